@@ -1,0 +1,66 @@
+// Package clusterfile reads, defaults and validates a Clusterfile.
+package clusterfile
+
+import (
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+)
+
+// Cluster is a desired state, from a Clusterfile or from flags. It has one entry for each host, and
+// its paths are absolute.
+type Cluster struct {
+	Name string
+	// Image is an archive's path, a name in the local store, or a registry reference.
+	Image string
+	// SSH is for hosts that are added later. Each Host has its own, with this merged in.
+	SSH   SSH
+	Hosts []Host
+	Pools []Pool
+
+	PodSubnet     netip.Prefix
+	ServiceSubnet netip.Prefix
+	DNSDomain     string
+
+	// The further documents of the file, as the user wrote them. Each may be nil.
+	Kubeadm   *kubeadm.ClusterConfiguration
+	Kubelet   *kubelet.KubeletConfiguration
+	KubeProxy *kubeproxy.KubeProxyConfiguration
+}
+
+// SSH says how to log in to a host. Empty fields mean what they mean to ssh(1).
+type SSH struct {
+	User       string
+	Port       int
+	Key        string // a private key's path
+	KnownHosts string // a path
+	Password   Secret
+	Passphrase Secret // of Key
+}
+
+// Secret is text that must not be printed or stored.
+type Secret string
+
+// Host is one machine.
+type Host struct {
+	// Address is where SSH reaches the host: an IP address or a name.
+	Address      string
+	ControlPlane bool
+	Pool         string
+	Labels       map[string]string
+	Taints       []corev1.Taint
+	SSH          SSH
+	// Origin says where the user named the host, for errors: "Clusterfile:14" or "--hosts".
+	Origin string
+}
+
+// Pool is a group of nodes that move to new versions together.
+type Pool struct {
+	Name string
+	// Image holds this pool's versions. Without it the pool follows the cluster's image.
+	Image  string
+	Labels map[string]string
+}
