@@ -1,0 +1,95 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+const (
+	formatVersion = "1"
+
+	// On the index.
+	versionKey    = "io.yurtadm.store.version"
+	generationKey = "io.yurtadm.store.generation"
+
+	// On each entry.
+	nameKey = "org.opencontainers.image.ref.name"
+	kindKey = "io.yurtadm.store.kind"
+
+	kindCluster = "cluster-image"
+	kindBundled = "bundled-container" // belongs to the cluster image before it
+	kindAdded   = "added-container"
+)
+
+// Marshal returns the index as an OCI index.json.
+func (x *Index) Marshal() ([]byte, error) {
+	entries := []v1.Descriptor{}
+	add := func(kind, name string, root v1.Descriptor) {
+		entry := bare(root)
+		entry.Annotations = map[string]string{kindKey: kind, nameKey: name}
+		entries = append(entries, entry)
+	}
+	for _, cluster := range x.Clusters {
+		add(kindCluster, cluster.Name, cluster.Root)
+		for _, container := range cluster.Containers {
+			add(kindBundled, container.Name, container.Root)
+		}
+	}
+	for _, container := range x.Added {
+		add(kindAdded, container.Name, container.Root)
+	}
+	data, err := json.Marshal(v1.IndexManifest{
+		SchemaVersion: 2,
+		MediaType:     types.OCIImageIndex,
+		Manifests:     entries,
+		Annotations: map[string]string{
+			versionKey:    formatVersion,
+			generationKey: strconv.FormatInt(x.Generation, 10),
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("encode the image store's index: %w", err)
+	}
+	return append(data, '\n'), nil
+}
+
+// ParseIndex reads what Marshal wrote. Descriptors keep their media type, digest and size.
+func ParseIndex(data []byte) (Index, error) {
+	var manifest v1.IndexManifest
+	if err := json.Unmarshal(data, &manifest); err != nil {
+		return Index{}, fmt.Errorf("the image store's index is damaged: %w", err)
+	}
+	if version := manifest.Annotations[versionKey]; version != formatVersion {
+		return Index{}, fmt.Errorf("the image store's index has format %q and this program reads %q: use the release that wrote it", version, formatVersion)
+	}
+	generation, err := strconv.ParseUint(manifest.Annotations[generationKey], 10, 63)
+	if err != nil {
+		return Index{}, fmt.Errorf("the image store's index has no valid generation: %w", err)
+	}
+	index := Index{Generation: int64(generation)}
+	for i, entry := range manifest.Manifests {
+		kind, name := entry.Annotations[kindKey], entry.Annotations[nameKey]
+		switch {
+		case entry.Digest.Hex == "":
+			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has no digest", i+1, name)
+		case kind == kindCluster:
+			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: bare(entry)})
+		case kind == kindBundled && len(index.Clusters) > 0:
+			owner := &index.Clusters[len(index.Clusters)-1]
+			owner.Containers = append(owner.Containers, Container{Name: name, Root: bare(entry)})
+		case kind == kindAdded:
+			index.Added = append(index.Added, Container{Name: name, Root: bare(entry)})
+		default:
+			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
+		}
+	}
+	return index, nil
+}
+
+func bare(d v1.Descriptor) v1.Descriptor {
+	return v1.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
+}

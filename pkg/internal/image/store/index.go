@@ -1,0 +1,145 @@
+package store
+
+import (
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Index lists what a store holds. The zero value is an empty store.
+type Index struct {
+	// Generation orders the copies on different control planes. Whoever edits an index raises it.
+	Generation int64
+	// Clusters are in the order they were added. Two may share a name, but not a digest.
+	Clusters []ClusterImage
+	// Added are the container images that users added on their own, one for each name.
+	Added []Container
+}
+
+// ClusterImage is a cluster image and the container images that it brought.
+type ClusterImage struct {
+	Name       string
+	Root       v1.Descriptor
+	Containers []Container
+}
+
+// Container is a container image. An image.Container converts to it.
+type Container struct {
+	// Name is the full reference with a tag, such as "docker.io/library/nginx:1.29".
+	Name string
+	Root v1.Descriptor
+}
+
+// Newest returns a copy of the index with the highest generation. Interrupted writers can leave
+// different indexes of one generation: those are united, so that no image in use is lost.
+func Newest(indexes ...Index) Index {
+	var newest Index
+	for _, index := range indexes {
+		if index.Generation < newest.Generation {
+			continue
+		}
+		if index.Generation > newest.Generation {
+			newest = Index{Generation: index.Generation}
+		}
+		for _, cluster := range index.Clusters {
+			newest.AddCluster(cluster)
+		}
+		for _, container := range index.Added {
+			if newest.findAdded(container.Name) < 0 {
+				newest.AddContainer(container)
+			}
+		}
+	}
+	return newest
+}
+
+// AddCluster adds a cluster image with its containers, and reports whether it was new.
+func (x *Index) AddCluster(cluster ClusterImage) bool {
+	if x.findCluster(cluster.Root.Digest) >= 0 {
+		return false
+	}
+	x.Clusters = append(x.Clusters, cluster)
+	return true
+}
+
+// RemoveCluster removes a cluster image with its containers, and reports whether it was there.
+func (x *Index) RemoveCluster(digest v1.Hash) bool {
+	i := x.findCluster(digest)
+	if i < 0 {
+		return false
+	}
+	x.Clusters = slices.Delete(x.Clusters, i, i+1)
+	return true
+}
+
+// AddContainer adds a user's container image, or moves its name to a new digest, and reports
+// whether that changed anything.
+func (x *Index) AddContainer(container Container) bool {
+	i := x.findAdded(container.Name)
+	switch {
+	case i < 0:
+		x.Added = append(x.Added, container)
+	case x.Added[i].Root.Digest == container.Root.Digest:
+		return false
+	default:
+		x.Added[i] = container
+	}
+	return true
+}
+
+// RemoveContainer removes a user's container image, and reports whether it was there.
+func (x *Index) RemoveContainer(name string) bool {
+	i := x.findAdded(name)
+	if i < 0 {
+		return false
+	}
+	x.Added = slices.Delete(x.Added, i, i+1)
+	return true
+}
+
+// Resolve returns the container image of that full name. A user's image comes first, then the
+// oldest cluster image's, so that upgrading one pool never changes what a tag means in another.
+func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
+	for _, container := range x.Containers() {
+		if container.Name == name {
+			return container.Root, true
+		}
+	}
+	return v1.Descriptor{}, false
+}
+
+// Containers returns every container image: the added ones, then each cluster image's.
+func (x *Index) Containers() []Container {
+	all := slices.Clone(x.Added)
+	for _, cluster := range x.Clusters {
+		all = append(all, cluster.Containers...)
+	}
+	return all
+}
+
+// Roots returns, once each, the descriptors from which every blob of the store is reached.
+func (x *Index) Roots() []v1.Descriptor {
+	var roots []v1.Descriptor
+	seen := map[v1.Hash]bool{}
+	add := func(root v1.Descriptor) {
+		if !seen[root.Digest] {
+			seen[root.Digest] = true
+			roots = append(roots, root)
+		}
+	}
+	for _, cluster := range x.Clusters {
+		add(cluster.Root)
+	}
+	for _, container := range x.Containers() {
+		add(container.Root)
+	}
+	return roots
+}
+
+func (x *Index) findCluster(digest v1.Hash) int {
+	return slices.IndexFunc(x.Clusters, func(c ClusterImage) bool { return c.Root.Digest == digest })
+}
+
+func (x *Index) findAdded(name string) int {
+	return slices.IndexFunc(x.Added, func(c Container) bool { return c.Name == name })
+}

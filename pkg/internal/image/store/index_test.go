@@ -1,0 +1,96 @@
+package store
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/require"
+)
+
+func root(digit string) v1.Descriptor {
+	return v1.Descriptor{MediaType: types.OCIImageIndex, Size: 7, Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
+}
+
+func sample() Index {
+	return Index{
+		Generation: 3,
+		Clusters: []ClusterImage{
+			{"site", root("1"), []Container{{"a.test/pause:1", root("a")}, {"a.test/agent:1", root("b")}}},
+			{"site", root("2"), []Container{{"a.test/pause:1", root("a")}, {"a.test/agent:1", root("c")}}},
+		},
+		Added: []Container{{"a.test/app:1", root("d")}},
+	}
+}
+
+func TestIndexSurvivesEncodingAndIsAnOCILayout(t *testing.T) {
+	want := sample()
+	data, err := want.Marshal()
+	require.NoError(t, err)
+	got, err := ParseIndex(data)
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(IndexPath(dir), data, 0o600))
+	index, err := layout.ImageIndexFromPath(dir)
+	require.NoError(t, err)
+	manifest, err := index.IndexManifest()
+	require.NoError(t, err)
+	require.Len(t, manifest.Manifests, 7)
+}
+
+func TestParseIndexNamesWhatIsWrong(t *testing.T) {
+	index := sample()
+	data, err := index.Marshal()
+	require.NoError(t, err)
+	for want, edit := range map[string][2]string{
+		"damaged":             {"]", ""},
+		`format "2"`:          {`version":"1"`, `version":"2"`},
+		"no valid generation": {`generation":"3"`, `generation":"-3"`},
+		"unexpected kind":     {kindCluster, kindBundled},
+		"no digest":           {`"digest"`, `"x"`},
+	} {
+		_, err := ParseIndex([]byte(strings.Replace(string(data), edit[0], edit[1], 1)))
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestEditsReportWhetherTheyChangedAnything(t *testing.T) {
+	index := sample()
+	require.False(t, index.AddCluster(index.Clusters[0]))
+	require.False(t, index.AddContainer(index.Added[0]))
+	require.False(t, index.RemoveCluster(root("9").Digest))
+	require.False(t, index.RemoveContainer("a.test/pause:1"))
+	require.Equal(t, sample(), index)
+
+	require.True(t, index.AddContainer(Container{"a.test/app:1", root("e")}))
+	require.True(t, index.RemoveCluster(root("1").Digest))
+	require.Equal(t, []v1.Descriptor{root("2"), root("e"), root("a"), root("c")}, index.Roots())
+	require.True(t, index.RemoveContainer("a.test/app:1"))
+	require.Empty(t, index.Added)
+}
+
+func TestOnlyAUserMovesATag(t *testing.T) {
+	index := sample()
+	got, _ := index.Resolve("a.test/agent:1")
+	require.Equal(t, root("b"), got)
+	index.AddContainer(Container{"a.test/agent:1", root("f")})
+	got, _ = index.Resolve("a.test/agent:1")
+	require.Equal(t, root("f"), got)
+	_, found := index.Resolve("a.test/agent:2")
+	require.False(t, found)
+}
+
+func TestNewestTakesTheHighestGenerationAndUnitesTies(t *testing.T) {
+	old := Index{Generation: 2, Added: []Container{{"a.test/removed:1", root("8")}}}
+	require.Equal(t, sample(), Newest(old, sample(), old, sample()))
+
+	twin := Index{Generation: 3, Added: []Container{{"a.test/other:1", root("9")}}}
+	want := sample()
+	want.Added = append(want.Added, twin.Added...)
+	require.Equal(t, want, Newest(sample(), twin))
+}
