@@ -16,6 +16,8 @@ type Cluster struct {
 	Name string
 	// Image is an archive's path, a name in the local store, or a registry reference.
 	Image string
+	// ImageKey is the path of the public key that must have signed the images.
+	ImageKey string
 	// SSH is for hosts that are added later. Each Host has its own, with this merged in.
 	SSH   SSH
 	Hosts []Host
@@ -25,10 +27,14 @@ type Cluster struct {
 	ServiceSubnet netip.Prefix
 	DNSDomain     string
 
-	// The further documents of the file, as the user wrote them. Each may be nil.
+	// The further documents of the file, as the user wrote them, except that kubeadm's networking
+	// section has moved to the three fields above. Each may be nil.
 	Kubeadm   *kubeadm.ClusterConfiguration
 	Kubelet   *kubelet.KubeletConfiguration
 	KubeProxy *kubeproxy.KubeProxyConfiguration
+
+	// Origin says where the cluster was described, for errors: "Clusterfile:1", or empty for flags.
+	Origin string
 }
 
 // SSH says how to log in to a host. Empty fields mean what they mean to ssh(1).
@@ -40,9 +46,6 @@ type SSH struct {
 	Password   Secret
 	Passphrase Secret // of Key
 }
-
-// Secret is text that must not be printed or stored.
-type Secret string
 
 // Host is one machine.
 type Host struct {
@@ -63,4 +66,6 @@ type Pool struct {
 	// Image holds this pool's versions. Without it the pool follows the cluster's image.
 	Image  string
 	Labels map[string]string
+	// Origin says where the user named the pool, for errors.
+	Origin string
 }

@@ -1,0 +1,50 @@
+package clusterfile
+
+import (
+	"cmp"
+	"net/netip"
+)
+
+const (
+	// DefaultName is the name of a cluster that was given none.
+	DefaultName = "default"
+
+	// 4,096 nodes at /24 each. Tailscale and mobile carriers, both common at the edge, use 100.64.0.0/10,
+	// and Docker, k3s and the big clouds' default networks lie elsewhere too.
+	defaultPodSubnet     = "10.208.0.0/12"
+	defaultServiceSubnet = "10.96.0.0/16"
+	defaultDNSDomain     = "cluster.local"
+)
+
+// Default fills in what the user left out. Calling it again changes nothing.
+func (c *Cluster) Default() {
+	c.Name = cmp.Or(c.Name, DefaultName)
+	c.PodSubnet = cmp.Or(c.PodSubnet, netip.MustParsePrefix(defaultPodSubnet))
+	c.ServiceSubnet = cmp.Or(c.ServiceSubnet, netip.MustParsePrefix(defaultServiceSubnet))
+	c.DNSDomain = cmp.Or(c.DNSDomain, defaultDNSDomain)
+
+	listed := map[string]bool{}
+	for _, pool := range c.Pools {
+		listed[pool.Name] = true
+	}
+	for i := range c.Hosts {
+		host := &c.Hosts[i]
+		host.SSH = host.SSH.Or(c.SSH)
+		if host.Pool != "" && !listed[host.Pool] {
+			listed[host.Pool] = true
+			c.Pools = append(c.Pools, Pool{Name: host.Pool, Origin: host.Origin})
+		}
+	}
+}
+
+// Or returns s with its empty fields taken from fallback.
+func (s SSH) Or(fallback SSH) SSH {
+	return SSH{
+		User:       cmp.Or(s.User, fallback.User),
+		Port:       cmp.Or(s.Port, fallback.Port),
+		Key:        cmp.Or(s.Key, fallback.Key),
+		KnownHosts: cmp.Or(s.KnownHosts, fallback.KnownHosts),
+		Password:   cmp.Or(s.Password, fallback.Password),
+		Passphrase: cmp.Or(s.Passphrase, fallback.Passphrase),
+	}
+}

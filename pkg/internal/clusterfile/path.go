@@ -1,0 +1,39 @@
+package clusterfile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+var (
+	// A stored Clusterfile is read on other systems than the one that wrote it, so the absolute paths
+	// of every system count.
+	absolute = regexp.MustCompile(`^([/\\]|[A-Za-z]:[/\\])`)
+	archive  = regexp.MustCompile(`^(~|\.\.?)[/\\]|\.tar$`)
+)
+
+// resolvePath makes path absolute without looking at the disk. With no dir, a relative path stays.
+func resolvePath(path, dir string) (string, error) {
+	switch {
+	case path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, `~\`):
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("cannot expand %q: %w", path, err)
+		}
+		return filepath.Join(home, path[1:]), nil
+	case path == "" || dir == "" || absolute.MatchString(path):
+		return path, nil
+	}
+	return filepath.Join(dir, path), nil
+}
+
+// resolveImage resolves an archive's path, and leaves names and references alone.
+func resolveImage(image, dir string) (string, error) {
+	if !archive.MatchString(image) {
+		return image, nil
+	}
+	return resolvePath(image, dir)
+}

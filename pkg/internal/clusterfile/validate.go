@@ -1,0 +1,159 @@
+package clusterfile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const (
+	// reservedPool stands for the nodes that are in no pool.
+	reservedPool = "default"
+	poolLabel    = "apps.openyurt.io/nodepool"
+	maxPort      = 65535
+)
+
+// ValidateName checks the name of a "cluster" or a "pool". Such names become folders and label values.
+func ValidateName(kind, name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("the %s name is empty", kind)
+	case len(validation.IsDNS1123Label(name)) > 0:
+		return fmt.Errorf("%q cannot name a %s: use up to 63 lower-case letters, digits and dashes, with no dash at either end", name, kind)
+	case kind == "pool" && name == reservedPool:
+		return fmt.Errorf("%q cannot name a pool, as it stands for the nodes that are in none: choose another name", name)
+	}
+	return nil
+}
+
+// Validate reports every problem of a defaulted cluster, one a line. It does not ask for an image,
+// which a flag or the running cluster may supply.
+func (c *Cluster) Validate() error {
+	var p problems
+	p.add(c.Origin, ValidateName("cluster", c.Name))
+	p.add(c.Origin, c.SSH.validate())
+	c.validateNetwork(&p)
+	c.validateHosts(&p)
+	c.validatePools(&p)
+	return p.err()
+}
+
+func (c *Cluster) validateNetwork(p *problems) {
+	// The API server refuses a service range larger than /12. A node takes a /24 of the pod range, and
+	// the controller manager cuts a range into 2^16 parts at most.
+	p.add(c.Origin, validateRange("pod", c.PodSubnet, 8, 24))
+	p.add(c.Origin, validateRange("service", c.ServiceSubnet, 12, 28))
+	if c.PodSubnet.Overlaps(c.ServiceSubnet) {
+		p.addf(c.Origin, "the pod range %s overlaps the service range %s: change one of them", c.PodSubnet, c.ServiceSubnet)
+	}
+	if len(validation.IsDNS1123Subdomain(c.DNSDomain)) > 0 {
+		p.addf(c.Origin, "%q is not a DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
+	}
+}
+
+func validateRange(kind string, r netip.Prefix, minBits, maxBits int) error {
+	switch {
+	case !r.Addr().Is4():
+		return fmt.Errorf("the %s range %s is not supported: use an IPv4 range", kind, r)
+	case r.Bits() < minBits || r.Bits() > maxBits:
+		return fmt.Errorf("the %s range %s has the wrong size: use /%d to /%d", kind, r, minBits, maxBits)
+	case r != r.Masked():
+		return fmt.Errorf("the %s range %s does not start at its first address: write %s", kind, r, r.Masked())
+	}
+	return nil
+}
+
+func (c *Cluster) validateHosts(p *problems) {
+	if len(c.Hosts) > MaxHosts {
+		p.add(c.Origin, errTooManyHosts)
+		return
+	}
+	if !slices.ContainsFunc(c.Hosts, func(h Host) bool { return h.ControlPlane }) {
+		p.addf(c.Origin, "the cluster has no control plane: give one or three hosts the role master")
+	}
+	// The port is no part of a host's identity, since hosts are told apart by address everywhere else.
+	seen := map[string]string{}
+	for _, h := range c.Hosts {
+		address, err := parseAddress(h.Address)
+		if err != nil {
+			p.add(h.Origin, err)
+			continue
+		}
+		key := strings.ToLower(strings.TrimSuffix(address, "."))
+		if first, twice := seen[key]; twice {
+			p.addf(h.Origin, "host %s is listed twice, first at %s: remove one", h.Address, cmp.Or(first, "an earlier place"))
+			continue
+		}
+		seen[key] = h.Origin
+		if h.ControlPlane && h.Pool != "" {
+			p.addf(h.Origin, "host %s is a control plane, which cannot be in a pool: take it out of %q", h.Address, h.Pool)
+		}
+		if h.SSH.User != c.SSH.User || h.SSH.Port != c.SSH.Port {
+			p.add(h.Origin, h.SSH.validate())
+		}
+		validateLabels(p, h.Origin, h.Labels)
+		validateTaints(p, h.Origin, h.Taints)
+	}
+}
+
+func (c *Cluster) validatePools(p *problems) {
+	seen := map[string]bool{}
+	for _, pool := range c.Pools {
+		p.add(pool.Origin, ValidateName("pool", pool.Name))
+		if seen[pool.Name] {
+			p.addf(pool.Origin, "pool %q is listed twice: merge the two entries", pool.Name)
+		}
+		seen[pool.Name] = true
+		validateLabels(p, pool.Origin, pool.Labels)
+	}
+}
+
+func (s SSH) validate() error {
+	switch {
+	case s.Port < 0 || s.Port > maxPort:
+		return fmt.Errorf("the SSH port %d is not between 1 and %d", s.Port, maxPort)
+	case strings.ContainsFunc(s.User, unicode.IsControl):
+		return fmt.Errorf("the SSH user %q holds a control character", s.User)
+	}
+	return nil
+}
+
+func validateLabels(p *problems, origin string, labels map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		p.add(origin, validatePair("label", key, labels[key]))
+		if key == poolLabel {
+			p.addf(origin, "the label %s follows from the host's pool: set pool instead", key)
+		}
+	}
+}
+
+func validateTaints(p *problems, origin string, taints []corev1.Taint) {
+	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
+	for i, taint := range taints {
+		p.add(origin, validatePair("taint", taint.Key, taint.Value))
+		if !slices.Contains(effects, taint.Effect) {
+			p.addf(origin, "taint %q has the effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
+		}
+		if slices.ContainsFunc(taints[:i], func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+			p.addf(origin, "taint %q is listed twice with the effect %s: remove one", taint.Key, taint.Effect)
+		}
+	}
+}
+
+func validatePair(kind, key, value string) error {
+	const rule = "up to 63 letters, digits, dashes, dots and underscores, with a letter or digit at each end"
+	if len(validation.IsQualifiedName(key)) > 0 {
+		return fmt.Errorf("%q cannot name a %s: after an optional prefix such as example.com/, use %s", key, kind, rule)
+	}
+	if len(validation.IsValidLabelValue(value)) > 0 {
+		return fmt.Errorf("%s %s cannot have the value %q: use %s", kind, key, value, rule)
+	}
+	return nil
+}
