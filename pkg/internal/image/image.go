@@ -5,11 +5,14 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"maps"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 // Blobs is anything that holds blobs by digest: an archive, a folder, a host's image store.
+// The error for a blob that it lacks matches fs.ErrNotExist.
 type Blobs interface {
 	Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
 }
@@ -17,19 +20,24 @@ type Blobs interface {
 // Image is a cluster image.
 type Image struct {
 	// Name is the name that the image was built under, such as "demo-v1".
-	Name string
+	Name string `json:"name,omitempty"`
 	// Root points at the image's index. Its digest identifies the image.
-	Root v1.Descriptor
+	Root v1.Descriptor `json:"-"`
 	// Kubernetes is the release that the image installs, such as "v1.36.8".
-	Kubernetes string
+	Kubernetes string `json:"kubernetes,omitempty"`
 	// Files holds what is put on hosts, by CPU architecture in Go's spelling.
-	Files map[string][]File
+	Files map[string][]File `json:"files"`
 	// Containers are the container images.
-	Containers []Container
+	Containers []Container `json:"containers,omitempty"`
 	// Manifests are Kubernetes objects that the cluster gets before any daemon, in order.
-	Manifests []Manifest
+	Manifests []Manifest `json:"manifests,omitempty"`
 	// Daemons are the pooled daemons.
-	Daemons []Manifest
+	Daemons []Manifest `json:"daemons,omitempty"`
+}
+
+// Architectures returns the CPUs that the image is built for, sorted.
+func (i *Image) Architectures() []string {
+	return slices.Sorted(maps.Keys(i.Files))
 }
 
 // Role says which hosts need something.

@@ -1,0 +1,156 @@
+package image
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// IndexFile lists the roots of an OCI layout.
+const IndexFile = "index.json"
+
+const tarBlock = 512
+
+// Archive is a tar file that is read in place. It is safe for concurrent use.
+type Archive struct {
+	file    *os.File
+	entries map[string]span
+}
+
+type span struct{ offset, size int64 }
+
+// OpenArchive reads the table of contents of a tar file.
+func OpenArchive(name string) (*Archive, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := scan(file)
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return &Archive{file: file, entries: entries}, nil
+}
+
+func scan(file *os.File) (map[string]span, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.New("an image archive must be a plain file")
+	}
+	entries, links := map[string]span{}, map[string]string{}
+	last, end := "", int64(0)
+	for reader := tar.NewReader(file); ; {
+		header, err := reader.Next()
+		switch {
+		case last == "" && err != nil:
+			return nil, errors.New("not a tar archive")
+		case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && end+tarBlock > info.Size():
+			return nil, fmt.Errorf("the archive is cut off at %s: copy it again", last)
+		case errors.Is(err, io.EOF):
+			for name, target := range links {
+				if entry, ok := entries[target]; ok {
+					entries[name] = entry
+				}
+			}
+			return entries, nil
+		case err != nil:
+			return nil, fmt.Errorf("the archive is %w after %s: %w", ErrDamaged, last, err)
+		}
+		last = path.Clean(header.Name)
+		if !fs.ValidPath(last) {
+			return nil, fmt.Errorf("the entry %q leaves the archive's folder", header.Name)
+		}
+		offset, err := file.Seek(0, io.SeekCurrent)
+		if err != nil {
+			return nil, err
+		}
+		end = offset + header.Size
+		switch header.Typeflag {
+		case tar.TypeReg:
+			entries[last] = span{offset, header.Size}
+		case tar.TypeSymlink: // Docker writes a repeated layer as a link
+			links[last] = path.Join(path.Dir(last), header.Linkname)
+		case tar.TypeLink:
+			links[last] = path.Clean(header.Linkname)
+		}
+	}
+}
+
+// Close closes the file.
+func (a *Archive) Close() error { return a.file.Close() }
+
+// Entry returns one file of the archive.
+func (a *Archive) Entry(name string) (*io.SectionReader, error) {
+	entry, ok := a.entries[path.Clean(name)]
+	if !ok {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
+	}
+	return io.NewSectionReader(a.file, entry.offset, entry.size), nil
+}
+
+// Open implements Blobs. The reader is an io.Seeker too.
+func (a *Archive) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	entry, err := a.Entry(BlobPath(digest))
+	if err != nil {
+		return nil, err
+	}
+	return section{entry}, nil
+}
+
+type section struct{ *io.SectionReader }
+
+func (section) Close() error { return nil }
+
+// Index returns the list of the archive's roots, which is never empty.
+func (a *Archive) Index() (*v1.IndexManifest, error) {
+	entry, err := a.Entry(IndexFile)
+	if err != nil {
+		return nil, fmt.Errorf("not an OCI archive: %w", err)
+	}
+	var index v1.IndexManifest
+	if err := json.NewDecoder(io.LimitReader(entry, MaxDocument)).Decode(&index); err != nil {
+		return nil, fmt.Errorf("%s is %w: %w", IndexFile, ErrDamaged, err)
+	}
+	if len(index.Manifests) == 0 {
+		return nil, fmt.Errorf("%s lists no image", IndexFile)
+	}
+	return &index, nil
+}
+
+// Image returns the cluster image, which is the archive's first root.
+func (a *Archive) Image(ctx context.Context) (*Image, error) {
+	index, err := a.Index()
+	if err != nil {
+		return nil, a.named(err)
+	}
+	img, err := Load(ctx, a, index.Manifests[0])
+	return img, a.named(err)
+}
+
+// Verify checks that the archive holds every blob of its cluster image, undamaged.
+func (a *Archive) Verify(ctx context.Context) error {
+	img, err := a.Image(ctx)
+	if err != nil {
+		return err
+	}
+	return a.named(img.Verify(ctx, a))
+}
+
+func (a *Archive) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", a.file.Name(), err)
+}

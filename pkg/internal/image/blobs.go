@@ -1,0 +1,168 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// MaxDocument is the size in bytes of the largest blob that is ever held in memory.
+const MaxDocument = 16 << 20
+
+// ErrDamaged marks bytes that do not match the size or digest stated for them.
+var ErrDamaged = errors.New("damaged")
+
+// BlobPath returns where an OCI layout keeps a blob, with slashes.
+func BlobPath(digest v1.Hash) string {
+	return path.Join("blobs", digest.Algorithm, digest.Hex)
+}
+
+// Dir is an OCI layout folder.
+type Dir string
+
+// Open implements Blobs.
+func (d Dir) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if _, err := v1.NewHash(digest.String()); err != nil {
+		return nil, err
+	}
+	return os.Open(filepath.Join(string(d), filepath.FromSlash(BlobPath(digest))))
+}
+
+// Union takes each blob from the first of its members that has it.
+type Union []Blobs
+
+// Open implements Blobs.
+func (u Union) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	for _, blobs := range u {
+		if blob, err := blobs.Open(ctx, digest); !errors.Is(err, fs.ErrNotExist) {
+			return blob, err
+		}
+	}
+	return nil, fs.ErrNotExist
+}
+
+// Memory holds small blobs. It is not safe to add to it while it is read.
+type Memory map[v1.Hash][]byte
+
+// Open implements Blobs.
+func (m Memory) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	data, ok := m[digest]
+	if !ok {
+		return nil, fs.ErrNotExist
+	}
+	return io.NopCloser(bytes.NewReader(data)), nil
+}
+
+// Add keeps data and describes it.
+func (m Memory) Add(mediaType types.MediaType, data []byte) v1.Descriptor {
+	sum := sha256.New()
+	sum.Write(data)
+	digest := Sum(sum)
+	m[digest] = data
+	return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: digest}
+}
+
+// Sum returns the digest of what was written to a SHA-256 hash.
+func Sum(h hash.Hash) v1.Hash {
+	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(h.Sum(nil))}
+}
+
+// OpenBlob opens a blob so that reading it fails, by its end, unless it matches its descriptor.
+func OpenBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) (io.ReadCloser, error) {
+	blob, err := blobs.Open(ctx, desc.Digest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, missingError{desc.Digest}
+	} else if err != nil {
+		return nil, fmt.Errorf("blob %s: %w", desc.Digest, err)
+	}
+	return check(ctx, blob, "blob "+desc.Digest.String(), desc.Size, desc.Digest), nil
+}
+
+// CopyBlob writes a blob to w and checks it. After an error, what w received must be thrown away.
+func CopyBlob(ctx context.Context, w io.Writer, blobs Blobs, desc v1.Descriptor) error {
+	blob, err := OpenBlob(ctx, blobs, desc)
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	_, err = io.Copy(w, blob)
+	return err
+}
+
+// ReadBlob returns the checked bytes of a small blob.
+func ReadBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) ([]byte, error) {
+	if desc.Size > MaxDocument {
+		return nil, fmt.Errorf("blob %s has %d bytes, and a document may have %d", desc.Digest, desc.Size, MaxDocument)
+	}
+	var data bytes.Buffer
+	if err := CopyBlob(ctx, &data, blobs, desc); err != nil {
+		return nil, err
+	}
+	return data.Bytes(), nil
+}
+
+// ReadJSON decodes a small blob, such as an index or a manifest.
+func ReadJSON[T any](ctx context.Context, blobs Blobs, desc v1.Descriptor) (*T, error) {
+	data, err := ReadBlob(ctx, blobs, desc)
+	if err != nil {
+		return nil, err
+	}
+	var value T
+	if err := json.Unmarshal(data, &value); err != nil {
+		return nil, fmt.Errorf("blob %s is not valid %s: %w", desc.Digest, desc.MediaType, err)
+	}
+	return &value, nil
+}
+
+type missingError struct{ digest v1.Hash }
+
+func (e missingError) Error() string { return fmt.Sprintf("blob %s is missing", e.digest) }
+func (missingError) Unwrap() error   { return fs.ErrNotExist }
+
+// checked passes on no more than the stated size, and ends with an error unless the digest matches.
+type checked struct {
+	io.ReadCloser
+	cancelled  func() error
+	name       string
+	size, read int64
+	want       v1.Hash
+	sum        hash.Hash
+}
+
+func check(ctx context.Context, r io.ReadCloser, name string, size int64, digest v1.Hash) io.ReadCloser {
+	return &checked{ReadCloser: r, cancelled: ctx.Err, name: name, size: size, want: digest, sum: sha256.New()}
+}
+
+func (c *checked) Read(p []byte) (int, error) {
+	if err := c.cancelled(); err != nil {
+		return 0, err
+	}
+	n, err := c.ReadCloser.Read(p)
+	c.sum.Write(p[:n])
+	c.read += int64(n)
+	switch {
+	case c.read > c.size:
+		return 0, fmt.Errorf("%s is %w: it runs past its stated %d bytes", c.name, ErrDamaged, c.size)
+	case err != nil && !errors.Is(err, io.EOF):
+		return n, fmt.Errorf("%s: %w", c.name, err)
+	case err != nil && c.read < c.size:
+		return 0, fmt.Errorf("%s is %w: it ends after %d of %d bytes", c.name, ErrDamaged, c.read, c.size)
+	// The last bytes are withheld on a mismatch, as a caller that knows the size may never ask for EOF.
+	case c.read == c.size && Sum(c.sum) != c.want:
+		return 0, fmt.Errorf("%s is %w: its bytes have the digest %s", c.name, ErrDamaged, Sum(c.sum))
+	}
+	return n, err
+}

@@ -1,0 +1,155 @@
+package container
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+const (
+	dockerManifest = "manifest.json"
+	containerdName = "io.containerd.image.name"
+)
+
+// ListArchive returns the images of an OCI or Docker archive, and their blobs. An image that the
+// archive does not name has an empty Name.
+func ListArchive(archive *image.Archive) ([]image.Container, image.Blobs, error) {
+	index, err := archive.Index()
+	if errors.Is(err, fs.ErrNotExist) {
+		return listDocker(archive)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	var found []image.Container
+	for _, root := range index.Manifests {
+		name := root.Annotations[image.NameAnnotation]
+		if !strings.ContainsAny(name, ":/") { // a tag alone says nothing of the repository
+			name = ""
+		}
+		if name, err = normalize(cmp.Or(root.Annotations[containerdName], name)); err != nil {
+			return nil, nil, err
+		}
+		found = append(found, image.Container{Name: name, Root: bare(root)})
+	}
+	return found, archive, nil
+}
+
+func normalize(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	name, err := ParseName(text)
+	return name.Tagged(), err
+}
+
+// dockerBlobs finds by digest the entries of an archive that names them otherwise.
+type dockerBlobs struct {
+	archive *image.Archive
+	entries map[v1.Hash]string
+}
+
+func (d dockerBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	name, ok := d.entries[digest]
+	if !ok {
+		return nil, fs.ErrNotExist
+	}
+	entry, err := d.archive.Entry(name)
+	return io.NopCloser(entry), err
+}
+
+func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) {
+	var listed tarball.Manifest
+	if _, err := readEntry(archive, dockerManifest, &listed); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, errors.New("it is neither an OCI nor a Docker archive: make one with `docker save` or `podman save`")
+	} else if err != nil {
+		return nil, nil, err
+	}
+	made, blobs := image.Memory{}, dockerBlobs{archive, map[v1.Hash]string{}}
+	var found []image.Container
+	for _, saved := range listed {
+		root, err := blobs.describe(made, saved)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(saved.RepoTags) == 0 {
+			found = append(found, image.Container{Root: root})
+		}
+		for _, tag := range saved.RepoTags {
+			name, err := normalize(tag)
+			if err != nil {
+				return nil, nil, err
+			}
+			found = append(found, image.Container{Name: name, Root: root})
+		}
+	}
+	return found, image.Union{made, blobs}, nil
+}
+
+// describe makes the OCI manifest that a Docker archive lacks.
+func (d dockerBlobs) describe(made image.Memory, saved tarball.Descriptor) (v1.Descriptor, error) {
+	var config v1.ConfigFile
+	raw, err := readEntry(d.archive, saved.Config, &config)
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	if len(config.RootFS.DiffIDs) != len(saved.Layers) {
+		return v1.Descriptor{}, fmt.Errorf("%s lists %d layers, and %s lists %d", saved.Config, len(config.RootFS.DiffIDs), dockerManifest, len(saved.Layers))
+	}
+	layers := make([]v1.Descriptor, len(saved.Layers))
+	for i, name := range saved.Layers {
+		if layers[i], err = d.describeLayer(name, config.RootFS.DiffIDs[i]); err != nil {
+			return v1.Descriptor{}, err
+		}
+		d.entries[layers[i].Digest] = name
+	}
+	return image.AddJSON(made, types.OCIManifestSchema1, manifestOf(made.Add(types.OCIConfigJSON, raw), layers))
+}
+
+func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, error) {
+	entry, err := d.archive.Entry(name)
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	plain, mediaType, err := Decompress(entry)
+	if err != nil {
+		return v1.Descriptor{}, fmt.Errorf("layer %s is %w: %w", name, image.ErrDamaged, err)
+	}
+	defer plain.Close()
+	layer := v1.Descriptor{MediaType: mediaType, Size: entry.Size(), Digest: diffID}
+	if mediaType == types.OCIUncompressedLayer {
+		return layer, nil
+	}
+	// The archive states no digest for the compressed bytes, so only unpacking can show damage.
+	if got, _, err := v1.SHA256(plain); err != nil || got != diffID {
+		return layer, fmt.Errorf("layer %s is %w: it does not unpack to %s", name, image.ErrDamaged, diffID)
+	}
+	layer.Digest, _, err = v1.SHA256(io.NewSectionReader(entry, 0, entry.Size()))
+	return layer, err
+}
+
+func readEntry[T any](archive *image.Archive, name string, into *T) ([]byte, error) {
+	entry, err := archive.Entry(name)
+	if err != nil {
+		return nil, err
+	}
+	var raw bytes.Buffer
+	if _, err := raw.ReadFrom(io.LimitReader(entry, image.MaxDocument)); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(raw.Bytes(), into); err != nil {
+		return nil, fmt.Errorf("%s is %w: %w", name, image.ErrDamaged, err)
+	}
+	return raw.Bytes(), nil
+}

@@ -1,0 +1,55 @@
+// Package container makes and imports container images without a container engine.
+package container
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/distribution/reference"
+)
+
+// Name is a container image's reference, spelled out as containerd does.
+type Name struct {
+	// Repository includes the registry, such as "docker.io/library/nginx".
+	Repository string
+	// Tag and Digest are empty unless they were written.
+	Tag, Digest string
+}
+
+// ParseName reads a reference such as "nginx:1.29".
+func ParseName(text string) (Name, error) {
+	named, err := reference.ParseNormalizedNamed(text)
+	if err != nil {
+		return Name{}, fmt.Errorf("%q is not an image name: %w", text, err)
+	}
+	name := Name{Repository: named.Name()}
+	if tagged, ok := named.(reference.Tagged); ok {
+		name.Tag = tagged.Tag()
+	}
+	if digested, ok := named.(reference.Digested); ok {
+		name.Digest = digested.Digest().String()
+	}
+	return name, nil
+}
+
+// Tagged returns the repository and a tag. A name without a tag gets one made from its digest, or "latest".
+func (n Name) Tagged() string {
+	switch {
+	case n.Tag != "":
+		return n.Repository + ":" + n.Tag
+	case n.Digest != "":
+		return n.Repository + ":" + strings.Replace(n.Digest, ":", "-", 1)
+	}
+	return n.Repository + ":latest"
+}
+
+// String returns the reference as a registry is asked for it.
+func (n Name) String() string {
+	switch {
+	case n.Digest == "":
+		return n.Tagged()
+	case n.Tag == "":
+		return n.Repository + "@" + n.Digest
+	}
+	return n.Tagged() + "@" + n.Digest
+}

@@ -1,0 +1,140 @@
+package image
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
+// a manifest for each architecture whose layers are the files, and every container image. So a tool
+// that knows only OCI can copy the whole.
+const (
+	// FileType is the media type of a file's blob.
+	FileType types.MediaType = "application/vnd.yurtadm.file.v1+zstd"
+	// NameAnnotation names an entry of an OCI index.
+	NameAnnotation = "org.opencontainers.image.ref.name"
+
+	contentsFamily                 = "application/vnd.yurtadm.image."
+	contentsType   types.MediaType = contentsFamily + "v1+json"
+	filesType                      = "application/vnd.yurtadm.files.v1"
+	emptyType      types.MediaType = "application/vnd.oci.empty.v1+json"
+)
+
+// Load reads the image whose index is root. It reads three blobs. An image that was built without a
+// name takes the one that root is annotated with.
+func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) {
+	index, err := ReadJSON[v1.IndexManifest](ctx, blobs, root)
+	if err != nil {
+		return nil, err
+	}
+	if len(index.Manifests) == 0 || !strings.HasPrefix(index.Manifests[0].ArtifactType, contentsFamily) {
+		return nil, fmt.Errorf("%s is not a cluster image: make one with `yurtadm image build`", root.Digest)
+	}
+	if format := index.Manifests[0].ArtifactType; format != string(contentsType) {
+		return nil, fmt.Errorf("%s has the format %s, which needs a newer yurtadm", root.Digest, format)
+	}
+	manifest, err := ReadJSON[v1.Manifest](ctx, blobs, index.Manifests[0])
+	if err != nil {
+		return nil, err
+	}
+	img, err := ReadJSON[Image](ctx, blobs, manifest.Config)
+	if err != nil {
+		return nil, err
+	}
+	img.Root = v1.Descriptor{MediaType: types.OCIImageIndex, Size: root.Size, Digest: root.Digest}
+	if img.Name == "" {
+		img.Name = root.Annotations[NameAnnotation]
+	}
+	for _, file := range img.allFiles() {
+		if err := file.validate(); err != nil {
+			return nil, err
+		}
+	}
+	return img, nil
+}
+
+// Seal is the reverse of Load: it sets Root, and returns the blobs that it made for that.
+func (i *Image) Seal() (Memory, error) {
+	for _, file := range i.allFiles() {
+		if err := file.validate(); err != nil {
+			return nil, err
+		}
+	}
+	blobs := Memory{}
+	config, err := AddJSON(blobs, contentsType, i)
+	if err != nil {
+		return nil, err
+	}
+	if config.Size > MaxDocument {
+		return nil, fmt.Errorf("the image's manifests take %d bytes, and may take %d", config.Size, MaxDocument)
+	}
+	contents, err := addArtifact(blobs, string(contentsType), config, nil)
+	if err != nil {
+		return nil, err
+	}
+	entries := []v1.Descriptor{contents}
+	for _, arch := range i.Architectures() {
+		files, err := addArtifact(blobs, filesType, addEmpty(blobs), i.Files[arch])
+		if err != nil {
+			return nil, err
+		}
+		files.Platform = &v1.Platform{OS: "linux", Architecture: arch}
+		entries = append(entries, files)
+	}
+	for _, container := range i.Containers {
+		entries = append(entries, Named(container.Root, container.Name))
+	}
+	i.Root, err = AddIndex(blobs, entries)
+	return blobs, err
+}
+
+func (i *Image) allFiles() []File {
+	var files []File
+	for _, arch := range i.Architectures() {
+		files = slices.Concat(files, i.Files[arch])
+	}
+	return files
+}
+
+// Named returns desc as an entry of an index.
+func Named(desc v1.Descriptor, name string) v1.Descriptor {
+	desc.Annotations = map[string]string{NameAnnotation: name}
+	return desc
+}
+
+// AddJSON keeps a value as a JSON blob.
+func AddJSON[T any](blobs Memory, mediaType types.MediaType, value T) (v1.Descriptor, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	return blobs.Add(mediaType, data), nil
+}
+
+// AddIndex keeps an OCI index of entries.
+func AddIndex(blobs Memory, entries []v1.Descriptor) (v1.Descriptor, error) {
+	return AddJSON(blobs, types.OCIImageIndex, v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: entries})
+}
+
+func addEmpty(blobs Memory) v1.Descriptor {
+	return blobs.Add(emptyType, []byte("{}"))
+}
+
+func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, files []File) (v1.Descriptor, error) {
+	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType, Config: config}
+	for _, file := range files {
+		manifest.Layers = append(manifest.Layers, file.Blob)
+	}
+	if len(files) == 0 { // some registries refuse a manifest without layers
+		manifest.Layers = []v1.Descriptor{addEmpty(blobs)}
+	}
+	desc, err := AddJSON(blobs, manifest.MediaType, manifest)
+	desc.ArtifactType = artifactType
+	return desc, err
+}

@@ -1,0 +1,111 @@
+// Package layout writes OCI layouts: folders of blobs, and archives.
+package layout
+
+import (
+	"context"
+	"crypto/sha256"
+	"io"
+	"os"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+const parallelCopies = 4
+
+// Folder is a folder of blobs that several processes may add to at once.
+type Folder struct{ image.Dir }
+
+// At returns the folder at a path. It is made when the first blob is added.
+func At(dir string) Folder { return Folder{image.Dir(dir)} }
+
+// Path returns the place of a file in the folder, from its name with slashes.
+func (f Folder) Path(name string) string {
+	return filepath.Join(string(f.Dir), filepath.FromSlash(name))
+}
+
+// Has reports whether the folder holds a blob of that digest and size.
+func (f Folder) Has(desc v1.Descriptor) bool {
+	info, err := os.Stat(f.Path(image.BlobPath(desc.Digest)))
+	return err == nil && info.Size() == desc.Size
+}
+
+// Add keeps what write produces as a blob. The descriptor has no media type.
+func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
+	var desc v1.Descriptor
+	dir := f.Path("blobs/sha256")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return desc, err
+	}
+	err := place(dir, func(w io.Writer) (string, error) {
+		var err error
+		desc, err = Measure(func(hashed io.Writer) error { return write(io.MultiWriter(w, hashed)) })
+		return desc.Digest.Hex, err
+	})
+	return desc, err
+}
+
+// Copy adds those of descs that the folder lacks.
+func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descriptor) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelCopies)
+	for _, desc := range descs {
+		if !f.Has(desc) {
+			group.Go(func() error {
+				_, err := f.Add(func(w io.Writer) error { return image.CopyBlob(ctx, w, from, desc) })
+				return err
+			})
+		}
+	}
+	return group.Wait()
+}
+
+// Measure returns the size and digest of what write produces.
+func Measure(write func(io.Writer) error) (v1.Descriptor, error) {
+	sum, count := sha256.New(), counter(0)
+	err := write(io.MultiWriter(sum, &count))
+	return v1.Descriptor{Digest: image.Sum(sum), Size: int64(count)}, err
+}
+
+type counter int64
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
+}
+
+// WriteFile replaces a file with what write produces, or leaves it as it was.
+func WriteFile(name string, write func(io.Writer) error) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return place(filepath.Dir(name), func(w io.Writer) (string, error) { return filepath.Base(name), write(w) })
+}
+
+// place makes a file in dir appear whole, under the name that write returns. Unlike renameio it
+// works on Windows, and can name a file after its bytes.
+func place(dir string, write func(io.Writer) (string, error)) error {
+	temp, err := os.CreateTemp(dir, ".partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp.Name())
+	defer temp.Close()
+	name, err := write(temp)
+	if err != nil {
+		return err
+	}
+	if err := temp.Chmod(0o644); err != nil {
+		return err
+	}
+	if err := temp.Sync(); err != nil {
+		return err
+	}
+	if err := temp.Close(); err != nil {
+		return err
+	}
+	return os.Rename(temp.Name(), filepath.Join(dir, name))
+}

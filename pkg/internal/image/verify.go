@@ -1,0 +1,63 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sync/errgroup"
+)
+
+// Verify reads every blob of the image, and names the file or container of one that is missing or damaged.
+func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
+	owners := map[v1.Hash]string{}
+	for _, file := range i.allFiles() {
+		owners[file.Blob.Digest] = "file " + file.Path
+	}
+	for _, container := range i.Containers {
+		parts, err := Walk(ctx, blobs, container.Root)
+		if err != nil {
+			return fmt.Errorf("container %s: %w", container.Name, err)
+		}
+		for _, part := range parts {
+			owners[part.Digest] = "container " + container.Name
+		}
+	}
+	all, err := Walk(ctx, blobs, i.Root)
+	if err != nil {
+		return err
+	}
+	for digest, owner := range owners {
+		if !slices.ContainsFunc(all, func(desc v1.Descriptor) bool { return desc.Digest == digest }) {
+			return fmt.Errorf("%s: the image's index does not reach blob %s", owner, digest)
+		}
+	}
+	return verifyBlobs(ctx, blobs, all, owners)
+}
+
+// VerifyTree reads every blob that the roots reach.
+func VerifyTree(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) error {
+	all, err := Walk(ctx, blobs, roots...)
+	if err != nil {
+		return err
+	}
+	return verifyBlobs(ctx, blobs, all, nil)
+}
+
+func verifyBlobs(ctx context.Context, blobs Blobs, all []v1.Descriptor, owners map[v1.Hash]string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, desc := range all {
+		group.Go(func() error {
+			err := CopyBlob(ctx, io.Discard, blobs, desc)
+			if owner, known := owners[desc.Digest]; known && err != nil {
+				return fmt.Errorf("%s: %w", owner, err)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
