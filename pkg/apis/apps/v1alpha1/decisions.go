@@ -1,0 +1,84 @@
+package v1alpha1
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Approve edits the spec so that the wave for which a subset waits may begin. The caller then
+// updates the object. The approval holds for the revision and attempt in status, and no other.
+func (u *UnitedDaemonSet) Approve(subset string) error {
+	status, err := u.currentStatus(subset)
+	if err != nil {
+		return err
+	}
+	if status.Phase != PhaseWaitingForApproval {
+		return fmt.Errorf("subset %s of %s waits for no approval: it is %s", subset, u.Name, status.Phase)
+	}
+	others := slices.DeleteFunc(u.Spec.Approvals, func(a Approval) bool {
+		return a.Subset == subset || u.Status.Subset(a.Subset) == nil
+	})
+	u.Spec.Approvals = slices.Concat(others, []Approval{{RolloutReference: status.Rollout(), Wave: status.Wave}})
+	return nil
+}
+
+// Retry edits the spec so that a subset tries its failed target revision once more, from the first
+// wave. The caller then updates the object.
+func (u *UnitedDaemonSet) Retry(subset string) error {
+	status, err := u.currentStatus(subset)
+	if err != nil {
+		return err
+	}
+	if !status.TargetFailed() {
+		return fmt.Errorf("subset %s of %s has no failed rollout to retry: it is %s", subset, u.Name, status.Phase)
+	}
+	others := slices.DeleteFunc(u.Spec.Retries, func(r RolloutReference) bool {
+		return r.Subset == subset || u.Status.Subset(r.Subset) == nil
+	})
+	u.Spec.Retries = slices.Concat(others, []RolloutReference{status.Rollout()})
+	return nil
+}
+
+// Request annotates a node so that, under the strategy OnRequest, it moves to the revision that is
+// now its subset's target, and to no later one. The caller then patches the node. It returns that
+// subset's status. pools matters only to subsets with a poolSelector.
+func (u *UnitedDaemonSet) Request(node metav1.Object, pools PoolLabels) (*SubsetStatus, error) {
+	subset, err := u.Spec.SubsetOf(node, pools)
+	if err != nil {
+		return nil, err
+	}
+	status, err := u.currentStatus(subset)
+	if err != nil {
+		return nil, err
+	}
+	annotations := node.GetAnnotations()
+	if annotations == nil {
+		annotations = map[string]string{}
+	}
+	annotations[RequestAnnotationPrefix+u.ID()] = status.TargetRevision
+	node.SetAnnotations(annotations)
+	return status, nil
+}
+
+func (u *UnitedDaemonSet) currentStatus(subset string) (*SubsetStatus, error) {
+	if u.Status.ObservedGeneration != u.Generation {
+		return nil, fmt.Errorf("the controller has not yet seen the latest spec of %s; try again", u.Name)
+	}
+	status := u.Status.Subset(subset)
+	if status == nil {
+		return nil, fmt.Errorf("%s has no subset %s", u.Name, subset)
+	}
+	return status, nil
+}
+
+// Rollout names the subset's current attempt.
+func (s *SubsetStatus) Rollout() RolloutReference {
+	return RolloutReference{Subset: s.Name, Revision: s.TargetRevision, Attempt: s.Attempt}
+}
+
+// TargetFailed reports whether the target revision is held back until [UnitedDaemonSet.Retry].
+func (s *SubsetStatus) TargetFailed() bool {
+	return slices.Contains(s.FailedRevisions, s.TargetRevision)
+}

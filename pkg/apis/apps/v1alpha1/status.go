@@ -1,0 +1,185 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Phase sums up the state of a subset.
+type Phase string
+
+const (
+	// PhaseDone means that every node has an available pod of the target revision, or is offline with one.
+	PhaseDone Phase = "Done"
+	// PhaseOnlyOfflineLeft means that every node that is still behind is offline. Each moves when it returns.
+	PhaseOnlyOfflineLeft Phase = "OnlyOfflineLeft"
+	// PhaseProgressing means that nodes are pulling, moving or starting their pods.
+	PhaseProgressing Phase = "Progressing"
+	// PhaseSoaking means that the wave's nodes have moved and are being watched.
+	PhaseSoaking Phase = "Soaking"
+	// PhaseWaitingForApproval means that the wave begins after [UnitedDaemonSet.Approve].
+	PhaseWaitingForApproval Phase = "WaitingForApproval"
+	// PhaseWaitingForWindow means that moves go on when the maintenance window opens.
+	PhaseWaitingForWindow Phase = "WaitingForWindow"
+	// PhaseWaitingForRequest means that the nodes that are behind move after [UnitedDaemonSet.Request].
+	PhaseWaitingForRequest Phase = "WaitingForRequest"
+	// PhasePaused means that nodes are behind and the spec pauses the subset.
+	PhasePaused Phase = "Paused"
+	// PhaseBlocked means that the new pod could not start on the nodes that are left, which keep
+	// their old one. The rollout goes on by itself once the cause is gone.
+	PhaseBlocked Phase = "Blocked"
+	// PhaseRollingBack means that the target revision failed and nodes are returning to the stable one.
+	PhaseRollingBack Phase = "RollingBack"
+	// PhaseRolledBack means that the target revision failed and the nodes are back on the stable one.
+	PhaseRolledBack Phase = "RolledBack"
+	// PhaseFailed means that more nodes failed than maxFailed allows, and the rollout has stopped.
+	PhaseFailed Phase = "Failed"
+	// PhaseInvalid means that the subset's patch, selector or strategy cannot be used. No running pod is touched.
+	PhaseInvalid Phase = "Invalid"
+)
+
+// Complete reports whether every node that can be reached runs the target revision.
+func (p Phase) Complete() bool {
+	return p == PhaseDone || p == PhaseOnlyOfflineLeft
+}
+
+// Stalled reports whether the target revision will not be reached until someone mends the cause.
+func (p Phase) Stalled() bool {
+	return p == PhaseBlocked || p == PhaseRolledBack || p == PhaseFailed || p == PhaseInvalid
+}
+
+// MaxListedNodes bounds each list of nodes in a subset's status. The counts are not bounded.
+const MaxListedNodes = 10
+
+// UnitedDaemonSetStatus says how far each subset is, and what it waits for.
+type UnitedDaemonSetStatus struct {
+	// ObservedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Phase is that of the subset that most needs attention.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+
+	Counts `json:",inline"`
+
+	// Subsets has an entry for each subset, in the order of the spec, with "default" last.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Subsets []SubsetStatus `json:"subsets,omitempty"`
+
+	// Conditions are Ready, Reconciling and Stalled, as kstatus defines them.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Counts are numbers of nodes.
+type Counts struct {
+	// Desired is how many nodes should run the daemon, or still do.
+	// +optional
+	Desired int32 `json:"desired"`
+	// Updated is how many of them have a pod of the target revision.
+	// +optional
+	Updated int32 `json:"updated"`
+	// Available is how many of them are online with an available pod of any revision.
+	// +optional
+	Available int32 `json:"available"`
+	// Moving is how many of them are between two revisions.
+	// +optional
+	Moving int32 `json:"moving"`
+	// Offline is how many of them have a Ready condition that is Unknown.
+	// +optional
+	Offline int32 `json:"offline"`
+	// OfflineBehind is how many of the offline ones have yet to move.
+	// +optional
+	OfflineBehind int32 `json:"offlineBehind"`
+	// Blocked is how many of them keep their old pod because the new one could not start.
+	// +optional
+	Blocked int32 `json:"blocked"`
+	// Failed is how many of them have failed on the target revision.
+	// +optional
+	Failed int32 `json:"failed"`
+}
+
+// SubsetStatus is the state of one subset's rollout.
+type SubsetStatus struct {
+	// Name is the subset's name.
+	Name string `json:"name"`
+
+	// Phase is Done, OnlyOfflineLeft, Progressing, Soaking, WaitingForApproval, WaitingForWindow,
+	// WaitingForRequest, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+	// Message is a sentence on what the subset waits for.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// StableRevision is the last revision that passed all its waves. New nodes get it.
+	// +optional
+	StableRevision string `json:"stableRevision,omitempty"`
+	// StableVersion is its version for people: the template's label or annotation
+	// app.kubernetes.io/version, or else the tag of its first container's image.
+	// +optional
+	StableVersion string `json:"stableVersion,omitempty"`
+	// TargetRevision is the revision that the spec asks for.
+	// +optional
+	TargetRevision string `json:"targetRevision,omitempty"`
+	// TargetVersion is its version for people.
+	// +optional
+	TargetVersion string `json:"targetVersion,omitempty"`
+
+	// Attempt goes up by one with each new target revision and each retry.
+	// +optional
+	Attempt int32 `json:"attempt,omitempty"`
+	// Wave is the current wave, counted from 1. It is absent once the target revision is stable.
+	// +optional
+	Wave int32 `json:"wave,omitempty"`
+	// Waves is how many waves the rollout has.
+	// +optional
+	Waves int32 `json:"waves,omitempty"`
+	// ApprovedWave is the last wave of this attempt that was approved.
+	// +optional
+	ApprovedWave int32 `json:"approvedWave,omitempty"`
+	// SoakingSince is when the current wave's soak began.
+	// +optional
+	SoakingSince *metav1.Time `json:"soakingSince,omitempty"`
+
+	Counts `json:",inline"`
+
+	// OfflineNodes names the first ten nodes that are offline and have yet to move.
+	// +listType=atomic
+	// +optional
+	OfflineNodes []string `json:"offlineNodes,omitempty"`
+	// BlockedNodes names the first ten blocked nodes.
+	// +listType=atomic
+	// +optional
+	BlockedNodes []NodeProblem `json:"blockedNodes,omitempty"`
+	// FailedNodes names the first ten failed nodes. They stay listed after a rollback.
+	// +listType=atomic
+	// +optional
+	FailedNodes []NodeProblem `json:"failedNodes,omitempty"`
+
+	// FailedRevisions are the last ten revisions that failed here. None is tried again without an
+	// entry in spec.retries, even if the spec leaves it and comes back to it.
+	// +listType=atomic
+	// +optional
+	FailedRevisions []string `json:"failedRevisions,omitempty"`
+}
+
+// NodeProblem says what is wrong on a node.
+type NodeProblem struct {
+	// Name is the node's name.
+	Name string `json:"name"`
+	// Reason is the cause, for people.
+	Reason string `json:"reason"`
+}
+
+// Subset returns the status of the named subset, or nil.
+func (s *UnitedDaemonSetStatus) Subset(name string) *SubsetStatus {
+	for i := range s.Subsets {
+		if s.Subsets[i].Name == name {
+			return &s.Subsets[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// DefaultSubset is the subset of the nodes that no other subset matches.
+const DefaultSubset = "default"
+
+// UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own, and
+// every change moves through a subset in waves, within a budget.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=uds,categories=all
+// +kubebuilder:printcolumn:name="Desired",type=integer,JSONPath=`.status.desired`
+// +kubebuilder:printcolumn:name="Updated",type=integer,JSONPath=`.status.updated`
+// +kubebuilder:printcolumn:name="Available",type=integer,JSONPath=`.status.available`
+// +kubebuilder:printcolumn:name="Offline",type=integer,JSONPath=`.status.offline`
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type UnitedDaemonSet struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says what runs where, and how changes roll out.
+	Spec UnitedDaemonSetSpec `json:"spec"`
+	// Status says how far each subset is, and what it waits for.
+	// +kubebuilder:default={observedGeneration:-1}
+	// +optional
+	Status UnitedDaemonSetStatus `json:"status,omitzero"`
+}
+
+// UnitedDaemonSetList is a list of UnitedDaemonSets.
+//
+// +kubebuilder:object:root=true
+type UnitedDaemonSetList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []UnitedDaemonSet `json:"items"`
+}
+
+// UnitedDaemonSetSpec says what runs where, and how changes roll out.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.targetRef)",message="set exactly one of template and targetRef"
+// +kubebuilder:validation:XValidation:rule="has(self.targetRef) == has(oldSelf.targetRef)",message="targetRef cannot be added or removed; delete this object and create another"
+type UnitedDaemonSetSpec struct {
+	// Template is the daemon's pod, as in a DaemonSet. Subsets patch it. A node that its
+	// nodeSelector, affinity or tolerations rule out runs no pod.
+	// +optional
+	Template *corev1.PodTemplateSpec `json:"template,omitempty"`
+
+	// TargetRef takes over a DaemonSet of this namespace without restarting its pods. Its template
+	// stays the base that subsets patch. Deleting this object hands the nodes back to it.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="targetRef cannot change; delete this object and create another"
+	// +optional
+	TargetRef *DaemonSetReference `json:"targetRef,omitempty"`
+
+	// Subsets divide the nodes. A node belongs to the first that matches it, or else to the subset
+	// "default". List "default", with nothing that selects nodes, to patch or pause those nodes alone.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=256
+	// +optional
+	Subsets []Subset `json:"subsets,omitempty"`
+
+	// Strategy says how nodes move from one version to another. A subset may override each field.
+	// +optional
+	Strategy Strategy `json:"strategy,omitzero"`
+
+	// Paused pauses every subset.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+
+	// Approvals let waves begin that have approval set. "yurtadm rollout approve" writes them.
+	// +listType=map
+	// +listMapKey=subset
+	// +kubebuilder:validation:MaxItems=257
+	// +optional
+	Approvals []Approval `json:"approvals,omitempty"`
+
+	// Retries ask for a failed revision to be tried again, from its first wave.
+	// +listType=map
+	// +listMapKey=subset
+	// +kubebuilder:validation:MaxItems=257
+	// +optional
+	Retries []RolloutReference `json:"retries,omitempty"`
+
+	// RevisionHistoryLimit is how many earlier revisions each subset keeps. A revision in use is
+	// never removed. The default is 10.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
+}
+
+// DaemonSetReference names a DaemonSet in the same namespace.
+type DaemonSetReference struct {
+	// Name is the DaemonSet's name.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name"`
+}
+
+// Subset is a group of nodes that run one version. A node must match every one of pool,
+// poolSelector, nodeSelector and nodeNames that is set.
+//
+// +kubebuilder:validation:XValidation:rule="(self.name == 'default') != (has(self.pool) || has(self.poolSelector) || has(self.nodeSelector) || has(self.nodeNames))",message="a subset needs pool, poolSelector, nodeSelector or nodeNames; only the subset named default has none of them"
+type Subset struct {
+	// Name identifies the subset in status and history. Changing it restarts nothing.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name"`
+
+	// Pool matches the nodes whose label apps.openyurt.io/nodepool has this value.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	// +optional
+	Pool string `json:"pool,omitempty"`
+
+	// PoolSelector matches the nodes of every NodePool whose own labels it selects.
+	// +optional
+	PoolSelector *metav1.LabelSelector `json:"poolSelector,omitempty"`
+
+	// NodeSelector matches nodes by their labels.
+	// +optional
+	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
+
+	// NodeNames matches nodes by name.
+	// +listType=set
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=5000
+	// +kubebuilder:validation:items:MaxLength=253
+	// +optional
+	NodeNames []string `json:"nodeNames,omitempty"`
+
+	// Patch is a strategic merge patch on the pod template, so its top-level keys are metadata and
+	// spec. With "$patch: replace" beside them it is the whole template.
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +kubebuilder:validation:Type=object
+	// +mapType=atomic
+	// +optional
+	Patch *runtime.RawExtension `json:"patch,omitempty"`
+
+	// Paused keeps further nodes from moving. Moves under way finish, and new nodes get their pod.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+
+	// Strategy overrides the fields of spec.strategy that it sets. maxUnavailable and maxSurge
+	// count as one field.
+	// +optional
+	Strategy *Strategy `json:"strategy,omitempty"`
+}
+
+// RolloutReference names one attempt of one subset at one revision. Copy it from that subset's
+// status; once the subset has gone on to another attempt it has no effect.
+type RolloutReference struct {
+	// Subset is the subset's name.
+	// +kubebuilder:validation:MaxLength=63
+	Subset string `json:"subset"`
+	// Revision is the subset's targetRevision.
+	// +kubebuilder:validation:MaxLength=63
+	Revision string `json:"revision"`
+	// Attempt is the subset's attempt.
+	Attempt int32 `json:"attempt"`
+}
+
+// Approval lets the waves of one rollout begin, up to a given one.
+type Approval struct {
+	RolloutReference `json:",inline"`
+	// Wave is the last wave that is approved, counted from 1.
+	// +kubebuilder:validation:Minimum=1
+	Wave int32 `json:"wave"`
+}

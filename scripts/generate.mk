@@ -1,0 +1,4 @@
+.PHONY: generate
+
+generate:
+	scripts/generate.sh
