@@ -114,6 +114,7 @@ require (
 	k8s.io/apimachinery v0.36.8 // indirect
 	k8s.io/client-go v0.36.8 // indirect
 	k8s.io/component-base v0.36.8 // indirect
+	k8s.io/controller-manager v0.36.8 // indirect
 	k8s.io/klog/v2 v2.140.0 // indirect
 	k8s.io/kube-openapi v0.0.0-20260317180543-43fb72c5454a // indirect
 	k8s.io/utils v0.0.0-20260210185600-b8788abfbbc2 // indirect
