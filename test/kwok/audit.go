@@ -1,0 +1,93 @@
+//go:build linux
+
+package kwok
+
+import (
+	"bufio"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+)
+
+const auditLog = "audit.log"
+
+//go:embed audit.yaml
+var auditPolicy []byte
+
+// Request is one call to the API server.
+type Request struct {
+	// User is "admin" or the name of a program, such as Controller.
+	User string
+	Verb string
+	// Resource includes the subresource, as in pods/status.
+	Resource        string
+	Namespace, Name string
+	Code            int
+}
+
+// IsWrite says whether the call tried to change something, even if it changed nothing.
+func (r Request) IsWrite() bool {
+	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
+}
+
+// Audit reads the API server's own record of calls: all writes, and the daemon controller's reads.
+// Writes to Leases, which are heartbeats, are left out.
+type Audit struct {
+	cluster *Cluster
+	offset  int64
+}
+
+// Audit starts a reader at the present.
+func (c *Cluster) Audit() (*Audit, error) {
+	info, err := os.Stat(filepath.Join(c.Dir, auditLog))
+	if err != nil {
+		return nil, err
+	}
+	return &Audit{cluster: c, offset: info.Size()}, nil
+}
+
+// Next returns the calls that have been answered since it last returned.
+func (a *Audit) Next() ([]Request, error) {
+	log, err := os.Open(filepath.Join(a.cluster.Dir, auditLog))
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	if _, err := log.Seek(a.offset, io.SeekStart); err != nil {
+		return nil, err
+	}
+	account := fmt.Sprintf("system:serviceaccount:%s:%s", a.cluster.account.Namespace, a.cluster.account.Name)
+	var requests []Request
+	for lines := bufio.NewReader(log); ; {
+		line, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return requests, nil
+		} else if err != nil {
+			return nil, err
+		}
+		var event struct {
+			Verb           string
+			User           struct{ Username string }
+			ObjectRef      struct{ Resource, Subresource, Namespace, Name string }
+			ResponseStatus struct{ Code int }
+		}
+		if err := json.Unmarshal(line, &event); err != nil {
+			return nil, fmt.Errorf("%s, byte %d: %w", log.Name(), a.offset, err)
+		}
+		a.offset += int64(len(line))
+		if event.User.Username == account {
+			event.User.Username = Controller
+		}
+		ref := event.ObjectRef
+		requests = append(requests, Request{
+			User: event.User.Username, Verb: event.Verb, Resource: path.Join(ref.Resource, ref.Subresource),
+			Namespace: ref.Namespace, Name: ref.Name, Code: event.ResponseStatus.Code,
+		})
+	}
+}

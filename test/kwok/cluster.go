@@ -1,0 +1,283 @@
+//go:build linux
+
+// Package kwok runs a real control plane and the real daemon controller on loopback, with nodes
+// and pods that kwok plays.
+//
+// A word in an image's name says how its pods behave:
+//
+//	missing    the image cannot be pulled, for a container or as a volume
+//	crash      the container is in a crash loop and is never ready
+//	flaky      it is ready for two seconds, then in a crash loop
+//	stuck      it runs and is never ready
+//	slow-DUR   it is ready after DUR, as in agent:v2-slow-500ms
+//	linger-DUR it takes DUR to stop
+//
+// Any other pod is ready, and stops, at once.
+package kwok
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+// The programs of a cluster. Each but etcd and the API server is also a user of the API.
+const (
+	Etcd              = "etcd"
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+	Kwok              = "kwok"
+	Controller        = "yurt-daemon-controller"
+)
+
+const admin = "admin"
+
+//go:embed kwok.yaml
+var kwokConfig []byte
+
+// Options tune a cluster.
+type Options struct {
+	// Lease is how long a node's Lease lasts, and so how long a dark node takes to turn Unknown.
+	// It is renewed four times as often. The default is 12 s.
+	Lease time.Duration
+	// Stock leaves out the addon and the daemon controller.
+	Stock bool
+	// ControllerArgs are further flags for the daemon controller.
+	ControllerArgs []string
+}
+
+// Cluster is a running control plane. The embedded client has every right and no rate limit.
+type Cluster struct {
+	client.WithWatch
+	// Config and Kubeconfig, a path, hold the same credentials as the client.
+	Config     *rest.Config
+	Kubeconfig string
+	// Dir holds each program's log.
+	Dir string
+
+	options  Options
+	programs programs
+	server   string
+	ca       []byte
+	// account is the controller's ServiceAccount.
+	account client.ObjectKey
+
+	mu        sync.Mutex
+	processes map[string]*process
+}
+
+// Start brings up a cluster without nodes, installs the addon and starts the daemon controller.
+// Every program ends with Stop, or with the calling process.
+func Start(ctx context.Context, options Options) (*Cluster, error) {
+	options.Lease = cmp.Or(options.Lease, 12*time.Second)
+	programs, err := buildPrograms(ctx, !options.Stock)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "yurtadm-kwok-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Dir: dir, options: options, programs: programs, processes: map[string]*process{}}
+	steps := []func(context.Context) error{c.startAPI, c.startClients}
+	if !options.Stock {
+		steps = append(steps, c.installAddon, c.StartController)
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			c.Stop()
+			return nil, fmt.Errorf("start a kwok cluster (logs are in %s): %w", dir, err)
+		}
+	}
+	return c, nil
+}
+
+// Stop ends every program and drops etcd's data. The logs stay in Dir for the caller to remove.
+func (c *Cluster) Stop() {
+	for _, name := range []string{Controller, Kwok, Scheduler, ControllerManager, APIServer, Etcd} {
+		c.kill(name)
+	}
+	_ = os.RemoveAll(filepath.Join(c.Dir, "etcd"))
+}
+
+// Err names the programs that have ended unasked.
+func (c *Cluster) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var errs []error
+	for _, p := range c.processes {
+		errs = append(errs, p.failure())
+	}
+	return errors.Join(errs...)
+}
+
+// Usage returns what one of the cluster's programs has cost since it last started.
+func (c *Cluster) Usage(program string) (Usage, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, ok := c.processes[program]
+	if !ok {
+		return Usage{}, fmt.Errorf("%s is not running", program)
+	}
+	return p.usage()
+}
+
+// Await calls check until it returns nil. It gives up with check's last error when ctx is done,
+// and at once when one of the cluster's programs has died.
+func (c *Cluster) Await(ctx context.Context, what string, check func() error) error {
+	var last error
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		if err := c.Err(); err != nil {
+			return fmt.Errorf("waiting for %s: %w", what, err)
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s; last seen: %w", what, last)
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *Cluster) run(path string, args ...string) error {
+	p, err := spawn(c.Dir, path, args...)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.processes[p.name] = p
+	return nil
+}
+
+func (c *Cluster) kill(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p, ok := c.processes[name]; ok {
+		p.kill()
+		delete(c.processes, name)
+	}
+}
+
+func (c *Cluster) startAPI(ctx context.Context) error {
+	ports, err := freePorts(3)
+	if err != nil {
+		return err
+	}
+	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
+	c.server = "https://127.0.0.1:" + ports[2]
+	if err := c.writeCredentials(); err != nil {
+		return err
+	}
+	if err := errors.Join(
+		c.write("audit.yaml", auditPolicy),
+		c.run(c.programs.etcd, "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8589934592",
+			"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
+			"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer),
+		c.run(filepath.Join(c.programs.kubernetes, APIServer), "--etcd-servers="+etcd,
+			"--bind-address=127.0.0.1", "--secure-port="+ports[2], "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+			"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--token-auth-file=tokens.csv",
+			"--authorization-mode=RBAC", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--allow-privileged",
+			"--service-account-issuer="+c.server, "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
+			"--service-cluster-ip-range=10.96.0.0/16", "--max-requests-inflight=2000", "--max-mutating-requests-inflight=1000",
+			"--audit-policy-file=audit.yaml", "--audit-log-path="+auditLog, "--audit-log-maxsize=100000"),
+	); err != nil {
+		return err
+	}
+
+	c.Kubeconfig = filepath.Join(c.Dir, admin+".conf")
+	if c.Config, err = clientcmd.BuildConfigFromFlags("", c.Kubeconfig); err != nil {
+		return err
+	}
+	c.Config.QPS = -1
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), openyurt.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	if c.WithWatch, err = client.NewWithWatch(c.Config, client.Options{Scheme: scheme}); err != nil {
+		return err
+	}
+	return c.Await(ctx, "the API server", func() error {
+		return c.Get(ctx, client.ObjectKey{Name: corev1.NamespaceNodeLease}, &corev1.Namespace{})
+	})
+}
+
+// startClients starts the programs that act on the API, with rate limits too high to matter.
+func (c *Cluster) startClients(context.Context) error {
+	common := func(user string, args ...string) []string {
+		return append(args, "--kubeconfig="+user+".conf", "--secure-port=0", "--leader-elect=false", "--kube-api-qps=5000", "--kube-api-burst=5000")
+	}
+	return errors.Join(
+		c.run(filepath.Join(c.programs.kubernetes, ControllerManager), common(ControllerManager,
+			"--controllers=daemonset,deployment,replicaset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation",
+			"--node-monitor-period="+(c.options.Lease/12).String(), "--node-monitor-grace-period="+c.options.Lease.String())...),
+		c.run(filepath.Join(c.programs.kubernetes, Scheduler), common(Scheduler)...),
+		c.write("kwok.yaml", kwokConfig),
+		c.run(c.programs.kwok, "--kubeconfig="+filepath.Join(c.Dir, Kwok+".conf"), "--config="+filepath.Join(c.Dir, "kwok.yaml"), "--v=WARN",
+			"--manage-nodes-with-label-selector="+linkLabel+"="+linkUp, "--node-lease-duration-seconds="+strconv.Itoa(int(c.options.Lease.Seconds()))),
+	)
+}
+
+// writeCredentials writes the API server's keys, and a token and kubeconfig for each user but the
+// daemon controller, which gets only what its manifest grants.
+func (c *Cluster) writeCredentials() error {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		return err
+	}
+	accounts, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	c.ca = certificate
+	var tokens []byte
+	for _, user := range []string{admin, ControllerManager, Scheduler, Kwok} {
+		token := rand.Text()
+		tokens = fmt.Appendf(tokens, "%s,%s,%[2]s,system:masters\n", token, user)
+		if err := c.writeKubeconfig(user, token); err != nil {
+			return err
+		}
+	}
+	return errors.Join(c.write("server.crt", certificate), c.write("server.key", key), c.write("accounts.key", accounts), c.write("tokens.csv", tokens))
+}
+
+func (c *Cluster) writeKubeconfig(user, token string) error {
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{Kwok: {Server: c.server, CertificateAuthorityData: c.ca}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: token}},
+		Contexts:       map[string]*clientcmdapi.Context{Kwok: {Cluster: Kwok, AuthInfo: user}},
+		CurrentContext: Kwok,
+	}, filepath.Join(c.Dir, user+".conf"))
+}
+
+func (c *Cluster) write(name string, data []byte) error {
+	return os.WriteFile(filepath.Join(c.Dir, name), data, 0o600)
+}

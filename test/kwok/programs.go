@@ -1,0 +1,48 @@
+//go:build linux
+
+package kwok
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// programs holds the paths of what a cluster runs.
+type programs struct {
+	etcd, kwok string
+	// These two are folders.
+	kubernetes, own string
+}
+
+// buildPrograms builds whatever is not in a cache yet. It must run inside the checkout.
+func buildPrograms(ctx context.Context, own bool) (programs, error) {
+	var root string
+	var failed error
+	run := func(name string, args ...string) string {
+		if failed != nil {
+			return ""
+		}
+		cmd := exec.CommandContext(ctx, name, args...)
+		cmd.Dir, cmd.Stderr = root, os.Stderr
+		out, err := cmd.Output()
+		if err != nil {
+			failed = fmt.Errorf("%s: %w", cmd, err)
+		}
+		return strings.TrimSpace(string(out))
+	}
+	root = filepath.Dir(run("go", "env", "GOMOD"))
+	p := programs{
+		etcd:       filepath.Join(run("scripts/build-upstream.sh", "etcd-3.6"), "etcd"),
+		kubernetes: run("scripts/build-upstream.sh", "kubernetes-1.36"),
+		kwok:       run("scripts/tool.sh", "kwok"),
+		own:        filepath.Join(root, "bin", "kwok"),
+	}
+	if own {
+		run("go", "build", "-ldflags=-s -w", "-o", p.own+"/", "./cmd/yurtadm", "./cmd/"+Controller)
+	}
+	return p, failed
+}
