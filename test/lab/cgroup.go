@@ -1,0 +1,180 @@
+//go:build linux
+
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cgroupPrefix = "yurtadm-lab-"
+	maxTasks     = 16384
+)
+
+// cgroup is a host's place in one hierarchy: Owner/Lab/Host. Limits go on Lab, which no host can see.
+type cgroup struct {
+	// Controllers are those of a v1 hierarchy. The v2 hierarchy has none here.
+	Controllers []string `json:"controllers,omitempty"`
+	// Owner is the folder of the cgroup of the process that booted the host.
+	Owner string `json:"owner"`
+	Lab   string `json:"lab"`
+	Host  string `json:"host"`
+}
+
+type cgroups []cgroup
+
+func (g cgroup) isV2() bool                 { return len(g.Controllers) == 0 }
+func (g cgroup) has(controller string) bool { return slices.Contains(g.Controllers, controller) }
+func (g cgroup) labDir() string             { return filepath.Join(g.Owner, cgroupPrefix+g.Lab) }
+
+// The suffix keeps a host's name from being that of a control file, such as "tasks".
+func (g cgroup) hostDir() string { return filepath.Join(g.labDir(), g.Host+".host") }
+
+func (groups cgroups) onlyV2() bool { return len(groups) == 1 && groups[0].isV2() }
+
+func planCgroups(lab, host string) (cgroups, error) {
+	membership, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := readMounts()
+	if err != nil {
+		return nil, err
+	}
+	groups := ownCgroups(string(membership), mounts)
+	if forcedV2() {
+		groups = slices.DeleteFunc(groups, func(g cgroup) bool { return !g.isV2() })
+	}
+	if len(groups) == 0 {
+		return nil, errors.New("no cgroup file system is mounted")
+	}
+	for i := range groups {
+		groups[i].Lab, groups[i].Host = lab, host
+	}
+	return groups, nil
+}
+
+// forcedV2 boots hosts on the v2 hierarchy of a machine whose controllers are on v1. That is enough
+// for systemd, but not for a kubelet.
+func forcedV2() bool { return os.Getenv("YURTADM_LAB_CGROUP") == "v2" }
+
+// ownCgroups finds the folder of each cgroup in membership, the text of /proc/self/cgroup.
+func ownCgroups(membership string, mounts []mountEntry) cgroups {
+	var groups cgroups
+	for line := range strings.Lines(membership) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		if len(fields) != 3 {
+			continue
+		}
+		g, path := cgroup{}, strings.TrimSuffix(fields[2], "/"+callersCgroup)
+		if fields[1] != "" {
+			g.Controllers = strings.Split(fields[1], ",")
+		}
+		for _, m := range mounts {
+			v1 := m.fsType == "cgroup" && !g.isV2() && slices.Contains(m.options, g.Controllers[0])
+			v2 := m.fsType == "cgroup2" && g.isV2()
+			if (v1 || v2) && within(path+"/", m.root) && !strings.HasPrefix(path, "/..") {
+				g.Owner = filepath.Join(m.point, strings.TrimPrefix(path, m.root))
+				groups = append(groups, g)
+				break
+			}
+		}
+	}
+	return groups
+}
+
+// check keeps a damaged record from pointing anywhere but at a lab's own cgroups.
+func (groups cgroups) check() error {
+	for _, g := range groups {
+		if g.Lab == "" || !validName.MatchString(g.Host) || strings.ContainsAny(g.Lab, "/.") || !filepath.IsAbs(g.Owner) {
+			return fmt.Errorf("%s is not a cgroup of a lab", g.hostDir())
+		}
+	}
+	return nil
+}
+
+// create makes the cgroups and moves the process pid into them.
+func (groups cgroups) create(pid int) error {
+	for _, g := range groups {
+		if groups.onlyV2() {
+			if err := delegate(g.Owner); err != nil {
+				return err
+			}
+		}
+		for _, dir := range []string{g.labDir(), g.hostDir()} {
+			if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+				return err
+			}
+			if err := g.inheritCPUs(dir); err != nil {
+				return err
+			}
+		}
+		if err := g.confine(groups.onlyV2()); err != nil {
+			return err
+		}
+		if err := writeControl(g.hostDir(), "cgroup.procs", strconv.Itoa(pid)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inheritCPUs is needed because a new v1 cpuset is empty and takes no process.
+func (g cgroup) inheritCPUs(dir string) error {
+	if !g.has("cpuset") {
+		return nil
+	}
+	for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
+		if err := writeControl(dir, name, strings.Join(readControl(filepath.Dir(dir), name), "")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confine makes a lab run out of memory or processes before this machine does, and shuts off its devices.
+func (g cgroup) confine(onlyV2 bool) error {
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return err
+	}
+	memory := fmt.Sprint(info.Totalram / 8 * 7 * uint64(info.Unit))
+	dir := g.labDir()
+	// A hierarchy has only the files of its own controllers.
+	for name, value := range map[string]string{"memory.limit_in_bytes": memory, "memory.max": memory, "pids.max": strconv.Itoa(maxTasks)} {
+		if err := writeControl(dir, name, value); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	switch {
+	case onlyV2:
+		return errors.Join(enableControllers(dir), denyDevicesV2(g.hostDir()))
+	case g.has("devices"):
+		return denyDevicesV1(dir)
+	}
+	return nil
+}
+
+// readControl returns the words of a control file. A cgroup that is gone has none.
+func readControl(dir, name string) []string {
+	text, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.Fields(string(text))
+}
+
+func writeControl(dir, name, value string) error {
+	f, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(value)
+	return errors.Join(err, f.Close())
+}

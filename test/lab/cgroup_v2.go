@@ -1,0 +1,82 @@
+//go:build linux
+
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// callersCgroup takes in the processes of the caller's cgroup while labs run, since on v2 a cgroup that
+// hands controllers down may hold no process itself.
+const callersCgroup = "yurtadm-lab.callers"
+
+var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
+
+// delegate makes the kubelet's controllers available to the children of owner.
+func delegate(owner string) error {
+	available := readControl(owner, "cgroup.controllers")
+	for _, controller := range kubeletControllers {
+		if !slices.Contains(available, controller) && !forcedV2() {
+			return fmt.Errorf("the cgroup %s lacks the %s controller: put `systemd-run --scope -p Delegate=yes` before the command", owner, controller)
+		}
+	}
+	err := enableControllers(owner)
+	// A process that forks meanwhile leaves its child behind.
+	for try := 0; try < 20 && errors.Is(err, unix.EBUSY); try++ {
+		leaf := filepath.Join(owner, callersCgroup)
+		if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if err := moveProcesses(owner, leaf); err != nil {
+			return err
+		}
+		err = enableControllers(owner)
+	}
+	return err
+}
+
+// undelegate undoes delegate once the last lab beneath owner is gone.
+func undelegate(owner string) error {
+	leaf := filepath.Join(owner, callersCgroup)
+	if !slices.Equal(subtree(owner), []string{owner, leaf}) {
+		return nil
+	}
+	if err := setControllers(owner, "-", readControl(owner, "cgroup.subtree_control")); err != nil {
+		return err
+	}
+	if err := moveProcesses(leaf, owner); err != nil {
+		return err
+	}
+	return removeCgroup(leaf)
+}
+
+func enableControllers(dir string) error {
+	wanted := slices.DeleteFunc(readControl(dir, "cgroup.controllers"), func(controller string) bool {
+		return controller != "io" && !slices.Contains(kubeletControllers, controller)
+	})
+	return setControllers(dir, "+", wanted)
+}
+
+func setControllers(dir, sign string, controllers []string) error {
+	if len(controllers) == 0 {
+		return nil
+	}
+	return writeControl(dir, "cgroup.subtree_control", sign+strings.Join(controllers, " "+sign))
+}
+
+func moveProcesses(from, to string) error {
+	for _, pid := range readControl(from, "cgroup.procs") {
+		if err := writeControl(to, "cgroup.procs", pid); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+// Command lab starts, uses and removes labs by hand. See docs/lab.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+const usage = `Usage: lab [--name LAB] COMMAND
+
+  up HOST...          start the lab if need be, and add hosts
+  down                remove the lab
+  off|on HOST...      cut the power, or boot again from the same disk
+  cut|mend HOST...    drop all traffic, or carry it again
+  ssh HOST [CMD...]   log in as root
+  run CMD...          run a command on the operator's side of the network
+  env                 print the key, the known_hosts file and the addresses, for eval
+`
+
+var errUsage = errors.New("bad usage")
+
+func main() {
+	name := flag.String("name", "default", "")
+	flag.Usage = func() { fmt.Fprint(os.Stderr, usage) }
+	flag.Parse()
+	err := errUsage
+	if flag.NArg() > 0 {
+		err = run(context.Background(), *name, flag.Arg(0), flag.Args()[1:])
+	}
+	switch {
+	case errors.Is(err, errUsage):
+		flag.Usage()
+		os.Exit(2)
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "Error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, name, verb string, args []string) error {
+	if takesNone := verb == "down" || verb == "env"; takesNone != (len(args) == 0) {
+		return errUsage
+	}
+	if verb == "down" {
+		return lab.Remove(name)
+	}
+	l, err := lab.Open(name)
+	if verb == "up" && errors.Is(err, lab.ErrNotRunning) {
+		l, err = lab.Create(ctx, name)
+	}
+	if err != nil {
+		return err
+	}
+	switch verb {
+	case "up":
+		return l.AddHosts(ctx, args...)
+	case "on":
+		return each(l, args, func(h *lab.Host) error { return h.PowerOn(ctx) })
+	case "off":
+		return each(l, args, (*lab.Host).PowerOff)
+	case "cut":
+		return each(l, args, (*lab.Host).Cut)
+	case "mend":
+		return each(l, args, (*lab.Host).Mend)
+	case "ssh":
+		return each(l, args[:1], func(h *lab.Host) error {
+			cmd, err := h.Shell(ctx, args[1:]...)
+			if err != nil {
+				return err
+			}
+			return become(cmd)
+		})
+	case "run":
+		return become(l.Command(ctx, args[0], args[1:]...))
+	case "env":
+		printEnv(l)
+		return nil
+	}
+	return errUsage
+}
+
+func each(l *lab.Lab, names []string, action func(*lab.Host) error) error {
+	for _, name := range names {
+		if l.Host(name) == nil {
+			return fmt.Errorf("lab %s has no host %q: `lab --name %[1]s env` lists them", l.Name, name)
+		}
+	}
+	for _, name := range names {
+		if err := action(l.Host(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// become hands this process over to cmd, with its terminal, signals and exit status.
+func become(cmd *exec.Cmd) error {
+	if cmd.Err != nil {
+		return cmd.Err
+	}
+	return syscall.Exec(cmd.Path, cmd.Args, cmd.Env)
+}
+
+func printEnv(l *lab.Lab) {
+	export := func(name, value string) {
+		fmt.Printf("export %s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
+	}
+	export("LAB_KEY", l.Key())
+	export("LAB_KNOWN_HOSTS", l.KnownHosts())
+	for _, h := range l.Hosts() {
+		export("LAB_HOST_"+strings.ToUpper(strings.ReplaceAll(h.Name, "-", "_")), h.Address)
+	}
+}

@@ -1,0 +1,90 @@
+//go:build linux
+
+package lab
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const hostKeyFile = "etc/ssh/ssh_host_ed25519_key"
+
+// maskedUnits would reach for the one real kernel or its devices, or only burn time. systemd-sysctl
+// stays: it can write only the host's own network settings and the stand-ins.
+var maskedUnits = []string{
+	"systemd-modules-load.service", "systemd-binfmt.service", "systemd-random-seed.service", "systemd-pstore.service",
+	"systemd-remount-fs.service", "systemd-journald-audit.socket", "modprobe@.service", "getty.target",
+	"sys-kernel-config.mount", "sys-kernel-debug.mount", "sys-kernel-tracing.mount", "sys-fs-fuse-connections.mount",
+	"dev-hugepages.mount", "proc-sys-fs-binfmt_misc.automount", "proc-sys-fs-binfmt_misc.mount",
+	"fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service", "apt-daily.timer", "apt-daily-upgrade.timer",
+}
+
+// createDisk lays out the host's folder: upper and work make an overlay on the base, mounted at root.
+// var is a plain folder, since containerd cannot stack its overlay on another.
+func (h *Host) createDisk() error {
+	if err := removeTree(h.path()); err != nil {
+		return err
+	}
+	for _, dir := range []string{"work", "root", "upper/etc/ssh", "upper/etc/systemd/system"} {
+		if err := makeDirs(h.path(), dir); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(h.path("upper/root/.ssh"), 0o700); err != nil {
+		return err
+	}
+	if out, err := exec.Command("cp", "-a", h.lab.path("base/var"), h.path("var")).CombinedOutput(); err != nil {
+		return fmt.Errorf("copy /var: %w: %s", err, out)
+	}
+	if err := generateKey(h.path("upper", hostKeyFile)); err != nil {
+		return err
+	}
+	operator, err := readKey(h.lab.Key())
+	if err != nil {
+		return err
+	}
+	machineID := make([]byte, 16)
+	_, _ = rand.Read(machineID)
+	for name, text := range map[string]string{
+		"etc/hostname":              h.Name + "\n",
+		"etc/hosts":                 fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", h.Address, h.Name),
+		"etc/resolv.conf":           fmt.Sprintf("nameserver %s\n", address(gateway)),
+		"etc/machine-id":            fmt.Sprintf("%x\n", machineID),
+		"root/.ssh/authorized_keys": string(ssh.MarshalAuthorizedKey(operator.PublicKey())),
+	} {
+		if err := writePublic(h.path("upper", name), text); err != nil {
+			return err
+		}
+	}
+	for _, unit := range maskedUnits {
+		if err := os.Symlink("/dev/null", h.path("upper/etc/systemd/system", unit)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeDirs and writePublic set modes outright, so that the caller's umask does not show in a host.
+func makeDirs(root, dir string) error {
+	if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
+		return err
+	}
+	for ; dir != "."; dir = filepath.Dir(dir) {
+		if err := os.Chmod(filepath.Join(root, dir), 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writePublic(path, text string) error {
+	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o644)
+}
