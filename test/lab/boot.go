@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -104,7 +105,12 @@ func boot() error {
 		return fmt.Errorf("close files, which needs Linux 5.11: %w", err)
 	}
 	unix.Umask(0o022)
-	return fmt.Errorf("start systemd: %w", unix.Exec("/sbin/init", []string{"/sbin/init"}, []string{"container=lab"}))
+	args := []string{"/sbin/init"}
+	if !slices.ContainsFunc(plan.Cgroups, cgroup.isV2) {
+		// systemd would mount the v2 hierarchy itself, where the host has no cgroup of its own.
+		args = append(args, "systemd.legacy_systemd_cgroup_controller=1")
+	}
+	return fmt.Errorf("start systemd: %w", unix.Exec(args[0], args, []string{"container=lab"}))
 }
 
 func dropCapabilities() error {

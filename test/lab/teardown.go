@@ -85,7 +85,8 @@ func (groups cgroups) remove() error {
 			return err
 		}
 		if groups.onlyV2() {
-			if err := undelegate(g.Owner); err != nil {
+			// systemd removes a scope as soon as it is empty.
+			if err := undelegate(g.Owner); err != nil && len(subtree(g.Owner)) > 0 {
 				return err
 			}
 		}
