@@ -16,6 +16,8 @@ const (
 	Program  = "/usr/local/bin/yurt-node"
 	File     = "/etc/yurtadm/node.yaml"
 	StoreDir = "/var/lib/yurtadm/store" // control planes: an OCI layout
+	// NetworkDir is where the pod network records its state for the CNI daemon.
+	NetworkDir = "/var/lib/yurtadm/network"
 
 	CACert        = "/etc/kubernetes/pki/ca.crt"
 	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store serves with it too
@@ -23,6 +25,8 @@ const (
 
 	// KubeletCert holds the kubelet's client certificate and key, once it has them.
 	KubeletCert = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+	// KubeletKubeconfig embeds a control plane's first client certificate, until there is a KubeletCert.
+	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
 	// BootstrapKubeconfig holds the token of a node that is joining.
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )

@@ -1,0 +1,57 @@
+# Keeps the CNI plugins and their configuration on every node.
+apiVersion: apps.yurtadm.io/v1alpha1
+kind: UnitedDaemonSet
+metadata:
+  name: cni
+  namespace: kube-system
+spec:
+  strategy:
+    maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cni
+    spec:
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      terminationGracePeriodSeconds: 10
+      enableServiceLinks: false
+      hostNetwork: true
+      automountServiceAccountToken: false
+      containers:
+      - name: install
+        image: yurtadm.local/cni-plugins
+        command: [/usr/local/bin/yurt-node, install]
+        # The program exits when it cannot do its job, so an idle node needs no further probe.
+        startupProbe:
+          exec:
+            command: [/usr/local/bin/yurt-node, ready]
+          periodSeconds: 1
+          timeoutSeconds: 10
+          failureThreshold: 600
+        resources:
+          requests: {cpu: 5m, memory: 16Mi}
+        securityContext:
+          runAsUser: 0
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+            # Unpacking a release of the plugins by hand leaves their folder to another user.
+            add: [DAC_OVERRIDE, FOWNER]
+          seLinuxOptions: {type: spc_t}
+        volumeMounts:
+        - {name: plugins, mountPath: /opt/cni/bin}
+        - {name: config, mountPath: /etc/cni/net.d}
+        - {name: network, mountPath: /var/lib/yurtadm/network, readOnly: true}
+        - {name: pod, mountPath: /run/pod}
+      volumes:
+      - name: plugins
+        hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}
+      - name: config
+        hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}
+      - name: network
+        hostPath: {path: /var/lib/yurtadm/network, type: DirectoryOrCreate}
+      - name: pod
+        emptyDir: {}

@@ -1,0 +1,65 @@
+# Answers the DNS queries of the pods on its own node. yurtadm writes the Service kube-dns.
+apiVersion: apps.yurtadm.io/v1alpha1
+kind: UnitedDaemonSet
+metadata:
+  name: coredns
+  namespace: kube-system
+spec:
+  strategy:
+    # A node has no other DNS server, so the new pod must be ready before the old one goes.
+    maxSurge: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: coredns
+        k8s-app: kube-dns
+    spec:
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      terminationGracePeriodSeconds: 10
+      enableServiceLinks: false
+      serviceAccountName: coredns
+      dnsPolicy: Default
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+        sysctls:
+        - {name: net.ipv4.ip_unprivileged_port_start, value: "53"}
+      containers:
+      - name: coredns
+        image: registry.k8s.io/coredns/coredns
+        args: [-conf, /etc/coredns/Corefile]
+        env:
+        - name: DNS_DOMAIN
+          valueFrom:
+            configMapKeyRef: {name: yurtadm-network, key: dnsDomain}
+        ports:
+        - {name: dns, containerPort: 53, protocol: UDP}
+        - {name: dns-tcp, containerPort: 53, protocol: TCP}
+        startupProbe:
+          httpGet: {port: 8181, path: /ready}
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 600
+        # Not /ready, since a restart would throw away the records that a node without its link needs.
+        livenessProbe:
+          tcpSocket: {port: 53}
+          periodSeconds: 30
+          timeoutSeconds: 5
+        resources:
+          requests: {cpu: 20m, memory: 32Mi}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+            # Upstream's own build carries this as a file capability, and does not start without it.
+            add: [NET_BIND_SERVICE]
+        volumeMounts:
+        - {name: config, mountPath: /etc/coredns, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: coredns}

@@ -1,0 +1,48 @@
+# Turns Services into nftables rules. yurtadm writes the ConfigMap kube-proxy.
+apiVersion: apps.yurtadm.io/v1alpha1
+kind: UnitedDaemonSet
+metadata:
+  name: kube-proxy
+  namespace: kube-system
+spec:
+  strategy:
+    maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kube-proxy
+        k8s-app: kube-proxy
+    spec:
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      terminationGracePeriodSeconds: 10
+      enableServiceLinks: false
+      hostNetwork: true
+      serviceAccountName: kube-proxy
+      containers:
+      - name: kube-proxy
+        image: registry.k8s.io/kube-proxy
+        command: [/usr/local/bin/kube-proxy]
+        args:
+        - --config=/var/lib/kube-proxy/config.conf
+        - --hostname-override=$(NODE_NAME)
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        startupProbe:
+          httpGet: {host: 127.0.0.1, port: 10256, path: /livez}
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 600
+        resources:
+          requests: {cpu: 10m, memory: 32Mi}
+        securityContext:
+          # It sets the kernel's conntrack limits.
+          privileged: true
+        volumeMounts:
+        - {name: config, mountPath: /var/lib/kube-proxy, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: kube-proxy}

@@ -1,0 +1,65 @@
+# Joins the nodes' pod ranges by VXLAN.
+apiVersion: apps.yurtadm.io/v1alpha1
+kind: UnitedDaemonSet
+metadata:
+  name: pod-network
+  namespace: kube-system
+spec:
+  strategy:
+    # A node that loses its link in mid-upgrade still has a pod. The two take turns by a lock on the host.
+    maxSurge: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: pod-network
+    spec:
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      terminationGracePeriodSeconds: 10
+      enableServiceLinks: false
+      hostNetwork: true
+      serviceAccountName: pod-network
+      containers:
+      - name: network
+        image: yurtadm.local/yurt-node
+        command: [/usr/local/bin/yurt-node, network]
+        args:
+        - --node-name=$(NODE_NAME)
+        - --pod-subnet=$(POD_SUBNET)
+        - --service-subnet=$(SERVICE_SUBNET)
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        - name: POD_SUBNET
+          valueFrom:
+            configMapKeyRef: {name: yurtadm-network, key: podSubnet}
+        - name: SERVICE_SUBNET
+          valueFrom:
+            configMapKeyRef: {name: yurtadm-network, key: serviceSubnet}
+        # The program exits when it cannot do its job, so an idle node needs no further probe.
+        startupProbe:
+          exec:
+            command: [/usr/local/bin/yurt-node, ready]
+          periodSeconds: 1
+          timeoutSeconds: 10
+          failureThreshold: 600
+        resources:
+          requests: {cpu: 10m, memory: 24Mi}
+        securityContext:
+          runAsUser: 0
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+            add: [NET_ADMIN]
+          seLinuxOptions: {type: spc_t}
+        volumeMounts:
+        - {name: network, mountPath: /var/lib/yurtadm/network}
+        - {name: pod, mountPath: /run/pod}
+      volumes:
+      - name: network
+        hostPath: {path: /var/lib/yurtadm/network, type: DirectoryOrCreate}
+      - name: pod
+        emptyDir: {}

@@ -1,0 +1,68 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: coredns
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: yurtadm:coredns
+rules:
+- apiGroups: [""]
+  resources: [services, namespaces]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: yurtadm:coredns
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: yurtadm:coredns
+subjects:
+- kind: ServiceAccount
+  name: coredns
+  namespace: kube-system
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: coredns
+  namespace: kube-system
+data:
+  Corefile: |
+    .:53 {
+        errors {
+            consolidate 5m ".*"
+        }
+        ready
+        kubernetes {$DNS_DOMAIN} in-addr.arpa ip6.arpa {
+            pods insecure
+            fallthrough in-addr.arpa ip6.arpa
+            ttl 30
+        }
+        # The plugin "loop" is left out: on a host whose resolver is 127.0.0.1 it would end CoreDNS,
+        # and the cluster's own names with it. max_concurrent bounds such a loop.
+        forward . /etc/resolv.conf 127.0.0.1:5300 {
+            policy sequential
+            max_concurrent 256
+        }
+        cache 30 {
+            disable success {$DNS_DOMAIN}
+            disable denial {$DNS_DOMAIN}
+        }
+        reload
+        loadbalance
+    }
+    # The upstream of last resort fails every query at once. Without it CoreDNS would not start on a
+    # host that names no resolver, and queries would hang on one whose link is down.
+    .:5300 {
+        errors {
+            consolidate 1h ".*"
+        }
+    }

@@ -1,0 +1,20 @@
+// Command yurt-node runs on every host of a cluster.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	yurtnode "github.com/yurtadm/yurtadm/pkg/cmd/yurt-node"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the program at once.
+	context.AfterFunc(ctx, stop)
+	if yurtnode.NewCommand().ExecuteContext(ctx) != nil {
+		os.Exit(1)
+	}
+}

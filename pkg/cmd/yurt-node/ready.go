@@ -1,0 +1,44 @@
+package yurtnode
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+// readyFile exists while a daemon is ready. Unlike a port on the host's network, it is private to
+// one pod, so a new pod is never taken for ready because the old one answers.
+type readyFile string
+
+func (f *readyFile) addFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar((*string)(f), "ready-file", "/run/pod/ready", "the file that exists while the daemon is ready")
+}
+
+func (f *readyFile) around(run func(ready func() error) error) error {
+	// The pod's volume outlives a container that was killed.
+	if err := os.Remove(string(*f)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	defer os.Remove(string(*f))
+	return run(func() error { return os.WriteFile(string(*f), nil, 0o644) })
+}
+
+func newReady() *cobra.Command {
+	var mark readyFile
+	cmd := &cobra.Command{
+		Use:   "ready",
+		Short: "Succeed if the daemon in this container is ready",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if _, err := os.Stat(string(mark)); err != nil {
+				return fmt.Errorf("the container's log says what it waits for: %w", err)
+			}
+			return nil
+		},
+	}
+	mark.addFlag(cmd)
+	return cmd
+}

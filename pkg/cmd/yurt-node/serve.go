@@ -1,0 +1,27 @@
+package yurtnode
+
+import (
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/serve"
+)
+
+func newServe() *cobra.Command {
+	host := serve.DefaultHost()
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the API balancer, the image mirror and, on a control plane, the image store",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			log := logger(cmd)
+			return serve.Run(cmd.Context(), host, log, func() {
+				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+					log.Warn("cannot tell systemd that yurt-node is ready", "cause", err)
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&host.ConfigFile, "config", host.ConfigFile, "the settings file, which is followed for changes")
+	return cmd
+}

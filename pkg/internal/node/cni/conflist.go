@@ -1,0 +1,62 @@
+package cni
+
+import (
+	"encoding/json"
+	"net/netip"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+)
+
+const (
+	// ConfigName is the name of the network's file in the host's CNI folder.
+	ConfigName = "10-yurtadm.conflist"
+	// Bridge is the name of the link that a node's pods are on.
+	Bridge = "yurt0"
+)
+
+type conflist struct {
+	CNIVersion string   `json:"cniVersion"`
+	Name       string   `json:"name"`
+	Plugins    []plugin `json:"plugins"`
+}
+
+type plugin struct {
+	Type             string       `json:"type"`
+	Bridge           string       `json:"bridge,omitempty"`
+	MTU              int          `json:"mtu,omitempty"`
+	IsDefaultGateway bool         `json:"isDefaultGateway,omitempty"`
+	ForceAddress     bool         `json:"forceAddress,omitempty"`
+	HairpinMode      bool         `json:"hairpinMode,omitempty"`
+	IPAM             ipam         `json:"ipam,omitzero"`
+	Capabilities     capabilities `json:"capabilities,omitzero"`
+}
+
+type ipam struct {
+	Type   string       `json:"type"`
+	Subnet netip.Prefix `json:"subnet"`
+	// DataDir holds the addresses that are taken.
+	DataDir string `json:"dataDir"`
+}
+
+type capabilities struct {
+	PortMappings bool `json:"portMappings"`
+}
+
+func render(state network.State) ([]byte, error) {
+	data, err := json.MarshalIndent(conflist{
+		CNIVersion: "1.0.0",
+		Name:       "yurtadm",
+		Plugins: []plugin{
+			{
+				Type: "bridge", Bridge: Bridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
+				// A host that joins again may get another range while its bridge still exists.
+				ForceAddress: true,
+				// A reboot ends every pod, and so should free every address.
+				IPAM: ipam{Type: "host-local", Subnet: state.PodCIDR, DataDir: "/run/yurtadm/ipam"},
+			},
+			// It runs iptables or nft only for a pod with a hostPort.
+			{Type: "portmap", Capabilities: capabilities{PortMappings: true}},
+		},
+	}, "", "  ")
+	return append(data, '\n'), err
+}

@@ -1,0 +1,146 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+)
+
+const (
+	// Device is the name of the VXLAN link.
+	Device = "yurt-vxlan"
+	// Port is the UDP port between nodes.
+	Port = 8472
+	// vni differs from the 1 that flannel takes, so that a link it left behind is not in the way.
+	vni = 7445
+	// overhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.
+	overhead = 14 + 8 + 8 + 20
+)
+
+// gateway is the address of the node's VXLAN link: the first of its range, which no pod gets.
+func (n Node) gateway() net.IP { return n.PodCIDR.Addr().AsSlice() }
+
+// mac follows from the pod range. So it is the same after a reboot, and peers know it although no
+// node writes it anywhere.
+func (n Node) mac() net.HardwareAddr { return append(net.HardwareAddr{0x02, 0x79}, n.gateway()...) }
+
+// ensureDevice mends the link in place where it can, since a new one loses its routes.
+func ensureDevice(self Node) (netlink.Link, error) {
+	underlay, err := underlayMTU(self.Address)
+	if err != nil {
+		return nil, err
+	}
+	// Bound to no NIC, it reaches each peer by the host's own routes.
+	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: Port, SrcAddr: self.Address.AsSlice()}
+	want.Name, want.MTU, want.HardwareAddr = Device, underlay-overhead, self.mac()
+
+	link, err := netlink.LinkByName(Device)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !absent {
+		return nil, err
+	}
+	if have, ok := link.(*netlink.Vxlan); !ok || have.VxlanId != vni || have.Port != Port || !have.SrcAddr.Equal(want.SrcAddr) {
+		if link != nil {
+			if err := netlink.LinkDel(link); err != nil {
+				return nil, err
+			}
+		}
+		if err := netlink.LinkAdd(want); err != nil {
+			return nil, fmt.Errorf("create it (the kernel needs the module vxlan): %w", err)
+		}
+		link = want
+	}
+	if link.Attrs().MTU != want.MTU {
+		if err := netlink.LinkSetMTU(link, want.MTU); err != nil {
+			return nil, fmt.Errorf("set its MTU to %d: %w", want.MTU, err)
+		}
+		link.Attrs().MTU = want.MTU
+	}
+	if !slices.Equal(link.Attrs().HardwareAddr, want.HardwareAddr) {
+		if err := netlink.LinkSetHardwareAddr(link, want.HardwareAddr); err != nil {
+			return nil, fmt.Errorf("set its MAC: %w", err)
+		}
+	}
+	if err := ensureAddress(link, self.gateway()); err != nil {
+		return nil, fmt.Errorf("set its address: %w", err)
+	}
+	if link.Attrs().Flags&net.FlagUp == 0 {
+		if err := netlink.LinkSetUp(link); err != nil {
+			return nil, fmt.Errorf("bring it up (UDP port %d must be free): %w", Port, err)
+		}
+	}
+	return link, nil
+}
+
+func ensureAddress(link netlink.Link, ip net.IP) error {
+	have, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_V4) })
+	if err != nil {
+		return err
+	}
+	return converge(have, []netlink.Addr{{IPNet: &net.IPNet{IP: ip, Mask: net.CIDRMask(32, 32)}}},
+		func(a netlink.Addr) string { return a.IPNet.String() },
+		func(a *netlink.Addr) error { return netlink.AddrReplace(link, a) },
+		func(a *netlink.Addr) error { return netlink.AddrDel(link, a) })
+}
+
+var errNoAddress = errors.New("no link of this host has the node's InternalIP")
+
+// underlayMTU looks at the link that has the node's address, as a host may have no default route.
+func underlayMTU(address netip.Addr) (int, error) {
+	addrs, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	if err != nil {
+		return 0, err
+	}
+	i := slices.IndexFunc(addrs, func(a netlink.Addr) bool { return a.IP.Equal(address.AsSlice()) })
+	if i < 0 {
+		return 0, fmt.Errorf("%w, %s: check the kubelet's --node-ip", errNoAddress, address)
+	}
+	link, err := netlink.LinkByIndex(addrs[i].LinkIndex)
+	if err != nil {
+		return 0, err
+	}
+	if link.Attrs().Flags&net.FlagLoopback != 0 {
+		// A routed address says nothing of the wire, so Ethernet is assumed.
+		return 1500, nil
+	}
+	return link.Attrs().MTU, nil
+}
+
+// whole repeats a listing that the kernel interrupted because a pod came or went.
+func whole[T any](list func() ([]T, error)) (items []T, err error) {
+	for range 10 {
+		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return items, err
+}
+
+// converge removes what is not wanted and adds what is missing. It leaves the rest untouched, so
+// that traffic through it never notices.
+func converge[T any](have, want []T, key func(T) string, add, remove func(*T) error) error {
+	missing := map[string]T{}
+	for _, item := range want {
+		missing[key(item)] = item
+	}
+	var failures []error
+	note := func(verb, key string, err error) {
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s %s: %w", verb, key, err))
+		}
+	}
+	for _, item := range have {
+		if _, wanted := missing[key(item)]; wanted {
+			delete(missing, key(item))
+		} else {
+			note("remove", key(item), remove(&item))
+		}
+	}
+	for key, item := range missing {
+		note("add", key, add(&item))
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,119 @@
+// Package network joins the nodes' pod ranges by VXLAN. All that carries traffic lives in the
+// kernel and stays there when the daemon stops.
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"sigs.k8s.io/knftables"
+)
+
+// Daemon is the pod network of one node.
+type Daemon struct {
+	NodeName                 string
+	PodSubnet, ServiceSubnet netip.Prefix
+	// StateDir is a folder on the host.
+	StateDir string
+	// Resync is how often it mends what others have changed.
+	Resync time.Duration
+	Log    *slog.Logger
+}
+
+// Run keeps the host's links, routes and rules in line with the nodes, and calls ready when they
+// first are. It returns an error when it cannot, which makes its pod unready.
+func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() error) error {
+	if !d.PodSubnet.Addr().Is4() || !d.ServiceSubnet.Addr().Is4() {
+		return fmt.Errorf("the pod range %s and the service range %s must both be IPv4", d.PodSubnet, d.ServiceSubnet)
+	}
+	nft, err := knftables.New(knftables.IPv4Family, Table)
+	if err != nil {
+		return fmt.Errorf("the pod network needs nftables: %w", err)
+	}
+	var nodes Nodes
+	var up bool
+	for resync := time.Tick(d.Resync); ; {
+		rules := !up
+		select {
+		case <-ctx.Done():
+			return nil
+		case nodes = <-updates:
+		case <-resync:
+			rules = true
+		}
+		self, known := nodes[d.NodeName]
+		if !known {
+			d.Log.Info("waiting for the API to show this node with an IPv4 InternalIP and podCIDR", "node", d.NodeName)
+			continue
+		}
+		err := d.locked(func() error {
+			if rules {
+				if err := masquerade(ctx, nft, d.PodSubnet); err != nil {
+					return fmt.Errorf("set up masquerading: %w", err)
+				}
+			}
+			return d.apply(self, nodes)
+		})
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case up && errors.Is(err, errNoAddress):
+			// A link that is down for a while is no reason to restart.
+			d.Log.Warn("the pod network stays as it is", "cause", err)
+		case err != nil:
+			return err
+		case !up:
+			d.Log.Info("the pod network is up", "podCIDR", self.PodCIDR, "nodes", len(nodes))
+			if err := ready(); err != nil {
+				return err
+			}
+			up = true
+		}
+	}
+}
+
+func (d Daemon) apply(self Node, nodes Nodes) error {
+	if !d.inPodSubnet(self) {
+		return fmt.Errorf("the node's podCIDR %s is outside the pod range %s: check the ConfigMap yurtadm-network", self.PodCIDR, d.PodSubnet)
+	}
+	link, err := ensureDevice(self)
+	if err != nil {
+		return fmt.Errorf("link %s: %w", Device, err)
+	}
+	var peers []Node
+	for _, node := range nodes {
+		// A Node with this host's address is an earlier name of it.
+		if node.Address != self.Address && d.inPodSubnet(node) && !node.PodCIDR.Overlaps(self.PodCIDR) {
+			peers = append(peers, node)
+		}
+	}
+	if err := d.ensurePeers(link, self, peers); err != nil {
+		return fmt.Errorf("link %s: %w", Device, err)
+	}
+	return WriteState(d.StateDir, self.PodCIDR, link.Attrs().MTU)
+}
+
+func (d Daemon) inPodSubnet(node Node) bool {
+	return d.PodSubnet.Contains(node.PodCIDR.Addr()) && node.PodCIDR.Bits() >= d.PodSubnet.Bits()
+}
+
+// locked has the old and the new pod of an upgrade take turns. A lock held for life would keep the
+// new one from proving itself before the old one goes.
+func (d Daemon) locked(change func() error) error {
+	lock, err := os.OpenFile(filepath.Join(d.StateDir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", lock.Name(), err)
+	}
+	return change()
+}

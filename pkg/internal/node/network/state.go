@@ -1,0 +1,51 @@
+package network
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+)
+
+const stateVersion = 1
+
+// State is what the pod network leaves on its host for the CNI daemon, which so needs no API access
+// and names no network before there is one.
+type State struct {
+	Version int `json:"version"`
+	// PodCIDR is this node's share of the pod range.
+	PodCIDR netip.Prefix `json:"podCIDR"`
+	// MTU is the size of the largest packet that a pod may send.
+	MTU int `json:"mtu"`
+}
+
+func statePath(dir string) string { return filepath.Join(dir, "state.json") }
+
+// ReadState returns the state in dir, or an fs.ErrNotExist if the pod network has not run yet.
+func ReadState(dir string) (State, error) {
+	data, err := os.ReadFile(statePath(dir))
+	if err != nil {
+		return State{}, err
+	}
+	var state State
+	if err := json.Unmarshal(data, &state); err != nil {
+		return State{}, fmt.Errorf("%s: %w", statePath(dir), err)
+	}
+	if state.Version != stateVersion || !state.PodCIDR.IsValid() || state.MTU <= 0 {
+		return State{}, fmt.Errorf("%s is not a pod network state of version %d: run the daemons cni and pod-network from one release", statePath(dir), stateVersion)
+	}
+	return state, nil
+}
+
+// WriteState records a node's pod range and MTU in dir.
+func WriteState(dir string, podCIDR netip.Prefix, mtu int) error {
+	data, err := json.Marshal(State{Version: stateVersion, PodCIDR: podCIDR, MTU: mtu})
+	if err != nil {
+		return err
+	}
+	_, err = durable.Write(statePath(dir), 0o644, append(data, '\n'))
+	return err
+}

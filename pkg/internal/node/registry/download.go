@@ -1,0 +1,89 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+// download reads one blob from the stores, and hides broken connections by resuming with a Range.
+// containerd would start a failed pull again from its first byte.
+type download struct {
+	ctx    context.Context
+	remote *Remote
+	ref    Ref
+	size   int64
+
+	offset  int64   // of the next Read
+	current *answer // nil when no response is open
+	reached int64   // the offset of current's next byte
+}
+
+// Seek implements io.Seeker, without touching the network.
+func (d *download) Seek(offset int64, whence int) (int64, error) {
+	switch whence {
+	case io.SeekCurrent:
+		offset += d.offset
+	case io.SeekEnd:
+		offset += d.size
+	}
+	if offset < 0 {
+		return 0, errors.New("seek to before the start")
+	}
+	d.offset = offset
+	return offset, nil
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	if d.offset >= d.size {
+		return 0, io.EOF
+	}
+	deadline := time.Now().Add(d.remote.Patience)
+	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, 5*time.Second) {
+		n, err := d.readOnce(p)
+		if n > 0 || err == nil {
+			return n, nil
+		}
+		if errors.Is(err, errMissing) || time.Now().After(deadline) {
+			return 0, fmt.Errorf("download %s, at byte %d of %d: %w", d.ref, d.offset, d.size, err)
+		}
+		select {
+		case <-d.ctx.Done():
+			return 0, d.ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (d *download) readOnce(p []byte) (int, error) {
+	if d.current == nil || d.reached != d.offset {
+		_ = d.Close()
+		got, err := d.remote.ask(d.ctx, http.MethodGet, d.ref, d.offset)
+		if err != nil {
+			return 0, err
+		}
+		d.current, d.reached = got, d.offset
+	}
+	stall := time.AfterFunc(d.remote.Stall, d.current.cancel)
+	n, err := d.current.Body.Read(p)
+	if !stall.Stop() {
+		d.remote.shun(d.current.store)
+	}
+	d.offset += int64(n)
+	d.reached = d.offset
+	if err != nil {
+		_ = d.Close()
+	}
+	return n, err
+}
+
+func (d *download) Close() error {
+	if d.current != nil {
+		d.current.close()
+		d.current = nil
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package trust
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Credentials are a certificate or a token.
+type Credentials struct {
+	Certificate *tls.Certificate
+	Token       string
+}
+
+// Identity finds the credentials that are current in the cluster whose CA is roots.
+type Identity interface {
+	Credentials(roots *x509.CertPool) (Credentials, error)
+}
+
+// TokenFile is the Identity in a file that holds a bare token, as a service account's does.
+type TokenFile string
+
+// Credentials implements Identity.
+func (f TokenFile) Credentials(*x509.CertPool) (Credentials, error) {
+	token, err := os.ReadFile(string(f))
+	return Credentials{Token: strings.TrimSpace(string(token))}, err
+}
+
+// Kubelet is the Identity of the host's kubelet. The first file with usable credentials counts.
+type Kubelet struct {
+	CertFile            string
+	Kubeconfig          string
+	BootstrapKubeconfig string
+}
+
+// Credentials implements Identity. A certificate that has expired, or is another cluster's, is
+// passed over, so that a host can join again with a token.
+func (k Kubelet) Credentials(roots *x509.CertPool) (Credentials, error) {
+	certificate, err := tls.LoadX509KeyPair(k.CertFile, k.CertFile)
+	if err == nil {
+		if err = verify(certificate, roots); err == nil {
+			return Credentials{Certificate: &certificate}, nil
+		}
+	}
+	for _, file := range []string{k.Kubeconfig, k.BootstrapKubeconfig} {
+		user := readUser(file)
+		if embedded, err := tls.X509KeyPair(user.Cert, user.Key); err == nil && verify(embedded, roots) == nil {
+			return Credentials{Certificate: &embedded}, nil
+		}
+		if user.Token != "" {
+			return Credentials{Token: user.Token}, nil
+		}
+	}
+	return Credentials{}, fmt.Errorf("this host has neither a token in %s nor a valid certificate in %s: %w", k.BootstrapKubeconfig, k.CertFile, err)
+}
+
+func verify(certificate tls.Certificate, roots *x509.CertPool) error {
+	intermediates := x509.NewCertPool()
+	for _, der := range certificate.Certificate[1:] {
+		if parsed, err := x509.ParseCertificate(der); err == nil {
+			intermediates.AddCert(parsed)
+		}
+	}
+	_, err := certificate.Leaf.Verify(x509.VerifyOptions{
+		Roots:         roots,
+		Intermediates: intermediates,
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+	return err
+}
+
+type kubeconfigUser struct {
+	Token string `json:"token"`
+	Cert  []byte `json:"client-certificate-data"`
+	Key   []byte `json:"client-key-data"`
+}
+
+// readUser returns the one user of a kubelet's kubeconfig. It keeps the parser's errors to itself,
+// as they may quote a secret.
+func readUser(file string) kubeconfigUser {
+	var kubeconfig struct {
+		Users []struct {
+			User kubeconfigUser `json:"user"`
+		} `json:"users"`
+	}
+	data, err := os.ReadFile(file)
+	if err != nil || yaml.Unmarshal(data, &kubeconfig) != nil || len(kubeconfig.Users) == 0 {
+		return kubeconfigUser{}
+	}
+	return kubeconfig.Users[0].User
+}

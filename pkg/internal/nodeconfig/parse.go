@@ -1,0 +1,27 @@
+package nodeconfig
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Parse reads and checks the content of File.
+func Parse(data []byte) (Config, error) {
+	var c Config
+	if err := yaml.UnmarshalStrict(data, &c); err != nil {
+		return Config{}, err
+	}
+	switch {
+	case c.APIVersion != APIVersion || c.Kind != Kind:
+		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, Kind)
+	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, netip.Addr{}):
+		return Config{}, errors.New("controlPlanes must list one address or more")
+	case c.ServeStore && !c.Address.IsValid():
+		return Config{}, errors.New("serveStore needs an address to listen on")
+	}
+	return c, nil
+}
