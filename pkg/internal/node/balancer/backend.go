@@ -29,8 +29,9 @@ type backend struct {
 
 	// heard counts reads from the server, on any connection.
 	heard atomic.Uint64
-	// awaited is set while a timer waits for the server to answer a client.
+	// awaited is set from a client's write until the server's next byte, or until overdue fires.
 	awaited atomic.Bool
+	overdue *time.Timer
 
 	// Balancer.mu guards the rest.
 	local    bool
@@ -42,7 +43,13 @@ type backend struct {
 }
 
 func newBackend(addr netip.AddrPort, stop context.CancelFunc) *backend {
-	return &backend{addr: addr, stop: stop, wake: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
+	be := &backend{addr: addr, stop: stop, wake: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
+	be.overdue = time.AfterFunc(0, func() {
+		if be.awaited.Swap(false) {
+			be.probeSoon()
+		}
+	})
+	return be
 }
 
 // probeSoon cuts short the wait for the next probe.
@@ -56,16 +63,14 @@ func (be *backend) probeSoon() {
 // expectAnswer has the server probed if it sends nothing for a while. A power cut sends no reset,
 // and this finds one quickly without frequent probes.
 func (be *backend) expectAnswer(within time.Duration) {
-	if !be.awaited.CompareAndSwap(false, true) {
-		return
+	if be.awaited.CompareAndSwap(false, true) {
+		be.overdue.Reset(within)
 	}
-	heard := be.heard.Load()
-	time.AfterFunc(within, func() {
-		be.awaited.Store(false)
-		if be.heard.Load() == heard {
-			be.probeSoon()
-		}
-	})
+}
+
+func (be *backend) answered() {
+	be.heard.Add(1)
+	be.awaited.Store(false)
 }
 
 func (be *backend) closeSessions() {

@@ -52,7 +52,7 @@ func (b *Balancer) pass(ctx context.Context, client *net.TCPConn) {
 
 	var both sync.WaitGroup
 	both.Go(func() { s.relay(server, client, func() { be.expectAnswer(b.timing.Answer) }) })
-	s.relay(client, server, func() { be.heard.Add(1) })
+	s.relay(client, server, be.answered)
 	// An API server that has finished sending reads nothing more.
 	s.close()
 	both.Wait()

@@ -1,0 +1,77 @@
+package cni
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+)
+
+func newInstaller(t *testing.T) Installer {
+	t.Helper()
+	in := Installer{Source: t.TempDir(), BinDir: t.TempDir(), ConfDir: t.TempDir(), StateDir: t.TempDir(), Resync: 5 * time.Millisecond, Log: nodetest.Log()}
+	for _, name := range []string{"bridge", "host-local", "loopback", "portmap"} {
+		require.NoError(t, os.WriteFile(filepath.Join(in.Source, name), []byte(name), 0o755))
+	}
+	return in
+}
+
+func networkUp(t *testing.T, in Installer, podCIDR string) {
+	t.Helper()
+	require.NoError(t, network.WriteState(in.StateDir, netip.MustParsePrefix(podCIDR), 1450))
+}
+
+func await(t *testing.T, path, want string) {
+	t.Helper()
+	require.Eventually(t, func() bool { got, _ := os.ReadFile(path); return strings.Contains(string(got), want) },
+		20*time.Second, 5*time.Millisecond, "%s never held %q", path, want)
+}
+
+func TestFilesAreInstalledMendedAndLeftBehind(t *testing.T) {
+	in := newInstaller(t)
+	config, bridge := filepath.Join(in.ConfDir, ConfigName), filepath.Join(in.BinDir, "bridge")
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	ready, ended := make(chan struct{}, 1), make(chan error)
+	go func() { ended <- in.Run(ctx, func() error { ready <- struct{}{}; return nil }) }()
+
+	await(t, filepath.Join(in.BinDir, "portmap"), "portmap")
+	require.NoFileExists(t, config)
+	require.Empty(t, ready)
+	networkUp(t, in, "10.244.1.0/24")
+	<-ready
+	require.FileExists(t, config)
+
+	require.NoError(t, os.WriteFile(bridge, []byte("BRIDGE"), 0o755))
+	await(t, bridge, "bridge")
+	require.NoError(t, os.Remove(config))
+	await(t, config, `"mtu": 1450`)
+	networkUp(t, in, "10.244.2.0/24")
+	await(t, config, "10.244.2.0/24")
+
+	stop()
+	require.NoError(t, <-ended)
+	require.FileExists(t, config)
+	require.FileExists(t, bridge)
+}
+
+func TestNoConfigurationIsWrittenWhileABinaryIsMissing(t *testing.T) {
+	for want, harm := range map[string]func(Installer) error{
+		"lacks the plugin portmap": func(in Installer) error { return os.Remove(filepath.Join(in.Source, "portmap")) },
+		"portmap: rename":          func(in Installer) error { return os.Mkdir(filepath.Join(in.BinDir, "portmap"), 0o755) },
+	} {
+		in := newInstaller(t)
+		networkUp(t, in, "10.244.1.0/24")
+		require.NoError(t, harm(in))
+		require.ErrorContains(t, in.Run(t.Context(), nil), want)
+		require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
+	}
+}

@@ -1,0 +1,67 @@
+package network
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+)
+
+func object(n, version int) string {
+	return fmt.Sprintf(`{"metadata": {"name": "n%d", "resourceVersion": "%d"},
+		"spec": {"podCIDRs": ["fd00::/64", "10.244.%[1]d.0/24"]},
+		"status": {"addresses": [{"type": "ExternalIP", "address": "198.51.100.1"}, {"type": "InternalIP", "address": "192.0.2.%[1]d"}]}}`, n, version)
+}
+
+func nodes(numbers ...byte) Nodes {
+	all := Nodes{}
+	for _, n := range numbers {
+		all[fmt.Sprint("n", n)] = Node{netip.AddrFrom4([4]byte{192, 0, 2, n}), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 244, n, 0}), 24)}
+	}
+	return all
+}
+
+func TestNodesAreListedOnceAndWatchedUntilTheVersionExpires(t *testing.T) {
+	asked, answers := make(chan string), make(chan string)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		select {
+		case asked <- fmt.Sprintf("%s watch=%s from=%s%s", query.Get("labelSelector"), query.Get("watch"), query.Get("resourceVersion"), query.Get("continue")):
+			fmt.Fprint(w, <-answers)
+		case <-r.Context().Done():
+		}
+	}))
+	t.Cleanup(server.Close)
+	latest := make(chan Nodes, 1)
+	go API{URL: server.URL, Transport: server.Client().Transport, Selector: "site=a", Log: nodetest.Log()}.Follow(t.Context(), latest)
+	event := func(kind, object string) string { return fmt.Sprintf(`{"type": %q, "object": %s}`, kind, object) }
+
+	// Each step has the request, what was published before it, and the answer.
+	for _, step := range []struct {
+		request   string
+		published Nodes
+		answer    string
+	}{
+		{"watch= from=", nil, `{"metadata": {"continue": "page2"}, "items": [` + object(1, 1) + `]}`},
+		{"watch= from=page2", nil, `{"metadata": {"resourceVersion": "5"}, "items": [` + object(2, 2) + `, {"metadata": {"name": "no-range"}}]}`},
+		{"watch=true from=5", nodes(1, 2), event("ADDED", object(3, 6)) + event("DELETED", object(1, 7)) + `{"type": "cut o`},
+		{"watch=true from=7", nodes(2, 3), event("MODIFIED", object(3, 8)) + event("BOOKMARK", `{"metadata": {"resourceVersion": "9"}}`)},
+		{"watch=true from=9", nil, event("ERROR", `{"code": 410}`)},
+		{"watch= from=", nil, `{"metadata": {"resourceVersion": "20"}, "items": [` + object(4, 20) + `]}`},
+		{"watch=true from=20", nodes(4), ""},
+	} {
+		request := <-asked
+		var published Nodes
+		if len(latest) > 0 {
+			published = <-latest
+		}
+		answers <- step.answer
+		require.Equal(t, "site=a "+step.request, request)
+		require.Equal(t, step.published, published, step.request)
+	}
+}

@@ -1,0 +1,135 @@
+// Package nodetest makes the certificates, servers and stores that tests of yurt-node need.
+package nodetest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"io"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+)
+
+// Log returns a logger for code that may still log while a test ends.
+func Log() *slog.Logger { return slog.New(slog.DiscardHandler) }
+
+// WriteFile writes a file in a new temporary folder and returns its path.
+func WriteFile(t *testing.T, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+// CA is a cluster's certificate authority.
+type CA struct {
+	// File holds its certificate and key.
+	File string
+	t    *testing.T
+	pair tls.Certificate
+}
+
+// NewCA returns a new authority. All have the same name, as kubeadm's do.
+func NewCA(t *testing.T) *CA {
+	t.Helper()
+	ca := &CA{t: t}
+	ca.File = ca.sign(&x509.Certificate{
+		Subject:  pkix.Name{CommonName: "kubernetes"},
+		NotAfter: time.Now().Add(time.Hour),
+		IsCA:     true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	})
+	var err error
+	ca.pair, err = tls.LoadX509KeyPair(ca.File, ca.File)
+	require.NoError(t, err)
+	return ca
+}
+
+// Client returns a file with a client certificate and its key. A negative life gives an expired one.
+func (ca *CA) Client(life time.Duration, name string, groups ...string) string {
+	return ca.sign(&x509.Certificate{
+		Subject:     pkix.Name{CommonName: name, Organization: groups},
+		NotAfter:    time.Now().Add(life),
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
+// Server returns a file with a certificate for 127.0.0.1 to 127.0.0.9, and its key.
+func (ca *CA) Server() string {
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "kube-apiserver"},
+		NotAfter:    time.Now().Add(time.Hour),
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	for i := range byte(9) {
+		template.IPAddresses = append(template.IPAddresses, net.IPv4(127, 0, 0, i+1))
+	}
+	return ca.sign(template)
+}
+
+// Kubelet returns a transport with a kubelet's certificate.
+func (ca *CA) Kubelet() *trust.Transport {
+	return &trust.Transport{CAFile: ca.File, Identity: trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")}}
+}
+
+// Serve runs a TLS server on a loopback address, whose port may be 0, until stop or the test's end.
+func (ca *CA) Serve(address string, handler http.Handler) (addr netip.AddrPort, stop func()) {
+	ca.t.Helper()
+	file := ca.Server()
+	listener, err := tls.Listen("tcp", address, trust.ServerConfig(ca.File, file, file))
+	require.NoError(ca.t, err)
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	go func() { _ = server.Serve(listener) }()
+	stop = func() {
+		_ = server.Close()
+		_ = listener.Close()
+	}
+	ca.t.Cleanup(stop)
+	return netip.MustParseAddrPort(listener.Addr().String()), stop
+}
+
+func (ca *CA) sign(template *x509.Certificate) string {
+	ca.t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(ca.t, err)
+	template.NotBefore = time.Now().Add(-24 * time.Hour)
+	parent, signer := ca.pair.Leaf, ca.pair.PrivateKey
+	if parent == nil {
+		parent, signer = template, key
+	}
+	certDER, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	require.NoError(ca.t, err)
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	require.NoError(ca.t, err)
+	return WriteFile(ca.t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))+
+		string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})))
+}
+
+// BootstrapKubeconfig returns a file that holds a token the way kubeadm writes one.
+func BootstrapKubeconfig(t *testing.T, token string) string {
+	t.Helper()
+	return WriteFile(t, "apiVersion: v1\nkind: Config\nusers:\n- name: tls-bootstrap-token-user\n  user:\n    token: "+token+"\n")
+}
+
+// FreePort returns a TCP port that nothing listens on.
+func FreePort(t *testing.T) uint16 {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	return netip.MustParseAddrPort(listener.Addr().String()).Port()
+}

@@ -1,0 +1,142 @@
+package replica
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+)
+
+// newReplica has a peer for each folder, and one that is down.
+func newReplica(t *testing.T, peerDirs ...string) *Replica {
+	t.Helper()
+	ca := nodetest.NewCA(t)
+	dead, stop := ca.Serve("127.0.0.2:0", nil)
+	stop()
+	peers := []netip.AddrPort{dead}
+	for _, dir := range peerDirs {
+		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Log: nodetest.Log()}))
+		peers = append(peers, addr)
+	}
+	return &Replica{Dir: t.TempDir(), Peers: func() []netip.AddrPort { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
+}
+
+// contents returns a store's index and blobs by file name.
+func contents(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(store.BlobDir(dir), "*"))
+	require.NoError(t, err)
+	files := map[string]string{}
+	for _, path := range append(paths, store.IndexPath(dir)) {
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		files[filepath.Base(path)] = string(data)
+	}
+	return files
+}
+
+func blobsOf(t *testing.T, img v1.Image) (manifest v1.Hash, layers []v1.Descriptor) {
+	t.Helper()
+	manifest, err := img.Digest()
+	require.NoError(t, err)
+	parsed, err := img.Manifest()
+	require.NoError(t, err)
+	return manifest, parsed.Layers
+}
+
+func TestAStoreCatchesUpWithItsNewestPeer(t *testing.T) {
+	old, current := t.TempDir(), t.TempDir()
+	nodetest.PutImage(t, "a.test/app:1", old, current)
+	nodetest.PutImage(t, "a.test/app:2", current)
+	r := newReplica(t, old, current)
+	require.NoError(t, r.Sync(t.Context(), time.Now()))
+	require.Equal(t, contents(t, current), contents(t, r.Dir))
+	require.FileExists(t, store.MarkerPath(r.Dir))
+}
+
+func TestAnOlderPeerChangesNothing(t *testing.T) {
+	old := t.TempDir()
+	r := newReplica(t, old)
+	nodetest.PutImage(t, "a.test/app:1", old, r.Dir)
+	nodetest.EditIndex(t, r.Dir, func(index *store.Index) { index.RemoveContainer("a.test/app:1") })
+	before := contents(t, r.Dir)
+	require.NoError(t, r.Sync(t.Context(), time.Now()))
+	require.Equal(t, before, contents(t, r.Dir))
+}
+
+func TestAnIndexIsNotAdoptedBeforeAllItsBlobsAreSound(t *testing.T) {
+	peer := t.TempDir()
+	_, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer))
+	bad := layers[0]
+	require.NoError(t, os.WriteFile(store.BlobPath(peer, bad.Digest), make([]byte, bad.Size), 0o644))
+	r := newReplica(t, peer)
+	require.ErrorContains(t, r.Sync(t.Context(), time.Now()), bad.Digest.Hex)
+	require.NoFileExists(t, store.IndexPath(r.Dir))
+	require.NoFileExists(t, store.BlobPath(r.Dir, bad.Digest))
+}
+
+func TestLostAndDamagedFilesAreMended(t *testing.T) {
+	peer := t.TempDir()
+	r := newReplica(t, peer)
+	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))
+	for _, path := range []string{store.BlobPath(r.Dir, layers[0].Digest), store.BlobPath(r.Dir, manifest), store.IndexPath(r.Dir)} {
+		for _, harm := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }} {
+			require.NoError(t, harm(path))
+			require.NoError(t, r.Sync(t.Context(), time.Now()))
+			require.Equal(t, contents(t, peer), contents(t, r.Dir))
+		}
+	}
+}
+
+func TestAnIndexInANewerFormatIsLeftAlone(t *testing.T) {
+	peer := t.TempDir()
+	r := newReplica(t, peer)
+	nodetest.PutImage(t, "a.test/app:1", peer, r.Dir)
+	newer := strings.Replace(contents(t, r.Dir)["index.json"], `version":"1"`, `version":"2"`, 1)
+	require.NoError(t, os.WriteFile(store.IndexPath(r.Dir), []byte(newer), 0o644))
+	require.ErrorContains(t, r.Sync(t.Context(), time.Now()), `format "2"`)
+	require.Equal(t, newer, contents(t, r.Dir)["index.json"])
+}
+
+func TestBlobsAreDeletedAnHourAfterTheIndexLastReachedThem(t *testing.T) {
+	r := newReplica(t)
+	nodetest.PutImage(t, "a.test/kept:1", r.Dir)
+	nodetest.PutImage(t, "a.test/removed:1", r.Dir)
+	now := time.Now()
+	blobsAfter := func(wait time.Duration) int {
+		now = now.Add(wait)
+		require.NoError(t, r.Sync(t.Context(), now))
+		return len(contents(t, r.Dir)) - 1
+	}
+	require.Equal(t, 8, blobsAfter(0))
+	nodetest.EditIndex(t, r.Dir, func(index *store.Index) { index.RemoveContainer("a.test/removed:1") })
+	require.Equal(t, 8, blobsAfter(24*time.Hour))
+	require.Equal(t, 8, blobsAfter(59*time.Minute))
+	require.Equal(t, 4, blobsAfter(time.Minute))
+}
+
+func TestNothingIsDeletedWithoutAWholePicture(t *testing.T) {
+	r := newReplica(t)
+	early := store.BlobPath(r.Dir, nodetest.PutBlob(t, []byte("sent ahead of any index"), r.Dir).Digest)
+	now := time.Now()
+	for _, at := range []time.Time{now, now.Add(2 * grace)} {
+		require.NoError(t, r.Sync(t.Context(), at))
+	}
+	require.FileExists(t, early)
+
+	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", r.Dir))
+	require.NoError(t, os.Remove(store.BlobPath(r.Dir, manifest)))
+	for _, at := range []time.Time{now, now.Add(2 * grace)} {
+		require.ErrorContains(t, r.Sync(t.Context(), at), manifest.Hex)
+	}
+	require.FileExists(t, store.BlobPath(r.Dir, layers[0].Digest))
+}

@@ -1,0 +1,113 @@
+package serve
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func settings(t *testing.T, address, controlPlane string, serveStore bool) string {
+	t.Helper()
+	return nodetest.WriteFile(t, fmt.Sprintf("apiVersion: %s\nkind: %s\naddress: %s\ncontrolPlanes: [%s]\nserveStore: %t\n",
+		nodeconfig.APIVersion, nodeconfig.Kind, address, controlPlane, serveStore))
+}
+
+func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
+	t.Helper()
+	serving := ca.Server()
+	return Host{
+		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
+		Kubelet: trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a")},
+		APIPort: nodetest.FreePort(t), BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
+	}
+}
+
+func start(t *testing.T, host Host) {
+	t.Helper()
+	listening, ended := make(chan struct{}), make(chan error, 1)
+	go func() { ended <- Run(t.Context(), host, nodetest.Log(), func() { close(listening) }) }()
+	select {
+	case <-listening:
+		t.Cleanup(func() { require.NoError(t, <-ended) })
+	case err := <-ended:
+		t.Fatal(err)
+	}
+}
+
+// get returns the body or the error, and the connection's state.
+func get(ca *nodetest.CA, url string) (string, *tls.ConnectionState) {
+	client := http.Client{Transport: ca.Kubelet()}
+	defer client.CloseIdleConnections()
+	resp, err := client.Get(url)
+	if err != nil {
+		return err.Error(), nil
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	return string(body), resp.TLS
+}
+
+func await(t *testing.T, ca *nodetest.CA, url, want string) {
+	t.Helper()
+	require.Eventually(t, func() bool { got, _ := get(ca, url); return strings.Contains(got, want) },
+		20*time.Second, 20*time.Millisecond, "%s never gave %q", url, want)
+}
+
+func TestAnEdgeHostReachesTheAPIAndTheStoreAndFollowsItsSettings(t *testing.T) {
+	ca := nodetest.NewCA(t)
+	controlPlane := newHost(t, ca, settings(t, "127.0.0.2", "127.0.0.2", true))
+	edge := newHost(t, ca, settings(t, "127.0.0.9", "127.0.0.2", false))
+	edge.APIPort, edge.StorePort = controlPlane.APIPort, controlPlane.StorePort
+	for _, ip := range []string{"127.0.0.2", "127.0.0.3"} {
+		ca.Serve(fmt.Sprintf("%s:%d", ip, edge.APIPort), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", ip) }))
+	}
+	blob := nodetest.PutBlob(t, []byte("a layer"), controlPlane.StoreDir)
+	start(t, controlPlane)
+	start(t, edge)
+	api := fmt.Sprintf("https://127.0.0.1:%d", edge.BalancerPort)
+	layer := fmt.Sprintf("http://127.0.0.1:%d/v2/a/blobs/%s", edge.MirrorPort, blob.Digest)
+	await(t, ca, api, "API on 127.0.0.2")
+	await(t, ca, layer, "a layer")
+
+	require.NoError(t, os.WriteFile(edge.ConfigFile, []byte("{"), 0o600))
+	time.Sleep(2 * reloadPeriod)
+	await(t, ca, api, "API on 127.0.0.2")
+
+	require.NoError(t, os.Rename(settings(t, "127.0.0.9", "127.0.0.3", false), edge.ConfigFile))
+	await(t, ca, api, "API on 127.0.0.3")
+	await(t, ca, layer, "connection refused")
+	require.NoError(t, os.Rename(settings(t, "127.0.0.3", "127.0.0.3", true), controlPlane.ConfigFile))
+	await(t, ca, layer, "a layer")
+	await(t, ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", edge.StorePort), "connection refused")
+}
+
+func TestTheStoreStartsWithoutItsCertificateAndTakesEachNewOne(t *testing.T) {
+	ca := nodetest.NewCA(t)
+	host := newHost(t, ca, settings(t, "127.0.0.2", "127.0.0.2", true))
+	require.NoError(t, os.Remove(host.ServingCert))
+	start(t, host)
+	serials := map[string]bool{}
+	for range 2 {
+		require.NoError(t, os.Rename(ca.Server(), host.ServingCert))
+		body, state := get(ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", host.StorePort))
+		require.NotNil(t, state, body)
+		serials[state.PeerCertificates[0].SerialNumber.String()] = true
+	}
+	require.Len(t, serials, 2)
+}
+
+func TestBadSettingsAtStartAreAnErrorThatNamesTheFile(t *testing.T) {
+	host := newHost(t, nodetest.NewCA(t), nodetest.WriteFile(t, ""))
+	require.ErrorContains(t, Run(t.Context(), host, nodetest.Log(), nil), host.ConfigFile)
+}

@@ -1,0 +1,34 @@
+package nodeconfig
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+)
+
+func TestParseReadsWhatTheInstallerWrites(t *testing.T) {
+	addr := netip.MustParseAddr("192.0.2.1")
+	want := Config{APIVersion: APIVersion, Kind: Kind, Address: addr, ControlPlanes: []netip.Addr{addr}, ServeStore: true}
+	data, err := yaml.Marshal(want)
+	require.NoError(t, err)
+	got, err := Parse(data)
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+}
+
+func TestParseNamesWhatIsWrong(t *testing.T) {
+	const head = "apiVersion: " + APIVersion + "\nkind: " + Kind + "\n"
+	for text, want := range map[string]string{
+		"":                                 "apiVersion",
+		head:                               "controlPlanes must list",
+		head + `controlPlanes: [""]`:       "controlPlanes must list",
+		head + "controlPlanes: [cp1]":      "cp1",
+		head + "controlPlane: [192.0.2.1]": `unknown field "controlPlane"`,
+		head + "controlPlanes: [192.0.2.1]\nserveStore: true": "needs an address",
+	} {
+		_, err := Parse([]byte(text))
+		require.ErrorContains(t, err, want)
+	}
+}
