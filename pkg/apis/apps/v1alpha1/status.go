@@ -22,8 +22,9 @@ const (
 	PhaseWaitingForRequest Phase = "WaitingForRequest"
 	// PhasePaused means that nodes are behind and the spec pauses the subset.
 	PhasePaused Phase = "Paused"
-	// PhaseBlocked means that the new pod could not start on the nodes that are left, which keep
-	// their old one. The rollout goes on by itself once the cause is gone.
+	// PhaseBlocked means that the nodes that are left keep their old pod, because the new one could
+	// not start or because nodes that are stuck in mid-move hold the whole budget. The rollout goes
+	// on by itself once the cause is gone.
 	PhaseBlocked Phase = "Blocked"
 	// PhaseRollingBack means that the target revision failed and nodes are returning to the stable one.
 	PhaseRollingBack Phase = "RollingBack"
@@ -131,6 +132,9 @@ type SubsetStatus struct {
 	// Attempt goes up by one with each new target revision and each retry.
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
+	// StartedAt is when this attempt began.
+	// +optional
+	StartedAt metav1.Time `json:"startedAt,omitzero"`
 	// Wave is the current wave, counted from 1. It is absent once the target revision is stable.
 	// +optional
 	Wave int32 `json:"wave,omitempty"`

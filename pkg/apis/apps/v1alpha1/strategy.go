@@ -29,6 +29,18 @@ const (
 	FailureRollback FailurePolicy = "Rollback"
 )
 
+// ExclusionPolicy says what becomes of a node's pod when the node may not run the new revision.
+//
+// +kubebuilder:validation:Enum=Keep;Remove
+type ExclusionPolicy string
+
+const (
+	// ExclusionKeep keeps the old pod and reports the node as blocked.
+	ExclusionKeep ExclusionPolicy = "Keep"
+	// ExclusionRemove stops the old pod, within waves and budget.
+	ExclusionRemove ExclusionPolicy = "Remove"
+)
+
 // Strategy says how the nodes of a subset move from one version to another. A share is one of the
 // subset's eligible nodes, rounded up.
 //
@@ -103,6 +115,12 @@ type Strategy struct {
 	// the nodes back to the stable revision.
 	// +optional
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
+
+	// OnExcluded says what becomes of a node's pod when the new revision's selectors or tolerations
+	// rule the node out. Keep, the default, reports the node as blocked, so that a typing mistake
+	// stops no pod. Remove stops the pod, which is how a daemon is turned off on some nodes.
+	// +optional
+	OnExcluded ExclusionPolicy `json:"onExcluded,omitempty"`
 }
 
 // Wave is one step of a rollout.

@@ -205,6 +205,15 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  onExcluded:
+                    description: |-
+                      OnExcluded says what becomes of a node's pod when the new revision's selectors or tolerations
+                      rule the node out. Keep, the default, reports the node as blocked, so that a typing mistake
+                      stops no pod. Remove stops the pod, which is how a daemon is turned off on some nodes.
+                    enum:
+                    - Keep
+                    - Remove
+                    type: string
                   onFailure:
                     description: |-
                       OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which moves
@@ -531,6 +540,15 @@ spec:
                           format: int32
                           minimum: 0
                           type: integer
+                        onExcluded:
+                          description: |-
+                            OnExcluded says what becomes of a node's pod when the new revision's selectors or tolerations
+                            rule the node out. Keep, the default, reports the node as blocked, so that a typing mistake
+                            stops no pod. Remove stops the pod, which is how a daemon is turned off on some nodes.
+                          enum:
+                          - Keep
+                          - Remove
+                          type: string
                         onFailure:
                           description: |-
                             OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which moves
@@ -4749,6 +4767,10 @@ spec:
                       description: |-
                         StableVersion is its version for people: the template's label or annotation
                         app.kubernetes.io/version, or else the tag of its first container's image.
+                      type: string
+                    startedAt:
+                      description: StartedAt is when this attempt began.
+                      format: date-time
                       type: string
                     targetRevision:
                       description: TargetRevision is the revision that the spec asks
