@@ -1,0 +1,149 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netns"
+)
+
+// namespace is a network, and a /run, of its own with no way out. It ends with the test's process.
+type namespace struct {
+	t   *testing.T
+	pid string
+}
+
+func newNamespace(t *testing.T) namespace {
+	t.Helper()
+	holder := exec.Command("cat")
+	// Go makes every mount private when it unshares them.
+	holder.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
+	stdin, err := holder.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, holder.Start(), "this test needs root")
+	t.Cleanup(func() {
+		_ = stdin.Close()
+		_ = holder.Wait()
+	})
+	ns := namespace{t, strconv.Itoa(holder.Process.Pid)}
+	ns.run("mount -t tmpfs tmpfs /run")
+	ns.run("ip link set lo up")
+	return ns
+}
+
+func (ns namespace) command(args ...string) *exec.Cmd {
+	return exec.Command("nsenter", append([]string{"--target", ns.pid, "--net", "--mount"}, args...)...)
+}
+
+// run splits the line at spaces and returns the command's output.
+func (ns namespace) run(line string) string {
+	ns.t.Helper()
+	out, err := ns.command(strings.Fields(line)...).CombinedOutput()
+	require.NoError(ns.t, err, "%s: %s", line, out)
+	return string(out)
+}
+
+// start runs a program with only the capabilities named. stop requires that it then exits cleanly.
+func (ns namespace) start(capabilities string, args ...string) (stop func()) {
+	ns.t.Helper()
+	cmd := ns.command(append([]string{"setpriv", "--pdeathsig=KILL", "--bounding-set=-all," + capabilities}, args...)...)
+	var log bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &log, &log
+	require.NoError(ns.t, cmd.Start())
+	stop = func() {
+		if cmd.ProcessState != nil {
+			return
+		}
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		if err := cmd.Wait(); err != nil || ns.t.Failed() {
+			ns.t.Errorf("%s: %v\n%s", args, err, &log)
+		}
+	}
+	ns.t.Cleanup(stop)
+	return stop
+}
+
+// inside calls open on a thread in the namespace. Its socket stays there.
+func inside[T any](ns namespace, open func() (T, error)) (socket T, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		var home, target netns.NsHandle
+		if home, err = netns.Get(); err != nil {
+			return
+		}
+		defer home.Close()
+		if target, err = netns.GetFromPath(ns.netPath()); err != nil {
+			return
+		}
+		defer target.Close()
+		if err = netns.Set(target); err != nil {
+			return
+		}
+		socket, err = open()
+		if netns.Set(home) == nil {
+			runtime.UnlockOSThread()
+		}
+	}()
+	<-done
+	return socket, err
+}
+
+func (ns namespace) netPath() string { return "/proc/" + ns.pid + "/ns/net" }
+
+func (ns namespace) dial(network, address string) (net.Conn, error) {
+	return inside(ns, func() (net.Conn, error) { return net.DialTimeout(network, address, 3*time.Second) })
+}
+
+func (ns namespace) serve(address string, handle func(net.Conn)) {
+	ns.t.Helper()
+	listener, err := inside(ns, func() (net.Listener, error) { return net.Listen("tcp4", address) })
+	require.NoError(ns.t, err)
+	ns.t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer conn.Close()
+				handle(conn)
+			}()
+		}
+	}()
+}
+
+// forward leads an address in the namespace to one on the test's own loopback.
+func (ns namespace) forward(address, to string) {
+	ns.serve(address, func(conn net.Conn) {
+		if server, err := net.Dial("tcp", to); err == nil {
+			go func() {
+				_, _ = io.Copy(server, conn)
+				_ = server.Close()
+			}()
+			_, _ = io.Copy(conn, server)
+		}
+	})
+}
+
+// write puts a file in the namespace's own /run.
+func (ns namespace) write(dir, name string, data []byte) {
+	ns.t.Helper()
+	dir = "/proc/" + ns.pid + "/root/run/" + dir
+	require.NoError(ns.t, os.MkdirAll(dir, 0o755))
+	require.NoError(ns.t, os.WriteFile(dir+"/"+name, data, 0o644))
+}

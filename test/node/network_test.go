@@ -1,0 +1,179 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+// host is a node on a subnet of its own, with an MTU of 1400 and no default route.
+type host struct {
+	namespace
+	node         *corev1.Node
+	program, dir string
+	stopNetwork  func()
+}
+
+func newHost(t *testing.T, cluster *kwok.Cluster, router namespace, program string, n int) *host {
+	t.Helper()
+	h := &host{namespace: newNamespace(t), program: program, dir: t.TempDir()}
+	router.run(fmt.Sprintf("ip link add host%d mtu 1400 up type veth peer eth0 mtu 1400 netns %s", n, h.pid))
+	router.run(fmt.Sprintf("ip address add 10.0.%d.1/24 dev host%[1]d", n))
+	h.run(fmt.Sprintf("ip address add 10.0.%d.2/24 dev eth0", n))
+	h.run("ip link set eth0 up")
+	h.run(fmt.Sprintf("ip route add 10.0.0.0/16 via 10.0.%d.1", n))
+	connect(h.namespace, cluster, "pod-network")
+
+	h.node = &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node", n)},
+		Spec:       corev1.NodeSpec{PodCIDRs: []string{fmt.Sprintf("10.244.%d.0/24", n)}},
+		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprintf("10.0.%d.2", n)}}},
+	}
+	require.NoError(t, cluster.Create(t.Context(), h.node))
+	h.stopNetwork = h.startNetwork()
+	h.daemon("+dac_override,+fowner", "install", "--from", inCheckout(t, "scripts/build-upstream.sh", "cni-plugins-1.9"), "--bin-dir", h.dir, "--conf-dir", h.dir)
+	return h
+}
+
+func (h *host) startNetwork() (stop func()) {
+	return h.daemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms")
+}
+
+// daemon returns once the daemon's probe passes.
+func (h *host) daemon(capabilities string, args ...string) (stop func()) {
+	h.t.Helper()
+	mark := "--ready-file=" + filepath.Join(h.t.TempDir(), "ready")
+	stop = h.start(capabilities, append(append([]string{h.program}, args...), mark, "--state-dir", h.dir)...)
+	require.Eventually(h.t, func() bool { return h.command(h.program, "ready", mark).Run() == nil }, patience, tick)
+	return stop
+}
+
+// newPod calls the installed plugins as a runtime does, on a host that has neither iptables nor nft.
+func (h *host) newPod() namespace {
+	h.t.Helper()
+	pod := newNamespace(h.t)
+	data, err := os.ReadFile(filepath.Join(h.dir, "10-yurtadm.conflist"))
+	require.NoError(h.t, err)
+	var list struct {
+		CNIVersion, Name json.RawMessage
+		Plugins          []map[string]json.RawMessage
+	}
+	require.NoError(h.t, json.Unmarshal(data, &list))
+	var result []byte
+	for _, plugin := range list.Plugins {
+		plugin["cniVersion"], plugin["name"], plugin["prevResult"] = list.CNIVersion, list.Name, result
+		config, err := json.Marshal(plugin)
+		require.NoError(h.t, err)
+		cmd := h.command("env", "-i", "CNI_COMMAND=ADD", "CNI_IFNAME=eth0", "CNI_CONTAINERID="+pod.pid, "CNI_NETNS="+pod.netPath(), "CNI_PATH="+h.dir,
+			filepath.Join(h.dir, strings.Trim(string(plugin["type"]), `"`)))
+		cmd.Stdin = bytes.NewReader(config)
+		result, err = cmd.Output()
+		require.NoError(h.t, err, "%s", result)
+	}
+	return pod
+}
+
+// echo tells a client its address, and then sends back what it gets.
+func echo(conn net.Conn) {
+	fmt.Fprintln(conn, conn.RemoteAddr().(*net.TCPAddr).IP)
+	_, _ = io.Copy(conn, conn)
+}
+
+// call returns a connection to an echo server, and the address that the server sees.
+func call(from namespace, address string) (net.Conn, string) {
+	from.t.Helper()
+	conn, err := from.dial("tcp", address)
+	require.NoError(from.t, err)
+	from.t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(from.t, conn.SetDeadline(time.Now().Add(patience)))
+	seen, err := bufio.NewReader(conn).ReadString('\n')
+	require.NoError(from.t, err)
+	return conn, strings.TrimSpace(seen)
+}
+
+func requireCarries(t *testing.T, conn net.Conn) {
+	t.Helper()
+	const size = 1 << 20
+	go func() { _, _ = conn.Write(make([]byte, size)) }()
+	_, err := io.CopyN(io.Discard, conn, size)
+	require.NoError(t, err)
+}
+
+func testPodNetwork(t *testing.T, cluster *kwok.Cluster) {
+	program := filepath.Join(t.TempDir(), "yurt-node")
+	inCheckout(t, "go", "build", "-o", program, "./cmd/yurt-node")
+	router := newNamespace(t)
+	router.run("sysctl -w net.ipv4.ip_forward=1")
+	router.serve(":7", echo)
+	a, b := newHost(t, cluster, router, program, 1), newHost(t, cluster, router, program, 2)
+	podA, podB := a.newPod(), b.newPod()
+	podB.serve(":7", echo)
+	routed := func() bool {
+		out, _ := a.command("ip", "route", "show", "10.244.2.0/24").Output()
+		return len(out) > 0
+	}
+	require.Eventually(t, routed, patience, tick)
+
+	t.Log("Pods see one another's own addresses, and packets of full size pass.")
+	stream, seen := call(podA, "10.244.2.2:7")
+	require.Equal(t, "10.244.1.2", seen)
+	require.Contains(t, podA.run("ip link show eth0"), "mtu 1350")
+	requireCarries(t, stream)
+
+	t.Log("Outside the pod range a pod has its node's address.")
+	outbound, seen := call(podA, "10.0.2.1:7")
+	require.Equal(t, "10.0.1.2", seen)
+
+	t.Log("A host reaches a far pod, also by a Service's address.")
+	a.run("nft add table ip proxy ; add chain ip proxy out { type nat hook output priority 0 ; } ; add rule ip proxy out ip daddr 10.96.0.7 dnat to 10.244.2.2")
+	for _, address := range []string{"10.244.2.2:7", "10.96.0.7:7"} {
+		_, seen = call(a.namespace, address)
+		require.Equal(t, "10.244.1.0", seen)
+	}
+
+	t.Log("A second daemon, and then none, break no connection and change nothing.")
+	link := a.run("ip link show yurt-vxlan")
+	monitor := a.command("timeout", "2", "ip", "-4", "monitor", "route", "address")
+	var changes bytes.Buffer
+	monitor.Stdout = &changes
+	require.NoError(t, monitor.Start())
+	stopSecond := a.startNetwork()
+	requireCarries(t, stream)
+	_ = monitor.Wait()
+	a.stopNetwork()
+	stopSecond()
+	requireCarries(t, stream)
+	requireCarries(t, outbound)
+	require.Empty(t, changes.String())
+	require.Equal(t, link, a.run("ip link show yurt-vxlan"))
+
+	t.Log("A lost link and lost rules come back, and peers need to learn nothing.")
+	b.stopNetwork()
+	a.run("ip link delete yurt-vxlan")
+	a.startNetwork()
+	requireCarries(t, stream)
+	a.run("nft delete table ip yurtadm")
+	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, patience, tick)
+
+	t.Log("A node that leaves is forgotten.")
+	require.NoError(t, cluster.Delete(t.Context(), b.node))
+	require.Eventually(t, func() bool { return !routed() }, patience, tick)
+	require.Empty(t, a.run("bridge fdb show dev yurt-vxlan"))
+	require.Empty(t, a.run("ip -4 neighbour show dev yurt-vxlan nud permanent"))
+}

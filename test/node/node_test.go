@@ -1,0 +1,127 @@
+//go:build e2e && linux
+
+// Package node runs the daemons of every node in network namespaces, against a real API server and
+// with the rights that their manifests grant.
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+const (
+	root           = "../.."
+	imageDir       = root + "/cluster-images/edge-v1.36"
+	patience, tick = time.Minute, 20 * time.Millisecond
+)
+
+func TestDaemons(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
+	defer cancel()
+	cluster, err := kwok.Start(ctx, kwok.Options{Stock: true, Lease: time.Hour})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		cluster.Stop()
+		_ = os.RemoveAll(cluster.Dir)
+	})
+	for _, pattern := range []string{
+		root + "/pkg/internal/addon/crds/*_uniteddaemonsets.yaml",
+		imageDir + "/manifests/*.yaml",
+	} {
+		for _, object := range readObjects(t, pattern) {
+			require.NoError(t, cluster.Create(ctx, object, client.FieldValidation("Strict")))
+		}
+	}
+	t.Run("are valid", func(t *testing.T) { testManifests(t, cluster) })
+	t.Run("join the pods of two nodes", func(t *testing.T) { testPodNetwork(t, cluster) })
+	t.Run("answer cluster names whatever the host's resolver", func(t *testing.T) { testDNS(t, cluster) })
+}
+
+func testManifests(t *testing.T, cluster *kwok.Cluster) {
+	for _, object := range readObjects(t, imageDir+"/daemons/*.yaml") {
+		require.NoError(t, cluster.Await(bounded(t), "the API to take "+object.GetName(), func() error {
+			return cluster.Create(t.Context(), object, client.DryRunAll, client.FieldValidation("Strict"))
+		}))
+		var daemon v1alpha1.UnitedDaemonSet
+		require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, &daemon, true))
+		require.NoError(t, cluster.Create(t.Context(), &appsv1.DaemonSet{
+			ObjectMeta: metav1.ObjectMeta{Name: daemon.Name, Namespace: daemon.Namespace},
+			Spec: appsv1.DaemonSetSpec{
+				Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app.kubernetes.io/name": daemon.Name}},
+				Template: *daemon.Spec.Template,
+			},
+		}, client.DryRunAll))
+	}
+}
+
+func bounded(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func readObjects(t *testing.T, pattern string) []*unstructured.Unstructured {
+	t.Helper()
+	paths, err := filepath.Glob(pattern)
+	require.NoError(t, err)
+	require.NotEmpty(t, paths, pattern)
+	var objects []*unstructured.Unstructured
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		require.NoError(t, err)
+		for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(string(data))); ; {
+			object := &unstructured.Unstructured{}
+			err := decoder.Decode(&object.Object)
+			if errors.Is(err, io.EOF) {
+				break
+			}
+			require.NoError(t, err, path)
+			if object.Object != nil {
+				objects = append(objects, object)
+			}
+		}
+	}
+	return objects
+}
+
+// connect gives a namespace the API at the balancer's address, and a service account's credentials.
+func connect(ns namespace, cluster *kwok.Cluster, account string) {
+	ns.t.Helper()
+	token := &authenticationv1.TokenRequest{}
+	owner := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account, Namespace: metav1.NamespaceSystem}}
+	require.NoError(ns.t, cluster.SubResource("token").Create(ns.t.Context(), owner, token))
+	const dir = "secrets/kubernetes.io/serviceaccount"
+	ns.write(dir, "token", []byte(token.Status.Token))
+	ns.write(dir, "ca.crt", cluster.Config.CAData)
+	ns.forward("127.0.0.1:7445", strings.TrimPrefix(cluster.Config.Host, "https://"))
+}
+
+// inCheckout runs a command at the top of the checkout and returns its output.
+func inCheckout(t *testing.T, name string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Dir, cmd.Stderr = root, os.Stderr
+	out, err := cmd.Output()
+	require.NoError(t, err, cmd)
+	return strings.TrimSpace(string(out))
+}
