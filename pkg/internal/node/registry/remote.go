@@ -128,7 +128,7 @@ func (r *Remote) request(ctx context.Context, addr netip.AddrPort, method, path 
 		want = http.StatusPartialContent
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	resp, err := r.Transport.RoundTrip(req.WithContext(ctx)) //nolint:bodyclose // answer.close or Refusal closes it
+	resp, err := r.Transport.RoundTrip(req.WithContext(ctx))
 	if err == nil && resp.StatusCode == want {
 		return &answer{Response: resp, store: addr, cancel: cancel}, nil
 	}

@@ -155,7 +155,7 @@ func (r *Replica) mendManifests(ctx context.Context, index store.Index, peers []
 
 // fetch asks one peer at a time, since one's copy may be damaged.
 func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []netip.AddrPort) error {
-	file := durable.File{Path: store.BlobPath(r.Dir, blob.Digest), Mode: 0o644, Size: blob.Size, Digest: blob.Digest}
+	file := durable.File{Path: store.BlobPath(r.Dir, blob.Digest), Mode: 0o600, Size: blob.Size, Digest: blob.Digest}
 	err := fmt.Errorf("blob %s is missing, and no other control plane answers", blob.Digest)
 	for _, peer := range peers {
 		if _, err = file.Ensure(func() (io.ReadCloser, error) { return blobs{r.remote(peer)}.Open(ctx, blob.Digest) }); err == nil {
