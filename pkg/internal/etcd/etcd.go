@@ -1,0 +1,95 @@
+// Package etcd asks a control plane's etcd member about itself and its cluster.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+const (
+	// The member is reached through SSH, so that its port can stay closed to operators.
+	endpoint = "127.0.0.1:2379"
+	timeout  = 5 * time.Second
+)
+
+// Member is one member of the cluster.
+type Member struct {
+	ID      uint64
+	Name    string
+	Learner bool
+}
+
+// View is what one member says.
+type View struct {
+	Self, Leader uint64
+	Version      string
+	Members      []Member
+	// Problem is empty for a healthy member.
+	Problem string
+}
+
+// Ask asks the member on a host.
+func Ask(ctx context.Context, h host.Host) (*View, error) {
+	client, err := connect(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	status, err := client.Status(ctx, endpoint)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no answer at %s within %s; is etcd running, and does sshd allow TCP forwarding?", endpoint, timeout)
+	} else if err != nil {
+		return nil, err
+	}
+	// A serializable list needs no quorum.
+	list, err := client.MemberList(ctx, clientv3.WithSerializable())
+	if err != nil {
+		return nil, err
+	}
+	view := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Problem: strings.Join(status.Errors, "; ")}
+	for _, member := range list.Members {
+		view.Members = append(view.Members, Member{ID: member.ID, Name: member.Name, Learner: member.IsLearner})
+	}
+	return view, nil
+}
+
+func connect(ctx context.Context, h host.Host) (*clientv3.Client, error) {
+	const dir = pki.Dir + "/etcd/"
+	identity, err := host.Output(ctx, h, host.Cmd("cat", dir+"healthcheck-client.crt", dir+"healthcheck-client.key"))
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := tls.X509KeyPair(identity, identity)
+	if err != nil {
+		return nil, fmt.Errorf("%shealthcheck-client.crt: %w", dir, err)
+	}
+	ca, err := host.ReadFile(ctx, h, dir+"ca.crt")
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(ca)
+	return clientv3.New(clientv3.Config{
+		Endpoints: []string{endpoint},
+		TLS:       &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{certificate}},
+		Logger:    zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return h.Dial(ctx, endpoint)
+		})},
+	})
+}

@@ -1,0 +1,177 @@
+package host
+
+import (
+	"context"
+	_ "embed"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+//go:embed facts.sh
+var factsScript string
+
+// Facts is what a host is and has.
+type Facts struct {
+	Hostname  string // in lower case
+	MachineID string
+	Arch      string // in Go's spelling, where Go has one
+	CPUs      int
+	Memory    int64 // bytes
+	FreeDisk  int64 // bytes under /var/lib
+	// ClockAhead is how far the host's clock is ahead of ours.
+	ClockAhead time.Duration
+
+	Systemd  bool
+	CgroupV1 bool
+	Swap     bool
+	// CanRaiseLimits is false without CAP_SYS_RESOURCE, as in many containers.
+	CanRaiseLimits bool
+	// ResolvConf is the file that names the DNS servers that pods can reach, if there is one.
+	ResolvConf     string
+	MissingModules []string
+	// Runtimes are paths of container runtimes and Kubernetes programs.
+	Runtimes []string
+
+	Addresses []netip.Addr // IPv4, without loopback
+	Routes    []Route
+	// Listeners has the TCP ports in use, each with its process if that is known.
+	Listeners map[int]string
+}
+
+// Route is one IPv4 route of the main table.
+type Route struct {
+	Interface string
+	To        netip.Prefix
+}
+
+// Gather asks a host for its facts.
+func Gather(ctx context.Context, h Host) (*Facts, error) {
+	asked := time.Now()
+	out, err := Output(ctx, h, Script(factsScript))
+	if err != nil {
+		return nil, err
+	}
+	return parseFacts(string(out), asked)
+}
+
+func parseFacts(out string, asked time.Time) (*Facts, error) {
+	f := &Facts{Listeners: map[int]string{}}
+	for line := range strings.Lines(out) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if err := f.set(key, value, asked); err != nil {
+			return nil, fmt.Errorf("cannot read the host's answer %q: %w", strings.TrimSpace(line), err)
+		}
+	}
+	return f, nil
+}
+
+func (f *Facts) set(key, value string, asked time.Time) (err error) {
+	const capSysResource = 24
+	var n int64
+	switch key {
+	case "hostname":
+		f.Hostname = strings.ToLower(value)
+	case "machine":
+		f.Arch = goArch(value)
+	case "machine-id":
+		f.MachineID = value
+	case "time":
+		n, err = strconv.ParseInt(value, 10, 64)
+		f.ClockAhead = time.Unix(n, 0).Sub(asked.Truncate(time.Second))
+	case "cpus":
+		f.CPUs, err = strconv.Atoi(value)
+	case "cgroup":
+		f.CgroupV1 = value != "cgroup2fs"
+	case "free-blocks":
+		var size int64
+		_, err = fmt.Sscan(value, &n, &size)
+		f.FreeDisk = n * size
+	case "memory-kib":
+		n, err = strconv.ParseInt(value, 10, 64)
+		f.Memory = n << 10
+	case "swap-kib":
+		f.Swap = value != "0"
+	case "capabilities":
+		n, err = strconv.ParseInt(value, 16, 64)
+		f.CanRaiseLimits = n&(1<<capSysResource) != 0
+	case "systemd":
+		f.Systemd = true
+	case "resolv-conf":
+		f.ResolvConf = value
+	case "missing-module":
+		f.MissingModules = append(f.MissingModules, value)
+	case "runtime":
+		f.Runtimes = append(f.Runtimes, value)
+	case "address":
+		var address netip.Addr
+		if address, err = netip.ParseAddr(value); address.IsGlobalUnicast() && !slices.Contains(f.Addresses, address) {
+			f.Addresses = append(f.Addresses, address)
+		}
+	case "route":
+		var route Route
+		route, err = parseRoute(value)
+		f.Routes = append(f.Routes, route)
+	case "listening":
+		n, err = strconv.ParseInt(value, 16, 32)
+		f.Listeners[int(n)] = ""
+	case "listener":
+		port, process, _ := strings.Cut(value, " ")
+		n, err = strconv.ParseInt(port, 10, 32)
+		f.Listeners[int(n)] = process
+	}
+	return err
+}
+
+func goArch(machine string) string {
+	switch machine {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	}
+	return machine
+}
+
+// parseRoute reads a row of /proc/net/route, whose addresses are in the byte order of the CPU:
+// little-endian on all that we support.
+func parseRoute(row string) (Route, error) {
+	var (
+		route             Route
+		to, mask          uint32
+		via, flags        uint32
+		refs, use, metric int64
+	)
+	_, err := fmt.Sscanf(row, "%s %x %x %x %d %d %d %x", &route.Interface, &to, &via, &flags, &refs, &use, &metric, &mask)
+	address := [4]byte(binary.LittleEndian.AppendUint32(nil, to))
+	route.To = netip.PrefixFrom(netip.AddrFrom4(address), bits.OnesCount32(mask))
+	return route, err
+}
+
+// ClusterAddress picks the address at which other nodes reach the host: the one that SSH reached
+// if the host has it, else (behind a forwarded port) the one on the default route's interface, else
+// its only one.
+func (f *Facts) ClusterAddress(reached netip.Addr) (netip.Addr, bool) {
+	if slices.Contains(f.Addresses, reached) {
+		return reached, true
+	}
+	if i := slices.IndexFunc(f.Routes, func(r Route) bool { return r.To.Bits() == 0 }); i >= 0 {
+		for _, route := range f.Routes {
+			if route.Interface != f.Routes[i].Interface || route.To.Bits() == 0 {
+				continue
+			}
+			if j := slices.IndexFunc(f.Addresses, route.To.Contains); j >= 0 {
+				return f.Addresses[j], true
+			}
+		}
+	}
+	if len(f.Addresses) == 1 {
+		return f.Addresses[0], true
+	}
+	return netip.Addr{}, false
+}

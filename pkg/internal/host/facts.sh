@@ -1,0 +1,38 @@
+# Prints one fact a line, as a key and its value. It changes nothing, and needs only what every
+# systemd host has.
+set +e
+
+echo "hostname $(uname -n)"
+echo "machine $(uname -m)"
+echo "machine-id $(cat /etc/machine-id 2>/dev/null)"
+echo "time $(date +%s)"
+echo "cpus $(nproc)"
+echo "cgroup $(stat -fc %T /sys/fs/cgroup)"
+echo "free-blocks $(stat -fc '%a %S' /var/lib)"
+sed -n 's/^MemTotal: *\([0-9]*\).*/memory-kib \1/p; s/^SwapTotal: *\([0-9]*\).*/swap-kib \1/p' /proc/meminfo
+sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
+[ -d /run/systemd/system ] && echo "systemd yes"
+
+# Pods cannot use systemd-resolved's stub on the host's loopback.
+if grep -qs '^nameserver 127\.0\.0\.53' /etc/resolv.conf && [ -e /run/systemd/resolve/resolv.conf ]; then
+	echo "resolv-conf /run/systemd/resolve/resolv.conf"
+elif [ -e /etc/resolv.conf ]; then
+	echo "resolv-conf /etc/resolv.conf"
+fi
+
+# A module is either loaded or built in, which shows in the kernel's files, or can be loaded.
+module() { [ -e "$2" ] || [ -d "/sys/module/$1" ] || modprobe -nq "$1" 2>/dev/null || echo "missing-module $1"; }
+grep -qw overlay /proc/filesystems || module overlay ''
+module br_netfilter /proc/sys/net/bridge
+module vxlan ''
+
+for program in containerd dockerd kubelet k3s k0s; do
+	path=$(command -v "$program") && echo "runtime $path"
+done
+[ -e /etc/containerd/config.toml ] && echo "runtime /etc/containerd/config.toml"
+
+sed '1d; s/^/route /' /proc/net/route
+grep -B1 '/32 host LOCAL' /proc/net/fib_trie | sed -n 's/.*-- /address /p'
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) [0-9A-F:]* 0A .*/listening \1/p'
+ss -Hltnp 2>/dev/null | sed -n 's/^[^:]*[^ ]*:\([0-9]*\) .*users:(("\([^"]*\)",pid=\([0-9]*\).*/listener \1 \2 (pid \3)/p'
+exit 0

@@ -1,0 +1,74 @@
+// Package host runs commands and moves files on one machine, and gathers facts about it.
+package host
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+)
+
+// Host is a machine on which we act as root. It is safe for concurrent use.
+type Host interface {
+	// Run runs a command to its end. One that fails gives an *ExitError.
+	Run(ctx context.Context, cmd Command) error
+	// Write puts a file in place whole, or leaves the old one.
+	Write(ctx context.Context, file File) error
+	// Dial opens a TCP connection as the host would.
+	Dial(ctx context.Context, address string) (net.Conn, error)
+	Close() error
+}
+
+// Command is a program and its arguments. No shell interprets them, but every user of the host can
+// see them, so secrets go in Stdin.
+type Command struct {
+	Args   []string
+	Stdin  io.Reader
+	Stdout io.Writer
+}
+
+// Cmd returns the command that runs a program.
+func Cmd(args ...string) Command { return Command{Args: args} }
+
+// Script returns the command that runs a constant shell script, which stops at its first error.
+// Whatever varies goes in args, and reaches the script as "$1", "$2" and so on.
+func Script(script string, args ...string) Command {
+	return Command{Args: append([]string{"sh", "-euc", script, "sh"}, args...)}
+}
+
+// Output runs a command and returns what it printed.
+func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
+	var out bytes.Buffer
+	cmd.Stdout = &out
+	err := h.Run(ctx, cmd)
+	return out.Bytes(), err
+}
+
+// Holds runs a script whose last command is a test, and reports whether that held. A broken
+// connection is an error, never a "no".
+func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
+	err := h.Run(ctx, Script(script, args...))
+	if exitStatus(err) > 0 {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// ExitError says that a command ran and failed.
+type ExitError struct {
+	Program string
+	Status  int
+	// Stderr is the end of the command's error output.
+	Stderr string
+}
+
+func (e *ExitError) Error() string {
+	switch {
+	case e.Stderr == "":
+		return fmt.Sprintf("%s exited with status %d", e.Program, e.Status)
+	case e.Program == "sh":
+		return e.Stderr
+	}
+	return fmt.Sprintf("%s: %s", e.Program, e.Stderr)
+}

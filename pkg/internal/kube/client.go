@@ -1,0 +1,97 @@
+// Package kube talks to a cluster's API through whichever control plane answers.
+package kube
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+// Manager is the name under which yurtadm owns fields and objects.
+const Manager = "yurtadm"
+
+// Client is an API client that knows our types.
+type Client struct {
+	client.Client
+	way *failover
+}
+
+// NewClient returns a client for a kubeconfig's current context. Contexts with the same user and
+// the same CA count as other ways to that cluster. It sends no request.
+func NewClient(kubeconfig *clientcmdapi.Config) (*Client, error) {
+	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1 // The API server's own fairness limits us.
+	config.WarningHandler = rest.NoWarnings{}
+	config.Timeout = requestTimeout
+
+	c := &Client{way: &failover{}}
+	if c.way.servers, err = servers(kubeconfig); err != nil {
+		return nil, err
+	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		c.way.next = next
+		return c.way
+	})
+
+	types := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apps.AddToScheme, openyurt.AddToScheme)
+	if err := builder.AddToScheme(types); err != nil {
+		return nil, err
+	}
+	c.Client, err = client.New(config, client.Options{Scheme: types, FieldOwner: Manager})
+	return c, err
+}
+
+func servers(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
+	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
+	ca := kubeconfig.Clusters[current.Cluster].CertificateAuthorityData
+	var urls []*url.URL
+	for _, name := range slices.Sorted(maps.Keys(kubeconfig.Contexts)) {
+		other := kubeconfig.Contexts[name]
+		cluster := kubeconfig.Clusters[other.Cluster]
+		same := cluster != nil && other.AuthInfo == current.AuthInfo && len(ca) > 0 && bytes.Equal(cluster.CertificateAuthorityData, ca)
+		if !same && other != current {
+			continue
+		}
+		server, err := url.Parse(cluster.Server)
+		if err != nil {
+			return nil, fmt.Errorf("context %s: %w", name, err)
+		}
+		urls = append(urls, server)
+	}
+	return urls, nil
+}
+
+// Ready returns nil if that very API server is ready, and otherwise what it said.
+func (c *Client) Ready(ctx context.Context, server string) error {
+	address, err := url.Parse(server)
+	if err != nil {
+		return err
+	}
+	return ready(ctx, c.way.next, address, nil)
+}
+
+// Server returns the API server that answered last, if there was a choice.
+func (c *Client) Server() string {
+	if server := c.way.current.Load(); server != nil {
+		return server.String()
+	}
+	return ""
+}

@@ -1,0 +1,146 @@
+// Package pki makes the keys that all control planes of a cluster share.
+package pki
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"io/fs"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+	"sigs.k8s.io/yaml"
+)
+
+// Where kubeadm expects the shared keys.
+const (
+	Dir = "/etc/kubernetes/pki"
+	// EncryptionConfig holds the key with which the API server encrypts Secrets.
+	EncryptionConfig = Dir + "/encryption.yaml"
+)
+
+const (
+	// kubeadm's own key size and allowance for slow clocks.
+	keyBits  = 2048
+	backdate = 5 * time.Minute
+
+	public, private fs.FileMode = 0o644, 0o600
+)
+
+// KeyPair is a certificate (or a public key) and its private key, in PEM.
+type KeyPair struct{ Public, Key []byte }
+
+// Shared is what every control plane must have alike. kubeadm issues each host's own certificates from it.
+type Shared struct {
+	CA, FrontProxyCA, EtcdCA, ServiceAccount KeyPair
+	Encryption                               []byte
+}
+
+// File is one part of Shared and its place on a control plane.
+type File struct {
+	Path string
+	Mode fs.FileMode
+	Data *[]byte
+}
+
+// Files lists the parts. The CA's certificate is last: a host that has it has them all.
+func (s *Shared) Files() []File {
+	return []File{
+		{EncryptionConfig, private, &s.Encryption},
+		{Dir + "/sa.key", private, &s.ServiceAccount.Key},
+		{Dir + "/sa.pub", private, &s.ServiceAccount.Public},
+		{Dir + "/etcd/ca.key", private, &s.EtcdCA.Key},
+		{Dir + "/etcd/ca.crt", public, &s.EtcdCA.Public},
+		{Dir + "/front-proxy-ca.key", private, &s.FrontProxyCA.Key},
+		{Dir + "/front-proxy-ca.crt", public, &s.FrontProxyCA.Public},
+		{Dir + "/ca.key", private, &s.CA.Key},
+		{Dir + "/ca.crt", public, &s.CA.Public},
+	}
+}
+
+// New makes the keys of a new cluster.
+func New() (s *Shared, err error) {
+	s = &Shared{}
+	for name, pair := range map[string]*KeyPair{"kubernetes": &s.CA, "front-proxy-ca": &s.FrontProxyCA, "etcd-ca": &s.EtcdCA} {
+		if *pair, err = newAuthority(name); err != nil {
+			return nil, err
+		}
+	}
+	s.ServiceAccount, err = newPair("PUBLIC KEY", func(key crypto.Signer) ([]byte, error) {
+		return x509.MarshalPKIXPublicKey(key.Public())
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Encryption, err = newEncryptionConfig()
+	return s, err
+}
+
+// KubeletCertificate issues a kubelet's first client certificate, followed by its key, as the
+// kubelet stores them. The kubelet renews it from then on.
+func (s *Shared) KubeletCertificate(node string) ([]byte, error) {
+	ca, err := tls.X509KeyPair(s.CA.Public, s.CA.Key)
+	if err != nil {
+		return nil, fmt.Errorf("read the cluster's CA: %w", err)
+	}
+	now := time.Now()
+	pair, err := newPair(certutil.CertificateBlockType, func(key crypto.Signer) ([]byte, error) {
+		return x509.CreateCertificate(rand.Reader, &x509.Certificate{
+			Subject:     pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}},
+			NotBefore:   now.Add(-backdate),
+			NotAfter:    now.AddDate(1, 0, 0),
+			KeyUsage:    x509.KeyUsageDigitalSignature,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		}, ca.Leaf, key.Public(), ca.PrivateKey)
+	})
+	return append(pair.Public, pair.Key...), err
+}
+
+func newAuthority(name string) (KeyPair, error) {
+	return newPair(certutil.CertificateBlockType, func(key crypto.Signer) ([]byte, error) {
+		cert, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: name, NotBefore: time.Now().Add(-backdate)}, key)
+		if err != nil {
+			return nil, err
+		}
+		return cert.Raw, nil
+	})
+}
+
+// newPair makes a key, and pairs it with the public half that publish derives from it.
+func newPair(blockType string, publish func(crypto.Signer) ([]byte, error)) (KeyPair, error) {
+	key, err := rsa.GenerateKey(rand.Reader, keyBits)
+	if err != nil {
+		return KeyPair{}, err
+	}
+	der, err := publish(key)
+	if err != nil {
+		return KeyPair{}, err
+	}
+	encoded, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return KeyPair{Public: pem.EncodeToMemory(&pem.Block{Type: blockType, Bytes: der}), Key: encoded}, err
+}
+
+func newEncryptionConfig() ([]byte, error) {
+	key := make([]byte, 32)
+	rand.Read(key)
+	return yaml.Marshal(apiserver.EncryptionConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: apiserver.SchemeGroupVersion.String(), Kind: "EncryptionConfiguration"},
+		Resources: []apiserver.ResourceConfiguration{{
+			Resources: []string{"secrets"},
+			Providers: []apiserver.ProviderConfiguration{{
+				Secretbox: &apiserver.SecretboxConfiguration{
+					Keys: []apiserver.Key{{Name: "first", Secret: base64.StdEncoding.EncodeToString(key)}},
+				},
+			}},
+		}},
+	})
+}

@@ -1,0 +1,147 @@
+// Package runbook runs a list of steps on many hosts side by side.
+package runbook
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Step is one piece of work. Each target takes its steps in the order of the list, and waits for
+// other targets only where After says so.
+type Step[T comparable] struct {
+	Name string
+	On   []T
+	// After holds earlier steps that must have succeeded on all their targets.
+	After []*Step[T]
+	// Done reports whether there is nothing to do. It changes nothing.
+	Done func(context.Context, T) (bool, error)
+	// Do must be safe to run again after it was cut short.
+	Do func(context.Context, T) error
+}
+
+// Failure is the step at which a target stopped.
+type Failure[T comparable] struct {
+	Step   string
+	Target T
+	Err    error
+}
+
+// Result is what a run did.
+type Result[T comparable] struct {
+	// Changes counts the times that a step had something to do.
+	Changes  int
+	Failures []Failure[T]
+}
+
+// progress is the state of one step in one run.
+type progress struct {
+	pending, changed atomic.Int32
+	failed           atomic.Bool
+	ended            chan struct{}
+}
+
+type run[T comparable] struct {
+	steps    []*Step[T]
+	progress map[*Step[T]]*progress
+	slots    chan struct{}
+	report   func(step *Step[T], changed int)
+
+	mu     sync.Mutex
+	result Result[T]
+}
+
+// Run runs steps, at most parallel actions at a time. A failure stops its target and whatever waits
+// for it; the rest goes on. Each step that changed something is reported when it has succeeded everywhere.
+func Run[T comparable](ctx context.Context, steps []*Step[T], parallel int, report func(step *Step[T], changed int)) Result[T] {
+	r := &run[T]{steps: steps, progress: map[*Step[T]]*progress{}, slots: make(chan struct{}, parallel), report: report}
+	var targets []T
+	lanes := map[T][]*Step[T]{}
+	for _, step := range steps {
+		for _, earlier := range step.After {
+			if r.progress[earlier] == nil {
+				panic(fmt.Sprintf("step %q waits for %q, which does not come before it", step.Name, earlier.Name))
+			}
+		}
+		p := &progress{ended: make(chan struct{})}
+		p.pending.Store(int32(len(step.On)))
+		if len(step.On) == 0 {
+			close(p.ended)
+		}
+		r.progress[step] = p
+		for _, target := range step.On {
+			if lanes[target] == nil {
+				targets = append(targets, target)
+			}
+			lanes[target] = append(lanes[target], step)
+		}
+	}
+
+	var wg sync.WaitGroup
+	for _, target := range targets {
+		wg.Go(func() { r.follow(ctx, target, lanes[target]) })
+	}
+	wg.Wait()
+	slices.SortFunc(r.result.Failures, func(a, b Failure[T]) int {
+		return slices.Index(targets, a.Target) - slices.Index(targets, b.Target)
+	})
+	return r.result
+}
+
+// follow takes one target through its steps. Once it has stopped, it fails the rest, so that nobody
+// waits for it.
+func (r *run[T]) follow(ctx context.Context, target T, lane []*Step[T]) {
+	going := true
+	for _, step := range lane {
+		going = going && r.mayStart(step) && r.take(ctx, step, target)
+		p := r.progress[step]
+		if !going {
+			p.failed.Store(true)
+		}
+		if p.pending.Add(-1) == 0 {
+			if changed := int(p.changed.Load()); changed > 0 && !p.failed.Load() {
+				r.mu.Lock()
+				r.report(step, changed)
+				r.mu.Unlock()
+			}
+			close(p.ended)
+		}
+	}
+}
+
+func (r *run[T]) mayStart(step *Step[T]) bool {
+	for _, earlier := range step.After {
+		p := r.progress[earlier]
+		if <-p.ended; p.failed.Load() {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *run[T]) take(ctx context.Context, step *Step[T], target T) bool {
+	r.slots <- struct{}{}
+	defer func() { <-r.slots }()
+
+	done, err := false, ctx.Err()
+	if err == nil {
+		done, err = step.Done(ctx, target)
+	}
+	acted := err == nil && !done
+	if acted {
+		err = step.Do(ctx, target)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if acted {
+		r.progress[step].changed.Add(1)
+		r.result.Changes++
+	}
+	if err != nil {
+		r.result.Failures = append(r.result.Failures, Failure[T]{Step: step.Name, Target: target, Err: err})
+	}
+	return err == nil
+}

@@ -1,0 +1,86 @@
+// Package ui prints progress, tables and JSON.
+package ui
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+)
+
+// Progress tells the user what a command is doing. It is safe for concurrent use.
+type Progress struct {
+	mu    sync.Mutex
+	out   io.Writer
+	start time.Time
+}
+
+// NewProgress starts the clock.
+func NewProgress(out io.Writer) *Progress { return &Progress{out: out, start: time.Now()} }
+
+// Say prints a line.
+func (p *Progress) Say(line string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	fmt.Fprintln(p.out, line)
+}
+
+// Step prints a line behind the time since the start.
+func (p *Progress) Step(line string) {
+	p.Say(fmt.Sprintf("%6.1fs  %s", time.Since(p.start).Seconds(), line))
+}
+
+// Warn prints something that the user should know, but that stops nothing.
+func (p *Progress) Warn(line string) { p.Say("Warning: " + line) }
+
+// Table prints rows in aligned columns. An empty cell shows as a dash.
+func Table(out io.Writer, rows [][]string) error {
+	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = strings.Join(strings.Fields(cell), " "); cells[i] == "" {
+				cells[i] = "-"
+			}
+		}
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	return w.Flush()
+}
+
+// JSON prints a value for programs.
+func JSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// Count returns "1 node" or "3 nodes".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Some joins the first few names, and counts the rest.
+func Some(names []string) string {
+	const shown = 8
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}
+
+// Bytes returns a size such as "12.3 MiB".
+func Bytes(n int64) string {
+	size, units := float64(n), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for size >= 1024 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[0]
+}
