@@ -1,0 +1,103 @@
+package yurtadm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+type initOptions struct {
+	file          string
+	ha            bool
+	controlPlanes []string
+	flags         clusterfile.Cluster
+}
+
+func newInitCommand() *cobra.Command {
+	var o initOptions
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make a cluster over SSH from a cluster image",
+		Long: `Make a cluster over SSH from a cluster image.
+
+Hosts need systemd and sshd, and download nothing. Every host is checked before any
+is changed. Running it again finishes an interrupted run, and otherwise changes nothing.`,
+		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
+  yurtadm init -f Clusterfile`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := ui.NewProgress(cmd.OutOrStdout())
+			spec, err := o.spec(out)
+			if err != nil {
+				return err
+			}
+			home, err := cluster.DefaultHome()
+			if err != nil {
+				return err
+			}
+			return cluster.Init(cmd.Context(), home, spec, out)
+		},
+	}
+	flags := cmd.Flags()
+	flags.VarP(path{&o.file}, "file", "f", "describe the cluster in this `Clusterfile`; flags override it")
+	flags.BoolVar(&o.ha, "ha", false, "make it highly available, which takes three control planes")
+	flags.StringArrayVar(&o.controlPlanes, "control-plane", nil, "the control planes' `addresses`")
+	flags.Var(imageRef{filled{&o.flags.Image}}, "image", "the cluster `image`")
+	flags.Var(filled{&o.flags.Name}, "name", "the cluster's `name` (default \""+clusterfile.DefaultName+"\")")
+	var defaults clusterfile.Cluster
+	defaults.Default()
+	flags.TextVar(&o.flags.PodSubnet, "pod-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of pod addresses, a /24 for each node (default %s)", defaults.PodSubnet))
+	flags.TextVar(&o.flags.ServiceSubnet, "service-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of Service addresses (default %s)", defaults.ServiceSubnet))
+	bindSSH(flags, &o.flags.SSH)
+	cmd.MarkFlagsOneRequired("file", "control-plane")
+	cmd.MarkFlagsMutuallyExclusive("file", "control-plane")
+	return cmd
+}
+
+// spec lays the flags over the file, if there is one.
+func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err error) {
+	spec = &clusterfile.Cluster{}
+	if o.file != "" {
+		if spec, err = cluster.ReadClusterfile(o.file, out); err != nil {
+			return nil, err
+		}
+	} else {
+		addresses, err := clusterfile.ParseAddresses(o.controlPlanes)
+		if err != nil {
+			return nil, fmt.Errorf("--control-plane: %w", err)
+		}
+		for _, address := range addresses {
+			spec.Hosts = append(spec.Hosts, clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"})
+		}
+	}
+	spec.Name = cmp.Or(o.flags.Name, spec.Name)
+	spec.Image = cmp.Or(o.flags.Image, spec.Image)
+	spec.PodSubnet = cmp.Or(o.flags.PodSubnet, spec.PodSubnet)
+	spec.ServiceSubnet = cmp.Or(o.flags.ServiceSubnet, spec.ServiceSubnet)
+	spec.SSH = o.flags.SSH.Or(spec.SSH)
+
+	planes := 0
+	for i, h := range spec.Hosts {
+		if spec.Hosts[i].SSH = o.flags.SSH.Or(h.SSH); h.ControlPlane {
+			planes++
+		}
+	}
+	switch {
+	case spec.Image == "":
+		return nil, errors.New("no cluster image is named\ngive one with --image, or as spec.image in a Clusterfile")
+	case o.ha && planes < 3:
+		return nil, fmt.Errorf("--ha needs at least three control planes, so that etcd outlives the loss of one, and this has %d\nadd hosts, or leave out --ha", planes)
+	case !o.ha && o.file == "" && planes > 1:
+		return nil, fmt.Errorf("--control-plane names %d hosts, and without --ha a cluster has one\nadd --ha", planes)
+	case planes > 0 && planes%2 == 0:
+		out.Warn(fmt.Sprintf("%d control planes outlive no more failures than %d", planes, planes-1))
+	}
+	return spec, nil
+}

@@ -1,0 +1,109 @@
+package yurtadm
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func newPoolCommand() *cobra.Command {
+	return group("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
+}
+
+func newPoolListCommand() *cobra.Command {
+	var (
+		t target
+		f format
+	)
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the pools",
+		Example: "  yurtadm pool list -o json",
+		Args:    cobra.NoArgs,
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			pools, err := c.Pools(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return show(cmd, f, pools, func(out io.Writer, pools []cluster.PoolStatus) error { return ui.Table(out, poolRows(pools)) })
+		}),
+	}
+	t.bind(cmd)
+	f.bind(cmd)
+	return cmd
+}
+
+func poolRows(pools []cluster.PoolStatus) [][]string {
+	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS"}}
+	for _, pool := range pools {
+		var image string
+		if pool.Image != nil {
+			image = pool.Image.Name
+		}
+		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String()})
+	}
+	return rows
+}
+
+func newPoolCreateCommand() *cobra.Command {
+	var (
+		t    target
+		text string
+	)
+	cmd := &cobra.Command{
+		Use:     "create POOL",
+		Short:   "Create an empty pool, or add labels to one",
+		Example: "  yurtadm pool create hangzhou --labels ring=canary",
+		Args:    cobra.ExactArgs(1),
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
+			set, err := labels.ConvertSelectorToLabelsMap(text)
+			if err != nil {
+				return fmt.Errorf("--labels: %w", err)
+			}
+			return c.CreatePool(cmd.Context(), args[0], set)
+		}),
+	}
+	cmd.Flags().Var(filled{&text}, "labels", "the pool's own `labels`, which upgrade --pool-selector reads")
+	t.bind(cmd)
+	return cmd
+}
+
+func newPoolDeleteCommand() *cobra.Command {
+	var t target
+	cmd := &cobra.Command{
+		Use:     "delete POOL",
+		Short:   "Delete a pool that has no nodes",
+		Example: "  yurtadm pool delete hangzhou",
+		Args:    cobra.ExactArgs(1),
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
+			return c.DeletePool(cmd.Context(), args[0])
+		}),
+	}
+	t.bind(cmd)
+	return cmd
+}
+
+func newPoolMoveCommand() *cobra.Command {
+	var (
+		t    target
+		pool string
+	)
+	cmd := &cobra.Command{
+		Use:     "move NODE... --pool POOL",
+		Short:   "Move nodes to another pool, and so to its versions",
+		Example: "  yurtadm pool move till-7 till-8 --pool hangzhou",
+		Args:    cobra.MinimumNArgs(1),
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, nodes []string) error {
+			return c.MoveNodes(cmd.Context(), pool, nodes)
+		}),
+	}
+	cmd.Flags().Var(filled{&pool}, "pool", "the `pool` that the nodes go to")
+	t.bind(cmd)
+	return cmd
+}

@@ -1,0 +1,169 @@
+package yurtadm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func newRolloutCommand() *cobra.Command {
+	return group("rollout", "Watch and steer a pool's rollouts",
+		newRolloutStatusCommand(),
+		newRolloutHistoryCommand(),
+		poolRolloutCommand("pause", "Keep further nodes of a pool from moving",
+			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Pause(cmd.Context()) }),
+		poolRolloutCommand("resume", "Lift a pause, or try a failed version again",
+			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Resume(cmd.Context()) }),
+		poolRolloutCommand("approve", "Let the wave begin that waits for approval",
+			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Approve(cmd.Context()) }),
+		newRolloutUndoCommand(),
+		newRolloutRequestCommand(),
+	)
+}
+
+// poolRolloutCommand returns a command that takes --pool and --daemon.
+func poolRolloutCommand(name, short string, body func(*cobra.Command, *cluster.Rollouts) error) *cobra.Command {
+	var (
+		t            target
+		pool, daemon string
+	)
+	cmd := &cobra.Command{
+		Use: name + " --pool POOL", Short: short,
+		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			rollouts, err := c.Rollouts(cmd.Context(), pool, daemon)
+			if err != nil {
+				return err
+			}
+			return body(cmd, rollouts)
+		}),
+	}
+	cmd.Flags().Var(filled{&pool}, "pool", "the `pool`")
+	cmd.Flags().Var(filled{&daemon}, "daemon", "only the daemon with this `name`")
+	t.bind(cmd)
+	return cmd
+}
+
+func newRolloutStatusCommand() *cobra.Command {
+	var (
+		f    format
+		wait bool
+	)
+	cmd := poolRolloutCommand("status", "Show where each daemon of a pool stands", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+		if wait {
+			return r.Wait(cmd.Context())
+		}
+		return show(cmd, f, r.Status(), printRollouts)
+	})
+	f.bind(cmd)
+	cmd.Flags().BoolVar(&wait, "wait", false, "follow the rollouts, and exit 0 only if they succeed")
+	cmd.MarkFlagsMutuallyExclusive("wait", "output")
+	return cmd
+}
+
+func printRollouts(out io.Writer, all []cluster.RolloutStatus) error {
+	rows := [][]string{{"DAEMON", "SUBSET", "PHASE", "STABLE", "TARGET", "WAVE", "UPDATED", "AVAILABLE", "OFFLINE"}}
+	var notes strings.Builder
+	for _, rollout := range all {
+		s, wave := rollout.Subset, ""
+		if s.Wave > 0 {
+			wave = fmt.Sprintf("%d/%d", s.Wave, s.Waves)
+		}
+		rows = append(rows, []string{rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
+			fmt.Sprintf("%d/%d", s.Updated, s.Desired), fmt.Sprint(s.Available), fmt.Sprint(s.Offline)})
+		if !rollout.Current {
+			fmt.Fprintf(&notes, "\n%s: the controller has yet to see the latest change.\n", rollout.Daemon)
+		} else if !s.Phase.Complete() || s.OfflineBehind > 0 {
+			fmt.Fprintf(&notes, "\n%s: %s\n", rollout.Daemon, s.Message)
+		}
+		for _, node := range append(s.FailedNodes, s.BlockedNodes...) {
+			fmt.Fprintf(&notes, "  %s: %s\n", node.Name, node.Reason)
+		}
+	}
+	if err := ui.Table(out, rows); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, notes.String())
+	return err
+}
+
+func newRolloutHistoryCommand() *cobra.Command {
+	var f format
+	cmd := poolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+		history, err := r.History(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return show(cmd, f, history, printHistory)
+	})
+	f.bind(cmd)
+	return cmd
+}
+
+func printHistory(out io.Writer, history []cluster.Revision) error {
+	rows := [][]string{{"DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}}
+	for _, r := range history {
+		var state string
+		switch {
+		case r.Failed:
+			state = "failed"
+		case r.Stable:
+			state = "stable"
+		case r.Target:
+			state = "target"
+		}
+		rows = append(rows, []string{r.Daemon, strconv.FormatInt(r.Number, 10), r.Version, r.Revision, r.Created.Format(time.RFC3339), state})
+	}
+	return ui.Table(out, rows)
+}
+
+func newRolloutUndoCommand() *cobra.Command {
+	var (
+		number uint32
+		noWait bool
+	)
+	cmd := poolRolloutCommand("undo", "Take a pool back to the versions before", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+		if number != 0 && !cmd.Flags().Changed("daemon") {
+			return errors.New("each daemon numbers its own revisions\nname one with --daemon")
+		}
+		return r.Undo(cmd.Context(), int64(number), noWait)
+	})
+	cmd.Long = `Take a pool back to the versions before.
+
+Without --daemon it takes the daemons whose rollout is unfinished or has failed. If there
+are none, it takes those that the pool's last upgrade moved.`
+	cmd.Flags().Uint32Var(&number, "to-revision", 0, "go back to this `number` of the history")
+	cmd.Flags().BoolVar(&noWait, "no-wait", false, "start the rollout and exit")
+	return cmd
+}
+
+func newRolloutRequestCommand() *cobra.Command {
+	var (
+		t            target
+		node, daemon string
+	)
+	cmd := &cobra.Command{
+		Use:     "request --node NODE",
+		Short:   "Let one node move, under the strategy OnRequest",
+		Example: "  yurtadm rollout request --node till-7",
+		Args:    cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "node") },
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			return c.Request(cmd.Context(), node, daemon)
+		}),
+	}
+	cmd.Flags().Var(filled{&node}, "node", "the node's `name`")
+	cmd.Flags().Var(filled{&daemon}, "daemon", "only the daemon with this `name`")
+	t.bind(cmd)
+	return cmd
+}

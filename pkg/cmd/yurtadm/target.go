@@ -1,0 +1,118 @@
+package yurtadm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// target holds the flags that pick a running cluster.
+type target struct{ cluster.Target }
+
+func (t *target) bind(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Var(filled{&t.Name}, "cluster", "the cluster's `name`, if you have several")
+	flags.VarP(path{&t.Clusterfile}, "file", "f", "reach the cluster through this `Clusterfile`")
+	flags.Var(path{&t.Kubeconfig}, "kubeconfig", "reach the cluster through this `file`")
+	cmd.MarkFlagsMutuallyExclusive("cluster", "file", "kubeconfig")
+}
+
+// run returns a command's body, which gets the opened cluster.
+func (t *target) run(body func(*cobra.Command, *cluster.Cluster, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		home, err := cluster.DefaultHome()
+		if err != nil {
+			return err
+		}
+		// A command that prints data keeps its standard output for that.
+		out := cmd.OutOrStdout()
+		if cmd.Annotations[printsData] != "" {
+			out = cmd.ErrOrStderr()
+		}
+		c, err := cluster.Open(cmd.Context(), home, t.Target, ui.NewProgress(out))
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return body(cmd, c, args)
+	}
+}
+
+func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
+	flags.Var(filled{&login.User}, "ssh-user", "log in as this `user`, who is root or may run sudo (default root)")
+	flags.IntVar(&login.Port, "ssh-port", 0, "the SSH `port` (default 22)")
+	flags.Var(path{&login.Key}, "ssh-key", "the private key's `file` (default: the agent and ssh's own keys)")
+	flags.Var(path{&login.KnownHosts}, "known-hosts", "the `file` with the hosts' keys (default ~/.ssh/known_hosts)")
+}
+
+var errEmpty = errors.New("it is empty")
+
+// filled is a flag that refuses an empty value, which is usually a script's unset variable and must
+// never widen what a command does.
+type filled struct{ to *string }
+
+func (f filled) Set(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errEmpty
+	}
+	*f.to = text
+	return nil
+}
+
+func (f filled) String() string { return *f.to }
+func (filled) Type() string     { return "string" }
+
+// path is a flag for a file, which it makes absolute since it may be saved for later commands.
+type path struct{ to *string }
+
+func (p path) Set(text string) (err error) {
+	if text == "" {
+		return errEmpty
+	}
+	// A shell leaves the tilde in --flag=~/file.
+	if rest, found := strings.CutPrefix(filepath.ToSlash(text), "~/"); found {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return err
+		}
+		text = filepath.Join(home, rest)
+	}
+	*p.to, err = filepath.Abs(text)
+	return err
+}
+
+func (p path) String() string { return *p.to }
+func (path) Type() string     { return "file" }
+
+// imageRef is a flag for a cluster image: a file if there is one by that name, else a reference.
+type imageRef struct{ filled }
+
+func (r imageRef) Set(text string) error {
+	var file string
+	if (path{&file}).Set(text) == nil {
+		if _, err := os.Stat(file); err == nil {
+			text = file
+		}
+	}
+	return r.filled.Set(text)
+}
+
+// required refuses a missing flag with a hint, which cobra's own check lacks.
+func required(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); !flag.Changed {
+			_, usage := pflag.UnquoteUsage(flag)
+			return fmt.Errorf("--%s is needed: %s\nsee %s --help", name, usage, cmd.CommandPath())
+		}
+	}
+	return nil
+}

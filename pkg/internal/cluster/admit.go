@@ -1,0 +1,97 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// admit checks every host of the run, and if all are fit adds them to the record, in memory. A
+// member that is offline is named and left out.
+func (r *run) admit(ctx context.Context) error {
+	check := preflight{record: r.record, image: r.image, nodes: sets.New[string](), founding: r.founding()}
+	if !r.founding() {
+		check.caSum = host.Sum(r.ca())
+		nodes := &metav1.PartialObjectMetadataList{}
+		nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
+		if err := r.api.List(ctx, nodes); err != nil {
+			return err
+		}
+		for _, node := range nodes.Items {
+			check.nodes.Insert(node.Name)
+		}
+		r.hosts = filter(r.hosts, func(m *machine) bool {
+			known := r.record.member(m.Address)
+			offline := m.unreachable() && known != nil && check.nodes.Has(known.Node)
+			if offline {
+				r.warnSkipped(m)
+			}
+			return !offline
+		})
+	}
+	if err := check.all(r.hosts); err != nil {
+		return err
+	}
+	for _, warning := range adaptations(r.hosts) {
+		r.out.Warn(warning)
+	}
+
+	for _, m := range r.hosts {
+		if findHost(r.record.spec, m.Address) == nil {
+			r.record.spec.Hosts = append(r.record.spec.Hosts, m.Host)
+		}
+		if r.record.member(m.Address) == nil {
+			r.record.Members = append(r.record.Members, member{Address: m.Address, Node: m.name(), IP: m.ip})
+		}
+	}
+	return nil
+}
+
+// nodeCapacity is how many nodes can have a part of the pod range.
+func nodeCapacity(spec *clusterfile.Cluster) int {
+	nodeBits := 24 // the controller manager's default
+	if spec.Kubeadm != nil {
+		for _, arg := range spec.Kubeadm.ControllerManager.ExtraArgs {
+			if arg.Name == "node-cidr-mask-size" || arg.Name == "node-cidr-mask-size-ipv4" {
+				nodeBits, _ = strconv.Atoi(arg.Value)
+			}
+		}
+	}
+	if nodeBits < spec.PodSubnet.Bits() || nodeBits > 32 {
+		return 0
+	}
+	return 1 << (nodeBits - spec.PodSubnet.Bits())
+}
+
+// adaptations says how new hosts fall short in ways that yurtadm works around.
+func adaptations(machines []*machine) []string {
+	var warnings []string
+	for _, kind := range []struct {
+		applies func(*machine) bool
+		text    string
+	}{
+		{func(m *machine) bool { return m.facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
+		{func(m *machine) bool { return m.facts.Swap }, "swap is on; pods will not use it"},
+		{func(m *machine) bool { return !m.facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
+		{func(m *machine) bool { return m.ControlPlane && m.facts.CPUs < 2 }, "one CPU is little for a control plane"},
+	} {
+		var addresses []string
+		for _, m := range machines {
+			if !m.claimed && kind.applies(m) {
+				addresses = append(addresses, m.Address)
+			}
+		}
+		if len(addresses) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), kind.text))
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,167 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// Init makes the cluster that asked describes, or finishes an earlier try. On a cluster that is
+// there it adds the nodes and pools that are new, and refuses any other difference.
+func Init(ctx context.Context, home Home, asked *clusterfile.Cluster, out *ui.Progress) error {
+	spec := *asked
+	spec.Hosts, spec.Pools = slices.Clone(spec.Hosts), slices.Clone(spec.Pools)
+	spec.Default()
+	if err := errors.Join(spec.Validate(), home.checkFree(&spec)); err != nil {
+		return err
+	}
+	c := &Cluster{home: home, out: out, local: &spec}
+	defer c.Close()
+	r, err := c.planInit(ctx, asked)
+	if err != nil {
+		return err
+	}
+
+	changed, err := r.converge(ctx)
+	if err != nil {
+		return err
+	}
+	name, size := c.record.spec.Name, ui.Count(len(c.record.Members), "host")
+	if changed {
+		out.Say(fmt.Sprintf("Cluster %s is ready: %s, Kubernetes %s.", name, size, r.image.Kubernetes))
+	} else {
+		out.Say(fmt.Sprintf("Cluster %s is already there, with %s. Nothing was changed.", name, size))
+	}
+	out.Say(fmt.Sprintf("Its pod range %s holds %s.", c.record.spec.PodSubnet, ui.Count(nodeCapacity(c.record.spec), "node")))
+	return nil
+}
+
+func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*run, error) {
+	base, err := c.openImage(ctx, c.local.Image)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkInstallable(base.Image); err != nil {
+		return nil, err
+	}
+	r := &run{Cluster: c, image: base.Image, blobs: base.Blobs, pinned: map[string]*source.Cluster{}}
+	for _, pool := range c.local.Pools {
+		if pool.Image == "" {
+			continue
+		}
+		if r.pinned[pool.Name], err = c.openImage(ctx, pool.Image); err != nil {
+			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
+		}
+	}
+
+	r.hosts = c.logIn(ctx, c.local.Hosts)
+	planes := planesOf(r.hosts)
+	if _, err := c.lock(ctx, planes); err != nil {
+		return nil, err
+	}
+	if err := c.findRecord(ctx, planes); err != nil {
+		return nil, err
+	}
+	if c.record == nil {
+		bare := *c.local
+		bare.Hosts, bare.Pools = controlPlanes(c.local), nil
+		c.record = newRecord(&bare, base.Image)
+	} else if err := c.record.checkSame(asked, c.local, base.Image); err != nil {
+		return nil, err
+	}
+	if !r.founding() {
+		if err := checkQuorum(planes); err != nil {
+			return nil, err
+		}
+	}
+
+	r.addPools()
+	if err := r.admit(ctx); err != nil {
+		return nil, err
+	}
+	r.planes = planesOf(r.hosts)
+	if r.pki, err = sharedKeys(ctx, r.planes); err != nil {
+		return nil, err
+	}
+	images := []*source.Cluster{base}
+	for _, pool := range c.local.Pools {
+		if img := r.pinned[pool.Name]; img != nil {
+			images = append(images, img)
+		}
+	}
+	r.delivery, err = planDelivery(ctx, r.planes, clusterImages(images...))
+	return r, err
+}
+
+func (c *Cluster) openImage(ctx context.Context, ref string) (*source.Cluster, error) {
+	img, err := source.Open(ctx, ref, source.Options{})
+	if err != nil {
+		return nil, err
+	}
+	c.closers = append(c.closers, func() { img.Close() })
+	return img, nil
+}
+
+// findRecord sets c.record from the running cluster, or from what an interrupted init left on the
+// control planes. It leaves it nil on hosts that have neither.
+func (c *Cluster) findRecord(ctx context.Context, planes []*machine) error {
+	planes = filter(reached(planes), func(m *machine) bool { return m.claimed })
+	var apiErr error
+	if c.fetchKubeconfig(ctx, c.local, planes) == nil {
+		if apiErr = c.readRecord(ctx); c.record != nil {
+			return apiErr
+		}
+	}
+	for _, m := range planes {
+		text, err := host.ReadFile(ctx, m.conn, foundingFile)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		var data map[string]string
+		if err == nil {
+			err = yaml.Unmarshal(text, &data)
+		}
+		if err == nil {
+			c.record, err = decodeRecord(data)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", m.Address, err)
+		}
+		return nil
+	}
+	if slices.ContainsFunc(planes, func(m *machine) bool { return m.etcdData }) {
+		if apiErr == nil || apierrors.IsNotFound(apiErr) {
+			apiErr = fmt.Errorf("it has lost the ConfigMap kube-system/%s or %s", recordName, adminKubeconfig)
+		}
+		return fmt.Errorf("these hosts already hold a cluster, but it cannot be read: %w\nnothing was changed", apiErr)
+	}
+	return nil
+}
+
+// addPools records the pools of the operator's file that are new. One that is there keeps its
+// image, so that an old file never undoes an upgrade.
+func (r *run) addPools() {
+	for _, pool := range r.local.Pools {
+		img := r.pinned[pool.Name]
+		if r.record.pool(pool.Name) == nil {
+			r.record.spec.Pools = append(r.record.spec.Pools, pool)
+			if img != nil {
+				r.record.setPins(poolRecord{Name: pool.Name, Image: new(refOf(img.Image))})
+			}
+		}
+		if has := r.record.pins(pool.Name).Image; img != nil && (has == nil || has.Root.Digest != img.Image.Root.Digest) {
+			r.out.Warn(fmt.Sprintf("pool %s keeps its versions; yurtadm upgrade --pool %[1]s moves it to %s", pool.Name, img.Image.Name))
+			delete(r.pinned, pool.Name)
+		}
+	}
+}

@@ -1,0 +1,195 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/user"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// parallelHosts is how many hosts are worked on at once.
+const parallelHosts = 64
+
+const (
+	// claimDir is the first thing that yurtadm makes on a host.
+	claimDir = "/etc/yurtadm"
+	lockFile = "/run/yurtadm.lock"
+)
+
+// machine is a host of the spec, and what we found when we logged in to it.
+type machine struct {
+	clusterfile.Host
+	// err says why there is no connection. With it set, the fields below are not.
+	err error
+
+	conn  host.Host
+	facts *host.Facts
+	ip    netip.Addr // its address in the cluster, if it has a clear one
+	traces
+}
+
+// traces are what an earlier run, or another cluster, left on a host.
+type traces struct {
+	claimed     bool
+	kubeletCert bool
+	etcdData    bool
+	caSum       string
+}
+
+func (m *machine) name() string { return m.facts.Hostname }
+
+func (m *machine) unreachable() bool {
+	_, is := errors.AsType[*host.UnreachableError](m.err)
+	return is
+}
+
+func reached(machines []*machine) []*machine {
+	return filter(machines, func(m *machine) bool { return m.err == nil })
+}
+
+func planesOf(machines []*machine) []*machine {
+	return filter(machines, func(m *machine) bool { return m.ControlPlane })
+}
+
+// logIn returns a machine for each host. It tries each host once for the whole command.
+func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machine {
+	tried := map[string]*machine{}
+	for _, m := range c.machines {
+		tried[m.Address] = m
+	}
+	var group errgroup.Group
+	group.SetLimit(parallelHosts)
+	machines := make([]*machine, len(hosts))
+	for i, h := range hosts {
+		if machines[i] = tried[h.Address]; machines[i] != nil {
+			continue
+		}
+		m, login := &machine{Host: h}, c.login(h)
+		machines[i], c.machines = m, append(c.machines, m)
+		c.closers = append(c.closers, m.close)
+		group.Go(func() error {
+			m.err = m.examine(ctx, login)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return machines
+}
+
+func (m *machine) examine(ctx context.Context, login clusterfile.SSH) error {
+	conn, answered, err := host.Dial(ctx, host.Login{
+		Address: m.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts,
+		Passphrase: string(login.Passphrase), Password: string(login.Password),
+	})
+	if err != nil {
+		return err
+	}
+	m.conn = conn
+	if m.facts, err = host.Gather(ctx, conn); err != nil {
+		return err
+	}
+	m.ip, _ = m.facts.ClusterAddress(answered)
+
+	const script = `[ ! -d "$1" ] || echo claimed
+[ ! -e "$2" ] || echo kubelet-cert
+[ ! -d /var/lib/etcd/member ] || echo etcd-data
+[ ! -e "$3" ] || echo "ca $(sha256sum <"$3")"`
+	out, err := host.Output(ctx, conn, host.Script(script, claimDir, nodeconfig.KubeletCert, nodeconfig.CACert))
+	words := strings.Fields(string(out))
+	m.traces = traces{
+		claimed:     slices.Contains(words, "claimed"),
+		kubeletCert: slices.Contains(words, "kubelet-cert"),
+		etcdData:    slices.Contains(words, "etcd-data"),
+	}
+	if i := slices.Index(words, "ca"); i >= 0 && i+1 < len(words) {
+		m.caSum = words[i+1]
+	}
+	return err
+}
+
+func (m *machine) close() {
+	if m.conn != nil {
+		m.conn.Close()
+	}
+}
+
+// lock keeps other runs off the cluster until unlock or Close. Two runs that each reach most
+// control planes meet on at least one.
+func (c *Cluster) lock(ctx context.Context, planes []*machine) (unlock func(), err error) {
+	var held []func()
+	unlock = func() {
+		for _, release := range held {
+			release()
+		}
+		held = nil
+	}
+	c.closers = append(c.closers, unlock)
+	for _, m := range reached(planes) {
+		release, err := host.Lock(ctx, m.conn, lockFile, lockHolder())
+		if locked, ok := errors.AsType[*host.LockedError](err); ok {
+			return nil, fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", locked.Holder)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: take the lock: %w", m.Address, err)
+		}
+		held = append(held, release)
+	}
+	return unlock, nil
+}
+
+func lockHolder() string {
+	who := "somebody"
+	if current, err := user.Current(); err == nil {
+		who = current.Username
+	}
+	where, _ := os.Hostname()
+	return fmt.Sprintf("%s on %s, process %d, since %s", who, where, os.Getpid(), time.Now().Format(time.RFC3339))
+}
+
+// takeControl logs in to the control planes and locks the cluster. It returns those that answer,
+// and a record that no other run will change.
+func (c *Cluster) takeControl(ctx context.Context) (planes []*machine, unlock func(), err error) {
+	if err := c.needRecord(); err != nil {
+		return nil, nil, err
+	}
+	planes = c.logIn(ctx, controlPlanes(c.record.spec))
+	if err := checkQuorum(planes); err != nil {
+		return nil, nil, err
+	}
+	if unlock, err = c.lock(ctx, planes); err != nil {
+		return nil, nil, err
+	}
+	for _, m := range planes {
+		if m.err != nil {
+			c.warnSkipped(m)
+		}
+	}
+	// A reinstalled control plane has neither store nor keys.
+	planes = filter(reached(planes), func(m *machine) bool { return m.claimed })
+	return planes, unlock, errors.Join(c.readRecord(ctx), c.needRecord())
+}
+
+func checkQuorum(planes []*machine) error {
+	if up := len(reached(planes)); up <= len(planes)/2 {
+		return &hostProblems{
+			fmt.Sprintf("%d of %d control planes can be reached, and a change needs %d. Nothing was changed.", up, len(planes), len(planes)/2+1),
+			loginProblems(planes),
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) warnSkipped(m *machine) {
+	c.out.Warn(fmt.Sprintf("%s is skipped: %s", m.Address, firstLine(m.err)))
+}

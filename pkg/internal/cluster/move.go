@@ -1,0 +1,187 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// nowhere is a node label that no node has. A daemon that only a pool's image brings selects it,
+// and that pool's subset replaces the template.
+const nowhere = "apps.yurtadm.io/nowhere"
+
+// move is what an upgrade does to one daemon in one pool.
+type move struct {
+	pool   daemons.Pool
+	daemon daemons.Daemon
+	isNew  bool
+	edit   func(daemons.Daemon) error
+
+	from, to string
+	// differs says that the pool's pods will be replaced.
+	differs bool
+}
+
+func (m *move) name() string { return m.daemon.Key() }
+
+// planMoves returns a move for each daemon that an upgrade is about. It changes nothing.
+func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img *image.Image) ([]*move, error) {
+	pool, err := c.findPool(ctx, poolName)
+	if err != nil {
+		return nil, err
+	}
+	running, err := daemons.List(ctx, c.api)
+	if err != nil {
+		return nil, err
+	}
+	offered, err := imageDaemons(img)
+	if err != nil {
+		return nil, err
+	}
+	candidates := running
+	if img != nil {
+		candidates = offered
+	}
+	if u.Daemon != "" {
+		one, err := daemons.Named(candidates, u.Daemon)
+		if err != nil {
+			return nil, err
+		}
+		candidates = []daemons.Daemon{one}
+	}
+
+	var moves []*move
+	for _, candidate := range candidates {
+		m := &move{pool: pool}
+		var want *corev1.PodTemplateSpec
+		if img != nil {
+			want = candidate.Base
+		}
+		if m.daemon, err = daemons.Named(running, candidate.Key()); err != nil {
+			m.daemon, m.isNew = dormant(candidate), true
+		}
+		m.edit = func(d daemons.Daemon) error { return u.edit(d, pool, want) }
+		if err := m.foresee(); err != nil {
+			return nil, err
+		}
+		moves = append(moves, m)
+	}
+	return moves, nil
+}
+
+// edit makes the pool's subset say what the upgrade asks for. want is the image's template, if any.
+func (u Upgrade) edit(d daemons.Daemon, pool daemons.Pool, want *corev1.PodTemplateSpec) error {
+	if u.Unpin && d.Subset(pool).Patch != nil {
+		d.Own(pool).Patch = nil
+	}
+	if want != nil {
+		if err := d.SetTemplate(pool, want); err != nil {
+			return err
+		}
+	}
+	for _, container := range slices.Sorted(maps.Keys(u.Set)) {
+		if err := d.SetImage(pool, container, u.Set[container]); err != nil {
+			return err
+		}
+	}
+	if d.HasOwn(pool) {
+		d.SetPace(pool, u.Pace)
+	}
+	return nil
+}
+
+// foresee tries the edit on a copy.
+func (m *move) foresee() error {
+	edited := daemons.Daemon{UnitedDaemonSet: m.daemon.DeepCopy(), Base: m.daemon.Base}
+	if err := m.edit(edited); err != nil {
+		return err
+	}
+	to, err := edited.Template(m.pool)
+	if err != nil {
+		return err
+	}
+	m.from, m.to, m.differs = "none", apps.Version(to), true
+	// The upgrade may be what mends a broken patch.
+	if from, err := m.daemon.Template(m.pool); err == nil && from.Spec.NodeSelector[nowhere] == "" {
+		m.from, m.differs = apps.Version(from), !daemons.SameTemplate(from, to)
+	}
+	if to.Spec.NodeSelector[nowhere] != "" {
+		m.to, m.differs = "none", m.from != "none"
+	}
+	return nil
+}
+
+// unfinished reports whether an earlier rollout in the pool has yet to end well.
+func (m *move) unfinished() bool {
+	status := m.daemon.Progress(m.pool)
+	return m.daemon.HasOwn(m.pool) && (!m.daemon.Observed() || status == nil || status.Phase != apps.PhaseDone)
+}
+
+func imageDaemons(img *image.Image) ([]daemons.Daemon, error) {
+	if img == nil {
+		return nil, nil
+	}
+	var all []daemons.Daemon
+	for _, manifest := range img.Daemons {
+		daemon := &apps.UnitedDaemonSet{}
+		if err := yaml.UnmarshalStrict([]byte(manifest.YAML), daemon); err != nil {
+			return nil, fmt.Errorf("daemon %s of the image %s: %w", manifest.Name, img.Name, err)
+		}
+		if daemon.Spec.Template == nil {
+			return nil, fmt.Errorf("daemon %s of the image %s has no template", manifest.Name, img.Name)
+		}
+		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template})
+	}
+	return all, nil
+}
+
+// dormant returns a copy of an image's daemon that runs on no node.
+func dormant(offered daemons.Daemon) daemons.Daemon {
+	daemon := offered.DeepCopy()
+	daemon.Spec.Subsets = nil
+	daemon.Spec.Strategy.OnExcluded = apps.ExclusionRemove // so that unpinning the pool stops it again
+	daemon.Spec.Template.Spec.NodeSelector = map[string]string{nowhere: "true"}
+	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
+}
+
+// movedAt is the annotation that says when yurtadm last moved a daemon in a pool. Daemons that
+// moved together have the same value, so they can go back together.
+func (m *move) movedAt() string { return "moved-at.apps.yurtadm.io/" + m.pool.Name }
+
+func (c *Cluster) startMoves(ctx context.Context, moves []*move) error {
+	now := time.Now().UTC().Format(metav1.RFC3339Micro)
+	for _, m := range moves {
+		if m.isNew {
+			objects, err := c.api.Untyped(m.daemon.UnitedDaemonSet)
+			if err == nil {
+				objects, err = c.api.Missing(ctx, objects)
+			}
+			if err == nil {
+				err = c.api.ApplyAll(ctx, objects)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		err := m.daemon.Edit(ctx, c.api, func(d daemons.Daemon) error {
+			if m.differs {
+				metav1.SetMetaDataAnnotation(&d.ObjectMeta, m.movedAt(), now)
+			}
+			return m.edit(d)
+		})
+		if err != nil {
+			return fmt.Errorf("daemon %s: %w", m.name(), err)
+		}
+	}
+	return nil
+}

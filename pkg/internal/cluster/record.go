@@ -1,0 +1,210 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+const (
+	recordName    = "yurtadm-cluster"
+	recordVersion = "yurtadm.io/v1alpha1"
+	recordKind    = "ClusterRecord"
+	specKey       = "Clusterfile"
+	resolvedKey   = "resolved.yaml"
+)
+
+// record is what a cluster remembers of itself, in a ConfigMap: the spec, and what its names stood for.
+type record struct {
+	spec *clusterfile.Cluster
+	resolved
+	// stored is the ConfigMap as it was last read or written. It is nil until the cluster has one.
+	stored *corev1.ConfigMap
+}
+
+type resolved struct {
+	APIVersion string       `json:"apiVersion"`
+	Kind       string       `json:"kind"`
+	Image      imageRef     `json:"image"`
+	Members    []member     `json:"members"`
+	Pools      []poolRecord `json:"pools,omitempty"`
+}
+
+type imageRef struct {
+	Name string        `json:"name"`
+	Root v1.Descriptor `json:"root"`
+}
+
+func refOf(img *image.Image) imageRef {
+	return imageRef{Name: img.Name, Root: v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}}
+}
+
+func (r imageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }
+
+// member is a host of the spec, as the cluster knows it.
+type member struct {
+	Address string     `json:"address"`
+	Node    string     `json:"node"`
+	IP      netip.Addr `json:"ip"`
+}
+
+// poolRecord says how a pool departs from the cluster's image.
+type poolRecord struct {
+	Name  string    `json:"name"`
+	Image *imageRef `json:"image,omitempty"`
+	// Daemons were moved on their own. Their subsets say to what.
+	Daemons []string `json:"daemons,omitempty"`
+}
+
+func newRecord(spec *clusterfile.Cluster, img *image.Image) *record {
+	return &record{spec: spec, resolved: resolved{APIVersion: recordVersion, Kind: recordKind, Image: refOf(img)}}
+}
+
+func (r *record) member(address string) *member {
+	return find(r.Members, func(m *member) bool { return m.Address == address })
+}
+
+func (r *record) pool(name string) *clusterfile.Pool {
+	return find(r.spec.Pools, func(p *clusterfile.Pool) bool { return p.Name == name })
+}
+
+// pins returns a copy of what is recorded of a pool.
+func (r *record) pins(pool string) poolRecord {
+	if found := find(r.Pools, func(p *poolRecord) bool { return p.Name == pool }); found != nil {
+		return *found
+	}
+	return poolRecord{Name: pool}
+}
+
+func (r *record) setPins(pins poolRecord) {
+	r.Pools = filter(r.Pools, func(p poolRecord) bool { return p.Name != pins.Name })
+	if pins.Image != nil || len(pins.Daemons) > 0 {
+		at := len(filter(r.Pools, func(p poolRecord) bool { return p.Name < pins.Name }))
+		r.Pools = slices.Insert(r.Pools, at, pins)
+	}
+}
+
+// ensurePool lists a pool in the spec.
+func (r *record) ensurePool(name string) *clusterfile.Pool {
+	if r.pool(name) == nil {
+		r.spec.Pools = append(r.spec.Pools, clusterfile.Pool{Name: name})
+	}
+	return r.pool(name)
+}
+
+// encode leaves out secrets, and the SSH files of whoever ran the command.
+func (r *record) encode() (map[string]string, error) {
+	shared := func(login clusterfile.SSH) clusterfile.SSH {
+		return clusterfile.SSH{User: login.User, Port: login.Port}
+	}
+	spec := *r.spec
+	spec.SSH, spec.Hosts = shared(spec.SSH), slices.Clone(spec.Hosts)
+	for i, h := range spec.Hosts {
+		spec.Hosts[i].SSH = shared(h.SSH)
+	}
+	file, err := clusterfile.Marshal(&spec)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := yaml.Marshal(r.resolved)
+	return map[string]string{specKey: string(file), resolvedKey: string(rest)}, err
+}
+
+func decodeRecord(data map[string]string) (*record, error) {
+	r := &record{}
+	if err := yaml.Unmarshal([]byte(data[resolvedKey]), &r.resolved); err != nil {
+		return nil, fmt.Errorf("the cluster's record is damaged: %w", err)
+	}
+	if r.APIVersion != recordVersion || r.Kind != recordKind {
+		return nil, fmt.Errorf("the cluster's record has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", r.APIVersion, recordVersion)
+	}
+	var err error
+	if r.spec, _, err = clusterfile.Parse("the cluster's record", []byte(data[specKey]), "/"); err != nil {
+		return nil, err
+	}
+	r.spec.Default()
+	return r, nil
+}
+
+// readRecord sets c.record, to nil if the cluster has none.
+func (c *Cluster) readRecord(ctx context.Context) (err error) {
+	stored := &corev1.ConfigMap{}
+	err = c.api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: recordName}, stored)
+	// Whoever may only roll out daemons need not be able to read it.
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && c.local == nil {
+		c.record = nil
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if c.record, err = decodeRecord(stored.Data); err != nil {
+		return err
+	}
+	c.record.stored = stored
+	if c.local != nil && c.local.Name != c.record.spec.Name {
+		return &wrongClusterError{asked: c.local.Name, found: c.record.spec.Name}
+	}
+	return nil
+}
+
+type wrongClusterError struct{ asked, found string }
+
+func (e *wrongClusterError) Error() string {
+	return fmt.Sprintf("these control planes belong to the cluster %s, not %s\nuse that name, or other hosts", e.found, e.asked)
+}
+
+func (c *Cluster) recordIsStored() (bool, error) {
+	data, err := c.record.encode()
+	return c.record.stored != nil && maps.Equal(c.record.stored.Data, data), err
+}
+
+// writeRecord fails with a conflict if somebody has changed the record since it was read.
+func (c *Cluster) writeRecord(ctx context.Context) error {
+	data, err := c.record.encode()
+	if err != nil {
+		return err
+	}
+	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: recordName}, Data: data}
+	if c.record.stored == nil {
+		err = c.api.Create(ctx, next)
+	} else {
+		next.ObjectMeta = *c.record.stored.ObjectMeta.DeepCopy()
+		err = c.api.Update(ctx, next)
+	}
+	if err != nil {
+		return fmt.Errorf("store the cluster's record: %w", err)
+	}
+	c.record.stored = next
+	return nil
+}
+
+// editRecord changes the record, if the cluster has one, without taking the lock.
+func (c *Cluster) editRecord(ctx context.Context, edit func(*record)) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		if err := c.readRecord(ctx); err != nil || c.record == nil {
+			return err
+		}
+		edit(c.record)
+		if stored, err := c.recordIsStored(); stored || err != nil {
+			return err
+		}
+		if err := c.writeRecord(ctx); err != nil {
+			return err
+		}
+		return c.save()
+	})
+}

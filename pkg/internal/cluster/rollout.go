@@ -1,0 +1,310 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+)
+
+// Rollouts are the daemons that a rollout command is about, in one pool.
+type Rollouts struct {
+	c       *Cluster
+	pool    daemons.Pool
+	daemons []daemons.Daemon
+}
+
+// Rollouts picks one daemon of a pool, or without a name all of them.
+func (c *Cluster) Rollouts(ctx context.Context, pool, daemon string) (r *Rollouts, err error) {
+	r = &Rollouts{c: c}
+	if r.pool, err = c.findPool(ctx, pool); err != nil {
+		return nil, err
+	}
+	r.daemons, err = c.pickDaemons(ctx, daemon)
+	return r, err
+}
+
+func (c *Cluster) pickDaemons(ctx context.Context, name string) ([]daemons.Daemon, error) {
+	all, err := daemons.List(ctx, c.api)
+	if err != nil || name == "" {
+		return all, err
+	}
+	one, err := daemons.Named(all, name)
+	return []daemons.Daemon{one}, err
+}
+
+// RolloutStatus is the state of the subset that a pool follows in one daemon.
+type RolloutStatus struct {
+	Daemon    string `json:"daemon"`
+	Namespace string `json:"namespace"`
+	// Current is false while the controller has yet to see the latest spec.
+	Current bool              `json:"current"`
+	Subset  apps.SubsetStatus `json:"subset"`
+}
+
+// Status returns where each rollout stands.
+func (r *Rollouts) Status() []RolloutStatus {
+	all := []RolloutStatus{}
+	for _, d := range r.daemons {
+		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
+		if progress := d.Progress(r.pool); progress != nil {
+			status.Current, status.Subset = d.Observed(), *progress
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+// Wait follows the rollouts to their end.
+func (r *Rollouts) Wait(ctx context.Context) error {
+	for i := range r.daemons {
+		if err := r.daemons[i].AwaitObserved(ctx, r.c.api); err != nil {
+			return err
+		}
+	}
+	return r.c.follow(ctx, r.pool, r.daemons)
+}
+
+// Revision is one entry of a daemon's history in a pool.
+type Revision struct {
+	Daemon    string    `json:"daemon"`
+	Namespace string    `json:"namespace"`
+	Number    int64     `json:"number"`
+	Revision  string    `json:"revision"`
+	Version   string    `json:"version"`
+	Created   time.Time `json:"created"`
+	Stable    bool      `json:"stable"`
+	Target    bool      `json:"target"`
+	Failed    bool      `json:"failed"`
+
+	template *corev1.PodTemplateSpec
+}
+
+// History returns each daemon's revisions, oldest first.
+func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
+	all := []Revision{}
+	for _, d := range r.daemons {
+		history, err := r.history(ctx, d)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, history...)
+	}
+	return all, nil
+}
+
+func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, error) {
+	status := d.Progress(r.pool)
+	if status == nil {
+		return nil, nil
+	}
+	var stored appsv1.ControllerRevisionList
+	if err := r.c.api.List(ctx, &stored, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()}); err != nil {
+		return nil, err
+	}
+	entries, err := apps.History(status.Name, stored.Items)
+	var history []Revision
+	for _, entry := range entries {
+		history = append(history, Revision{
+			Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
+			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
+			Stable: entry.Revision == status.StableRevision, Target: entry.Revision == status.TargetRevision,
+			Failed: slices.Contains(status.FailedRevisions, entry.Revision),
+		})
+	}
+	return history, err
+}
+
+// Pause keeps further nodes of the pool from moving.
+func (r *Rollouts) Pause(ctx context.Context) error {
+	for _, d := range r.daemons {
+		if err := d.Edit(ctx, r.c.api, func(d daemons.Daemon) error {
+			d.Own(r.pool).Paused = true
+			return nil
+		}); err != nil {
+			return err
+		}
+		r.c.out.Say(fmt.Sprintf("%s is paused in pool %s.", d.Name, r.pool.Name))
+	}
+	return nil
+}
+
+// Resume lifts a pause, and tries a failed version again.
+func (r *Rollouts) Resume(ctx context.Context) error {
+	resumed := false
+	for _, d := range r.daemons {
+		paused := false
+		if err := d.Edit(ctx, r.c.api, func(d daemons.Daemon) error {
+			if paused = d.Subset(r.pool).Paused; paused {
+				d.Own(r.pool).Paused = false
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		retried, err := d.RetryIfFailed(ctx, r.c.api, r.pool)
+		switch {
+		case err != nil:
+			return err
+		case d.Spec.Paused:
+			r.c.out.Warn(fmt.Sprintf("%s stays paused in every pool by its spec.paused", d.Key()))
+		case retried:
+			r.c.out.Say(fmt.Sprintf("%s tries %s again in pool %s.", d.Name, d.Progress(r.pool).TargetVersion, r.pool.Name))
+		case paused:
+			r.c.out.Say(fmt.Sprintf("%s goes on in pool %s.", d.Name, r.pool.Name))
+		}
+		resumed = resumed || retried || paused
+	}
+	if !resumed {
+		r.c.out.Say(fmt.Sprintf("Nothing is paused or has failed in pool %s.", r.pool.Name))
+	}
+	return nil
+}
+
+// Approve lets the waves begin that wait for it.
+func (r *Rollouts) Approve(ctx context.Context) error {
+	approved := false
+	for _, d := range r.daemons {
+		if err := d.AwaitObserved(ctx, r.c.api); err != nil {
+			return err
+		}
+		seen := d.Progress(r.pool)
+		if seen == nil || seen.Phase != apps.PhaseWaitingForApproval {
+			continue
+		}
+		if err := d.Edit(ctx, r.c.api, func(d daemons.Daemon) error { return d.Approve(seen.Name) }); err != nil {
+			return err
+		}
+		approved = true
+		r.c.out.Say(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", seen.Wave, d.Name, seen.TargetVersion, seen.Name))
+	}
+	if !approved {
+		return fmt.Errorf("no wave waits for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
+	}
+	return nil
+}
+
+// Undo takes the pool back to the revision with that number, or with 0 to the last good one.
+// Among several daemons it takes those whose rollout is unfinished, or else those that moved last.
+func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
+	var moves []*move
+	for _, d := range r.daemons {
+		if err := d.AwaitObserved(ctx, r.c.api); err != nil {
+			return err
+		}
+		history, err := r.history(ctx, d)
+		if err != nil {
+			return err
+		}
+		if back := wayBack(history, number); back != nil && (len(r.daemons) == 1 || d.HasOwn(r.pool)) {
+			m := &move{pool: r.pool, daemon: d, edit: func(d daemons.Daemon) error { return d.SetTemplate(r.pool, back.template) }}
+			if err := m.foresee(); err != nil {
+				return err
+			}
+			moves = append(moves, m)
+		}
+	}
+	if unfinished := filter(moves, (*move).unfinished); len(unfinished) > 0 {
+		moves = unfinished
+	} else {
+		latest := ""
+		for _, m := range moves {
+			latest = max(latest, m.daemon.Annotations[m.movedAt()])
+		}
+		moves = filter(moves, func(m *move) bool { return m.daemon.Annotations[m.movedAt()] == latest })
+	}
+	if len(moves) == 0 {
+		return fmt.Errorf("pool %s has no such earlier revision to go back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
+	}
+
+	for _, m := range moves {
+		r.c.out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s.", r.pool.Name, m.daemon.Name, m.from, m.to))
+	}
+	if err := r.c.editRecord(ctx, func(record *record) { record.noteDaemons(r.pool.Name, moves, true) }); err != nil {
+		return err
+	}
+	if err := r.c.startMoves(ctx, moves); err != nil {
+		return err
+	}
+	return r.c.seeThrough(ctx, moves, noWait)
+}
+
+// wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that did not fail.
+func wayBack(history []Revision, number int64) *Revision {
+	if number != 0 {
+		return find(history, func(r *Revision) bool { return r.Number == number })
+	}
+	if stable := find(history, func(r *Revision) bool { return r.Stable && !r.Target }); stable != nil {
+		return stable
+	}
+	for i, revision := range slices.Backward(history) {
+		if !revision.Target && !revision.Failed {
+			return &history[i]
+		}
+	}
+	return nil
+}
+
+// Request lets a node whose subset has the strategy OnRequest move to that subset's current target.
+func (c *Cluster) Request(ctx context.Context, nodeName, daemon string) error {
+	node, err := c.findNode(ctx, nodeName)
+	if err != nil {
+		return err
+	}
+	picked, err := c.pickDaemons(ctx, daemon)
+	if err != nil {
+		return err
+	}
+	pools := apps.PoolLabels{}
+	if name := node.Labels[openyurt.NodePoolLabel]; name != "" {
+		pool, err := c.findPool(ctx, name)
+		if err != nil {
+			return err
+		}
+		pools[name] = pool.Labels
+	}
+
+	before := client.MergeFrom(node.DeepCopy())
+	var lines []string
+	for _, d := range picked {
+		if !d.MovesOnRequest(node, pools) {
+			continue
+		}
+		if err := d.AwaitObserved(ctx, c.api); err != nil {
+			return err
+		}
+		status, err := d.Request(node, pools)
+		if err != nil {
+			return err
+		}
+		lines = append(lines, fmt.Sprintf("Node %s may move to %s %s.", nodeName, d.Name, status.TargetVersion))
+	}
+	if len(lines) == 0 {
+		return fmt.Errorf("nothing on node %s waits to be asked\nthat needs strategy.type OnRequest in the daemon or its subset", nodeName)
+	}
+	if err := c.api.Patch(ctx, node, before); err != nil {
+		return err
+	}
+	for _, line := range lines {
+		c.out.Say(line)
+	}
+	return nil
+}
+
+func (c *Cluster) findNode(ctx context.Context, name string) (*corev1.Node, error) {
+	node := &corev1.Node{}
+	err := c.api.Get(ctx, client.ObjectKey{Name: name}, node)
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no node %q\nyurtadm status lists them", name)
+	}
+	return node, err
+}

@@ -1,0 +1,56 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// checkSame refuses an init that describes another cluster than the recorded one. asked is what the
+// user wrote, in which a setting that is left out means the cluster's own; spec has its defaults.
+func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) error {
+	if spec.Name != r.spec.Name {
+		return &wrongClusterError{asked: spec.Name, found: r.spec.Name}
+	}
+	var problems []problem
+	compare := func(what string, given bool, has, wants string) {
+		if given && has != wants {
+			problems = append(problems, problem{what, fmt.Sprintf("is %s, not %s", has, wants)})
+		}
+	}
+	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), refOf(img).String())
+	compare("control planes", true, addressList(controlPlanes(r.spec)), addressList(controlPlanes(spec)))
+	compare("pod range", asked.PodSubnet.IsValid(), r.spec.PodSubnet.String(), asked.PodSubnet.String())
+	compare("service range", asked.ServiceSubnet.IsValid(), r.spec.ServiceSubnet.String(), asked.ServiceSubnet.String())
+	compare("DNS domain", asked.DNSDomain != "", r.spec.DNSDomain, asked.DNSDomain)
+	problems = slices.Concat(problems,
+		compareDocument("ClusterConfiguration", r.spec.Kubeadm, asked.Kubeadm),
+		compareDocument("KubeletConfiguration", r.spec.Kubelet, asked.Kubelet),
+		compareDocument("KubeProxyConfiguration", r.spec.KubeProxy, asked.KubeProxy))
+	if len(problems) == 0 {
+		return nil
+	}
+	return &hostProblems{fmt.Sprintf("Cluster %s was made with other settings, and init does not change them. "+
+		"Give the same ones; to move a pool to another image, use yurtadm upgrade.", r.spec.Name), problems}
+}
+
+func compareDocument[T any](kind string, has, wants *T) []problem {
+	if wants == nil || equality.Semantic.DeepEqual(has, wants) {
+		return nil
+	}
+	return []problem{{kind, "differs from the one that the cluster was made with"}}
+}
+
+func addressList(hosts []clusterfile.Host) string {
+	addresses := make([]string, len(hosts))
+	for i, h := range hosts {
+		addresses[i] = h.Address
+	}
+	slices.Sort(addresses)
+	return strings.Join(addresses, ",")
+}

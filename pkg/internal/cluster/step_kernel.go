@@ -1,0 +1,51 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+const (
+	modulesFile = "/etc/modules-load.d/yurtadm.conf"
+	sysctlFile  = "/etc/sysctl.d/99-yurtadm.conf"
+)
+
+// eachSysctl calls the function "setting" with the file, the value and, as in sysctl.d, a dash if it may fail.
+const eachSysctl = `
+while IFS='=' read -r key value; do
+	name=${key#-}
+	setting "/proc/sys/$name" "$value" "${key%"$name"}"
+done <"$1"`
+
+func (r *run) setUpKernel(on []*machine) *step {
+	files := func(m *machine) *fileSet {
+		var set fileSet
+		set.text(modulesFile, "overlay", "br_netfilter", "nf_conntrack", "vxlan")
+		set.text(sysctlFile,
+			"net/ipv4/ip_forward=1",
+			"net/bridge/bridge-nf-call-iptables=1",
+			// kube-proxy would exit on a host that may not set this, so it is set here instead.
+			fmt.Sprintf("-net/netfilter/nf_conntrack_max=%d", 32768*max(8, m.facts.CPUs)))
+		return &set
+	}
+	return &step{
+		Name: "set up the kernel", On: on,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			if inPlace, err := files(m).inPlace(ctx, m); !inPlace || err != nil {
+				return false, err
+			}
+			return host.Holds(ctx, m.conn, `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }`+eachSysctl, sysctlFile)
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			if err := host.Sync(ctx, m.conn, files(m).files...); err != nil {
+				return err
+			}
+			// Preflight has seen that a module which does not load is built in.
+			const script = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
+setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
+			return m.conn.Run(ctx, host.Script(script, sysctlFile, modulesFile))
+		},
+	}
+}

@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// service is a systemd unit from the templates, with the files that it reads.
+type service struct {
+	name string
+	// settings are read at start, so a change means a restart.
+	settings fileSet
+	// followed are files whose changes the program notices itself.
+	followed fileSet
+	// program is the digest of the unit's program.
+	program string
+}
+
+// files returns all the service's files, and the variable by which a process shows that it was
+// started from them. With it, a run that died between writing and restarting is noticed.
+func (s *service) files() (*fileSet, string) {
+	unit := "/etc/systemd/system/" + s.name + ".service"
+	addTemplate(&s.settings, unit, s.name+".service", struct{}{})
+	sums := s.program
+	for _, file := range s.settings.files {
+		sums += file.SHA256
+	}
+	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(sums))[:16]
+	s.settings.text(unit+".d/10-yurtadm.conf", "[Service]", "Environment="+stamp)
+
+	all := &fileSet{files: slices.Concat(s.followed.files, s.settings.files), err: s.settings.err}
+	if all.err == nil {
+		all.err = s.followed.err
+	}
+	return all, stamp
+}
+
+const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
+`
+
+// runService is a step that has a service running on its current files, now and after a reboot.
+func runService(on []*machine, name string, describe func(context.Context, *machine, *service)) *step {
+	files := func(ctx context.Context, m *machine) (*fileSet, string) {
+		s := &service{name: name}
+		describe(ctx, m, s)
+		return s.files()
+	}
+	return &step{
+		Name: "start " + name, On: on,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			set, stamp := files(ctx, m)
+			if inPlace, err := set.inPlace(ctx, m); !inPlace || err != nil {
+				return false, err
+			}
+			return host.Holds(ctx, m.conn, runsWithStamp+`systemctl -q is-enabled "$1" && running "$1" "$2"`, name, stamp)
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			set, stamp := files(ctx, m)
+			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
+				return err
+			}
+			const start = runsWithStamp + `systemctl -q enable --no-reload "$1"
+sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
+systemctl daemon-reload
+running "$1" "$2" || systemctl restart "$1"`
+			return withLog(ctx, m, name, m.conn.Run(ctx, host.Script(start, name, stamp)))
+		},
+	}
+}
+
+// withLog adds the last lines of a unit's log to an error.
+func withLog(ctx context.Context, m *machine, unit string, err error) error {
+	if err == nil {
+		return nil
+	}
+	log, logErr := host.Output(ctx, m.conn, host.Script(`journalctl -q --no-pager -o cat -n 6 -u "$1" | cut -c1-300`, unit))
+	if logErr != nil || len(log) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\njournalctl -u %s ends with:\n%s", err, unit, strings.TrimSpace(string(log)))
+}

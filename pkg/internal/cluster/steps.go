@@ -1,0 +1,137 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// step is work on hosts, or on wholeCluster.
+type step = runbook.Step[*machine]
+
+// run brings some hosts, and the cluster's objects, to the state in the record.
+type run struct {
+	*Cluster
+	// hosts are those to set up. planes are the control planes that answer, to set up or not.
+	hosts, planes []*machine
+
+	image *image.Image
+	blobs image.Blobs
+	// pinned holds the images of pools that have their own.
+	pinned map[string]*source.Cluster
+	// delivery and pki are nil unless control planes are among the hosts.
+	delivery *delivery
+	pki      *pki.Shared
+
+	token    joinToken
+	unpacked sync.Map // of unpackedFile, by digest
+}
+
+// steps is the whole way from bare hosts to a cluster. Each host, and the cluster as a whole, takes
+// its own steps in this order, and waits for another only through after.
+func (r *run) steps() []*step {
+	planes := planesOf(r.hosts)
+	nodes := filter(r.hosts, func(m *machine) bool { return !m.ControlPlane })
+
+	claimed := r.claim(planes)
+	serving := r.awaitAPIServer(planes)
+	token := r.issueJoinToken(nodes)
+	addons := r.pinPools()
+	return []*step{
+		// Control planes, side by side.
+		claimed,
+		after(claimed, r.shareKeys(planes)),
+		r.delivery.fillStore(planes),
+		r.setUpKernel(planes),
+		r.startYurtNode(planes),
+		r.installPrograms(planes),
+		r.writeStaticPods(planes),
+		r.startContainerd(planes),
+		r.pullImages(planes),
+		r.issueKubeletCertificate(planes),
+		r.startKubelet(planes),
+		serving,
+
+		// The cluster.
+		after(serving, r.storeKubeadmConfig(planes)),
+		r.storeRecord(),
+		token,
+		r.installAddons(planes),
+		r.createPools(),
+		addons,
+		after(token, r.registerNodes(planes)),
+		r.endFounding(planes),
+
+		// Nodes, which take their software from the control planes.
+		r.setUpKernel(nodes),
+		r.startYurtNode(nodes),
+		after(token, r.handOverToken(nodes)),
+		r.installPrograms(nodes),
+		r.startContainerd(nodes),
+		r.pullImages(nodes),
+		after(addons, r.registerNodes(nodes)),
+		r.startKubelet(nodes),
+
+		after(addons, r.awaitNodes(planes)),
+		r.awaitNodes(nodes),
+		r.takeBackToken(nodes),
+	}
+}
+
+// wholeCluster is the target of a step that is taken once.
+func wholeCluster() []*machine { return []*machine{nil} }
+
+// onceFor is the target of a step that is taken once, and only if there are such hosts.
+func onceFor(machines []*machine) []*machine { return wholeCluster()[:min(1, len(machines))] }
+
+func after(earlier, s *step) *step {
+	s.After = append(s.After, earlier)
+	return s
+}
+
+// founding reports whether the cluster has yet to store its record for the first time.
+func (r *run) founding() bool { return r.record.stored == nil }
+
+// converge takes the steps, and reports whether any had something to do.
+func (r *run) converge(ctx context.Context) (changed bool, err error) {
+	changed, err = r.take(ctx, r.steps()...)
+	r.revokeJoinToken(ctx)
+	if !r.founding() {
+		err = errors.Join(err, r.save())
+	}
+	return changed, err
+}
+
+func (c *Cluster) take(ctx context.Context, steps ...*step) (changed bool, err error) {
+	result := runbook.Run(ctx, steps, parallelHosts, func(s *step, on int) {
+		if slices.Contains(s.On, nil) {
+			c.out.Step(s.Name)
+		} else {
+			c.out.Step(fmt.Sprintf("%s on %s", s.Name, ui.Count(on, "host")))
+		}
+	})
+	if len(result.Failures) == 0 {
+		return result.Changes > 0, nil
+	}
+	const resume = "Run the same command again to go on from there."
+	if ctx.Err() != nil {
+		return true, errors.New("Interrupted. " + resume)
+	}
+	failed := &hostProblems{headline: ui.Count(len(result.Failures), "step") + " failed. " + resume}
+	for _, failure := range result.Failures {
+		where := "cluster"
+		if failure.Target != nil {
+			where = failure.Target.Address
+		}
+		failed.problems = append(failed.problems, problem{where, fmt.Sprintf("%s: %v", failure.Step, failure.Err)})
+	}
+	return true, failed
+}

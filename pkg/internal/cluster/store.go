@@ -1,0 +1,219 @@
+package cluster
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// storeBlobs reads the image store through whichever control plane has a blob.
+type storeBlobs []*machine
+
+// Open implements image.Blobs.
+func (planes storeBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	errs := []error{fmt.Errorf("no control plane has the blob %s", digest)}
+	for _, m := range planes {
+		blob := host.Open(ctx, m.conn, store.BlobPath(nodeconfig.StoreDir, digest))
+		buffered := bufio.NewReader(blob)
+		_, err := buffered.Peek(1)
+		if err == nil || errors.Is(err, io.EOF) {
+			return struct {
+				io.Reader
+				io.Closer
+			}{buffered, blob}, nil
+		}
+		blob.Close()
+		errs = append(errs, fmt.Errorf("%s: %w", m.Address, err))
+	}
+	return nil, errors.Join(errs...)
+}
+
+// delivery is one change to the image store: the blobs that it needs, and the index that follows.
+type delivery struct {
+	index store.Index
+	blobs []host.File
+}
+
+// storeEdit changes a delivery's index, and brings the blobs for that.
+type storeEdit func(context.Context, *delivery) error
+
+func clusterImages(images ...*source.Cluster) storeEdit {
+	return func(ctx context.Context, d *delivery) error {
+		for _, img := range images {
+			entry := store.ClusterImage{Name: img.Image.Name, Root: refOf(img.Image).Root}
+			for _, container := range img.Image.Containers {
+				entry.Containers = append(entry.Containers, store.Container(container))
+			}
+			d.index.AddCluster(entry)
+			if err := d.bring(ctx, img.Blobs, entry.Root); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (d *delivery) bring(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
+	blobs, err := image.Walk(ctx, from, root)
+	for _, blob := range blobs {
+		d.blobs = append(d.blobs, host.File{
+			Path: store.BlobPath(nodeconfig.StoreDir, blob.Digest), Mode: 0o600, Size: blob.Size, SHA256: blob.Digest.Hex,
+			Open: func() (io.ReadCloser, error) { return from.Open(ctx, blob.Digest) },
+		})
+	}
+	return err
+}
+
+// readIndexes returns the store's index on each control plane that has one.
+func readIndexes(ctx context.Context, planes []*machine) ([]store.Index, error) {
+	var indexes []store.Index
+	for _, m := range planes {
+		data, err := host.ReadFile(ctx, m.conn, store.IndexPath(nodeconfig.StoreDir))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		var index store.Index
+		if err == nil {
+			index, err = store.ParseIndex(data)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", m.Address, err)
+		}
+		indexes = append(indexes, index)
+	}
+	return indexes, nil
+}
+
+// planDelivery edits the newest index. Control planes that were down follow the higher generation.
+func planDelivery(ctx context.Context, planes []*machine, edit storeEdit) (*delivery, error) {
+	indexes, err := readIndexes(ctx, planes)
+	if err != nil {
+		return nil, err
+	}
+	d := &delivery{index: store.Newest(indexes...)}
+	if err := edit(ctx, d); err != nil {
+		return nil, err
+	}
+	edited, err := d.index.Marshal()
+	unchanged := len(indexes) > 0
+	for _, index := range indexes {
+		if old, _ := index.Marshal(); index.Generation == d.index.Generation && !bytes.Equal(old, edited) {
+			unchanged = false
+		}
+	}
+	if !unchanged {
+		d.index.Generation++
+	}
+	return d, err
+}
+
+// missing goes by name alone: a blob got its name only after its digest was checked.
+func (d *delivery) missing(ctx context.Context, m *machine) ([]host.File, error) {
+	names, err := host.List(ctx, m.conn, store.BlobDir(nodeconfig.StoreDir))
+	present := sets.New(names...)
+	return filter(d.blobs, func(blob host.File) bool {
+		lacking := !present.Has(blob.SHA256)
+		present.Insert(blob.SHA256)
+		return lacking
+	}), err
+}
+
+func (d *delivery) send(ctx context.Context, m *machine) error {
+	missing, err := d.missing(ctx, m)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(6)
+	for _, blob := range missing {
+		group.Go(func() error { return m.conn.Write(ctx, blob) })
+	}
+	return group.Wait()
+}
+
+func (d *delivery) fillStore(planes []*machine) *step {
+	listing := func() *fileSet {
+		var set fileSet
+		set.add(store.MarkerPath(nodeconfig.StoreDir), 0o644, []byte(store.Marker), nil)
+		index, err := d.index.Marshal()
+		set.add(store.IndexPath(nodeconfig.StoreDir), 0o644, index, err)
+		return &set
+	}
+	return &step{
+		Name: "fill the image store", On: planes,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			if inPlace, err := listing().inPlace(ctx, m); !inPlace || err != nil {
+				return false, err
+			}
+			missing, err := d.missing(ctx, m)
+			return len(missing) == 0, err
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			if err := d.send(ctx, m); err != nil {
+				return err
+			}
+			if err := host.Sync(ctx, m.conn, listing().files...); err != nil {
+				return err
+			}
+			// Until the index reached it, the store was free to collect a blob that we counted on.
+			return d.send(ctx, m)
+		},
+	}
+}
+
+// editStore locks the cluster for one change to its image store.
+func (c *Cluster) editStore(ctx context.Context, edit storeEdit) (changed bool, err error) {
+	planes, unlock, err := c.takeControl(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	d, err := planDelivery(ctx, planes, edit)
+	if err != nil {
+		return false, err
+	}
+	return c.take(ctx, d.fillStore(planes))
+}
+
+// AddImages puts a user's container images in the image store.
+func (c *Cluster) AddImages(ctx context.Context, ref string) error {
+	found, err := source.OpenContainers(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	changed, err := c.editStore(ctx, func(ctx context.Context, d *delivery) error {
+		for _, container := range found.Containers {
+			d.index.AddContainer(store.Container(container))
+			if err := d.bring(ctx, found.Blobs, container.Root); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	verb := "already has"
+	if changed {
+		verb = "now has"
+	}
+	for _, container := range found.Containers {
+		c.out.Say(fmt.Sprintf("The image store %s %s (%s).", verb, container.Name, container.Root.Digest))
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+// Package daemons reads and edits pooled daemons from one pool's point of view, through the API alone.
+package daemons
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+// Daemon is a UnitedDaemonSet and the template that its subsets patch.
+type Daemon struct {
+	*apps.UnitedDaemonSet
+	// Base is nil while the DaemonSet that targetRef names is missing.
+	Base *corev1.PodTemplateSpec
+}
+
+// List returns every daemon, ordered by namespace and name.
+func List(ctx context.Context, api client.Reader) ([]Daemon, error) {
+	var list apps.UnitedDaemonSetList
+	if err := api.List(ctx, &list); meta.IsNoMatchError(err) {
+		return nil, errors.New("this cluster has no daemon controller\ninstall it: yurtadm addon manifest | kubectl apply --server-side -f -")
+	} else if err != nil {
+		return nil, err
+	}
+	all := make([]Daemon, len(list.Items))
+	for i := range list.Items {
+		all[i].UnitedDaemonSet = &list.Items[i]
+		if err := all[i].readBase(ctx, api); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func (d *Daemon) readBase(ctx context.Context, api client.Reader) error {
+	if d.Base = d.Spec.Template; d.Spec.TargetRef == nil {
+		return nil
+	}
+	var target appsv1.DaemonSet
+	err := api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Spec.TargetRef.Name}, &target)
+	if err == nil {
+		d.Base = &target.Spec.Template
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// Key is the daemon's namespace and name.
+func (d Daemon) Key() string { return d.Namespace + "/" + d.Name }
+
+// Observed reports whether the status describes the current spec.
+func (d Daemon) Observed() bool { return d.Status.ObservedGeneration >= d.Generation }
+
+// Named returns the one daemon with that name, which may be written NAMESPACE/NAME.
+func Named(all []Daemon, name string) (Daemon, error) {
+	var found []Daemon
+	for _, d := range all {
+		if d.Name == name || d.Key() == name {
+			found = append(found, d)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return Daemon{}, fmt.Errorf("there is no daemon %q\n--daemon takes one of: %s", name, keys(all))
+	case 1:
+		return found[0], nil
+	}
+	return Daemon{}, fmt.Errorf("several daemons are called %s\n--daemon takes one of: %s", name, keys(found))
+}
+
+func keys(daemons []Daemon) string {
+	names := make([]string, len(daemons))
+	for i, d := range daemons {
+		names[i] = d.Key()
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
+}
+
+// Refresh reads the daemon again.
+func (d *Daemon) Refresh(ctx context.Context, api client.Reader) error {
+	latest := &apps.UnitedDaemonSet{}
+	if err := api.Get(ctx, client.ObjectKeyFromObject(d.UnitedDaemonSet), latest); err != nil {
+		return err
+	}
+	d.UnitedDaemonSet = latest
+	return d.readBase(ctx, api)
+}
+
+// Edit applies a change to the latest spec. In a rollout the controller writes status often, so it
+// may take several tries. An edit that changes nothing writes nothing.
+func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) error) error {
+	backoff := retry.DefaultRetry
+	backoff.Steps = 30
+	return retry.RetryOnConflict(backoff, func() error {
+		if err := d.Refresh(ctx, api); err != nil {
+			return err
+		}
+		patch := client.MergeFromWithOptions(d.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		unchanged := client.MergeFrom(d.DeepCopy())
+		if err := edit(*d); err != nil {
+			return err
+		}
+		if diff, err := unchanged.Data(d.UnitedDaemonSet); err != nil || string(diff) == "{}" {
+			return err
+		}
+		return api.Patch(ctx, d.UnitedDaemonSet, patch)
+	})
+}

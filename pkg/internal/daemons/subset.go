@@ -1,0 +1,193 @@
+package daemons
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/apimachinery/pkg/util/validation"
+	coredefaults "k8s.io/kubernetes/pkg/apis/core/v1"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+// Pool is a pool's name and its own labels, by which a subset may select it.
+type Pool struct {
+	Name   string
+	Labels labels.Set
+}
+
+// covering returns the index of the first subset that takes the whole pool, or else of the end.
+// Subsets that pick single nodes are passed over, and keep those nodes.
+func (d Daemon) covering(pool Pool) int {
+	for i, subset := range d.Spec.Subsets {
+		if subset.Name == apps.DefaultSubset || subset.NodeSelector != nil || len(subset.NodeNames) > 0 {
+			continue
+		}
+		matches, err := subset.Matcher(apps.PoolLabels{pool.Name: pool.Labels})
+		if err == nil && matches("", labels.Set{openyurt.NodePoolLabel: pool.Name}) {
+			return i
+		}
+	}
+	return len(d.Spec.Subsets)
+}
+
+// Subset returns a copy of the subset that the pool follows, which other pools may share.
+func (d Daemon) Subset(pool Pool) apps.Subset {
+	if i := d.covering(pool); i < len(d.Spec.Subsets) {
+		return *d.Spec.Subsets[i].DeepCopy()
+	}
+	if listed := d.Spec.Subset(apps.DefaultSubset); listed != nil {
+		return *listed.DeepCopy()
+	}
+	return apps.Subset{Name: apps.DefaultSubset}
+}
+
+// HasOwn reports whether the pool has a subset to itself.
+func (d Daemon) HasOwn(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
+
+// Own returns the pool's own subset, for editing. A new one starts as a copy of the one that the
+// pool followed, so making it restarts nothing.
+func (d Daemon) Own(pool Pool) *apps.Subset {
+	at := d.covering(pool)
+	if !d.HasOwn(pool) {
+		own := d.Subset(pool)
+		own.Name, own.Pool, own.PoolSelector = pool.Name, pool.Name, nil
+		for n := 2; d.Spec.Subset(own.Name) != nil || own.Name == apps.DefaultSubset; n++ {
+			own.Name = fmt.Sprintf("%.58s-%d", pool.Name, n)
+		}
+		d.Spec.Subsets = slices.Insert(d.Spec.Subsets, at, own)
+	}
+	return &d.Spec.Subsets[at]
+}
+
+// Progress returns the status of the subset that the pool follows, or nil if there is none yet.
+func (d Daemon) Progress(pool Pool) *apps.SubsetStatus { return d.Status.Subset(d.Subset(pool).Name) }
+
+// Template returns the pod template that the pool is to run.
+func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
+	if d.Base == nil {
+		return nil, fmt.Errorf("%s takes over the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
+	}
+	subset := d.Subset(pool)
+	if subset.Patch == nil {
+		return d.Base.DeepCopy(), nil
+	}
+	var patched corev1.PodTemplateSpec
+	text, err := json.Marshal(d.Base)
+	if err == nil {
+		text, err = strategicpatch.StrategicMergePatch(text, subset.Patch.Raw, patched)
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &patched)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the patch of subset %s of %s: %w", subset.Name, d.Key(), err)
+	}
+	return &patched, nil
+}
+
+// SameTemplate reports whether two templates make the same pods.
+func SameTemplate(a, b *corev1.PodTemplateSpec) bool {
+	defaulted := func(template *corev1.PodTemplateSpec) *corev1.PodTemplate {
+		holder := &corev1.PodTemplate{Template: *template.DeepCopy()}
+		coredefaults.SetObjectDefaults_PodTemplate(holder)
+		return holder
+	}
+	return equality.Semantic.DeepEqual(defaulted(a), defaulted(b))
+}
+
+// SetImage gives one container of the pool another image, and keeps the rest of its patch.
+func (d Daemon) SetImage(pool Pool, container, image string) error {
+	template, err := d.Template(pool)
+	if err != nil {
+		return err
+	}
+	type named struct {
+		Name  string `json:"name"`
+		Image string `json:"image"`
+	}
+	var change struct {
+		Metadata struct {
+			Labels      labels.Set `json:"labels,omitempty"`
+			Annotations labels.Set `json:"annotations,omitempty"`
+		} `json:"metadata,omitzero"`
+		Spec struct {
+			Containers     []named `json:"containers,omitempty"`
+			InitContainers []named `json:"initContainers,omitempty"`
+		} `json:"spec"`
+	}
+	isIt := func(c corev1.Container) bool { return c.Name == container }
+	at := slices.IndexFunc(template.Spec.Containers, isIt)
+	switch {
+	case at >= 0:
+		change.Spec.Containers = []named{{container, image}}
+	case slices.ContainsFunc(template.Spec.InitContainers, isIt):
+		change.Spec.InitContainers = []named{{container, image}}
+	default:
+		var names []string
+		for _, c := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
+			names = append(names, c.Name)
+		}
+		return fmt.Errorf("daemon %s has no container %q\n--set takes one of: %s", d.Name, container, strings.Join(names, ", "))
+	}
+
+	// A version that the template states would now be wrong.
+	version := apps.Version(&corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: image}}}})
+	if at == 0 && template.Spec.Containers[0].Image != image {
+		if len(validation.IsValidLabelValue(version)) == 0 && template.Labels[apps.VersionLabel] != "" {
+			change.Metadata.Labels = labels.Set{apps.VersionLabel: version}
+		}
+		if template.Annotations[apps.VersionLabel] != "" {
+			change.Metadata.Annotations = labels.Set{apps.VersionLabel: version}
+		}
+	}
+	patch, err := json.Marshal(change)
+	if err != nil {
+		return err
+	}
+	own := d.Own(pool)
+	if own.Patch != nil {
+		if patch, err = mergePatches(own.Patch.Raw, patch); err != nil {
+			return fmt.Errorf("the patch of subset %s of %s: %w", own.Name, d.Key(), err)
+		}
+	}
+	own.Patch = &runtime.RawExtension{Raw: patch}
+	return nil
+}
+
+func mergePatches(first, second []byte) ([]byte, error) {
+	schema, err := strategicpatch.NewPatchMetaFromStruct(corev1.PodTemplateSpec{})
+	if err != nil {
+		return nil, err
+	}
+	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(first, second, schema)
+}
+
+// SetTemplate makes the pool run exactly this template, whatever becomes of the base. A patch that
+// already yields it is kept.
+func (d Daemon) SetTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error) {
+	if has, err := d.Template(pool); err == nil && SameTemplate(has, want) {
+		return nil
+	}
+	d.Own(pool).Patch, err = apps.ReplacePatch(want)
+	return err
+}
+
+// MovesOnRequest reports whether a node's subset has the strategy OnRequest.
+func (d Daemon) MovesOnRequest(node *corev1.Node, pools apps.PoolLabels) bool {
+	kind := d.Spec.Strategy.Type
+	name, _ := d.Spec.SubsetOf(node, pools)
+	if subset := d.Spec.Subset(name); subset != nil && subset.Strategy != nil {
+		kind = cmp.Or(subset.Strategy.Type, kind)
+	}
+	return kind == apps.StrategyOnRequest
+}
