@@ -21,6 +21,9 @@ func (c *Cluster) Default() {
 	c.Name = cmp.Or(c.Name, DefaultName)
 	c.PodSubnet = cmp.Or(c.PodSubnet, netip.MustParsePrefix(defaultPodSubnet))
 	c.ServiceSubnet = cmp.Or(c.ServiceSubnet, netip.MustParsePrefix(defaultServiceSubnet))
+	if c.Kubelet != nil {
+		c.DNSDomain = cmp.Or(c.DNSDomain, c.Kubelet.ClusterDomain)
+	}
 	c.DNSDomain = cmp.Or(c.DNSDomain, defaultDNSDomain)
 
 	listed := map[string]bool{}

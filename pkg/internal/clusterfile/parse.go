@@ -1,27 +1,28 @@
 package clusterfile
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
-	"net/netip"
+	"io"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 )
 
 // Load parses the Clusterfile at path.
 func Load(path string) (*Cluster, []Warning, error) {
-	data, err := os.ReadFile(path)
+	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return nil, nil, err
 	}
-	dir, err := filepath.Abs(filepath.Dir(path))
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -29,56 +30,159 @@ func Load(path string) (*Cluster, []Warning, error) {
 }
 
 // Parse reads a Clusterfile that errors call name, and whose relative paths start at dir. It returns
-// only what the file says: apply flags, then call Default and Validate.
+// only what the file says: apply flags, then call Default and Validate. It does not touch the disk.
 func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
-	c := &Cluster{Origin: name}
-	var p problems
-	var d clusterDocument
-	for text := range bytes.SplitSeq(data, []byte("\n---\n")) {
-		var h header
-		p.add(name, yaml.Unmarshal(append(text[:len(text):len(text)], '\n'), &h))
-		target, ok := map[string]any{"Cluster": &d, "ClusterConfiguration": &c.Kubeadm, "KubeletConfiguration": &c.Kubelet, "KubeProxyConfiguration": &c.KubeProxy}[h.Kind]
-		if !ok {
-			return nil, nil, fmt.Errorf("%s: unknown kind %q", name, h.Kind)
+	r := &reader{name: name, dir: dir, lines: map[any]int{}, kinds: map[string]int{}}
+	r.read(data)
+	// Origins differ only in their line numbers, so the shorter is the earlier.
+	slices.SortStableFunc(r.warnings, func(a, b Warning) int {
+		return cmp.Or(len(a.Origin)-len(b.Origin), cmp.Compare(a.Origin, b.Origin))
+	})
+	if err := r.problems.err(); err != nil {
+		return nil, r.warnings, err
+	}
+	return &r.cluster, r.warnings, nil
+}
+
+// reader holds the state of one Parse.
+type reader struct {
+	name, dir string
+	cluster   Cluster
+	problems  problems
+	warnings  []Warning
+
+	// lines gives the line of each decoded value, by the value's address.
+	lines map[any]int
+	// kinds gives the line of the first document of each kind.
+	kinds map[string]int
+	// sealer says that the current document has one of sealer's versions.
+	sealer bool
+	// values and textSize count towards the limits.
+	values, textSize int
+}
+
+// documentKind says how to read one kind of document.
+type documentKind struct {
+	name string
+	// versions has the current one first. Nil allows any.
+	versions []string
+	repeats  bool
+	read     func(*reader, *yaml.Node)
+}
+
+func sealerVersions() []string {
+	return []string{
+		"sealer.io/v2", "sealer.io/v1", "sealer.cloud/v2", "sealer.cloud/v1", "sealer.com/v1alpha1",
+		"sealer.aliyun.com/v2alpha1", "sealer.aliyun.com/v1alpha1", "zlink.aliyun.com/v1alpha1",
+	}
+}
+
+// documentKinds are in the order in which they are read: a Cluster's fields build on the others.
+func documentKinds() []documentKind {
+	// sealer goes by the kind alone, so its files have its own version on Kubernetes' documents too.
+	with := func(versions ...string) []string { return append(versions, sealerVersions()...) }
+	kubeadmVersions := with(kubeadmVersion, "kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta2")
+	return []documentKind{
+		{kindKubeadm, kubeadmVersions, false, (*reader).readKubeadm},
+		{kindKubelet, with(kubeletVersion), false, (*reader).readKubelet},
+		{kindKubeProxy, with(kubeProxyVersion), false, (*reader).readKubeProxy},
+		{kindConfig, with(APIVersion), true, (*reader).readConfig},
+		{kindApplication, with(APIVersion), false, (*reader).readApplication},
+		{kindCluster, with(APIVersion), false, (*reader).readCluster},
+		{"InitConfiguration", kubeadmVersions, false, (*reader).readInit},
+		{"JoinConfiguration", kubeadmVersions, false, (*reader).readJoin},
+		{"Plugin", nil, true, skip("yurtadm runs no plugins, so use labels, taints or an application")},
+		{"Infra", nil, true, skip("yurtadm uses hosts that exist")},
+		{"KubeadmConfig", nil, true, skip("move its fields to a ClusterConfiguration or a KubeletConfiguration")},
+	}
+}
+
+func (r *reader) read(data []byte) {
+	if len(data) > maxFileSize {
+		r.problems.addf(r.name, "a Clusterfile may have %d MiB at most: check that this is one", maxFileSize>>20)
+		return
+	}
+	text, ok := r.text(data)
+	if !ok {
+		return
+	}
+	roots, ok := r.documents(text)
+	if !ok {
+		return
+	}
+	kinds := documentKinds()
+	byKind := map[string][]*yaml.Node{}
+	for _, root := range roots {
+		if kind, ok := r.identify(resolve(root), kinds); ok {
+			byKind[kind] = append(byKind[kind], resolve(root))
 		}
-		p.add(name, yaml.UnmarshalStrict(text, target))
 	}
-	must := func(s string, err error) string { p.add(name, err); return s }
-	ssh := func(s sshSpec) SSH {
-		s.Key, s.KnownHosts = must(resolvePath(s.Key, dir)), must(resolvePath(s.KnownHosts, dir))
-		return SSH(s)
+	if len(byKind[kindCluster]) == 0 && r.problems.err() == nil {
+		r.problems.addf(r.name, "no document has kind: Cluster: add one, with apiVersion: %s", APIVersion)
 	}
-	prefix := func(s string) (r netip.Prefix) { p.add(name, r.UnmarshalText([]byte(s))); return r }
-	var n kubeadm.Networking
-	if c.Kubeadm != nil {
-		n, c.Kubeadm.Networking = c.Kubeadm.Networking, n
-	}
-	c.Name, c.SSH = d.Metadata.Name, ssh(d.Spec.SSH)
-	c.Image, c.ImageKey = must(resolveImage(d.Spec.Image, dir)), must(resolvePath(d.Spec.ImageKey, dir))
-	c.PodSubnet = prefix(cmp.Or(d.Spec.Networking.PodSubnet, n.PodSubnet))
-	c.ServiceSubnet = prefix(cmp.Or(d.Spec.Networking.ServiceSubnet, n.ServiceSubnet))
-	c.DNSDomain = cmp.Or(d.Spec.Networking.DNSDomain, n.DNSDomain)
-	for _, h := range d.Spec.Hosts {
-		addresses, err := ParseAddresses(h.IPs)
-		p.add(name, err)
-		for _, a := range addresses {
-			host := Host{Address: a, Pool: h.Pool, Labels: maps.Clone(h.Labels), SSH: ssh(h.SSH), Origin: name}
-			for _, role := range h.Roles {
-				host.ControlPlane = host.ControlPlane || role == "master" || role == "control-plane"
-			}
-			for _, t := range h.Taints {
-				pair, effect, _ := strings.Cut(t, ":")
-				key, value, _ := strings.Cut(pair, "=")
-				host.Taints = append(host.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
-			}
-			c.Hosts = append(c.Hosts, host)
+	for _, kind := range kinds {
+		for _, root := range byKind[kind.name] {
+			r.sealer = slices.Contains(sealerVersions(), r.lookup(root, "apiVersion").Value)
+			kind.read(r, root)
 		}
 	}
-	for _, pool := range d.Spec.Pools {
-		c.Pools = append(c.Pools, Pool{Name: pool.Name, Image: must(resolveImage(pool.Image, dir)), Labels: pool.Labels, Origin: name})
+}
+
+func (r *reader) identify(root *yaml.Node, kinds []documentKind) (string, bool) {
+	if root.Kind != yaml.MappingNode {
+		r.failf(root.Line, "this is not a document of a Clusterfile, which starts with apiVersion: and kind:")
+		return "", false
 	}
-	if err := p.err(); err != nil {
-		return nil, nil, err
+	kind, version := r.lookup(root, "kind"), r.lookup(root, "apiVersion")
+	var names []string
+	for _, k := range kinds {
+		names = append(names, k.name)
 	}
-	return c, nil, nil
+	i := slices.Index(names, kind.Value)
+	first, twice := r.kinds[kind.Value]
+	switch {
+	case kind.Value == "":
+		r.failf(root.Line, "this document has no kind: add one such as kind: Cluster, or remove the --- above")
+	case i < 0:
+		r.failf(kind.Line, "the kind %q is unknown: %s", kind.Value, orChoose(kind.Value, names))
+	case twice && !kinds[i].repeats:
+		r.failf(kind.Line, "this is a second %s, after that on line %d: merge the two", kind.Value, first)
+	case version.Value == "" && kind.Value == kindCluster:
+		r.failf(root.Line, "the Cluster has no apiVersion: add apiVersion: %s", APIVersion)
+	case version.Value != "" && kinds[i].versions != nil && !slices.Contains(kinds[i].versions, version.Value):
+		r.failf(version.Line, "this yurtadm cannot read a %s of version %q: write %s, or use a newer yurtadm", kind.Value, version.Value, kinds[i].versions[0])
+	default:
+		r.kinds[kind.Value] = kind.Line
+		return kind.Value, true
+	}
+	return "", false
+}
+
+// lookup returns the value of a key, or an empty node.
+func (r *reader) lookup(mapping *yaml.Node, key string) *yaml.Node {
+	if mapping.Kind == yaml.MappingNode {
+		for _, p := range r.pairs(mapping) {
+			if p.key == key {
+				return p.value
+			}
+		}
+	}
+	return &yaml.Node{}
+}
+
+func skip(reason string) func(*reader, *yaml.Node) {
+	return func(r *reader, root *yaml.Node) {
+		name := r.lookup(r.lookup(root, "metadata"), "name")
+		r.warnf(root.Line, "the %s %q has no effect: %s", r.lookup(root, "kind").Value, name.Value, reason)
+	}
+}
+
+func (r *reader) origin(line int) string { return fmt.Sprintf("%s:%d", r.name, line) }
+
+func (r *reader) failf(line int, format string, args ...any) {
+	r.problems.addf(r.origin(line), format, args...)
+}
+
+func (r *reader) warnf(line int, format string, args ...any) {
+	r.warnings = append(r.warnings, Warning{r.origin(line), fmt.Sprintf(format, args...)})
 }

@@ -18,16 +18,23 @@ func (w Warning) String() string { return located(w.Origin, w.Message) }
 
 // problems collects mistakes, so that the user sees all of them at once.
 type problems struct {
-	list    []error
-	dropped int
+	list []error
+	// seen makes one mistake of what a range or an alias repeats.
+	seen map[string]bool
 }
 
 func (p *problems) addf(origin, format string, args ...any) {
-	if len(p.list) == maxProblems {
-		p.dropped++
+	message := located(origin, fmt.Sprintf(format, args...))
+	if p.seen[message] {
 		return
 	}
-	p.list = append(p.list, errors.New(located(origin, fmt.Sprintf(format, args...))))
+	if p.seen == nil {
+		p.seen = map[string]bool{}
+	}
+	p.seen[message] = true
+	if len(p.list) < maxProblems {
+		p.list = append(p.list, errors.New(message))
+	}
 }
 
 func (p *problems) add(origin string, err error) {
@@ -37,8 +44,8 @@ func (p *problems) add(origin string, err error) {
 }
 
 func (p *problems) err() error {
-	if p.dropped > 0 {
-		return fmt.Errorf("%w\nand %d more", errors.Join(p.list...), p.dropped)
+	if more := len(p.seen) - len(p.list); more > 0 {
+		return fmt.Errorf("%w\nand %d more", errors.Join(p.list...), more)
 	}
 	return errors.Join(p.list...)
 }

@@ -33,6 +33,14 @@ type Cluster struct {
 	Kubelet   *kubelet.KubeletConfiguration
 	KubeProxy *kubeproxy.KubeProxyConfiguration
 
+	// Env is for the image's templates and commands, over the image's own ENV. It may hold secrets.
+	Env map[string]string
+	// HostAliases go into /etc/hosts on every host.
+	HostAliases []corev1.HostAlias
+	// Configs change the image's files, in this order, before they are used. They may hold secrets.
+	Configs     []FileEdit
+	Application Application
+
 	// Origin says where the cluster was described, for errors: "Clusterfile:1", or empty for flags.
 	Origin string
 }
@@ -56,6 +64,8 @@ type Host struct {
 	Labels       map[string]string
 	Taints       []corev1.Taint
 	SSH          SSH
+	// Env holds only this host's own variables, which win over the cluster's.
+	Env map[string]string
 	// Origin says where the user named the host, for errors: "Clusterfile:14" or "--hosts".
 	Origin string
 }
@@ -68,4 +78,36 @@ type Pool struct {
 	Labels map[string]string
 	// Origin says where the user named the pool, for errors.
 	Origin string
+}
+
+// Application chooses which of the image's applications are installed, and how.
+type Application struct {
+	// Commands, if there are any, run in place of the image's commands and of every application.
+	Commands []string
+	// Launch names the applications to install, in order. Nil leaves that to the image, and empty means none.
+	Launch []string
+	Apps   []App
+}
+
+// App adjusts one of the image's applications.
+type App struct {
+	Name string
+	// Env is for this application's templates, and wins over every other variable.
+	Env map[string]string
+	// Files are changed after the templates are filled in. Their paths start at the application's folder.
+	Files []FileEdit
+	// Commands, unless nil, run in place of the application's own.
+	Commands []string
+}
+
+// FileEdit is a change to one file of the image. Apply carries it out.
+type FileEdit struct {
+	Name string
+	// Path has forward slashes and stays within the folder of App or, without App, within the image.
+	Path string
+	App  string
+	// Merge lays Data over each YAML document of the file, where otherwise it replaces the file.
+	Merge   bool
+	Process []Processor
+	Data    string
 }

@@ -46,17 +46,27 @@ func (c *Cluster) Validate() error {
 }
 
 func (c *Cluster) validateNetwork(p *problems) {
-	// The API server refuses a service range larger than /12. A node takes a /24 of the pod range, and
-	// the controller manager cuts a range into 2^16 parts at most.
-	p.add(c.Origin, validateRange("pod", c.PodSubnet, 8, 24))
-	p.add(c.Origin, validateRange("service", c.ServiceSubnet, 12, 28))
+	p.add(c.Origin, validatePodRange(c.PodSubnet))
+	p.add(c.Origin, validateServiceRange(c.ServiceSubnet))
 	if c.PodSubnet.Overlaps(c.ServiceSubnet) {
 		p.addf(c.Origin, "the pod range %s overlaps the service range %s: change one of them", c.PodSubnet, c.ServiceSubnet)
 	}
 	if len(validation.IsDNS1123Subdomain(c.DNSDomain)) > 0 {
 		p.addf(c.Origin, "%q is not a DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
 	}
+	if k := c.Kubelet; k != nil && k.ClusterDomain != "" && k.ClusterDomain != c.DNSDomain {
+		p.addf(c.Origin, "the kubelet's clusterDomain %q is not the cluster's DNS domain %q: remove it", k.ClusterDomain, c.DNSDomain)
+	}
+	if k := c.KubeProxy; k != nil && k.ClusterCIDR != "" && k.ClusterCIDR != c.PodSubnet.String() {
+		p.addf(c.Origin, "kube-proxy's clusterCIDR %q is not the pod range %s: set spec.networking.podSubnet instead", k.ClusterCIDR, c.PodSubnet)
+	}
 }
+
+// A node takes a /24, and the controller manager cuts a range into 2^16 parts at most.
+func validatePodRange(r netip.Prefix) error { return validateRange("pod", r, 8, 24) }
+
+// These are kubeadm's bounds. Cluster DNS needs the tenth address.
+func validateServiceRange(r netip.Prefix) error { return validateRange("service", r, 12, 28) }
 
 func validateRange(kind string, r netip.Prefix, minBits, maxBits int) error {
 	switch {
@@ -136,14 +146,17 @@ func validateLabels(p *problems, origin string, labels map[string]string) {
 
 func validateTaints(p *problems, origin string, taints []corev1.Taint) {
 	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
-	for i, taint := range taints {
+	seen := map[corev1.Taint]bool{}
+	for _, taint := range taints {
+		identity := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
 		p.add(origin, validatePair("taint", taint.Key, taint.Value))
 		if !slices.Contains(effects, taint.Effect) {
 			p.addf(origin, "taint %q has the effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
 		}
-		if slices.ContainsFunc(taints[:i], func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+		if seen[identity] {
 			p.addf(origin, "taint %q is listed twice with the effect %s: remove one", taint.Key, taint.Effect)
 		}
+		seen[identity] = true
 	}
 }
 

@@ -1,0 +1,77 @@
+package yurtadm
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+)
+
+func newConfigCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config",
+		Short: "Check a Clusterfile",
+		// Without a Run of its own, cobra would answer a misspelled subcommand with help and success.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newConfigViewCommand(), newConfigSchemaCommand())
+	return cmd
+}
+
+func newConfigViewCommand() *cobra.Command {
+	var file, output string
+	cmd := &cobra.Command{
+		Use:   "view -f FILE",
+		Short: "Print a Clusterfile as yurtadm understands it",
+		Long: `Check a Clusterfile, and print it with defaults filled in and secrets hidden.
+It contacts no host and needs no image.`,
+		Example: `  yurtadm config view -f Clusterfile -o json | jq -r '.spec.hosts[].ips[]'`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			view := clusterfile.View
+			if output == "json" {
+				view = clusterfile.ViewJSON
+			} else if output != "yaml" {
+				return fmt.Errorf("--output %q is unknown: use yaml or json", output)
+			}
+			cluster, warnings, err := clusterfile.Load(file)
+			for _, warning := range warnings {
+				cmd.PrintErrln("Warning:", warning)
+			}
+			if err != nil {
+				return err
+			}
+			cluster.Default()
+			if err := cluster.Validate(); err != nil {
+				return err
+			}
+			text, err := view(cluster)
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(text)
+			return err
+		},
+	}
+	cmd.Flags().StringVarP(&file, "file", "f", "Clusterfile", "the Clusterfile")
+	cmd.Flags().StringVarP(&output, "output", "o", "yaml", "yaml or json")
+	return cmd
+}
+
+func newConfigSchemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the Clusterfile's JSON Schema, for editors",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			schema, err := clusterfile.Schema()
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(schema)
+			return err
+		},
+	}
+}

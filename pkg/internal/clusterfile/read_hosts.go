@@ -1,0 +1,152 @@
+package clusterfile
+
+import (
+	"crypto/aes"
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	sealerhash "github.com/sealerio/sealer/utils/hash"
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	roleMaster = "master"
+	roleNode   = "node"
+)
+
+func (r *reader) readHosts(spec *clusterSpec) {
+	if !r.addHosts(spec.Masters.IPs, Host{ControlPlane: true}) || !r.addHosts(spec.Nodes.IPs, Host{}) {
+		return
+	}
+	// An entry that could not be decoded would only bring up its mistake again, in other words.
+	decoded := r.problems.err() == nil
+	for i := range spec.Hosts {
+		entry := &spec.Hosts[i]
+		if decoded && len(entry.IPs) == 0 {
+			r.failf(r.lines[entry], "this entry has no addresses: list them in ips")
+		}
+		if decoded && len(entry.Roles) == 0 && entry.Pool == "" {
+			r.failf(r.lines[entry], "this entry has no role: add roles: [master] or roles: [node]")
+		}
+		like := Host{
+			ControlPlane: r.isControlPlane(entry.Roles), Pool: entry.Pool, Labels: orNil(entry.Labels),
+			Taints: r.taints(entry.Taints), SSH: r.ssh(&entry.SSH, spec.SSH.Encrypted), Env: orNil(entry.Env),
+		}
+		if !r.addHosts(entry.IPs, like) {
+			return
+		}
+	}
+}
+
+// addHosts adds a copy of like for each address. It returns false at a limit.
+func (r *reader) addHosts(items []string, like Host) bool {
+	for i, item := range items {
+		line, ok := r.lines[&items[i]]
+		if !ok {
+			continue
+		}
+		addresses, err := ParseAddresses([]string{item})
+		r.problems.add(r.origin(line), err)
+		if len(r.cluster.Hosts)+len(addresses) > MaxHosts {
+			r.problems.add(r.origin(line), errTooManyHosts)
+			return false
+		}
+		if err != nil && len(r.problems.list) == maxProblems {
+			return false
+		}
+		if !r.spend(line, len(addresses)*(len(like.Labels)+len(like.Env)+len(like.Taints)), 0) {
+			return false
+		}
+		for _, address := range addresses {
+			h := like
+			h.Address, h.Origin = address, r.origin(line)
+			h.Labels, h.Env, h.Taints = maps.Clone(like.Labels), maps.Clone(like.Env), slices.Clone(like.Taints)
+			r.cluster.Hosts = append(r.cluster.Hosts, h)
+		}
+	}
+	return true
+}
+
+func (r *reader) isControlPlane(items []string) bool {
+	masters, nodes := []string{roleMaster, "control-plane", "controlplane"}, []string{roleNode, "worker"}
+	choices := slices.Concat(masters[:2], nodes)
+	var master, node bool
+	var others []string
+	line := 0
+	for i, item := range items {
+		line = max(line, r.lines[&items[i]])
+		for _, role := range strings.FieldsFunc(strings.ToLower(item), func(c rune) bool { return c == ',' || unicode.IsSpace(c) }) {
+			switch {
+			case slices.Contains(masters, role):
+				master = true
+			case slices.Contains(nodes, role):
+				node = true
+			default:
+				others = append(others, role)
+			}
+		}
+	}
+	// sealer lets users add roles of their own, for plugins to select.
+	for _, role := range others {
+		if (master || node) && nearest(role, choices) == "" {
+			r.warnf(line, "the role %q has no effect: use a label or a pool", role)
+		} else {
+			r.failf(line, "the role %q is unknown: %s", role, orChoose(role, choices))
+		}
+	}
+	if master && node {
+		r.warnf(line, "the role node has no effect beside master: the host becomes a control plane")
+	}
+	if line > 0 && !master && !node && len(others) == 0 {
+		r.failf(line, "the role is empty: write master or node")
+	}
+	return master
+}
+
+func (r *reader) taints(items []string) (taints []corev1.Taint) {
+	for i, item := range items {
+		line, text := r.lines[&items[i]], strings.TrimSpace(item)
+		pair, effect, hasEffect := strings.Cut(text, ":")
+		key, value, _ := strings.Cut(pair, "=")
+		switch {
+		case strings.HasSuffix(text, "-"):
+			r.warnf(line, "the taint %q has no effect: to remove a taint, use kubectl taint", text)
+		case hasEffect:
+			taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
+			validateTaints(&r.problems, r.origin(line), taints[len(taints)-1:])
+		case text != "":
+			r.failf(line, "the taint %q lacks an effect: write key=value:NoSchedule", text)
+		}
+	}
+	return taints
+}
+
+// ssh reads SSH settings. A host's password counts as encrypted if the cluster's does, as in sealer.
+func (r *reader) ssh(spec *sshSpec, encrypted bool) SSH {
+	s := SSH{
+		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,
+		Key: r.path(&spec.Key, resolvePath), KnownHosts: r.path(&spec.KnownHosts, resolvePath),
+	}
+	r.problems.add(r.origin(r.lines[&spec.Port]), SSH{Port: s.Port}.validate())
+	if (encrypted || spec.Encrypted) && s.Password != "" {
+		var ok bool
+		if s.Password, ok = decryptPassword(s.Password); !ok {
+			r.failf(r.lines[&spec.Password], "passwd is not encrypted as sealer does it: write the password itself, and remove encrypted")
+		}
+	}
+	return s
+}
+
+func decryptPassword(encrypted Secret) (password Secret, ok bool) {
+	raw, err := base64.StdEncoding.DecodeString(string(encrypted))
+	if err != nil || len(raw)%aes.BlockSize != 0 {
+		return "", false
+	}
+	defer func() { _ = recover() }() // sealer's code panics on bad padding.
+	text, err := sealerhash.AesDecrypt([]byte(encrypted))
+	return Secret(text), err == nil && utf8.ValidString(text)
+}

@@ -1,0 +1,69 @@
+package clusterfile
+
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+)
+
+// sealerEndpoint is a name that only sealer's own entries in /etc/hosts resolve.
+const sealerEndpoint = "apiserver.cluster.local"
+
+func typeMeta(version, kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: version, Kind: kind}
+}
+
+// readKubeadm reads every version as v1beta4. They differ in the form of extraArgs, which decode takes
+// both ways, and in fields that have no effect here.
+func (r *reader) readKubeadm(root *yaml.Node) {
+	k := &kubeadm.ClusterConfiguration{}
+	r.decode(root, k)
+	if host, _, _ := strings.Cut(k.ControlPlaneEndpoint, ":"); host == sealerEndpoint && k.APIVersion != kubeadmVersion {
+		r.warnf(r.lines[&k.ControlPlaneEndpoint], "controlPlaneEndpoint %s has no effect: each node finds the control planes by itself", sealerEndpoint)
+		k.ControlPlaneEndpoint = ""
+	}
+	if k.Etcd.External != nil {
+		r.failf(r.lines[&k.Etcd.External], "etcd.external is not supported: remove it, and etcd runs on the control planes")
+	}
+	k.TypeMeta, r.cluster.Kubeadm = typeMeta(kubeadmVersion, kindKubeadm), k
+}
+
+func (r *reader) readKubelet(root *yaml.Node) {
+	k := &kubelet.KubeletConfiguration{}
+	r.decode(root, k)
+	k.TypeMeta, r.cluster.Kubelet = typeMeta(kubeletVersion, kindKubelet), k
+}
+
+func (r *reader) readKubeProxy(root *yaml.Node) {
+	k := &kubeproxy.KubeProxyConfiguration{}
+	r.decode(root, k)
+	k.TypeMeta, r.cluster.KubeProxy = typeMeta(kubeProxyVersion, kindKubeProxy), k
+}
+
+func (r *reader) readInit(root *yaml.Node) { r.readPerNode(root, &kubeadm.InitConfiguration{}) }
+func (r *reader) readJoin(root *yaml.Node) { r.readPerNode(root, &kubeadm.JoinConfiguration{}) }
+
+// readPerNode checks the spelling of a document that is about one node, and warns of each field.
+func (r *reader) readPerNode(root *yaml.Node, target any) {
+	earlier := len(r.warnings)
+	r.decode(root, target)
+	r.warnings = r.warnings[:earlier]
+
+	var warn func(n *yaml.Node, path string)
+	warn = func(n *yaml.Node, path string) {
+		for _, p := range r.pairs(n) {
+			switch {
+			case isNull(p.value), n == root && (p.key == "kind" || p.key == "apiVersion"):
+			case p.value.Kind == yaml.MappingNode:
+				warn(p.value, join(path, p.key))
+			default:
+				r.warnf(p.line, "%s has no effect: yurtadm sets up each node from spec.hosts and what it finds there", join(path, p.key))
+			}
+		}
+	}
+	warn(root, r.lookup(root, "kind").Value)
+}
