@@ -32,6 +32,7 @@ func NewCommand() *cobra.Command {
 		newRolloutCommand(),
 		newPoolCommand(),
 		newStatusCommand(),
+		newImageCommand(),
 		newKubeconfigCommand(),
 		newVersionCommand(),
 	)

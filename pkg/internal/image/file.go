@@ -31,7 +31,8 @@ func (f File) Unpack(ctx context.Context, w io.Writer, blobs Blobs) error {
 	return err
 }
 
-func (f File) validate() error {
+// Validate checks that the file is safe to put on a host.
+func (f File) Validate() error {
 	relative, absolute := strings.CutPrefix(f.Path, "/")
 	switch {
 	case !absolute || relative == "." || !fs.ValidPath(relative) || strings.ContainsFunc(relative, unicode.IsControl):

@@ -51,8 +51,8 @@ func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) 
 	if img.Name == "" {
 		img.Name = root.Annotations[NameAnnotation]
 	}
-	for _, file := range img.allFiles() {
-		if err := file.validate(); err != nil {
+	for _, file := range img.AllFiles() {
+		if err := file.Validate(); err != nil {
 			return nil, err
 		}
 	}
@@ -61,8 +61,8 @@ func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) 
 
 // Seal is the reverse of Load: it sets Root, and returns the blobs that it made for that.
 func (i *Image) Seal() (Memory, error) {
-	for _, file := range i.allFiles() {
-		if err := file.validate(); err != nil {
+	for _, file := range i.AllFiles() {
+		if err := file.Validate(); err != nil {
 			return nil, err
 		}
 	}
@@ -80,7 +80,7 @@ func (i *Image) Seal() (Memory, error) {
 	}
 	entries := []v1.Descriptor{contents}
 	for _, arch := range i.Architectures() {
-		files, err := addArtifact(blobs, filesType, addEmpty(blobs), i.Files[arch])
+		files, err := addArtifact(blobs, filesType, addEmpty(blobs), slices.Concat(i.Files[arch], i.Workspace[arch]))
 		if err != nil {
 			return nil, err
 		}
@@ -94,10 +94,11 @@ func (i *Image) Seal() (Memory, error) {
 	return blobs, err
 }
 
-func (i *Image) allFiles() []File {
+// AllFiles returns the files of every architecture, the workspace included.
+func (i *Image) AllFiles() []File {
 	var files []File
 	for _, arch := range i.Architectures() {
-		files = slices.Concat(files, i.Files[arch])
+		files = slices.Concat(files, i.Files[arch], i.Workspace[arch])
 	}
 	return files
 }

@@ -23,7 +23,8 @@ type Image struct {
 	Name string `json:"name,omitempty"`
 	// Root points at the image's index. Its digest identifies the image.
 	Root v1.Descriptor `json:"-"`
-	// Kubernetes is the release that the image installs, such as "v1.36.8".
+	// Kubernetes is the release that the image installs, such as "v1.36.8". It is empty in an image
+	// that holds only applications.
 	Kubernetes string `json:"kubernetes,omitempty"`
 	// Files holds what is put on hosts, by CPU architecture in Go's spelling.
 	Files map[string][]File `json:"files"`
@@ -33,6 +34,19 @@ type Image struct {
 	Manifests []Manifest `json:"manifests,omitempty"`
 	// Daemons are the pooled daemons.
 	Daemons []Manifest `json:"daemons,omitempty"`
+
+	Labels map[string]string `json:"labels,omitempty"`
+
+	// The rest is for package launch, which turns it into steps.
+
+	// Workspace holds the files under WorkDir, by architecture.
+	Workspace    map[string][]File `json:"workspace,omitempty"`
+	Env          map[string]string `json:"env,omitempty"`
+	Applications []Application     `json:"applications,omitempty"`
+	// Launch names the applications to install, in order.
+	Launch []string `json:"launch,omitempty"`
+	// Commands are shell commands that take the place of Launch.
+	Commands []string `json:"commands,omitempty"`
 }
 
 // Architectures returns the CPUs that the image is built for, sorted.
@@ -60,6 +74,8 @@ type File struct {
 	Digest v1.Hash `json:"digest"`
 	// Blob holds the file, compressed with zstd.
 	Blob v1.Descriptor `json:"blob"`
+	// Module is the Go module that a program was built from, such as "k8s.io/kubernetes@v1.36.8".
+	Module string `json:"module,omitempty"`
 }
 
 // Container is one container image.
@@ -70,6 +86,13 @@ type Container struct {
 	Root v1.Descriptor `json:"root"`
 }
 
+// OriginAnnotation on a container's Root is the digest that the image had in its registry, before
+// variants for other CPUs were dropped.
+const OriginAnnotation = "io.yurtadm.container.origin"
+
+// Pinned returns the name with the digest, which is how manifests name the image.
+func (c Container) Pinned() string { return c.Name + "@" + c.Root.Digest.String() }
+
 // Manifest is Kubernetes YAML. Every container image in it that the cluster image holds is pinned,
 // as "name:tag@sha256:…". A daemon's manifest is exactly one UnitedDaemonSet with a namespace and a
 // template, and Name is that object's name.
@@ -77,3 +100,32 @@ type Manifest struct {
 	Name string `json:"name"`
 	YAML string `json:"yaml"`
 }
+
+// WorkDir is the folder on a control plane where an image's commands run.
+const WorkDir = "/var/lib/yurtadm/workspace"
+
+// Application is software that is installed once the cluster is up.
+type Application struct {
+	Name string          `json:"name"`
+	Kind ApplicationKind `json:"kind,omitempty"`
+	// Files are the manifests to apply, the scripts to run or the one packed chart, relative to Dir.
+	Files []string          `json:"files,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
+	// Commands, if any, are run in place of what Kind would do.
+	Commands []string `json:"commands,omitempty"`
+	// Network marks a pod network, without which no node becomes Ready.
+	Network bool `json:"network,omitempty"`
+}
+
+// Dir returns the folder of the application's files. Beneath WorkDir it is the same as sealer's.
+func (a Application) Dir() string { return WorkDir + "/application/apps/" + a.Name }
+
+// ApplicationKind says how an application is installed. Without one it needs Commands.
+type ApplicationKind string
+
+// The kinds.
+const (
+	Manifests ApplicationKind = "manifests"
+	Chart     ApplicationKind = "chart"
+	Scripts   ApplicationKind = "scripts"
+)

@@ -14,7 +14,7 @@ import (
 // Verify reads every blob of the image, and names the file or container of one that is missing or damaged.
 func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 	owners := map[v1.Hash]string{}
-	for _, file := range i.allFiles() {
+	for _, file := range i.AllFiles() {
 		owners[file.Blob.Digest] = "file " + file.Path
 	}
 	for _, container := range i.Containers {

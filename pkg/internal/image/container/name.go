@@ -2,6 +2,7 @@
 package container
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -32,15 +33,15 @@ func ParseName(text string) (Name, error) {
 	return name, nil
 }
 
+// TagOrLatest returns the tag to ask a registry for.
+func (n Name) TagOrLatest() string { return cmp.Or(n.Tag, "latest") }
+
 // Tagged returns the repository and a tag. A name without a tag gets one made from its digest, or "latest".
 func (n Name) Tagged() string {
-	switch {
-	case n.Tag != "":
-		return n.Repository + ":" + n.Tag
-	case n.Digest != "":
+	if n.Tag == "" && n.Digest != "" {
 		return n.Repository + ":" + strings.Replace(n.Digest, ":", "-", 1)
 	}
-	return n.Repository + ":latest"
+	return n.Repository + ":" + n.TagOrLatest()
 }
 
 // String returns the reference as a registry is asked for it.

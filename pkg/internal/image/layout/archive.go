@@ -19,34 +19,32 @@ const (
 
 // WriteArchive writes a tar file that lists roots and holds the blobs descs, each checked on the way.
 // The same arguments give the same bytes.
-func WriteArchive(ctx context.Context, name string, blobs image.Blobs, roots, descs []v1.Descriptor) error {
+func WriteArchive(ctx context.Context, w io.Writer, blobs image.Blobs, roots, descs []v1.Descriptor) error {
 	index, err := encodeIndex(roots)
 	if err != nil {
 		return err
 	}
-	return WriteFile(name, func(w io.Writer) error {
-		archive := tar.NewWriter(w)
-		begin := func(name string, size int64) error {
-			return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644})
+	archive := tar.NewWriter(w)
+	begin := func(name string, size int64) error {
+		return archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644})
+	}
+	for _, entry := range [][2]string{{markerFile, marker}, {image.IndexFile, string(index)}} {
+		if err := begin(entry[0], int64(len(entry[1]))); err != nil {
+			return err
 		}
-		for _, entry := range [][2]string{{markerFile, marker}, {image.IndexFile, string(index)}} {
-			if err := begin(entry[0], int64(len(entry[1]))); err != nil {
-				return err
-			}
-			if _, err := io.WriteString(archive, entry[1]); err != nil {
-				return err
-			}
+		if _, err := io.WriteString(archive, entry[1]); err != nil {
+			return err
 		}
-		for _, desc := range descs {
-			if err := begin(image.BlobPath(desc.Digest), desc.Size); err != nil {
-				return err
-			}
-			if err := image.CopyBlob(ctx, archive, blobs, desc); err != nil {
-				return err
-			}
+	}
+	for _, desc := range descs {
+		if err := begin(image.BlobPath(desc.Digest), desc.Size); err != nil {
+			return err
 		}
-		return archive.Close()
-	})
+		if err := image.CopyBlob(ctx, archive, blobs, desc); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
 }
 
 func encodeIndex(roots []v1.Descriptor) ([]byte, error) {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	level = zstd.SpeedDefault
+	level = zstd.SpeedBetterCompression
 	// recipes is the folder that remembers which blob some bytes compress to. Its name must change
 	// with the encoder's settings or version, or a warm cache and a cold one would give different digests.
 	recipes = "compressed/v1/"

@@ -4,7 +4,11 @@ package layout
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -14,7 +18,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-const parallelCopies = 4
+const (
+	blobDir        = "blobs/sha256"
+	parallelCopies = 4
+)
 
 // Folder is a folder of blobs that several processes may add to at once.
 type Folder struct{ image.Dir }
@@ -27,16 +34,16 @@ func (f Folder) Path(name string) string {
 	return filepath.Join(string(f.Dir), filepath.FromSlash(name))
 }
 
-// Has reports whether the folder holds a blob of that digest and size.
+// Has reports whether the folder holds a blob undamaged. It reads the blob, so that damage is mended
+// by whoever needs the blob next.
 func (f Folder) Has(desc v1.Descriptor) bool {
-	info, err := os.Stat(f.Path(image.BlobPath(desc.Digest)))
-	return err == nil && info.Size() == desc.Size
+	return image.CopyBlob(context.Background(), io.Discard, f, desc) == nil
 }
 
 // Add keeps what write produces as a blob. The descriptor has no media type.
 func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 	var desc v1.Descriptor
-	dir := f.Path("blobs/sha256")
+	dir := f.Path(blobDir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return desc, err
 	}
@@ -53,14 +60,68 @@ func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descript
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCopies)
 	for _, desc := range descs {
-		if !f.Has(desc) {
-			group.Go(func() error {
-				_, err := f.Add(func(w io.Writer) error { return image.CopyBlob(ctx, w, from, desc) })
-				return err
-			})
-		}
+		group.Go(func() error {
+			if f.Has(desc) {
+				return nil
+			}
+			_, err := f.Add(func(w io.Writer) error { return image.CopyBlob(ctx, w, from, desc) })
+			return err
+		})
 	}
 	return group.Wait()
+}
+
+// Keep removes every blob but descs. Nothing may be added meanwhile.
+func (f Folder) Keep(descs []v1.Descriptor) error {
+	needed := map[string]bool{}
+	for _, desc := range descs {
+		needed[desc.Digest.Hex] = true
+	}
+	files, err := os.ReadDir(f.Path(blobDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, file := range files {
+		if !needed[file.Name()] {
+			err = errors.Join(err, os.Remove(f.Path(blobDir+"/"+file.Name())))
+		}
+	}
+	return err
+}
+
+// Index returns the folder's roots. A folder that does not exist has none.
+func (f Folder) Index() ([]v1.Descriptor, error) {
+	data, err := os.ReadFile(f.Path(image.IndexFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var index v1.IndexManifest
+	if err := json.Unmarshal(data, &index); err != nil {
+		return nil, fmt.Errorf("%s is %w: %w", f.Path(image.IndexFile), image.ErrDamaged, err)
+	}
+	return index.Manifests, nil
+}
+
+// SetIndex replaces the folder's roots.
+func (f Folder) SetIndex(roots []v1.Descriptor) error {
+	index, err := encodeIndex(roots)
+	if err != nil {
+		return err
+	}
+	if err := WriteFile(f.Path(markerFile), Bytes([]byte(marker))); err != nil {
+		return err
+	}
+	return WriteFile(f.Path(image.IndexFile), Bytes(index))
+}
+
+// Bytes returns a function that writes data.
+func Bytes(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
 }
 
 // Measure returns the size and digest of what write produces.

@@ -1,82 +1,148 @@
-// Package source opens the image that a user names, wherever it is.
+// Package source opens and puts away images wherever users keep them: archives, the local store and registries.
 package source
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path"
+	"regexp"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 )
 
-// Options say how to open a cluster image.
-type Options struct{}
+// sinceAnnotation names the image whose blobs a partial archive leaves out.
+const sinceAnnotation = "io.yurtadm.image.since"
 
-// Cluster is a cluster image whose every blob has been checked.
-type Cluster struct {
-	Image *image.Image
-	Blobs image.Blobs
-	close func() error
+// Options say how to open an image. The zero value is good.
+type Options struct {
+	// Key is a PEM public key. If it is set, an image that it has not signed is refused.
+	Key []byte
+	// Base is asked, after the local store, for the blobs that a partial archive leaves out.
+	Base image.Blobs
+	// Store is the local store. It defaults to the folder "images" in yurtadm's home.
+	Store    Store
+	Registry registry.Options
 }
 
-// Close releases the blobs.
-func (c *Cluster) Close() error { return c.close() }
+var (
+	pathLike = regexp.MustCompile(`^(\.\.?[/\\]|[/\\~]|[A-Za-z]:[/\\])|\.(tar|tgz|tar\.gz|tar\.zst)$`)
+	hostLike = regexp.MustCompile(`^(localhost|[^/]*[.:][^/]*)/`)
+)
 
-// Open opens and checks the cluster image in an archive.
-func Open(ctx context.Context, ref string, _ Options) (*Cluster, error) {
-	archive, err := image.OpenArchive(ref)
+// LooksLikePath reports whether ref can only be a file's path.
+func LooksLikePath(ref string) bool { return pathLike.MatchString(ref) }
+
+func isPath(ref string) bool {
+	info, err := os.Stat(ref)
+	return LooksLikePath(ref) || err == nil && !info.IsDir()
+}
+
+// IsRemote reports whether ref starts with a registry. A cluster image is never looked for on Docker
+// Hub unasked, so that a mistyped name cannot install a stranger's software.
+func IsRemote(ref string) bool { return hostLike.MatchString(ref) && !pathLike.MatchString(ref) }
+
+// Open opens a cluster image and checks its signature, if there is a key, and every blob. ref is an
+// archive's path, a name in the local store, or else a registry reference, which is pulled to that store.
+func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	c, err := Peek(ctx, ref, opts)
 	if err != nil {
 		return nil, err
 	}
-	img, err := archive.Image(ctx)
-	if err == nil {
-		err = archive.Verify(ctx)
+	if err := c.Image.Verify(ctx, c.Blobs); err != nil {
+		c.Close()
+		if c.since != "" && errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s holds only what %s lacks: load that image first with `yurtadm image load`: %w", ref, c.since, err)
+		}
+		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	if err != nil {
-		archive.Close()
-		return nil, err
-	}
-	return &Cluster{Image: img, Blobs: archive, close: archive.Close}, nil
+	return c, nil
 }
 
-// Containers are a user's container images, checked and compressed.
-type Containers struct {
-	Containers []image.Container
-	Blobs      image.Blobs
-	dir        string
+// Peek is Open without reading files and layers.
+func Peek(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	if isPath(ref) {
+		return opts.openArchive(ctx, ref)
+	}
+	c, err := opts.Store.Open(ctx, ref)
+	if errors.Is(err, ErrUnknown) && IsRemote(ref) {
+		return Pull(ctx, ref, opts)
+	} else if err != nil {
+		return nil, err
+	}
+	return c, opts.trust(ref, c)
 }
 
-// Close releases the blobs.
-func (c *Containers) Close() error { return os.RemoveAll(c.dir) }
+func (o Options) trust(ref string, c *Cluster) error {
+	if o.Key == nil {
+		return nil
+	}
+	if err := c.Signatures.Verify(o.Key, c.Image.Root.Digest); err != nil {
+		return fmt.Errorf("%s: %w", ref, err)
+	}
+	return nil
+}
 
-// OpenContainers opens the container images of an OCI or Docker archive.
-func OpenContainers(ctx context.Context, ref string) (*Containers, error) {
-	archive, err := image.OpenArchive(ref)
+func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err error) {
+	archive, err := image.OpenArchive(name)
 	if err != nil {
 		return nil, err
 	}
-	defer archive.Close()
-	found, blobs, err := container.ListArchive(archive)
+	defer func() {
+		if err != nil {
+			archive.Close()
+		}
+	}()
+	index, err := archive.Index()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	c, err := read(ctx, archive, index.Manifests[0], index.Manifests)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	c.Archive, c.Holder, c.since = name, archive, index.Manifests[0].Annotations[sinceAnnotation]
+	if c.since != "" {
+		blobs := image.Union{archive}
+		if folder, err := o.Store.folder(); err == nil {
+			blobs = append(blobs, folder)
+		}
+		if o.Base != nil {
+			blobs = append(blobs, o.Base)
+		}
+		c.Blobs = blobs
+	}
+	return c, o.trust(name, c)
+}
+
+// Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
+// before it fetches any file or layer.
+func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	name, repository, err := opts.remote(ref)
+	if err != nil {
+		return nil, err
+	}
+	root, err := resolve(ctx, repository, name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	dir, err := os.MkdirTemp("", "yurtadm-images-")
+	c, err := read(ctx, repository, root, nil)
 	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	if c.Signatures, err = pullSignatures(ctx, repository, root.Digest); err != nil {
+		return nil, fmt.Errorf("%s: signature: %w", ref, err)
+	}
+	if err := opts.trust(ref, c); err != nil {
 		return nil, err
 	}
-	opened := &Containers{Containers: found, Blobs: image.Dir(dir), dir: dir}
-	for i, c := range found {
-		if c.Name == "" {
-			err = fmt.Errorf("image %s has no name: save it by its name and tag", c.Root.Digest)
-		} else {
-			found[i].Root, err = container.Import(ctx, layout.At(dir), blobs, c.Root, nil)
-		}
-		if err != nil {
-			opened.Close()
-			return nil, fmt.Errorf("%s: %w", ref, err)
-		}
+	c.Image.Name = cmp.Or(c.Image.Name, path.Base(name.Repository))
+	if err := opts.Store.Add(ctx, ref, c); err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	return opened, nil
+	return opts.Store.Open(ctx, ref)
 }

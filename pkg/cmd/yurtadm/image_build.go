@@ -1,0 +1,98 @@
+package yurtadm
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/builder"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func newImageBuildCommand(sources *source.Options) *cobra.Command {
+	var opts builder.Options
+	var output, tag string
+	var check, locked bool
+	cmd := &cobra.Command{
+		Use:   "build DIR",
+		Short: "Build a cluster image from a Kubefile",
+		Long:  "Build a cluster image from the Kubefile in DIR. It goes to the archive --output, or else to the local store.",
+		Example: `  yurtadm image build site -o site-v2.tar
+  yurtadm image build site -t site:v2 --arch amd64,arm64
+  yurtadm image build --check site`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			opts.Dir, opts.Sources, opts.Log = args[0], *sources, cmd.ErrOrStderr()
+			if check {
+				return printKubefile(cmd.OutOrStdout(), opts.KubefilePath())
+			}
+			if locked {
+				opts.Pinning = builder.PinNothing
+			}
+			built, err := builder.Build(cmd.Context(), opts)
+			if err != nil {
+				return err
+			}
+			defer built.Close()
+			built.Image.Name = cmp.Or(tag, built.Image.Name)
+			if tag != "" || output == "" {
+				if err := sources.Store.Add(cmd.Context(), built.Image.Name, built); err != nil {
+					return err
+				}
+			}
+			if output != "" {
+				if err := built.Save(cmd.Context(), output, nil); err != nil {
+					return err
+				}
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Built %s %s\n", cmp.Or(output, built.Image.Name), built.Image.Root.Digest)
+			return nil
+		},
+	}
+	addBuildFlags(cmd, &opts)
+	cmd.Flags().StringVarP(&output, "output", "o", "", "write the image to this archive `file`")
+	cmd.Flags().StringVarP(&tag, "tag", "t", "", "keep the image in the local store under this `name`")
+	cmd.Flags().BoolVar(&check, "check", false, "only parse the Kubefile, and print its instructions")
+	cmd.Flags().BoolVar(&locked, "locked", false, "refuse every tag that the lock file lacks")
+	return cmd
+}
+
+func addBuildFlags(cmd *cobra.Command, opts *builder.Options) {
+	opts.Args, opts.Contexts = map[string]string{}, map[string]string{}
+	flags := cmd.Flags()
+	flags.StringVarP(&opts.Kubefile, "file", "f", "", "the Kubefile's `path` (default DIR/Kubefile)")
+	flags.StringSliceVar(&opts.Arches, "arch", nil, "the CPUs to build for: amd64, arm64 (default those of the base image, or amd64)")
+	flags.Var(assignments(opts.Args), "build-arg", "set an ARG, as `NAME=VALUE`")
+	flags.Var(assignments(opts.Contexts), "build-context", "name a folder for --from, as `NAME=DIR`")
+	flags.BoolVar(&opts.AllowRun, "allow-run", false, "let RUN run commands on this machine")
+}
+
+// assignments is a repeated NAME=VALUE flag. pflag's own would split a value at its commas.
+type assignments map[string]string
+
+func (a assignments) Set(text string) error {
+	name, value, ok := strings.Cut(text, "=")
+	if !ok || name == "" {
+		return fmt.Errorf("%q is not NAME=VALUE", text)
+	}
+	a[name] = value
+	return nil
+}
+
+func (assignments) String() string { return "" }
+func (assignments) Type() string   { return "NAME=VALUE" }
+
+func printKubefile(out io.Writer, path string) error {
+	file, err := kubefile.Load(path)
+	if err != nil {
+		return err
+	}
+	for _, instruction := range file.Instructions {
+		fmt.Fprintln(out, instruction)
+	}
+	return nil
+}

@@ -1,0 +1,214 @@
+// Package builder makes a cluster image from a Kubefile.
+package builder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+// Options describe a build. Only Dir is needed.
+type Options struct {
+	// Dir is the context: the folder that sources are relative to, and that they may not leave.
+	Dir string
+	// Kubefile defaults to the file of that name in Dir. The lock file is its path with ".lock" added.
+	Kubefile string
+	// Contexts are further folders, by the name that --from gives.
+	Contexts map[string]string
+	Args     map[string]string
+	// Arches default to those of the base image, or to amd64.
+	Arches   []string
+	AllowRun bool
+	Pinning  Pinning
+	// Cache is the folder for compressed and downloaded blobs. It defaults to one in the user's cache.
+	Cache   string
+	Sources source.Options
+	// Log receives progress, warnings and the output of RUN.
+	Log io.Writer
+}
+
+// KubefilePath returns the path of the Kubefile.
+func (o Options) KubefilePath() string { return cmp.Or(o.Kubefile, filepath.Join(o.Dir, "Kubefile")) }
+
+// build is the image so far.
+type build struct {
+	opts   Options
+	file   *kubefile.File
+	cache  layout.Folder
+	blobs  image.Union
+	client *registry.Client
+	lock   *lock
+	base   *source.Cluster
+
+	arches []string
+	// args holds the values of ARG by architecture, and under "" those from before FROM.
+	args  map[string]map[string]string
+	image image.Image
+	// files holds the files of hosts and workspace, by architecture and path.
+	files map[string]map[string]image.File
+	// replaced holds the base's containers that gave way to another of their repository.
+	inherited, replaced []image.Container
+	manifests, daemons  []document
+	// origins holds the line of each application.
+	origins  map[string]string
+	launches bool
+}
+
+// Build runs a Kubefile. The same inputs give the same digest on any machine.
+func Build(ctx context.Context, opts Options) (*source.Cluster, error) {
+	b, err := newBuild(opts)
+	if err != nil {
+		return nil, err
+	}
+	built, err := b.run(ctx)
+	if err != nil && b.base != nil {
+		b.base.Close()
+	}
+	return built, err
+}
+
+func newBuild(opts Options) (*build, error) {
+	opts.Log = cmp.Or(opts.Log, io.Discard)
+	file, err := kubefile.Load(opts.KubefilePath())
+	if err != nil {
+		return nil, err
+	}
+	if err := checkArgs(file, opts.Args); err != nil {
+		return nil, err
+	}
+	if opts.Cache == "" {
+		if opts.Cache, err = defaultCache(); err != nil {
+			return nil, err
+		}
+	}
+	b := &build{
+		opts: opts, file: file, cache: layout.At(opts.Cache), blobs: image.Union{image.Dir(opts.Cache)},
+		args: map[string]map[string]string{"": {}}, files: map[string]map[string]image.File{}, origins: map[string]string{},
+		image: image.Image{Labels: map[string]string{}, Env: map[string]string{}},
+	}
+	if b.client, err = registry.New(opts.Sources.Registry); err != nil {
+		return nil, err
+	}
+	b.lock, err = loadLock(file.Name+".lock", opts.Pinning)
+	return b, err
+}
+
+func defaultCache() (string, error) {
+	if dir := os.Getenv("YURTADM_CACHE"); dir != "" {
+		return filepath.Join(dir, "build"), nil
+	}
+	dir, err := os.UserCacheDir()
+	return filepath.Join(dir, "yurtadm", "build"), err
+}
+
+func (b *build) run(ctx context.Context) (*source.Cluster, error) {
+	for _, i := range b.file.Instructions {
+		if err := cmp.Or(ctx.Err(), b.do(ctx, i)); err != nil {
+			return nil, b.file.At(i, err)
+		}
+	}
+	for _, finish := range []func(context.Context) error{b.sortFiles, b.settleApplications, b.pinDocuments, b.bundleNeeds} {
+		if err := finish(ctx); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(b.image.Containers, func(a, b image.Container) int { return strings.Compare(a.Name, b.Name) })
+	b.checkKubeVersion()
+
+	// A folder's name differs from machine to machine, so it is no part of the digest.
+	b.image.Name = b.image.Labels[titleLabel]
+	made, err := b.image.Seal()
+	if err != nil {
+		return nil, err
+	}
+	if dir, err := filepath.Abs(b.opts.Dir); err == nil && b.image.Name == "" {
+		b.image.Name = filepath.Base(dir)
+	}
+	built := &source.Cluster{Image: &b.image, Blobs: append(image.Union{made}, b.blobs...)}
+	if b.base != nil {
+		built.Holder = b.base
+	}
+	return built, b.lock.save(b.opts.Log)
+}
+
+func (b *build) do(ctx context.Context, i kubefile.Instruction) error {
+	switch i.Keyword {
+	case kubefile.From:
+		return b.from(ctx, i)
+	case kubefile.Arg:
+		return b.arg(i)
+	case kubefile.Copy, kubefile.Add:
+		return b.eachArch(i, func(l line) error { return b.copy(ctx, l) })
+	case kubefile.Run:
+		return b.eachArch(i, func(l line) error { return b.runCommand(ctx, l) })
+	case kubefile.App, kubefile.CNI, kubefile.CSI:
+		return b.eachArch(i, func(l line) error { return b.application(ctx, l) })
+	case kubefile.Container:
+		return b.container(ctx, i)
+	}
+	l, err := b.forAllArches(i)
+	if err != nil {
+		return err
+	}
+	switch i.Keyword {
+	case kubefile.Env:
+		set(b.image.Env, l.args)
+	case kubefile.Label:
+		set(b.image.Labels, l.args)
+	case kubefile.Maintainer:
+		b.image.Labels[authorsLabel] = l.args[0]
+	case kubefile.KubeVersion:
+		b.image.Labels[kubeVersionLabel] = strings.Trim(l.args[0], `"'`)
+	case kubefile.Kubernetes:
+		return b.kubernetes(l.args[0])
+	case kubefile.Manifest, kubefile.Daemon:
+		return b.documents(l)
+	case kubefile.AppEnv, kubefile.AppCmds:
+		return b.configure(l)
+	case kubefile.Cmd, kubefile.Cmds, kubefile.Launch:
+		return b.launch(l)
+	default:
+		return errors.New("the instruction cannot be built")
+	}
+	return nil
+}
+
+func set(settings map[string]string, assignments []string) {
+	for _, assignment := range assignments {
+		name, value, _ := strings.Cut(assignment, "=")
+		settings[name] = value
+	}
+}
+
+func (b *build) logf(format string, args ...any) { fmt.Fprintf(b.opts.Log, format+"\n", args...) }
+
+func (b *build) warn(message string) { b.logf("Warning: %s", message) }
+
+func checkArgs(file *kubefile.File, given map[string]string) error {
+	unused := maps.Clone(given)
+	for _, i := range file.Instructions {
+		if i.Keyword == kubefile.Arg {
+			for _, arg := range kubefile.Texts(i.Args) {
+				name, _, _ := strings.Cut(arg, "=")
+				delete(unused, name)
+			}
+		}
+	}
+	if len(unused) > 0 {
+		return fmt.Errorf("%s has no ARG for --build-arg %s", file.Name, strings.Join(slices.Sorted(maps.Keys(unused)), ", "))
+	}
+	return nil
+}

@@ -1,0 +1,246 @@
+package builder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+// localRegistry names images that exist only in cluster images.
+const localRegistry = "yurtadm.local/"
+
+func (b *build) container(ctx context.Context, i kubefile.Instruction) error {
+	l, err := b.forAllArches(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
+	if err != nil {
+		return err
+	}
+	name, err := container.ParseName(l.args[0])
+	if err != nil {
+		return err
+	}
+	_, pulled := i.Flags["pull"]
+	_, archived := i.Flags["archive"]
+	packed := len(i.Args) > 1
+	var c image.Container
+	switch {
+	case pulled && archived, packed && (pulled || archived):
+		return errors.New("a container comes from one of --pull, --archive and files")
+	case !packed && (i.Flags["entrypoint"] != "" || i.Flags["user"] != ""):
+		return errors.New("--entrypoint and --user are for a container that is made of files")
+	case (packed || archived) && (name.Tag == "" || name.Digest != ""):
+		return fmt.Errorf("%s needs a tag, and no digest", l.args[0])
+	case packed:
+		c, err = b.packContainer(ctx, i, name)
+	case archived:
+		c, err = b.loadContainer(ctx, i, name)
+	default:
+		c, err = b.pullAs(ctx, i, name)
+	}
+	if err != nil {
+		return err
+	}
+	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.Container) bool {
+		at := slices.IndexFunc(b.inherited, func(base image.Container) bool { return base.Pinned() == old.Pinned() })
+		if at >= 0 && container.Repository(old) == name.Repository {
+			b.replaced, b.inherited = append(b.replaced, old), slices.Delete(b.inherited, at, at+1)
+			return true
+		}
+		return old.Name == c.Name
+	})
+	b.image.Containers = append(b.image.Containers, c)
+	return nil
+}
+
+func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
+	l, err := b.forAllArches(i)
+	if err != nil {
+		return image.Container{}, err
+	}
+	from, err := container.ParseName(cmp.Or(l.flags["pull"], l.args[0]))
+	if err != nil {
+		return image.Container{}, err
+	}
+	c, err := b.pull(ctx, from)
+	c.Name = name.Tagged()
+	return c, err
+}
+
+// pull takes an image from a registry, or from the cache if it is pinned and there.
+func (b *build) pull(ctx context.Context, name container.Name) (image.Container, error) {
+	c := image.Container{Name: name.Tagged()}
+	if strings.HasPrefix(name.Repository, localRegistry) {
+		return c, fmt.Errorf("%s is in no registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
+	}
+	name, err := b.pin(name, func() (string, error) { return b.resolve(ctx, name) })
+	if err != nil {
+		return c, err
+	}
+	repository, err := b.client.Repository(name.Repository)
+	if err != nil {
+		return c, err
+	}
+	// What the cache lacks or holds damaged must come from the registry.
+	if c.Root, err = registry.Describe(ctx, b.cache, name.Digest); err == nil {
+		if cached, err := b.importContainer(ctx, c, b.cache); err == nil {
+			return cached, nil
+		}
+	}
+	b.logf("Pulling %s", name)
+	if c.Root, err = registry.Describe(ctx, repository, name.Digest); err == nil {
+		err = b.cache.Copy(ctx, repository, c.Root)
+	}
+	if err != nil {
+		return c, fmt.Errorf("%s: %w", name, err)
+	}
+	return b.importContainer(ctx, c, repository)
+}
+
+func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs) (image.Container, error) {
+	root, err := container.Import(ctx, b.cache, from, c.Root, b.arches)
+	if err != nil {
+		return c, fmt.Errorf("%s: %w", c.Name, err)
+	}
+	if origin := cmp.Or(c.Root.Annotations[image.OriginAnnotation], c.Root.Digest.String()); origin != root.Digest.String() {
+		root.Annotations = map[string]string{image.OriginAnnotation: origin}
+	}
+	c.Root = root
+	return c, nil
+}
+
+// loadContainer takes an image from an archive, or from one archive for each architecture.
+func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
+	c := image.Container{Name: name.Tagged()}
+	if l, err := b.forAllArches(i); err == nil {
+		c.Root, err = b.loadArchive(ctx, l, name, b.arches)
+		return c, err
+	}
+	var variants []v1.Descriptor
+	err := b.eachArch(i, func(l line) error {
+		root, err := b.loadArchive(ctx, l, name, []string{l.arch})
+		variants = append(variants, root)
+		return err
+	})
+	if err == nil {
+		c.Root, err = container.Join(ctx, b.cache, variants)
+	}
+	return c, err
+}
+
+func (b *build) loadArchive(ctx context.Context, l line, name container.Name, arches []string) (root v1.Descriptor, err error) {
+	from, err := b.openContext(l)
+	if err != nil {
+		return root, err
+	}
+	defer from.Close()
+	matches, err := from.match(l.flags["archive"])
+	if err != nil {
+		return root, err
+	}
+	in := matches[0][0]
+	if len(matches) > 1 || in.inFolder {
+		return root, fmt.Errorf("--archive=%s must name one file", l.flags["archive"])
+	}
+	dir, err := newScratch()
+	if err != nil {
+		return root, err
+	}
+	defer dir.Close()
+	archive, err := source.OpenPacked(filepath.FromSlash(in.shown), dir.root.Name())
+	if err != nil {
+		return root, err
+	}
+	defer archive.Close()
+	found, blobs, err := container.ListArchive(archive)
+	if err != nil {
+		return root, fmt.Errorf("%s: %w", in.shown, err)
+	}
+	at := slices.IndexFunc(found, func(c image.Container) bool { return c.Name == name.Tagged() })
+	if at < 0 && len(found) != 1 {
+		return root, fmt.Errorf("%s holds %d images, and none is called %s", in.shown, len(found), name)
+	}
+	if root, err = container.Import(ctx, b.cache, blobs, found[max(at, 0)].Root, arches); err != nil {
+		return root, fmt.Errorf("%s: %w", in.shown, err)
+	}
+	return root, nil
+}
+
+func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
+	c := image.Container{Name: name.Tagged()}
+	var variants []v1.Descriptor
+	err := b.eachArch(i, func(l line) error {
+		from, err := b.openContext(l)
+		if err != nil {
+			return err
+		}
+		defer from.Close()
+		from.keepLinks = true
+		recipe, err := recipeOf(l, from)
+		if err != nil {
+			return err
+		}
+		variant, err := container.Pack(ctx, b.cache, recipe)
+		variants = append(variants, variant)
+		return err
+	})
+	if err == nil {
+		c.Root, err = container.Join(ctx, b.cache, variants)
+	}
+	return c, err
+}
+
+// recipeOf gives each program and each folder a layer of its own, so that images share them.
+func recipeOf(l line, from *folder) (container.Recipe, error) {
+	recipe := container.Recipe{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
+	needsLibraries, hasFolder := "", false
+	for _, arg := range l.args[1:] {
+		pattern, dir, _ := strings.Cut(arg, ":")
+		if dir != "" && (!path.IsAbs(dir) || slices.Contains(strings.Split(dir, "/"), "..")) {
+			return recipe, fmt.Errorf("the folder in %q must be a plain absolute path", arg)
+		}
+		matches, err := from.match(pattern)
+		if err != nil {
+			return recipe, err
+		}
+		for _, inputs := range matches {
+			var layer []container.Entry
+			for _, in := range inputs {
+				entry := container.Entry{Path: path.Join("/", dir, in.name), Link: in.link, Mode: in.mode, Size: in.size, Write: in.write}
+				program, err := examine(in)
+				if program != nil {
+					entry.Mode, err = 0o755, program.runsOn(l.arch)
+				}
+				if err != nil {
+					return recipe, err
+				}
+				if hasFolder = hasFolder || in.inFolder; !in.inFolder {
+					entry.Path = path.Join(cmp.Or(dir, container.ProgramDir), in.name)
+					if entry.Mode == 0o755 {
+						recipe.Entrypoint = cmp.Or(recipe.Entrypoint, entry.Path)
+					}
+					if program != nil && program.dynamic {
+						needsLibraries = in.shown
+					}
+				}
+				layer = append(layer, entry)
+			}
+			recipe.Layers = append(recipe.Layers, layer)
+		}
+	}
+	if needsLibraries != "" && !hasFolder {
+		return recipe, fmt.Errorf("%s needs shared libraries: link it statically, or add a folder that holds them", needsLibraries)
+	}
+	return recipe, nil
+}

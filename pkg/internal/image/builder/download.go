@@ -1,0 +1,74 @@
+package builder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// download fetches a URL into the cache, unless it is there. checksum may be empty.
+func (b *build) download(ctx context.Context, address, checksum string) (input, error) {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.User != nil {
+		return input{}, errors.New("the URL is not valid, or has a user in it, which would end up in the lock file")
+	}
+	pinned := cmp.Or(checksum, b.lock.now.Downloads[address])
+	if pinned == "" && b.opts.Pinning < PinAll {
+		return input{}, b.unpinned(address)
+	}
+	var want v1.Hash
+	if pinned != "" {
+		if want, err = v1.NewHash(pinned); err != nil {
+			return input{}, fmt.Errorf("the checksum %q is not sha256: and 64 hex digits", pinned)
+		}
+	}
+	blob := v1.Descriptor{Digest: want}
+	if info, err := os.Stat(b.cache.Path(image.BlobPath(want))); err == nil {
+		blob.Size = info.Size()
+	}
+	if pinned == "" || !b.cache.Has(blob) {
+		b.logf("Downloading %s", address)
+		if blob, err = b.cache.Add(func(w io.Writer) error { return b.get(ctx, w, address, want) }); err != nil {
+			return input{}, fmt.Errorf("%s: %w", address, err)
+		}
+	}
+	if checksum == "" {
+		b.lock.now.Downloads[address] = blob.Digest.String()
+	}
+	name := b.cache.Path(image.BlobPath(blob.Digest))
+	return input{
+		shown: address, name: path.Base("/" + parsed.Path), mode: 0o644, size: blob.Size,
+		open: func() (*os.File, error) { return os.Open(name) },
+	}, nil
+}
+
+// get writes the body of a URL to w, and fails unless it has the digest want, if that is set.
+func (b *build) get(ctx context.Context, w io.Writer, address string, want v1.Hash) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return err
+	}
+	response, err := b.client.HTTP.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the server answers %s", response.Status)
+	}
+	got, _, err := v1.SHA256(io.TeeReader(response.Body, w))
+	if err == nil && want.Hex != "" && got != want {
+		return fmt.Errorf("it is pinned to %s, but the server sent %s: if you trust the change, pin it anew", want, got)
+	}
+	return err
+}

@@ -1,0 +1,163 @@
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+const (
+	titleLabel       = "org.opencontainers.image.title"
+	authorsLabel     = "org.opencontainers.image.authors"
+	kubeVersionLabel = "app.alpha.sealer.io/supported-kube-version"
+)
+
+func (b *build) from(ctx context.Context, i kubefile.Instruction) error {
+	l, err := b.expand(i, "")
+	if err != nil {
+		return err
+	}
+	available := []string{"amd64"}
+	if ref := l.args[0]; ref != kubefile.Scratch {
+		if b.base, err = b.openBase(ctx, ref); err != nil {
+			return err
+		}
+		available = b.base.Image.Architectures()
+	}
+	if b.arches, err = chooseArches(b.opts.Arches, l.flags["platform"], available); err != nil {
+		return err
+	}
+	for _, arch := range b.arches {
+		if b.base != nil && !slices.Contains(available, arch) {
+			return fmt.Errorf("%s has nothing for %s, only for %s", l.args[0], arch, strings.Join(available, ", "))
+		}
+		b.args[arch], b.files[arch] = maps.Clone(b.args[""]), map[string]image.File{}
+	}
+	if b.base == nil {
+		return nil
+	}
+	return b.inherit(ctx, b.base.Image)
+}
+
+func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, error) {
+	if ref == "" {
+		return nil, errors.New("the image's name is empty: give the ARG a value")
+	}
+	beside := ref
+	if !filepath.IsAbs(ref) {
+		beside = filepath.Join(b.opts.Dir, ref)
+	}
+	switch {
+	case source.LooksLikePath(ref) || isFile(beside):
+		path, err := filepath.Abs(beside)
+		if err != nil {
+			return nil, err
+		}
+		return source.Open(ctx, path, b.opts.Sources)
+	case source.IsRemote(ref):
+		name, err := container.ParseName(ref)
+		if err != nil {
+			return nil, err
+		}
+		if name, err = b.pinBase(ctx, ref, name); err != nil {
+			return nil, err
+		}
+		ref = name.String()
+	}
+	return source.Open(ctx, ref, b.opts.Sources)
+}
+
+// pinBase lets the local store answer for a tag that is not yet locked, so that an image which was
+// pulled or built under a registry's name is a base without a network.
+func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
+	return b.pin(name, func() (string, error) {
+		if local, err := b.opts.Sources.Store.Open(ctx, ref); err == nil && b.opts.Pinning != PinAfresh {
+			return local.Image.Root.Digest.String(), nil
+		}
+		return b.resolve(ctx, name)
+	})
+}
+
+func chooseArches(asked []string, platform string, available []string) ([]string, error) {
+	fixed := strings.FieldsFunc(platform, func(r rune) bool { return r == ',' })
+	for _, list := range []*[]string{&asked, &fixed} {
+		*list = slices.Clone(*list)
+		for i, name := range *list {
+			arch := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(name), "linux/"), "/v8")
+			if _, known := machines()[arch]; !known {
+				return nil, fmt.Errorf("%q is not an architecture: use amd64 or arm64", name)
+			}
+			(*list)[i] = arch
+		}
+		slices.Sort(*list)
+		*list = slices.Compact(*list)
+	}
+	switch {
+	case len(asked) > 0 && len(fixed) > 0 && !slices.Equal(asked, fixed):
+		return nil, fmt.Errorf("--platform=%s contradicts --arch %s: drop one", platform, strings.Join(asked, ","))
+	case len(asked) > 0:
+		return asked, nil
+	case len(fixed) > 0:
+		return fixed, nil
+	}
+	return available, nil
+}
+
+func (b *build) inherit(ctx context.Context, base *image.Image) error {
+	b.blobs = append(image.Union{b.base.Blobs}, b.blobs...)
+	b.image.Kubernetes, b.image.Launch, b.image.Commands = base.Kubernetes, base.Launch, base.Commands
+	b.image.Applications = slices.Clone(base.Applications)
+	maps.Copy(b.image.Env, base.Env)
+	maps.Copy(b.image.Labels, base.Labels)
+	delete(b.image.Labels, titleLabel)
+	for _, arch := range b.arches {
+		for _, file := range slices.Concat(base.Files[arch], base.Workspace[arch]) {
+			b.files[arch][file.Path] = file
+		}
+	}
+	for _, c := range base.Containers {
+		if len(b.arches) < len(base.Files) {
+			var err error
+			if c, err = b.importContainer(ctx, c, b.blobs); err != nil {
+				return err
+			}
+		}
+		b.inherited = append(b.inherited, c)
+	}
+	b.image.Containers = slices.Clone(b.inherited)
+	var err error
+	if b.manifests, err = inheritDocuments(base, base.Manifests); err != nil {
+		return err
+	}
+	b.daemons, err = inheritDocuments(base, base.Daemons)
+	return err
+}
+
+func (b *build) kubernetes(release string) error {
+	parsed, err := version.ParseSemantic(release)
+	if err != nil {
+		return fmt.Errorf("%q is not a release of Kubernetes: write it like v1.36.8", release)
+	}
+	b.image.Kubernetes = "v" + parsed.String()
+	return nil
+}
+
+// checkKubeVersion only warns, as sealer takes any text for the range and enforces none.
+func (b *build) checkKubeVersion() {
+	wanted := b.image.Labels[kubeVersionLabel]
+	if wanted != "" && b.image.Kubernetes != "" && !chartutil.IsCompatibleRange(wanted, b.image.Kubernetes) {
+		b.warn(fmt.Sprintf("the image has Kubernetes %s, which is not in KUBEVERSION %s", b.image.Kubernetes, wanted))
+	}
+}

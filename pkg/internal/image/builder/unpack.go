@@ -1,0 +1,117 @@
+package builder
+
+import (
+	"archive/tar"
+	"compress/bzip2"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"regexp"
+	"strconv"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+)
+
+var (
+	tarName   = regexp.MustCompile(`\.(tar(\.(gz|zst|bz2|xz))?|tgz|tbz2|txz)$`)
+	bzip2Name = regexp.MustCompile(`\.t?bz2$`)
+	xzName    = regexp.MustCompile(`\.t?xz$`)
+)
+
+// unpacks reports whether an input is unpacked: as in Docker, a local tar file that ADD names is.
+func unpacks(l line, source string, in input) (bool, error) {
+	if text, given := l.flags["unpack"]; given {
+		unpack, err := strconv.ParseBool(text)
+		if err != nil {
+			return false, fmt.Errorf("--unpack=%s is neither true nor false", text)
+		}
+		return unpack && !in.inFolder, nil
+	}
+	return l.Keyword == kubefile.Add && !kubefile.IsURL(source) && !in.inFolder && tarName.MatchString(in.name), nil
+}
+
+// unpack places the files of a tar archive. A link within it becomes a copy of its target.
+func (b *build) unpack(ctx context.Context, arch string, in input, to target) error {
+	if xzName.MatchString(in.name) {
+		return errors.New("xz cannot be unpacked: use gzip, zstd or bzip2")
+	}
+	file, err := in.open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var packed io.Reader = file
+	if bzip2Name.MatchString(in.name) {
+		packed = bzip2.NewReader(file)
+	}
+	plain, _, err := container.Decompress(packed)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	dir, err := newScratch()
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := dir.extract(ctx, tar.NewReader(plain)); err != nil {
+		return err
+	}
+	// A compressed stream's own checksum comes after the end of the tar.
+	if _, err := io.Copy(io.Discard, plain); err != nil {
+		return err
+	}
+	inputs, err := dir.walk(".", "")
+	if err != nil {
+		return err
+	}
+	return b.place(ctx, arch, inputs, to)
+}
+
+func (s *scratch) extract(ctx context.Context, archive *tar.Reader) error {
+	for ctx.Err() == nil {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := s.extractEntry(header, archive); err != nil {
+			return fmt.Errorf("the entry %q: %w", header.Name, err)
+		}
+	}
+	return ctx.Err()
+}
+
+func (s *scratch) extractEntry(header *tar.Header, body io.Reader) error {
+	name := path.Clean(header.Name)
+	if !fs.ValidPath(name) {
+		return errors.New("it leaves the target folder")
+	}
+	switch header.Typeflag {
+	case tar.TypeDir, tar.TypeXGlobalHeader:
+		return nil
+	case tar.TypeReg:
+		return s.create(name, header.FileInfo().Mode(), func(w io.Writer) error {
+			_, err := io.Copy(w, body)
+			return err
+		})
+	case tar.TypeLink, tar.TypeSymlink:
+		link, target := s.root.Link, path.Clean(header.Linkname)
+		if header.Typeflag == tar.TypeSymlink {
+			link, target = s.root.Symlink, path.Join(path.Dir(name), header.Linkname)
+		}
+		if path.IsAbs(header.Linkname) || !fs.ValidPath(target) {
+			return fmt.Errorf("it is a link to %s, which leaves the target folder", header.Linkname)
+		}
+		if err := s.root.MkdirAll(path.Dir(name), 0o700); err != nil {
+			return err
+		}
+		return link(header.Linkname, name)
+	}
+	return errors.New("it is neither a file, a folder nor a link")
+}

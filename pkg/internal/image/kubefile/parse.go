@@ -1,0 +1,268 @@
+// Package kubefile parses Kubefiles. It reads no other file and fetches nothing.
+package kubefile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxSize is the size in bytes of the largest Kubefile.
+const MaxSize = 1 << 20
+
+// File is a Kubefile. Its instructions have known flags, a possible number of arguments and a valid order.
+type File struct {
+	Name         string
+	Instructions []Instruction
+}
+
+// Instruction is one logical line.
+type Instruction struct {
+	// Line is where the instruction starts, counted from 1.
+	Line    int
+	Keyword Keyword
+	// Flags holds "--name=value" by name.
+	Flags map[string]Word
+	Args  []Word
+	// List is set if the arguments were written as a JSON list.
+	List bool
+}
+
+// Load reads the Kubefile at a path.
+func Load(path string) (*File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse reads a Kubefile. The error has one line for each faulty instruction.
+func Parse(name string, data []byte) (*File, error) {
+	if len(data) > MaxSize {
+		return nil, fmt.Errorf("%s is larger than the %d bytes that a Kubefile may have", name, MaxSize)
+	}
+	file := &File{Name: name}
+	var problems []error
+	for _, line := range logicalLines(Text(data)) {
+		instruction, err := parseInstruction(line)
+		if err != nil {
+			problems = append(problems, file.At(instruction, err))
+		}
+		file.Instructions = append(file.Instructions, instruction)
+	}
+	if len(problems) == 0 {
+		problems = file.checkOrder()
+	}
+	const shown = 10
+	if len(problems) > shown {
+		problems = append(problems[:shown:shown], fmt.Errorf("and %d more", len(problems)-shown))
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	return file, nil
+}
+
+// Origin returns where an instruction stands, as "Kubefile:3".
+func (f *File) Origin(i Instruction) string { return fmt.Sprintf("%s:%d", f.Name, i.Line) }
+
+// At puts the place of an instruction before an error.
+func (f *File) At(i Instruction, err error) error { return fmt.Errorf("%s: %w", f.Origin(i), err) }
+
+// Text decodes a file as editors save it, UTF-8 or UTF-16 with any line ends, to UTF-8 with "\n".
+func Text(data []byte) string {
+	if decoded, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), data); err == nil {
+		data = decoded
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+}
+
+type logicalLine struct {
+	number int
+	text   string
+}
+
+var escapeDirective = regexp.MustCompile(`(?i)^#\s*escape\s*=\s*[^\\\s]$`)
+
+// logicalLines joins continued lines, and drops comments and empty lines, also within an instruction.
+func logicalLines(text string) []logicalLine {
+	var lines []logicalLine
+	var open strings.Builder
+	start := 0
+	for i, line := range strings.Split(text, "\n") {
+		trimmed := strings.TrimSpace(line)
+		directive := len(lines) == 0 && start == 0 && escapeDirective.MatchString(trimmed)
+		if trimmed == "" || trimmed[0] == '#' && !directive {
+			continue
+		}
+		if start == 0 {
+			start = i + 1
+		}
+		part, continued := strings.CutSuffix(strings.TrimRightFunc(line, unicode.IsSpace), `\`)
+		open.WriteString(part)
+		if !continued {
+			lines = append(lines, logicalLine{start, open.String()})
+			open.Reset()
+			start = 0
+		}
+	}
+	if start != 0 {
+		lines = append(lines, logicalLine{start, open.String()})
+	}
+	return lines
+}
+
+func parseInstruction(line logicalLine) (Instruction, error) {
+	first, rest := cutField(line.text)
+	i := Instruction{Line: line.number, Keyword: Keyword(strings.ToUpper(first))}
+	rule, known := ruleFor(i.Keyword)
+	switch {
+	case !utf8.ValidString(line.text) || strings.ContainsFunc(line.text, isBinary):
+		return i, errors.New("the line is not text: save the file as UTF-8")
+	case strings.HasPrefix(first, "#"):
+		return i, errors.New("the escape directive is not supported: continue lines with a backslash")
+	case !known:
+		return i, unknownKeyword(first)
+	}
+	rest, err := i.cutFlags(rest, rule)
+	if err != nil {
+		return i, err
+	}
+	if err := i.cutArgs(rest, rule); err != nil {
+		return i, err
+	}
+	if len(i.Args) < rule.least || rule.most > 0 && len(i.Args) > rule.most {
+		return i, fmt.Errorf("wrong number of arguments: write %s %s", i.Keyword, rule.usage)
+	}
+	return i, i.checkArgs()
+}
+
+func isBinary(r rune) bool { return unicode.IsControl(r) && r != '\t' }
+
+func cutField(text string) (field, rest string) {
+	text = strings.TrimSpace(text)
+	if end := strings.IndexFunc(text, unicode.IsSpace); end >= 0 {
+		return text[:end], strings.TrimSpace(text[end:])
+	}
+	return text, ""
+}
+
+func (i *Instruction) cutFlags(text string, rule rule) (string, error) {
+	for strings.HasPrefix(text, "--") {
+		word, rest, err := cutWord(text)
+		if err != nil {
+			return "", err
+		}
+		name, value, hasValue := strings.Cut(string(word[2:]), "=")
+		_, repeated := i.Flags[name]
+		switch {
+		case !slices.Contains(rule.flags, name):
+			return "", fmt.Errorf("%s has no flag --%s: write %[1]s %[3]s", i.Keyword, name, rule.usage)
+		case repeated:
+			return "", fmt.Errorf("--%s is given twice", name)
+		case !hasValue && name == "unpack":
+			value = "true"
+		case value == "":
+			return "", fmt.Errorf("--%s needs a value: write --%[1]s=VALUE", name)
+		}
+		if i.Flags == nil {
+			i.Flags = map[string]Word{}
+		}
+		i.Flags[name], text = Word(value), rest
+	}
+	return text, nil
+}
+
+func (i *Instruction) cutArgs(text string, rule rule) error {
+	if rule.named && !strings.HasPrefix(text, "[") && text != "" {
+		var name string
+		name, text = cutField(text)
+		i.Args = []Word{Literal(name)}
+	}
+	if strings.HasPrefix(text, "[") {
+		var list []string
+		decoder := json.NewDecoder(strings.NewReader(text))
+		err := decoder.Decode(&list)
+		if rest := strings.TrimSpace(text[decoder.InputOffset():]); err == nil && (rest == "" || rest[0] == '#') {
+			for _, item := range list {
+				word := rule.item(item)
+				if err := word.check(); err != nil {
+					return err
+				}
+				i.Args = append(i.Args, word)
+			}
+			i.List = true
+			return nil
+		}
+		// A shell's test and a glob start with a bracket too, but not with a bracket and a quote.
+		if item := strings.TrimSpace(text[1:]); rule.style == names || listStart.MatchString(item) && !strings.Contains(text, " ]") {
+			return errors.New(`the list is not valid JSON: write ["one", "two"], with straight double quotes`)
+		}
+	}
+	if rule.style == verbatim {
+		if text != "" {
+			i.Args = append(i.Args, Literal(text))
+		}
+		return nil
+	}
+	for text != "" && text[0] != '#' {
+		word, rest, err := cutWord(text)
+		if err == nil && rule.style == names {
+			word = word.withoutVariables()
+		} else if err == nil {
+			err = word.check()
+		}
+		if err != nil {
+			return err
+		}
+		i.Args, text = append(i.Args, word), rest
+	}
+	return nil
+}
+
+var listStart = regexp.MustCompile(`^["'“‘]`)
+
+// String returns the instruction on one line.
+func (i Instruction) String() string {
+	rule, _ := ruleFor(i.Keyword)
+	parts := []string{string(i.Keyword)}
+	for _, name := range slices.Sorted(maps.Keys(i.Flags)) {
+		parts = append(parts, "--"+name+"="+string(i.Flags[name]))
+	}
+	args := i.Args
+	if rule.named && rule.style == verbatim {
+		parts, args = append(parts, args[0].Text()), args[1:]
+	}
+	if rule.style == verbatim && i.List {
+		var list strings.Builder
+		encoder := json.NewEncoder(&list)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(Texts(args)) // strings always encode
+		return strings.Join(append(parts, strings.TrimSpace(list.String())), " ")
+	}
+	for _, arg := range args {
+		if rule.style == verbatim {
+			parts = append(parts, arg.Text())
+		} else {
+			parts = append(parts, string(arg))
+		}
+	}
+	return strings.Join(parts, " ")
+}

@@ -1,0 +1,244 @@
+package launch
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/klauspost/compress/zstd"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+)
+
+// TemplateSuffix marks a file that is filled in with the environment, and kept without the suffix.
+const TemplateSuffix = ".tmpl"
+
+// workspace is the files and applications of an image, with templates filled in and overrides made.
+type workspace struct {
+	image *image.Image
+	env   map[string]string
+	apps  []image.Application
+	files map[string]image.File
+	made  image.Memory
+	blobs image.Blobs
+}
+
+func open(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) (*workspace, error) {
+	if _, ok := img.Files[arch]; !ok {
+		return nil, fmt.Errorf("the image %s has nothing for %s", img.Name, arch)
+	}
+	w := &workspace{image: img, env: merged(img.Env, overrides.Env), files: map[string]image.File{}, made: image.Memory{}}
+	w.blobs = image.Union{w.made, blobs}
+	for _, app := range img.Applications {
+		app.Env = merged(img.Env, app.Env, overrides.Env, overrides.AppEnv[app.Name])
+		if commands, ok := overrides.AppCommands[app.Name]; ok {
+			app.Commands = commands
+		}
+		w.apps = append(w.apps, app)
+	}
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(overrides.AppEnv)), slices.Sorted(maps.Keys(overrides.AppCommands))) {
+		if _, err := w.application(name); err != nil {
+			return nil, err
+		}
+	}
+	for _, file := range img.Workspace[arch] {
+		w.files[file.Path] = file
+	}
+	for _, dir := range []string{"etc", "charts", "manifests"} {
+		if err := w.fillTemplates(ctx, path.Join(image.WorkDir, dir), w.env); err != nil {
+			return nil, err
+		}
+	}
+	for _, app := range w.apps {
+		if err := w.fillTemplates(ctx, app.Dir(), app.Env); err != nil {
+			return nil, err
+		}
+	}
+	for _, edit := range overrides.Edits {
+		if err := w.edit(ctx, edit); err != nil {
+			return nil, fmt.Errorf("changing %s: %w", edit.Path, err)
+		}
+	}
+	return w, nil
+}
+
+func merged(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	return all
+}
+
+func (w *workspace) application(name string) (image.Application, error) {
+	var names []string
+	for _, app := range w.apps {
+		if app.Name == name {
+			return app, nil
+		}
+		names = append(names, app.Name)
+	}
+	return image.Application{}, fmt.Errorf("the image has no application %q: it has %q", name, names)
+}
+
+// under returns the files beneath a folder, sorted.
+func (w *workspace) under(dir string) []image.File {
+	var files []image.File
+	for _, name := range slices.Sorted(maps.Keys(w.files)) {
+		if strings.HasPrefix(name, dir+"/") {
+			files = append(files, w.files[name])
+		}
+	}
+	return files
+}
+
+// shown returns a path as the author of the Kubefile knows it.
+func shown(name string) string { return strings.TrimPrefix(name, image.WorkDir+"/") }
+
+func (w *workspace) read(ctx context.Context, name string) ([]byte, error) {
+	file, ok := w.files[name]
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("the image has no file %s", shown(name))
+	case file.Size > image.MaxDocument:
+		return nil, fmt.Errorf("%s has %d bytes, and a manifest, template or chart file may have %d", shown(name), file.Size, image.MaxDocument)
+	}
+	var data bytes.Buffer
+	err := file.Unpack(ctx, &data, w.blobs)
+	return data.Bytes(), err
+}
+
+// write adds a file that may hold the Clusterfile's secrets, so only root may read it.
+func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
+	if err != nil {
+		return err
+	}
+	defer encoder.Close()
+	plain := image.Memory{}.Add("", data)
+	w.files[name] = image.File{
+		Path: name, Mode: mode&0o100 | 0o600, Role: image.ControlPlanes,
+		Size: plain.Size, Digest: plain.Digest, Blob: w.made.Add(image.FileType, encoder.EncodeAll(data, nil)),
+	}
+	return nil
+}
+
+func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[string]string) error {
+	functions := template.FuncMap{
+		"b64enc": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
+		"b64dec": func(text string) (string, error) {
+			data, err := base64.StdEncoding.DecodeString(text)
+			return string(data), err
+		},
+	}
+	for _, file := range w.under(dir) {
+		target, isTemplate := strings.CutSuffix(file.Path, TemplateSuffix)
+		if !isTemplate || strings.HasSuffix(target, "/") {
+			continue
+		}
+		text, err := w.read(ctx, file.Path)
+		if err != nil {
+			return err
+		}
+		parsed, err := template.New(shown(file.Path)).Option("missingkey=zero").Funcs(functions).Parse(string(text))
+		if err != nil {
+			return err
+		}
+		var filled bytes.Buffer
+		if err := parsed.Execute(&filled, env); err != nil {
+			return err
+		}
+		delete(w.files, file.Path)
+		if err := w.write(target, file.Mode, filled.Bytes()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *workspace) edit(ctx context.Context, edit Edit) error {
+	dir := image.WorkDir
+	if edit.Application != "" {
+		app, err := w.application(edit.Application)
+		if err != nil {
+			return err
+		}
+		dir = app.Dir()
+	}
+	name := path.Join(dir, edit.Path)
+	if !strings.HasPrefix(name, dir+"/") {
+		return fmt.Errorf("the path leaves %s", dir)
+	}
+	data := []byte(edit.Data)
+	if edit.Merge {
+		old, err := w.read(ctx, name)
+		if err != nil {
+			return err
+		}
+		if data, err = mergeYAML(old, data); err != nil {
+			return err
+		}
+	}
+	return w.write(name, w.files[name].Mode, data)
+}
+
+func mergeYAML(file, patch []byte) ([]byte, error) {
+	changes, err := loader.LoadValues(bytes.NewReader(patch))
+	if err != nil {
+		return nil, err
+	}
+	var documents [][]byte
+	texts := manifest.Documents(file)
+	for _, text := range texts {
+		fields, err := loader.LoadValues(strings.NewReader(text))
+		if err != nil {
+			return nil, err
+		}
+		if len(fields) == 0 && len(texts) > 1 {
+			continue
+		}
+		document, err := yaml.Marshal(loader.MergeMaps(fields, changes))
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, document)
+	}
+	return bytes.Join(documents, []byte("---\n")), nil
+}
+
+// objects returns what an application of manifests or a chart installs.
+func (w *workspace) objects(ctx context.Context, app image.Application) ([]manifest.Object, error) {
+	switch app.Kind {
+	case image.Chart:
+		return w.renderChart(ctx, app.Name, app.Dir(), app.Files)
+	case image.Manifests:
+		var objects []manifest.Object
+		for _, file := range app.Files {
+			more, err := w.parse(ctx, path.Join(app.Dir(), file))
+			if err != nil {
+				return nil, err
+			}
+			objects = append(objects, more...)
+		}
+		return objects, nil
+	}
+	return nil, fmt.Errorf("it is of the kind %q and has no commands", app.Kind)
+}
+
+func (w *workspace) parse(ctx context.Context, name string) ([]manifest.Object, error) {
+	data, err := w.read(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return manifest.Parse(shown(name), data)
+}

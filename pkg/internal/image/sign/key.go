@@ -1,0 +1,156 @@
+package sign
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/crypto/nacl/secretbox"
+	"golang.org/x/crypto/scrypt"
+)
+
+const (
+	publicBlock  = "PUBLIC KEY"
+	privateBlock = "ENCRYPTED SIGSTORE PRIVATE KEY"
+	// olderBlock is what cosign wrote before version 2.
+	olderBlock = "ENCRYPTED COSIGN PRIVATE KEY"
+
+	kdfName, cipherName = "scrypt", "nacl/secretbox"
+	// cost is cosign's own. The limit keeps a damaged file from asking for gigabytes.
+	cost, maxCost = 1 << 16, 1 << 17
+)
+
+// envelope is the JSON in the PEM block of a private key.
+type envelope struct {
+	KDF struct {
+		Name   string `json:"name"`
+		Params struct {
+			N int `json:"N"`
+			R int `json:"r"`
+			P int `json:"p"`
+		} `json:"params"`
+		Salt []byte `json:"salt"`
+	} `json:"kdf"`
+	Cipher struct {
+		Name  string `json:"name"`
+		Nonce []byte `json:"nonce"`
+	} `json:"cipher"`
+	Ciphertext []byte `json:"ciphertext"`
+}
+
+func (e *envelope) secrets(password []byte) (nonce *[24]byte, key *[32]byte, err error) {
+	params := e.KDF.Params
+	if e.KDF.Name != kdfName || e.Cipher.Name != cipherName || len(e.Cipher.Nonce) != len(nonce) || params.N > maxCost || params.R != 8 || params.P != 1 {
+		return nil, nil, errors.New("the key is encrypted in a way that cosign does not use")
+	}
+	derived, err := scrypt.Key(password, e.KDF.Salt, params.N, params.R, params.P, len(key))
+	if err != nil {
+		return nil, nil, err
+	}
+	return (*[24]byte)(e.Cipher.Nonce), (*[32]byte)(derived), nil
+}
+
+// GenerateKey returns a new pair of PEM files, as `cosign generate-key-pair` makes them.
+func GenerateKey(password []byte) (private, public []byte, err error) {
+	signer, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	if private, err = x509.MarshalPKCS8PrivateKey(signer); err != nil {
+		return nil, nil, err
+	}
+	if public, err = x509.MarshalPKIXPublicKey(signer.Public()); err != nil {
+		return nil, nil, err
+	}
+	var e envelope
+	e.KDF.Name, e.KDF.Salt, e.Cipher.Name, e.Cipher.Nonce = kdfName, random(32), cipherName, random(24)
+	e.KDF.Params.N, e.KDF.Params.R, e.KDF.Params.P = cost, 8, 1
+	nonce, key, err := e.secrets(password)
+	if err != nil {
+		return nil, nil, err
+	}
+	e.Ciphertext = secretbox.Seal(nil, private, nonce, key)
+	if private, err = json.Marshal(e); err != nil {
+		return nil, nil, err
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: privateBlock, Bytes: private}), pem.EncodeToMemory(&pem.Block{Type: publicBlock, Bytes: public}), nil
+}
+
+func random(n int) []byte {
+	data := make([]byte, n)
+	rand.Read(data)
+	return data
+}
+
+// ParsePrivateKey decrypts a private key in cosign's format.
+func ParsePrivateKey(data, password []byte) (crypto.Signer, error) {
+	block, _ := pem.Decode(data)
+	var e envelope
+	if block == nil || block.Type != privateBlock && block.Type != olderBlock || json.Unmarshal(block.Bytes, &e) != nil {
+		return nil, errors.New("not a private key in cosign's format: make one with `yurtadm image keygen`")
+	}
+	nonce, key, err := e.secrets(password)
+	if err != nil {
+		return nil, err
+	}
+	plain, ok := secretbox.Open(nil, e.Ciphertext, nonce, key)
+	if !ok {
+		return nil, errors.New("the password does not open the key")
+	}
+	parsed, err := x509.ParsePKCS8PrivateKey(plain)
+	if err != nil {
+		return nil, err
+	}
+	signer, ok := parsed.(crypto.Signer)
+	if !ok {
+		return nil, errors.New("the key cannot sign")
+	}
+	_, err = verifierOf(signer.Public())
+	return signer, err
+}
+
+// verifier reports whether a signature of a message was made with one key.
+type verifier func(message, signature []byte) bool
+
+func parsePublicKey(data []byte) (verifier, error) {
+	block, _ := pem.Decode(data)
+	switch {
+	case block != nil && strings.Contains(block.Type, "PRIVATE"):
+		return nil, errors.New("the image key is a private key: give the public one, such as cosign.pub")
+	case block == nil || block.Type != publicBlock:
+		return nil, errors.New("the image key is not a PEM public key, such as cosign.pub")
+	}
+	key, err := x509.ParsePKIXPublicKey(block.Bytes)
+	if err != nil {
+		return nil, fmt.Errorf("the image key: %w", err)
+	}
+	return verifierOf(key)
+}
+
+func verifierOf(key crypto.PublicKey) (verifier, error) {
+	switch key := key.(type) {
+	case *ecdsa.PublicKey:
+		if key.Curve == elliptic.P256() {
+			return func(message, signature []byte) bool { return ecdsa.VerifyASN1(key, digest(message), signature) }, nil
+		}
+	case *rsa.PublicKey:
+		return func(message, signature []byte) bool {
+			return rsa.VerifyPKCS1v15(key, crypto.SHA256, digest(message), signature) == nil
+		}, nil
+	}
+	return nil, errors.New("the key is neither ECDSA P-256, which is cosign's default, nor RSA")
+}
+
+func digest(message []byte) []byte {
+	sum := sha256.Sum256(message)
+	return sum[:]
+}

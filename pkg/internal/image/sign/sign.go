@@ -1,0 +1,139 @@
+// Package sign makes and checks signatures in cosign's format, with a key pair and no network.
+package sign
+
+import (
+	"context"
+	"crypto"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+const (
+	payloadType         types.MediaType = "application/vnd.dev.cosign.simplesigning.v1+json"
+	signatureAnnotation                 = "dev.cosignproject.cosign/signature"
+	claim                               = "cosign container image signature"
+)
+
+// Tag returns the name under which the signatures of an image are kept.
+func Tag(root v1.Hash) string { return root.Algorithm + "-" + root.Hex + ".sig" }
+
+// Signature is a signed statement about an image.
+type Signature struct {
+	Payload []byte
+	// Value is in base64.
+	Value string
+}
+
+type payload struct {
+	Critical struct {
+		Identity struct {
+			Reference string `json:"docker-reference"`
+		} `json:"identity"`
+		Image struct {
+			Digest string `json:"docker-manifest-digest"`
+		} `json:"image"`
+		Type string `json:"type"`
+	} `json:"critical"`
+	Optional json.RawMessage `json:"optional"`
+}
+
+// Signatures are all that one image carries.
+type Signatures []Signature
+
+// Sign returns the signatures with one by signer, which is added unless it is there.
+func (s Signatures) Sign(signer crypto.Signer, img *image.Image) (Signatures, error) {
+	verify, err := verifierOf(signer.Public())
+	if err != nil || s.signedBy(verify, img.Root.Digest) {
+		return s, err
+	}
+	var p payload
+	p.Critical.Identity.Reference, p.Critical.Image.Digest, p.Critical.Type = img.Name, img.Root.Digest.String(), claim
+	data, err := json.Marshal(p)
+	if err != nil {
+		return nil, err
+	}
+	value, err := signer.Sign(rand.Reader, digest(data), crypto.SHA256)
+	return s.With(Signatures{{Payload: data, Value: base64.StdEncoding.EncodeToString(value)}}), err
+}
+
+// With returns the signatures of both lists, once each.
+func (s Signatures) With(more Signatures) Signatures {
+	all := slices.Clone(s)
+	for _, signature := range more {
+		if !slices.ContainsFunc(all, func(have Signature) bool { return have.Value == signature.Value }) {
+			all = append(all, signature)
+		}
+	}
+	return all
+}
+
+// Verify checks that the owner of a PEM public key has signed the image with the digest root.
+func (s Signatures) Verify(publicKey []byte, root v1.Hash) error {
+	verify, err := parsePublicKey(publicKey)
+	switch {
+	case err != nil:
+		return err
+	case len(s) == 0:
+		return errors.New("the image is not signed, and an image key is set: sign it with `yurtadm image sign`")
+	case !s.signedBy(verify, root):
+		return errors.New("no signature of the image matches the image key: another key signed it, or it was altered since")
+	}
+	return nil
+}
+
+func (s Signatures) signedBy(verify verifier, root v1.Hash) bool {
+	return slices.ContainsFunc(s, func(signature Signature) bool {
+		var p payload
+		value, err := base64.StdEncoding.DecodeString(signature.Value)
+		return err == nil && verify(signature.Payload, value) && json.Unmarshal(signature.Payload, &p) == nil &&
+			p.Critical.Type == claim && p.Critical.Image.Digest == root.String()
+	})
+}
+
+// Read returns the signatures in a manifest.
+func Read(ctx context.Context, blobs image.Blobs, desc v1.Descriptor) (Signatures, error) {
+	manifest, err := image.ReadJSON[v1.Manifest](ctx, blobs, desc)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := image.ReadBlob(ctx, blobs, manifest.Config); err != nil {
+		return nil, err
+	}
+	var signatures Signatures
+	for _, layer := range manifest.Layers {
+		if layer.MediaType != payloadType {
+			continue
+		}
+		data, err := image.ReadBlob(ctx, blobs, layer)
+		if err != nil {
+			return nil, err
+		}
+		signatures = append(signatures, Signature{Payload: data, Value: layer.Annotations[signatureAnnotation]})
+	}
+	return signatures, nil
+}
+
+// Write is the reverse of Read.
+func (s Signatures) Write(blobs image.Memory) (v1.Descriptor, error) {
+	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1}
+	config := v1.ConfigFile{RootFS: v1.RootFS{Type: "layers"}}
+	for _, signature := range s {
+		layer := blobs.Add(payloadType, signature.Payload)
+		layer.Annotations = map[string]string{signatureAnnotation: signature.Value}
+		manifest.Layers = append(manifest.Layers, layer)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Digest)
+	}
+	var err error
+	if manifest.Config, err = image.AddJSON(blobs, types.OCIConfigJSON, config); err != nil {
+		return v1.Descriptor{}, err
+	}
+	return image.AddJSON(blobs, manifest.MediaType, manifest)
+}

@@ -1,0 +1,105 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+)
+
+// Containers are a user's container images, checked and compressed.
+type Containers struct {
+	Containers []image.Container
+	Blobs      image.Blobs
+	dir        string
+}
+
+// Close releases the blobs.
+func (c *Containers) Close() error { return os.RemoveAll(c.dir) }
+
+// OpenContainers opens the container images of an OCI or Docker archive, or pulls one from a registry.
+// With arches it keeps only those, and each must be there.
+func OpenContainers(ctx context.Context, ref string, arches ...string) (_ *Containers, err error) {
+	dir, err := os.MkdirTemp("", "yurtadm-images-")
+	if err != nil {
+		return nil, err
+	}
+	opened := &Containers{Blobs: image.Dir(dir), dir: dir}
+	defer func() {
+		if err != nil {
+			opened.Close()
+			err = fmt.Errorf("%s: %w", ref, err)
+		}
+	}()
+	var blobs image.Blobs
+	if isPath(ref) {
+		archive, err := OpenPacked(ref, dir)
+		if err != nil {
+			return nil, err
+		}
+		defer archive.Close()
+		if opened.Containers, blobs, err = container.ListArchive(archive); err != nil {
+			return nil, err
+		}
+	} else if opened.Containers, blobs, err = listRemote(ctx, ref); err != nil {
+		return nil, err
+	}
+	for i, c := range opened.Containers {
+		if c.Name == "" {
+			return nil, fmt.Errorf("image %s has no name: save it by its name and tag", c.Root.Digest)
+		}
+		if opened.Containers[i].Root, err = container.Import(ctx, layout.At(dir), blobs, c.Root, arches); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.Name, err)
+		}
+	}
+	return opened, nil
+}
+
+func listRemote(ctx context.Context, ref string) ([]image.Container, image.Blobs, error) {
+	name, err := container.ParseName(ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	if name.Tag == "" && name.Digest == "" {
+		return nil, nil, errors.New("there is no such file, and an image's name needs a tag or digest")
+	}
+	repository, err := Options{}.repository(name)
+	if err != nil {
+		return nil, nil, err
+	}
+	root, err := resolve(ctx, repository, name)
+	return []image.Container{{Name: name.Tagged(), Root: root}}, repository, err
+}
+
+// OpenPacked opens a tar file. One that is compressed is first unpacked into the folder scratch.
+func OpenPacked(name, scratch string) (*image.Archive, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	plain, packing, err := container.Decompress(file)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	if packing != types.OCIUncompressedLayer {
+		name = filepath.Join(scratch, "unpacked.tar")
+		err := layout.WriteFile(name, func(w io.Writer) error {
+			_, err := io.Copy(w, plain)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return image.OpenArchive(name)
+}

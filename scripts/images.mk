@@ -1,0 +1,26 @@
+# Every rule here always runs: Go and the image builder know by content what is up to date.
+ARCHES ?= amd64
+
+STAGE = ARCHES='$(ARCHES)' VERSION='$(VERSION)' scripts/stage-parts.sh
+BUILD_IMAGE = bin/yurtadm image build $(addprefix --arch=,$(ARCHES)) --build-context parts=dist/parts --output $@
+
+.PHONY: images dist/parts/base.tar dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
+
+images: dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
+
+dist/parts/base.tar: build
+	@$(STAGE) containerd runc cni-plugins-1.9 nft yurtadm
+	@bin/yurtadm addon manifest --node-local-api --image yurtadm.local/yurt-daemon-controller >dist/parts/daemon-controller.yaml
+	@$(BUILD_IMAGE) --locked cluster-images/base $(if $(VERSION),--build-arg VERSION=$(VERSION))
+
+dist/edge-v1.36.tar: dist/parts/base.tar
+	@$(STAGE) kubernetes-1.36 etcd-3.6 coredns
+	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.36
+
+dist/demo-v1.tar: dist/edge-v1.36.tar
+	@$(STAGE) hello-1 cni-plugins-1.8
+	@$(BUILD_IMAGE) --locked cluster-images/demo --build-arg HELLO=1 --build-arg CNI=1.8 --build-arg CNI_RELEASE=v1.8.0
+
+dist/demo-v2.tar: dist/edge-v1.36.tar
+	@$(STAGE) hello-2
+	@$(BUILD_IMAGE) --locked cluster-images/demo
