@@ -2,13 +2,45 @@
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
 
-.PHONY: build lint
+.DEFAULT_GOAL := build
+# Two labs, or a lab beside a build, starve each other on a small machine.
+.NOTPARALLEL:
+include $(wildcard scripts/*.mk)
+
+.PHONY: build packages root demo demo-shell demo-down test test-unit test-e2e test-full lint
 
 build:
-	go build -ldflags '-s -w' -o bin/yurtadm ./cmd/yurtadm
+	go build -ldflags '-s -w $(if $(VERSION),-X github.com/yurtadm/yurtadm/pkg/internal/version.release=$(VERSION))' -o bin/yurtadm ./cmd/yurtadm
+
+packages:
+	@scripts/install-packages.sh
+
+root:
+	@test "$$(id -u)" = 0 || { echo 'The lab needs root: sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }
+
+demo: root packages images lab
+	@$(IN_LAB_SCOPE) scripts/demo.sh
+
+demo-shell: root lab
+	@scripts/demo.sh shell
+
+demo-down: root lab
+	@scripts/demo.sh down
+
+test: root packages test-unit test-lab test-node test-e2e
+
+test-unit:
+	go test ./...
+
+E2E = $(IN_LAB_SCOPE) go test -count=1 -tags e2e -v ./test/e2e
+
+test-e2e: root packages images
+	$(E2E) -timeout 15m -run '^TestSharedCluster$$'
+
+# CASE is one of the names in test/e2e/full_test.go.
+test-full: root packages images
+	$(E2E) -timeout 3h -run '^TestFull$$/$(if $(CASE),^$(CASE)$$)'
 
 lint:
 	go vet -tags e2e ./...
 	"$$(scripts/tool.sh golangci-lint)" run ./...
-
-include $(wildcard scripts/*.mk)

@@ -7,8 +7,9 @@
 # makers' Go module.
 set -euo pipefail
 
-name=$1 conda=''
+name=$1 conda='' deb=''
 case $name in
+  busybox) version=debian deb=busybox-static ;;
   controller-gen) version=0.21.0 package=sigs.k8s.io/controller-tools/cmd/controller-gen ;;
   cosign) version=3.0.4 package=github.com/sigstore/cosign/v3/cmd/cosign conda=cosign ;;
   golangci-lint) version=2.12.2 package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint conda=golangci-lint ;;
@@ -24,7 +25,12 @@ flock 9
 if [[ ! -x $dir/bin/$name ]]; then
   echo "installing $name $version" >&2
   rm -rf "$dir"
-  if [[ -n $conda ]] && command -v micromamba >/dev/null; then
+  if [[ -n $deb ]]; then
+    # Unpacked, not installed: it could replace a package that the machine needs.
+    mkdir -p "$dir/bin"
+    (cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download "$deb" >&2 && dpkg-deb --extract ./*.deb files)
+    mv "$(find "$dir/files" -type f -path "*/bin/$name")" "$dir/bin"
+  elif [[ -n $conda ]] && command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$dir" --override-channels --channel conda-forge "$conda=$version" >&2
   else
     CGO_ENABLED=0 GOBIN=$dir/bin go install -trimpath "$package@v$version"

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that images, the lab and the tests need, if any is missing.
+set -euo pipefail
+
+wanted=(
+  gcc libc6-dev libseccomp-dev # runc
+  mmdebstrap                   # lab hosts, and nft for kube-proxy
+  ca-certificates iproute2 nftables openssh-client procps util-linux
+  "$@"
+)
+missing=()
+for package in "${wanted[@]}"; do
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+sudo=()
+((EUID == 0)) || sudo=(sudo)
+echo "installing ${missing[*]}" >&2
+# A third party's list that fails must not keep Debian's own packages away.
+"${sudo[@]}" apt-get -qq update || true
+"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,332 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// chapter is one part of a story. It builds on those before it, so the first failure ends the test.
+type chapter struct {
+	name string
+	run  func(*site, *testing.T)
+}
+
+func (s *site) tell(t *testing.T, chapters ...chapter) {
+	for _, c := range chapters {
+		if !t.Run(c.name, func(t *testing.T) { c.run(s, t) }) {
+			t.FailNow()
+		}
+	}
+}
+
+// TestSharedCluster is the one lab cluster of make test.
+func TestSharedCluster(t *testing.T) {
+	newSite(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4").tell(t,
+		chapter{"bad input changes no host", (*site).badInputChangesNoHost},
+		chapter{"init and two joins make a cluster", (*site).initAndJoin},
+		chapter{"pods reach each other across nodes", (*site).podsReachEachOther},
+		chapter{"kubeadm works on a control plane", (*site).kubeadmWorks},
+		chapter{"a second init and join change nothing", (*site).rerunChangesNothing},
+		chapter{"bad input changes no cluster", (*site).badInputChangesNoCluster},
+		chapter{"an upgrade moves one pool only", (*site).upgradeMovesOnePool},
+		chapter{"the first control plane may die", (*site).firstControlPlaneDies},
+	)
+}
+
+func (s *site) initArgs(t *testing.T, extra ...string) []string {
+	args := []string{"init", "--ha", "--name", "shops", "--image", checkout(t, "dist", "demo-v1.tar")}
+	if !slices.Contains(extra, "--control-plane") {
+		args = append(args, "--control-plane", s.addresses("cp1", "cp2", "cp3"))
+	}
+	return slices.Concat(args, s.sshFlags(), extra)
+}
+
+// damagedImage is a copy of an image with one bit flipped.
+func damagedImage(t *testing.T, name string) string {
+	data, err := os.ReadFile(checkout(t, "dist", name))
+	require.NoError(t, err)
+	data[len(data)/2] ^= 1
+	path := filepath.Join(t.TempDir(), "damaged.tar")
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func (s *site) badInputChangesNoHost(t *testing.T) {
+	const nobody = "10.77.0.200"
+	s.refused(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")), "--ha needs at least three")
+	s.refused(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")+","+nobody), nobody, "unreachable", "Nothing was changed")
+
+	otherKey := filepath.Join(t.TempDir(), "other")
+	require.NoError(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", otherKey).Run())
+	s.refused(t, s.initArgs(t, "--ssh-key", otherKey), "3 of 3 hosts", "refused the login of root", otherKey)
+	s.refused(t, s.initArgs(t, "--known-hosts", s.write(t, "no_hosts", "")), "is not in", "--known-hosts")
+	public, err := os.ReadFile(otherKey + ".pub")
+	require.NoError(t, err)
+	s.refused(t, s.initArgs(t, "--known-hosts", s.write(t, "wrong_hosts", "10.77.0.* "+string(public))), "differs from the one in")
+
+	s.refused(t, s.initArgs(t, "--image", damagedImage(t, "demo-v1.tar")), "damaged.tar", "sha256:")
+	s.refused(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod range 10.76.0.0/14")
+	s.refused(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "holds 2 nodes, and this would make 3")
+	file := s.write(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
+	s.refused(t, []string{"init", "-f", file}, "Clusterfile:5", "imgae")
+
+	s.on(t, "cp3", "systemd-run -q --unit squatter systemd-socket-activate -l 10250 true; until ss -ltn | grep -q :10250; do sleep 0.1; done")
+	s.refused(t, s.initArgs(t), "1 of 3 hosts", "port 10250 is in use by systemd-socket-")
+	s.on(t, "cp3", "systemctl stop squatter")
+
+	for _, host := range []string{"cp1", "cp2", "cp3"} {
+		require.Empty(t, s.on(t, host, "find /etc /var/lib /usr/local /opt -ipath '*yurt*' -o -ipath '*kube*'"))
+	}
+	s.refused(t, []string{"status"}, "holds no cluster")
+}
+
+func (s *site) initAndJoin(t *testing.T) {
+	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "holds 4096 nodes")
+	s.connect(t)
+
+	firstSeen, err := s.api.Watch(t.Context(), &corev1.NodeList{}, client.MatchingFields{"metadata.name": "edge1"})
+	require.NoError(t, err)
+	defer firstSeen.Stop()
+	s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2"))
+	s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3"))
+	born := (<-firstSeen.ResultChan()).Object.(*corev1.Node)
+	require.Equal(t, "one", born.Labels["apps.openyurt.io/nodepool"])
+	require.Equal(t, "true", born.Labels["openyurt.io/is-edge-worker"])
+
+	s.yurtadm(t, "status")
+	require.NoError(t, s.status(t).healthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two"}))
+	require.Equal(t, "2", s.kubectl(t, "-n", "kube-system", "get", "deployment", "yurt-daemon-controller", "-o", "jsonpath={.status.readyReplicas}"))
+	require.Empty(t, s.on(t, "edge1", "find /etc/kubernetes -name '*.key' -o -name 'bootstrap*'"))
+}
+
+// healthy checks that these nodes are Ready in these pools, beside three voting etcd members.
+func (st status) healthy(pools map[string]string) error {
+	var errs []error
+	if len(st.Nodes) != len(pools) || len(st.Etcd) != 3 || len(st.ControlPlanes) != 3 {
+		errs = append(errs, fmt.Errorf("wrong members: %+v", st))
+	}
+	for _, node := range st.Nodes {
+		if !node.Ready || node.Pool != pools[node.Name] || node.ControlPlane != (node.Pool == "") {
+			errs = append(errs, fmt.Errorf("node: %+v", node))
+		}
+	}
+	for _, member := range st.Etcd {
+		if !member.Voting || !member.Healthy {
+			errs = append(errs, fmt.Errorf("etcd member: %+v", member))
+		}
+	}
+	for _, plane := range st.ControlPlanes {
+		if !plane.Ready {
+			errs = append(errs, fmt.Errorf("control plane: %+v", plane))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (s *site) podsReachEachOther(t *testing.T) {
+	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+	for pod, node := range map[string]string{"server": "edge3", "client": "edge1"} {
+		s.apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app.kubernetes.io/name: %[1]s}},
+			spec: {nodeName: %s, containers: [{name: web, image: "example.com/web:7"}]}}`, pod, node))
+	}
+	s.kubectl(t, "expose", "pod", "server", "--port=80", "--target-port=8080")
+	s.awaitPods(t, 1, named("client"))
+	s.reachServer(t, "client")
+	require.Equal(t, "serving 7\n", s.kubectl(t, "logs", "server"))
+}
+
+// reachServer has a pod call the pod "server" by address and by Service name.
+func (s *site) reachServer(t *testing.T, from string) {
+	server := s.awaitPods(t, 1, named("server"))[0]
+	for _, address := range []string{server.Status.PodIP + ":8080", "server", "server.default.svc.cluster.local"} {
+		// A new Service takes a moment to reach each node.
+		call := `for try in 1 2 3 4 5 6 7 8; do wget -qO- "http://$0/" && exit; sleep 2; done; exit 1`
+		require.Equal(t, "7", s.kubectl(t, "exec", from, "--", "sh", "-c", call, address))
+	}
+}
+
+func (s *site) kubeadmWorks(t *testing.T) {
+	for _, host := range []string{"cp1", "cp3"} {
+		certs := s.on(t, host, "kubeadm certs check-expiration 2>&1")
+		require.Regexp(t, `apiserver-etcd-client .* 36\dd +etcd-ca +no`, certs)
+		require.NotRegexp(t, `(?i)MISSING|error`, certs)
+	}
+	require.Empty(t, s.on(t, "cp2", "kubeadm token list"), "yurtadm left a token behind")
+	token := s.on(t, "cp2", "kubeadm token create --ttl 1m")
+	require.Contains(t, s.on(t, "cp1", "kubeadm token list"), token)
+	s.on(t, "cp3", "kubeadm token delete "+token)
+
+	stored := s.kubectl(t, "-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "jsonpath={.data.ClusterConfiguration}")
+	require.Contains(t, stored, "kubernetesVersion: v1.36.8")
+	require.NotContains(t, stored, "initial-cluster")
+
+	s.kubectl(t, "create", "secret", "generic", "plain", "--from-literal=key=planted-in-a-secret")
+	s.kubectl(t, "create", "configmap", "plain", "--from-literal=key=planted-in-a-configmap")
+	eventually(t, 10*time.Second, func() error {
+		if found := s.on(t, "cp1", "grep -rhao 'planted-in-a-[a-z]\\{6\\}' /var/lib/etcd | sort -u"); found != "planted-in-a-config" {
+			return fmt.Errorf("etcd's files hold %q, and should hold the ConfigMap's text alone", found)
+		}
+		return nil
+	})
+}
+
+// snapshot changes when anything that yurtadm made is written or restarted.
+func (s *site) snapshot(t *testing.T) []string {
+	all := lives(s.pods(t))
+	for _, host := range []string{"cp1", "cp2", "cp3", "edge1", "edge2", "edge3"} {
+		all = append(all, s.fingerprint(t, host))
+	}
+	return append(all,
+		s.on(t, "cp1", "find /var/lib/yurtadm/store -type f -printf '%p %i %T@\n' | sort"),
+		s.kubectl(t, "get", "configmaps,secrets,services,clusterrolebindings", "-A", "-o", "custom-columns=:.metadata.name,:.metadata.resourceVersion"),
+		s.kubectl(t, "get", "uniteddaemonsets,daemonsets,deployments,nodepools", "-A", "-o", "custom-columns=:.metadata.name,:.metadata.generation"))
+}
+
+func (s *site) rerunChangesNothing(t *testing.T) {
+	before := s.snapshot(t)
+	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "Nothing was changed")
+	require.Contains(t, s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")), "Nothing was changed")
+	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3")), "Nothing was changed")
+	require.Equal(t, before, s.snapshot(t))
+}
+
+func (s *site) badInputChangesNoCluster(t *testing.T) {
+	before, v2 := s.snapshot(t), checkout(t, "dist", "demo-v2.tar")
+	s.refused(t, []string{"upgrade", "--pool", "", "--image", v2}, "never means all pools")
+	s.refused(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `no pool "tow"`, "one, two")
+	s.refused(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `no daemon "helo"`, "kube-system/hello")
+	s.refused(t, []string{"upgrade", "--pool", "one", "--daemon", "hello", "--set", "nope=example.com/web:7"}, `no container "nope"`)
+	s.refused(t, []string{"upgrade", "--pool", "one", "--image", damagedImage(t, "demo-v2.tar")}, "damaged.tar")
+	require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2, "--dry-run"), "hello moves from 1 to 2")
+	s.refused(t, []string{"join", "--pool", "three", "--hosts", s.addresses("edge4") + ",10.77.0.200"}, "10.77.0.200", "Nothing was changed")
+	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge1")}, `is in pool "one"`)
+	s.refused(t, s.initArgs(t, "--image", v2), "was made with other settings", "demo-v2")
+
+	s.on(t, "edge4", "hostname EDGE1")
+	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge4")}, "is called edge1, as "+s.addresses("edge1")+" is")
+	s.on(t, "edge4", "hostname Edge4; test ! -e /etc/yurtadm")
+
+	saved, err := os.ReadFile(filepath.Join(s.home, ".yurtadm/clusters/shops/Clusterfile"))
+	require.NoError(t, err)
+	other := s.write(t, ".yurtadm/clusters/masts/Clusterfile", strings.ReplaceAll(string(saved), "shops", "masts"))
+	s.refused(t, []string{"status"}, "several clusters: masts, shops", "--cluster")
+	require.Contains(t, s.read(t, "status", "--cluster", "shops"), "Cluster shops")
+	require.NoError(t, os.RemoveAll(filepath.Dir(other)))
+
+	require.Equal(t, before, s.snapshot(t))
+}
+
+// requireCNI checks that a host has exactly the plugins that were built from a release.
+func (s *site) requireCNI(t *testing.T, host, release string) {
+	t.Helper()
+	built := script(t, "build-upstream.sh", "cni-plugins-"+release)
+	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
+		file, err := os.Open(filepath.Join(built, plugin))
+		require.NoError(t, err)
+		sum := sha256.New()
+		_, err = io.Copy(sum, file)
+		require.NoError(t, errors.Join(err, file.Close()))
+		require.Equal(t, fmt.Sprintf("%x  -", sum.Sum(nil)), s.on(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
+	}
+}
+
+func (s *site) upgradeMovesOnePool(t *testing.T) {
+	require.Equal(t, "1", s.answer(t, "hello", "edge1"))
+	s.requireCNI(t, "edge1", "1.8")
+	untouched := func() []string {
+		return slices.Concat(
+			lives(s.pods(t, onNode("edge3"))), lives(s.pods(t, onNode("cp2"))),
+			lives(s.pods(t, named("pod-network"))), lives(s.pods(t, named("kube-proxy"))), lives(s.pods(t, named("coredns"))),
+			[]string{s.fingerprint(t, "edge3"), s.fingerprint(t, "cp2")})
+	}
+	before := untouched()
+
+	upgrade := []string{"upgrade", "--pool", "one", "--image", checkout(t, "dist", "demo-v2.tar")}
+	s.yurtadm(t, upgrade...)
+	for _, node := range []string{"edge1", "edge2"} {
+		pods := s.pods(t, named("hello"), onNode(node))
+		require.True(t, len(pods) == 1 && isReady(&pods[0]), "upgrade ended before the rollout")
+		s.requireCNI(t, node, "1.9")
+		require.Equal(t, "2", s.answer(t, "hello", node))
+	}
+	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
+	s.requireCNI(t, "edge3", "1.8")
+	require.Equal(t, before, untouched())
+
+	st := s.status(t)
+	require.Equal(t, []string{"2", "v1.9.1", "1", "v1.8.0"},
+		[]string{st.version("one", "hello"), st.version("one", "cni"), st.version("two", "hello"), st.version("two", "cni")})
+	require.Contains(t, s.yurtadm(t, upgrade...), "already runs these versions")
+	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "Nothing was changed", "init must not undo an upgrade")
+}
+
+func (s *site) firstControlPlaneDies(t *testing.T) {
+	readySince := func() map[string]metav1.Time {
+		var nodes corev1.NodeList
+		require.NoError(t, s.api.List(t.Context(), &nodes))
+		since := map[string]metav1.Time{}
+		for _, node := range nodes.Items {
+			for _, c := range node.Status.Conditions {
+				if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
+					since[node.Name] = c.LastTransitionTime
+				}
+			}
+		}
+		return since
+	}
+	before := readySince()
+	// A machine that loses power says no goodbye, so its link goes first.
+	cp1 := s.lab.Host("cp1")
+	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
+
+	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge4")), s.addresses("cp1")+" is skipped")
+	s.connect(t)
+	s.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--daemon", "hello")
+	require.Equal(t, "2", s.answer(t, "hello", "edge4"))
+	s.requireCNI(t, "edge4", "1.8")
+	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:8", serveVersion))
+	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=example.com/web:8")
+	require.Equal(t, "8", s.answer(t, "hello", "edge3"))
+	s.yurtadm(t, "status")
+
+	// By the time that Kubernetes has noticed the dead node, it would have noticed any other.
+	eventually(t, 3*time.Minute, func() error {
+		if _, ready := readySince()["cp1"]; ready {
+			return errors.New("cp1 is still Ready")
+		}
+		return nil
+	})
+	after := readySince()
+	delete(before, "cp1")
+	delete(after, "edge4")
+	require.Equal(t, before, after)
+
+	require.NoError(t, errors.Join(cp1.Mend(), cp1.PowerOn(t.Context())))
+	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two", "edge4": "two"}
+	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })
+	const listStore = "cd /var/lib/yurtadm/store; sha256sum index.json; ls blobs/sha256"
+	eventually(t, 2*time.Minute, func() error {
+		if s.on(t, "cp1", listStore) != s.on(t, "cp2", listStore) {
+			return errors.New("the image store on cp1 has not caught up")
+		}
+		return nil
+	})
+	s.awaitPods(t, 1, named("coredns"), onNode("cp1"))
+	s.reachServer(t, "client")
+}

@@ -1,0 +1,122 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// serveVersion is a shell script that answers HTTP on port 8080 with its argument.
+const serveVersion = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
+
+// shellImage writes an archive as "docker save" would, of busybox running a script with its tag as argument.
+func shellImage(t *testing.T, ref, shell string) string {
+	busybox, err := os.ReadFile(script(t, "tool.sh", "busybox"))
+	require.NoError(t, err)
+	var files bytes.Buffer
+	w := tar.NewWriter(&files)
+	require.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/busybox", Mode: 0o755, Size: int64(len(busybox))}))
+	_, err = w.Write(busybox)
+	require.NoError(t, err)
+	for _, applet := range []string{"sh", "cat", "httpd", "mkdir", "sleep", "wget"} {
+		require.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
+	}
+	require.NoError(t, w.Close())
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil })
+	require.NoError(t, err)
+
+	tag, err := name.NewTag(ref)
+	require.NoError(t, err)
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Env: []string{"PATH=/bin"}, Entrypoint: []string{"sh", "-c", shell, tag.TagStr()}},
+	})
+	require.NoError(t, err)
+	img, err = mutate.AppendLayers(img, layer)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "image.tar")
+	require.NoError(t, tarball.WriteToFile(path, tag, img))
+	return path
+}
+
+func (s *site) pods(t *testing.T, options ...client.ListOption) []corev1.Pod {
+	t.Helper()
+	var list corev1.PodList
+	require.NoError(t, s.api.List(t.Context(), &list, options...))
+	return list.Items
+}
+
+func named(app string) client.ListOption { return client.MatchingLabels{"app.kubernetes.io/name": app} }
+
+func onNode(node string) client.ListOption { return client.MatchingFields{"spec.nodeName": node} }
+
+func isReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// awaitPods waits for exactly n pods, all of them Ready.
+func (s *site) awaitPods(t *testing.T, n int, options ...client.ListOption) (pods []corev1.Pod) {
+	t.Helper()
+	eventually(t, 3*time.Minute, func() error {
+		if pods = s.pods(t, options...); len(pods) != n {
+			return fmt.Errorf("%d pods, not %d", len(pods), n)
+		}
+		for _, pod := range pods {
+			if !isReady(&pod) {
+				return fmt.Errorf("pod %s is not Ready: %+v", pod.Name, pod.Status.ContainerStatuses)
+			}
+		}
+		return nil
+	})
+	return pods
+}
+
+// answer asks the one pod of an app on a node for its version.
+func (s *site) answer(t *testing.T, app, node string) string {
+	t.Helper()
+	pod := s.awaitPods(t, 1, named(app), onNode(node))[0]
+	return s.on(t, node, fmt.Sprintf("curl -sSf -m 10 http://%s:8080/", pod.Status.PodIP))
+}
+
+// lives identifies pods and their containers: any restart or replacement changes it.
+func lives(pods []corev1.Pod) []string {
+	var all []string
+	for _, pod := range pods {
+		life := fmt.Sprint(pod.Name, " ", pod.UID)
+		for _, container := range pod.Status.ContainerStatuses {
+			life += fmt.Sprint(" ", container.ContainerID, " ", container.RestartCount)
+		}
+		all = append(all, life)
+	}
+	slices.Sort(all)
+	return all
+}
+
+// fingerprint changes when a file of ours on a host is written, even with the same content, or a
+// service restarts.
+func (s *site) fingerprint(t *testing.T, host string) string {
+	return s.on(t, host, `
+		find /usr/local/bin /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
+			-type f -printf '%p %i %T@ ' -exec sha256sum {} \; | sort
+		systemctl show -p Id,InvocationID yurt-node containerd kubelet`)
+}
