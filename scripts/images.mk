@@ -4,7 +4,7 @@ ARCHES ?= amd64
 STAGE = ARCHES='$(ARCHES)' VERSION='$(VERSION)' scripts/stage-parts.sh
 BUILD_IMAGE = bin/yurtadm image build $(addprefix --arch=,$(ARCHES)) --build-context parts=dist/parts --output $@
 
-.PHONY: images dist/parts/base.tar dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
+.PHONY: images dist/parts/base.tar dist/edge-v1.36.tar dist/edge-v1.37.tar dist/official-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
 
 images: dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
 
@@ -16,6 +16,17 @@ dist/parts/base.tar: build
 dist/edge-v1.36.tar: dist/parts/base.tar
 	@$(STAGE) kubernetes-1.36 etcd-3.6 coredns
 	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.36
+
+# Not among `images`, as it takes ten more minutes of compiling.
+dist/edge-v1.37.tar: dist/edge-v1.36.tar
+	@$(STAGE) kubernetes-1.37 etcd-3.7
+	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.37
+
+# Downloads Kubernetes, etcd and CoreDNS instead of compiling them.
+OFFICIAL = cluster-images/edge-v1.36 --file cluster-images/edge-v1.36/Kubefile.official
+dist/official-v1.36.tar: dist/parts/base.tar
+	@bin/yurtadm image lock $(addprefix --arch=,$(ARCHES)) $(OFFICIAL)
+	@$(BUILD_IMAGE) --locked $(OFFICIAL)
 
 dist/demo-v1.tar: dist/edge-v1.36.tar
 	@$(STAGE) hello-1 cni-plugins-1.8

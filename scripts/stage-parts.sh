@@ -13,11 +13,20 @@ compile() {
   GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
 }
 
-# share FROM FOLDER: hard links cost nothing, but do not reach across file systems.
-share() {
+# upstream PART FOLDER
+upstream() (
+  if [[ $1 == runc && $arch != "$(go env GOHOSTARCH)" ]]; then
+    # runc is the one part with C in it.
+    case $arch in amd64) triple=x86_64-linux-gnu ;; *) triple=aarch64-linux-gnu ;; esac
+    command -v $triple-gcc >/dev/null || { echo "runc for $arch: run apt-get install crossbuild-essential-$arch" >&2 && exit 1; }
+    sysroot=$(scripts/fetch-debian.sh "$arch" libseccomp-dev)
+    export CC=$triple-gcc PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=$sysroot/usr/lib/$triple/pkgconfig
+  fi
+  from=$(scripts/build-upstream.sh "$1" "$arch")
   rm -rf "$2"
-  cp -al "$1" "$2" 2>/dev/null || { rm -rf "$2" && cp -a "$1" "$2"; }
-}
+  # Hard links cost nothing, but do not reach across file systems.
+  cp -al "$from" "$2" 2>/dev/null || { rm -rf "$2" && cp -a "$from" "$2"; }
+)
 
 for arch in ${ARCHES:-amd64}; do
   mkdir -p "dist/parts/$arch"
@@ -29,8 +38,8 @@ for arch in ${ARCHES:-amd64}; do
           ./cmd/yurt-node ./cmd/yurt-daemon-controller ./cluster-images/programs/pause
         ;;
       hello-*) compile "$to" "main.version=${part#hello-}" ./cluster-images/programs/hello ;;
-      nft) from=$(scripts/fetch-nft.sh "$arch") && share "$from" "$to" || exit ;;
-      *) from=$(scripts/build-upstream.sh "$part" "$arch") && share "$from" "$to" || exit ;;
+      nft) scripts/pack-nft.sh "$arch" "$to" ;;
+      *) upstream "$part" "$to" ;;
     esac
   done
 done
