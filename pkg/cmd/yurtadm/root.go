@@ -33,6 +33,7 @@ func NewCommand() *cobra.Command {
 		newPoolCommand(),
 		newStatusCommand(),
 		newImageCommand(),
+		newAddonCommand(),
 		newKubeconfigCommand(),
 		newVersionCommand(),
 	)

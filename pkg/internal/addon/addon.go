@@ -1,0 +1,79 @@
+// Package addon holds the manifest that installs the daemon controller in a cluster.
+package addon
+
+import (
+	"bytes"
+	"cmp"
+	"embed"
+	"fmt"
+	"io/fs"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/distribution/reference"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/version"
+)
+
+const (
+	// Name is that of the controller's Deployment, ServiceAccount and leader's Lease.
+	Name = "yurt-daemon-controller"
+	// Namespace is where they are.
+	Namespace = "kube-system"
+	// DefaultPauseImage is the sandbox image of a kubeadm 1.36 cluster, which every node there has.
+	DefaultPauseImage = "registry.k8s.io/pause:3.10.2"
+)
+
+// Every file in manifests is a template of [Options]. They are printed in the order of their
+// names, in which the Deployment comes after what it needs.
+//
+//go:embed crds/*.yaml manifests/*.yaml
+var files embed.FS
+
+// Options adapt the manifest to a cluster.
+type Options struct {
+	// Image is the controller's image. The default is [DefaultImage].
+	Image string
+	// PauseImage is what the pods run that pull a revision's images. The default is [DefaultPauseImage].
+	PauseImage string
+	// NodeLocalAPI runs the controller on the control planes' host network and has it dial the
+	// node-local balancer, so that it works before there is a pod network or kube-proxy.
+	NodeLocalAPI bool
+}
+
+// DefaultImage returns the name of this release's image in a cluster's image store.
+func DefaultImage() string {
+	return "yurtadm.local/" + Name + ":" + strings.ReplaceAll(version.String(), "+", "-")
+}
+
+// Manifest returns the YAML documents that install the controller.
+func Manifest(options Options) ([]byte, error) {
+	options.Image = cmp.Or(options.Image, DefaultImage())
+	options.PauseImage = cmp.Or(options.PauseImage, DefaultPauseImage)
+	for _, image := range []string{options.Image, options.PauseImage} {
+		if _, err := reference.ParseNormalizedNamed(image); err != nil {
+			return nil, fmt.Errorf("%q is not an image name such as example.com/name:tag: %w", image, err)
+		}
+	}
+
+	paths, err := fs.Glob(files, "*/*.yaml")
+	if err != nil {
+		return nil, err
+	}
+	var out bytes.Buffer
+	for _, path := range paths {
+		text, err := files.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		file, err := template.New(path).Funcs(template.FuncMap{"quote": strconv.Quote}).Parse("---\n" + strings.TrimPrefix(string(text), "---\n"))
+		if err != nil {
+			return nil, err
+		}
+		if err := file.Execute(&out, options); err != nil {
+			return nil, err
+		}
+	}
+	return out.Bytes(), nil
+}

@@ -1,0 +1,138 @@
+// Package controller runs the reconcilers of yurt-daemon-controller under one leader.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/discovery"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/addon"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
+)
+
+// Off, as an address, means no listener.
+const Off = "0"
+
+// A leader that cannot renew stops within retryPeriod and renewDeadline, before its Lease runs out.
+const (
+	leaseDuration = 13 * time.Second
+	renewDeadline = 10 * time.Second
+	retryPeriod   = 2 * time.Second
+)
+
+// Options are the settings of the controller.
+type Options struct {
+	// MetricsAddress is where the leader serves Prometheus metrics.
+	MetricsAddress string
+	// HealthAddress is where every replica serves /healthz.
+	HealthAddress string
+	// PauseImage is what the pods run that pull a revision's images.
+	PauseImage string
+}
+
+// Run reconciles until ctx ends, or until this replica has led and lost the lead.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	if err := awaitAPI(ctx, config); err != nil || ctx.Err() != nil {
+		return err
+	}
+	mgr, err := newManager(config, options)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		serveMetrics(mgr, options.MetricsAddress),
+		daemon.Setup(mgr, options.PauseImage),
+	); err != nil {
+		return fmt.Errorf("set up the controllers: %w", err)
+	}
+	return mgr.Start(ctx)
+}
+
+// awaitAPI waits until ctx ends or the API server serves the controller's kinds. At a cluster's
+// first boot, exiting instead would cost the kubelet's back-off.
+func awaitAPI(ctx context.Context, config *rest.Config) error {
+	config = rest.CopyConfig(config)
+	config.Timeout = 5 * time.Second
+	api, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return err
+	}
+	sometimes := rate.Sometimes{Interval: 30 * time.Second}
+	for _, group := range []string{v1alpha1.GroupVersion.String(), openyurt.GroupVersion.String()} {
+		_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
+			_, err := api.ServerResourcesForGroupVersion(group)
+			if err != nil {
+				sometimes.Do(func() {
+					log.Log.Error(err, "Waiting for the API server to serve the addon's CRDs", "server", config.Host, "group", group)
+				})
+			}
+			return err == nil, nil
+		})
+	}
+	return nil
+}
+
+func newManager(config *rest.Config, options Options) (manager.Manager, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), openyurt.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	history, err := labels.Parse(v1alpha1.HistoryLabel)
+	if err != nil {
+		return nil, err
+	}
+	// The reconcilers bound their parallel writes, and the API server's priority and fairness does the rest.
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+
+	mgr, err := manager.New(config, manager.Options{
+		Scheme: scheme,
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Node{}:               {Transform: stripNode},
+				&appsv1.ControllerRevision{}: {Label: history},
+			},
+		},
+		LeaderElection:                true,
+		LeaderElectionNamespace:       addon.Namespace,
+		LeaderElectionID:              addon.Name,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 new(leaseDuration),
+		RenewDeadline:                 new(renewDeadline),
+		RetryPeriod:                   new(retryPeriod),
+		HealthProbeBindAddress:        options.HealthAddress,
+		Metrics:                       metricsserver.Options{BindAddress: Off},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)
+	}
+	return mgr, nil
+}
+
+func stripNode(object any) (any, error) {
+	if node, ok := object.(*corev1.Node); ok {
+		return daemon.StripNode(node), nil
+	}
+	return object, nil
+}

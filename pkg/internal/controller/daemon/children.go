@@ -1,0 +1,160 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+// pauseUser is the user that the pause image runs as.
+const pauseUser = 65535
+
+// childName leaves room for what Kubernetes appends to name the pods.
+func (inv *inventory) childName(suffix string) string {
+	return strings.TrimRight(fmt.Sprintf("%.40s", inv.daemon.Name), ".-") + "-" + suffix
+}
+
+func (inv *inventory) childMeta(suffix string, labels map[string]string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: inv.daemon.Namespace, Name: inv.childName(suffix), Labels: labels,
+		OwnerReferences: []metav1.OwnerReference{inv.ownerReference()},
+	}
+}
+
+// child returns a DaemonSet that runs a template on the nodes that have a label.
+func (inv *inventory) child(suffix string, own labels.Set, template corev1.PodTemplateSpec, onNodes labels.Set) *appsv1.DaemonSet {
+	template.Labels = labels.Merge(template.Labels, own)
+	template.Spec.NodeSelector = labels.Merge(template.Spec.NodeSelector, onNodes)
+	return &appsv1.DaemonSet{
+		ObjectMeta: inv.childMeta(suffix, labels.Merge(own, nil)),
+		Spec: appsv1.DaemonSetSpec{
+			Selector:             &metav1.LabelSelector{MatchLabels: own},
+			Template:             template,
+			UpdateStrategy:       appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType},
+			RevisionHistoryLimit: new(int32),
+		},
+	}
+}
+
+// runner returns the DaemonSet that runs a revision.
+func (inv *inventory) runner(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
+	own := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.RevisionLabel: name}
+	return inv.child(name, own, *template.DeepCopy(), labels.Set{nodeLabel(inv.id, name): ""})
+}
+
+// puller returns the DaemonSet that fetches a revision's images. Its pod mounts them and runs none
+// of them. It asks for no more than the daemon's own pod, so a namespace that admits one admits the other.
+func (inv *inventory) puller(r *revision, pauseImage string) *appsv1.DaemonSet {
+	daemon := r.template.Spec.DeepCopy()
+	container := corev1.Container{
+		Name: "pull", Image: pauseImage, ImagePullPolicy: corev1.PullIfNotPresent,
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			RunAsNonRoot:             new(true),
+			RunAsUser:                new(int64(pauseUser)),
+			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+	}
+	var volumes []corev1.Volume
+	for i, image := range r.Images {
+		name := "image-" + strconv.Itoa(i)
+		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Image: &image}})
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/images/" + name, ReadOnly: true})
+	}
+	template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		Containers:                    []corev1.Container{container},
+		Volumes:                       volumes,
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		TerminationGracePeriodSeconds: new(int64(1)),
+		HostNetwork:                   daemon.HostNetwork,
+		ImagePullSecrets:              daemon.ImagePullSecrets,
+		PriorityClassName:             daemon.PriorityClassName,
+		RuntimeClassName:              daemon.RuntimeClassName,
+		ServiceAccountName:            daemon.ServiceAccountName,
+		Tolerations:                   daemon.Tolerations,
+	}}
+	own := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.PullLabel: r.Name}
+	return inv.child(pullerSuffix(r.Name), own, template, labels.Set{nodeLabel(inv.id, pullField): r.Name})
+}
+
+func pullerSuffix(revision string) string { return revision + "-pull" }
+
+// ensureRunners creates the DaemonSets that a plan needs before any node may be labelled for them.
+func (inv *inventory) ensureRunners(ctx context.Context, revisions sets.Set[string]) error {
+	for name := range revisions {
+		child, revision := inv.children[inv.childName(name)], inv.revisions[name]
+		switch {
+		case child != nil && child.DeletionTimestamp != nil:
+			return fmt.Errorf("DaemonSet %s is being deleted, and will be created again once it is gone", child.Name)
+		case child == nil && revision != nil:
+			if err := inv.create(ctx, inv.runner(name, revision.template)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (inv *inventory) ensurePullers(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
+	var errs []error
+	for name := range revisions {
+		if revision := inv.revisions[name]; revision != nil && inv.children[inv.childName(pullerSuffix(name))] == nil {
+			errs = append(errs, inv.create(ctx, inv.puller(revision, pauseImage)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (inv *inventory) create(ctx context.Context, child *appsv1.DaemonSet) error {
+	if err := inv.client.Create(ctx, child); err != nil {
+		return fmt.Errorf("create DaemonSet %s: %w", child.Name, err)
+	}
+	inv.children[child.Name] = child
+	return nil
+}
+
+// pruneChildren deletes the DaemonSets that a plan has no use for. None that runs a pod of the daemon is among them.
+func (inv *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) error {
+	for name, child := range inv.children {
+		if plan.Run.Has(child.Labels[v1alpha1.RevisionLabel]) || plan.Pull.Has(child.Labels[v1alpha1.PullLabel]) {
+			continue
+		}
+		if err := inv.remove(ctx, child); err != nil {
+			return err
+		}
+		delete(inv.children, name)
+	}
+	return nil
+}
+
+// revertEdits undoes what others have done to the children, so that a revision means one thing.
+func (inv *inventory) revertEdits(ctx context.Context) error {
+	for _, child := range inv.children {
+		revision := inv.revisions[child.Labels[v1alpha1.RevisionLabel]]
+		if revision == nil || child.Generation <= 1 {
+			continue
+		}
+		wanted := inv.runner(revision.Name, revision.template).Spec
+		if child.Spec.UpdateStrategy.Type == wanted.UpdateStrategy.Type && equality.Semantic.DeepEqual(canonical(&child.Spec.Template), &wanted.Template) {
+			continue
+		}
+		if err := inv.edit(ctx, child, func() { child.Spec = wanted }); err != nil {
+			return fmt.Errorf("restore DaemonSet %s: %w", child.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+const defaultHistoryLimit = 10
+
+// histories holds, for each subset, the number of each revision in its history.
+type histories map[string]map[string]int64
+
+// record makes a subset's target its newest entry, and trims the entries before it to limit.
+func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
+	if subset.TargetRevision == "" {
+		return
+	}
+	// A new subset's history begins with what its nodes ran, so that its first change can be undone.
+	if len(h[subset.Name]) == 0 {
+		h[subset.Name] = map[string]int64{subset.StableRevision: 1}
+	}
+	numbers := h[subset.Name]
+	if newest := slices.Max(slices.Collect(maps.Values(numbers))); numbers[subset.TargetRevision] != newest {
+		numbers[subset.TargetRevision] = newest + 1
+	}
+	newestFirst := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Compare(numbers[b], numbers[a]) })
+	for _, name := range newestFirst[min(limit+1, len(newestFirst)):] {
+		if name != subset.StableRevision {
+			delete(numbers, name)
+		}
+	}
+}
+
+func (inv *inventory) readHistories() histories {
+	h := histories{}
+	for name, revision := range inv.revisions {
+		for key := range revision.stored.Annotations {
+			subset, ours := strings.CutPrefix(key, v1alpha1.HistoryAnnotationPrefix)
+			if number := v1alpha1.HistoryNumber(subset, revision.stored); ours && number > 0 {
+				if h[subset] == nil {
+					h[subset] = map[string]int64{}
+				}
+				h[subset][name] = number
+			}
+		}
+	}
+	return h
+}
+
+// syncHistory notes each subset's target in its history, and deletes the revisions that are
+// neither in use nor within a history. onOrigin are those that the adopted DaemonSet's pods run.
+func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, onOrigin sets.Set[string]) error {
+	keep := plan.Run.Union(plan.Pull).Union(onOrigin).Insert(inv.base)
+	for _, target := range inv.targets {
+		keep.Insert(target.Revision)
+	}
+	// The targets are fixed for an inventory's life, so only these can have changed.
+	inUse := strings.Join(sets.List(keep), ",")
+	if inUse == inv.historyFor {
+		return nil
+	}
+
+	limit := int(*cmp.Or(inv.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
+	h := inv.readHistories()
+	for name, former := range plan.Renamed {
+		if h[former] != nil {
+			h[name] = h[former]
+			delete(h, former)
+		}
+	}
+	for i := range plan.Status.Subsets {
+		subset := &plan.Status.Subsets[i]
+		h.record(subset, limit)
+		keep.Insert(slices.Collect(maps.Keys(h[subset.Name]))...)
+	}
+
+	// Subsets that are gone share one more allowance, so that one that comes back has its history.
+	spare := limit
+	newestFirst := slices.SortedFunc(maps.Values(inv.revisions), func(a, b *revision) int { return cmp.Compare(b.stored.Revision, a.stored.Revision) })
+	for _, revision := range newestFirst {
+		entries := h.annotations(revision.Name)
+		if !keep.Has(revision.Name) {
+			if len(entries) == 0 || spare == 0 {
+				if err := inv.remove(ctx, revision.stored); err != nil {
+					return err
+				}
+				delete(inv.revisions, revision.Name)
+				maps.DeleteFunc(inv.originRevisions, func(_, name string) bool { return name == revision.Name })
+				continue
+			}
+			spare--
+		}
+		if err := inv.annotate(ctx, revision, entries); err != nil {
+			return err
+		}
+	}
+	inv.historyFor = inUse
+	return nil
+}
+
+func (h histories) annotations(revision string) map[string]string {
+	annotations := map[string]string{}
+	for subset, numbers := range h {
+		if number := numbers[revision]; number > 0 {
+			annotations[v1alpha1.HistoryAnnotationPrefix+subset] = strconv.FormatInt(number, 10)
+		}
+	}
+	return annotations
+}
+
+func (inv *inventory) annotate(ctx context.Context, revision *revision, wanted map[string]string) error {
+	for key, value := range revision.stored.Annotations {
+		if !strings.HasPrefix(key, v1alpha1.HistoryAnnotationPrefix) {
+			wanted[key] = value
+		}
+	}
+	if maps.Equal(wanted, revision.stored.Annotations) {
+		return nil
+	}
+	if err := inv.edit(ctx, revision.stored, func() { revision.stored.Annotations = wanted }); err != nil {
+		return fmt.Errorf("note the history in ControllerRevision %s: %w", revision.stored.Name, err)
+	}
+	return nil
+}

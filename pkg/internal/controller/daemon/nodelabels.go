@@ -1,0 +1,110 @@
+package daemon
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+// A daemon's node labels are named NodeLabelPrefix, its ID, a dot, and one of these or a revision.
+const (
+	moveField      = "move"
+	pullField      = "pull"
+	pullSinceField = "pull-since"
+	// takenField keeps an adopted DaemonSet off the node. The admission policy names it too.
+	takenField = "taken"
+)
+
+// moveFormat is the value of the move label: format version, stage, place, time, restarts, free.
+const moveFormat = "v1 %s %s %d %d %t"
+
+func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
+
+// decodeStates returns the state of each daemon that has labels on a node, by ID. It reads them
+// as those of a daemon that has adopted a DaemonSet: [rollout.Origin] is held unless it is taken.
+func decodeStates(labels map[string]string) map[string]rollout.State {
+	var states map[string]rollout.State
+	for key, value := range labels {
+		name, ours := strings.CutPrefix(key, v1alpha1.NodeLabelPrefix)
+		if !ours {
+			continue
+		}
+		if states == nil {
+			states = map[string]rollout.State{}
+		}
+		id, field, _ := strings.Cut(name, ".")
+		state := states[id]
+		switch field {
+		case takenField:
+		case moveField:
+			state.Move = decodeMove(value)
+		case pullField:
+			state.Pull.Revision = value
+		case pullSinceField:
+			state.Pull.Since, _ = strconv.ParseInt(value, 10, 64)
+		default:
+			state.Holds = append(state.Holds, field)
+		}
+		states[id] = state
+	}
+	for id, state := range states {
+		if _, taken := labels[nodeLabel(id, takenField)]; !taken {
+			state.Holds = append(state.Holds, rollout.Origin)
+		}
+		slices.Sort(state.Holds)
+		states[id] = state
+	}
+	return states
+}
+
+// decodeMove takes a value that it cannot read for a move to nowhere, which uses up a slot until
+// the planner has mended it.
+func decodeMove(value string) rollout.Move {
+	var m rollout.Move
+	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " "), moveFormat, &m.Stage, &m.To, &m.Since, &m.Restarts, &m.Free)
+	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Watched}, m.Stage) {
+		return rollout.Move{Stage: rollout.Moving}
+	}
+	return m
+}
+
+// encodeState returns all the labels that a daemon is to have on a node.
+func encodeState(id string, adopted bool, state rollout.State) map[string]string {
+	labels := map[string]string{}
+	for _, place := range state.Holds {
+		if place != rollout.Origin {
+			labels[nodeLabel(id, place)] = ""
+		}
+	}
+	if adopted && !slices.Contains(state.Holds, rollout.Origin) {
+		labels[nodeLabel(id, takenField)] = ""
+	}
+	if m := state.Move; m.Stage != "" {
+		labels[nodeLabel(id, moveField)] = strings.ReplaceAll(fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.Free), " ", ".")
+	}
+	if state.Pull.Revision != "" {
+		labels[nodeLabel(id, pullField)] = state.Pull.Revision
+		labels[nodeLabel(id, pullSinceField)] = strconv.FormatInt(state.Pull.Since, 10)
+	}
+	return labels
+}
+
+// labelChanges returns the merge patch that leaves a daemon with exactly the wanted labels.
+func labelChanges(id string, current, wanted map[string]string) map[string]*string {
+	changes := map[string]*string{}
+	for key := range current {
+		if _, stays := wanted[key]; !stays && strings.HasPrefix(key, nodeLabel(id, "")) {
+			changes[key] = nil
+		}
+	}
+	for key, value := range wanted {
+		if old, exists := current[key]; !exists || old != value {
+			changes[key] = &value
+		}
+	}
+	return changes
+}

@@ -1,0 +1,264 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+// StripNode returns what the controllers read of a node. A kubelet's list of images alone is
+// several times that size.
+func StripNode(node *corev1.Node) *corev1.Node {
+	stripped := &corev1.Node{ObjectMeta: node.ObjectMeta, Spec: corev1.NodeSpec{Taints: node.Spec.Taints}}
+	stripped.ManagedFields = nil
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			stripped.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
+		}
+	}
+	return stripped
+}
+
+// nodeView is one version of a node. It never changes.
+type nodeView struct {
+	*corev1.Node
+	states  map[string]rollout.State
+	offline bool
+	since   time.Time
+}
+
+func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
+	view := &nodeView{Node: node, states: decodeStates(node.Labels)}
+	if len(node.Status.Conditions) == 0 {
+		return view
+	}
+	// The condition's time is by the node's clock, which after a power cut may be anything.
+	ready, now := node.Status.Conditions[0], time.Now()
+	view.offline, view.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
+	switch {
+	case old != nil && equality.Semantic.DeepEqual(old.Status.Conditions, node.Status.Conditions):
+		view.since = old.since
+	case view.since.After(now) || (old != nil && old.offline):
+		view.since = now
+	}
+	return view
+}
+
+// state returns what a daemon keeps on the node.
+func (v *nodeView) state(id string, adopted bool) rollout.State {
+	state, labelled := v.states[id]
+	switch {
+	case adopted && !labelled:
+		state.Holds = []string{rollout.Origin}
+	case adopted || !slices.Contains(state.Holds, rollout.Origin):
+	case state.Holds[0] == rollout.Origin:
+		state.Holds = state.Holds[1:]
+	default:
+		state.Holds = slices.DeleteFunc(slices.Clone(state.Holds), func(place string) bool { return place == rollout.Origin })
+	}
+	return state
+}
+
+// nodeStore mirrors the cluster's nodes. Unlike an informer's cache it holds the controller's own
+// writes at once, so a plan never counts a slot as free that the plan before has filled.
+type nodeStore struct {
+	client client.Client
+	live   client.Reader
+
+	mu    sync.Mutex
+	nodes map[string]*nodeView
+	// names are those of nodes, sorted, or nil after one was added or removed.
+	names      []string
+	aliveUntil map[string]time.Time
+	// unsure are the nodes whose last patch got no clear answer.
+	unsure sets.Set[string]
+}
+
+func newNodeStore(c client.Client, live client.Reader) *nodeStore {
+	return &nodeStore{client: c, live: live, nodes: map[string]*nodeView{}, aliveUntil: map[string]time.Time{}, unsure: sets.New[string]()}
+}
+
+func older(version, than string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, than)
+	return err == nil && order < 0
+}
+
+// observe takes a stripped node from the watch, and reports whether a plan could come out differently.
+func (s *nodeStore) observe(node *corev1.Node) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nodes[node.Name] == nil {
+		s.nodes[node.Name], s.names = newNodeView(node, nil), nil
+		return true
+	}
+	return s.update(node)
+}
+
+// update never adds a node: the answer to a patch may arrive after the news of its deletion.
+func (s *nodeStore) update(node *corev1.Node) bool {
+	old := s.nodes[node.Name]
+	if old == nil || older(node.ResourceVersion, old.ResourceVersion) {
+		return false
+	}
+	view := newNodeView(node, old)
+	s.nodes[node.Name] = view
+	return view.offline != old.offline || !view.since.Equal(old.since) || !maps.Equal(old.Labels, node.Labels) ||
+		!maps.Equal(old.Annotations, node.Annotations) || !equality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)
+}
+
+func (s *nodeStore) forget(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.nodes, name)
+	s.names = nil
+}
+
+// lease is what is kept of a node's Lease.
+type lease struct {
+	metav1.ObjectMeta
+	renewed  time.Time
+	duration time.Duration
+}
+
+func stripLease(l *coordinationv1.Lease) *lease {
+	return &lease{
+		ObjectMeta: metav1.ObjectMeta{Name: l.Name, ResourceVersion: l.ResourceVersion},
+		renewed:    cmp.Or(l.Spec.RenewTime, &metav1.MicroTime{}).Time,
+		duration:   time.Duration(*cmp.Or(l.Spec.LeaseDurationSeconds, new(int32))) * time.Second,
+	}
+}
+
+// observeLease times a renewal by the controller's clock. Only at first sight is there nothing
+// but the node's clock to go by, and then a time in the future proves nothing.
+func (s *nodeStore) observeLease(old, current *lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A kubelet renews four times in a Lease's duration.
+	switch now := time.Now(); {
+	case current == nil:
+		delete(s.aliveUntil, old.Name)
+	case old == nil && current.renewed.Before(now.Add(time.Second)):
+		s.aliveUntil[current.Name] = current.renewed.Add(current.duration / 2)
+	case old != nil && !old.renewed.Equal(current.renewed):
+		s.aliveUntil[current.Name] = now.Add(current.duration / 2)
+	}
+}
+
+// catchUp waits until the store is no older than the API server is now. A standby's watch may have
+// stalled, and missed the last leader's moves.
+func (s *nodeStore) catchUp(ctx context.Context) error {
+	page := &metav1.PartialObjectMetadataList{}
+	for {
+		page.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
+		if err := s.live.List(ctx, page, client.Limit(500), client.Continue(page.Continue)); err != nil {
+			return fmt.Errorf("list nodes: %w", err)
+		}
+		if err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 5*time.Second, true, func(context.Context) (bool, error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return !slices.ContainsFunc(page.Items, func(live metav1.PartialObjectMetadata) bool {
+				return s.nodes[live.Name] == nil || older(s.nodes[live.Name].ResourceVersion, live.ResourceVersion)
+			}), nil
+		}); err != nil {
+			return fmt.Errorf("the watch of nodes lags behind the API server: %w", err)
+		}
+		if page.Continue == "" {
+			return nil
+		}
+	}
+}
+
+// snapshot returns every node in order of name: as the planner sees it, without pods, and as patch needs it.
+func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*nodeView, error) {
+	if err := s.reread(ctx); err != nil {
+		return nil, nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.names == nil {
+		s.names = slices.Sorted(maps.Keys(s.nodes))
+	}
+	nodes, views := make([]rollout.Node, len(s.names)), make([]*nodeView, len(s.names))
+	request := v1alpha1.RequestAnnotationPrefix + id
+	for i, name := range s.names {
+		view := s.nodes[name]
+		views[i] = view
+		nodes[i] = rollout.Node{
+			Name: name, Labels: view.Labels, Taints: view.Spec.Taints,
+			Offline: view.offline, Since: view.since, AliveUntil: s.aliveUntil[name],
+			Requested: view.Annotations[request], State: view.state(id, adopted),
+		}
+	}
+	return nodes, views, nil
+}
+
+// reread finds out what became of the patches that got no clear answer.
+func (s *nodeStore) reread(ctx context.Context) error {
+	s.mu.Lock()
+	names := s.unsure.UnsortedList()
+	s.mu.Unlock()
+	for _, name := range names {
+		var node corev1.Node
+		if err := s.live.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("read node %s: %w", name, err)
+		}
+		s.mu.Lock()
+		s.update(StripNode(&node))
+		s.unsure.Delete(name)
+		s.mu.Unlock()
+	}
+	return nil
+}
+
+// nodePatch is a merge patch of a node's metadata. A nil value removes a key.
+type nodePatch struct {
+	// ResourceVersion, if set, makes the patch fail on a node that has changed since.
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string `json:"labels,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+// patch changes a node. If the node has changed or is gone it does nothing: the next plan will see why.
+func (s *nodeStore) patch(ctx context.Context, name string, change nodePatch) error {
+	data, err := json.Marshal(map[string]nodePatch{"metadata": change})
+	if err != nil {
+		return err
+	}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	err = s.client.Patch(ctx, node, client.RawPatch(types.MergePatchType, data))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case err == nil:
+		s.update(StripNode(node))
+	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
+		s.unsure.Insert(name)
+		return fmt.Errorf("label node %s: %w", name, err)
+	}
+	return nil
+}
+
+func (v *nodeView) concerns(id string) bool {
+	_, labelled := v.states[id]
+	return labelled || v.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
+}

@@ -1,0 +1,109 @@
+// Package daemon reconciles UnitedDaemonSets. It observes the cluster, has package rollout plan
+// the next step, and writes that step: DaemonSets, history, status and node labels, but never a pod.
+package daemon
+
+import (
+	"context"
+	"maps"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+// FieldManager is the name under which the API server records the controller's writes.
+const FieldManager = "yurt-daemon-controller"
+
+// Setup adds the reconciler to a manager whose cache passes nodes through [StripNode].
+// pauseImage is what the pods run that pull a revision's images.
+func Setup(mgr manager.Manager, pauseImage string) error {
+	config := rest.CopyConfig(mgr.GetConfig())
+	config.ContentType = runtime.ContentTypeProtobuf
+	clientset, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	metrics, err := newMetrics(mgr.GetCache())
+	if err != nil {
+		return err
+	}
+	c := client.WithFieldOwner(mgr.GetClient(), FieldManager)
+	r := &reconciler{
+		client: c, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(FieldManager), metrics: metrics, pauseImage: pauseImage,
+		sessions: map[types.NamespacedName]*session{},
+		watcher: &watcher{
+			cache: mgr.GetCache(), clientset: clientset, nodes: newNodeStore(c, mgr.GetAPIReader()),
+			daemons: map[daemonKey]types.NamespacedName{}, pods: map[daemonKey]*podStore{}, origins: map[types.NamespacedName]*originWatch{},
+		},
+	}
+
+	reload, changed := handler.EnqueueRequestsFromMapFunc(r.invalidate), builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondStatus})
+	replan := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		r.watcher.queueAll()
+		return nil
+	})
+	return builder.ControllerManagedBy(mgr).Named("daemon").
+		Watches(&v1alpha1.UnitedDaemonSet{}, reload, changed).
+		WatchesMetadata(&appsv1.DaemonSet{}, reload, changed).
+		WatchesMetadata(&appsv1.ControllerRevision{}, reload, changed).
+		Watches(&openyurt.NodePool{}, replan, builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		WatchesRawSource(r.watcher).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 8,
+			ReconciliationTimeout:   reconcileTimeout,
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](soon, maxBackoff),
+		}).
+		Complete(r)
+}
+
+// beyondStatus reports whether an update changed more than an object's status.
+func beyondStatus(e event.UpdateEvent) bool {
+	old, current := e.ObjectOld, e.ObjectNew
+	return old.GetUID() != current.GetUID() || old.GetGeneration() != current.GetGeneration() ||
+		!old.GetDeletionTimestamp().Equal(current.GetDeletionTimestamp()) ||
+		!maps.Equal(old.GetLabels(), current.GetLabels()) || !maps.Equal(old.GetAnnotations(), current.GetAnnotations()) ||
+		!equality.Semantic.DeepEqual(old.GetFinalizers(), current.GetFinalizers()) ||
+		!equality.Semantic.DeepEqual(old.GetOwnerReferences(), current.GetOwnerReferences())
+}
+
+// invalidate returns the daemons in whose inventory an object belongs, and has them read it anew.
+func (r *reconciler) invalidate(ctx context.Context, object client.Object) []reconcile.Request {
+	if _, isDaemon := object.(*v1alpha1.UnitedDaemonSet); isDaemon {
+		return []reconcile.Request{r.markStale(object)}
+	}
+	var daemons v1alpha1.UnitedDaemonSetList
+	if err := r.client.List(ctx, &daemons, client.InNamespace(object.GetNamespace()), client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list UnitedDaemonSets")
+	}
+	var requests []reconcile.Request
+	for i := range daemons.Items {
+		daemon := &daemons.Items[i]
+		id, ref, labels := daemon.ID(), daemon.Spec.TargetRef, object.GetLabels()
+		if labels[v1alpha1.DaemonLabel] == id || labels[v1alpha1.HistoryLabel] == id || (ref != nil && ref.Name == object.GetName()) {
+			requests = append(requests, r.markStale(daemon))
+		}
+	}
+	return requests
+}
+
+func (r *reconciler) markStale(daemon client.Object) reconcile.Request {
+	name := client.ObjectKeyFromObject(daemon)
+	r.session(name).stale.Store(true)
+	return reconcile.Request{NamespacedName: name}
+}

@@ -1,0 +1,96 @@
+package rollout
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+// Revision is one distinct pod template.
+type Revision struct {
+	Name string
+	// Images are those that the pod needs, each once.
+	Images []corev1.ImageVolumeSource
+
+	version     string
+	nodeName    string
+	affinity    nodeaffinity.RequiredNodeAffinity
+	tolerations []corev1.Toleration
+}
+
+// NewRevision describes a template whose defaults have been set.
+func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
+	pod := &corev1.Pod{Spec: *template.Spec.DeepCopy()}
+	daemonutil.AddOrUpdateDaemonPodTolerations(&pod.Spec)
+	r := &Revision{
+		Name:     name,
+		version:  v1alpha1.Version(template),
+		nodeName: pod.Spec.NodeName,
+		affinity: nodeaffinity.GetRequiredNodeAffinity(pod),
+		// An offline node still belongs to the daemon. The planner has its own rules for it.
+		tolerations: append(pod.Spec.Tolerations, corev1.Toleration{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists}),
+	}
+	add := func(image corev1.ImageVolumeSource) {
+		if !slices.Contains(r.Images, image) {
+			r.Images = append(r.Images, image)
+		}
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		add(corev1.ImageVolumeSource{Reference: container.Image, PullPolicy: container.ImagePullPolicy})
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.Image != nil {
+			add(*volume.Image)
+		}
+	}
+	return r
+}
+
+// fit says whether a DaemonSet would start a revision's pod on a node.
+type fit struct {
+	// excluded is whether the cause is meant to last, unlike a taint that mirrors the node's health.
+	excluded bool
+	// obstacle is empty if the pod would start.
+	obstacle string
+}
+
+func (f fit) ok() bool { return f.obstacle == "" }
+
+// fit accepts a nil revision, which fits nowhere.
+func (r *Revision) fit(n *node) fit {
+	if r == nil {
+		return fit{true, "the revision is not known"}
+	}
+	// An affinity that does not parse matches nothing, as in the DaemonSet controller.
+	selected, _ := r.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}})
+	if !selected || (r.nodeName != "" && r.nodeName != n.Name) {
+		return fit{true, "the new pod's node selector or affinity rules this node out"}
+	}
+	var result fit
+	for i := range n.Taints {
+		taint := &n.Taints[i]
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || scheduling.TolerationsTolerateTaint(klog.Logger{}, r.tolerations, taint, true) {
+			continue
+		}
+		result = fit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), "the new pod does not tolerate the taint " + taint.ToString()}
+		if result.excluded {
+			break
+		}
+	}
+	return result
+}
+
+// startsWithImagesOf reports whether a node that has old's images can start r without a registry.
+func (r *Revision) startsWithImagesOf(old *Revision) bool {
+	return old != nil && !slices.ContainsFunc(r.Images, func(image corev1.ImageVolumeSource) bool {
+		return image.PullPolicy == corev1.PullAlways || !slices.Contains(old.Images, image)
+	})
+}

@@ -1,0 +1,96 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+const (
+	defaultDeadline = 10 * time.Minute
+	unlimited       = math.MaxInt32
+)
+
+// strategy is a subset's strategy with overrides and defaults applied.
+type strategy struct {
+	budget                 budget
+	maxStarting, maxFailed *intstr.IntOrString
+	minReady, deadline     time.Duration
+	// waves is never empty, and its last wave covers every node.
+	waves  []v1alpha1.Wave
+	window *v1alpha1.Window
+
+	onRequest, prePull, rollBack, removeExcluded bool
+}
+
+// budget bounds the moves that are under way at once.
+type budget struct {
+	size  *intstr.IntOrString
+	surge bool
+}
+
+// with returns the budget that the two fields set, or b if they set none.
+func (b budget) with(maxUnavailable, maxSurge *intstr.IntOrString) budget {
+	if size := cmp.Or(maxSurge, maxUnavailable); size != nil {
+		return budget{size, maxSurge != nil}
+	}
+	return b
+}
+
+func newStrategy(base, override *v1alpha1.Strategy) strategy {
+	override = cmp.Or(override, &v1alpha1.Strategy{})
+	s := strategy{
+		budget:         budget{size: new(intstr.FromInt32(1))}.with(base.MaxUnavailable, base.MaxSurge).with(override.MaxUnavailable, override.MaxSurge),
+		maxStarting:    cmp.Or(override.MaxStarting, base.MaxStarting, new(intstr.FromInt32(unlimited))),
+		maxFailed:      cmp.Or(override.MaxFailed, base.MaxFailed, new(intstr.FromInt32(0))),
+		minReady:       time.Duration(*cmp.Or(override.MinReadySeconds, base.MinReadySeconds, new(int32))) * time.Second,
+		deadline:       cmp.Or(override.ProgressDeadline, base.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}).Duration,
+		waves:          base.Waves,
+		window:         cmp.Or(override.Window, base.Window),
+		onRequest:      cmp.Or(override.Type, base.Type) == v1alpha1.StrategyOnRequest,
+		prePull:        *cmp.Or(override.PrePull, base.PrePull, new(true)),
+		rollBack:       cmp.Or(override.OnFailure, base.OnFailure) == v1alpha1.FailureRollback,
+		removeExcluded: cmp.Or(override.OnExcluded, base.OnExcluded) == v1alpha1.ExclusionRemove,
+	}
+	if len(override.Waves) > 0 {
+		s.waves = override.Waves
+	}
+	if s.onRequest {
+		s.waves = nil
+	}
+	if everyNode := intstr.FromString("100%"); len(s.waves) == 0 || s.waves[len(s.waves)-1].UpTo != everyNode {
+		s.waves = append(slices.Clip(s.waves), v1alpha1.Wave{UpTo: everyNode})
+	}
+	return s
+}
+
+// scale turns a count or a share into a count, rounded up. The schema refuses anything else.
+func scale(amount *intstr.IntOrString, total int32) int32 {
+	count, _ := intstr.GetScaledValueFromIntOrPercent(amount, int(total), true)
+	return int32(count)
+}
+
+// opening returns when the window that is open now opened, or else when the next one opens.
+func opening(window *v1alpha1.Window, now time.Time) (time.Time, error) {
+	zone, err := time.LoadLocation(window.TimeZone)
+	if err != nil || zone == time.Local {
+		return time.Time{}, fmt.Errorf("window.timeZone %q is not an IANA time zone such as Asia/Shanghai", window.TimeZone)
+	}
+	schedule, err := cron.ParseStandard(window.Start)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("window.start %q: %w", window.Start, err)
+	}
+	start := schedule.Next(now.Add(-window.Duration.Duration).In(zone))
+	if start.IsZero() {
+		return time.Time{}, fmt.Errorf("window.start %q never comes", window.Start)
+	}
+	return start, nil
+}

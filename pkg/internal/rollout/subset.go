@@ -1,0 +1,188 @@
+package rollout
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+const maxFailedRevisions = 10
+
+// subset is one subset during one plan.
+type subset struct {
+	*planner
+	strategy
+	name   string
+	nodes  []*node
+	paused bool
+	// problem is why the subset's spec cannot be used.
+	problem string
+	// opens is when the maintenance window opened or will open. Without a window it is long past.
+	opens time.Time
+
+	// stable and target are places. Either is empty while an invalid subset has never had one.
+	stable, target string
+	status         v1alpha1.SubsetStatus
+}
+
+func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
+	spec := &p.Daemon.Spec
+	s := &subset{planner: p, name: entry.Name, strategy: newStrategy(&spec.Strategy, entry.Strategy)}
+	if p.HandBack {
+		s.onRequest, s.removeExcluded = false, true
+		return s
+	}
+	s.paused = spec.Paused || entry.Paused
+	s.problem = cmp.Or(problem, p.Targets[s.name].Problem)
+	if s.window != nil {
+		var err error
+		if s.opens, err = opening(s.window, p.now); err != nil {
+			s.problem = cmp.Or(s.problem, err.Error())
+		}
+	}
+	return s
+}
+
+func (s *subset) plan() {
+	s.aim()
+	s.judge()
+	for _, n := range s.nodes {
+		s.continueMove(n)
+	}
+	c := s.count()
+	for s.advance(c) {
+		c = s.count()
+	}
+	s.giveFirstPods(c)
+	s.report(c, s.beginMoves(c))
+}
+
+// rolling reports whether the target revision is on trial.
+func (s *subset) rolling() bool {
+	return s.problem == "" && s.target != s.stable && !s.status.TargetFailed()
+}
+
+// goal returns the place that the subset's nodes are to reach.
+func (s *subset) goal() string {
+	if s.status.TargetFailed() {
+		return s.stable
+	}
+	return s.target
+}
+
+// aim settles the stable and the target revision, and begins a new attempt if one is due.
+func (s *subset) aim() {
+	s.status = s.lastStatus()
+	if s.HandBack {
+		s.stable, s.target = Origin, Origin
+		s.status.FailedRevisions = nil
+		return
+	}
+	s.stable, s.target = s.status.StableRevision, s.status.TargetRevision
+	if s.problem == "" {
+		s.target = s.Targets[s.name].Revision
+		retry := s.status.TargetFailed() && slices.Contains(s.Daemon.Spec.Retries, s.status.Rollout())
+		if retry {
+			s.status.FailedRevisions = slices.DeleteFunc(s.status.FailedRevisions, func(r string) bool { return r == s.status.TargetRevision })
+		}
+		if retry || s.target != s.status.TargetRevision {
+			s.beginAttempt()
+		}
+	}
+	if s.revision(s.stable) == nil {
+		s.stable = cmp.Or(s.commonestRevision(), s.target)
+	}
+	for _, approval := range s.Daemon.Spec.Approvals {
+		if approval.RolloutReference == s.status.Rollout() {
+			s.status.ApprovedWave = max(s.status.ApprovedWave, approval.Wave)
+		}
+	}
+	s.status.Wave = min(max(s.status.Wave, 1), int32(len(s.waves)))
+}
+
+// lastStatus returns the subset's status from the last plan. A subset that has none takes over
+// that of a subset which has just vanished with the same target: it has been renamed.
+func (s *subset) lastStatus() v1alpha1.SubsetStatus {
+	if status := s.Daemon.Status.Subset(s.name); status != nil {
+		return *status.DeepCopy()
+	}
+	for _, old := range s.Daemon.Status.Subsets {
+		_, listed := s.Targets[old.Name]
+		if !listed && old.TargetRevision == s.Targets[s.name].Revision && !slices.Contains(slices.Collect(maps.Values(s.renamed)), old.Name) {
+			s.renamed[s.name] = old.Name
+			status := *old.DeepCopy()
+			status.Name = s.name
+			return status
+		}
+	}
+	return v1alpha1.SubsetStatus{Name: s.name}
+}
+
+func (s *subset) beginAttempt() {
+	// The spec may still hold decisions about an earlier subset of this name.
+	attempt := s.status.Attempt
+	decided := slices.Clone(s.Daemon.Spec.Retries)
+	for _, approval := range s.Daemon.Spec.Approvals {
+		decided = append(decided, approval.RolloutReference)
+	}
+	for _, rollout := range decided {
+		if rollout.Subset == s.name {
+			attempt = max(attempt, rollout.Attempt)
+		}
+	}
+	s.status = v1alpha1.SubsetStatus{
+		Name:            s.name,
+		TargetRevision:  s.target,
+		Attempt:         attempt + 1,
+		StartedAt:       metav1.NewTime(s.now.Truncate(time.Second)),
+		FailedRevisions: s.status.FailedRevisions,
+	}
+}
+
+// commonestRevision returns what most of the subset's nodes run, which is the best guess at the
+// stable revision of a subset that has no record of one. A tie goes against the target.
+func (s *subset) commonestRevision() string {
+	votes := map[string]int{}
+	for _, n := range s.nodes {
+		if revision := s.running(n); s.revision(revision) != nil && !s.vacant(n) {
+			votes[revision] += 2
+		}
+	}
+	for _, other := range s.Daemon.Status.Subsets {
+		for _, failed := range other.FailedRevisions {
+			delete(votes, failed)
+		}
+	}
+	if votes[s.target] > 0 {
+		votes[s.target]--
+	}
+	best := ""
+	for _, revision := range slices.Sorted(maps.Keys(votes)) {
+		if votes[revision] > votes[best] {
+			best = revision
+		}
+	}
+	return best
+}
+
+// judge fails the rollout if more nodes have failed than it tolerates.
+func (s *subset) judge() {
+	if !s.rolling() {
+		return
+	}
+	if c := s.count(); c.Failed > scale(s.maxFailed, c.Desired) {
+		s.fail(c)
+	}
+}
+
+func (s *subset) fail(c *census) {
+	failed := slices.Concat(s.status.FailedRevisions, []string{s.target})
+	s.status.FailedRevisions = failed[max(0, len(failed)-maxFailedRevisions):]
+	s.status.Failed, s.status.FailedNodes = c.Failed, c.failedNodes
+	s.status.SoakingSince = nil
+}
