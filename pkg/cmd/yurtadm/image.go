@@ -1,6 +1,9 @@
 package yurtadm
 
 import (
+	"os"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
@@ -11,6 +14,18 @@ func newImageCommand() *cobra.Command {
 	sources := &source.Options{}
 	cmd := group("image", "Build, sign, carry and inspect cluster images",
 		newImageBuildCommand(sources),
+		newImageLockCommand(sources),
+		newImageListCommand(sources),
+		newImageInspectCommand(sources),
+		newImageDiffCommand(sources),
+		newImageVerifyCommand(sources),
+		newImageKeygenCommand(),
+		newImageSignCommand(sources),
+		newImageSaveCommand(sources),
+		newImageLoadCommand(sources),
+		newImagePushCommand(sources),
+		newImagePullCommand(sources),
+		newImageRemoveCommand(sources),
 		newImageAddCommand(),
 	)
 	cmd.Long = `A cluster image holds a site's whole software. Wherever a command takes an IMAGE, that is the path of
@@ -20,3 +35,24 @@ an archive, a name in the local store, or a registry reference.`
 	flags.StringArrayVar(&sources.Registry.Mirrors, "registry-mirror", nil, "ask a mirror first, given as `REGISTRY=HOST[/PREFIX]` (default $"+registry.MirrorsVariable+")")
 	return cmd
 }
+
+// withImage runs body on the checked image that the first argument names.
+func withImage(sources *source.Options, body func(*cobra.Command, *source.Cluster, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := source.Open(cmd.Context(), args[0], *sources)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return body(cmd, c, args)
+	}
+}
+
+func bindPublicKey(cmd *cobra.Command, sources *source.Options) {
+	cmd.Flags().Func("key", "refuse an image that the public key in this `file` has not signed", func(name string) (err error) {
+		sources.Key, err = os.ReadFile(name)
+		return err
+	})
+}
+
+func shortDigest(digest v1.Hash) string { return digest.Hex[:min(12, len(digest.Hex))] }

@@ -54,8 +54,8 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 		},
 	}
 	addBuildFlags(cmd, &opts)
-	cmd.Flags().StringVarP(&output, "output", "o", "", "write the image to this archive `file`")
-	cmd.Flags().StringVarP(&tag, "tag", "t", "", "keep the image in the local store under this `name`")
+	cmd.Flags().VarP(filled{&output}, "output", "o", "write the image to this archive `file`")
+	cmd.Flags().VarP(filled{&tag}, "tag", "t", "keep the image in the local store under this `name`")
 	cmd.Flags().BoolVar(&check, "check", false, "only parse the Kubefile, and print its instructions")
 	cmd.Flags().BoolVar(&locked, "locked", false, "refuse every tag that the lock file lacks")
 	return cmd

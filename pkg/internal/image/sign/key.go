@@ -12,6 +12,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 
 	"golang.org/x/crypto/nacl/secretbox"
@@ -59,8 +61,33 @@ func (e *envelope) secrets(password []byte) (nonce *[24]byte, key *[32]byte, err
 	return (*[24]byte)(e.Cipher.Nonce), (*[32]byte)(derived), nil
 }
 
-// GenerateKey returns a new pair of PEM files, as `cosign generate-key-pair` makes them.
-func GenerateKey(password []byte) (private, public []byte, err error) {
+// WriteKeyPair writes name.key and name.pub as `cosign generate-key-pair` does. It replaces neither.
+func WriteKeyPair(name string, password []byte) error {
+	private, public, err := generateKey(password)
+	if err != nil {
+		return err
+	}
+	if err := create(name+".key", 0o600, private); err != nil {
+		return err
+	}
+	if err := create(name+".pub", 0o644, public); err != nil {
+		return errors.Join(err, os.Remove(name+".key"))
+	}
+	return nil
+}
+
+func create(name string, mode fs.FileMode, data []byte) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists: move it away, or choose another name", name)
+	} else if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+func generateKey(password []byte) (private, public []byte, err error) {
 	signer, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err

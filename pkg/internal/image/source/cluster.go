@@ -1,7 +1,9 @@
 package source
 
 import (
+	"cmp"
 	"context"
+	"crypto"
 	"errors"
 	"fmt"
 	"io"
@@ -27,7 +29,8 @@ type Cluster struct {
 	// Holder is closed with the image. It may be nil.
 	Holder io.Closer
 
-	since string
+	// since is the image that a partial archive builds on, and stored the name in the local store.
+	since, stored string
 }
 
 // Close releases the blobs. It may be called again.
@@ -37,6 +40,16 @@ func (c *Cluster) Close() error {
 		return nil
 	}
 	return holder.Close()
+}
+
+// Unpack checks what Open does not: that every file unpacks to its stated size and digest.
+func (c *Cluster) Unpack(ctx context.Context) error {
+	for _, file := range c.Image.AllFiles() {
+		if err := file.Unpack(ctx, io.Discard, c.Blobs); err != nil {
+			return fmt.Errorf("%s: %w", cmp.Or(c.Archive, c.Image.Name), err)
+		}
+	}
+	return nil
 }
 
 // read loads the image at root, with its signatures if they are among entries.
@@ -101,6 +114,20 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 	})
 }
 
+// Sign adds a signature, and writes it back to where the image was opened from.
+func (c *Cluster) Sign(ctx context.Context, signer crypto.Signer, store Store) (err error) {
+	if c.since != "" {
+		return fmt.Errorf("%s holds only what %s lacks: sign the whole image, then save it again", c.Archive, c.since)
+	}
+	if c.Signatures, err = c.Signatures.Sign(signer, c.Image); err != nil {
+		return err
+	}
+	if c.Archive != "" {
+		return c.Save(ctx, c.Archive, nil)
+	}
+	return store.Add(ctx, c.stored, c)
+}
+
 // Push uploads the image to a registry, and adds its signatures to those that are there.
 func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 	name, repository, err := opts.remote(ref)
@@ -133,6 +160,7 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 
 func pullSignatures(ctx context.Context, repository *registry.Repository, root v1.Hash) (sign.Signatures, error) {
 	manifest, err := repository.Resolve(ctx, sign.Tag(root))
+	// A mirror's "not found" counts, also if the registry behind it is out of reach.
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {

@@ -2,13 +2,11 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"regexp"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -49,7 +47,7 @@ func IsRemote(ref string) bool { return hostLike.MatchString(ref) && !pathLike.M
 // Open opens a cluster image and checks its signature, if there is a key, and every blob. ref is an
 // archive's path, a name in the local store, or else a registry reference, which is pulled to that store.
 func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
-	c, err := Peek(ctx, ref, opts)
+	c, err := opts.open(ctx, ref, Pull)
 	if err != nil {
 		return nil, err
 	}
@@ -63,18 +61,22 @@ func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	return c, nil
 }
 
-// Peek is Open without reading files and layers.
+// Peek is Open without reading or pulling files and layers.
 func Peek(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	return opts.open(ctx, ref, openRemote)
+}
+
+func (o Options) open(ctx context.Context, ref string, remote func(context.Context, string, Options) (*Cluster, error)) (*Cluster, error) {
 	if isPath(ref) {
-		return opts.openArchive(ctx, ref)
+		return o.openArchive(ctx, ref)
 	}
-	c, err := opts.Store.Open(ctx, ref)
+	c, err := o.Store.Open(ctx, ref)
 	if errors.Is(err, ErrUnknown) && IsRemote(ref) {
-		return Pull(ctx, ref, opts)
+		return remote(ctx, ref, o)
 	} else if err != nil {
 		return nil, err
 	}
-	return c, opts.trust(ref, c)
+	return c, o.trust(ref, c)
 }
 
 func (o Options) trust(ref string, c *Cluster) error {
@@ -122,6 +124,17 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 // Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
 // before it fetches any file or layer.
 func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	c, err := openRemote(ctx, ref, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.Store.Add(ctx, ref, c); err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	return opts.Store.Open(ctx, ref)
+}
+
+func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	name, repository, err := opts.remote(ref)
 	if err != nil {
 		return nil, err
@@ -130,19 +143,12 @@ func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	c, err := read(ctx, repository, root, nil)
+	c, err := read(ctx, repository, image.Named(root, ref), nil)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	if c.Signatures, err = pullSignatures(ctx, repository, root.Digest); err != nil {
 		return nil, fmt.Errorf("%s: signature: %w", ref, err)
 	}
-	if err := opts.trust(ref, c); err != nil {
-		return nil, err
-	}
-	c.Image.Name = cmp.Or(c.Image.Name, path.Base(name.Repository))
-	if err := opts.Store.Add(ctx, ref, c); err != nil {
-		return nil, fmt.Errorf("%s: %w", ref, err)
-	}
-	return opts.Store.Open(ctx, ref)
+	return c, opts.trust(ref, c)
 }

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,6 +77,7 @@ func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s in %s: %w", ref, folder.Dir, err)
 	}
+	c.stored = nameOf(entries[at])
 	return c, nil
 }
 
@@ -148,7 +148,7 @@ func (s Store) edit(ctx context.Context, change func(layout.Folder, []v1.Descrip
 		if !errors.Is(err, image.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
 			return err // the blobs that did arrive are sound, and spare the next try their download
 		}
-		return cmp.Or(err, collect(ctx, folder, before))
+		return errors.Join(err, collect(ctx, folder, before))
 	}
 	signed := map[string]bool{}
 	for _, entry := range after {

@@ -1,0 +1,43 @@
+package yurtadm
+
+import (
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/inventory"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func newImageListCommand(sources *source.Options) *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the cluster images in the local store",
+		Example: "  yurtadm image list -o json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			images, err := inventory.List(cmd.Context(), sources.Store)
+			if err != nil {
+				return err
+			}
+			return show(cmd, output, images, printImages)
+		},
+	}
+	output.bind(cmd)
+	return cmd
+}
+
+func printImages(out io.Writer, images []inventory.Summary) error {
+	rows := [][]string{{"NAME", "DIGEST", "KUBERNETES", "ARCH", "SIZE", "SIGNATURES"}}
+	for _, img := range images {
+		rows = append(rows, []string{
+			img.Name, shortDigest(img.Digest), img.Kubernetes, strings.Join(img.Architectures, ","), ui.Bytes(img.Size), strconv.Itoa(img.Signatures),
+		})
+	}
+	return ui.Table(out, rows)
+}

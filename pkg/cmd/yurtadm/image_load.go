@@ -1,0 +1,35 @@
+package yurtadm
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func newImageLoadCommand(sources *source.Options) *cobra.Command {
+	var tag string
+	cmd := &cobra.Command{
+		Use:     "load ARCHIVE",
+		Short:   "Check an archive and put its image in the local store",
+		Long:    "Check an archive and put its image in the local store. An archive that was saved with --since needs\nthat older image there.",
+		Example: "  yurtadm image load site-v2.tar --key cosign.pub -t site:v2",
+		Args:    cobra.ExactArgs(1),
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) error {
+			if err := c.Unpack(cmd.Context()); err != nil {
+				return err
+			}
+			name := cmp.Or(tag, c.Image.Name)
+			if err := sources.Store.Add(cmd.Context(), name, c); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Loaded %s %s\n", name, c.Image.Root.Digest)
+			return nil
+		}),
+	}
+	cmd.Flags().VarP(filled{&tag}, "tag", "t", "keep the image under this `name` (default the name in the archive)")
+	bindPublicKey(cmd, sources)
+	return cmd
+}

@@ -1,0 +1,43 @@
+package yurtadm
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func newImageSaveCommand(sources *source.Options) *cobra.Command {
+	var output, since string
+	cmd := &cobra.Command{
+		Use:     "save IMAGE -o FILE",
+		Short:   "Write an image and its signatures to an archive",
+		Example: "  yurtadm image save site:v2 -o site-v2.tar\n  yurtadm image save site:v2 --since site:v1 -o site-v1-to-v2.tar",
+		Args:    cobra.ExactArgs(1),
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "output") },
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) (err error) {
+			var old *source.Cluster
+			if since != "" {
+				if old, err = source.Peek(cmd.Context(), since, *sources); err != nil {
+					return err
+				}
+				defer old.Close()
+			}
+			if err := c.Save(cmd.Context(), output, old); err != nil {
+				return err
+			}
+			info, err := os.Stat(output)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Saved %s (%s) %s\n", output, ui.Bytes(info.Size()), c.Image.Root.Digest)
+			return nil
+		}),
+	}
+	cmd.Flags().VarP(path{&output}, "output", "o", "the archive to write")
+	cmd.Flags().Var(filled{&since}, "since", "leave out what this older `image` has")
+	return cmd
+}

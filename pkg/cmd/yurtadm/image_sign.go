@@ -1,0 +1,66 @@
+package yurtadm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+// passwordVariable is cosign's, so that one setting serves both programs.
+const passwordVariable = "COSIGN_PASSWORD"
+
+func newImageSignCommand(sources *source.Options) *cobra.Command {
+	var keyPath string
+	cmd := &cobra.Command{
+		Use:   "sign IMAGE --key FILE",
+		Short: "Sign an image with a private key in cosign's format",
+		Long: `Sign an image in its archive or in the local store. The signature then goes wherever the image is
+saved, loaded or pushed. The key's password comes from $` + passwordVariable + ", or is asked for.",
+		Example: "  yurtadm image sign site-v2.tar --key cosign.key",
+		Args:    cobra.ExactArgs(1),
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
+			key, err := os.ReadFile(keyPath)
+			if err != nil {
+				return err
+			}
+			password, err := keyPassword(cmd, "Password of "+keyPath)
+			if err != nil {
+				return err
+			}
+			signer, err := sign.ParsePrivateKey(key, password)
+			if err != nil {
+				return fmt.Errorf("%s: %w", keyPath, err)
+			}
+			if err := c.Sign(cmd.Context(), signer, sources.Store); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Signed %s %s\n", args[0], c.Image.Root.Digest)
+			if c.Archive == "" && source.IsRemote(args[0]) {
+				fmt.Fprintf(cmd.OutOrStdout(), "The registry gets the signature with: yurtadm image push %s\n", args[0])
+			}
+			return nil
+		}),
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "key") },
+	}
+	cmd.Flags().Var(path{&keyPath}, "key", "the private key")
+	return cmd
+}
+
+func keyPassword(cmd *cobra.Command, prompt string) ([]byte, error) {
+	if password, set := os.LookupEnv(passwordVariable); set {
+		return []byte(password), nil
+	}
+	terminal := int(os.Stdin.Fd())
+	if !term.IsTerminal(terminal) {
+		return nil, errors.New("there is no terminal to ask for the key's password: set " + passwordVariable + ", which may be empty")
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s: ", prompt)
+	defer fmt.Fprintln(cmd.ErrOrStderr())
+	return term.ReadPassword(terminal)
+}

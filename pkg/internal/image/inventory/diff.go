@@ -1,0 +1,58 @@
+package inventory
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Difference is how one image differs from another.
+type Difference struct {
+	Changes []Change `json:"changes"`
+	// NewBytes is the size of the blobs that the old image lacks.
+	NewBytes int64 `json:"newBytes"`
+}
+
+// Change is one component before and after. One that was added has no Old, and one that was removed no New.
+type Change struct {
+	Old *Component `json:"old,omitempty"`
+	New *Component `json:"new,omitempty"`
+}
+
+// Compare returns what changed from before to after.
+func Compare(before, after *Inventory) Difference {
+	was, is := before.withSettings(), after.withSettings()
+	gone := slices.DeleteFunc(slices.Clone(was), func(c Component) bool { return slices.Contains(is, c) })
+	diff := Difference{Changes: []Change{}}
+	for _, c := range is {
+		if slices.Contains(was, c) {
+			continue
+		}
+		change := Change{New: &c}
+		if at := slices.IndexFunc(gone, func(old Component) bool { return old.Kind == c.Kind && old.Name == c.Name && old.Arch == c.Arch }); at >= 0 {
+			change.Old, gone = new(gone[at]), slices.Delete(gone, at, at+1)
+		}
+		diff.Changes = append(diff.Changes, change)
+	}
+	for _, c := range gone {
+		diff.Changes = append(diff.Changes, Change{Old: &c})
+	}
+	diff.NewBytes = total(slices.DeleteFunc(slices.Clone(after.blobs), func(blob v1.Descriptor) bool {
+		return slices.ContainsFunc(before.blobs, func(had v1.Descriptor) bool { return had.Digest == blob.Digest })
+	}))
+	return diff
+}
+
+// withSettings returns the components, and one more for each setting.
+func (inv *Inventory) withSettings() []Component {
+	setting := func(name, version, text string) Component {
+		return Component{Kind: Settings, Name: name, Version: version, Digest: describe(text).Digest}
+	}
+	return append(slices.Clone(inv.Components),
+		setting("kubernetes", inv.Kubernetes, inv.Kubernetes),
+		setting("labels", "", fmt.Sprintf("%q", inv.Labels)),
+		setting("env", "", fmt.Sprintf("%q", inv.Env)),
+		setting("launch", "", fmt.Sprintf("%q %q", inv.Launch, inv.Commands)),
+	)
+}

@@ -1,0 +1,172 @@
+// Package inventory lists and compares what cluster images hold.
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+// Summary describes a cluster image as a whole.
+type Summary struct {
+	Name          string   `json:"name"`
+	Digest        v1.Hash  `json:"digest"`
+	Kubernetes    string   `json:"kubernetes,omitempty"`
+	Architectures []string `json:"architectures"`
+	// Size is the bytes of all blobs.
+	Size       int64 `json:"size"`
+	Signatures int   `json:"signatures"`
+}
+
+// Inventory is all that a cluster image holds.
+type Inventory struct {
+	Summary
+	Labels     map[string]string `json:"labels,omitempty"`
+	Env        map[string]string `json:"env,omitempty"`
+	Launch     []string          `json:"launch,omitempty"`
+	Commands   []string          `json:"commands,omitempty"`
+	Components []Component       `json:"components"`
+
+	blobs []v1.Descriptor
+}
+
+// Kind is a sort of component.
+type Kind string
+
+// The kinds.
+const (
+	File        Kind = "file"
+	Container   Kind = "container"
+	Manifest    Kind = "manifest"
+	Daemon      Kind = "daemon"
+	Application Kind = "application"
+	// Settings stands for Kubernetes, Labels, Env, Launch and Commands in a comparison.
+	Settings Kind = "settings"
+)
+
+// Component is one part of an image.
+type Component struct {
+	Kind Kind `json:"kind"`
+	// Name is a file's path, a container's repository, or else the name in the Kubefile.
+	Name string `json:"name"`
+	// Version is a container's tag, the tags that a manifest runs, or the release of a Go program.
+	Version string `json:"version,omitempty"`
+	// Digest is of a file's own bytes, a container's index, or a manifest's text.
+	Digest v1.Hash `json:"digest"`
+	// Size is the bytes that the component takes in the image.
+	Size int64 `json:"size,omitempty"`
+
+	// The rest is for files.
+	Arch   string     `json:"arch,omitempty"`
+	Role   image.Role `json:"role,omitempty"`
+	Mode   string     `json:"mode,omitempty"`
+	Module string     `json:"module,omitempty"`
+}
+
+// Of lists the image that a user names. It reads no file and no layer.
+func Of(ctx context.Context, ref string, opts source.Options) (*Inventory, error) {
+	c, err := source.Peek(ctx, ref, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	inv, err := take(ctx, c)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	return inv, nil
+}
+
+func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
+	img := c.Image
+	blobs, err := image.Walk(ctx, c.Blobs, img.Root)
+	if err != nil {
+		return nil, err
+	}
+	inv := &Inventory{
+		Summary: Summary{
+			Name: img.Name, Digest: img.Root.Digest, Kubernetes: img.Kubernetes,
+			Architectures: img.Architectures(), Size: total(blobs), Signatures: len(c.Signatures),
+		},
+		Labels: img.Labels, Env: img.Env, Launch: img.Launch, Commands: img.Commands, Components: []Component{}, blobs: blobs,
+	}
+	for _, arch := range inv.Architectures {
+		for _, file := range slices.Concat(img.Files[arch], img.Workspace[arch]) {
+			module, version, _ := strings.Cut(file.Module, "@")
+			inv.Components = append(inv.Components, Component{
+				Kind: File, Name: file.Path, Version: version, Digest: file.Digest, Size: file.Blob.Size,
+				Arch: arch, Role: file.Role, Mode: file.Mode.String(), Module: module,
+			})
+		}
+	}
+	for _, held := range img.Containers {
+		parts, err := image.Walk(ctx, c.Blobs, held.Root)
+		if err != nil {
+			return nil, err
+		}
+		inv.Components = append(inv.Components, Component{Kind: Container, Name: container.Repository(held), Version: tag(held), Digest: held.Root.Digest, Size: total(parts)})
+	}
+	inv.addManifests(Manifest, img.Manifests, img.Containers)
+	inv.addManifests(Daemon, img.Daemons, img.Containers)
+	for _, app := range img.Applications {
+		component := Component{Kind: Application, Name: app.Name}
+		text := fmt.Appendf(nil, "%#v", app)
+		for _, file := range img.AllFiles() {
+			if strings.HasPrefix(file.Path, app.Dir()+"/") {
+				text = fmt.Appendf(text, "%q %s", file.Path, file.Digest)
+				component.Size += file.Blob.Size
+			}
+		}
+		component.Digest = describe(string(text)).Digest
+		inv.Components = append(inv.Components, component)
+	}
+	return inv, nil
+}
+
+func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, containers []image.Container) {
+	for _, m := range manifests {
+		var tags []string
+		for _, c := range containers {
+			if strings.Contains(m.YAML, c.Pinned()) && !slices.Contains(tags, tag(c)) {
+				tags = append(tags, tag(c))
+			}
+		}
+		text := describe(m.YAML)
+		inv.Components = append(inv.Components, Component{Kind: kind, Name: m.Name, Version: strings.Join(tags, ","), Digest: text.Digest, Size: text.Size})
+	}
+}
+
+func tag(c image.Container) string { return strings.TrimPrefix(c.Name, container.Repository(c)+":") }
+
+func describe(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
+
+func total(blobs []v1.Descriptor) (size int64) {
+	for _, blob := range blobs {
+		size += blob.Size
+	}
+	return size
+}
+
+// List summarizes the images of a local store, under the names that they have there.
+func List(ctx context.Context, store source.Store) ([]Summary, error) {
+	names, err := store.Names()
+	if err != nil {
+		return nil, err
+	}
+	summaries := make([]Summary, len(names))
+	for i, name := range names {
+		inv, err := Of(ctx, name, source.Options{Store: store})
+		if err != nil {
+			return nil, err
+		}
+		summaries[i], summaries[i].Name = inv.Summary, name
+	}
+	return summaries, nil
+}
