@@ -26,7 +26,7 @@ func newImageCommand() *cobra.Command {
 		newImagePushCommand(sources),
 		newImagePullCommand(sources),
 		newImageRemoveCommand(sources),
-		newImageAddCommand(),
+		newImageAddCommand(sources),
 	)
 	cmd.Long = `A cluster image holds a site's whole software. Wherever a command takes an IMAGE, that is the path of
 an archive, a name in the local store, or a registry reference.`

@@ -4,20 +4,25 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func newImageAddCommand() *cobra.Command {
-	var t target
+func newImageAddCommand(sources *source.Options) *cobra.Command {
+	var (
+		t      target
+		arches []string
+	)
 	cmd := &cobra.Command{
-		Use:     "add ARCHIVE",
+		Use:     "add ARCHIVE|REFERENCE",
 		Short:   "Put your own container images in the cluster's image store",
-		Long:    "Put the container images of an OCI or Docker archive in the cluster's image store.\nPods then pull them by their usual names, with no internet.",
+		Long:    "Put the container images of an OCI or Docker archive, or one from a registry, in the cluster's image store.\nPods then pull them by their usual names, with no internet.",
 		Example: "  docker save example.com/shop:3.1 -o shop.tar\n  yurtadm image add shop.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
-			return c.AddImages(cmd.Context(), args[0])
+			return c.AddImages(cmd.Context(), args[0], *sources, arches)
 		}),
 	}
+	cmd.Flags().StringSliceVar(&arches, "arch", nil, "keep only these `CPUs` (default: all of an archive; from a registry, those of the nodes)")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	return cmd

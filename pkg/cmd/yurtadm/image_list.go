@@ -7,18 +7,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/inventory"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 func newImageListCommand(sources *source.Options) *cobra.Command {
-	var output format
+	var (
+		output format
+		store  clusterStore
+	)
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List the cluster images in the local store",
-		Example: "  yurtadm image list -o json",
+		Short:   "List the cluster images in the local store, or what a cluster's store holds",
+		Example: "  yurtadm image list -o json\n  yurtadm image list --store",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			images, err := inventory.List(cmd.Context(), sources.Store)
@@ -29,7 +33,22 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 		},
 	}
 	output.bind(cmd)
+	store.bind(cmd, func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+		images, err := c.StoredImages(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return show(cmd, output, images, printStoredImages)
+	})
 	return cmd
+}
+
+func printStoredImages(out io.Writer, images []cluster.StoredImage) error {
+	rows := [][]string{{"NAME", "KIND", "DIGEST", "USED BY"}}
+	for _, img := range images {
+		rows = append(rows, []string{img.Name, img.Kind, shortDigest(img.Digest), img.UsedBy})
+	}
+	return ui.Table(out, rows)
 }
 
 func printImages(out io.Writer, images []inventory.Summary) error {

@@ -6,14 +6,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
 func newImageRemoveCommand(sources *source.Options) *cobra.Command {
-	return &cobra.Command{
+	var (
+		store clusterStore
+		force bool
+	)
+	cmd := &cobra.Command{
 		Use:     "rm NAME...",
-		Short:   "Remove images from the local store",
-		Example: "  yurtadm image rm site:v1",
+		Short:   "Remove images from the local store, or added ones from a cluster's store",
+		Example: "  yurtadm image rm site:v1\n  yurtadm image rm --store example.com/shop:3.1",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := sources.Store.Remove(cmd.Context(), args...); err != nil {
@@ -23,4 +28,9 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "with --store, also remove an image that a workload names")
+	store.bind(cmd, func(cmd *cobra.Command, c *cluster.Cluster, names []string) error {
+		return c.RemoveImages(cmd.Context(), names, force)
+	})
+	return cmd
 }

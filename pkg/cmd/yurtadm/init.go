@@ -50,6 +50,7 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 	flags.BoolVar(&o.ha, "ha", false, "make it highly available, which takes three control planes")
 	flags.StringArrayVar(&o.controlPlanes, "control-plane", nil, "the control planes' `addresses`")
 	flags.Var(imageRef{filled{&o.flags.Image}}, "image", "the cluster `image`")
+	flags.Var(path{&o.flags.ImageKey}, "image-key", "refuse images that the public key in this `file` has not signed, now and in upgrades")
 	flags.Var(filled{&o.flags.Name}, "name", "the cluster's `name` (default \""+clusterfile.DefaultName+"\")")
 	var defaults clusterfile.Cluster
 	defaults.Default()
@@ -79,6 +80,7 @@ func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err err
 	}
 	spec.Name = cmp.Or(o.flags.Name, spec.Name)
 	spec.Image = cmp.Or(o.flags.Image, spec.Image)
+	spec.ImageKey = cmp.Or(o.flags.ImageKey, spec.ImageKey)
 	spec.PodSubnet = cmp.Or(o.flags.PodSubnet, spec.PodSubnet)
 	spec.ServiceSubnet = cmp.Or(o.flags.ServiceSubnet, spec.ServiceSubnet)
 	spec.SSH = o.flags.SSH.Or(spec.SSH)

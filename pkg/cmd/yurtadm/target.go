@@ -47,6 +47,29 @@ func (t *target) run(body func(*cobra.Command, *cluster.Cluster, []string) error
 	}
 }
 
+// clusterStore is the flag --store, which turns a command from the local store to a cluster's.
+type clusterStore struct {
+	target
+	chosen bool
+}
+
+// bind gives cmd, whose body is for the local store, a second body.
+func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *cluster.Cluster, []string) error) {
+	cmd.Flags().BoolVar(&s.chosen, "store", false, "act on a cluster's image store")
+	bindSSH(cmd.Flags(), &s.SSH)
+	s.target.bind(cmd)
+	local := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case s.chosen:
+			return s.run(body)(cmd, args)
+		case s.Target != cluster.Target{}:
+			return errors.New("the flags that name a cluster need --store")
+		}
+		return local(cmd, args)
+	}
+}
+
 func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
 	flags.Var(filled{&login.User}, "ssh-user", "log in as this `user`, who is root or may run sudo (default root)")
 	flags.IntVar(&login.Port, "ssh-port", 0, "the SSH `port` (default 22)")

@@ -47,6 +47,8 @@ and goes on if this command ends. Waves, soak and budget stay with the pool.`,
 	flags.StringArrayVar(&o.pools, "pool", nil, "the `pools` to move, one after the other")
 	flags.Var(filled{&o.PoolSelector}, "pool-selector", "move the pools with these `labels`, in the order of their names")
 	flags.Var(imageRef{filled{&o.Image}}, "image", "take the versions of this cluster `image`")
+	flags.Var(path{&o.ImageKey}, "image-key", "from now on, refuse images that the public key in this `file` has not signed")
+	flags.BoolVar(&o.ReplaceKey, "replace-image-key", false, "let --image-key replace the key that the cluster trusts")
 	flags.BoolVar(&o.Unpin, "unpin", false, "follow the cluster's image again")
 	flags.Var(filled{&o.Daemon}, "daemon", "move only the daemon with this `name`")
 	flags.StringArrayVar(&o.set, "set", nil, "give one container of that daemon an image, as `CONTAINER=IMAGE`")
@@ -79,6 +81,8 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 	switch {
 	case len(o.set) > 0 && o.Daemon == "":
 		return errors.New("--set changes a container of one daemon\nname that daemon with --daemon")
+	case o.ImageKey != "" && o.Image == "", o.ReplaceKey && o.ImageKey == "":
+		return errors.New("--image-key needs --image, and --replace-image-key needs both")
 	case len(o.set) == 0 && o.Image == "" && !o.Unpin:
 		return errors.New("nothing says what to move to\ngive --image, --daemon with --set, or --unpin")
 	}

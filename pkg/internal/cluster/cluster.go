@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -34,8 +35,10 @@ type Cluster struct {
 	api        *kube.Client
 
 	// machines are the hosts that we have tried to log in to.
-	machines []*machine
-	closers  []func()
+	machines  []*machine
+	loggingIn sync.Mutex
+
+	locks, closers []func()
 }
 
 // Target names the cluster that a command acts on. With no field set, it is the only one in Home.
@@ -121,6 +124,7 @@ func (c *Cluster) useKubeconfig(kubeconfig *clientcmdapi.Config) (err error) {
 
 // Close gives up the lock and every connection.
 func (c *Cluster) Close() {
+	c.unlock()
 	for _, release := range slices.Backward(c.closers) {
 		release()
 	}

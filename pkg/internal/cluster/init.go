@@ -2,13 +2,13 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
@@ -47,7 +47,11 @@ func Init(ctx context.Context, home Home, asked *clusterfile.Cluster, out *ui.Pr
 }
 
 func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*run, error) {
-	base, err := c.openImage(ctx, c.local.Image)
+	key, err := readImageKey(c.local.ImageKey)
+	if err != nil {
+		return nil, err
+	}
+	base, err := c.openImage(ctx, c.local.Image, source.Options{Key: key})
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +63,14 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 		if pool.Image == "" {
 			continue
 		}
-		if r.pinned[pool.Name], err = c.openImage(ctx, pool.Image); err != nil {
+		if r.pinned[pool.Name], err = c.openImage(ctx, pool.Image, source.Options{Key: key}); err != nil {
 			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
 		}
 	}
 
 	r.hosts = c.logIn(ctx, c.local.Hosts)
 	planes := planesOf(r.hosts)
-	if _, err := c.lock(ctx, planes); err != nil {
+	if err := c.lock(ctx, planes); err != nil {
 		return nil, err
 	}
 	if err := c.findRecord(ctx, planes); err != nil {
@@ -99,12 +103,18 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 			images = append(images, img)
 		}
 	}
+	if err := c.record.trust(key, false, images...); err != nil {
+		return nil, err
+	}
+	if err := r.planApplications(ctx); err != nil {
+		return nil, err
+	}
 	r.delivery, err = planDelivery(ctx, r.planes, clusterImages(images...))
 	return r, err
 }
 
-func (c *Cluster) openImage(ctx context.Context, ref string) (*source.Cluster, error) {
-	img, err := source.Open(ctx, ref, source.Options{})
+func (c *Cluster) openImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
+	img, err := source.Open(ctx, ref, options)
 	if err != nil {
 		return nil, err
 	}
@@ -127,9 +137,9 @@ func (c *Cluster) findRecord(ctx context.Context, planes []*machine) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		var data map[string]string
+		var data map[string][]byte
 		if err == nil {
-			err = yaml.Unmarshal(text, &data)
+			err = json.Unmarshal(text, &data)
 		}
 		if err == nil {
 			c.record, err = decodeRecord(data)
@@ -141,7 +151,7 @@ func (c *Cluster) findRecord(ctx context.Context, planes []*machine) error {
 	}
 	if slices.ContainsFunc(planes, func(m *machine) bool { return m.etcdData }) {
 		if apiErr == nil || apierrors.IsNotFound(apiErr) {
-			apiErr = fmt.Errorf("it has lost the ConfigMap kube-system/%s or %s", recordName, adminKubeconfig)
+			apiErr = fmt.Errorf("it has lost the Secret kube-system/%s or %s", recordName, adminKubeconfig)
 		}
 		return fmt.Errorf("these hosts already hold a cluster, but it cannot be read: %w\nnothing was changed", apiErr)
 	}

@@ -36,7 +36,7 @@ func (c *Cluster) Join(ctx context.Context, pool string, addresses []string, log
 	}
 	c.local.Hosts = slices.Concat(hosts, c.local.Hosts) // Their logins are found first.
 
-	planes, _, err := c.takeControl(ctx)
+	planes, err := c.takeControl(ctx)
 	if err != nil {
 		return err
 	}

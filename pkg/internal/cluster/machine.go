@@ -64,6 +64,8 @@ func planesOf(machines []*machine) []*machine {
 
 // logIn returns a machine for each host. It tries each host once for the whole command.
 func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machine {
+	c.loggingIn.Lock()
+	defer c.loggingIn.Unlock()
 	tried := map[string]*machine{}
 	for _, m := range c.machines {
 		tried[m.Address] = m
@@ -126,26 +128,25 @@ func (m *machine) close() {
 
 // lock keeps other runs off the cluster until unlock or Close. Two runs that each reach most
 // control planes meet on at least one.
-func (c *Cluster) lock(ctx context.Context, planes []*machine) (unlock func(), err error) {
-	var held []func()
-	unlock = func() {
-		for _, release := range held {
-			release()
-		}
-		held = nil
-	}
-	c.closers = append(c.closers, unlock)
+func (c *Cluster) lock(ctx context.Context, planes []*machine) error {
 	for _, m := range reached(planes) {
 		release, err := host.Lock(ctx, m.conn, lockFile, lockHolder())
 		if locked, ok := errors.AsType[*host.LockedError](err); ok {
-			return nil, fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", locked.Holder)
+			return fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", locked.Holder)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: take the lock: %w", m.Address, err)
+			return fmt.Errorf("%s: take the lock: %w", m.Address, err)
 		}
-		held = append(held, release)
+		c.locks = append(c.locks, release)
 	}
-	return unlock, nil
+	return nil
+}
+
+func (c *Cluster) unlock() {
+	for _, release := range c.locks {
+		release()
+	}
+	c.locks = nil
 }
 
 func lockHolder() string {
@@ -159,16 +160,16 @@ func lockHolder() string {
 
 // takeControl logs in to the control planes and locks the cluster. It returns those that answer,
 // and a record that no other run will change.
-func (c *Cluster) takeControl(ctx context.Context) (planes []*machine, unlock func(), err error) {
+func (c *Cluster) takeControl(ctx context.Context) ([]*machine, error) {
 	if err := c.needRecord(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	planes = c.logIn(ctx, controlPlanes(c.record.spec))
+	planes := c.logIn(ctx, controlPlanes(c.record.spec))
 	if err := checkQuorum(planes); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if unlock, err = c.lock(ctx, planes); err != nil {
-		return nil, nil, err
+	if err := c.lock(ctx, planes); err != nil {
+		return nil, err
 	}
 	for _, m := range planes {
 		if m.err != nil {
@@ -177,7 +178,7 @@ func (c *Cluster) takeControl(ctx context.Context) (planes []*machine, unlock fu
 	}
 	// A reinstalled control plane has neither store nor keys.
 	planes = filter(reached(planes), func(m *machine) bool { return m.claimed })
-	return planes, unlock, errors.Join(c.readRecord(ctx), c.needRecord())
+	return planes, errors.Join(c.readRecord(ctx), c.needRecord())
 }
 
 func checkQuorum(planes []*machine) error {

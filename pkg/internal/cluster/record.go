@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -22,25 +23,37 @@ import (
 const (
 	recordName    = "yurtadm-cluster"
 	recordVersion = "yurtadm.io/v1alpha1"
+	recordType    = "yurtadm.io/cluster-record"
 	recordKind    = "ClusterRecord"
 	specKey       = "Clusterfile"
 	resolvedKey   = "resolved.yaml"
 )
 
-// record is what a cluster remembers of itself, in a ConfigMap: the spec, and what its names stood for.
+// record is what a cluster remembers of itself: the spec, and what its names stood for. It is kept in
+// a Secret, since a Clusterfile's variables often hold applications' passwords.
 type record struct {
 	spec *clusterfile.Cluster
 	resolved
-	// stored is the ConfigMap as it was last read or written. It is nil until the cluster has one.
-	stored *corev1.ConfigMap
+	// stored is the Secret as it was last read or written. It is nil until the cluster has one.
+	stored *corev1.Secret
 }
 
 type resolved struct {
-	APIVersion string       `json:"apiVersion"`
-	Kind       string       `json:"kind"`
-	Image      imageRef     `json:"image"`
-	Members    []member     `json:"members"`
-	Pools      []poolRecord `json:"pools,omitempty"`
+	APIVersion string   `json:"apiVersion"`
+	Kind       string   `json:"kind"`
+	Image      imageRef `json:"image"`
+	// ImageKey is the PEM public key that must have signed every cluster image.
+	ImageKey string       `json:"imageKey,omitempty"`
+	Members  []member     `json:"members"`
+	Pools    []poolRecord `json:"pools,omitempty"`
+	// Launched holds the applications that are installed.
+	Launched []launched `json:"launched,omitempty"`
+}
+
+type launched struct {
+	Name string `json:"name"`
+	// Inputs is a digest of what it was installed from.
+	Inputs string `json:"inputs"`
 }
 
 type imageRef struct {
@@ -105,13 +118,13 @@ func (r *record) ensurePool(name string) *clusterfile.Pool {
 	return r.pool(name)
 }
 
-// encode leaves out secrets, and the SSH files of whoever ran the command.
-func (r *record) encode() (map[string]string, error) {
+// encode leaves out SSH passwords, and the key files of whoever ran the command.
+func (r *record) encode() (map[string][]byte, error) {
 	shared := func(login clusterfile.SSH) clusterfile.SSH {
 		return clusterfile.SSH{User: login.User, Port: login.Port}
 	}
 	spec := *r.spec
-	spec.SSH, spec.Hosts = shared(spec.SSH), slices.Clone(spec.Hosts)
+	spec.ImageKey, spec.SSH, spec.Hosts = "", shared(spec.SSH), slices.Clone(spec.Hosts)
 	for i, h := range spec.Hosts {
 		spec.Hosts[i].SSH = shared(h.SSH)
 	}
@@ -120,19 +133,19 @@ func (r *record) encode() (map[string]string, error) {
 		return nil, err
 	}
 	rest, err := yaml.Marshal(r.resolved)
-	return map[string]string{specKey: string(file), resolvedKey: string(rest)}, err
+	return map[string][]byte{specKey: file, resolvedKey: rest}, err
 }
 
-func decodeRecord(data map[string]string) (*record, error) {
+func decodeRecord(data map[string][]byte) (*record, error) {
 	r := &record{}
-	if err := yaml.Unmarshal([]byte(data[resolvedKey]), &r.resolved); err != nil {
+	if err := yaml.Unmarshal(data[resolvedKey], &r.resolved); err != nil {
 		return nil, fmt.Errorf("the cluster's record is damaged: %w", err)
 	}
 	if r.APIVersion != recordVersion || r.Kind != recordKind {
 		return nil, fmt.Errorf("the cluster's record has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", r.APIVersion, recordVersion)
 	}
 	var err error
-	if r.spec, _, err = clusterfile.Parse("the cluster's record", []byte(data[specKey]), "/"); err != nil {
+	if r.spec, _, err = clusterfile.Parse("the cluster's record", data[specKey], "/"); err != nil {
 		return nil, err
 	}
 	r.spec.Default()
@@ -141,7 +154,7 @@ func decodeRecord(data map[string]string) (*record, error) {
 
 // readRecord sets c.record, to nil if the cluster has none.
 func (c *Cluster) readRecord(ctx context.Context) (err error) {
-	stored := &corev1.ConfigMap{}
+	stored := &corev1.Secret{}
 	err = c.api.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: recordName}, stored)
 	// Whoever may only roll out daemons need not be able to read it.
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && c.local == nil {
@@ -169,7 +182,7 @@ func (e *wrongClusterError) Error() string {
 
 func (c *Cluster) recordIsStored() (bool, error) {
 	data, err := c.record.encode()
-	return c.record.stored != nil && maps.Equal(c.record.stored.Data, data), err
+	return c.record.stored != nil && maps.EqualFunc(c.record.stored.Data, data, bytes.Equal), err
 }
 
 // writeRecord fails with a conflict if somebody has changed the record since it was read.
@@ -178,7 +191,7 @@ func (c *Cluster) writeRecord(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: recordName}, Data: data}
+	next := &corev1.Secret{ObjectMeta: systemObject(recordName), Type: recordType, Data: data}
 	if c.record.stored == nil {
 		err = c.api.Create(ctx, next)
 	} else {

@@ -294,9 +294,7 @@ func (c *Cluster) Request(ctx context.Context, nodeName, daemon string) error {
 	if err := c.api.Patch(ctx, node, before); err != nil {
 		return err
 	}
-	for _, line := range lines {
-		c.out.Say(line)
-	}
+	c.out.Say(lines...)
 	return nil
 }
 

@@ -31,7 +31,11 @@ func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) e
 	problems = slices.Concat(problems,
 		compareDocument("ClusterConfiguration", r.spec.Kubeadm, asked.Kubeadm),
 		compareDocument("KubeletConfiguration", r.spec.Kubelet, asked.Kubelet),
-		compareDocument("KubeProxyConfiguration", r.spec.KubeProxy, asked.KubeProxy))
+		compareDocument("KubeProxyConfiguration", r.spec.KubeProxy, asked.KubeProxy),
+		compareDocument("env", r.spec.Env, asked.Env),
+		compareDocument("hostAliases", r.spec.HostAliases, asked.HostAliases),
+		compareDocument("Config", r.spec.Configs, asked.Configs),
+		compareDocument("Application", r.spec.Application, asked.Application))
 	if len(problems) == 0 {
 		return nil
 	}
@@ -39,8 +43,9 @@ func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) e
 		"Give the same ones; to move a pool to another image, use yurtadm upgrade.", r.spec.Name), problems}
 }
 
-func compareDocument[T any](kind string, has, wants *T) []problem {
-	if wants == nil || equality.Semantic.DeepEqual(has, wants) {
+func compareDocument[T any](kind string, has, wants T) []problem {
+	var absent T
+	if equality.Semantic.DeepEqual(wants, absent) || equality.Semantic.DeepEqual(has, wants) {
 		return nil
 	}
 	return []problem{{kind, "differs from the one that the cluster was made with"}}

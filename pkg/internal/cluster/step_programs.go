@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"sync"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -26,22 +28,42 @@ func (r *run) program(m *machine, name string) image.File {
 	return *find(r.imageFiles(m), func(file *image.File) bool { return file.Path == programDir+name })
 }
 
-// unpackedFile unpacks a file of the image once for all hosts.
-type unpackedFile = func() ([]byte, error)
-
-func (r *run) hostFile(ctx context.Context, file image.File) host.File {
+// hostFile returns a file of an image that is unpacked as it is sent.
+func hostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File {
 	return host.File{
 		Path: file.Path, Mode: file.Mode, Size: file.Size, SHA256: file.Digest.Hex,
 		Open: func() (io.ReadCloser, error) {
-			unpack, _ := r.unpacked.LoadOrStore(file.Digest, sync.OnceValues(func() ([]byte, error) {
-				data := bytes.NewBuffer(make([]byte, 0, file.Size))
-				err := file.Unpack(ctx, data, r.blobs)
-				return data.Bytes(), err
-			}))
-			data, err := unpack.(unpackedFile)()
-			return io.NopCloser(bytes.NewReader(data)), err
+			r, w := io.Pipe()
+			go func() { w.CloseWithError(file.Unpack(ctx, w, blobs)) }()
+			return r, nil
 		},
 	}
+}
+
+// keptBlobs reads each blob once for all hosts, and keeps it in memory.
+type keptBlobs struct {
+	from image.Blobs
+	mu   sync.Mutex
+	kept map[v1.Hash][]byte
+}
+
+// Open implements image.Blobs.
+func (b *keptBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.kept[digest] == nil {
+		blob, err := b.from.Open(ctx, digest)
+		if err != nil {
+			return nil, err
+		}
+		defer blob.Close()
+		data, err := io.ReadAll(blob)
+		if err != nil {
+			return nil, err
+		}
+		b.kept[digest] = data
+	}
+	return io.NopCloser(bytes.NewReader(b.kept[digest])), nil
 }
 
 // startYurtNode sends the one program that goes by SSH. It fetches all the others.
@@ -50,6 +72,7 @@ func (r *run) startYurtNode(on []*machine) *step {
 	for _, plane := range controlPlanes(r.record.spec) {
 		planes = append(planes, r.record.member(plane.Address).IP)
 	}
+	blobs := &keptBlobs{from: r.blobs, kept: map[v1.Hash][]byte{}}
 	return runService(on, "yurt-node", func(ctx context.Context, m *machine, s *service) {
 		addYAML(&s.followed, nodeconfig.File, nodeconfig.Config{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind,
@@ -60,7 +83,7 @@ func (r *run) startYurtNode(on []*machine) *step {
 		} else {
 			s.followed.add(nodeconfig.CACert, 0o644, r.ca(), nil)
 		}
-		s.settings.files = append(s.settings.files, r.hostFile(ctx, r.program(m, "yurt-node")))
+		s.settings.files = append(s.settings.files, hostFile(ctx, blobs, r.program(m, "yurt-node")))
 	})
 }
 
@@ -70,7 +93,7 @@ func (r *run) installPrograms(on []*machine) *step {
 		Done: func(ctx context.Context, m *machine) (bool, error) {
 			var set fileSet
 			for _, file := range r.imageFiles(m) {
-				set.files = append(set.files, r.hostFile(ctx, file))
+				set.files = append(set.files, hostFile(ctx, r.blobs, file))
 			}
 			return set.inPlace(ctx, m)
 		},

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
@@ -27,12 +27,12 @@ type run struct {
 	blobs image.Blobs
 	// pinned holds the images of pools that have their own.
 	pinned map[string]*source.Cluster
-	// delivery and pki are nil unless control planes are among the hosts.
-	delivery *delivery
-	pki      *pki.Shared
+	// These three are nil unless control planes are among the hosts.
+	delivery     *delivery
+	pki          *pki.Shared
+	applications *launch.Plan
 
-	token    joinToken
-	unpacked sync.Map // of unpackedFile, by digest
+	token joinToken
 }
 
 // steps is the whole way from bare hosts to a cluster. Each host, and the cluster as a whole, takes
@@ -45,12 +45,14 @@ func (r *run) steps() []*step {
 	serving := r.awaitAPIServer(planes)
 	token := r.issueJoinToken(nodes)
 	addons := r.pinPools()
+	planesReady, nodesReady := r.awaitNodes(planes), r.awaitNodes(nodes)
 	return []*step{
 		// Control planes, side by side.
 		claimed,
 		after(claimed, r.shareKeys(planes)),
 		r.delivery.fillStore(planes),
 		r.setUpKernel(planes),
+		r.addHostAliases(planes),
 		r.startYurtNode(planes),
 		r.installPrograms(planes),
 		r.writeStaticPods(planes),
@@ -65,6 +67,7 @@ func (r *run) steps() []*step {
 		r.storeRecord(),
 		token,
 		r.installAddons(planes),
+		r.launch("install the image's pod network", planes, true),
 		r.createPools(),
 		addons,
 		after(token, r.registerNodes(planes)),
@@ -72,6 +75,7 @@ func (r *run) steps() []*step {
 
 		// Nodes, which take their software from the control planes.
 		r.setUpKernel(nodes),
+		r.addHostAliases(nodes),
 		r.startYurtNode(nodes),
 		after(token, r.handOverToken(nodes)),
 		r.installPrograms(nodes),
@@ -80,9 +84,10 @@ func (r *run) steps() []*step {
 		after(addons, r.registerNodes(nodes)),
 		r.startKubelet(nodes),
 
-		after(addons, r.awaitNodes(planes)),
-		r.awaitNodes(nodes),
+		after(addons, planesReady),
+		nodesReady,
 		r.takeBackToken(nodes),
+		after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
 	}
 }
 

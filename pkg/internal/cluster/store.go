@@ -42,6 +42,14 @@ func (planes storeBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadClose
 	return nil, errors.Join(errs...)
 }
 
+// lazyStore logs in to the control planes only if a blob is asked for.
+type lazyStore struct{ c *Cluster }
+
+// Open implements image.Blobs.
+func (s lazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	return storeBlobs(reached(s.c.logIn(ctx, controlPlanes(s.c.record.spec)))).Open(ctx, digest)
+}
+
 // delivery is one change to the image store: the blobs that it needs, and the index that follows.
 type delivery struct {
 	index store.Index
@@ -99,14 +107,16 @@ func readIndexes(ctx context.Context, planes []*machine) ([]store.Index, error) 
 }
 
 // planDelivery edits the newest index. Control planes that were down follow the higher generation.
-func planDelivery(ctx context.Context, planes []*machine, edit storeEdit) (*delivery, error) {
+func planDelivery(ctx context.Context, planes []*machine, edits ...storeEdit) (*delivery, error) {
 	indexes, err := readIndexes(ctx, planes)
 	if err != nil {
 		return nil, err
 	}
 	d := &delivery{index: store.Newest(indexes...)}
-	if err := edit(ctx, d); err != nil {
-		return nil, err
+	for _, edit := range edits {
+		if err := edit(ctx, d); err != nil {
+			return nil, err
+		}
 	}
 	edited, err := d.index.Marshal()
 	unchanged := len(indexes) > 0
@@ -173,47 +183,4 @@ func (d *delivery) fillStore(planes []*machine) *step {
 			return d.send(ctx, m)
 		},
 	}
-}
-
-// editStore locks the cluster for one change to its image store.
-func (c *Cluster) editStore(ctx context.Context, edit storeEdit) (changed bool, err error) {
-	planes, unlock, err := c.takeControl(ctx)
-	if err != nil {
-		return false, err
-	}
-	defer unlock()
-	d, err := planDelivery(ctx, planes, edit)
-	if err != nil {
-		return false, err
-	}
-	return c.take(ctx, d.fillStore(planes))
-}
-
-// AddImages puts a user's container images in the image store.
-func (c *Cluster) AddImages(ctx context.Context, ref string) error {
-	found, err := source.OpenContainers(ctx, ref)
-	if err != nil {
-		return err
-	}
-	defer found.Close()
-	changed, err := c.editStore(ctx, func(ctx context.Context, d *delivery) error {
-		for _, container := range found.Containers {
-			d.index.AddContainer(store.Container(container))
-			if err := d.bring(ctx, found.Blobs, container.Root); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	verb := "already has"
-	if changed {
-		verb = "now has"
-	}
-	for _, container := range found.Containers {
-		c.out.Say(fmt.Sprintf("The image store %s %s (%s).", verb, container.Name, container.Root.Digest))
-	}
-	return nil
 }

@@ -23,6 +23,10 @@ type Upgrade struct {
 	PoolSelector string
 
 	Image string
+	// ImageKey is the path of a public key for the cluster to trust from now on. Unless ReplaceKey is
+	// set, it must be the one that the cluster already trusts, if any.
+	ImageKey   string
+	ReplaceKey bool
 	// Unpin returns to the daemons' own templates.
 	Unpin bool
 	// Daemon limits the upgrade to one daemon. Set gives images to its containers, by name.
@@ -39,13 +43,24 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 	if err != nil {
 		return err
 	}
-	var from *source.Cluster
-	var img *image.Image
+	var (
+		from *source.Cluster
+		img  *image.Image
+		key  []byte
+	)
 	if u.Image != "" {
 		if err := c.needRecord(); err != nil {
 			return fmt.Errorf("--image: %w\nelsewhere, use --daemon with --set", err)
 		}
-		if from, err = c.openImage(ctx, u.Image); err != nil {
+		if key, err = readImageKey(u.ImageKey); err != nil {
+			return err
+		}
+		if err := c.record.trust(key, u.ReplaceKey); err != nil {
+			return err
+		}
+		// An archive made with --since leaves out what the store has.
+		options := source.Options{Key: c.record.imageKey(), Base: lazyStore{c}}
+		if from, err = c.openImage(ctx, u.Image, options); err != nil {
 			return err
 		}
 		img = from.Image
@@ -63,7 +78,7 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 		return nil
 	}
 	if from != nil {
-		if err := c.deliver(ctx, from); err != nil {
+		if err := c.deliver(ctx, from, key, u.ReplaceKey); err != nil {
 			return err
 		}
 	}
@@ -112,18 +127,26 @@ func (c *Cluster) planPool(ctx context.Context, pool string, u Upgrade, img *ima
 }
 
 // deliver puts an image in the store, and creates what its daemons need and the cluster lacks.
-func (c *Cluster) deliver(ctx context.Context, from *source.Cluster) error {
-	if _, err := c.editStore(ctx, clusterImages(from)); err != nil {
+// It leaves the cluster locked, so that no other run collects the image before a subset names it.
+func (c *Cluster) deliver(ctx context.Context, from *source.Cluster, key []byte, replaceKey bool) error {
+	planes, err := c.takeControl(ctx)
+	if err != nil {
 		return err
 	}
-	_, err := c.take(ctx, c.createMissing("create the image's new objects", wholeCluster(), func() (kube.Objects, error) {
+	if err := c.record.trust(key, replaceKey, from); err != nil {
+		return err
+	}
+	d, err := planDelivery(ctx, planes, clusterImages(from), c.collect(from.Image.Root.Digest))
+	if err != nil {
+		return err
+	}
+	_, err = c.take(ctx, c.storeRecord(), d.fillStore(planes), c.createMissing("create the image's new objects", wholeCluster(), func() (kube.Objects, error) {
 		return decodeManifests(from.Image.Manifests)
 	}))
 	return err
 }
 
 func (c *Cluster) upgradePool(ctx context.Context, pool string, u Upgrade, img *image.Image, moves []*move) error {
-	// The record goes first, so that the store never collects an image that a subset names.
 	if err := c.editRecord(ctx, func(r *record) { u.note(r, pool, img, moves) }); err != nil {
 		return err
 	}
@@ -131,6 +154,7 @@ func (c *Cluster) upgradePool(ctx context.Context, pool string, u Upgrade, img *
 	if err := c.startMoves(ctx, moves); err != nil {
 		return err
 	}
+	c.unlock() // A rollout can take days.
 	if len(rolling) == 0 {
 		c.out.Say(fmt.Sprintf("Pool %s already runs these versions.", pool))
 		return nil

@@ -21,11 +21,13 @@ type Progress struct {
 // NewProgress starts the clock.
 func NewProgress(out io.Writer) *Progress { return &Progress{out: out, start: time.Now()} }
 
-// Say prints a line.
-func (p *Progress) Say(line string) {
+// Say prints lines.
+func (p *Progress) Say(lines ...string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	fmt.Fprintln(p.out, line)
+	for _, line := range lines {
+		fmt.Fprintln(p.out, line)
+	}
 }
 
 // Step prints a line behind the time since the start.

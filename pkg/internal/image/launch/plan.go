@@ -34,9 +34,8 @@ type Overrides struct {
 type Edit struct {
 	// Path is relative to the folder of Application, or without one to image.WorkDir.
 	Application, Path string
-	Data              string
-	// Merge merges Data into each YAML document of the file, where otherwise it replaces the file.
-	Merge bool
+	// Change returns the file's new content. old is nil if the image has no such file.
+	Change func(old []byte) ([]byte, error)
 }
 
 // Plan is what to do once the cluster is up.

@@ -13,8 +13,6 @@ import (
 	"text/template"
 
 	"github.com/klauspost/compress/zstd"
-	"helm.sh/helm/v4/pkg/chart/v2/loader"
-	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
@@ -179,41 +177,17 @@ func (w *workspace) edit(ctx context.Context, edit Edit) error {
 	if !strings.HasPrefix(name, dir+"/") {
 		return fmt.Errorf("the path leaves %s", dir)
 	}
-	data := []byte(edit.Data)
-	if edit.Merge {
-		old, err := w.read(ctx, name)
-		if err != nil {
+	var data []byte
+	var err error
+	if _, exists := w.files[name]; exists {
+		if data, err = w.read(ctx, name); err != nil {
 			return err
 		}
-		if data, err = mergeYAML(old, data); err != nil {
-			return err
-		}
+	}
+	if data, err = edit.Change(data); err != nil {
+		return err
 	}
 	return w.write(name, w.files[name].Mode, data)
-}
-
-func mergeYAML(file, patch []byte) ([]byte, error) {
-	changes, err := loader.LoadValues(bytes.NewReader(patch))
-	if err != nil {
-		return nil, err
-	}
-	var documents [][]byte
-	texts := manifest.Documents(file)
-	for _, text := range texts {
-		fields, err := loader.LoadValues(strings.NewReader(text))
-		if err != nil {
-			return nil, err
-		}
-		if len(fields) == 0 && len(texts) > 1 {
-			continue
-		}
-		document, err := yaml.Marshal(loader.MergeMaps(fields, changes))
-		if err != nil {
-			return nil, err
-		}
-		documents = append(documents, document)
-	}
-	return bytes.Join(documents, []byte("---\n")), nil
 }
 
 // objects returns what an application of manifests or a chart installs.

@@ -27,7 +27,7 @@ func (c *Containers) Close() error { return os.RemoveAll(c.dir) }
 
 // OpenContainers opens the container images of an OCI or Docker archive, or pulls one from a registry.
 // With arches it keeps only those, and each must be there.
-func OpenContainers(ctx context.Context, ref string, arches ...string) (_ *Containers, err error) {
+func OpenContainers(ctx context.Context, ref string, opts Options, arches ...string) (_ *Containers, err error) {
 	dir, err := os.MkdirTemp("", "yurtadm-images-")
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func OpenContainers(ctx context.Context, ref string, arches ...string) (_ *Conta
 		}
 	}()
 	var blobs image.Blobs
-	if isPath(ref) {
+	if IsPath(ref) {
 		archive, err := OpenPacked(ref, dir)
 		if err != nil {
 			return nil, err
@@ -49,7 +49,7 @@ func OpenContainers(ctx context.Context, ref string, arches ...string) (_ *Conta
 		if opened.Containers, blobs, err = container.ListArchive(archive); err != nil {
 			return nil, err
 		}
-	} else if opened.Containers, blobs, err = listRemote(ctx, ref); err != nil {
+	} else if opened.Containers, blobs, err = opts.listRemote(ctx, ref); err != nil {
 		return nil, err
 	}
 	for i, c := range opened.Containers {
@@ -63,7 +63,7 @@ func OpenContainers(ctx context.Context, ref string, arches ...string) (_ *Conta
 	return opened, nil
 }
 
-func listRemote(ctx context.Context, ref string) ([]image.Container, image.Blobs, error) {
+func (o Options) listRemote(ctx context.Context, ref string) ([]image.Container, image.Blobs, error) {
 	name, err := container.ParseName(ref)
 	if err != nil {
 		return nil, nil, err
@@ -71,7 +71,7 @@ func listRemote(ctx context.Context, ref string) ([]image.Container, image.Blobs
 	if name.Tag == "" && name.Digest == "" {
 		return nil, nil, errors.New("there is no such file, and an image's name needs a tag or digest")
 	}
-	repository, err := Options{}.repository(name)
+	repository, err := o.repository(name)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -35,7 +35,8 @@ var (
 // LooksLikePath reports whether ref can only be a file's path.
 func LooksLikePath(ref string) bool { return pathLike.MatchString(ref) }
 
-func isPath(ref string) bool {
+// IsPath reports whether ref is taken as a file's path.
+func IsPath(ref string) bool {
 	info, err := os.Stat(ref)
 	return LooksLikePath(ref) || err == nil && !info.IsDir()
 }
@@ -67,7 +68,7 @@ func Peek(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 }
 
 func (o Options) open(ctx context.Context, ref string, remote func(context.Context, string, Options) (*Cluster, error)) (*Cluster, error) {
-	if isPath(ref) {
+	if IsPath(ref) {
 		return o.openArchive(ctx, ref)
 	}
 	c, err := o.Store.Open(ctx, ref)

@@ -1,0 +1,210 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+)
+
+// editStore locks the cluster, makes one change to its image store, and collects what is unused.
+func (c *Cluster) editStore(ctx context.Context, edit storeEdit) error {
+	planes, err := c.takeControl(ctx)
+	if err != nil {
+		return err
+	}
+	d, err := planDelivery(ctx, planes, edit, c.collect())
+	if err == nil {
+		_, err = c.take(ctx, d.fillStore(planes))
+	}
+	return err
+}
+
+// AddImages puts a user's container images in the image store. From a registry it takes the
+// variants for arches, or without any, for the CPUs of the cluster's nodes.
+func (c *Cluster) AddImages(ctx context.Context, ref string, options source.Options, arches []string) error {
+	if len(arches) == 0 && !source.IsPath(ref) {
+		var nodes corev1.NodeList
+		if err := c.api.List(ctx, &nodes); err != nil {
+			return err
+		}
+		cpus := sets.New[string]()
+		for _, node := range nodes.Items {
+			cpus.Insert(node.Labels[corev1.LabelArchStable])
+		}
+		arches = sets.List(cpus.Delete(""))
+	}
+	found, err := source.OpenContainers(ctx, ref, options, arches...)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	var lines []string
+	err = c.editStore(ctx, func(ctx context.Context, d *delivery) error {
+		for _, added := range found.Containers {
+			verb := "already has"
+			if d.index.AddContainer(store.Container(added)) {
+				verb = "now has"
+			}
+			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
+			if err := d.bring(ctx, found.Blobs, added.Root); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		c.out.Say(lines...)
+	}
+	return err
+}
+
+// RemoveImages takes container images that a user added out of the store. Unless force is set, it
+// refuses one that a workload names.
+func (c *Cluster) RemoveImages(ctx context.Context, refs []string, force bool) error {
+	var lines []string
+	err := c.editStore(ctx, func(ctx context.Context, d *delivery) error {
+		uses, err := c.api.ImageUses(ctx)
+		if err != nil {
+			return err
+		}
+		for _, ref := range refs {
+			name, err := container.ParseName(ref)
+			if err != nil {
+				return err
+			}
+			added := find(d.index.Added, func(c *store.Container) bool { return c.Name == name.Tagged() })
+			if added == nil {
+				return fmt.Errorf("%s was not added to the image store\nyurtadm image list --store shows what was; cluster images go by themselves once unused", name.Tagged())
+			}
+			if user := userOf(uses, *added); user != "" && !force {
+				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that first, or add --force", added.Name, user)
+			}
+			lines = append(lines, fmt.Sprintf("The image store no longer has %s.", added.Name))
+			d.index.RemoveContainer(added.Name)
+		}
+		return nil
+	})
+	if err == nil {
+		c.out.Say(lines...)
+	}
+	return err
+}
+
+// StoredImage is one entry of the image store.
+type StoredImage struct {
+	Name string `json:"name"`
+	// Kind is "cluster" or "container".
+	Kind   string `json:"kind"`
+	Digest v1.Hash `json:"digest"`
+	// UsedBy names one reason to keep it.
+	UsedBy string `json:"usedBy,omitempty"`
+}
+
+// StoredImages lists the store's cluster images, and the container images that users added.
+func (c *Cluster) StoredImages(ctx context.Context) ([]StoredImage, error) {
+	if err := c.needRecord(); err != nil {
+		return nil, err
+	}
+	planes := c.logIn(ctx, controlPlanes(c.record.spec))
+	if len(reached(planes)) == 0 {
+		return nil, &hostProblems{"No control plane can be reached.", loginProblems(planes)}
+	}
+	indexes, err := readIndexes(ctx, reached(planes))
+	if err != nil {
+		return nil, err
+	}
+	uses, err := c.api.ImageUses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	index, all := store.Newest(indexes...), []StoredImage{}
+	keepers := c.record.keepers(index.Clusters, uses)
+	for _, cluster := range index.Clusters {
+		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, keepers[cluster.Root.Digest]})
+	}
+	for _, added := range index.Added {
+		all = append(all, StoredImage{added.Name, "container", added.Root.Digest, userOf(uses, added)})
+	}
+	return all, nil
+}
+
+// collect drops the cluster images that nothing needs, other than spared. Each control plane
+// deletes their blobs by itself later.
+func (c *Cluster) collect(spared ...v1.Hash) storeEdit {
+	return func(ctx context.Context, d *delivery) error {
+		doubtful := func(keepers map[v1.Hash]string) []store.ClusterImage {
+			return filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
+				return keepers[cluster.Root.Digest] == "" && !slices.Contains(spared, cluster.Root.Digest)
+			})
+		}
+		if len(doubtful(c.record.keepers(d.index.Clusters, nil))) == 0 {
+			return nil // Spare the API a look at every workload.
+		}
+		uses, err := c.api.ImageUses(ctx)
+		if err != nil {
+			return err
+		}
+		for _, unused := range doubtful(c.record.keepers(d.index.Clusters, uses)) {
+			d.index.RemoveCluster(unused.Root.Digest)
+			c.out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", imageRef{unused.Name, unused.Root}))
+		}
+		return nil
+	}
+}
+
+// keepers says why each cluster image must stay: it is the cluster's or a pool's, or something
+// names a container image that no other kept image holds.
+func (r *record) keepers(clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
+	why := map[v1.Hash]string{}
+	for _, pool := range r.Pools {
+		if pool.Image != nil {
+			why[pool.Image.Root.Digest] = "pool " + pool.Name
+		}
+	}
+	why[r.Image.Root.Digest] = "the cluster"
+
+	type identity struct {
+		name   string
+		digest v1.Hash
+	}
+	held := sets.New[identity]()
+	hold := func(cluster store.ClusterImage) {
+		for _, c := range cluster.Containers {
+			held.Insert(identity{c.Name, c.Root.Digest})
+		}
+	}
+	for _, cluster := range clusters {
+		if why[cluster.Root.Digest] != "" {
+			hold(cluster)
+		}
+	}
+	for _, cluster := range clusters {
+		for _, c := range cluster.Containers {
+			if user := userOf(uses, c); user != "" && !held.Has(identity{c.Name, c.Root.Digest}) {
+				why[cluster.Root.Digest] = user
+				hold(cluster)
+			}
+		}
+	}
+	return why
+}
+
+// userOf returns an object that names a container image, by digest or else by tag.
+func userOf(uses []kube.ImageUse, c store.Container) string {
+	for _, use := range uses {
+		name, err := container.ParseName(use.Image)
+		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {
+			return use.By
+		}
+	}
+	return ""
+}

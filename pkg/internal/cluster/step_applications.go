@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+)
+
+// planApplications renders the image's applications now, so that a bad one stops the run before any
+// host is changed. Their commands run on the first control plane that answers.
+func (r *run) planApplications(ctx context.Context) (err error) {
+	m := r.planes[0]
+	r.applications, err = launch.New(ctx, r.image, r.blobs, m.facts.Arch, overrides(r.record.spec, m.Env))
+	return err
+}
+
+func overrides(spec *clusterfile.Cluster, hostEnv map[string]string) launch.Overrides {
+	o := launch.Overrides{
+		Env: map[string]string{}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
+		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},
+	}
+	maps.Copy(o.Env, spec.Env)
+	maps.Copy(o.Env, hostEnv)
+	edits := slices.Clone(spec.Configs)
+	for _, app := range spec.Application.Apps {
+		o.AppEnv[app.Name] = app.Env
+		if app.Commands != nil {
+			o.AppCommands[app.Name] = app.Commands
+		}
+		edits = append(edits, app.Files...)
+	}
+	for _, edit := range edits {
+		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Change: edit.Apply})
+	}
+	return o
+}
+
+// launch installs either the applications that are a pod network, or the others. Each is recorded
+// as it succeeds, and never run again: a script need not be safe to repeat.
+func (r *run) launch(name string, planes []*machine, network bool) *step {
+	pending := func() []launch.Step {
+		return filter(r.applications.Steps, func(s launch.Step) bool {
+			return s.Network == network && !slices.ContainsFunc(r.record.Launched, func(done launched) bool { return done.Name == s.Name })
+		})
+	}
+	return &step{
+		Name: name, On: onceFor(planes),
+		Done: func(context.Context, *machine) (bool, error) { return len(pending()) == 0, nil },
+		Do: func(ctx context.Context, _ *machine) error {
+			for _, s := range pending() {
+				if err := r.launchOne(ctx, planes[0], s); err != nil {
+					return fmt.Errorf("%s: %w", s.Name, err)
+				}
+				r.record.Launched = append(r.record.Launched, launched{s.Name, s.Inputs})
+				if err := r.writeRecord(ctx); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (r *run) launchOne(ctx context.Context, m *machine, s launch.Step) error {
+	if s.Script == "" {
+		objects, err := kube.Decode(s.Manifest)
+		if err != nil {
+			return err
+		}
+		return r.api.ApplyAll(ctx, objects)
+	}
+	var workspace []host.File
+	for _, file := range r.applications.Files {
+		workspace = append(workspace, hostFile(ctx, r.applications.Blobs, file))
+	}
+	err := host.Sync(ctx, m.conn, workspace...)
+	if err == nil {
+		err = m.conn.Run(ctx, host.Command{Args: []string{"bash", "-s"}, Stdin: strings.NewReader(s.Script)})
+	}
+	if err != nil {
+		return fmt.Errorf("on %s: %w", m.Address, err)
+	}
+	return nil
+}
