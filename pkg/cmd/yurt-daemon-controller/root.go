@@ -45,6 +45,7 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.MetricsAddress, "metrics-address", controller.Off, "`address` at which the leader serves /metrics, or 0 for none")
 	flags.StringVar(&options.HealthAddress, "health-address", controller.Off, "`address` at which to serve /healthz, or 0 for none")
 	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "`image` that idles in the pods that pull a revision's images")
+	flags.BoolVar(&options.NodePools, "node-pools", false, "give each NodePool's labels, annotations and taints to its nodes, and count them")
 	flags.IntVarP(&verbosity, "verbosity", "v", 0, "how much to log")
 	return cmd
 }

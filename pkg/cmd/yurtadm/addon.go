@@ -28,6 +28,7 @@ or later: its CRDs, roles, admission policies and Deployment. Clusters that yurt
 	flags.StringVar(&options.Image, "image", addon.DefaultImage(), "the controller's `image`")
 	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "`image` that idles in the pods that pull a daemon's next images")
 	flags.BoolVar(&options.NodeLocalAPI, "node-local-api", false, "run on the control planes' host network and dial yurt-node's balancer, so as to need no pod network")
+	flags.BoolVar(&options.NodePools, "node-pools", false, "give each NodePool's labels, annotations and taints to its nodes, and count them; not for clusters that run OpenYurt's yurt-manager")
 
 	return group("addon", "Install the daemon controller in other clusters", manifest)
 }

@@ -40,6 +40,9 @@ type Options struct {
 	// NodeLocalAPI runs the controller on the control planes' host network and has it dial the
 	// node-local balancer, so that it works before there is a pod network or kube-proxy.
 	NodeLocalAPI bool
+	// NodePools has the controller look after NodePools, which is yurt-manager's job where OpenYurt
+	// is installed. NodeLocalAPI implies it.
+	NodePools bool
 }
 
 // DefaultImage returns the name of this release's image in a cluster's image store.
@@ -51,6 +54,7 @@ func DefaultImage() string {
 func Manifest(options Options) ([]byte, error) {
 	options.Image = cmp.Or(options.Image, DefaultImage())
 	options.PauseImage = cmp.Or(options.PauseImage, DefaultPauseImage)
+	options.NodePools = options.NodePools || options.NodeLocalAPI
 	for _, image := range []string{options.Image, options.PauseImage} {
 		if _, err := reference.ParseNormalizedNamed(image); err != nil {
 			return nil, fmt.Errorf("%q is not an image name such as example.com/name:tag: %w", image, err)

@@ -27,6 +27,8 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/addon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 )
 
 // Off, as an address, means no listener.
@@ -47,6 +49,8 @@ type Options struct {
 	HealthAddress string
 	// PauseImage is what the pods run that pull a revision's images.
 	PauseImage string
+	// NodePools turns on the reconciler of NodePools, which would fight OpenYurt's yurt-manager.
+	NodePools bool
 }
 
 // Run reconciles until ctx ends, or until this replica has led and lost the lead.
@@ -62,8 +66,14 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		serveMetrics(mgr, options.MetricsAddress),
 		daemon.Setup(mgr, options.PauseImage),
+		pace.Setup(mgr),
 	); err != nil {
 		return fmt.Errorf("set up the controllers: %w", err)
+	}
+	if options.NodePools {
+		if err := pool.Setup(ctx, mgr); err != nil {
+			return fmt.Errorf("set up the controller of NodePools: %w", err)
+		}
 	}
 	return mgr.Start(ctx)
 }

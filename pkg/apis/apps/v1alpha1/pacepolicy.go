@@ -5,8 +5,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// PaceGate is the scheduling gate that holds a paced workload's new pods.
-const PaceGate = "apps.yurtadm.io/pace"
+const (
+	// PaceGate is the scheduling gate that holds a paced workload's new pods.
+	PaceGate = "apps.yurtadm.io/pace"
+	// PacedByLabel is on a paced workload's pods. Its value is the PacePolicy's name.
+	PacedByLabel = "apps.yurtadm.io/paced-by"
+	// RampAnnotation is on the pods that a wave let through. Its value is [PaceRamp.ID].
+	RampAnnotation = "apps.yurtadm.io/ramp"
+)
 
 // PacePolicy makes the new pods of a Deployment or DaemonSet start slowly and then speed up. It
 // holds them at a scheduling gate, and never writes the workload's spec. Deleting it lifts every gate.
@@ -14,8 +20,10 @@ const PaceGate = "apps.yurtadm.io/pace"
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:shortName=pace
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="a PacePolicy's name is a label value, so it has at most 63 characters"
 // +kubebuilder:printcolumn:name="Kind",type=string,JSONPath=`.spec.targetRef.kind`
 // +kubebuilder:printcolumn:name="Target",type=string,JSONPath=`.spec.targetRef.name`
+// +kubebuilder:printcolumn:name="Wave",type=integer,JSONPath=`.status.ramp.wave`
 // +kubebuilder:printcolumn:name="Gated",type=integer,JSONPath=`.status.gated`
 // +kubebuilder:printcolumn:name="Starting",type=integer,JSONPath=`.status.starting`
 // +kubebuilder:printcolumn:name="Available",type=integer,JSONPath=`.status.available`
@@ -42,14 +50,17 @@ type PacePolicyList struct {
 	Items           []PacePolicy `json:"items"`
 }
 
-// PacePolicySpec names a workload and its pace.
+// PacePolicySpec names a workload and its pace. A share is one of the pods that the scale-up adds
+// or the update replaces, rounded up.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.maxStarting) || (has(self.waves) && size(self.waves) > 0)",message="set maxStarting, waves or both"
 type PacePolicySpec struct {
 	// TargetRef names the workload, in this namespace.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="targetRef cannot change; delete this object and create another"
 	TargetRef WorkloadReference `json:"targetRef"`
 
-	// MaxStarting is how many pods may be past the gate and not yet available: a count, or a share
-	// of the workload's pods, rounded up. By default only the waves limit them.
+	// MaxStarting is how many pods may be past the gate and not yet available: a count or a share.
+	// By default only the waves limit them.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=4
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a share from 1% to 100%"
@@ -117,23 +128,18 @@ type PacePolicyStatus struct {
 	// +optional
 	Message string `json:"message,omitempty"`
 
-	// Revision is the hash of the pod template whose pods are being paced.
+	// Baseline is how many pods the workload had before the current ramp. Up to that number a new
+	// pod replaces one that is gone, and passes the gate at once.
 	// +optional
-	Revision string `json:"revision,omitempty"`
-	// Baseline is how many pods of that revision had started before the first wave.
+	Baseline int32 `json:"baseline"`
+	// Ramp is the scale-up or update that is being paced, if any.
 	// +optional
-	Baseline int32 `json:"baseline,omitempty"`
-	// Wave is the current wave, counted from 1. It is absent while no pod waits.
-	// +optional
-	Wave int32 `json:"wave,omitempty"`
-	// SoakingSince is when the current wave's soak began.
-	// +optional
-	SoakingSince *metav1.Time `json:"soakingSince,omitempty"`
+	Ramp *PaceRamp `json:"ramp,omitempty"`
 
 	// Gated is how many pods wait at the gate.
 	// +optional
 	Gated int32 `json:"gated"`
-	// Starting is how many pods are past the gate and not yet available.
+	// Starting is how many pods of the ramp are past the gate and not yet available.
 	// +optional
 	Starting int32 `json:"starting"`
 	// Available is how many pods are available.
@@ -145,4 +151,18 @@ type PacePolicyStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// PaceRamp is one pass through the waves. It begins when a pod waits that replaces none, and ends
+// when the workload has all its pods.
+type PaceRamp struct {
+	// ID marks the pods that this ramp let through.
+	ID string `json:"id"`
+	// Template is a digest of the workload's pod template. Another template begins another ramp.
+	Template string `json:"template"`
+	// Wave is the current wave, counted from 1.
+	Wave int32 `json:"wave"`
+	// SoakingSince is when the current wave's soak began.
+	// +optional
+	SoakingSince *metav1.MicroTime `json:"soakingSince,omitempty"`
 }

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .spec.targetRef.name
       name: Target
       type: string
+    - jsonPath: .status.ramp.wave
+      name: Wave
+      type: integer
     - jsonPath: .status.gated
       name: Gated
       type: integer
@@ -71,8 +74,8 @@ spec:
                 - type: integer
                 - type: string
                 description: |-
-                  MaxStarting is how many pods may be past the gate and not yet available: a count, or a share
-                  of the workload's pods, rounded up. By default only the waves limit them.
+                  MaxStarting is how many pods may be past the gate and not yet available: a count or a share.
+                  By default only the waves limit them.
                 maxLength: 4
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -148,6 +151,10 @@ spec:
             required:
             - targetRef
             type: object
+            x-kubernetes-validations:
+            - message: set maxStarting, waves or both
+              rule: has(self.maxStarting) || (has(self.waves) && size(self.waves)
+                > 0)
           status:
             default:
               observedGeneration: -1
@@ -158,8 +165,9 @@ spec:
                 format: int32
                 type: integer
               baseline:
-                description: Baseline is how many pods of that revision had started
-                  before the first wave.
+                description: |-
+                  Baseline is how many pods the workload had before the current ramp. Up to that number a new
+                  pod replaces one that is gone, and passes the gate at once.
                 format: int32
                 type: integer
               conditions:
@@ -236,28 +244,42 @@ spec:
                   this status describes.
                 format: int64
                 type: integer
-              revision:
-                description: Revision is the hash of the pod template whose pods are
-                  being paced.
-                type: string
-              soakingSince:
-                description: SoakingSince is when the current wave's soak began.
-                format: date-time
-                type: string
+              ramp:
+                description: Ramp is the scale-up or update that is being paced, if
+                  any.
+                properties:
+                  id:
+                    description: ID marks the pods that this ramp let through.
+                    type: string
+                  soakingSince:
+                    description: SoakingSince is when the current wave's soak began.
+                    format: date-time
+                    type: string
+                  template:
+                    description: Template is a digest of the workload's pod template.
+                      Another template begins another ramp.
+                    type: string
+                  wave:
+                    description: Wave is the current wave, counted from 1.
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - template
+                - wave
+                type: object
               starting:
-                description: Starting is how many pods are past the gate and not yet
-                  available.
-                format: int32
-                type: integer
-              wave:
-                description: Wave is the current wave, counted from 1. It is absent
-                  while no pod waits.
+                description: Starting is how many pods of the ramp are past the gate
+                  and not yet available.
                 format: int32
                 type: integer
             type: object
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: a PacePolicy's name is a label value, so it has at most 63 characters
+          rule: size(self.metadata.name) <= 63
     served: true
     storage: true
     subresources:

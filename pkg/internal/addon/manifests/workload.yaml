@@ -54,6 +54,9 @@ spec:
         command: [/usr/local/bin/yurt-daemon-controller]
         args:
         - {{quote (print "--pause-image=" .PauseImage)}}
+        {{- if .NodePools}}
+        - --node-pools
+        {{- end}}
         {{- if .NodeLocalAPI}}
         # Replicas may share a host, so only the leader listens. One that hangs loses the lead.
         - --metrics-address=127.0.0.1:7448

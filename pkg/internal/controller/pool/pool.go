@@ -1,0 +1,148 @@
+// Package pool gives each NodePool's labels, annotations and taints to its nodes, and counts them.
+package pool
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+const (
+	byPool = "pool"
+	// noPool stands for the nodes that have left every pool and still hold what one gave them. No
+	// pool can have this name.
+	noPool = "(none)"
+)
+
+// Setup adds the controller to a manager. Leave it out where OpenYurt's yurt-manager does this job.
+func Setup(ctx context.Context, mgr manager.Manager) error {
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, byPool, poolOf); err != nil {
+		return err
+	}
+	itsPool := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) (requests []reconcile.Request) {
+		for _, name := range poolOf(node) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Name: name}})
+		}
+		return requests
+	})
+	changed := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return differs(e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)) }}
+	return builder.ControllerManagedBy(mgr).Named("pool").
+		For(&openyurt.NodePool{}).
+		Watches(&corev1.Node{}, itsPool, builder.WithPredicates(changed)).
+		Complete(&reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("pool")})
+}
+
+func poolOf(node client.Object) []string {
+	if pool := node.GetLabels()[openyurt.NodePoolLabel]; pool != "" {
+		return []string{pool}
+	}
+	if node.GetAnnotations()[givenAnnotation] != "" {
+		return []string{noPool}
+	}
+	return nil
+}
+
+// differs ignores heartbeats, and the labels that a rollout sets on every node.
+func differs(a, b *corev1.Node) bool {
+	covers := func(x, y map[string]string) bool {
+		for key, value := range x {
+			if other, ok := y[key]; (!ok || other != value) && !strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
+				return false
+			}
+		}
+		return true
+	}
+	return ready(a) != ready(b) || !covers(a.Labels, b.Labels) || !covers(b.Labels, a.Labels) ||
+		!maps.Equal(a.Annotations, b.Annotations) || !equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints)
+}
+
+func ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+type reconciler struct {
+	client client.Client
+	events events.EventRecorder
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	// A pool that does not exist gives nothing, so its nodes lose what it gave.
+	var pool openyurt.NodePool
+	if err := r.client.Get(ctx, request.NamespacedName, &pool); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, err
+	}
+	var nodes corev1.NodeList
+	if err := r.client.List(ctx, &nodes, client.MatchingFields{byPool: request.Name}, client.UnsafeDisableDeepCopy); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, errors.Join(r.give(ctx, &pool, nodes.Items), r.count(ctx, &pool, nodes.Items))
+}
+
+func (r *reconciler) give(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
+	wanted, reserved := attributesOf(pool.Spec)
+	if len(reserved) > 0 {
+		r.events.Eventf(pool, nil, corev1.EventTypeWarning, "ReservedKey", "Apply", "A pool may not set %.900s on its nodes. Take it out of the spec.", strings.Join(reserved, ", "))
+	}
+	var errs []error
+	for i := range nodes {
+		if wanted.empty() && nodes[i].Annotations[givenAnnotation] == "" {
+			continue
+		}
+		node := nodes[i].DeepCopy()
+		if err := wanted.apply(node); err != nil {
+			return err
+		}
+		if !differs(&nodes[i], node) {
+			continue
+		}
+		// A patch replaces the whole list of taints, so it must not rest on an old copy.
+		err := r.client.Patch(ctx, node, client.MergeFromWithOptions(&nodes[i], client.MergeFromWithOptimisticLock{}))
+		if apierrors.IsInvalid(err) {
+			r.events.Eventf(pool, nil, corev1.EventTypeWarning, "Invalid", "Apply", "Mend the pool's spec: %.900s", err.Error())
+			break
+		}
+		errs = append(errs, client.IgnoreNotFound(err))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reconciler) count(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
+	var status openyurt.NodePoolStatus
+	for i := range nodes {
+		status.Nodes = append(status.Nodes, nodes[i].Name)
+		if ready(&nodes[i]) {
+			status.ReadyNodeNum++
+		} else {
+			status.UnreadyNodeNum++
+		}
+	}
+	slices.Sort(status.Nodes)
+	if pool.Name == "" || equality.Semantic.DeepEqual(pool.Status, status) {
+		return nil
+	}
+	pool.Status = status
+	// After a conflict the newer pool arrives as an event.
+	if err := r.client.Status().Update(ctx, pool); !apierrors.IsConflict(err) {
+		return client.IgnoreNotFound(err)
+	}
+	return nil
+}
