@@ -28,6 +28,7 @@ type Request struct {
 	// Resource includes the subresource, as in pods/status.
 	Resource        string
 	Namespace, Name string
+	URI             string
 	Code            int
 }
 
@@ -72,10 +73,10 @@ func (a *Audit) Next() ([]Request, error) {
 			return nil, err
 		}
 		var event struct {
-			Verb           string
-			User           struct{ Username string }
-			ObjectRef      struct{ Resource, Subresource, Namespace, Name string }
-			ResponseStatus struct{ Code int }
+			Verb, RequestURI string
+			User             struct{ Username string }
+			ObjectRef        struct{ Resource, Subresource, Namespace, Name string }
+			ResponseStatus   struct{ Code int }
 		}
 		if err := json.Unmarshal(line, &event); err != nil {
 			return nil, fmt.Errorf("%s, byte %d: %w", log.Name(), a.offset, err)
@@ -87,7 +88,7 @@ func (a *Audit) Next() ([]Request, error) {
 		ref := event.ObjectRef
 		requests = append(requests, Request{
 			User: event.User.Username, Verb: event.Verb, Resource: path.Join(ref.Resource, ref.Subresource),
-			Namespace: ref.Namespace, Name: ref.Name, Code: event.ResponseStatus.Code,
+			Namespace: ref.Namespace, Name: ref.Name, URI: event.RequestURI, Code: event.ResponseStatus.Code,
 		})
 	}
 }

@@ -205,7 +205,7 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 		c.run(filepath.Join(c.programs.kubernetes, APIServer), "--etcd-servers="+etcd,
 			"--bind-address=127.0.0.1", "--secure-port="+ports[2], "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 			"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--token-auth-file=tokens.csv",
-			"--authorization-mode=RBAC", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--allow-privileged",
+			"--authorization-mode=RBAC", "--allow-privileged",
 			"--service-account-issuer="+c.server, "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 			"--service-cluster-ip-range=10.96.0.0/16", "--max-requests-inflight=2000", "--max-mutating-requests-inflight=1000",
 			"--audit-policy-file=audit.yaml", "--audit-log-path="+auditLog, "--audit-log-maxsize=100000"),

@@ -35,7 +35,7 @@ func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
 
 // installAddon creates what `yurtadm addon manifest` prints, and gets a token for its ServiceAccount.
 func (c *Cluster) installAddon(ctx context.Context) error {
-	manifest, err := c.Yurtadm(ctx, "addon", "manifest", "--image", "example.com/"+Controller+":test")
+	manifest, err := c.Yurtadm(ctx, "addon", "manifest", "--node-pools")
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 
 // StartController starts the daemon controller under its ServiceAccount, and waits until it leads.
 func (c *Cluster) StartController(ctx context.Context) error {
-	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--metrics-address=0", "--health-address=0"}, c.options.ControllerArgs...)
+	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools"}, c.options.ControllerArgs...)
 	if err := c.run(filepath.Join(c.programs.own, Controller), args...); err != nil {
 		return err
 	}

@@ -79,6 +79,11 @@ func (c *Cluster) Break(ctx context.Context, pod *corev1.Pod) error {
 	return c.label(ctx, pod, brokenLabel, "true")
 }
 
+// Dark says whether a node is cut off, whether or not the cluster has noticed.
+func Dark(node *corev1.Node) bool {
+	return node.Labels[linkLabel] != linkUp
+}
+
 // NodeReady returns the status of a node's Ready condition, which is empty until it first reports.
 func NodeReady(node *corev1.Node) corev1.ConditionStatus {
 	for _, condition := range node.Status.Conditions {

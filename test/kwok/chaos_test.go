@@ -1,0 +1,82 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+func TestThePromisesHoldWhileEverythingChangesAtRandom(t *testing.T) {
+	t.Parallel()
+	for stream, c := range []struct {
+		name     string
+		strategy v1alpha1.Strategy
+	}{
+		{"pull", v1alpha1.Strategy{MaxUnavailable: count(2), MaxStarting: count(3)}},
+		{"canary", v1alpha1.Strategy{PrePull: new(false), Waves: []v1alpha1.Wave{{UpTo: *count(1), Soak: seconds(1)}, {UpTo: *count(4), MaxUnavailable: count(2)}}}},
+		{"overlap", v1alpha1.Strategy{MaxSurge: count(2)}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := newSite(t, "random-"+c.name)
+			random := rand.New(rand.NewPCG(*seed, uint64(stream+1)))
+			pools := []string{"a", "b"}
+			present := slices.Concat(s.join(6, "a"), s.join(6, "b"))
+			d := s.running(c.strategy, v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b"})
+
+			var dark []string
+			for end := time.Now().Add(*chaos); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) {
+				node, subset := present[random.IntN(len(present))], random.IntN(len(pools))
+				image := []string{v1, v2, v3, v2, v3, "agent:missing"}[random.IntN(6)]
+				switch random.IntN(10) {
+				case 0:
+					present = append(present, s.add(1, pools[subset])...)
+				case 1:
+					if len(present) > 10 {
+						s.must(cluster.Leave(t.Context(), node))
+						present = slices.DeleteFunc(present, func(name string) bool { return name == node })
+						dark = slices.DeleteFunc(dark, func(name string) bool { return name == node })
+					}
+				case 2:
+					s.must(cluster.Darken(t.Context(), node))
+					dark = append(dark, node)
+				case 3:
+					if len(dark) > 0 {
+						s.must(cluster.Return(t.Context(), dark[0]))
+						dark = dark[1:]
+					}
+				case 4, 5:
+					s.must(cluster.MoveToPool(t.Context(), pools[subset], node))
+				case 6:
+					d.edit(func() { d.Spec.Subsets[subset].Paused = image == v1 })
+				default:
+					d.edit(func() { d.Spec.Subsets[subset].Patch = imagePatch(image) })
+				}
+			}
+
+			// Whatever came before, new versions reach every node.
+			s.must(cluster.Return(t.Context(), dark...))
+			last := map[string]string{"a": "agent:last-a", "b": "agent:last-b"}
+			d.edit(func() {
+				for i, pool := range pools {
+					d.Spec.Subsets[i].Paused, d.Spec.Subsets[i].Patch = false, imagePatch(last[pool])
+				}
+			})
+			d.awaitPhase(v1alpha1.PhaseDone)
+			for _, node := range present {
+				s.awaitImage(last[s.history.now().nodes[node].Labels[openyurt.NodePoolLabel]], node)
+			}
+			s.quiet()
+			verdict := judgeHistory(s.history)
+			t.Logf("%d moves, and at most %d nodes of a subset down at once", verdict.moves, verdict.mostDown)
+			require.Equal(t, c.strategy.MaxSurge == nil, verdict.moves > 0)
+		})
+	}
+}

@@ -1,0 +1,392 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+// Pods that take a moment to start and to stop leave time for a fault to show.
+const (
+	v1 = "agent:v1-slow-300ms-linger-200ms"
+	v2 = "agent:v2-slow-300ms-linger-200ms"
+	v3 = "agent:v3-slow-300ms-linger-200ms"
+)
+
+// daemon is a site's UnitedDaemonSet. The judge reads the site's history when the test ends.
+type daemon struct {
+	*site
+	*v1alpha1.UnitedDaemonSet
+}
+
+func (s *site) daemon(spec v1alpha1.UnitedDaemonSetSpec) daemon {
+	s.Helper()
+	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent"), Spec: spec}}
+	s.create(d.UnitedDaemonSet)
+	s.Cleanup(func() { require.Empty(s, judgeHistory(s.history).faults) })
+	return d
+}
+
+// running makes a daemon of v1, and waits until every node of the site runs it.
+func (s *site) running(strategy v1alpha1.Strategy, subsets ...v1alpha1.Subset) daemon {
+	s.Helper()
+	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Strategy: strategy, Subsets: subsets})
+	s.awaitImage(v1, s.nodes...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+	return d
+}
+
+func (d daemon) edit(change func()) {
+	d.Helper()
+	edit(d.site, d.UnitedDaemonSet, change)
+}
+
+func (d daemon) setImage(image string) {
+	d.Helper()
+	d.edit(func() { d.Spec.Template.Spec.Containers[0].Image = image })
+}
+
+func (d daemon) awaitPhase(phase v1alpha1.Phase) {
+	d.Helper()
+	d.await("phase "+string(phase), func() error {
+		if err := read(d.site, d.UnitedDaemonSet); err != nil {
+			return err
+		}
+		if d.Status.ObservedGeneration != d.Generation || d.Status.Phase != phase {
+			return fmt.Errorf("generation %d has %+v", d.Generation, d.Status)
+		}
+		return nil
+	})
+}
+
+// awaitImage waits until each node has just one pod, of that image and ready.
+func (s *site) awaitImage(image string, nodes ...string) {
+	s.Helper()
+	s.await("pods of "+image, func() error {
+		now := s.history.now()
+		for _, node := range nodes {
+			if pods := now.daemons(node); len(pods) != 1 || imageOf(pods[0]) != image || !kwok.PodReady(pods[0]) {
+				var has []string
+				for _, pod := range pods {
+					has = append(has, fmt.Sprintf("%s (ready: %t)", imageOf(pod), kwok.PodReady(pod)))
+				}
+				u := &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent")}
+				_ = read(s, u)
+				return fmt.Errorf("%s has %v, and status says %+v", node, has, u.Status.Subsets)
+			}
+		}
+		return nil
+	})
+}
+
+// started returns the node of each pod of an image that there has ever been, in order.
+func (s *site) started(image string) []string {
+	var nodes []string
+	seen := sets.New[types.UID]()
+	s.history.replay(func(c change, _ state) {
+		if pod, ok := c.object.(*corev1.Pod); ok && !pulls(pod) && imageOf(pod) == image && !seen.Has(pod.UID) {
+			seen.Insert(pod.UID)
+			nodes = append(nodes, nodeOf(pod))
+		}
+	})
+	return nodes
+}
+
+func imagePatch(image string) *runtime.RawExtension {
+	return &runtime.RawExtension{Raw: fmt.Appendf(nil, `{"spec":{"containers":[{"name":"agent","image":%q}]}}`, image)}
+}
+
+func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
+	s := newSite(t, "arch")
+	amd, arm := s.join(3, "a"), s.join(6, "a", corev1.LabelArchStable, "arm64")
+	byArch := func(arch string) v1alpha1.Subset {
+		return v1alpha1.Subset{Name: arch, NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelArchStable: arch}}}
+	}
+	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(2)}, byArch("amd64"), byArch("arm64"))
+
+	d.edit(func() { d.Spec.Subsets[1].Patch = imagePatch(v2) })
+	s.awaitImage(v2, arm...)
+	s.awaitImage(v1, amd...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+
+	d.edit(func() {
+		slices.Reverse(d.Spec.Subsets)
+		d.Spec.Subsets[0].Name, d.Spec.Subsets[1].Name = "small", "large"
+		d.Spec.Strategy.MaxUnavailable = count(3)
+	})
+	d.awaitPhase(v1alpha1.PhaseDone)
+	s.quiet()
+	require.ElementsMatch(t, s.nodes, s.started(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
+	require.ElementsMatch(t, arm, s.started(v2))
+	require.Equal(t, len(arm), judgeHistory(s.history).moves)
+}
+
+func TestARolloutGoesOnWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
+	s := newSite(t, "offline")
+	online, dark, notReady := s.join(3, "a"), s.join(4, "a"), s.join(1, "a")
+	template := s.template(v1)
+	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{Template: template})
+	s.awaitImage(v1, s.nodes...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+	s.must(cluster.SetNotReady(t.Context(), notReady...))
+	s.must(cluster.Darken(t.Context(), dark...))
+	s.awaitNodes(corev1.ConditionUnknown, dark...)
+
+	d.setImage(v2)
+	s.awaitImage(v2, slices.Concat(online, notReady)...)
+	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
+	require.ElementsMatch(t, dark, d.Status.Subset(v1alpha1.DefaultSubset).OfflineNodes)
+	s.quiet()
+
+	// Their pods look broken at first. The judge holds them to the budget all the same.
+	s.must(cluster.Return(t.Context(), dark...))
+	s.awaitImage(v2, s.nodes...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+}
+
+func TestNoMoveBeginsOnANodeWhoseLeaseHasStopped(t *testing.T) {
+	s := newSite(t, "silent")
+	silent, online := s.join(3, "a"), s.join(2, "a")
+	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
+	s.must(cluster.Darken(t.Context(), silent...))
+	// Past two periods of the Lease, and before the nodes are Unknown.
+	time.Sleep(lease * 7 / 12)
+	d.setImage(v2)
+	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
+	require.ElementsMatch(t, online, s.started(v2))
+	require.Equal(t, len(online), judgeHistory(s.history).moves)
+}
+
+func TestANodeThatGoesDarkInMidMoveKeepsItsSlotAndThenFails(t *testing.T) {
+	s := newSite(t, "cut")
+	s.join(4, "a")
+	d := s.running(v1alpha1.Strategy{ProgressDeadline: seconds(25)})
+	const cutsOff = "agent:v2-stuck"
+	d.setImage(cutsOff)
+	s.await("the first move", func() error { return atLeast(1, len(s.started(cutsOff))) })
+	first := s.started(cutsOff)
+	s.must(cluster.Darken(t.Context(), first...))
+	s.awaitNodes(corev1.ConditionUnknown, first...)
+
+	d.awaitPhase(v1alpha1.PhaseFailed)
+	require.Equal(t, first[0], d.Status.Subset(v1alpha1.DefaultSubset).FailedNodes[0].Name)
+	require.Equal(t, first, s.started(cutsOff))
+}
+
+func TestNodesThatChangePoolMoveWithinTheBudget(t *testing.T) {
+	s := newSite(t, "relabel")
+	movers, same := s.join(6, "a"), s.join(2, "a")
+	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(2)},
+		v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}, v1alpha1.Subset{Name: "c", Pool: "c"})
+	s.must(cluster.MoveToPool(t.Context(), "b", movers...))
+	s.must(cluster.MoveToPool(t.Context(), "c", same...))
+	s.awaitImage(v2, movers...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+	require.Equal(t, len(movers), judgeHistory(s.history).moves, "a move between subsets of one version restarts nothing")
+}
+
+func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
+	s := newSite(t, "flood")
+	limit := *flood / 10
+	d := s.running(v1alpha1.Strategy{MaxStarting: count(int32(limit))})
+	s.awaitImage(v1, s.add(*flood, "a")...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+	peak := s.history.peak(func(pod *corev1.Pod) bool { return !pulls(pod) && !kwok.PodReady(pod) })
+	require.LessOrEqual(t, peak, limit)
+	require.Greater(t, peak, 1)
+}
+
+func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
+	s := newSite(t, "blocked")
+	tainted, others := s.join(2, "a"), s.join(3, "a")
+	d := s.running(v1alpha1.Strategy{})
+
+	d.setImage("agent:missing")
+	d.awaitPhase(v1alpha1.PhaseBlocked)
+	require.Zero(t, judgeHistory(s.history).moves, "a failed pull costs no downtime")
+
+	taint := func(taints ...corev1.Taint) {
+		for _, name := range tainted {
+			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+			edit(s, node, func() { node.Spec.Taints = taints })
+		}
+	}
+	taint(corev1.Taint{Key: "example.com/busy", Effect: corev1.TaintEffectNoSchedule})
+	time.Sleep(time.Second)
+	d.setImage(v2)
+	s.awaitImage(v2, others...)
+	d.awaitPhase(v1alpha1.PhaseBlocked)
+	require.EqualValues(t, len(tainted), d.Status.Blocked)
+	s.awaitImage(v1, tainted...)
+
+	taint()
+	s.awaitImage(v2, s.nodes...)
+}
+
+func TestBrokenPodsMoveFirstAndOutsideTheBudgetButNotWhilePaused(t *testing.T) {
+	s := newSite(t, "broken")
+	s.join(3, "a")
+	broken := s.join(3, "a")
+	d := s.running(v1alpha1.Strategy{PrePull: new(false)})
+	for _, node := range broken {
+		s.must(cluster.Break(t.Context(), s.history.now().daemons(node)[0].DeepCopy()))
+	}
+	const fix = "agent:v2-slow-4s"
+	d.edit(func() { d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, fix })
+	d.awaitPhase(v1alpha1.PhasePaused)
+	s.linger()
+	require.Empty(t, s.started(fix))
+
+	d.edit(func() { d.Spec.Paused = false })
+	s.awaitImage(fix, s.nodes...)
+	require.Subset(t, s.started(fix)[:len(broken)+1], broken, "one healthy node may move beside them")
+	require.Greater(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == fix && !kwok.PodReady(pod) }), 1)
+}
+
+func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
+	s := newSite(t, "waves")
+	s.join(5, "a")
+	d := s.running(v1alpha1.Strategy{Waves: []v1alpha1.Wave{
+		{UpTo: *count(1), Soak: seconds(2)},
+		{UpTo: intstr.FromString("100%"), MaxUnavailable: count(3), Approval: true},
+	}})
+	d.setImage(v2)
+	d.awaitPhase(v1alpha1.PhaseWaitingForApproval)
+	s.awaitImage(v1, s.join(1, "a")...)
+	require.Len(t, s.started(v2), 1)
+
+	d.edit(func() { s.must(d.Approve(v1alpha1.DefaultSubset)) })
+	s.awaitImage(v2, s.nodes...)
+	d.awaitPhase(v1alpha1.PhaseDone)
+	late := s.join(1, "a")
+	s.awaitImage(v2, late...)
+	require.NotContains(t, s.started(v1), late[0])
+}
+
+func TestAVersionThatCrashesIsRolledBackAndNotRetriedUnasked(t *testing.T) {
+	t.Parallel()
+	// The second is ready at first, and crashes during the soak.
+	for name, image := range map[string]string{"crash": "agent:crash", "soak": "agent:flaky"} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, name)
+			s.join(5, "a")
+			d := s.running(v1alpha1.Strategy{
+				MaxUnavailable: count(3), OnFailure: v1alpha1.FailureRollback, ProgressDeadline: seconds(20),
+				Waves: []v1alpha1.Wave{{UpTo: *count(2), Soak: seconds(60)}},
+			})
+			d.setImage(image)
+			d.awaitPhase(v1alpha1.PhaseRolledBack)
+			s.awaitImage(v1, s.nodes...)
+			s.quiet()
+			tried := len(s.started(image))
+			require.Contains(t, []int{1, 2}, tried, "only the first wave gets it")
+
+			d.edit(func() { s.must(d.Retry(v1alpha1.DefaultSubset)) })
+			s.await("the retry", func() error { return atLeast(tried+1, len(s.started(image))) })
+		})
+	}
+}
+
+func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
+	s := newSite(t, "surge")
+	s.join(6, "a")
+	d := s.running(v1alpha1.Strategy{MaxSurge: count(2)})
+	d.setImage(v2)
+	s.awaitImage(v2, s.nodes...)
+	require.Zero(t, judgeHistory(s.history).moves)
+	require.Contains(t, []int{1, 2}, s.history.peak(func(pod *corev1.Pod) bool {
+		return !pulls(pod) && imageOf(pod) == v2 && !kwok.PodReady(pod)
+	}))
+}
+
+func TestADaemonSetIsTakenOverAndHandedBackWithoutNeedlessRestarts(t *testing.T) {
+	s := newSite(t, "adopt")
+	a, b := s.join(3, "a"), s.join(3, "b")
+	set := s.daemonSet(v1)
+	s.create(set)
+	s.awaitImage(v1, s.nodes...)
+	before := slices.Collect(maps.Keys(s.history.now().pods))
+
+	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{
+		TargetRef: &v1alpha1.DaemonSetReference{Name: set.Name},
+		Subsets:   []v1alpha1.Subset{{Name: "b", Pool: "b"}},
+	})
+	d.awaitPhase(v1alpha1.PhaseDone)
+	require.ElementsMatch(t, before, slices.Collect(maps.Keys(s.history.now().pods)))
+
+	d.edit(func() { d.Spec.Subsets[0].Patch = imagePatch(v2) })
+	s.awaitImage(v2, b...)
+	// As Helm would, write the whole spec again.
+	edit(s, set, func() { set.Spec = s.daemonSet(v3).Spec })
+	s.awaitImage(v3, a...)
+	s.awaitImage(v2, b...)
+
+	s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
+	s.awaitImage(v3, s.nodes...)
+	s.await("the DaemonSet to be its own again", func() error {
+		if err := read(s, set); err != nil {
+			return err
+		}
+		if set.Spec.UpdateStrategy.Type != appsv1.RollingUpdateDaemonSetStrategyType || int(set.Status.UpdatedNumberScheduled) != len(s.nodes) {
+			return fmt.Errorf("it is %s with %+v", set.Spec.UpdateStrategy.Type, set.Status)
+		}
+		return nil
+	})
+	s.awaitImage(v3, s.nodes...)
+}
+
+func (s *site) daemonSet(image string) *appsv1.DaemonSet {
+	template := s.template(image)
+	return &appsv1.DaemonSet{ObjectMeta: s.meta("agent"), Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: *template}}
+}
+
+// The judge would be worthless if it passed everything. A stock DaemonSet with a larger budget
+// plays a controller that breaks the rules of a UnitedDaemonSet that selects no node.
+func TestTheJudgeFindsBrokenPromises(t *testing.T) {
+	s := newSite(t, "judge")
+	s.join(4, "a")
+	set := s.daemonSet(v1)
+	set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(4)}
+	s.create(set)
+	nowhere := s.template(v1)
+	nowhere.Spec.NodeSelector[siteLabel] = "nowhere"
+	s.create(&v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("promise"), Spec: v1alpha1.UnitedDaemonSetSpec{Template: nowhere}})
+	s.awaitImage(v1, s.nodes...)
+
+	const slow = "agent:v2-slow-2s"
+	edit(s, set, func() { set.Spec.Template = *s.template(slow) })
+	s.awaitImage(slow, s.nodes...)
+	edit(s, set, func() {
+		set.Spec.Template = *s.template(v3)
+		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(0), MaxSurge: count(4)}
+	})
+	s.awaitImage(v3, s.nodes...)
+	faults := fmt.Sprint(judgeHistory(s.history).faults)
+	for _, fault := range []string{"nodes of subset default without a pod", "as its subset asks", "without surge"} {
+		require.Contains(t, faults, fault)
+	}
+}
+
+func atLeast(want, got int) error {
+	if got < want {
+		return fmt.Errorf("%d of %d", got, want)
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+var (
+	seed  = flag.Uint64("seed", 1, "seed of the moments at which the controller is killed, and of the random test")
+	chaos = flag.Duration("chaos", 40*time.Second, "how long the random test goes on")
+	flood = flag.Int("flood", 60, "how many nodes join at once in the tests of pace")
+)
+
+const lease = 12 * time.Second
+
+// cluster serves every test. Each has nodes and a namespace of its own.
+var cluster *kwok.Cluster
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so the number of cores is the wrong default.
+	_ = flag.Set("test.parallel", "32")
+	flag.Parse()
+	if err := run(m); err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) error {
+	// The first run builds Kubernetes.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*chaos)
+	defer cancel()
+	var err error
+	if cluster, err = kwok.Start(ctx, kwok.Options{Lease: lease}); err != nil {
+		return err
+	}
+	audit, err := cluster.Audit()
+	if err != nil {
+		return err
+	}
+
+	done, killed := make(chan struct{}), make(chan error)
+	go func() { killed <- keepKilling(ctx, done) }()
+	if m.Run() != 0 {
+		err = errors.New("tests failed")
+	}
+	close(done)
+	err = errors.Join(err, <-killed, checkCalls(audit))
+	cluster.Stop()
+	if err != nil {
+		return fmt.Errorf("%w\nThe seed was %d, and logs are in %s", err, *seed, cluster.Dir)
+	}
+	return os.RemoveAll(cluster.Dir)
+}
+
+// keepKilling makes every test one of a controller that dies at any moment.
+func keepKilling(ctx context.Context, done <-chan struct{}) error {
+	random := rand.New(rand.NewPCG(*seed, 0))
+	for kills := 0; ; kills++ {
+		select {
+		case <-done:
+			fmt.Printf("The controller was killed %d times.\n", kills)
+			return nil
+		case <-time.After(500*time.Millisecond + time.Duration(random.Int64N(int64(8*time.Second)))):
+		}
+		if err := cluster.KillController(ctx); err != nil {
+			return err
+		}
+		if err := cluster.StartController(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// checkCalls holds the controller's calls to what its roles allow, and to the pods that concern it.
+func checkCalls(audit *kwok.Audit) error {
+	requests, err := audit.Next()
+	for _, r := range requests {
+		switch {
+		case r.User != kwok.Controller || r.Resource == "":
+		case r.Code == http.StatusForbidden:
+			return fmt.Errorf("the controller was refused: %+v", r)
+		case r.Resource == "pods" && (r.Verb == "create" || r.Verb == "delete"):
+			return fmt.Errorf("the controller did a DaemonSet's job: %+v", r)
+		case r.Resource == "pods" && !r.IsWrite() && !strings.Contains(r.URI, "labelSelector="):
+			return fmt.Errorf("the controller asked for every pod: %+v", r)
+		}
+	}
+	return err
+}

@@ -1,0 +1,292 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+func (s *site) deployment(name, image string, replicas int32) *appsv1.Deployment {
+	template := s.template(image)
+	template.Labels["app"] = name
+	return &appsv1.Deployment{ObjectMeta: s.meta(name), Spec: appsv1.DeploymentSpec{
+		Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: *template,
+	}}
+}
+
+// scale writes what an autoscaler writes.
+func (s *site) scale(deployment *appsv1.Deployment, replicas int32) {
+	s.Helper()
+	scale := &autoscalingv1.Scale{ObjectMeta: s.meta(deployment.Name), Spec: autoscalingv1.ScaleSpec{Replicas: replicas}}
+	s.must(cluster.SubResource("scale").Update(s.Context(), deployment, client.WithSubResourceBody(scale)))
+}
+
+// pace makes a policy, and waits until admission acts on it.
+func (s *site) pace(namespace string, kind v1alpha1.WorkloadKind, name string, spec v1alpha1.PacePolicySpec) *v1alpha1.PacePolicy {
+	s.Helper()
+	spec.TargetRef = v1alpha1.WorkloadReference{Kind: kind, Name: name}
+	policy := &v1alpha1.PacePolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: spec}
+	s.create(policy)
+	if namespace == s.name {
+		s.await("admission to gate a pod", func() error {
+			if !s.wouldGate(policy, *s.template(v1)) {
+				return fmt.Errorf("a pod of %s passes", name)
+			}
+			return nil
+		})
+	}
+	return policy
+}
+
+// wouldGate asks admission about a pod of the policy's workload.
+func (s *site) wouldGate(policy *v1alpha1.PacePolicy, template corev1.PodTemplateSpec) bool {
+	s.Helper()
+	pod := &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
+	pod.Namespace, pod.Name = policy.Namespace, "probe"
+	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "DaemonSet", Name: policy.Spec.TargetRef.Name, UID: "probe", Controller: new(true)}
+	if policy.Spec.TargetRef.Kind == v1alpha1.WorkloadDeployment {
+		owner.Kind, owner.Name, pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] = "ReplicaSet", owner.Name+"-abc", "abc"
+	}
+	pod.OwnerReferences = []metav1.OwnerReference{owner}
+	s.must(cluster.Create(s.Context(), pod, client.DryRunAll))
+	return gated(pod)
+}
+
+func (s *site) awaitPolicy(policy *v1alpha1.PacePolicy, reason string) {
+	s.Helper()
+	s.await("PacePolicy "+policy.Name+" to say "+reason, func() error {
+		if err := read(s, policy); err != nil {
+			return err
+		}
+		if ready := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionReady); ready == nil || ready.Reason != reason {
+			return fmt.Errorf("%+v", policy.Status)
+		}
+		return nil
+	})
+}
+
+// awaitBaseline waits until the policy has seen the workload at rest with n pods.
+func (s *site) awaitBaseline(policy *v1alpha1.PacePolicy, n int32) {
+	s.Helper()
+	s.await(fmt.Sprintf("a baseline of %d", n), func() error {
+		if err := read(s, policy); err != nil {
+			return err
+		}
+		if status := policy.Status; status.Ramp != nil || status.Baseline != n || status.Available != n {
+			return fmt.Errorf("%+v", status)
+		}
+		return nil
+	})
+}
+
+func (s *site) awaitPods(n int, what string, match func(*corev1.Pod) bool) {
+	s.Helper()
+	s.await(fmt.Sprintf("%d pods that are %s", n, what), func() error {
+		if got := len(s.pods(match)); got != n {
+			return fmt.Errorf("there are %d", got)
+		}
+		return nil
+	})
+}
+
+func (s *site) pods(match func(*corev1.Pod) bool) []*corev1.Pod {
+	var pods []*corev1.Pod
+	for _, pod := range s.history.now().pods {
+		if match(pod) {
+			pods = append(pods, pod.DeepCopy())
+		}
+	}
+	return pods
+}
+
+func gated(pod *corev1.Pod) bool {
+	return slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: v1alpha1.PaceGate})
+}
+
+func starting(pod *corev1.Pod) bool {
+	return !gated(pod) && !kwok.PodReady(pod) && pod.DeletionTimestamp == nil
+}
+
+func readyOn(image string) func(*corev1.Pod) bool {
+	return func(pod *corev1.Pod) bool { return kwok.PodReady(pod) && imageOf(pod) == image }
+}
+
+// firstWaveThenSoak lets two pods through, and no more while a test runs.
+func firstWaveThenSoak() v1alpha1.PacePolicySpec {
+	return v1alpha1.PacePolicySpec{Waves: []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3600)}}}
+}
+
+func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
+	s := newSite(t, "scale")
+	s.join(2, "a")
+	web := s.deployment("web", v1, 0)
+	s.create(web)
+	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", v1alpha1.PacePolicySpec{
+		MaxStarting: count(8),
+		Waves:       []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3)}, {UpTo: intstr.FromString("40%"), MaxStarting: count(4)}},
+	})
+	s.scale(web, 20)
+	s.await("the first wave", func() error { return atLeast(2, len(s.pods(kwok.PodReady))) })
+	s.scale(web, 30)
+	s.awaitBaseline(policy, 30)
+
+	var soakBegan time.Time
+	s.history.replay(func(c change, now state) {
+		var ready, underWay int
+		for _, pod := range now.pods {
+			if kwok.PodReady(pod) {
+				ready++
+			} else if starting(pod) {
+				underWay++
+			}
+		}
+		if ready == 2 && soakBegan.IsZero() {
+			soakBegan = c.seen
+		}
+		// The watch may have reported the second pod late.
+		if soakBegan.IsZero() || c.seen.Sub(soakBegan) < 2*time.Second {
+			require.LessOrEqual(t, ready+underWay, 2)
+		}
+		if ready < 8 {
+			require.LessOrEqual(t, underWay, 4)
+		}
+		require.LessOrEqual(t, underWay, 8)
+	})
+	require.Greater(t, s.history.peak(starting), 4)
+	s.must(read(s, web))
+	require.EqualValues(t, 3, web.Generation, "only the two scalings wrote the spec")
+	s.quiet()
+}
+
+func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
+	s := newSite(t, "update")
+	s.join(1, "a")
+	web := s.deployment("web", v1, 6)
+	web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(0), MaxSurge: count(6)}
+	s.create(web)
+	s.awaitPods(6, "ready", kwok.PodReady)
+	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	s.awaitBaseline(policy, 6)
+
+	edit(s, web, func() { web.Spec.Template.Spec.Containers[0].Image = v2 })
+	s.awaitPods(2, "updated", readyOn(v2))
+	s.linger()
+	require.Len(t, s.pods(readyOn(v2)), 2)
+	require.Len(t, s.pods(readyOn(v1)), 4)
+
+	edit(s, web, func() {
+		web.Spec.Template.Spec.Containers[0].Image = v3
+		web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(3), MaxSurge: count(1)}
+	})
+	s.awaitPods(6, "updated", readyOn(v3))
+	s.awaitBaseline(policy, 6)
+	require.Contains(t, policy.Status.Message, "maxUnavailable is not 0")
+}
+
+func TestPodsThatReplaceEvictedOnesAreNotHeld(t *testing.T) {
+	s := newSite(t, "evict")
+	s.join(1, "a")
+	s.create(s.deployment("web", v1, 8))
+	s.awaitPods(8, "ready", kwok.PodReady)
+	s.awaitBaseline(s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak()), 8)
+	s.must(cluster.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(s.name)))
+	s.await("new pods", func() error { return atLeast(16, len(s.started(v1))) })
+	s.awaitPods(8, "ready", kwok.PodReady)
+}
+
+func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
+	s := newSite(t, "match")
+	s.join(*flood/2, "a")
+	limit := *flood / 10
+	policy := s.pace(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: count(int32(limit))})
+	s.awaitPolicy(policy, "NoTarget")
+	s.create(s.daemonSet(v1))
+	s.awaitBaseline(policy, int32(len(s.nodes)))
+	require.LessOrEqual(t, s.history.peak(starting), limit)
+	require.Greater(t, s.history.peak(starting), 1)
+}
+
+func TestDeletingAPolicyLiftsItsGatesAndNoOthers(t *testing.T) {
+	s := newSite(t, "lift")
+	s.join(1, "a")
+	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	web, theirs := s.deployment("web", v1, 6), corev1.PodSchedulingGate{Name: "example.com/theirs"}
+	web.Spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{theirs}
+	s.create(web)
+	s.create(s.deployment("web-other", v2, 5))
+	s.awaitPods(5, "ready", readyOn(v2))
+	s.await("all pods", func() error { return atLeast(6, len(s.started(v1))) })
+	s.awaitPods(4, "gated", gated)
+
+	s.must(cluster.Delete(t.Context(), policy))
+	s.awaitPods(6, "as their Deployment made them", func(pod *corev1.Pod) bool {
+		return slices.Equal(pod.Spec.SchedulingGates, []corev1.PodSchedulingGate{theirs}) && pod.Labels[v1alpha1.PacedByLabel] == "" && len(pod.Annotations) == 0
+	})
+	require.Zero(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == v2 && pod.Labels[v1alpha1.PacedByLabel] != "" }))
+}
+
+func TestWhatTheClusterNeedsToRunIsNeverGated(t *testing.T) {
+	s := newSite(t, "exempt")
+	var addon appsv1.DeploymentList
+	s.must(cluster.List(t.Context(), &addon, client.MatchingFields{metav1.ObjectNameField: kwok.Controller}))
+	controller := addon.Items[0]
+	own := s.pace(controller.Namespace, v1alpha1.WorkloadDeployment, controller.Name, firstWaveThenSoak())
+	s.awaitPolicy(own, "Exempt")
+	require.False(t, s.wouldGate(own, controller.Spec.Template))
+
+	for name, change := range map[string]func(*corev1.PodTemplateSpec){
+		"host-network":     func(p *corev1.PodTemplateSpec) { p.Spec.HostNetwork = true },
+		"node-critical":    func(p *corev1.PodTemplateSpec) { p.Spec.PriorityClassName = "system-node-critical" },
+		"cluster-critical": func(p *corev1.PodTemplateSpec) { p.Spec.PriorityClassName = "system-cluster-critical" },
+		"node-name":        func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = "one" },
+		"united":           func(p *corev1.PodTemplateSpec) { p.Labels[v1alpha1.DaemonLabel] = "agent" },
+	} {
+		policy := s.pace(s.name, v1alpha1.WorkloadDaemonSet, name, firstWaveThenSoak())
+		set := s.daemonSet(v1)
+		set.Name = name
+		change(&set.Spec.Template)
+		require.False(t, s.wouldGate(policy, set.Spec.Template), name)
+		s.create(set)
+		// The controller looks at once after a change of the policy.
+		edit(s, policy, func() { policy.Spec.MaxStarting = count(1) })
+		s.awaitPolicy(policy, "Exempt")
+	}
+}
+
+func TestASecondPolicyForAWorkloadWaitsForTheFirstToGo(t *testing.T) {
+	s := newSite(t, "rival")
+	s.join(1, "a")
+	first := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	second := &v1alpha1.PacePolicy{ObjectMeta: s.meta("web-too"), Spec: *first.Spec.DeepCopy()}
+	second.Spec.Waves[0].UpTo = *count(3)
+	s.create(second)
+	s.awaitPolicy(second, "Conflict")
+	time.Sleep(time.Second)
+	web := s.deployment("web", v1, 6)
+	s.create(web)
+	s.awaitPods(2, "ready", kwok.PodReady)
+	s.awaitPods(4, "gated", gated)
+
+	s.must(cluster.Delete(t.Context(), first))
+	s.awaitPods(6, "ready", kwok.PodReady)
+	edit(s, second, func() { second.Spec.MaxStarting = count(9) })
+	s.awaitBaseline(second, 6)
+	s.scale(web, 12)
+	s.awaitPods(9, "ready", kwok.PodReady)
+	s.awaitPods(3, "gated", gated)
+}

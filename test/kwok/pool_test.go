@@ -1,0 +1,74 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
+	s := newSite(t, "pool")
+	const key = "example.com/site"
+	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool-north"}}
+	give := func(value string) {
+		pool.Spec.Labels, pool.Spec.Annotations = map[string]string{key: value}, map[string]string{key: value}
+		pool.Spec.Taints = []corev1.Taint{{Key: key, Value: value, Effect: corev1.TaintEffectNoSchedule}}
+	}
+	awaitValue := func(want string, nodes ...string) {
+		t.Helper()
+		s.await(fmt.Sprintf("label, annotation and taint to be %q", want), func() error {
+			for _, name := range nodes {
+				node := s.history.now().nodes[name]
+				got := []string{node.Labels[key], node.Annotations[key], ""}
+				for _, taint := range node.Spec.Taints {
+					if taint.Key == key {
+						got[2] += taint.Value
+					}
+				}
+				if !slices.Equal(got, []string{want, want, want}) {
+					return fmt.Errorf("%s has %s", name, strings.Join(got, ","))
+				}
+			}
+			return nil
+		})
+	}
+	awaitStatus := func(want openyurt.NodePoolStatus) {
+		t.Helper()
+		s.await("the pool's status", func() error {
+			if err := read(s, pool); err != nil {
+				return err
+			}
+			if diff := cmp.Diff(want, pool.Status); diff != "" {
+				return fmt.Errorf("%s", diff)
+			}
+			return nil
+		})
+	}
+	give("north")
+	s.create(pool)
+	nodes := s.join(4, pool.Name)
+	s.must(cluster.SetNotReady(t.Context(), nodes[0]))
+	awaitValue("north", nodes...)
+	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 3, UnreadyNodeNum: 1, Nodes: nodes})
+	s.quiet()
+
+	edit(s, pool, func() { give("arctic") })
+	awaitValue("arctic", nodes...)
+
+	s.must(cluster.MoveToPool(t.Context(), "pool-unknown", nodes[2]))
+	s.must(cluster.MoveToPool(t.Context(), "", nodes[3]))
+	awaitValue("", nodes[2:]...)
+	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 1, UnreadyNodeNum: 1, Nodes: nodes[:2]})
+
+	s.must(cluster.Delete(t.Context(), pool))
+	awaitValue("", nodes...)
+}
