@@ -1,0 +1,71 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+	"text/tabwriter"
+)
+
+const mebibyte = 1 << 20
+
+func report(out io.Writer, s settings, results []*result) {
+	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.start, s.lease, runtime.NumCPU())
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tMOST DOWN\tWRITES/NODE\tOF THEM OURS\tOUR CPU\tALL CPU\tOTHER LOAD")
+	for _, r := range results {
+		r.stock.print(table, r.nodes, "DaemonSet")
+		r.united.print(table, r.nodes, "UnitedDaemonSet")
+		r.prePull.print(table, r.nodes, "UnitedDaemonSet, prePull")
+		r.stockOffline.print(table, r.nodes, "DaemonSet, 20% offline")
+		r.unitedOffline.print(table, r.nodes, "UnitedDaemonSet, 20% offline")
+	}
+	fmt.Fprintln(table, "\nNODES\tTARGET\tMEASURED\tMET")
+	for _, r := range results {
+		r.printTargets(table, results[0])
+	}
+	_ = table.Flush()
+}
+
+func (r *row) finished() bool { return r != nil && r.updated == r.online }
+
+func (r *row) print(out io.Writer, nodes int, name string) {
+	if r == nil {
+		return
+	}
+	took := fmt.Sprintf("%.1f s", r.time.Seconds())
+	if !r.finished() {
+		took = fmt.Sprintf("stuck at %d of %d", r.updated, r.online)
+	}
+	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.0f s\t%.1f cores\n", nodes, name, took, r.mostDown,
+		float64(r.writes)/float64(r.online), float64(r.ownWrites)/float64(r.online), r.ownCPU.Seconds(), r.clusterCPU.Seconds(), r.otherLoad)
+}
+
+func (r *result) printTargets(out io.Writer, first *result) {
+	target := func(name string, met bool, format string, args ...any) {
+		verdict := "yes"
+		if !met {
+			verdict = "NO"
+		}
+		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.nodes, name, fmt.Sprintf(format, args...), verdict)
+	}
+	if r.stock.finished() && r.united.finished() {
+		ratio := r.united.time.Seconds() / r.stock.time.Seconds()
+		target("at most 1.25 times a DaemonSet's time", ratio <= 1.25, "%.2f times", ratio)
+	}
+	if r.unitedOffline != nil {
+		target("finishes with 20% offline", r.unitedOffline.finished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)
+	}
+	if r != first && r.united.finished() && first.united.finished() {
+		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.ownCPU.Seconds()/first.united.ownCPU.Seconds()
+		target(fmt.Sprintf("at most %.3g times the CPU of %d nodes", allowed, first.nodes), ratio <= allowed, "%.1f times", ratio)
+	}
+	if r.peakMemory > 0 {
+		target("under 200 MiB", r.peakMemory < 200*mebibyte, "%d MiB", r.peakMemory/mebibyte)
+	}
+	if r.idle != nil {
+		target("no writes when idle", r.idle.ownWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.ownWrites, r.idle.ownCPU.Seconds(), idle)
+	}
+}

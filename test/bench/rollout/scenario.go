@@ -1,0 +1,282 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+const (
+	budget = "10%"
+	// stall is how long a rollout may go without a new ready pod before it counts as stuck.
+	stall = time.Minute
+	idle  = 30 * time.Second
+)
+
+// result holds the figures of one size. A row that was not reached is nil.
+type result struct {
+	nodes                                               int
+	stock, united, prePull, stockOffline, unitedOffline *row
+	idle                                                *cost
+	peakMemory                                          int64
+}
+
+// row is one rollout.
+type row struct {
+	cost
+	updated, online, mostDown int
+}
+
+// bench is one cluster that runs both daemons, of which one at a time changes.
+type bench struct {
+	*kwok.Cluster
+	settings
+	nodes, online int
+	version       int
+	stock         *appsv1.DaemonSet
+	united        *v1alpha1.UnitedDaemonSet
+	pods          *tally
+}
+
+func (r *result) measure(ctx context.Context, s settings) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	cluster, err := kwok.Start(ctx, kwok.Options{Lease: s.lease})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		usage, _ := cluster.Usage(kwok.Controller) // If it has died, err says so.
+		r.peakMemory = usage.PeakMemory
+		cluster.Stop()
+		if err == nil {
+			err = os.RemoveAll(cluster.Dir)
+		} else {
+			err = fmt.Errorf("%w (logs are in %s)", err, cluster.Dir)
+		}
+	}()
+	b := &bench{Cluster: cluster, settings: s, nodes: r.nodes, online: r.nodes}
+	if b.pods, err = watchPods(ctx, cluster); err != nil {
+		return err
+	}
+
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"join", func() error { return b.join(ctx) }},
+		{"first pods", func() error { return b.install(ctx) }},
+		{"stock rollout", func() (err error) { r.stock, err = b.rollStock(ctx); return }},
+		{"united rollout", func() (err error) { r.united, err = b.rollUnited(ctx, false); return }},
+		{"united rollout with prePull", func() (err error) {
+			if b.nodes <= b.prePullUpTo {
+				r.prePull, err = b.rollUnited(ctx, true)
+			}
+			return
+		}},
+		{"idle", func() (err error) { r.idle, err = measure(b.Cluster, func() error { return sleep(ctx, idle) }); return }},
+		{"cut off 20%", func() error { return b.cutOff(ctx) }},
+		{"united rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollUnited(ctx, false); return }},
+		{"stock rollout, 20% offline", func() (err error) { r.stockOffline, err = b.rollStock(ctx); return }},
+	} {
+		log.Printf("%d nodes: %s", r.nodes, step.name)
+		if err := errors.Join(step.run(), b.settle(ctx)); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return nil
+}
+
+func poolName(pool int) string { return fmt.Sprintf("pool-%02d", pool) }
+
+// names returns the first n nodes of a pool.
+func names(pool, n int) []string {
+	var nodes []string
+	for i := range n {
+		nodes = append(nodes, fmt.Sprintf("node-%02d-%03d", pool, i))
+	}
+	return nodes
+}
+
+func (b *bench) join(ctx context.Context) error {
+	for pool := range b.pools {
+		if err := errors.Join(
+			b.Create(ctx, &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: poolName(pool)}}),
+			b.Join(ctx, map[string]string{openyurt.NodePoolLabel: poolName(pool)}, names(pool, b.nodes/b.pools)...),
+		); err != nil {
+			return err
+		}
+	}
+	return b.awaitOnline(ctx)
+}
+
+func (b *bench) cutOff(ctx context.Context) error {
+	for pool := range b.pools {
+		dark := names(pool, b.nodes/b.pools/5)
+		b.online -= len(dark)
+		if err := b.Darken(ctx, dark...); err != nil {
+			return err
+		}
+	}
+	if err := b.awaitOnline(ctx); err != nil {
+		return err
+	}
+	return b.Await(ctx, "the pods of offline nodes to be marked", func() error {
+		for _, object := range []client.Object{b.stock, b.united} {
+			if ready := b.pods.ready(object.GetName(), ""); ready != b.online {
+				return fmt.Errorf("%s has %d ready pods", object.GetName(), ready)
+			}
+		}
+		return nil
+	})
+}
+
+func (b *bench) awaitOnline(ctx context.Context) error {
+	return b.Await(ctx, fmt.Sprintf("%d ready nodes", b.online), func() error {
+		var pools openyurt.NodePoolList
+		if err := b.List(ctx, &pools); err != nil {
+			return err
+		}
+		ready := 0
+		for _, pool := range pools.Items {
+			ready += int(pool.Status.ReadyNodeNum)
+		}
+		if ready != b.online {
+			return errors.Join(fmt.Errorf("%d are", ready), sleep(ctx, time.Second))
+		}
+		return nil
+	})
+}
+
+func (b *bench) nextImage() string {
+	b.version++
+	return fmt.Sprintf("example.com/agent:v%d-slow-%dms", b.version, b.start.Milliseconds())
+}
+
+func (b *bench) install(ctx context.Context) error {
+	image := b.nextImage()
+	template := func(name string) corev1.PodTemplateSpec {
+		return corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{appLabel: name}},
+			Spec: corev1.PodSpec{
+				Containers: []corev1.Container{{Name: "agent", Image: image}},
+				// As most node agents do. Without it a DaemonSet leaves offline nodes out of its count.
+				Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			},
+		}
+	}
+	b.stock = &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "stock"}}
+	b.stock.Spec.Template = template(b.stock.Name)
+	b.stock.Spec.Selector = &metav1.LabelSelector{MatchLabels: b.stock.Spec.Template.Labels}
+	b.stock.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString(budget))}
+
+	b.united = &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "united"}}
+	b.united.Spec.Template = new(template(b.united.Name))
+	b.united.Spec.Strategy.MaxUnavailable = new(intstr.FromString(budget))
+	for pool := range b.pools {
+		b.united.Spec.Subsets = append(b.united.Spec.Subsets, v1alpha1.Subset{Name: poolName(pool), Pool: poolName(pool)})
+	}
+
+	for _, object := range []client.Object{b.stock, b.united} {
+		if err := b.Create(ctx, object); err != nil {
+			return err
+		}
+		if updated, err := b.follow(ctx, object.GetName(), image); err != nil || updated < b.online {
+			return errors.Join(fmt.Errorf("%s started %d of %d pods", object.GetName(), updated, b.online), err)
+		}
+	}
+	return nil
+}
+
+func (b *bench) rollStock(ctx context.Context) (*row, error) {
+	return b.roll(ctx, b.stock, func(image string) { b.stock.Spec.Template.Spec.Containers[0].Image = image })
+}
+
+func (b *bench) rollUnited(ctx context.Context, prePull bool) (*row, error) {
+	return b.roll(ctx, b.united, func(image string) {
+		b.united.Spec.Template.Spec.Containers[0].Image, b.united.Spec.Strategy.PrePull = image, &prePull
+	})
+}
+
+// roll times a change of image, from the write to the last ready pod. Writes and CPU are counted
+// until the cluster is quiet again, so that cleaning up is paid for.
+func (b *bench) roll(ctx context.Context, daemon client.Object, setImage func(string)) (*row, error) {
+	image, patch := b.nextImage(), client.MergeFrom(daemon.DeepCopyObject().(client.Object))
+	setImage(image)
+	b.pods.resetLowest(daemon.GetName())
+	r := &row{online: b.online}
+	var took time.Duration
+	spent, err := measure(b.Cluster, func() (err error) {
+		began := time.Now()
+		if err := b.Patch(ctx, daemon, patch); err != nil {
+			return err
+		}
+		r.updated, err = b.follow(ctx, daemon.GetName(), image)
+		took = time.Since(began)
+		return errors.Join(err, b.settle(ctx))
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.cost, r.mostDown = *spent, b.online-b.pods.lowest(daemon.GetName())
+	r.time = took
+	return r, nil
+}
+
+// follow returns how many pods of an image are ready, once every online node has one or they stall.
+func (b *bench) follow(ctx context.Context, daemon, image string) (int, error) {
+	updated, moved := 0, time.Now()
+	for updated < b.online && time.Since(moved) < stall {
+		if err := errors.Join(sleep(ctx, 20*time.Millisecond), b.Err(), b.pods.err()); err != nil {
+			return updated, err
+		}
+		if now := b.pods.ready(daemon, image); now != updated {
+			updated, moved = now, time.Now()
+		}
+	}
+	return updated, nil
+}
+
+// settle waits for two seconds in which nothing but heartbeats is written.
+func (b *bench) settle(ctx context.Context) error {
+	audit, err := b.Audit()
+	if err != nil {
+		return err
+	}
+	return b.Await(ctx, "the cluster to be quiet", func() error {
+		if err := sleep(ctx, 2*time.Second); err != nil {
+			return err
+		}
+		requests, err := audit.Next()
+		for _, request := range requests {
+			if request.IsWrite() {
+				return fmt.Errorf("%+v", request)
+			}
+		}
+		return err
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+const appLabel = "app"
+
+// tally counts ready pods from a watch, so that neither daemon reports on itself.
+type tally struct {
+	mu sync.Mutex
+	// counts has an entry without an image for all of a daemon's pods.
+	counts map[version]int
+	pods   map[types.UID]version
+	least  map[string]int
+	failed error
+}
+
+type version struct{ daemon, image string }
+
+func watchPods(ctx context.Context, cluster *kwok.Cluster) (*tally, error) {
+	var none corev1.PodList
+	if err := cluster.List(ctx, &none); err != nil {
+		return nil, err
+	}
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, none.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return cluster.Watch(ctx, &none, client.HasLabels{appLabel}, &client.ListOptions{Raw: &options})
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	t := &tally{counts: map[version]int{}, pods: map[types.UID]version{}, least: map[string]int{}}
+	go func() {
+		for event := range watcher.ResultChan() {
+			t.note(event)
+		}
+	}()
+	return t, nil
+}
+
+func (t *tally) note(event watch.Event) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	pod, ok := event.Object.(*corev1.Pod)
+	if !ok {
+		t.failed = fmt.Errorf("the watch of pods broke: %v", event.Object)
+		return
+	}
+	v, change := version{pod.Labels[appLabel], pod.Spec.Containers[0].Image}, 0
+	switch _, was := t.pods[pod.UID]; {
+	case event.Type != watch.Deleted && kwok.PodReady(pod) && !was:
+		t.pods[pod.UID], change = v, 1
+	case (event.Type == watch.Deleted || !kwok.PodReady(pod)) && was:
+		delete(t.pods, pod.UID)
+		change = -1
+	}
+	all := version{daemon: v.daemon}
+	t.counts[v] += change
+	t.counts[all] += change
+	t.least[v.daemon] = min(t.least[v.daemon], t.counts[all])
+}
+
+// ready counts a daemon's ready pods of one image or, without one, of all.
+func (t *tally) ready(daemon, image string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.counts[version{daemon, image}]
+}
+
+// lowest returns the fewest ready pods that a daemon has had since resetLowest.
+func (t *tally) lowest(daemon string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.least[daemon]
+}
+
+func (t *tally) resetLowest(daemon string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.least[daemon] = t.counts[version{daemon: daemon}]
+}
+
+func (t *tally) err() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.failed
+}
