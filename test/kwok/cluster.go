@@ -28,8 +28,8 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -225,8 +225,13 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 	if c.WithWatch, err = client.NewWithWatch(c.Config, client.Options{Scheme: scheme}); err != nil {
 		return err
 	}
+	api, err := discovery.NewDiscoveryClientForConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	// The controller manager gives up on an API server that is not healthy within ten seconds.
 	return c.Await(ctx, "the API server", func() error {
-		return c.Get(ctx, client.ObjectKey{Name: corev1.NamespaceNodeLease}, &corev1.Namespace{})
+		return api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	})
 }
 

@@ -95,7 +95,11 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 		{"stock rollout, 20% offline", func() (err error) { r.stockOffline, err = b.rollStock(ctx); return }},
 	} {
 		log.Printf("%d nodes: %s", r.nodes, step.name)
-		if err := errors.Join(step.run(), b.settle(ctx)); err != nil {
+		err := step.run()
+		if err == nil {
+			err = b.settle(ctx)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
