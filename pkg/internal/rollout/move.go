@@ -16,7 +16,9 @@ func (s *subset) depart(n *node, surge, free bool) {
 	switch {
 	case s.vacant(n):
 		holds = []string{move.To}
-	case surge && s.revision(move.To).fit(n).ok():
+	case !s.revision(move.To).fit(n).ok():
+		move.Stage = Leaving
+	case surge:
 		holds = []string{min(n.place(), move.To), max(n.place(), move.To)}
 	case n.pod(n.place()) == nil:
 		move.Stage = Settling
@@ -71,7 +73,7 @@ func (s *subset) startNewPod(n *node) {
 	if !s.wanted(move.To) {
 		move.To = s.stable
 	}
-	if s.revision(move.To).fit(n).excluded {
+	if move.Stage == Leaving || s.revision(move.To).fit(n).unselected {
 		n.next = State{}
 		return
 	}
@@ -86,7 +88,7 @@ func (s *subset) endSurge(n *node) {
 	}
 	from := n.next.Holds[slices.IndexFunc(n.next.Holds, func(place string) bool { return place != to })]
 	newWorks, oldWorks := s.available(n, n.pod(to)), s.available(n, n.pod(from))
-	abandoned := !s.wanted(to) || (!n.hasPodAt(to) && s.revision(to).fit(n).excluded)
+	abandoned := !s.wanted(to) || (!newWorks && to != s.goal()) || (!n.hasPodAt(to) && s.revision(to).fit(n).excluded)
 
 	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), Free: n.next.Move.Free}
 	switch {
@@ -107,7 +109,7 @@ func (s *subset) finishMove(n *node) {
 		n.next.Move = Move{Stage: Watched, To: to, Since: s.now.Unix(), Restarts: pod.Restarts}
 	case s.available(n, pod):
 		n.next.Move = Move{}
-	case !n.hasPodAt(to) && s.revision(to).fit(n).excluded:
+	case !n.hasPodAt(to) && s.revision(to).fit(n).unselected:
 		n.next.Move = Move{}
 		s.dropUnusedHolds(n)
 	}

@@ -52,6 +52,8 @@ const (
 	Moving Stage = "moving"
 	// Settling is Moving on a node that had no old pod to wait for: see settleTime.
 	Settling Stage = "settling"
+	// Leaving lasts until the pod is gone from a node that is to have none.
+	Leaving Stage = "leaving"
 	// Watched follows Moving until the wave's soak is over.
 	Watched Stage = "watched"
 )
@@ -69,7 +71,7 @@ type Move struct {
 	Restarts int32
 }
 
-func (m Move) underWay() bool { return m.Stage == Moving || m.Stage == Settling }
+func (m Move) underWay() bool { return m.Stage != "" && m.Stage != Watched }
 
 // Pull marks a node that is fetching a revision's images.
 type Pull struct {

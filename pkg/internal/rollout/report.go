@@ -86,9 +86,13 @@ func (s *subset) phase(c *census, q queue) (v1alpha1.Phase, string) {
 
 func (s *subset) phaseAfterFailure(c *census, q queue) (v1alpha1.Phase, string) {
 	status := &s.status
-	cause := fmt.Sprintf("%s failed here before, and is not tried again unasked", status.TargetVersion)
+	stable, target := status.StableVersion, status.TargetVersion
+	if stable == target {
+		stable, target = "revision "+status.StableRevision, "revision "+status.TargetRevision
+	}
+	cause := target + " failed here before, and is not tried again unasked"
 	if len(status.FailedNodes) > 0 {
-		cause = problems(status.Failed, "failed on "+status.TargetVersion, status.FailedNodes)
+		cause = problems(status.Failed, "failed on "+target, status.FailedNodes)
 	}
 	switch work := s.work(c, q); {
 	case !s.rollBack:
@@ -96,13 +100,13 @@ func (s *subset) phaseAfterFailure(c *census, q queue) (v1alpha1.Phase, string) 
 	case s.paused && len(c.behind) > 0:
 		return v1alpha1.PhaseFailed, cause + "; the rollback is paused"
 	case work != "":
-		return v1alpha1.PhaseRollingBack, fmt.Sprintf("%s; going back to %s: %s", cause, status.StableVersion, work)
+		return v1alpha1.PhaseRollingBack, fmt.Sprintf("%s; going back to %s: %s", cause, stable, work)
 	case q.forBudget > 0:
 		return v1alpha1.PhaseFailed, cause + "; the rollback is stuck: " + budgetIsHeld(c)
 	case c.Blocked > 0:
 		return v1alpha1.PhaseFailed, cause + "; the rollback is stuck: " + problems(c.Blocked, "cannot move", c.blockedNodes)
 	default:
-		return v1alpha1.PhaseRolledBack, fmt.Sprintf("%s; went back to %s", cause, status.StableVersion)
+		return v1alpha1.PhaseRolledBack, fmt.Sprintf("%s; went back to %s", cause, stable)
 	}
 }
 

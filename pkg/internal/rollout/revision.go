@@ -58,6 +58,9 @@ func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
 type fit struct {
 	// excluded is whether the cause is meant to last, unlike a taint that mirrors the node's health.
 	excluded bool
+	// unselected is whether the cause is other than a taint. A taint that comes in mid-move does not
+	// end the move, since the pod's absence may have brought it on.
+	unselected bool
 	// obstacle is empty if the pod would start.
 	obstacle string
 }
@@ -67,12 +70,12 @@ func (f fit) ok() bool { return f.obstacle == "" }
 // fit accepts a nil revision, which fits nowhere.
 func (r *Revision) fit(n *node) fit {
 	if r == nil {
-		return fit{true, "the revision is not known"}
+		return fit{true, true, "the revision is not known"}
 	}
 	// An affinity that does not parse matches nothing, as in the DaemonSet controller.
 	selected, _ := r.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}})
 	if !selected || (r.nodeName != "" && r.nodeName != n.Name) {
-		return fit{true, "the new pod's node selector or affinity rules this node out"}
+		return fit{true, true, "the new pod's node selector or affinity rules this node out"}
 	}
 	var result fit
 	for i := range n.Taints {
@@ -80,7 +83,7 @@ func (r *Revision) fit(n *node) fit {
 		if taint.Effect == corev1.TaintEffectPreferNoSchedule || scheduling.TolerationsTolerateTaint(klog.Logger{}, r.tolerations, taint, true) {
 			continue
 		}
-		result = fit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), "the new pod does not tolerate the taint " + taint.ToString()}
+		result = fit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), false, "the new pod does not tolerate the taint " + taint.ToString()}
 		if result.excluded {
 			break
 		}

@@ -66,7 +66,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 func decodeMove(value string) rollout.Move {
 	var m rollout.Move
 	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " "), moveFormat, &m.Stage, &m.To, &m.Since, &m.Restarts, &m.Free)
-	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Watched}, m.Stage) {
+	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Leaving, rollout.Watched}, m.Stage) {
 		return rollout.Move{Stage: rollout.Moving}
 	}
 	return m

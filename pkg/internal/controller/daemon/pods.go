@@ -132,6 +132,12 @@ func (s *podStore) replace(old, current *pod) {
 	}
 }
 
+func (s *podStore) empty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.pods)+len(s.pulls) == 0
+}
+
 // fill gives each node its pods.
 func (s *podStore) fill(nodes []rollout.Node) {
 	s.mu.Lock()

@@ -118,8 +118,12 @@ func (w *watcher) observePod(old, current *pod) {
 	key := daemonKey{either.Namespace, either.daemon}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.store(key).replace(old, current)
-	if name, known := w.daemons[key]; known && (old == nil || current == nil || old.facts != current.facts) {
+	store := w.store(key)
+	store.replace(old, current)
+	switch name, known := w.daemons[key]; {
+	case !known && store.empty():
+		delete(w.pods, key)
+	case known && (old == nil || current == nil || old.facts != current.facts):
 		w.queue.Add(reconcile.Request{NamespacedName: name})
 	}
 }
