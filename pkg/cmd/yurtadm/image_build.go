@@ -44,7 +44,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 					return err
 				}
 			}
-			if output != "" {
+			if output != "" && !built.SavedIn(cmd.Context(), output) {
 				if err := built.Save(cmd.Context(), output, nil); err != nil {
 					return err
 				}

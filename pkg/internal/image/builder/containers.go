@@ -163,7 +163,7 @@ func (b *build) loadArchive(ctx context.Context, l line, name container.Name, ar
 		return root, err
 	}
 	defer archive.Close()
-	found, blobs, err := container.ListArchive(archive)
+	found, blobs, err := container.ListArchive(ctx, archive)
 	if err != nil {
 		return root, fmt.Errorf("%s: %w", in.shown, err)
 	}

@@ -25,12 +25,15 @@ const (
 
 // ListArchive returns the images of an OCI or Docker archive, and their blobs. An image that the
 // archive does not name has an empty Name.
-func ListArchive(archive *image.Archive) ([]image.Container, image.Blobs, error) {
+func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container, image.Blobs, error) {
 	index, err := archive.Index()
 	if errors.Is(err, fs.ErrNotExist) {
 		return listDocker(archive)
 	} else if err != nil {
 		return nil, nil, err
+	}
+	if _, err := image.Load(ctx, archive, index.Manifests[0]); err == nil {
+		return nil, nil, errors.New("it holds a cluster image, not a container image: give it to --image or FROM")
 	}
 	var found []image.Container
 	for _, root := range index.Manifests {

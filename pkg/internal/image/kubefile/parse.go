@@ -211,8 +211,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 			i.List = true
 			return nil
 		}
-		// A shell's test and a glob start with a bracket too, but not with a bracket and a quote.
-		if item := strings.TrimSpace(text[1:]); rule.style == names || listStart.MatchString(item) && !strings.Contains(text, " ]") {
+		if rule.style == names || listStart.MatchString(text) && !shellTest.MatchString(text) {
 			return errors.New(`the list is not valid JSON: write ["one", "two"], with straight double quotes`)
 		}
 	}
@@ -237,7 +236,11 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 	return nil
 }
 
-var listStart = regexp.MustCompile(`^["'“‘]`)
+// A glob and a shell's test start with a bracket too.
+var (
+	listStart = regexp.MustCompile(`^\[\s*["'“‘]`)
+	shellTest = regexp.MustCompile(`^\[ .* (!?=|-[a-z]{2}) .* \]\s*(&&|\|\||;|$)`)
+)
 
 // String returns the instruction on one line.
 func (i Instruction) String() string {

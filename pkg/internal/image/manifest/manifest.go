@@ -24,14 +24,11 @@ type Object struct {
 
 var separator = regexp.MustCompile(`(?m)^---([ \t]+(#.*)?)?$`)
 
-// Documents splits a YAML file. No line is lost: a separator becomes an empty one.
-func Documents(data []byte) []string { return separator.Split(kubefile.Text(data), -1) }
-
 // Parse reads the objects in a file, as kubectl would. A List gives its items.
 func Parse(file string, data []byte) ([]Object, error) {
 	var objects []Object
 	line := 1
-	for _, text := range Documents(data) {
+	for _, text := range separator.Split(kubefile.Text(data), -1) {
 		object := Object{file: file, line: line, text: text}
 		line += strings.Count(text, "\n")
 		asJSON, err := yaml.YAMLToJSON([]byte(text))

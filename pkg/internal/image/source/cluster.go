@@ -84,6 +84,17 @@ func (c *Cluster) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
 	return append(entries, image.Named(signatures, sign.Tag(c.Image.Root.Digest))), image.Union{made, c.Blobs}, err
 }
 
+// SavedIn reports whether an archive already holds the whole image, undamaged and under its name.
+func (c *Cluster) SavedIn(ctx context.Context, path string) bool {
+	saved, err := Options{}.openArchive(ctx, path)
+	if err != nil {
+		return false
+	}
+	defer saved.Close()
+	return saved.Image.Root.Digest == c.Image.Root.Digest && saved.Image.Name == c.Image.Name && saved.since == "" &&
+		saved.Image.Verify(ctx, saved.Blobs) == nil
+}
+
 // Save writes the image to an archive. With since, it leaves out the files and layers which that
 // image has. The result still holds every manifest, so it can be inspected alone.
 func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {

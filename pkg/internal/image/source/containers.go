@@ -46,7 +46,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 			return nil, err
 		}
 		defer archive.Close()
-		if opened.Containers, blobs, err = container.ListArchive(archive); err != nil {
+		if opened.Containers, blobs, err = container.ListArchive(ctx, archive); err != nil {
 			return nil, err
 		}
 	} else if opened.Containers, blobs, err = opts.listRemote(ctx, ref); err != nil {

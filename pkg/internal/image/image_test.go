@@ -1,0 +1,181 @@
+package image_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"debug/elf"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/klauspost/compress/zstd"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func sample(t *testing.T) *source.Cluster {
+	return imagetest.Build(t, imagetest.Files{
+		"Kubefile":   "FROM scratch\nKUBERNETES v1.36.8\nCOPY agent /usr/local/bin/\nCOPY agent.yaml .\nCONTAINER example.com/agent:1 agent\nDAEMON agent.yaml",
+		"agent":      imagetest.Program(elf.EM_X86_64, "agent"),
+		"agent.yaml": imagetest.Daemon("agent", "example.com/agent"),
+	}.Options(t))
+}
+
+func verify(t *testing.T, data []byte) error {
+	path := filepath.Join(t.TempDir(), "site.tar")
+	require.NoError(t, os.WriteFile(path, data, 0o644))
+	archive, err := image.OpenArchive(path)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	return archive.Verify(t.Context())
+}
+
+type counting struct {
+	image.Blobs
+	opened int
+}
+
+func (c *counting) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	c.opened++
+	return c.Blobs.Open(ctx, digest)
+}
+
+func TestLoadReadsThreeBlobsAndGivesWhatWasSealed(t *testing.T) {
+	built := sample(t)
+	blobs := &counting{Blobs: built.Blobs}
+	loaded, err := image.Load(t.Context(), blobs, image.Named(built.Image.Root, built.Image.Name))
+	require.NoError(t, err)
+	require.Empty(t, cmp.Diff(built.Image, loaded, cmpopts.EquateEmpty()))
+	require.Equal(t, 3, blobs.opened)
+}
+
+func TestLoadNamesWhatIsNotAClusterImageOfThisVersion(t *testing.T) {
+	built := sample(t)
+	_, err := image.Load(t.Context(), built.Blobs, built.Image.Containers[0].Root)
+	require.ErrorContains(t, err, "is not a cluster image")
+
+	made := image.Memory{}
+	root, err := image.AddIndex(made, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v2+json"}})
+	require.NoError(t, err)
+	_, err = image.Load(t.Context(), made, root)
+	require.ErrorContains(t, err, "needs a newer yurtadm")
+}
+
+func TestWalkListsEachBlobOnceAndBeforeItsParents(t *testing.T) {
+	built := sample(t)
+	all, err := image.Walk(t.Context(), built.Blobs, built.Image.Root, built.Image.Containers[0].Root)
+	require.NoError(t, err)
+	copied := image.Memory{}
+	for _, desc := range all {
+		require.NotContains(t, copied, desc.Digest)
+		copied[desc.Digest], err = image.ReadBlob(t.Context(), built.Blobs, desc)
+		require.NoError(t, err)
+		require.NoError(t, image.VerifyTree(t.Context(), copied, desc))
+	}
+	require.NoError(t, built.Image.Verify(t.Context(), copied))
+}
+
+func TestAFlippedByteInAnyBlobIsRefusedByName(t *testing.T) {
+	built := sample(t)
+	whole, err := os.ReadFile(imagetest.Save(t, built))
+	require.NoError(t, err)
+	require.NoError(t, verify(t, whole))
+	all, err := image.Walk(t.Context(), built.Blobs, built.Image.Root)
+	require.NoError(t, err)
+	for _, desc := range all {
+		start := bytes.Index(whole, []byte(image.BlobPath(desc.Digest))) + 512
+		for _, offset := range []int{0, int(desc.Size) - 1} {
+			damaged := slices.Clone(whole)
+			damaged[start+offset] ^= 1
+			err := verify(t, damaged)
+			require.ErrorIs(t, err, image.ErrDamaged)
+			require.ErrorContains(t, err, "site.tar")
+			require.ErrorContains(t, err, desc.Digest.String())
+			switch {
+			case desc.Digest == built.Image.Files["amd64"][0].Blob.Digest:
+				require.ErrorContains(t, err, "file /usr/local/bin/agent")
+			case desc.MediaType == types.OCILayerZStd:
+				require.ErrorContains(t, err, "container example.com/agent:1")
+			}
+		}
+	}
+}
+
+func TestAnArchiveThatIsCutOffAnywhereIsRefused(t *testing.T) {
+	whole, err := os.ReadFile(imagetest.Save(t, sample(t)))
+	require.NoError(t, err)
+	const endMark = 1024
+	for length := 512; length <= len(whole)-endMark; length += 256 {
+		require.ErrorContains(t, verify(t, whole[:length]), "site.tar: the archive is cut off", "at %d of %d bytes", length, len(whole))
+	}
+	for _, data := range []string{"", "FROM scratch\n"} {
+		require.ErrorContains(t, verify(t, []byte(data)), "site.tar: not a tar archive")
+	}
+}
+
+func TestAnArchiveWithAnEntryOutsideItsFolderIsRefused(t *testing.T) {
+	for _, name := range []string{"../outside", "/etc/outside", "blobs/../../outside"} {
+		require.ErrorContains(t, verify(t, []byte(imagetest.Files{}.Tar(t, tar.Header{Name: name}))), name+`" leaves the archive's folder`)
+	}
+}
+
+func TestAFileThatHostsCannotSafelyTakeIsRefused(t *testing.T) {
+	for _, file := range []image.File{
+		{Path: "/usr/../../x"}, {Path: "relative"}, {Path: "/"}, {Path: "/a//b"}, {Path: "/line\nbreak"},
+		{Path: "/setuid", Mode: fs.ModeSetuid}, {Path: "/role", Role: "other"},
+	} {
+		require.Error(t, file.Validate(), file.Path)
+	}
+
+	// Seal refuses such a file, so the path is changed afterwards, as another program might have written it.
+	built := sample(t)
+	made, err := built.Image.Seal()
+	require.NoError(t, err)
+	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), made, built.Image.Root)
+	require.NoError(t, err)
+	manifest, err := image.ReadJSON[v1.Manifest](t.Context(), made, index.Manifests[0])
+	require.NoError(t, err)
+	manifest.Config = made.Add("", bytes.ReplaceAll(made[manifest.Config.Digest], []byte("/usr/local/bin/"), []byte("/usr/../../")))
+	contents, err := image.AddJSON(made, manifest.MediaType, manifest)
+	require.NoError(t, err)
+	contents.ArtifactType = manifest.ArtifactType
+	root, err := image.AddIndex(made, []v1.Descriptor{contents})
+	require.NoError(t, err)
+	_, err = image.Load(t.Context(), made, root)
+	require.ErrorContains(t, err, `"/usr/../../agent"`)
+}
+
+func TestABlobThatUnpacksPastItsStatedSizeIsStoppedThere(t *testing.T) {
+	encoder, err := zstd.NewWriter(nil)
+	require.NoError(t, err)
+	blobs := image.Memory{}
+	stated := blobs.Add("", []byte(strings.Repeat("a", 100)))
+	file := image.File{Path: "/big", Size: stated.Size, Digest: stated.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
+	var out bytes.Buffer
+	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is damaged: it runs past its stated 100 bytes")
+	require.LessOrEqual(t, out.Len(), 100)
+}
+
+func TestAReaderThatStopsAtTheStatedSizeStillLearnsOfDamage(t *testing.T) {
+	blobs := image.Memory{}
+	desc := blobs.Add("", []byte("right"))
+	blobs[desc.Digest] = []byte("wrong")
+	blob, err := image.OpenBlob(t.Context(), blobs, desc)
+	require.NoError(t, err)
+	_, err = io.CopyN(io.Discard, blob, desc.Size)
+	require.ErrorIs(t, err, image.ErrDamaged)
+}

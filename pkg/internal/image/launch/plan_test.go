@@ -1,0 +1,159 @@
+package launch_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/builder"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func object(kind, name, annotations string) string {
+	return "apiVersion: v1\nkind: " + kind + "\nmetadata:\n  name: " + name + "\n  annotations: {" + annotations + "}\n"
+}
+
+func chart() imagetest.Files {
+	return imagetest.Files{
+		"shop/Chart.yaml":           "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: db, version: 1.0.0, condition: db.enabled}]}",
+		"shop/values.yaml":          "{colour: red, db: {enabled: false}}",
+		"shop/crds/crd.yaml":        object("CustomResourceDefinition", "crd", ""),
+		"shop/templates/NOTES.txt":  "Thank you.",
+		"shop/templates/d.yaml":     imagetest.Daemon(`"{{ .Release.Name }}-{{ .Values.colour }}"`, "example.com/shop:1"),
+		"shop/templates/s.yaml":     object("Secret", "{{ .Capabilities.KubeVersion }}", `password: "{{ randAlphaNum 20 }}"`),
+		"shop/templates/pdb.yaml":   `{{ if .Capabilities.APIVersions.Has "policy/v1/PodDisruptionBudget" }}` + "\n" + object("PodDisruptionBudget", "pdb", "") + "{{ end }}",
+		"shop/templates/after.yaml": object("Pod", "after", "helm.sh/hook: post-install"),
+		"shop/templates/first.yaml": object("Pod", "first", "helm.sh/hook: pre-install"),
+		"shop/templates/test.yaml":  object("Pod", "test", "helm.sh/hook: test"),
+		"shop/charts/db/Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "shop/charts/db/templates/s.yaml": object("Service", "db", ""),
+	}
+}
+
+func build(t *testing.T, inputs imagetest.Files, lines string) *source.Cluster {
+	inputs["Kubefile"], inputs["program"] = "FROM scratch\nKUBERNETES v1.36.8\nCONTAINER example.com/shop:1 program\n"+lines, ""
+	return imagetest.Build(t, inputs.Options(t))
+}
+
+func plan(t *testing.T, c *source.Cluster, overrides launch.Overrides) *launch.Plan {
+	planned, err := launch.New(t.Context(), c.Image, c.Blobs, "amd64", overrides)
+	require.NoError(t, err)
+	return planned
+}
+
+func names(t *testing.T, step launch.Step) string {
+	objects, err := manifest.Parse("step", []byte(step.Manifest))
+	require.NoError(t, err)
+	var all []string
+	for _, object := range objects {
+		all = append(all, object.GetName())
+	}
+	return strings.Join(all, " ")
+}
+
+func TestAChartBecomesPinnedObjectsInHelmsOrder(t *testing.T) {
+	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
+	first := plan(t, built, launch.Overrides{})
+	require.Equal(t, "crd first pdb v1.36.8 web-red after", names(t, first.Steps[0]))
+	require.Contains(t, first.Steps[0].Manifest, built.Image.Containers[0].Pinned())
+	require.Empty(t, first.Files)
+
+	again := plan(t, built, launch.Overrides{})
+	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart makes up a password")
+	require.Equal(t, first.Steps[0].Inputs, again.Steps[0].Inputs)
+
+	enableDB := func(old []byte) ([]byte, error) { return bytes.ReplaceAll(old, []byte("false"), []byte("true")), nil }
+	edited := plan(t, built, launch.Overrides{Edits: []launch.Edit{{Application: "web", Path: "values.yaml", Change: enableDB}}})
+	require.Equal(t, "crd first pdb v1.36.8 db web-red after", names(t, edited.Steps[0]))
+	require.NotEqual(t, first.Steps[0].Inputs, edited.Steps[0].Inputs)
+}
+
+func TestAPackedChartTakesTheValuesBesideIt(t *testing.T) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err := io.WriteString(w, chart().Tar(t))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	built := build(t, imagetest.Files{"shop-1.0.0.tgz": packed.String(), "values.yaml.tmpl": "colour: {{ .COLOUR }}"},
+		"ENV COLOUR=blue\nAPP web local://shop-1.0.0.tgz local://values.yaml.tmpl\nLAUNCH web")
+	require.Contains(t, names(t, plan(t, built, launch.Overrides{}).Steps[0]), "web-blue")
+	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green")
+}
+
+func TestAChartThatCannotBeInstalledFailsTheBuild(t *testing.T) {
+	for want, change := range map[string][2]string{
+		"needs Kubernetes <1.30, and the image has v1.36.8": {"shop/Chart.yaml", `{apiVersion: v2, name: shop, version: 1.0.0, kubeVersion: "<1.30"}`},
+		"lacks its dependency cache":                        {"shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: cache}]}"},
+		"shop/templates/d.yaml:1":                           {"shop/templates/d.yaml", `{{ required "set a host" .Values.host }}`},
+	} {
+		inputs := chart()
+		inputs[change[0]], inputs["Kubefile"] = change[1], "FROM scratch\nKUBERNETES v1.36.8\nAPP web local://shop"
+		opts := inputs.Options(t)
+		opts.Pinning = builder.PinNothing
+		_, err := builder.Build(t.Context(), opts)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {
+	built := build(t, imagetest.Files{"z.yaml": object("Namespace", "z", ""), "dir/b.yml": object("Service", "b", ""), "dir/a.yaml": object("Service", "a", "")},
+		"APP one local://z.yaml local://dir\nCNI two local://z.yaml\nLAUNCH two one")
+	steps := plan(t, built, launch.Overrides{}).Steps
+	require.Equal(t, []string{"z", "z a b"}, []string{names(t, steps[0]), names(t, steps[1])})
+	require.Equal(t, []bool{true, false}, []bool{steps[0].Network, steps[1].Network})
+	require.Equal(t, steps[1:], plan(t, built, launch.Overrides{Launch: []string{"one"}}).Steps)
+	require.Empty(t, plan(t, built, launch.Overrides{Launch: []string{""}}).Steps)
+
+	for want, overrides := range map[string]launch.Overrides{
+		`no application "three": it has ["one" "two"]`: {Launch: []string{"three"}},
+		`no application "four"`:                        {AppEnv: map[string]map[string]string{"four": nil}},
+		"changing ../two/z.yaml: the path leaves":      {Edits: []launch.Edit{{Application: "one", Path: "../two/z.yaml"}}},
+	} {
+		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", overrides)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+// run carries out a plan's scripts as the installer does, with the workspace moved to a temporary folder.
+func run(t *testing.T, planned *launch.Plan) (string, error) {
+	workspace := imagetest.Files{}
+	for _, file := range planned.Files {
+		var content bytes.Buffer
+		require.NoError(t, file.Unpack(t.Context(), &content, planned.Blobs))
+		workspace[strings.TrimPrefix(file.Path, image.WorkDir)] = content.String()
+	}
+	dir := workspace.Write(t)
+	var out bytes.Buffer
+	for _, step := range planned.Steps {
+		cmd := exec.CommandContext(t.Context(), "bash")
+		cmd.Stdin, cmd.Stdout = strings.NewReader(strings.ReplaceAll(step.Script, image.WorkDir, dir)), &out
+		if err := cmd.Run(); err != nil {
+			return out.String(), err
+		}
+	}
+	return out.String(), nil
+}
+
+func TestScriptsRunInTheirFolderAndGetValuesAsTyped(t *testing.T) {
+	built := build(t, imagetest.Files{"s/1 it's.sh": `cat; echo "$A|$B|$C"`, "s/2.sh": "bash helper.sh", "helper.sh": "echo helper", "note.tmpl": "{{ .B | b64enc }}{{ .UNSET }}"},
+		"ENV A=image B=image C=image\nAPP one local://s local://helper.sh\nAPPENV one B=app C=app\nAPP two local://note.tmpl\nAPPCMDS two [\"cat\", \"note\"]\nLAUNCH one two")
+	const tricky = "'$(echo no)' \"ü\"\n`x`"
+	out, err := run(t, plan(t, built, launch.Overrides{AppEnv: map[string]map[string]string{"one": {"C": tricky}}}))
+	require.NoError(t, err)
+	require.Equal(t, "image|app|"+tricky+"\nhelper\naW1hZ2U=", out)
+}
+
+func TestCommandsRunInTheWorkspaceUntilOneFails(t *testing.T) {
+	built := build(t, imagetest.Files{"a": "a"}, "COPY a data/\nCMD cd data && cat a\nCMD [\"echo\", \"$b c\"]\nCMDS [\"cat data/a\", \"exit 4\", \"echo never\"]")
+	out, err := run(t, plan(t, built, launch.Overrides{}))
+	require.EqualError(t, err, "exit status 4")
+	require.Equal(t, "a$b c\na", out)
+}

@@ -1,0 +1,286 @@
+package source_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func site(t *testing.T, version string) *source.Cluster {
+	return imagetest.Build(t, imagetest.Files{
+		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY shared own /opt/\nCONTAINER example.com/agent:" + version + " shared own",
+		"shared":   "shared", "own": version,
+	}.Options(t))
+}
+
+func newKey(t *testing.T) (crypto.Signer, []byte) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	der, err := x509.MarshalPKIXPublicKey(key.Public())
+	require.NoError(t, err)
+	return key, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
+}
+
+func newOptions(t *testing.T) source.Options { return source.Options{Store: source.Store(t.TempDir())} }
+
+func open(t *testing.T, ref string, opts source.Options) *source.Cluster {
+	t.Helper()
+	c, err := source.Open(t.Context(), ref, opts)
+	require.NoError(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+func refusal(t *testing.T, ref string, opts source.Options) string {
+	t.Helper()
+	_, err := source.Open(t.Context(), ref, opts)
+	require.Error(t, err)
+	return err.Error()
+}
+
+func blobCount(t *testing.T, store source.Store) int {
+	blobs, err := filepath.Glob(filepath.Join(string(store), "blobs/*/*"))
+	require.NoError(t, err)
+	return len(blobs)
+}
+
+func TestAKeyAdmitsOnlyWhatItSigned(t *testing.T) {
+	signer, public := newKey(t)
+	other, _ := newKey(t)
+	path := imagetest.Save(t, site(t, "1"))
+	trusting := source.Options{Key: public}
+	require.Contains(t, refusal(t, path, trusting), "image.tar: the image is not signed")
+
+	require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), other, ""))
+	require.Contains(t, refusal(t, path, trusting), "no signature of the image matches the image key")
+
+	for range 2 {
+		require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), signer, ""))
+	}
+	signed := open(t, path, trusting)
+	require.Len(t, signed.Signatures, 2)
+
+	altered := site(t, "2")
+	altered.Signatures = signed.Signatures
+	require.Contains(t, refusal(t, imagetest.Save(t, altered), trusting), "or it was altered since")
+	require.Contains(t, refusal(t, path, source.Options{Key: []byte{}}), "the image key is not a PEM public key")
+}
+
+func TestSignaturesTravelThroughStoreRegistryAndArchive(t *testing.T) {
+	_, host := imagetest.Registry(t)
+	ref := host + "/team/site:1"
+	var keys [][]byte
+	for range 2 { // two people push the same image, each with a signature of their own
+		signer, public := newKey(t)
+		opts := newOptions(t)
+		require.NoError(t, opts.Store.Add(t.Context(), ref, site(t, "1")))
+		require.NoError(t, open(t, ref, opts).Sign(t.Context(), signer, opts.Store))
+		require.NoError(t, open(t, ref, opts).Push(t.Context(), ref, opts))
+		keys = append(keys, public)
+	}
+	for _, key := range keys {
+		opts := newOptions(t)
+		opts.Key = key
+		require.Equal(t, site(t, "1").Image.Root, open(t, imagetest.Save(t, open(t, ref, opts)), opts).Image.Root)
+	}
+
+	opts := newOptions(t)
+	_, opts.Key = newKey(t)
+	require.Contains(t, refusal(t, ref, opts), "no signature of the image matches")
+	require.Zero(t, blobCount(t, opts.Store))
+}
+
+func TestAReferenceThatLeadsNowhereSaysWhy(t *testing.T) {
+	_, host := imagetest.Registry(t)
+	for ref, want := range map[string]string{
+		"missing.tar":       "missing.tar: no such file",
+		"team/site:1":       "team/site:1 is no file, and is not in the local store",
+		host + "/site":      "has neither tag nor digest",
+		host + "/site:gone": "not found in " + host + "/site",
+		t.TempDir():         "an image archive must be a plain file",
+	} {
+		require.Contains(t, refusal(t, ref, newOptions(t)), want)
+	}
+}
+
+func TestAPartialArchiveHoldsOnlyWhatIsNewAndNeedsItsBase(t *testing.T) {
+	old, current, opts := site(t, "1"), site(t, "2"), newOptions(t)
+	path := filepath.Join(t.TempDir(), "delta.tar")
+	require.NoError(t, current.Save(t.Context(), path, old))
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	own, shared := current.Image.Files["amd64"][0], current.Image.Files["amd64"][1]
+	require.True(t, bytes.Contains(data, []byte(image.BlobPath(own.Blob.Digest))))
+	require.False(t, bytes.Contains(data, []byte(image.BlobPath(shared.Blob.Digest))))
+	require.False(t, current.SavedIn(t.Context(), path))
+
+	require.Contains(t, refusal(t, path, opts), "delta.tar holds only what site-1@sha256:")
+	open(t, path, source.Options{Store: opts.Store, Base: old.Blobs})
+
+	require.NoError(t, opts.Store.Add(t.Context(), "site-1", old))
+	require.NoError(t, opts.Store.Add(t.Context(), "site-2", open(t, path, opts)))
+	require.NoError(t, opts.Store.Remove(t.Context(), "site-1"))
+	require.True(t, current.SavedIn(t.Context(), imagetest.Save(t, open(t, "site-2", opts))))
+}
+
+func TestTheStoreKeepsExactlyWhatItsNamesNeed(t *testing.T) {
+	opts := newOptions(t)
+	store := opts.Store
+	require.NoError(t, store.Add(t.Context(), "site", site(t, "1")))
+	one := blobCount(t, store)
+	signer, _ := newKey(t)
+	require.NoError(t, open(t, "site", opts).Sign(t.Context(), signer, store))
+	require.NoError(t, store.Add(t.Context(), "site", site(t, "2")))
+	require.Equal(t, one, blobCount(t, store), "the name has moved, so the old image and its signature are gone")
+
+	require.NoError(t, store.Add(t.Context(), "alias:2", site(t, "2")))
+	require.ErrorContains(t, store.Remove(t.Context(), "site", "typo"), "typo is not in the local store")
+	names, err := store.Names()
+	require.NoError(t, err)
+	require.Equal(t, []string{"alias:2", "site"}, names)
+	require.ErrorContains(t, store.Add(t.Context(), "site.tar", site(t, "2")), "cannot name an image")
+
+	require.NoError(t, store.Remove(t.Context(), "site"))
+	open(t, open(t, "alias:2", opts).Image.Root.Digest.String(), opts)
+	require.NoError(t, store.Remove(t.Context(), "alias:2"))
+	require.Zero(t, blobCount(t, store))
+}
+
+func TestDamageNeverEntersTheStoreAndLoadingAgainMendsIt(t *testing.T) {
+	opts, good, bad := newOptions(t), site(t, "1"), site(t, "1")
+	blob := good.Image.Files["amd64"][0].Blob
+	bad.Blobs = image.Union{image.Memory{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
+	require.ErrorIs(t, opts.Store.Add(t.Context(), "site", bad), image.ErrDamaged)
+	require.Zero(t, blobCount(t, opts.Store))
+	dir := t.TempDir()
+	require.ErrorIs(t, bad.Save(t.Context(), filepath.Join(dir, "site.tar"), nil), image.ErrDamaged)
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, left)
+
+	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
+	require.NoError(t, os.Truncate(filepath.Join(string(opts.Store), image.BlobPath(blob.Digest)), 1))
+	require.Contains(t, refusal(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is damaged")
+	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
+	open(t, "site", opts)
+}
+
+func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
+	opts, done := newOptions(t), make(chan error)
+	names := []string{"a", "b", "c"}
+	for _, name := range names {
+		c := site(t, name)
+		go func() { done <- opts.Store.Add(t.Context(), name, c) }()
+	}
+	for range names {
+		require.NoError(t, <-done)
+	}
+	for _, name := range names {
+		open(t, name, opts)
+	}
+}
+
+func openContainers(t *testing.T, archive string) (*source.Containers, error) {
+	dir, scratch := imagetest.Files{"app.tar": archive}.Write(t), t.TempDir()
+	t.Setenv("TMPDIR", scratch)
+	t.Cleanup(func() {
+		left, err := os.ReadDir(scratch)
+		require.NoError(t, err)
+		require.Empty(t, left)
+	})
+	found, err := source.OpenContainers(t.Context(), filepath.Join(dir, "app.tar"), source.Options{})
+	if err == nil {
+		t.Cleanup(func() { found.Close() })
+		for _, c := range found.Containers {
+			require.NoError(t, image.VerifyTree(t.Context(), found.Blobs, c.Root))
+		}
+	}
+	return found, err
+}
+
+func TestADockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
+	layer := imagetest.Files{"app": "app"}.Tar(t)
+	diffID := image.Memory{}.Add("", []byte(layer)).Digest
+	saved := func(tags, layer string) string {
+		return imagetest.Files{
+			"manifest.json": `[{"Config": "c.json", "RepoTags": ` + tags + `, "Layers": ["1/layer.tar", "2/layer.tar"]}]`,
+			"c.json":        fmt.Sprintf(`{"os": "linux", "architecture": "amd64", "rootfs": {"diff_ids": [%q, %[1]q]}}`, diffID),
+			"1/layer.tar":   layer,
+		}.Tar(t, tar.Header{Name: "2/layer.tar", Typeflag: tar.TypeSymlink, Linkname: "../1/layer.tar"})
+	}
+	found, err := openContainers(t, saved(`["shop:3", "team/shop", "localhost:5000/shop:3"]`, layer))
+	require.NoError(t, err)
+	var names []string
+	for _, c := range found.Containers {
+		names = append(names, c.Name)
+	}
+	require.Equal(t, []string{"docker.io/library/shop:3", "docker.io/team/shop:latest", "localhost:5000/shop:3"}, names)
+	manifest, err := image.ReadJSON[v1.Manifest](t.Context(), found.Blobs, found.Containers[0].Root)
+	require.NoError(t, err)
+	require.Equal(t, types.OCILayerZStd, manifest.Layers[1].MediaType)
+
+	_, err = openContainers(t, saved(`["shop:3"]`, strings.Replace(layer, "app", "bad", 1)))
+	require.ErrorIs(t, err, image.ErrDamaged)
+	_, err = openContainers(t, saved("null", layer))
+	require.ErrorContains(t, err, "has no name")
+	_, err = openContainers(t, layer)
+	require.ErrorContains(t, err, "app.tar: it is neither an OCI nor a Docker archive")
+}
+
+func TestAnOCIArchiveKeepsItsDigestUnlessItLeavesOutAVariant(t *testing.T) {
+	built := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM --platform=amd64,arm64 scratch\nCONTAINER shop:3 app", "app": ""}.Options(t))
+	root := built.Image.Containers[0].Root
+	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), built.Blobs, root)
+	require.NoError(t, err)
+	export := func(variants ...v1.Descriptor) v1.Descriptor {
+		blobs, err := image.Walk(t.Context(), built.Blobs, variants...)
+		require.NoError(t, err)
+		entry := root
+		entry.Annotations = map[string]string{"io.containerd.image.name": "shop:3", image.NameAnnotation: "3"}
+		var archive strings.Builder
+		require.NoError(t, layout.WriteArchive(t.Context(), &archive, built.Blobs, []v1.Descriptor{entry}, append(blobs, root)))
+		found, err := openContainers(t, archive.String())
+		require.NoError(t, err)
+		require.Equal(t, "docker.io/library/shop:3", found.Containers[0].Name)
+		return found.Containers[0].Root
+	}
+	require.Equal(t, root, export(index.Manifests...))
+	require.NotEqual(t, root.Digest, export(index.Manifests[0]).Digest)
+
+	data, err := os.ReadFile(imagetest.Save(t, built))
+	require.NoError(t, err)
+	_, err = openContainers(t, string(data))
+	require.ErrorContains(t, err, "not a container image")
+}
+
+func TestAContainerIsPulledByItsReference(t *testing.T) {
+	_, host := imagetest.Registry(t)
+	built := site(t, "1")
+	only := &source.Cluster{Image: &image.Image{Root: built.Image.Containers[0].Root}, Blobs: built.Blobs}
+	require.NoError(t, only.Push(t.Context(), host+"/agent:1", source.Options{}))
+	found, err := source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "amd64")
+	require.NoError(t, err)
+	defer found.Close()
+	require.Equal(t, []image.Container{{Name: host + "/agent:1", Root: only.Image.Root}}, found.Containers)
+	_, err = source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "arm64")
+	require.ErrorContains(t, err, "has nothing for linux/arm64")
+}
