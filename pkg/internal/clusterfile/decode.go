@@ -13,7 +13,11 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 )
 
-var envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
+var (
+	envName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
+	// Kubernetes works out a quantity such as 1e-999999999 to the last digit, which takes hours.
+	hugeNumber = regexp.MustCompile(`\d{40}|^\s*[-+\d.]*[eE][-+]?\d{3,}\s*$`)
+)
 
 // decode fills the struct that target points to. It is strict, and the target's types, not YAML's
 // guesses, decide what a scalar is: 0123 and yes stay as typed where text is wanted. No message quotes a
@@ -154,7 +158,8 @@ func (r *reader) scalar(n *yaml.Node, v reflect.Value, path string) {
 
 func (r *reader) selfReading(n *yaml.Node, target json.Unmarshaler, path string) {
 	quoted, _ := json.Marshal(n.Value)
-	if n.Kind == yaml.ScalarNode && (n.Tag == "!!int" && target.UnmarshalJSON([]byte(n.Value)) == nil || target.UnmarshalJSON(quoted) == nil) {
+	if n.Kind == yaml.ScalarNode && !hugeNumber.MatchString(n.Value) &&
+		(n.Tag == "!!int" && target.UnmarshalJSON([]byte(n.Value)) == nil || target.UnmarshalJSON(quoted) == nil) {
 		return
 	}
 	switch name := fmt.Sprintf("%T", target); {

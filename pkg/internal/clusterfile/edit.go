@@ -52,12 +52,6 @@ func (e FileEdit) Apply(old []byte) ([]byte, error) {
 	return writeYAML(documents...)
 }
 
-// check finds what would fail for any file.
-func (e FileEdit) check() error {
-	_, err := e.Apply([]byte("{}"))
-	return err
-}
-
 func (e FileEdit) processed() (string, error) {
 	data, eachValue := e.Data, false
 	for _, step := range e.Process {

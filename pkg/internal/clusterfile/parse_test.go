@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -201,6 +202,7 @@ func TestAMistakeGetsItsLineAndTheLikelyFix(t *testing.T) {
 		{minimal + "---\nkind: ClusterConfiguration\netcd: {external: {}}\n", ":9", "not supported"},
 		{minimal + "---\nkind: JoinConfiguration\ndiscovry: {}\n", ":9", `did you mean "discovery"?`},
 		{minimal + "---\nkind: KubeProxyConfiguration\nclusterCIDR: 10.1.0.0/16\n", ":1", "is not the pod range"},
+		{kubeletHead + "logging: {options: {json: {infoBufferSize: 1e-999999999}}}\n", ":9", "such as 100Mi"},
 		{kubeletHead + "maxpods: 5\n", ":9", `did you mean "maxPods"?`},
 		{kubeletHead + "maxPods: many\n", ":9", "whole number"},
 		{kubeletHead + "syncFrequency: 30\n", ":9", "such as 30s"},
@@ -232,8 +234,10 @@ func TestFilesPastALimitAreRefused(t *testing.T) {
 		strings.Repeat("#", maxFileSize+1):                        "4 MiB at most",
 		"a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40): "nested more than 32",
 		"a: " + strings.Repeat("[", 20000):                        "nested more than 32",
-		"a: &a [*a]":                                              "inside its own anchor",
-		strings.Join(laughs, "") + minimal:                        "more than 1000000 values",
+		minimal + "---\nkind: Config\nspec: {path: a, strategy: merge, data: " + strconv.Quote(strings.Join(laughs, "")) + "}": "Clusterfile:9: with its aliases",
+		minimal + strings.Repeat("  - x\n", 100): "stopped after 50 problems",
+		"a: &a [*a]":                             "inside its own anchor",
+		strings.Join(laughs, "") + minimal:       "more than 1000000 values",
 		"a: &a " + strings.Repeat("x", 1<<17) + "\nb: [" + strings.Repeat("*a,", 200) + "]": "16 MiB of text",
 		head + "  hosts: [{ips: [0.0.0.0-255.255.255.255], pool: a}]":                       "more than 10000 hosts",
 		head + "  hosts: [{ips: [10.0.0.0-10.0.30.0, 10.1.0.0-10.1.30.0], pool: a}]":        "more than 10000 hosts",

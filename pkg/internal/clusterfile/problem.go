@@ -25,17 +25,20 @@ type problems struct {
 
 func (p *problems) addf(origin, format string, args ...any) {
 	message := located(origin, fmt.Sprintf(format, args...))
-	if p.seen[message] {
+	if p.seen[message] || p.full() {
 		return
 	}
 	if p.seen == nil {
 		p.seen = map[string]bool{}
 	}
 	p.seen[message] = true
-	if len(p.list) < maxProblems {
-		p.list = append(p.list, errors.New(message))
+	p.list = append(p.list, errors.New(message))
+	if p.full() {
+		p.list = append(p.list, fmt.Errorf("stopped after %d problems", maxProblems))
 	}
 }
+
+func (p *problems) full() bool { return len(p.list) >= maxProblems }
 
 func (p *problems) add(origin string, err error) {
 	if err != nil {
@@ -44,9 +47,6 @@ func (p *problems) add(origin string, err error) {
 }
 
 func (p *problems) err() error {
-	if more := len(p.seen) - len(p.list); more > 0 {
-		return fmt.Errorf("%w\nand %d more", errors.Join(p.list...), more)
-	}
 	return errors.Join(p.list...)
 }
 

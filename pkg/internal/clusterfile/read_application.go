@@ -84,8 +84,18 @@ func (r *reader) fileEdit(edit FileEdit, line int, file, strategy, data *string)
 	edit.Merge = *strategy == strategyMerge
 	if edit.Data == "" {
 		r.failf(line, "the change to %q has no data: add it", edit.Path)
-	} else if err := edit.check(); err != nil {
-		r.failf(r.lines[data], "%v", err)
+	} else if edit.Merge || len(edit.Process) > 0 {
+		r.checkData(r.lines[data], edit)
 	}
 	return edit
+}
+
+// checkData finds what would fail on any file. YAML within the data counts towards the file's limits.
+func (r *reader) checkData(line int, edit FileEdit) {
+	inner := reader{values: r.values, textSize: r.textSize}
+	inner.documents(edit.Data)
+	if r.spend(line, inner.values-r.values, inner.textSize-r.textSize) {
+		_, err := edit.Apply([]byte("{}"))
+		r.problems.add(r.origin(line), err)
+	}
 }

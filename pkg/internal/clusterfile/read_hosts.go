@@ -55,10 +55,7 @@ func (r *reader) addHosts(items []string, like Host) bool {
 			r.problems.add(r.origin(line), errTooManyHosts)
 			return false
 		}
-		if err != nil && len(r.problems.list) == maxProblems {
-			return false
-		}
-		if !r.spend(line, len(addresses)*(len(like.Labels)+len(like.Env)+len(like.Taints)), 0) {
+		if r.problems.full() || !r.spend(line, len(addresses)*(len(like.Labels)+len(like.Env)+len(like.Taints)), 0) {
 			return false
 		}
 		for _, address := range addresses {

@@ -8,6 +8,9 @@ import (
 )
 
 func (r *reader) unknownField(p pair, fields []field, path string) {
+	if r.problems.full() {
+		return
+	}
 	where := cmp.Or(path, "the document")
 	// What follows a colon or an equals sign is a value, and may be a password.
 	if i := strings.IndexAny(p.key, ":= "); i > 0 && isNull(p.value) {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
-	"sort"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -19,7 +19,7 @@ const (
 )
 
 var (
-	errorPrefix  = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	errorPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
 	oddSpace     = regexp.MustCompile(`(^|[:,-]) *[\x{A0}\x{2000}-\x{200B}\x{202F}\x{3000}]`)
 	emptyWithTab = regexp.MustCompile(`(?m)^\t[ \t]*(#.*)?$`)
@@ -61,13 +61,8 @@ func parseYAML(text string) ([]*yaml.Node, error) {
 }
 
 func (r *reader) explainSyntax(text string, err error) {
-	// The library often names the line where the enclosing block starts, or none. The line at fault is
-	// the first with which the file fails in this way.
 	lines := strings.SplitAfter(text, "\n")
-	index := sort.Search(len(lines)-1, func(i int) bool {
-		_, early := parseYAML(strings.Join(lines[:i+1], ""))
-		return early != nil && early.Error() == err.Error()
-	})
+	index := faultyLine(lines, err)
 	message := errorPrefix.ReplaceAllString(err.Error(), "")
 	mentions := func(words string) bool { return strings.Contains(message, words) }
 	switch {
@@ -94,6 +89,28 @@ func (r *reader) explainSyntax(text string, err error) {
 		message += ": check the indent, the colon and the quotes here and on the line above"
 	}
 	r.failf(index+1, "%s", message)
+}
+
+// faultyLine returns an index. The library often names the line where the enclosing block starts, or
+// none. The line at fault is the first with which the file fails in the same way. Each try parses the
+// file again, so a huge one gets only as close as a few tries come.
+func faultyLine(lines []string, err error) int {
+	low, high := 0, len(lines)-1
+	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
+		named, _ := strconv.Atoi(match[1])
+		low = min(max(named-2, 0), high)
+	}
+	for budget := maxFileSize; low < high && budget > 0; {
+		middle := (low + high) / 2
+		start := strings.Join(lines[:middle+1], "")
+		budget -= len(start)
+		if _, early := parseYAML(start); early != nil && early.Error() == err.Error() {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return high
 }
 
 // withinLimits also stops an anchor that holds itself, which has no end to its depth.
