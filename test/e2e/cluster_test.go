@@ -24,12 +24,12 @@ import (
 // chapter is one part of a story. It builds on those before it, so the first failure ends the test.
 type chapter struct {
 	name string
-	run  func(*site, *testing.T)
+	run  func(*testing.T)
 }
 
-func (s *site) tell(t *testing.T, chapters ...chapter) {
+func tell(t *testing.T, chapters ...chapter) {
 	for _, c := range chapters {
-		if !t.Run(c.name, func(t *testing.T) { c.run(s, t) }) {
+		if !t.Run(c.name, c.run) {
 			t.FailNow()
 		}
 	}
@@ -37,15 +37,16 @@ func (s *site) tell(t *testing.T, chapters ...chapter) {
 
 // TestSharedCluster is the one lab cluster of make test.
 func TestSharedCluster(t *testing.T) {
-	newSite(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4").tell(t,
-		chapter{"bad input changes no host", (*site).badInputChangesNoHost},
-		chapter{"init and two joins make a cluster", (*site).initAndJoin},
-		chapter{"pods reach each other across nodes", (*site).podsReachEachOther},
-		chapter{"kubeadm works on a control plane", (*site).kubeadmWorks},
-		chapter{"a second init and join change nothing", (*site).rerunChangesNothing},
-		chapter{"bad input changes no cluster", (*site).badInputChangesNoCluster},
-		chapter{"an upgrade moves one pool only", (*site).upgradeMovesOnePool},
-		chapter{"the first control plane may die", (*site).firstControlPlaneDies},
+	s := newSite(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4")
+	tell(t,
+		chapter{"bad input changes no host", s.badInputChangesNoHost},
+		chapter{"init and two joins make a cluster", s.initAndJoin},
+		chapter{"pods reach each other across nodes", s.podsReachEachOther},
+		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
+		chapter{"a second init and join change nothing", s.rerunChangesNothing},
+		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
+		chapter{"an upgrade moves one pool only", s.upgradeMovesOnePool},
+		chapter{"the first control plane may die", s.firstControlPlaneDies},
 	)
 }
 
@@ -300,9 +301,9 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 	s.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--daemon", "hello")
 	require.Equal(t, "2", s.answer(t, "hello", "edge4"))
 	s.requireCNI(t, "edge4", "1.8")
+	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1")
+	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
 	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:8", serveVersion))
-	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=example.com/web:8")
-	require.Equal(t, "8", s.answer(t, "hello", "edge3"))
 	s.yurtadm(t, "status")
 
 	// By the time that Kubernetes has noticed the dead node, it would have noticed any other.

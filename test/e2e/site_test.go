@@ -87,7 +87,7 @@ func kubectlProgram(t *testing.T) string {
 
 func (s *site) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := s.lab.Command(ctx, program, args...)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.home, "KUBECONFIG=" + s.kubeconfig}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.home, "KUBECONFIG=" + s.kubeconfig, "COSIGN_PASSWORD=open sesame"}
 	return cmd
 }
 

@@ -22,7 +22,8 @@ func newJoinCommand() *cobra.Command {
 		Long: `Put hosts into a pool as nodes, and create the pool if need be.
 
 The hosts get their software from the cluster's image store. The SSH flags are for these
-hosts, and default to what init was given.`,
+hosts, and default to what init was given. With -f or --kubeconfig, --ssh-key and
+--known-hosts are for the control planes too.`,
 		Example: "  yurtadm join --pool hangzhou --hosts 10.1.0.5,10.1.0.6",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -31,6 +32,10 @@ hosts, and default to what init was given.`,
 			}
 			if hosts, err = clusterfile.ParseAddresses(hosts); err != nil {
 				return fmt.Errorf("--hosts: %w", err)
+			}
+			// Only a saved cluster is known to hold a working login for its control planes.
+			if t.Clusterfile != "" || t.Kubeconfig != "" {
+				t.SSH = clusterfile.SSH{Key: login.Key, KnownHosts: login.KnownHosts}
 			}
 			return clusterfile.ValidateName("pool", pool)
 		},

@@ -26,8 +26,9 @@ type Cluster struct {
 
 	// local is the operator's own Clusterfile, which says how to log in. It is nil with --kubeconfig.
 	local *clusterfile.Cluster
-	// flags are SSH settings from the command line.
-	flags clusterfile.SSH
+	// flags are SSH settings from the command line, and newcomers the logins of hosts that are joining.
+	flags     clusterfile.SSH
+	newcomers map[string]clusterfile.SSH
 	// record is nil for a cluster that yurtadm did not make.
 	record *record
 
@@ -142,6 +143,9 @@ func (c *Cluster) needRecord() error {
 
 // login returns how this operator logs in to a host. The cluster's record knows only user and port.
 func (c *Cluster) login(h clusterfile.Host) clusterfile.SSH {
+	if login, joining := c.newcomers[h.Address]; joining {
+		return login
+	}
 	if c.local == nil {
 		return c.flags.Or(h.SSH)
 	}

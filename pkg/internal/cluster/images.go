@@ -103,7 +103,7 @@ func (c *Cluster) RemoveImages(ctx context.Context, refs []string, force bool) e
 type StoredImage struct {
 	Name string `json:"name"`
 	// Kind is "cluster" or "container".
-	Kind   string `json:"kind"`
+	Kind   string  `json:"kind"`
 	Digest v1.Hash `json:"digest"`
 	// UsedBy names one reason to keep it.
 	UsedBy string `json:"usedBy,omitempty"`
@@ -155,7 +155,7 @@ func (c *Cluster) collect(spared ...v1.Hash) storeEdit {
 		}
 		for _, unused := range doubtful(c.record.keepers(d.index.Clusters, uses)) {
 			d.index.RemoveCluster(unused.Root.Digest)
-			c.out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", imageRef{unused.Name, unused.Root}))
+			c.out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", imageRef{Name: unused.Name, Root: unused.Root}))
 		}
 		return nil
 	}

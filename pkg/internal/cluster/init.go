@@ -63,7 +63,10 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 		if pool.Image == "" {
 			continue
 		}
-		if r.pinned[pool.Name], err = c.openImage(ctx, pool.Image, source.Options{Key: key}); err != nil {
+		if r.pinned[pool.Name], err = c.openImage(ctx, pool.Image, source.Options{Key: key}); err == nil {
+			err = checkSkew(base.Image.Kubernetes, r.pinned[pool.Name].Image)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
 		}
 	}

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -16,9 +15,7 @@ func (c *Cluster) Join(ctx context.Context, pool string, addresses []string, log
 	if err := c.needRecord(); err != nil {
 		return err
 	}
-	if c.local == nil {
-		c.local = &clusterfile.Cluster{Name: c.record.spec.Name, SSH: c.record.spec.SSH}
-	}
+	c.newcomers = map[string]clusterfile.SSH{}
 	asked := clusterfile.Cluster{Hosts: controlPlanes(c.record.spec)}
 	var hosts []clusterfile.Host
 	for _, address := range addresses {
@@ -27,17 +24,20 @@ func (c *Cluster) Join(ctx context.Context, pool string, addresses []string, log
 			h.SSH = known.SSH
 		}
 		h.SSH = login.Or(c.login(h))
-		hosts = append(hosts, h)
+		hosts, c.newcomers[address] = append(hosts, h), h.SSH
 	}
 	asked.Hosts = append(asked.Hosts, hosts...)
 	asked.Default()
 	if err := asked.Validate(); err != nil {
 		return err
 	}
-	c.local.Hosts = slices.Concat(hosts, c.local.Hosts) // Their logins are found first.
 
 	planes, err := c.takeControl(ctx)
 	if err != nil {
+		return err
+	}
+	// Nodes need the CA, which a kubeconfig of the user's own need not hold.
+	if err := c.fetchKubeconfig(ctx, c.record.spec, planes); err != nil {
 		return err
 	}
 	r := &run{Cluster: c, planes: planes, hosts: c.logIn(ctx, hosts), blobs: storeBlobs(planes)}

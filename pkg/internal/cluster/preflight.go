@@ -162,6 +162,9 @@ func (p *preflight) checkVacant(m *machine, found *findings) {
 			found.add(fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+leave)
 		}
 	}
+	if slices.Contains(m.facts.UDPPorts, nodeconfig.VXLANPort) {
+		found.add(fmt.Sprintf("UDP port %d is in use, probably by another VXLAN link", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+leave)
+	}
 }
 
 // checkMembership compares a host with what the cluster knows of it.
@@ -170,8 +173,9 @@ func (p *preflight) checkMembership(m *machine, machines []*machine, found *find
 		found.add(fmt.Sprintf("is in pool %q, not %q", listed.Pool, m.Pool), "move it with yurtadm pool move")
 	}
 	known := p.record.member(m.Address)
+	namesake := slices.ContainsFunc(p.record.Members, func(other member) bool { return other.Node == m.name() }) // a twin
 	switch {
-	case known == nil && p.nodes.Has(m.name()) && !m.claimed:
+	case known == nil && !namesake && p.nodes.Has(m.name()) && !m.claimed:
 		found.add(fmt.Sprintf("the cluster already has a node named %s", m.name()), "rename this host: sudo hostnamectl set-hostname NAME")
 	case known != nil && known.Node != m.name():
 		found.add(fmt.Sprintf("joined as %s, but is now called %s", known.Node, m.name()), "give it its name back: sudo hostnamectl set-hostname "+known.Node)

@@ -57,12 +57,14 @@ type launched struct {
 }
 
 type imageRef struct {
-	Name string        `json:"name"`
-	Root v1.Descriptor `json:"root"`
+	Name       string        `json:"name"`
+	Root       v1.Descriptor `json:"root"`
+	Kubernetes string        `json:"kubernetes,omitempty"`
 }
 
 func refOf(img *image.Image) imageRef {
-	return imageRef{Name: img.Name, Root: v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}}
+	root := v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}
+	return imageRef{Name: img.Name, Root: root, Kubernetes: img.Kubernetes}
 }
 
 func (r imageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }

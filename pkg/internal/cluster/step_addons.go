@@ -40,7 +40,11 @@ func (r *run) installAddons(planes []*machine) *step {
 	return r.createMissing("install the daemon controller and daemons", onceFor(planes), func() (kube.Objects, error) {
 		proxy, proxyErr := kubeProxyConfig(r.record.spec)
 		settings, settingsErr := r.api.Untyped(networkConfig(r.record.spec), dnsService(r.record.spec), proxy)
-		addons, addonsErr := decodeManifests(slices.Concat(r.image.Manifests, r.image.Daemons))
+		manifests := slices.Clone(r.image.Manifests)
+		for _, pool := range slices.Sorted(maps.Keys(r.pinned)) {
+			manifests = append(manifests, r.pinned[pool].Image.Manifests...)
+		}
+		addons, addonsErr := decodeManifests(append(manifests, r.image.Daemons...))
 		return append(settings, addons...), errors.Join(proxyErr, settingsErr, addonsErr)
 	})
 }
@@ -77,12 +81,18 @@ func (r *run) pinPools() *step {
 
 func decodeManifests(manifests []image.Manifest) (kube.Objects, error) {
 	var all kube.Objects
+	seen := map[string]bool{}
 	for _, manifest := range manifests {
 		objects, err := kube.Decode(manifest.YAML)
 		if err != nil {
 			return nil, fmt.Errorf("the image's manifest %s: %w", manifest.Name, err)
 		}
-		all = append(all, objects...)
+		for _, object := range objects {
+			// Of two images that hold one object, the first wins.
+			if id := object.GroupVersionKind().GroupKind().String() + " " + client.ObjectKeyFromObject(object).String(); !seen[id] {
+				seen[id], all = true, append(all, object)
+			}
+		}
 	}
 	return all, nil
 }

@@ -93,7 +93,8 @@ func (r *run) nodeReady(ctx context.Context, m *machine) error {
 		return err
 	}
 	for _, pod := range pods.Items {
-		passing := pod.Status.Phase == corev1.PodSucceeded || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
+		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		passing := ended || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
 		if err := kube.PodReady(&pod); err != nil && !passing {
 			return err
 		}

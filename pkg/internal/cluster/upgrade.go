@@ -2,11 +2,14 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -64,6 +67,14 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 			return err
 		}
 		img = from.Image
+		if u.Daemon == "" || path.Base(u.Daemon) == "kube-proxy" {
+			if err := checkSkew(c.record.Image.Kubernetes, img); err != nil {
+				return err
+			}
+		}
+		if img.Kubernetes != "" && img.Kubernetes != c.record.Image.Kubernetes {
+			c.out.Warn(fmt.Sprintf("only daemons move: kubelets stay on %s, though the image has %s", c.record.Image.Kubernetes, img.Kubernetes))
+		}
 	}
 
 	// Every pool is planned, and so checked, before the first is changed.
@@ -89,6 +100,24 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 			}
 			return err
 		}
+	}
+	return nil
+}
+
+// checkSkew refuses a pool's image whose kube-proxy Kubernetes does not support beside the control plane.
+func checkSkew(controlPlane string, img *image.Image) error {
+	const mostBehind = 3
+	if img.Kubernetes == "" {
+		return nil
+	}
+	has, hasErr := version.ParseGeneric(controlPlane)
+	wants, wantsErr := version.ParseGeneric(img.Kubernetes)
+	if err := errors.Join(hasErr, wantsErr); err != nil {
+		return err
+	}
+	if wants.Minor() > has.Minor() || wants.Minor()+mostBehind < has.Minor() {
+		return fmt.Errorf("the image %s is for Kubernetes %s, and the control plane runs %s\n"+
+			"a pool may not be ahead of it, nor more than %d minor releases behind", img.Name, img.Kubernetes, controlPlane, mostBehind)
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ const (
 	controllerLimit = 2 * time.Minute
 	// blockedGrace lets a pull that failed once be tried again before we stop waiting.
 	blockedGrace = 30 * time.Second
+	quietFor     = 20 * time.Second
 )
 
 // AwaitObserved waits until the controller has seen the daemon's spec.
@@ -95,6 +96,8 @@ func Follow(ctx context.Context, api client.Reader, pool Pool, rolling []Daemon,
 type watch struct {
 	Daemon
 	shown        string
+	shownAt      time.Time
+	shownCounts  string
 	blockedSince time.Time
 }
 
@@ -104,9 +107,16 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 	if !w.Observed() || status == nil {
 		return false
 	}
-	if line := fmt.Sprintf("%s in %s: %s", w.Name, pool.Name, Describe(status)); line != w.shown {
+	// What a moving node waits for changes every second, and matters only once it takes long.
+	counts, detail := describe(status)
+	lasting := status.Phase != apps.PhaseProgressing || time.Since(w.shownAt) > quietFor && counts == w.shownCounts
+	line := fmt.Sprintf("%s in %s: %s", w.Name, pool.Name, counts)
+	if lasting {
+		line += detail
+	}
+	if line != w.shown && (lasting || counts != w.shownCounts) {
 		out.Step(line)
-		w.shown = line
+		w.shown, w.shownAt, w.shownCounts = line, time.Now(), counts
 	}
 	if status.Phase != apps.PhaseBlocked {
 		w.blockedSince = time.Time{}
@@ -118,16 +128,16 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 	return time.Since(w.blockedSince) > blockedGrace
 }
 
-// Describe puts a subset's status on one line.
-func Describe(status *apps.SubsetStatus) string {
-	line := fmt.Sprintf("%d of %s on %s", status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
+// describe puts a subset's status on one line, in two parts.
+func describe(status *apps.SubsetStatus) (counts, detail string) {
+	counts = fmt.Sprintf("%d of %s on %s", status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
 	if status.Wave > 0 && status.Waves > 1 {
-		line += fmt.Sprintf(", wave %d of %d", status.Wave, status.Waves)
+		counts += fmt.Sprintf(", wave %d of %d", status.Wave, status.Waves)
 	}
 	if status.Phase == apps.PhaseDone {
-		return line + ", done"
+		return counts, "; done"
 	}
-	return line + ". " + status.Message
+	return counts, "; " + status.Message
 }
 
 func failure(daemon string, pool Pool, status apps.SubsetStatus) error {

@@ -42,6 +42,7 @@ type Facts struct {
 	Routes    []Route
 	// Listeners has the TCP ports in use, each with its process if that is known.
 	Listeners map[int]string
+	UDPPorts  []int
 }
 
 // Route is one IPv4 route of the main table.
@@ -120,6 +121,9 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 	case "listening":
 		n, err = strconv.ParseInt(value, 16, 32)
 		f.Listeners[int(n)] = ""
+	case "udp":
+		n, err = strconv.ParseInt(value, 16, 32)
+		f.UDPPorts = append(f.UDPPorts, int(n))
 	case "listener":
 		port, process, _ := strings.Cut(value, " ")
 		n, err = strconv.ParseInt(port, 10, 32)

@@ -34,5 +34,6 @@ done
 sed '1d; s/^/route /' /proc/net/route
 grep -B1 '/32 host LOCAL' /proc/net/fib_trie | sed -n 's/.*-- /address /p'
 cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) [0-9A-F:]* 0A .*/listening \1/p'
+cat /proc/net/udp /proc/net/udp6 2>/dev/null | sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) .*/udp \1/p'
 ss -Hltnp 2>/dev/null | sed -n 's/^[^:]*[^ ]*:\([0-9]*\) .*users:(("\([^"]*\)",pid=\([0-9]*\).*/listener \1 \2 (pid \3)/p'
 exit 0

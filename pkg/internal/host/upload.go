@@ -34,6 +34,14 @@ mv -fT "$temp" "$path"
 sync "${path%/*}/"`
 
 func (h *sshHost) Write(ctx context.Context, file File) error {
+	if file.Size < sftpFrom {
+		return write(ctx, h, nil, file)
+	}
+	return write(ctx, h, h.sftp(), file)
+}
+
+// write sends a file by SFTP or, if client is nil, as a command's input.
+func write(ctx context.Context, h Host, client *sftp.Client, file File) error {
 	content, err := file.Open()
 	if err != nil {
 		return err
@@ -42,10 +50,10 @@ func (h *sshHost) Write(ctx context.Context, file File) error {
 
 	// The name is always the same, so the next run reuses what a power cut left.
 	temp := path.Join(path.Dir(file.Path), "."+path.Base(file.Path)+".part")
-	bySFTP := file.Size >= sftpFrom && h.sftp() != nil
+	bySFTP := client != nil
 	commit := Script(commitScript, file.Path, temp, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256, fmt.Sprint(bySFTP))
 	if bySFTP {
-		err = send(h.sftp(), temp, contextReader{ctx, content})
+		err = send(client, temp, contextReader{ctx, content})
 	} else {
 		commit.Stdin = content
 	}

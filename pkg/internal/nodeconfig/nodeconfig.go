@@ -9,6 +9,7 @@ const (
 	BalancerPort  = 7445 // every host, loopback: the way to the API
 	MirrorPort    = 7446 // every host, loopback: containerd's way to the image store
 	StorePort     = 7447 // control planes, TLS: the image store
+	VXLANPort     = 8472 // every host, UDP: the pod network
 )
 
 // Paths on a host.

@@ -8,13 +8,13 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
 	// Device is the name of the VXLAN link.
 	Device = "yurt-vxlan"
-	// Port is the UDP port between nodes.
-	Port = 8472
 	// vni differs from the 1 that flannel takes, so that a link it left behind is not in the way.
 	vni = 7445
 	// overhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.
@@ -35,14 +35,14 @@ func ensureDevice(self Node) (netlink.Link, error) {
 		return nil, err
 	}
 	// Bound to no NIC, it reaches each peer by the host's own routes.
-	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: Port, SrcAddr: self.Address.AsSlice()}
+	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: nodeconfig.VXLANPort, SrcAddr: self.Address.AsSlice()}
 	want.Name, want.MTU, want.HardwareAddr = Device, underlay-overhead, self.mac()
 
 	link, err := netlink.LinkByName(Device)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !absent {
 		return nil, err
 	}
-	if have, ok := link.(*netlink.Vxlan); !ok || have.VxlanId != vni || have.Port != Port || !have.SrcAddr.Equal(want.SrcAddr) {
+	if have, ok := link.(*netlink.Vxlan); !ok || have.VxlanId != vni || have.Port != nodeconfig.VXLANPort || !have.SrcAddr.Equal(want.SrcAddr) {
 		if link != nil {
 			if err := netlink.LinkDel(link); err != nil {
 				return nil, err
@@ -69,7 +69,7 @@ func ensureDevice(self Node) (netlink.Link, error) {
 	}
 	if link.Attrs().Flags&net.FlagUp == 0 {
 		if err := netlink.LinkSetUp(link); err != nil {
-			return nil, fmt.Errorf("bring it up (UDP port %d must be free): %w", Port, err)
+			return nil, fmt.Errorf("bring it up (UDP port %d must be free): %w", nodeconfig.VXLANPort, err)
 		}
 	}
 	return link, nil

@@ -1,0 +1,186 @@
+//go:build linux
+
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// shellHost does what sshd would, with a login shell that greets. The lab's tests use the real one.
+type shellHost struct{ Host }
+
+func (shellHost) Run(ctx context.Context, cmd Command) error {
+	line, err := commandLine(cmd.Args)
+	if err != nil {
+		return err
+	}
+	login := exec.CommandContext(ctx, "sh", "-c", "echo Welcome; "+launcher)
+	stdin, err := login.StdinPipe()
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer stdin.Close()
+		if _, err := io.WriteString(stdin, line); err == nil && cmd.Stdin != nil {
+			_, _ = io.Copy(stdin, cmd.Stdin)
+		}
+	}()
+	if cmd.Stdout != nil {
+		login.Stdout = &afterMark{to: cmd.Stdout}
+	}
+	var stderr tail
+	login.Stderr = &stderr
+	err = login.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return &ExitError{Program: cmd.Args[0], Status: exit.ExitCode(), Stderr: stderr.String()}
+	}
+	return err
+}
+
+func (h shellHost) Write(ctx context.Context, file File) error {
+	return write(ctx, h, nil, file)
+}
+
+func TestArgumentsAndInputArriveAsTheyAre(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pieces := []string{"'", `"`, `\`, "\n", "$(echo no)", "`", "$nl", " ", "\t", "!", "*", "ü", ";", "%s", "\r", outputMark}
+	args := []string{""}
+	for range 300 {
+		var arg strings.Builder
+		for range random.IntN(6) {
+			arg.WriteString(pieces[random.IntN(len(pieces))])
+		}
+		args = append(args, arg.String())
+	}
+	cmd := Script(`printf '%s\0' "$@"; cat`, args...)
+	cmd.Stdin = strings.NewReader("first\nsecond")
+	out, err := Output(t.Context(), shellHost{}, cmd)
+	require.NoError(t, err)
+	require.Equal(t, append(args, "first\nsecond"), strings.Split(string(out), "\x00"))
+
+	require.ErrorContains(t, shellHost{}.Run(t.Context(), Cmd("echo", "a\x00b")), "NUL")
+}
+
+func TestTheMarkIsFoundAcrossWrites(t *testing.T) {
+	var out bytes.Buffer
+	w := &afterMark{to: &out}
+	for _, b := range []byte("greeting\n" + outputMark + "real") {
+		_, err := w.Write([]byte{b})
+		require.NoError(t, err)
+	}
+	require.Equal(t, "real", out.String())
+}
+
+func TestSyncWritesOnlyWhatDiffers(t *testing.T) {
+	h, dir := shellHost{}, t.TempDir()
+	files := []File{NewFile(dir+"/it's new/a b", 0o600, []byte("a")), NewFile(dir+"/empty", 0o755, nil)}
+	require.NoError(t, Sync(t.Context(), h, files...))
+	differing, err := Differing(t.Context(), h, files)
+	require.NoError(t, err)
+	require.Empty(t, differing)
+
+	require.NoError(t, os.Chmod(files[0].Path, 0o644))
+	differing, err = Differing(t.Context(), h, files)
+	require.NoError(t, err)
+	require.Len(t, differing, 1)
+	require.Equal(t, files[0].Path, differing[0].Path)
+
+	data, err := ReadFile(t.Context(), h, files[0].Path)
+	require.NoError(t, err)
+	require.Equal(t, "a", string(data))
+	_, err = ReadFile(t.Context(), h, dir+"/absent")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	names, err := List(t.Context(), h, dir)
+	require.NoError(t, err)
+	require.Equal(t, []string{"empty", "it's new"}, names)
+}
+
+func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "file")
+	require.NoError(t, os.WriteFile(path, []byte("old"), 0o600))
+	file := NewFile(path, 0o600, []byte("whole"))
+	file.Open = NewFile(path, 0o600, []byte("wh")).Open
+
+	require.ErrorContains(t, shellHost{}.Write(t.Context(), file), "does not have the digest")
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, "old", string(data))
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Len(t, left, 1)
+}
+
+func TestALockNamesItsHolderUntilItIsGivenUp(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	unlock, err := Lock(t.Context(), shellHost{}, path, "the first")
+	require.NoError(t, err)
+	_, err = Lock(t.Context(), shellHost{}, path, "the second")
+	require.Equal(t, &LockedError{Holder: "the first"}, err)
+	unlock()
+	unlock, err = Lock(t.Context(), shellHost{}, path, "the second")
+	require.NoError(t, err)
+	unlock()
+}
+
+func TestFactsAreRead(t *testing.T) {
+	facts, err := parseFacts(`hostname Till-7
+machine aarch64
+time 1000
+cgroup cgroup2fs
+free-blocks 10 4096
+swap-kib 0
+capabilities 000001ffffffffff
+route eth0	00000000	0100A8C0	0003	0	0	100	00000000	0	0	0
+route wg0	0000090A	00000000	0001	0	0	0	0000FFFF	0	0	0
+route eth0	0000A8C0	00000000	0001	0	0	100	00FFFFFF	0	0	0
+address 10.9.0.4
+address 127.0.0.1
+address 192.168.0.7
+address 192.168.0.7
+listening 280A
+listening 0016
+listener 22 sshd (pid 7)
+`, time.Unix(1432, 0))
+	require.NoError(t, err)
+	require.Equal(t, &Facts{
+		Hostname: "till-7", Arch: "arm64", ClockAhead: -432 * time.Second, FreeDisk: 40960, CanRaiseLimits: true,
+		Addresses: []netip.Addr{netip.MustParseAddr("10.9.0.4"), netip.MustParseAddr("192.168.0.7")},
+		Routes: []Route{
+			{"eth0", netip.MustParsePrefix("0.0.0.0/0")}, {"wg0", netip.MustParsePrefix("10.9.0.0/16")}, {"eth0", netip.MustParsePrefix("192.168.0.0/24")},
+		},
+		Listeners: map[int]string{10250: "", 22: "sshd (pid 7)"},
+	}, facts)
+
+	pick := func(reached string) string {
+		address, _ := facts.ClusterAddress(netip.MustParseAddr(reached))
+		return address.String()
+	}
+	require.Equal(t, "10.9.0.4", pick("10.9.0.4"))
+	require.Equal(t, "192.168.0.7", pick("203.0.113.9"), "behind a forwarded port")
+	facts.Routes = facts.Routes[1:]
+	require.Equal(t, "invalid IP", pick("203.0.113.9"), "two networks and no default route")
+}
+
+func TestThisMachinesFactsCanBeGathered(t *testing.T) {
+	facts, err := Gather(t.Context(), shellHost{})
+	require.NoError(t, err)
+	name, err := os.Hostname()
+	require.NoError(t, err)
+	require.Equal(t, strings.ToLower(name), facts.Hostname)
+	require.Positive(t, facts.Memory)
+}

@@ -1,0 +1,73 @@
+package kube
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
+	way := &failover{next: &http.Transport{}}
+	var servers []*httptest.Server
+	var isReady [2]atomic.Bool
+	for i := range isReady {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if !isReady[i].Load() {
+				http.Error(w, "[+]ping ok\n[-]etcd failed: reason withheld", http.StatusInternalServerError)
+				return
+			}
+			fmt.Fprint(w, i)
+		}))
+		defer server.Close()
+		address, err := url.Parse(server.URL)
+		require.NoError(t, err)
+		servers, way.servers = append(servers, server), append(way.servers, address)
+	}
+	ask := func() string {
+		resp, err := (&http.Client{Transport: way}).Get(servers[0].URL + "/api")
+		if err != nil {
+			return err.Error()
+		}
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		return string(body)
+	}
+
+	require.Contains(t, ask(), way.servers[1].Host+": failing checks: etcd")
+	isReady[1].Store(true)
+	require.Equal(t, "1", ask())
+	isReady[0].Store(true)
+	require.Equal(t, "1", ask(), "it left a server that works")
+	servers[1].Close()
+	require.Equal(t, "0", ask())
+}
+
+func TestOnlyContextsOfTheSameClusterAreWaysToIt(t *testing.T) {
+	cluster := func(host, ca string) *clientcmdapi.Cluster {
+		return &clientcmdapi.Cluster{Server: "https://" + host, CertificateAuthorityData: []byte(ca)}
+	}
+	kubeconfig := &clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"a": cluster("a", "shops"), "b": cluster("b", "shops"), "other": cluster("other", "masts"),
+			"public": cluster("public", ""), "public2": cluster("public2", ""),
+		},
+		Contexts: map[string]*clientcmdapi.Context{},
+	}
+	for name := range kubeconfig.Clusters {
+		kubeconfig.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: "admin"}
+	}
+	for current, want := range map[string]string{"b": "[https://a https://b]", "other": "[https://other]", "public": "[https://public]"} {
+		kubeconfig.CurrentContext = current
+		urls, err := servers(kubeconfig)
+		require.NoError(t, err)
+		require.Equal(t, want, fmt.Sprint(urls))
+	}
+}

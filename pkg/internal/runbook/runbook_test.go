@@ -1,0 +1,89 @@
+package runbook
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// log notes which step acted on which target.
+type log struct {
+	mu    sync.Mutex
+	acted []string
+}
+
+func (l *log) step(name string, failOn string, on ...string) *Step[string] {
+	return &Step[string]{
+		Name: name, On: on,
+		Done: func(_ context.Context, target string) (bool, error) { return target == "finished", nil },
+		Do: func(_ context.Context, target string) error {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			if l.acted = append(l.acted, name+" "+target); target == failOn {
+				return errors.New("no")
+			}
+			return nil
+		},
+	}
+}
+
+func ignore(*Step[string], int) {}
+
+func TestAFailureStopsItsTargetAndWhoeverWaitsButNobodyElse(t *testing.T) {
+	var l log
+	first := l.step("first", "a", "a", "b")
+	waits := l.step("waits", "", "c")
+	waits.After = []*Step[string]{first}
+	var reported []string
+	result := Run(t.Context(), []*Step[string]{first, l.step("second", "", "a", "b"), waits, l.step("last", "", "c"), l.step("own", "", "b")}, 1,
+		func(step *Step[string], _ int) { reported = append(reported, step.Name) })
+
+	require.ElementsMatch(t, []string{"first a", "first b", "second b", "own b"}, l.acted)
+	require.Equal(t, []Failure[string]{{"first", "a", errors.New("no")}}, result.Failures)
+	require.Equal(t, []string{"own"}, reported)
+}
+
+func TestAStepThatIsDoneIsNeitherRunNorReported(t *testing.T) {
+	var l log
+	result := Run(t.Context(), []*Step[string]{l.step("only", "", "finished")}, 1, func(*Step[string], int) { t.Error("reported") })
+	require.Empty(t, l.acted)
+	require.Zero(t, result)
+}
+
+func TestTargetsDoNotWaitForEachOtherUnasked(t *testing.T) {
+	var l log
+	overtaken := make(chan struct{})
+	slow, second := l.step("slow", "", "a", "b"), l.step("second", "", "b")
+	slow.Do = func(_ context.Context, target string) error {
+		if target == "a" {
+			<-overtaken
+		}
+		return nil
+	}
+	second.Do = func(context.Context, string) error {
+		close(overtaken)
+		return nil
+	}
+	require.Equal(t, 3, Run(t.Context(), []*Step[string]{slow, second}, 2, ignore).Changes)
+}
+
+func TestWaitingTakesNoSlotAndAStepWithoutTargetsHoldsNobodyUp(t *testing.T) {
+	var l log
+	early, nobody, late := l.step("early", "", "z"), l.step("nobody", ""), l.step("late", "", "a", "b")
+	late.After = []*Step[string]{early, nobody}
+	Run(t.Context(), []*Step[string]{l.step("done", "", "finished"), early, nobody, late}, 1, ignore)
+	require.Equal(t, "early z", l.acted[0])
+	require.Len(t, l.acted, 3)
+}
+
+func TestNothingStartsAfterAnInterrupt(t *testing.T) {
+	var l log
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	result := Run(ctx, []*Step[string]{l.step("only", "", "a")}, 1, ignore)
+	require.Empty(t, l.acted)
+	require.ErrorIs(t, result.Failures[0].Err, context.Canceled)
+}

@@ -1,0 +1,50 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// TestFull holds the cases of make test-full. Each has a lab of its own.
+func TestFull(t *testing.T) {
+	t.Run("rollouts", testRollouts)
+	t.Run("own-image", testOwnImage)
+	t.Run("awkward-hosts", testAwkwardHosts)
+	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })
+	t.Run("edge-v1.37", func(t *testing.T) { testShippedImage(t, "edge-v1.37.tar", "v1.37.3") })
+}
+
+// clusterfile writes a Clusterfile with the control plane cp1. Each of pools is "POOL HOST...".
+func (s *site) clusterfile(t *testing.T, image string, pools ...string) string {
+	text := fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
+kind: Cluster
+metadata: {name: shops}
+spec:
+  image: %s
+  ssh: {pk: %s, knownHosts: %s}
+  hosts:
+  - {ips: [%s], roles: [master]}
+`, image, s.lab.Key(), s.lab.KnownHosts(), s.addresses("cp1"))
+	for _, pool := range pools {
+		words := strings.Fields(pool)
+		text += fmt.Sprintf("  - {ips: [%s], roles: [node], pool: %s}\n", s.addresses(words[1:]...), words[0])
+	}
+	return s.write(t, "Clusterfile", text)
+}
+
+func testShippedImage(t *testing.T, image, release string) {
+	s := newSite(t, "cp1", "edge1", "edge3")
+	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", image), "one edge1 edge3"))
+	s.connect(t)
+	versions := strings.Fields(s.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
+	require.Equal(t, slices.Repeat([]string{release}, 3), versions)
+	require.Contains(t, s.kubectl(t, "get", "--raw", "/version"), release)
+	s.podsReachEachOther(t)
+	require.NotContains(t, s.on(t, "cp1", "kubeadm certs check-expiration"), "MISSING")
+}

@@ -1,0 +1,100 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+const password = `0123 $(it's) "x"`
+
+func testAwkwardHosts(t *testing.T) {
+	s := newSite(t, "cp1", "edge1", "edge2", "edge3")
+	// A user whose sudo wants a password, and whose shell is talkative.
+	s.on(t, "cp1", fmt.Sprintf(`useradd -m -G sudo -s /bin/bash ops; echo 'echo welcome' >~ops/.bashrc
+		chpasswd <<'END'`+"\nops:%s\nEND", password))
+	s.on(t, "cp1", `sed -i '/^PasswordAuthentication/d; 1i PasswordAuthentication yes' /etc/ssh/sshd_config; rm -f /etc/ssh/sshd_config.d/*; systemctl restart ssh`)
+	s.on(t, "edge1", `sed -i '/^Subsystem/d' /etc/ssh/sshd_config; systemctl restart ssh`)
+	s.on(t, "edge2", `echo 'echo welcome' >/root/.bashrc; hostname Till-2.Shop`)
+	file := s.write(t, "Clusterfile", fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
+kind: Cluster
+metadata: {name: shops}
+spec:
+  image: %s
+  networking: {podSubnet: 10.208.0.0/22}
+  ssh: {pk: %s, knownHosts: %s}
+  hosts:
+  - {ips: [%s], roles: [master], ssh: {user: ops, passwd: %q}}
+  - {ips: [%s], roles: [node], pool: one, labels: {node-role.kubernetes.io/till: ""}}
+  pools:
+  - {name: one, image: %s}
+`, checkout(t, "dist", "edge-v1.36.tar"), s.lab.Key(), s.lab.KnownHosts(), s.addresses("cp1"), password,
+		s.addresses("edge1", "edge2"), checkout(t, "dist", "demo-v1.tar")))
+	init := []string{"init", "-f", file}
+
+	tell(t,
+		chapter{"a second run is told who holds the lock", func(t *testing.T) {
+			s.killAfter(t, "share keys", init, func() { s.refused(t, init, "another run is changing this cluster: root on") })
+		}},
+		chapter{"a killed init goes on with its first settings", func(t *testing.T) {
+			s.refused(t, append(init, "--pod-subnet", "10.200.0.0/16"), "is 10.208.0.0/22, not 10.200.0.0/16")
+			for _, step := range []string{"start kubelet", "store kubeadm's configuration", "hand over the token"} {
+				s.killAfter(t, step, init, func() {})
+			}
+			s.yurtadm(t, init...)
+			s.connect(t)
+			require.Equal(t, "edge1 till-2.shop", s.kubectl(t, "get", "nodes", "-l", "node-role.kubernetes.io/till", "-o", "jsonpath={.items[*].metadata.name}"))
+			saved, err := os.ReadFile(filepath.Join(s.home, ".yurtadm/clusters/shops/Clusterfile"))
+			require.NoError(t, err)
+			require.NotContains(t, string(saved), "0123")
+		}},
+		chapter{"a pool's own image brings it a daemon of its own", func(t *testing.T) {
+			require.Equal(t, "1", s.answer(t, "hello", "edge1"))
+			s.requireCNI(t, "edge1", "1.8")
+			s.requireCNI(t, "cp1", "1.9")
+			require.Contains(t, s.yurtadm(t, init...), "Nothing was changed")
+		}},
+		chapter{"a second operator needs only the Clusterfile", func(t *testing.T) {
+			other := &site{lab: s.lab, home: t.TempDir()}
+			other.yurtadm(t, "join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge3"))
+			require.Empty(t, s.pods(t, named("hello"), onNode("edge3")))
+			other.yurtadm(t, "upgrade", "-f", file, "--pool", "one", "--unpin")
+			s.awaitPods(t, 0, named("hello"))
+		}},
+		chapter{"join refuses when the pod range is full", func(t *testing.T) {
+			require.NoError(t, s.lab.AddHosts(t.Context(), "edge4"))
+			s.refused(t, []string{"join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge4")}, "10.208.0.0/22 holds 4 nodes, and this would make 5")
+			s.on(t, "edge4", "test ! -e /etc/yurtadm")
+		}},
+	)
+}
+
+// killAfter runs yurtadm until it reports a step, calls meanwhile, and kills it.
+func (s *site) killAfter(t *testing.T, step string, args []string, meanwhile func()) {
+	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), args...)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	cmd.Stderr = t.Output()
+	require.NoError(t, cmd.Start())
+	reached := false
+	for lines := bufio.NewScanner(stdout); !reached && lines.Scan(); {
+		t.Log(lines.Text())
+		reached = strings.Contains(lines.Text(), step)
+	}
+	require.True(t, reached, "yurtadm ended before the step %q", step)
+	meanwhile()
+	require.NoError(t, cmd.Process.Kill())
+	require.Error(t, cmd.Wait())
+	eventually(t, 10*time.Second, func() error {
+		_, err := s.lab.Host("cp1").Run(t.Context(), "flock -n /run/yurtadm.lock true")
+		return err
+	})
+}

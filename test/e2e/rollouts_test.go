@@ -1,0 +1,231 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+func testRollouts(t *testing.T) {
+	s := newSite(t, "cp1", "edge1", "edge2", "edge3", "edge4")
+	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "demo-v1.tar"), "one edge1 edge2 edge3", "two edge4"))
+	s.connect(t)
+	for _, tag := range []string{"1", "2", "3"} {
+		s.yurtadm(t, "image", "add", shellImage(t, "example.com/agent:"+tag, serveVersion))
+	}
+	// It is Ready for a while first, so that only a soak can catch it.
+	s.yurtadm(t, "image", "add", shellImage(t, "example.com/agent:crash", `mkdir /www; echo >/www/index.html; httpd -p 8080 -h /www; sleep 4; exit 1`))
+	tell(t,
+		chapter{"a DaemonSet from Helm runs in two versions", s.helmDaemonInTwoVersions},
+		chapter{"a version that crashes is rolled back in wave one", s.crashIsRolledBack},
+		chapter{"a wrong tag costs no downtime", s.wrongTagCostsNothing},
+		chapter{"an operator steers a rollout", s.operatorSteers},
+		chapter{"pools are selected, undone, unpinned and left", s.poolsAreManaged},
+		chapter{"a scale-up is paced", s.scaleUpIsPaced},
+		chapter{"an offline node is named and catches up", s.offlineNodeCatchesUp},
+	)
+}
+
+func poolOne() []string { return []string{"edge1", "edge2", "edge3"} }
+
+// setAgent goes through --kubeconfig, as on a cluster that yurtadm did not make.
+func (s *site) setAgent(pool, tag string, extra ...string) []string {
+	return slices.Concat([]string{"upgrade", "--kubeconfig", s.kubeconfig, "--pool", pool, "--daemon", "agent", "--set", "agent=example.com/agent:" + tag}, extra)
+}
+
+func (s *site) rollout(t *testing.T, verb, pool string, extra ...string) string {
+	t.Helper()
+	return s.yurtadm(t, slices.Concat([]string{"rollout", verb, "--kubeconfig", s.kubeconfig, "--pool", pool, "--daemon", "agent"}, extra)...)
+}
+
+func (s *site) awaitPhase(t *testing.T, pool, phase string) {
+	t.Helper()
+	eventually(t, 3*time.Minute, func() error {
+		var all []struct {
+			Current bool
+			Subset  struct{ Phase, Message string }
+		}
+		require.NoError(t, json.Unmarshal([]byte(s.read(t, "rollout", "status", "--pool", pool, "--daemon", "agent", "-o", "json")), &all))
+		if !all[0].Current || all[0].Subset.Phase != phase {
+			return fmt.Errorf("pool %s is not %s: %+v", pool, phase, all[0])
+		}
+		return nil
+	})
+}
+
+func (s *site) answers(t *testing.T, app string, nodes ...string) (all []string) {
+	t.Helper()
+	for _, node := range nodes {
+		all = append(all, s.answer(t, app, node))
+	}
+	return all
+}
+
+// editStrategy gives the agent's subset of a pool a new strategy.
+func (s *site) editStrategy(t *testing.T, pool string, edit func(*apps.Strategy)) {
+	require.NoError(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		var agent apps.UnitedDaemonSet
+		require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "agent"}, &agent))
+		subset := agent.Spec.Subset(pool)
+		subset.Strategy = &apps.Strategy{}
+		edit(subset.Strategy)
+		return s.api.Update(t.Context(), &agent)
+	}))
+}
+
+func (s *site) helmDaemonInTwoVersions(t *testing.T) {
+	helm := func(args ...string) { s.run(t, "", script(t, "tool.sh", "helm"), args...) }
+	helm("install", "agent", "testdata/agent")
+	installed := lives(s.awaitPods(t, 4, named("agent")))
+	s.apply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},
+		spec: {targetRef: {name: agent}, strategy: {maxUnavailable: 1, onFailure: Rollback}}}`)
+	s.kubectl(t, "wait", "uniteddaemonset/agent", "--for=condition=Ready", "--timeout=2m")
+	require.Equal(t, installed, lives(s.pods(t, named("agent"))), "taking over restarted a pod")
+
+	s.yurtadm(t, s.setAgent("two", "2")...)
+	require.Equal(t, []string{"1", "1", "1", "2"}, s.answers(t, "agent", "edge1", "edge2", "edge3", "edge4"))
+
+	seen := s.record(t, "agent", func() {
+		helm("upgrade", "agent", "testdata/agent", "--set", "setting=second")
+		eventually(t, 3*time.Minute, func() error {
+			for _, pod := range s.awaitPods(t, 4, named("agent")) {
+				if setting := pod.Spec.Containers[0].Env[0].Value; setting != "second" {
+					return fmt.Errorf("pod %s still has the setting %s", pod.Name, setting)
+				}
+			}
+			return nil
+		})
+	})
+	require.Equal(t, 1, seen.mostDown(poolOne()...))
+	require.Equal(t, []string{"1", "1", "1", "2"}, s.answers(t, "agent", "edge1", "edge2", "edge3", "edge4"))
+}
+
+func (s *site) crashIsRolledBack(t *testing.T) {
+	s.awaitPhase(t, "one", "Done")
+	seen := s.record(t, "agent", func() {
+		s.refused(t, s.setAgent("one", "crash", "--waves", "1,100%", "--soak", "60s"), "did not reach crash in pool one (RolledBack)")
+	})
+	require.Len(t, seen.nodesThatRan("example.com/agent:crash"), 1)
+	require.Equal(t, 1, seen.mostDown(poolOne()...))
+	require.Equal(t, []string{"1", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	require.Regexp(t, `crash .* failed`, s.rollout(t, "history", "one"))
+
+	back := lives(s.pods(t, named("agent")))
+	s.rollout(t, "undo", "one")
+	require.Equal(t, back, lives(s.pods(t, named("agent"))), "giving up a version that was rolled back restarted a pod")
+}
+
+func (s *site) wrongTagCostsNothing(t *testing.T) {
+	before := lives(s.pods(t, named("agent")))
+	seen := s.record(t, "agent", func() {
+		s.refused(t, s.setAgent("one", "typo"), "did not reach typo in pool one (Blocked)", "example.com/agent:typo")
+		s.rollout(t, "undo", "one")
+	})
+	require.Zero(t, seen.mostDown(poolOne()...))
+	require.Equal(t, before, lives(s.pods(t, named("agent"))))
+}
+
+func (s *site) operatorSteers(t *testing.T) {
+	s.editStrategy(t, "one", func(strategy *apps.Strategy) {
+		strategy.Waves = []apps.Wave{{UpTo: intstr.FromInt32(1)}, {UpTo: intstr.FromString("100%"), Approval: true}}
+	})
+	s.rollout(t, "pause", "one")
+	s.yurtadm(t, s.setAgent("one", "2", "--no-wait")...)
+	s.awaitPhase(t, "one", "Paused")
+	require.Equal(t, []string{"1", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	s.rollout(t, "resume", "one")
+	s.awaitPhase(t, "one", "WaitingForApproval")
+	require.ElementsMatch(t, []string{"2", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	s.rollout(t, "status", "one")
+	s.rollout(t, "approve", "one")
+	s.rollout(t, "status", "one", "--wait")
+	require.Equal(t, []string{"2", "2", "2"}, s.answers(t, "agent", poolOne()...))
+	s.refused(t, []string{"rollout", "approve", "--pool", "one"}, "no wave waits for approval")
+
+	s.editStrategy(t, "two", func(strategy *apps.Strategy) { strategy.Type = apps.StrategyOnRequest })
+	s.yurtadm(t, s.setAgent("two", "3", "--no-wait")...)
+	s.awaitPhase(t, "two", "WaitingForRequest")
+	require.Equal(t, "2", s.answer(t, "agent", "edge4"))
+	s.yurtadm(t, "rollout", "request", "--node", "edge4")
+	s.rollout(t, "status", "two", "--wait")
+	require.Equal(t, "3", s.answer(t, "agent", "edge4"))
+	for _, pool := range []string{"one", "two"} {
+		s.editStrategy(t, pool, func(*apps.Strategy) {})
+	}
+}
+
+func (s *site) poolsAreManaged(t *testing.T) {
+	v2 := checkout(t, "dist", "demo-v2.tar")
+	s.yurtadm(t, "pool", "create", "two", "--labels", "ring=canary")
+	s.yurtadm(t, "upgrade", "--pool-selector", "ring=canary", "--image", v2)
+	require.Equal(t, []string{"1", "2"}, s.answers(t, "hello", "edge1", "edge4"))
+	require.Regexp(t, `two +1/1 +demo-v2 +ring=canary`, s.yurtadm(t, "pool", "list"))
+
+	s.yurtadm(t, "rollout", "undo", "--pool", "two")
+	require.Equal(t, "1", s.answer(t, "hello", "edge4"))
+	s.requireCNI(t, "edge4", "1.8")
+	require.Equal(t, "3", s.answer(t, "agent", "edge4"), "undo went further back than the last upgrade")
+
+	seen := s.record(t, "hello", func() { s.yurtadm(t, "upgrade", "--pool", "two,one", "--image", v2, "--max-unavailable", "2") })
+	require.Equal(t, 2, seen.mostDown("edge1", "edge2", "edge3", "edge4"))
+	s.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
+	require.Equal(t, []string{"2", "1"}, s.answers(t, "hello", "edge1", "edge4"))
+
+	s.refused(t, []string{"pool", "delete", "two"}, "still has 1 node: edge4")
+	s.yurtadm(t, "pool", "move", "edge4", "--pool", "one")
+	eventually(t, 2*time.Minute, func() error {
+		if pods := s.awaitPods(t, 1, named("hello"), onNode("edge4")); !strings.Contains(pods[0].Spec.Containers[0].Image, "hello:2") {
+			return errors.New("edge4 has not taken its new pool's version")
+		}
+		return nil
+	})
+	s.yurtadm(t, "pool", "delete", "two")
+	require.NotContains(t, s.yurtadm(t, "pool", "list"), "two")
+	s.refused(t, []string{"init", "-f", filepath.Join(s.home, "Clusterfile")}, `is in pool "one", not "two"`)
+}
+
+func (s *site) scaleUpIsPaced(t *testing.T) {
+	s.apply(t, `
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 0,
+ selector: {matchLabels: {app.kubernetes.io/name: web}},
+ template: {metadata: {labels: {app.kubernetes.io/name: web}}, spec: {containers: [{name: web, image: "example.com/agent:1"}]}}}}
+---
+{apiVersion: apps.yurtadm.io/v1alpha1, kind: PacePolicy, metadata: {name: web},
+ spec: {targetRef: {kind: Deployment, name: web}, maxStarting: 4, waves: [{upTo: 2, soak: 5s}, {upTo: 100%}]}}`)
+	s.kubectl(t, "wait", "pacepolicy/web", "--for=condition=Ready", "--timeout=1m")
+	seen := s.record(t, "web", func() {
+		s.kubectl(t, "scale", "deployment/web", "--replicas=30")
+		s.awaitPods(t, 30, named("web"))
+	})
+	starting := func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) == 0 && !isReady(pod) }
+	require.Equal(t, 4, seen.most(starting))
+	firstWave := slices.IndexFunc(seen, func(frame []corev1.Pod) bool { return film{frame}.most(isReady) == 2 })
+	require.Equal(t, 2, seen[:firstWave+1].most(func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) == 0 }))
+	s.kubectl(t, "delete", "deployment/web", "--cascade=foreground")
+}
+
+func (s *site) offlineNodeCatchesUp(t *testing.T) {
+	s.awaitPhase(t, "one", "Done")
+	require.NoError(t, s.lab.Host("edge2").Cut())
+	s.kubectl(t, "wait", "node/edge2", "--for=condition=Ready=Unknown", "--timeout=2m")
+	require.Contains(t, s.yurtadm(t, s.setAgent("one", "3")...), "except for 1 offline node that will move on return: edge2")
+	require.Equal(t, []string{"3", "3", "3"}, s.answers(t, "agent", "edge1", "edge3", "edge4"))
+	require.NoError(t, s.lab.Host("edge2").Mend())
+	s.awaitPhase(t, "one", "Done")
+	require.Equal(t, "3", s.answer(t, "agent", "edge2"))
+}

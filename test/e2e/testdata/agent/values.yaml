@@ -1,0 +1,3 @@
+repository: example.com/agent
+tag: "1"
+setting: first
