@@ -5,7 +5,7 @@ set -euo pipefail
 wanted=(
   gcc libc6-dev libseccomp-dev # runc
   mmdebstrap                   # lab hosts, and nft for kube-proxy
-  ca-certificates iproute2 nftables openssh-client procps util-linux
+  ca-certificates debian-archive-keyring iproute2 nftables openssh-client procps util-linux
   "$@"
 )
 missing=()

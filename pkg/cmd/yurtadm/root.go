@@ -34,6 +34,7 @@ func NewCommand() *cobra.Command {
 		newStatusCommand(),
 		newImageCommand(),
 		newAddonCommand(),
+		newConfigCommand(),
 		newKubeconfigCommand(),
 		newVersionCommand(),
 	)

@@ -17,17 +17,20 @@ import (
 // host is changed. Their commands run on the first control plane that answers.
 func (r *run) planApplications(ctx context.Context) (err error) {
 	m := r.planes[0]
-	r.applications, err = launch.New(ctx, r.image, r.blobs, m.facts.Arch, overrides(r.record.spec, m.Env))
+	if others := filter(r.hosts, func(other *machine) bool { return other != m && len(other.Env) > 0 }); len(others) > 0 {
+		r.out.Warn(fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", others[0].Origin, m.Address))
+	}
+	r.applications, err = launch.New(ctx, r.image, r.blobs, m.facts.Arch, overrides(r.record.spec, m))
 	return err
 }
 
-func overrides(spec *clusterfile.Cluster, hostEnv map[string]string) launch.Overrides {
+func overrides(spec *clusterfile.Cluster, m *machine) launch.Overrides {
 	o := launch.Overrides{
-		Env: map[string]string{}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
+		Env: map[string]string{"HostIP": m.ip.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
 		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},
 	}
 	maps.Copy(o.Env, spec.Env)
-	maps.Copy(o.Env, hostEnv)
+	maps.Copy(o.Env, m.Env)
 	edits := slices.Clone(spec.Configs)
 	for _, app := range spec.Application.Apps {
 		o.AppEnv[app.Name] = app.Env
