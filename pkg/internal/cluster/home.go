@@ -94,6 +94,7 @@ func (c *Cluster) save() error {
 		c.out.Warn("the cluster is not saved for later commands: " + err.Error())
 		return nil
 	}
+	spec.ImageKey = "" // The cluster has the key itself.
 	spec.SSH, spec.Hosts = c.flags.Or(c.local.SSH), slices.Clone(spec.Hosts)
 	for i, h := range spec.Hosts {
 		spec.Hosts[i].SSH = c.login(h)

@@ -52,29 +52,10 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 		key  []byte
 	)
 	if u.Image != "" {
-		if err := c.needRecord(); err != nil {
-			return fmt.Errorf("--image: %w\nelsewhere, use --daemon with --set", err)
-		}
-		if key, err = readImageKey(u.ImageKey); err != nil {
-			return err
-		}
-		if err := c.record.trust(key, u.ReplaceKey); err != nil {
-			return err
-		}
-		// An archive made with --since leaves out what the store has.
-		options := source.Options{Key: c.record.imageKey(), Base: lazyStore{c}}
-		if from, err = c.openImage(ctx, u.Image, options); err != nil {
+		if from, key, err = c.openPoolImage(ctx, u); err != nil {
 			return err
 		}
 		img = from.Image
-		if u.Daemon == "" || path.Base(u.Daemon) == "kube-proxy" {
-			if err := checkSkew(c.record.Image.Kubernetes, img); err != nil {
-				return err
-			}
-		}
-		if img.Kubernetes != "" && img.Kubernetes != c.record.Image.Kubernetes {
-			c.out.Warn(fmt.Sprintf("only daemons move: kubelets stay on %s, though the image has %s", c.record.Image.Kubernetes, img.Kubernetes))
-		}
 	}
 
 	// Every pool is planned, and so checked, before the first is changed.
@@ -102,6 +83,34 @@ func (c *Cluster) Upgrade(ctx context.Context, u Upgrade) error {
 		}
 	}
 	return nil
+}
+
+// openPoolImage returns an upgrade's image, checked, and the key that the user named for it.
+func (c *Cluster) openPoolImage(ctx context.Context, u Upgrade) (from *source.Cluster, key []byte, err error) {
+	if err := c.needRecord(); err != nil {
+		return nil, nil, fmt.Errorf("--image: %w\nelsewhere, use --daemon with --set", err)
+	}
+	if u.ImageKey == "" && c.local != nil {
+		u.ImageKey = c.local.ImageKey
+	}
+	if key, err = readImageKey(u.ImageKey); err != nil {
+		return nil, nil, err
+	}
+	if err := c.record.trust(key, u.ReplaceKey); err != nil {
+		return nil, nil, err
+	}
+	// An archive made with --since leaves out what the store has.
+	if from, err = c.openImage(ctx, u.Image, source.Options{Key: c.record.imageKey(), Base: lazyStore{c}}); err != nil {
+		return nil, nil, err
+	}
+	has, brings := c.record.Image.Kubernetes, from.Image.Kubernetes
+	if u.Daemon == "" || path.Base(u.Daemon) == "kube-proxy" {
+		err = checkSkew(has, from.Image)
+	}
+	if err == nil && brings != "" && brings != has {
+		c.out.Warn(fmt.Sprintf("only daemons move: kubelets stay on %s, though the image has %s", has, brings))
+	}
+	return from, key, err
 }
 
 // checkSkew refuses a pool's image whose kube-proxy Kubernetes does not support beside the control plane.
