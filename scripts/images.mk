@@ -35,3 +35,15 @@ dist/demo-v1.tar: dist/edge-v1.36.tar
 dist/demo-v2.tar: dist/edge-v1.36.tar
 	@$(STAGE) hello-2
 	@$(BUILD_IMAGE) --locked cluster-images/demo
+
+.PHONY: test-images test-images-full
+
+test-images: images
+	@scripts/install-packages.sh docker-registry
+	go test -count=1 -tags e2e ./test/image -skip '^TestFull'
+
+# Leaves dist with images for both architectures.
+test-images-full:
+	@scripts/install-packages.sh docker-registry qemu-user crossbuild-essential-arm64
+	$(MAKE) images dist/edge-v1.37.tar ARCHES='amd64 arm64'
+	go test -count=1 -tags e2e -timeout 30m -v ./test/image -run '^TestFull'

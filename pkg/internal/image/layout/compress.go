@@ -11,10 +11,12 @@ import (
 )
 
 const (
+	// level takes a third of the best level's time for 7% more bytes, and the default would leave an
+	// edge node with over a third of the unpacked size to fetch.
 	level = zstd.SpeedBetterCompression
 	// recipes is the folder that remembers which blob some bytes compress to. Its name must change
 	// with the encoder's settings or version, or a warm cache and a cold one would give different digests.
-	recipes = "compressed/v1/"
+	recipes = "compressed/v2/"
 )
 
 // Compressed describes bytes before and after zstd. Neither descriptor has a media type.

@@ -23,7 +23,7 @@ func squares(w io.Writer) error {
 func TestTheEncoderStillGivesTheBytesThatCachesRemember(t *testing.T) {
 	packed, err := At(t.TempDir()).Compress(squares)
 	require.NoError(t, err)
-	require.Equal(t, "compressed/v1/ 314d761c012813c3bc572d264bd05ad3031e15df3be85818ac7706cb88fffddc", recipes+" "+packed.Blob.Digest.Hex,
+	require.Equal(t, "compressed/v2/ 314d761c012813c3bc572d264bd05ad3031e15df3be85818ac7706cb88fffddc", recipes+" "+packed.Blob.Digest.Hex,
 		"the encoder has changed: give recipes a new version, and put both here")
 }
 

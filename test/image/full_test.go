@@ -1,0 +1,138 @@
+//go:build e2e && linux
+
+package image
+
+import (
+	"bytes"
+	"debug/elf"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
+	usual, err := os.Stat(inCheckout(t, "dist/edge-v1.36.tar"))
+	require.NoError(t, err)
+	r, u := startRegistry(t, false), newUser(t)
+	size := 10 * usual.Size() / int64(len(u.inspect(inCheckout(t, "dist/edge-v1.36.tar")).Architectures))
+	u.write("big/Kubefile", "FROM scratch\nCOPY file-* /opt/\nCONTAINER example.com/big:1 layer")
+	noise := rand.NewChaCha8([32]byte{})
+	for _, name := range []string{"file-1", "file-2", "layer"} {
+		file, err := os.Create(u.path("big/" + name))
+		require.NoError(t, err)
+		_, err = io.CopyN(file, noise, size/3)
+		require.NoError(t, err)
+		require.NoError(t, file.Close())
+	}
+	ref := r.host + "/big:1"
+	for _, args := range [][]string{
+		{"build", "big", "-o", "big.tar"}, {"verify", "big.tar"}, {"push", "big.tar", ref}, {"pull", ref}, {"save", ref, "-o", "big.tar"},
+	} {
+		u.image(args...)
+		t.Logf("%s of %d MiB: %d MiB", args[0], size>>20, u.peak>>20)
+		require.Less(t, u.peak, int64(200<<20), args[0])
+	}
+}
+
+func TestFullKubernetes137HasItsOwnVersions(t *testing.T) {
+	requirePinned(t, "dist/edge-v1.37.tar", "kubernetes-1.37", "etcd-3.7", "cni-plugins-1.9")
+	require.Contains(t, newUser(t).changes(inCheckout(t, "dist/edge-v1.36.tar"), inCheckout(t, "dist/edge-v1.37.tar")), "daemon kube-proxy")
+}
+
+func TestFullEveryArm64ProgramIsOneAndRuns(t *testing.T) {
+	seen := map[string]bool{}
+	for _, image := range []string{"edge-v1.36", "demo-v1", "demo-v2", "edge-v1.37"} {
+		a := unpack(t, inCheckout(t, "dist/"+image+".tar"))
+		require.NotEmpty(t, a.files("arm64"), "%s was built without arm64", image)
+		for _, file := range a.files("arm64") {
+			if !seen[file.Blob.Digest.Hex] {
+				seen[file.Blob.Digest.Hex] = true
+				root := t.TempDir()
+				a.decompress(file.Blob, filepath.Join(root, file.Path))
+				runAll(t, root)
+			}
+		}
+		for _, container := range a.containers() {
+			for _, layer := range a.layers(container, "arm64") {
+				if !seen[layer.Digest.Hex] {
+					seen[layer.Digest.Hex] = true
+					root, packed := t.TempDir(), filepath.Join(t.TempDir(), "layer.tar")
+					a.decompress(layer, packed)
+					require.NoError(t, exec.Command("tar", "-C", root, "-xf", packed).Run())
+					runAll(t, root)
+				}
+			}
+		}
+	}
+}
+
+// runAll checks the header of every executable file under root, and runs those that are no library.
+func runAll(t *testing.T, root string) {
+	require.NoError(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
+		if err != nil || info.IsDir() || info.Mode()&0o100 == 0 {
+			return err
+		}
+		t.Run(info.Name(), func(t *testing.T) {
+			header, err := elf.Open(path)
+			require.NoError(t, err)
+			defer header.Close()
+			require.Equal(t, elf.EM_AARCH64, header.Machine)
+			if !strings.Contains(info.Name(), ".so.") {
+				emulate(t, root, path)
+			}
+		})
+		return nil
+	}))
+}
+
+func emulate(t *testing.T, root, path string) {
+	args, says := []string{"--version"}, `\d+\.\d+\.\d+`
+	switch name := filepath.Base(path); {
+	case name == "kubeadm":
+		args = []string{"version"}
+	case name == "kubectl":
+		args = []string{"version", "--client"}
+	case name == "containerd-shim-runc-v2":
+		args = []string{"-v"}
+	case strings.HasPrefix(name, "yurt-"):
+		args, says = []string{"--help"}, "Usage"
+	case name == "nft": // it opens netfilter's socket first of all, and qemu-user has none
+		says = "nftables v|Unable to initialize Netlink socket"
+	case name == "pause" || name == "hello":
+		emulateDaemon(t, path)
+		return
+	}
+	out, err := exec.CommandContext(t.Context(), "qemu-aarch64", append([]string{"-L", root, path}, args...)...).CombinedOutput()
+	if filepath.Base(path) != "nft" {
+		require.NoError(t, err, "%s", out)
+	}
+	require.Regexp(t, says, string(out))
+}
+
+// emulateDaemon starts a program that has no flags, in a network of its own, and requires a clean stop.
+func emulateDaemon(t *testing.T, path string) {
+	require.Eventually(t, func() bool {
+		var log bytes.Buffer
+		cmd := exec.Command("qemu-aarch64", path)
+		cmd.Stderr, cmd.SysProcAttr = &log, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+		if err := cmd.Start(); err != nil {
+			t.Log(err)
+			return false
+		}
+		// Nothing shows when it has begun to catch the signal, so an early one means another try.
+		time.Sleep(2 * time.Second)
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		err := cmd.Wait()
+		t.Log(err, log.String())
+		return err == nil
+	}, time.Minute, time.Millisecond)
+}

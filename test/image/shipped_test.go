@@ -1,0 +1,81 @@
+//go:build e2e && linux
+
+package image
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheDemoImagesDifferInOneDaemonAndTheCNIPlugins(t *testing.T) {
+	u := newUser(t)
+	require.Equal(t,
+		[]string{"container yurtadm.local/cni-plugins", "container yurtadm.local/hello", "daemon cni", "daemon hello", "settings labels"},
+		u.changes(inCheckout(t, "dist/demo-v1.tar"), inCheckout(t, "dist/demo-v2.tar")))
+	require.Equal(t,
+		[]string{"container yurtadm.local/hello", "daemon hello", "settings labels"},
+		u.changes(inCheckout(t, "dist/edge-v1.36.tar"), inCheckout(t, "dist/demo-v2.tar")))
+}
+
+func TestAColdCacheGivesTheSameDigest(t *testing.T) {
+	u := newUser(t)
+	u.image("build", "--locked", inCheckout(t, "cluster-images/demo"), "--build-context", "parts="+inCheckout(t, "dist/parts"), "-o", "again.tar")
+	require.Equal(t, u.inspect(inCheckout(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
+}
+
+// requirePinned compares the versions that Kubefiles spell out with the modules that were compiled.
+func requirePinned(t *testing.T, image, kubernetes, etcd, cni string) {
+	inv := newUser(t).inspect(inCheckout(t, image))
+	pins := map[string][2]string{
+		"registry.k8s.io/kube-apiserver":  {kubernetes, "k8s.io/kubernetes"},
+		"/usr/local/bin/kubelet":          {kubernetes, "k8s.io/kubernetes"},
+		"registry.k8s.io/etcd":            {etcd, "go.etcd.io/etcd/server/v3"},
+		"registry.k8s.io/coredns/coredns": {"coredns", "github.com/coredns/coredns"},
+		"yurtadm.local/cni-plugins":       {cni, "github.com/containernetworking/plugins"},
+	}
+	for name, pin := range pins {
+		at := slices.IndexFunc(inv.Components, func(c component) bool { return c.Name == name })
+		require.GreaterOrEqual(t, at, 0, name)
+		version := "v" + strings.TrimSuffix(strings.TrimPrefix(inv.Components[at].Version, "v"), "-0")
+		module, err := os.ReadFile(inCheckout(t, "cluster-images/upstream/"+pin[0]+"/go.mod"))
+		require.NoError(t, err)
+		require.Regexp(t, pin[1]+" "+version+`\s`, string(module), name)
+		if pin[0] == kubernetes {
+			require.Equal(t, inv.Kubernetes, version)
+		}
+	}
+}
+
+func TestTagsStateTheVersionsThatWereCompiled(t *testing.T) {
+	requirePinned(t, "dist/edge-v1.36.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.9")
+	requirePinned(t, "dist/demo-v1.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.8")
+}
+
+func TestAnEdgeNodeNeedsAtMostAThirdOfTheUnpackedBytes(t *testing.T) {
+	a := unpack(t, inCheckout(t, "dist/edge-v1.36.tar"))
+	blobs := map[v1.Hash]v1.Descriptor{}
+	for _, file := range a.files("amd64") {
+		if file.Role == "" {
+			blobs[file.Blob.Digest] = file.Blob
+		}
+	}
+	controlPlane := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "yurt-daemon-controller"}
+	for name, container := range a.containers() {
+		if !slices.ContainsFunc(controlPlane, func(program string) bool { return strings.Contains(name, "/"+program+":") }) {
+			for _, layer := range a.layers(container, "amd64") {
+				blobs[layer.Digest] = layer
+			}
+		}
+	}
+	var packed, plain int64
+	for _, blob := range blobs {
+		packed, plain = packed+blob.Size, plain+a.decompress(blob, os.DevNull)
+	}
+	t.Logf("%.1f MiB for %.1f MiB: %.1f%%", float64(packed)/(1<<20), float64(plain)/(1<<20), 100*float64(packed)/float64(plain))
+	require.LessOrEqual(t, 3*packed, plain)
+}
