@@ -98,6 +98,7 @@ type watch struct {
 	shown        string
 	shownAt      time.Time
 	shownCounts  string
+	shownPhase   apps.Phase
 	blockedSince time.Time
 }
 
@@ -108,16 +109,21 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 		return false
 	}
 	// What a moving node waits for changes every second, and matters only once it takes long.
-	counts, detail := describe(status)
-	lasting := status.Phase != apps.PhaseProgressing || time.Since(w.shownAt) > quietFor && counts == w.shownCounts
-	line := fmt.Sprintf("%s in %s: %s", w.Name, pool.Name, counts)
-	if lasting {
-		line += detail
+	counts := fmt.Sprintf("%s in %s: %d of %s on %s", w.Name, pool.Name, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
+	line, news := counts+"; "+status.Message, counts != w.shownCounts || status.Phase != w.shownPhase
+	switch status.Phase {
+	case apps.PhaseDone:
+		line = counts + "; done"
+	case apps.PhaseProgressing:
+		if news {
+			line = counts
+		}
 	}
-	if line != w.shown && (lasting || counts != w.shownCounts) {
+	if line != w.shown && (news || time.Since(w.shownAt) > quietFor) {
 		out.Step(line)
-		w.shown, w.shownAt, w.shownCounts = line, time.Now(), counts
+		w.shown, w.shownAt, w.shownCounts, w.shownPhase = line, time.Now(), counts, status.Phase
 	}
+
 	if status.Phase != apps.PhaseBlocked {
 		w.blockedSince = time.Time{}
 		return status.Phase.Complete() || status.Phase.Stalled()
@@ -126,18 +132,6 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 		w.blockedSince = time.Now()
 	}
 	return time.Since(w.blockedSince) > blockedGrace
-}
-
-// describe puts a subset's status on one line, in two parts.
-func describe(status *apps.SubsetStatus) (counts, detail string) {
-	counts = fmt.Sprintf("%d of %s on %s", status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
-	if status.Wave > 0 && status.Waves > 1 {
-		counts += fmt.Sprintf(", wave %d of %d", status.Wave, status.Waves)
-	}
-	if status.Phase == apps.PhaseDone {
-		return counts, "; done"
-	}
-	return counts, "; " + status.Message
 }
 
 func failure(daemon string, pool Pool, status apps.SubsetStatus) error {

@@ -65,7 +65,7 @@ func (s *subset) failure(n *node) string {
 		return ""
 	}
 	if !n.Offline && pod != nil && s.crashing(n, pod) {
-		return fmt.Sprintf("pod %s is in a crash loop, with %d restarts", pod.Name, pod.Restarts)
+		return fmt.Sprintf("pod %s is in a crash loop (restarts: %d)", pod.Name, pod.Restarts)
 	}
 
 	since := []time.Time{s.status.StartedAt.Time, n.Since, time.Unix(move.Since, 0)}

@@ -78,11 +78,14 @@ func Plan(in Input, now time.Time) Result {
 		if !n.next.Equal(n.State) {
 			result.Changes = append(result.Changes, Change{i, n.next})
 		}
-		result.Run.Insert(n.next.Holds...).Insert(n.next.Move.To)
+		// A change may not be carried out, so what the node uses now is needed too.
+		for _, state := range []State{n.State, n.next} {
+			result.Run.Insert(state.Holds...).Insert(state.Move.To)
+			result.Pull.Insert(state.Pull.Revision)
+		}
 		for _, pod := range n.Pods {
 			result.Run.Insert(pod.Place)
 		}
-		result.Pull.Insert(n.next.Pull.Revision)
 	}
 	result.Run.Delete("", Origin)
 	result.Pull.Delete("")

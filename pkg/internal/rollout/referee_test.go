@@ -121,6 +121,8 @@ func (r *referee) checkPlan(result rollout.Result) {
 		for _, place := range change.State.Holds {
 			r.expect(place == rollout.Origin || result.Run.Has(place), 4, "%s gets no DaemonSet", place)
 		}
+		pulling := r.machines[change.Node].State.Pull.Revision
+		r.expect(pulling == "" || result.Pull.Has(pulling), 4, "the pull of %s is lost if the node's patch is", pulling)
 	}
 	r.checkComesToRest(result)
 }
