@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -88,15 +91,18 @@ func awaitAPI(ctx context.Context, config *rest.Config) error {
 		return err
 	}
 	sometimes := rate.Sometimes{Interval: 30 * time.Second}
-	for _, group := range []string{v1alpha1.GroupVersion.String(), openyurt.GroupVersion.String()} {
+	for _, kind := range []schema.GroupVersionKind{
+		v1alpha1.GroupVersion.WithKind("UnitedDaemonSet"), v1alpha1.GroupVersion.WithKind("PacePolicy"), openyurt.GroupVersion.WithKind("NodePool"),
+	} {
 		_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
-			_, err := api.ServerResourcesForGroupVersion(group)
-			if err != nil {
-				sometimes.Do(func() {
-					log.Log.Error(err, "Waiting for the API server to serve the addon's CRDs", "server", config.Host, "group", group)
-				})
+			served, err := api.ServerResourcesForGroupVersion(kind.GroupVersion().String())
+			if err == nil && slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind }) {
+				return true, nil
 			}
-			return err == nil, nil
+			sometimes.Do(func() {
+				log.Log.Info("Waiting for the API server to serve the addon's CRDs", "server", config.Host, "kind", kind.Kind, "error", err)
+			})
+			return false, nil
 		})
 	}
 	return nil

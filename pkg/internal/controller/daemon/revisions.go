@@ -48,8 +48,15 @@ func asRefusal(err error) (string, error) {
 	return "", err
 }
 
+// encodeTemplate sorts the keys. A ControllerRevision's data may not change by a byte, and any
+// strategic merge patch of the object sorts them, such as the garbage collector's when it orphans.
 func encodeTemplate(template *corev1.PodTemplateSpec) ([]byte, error) {
-	return json.Marshal(corev1.PodTemplate{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodTemplate"}, Template: *template})
+	stored := &corev1.PodTemplate{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodTemplate"}, Template: *template}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(stored)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
 }
 
 func (inv *inventory) remember(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {

@@ -1,0 +1,124 @@
+package daemon
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+const testID = "agent-0123456789"
+
+func TestAStateSurvivesTheNodesLabels(t *testing.T) {
+	id := (&v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a", 253)}}).ID()
+	old, next := revisionName(id, nil, 0), revisionName(id, nil, 1)
+	for _, c := range []struct {
+		adopted bool
+		state   rollout.State
+	}{
+		{false, rollout.State{}},
+		{false, rollout.State{Holds: []string{old}, Pull: rollout.Pull{Revision: next, Since: 1 << 33}}},
+		{false, rollout.State{Move: rollout.Move{Stage: rollout.Settling, To: next, Since: 1 << 33, Free: true}}},
+		{false, rollout.State{Move: rollout.Move{Stage: rollout.Leaving, To: next}}},
+		{false, rollout.State{Holds: []string{next}, Move: rollout.Move{Stage: rollout.Watched, To: next, Since: 1 << 33, Restarts: 1<<31 - 1}}},
+		{true, rollout.State{}},
+		{true, rollout.State{Holds: []string{rollout.Origin}}},
+		{true, rollout.State{Holds: []string{rollout.Origin, next}, Move: rollout.Move{Stage: rollout.Moving, To: rollout.Origin}}},
+	} {
+		labels := encodeState(id, c.adopted, c.state)
+		require.Empty(t, validation.ValidateLabels(labels, nil))
+		labels[nodeLabel(testID, old)] = ""
+		got := newNodeView(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}, nil).state(id, c.adopted)
+		require.True(t, c.state.Equal(got), "wrote %+v, read %+v", c.state, got)
+		require.NotContains(t, labelChanges(id, labels, nil), nodeLabel(testID, old), "another daemon's label stays")
+	}
+}
+
+func TestAMoveThatCannotBeReadStillUsesASlot(t *testing.T) {
+	for _, value := range []string{"", "v2.moving.r1.0.0.true", "v1.dancing.r1.0.0.true"} {
+		require.Equal(t, rollout.Move{Stage: rollout.Moving}, decodeMove(value))
+	}
+}
+
+// storeOfOneNode returns a store whose watch has delivered a node, and will deliver nothing more.
+func storeOfOneNode(t *testing.T, funcs interceptor.Funcs) (*nodeStore, *corev1.Node) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "edge"}}
+	api := fake.NewClientBuilder().WithInterceptorFuncs(funcs).Build()
+	require.NoError(t, api.Create(t.Context(), node))
+	store := newNodeStore(api, api)
+	store.observe(node)
+	return store, node
+}
+
+func labelFor(node *corev1.Node, revision string) nodePatch {
+	return nodePatch{ResourceVersion: node.ResourceVersion, Labels: map[string]*string{nodeLabel(testID, revision): new("")}}
+}
+
+func onlyNode(t *testing.T, store *nodeStore) rollout.Node {
+	nodes, _, err := store.snapshot(t.Context(), testID, false)
+	require.NoError(t, err)
+	require.Len(t, nodes, 1)
+	return nodes[0]
+}
+
+func TestAPlanSeesTheControllersOwnWritesWhileTheWatchLags(t *testing.T) {
+	store, node := storeOfOneNode(t, interceptor.Funcs{})
+	require.NoError(t, store.patch(t.Context(), node.Name, labelFor(node, "r1")))
+	require.False(t, store.observe(node))
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds)
+
+	require.NoError(t, store.patch(t.Context(), node.Name, labelFor(node, "r2")))
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds, "a change planned for an older version of the node is dropped")
+}
+
+func TestAPlanSeesAWriteWhoseAnswerWasLost(t *testing.T) {
+	store, node := storeOfOneNode(t, interceptor.Funcs{
+		Patch: func(ctx context.Context, api client.WithWatch, object client.Object, patch client.Patch, _ ...client.PatchOption) error {
+			require.NoError(t, api.Patch(ctx, object.DeepCopyObject().(client.Object), patch))
+			return context.DeadlineExceeded
+		},
+	})
+	require.ErrorIs(t, store.patch(t.Context(), node.Name, labelFor(node, "r1")), context.DeadlineExceeded)
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds)
+}
+
+func TestANewLeaderDoesNotPlanOnAWatchThatMissedWrites(t *testing.T) {
+	store, node := storeOfOneNode(t, interceptor.Funcs{})
+	moved := node.DeepCopy()
+	require.NoError(t, store.client.Update(t.Context(), moved))
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	require.ErrorContains(t, store.catchUp(ctx), "lags behind")
+	store.observe(moved)
+	require.NoError(t, store.catchUp(t.Context()))
+}
+
+func TestANodesOwnClockDoesNotDecideWhetherItIsAliveOrJustBack(t *testing.T) {
+	for _, skew := range []time.Duration{-24 * time.Hour, 24 * time.Hour} {
+		store, node := storeOfOneNode(t, interceptor.Funcs{})
+		first := &lease{ObjectMeta: node.ObjectMeta, renewed: time.Now().Add(skew), duration: 40 * time.Second}
+		store.observeLease(nil, first)
+		require.True(t, onlyNode(t, store).AliveUntil.Before(time.Now()))
+		store.observeLease(first, &lease{ObjectMeta: node.ObjectMeta, renewed: first.renewed.Add(time.Second), duration: first.duration})
+		require.WithinDuration(t, time.Now().Add(20*time.Second), onlyNode(t, store).AliveUntil, 10*time.Second)
+
+		for _, ready := range []corev1.ConditionStatus{corev1.ConditionUnknown, corev1.ConditionFalse} {
+			node = node.DeepCopy()
+			node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready, LastTransitionTime: metav1.NewTime(first.renewed)}}
+			require.True(t, store.observe(node))
+			require.Equal(t, ready == corev1.ConditionUnknown, onlyNode(t, store).Offline)
+		}
+		require.WithinDuration(t, time.Now(), onlyNode(t, store).Since, time.Minute)
+	}
+}

@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+func TestAContainersStateTellsWhetherItsImagesArePulled(t *testing.T) {
+	waiting := func(reason string) corev1.ContainerState {
+		return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
+	}
+	for _, c := range []struct {
+		state corev1.ContainerState
+		want  rollout.Pod
+	}{
+		{waiting("ContainerCreating"), rollout.Pod{}},
+		{waiting("SomethingNew"), rollout.Pod{Problem: "SomethingNew"}},
+		{waiting("ImagePullBackOff"), rollout.Pod{PullFailed: true, Problem: "ImagePullBackOff"}},
+		{waiting("CreateContainerError"), rollout.Pod{Pulled: true, Problem: "CreateContainerError"}},
+		{waiting("CrashLoopBackOff"), rollout.Pod{Pulled: true, CrashLooping: true, Problem: "CrashLoopBackOff"}},
+		{corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, rollout.Pod{Pulled: true, Problem: "container agent runs but is not ready"}},
+		{
+			corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 2}},
+			rollout.Pod{Pulled: true, CrashLooping: true, Problem: "container agent exited with status 2"},
+		},
+	} {
+		in := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: c.state, RestartCount: 1}}}}
+		c.want.Place, c.want.Restarts = rollout.Origin, 1
+		require.Equal(t, c.want, stripPod(in).facts)
+	}
+	require.False(t, stripPod(&corev1.Pod{}).facts.Pulled, "no kubelet has seen this pod")
+}
+
+func TestThePodsThatAPlanHoldsDoNotChangeUnderIt(t *testing.T) {
+	named := func(name string) *pod {
+		p := &pod{node: "edge", facts: rollout.Pod{Name: name}}
+		p.Name = name
+		return p
+	}
+	store := newPodStore()
+	store.replace(nil, named("old"))
+	store.replace(nil, named("new"))
+	held := store.on("edge")
+	store.replace(named("old"), nil)
+	store.replace(named("new"), nil)
+	require.Equal(t, []rollout.Pod{{Name: "old"}, {Name: "new"}}, held)
+	require.True(t, store.empty())
+}

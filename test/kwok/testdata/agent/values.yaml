@@ -1,0 +1,3 @@
+maxUnavailable: 100%
+otherPool: b
+duplicates: false
