@@ -27,7 +27,7 @@ demo-shell: root lab
 demo-down: root lab
 	@scripts/demo.sh down
 
-test: root packages test-unit test-lab test-node test-e2e
+test: root packages test-unit test-images test-kwok test-lab test-node test-e2e
 
 test-unit:
 	go test ./...
@@ -38,7 +38,7 @@ test-e2e: root packages images
 	$(E2E) -timeout 15m -run '^TestSharedCluster$$'
 
 # CASE is one of the names in test/e2e/full_test.go.
-test-full: root packages images
+test-full: root packages images $(if $(filter-out edge-v1.37,$(CASE)),,dist/edge-v1.37.tar)
 	$(E2E) -timeout 3h -run '^TestFull$$/$(if $(CASE),^$(CASE)$$)'
 
 lint:

@@ -8,7 +8,7 @@ BUILD_IMAGE = bin/yurtadm image build $(addprefix --arch=,$(ARCHES)) --build-con
 
 images: dist/edge-v1.36.tar dist/demo-v1.tar dist/demo-v2.tar
 
-dist/parts/base.tar: build
+dist/parts/base.tar: packages build
 	@$(STAGE) containerd runc cni-plugins-1.9 nft yurtadm
 	@bin/yurtadm addon manifest --node-local-api --image yurtadm.local/yurt-daemon-controller >dist/parts/daemon-controller.yaml
 	@$(BUILD_IMAGE) --locked cluster-images/base $(if $(VERSION),--build-arg VERSION=$(VERSION))
@@ -39,11 +39,10 @@ dist/demo-v2.tar: dist/edge-v1.36.tar
 .PHONY: test-images test-images-full
 
 test-images: images
-	@scripts/install-packages.sh docker-registry
 	go test -count=1 -tags e2e ./test/image -skip '^TestFull'
 
 # Leaves dist with images for both architectures.
 test-images-full:
-	@scripts/install-packages.sh docker-registry qemu-user crossbuild-essential-arm64
+	@scripts/install-packages.sh qemu-user crossbuild-essential-arm64
 	$(MAKE) images dist/edge-v1.37.tar ARCHES='amd64 arm64'
 	go test -count=1 -tags e2e -timeout 30m -v ./test/image -run '^TestFull'

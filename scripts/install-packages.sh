@@ -8,6 +8,10 @@ wanted=(
   ca-certificates debian-archive-keyring iproute2 nftables openssh-client procps util-linux
   "$@"
 )
+if ! command -v dpkg-query >/dev/null; then
+  echo "This is not Debian, so install these yourself: ${wanted[*]}" >&2
+  exit
+fi
 missing=()
 for package in "${wanted[@]}"; do
   [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")

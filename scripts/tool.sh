@@ -12,6 +12,7 @@ case $name in
   busybox) version=debian deb=busybox-static ;;
   controller-gen) version=0.21.0 package=sigs.k8s.io/controller-tools/cmd/controller-gen ;;
   cosign) version=3.0.4 package=github.com/sigstore/cosign/v3/cmd/cosign conda=cosign ;;
+  docker-registry) version=debian deb=docker-registry ;;
   golangci-lint) version=2.12.2 package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint conda=golangci-lint ;;
   helm) version=4.2.0 package=helm.sh/helm/v4/cmd/helm conda=kubernetes-helm ;;
   kwok) version=0.8.0 package=sigs.k8s.io/kwok/cmd/kwok ;;
@@ -26,7 +27,7 @@ if [[ ! -x $dir/bin/$name ]]; then
   echo "installing $name $version" >&2
   rm -rf "$dir"
   if [[ -n $deb ]]; then
-    # Unpacked, not installed: it could replace a package that the machine needs.
+    # Unpacked, not installed: it could start a service, or replace a package that the machine needs.
     mkdir -p "$dir/bin"
     (cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download "$deb" >&2 && dpkg-deb --extract ./*.deb files)
     mv "$(find "$dir/files" -type f -path "*/bin/$name")" "$dir/bin"

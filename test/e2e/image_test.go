@@ -5,6 +5,8 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -67,6 +69,7 @@ func testOwnImage(t *testing.T) {
 		chapter{"the store admits only the cluster's own", s.storeIsGuarded},
 		chapter{"upgrades need the same key, and may be partial", u.upgrade},
 		chapter{"the store keeps what is used", u.collect},
+		chapter{"an image ten times the usual size is sent in little memory", u.sendLarge},
 	)
 }
 
@@ -203,4 +206,34 @@ func (u supply) collect(t *testing.T) {
 	require.Contains(t, u.yurtadm(t, "image", "rm", "--store", "example.com/web:7"), "site-v2")
 	require.NotRegexp(t, "site-v2|example.com/web", stored())
 	require.Contains(t, stored(), "site-v1")
+}
+
+func (u supply) sendLarge(t *testing.T) {
+	const size = 2000 << 20
+	u.author.write(t, "large/Kubefile", fmt.Sprintf("FROM %s\nCOPY noise /opt/\n", u.path("site-v1.tar")))
+	noise, err := os.Create(u.path("large/noise"))
+	require.NoError(t, err)
+	_, err = io.CopyN(noise, rand.NewChaCha8([32]byte{}), size)
+	require.NoError(t, errors.Join(err, noise.Close()))
+	u.author.yurtadm(t, "image", "build", u.path("large"), "-o", u.path("large.tar"))
+	u.sign(t, u.path("large.tar"), "site")
+
+	upgrade := u.command(t.Context(), checkout(t, "bin", "yurtadm"), "upgrade", "--pool", "one", "--image", u.path("large.tar"))
+	upgrade.Stdout, upgrade.Stderr = t.Output(), t.Output()
+	require.NoError(t, upgrade.Start())
+	// The peak that wait(2) reports would include this test's own memory from before the exec.
+	peakKiB := 0
+	for running := true; running; time.Sleep(50 * time.Millisecond) {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", upgrade.Process.Pid))
+		require.NoError(t, err)
+		var peak string
+		if _, peak, running = strings.Cut(string(status), "VmHWM:"); running {
+			_, err = fmt.Sscan(peak, &peakKiB)
+			require.NoError(t, err)
+		}
+	}
+	require.NoError(t, upgrade.Wait())
+	t.Logf("peak memory: %d MiB", peakKiB>>10)
+	require.Less(t, peakKiB, 200<<10)
+	require.NotEmpty(t, u.on(t, "cp1", "find /var/lib/yurtadm/store -size +1999M"))
 }

@@ -54,9 +54,9 @@ func startRegistry(t *testing.T, private bool) *registry {
 	owner.write("config.yaml", config)
 
 	var log bytes.Buffer
-	cmd := exec.Command("docker-registry", "serve", "config.yaml")
+	cmd := exec.Command(tool(t, "docker-registry"), "serve", "config.yaml")
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = owner.home, &log, &log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	require.NoError(t, cmd.Start(), "apt-get install docker-registry")
+	require.NoError(t, cmd.Start())
 	r.stop = sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -76,8 +76,8 @@ func (u *user) logIn(r *registry) {
 	u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("operator:hunter2"))))
 }
 
-func cosignPath(t *testing.T) string {
-	cmd := exec.Command(inCheckout(t, "scripts/tool.sh"), "cosign")
+func tool(t *testing.T, name string) string {
+	cmd := exec.Command(inCheckout(t, "scripts/tool.sh"), name)
 	cmd.Stderr = os.Stderr
 	path, err := cmd.Output()
 	require.NoError(t, err)
@@ -85,7 +85,7 @@ func cosignPath(t *testing.T) string {
 }
 
 func TestASignedImageCrossesAPrivateRegistryAndCosignAgrees(t *testing.T) {
-	cosign, r, author := cosignPath(t), startRegistry(t, true), newUser(t)
+	cosign, r, author := tool(t, "cosign"), startRegistry(t, true), newUser(t)
 	ref := r.host + "/shops/site:v1"
 	author.write("site/Kubefile", "FROM "+inCheckout(t, "dist/demo-v2.tar")+"\nAPP shop local://chart\nLAUNCH shop")
 	author.write("site/chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
