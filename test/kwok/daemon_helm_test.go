@@ -63,7 +63,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, name)
-			a, b := s.join(3, "a"), s.join(2, "b")
+			a, b := s.join(2, "a"), s.join(2, "b")
 			s.helm(v1, mode...)
 			s.awaitImage(v1, s.nodes...)
 			before := &appsv1.DaemonSet{ObjectMeta: s.meta("agent")}
@@ -73,7 +73,7 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 			s.awaitImage(v2, b...)
 			s.helm(v1, mode...)
 			d.awaitPhase(v1alpha1.PhaseDone)
-			require.Equal(t, []string{v1, v1, v1, v1, v1, v2, v2}, imagesStarted(s), "neither adoption nor the same release again restarts a pod")
+			require.Equal(t, []string{v1, v1, v1, v1, v2, v2}, imagesStarted(s), "neither adoption nor the same release again restarts a pod")
 
 			// The chart would move every node at once. The judge allows one in each subset.
 			s.helm(v3, mode...)

@@ -20,25 +20,45 @@ const defaultHistoryLimit = 10
 // histories holds, for each subset, the number of each revision in its history.
 type histories map[string]map[string]int64
 
-// record makes a subset's target its newest entry, and trims the entries before it to limit.
+// record makes a subset's target its newest entry, and trims the entries before it to limit. A
+// history is spread over several objects, so this and rename must finish what a crash left half written.
 func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
 	if subset.TargetRevision == "" {
 		return
 	}
+	numbers := h.of(subset.Name)
+	var newest int64
+	for _, number := range numbers {
+		newest = max(newest, number)
+	}
 	// A new subset's history begins with what its nodes ran, so that its first change can be undone.
-	if len(h[subset.Name]) == 0 {
-		h[subset.Name] = map[string]int64{subset.StableRevision: 1}
+	if numbers[subset.StableRevision] == 0 {
+		newest++
+		numbers[subset.StableRevision] = newest
 	}
-	numbers := h[subset.Name]
-	if newest := slices.Max(slices.Collect(maps.Values(numbers))); numbers[subset.TargetRevision] != newest {
-		numbers[subset.TargetRevision] = newest + 1
+	for name, number := range numbers {
+		if number == newest && name != subset.TargetRevision {
+			numbers[subset.TargetRevision] = newest + 1
+		}
 	}
-	newestFirst := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Compare(numbers[b], numbers[a]) })
+	newestFirst := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Or(cmp.Compare(numbers[b], numbers[a]), cmp.Compare(a, b)) })
 	for _, name := range newestFirst[min(limit+1, len(newestFirst)):] {
 		if name != subset.StableRevision {
 			delete(numbers, name)
 		}
 	}
+}
+
+func (h histories) rename(former, name string) {
+	maps.Copy(h.of(name), h[former])
+	delete(h, former)
+}
+
+func (h histories) of(subset string) map[string]int64 {
+	if h[subset] == nil {
+		h[subset] = map[string]int64{}
+	}
+	return h[subset]
 }
 
 func (inv *inventory) readHistories() histories {
@@ -47,10 +67,7 @@ func (inv *inventory) readHistories() histories {
 		for key := range revision.stored.Annotations {
 			subset, ours := strings.CutPrefix(key, v1alpha1.HistoryAnnotationPrefix)
 			if number := v1alpha1.HistoryNumber(subset, revision.stored); ours && number > 0 {
-				if h[subset] == nil {
-					h[subset] = map[string]int64{}
-				}
-				h[subset][name] = number
+				h.of(subset)[name] = number
 			}
 		}
 	}
@@ -73,10 +90,7 @@ func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, onO
 	limit := int(*cmp.Or(inv.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
 	h := inv.readHistories()
 	for name, former := range plan.Renamed {
-		if h[former] != nil {
-			h[name] = h[former]
-			delete(h, former)
-		}
+		h.rename(former, name)
 	}
 	for i := range plan.Status.Subsets {
 		subset := &plan.Status.Subsets[i]
