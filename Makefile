@@ -16,7 +16,7 @@ packages:
 	@scripts/install-packages.sh
 
 root:
-	@test "$$(id -u)" = 0 || { echo 'The lab needs root: sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }
+	@scripts/prepare-lab.sh
 
 demo: root packages images lab
 	@$(IN_LAB_SCOPE) scripts/demo.sh

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Gives this machine's kernel, until its next boot, what lab hosts need and cannot get for themselves.
+set -euo pipefail
+
+if ((EUID != 0)); then
+  echo 'The lab needs root: sudo env "PATH=$PATH" make ...' >&2
+  exit 1
+fi
+
+# They may be built in. If one is really missing, preflight names it.
+modprobe -qa overlay br_netfilter vxlan nf_tables nf_conntrack 2>/dev/null || true
+
+instances=/proc/sys/fs/inotify/max_user_instances
+if (($(<"$instances") < 1024)); then
+  echo "raising fs.inotify.max_user_instances to 1024, since all hosts share it" >&2
+  echo 1024 >"$instances"
+fi
