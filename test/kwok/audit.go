@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 const auditLog = "audit.log"
@@ -87,7 +88,7 @@ func (a *Audit) Next() ([]Request, error) {
 		}
 		ref := event.ObjectRef
 		requests = append(requests, Request{
-			User: event.User.Username, Verb: event.Verb, Resource: path.Join(ref.Resource, ref.Subresource),
+			User: strings.TrimPrefix(event.User.Username, "system:"), Verb: event.Verb, Resource: path.Join(ref.Resource, ref.Subresource),
 			Namespace: ref.Namespace, Name: ref.Name, URI: event.RequestURI, Code: event.ResponseStatus.Code,
 		})
 	}

@@ -28,6 +28,8 @@ import (
 	"sync"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -52,7 +54,11 @@ const (
 	Controller        = "yurt-daemon-controller"
 )
 
-const admin = "admin"
+const (
+	admin = "admin"
+	// trusted is the group of the programs that have every right.
+	trusted = "trusted"
+)
 
 //go:embed kwok.yaml
 var kwokConfig []byte
@@ -168,7 +174,12 @@ func (c *Cluster) Await(ctx context.Context, what string, check func() error) er
 }
 
 func (c *Cluster) run(path string, args ...string) error {
-	p, err := spawn(c.Dir, path, args...)
+	// Cores are scarcer than memory. The daemon controller is measured, and so runs as it ships.
+	var env []string
+	if filepath.Base(path) != Controller {
+		env = []string{"GOGC=400", "GOMEMLIMIT=4GiB"}
+	}
+	p, err := spawn(c.Dir, env, path, args...)
 	if err != nil {
 		return err
 	}
@@ -207,7 +218,7 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 			"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--token-auth-file=tokens.csv",
 			"--authorization-mode=RBAC", "--allow-privileged",
 			"--service-account-issuer="+c.server, "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
-			"--service-cluster-ip-range=10.96.0.0/16", "--max-requests-inflight=2000", "--max-mutating-requests-inflight=1000",
+			"--service-cluster-ip-range=10.96.0.0/16",
 			"--audit-policy-file=audit.yaml", "--audit-log-path="+auditLog, "--audit-log-maxsize=100000"),
 	); err != nil {
 		return err
@@ -235,8 +246,15 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 	})
 }
 
-// startClients starts the programs that act on the API, with rate limits too high to matter.
-func (c *Cluster) startClients(context.Context) error {
+// startClients starts the programs that act on the API, with their own rate limits too high to matter.
+func (c *Cluster) startClients(ctx context.Context) error {
+	if err := c.Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: trusted},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: trusted}},
+	}); err != nil {
+		return err
+	}
 	common := func(user string, args ...string) []string {
 		return append(args, "--kubeconfig="+user+".conf", "--secure-port=0", "--leader-elect=false", "--kube-api-qps=5000", "--kube-api-burst=5000")
 	}
@@ -264,9 +282,11 @@ func (c *Cluster) writeCredentials() error {
 	}
 	c.ca = certificate
 	var tokens []byte
-	for _, user := range []string{admin, ControllerManager, Scheduler, Kwok} {
+	// Under these names priority and fairness treats each program as on any cluster. Were they
+	// exempt, their bursts would crowd out the daemon controller and every Lease.
+	for user, groups := range map[string]string{admin: "system:masters", ControllerManager: trusted, Scheduler: trusted, Kwok: trusted + ",system:nodes"} {
 		token := rand.Text()
-		tokens = fmt.Appendf(tokens, "%s,%s,%[2]s,system:masters\n", token, user)
+		tokens = fmt.Appendf(tokens, "%s,system:%s,%[2]s,%q\n", token, user, groups)
 		if err := c.writeKubeconfig(user, token); err != nil {
 			return err
 		}

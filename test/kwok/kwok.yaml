@@ -209,7 +209,7 @@ spec:
         operator: In
         values: ["true"]
         key: |
-          .metadata.deletionTimestamp != null
+          (.metadata.deletionGracePeriodSeconds // 0) > 0
   delay:
     durationMilliseconds: 0
     durationFrom:

@@ -25,7 +25,7 @@ type process struct {
 }
 
 // spawn starts a program in dir, and appends its output to a log there.
-func spawn(dir, path string, args ...string) (*process, error) {
+func spawn(dir string, env []string, path string, args ...string) (*process, error) {
 	p := &process{name: filepath.Base(path), cmd: exec.Command(path, args...), exited: make(chan struct{})}
 	p.log = filepath.Join(dir, p.name+".log")
 	log, err := os.OpenFile(p.log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -35,7 +35,7 @@ func spawn(dir, path string, args ...string) (*process, error) {
 	defer log.Close()
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, log, log
 	// The caller's kubeconfig, proxy and kwok settings must not reach the child.
-	p.cmd.Env = []string{"HOME=" + dir}
+	p.cmd.Env = append(env, "HOME="+dir)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	started := make(chan error)

@@ -16,10 +16,18 @@ type cost struct {
 	time time.Duration
 	// writes are by anyone, and ownWrites by the daemon controller. Leases are left out.
 	writes, ownWrites int
-	// ownCPU is the daemon controller's, and clusterCPU that of all the cluster's programs.
-	ownCPU, clusterCPU time.Duration
+	// cpu is by program.
+	cpu map[string]time.Duration
 	// otherLoad is how many cores were busy with work that is no part of the benchmark.
 	otherLoad float64
+}
+
+// seconds adds up the CPU time of some programs.
+func (c *cost) seconds(programs ...string) (sum float64) {
+	for _, program := range programs {
+		sum += c.cpu[program].Seconds()
+	}
+	return sum
 }
 
 func measure(cluster *kwok.Cluster, do func() error) (*cost, error) {
@@ -38,7 +46,10 @@ func measure(cluster *kwok.Cluster, do func() error) (*cost, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cost{time: after.wall.Sub(before.wall), ownCPU: after.own - before.own, clusterCPU: after.cluster - before.cluster}
+	c := &cost{time: after.wall.Sub(before.wall), cpu: after.cpu}
+	for program, spent := range before.cpu {
+		c.cpu[program] -= spent
+	}
 	c.otherLoad = max(0, float64(after.other-before.other)/float64(c.time))
 	requests, err := audit.Next()
 	for _, request := range requests {
@@ -53,21 +64,20 @@ func measure(cluster *kwok.Cluster, do func() error) (*cost, error) {
 }
 
 type clocks struct {
-	wall                time.Time
-	own, cluster, other time.Duration
+	wall  time.Time
+	cpu   map[string]time.Duration
+	other time.Duration
 }
 
 func readClocks(cluster *kwok.Cluster) (clocks, error) {
-	c := clocks{wall: time.Now()}
+	c := clocks{wall: time.Now(), cpu: map[string]time.Duration{}}
 	for _, program := range []string{kwok.Etcd, kwok.APIServer, kwok.ControllerManager, kwok.Scheduler, kwok.Kwok, kwok.Controller} {
 		usage, err := cluster.Usage(program)
 		if err != nil {
 			return c, err
 		}
-		c.cluster += usage.CPU
-		if program == kwok.Controller {
-			c.own = usage.CPU
-		}
+		c.cpu[program] = usage.CPU
+		c.other -= usage.CPU
 	}
 	var self syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &self); err != nil {
@@ -82,6 +92,6 @@ func readClocks(cluster *kwok.Cluster) (clocks, error) {
 		return c, fmt.Errorf("/proc/stat: %w", err)
 	}
 	busy := (user + nice + system + irq + softirq + steal) * 10 * time.Millisecond
-	c.other = busy - c.cluster - time.Duration(self.Utime.Nano()+self.Stime.Nano())
+	c.other += busy - time.Duration(self.Utime.Nano()+self.Stime.Nano())
 	return c, nil
 }

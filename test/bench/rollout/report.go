@@ -7,6 +7,8 @@ import (
 	"io"
 	"runtime"
 	"text/tabwriter"
+
+	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
 const mebibyte = 1 << 20
@@ -14,7 +16,7 @@ const mebibyte = 1 << 20
 func report(out io.Writer, s settings, results []*result) {
 	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.start, s.lease, runtime.NumCPU())
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tMOST DOWN\tWRITES/NODE\tOF THEM OURS\tOUR CPU\tALL CPU\tOTHER LOAD")
+	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tMOST DOWN\tWRITES/NODE\tOF THEM OURS\tCPU: OURS\tAPI+ETCD\tMANAGER\tSCHEDULER\tKWOK\tOTHER LOAD")
 	for _, r := range results {
 		r.stock.print(table, r.nodes, "DaemonSet")
 		r.united.print(table, r.nodes, "UnitedDaemonSet")
@@ -39,8 +41,9 @@ func (r *row) print(out io.Writer, nodes int, name string) {
 	if !r.finished() {
 		took = fmt.Sprintf("stuck at %d of %d", r.updated, r.online)
 	}
-	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.0f s\t%.1f cores\n", nodes, name, took, r.mostDown,
-		float64(r.writes)/float64(r.online), float64(r.ownWrites)/float64(r.online), r.ownCPU.Seconds(), r.clusterCPU.Seconds(), r.otherLoad)
+	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f cores\n", nodes, name, took, r.mostDown,
+		float64(r.writes)/float64(r.online), float64(r.ownWrites)/float64(r.online),
+		r.seconds(kwok.Controller), r.seconds(kwok.APIServer, kwok.Etcd), r.seconds(kwok.ControllerManager), r.seconds(kwok.Scheduler), r.seconds(kwok.Kwok), r.otherLoad)
 }
 
 func (r *result) printTargets(out io.Writer, first *result) {
@@ -59,13 +62,13 @@ func (r *result) printTargets(out io.Writer, first *result) {
 		target("finishes with 20% offline", r.unitedOffline.finished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)
 	}
 	if r != first && r.united.finished() && first.united.finished() {
-		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.ownCPU.Seconds()/first.united.ownCPU.Seconds()
+		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.seconds(kwok.Controller)/first.united.seconds(kwok.Controller)
 		target(fmt.Sprintf("at most %.3g times the CPU of %d nodes", allowed, first.nodes), ratio <= allowed, "%.1f times", ratio)
 	}
 	if r.peakMemory > 0 {
 		target("under 200 MiB", r.peakMemory < 200*mebibyte, "%d MiB", r.peakMemory/mebibyte)
 	}
 	if r.idle != nil {
-		target("no writes when idle", r.idle.ownWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.ownWrites, r.idle.ownCPU.Seconds(), idle)
+		target("no writes when idle", r.idle.ownWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.ownWrites, r.idle.seconds(kwok.Controller), idle)
 	}
 }
