@@ -218,7 +218,7 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 			"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--token-auth-file=tokens.csv",
 			"--authorization-mode=RBAC", "--allow-privileged",
 			"--service-account-issuer="+c.server, "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
-			"--service-cluster-ip-range=10.96.0.0/16",
+			"--service-cluster-ip-range=10.96.0.0/16", "--http2-max-streams-per-connection=2000",
 			"--audit-policy-file=audit.yaml", "--audit-log-path="+auditLog, "--audit-log-maxsize=100000"),
 	); err != nil {
 		return err
