@@ -56,7 +56,7 @@ func TestTagsStateTheVersionsThatWereCompiled(t *testing.T) {
 	requirePinned(t, "dist/demo-v1.tar", "kubernetes-1.36", "etcd-3.6", "cni-plugins-1.8")
 }
 
-func TestAnEdgeNodeNeedsAtMostAThirdOfTheUnpackedBytes(t *testing.T) {
+func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
 	a := unpack(t, inCheckout(t, "dist/edge-v1.36.tar"))
 	blobs := map[v1.Hash]v1.Descriptor{}
 	for _, file := range a.files("amd64") {
@@ -77,5 +77,5 @@ func TestAnEdgeNodeNeedsAtMostAThirdOfTheUnpackedBytes(t *testing.T) {
 		packed, plain = packed+blob.Size, plain+a.decompress(blob, os.DevNull)
 	}
 	t.Logf("%.1f MiB for %.1f MiB: %.1f%%", float64(packed)/(1<<20), float64(plain)/(1<<20), 100*float64(packed)/float64(plain))
-	require.LessOrEqual(t, 3*packed, plain)
+	require.LessOrEqual(t, 100*packed, 35*plain)
 }

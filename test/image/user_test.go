@@ -94,7 +94,9 @@ func (u *user) inspect(ref string) (inv inventory) {
 
 // changes returns "KIND NAME" for each component that differs.
 func (u *user) changes(before, after string) []string {
-	var diff struct{ Changes []struct{ Old, New component } }
+	var diff struct {
+		Changes []struct{ Old, New component }
+	}
 	require.NoError(u.t, json.Unmarshal([]byte(u.image("diff", before, after, "-o", "json")), &diff))
 	var names []string
 	for _, change := range diff.Changes {

@@ -54,6 +54,8 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 		},
 	}
 	addBuildFlags(cmd, &opts)
+	bindPublicKey(cmd, sources)
+	cmd.Flag("key").Usage = "refuse a base image that the public key in this `file` has not signed"
 	cmd.Flags().VarP(filled{&output}, "output", "o", "write the image to this archive `file`")
 	cmd.Flags().VarP(filled{&tag}, "tag", "t", "keep the image in the local store under this `name`")
 	cmd.Flags().BoolVar(&check, "check", false, "only parse the Kubefile, and print its instructions")

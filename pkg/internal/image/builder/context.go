@@ -49,6 +49,8 @@ type folder struct {
 	ignored *patternmatcher.PatternMatcher
 	// keepLinks makes the links beneath a folder inputs of their own, where otherwise they are followed.
 	keepLinks bool
+	// lock is the lock file, which no glob or folder takes in: the build that writes it would differ from the next.
+	lock fs.FileInfo
 }
 
 func isFile(name string) bool {
@@ -69,6 +71,7 @@ func (b *build) openContext(l line) (*folder, error) {
 		return nil, err
 	}
 	f := &folder{root: root}
+	f.lock, _ = os.Stat(b.lock.path) // there may be none
 	data, err := root.ReadFile(ignoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
@@ -133,7 +136,7 @@ func (f *folder) walk(top, beneath string) ([]input, error) {
 	}
 	info, err := stat(name)
 	switch {
-	case ignored && (err != nil || !info.IsDir()):
+	case ignored && (err != nil || !info.IsDir()), err == nil && os.SameFile(info, f.lock):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("%s cannot be read, or is a link that leaves the context: %w", in.shown, err)

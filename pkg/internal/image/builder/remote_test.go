@@ -61,7 +61,7 @@ func lockFile(t *testing.T, opts builder.Options) string {
 func TestATagIsPinnedOnceAndThenNeedsNoRegistry(t *testing.T) {
 	server, host := imagetest.Registry(t)
 	digest := publish(t, host+"/agent:1", "amd64")
-	opts := files{"Kubefile": "FROM scratch\nDAEMON d.yaml", "d.yaml": imagetest.Daemon("d", host+"/agent:1")}.Options(t)
+	opts := files{"Kubefile": "FROM scratch\nDAEMON d.yaml\nCOPY . all", "d.yaml": imagetest.Daemon("d", host+"/agent:1")}.Options(t)
 	opts.Pinning = builder.PinNothing
 	require.Contains(t, failure(t, opts), "d.yaml:8: no CONTAINER provides the image, and "+host+"/agent:1 is not pinned: run `yurtadm image lock")
 

@@ -29,7 +29,7 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, root v1.D
 			continue
 		}
 		imported, err := importVariant(ctx, into, from, variant)
-		if errors.Is(err, errAbsent) {
+		if errors.Is(err, errAbsent) && len(arches) == 0 {
 			continue
 		} else if err != nil {
 			return root, err
@@ -53,7 +53,7 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, root v1.D
 }
 
 // errAbsent marks a variant that an index lists and the archive leaves out, as `docker save` does.
-var errAbsent = errors.New("the variant is absent")
+var errAbsent = errors.New("is listed, but absent")
 
 // listVariants returns the manifests of an image, each with its platform.
 func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([]v1.Descriptor, error) {
@@ -91,7 +91,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, variant v1.Descriptor) (v1.Descriptor, error) {
 	manifest, err := image.ReadJSON[v1.Manifest](ctx, from, variant)
 	if errors.Is(err, fs.ErrNotExist) {
-		return variant, errAbsent
+		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errAbsent)
 	} else if err != nil {
 		return variant, err
 	}

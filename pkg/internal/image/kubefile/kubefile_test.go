@@ -97,7 +97,7 @@ func TestAFaultNamesItsLineAndTheFix(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                         "Kubefile has no FROM",
 		"COPY a b":                                 "Kubefile:1: COPY stands before FROM",
-		"FROM a\n\nCPOY a b":                       `Kubefile:3: "CPOY" is not an instruction: did you mean COPY?`,
+		"FROM a\n\nCOYP a b":                       `Kubefile:3: "COYP" is not an instruction: did you mean COPY?`,
 		"FROM a\nWORKDIR /x":                       `Kubefile:2: "WORKDIR" is not an instruction: use one of ADD, APP`,
 		"FROM a\nFROM b":                           "Kubefile:2: a Kubefile has one FROM",
 		"FROM a AS b":                              "Kubefile:1: wrong number of arguments: write FROM",

@@ -135,7 +135,7 @@ func parseInstruction(line logicalLine) (Instruction, error) {
 	rule, known := ruleFor(i.Keyword)
 	switch {
 	case !utf8.ValidString(line.text) || strings.ContainsFunc(line.text, isBinary):
-		return i, errors.New("the line is not text: save the file as UTF-8")
+		return i, errors.New("the line is not text: it has a control character, or the file is neither UTF-8 nor UTF-16")
 	case strings.HasPrefix(first, "#"):
 		return i, errors.New("the escape directive is not supported: continue lines with a backslash")
 	case !known:

@@ -140,6 +140,10 @@ func (c *counter) Write(p []byte) (int, error) {
 
 // WriteFile replaces a file with what write produces, or leaves it as it was.
 func WriteFile(name string, write func(io.Writer) error) error {
+	// Renaming would replace a device or a pipe, not write to it.
+	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file: give the path of one", name)
+	}
 	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}

@@ -50,6 +50,10 @@ func TestCompressRefusesAnInputThatChanges(t *testing.T) {
 	require.ErrorContains(t, err, "changed while it was read")
 }
 
+func TestOnlyAPlainFileIsReplaced(t *testing.T) {
+	require.ErrorContains(t, WriteFile(t.TempDir(), squares), "is not a plain file")
+}
+
 func TestAFailedWriteLeavesTheOldFileAndNothingElse(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "site.tar")
 	require.NoError(t, WriteFile(name, Bytes([]byte("old"))))

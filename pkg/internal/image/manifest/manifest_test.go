@@ -100,8 +100,8 @@ func TestADaemonSetKeepsItsPaceAsAUnitedDaemonSet(t *testing.T) {
 }
 
 func TestAMisspelledOrEmptyDaemonIsRefused(t *testing.T) {
-	_, err := pooled(t, "  template: {spec: {contianers: []}}")
-	require.ErrorContains(t, err, `f:1: DaemonSet agent: strict decoding error: unknown field "spec.template.spec.contianers"`)
+	_, err := pooled(t, "  template: {spec: {pods: []}}")
+	require.ErrorContains(t, err, `f:1: DaemonSet agent: strict decoding error: unknown field "spec.template.spec.pods"`)
 	_, err = pooled(t, "")
 	require.ErrorContains(t, err, "needs a template with a container")
 }

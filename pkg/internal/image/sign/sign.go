@@ -16,10 +16,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
+const payloadType types.MediaType = "application/vnd.dev.cosign.simplesigning.v1+json"
+
 const (
-	payloadType         types.MediaType = "application/vnd.dev.cosign.simplesigning.v1+json"
-	signatureAnnotation                 = "dev.cosignproject.cosign/signature"
-	claim                               = "cosign container image signature"
+	signatureAnnotation = "dev.cosignproject.cosign/signature"
+	claim               = "cosign container image signature"
 )
 
 // Tag returns the name under which the signatures of an image are kept.
