@@ -70,6 +70,10 @@ func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img
 		if m.daemon, err = daemons.Named(running, candidate.Key()); err != nil {
 			m.daemon, m.isNew = dormant(candidate), true
 		}
+		// A patch that its user wrote is no pin, unless they name its daemon.
+		if u.Unpin && u.Daemon == "" && !metav1.HasAnnotation(m.daemon.ObjectMeta, m.movedAt()) {
+			continue
+		}
 		m.edit = func(d daemons.Daemon) error { return u.edit(d, pool, want) }
 		if err := m.foresee(); err != nil {
 			return nil, err
