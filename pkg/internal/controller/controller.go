@@ -34,7 +34,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 )
 
-// Off, as an address, means no listener.
+// Off is the address that means no listener.
 const Off = "0"
 
 // A leader that cannot renew stops within retryPeriod and renewDeadline, before its Lease runs out.

@@ -32,17 +32,19 @@ func TestThePromisesHoldAtEveryStepOfRandomHistories(t *testing.T) {
 			for range 400 {
 				w.disturb()
 				w.advance()
-				switch {
-				case w.chance(0.1):
-				case w.chance(0.1):
-					w.reconcile(0.5)
-				default:
-					w.reconcile(0)
+				// Now and then the controller is down, or dies half-way through its patches.
+				if !w.chance(0.1) {
+					loss := 0.0
+					if w.chance(0.1) {
+						loss = 0.5
+					}
+					w.reconcile(loss)
 				}
 			}
 			w.recover()
 		})
 	}
+	// A run of one seed cannot cover everything.
 	if flag.Lookup("test.run").Value.String() != "" {
 		return
 	}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -102,10 +103,5 @@ func (s *subset) soaked(c *census) bool {
 		return false
 	}
 	// A node that the new version has cut off looks healthy until Kubernetes notices.
-	for _, n := range c.watched {
-		if s.silent(n) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(c.watched, s.silent)
 }

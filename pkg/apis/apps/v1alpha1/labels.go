@@ -18,7 +18,7 @@ const (
 	// HistoryLabel is on its ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel
 	// would not do: Kubernetes copies that to the ControllerRevisions of each DaemonSet.
 	HistoryLabel = "apps.yurtadm.io/history-of"
-	// VersionLabel, as a label or annotation of a pod template, gives its version for people.
+	// VersionLabel is the label or annotation of a pod template that gives its version for people.
 	VersionLabel = "app.kubernetes.io/version"
 
 	// NodeLabelPrefix begins the node labels that place pods. Kubelets may not set them.
