@@ -3,8 +3,8 @@
 set -euo pipefail
 
 wanted=(
-  gcc libc6-dev libseccomp-dev # runc
-  mmdebstrap                   # lab hosts, and nft for kube-proxy
+  gcc libc6-dev libseccomp-dev pkgconf # runc
+  mmdebstrap                           # lab hosts, and nft for kube-proxy
   ca-certificates debian-archive-keyring iproute2 nftables openssh-client procps util-linux
   "$@"
 )

@@ -21,7 +21,7 @@ func testAwkwardHosts(t *testing.T) {
 	// A user whose sudo wants a password, and whose shell is talkative.
 	s.on(t, "cp1", fmt.Sprintf(`useradd -m -G sudo -s /bin/bash ops; echo 'echo welcome' >~ops/.bashrc
 		chpasswd <<'END'`+"\nops:%s\nEND", password))
-	s.on(t, "cp1", `sed -i '/^PasswordAuthentication/d; 1i PasswordAuthentication yes' /etc/ssh/sshd_config; rm -f /etc/ssh/sshd_config.d/*; systemctl restart ssh`)
+	s.on(t, "cp1", `sed -i '/^PasswordAuthentication/d; 1i PasswordAuthentication yes' /etc/ssh/sshd_config; echo MaxSessions 4 >>/etc/ssh/sshd_config; rm -f /etc/ssh/sshd_config.d/*; systemctl restart ssh`)
 	s.on(t, "edge1", `sed -i '/^Subsystem/d' /etc/ssh/sshd_config; systemctl restart ssh`)
 	s.on(t, "edge2", `echo 'echo welcome' >/root/.bashrc; hostname Till-2.Shop`)
 	file := s.write(t, "Clusterfile", fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
@@ -42,11 +42,15 @@ spec:
 
 	tell(t,
 		chapter{"a second run is told who holds the lock", func(t *testing.T) {
-			s.killAfter(t, "share keys", init, func() { s.refused(t, init, "another run is changing this cluster: root on") })
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			// No API server starts with this, so the next chapter also shows that it can be corrected.
+			mistaken := s.write(t, "Mistaken", string(text)+"---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n")
+			s.killAfter(t, "start kubelet", []string{"init", "-f", mistaken}, func() { s.refused(t, init, "another run is changing this cluster: root on") })
 		}},
-		chapter{"a killed init goes on with its first settings", func(t *testing.T) {
+		chapter{"a killed init goes on, with the same ranges", func(t *testing.T) {
 			s.refused(t, append(init, "--pod-subnet", "10.200.0.0/16"), "is 10.208.0.0/22, not 10.200.0.0/16")
-			for _, step := range []string{"start kubelet", "store kubeadm's configuration", "hand over the token"} {
+			for _, step := range []string{"write certificates", "store kubeadm's configuration", "hand over the token"} {
 				s.killAfter(t, step, init, func() {})
 			}
 			s.yurtadm(t, init...)

@@ -176,7 +176,9 @@ func (s *site) poolsAreManaged(t *testing.T) {
 	require.Equal(t, []string{"1", "2"}, s.answers(t, "hello", "edge1", "edge4"))
 	require.Regexp(t, `two +1/1 +demo-v2 +ring=canary`, s.yurtadm(t, "pool", "list"))
 
-	s.yurtadm(t, "rollout", "undo", "--pool", "two")
+	s.yurtadm(t, "rollout", "pause", "--pool", "two", "--daemon", "hello")
+	s.yurtadm(t, "rollout", "undo", "--pool", "two", "--no-wait")
+	s.yurtadm(t, "rollout", "undo", "--pool", "two") // This follows the first, and must not undo it.
 	require.Equal(t, "1", s.answer(t, "hello", "edge4"))
 	s.requireCNI(t, "edge4", "1.8")
 	require.Equal(t, "3", s.answer(t, "agent", "edge4"), "undo went further back than the last upgrade")

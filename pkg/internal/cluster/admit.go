@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,13 +30,13 @@ func (r *run) admit(ctx context.Context) error {
 			check.nodes.Insert(node.Name)
 		}
 		r.hosts = filter(r.hosts, func(m *machine) bool {
-			known := r.record.member(m.Address)
-			offline := m.unreachable() && known != nil && check.nodes.Has(known.Node)
+			offline := m.unreachable() && r.hasJoined(ctx, m)
 			if offline {
 				r.warnSkipped(m)
 			}
 			return !offline
 		})
+		r.record.makeWay(reached(r.hosts), check.nodes)
 	}
 	if err := check.all(r.hosts); err != nil {
 		return err
@@ -53,6 +54,33 @@ func (r *run) admit(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// hasJoined reports whether a host's kubelet has ever been in the cluster, in the pool that is asked for.
+func (r *run) hasJoined(ctx context.Context, m *machine) bool {
+	known, listed := r.record.member(m.Address), findHost(r.record.spec, m.Address)
+	if known == nil || listed == nil || listed.Pool != m.Pool {
+		return false
+	}
+	node, err := r.findNode(ctx, known.Node)
+	return err == nil && node.Status.NodeInfo.KubeletVersion != ""
+}
+
+// makeWay forgets the members whose Node is gone and whose name or address a machine now wants.
+func (r *record) makeWay(machines []*machine, nodes sets.Set[string]) {
+	for _, old := range slices.Clone(r.Members) {
+		listed := findHost(r.spec, old.Address)
+		if nodes.Has(old.Node) || listed == nil || listed.ControlPlane {
+			continue
+		}
+		replaces := func(m *machine) bool {
+			same := old == member{m.Address, m.name(), m.ip} && listed.Pool == m.Pool
+			return !same && (old.Address == m.Address || old.Node == m.name() || old.IP == m.ip)
+		}
+		if slices.ContainsFunc(machines, replaces) {
+			r.forgetHosts(func(h clusterfile.Host) bool { return h.Address == old.Address })
+		}
+	}
 }
 
 // nodeCapacity is how many nodes can have a part of the pod range.

@@ -86,6 +86,7 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 	} else if err := c.record.checkSame(asked, c.local, base.Image); err != nil {
 		return nil, err
 	}
+	c.record.takeCorrections(asked)
 	if !r.founding() {
 		if err := checkQuorum(planes); err != nil {
 			return nil, err

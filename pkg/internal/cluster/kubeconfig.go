@@ -7,11 +7,13 @@ import (
 	"net"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -66,6 +68,7 @@ func operatorKubeconfig(spec *clusterfile.Cluster, adminConf []byte) (*clientcmd
 		name := spec.Name + "-" + plane.Address
 		kubeconfig.Clusters[name] = &clientcmdapi.Cluster{
 			Server: apiServerURL(plane.Address), CertificateAuthorityData: admin.Clusters[current.Cluster].CertificateAuthorityData,
+			Extensions: map[string]runtime.Object{kube.ControlPlaneExtension: &runtime.Unknown{Raw: []byte("{}")}},
 		}
 		kubeconfig.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: user}
 		if i == 0 {

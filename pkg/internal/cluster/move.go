@@ -30,6 +30,7 @@ type move struct {
 	from, to string
 	// differs says that the pool's pods will be replaced.
 	differs bool
+	isUndo  bool
 }
 
 func (m *move) name() string { return m.daemon.Key() }
@@ -70,9 +71,15 @@ func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img
 		if m.daemon, err = daemons.Named(running, candidate.Key()); err != nil {
 			m.daemon, m.isNew = dormant(candidate), true
 		}
-		// A patch that its user wrote is no pin, unless they name its daemon.
-		if u.Unpin && u.Daemon == "" && !metav1.HasAnnotation(m.daemon.ObjectMeta, m.movedAt()) {
-			continue
+		// A patch that its user wrote is no pin. It goes only if they name its daemon, or for a new version.
+		if subset := m.daemon.Subset(pool); subset.Patch != nil && !metav1.HasAnnotation(m.daemon.ObjectMeta, m.movedAt()) {
+			sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, want)
+			if u.Daemon == "" && (u.Unpin || sameVersion) {
+				continue
+			}
+			if want != nil {
+				c.out.Warn(fmt.Sprintf("in pool %s the image's %s replaces your patch of its subset %s", pool.Name, m.daemon.Name, subset.Name))
+			}
 		}
 		m.edit = func(d daemons.Daemon) error { return u.edit(d, pool, want) }
 		if err := m.foresee(); err != nil {
@@ -158,6 +165,9 @@ func dormant(offered daemons.Daemon) daemons.Daemon {
 	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
 }
 
+// undoMark ends the value of movedAt if that move was an undo.
+const undoMark = " undo"
+
 // movedAt is the annotation that says when yurtadm last moved a daemon in a pool. Daemons that
 // moved together have the same value, so they can go back together.
 func (m *move) movedAt() string { return "moved-at.apps.yurtadm.io/" + m.pool.Name }
@@ -178,7 +188,9 @@ func (c *Cluster) startMoves(ctx context.Context, moves []*move) error {
 			}
 		}
 		err := m.daemon.Edit(ctx, c.api, func(d daemons.Daemon) error {
-			if m.differs {
+			if m.differs && m.isUndo {
+				metav1.SetMetaDataAnnotation(&d.ObjectMeta, m.movedAt(), now+undoMark)
+			} else if m.differs {
 				metav1.SetMetaDataAnnotation(&d.ObjectMeta, m.movedAt(), now)
 			}
 			return m.edit(d)

@@ -172,8 +172,7 @@ func (c *Cluster) DeletePool(ctx context.Context, name string) error {
 func (r *record) forgetPool(name string) {
 	r.setPins(poolRecord{Name: name})
 	r.spec.Pools = filter(r.spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
-	r.spec.Hosts = filter(r.spec.Hosts, func(h clusterfile.Host) bool { return h.Pool != name })
-	r.Members = filter(r.Members, func(m member) bool { return findHost(r.spec, m.Address) != nil })
+	r.forgetHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 
 // MoveNodes puts nodes in another pool. Their daemons follow within that pool's budget.

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
@@ -88,6 +89,9 @@ func (p *preflight) checkSystem(m *machine, found *findings) {
 		}
 		found.add(fmt.Sprintf("its clock is %s %s yours, so new certificates would be rejected", skew.Abs(), direction),
 			"set whichever is wrong: sudo timedatectl set-ntp true")
+	}
+	if kernel, err := version.ParseGeneric(m.facts.Kernel); err == nil && kernel.LessThan(version.MajorMinor(5, 13)) {
+		found.add(fmt.Sprintf("runs Linux %s, and kube-proxy's nftables mode needs 5.13", m.facts.Kernel), "install a newer kernel")
 	}
 	if missing := m.facts.MissingModules; len(missing) > 0 {
 		found.add("its kernel lacks "+strings.Join(missing, ", "), "install the kernel's extra modules")

@@ -24,7 +24,7 @@ func bareHosts() (*preflight, []*machine) {
 		h := clusterfile.Host{Address: ip.String(), ControlPlane: i < 2, Origin: "Clusterfile:14"}
 		spec.Hosts = append(spec.Hosts, h)
 		machines = append(machines, &machine{Host: h, ip: ip, facts: &host.Facts{
-			Hostname: fmt.Sprint("host", i+1), MachineID: fmt.Sprint(i), Arch: "amd64", Systemd: true, Memory: 4 << 30, FreeDisk: 20 << 30,
+			Hostname: fmt.Sprint("host", i+1), MachineID: fmt.Sprint(i), Arch: "amd64", Kernel: "6.1.0-18-amd64", Systemd: true, Memory: 4 << 30, FreeDisk: 20 << 30,
 			Addresses: []netip.Addr{ip},
 			Routes:    []host.Route{{Interface: "eth0", To: netip.MustParsePrefix("0.0.0.0/0")}, {Interface: "eth0", To: netip.MustParsePrefix("10.0.0.0/8")}},
 		}})
@@ -43,6 +43,7 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 		"has an arm64 CPU, and the image edge is built":  func(m *machine) { m.facts.Arch = "arm64" },
 		`its host name "till_7" cannot be a node's name`: func(m *machine) { m.facts.Hostname = "till_7" },
 		"its clock is 7m12s behind yours":                func(m *machine) { m.facts.ClockAhead = -432 * time.Second },
+		"runs Linux 4.18.0-553.el8_10.x86_64":            func(m *machine) { m.facts.Kernel = "4.18.0-553.el8_10.x86_64" },
 		"its kernel lacks vxlan":                         func(m *machine) { m.facts.MissingModules = []string{"vxlan"} },
 		"has 1 GiB of memory":                            func(m *machine) { m.facts.Memory = 1 << 30 },
 		"has 2 GiB free under /var/lib, and needs 3 GiB": func(m *machine) { m.facts.FreeDisk = 2 << 30 },
@@ -98,6 +99,20 @@ func TestANodeOfAnotherYurtadmClusterIsLeftAlone(t *testing.T) {
 	p.founding, p.caSum = false, "ours"
 	machines[2].traces = traces{claimed: true, caSum: "theirs"}
 	require.ErrorContains(t, p.all(machines[2:]), "belongs to another Kubernetes cluster")
+}
+
+func TestAHostMayTakeThePlaceOfANodeThatWasDeleted(t *testing.T) {
+	for _, deleted := range []bool{true, false} {
+		p, machines := bareHosts()
+		p.founding, p.record.Members = false, []member{{"192.168.0.9", "host3", netip.MustParseAddr("192.168.0.9")}}
+		p.record.spec.Hosts = append(p.record.spec.Hosts, clusterfile.Host{Address: "192.168.0.9"})
+		if !deleted {
+			p.nodes.Insert("host3")
+		}
+		p.record.makeWay(machines[2:], p.nodes)
+		require.Equal(t, deleted, p.all(machines[2:]) == nil)
+		require.Equal(t, deleted, findHost(p.record.spec, "192.168.0.9") == nil)
+	}
 }
 
 func TestAFullPodRangeRefusesOnlyNewNodes(t *testing.T) {

@@ -96,6 +96,10 @@ func (r *record) pool(name string) *clusterfile.Pool {
 	return find(r.spec.Pools, func(p *clusterfile.Pool) bool { return p.Name == name })
 }
 
+func (r *record) launched(name string) *launched {
+	return find(r.Launched, func(l *launched) bool { return l.Name == name })
+}
+
 // pins returns a copy of what is recorded of a pool.
 func (r *record) pins(pool string) poolRecord {
 	if found := find(r.Pools, func(p *poolRecord) bool { return p.Name == pool }); found != nil {
@@ -110,6 +114,11 @@ func (r *record) setPins(pins poolRecord) {
 		at := len(filter(r.Pools, func(p poolRecord) bool { return p.Name < pins.Name }))
 		r.Pools = slices.Insert(r.Pools, at, pins)
 	}
+}
+
+func (r *record) forgetHosts(gone func(clusterfile.Host) bool) {
+	r.spec.Hosts = slices.DeleteFunc(slices.Clone(r.spec.Hosts), gone)
+	r.Members = filter(r.Members, func(m member) bool { return findHost(r.spec, m.Address) != nil })
 }
 
 // ensurePool lists a pool in the spec.

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -58,10 +59,16 @@ func TestInitTakesLeftOutSettingsFromTheClusterAndRefusesOthers(t *testing.T) {
 	img := &image.Image{Root: r.Image.Root}
 	require.NoError(t, r.checkSame(&clusterfile.Cluster{}, r.spec, img))
 
-	asked := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Env: map[string]string{"PASSWORD": "hunter2"}}
+	asked := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
+	r.stored = &corev1.Secret{}
 	err := r.checkSame(asked, r.spec, &image.Image{Name: "other", Root: root("9")})
-	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod range +is 10.208.0.0/12, not 10.0.0.0/8.*env +differs`, err.Error())
-	require.NotContains(t, err.Error(), "hunter2")
+	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod range +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
+
+	// Until the control plane has come up, a setting that kept it down can be corrected.
+	r.stored, asked.PodSubnet = nil, r.spec.PodSubnet
+	require.NoError(t, r.checkSame(asked, r.spec, img))
+	r.takeCorrections(asked)
+	require.EqualValues(t, 7, r.spec.Kubelet.MaxPods)
 }
 
 func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -205,15 +206,26 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if err != nil {
 			return err
 		}
-		if back := wayBack(history, number); back != nil && (len(r.daemons) == 1 || d.HasOwn(r.pool)) {
-			m := &move{pool: r.pool, daemon: d, edit: func(d daemons.Daemon) error { return d.SetTemplate(r.pool, back.template) }}
-			if err := m.foresee(); err != nil {
-				return err
-			}
-			moves = append(moves, m)
+		m := &move{pool: r.pool, daemon: d, isUndo: true}
+		back := wayBack(history, number)
+		if number == 0 && m.undoUnderWay() {
+			back = find(history, func(r *Revision) bool { return r.Target }) // Going back again would go forward.
 		}
+		if back == nil || len(r.daemons) > 1 && !d.HasOwn(r.pool) {
+			continue
+		}
+		m.edit = func(d daemons.Daemon) error {
+			if d.Subset(r.pool).Paused {
+				d.Own(r.pool).Paused = false
+			}
+			return d.SetTemplate(r.pool, back.template)
+		}
+		if err := m.foresee(); err != nil {
+			return err
+		}
+		moves = append(moves, m)
 	}
-	if unfinished := filter(moves, (*move).unfinished); len(unfinished) > 0 {
+	if unfinished := filter(moves, (*move).incomplete); len(unfinished) > 0 {
 		moves = unfinished
 	} else {
 		latest := ""
@@ -226,7 +238,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return fmt.Errorf("pool %s has no such earlier revision to go back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
 	}
 
-	for _, m := range moves {
+	for _, m := range filter(moves, func(m *move) bool { return m.differs }) {
 		r.c.out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s.", r.pool.Name, m.daemon.Name, m.from, m.to))
 	}
 	if err := r.c.editRecord(ctx, func(record *record) { record.noteDaemons(r.pool.Name, moves, true) }); err != nil {
@@ -236,6 +248,16 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return err
 	}
 	return r.c.seeThrough(ctx, moves, noWait)
+}
+
+// incomplete is unfinished, but for a rollout that waits only for offline nodes, as some always are.
+func (m *move) incomplete() bool {
+	status := m.daemon.Progress(m.pool)
+	return status != nil && !status.Phase.Complete()
+}
+
+func (m *move) undoUnderWay() bool {
+	return m.incomplete() && !m.daemon.Progress(m.pool).Phase.Stalled() && strings.HasSuffix(m.daemon.Annotations[m.movedAt()], undoMark)
 }
 
 // wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that did not fail.

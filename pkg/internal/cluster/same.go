@@ -28,19 +28,30 @@ func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) e
 	compare("pod range", asked.PodSubnet.IsValid(), r.spec.PodSubnet.String(), asked.PodSubnet.String())
 	compare("service range", asked.ServiceSubnet.IsValid(), r.spec.ServiceSubnet.String(), asked.ServiceSubnet.String())
 	compare("DNS domain", asked.DNSDomain != "", r.spec.DNSDomain, asked.DNSDomain)
-	problems = slices.Concat(problems,
-		compareDocument("ClusterConfiguration", r.spec.Kubeadm, asked.Kubeadm),
-		compareDocument("KubeletConfiguration", r.spec.Kubelet, asked.Kubelet),
-		compareDocument("KubeProxyConfiguration", r.spec.KubeProxy, asked.KubeProxy),
-		compareDocument("env", r.spec.Env, asked.Env),
-		compareDocument("hostAliases", r.spec.HostAliases, asked.HostAliases),
-		compareDocument("Config", r.spec.Configs, asked.Configs),
-		compareDocument("Application", r.spec.Application, asked.Application))
+	if r.stored != nil {
+		problems = slices.Concat(problems,
+			compareDocument("ClusterConfiguration", r.spec.Kubeadm, asked.Kubeadm),
+			compareDocument("KubeletConfiguration", r.spec.Kubelet, asked.Kubelet),
+			compareDocument("KubeProxyConfiguration", r.spec.KubeProxy, asked.KubeProxy),
+			compareDocument("hostAliases", r.spec.HostAliases, asked.HostAliases))
+	}
 	if len(problems) == 0 {
 		return nil
 	}
 	return &hostProblems{fmt.Sprintf("Cluster %s was made with other settings, and init does not change them. "+
 		"Give the same ones; to move a pool to another image, use yurtadm upgrade.", r.spec.Name), problems}
+}
+
+// takeCorrections takes over the settings that may be why an earlier init failed: the control
+// plane's until it has come up, and at any time those of applications, which are installed only once.
+func (r *record) takeCorrections(asked *clusterfile.Cluster) {
+	if asked.Origin == "" {
+		return // Flags say nothing of these.
+	}
+	if r.stored == nil {
+		r.spec.Kubeadm, r.spec.Kubelet, r.spec.KubeProxy, r.spec.HostAliases = asked.Kubeadm, asked.Kubelet, asked.KubeProxy, asked.HostAliases
+	}
+	r.spec.Env, r.spec.Configs, r.spec.Application = asked.Env, asked.Configs, asked.Application
 }
 
 func compareDocument[T any](kind string, has, wants T) []problem {

@@ -21,7 +21,15 @@ func (r *run) planApplications(ctx context.Context) (err error) {
 		r.out.Warn(fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", others[0].Origin, m.Address))
 	}
 	r.applications, err = launch.New(ctx, r.image, r.blobs, m.facts.Arch, overrides(r.record.spec, m))
-	return err
+	if err != nil {
+		return err
+	}
+	for _, s := range r.applications.Steps {
+		if done := r.record.launched(s.Name); done != nil && done.Inputs != s.Inputs {
+			r.out.Warn(fmt.Sprintf("application %s was installed with other settings, and init does not install it again", s.Name))
+		}
+	}
+	return nil
 }
 
 func overrides(spec *clusterfile.Cluster, m *machine) launch.Overrides {
@@ -50,7 +58,7 @@ func overrides(spec *clusterfile.Cluster, m *machine) launch.Overrides {
 func (r *run) launch(name string, planes []*machine, network bool) *step {
 	pending := func() []launch.Step {
 		return filter(r.applications.Steps, func(s launch.Step) bool {
-			return s.Network == network && !slices.ContainsFunc(r.record.Launched, func(done launched) bool { return done.Name == s.Name })
+			return s.Network == network && r.record.launched(s.Name) == nil
 		})
 	}
 	return &step{

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 const (
 	// generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
+	// It holds the digest of the configuration that they were made from.
 	generatedMark = claimDir + "/control-plane-generated"
 	startLimit    = 5 * time.Minute
 )
@@ -28,26 +30,36 @@ const runKubeadm = programDir + "kubeadm init --skip-token-print --config /dev/s
 func (r *run) writeStaticPods(planes []*machine) *step {
 	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
 	const script = `cd /etc/kubernetes
-if [ ! -e "$1" ]; then
-	rm -f admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* \
+if [ "$(cat "$1" 2>/dev/null)" != "$2" ]; then
+	rm -f "$1" admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* \
 		pki/front-proxy-client.* pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*
 fi
 ` + runKubeadm + `
 find . -exec sync {} +
-: >"$1"
+echo "$2" >"$1"
 sync "$1" "${1%/*}"`
+	founding := r.founding()
+	configFor := func(m *machine) ([]byte, error) {
+		return r.kubeadmFile(m, r.firstBootConfig(), "upload-config", "bootstrap-token")
+	}
 	return &step{
 		Name: "write certificates and static pods", On: planes,
 		Done: func(ctx context.Context, m *machine) (bool, error) {
-			return host.Holds(ctx, m.conn, `[ -e "$1" ]; cd "$2"
-for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "$pod.yaml" ]; done`, generatedMark, manifestsDir)
+			config, err := configFor(m)
+			if err != nil {
+				return false, err
+			}
+			// A control plane that has come up is not made anew because a later yurtadm words its configuration differently.
+			const check = `[ -s "$1" ]; [ "$3" = false ] || [ "$(cat "$1")" = "$2" ]
+for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "` + manifestsDir + `/$pod.yaml" ]; done`
+			return host.Holds(ctx, m.conn, check, generatedMark, host.Sum(config), strconv.FormatBool(founding))
 		},
 		Do: func(ctx context.Context, m *machine) error {
-			config, err := r.kubeadmFile(m, r.firstBootConfig(), "upload-config", "bootstrap-token")
+			config, err := configFor(m)
 			if err != nil {
 				return err
 			}
-			cmd := host.Script(script, generatedMark)
+			cmd := host.Script(script, generatedMark, host.Sum(config))
 			cmd.Stdin = bytes.NewReader(config)
 			return m.conn.Run(ctx, cmd)
 		},

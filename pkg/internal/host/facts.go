@@ -21,6 +21,7 @@ type Facts struct {
 	Hostname  string // in lower case
 	MachineID string
 	Arch      string // in Go's spelling, where Go has one
+	Kernel    string
 	CPUs      int
 	Memory    int64 // bytes
 	FreeDisk  int64 // bytes under /var/lib
@@ -80,6 +81,8 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		f.Hostname = strings.ToLower(value)
 	case "machine":
 		f.Arch = goArch(value)
+	case "kernel":
+		f.Kernel = value
 	case "machine-id":
 		f.MachineID = value
 	case "time":

@@ -4,6 +4,7 @@ set +e
 
 echo "hostname $(uname -n)"
 echo "machine $(uname -m)"
+echo "kernel $(uname -r)"
 echo "machine-id $(cat /etc/machine-id 2>/dev/null)"
 echo "time $(date +%s)"
 echo "cpus $(nproc)"

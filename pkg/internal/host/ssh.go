@@ -9,6 +9,8 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/pkg/sftp"
 	"golang.org/x/crypto/ssh"
@@ -21,6 +23,7 @@ const maxSessions = 8
 type sshHost struct {
 	client   *ssh.Client
 	sessions chan struct{}
+	running  atomic.Int32
 	root     elevation
 	// sftp is nil when the host has none, or when it would not run as root.
 	sftp func() *sftp.Client
@@ -67,10 +70,11 @@ func (h *sshHost) Run(ctx context.Context, cmd Command) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	session, err := h.client.NewSession()
+	session, err := h.newSession(ctx)
 	if err != nil {
-		return connectionLost(err)
+		return err
 	}
+	defer h.running.Add(-1)
 	defer session.Close()
 
 	var stderr tail
@@ -84,7 +88,15 @@ func (h *sshHost) Run(ctx context.Context, cmd Command) error {
 
 	// sshd confirms a close only when the command has ended, so a caller that gives up cannot wait for it.
 	done := make(chan error, 1)
-	go func() { done <- session.Run(h.root.prefix + launcher) }()
+	go func() {
+		if err := session.Start(h.root.prefix + launcher); err != nil {
+			done <- connectionLost(err)
+		} else if err := session.Wait(); errors.Is(err, io.EOF) {
+			done <- nil // The command succeeded without reading all its input.
+		} else {
+			done <- err
+		}
+	}()
 	select {
 	case <-ctx.Done():
 		stdout.detach()
@@ -98,10 +110,33 @@ func (h *sshHost) Run(ctx context.Context, cmd Command) error {
 	if _, ok := errors.AsType[*ssh.ExitMissingError](err); ok {
 		return connectionLost(err)
 	}
-	if errors.Is(err, io.EOF) {
-		return nil // The command succeeded without reading all its input.
-	}
 	return err
+}
+
+// newSession waits for a turn on a host that allows fewer sessions than sshd's default.
+func (h *sshHost) newSession(ctx context.Context) (*ssh.Session, error) {
+	const pause, patience = 100 * time.Millisecond, 30 * time.Second
+	for waited := time.Duration(0); ; waited += pause {
+		session, err := h.client.NewSession()
+		if err == nil {
+			h.running.Add(1)
+			return session, nil
+		}
+		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
+			return nil, connectionLost(err)
+		}
+		// The cluster's lock is one session that will not end.
+		if h.running.Load() > 1 {
+			waited = 0
+		} else if waited > patience {
+			return nil, fmt.Errorf("sshd allows no further session: %w\nraise MaxSessions in its configuration to 4 or more", err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
 }
 
 // stopOnError ends a command whose output nobody takes, which would otherwise block for ever.

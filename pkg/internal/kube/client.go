@@ -30,8 +30,12 @@ type Client struct {
 	way *failover
 }
 
-// NewClient returns a client for a kubeconfig's current context. Contexts with the same user and
-// the same CA count as other ways to that cluster. It sends no request.
+// ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control
+// plane. Only among those does one CA mean one cluster: a company may use its CA for many.
+const ControlPlaneExtension = "yurtadm.io/control-plane"
+
+// NewClient returns a client for a kubeconfig's current context, and for the other control planes
+// of that cluster. It sends no request.
 func NewClient(kubeconfig *clientcmdapi.Config) (*Client, error) {
 	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
 	if err != nil {
@@ -66,7 +70,7 @@ func servers(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	for _, name := range slices.Sorted(maps.Keys(kubeconfig.Contexts)) {
 		other := kubeconfig.Contexts[name]
 		cluster := kubeconfig.Clusters[other.Cluster]
-		same := cluster != nil && other.AuthInfo == current.AuthInfo && len(ca) > 0 && bytes.Equal(cluster.CertificateAuthorityData, ca)
+		same := cluster != nil && cluster.Extensions[ControlPlaneExtension] != nil && bytes.Equal(cluster.CertificateAuthorityData, ca)
 		if !same && other != current {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
@@ -52,19 +53,23 @@ func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
 
 func TestOnlyContextsOfTheSameClusterAreWaysToIt(t *testing.T) {
 	cluster := func(host, ca string) *clientcmdapi.Cluster {
-		return &clientcmdapi.Cluster{Server: "https://" + host, CertificateAuthorityData: []byte(ca)}
+		entry := &clientcmdapi.Cluster{Server: "https://" + host, CertificateAuthorityData: []byte(ca)}
+		if ca != "company" {
+			entry.Extensions = map[string]runtime.Object{ControlPlaneExtension: &runtime.Unknown{}}
+		}
+		return entry
 	}
 	kubeconfig := &clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
 			"a": cluster("a", "shops"), "b": cluster("b", "shops"), "other": cluster("other", "masts"),
-			"public": cluster("public", ""), "public2": cluster("public2", ""),
+			"prod": cluster("prod", "company"), "staging": cluster("staging", "company"),
 		},
 		Contexts: map[string]*clientcmdapi.Context{},
 	}
 	for name := range kubeconfig.Clusters {
 		kubeconfig.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: "admin"}
 	}
-	for current, want := range map[string]string{"b": "[https://a https://b]", "other": "[https://other]", "public": "[https://public]"} {
+	for current, want := range map[string]string{"b": "[https://a https://b]", "other": "[https://other]", "prod": "[https://prod]"} {
 		kubeconfig.CurrentContext = current
 		urls, err := servers(kubeconfig)
 		require.NoError(t, err)
