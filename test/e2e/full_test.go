@@ -22,7 +22,7 @@ func TestFull(t *testing.T) {
 
 // clusterfile writes a Clusterfile with the control plane cp1. Each of pools is "POOL HOST...".
 func (s *site) clusterfile(t *testing.T, image string, pools ...string) string {
-	text := fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
+	text := fmt.Appendf(nil, `apiVersion: yurtadm.io/v1alpha1
 kind: Cluster
 metadata: {name: shops}
 spec:
@@ -33,9 +33,9 @@ spec:
 `, image, s.lab.Key(), s.lab.KnownHosts(), s.addresses("cp1"))
 	for _, pool := range pools {
 		words := strings.Fields(pool)
-		text += fmt.Sprintf("  - {ips: [%s], roles: [node], pool: %s}\n", s.addresses(words[1:]...), words[0])
+		text = fmt.Appendf(text, "  - {ips: [%s], roles: [node], pool: %s}\n", s.addresses(words[1:]...), words[0])
 	}
-	return s.write(t, "Clusterfile", text)
+	return s.write(t, "Clusterfile", string(text))
 }
 
 func testShippedImage(t *testing.T, image, release string) {

@@ -102,11 +102,11 @@ func (s *site) answer(t *testing.T, app, node string) string {
 func lives(pods []corev1.Pod) []string {
 	var all []string
 	for _, pod := range pods {
-		life := fmt.Sprint(pod.Name, " ", pod.UID)
+		life := fmt.Append(nil, pod.Name, " ", pod.UID)
 		for _, container := range pod.Status.ContainerStatuses {
-			life += fmt.Sprint(" ", container.ContainerID, " ", container.RestartCount)
+			life = fmt.Append(life, " ", container.ContainerID, " ", container.RestartCount)
 		}
-		all = append(all, life)
+		all = append(all, string(life))
 	}
 	slices.Sort(all)
 	return all

@@ -35,7 +35,7 @@ func spawn(dir string, env []string, path string, args ...string) (*process, err
 	defer log.Close()
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, log, log
 	// The caller's kubeconfig, proxy and kwok settings must not reach the child.
-	p.cmd.Env = append(env, "HOME="+dir)
+	p.cmd.Env = append([]string{"HOME=" + dir}, env...)
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 
 	started := make(chan error)

@@ -26,6 +26,7 @@ func newInstall() *cobra.Command {
 	flags.StringVar(&installer.BinDir, "bin-dir", "/opt/cni/bin", "the host's folder for plugins")
 	flags.StringVar(&installer.ConfDir, "conf-dir", "/etc/cni/net.d", "the host's folder for network configuration")
 	flags.StringVar(&installer.StateDir, "state-dir", nodeconfig.NetworkDir, "where the pod network records the node's range and MTU")
+	flags.BoolVar(&installer.PluginsOnly, "plugins-only", false, "leave the configuration to another pod network")
 	mark.addFlag(cmd)
 	return cmd
 }

@@ -25,11 +25,11 @@ type service struct {
 func (s *service) files() (*fileSet, string) {
 	unit := "/etc/systemd/system/" + s.name + ".service"
 	addTemplate(&s.settings, unit, s.name+".service", struct{}{})
-	sums := s.program
+	sums := []string{s.program}
 	for _, file := range s.settings.files {
-		sums += file.SHA256
+		sums = append(sums, file.SHA256)
 	}
-	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(sums))[:16]
+	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
 	s.settings.text(unit+".d/10-yurtadm.conf", "[Service]", "Environment="+stamp)
 
 	all := &fileSet{files: slices.Concat(s.followed.files, s.settings.files), err: s.settings.err}

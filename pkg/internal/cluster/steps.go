@@ -126,11 +126,10 @@ func (c *Cluster) take(ctx context.Context, steps ...*step) (changed bool, err e
 	if len(result.Failures) == 0 {
 		return result.Changes > 0, nil
 	}
-	const resume = "Run the same command again to go on from there."
 	if ctx.Err() != nil {
-		return true, errors.New("Interrupted. " + resume)
+		return true, errors.New("interrupted\nrun the same command again to go on from there")
 	}
-	failed := &hostProblems{headline: ui.Count(len(result.Failures), "step") + " failed. " + resume}
+	failed := &hostProblems{headline: ui.Count(len(result.Failures), "step") + " failed. Run the same command again to go on from there."}
 	for _, failure := range result.Failures {
 		where := "cluster"
 		if failure.Target != nil {

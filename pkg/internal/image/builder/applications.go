@@ -9,15 +9,19 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
 	// sealer marks an application by a label that ends in its name.
-	cniLabel = "cluster.alpha.sealer.io/kube-cni-"
-	csiLabel = "cluster.alpha.sealer.io/kube-csi-"
+	cniLabel   = "cluster.alpha.sealer.io/kube-cni-"
+	csiLabel   = "cluster.alpha.sealer.io/kube-csi-"
+	cniPlugins = "cni"
 	// podNetwork is the daemon that gives way to a launched CNI application.
 	podNetwork = "pod-network"
 )
@@ -154,6 +158,27 @@ func (b *build) launch(l line) error {
 	return nil
 }
 
+// dropPodNetwork also tells the daemon that installs the CNI plugins not to wait for that network.
+func (b *build) dropPodNetwork() error {
+	b.daemons = slices.DeleteFunc(b.daemons, func(d document) bool { return d.name == podNetwork })
+	at := slices.IndexFunc(b.daemons, func(d document) bool { return d.name == cniPlugins })
+	if at < 0 {
+		return nil
+	}
+	daemon, field := b.daemons[at].objects[0].Object, []string{"spec", "template", "spec", "containers"}
+	containers, _, err := unstructured.NestedSlice(daemon, field...)
+	if err != nil {
+		return err
+	}
+	for _, item := range containers {
+		fields, _ := item.(map[string]any)
+		if command, _, _ := unstructured.NestedStringSlice(fields, "command"); slices.Equal(command, []string{nodeconfig.Program, "install"}) {
+			fields["command"] = []any{nodeconfig.Program, "install", "--plugins-only"}
+		}
+	}
+	return unstructured.SetNestedSlice(daemon, containers, field...)
+}
+
 var callsHelm = regexp.MustCompile(`(^|[\s;&|(])helm\s`)
 
 func (b *build) settleApplications(context.Context) error {
@@ -165,7 +190,9 @@ func (b *build) settleApplications(context.Context) error {
 		case app.Kind == "" && len(app.Commands) == 0:
 			return fmt.Errorf("%s: %s is neither a chart, nor only manifests, nor only scripts: say how to install it with APPCMDS", origin, app.Name)
 		case launched && app.Network:
-			b.daemons = slices.DeleteFunc(b.daemons, func(d document) bool { return d.name == podNetwork })
+			if err := b.dropPodNetwork(); err != nil {
+				return err
+			}
 		case own && !launched && len(b.image.Commands) == 0:
 			b.warn(fmt.Sprintf("%s: %s is bundled, but no LAUNCH installs it", origin, app.Name))
 		}

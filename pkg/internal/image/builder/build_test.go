@@ -235,10 +235,12 @@ func TestALaunchedCNITakesThePlaceOfThePodNetwork(t *testing.T) {
 	inputs := site()
 	inputs["Kubefile"] += "\nCNI calico local://net/calico.yaml"
 	inputs["net/calico.yaml"] = imagetest.Daemon("calico", "example.com/other")
-	require.Len(t, imagetest.Build(t, inputs.Options(t)).Image.Daemons, 2)
+	inputs["cni.yaml"] = strings.Replace(imagetest.Daemon("cni", "example.com/other"), "name: main", "name: main, command: [/usr/local/bin/yurt-node, install]", 1)
+	require.Len(t, imagetest.Build(t, inputs.Options(t)).Image.Daemons, 3)
 	inputs["Kubefile"] += "\nLAUNCH calico"
 	built := imagetest.Build(t, inputs.Options(t)).Image
-	require.Len(t, built.Daemons, 1)
+	require.Len(t, built.Daemons, 2)
+	require.Contains(t, built.Daemons[1].YAML, "--plugins-only")
 	require.Equal(t, "true", built.Labels["cluster.alpha.sealer.io/kube-cni-calico"])
 }
 

@@ -27,6 +27,8 @@ const awaitPause = 50 * time.Millisecond
 type Installer struct {
 	// Source holds the plugins. The other folders are the host's.
 	Source, BinDir, ConfDir, StateDir string
+	// PluginsOnly leaves the configuration to another pod network.
+	PluginsOnly bool
 	// Resync is how often it looks for files to mend.
 	Resync time.Duration
 	Log    *slog.Logger
@@ -60,21 +62,15 @@ func (in Installer) Run(ctx context.Context, ready func() error) error {
 				return err
 			}
 		}
-		switch state, err := network.ReadState(in.StateDir); {
-		case errors.Is(err, fs.ErrNotExist):
-			// The pod network has yet to write it.
-		case err != nil:
+		whole, err := in.configure()
+		if err != nil {
 			return err
-		default:
-			if err := in.ensureConfig(state); err != nil {
+		}
+		if whole && !up {
+			if err := ready(); err != nil {
 				return err
 			}
-			if !up {
-				if err := ready(); err != nil {
-					return err
-				}
-				up = true
-			}
+			up = true
 		}
 		pause := awaitPause
 		if up {
@@ -86,6 +82,21 @@ func (in Installer) Run(ctx context.Context, ready func() error) error {
 		case <-time.After(pause):
 		}
 	}
+}
+
+// configure reports whether the host has all the configuration that it is to get from us.
+func (in Installer) configure() (bool, error) {
+	if in.PluginsOnly {
+		return true, nil
+	}
+	state, err := network.ReadState(in.StateDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil // The pod network has yet to write it.
+	}
+	if err == nil {
+		err = in.ensureConfig(state)
+	}
+	return err == nil, err
 }
 
 func (in Installer) survey() ([]binary, error) {

@@ -63,6 +63,17 @@ func TestFilesAreInstalledMendedAndLeftBehind(t *testing.T) {
 	require.FileExists(t, bridge)
 }
 
+func TestBesideAnotherPodNetworkOnlyThePluginsAreInstalled(t *testing.T) {
+	in := newInstaller(t)
+	in.PluginsOnly = true
+	ctx, stop := context.WithTimeout(t.Context(), 20*time.Second)
+	defer stop()
+	require.NoError(t, in.Run(ctx, func() error { stop(); return nil }))
+	require.ErrorIs(t, ctx.Err(), context.Canceled, "it never became ready")
+	require.FileExists(t, filepath.Join(in.BinDir, "portmap"))
+	require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
+}
+
 func TestNoConfigurationIsWrittenWhileABinaryIsMissing(t *testing.T) {
 	for want, harm := range map[string]func(Installer) error{
 		"lacks the plugin portmap": func(in Installer) error { return os.Remove(filepath.Join(in.Source, "portmap")) },
