@@ -65,7 +65,7 @@ func (r *result) printTargets(out io.Writer, first *result) {
 		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.seconds(kwok.Controller)/first.united.seconds(kwok.Controller)
 		target(fmt.Sprintf("at most %.3g times the CPU of %d nodes", allowed, first.nodes), ratio <= allowed, "%.1f times", ratio)
 	}
-	if r.peakMemory > 0 {
+	if r.peakMemory > 0 && r.united.finished() {
 		target("under 200 MiB", r.peakMemory < 200*mebibyte, "%d MiB", r.peakMemory/mebibyte)
 	}
 	if r.idle != nil {

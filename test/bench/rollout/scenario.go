@@ -63,6 +63,7 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 	defer func() {
 		usage, _ := cluster.Usage(kwok.Controller) // If it has died, err says so.
 		r.peakMemory = usage.PeakMemory
+		cancel()
 		cluster.Stop()
 		if err == nil {
 			err = os.RemoveAll(cluster.Dir)
