@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -190,88 +189,6 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 	}
 	if !approved {
 		return fmt.Errorf("no wave waits for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
-	}
-	return nil
-}
-
-// Undo takes the pool back to the revision with that number, or with 0 to the last good one.
-// Among several daemons it takes those whose rollout is unfinished, or else those that moved last.
-func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
-	var moves []*move
-	for _, d := range r.daemons {
-		if err := d.AwaitObserved(ctx, r.c.api); err != nil {
-			return err
-		}
-		history, err := r.history(ctx, d)
-		if err != nil {
-			return err
-		}
-		m := &move{pool: r.pool, daemon: d, isUndo: true}
-		back := wayBack(history, number)
-		if number == 0 && m.undoUnderWay() {
-			back = find(history, func(r *Revision) bool { return r.Target }) // Going back again would go forward.
-		}
-		if back == nil || len(r.daemons) > 1 && !d.HasOwn(r.pool) {
-			continue
-		}
-		m.edit = func(d daemons.Daemon) error {
-			if d.Subset(r.pool).Paused {
-				d.Own(r.pool).Paused = false
-			}
-			return d.SetTemplate(r.pool, back.template)
-		}
-		if err := m.foresee(); err != nil {
-			return err
-		}
-		moves = append(moves, m)
-	}
-	if unfinished := filter(moves, (*move).incomplete); len(unfinished) > 0 {
-		moves = unfinished
-	} else {
-		latest := ""
-		for _, m := range moves {
-			latest = max(latest, m.daemon.Annotations[m.movedAt()])
-		}
-		moves = filter(moves, func(m *move) bool { return m.daemon.Annotations[m.movedAt()] == latest })
-	}
-	if len(moves) == 0 {
-		return fmt.Errorf("pool %s has no such earlier revision to go back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
-	}
-
-	for _, m := range filter(moves, func(m *move) bool { return m.differs }) {
-		r.c.out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s.", r.pool.Name, m.daemon.Name, m.from, m.to))
-	}
-	if err := r.c.editRecord(ctx, func(record *record) { record.noteDaemons(r.pool.Name, moves, true) }); err != nil {
-		return err
-	}
-	if err := r.c.startMoves(ctx, moves); err != nil {
-		return err
-	}
-	return r.c.seeThrough(ctx, moves, noWait)
-}
-
-// incomplete is unfinished, but for a rollout that waits only for offline nodes, as some always are.
-func (m *move) incomplete() bool {
-	status := m.daemon.Progress(m.pool)
-	return status != nil && !status.Phase.Complete()
-}
-
-func (m *move) undoUnderWay() bool {
-	return m.incomplete() && !m.daemon.Progress(m.pool).Phase.Stalled() && strings.HasSuffix(m.daemon.Annotations[m.movedAt()], undoMark)
-}
-
-// wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that did not fail.
-func wayBack(history []Revision, number int64) *Revision {
-	if number != 0 {
-		return find(history, func(r *Revision) bool { return r.Number == number })
-	}
-	if stable := find(history, func(r *Revision) bool { return r.Stable && !r.Target }); stable != nil {
-		return stable
-	}
-	for i, revision := range slices.Backward(history) {
-		if !revision.Target && !revision.Failed {
-			return &history[i]
-		}
 	}
 	return nil
 }

@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -11,33 +9,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
-
-// foundingFile holds the record until the API can, so that an interrupted init is finished with the
-// settings that it began with.
-const foundingFile = claimDir + "/founding.json"
-
-func (r *run) claim(planes []*machine) *step {
-	if !r.founding() {
-		planes = nil
-	}
-	var set fileSet
-	data, encodeErr := r.record.encode()
-	text, err := json.Marshal(data)
-	set.add(foundingFile, 0o600, text, errors.Join(encodeErr, err))
-	return writeFiles("claim", planes, func(*machine) *fileSet { return &set })
-}
-
-func (r *run) endFounding(planes []*machine) *step {
-	return removeFile("hand the record to the cluster", planes, foundingFile)
-}
-
-func (c *Cluster) storeRecord() *step {
-	return &step{
-		Name: "store the cluster's record", On: wholeCluster(),
-		Done: func(context.Context, *machine) (bool, error) { return c.recordIsStored() },
-		Do:   func(ctx context.Context, _ *machine) error { return c.writeRecord(ctx) },
-	}
-}
 
 // sharedKeys reads the keys from a control plane that has them, or makes new ones.
 func sharedKeys(ctx context.Context, planes []*machine) (*pki.Shared, error) {
