@@ -31,7 +31,7 @@ type preflight struct {
 	record   *record
 	image    *image.Image
 	founding bool
-	// caSum and nodes describe the running cluster, if there is one.
+	// caSum and nodes describe what there is of the cluster so far.
 	caSum string
 	nodes sets.Set[string]
 }
@@ -42,6 +42,9 @@ type findings []string
 func (f *findings) add(cause, next string) { *f = append(*f, cause+"\n"+next) }
 
 func (p *preflight) all(machines []*machine) error {
+	if plane := withKeys(planesOf(machines)); p.founding && plane != nil {
+		p.caSum = plane.caSum
+	}
 	var problems []problem
 	unfit, twins := 0, newTwinFinder(p.record.Members)
 	for _, m := range machines {
@@ -145,7 +148,7 @@ func (p *preflight) checkVacant(m *machine, found *findings) {
 	if m.Origin != "" {
 		leave += " (" + m.Origin + ")"
 	}
-	foreignCA := m.caSum != "" && (!m.claimed || p.caSum != "" && m.caSum != p.caSum || p.founding && !m.ControlPlane)
+	foreignCA := m.caSum != "" && (!m.claimed || m.caSum != p.caSum)
 	if foreignCA || m.etcdData && !m.claimed {
 		found.add("belongs to another Kubernetes cluster", "reinstall it, "+leave)
 		return

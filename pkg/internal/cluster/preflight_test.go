@@ -94,6 +94,15 @@ func TestAReinstalledControlPlaneNeverStartsABlankEtcd(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedInitKnowsItsOwnNodes(t *testing.T) {
+	p, machines := bareHosts()
+	p.record.Members = []member{{machines[0].Address, "host1", machines[0].ip}}
+	machines[0].traces, machines[2].traces = traces{claimed: true, caSum: "ours"}, traces{claimed: true, caSum: "ours"}
+	require.NoError(t, p.all(machines))
+	machines[2].caSum = "theirs"
+	require.ErrorContains(t, p.all(machines), "192.168.0.3  belongs to another Kubernetes cluster")
+}
+
 func TestANodeOfAnotherYurtadmClusterIsLeftAlone(t *testing.T) {
 	p, machines := bareHosts()
 	p.founding, p.caSum = false, "ours"

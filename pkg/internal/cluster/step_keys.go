@@ -3,24 +3,33 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
+// withKeys returns the first control plane that has a cluster's keys, or nil.
+func withKeys(planes []*machine) *machine {
+	for _, m := range planes {
+		if m.caSum != "" {
+			return m
+		}
+	}
+	return nil
+}
+
 // sharedKeys reads the keys from a control plane that has them, or makes new ones.
 func sharedKeys(ctx context.Context, planes []*machine) (*pki.Shared, error) {
-	i := slices.IndexFunc(planes, func(m *machine) bool { return m.caSum != "" })
-	if i < 0 {
+	plane := withKeys(planes)
+	if plane == nil {
 		return pki.New()
 	}
 	shared := &pki.Shared{}
 	for _, file := range shared.Files() {
 		var err error
-		if *file.Data, err = host.ReadFile(ctx, planes[i].conn, file.Path); err != nil {
-			return nil, fmt.Errorf("%s: %w", planes[i].Address, err)
+		if *file.Data, err = host.ReadFile(ctx, plane.conn, file.Path); err != nil {
+			return nil, fmt.Errorf("%s: %w", plane.Address, err)
 		}
 	}
 	return shared, nil

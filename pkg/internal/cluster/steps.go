@@ -42,6 +42,7 @@ func (r *run) steps() []*step {
 	nodes := filter(r.hosts, func(m *machine) bool { return !m.ControlPlane })
 
 	claimed := r.claim(planes)
+	keys := r.shareKeys(planes)
 	serving := r.awaitAPIServer(planes)
 	token := r.issueJoinToken(nodes)
 	addons := r.pinPools()
@@ -49,7 +50,7 @@ func (r *run) steps() []*step {
 	return []*step{
 		// Control planes, side by side.
 		claimed,
-		after(claimed, r.shareKeys(planes)),
+		after(claimed, keys),
 		r.delivery.fillStore(planes),
 		r.setUpKernel(planes),
 		r.addHostAliases(planes),
@@ -76,7 +77,7 @@ func (r *run) steps() []*step {
 		// Nodes, which take their software from the control planes.
 		r.setUpKernel(nodes),
 		r.addHostAliases(nodes),
-		r.startYurtNode(nodes),
+		after(keys, r.startYurtNode(nodes)), // A node must not get a CA that a killed run takes with it.
 		after(token, r.handOverToken(nodes)),
 		r.installPrograms(nodes),
 		r.startContainerd(nodes),
