@@ -29,6 +29,7 @@ const runKubeadm = programDir + "kubeadm init --skip-token-print --config /dev/s
 
 func (r *run) writeStaticPods(planes []*machine) *step {
 	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
+	// A kubelet that has never reached the API replaces no static pod until it is restarted.
 	const script = `cd /etc/kubernetes
 if [ "$(cat "$1" 2>/dev/null)" != "$2" ]; then
 	rm -f "$1" admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* \
@@ -36,6 +37,7 @@ if [ "$(cat "$1" 2>/dev/null)" != "$2" ]; then
 fi
 ` + runKubeadm + `
 find . -exec sync {} +
+! systemctl -q is-active kubelet || systemctl restart kubelet
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
 	founding := r.founding()
