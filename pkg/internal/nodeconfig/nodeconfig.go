@@ -1,4 +1,5 @@
-// Package nodeconfig is what yurtadm and yurt-node agree on: ports, paths and the settings file.
+// Package nodeconfig is what yurtadm, yurt-node and the controller agree on: ports, paths, names and
+// the settings file.
 package nodeconfig
 
 import "net/netip"
@@ -6,19 +7,28 @@ import "net/netip"
 // Ports on a host.
 const (
 	APIServerPort = 6443 // control planes
+	ViewPort      = 7444 // every host, loopback: what system daemons may read of the API, also offline
 	BalancerPort  = 7445 // every host, loopback: the way to the API
 	MirrorPort    = 7446 // every host, loopback: containerd's way to the image store
-	StorePort     = 7447 // control planes, TLS: the image store
+	StorePort     = 7447 // control planes, TLS: the image store, and the far end of tunnels
+	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's way to the control planes
 	VXLANPort     = 8472 // every host, UDP: the pod network
+
+	TunnelServerPort = 8091  // control planes, loopback: where konnectivity-server takes agents
+	HubPort          = 10261 // edge nodes, loopback: yurthub's way to the API, as the node
+	HubHealthPort    = 10267 // edge nodes, loopback
 )
 
 // Paths on a host.
 const (
 	Program  = "/usr/local/bin/yurt-node"
 	File     = "/etc/yurtadm/node.yaml"
-	StoreDir = "/var/lib/yurtadm/store" // control planes: an OCI layout
+	StateDir = "/var/lib/yurtadm"
+	StoreDir = StateDir + "/store" // control planes: an OCI layout
 	// NetworkDir is where the pod network records its state for the CNI daemon.
-	NetworkDir = "/var/lib/yurtadm/network"
+	NetworkDir = StateDir + "/network"
+	// KeepPluginsFile asks the CNI daemon not to replace the plugins that the host already has.
+	KeepPluginsFile = NetworkDir + "/keep-plugins"
 
 	CACert        = "/etc/kubernetes/pki/ca.crt"
 	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store serves with it too
@@ -26,11 +36,18 @@ const (
 
 	// KubeletCert holds the kubelet's client certificate and key, once it has them.
 	KubeletCert = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	// KubeletKubeconfig embeds a control plane's first client certificate, until there is a KubeletCert.
-	KubeletKubeconfig = "/etc/kubernetes/kubelet.conf"
-	// BootstrapKubeconfig holds the token of a node that is joining.
+	// KubeletKubeconfig and BootstrapKubeconfig hold the credentials of a host that kubeadm is joining.
+	KubeletKubeconfig   = "/etc/kubernetes/kubelet.conf"
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )
+
+// ServerName is in every control plane's certificate and in no node's. Clients check this name and
+// not the address, which may be a forwarded one.
+const ServerName = "control-plane.yurtadm.internal"
+
+// AuthorizePath is where a control plane's yurt-node answers its API server's SubjectAccessReviews,
+// on StorePort.
+const AuthorizePath = "/authorize"
 
 // The format of File.
 const (
@@ -42,10 +59,17 @@ const (
 type Config struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Address is this host's address in the cluster.
+	// Name and Address are this host's in the cluster.
+	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
-	// ControlPlanes are the hosts that serve the API and the image store.
-	ControlPlanes []netip.Addr `json:"controlPlanes"`
+	// ControlPlanes are where this host reaches the API. On a node, yurt-node keeps them in line
+	// with the cluster's list, unless Forwarded is set.
+	ControlPlanes []Endpoint `json:"controlPlanes"`
+	Forwarded     bool       `json:"forwarded,omitempty"`
 	// ServeStore is set on control planes.
 	ServeStore bool `json:"serveStore,omitempty"`
+	// Edge is set on hosts that run yurthub.
+	Edge bool `json:"edge,omitempty"`
+	// CRISocket is set if the host has a container runtime of its own, which we leave alone.
+	CRISocket string `json:"criSocket,omitempty"`
 }

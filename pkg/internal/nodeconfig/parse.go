@@ -3,7 +3,6 @@ package nodeconfig
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"sigs.k8s.io/yaml"
@@ -18,7 +17,7 @@ func Parse(data []byte) (Config, error) {
 	switch {
 	case c.APIVersion != APIVersion || c.Kind != Kind:
 		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, Kind)
-	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, netip.Addr{}):
+	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, Endpoint{}):
 		return Config{}, errors.New("controlPlanes must list one address or more")
 	case c.ServeStore && !c.Address.IsValid():
 		return Config{}, errors.New("serveStore needs an address to listen on")

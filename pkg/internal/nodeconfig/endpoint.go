@@ -1,0 +1,54 @@
+package nodeconfig
+
+import (
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// storeOffset is how far the image store's port lies above the API's, also where both are forwarded.
+const storeOffset = StorePort - APIServerPort
+
+var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
+
+// Endpoint is where an API server is reached.
+type Endpoint struct {
+	// Host is an IP address or a name.
+	Host string
+	Port uint16
+}
+
+// ParseEndpoint reads HOST or HOST:PORT.
+func ParseEndpoint(text string) (Endpoint, error) {
+	name, portText, err := net.SplitHostPort(text)
+	if err != nil {
+		name, portText = strings.Trim(text, "[]"), strconv.Itoa(APIServerPort)
+	}
+	name = strings.ToLower(name)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if _, err := netip.ParseAddr(name); err != nil && !hostName.MatchString(name) || portErr != nil || port == 0 {
+		return Endpoint{}, fmt.Errorf("%q is not an address such as 10.0.0.11:%d", text, APIServerPort)
+	}
+	if port > math.MaxUint16-storeOffset {
+		return Endpoint{}, fmt.Errorf("%q leaves no room for the image store, whose port is %d higher", text, storeOffset)
+	}
+	return Endpoint{name, uint16(port)}, nil
+}
+
+func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
+
+// Store returns where the same control plane serves images and takes tunnels.
+func (e Endpoint) Store() Endpoint { return Endpoint{e.Host, e.Port + storeOffset} }
+
+// MarshalText implements encoding.TextMarshaler.
+func (e Endpoint) MarshalText() ([]byte, error) { return []byte(e.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (e *Endpoint) UnmarshalText(text []byte) (err error) {
+	*e, err = ParseEndpoint(string(text))
+	return err
+}

@@ -1,0 +1,105 @@
+// Package release describes one version of a host's own programs, and where it lies on the host.
+package release
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// Each file of a release lies in that release's folder. Its own path on the host is a link through
+// Current, so that one rename changes them all.
+const (
+	Dir = "/opt/yurtadm"
+	// Current links to the folder of the release in use, and Good to the last that proved healthy.
+	Current = Dir + "/current"
+	Good    = Dir + "/good"
+	// Wanted links to a whole release that is to be tried. It is removed when that is decided.
+	Wanted = Dir + "/wanted"
+	// Manifest, in a release's folder, holds the Release as JSON.
+	Manifest = "release.json"
+)
+
+// Variable holds an Offer, as JSON, in the pod that stages it.
+const Variable = "YURTADM_RELEASE"
+
+// Format is the version of Offer and Release.
+const Format = 1
+
+// Setting is a small file that travels as text. Its mode is 0644.
+type Setting struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+}
+
+// Offer is a release for each CPU.
+type Offer struct {
+	Format   int                     `json:"format"`
+	Files    map[string][]image.File `json:"files"`
+	Settings []Setting               `json:"settings,omitempty"`
+}
+
+// For returns the release for one CPU. It has no files if the offer lacks that CPU.
+func (o Offer) For(arch string) Release {
+	return Release{Format: o.Format, Files: o.Files[arch], Settings: o.Settings}
+}
+
+// Release is the files of one host.
+type Release struct {
+	Format   int          `json:"format"`
+	Files    []image.File `json:"files"`
+	Settings []Setting    `json:"settings,omitempty"`
+}
+
+// ID depends only on what ends up on disk, so every version of yurtadm and yurt-node agrees on it.
+func (r Release) ID() string {
+	sum := sha256.New()
+	for _, file := range r.Files {
+		fmt.Fprintf(sum, "%q %o %s\n", file.Path, file.Mode, file.Digest)
+	}
+	for _, setting := range r.Settings {
+		fmt.Fprintf(sum, "%q %q\n", setting.Path, setting.Text)
+	}
+	return fmt.Sprintf("%.6x", sum.Sum(nil))
+}
+
+// Folder is where the release lies on a host.
+func (r Release) Folder() string { return path.Join(Dir, "releases", r.ID()) }
+
+// Shelved returns the files with their paths in the release's folder.
+func (r Release) Shelved() []image.File {
+	folder, files := r.Folder(), make([]image.File, len(r.Files))
+	for i, file := range r.Files {
+		file.Path = path.Join(folder, file.Path)
+		files[i] = file
+	}
+	return files
+}
+
+// IsRuntime reports whether a path belongs to the container runtime. A host that has its own gets no
+// link for it.
+func IsRuntime(file string) bool {
+	switch path.Base(file) {
+	case "containerd", "containerd-shim-runc-v2", "ctr", "runc":
+		return true
+	}
+	return path.Dir(file) == "/etc/containerd/conf.d"
+}
+
+// Parse reads an Offer or a Release.
+func Parse[T Offer | Release](data []byte) (parsed T, err error) {
+	var header struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(data, &header); err != nil {
+		return parsed, fmt.Errorf("read the list of programs: %w", err)
+	}
+	if header.Format != Format {
+		return parsed, fmt.Errorf("the list of programs has format %d, and this program reads %d", header.Format, Format)
+	}
+	err = json.Unmarshal(data, &parsed)
+	return parsed, err
+}
