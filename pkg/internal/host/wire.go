@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -11,7 +12,8 @@ import (
 // greeting. So that line is a constant which every shell reads alike. It starts sh, which takes
 // the real command from the first line of its input, and prints a mark where its output begins.
 const (
-	launcher   = `sh -c 'read -r line && eval "$line"'`
+	readAndRun = `read -r line && eval "$line"`
+	launcher   = `sh -c '` + readAndRun + `'`
 	outputMark = "\x01yurtadm\x02"
 	preamble   = `nl=$(printf '\n.'); nl=${nl%.}; ` +
 		`export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin; ` +
@@ -30,6 +32,37 @@ func commandLine(args []string) (string, error) {
 		line.WriteString(" '" + quote.Replace(arg) + "'")
 	}
 	return line.String() + "\n", nil
+}
+
+// feed copies inputs to a command in the background, and skips those that are nil. The function
+// that it returns says whether one could not be read. A command that stops reading is no error.
+func feed(stdin io.WriteCloser, inputs ...io.Reader) (unreadable func() error) {
+	failed := make(chan error, 1)
+	go func() {
+		defer stdin.Close()
+		input := io.MultiReader(slices.DeleteFunc(inputs, func(r io.Reader) bool { return r == nil })...)
+		buffer := make([]byte, 32<<10)
+		for {
+			n, err := input.Read(buffer)
+			if _, err := stdin.Write(buffer[:n]); err != nil {
+				return
+			}
+			if err != nil {
+				if err != io.EOF {
+					failed <- err
+				}
+				return
+			}
+		}
+	}()
+	return func() error {
+		select {
+		case err := <-failed:
+			return err
+		default:
+			return nil
+		}
+	}
 }
 
 // afterMark passes on what follows outputMark.
