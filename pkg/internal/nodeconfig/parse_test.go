@@ -10,7 +10,7 @@ import (
 
 func TestParseReadsWhatTheInstallerWrites(t *testing.T) {
 	addr := netip.MustParseAddr("192.0.2.1")
-	want := Config{APIVersion: APIVersion, Kind: Kind, Address: addr, ControlPlanes: []netip.Addr{addr}, ServeStore: true}
+	want := Config{APIVersion: APIVersion, Kind: Kind, Address: addr, ControlPlanes: []Endpoint{{"192.0.2.1", 6443}, {"api.example.com", 16443}}, ServeStore: true}
 	data, err := yaml.Marshal(want)
 	require.NoError(t, err)
 	got, err := Parse(data)
@@ -23,8 +23,8 @@ func TestParseNamesWhatIsWrong(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                 "apiVersion",
 		head:                               "controlPlanes must list",
-		head + `controlPlanes: [""]`:       "controlPlanes must list",
-		head + "controlPlanes: [cp1]":      "cp1",
+		head + `controlPlanes: [""]`:       "is not an address",
+		head + "controlPlanes: [cp_1]":     "cp_1",
 		head + "controlPlane: [192.0.2.1]": `unknown field "controlPlane"`,
 		head + "controlPlanes: [192.0.2.1]\nserveStore: true": "needs an address",
 	} {

@@ -2,9 +2,10 @@ package balancer
 
 import (
 	"context"
-	"net/netip"
 	"sync/atomic"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // health is what the last probe found, from worst to best.
@@ -23,7 +24,7 @@ func (h health) String() string {
 
 // backend is one API server.
 type backend struct {
-	addr netip.AddrPort
+	addr nodeconfig.Endpoint
 	stop context.CancelFunc
 	wake chan struct{}
 
@@ -42,7 +43,7 @@ type backend struct {
 	sessions map[*session]struct{}
 }
 
-func newBackend(addr netip.AddrPort, stop context.CancelFunc) *backend {
+func newBackend(addr nodeconfig.Endpoint, stop context.CancelFunc) *backend {
 	be := &backend{addr: addr, stop: stop, wake: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
 	be.overdue = time.AfterFunc(0, func() {
 		if be.awaited.Swap(false) {

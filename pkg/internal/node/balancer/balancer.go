@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // Balancer is a TCP proxy in front of the API servers.
@@ -31,7 +33,7 @@ func New(caFile string, timing Timing, log *slog.Logger) *Balancer {
 
 // SetBackends replaces the API servers, and checks the health of new ones until ctx ends. One at
 // the address self is preferred. Connections to one that is no longer listed are closed.
-func (b *Balancer) SetBackends(ctx context.Context, addrs []netip.AddrPort, self netip.Addr) {
+func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint, self netip.Addr) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lastGood = time.Now()
@@ -54,15 +56,15 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []netip.AddrPort, self
 		go b.monitor(ctx, be)
 	}
 	for _, be := range b.backends {
-		be.local = be.addr.Addr() == self
+		be.local = be.addr.Host == self.String()
 	}
 }
 
 // Ranked returns the control planes, the most promising first.
-func (b *Balancer) Ranked() []netip.Addr {
-	var addrs []netip.Addr
+func (b *Balancer) Ranked() []nodeconfig.Endpoint {
+	var addrs []nodeconfig.Endpoint
 	for _, be := range b.ranked() {
-		addrs = append(addrs, be.addr.Addr())
+		addrs = append(addrs, be.addr)
 	}
 	return addrs
 }

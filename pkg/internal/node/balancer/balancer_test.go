@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const patience, tick = 20 * time.Second, 5 * time.Millisecond
@@ -30,7 +31,7 @@ func quick() Timing {
 
 // apiServer answers with its address, behind a link that can stop carrying bytes without a reset.
 type apiServer struct {
-	addr          netip.AddrPort
+	addr          nodeconfig.Endpoint
 	unready, dark atomic.Bool
 	probes        atomic.Int64
 }
@@ -40,7 +41,7 @@ func startAPIServer(t *testing.T, ca *nodetest.CA, address string) *apiServer {
 	link, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = link.Close() })
-	s := &apiServer{addr: netip.MustParseAddrPort(link.Addr().String())}
+	s := &apiServer{addr: nodetest.Endpoint(link.Addr())}
 	inner, _ := ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/readyz" {
 			if s.probes.Add(1); s.unready.Load() {
@@ -84,12 +85,12 @@ type fixture struct {
 }
 
 // start runs a balancer on the host of the first backend.
-func start(t *testing.T, ca *nodetest.CA, backends ...netip.AddrPort) fixture {
+func start(t *testing.T, ca *nodetest.CA, backends ...nodeconfig.Endpoint) fixture {
 	t.Helper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	b := New(ca.File, quick(), nodetest.Log())
-	b.SetBackends(t.Context(), backends, backends[0].Addr())
+	b.SetBackends(t.Context(), backends, netip.MustParseAddr(backends[0].Host))
 	go b.Serve(t.Context(), listener)
 	return fixture{b, t, "https://" + listener.Addr().String(), &http.Client{Transport: &trust.Transport{CAFile: ca.File}, Timeout: patience}}
 }
@@ -180,7 +181,7 @@ func TestClientsLeaveAServerThatStaysUnready(t *testing.T) {
 
 func TestClientsLeaveAServerThatIsNoLongerListed(t *testing.T) {
 	f, own, other := pair(t)
-	f.SetBackends(t.Context(), []netip.AddrPort{other.addr}, own.addr.Addr())
+	f.SetBackends(t.Context(), []nodeconfig.Endpoint{other.addr}, netip.MustParseAddr(own.addr.Host))
 	f.awaitServedBy(other)
 }
 
@@ -195,8 +196,8 @@ func TestTrafficThatIsAnsweredCostsNoProbes(t *testing.T) {
 func TestTheFirstServerIsUsedAsSoonAsItListensEvenIfUnready(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	port := nodetest.FreePort(t)
-	late := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.3"), port)
-	f := start(t, ca, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), port), late)
+	late := nodeconfig.Endpoint{Host: "localhost", Port: port}
+	f := start(t, ca, nodeconfig.Endpoint{Host: "127.0.0.2", Port: port}, late)
 	_, err := f.post()
 	require.Error(t, err)
 
@@ -216,7 +217,7 @@ func TestAnotherClustersServerIsNotHealthy(t *testing.T) {
 func TestProbesSlowDownInALongOutage(t *testing.T) {
 	timing := DefaultTiming()
 	b := New("", timing, nodetest.Log())
-	be := newBackend(netip.AddrPort{}, nil)
+	be := newBackend(nodeconfig.Endpoint{}, nil)
 	b.backends, b.lastGood = []*backend{be}, time.Now()
 	for range 100 {
 		require.Equal(t, timing.Eager, b.record(be, failing, io.EOF, false))

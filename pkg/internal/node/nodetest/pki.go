@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // Log returns a logger for code that may still log while a test ends.
@@ -68,10 +69,11 @@ func (ca *CA) Client(life time.Duration, name string, groups ...string) string {
 	})
 }
 
-// Server returns a file with a certificate for 127.0.0.1 to 127.0.0.9, and its key.
+// Server returns a file with a control plane's certificate, also for 127.0.0.1 to 127.0.0.9, and its key.
 func (ca *CA) Server() string {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "kube-apiserver"},
+		DNSNames:    []string{nodeconfig.ServerName},
 		NotAfter:    time.Now().Add(time.Hour),
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
@@ -87,7 +89,7 @@ func (ca *CA) Kubelet() *trust.Transport {
 }
 
 // Serve runs a TLS server on a loopback address, whose port may be 0, until stop or the test's end.
-func (ca *CA) Serve(address string, handler http.Handler) (addr netip.AddrPort, stop func()) {
+func (ca *CA) Serve(address string, handler http.Handler) (addr nodeconfig.Endpoint, stop func()) {
 	ca.t.Helper()
 	file := ca.Server()
 	listener, err := tls.Listen("tcp", address, trust.ServerConfig(ca.File, file, file))
@@ -99,7 +101,7 @@ func (ca *CA) Serve(address string, handler http.Handler) (addr netip.AddrPort, 
 		_ = listener.Close()
 	}
 	ca.t.Cleanup(stop)
-	return netip.MustParseAddrPort(listener.Addr().String()), stop
+	return Endpoint(listener.Addr()), stop
 }
 
 func (ca *CA) sign(template *x509.Certificate) string {
@@ -123,6 +125,12 @@ func (ca *CA) sign(template *x509.Certificate) string {
 func BootstrapKubeconfig(t *testing.T, token string) string {
 	t.Helper()
 	return WriteFile(t, "apiVersion: v1\nkind: Config\nusers:\n- name: tls-bootstrap-token-user\n  user:\n    token: "+token+"\n")
+}
+
+// Endpoint returns the endpoint of a listener's address.
+func Endpoint(addr net.Addr) nodeconfig.Endpoint {
+	parsed := netip.MustParseAddrPort(addr.String())
+	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
 }
 
 // FreePort returns a TCP port that nothing listens on.

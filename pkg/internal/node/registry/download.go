@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"time"
 )
@@ -16,10 +17,15 @@ type download struct {
 	remote *Remote
 	ref    Ref
 	size   int64
+	log    *slog.Logger // may be nil
 
 	offset  int64   // of the next Read
 	current *answer // nil when no response is open
 	reached int64   // the offset of current's next byte
+
+	broken   bool // the last response ended early
+	received int64
+	resumes  int
 }
 
 // Seek implements io.Seeker, without touching the network.
@@ -60,12 +66,16 @@ func (d *download) Read(p []byte) (int, error) {
 
 func (d *download) readOnce(p []byte) (int, error) {
 	if d.current == nil || d.reached != d.offset {
-		_ = d.Close()
+		d.hangUp()
 		got, err := d.remote.ask(d.ctx, http.MethodGet, d.ref, d.offset)
 		if err != nil {
 			return 0, err
 		}
 		d.current, d.reached = got, d.offset
+		if d.broken {
+			d.broken = false
+			d.resumes++
+		}
 	}
 	stall := time.AfterFunc(d.remote.Stall, d.current.cancel)
 	n, err := d.current.Body.Read(p)
@@ -73,17 +83,27 @@ func (d *download) readOnce(p []byte) (int, error) {
 		d.remote.shun(d.current.store)
 	}
 	d.offset += int64(n)
+	d.received += int64(n)
 	d.reached = d.offset
 	if err != nil {
-		_ = d.Close()
+		d.broken = d.offset < d.size
+		d.hangUp()
 	}
 	return n, err
 }
 
 func (d *download) Close() error {
+	d.hangUp()
+	if d.log != nil && d.received > 0 {
+		d.log.Info("fetched", "digest", d.ref.Digest.String(), "size", d.size, "bytes", d.received, "resumes", d.resumes)
+		d.log = nil
+	}
+	return nil
+}
+
+func (d *download) hangUp() {
 	if d.current != nil {
 		d.current.close()
 		d.current = nil
 	}
-	return nil
 }

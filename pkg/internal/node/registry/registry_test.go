@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -25,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
@@ -65,20 +65,20 @@ func newCluster(t *testing.T) cluster {
 	return cluster{t, ca, &registry.Guard{API: "https://" + api.String(), Transport: ca.Kubelet(), Log: nodetest.Log()}, stop}
 }
 
-func (c cluster) store(dir string) netip.AddrPort {
+func (c cluster) store(dir string) nodeconfig.Endpoint {
 	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.guard))
 	return addr
 }
 
-func (c cluster) deadStore() netip.AddrPort {
+func (c cluster) deadStore() nodeconfig.Endpoint {
 	addr, stop := c.ca.Serve("127.0.0.1:0", nil)
 	stop()
 	return addr
 }
 
-func (c cluster) mirror(local string, stores ...netip.AddrPort) string {
+func (c cluster) mirror(local string, stores ...nodeconfig.Endpoint) string {
 	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(local), &registry.Remote{
-		Stores: func() []netip.AddrPort { return stores }, Transport: c.ca.Kubelet(),
+		Stores: func() []nodeconfig.Endpoint { return stores }, Transport: c.ca.Kubelet(),
 		Stall: 500 * time.Millisecond, Patience: 10 * time.Second,
 	}))
 	c.t.Cleanup(server.Close)
@@ -118,7 +118,7 @@ func TestTheStoreAdmitsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 	base := "https://" + c.store(dir).String()
 	blob := blobPath(t, "content", dir)
 	withToken := func(token string) *trust.Transport {
-		return &trust.Transport{CAFile: c.ca.File, Identity: trust.TokenFile(nodetest.WriteFile(t, token))}
+		return &trust.Transport{CAFile: c.ca.File, Identity: trust.Kubelet{BootstrapKubeconfig: nodetest.BootstrapKubeconfig(t, token)}}
 	}
 	for _, path := range []string{blob, "/v2/", "/yurtadm/v1/index.json"} {
 		require.Equal(t, http.StatusOK, call(t, c.ca.Kubelet(), http.MethodGet, base+path, "").status)
@@ -249,7 +249,7 @@ func TestABrokenDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	path := blobPath(t, string(data), dir)
 	var total atomic.Int64
-	flaky := func(fail func(*http.Request)) netip.AddrPort {
+	flaky := func(fail func(*http.Request)) nodeconfig.Endpoint {
 		addr, _ := c.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			registry.StoreHandler(registry.Layout(dir), c.guard).ServeHTTP(&brokenLink{w, 200_000, &total, func() { fail(r) }}, r)
 		}))

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
 	"sync"
 	"syscall"
 	"time"
@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // shunFor is how long a store that did not answer is asked only if no other one answers. Without
@@ -26,15 +27,17 @@ const shunFor = 30 * time.Second
 // also when one lacks the content, since that one may be catching up.
 type Remote struct {
 	// Stores returns the stores in the order to try them.
-	Stores    func() []netip.AddrPort
+	Stores    func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
 	// Stall is how long a download may get no byte before it is resumed on a new connection.
 	Stall time.Duration
 	// Patience is how long a download that has begun may get no byte before it fails.
 	Patience time.Duration
+	// Log, if set, gets a line for each blob that was fetched.
+	Log *slog.Logger
 
 	mu      sync.Mutex
-	shunned map[netip.AddrPort]time.Time
+	shunned map[nodeconfig.Endpoint]time.Time
 }
 
 // Open implements Source.
@@ -54,6 +57,9 @@ func (r *Remote) Open(ctx context.Context, ref Ref, whole bool) (Content, error)
 	}
 	// By digest from here on, as a tag may mean something else on the next store.
 	d := &download{ctx: ctx, remote: r, ref: Ref{Kind: Blob, Digest: digest}, size: got.ContentLength}
+	if ref.Kind == Blob {
+		d.log = r.Log
+	}
 	if whole {
 		d.current = got
 	} else {
@@ -64,7 +70,7 @@ func (r *Remote) Open(ctx context.Context, ref Ref, whole bool) (Content, error)
 }
 
 // Index returns the index of one store.
-func (r *Remote) Index(ctx context.Context, addr netip.AddrPort) (store.Index, error) {
+func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Index, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Stall)
 	defer cancel()
 	got, err := r.request(ctx, addr, http.MethodGet, indexPath, 0)
@@ -82,7 +88,7 @@ func (r *Remote) Index(ctx context.Context, addr netip.AddrPort) (store.Index, e
 // answer is a store's successful response.
 type answer struct {
 	*http.Response
-	store  netip.AddrPort
+	store  nodeconfig.Endpoint
 	cancel context.CancelFunc
 }
 
@@ -117,7 +123,7 @@ func (r *Remote) ask(ctx context.Context, method string, ref Ref, offset int64) 
 	return nil, errors.Join(failures...)
 }
 
-func (r *Remote) request(ctx context.Context, addr netip.AddrPort, method, path string, offset int64) (*answer, error) {
+func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, path string, offset int64) (*answer, error) {
 	req, err := http.NewRequest(method, "https://"+addr.String()+path, nil)
 	if err != nil {
 		return nil, err
@@ -151,21 +157,21 @@ func unanswered(err error) bool {
 	return ok && netErr.Timeout() || errors.Is(err, syscall.EHOSTUNREACH)
 }
 
-func (r *Remote) shun(addr netip.AddrPort) {
+func (r *Remote) shun(addr nodeconfig.Endpoint) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.shunned == nil {
-		r.shunned = map[netip.AddrPort]time.Time{}
+		r.shunned = map[nodeconfig.Endpoint]time.Time{}
 	}
 	r.shunned[addr] = time.Now()
 }
 
 // byStanding returns the stores in good standing, then the shunned ones.
-func (r *Remote) byStanding() [2][]netip.AddrPort {
+func (r *Remote) byStanding() [2][]nodeconfig.Endpoint {
 	stores := r.Stores()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var good, shunned []netip.AddrPort
+	var good, shunned []nodeconfig.Endpoint
 	for _, addr := range stores {
 		if time.Since(r.shunned[addr]) < shunFor {
 			shunned = append(shunned, addr)
@@ -173,5 +179,5 @@ func (r *Remote) byStanding() [2][]netip.AddrPort {
 			good = append(good, addr)
 		}
 	}
-	return [2][]netip.AddrPort{good, shunned}
+	return [2][]nodeconfig.Endpoint{good, shunned}
 }

@@ -9,7 +9,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"os"
 	"reflect"
 	"sync"
@@ -21,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 type Replica struct {
 	Dir string
 	// Peers returns the other control planes' stores.
-	Peers     func() []netip.AddrPort
+	Peers     func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
 	Log       *slog.Logger
 
@@ -98,12 +98,12 @@ func (r *Replica) ownIndex() (store.Index, error) {
 	return registry.Layout(r.Dir).Index()
 }
 
-func (r *Replica) remote(stores ...netip.AddrPort) *registry.Remote {
-	return &registry.Remote{Stores: func() []netip.AddrPort { return stores }, Transport: r.Transport, Stall: patience, Patience: patience}
+func (r *Replica) remote(stores ...nodeconfig.Endpoint) *registry.Remote {
+	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, Stall: patience, Patience: patience}
 }
 
 // askPeers returns the peers that answer and their indexes. A peer that is down is no fault here.
-func (r *Replica) askPeers(ctx context.Context) (peers []netip.AddrPort, indexes []store.Index) {
+func (r *Replica) askPeers(ctx context.Context) (peers []nodeconfig.Endpoint, indexes []store.Index) {
 	var mu sync.Mutex
 	var all sync.WaitGroup
 	for _, peer := range r.Peers() {
@@ -120,7 +120,7 @@ func (r *Replica) askPeers(ctx context.Context) (peers []netip.AddrPort, indexes
 }
 
 // complete fetches the blobs that the index reaches and the folder lacks, and returns all it reaches.
-func (r *Replica) complete(ctx context.Context, index store.Index, peers []netip.AddrPort) ([]v1.Descriptor, error) {
+func (r *Replica) complete(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) ([]v1.Descriptor, error) {
 	reached, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), blobs{r.remote(peers...)}}, index.Roots()...)
 	if errors.Is(err, image.ErrDamaged) {
 		reached, err = r.mendManifests(ctx, index, peers)
@@ -138,7 +138,7 @@ func (r *Replica) complete(ctx context.Context, index store.Index, peers []netip
 }
 
 // mendManifests walks the peers' manifests, and replaces the local ones that differ.
-func (r *Replica) mendManifests(ctx context.Context, index store.Index, peers []netip.AddrPort) ([]v1.Descriptor, error) {
+func (r *Replica) mendManifests(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) ([]v1.Descriptor, error) {
 	reached, err := image.Walk(ctx, blobs{r.remote(peers...)}, index.Roots()...)
 	if err != nil {
 		return nil, fmt.Errorf("a manifest is damaged, and no peer mends it: %w", err)
@@ -154,7 +154,7 @@ func (r *Replica) mendManifests(ctx context.Context, index store.Index, peers []
 }
 
 // fetch asks one peer at a time, since one's copy may be damaged.
-func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []netip.AddrPort) error {
+func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []nodeconfig.Endpoint) error {
 	file := durable.File{Path: store.BlobPath(r.Dir, blob.Digest), Mode: 0o600, Size: blob.Size, Digest: blob.Digest}
 	err := fmt.Errorf("blob %s is missing, and no other control plane answers", blob.Digest)
 	for _, peer := range peers {

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // newReplica has a peer for each folder, and one that is down.
@@ -22,12 +22,12 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	ca := nodetest.NewCA(t)
 	dead, stop := ca.Serve("127.0.0.2:0", nil)
 	stop()
-	peers := []netip.AddrPort{dead}
+	peers := []nodeconfig.Endpoint{dead}
 	for _, dir := range peerDirs {
 		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Log: nodetest.Log()}))
 		peers = append(peers, addr)
 	}
-	return &Replica{Dir: t.TempDir(), Peers: func() []netip.AddrPort { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
+	return &Replica{Dir: t.TempDir(), Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
 }
 
 // contents returns a store's index and blobs by file name.

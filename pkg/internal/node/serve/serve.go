@@ -27,10 +27,10 @@ const reloadPeriod = 500 * time.Millisecond
 
 // Host says where things are on a host.
 type Host struct {
-	ConfigFile, StoreDir                         string
-	CACert, ServingCert, ServingKey              string
-	Kubelet                                      trust.Kubelet
-	APIPort, BalancerPort, MirrorPort, StorePort uint16
+	ConfigFile, StoreDir                string
+	CACert, ServingCert, ServingKey     string
+	Kubelet                             trust.Kubelet
+	BalancerPort, MirrorPort, StorePort uint16
 }
 
 // DefaultHost returns a host as yurtadm sets it up.
@@ -46,7 +46,6 @@ func DefaultHost() Host {
 			Kubeconfig:          nodeconfig.KubeletKubeconfig,
 			BootstrapKubeconfig: nodeconfig.BootstrapKubeconfig,
 		},
-		APIPort:      nodeconfig.APIServerPort,
 		BalancerPort: nodeconfig.BalancerPort,
 		MirrorPort:   nodeconfig.MirrorPort,
 		StorePort:    nodeconfig.StorePort,
@@ -91,7 +90,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, listening func()) err
 		return fmt.Errorf("start the image mirror: %w", err)
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
-	remote := &registry.Remote{Stores: s.stores, Transport: s.transport, Stall: 15 * time.Second, Patience: 5 * time.Minute}
+	remote := &registry.Remote{Stores: s.stores, Transport: s.transport, Stall: 15 * time.Second, Patience: 5 * time.Minute, Log: log}
 	defer s.serveHTTP(mirror, registry.Handler(log, registry.Layout(host.StoreDir), remote))()
 
 	listening()
@@ -130,7 +129,7 @@ func (s *services) reload(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.host.ConfigFile, err)
 	}
-	s.balancer.SetBackends(ctx, withPort(config.ControlPlanes, s.host.APIPort), config.Address)
+	s.balancer.SetBackends(ctx, config.ControlPlanes, config.Address)
 	var storeAddr netip.Addr
 	if config.ServeStore {
 		storeAddr = config.Address
@@ -163,8 +162,8 @@ func (s *services) moveStore(ctx context.Context, addr netip.Addr) error {
 	stopServing := s.serveHTTP(listener, registry.StoreHandler(registry.Layout(s.host.StoreDir), guard))
 
 	ctx, stopReplica := context.WithCancel(ctx)
-	peers := func() []netip.AddrPort {
-		return slices.DeleteFunc(s.stores(), func(store netip.AddrPort) bool { return store == self })
+	peers := func() []nodeconfig.Endpoint {
+		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}
 	go (&replica.Replica{Dir: s.host.StoreDir, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
 
@@ -172,8 +171,12 @@ func (s *services) moveStore(ctx context.Context, addr netip.Addr) error {
 	return nil
 }
 
-func (s *services) stores() []netip.AddrPort {
-	return withPort(s.balancer.Ranked(), s.host.StorePort)
+func (s *services) stores() []nodeconfig.Endpoint {
+	stores := s.balancer.Ranked()
+	for i, api := range stores {
+		stores[i] = api.Store()
+	}
+	return stores
 }
 
 func (s *services) serveHTTP(listener net.Listener, handler http.Handler) (stop func()) {
@@ -204,12 +207,4 @@ func freeBind(_, _ string, conn syscall.RawConn) error {
 
 func loopback(port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)
-}
-
-func withPort(addrs []netip.Addr, port uint16) []netip.AddrPort {
-	var result []netip.AddrPort
-	for _, addr := range addrs {
-		result = append(result, netip.AddrPortFrom(addr, port))
-	}
-	return result
 }

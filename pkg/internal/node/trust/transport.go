@@ -12,9 +12,12 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Transport is an http.RoundTripper for servers that hold a certificate of the cluster's CA.
+// Transport is an http.RoundTripper for the control planes. It checks that a server's certificate is
+// from the cluster's CA and holds nodeconfig.ServerName, since the address may be a forwarded one.
 // It adds credentials to every request, so it must not be used to follow redirects.
 type Transport struct {
 	// CAFile holds the cluster's CA.
@@ -59,7 +62,7 @@ func (t *Transport) CloseIdleConnections() {
 // transport starts afresh when a certificate changed, as a connection keeps the one it began with.
 func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls.Certificate) *http.Transport {
 	// A post-quantum key share would add 2 kB to each handshake on a thin link.
-	config := &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
+	config := &tls.Config{RootCAs: roots, ServerName: nodeconfig.ServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
 	if certificate != nil {
 		config.Certificates = []tls.Certificate{*certificate}
 		pem = append(pem, certificate.Certificate[0]...)
