@@ -71,6 +71,10 @@ type UnitedDaemonSetSpec struct {
 	// +optional
 	Strategy Strategy `json:"strategy,omitzero"`
 
+	// Sequence makes the daemon take turns with others on each node.
+	// +optional
+	Sequence *Sequence `json:"sequence,omitempty"`
+
 	// Paused pauses every subset.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
@@ -95,6 +99,19 @@ type UnitedDaemonSetSpec struct {
 	// +kubebuilder:validation:Maximum=100
 	// +optional
 	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
+}
+
+// Sequence places a daemon among those that move one at a time on a node. A daemon's first pod on a
+// node waits for none of them.
+type Sequence struct {
+	// Group names the daemons of this namespace that take turns.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Group string `json:"group"`
+	// Position orders the group: where several daemons have a move due on a node, the lowest goes
+	// first. One that is paused, has failed or waits for a person lets the others pass.
+	// +kubebuilder:validation:Minimum=0
+	Position int32 `json:"position"`
 }
 
 // DaemonSetReference names a DaemonSet in the same namespace.

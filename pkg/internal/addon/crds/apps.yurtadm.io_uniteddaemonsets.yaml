@@ -145,6 +145,27 @@ spec:
                 maximum: 100
                 minimum: 0
                 type: integer
+              sequence:
+                description: Sequence makes the daemon take turns with others on each
+                  node.
+                properties:
+                  group:
+                    description: Group names the daemons of this namespace that take
+                      turns.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  position:
+                    description: |-
+                      Position orders the group: where several daemons have a move due on a node, the lowest goes
+                      first. One that is paused, has failed or waits for a person lets the others pass.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - group
+                - position
+                type: object
               strategy:
                 description: Strategy says how nodes move from one version to another.
                   A subset may override each field.
