@@ -35,10 +35,11 @@ type envSpec map[string]string
 
 type metadata struct {
 	Name        string `json:"name"`
-	Namespace   unused `json:"namespace" doc:"only the name is read"`
-	Labels      unused `json:"labels" doc:"only the name is read"`
-	Annotations unused `json:"annotations" doc:"only the name is read"`
-	Created     unused `json:"creationTimestamp" doc:"only the name is read"`
+	Generation  int64  `json:"generation" doc:"Written into a Cluster by yurtadm config export, so that apply can tell an older file."`
+	Namespace   unused `json:"namespace" doc:"only the name and the generation are read"`
+	Labels      unused `json:"labels" doc:"only the name and the generation are read"`
+	Annotations unused `json:"annotations" doc:"only the name and the generation are read"`
+	Created     unused `json:"creationTimestamp" doc:"only the name and the generation are read"`
 }
 
 type clusterSpec struct {
@@ -50,6 +51,8 @@ type clusterSpec struct {
 	HostAliases []hostAliasSpec `json:"hostAliases" doc:"Lines for /etc/hosts on every host."`
 	Hosts       []hostSpec      `json:"hosts"`
 	Pools       []poolSpec      `json:"pools" doc:"Groups of nodes that move to new versions together."`
+
+	Endpoint string `json:"controlPlaneEndpoint" doc:"An outside name, balancer or forwarded address of the control planes, as HOST[:PORT]."`
 
 	Commands []string `json:"cmd" doc:"Takes the place of an Application's cmds."`
 	AppNames []string `json:"appNames" doc:"Takes the place of an Application's launchApps."`
@@ -100,6 +103,8 @@ type hostSpec struct {
 type poolSpec struct {
 	Name   string            `json:"name"`
 	Image  string            `json:"image" doc:"This pool's versions. Without it the pool follows spec.image."`
+	Type   string            `json:"type" doc:"edge, the default, or cloud."`
+	Site   string            `json:"site" doc:"Names the nodes that reach one another directly."`
 	Labels map[string]string `json:"labels"`
 }
 

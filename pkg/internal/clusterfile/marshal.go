@@ -25,7 +25,9 @@ func Marshal(c *Cluster) ([]byte, error) {
 
 // documents has the Cluster first. Each Secret goes through filter.
 func (c *Cluster) documents(filter func(Secret) Secret) ([]*yaml.Node, error) {
-	values := []any{newDocument(kindCluster, c.Name, c.spec(filter))}
+	cluster := newDocument(kindCluster, c.Name, c.spec(filter))
+	cluster.Metadata.Generation = c.Generation
+	values := []any{cluster}
 	if c.Kubeadm != nil {
 		k := *c.Kubeadm
 		k.TypeMeta = typeMeta(kubeadmVersion, kindKubeadm)
@@ -63,7 +65,7 @@ func newDocument[Spec any](kind, name string, spec Spec) document[Spec] {
 
 func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 	spec := clusterSpec{
-		Image: c.Image, ImageKey: c.ImageKey, SSH: c.SSH.spec(filter), Env: orNil(c.Env),
+		Image: c.Image, ImageKey: c.ImageKey, SSH: c.SSH.spec(filter), Env: orNil(c.Env), Endpoint: c.ControlPlaneEndpoint,
 		Networking: networkingSpec{rangeText(c.PodSubnet), rangeText(c.ServiceSubnet), c.DNSDomain},
 	}
 	for _, alias := range c.HostAliases {
@@ -86,7 +88,11 @@ func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		spec.Pools = append(spec.Pools, poolSpec{Name: p.Name, Image: p.Image, Labels: orNil(p.Labels)})
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, Labels: orNil(p.Labels)}
+		if p.Cloud {
+			entry.Type = typeCloud
+		}
+		spec.Pools = append(spec.Pools, entry)
 	}
 	return spec
 }

@@ -11,6 +11,11 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 )
 
+const (
+	typeEdge  = "edge"
+	typeCloud = "cloud"
+)
+
 func (r *reader) readCluster(root *yaml.Node) {
 	var d document[clusterSpec]
 	r.decode(root, &d)
@@ -20,16 +25,19 @@ func (r *reader) readCluster(root *yaml.Node) {
 	if line, named := r.lines[&d.Metadata.Name]; named {
 		r.problems.add(r.origin(line), ValidateName("cluster", c.Name))
 	}
+	if c.Generation = d.Metadata.Generation; c.Generation < 0 {
+		r.failf(r.lines[&d.Metadata.Generation], "metadata.generation is below 0: remove it, or export the file again")
+	}
 	c.Image, c.ImageKey = r.path(&spec.Image, resolveImage), r.path(&spec.ImageKey, resolvePath)
 	c.SSH = r.ssh(&spec.SSH, false)
 	if r.sealer {
 		c.SSH.User = cmp.Or(c.SSH.User, "root")
 	}
 	r.readNetwork(spec)
+	r.readEndpoint(spec)
 	r.readHosts(spec)
 	for i := range spec.Pools {
-		pool := &spec.Pools[i]
-		c.Pools = append(c.Pools, Pool{pool.Name, r.path(&pool.Image, resolveImage), orNil(pool.Labels), r.origin(r.lines[pool])})
+		c.Pools = append(c.Pools, r.pool(&spec.Pools[i]))
 	}
 	for i := range spec.HostAliases {
 		c.HostAliases = append(c.HostAliases, r.hostAlias(&spec.HostAliases[i]))
@@ -46,6 +54,27 @@ func (r *reader) readCluster(root *yaml.Node) {
 		}
 		c.Kubeadm.APIServer.CertSANs = append(c.Kubeadm.APIServer.CertSANs, spec.CertSANs...)
 	}
+}
+
+func (r *reader) pool(spec *poolSpec) Pool {
+	kind := strings.ToLower(strings.TrimSpace(spec.Type))
+	if types := []string{typeEdge, typeCloud}; kind != "" && !slices.Contains(types, kind) {
+		r.failf(r.lines[&spec.Type], "the pool type %q is unknown: %s", spec.Type, orChoose(kind, types))
+	}
+	return Pool{
+		Name: spec.Name, Image: r.path(&spec.Image, resolveImage), Labels: orNil(spec.Labels),
+		Site: spec.Site, Cloud: kind == typeCloud, Origin: r.origin(r.lines[spec]),
+	}
+}
+
+func (r *reader) readEndpoint(spec *clusterSpec) {
+	c, fromKubeadm := &r.cluster, new(string)
+	if c.Kubeadm != nil {
+		fromKubeadm = &c.Kubeadm.ControlPlaneEndpoint
+	}
+	endpoint := r.agreed("control-plane endpoint", &spec.Endpoint, fromKubeadm)
+	r.problems.add(r.origin(r.lines[endpoint]), validateEndpoint(*endpoint))
+	c.ControlPlaneEndpoint, *fromKubeadm = *endpoint, ""
 }
 
 func (r *reader) path(value *string, resolve func(path, dir string) (string, error)) string {

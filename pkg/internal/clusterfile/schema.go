@@ -71,7 +71,7 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"array", "string", "null"}, Items: schemaOf(t.Elem())}
 	case t.Kind() == reflect.Slice:
 		return &schema{Type: []string{"array", "null"}, Items: schemaOf(t.Elem())}
-	case t.Kind() == reflect.Int:
+	case t.Kind() == reflect.Int, t.Kind() == reflect.Int64:
 		return &schema{Type: []string{"integer", "string", "null"}}
 	case t.Kind() == reflect.Bool:
 		return &schema{Type: []string{"boolean", "string", "null"}}

@@ -14,6 +14,8 @@ import (
 // its paths are absolute.
 type Cluster struct {
 	Name string
+	// Generation is that of the stored cluster from which this file was exported, or zero.
+	Generation int64
 	// Image is an archive's path, a name in the local store, or a registry reference.
 	Image string
 	// ImageKey is the path of the public key that must have signed the images.
@@ -22,13 +24,15 @@ type Cluster struct {
 	SSH   SSH
 	Hosts []Host
 	Pools []Pool
+	// ControlPlaneEndpoint is an outside way to the control planes, as HOST[:PORT]. It may be empty.
+	ControlPlaneEndpoint string
 
 	PodSubnet     netip.Prefix
 	ServiceSubnet netip.Prefix
 	DNSDomain     string
 
 	// The further documents of the file, as the user wrote them, except that kubeadm's networking
-	// section has moved to the three fields above. Each may be nil.
+	// section and controlPlaneEndpoint have moved to the fields above. Each may be nil.
 	Kubeadm   *kubeadm.ClusterConfiguration
 	Kubelet   *kubelet.KubeletConfiguration
 	KubeProxy *kubeproxy.KubeProxyConfiguration
@@ -76,6 +80,10 @@ type Pool struct {
 	// Image holds this pool's versions. Without it the pool follows the cluster's image.
 	Image  string
 	Labels map[string]string
+	// Site names the nodes that reach one another directly. It may be empty.
+	Site string
+	// Cloud is set if the nodes have a steady link to the control planes. Otherwise they are edge nodes.
+	Cloud bool
 	// Origin says where the user named the pool, for errors.
 	Origin string
 }

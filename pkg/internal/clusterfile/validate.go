@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 	maxPort      = 65535
 )
 
-// ValidateName checks the name of a "cluster" or a "pool". Such names become folders and label values.
+// ValidateName checks the name of a "cluster", a "pool" or a "site". Such names become folders and label values.
 func ValidateName(kind, name string) error {
 	switch {
 	case name == "":
@@ -39,10 +41,21 @@ func (c *Cluster) Validate() error {
 	var p problems
 	p.add(c.Origin, ValidateName("cluster", c.Name))
 	p.add(c.Origin, c.SSH.validate())
+	p.add(c.Origin, validateEndpoint(c.ControlPlaneEndpoint))
 	c.validateNetwork(&p)
 	c.validateHosts(&p)
 	c.validatePools(&p)
 	return p.err()
+}
+
+func validateEndpoint(text string) error {
+	if text == "" {
+		return nil
+	}
+	if _, err := nodeconfig.ParseEndpoint(text); err != nil {
+		return fmt.Errorf("the control-plane endpoint %w", err)
+	}
+	return nil
 }
 
 func (c *Cluster) validateNetwork(p *problems) {
@@ -121,6 +134,9 @@ func (c *Cluster) validatePools(p *problems) {
 			p.addf(pool.Origin, "pool %q is listed twice: merge the two entries", pool.Name)
 		}
 		seen[pool.Name] = true
+		if pool.Site != "" {
+			p.add(pool.Origin, ValidateName("site", pool.Site))
+		}
 		validateLabels(p, pool.Origin, pool.Labels)
 	}
 }

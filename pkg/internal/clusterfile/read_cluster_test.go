@@ -1,0 +1,44 @@
+package clusterfile
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestEndpointPoolsAndGenerationSurviveStorage(t *testing.T) {
+	c := parse(t, minimal+`  controlPlaneEndpoint: api.example.com:16443
+  pools: [{name: a, type: Cloud, site: hq}, {name: b, type: EDGE}]
+metadata: {generation: 7}
+`)
+	require.Equal(t, "api.example.com:16443", c.ControlPlaneEndpoint)
+	require.EqualValues(t, 7, c.Generation)
+	require.Equal(t, "hq", c.Pools[0].Site)
+	require.True(t, c.Pools[0].Cloud)
+	require.False(t, c.Pools[1].Cloud)
+	requireRoundTrip(t, c)
+}
+
+func TestKubeadmsEndpointMovesToTheCluster(t *testing.T) {
+	c := parse(t, minimal+"---\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: lb.example.com\n")
+	require.Equal(t, "lb.example.com", c.ControlPlaneEndpoint)
+	require.Empty(t, c.Kubeadm.ControlPlaneEndpoint)
+	requireRoundTrip(t, c)
+}
+
+func TestABadEndpointPoolOrGenerationIsNamed(t *testing.T) {
+	for text, want := range map[string]string{
+		"  controlPlaneEndpoint: https://lb\n":                                                  `endpoint "https://lb" is not an address`,
+		"  controlPlaneEndpoint: a\n---\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: b\n": `endpoint is "b" here but "a"`,
+		"  pools: [{name: a, type: clod}]\n":                                                    `did you mean "cloud"`,
+		"  pools: [{name: a, site: Main St}]\n":                                                 `"Main St" cannot name a site`,
+		"metadata: {generation: -1}\n":                                                          "generation is below 0",
+	} {
+		c, _, err := Parse("f", []byte(minimal+text), "/site")
+		if err == nil {
+			c.Default()
+			err = c.Validate()
+		}
+		require.ErrorContains(t, err, want)
+	}
+}
