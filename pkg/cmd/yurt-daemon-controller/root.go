@@ -46,6 +46,7 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&options.HealthAddress, "health-address", controller.Off, "`address` at which to serve /healthz, or 0 for none")
 	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "`image` that idles in the pods that pull a revision's images")
 	flags.BoolVar(&options.NodePools, "node-pools", false, "give each NodePool's labels, annotations and taints to its nodes, and count them")
+	flags.BoolVar(&options.Edge, "edge", false, "admit nodes that join by token, approve nodes' serving certificates, and keep the pods of silent edge nodes; only for clusters that yurtadm made")
 	flags.IntVarP(&verbosity, "verbosity", "v", 0, "how much to log")
 	return cmd
 }

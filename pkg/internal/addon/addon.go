@@ -38,7 +38,8 @@ type Options struct {
 	// PauseImage is what the pods run that pull a revision's images. The default is [DefaultPauseImage].
 	PauseImage string
 	// NodeLocalAPI runs the controller on the control planes' host network and has it dial the
-	// node-local balancer, so that it works before there is a pod network or kube-proxy.
+	// node-local balancer, so that it works before there is a pod network or kube-proxy. As only
+	// yurtadm's own clusters have that balancer, it also turns on joins by token and edge autonomy.
 	NodeLocalAPI bool
 	// NodePools has the controller look after NodePools, which is yurt-manager's job where OpenYurt
 	// is installed. NodeLocalAPI implies it.

@@ -1,6 +1,7 @@
 package addon_test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,6 +51,19 @@ func TestElsewhereTheControllerIsAnOrdinaryPod(t *testing.T) {
 	require.Contains(t, pod.Containers[0].Args, "--pause-image=example.com/pause:3")
 }
 
+func TestOnlyYurtadmsOwnClustersAdmitNodes(t *testing.T) {
+	own, foreign := addon.Options{NodeLocalAPI: true}, addon.Options{NodePools: true}
+	require.Contains(t, podOf(t, own).Containers[0].Args, "--edge")
+	require.NotContains(t, podOf(t, foreign).Containers[0].Args, "--edge")
+	for _, name := range []string{
+		nodeconfig.JoinGroup, nodeconfig.NodesConfigMap, nodeconfig.RemovedConfigMap,
+		nodeconfig.SiteLabel, nodeconfig.ProgramsLabel, nodeconfig.KeyAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
+	} {
+		require.Contains(t, strings.Join(documents(t, own), ""), name)
+		require.NotContains(t, strings.Join(documents(t, foreign), ""), name)
+	}
+}
+
 func TestAnImageThatIsNoImageIsRefused(t *testing.T) {
 	for _, options := range []addon.Options{{Image: "a\nb: c"}, {PauseImage: "UPPER:1"}} {
 		_, err := addon.Manifest(options)
@@ -65,7 +79,7 @@ func TestEveryDocumentFitsTheAnnotationOfKubectlApply(t *testing.T) {
 	}
 }
 
-func TestNoRoleHasAWildcardReadsSecretsOrCreatesOrDeletesPods(t *testing.T) {
+func TestNoRoleHasAWildcardReadsSecretsOrCreatesPods(t *testing.T) {
 	rules := 0
 	for _, document := range documents(t, addon.Options{NodeLocalAPI: true}) {
 		var role rbacv1.ClusterRole
@@ -76,7 +90,8 @@ func TestNoRoleHasAWildcardReadsSecretsOrCreatesOrDeletesPods(t *testing.T) {
 			for _, resource := range rule.Resources {
 				require.NotEqual(t, "secrets", resource)
 				if resource == "pods" {
-					require.Subset(t, []string{"get", "list", "watch", "patch", "update"}, rule.Verbs)
+					require.Subset(t, []string{"get", "list", "watch", "patch", "update", "delete"}, rule.Verbs)
+					require.Equal(t, role.Name == addon.Name+":edge", slices.Contains(rule.Verbs, "delete"), "only replacing a node deletes pods")
 				}
 			}
 		}

@@ -30,6 +30,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/addon"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/daemon"
+	"github.com/yurtadm/yurtadm/pkg/internal/controller/edge"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pace"
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 )
@@ -54,6 +55,8 @@ type Options struct {
 	PauseImage string
 	// NodePools turns on the reconciler of NodePools, which would fight OpenYurt's yurt-manager.
 	NodePools bool
+	// Edge turns on the approvers of nodes' certificates, and keeps the pods of silent edge nodes.
+	Edge bool
 }
 
 // Run reconciles until ctx ends, or until this replica has led and lost the lead.
@@ -76,6 +79,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if options.NodePools {
 		if err := pool.Setup(ctx, mgr); err != nil {
 			return fmt.Errorf("set up the controller of NodePools: %w", err)
+		}
+	}
+	if options.Edge {
+		if err := edge.Setup(mgr); err != nil {
+			return fmt.Errorf("set up the controllers of edge nodes: %w", err)
 		}
 	}
 	return mgr.Start(ctx)

@@ -58,6 +58,7 @@ spec:
         - --node-pools
         {{- end}}
         {{- if .NodeLocalAPI}}
+        - --edge
         # Replicas may share a host, so only the leader listens. One that hangs loses the lead.
         - --metrics-address=127.0.0.1:7448
         - --health-address=0

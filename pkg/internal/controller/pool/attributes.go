@@ -39,6 +39,13 @@ func attributesOf(spec openyurt.NodePoolSpec) (wanted attributes, reserved []str
 	return wanted, reserved
 }
 
+// Give puts a pool's attributes on a node, as the controller would once the node is in that pool.
+// Afterwards the node's labels and annotations are not nil.
+func Give(pool *openyurt.NodePool, node *corev1.Node) error {
+	wanted, _ := attributesOf(pool.Spec)
+	return wanted.apply(node)
+}
+
 func (a attributes) empty() bool {
 	return len(a.Labels)+len(a.Annotations)+len(a.Taints) == 0
 }

@@ -1,0 +1,118 @@
+// Package edge admits nodes that join by token, approves their certificates, and keeps the pods of
+// those that fall silent.
+package edge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/yaml"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// Setup adds the controllers to a manager.
+func Setup(mgr manager.Manager) error {
+	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	if err != nil {
+		return err
+	}
+	api := api{live}
+	requests := func(name string, workers int, wanted func(*request) bool, do func(context.Context, *request) (reconcile.Result, error)) error {
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(options(workers)).
+			For(&request{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return wanted(o.(*request)) }))).
+			Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
+				var csr request
+				if err := live.Get(ctx, r.NamespacedName, &csr); err != nil || !wanted(&csr) {
+					return reconcile.Result{}, client.IgnoreNotFound(err)
+				}
+				return do(ctx, &csr)
+			}))
+	}
+	silenced := predicate.NewPredicateFuncs(func(o client.Object) bool { return silent(o.(*corev1.Node)) })
+	silenced.UpdateFunc = func(e event.UpdateEvent) bool {
+		old, node := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
+		return silent(node) && (!silent(old) || old.Annotations[autonomyAnnotation] != node.Annotations[autonomyAnnotation])
+	}
+	return errors.Join(
+		// With one worker, no two joins take the same name or the last place.
+		requests("join", 1, awaitsJoin, api.join),
+		requests("credentials", 1, issuedToNode, api.recordCredential),
+		requests("serving", 4, awaitsServing, api.approveServing),
+		builder.ControllerManagedBy(mgr).Named("autonomy").WithOptions(options(8)).
+			For(&corev1.Node{}, builder.WithPredicates(silenced)).
+			Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
+				var node corev1.Node
+				if err := mgr.GetClient().Get(ctx, r.NamespacedName, &node); err != nil || !silent(&node) {
+					return reconcile.Result{}, client.IgnoreNotFound(err)
+				}
+				return api.keepPods(ctx, &node)
+			})),
+	)
+}
+
+// options bound the pause after an error, since a join or an eviction timer is waiting.
+func options(workers int) controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: workers,
+		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](10*time.Millisecond, 5*time.Second),
+	}
+}
+
+// api reads nothing from a cache, which could admit a node on what held before a removal.
+type api struct{ client.Client }
+
+func (a api) configMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+	var configMap corev1.ConfigMap
+	if err := a.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: name}, &configMap); err != nil {
+		return nil, fmt.Errorf("read the ConfigMap kube-system/%s, which `yurtadm apply` writes: %w", name, err)
+	}
+	return &configMap, nil
+}
+
+func (a api) cluster(ctx context.Context) (cluster nodeconfig.Cluster, err error) {
+	configMap, err := a.configMap(ctx, nodeconfig.NodesConfigMap)
+	if err != nil {
+		return cluster, err
+	}
+	if err := yaml.Unmarshal([]byte(configMap.Data[nodeconfig.ClusterKey]), &cluster); err != nil {
+		return cluster, fmt.Errorf("read the ConfigMap kube-system/%s: %w", configMap.Name, err)
+	}
+	if cluster.APIVersion != nodeconfig.APIVersion || !cluster.ServiceSubnet.IsValid() {
+		return cluster, fmt.Errorf("the ConfigMap kube-system/%s holds no %s of %s; run `yurtadm apply`", configMap.Name, nodeconfig.ClusterKind, nodeconfig.APIVersion)
+	}
+	return cluster, nil
+}
+
+// find returns nil if the cluster has no such object.
+func find[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, a api, name string) (P, error) {
+	object := P(new(T))
+	if err := a.Get(ctx, client.ObjectKey{Name: name}, object); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return object, nil
+}
+
+func (a api) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := a.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	return pods.Items, err
+}
+
+func atEdge(node *corev1.Node) bool { return node.Labels[openyurt.EdgeWorkerLabel] == "true" }
