@@ -11,6 +11,10 @@ import (
 )
 
 func main() {
+	if yurtnode.IsPlugin(os.Args[0]) {
+		yurtnode.RunPlugin()
+		return
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)

@@ -5,6 +5,7 @@ metadata:
   name: cni
   namespace: kube-system
 spec:
+  sequence: {group: system, position: 20}
   strategy:
     maxUnavailable: 10%
   template:

@@ -8,10 +8,15 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/fetch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+func localMirror() fetch.Mirror {
+	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), Shelf: release.Dir}
+}
+
 func newFetch() *cobra.Command {
-	mirror := fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort)}
+	mirror := localMirror()
 	cmd := &cobra.Command{
 		Use:   "fetch < FILES.json",
 		Short: "Put a cluster image's files on this host, and print the paths that changed",
@@ -21,6 +26,7 @@ func newFetch() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			mirror.Log = logger(cmd)
 			changed, err := mirror.Install(cmd.Context(), files)
 			for _, path := range changed {
 				fmt.Fprintln(cmd.OutOrStdout(), path)
@@ -28,6 +34,7 @@ func newFetch() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to wait for an image store to come up")
+	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to go on asking an image store that does not answer")
+	cmd.Flags().StringVar(&mirror.Shelf, "shelf", mirror.Shelf, "the folder of this host's releases and unfinished downloads")
 	return cmd
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func newInstall() *cobra.Command {
-	installer := cni.Installer{Resync: 2 * time.Second}
+	installer := cni.Installer{IPAM: "/proc/self/exe", Resync: 2 * time.Second}
 	var mark readyFile
 	cmd := &cobra.Command{
 		Use:   "install",

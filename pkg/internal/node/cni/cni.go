@@ -17,7 +17,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // awaitPause is short because the node is not Ready until the configuration is written.
@@ -27,6 +29,8 @@ const awaitPause = 50 * time.Millisecond
 type Installer struct {
 	// Source holds the plugins. The other folders are the host's.
 	Source, BinDir, ConfDir, StateDir string
+	// IPAM is the program to install as the plugin that hands out addresses.
+	IPAM string
 	// PluginsOnly leaves the configuration to another pod network.
 	PluginsOnly bool
 	// Resync is how often it looks for files to mend.
@@ -38,6 +42,8 @@ type Installer struct {
 type binary struct {
 	durable.File
 	source string
+	// yields is set if the host's own copy, where it has one, is to stay.
+	yields bool
 	// checked is how the host's copy looked when its content last matched.
 	checked stamp
 }
@@ -49,12 +55,14 @@ type stamp struct {
 }
 
 // Run installs the plugins and then the configuration that names them, calls ready, and mends both
-// until ctx ends. It returns an error when it cannot, which makes its pod unready. It removes nothing.
+// until ctx ends. It returns an error when it cannot, which makes its pod unready. It removes no plugin.
 func (in Installer) Run(ctx context.Context, ready func() error) error {
 	binaries, err := in.survey()
 	if err != nil {
 		return err
 	}
+	durable.Sweep(in.BinDir)
+	durable.Sweep(in.ConfDir)
 	in.Log.Info("installing the plugins, and their configuration once the pod network is up")
 	for up := false; ; {
 		for i := range binaries {
@@ -104,14 +112,23 @@ func (in Installer) survey() ([]binary, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the plugins: %w", err)
 	}
-	for _, name := range []string{"bridge", "host-local", "loopback", "portmap"} {
+	for _, name := range []string{"bridge", "loopback", "portmap"} {
 		if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == name }) {
 			return nil, fmt.Errorf("%s lacks the plugin %s, which pods need: add it to this container's image", in.Source, name)
 		}
 	}
-	var binaries []binary
+	_, err = os.Stat(filepath.Join(in.StateDir, filepath.Base(nodeconfig.KeepPluginsFile)))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	keep := err == nil
+	target := func(name string) durable.File { return durable.File{Path: filepath.Join(in.BinDir, name), Mode: 0o755} }
+	binaries := []binary{{File: target(ipam.Name), source: in.IPAM}}
 	for _, entry := range entries {
-		b := binary{File: durable.File{Path: filepath.Join(in.BinDir, entry.Name()), Mode: 0o755}, source: filepath.Join(in.Source, entry.Name())}
+		binaries = append(binaries, binary{File: target(entry.Name()), source: filepath.Join(in.Source, entry.Name()), yields: keep})
+	}
+	for i := range binaries {
+		b := &binaries[i]
 		file, err := os.Open(b.source)
 		if err != nil {
 			return nil, err
@@ -120,12 +137,14 @@ func (in Installer) survey() ([]binary, error) {
 		if err := errors.Join(err, file.Close()); err != nil {
 			return nil, err
 		}
-		binaries = append(binaries, b)
 	}
 	return binaries, nil
 }
 
 func (in Installer) ensureBinary(b *binary) error {
+	if _, err := os.Stat(b.Path); err == nil && b.yields {
+		return nil
+	}
 	// Taken before the check, so that a change during it shows in the next round.
 	var now stamp
 	var stat syscall.Stat_t

@@ -2,8 +2,8 @@ package cni
 
 import (
 	"encoding/json"
-	"net/netip"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 )
 
@@ -27,15 +27,8 @@ type plugin struct {
 	IsDefaultGateway bool         `json:"isDefaultGateway,omitempty"`
 	ForceAddress     bool         `json:"forceAddress,omitempty"`
 	HairpinMode      bool         `json:"hairpinMode,omitempty"`
-	IPAM             ipam         `json:"ipam,omitzero"`
+	IPAM             ipam.Config  `json:"ipam,omitzero"`
 	Capabilities     capabilities `json:"capabilities,omitzero"`
-}
-
-type ipam struct {
-	Type   string       `json:"type"`
-	Subnet netip.Prefix `json:"subnet"`
-	// DataDir holds the addresses that are taken.
-	DataDir string `json:"dataDir"`
 }
 
 type capabilities struct {
@@ -51,8 +44,7 @@ func render(state network.State) ([]byte, error) {
 				Type: "bridge", Bridge: Bridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
 				// A host that joins again may get another range while its bridge still exists.
 				ForceAddress: true,
-				// A reboot ends every pod, and so should free every address.
-				IPAM: ipam{Type: "host-local", Subnet: state.PodCIDR, DataDir: "/run/yurtadm/ipam"},
+				IPAM:         ipam.Config{Type: ipam.Name, Subnet: state.PodCIDR},
 			},
 			// It runs iptables or nft only for a pod with a hostPort.
 			{Type: "portmap", Capabilities: capabilities{PortMappings: true}},

@@ -27,18 +27,25 @@ type File struct {
 
 // Write makes path hold data. It touches nothing if that is already so.
 func Write(path string, mode fs.FileMode, data []byte) (changed bool, err error) {
-	digest, size, err := v1.SHA256(bytes.NewReader(data))
-	if err != nil {
-		return false, err
-	}
-	file := File{Path: path, Mode: mode, Size: size, Digest: digest}
-	return file.Ensure(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+	return Holding(path, mode, data).Ensure(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+}
+
+// Holding describes a file whose content is data.
+func Holding(path string, mode fs.FileMode, data []byte) File {
+	sum := sha256.Sum256(data)
+	return File{Path: path, Mode: mode, Size: int64(len(data)), Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}}
+}
+
+// Matches reports whether the file on disk has the stated content and mode.
+func (f File) Matches() bool {
+	mode, ok := f.present()
+	return ok && mode == f.Mode
 }
 
 // Ensure makes the file on disk match, and calls open only if its content differs. What it reads
 // must have the stated size and digest and, if it is a program, suit this host's CPU.
 func (f File) Ensure(open func() (io.ReadCloser, error)) (changed bool, err error) {
-	changed, err = f.ensure(disk{sync: (*os.File).Sync, rename: os.Rename}, open)
+	changed, err = f.ensure(realDisk(), open)
 	if err != nil {
 		return false, fmt.Errorf("install %s: %w", f.Path, err)
 	}
@@ -50,6 +57,8 @@ type disk struct {
 	sync   func(*os.File) error
 	rename func(from, to string) error
 }
+
+func realDisk() disk { return disk{sync: (*os.File).Sync, rename: os.Rename} }
 
 func (f File) ensure(d disk, open func() (io.ReadCloser, error)) (bool, error) {
 	if mode, ok := f.present(); ok {
@@ -88,8 +97,7 @@ func (f File) replace(d disk, content io.Reader) error {
 	if err := d.mkdirAll(dir); err != nil {
 		return err
 	}
-	// The name ends in digits, so that nothing which scans the folder by extension picks it up.
-	prefix := "." + filepath.Base(f.Path) + ".partial-"
+	prefix := tempPrefix(f.Path)
 	removeLeftovers(dir, prefix)
 	temp, err := os.CreateTemp(dir, prefix)
 	if err != nil {
@@ -136,6 +144,21 @@ func (f File) copyChecked(to io.Writer, from io.Reader) error {
 		return fmt.Errorf("the content has digest %s, want %s", got, f.Digest)
 	}
 	return nil
+}
+
+const tempMark = ".partial-"
+
+// tempPrefix is followed by digits, so that nothing which scans the folder by extension picks it up.
+func tempPrefix(path string) string { return "." + filepath.Base(path) + tempMark }
+
+// Sweep removes every temporary file that a power cut left in dir, where nobody else may be writing.
+func Sweep(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, ".") && strings.Contains(name, tempMark) {
+			_ = os.Remove(filepath.Join(dir, name))
+		}
+	}
 }
 
 // removeLeftovers frees what a power cut left. A writer that is still at work fails at its rename.

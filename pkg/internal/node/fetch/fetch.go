@@ -7,24 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"log/slog"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 )
 
-const (
-	sideBySide = 4
-	// maxWindow bounds the memory that a blob can make its decoder take.
-	maxWindow  = 128 << 20
-	retryPause = 250 * time.Millisecond
-)
+const sideBySide = 4
 
 // ReadList reads and checks a JSON array of files.
 func ReadList(r io.Reader) ([]image.File, error) {
@@ -34,6 +30,11 @@ func ReadList(r io.Reader) ([]image.File, error) {
 	if err := decoder.Decode(&files); err != nil {
 		return nil, fmt.Errorf("read the JSON array of files: %w", err)
 	}
+	return files, Check(files)
+}
+
+// Check refuses a list of files that cannot be installed as it is.
+func Check(files []image.File) error {
 	seen := map[string]bool{}
 	for i, file := range files {
 		var fault string
@@ -48,18 +49,21 @@ func ReadList(r io.Reader) ([]image.File, error) {
 			fault = "it needs a size, a digest and a blob"
 		}
 		if fault != "" {
-			return nil, fmt.Errorf("file %d (%q): %s", i+1, file.Path, fault)
+			return fmt.Errorf("file %d (%q): %s", i+1, file.Path, fault)
 		}
 		seen[file.Path] = true
 	}
-	return files, nil
+	return nil
 }
 
 // Mirror is this host's image mirror.
 type Mirror struct {
 	URL string
-	// Wait is how long a file waits for the mirror or a store to come up.
+	// Wait is how long a file that makes no progress waits for the mirror or a store.
 	Wait time.Duration
+	// Shelf holds the host's releases, whose files need no download, and unfinished downloads.
+	Shelf string
+	Log   *slog.Logger
 }
 
 // Install makes every file match, and returns the paths that it changed. One file's failure does
@@ -73,67 +77,55 @@ func (m Mirror) Install(ctx context.Context, files []image.File) ([]string, erro
 	group.SetLimit(sideBySide)
 	for i, file := range files {
 		group.Go(func() error {
-			target := durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
-			changed[i], failures[i] = target.Ensure(func() (io.ReadCloser, error) { return m.open(ctx, transport, file) })
+			changed[i], failures[i] = m.install(ctx, transport, file)
 			return nil
 		})
 	}
 	_ = group.Wait()
 	var paths []string
 	for i, file := range files {
-		if changed[i] {
+		if changed[i] && failures[i] == nil {
 			paths = append(paths, file.Path)
 		}
 	}
 	return paths, errors.Join(failures...)
 }
 
-func (m Mirror) open(ctx context.Context, transport http.RoundTripper, file image.File) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL+registry.Ref{Kind: registry.Blob, Digest: file.Blob.Digest}.Path(), nil)
-	if err != nil {
-		return nil, err
+func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file image.File) (bool, error) {
+	target := durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
+	if target.Matches() {
+		return false, nil
 	}
-	for deadline := time.Now().Add(m.Wait); ; time.Sleep(retryPause) {
-		resp, err := transport.RoundTrip(req) //nolint:bodyclose // the unpacker or Refusal closes it
-		switch {
-		case err != nil:
-			err = fmt.Errorf("the mirror does not answer (see systemctl status yurt-node): %w", err)
-		case resp.StatusCode == http.StatusOK:
-			return unpack(resp.Body, file)
-		case resp.StatusCode < http.StatusInternalServerError:
-			return nil, registry.Refusal(resp)
-		default:
-			err = registry.Refusal(resp)
-		}
-		if ctx.Err() != nil || time.Now().After(deadline) {
+	if twin, ok := m.findTwin(target); ok {
+		return true, target.Share(twin)
+	}
+	var blob *download
+	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
+		if blob, err = openDownload(ctx, filepath.Join(m.Shelf, downloads), file.Blob); err != nil {
 			return nil, err
 		}
+		if err := blob.complete(ctx, m, transport); err != nil {
+			return nil, err
+		}
+		return blob.unpack()
+	})
+	if blob != nil {
+		blob.close(err == nil)
 	}
+	return changed, err
 }
 
-type unpacker struct {
-	file    image.File
-	blob    io.Closer
-	decoder *zstd.Decoder
-}
-
-func unpack(blob io.ReadCloser, file image.File) (io.ReadCloser, error) {
-	decoder, err := zstd.NewReader(blob, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
-	if err != nil {
-		return nil, errors.Join(err, blob.Close())
-	}
-	return &unpacker{file: file, blob: blob, decoder: decoder}, nil
-}
-
-func (u *unpacker) Read(p []byte) (int, error) {
-	n, err := u.decoder.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = fmt.Errorf("blob %s is damaged or was cut off: %w", u.file.Blob.Digest, err)
-	}
-	return n, err
-}
-
-func (u *unpacker) Close() error {
-	u.decoder.Close()
-	return u.blob.Close()
+// findTwin looks in the host's releases for another file with the target's content.
+func (m Mirror) findTwin(target durable.File) (twin string, found bool) {
+	_ = filepath.Walk(filepath.Join(m.Shelf, "releases"), func(path string, info fs.FileInfo, err error) error {
+		if err != nil || path == target.Path || strings.HasPrefix(info.Name(), ".") {
+			return nil //nolint:nilerr // a release that is being collected has no twin to offer
+		}
+		if (durable.File{Path: path, Mode: info.Mode(), Size: target.Size, Digest: target.Digest}).Matches() {
+			twin = path
+			return filepath.SkipAll
+		}
+		return nil
+	})
+	return twin, twin != ""
 }

@@ -1,0 +1,14 @@
+package yurtnode
+
+import (
+	"path/filepath"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
+	"github.com/yurtadm/yurtadm/pkg/internal/version"
+)
+
+// IsPlugin reports whether the program was started under the name of its CNI plugin.
+func IsPlugin(program string) bool { return filepath.Base(program) == ipam.Name }
+
+// RunPlugin acts as the CNI plugin, and exits if that fails.
+func RunPlugin() { ipam.Main("CNI plugin " + ipam.Name + " " + version.String()) }

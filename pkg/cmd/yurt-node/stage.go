@@ -1,0 +1,49 @@
+package yurtnode
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/shelf"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+)
+
+func newStage() *cobra.Command {
+	var attempt string
+	cmd := &cobra.Command{
+		Use:   "stage --attempt ID",
+		Short: "Fetch a release of this host's programs, and wait until the host runs it or refuses it",
+		Long:  "Fetch a release of this host's programs, and wait until the host runs it or refuses it.\nThe release is read from $" + release.Variable + ", or else from standard input.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if attempt == "" {
+				return errors.New("--attempt needs an ID")
+			}
+			data := []byte(os.Getenv(release.Variable))
+			if len(data) == 0 {
+				if data, err = io.ReadAll(cmd.InOrStdin()); err != nil {
+					return err
+				}
+			}
+			offer, err := release.Parse[release.Offer](data)
+			if err != nil {
+				return err
+			}
+			r := offer.For(runtime.GOARCH)
+			if len(r.Files) == 0 {
+				return fmt.Errorf("the release has no programs for %s: use a cluster image that was built for this CPU", runtime.GOARCH)
+			}
+			mirror := localMirror()
+			mirror.Wait, mirror.Log = math.MaxInt64, logger(cmd)
+			return shelf.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt)
+		},
+	}
+	cmd.Flags().StringVar(&attempt, "attempt", "", "names this request; a release that was refused is tried again only under another ID")
+	return cmd
+}

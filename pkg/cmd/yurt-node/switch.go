@@ -1,0 +1,21 @@
+package yurtnode
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/shelf"
+)
+
+func newSwitch() *cobra.Command {
+	return &cobra.Command{
+		Use:   "switch",
+		Short: "Move this host to the release that was staged, and back if that is not healthy",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switcher := shelf.Switcher{Shelf: shelf.New("/", logger(cmd)), Host: shelf.Systemd{}, Settle: 10 * time.Second, Patience: 3 * time.Minute}
+			return switcher.Run(cmd.Context())
+		},
+	}
+}

@@ -1,0 +1,117 @@
+package ipam
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+)
+
+const (
+	format     = 1
+	cursorFile = "last"
+)
+
+// dirs are the folders that the plugin uses.
+type dirs struct {
+	// leases is on disk, and holds is emptied by a reboot.
+	leases, holds string
+	// pods is the kubelet's, with a folder for each pod's UID.
+	pods string
+}
+
+// ledger is the state of all addresses, read under the lock.
+type ledger struct {
+	dirs          dirs
+	leases, holds table
+}
+
+// table mirrors a folder with a file for each address. One that cannot be read gives an empty claim.
+type table map[netip.Addr]claim
+
+type entry struct {
+	Format int `json:"format"`
+	claim
+}
+
+// edit runs change while no other process can.
+func (d dirs) edit(change func(*ledger) error) (err error) {
+	if err := errors.Join(durable.MkdirAll(d.leases), durable.MkdirAll(d.holds)); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(d.holds, "lock"))
+	if err := lock.Lock(); err != nil {
+		return err
+	}
+	defer lock.Close()
+	l := ledger{dirs: d}
+	if l.leases, err = readTable(d.leases); err != nil {
+		return err
+	}
+	if l.holds, err = readTable(d.holds); err != nil {
+		return err
+	}
+	return change(&l)
+}
+
+func readTable(dir string) (table, error) {
+	durable.Sweep(dir)
+	files, err := os.ReadDir(dir)
+	t := table{}
+	for _, file := range files {
+		addr, err := netip.ParseAddr(file.Name())
+		if err != nil {
+			continue
+		}
+		var e entry
+		data, err := os.ReadFile(filepath.Join(dir, file.Name()))
+		if err != nil || json.Unmarshal(data, &e) != nil || e.Format != format {
+			e = entry{}
+		}
+		t[addr] = e.claim
+	}
+	return t, err
+}
+
+func (t table) has(addr netip.Addr) bool {
+	_, ok := t[addr]
+	return ok
+}
+
+func (t table) put(dir string, addr netip.Addr, c claim) error {
+	data, err := json.Marshal(entry{Format: format, claim: c})
+	if err != nil {
+		return err
+	}
+	t[addr] = c
+	_, err = durable.Write(filepath.Join(dir, addr.String()), 0o644, append(data, '\n'))
+	return err
+}
+
+func (t table) remove(dir string, addr netip.Addr) error {
+	delete(t, addr)
+	return durable.Remove(filepath.Join(dir, addr.String()))
+}
+
+// gone reports whether the kubelet has forgotten a pod.
+func (l *ledger) gone(pod string) bool {
+	_, err := os.Stat(filepath.Join(l.dirs.pods, pod))
+	return pod == "" || errors.Is(err, fs.ErrNotExist)
+}
+
+// cursor returns the last address that was newly handed out in this boot, if any was.
+func (l *ledger) cursor() netip.Addr {
+	data, _ := os.ReadFile(filepath.Join(l.dirs.holds, cursorFile))
+	addr, _ := netip.ParseAddr(string(data))
+	return addr
+}
+
+func (l *ledger) setCursor(addr netip.Addr) error {
+	return os.WriteFile(filepath.Join(l.dirs.holds, cursorFile), []byte(addr.String()), 0o644)
+}

@@ -1,0 +1,91 @@
+package ipam
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// Name is the plugin's type, and the name of its file.
+const Name = "yurt-ipam"
+
+// Config is the "ipam" part of a network's configuration.
+type Config struct {
+	Type   string       `json:"type"`
+	Subnet netip.Prefix `json:"subnet"`
+}
+
+type netConf struct {
+	CNIVersion string `json:"cniVersion"`
+	IPAM       Config `json:"ipam"`
+}
+
+// Main answers the one request that this process was started for, and exits if that fails.
+func Main(about string) {
+	d := dirs{leases: nodeconfig.StateDir + "/ipam", holds: "/run/yurtadm/ipam", pods: "/var/lib/kubelet/pods"}
+	add := func(args *skel.CmdArgs) error {
+		result, err := d.add(args)
+		if err != nil {
+			return err
+		}
+		return result.Print()
+	}
+	skel.PluginMainFuncs(skel.CNIFuncs{Add: add, Del: d.del, Check: d.check}, version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0"), about)
+}
+
+func (d dirs) add(args *skel.CmdArgs) (types.Result, error) {
+	var conf netConf
+	if err := json.Unmarshal(args.StdinData, &conf); err != nil {
+		return nil, fmt.Errorf("read the network's configuration: %w", err)
+	}
+	subnet := conf.IPAM.Subnet
+	if !subnet.Addr().Is4() || subnet.Bits() > 30 {
+		return nil, fmt.Errorf("ipam.subnet is %s, and must be an IPv4 range of /30 or larger", subnet)
+	}
+	var addr netip.Addr
+	err := d.edit(func(l *ledger) (err error) {
+		addr, err = l.acquire(subnet, claimOf(args))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	result := current.Result{CNIVersion: current.ImplementedSpecVersion, IPs: []*current.IPConfig{{
+		Address: net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(subnet.Bits(), addr.BitLen())},
+		Gateway: gateway(subnet).AsSlice(),
+	}}}
+	return result.GetAsVersion(conf.CNIVersion)
+}
+
+func (d dirs) del(args *skel.CmdArgs) error {
+	return d.edit(func(l *ledger) error { return l.release(claimOf(args)) })
+}
+
+func (d dirs) check(args *skel.CmdArgs) error {
+	return d.edit(func(l *ledger) error {
+		if _, ok := l.held(claimOf(args)); !ok {
+			return fmt.Errorf("container %s holds no address for %s", args.ContainerID, args.IfName)
+		}
+		return nil
+	})
+}
+
+func claimOf(args *skel.CmdArgs) claim {
+	c := claim{Sandbox: args.ContainerID, Interface: args.IfName}
+	for pair := range strings.SplitSeq(args.Args, ";") {
+		// The UID names one of the kubelet's folders. Anything else is taken for no pod.
+		if uid, ok := strings.CutPrefix(pair, "K8S_POD_UID="); ok && !strings.ContainsAny(uid, "./") {
+			c.Pod = uid
+		}
+	}
+	return c
+}

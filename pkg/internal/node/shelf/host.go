@@ -1,0 +1,115 @@
+package shelf
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Host is the running machine, as a switch sees it.
+type Host interface {
+	Status(ctx context.Context, unit string) (Status, error)
+	// Restart returns once the unit has started.
+	Restart(ctx context.Context, unit string) error
+	// Journal returns the unit's last lines, or "".
+	Journal(ctx context.Context, unit string) string
+	// Stopping reports whether the host is shutting down, which makes healthy units stop.
+	Stopping(ctx context.Context) bool
+	// Probe succeeds if a URL on the host answers 200.
+	Probe(ctx context.Context, url string) error
+	// Exec succeeds if a program does.
+	Exec(ctx context.Context, program string, args ...string) error
+}
+
+// Status is the state of a unit.
+type Status struct {
+	Enabled bool
+	// State is systemd's ActiveState, such as "active" or "failed".
+	State string
+	// Restarts counts the times that the unit exited and was started again.
+	Restarts int
+}
+
+const answerTimeout = 30 * time.Second
+
+// Systemd is the Host that this process runs on.
+type Systemd struct{}
+
+// Status implements Host.
+func (Systemd) Status(ctx context.Context, unit string) (status Status, err error) {
+	out, err := run(ctx, answerTimeout, "systemctl", "show", "--property=UnitFileState,ActiveState,NRestarts", unit+".service")
+	for line := range strings.Lines(out) {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
+		case "UnitFileState":
+			status.Enabled = strings.HasPrefix(value, "enabled")
+		case "ActiveState":
+			status.State = value
+		case "NRestarts":
+			status.Restarts, _ = strconv.Atoi(value)
+		}
+	}
+	return status, err
+}
+
+// Restart implements Host.
+func (Systemd) Restart(ctx context.Context, unit string) error {
+	_, err := run(ctx, 3*time.Minute, "systemctl", "restart", unit+".service")
+	return err
+}
+
+// Journal implements Host.
+func (Systemd) Journal(ctx context.Context, unit string) string {
+	out, _ := run(ctx, answerTimeout, "journalctl", "--boot", "--unit="+unit+".service", "--lines=12", "--output=cat", "--quiet", "--no-pager")
+	return out
+}
+
+// Stopping implements Host.
+func (Systemd) Stopping(ctx context.Context) bool {
+	out, _ := run(ctx, answerTimeout, "systemctl", "is-system-running")
+	return strings.TrimSpace(out) == "stopping"
+}
+
+// Probe implements Host.
+func (Systemd) Probe(ctx context.Context, url string) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return fmt.Errorf("%s: %w", url, err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		body, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
+		return fmt.Errorf("%s answers %s: %s", url, resp.Status, bytes.TrimSpace(body))
+	}
+	return nil
+}
+
+// Exec implements Host.
+func (Systemd) Exec(ctx context.Context, program string, args ...string) error {
+	_, err := run(ctx, answerTimeout, program, args...)
+	return err
+}
+
+func run(ctx context.Context, timeout time.Duration, program string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %.300s", cmd, err, strings.TrimSpace(stderr.String()))
+	}
+	return string(out), err
+}
