@@ -5,11 +5,14 @@ metadata:
   name: coredns
   namespace: kube-system
 spec:
+  sequence: {group: system, position: 50}
   strategy:
     # A node has no other DNS server, so the new pod must be ready before the old one goes.
     maxSurge: 10%
   template:
     metadata:
+      annotations:
+        kubectl.kubernetes.io/default-container: coredns
       labels:
         app.kubernetes.io/name: coredns
         k8s-app: kube-dns
@@ -19,7 +22,7 @@ spec:
       - operator: Exists
       terminationGracePeriodSeconds: 10
       enableServiceLinks: false
-      serviceAccountName: coredns
+      automountServiceAccountToken: false
       dnsPolicy: Default
       securityContext:
         runAsNonRoot: true
@@ -60,6 +63,22 @@ spec:
             add: [NET_BIND_SERVICE]
         volumeMounts:
         - {name: config, mountPath: /etc/coredns, readOnly: true}
+      # Brings the host's view of the API to 127.0.0.1:7444 in this pod.
+      - name: relay
+        image: yurtadm.local/yurt-node
+        command: [/usr/local/bin/yurt-node, relay]
+        resources:
+          requests: {cpu: 1m, memory: 8Mi}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+          seLinuxOptions: {type: spc_t}
+        volumeMounts:
+        - {name: view, mountPath: /run/yurtadm/view, readOnly: true}
       volumes:
+      - name: view
+        hostPath: {path: /run/yurtadm/view, type: DirectoryOrCreate}
       - name: config
         configMap: {name: coredns}

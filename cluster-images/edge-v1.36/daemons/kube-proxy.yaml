@@ -1,10 +1,12 @@
-# Turns Services into nftables rules. yurtadm writes the ConfigMap kube-proxy.
+# Turns Services into nftables rules. yurtadm writes the ConfigMap kube-proxy, which points it at
+# the host's view of the API.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:
   name: kube-proxy
   namespace: kube-system
 spec:
+  sequence: {group: system, position: 40}
   strategy:
     maxUnavailable: 10%
   template:
@@ -19,7 +21,7 @@ spec:
       terminationGracePeriodSeconds: 10
       enableServiceLinks: false
       hostNetwork: true
-      serviceAccountName: kube-proxy
+      automountServiceAccountToken: false
       containers:
       - name: kube-proxy
         image: registry.k8s.io/kube-proxy

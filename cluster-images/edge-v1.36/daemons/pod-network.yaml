@@ -1,10 +1,11 @@
-# Joins the nodes' pod ranges by VXLAN.
+# Joins the pod ranges of a site's nodes by VXLAN.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:
   name: pod-network
   namespace: kube-system
 spec:
+  sequence: {group: system, position: 30}
   strategy:
     # A node that loses its link in mid-upgrade still has a pod. The two take turns by a lock on the host.
     maxSurge: 10%
@@ -19,7 +20,7 @@ spec:
       terminationGracePeriodSeconds: 10
       enableServiceLinks: false
       hostNetwork: true
-      serviceAccountName: pod-network
+      automountServiceAccountToken: false
       containers:
       - name: network
         image: yurtadm.local/yurt-node

@@ -1,35 +1,4 @@
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: coredns
-  namespace: kube-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: yurtadm:coredns
-rules:
-- apiGroups: [""]
-  resources: [services, namespaces]
-  verbs: [list, watch]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: yurtadm:coredns
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: yurtadm:coredns
-subjects:
-- kind: ServiceAccount
-  name: coredns
-  namespace: kube-system
----
-apiVersion: v1
 kind: ConfigMap
 metadata:
   name: coredns
@@ -42,6 +11,7 @@ data:
         }
         ready
         kubernetes {$DNS_DOMAIN} in-addr.arpa ip6.arpa {
+            endpoint http://127.0.0.1:7444
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
             ttl 30

@@ -11,7 +11,7 @@ func newServe() *cobra.Command {
 	host := serve.DefaultHost()
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the API balancer, the image mirror and, on a control plane, the image store",
+		Short: "Run the API balancer and view, the image mirror, the tunnel and, on a control plane, the image store",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)

@@ -69,6 +69,13 @@ func (b *Balancer) Ranked() []nodeconfig.Endpoint {
 	return addrs
 }
 
+// Silent reports whether the last probe of a control plane got no answer at all.
+func (b *Balancer) Silent(addr nodeconfig.Endpoint) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.ContainsFunc(b.backends, func(be *backend) bool { return be.addr == addr && be.health == silent })
+}
+
 func (b *Balancer) ranked() []*backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -28,7 +28,8 @@ type Daemon struct {
 }
 
 // Run keeps the host's links, routes and rules in line with the nodes, and calls ready when they
-// first are. It returns an error when it cannot, which makes its pod unready.
+// first are, if need be with the nodes that it last knew. It returns an error when it cannot,
+// which makes its pod unready.
 func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() error) error {
 	if !d.PodSubnet.Addr().Is4() || !d.ServiceSubnet.Addr().Is4() {
 		return fmt.Errorf("the pod range %s and the service range %s must both be IPv4", d.PodSubnet, d.ServiceSubnet)
@@ -37,16 +38,27 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	if err != nil {
 		return fmt.Errorf("the pod network needs nftables: %w", err)
 	}
-	var nodes Nodes
-	var up bool
+	nodes, err := loadNodes(d.StateDir)
+	if err != nil {
+		d.Log.Warn("cannot start from the saved nodes", "cause", err)
+	}
+	var (
+		up, fresh bool // fresh says that the nodes are from the API
+		ruled     Node // whom the rules were last written for
+		retry     <-chan time.Time
+	)
+	if _, known := nodes[d.NodeName]; known {
+		retry = time.After(0)
+	}
 	for resync := time.Tick(d.Resync); ; {
-		rules := !up
 		select {
 		case <-ctx.Done():
 			return nil
 		case nodes = <-updates:
+			fresh = true
+		case <-retry:
 		case <-resync:
-			rules = true
+			ruled = Node{}
 		}
 		self, known := nodes[d.NodeName]
 		if !known {
@@ -54,16 +66,24 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			continue
 		}
 		err := d.locked(func() error {
-			if rules {
-				if err := masquerade(ctx, nft, d.PodSubnet); err != nil {
-					return fmt.Errorf("set up masquerading: %w", err)
+			if self != ruled {
+				if err := d.ensureRules(ctx, nft, self); err != nil {
+					return fmt.Errorf("write the nftables table %s: %w", Table, err)
 				}
+				ruled = self
 			}
-			return d.apply(self, nodes)
+			if err := d.apply(self, nodes); err != nil || !fresh {
+				return err
+			}
+			return saveNodes(d.StateDir, nodes)
 		})
 		switch {
 		case ctx.Err() != nil:
 			return nil
+		case err != nil && !up && !fresh:
+			// The host may not have its address yet, or the API may know better.
+			d.Log.Warn("cannot start from the saved nodes", "cause", err)
+			retry = time.After(2 * time.Second)
 		case up && errors.Is(err, errNoAddress):
 			// A link that is down for a while is no reason to restart.
 			d.Log.Warn("the pod network stays as it is", "cause", err)

@@ -3,6 +3,7 @@ package registry
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -11,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
 // Guard admits callers with a client certificate that TLS verified, or with a bootstrap token.
@@ -18,14 +21,19 @@ type Guard struct {
 	// API is the URL of the Kubernetes API, and Transport may create TokenReviews there.
 	API       string
 	Transport http.RoundTripper
-	Log       *slog.Logger
+	// Check returns an error for a certificate that no longer counts.
+	Check func(*x509.Certificate) error
+	Log   *slog.Logger
 }
 
 func (g *Guard) wrap(next http.Handler) http.Handler {
 	bootstrapToken := regexp.MustCompile(`^Bearer ([a-z0-9]{6}\.[a-z0-9]{16})$`)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A connection can outlive the certificate that opened it.
-		if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && time.Now().Before(r.TLS.VerifiedChains[0][0].NotAfter) {
+		if peer := trust.Peer(r); peer != nil {
+			if err := g.Check(peer); err != nil {
+				refuse(w, http.StatusForbidden, "DENIED", err.Error())
+				return
+			}
 			next.ServeHTTP(w, r)
 			return
 		}

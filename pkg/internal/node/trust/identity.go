@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
-	"strings"
 
 	"sigs.k8s.io/yaml"
 )
@@ -19,15 +18,6 @@ type Credentials struct {
 // Identity finds the credentials that are current in the cluster whose CA is roots.
 type Identity interface {
 	Credentials(roots *x509.CertPool) (Credentials, error)
-}
-
-// TokenFile is the Identity in a file that holds a bare token, as a service account's does.
-type TokenFile string
-
-// Credentials implements Identity.
-func (f TokenFile) Credentials(*x509.CertPool) (Credentials, error) {
-	token, err := os.ReadFile(string(f))
-	return Credentials{Token: strings.TrimSpace(string(token))}, err
 }
 
 // Kubelet is the Identity of the host's kubelet. The first file with usable credentials counts.

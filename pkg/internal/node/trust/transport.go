@@ -24,6 +24,8 @@ type Transport struct {
 	CAFile string
 	// Identity is nil for anonymous requests.
 	Identity Identity
+	// HTTP2 is for gRPC. Without it, giving up on a stalled request also drops its connection.
+	HTTP2 bool
 
 	mu    sync.Mutex
 	pem   []byte // what inner was made from
@@ -43,7 +45,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	req = req.Clone(req.Context())
-	req.Header.Set("User-Agent", "yurt-node")
+	if req.UserAgent() == "" {
+		req.Header.Set("User-Agent", "yurt-node")
+	}
 	if credentials.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+credentials.Token)
 	}
@@ -83,6 +87,9 @@ func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls
 		ResponseHeaderTimeout: 15 * time.Second,
 		IdleConnTimeout:       80 * time.Second, // the API server hangs up after 90
 		MaxIdleConnsPerHost:   4,
+		ForceAttemptHTTP2:     t.HTTP2,
+		// A slow node must not have megabytes held for it.
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 256 << 10},
 	}
 	return t.inner
 }
@@ -103,6 +110,7 @@ func ServerConfig(caFile, certFile, keyFile string) *tls.Config {
 			ClientCAs:    roots,
 			ClientAuth:   tls.VerifyClientCertIfGiven,
 			MinVersion:   tls.VersionTLS13,
+			NextProtos:   []string{"h2", "http/1.1"},
 		}, nil
 	}}
 }

@@ -1,0 +1,91 @@
+// Package removed keeps nodes that were removed from the cluster out of a control plane.
+package removed
+
+import (
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const savedVersion = 1
+
+type saved struct {
+	Version int                `json:"version"`
+	Nodes   nodeconfig.Removed `json:"nodes"`
+}
+
+// List is a control plane's copy of the removed nodes. It answers without the API server, which
+// asks it.
+type List struct {
+	// File keeps the list in force from the moment of a restart.
+	File string
+
+	mu    sync.RWMutex
+	nodes nodeconfig.Removed
+}
+
+// Load reads File, if it exists.
+func (l *List) Load() error {
+	data, err := os.ReadFile(l.File)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var content saved
+	if err := json.Unmarshal(data, &content); err != nil {
+		return fmt.Errorf("%s: %w", l.File, err)
+	}
+	if content.Version != savedVersion {
+		return fmt.Errorf("%s has version %d, want %d", l.File, content.Version, savedVersion)
+	}
+	l.set(content.Nodes)
+	return nil
+}
+
+// Apply puts the content of nodeconfig.RemovedConfigMap in force, even if it cannot then be saved.
+func (l *List) Apply(source watch.ConfigMap) error {
+	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
+		return fmt.Errorf("it has the format %q, and this yurt-node reads %q: upgrade this control plane", format, nodeconfig.APIVersion)
+	}
+	l.set(source.Data)
+	data, err := json.Marshal(saved{Version: savedVersion, Nodes: source.Data})
+	if err != nil {
+		return err
+	}
+	_, err = durable.Write(l.File, 0o644, append(data, '\n'))
+	return err
+}
+
+func (l *List) set(nodes nodeconfig.Removed) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.nodes = nodes
+}
+
+// Check returns an error for the certificate of a node that was removed.
+func (l *List) Check(certificate *x509.Certificate) error {
+	name, isNode := trust.NodeName(certificate)
+	if !isNode {
+		return nil
+	}
+	return l.check(name, nodeconfig.CredentialID(certificate.Raw))
+}
+
+func (l *List) check(name, credentialID string) error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if l.nodes.Refuses(name, credentialID) {
+		return fmt.Errorf("the node %s was removed from the cluster: to join it again, run yurtadm reset on it, then yurtadm join with a new token", name)
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// startControlPlane serves images, tunnels and the API server's webhook on one port.
+func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop func(), err error) {
+	self := netip.AddrPortFrom(addr, s.host.StorePort)
+	listener, err := listen(ctx, self)
+	if err != nil {
+		return nil, fmt.Errorf("start the image store: %w", err)
+	}
+	if err := s.removed.Load(); err != nil {
+		s.log.Error("removed nodes are not refused until the API names them again", "cause", err)
+	}
+	guard := &registry.Guard{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
+	mux := http.NewServeMux()
+	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard))
+	mux.Handle("POST "+tunnel.Path, s.far)
+	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.removed.Authorize)
+	server := s.httpServer(mux)
+	tunnel.Configure(server)
+	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
+
+	ctx, cancel := context.WithCancel(ctx)
+	go s.api.FollowConfigMap(ctx, nodeconfig.RemovedConfigMap, func(source watch.ConfigMap) error {
+		defer s.far.Recheck()
+		return s.removed.Apply(source)
+	})
+	peers := func() []nodeconfig.Endpoint {
+		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
+	}
+	go (&replica.Replica{Dir: s.host.StoreDir, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
+	return func() { cancel(); stopServing() }, nil
+}

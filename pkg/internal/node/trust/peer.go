@@ -1,0 +1,30 @@
+package trust
+
+import (
+	"crypto/x509"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// NodeUserPrefix is followed by the node's name in the name of a kubelet's user.
+const NodeUserPrefix = "system:node:"
+
+// Peer returns the client certificate that TLS verified, or nil if there is none.
+func Peer(r *http.Request) *x509.Certificate {
+	// A connection can outlive the certificate that opened it.
+	if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 || time.Now().After(r.TLS.VerifiedChains[0][0].NotAfter) {
+		return nil
+	}
+	return r.TLS.VerifiedChains[0][0]
+}
+
+// NodeName returns the node that the API server takes a certificate for. The certificate may be nil.
+func NodeName(certificate *x509.Certificate) (name string, isNode bool) {
+	if certificate == nil || !slices.Contains(certificate.Subject.Organization, "system:nodes") {
+		return "", false
+	}
+	name, isNode = strings.CutPrefix(certificate.Subject.CommonName, NodeUserPrefix)
+	return name, isNode && name != ""
+}
