@@ -1,7 +1,8 @@
-// Package etcd asks a control plane's etcd member about itself and its cluster.
+// Package etcd looks at and changes the control planes' etcd cluster, and knows which changes are safe.
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -27,9 +29,21 @@ const (
 
 // Member is one member of the cluster.
 type Member struct {
-	ID      uint64
-	Name    string
-	Learner bool
+	ID uint64
+	// Name is empty until the member has started.
+	Name     string
+	PeerURLs []string
+	Learner  bool
+}
+
+func (m Member) String() string { return cmp.Or(m.Name, strings.Join(m.PeerURLs, ",")) }
+
+func membersOf(listed []*etcdserverpb.Member) []Member {
+	members := make([]Member, len(listed))
+	for i, m := range listed {
+		members[i] = Member{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, Learner: m.IsLearner}
+	}
+	return members
 }
 
 // View is what one member says.
@@ -48,6 +62,10 @@ func Ask(ctx context.Context, h host.Host) (*View, error) {
 		return nil, err
 	}
 	defer client.Close()
+	return ask(ctx, client)
+}
+
+func ask(ctx context.Context, client *clientv3.Client) (*View, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	status, err := client.Status(ctx, endpoint)
@@ -61,11 +79,10 @@ func Ask(ctx context.Context, h host.Host) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Problem: strings.Join(status.Errors, "; ")}
-	for _, member := range list.Members {
-		view.Members = append(view.Members, Member{ID: member.ID, Name: member.Name, Learner: member.IsLearner})
-	}
-	return view, nil
+	return &View{
+		Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version,
+		Members: membersOf(list.Members), Problem: strings.Join(status.Errors, "; "),
+	}, nil
 }
 
 func connect(ctx context.Context, h host.Host) (*clientv3.Client, error) {

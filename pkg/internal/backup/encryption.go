@@ -1,0 +1,154 @@
+package backup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"filippo.io/age"
+)
+
+const ageHead = "age-encryption.org/"
+
+// Encryption says who may read a backup. The zero value leaves it unencrypted.
+type Encryption struct {
+	// Recipients are age's public keys, such as "age1…".
+	Recipients []string
+	Passphrase string
+}
+
+// Check says what is wrong with the recipients, if anything.
+func (e Encryption) Check() error {
+	_, err := e.recipients()
+	return err
+}
+
+func (e Encryption) recipients() ([]age.Recipient, error) {
+	if e.Passphrase != "" {
+		if len(e.Recipients) > 0 {
+			return nil, errors.New("a backup is encrypted with a passphrase or to recipients, not both")
+		}
+		recipient, err := age.NewScryptRecipient(e.Passphrase)
+		return []age.Recipient{recipient}, err
+	}
+	var all []age.Recipient
+	for i, text := range e.Recipients {
+		parsed, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(text)))
+		if err != nil {
+			// The text stays out of the message, as it may be the private key.
+			return nil, fmt.Errorf("recipient %d is not an age public key: give the one that starts with age1, which age-keygen -y prints", i+1)
+		}
+		all = append(all, parsed...)
+	}
+	return all, nil
+}
+
+func (e Encryption) wrap(w io.Writer) (io.WriteCloser, error) {
+	recipients, err := e.recipients()
+	if err != nil {
+		return nil, err
+	}
+	if len(recipients) == 0 {
+		return unencrypted{w}, nil
+	}
+	return age.Encrypt(w, recipients...)
+}
+
+type unencrypted struct{ io.Writer }
+
+func (unencrypted) Close() error { return nil }
+
+// Keys open an encrypted backup.
+type Keys struct {
+	// IdentityFiles are paths of files as age-keygen writes them.
+	IdentityFiles []string
+	// Passphrase is called only for a backup that has one. It may be nil.
+	Passphrase func() (string, error)
+}
+
+// keyring is an age.Identity that reads or asks for only the kind of key that a backup needs.
+type keyring struct {
+	Keys
+	// err is why it gave no key. age would bury it among its own words.
+	err error
+}
+
+// Unwrap implements age.Identity.
+func (k *keyring) Unwrap(stanzas []*age.Stanza) (fileKey []byte, err error) {
+	defer func() { k.err = err }()
+	load := k.identities
+	if slices.ContainsFunc(stanzas, func(s *age.Stanza) bool { return s.Type == "scrypt" }) {
+		load = k.passphrase
+	}
+	identities, err := load()
+	if err != nil {
+		return nil, err
+	}
+	for _, identity := range identities {
+		if fileKey, err := identity.Unwrap(stanzas); err == nil {
+			return fileKey, nil
+		} else if !errors.Is(err, age.ErrIncorrectIdentity) {
+			return nil, fmt.Errorf("%w at its start (%w)", ErrDamaged, err)
+		}
+	}
+	return nil, ErrWrongKey
+}
+
+func (k Keys) passphrase() ([]age.Identity, error) {
+	if k.Passphrase == nil {
+		return nil, fmt.Errorf("%w: give its passphrase", ErrEncrypted)
+	}
+	passphrase, err := k.Passphrase()
+	if err != nil {
+		return nil, fmt.Errorf("%w with a passphrase: %w", ErrEncrypted, err)
+	}
+	identity, err := age.NewScryptIdentity(passphrase)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrEncrypted, err)
+	}
+	return []age.Identity{identity}, nil
+}
+
+func (k Keys) identities() ([]age.Identity, error) {
+	if len(k.IdentityFiles) == 0 {
+		return nil, fmt.Errorf("%w: give the identity file of one of its recipients", ErrEncrypted)
+	}
+	var all []age.Identity
+	for _, path := range k.IdentityFiles {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fmt.Errorf("%w, and its key cannot be read: %w", ErrEncrypted, err)
+		}
+		parsed, err := age.ParseIdentities(bytes.NewReader(data))
+		if err != nil {
+			return nil, fmt.Errorf("%w, and %s is not an identity file as age-keygen writes it", ErrEncrypted, path)
+		}
+		all = append(all, parsed...)
+	}
+	return all, nil
+}
+
+// decrypt returns a view of the plain text, or file itself if that is not encrypted.
+func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
+	head := make([]byte, len(ageHead))
+	if _, err := file.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("cannot be read: %w", err)
+	}
+	if string(head) != ageHead {
+		return file, nil
+	}
+	ring := &keyring{Keys: k}
+	plain, size, err := age.DecryptReaderAt(file, file.Size(), ring)
+	switch {
+	case ring.err != nil:
+		return nil, ring.err
+	case err != nil:
+		// Authenticated encryption cannot tell the two apart.
+		return nil, fmt.Errorf("%w or %w (%w)", ErrCutOff, ErrDamaged, err)
+	}
+	return io.NewSectionReader(plain, 0, size), nil
+}

@@ -1,0 +1,104 @@
+package etcd
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// Snapshot writes the database of the voter on h to w. If that member has a leader, the snapshot holds
+// every write acknowledged before the call. After an error, what w received must be thrown away.
+func Snapshot(ctx context.Context, h host.Host, w io.Writer) error {
+	client, err := connect(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	view, err := ask(ctx, client)
+	if err != nil {
+		return err
+	}
+	if view.Leader != 0 {
+		// A linearizable read returns once the member has applied all that is committed.
+		reading, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		if _, err := client.Get(reading, "health"); err != nil {
+			return fmt.Errorf("wait for etcd to catch up with its leader: %w", err)
+		}
+	}
+	snapshot, err := client.Snapshot(ctx)
+	if err == nil {
+		defer snapshot.Close()
+		err = copyChecked(w, snapshot)
+	}
+	if err != nil {
+		return fmt.Errorf("take a snapshot of etcd: %w", err)
+	}
+	return nil
+}
+
+// copyChecked copies a stream that ends with the SHA-256 digest of all before it.
+func copyChecked(w io.Writer, snapshot io.Reader) error {
+	body := &allButDigest{sum: sha256.New()}
+	if _, err := io.Copy(io.MultiWriter(w, body), snapshot); err != nil {
+		return err
+	}
+	if !bytes.Equal(body.sum.Sum(nil), body.tail) {
+		return errors.New("it does not match the checksum that etcd sent with it: try again")
+	}
+	return nil
+}
+
+type allButDigest struct {
+	sum  hash.Hash
+	tail []byte
+}
+
+func (a *allButDigest) Write(p []byte) (int, error) {
+	a.tail = append(a.tail, p...)
+	body := max(0, len(a.tail)-sha256.Size)
+	a.sum.Write(a.tail[:body])
+	a.tail = append(a.tail[:0], a.tail[body:]...)
+	return len(p), nil
+}
+
+// Restore is one attempt to make a new cluster from a snapshot. All members must come from the same.
+type Restore struct {
+	members []Member
+	token   string
+	bump    int64
+}
+
+// NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of some age.
+func NewRestore(members []Member, age time.Duration) Restore {
+	// The revision must pass all that clients have seen since the snapshot, also from an earlier restore
+	// of it. So it gains more with time than any etcd can write, and a margin for wrong clocks.
+	const margin, perMillisecond = 1_000_000_000, 100
+	// A new token makes a new cluster ID, which keeps surviving members of the old cluster out.
+	return Restore{members: members, token: rand.Text(), bump: margin + perMillisecond*max(0, age.Milliseconds())}
+}
+
+// Args returns the arguments with which etcdutl makes one member's data folder, which must be empty or
+// missing. All earlier revisions count as compacted, so every watcher lists anew.
+func (r Restore) Args(self Member, snapshot, dataDir string) []string {
+	return []string{
+		"snapshot", "restore", snapshot,
+		"--data-dir=" + dataDir,
+		"--name=" + self.Name,
+		"--initial-advertise-peer-urls=" + strings.Join(self.PeerURLs, ","),
+		"--initial-cluster=" + InitialCluster(r.members),
+		"--initial-cluster-token=" + r.token,
+		"--bump-revision=" + strconv.FormatInt(r.bump, 10),
+		"--mark-compacted",
+	}
+}
