@@ -28,7 +28,9 @@ func (s *subset) giveFirstPods(c *census) {
 type queue struct {
 	departed, pulling int32
 	// Why the others wait, unless the wave is full or the subset is stopped.
-	forWindow, forRequest, forLease, forBudget, forNode int32
+	forWindow, forRequest, forLease, forTurn, forBudget, forNode int32
+	// firstForTurn is one of those that wait for another daemon, to name in status.
+	firstForTurn *node
 }
 
 // stopped reports whether no move may begin, whatever the wave.
@@ -100,12 +102,15 @@ func (s *subset) permitted(behind []*node, q *queue) []*node {
 	var nodes []*node
 	for _, n := range behind {
 		switch rollback := s.leavesFailedRevision(n); {
-		case !rollback && s.onRequest && n.Requested != s.goal():
+		case !rollback && s.awaitsRequest(n):
 			q.forRequest++
 		case !rollback && !s.passed(s.opens):
 			q.forWindow++
 		case !s.vacant(n) && s.silent(n):
 			q.forLease++
+		case s.heldBy(n) != Unclaimed:
+			q.forTurn++
+			q.firstForTurn = cmp.Or(q.firstForTurn, n)
 		default:
 			nodes = append(nodes, n)
 		}
@@ -113,13 +118,15 @@ func (s *subset) permitted(behind []*node, q *queue) []*node {
 	return nodes
 }
 
+func (s *subset) awaitsRequest(n *node) bool { return s.onRequest && n.Requested != s.goal() }
+
 // inOrder puts first the nodes that have least to lose, then those that are furthest along.
 func (s *subset) inOrder(nodes []*node) []*node {
 	var ranks [5][]*node
 	for _, n := range nodes {
 		rank := 4
 		switch pod := n.pod(n.place()); {
-		case n.next.Move.underWay() || s.broken(n):
+		case n.next.Move.UnderWay() || s.broken(n):
 			rank = 0
 		case pod == nil || !pod.Ready:
 			rank = 1

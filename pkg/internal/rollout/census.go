@@ -75,7 +75,7 @@ func (s *subset) countOccupied(c *census, n *node) {
 	move := n.next.Move
 	c.Desired++
 	c.Offline += one(n.Offline)
-	c.Moving += one(move.underWay())
+	c.Moving += one(move.UnderWay())
 	c.busy += one(n.holdsSlot())
 	c.starting += one(s.startsFirstPod(n))
 	c.Available += one(slices.ContainsFunc(n.Pods, func(pod Pod) bool { return s.available(n, &pod) }))
@@ -92,6 +92,9 @@ func (s *subset) countOccupied(c *census, n *node) {
 		c.straying++
 	default:
 		reason, pulling := s.obstacle(n)
+		if reason == "" && n.Turn.Claim == Stuck && s.heldBy(n) == Stuck {
+			reason = n.Turn.String()
+		}
 		if reason == "" {
 			c.behind = append(c.behind, n)
 			return
@@ -107,11 +110,11 @@ func (s *subset) countAdmitted(c *census, n *node) {
 	available := s.available(n, n.pod(n.place()))
 	c.admitted++
 	// While a revision is on trial, a pod of it that stops working is put down to the move.
-	c.busy += one(s.rolling() && !move.underWay() && !n.Offline && !available)
+	c.busy += one(s.rolling() && !move.UnderWay() && !n.Offline && !available)
 
 	if reason := s.failure(n); reason != "" {
 		c.Failed++
-		c.failedMoves += one(move.underWay())
+		c.failedMoves += one(move.UnderWay())
 		c.failedNodes = list(c.failedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
 		return
 	}
@@ -119,7 +122,7 @@ func (s *subset) countAdmitted(c *census, n *node) {
 		c.watched = append(c.watched, n)
 		c.unsteady += one(!available)
 	}
-	if (available && !move.underWay()) || (n.Offline && move.Stage == "") {
+	if (available && !move.UnderWay()) || (n.Offline && move.Stage == "") {
 		c.arrived++
 		return
 	}

@@ -26,7 +26,7 @@ func (s *subset) available(n *node, pod *Pod) bool {
 
 // vacant reports whether a node runs no pod of the daemon and is not about to.
 func (s *subset) vacant(n *node) bool {
-	return !n.next.Move.underWay() && !slices.ContainsFunc(n.next.Holds, func(place string) bool { return s.inUse(n, place) })
+	return !n.next.Move.UnderWay() && !slices.ContainsFunc(n.next.Holds, func(place string) bool { return s.inUse(n, place) })
 }
 
 // inUse reports whether a place has a pod on a node, or would start one there.
@@ -65,7 +65,11 @@ func (s *subset) failure(n *node) string {
 		return ""
 	}
 	if !n.Offline && pod != nil && s.crashing(n, pod) {
-		return fmt.Sprintf("pod %s is in a crash loop (restarts: %d)", pod.Name, pod.Restarts)
+		reason := fmt.Sprintf("pod %s is in a crash loop (restarts: %d)", pod.Name, pod.Restarts)
+		if pod.Problem != "" {
+			reason += ": " + pod.Problem
+		}
+		return reason
 	}
 
 	since := []time.Time{s.status.StartedAt.Time, n.Since, time.Unix(move.Since, 0)}
@@ -73,15 +77,15 @@ func (s *subset) failure(n *node) string {
 	switch {
 	case n.Offline:
 		reason = "the node went offline during its move or the soak after it, and stayed so"
-	case move.underWay() && n.hasLeftovers():
+	case move.UnderWay() && n.hasLeftovers():
 		reason = "the old pod did not stop"
-	case pod == nil && move.underWay() && len(n.next.Holds) > 0:
+	case pod == nil && move.UnderWay() && len(n.next.Holds) > 0:
 		reason = cmp.Or(s.revision(move.To).fit(n).obstacle, "no pod was created; see the events of the revision's DaemonSet")
 	case pod == nil || pod.Ready:
 		return ""
 	default:
 		reason = fmt.Sprintf("pod %s is not ready: %s", pod.Name, cmp.Or(pod.Problem, "it has not started"))
-		if !move.underWay() {
+		if !move.UnderWay() {
 			since = append(since, pod.Since)
 		}
 	}

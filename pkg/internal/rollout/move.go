@@ -32,7 +32,7 @@ func (s *subset) continueMove(n *node) {
 	if state.Move.Stage == Watched && (s.soak() == 0 || state.Move.To != s.target) {
 		state.Move = Move{}
 	}
-	if !state.Move.underWay() {
+	if !state.Move.UnderWay() {
 		s.dropUnusedHolds(n)
 	}
 	// Only someone else's edit of the labels leads here. Take it for a move to where the node is.
@@ -42,7 +42,7 @@ func (s *subset) continueMove(n *node) {
 	switch {
 	case len(state.Holds) > 1:
 		s.endSurge(n)
-	case !state.Move.underWay():
+	case !state.Move.UnderWay():
 	case len(state.Holds) == 0:
 		s.startNewPod(n)
 	default:

@@ -24,6 +24,8 @@ type Node struct {
 	AliveUntil time.Time
 	// Requested is the revision to which the node's operator lets it move.
 	Requested string
+	// Turn is what the other daemons of the sequence ask, if the daemon is in one.
+	Turn Turn
 
 	State State
 	Pods  []Pod
@@ -71,7 +73,8 @@ type Move struct {
 	Restarts int32
 }
 
-func (m Move) underWay() bool { return m.Stage != "" && m.Stage != Watched }
+// UnderWay reports whether the node is between two revisions.
+func (m Move) UnderWay() bool { return m.Stage != "" && m.Stage != Watched }
 
 // Pull marks a node that is fetching a revision's images.
 type Pull struct {
@@ -128,7 +131,7 @@ func (n *node) hasLeftovers() bool {
 
 // place returns where the node's pod runs or, during a move, will run.
 func (n *node) place() string {
-	if n.next.Move.underWay() {
+	if n.next.Move.UnderWay() {
 		return n.next.Move.To
 	}
 	if len(n.next.Holds) == 0 {
@@ -137,7 +140,7 @@ func (n *node) place() string {
 	return n.next.Holds[0]
 }
 
-func (n *node) holdsSlot() bool { return n.next.Move.underWay() && !n.next.Move.Free }
+func (n *node) holdsSlot() bool { return n.next.Move.UnderWay() && !n.next.Move.Free }
 
 func (n *node) pullPod(revision string) *Pod {
 	for i := range n.PullPods {

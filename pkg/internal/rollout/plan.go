@@ -45,6 +45,8 @@ type Result struct {
 	Run, Pull sets.Set[string]
 	// Renamed gives the former name of each subset that has just been renamed.
 	Renamed map[string]string
+	// Claims are for the other daemons of the sequence, by node. Without a sequence it is nil.
+	Claims map[string]Claim
 	// RequeueAfter is when time alone will change the plan, or 0 if it will not.
 	RequeueAfter time.Duration
 }
@@ -59,12 +61,15 @@ type Change struct {
 // Plan returns the next step of every subset's rollout.
 func Plan(in Input, now time.Time) Result {
 	p := &planner{Input: in, now: now, renamed: map[string]string{}}
+	if in.Daemon.Spec.Sequence != nil {
+		p.claims = map[string]Claim{}
+	}
 	nodes := make([]node, len(in.Nodes))
 	for i := range nodes {
 		nodes[i] = node{Node: &in.Nodes[i], next: in.Nodes[i].State}
 	}
 
-	result := Result{Run: sets.New[string](), Pull: sets.New[string](), Renamed: p.renamed}
+	result := Result{Run: sets.New[string](), Pull: sets.New[string](), Renamed: p.renamed, Claims: p.claims}
 	var statuses []v1alpha1.SubsetStatus
 	for _, s := range p.divide(nodes) {
 		s.plan()
@@ -101,6 +106,7 @@ type planner struct {
 	now     time.Time
 	wake    time.Time
 	renamed map[string]string
+	claims  map[string]Claim
 }
 
 // passed reports whether a moment has come. If not, it asks for another plan then.

@@ -123,6 +123,8 @@ func (s *subset) work(c *census, q queue) string {
 		return "waiting to start a pod on " + nodes(int32(len(c.newcomers))+q.forNode)
 	case q.forLease > 0:
 		return fmt.Sprintf("waiting for %s to renew a Lease or turn offline", nodes(q.forLease))
+	case q.forTurn > 0:
+		return fmt.Sprintf("waiting for another daemon on %s, such as %s (%s)", nodes(q.forTurn), q.firstForTurn.Name, q.firstForTurn.Turn)
 	case slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.next.Equal(n.State) }):
 		return "updating node labels"
 	}

@@ -60,6 +60,7 @@ func (s *subset) plan() {
 	}
 	s.giveFirstPods(c)
 	s.report(c, s.beginMoves(c))
+	s.claim(c)
 }
 
 // rolling reports whether the target revision is on trial.

@@ -44,10 +44,15 @@ type nodeView struct {
 	states  map[string]rollout.State
 	offline bool
 	since   time.Time
+	// epoch rises with each change of the node for which every daemon is planned again.
+	epoch uint64
 }
 
 func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
 	view := &nodeView{Node: node, states: decodeStates(node.Labels)}
+	if old != nil {
+		view.epoch = old.epoch
+	}
 	if len(node.Status.Conditions) == 0 {
 		return view
 	}
@@ -91,6 +96,7 @@ type nodeStore struct {
 	aliveUntil map[string]time.Time
 	// unsure are the nodes whose last patch got no clear answer.
 	unsure sets.Set[string]
+	epoch  uint64
 }
 
 func newNodeStore(c client.Client, live client.Reader) *nodeStore {
@@ -108,9 +114,13 @@ func (s *nodeStore) observe(node *corev1.Node) bool {
 	defer s.mu.Unlock()
 	if s.nodes[node.Name] == nil {
 		s.nodes[node.Name], s.names = newNodeView(node, nil), nil
-		return true
+	} else if !s.update(node) {
+		return false
 	}
-	return s.update(node)
+	// No plan holds this view yet.
+	s.epoch++
+	s.nodes[node.Name].epoch = s.epoch
+	return true
 }
 
 // update never adds a node: the answer to a patch may arrive after the news of its deletion.

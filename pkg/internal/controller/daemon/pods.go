@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -61,7 +62,7 @@ func stripPod(in *corev1.Pod) *pod {
 		problem = cmp.Or(problem, readContainer(facts, &c))
 	}
 	if !facts.Ready {
-		facts.Problem = fmt.Sprintf("%.300s", problem)
+		facts.Problem = fmt.Sprintf("%.500s", problem)
 	}
 	return out
 }
@@ -72,7 +73,7 @@ func readContainer(facts *rollout.Pod, c *corev1.ContainerStatus) string {
 	switch waiting, ended := c.State.Waiting, c.State.Terminated; {
 	case ended != nil && ended.ExitCode != 0:
 		facts.CrashLooping = facts.CrashLooping || c.RestartCount > 0
-		return fmt.Sprintf("container %s exited with status %d", c.Name, ended.ExitCode)
+		return describeExit(c.Name, ended)
 	case waiting == nil && !c.Ready:
 		return fmt.Sprintf("container %s runs but is not ready", c.Name)
 	case waiting == nil:
@@ -85,6 +86,9 @@ func readContainer(facts *rollout.Pod, c *corev1.ContainerStatus) string {
 		return ""
 	case "CrashLoopBackOff":
 		facts.CrashLooping = true
+		if last := c.LastTerminationState.Terminated; last != nil {
+			return describeExit(c.Name, last)
+		}
 	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "ImageVolumeMountFailed":
 		// A kubelet gets this far only once it has the images.
 	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed":
@@ -96,6 +100,14 @@ func readContainer(facts *rollout.Pod, c *corev1.ContainerStatus) string {
 		return c.State.Waiting.Reason
 	}
 	return c.State.Waiting.Reason + ": " + c.State.Waiting.Message
+}
+
+func describeExit(container string, ended *corev1.ContainerStateTerminated) string {
+	text := fmt.Sprintf("container %s exited with status %d", container, ended.ExitCode)
+	if words := strings.Fields(ended.Message); len(words) > 0 {
+		text += ": " + strings.Join(words, " ")
+	}
+	return text
 }
 
 // podStore holds the pods of one daemon or one adopted DaemonSet, by node. Its slices are

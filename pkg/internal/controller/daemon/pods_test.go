@@ -35,6 +35,20 @@ func TestAContainersStateTellsWhetherItsImagesArePulled(t *testing.T) {
 	require.False(t, stripPod(&corev1.Pod{}).facts.Pulled, "no kubelet has seen this pod")
 }
 
+func TestAnInitContainerThatKeepsFailingIsACrashLoopWithItsOwnReason(t *testing.T) {
+	exit := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Message: "the node put\nthe old kubelet back\n"}}
+	backOff := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 40s"}}
+	for _, state := range []corev1.ContainerState{exit, backOff} {
+		facts := stripPod(&corev1.Pod{Status: corev1.PodStatus{
+			InitContainerStatuses: []corev1.ContainerStatus{{Name: "stage", State: state, LastTerminationState: exit, RestartCount: 3}},
+			ContainerStatuses:     []corev1.ContainerStatus{{Name: "idle", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "PodInitializing"}}}},
+		}}).facts
+		require.Equal(t, rollout.Pod{
+			Place: rollout.Origin, Restarts: 3, CrashLooping: true, Problem: "container stage exited with status 1: the node put the old kubelet back",
+		}, facts)
+	}
+}
+
 func TestThePodsThatAPlanHoldsDoNotChangeUnderIt(t *testing.T) {
 	named := func(name string) *pod {
 		p := &pod{node: "edge", facts: rollout.Pod{Name: name}}

@@ -52,8 +52,13 @@ type reconciler struct {
 
 // session is what saves work between the plans of one daemon. Losing it loses nothing else.
 type session struct {
-	// stale is set by watches. The other fields belong to whoever reconciles the daemon.
+	// stale is set by watches.
 	stale atomic.Bool
+	// The other daemons of a sequence read these.
+	notice       atomic.Pointer[notice]
+	failingSince atomic.Pointer[time.Time]
+
+	// The rest belongs to whoever reconciles the daemon.
 	*inventory
 	restUntil, statusWritten, wake time.Time
 }
@@ -87,10 +92,12 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		s.wakeAfter(soon)
 	case err != nil:
 		s.inventory = nil
+		s.failingSince.CompareAndSwap(nil, new(time.Now()))
 		return reconcile.Result{}, err
 	case s.inventory != nil && !s.expires.IsZero():
 		s.wakeAfter(time.Until(s.expires))
 	}
+	s.failingSince.Store(nil)
 	if s.wake.IsZero() {
 		return reconcile.Result{}, nil
 	}
@@ -117,6 +124,7 @@ func (r *reconciler) reconcile(ctx context.Context, s *session, name types.Names
 	case s.deleting():
 		return r.finalize(ctx, s)
 	case s.halted != "":
+		s.post(notice{halted: true}, nil)
 		return r.writeStatus(ctx, s, rollout.Halted(s.daemon, s.halted, time.Now()))
 	}
 	seen, err := r.observe(ctx, s)
@@ -210,7 +218,7 @@ func (r *reconciler) observe(ctx context.Context, s *session) (seen observation,
 		seen.Revisions[name] = revision.Revision
 	}
 	seen.Daemon, seen.Targets, seen.Base, seen.HandBack = s.daemon, s.targets, s.base, s.deleting()
-	return seen, nil
+	return seen, r.addTurns(ctx, s.daemon, seen)
 }
 
 // step plans once and carries the plan out.
@@ -218,6 +226,7 @@ func (r *reconciler) step(ctx context.Context, s *session, seen observation) err
 	now := time.Now()
 	plan := rollout.Plan(seen.Input, now)
 	r.metrics.planSeconds.Observe(time.Since(now).Seconds())
+	s.post(notice{claims: plan.Claims}, seen.views)
 	s.restUntil = now.Add(soon + time.Duration(len(seen.Nodes))*restPerNode)
 	if plan.RequeueAfter > 0 {
 		s.wakeAfter(plan.RequeueAfter)
