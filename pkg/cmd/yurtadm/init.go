@@ -17,6 +17,7 @@ type initOptions struct {
 	file          string
 	ha            bool
 	controlPlanes []string
+	advertised    []string
 	flags         clusterfile.Cluster
 }
 
@@ -56,9 +57,13 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 	defaults.Default()
 	flags.TextVar(&o.flags.PodSubnet, "pod-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of pod addresses, a /24 for each node (default %s)", defaults.PodSubnet))
 	flags.TextVar(&o.flags.ServiceSubnet, "service-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of Service addresses (default %s)", defaults.ServiceSubnet))
+	flags.Var(filled{&o.flags.ControlPlaneEndpoint}, "control-plane-endpoint", "a further `address` at which nodes reach the control planes: a name, a balancer or a forwarded port")
 	bindSSH(flags, &o.flags.SSH)
-	cmd.MarkFlagsOneRequired("file", "control-plane")
-	cmd.MarkFlagsMutuallyExclusive("file", "control-plane")
+	flags.StringArrayVar(&o.advertised, "apiserver-advertise-address", nil, "the control planes' `addresses`; several imply --ha")
+	flags.StringVarP((*string)(&o.flags.SSH.Password), "passwd", "p", "", "the `password` for SSH and sudo; other users of this machine can see it")
+	flags.SetNormalizeFunc(aliases(map[string]string{"pod-network-cidr": "pod-subnet", "service-cidr": "service-subnet"}))
+	cmd.MarkFlagsOneRequired("file", "control-plane", "apiserver-advertise-address")
+	cmd.MarkFlagsMutuallyExclusive("file", "control-plane", "apiserver-advertise-address")
 	return cmd
 }
 
@@ -70,7 +75,7 @@ func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err err
 			return nil, err
 		}
 	} else {
-		addresses, err := clusterfile.ParseAddresses(o.controlPlanes)
+		addresses, err := clusterfile.ParseAddresses(append(o.controlPlanes, o.advertised...))
 		if err != nil {
 			return nil, fmt.Errorf("--control-plane: %w", err)
 		}
@@ -81,6 +86,7 @@ func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err err
 	spec.Name = cmp.Or(o.flags.Name, spec.Name)
 	spec.Image = cmp.Or(o.flags.Image, spec.Image)
 	spec.ImageKey = cmp.Or(o.flags.ImageKey, spec.ImageKey)
+	spec.ControlPlaneEndpoint = cmp.Or(o.flags.ControlPlaneEndpoint, spec.ControlPlaneEndpoint)
 	spec.PodSubnet = cmp.Or(o.flags.PodSubnet, spec.PodSubnet)
 	spec.ServiceSubnet = cmp.Or(o.flags.ServiceSubnet, spec.ServiceSubnet)
 	spec.SSH = o.flags.SSH.Or(spec.SSH)
@@ -96,7 +102,7 @@ func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err err
 		return nil, errors.New("no cluster image is named\ngive one with --image, or as spec.image in a Clusterfile")
 	case o.ha && planes < 3:
 		return nil, fmt.Errorf("--ha needs at least three control planes, so that etcd outlives the loss of one, and this has %d\nadd hosts, or leave out --ha", planes)
-	case !o.ha && o.file == "" && planes > 1:
+	case !o.ha && o.controlPlanes != nil && planes > 1:
 		return nil, fmt.Errorf("--control-plane names %d hosts, and without --ha a cluster has one\nadd --ha", planes)
 	case planes > 0 && planes%2 == 0:
 		out.Warn(fmt.Sprintf("%d control planes outlive no more failures than %d", planes, planes-1))

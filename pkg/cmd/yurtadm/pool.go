@@ -8,8 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
+
+const siteUsage = "the pool's `site`: the nodes that reach one another directly (default: the control planes')"
 
 func newPoolCommand() *cobra.Command {
 	return group("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
@@ -53,11 +56,12 @@ func poolRows(pools []cluster.PoolStatus) [][]string {
 func newPoolCreateCommand() *cobra.Command {
 	var (
 		t    target
+		pool clusterfile.Pool
 		text string
 	)
 	cmd := &cobra.Command{
 		Use:     "create POOL",
-		Short:   "Create an empty pool, or add labels to one",
+		Short:   "Create an empty pool, or give one labels or a site",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
@@ -65,10 +69,13 @@ func newPoolCreateCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--labels: %w", err)
 			}
-			return c.CreatePool(cmd.Context(), args[0], set)
+			pool.Name, pool.Labels = args[0], set
+			return c.CreatePool(cmd.Context(), pool)
 		}),
 	}
 	cmd.Flags().Var(filled{&text}, "labels", "the pool's own `labels`, which upgrade --pool-selector reads")
+	cmd.Flags().Var(filled{&pool.Site}, "site", siteUsage)
+	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "its nodes have a steady link, and need no cache of the API")
 	t.bind(cmd)
 	return cmd
 }

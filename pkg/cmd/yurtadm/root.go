@@ -31,6 +31,8 @@ func NewCommand() *cobra.Command {
 		newUpgradeCommand(),
 		newRolloutCommand(),
 		newPoolCommand(),
+		newTokenCommand(),
+		newNodeCommand(),
 		newStatusCommand(),
 		newImageCommand(),
 		newAddonCommand(),

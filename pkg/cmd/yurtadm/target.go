@@ -1,6 +1,7 @@
 package yurtadm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,11 +20,14 @@ import (
 type target struct{ cluster.Target }
 
 func (t *target) bind(cmd *cobra.Command) {
-	flags := cmd.Flags()
+	t.addFlags(cmd.Flags())
+	cmd.MarkFlagsMutuallyExclusive("cluster", "file", "kubeconfig")
+}
+
+func (t *target) addFlags(flags *pflag.FlagSet) {
 	flags.Var(filled{&t.Name}, "cluster", "the cluster's `name`, if you have several")
 	flags.VarP(path{&t.Clusterfile}, "file", "f", "reach the cluster through this `Clusterfile`")
 	flags.Var(path{&t.Kubeconfig}, "kubeconfig", "reach the cluster through this `file`")
-	cmd.MarkFlagsMutuallyExclusive("cluster", "file", "kubeconfig")
 }
 
 // run returns a command's body, which gets the opened cluster.
@@ -75,6 +79,13 @@ func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
 	flags.IntVar(&login.Port, "ssh-port", 0, "the SSH `port` (default 22)")
 	flags.Var(path{&login.Key}, "ssh-key", "the private key's `file` (default: the agent and ssh's own keys)")
 	flags.Var(path{&login.KnownHosts}, "known-hosts", "the `file` with the hosts' keys (default ~/.ssh/known_hosts)")
+}
+
+// aliases lets flags be given by the names that kubeadm and OpenYurt have for them.
+func aliases(ours map[string]string) func(*pflag.FlagSet, string) pflag.NormalizedName {
+	return func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(cmp.Or(ours[name], name))
+	}
 }
 
 var errEmpty = errors.New("it is empty")

@@ -28,8 +28,9 @@ func newUpgradeCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "upgrade --pool POOL",
-		Short: "Move a pool to other versions of its daemons",
-		Long: `Move a pool to other versions of its daemons and CNI plugins. Other pools are not touched.
+		Short: "Move a pool to other versions of its daemons and programs",
+		Long: `Move a pool to other versions of its daemons, its CNI plugins and its nodes' own programs,
+such as the kubelet. Other pools are not touched.
 
 It exits 0 when every node that is online has moved. The rollout belongs to the cluster
 and goes on if this command ends. Waves, soak and budget stay with the pool.`,
@@ -49,6 +50,7 @@ and goes on if this command ends. Waves, soak and budget stay with the pool.`,
 	flags.Var(imageRef{filled{&o.Image}}, "image", "take the versions of this cluster `image`")
 	flags.Var(path{&o.ImageKey}, "image-key", "from now on, refuse images that the public key in this `file` has not signed")
 	flags.BoolVar(&o.ReplaceKey, "replace-image-key", false, "let --image-key replace the key that the cluster trusts")
+	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let nodes move to an older kubelet")
 	flags.BoolVar(&o.Unpin, "unpin", false, "follow the cluster's image again")
 	flags.Var(filled{&o.Daemon}, "daemon", "move only the daemon with this `name`")
 	flags.StringArrayVar(&o.set, "set", nil, "give one container of that daemon an image, as `CONTAINER=IMAGE`")

@@ -7,20 +7,32 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // admit checks every host of the run, and if all are fit adds them to the record, in memory. A
 // member that is offline is named and left out.
-func (r *run) admit(ctx context.Context) error {
-	check := preflight{record: r.record, image: r.image, nodes: sets.New[string](), founding: r.founding()}
+func (r *run) admit(ctx context.Context) (err error) {
+	check := preflight{record: r.record, nodes: sets.New[string](), founding: r.founding(), ignore: r.options.Ignore}
+	if r.pki, err = sharedKeys(ctx, reached(r.planes)); err != nil {
+		return err
+	}
+	r.caCert = r.pki.CA.Public
 	if !r.founding() {
-		check.caSum = host.Sum(r.ca())
+		check.caSum = host.Sum(r.caCert)
+		if r.removed, err = r.readRemoved(ctx); err != nil {
+			return err
+		}
 		nodes := &metav1.PartialObjectMetadataList{}
 		nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 		if err := r.api.List(ctx, nodes); err != nil {
@@ -36,12 +48,17 @@ func (r *run) admit(ctx context.Context) error {
 			}
 			return !offline
 		})
+	}
+	if err := r.equip(ctx); err != nil {
+		return err
+	}
+	if !r.founding() {
 		r.record.makeWay(reached(r.hosts), check.nodes)
 	}
 	if err := check.all(r.hosts); err != nil {
 		return err
 	}
-	for _, warning := range adaptations(r.hosts) {
+	for _, warning := range slices.Concat(check.ignored, adaptations(r.hosts)) {
 		r.out.Warn(warning)
 	}
 
@@ -53,7 +70,49 @@ func (r *run) admit(ctx context.Context) error {
 			r.record.Members = append(r.record.Members, member{Address: m.Address, Node: m.name(), IP: m.ip})
 		}
 	}
+	r.shared = r.record.share(r.image)
 	return nil
+}
+
+// equip settles what each machine is to be, and which files it gets.
+func (r *run) equip(ctx context.Context) error {
+	offers := map[string]release.Offer{}
+	for _, m := range reached(r.hosts) {
+		role, pool := image.Nodes, clusterfile.Pool{}
+		if m.ControlPlane {
+			role = image.ControlPlanes
+		} else if m.Pool != "" {
+			pool = *r.record.pool(m.Pool)
+		}
+		key := string(role) + " " + pool.Name
+		if _, known := offers[key]; !known {
+			offer, err := r.offerFor(ctx, role, pool)
+			if err != nil {
+				return err
+			}
+			offers[key] = offer
+		}
+		m.offer(offers[key])
+		m.plainFiles = plainFiles(r.image, role)[m.facts.Arch]
+		if err := r.options.applyTo(ctx, m, pool.Cloud); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// offerFor asks the daemon "programs" for a node's, unless this run is what brings them to its pool.
+func (r *run) offerFor(ctx context.Context, role image.Role, pool clusterfile.Pool) (release.Offer, error) {
+	img := r.image
+	if own := r.pinned[pool.Name]; own != nil && own.Image.Kubernetes != "" {
+		img = own.Image
+	} else if role == image.Nodes && !r.founding() {
+		offer, err := r.poolOffer(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
+			return offer, err
+		}
+	}
+	return offerOf(img, r.record.spec, role)
 }
 
 // hasJoined reports whether a host's kubelet has ever been in the cluster, in the pool that is asked for.

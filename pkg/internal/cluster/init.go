@@ -94,13 +94,11 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 	}
 
 	r.addPools()
+	r.planes = planes
 	if err := r.admit(ctx); err != nil {
 		return nil, err
 	}
 	r.planes = planesOf(r.hosts)
-	if r.pki, err = sharedKeys(ctx, r.planes); err != nil {
-		return nil, err
-	}
 	images := []*source.Cluster{base}
 	for _, pool := range c.local.Pools {
 		if img := r.pinned[pool.Name]; img != nil {

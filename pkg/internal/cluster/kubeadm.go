@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
@@ -42,16 +41,17 @@ func (r *run) clusterConfig() *kubeadm.ClusterConfiguration {
 	config.DNS.Disabled, config.Proxy.Disabled = true, true
 
 	// kubeadm itself puts each host's own address, and the endpoint's, in that host's certificate.
-	config.ControlPlaneEndpoint = balancerEndpoint()
+	config.ControlPlaneEndpoint = loopback(nodeconfig.BalancerPort)
 	for _, plane := range controlPlanes(spec) {
 		if plane.Address != r.record.member(plane.Address).IP.String() {
 			config.APIServer.CertSANs = append(config.APIServer.CertSANs, plane.Address)
 		}
 	}
-	const encryption = "encryption-provider-config"
-	if !slices.ContainsFunc(config.APIServer.ExtraArgs, func(arg kubeadm.Arg) bool { return arg.Name == encryption }) {
-		config.APIServer.ExtraArgs = append(config.APIServer.ExtraArgs, kubeadm.Arg{Name: encryption, Value: pki.EncryptionConfig})
+	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
+	if outside, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
+		config.APIServer.CertSANs = append(config.APIServer.CertSANs, outside.Host)
 	}
+	adaptAPIServer(&config.APIServer)
 
 	if config.Etcd.Local == nil {
 		config.Etcd.Local = &kubeadm.LocalEtcd{}

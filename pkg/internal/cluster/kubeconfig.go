@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
@@ -59,43 +61,53 @@ func operatorKubeconfig(spec *clusterfile.Cluster, adminConf []byte) (*clientcmd
 		return nil, errors.New(adminKubeconfig + " has no current context")
 	}
 	// Only data is taken over: a kubeconfig can also name programs to run and files to read.
-	credentials, user := admin.AuthInfos[current.AuthInfo], spec.Name+"-admin"
-	kubeconfig := clientcmdapi.NewConfig()
-	kubeconfig.AuthInfos[user] = &clientcmdapi.AuthInfo{
-		ClientCertificateData: credentials.ClientCertificateData, ClientKeyData: credentials.ClientKeyData,
+	credentials := admin.AuthInfos[current.AuthInfo]
+	var servers []string
+	for _, plane := range controlPlanes(spec) {
+		servers = append(servers, apiServerAddress(plane.Address))
 	}
-	for i, plane := range controlPlanes(spec) {
-		name := spec.Name + "-" + plane.Address
+	return kubeconfigOf(spec.Name, servers, admin.Clusters[current.Cluster].CertificateAuthorityData, clientcmdapi.AuthInfo{
+		ClientCertificateData: credentials.ClientCertificateData, ClientKeyData: credentials.ClientKeyData,
+	}), nil
+}
+
+// kubeconfigOf returns a kubeconfig with a context for each API server, which is given as HOST:PORT.
+func kubeconfigOf(cluster string, servers []string, ca []byte, credentials clientcmdapi.AuthInfo) *clientcmdapi.Config {
+	kubeconfig, user := clientcmdapi.NewConfig(), cluster+"-admin"
+	kubeconfig.AuthInfos[user] = &credentials
+	for _, server := range slices.Backward(servers) {
+		name := cluster + "-" + strings.TrimSuffix(server, ":"+strconv.Itoa(nodeconfig.APIServerPort))
 		kubeconfig.Clusters[name] = &clientcmdapi.Cluster{
-			Server: apiServerURL(plane.Address), CertificateAuthorityData: admin.Clusters[current.Cluster].CertificateAuthorityData,
+			Server: "https://" + server, CertificateAuthorityData: ca, TLSServerName: nodeconfig.ServerName,
 			Extensions: map[string]runtime.Object{kube.ControlPlaneExtension: &runtime.Unknown{Raw: []byte("{}")}},
 		}
-		kubeconfig.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: user}
-		if i == 0 {
-			kubeconfig.CurrentContext = name
-		}
+		kubeconfig.Contexts[name], kubeconfig.CurrentContext = &clientcmdapi.Context{Cluster: name, AuthInfo: user}, name
 	}
-	return kubeconfig, nil
+	return kubeconfig
 }
 
-// ca returns the certificate of the cluster's CA.
-func (c *Cluster) ca() []byte {
-	return c.kubeconfig.Clusters[c.kubeconfig.Contexts[c.kubeconfig.CurrentContext].Cluster].CertificateAuthorityData
+func apiServerAddress(address string) string {
+	return net.JoinHostPort(address, strconv.Itoa(nodeconfig.APIServerPort))
 }
 
-func apiServerURL(address string) string {
-	return "https://" + net.JoinHostPort(address, strconv.Itoa(nodeconfig.APIServerPort))
-}
+func apiServerURL(address string) string { return "https://" + apiServerAddress(address) }
 
-func balancerEndpoint() string {
-	return net.JoinHostPort("127.0.0.1", strconv.Itoa(nodeconfig.BalancerPort))
-}
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 // nodeKubeconfig returns a kubeconfig that reaches the API through the host's own balancer.
 func nodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
+	return kubeconfigFor(clientcmdapi.Cluster{Server: "https://" + loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile}, user)
+}
+
+// localKubeconfig returns a kubeconfig for a proxy on the host that brings its own credentials.
+func localKubeconfig(port int) ([]byte, error) {
+	return kubeconfigFor(clientcmdapi.Cluster{Server: "http://" + loopback(port)}, clientcmdapi.AuthInfo{})
+}
+
+func kubeconfigFor(server clientcmdapi.Cluster, user clientcmdapi.AuthInfo) ([]byte, error) {
 	const name = "default"
 	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + balancerEndpoint(), CertificateAuthority: caFile}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: &server},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: &user},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,

@@ -1,21 +1,22 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"os/user"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
 // parallelHosts is how many hosts are worked on at once.
@@ -37,17 +38,21 @@ type machine struct {
 	facts *host.Facts
 	ip    netip.Addr // its address in the cluster, if it has a clear one
 	traces
+
+	// The rest is what the machine is to be.
+	node        string // its name, unless that is the host's
+	edge        bool
+	criSocket   string
+	keepPlugins bool
+	// forwarded are the addresses at which it reaches the control planes, if not at their own.
+	forwarded []nodeconfig.Endpoint
+	// release is empty unless the host's CPU is among those offered.
+	release    release.Release
+	offered    []string
+	plainFiles []image.File
 }
 
-// traces are what an earlier run, or another cluster, left on a host.
-type traces struct {
-	claimed     bool
-	kubeletCert bool
-	etcdData    bool
-	caSum       string
-}
-
-func (m *machine) name() string { return m.facts.Hostname }
+func (m *machine) name() string { return cmp.Or(m.node, m.facts.Hostname) }
 
 func (m *machine) unreachable() bool {
 	_, is := errors.AsType[*host.UnreachableError](m.err)
@@ -98,26 +103,7 @@ func (m *machine) examine(ctx context.Context, login clusterfile.SSH) error {
 		return err
 	}
 	m.conn = conn
-	if m.facts, err = host.Gather(ctx, conn); err != nil {
-		return err
-	}
-	m.ip, _ = m.facts.ClusterAddress(answered)
-
-	const script = `[ ! -d "$1" ] || echo claimed
-[ ! -e "$2" ] || echo kubelet-cert
-[ ! -d /var/lib/etcd/member ] || echo etcd-data
-[ ! -e "$3" ] || echo "ca $(sha256sum <"$3")"`
-	out, err := host.Output(ctx, conn, host.Script(script, claimDir, nodeconfig.KubeletCert, nodeconfig.CACert))
-	words := strings.Fields(string(out))
-	m.traces = traces{
-		claimed:     slices.Contains(words, "claimed"),
-		kubeletCert: slices.Contains(words, "kubelet-cert"),
-		etcdData:    slices.Contains(words, "etcd-data"),
-	}
-	if i := slices.Index(words, "ca"); i >= 0 && i+1 < len(words) {
-		m.caSum = words[i+1]
-	}
-	return err
+	return m.inspect(ctx, answered)
 }
 
 func (m *machine) close() {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -35,6 +36,13 @@ type move struct {
 
 func (m *move) name() string { return m.daemon.Key() }
 
+func (m *move) position() int32 {
+	if sequence := m.daemon.Spec.Sequence; sequence != nil {
+		return sequence.Position
+	}
+	return 0
+}
+
 // planMoves returns a move for each daemon that an upgrade is about. It changes nothing.
 func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img *image.Image) ([]*move, error) {
 	pool, err := c.findPool(ctx, poolName)
@@ -45,7 +53,7 @@ func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img
 	if err != nil {
 		return nil, err
 	}
-	offered, err := imageDaemons(img)
+	offered, err := c.imageDaemons(img)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +95,8 @@ func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img
 		}
 		moves = append(moves, m)
 	}
+	// A node must learn of a move before it learns of those that are to follow it.
+	slices.SortStableFunc(moves, func(a, b *move) int { return cmp.Compare(a.position(), b.position()) })
 	return moves, nil
 }
 
@@ -138,12 +148,16 @@ func (m *move) unfinished() bool {
 	return m.daemon.HasOwn(m.pool) && (!m.daemon.Observed() || status == nil || status.Phase != apps.PhaseDone)
 }
 
-func imageDaemons(img *image.Image) ([]daemons.Daemon, error) {
+func (c *Cluster) imageDaemons(img *image.Image) ([]daemons.Daemon, error) {
 	if img == nil {
 		return nil, nil
 	}
+	manifests, err := daemonsOf(img, c.record.spec)
+	if err != nil {
+		return nil, err
+	}
 	var all []daemons.Daemon
-	for _, manifest := range img.Daemons {
+	for _, manifest := range manifests {
 		daemon := &apps.UnitedDaemonSet{}
 		if err := yaml.UnmarshalStrict([]byte(manifest.YAML), daemon); err != nil {
 			return nil, fmt.Errorf("daemon %s of the image %s: %w", manifest.Name, img.Name, err)

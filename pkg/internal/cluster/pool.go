@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,11 +20,19 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-func newNodePool(name string, poolLabels labels.Set) *openyurt.NodePool {
-	return &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: poolLabels}, Spec: openyurt.NodePoolSpec{Type: openyurt.Edge}}
+func newNodePool(pool clusterfile.Pool) *openyurt.NodePool {
+	object := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: pool.Name, Labels: pool.Labels}, Spec: openyurt.NodePoolSpec{Type: openyurt.Edge}}
+	if pool.Cloud {
+		object.Spec.Type = openyurt.Cloud
+	}
+	if pool.Site != "" {
+		object.Spec.Labels = labels.Set{nodeconfig.SiteLabel: pool.Site}
+	}
+	return object
 }
 
 // listPools returns the pools by name: each NodePool, and each name that only nodes' labels give.
@@ -106,28 +115,43 @@ func (c *Cluster) poolNodes(ctx context.Context, pool string) ([]corev1.Node, er
 	return nodes.Items, err
 }
 
-// CreatePool makes an empty pool, or adds labels to one that is there.
-func (c *Cluster) CreatePool(ctx context.Context, name string, poolLabels labels.Set) error {
-	if err := clusterfile.ValidateName("pool", name); err != nil {
-		return err
-	}
-	pool, outcome := newNodePool(name, poolLabels), "Pool %s was created."
-	err := c.api.Create(ctx, pool)
-	if apierrors.IsAlreadyExists(err) {
-		outcome = "Pool %s is already there."
-		if err = c.api.Get(ctx, client.ObjectKeyFromObject(pool), pool); err == nil && len(poolLabels) > 0 {
-			before := client.MergeFrom(pool.DeepCopy())
-			pool.Labels, outcome = labels.Merge(pool.Labels, poolLabels), "Pool %s is already there, and now has these labels."
-			err = c.api.Patch(ctx, pool, before)
-		}
-	}
+// CreatePool makes an empty pool. One that is there gains the labels, and the site if one is named.
+func (c *Cluster) CreatePool(ctx context.Context, pool clusterfile.Pool) error {
+	outcome, err := c.ensurePool(ctx, pool)
 	if err == nil {
-		err = c.editRecord(ctx, func(r *record) { r.ensurePool(name).Labels = pool.Labels })
-	}
-	if err == nil {
-		c.out.Say(fmt.Sprintf(outcome, name))
+		c.out.Say(fmt.Sprintf("Pool %s %s.", pool.Name, outcome))
 	}
 	return err
+}
+
+func (c *Cluster) ensurePool(ctx context.Context, pool clusterfile.Pool) (outcome string, err error) {
+	if err := clusterfile.ValidateName("pool", pool.Name); err != nil {
+		return "", err
+	}
+	if err := clusterfile.ValidateName("site", cmp.Or(pool.Site, pool.Name)); err != nil {
+		return "", err
+	}
+	want, has := newNodePool(pool), newNodePool(pool)
+	outcome, err = "was created", c.api.Create(ctx, has)
+	if apierrors.IsAlreadyExists(err) {
+		has = &openyurt.NodePool{}
+		outcome, err = "is already there", c.api.Get(ctx, client.ObjectKeyFromObject(want), has)
+		if err == nil && pool.Cloud && has.Spec.Type != openyurt.Cloud {
+			return "", fmt.Errorf("pool %s is there, and is for edge nodes\na pool keeps its type, so choose another name", pool.Name)
+		}
+		if err == nil && len(want.Labels)+len(want.Spec.Labels) > 0 {
+			before := client.MergeFrom(has.DeepCopy())
+			has.Labels, has.Spec.Labels = labels.Merge(has.Labels, want.Labels), labels.Merge(has.Spec.Labels, want.Spec.Labels)
+			outcome, err = "is already there, and now has these settings", c.api.Patch(ctx, has, before)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	return outcome, c.editRecord(ctx, func(r *record) {
+		listed := r.ensurePool(pool.Name)
+		listed.Labels, listed.Site, listed.Cloud = has.Labels, has.Spec.Labels[nodeconfig.SiteLabel], has.Spec.Type == openyurt.Cloud
+	})
 }
 
 // DeletePool removes an empty pool, and its subsets.
@@ -161,7 +185,7 @@ func (c *Cluster) DeletePool(ctx context.Context, name string) error {
 	if err := c.editRecord(ctx, func(r *record) { r.forgetPool(name) }); err != nil {
 		return err
 	}
-	if err := c.api.Delete(ctx, newNodePool(name, nil)); err != nil {
+	if err := c.api.Delete(ctx, newNodePool(clusterfile.Pool{Name: name})); err != nil {
 		return err
 	}
 	c.out.Say(fmt.Sprintf("Pool %s was deleted.", name))
@@ -204,9 +228,6 @@ func (c *Cluster) MoveNodes(ctx context.Context, pool string, names []string) er
 	for _, node := range nodes {
 		before := client.MergeFrom(node.DeepCopy())
 		metav1.SetMetaDataLabel(&node.ObjectMeta, openyurt.NodePoolLabel, pool)
-		if c.record != nil {
-			node.Labels[openyurt.EdgeWorkerLabel] = "true"
-		}
 		if err := c.api.Patch(ctx, node, before); err != nil {
 			return err
 		}

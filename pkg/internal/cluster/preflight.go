@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
-	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -29,28 +29,51 @@ const (
 // preflight finds, from facts alone, every reason why hosts cannot be part of a cluster.
 type preflight struct {
 	record   *record
-	image    *image.Image
 	founding bool
 	// caSum and nodes describe what there is of the cluster so far.
 	caSum string
 	nodes sets.Set[string]
+	// ignore names the checks whose findings only go to ignored.
+	ignore, ignored []string
 }
 
 // findings collects one host's problems.
-type findings []string
+type findings []finding
 
-func (f *findings) add(cause, next string) { *f = append(*f, cause+"\n"+next) }
+// finding is a cause and a next step. It has a check's name if the user may overrule it.
+type finding struct{ check, text string }
+
+func (f *findings) add(cause, next string) { f.doubt("", cause, next) }
+
+func (f *findings) doubt(check, cause, next string) {
+	*f = append(*f, finding{check, cause + "\n" + next})
+}
+
+func (p *preflight) overruled(f finding) bool {
+	return f.check != "" && slices.ContainsFunc(p.ignore, func(name string) bool { return strings.EqualFold(name, f.check) || strings.EqualFold(name, "all") })
+}
+
+func clockProblem(ahead time.Duration, of string) string {
+	if ahead.Abs() <= maxClockSkew {
+		return ""
+	}
+	direction := "ahead of"
+	if ahead < 0 {
+		direction = "behind"
+	}
+	return fmt.Sprintf("its clock is %s %s %s, so new certificates would be rejected\nset whichever is wrong: sudo timedatectl set-ntp true", ahead.Abs(), direction, of)
+}
 
 func (p *preflight) all(machines []*machine) error {
 	if plane := withKeys(planesOf(machines)); p.founding && plane != nil {
 		p.caSum = plane.caSum
 	}
 	var problems []problem
-	unfit, twins := 0, newTwinFinder(p.record.Members)
+	unfit, twins := 0, newTwinFinder(p.record)
 	for _, m := range machines {
 		var found findings
 		if m.err != nil {
-			found = findings{m.err.Error()}
+			found = findings{{text: m.err.Error()}}
 		} else {
 			p.checkSystem(m, &found)
 			p.checkNetwork(m, &found)
@@ -58,10 +81,16 @@ func (p *preflight) all(machines []*machine) error {
 			p.checkMembership(m, machines, &found)
 			twins.check(m, &found)
 		}
-		for _, text := range found {
-			problems = append(problems, problem{m.Address, text})
+		before := len(problems)
+		for _, f := range found {
+			if p.overruled(f) {
+				cause, _, _ := strings.Cut(f.text, "\n")
+				p.ignored = append(p.ignored, m.Address+": "+cause)
+			} else {
+				problems = append(problems, problem{m.Address, f.text})
+			}
 		}
-		unfit += min(len(found), 1)
+		unfit += min(len(problems)-before, 1)
 	}
 	if unfit > 0 {
 		verb := "are"
@@ -77,27 +106,22 @@ func (p *preflight) checkSystem(m *machine, found *findings) {
 	if !m.facts.Systemd {
 		found.add("does not run systemd", "use a system that does")
 	}
-	if len(p.image.Files[m.facts.Arch]) == 0 {
-		found.add(fmt.Sprintf("has an %s CPU, and the image %s is built for %s", m.facts.Arch, p.image.Name, strings.Join(p.image.Architectures(), " and ")),
+	if len(m.release.Files) == 0 {
+		found.add(fmt.Sprintf("has an %s CPU, and its image is built for %s", m.facts.Arch, strings.Join(m.offered, " and ")),
 			"build the image for this CPU too")
 	}
 	if len(validation.IsDNS1123Subdomain(m.name())) > 0 || len(m.name()) > validation.LabelValueMaxLength {
 		found.add(fmt.Sprintf("its host name %q cannot be a node's name", m.name()),
 			"set one of at most 63 letters, digits, hyphens and dots: sudo hostnamectl set-hostname NAME")
 	}
-	if skew := m.facts.ClockAhead; skew.Abs() > maxClockSkew {
-		direction := "ahead of"
-		if skew < 0 {
-			direction = "behind"
-		}
-		found.add(fmt.Sprintf("its clock is %s %s yours, so new certificates would be rejected", skew.Abs(), direction),
-			"set whichever is wrong: sudo timedatectl set-ntp true")
+	if problem := clockProblem(m.facts.ClockAhead, "yours"); problem != "" {
+		*found = append(*found, finding{"Clock", problem})
 	}
 	if kernel, err := version.ParseGeneric(m.facts.Kernel); err == nil && kernel.LessThan(version.MajorMinor(5, 13)) {
-		found.add(fmt.Sprintf("runs Linux %s, and kube-proxy's nftables mode needs 5.13", m.facts.Kernel), "install a newer kernel")
+		found.doubt("SystemVerification", fmt.Sprintf("runs Linux %s, and kube-proxy's nftables mode needs 5.13", m.facts.Kernel), "install a newer kernel")
 	}
 	if missing := m.facts.MissingModules; len(missing) > 0 {
-		found.add("its kernel lacks "+strings.Join(missing, ", "), "install the kernel's extra modules")
+		found.doubt("SystemVerification", "its kernel lacks "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
 	if m.claimed {
 		return
@@ -106,11 +130,11 @@ func (p *preflight) checkSystem(m *machine, found *findings) {
 	if m.ControlPlane {
 		disk = controlPlaneDisk
 		if need := int64(constants.ControlPlaneMem) << 20; m.facts.Memory < need {
-			found.add(fmt.Sprintf("has %s of memory, and a control plane needs %s", ui.Bytes(m.facts.Memory), ui.Bytes(need)), "use a larger machine")
+			found.doubt("Mem", fmt.Sprintf("has %s of memory, and a control plane needs %s", ui.Bytes(m.facts.Memory), ui.Bytes(need)), "use a larger machine")
 		}
 	}
 	if m.facts.FreeDisk < disk {
-		found.add(fmt.Sprintf("has %s free under /var/lib, and needs %s", ui.Bytes(m.facts.FreeDisk), ui.Bytes(disk)), "make room")
+		found.doubt("Disk", fmt.Sprintf("has %s free under /var/lib, and needs %s", ui.Bytes(m.facts.FreeDisk), ui.Bytes(disk)), "make room")
 	}
 }
 
@@ -135,9 +159,9 @@ func (p *preflight) checkNetwork(m *machine, found *findings) {
 		}
 		if i >= 0 {
 			route := m.facts.Routes[i]
-			found.add(fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, claim.name, claim.subnet), next)
+			found.doubt("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, claim.name, claim.subnet), next)
 		} else if j := slices.IndexFunc(m.facts.Addresses, claim.subnet.Contains); j >= 0 {
-			found.add(fmt.Sprintf("its address %s lies in the %s range %s", m.facts.Addresses[j], claim.name, claim.subnet), next)
+			found.doubt("Overlap", fmt.Sprintf("its address %s lies in the %s range %s", m.facts.Addresses[j], claim.name, claim.subnet), next)
 		}
 	}
 }
@@ -156,21 +180,30 @@ func (p *preflight) checkVacant(m *machine, found *findings) {
 	if m.claimed {
 		return
 	}
-	if len(m.facts.Runtimes) > 0 {
-		found.add(fmt.Sprintf("already has %s, which yurtadm will not overwrite", strings.Join(m.facts.Runtimes, ", ")), "remove that software, "+leave)
+	runtimes := m.facts.Runtimes
+	if m.criSocket != "" {
+		runtimes = filter(runtimes, func(path string) bool {
+			return !strings.Contains(path, "containerd") && !strings.Contains(path, "docker")
+		})
 	}
-	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort}
+	if len(runtimes) > 0 {
+		found.doubt("Runtime", fmt.Sprintf("already has %s, which yurtadm will not overwrite", strings.Join(runtimes, ", ")), "remove that software, "+leave)
+	}
+	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.ViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
+	if m.edge {
+		ports = append(ports, nodeconfig.HubPort, nodeconfig.HubHealthPort)
+	}
 	if m.ControlPlane {
-		ports = append(ports, nodeconfig.APIServerPort, nodeconfig.StorePort, constants.EtcdListenClientPort, constants.EtcdListenPeerPort,
+		ports = append(ports, nodeconfig.APIServerPort, nodeconfig.StorePort, nodeconfig.TunnelServerPort, constants.EtcdListenClientPort, constants.EtcdListenPeerPort,
 			constants.EtcdMetricsPort, constants.KubeControllerManagerPort, constants.KubeSchedulerPort)
 	}
 	for _, port := range ports {
 		if process, used := m.facts.Listeners[port]; used {
-			found.add(fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+leave)
+			found.doubt(fmt.Sprint("Port-", port), fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+leave)
 		}
 	}
 	if slices.Contains(m.facts.UDPPorts, nodeconfig.VXLANPort) {
-		found.add(fmt.Sprintf("UDP port %d is in use, probably by another VXLAN link", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+leave)
+		found.doubt("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN link", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+leave)
 	}
 }
 
@@ -219,19 +252,33 @@ func (p *preflight) checkCapacity(machines []*machine) error {
 // twinFinder notices hosts that are clones of each other, or one host under two addresses.
 type twinFinder struct {
 	byName, byID map[string]string
-	byIP         map[netip.Addr]string
+	byIP         map[siteAddress]string
+	record       *record
 }
 
-func newTwinFinder(members []member) *twinFinder {
-	t := &twinFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[netip.Addr]string{}}
-	for _, known := range members {
-		t.byName[known.Node], t.byIP[known.IP] = known.Address, known.Address
+// siteAddress tells apart the hosts of two sites that use the same private addresses.
+type siteAddress struct {
+	site string
+	ip   netip.Addr
+}
+
+func (t *twinFinder) locate(listed *clusterfile.Host, ip netip.Addr) siteAddress {
+	if listed != nil && t.record.pool(listed.Pool) != nil && ip.IsValid() {
+		return siteAddress{t.record.pool(listed.Pool).Site, ip}
+	}
+	return siteAddress{ip: ip}
+}
+
+func newTwinFinder(r *record) *twinFinder {
+	t := &twinFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[siteAddress]string{}, record: r}
+	for _, known := range r.Members {
+		t.byName[known.Node], t.byIP[t.locate(findHost(r.spec, known.Address), known.IP)] = known.Address, known.Address
 	}
 	return t
 }
 
 func (t *twinFinder) check(m *machine, found *findings) {
-	if other := otherHolder(t.byIP, m.ip, m.Address); other != "" {
+	if other := otherHolder(t.byIP, t.locate(&m.Host, m.ip), m.Address); other != "" {
 		found.add(fmt.Sprintf("has the address %s, as %s has", m.ip, other), "if they are one host, list it once")
 		return
 	}
@@ -239,7 +286,7 @@ func (t *twinFinder) check(m *machine, found *findings) {
 		found.add(fmt.Sprintf("is called %s, as %s is", m.name(), other), "rename one: sudo hostnamectl set-hostname NAME")
 	}
 	if other := otherHolder(t.byID, m.facts.MachineID, m.Address); other != "" {
-		found.add("has the same machine id as "+other,
+		found.doubt("MachineID", "has the same machine id as "+other,
 			"if they are one host, list it once; on a clone: sudo rm /etc/machine-id && sudo systemd-machine-id-setup")
 	}
 }

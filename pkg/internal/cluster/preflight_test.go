@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
 // bareHosts returns two control planes and a node that are fit for a new cluster.
@@ -23,7 +24,7 @@ func bareHosts() (*preflight, []*machine) {
 		ip := netip.AddrFrom4([4]byte{192, 168, 0, byte(i + 1)})
 		h := clusterfile.Host{Address: ip.String(), ControlPlane: i < 2, Origin: "Clusterfile:14"}
 		spec.Hosts = append(spec.Hosts, h)
-		machines = append(machines, &machine{Host: h, ip: ip, facts: &host.Facts{
+		machines = append(machines, &machine{Host: h, ip: ip, release: release.Release{Files: []image.File{{}}}, facts: &host.Facts{
 			Hostname: fmt.Sprint("host", i+1), MachineID: fmt.Sprint(i), Arch: "amd64", Kernel: "6.1.0-18-amd64", Systemd: true, Memory: 4 << 30, FreeDisk: 20 << 30,
 			Addresses: []netip.Addr{ip},
 			Routes:    []host.Route{{Interface: "eth0", To: netip.MustParsePrefix("0.0.0.0/0")}, {Interface: "eth0", To: netip.MustParsePrefix("10.0.0.0/8")}},
@@ -31,7 +32,7 @@ func bareHosts() (*preflight, []*machine) {
 	}
 	spec.Default()
 	img := &image.Image{Name: "edge", Files: map[string][]image.File{"amd64": {{}}}}
-	return &preflight{record: newRecord(spec, img), image: img, founding: true, nodes: sets.New[string]()}, machines
+	return &preflight{record: newRecord(spec, img), founding: true, nodes: sets.New[string]()}, machines
 }
 
 func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
@@ -39,8 +40,11 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 	require.NoError(t, p.all(machines))
 
 	for want, spoil := range map[string]func(m *machine){
-		"does not run systemd":                           func(m *machine) { m.facts.Systemd = false },
-		"has an arm64 CPU, and the image edge is built":  func(m *machine) { m.facts.Arch = "arm64" },
+		"does not run systemd": func(m *machine) { m.facts.Systemd = false },
+		"has an arm64 CPU, and its image is built for amd64": func(m *machine) {
+			m.facts.Arch = "arm64"
+			m.offer(release.Offer{Files: map[string][]image.File{"amd64": {{}}}})
+		},
 		`its host name "till_7" cannot be a node's name`: func(m *machine) { m.facts.Hostname = "till_7" },
 		"its clock is 7m12s behind yours":                func(m *machine) { m.facts.ClockAhead = -432 * time.Second },
 		"runs Linux 4.18.0-553.el8_10.x86_64":            func(m *machine) { m.facts.Kernel = "4.18.0-553.el8_10.x86_64" },

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -17,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // createMissing is a step that creates objects. One that is there is left alone: by now it may be
@@ -39,13 +39,14 @@ func (c *Cluster) createMissing(name string, on []*machine, objects func() (kube
 func (r *run) installAddons(planes []*machine) *step {
 	return r.createMissing("install the daemon controller and daemons", onceFor(planes), func() (kube.Objects, error) {
 		proxy, proxyErr := kubeProxyConfig(r.record.spec)
-		settings, settingsErr := r.api.Untyped(networkConfig(r.record.spec), dnsService(r.record.spec), proxy)
+		settings, settingsErr := r.api.Untyped(networkConfig(r.record.spec), dnsService(r.record.spec), proxy, removedNodes())
 		manifests := slices.Clone(r.image.Manifests)
 		for _, pool := range slices.Sorted(maps.Keys(r.pinned)) {
 			manifests = append(manifests, r.pinned[pool].Image.Manifests...)
 		}
-		addons, addonsErr := decodeManifests(append(manifests, r.image.Daemons...))
-		return append(settings, addons...), errors.Join(proxyErr, settingsErr, addonsErr)
+		daemons, daemonsErr := daemonsOf(r.image, r.record.spec)
+		addons, addonsErr := decodeManifests(append(manifests, daemons...))
+		return append(settings, addons...), errors.Join(proxyErr, settingsErr, daemonsErr, addonsErr)
 	})
 }
 
@@ -53,7 +54,7 @@ func (r *run) createPools() *step {
 	return r.createMissing("create pools", wholeCluster(), func() (kube.Objects, error) {
 		var pools []client.Object
 		for _, pool := range r.record.spec.Pools {
-			pools = append(pools, newNodePool(pool.Name, pool.Labels))
+			pools = append(pools, newNodePool(pool))
 		}
 		return r.api.Untyped(pools...)
 	})
@@ -139,9 +140,8 @@ func kubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	if config.Conntrack.MaxPerCore == nil {
 		config.Conntrack.MaxPerCore = new(int32(0)) // See setUpKernel.
 	}
-	const account = "/var/run/secrets/kubernetes.io/serviceaccount/"
 	text, configErr := yaml.Marshal(config)
-	kubeconfig, kubeconfigErr := nodeKubeconfig(account+"ca.crt", clientcmdapi.AuthInfo{TokenFile: account + "token"})
+	kubeconfig, kubeconfigErr := localKubeconfig(nodeconfig.ViewPort)
 	return &corev1.ConfigMap{
 		ObjectMeta: systemObject("kube-proxy"),
 		Data:       map[string]string{"config.conf": string(text), "kubeconfig.conf": string(kubeconfig)},

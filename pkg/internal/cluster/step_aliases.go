@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
@@ -17,7 +15,7 @@ const (
 )
 
 func (r *run) addHostAliases(on []*machine) *step {
-	aliases := r.record.spec.HostAliases
+	aliases := r.shared.HostAliases
 	if len(aliases) == 0 {
 		on = nil
 	}
@@ -45,7 +43,7 @@ func (r *run) addHostAliases(on []*machine) *step {
 }
 
 // withAliases replaces our lines of a hosts file, and keeps all others.
-func withAliases(hosts string, aliases []corev1.HostAlias) string {
+func withAliases(hosts string, aliases []string) string {
 	var theirs, had, ours strings.Builder
 	for line := range strings.Lines(hosts) {
 		if line = strings.TrimSuffix(line, "\n"); strings.HasSuffix(line, aliasMark) {
@@ -55,7 +53,7 @@ func withAliases(hosts string, aliases []corev1.HostAlias) string {
 		}
 	}
 	for _, alias := range aliases {
-		ours.WriteString(alias.IP + " " + strings.Join(alias.Hostnames, " ") + aliasMark + "\n")
+		ours.WriteString(alias + aliasMark + "\n")
 	}
 	if had.String() == ours.String() {
 		return hosts

@@ -20,34 +20,57 @@ const (
 	criSocket    = "unix:///run/containerd/containerd.sock"
 )
 
-// bootImages are the repositories without which a host cannot start, with or without a network.
-func bootImages(controlPlane bool) []string {
-	if !controlPlane {
-		return []string{sandboxImage}
-	}
-	return []string{sandboxImage, etcdImage, registry + "/kube-apiserver", registry + "/kube-controller-manager", registry + "/kube-scheduler"}
+// staticPodImages are the repositories without which a control plane cannot start.
+func staticPodImages() []string {
+	return []string{etcdImage, registry + "/kube-apiserver", registry + "/kube-controller-manager", registry + "/kube-scheduler"}
+}
+
+func findContainer(img *image.Image, repository string) *image.Container {
+	return find(img.Containers, func(c *image.Container) bool { return strings.HasPrefix(c.Name, repository+":") })
 }
 
 // containerName returns the name and tag under which the image holds a repository, or "".
 func containerName(img *image.Image, repository string) string {
-	if found := find(img.Containers, func(c *image.Container) bool { return strings.HasPrefix(c.Name, repository+":") }); found != nil {
+	if found := findContainer(img, repository); found != nil {
 		return found.Name
 	}
 	return ""
 }
 
+const mirrorFile = hostsDir + "/_default/hosts.toml"
+
+func addMirror(set *fileSet) {
+	addTemplate(set, mirrorFile, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+}
+
+func withOurRuntime(machines []*machine) []*machine {
+	return filter(machines, func(m *machine) bool { return m.criSocket == "" })
+}
+
 func (r *run) startContainerd(on []*machine) *step {
-	return runService(on, "containerd", func(_ context.Context, m *machine, s *service) {
-		s.program = r.program(m, "containerd").Digest.Hex
+	return runService(withOurRuntime(on), "containerd", func(m *machine, s *service) {
 		addTemplate(&s.settings, "/etc/containerd/config.toml", "containerd.toml", struct {
 			Sandbox        string
 			CanRaiseLimits bool
-		}{containerName(r.image, sandboxImage), m.facts.CanRaiseLimits})
-		addTemplate(&s.followed, hostsDir+"/_default/hosts.toml", "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+		}{r.shared.Sandbox, m.facts.CanRaiseLimits})
+		addMirror(&s.followed)
 	})
 }
 
-// pullImages pins the boot images, so that the kubelet does not collect them when the disk fills.
+// offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
+func (r *run) offerMirror(on []*machine) *step {
+	s := writeFiles("point the host's runtime at the image store", filter(on, func(m *machine) bool { return m.criSocket != "" }), func(*machine) *fileSet {
+		var set fileSet
+		addMirror(&set)
+		return &set
+	})
+	s.Done = func(ctx context.Context, m *machine) (bool, error) {
+		return host.Holds(ctx, m.conn, `[ -e "$1" ]`, mirrorFile)
+	}
+	return s
+}
+
+// pullImages pins the images that a host needs to boot, so that the kubelet does not collect them when the disk fills.
 func (r *run) pullImages(on []*machine) *step {
 	const pinned = "io.cri-containerd.pinned"
 	ctr := func(args ...string) host.Command {
@@ -55,16 +78,16 @@ func (r *run) pullImages(on []*machine) *step {
 	}
 	missing := func(ctx context.Context, m *machine) ([]string, error) {
 		out, err := host.Output(ctx, m.conn, ctr("check", "--quiet", `labels."`+pinned+`"==pinned`))
-		var names []string
-		for _, repository := range bootImages(m.ControlPlane) {
-			if name := containerName(r.image, repository); !slices.Contains(strings.Fields(string(out)), name) {
-				names = append(names, name)
+		names := []string{r.shared.Sandbox}
+		if m.ControlPlane {
+			for _, repository := range staticPodImages() {
+				names = append(names, containerName(r.image, repository))
 			}
 		}
-		return names, err
+		return filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &step{
-		Name: "unpack images", On: on,
+		Name: "unpack images", On: withOurRuntime(on),
 		Done: func(ctx context.Context, m *machine) (bool, error) {
 			names, err := missing(ctx, m)
 			return len(names) == 0, err

@@ -83,17 +83,17 @@ func (r *run) awaitAPIServer(planes []*machine) *step {
 		}
 		return r.api.Ready(ctx, apiServerURL(m.Address))
 	}
-	return awaitStep("start etcd and the API server", planes, func(m *machine) string { return "the API server at " + apiServerURL(m.Address) }, ready)
+	return awaitStep("start etcd and the API server", planes, "kubelet", func(m *machine) string { return "the API server at " + apiServerURL(m.Address) }, ready)
 }
 
-// awaitStep is a step that only waits for what earlier steps have set going.
-func awaitStep(name string, on []*machine, what func(*machine) string, ready func(context.Context, *machine) error) *step {
+// awaitStep is a step that only waits for what earlier steps have set going. The log of unit explains a failure.
+func awaitStep(name string, on []*machine, unit string, what func(*machine) string, ready func(context.Context, *machine) error) *step {
 	return &step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) { return ready(ctx, m) == nil, nil },
 		Do: func(ctx context.Context, m *machine) error {
 			err := await.Until(ctx, what(m), startLimit, func(ctx context.Context) error { return ready(ctx, m) })
-			return withLog(ctx, m, "kubelet", err)
+			return withLog(ctx, m, unit, err)
 		},
 	}
 }

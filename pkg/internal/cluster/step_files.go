@@ -40,12 +40,17 @@ func addYAML[T any](s *fileSet, path string, value T) {
 }
 
 func addTemplate[T any](s *fileSet, path, name string, values T) {
+	data, err := render(name, values)
+	s.add(path, 0o644, data, err)
+}
+
+func render[T any](name string, values T) ([]byte, error) {
 	var data bytes.Buffer
 	parsed, err := template.ParseFS(templates, "templates/"+name)
 	if err == nil {
 		err = parsed.Execute(&data, values)
 	}
-	s.add(path, 0o644, data.Bytes(), err)
+	return data.Bytes(), err
 }
 
 func (s *fileSet) inPlace(ctx context.Context, m *machine) (bool, error) {

@@ -19,6 +19,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // registerNodes makes each Node before its kubelet does, so that it is never seen outside its pool
@@ -57,13 +58,16 @@ func (r *run) describeNode(m *machine, node *corev1.Node) {
 		corev1.LabelHostname:     m.name(),
 		corev1.LabelOSStable:     "linux",
 		corev1.LabelArchStable:   m.facts.Arch,
-		openyurt.EdgeWorkerLabel: strconv.FormatBool(listed.Pool != ""),
+		openyurt.EdgeWorkerLabel: strconv.FormatBool(m.edge),
 	})
 	if listed.Pool != "" {
 		set[openyurt.NodePoolLabel] = listed.Pool
+		maps.Copy(set, newNodePool(*r.record.pool(listed.Pool)).Spec.Labels)
 	}
 	if m.ControlPlane {
 		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
+	} else {
+		set[nodeconfig.ProgramsLabel] = "managed"
 	}
 	node.Labels = set
 	for _, taint := range listed.Taints {
@@ -74,10 +78,10 @@ func (r *run) describeNode(m *machine, node *corev1.Node) {
 }
 
 func (r *run) awaitNodes(on []*machine) *step {
-	return awaitStep("start the node and its daemons", on, func(m *machine) string { return "node " + m.name() }, r.nodeReady)
+	return awaitStep("start the node and its daemons", on, "kubelet", func(m *machine) string { return "node " + m.name() }, r.nodeReady)
 }
 
-// nodeReady returns nil once a node and the system pods that belong on it are Ready.
+// nodeReady returns nil once a node and the system pods that belong on it are Ready, and its tunnel works.
 func (r *run) nodeReady(ctx context.Context, m *machine) error {
 	var node corev1.Node
 	if err := r.api.Get(ctx, client.ObjectKey{Name: m.name()}, &node); err != nil {
@@ -101,7 +105,9 @@ func (r *run) nodeReady(ctx context.Context, m *machine) error {
 	}
 
 	var sets appsv1.DaemonSetList
-	if err := r.api.List(ctx, &sets, system, client.HasLabels{apps.RevisionLabel}); err != nil {
+	if err := r.api.List(ctx, &sets, system, client.HasLabels{apps.RevisionLabel}); apierrors.IsForbidden(err) {
+		return nil // A node that joins by itself may see no more.
+	} else if err != nil {
 		return err
 	}
 	for _, set := range sets.Items {
@@ -110,5 +116,5 @@ func (r *run) nodeReady(ctx context.Context, m *machine) error {
 			return fmt.Errorf("the DaemonSet %s has no pod on it", set.Name)
 		}
 	}
-	return nil
+	return r.api.Reaches(ctx, node.Name)
 }

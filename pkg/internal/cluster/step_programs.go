@@ -3,10 +3,10 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"io"
-	"net/netip"
+	"slices"
 	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -14,19 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
-
-const programDir = "/usr/local/bin/"
-
-// imageFiles returns the files of the image that a host's role and CPU need.
-func (r *run) imageFiles(m *machine) []image.File {
-	return filter(r.image.Files[m.facts.Arch], func(file image.File) bool { return m.ControlPlane || file.Role == image.AllHosts })
-}
-
-// program returns a program of the image, which checkInstallable has seen to be there.
-func (r *run) program(m *machine, name string) image.File {
-	return *find(r.imageFiles(m), func(file *image.File) bool { return file.Path == programDir+name })
-}
 
 // hostFile returns a file of an image that is unpacked as it is sent.
 func hostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File {
@@ -66,63 +55,139 @@ func (b *keptBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, er
 	return io.NopCloser(bytes.NewReader(b.kept[digest])), nil
 }
 
-// startYurtNode sends the one program that goes by SSH. It fetches all the others.
-func (r *run) startYurtNode(on []*machine) *step {
-	var planes []netip.Addr
-	for _, plane := range controlPlanes(r.record.spec) {
-		planes = append(planes, r.record.member(plane.Address).IP)
+// withJSON gives a command a value as its input.
+func withJSON[T any](cmd host.Command, value T) (host.Command, error) {
+	data, err := json.Marshal(value)
+	cmd.Stdin = bytes.NewReader(data)
+	return cmd, err
+}
+
+// running is the release that a host is to run now. One that has another moves by switchPrograms.
+func (m *machine) running() release.Release {
+	if m.installed != nil {
+		return *m.installed
 	}
-	blobs := &keptBlobs{from: r.blobs, kept: map[v1.Hash][]byte{}}
-	return runService(on, "yurt-node", func(ctx context.Context, m *machine, s *service) {
-		addYAML(&s.followed, nodeconfig.File, nodeconfig.Config{
-			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind,
-			Address: m.ip, ControlPlanes: planes, ServeStore: m.ControlPlane,
-		})
-		if r.pki != nil {
-			s.followed.add(nodeconfig.CACert, 0o644, r.pki.CA.Public, nil)
-		} else {
-			s.followed.add(nodeconfig.CACert, 0o644, r.ca(), nil)
+	return m.release
+}
+
+func (r *run) describeHost(on []*machine) *step {
+	return writeFiles("write the host's settings", on, func(m *machine) *fileSet {
+		var set fileSet
+		config := nodeconfig.Config{
+			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: m.name(), Address: m.ip,
+			ControlPlanes: r.shared.ControlPlanes, ServeStore: m.ControlPlane, Edge: m.edge, CRISocket: m.criSocket,
 		}
-		s.settings.files = append(s.settings.files, hostFile(ctx, blobs, r.program(m, "yurt-node")))
+		if m.ControlPlane {
+			config.ControlPlanes = r.record.endpoints()
+		} else if config.Forwarded = m.forwarded != nil; config.Forwarded {
+			config.ControlPlanes = m.forwarded
+		}
+		addYAML(&set, nodeconfig.File, config)
+		set.add(nodeconfig.CACert, 0o644, r.caCert, nil)
+		if m.keepPlugins {
+			set.text(nodeconfig.KeepPluginsFile)
+		}
+		return &set
 	})
 }
 
+// sendYurtNode brings the one program that yurtadm carries itself, and has it link the host's paths
+// to its release. It fetches all the others.
+func (r *run) sendYurtNode(on []*machine) *step {
+	blobs := &keptBlobs{from: r.blobs, kept: map[v1.Hash][]byte{}}
+	program := func(ctx context.Context, m *machine) host.File {
+		path := m.running().Folder() + nodeconfig.Program
+		return hostFile(ctx, blobs, *find(m.running().Shelved(), func(file *image.File) bool { return file.Path == path }))
+	}
+	link := func(ctx context.Context, m *machine, flags ...string) error {
+		cmd, err := withJSON(host.Cmd(append([]string{program(ctx, m).Path, "link"}, flags...)...), m.running())
+		if err != nil {
+			return err
+		}
+		return m.conn.Run(ctx, cmd)
+	}
+	return &step{
+		Name: "send yurt-node", On: on,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			differing, err := host.Differing(ctx, m.conn, []host.File{program(ctx, m)})
+			return m.installed != nil && len(differing) == 0 && err == nil && link(ctx, m, "--check") == nil, err
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			if err := host.Sync(ctx, m.conn, program(ctx, m)); err != nil {
+				return err
+			}
+			if m.installed == nil { // An interrupted run may have begun with another release.
+				if err := m.conn.Run(ctx, host.Cmd("rm", "-f", release.Current, release.Good)); err != nil {
+					return err
+				}
+			}
+			return link(ctx, m)
+		},
+	}
+}
+
+func (r *run) startYurtNode(on []*machine) *step { return runService(on, "yurt-node", nil) }
+
 func (r *run) installPrograms(on []*machine) *step {
+	files := func(m *machine) []image.File { return slices.Concat(m.running().Shelved(), m.plainFiles) }
 	return &step{
 		Name: "install programs", On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) {
 			var set fileSet
-			for _, file := range r.imageFiles(m) {
+			for _, file := range files(m) {
 				set.files = append(set.files, hostFile(ctx, r.blobs, file))
 			}
 			return set.inPlace(ctx, m)
 		},
 		Do: func(ctx context.Context, m *machine) error {
-			list, err := json.Marshal(r.imageFiles(m))
+			fetch, err := withJSON(host.Cmd(nodeconfig.Program, "fetch", "--wait", startLimit.String()), files(m))
 			if err != nil {
 				return err
 			}
-			fetch := host.Cmd(nodeconfig.Program, "fetch")
-			fetch.Stdin = bytes.NewReader(list)
 			return withLog(ctx, m, "yurt-node", m.conn.Run(ctx, fetch))
 		},
 	}
 }
 
-// checkInstallable refuses an image from which no cluster can be made.
-func checkInstallable(img *image.Image) error {
-	for arch, files := range img.Files {
-		for _, name := range []string{"yurt-node", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "kubeadm"} {
-			file := find(files, func(file *image.File) bool { return file.Path == programDir+name })
-			if file == nil || file.Role != image.AllHosts && name != "kubeadm" {
-				return fmt.Errorf("the image %s has no %s for %s hosts\nbuild it FROM an edge image", img.Name, programDir+name, arch)
+// armSwitch installs the units by which a host tries new programs, and goes back on its own.
+func (r *run) armSwitch(on []*machine) *step {
+	const watcher = "yurt-switch.path"
+	var set fileSet
+	for _, unit := range []string{"yurt-switch.service", watcher} {
+		addTemplate(&set, unitDir+unit, unit, struct{}{})
+	}
+	return &step{
+		Name: "prepare for upgrades", On: on,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			if inPlace, err := set.inPlace(ctx, m); !inPlace || err != nil {
+				return false, err
 			}
-		}
+			return host.Holds(ctx, m.conn, `systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
+				return err
+			}
+			return m.conn.Run(ctx, host.Script(enableUnit+`systemctl restart "$1"`, watcher))
+		},
 	}
-	for _, repository := range bootImages(true) {
-		if containerName(img, repository) == "" {
-			return fmt.Errorf("the image %s has no container image %s\nbuild it FROM an edge image", img.Name, repository)
-		}
+}
+
+// switchPrograms moves control planes to their release, as the daemon "programs" does for nodes.
+func (r *run) switchPrograms(planes []*machine) *step {
+	return &step{
+		Name: "switch programs", On: planes,
+		Done: func(_ context.Context, m *machine) (bool, error) { return m.running().ID() == m.release.ID(), nil },
+		Do: func(ctx context.Context, m *machine) error {
+			offer := release.Offer{Format: release.Format, Files: map[string][]image.File{m.facts.Arch: m.release.Files}, Settings: m.release.Settings}
+			stage, err := withJSON(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
+			if err == nil {
+				err = m.conn.Run(ctx, stage)
+			}
+			if err == nil {
+				m.installed = &m.release
+			}
+			return err
+		},
 	}
-	return nil
 }

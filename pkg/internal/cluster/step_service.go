@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,23 +10,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// service is a systemd unit from the templates, with the files that it reads.
+const unitDir = "/etc/systemd/system/"
+
+// service is a systemd unit from the templates, with the files that it reads. Its program is not
+// among them: whoever switches releases restarts it.
 type service struct {
 	name string
 	// settings are read at start, so a change means a restart.
 	settings fileSet
 	// followed are files whose changes the program notices itself.
 	followed fileSet
-	// program is the digest of the unit's program.
-	program string
 }
 
 // files returns all the service's files, and the variable by which a process shows that it was
 // started from them. With it, a run that died between writing and restarting is noticed.
-func (s *service) files() (*fileSet, string) {
-	unit := "/etc/systemd/system/" + s.name + ".service"
-	addTemplate(&s.settings, unit, s.name+".service", struct{}{})
-	sums := []string{s.program}
+func (s *service) files(m *machine) (*fileSet, string) {
+	unit := unitDir + s.name + ".service"
+	// Preflight has seen that both names are DNS names.
+	addTemplate(&s.settings, unit, s.name+".service", struct {
+		Name, Pool string
+		Edge       bool
+	}{m.name(), cmp.Or(m.Pool, "none"), m.edge})
+	var sums []string
 	for _, file := range s.settings.files {
 		sums = append(sums, file.SHA256)
 	}
@@ -42,31 +48,35 @@ func (s *service) files() (*fileSet, string) {
 const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
 `
 
+const enableUnit = `systemctl -q enable --no-reload "$1"
+sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
+systemctl daemon-reload
+`
+
 // runService is a step that has a service running on its current files, now and after a reboot.
-func runService(on []*machine, name string, describe func(context.Context, *machine, *service)) *step {
-	files := func(ctx context.Context, m *machine) (*fileSet, string) {
+func runService(on []*machine, name string, describe func(*machine, *service)) *step {
+	files := func(m *machine) (*fileSet, string) {
 		s := &service{name: name}
-		describe(ctx, m, s)
-		return s.files()
+		if describe != nil {
+			describe(m, s)
+		}
+		return s.files(m)
 	}
 	return &step{
 		Name: "start " + name, On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) {
-			set, stamp := files(ctx, m)
+			set, stamp := files(m)
 			if inPlace, err := set.inPlace(ctx, m); !inPlace || err != nil {
 				return false, err
 			}
 			return host.Holds(ctx, m.conn, runsWithStamp+`systemctl -q is-enabled "$1" && running "$1" "$2"`, name, stamp)
 		},
 		Do: func(ctx context.Context, m *machine) error {
-			set, stamp := files(ctx, m)
+			set, stamp := files(m)
 			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
 				return err
 			}
-			const start = runsWithStamp + `systemctl -q enable --no-reload "$1"
-sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
-systemctl daemon-reload
-running "$1" "$2" || systemctl restart "$1"`
+			const start = runsWithStamp + enableUnit + `running "$1" "$2" || systemctl restart "$1"`
 			return withLog(ctx, m, name, m.conn.Run(ctx, host.Script(start, name, stamp)))
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -27,12 +28,16 @@ type run struct {
 	blobs image.Blobs
 	// pinned holds the images of pools that have their own.
 	pinned map[string]*source.Cluster
-	// These three are nil unless control planes are among the hosts.
+	// These two are nil unless control planes are among the hosts.
 	delivery     *delivery
-	pki          *pki.Shared
 	applications *launch.Plan
 
-	token joinToken
+	options NodeOptions
+	shared  shared
+	caCert  []byte
+	// pki and removed are unknown to a node that joins by itself.
+	pki     *pki.Shared
+	removed nodeconfig.Removed
 }
 
 // steps is the whole way from bare hosts to a cluster. Each host, and the cluster as a whole, takes
@@ -44,51 +49,74 @@ func (r *run) steps() []*step {
 	claimed := r.claim(planes)
 	keys := r.shareKeys(planes)
 	serving := r.awaitAPIServer(planes)
-	token := r.issueJoinToken(nodes)
+	recorded := r.storeRecord()
 	addons := r.pinPools()
 	planesReady, nodesReady := r.awaitNodes(planes), r.awaitNodes(nodes)
-	return []*step{
+	return slices.Concat([]*step{
 		// Control planes, side by side.
 		claimed,
 		after(claimed, keys),
 		r.delivery.fillStore(planes),
 		r.setUpKernel(planes),
 		r.addHostAliases(planes),
+		r.describeHost(planes),
+		r.issueKubeletCertificate(planes),
+		r.sendYurtNode(planes),
 		r.startYurtNode(planes),
 		r.installPrograms(planes),
+		r.configureAPIServer(planes),
 		r.writeStaticPods(planes),
 		r.startContainerd(planes),
 		r.pullImages(planes),
-		r.issueKubeletCertificate(planes),
 		r.startKubelet(planes),
+		r.startTunnelServer(planes),
+		r.startTunnelAgent(planes),
+		r.armSwitch(planes),
+		r.switchPrograms(planes),
 		serving,
 
 		// The cluster.
 		after(serving, r.storeKubeadmConfig(planes)),
-		r.storeRecord(),
-		token,
+		recorded,
+		r.publish(),
 		r.installAddons(planes),
 		r.launch("install the image's pod network", planes, true),
 		r.createPools(),
 		addons,
-		after(token, r.registerNodes(planes)),
+		after(recorded, r.registerNodes(planes)),
 		r.endFounding(planes),
+	},
+		// A node must not get a CA that a killed run takes with it.
+		r.nodeSteps(nodes, after(keys, r.issueKubeletCertificate(nodes)), after(addons, r.registerNodes(nodes))),
+		[]*step{
+			after(addons, planesReady),
+			nodesReady,
+			after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
+		})
+}
 
-		// Nodes, which take their software from the control planes.
+// nodeSteps set up nodes, which take their software from the control planes. Over SSH and by token
+// they differ only in how a node gets its certificate and its Node.
+func (r *run) nodeSteps(nodes []*machine, certify, register *step) []*step {
+	described := r.describeHost(nodes)
+	described.After = certify.After
+	return []*step{
 		r.setUpKernel(nodes),
 		r.addHostAliases(nodes),
-		after(keys, r.startYurtNode(nodes)), // A node must not get a CA that a killed run takes with it.
-		after(token, r.handOverToken(nodes)),
+		described,
+		certify,
+		r.sendYurtNode(nodes),
+		r.startYurtNode(nodes),
 		r.installPrograms(nodes),
+		r.armSwitch(nodes),
+		register,
+		r.startYurthub(nodes),
+		r.startTunnelAgent(nodes),
+		r.offerMirror(nodes),
 		r.startContainerd(nodes),
 		r.pullImages(nodes),
-		after(addons, r.registerNodes(nodes)),
+		r.awaitYurthub(nodes),
 		r.startKubelet(nodes),
-
-		after(addons, planesReady),
-		nodesReady,
-		r.takeBackToken(nodes),
-		after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
 	}
 }
 
@@ -109,7 +137,6 @@ func (r *run) founding() bool { return r.record.stored == nil }
 // converge takes the steps, and reports whether any had something to do.
 func (r *run) converge(ctx context.Context) (changed bool, err error) {
 	changed, err = r.take(ctx, r.steps()...)
-	r.revokeJoinToken(ctx)
 	if !r.founding() {
 		err = errors.Join(err, r.save())
 	}

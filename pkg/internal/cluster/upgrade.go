@@ -2,20 +2,19 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/version"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -32,6 +31,8 @@ type Upgrade struct {
 	ReplaceKey bool
 	// Unpin returns to the daemons' own templates.
 	Unpin bool
+	// AllowDowngrade lets nodes move to an older kubelet than they run.
+	AllowDowngrade bool
 	// Daemon limits the upgrade to one daemon. Set gives images to its containers, by name.
 	Daemon string
 	Set    map[string]string
@@ -103,32 +104,10 @@ func (c *Cluster) openPoolImage(ctx context.Context, u Upgrade) (from *source.Cl
 	if from, err = c.openImage(ctx, u.Image, source.Options{Key: c.record.imageKey(), Base: lazyStore{c}}); err != nil {
 		return nil, nil, err
 	}
-	has, brings := c.record.Image.Kubernetes, from.Image.Kubernetes
-	if u.Daemon == "" || path.Base(u.Daemon) == "kube-proxy" {
-		err = checkSkew(has, from.Image)
-	}
-	if err == nil && brings != "" && brings != has {
-		c.out.Warn(fmt.Sprintf("only daemons move: kubelets stay on %s, though the image has %s", has, brings))
+	if u.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(u.Daemon)) {
+		err = checkSkew(c.record.Image.Kubernetes, from.Image)
 	}
 	return from, key, err
-}
-
-// checkSkew refuses a pool's image whose kube-proxy Kubernetes does not support beside the control plane.
-func checkSkew(controlPlane string, img *image.Image) error {
-	const mostBehind = 3
-	if img.Kubernetes == "" {
-		return nil
-	}
-	has, hasErr := version.ParseGeneric(controlPlane)
-	wants, wantsErr := version.ParseGeneric(img.Kubernetes)
-	if err := errors.Join(hasErr, wantsErr); err != nil {
-		return err
-	}
-	if wants.Minor() > has.Minor() || wants.Minor()+mostBehind < has.Minor() {
-		return fmt.Errorf("the image %s is for Kubernetes %s, and the control plane runs %s\n"+
-			"a pool may not be ahead of it, nor more than %d minor releases behind", img.Name, img.Kubernetes, controlPlane, mostBehind)
-	}
-	return nil
 }
 
 // planPool prints what will move in a pool, and returns that.
@@ -144,6 +123,11 @@ func (c *Cluster) planPool(ctx context.Context, pool string, u Upgrade, img *ima
 	for _, m := range moves {
 		if !m.differs {
 			continue
+		}
+		if m.name() == programsKey && img != nil && !u.AllowDowngrade {
+			if err := checkNoDowngrade(nodes, img); err != nil {
+				return nil, err
+			}
 		}
 		c.out.Say(fmt.Sprintf("Pool %s: %s moves from %s to %s.", pool, m.daemon.Name, m.from, m.to))
 		for _, node := range nodes {

@@ -39,7 +39,7 @@ func (f File) Validate() error {
 		return fmt.Errorf("the path %q is not a plain absolute path, and could leave its folder", f.Path)
 	case f.Mode&^fs.ModePerm != 0:
 		return fmt.Errorf("file %s has the mode %s, and only permission bits are allowed", f.Path, f.Mode)
-	case f.Role != AllHosts && f.Role != ControlPlanes:
+	case !f.Role.Known():
 		return fmt.Errorf("file %s is for the unknown role %q", f.Path, f.Role)
 	}
 	return nil

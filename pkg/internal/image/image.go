@@ -61,7 +61,11 @@ type Role string
 const (
 	AllHosts      Role = ""
 	ControlPlanes Role = "control-plane"
+	Nodes         Role = "node"
 )
+
+// Known reports whether the role is one of those.
+func (r Role) Known() bool { return r == AllHosts || r == ControlPlanes || r == Nodes }
 
 // File is one file for a host.
 type File struct {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -27,7 +28,8 @@ const Manager = "yurtadm"
 // Client is an API client that knows our types.
 type Client struct {
 	client.Client
-	way *failover
+	way  *failover
+	core rest.Interface
 }
 
 // ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control
@@ -59,8 +61,25 @@ func NewClient(kubeconfig *clientcmdapi.Config) (*Client, error) {
 	if err := builder.AddToScheme(types); err != nil {
 		return nil, err
 	}
-	c.Client, err = client.New(config, client.Options{Scheme: types, FieldOwner: Manager})
+	web, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	core, err := corev1client.NewForConfigAndClient(config, web)
+	if err != nil {
+		return nil, err
+	}
+	c.core = core.RESTClient()
+	c.Client, err = client.New(config, client.Options{HTTPClient: web, Scheme: types, FieldOwner: Manager})
 	return c, err
+}
+
+// Reaches returns nil if the API server can call a node's kubelet, as it does for logs and exec.
+func (c *Client) Reaches(ctx context.Context, node string) error {
+	if err := c.core.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz").Do(ctx).Error(); err != nil {
+		return fmt.Errorf("the API server cannot reach its kubelet: %w", err)
+	}
+	return nil
 }
 
 func servers(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,8 @@ const (
 	probeTimeout   = 10 * time.Second
 	requestTimeout = time.Minute
 )
+
+var errTurnedAway = errors.New("it refuses our credentials")
 
 // failover sends requests to one ready server, and looks for another when that one fails.
 type failover struct {
@@ -79,6 +82,10 @@ func (f *failover) firstReady(req *http.Request) (*url.URL, error) {
 			return f.servers[i], nil
 		}
 	}
+	// The request itself will get the reason, in a form that its sender can tell from an outage.
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, errTurnedAway) }); i >= 0 {
+		return f.servers[i], nil
+	}
 	none := &NoServerError{}
 	for i, server := range f.servers {
 		none.answers = append(none.answers, fmt.Sprintf("%s: %v", server.Host, errs[i]))
@@ -100,8 +107,11 @@ func ready(ctx context.Context, transport http.RoundTripper, server *url.URL, au
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
-	if resp.StatusCode == http.StatusOK {
+	switch resp.StatusCode {
+	case http.StatusOK:
 		return err
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return fmt.Errorf("%w: %s", errTurnedAway, resp.Status)
 	}
 	var failing []string
 	for line := range strings.Lines(string(body)) {

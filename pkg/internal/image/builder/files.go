@@ -89,8 +89,8 @@ func (b *build) target(l line) (target, error) {
 		to.path = path.Join(image.WorkDir, written)
 	}
 	to.isFolder = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(b.filesUnder(l.arch, to.path)) > 0
-	if to.role != image.AllHosts && to.role != image.ControlPlanes {
-		return to, fmt.Errorf("--role=%s is unknown: write --role=%s, or leave it out for all hosts", to.role, image.ControlPlanes)
+	if !to.role.Known() {
+		return to, fmt.Errorf("--role=%s is unknown: write --role=%s or --role=%s, or leave it out for all hosts", to.role, image.ControlPlanes, image.Nodes)
 	}
 	if owner, given := l.flags["chown"]; given && !slices.Contains([]string{"0", "0:0", "root", "root:root"}, owner) {
 		return to, fmt.Errorf("--chown=%s cannot be honoured: every file belongs to root", owner)

@@ -1,0 +1,194 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+	kubeletapis "k8s.io/kubelet/pkg/apis"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// joinKeyFile holds the node's key until it has its certificate. The cluster gives a name to a key,
+// so a join that dies in between can claim the name again, and no other host can.
+const joinKeyFile = "/etc/yurtadm-join.key"
+
+// enrolment gets this machine a name in the cluster, and a certificate for it.
+type enrolment struct {
+	SelfJoin
+	run *run
+	m   *machine
+	// admitted says that the host's own certificate works. Otherwise enrol sets issued: a new one and its key.
+	admitted bool
+	issued   []byte
+}
+
+// logIn connects as the node if an earlier try got that far, and else by the token. It settles the pool.
+func (e *enrolment) logIn(ctx context.Context) error {
+	m := e.m
+	if m.cert != nil && m.caSum == host.Sum(e.run.caCert) {
+		if err := e.connect(kubeletUser()); err != nil {
+			return err
+		}
+		var node corev1.Node
+		switch err := e.run.api.Get(ctx, client.ObjectKey{Name: m.name()}, &node); {
+		case err == nil && node.Labels[openyurt.NodePoolLabel] != "":
+			if e.admitted, m.Pool = true, node.Labels[openyurt.NodePoolLabel]; e.Pool != "" && e.Pool != m.Pool {
+				return refuse(fmt.Sprintf("this host is the node %s in pool %s", m.name(), m.Pool), "a node cannot change its own pool; an operator can, with yurtadm pool move")
+			}
+			return nil
+		case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err):
+			return err
+		}
+	}
+
+	if err := e.connect(clientcmdapi.AuthInfo{Token: e.Token}); err != nil {
+		return err
+	}
+	var review authenticationv1.SelfSubjectReview
+	if err := e.run.api.Create(ctx, &review); apierrors.IsUnauthorized(err) {
+		return e.badToken()
+	} else if err != nil {
+		return err
+	}
+	grant := nodeconfig.Grant(review.Status.UserInfo.Groups)
+	switch m.Pool = grant.Pool(); {
+	case m.Pool == "":
+		return refuse("the token is for no pool", "make one with yurtadm token create --pool")
+	case e.Pool != "" && e.Pool != m.Pool:
+		return refuse(fmt.Sprintf("the token is for pool %s, not %s", m.Pool, e.Pool), "make one for that pool: yurtadm token create --pool "+e.Pool)
+	}
+	e.Name = cmp.Or(e.Name, grant.Replaces())
+	return nil
+}
+
+// enrol asks the cluster for the node's certificate, and from then on acts as the node.
+func (e *enrolment) enrol(ctx context.Context) error {
+	if e.admitted {
+		return nil
+	}
+	keyPEM, err := e.joinKey(ctx)
+	if err != nil {
+		return err
+	}
+	cert, err := e.request(ctx, keyPEM)
+	if isRefusal(err) {
+		return errors.Join(err, os.Remove(joinKeyFile))
+	} else if err != nil {
+		return err
+	}
+	e.issued = append(cert, keyPEM...)
+	e.run.out.Step(fmt.Sprintf("the cluster admits node %s to pool %s", e.m.name(), e.m.Pool))
+	return e.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM})
+}
+
+func (e *enrolment) joinKey(ctx context.Context) ([]byte, error) {
+	keyPEM, err := os.ReadFile(joinKeyFile)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return keyPEM, err
+	}
+	if keyPEM, err = keyutil.MakeEllipticPrivateKeyPEM(); err != nil {
+		return nil, err
+	}
+	return keyPEM, e.m.conn.Write(ctx, host.NewFile(joinKeyFile, 0o600, keyPEM))
+}
+
+func (e *enrolment) request(ctx context.Context, keyPEM []byte) ([]byte, error) {
+	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged\nremove it", joinKeyFile)
+	}
+	request := &certificatesv1.CertificateSigningRequest{
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "join-", Annotations: labels.Set{
+			nodeconfig.ArchAnnotation: e.m.facts.Arch, nodeconfig.NodeTypeAnnotation: string(e.m.nodeType()),
+		}},
+		Spec: certificatesv1.CertificateSigningRequestSpec{
+			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
+			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
+		},
+	}
+	subject := &pkix.Name{CommonName: constants.NodesUserPrefix + e.m.name(), Organization: []string{constants.NodesGroup}}
+	if request.Spec.Request, err = certutil.MakeCSR(key, subject, nil, nil); err != nil {
+		return nil, err
+	}
+	if err := e.run.api.Create(ctx, request); err != nil {
+		return nil, err
+	}
+	err = await.Until(ctx, "the cluster to admit node "+e.m.name(), 2*time.Minute, func(ctx context.Context) error {
+		if err := e.run.api.Get(ctx, client.ObjectKeyFromObject(request), request); err != nil {
+			return err
+		}
+		for _, condition := range request.Status.Conditions {
+			if condition.Type != certificatesv1.CertificateApproved {
+				return await.GiveUp(refusal{fmt.Errorf("the cluster refuses this node. Nothing was changed.\n%s", condition.Message)})
+			}
+		}
+		if len(request.Status.Certificate) == 0 {
+			return errors.New("no answer; check the pods of the Deployment kube-system/yurt-daemon-controller")
+		}
+		return nil
+	})
+	return request.Status.Certificate, err
+}
+
+func (e *enrolment) keepCertificate() *step {
+	return &step{
+		Name: "keep the kubelet's certificate", On: e.run.hosts,
+		Done: func(context.Context, *machine) (bool, error) { return e.issued == nil, nil },
+		Do: func(ctx context.Context, m *machine) error {
+			if err := installKubeletCertificate(ctx, m, e.issued); err != nil {
+				return err
+			}
+			return os.Remove(joinKeyFile)
+		},
+	}
+}
+
+// kubeletMaySet foresees what the API would refuse once the host is half set up.
+func kubeletMaySet(label string) bool {
+	prefix, _, _ := strings.Cut(label, "/")
+	within := func(domain string) bool { return strings.HasSuffix("."+prefix, "."+domain) }
+	if within("kubernetes.io") || within("k8s.io") {
+		return kubeletapis.IsKubeletLabel(label)
+	}
+	return !slices.Contains([]string{openyurt.NodePoolLabel, openyurt.EdgeWorkerLabel, nodeconfig.SiteLabel, nodeconfig.ProgramsLabel}, label)
+}
+
+// label sets the user's labels as the node, so the cluster refuses those that no kubelet may set.
+func (e *enrolment) label() *step {
+	node := &corev1.Node{}
+	return &step{
+		Name: "label the node", On: e.run.hosts[:min(1, len(e.Labels))],
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			err := e.run.api.Get(ctx, client.ObjectKey{Name: m.name()}, node)
+			return e.Labels.AsSelector().Matches(labels.Set(node.Labels)), err
+		},
+		Do: func(ctx context.Context, _ *machine) error {
+			before := client.MergeFrom(node.DeepCopy())
+			node.Labels = labels.Merge(node.Labels, e.Labels)
+			return e.run.api.Patch(ctx, node, before)
+		},
+	}
+}
