@@ -50,7 +50,7 @@ spec:
 		}},
 		chapter{"a killed init goes on, with the same ranges", func(t *testing.T) {
 			s.refused(t, append(init, "--pod-subnet", "10.200.0.0/16"), "is 10.208.0.0/22, not 10.200.0.0/16")
-			for _, step := range []string{"write certificates", "store kubeadm's configuration", "hand over the token"} {
+			for _, step := range []string{"write certificates", "store kubeadm's configuration", "send yurt-node on 2"} {
 				s.killAfter(t, step, init, func() {})
 			}
 			s.yurtadm(t, init...)

@@ -116,7 +116,7 @@ func lives(pods []corev1.Pod) []string {
 // service restarts.
 func (s *site) fingerprint(t *testing.T, host string) string {
 	return s.on(t, host, `
-		find /usr/local/bin /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
+		find /opt/yurtadm /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
 			-type f -printf '%p %i %T@ ' -exec sha256sum {} \; | sort
-		systemctl show -p Id,InvocationID yurt-node containerd kubelet`)
+		systemctl show -p Id,InvocationID yurt-node containerd kubelet yurthub konnectivity-agent`)
 }

@@ -105,7 +105,7 @@ func (c *Cluster) poolOffer(ctx context.Context, pool daemons.Pool) (release.Off
 	template, err := d.Template(pool)
 	if status := d.Progress(pool); status != nil && status.StableRevision != "" {
 		var stable appsv1.ControllerRevision
-		if err = c.api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.ID() + "-" + status.StableRevision}, &stable); err == nil {
+		if err = c.api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Name + "-" + status.StableRevision}, &stable); err == nil {
 			template, err = apps.RevisionTemplate(&stable)
 		}
 	}

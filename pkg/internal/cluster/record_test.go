@@ -9,7 +9,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
@@ -123,7 +122,7 @@ func TestHomeNeverGuessesAClusterOrLosesOne(t *testing.T) {
 }
 
 func TestHostAliasesLeaveOtherLinesAlone(t *testing.T) {
-	office := []corev1.HostAlias{{IP: "10.0.0.1", Hostnames: []string{"office", "hq"}}}
+	office := []string{"10.0.0.1 office hq"}
 	added := withAliases("127.0.0.1 localhost\n10.9.9.9 old # yurtadm\n::1 six", office)
 	require.Equal(t, "127.0.0.1 localhost\n::1 six\n10.0.0.1 office hq # yurtadm\n", added)
 	require.Equal(t, added+"1.2.3.4 theirs", withAliases(added+"1.2.3.4 theirs", office))
