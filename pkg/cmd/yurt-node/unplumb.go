@@ -1,0 +1,45 @@
+package yurtnode
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/unplumb"
+)
+
+func newUnplumb() *cobra.Command {
+	var (
+		dryRun bool
+		socket string
+		keep   []string
+	)
+	cmd := &cobra.Command{
+		Use:   "unplumb",
+		Short: "Remove the cluster's links and nftables tables, as a step of yurtadm reset",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			var found []unplumb.Leftover
+			if cmd.Flags().Changed("pods") {
+				found, err = unplumb.Pods(cmd.Context(), socket)
+			} else {
+				found, err = unplumb.Network(keep)
+			}
+			for _, leftover := range found {
+				fmt.Fprintln(cmd.OutOrStdout(), leftover.Name)
+				if dryRun {
+					continue
+				}
+				if failure := leftover.Remove(); failure != nil {
+					err = errors.Join(err, fmt.Errorf("remove the %s: %w", leftover.Name, failure))
+				}
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only print what would be removed")
+	cmd.Flags().StringVar(&socket, "pods", "", "remove the kubelet's pods from the container runtime at this `socket` instead")
+	cmd.Flags().StringSliceVar(&keep, "keep", nil, `shared tables that the host had before, such as "ip nat"`)
+	return cmd
+}

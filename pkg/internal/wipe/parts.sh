@@ -1,0 +1,227 @@
+# Each part is two functions: PART_left prints what there is to do and changes nothing, and PART does it.
+
+services_left() {
+	for unit in $(our_units); do
+		if exists "$unit_dir/multi-user.target.wants/$unit"; then
+			lines "$unit"
+			continue
+		fi
+		state=$(systemctl show -p ActiveState --value "$unit")
+		case $state in inactive | failed) ;; *) lines "$unit" ;; esac
+	done
+}
+services() {
+	left=$(services_left)
+	for unit in $left; do
+		# First, so that a reboot in the middle of a reset starts nothing.
+		rm -f "$unit_dir"/*.wants/"$unit"
+		tidy "$unit_dir/multi-user.target.wants/$unit"
+	done
+	[ -z "$left" ] || systemctl daemon-reload
+	for unit in $left; do
+		systemctl stop "$unit" || ! systemctl -q is-active "$unit"
+	done
+}
+
+# Our containerd's own cgroup holds the shims, which outlive it.
+pod_cgroups() {
+	may_have_pods || return 0
+	hierarchies=/sys/fs/cgroup
+	[ -e /sys/fs/cgroup/cgroup.controllers ] || hierarchies=$(find /sys/fs/cgroup -mindepth 1 -maxdepth 1 -type d)
+	shims=$(our_units | sed -n 's|^containerd|system.slice/&|p')
+	for hierarchy in $hierarchies; do
+		for cgroup in $shims kubepods.slice kubepods; do
+			[ ! -d "$hierarchy/$cgroup" ] || lines "$hierarchy/$cgroup"
+		done
+	done
+}
+runtime_pods() { [ ! -S "${own_socket#unix://}" ] || unplumb --pods "$own_socket" "$@"; }
+pods_left() {
+	runtime_pods --dry-run
+	pod_cgroups
+}
+pods() {
+	runtime_pods >/dev/null
+	for _ in $(seq 100); do
+		cgroups=$(pod_cgroups)
+		[ -n "$cgroups" ] || break
+		# 0 stands for a process in another namespace, and to kill it would be to kill our own group.
+		pids=$(find $cgroups -name cgroup.procs -exec cat {} + 2>/dev/null | grep -vx 0 || true)
+		if [ -n "$pids" ]; then
+			kill -KILL $pids 2>/dev/null || true
+		else
+			systemctl stop kubepods.slice 2>/dev/null || true
+			find $cgroups -depth -type d -exec rmdir {} + 2>/dev/null || true
+		fi
+		sleep 0.1
+	done
+}
+
+pod_namespaces() {
+	runtime_is_ours || return 0
+	for file in "$(real /run/netns)"/cni-*; do
+		! exists "$file" || had path "$file" || lines "$file"
+	done
+}
+# The kubelet binds its folder onto itself on a host whose mounts are not shared.
+self_bound() { [ "${1##*/}" = kubelet ] && cut -d' ' -f4,5 /proc/self/mountinfo | sed 's|^[^ ]*/||' | grep -qxF "kubelet $1"; }
+our_mounts() {
+	may_have_pods || return 0
+	tops=$nl$(for tree in $(our_trees); do real "$tree"; done)$nl
+	mounts $tops $(pod_namespaces) | while read -r point; do
+		! had mount "$point" || continue
+		case $tops in *"$nl$point$nl"*) self_bound "$point" || continue ;; esac
+		lines "$point"
+	done
+}
+volumes_left() {
+	our_mounts
+	pod_namespaces
+}
+volumes() {
+	# A volume may be a shared copy of one of the host's folders. Unmounting what is inside the copy
+	# would then unmount the original too.
+	our_mounts | while read -r point; do
+		self_bound "$point" || mount --make-rprivate "$(printf %b "$point")" 2>/dev/null || true
+	done
+	# One mount may hide another, or go along with it, so only what is left at the end counts.
+	for _ in 1 2 3; do
+		our_mounts | while read -r point; do timeout 60 umount "$(printf %b "$point")" 2>/dev/null || true; done
+	done
+	for file in $(pod_namespaces); do rm -f "$file" 2>/dev/null || true; done
+	had path "$(real /run/netns)" || rmdir /run/netns 2>/dev/null || true
+}
+
+# our_chains FAMILY RULES prints the chains of the kubelet and of portmap among one table's rules.
+our_chains() {
+	shared='KUBE-[^ ]*\|CNI-HOSTPORT-[^ ]*'
+	# portmap's common chains stay while they serve another network.
+	! lines "$2" | grep 'dnat name: ' | grep -qvF '\"yurtadm\"' || shared='KUBE-[^ ]*'
+	for chain in $(lines "$2" | sed -n "s/^:\($shared\) .*/\1/p; s/.*dnat name: .\"yurtadm.\".* -j \(CNI-DN-[^ ]*\)\$/\1/p" | sort -u); do
+		had "chain $1" "$chain" || lines "$chain"
+	done
+}
+# each_table COMMAND calls COMMAND with family, table, rules and chains set, wherever we have chains.
+each_table() {
+	for family in ip ip6; do
+		saved=$(firewall "${family}tables")
+		for table in $(lines "$saved" | sed -n 's/^\*//p'); do
+			rules=$(lines "$saved" | sed -n "/^\*$table\$/,/^COMMIT/p")
+			chains=$(our_chains "$family" "$rules")
+			[ -z "$chains" ] || "$1"
+		done
+	done
+}
+name_chains() { for chain in $chains; do lines "${family}tables chain $chain in $table"; done; }
+drop_chains() {
+	{
+		lines "*$table"
+		for chain in $chains; do lines "$rules" | sed -n "s/^-A \(.* -j $chain\)\$/-D \1/p"; done
+		printf -- '-F %s\n' $chains
+		printf -- '-X %s\n' $chains
+		lines COMMIT
+	} | "${family}tables-restore" --wait --noflush
+}
+their_tables() { lines "$list" | sed -n 's/^table /--keep=/p' | grep -x -- '--keep=[a-z0-9_ ]*' || true; }
+network_left() {
+	may_have_pods || return 0
+	each_table name_chains
+	found=$(unplumb --dry-run $(their_tables))
+	# The links show without yurt-node too.
+	{ lines $found; sed -n 's/^ *\(yurt0\|yurt-vxlan\):.*/link \1/p' /proc/net/dev; } | sort -u
+}
+network() {
+	may_have_pods || return 0
+	each_table drop_chains
+	unplumb $(their_tables)
+}
+
+changed_sysctls() {
+	[ -e "$before/sysctls" ] || return 0
+	while IFS='=' read -r key value; do
+		[ ! -w "/proc/sys/$key" ] || [ "$(cat "/proc/sys/$key")" = "$value" ] || lines "$key=$value"
+	done <"$before/sysctls"
+}
+kernel_left() { changed_sysctls; }
+kernel() {
+	# Twice, as one setting resets another. A host in a container may not write them all.
+	for _ in 1 2; do
+		for setting in $(changed_sysctls); do { lines "${setting#*=}" >"/proc/sys/${setting%%=*}"; } 2>/dev/null || true; done
+	done
+	rm -f "$before/sysctls"
+}
+
+our_links() {
+	find $released /usr/local/bin/ /etc/containerd/ $unit_dir/ -type l -lname '*opt/yurtadm/*' 2>/dev/null | sort -u
+}
+# A unit's drop-in marks it as ours, so it comes after the unit.
+our_files() {
+	lines /etc/modules-load.d/yurtadm.conf /etc/sysctl.d/99-yurtadm.conf /etc/cni/net.d/10-yurtadm.conflist $mirror_config
+	[ -n "$own_socket" ] || lines $runtime_config
+	lines $plugins
+	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done
+	for unit in $(our_units); do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
+	for unit in $units; do drop_in "$unit"; done
+	lines /usr/local/bin/yurt-node
+}
+has_aliases() { grep -qs ' # yurtadm$' /etc/hosts; }
+files_left() {
+	our_links
+	for file in $(our_files); do ! changed "$file" || lines "$file"; done
+	for file in $(our_files) $released /etc/hosts; do halves "$file"; done
+	! has_aliases || lines "lines in /etc/hosts"
+}
+files() {
+	if [ -e /var/lib/yurtadm/network/keep-plugins ]; then
+		# We did not replace the host's plugins, so they may be newer than the copies.
+		for plugin in $plugins; do rm -f "$before/files$plugin"; done
+	fi
+	ours=$(our_files)
+	for file in $ours $released /etc/hosts; do rm -f $(halves "$file"); done
+	for link in $(our_links); do
+		exists "$before/files$link" || rm -f "$link"
+		give_back "$link"
+	done
+	for file in $ours; do give_back "$file"; done
+	if has_aliases; then
+		sed -i --follow-symlinks '/ # yurtadm$/d' /etc/hosts
+		[ -s /etc/hosts ] || had path /etc/hosts || rm /etc/hosts
+	fi
+}
+
+# each_datum COMMAND calls COMMAND for each folder or file of ours. A link that appeared since the
+# installation leads to a folder of which nothing is known, so only the link goes.
+each_datum() {
+	for tree in $(our_trees); do
+		if [ -L "$tree" ] && ! had link "$tree"; then "$1" "$tree"; else each_new "$1" "$(real "$tree")" 0; fi
+	done
+}
+data_left() { each_datum lines; }
+data() {
+	# While the releases still say where their files were.
+	for file in $released; do tidy "$file"; done
+	each_datum remove
+}
+
+claim_left() {
+	for folder in $claim $claim.new $claim.old; do [ ! -e "$folder" ] || lines "$folder"; done
+}
+claim() {
+	if [ -d "$claim" ]; then
+		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/-; do tidy "$file"; done
+		for folder in /var/lib/cni/results /var/lib/cni; do had path "$folder" || rmdir "$folder" 2>/dev/null || true; done
+		systemctl daemon-reload
+		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done
+		# A power cut must not bring back what was removed, once the notes are gone.
+		for folder in /etc /opt /usr/local /var/lib; do [ ! -d "$folder" ] || sync -f "$folder"; done
+		# Half the notes would be worse than none, so they go in one move.
+		remove "$claim.old"
+		mv -T "$claim" "$claim.old"
+		rm -f /run/yurtadm.lock
+	fi
+	remove "$claim.new"
+	remove "$claim.old"
+	sync /etc
+}
+
+"$function"

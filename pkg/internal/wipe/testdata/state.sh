@@ -1,0 +1,10 @@
+# Prints all that a reset must leave as it was.
+find / -xdev \( -path /test -o -path /tmp \) -prune -o -printf '%p %y %m %l\n' -type f -exec sha256sum {} + | sort
+find /sys/fs/cgroup -type d | sort
+cut -d' ' -f4,5 /proc/self/mountinfo
+ls /test/active 2>/dev/null || true
+ip -o link | cut -d: -f2
+nft list ruleset
+iptables-save 2>/dev/null | grep -v '^#' || true
+cd /proc/sys/net/ipv4
+cat ip_forward conf/all/accept_redirects

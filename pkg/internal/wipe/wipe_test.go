@@ -1,0 +1,221 @@
+//go:build e2e
+
+package wipe
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// sandboxMark exists only in the scratch root.
+const sandboxMark = "/test/sandbox.sh"
+
+// plainHost has a volume with a disk inside it, and things of its own beside ours.
+const plainHost = `mkdir -p /data/disk; echo precious >/data/file
+mount -t tmpfs disk /data/disk; echo precious >/data/disk/file
+echo '127.0.0.1 localhost' >/etc/hosts
+echo 0 >/proc/sys/net/ipv4/ip_forward
+echo theirs >/usr/local/bin/kubectl
+mkdir /sys/fs/cgroup/system.slice
+ip link add theirs type bridge
+nft add table inet theirs
+`
+
+// TestReset needs root, iproute2 and nftables. It covers iptables too, where that is installed.
+func TestReset(t *testing.T) {
+	var node string
+	if !inSandbox() {
+		node = filepath.Join(t.TempDir(), "yurt-node")
+		out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", node, "../../../cmd/yurt-node").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+	for name, test := range map[string]func(*testing.T){
+		"gives back a host at any stage of its installation": everyStage,
+		"gives back what the host had in our places":         crowdedHost,
+		"leaves the host's own runtime":                      ownRuntime,
+		"never deletes across a mount":                       busyVolume,
+		"goes on after a cut":                                cutOff,
+		"leaves a host that is not ours":                     foreignHost,
+		"refuses notes of another format":                    newerNotes,
+	} {
+		t.Run(name, func(t *testing.T) {
+			if !inSandbox() {
+				runInSandbox(t, node)
+				return
+			}
+			sh(t, plainHost)
+			test(t)
+		})
+	}
+}
+
+func inSandbox() bool {
+	_, err := os.Stat(sandboxMark)
+	return err == nil && os.Getenv("YURTADM_SANDBOX") != ""
+}
+
+func runInSandbox(t *testing.T, node string) {
+	t.Helper()
+	own := sh(t, `printf %s "$(findmnt -nt cgroup2 -o TARGET | head -n 1)$(sed -n 's/^0:://p' /proc/self/cgroup)"`)
+	cgroup, err := os.MkdirTemp(own, "wipe-test-")
+	require.NoError(t, err)
+	defer sh(t, `find "$1" -depth -type d -exec rmdir {} +`, cgroup)
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--net", "--pid", "--kill-child",
+		"sh", "testdata/sandbox.sh", t.TempDir(), node, cgroup, self, "-test.v", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "YURTADM_SANDBOX=1"}
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.Contains(t, string(out), "--- PASS: "+t.Name())
+}
+
+func sh(t *testing.T, script string, args ...string) string {
+	t.Helper()
+	out, err := host.Output(t.Context(), host.Local(), host.Script(script, args...))
+	require.NoError(t, err)
+	return string(out)
+}
+
+func state(t *testing.T) string {
+	t.Helper()
+	return sh(t, ". /test/state.sh")
+}
+
+func install(t *testing.T, socket string) {
+	t.Helper()
+	require.NoError(t, Remember(t.Context(), host.Local()))
+	sh(t, ". /test/install.sh", socket)
+	require.NoError(t, Remember(t.Context(), host.Local()))
+}
+
+func reset(t *testing.T, h host.Host) error {
+	t.Helper()
+	for _, part := range Parts() {
+		done, err := part.Done(t.Context(), h)
+		if err == nil && !done {
+			err = part.Do(t.Context(), h)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func requireResetTo(t *testing.T, want string) {
+	t.Helper()
+	require.NoError(t, reset(t, host.Local()))
+	require.Equal(t, want, state(t))
+	require.Equal(t, "precious\nprecious\n", sh(t, "cat /data/file /data/disk/file"))
+}
+
+func everyStage(t *testing.T) {
+	want := state(t)
+	paragraphs := strings.Split(sh(t, "cat /test/install.sh"), "\n\n")
+	for stage := range paragraphs {
+		require.NoError(t, Remember(t.Context(), host.Local()))
+		sh(t, strings.Join(paragraphs[:stage+1], "\n"))
+		installed := state(t)
+		require.NotEqual(t, want, installed)
+		for _, part := range Parts() {
+			_, err := part.Left(t.Context(), host.Local())
+			require.NoError(t, err)
+		}
+		require.Equal(t, installed, state(t), "a check changed the host")
+		requireResetTo(t, want)
+	}
+}
+
+func crowdedHost(t *testing.T) {
+	sh(t, `mkdir -p /etc/kubernetes/pki /etc/containerd /opt/cni/bin /var/lib/etcd /big/kubelet /etc/cni/net.d
+for file in /etc/kubernetes/pki/oidc.crt /etc/containerd/config.toml /opt/cni/bin/bridge /opt/cni/bin/macvlan /usr/local/bin/runc; do echo theirs >$file; done
+mount -t tmpfs etcd /var/lib/etcd; mkdir /var/lib/etcd/lost+found
+ln -s /big/kubelet /var/lib/kubelet
+nft add table ip cni_hostport
+! command -v iptables || iptables -A INPUT -p tcp --dport 23 -j DROP`)
+	want := state(t)
+	install(t, "")
+	requireResetTo(t, want)
+	require.Equal(t, "lost+found\n", sh(t, "ls -A /var/lib/etcd"))
+}
+
+func ownRuntime(t *testing.T) {
+	sh(t, `mkdir -p /etc/containerd /var/lib/containerd /run/containerd/task /test/active /sys/fs/cgroup/system.slice/containerd.service
+for file in /etc/containerd/config.toml /var/lib/containerd/data /etc/systemd/system/containerd.service /test/active/containerd.service; do echo theirs >$file; done
+mount -t tmpfs task /run/containerd/task`)
+	const later = `echo later >/var/lib/containerd/later; echo edited >/etc/containerd/new; mv /etc/containerd/new /etc/containerd/config.toml`
+	sh(t, later)
+	want := state(t)
+	sh(t, "rm /var/lib/containerd/later; echo theirs >/etc/containerd/config.toml")
+	install(t, "unix:///run/containerd/containerd.sock")
+	sh(t, later)
+	requireResetTo(t, want)
+}
+
+func busyVolume(t *testing.T) {
+	want := state(t)
+	install(t, "")
+	user, err := os.Open("/var/lib/kubelet/pods/1/a volume/file")
+	require.NoError(t, err)
+	require.ErrorContains(t, reset(t, host.Local()), "still there: /var/lib/kubelet/pods/1/a volume")
+	require.ErrorContains(t, Part{function: "data"}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
+	require.NoError(t, user.Close())
+	requireResetTo(t, want)
+}
+
+// cutOff has the command that changes files kill the script, one call later in each round.
+func cutOff(t *testing.T) {
+	sh(t, `mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge
+cat >/usr/local/sbin/rm <<'END'
+#!/bin/sh
+"/bin/${0##*/}" "$@" || exit
+[ -e /test/fuse ] || exit 0
+read -r left </test/fuse
+echo $((left - 1)) >/test/fuse
+[ "$left" != 0 ] || kill -KILL $PPID
+END
+chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`)
+	want := state(t)
+	install(t, "")
+	cuts := 0
+	for ; cuts < 200; cuts++ {
+		sh(t, `echo "$1" >/test/fuse`, strconv.Itoa(cuts))
+		if reset(t, host.Local()) == nil {
+			break
+		}
+	}
+	require.Greater(t, cuts, 5)
+	sh(t, "/bin/rm /test/fuse")
+	require.Equal(t, want, state(t))
+}
+
+func foreignHost(t *testing.T) {
+	sh(t, `mkdir -p /var/lib/kubelet /var/lib/containerd /opt/cni/bin /sys/fs/cgroup/kubepods.slice
+for file in /var/lib/kubelet/config.yaml /opt/cni/bin/bridge /etc/systemd/system/kubelet.service; do echo theirs >$file; done
+nft add table ip kube-proxy`)
+	want := state(t)
+	for _, part := range Parts() {
+		require.NoError(t, part.Do(t.Context(), host.Local()))
+	}
+	require.Equal(t, want, state(t))
+	sh(t, "mkdir /etc/yurtadm")
+	requireResetTo(t, want)
+}
+
+func newerNotes(t *testing.T) {
+	install(t, "")
+	sh(t, "sed -i '1s/1/2/' /etc/yurtadm/before/list")
+	want := state(t)
+	require.ErrorContains(t, reset(t, host.Local()), `does not start with "format 1"`)
+	require.Equal(t, want, state(t))
+}
