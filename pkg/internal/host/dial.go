@@ -5,32 +5,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
+	"sync"
 	"time"
-
-	"golang.org/x/crypto/ssh"
 )
 
-const (
-	dialTimeout    = 10 * time.Second
-	keepAliveEvery = 5 * time.Second
-	// silenceLimit is how long a host may say nothing before it counts as gone. A power cut sends no reset.
-	silenceLimit = 30 * time.Second
-)
+const dialTimeout = 10 * time.Second
 
-// Login says how to reach a host over SSH.
+// Login says how to reach a host over SSH. A field that is set wins over ssh's configuration.
 type Login struct {
-	Address    string
-	Port       int    // 22 if zero
-	User       string // root if empty
-	Key        string // a path; if empty, the agent and ssh's default keys
+	Address    string // an IP address, a host name or an alias
+	Port       int    // 22 if nothing says otherwise
+	User       string // root if nothing says otherwise
+	Key        string // a path; tried before all other keys
 	Passphrase string
-	Password   string // for the login and for sudo
-	KnownHosts string // a path; ~/.ssh/known_hosts if empty
+	Password   string // for the login and for sudo, never for a jump host
+	KnownHosts string // a path; also for the jump hosts
+	ConfigFile string // read instead of ~/.ssh/config and /etc/ssh/ssh_config; "none" for no file
+	Jump       string // as ssh's ProxyJump: user@host:port, more of them after commas, or "none"
+	JumpKey    string // a path; the key for the jump hosts
+	// Prompter is asked for what is missing. Without one, the login fails instead.
+	Prompter Prompter
 }
 
 // UnreachableError says that nothing answered at a host's address, as opposed to a refused login.
@@ -50,70 +50,170 @@ func (e *UnreachableError) Error() string {
 	return fmt.Sprintf("unreachable over SSH at %s: %v\ncheck the address, and that the host is on and runs sshd", e.Endpoint, cause)
 }
 
-// Dial logs in to a host whose key is known. It also returns the IP address that answered.
+func isUnreachable(err error) bool {
+	_, is := errors.AsType[*UnreachableError](err)
+	return is
+}
+
+// Dialer logs in to hosts, which then share their jump hosts and the user's answers. The zero value
+// is ready, and safe for concurrent use.
+type Dialer struct {
+	// Silence is how long a host may say nothing before it counts as gone: 30 seconds if zero. A
+	// power cut sends no reset.
+	Silence time.Duration
+	// Patience is how long a host that was lost is dialled again: a minute if zero.
+	Patience time.Duration
+
+	configs memo[string, [][]directive]
+	jumps   memo[jumpID, *link]
+	keys    keyring
+	known   knownHosts
+	desk    desk
+}
+
+// jumpID tells apart the connections to jump hosts.
+type jumpID struct {
+	via                                       *link
+	alias, user, endpoint, key, known, config string
+}
+
+// Dial logs in to one host with a Dialer of its own, which is closed with the host.
 func Dial(ctx context.Context, login Login) (Host, netip.Addr, error) {
-	endpoint := net.JoinHostPort(login.Address, strconv.Itoa(cmp.Or(login.Port, 22)))
-	config := &ssh.ClientConfig{User: cmp.Or(login.User, "root")}
-	if err := checkHostKeys(config, login.KnownHosts, endpoint); err != nil {
-		return nil, netip.Addr{}, err
-	}
-	creds, err := loadCredentials(login)
+	d := &Dialer{}
+	h, answered, err := d.Dial(ctx, login)
 	if err != nil {
-		return nil, netip.Addr{}, err
+		d.Close()
+		return nil, answered, err
 	}
-	defer creds.close()
-	config.Auth = creds.methods
-
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", endpoint)
-	if err != nil {
-		return nil, netip.Addr{}, &UnreachableError{Endpoint: endpoint, Cause: err}
-	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	transport, channels, requests, err := ssh.NewClientConn(watchful{conn}, endpoint, config)
-	if err != nil {
-		return nil, netip.Addr{}, explainHandshake(err, endpoint, config.User, creds)
-	}
-	client := ssh.NewClient(transport, channels, requests)
-	go keepAlive(client)
-	h, err := newSSHHost(ctx, client, login)
-	if err != nil {
-		client.Close()
-		return nil, netip.Addr{}, err
-	}
-	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
-	return h, remote.Addr().Unmap(), nil
+	return soleHost{h, d}, answered, nil
 }
 
-func explainHandshake(err error, endpoint, user string, creds *credentials) error {
-	if refused, ok := errors.AsType[*hostKeyError](err); ok {
-		return refused
-	}
-	// The SSH package has no type for this error.
-	if strings.Contains(err.Error(), "unable to authenticate") || strings.Contains(err.Error(), "authentication failures") {
-		return fmt.Errorf("refused the login of %s with %s\nname the right user and key with --ssh-user and --ssh-key",
-			user, strings.Join(creds.names, ", "))
-	}
-	if _, ok := errors.AsType[*ssh.AlgorithmNegotiationError](err); ok {
-		return fmt.Errorf("%w\nif the host has new keys, check them and put them in known_hosts", err)
-	}
-	return &UnreachableError{Endpoint: endpoint, Cause: err}
+type soleHost struct {
+	Host
+	dialer *Dialer
 }
 
-// watchful fails a read when the other side stays silent.
-type watchful struct{ net.Conn }
-
-func (c watchful) Read(p []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
-		return 0, err
-	}
-	return c.Conn.Read(p)
+func (h soleHost) Close() error {
+	defer h.dialer.Close()
+	return h.Host.Close()
 }
 
-// keepAlive gives a live host something to answer while a long command prints nothing.
-func keepAlive(client *ssh.Client) {
-	for range time.Tick(keepAliveEvery) {
-		if _, _, err := client.SendRequest("keepalive@openssh.com", true, nil); err != nil {
-			return
+// Dial logs in to a host. It also returns the IP address that answered; behind a jump host, that is
+// the address at which the host saw the connection arrive.
+func (d *Dialer) Dial(ctx context.Context, login Login) (Host, netip.Addr, error) {
+	target, err := d.route(ctx, login)
+	if err != nil {
+		return nil, netip.Addr{}, err
+	}
+	h := sshHost{newLink(target.connectAsRoot, cmp.Or(d.Patience, time.Minute))}
+	c, err := h.link.get(ctx)
+	if err != nil {
+		h.Close()
+		return nil, netip.Addr{}, err
+	}
+	return h, c.answered, nil
+}
+
+// Target is where a Login leads.
+type Target struct {
+	// HostName is the name or address behind an alias.
+	HostName string
+	// Proxied says that SSH goes through a jump host or a command. Other ports of the host are then
+	// likely to be reached only with Host.Dial.
+	Proxied bool
+}
+
+// Resolve reads ssh's configuration for a login, and connects to nothing.
+func (d *Dialer) Resolve(ctx context.Context, login Login) (Target, error) {
+	target, err := d.route(ctx, login)
+	if err != nil {
+		return Target{}, err
+	}
+	return Target{HostName: target.host(), Proxied: target.via != nil || target.proxyCommand != ""}, nil
+}
+
+// Close ends the connections to jump hosts, and so those that go through them.
+func (d *Dialer) Close() {
+	for _, jump := range d.jumps.values() {
+		jump.close()
+	}
+}
+
+func (d *Dialer) route(ctx context.Context, login Login) (*hop, error) {
+	alias := strings.TrimSuffix(strings.TrimPrefix(login.Address, "["), "]")
+	target, err := d.hop(ctx, login, settings{alias: alias, port: login.Port, user: login.User, key: login.Key, proxyJump: login.Jump}, 0)
+	if err != nil {
+		return nil, fmt.Errorf("cannot follow the SSH configuration: %w\ncorrect it, or name another file with --ssh-config", err)
+	}
+	target.password = login.Password
+	return target, nil
+}
+
+// hop completes the settings of a host, and of the jump hosts before it.
+func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*hop, error) {
+	const maxJumps = 8
+	if depth > maxJumps {
+		return nil, fmt.Errorf("the jump hosts before %s form a loop, or are more than %d", s.alias, maxJumps)
+	}
+	files, err := d.configs.get(login.ConfigFile, func() ([][]directive, error) { return readConfig(login.ConfigFile) })
+	if err != nil {
+		return nil, err
+	}
+	if err := s.configure(ctx, files); err != nil {
+		return nil, err
+	}
+	h := &hop{settings: s, dialer: d, login: login, jump: depth > 0}
+	if err := h.complete(); err != nil {
+		return nil, err
+	}
+	if s.proxyJump == "" || s.proxyJump == "none" {
+		return h, nil
+	}
+
+	// As in ssh, the last jump host is itself reached through those before it.
+	jumps, err := s.expand(s.proxyJump)
+	if err != nil {
+		return nil, err
+	}
+	comma := strings.LastIndex(jumps, ",")
+	last, err := parseJump(jumps[comma+1:])
+	if err != nil {
+		return nil, err
+	}
+	last.key, last.proxyJump = login.JumpKey, jumps[:max(comma, 0)]
+	jump, err := d.hop(ctx, login, last, depth+1)
+	if err != nil {
+		return nil, err
+	}
+	id := jumpID{jump.via, jump.alias, jump.loginUser(), jump.endpoint(), jump.key, login.KnownHosts, login.ConfigFile}
+	h.via, err = d.jumps.get(id, func() (*link, error) { return newLink(jump.connectAsJump, 0), nil })
+	return h, err
+}
+
+// memo makes each value once.
+type memo[K comparable, V any] struct {
+	mu   sync.Mutex
+	made map[K]V
+}
+
+func (m *memo[K, V]) get(key K, build func() (V, error)) (V, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if value, ok := m.made[key]; ok {
+		return value, nil
+	}
+	value, err := build()
+	if err == nil {
+		if m.made == nil {
+			m.made = map[K]V{}
 		}
+		m.made[key] = value
 	}
+	return value, err
+}
+
+func (m *memo[K, V]) values() []V {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.made))
 }

@@ -11,7 +11,8 @@ import (
 
 // Host is a machine on which we act as root. It is safe for concurrent use.
 type Host interface {
-	// Run runs a command to its end. One that fails gives an *ExitError.
+	// Run runs a command to its end. One that fails gives an *ExitError, and one whose
+	// connection breaks gives ErrLost.
 	Run(ctx context.Context, cmd Command) error
 	// Write puts a file in place whole, or leaves the old one.
 	Write(ctx context.Context, file File) error

@@ -1,16 +1,26 @@
 package host
 
 import (
-	"bufio"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"sync"
 	"time"
 )
 
 // lockScript holds a lock for as long as lines keep coming, so that it outlives neither a killed
-// holder nor one whose link is gone.
+// holder nor one whose link is gone. Every holder writes its name, so one that comes back ($3) can
+// tell whether another was there. It may have to wait for its own earlier self.
 const lockScript = `exec 9>>"$1"
-flock -n 9 || { cat "$1" >&2; exit 75; }
+taken() { cat "$1" >&2; exit 75; }
+ours() { [ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ]; }
+if [ "$3" = true ]; then
+	ours "$@" && flock -w 90 9 && ours "$@" || taken "$1"
+else
+	flock -n 9 || taken "$1"
+fi
 printf '%s\n' "$2" >"$1"
 echo
 while timeout 60 sh -c 'read -r beat'; do :; done`
@@ -20,26 +30,80 @@ type LockedError struct{ Holder string }
 
 func (e *LockedError) Error() string { return "locked by " + e.Holder }
 
-// Lock takes the lock on a file without waiting, and tells those who try meanwhile who holder is.
+// Lock is Hold for a caller that cannot be told: if the lock is lost it closes h, so that nothing
+// more is done there.
 func Lock(ctx context.Context, h Host, path, holder string) (unlock func(), err error) {
+	return Hold(ctx, h, path, holder, func(error) { h.Close() })
+}
+
+// Hold takes the lock on a file without waiting, and tells those who try meanwhile who holder is.
+// No two runs may use the same holder.
+//
+// After a broken connection it takes the lock again. If that fails it calls lost, with a
+// *LockedError if somebody else had the lock in between, or an *UnreachableError. lost must not
+// wait for unlock.
+func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (unlock func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	current := startHolding(ctx, h, path, holder, false)
+	select {
+	case <-current.taken:
+	case <-current.ended:
+		if !current.wasTaken() {
+			cancel()
+			return nil, current.err
+		}
+	}
+
+	unlocking, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		defer cancel()
+		for {
+			select {
+			case <-unlocking:
+				if current.beats.Close(); current.wasTaken() {
+					<-current.ended
+				}
+				return
+			case <-current.ended:
+			}
+			if ctx.Err() != nil {
+				return
+			}
+			if !current.wasTaken() && !errors.Is(current.err, ErrLost) {
+				lost(fmt.Errorf("the lock was lost: %w", current.err))
+				return
+			}
+			current = startHolding(ctx, h, path, holder, true)
+		}
+	}()
+	return sync.OnceFunc(func() {
+		close(unlocking)
+		<-done
+	}), nil
+}
+
+// holding is one run of lockScript.
+type holding struct {
+	taken, ended chan struct{}
+	beats        io.Closer
+	err          error // set once ended
+}
+
+func startHolding(ctx context.Context, h Host, path, holder string, again bool) *holding {
 	const held = 75
 	beats, beat := io.Pipe()
-	answers, answer := io.Pipe()
-	cmd := Script(lockScript, path, holder)
-	cmd.Stdin, cmd.Stdout = beats, answer
-	ended := make(chan struct{})
+	run := &holding{taken: make(chan struct{}), ended: make(chan struct{}), beats: beat}
+	cmd := Script(lockScript, path, holder, fmt.Sprint(again))
+	cmd.Stdin, cmd.Stdout = beats, onWrite(sync.OnceFunc(func() { close(run.taken) }))
 	go func() {
-		defer close(ended)
-		err := h.Run(ctx, cmd)
-		if exit, ok := err.(*ExitError); ok && exit.Status == held { //nolint:errorlint // Run does not wrap it.
-			err = &LockedError{Holder: exit.Stderr}
+		defer close(run.ended)
+		defer beat.Close()
+		run.err = cmp.Or(h.Run(ctx, cmd), io.ErrUnexpectedEOF)
+		if exit, ok := errors.AsType[*ExitError](run.err); ok && exit.Status == held {
+			run.err = &LockedError{Holder: exit.Stderr}
 		}
-		answer.CloseWithError(err)
-		beats.Close()
 	}()
-	if _, err := bufio.NewReader(answers).ReadByte(); err != nil {
-		return nil, err
-	}
 	go func() {
 		for range time.Tick(10 * time.Second) {
 			if _, err := io.WriteString(beat, "\n"); err != nil {
@@ -47,8 +111,21 @@ func Lock(ctx context.Context, h Host, path, holder string) (unlock func(), err 
 			}
 		}
 	}()
-	return func() {
-		beat.Close()
-		<-ended
-	}, nil
+	return run
+}
+
+func (h *holding) wasTaken() bool {
+	select {
+	case <-h.taken:
+		return true
+	default:
+		return false
+	}
+}
+
+type onWrite func()
+
+func (f onWrite) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
 }

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -17,12 +18,13 @@ import (
 const sftpFrom = 1 << 20
 
 // commitScript checks a temporary file and moves it into place. Unless that file was sent
-// beforehand, its content is the script's input.
+// beforehand, its content is the script's input. It also removes what a power cut left.
 const commitScript = `path=$1 temp=$2 mode=$3 sum=$4 sent=$5
 trap 'rm -f "$temp"' EXIT
 umask 022
 mkdir -p "${path%/*}/"
 umask 077
+for old in "${temp%.*.part}".????????.part; do [ "$old" = "$temp" ] || rm -f "$old"; done
 [ "$sent" = true ] || cat >"$temp"
 if [ "$(sha256sum <"$temp")" != "$sum  -" ]; then
 	echo "what arrived does not have the digest sha256:$sum" >&2
@@ -33,13 +35,6 @@ sync "$temp"
 mv -fT "$temp" "$path"
 sync "${path%/*}/"`
 
-func (h *sshHost) Write(ctx context.Context, file File) error {
-	if file.Size < sftpFrom {
-		return write(ctx, h, nil, file)
-	}
-	return write(ctx, h, h.sftp(), file)
-}
-
 // write sends a file by SFTP or, if client is nil, as a command's input.
 func write(ctx context.Context, h Host, client *sftp.Client, file File) error {
 	content, err := file.Open()
@@ -48,8 +43,8 @@ func write(ctx context.Context, h Host, client *sftp.Client, file File) error {
 	}
 	defer content.Close()
 
-	// The name is always the same, so the next run reuses what a power cut left.
-	temp := path.Join(path.Dir(file.Path), "."+path.Base(file.Path)+".part")
+	// The name is new each time, as the command of a lost connection may still be cleaning up.
+	temp := path.Join(path.Dir(file.Path), "."+path.Base(file.Path)+"."+rand.Text()[:8]+".part")
 	bySFTP := client != nil
 	commit := Script(commitScript, file.Path, temp, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256, fmt.Sprint(bySFTP))
 	if bySFTP {
@@ -66,11 +61,11 @@ func write(ctx context.Context, h Host, client *sftp.Client, file File) error {
 	return nil
 }
 
-func (h *sshHost) openSFTP() *sftp.Client {
-	if h.root != (elevation{}) {
+func (c *connection) openSFTP() *sftp.Client {
+	if c.root != (elevation{}) {
 		return nil
 	}
-	client, err := sftp.NewClient(h.client)
+	client, err := sftp.NewClient(c.client)
 	if err != nil {
 		return nil
 	}

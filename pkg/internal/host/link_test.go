@@ -1,0 +1,129 @@
+//go:build linux
+
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// interrupted returns a command that never ends, and calls fault once it runs.
+func interrupted(fault func()) Command {
+	cmd := Script(`echo; exec sleep 600`)
+	cmd.Stdout = onWrite(fault)
+	return cmd
+}
+
+func TestALostConnectionIsMadeAgain(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{config: "Subsystem sftp internal-sftp"})
+	wire := newCable(t, s)
+	h := dial(t, &Dialer{Patience: 2 * time.Second}, wire.login)
+
+	require.ErrorIs(t, h.Run(t.Context(), interrupted(wire.cut)), ErrLost)
+	require.NoError(t, h.Run(t.Context(), Cmd("true")))
+	wire.cut()
+	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a loss between two calls is not seen")
+
+	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*sftpFrom))
+	broken := file
+	broken.Open = func() (io.ReadCloser, error) {
+		content, err := file.Open()
+		return io.NopCloser(io.TeeReader(content, onWrite(wire.cut))), err
+	}
+	require.ErrorIs(t, h.Write(t.Context(), broken), ErrLost)
+	require.NoFileExists(t, file.Path)
+	require.NoError(t, h.Write(t.Context(), file))
+
+	wire.unplugged.Store(true)
+	wire.cut()
+	time.AfterFunc(300*time.Millisecond, func() { wire.unplugged.Store(false) })
+	require.NoError(t, h.Run(t.Context(), Cmd("true")))
+
+	wire.unplugged.Store(true)
+	wire.cut()
+	err := h.Run(t.Context(), Cmd("true"))
+	require.True(t, isUnreachable(err), err)
+	require.ErrorContains(t, err, "after 2s")
+	require.NotErrorIs(t, err, ErrLost)
+	wire.unplugged.Store(false)
+	require.NoError(t, h.Run(t.Context(), Cmd("true")))
+
+	require.NoError(t, h.Close())
+	require.ErrorIs(t, h.Run(t.Context(), Cmd("true")), net.ErrClosed)
+}
+
+func TestABusySSHDIsTriedAgain(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{config: "MaxStartups 1"})
+	other, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
+	require.NoError(t, err)
+	go func() {
+		defer other.Close()
+		for t.Context().Err() == nil && !strings.Contains(s.log(), "past MaxStartups") {
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	dial(t, newDialer(t), s.login())
+	require.Contains(t, s.log(), "past MaxStartups")
+}
+
+func TestAHostThatHangsTimesOut(t *testing.T) {
+	alone(t)
+	wire := newCable(t, newSSHD(t, sshdOptions{}))
+	d := &Dialer{Silence: 1500 * time.Millisecond}
+	h := dial(t, d, wire.login)
+	require.NoError(t, h.Run(t.Context(), Cmd("sleep", "2")), "a quiet command is no silent host")
+
+	err := h.Run(t.Context(), interrupted(func() { wire.frozen.Store(true) }))
+	require.ErrorIs(t, err, ErrLost)
+	require.ErrorContains(t, err, "said nothing for 1.5s")
+
+	_, _, err = d.Dial(t.Context(), wire.login)
+	require.True(t, isUnreachable(err), err)
+	require.ErrorContains(t, err, "said nothing for 1.5s")
+}
+
+func TestALockOutlivesItsConnectionOrSaysSo(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{})
+	wire, path, lost := newCable(t, s), s.dir+"/lock", make(chan error, 1)
+	h := dial(t, newDialer(t), wire.login)
+	unlock, err := Hold(t.Context(), h, path, "first", func(err error) { lost <- err })
+	require.NoError(t, err)
+	defer unlock()
+
+	long := time.Unix(1, 0)
+	require.NoError(t, os.Chtimes(path, long, long))
+	tellHost := wire.cutNear()
+	require.Eventually(t, func() bool { return strings.Count(s.log(), "Accepted") == 2 }, 20*time.Second, 10*time.Millisecond)
+	tellHost()
+	require.Eventually(t, func() bool {
+		info, err := os.Stat(path)
+		return err == nil && info.Size() > 0 && info.ModTime().After(long)
+	}, 20*time.Second, 10*time.Millisecond)
+	_, err = Lock(t.Context(), Local(), path, "second")
+	require.Equal(t, &LockedError{Holder: "first"}, err)
+	require.Empty(t, lost)
+
+	wire.unplugged.Store(true)
+	wire.cut()
+	require.Eventually(t, func() bool {
+		unlock, err := Lock(t.Context(), Local(), path, "second")
+		if err == nil {
+			unlock()
+		}
+		return err == nil
+	}, 20*time.Second, 10*time.Millisecond)
+	wire.unplugged.Store(false)
+	locked, _ := errors.AsType[*LockedError](<-lost)
+	require.Equal(t, &LockedError{Holder: "second"}, locked, "even though the other has left")
+}

@@ -1,0 +1,341 @@
+//go:build linux
+
+package host
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/errgroup"
+)
+
+const awkwardPassword = ` 0123 'a' "b" $HOME \n ü `
+
+// behaves checks what every Host promises.
+func behaves(t *testing.T, h Host, dir string) {
+	t.Helper()
+	ctx := t.Context()
+	cmd := Script(`printf '%s|' "$LC_ALL" "${PATH%%:*}" "$1"; cat`, "a 'b'\n$c!")
+	cmd.Stdin = strings.NewReader("\x00\x03\x04\r\n")
+	out, err := Output(ctx, h, cmd)
+	require.NoError(t, err)
+	require.Equal(t, "C|/usr/local/sbin|a 'b'\n$c!|\x00\x03\x04\r\n", string(out))
+
+	out, err = Output(ctx, h, Script(`echo out; echo bad >&2; exit 3`))
+	require.Equal(t, &ExitError{Program: "sh", Status: 3, Stderr: "bad"}, err)
+	require.Equal(t, "out\n", string(out))
+	require.Equal(t, 127, exitStatus(h.Run(ctx, Cmd("no-such-program"))))
+	require.ErrorIs(t, h.Run(ctx, Command{Args: []string{"cat"}, Stdin: iotest.ErrReader(fs.ErrInvalid)}), fs.ErrInvalid)
+
+	big := make([]byte, 3*sftpFrom)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(big)
+	put(t, dir+"/files/.big.ABCDEFGH.part", "left by a power cut")
+	require.NoError(t, h.Write(ctx, NewFile(dir+"/files/big", 0o600, big)))
+	back, err := ReadFile(ctx, h, dir+"/files/big")
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(big, back))
+	require.NoFileExists(t, dir+"/files/.big.ABCDEFGH.part")
+
+	var group errgroup.Group
+	for range 12 {
+		group.Go(func() error { return h.Run(ctx, Cmd("sleep", "0.1")) })
+	}
+	require.NoError(t, group.Wait())
+
+	unlock, err := Lock(ctx, h, dir+"/lock", "first")
+	require.NoError(t, err)
+	_, err = Lock(ctx, h, dir+"/lock", "second")
+	require.Equal(t, &LockedError{Holder: "first"}, err)
+	unlock()
+
+	stopped, stop := context.WithCancel(ctx)
+	endless := Script(`echo; exec sleep 600`)
+	endless.Stdout = onWrite(stop)
+	require.ErrorIs(t, h.Run(stopped, endless), context.Canceled)
+
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_, _ = io.WriteString(conn, "api")
+			conn.Close()
+		}
+	}()
+	conn, err := h.Dial(ctx, listener.Addr().String())
+	require.NoError(t, err)
+	defer conn.Close()
+	out, err = io.ReadAll(conn)
+	require.NoError(t, err)
+	require.Equal(t, "api", string(out))
+}
+
+func TestThisMachineBehavesLikeAnyHost(t *testing.T) { behaves(t, Local(), t.TempDir()) }
+
+func TestHostsBehaveAlike(t *testing.T) {
+	alone(t)
+	const asks, free = "ops ALL=(ALL) ALL", "ops ALL=(ALL) NOPASSWD: ALL"
+	const german = "SetEnv LANG=C.UTF-8 LANGUAGE=de"
+	for name, options := range map[string]sshdOptions{
+		"root with SFTP":           {config: "Subsystem sftp internal-sftp"},
+		"root without SFTP":        {},
+		"a greeting before SFTP":   {config: "Subsystem sftp internal-sftp", files: map[string]string{"home/.ssh/rc": "echo Welcome\n"}},
+		"few sessions":             {config: "MaxSessions 4", sudoers: "Defaults requiretty\n" + free},
+		"sudo":                     {sudoers: free},
+		"sudo with a password":     {sudoers: asks, password: awkwardPassword},
+		"sudo in German":           {config: german, sudoers: "Defaults passprompt_override, passprompt=\"Kennwort: \"\n" + asks, password: "1e10"},
+		"requiretty with password": {config: german, sudoers: "Defaults requiretty\n" + asks, password: awkwardPassword},
+		"a talkative tcsh": {
+			sudoers: "Defaults requiretty\n" + asks, password: "yes", shell: "/usr/bin/tcsh", files: map[string]string{"home/.cshrc": "echo Welcome\n"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSSHD(t, options)
+			login := s.login()
+			if login.Password = options.password; options.sudoers != "" {
+				login.User = "ops"
+			}
+			behaves(t, dial(t, newDialer(t), login), s.dir)
+		})
+	}
+}
+
+func TestPasswordsAreUsedAsTyped(t *testing.T) {
+	alone(t)
+	for i, password := range []string{"0123456", "1e10", "yes", awkwardPassword} {
+		method := []string{"PasswordAuthentication yes", "KbdInteractiveAuthentication yes"}[i%2]
+		login := newSSHD(t, sshdOptions{config: method, password: password}).login()
+		login.Key, login.Password = "", password
+		dial(t, newDialer(t), login)
+		login.Password = "wrong"
+		refused(t, login, "refused the login of root with the password")
+		login.Password = ""
+		refused(t, login, "no SSH key or password", "--ssh-key")
+	}
+}
+
+func TestManyLoginsAskOnce(t *testing.T) {
+	home := alone(t)
+	s := newSSHD(t, sshdOptions{
+		config:  "MaxStartups 100\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive",
+		sudoers: "ops ALL=(ALL) ALL", password: awkwardPassword,
+	})
+	put(t, s.dir+"/authorized_keys", authorized(newKey(t, s.key, "open").PublicKey()))
+	user := &scriptedUser{answers: []string{"yes", "slip", "open", "slip", awkwardPassword}}
+	login := s.login()
+	login.User, login.Prompter, login.KnownHosts = "ops", user, home+"/new/known_hosts"
+	dialMany(t, newDialer(t), 64, login)
+	require.Len(t, user.asked, 5)
+	require.Contains(t, user.asked[0], ssh.FingerprintSHA256(s.hostKey.PublicKey()))
+	require.Equal(t, s.knownLine("127.0.0.1", s.port), contentOf(t, login.KnownHosts))
+}
+
+func TestASlowAnswerOutlastsTheLogin(t *testing.T) {
+	alone(t)
+	login := newSSHD(t, sshdOptions{config: "PasswordAuthentication yes\nLoginGraceTime 2", password: "pw"}).login()
+	login.Key, login.Prompter = "", &scriptedUser{answers: []string{"pw"}, think: 2500 * time.Millisecond}
+	dial(t, newDialer(t), login)
+}
+
+func TestSudoSaysWhatItLacks(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{sudoers: "ops ALL=(ALL) ALL", password: "pw"})
+	login := s.login()
+	login.User = "ops"
+	refused(t, login, "ops cannot become root", "password is required")
+	login.Password = "wrong"
+	refused(t, login, "ops cannot become root", "1 incorrect password")
+	login.Password = "pw\nreboot"
+	refused(t, login, "line break")
+	user := &scriptedUser{answers: []string{"slip", "pw"}}
+	login.Password, login.Prompter = "", user
+	dial(t, newDialer(t), login)
+	require.Equal(t, "Password for sudo of ops on 127.0.0.1", user.asked[1])
+}
+
+func TestHostKeys(t *testing.T) {
+	home := alone(t)
+	s := newSSHD(t, sshdOptions{})
+	login, line := s.login(), s.knownLine("127.0.0.1", s.port)
+
+	put(t, s.knownHosts, fmt.Sprintf("a broken line\n[127.0.0.1]:%d %s", s.port, contentOf(t, s.dir+"/host_ecdsa.pub")))
+	dial(t, newDialer(t), login)
+	put(t, s.knownHosts, line)
+	run(t, "ssh-keygen", "-H", "-f", s.knownHosts)
+	require.NotContains(t, contentOf(t, s.knownHosts), "127.0.0.1")
+	dial(t, newDialer(t), login)
+
+	put(t, s.knownHosts, "# no final newline")
+	refused(t, login, "is not in "+s.knownHosts, "--known-hosts")
+	login.Prompter = &scriptedUser{answers: []string{"no"}}
+	refused(t, login, "is not in")
+	login.Prompter, login.ConfigFile = &scriptedUser{answers: []string{"yes"}}, put(t, home+"/strict", "StrictHostKeyChecking yes")
+	refused(t, login, "is not in")
+	login.Prompter, login.ConfigFile = nil, put(t, home+"/lax", "StrictHostKeyChecking no\nHashKnownHosts yes")
+	dial(t, newDialer(t), login)
+	require.Contains(t, run(t, "ssh-keygen", "-F", strings.Fields(line)[0], "-f", s.knownHosts), "|1|")
+
+	login.Prompter = &scriptedUser{answers: []string{"yes"}}
+	put(t, s.knownHosts, strings.Fields(line)[0]+" "+contentOf(t, s.key+".pub"))
+	refused(t, login, "differs from the one in "+s.knownHosts+":1")
+	put(t, s.knownHosts, line+"@revoked "+line)
+	refused(t, login, "revoked by "+s.knownHosts+":2")
+}
+
+func TestCertificates(t *testing.T) {
+	home := alone(t)
+	ca := authorized(newKey(t, home+"/ca", "").PublicKey())
+	s := newSSHD(t, sshdOptions{
+		config: "TrustedUserCAKeys DIR/ca.pub\nHostCertificate DIR/host_key-cert.pub",
+		files:  map[string]string{"ca.pub": ca, "host_ca": contentOf(t, home+"/ca"), "authorized_keys": ""},
+	})
+	login := s.login()
+	refused(t, login, "refused the login of root with the key "+s.key)
+	run(t, "ssh-keygen", "-q", "-s", home+"/ca", "-I", "me", "-n", "root", s.key+".pub")
+	dial(t, newDialer(t), login)
+
+	require.NoError(t, os.Rename(s.key+"-cert.pub", home+"/mine"))
+	put(t, s.knownHosts, "@cert-authority plant-* "+ca)
+	login.ConfigFile = put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-1")
+	dial(t, newDialer(t), login)
+	put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-2")
+	refused(t, login, "host certificate is not valid", "plant-2")
+}
+
+func TestAnAgentWithManyKeys(t *testing.T) {
+	home := alone(t)
+	s := newSSHD(t, sshdOptions{config: "LogLevel VERBOSE"})
+	agent := exec.CommandContext(t.Context(), "ssh-agent", "-D", "-a", s.dir+"/agent")
+	require.NoError(t, agent.Start())
+	t.Cleanup(func() { _ = agent.Wait() })
+	require.Eventually(t, func() bool { _, err := os.Stat(s.dir + "/agent"); return err == nil }, 20*time.Second, 10*time.Millisecond)
+	t.Setenv("SSH_AUTH_SOCK", s.dir+"/agent")
+	for i := range 13 {
+		newKey(t, fmt.Sprint(home, "/other", i), "")
+		run(t, "ssh-add", fmt.Sprint(home, "/other", i))
+	}
+	login := s.login()
+	login.Key = ""
+	refused(t, login, "refused the login of root with the agent's keys")
+
+	run(t, "ssh-add", s.key)
+	run(t, "ssh-keygen", "-p", "-a", "1", "-N", "secret", "-f", s.key)
+	failures := strings.Count(s.log(), "Failed publickey")
+	dial(t, newDialer(t), s.login())
+	require.Equal(t, failures, strings.Count(s.log(), "Failed publickey"), "the named key goes first")
+	dial(t, newDialer(t), login)
+
+	login.ConfigFile = put(t, home+"/config", "IdentitiesOnly yes\nIdentityFile ~/other0")
+	refused(t, login, "with the key "+home+"/other0\n")
+	put(t, home+"/config", "IdentitiesOnly yes\nIdentityFile "+s.key+".pub")
+	dial(t, newDialer(t), login)
+}
+
+func TestAKeyWithAPassphrase(t *testing.T) {
+	home := alone(t)
+	s := newSSHD(t, sshdOptions{})
+	run(t, "ssh-keygen", "-q", "-t", "rsa", "-b", "2048", "-a", "1", "-N", awkwardPassword, "-f", home+"/rsa")
+	login := s.login()
+	user := &scriptedUser{}
+	login.Key, login.Prompter = home+"/rsa", user
+	refused(t, login, "refused the login")
+	require.Empty(t, user.asked, "the host would not take that key")
+
+	put(t, s.dir+"/authorized_keys", contentOf(t, home+"/rsa.pub"))
+	login.Prompter = nil
+	refused(t, login, "has a passphrase", "ssh-add")
+	login.Passphrase = "wrong"
+	refused(t, login, "cannot unlock the key")
+	login.Passphrase = awkwardPassword
+	dial(t, newDialer(t), login)
+}
+
+func TestNamesAndIPv6(t *testing.T) {
+	alone(t)
+	listener, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skip("needs IPv6 on loopback")
+	}
+	listener.Close()
+	s := newSSHD(t, sshdOptions{config: "ListenAddress [::1]:PORT"})
+	put(t, s.knownHosts, s.knownLine("::1", s.port)+s.knownLine("localhost", s.port))
+	for _, address := range []string{"::1", "[::1]", "LocalHost"} {
+		login := s.login()
+		login.Address = address
+		h, answered, err := Dial(t.Context(), login)
+		require.NoError(t, err)
+		require.True(t, answered.IsLoopback(), answered)
+		require.NoError(t, h.Close())
+	}
+}
+
+func TestJumpHosts(t *testing.T) {
+	home := alone(t)
+	outer, inner := newSSHD(t, sshdOptions{config: "MaxStartups 1\nAllowUsers ops"}), newSSHD(t, sshdOptions{})
+	target, wire := newSSHD(t, sshdOptions{config: "MaxStartups 100"}), newCable(t, outer)
+	put(t, home+"/.ssh/config", "Include plant/*\nHost *\n HostName 127.0.0.1\n")
+	put(t, home+"/.ssh/plant/hosts", fmt.Sprintf(`
+Host outer
+  Port %d
+  User ops
+  IdentityFile %s
+Host inner
+  IdentityFile %s
+Host till
+  HostName localhost
+  Port %d
+  IdentityFile %s
+  ProxyJump outer,root@inner:%d
+`, wire.login.Port, outer.key, inner.key, target.port, target.key, inner.port))
+	login, known := Login{Address: "till"}, ""
+	for _, step := range [][2]string{
+		{"jump host outer: its host key", outer.knownLine("127.0.0.1", wire.login.Port)},
+		{"jump host inner: its host key", inner.knownLine("127.0.0.1", inner.port)},
+		{ssh.FingerprintSHA256(target.hostKey.PublicKey()), target.knownLine("localhost", target.port)},
+	} {
+		refused(t, login, step[0])
+		known += step[1]
+		put(t, home+"/.ssh/known_hosts", known)
+	}
+
+	d, before := newDialer(t), strings.Count(outer.log(), "Accepted")
+	dialMany(t, d, 16, login)
+	require.Equal(t, before+1, strings.Count(outer.log(), "Accepted"))
+	where, err := d.Resolve(t.Context(), login)
+	require.NoError(t, err)
+	require.Equal(t, Target{HostName: "localhost", Proxied: true}, where)
+	h, answered, err := d.Dial(t.Context(), login)
+	require.NoError(t, err)
+	defer h.Close()
+	require.Equal(t, "127.0.0.1", answered.String())
+	wire.cut()
+	behaves(t, h, target.dir)
+
+	closed := newSSHD(t, sshdOptions{config: "AllowTcpForwarding no"})
+	login = target.login()
+	login.Jump, login.JumpKey, login.KnownHosts = fmt.Sprint("ops@127.0.0.1:", closed.port), closed.key, closed.knownHosts
+	refused(t, login, "does not forward", "AllowTcpForwarding")
+}
+
+func TestAProxyCommand(t *testing.T) {
+	home := alone(t)
+	jump, target := newSSHD(t, sshdOptions{}), newSSHD(t, sshdOptions{})
+	login := target.login()
+	login.ConfigFile = put(t, home+"/config", fmt.Sprintf("ProxyCommand ssh -F none -i %s -o UserKnownHostsFile=%s -p %d -W %%h:%%p ops@127.0.0.1",
+		jump.key, jump.knownHosts, jump.port))
+	dial(t, newDialer(t), login)
+	require.Contains(t, jump.log(), "Accepted publickey for ops")
+}

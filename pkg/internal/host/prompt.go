@@ -1,0 +1,175 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+
+	"golang.org/x/term"
+)
+
+// Prompter puts questions to the user. A Dialer asks one at a time.
+type Prompter interface {
+	// Secret asks for a password, a passphrase or a code, and does not show the answer.
+	Secret(ctx context.Context, question string) (string, error)
+	// Confirm asks whether to trust a host's key.
+	Confirm(ctx context.Context, question string) (bool, error)
+}
+
+// Terminal returns a Prompter that reads from in, or nil if in is no terminal.
+func Terminal(in *os.File, out io.Writer) Prompter {
+	if !term.IsTerminal(int(in.Fd())) {
+		return nil
+	}
+	return terminal{in, out}
+}
+
+type terminal struct {
+	in  *os.File
+	out io.Writer
+}
+
+func (t terminal) Secret(ctx context.Context, question string) (string, error) {
+	defer fmt.Fprintln(t.out)
+	return t.ask(ctx, question+": ", func() (string, error) {
+		answer, err := term.ReadPassword(int(t.in.Fd()))
+		return string(answer), err
+	})
+}
+
+func (t terminal) Confirm(ctx context.Context, question string) (bool, error) {
+	answer, err := t.ask(ctx, question+" [y/N] ", func() (string, error) {
+		// A buffer would swallow what is typed ahead for the next question.
+		var line []byte
+		for next := make([]byte, 1); next[0] != '\n'; line = append(line, next[0]) {
+			if _, err := io.ReadFull(t.in, next); err != nil {
+				return "", err
+			}
+		}
+		return strings.ToLower(strings.TrimSpace(string(line))), nil
+	})
+	return answer == "y" || answer == "yes", err
+}
+
+func (t terminal) ask(ctx context.Context, question string, read func() (string, error)) (string, error) {
+	state, err := term.GetState(int(t.in.Fd()))
+	if err != nil {
+		return "", err
+	}
+	// An interrupted read would leave the echo off.
+	defer func() { _ = term.Restore(int(t.in.Fd()), state) }()
+	fmt.Fprint(t.out, question)
+	return await(ctx, read, func(string) {})
+}
+
+// await lets a context end the wait for a call that takes none. A result that comes late is discarded.
+func await[T any](ctx context.Context, call func() (T, error), discard func(T)) (T, error) {
+	var result, none T
+	done := make(chan error)
+	go func() {
+		var err error
+		result, err = call()
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			if err == nil {
+				discard(result)
+			}
+		}
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+// desk is where logins queue for the user, and find what others were told.
+type desk struct {
+	once sync.Once
+	turn chan struct{}
+	// passwords has the latest answer for each account.
+	passwords map[string]string
+	declined  map[string]bool
+}
+
+// visit runs ask when no other question is open.
+func (d *desk) visit(ctx context.Context, ask func() error) error {
+	d.once.Do(func() {
+		d.turn, d.passwords, d.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
+	})
+	select {
+	case d.turn <- struct{}{}:
+		defer func() { <-d.turn }()
+	case <-ctx.Done():
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return ask()
+}
+
+// maxAsks is how often the user is asked for one secret.
+const maxAsks = 3
+
+// guesses are the passwords to try on one host: the one it has, those that were typed for the same
+// user on other hosts, and then the user's answers. A password that was given is the only guess.
+type guesses struct {
+	hop             *hop
+	tried           []string
+	borrowed, asked int
+}
+
+func (g *guesses) remain() bool {
+	return g.hop.password != "" && len(g.tried) == 0 ||
+		g.hop.login.Prompter != nil && (g.hop.jump || g.hop.login.Password == "") && g.asked < maxAsks
+}
+
+// next returns "" when there are no more.
+func (g *guesses) next(ctx context.Context, purpose string) (password string, err error) {
+	h := g.hop
+	if !g.remain() {
+		return "", nil
+	}
+	defer func() { g.tried = append(g.tried, password) }()
+	if h.password != "" && len(g.tried) == 0 {
+		return h.password, nil
+	}
+	account, desk := h.loginUser(), &h.dialer.desk
+	if h.jump {
+		account += " " + h.endpoint()
+	}
+	err = desk.visit(ctx, func() (err error) {
+		// A second loan covers a slip in the first answer. More would lock the account.
+		if latest, ok := desk.passwords[account]; ok && g.borrowed < 2 && !slices.Contains(g.tried, latest) {
+			g.borrowed, password = g.borrowed+1, latest
+			return nil
+		}
+		g.asked++
+		password, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("%s of %s on %s", purpose, h.loginUser(), h.alias))
+		if err == nil {
+			desk.passwords[account] = password
+		}
+		return err
+	})
+	if password == "" {
+		g.asked = maxAsks
+	}
+	return password, err
+}
+
+// printable keeps a host's words from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,326 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/errgroup"
+)
+
+// packagesVariable names a folder into which openssh-server and sudo were unpacked, on a machine
+// that does not have them installed.
+const packagesVariable = "YURTADM_TEST_SSH_PACKAGES"
+
+// startSSHD runs in namespaces of its own, so its users and sudoers are not the machine's.
+const startSSHD = `dir=$1 packages=$2
+mount -t proc proc /proc
+mount -t overlay overlay -o "lowerdir=$dir/etc:/etc" /etc
+[ -z "$packages" ] || mount -t overlay overlay -o "lowerdir=$packages/usr:/usr" /usr
+for private in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs $private; done
+mount -t tmpfs -o noexec,size=4k tmpfs /tmp
+mkdir /run/sshd
+/usr/sbin/sshd -D -f "$dir/sshd_config" -E "$dir/log"`
+
+// sshd is a real one on loopback, with the users root and ops.
+type sshd struct {
+	dir     string
+	port    int
+	hostKey ssh.Signer
+	// key lets both users in, and knownHosts has the server's ed25519 key.
+	key, knownHosts string
+}
+
+type sshdOptions struct {
+	config   string // wins over the defaults; DIR stands for the server's folder
+	sudoers  string
+	password string
+	shell    string
+	files    map[string]string
+}
+
+func newSSHD(t *testing.T, options sshdOptions) *sshd {
+	t.Helper()
+	packages := os.Getenv(packagesVariable)
+	for _, program := range []string{"/usr/sbin/sshd", "/usr/bin/sudo", cmp.Or(options.shell, "/usr/bin/sudo")} {
+		if _, err := os.Stat(packages + program); err != nil || os.Getuid() != 0 {
+			t.Skipf("needs root and %s; see docs/ssh.md", program)
+		}
+	}
+	dir, err := os.MkdirTemp("/var/tmp", "sshd") //nolint:usetesting // The server has its own /tmp.
+	require.NoError(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	require.NoError(t, os.Chmod(dir, 0o755))
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	s := &sshd{dir: dir, port: free.Addr().(*net.TCPAddr).Port, key: dir + "/key", knownHosts: dir + "/known_hosts"}
+	s.hostKey = newKey(t, dir+"/host_key", "")
+	run(t, "ssh-keygen", "-q", "-t", "ecdsa", "-N", "", "-f", dir+"/host_ecdsa")
+
+	hash := "*"
+	if options.password != "" {
+		hash = run(t, "openssl", "passwd", "-6", options.password)
+	}
+	const pam = "auth required pam_unix.so nodelay\naccount required pam_permit.so\nsession required pam_permit.so\n"
+	files := map[string]string{
+		"etc/passwd": "root:x:0:0::DIR/home:/bin/sh\nsshd:x:900:900::/run/sshd:/bin/false\n" +
+			"ops:x:4000:4000::DIR/home:" + cmp.Or(options.shell, "/bin/sh") + "\n",
+		"etc/shadow":      "root:" + hash + ":20000::::::\nops:" + hash + ":20000::::::\n",
+		"etc/sudoers":     "Defaults !fqdn, use_pty\n" + options.sudoers + "\n",
+		"etc/pam.d/sshd":  pam,
+		"etc/pam.d/sudo":  pam,
+		"home/.hushlogin": "",
+		"authorized_keys": authorized(newKey(t, s.key, "").PublicKey()),
+		"known_hosts":     s.knownLine("127.0.0.1", s.port),
+		"sshd_config": options.config + fmt.Sprintf("\nListenAddress 127.0.0.1:%d\n", s.port) +
+			"HostKey DIR/host_ecdsa\nHostKey DIR/host_key\nAuthorizedKeysFile DIR/authorized_keys\nStrictModes no\nUsePAM yes\n" +
+			"PermitRootLogin yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPidFile none\nPermitOpen 127.0.0.1:* localhost:*\n",
+	}
+	maps.Copy(files, options.files)
+	for name, content := range files {
+		put(t, filepath.Join(dir, name), strings.NewReplacer("DIR", dir, "PORT", fmt.Sprint(s.port)).Replace(content))
+	}
+	if _, ok := files["host_ca"]; ok {
+		require.NoError(t, os.Chmod(dir+"/host_ca", 0o600))
+		run(t, "ssh-keygen", "-q", "-s", dir+"/host_ca", "-h", "-I", "host", "-n", "plant-1", dir+"/host_key.pub")
+	}
+
+	var output strings.Builder
+	server := exec.Command("sh", "-euc", startSSHD, "sh", dir, packages)
+	server.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Cloneflags: syscall.CLONE_NEWPID}
+	server.Stderr = &output
+	free.Close()
+	require.NoError(t, server.Start())
+	t.Cleanup(func() {
+		_ = server.Process.Kill()
+		_ = server.Wait()
+		if t.Failed() {
+			t.Log(output.String(), s.log())
+		}
+	})
+	require.Eventually(t, func() bool { return strings.Contains(s.log(), "listening on 127.0.0.1") }, 20*time.Second, 10*time.Millisecond)
+	return s
+}
+
+func (s *sshd) log() string {
+	log, _ := os.ReadFile(s.dir + "/log")
+	return string(log)
+}
+
+func (s *sshd) knownLine(name string, port int) string {
+	return fmt.Sprintf("[%s]:%d %s", name, port, authorized(s.hostKey.PublicKey()))
+}
+
+func (s *sshd) login() Login {
+	return Login{Address: "127.0.0.1", Port: s.port, Key: s.key, KnownHosts: s.knownHosts, ConfigFile: "none"}
+}
+
+// alone keeps the developer's own keys and agent out of a test.
+func alone(t *testing.T) (home string) {
+	t.Helper()
+	home = t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("SSH_AUTH_SOCK", "")
+	return home
+}
+
+func newDialer(t *testing.T) *Dialer {
+	t.Helper()
+	d := &Dialer{}
+	t.Cleanup(d.Close)
+	return d
+}
+
+// dial logs in, and checks that commands run as root.
+func dial(t *testing.T, d *Dialer, login Login) Host {
+	t.Helper()
+	h, _, err := d.Dial(t.Context(), login)
+	require.NoError(t, err)
+	t.Cleanup(func() { h.Close() })
+	uid, err := Output(t.Context(), h, Cmd("id", "-u"))
+	require.NoError(t, err)
+	require.Equal(t, "0\n", string(uid))
+	return h
+}
+
+func refused(t *testing.T, login Login, phrases ...string) {
+	t.Helper()
+	_, _, err := Dial(t.Context(), login)
+	for _, phrase := range phrases {
+		require.ErrorContains(t, err, phrase)
+	}
+	require.False(t, isUnreachable(err), err)
+}
+
+// dialMany logs in count times at once.
+func dialMany(t *testing.T, d *Dialer, count int, login Login) {
+	t.Helper()
+	var group errgroup.Group
+	for range count {
+		group.Go(func() error {
+			h, _, err := d.Dial(t.Context(), login)
+			if err != nil {
+				return err
+			}
+			return h.Close()
+		})
+	}
+	require.NoError(t, group.Wait())
+}
+
+func newKey(t *testing.T, path, passphrase string) ssh.Signer {
+	t.Helper()
+	_, private, err := ed25519.GenerateKey(rand.Reader)
+	require.NoError(t, err)
+	block, err := ssh.MarshalPrivateKey(private, "")
+	if passphrase != "" {
+		block, err = ssh.MarshalPrivateKeyWithPassphrase(private, "", []byte(passphrase))
+	}
+	require.NoError(t, err)
+	signer, err := ssh.NewSignerFromKey(private)
+	require.NoError(t, err)
+	put(t, path+".pub", authorized(signer.PublicKey()))
+	require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(block), 0o600))
+	return signer
+}
+
+func authorized(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key)) }
+
+func put(t *testing.T, path, content string) string {
+	t.Helper()
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
+	return path
+}
+
+func contentOf(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func run(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return strings.TrimSpace(string(out))
+}
+
+// scriptedUser answers from a list, after thinking for a while.
+type scriptedUser struct {
+	answers []string
+	think   time.Duration
+	asked   []string
+}
+
+func (u *scriptedUser) Secret(_ context.Context, question string) (string, error) {
+	time.Sleep(u.think)
+	if u.asked = append(u.asked, question); len(u.asked) > len(u.answers) {
+		return "", io.EOF
+	}
+	return u.answers[len(u.asked)-1], nil
+}
+
+func (u *scriptedUser) Confirm(ctx context.Context, question string) (bool, error) {
+	answer, err := u.Secret(ctx, question)
+	return answer == "yes", err
+}
+
+// cable is a link to an sshd that can fail.
+type cable struct {
+	login Login
+	// A frozen cable carries nothing, and an unplugged one takes no new connections.
+	frozen, unplugged atomic.Bool
+
+	mu        sync.Mutex
+	near, far []net.Conn
+}
+
+func newCable(t *testing.T, s *sshd) *cable {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	c := &cable{login: s.login()}
+	c.login.Port = listener.Addr().(*net.TCPAddr).Port
+	put(t, s.knownHosts, contentOf(t, s.knownHosts)+s.knownLine("127.0.0.1", c.login.Port))
+	t.Cleanup(func() {
+		listener.Close()
+		c.cut()
+	})
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
+			if err != nil || c.unplugged.Load() {
+				near.Close()
+				if err == nil {
+					far.Close()
+				}
+				continue
+			}
+			c.mu.Lock()
+			c.near, c.far = append(c.near, near), append(c.far, far)
+			c.mu.Unlock()
+			go c.carry(near, far)
+			go c.carry(far, near)
+		}
+	}()
+	return c
+}
+
+func (c *cable) carry(from, to net.Conn) {
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := from.Read(buffer)
+		if err != nil && !errors.Is(err, net.ErrClosed) && !c.frozen.Load() {
+			to.Close()
+		}
+		if err != nil {
+			return
+		}
+		if !c.frozen.Load() {
+			_, _ = to.Write(buffer[:n])
+		}
+	}
+}
+
+func (c *cable) cut() { c.cutNear()() }
+
+// cutNear ends the connections for the client alone, until tellHost is called.
+func (c *cable) cutNear() (tellHost func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, conn := range c.near {
+		conn.Close()
+	}
+	far := c.far
+	c.near, c.far = nil, nil
+	return func() {
+		for _, conn := range far {
+			conn.Close()
+		}
+	}
+}
