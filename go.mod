@@ -126,6 +126,7 @@ require (
 	k8s.io/apiextensions-apiserver v0.36.8 // indirect
 	k8s.io/component-base v0.36.8 // indirect
 	k8s.io/controller-manager v0.36.8 // indirect
+	k8s.io/cri-api v0.36.8 // indirect
 	k8s.io/kube-openapi v0.0.0-20260317180543-43fb72c5454a // indirect
 	k8s.io/utils v0.0.0-20260210185600-b8788abfbbc2 // indirect
 	sigs.k8s.io/randfill v1.0.0 // indirect

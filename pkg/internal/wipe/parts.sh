@@ -12,11 +12,8 @@ services_left() {
 }
 services() {
 	left=$(services_left)
-	for unit in $left; do
-		# First, so that a reboot in the middle of a reset starts nothing.
-		rm -f "$unit_dir"/*.wants/"$unit"
-		tidy "$unit_dir/multi-user.target.wants/$unit"
-	done
+	# First, so that a reboot in the middle of a reset starts nothing.
+	for unit in $left; do rm -f "$unit_dir"/*.wants/"$unit"; done
 	[ -z "$left" ] || systemctl daemon-reload
 	for unit in $left; do
 		systemctl stop "$unit" || ! systemctl -q is-active "$unit"
@@ -75,7 +72,7 @@ our_mounts() {
 	done
 }
 volumes_left() {
-	our_mounts
+	our_mounts | while read -r point; do printf '%b\n' "$point"; done
 	pod_namespaces
 }
 volumes() {
@@ -208,7 +205,7 @@ claim_left() {
 }
 claim() {
 	if [ -d "$claim" ]; then
-		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/-; do tidy "$file"; done
+		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/- $unit_dir/multi-user.target.wants/-; do tidy "$file"; done
 		for folder in /var/lib/cni/results /var/lib/cni; do had path "$folder" || rmdir "$folder" 2>/dev/null || true; done
 		systemctl daemon-reload
 		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done

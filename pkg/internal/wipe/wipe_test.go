@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -173,29 +172,24 @@ func busyVolume(t *testing.T) {
 	requireResetTo(t, want)
 }
 
-// cutOff has the command that changes files kill the script, one call later in each round.
+// cutOff has rm and mv kill the script each time that they have changed something.
 func cutOff(t *testing.T) {
 	sh(t, `mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge
 cat >/usr/local/sbin/rm <<'END'
 #!/bin/sh
-"/bin/${0##*/}" "$@" || exit
-[ -e /test/fuse ] || exit 0
-read -r left </test/fuse
-echo $((left - 1)) >/test/fuse
-[ "$left" != 0 ] || kill -KILL $PPID
+changes=$("/bin/${0##*/}" -v "$@") || exit
+[ -z "$changes" ] || [ ! -e /test/armed ] || kill -KILL $PPID
 END
 chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`)
 	want := state(t)
 	install(t, "")
+	sh(t, "touch /test/armed")
 	cuts := 0
-	for ; cuts < 200; cuts++ {
-		sh(t, `echo "$1" >/test/fuse`, strconv.Itoa(cuts))
-		if reset(t, host.Local()) == nil {
-			break
-		}
+	for err := reset(t, host.Local()); err != nil; err = reset(t, host.Local()) {
+		cuts++
+		require.Less(t, cuts, 100, err)
 	}
-	require.Greater(t, cuts, 5)
-	sh(t, "/bin/rm /test/fuse")
+	require.Greater(t, cuts, 30)
 	require.Equal(t, want, state(t))
 }
 

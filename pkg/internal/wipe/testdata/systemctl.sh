@@ -3,7 +3,7 @@
 for unit; do :; done
 case $1 in
 show) if [ -e "/test/active/$unit" ]; then echo active; else echo inactive; fi ;;
-stop) rm -f "/test/active/$unit" ;;
+stop) /bin/rm -f "/test/active/$unit" ;;
 daemon-reload | reset-failed) ;;
 *) exit 1 ;;
 esac

@@ -1,0 +1,168 @@
+package backup
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"filippo.io/age"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+const layer = "the bytes of a layer"
+
+func sample(snapshot []byte) Source {
+	keys, store := &pki.Shared{}, image.Memory{}
+	for _, file := range keys.Files() {
+		*file.Data = []byte("secret of " + file.Path)
+	}
+	blob := store.Add("layer", []byte(layer))
+	return Source{
+		Contents: Contents{
+			Info:   Info{Cluster: "shops", Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Kubernetes: "v1.36.8", Etcd: "3.6.17"},
+			Record: map[string][]byte{"Clusterfile": []byte("kind: Cluster"), "../odd": {0, 255}}, PKI: keys, Index: []byte("{}"),
+		},
+		Snapshot: func(w io.Writer) error {
+			_, err := w.Write(snapshot)
+			return err
+		},
+		Blobs: []v1.Descriptor{blob, blob}, Store: store,
+	}
+}
+
+func newKey(t *testing.T) (Encryption, Keys) {
+	t.Helper()
+	identity, err := age.GenerateX25519Identity()
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "key")
+	require.NoError(t, os.WriteFile(path, []byte(identity.String()), 0o600))
+	return Encryption{Recipients: []string{identity.Recipient().String()}}, Keys{IdentityFiles: []string{path}}
+}
+
+func written(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
+	t.Helper()
+	path = filepath.Join(t.TempDir(), "shops.backup")
+	require.NoError(t, Write(t.Context(), path, source, encryption))
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return path, data
+}
+
+func refusal(t *testing.T, path string, data []byte, keys Keys) error {
+	t.Helper()
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	_, err := Open(t.Context(), path, keys)
+	require.ErrorContains(t, err, path)
+	return err
+}
+
+func TestABackupReadsAsItWasWritten(t *testing.T) {
+	snapshot := make([]byte, 3*bufferSize+1)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(snapshot)
+	source := sample(snapshot)
+	toRecipient, identity := newKey(t)
+	for _, c := range []struct {
+		encryption Encryption
+		keys       Keys
+	}{
+		{},
+		{toRecipient, identity},
+		{Encryption{Passphrase: "open sesame"}, Keys{Passphrase: func() (string, error) { return "open sesame", nil }}},
+	} {
+		path, data := written(t, source, c.encryption)
+		plain := c.encryption.Passphrase == "" && c.encryption.Recipients == nil
+		require.Equal(t, plain, bytes.Contains(data, []byte(layer)))
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		require.Equal(t, fs.FileMode(0o600), info.Mode())
+		if _, err = Open(t.Context(), path, Keys{}); !plain {
+			require.ErrorIs(t, err, ErrEncrypted)
+		}
+
+		b, err := Open(t.Context(), path, c.keys)
+		require.NoError(t, err)
+		require.Equal(t, source.Contents, b.Contents)
+		blob, err := image.ReadBlob(t.Context(), b, source.Blobs[0])
+		require.NoError(t, err)
+		require.Equal(t, layer, string(blob))
+		_, err = b.Open(t.Context(), image.Sum(sha256.New()))
+		require.ErrorIs(t, err, fs.ErrNotExist)
+		file := b.Snapshot("/etcd.db")
+		require.Equal(t, host.Sum(snapshot), file.SHA256)
+		require.EqualValues(t, len(snapshot), file.Size)
+		for range 2 {
+			r, err := file.Open()
+			require.NoError(t, err)
+			got, err := io.ReadAll(r)
+			require.NoError(t, errors.Join(err, r.Close()))
+			require.True(t, bytes.Equal(snapshot, got))
+		}
+		require.NoError(t, b.Close())
+	}
+}
+
+func TestAFlippedByteOrACutIsRefusedWhereverItIs(t *testing.T) {
+	toRecipient, keys := newKey(t)
+	for _, encryption := range []Encryption{{}, toRecipient} {
+		path, data := written(t, sample([]byte("pages")), encryption)
+		for i := 0; i < len(data); i += 7 {
+			flipped := slices.Clone(data)
+			flipped[i] ^= 2
+			flip, cut := refusal(t, path, flipped, keys), refusal(t, path, data[:i], keys)
+			// Nearer the ends, the file may no longer look like a backup, or like this key's.
+			if i > 200 && i < len(data)-int(sealSize) {
+				require.ErrorIs(t, flip, ErrDamaged, i)
+				require.ErrorIs(t, cut, ErrCutOff, i)
+			}
+		}
+	}
+}
+
+func TestARefusalNamesItsCause(t *testing.T) {
+	path, data := written(t, sample(nil), Encryption{})
+	require.ErrorContains(t, refusal(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), Keys{}), `its part "blobs/sha256/`)
+	require.ErrorIs(t, refusal(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrDamaged)
+	require.ErrorIs(t, refusal(t, path, []byte("yurtadm backup, format 2\nanything"), Keys{}), ErrNewer)
+	require.ErrorIs(t, refusal(t, path, []byte("kind: Cluster"), Keys{}), ErrNotABackup)
+
+	encryption, _ := newKey(t)
+	_, other := newKey(t)
+	path, data = written(t, sample(nil), encryption)
+	require.ErrorIs(t, refusal(t, path, data, other), ErrWrongKey)
+}
+
+func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
+	path, old := written(t, sample(nil), Encryption{})
+	for want, spoil := range map[string]func(*Source, *Encryption){
+		"link lost":             func(s *Source, _ *Encryption) { s.Snapshot = func(io.Writer) error { return errors.New("link lost") } },
+		"is missing":            func(s *Source, _ *Encryption) { s.Store = image.Memory{} },
+		"is damaged":            func(s *Source, _ *Encryption) { s.Store = image.Memory{s.Blobs[0].Digest: []byte("other")} },
+		"ca.key is empty":       func(s *Source, _ *Encryption) { s.PKI.CA.Key = nil },
+		"not an age public key": func(_ *Source, e *Encryption) { e.Recipients = []string{""} },
+		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },
+	} {
+		source, encryption := sample([]byte("newer")), Encryption{}
+		spoil(&source, &encryption)
+		require.ErrorContains(t, Write(t.Context(), path, source, encryption), want)
+		now, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.Equal(t, old, now)
+		entries, err := os.ReadDir(filepath.Dir(path))
+		require.NoError(t, err)
+		require.Len(t, entries, 1)
+	}
+	require.ErrorContains(t, Write(t.Context(), t.TempDir(), sample(nil), Encryption{}), "name a plain file")
+}

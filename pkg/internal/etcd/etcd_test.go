@@ -1,0 +1,103 @@
+package etcd
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"slices"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func requireVerdict(t *testing.T, want string, err error, about string) {
+	t.Helper()
+	if want == "" {
+		require.NoError(t, err, about)
+	} else {
+		require.ErrorContains(t, err, want, about)
+	}
+}
+
+// health reads one letter for each of cp1, cp2 and so on: Up, Down, or a healthy Learner.
+func health(states string) (h Health) {
+	for i, state := range states {
+		id := uint64(i + 1)
+		h.Members = append(h.Members, Member{ID: id, Name: fmt.Sprintf("cp%d", id), Learner: state == 'L'})
+		if state != 'D' {
+			h.Healthy = append(h.Healthy, id)
+		}
+	}
+	return h
+}
+
+func TestAChangeMustKeepQuorum(t *testing.T) {
+	const lost = "etcd has no quorum"
+	for _, c := range []struct{ states, add, removeFirst, stopFirst string }{
+		{"", "no member", "no member", "no member"},
+		{"U", "", "cp1 is etcd's only member", ""},
+		{"UL", "", "only member", ""},
+		{"LU", "", "", ""},
+		{"UU", "", "", ""},
+		{"DU", lost, "1 of 2 members healthy, and 2/2+1 = 2 needed\nbring back cp1", lost},
+		{"UUU", "", "", ""},
+		{"DUU", "2 of 4 members healthy, and 4/2+1 = 3 needed\nfirst bring back or remove cp1", "", ""},
+		{"UUD", "remove cp3", "without cp1: 1 of 2 members healthy, and 2/2+1 = 2 needed", "while cp1 restarts: 1 of 3"},
+		{"DDUL", lost, lost, lost},
+		{"UUUD", "", "", "2 of 4"},
+		{"UUUUD", "", "", ""},
+		{"UUUDD", "3 of 6", "2 of 4", "cp4, cp5"},
+	} {
+		h := health(c.states)
+		requireVerdict(t, c.add, h.CheckAdd(), "add to "+c.states)
+		requireVerdict(t, c.removeFirst, h.CheckRemove(1), "remove from "+c.states)
+		requireVerdict(t, c.stopFirst, h.CheckStop(1), "stop in "+c.states)
+	}
+}
+
+func TestTheLeadersListCountsAndALeaderlessMemberDoesNot(t *testing.T) {
+	stale, current := health("UU").Members, health("UUU").Members
+	got := HealthOf(nil, &View{Self: 1, Members: stale}, &View{Self: 2, Leader: 2, Members: current}, &View{Self: 3, Leader: 2, Problem: "NOSPACE"})
+	require.Equal(t, Health{current, []uint64{2}}, got)
+}
+
+func TestUpgradesFollowEtcdsRules(t *testing.T) {
+	for _, c := range [][3]string{
+		{"3.6.17", "3.6.17-0", ""},
+		{"3.6.4", "v3.6.17", ""},
+		{"3.6.11", "3.7.4-0", ""},
+		{"3.5.26", "3.6.0", ""},
+		{"3.7.0", "3.8.0", ""},
+		{"3.6.10", "3.7.4", "3.6.11 or a later patch"},
+		{"3.5.25", "3.6.17", "3.5.26 or a later patch"},
+		{"3.5.30", "3.7.4", "an image with etcd 3.6"},
+		{"3.7.4", "4.0.0", "one minor version at a time"},
+		{"3.7.4", "3.6.17", "cannot go back"},
+		{"3.6.17", "3.6.16", "cannot go back"},
+		{"3.6.17", "latest", "the new etcd's version"},
+	} {
+		requireVerdict(t, c[2], CheckUpgrade(c[0], c[1]), c[0]+" to "+c[1])
+	}
+}
+
+func TestASnapshotMustMatchItsHash(t *testing.T) {
+	database := bytes.Repeat([]byte("page"), 100)
+	sum := sha256.Sum256(database)
+	whole := slices.Concat(database, sum[:])
+	var got bytes.Buffer
+	require.NoError(t, copyChecked(&got, iotest.OneByteReader(bytes.NewReader(whole))))
+	require.Equal(t, whole, got.Bytes())
+	for _, bad := range [][]byte{nil, database, whole[1:], whole[:len(whole)-1]} {
+		require.ErrorContains(t, copyChecked(io.Discard, bytes.NewReader(bad)), "checksum")
+	}
+}
+
+func TestALaterRestoreOvertakesAnEarlierOne(t *testing.T) {
+	first, second := NewRestore(nil, -time.Hour), NewRestore(nil, time.Minute)
+	require.Positive(t, first.bump)
+	require.Greater(t, second.bump, first.bump+1_000_000)
+	require.NotEqual(t, first.token, second.token)
+}
