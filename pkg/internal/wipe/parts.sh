@@ -86,7 +86,6 @@ volumes() {
 		our_mounts | while read -r point; do timeout 60 umount "$(printf %b "$point")" 2>/dev/null || true; done
 	done
 	for file in $(pod_namespaces); do rm -f "$file" 2>/dev/null || true; done
-	had path "$(real /run/netns)" || rmdir /run/netns 2>/dev/null || true
 }
 
 # our_chains FAMILY RULES prints the chains of the kubelet and of portmap among one table's rules.
@@ -201,12 +200,12 @@ data() {
 }
 
 claim_left() {
-	for folder in $claim $claim.new $claim.old; do [ ! -e "$folder" ] || lines "$folder"; done
+	for mark in $claim $claim.new $claim.old $join_key $(halves $join_key); do [ ! -e "$mark" ] || lines "$mark"; done
 }
 claim() {
 	if [ -d "$claim" ]; then
 		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/- $unit_dir/multi-user.target.wants/-; do tidy "$file"; done
-		for folder in /var/lib/cni/results /var/lib/cni; do had path "$folder" || rmdir "$folder" 2>/dev/null || true; done
+		for folder in /run/netns /var/lib/cni/results /var/lib/cni; do had path "$(real "$folder")" || rmdir "$folder" 2>/dev/null || true; done
 		systemctl daemon-reload
 		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done
 		# A power cut must not bring back what was removed, once the notes are gone.
@@ -216,6 +215,7 @@ claim() {
 		mv -T "$claim" "$claim.old"
 		rm -f /run/yurtadm.lock
 	fi
+	rm -f $join_key $(halves $join_key)
 	remove "$claim.new"
 	remove "$claim.old"
 	sync /etc

@@ -6,13 +6,15 @@ claim=/etc/yurtadm
 # In it: "list", with a line for each thing that the host had; "sysctls"; and "files", with copies.
 before=$claim/before
 format='format 1'
+# A join by token makes this before the host is ours.
+join_key=/etc/yurtadm-join.key
 lines() { printf '%s\n' "$@"; }
 
 # Whatever could start another comes first.
 units=$(lines yurt-switch.path yurt-switch.service kubelet.service yurthub.service konnectivity-agent.service \
 	konnectivity-server.service containerd.service yurt-node.service)
 unit_dir=/etc/systemd/system
-plugins=$(lines /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap)
+plugins=$(lines /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/yurt-ipam)
 runtime_config=/etc/containerd/config.toml
 mirror_config=/etc/containerd/certs.d/_default/hosts.toml
 

@@ -46,7 +46,7 @@ type Part struct {
 }
 
 // Parts returns the steps, in order. None may run unless all before it are done. On a host that is not
-// marked as ours, all are done.
+// marked as ours, only the last can have anything to do.
 func Parts() []Part {
 	return []Part{
 		{"stop services", "services"},

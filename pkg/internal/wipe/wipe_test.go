@@ -48,6 +48,7 @@ func TestReset(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !inSandbox() {
+				t.Parallel()
 				runInSandbox(t, node)
 				return
 			}

@@ -11,6 +11,7 @@ put /etc/sysctl.d/99-yurtadm.conf
 echo 1 >/proc/sys/net/ipv4/ip_forward
 echo '192.0.2.9 db # yurtadm' >>/etc/hosts
 put /usr/local/bin/.yurt-node.part
+put /etc/yurtadm-join.key
 
 put /etc/yurtadm/node.yaml "criSocket: '$socket'"
 put /etc/kubernetes/pki/ca.crt
@@ -36,7 +37,7 @@ if [ -z "$socket" ]; then
 fi
 
 for file in /var/lib/kubelet/config.yaml /var/lib/etcd/member/db /var/lib/yurthub/cache /var/log/pods/a/0.log /run/yurtadm/ipam/1 \
-	/var/lib/yurtadm/store/index.json /usr/libexec/kubernetes/a /opt/cni/bin/bridge /opt/cni/bin/portmap \
+	/var/lib/yurtadm/store/index.json /usr/libexec/kubernetes/a /opt/cni/bin/bridge /opt/cni/bin/yurt-ipam \
 	/etc/cni/net.d/10-yurtadm.conflist /var/lib/cni/results/yurtadm-1-eth0; do put $file; done
 start kubepods.slice/pod1/a
 mkdir -p '/var/lib/kubelet/pods/1/a volume'
