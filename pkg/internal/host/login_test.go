@@ -108,7 +108,11 @@ func TestHostsBehaveAlike(t *testing.T) {
 			if login.Password = options.password; options.sudoers != "" {
 				login.User = "ops"
 			}
-			behaves(t, dial(t, newDialer(t), login), s.dir)
+			h := dial(t, newDialer(t), login)
+			behaves(t, h, s.dir)
+			onTerminal, err := Holds(t.Context(), h, `true </dev/tty`)
+			require.NoError(t, err)
+			require.Equal(t, strings.Contains(options.sudoers, "requiretty"), onTerminal)
 		})
 	}
 }
