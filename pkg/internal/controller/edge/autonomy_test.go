@@ -1,0 +1,55 @@
+package edge
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func podTolerating(silence *int64) *corev1.Pod {
+	return &corev1.Pod{Spec: corev1.PodSpec{Tolerations: []corev1.Toleration{
+		{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: silence},
+		{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: silence},
+		{Key: "example.com/hot", Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(7))},
+	}}}
+}
+
+func TestAPodIsWithoutALimitForAWhileBeforeItGetsAnother(t *testing.T) {
+	pod, now := podTolerating(new(int64(300))), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	for i, step := range []struct {
+		after            time.Duration
+		limit            int64
+		want             *int64
+		changed, settled bool
+	}{
+		{0, 3600, nil, true, false},
+		{time.Second, 3600, nil, false, false},
+		{cancelTime, 3600, new(int64(3600)), true, true},
+		{time.Minute, 3600, new(int64(3600)), false, true},
+		{0, 0, nil, true, true},
+		{time.Minute, 0, nil, false, true},
+		{0, 60, new(int64(60)), true, true},
+	} {
+		now = now.Add(step.after)
+		changed, settled := keep(pod, step.limit, now)
+		require.Equal(t, podTolerating(step.want).Spec, pod.Spec, i)
+		require.Equal(t, []bool{step.changed, step.settled}, []bool{changed, settled}, i)
+	}
+}
+
+func TestAPodThatNeverHadALimitGetsNone(t *testing.T) {
+	pod := podTolerating(nil)
+	keep(pod, 60, time.Now())
+	require.Equal(t, podTolerating(nil), pod)
+}
+
+func TestOnlyAPositiveDurationIsALimit(t *testing.T) {
+	for text, want := range map[string]int64{"": 0, "0": 0, "-5m": 0, "soon": 0, "1ms": 1, "2h": 7200} {
+		got, err := autonomySeconds(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{autonomyAnnotation: text}}})
+		require.Equal(t, want, got, text)
+		require.Equal(t, text == "soon", err != nil, text)
+	}
+}

@@ -1,0 +1,69 @@
+package edge
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"maps"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// issue returns a request that was granted, always for the same key, and the id of its certificate.
+func issue(t *testing.T, name, askedWith string) (*request, string) {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: nodeUserPrefix + name}}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, testKey().Public(), testKey())
+	require.NoError(t, err)
+	csr := &request{}
+	csr.UID, csr.Status.Certificate = uuid.NewUUID(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	if askedWith != "" {
+		csr.Spec.Username, csr.Spec.Extra = nodeUserPrefix+name, map[string]certificatesv1.ExtraValue{credentialIDKey: {askedWith}}
+	}
+	return csr, nodeconfig.CredentialID(der)
+}
+
+func TestOnlyANamesPresentHolderGetsCredentialsAllowed(t *testing.T) {
+	removed := nodeconfig.Removed{"till": ""}
+	join, id := issue(t, "till", "")
+	removed.Allow("till", ticket(join))
+	allowIssued(removed, join)
+	require.Equal(t, id, removed["till"])
+
+	history := []*request{join}
+	replayChangesNothing := func() {
+		t.Helper()
+		before := maps.Clone(removed)
+		for _, csr := range history {
+			allowIssued(removed, csr)
+			require.Equal(t, before, removed)
+		}
+	}
+	for range 6 {
+		var renewal *request
+		renewal, id = issue(t, "till", id)
+		allowIssued(removed, renewal)
+		require.False(t, removed.Refuses("till", id))
+		history = append(history, renewal)
+		replayChangesNothing()
+	}
+
+	approved, _ := issue(t, "till", "")
+	removed.Allow("till", ticket(approved))
+	renewing, _ := issue(t, "till", id)
+	unlisted, _ := issue(t, "scale", id)
+	history = append(history, approved, renewing, unlisted)
+	removed["till"] = ""
+	replayChangesNothing()
+
+	rejoin, id := issue(t, "till", "")
+	removed.Allow("till", ticket(rejoin))
+	replayChangesNothing()
+	allowIssued(removed, rejoin)
+	require.Equal(t, nodeconfig.Removed{"till": id}, removed)
+}
