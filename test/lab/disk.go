@@ -4,7 +4,9 @@ package lab
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -53,7 +55,7 @@ func (h *Host) createDisk() error {
 	for name, text := range map[string]string{
 		"etc/hostname":              h.Name + "\n",
 		"etc/hosts":                 fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", h.Address, h.Name),
-		"etc/resolv.conf":           fmt.Sprintf("nameserver %s\n", address(gateway)),
+		"etc/resolv.conf":           fmt.Sprintf("nameserver %s\n", h.lan.address(gateway)),
 		"etc/machine-id":            fmt.Sprintf("%x\n", machineID),
 		"root/.ssh/authorized_keys": string(ssh.MarshalAuthorizedKey(operator.PublicKey())),
 	} {
@@ -63,6 +65,28 @@ func (h *Host) createDisk() error {
 	}
 	for _, unit := range maskedUnits {
 		if err := os.Symlink("/dev/null", h.path("upper/etc/systemd/system", unit)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replaceDisk keeps the host's SSH key, and the state of its link.
+func (h *Host) replaceDisk() error {
+	kept := map[string][]byte{}
+	for _, path := range []string{h.path("upper", hostKeyFile), h.path("upper", hostKeyFile+".pub"), h.path("cut")} {
+		data, err := os.ReadFile(path)
+		if err == nil {
+			kept[path] = data
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := h.createDisk(); err != nil {
+		return err
+	}
+	for path, data := range kept {
+		if err := os.WriteFile(path, data, 0o600); err != nil {
 			return err
 		}
 	}

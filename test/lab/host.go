@@ -23,6 +23,7 @@ type Host struct {
 	Address string
 
 	lab    *Lab
+	lan    lan
 	number int
 }
 
@@ -57,6 +58,20 @@ func (h *Host) PowerOn(ctx context.Context) error {
 
 // PowerOff kills all the host's processes at once. Mounts, links and firewall rules go with them.
 func (h *Host) PowerOff() error { return h.explain("power off", h.lab.locked(h.stop)) }
+
+// Reinstall cuts the power and boots the host from a fresh disk. It keeps its name, address and SSH key.
+func (h *Host) Reinstall(ctx context.Context) error {
+	err := h.lab.locked(func() error {
+		if err := h.stop(); err != nil {
+			return err
+		}
+		return h.replaceDisk()
+	})
+	if err != nil {
+		return h.explain("reinstall", err)
+	}
+	return h.PowerOn(ctx)
+}
 
 // Cut makes the network drop all that the host sends or is sent, until Mend, also across a boot.
 func (h *Host) Cut() error {
@@ -156,7 +171,7 @@ func (h *Host) awaitLogin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	for {
-		_, err := h.run(ctx, "true")
+		_, err := h.run(ctx, "true", nil)
 		if err == nil {
 			return nil
 		}

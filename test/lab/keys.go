@@ -41,7 +41,7 @@ func readKey(path string) (ssh.Signer, error) {
 	return ssh.ParsePrivateKey(data)
 }
 
-func (l *Lab) writeKnownHosts(hosts []*Host) error {
+func writeKnownHosts(path string, hosts []*Host) error {
 	var text strings.Builder
 	for _, h := range hosts {
 		key, err := readKey(h.path("upper", hostKeyFile))
@@ -50,5 +50,5 @@ func (l *Lab) writeKnownHosts(hosts []*Host) error {
 		}
 		text.WriteString(knownhosts.Line([]string{h.Address}, key.PublicKey()) + "\n")
 	}
-	return renameio.WriteFile(l.KnownHosts(), []byte(text.String()), 0o600)
+	return renameio.WriteFile(path, []byte(text.String()), 0o600)
 }

@@ -39,6 +39,8 @@ type labState struct {
 	ID string `json:"id"`
 	// Hosts are in the order of their addresses.
 	Hosts []string `json:"hosts"`
+	// Sites are in the order of their routers' addresses.
+	Sites []siteState `json:"sites,omitempty"`
 }
 
 func locate(name string) (*Lab, error) {
@@ -97,7 +99,7 @@ func (l *Lab) create(base string) error {
 	if err := generateKey(l.Key()); err != nil {
 		return err
 	}
-	if err := l.createNetwork(); err != nil {
+	if err := l.lan(nil).create(); err != nil {
 		return err
 	}
 	return writeState(l.path("lab.json"), labState{ID: rand.Text()[:8]})
@@ -110,7 +112,7 @@ func Open(name string) (*Lab, error) {
 		return nil, err
 	}
 	_, err = l.state()
-	if errors.Is(err, fs.ErrNotExist) || !l.hasNetwork() {
+	if errors.Is(err, fs.ErrNotExist) || !l.operator().exists() {
 		return nil, fmt.Errorf("lab %s is %w", name, ErrNotRunning)
 	}
 	if err != nil {
@@ -150,7 +152,7 @@ func (l *Lab) destroy() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	if err := l.removeNetwork(); err != nil {
+	if err := errors.Join(l.removeRouters(), l.operator().remove()); err != nil {
 		return err
 	}
 	return removeTree(l.dir)
@@ -159,7 +161,11 @@ func (l *Lab) destroy() error {
 // AddHosts makes and boots hosts, and returns once they take logins. The Nth host of a lab has the
 // address 10.77.0.(10+N).
 func (l *Lab) AddHosts(ctx context.Context, names ...string) error {
-	if err := l.locked(func() error { return l.register(names) }); err != nil {
+	return l.addHosts(ctx, nil, names)
+}
+
+func (l *Lab) addHosts(ctx context.Context, site *Site, names []string) error {
+	if err := l.locked(func() error { return l.register(site, names) }); err != nil {
 		return fmt.Errorf("lab %s: %w", l.Name, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -169,48 +175,61 @@ func (l *Lab) AddHosts(ctx context.Context, names ...string) error {
 	return group.Wait()
 }
 
-func (l *Lab) register(names []string) error {
+func (l *Lab) register(site *Site, names []string) error {
 	state, err := l.state()
 	if err != nil {
 		return err
 	}
-	first := len(state.Hosts)
+	members := &state.Hosts
+	if site != nil {
+		members = &state.Sites[site.index].Hosts
+	}
+	first := len(*members)
 	for _, name := range names {
 		switch {
 		case !validName.MatchString(name):
 			return fmt.Errorf("%q cannot name a host: use letters, digits and dashes", name)
-		case slices.Contains(state.Hosts, name):
+		case slices.ContainsFunc(l.allHosts(state), func(h *Host) bool { return h.Name == name }):
 			return fmt.Errorf("there is a host %s already", name)
-		case len(state.Hosts) == maxHosts:
+		case len(*members) == maxHosts:
 			return fmt.Errorf("there is room for %d hosts only", maxHosts)
 		}
-		state.Hosts = append(state.Hosts, name)
+		*members = append(*members, name)
 	}
-	hosts := l.hosts(state)
+	hosts := l.hosts(site, *members)
 	for _, h := range hosts[first:] {
 		if err := h.createDisk(); err != nil {
 			return fmt.Errorf("make the disk of %s: %w", h.Name, err)
 		}
 	}
-	if err := l.writeKnownHosts(hosts); err != nil {
+	if err := writeKnownHosts(l.lan(site).knownHosts, hosts); err != nil {
 		return err
 	}
 	return writeState(l.path("lab.json"), state)
 }
 
-// Hosts lists the hosts in the order of their addresses. A lab that is gone has none.
+// Hosts lists the hosts in the order of their addresses, and then those of each site. A lab that is
+// gone has none.
 func (l *Lab) Hosts() []*Host {
 	state, err := l.state()
 	if err != nil {
 		return nil
 	}
-	return l.hosts(state)
+	return l.allHosts(state)
 }
 
-func (l *Lab) hosts(state labState) []*Host {
-	hosts := make([]*Host, len(state.Hosts))
-	for i, name := range state.Hosts {
-		hosts[i] = &Host{Name: name, Address: address(firstHost + i), lab: l, number: firstHost + i}
+func (l *Lab) allHosts(state labState) []*Host {
+	hosts := l.hosts(nil, state.Hosts)
+	for i, site := range state.Sites {
+		hosts = append(hosts, l.hosts(&Site{Name: site.Name, lab: l, index: i}, site.Hosts)...)
+	}
+	return hosts
+}
+
+func (l *Lab) hosts(site *Site, names []string) []*Host {
+	hosts, lan := make([]*Host, len(names)), l.lan(site)
+	for i, name := range names {
+		hosts[i] = &Host{Name: name, Address: lan.address(firstHost + i), lab: l, lan: lan, number: firstHost + i}
 	}
 	return hosts
 }
@@ -228,7 +247,7 @@ func (l *Lab) Host(name string) *Host {
 // Key is the path of the private key that logs in as root on every host.
 func (l *Lab) Key() string { return l.path("id_ed25519") }
 
-// KnownHosts is the path of a known_hosts file with every host's key.
+// KnownHosts is the path of a known_hosts file with the key of every host that is in no site.
 func (l *Lab) KnownHosts() string { return l.path("known_hosts") }
 
 func (l *Lab) path(parts ...string) string { return filepath.Join(l.dir, filepath.Join(parts...)) }

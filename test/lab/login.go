@@ -7,8 +7,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net"
+	"os"
 	"os/exec"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
@@ -17,8 +20,28 @@ import (
 // Run runs a bash script as root, under set -e, and returns its standard output. An error holds its
 // standard error. The login starts inside the host's own network, so it works while the link is cut.
 func (h *Host) Run(ctx context.Context, script string) (string, error) {
-	out, err := h.run(ctx, "set -e\n"+script)
+	out, err := h.run(ctx, "set -e\n"+script, nil)
 	return out, h.explain(fmt.Sprintf("run %q on", script), err)
+}
+
+// Put copies a file of this machine, with its mode, onto the running host. It works while the link is cut.
+func (h *Host) Put(localPath, hostPath string) error {
+	return h.explain("copy "+localPath+" to", h.put(localPath, hostPath))
+}
+
+func (h *Host) put(localPath, hostPath string) error {
+	file, err := os.Open(localPath)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	quoted := "'" + strings.ReplaceAll(hostPath, "'", `'\''`) + "'"
+	_, err = h.run(context.Background(), fmt.Sprintf("install -D -T -m %o -- /dev/stdin %s", info.Mode().Perm(), quoted), file)
+	return err
 }
 
 // Shell returns an ssh command that logs in as Run does. With no words it starts a shell.
@@ -29,12 +52,12 @@ func (h *Host) Shell(ctx context.Context, words ...string) (*exec.Cmd, error) {
 	}
 	args := []string{
 		"-F", "none", "-i", h.lab.Key(), "-o", "IdentitiesOnly=yes",
-		"-o", `UserKnownHostsFile="` + h.lab.KnownHosts() + `"`, "--", "root@" + h.Address,
+		"-o", `UserKnownHostsFile="` + h.lan.knownHosts + `"`, "--", "root@" + h.Address,
 	}
 	return networkOf(pid).command(ctx, "ssh", append(args, words...)...), nil
 }
 
-func (h *Host) run(ctx context.Context, command string) (string, error) {
+func (h *Host) run(ctx context.Context, command string, stdin io.Reader) (string, error) {
 	pid, err := h.pid()
 	if err != nil {
 		return "", err
@@ -43,7 +66,7 @@ func (h *Host) run(ctx context.Context, command string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	checkKey, err := knownhosts.New(h.lab.KnownHosts())
+	checkKey, err := knownhosts.New(h.lan.knownHosts)
 	if err != nil {
 		return "", err
 	}
@@ -67,7 +90,7 @@ func (h *Host) run(ctx context.Context, command string) (string, error) {
 		return "", cmp.Or(ctx.Err(), err)
 	}
 	var stdout, stderr bytes.Buffer
-	session.Stdout, session.Stderr = &stdout, &stderr
+	session.Stdin, session.Stdout, session.Stderr = stdin, &stdout, &stderr
 	if err := session.Run(command); err != nil {
 		return stdout.String(), fmt.Errorf("%w\n%s", cmp.Or(ctx.Err(), err), bytes.TrimSpace(stderr.Bytes()))
 	}

@@ -9,13 +9,14 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// The network is one bridge in the operator's namespace. A site behind NAT would be one more such
-// namespace, plugged in here as a host is.
+// The network is one bridge in the operator's namespace. A site is one more such namespace,
+// plugged in here as a host is.
 const (
 	bridgeName = "br0"
 	gateway    = 1
@@ -24,7 +25,24 @@ const (
 	threadNetwork = "/proc/thread-self/ns/net"
 )
 
-func address(number int) string { return fmt.Sprintf("10.77.0.%d", number) }
+// lan is a /24 on a bridge in its router's namespace.
+type lan struct {
+	router namespace
+	prefix string
+	// knownHosts is apart for each, as all sites use the same addresses.
+	knownHosts string
+	private    bool
+}
+
+// lan returns a site's network, or for nil the lab's own.
+func (l *Lab) lan(site *Site) lan {
+	if site == nil {
+		return lan{router: l.operator(), prefix: "10.77.0.", knownHosts: l.KnownHosts()}
+	}
+	return lan{router: site.router(), prefix: "192.168.7.", knownHosts: l.path("sites", site.Name, "known_hosts"), private: true}
+}
+
+func (n lan) address(number int) string { return n.prefix + strconv.Itoa(number) }
 
 // hardwareAddress is the same on every boot, so that the neighbours' ARP caches stay right.
 func hardwareAddress(number int) net.HardwareAddr {
@@ -73,16 +91,24 @@ func onThread(move, action func() error) error {
 	return <-result
 }
 
-// operator is the operator's namespace. Its mount is the only one that the lab adds to this machine.
+// operator is the operator's namespace. The lab adds no mounts to this machine but its and the sites'.
 func (l *Lab) operator() namespace { return namespace(l.path("netns")) }
 
-func (l *Lab) hasNetwork() bool {
+func (n namespace) exists() bool {
 	var stat unix.Statfs_t
-	return unix.Statfs(string(l.operator()), &stat) == nil && stat.Type == unix.NSFS_MAGIC
+	return unix.Statfs(string(n), &stat) == nil && stat.Type == unix.NSFS_MAGIC
 }
 
-func (l *Lab) createNetwork() error {
-	pin := string(l.operator())
+func (n namespace) remove() error {
+	if !n.exists() {
+		return nil
+	}
+	return unix.Unmount(string(n), unix.MNT_DETACH)
+}
+
+// create makes the router's namespace, and pins it by a mount.
+func (n lan) create() error {
+	pin := string(n.router)
 	if err := os.WriteFile(pin, nil, 0o600); err != nil {
 		return err
 	}
@@ -95,19 +121,12 @@ func (l *Lab) createNetwork() error {
 		if err := netlink.LinkAdd(bridge); err != nil {
 			return fmt.Errorf("add a bridge: %w", err)
 		}
-		if err := bringUp(bridgeName, gateway); err != nil {
+		if err := bringUp(bridgeName, n.address(gateway)); err != nil {
 			return err
 		}
 		// A router with no routes answers "unreachable", where a mere host would let the sender wait.
 		return setForwarding("1")
 	})
-}
-
-func (l *Lab) removeNetwork() error {
-	if !l.hasNetwork() {
-		return nil
-	}
-	return unix.Unmount(string(l.operator()), unix.MNT_DETACH)
 }
 
 func linkAttrs(name string) netlink.LinkAttrs {
@@ -121,7 +140,7 @@ func setForwarding(value string) error {
 }
 
 // bringUp starts the loopback and the named link of the thread's namespace.
-func bringUp(name string, number int) error {
+func bringUp(name, address string) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: linkAttrs("lo")}); err != nil {
 		return fmt.Errorf("start the loopback: %w", err)
 	}
@@ -129,7 +148,7 @@ func bringUp(name string, number int) error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", name, err)
 	}
-	ip := &net.IPNet{IP: net.ParseIP(address(number)), Mask: net.CIDRMask(24, 32)}
+	ip := &net.IPNet{IP: net.ParseIP(address), Mask: net.CIDRMask(24, 32)}
 	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ip}); err != nil {
 		return fmt.Errorf("give %s its address: %w", name, err)
 	}
@@ -140,7 +159,7 @@ func (h *Host) port() string { return fmt.Sprintf("port%d", h.number) }
 
 // wire gives the process pid, which has a new network namespace, the host's network card.
 func (h *Host) wire(pid int) error {
-	err := h.lab.operator().do(func() error {
+	err := h.lan.router.do(func() error {
 		// The kernel clears a dead namespace away in its own time, so the last boot's port may linger.
 		if old, err := netlink.LinkByName(h.port()); err == nil {
 			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
@@ -156,14 +175,19 @@ func (h *Host) wire(pid int) error {
 		return fmt.Errorf("add a network card: %w", err)
 	}
 	err = networkOf(pid).do(func() error {
-		if err := bringUp("eth0", h.number); err != nil {
+		if err := bringUp("eth0", h.Address); err != nil {
 			return err
+		}
+		if h.lan.private {
+			if err := sendSingly("eth0"); err != nil {
+				return err
+			}
 		}
 		// A new namespace takes this over from the real machine, but a bare host has it off.
 		if err := setForwarding("0"); err != nil {
 			return err
 		}
-		return netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(address(gateway))})
+		return netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(h.lan.address(gateway))})
 	})
 	if err != nil {
 		return err
@@ -180,7 +204,7 @@ func (h *Host) plug() error {
 		return err
 	}
 	cut := err == nil
-	return h.lab.operator().do(func() error {
+	return h.lan.router.do(func() error {
 		port, err := netlink.LinkByName(h.port())
 		if errors.As(err, &netlink.LinkNotFoundError{}) {
 			return nil // The host is off, and wire will call again.

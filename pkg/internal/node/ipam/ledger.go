@@ -42,7 +42,7 @@ type entry struct {
 
 // edit runs change while no other process can.
 func (d dirs) edit(change func(*ledger) error) (err error) {
-	if err := errors.Join(durable.MkdirAll(d.leases), durable.MkdirAll(d.holds)); err != nil {
+	if err := durable.MkdirAll(d.holds); err != nil {
 		return err
 	}
 	lock := flock.New(filepath.Join(d.holds, "lock"))
@@ -64,6 +64,9 @@ func readTable(dir string) (table, error) {
 	durable.Sweep(dir)
 	files, err := os.ReadDir(dir)
 	t := table{}
+	if errors.Is(err, fs.ErrNotExist) {
+		return t, nil
+	}
 	for _, file := range files {
 		addr, err := netip.ParseAddr(file.Name())
 		if err != nil {

@@ -22,9 +22,17 @@ const usage = `Usage: lab [--name LAB] COMMAND
   down                remove the lab
   off|on HOST...      cut the power, or boot again from the same disk
   cut|mend HOST...    drop all traffic, or carry it again
+  reinstall HOST...   boot from a fresh disk
+  put HOST FILE PATH  copy a file onto a host
   ssh HOST [CMD...]   log in as root
   run CMD...          run a command on the operator's side of the network
   env                 print the key, the known_hosts file and the addresses, for eval
+
+  site up SITE HOST...      make the site behind NAT if need be, and add hosts
+  site forward SITE HOST    let the site reach a host, and print the address
+  site link SITE RATE LOSS  set the uplink's bits a second (0: no limit) and loss in percent
+  site cut|mend SITE        drop the uplink's traffic, or carry it again
+  site traffic SITE         print the bytes that the uplink carried in and out
 `
 
 var errUsage = errors.New("bad usage")
@@ -72,6 +80,18 @@ func run(ctx context.Context, name, verb string, args []string) error {
 		return each(l, args, (*lab.Host).Cut)
 	case "mend":
 		return each(l, args, (*lab.Host).Mend)
+	case "reinstall":
+		return each(l, args, func(h *lab.Host) error { return h.Reinstall(ctx) })
+	case "put":
+		if len(args) != 3 {
+			return errUsage
+		}
+		return each(l, args[:1], func(h *lab.Host) error { return h.Put(args[1], args[2]) })
+	case "site":
+		if len(args) < 2 {
+			return errUsage
+		}
+		return runSite(ctx, l, args[0], args[1], args[2:])
 	case "ssh":
 		return each(l, args[:1], func(h *lab.Host) error {
 			cmd, err := h.Shell(ctx, args[1:]...)

@@ -1,0 +1,196 @@
+//go:build linux
+
+package lab
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	uplink = "wan"
+	// forwardedAddress is reserved for documentation. It exists only in the routers' rules.
+	forwardedAddress = "203.0.113.1"
+
+	apiServerPort, storePort = 6443, 7447
+)
+
+func forwardedPort(number int) int { return 10000 + apiServerPort + number - firstHost }
+
+// ruleset takes the forwards, the rule for a cut and the rule for loss. Counters and tracked
+// connections outlive the flush.
+const ruleset = `
+add table ip site
+flush table ip site
+table ip site {
+	counter inbound {}
+	counter outbound {}
+	chain prerouting {
+		type nat hook prerouting priority dstnat
+		%s
+	}
+	chain postrouting {
+		type nat hook postrouting priority srcnat
+		oifname "wan" masquerade
+	}
+	chain input {
+		type filter hook input priority filter
+		iifname "wan" drop
+	}
+	chain forward {
+		type filter hook forward priority filter
+		iifname "br0" oifname "br0" accept
+		%s
+		iifname "wan" ct state != { established, related } drop
+		oifname "wan" ct status & dnat == 0 reject with icmp type host-unreachable
+		iifname "wan" counter name inbound
+		oifname "wan" counter name outbound
+		%s
+	}
+}
+`
+
+func (s *Site) router() namespace { return namespace(s.lab.path("sites", s.Name, "netns")) }
+
+// port is the uplink's other end, on the lab's bridge.
+func (s *Site) port() string { return fmt.Sprintf("site%d", s.index) }
+
+func (s *Site) createRouter() error {
+	// An attempt that failed may have left its namespace and its port.
+	if err := errors.Join(s.router().remove(), os.MkdirAll(s.lab.path("sites", s.Name), 0o700)); err != nil {
+		return err
+	}
+	if err := s.lab.lan(s).create(); err != nil {
+		return err
+	}
+	router, err := os.Open(string(s.router()))
+	if err != nil {
+		return err
+	}
+	defer router.Close()
+	number := firstRouter + s.index
+	err = s.lab.operator().do(func() error {
+		if old, err := netlink.LinkByName(s.port()); err == nil {
+			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
+				return err
+			}
+		}
+		cable := netlink.NewVeth(linkAttrs(s.port()))
+		cable.Flags = net.FlagUp
+		cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = uplink, hardwareAddress(number), netlink.NsFd(router.Fd())
+		if err := netlink.LinkAdd(cable); err != nil {
+			return err
+		}
+		return errors.Join(sendSingly(s.port()), netlink.LinkSetMaster(cable, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}))
+	})
+	if err != nil {
+		return fmt.Errorf("add the uplink: %w", err)
+	}
+	return s.router().do(func() error { return bringUp(uplink, s.lab.lan(nil).address(number)) })
+}
+
+// sendSingly keeps a link from passing on 64 KiB as one packet, which would be lost and counted as one.
+func sendSingly(name string) error {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	return netlink.LinkSetGSOMaxSegs(link, 1)
+}
+
+// removeRouters goes by the folders, as a crash may have kept a site out of lab.json.
+func (l *Lab) removeRouters() error {
+	entries, err := os.ReadDir(l.path("sites"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		err = errors.Join(err, (&Site{Name: entry.Name(), lab: l}).router().remove())
+	}
+	return err
+}
+
+// filter replaces all of the router's rules in one transaction.
+func (s *Site) filter(ctx context.Context, site siteState) error {
+	var forwards strings.Builder
+	for _, number := range site.Forwards {
+		for _, port := range []int{apiServerPort, storePort} {
+			fmt.Fprintf(&forwards, "iifname %q ip daddr %s tcp dport %d dnat to %s:%d\n",
+				bridgeName, forwardedAddress, forwardedPort(number)+port-apiServerPort, s.lab.lan(nil).address(number), port)
+		}
+	}
+	var cut, loss string
+	if site.Cut {
+		cut = "drop"
+	}
+	if lost := int(math.Round(site.Loss * 1000)); lost > 0 {
+		loss = fmt.Sprintf("numgen random mod 100000 <= %d drop", lost-1)
+	}
+	_, err := s.router().output(ctx, fmt.Sprintf(ruleset, &forwards, cut, loss), "nft", "-f", "-")
+	return err
+}
+
+// shape limits what each end of the uplink sends.
+func (s *Site) shape(ctx context.Context, rate int64) error {
+	queue := []string{"pfifo"}
+	if rate > 0 {
+		// The bucket holds 20 ms of traffic, and at least two packets.
+		burst := max(rate/8/50, 3200)
+		queue = []string{"tbf", "rate", fmt.Sprintf("%dbit", rate), "burst", strconv.FormatInt(burst, 10), "latency", "200ms"}
+	}
+	for link, n := range map[string]namespace{uplink: s.router(), s.port(): s.lab.operator()} {
+		if _, err := n.output(ctx, "", "tc", append([]string{"qdisc", "replace", "dev", link, "root"}, queue...)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Traffic returns the bytes, with IP headers, that the uplink has carried into and out of the site.
+// Packets that it lost count, and those sent during a cut do not.
+func (s *Site) Traffic() (in, out uint64, err error) {
+	var list struct {
+		Nftables []struct {
+			Counter struct {
+				Name  string `json:"name"`
+				Bytes uint64 `json:"bytes"`
+			} `json:"counter"`
+		} `json:"nftables"`
+	}
+	data, err := s.router().output(context.Background(), "", "nft", "--json", "list", "counters")
+	if err == nil {
+		err = json.Unmarshal(data, &list)
+	}
+	for _, item := range list.Nftables {
+		switch item.Counter.Name {
+		case "inbound":
+			in = item.Counter.Bytes
+		case "outbound":
+			out = item.Counter.Bytes
+		}
+	}
+	return in, out, s.explain("count the traffic of", err)
+}
+
+func (n namespace) output(ctx context.Context, stdin, program string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := n.command(ctx, program, args...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %s", program, err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return out, nil
+}

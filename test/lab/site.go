@@ -1,0 +1,163 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+const (
+	// firstRouter is the first site's number on the lab's network. Sites fill the gap below the hosts.
+	firstRouter = gateway + 1
+	maxSites    = firstHost - firstRouter
+)
+
+// SiteOptions describe a site and its uplink.
+type SiteOptions struct {
+	Name string `json:"name"`
+	// Rate is in bits a second each way, or 0 for no limit.
+	Rate int64 `json:"rate"`
+	// Loss is the percentage of packets that are dropped each way.
+	Loss float64 `json:"loss"`
+}
+
+func (o SiteOptions) check() error {
+	switch {
+	case !validName.MatchString(o.Name):
+		return fmt.Errorf("%q cannot name a site: use letters, digits and dashes", o.Name)
+	case o.Rate != 0 && o.Rate < 1000:
+		return fmt.Errorf("the rate is %d bits a second: give 1000 or more, or 0 for no limit", o.Rate)
+	case o.Loss >= 0 && o.Loss <= 100:
+		return nil
+	}
+	return fmt.Errorf("the loss is %v%%: give 0 to 100", o.Loss)
+}
+
+// siteState is a site's part of lab.json.
+type siteState struct {
+	SiteOptions
+	// Hosts are in the order of their addresses.
+	Hosts []string `json:"hosts"`
+	// Forwards are the numbers of the lab's hosts that the site reaches.
+	Forwards []int `json:"forwards"`
+	Cut      bool  `json:"cut"`
+}
+
+// Site is the subnet 192.168.7.0/24 behind a router that lets nothing in.
+type Site struct {
+	Name string
+
+	lab   *Lab
+	index int
+}
+
+// AddSite makes a site with no hosts.
+func (l *Lab) AddSite(ctx context.Context, options SiteOptions) (*Site, error) {
+	s := &Site{Name: options.Name, lab: l}
+	err := l.locked(func() error {
+		state, err := l.state()
+		if err := errors.Join(err, options.check()); err != nil {
+			return err
+		}
+		if l.Site(s.Name) != nil {
+			return errors.New("the lab has it already")
+		}
+		if s.index = len(state.Sites); s.index == maxSites {
+			return fmt.Errorf("there is room for %d sites only", maxSites)
+		}
+		site := siteState{SiteOptions: options}
+		if err := s.createRouter(); err != nil {
+			return err
+		}
+		if err := errors.Join(s.filter(ctx, site), s.shape(ctx, site.Rate)); err != nil {
+			return err
+		}
+		state.Sites = append(state.Sites, site)
+		return writeState(l.path("lab.json"), state)
+	})
+	if err != nil {
+		return nil, s.explain("add", err)
+	}
+	return s, nil
+}
+
+// Site returns the site of that name, or nil.
+func (l *Lab) Site(name string) *Site {
+	state, _ := l.state()
+	if i := slices.IndexFunc(state.Sites, func(site siteState) bool { return site.Name == name }); i >= 0 {
+		return &Site{Name: name, lab: l, index: i}
+	}
+	return nil
+}
+
+// AddHosts makes and boots hosts, and returns once they take logins. The Nth host of a site has the
+// address 192.168.7.(10+N). Lab.Host finds them, so their names are unique in the lab.
+func (s *Site) AddHosts(ctx context.Context, names ...string) error {
+	return s.lab.addHosts(ctx, s, names)
+}
+
+// Forward lets the site reach a host of the lab, and returns the address that leads to its API server.
+// The port 1004 higher leads to its image store.
+func (s *Site) Forward(h *Host) (string, error) {
+	err := s.change("forward to "+h.Name+" from", func(site *siteState) error {
+		if h.lan.private {
+			return errors.New("that host is in a site, where nothing gets in")
+		}
+		if !slices.Contains(site.Forwards, h.number) {
+			site.Forwards = append(site.Forwards, h.number)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s:%d", forwardedAddress, forwardedPort(h.number)), nil
+}
+
+// Cut makes the uplink drop all traffic in silence, until Mend. The site's hosts still reach each other.
+func (s *Site) Cut() error {
+	return s.change("cut off", func(site *siteState) error { site.Cut = true; return nil })
+}
+
+// Mend undoes Cut.
+func (s *Site) Mend() error {
+	return s.change("reconnect", func(site *siteState) error { site.Cut = false; return nil })
+}
+
+// SetLink changes the uplink's rate and loss, which are as in SiteOptions. Connections stay open.
+func (s *Site) SetLink(rate int64, loss float64) error {
+	return s.change("set the link of", func(site *siteState) error {
+		site.Rate, site.Loss = rate, loss
+		if err := site.check(); err != nil {
+			return err
+		}
+		return s.shape(context.Background(), rate)
+	})
+}
+
+func (s *Site) change(verb string, edit func(*siteState) error) error {
+	return s.explain(verb, s.lab.locked(func() error {
+		state, err := s.lab.state()
+		if err != nil {
+			return err
+		}
+		site := &state.Sites[s.index]
+		if err := edit(site); err != nil {
+			return err
+		}
+		if err := s.filter(context.Background(), *site); err != nil {
+			return err
+		}
+		return writeState(s.lab.path("lab.json"), state)
+	}))
+}
+
+func (s *Site) explain(verb string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s site %s: %w", verb, s.Name, err)
+}
