@@ -88,3 +88,20 @@ func TestNoConfigurationIsWrittenWhileABinaryIsMissing(t *testing.T) {
 		require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
 	}
 }
+
+func TestAHostsOwnPluginsAreKeptIfItAsksAndLeftoversAreNot(t *testing.T) {
+	in := newInstaller(t)
+	networkUp(t, in, "10.244.1.0/24")
+	require.NoError(t, os.WriteFile(filepath.Join(in.StateDir, "keep-plugins"), nil, 0o644))
+	for _, name := range []string{"bridge", "yurt-ipam", ".bridge.partial-1"} {
+		require.NoError(t, os.WriteFile(filepath.Join(in.BinDir, name), []byte("theirs"), 0o755))
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	require.NoError(t, in.Run(ctx, func() error { stop(); return nil }))
+	for name, want := range map[string]string{"bridge": "theirs", "portmap": "portmap", "yurt-ipam": "yurt-node"} {
+		await(t, filepath.Join(in.BinDir, name), want)
+	}
+	await(t, filepath.Join(in.ConfDir, ConfigName), `"type": "yurt-ipam"`)
+	require.NoFileExists(t, filepath.Join(in.BinDir, ".bridge.partial-1"))
+}

@@ -1,0 +1,30 @@
+package durable
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestALinkIsRenamedIntoPlaceAndItsFolderSyncedAfterEachChange(t *testing.T) {
+	dir := t.TempDir()
+	link := filepath.Join(dir, "current")
+	var synced []string
+	d := disk{rename: os.Rename, sync: func(f *os.File) error {
+		require.Equal(t, dir, f.Name())
+		target, _ := os.Readlink(link)
+		synced = append(synced, target)
+		return nil
+	}}
+	require.NoError(t, os.WriteFile(link, nil, 0o644))
+	require.NoError(t, os.Symlink("cut off", filepath.Join(dir, tempPrefix(link)+"1")))
+	for _, target := range []string{"a", "a", "b"} {
+		require.NoError(t, d.symlink(target, link))
+	}
+	require.NoError(t, d.remove(link))
+	require.NoError(t, d.remove(link))
+	require.Equal(t, []string{"a", "b", ""}, synced)
+	require.NoError(t, os.Remove(dir), "something was left behind")
+}
