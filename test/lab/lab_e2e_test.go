@@ -201,7 +201,7 @@ func TestAStalePidIsNotKilled(t *testing.T) {
 	// What a restart of this machine leaves: files, with no mount behind them.
 	state.Machine = "an earlier boot"
 	require.NoError(t, writeState(h.path("boot.json"), state))
-	require.NoError(t, l.removeNetwork())
+	require.NoError(t, l.operator().remove())
 	_, err = Open(l.Name)
 	require.ErrorIs(t, err, ErrNotRunning)
 	require.NoError(t, Remove(l.Name))
