@@ -13,14 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-func testDNS(t *testing.T, cluster *kwok.Cluster) {
+func testDNS(t *testing.T, cluster *api) {
 	program := filepath.Join(inCheckout(t, "scripts/build-upstream.sh", "coredns"), "coredns")
 	var config corev1.ConfigMap
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "coredns"}, &config))
+	node := newNamespace(t)
+	cluster.connect(node, "dns")
 	for name, resolvConf := range map[string]string{
 		"none":        "",
 		"unreachable": "nameserver 192.0.2.53\n",
@@ -28,27 +28,21 @@ func testDNS(t *testing.T, cluster *kwok.Cluster) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			pod := newNamespace(t)
-			connect(pod, cluster, "coredns")
-			pod.write("", "Corefile", []byte(config.Data["Corefile"]))
-			pod.write("", "resolv.conf", []byte(resolvConf))
-			pod.run("mount --bind /run/resolv.conf /etc/resolv.conf")
-			pod.start("+net_bind_service", "env", "DNS_DOMAIN=shops.test",
-				"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=7445", program, "-conf", "/run/Corefile")
+			pod.write("/run/Corefile", config.Data["Corefile"])
+			pod.write("/etc/resolv.conf", resolvConf)
+			// The capability stands in for the mount of the socket's folder.
+			pod.start("+sys_ptrace", cluster.program, "relay", "--socket", node.path("/run/yurtadm/view/api.sock"))
+			pod.start("+net_bind_service", "env", "DNS_DOMAIN=shops.test", program, "-conf", "/run/Corefile")
 
-			dial := func(_ context.Context, network, address string) (net.Conn, error) { return pod.dial(network, address) }
-			probe := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 			require.Eventually(t, func() bool {
-				resp, err := probe.Get("http://127.0.0.1:8181/ready")
+				resp, err := pod.client().Get("http://127.0.0.1:8181/ready")
 				return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 			}, patience, tick)
 			// It reports ready a moment before it listens.
-			require.Eventually(t, func() bool {
-				conn, err := pod.dial("tcp", "127.0.0.1:53")
-				return err == nil && conn.Close() == nil
-			}, patience, tick)
+			pod.awaitPort("127.0.0.1:53")
 
 			resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-				return dial(ctx, network, "127.0.0.1:53")
+				return pod.dialContext(ctx, network, "127.0.0.1:53")
 			}}
 			_, err := resolver.LookupNetIP(t.Context(), "ip4", "outside.test.")
 			require.ErrorContains(t, err, "server misbehaving")

@@ -4,10 +4,12 @@ package node
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -19,7 +21,7 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-// namespace is a network, and a /run, of its own with no way out. It ends with the test's process.
+// namespace is a network, and a /run, /etc and /var/lib, of its own with no way out. It ends with the test's process.
 type namespace struct {
 	t   *testing.T
 	pid string
@@ -38,7 +40,9 @@ func newNamespace(t *testing.T) namespace {
 		_ = holder.Wait()
 	})
 	ns := namespace{t, strconv.Itoa(holder.Process.Pid)}
-	ns.run("mount -t tmpfs tmpfs /run")
+	for _, dir := range []string{"/run", "/etc", "/var/lib"} {
+		ns.run("mount -t tmpfs tmpfs " + dir)
+	}
 	ns.run("ip link set lo up")
 	return ns
 }
@@ -75,6 +79,22 @@ func (ns namespace) start(capabilities string, args ...string) (stop func()) {
 	return stop
 }
 
+// spawn runs another project's program, and kills it when the test ends.
+func (ns namespace) spawn(args ...string) *os.Process {
+	ns.t.Helper()
+	cmd := ns.command(append([]string{"setpriv", "--pdeathsig=KILL"}, args...)...)
+	var log bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &log, &log
+	require.NoError(ns.t, cmd.Start())
+	ns.t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		if _ = cmd.Wait(); ns.t.Failed() {
+			ns.t.Logf("%s\n%s", args, &log)
+		}
+	})
+	return cmd.Process
+}
+
 // inside calls open on a thread in the namespace. Its socket stays there.
 func inside[T any](ns namespace, open func() (T, error)) (socket T, err error) {
 	done := make(chan struct{})
@@ -106,6 +126,10 @@ func (ns namespace) netPath() string { return "/proc/" + ns.pid + "/ns/net" }
 
 func (ns namespace) dial(network, address string) (net.Conn, error) {
 	return inside(ns, func() (net.Conn, error) { return net.DialTimeout(network, address, 3*time.Second) })
+}
+
+func (ns namespace) dialContext(_ context.Context, network, address string) (net.Conn, error) {
+	return ns.dial(network, address)
 }
 
 func (ns namespace) serve(address string, handle func(net.Conn)) {
@@ -140,10 +164,12 @@ func (ns namespace) forward(address, to string) {
 	})
 }
 
-// write puts a file in the namespace's own /run.
-func (ns namespace) write(dir, name string, data []byte) {
+// path leads to a file in the namespace.
+func (ns namespace) path(file string) string { return "/proc/" + ns.pid + "/root" + file }
+
+// write puts a file in one of the namespace's own folders.
+func (ns namespace) write(file, text string) {
 	ns.t.Helper()
-	dir = "/proc/" + ns.pid + "/root/run/" + dir
-	require.NoError(ns.t, os.MkdirAll(dir, 0o755))
-	require.NoError(ns.t, os.WriteFile(dir+"/"+name, data, 0o644))
+	require.NoError(ns.t, os.MkdirAll(filepath.Dir(ns.path(file)), 0o755))
+	require.NoError(ns.t, os.WriteFile(ns.path(file), []byte(text), 0o644))
 }

@@ -5,6 +5,7 @@ package node
 import (
 	"bufio"
 	"bytes"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -18,27 +19,28 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/yurtadm/yurtadm/test/kwok"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // host is a node on a subnet of its own, with an MTU of 1400 and no default route.
 type host struct {
 	namespace
-	node         *corev1.Node
-	program, dir string
-	stopNetwork  func()
+	node                   *corev1.Node
+	program, dir           string
+	stopServe, stopNetwork func()
 }
 
-func newHost(t *testing.T, cluster *kwok.Cluster, router namespace, program string, n int) *host {
+func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 	t.Helper()
-	h := &host{namespace: newNamespace(t), program: program, dir: t.TempDir()}
+	h := &host{namespace: newNamespace(t), program: cluster.program, dir: t.TempDir()}
 	router.run(fmt.Sprintf("ip link add host%d mtu 1400 up type veth peer eth0 mtu 1400 netns %s", n, h.pid))
 	router.run(fmt.Sprintf("ip address add 10.0.%d.1/24 dev host%[1]d", n))
 	h.run(fmt.Sprintf("ip address add 10.0.%d.2/24 dev eth0", n))
 	h.run("ip link set eth0 up")
 	h.run(fmt.Sprintf("ip route add 10.0.0.0/16 via 10.0.%d.1", n))
-	connect(h.namespace, cluster, "pod-network")
+	h.stopServe = cluster.connect(h.namespace, fmt.Sprint("node", n))
+	h.run("mkdir -p /var/lib/yurtadm/network")
 
 	h.node = &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node", n)},
@@ -59,7 +61,7 @@ func (h *host) startNetwork() (stop func()) {
 func (h *host) daemon(capabilities string, args ...string) (stop func()) {
 	h.t.Helper()
 	mark := "--ready-file=" + filepath.Join(h.t.TempDir(), "ready")
-	stop = h.start(capabilities, append(append([]string{h.program}, args...), mark, "--state-dir", h.dir)...)
+	stop = h.start(capabilities, append(append([]string{h.program}, args...), mark)...)
 	require.Eventually(h.t, func() bool { return h.command(h.program, "ready", mark).Run() == nil }, patience, tick)
 	return stop
 }
@@ -81,6 +83,7 @@ func (h *host) newPod() namespace {
 		config, err := json.Marshal(plugin)
 		require.NoError(h.t, err)
 		cmd := h.command("env", "-i", "CNI_COMMAND=ADD", "CNI_IFNAME=eth0", "CNI_CONTAINERID="+pod.pid, "CNI_NETNS="+pod.netPath(), "CNI_PATH="+h.dir,
+			"CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=pod"+pod.pid+";K8S_POD_UID="+pod.pid,
 			filepath.Join(h.dir, strings.Trim(string(plugin["type"]), `"`)))
 		cmd.Stdin = bytes.NewReader(config)
 		result, err = cmd.Output()
@@ -115,13 +118,11 @@ func requireCarries(t *testing.T, conn net.Conn) {
 	require.NoError(t, err)
 }
 
-func testPodNetwork(t *testing.T, cluster *kwok.Cluster) {
-	program := filepath.Join(t.TempDir(), "yurt-node")
-	inCheckout(t, "go", "build", "-o", program, "./cmd/yurt-node")
+func testPodNetwork(t *testing.T, cluster *api) {
 	router := newNamespace(t)
 	router.run("sysctl -w net.ipv4.ip_forward=1")
 	router.serve(":7", echo)
-	a, b := newHost(t, cluster, router, program, 1), newHost(t, cluster, router, program, 2)
+	a, b := newHost(t, cluster, router, 1), newHost(t, cluster, router, 2)
 	podA, podB := a.newPod(), b.newPod()
 	podB.serve(":7", echo)
 	routed := func() bool {
@@ -170,6 +171,38 @@ func testPodNetwork(t *testing.T, cluster *kwok.Cluster) {
 	requireCarries(t, stream)
 	a.run("nft delete table ip yurtadm")
 	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, patience, tick)
+
+	t.Log("The Service kubernetes leads to the node's own balancer, whatever kube-proxy says.")
+	a.write("/run/kubeconfig", "{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:7444'}}]}")
+	a.spawn(filepath.Join(inCheckout(t, "scripts/build-upstream.sh", "kubernetes-1.36"), "kube-proxy"), "--kubeconfig=/run/kubeconfig", "--hostname-override=node1",
+		"--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
+	require.Eventually(t, func() bool {
+		out, _ := a.command("nft", "list", "table", "ip", "kube-proxy").Output()
+		return bytes.Contains(out, []byte("10.96.0.1 . tcp . 443")) && bytes.Contains(out, []byte("10.96.0.0/"))
+	}, patience, 10*tick)
+	for _, from := range []namespace{podA, a.namespace} {
+		conn, err := from.dial("tcp", "10.96.0.1:443")
+		require.NoError(t, err)
+		secured := tls.Client(conn, &tls.Config{RootCAs: cluster.roots(), ServerName: "control-plane.yurtadm.internal"})
+		require.NoError(t, secured.HandshakeContext(bounded(t)))
+		require.NoError(t, secured.Close())
+	}
+
+	t.Log("Without the API, a node comes up with the peers that it last knew.")
+	b.stopServe()
+	b.run("ip link delete yurt-vxlan")
+	b.startNetwork()
+	requireCarries(t, stream)
+
+	t.Log("Peers are the nodes of one site.")
+	moveTo := func(h *host, site string) {
+		patch := fmt.Appendf(nil, `{"metadata": {"labels": {"yurtadm.io/site": %q}}}`, site)
+		require.NoError(t, cluster.Patch(t.Context(), h.node, client.RawPatch(types.MergePatchType, patch)))
+	}
+	moveTo(b, "shop")
+	require.Eventually(t, func() bool { return !routed() }, patience, tick)
+	moveTo(a, "shop")
+	require.Eventually(t, routed, patience, tick)
 
 	t.Log("A node that leaves is forgotten.")
 	require.NoError(t, cluster.Delete(t.Context(), b.node))

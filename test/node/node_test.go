@@ -17,8 +17,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -52,9 +50,11 @@ func TestDaemons(t *testing.T) {
 			require.NoError(t, cluster.Create(ctx, object, client.FieldValidation("Strict")))
 		}
 	}
+	api := newAPI(t, cluster)
 	t.Run("are valid", func(t *testing.T) { testManifests(t, cluster) })
-	t.Run("join the pods of two nodes", func(t *testing.T) { testPodNetwork(t, cluster) })
-	t.Run("answer cluster names whatever the host's resolver", func(t *testing.T) { testDNS(t, cluster) })
+	t.Run("join the pods of two nodes", func(t *testing.T) { testPodNetwork(t, api) })
+	t.Run("answer cluster names whatever the host's resolver", func(t *testing.T) { testDNS(t, api) })
+	t.Run("carry konnectivity", func(t *testing.T) { testTunnel(t, api) })
 }
 
 func testManifests(t *testing.T, cluster *kwok.Cluster) {
@@ -102,18 +102,6 @@ func readObjects(t *testing.T, pattern string) []*unstructured.Unstructured {
 		}
 	}
 	return objects
-}
-
-// connect gives a namespace the API at the balancer's address, and a service account's credentials.
-func connect(ns namespace, cluster *kwok.Cluster, account string) {
-	ns.t.Helper()
-	token := &authenticationv1.TokenRequest{}
-	owner := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account, Namespace: metav1.NamespaceSystem}}
-	require.NoError(ns.t, cluster.SubResource("token").Create(ns.t.Context(), owner, token))
-	const dir = "secrets/kubernetes.io/serviceaccount"
-	ns.write(dir, "token", []byte(token.Status.Token))
-	ns.write(dir, "ca.crt", cluster.Config.CAData)
-	ns.forward("127.0.0.1:7445", strings.TrimPrefix(cluster.Config.Host, "https://"))
 }
 
 // inCheckout runs a command at the top of the checkout and returns its output.

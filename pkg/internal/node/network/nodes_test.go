@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 )
 
 func object(n, version int) string {
@@ -26,34 +27,42 @@ func nodes(numbers ...byte) Nodes {
 	return all
 }
 
-func TestNodesAreListedOnceAndWatchedUntilTheVersionExpires(t *testing.T) {
+func TestASiteIsListedOnceAndWatchedUntilTheVersionExpiresOrTheNodeLeaves(t *testing.T) {
 	asked, answers := make(chan string), make(chan string)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		select {
-		case asked <- fmt.Sprintf("%s watch=%s from=%s%s", query.Get("labelSelector"), query.Get("watch"), query.Get("resourceVersion"), query.Get("continue")):
+		case asked <- fmt.Sprintf("%s %s watch=%s from=%s%s", r.URL.Path, query.Get("labelSelector"), query.Get("watch"), query.Get("resourceVersion"), query.Get("continue")):
 			fmt.Fprint(w, <-answers)
 		case <-r.Context().Done():
 		}
 	}))
 	t.Cleanup(server.Close)
 	latest := make(chan Nodes, 1)
-	go API{URL: server.URL, Transport: server.Client().Transport, Selector: "site=a", Log: nodetest.Log()}.Follow(t.Context(), latest)
+	go FollowSite(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport, Log: nodetest.Log()}, "n2", latest)
 	event := func(kind, object string) string { return fmt.Sprintf(`{"type": %q, "object": %s}`, kind, object) }
 
+	const own, site, noSite = "/api/v1/nodes/n2  ", "/api/v1/nodes yurtadm.io/site=a ", "/api/v1/nodes !yurtadm.io/site "
 	// Each step has the request, what was published before it, and the answer.
 	for _, step := range []struct {
 		request   string
 		published Nodes
 		answer    string
 	}{
-		{"watch= from=", nil, `{"metadata": {"continue": "page2"}, "items": [` + object(1, 1) + `]}`},
-		{"watch= from=page2", nil, `{"metadata": {"resourceVersion": "5"}, "items": [` + object(2, 2) + `, {"metadata": {"name": "no-range"}}]}`},
-		{"watch=true from=5", nodes(1, 2), event("ADDED", object(3, 6)) + event("DELETED", object(1, 7)) + `{"type": "cut o`},
-		{"watch=true from=7", nodes(2, 3), event("MODIFIED", object(3, 8)) + event("BOOKMARK", `{"metadata": {"resourceVersion": "9"}}`)},
-		{"watch=true from=9", nil, event("ERROR", `{"code": 410}`)},
-		{"watch= from=", nil, `{"metadata": {"resourceVersion": "20"}, "items": [` + object(4, 20) + `]}`},
-		{"watch=true from=20", nodes(4), ""},
+		{own + "watch= from=", nil, `{"metadata": {"labels": {"yurtadm.io/site": "a"}}}`},
+		{site + "watch= from=", nil, `{"metadata": {"continue": "page2"}, "items": [` + object(1, 1) + `]}`},
+		{site + "watch= from=page2", nil, `{"metadata": {"resourceVersion": "5"}, "items": [` + object(2, 2) + `, {"metadata": {"name": "no-range"}}]}`},
+		{site + "watch=true from=5", nodes(1, 2), event("ADDED", object(3, 6)) + event("DELETED", object(1, 7)) + `{"type": "cut o`},
+		{site + "watch=true from=7", nodes(2, 3), event("MODIFIED", object(3, 8)) + event("BOOKMARK", `{"metadata": {"resourceVersion": "9"}}`)},
+		{site + "watch=true from=9", nil, event("ERROR", `{"code": 410}`)},
+		{site + "watch= from=", nil, `{"metadata": {"resourceVersion": "20"}, "items": [` + object(2, 2) + "," + object(4, 20) + `]}`},
+		{site + "watch=true from=20", nodes(2, 4), event("DELETED", object(2, 21))},
+		{own + "watch= from=", nil, object(2, 21)},
+		// What yurthub may answer while the link is down.
+		{noSite + "watch= from=", nil, `{"items": []}`},
+		{own + "watch= from=", nil, object(2, 21)},
+		{noSite + "watch= from=", nil, `{"metadata": {"resourceVersion": "30"}, "items": [` + object(2, 21) + `]}`},
+		{noSite + "watch=true from=30", nodes(2), ""},
 	} {
 		request := <-asked
 		var published Nodes
@@ -61,7 +70,7 @@ func TestNodesAreListedOnceAndWatchedUntilTheVersionExpires(t *testing.T) {
 			published = <-latest
 		}
 		answers <- step.answer
-		require.Equal(t, "site=a "+step.request, request)
+		require.Equal(t, step.request, request)
 		require.Equal(t, step.published, published, step.request)
 	}
 }

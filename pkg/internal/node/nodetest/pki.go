@@ -60,6 +60,13 @@ func NewCA(t *testing.T) *CA {
 	return ca
 }
 
+// Pool returns the authority as a set of roots.
+func (ca *CA) Pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AddCert(ca.pair.Leaf)
+	return pool
+}
+
 // Client returns a file with a client certificate and its key. A negative life gives an expired one.
 func (ca *CA) Client(life time.Duration, name string, groups ...string) string {
 	return ca.sign(&x509.Certificate{
@@ -131,6 +138,12 @@ func BootstrapKubeconfig(t *testing.T, token string) string {
 func Endpoint(addr net.Addr) nodeconfig.Endpoint {
 	parsed := netip.MustParseAddrPort(addr.String())
 	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
+}
+
+// APIOfStore returns the endpoint whose Store is the one given.
+func APIOfStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
+	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
+	return store
 }
 
 // FreePort returns a TCP port that nothing listens on.

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -23,6 +24,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -62,7 +64,7 @@ func newCluster(t *testing.T) cluster {
 	t.Helper()
 	ca := nodetest.NewCA(t)
 	api, stop := ca.Serve("127.0.0.1:0", http.HandlerFunc(reviewTokens))
-	return cluster{t, ca, &registry.Guard{API: "https://" + api.String(), Transport: ca.Kubelet(), Log: nodetest.Log()}, stop}
+	return cluster{t, ca, &registry.Guard{API: "https://" + api.String(), Transport: ca.Kubelet(), Check: new(removed.List).Check, Log: nodetest.Log()}, stop}
 }
 
 func (c cluster) store(dir string) nodeconfig.Endpoint {
@@ -258,6 +260,13 @@ func TestABrokenDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	hangs := flaky(func(r *http.Request) { <-r.Context().Done() })
 	hangsUp := flaky(func(*http.Request) {})
 
-	require.True(t, get(t, c.mirror(t.TempDir(), hangs, hangsUp)+path).body == string(data))
+	var log bytes.Buffer
+	mirror := httptest.NewServer(registry.Handler(nodetest.Log(), &registry.Remote{
+		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{hangs, hangsUp} }, Transport: c.ca.Kubelet(),
+		Stall: 500 * time.Millisecond, Patience: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
+	}))
+	require.True(t, get(t, mirror.URL+path).body == string(data))
+	mirror.Close()
+	require.Regexp(t, `^.* msg=fetched digest=sha256:\w+ size=1048576 bytes=1048576 resumes=5\n$`, log.String())
 	require.EqualValues(t, len(data), total.Load())
 }

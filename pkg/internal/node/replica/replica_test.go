@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -24,7 +25,7 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	stop()
 	peers := []nodeconfig.Endpoint{dead}
 	for _, dir := range peerDirs {
-		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Log: nodetest.Log()}))
+		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Check: new(removed.List).Check, Log: nodetest.Log()}))
 		peers = append(peers, addr)
 	}
 	return &Replica{Dir: t.TempDir(), Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}

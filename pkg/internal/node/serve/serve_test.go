@@ -17,19 +17,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func settings(t *testing.T, address, controlPlane string, serveStore bool) string {
+func settings(t *testing.T, address string, controlPlane nodeconfig.Endpoint, more string) string {
 	t.Helper()
-	return nodetest.WriteFile(t, fmt.Sprintf("apiVersion: %s\nkind: %s\naddress: %s\ncontrolPlanes: [%s]\nserveStore: %t\n",
-		nodeconfig.APIVersion, nodeconfig.Kind, address, controlPlane, serveStore))
+	return nodetest.WriteFile(t, fmt.Sprintf("apiVersion: %s\nkind: %s\naddress: %s\ncontrolPlanes: [%q]\n%s\n",
+		nodeconfig.APIVersion, nodeconfig.Kind, address, controlPlane, more))
 }
 
 func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	t.Helper()
 	serving := ca.Server()
+	// A test's own folder can be too long a path for a socket.
+	dir, err := os.MkdirTemp("", "serve")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return Host{
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
-		Kubelet: trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a")},
-		APIPort: nodetest.FreePort(t), BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
+		Kubelet:    trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")},
+		NetworkDir: dir, RemovedFile: dir + "/removed", ViewSocket: dir + "/view",
+		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
+		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
 	}
 }
 
@@ -66,12 +72,14 @@ func await(t *testing.T, ca *nodetest.CA, url, want string) {
 
 func TestAnEdgeHostReachesTheAPIAndTheStoreAndFollowsItsSettings(t *testing.T) {
 	ca := nodetest.NewCA(t)
-	controlPlane := newHost(t, ca, settings(t, "127.0.0.2", "127.0.0.2", true))
-	edge := newHost(t, ca, settings(t, "127.0.0.9", "127.0.0.2", false))
-	edge.APIPort, edge.StorePort = controlPlane.APIPort, controlPlane.StorePort
-	for _, ip := range []string{"127.0.0.2", "127.0.0.3"} {
-		ca.Serve(fmt.Sprintf("%s:%d", ip, edge.APIPort), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", ip) }))
+	controlPlane := newHost(t, ca, "")
+	first := nodetest.APIOfStore(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
+	second := nodeconfig.Endpoint{Host: "127.0.0.3", Port: first.Port}
+	for _, api := range []nodeconfig.Endpoint{first, second} {
+		ca.Serve(api.String(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", api.Host) }))
 	}
+	controlPlane.ConfigFile = settings(t, "127.0.0.2", first, "serveStore: true")
+	edge := newHost(t, ca, settings(t, "127.0.0.9", first, ""))
 	blob := nodetest.PutBlob(t, []byte("a layer"), controlPlane.StoreDir)
 	start(t, controlPlane)
 	start(t, edge)
@@ -84,17 +92,17 @@ func TestAnEdgeHostReachesTheAPIAndTheStoreAndFollowsItsSettings(t *testing.T) {
 	time.Sleep(2 * reloadPeriod)
 	await(t, ca, api, "API on 127.0.0.2")
 
-	require.NoError(t, os.Rename(settings(t, "127.0.0.9", "127.0.0.3", false), edge.ConfigFile))
+	require.NoError(t, os.Rename(settings(t, "127.0.0.9", second, ""), edge.ConfigFile))
 	await(t, ca, api, "API on 127.0.0.3")
 	await(t, ca, layer, "connection refused")
-	require.NoError(t, os.Rename(settings(t, "127.0.0.3", "127.0.0.3", true), controlPlane.ConfigFile))
+	require.NoError(t, os.Rename(settings(t, "127.0.0.3", second, "serveStore: true"), controlPlane.ConfigFile))
 	await(t, ca, layer, "a layer")
-	await(t, ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", edge.StorePort), "connection refused")
+	await(t, ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", controlPlane.StorePort), "connection refused")
 }
 
 func TestTheStoreStartsWithoutItsCertificateAndTakesEachNewOne(t *testing.T) {
 	ca := nodetest.NewCA(t)
-	host := newHost(t, ca, settings(t, "127.0.0.2", "127.0.0.2", true))
+	host := newHost(t, ca, settings(t, "127.0.0.2", nodeconfig.Endpoint{Host: "127.0.0.2", Port: nodetest.FreePort(t)}, "serveStore: true"))
 	require.NoError(t, os.Remove(host.ServingCert))
 	start(t, host)
 	serials := map[string]bool{}

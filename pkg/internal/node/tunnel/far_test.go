@@ -1,0 +1,159 @@
+package tunnel
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+)
+
+type farFixture struct {
+	*Far
+	t       *testing.T
+	ca      *nodetest.CA
+	address string
+	streams atomic.Int64 // that the server holds
+	refuse  atomic.Bool
+	server  *grpc.Server
+}
+
+// startFar puts the far end before a gRPC server that returns the agent's metadata and messages.
+func startFar(t *testing.T, grace time.Duration) *farFixture {
+	t.Helper()
+	f := &farFixture{t: t, ca: nodetest.NewCA(t)}
+	file := f.ca.Server()
+	config := trust.ServerConfig(f.ca.File, file, file)
+	f.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		f.streams.Add(1)
+		defer f.streams.Add(-1)
+		md, _ := metadata.FromIncomingContext(stream.Context())
+		seen := strings.Join(append(md.Get(agentIDHeader), md.Get(identifiersHeader)...), " ")
+		err := stream.SendHeader(metadata.Pairs("seen", seen, serverCountHeader, "1"))
+		for err == nil {
+			var message wrapperspb.StringValue
+			if err = stream.RecvMsg(&message); err == nil {
+				err = stream.SendMsg(&message)
+			}
+		}
+		return err
+	}))
+	inner, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	go func() { _ = f.server.Serve(inner) }()
+	t.Cleanup(f.server.Stop)
+
+	transport := f.ca.Kubelet()
+	transport.HTTP2 = true
+	f.Far = &Far{Server: "https://" + inner.Addr().String(), Transport: transport, Grace: grace, Log: nodetest.Log(), Check: func(*x509.Certificate) error {
+		if f.refuse.Load() {
+			return errors.New("removed")
+		}
+		return nil
+	}}
+	f.SetCluster("cp", 3)
+	outer, err := tls.Listen("tcp", "127.0.0.1:0", config)
+	require.NoError(t, err)
+	server := &http.Server{Handler: f.Far}
+	Configure(server)
+	go func() { _ = server.Serve(outer) }()
+	t.Cleanup(func() { _ = server.Close() })
+	f.address = outer.Addr().String()
+	return f
+}
+
+type agent struct {
+	grpc.ClientStream
+	conn   *grpc.ClientConn
+	header metadata.MD
+}
+
+// dial claims to be another node, and the default route.
+func (f *farFixture) dial(user, group string) agent {
+	f.t.Helper()
+	file := f.ca.Client(time.Hour, user, group)
+	pair, err := tls.LoadX509KeyPair(file, file)
+	require.NoError(f.t, err)
+	conn, err := grpc.NewClient(f.address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: f.ca.Pool(), Certificates: []tls.Certificate{pair}})))
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { _ = conn.Close() })
+	ctx := metadata.AppendToOutgoingContext(f.t.Context(), agentIDHeader, "other", identifiersHeader, "host=other&default-route=true")
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, Path)
+	require.NoError(f.t, err)
+	header, _ := stream.Header()
+	return agent{stream, conn, header}
+}
+
+func (f *farFixture) node(name string) agent { return f.dial("system:node:"+name, "system:nodes") }
+
+func (f *farFixture) awaitStreams(want int64) {
+	f.t.Helper()
+	require.Eventually(f.t, func() bool { return f.streams.Load() == want }, patience, tick)
+}
+
+func (a agent) carries() bool {
+	sent, got := wrapperspb.String(strings.Repeat("x", 2<<20)), &wrapperspb.StringValue{}
+	return a.SendMsg(sent) == nil && a.RecvMsg(got) == nil && got.GetValue() == sent.GetValue()
+}
+
+func TestATunnelHasTheNameInItsCertificate(t *testing.T) {
+	f := startFar(t, time.Hour)
+	for name, want := range map[string]string{"edge": "edge host=edge", "cp": "cp default-route=true&host=cp"} {
+		a := f.node(name)
+		require.Equal(t, []string{want}, a.header.Get("seen"))
+		require.Equal(t, []string{"3"}, a.header.Get(serverCountHeader))
+		require.True(t, a.carries())
+	}
+	require.False(t, f.dial("admin", "system:nodes").carries())
+	require.False(t, f.dial("system:node:edge", "others").carries())
+}
+
+func TestANewTunnelEndsTheNodesStaleOne(t *testing.T) {
+	f := startFar(t, time.Millisecond)
+	stale, other := f.node("edge"), f.node("other")
+	fresh := f.node("edge")
+	f.awaitStreams(2)
+	require.False(t, stale.carries())
+	require.True(t, fresh.carries())
+	require.True(t, other.carries())
+}
+
+func TestADuplicateThatTheAgentClosesLeavesItsTunnel(t *testing.T) {
+	f := startFar(t, time.Hour)
+	live := f.node("edge")
+	require.NoError(t, f.node("edge").conn.Close())
+	f.awaitStreams(1)
+	require.True(t, live.carries())
+}
+
+func TestWhatEndsATunnel(t *testing.T) {
+	for name, event := range map[string]func(*farFixture){
+		"the node's removal":    func(f *farFixture) { f.refuse.Store(true); f.Recheck(); require.False(f.t, f.node("edge").carries()) },
+		"another control plane": func(f *farFixture) { f.SetCluster("cp", 4) },
+		"the server's end":      func(f *farFixture) { f.server.Stop() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := startFar(t, time.Hour)
+			a := f.node("edge")
+			f.Recheck()
+			f.SetCluster("cp", 3)
+			require.True(t, a.carries())
+			event(f)
+			require.Error(t, a.RecvMsg(&wrapperspb.StringValue{}))
+			f.awaitStreams(0)
+		})
+	}
+}

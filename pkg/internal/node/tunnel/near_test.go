@@ -1,0 +1,92 @@
+package tunnel
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const patience, tick = 20 * time.Second, 5 * time.Millisecond
+
+// controlPlane greets with its name, or refuses connections if it has none.
+func controlPlane(t *testing.T, name string) nodeconfig.Endpoint {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	if name == "" {
+		require.NoError(t, listener.Close())
+	} else {
+		go relay.Accept(t.Context(), listener, nodetest.Log(), func(conn net.Conn) {
+			fmt.Fprintln(conn, name)
+			_, _ = io.Copy(io.Discard, conn)
+		})
+	}
+	return nodetest.APIOfStore(nodetest.Endpoint(listener.Addr()))
+}
+
+// startNear returns a dial that tells which control plane it reached, if any.
+func startNear(t *testing.T, endpoints ...nodeconfig.Endpoint) (*Near, func() (net.Conn, string)) {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	near := &Near{Silent: func(nodeconfig.Endpoint) bool { return false }, Log: nodetest.Log()}
+	near.SetControlPlanes(endpoints)
+	go near.Serve(t.Context(), listener)
+	return near, func() (net.Conn, string) {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+		name, _ := bufio.NewReader(conn).ReadString('\n')
+		return conn, strings.TrimSpace(name)
+	}
+}
+
+func TestEachLiveControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
+	a, b := controlPlane(t, "a"), controlPlane(t, "b")
+	near, dial := startNear(t, controlPlane(t, ""), a, b)
+	var conns []net.Conn
+	for _, want := range []string{"a", "b", ""} {
+		conn, got := dial()
+		require.Equal(t, want, got)
+		conns = append(conns, conn)
+	}
+	near.SetControlPlanes([]nodeconfig.Endpoint{b, a})
+	for _, conn := range conns {
+		_, err := conn.Read(make([]byte, 1))
+		require.ErrorIs(t, err, io.EOF)
+	}
+	_, got := dial()
+	require.Equal(t, "b", got)
+}
+
+func TestTheOnlyWayInTakesSeveralTunnelsButRestsAfterDuplicates(t *testing.T) {
+	near, dial := startNear(t, controlPlane(t, ""), controlPlane(t, "outside"))
+	for range 3 {
+		_, got := dial()
+		require.Equal(t, "outside", got)
+	}
+	require.Eventually(t, func() bool {
+		conn, got := dial()
+		return conn.Close() == nil && got == ""
+	}, patience, tick)
+	require.Len(t, near.candidates(time.Now().Add(longestRest)), 2)
+}
+
+func TestAControlPlaneThatRefusesTunnelsDoesNotStarveTheOthers(t *testing.T) {
+	_, dial := startNear(t, controlPlane(t, "refusing"), controlPlane(t, "b"))
+	require.Eventually(t, func() bool {
+		conn, got := dial()
+		return conn.Close() == nil && got == "b"
+	}, patience, tick)
+}

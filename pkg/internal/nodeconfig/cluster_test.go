@@ -1,0 +1,27 @@
+package nodeconfig
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestARemovedNameCountsOnlyWithItsNewHoldersLatestCredentials(t *testing.T) {
+	removed := Removed{"a": ""}
+	require.True(t, removed.Refuses("a", "old"))
+	require.True(t, removed.Refuses("a", ""))
+	for _, id := range []string{"1", "2", "3", "4", "4"} {
+		removed.Allow("a", id)
+		removed.Allow("b", id)
+	}
+	require.Equal(t, Removed{"a": "2 3 4"}, removed)
+	require.False(t, removed.Refuses("a", "2"))
+	require.False(t, removed.Refuses("b", "old"))
+}
+
+func TestAGrantKeepsItsPoolAndName(t *testing.T) {
+	grant := NewGrant("shops", "till.example")
+	require.Equal(t, "shops", grant.Pool())
+	require.Equal(t, "till.example", grant.Replaces())
+	require.Empty(t, NewGrant("shops", "").Replaces())
+}

@@ -1,0 +1,112 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func testTunnel(t *testing.T, cluster *api) {
+	programs := inCheckout(t, "scripts/build-upstream.sh", "konnectivity")
+	const list = "controlPlanes: [10.0.0.1, 10.0.0.2]"
+	agent := func(ns namespace) *os.Process {
+		return ns.spawn(programs+"/agent", "--proxy-server-port=7449", "--ca-cert="+caFile, "--agent-cert="+kubeletCert, "--agent-key="+kubeletCert,
+			"--keepalive-time=60s", "--sync-interval=200ms", "--sync-interval-cap=1s")
+	}
+	lan := newNamespace(t)
+	lan.run("ip link add lan up type bridge")
+	newNode := func(n int, name string) namespace {
+		ns := newNamespace(t)
+		lan.run(fmt.Sprintf("ip link add %s master lan up type veth peer eth0 netns %s", name, ns.pid))
+		ns.run(fmt.Sprintf("ip address add 10.0.0.%d/24 dev eth0", n))
+		ns.run("ip link set eth0 up")
+		ns.write("/etc/hosts", "127.0.0.1 "+name+"\n")
+		ns.serve("127.0.0.1:10250", func(conn net.Conn) {
+			fmt.Fprintln(conn, name)
+			_, _ = io.Copy(conn, conn)
+		})
+		return ns
+	}
+	var controlPlanes []namespace
+	for n := 1; n <= 2; n++ {
+		name := fmt.Sprint("cp", n)
+		ns := newNode(n, name)
+		const serving = "/etc/kubernetes/pki/apiserver"
+		ns.write(serving+".crt", string(cluster.serving))
+		ns.write(serving+".key", string(cluster.serving))
+		ns.forward(":6443", cluster.address)
+		cluster.serve(ns, name, fmt.Sprintf("address: 10.0.0.%d\nserveStore: true\n%s", n, list))
+		ns.spawn(programs+"/server", "--agent-bind-address=127.0.0.1", "--agent-port=8091", "--cluster-cert="+serving+".crt", "--cluster-key="+serving+".key",
+			"--cluster-ca-cert="+caFile, "--proxy-strategies=destHost,defaultRoute", "--mode=http-connect", "--uds-name=/run/egress", "--server-port=0")
+		agent(ns)
+		controlPlanes = append(controlPlanes, ns)
+	}
+	edge := newNode(9, "edge")
+	cluster.serve(edge, "edge", list)
+	first := agent(edge)
+
+	// reach dials a kubelet as an API server does, and returns who answered.
+	reach := func(from namespace, host string) (net.Conn, string) {
+		conn, err := net.Dial("unix", from.path("/run/egress"))
+		if err != nil {
+			return nil, ""
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		_ = conn.SetDeadline(time.Now().Add(time.Second))
+		fmt.Fprintf(conn, "CONNECT %s:10250 HTTP/1.1\r\nHost: %[1]s:10250\r\n\r\n", host)
+		answer := bufio.NewReader(conn)
+		if resp, err := http.ReadResponse(answer, nil); err != nil || resp.StatusCode != http.StatusOK { //nolint:bodyclose // the body is the tunnel
+			return nil, ""
+		}
+		name, _ := answer.ReadString('\n')
+		_ = conn.SetDeadline(time.Now().Add(patience))
+		return conn, strings.TrimSpace(name)
+	}
+	await := func(from namespace, host, want string) (conn net.Conn) {
+		t.Helper()
+		require.Eventually(t, func() bool {
+			var got string
+			conn, got = reach(from, host)
+			return got == want
+		}, patience, 10*tick, "%s does not lead to %q", host, want)
+		return conn
+	}
+
+	t.Log("Each control plane reaches a node by its name, and anything else from its own host.")
+	for i, ns := range controlPlanes {
+		requireCarries(t, await(ns, "edge", "edge"))
+		await(ns, "127.0.0.1", fmt.Sprint("cp", i+1))
+	}
+
+	t.Log("A new agent takes over from one that went silent.")
+	require.NoError(t, first.Signal(syscall.SIGSTOP))
+	reborn := newNode(10, "edge2")
+	reborn.write("/etc/hosts", "127.0.0.1 edge\n")
+	cluster.serve(reborn, "edge", list)
+	agent(reborn)
+	await(controlPlanes[0], "edge", "edge2")
+	open := await(controlPlanes[1], "edge", "edge2")
+
+	t.Log("Removing the node ends its tunnels.")
+	require.NoError(t, cluster.Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "yurtadm-removed-nodes", Namespace: metav1.NamespaceSystem},
+		Data:       map[string]string{"edge": ""},
+	}))
+	_, err := open.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+	await(controlPlanes[0], "edge", "")
+	require.Never(t, func() bool { _, got := reach(controlPlanes[0], "edge"); return got != "" }, 2*time.Second, 10*tick)
+}
