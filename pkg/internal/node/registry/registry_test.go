@@ -125,7 +125,8 @@ func TestTheStoreAdmitsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 	for _, path := range []string{blob, "/v2/", "/yurtadm/v1/index.json"} {
 		require.Equal(t, http.StatusOK, call(t, c.ca.Kubelet(), http.MethodGet, base+path, "").status)
 		require.Equal(t, http.StatusOK, call(t, withToken(goodToken), http.MethodGet, base+path, "").status)
-		for _, token := range []string{"", expiredToken, staticToken, accountToken} {
+		require.Equal(t, http.StatusUnauthorized, call(t, &trust.Transport{CAFile: c.ca.File}, http.MethodGet, base+path, "").status)
+		for _, token := range []string{expiredToken, staticToken, accountToken} {
 			require.Equal(t, http.StatusUnauthorized, call(t, withToken(token), http.MethodGet, base+path, "").status, "token %q", token)
 		}
 	}
