@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -173,12 +174,19 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, patience, tick)
 
 	t.Log("The Service kubernetes leads to the node's own balancer, whatever kube-proxy says.")
+	const unreachable = "10.0.9.9"
+	require.NoError(t, cluster.Create(t.Context(), &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: "behind-nat", Namespace: metav1.NamespaceDefault, Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{unreachable}}},
+		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(6443))}},
+	}))
 	a.write("/run/kubeconfig", "{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:7444'}}]}")
 	a.spawn(filepath.Join(inCheckout(t, "scripts/build-upstream.sh", "kubernetes-1.36"), "kube-proxy"), "--kubeconfig=/run/kubeconfig", "--hostname-override=node1",
 		"--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
 	require.Eventually(t, func() bool {
 		out, _ := a.command("nft", "list", "table", "ip", "kube-proxy").Output()
-		return bytes.Contains(out, []byte("10.96.0.1 . tcp . 443")) && bytes.Contains(out, []byte("10.96.0.0/"))
+		return bytes.Contains(out, []byte(unreachable))
 	}, patience, 10*tick)
 	for _, from := range []namespace{podA, a.namespace} {
 		conn, err := from.dial("tcp", "10.96.0.1:443")
