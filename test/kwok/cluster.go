@@ -18,6 +18,8 @@ package kwok
 import (
 	"cmp"
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	_ "embed"
 	"errors"
@@ -260,7 +262,8 @@ func (c *Cluster) startClients(ctx context.Context) error {
 	}
 	return errors.Join(
 		c.run(filepath.Join(c.programs.kubernetes, ControllerManager), common(ControllerManager,
-			"--controllers=daemonset,deployment,replicaset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation",
+			"--controllers=daemonset,deployment,replicaset,garbagecollector,podgc,namespace,serviceaccount,nodelifecycle,taint-eviction-controller,clusterrole-aggregation,csrsigning",
+			"--cluster-signing-cert-file=signer.crt", "--cluster-signing-key-file=signer.key",
 			"--node-monitor-period="+(c.options.Lease/12).String(), "--node-monitor-grace-period="+c.options.Lease.String())...),
 		c.run(filepath.Join(c.programs.kubernetes, Scheduler), common(Scheduler)...),
 		c.write("kwok.yaml", kwokConfig),
@@ -280,6 +283,9 @@ func (c *Cluster) writeCredentials() error {
 	if err != nil {
 		return err
 	}
+	if err := c.writeSigner(); err != nil {
+		return err
+	}
 	c.ca = certificate
 	var tokens []byte
 	// Under these names priority and fairness treats each program as on any cluster. Were they
@@ -292,6 +298,21 @@ func (c *Cluster) writeCredentials() error {
 		}
 	}
 	return errors.Join(c.write("server.crt", certificate), c.write("server.key", key), c.write("accounts.key", accounts), c.write("tokens.csv", tokens))
+}
+
+// writeSigner writes the CA that signs approved certificate requests.
+func (c *Cluster) writeSigner() error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	ca, err := cert.NewSelfSignedCACert(cert.Config{CommonName: Kwok}, key)
+	if err != nil {
+		return err
+	}
+	caPEM, caErr := cert.EncodeCertificates(ca)
+	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
+	return errors.Join(caErr, keyErr, c.write("signer.crt", caPEM), c.write("signer.key", keyPEM))
 }
 
 func (c *Cluster) writeKubeconfig(user, token string) error {

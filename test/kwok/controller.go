@@ -35,7 +35,7 @@ func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
 
 // installAddon creates what `yurtadm addon manifest` prints, and gets a token for its ServiceAccount.
 func (c *Cluster) installAddon(ctx context.Context) error {
-	manifest, err := c.Yurtadm(ctx, "addon", "manifest", "--node-pools")
+	manifest, err := c.Yurtadm(ctx, "addon", "manifest", "--node-local-api")
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 
 // StartController starts the daemon controller under its ServiceAccount, and waits until it leads.
 func (c *Cluster) StartController(ctx context.Context) error {
-	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools"}, c.options.ControllerArgs...)
+	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge"}, c.options.ControllerArgs...)
 	if err := c.run(filepath.Join(c.programs.own, Controller), args...); err != nil {
 		return err
 	}

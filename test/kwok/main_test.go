@@ -92,9 +92,9 @@ func checkCalls(audit *kwok.Audit) error {
 		case r.User != kwok.Controller || r.Resource == "":
 		case r.Code == http.StatusForbidden:
 			return fmt.Errorf("the controller was refused: %+v", r)
-		case r.Resource == "pods" && (r.Verb == "create" || r.Verb == "delete"):
+		case r.Resource == "pods" && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinSite)):
 			return fmt.Errorf("the controller did a DaemonSet's job: %+v", r)
-		case r.Resource == "pods" && !r.IsWrite() && !strings.Contains(r.URI, "labelSelector="):
+		case r.Resource == "pods" && !r.IsWrite() && !strings.Contains(r.URI, "labelSelector=") && !strings.Contains(r.URI, "fieldSelector=spec.nodeName"):
 			return fmt.Errorf("the controller asked for every pod: %+v", r)
 		}
 	}

@@ -1,0 +1,54 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+func TestTheDaemonsOfASequenceMoveOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
+	s := newSite(t, "sequence")
+	nodes := s.join(3, "a")
+	var daemons []daemon
+	for position, name := range []string{"first", "second"} {
+		d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: v1alpha1.UnitedDaemonSetSpec{
+			Template: s.template(v1), Sequence: &v1alpha1.Sequence{Group: "system", Position: int32(position)},
+			// Left to itself, the second would be done long before the first.
+			Strategy: v1alpha1.Strategy{MaxUnavailable: count(int32(1 + 2*position)), PrePull: new(position == 0)},
+		}}}
+		s.create(d.UnitedDaemonSet)
+		daemons = append(daemons, d)
+	}
+	for _, d := range daemons {
+		d.awaitPhase(v1alpha1.PhaseDone)
+	}
+	for _, d := range daemons {
+		d.setImage(v2)
+	}
+	for _, d := range daemons {
+		d.awaitPhase(v1alpha1.PhaseDone)
+	}
+
+	moves := map[string][]string{}
+	s.history.replay(func(_ change, now state) {
+		for name, node := range now.nodes {
+			var moving []string
+			for _, d := range daemons {
+				if node.Labels[v1alpha1.NodeLabelPrefix+d.ID()+".move"] != "" {
+					moving = append(moving, d.UnitedDaemonSet.Name)
+				}
+			}
+			if who, seen := strings.Join(moving, " and "), moves[name]; who != "" && (len(seen) == 0 || seen[len(seen)-1] != who) {
+				moves[name] = append(seen, who)
+			}
+		}
+	})
+	for _, node := range nodes {
+		require.Equal(t, []string{"first", "second"}, moves[node], node)
+	}
+}

@@ -1,0 +1,196 @@
+//go:build e2e
+
+package kwok_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+)
+
+// joinSite is the only one in which the controller may delete pods.
+const joinSite = "join"
+
+type csr = certificatesv1.CertificateSigningRequest
+
+func (s *site) as(user string, groups ...string) client.Client {
+	config := rest.CopyConfig(cluster.Config)
+	config.Impersonate = rest.ImpersonationConfig{UserName: user, Groups: groups}
+	c, err := client.New(config, client.Options{Scheme: cluster.Scheme(), Mapper: cluster.RESTMapper()})
+	s.must(err)
+	return c
+}
+
+func (s *site) newKey() *ecdsa.PrivateKey {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	s.must(err)
+	return key
+}
+
+// ask requests a node's serving certificate, or without addresses its client certificate.
+func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, addresses ...net.IP) *csr {
+	request := &csr{ObjectMeta: metav1.ObjectMeta{GenerateName: node + "-", Annotations: map[string]string{"yurtadm.io/arch": "arm64"}}}
+	signer, use := certificatesv1.KubeAPIServerClientKubeletSignerName, certificatesv1.UsageClientAuth
+	if len(addresses) > 0 {
+		signer, use = certificatesv1.KubeletServingSignerName, certificatesv1.UsageServerAuth
+	}
+	text, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, nil, addresses)
+	s.must(err)
+	request.Spec = certificatesv1.CertificateSigningRequestSpec{Request: text, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use}}
+	s.must(as.Create(s.Context(), request))
+	return request
+}
+
+// answer returns the id of the issued certificate, or the reason for the denial.
+func (s *site) answer(request *csr) string {
+	s.Helper()
+	s.await("an answer to "+request.Name, func() error {
+		s.must(read(s, request))
+		if status := request.Status; len(status.Certificate) == 0 && (len(status.Conditions) == 0 || status.Conditions[0].Type != certificatesv1.CertificateDenied) {
+			return fmt.Errorf("%+v", status)
+		}
+		return nil
+	})
+	if chain, err := cert.ParseCertsPEM(request.Status.Certificate); err == nil {
+		return fmt.Sprintf("X509SHA256=%x", sha256.Sum256(chain[0].Raw))
+	}
+	return request.Status.Conditions[0].Message
+}
+
+// boundPod tolerates a silent node for ten seconds.
+func (s *site) boundPod(node string) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: s.meta(node), Spec: corev1.PodSpec{NodeName: node, Containers: s.template(v1).Spec.Containers}}
+	pod.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(10))}}
+	s.create(pod)
+	return pod
+}
+
+func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
+	s, ctx := newSite(t, joinSite), t.Context()
+	const name, issued = "join-a", "X509SHA256="
+	const joiners = "system:bootstrappers:yurtadm"
+	const ofPool = joiners + ":pool:join-pool"
+	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-nodes"}}
+	removed := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-removed-nodes"}}
+	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "join-pool"}, Spec: openyurt.NodePoolSpec{Labels: map[string]string{"yurtadm.io/site": "north"}}}
+	// Stands in for the Node authorizer.
+	kubelets := &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "join-kubelets"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:node"},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: "system:nodes"}},
+	}
+	for _, object := range []client.Object{settings, removed, pool, kubelets} {
+		s.create(object)
+	}
+	setCapacity := func(nodes int) {
+		text := fmt.Sprintf("{apiVersion: yurtadm.io/v1alpha1, kind: NodesConfig, serviceSubnet: 10.96.0.0/16, nodeCapacity: %d}", nodes)
+		edit(s, settings, func() { settings.Data = map[string]string{"cluster.yaml": text} })
+	}
+	token, key := s.as("system:bootstrap:abcdef", joiners, ofPool), s.newKey()
+	kubelet, node := s.as("system:node:"+name, "system:nodes"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+
+	s.add(2, "")
+	setCapacity(2)
+	require.Contains(t, s.answer(s.ask(token, name, key)), "is full")
+	setCapacity(4096)
+	require.Contains(t, s.answer(s.ask(token, name, key)), issued)
+	require.Contains(t, s.answer(s.ask(token, name, key)), issued, "an interrupted join")
+	require.Contains(t, s.answer(s.ask(token, name, s.newKey())), "the name join-a is in use")
+	s.must(read(s, node))
+	require.Subset(t, node.Labels, map[string]string{openyurt.NodePoolLabel: pool.Name, openyurt.EdgeWorkerLabel: "true", "yurtadm.io/site": "north"})
+
+	for _, object := range []client.Object{pool, settings} {
+		s.must(token.Get(ctx, client.ObjectKeyFromObject(object), object))
+	}
+	require.True(t, apierrors.IsForbidden(token.Get(ctx, client.ObjectKeyFromObject(removed), removed)))
+
+	register := func(labels map[string]string) error {
+		return kubelet.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
+	}
+	awaitRefusal := func(reason string, try func() error) {
+		t.Helper()
+		s.await(reason, func() error {
+			if err := try(); !apierrors.IsForbidden(err) {
+				return errors.Join(errors.New("not forbidden"), err)
+			}
+			return nil
+		})
+		require.ErrorContains(t, try(), reason)
+	}
+	awaitRefusal("may not set", func() error { return register(map[string]string{openyurt.NodePoolLabel: pool.Name}) })
+	require.True(t, apierrors.IsAlreadyExists(register(nil)))
+	for _, change := range []string{
+		`{"labels":{"apps.openyurt.io/nodepool":"other"}}`, `{"labels":{"yurtadm.io/site":null}}`, `{"labels":null}`, `{"annotations":{"yurtadm.io/joined-with-key":""}}`,
+	} {
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"metadata":`+change+`}`))
+		require.ErrorContains(t, kubelet.Patch(ctx, node, patch), "a node may not set", change)
+		require.ErrorContains(t, kubelet.Status().Patch(ctx, node, patch), "a node may not set", change)
+	}
+
+	early := s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"), net.ParseIP("10.96.0.1"))
+	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not serve at 10.96.0.10")
+	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"}]}}`))))
+	require.Contains(t, s.answer(early), issued)
+
+	pod := s.boundPod(name)
+	successor := s.answer(s.ask(s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), name, s.newKey()))
+	require.True(t, apierrors.IsNotFound(read(s, pod)))
+	s.await("only the successor to be allowed", func() error {
+		if s.must(kubelet.Get(ctx, client.ObjectKeyFromObject(removed), removed)); removed.Data[name] != successor {
+			return fmt.Errorf("%q is not %q", removed.Data[name], successor)
+		}
+		return nil
+	})
+
+	edit(s, removed, func() { removed.Data[name] = "" })
+	awaitRefusal("was removed", func() error { return register(nil) })
+	s.must(cluster.Delete(ctx, node))
+	unlisted := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "join-b"}}
+	s.must(s.as("system:node:join-b", "system:nodes").Create(ctx, unlisted, client.DryRunAll))
+}
+
+func TestThePodsOfASilentEdgeNodeOutlastTheirEvictionTimer(t *testing.T) {
+	s := newSite(t, "silent")
+	silence := func(name, atEdge, duration string) *corev1.Pod {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: atEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},
+		}}
+		s.nodes = append(s.nodes, name)
+		s.create(node)
+		return s.boundPod(name)
+	}
+	kept, bounded, evicted := silence("silent-edge", "true", "0"), silence("silent-bounded", "true", "1h"), silence("silent-cloud", "false", "")
+	s.await("the cloud node's pod to be evicted, and the bounded one to have its limit", func() error {
+		// Again and again, since Kubernetes takes this taint off a node when it first sees it.
+		for _, name := range s.nodes {
+			taint := fmt.Appendf(nil, `{"spec":{"taints":[{"key":%q,"effect":"NoExecute"}]}}`, corev1.TaintNodeUnreachable)
+			s.must(cluster.Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, taint)))
+		}
+		s.must(errors.Join(read(s, evicted), read(s, bounded), read(s, kept)))
+		if limit := bounded.Spec.Tolerations[0].TolerationSeconds; evicted.DeletionTimestamp == nil || limit == nil || *limit != 3600 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	require.Nil(t, kept.Spec.Tolerations[0].TolerationSeconds)
+	require.Nil(t, kept.DeletionTimestamp)
+	require.Nil(t, bounded.DeletionTimestamp)
+}
