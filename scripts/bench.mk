@@ -1,7 +1,10 @@
-.PHONY: bench-rollout
+.PHONY: bench-rollout bench-edge
 
 # As in: make bench-rollout NODES=500,2000 BENCH_FLAGS='-pod-start 2s'
 NODES ?= 500,5000
 
 bench-rollout:
 	go run ./test/bench/rollout -nodes '$(NODES)' $(BENCH_FLAGS)
+
+bench-edge: root packages images
+	$(E2E) -timeout 3h -run '^TestIdleEdgeNode$$' $(BENCH_FLAGS)

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -46,6 +45,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"a second init and join change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
 		chapter{"an upgrade moves one pool only", s.upgradeMovesOnePool},
+		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
 		chapter{"the first control plane may die", s.firstControlPlaneDies},
 	)
 }
@@ -236,16 +236,19 @@ func (s *site) badInputChangesNoCluster(t *testing.T) {
 // requireCNI checks that a host has exactly the plugins that were built from a release.
 func (s *site) requireCNI(t *testing.T, host, release string) {
 	t.Helper()
-	built := script(t, "build-upstream.sh", "cni-plugins-"+release)
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		file, err := os.Open(filepath.Join(built, plugin))
-		require.NoError(t, err)
-		sum := sha256.New()
-		_, err = io.Copy(sum, file)
-		require.NoError(t, errors.Join(err, file.Close()))
-		require.Equal(t, fmt.Sprintf("%x  -", sum.Sum(nil)), s.on(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
+		require.Equal(t, builtSum(t, "cni-plugins-"+release, plugin), s.on(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
 	}
 }
+
+func builtSum(t *testing.T, part, program string) string {
+	data, err := os.ReadFile(filepath.Join(script(t, "build-upstream.sh", part), program))
+	require.NoError(t, err)
+	return sumOf(data)
+}
+
+// sumOf returns what sha256sum prints for its input.
+func sumOf(data []byte) string { return fmt.Sprintf("%x  -", sha256.Sum256(data)) }
 
 func (s *site) upgradeMovesOnePool(t *testing.T) {
 	require.Equal(t, "1", s.answer(t, "hello", "edge1"))

@@ -14,6 +14,7 @@ import (
 // TestFull holds the cases of make test-full. Each has a lab of its own.
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
+	t.Run("edge", testEdge)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })
