@@ -35,6 +35,7 @@ func adaptAPIServer(server *kubeadm.APIServer) {
 		{Name: "egress-selector-config-file", Value: egressFile},
 		{Name: "kubelet-preferred-address-types", Value: string(corev1.NodeHostName)},
 		{Name: "kubelet-certificate-authority", Value: nodeconfig.CACert},
+		{Name: "shutdown-watch-termination-grace-period", Value: "2s"}, // Else open watches hold up each restart.
 		{Name: "authorization-config", Value: authorizationFile},
 	} {
 		if !given(arg.Name) && (arg.Value != authorizationFile || !given("authorization-mode")) {
@@ -50,7 +51,7 @@ func (r *run) configureAPIServer(planes []*machine) *step {
 	return writeFiles("write the API server's settings", planes, func(m *machine) *fileSet {
 		var set fileSet
 		addYAML(&set, egressFile, apiserverbeta.EgressSelectorConfiguration{
-			TypeMeta: metav1.TypeMeta{APIVersion: apiserverbeta.ConfigSchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
+			TypeMeta: metav1.TypeMeta{APIVersion: apiserverbeta.SchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
 			EgressSelections: []apiserverbeta.EgressSelection{{Name: "cluster", Connection: apiserverbeta.Connection{
 				ProxyProtocol: apiserverbeta.ProtocolGRPC,
 				Transport:     &apiserverbeta.Transport{UDS: &apiserverbeta.UDSTransport{UDSName: tunnelDir + "/server.sock"}},

@@ -4,11 +4,22 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
 // foundingFile holds the record until the API can, so that an interrupted init is finished with the
 // settings that it began with.
 const foundingFile = claimDir + "/founding.json"
+
+// remember comes before any change to a host, so that reset can give it back as it was.
+func remember(on []*machine) *step {
+	return &step{
+		Name: "note what is there", On: on,
+		Done: func(_ context.Context, m *machine) (bool, error) { return m.claimed, nil },
+		Do:   func(ctx context.Context, m *machine) error { return wipe.Remember(ctx, m.conn) },
+	}
+}
 
 func (r *run) claim(planes []*machine) *step {
 	if !r.founding() {

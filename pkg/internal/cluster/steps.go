@@ -54,6 +54,7 @@ func (r *run) steps() []*step {
 	planesReady, nodesReady := r.awaitNodes(planes), r.awaitNodes(nodes)
 	return slices.Concat([]*step{
 		// Control planes, side by side.
+		remember(planes),
 		claimed,
 		after(claimed, keys),
 		r.delivery.fillStore(planes),
@@ -101,6 +102,7 @@ func (r *run) nodeSteps(nodes []*machine, certify, register *step) []*step {
 	described := r.describeHost(nodes)
 	described.After = certify.After
 	return []*step{
+		remember(nodes),
 		r.setUpKernel(nodes),
 		r.addHostAliases(nodes),
 		described,
