@@ -70,8 +70,9 @@ func (e *edge) badJoins(t *testing.T) {
 	e.refusedOn(t, "north1", e.north.joinCommand(expired, "--wait"), expired.ID+" has expired")
 	e.refusedOn(t, "north1", e.north.joinCommand(good, "--node-name cp1"), "control plane")
 	e.refusedOn(t, "north1", e.north.joinCommand(good, "--node-labels yurtadm.io/site=north"), "may not give itself the label")
-	e.yurtadm(t, "token", "delete", good.Token)
-	e.refusedOn(t, "north1", e.north.joinCommand(good), good.ID+" has expired")
+	deleted := e.invite(t, "--pool", "north")
+	e.yurtadm(t, "token", "delete", deleted.ID)
+	e.refusedOn(t, "north1", e.north.joinCommand(deleted), deleted.ID+" has expired")
 }
 
 func (e *edge) received(t *testing.T) uint64 {

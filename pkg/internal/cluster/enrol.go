@@ -101,7 +101,13 @@ func (e *enrolment) enrol(ctx context.Context) error {
 	}
 	e.issued = append(cert, keyPEM...)
 	e.run.out.Step(fmt.Sprintf("the cluster admits node %s to pool %s", e.m.name(), e.m.Pool))
-	return e.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM})
+	if err := e.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM}); err != nil {
+		return err
+	}
+	// Under a name that was used before, a certificate counts only once the controller has seen it.
+	return await.Until(ctx, "the cluster to accept the new certificate", 2*time.Minute, func(ctx context.Context) error {
+		return e.run.api.Get(ctx, client.ObjectKey{Name: e.m.name()}, &corev1.Node{})
+	})
 }
 
 func (e *enrolment) joinKey(ctx context.Context) ([]byte, error) {

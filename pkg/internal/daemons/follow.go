@@ -7,11 +7,13 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -46,7 +48,22 @@ func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool
 		}
 		return nil
 	})
+	if retried && err == nil && d.Name == nodeconfig.ProgramsDaemon {
+		err = d.renewFailedPods(ctx, api, pool)
+	}
 	return retried, err
+}
+
+// renewFailedPods is how a node is asked again: it tries programs only once for each pod.
+func (d *Daemon) renewFailedPods(ctx context.Context, api client.Client, pool Pool) error {
+	status := d.Progress(pool)
+	for _, node := range status.FailedNodes {
+		if err := api.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(d.Namespace), client.MatchingFields{"spec.nodeName": node.Name},
+			client.MatchingLabels{apps.DaemonLabel: d.ID(), apps.RevisionLabel: status.TargetRevision}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Follow prints the progress of a pool's rollouts until all have ended. It fails unless each has

@@ -38,7 +38,8 @@ type Cluster struct {
 
 // Removed has an entry for each node name that was ever removed or replaced. A certificate cannot be
 // revoked, so such a name counts only with the credential ids in its entry, which spaces separate:
-// none after a removal, and those of its new holder after that.
+// none after a removal, and those of its new holder after that. Until a new holder's certificate is
+// issued, the controller keeps a mark for its request there.
 type Removed map[string]string
 
 // Refuses reports whether a credential may not act as a node.
