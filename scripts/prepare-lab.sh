@@ -8,7 +8,7 @@ if ((EUID != 0)); then
 fi
 
 # They may be built in. If one is really missing, preflight names it.
-modprobe -qa overlay br_netfilter vxlan nf_tables nf_conntrack 2>/dev/null || true
+modprobe -qa overlay br_netfilter vxlan nf_tables nf_conntrack sch_tbf nft_numgen 2>/dev/null || true
 
 instances=/proc/sys/fs/inotify/max_user_instances
 if (($(<"$instances") < 1024)); then

@@ -27,7 +27,9 @@ type chapter struct {
 }
 
 func tell(t *testing.T, chapters ...chapter) {
-	for _, c := range chapters {
+	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
+	require.NotEqual(t, -1, first, "-resume names no chapter")
+	for _, c := range chapters[first:] {
 		if !t.Run(c.name, c.run) {
 			t.FailNow()
 		}

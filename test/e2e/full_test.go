@@ -15,6 +15,8 @@ import (
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
 	t.Run("edge", testEdge)
+	t.Run("lifecycle", testLifecycle)
+	t.Run("upgrade-restore", testUpgradeAndRestore)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })

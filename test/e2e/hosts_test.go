@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -81,8 +80,14 @@ spec:
 	)
 }
 
-// killAfter runs yurtadm until it reports a step, calls meanwhile, and kills it.
+// killAfter is killWhen, and then waits until cp1 has let go of the lock.
 func (s *site) killAfter(t *testing.T, step string, args []string, meanwhile func()) {
+	s.killWhen(t, step, args, meanwhile)
+	s.until(t, "cp1", "flock -n /run/yurtadm.lock true")
+}
+
+// killWhen runs yurtadm until it reports a step, calls meanwhile, and kills it.
+func (s *site) killWhen(t *testing.T, step string, args []string, meanwhile func()) {
 	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), args...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
@@ -97,8 +102,4 @@ func (s *site) killAfter(t *testing.T, step string, args []string, meanwhile fun
 	meanwhile()
 	require.NoError(t, cmd.Process.Kill())
 	require.Error(t, cmd.Wait())
-	eventually(t, 10*time.Second, func() error {
-		_, err := s.lab.Host("cp1").Run(t.Context(), "flock -n /run/yurtadm.lock true")
-		return err
-	})
 }

@@ -26,9 +26,13 @@ type outpost struct {
 }
 
 func (s *site) addOutpost(t *testing.T, options lab.SiteOptions, planes []string, hosts ...string) outpost {
-	behindNAT, err := s.lab.AddSite(t.Context(), options)
-	require.NoError(t, err)
-	require.NoError(t, behindNAT.AddHosts(t.Context(), hosts...))
+	behindNAT := s.lab.Site(options.Name)
+	if behindNAT == nil {
+		var err error
+		behindNAT, err = s.lab.AddSite(t.Context(), options)
+		require.NoError(t, err)
+		require.NoError(t, behindNAT.AddHosts(t.Context(), hosts...))
+	}
 	for _, host := range hosts {
 		require.NoError(t, s.lab.Host(host).Put(checkout(t, "bin", "yurtadm"), "/root/yurtadm"))
 	}

@@ -28,7 +28,10 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-var keep = flag.Bool("keep", false, "leave the lab of a failed test up, under the name e2e")
+var (
+	keep   = flag.Bool("keep", false, "leave the lab of a failed test up, under the name e2e")
+	resume = flag.String("resume", "", "go on in the lab that -keep left, at the chapter whose name begins so")
+)
 
 // site is a lab and an operator with an empty home folder.
 type site struct {
@@ -40,9 +43,13 @@ type site struct {
 }
 
 func newSite(t *testing.T, hosts ...string) *site {
-	l, err := lab.Create(t.Context(), "e2e")
+	l, err := lab.Open("e2e")
+	if *resume == "" {
+		l, err = lab.Create(t.Context(), "e2e")
+	}
 	require.NoError(t, err)
-	s := &site{lab: l, home: t.TempDir()}
+	s := &site{lab: l, home: filepath.Join(filepath.Dir(l.Key()), "home")}
+	require.NoError(t, os.MkdirAll(s.home, 0o700))
 	t.Cleanup(func() {
 		if t.Failed() {
 			s.describe(t)
@@ -51,7 +58,11 @@ func newSite(t *testing.T, hosts ...string) *site {
 			require.NoError(t, l.Destroy())
 		}
 	})
-	require.NoError(t, l.AddHosts(t.Context(), hosts...))
+	if *resume == "" {
+		require.NoError(t, l.AddHosts(t.Context(), hosts...))
+	} else if kubeconfig, err := os.ReadFile(filepath.Join(s.home, "kubeconfig")); err == nil {
+		s.useKubeconfig(t, string(kubeconfig))
+	}
 	return s
 }
 
@@ -179,8 +190,10 @@ func (s *site) write(t *testing.T, name, content string) string {
 }
 
 // connect points kubectl and the client at whatever yurtadm kubeconfig prints now.
-func (s *site) connect(t *testing.T) {
-	s.kubeconfig = s.write(t, "kubeconfig", s.read(t, "kubeconfig"))
+func (s *site) connect(t *testing.T) { s.useKubeconfig(t, s.read(t, "kubeconfig")) }
+
+func (s *site) useKubeconfig(t *testing.T, text string) {
+	s.kubeconfig = s.write(t, "kubeconfig", text)
 	config, err := clientcmd.BuildConfigFromFlags("", s.kubeconfig)
 	require.NoError(t, err)
 	config.Dial, config.QPS = s.lab.DialContext, -1
@@ -213,9 +226,9 @@ type status struct {
 	}
 }
 
-func (s *site) status(t *testing.T) status {
+func (s *site) status(t *testing.T, flags ...string) status {
 	var parsed status
-	require.NoError(t, json.Unmarshal([]byte(s.read(t, "status", "-o", "json")), &parsed))
+	require.NoError(t, json.Unmarshal([]byte(s.read(t, append([]string{"status", "-o", "json"}, flags...)...)), &parsed))
 	return parsed
 }
 

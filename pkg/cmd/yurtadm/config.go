@@ -5,18 +5,32 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
 func newConfigCommand() *cobra.Command {
+	return group("config", "Check a Clusterfile, or print the cluster's", newConfigViewCommand(), newConfigExportCommand(), newConfigSchemaCommand())
+}
+
+func newConfigExportCommand() *cobra.Command {
+	var t target
 	cmd := &cobra.Command{
-		Use:   "config",
-		Short: "Check a Clusterfile",
-		// Without a Run of its own, cobra would answer a misspelled subcommand with help and success.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:         "export",
+		Short:       "Print the Clusterfile of a running cluster, with every join and upgrade in it",
+		Example:     "  yurtadm config export >Clusterfile",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{printsData: "true"},
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			file, err := c.Export()
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(file)
+			}
+			return err
+		}),
 	}
-	cmd.AddCommand(newConfigViewCommand(), newConfigSchemaCommand())
+	bindSSH(cmd.Flags(), &t.SSH)
+	t.bind(cmd)
 	return cmd
 }
 

@@ -89,11 +89,11 @@ func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err err
 	spec.ControlPlaneEndpoint = cmp.Or(o.flags.ControlPlaneEndpoint, spec.ControlPlaneEndpoint)
 	spec.PodSubnet = cmp.Or(o.flags.PodSubnet, spec.PodSubnet)
 	spec.ServiceSubnet = cmp.Or(o.flags.ServiceSubnet, spec.ServiceSubnet)
-	spec.SSH = o.flags.SSH.Or(spec.SSH)
+	overrideLogins(spec, o.flags.SSH)
 
 	planes := 0
-	for i, h := range spec.Hosts {
-		if spec.Hosts[i].SSH = o.flags.SSH.Or(h.SSH); h.ControlPlane {
+	for _, h := range spec.Hosts {
+		if h.ControlPlane {
 			planes++
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"regexp"
 	"strings"
 
@@ -156,11 +155,10 @@ func (o *joinOptions) joinSelf(cmd *cobra.Command, planes string) error {
 		o.ControlPlanes = append(o.ControlPlanes, endpoint)
 	}
 	if o.tokenFile != "" {
-		text, err := os.ReadFile(o.tokenFile)
-		if err != nil {
+		var err error
+		if o.Token, err = readSecret(o.tokenFile); err != nil {
 			return fmt.Errorf("--token-file: %w", err)
 		}
-		o.Token = strings.TrimPrefix(string(text), "\ufeff")
 	}
 	if o.Token = strings.TrimSpace(o.Token); !tokenutil.IsValidBootstrapToken(o.Token) {
 		return errors.New("--token or --token-file must give a token: six letters and digits, a dot, and sixteen more\nmake one with yurtadm token create --pool POOL")

@@ -27,6 +27,7 @@ func NewCommand() *cobra.Command {
 	})
 	cmd.AddCommand(
 		newInitCommand(),
+		newApplyCommand(),
 		newJoinCommand(),
 		newUpgradeCommand(),
 		newRolloutCommand(),
@@ -34,6 +35,10 @@ func NewCommand() *cobra.Command {
 		newTokenCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
+		newBackupCommand(),
+		newRestoreCommand(),
+		newCertsCommand(),
+		newResetCommand(),
 		newImageCommand(),
 		newAddonCommand(),
 		newConfigCommand(),

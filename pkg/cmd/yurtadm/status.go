@@ -51,6 +51,9 @@ func printStatus(out io.Writer, s *cluster.Status) error {
 		}
 		sections = append(sections, table.Bytes())
 	}
+	for _, warning := range s.Warnings {
+		sections = append(sections, []byte("Warning: "+warning+"\n"))
+	}
 	_, err := out.Write(bytes.Join(sections, []byte("\n")))
 	return err
 }

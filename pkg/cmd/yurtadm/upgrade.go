@@ -19,6 +19,8 @@ type upgradeOptions struct {
 	pools, set    []string
 	waves, budget string
 	soak          time.Duration
+	all           bool
+	yes           yes
 }
 
 func newUpgradeCommand() *cobra.Command {
@@ -27,20 +29,28 @@ func newUpgradeCommand() *cobra.Command {
 		o upgradeOptions
 	)
 	cmd := &cobra.Command{
-		Use:   "upgrade --pool POOL",
+		Use:   "upgrade {--pool POOL | --all}",
 		Short: "Move a pool to other versions of its daemons and programs",
 		Long: `Move a pool to other versions of its daemons, its CNI plugins and its nodes' own programs,
 such as the kubelet. Other pools are not touched.
 
 It exits 0 when every node that is online has moved. The rollout belongs to the cluster
-and goes on if this command ends. Waves, soak and budget stay with the pool.`,
+and goes on if this command ends. Waves, soak and budget stay with the pool.
+
+With --all it moves the whole cluster to an image: the control planes one at a time, the
+addons, and then every pool that has no image of its own.`,
 		Example: `  yurtadm upgrade --pool hangzhou --image site-v2.tar
   yurtadm upgrade --pool-selector ring=canary --image site-v2.tar --waves 1,10%,100% --soak 5m
   yurtadm upgrade --pool hangzhou --daemon log-agent --set agent=example.com/agent:1.2
-  yurtadm upgrade --pool hangzhou --unpin`,
+  yurtadm upgrade --pool hangzhou --unpin
+  yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return o.complete(cmd) },
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			if o.all {
+				confirm := (o.yes || yes(o.DryRun)).confirm(cmd)
+				return c.UpgradeAll(cmd.Context(), cluster.Apply{Pace: o.Pace, DryRun: o.DryRun, Confirm: confirm}, o.Upgrade)
+			}
 			return c.Upgrade(cmd.Context(), o.Upgrade)
 		}),
 	}
@@ -59,6 +69,11 @@ and goes on if this command ends. Waves, soak and budget stay with the pool.`,
 	flags.Var(filled{&o.budget}, "max-unavailable", "how many nodes may move at once: a `count` or a share")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would move")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout, in all pools at once, and exit")
+	flags.BoolVar(&o.all, "all", false, "move the control planes too, and every pool that has no image of its own")
+	o.yes.bind(cmd)
+	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "set", "no-wait", "allow-downgrade"} {
+		cmd.MarkFlagsMutuallyExclusive("all", name)
+	}
 	bindSSH(flags, &t.SSH)
 	t.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("pool", "pool-selector")
@@ -67,7 +82,7 @@ and goes on if this command ends. Waves, soak and budget stay with the pool.`,
 }
 
 func (o *upgradeOptions) complete(cmd *cobra.Command) error {
-	if o.PoolSelector == "" {
+	if o.PoolSelector == "" && !o.all {
 		if err := required(cmd, "pool"); err != nil {
 			return err
 		}

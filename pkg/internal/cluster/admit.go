@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
@@ -23,7 +24,7 @@ import (
 // admit checks every host of the run, and if all are fit adds them to the record, in memory. A
 // member that is offline is named and left out.
 func (r *run) admit(ctx context.Context) (err error) {
-	check := preflight{record: r.record, nodes: sets.New[string](), founding: r.founding(), ignore: r.options.Ignore}
+	check := preflight{record: r.record, nodes: sets.New[string](), founding: r.founding(), replaces: r.applying, ignore: r.options.Ignore}
 	if r.pki, err = sharedKeys(ctx, reached(r.planes)); err != nil {
 		return err
 	}
@@ -52,6 +53,7 @@ func (r *run) admit(ctx context.Context) (err error) {
 	if err := r.equip(ctx); err != nil {
 		return err
 	}
+	check.nodes.Delete(r.freedNames...)
 	if !r.founding() {
 		r.record.makeWay(reached(r.hosts), check.nodes)
 	}
@@ -71,6 +73,11 @@ func (r *run) admit(ctx context.Context) (err error) {
 		}
 	}
 	r.shared = r.record.share(r.image)
+	for _, m := range planesOf(r.hosts) {
+		if m.etcdStart.peers == "" {
+			m.etcdStart = etcdStart{peers: etcd.InitialCluster(r.record.firstMembers()), joins: !r.founding()}
+		}
+	}
 	return nil
 }
 
@@ -104,7 +111,7 @@ func (r *run) equip(ctx context.Context) error {
 // offerFor asks the daemon "programs" for a node's, unless this run is what brings them to its pool.
 func (r *run) offerFor(ctx context.Context, role image.Role, pool clusterfile.Pool) (release.Offer, error) {
 	img := r.image
-	if own := r.pinned[pool.Name]; own != nil && own.Image.Kubernetes != "" {
+	if own := r.pinned[pool.Name]; own != nil && own.Image.Kubernetes != "" && !r.applying {
 		img = own.Image
 	} else if role == image.Nodes && !r.founding() {
 		offer, err := r.poolOffer(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})

@@ -29,6 +29,8 @@ type Cluster struct {
 	// flags are SSH settings from the command line, and newcomers the logins of hosts that are joining.
 	flags     clusterfile.SSH
 	newcomers map[string]clusterfile.SSH
+	// byFile says that changes to the record come from a Clusterfile, and not from a command.
+	byFile bool
 	// record is nil for a cluster that yurtadm did not make.
 	record *record
 
@@ -39,6 +41,7 @@ type Cluster struct {
 	machines  []*machine
 	loggingIn sync.Mutex
 
+	locked         []*machine
 	locks, closers []func()
 }
 
@@ -48,12 +51,18 @@ type Target struct {
 	Clusterfile string
 	Kubeconfig  string
 	SSH         clusterfile.SSH
+	// Ailing is for commands that need only SSH, and so can do without the API.
+	Ailing bool
 }
 
 // Open connects to a running cluster.
 func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Cluster, error) {
 	c := &Cluster{home: home, out: out, flags: target.SSH}
-	if err := c.open(ctx, target); err != nil {
+	err := c.open(ctx, target)
+	if _, wrong := errors.AsType[*wrongClusterError](err); err != nil && target.Ailing && c.local != nil && c.local.Validate() == nil && !wrong {
+		c.record, err = nil, nil
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}

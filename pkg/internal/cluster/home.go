@@ -84,22 +84,52 @@ func (h Home) checkFree(spec *clusterfile.Cluster) error {
 		spec.Name, h.dir(spec.Name))
 }
 
+// forget removes what is saved of a cluster that is gone.
+func (h Home) forget(spec *clusterfile.Cluster) error {
+	if h.checkFree(spec) != nil {
+		return nil // The folder is another cluster's.
+	}
+	return os.RemoveAll(h.dir(spec.Name))
+}
+
+// withLogins returns a copy of the cluster's spec, as this operator would write it.
+func (c *Cluster) withLogins() *clusterfile.Cluster {
+	spec := *c.record.spec
+	spec.Generation, spec.ImageKey = c.record.Generation, "" // The cluster has the key itself.
+	spec.Hosts, spec.Pools = slices.Clone(spec.Hosts), slices.Clone(spec.Pools)
+	if c.local != nil {
+		spec.SSH = c.flags.Or(c.local.SSH)
+	}
+	for i, h := range spec.Hosts {
+		spec.Hosts[i].SSH = c.login(h)
+	}
+	return &spec
+}
+
+// Export returns the cluster's spec as a Clusterfile, without SSH passwords.
+func (c *Cluster) Export() ([]byte, error) {
+	if err := c.needRecord(); err != nil {
+		return nil, err
+	}
+	return clusterfile.Marshal(c.withLogins())
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
 // save keeps the cluster's spec with this operator's logins, and the kubeconfig.
 func (c *Cluster) save() error {
 	if c.local == nil || c.record == nil {
 		return nil
 	}
-	spec := *c.record.spec
-	if err := c.home.checkFree(&spec); err != nil {
+	spec := c.withLogins()
+	if err := c.home.checkFree(spec); err != nil {
 		c.out.Warn("the cluster is not saved for later commands: " + err.Error())
 		return nil
 	}
-	spec.ImageKey = "" // The cluster has the key itself.
-	spec.SSH, spec.Hosts = c.flags.Or(c.local.SSH), slices.Clone(spec.Hosts)
-	for i, h := range spec.Hosts {
-		spec.Hosts[i].SSH = c.login(h)
-	}
-	file, err := clusterfile.Marshal(&spec)
+	file, err := clusterfile.Marshal(spec)
 	if err != nil {
 		return err
 	}

@@ -171,6 +171,9 @@ func (r *record) keepers(clusters []store.ClusterImage, uses []kube.ImageUse) ma
 		}
 	}
 	why[r.Image.Root.Digest] = "the cluster"
+	if r.Upgrading != nil {
+		why[r.Upgrading.Root.Digest] = "the cluster's upgrade"
+	}
 
 	type identity struct {
 		name   string

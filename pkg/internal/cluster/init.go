@@ -19,19 +19,28 @@ import (
 // Init makes the cluster that asked describes, or finishes an earlier try. On a cluster that is
 // there it adds the nodes and pools that are new, and refuses any other difference.
 func Init(ctx context.Context, home Home, asked *clusterfile.Cluster, out *ui.Progress) error {
-	spec := *asked
-	spec.Hosts, spec.Pools = slices.Clone(spec.Hosts), slices.Clone(spec.Pools)
-	spec.Default()
-	if err := errors.Join(spec.Validate(), home.checkFree(&spec)); err != nil {
+	c, err := describe(home, asked, out)
+	if err != nil {
 		return err
 	}
-	c := &Cluster{home: home, out: out, local: &spec}
 	defer c.Close()
 	r, err := c.planInit(ctx, asked)
 	if err != nil {
 		return err
 	}
+	return r.found(ctx)
+}
 
+// describe returns a view of the cluster that asked describes, which may not be there yet.
+func describe(home Home, asked *clusterfile.Cluster, out *ui.Progress) (*Cluster, error) {
+	spec := *asked
+	spec.Hosts, spec.Pools = slices.Clone(spec.Hosts), slices.Clone(spec.Pools)
+	spec.Default()
+	return &Cluster{home: home, out: out, local: &spec, byFile: asked.Origin != ""}, errors.Join(spec.Validate(), home.checkFree(&spec))
+}
+
+func (r *run) found(ctx context.Context) error {
+	c, out := r.Cluster, r.out
 	changed, err := r.converge(ctx)
 	if err != nil {
 		return err

@@ -1,19 +1,20 @@
 package cluster
 
 import (
-	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
-	"net/netip"
-	"strings"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
@@ -42,11 +43,6 @@ func (r *run) clusterConfig() *kubeadm.ClusterConfiguration {
 
 	// kubeadm itself puts each host's own address, and the endpoint's, in that host's certificate.
 	config.ControlPlaneEndpoint = loopback(nodeconfig.BalancerPort)
-	for _, plane := range controlPlanes(spec) {
-		if plane.Address != r.record.member(plane.Address).IP.String() {
-			config.APIServer.CertSANs = append(config.APIServer.CertSANs, plane.Address)
-		}
-	}
 	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
 	if outside, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
 		config.APIServer.CertSANs = append(config.APIServer.CertSANs, outside.Host)
@@ -56,25 +52,60 @@ func (r *run) clusterConfig() *kubeadm.ClusterConfiguration {
 	if config.Etcd.Local == nil {
 		config.Etcd.Local = &kubeadm.LocalEtcd{}
 	}
-	config.Etcd.Local.ImageMeta = kubeadm.ImageMeta{ImageTag: strings.TrimPrefix(containerName(r.image, etcdImage), etcdImage+":")}
+	config.Etcd.Local.ImageMeta = kubeadm.ImageMeta{ImageTag: etcdTag(r.image)}
 	return config
 }
 
-// firstBootConfig starts all etcd members as one static cluster, which kubeadm on its own would
-// grow one member at a time. A member that has data ignores these arguments.
-func (r *run) firstBootConfig() *kubeadm.ClusterConfiguration {
-	var peers []string
-	for _, plane := range controlPlanes(r.record.spec) {
-		known := r.record.member(plane.Address)
-		peers = append(peers, fmt.Sprintf("%s=https://%s", known.Node, netip.AddrPortFrom(known.IP, constants.EtcdListenPeerPort)))
-	}
+// hostConfig adds the name by which the operator knows a host.
+func (r *run) hostConfig(m *machine) *kubeadm.ClusterConfiguration {
 	config := r.clusterConfig()
-	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, kubeadm.Arg{Name: "initial-cluster", Value: strings.Join(peers, ",")})
+	if m.Address != m.ip.String() && len(validation.IsDNS1123Subdomain(m.Address)) == 0 {
+		config.APIServer.CertSANs = append(config.APIServer.CertSANs, m.Address)
+	}
 	return config
+}
+
+func etcdFolder(spec *clusterfile.Cluster) string {
+	if config := spec.Kubeadm; config != nil && config.Etcd.Local != nil {
+		return cmp.Or(config.Etcd.Local.DataDir, kubeadm.DefaultEtcdDataDir)
+	}
+	return kubeadm.DefaultEtcdDataDir
+}
+
+// etcdStart is how a member finds the others at its first boot. One that has data ignores it, but
+// keeps it: by kubeadm's default it would found a cluster of its own if it lost that data.
+type etcdStart struct {
+	peers string
+	joins bool
+}
+
+func (s etcdStart) args() []kubeadm.Arg {
+	args := []kubeadm.Arg{{Name: "initial-cluster", Value: s.peers}}
+	if s.joins {
+		args = append(args, kubeadm.Arg{Name: "initial-cluster-state", Value: "existing"})
+	}
+	return args
+}
+
+// firstMembers starts all control planes as one static cluster, which kubeadm on its own would grow
+// one member at a time.
+func (r *record) firstMembers() []etcd.Member {
+	var members []etcd.Member
+	for _, plane := range controlPlanes(r.spec) {
+		known := r.member(plane.Address)
+		members = append(members, etcd.Member{Name: known.Node, PeerURLs: []string{etcd.PeerURL(known.IP)}})
+	}
+	return members
 }
 
 // kubeadmFile returns the documents with which "kubeadm init" runs all but the given phases on a host.
 func (r *run) kubeadmFile(m *machine, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
+	own, ownErr := kubeadmDocuments(m, config, skip...)
+	kubelet, kubeletErr := yaml.Marshal(kubeletConfig(r.record.spec))
+	return slices.Concat(own, []byte("---\n"), kubelet), errors.Join(ownErr, kubeletErr)
+}
+
+func kubeadmDocuments(m *machine, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
 	never := []string{"preflight", "kubeconfig/kubelet", "kubelet-start", "wait-control-plane", "upload-certs",
 		"mark-control-plane", "kubelet-finalize", "addon", "show-join-command"}
 	own, ownErr := yaml.Marshal(kubeadm.InitConfiguration{
@@ -86,6 +117,5 @@ func (r *run) kubeadmFile(m *machine, config *kubeadm.ClusterConfiguration, skip
 		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},
 	})
 	shared, sharedErr := yaml.Marshal(config)
-	kubelet, kubeletErr := yaml.Marshal(kubeletConfig(r.record.spec))
-	return bytes.Join([][]byte{own, shared, kubelet}, []byte("---\n")), errors.Join(ownErr, sharedErr, kubeletErr)
+	return slices.Concat(own, []byte("---\n"), shared), errors.Join(ownErr, sharedErr)
 }

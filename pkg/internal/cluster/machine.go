@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/user"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -115,7 +116,7 @@ func (m *machine) close() {
 // lock keeps other runs off the cluster until unlock or Close. Two runs that each reach most
 // control planes meet on at least one.
 func (c *Cluster) lock(ctx context.Context, planes []*machine) error {
-	for _, m := range reached(planes) {
+	for _, m := range filter(reached(planes), func(m *machine) bool { return !slices.Contains(c.locked, m) }) {
 		release, err := host.Lock(ctx, m.conn, lockFile, lockHolder())
 		if locked, ok := errors.AsType[*host.LockedError](err); ok {
 			return fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", locked.Holder)
@@ -123,7 +124,7 @@ func (c *Cluster) lock(ctx context.Context, planes []*machine) error {
 		if err != nil {
 			return fmt.Errorf("%s: take the lock: %w", m.Address, err)
 		}
-		c.locks = append(c.locks, release)
+		c.locked, c.locks = append(c.locked, m), append(c.locks, release)
 	}
 	return nil
 }
@@ -132,7 +133,7 @@ func (c *Cluster) unlock() {
 	for _, release := range c.locks {
 		release()
 	}
-	c.locks = nil
+	c.locked, c.locks = nil, nil
 }
 
 func lockHolder() string {

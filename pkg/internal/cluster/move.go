@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
@@ -53,7 +54,11 @@ func (c *Cluster) planMoves(ctx context.Context, poolName string, u Upgrade, img
 	if err != nil {
 		return nil, err
 	}
-	offered, err := c.imageDaemons(img)
+	var spec *clusterfile.Cluster
+	if img != nil {
+		spec = c.record.spec
+	}
+	offered, err := imageDaemons(img, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -148,11 +153,11 @@ func (m *move) unfinished() bool {
 	return m.daemon.HasOwn(m.pool) && (!m.daemon.Observed() || status == nil || status.Phase != apps.PhaseDone)
 }
 
-func (c *Cluster) imageDaemons(img *image.Image) ([]daemons.Daemon, error) {
+func imageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
 	if img == nil {
 		return nil, nil
 	}
-	manifests, err := daemonsOf(img, c.record.spec)
+	manifests, err := daemonsOf(img, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +189,9 @@ const undoMark = " undo"
 
 // movedAt is the annotation that says when yurtadm last moved a daemon in a pool. Daemons that
 // moved together have the same value, so they can go back together.
-func (m *move) movedAt() string { return "moved-at.apps.yurtadm.io/" + m.pool.Name }
+func movedAt(pool string) string { return "moved-at.apps.yurtadm.io/" + pool }
+
+func (m *move) movedAt() string { return movedAt(m.pool.Name) }
 
 func (c *Cluster) startMoves(ctx context.Context, moves []*move) error {
 	now := time.Now().UTC().Format(metav1.RFC3339Micro)

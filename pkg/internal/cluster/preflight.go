@@ -30,6 +30,8 @@ const (
 type preflight struct {
 	record   *record
 	founding bool
+	// replaces lets a control plane start without etcd data, since the run will give it some.
+	replaces bool
 	// caSum and nodes describe what there is of the cluster so far.
 	caSum string
 	nodes sets.Set[string]
@@ -220,13 +222,13 @@ func (p *preflight) checkMembership(m *machine, machines []*machine, found *find
 	case known != nil && known.Node != m.name():
 		found.add(fmt.Sprintf("joined as %s, but is now called %s", known.Node, m.name()), "give it its name back: sudo hostnamectl set-hostname "+known.Node)
 	}
-	if !m.ControlPlane {
+	if !m.ControlPlane || p.replaces {
 		return
 	}
 	// A blank etcd that starts with first-boot settings could found a second cluster.
 	started := slices.ContainsFunc(planesOf(machines), func(plane *machine) bool { return plane.etcdData })
 	if started && !m.claimed || !p.founding && !m.etcdData {
-		found.add("has lost its etcd data, and init does not replace a control plane", "restore the host's disk")
+		found.add("has lost its etcd data, and init does not replace a control plane", "yurtadm apply does")
 	}
 	if p.founding && known == nil && m.caSum != "" && m.claimed {
 		found.add("holds the keys of another cluster", "reinstall it")

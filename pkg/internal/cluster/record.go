@@ -39,15 +39,20 @@ type record struct {
 }
 
 type resolved struct {
-	APIVersion string   `json:"apiVersion"`
-	Kind       string   `json:"kind"`
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Generation counts the record's changes.
+	Generation int64    `json:"generation"`
 	Image      imageRef `json:"image"`
+	// Upgrading is the image that some control planes may already run.
+	Upgrading *imageRef `json:"upgrading,omitempty"`
 	// ImageKey is the PEM public key that must have signed every cluster image.
 	ImageKey string       `json:"imageKey,omitempty"`
 	Members  []member     `json:"members"`
 	Pools    []poolRecord `json:"pools,omitempty"`
 	// Launched holds the applications that are installed.
 	Launched []launched `json:"launched,omitempty"`
+	Edits    []edit     `json:"edits,omitempty"`
 }
 
 type launched struct {
@@ -135,6 +140,7 @@ func (r *record) encode() (map[string][]byte, error) {
 		return clusterfile.SSH{User: login.User, Port: login.Port}
 	}
 	spec := *r.spec
+	spec.Generation = 0
 	spec.ImageKey, spec.SSH, spec.Hosts = "", shared(spec.SSH), slices.Clone(spec.Hosts)
 	for i, h := range spec.Hosts {
 		spec.Hosts[i].SSH = shared(h.SSH)
@@ -198,6 +204,13 @@ func (c *Cluster) recordIsStored() (bool, error) {
 
 // writeRecord fails with a conflict if somebody has changed the record since it was read.
 func (c *Cluster) writeRecord(ctx context.Context) error {
+	if c.record.Generation = 1; c.record.stored != nil {
+		old, err := decodeRecord(c.record.stored.Data)
+		if err != nil {
+			return err
+		}
+		c.record.advance(old, c.byFile)
+	}
 	data, err := c.record.encode()
 	if err != nil {
 		return err

@@ -50,6 +50,21 @@ func (c *Cluster) editRemoved(ctx context.Context, edit func(nodeconfig.Removed)
 	})
 }
 
+// vouchFor lets the hosts' present certificates count, under names that were once removed.
+func (c *Cluster) vouchFor(ctx context.Context, machines []*machine) error {
+	return c.editRemoved(ctx, func(removed nodeconfig.Removed) {
+		for _, m := range machines {
+			removed.Allow(m.name(), nodeconfig.CredentialID(m.cert.Raw))
+		}
+	})
+}
+
+// refuses reports whether a host's certificate is known to have been ended.
+func (c *Cluster) refuses(ctx context.Context, m *machine) bool {
+	removed, _ := c.readRemoved(ctx)
+	return m.cert != nil && removed.Refuses(m.name(), nodeconfig.CredentialID(m.cert.Raw))
+}
+
 // RemoveNodes takes nodes out of the cluster and ends their credentials, with no word to their hosts.
 // With force, a name need not be known.
 func (c *Cluster) RemoveNodes(ctx context.Context, names []string, force bool) error {

@@ -25,9 +25,8 @@ func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) e
 	}
 	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), refOf(img).String())
 	compare("control planes", true, addressList(controlPlanes(r.spec)), addressList(controlPlanes(spec)))
-	compare("pod range", asked.PodSubnet.IsValid(), r.spec.PodSubnet.String(), asked.PodSubnet.String())
-	compare("service range", asked.ServiceSubnet.IsValid(), r.spec.ServiceSubnet.String(), asked.ServiceSubnet.String())
-	compare("DNS domain", asked.DNSDomain != "", r.spec.DNSDomain, asked.DNSDomain)
+	compare("control-plane endpoint", asked.ControlPlaneEndpoint != "", r.spec.ControlPlaneEndpoint, asked.ControlPlaneEndpoint)
+	problems = append(problems, r.compareRanges(asked)...)
 	if r.stored != nil {
 		problems = slices.Concat(problems,
 			compareDocument("ClusterConfiguration", r.spec.Kubeadm, asked.Kubeadm),
@@ -39,7 +38,24 @@ func (r *record) checkSame(asked, spec *clusterfile.Cluster, img *image.Image) e
 		return nil
 	}
 	return &hostProblems{fmt.Sprintf("Cluster %s was made with other settings, and init does not change them. "+
-		"Give the same ones; to move a pool to another image, use yurtadm upgrade.", r.spec.Name), problems}
+		"Give the same ones; yurtadm apply makes changes.", r.spec.Name), problems}
+}
+
+func (r *record) compareRanges(asked *clusterfile.Cluster) (problems []problem) {
+	for _, setting := range []struct {
+		name       string
+		given      bool
+		has, wants string
+	}{
+		{"pod range", asked.PodSubnet.IsValid(), r.spec.PodSubnet.String(), asked.PodSubnet.String()},
+		{"service range", asked.ServiceSubnet.IsValid(), r.spec.ServiceSubnet.String(), asked.ServiceSubnet.String()},
+		{"DNS domain", asked.DNSDomain != "", r.spec.DNSDomain, asked.DNSDomain},
+	} {
+		if setting.given && setting.has != setting.wants {
+			problems = append(problems, problem{setting.name, fmt.Sprintf("is %s, not %s", setting.has, setting.wants)})
+		}
+	}
+	return problems
 }
 
 // takeCorrections takes over the settings that may be why an earlier init failed: the control

@@ -141,7 +141,7 @@ func (e *enrolment) plan(ctx context.Context) (err error) {
 	}
 
 	// Addresses that the cluster does not know as its own are forwarded ones, and the node keeps them.
-	if m.forwarded = nil; slices.ContainsFunc(e.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !slices.Contains(r.shared.ControlPlanes, given) }) {
+	if m.forwarded = nil; slices.ContainsFunc(e.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !r.shared.leadsIn(given) }) {
 		m.forwarded = e.ControlPlanes
 		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !m.claimed {
 			r.out.Warn(fmt.Sprintf("pool %s shares the control planes' site, so its pods are taken to reach theirs directly; "+

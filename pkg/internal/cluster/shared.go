@@ -32,19 +32,30 @@ func (r *record) endpoints() []nodeconfig.Endpoint {
 	for _, plane := range controlPlanes(r.spec) {
 		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.member(plane.Address).IP.String(), Port: nodeconfig.APIServerPort})
 	}
+	slices.SortFunc(endpoints, func(a, b nodeconfig.Endpoint) int { return strings.Compare(a.Host, b.Host) })
 	return endpoints
+}
+
+// waysIn adds the outside endpoint.
+func (r *record) waysIn() []nodeconfig.Endpoint {
+	endpoints := r.endpoints()
+	if outside, err := nodeconfig.ParseEndpoint(r.spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, outside) {
+		return append(endpoints, outside)
+	}
+	return endpoints
+}
+
+func (s shared) leadsIn(endpoint nodeconfig.Endpoint) bool {
+	return slices.Contains(s.ControlPlanes, endpoint)
 }
 
 func (r *record) share(img *image.Image) shared {
 	s := shared{
 		Cluster: nodeconfig.Cluster{
-			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.endpoints(),
+			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.waysIn(),
 			PodSubnet: r.spec.PodSubnet, ServiceSubnet: r.spec.ServiceSubnet, NodeCapacity: nodeCapacity(r.spec),
 		},
 		Sandbox: containerName(img, sandboxImage), Files: plainFiles(img, image.Nodes),
-	}
-	if outside, err := nodeconfig.ParseEndpoint(r.spec.ControlPlaneEndpoint); err == nil && !slices.Contains(s.ControlPlanes, outside) {
-		s.ControlPlanes = append(s.ControlPlanes, outside)
 	}
 	for _, alias := range r.spec.HostAliases {
 		s.HostAliases = append(s.HostAliases, alias.IP+" "+strings.Join(alias.Hostnames, " "))

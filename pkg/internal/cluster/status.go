@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,8 @@ type Status struct {
 	Etcd          []EtcdMemberStatus   `json:"etcd"`
 	Pools         []PoolStatus         `json:"pools"`
 	Nodes         []NodeStatus         `json:"nodes"`
+	// Warnings are about certificates that end within 30 days, and an upgrade that is unfinished.
+	Warnings []string `json:"warnings"`
 }
 
 // ImageStatus names a cluster image.
@@ -101,18 +104,32 @@ type NodeStatus struct {
 
 // Status looks at the cluster. What is wrong in it is part of the result, not an error.
 func (c *Cluster) Status(ctx context.Context) (s *Status, err error) {
-	s = &Status{APIVersion: recordVersion, Kind: "ClusterStatus", ControlPlanes: []ControlPlaneStatus{}, Etcd: []EtcdMemberStatus{}}
+	s = &Status{APIVersion: recordVersion, Kind: "ClusterStatus", ControlPlanes: []ControlPlaneStatus{}, Etcd: []EtcdMemberStatus{}, Warnings: []string{}}
 	if c.record != nil {
 		s.Name, s.Image = c.record.spec.Name, c.record.Image.status()
 		var wg sync.WaitGroup
 		wg.Go(func() { s.ControlPlanes = c.controlPlaneStatus(ctx) })
 		wg.Go(func() { s.Etcd = c.etcdStatus(ctx) })
+		wg.Go(func() { s.Warnings = c.warnings(ctx) })
 		defer wg.Wait()
 	}
 	if s.Nodes, err = c.nodeStatus(ctx); err == nil {
 		s.Pools, err = c.poolStatus(ctx, s.Nodes)
 	}
 	return s, err
+}
+
+func (c *Cluster) warnings(ctx context.Context) []string {
+	planes := filter(reached(c.logIn(ctx, controlPlanes(c.record.spec))), func(m *machine) bool { return m.etcdData })
+	certs, err := readCertificates(ctx, planes)
+	warnings := certWarnings(certs, time.Now())
+	if err != nil {
+		warnings = append(warnings, "cannot read the certificates: "+firstLine(err))
+	}
+	if c.record.Upgrading != nil {
+		warnings = append(warnings, "the upgrade to "+c.record.Upgrading.String()+" is unfinished; run it again")
+	}
+	return warnings
 }
 
 // Pools returns the pools' part of Status.

@@ -16,7 +16,7 @@ const (
 
 func (r *run) addHostAliases(on []*machine) *step {
 	aliases := r.shared.HostAliases
-	if len(aliases) == 0 {
+	if len(aliases) == 0 && !r.applying {
 		on = nil
 	}
 	wanted := func(ctx context.Context, m *machine) (old, edited string, err error) {

@@ -25,8 +25,8 @@ func (r *run) planApplications(ctx context.Context) (err error) {
 		return err
 	}
 	for _, s := range r.applications.Steps {
-		if done := r.record.launched(s.Name); done != nil && done.Inputs != s.Inputs {
-			r.out.Warn(fmt.Sprintf("application %s was installed with other settings, and init does not install it again", s.Name))
+		if done := r.record.launched(s.Name); done != nil && done.Inputs != s.Inputs && !r.repeats(s) {
+			r.out.Warn(fmt.Sprintf("application %s was installed with other settings; only apply installs one again, and never a script", s.Name))
 		}
 	}
 	return nil
@@ -53,13 +53,21 @@ func overrides(spec *clusterfile.Cluster, m *machine) launch.Overrides {
 	return o
 }
 
-// launch installs either the applications that are a pod network, or the others. Each is recorded
-// as it succeeds, and never run again: a script need not be safe to repeat.
+// repeats reports whether an application that has changed is installed again. A script need not be
+// safe to repeat.
+func (r *run) repeats(s launch.Step) bool { return r.applying && s.Script == "" }
+
+func (r *run) pendingApplications() []launch.Step {
+	return filter(r.applications.Steps, func(s launch.Step) bool {
+		done := r.record.launched(s.Name)
+		return done == nil || done.Inputs != s.Inputs && r.repeats(s)
+	})
+}
+
+// launch installs either the applications that are a pod network, or the others, and records each as it succeeds.
 func (r *run) launch(name string, planes []*machine, network bool) *step {
 	pending := func() []launch.Step {
-		return filter(r.applications.Steps, func(s launch.Step) bool {
-			return s.Network == network && r.record.launched(s.Name) == nil
-		})
+		return filter(r.pendingApplications(), func(s launch.Step) bool { return s.Network == network })
 	}
 	return &step{
 		Name: name, On: onceFor(planes),
@@ -69,7 +77,7 @@ func (r *run) launch(name string, planes []*machine, network bool) *step {
 				if err := r.launchOne(ctx, planes[0], s); err != nil {
 					return fmt.Errorf("%s: %w", s.Name, err)
 				}
-				r.record.Launched = append(r.record.Launched, launched{s.Name, s.Inputs})
+				r.record.Launched = append(filter(r.record.Launched, func(l launched) bool { return l.Name != s.Name }), launched{s.Name, s.Inputs})
 				if err := r.writeRecord(ctx); err != nil {
 					return err
 				}

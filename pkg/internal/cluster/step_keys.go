@@ -2,11 +2,11 @@ package cluster
 
 import (
 	"context"
-	"encoding/pem"
 	"fmt"
 	"time"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -62,11 +62,15 @@ func (r *run) issueKubeletCertificate(on []*machine) *step {
 			if err != nil {
 				return err
 			}
+			certs, err := certutil.ParseCertsPEM(issued)
+			if err != nil {
+				return err
+			}
+			m.cert = certs[0]
 			if _, listed := r.removed[m.name()]; listed {
-				block, _ := pem.Decode(issued)
 				if err := r.editRemoved(ctx, func(removed nodeconfig.Removed) {
 					removed[m.name()] = ""
-					removed.Allow(m.name(), nodeconfig.CredentialID(block.Bytes))
+					removed.Allow(m.name(), nodeconfig.CredentialID(m.cert.Raw))
 				}); err != nil {
 					return err
 				}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,6 +20,7 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -53,24 +56,71 @@ func (r *run) registerNodes(on []*machine) *step {
 
 func (r *run) describeNode(m *machine, node *corev1.Node) {
 	listed := findHost(r.record.spec, m.Address)
-	set := labels.Merge(node.Labels, listed.Labels)
+	set := labels.Merge(node.Labels, r.record.labelsOf(listed))
 	maps.Copy(set, labels.Set{
 		corev1.LabelHostname:     m.name(),
 		corev1.LabelOSStable:     "linux",
 		corev1.LabelArchStable:   m.facts.Arch,
 		openyurt.EdgeWorkerLabel: strconv.FormatBool(m.edge),
 	})
-	if listed.Pool != "" {
-		set[openyurt.NodePoolLabel] = listed.Pool
-		maps.Copy(set, newNodePool(*r.record.pool(listed.Pool)).Spec.Labels)
-	}
 	if m.ControlPlane {
 		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
 	} else {
 		set[nodeconfig.ProgramsLabel] = "managed"
 	}
 	node.Labels = set
-	for _, taint := range listed.Taints {
+	addTaints(node, listed.Taints)
+}
+
+// settleNodes gives Nodes the pool, labels and taints of their hosts, and takes away those that only
+// an earlier record gave. It needs no contact with the hosts.
+func (r *run) settleNodes(on []*machine, earlier *record) *step {
+	settled := func(ctx context.Context, m *machine) (has, wants *corev1.Node, err error) {
+		has = &corev1.Node{}
+		if err := r.api.Get(ctx, client.ObjectKey{Name: r.record.member(m.Address).Node}, has); err != nil {
+			return has, has, client.IgnoreNotFound(err)
+		}
+		wants = has.DeepCopy()
+		was, listed := cmp.Or(findHost(earlier.spec, m.Address), &clusterfile.Host{}), findHost(r.record.spec, m.Address)
+		wants.Labels = relabel(wants.Labels, earlier.labelsOf(was), r.record.labelsOf(listed))
+		wants.Spec.Taints = filter(wants.Spec.Taints, func(taint corev1.Taint) bool {
+			matches := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
+			i := slices.IndexFunc(listed.Taints, matches)
+			return i >= 0 && listed.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(was.Taints, matches)
+		})
+		addTaints(wants, listed.Taints)
+		return has, wants, nil
+	}
+	return &step{
+		Name: "set labels and taints", On: on,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			has, wants, err := settled(ctx, m)
+			return equality.Semantic.DeepEqual(has, wants), err
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+				_, wants, err := settled(ctx, m)
+				if err != nil {
+					return err
+				}
+				return r.api.Update(ctx, wants)
+			})
+		},
+	}
+}
+
+// labelsOf returns the labels that a host has by the spec: its own, and those of its pool and site.
+func (r *record) labelsOf(listed *clusterfile.Host) labels.Set {
+	set := labels.Merge(listed.Labels, nil)
+	if pool := r.pool(listed.Pool); pool != nil {
+		set[openyurt.NodePoolLabel] = pool.Name
+		maps.Copy(set, newNodePool(*pool).Spec.Labels)
+	}
+	return set
+}
+
+func addTaints(node *corev1.Node, taints []corev1.Taint) {
+	for _, taint := range taints {
 		if !slices.ContainsFunc(node.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) }) {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
 		}

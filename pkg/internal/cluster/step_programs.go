@@ -81,6 +81,8 @@ func (r *run) describeHost(on []*machine) *step {
 			config.ControlPlanes = r.record.endpoints()
 		} else if config.Forwarded = m.forwarded != nil; config.Forwarded {
 			config.ControlPlanes = m.forwarded
+		} else if m.own != nil && m.cert != nil && slices.ContainsFunc(m.own.ControlPlanes, r.shared.leadsIn) {
+			config.ControlPlanes = m.own.ControlPlanes // yurt-node keeps them current.
 		}
 		addYAML(&set, nodeconfig.File, config)
 		set.add(nodeconfig.CACert, 0o644, r.caCert, nil)
@@ -129,7 +131,12 @@ func (r *run) sendYurtNode(on []*machine) *step {
 func (r *run) startYurtNode(on []*machine) *step { return runService(on, "yurt-node", nil) }
 
 func (r *run) installPrograms(on []*machine) *step {
-	files := func(m *machine) []image.File { return slices.Concat(m.running().Shelved(), m.plainFiles) }
+	files := func(m *machine) []image.File {
+		if m.running().ID() == m.release.ID() {
+			return slices.Concat(m.release.Shelved(), m.plainFiles)
+		}
+		return slices.Concat(m.running().Shelved(), m.release.Shelved(), m.plainFiles)
+	}
 	return &step{
 		Name: "install programs", On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) {

@@ -73,8 +73,16 @@ func runService(on []*machine, name string, describe func(*machine, *service)) *
 		},
 		Do: func(ctx context.Context, m *machine) error {
 			set, stamp := files(m)
+			// A process may have been started from a unit that somebody edited.
+			edited, err := host.Differing(ctx, m.conn, filter(set.files, func(file host.File) bool { return file.Path == unitDir+name+".service" }))
+			if err != nil {
+				return err
+			}
 			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
 				return err
+			}
+			if len(edited) > 0 {
+				stamp = "none"
 			}
 			const start = runsWithStamp + enableUnit + `running "$1" "$2" || systemctl restart "$1"`
 			return withLog(ctx, m, name, m.conn.Run(ctx, host.Script(start, name, stamp)))

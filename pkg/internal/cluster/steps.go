@@ -32,6 +32,10 @@ type run struct {
 	delivery     *delivery
 	applications *launch.Plan
 
+	// applying lets the run replace what init would refuse to. freedNames are of nodes that it removes first.
+	applying   bool
+	freedNames []string
+
 	options NodeOptions
 	shared  shared
 	caCert  []byte
@@ -58,21 +62,7 @@ func (r *run) steps() []*step {
 		claimed,
 		after(claimed, keys),
 		r.delivery.fillStore(planes),
-		r.setUpKernel(planes),
-		r.addHostAliases(planes),
-		r.describeHost(planes),
-		r.issueKubeletCertificate(planes),
-		r.sendYurtNode(planes),
-		r.startYurtNode(planes),
-		r.installPrograms(planes),
-		r.configureAPIServer(planes),
-		r.writeStaticPods(planes),
-		r.startContainerd(planes),
-		r.pullImages(planes),
-		r.startKubelet(planes),
-		r.startTunnelServer(planes),
-		r.startTunnelAgent(planes),
-		r.armSwitch(planes),
+	}, r.planeSteps(planes, r.writeStaticPods(planes)), []*step{
 		r.switchPrograms(planes),
 		serving,
 
@@ -94,6 +84,28 @@ func (r *run) steps() []*step {
 			nodesReady,
 			after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
 		})
+}
+
+// planeSteps set up control planes that have the cluster's keys. What makes their static pods differs
+// from one command to the next.
+func (r *run) planeSteps(planes []*machine, staticPods ...*step) []*step {
+	return slices.Concat([]*step{
+		r.setUpKernel(planes),
+		r.addHostAliases(planes),
+		r.describeHost(planes),
+		r.issueKubeletCertificate(planes),
+		r.sendYurtNode(planes),
+		r.startYurtNode(planes),
+		r.installPrograms(planes),
+		r.configureAPIServer(planes),
+	}, staticPods, []*step{
+		r.startContainerd(planes),
+		r.pullImages(planes),
+		r.startKubelet(planes),
+		r.startTunnelServer(planes),
+		r.startTunnelAgent(planes),
+		r.armSwitch(planes),
+	})
 }
 
 // nodeSteps set up nodes, which take their software from the control planes. Over SSH and by token

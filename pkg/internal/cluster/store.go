@@ -42,6 +42,19 @@ func (planes storeBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadClose
 	return nil, errors.Join(errs...)
 }
 
+// either reads a blob from the first place, and failing that from the second.
+type either [2]image.Blobs
+
+func firstOf(first, second image.Blobs) either { return either{first, second} }
+
+// Open implements image.Blobs.
+func (e either) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if blob, err := e[0].Open(ctx, digest); err == nil {
+		return blob, nil
+	}
+	return e[1].Open(ctx, digest)
+}
+
 // lazyStore logs in to the control planes only if a blob is asked for.
 type lazyStore struct{ c *Cluster }
 

@@ -16,9 +16,10 @@ import (
 
 // traces are what an earlier run, or another cluster, left on a host.
 type traces struct {
-	claimed  bool
-	etcdData bool
-	caSum    string
+	claimed   bool
+	etcdData  bool
+	etcdStart etcdStart
+	caSum     string
 	// own is the host's settings file, and cert its kubelet's certificate.
 	own  *nodeconfig.Config
 	cert *x509.Certificate
@@ -29,7 +30,10 @@ type traces struct {
 // tracesScript prints pairs of a key and a value, each ended by a NUL. No private key leaves the host.
 const tracesScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 [ ! -d "$1" ] || pair claimed ''
-[ ! -d /var/lib/etcd/member ] || pair etcd-data ''
+etcd() { sed -n "s/^ *- --$1=//p" ` + goodManifests + `/etcd.yaml 2>/dev/null || true; }
+data=$(etcd data-dir); [ ! -d "${data:-/var/lib/etcd}/member" ] || pair etcd-data ''
+pair etcd-peers "$(etcd initial-cluster)"
+pair etcd-state "$(etcd initial-cluster-state)"
 [ ! -e "$2" ] || pair ca "$(sha256sum <"$2")"
 [ ! -e "$3" ] || pair cert "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$3")"
 [ ! -e "$4" ] || pair settings "$(cat "$4")"
@@ -69,6 +73,10 @@ func (t *traces) note(key, value string) error {
 		t.claimed = true
 	case "etcd-data":
 		t.etcdData = true
+	case "etcd-peers":
+		t.etcdStart.peers = value
+	case "etcd-state":
+		t.etcdStart.joins = value == "existing"
 	case "ca":
 		t.caSum, _, _ = strings.Cut(value, " ")
 	case "cert":

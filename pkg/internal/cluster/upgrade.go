@@ -116,6 +116,12 @@ func (c *Cluster) planPool(ctx context.Context, pool string, u Upgrade, img *ima
 	if err != nil {
 		return nil, err
 	}
+	if img != nil {
+		movesKubelet := slices.ContainsFunc(moves, func(m *move) bool { return m.differs && m.name() == programsKey })
+		if err := c.checkPool(ctx, pool, img, u.AllowDowngrade || !movesKubelet); err != nil {
+			return nil, err
+		}
+	}
 	nodes, err := c.poolNodes(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -124,24 +130,11 @@ func (c *Cluster) planPool(ctx context.Context, pool string, u Upgrade, img *ima
 		if !m.differs {
 			continue
 		}
-		if m.name() == programsKey && img != nil && !u.AllowDowngrade {
-			if err := checkNoDowngrade(nodes, img); err != nil {
-				return nil, err
-			}
-		}
 		c.out.Say(fmt.Sprintf("Pool %s: %s moves from %s to %s.", pool, m.daemon.Name, m.from, m.to))
 		for _, node := range nodes {
 			subset, err := m.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: m.pool.Labels})
 			if err == nil && subset != m.daemon.Subset(m.pool).Name {
 				c.out.Warn(fmt.Sprintf("node %s stays as it is: it belongs to the subset %s of %s", node.Name, subset, m.daemon.Name))
-			}
-		}
-	}
-	if img != nil {
-		for _, node := range nodes {
-			if cpu := node.Status.NodeInfo.Architecture; cpu != "" && len(img.Files[cpu]) == 0 {
-				return nil, fmt.Errorf("pool %s has %s nodes, and the image %s is built for %s. Nothing was changed.\nbuild the image for that CPU too",
-					pool, cpu, img.Name, strings.Join(img.Architectures(), " and "))
 			}
 		}
 	}

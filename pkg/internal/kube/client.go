@@ -4,12 +4,14 @@ package kube
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -72,6 +74,17 @@ func NewClient(kubeconfig *clientcmdapi.Config) (*Client, error) {
 	c.core = core.RESTClient()
 	c.Client, err = client.New(config, client.Options{HTTPClient: web, Scheme: types, FieldOwner: Manager})
 	return c, err
+}
+
+// Evict asks once. The usual client would keep a refusal to itself, and retry for a minute and more.
+func (c *Client) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
+	eviction.SetGroupVersionKind(policyv1.SchemeGroupVersion.WithKind("Eviction"))
+	body, err := json.Marshal(eviction)
+	if err != nil {
+		return err
+	}
+	return c.core.Post().Namespace(eviction.Namespace).Resource("pods").Name(eviction.Name).SubResource("eviction").
+		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
 }
 
 // Reaches returns nil if the API server can call a node's kubelet, as it does for logs and exec.

@@ -1,0 +1,94 @@
+package yurtadm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// driftError is the outcome of apply --exit-code on a cluster that differs from its file.
+type driftError struct{}
+
+func (driftError) Error() string { return "the cluster differs from the file" }
+
+// YurtadmExitCode is what the program exits with.
+func (driftError) YurtadmExitCode() int { return 2 }
+
+func newApplyCommand() *cobra.Command {
+	var (
+		o        cluster.Apply
+		file     string
+		login    clusterfile.SSH
+		f        format
+		y        yes
+		exitCode bool
+	)
+	cmd := &cobra.Command{
+		Use:   "apply -f CLUSTERFILE",
+		Short: "Make the cluster match a Clusterfile",
+		Long: `Make the cluster match a Clusterfile, and create it if there is none.
+
+It prints each change, host by host, asks on a terminal, and does only that. It also mends
+what has drifted on a host. Running it again finishes an interrupted run.`,
+		Example: `  yurtadm apply -f Clusterfile
+  yurtadm apply -f Clusterfile --prune --yes
+  yurtadm apply -f Clusterfile --dry-run --exit-code -o json`,
+		Args: cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if !o.DryRun && (exitCode || f == "json") {
+				return errors.New("--exit-code and -o json are for a plan alone\nadd --dry-run")
+			}
+			return required(cmd, "file")
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := ui.NewProgress(cmd.OutOrStdout())
+			if o.Confirm = y.confirm(cmd); o.DryRun {
+				out = ui.NewProgress(cmd.ErrOrStderr())
+				o.Confirm = func(plan *cluster.Plan) error { return show(cmd, f, plan, printPlan) }
+			}
+			spec, err := cluster.ReadClusterfile(file, out)
+			if err != nil {
+				return err
+			}
+			overrideLogins(spec, login)
+			home, err := cluster.DefaultHome()
+			if err != nil {
+				return err
+			}
+			plan, err := o.Run(cmd.Context(), home, spec, out)
+			if err == nil && exitCode && len(plan.Changes) > 0 {
+				return driftError{}
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.VarP(path{&file}, "file", "f", "the `Clusterfile`")
+	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts, and the empty pools, that the file lacks")
+	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let a pool's nodes move to an older kubelet")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
+	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the plan has changes")
+	bindDrain(cmd, &o.DrainLimit)
+	bindSSH(flags, &login)
+	y.bind(cmd)
+	f.bind(cmd)
+	return cmd
+}
+
+func printPlan(out io.Writer, plan *cluster.Plan) error {
+	_, err := fmt.Fprintln(out, plan)
+	return err
+}
+
+func overrideLogins(spec *clusterfile.Cluster, flags clusterfile.SSH) {
+	spec.SSH = flags.Or(spec.SSH)
+	for i, h := range spec.Hosts {
+		spec.Hosts[i].SSH = flags.Or(h.SSH)
+	}
+}

@@ -1,0 +1,61 @@
+package yurtadm
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func newCertsCommand() *cobra.Command {
+	return group("certs", "Look after the control planes' certificates", newCertsCheckCommand(), newCertsRenewCommand())
+}
+
+func newCertsCheckCommand() *cobra.Command {
+	var f format
+	t := target{cluster.Target{Ailing: true}}
+	cmd := &cobra.Command{
+		Use:     "check",
+		Short:   "Show when each certificate expires",
+		Example: "  yurtadm certs check",
+		Args:    cobra.NoArgs,
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			certs, err := c.Certificates(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return show(cmd, f, certs, func(out io.Writer, certs []cluster.Certificate) error {
+				rows := [][]string{{"HOST", "CERTIFICATE", "EXPIRES", "LEFT"}}
+				for _, cert := range certs {
+					left := time.Until(cert.Expires.Time)
+					rows = append(rows, []string{cert.Host, cert.File, cert.Expires.UTC().Format(time.DateOnly), either(left > 0, fmt.Sprintf("%dd", int(left.Hours()/24)), "expired")})
+				}
+				return ui.Table(out, rows)
+			})
+		}),
+	}
+	bindSSH(cmd.Flags(), &t.SSH)
+	t.bind(cmd)
+	f.bind(cmd)
+	return cmd
+}
+
+func newCertsRenewCommand() *cobra.Command {
+	t := target{cluster.Target{Ailing: true}}
+	cmd := &cobra.Command{
+		Use:     "renew",
+		Short:   "Renew the certificates, one control plane at a time, also if they have expired",
+		Example: "  yurtadm certs renew",
+		Args:    cobra.NoArgs,
+		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			return c.RenewCertificates(cmd.Context())
+		}),
+	}
+	bindSSH(cmd.Flags(), &t.SSH)
+	t.bind(cmd)
+	return cmd
+}

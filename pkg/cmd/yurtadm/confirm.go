@@ -1,0 +1,66 @@
+package yurtadm
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+)
+
+// yes is the flag that answers a plan's question in advance.
+type yes bool
+
+func (y *yes) bind(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask before making changes")
+}
+
+// confirm prints a plan and, if a person is there, asks whether to go on.
+func (y yes) confirm(cmd *cobra.Command) cluster.Confirm {
+	return func(plan *cluster.Plan) error {
+		fmt.Fprintln(cmd.OutOrStdout(), plan)
+		if bool(y) || plan.Idle() || !isTerminal(cmd) {
+			return nil
+		}
+		fmt.Fprint(cmd.ErrOrStderr(), "\nGo on? [y/N] ")
+		answer, err := interruptible(cmd.Context(), func() (string, error) { return bufio.NewReader(cmd.InOrStdin()).ReadString('\n') })
+		if err != nil || !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+			return errors.New("stopped. Nothing was changed")
+		}
+		return nil
+	}
+}
+
+func isTerminal(cmd *cobra.Command) bool {
+	in, ok := cmd.InOrStdin().(*os.File)
+	return ok && term.IsTerminal(int(in.Fd()))
+}
+
+// interruptible lets Ctrl-C end a read from the terminal.
+func interruptible(ctx context.Context, read func() (string, error)) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = read()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}
+
+func bindDrain(cmd *cobra.Command, limit *time.Duration) {
+	cmd.Flags().DurationVar(limit, "drain-timeout", 5*time.Minute, "how long a node's pods may take to leave; 0 removes it without a drain")
+}

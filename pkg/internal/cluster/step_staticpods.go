@@ -1,0 +1,216 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+const (
+	// generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
+	// It holds the digest of the configuration that they were made from.
+	generatedMark = claimDir + "/control-plane-generated"
+	// goodManifests has the last manifests that worked.
+	goodManifests = claimDir + "/manifests"
+	// draftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
+	draftDir = claimDir + "/draft"
+	// leafFiles are what kubeadm issues for one host, within /etc/kubernetes.
+	leafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* pki/front-proxy-client.* ` +
+		`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
+)
+
+// kubeadm returns the path of the kubeadm that knows the flags of the release that a host is to run.
+func (m *machine) kubeadm() string { return m.release.Folder() + programDir + "kubeadm" }
+
+// staticPodSettings returns kubeadm's file for a host, and a digest that leaves out what only matters once.
+func (r *run) staticPodSettings(m *machine) (file []byte, digest string, err error) {
+	config := r.hostConfig(m)
+	lasting, err := yaml.Marshal(config)
+	if err != nil {
+		return nil, "", err
+	}
+	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, m.etcdStart.args()...)
+	file, err = r.kubeadmFile(m, config, "upload-config", "bootstrap-token")
+	return file, host.Sum(lasting), err
+}
+
+// writeStaticPods is for a control plane that has yet to come up.
+func (r *run) writeStaticPods(planes []*machine) *step {
+	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
+	// A kubelet that has never reached the API replaces no static pod until it is restarted.
+	const script = `cd /etc/kubernetes
+[ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + leafFiles + `
+"$3" init --skip-token-print --config /dev/stdin
+mkdir -p "$4"; cp -p manifests/*.yaml "$4"
+find . "$4" -exec sync {} +
+! systemctl -q is-active kubelet || systemctl restart kubelet konnectivity-server
+echo "$2" >"$1"
+sync "$1" "${1%/*}"`
+	// init leaves a control plane that has come up to apply.
+	exact := strconv.FormatBool(r.founding() || r.applying)
+	return &step{
+		Name: "write certificates and static pods", On: planes,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			_, digest, err := r.staticPodSettings(m)
+			if err != nil {
+				return false, err
+			}
+			const check = `[ -s "$1" ]; [ "$3" = false ] || [ "$(cat "$1")" = "$2" ]
+for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "` + manifestsDir + `/$pod.yaml" ]; done`
+			return host.Holds(ctx, m.conn, check, generatedMark, digest, exact)
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			file, digest, err := r.staticPodSettings(m)
+			if err != nil {
+				return err
+			}
+			cmd := host.Script(script, generatedMark, digest, m.kubeadm(), goodManifests)
+			cmd.Stdin = bytes.NewReader(file)
+			return m.conn.Run(ctx, cmd)
+		},
+	}
+}
+
+// draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
+// certificates and kubeconfigs that it made in place. The manifests stay in the copy.
+func draft(ctx context.Context, m *machine, without string, config []byte, kubeadm ...string) error {
+	const script = placeFile + `draft=$1 without=$2; shift 2
+rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
+cd "$draft"; rm -f $without
+unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"
+for file in ` + leafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
+rm -rf pki ./*.conf
+systemctl try-restart konnectivity-server`
+	cmd := host.Script(script, append([]string{draftDir, without}, kubeadm...)...)
+	cmd.Stdin = bytes.NewReader(config)
+	return m.conn.Run(ctx, cmd)
+}
+
+// replaceStaticPods changes a running control plane pod by pod, and goes back if one does not come up.
+func (r *run) replaceStaticPods(planes []*machine) *step {
+	return &step{
+		Name: "replace static pods", On: planes,
+		Done: func(ctx context.Context, m *machine) (bool, error) {
+			_, digest, err := r.staticPodSettings(m)
+			if err != nil {
+				return false, err
+			}
+			const check = `[ "$(cat "$1")" = "$2" ]
+for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do cmp -s "$3/$pod.yaml" "$4/$pod.yaml"; done
+cd /etc/kubernetes; for file in ` + leafFiles + `; do [ -s "$file" ]; done`
+			return host.Holds(ctx, m.conn, check, generatedMark, digest, goodManifests, manifestsDir)
+		},
+		Do: func(ctx context.Context, m *machine) error {
+			file, digest, err := r.staticPodSettings(m)
+			if err != nil {
+				return err
+			}
+			// Without its mark the host counts as unfinished, whichever file is applied next.
+			if err := m.conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMark)); err != nil {
+				return err
+			}
+			if err := draft(ctx, m, "pki/apiserver.*", file, m.kubeadm(), "init", "--skip-token-print"); err != nil {
+				return err
+			}
+			if err := r.tryDraft(ctx, m); err != nil {
+				return r.goBack(ctx, m, err)
+			}
+			const accept = placeFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
+rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
+			return m.conn.Run(ctx, host.Script(accept, generatedMark, digest, draftDir, goodManifests))
+		},
+	}
+}
+
+func (r *run) tryDraft(ctx context.Context, m *machine) error {
+	const drafts = draftDir + "/manifests"
+	sameEtcd, err := host.Holds(ctx, m.conn, `cmp -s "$1" "$2"`, etcdPod.in(drafts), etcdPod.in(manifestsDir))
+	if err != nil {
+		return err
+	}
+	if !sameEtcd {
+		health := askEtcd(ctx, r.known())
+		member, _ := etcd.At(health.Members, etcd.PeerURL(m.ip))
+		if err := health.CheckStop(member.ID); err != nil && etcdPod.answers(ctx, m) == nil {
+			return err
+		}
+		if err := r.stopServing(ctx, m); err != nil {
+			return err
+		}
+	}
+	for _, p := range staticPods() {
+		if err := p.replace(ctx, m, drafts); err != nil {
+			return err
+		}
+		// An etcd that works is kept whatever follows: its cluster may already be on the new version.
+		if p == etcdPod {
+			if err := m.conn.Run(ctx, host.Script(placeFile+`place "$1" "$2"`, p.in(drafts), p.in(goodManifests))); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *run) goBack(ctx context.Context, m *machine, cause error) error {
+	if ctx.Err() != nil {
+		return cause
+	}
+	for _, p := range staticPods() {
+		if err := p.replace(ctx, m, goodManifests); err != nil {
+			return fmt.Errorf("%w\nand its old settings do not work either: %w", cause, err)
+		}
+	}
+	return fmt.Errorf("%w\nit runs with its old settings again, and no further host was changed", cause)
+}
+
+// clearControlPlane stops a control plane at once, and sets its etcd data aside.
+func (r *run) clearControlPlane(ctx context.Context, m *machine) error {
+	const script = containerFunctions + `rm -f "$1"
+for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + manifestsDir + `/$pod.yaml"; done
+! systemctl -q is-active kubelet || systemctl stop kubelet
+if systemctl -q is-active containerd; then
+	for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do
+		while ids=$(running $pod); [ -n "$ids" ]; do for id in $ids; do ctr -n k8s.io tasks kill -s SIGKILL "$id" || true; done; done
+	done
+fi
+[ ! -d "$2/member" ] || mv "$2/member" "$2/member.$3"`
+	m.etcdData = false
+	return m.conn.Run(ctx, host.Script(script, generatedMark, etcdFolder(r.record.spec), time.Now().UTC().Format("20060102T150405")))
+}
+
+// findOrRevive is findRecord with first aid for a cluster whose API is down: a run may have died
+// between stopping an API server and starting it, or somebody stopped a service.
+func (c *Cluster) findOrRevive(ctx context.Context, planes []*machine, dryRun bool) error {
+	const script = placeFile + `for file in "$1"/*.yaml; do
+	[ ! -e "$file" ] || cmp -s "$file" "$2/${file##*/}" || { place "$file" "$2/${file##*/}"; echo "${file##*/}"; }
+done
+for unit in yurt-node containerd kubelet; do systemctl -q is-active $unit || { systemctl start $unit; echo $unit; }; done`
+	err := c.findRecord(ctx, planes)
+	if _, wrong := errors.AsType[*wrongClusterError](err); err == nil || wrong {
+		return err
+	}
+	revived := false
+	for _, m := range filter(reached(planes), func(m *machine) bool { return m.claimed && m.etcdData && !dryRun }) {
+		if out, _ := host.Output(ctx, m.conn, host.Script(script, goodManifests, manifestsDir)); len(out) > 0 {
+			c.out.Step("start the control plane on " + m.Address + " as it last worked")
+			revived = true
+		}
+	}
+	if revived {
+		err = await.Until(ctx, "the API", 2*time.Minute, func(ctx context.Context) error { return c.findRecord(ctx, planes) })
+	}
+	if err != nil {
+		return errors.Join(err, askEtcd(ctx, planes).CheckQuorum(), errors.New("yurtadm certs check shows whether its certificates have expired"))
+	}
+	return nil
+}
