@@ -29,8 +29,8 @@ demo-down: root lab
 
 test: root packages test-unit test-images test-kwok test-lab test-node test-e2e
 
-test-unit:
-	go test ./...
+test-unit: packages
+	sshd=$$(scripts/fetch-sshd.sh) && YURTADM_TEST_SSH_PACKAGES=$$sshd go test ./...
 
 E2E = $(IN_LAB_SCOPE) go test -count=1 -tags e2e -v ./test/e2e
 

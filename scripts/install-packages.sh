@@ -5,7 +5,7 @@ set -euo pipefail
 wanted=(
   gcc libc6-dev libseccomp-dev pkgconf # runc
   mmdebstrap                           # lab hosts, and nft for kube-proxy
-  binutils ca-certificates debian-archive-keyring iproute2 nftables openssh-client procps util-linux
+  binutils ca-certificates debian-archive-keyring iproute2 iptables nftables openssh-client openssl procps util-linux
   "$@"
 )
 if ! command -v dpkg-query >/dev/null; then

@@ -141,6 +141,7 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 	if t := &o.target; t.Clusterfile != "" || t.Kubeconfig != "" {
 		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
+	o.target.SSH.Config = o.login.Config
 	return o.target.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
 		return c.Join(cmd.Context(), hosts, o.site, o.NodeOptions, o.login)
 	})(cmd, nil)

@@ -79,7 +79,25 @@ func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
 	flags.IntVar(&login.Port, "ssh-port", 0, "the SSH `port` (default 22)")
 	flags.Var(path{&login.Key}, "ssh-key", "the private key's `file` (default: the agent and ssh's own keys)")
 	flags.Var(path{&login.KnownHosts}, "known-hosts", "the `file` with the hosts' keys (default ~/.ssh/known_hosts)")
+	flags.Var(filled{&login.Config}, "ssh-config", "read this `file` instead of ~/.ssh/config, or none")
+	flags.Var(secretFile{&login.Password}, "ssh-password-file", "read the password for SSH and sudo from this `file`")
 }
+
+// secretFile is a flag that names a file, and sets what that holds.
+type secretFile struct{ to *clusterfile.Secret }
+
+func (s secretFile) Set(name string) error {
+	var file string
+	if err := (path{&file}).Set(name); err != nil {
+		return err
+	}
+	text, err := readSecret(file)
+	*s.to = clusterfile.Secret(text)
+	return err
+}
+
+func (secretFile) String() string { return "" }
+func (secretFile) Type() string   { return "file" }
 
 // aliases lets flags be given by the names that kubeadm and OpenYurt have for them.
 func aliases(ours map[string]string) func(*pflag.FlagSet, string) pflag.NormalizedName {

@@ -10,11 +10,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -40,9 +42,12 @@ type Cluster struct {
 	// machines are the hosts that we have tried to log in to.
 	machines  []*machine
 	loggingIn sync.Mutex
+	dialer    host.Dialer
 
 	locked         []*machine
 	locks, closers []func()
+	// ousted says that another run had the lock while our link was down.
+	ousted atomic.Pointer[host.LockedError]
 }
 
 // Target names the cluster that a command acts on. With no field set, it is the only one in Home.
@@ -87,6 +92,9 @@ func (c *Cluster) open(ctx context.Context, target Target) (err error) {
 	if c.local, err = c.home.load(target.Name); err != nil {
 		return err
 	}
+	if c.behindJumpHost(ctx, c.local) {
+		return c.openOverSSH(ctx)
+	}
 	err = c.openKubeconfig(ctx, c.home.kubeconfig(c.local.Name))
 	// The saved credentials are only a convenience: they may be gone, or have expired.
 	if err != nil && c.openOverSSH(ctx) != nil {
@@ -128,7 +136,7 @@ func (c *Cluster) openOverSSH(ctx context.Context) error {
 
 func (c *Cluster) useKubeconfig(kubeconfig *clientcmdapi.Config) (err error) {
 	c.kubeconfig = kubeconfig
-	c.api, err = kube.NewClient(kubeconfig)
+	c.api, err = kube.NewClient(kubeconfig, c.dialAPI)
 	return err
 }
 
@@ -139,6 +147,7 @@ func (c *Cluster) Close() {
 		release()
 	}
 	c.closers = nil
+	c.dialer.Close()
 }
 
 // needRecord refuses work on hosts in a cluster that yurtadm did not make.
@@ -148,20 +157,6 @@ func (c *Cluster) needRecord() error {
 			"if yurtadm init was interrupted, run it again")
 	}
 	return nil
-}
-
-// login returns how this operator logs in to a host. The cluster's record knows only user and port.
-func (c *Cluster) login(h clusterfile.Host) clusterfile.SSH {
-	if login, joining := c.newcomers[h.Address]; joining {
-		return login
-	}
-	if c.local == nil {
-		return c.flags.Or(h.SSH)
-	}
-	if known := findHost(c.local, h.Address); known != nil {
-		return c.flags.Or(known.SSH)
-	}
-	return c.flags.Or(h.SSH).Or(c.local.SSH)
 }
 
 func findHost(spec *clusterfile.Cluster, address string) *clusterfile.Host {

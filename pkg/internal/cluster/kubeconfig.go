@@ -34,12 +34,16 @@ func (c *Cluster) Kubeconfig() ([]byte, error) {
 
 // fetchKubeconfig takes the administrator's credentials from the first control plane that has them.
 func (c *Cluster) fetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster, planes []*machine) error {
+	var servers []string
+	for _, plane := range controlPlanes(spec) {
+		servers = append(servers, apiServerAddress(c.route(ctx, plane)))
+	}
 	var problems []problem
 	for _, m := range reached(planes) {
 		admin, err := host.ReadFile(ctx, m.conn, adminKubeconfig)
 		var kubeconfig *clientcmdapi.Config
 		if err == nil {
-			kubeconfig, err = operatorKubeconfig(spec, admin)
+			kubeconfig, err = operatorKubeconfig(spec.Name, servers, admin)
 		}
 		if err == nil {
 			return c.useKubeconfig(kubeconfig)
@@ -51,7 +55,7 @@ func (c *Cluster) fetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster
 
 // operatorKubeconfig turns a host's admin.conf, which dials its own balancer, into one with a
 // context for each control plane.
-func operatorKubeconfig(spec *clusterfile.Cluster, adminConf []byte) (*clientcmdapi.Config, error) {
+func operatorKubeconfig(cluster string, servers []string, adminConf []byte) (*clientcmdapi.Config, error) {
 	admin, err := clientcmd.Load(adminConf)
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged", adminKubeconfig) // The cause could quote the key.
@@ -62,11 +66,7 @@ func operatorKubeconfig(spec *clusterfile.Cluster, adminConf []byte) (*clientcmd
 	}
 	// Only data is taken over: a kubeconfig can also name programs to run and files to read.
 	credentials := admin.AuthInfos[current.AuthInfo]
-	var servers []string
-	for _, plane := range controlPlanes(spec) {
-		servers = append(servers, apiServerAddress(plane.Address))
-	}
-	return kubeconfigOf(spec.Name, servers, admin.Clusters[current.Cluster].CertificateAuthorityData, clientcmdapi.AuthInfo{
+	return kubeconfigOf(cluster, servers, admin.Clusters[current.Cluster].CertificateAuthorityData, clientcmdapi.AuthInfo{
 		ClientCertificateData: credentials.ClientCertificateData, ClientKeyData: credentials.ClientKeyData,
 	}), nil
 }
@@ -86,11 +86,11 @@ func kubeconfigOf(cluster string, servers []string, ca []byte, credentials clien
 	return kubeconfig
 }
 
-func apiServerAddress(address string) string {
-	return net.JoinHostPort(address, strconv.Itoa(nodeconfig.APIServerPort))
+func apiServerAddress(to host.Target) string {
+	return net.JoinHostPort(to.HostName, strconv.Itoa(nodeconfig.APIServerPort))
 }
 
-func apiServerURL(address string) string { return "https://" + apiServerAddress(address) }
+func apiServerURL(to host.Target) string { return "https://" + apiServerAddress(to) }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 

@@ -32,6 +32,7 @@ const (
 // machine is a host of the spec, and what we found when we logged in to it.
 type machine struct {
 	clusterfile.Host
+	route host.Target
 	// err says why there is no connection. With it set, the fields below are not.
 	err error
 
@@ -83,11 +84,12 @@ func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machin
 		if machines[i] = tried[h.Address]; machines[i] != nil {
 			continue
 		}
-		m, login := &machine{Host: h}, c.login(h)
+		m, login := &machine{Host: h}, c.sshLogin(h)
 		machines[i], c.machines = m, append(c.machines, m)
 		c.closers = append(c.closers, m.close)
 		group.Go(func() error {
-			m.err = m.examine(ctx, login)
+			m.route = c.route(ctx, h)
+			m.err = m.examine(ctx, &c.dialer, login)
 			return nil
 		})
 	}
@@ -95,11 +97,8 @@ func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machin
 	return machines
 }
 
-func (m *machine) examine(ctx context.Context, login clusterfile.SSH) error {
-	conn, answered, err := host.Dial(ctx, host.Login{
-		Address: m.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts,
-		Passphrase: string(login.Passphrase), Password: string(login.Password),
-	})
+func (m *machine) examine(ctx context.Context, dialer *host.Dialer, login host.Login) error {
+	conn, answered, err := dialer.Dial(ctx, login)
 	if err != nil {
 		return err
 	}
@@ -117,7 +116,11 @@ func (m *machine) close() {
 // control planes meet on at least one.
 func (c *Cluster) lock(ctx context.Context, planes []*machine) error {
 	for _, m := range filter(reached(planes), func(m *machine) bool { return !slices.Contains(c.locked, m) }) {
-		release, err := host.Lock(ctx, m.conn, lockFile, lockHolder())
+		release, err := host.Hold(ctx, m.conn, lockFile, lockHolder(), func(err error) {
+			if other, is := errors.AsType[*host.LockedError](err); is {
+				c.ousted.Store(other)
+			}
+		})
 		if locked, ok := errors.AsType[*host.LockedError](err); ok {
 			return fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", locked.Holder)
 		}

@@ -42,7 +42,7 @@ type resolved struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	// Generation counts the record's changes.
-	Generation int64    `json:"generation"`
+	Generation int64    `json:"generation,omitempty"`
 	Image      imageRef `json:"image"`
 	// Upgrading is the image that some control planes may already run.
 	Upgrading *imageRef `json:"upgrading,omitempty"`

@@ -162,7 +162,7 @@ func (c *Cluster) controlPlaneStatus(ctx context.Context) []ControlPlaneStatus {
 	var wg sync.WaitGroup
 	for i, plane := range planes {
 		wg.Go(func() {
-			err := c.api.Ready(ctx, apiServerURL(plane.Address))
+			err := c.api.Ready(ctx, apiServerURL(c.route(ctx, plane)))
 			all[i] = ControlPlaneStatus{Node: c.record.member(plane.Address).Node, Address: plane.Address, Ready: err == nil, Problem: firstLine(err)}
 		})
 	}

@@ -31,9 +31,9 @@ func (r *run) awaitAPIServer(planes []*machine) *step {
 		if err != nil {
 			return err
 		}
-		return r.api.Ready(ctx, apiServerURL(m.Address))
+		return r.api.Ready(ctx, apiServerURL(m.route))
 	}
-	s := awaitStep("start etcd and the API server", planes, "kubelet", func(m *machine) string { return "the API server at " + apiServerURL(m.Address) }, ready)
+	s := awaitStep("start etcd and the API server", planes, "kubelet", func(m *machine) string { return "the API server at " + apiServerURL(m.route) }, ready)
 	wait := s.Do
 	s.Do = func(ctx context.Context, m *machine) error { return withPodLog(ctx, m, apiServerPod, wait(ctx, m)) }
 	return s

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
@@ -157,7 +158,39 @@ func (r *run) converge(ctx context.Context) (changed bool, err error) {
 	return changed, err
 }
 
+// guard has a step on hosts look and act again when its connection drops, and has no step act once
+// another run has had the lock.
+func (c *Cluster) guard(s *step) {
+	const tries = 5
+	done, do := s.Done, s.Do
+	s.Done = func(ctx context.Context, m *machine) (is bool, err error) {
+		for range tries {
+			if is, err = done(ctx, m); !errors.Is(err, host.ErrLost) {
+				break
+			}
+		}
+		return is, err
+	}
+	s.Do = func(ctx context.Context, m *machine) error {
+		for try := 1; ; try++ {
+			if other := c.ousted.Load(); other != nil {
+				return fmt.Errorf("while the link was down, the cluster was %w", other)
+			}
+			err := do(ctx, m)
+			if m == nil || try == tries || !errors.Is(err, host.ErrLost) {
+				return err
+			}
+			if is, err := s.Done(ctx, m); is || err != nil {
+				return err
+			}
+		}
+	}
+}
+
 func (c *Cluster) take(ctx context.Context, steps ...*step) (changed bool, err error) {
+	for _, s := range steps {
+		c.guard(s)
+	}
 	result := runbook.Run(ctx, steps, parallelHosts, func(s *step, on int) {
 		if slices.Contains(s.On, nil) {
 			c.out.Step(s.Name)

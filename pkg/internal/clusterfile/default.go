@@ -47,6 +47,7 @@ func (s SSH) Or(fallback SSH) SSH {
 		Port:       cmp.Or(s.Port, fallback.Port),
 		Key:        cmp.Or(s.Key, fallback.Key),
 		KnownHosts: cmp.Or(s.KnownHosts, fallback.KnownHosts),
+		Config:     cmp.Or(s.Config, fallback.Config),
 		Password:   cmp.Or(s.Password, fallback.Password),
 		Passphrase: cmp.Or(s.Passphrase, fallback.Passphrase),
 	}

@@ -55,6 +55,8 @@ type SSH struct {
 	Port       int
 	Key        string // a private key's path
 	KnownHosts string // a path
+	// Config is the path of ssh's configuration file. Only a flag gives it.
+	Config     string
 	Password   Secret
 	Passphrase Secret // of Key
 }

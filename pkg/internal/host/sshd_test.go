@@ -64,6 +64,7 @@ func newSSHD(t *testing.T, options sshdOptions) *sshd {
 	packages := os.Getenv(packagesVariable)
 	for _, program := range []string{"/usr/sbin/sshd", "/usr/bin/sudo", cmp.Or(options.shell, "/usr/bin/sudo")} {
 		if _, err := os.Stat(packages + program); err != nil || os.Getuid() != 0 {
+			require.Empty(t, packages, "needs root and %s", program)
 			t.Skipf("needs root and %s; see docs/ssh.md", program)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -40,14 +41,14 @@ const ControlPlaneExtension = "yurtadm.io/control-plane"
 
 // NewClient returns a client for a kubeconfig's current context, and for the other control planes
 // of that cluster. It sends no request.
-func NewClient(kubeconfig *clientcmdapi.Config) (*Client, error) {
+func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) (*Client, error) {
 	config, err := clientcmd.NewDefaultClientConfig(*kubeconfig, nil).ClientConfig()
 	if err != nil {
 		return nil, err
 	}
 	config.QPS = -1 // The API server's own fairness limits us.
 	config.WarningHandler = rest.NoWarnings{}
-	config.Timeout = requestTimeout
+	config.Timeout, config.Dial = requestTimeout, dial
 
 	c := &Client{way: &failover{}}
 	if c.way.servers, err = servers(kubeconfig); err != nil {
