@@ -219,7 +219,7 @@ func (e *edge) cniUpgrade(t *testing.T) {
 	far := e.awaitPods(t, 1, named("far"))[0].Status.PodIP
 	// A request that is begun now and ended after the upgrade, and pings all the while.
 	e.on(t, "north1", "cat >/root/hold <<'END'\n"+inPod("first", fmt.Sprintf(
-		`sh -c '(while [ ! -e /over ]; do sleep 0.2; done; busybox killall -INT ping) & exec busybox ping -q -i 0.1 %s'`, far))+"\nEND\n"+
+		`sh -c '(while [ ! -e /over ]; do sleep 0.2; done; kill -INT $$) & exec busybox ping -q -i 0.1 %s'`, far))+"\nEND\n"+
 		"systemd-run -q --unit pings --remain-after-exit sh /root/hold")
 	e.on(t, "north2", "cat >/root/listen <<'END'\n"+inPod("far", "nc -l -p 9000 -e /bin/busybox cat")+"\nEND\nsystemd-run -q --unit echo sh /root/listen")
 	e.until(t, "north2", inPod("far", "grep -q :2328 /proc/net/tcp /proc/net/tcp6"))

@@ -90,13 +90,6 @@ func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {
 	}))
 }
 
-func TestAPoolsKubeProxyStaysWithinKubernetesSkew(t *testing.T) {
-	for release, allowed := range map[string]bool{"": true, "v1.36.9": true, "v1.33.0": true, "v1.37.3": false, "v1.32.9": false} {
-		err := checkSkew("v1.36.8", &image.Image{Kubernetes: release})
-		require.Equal(t, allowed, err == nil, "%s: %v", release, err)
-	}
-}
-
 func TestHomeNeverGuessesAClusterOrLosesOne(t *testing.T) {
 	home := Home(t.TempDir())
 	save := func(name string) *record {

@@ -37,7 +37,8 @@ func staticPods() []staticPod { return []staticPod{etcdPod, apiServerPod, contro
 func (p staticPod) in(dir string) string { return dir + "/" + string(p) + ".yaml" }
 
 // containerFunctions ask containerd, as the API may be what is down.
-const containerFunctions = `containers() { ctr -n k8s.io containers ls -q "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system"; }
+const containerFunctions = `export CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1
+containers() { ctr -n k8s.io containers ls -q "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system"; }
 running() { for id in $(containers "$1"); do ! ctr -n k8s.io tasks ls | grep -q "^$id .*RUNNING" || echo "$id"; done; }
 `
 
