@@ -219,7 +219,7 @@ func (e *edge) cniUpgrade(t *testing.T) {
 	far := e.awaitPods(t, 1, named("far"))[0].Status.PodIP
 	// A request that is begun now and ended after the upgrade, and pings all the while.
 	e.on(t, "north1", "cat >/root/hold <<'END'\n"+inPod("first", fmt.Sprintf(
-		`sh -c '(while [ ! -e /over ]; do sleep 0.2; done; kill -INT $$) & exec busybox ping -q -i 0.1 %s'`, far))+"\nEND\n"+
+		`sh -c 'while [ ! -e /over ]; do busybox ping -q -c 20 -i 0.1 %s; done; echo over'`, far))+"\nEND\n"+
 		"systemd-run -q --unit pings --remain-after-exit sh /root/hold")
 	e.on(t, "north2", "cat >/root/listen <<'END'\n"+inPod("far", "nc -l -p 9000 -e /bin/busybox cat")+"\nEND\nsystemd-run -q --unit echo sh /root/listen")
 	e.until(t, "north2", inPod("far", "grep -q :2328 /proc/net/tcp /proc/net/tcp6"))
@@ -246,13 +246,12 @@ func (e *edge) cniUpgrade(t *testing.T) {
 	}
 
 	e.on(t, "north1", inPod("first", "touch /over"))
-	e.until(t, "north1", "journalctl -q -o cat -u talk | grep -x after && journalctl -q -o cat -u pings | grep transmitted")
-	var sent, answered int
-	summary := e.on(t, "north1", "journalctl -q -o cat -u pings | grep transmitted")
-	_, err := fmt.Sscanf(summary, "%d packets transmitted, %d", &sent, &answered)
-	require.NoError(t, err)
-	require.GreaterOrEqual(t, answered, max(sent-1, 20), "the last may be on its way")
-	t.Logf("%d pods started; %s", started, summary)
+	e.until(t, "north1", "journalctl -q -o cat -u talk | grep -x after && journalctl -q -o cat -u pings | grep -x over")
+	rounds := strings.Split(e.on(t, "north1", "journalctl -q -o cat -u pings | grep transmitted"), "\n")
+	for _, round := range rounds {
+		require.Contains(t, round, " 0% packet loss")
+	}
+	t.Logf("%d pods started, and %d pings were answered", started, 20*len(rounds))
 	e.kubectl(t, "delete", "pods", "-l", "app.kubernetes.io/name=stream", "--wait")
 }
 
