@@ -149,4 +149,6 @@ func (s *site) hostState(t *testing.T, host string) string {
 	return regexp.MustCompile(`[ \t]+`).ReplaceAllString(state, " ")
 }
 
-func (s *site) workloads(t *testing.T) []string { return lives(s.pods(t, client.InNamespace("default"))) }
+func (s *site) workloads(t *testing.T) []string {
+	return lives(s.pods(t, client.InNamespace("default")))
+}
