@@ -280,7 +280,7 @@ const runningPrograms = `for unit in kubelet containerd yurthub yurt-node; do sh
 
 func (e *edge) upgradePrograms(t *testing.T) {
 	// A byte at its end makes a program another one, which still runs.
-	files, want := map[string][]byte{"50-pods.conf": []byte("{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 77}")}, []string{}
+	files, want := map[string][]byte{"50-pods.conf": []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n")}, []string{}
 	for _, program := range []string{"kubernetes-1.36/kubelet", "containerd/containerd", "yurthub/yurthub", "yurtadm/yurt-node", "runc/runc"} {
 		data, err := os.ReadFile(checkout(t, "dist", "parts", "amd64", program))
 		require.NoError(t, err)
