@@ -153,11 +153,12 @@ func (s *site) joinsThroughNAT(t *testing.T) {
 	require.NoError(t, mast1.PowerOn(t.Context()))
 	s.until(t, "mast1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = mast ]`, pod.Status.PodIP))
 
-	s.yurtadm(t, "node", "remove", "mast1")
-	s.yurtadm(t, "token", "delete", i.ID)
+	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "the token "+i.ID+" still admits")
 	require.NoError(t, o.Mend())
 	api, _, _ := strings.Cut(o.planes, ",")
 	require.Equal(t, "403", s.asNode(t, "mast1", "GET", api, "/api/v1/services", ""))
+	require.Contains(t, s.on(t, "mast1", "! "+o.joinCommand(i)), "was removed")
+	s.yurtadm(t, "token", "delete", i.ID)
 	require.NoError(t, mast1.PowerOff())
 	s.yurtadm(t, "pool", "delete", "masts")
 }

@@ -97,13 +97,13 @@ func runAll(t *testing.T, root string) {
 func emulate(t *testing.T, root, path string) {
 	args, says := []string{"--version"}, `\d+\.\d+\.\d+`
 	switch name := filepath.Base(path); {
-	case name == "kubeadm":
+	case name == "kubeadm" || name == "etcdutl":
 		args = []string{"version"}
 	case name == "kubectl":
 		args = []string{"version", "--client"}
 	case name == "containerd-shim-runc-v2":
 		args = []string{"-v"}
-	case strings.HasPrefix(name, "yurt-"):
+	case strings.HasPrefix(name, "yurt-") || strings.HasPrefix(name, "konnectivity-"):
 		args, says = []string{"--help"}, "Usage"
 	case name == "nft": // it opens netfilter's socket first of all, and qemu-user has none
 		says = "nftables v|Unable to initialize Netlink socket"

@@ -60,7 +60,7 @@ func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
 	a := unpack(t, inCheckout(t, "dist/edge-v1.36.tar"))
 	blobs := map[v1.Hash]v1.Descriptor{}
 	for _, file := range a.files("amd64") {
-		if file.Role == "" {
+		if file.Role != "control-plane" {
 			blobs[file.Blob.Digest] = file.Blob
 		}
 	}

@@ -232,7 +232,7 @@ func (a *applier) planStore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	filled, wanted := d.fillStore(a.planes), a.record
+	filled, wanted, upgrading := d.fillStore(a.planes), a.record, a.upgrading()
 	if len(a.fresh) > 0 {
 		for m, names := range due(ctx, []*step{filled}) {
 			a.plan.say(m.Address, names...)
@@ -241,7 +241,7 @@ func (a *applier) planStore(ctx context.Context) error {
 	}
 	a.plan.then(func(ctx context.Context) error {
 		return a.commit(ctx, func(stored *record) {
-			if stored.ImageKey = wanted.ImageKey; a.upgrading() {
+			if stored.ImageKey = wanted.ImageKey; upgrading {
 				stored.Upgrading = &wanted.Image
 			}
 		})

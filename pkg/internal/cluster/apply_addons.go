@@ -164,8 +164,8 @@ func (a *applier) planDaemons(ctx context.Context) error {
 
 // planSettings stores the image and the settings, once all that is found by comparing old and new is done.
 func (a *applier) planSettings() {
-	wanted, old := a.record, a.old.spec
-	differs := a.upgrading() || old.ControlPlaneEndpoint != wanted.spec.ControlPlaneEndpoint ||
+	wanted, old, upgrading := a.record, a.old.spec, a.upgrading()
+	differs := upgrading || old.ControlPlaneEndpoint != wanted.spec.ControlPlaneEndpoint ||
 		!equality.Semantic.DeepEqual(old.Kubeadm, wanted.spec.Kubeadm) || !equality.Semantic.DeepEqual(old.Kubelet, wanted.spec.Kubelet)
 	if differs {
 		a.plan.say("", "store kubeadm's configuration")
@@ -180,7 +180,7 @@ func (a *applier) planSettings() {
 			has, wants := stored.spec, wanted.spec
 			has.Kubeadm, has.Kubelet, has.KubeProxy = wants.Kubeadm, wants.Kubelet, wants.KubeProxy
 			has.HostAliases, has.ControlPlaneEndpoint = wants.HostAliases, wants.ControlPlaneEndpoint
-			if a.upgrading() {
+			if upgrading {
 				stored.Image, stored.Upgrading, has.Image = wanted.Image, nil, wants.Image
 			}
 		})

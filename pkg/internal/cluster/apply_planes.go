@@ -164,15 +164,22 @@ func (a *applier) reconnect(ctx context.Context, without *machine) error {
 func (a *applier) planStaying(ctx context.Context, health etcd.Health, planes []*machine) error {
 	stages := func(m ...*machine) (first, second []*step) {
 		r := a.on(m...)
-		return slices.Concat([]*step{r.shareKeys(m)}, r.planeSteps(m), []*step{r.replaceStaticPods(m)}), []*step{r.switchPrograms(m), r.settleNodes(m, a.old)}
+		return slices.Concat([]*step{r.shareKeys(m)}, r.planeSteps(m), []*step{r.replaceStaticPods(m)}), []*step{r.switchPrograms(m), r.registerNodes(m), r.settleNodes(m, a.old), r.awaitStore(m)}
 	}
 	first, second := stages(planes...)
 	pending := [2]map[*machine][]string{due(ctx, first), due(ctx, second)}
+	id := func(m *machine) uint64 {
+		member, _ := etcd.At(health.Members, etcd.PeerURL(m.ip))
+		return member.ID
+	}
+	// Those whose etcd is down go first: mending them may be what lets the others stop.
+	well := filter(planes, func(m *machine) bool { return slices.Contains(health.Healthy, id(m)) })
+	planes = append(filter(planes, func(m *machine) bool { return !slices.Contains(well, m) }), well...)
 	for _, m := range planes {
-		if member, _ := etcd.At(health.Members, etcd.PeerURL(m.ip)); a.restartsEtcd() {
-			if err := health.CheckStop(member.ID); err != nil {
-				return refuseMember("restart etcd on "+m.name(), err)
-			}
+		if !slices.Contains(well, m) {
+			health.Healthy = append(slices.Clone(health.Healthy), id(m))
+		} else if err := health.CheckStop(id(m)); err != nil && a.restartsEtcd() && len(pending[0][m]) > 0 {
+			return refuseMember("restart etcd on "+m.name(), err)
 		}
 		a.plan.say(m.Address, slices.Concat(pending[0][m], pending[1][m])...)
 		if len(pending[0][m]) > 0 {

@@ -38,6 +38,8 @@ func isRefusal(err error) bool {
 	return is
 }
 
+var errUnsigned = errors.New("not signed for this token yet")
+
 // discovery is what a control plane tells anybody.
 type discovery struct {
 	ca []byte
@@ -57,7 +59,12 @@ func (j SelfJoin) discover(ctx context.Context) (*discovery, error) {
 	answers := make(chan answer, len(j.ControlPlanes))
 	for _, endpoint := range j.ControlPlanes {
 		go func() {
-			found, err := j.ask(ctx, endpoint)
+			// The cluster takes a moment to sign its description for a new token.
+			found, err := j.ask(ctx, endpoint, true)
+			for left := 5; errors.Is(err, errUnsigned); left-- {
+				time.Sleep(time.Second)
+				found, err = j.ask(ctx, endpoint, left > 1)
+			}
 			if err != nil {
 				err = fmt.Errorf("%s: %w", endpoint, err)
 			}
@@ -79,7 +86,7 @@ func (j SelfJoin) discover(ctx context.Context) (*discovery, error) {
 }
 
 // ask trusts nothing and shows no token. The answer counts only if a hash or the token vouches for it.
-func (j SelfJoin) ask(ctx context.Context, endpoint nodeconfig.Endpoint) (*discovery, error) {
+func (j SelfJoin) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient bool) (*discovery, error) {
 	found := &discovery{}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		found.from = got.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
@@ -100,12 +107,12 @@ func (j SelfJoin) ask(ctx context.Context, endpoint nodeconfig.Endpoint) (*disco
 	if now, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
 		found.clockAhead = time.Since(now).Truncate(time.Second)
 	}
-	found.ca, err = j.vouch(info)
+	found.ca, err = j.vouch(info, patient)
 	return found, err
 }
 
 // vouch returns the CA in a cluster's public description, if the hashes or the token bear it out.
-func (j SelfJoin) vouch(info corev1.ConfigMap) ([]byte, error) {
+func (j SelfJoin) vouch(info corev1.ConfigMap, patient bool) ([]byte, error) {
 	text := info.Data[tokenapi.KubeConfigKey]
 	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil || len(kubeconfig.Clusters) != 1 {
@@ -118,6 +125,9 @@ func (j SelfJoin) vouch(info corev1.ConfigMap) ([]byte, error) {
 	}
 	if len(j.CACertHashes) == 0 {
 		id, secret, _ := strings.Cut(j.Token, ".")
+		if info.Data[tokenapi.JWSSignatureKeyPrefix+id] == "" && patient {
+			return nil, errUnsigned
+		}
 		if !jws.DetachedTokenIsValid(info.Data[tokenapi.JWSSignatureKeyPrefix+id], text, id, secret) {
 			return nil, j.badToken()
 		}
@@ -134,6 +144,5 @@ func (j SelfJoin) vouch(info corev1.ConfigMap) ([]byte, error) {
 }
 
 func (j SelfJoin) badToken() error {
-	id, _, _ := strings.Cut(j.Token, ".")
-	return refuse("the token "+id+" has expired, or this cluster never had it", "make a new one with yurtadm token create")
+	return refuse("the token "+j.tokenID()+" has expired, or this cluster never had it", "make a new one with yurtadm token create")
 }

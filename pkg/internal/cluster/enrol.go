@@ -35,6 +35,15 @@ import (
 // so a join that dies in between can claim the name again, and no other host can.
 const joinKeyFile = "/etc/yurtadm-join.key"
 
+// tokenIDFile names the token that the host joined with. A join that is run at every boot must not
+// undo the node's removal.
+const tokenIDFile = claimDir + "/token-id"
+
+func (j SelfJoin) tokenID() string {
+	id, _, _ := strings.Cut(j.Token, ".")
+	return id
+}
+
 // enrolment gets this machine a name in the cluster, and a certificate for it.
 type enrolment struct {
 	SelfJoin
@@ -61,6 +70,10 @@ func (e *enrolment) logIn(ctx context.Context) error {
 			return nil
 		case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err):
 			return err
+		case apierrors.IsForbidden(err):
+			if used, _ := os.ReadFile(tokenIDFile); string(used) == e.tokenID() {
+				return refuse("the node "+m.name()+" was removed from the cluster", "to bring this host back, give it a new token, or run yurtadm reset first")
+			}
 		}
 	}
 
@@ -89,12 +102,13 @@ func (e *enrolment) enrol(ctx context.Context) error {
 	if e.admitted {
 		return nil
 	}
+	hadKey := isFile(joinKeyFile) // An earlier try may hold a name with it.
 	keyPEM, err := e.joinKey(ctx)
 	if err != nil {
 		return err
 	}
 	cert, err := e.request(ctx, keyPEM)
-	if isRefusal(err) {
+	if isRefusal(err) && !hadKey {
 		return errors.Join(err, os.Remove(joinKeyFile))
 	} else if err != nil {
 		return err
@@ -167,7 +181,7 @@ func (e *enrolment) keepCertificate() *step {
 			if err := installKubeletCertificate(ctx, m, e.issued); err != nil {
 				return err
 			}
-			return os.Remove(joinKeyFile)
+			return errors.Join(m.conn.Write(ctx, host.NewFile(tokenIDFile, 0o644, []byte(e.tokenID()))), os.Remove(joinKeyFile))
 		},
 	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
@@ -128,6 +130,9 @@ func (c *Cluster) StoredImages(ctx context.Context) ([]StoredImage, error) {
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
 	keepers := c.record.keepers(index.Clusters, uses)
+	if err := keepPrograms(ctx, storeBlobs(reached(planes)), index.Clusters, uses, keepers); err != nil {
+		return nil, err
+	}
 	for _, cluster := range index.Clusters {
 		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, keepers[cluster.Root.Digest]})
 	}
@@ -153,7 +158,13 @@ func (c *Cluster) collect(spared ...v1.Hash) storeEdit {
 		if err != nil {
 			return err
 		}
-		for _, unused := range doubtful(c.record.keepers(d.index.Clusters, uses)) {
+		keepers := c.record.keepers(d.index.Clusters, uses)
+		if err := keepPrograms(ctx, lazyStore{c}, filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
+			return !slices.Contains(spared, cluster.Root.Digest) // Those may not be in the store yet.
+		}), uses, keepers); err != nil {
+			return err
+		}
+		for _, unused := range doubtful(keepers) {
 			d.index.RemoveCluster(unused.Root.Digest)
 			c.out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", imageRef{Name: unused.Name, Root: unused.Root}))
 		}
@@ -199,6 +210,27 @@ func (r *record) keepers(clusters []store.ClusterImage, uses []kube.ImageUse) ma
 		}
 	}
 	return why
+}
+
+// keepPrograms adds the cluster images that alone hold a program which nodes run or may go back to.
+func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, why map[v1.Hash]string) error {
+	kept := filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] != "" })
+	others := filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] == "" })
+	held := sets.New[v1.Hash]()
+	for _, cluster := range append(kept, others...) {
+		img, err := image.Load(ctx, blobs, cluster.Root)
+		if err != nil {
+			return err
+		}
+		for _, file := range img.AllFiles() {
+			use := find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
+			if use != nil && !held.Has(file.Blob.Digest) {
+				why[cluster.Root.Digest] = cmp.Or(why[cluster.Root.Digest], use.By)
+				held.Insert(file.Blob.Digest)
+			}
+		}
+	}
+	return nil
 }
 
 // userOf returns an object that names a container image, by digest or else by tag.

@@ -47,7 +47,7 @@ func (c *Cluster) Join(ctx context.Context, addresses []string, site string, opt
 	if known := c.record.pool(options.Pool); known == nil {
 		c.record.spec.Pools = append(c.record.spec.Pools, clusterfile.Pool{Name: options.Pool, Site: site, Cloud: options.Type == Cloud})
 	} else if site != "" && site != known.Site {
-		return fmt.Errorf("pool %s is not in the site %s. Nothing was changed.\nmove it there first: yurtadm pool create %[1]s --site %s", known.Name, site)
+		return otherSite(known.Name, site)
 	}
 	if err := r.admit(ctx); err != nil {
 		return err

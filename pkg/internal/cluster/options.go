@@ -43,7 +43,7 @@ type NodeOptions struct {
 
 // applyTo settles what a machine is to be. One that has been set up stays what it is.
 func (o NodeOptions) applyTo(ctx context.Context, m *machine, cloudPool bool) error {
-	if m.own != nil {
+	if m.keepPlugins = o.KeepPlugins; m.own != nil {
 		if o.Name != "" && o.Name != m.name() || o.Type != "" && o.Type != m.nodeType() {
 			return refuse(fmt.Sprintf("%s is set up as the %s node %s", m.Address, m.nodeType(), m.name()), "to make it another, run yurtadm reset first")
 		}
@@ -52,7 +52,7 @@ func (o NodeOptions) applyTo(ctx context.Context, m *machine, cloudPool bool) er
 	if o.Type == Edge && cloudPool {
 		return refuse("pool "+m.Pool+" is for cloud nodes", "leave out --node-type, or choose another pool")
 	}
-	m.node, m.keepPlugins = cmp.Or(o.Name, m.node), o.KeepPlugins
+	m.node = cmp.Or(o.Name, m.node)
 	m.edge = m.Pool != "" && !cloudPool && o.Type != Cloud
 	if o.CRISocket == "" {
 		return nil

@@ -5,16 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -75,9 +78,11 @@ func (c *Cluster) RemoveNodes(ctx context.Context, names []string, force bool) e
 	if err != nil {
 		return err
 	}
+	pools := sets.New[string]()
 	for _, name := range names {
 		var node corev1.Node
 		err := c.api.Get(ctx, client.ObjectKey{Name: name}, &node)
+		pools.Insert(node.Labels[openyurt.NodePoolLabel])
 		_, before := removed[name]
 		listed := c.record.hostOf(name)
 		switch {
@@ -88,6 +93,20 @@ func (c *Cluster) RemoveNodes(ctx context.Context, names []string, force bool) e
 		case err != nil && !before && listed == nil && !force:
 			return fmt.Errorf("there is no node %q. Nothing was changed.\nyurtadm status lists them; if its Node was deleted by hand, --force ends its credentials", name)
 		}
+	}
+	tokens, err := c.Tokens(ctx)
+	if err != nil {
+		return err
+	}
+	for _, token := range tokens {
+		if slices.Contains(names, token.Replaces) {
+			err = errors.Join(err, c.DeleteToken(ctx, token.ID))
+		} else if pools.Has(token.Pool) {
+			c.out.Warn(fmt.Sprintf("the token %s still admits nodes to pool %s; if it may be on a stolen disk, run yurtadm token delete %[1]s", token.ID, token.Pool))
+		}
+	}
+	if err != nil {
+		return err
 	}
 	for _, name := range names {
 		if err := c.expel(ctx, name); err != nil {

@@ -164,7 +164,10 @@ func (c *Cluster) resetAll(ctx context.Context, confirm Confirm) error {
 		caSum = plane.caSum
 	}
 	plan := newPlan(spec.Name)
-	ours := filter(reached(all), func(m *machine) bool { return m.belongsTo(caSum) || m.claimed && caSum == "" })
+	ours := filter(reached(all), func(m *machine) bool { return m.belongsTo(caSum) })
+	for _, m := range filter(reached(all), func(m *machine) bool { return m.claimed && !m.belongsTo(caSum) }) {
+		plan.Notes = append(plan.Notes, m.Address+" is left alone, as nothing shows that it is this cluster's; if it is, run yurtadm reset on it.")
+	}
 	for _, m := range ours {
 		plan.say(m.Address, "reset this host, with all that the cluster keeps on it")
 	}
@@ -186,7 +189,7 @@ func (c *Cluster) resetAll(ctx context.Context, confirm Confirm) error {
 		return err
 	}
 	if problems := loginProblems(all); len(problems) > 0 {
-		return &hostProblems{"These hosts were not reset. Run the same command again when they can be reached.", problems}
+		return &hostProblems{"These hosts were not reset. When they are back, run yurtadm reset on them.", problems}
 	}
 	c.out.Say(fmt.Sprintf("Cluster %s is gone, and %s clean.", spec.Name, ui.Count(len(ours), "host")))
 	return c.home.forget(spec)

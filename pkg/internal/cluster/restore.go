@@ -222,6 +222,12 @@ func (x *restorer) adopt(ctx context.Context) error {
 	if err := x.vouchFor(ctx, x.hosts); err != nil {
 		return err
 	}
+	// A kubelet registers only once, and may have found the Node of its namesake.
+	for _, m := range filter(x.hosts, func(m *machine) bool { return !m.claimed }) {
+		if err := m.conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
+			return fmt.Errorf("%s: %w", m.Address, err)
+		}
+	}
 	wanted := x.record
 	return x.editRecord(ctx, func(stored *record) {
 		stored.forgetHosts(func(h clusterfile.Host) bool { return h.ControlPlane })

@@ -75,13 +75,13 @@ func TestAJoiningNodeTrustsOnlyTheCAThatIsVouchedFor(t *testing.T) {
 	byToken := SelfJoin{Token: "abcdef." + secret}
 	byHash := SelfJoin{Token: byToken.Token, CACertHashes: []string{pubkeypin.Hash(certs[0])}}
 	for _, join := range []SelfJoin{byToken, byHash} {
-		ca, err := join.vouch(info(ours.CA.Public, secret))
+		ca, err := join.vouch(info(ours.CA.Public, secret), true)
 		require.NoError(t, err)
 		require.Equal(t, ours.CA.Public, ca)
 	}
-	_, err = byToken.vouch(info(ours.CA.Public, "fedcba9876543210"))
+	_, err = byToken.vouch(info(ours.CA.Public, "fedcba9876543210"), true)
 	require.True(t, isRefusal(err))
-	_, err = byHash.vouch(info(append(ours.CA.Public, ours.EtcdCA.Public...), secret))
+	_, err = byHash.vouch(info(append(ours.CA.Public, ours.EtcdCA.Public...), secret), true)
 	require.True(t, isRefusal(err), "a second CA must not ride along with the right one")
 }
 

@@ -78,6 +78,9 @@ func (j SelfJoin) try(ctx context.Context, out *ui.Progress) error {
 	if err := m.inspect(ctx, found.from); err != nil {
 		return err
 	}
+	if m.own != nil && slices.Contains(m.facts.Addresses, m.own.Address) {
+		m.ip = m.own.Address
+	}
 	if m.facts.ClockAhead = found.clockAhead; j.Address.IsValid() {
 		if m.ip = j.Address; !slices.Contains(m.facts.Addresses, m.ip) {
 			return refuse(fmt.Sprintf("this host has not the address %s, only %v", m.ip, m.facts.Addresses), "correct --node-ip")
@@ -86,7 +89,7 @@ func (j SelfJoin) try(ctx context.Context, out *ui.Progress) error {
 	if m.own != nil && m.own.ServeStore {
 		return refuse("this host is a control plane", "run the command on the new node")
 	}
-	if problem := clockProblem(found.clockAhead, "the cluster's"); problem != "" {
+	if problem := clockProblem(found.clockAhead, "the cluster's"); problem != "" && !(&preflight{ignore: j.Ignore}).overruled(finding{check: "Clock"}) {
 		return errors.New("this host: " + problem) // It may yet get the time, once its link is up.
 	}
 
@@ -142,7 +145,9 @@ func (e *enrolment) plan(ctx context.Context) (err error) {
 
 	// Addresses that the cluster does not know as its own are forwarded ones, and the node keeps them.
 	if m.forwarded = nil; slices.ContainsFunc(e.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !r.shared.leadsIn(given) }) {
-		m.forwarded = e.ControlPlanes
+		if m.forwarded = e.ControlPlanes; len(m.forwarded) < len(r.shared.ControlPlanes) {
+			r.out.Warn("logs and exec work only through control planes that this node reaches; name them all, unless one address balances among them")
+		}
 		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !m.claimed {
 			r.out.Warn(fmt.Sprintf("pool %s shares the control planes' site, so its pods are taken to reach theirs directly; "+
 				"if they do not, run yurtadm pool create %[1]s --site %[1]s", pool.Name))

@@ -65,6 +65,7 @@ func (r *run) describeNode(m *machine, node *corev1.Node) {
 	})
 	if m.ControlPlane {
 		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
+		addTaints(node, []corev1.Taint{constants.ControlPlaneTaint})
 	} else {
 		set[nodeconfig.ProgramsLabel] = "managed"
 	}

@@ -201,6 +201,10 @@ for unit in yurt-node containerd kubelet; do systemctl -q is-active $unit || { s
 	}
 	revived := false
 	for _, m := range filter(reached(planes), func(m *machine) bool { return m.claimed && m.etcdData && !dryRun }) {
+		// An etcd that works may have been upgraded just before the run died, and cannot go back.
+		if etcdPod.answers(ctx, m) == nil {
+			_, _ = host.Holds(ctx, m.conn, placeFile+`place "$1" "$2"`, etcdPod.in(manifestsDir), etcdPod.in(goodManifests))
+		}
 		if out, _ := host.Output(ctx, m.conn, host.Script(script, goodManifests, manifestsDir)); len(out) > 0 {
 			c.out.Step("start the control plane on " + m.Address + " as it last worked")
 			revived = true

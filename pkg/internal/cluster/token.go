@@ -83,7 +83,15 @@ func (c *Cluster) CreateToken(ctx context.Context, pool clusterfile.Pool, replac
 	if err != nil {
 		return nil, err
 	}
+	var existing openyurt.NodePool
+	if c.api.Get(ctx, client.ObjectKey{Name: pool.Name}, &existing) == nil && pool.Site != "" && pool.Site != existing.Spec.Labels[nodeconfig.SiteLabel] {
+		return nil, otherSite(pool.Name, pool.Site)
+	}
 	if _, err := c.ensurePool(ctx, pool); err != nil {
+		return nil, err
+	}
+	// From now on the name is not that of a host which apply looks after.
+	if err := c.editRecord(ctx, func(r *record) { r.forgetNode(replaces) }); err != nil {
 		return nil, err
 	}
 
@@ -104,6 +112,10 @@ func (c *Cluster) CreateToken(ctx context.Context, pool clusterfile.Pool, replac
 		return nil, err
 	}
 	return &Invitation{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
+}
+
+func otherSite(pool, site string) error {
+	return fmt.Errorf("pool %s is not in the site %s. Nothing was changed.\nmove it there first: yurtadm pool create %[1]s --site %s", pool, site)
 }
 
 func (c *Cluster) caCertHash(ctx context.Context) (string, error) {

@@ -15,14 +15,17 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// ImageUse is a container image, and the first object that was seen to name it.
+// ImageUse is a container image, or the digest of a node's program, and the first object that was seen to name it.
 type ImageUse struct{ Image, By string }
 
 // imageField finds the images of containers and of image volumes in an object's JSON, wherever they
 // are: in a pod, a template, a subset's patch or a revision's data.
 var imageField = regexp.MustCompile(`"(?:image|reference)":"([^"]+)"`)
 
-// ImageUses returns every container image that runs, may be started or may be rolled back to.
+// programField finds the files in a list of programs, which is JSON within a string.
+var programField = regexp.MustCompile(`\\"digest\\":\\"(sha256:[0-9a-f]{64})`)
+
+// ImageUses returns every container image and program that runs, may be started or may be rolled back to.
 func (c *Client) ImageUses(ctx context.Context) ([]ImageUse, error) {
 	var uses []ImageUse
 	seen := map[string]bool{}
@@ -49,7 +52,7 @@ func (c *Client) ImageUses(ctx context.Context) ([]ImageUse, error) {
 				if err != nil {
 					return nil, err
 				}
-				for _, match := range imageField.FindAllSubmatch(text, -1) {
+				for _, match := range append(imageField.FindAllSubmatch(text, -1), programField.FindAllSubmatch(text, -1)...) {
 					if image := string(match[1]); !seen[image] {
 						seen[image] = true
 						uses = append(uses, ImageUse{image, fmt.Sprintf("%s %s/%s", kind.Kind, object.GetNamespace(), object.GetName())})

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,7 +83,11 @@ const (
 )
 
 func (a applicant) admit(s situation) (admission, error) {
+	// The API server sends what it dials by a name or an address down the tunnel of a node that is called so.
+	address, _ := netip.ParseAddr(a.name)
 	switch {
+	case s.cluster.PodSubnet.Contains(address), s.cluster.ServiceSubnet.Contains(address), strings.HasSuffix(a.name, ".svc"):
+		return 0, fmt.Errorf("the name %s could be taken for a pod or a Service; pass another --node-name", a.name)
 	case namesAPIServer(a.name):
 		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
 	case s.holder != nil && metav1.HasLabel(s.holder.ObjectMeta, controlPlaneLabel),
