@@ -7,6 +7,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
+# The compiler spends much of a cold build collecting garbage.
+export GOGC=300
 
 # compile FOLDER SETTING PACKAGE...: Go leaves a program alone that is up to date.
 compile() {

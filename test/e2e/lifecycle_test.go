@@ -59,7 +59,7 @@ func (l lifecycle) create(t *testing.T) {
 
 	require.NoError(t, l.lab.Host("token1").Put(checkout(t, "bin", "yurtadm"), "/root/yurtadm"))
 	l.on(t, "token1", "/root/"+l.stranger(t).read(t, "token", "create", "-f", file, "--pool", "far", "--print-join-command"))
-	l.startTraffic(t, file, "edge1", "token1")
+	l.startTraffic(t, file, "token1")
 }
 
 func (l lifecycle) requireWayIn(t *testing.T, node string, planes ...string) {
@@ -80,7 +80,7 @@ func (l lifecycle) grow(t *testing.T) {
 	}
 	l.awaitNode(t, "edge2", corev1.ConditionTrue)
 	l.requireEtcd(t, "cp1", "cp2", "cp3")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (s shops) requireEtcd(t *testing.T, want ...string) {
@@ -99,7 +99,7 @@ func (l lifecycle) drift(t *testing.T) {
 	l.change(t, l.layout(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp2 edge2")
 	l.on(t, "edge2", "runc --version; ctr version; ! grep -q debug /proc/$(systemctl show -p MainPID --value containerd)/cmdline")
 	l.on(t, "cp2", "systemctl is-active konnectivity-server; curl -skf https://127.0.0.1:10259/healthz")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 const movedEdge2 = "edge2 pool: two, labels: {till: 'yes'}, taints: ['shop=a:PreferNoSchedule']"
@@ -112,7 +112,7 @@ func (l lifecycle) addAndMove(t *testing.T) {
 	require.NotContains(t, edge2.Labels, "floor")
 	require.Equal(t, []corev1.Taint{{Key: "shop", Value: "a", Effect: corev1.TaintEffectPreferNoSchedule}}, edge2.Spec.Taints)
 	l.awaitNode(t, "edge3", corev1.ConditionTrue)
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) requireAsBefore(t *testing.T, host string) {
@@ -134,7 +134,7 @@ func (l lifecycle) removeNode(t *testing.T) {
 	l.change(t, without, "edge3", "--prune")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 token1", l.kubectl(t, "get", "nodes", "-o", "jsonpath={.items[*].metadata.name}"))
 	l.requireAsBefore(t, "edge3")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) oldFile(t *testing.T) {
@@ -166,7 +166,7 @@ func (l lifecycle) oldFile(t *testing.T) {
 	l.stranger(t).yurtadm(t, "reset", "-f", file, "--pool", "three")
 	require.Equal(t, "data", l.on(t, "edge3", "cat /root/volume/file"))
 	l.requireAsBefore(t, "edge3")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) withSettings(t *testing.T, planes string) layout {
@@ -200,7 +200,7 @@ func (l lifecycle) changeSettings(t *testing.T) {
 			curl -sf --cacert /etc/kubernetes/pki/ca.crt --resolve api.shops.example:6443:127.0.0.1 https://api.shops.example:6443/readyz`)
 	}
 	l.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
-	require.LessOrEqual(t, l.requireTraffic(t, "edge1"), 5.0)
+	require.LessOrEqual(t, l.requireTraffic(t), 5.0)
 }
 
 func (l lifecycle) replaceDead(t *testing.T) {
@@ -217,7 +217,7 @@ func (l lifecycle) replaceDead(t *testing.T) {
 	l.change(t, next, "cp4", "--prune")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
 	l.requireWayIn(t, "token1", "cp2", "cp3", "cp4")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) reinstall(t *testing.T) {
@@ -225,7 +225,7 @@ func (l lifecycle) reinstall(t *testing.T) {
 	l.reconnect(t, l.file(t, l.withSettings(t, "cp2 cp3 cp4")))
 	require.Contains(t, l.change(t, l.withSettings(t, "cp2 cp3 cp4"), "cp2"), "remove cp2 from etcd")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) renew(t *testing.T) {
@@ -243,7 +243,7 @@ func (l lifecycle) renew(t *testing.T) {
 	before := l.workloads(t)
 	l.stranger(t).yurtadm(t, "certs", "renew", "-f", file)
 	requireFresh()
-	require.LessOrEqual(t, l.requireTraffic(t, "edge1"), 5.0)
+	require.LessOrEqual(t, l.requireTraffic(t), 5.0)
 
 	for _, plane := range planes {
 		reissue(plane, "1s")
@@ -259,7 +259,7 @@ func (l lifecycle) renew(t *testing.T) {
 	requireFresh()
 	l.requireTunnel(t, "server")
 	require.Equal(t, before, l.workloads(t))
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 }
 
 func (l lifecycle) reset(t *testing.T) {
@@ -268,7 +268,7 @@ func (l lifecycle) reset(t *testing.T) {
 	l.requireAsBefore(t, "cp3")
 	l.reconnect(t, file)
 	l.requireEtcd(t, "cp2", "cp4")
-	l.requireTraffic(t, "edge1")
+	l.requireTraffic(t)
 	require.Empty(t, l.pods(t, client.MatchingFields{"spec.nodeName": "cp3"}))
 
 	require.Contains(t, l.stranger(t).yurtadm(t, "reset", "-f", file, "--all"), "token1 joined by token")

@@ -30,13 +30,13 @@ type layout struct {
 }
 
 func (s shops) file(t *testing.T, l layout) string {
-	text := fmt.Sprintf("apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  image: %s\n  ssh: {pk: %s, knownHosts: %s}\n  hosts:\n  - {ips: [%s], roles: [master]}\n",
+	text := fmt.Appendf(nil, "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  image: %s\n  ssh: {pk: %s, knownHosts: %s}\n  hosts:\n  - {ips: [%s], roles: [master]}\n",
 		l.image, s.lab.Key(), s.lab.KnownHosts(), s.addresses(strings.Fields(l.planes)...))
 	for _, node := range l.nodes {
 		host, rest, _ := strings.Cut(node, " ")
-		text += fmt.Sprintf("  - {ips: [%s], roles: [node], %s}\n", s.addresses(host), rest)
+		text = fmt.Appendf(text, "  - {ips: [%s], roles: [node], %s}\n", s.addresses(host), rest)
 	}
-	return s.write(t, "Clusterfile", text+l.more)
+	return s.write(t, "Clusterfile", string(text)+l.more)
 }
 
 func (s shops) stranger(t *testing.T) *site { return &site{lab: s.lab, home: t.TempDir()} }
@@ -93,8 +93,11 @@ func (s shops) change(t *testing.T, l layout, hosts string, flags ...string) str
 	return out
 }
 
+const trafficHost = "edge1"
+
 // startTraffic has a host write through its balancer and call a Service, each a few times a second.
-func (s shops) startTraffic(t *testing.T, file, host, server string) {
+func (s shops) startTraffic(t *testing.T, file, server string) {
+	const host = trafficHost
 	s.stranger(t).yurtadm(t, "image", "add", "-f", file, shellImage(t, "example.com/web:7", serveVersion))
 	s.runPod(t, "server", server)
 	s.kubectl(t, "expose", "pod", "server", "--port=80", "--target-port=8080")
@@ -115,7 +118,8 @@ touch /root/failed-calls; systemd-run -q --unit write sh /root/write; systemd-ru
 }
 
 // requireTraffic checks what startTraffic's host has seen since the last call, and returns the API's longest absence in seconds.
-func (s shops) requireTraffic(t *testing.T, host string) (longest float64) {
+func (s shops) requireTraffic(t *testing.T) (longest float64) {
+	const host = trafficHost
 	s.until(t, host, `[ $(( $(date +%s%3N) - $(tail -n 1 /root/written | cut -d' ' -f2) )) -lt 2000 ]`)
 	lines := strings.Split(s.on(t, host, "mv /root/written /root/read; cat /root/read"), "\n")
 	stored, last := s.kubectl(t, "-n", "writes", "get", "configmaps", "-o", "name"), 0.0

@@ -36,7 +36,7 @@ func (u upgrade) create(t *testing.T) {
 	file := u.file(t, u.layout(t, "edge-v1.36.tar", "cp1 cp2 cp3"))
 	u.stranger(t).yurtadm(t, "apply", "-f", file)
 	u.reconnect(t, file)
-	u.startTraffic(t, file, "edge1", "edge2")
+	u.startTraffic(t, file, "edge2")
 }
 
 func (u upgrade) upgrade(t *testing.T) {
@@ -47,7 +47,7 @@ func (u upgrade) upgrade(t *testing.T) {
 
 	pinned, workloads := lives(u.pods(t, onNode("edge2"))), u.workloads(t)
 	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "is backed up to")
-	require.LessOrEqual(t, u.requireTraffic(t, "edge1"), 5.0)
+	require.LessOrEqual(t, u.requireTraffic(t), 5.0)
 	require.Equal(t, pinned, lives(u.pods(t, onNode("edge2"))))
 	require.Equal(t, workloads, u.workloads(t))
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", u.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))

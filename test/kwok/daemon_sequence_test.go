@@ -40,7 +40,7 @@ func TestTheDaemonsOfASequenceMoveOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
 			var moving []string
 			for _, d := range daemons {
 				if node.Labels[v1alpha1.NodeLabelPrefix+d.ID()+".move"] != "" {
-					moving = append(moving, d.UnitedDaemonSet.Name)
+					moving = append(moving, d.Name)
 				}
 			}
 			if who, seen := strings.Join(moving, " and "), moves[name]; who != "" && (len(seen) == 0 || seen[len(seen)-1] != who) {

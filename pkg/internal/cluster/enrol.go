@@ -113,7 +113,7 @@ func (e *enrolment) enrol(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	e.issued = append(cert, keyPEM...)
+	e.issued = slices.Concat(cert, keyPEM)
 	e.run.out.Step(fmt.Sprintf("the cluster admits node %s to pool %s", e.m.name(), e.m.Pool))
 	if err := e.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM}); err != nil {
 		return err

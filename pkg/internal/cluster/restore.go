@@ -50,7 +50,7 @@ func (o Restore) Run(ctx context.Context, home Home, out *ui.Progress) error {
 	}
 	defer saved.Close()
 	x := &restorer{Restore: o, run: &run{Cluster: &Cluster{home: home, out: out, flags: o.SSH}, applying: true, pki: saved.PKI, caCert: saved.PKI.CA.Public}, backup: saved}
-	defer x.run.Close()
+	defer x.Close()
 	for _, part := range []func(context.Context) error{x.pickHosts, x.findImage, x.checkHosts} {
 		if err := part(ctx); err != nil {
 			return err
@@ -115,13 +115,13 @@ func (x *restorer) pickHosts(ctx context.Context) (err error) {
 
 func (x *restorer) findImage(ctx context.Context) (err error) {
 	x.blobs = storeBlobs(filter(x.hosts, func(m *machine) bool { return m.claimed }))
-	if x.Restore.Image == "" && x.File != nil && isFile(x.File.Image) {
+	if x.Image == "" && x.File != nil && isFile(x.File.Image) {
 		if _, err := image.Load(ctx, x.blobs, x.old.Image.Root); err != nil {
-			x.Restore.Image = x.File.Image
+			x.Image = x.File.Image
 		}
 	}
-	if x.Restore.Image != "" {
-		given, err := x.openImage(ctx, x.Restore.Image, source.Options{})
+	if x.Image != "" {
+		given, err := x.openImage(ctx, x.Image, source.Options{})
 		if err != nil {
 			return err
 		}

@@ -115,7 +115,7 @@ func words(line string) ([]string, error) {
 		var quote byte
 		for ; line != "" && (quote != 0 || line[0] != ' ' && line[0] != '\t'); line = line[1:] {
 			switch c := line[0]; {
-			case c == '\\' && len(line) > 1 && (strings.Contains(`"'\`, line[1:2]) || quote == 0 && line[1] == ' '):
+			case c == '\\' && len(line) > 1 && (strings.ContainsAny(line[1:2], `"'\`) || quote == 0 && line[1] == ' '):
 				line = line[1:]
 				word = append(word, line[0])
 			case quote == 0 && (c == '"' || c == '\''):

@@ -66,7 +66,7 @@ func inSandbox() bool {
 func runInSandbox(t *testing.T, node string) {
 	t.Helper()
 	own := sh(t, `printf %s "$(findmnt -nt cgroup2 -o TARGET | head -n 1)$(sed -n 's/^0:://p' /proc/self/cgroup)"`)
-	cgroup, err := os.MkdirTemp(own, "wipe-test-")
+	cgroup, err := os.MkdirTemp(own, "wipe-test-") //nolint:usetesting // It makes a cgroup.
 	require.NoError(t, err)
 	defer sh(t, `find "$1" -depth -type d -exec rmdir {} +`, cgroup)
 	self, err := os.Executable()

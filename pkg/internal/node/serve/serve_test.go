@@ -27,7 +27,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	t.Helper()
 	serving := ca.Server()
 	// A test's own folder can be too long a path for a socket.
-	dir, err := os.MkdirTemp("", "serve")
+	dir, err := os.MkdirTemp("", "serve") //nolint:usetesting // The path of a socket must be short.
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return Host{
