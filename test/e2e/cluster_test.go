@@ -44,7 +44,8 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"init and two joins make a cluster", s.initAndJoin},
 		chapter{"pods reach each other across nodes", s.podsReachEachOther},
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
-		chapter{"a second init and join change nothing", s.rerunChangesNothing},
+		chapter{"a support bundle holds no secret", s.bundleHoldsNoSecret},
+		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
 		chapter{"an upgrade moves one pool only", s.upgradeMovesOnePool},
 		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
@@ -93,6 +94,7 @@ func (s *site) badInputChangesNoHost(t *testing.T) {
 	s.refused(t, s.initArgs(t), "1 of 3 hosts", "port 10250 is in use by systemd-socket-")
 	s.on(t, "cp3", "systemctl stop squatter")
 
+	require.Contains(t, s.yurtadm(t, append([]string{"preflight"}, s.initArgs(t)[1:]...)...), "3 hosts passed every check")
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		require.Empty(t, s.on(t, host, "find /etc /var/lib /usr/local /opt -ipath '*yurt*' -o -ipath '*kube*'"))
 	}
@@ -206,7 +208,27 @@ func (s *site) rerunChangesNothing(t *testing.T) {
 	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "Nothing was changed")
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")), "Nothing was changed")
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3")), "Nothing was changed")
+	require.Contains(t, s.yurtadm(t, "apply", "-f", s.write(t, "Exported", s.read(t, "config", "export")), "--prune"), "nothing to do")
 	require.Equal(t, before, s.snapshot(t))
+}
+
+func (s *site) bundleHoldsNoSecret(t *testing.T) {
+	token := s.invite(t, "--pool", "one")
+	s.on(t, "edge1", "mkdir -p /var/log/pods/kube-system_talker/a; echo joins with "+token.Token+" >/var/log/pods/kube-system_talker/a/0.log")
+	s.kubectl(t, "run", "keeper", "--image=example.com/web:7", "--env=PIN=planted-in-a-pod", "--overrides", `{"spec":{"nodeName":"nowhere"}}`)
+	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
+	s.yurtadm(t, "support-bundle", "-o", archive)
+	s.yurtadm(t, "token", "delete", token.ID)
+	s.kubectl(t, "delete", "pod", "keeper", "--force", "--ignore-not-found")
+
+	text := s.run(t, "", "tar", "-xzOf", archive)
+	for _, kept := range []string{"keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
+		require.True(t, strings.Contains(text, kept), "the bundle lacks %q", kept)
+	}
+	key := s.on(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")
+	for _, secret := range []string{token.Token, "planted-in-a", "PRIVATE KEY", key} {
+		require.False(t, strings.Contains(text, secret), "the bundle holds %q", secret)
+	}
 }
 
 func (s *site) badInputChangesNoCluster(t *testing.T) {

@@ -47,7 +47,7 @@ func (s *site) newKey() *ecdsa.PrivateKey {
 }
 
 // ask requests a node's serving certificate, or without addresses its client certificate.
-func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, addresses ...net.IP) *csr {
+func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, addresses ...net.IP) *csr { //nolint:unparam // One test has one node.
 	request := &csr{ObjectMeta: metav1.ObjectMeta{GenerateName: node + "-", Annotations: map[string]string{"yurtadm.io/arch": "arm64"}}}
 	signer, use := certificatesv1.KubeAPIServerClientKubeletSignerName, certificatesv1.UsageClientAuth
 	if len(addresses) > 0 {

@@ -46,6 +46,11 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 			return cluster.Init(cmd.Context(), home, spec, out)
 		},
 	}
+	o.bind(cmd)
+	return cmd
+}
+
+func (o *initOptions) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.VarP(path{&o.file}, "file", "f", "describe the cluster in this `Clusterfile`; flags override it")
 	flags.BoolVar(&o.ha, "ha", false, "make it highly available, which takes three control planes")
@@ -64,7 +69,6 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 	flags.SetNormalizeFunc(aliases(map[string]string{"pod-network-cidr": "pod-subnet", "service-cidr": "service-subnet"}))
 	cmd.MarkFlagsOneRequired("file", "control-plane", "apiserver-advertise-address")
 	cmd.MarkFlagsMutuallyExclusive("file", "control-plane", "apiserver-advertise-address")
-	return cmd
 }
 
 // spec lays the flags over the file, if there is one.

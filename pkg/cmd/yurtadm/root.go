@@ -26,6 +26,7 @@ func NewCommand() *cobra.Command {
 		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 	})
 	cmd.AddCommand(
+		newPreflightCommand(),
 		newInitCommand(),
 		newApplyCommand(),
 		newJoinCommand(),
@@ -39,6 +40,7 @@ func NewCommand() *cobra.Command {
 		newRestoreCommand(),
 		newCertsCommand(),
 		newResetCommand(),
+		newSupportBundleCommand(),
 		newImageCommand(),
 		newAddonCommand(),
 		newConfigCommand(),

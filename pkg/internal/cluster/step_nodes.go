@@ -167,5 +167,8 @@ func (r *run) nodeReady(ctx context.Context, m *machine) error {
 			return fmt.Errorf("the DaemonSet %s has no pod on it", set.Name)
 		}
 	}
-	return r.api.Reaches(ctx, node.Name)
+	if running := find(pods.Items, func(pod *corev1.Pod) bool { return kube.PodReady(pod) == nil }); running != nil {
+		return r.api.Reaches(ctx, running)
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -88,9 +89,10 @@ func (c *Client) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
 		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
 }
 
-// Reaches returns nil if the API server can call a node's kubelet, as it does for logs and exec.
-func (c *Client) Reaches(ctx context.Context, node string) error {
-	if err := c.core.Get().Resource("nodes").Name(node).SubResource("proxy").Suffix("healthz").Do(ctx).Error(); err != nil {
+// Reaches returns nil if the API server can get a pod's log from its kubelet.
+func (c *Client) Reaches(ctx context.Context, pod *corev1.Pod) error {
+	log := c.core.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("log")
+	if err := log.Param("container", pod.Spec.Containers[0].Name).Param("limitBytes", "1").Do(ctx).Error(); err != nil {
 		return fmt.Errorf("the API server cannot reach its kubelet: %w", err)
 	}
 	return nil

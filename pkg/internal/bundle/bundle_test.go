@@ -1,0 +1,42 @@
+package bundle
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestSecretsAreHiddenAndTheRestIsKept(t *testing.T) {
+	for text, want := range map[string]string{
+		"login with 0123 $(it's) failed":                                       "login with (hidden) failed",
+		"--token abcdef.0123456789abcdef --pool one":                           "--token abcdef.(hidden) --pool one",
+		"a\n-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----": "a\n(hidden)",
+		"cut off -----BEGIN PRIVATE KEY-----\nMHc":                             "cut off (hidden)",
+		"Bearer eyJhbGc.eyJzdWI.c2ln-_ sent":                                   "Bearer (hidden) sent",
+		"proxy http://ops:hunter2@10.0.0.1:3128":                               "proxy http://ops:(hidden)10.0.0.1:3128",
+		`--db-password=hunter2 {"clientSecret": "x1"} client-key-data: LS0t`:   `--db-password=(hidden) {"clientSecret": "(hidden)"} client-key-data: (hidden)`,
+		"1 of 3 hosts, image sha256:0123456789abcdef":                          "1 of 3 hosts, image sha256:0123456789abcdef",
+	} {
+		var file bytes.Buffer
+		w := NewWriter(&file, "0123 $(it's)", "1", "")
+		w.Add("log", []byte(text), nil)
+		w.Add("other", nil, errors.New(text))
+		require.NoError(t, w.Close())
+
+		unzipped, err := gzip.NewReader(&file)
+		require.NoError(t, err)
+		archive := tar.NewReader(unzipped)
+		for range 2 {
+			_, err = archive.Next()
+			require.NoError(t, err)
+			got, err := io.ReadAll(archive)
+			require.NoError(t, err)
+			require.Contains(t, string(got), want)
+		}
+	}
+}
