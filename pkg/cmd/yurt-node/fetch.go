@@ -16,7 +16,7 @@ func localMirror() fetch.Mirror {
 }
 
 func newFetch() *cobra.Command {
-	mirror := localMirror()
+	mirror, check := localMirror(), false
 	cmd := &cobra.Command{
 		Use:   "fetch < FILES.json",
 		Short: "Put a cluster image's files on this host, and print the paths that changed",
@@ -26,6 +26,9 @@ func newFetch() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if check {
+				return fetch.InPlace(files)
+			}
 			mirror.Log = logger(cmd)
 			changed, err := mirror.Install(cmd.Context(), files)
 			for _, path := range changed {
@@ -34,6 +37,7 @@ func newFetch() *cobra.Command {
 			return err
 		},
 	}
+	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file differs")
 	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to go on asking an image store that does not answer")
 	cmd.Flags().StringVar(&mirror.Shelf, "shelf", mirror.Shelf, "the folder of this host's releases and unfinished downloads")
 	return cmd

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
@@ -34,6 +35,9 @@ func (a *applier) want(ctx context.Context, asked *clusterfile.Cluster) error {
 
 	a.asWritten = wanted.items()
 	for _, kept := range wanted.keepLaterEdits(a.old, asked.Generation) {
+		if strings.HasPrefix(string(kept), poolItem) && a.asWritten[kept] == "" {
+			continue // No file has to list the pools that tokens are for.
+		}
 		a.plan.Notes = append(a.plan.Notes, fmt.Sprintf("%s stays as it is: a command changed it after this file was written. yurtadm config export prints the current one.", kept))
 	}
 	for _, h := range a.old.spec.Hosts {

@@ -140,11 +140,12 @@ func (r *run) installPrograms(on []*machine) *step {
 	return &step{
 		Name: "install programs", On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) {
-			var set fileSet
-			for _, file := range files(m) {
-				set.files = append(set.files, hostFile(ctx, r.blobs, file))
+			// Go hashes several times as fast as the sha256sum of many hosts.
+			check, err := withJSON(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(m))
+			if err != nil {
+				return false, err
 			}
-			return set.inPlace(ctx, m)
+			return host.Succeeds(ctx, m.conn, check)
 		},
 		Do: func(ctx context.Context, m *machine) error {
 			fetch, err := withJSON(host.Cmd(nodeconfig.Program, "fetch", "--wait", startLimit.String()), files(m))

@@ -49,7 +49,12 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 // Holds runs a script whose last command is a test, and reports whether that held. A broken
 // connection is an error, never a "no".
 func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
-	err := h.Run(ctx, Script(script, args...))
+	return Succeeds(ctx, h, Script(script, args...))
+}
+
+// Succeeds is Holds for any command.
+func Succeeds(ctx context.Context, h Host, cmd Command) (bool, error) {
+	err := h.Run(ctx, cmd)
 	if exitStatus(err) > 0 {
 		return false, nil
 	}

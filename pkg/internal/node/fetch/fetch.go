@@ -56,6 +56,16 @@ func Check(files []image.File) error {
 	return nil
 }
 
+// InPlace fails with the first file that Install would change.
+func InPlace(files []image.File) error {
+	for _, file := range files {
+		if !(durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}).Matches() {
+			return fmt.Errorf("%s is missing or differs", file.Path)
+		}
+	}
+	return nil
+}
+
 // Mirror is this host's image mirror.
 type Mirror struct {
 	URL string

@@ -65,7 +65,9 @@ func TestOnlyFilesThatDifferAreFetched(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{files[0].Path, files[1].Path}, changed)
 
+	require.NoError(t, InPlace(files))
 	require.NoError(t, os.WriteFile(files[0].Path, []byte("bin/kubeleT"), 0o755))
+	require.ErrorContains(t, InPlace(files), files[0].Path)
 	changed, err = f.Install(t.Context(), files)
 	require.NoError(t, err)
 	require.Equal(t, []string{files[0].Path}, changed)
