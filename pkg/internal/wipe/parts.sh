@@ -204,7 +204,8 @@ claim_left() {
 }
 claim() {
 	if [ -d "$claim" ]; then
-		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/- $unit_dir/multi-user.target.wants/-; do tidy "$file"; done
+		# The kubelet makes /etc/ssl/certs for the static pods, where it is missing.
+		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/- /etc/ssl/certs/- $unit_dir/multi-user.target.wants/-; do tidy "$file"; done
 		for folder in /run/netns /var/lib/cni/results /var/lib/cni; do had path "$(real "$folder")" || rmdir "$folder" 2>/dev/null || true; done
 		systemctl daemon-reload
 		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done
