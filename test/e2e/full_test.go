@@ -16,6 +16,7 @@ func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
 	t.Run("edge", testEdge)
 	t.Run("lifecycle", testLifecycle)
+	t.Run("reset", testReset)
 	t.Run("upgrade-restore", testUpgradeAndRestore)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)

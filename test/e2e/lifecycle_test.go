@@ -5,14 +5,12 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const settings = `---
@@ -38,7 +36,6 @@ func testLifecycle(t *testing.T) {
 		chapter{"a dead control plane is replaced", l.replaceDead},
 		chapter{"a reinstalled control plane comes back", l.reinstall},
 		chapter{"certificates are renewed, also too late", l.renew},
-		chapter{"reset gives hosts back", l.reset},
 	)
 }
 
@@ -47,18 +44,14 @@ func (l lifecycle) layout(t *testing.T, planes string, nodes ...string) layout {
 }
 
 func (l lifecycle) create(t *testing.T) {
-	for _, host := range []string{"cp3", "edge3", "token1"} {
-		l.write(t, host+".state", l.hostState(t, host))
-	}
+	l.noteState(t, "edge3")
 	file := l.file(t, l.layout(t, "cp1", "edge2 pool: one, labels: {floor: '1'}"))
 	require.Len(t, l.plan(t, file).Changes, 4)
 	l.on(t, "cp1", "test ! -e /etc/yurtadm")
 	l.stranger(t).yurtadm(t, "apply", "-f", file, "--yes")
 	l.reconnect(t, file)
 	require.Empty(t, l.plan(t, file).Changes)
-
-	require.NoError(t, l.lab.Host("token1").Put(checkout(t, "bin", "yurtadm"), "/root/yurtadm"))
-	l.on(t, "token1", "/root/"+l.stranger(t).read(t, "token", "create", "-f", file, "--pool", "far", "--print-join-command"))
+	l.joinByToken(t, file, "token1")
 	l.startTraffic(t, file, "token1")
 }
 
@@ -113,12 +106,6 @@ func (l lifecycle) addAndMove(t *testing.T) {
 	require.Equal(t, []corev1.Taint{{Key: "shop", Value: "a", Effect: corev1.TaintEffectPreferNoSchedule}}, edge2.Spec.Taints)
 	l.awaitNode(t, "edge3", corev1.ConditionTrue)
 	l.requireTraffic(t)
-}
-
-func (l lifecycle) requireAsBefore(t *testing.T, host string) {
-	before, err := os.ReadFile(l.home + "/" + host + ".state")
-	require.NoError(t, err)
-	require.Equal(t, string(before), l.hostState(t, host))
 }
 
 func (l lifecycle) removeNode(t *testing.T) {
@@ -260,22 +247,4 @@ func (l lifecycle) renew(t *testing.T) {
 	l.requireTunnel(t, "server")
 	require.Equal(t, before, l.workloads(t))
 	l.requireTraffic(t)
-}
-
-func (l lifecycle) reset(t *testing.T) {
-	file := l.file(t, l.withSettings(t, "cp2 cp3 cp4"))
-	l.stranger(t).yurtadm(t, "reset", "-f", file, "--hosts", l.addresses("cp3"))
-	l.requireAsBefore(t, "cp3")
-	l.reconnect(t, file)
-	l.requireEtcd(t, "cp2", "cp4")
-	l.requireTraffic(t)
-	require.Empty(t, l.pods(t, client.MatchingFields{"spec.nodeName": "cp3"}))
-
-	require.Contains(t, l.stranger(t).yurtadm(t, "reset", "-f", file, "--all"), "token1 joined by token")
-	l.on(t, "token1", "/root/yurtadm reset")
-	l.requireAsBefore(t, "token1")
-	for _, host := range []string{"cp2", "cp4", "edge1", "edge2"} {
-		require.Empty(t, l.on(t, host, "find /etc /var/lib /usr/local /opt -ipath '*yurt*' -o -ipath '*kube*' -o -path '*/etcd*'"))
-	}
-	l.kubeconfig = ""
 }

@@ -66,7 +66,7 @@ func (p *Plan) carryOut(ctx context.Context) error {
 func (p *Plan) String() string {
 	headline := fmt.Sprintf("Plan for cluster %s:", p.Cluster)
 	if len(p.Changes) == 0 {
-		headline = fmt.Sprintf("Cluster %s is as it should be. There is nothing to do.", p.Cluster)
+		headline = fmt.Sprintf("There is nothing to do in cluster %s.", p.Cluster)
 	}
 	var rows []problem
 	for _, change := range p.Changes {
