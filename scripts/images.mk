@@ -25,7 +25,8 @@ dist/edge-v1.37.tar: dist/edge-v1.36.tar
 # Downloads Kubernetes, etcd and CoreDNS instead of compiling them.
 OFFICIAL = cluster-images/edge-v1.36 --file cluster-images/edge-v1.36/Kubefile.official
 dist/official-v1.36.tar: dist/parts/base.tar
-	@bin/yurtadm image lock $(addprefix --arch=,$(ARCHES)) $(OFFICIAL)
+	@$(STAGE) etcd-3.6
+	@bin/yurtadm image lock $(addprefix --arch=,$(ARCHES)) --build-context parts=dist/parts $(OFFICIAL)
 	@$(BUILD_IMAGE) --locked $(OFFICIAL)
 
 dist/demo-v1.tar: dist/edge-v1.36.tar

@@ -144,7 +144,7 @@ func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	require.NoError(t, os.CopyFS(u.path("edge"), os.DirFS(inCheckout(t, "cluster-images/edge-v1.36"))))
 	flags := []string{
 		"edge", "-f", "edge/Kubefile.official", "--build-arg", "BASE=" + inCheckout(t, "dist/parts/base.tar"),
-		"--build-arg", "DOWNLOADS=" + server.URL, "--build-arg", "REGISTRY=" + r.host,
+		"--build-arg", "DOWNLOADS=" + server.URL, "--build-arg", "REGISTRY=" + r.host, "--build-context", "parts=" + inCheckout(t, "dist/parts"),
 	}
 	build := append([]string{"build", "--locked", "-o", "official.tar"}, flags...)
 	require.Regexp(t, `Kubefile.official:\d+: http://.*/kubelet is not pinned`, u.refused(build...))

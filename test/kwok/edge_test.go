@@ -168,7 +168,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 }
 
 func TestThePodsOfASilentEdgeNodeOutlastTheirEvictionTimer(t *testing.T) {
-	s := newSite(t, "silent")
+	s := newSite(t, "autonomy")
 	silence := func(name, atEdge, duration string) *corev1.Pod {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: atEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},
@@ -177,7 +177,7 @@ func TestThePodsOfASilentEdgeNodeOutlastTheirEvictionTimer(t *testing.T) {
 		s.create(node)
 		return s.boundPod(name)
 	}
-	kept, bounded, evicted := silence("silent-edge", "true", "0"), silence("silent-bounded", "true", "1h"), silence("silent-cloud", "false", "")
+	kept, bounded, evicted := silence("autonomy-edge", "true", "0"), silence("autonomy-bounded", "true", "1h"), silence("autonomy-cloud", "false", "")
 	s.await("the cloud node's pod to be evicted, and the bounded one to have its limit", func() error {
 		// Again and again, since Kubernetes takes this taint off a node when it first sees it.
 		for _, name := range s.nodes {

@@ -34,6 +34,8 @@ type Restore struct {
 	Confirm     Confirm
 }
 
+const etcdutl = programDir + "etcdutl"
+
 // restorer founds a cluster, with the keys and the data of an earlier one.
 type restorer struct {
 	Restore
@@ -159,6 +161,9 @@ func (x *restorer) checkHosts(ctx context.Context) error {
 		return err
 	}
 	for _, m := range x.hosts {
+		if !slices.ContainsFunc(m.release.Files, func(file image.File) bool { return file.Path == etcdutl }) {
+			return fmt.Errorf("the image %s has no %s, which loads the snapshot. Nothing was changed", x.old.Image, etcdutl)
+		}
 		x.record.Members = append(x.record.Members, member{Address: m.Address, Node: m.name(), IP: m.ip})
 	}
 	x.shared = x.record.share(x.image)
@@ -205,8 +210,8 @@ mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapsh
 	if err := m.conn.Write(ctx, x.backup.Snapshot(data+"/snapshot.db")); err != nil {
 		return err
 	}
-	etcdutl := []string{data, m.release.Folder() + programDir + "etcdutl"}
-	return m.conn.Run(ctx, host.Script(script, append(etcdutl, attempt.Args(self, data+"/snapshot.db", data+"/restored")...)...))
+	args := []string{data, m.release.Folder() + etcdutl}
+	return m.conn.Run(ctx, host.Script(script, append(args, attempt.Args(self, data+"/snapshot.db", data+"/restored")...)...))
 }
 
 // adopt makes the restored objects agree with the hosts that they now live on.

@@ -63,7 +63,7 @@ func TestWhoMayJoin(t *testing.T) {
 		"another name's token":       {replaces: "scale.1", denial: "only replaces the node scale.1"},
 		"a control plane":            {replaces: "till", holder: plane, denial: "in use by a control plane"},
 		"the outside endpoint":       {name: "api.example.com", denial: "in use by a control plane"},
-		"the API's Service":          {name: "kubernetes.default.svc", denial: "reserved"},
+		"the API's Service":          {name: "kubernetes.default.svc", denial: "taken for a pod or a Service"},
 		"the API's own name":         {name: nodeconfig.ServerName, denial: "reserved"},
 		"upper case":                 {name: "Till", denial: "not a valid node name"},
 		"too long for a label":       {name: strings.Repeat("a", 64), denial: "not a valid node name"},
