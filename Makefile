@@ -38,8 +38,8 @@ test-e2e: root packages images
 	$(E2E) -timeout 15m -run '^TestSharedCluster$$'
 
 # CASE is one of the names in test/e2e/full_test.go.
-test-full: root packages images $(if $(filter-out edge-v1.37 upgrade-restore,$(CASE)),,dist/edge-v1.37.tar)
-	$(E2E) -timeout 3h -run '^TestFull$$/$(if $(CASE),^$(CASE)$$)'
+test-full: root packages images $(if $(filter-out edge-v1.37 upgrade-restore faults-%,$(CASE)),,dist/edge-v1.37.tar)
+	$(E2E) -timeout 6h -run '^TestFull$$/$(if $(CASE),^$(CASE)$$)'
 
 lint:
 	go vet -tags e2e ./...

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the deep-copy methods and the CRDs of the types in pkg/apis.
+# Writes the deep-copy methods and the CRDs of the types in pkg/apis, and docs/commands.md.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -19,3 +19,5 @@ awk '
   { print }
 ' "$crd" >"$crd.new"
 mv "$crd.new" "$crd"
+
+go test ./pkg/cmd/yurtadm -run TestTheCommandReferenceIsCurrent -update

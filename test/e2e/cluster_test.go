@@ -109,12 +109,17 @@ func (s *site) initAndJoin(t *testing.T) {
 	require.NoError(t, err)
 	defer firstSeen.Stop()
 	s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2"))
-	s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3"))
+	require.Equal(t, 3, s.interrupt(t, few(14), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3")))
 	born := (<-firstSeen.ResultChan()).Object.(*corev1.Node)
 	require.Equal(t, "one", born.Labels["apps.openyurt.io/nodepool"])
 	require.Equal(t, "true", born.Labels["openyurt.io/is-edge-worker"])
 
-	s.yurtadm(t, "status")
+	s.awaitWell(t)
+	require.Equal(t, "one,one\none,two\n:4\n", s.read(t, "__complete", "upgrade", "--pool", "one,"))
+	require.Contains(t, s.read(t, "__complete", "rollout", "undo", "--daemon", ""), "hello\n")
+	merging := &site{lab: s.lab, home: s.home}
+	merging.yurtadm(t, "kubeconfig", "--merge")
+	require.Contains(t, merging.kubectl(t, "get", "nodes"), "edge3")
 	require.NoError(t, s.status(t).healthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two"}))
 	require.Equal(t, "2", s.kubectl(t, "-n", "kube-system", "get", "deployment", "yurt-daemon-controller", "-o", "jsonpath={.status.readyReplicas}"))
 	require.Empty(t, s.on(t, "edge1", "find /etc/kubernetes -name '*.key' -o -name 'bootstrap*'"))
@@ -331,7 +336,7 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1")
 	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
 	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:8", serveVersion))
-	s.yurtadm(t, "status")
+	require.Contains(t, strings.Join(s.status(t).Problems, "\n"), "the API server on cp1: ")
 
 	// By the time that Kubernetes has noticed the dead node, it would have noticed any other.
 	eventually(t, 3*time.Minute, func() error {

@@ -20,6 +20,10 @@ func TestFull(t *testing.T) {
 	t.Run("upgrade-restore", testUpgradeAndRestore)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
+	t.Run("guarded-hosts", testGuardedHosts)
+	for _, kind := range []fault{kill, link, power} {
+		t.Run("faults-"+string(kind), testFaults(kind))
+	}
 	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })
 	t.Run("edge-v1.37", func(t *testing.T) { testShippedImage(t, "edge-v1.37.tar", "v1.37.3") })
 }

@@ -37,6 +37,8 @@ var (
 type site struct {
 	lab  *lab.Lab
 	home string
+	// env is added to that of every program.
+	env []string
 	// api and kubeconfig are set by connect.
 	api        client.WithWatch
 	kubeconfig string
@@ -99,6 +101,7 @@ func kubectlProgram(t *testing.T) string {
 func (s *site) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := s.lab.Command(ctx, program, args...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.home, "KUBECONFIG=" + s.kubeconfig, "COSIGN_PASSWORD=open sesame"}
+	cmd.Env = append(cmd.Env, s.env...)
 	return cmd
 }
 
@@ -207,6 +210,7 @@ func (s *site) useKubeconfig(t *testing.T, text string) {
 // status is the JSON of yurtadm status, spelled out again here since programs rely on it.
 type status struct {
 	Name          string
+	Problems      []string
 	ControlPlanes []struct {
 		Node  string
 		Ready bool
@@ -230,6 +234,19 @@ func (s *site) status(t *testing.T, flags ...string) status {
 	var parsed status
 	require.NoError(t, json.Unmarshal([]byte(s.read(t, append([]string{"status", "-o", "json"}, flags...)...)), &parsed))
 	return parsed
+}
+
+// awaitWell waits until status answers and finds nothing wrong.
+func (s *site) awaitWell(t *testing.T) {
+	t.Helper()
+	eventually(t, 5*time.Minute, func() error {
+		out, err := s.command(t.Context(), checkout(t, "bin", "yurtadm"), "status").CombinedOutput()
+		if err != nil || !bytes.Contains(out, []byte("Nothing is wrong.")) {
+			time.Sleep(2 * time.Second)
+			return errors.New(string(out))
+		}
+		return nil
+	})
 }
 
 // version returns what status says that a pool runs of a daemon.

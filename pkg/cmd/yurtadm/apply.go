@@ -12,14 +12,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// driftError is the outcome of apply --exit-code on a cluster that differs from its file.
-type driftError struct{}
-
-func (driftError) Error() string { return "the cluster differs from the file" }
-
-// YurtadmExitCode is what the program exits with.
-func (driftError) YurtadmExitCode() int { return 2 }
-
 func newApplyCommand() *cobra.Command {
 	var (
 		o        cluster.Apply
@@ -47,25 +39,23 @@ what has drifted on a host. Running it again finishes an interrupted run.`,
 			return required(cmd, "file")
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			out := ui.NewProgress(cmd.OutOrStdout())
 			if o.Confirm = y.confirm(cmd); o.DryRun {
-				out = ui.NewProgress(cmd.ErrOrStderr())
 				o.Confirm = func(plan *cluster.Plan) error { return show(cmd, f, plan, printPlan) }
+			} else {
+				delete(cmd.Annotations, printsData)
 			}
-			spec, err := cluster.ReadClusterfile(file, out)
-			if err != nil {
+			return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
+				spec, err := cluster.ReadClusterfile(file, out)
+				if err != nil {
+					return err
+				}
+				overrideLogins(spec, login)
+				plan, err := o.Run(cmd.Context(), home, spec, out)
+				if err == nil && exitCode && len(plan.Changes) > 0 {
+					return exitError{errors.New("the cluster differs from the file"), exitDrift}
+				}
 				return err
-			}
-			overrideLogins(spec, login)
-			home, err := cluster.DefaultHome()
-			if err != nil {
-				return err
-			}
-			plan, err := o.Run(cmd.Context(), home, spec, out)
-			if err == nil && exitCode && len(plan.Changes) > 0 {
-				return driftError{}
-			}
-			return err
+			})
 		},
 	}
 	flags := cmd.Flags()
@@ -75,6 +65,7 @@ what has drifted on a host. Running it again finishes an interrupted run.`,
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the plan has changes")
 	bindDrain(cmd, &o.DrainLimit)
+	bindIgnore(flags, &o.Ignore)
 	bindSSH(flags, &login)
 	y.bind(cmd)
 	f.bind(cmd)

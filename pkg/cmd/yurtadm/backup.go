@@ -68,7 +68,6 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
   yurtadm restore shops.backup --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.22,10.0.0.23`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			out := ui.NewProgress(cmd.OutOrStdout())
 			o.Path, o.Confirm = args[0], y.confirm(cmd)
 			if passphraseFile != "" {
 				o.Keys.Passphrase = func() (string, error) { return readSecret(passphraseFile) }
@@ -78,16 +77,14 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 					return fmt.Errorf("--control-plane: %w", err)
 				}
 			}
-			if file != "" {
-				if o.File, err = cluster.ReadClusterfile(file, out); err != nil {
-					return err
+			return operate(cmd, func(home cluster.Home, out *ui.Progress) (err error) {
+				if file != "" {
+					if o.File, err = cluster.ReadClusterfile(file, out); err != nil {
+						return err
+					}
 				}
-			}
-			home, err := cluster.DefaultHome()
-			if err != nil {
-				return err
-			}
-			return o.Run(cmd.Context(), home, out)
+				return o.Run(cmd.Context(), home, out)
+			})
 		},
 	}
 	flags := cmd.Flags()

@@ -10,7 +10,8 @@ import (
 )
 
 func newConfigCommand() *cobra.Command {
-	return group("config", "Check a Clusterfile, or print the cluster's", newConfigViewCommand(), newConfigExportCommand(), newConfigSchemaCommand())
+	return group("config", "Start or check a Clusterfile, or print the cluster's",
+		newConfigInitCommand(), newConfigViewCommand(), newConfigExportCommand(), newConfigSchemaCommand())
 }
 
 func newConfigExportCommand() *cobra.Command {
@@ -76,9 +77,10 @@ It contacts no host and needs no image.`,
 
 func newConfigSchemaCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "schema",
-		Short: "Print the Clusterfile's JSON Schema, for editors",
-		Args:  cobra.NoArgs,
+		Use:     "schema",
+		Short:   "Print the Clusterfile's JSON Schema, for editors",
+		Example: "  yurtadm config schema >clusterfile.schema.json",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			schema, err := clusterfile.Schema()
 			if err != nil {

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
 func runConfig(args ...string) (stdout, stderr string, err error) {
@@ -48,4 +51,26 @@ func TestThePublishedSchemaIsCurrent(t *testing.T) {
 	stdout, _, err := runConfig("schema")
 	require.NoError(t, err)
 	require.JSONEq(t, string(published), stdout, "run: yurtadm config schema >docs/clusterfile.schema.json")
+}
+
+func TestAStarterFileIsValidWithAndWithoutItsComments(t *testing.T) {
+	file, image := filepath.Join(t.TempDir(), "Clusterfile"), "it's \"$(x)\": #ü\n.tar"
+	_, _, err := runConfig("init", "-f", file, "--name", "123", "--image", image, "--control-plane", "10.0.0.1, 10.0.0.2")
+	require.NoError(t, err)
+	plain, _, err := clusterfile.Load(file)
+	require.NoError(t, err)
+	require.Equal(t, "123", plain.Name)
+	require.Equal(t, image, filepath.Base(plain.Image))
+	require.Len(t, plain.Hosts, 2)
+
+	_, _, err = runConfig("init", "-f", file)
+	require.ErrorContains(t, err, "is already there")
+
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(file, regexp.MustCompile(`(?m)^( *)#(\S|  )`).ReplaceAll(text, []byte("$1$2")), 0o600))
+	stdout, stderr, err := runConfig("view", "-f", file)
+	require.NoError(t, err)
+	require.Empty(t, stderr)
+	require.Regexp(t, `(?s)198.51.100.19.*maxPods: 60`, stdout)
 }

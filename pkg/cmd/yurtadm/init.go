@@ -18,6 +18,7 @@ type initOptions struct {
 	ha            bool
 	controlPlanes []string
 	advertised    []string
+	ignore        []string
 	flags         clusterfile.Cluster
 }
 
@@ -34,16 +35,13 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
   yurtadm init -f Clusterfile`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			out := ui.NewProgress(cmd.OutOrStdout())
-			spec, err := o.spec(out)
-			if err != nil {
-				return err
-			}
-			home, err := cluster.DefaultHome()
-			if err != nil {
-				return err
-			}
-			return cluster.Init(cmd.Context(), home, spec, out)
+			return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
+				spec, err := o.spec(out)
+				if err != nil {
+					return err
+				}
+				return cluster.Init(cmd.Context(), home, spec, o.ignore, out)
+			})
 		},
 	}
 	o.bind(cmd)
@@ -63,6 +61,7 @@ func (o *initOptions) bind(cmd *cobra.Command) {
 	flags.TextVar(&o.flags.PodSubnet, "pod-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of pod addresses, a /24 for each node (default %s)", defaults.PodSubnet))
 	flags.TextVar(&o.flags.ServiceSubnet, "service-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of Service addresses (default %s)", defaults.ServiceSubnet))
 	flags.Var(filled{&o.flags.ControlPlaneEndpoint}, "control-plane-endpoint", "a further `address` at which nodes reach the control planes: a name, a balancer or a forwarded port")
+	bindIgnore(flags, &o.ignore)
 	bindSSH(flags, &o.flags.SSH)
 	flags.StringArrayVar(&o.advertised, "apiserver-advertise-address", nil, "the control planes' `addresses`; several imply --ha")
 	flags.StringVarP((*string)(&o.flags.SSH.Password), "passwd", "p", "", "the `password` for SSH and sudo; other users of this machine can see it")

@@ -71,7 +71,7 @@ That needs no way in to the machine, and works through NAT.`,
 	flags.StringVar(&o.labels, "node-labels", "", "`labels` for the node, such as camera=true,floor=2")
 	flags.Var(filled{&o.CRISocket}, "cri-socket", "use the host's own container runtime at this `socket`")
 	flags.BoolVar(&o.KeepPlugins, "reuse-cni-bin", false, "keep the CNI plugins that the host already has")
-	flags.StringSliceVar(&o.Ignore, "ignore-preflight-errors", nil, "only warn of these `checks`, such as Port-10250,Disk, or all")
+	bindIgnore(flags, &o.Ignore)
 	flags.AddFlagSet(overSSH)
 	flags.AddFlagSet(byToken)
 	flags.SetNormalizeFunc(aliases(map[string]string{"nodepool-name": "pool"}))
@@ -119,9 +119,6 @@ func (o *joinOptions) completeNode() (err error) {
 	}
 	if o.Labels, err = labels.ConvertSelectorToLabelsMap(o.labels); err != nil {
 		return fmt.Errorf("--node-labels: %w", err)
-	}
-	for i, check := range o.Ignore {
-		o.Ignore[i] = strings.TrimSpace(check)
 	}
 	if o.Pool == "" {
 		return nil
@@ -173,5 +170,5 @@ func (o *joinOptions) joinSelf(cmd *cobra.Command, planes string) error {
 			return errors.New("--discovery-token-ca-cert-hash must be sha256: and 64 hexadecimal digits")
 		}
 	}
-	return o.Run(cmd.Context(), ui.NewProgress(cmd.OutOrStdout()))
+	return report(cmd, "", func(out *ui.Progress) error { return o.Run(cmd.Context(), out) })
 }

@@ -7,15 +7,21 @@ import (
 )
 
 func newKubeconfigCommand() *cobra.Command {
-	var t target
+	var (
+		t     target
+		merge bool
+	)
 	cmd := &cobra.Command{
 		Use:         "kubeconfig",
-		Short:       "Print the administrator's kubeconfig",
+		Short:       "Print the administrator's kubeconfig, or add it to kubectl's",
 		Long:        "Print the administrator's kubeconfig. It has a context for each control plane; the current one answers.",
-		Example:     "  (umask 077; yurtadm kubeconfig > shops.conf)\n  kubectl --kubeconfig shops.conf get nodes",
+		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{printsData: "true"},
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			if merge {
+				return c.MergeKubeconfig()
+			}
 			kubeconfig, err := c.Kubeconfig()
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(kubeconfig)
@@ -23,7 +29,9 @@ func newKubeconfigCommand() *cobra.Command {
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&merge, "merge", false, "add its contexts to $KUBECONFIG or ~/.kube/config, and keep the others")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
+	cmd.MarkFlagsMutuallyExclusive("merge", "kubeconfig")
 	return cmd
 }

@@ -2,6 +2,7 @@ package yurtadm
 
 import (
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -15,22 +16,23 @@ func newPreflightCommand() *cobra.Command {
 		Example: "  yurtadm preflight -f Clusterfile",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			out := ui.NewProgress(cmd.OutOrStdout())
-			spec, err := o.spec(out)
-			if err != nil {
+			return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
+				spec, err := o.spec(out)
+				if err != nil {
+					return err
+				}
+				_, err = cluster.Apply{DryRun: true, Ignore: o.ignore, Confirm: func(plan *cluster.Plan) error {
+					out.Say(ui.Count(len(spec.Hosts)-len(plan.Skipped), "host") + " passed every check.")
+					return nil
+				}}.Run(cmd.Context(), home, spec, out)
 				return err
-			}
-			home, err := cluster.DefaultHome()
-			if err != nil {
-				return err
-			}
-			_, err = cluster.Apply{DryRun: true, Confirm: func(plan *cluster.Plan) error {
-				out.Say(ui.Count(len(spec.Hosts)-len(plan.Skipped), "host") + " passed every check.")
-				return nil
-			}}.Run(cmd.Context(), home, spec, out)
-			return err
+			})
 		},
 	}
 	o.bind(cmd)
 	return cmd
+}
+
+func bindIgnore(flags *pflag.FlagSet, checks *[]string) {
+	flags.StringSliceVar(checks, "ignore-preflight-errors", nil, "only warn of these `checks`, such as Port-10250,Disk, or all")
 }

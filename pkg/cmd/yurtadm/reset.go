@@ -43,7 +43,7 @@ cluster, it cleans the machine that it runs on.`,
 			case t.Target != cluster.Target{} || cmd.Flags().Changed("all"):
 				return errors.New("no host is named, which never means all\nname them with --hosts, --pool or --all")
 			default:
-				return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), ui.NewProgress(cmd.OutOrStdout()))
+				return report(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
 			return t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error { return c.Reset(cmd.Context(), o) })(cmd, nil)
 		},

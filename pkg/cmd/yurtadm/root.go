@@ -3,6 +3,7 @@ package yurtadm
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -13,8 +14,11 @@ import (
 // NewCommand returns the yurtadm command.
 func NewCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:          "yurtadm",
-		Short:        "Turn bare Linux machines into a highly available edge Kubernetes cluster",
+		Use:   "yurtadm",
+		Short: "Turn bare Linux machines into a highly available edge Kubernetes cluster",
+		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
+  yurtadm join --pool hangzhou --hosts 10.1.0.5,10.1.0.6
+  yurtadm upgrade --pool hangzhou --image site-v2.tar`,
 		SilenceUsage: true,
 		// Whatever the Kubernetes libraries would log comes back to us as an error too.
 		PersistentPreRun: func(*cobra.Command, []string) {
@@ -47,6 +51,8 @@ func NewCommand() *cobra.Command {
 		newKubeconfigCommand(),
 		newVersionCommand(),
 	)
+	bindReport(cmd)
+	addCompletions(cmd)
 	return cmd
 }
 
@@ -57,5 +63,6 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(commands...)
+	cmd.Example, _, _ = strings.Cut(commands[0].Example, "\n")
 	return cmd
 }

@@ -4,25 +4,32 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 func newStatusCommand() *cobra.Command {
 	var (
-		t target
-		f format
+		t     target
+		f     format
+		watch bool
 	)
 	cmd := &cobra.Command{
 		Use:     "status",
-		Short:   "Show control planes, etcd, nodes, pools and each pool's versions",
-		Example: "  yurtadm status\n  yurtadm status --cluster shops -o json",
+		Short:   "Show what is wrong, and then control planes, etcd, nodes and each pool's versions",
+		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+			if watch {
+				return watchStatus(cmd, f, c)
+			}
 			status, err := c.Status(cmd.Context())
 			if err != nil {
 				return err
@@ -30,18 +37,58 @@ func newStatusCommand() *cobra.Command {
 			return show(cmd, f, status, printStatus)
 		}),
 	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again whenever it changes, until interrupted")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
 
-func printStatus(out io.Writer, s *cluster.Status) error {
-	var sections [][]byte
-	if s.Image != nil {
-		sections = append(sections, fmt.Appendf(nil, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest))
+// watchStatus outlasts an API that is away, since that is when people watch.
+func watchStatus(cmd *cobra.Command, f format, c *cluster.Cluster) error {
+	ctx := cmd.Context()
+	for shown := ""; ; {
+		var page bytes.Buffer
+		status, err := c.StatusAgain(ctx)
+		if err != nil {
+			status.Problems = []string{"the API: " + err.Error()}
+		}
+		if f == "json" {
+			err = ui.JSON(&page, status)
+		} else {
+			err = printStatus(&page, status)
+			page.WriteString("\n")
+		}
+		if err == nil && ctx.Err() == nil && page.String() != shown {
+			shown, err = page.String(), ui.Repaint(cmd.OutOrStdout(), page.Bytes())
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(2 * time.Second):
+		}
 	}
-	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodeRows(s), poolRows(s.Pools), daemonRows(s)} {
+}
+
+func printStatus(out io.Writer, s *cluster.Status) error {
+	var glance bytes.Buffer
+	if s.Image != nil {
+		fmt.Fprintf(&glance, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest)
+	}
+	for _, problem := range s.Problems {
+		fmt.Fprintln(&glance, "Problem:", problem)
+	}
+	for _, warning := range s.Warnings {
+		fmt.Fprintln(&glance, "Warning:", warning)
+	}
+	if len(s.Problems)+len(s.Warnings) == 0 {
+		fmt.Fprintln(&glance, "Nothing is wrong.")
+	}
+	sections := [][]byte{glance.Bytes()}
+	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodeRows(s), poolRows(s.Pools), versionRows(s)} {
 		if len(rows) == 1 {
 			continue
 		}
@@ -50,9 +97,6 @@ func printStatus(out io.Writer, s *cluster.Status) error {
 			return err
 		}
 		sections = append(sections, table.Bytes())
-	}
-	for _, warning := range s.Warnings {
-		sections = append(sections, []byte("Warning: "+warning+"\n"))
 	}
 	_, err := out.Write(bytes.Join(sections, []byte("\n")))
 	return err
@@ -68,7 +112,7 @@ func either(condition bool, yes, no string) string {
 func controlPlaneRows(s *cluster.Status) [][]string {
 	rows := [][]string{{"CONTROL PLANE", "ADDRESS", "API SERVER"}}
 	for _, plane := range s.ControlPlanes {
-		rows = append(rows, []string{plane.Node, plane.Address, either(plane.Ready, "ready", plane.Problem)})
+		rows = append(rows, []string{plane.Node, plane.Address, either(plane.Ready, "ready", "not ready")})
 	}
 	return rows
 }
@@ -77,13 +121,18 @@ func etcdRows(s *cluster.Status) [][]string {
 	rows := [][]string{{"ETCD MEMBER", "ROLE", "VERSION", "HEALTH"}}
 	for _, member := range s.Etcd {
 		role := either(member.Leader, "leader", either(member.Voting, "voter", either(member.Healthy, "learner", "")))
-		rows = append(rows, []string{member.Name, role, member.Version, either(member.Healthy, "healthy", member.Problem)})
+		rows = append(rows, []string{member.Name, role, member.Version, either(member.Healthy, "healthy", "unhealthy")})
 	}
 	return rows
 }
 
+// nodeRows leaves a large cluster's nodes to the problems and the pools' counts.
 func nodeRows(s *cluster.Status) [][]string {
+	const most = 30
 	rows := [][]string{{"NODE", "ADDRESS", "POOL", "STATE", "KUBELET"}}
+	if len(s.Nodes) > most {
+		return rows
+	}
 	for _, node := range s.Nodes {
 		state := either(node.Ready, "Ready", either(node.Offline, "offline", "NotReady"))
 		rows = append(rows, []string{node.Name, node.Address, node.Pool, state, node.Kubelet})
@@ -91,16 +140,45 @@ func nodeRows(s *cluster.Status) [][]string {
 	return rows
 }
 
-func daemonRows(s *cluster.Status) [][]string {
-	rows := [][]string{{"POOL", "DAEMON", "VERSION", "ROLLOUT", "READY PODS"}}
+// versionRows has a row for each pool and a column for each daemon.
+func versionRows(s *cluster.Status) [][]string {
+	var daemons []string
 	for _, pool := range s.Pools {
-		for _, daemon := range pool.Daemons {
-			var running []string
-			for _, v := range daemon.Running {
-				running = append(running, fmt.Sprintf("%d/%d", v.Ready, v.Pods)+either(v.Version == daemon.Version, "", " on "+v.Version))
-			}
-			rows = append(rows, []string{pool.Name, daemon.Name, daemon.Version, string(daemon.Phase), strings.Join(running, ", ")})
+		for _, d := range pool.Daemons {
+			daemons = append(daemons, d.Name+" "+d.Namespace)
 		}
 	}
+	slices.Sort(daemons)
+	daemons = slices.Compact(daemons)
+	rows := [][]string{{"POOL"}}
+	for _, key := range daemons {
+		rows[0] = append(rows[0], strings.Fields(key)[0])
+	}
+	for _, pool := range s.Pools {
+		row := make([]string, len(daemons))
+		for _, d := range pool.Daemons {
+			row[slices.Index(daemons, d.Name+" "+d.Namespace)] = versionCell(d)
+		}
+		rows = append(rows, append([]string{pool.Name}, row...))
+	}
 	return rows
+}
+
+// versionCell is the version that a pool is to run, and what keeps it from being so.
+func versionCell(d cluster.DaemonStatus) string {
+	var notes []string
+	if d.Phase != apps.PhaseDone && d.Phase != "" {
+		notes = append(notes, string(d.Phase))
+	}
+	for _, v := range d.Running {
+		if v.Version != d.Version {
+			notes = append(notes, fmt.Sprintf("%d on %s", v.Pods, v.Version))
+		} else if v.Ready < v.Pods {
+			notes = append(notes, fmt.Sprintf("%d/%d ready", v.Ready, v.Pods))
+		}
+	}
+	if len(notes) == 0 {
+		return d.Version
+	}
+	return d.Version + " (" + strings.Join(notes, ", ") + ")"
 }

@@ -33,21 +33,14 @@ func (t *target) addFlags(flags *pflag.FlagSet) {
 // run returns a command's body, which gets the opened cluster.
 func (t *target) run(body func(*cobra.Command, *cluster.Cluster, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		home, err := cluster.DefaultHome()
-		if err != nil {
-			return err
-		}
-		// A command that prints data keeps its standard output for that.
-		out := cmd.OutOrStdout()
-		if cmd.Annotations[printsData] != "" {
-			out = cmd.ErrOrStderr()
-		}
-		c, err := cluster.Open(cmd.Context(), home, t.Target, ui.NewProgress(out))
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		return body(cmd, c, args)
+		return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
+			c, err := cluster.Open(cmd.Context(), home, t.Target, out)
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			return body(cmd, c, args)
+		})
 	}
 }
 

@@ -53,6 +53,8 @@ func (r *run) admit(ctx context.Context) (err error) {
 	if err := r.equip(ctx); err != nil {
 		return err
 	}
+	planes := append(filter(r.planes, func(m *machine) bool { return !slices.Contains(r.hosts, m) }), planesOf(r.hosts)...)
+	check.blocked = findBlocked(ctx, r.hosts, planes, r.record.spec.ControlPlaneEndpoint != "")
 	check.nodes.Delete(r.freedNames...)
 	if !r.founding() {
 		r.record.makeWay(reached(r.hosts), check.nodes)
@@ -175,6 +177,8 @@ func adaptations(machines []*machine) []string {
 		{func(m *machine) bool { return m.facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
 		{func(m *machine) bool { return m.facts.Swap }, "swap is on; pods will not use it"},
 		{func(m *machine) bool { return !m.facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
+		{func(m *machine) bool { return m.facts.Firewall != "" }, "the cluster's ports will be opened in the firewall, UDP 8472 among them, which has no authentication"},
+		{func(m *machine) bool { return m.facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
 		{func(m *machine) bool { return m.ControlPlane && m.facts.CPUs < 2 }, "one CPU is little for a control plane"},
 	} {
 		var addresses []string

@@ -21,6 +21,8 @@ type Apply struct {
 	// Prune removes the hosts, and the empty pools, that the spec lacks.
 	Prune          bool
 	AllowDowngrade bool
+	// Ignore names preflight checks that only warn.
+	Ignore []string
 	// DrainLimit is how long a node's pods may take to leave.
 	DrainLimit time.Duration
 	Pace       daemons.Pace
@@ -68,7 +70,7 @@ func (o Apply) Run(ctx context.Context, home Home, asked *clusterfile.Cluster, o
 	if c.local.Image == "" {
 		return nil, errors.New("there is no cluster on these hosts, and no image to make one from\nname one as spec.image")
 	}
-	r, err := c.planInit(ctx, asked)
+	r, err := c.planInit(ctx, asked, o.Ignore)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +110,7 @@ func (o Apply) seeTo(ctx context.Context, plan *Plan) error {
 }
 
 func (o Apply) change(ctx context.Context, c *Cluster, asked *clusterfile.Cluster) (*Plan, error) {
-	a := &applier{Apply: o, run: &run{Cluster: c, applying: true}, plan: newPlan(c.record.spec.Name), old: c.record}
+	a := &applier{Apply: o, run: &run{Cluster: c, applying: true, options: NodeOptions{Ignore: o.Ignore}}, plan: newPlan(c.record.spec.Name), old: c.record}
 	for _, part := range []func(context.Context) error{
 		func(ctx context.Context) error { return a.want(ctx, asked) },
 		a.look,
@@ -180,12 +182,6 @@ func (a *applier) on(hosts ...*machine) *run {
 	r := *a.run
 	r.hosts = hosts
 	return &r
-}
-
-// must takes steps, for a stage.
-func (c *Cluster) must(ctx context.Context, steps ...*step) error {
-	_, err := c.take(ctx, steps...)
-	return err
 }
 
 // commit stores a part of the wanted record.

@@ -42,6 +42,7 @@ func (a *applier) planObjects(ctx context.Context) error {
 	}
 	if len(changed) > 0 {
 		a.plan.then(func(ctx context.Context) error {
+			defer a.out.Begin(inCluster, "update the addons").End()
 			if err := a.api.ApplyAll(ctx, changed); err != nil {
 				return err
 			}

@@ -144,6 +144,7 @@ func (a *applier) planRemoval(foreseen *etcd.Health, m *machine, member etcd.Mem
 }
 
 func (a *applier) removeMember(ctx context.Context, member etcd.Member) error {
+	defer a.out.Begin(inCluster, "remove "+member.String()+" from etcd").End()
 	via, err := a.voter(ctx, member.ID)
 	if err == nil {
 		err = etcd.Remove(ctx, via.conn, member)

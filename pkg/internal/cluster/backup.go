@@ -34,6 +34,7 @@ func (h Home) backupBefore(cluster string, next imageRef) string {
 }
 
 func (c *Cluster) backUpTo(ctx context.Context, of *record, planes []*machine, path string, encryption Encryption) error {
+	defer c.out.Begin(inCluster, "back up").End()
 	via, err := c.voter(ctx, 0)
 	if err != nil {
 		return err

@@ -23,6 +23,7 @@ func (c *Cluster) drain(ctx context.Context, name string, limit time.Duration) e
 	if err := c.api.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || limit == 0 {
 		return client.IgnoreNotFound(err)
 	}
+	defer c.out.Begin(inCluster, "drain node "+name).End()
 	before := client.MergeFrom(node.DeepCopy())
 	node.Spec.Unschedulable = true
 	if err := c.api.Patch(ctx, &node, before); err != nil {

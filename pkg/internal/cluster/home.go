@@ -34,7 +34,8 @@ func (h Home) dir(name string) string         { return filepath.Join(string(h), 
 func (h Home) clusterfile(name string) string { return filepath.Join(h.dir(name), "Clusterfile") }
 func (h Home) kubeconfig(name string) string  { return filepath.Join(h.dir(name), "kubeconfig") }
 
-func (h Home) names() ([]string, error) {
+// Names lists the clusters.
+func (h Home) Names() ([]string, error) {
 	entries, err := os.ReadDir(h.dir(""))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -50,7 +51,7 @@ func (h Home) names() ([]string, error) {
 
 // load reads the named cluster, or without a name the only one.
 func (h Home) load(name string) (*clusterfile.Cluster, error) {
-	names, err := h.names()
+	names, err := h.Names()
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,6 +70,15 @@ func (h Home) load(name string) (*clusterfile.Cluster, error) {
 	}
 	spec.Default()
 	return spec, nil
+}
+
+// SavedKubeconfig returns the path of the named cluster's kubeconfig, or without a name the only one's.
+func (h Home) SavedKubeconfig(name string) (string, error) {
+	spec, err := h.load(name)
+	if err != nil {
+		return "", err
+	}
+	return h.kubeconfig(spec.Name), nil
 }
 
 // checkFree keeps one cluster from taking the folder of another with the same name.

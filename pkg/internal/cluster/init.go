@@ -17,14 +17,15 @@ import (
 )
 
 // Init makes the cluster that asked describes, or finishes an earlier try. On a cluster that is
-// there it adds the nodes and pools that are new, and refuses any other difference.
-func Init(ctx context.Context, home Home, asked *clusterfile.Cluster, out *ui.Progress) error {
+// there it adds the nodes and pools that are new, and refuses any other difference. The
+// preflight checks that ignore names only warn.
+func Init(ctx context.Context, home Home, asked *clusterfile.Cluster, ignore []string, out *ui.Progress) error {
 	c, err := describe(home, asked, out)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	r, err := c.planInit(ctx, asked)
+	r, err := c.planInit(ctx, asked, ignore)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func (r *run) found(ctx context.Context) error {
 	return nil
 }
 
-func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*run, error) {
+func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster, ignore []string) (*run, error) {
 	key, err := readImageKey(c.local.ImageKey)
 	if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func (c *Cluster) planInit(ctx context.Context, asked *clusterfile.Cluster) (*ru
 	if err := checkInstallable(base.Image); err != nil {
 		return nil, err
 	}
-	r := &run{Cluster: c, image: base.Image, blobs: base.Blobs, pinned: map[string]*source.Cluster{}}
+	r := &run{Cluster: c, image: base.Image, blobs: base.Blobs, pinned: map[string]*source.Cluster{}, options: NodeOptions{Ignore: ignore}}
 	for _, pool := range c.local.Pools {
 		if pool.Image == "" {
 			continue

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,14 +24,42 @@ import (
 const adminKubeconfig = "/etc/kubernetes/admin.conf"
 
 // Kubeconfig returns the administrator's kubeconfig. Its current context is a control plane that answers.
-func (c *Cluster) Kubeconfig() ([]byte, error) {
+func (c *Cluster) Kubeconfig() ([]byte, error) { return clientcmd.Write(*c.answeringKubeconfig()) }
+
+// MergeKubeconfig adds the administrator's kubeconfig to the one that kubectl writes to.
+func (c *Cluster) MergeKubeconfig() error {
+	path := clientcmd.NewDefaultPathOptions().GetDefaultFilename()
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	config, err := clientcmd.LoadFromFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		config = clientcmdapi.NewConfig()
+	} else if err != nil {
+		return fmt.Errorf("%s cannot be read as a kubeconfig, and was left alone\nkubectl config view says why", path) // The cause could quote a key.
+	}
+	ours := c.answeringKubeconfig()
+	if err := kube.Merge(config, ours); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	text, err := clientcmd.Write(*config)
+	if err == nil {
+		err = writePrivate(path, text)
+	}
+	if err == nil {
+		c.out.Say(fmt.Sprintf("%s has the cluster. Try: kubectl --context %s get nodes", path, ours.CurrentContext))
+	}
+	return err
+}
+
+func (c *Cluster) answeringKubeconfig() *clientcmdapi.Config {
 	kubeconfig := c.kubeconfig.DeepCopy()
 	for name, context := range kubeconfig.Contexts {
 		if cluster := kubeconfig.Clusters[context.Cluster]; cluster != nil && cluster.Server == c.api.Server() {
 			kubeconfig.CurrentContext = name
 		}
 	}
-	return clientcmd.Write(*kubeconfig)
+	return kubeconfig
 }
 
 // fetchKubeconfig takes the administrator's credentials from the first control plane that has them.

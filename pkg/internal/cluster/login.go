@@ -40,7 +40,7 @@ func (c *Cluster) sshLogin(h clusterfile.Host) host.Login {
 		Address: h.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts, ConfigFile: login.Config,
 		Password:   cmp.Or(string(login.Password), os.Getenv(passwordVariable)),
 		Passphrase: cmp.Or(string(login.Passphrase), os.Getenv(passphraseVariable)),
-		Prompter:   host.Terminal(os.Stdin, os.Stderr),
+		Prompter:   c.prompter(),
 	}
 }
 

@@ -89,7 +89,7 @@ func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machin
 		c.closers = append(c.closers, m.close)
 		group.Go(func() error {
 			m.route = c.route(ctx, h)
-			m.err = m.examine(ctx, &c.dialer, login)
+			m.err = c.examine(ctx, m, login)
 			return nil
 		})
 	}
@@ -97,12 +97,13 @@ func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machin
 	return machines
 }
 
-func (m *machine) examine(ctx context.Context, dialer *host.Dialer, login host.Login) error {
-	conn, answered, err := dialer.Dial(ctx, login)
-	if err != nil {
+func (c *Cluster) examine(ctx context.Context, m *machine, login host.Login) error {
+	end := c.out.Detail(m.Address, "log in")
+	conn, answered, err := c.dialer.Dial(ctx, login)
+	if end(err); err != nil {
 		return err
 	}
-	m.conn = conn
+	m.conn = watchedHost{conn, m.Address, c.out}
 	return m.inspect(ctx, answered)
 }
 

@@ -194,6 +194,7 @@ func movedAt(pool string) string { return "moved-at.apps.yurtadm.io/" + pool }
 func (m *move) movedAt() string { return movedAt(m.pool.Name) }
 
 func (c *Cluster) startMoves(ctx context.Context, moves []*move) error {
+	defer c.out.Begin(inCluster, "start the rollouts").End()
 	now := time.Now().UTC().Format(metav1.RFC3339Micro)
 	for _, m := range moves {
 		if m.isNew {

@@ -72,7 +72,7 @@ func (p *Plan) String() string {
 	for _, change := range p.Changes {
 		where, text := change.Host, change.Action
 		if where == "" {
-			where = "cluster"
+			where = inCluster
 		}
 		if change.Needs != "" {
 			text += " (left out: needs " + change.Needs + ")"

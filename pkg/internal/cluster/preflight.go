@@ -19,12 +19,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-const (
-	// maxClockSkew leaves room within the five minutes by which certificates are backdated.
-	maxClockSkew = 2 * time.Minute
-	// The kubelet evicts pods on a nearly full disk, so a host needs more than its software takes.
-	nodeDisk, controlPlaneDisk = 1 << 30, 3 << 30
-)
+// maxClockSkew leaves room within the five minutes by which certificates are backdated.
+const maxClockSkew = 2 * time.Minute
 
 // preflight finds, from facts alone, every reason why hosts cannot be part of a cluster.
 type preflight struct {
@@ -35,6 +31,8 @@ type preflight struct {
 	// caSum and nodes describe what there is of the cluster so far.
 	caSum string
 	nodes sets.Set[string]
+	// blocked has the ports that each host needs and cannot reach.
+	blocked map[*machine][]netip.AddrPort
 	// ignore names the checks whose findings only go to ignored.
 	ignore, ignored []string
 }
@@ -52,7 +50,10 @@ func (f *findings) doubt(check, cause, next string) {
 }
 
 func (p *preflight) overruled(f finding) bool {
-	return f.check != "" && slices.ContainsFunc(p.ignore, func(name string) bool { return strings.EqualFold(name, f.check) || strings.EqualFold(name, "all") })
+	return f.check != "" && slices.ContainsFunc(p.ignore, func(name string) bool {
+		name = strings.TrimSpace(name)
+		return strings.EqualFold(name, f.check) || strings.EqualFold(name, "all")
+	})
 }
 
 func clockProblem(ahead time.Duration, of string) string {
@@ -79,6 +80,7 @@ func (p *preflight) all(machines []*machine) error {
 		} else {
 			p.checkSystem(m, &found)
 			p.checkNetwork(m, &found)
+			p.checkPorts(m, &found)
 			p.checkVacant(m, &found)
 			p.checkMembership(m, machines, &found)
 			twins.check(m, &found)
@@ -128,16 +130,10 @@ func (p *preflight) checkSystem(m *machine, found *findings) {
 	if m.claimed {
 		return
 	}
-	disk := int64(nodeDisk)
-	if m.ControlPlane {
-		disk = controlPlaneDisk
-		if need := int64(constants.ControlPlaneMem) << 20; m.facts.Memory < need {
-			found.doubt("Mem", fmt.Sprintf("has %s of memory, and a control plane needs %s", ui.Bytes(m.facts.Memory), ui.Bytes(need)), "use a larger machine")
-		}
+	if need := int64(constants.ControlPlaneMem) << 20; m.ControlPlane && m.facts.Memory < need {
+		found.doubt("Mem", fmt.Sprintf("has %s of memory, and a control plane needs %s", ui.Bytes(m.facts.Memory), ui.Bytes(need)), "use a larger machine")
 	}
-	if m.facts.FreeDisk < disk {
-		found.doubt("Disk", fmt.Sprintf("has %s free under /var/lib, and needs %s", ui.Bytes(m.facts.FreeDisk), ui.Bytes(disk)), "make room")
-	}
+	checkDisks(m, found)
 }
 
 func (p *preflight) checkNetwork(m *machine, found *findings) {

@@ -16,6 +16,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+func oneDisk(free int64) map[string]host.Disk {
+	disks := map[string]host.Disk{}
+	for _, f := range folders() {
+		disks[f.path] = host.Disk{Device: 1, Free: free, Size: 40 << 30}
+	}
+	return disks
+}
+
 // bareHosts returns two control planes and a node that are fit for a new cluster.
 func bareHosts() (*preflight, []*machine) {
 	spec := &clusterfile.Cluster{}
@@ -25,7 +33,7 @@ func bareHosts() (*preflight, []*machine) {
 		h := clusterfile.Host{Address: ip.String(), ControlPlane: i < 2, Origin: "Clusterfile:14"}
 		spec.Hosts = append(spec.Hosts, h)
 		machines = append(machines, &machine{Host: h, ip: ip, release: release.Release{Files: []image.File{{}}}, facts: &host.Facts{
-			Hostname: fmt.Sprint("host", i+1), MachineID: fmt.Sprint(i), Arch: "amd64", Kernel: "6.1.0-18-amd64", Systemd: true, Memory: 4 << 30, FreeDisk: 20 << 30,
+			Hostname: fmt.Sprint("host", i+1), MachineID: fmt.Sprint(i), Arch: "amd64", Kernel: "6.1.0-18-amd64", Systemd: true, Memory: 4 << 30, Disks: oneDisk(20 << 30),
 			Addresses: []netip.Addr{ip},
 			Routes:    []host.Route{{Interface: "eth0", To: netip.MustParsePrefix("0.0.0.0/0")}, {Interface: "eth0", To: netip.MustParsePrefix("10.0.0.0/8")}},
 		}})
@@ -50,8 +58,15 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 		"runs Linux 4.18.0-553.el8_10.x86_64":            func(m *machine) { m.facts.Kernel = "4.18.0-553.el8_10.x86_64" },
 		"its kernel lacks vxlan":                         func(m *machine) { m.facts.MissingModules = []string{"vxlan"} },
 		"has 1 GiB of memory":                            func(m *machine) { m.facts.Memory = 1 << 30 },
-		"has 2 GiB free under /var/lib, and needs 3 GiB": func(m *machine) { m.facts.FreeDisk = 2 << 30 },
-		"it is not clear which of its IPv4 addresses":    func(m *machine) { m.ip = netip.Addr{} },
+		"has 4 GiB free for /opt/yurtadm, /var/lib/containerd, /var/lib/kubelet, /var/lib/yurtadm, /var/lib/etcd, and needs 3 GiB beyond the 2 GiB that the kubelet keeps free": func(m *machine) {
+			m.facts.Disks = oneDisk(4 << 30)
+		},
+		"has 100 MiB free for /var/lib/etcd, and needs 512 MiB\n": func(m *machine) {
+			m.facts.Disks["/var/lib/etcd"] = host.Disk{Device: 2, Free: 100 << 20, Size: 1 << 30}
+		},
+		"/opt/yurtadm is on a read-only file system":                       func(m *machine) { m.facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, ReadOnly: true} },
+		"/opt/yurtadm, where programs go, is on a file system with noexec": func(m *machine) { m.facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, NoExec: true} },
+		"it is not clear which of its IPv4 addresses":                      func(m *machine) { m.ip = netip.Addr{} },
 		"its address 10.96.0.5 lies in the service range 10.96.0.0/16": func(m *machine) {
 			m.facts.Addresses = append(m.facts.Addresses, netip.MustParseAddr("10.96.0.5"))
 		},
@@ -69,6 +84,22 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 		spoil(machines[1])
 		require.ErrorContains(t, p.all(machines), "1 of 3 hosts is not ready. Nothing was changed.\n\n  192.168.0.2  "+want)
 	}
+}
+
+func TestASmallRootDiskDoesBesideALargeDataDisk(t *testing.T) {
+	p, machines := bareHosts()
+	machines[0].facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, Free: 1 << 30, Size: 4 << 30}
+	require.NoError(t, p.all(machines))
+}
+
+func TestWhatIsWorkedAroundIsNamed(t *testing.T) {
+	_, machines := bareHosts()
+	for _, m := range machines {
+		m.facts.CanRaiseLimits, m.facts.CPUs = true, 2
+	}
+	require.Empty(t, adaptations(machines))
+	machines[1].facts.SELinuxEnforces, machines[2].facts.Swap = true, true
+	require.Regexp(t, `^\[192.168.0.3: swap is on.* 192.168.0.2: SELinux enforces`, fmt.Sprint(adaptations(machines)))
 }
 
 func TestPreflightReportsEveryProblemAtOnce(t *testing.T) {

@@ -239,6 +239,7 @@ func (c *Cluster) editRecord(ctx context.Context, edit func(*record)) error {
 		if stored, err := c.recordIsStored(); stored || err != nil {
 			return err
 		}
+		defer c.out.Begin(inCluster, "change the cluster's record").End()
 		if err := c.writeRecord(ctx); err != nil {
 			return err
 		}

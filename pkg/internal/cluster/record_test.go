@@ -95,7 +95,7 @@ func TestHomeNeverGuessesAClusterOrLosesOne(t *testing.T) {
 	save := func(name string) *record {
 		_, r := firstFormat(t)
 		r.spec.Name = name
-		c := &Cluster{home: home, out: ui.NewProgress(io.Discard), local: r.spec, record: r, kubeconfig: clientcmdapi.NewConfig()}
+		c := &Cluster{home: home, out: ui.NewProgress(io.Discard, ui.Options{}), local: r.spec, record: r, kubeconfig: clientcmdapi.NewConfig()}
 		require.NoError(t, c.save())
 		return r
 	}

@@ -143,6 +143,7 @@ func (r *record) forgetNode(node string) {
 
 // expel ends a node's certificates and then its pods, whose tokens it holds.
 func (c *Cluster) expel(ctx context.Context, name string) error {
+	defer c.out.Begin(inCluster, "remove node "+name).End()
 	if err := c.editRemoved(ctx, func(removed nodeconfig.Removed) { removed[name] = "" }); err != nil {
 		return err
 	}

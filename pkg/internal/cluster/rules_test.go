@@ -104,8 +104,8 @@ func TestKubeletSettingsReachNodesAsTyped(t *testing.T) {
 
 func TestOnlyNamedChecksCanBeIgnored(t *testing.T) {
 	p, machines := bareHosts()
-	machines[2].facts.Listeners, machines[2].facts.FreeDisk, p.ignore = map[int]string{10250: ""}, 1, []string{"port-10250"}
-	require.ErrorContains(t, p.all(machines), "free under /var/lib")
+	machines[2].facts.Listeners, machines[2].facts.Disks, p.ignore = map[int]string{10250: ""}, oneDisk(1), []string{"port-10250"}
+	require.ErrorContains(t, p.all(machines), "has 1 B free")
 	require.Equal(t, []string{"192.168.0.3: port 10250 is in use by another program"}, p.ignored)
 	p.ignore = []string{"all"}
 	require.NoError(t, p.all(machines))

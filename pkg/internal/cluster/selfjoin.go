@@ -74,7 +74,7 @@ func (j SelfJoin) try(ctx context.Context, out *ui.Progress) error {
 	if err != nil {
 		return err
 	}
-	m := &machine{Host: clusterfile.Host{Address: "this host"}, conn: host.Local()}
+	m := &machine{Host: clusterfile.Host{Address: "this host"}, conn: watchedHost{host.Local(), "this host", out}}
 	if err := m.inspect(ctx, found.from); err != nil {
 		return err
 	}

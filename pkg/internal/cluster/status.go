@@ -34,6 +34,8 @@ type Status struct {
 	Etcd          []EtcdMemberStatus   `json:"etcd"`
 	Pools         []PoolStatus         `json:"pools"`
 	Nodes         []NodeStatus         `json:"nodes"`
+	// Problems say in words what the fields above show to be wrong.
+	Problems []string `json:"problems"`
 	// Warnings are about certificates that end within 30 days, and an upgrade that is unfinished.
 	Warnings []string `json:"warnings"`
 }
@@ -105,6 +107,7 @@ type NodeStatus struct {
 // Status looks at the cluster. What is wrong in it is part of the result, not an error.
 func (c *Cluster) Status(ctx context.Context) (s *Status, err error) {
 	s = &Status{APIVersion: recordVersion, Kind: "ClusterStatus", ControlPlanes: []ControlPlaneStatus{}, Etcd: []EtcdMemberStatus{}, Warnings: []string{}}
+	defer func() { s.Problems = s.problems() }()
 	if c.record != nil {
 		s.Name, s.Image = c.record.spec.Name, c.record.Image.status()
 		var wg sync.WaitGroup
@@ -117,6 +120,16 @@ func (c *Cluster) Status(ctx context.Context) (s *Status, err error) {
 		s.Pools, err = c.poolStatus(ctx, s.Nodes)
 	}
 	return s, err
+}
+
+// StatusAgain is Status for a view that has been open for long: the record may have changed, and a
+// host that could not be reached may be back.
+func (c *Cluster) StatusAgain(ctx context.Context) (*Status, error) {
+	c.loggingIn.Lock()
+	c.machines = filter(c.machines, func(m *machine) bool { return !m.unreachable() })
+	c.loggingIn.Unlock()
+	_ = c.readRecord(ctx) // Status says why, if the API is away.
+	return c.Status(ctx)
 }
 
 func (c *Cluster) warnings(ctx context.Context) []string {

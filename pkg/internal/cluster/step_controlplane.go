@@ -74,7 +74,7 @@ func (r *run) uploadKubeadmConfig(ctx context.Context, m *machine) error {
 	if err != nil {
 		return err
 	}
-	cmd := host.Script(`"$1" init --skip-token-print --config /dev/stdin`, m.kubeadm())
+	cmd := host.Script(withoutProxies+`"$1" init --skip-token-print --config /dev/stdin`, m.kubeadm())
 	cmd.Stdin = bytes.NewReader(config)
 	if err := m.conn.Run(ctx, cmd); err != nil {
 		return fmt.Errorf("on %s: %w", m.Address, err)

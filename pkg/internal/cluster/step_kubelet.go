@@ -46,6 +46,10 @@ func kubeletConfig(spec *clusterfile.Cluster) *kubelet.KubeletConfiguration {
 	if config.FailSwapOn == nil {
 		config.FailSwapOn = new(false)
 	}
+	if config.EvictionHard == nil {
+		reserve := fmt.Sprint(diskReserve, "%")
+		config.EvictionHard, config.MergeDefaultEvictionSettings = map[string]string{"nodefs.available": reserve, "imagefs.available": reserve}, new(true)
+	}
 	// One large image must not hold up the pod network's.
 	if config.SerializeImagePulls == nil && config.MaxParallelImagePulls == nil {
 		config.SerializeImagePulls, config.MaxParallelImagePulls = new(false), new(int32(4))

@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // hostFile returns a file of an image that is unpacked as it is sent.
@@ -115,6 +116,7 @@ func (r *run) sendYurtNode(on []*machine) *step {
 			return m.installed != nil && len(differing) == 0 && err == nil && link(ctx, m, "--check") == nil, err
 		},
 		Do: func(ctx context.Context, m *machine) error {
+			ui.TaskOf(ctx).ExpectBytes(program(ctx, m).Size)
 			if err := host.Sync(ctx, m.conn, program(ctx, m)); err != nil {
 				return err
 			}

@@ -28,6 +28,11 @@ const (
 		`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
 )
 
+// withoutProxies begins a script that runs kubeadm, which would copy the host's proxy settings into the
+// static pods. The API server would then look for its own nodes and webhooks through that proxy.
+const withoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
+`
+
 // kubeadm returns the path of the kubeadm that knows the flags of the release that a host is to run.
 func (m *machine) kubeadm() string { return m.release.Folder() + programDir + "kubeadm" }
 
@@ -47,7 +52,7 @@ func (r *run) staticPodSettings(m *machine) (file []byte, digest string, err err
 func (r *run) writeStaticPods(planes []*machine) *step {
 	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
 	// A kubelet that has never reached the API replaces no static pod until it is restarted.
-	const script = `cd /etc/kubernetes
+	const script = withoutProxies + `cd /etc/kubernetes
 [ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + leafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
 mkdir -p "$4"; cp -p manifests/*.yaml "$4"
@@ -83,7 +88,7 @@ for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "
 // draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
 // certificates and kubeconfigs that it made in place. The manifests stay in the copy.
 func draft(ctx context.Context, m *machine, without string, config []byte, kubeadm ...string) error {
-	const script = placeFile + `draft=$1 without=$2; shift 2
+	const script = withoutProxies + placeFile + `draft=$1 without=$2; shift 2
 rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
 cd "$draft"; rm -f $without
 unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"

@@ -3,17 +3,14 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
-	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // step is work on hosts, or on wholeCluster.
@@ -92,6 +89,8 @@ func (r *run) steps() []*step {
 func (r *run) planeSteps(planes []*machine, staticPods ...*step) []*step {
 	return slices.Concat([]*step{
 		r.setUpKernel(planes),
+		openFirewall(planes),
+		fenceNetworkManager(planes),
 		r.addHostAliases(planes),
 		r.describeHost(planes),
 		r.issueKubeletCertificate(planes),
@@ -117,6 +116,8 @@ func (r *run) nodeSteps(nodes []*machine, certify, register *step) []*step {
 	return []*step{
 		remember(nodes),
 		r.setUpKernel(nodes),
+		openFirewall(nodes),
+		fenceNetworkManager(nodes),
 		r.addHostAliases(nodes),
 		described,
 		certify,
@@ -156,61 +157,4 @@ func (r *run) converge(ctx context.Context) (changed bool, err error) {
 		err = errors.Join(err, r.save())
 	}
 	return changed, err
-}
-
-// guard has a step on hosts look and act again when its connection drops, and has no step act once
-// another run has had the lock.
-func (c *Cluster) guard(s *step) {
-	const tries = 5
-	done, do := s.Done, s.Do
-	s.Done = func(ctx context.Context, m *machine) (is bool, err error) {
-		for range tries {
-			if is, err = done(ctx, m); !errors.Is(err, host.ErrLost) {
-				break
-			}
-		}
-		return is, err
-	}
-	s.Do = func(ctx context.Context, m *machine) error {
-		for try := 1; ; try++ {
-			if other := c.ousted.Load(); other != nil {
-				return fmt.Errorf("while the link was down, the cluster was %w", other)
-			}
-			err := do(ctx, m)
-			if m == nil || try == tries || !errors.Is(err, host.ErrLost) {
-				return err
-			}
-			if is, err := s.Done(ctx, m); is || err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (c *Cluster) take(ctx context.Context, steps ...*step) (changed bool, err error) {
-	for _, s := range steps {
-		c.guard(s)
-	}
-	result := runbook.Run(ctx, steps, parallelHosts, func(s *step, on int) {
-		if slices.Contains(s.On, nil) {
-			c.out.Step(s.Name)
-		} else {
-			c.out.Step(fmt.Sprintf("%s on %s", s.Name, ui.Count(on, "host")))
-		}
-	})
-	if len(result.Failures) == 0 {
-		return result.Changes > 0, nil
-	}
-	if ctx.Err() != nil {
-		return true, errors.New("interrupted\nrun the same command again to go on from there")
-	}
-	failed := &hostProblems{headline: ui.Count(len(result.Failures), "step") + " failed. Run the same command again to go on from there."}
-	for _, failure := range result.Failures {
-		where := "cluster"
-		if failure.Target != nil {
-			where = failure.Target.Address
-		}
-		failed.problems = append(failed.problems, problem{where, fmt.Sprintf("%s: %v", failure.Step, failure.Err)})
-	}
-	return true, failed
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // storeBlobs reads the image store through whichever control plane has a blob.
@@ -160,6 +161,11 @@ func (d *delivery) send(ctx context.Context, m *machine) error {
 	if err != nil {
 		return err
 	}
+	var size int64
+	for _, blob := range missing {
+		size += blob.Size
+	}
+	ui.TaskOf(ctx).ExpectBytes(size)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(6)
 	for _, blob := range missing {

@@ -41,7 +41,7 @@ pair etcd-state "$(etcd initial-cluster-state)"
 
 // inspect gathers all that a run needs to know of a host. reached is an address at which it answered.
 func (m *machine) inspect(ctx context.Context, reached netip.Addr) (err error) {
-	if m.facts, err = host.Gather(ctx, m.conn); err != nil {
+	if m.facts, err = host.Gather(ctx, m.conn, namesOf(folders(), func(f folder) string { return f.path })...); err != nil {
 		return err
 	}
 	m.ip, _ = m.facts.ClusterAddress(reached)

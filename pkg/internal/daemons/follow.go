@@ -71,7 +71,8 @@ func (d *Daemon) renewFailedPods(ctx context.Context, api client.Client, pool Po
 func Follow(ctx context.Context, api client.Reader, pool Pool, rolling []Daemon, out *ui.Progress) ([]apps.SubsetStatus, error) {
 	watches := make([]watch, len(rolling))
 	for i, d := range rolling {
-		watches[i].Daemon = d
+		watches[i].Daemon, watches[i].task = d, out.Begin(d.Name+" in "+pool.Name, "roll out")
+		defer watches[i].task.End()
 	}
 	var unanswered time.Time
 	err := await.Until(ctx, "pool "+pool.Name, 0, func(ctx context.Context) error {
@@ -112,6 +113,7 @@ func Follow(ctx context.Context, api client.Reader, pool Pool, rolling []Daemon,
 // watch is one rollout that is being followed.
 type watch struct {
 	Daemon
+	task         *ui.Task
 	shown        string
 	shownAt      time.Time
 	shownCounts  string
@@ -125,6 +127,7 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 	if !w.Observed() || status == nil {
 		return false
 	}
+	w.task.Reached(int64(status.Updated), int64(status.Desired))
 	// What a moving node waits for changes every second, and matters only once it takes long.
 	counts := fmt.Sprintf("%s in %s: %d of %s on %s", w.Name, pool.Name, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
 	line, news := counts+"; "+status.Message, counts != w.shownCounts || status.Phase != w.shownPhase

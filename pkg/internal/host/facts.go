@@ -24,13 +24,17 @@ type Facts struct {
 	Kernel    string
 	CPUs      int
 	Memory    int64 // bytes
-	FreeDisk  int64 // bytes under /var/lib
+	// Disks has the file system of each folder that was asked about.
+	Disks map[string]Disk
 	// ClockAhead is how far the host's clock is ahead of ours.
 	ClockAhead time.Duration
 
 	Systemd  bool
 	CgroupV1 bool
 	Swap     bool
+	// Firewall is the one that is switched on, if any.
+	Firewall                        Firewall
+	NetworkManager, SELinuxEnforces bool
 	// CanRaiseLimits is false without CAP_SYS_RESOURCE, as in many containers.
 	CanRaiseLimits bool
 	// ResolvConf is the file that names the DNS servers that pods can reach, if there is one.
@@ -46,16 +50,32 @@ type Facts struct {
 	UDPPorts  []int
 }
 
+// Firewall is a program that manages a host's packet filter.
+type Firewall string
+
+// The kinds that yurtadm knows.
+const (
+	Firewalld Firewall = "firewalld"
+	UFW       Firewall = "ufw"
+)
+
+// Disk is a file system. Sizes are in bytes.
+type Disk struct {
+	Device           uint64
+	Free, Size       int64
+	ReadOnly, NoExec bool
+}
+
 // Route is one IPv4 route of the main table.
 type Route struct {
 	Interface string
 	To        netip.Prefix
 }
 
-// Gather asks a host for its facts.
-func Gather(ctx context.Context, h Host) (*Facts, error) {
+// Gather asks a host for its facts, with the disks of some folders whose names have no spaces.
+func Gather(ctx context.Context, h Host, folders ...string) (*Facts, error) {
 	asked := time.Now()
-	out, err := Output(ctx, h, Script(factsScript))
+	out, err := Output(ctx, h, Script(factsScript, folders...))
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +83,7 @@ func Gather(ctx context.Context, h Host) (*Facts, error) {
 }
 
 func parseFacts(out string, asked time.Time) (*Facts, error) {
-	f := &Facts{Listeners: map[int]string{}}
+	f := &Facts{Listeners: map[int]string{}, Disks: map[string]Disk{}}
 	for line := range strings.Lines(out) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if err := f.set(key, value, asked); err != nil {
@@ -92,10 +112,14 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		f.CPUs, err = strconv.Atoi(value)
 	case "cgroup":
 		f.CgroupV1 = value != "cgroup2fs"
-	case "free-blocks":
-		var size int64
-		_, err = fmt.Sscan(value, &n, &size)
-		f.FreeDisk = n * size
+	case "disk":
+		err = f.addDisk(value)
+	case "firewall":
+		f.Firewall = Firewall(value)
+	case "network-manager":
+		f.NetworkManager = true
+	case "selinux":
+		f.SELinuxEnforces = true
 	case "memory-kib":
 		n, err = strconv.ParseInt(value, 10, 64)
 		f.Memory = n << 10
@@ -132,6 +156,19 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		n, err = strconv.ParseInt(port, 10, 32)
 		f.Listeners[int(n)] = process
 	}
+	return err
+}
+
+func (f *Facts) addDisk(row string) error {
+	var (
+		disk            Disk
+		folder, options string
+		block           int64
+	)
+	_, err := fmt.Sscan(row, &folder, &disk.Device, &disk.Free, &disk.Size, &block, &options)
+	disk.Free, disk.Size = disk.Free*block, disk.Size*block
+	disk.ReadOnly, disk.NoExec = strings.Contains(options, ",ro,"), strings.Contains(options, ",noexec,")
+	f.Disks[folder] = disk
 	return err
 }
 

@@ -9,10 +9,24 @@ echo "machine-id $(cat /etc/machine-id 2>/dev/null)"
 echo "time $(date +%s)"
 echo "cpus $(nproc)"
 echo "cgroup $(stat -fc %T /sys/fs/cgroup)"
-echo "free-blocks $(stat -fc '%a %S' /var/lib)"
 sed -n 's/^MemTotal: *\([0-9]*\).*/memory-kib \1/p; s/^SwapTotal: *\([0-9]*\).*/swap-kib \1/p' /proc/meminfo
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 [ -d /run/systemd/system ] && echo "systemd yes"
+
+# The arguments are folders, which need not be there yet.
+for folder; do
+	at=$(readlink -m "$folder")
+	until [ -e "$at" ]; do at=$(dirname "$at"); done
+	echo "disk $folder $(stat -c %d "$at") $(stat -fc '%a %b %S' "$at") ,$(findmnt -no OPTIONS -T "$at" | tail -n 1),"
+done
+
+if systemctl -q is-active firewalld 2>/dev/null; then
+	echo "firewall firewalld"
+elif grep -qsx ENABLED=yes /etc/ufw/ufw.conf && command -v ufw >/dev/null; then
+	echo "firewall ufw"
+fi
+[ -e /etc/NetworkManager/NetworkManager.conf ] && echo "network-manager yes"
+grep -qsx 1 /sys/fs/selinux/enforce && echo "selinux enforcing"
 
 # Pods cannot use systemd-resolved's stub on the host's loopback.
 if grep -qs '^nameserver 127\.0\.0\.53' /etc/resolv.conf && [ -e /run/systemd/resolve/resolv.conf ]; then

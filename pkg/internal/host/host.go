@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 )
 
 // Host is a machine on which we act as root. It is safe for concurrent use.
@@ -27,6 +28,19 @@ type Command struct {
 	Args   []string
 	Stdin  io.Reader
 	Stdout io.Writer
+}
+
+// String describes the command in one line. Of a script it has only the last line.
+func (c Command) String() string {
+	words := c.Args
+	if len(words) >= 4 && words[0] == "sh" && words[1] == "-euc" {
+		script := strings.TrimSpace(words[2])
+		if i := strings.LastIndexByte(script, '\n'); i >= 0 {
+			script = "... " + strings.TrimSpace(script[i:])
+		}
+		words = append([]string{"{" + script + "}"}, words[4:]...)
+	}
+	return fmt.Sprintf("%.300s", strings.Join(strings.Fields(strings.Join(words, " ")), " "))
 }
 
 // Cmd returns the command that runs a program.

@@ -142,7 +142,9 @@ func TestFactsAreRead(t *testing.T) {
 machine aarch64
 time 1000
 cgroup cgroup2fs
-free-blocks 10 4096
+disk /opt/yurtadm 2049 10 20 4096 ,rw,noexec,errors=remount-ro,
+firewall firewalld
+selinux enforcing
 swap-kib 0
 capabilities 000001ffffffffff
 route eth0	00000000	0100A8C0	0003	0	0	100	00000000	0	0	0
@@ -158,7 +160,8 @@ listener 22 sshd (pid 7)
 `, time.Unix(1432, 0))
 	require.NoError(t, err)
 	require.Equal(t, &Facts{
-		Hostname: "till-7", Arch: "arm64", ClockAhead: -432 * time.Second, FreeDisk: 40960, CanRaiseLimits: true,
+		Hostname: "till-7", Arch: "arm64", ClockAhead: -432 * time.Second, CanRaiseLimits: true, Firewall: Firewalld, SELinuxEnforces: true,
+		Disks:     map[string]Disk{"/opt/yurtadm": {Device: 2049, Free: 40960, Size: 81920, NoExec: true}},
 		Addresses: []netip.Addr{netip.MustParseAddr("10.9.0.4"), netip.MustParseAddr("192.168.0.7")},
 		Routes: []Route{
 			{"eth0", netip.MustParsePrefix("0.0.0.0/0")}, {"wg0", netip.MustParsePrefix("10.9.0.0/16")}, {"eth0", netip.MustParsePrefix("192.168.0.0/24")},
@@ -177,8 +180,9 @@ listener 22 sshd (pid 7)
 }
 
 func TestThisMachinesFactsCanBeGathered(t *testing.T) {
-	facts, err := Gather(t.Context(), shellHost{})
+	facts, err := Gather(t.Context(), shellHost{}, "/no/such/folder")
 	require.NoError(t, err)
+	require.Positive(t, facts.Disks["/no/such/folder"].Size)
 	name, err := os.Hostname()
 	require.NoError(t, err)
 	require.Equal(t, strings.ToLower(name), facts.Hostname)

@@ -51,6 +51,11 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	config.WarningHandler = rest.NoWarnings{}
 	config.Timeout, config.Dial = requestTimeout, dial
 
+	// A proxy in the environment is for the internet. SSH goes straight to these hosts, and so do we.
+	if current := kubeconfig.Clusters[kubeconfig.Contexts[kubeconfig.CurrentContext].Cluster]; config.Proxy == nil && current.Extensions[ControlPlaneExtension] != nil {
+		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	}
+
 	c := &Client{way: &failover{}}
 	if c.way.servers, err = servers(kubeconfig); err != nil {
 		return nil, err

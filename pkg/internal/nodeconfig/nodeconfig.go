@@ -19,6 +19,12 @@ const (
 	HubHealthPort    = 10267 // edge nodes, loopback
 )
 
+// Links on a host.
+const (
+	PodBridge = "yurt0"      // the node's pods are on it
+	PodTunnel = "yurt-vxlan" // leads to other nodes' pods
+)
+
 // Paths on a host.
 const (
 	Program  = "/usr/local/bin/yurt-node"

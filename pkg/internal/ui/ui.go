@@ -6,37 +6,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"text/tabwriter"
-	"time"
 )
-
-// Progress tells the user what a command is doing. It is safe for concurrent use.
-type Progress struct {
-	mu    sync.Mutex
-	out   io.Writer
-	start time.Time
-}
-
-// NewProgress starts the clock.
-func NewProgress(out io.Writer) *Progress { return &Progress{out: out, start: time.Now()} }
-
-// Say prints lines.
-func (p *Progress) Say(lines ...string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, line := range lines {
-		fmt.Fprintln(p.out, line)
-	}
-}
-
-// Step prints a line behind the time since the start.
-func (p *Progress) Step(line string) {
-	p.Say(fmt.Sprintf("%6.1fs  %s", time.Since(p.start).Seconds(), line))
-}
-
-// Warn prints something that the user should know, but that stops nothing.
-func (p *Progress) Warn(line string) { p.Say("Warning: " + line) }
 
 // Table prints rows in aligned columns. An empty cell shows as a dash.
 func Table(out io.Writer, rows [][]string) error {

@@ -132,6 +132,22 @@ network() {
 	unplumb $(their_tables)
 }
 
+ufw_rules() { ufw show added 2>/dev/null | sed -n 's/^ufw \(allow yurtadm\|\(route \)\?allow in on yurt\(0\|-vxlan\)\)$/\1/p'; }
+firewalld_zones() { grep -ls '<service name="yurtadm"/>' /etc/firewalld/zones/*.xml || true; }
+openings_left() {
+	for file in /etc/ufw/applications.d/yurtadm /etc/firewalld/services/yurtadm.xml; do ! exists "$file" || lines "$file"; done
+}
+# The files that openings_left looks for were the first to come, and are the last to go.
+openings() {
+	for rule in $(ufw_rules); do lines "$rule" | sed 's/allow/delete allow/' | xargs ufw >/dev/null; done
+	for zone in $(firewalld_zones); do sed -i '/<service name="yurtadm"\/>/d' "$zone"; done
+	if exists /etc/firewalld/services/yurtadm.xml; then
+		rm -f /etc/firewalld/zones/yurtadm.xml /etc/firewalld/zones/yurtadm.xml.old
+		! systemctl -q is-active firewalld || firewall-cmd -q --reload
+	fi
+	rm -f $(openings_left)
+}
+
 changed_sysctls() {
 	[ -e "$before/sysctls" ] || return 0
 	while IFS='=' read -r key value; do
@@ -153,6 +169,7 @@ our_links() {
 # A unit's drop-in marks it as ours, so it comes after the unit.
 our_files() {
 	lines /etc/modules-load.d/yurtadm.conf /etc/sysctl.d/99-yurtadm.conf /etc/cni/net.d/10-yurtadm.conflist $mirror_config
+	lines /etc/NetworkManager/conf.d/90-yurtadm.conf
 	[ -n "$own_socket" ] || lines $runtime_config
 	lines $plugins
 	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done

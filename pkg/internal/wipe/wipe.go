@@ -53,6 +53,7 @@ func Parts() []Part {
 		{"stop pods", "pods"},
 		{"unmount volumes", "volumes"},
 		{"remove links and firewall rules", "network"},
+		{"close the firewall", "openings"},
 		{"restore kernel settings", "kernel"},
 		{"remove programs and settings", "files"},
 		{"remove data", "data"},

@@ -5,13 +5,14 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
 	// ConfigName is the name of the network's file in the host's CNI folder.
 	ConfigName = "10-yurtadm.conflist"
 	// Bridge is the name of the link that a node's pods are on.
-	Bridge = "yurt0"
+	Bridge = nodeconfig.PodBridge
 )
 
 type conflist struct {

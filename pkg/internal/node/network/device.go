@@ -14,7 +14,7 @@ import (
 
 const (
 	// Device is the name of the VXLAN link.
-	Device = "yurt-vxlan"
+	Device = nodeconfig.PodTunnel
 	// vni differs from the 1 that flannel takes, so that a link it left behind is not in the way.
 	vni = 7445
 	// overhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.

@@ -1,0 +1,77 @@
+package yurtadm
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// addCompletions teaches the shell the values of flags and arguments, which mean the same in every command.
+func addCompletions(cmd *cobra.Command) {
+	pools, nodes := fromCluster((*cluster.Cluster).PoolNames), fromCluster((*cluster.Cluster).NodeNames)
+	for flag, complete := range map[string]cobra.CompletionFunc{
+		"cluster": completeClusters, "image": completeImages, "pool": pools, "node": nodes,
+		"daemon": fromCluster((*cluster.Cluster).DaemonNames),
+	} {
+		if cmd.Flags().Lookup(flag) != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that is missing, or has one.
+		}
+	}
+	switch arguments := strings.Fields(cmd.Use)[1:]; {
+	case slices.Contains(arguments, "NODE..."):
+		cmd.ValidArgsFunction = nodes
+	case cmd.Use == "delete POOL":
+		cmd.ValidArgsFunction = pools
+	case slices.ContainsFunc(arguments, func(word string) bool { return word == "IMAGE" || word == "OLD" || word == "NAME..." }):
+		cmd.ValidArgsFunction = completeImages
+	}
+	for _, child := range cmd.Commands() {
+		addCompletions(child)
+	}
+}
+
+func completeClusters(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	home, _ := cluster.DefaultHome()
+	names, _ := home.Names()
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeImages offers the local store's names, and files where none fits.
+func completeImages(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	names, _ := source.Options{}.Store.Names()
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveDefault
+}
+
+// fromCluster asks the API briefly, and never logs in to a host: a shell cannot show a question.
+func fromCluster(list func(*cluster.Cluster, context.Context) ([]string, error)) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
+		defer cancel()
+		home, _ := cluster.DefaultHome()
+		target := cluster.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
+		if target.Kubeconfig == "" && !cmd.Flag("file").Changed {
+			target.Kubeconfig, _ = home.SavedKubeconfig(target.Name)
+		}
+		if target.Kubeconfig == "" {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		c, err := cluster.Open(ctx, home, target, ui.NewProgress(io.Discard, ui.Options{}))
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		defer c.Close()
+		names, _ := list(c, ctx)
+		for i := range names {
+			names[i] = typed[:strings.LastIndex(typed, ",")+1] + names[i]
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}

@@ -1,0 +1,37 @@
+package yurtadm
+
+import (
+	"context"
+	"errors"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+)
+
+// The exit statuses besides 0 and 1. docs/output.md lists them.
+const (
+	exitDrift       = 2
+	exitUnfinished  = 3
+	exitInterrupted = 130
+)
+
+// exitError is an error with a status of its own.
+type exitError struct {
+	error
+	status int
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+// YurtadmExitCode is what the program exits with.
+func (e exitError) YurtadmExitCode() int { return e.status }
+
+// outcome gives the error of a command's work its exit status.
+func outcome(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return exitError{errors.New("interrupted\nrun the same command again to go on from there; a rollout that has begun goes on by itself"), exitInterrupted}
+	}
+	if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
+		return exitError{err, exitUnfinished}
+	}
+	return err
+}

@@ -1,0 +1,103 @@
+package yurtadm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+	"github.com/yurtadm/yurtadm/pkg/internal/version"
+)
+
+// bindReport adds the flags that say how much every command shows and keeps.
+func bindReport(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.BoolP("quiet", "q", false, "print only results, warnings and errors")
+	flags.BoolP("verbose", "v", false, "also print each step as it begins on each host")
+	flags.Var(path{new(string)}, "log-file", "write the full log to this `file` (default: one in ~/.yurtadm/logs)")
+	flags.Var(path{new(string)}, "trace", "write every step as a timeline for Perfetto to this `file`")
+	flags.Int("v", 0, "kubeadm's way to say --verbose")
+	flags.Lookup("v").Hidden = true
+	root.MarkFlagsMutuallyExclusive("quiet", "verbose")
+}
+
+// operate runs the work of a command on the operator's machine, with a log in the home folder.
+func operate(cmd *cobra.Command, work func(cluster.Home, *ui.Progress) error) error {
+	home, err := cluster.DefaultHome()
+	if err != nil {
+		return err
+	}
+	return report(cmd, home, func(out *ui.Progress) error { return work(home, out) })
+}
+
+// report shows, logs and traces work as the flags ask. Without a home, only --log-file makes a log:
+// a node that is refused or reset must be left clean.
+func report(cmd *cobra.Command, home cluster.Home, work func(*ui.Progress) error) (err error) {
+	value := func(flag string) string { return cmd.Flag(flag).Value.String() }
+	options := ui.Options{Quiet: value("quiet") == "true", Verbose: value("verbose") == "true" || value("v") != "0"}
+	if name := value("trace"); name != "" {
+		file, openErr := createPrivate(name)
+		if openErr != nil {
+			return fmt.Errorf("--trace: %w", openErr)
+		}
+		options.Trace = &ui.Trace{}
+		defer func() { err = errors.Join(err, options.Trace.Write(file), file.Close()) }()
+	}
+	log, err := openLog(cmd, home)
+	if err != nil {
+		return err
+	}
+	if log != nil {
+		defer log.Close()
+		options.Log = log
+	}
+
+	// A command that prints data keeps its standard output for that.
+	out := cmd.OutOrStdout()
+	if cmd.Annotations[printsData] != "" {
+		out = cmd.ErrOrStderr()
+	}
+	if err = outcome(cmd.Context(), work(ui.NewProgress(out, options))); err != nil && log != nil {
+		fmt.Fprintln(log, "Error:", err)
+		if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
+			err = fmt.Errorf("%w\n\nThe full log is %s", err, log.Name())
+		}
+	}
+	return err
+}
+
+func createPrivate(name string) (*os.File, error) {
+	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+}
+
+// openLog returns nil if there is to be no log. A home folder that takes none stops no command.
+func openLog(cmd *cobra.Command, home cluster.Home) (log *os.File, err error) {
+	switch name := cmd.Flag("log-file").Value.String(); {
+	case name != "":
+		if log, err = createPrivate(name); err != nil {
+			return nil, fmt.Errorf("--log-file: %w", err)
+		}
+	case home == "":
+		return nil, nil
+	default:
+		if log, err = home.NewLog(strings.Join(strings.Fields(cmd.CommandPath())[1:], "-")); err != nil {
+			cmd.PrintErrln("Warning: this run has no log:", err)
+			return nil, nil
+		}
+	}
+	describeRun(log, cmd)
+	return log, nil
+}
+
+// describeRun names the flags without their values, as some are secrets.
+func describeRun(log io.Writer, cmd *cobra.Command) {
+	words := []string{cmd.CommandPath()}
+	cmd.Flags().Visit(func(flag *pflag.Flag) { words = append(words, "--"+flag.Name) })
+	fmt.Fprintf(log, "%s (%s)\n", strings.Join(words, " "), version.String())
+}

@@ -1,0 +1,79 @@
+package yurtadm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+)
+
+func run(t *testing.T, args ...string) (string, error) {
+	var out bytes.Buffer
+	cmd := NewCommand()
+	cmd.SetArgs(args)
+	cmd.SetOut(&out)
+	cmd.SetErr(&bytes.Buffer{})
+	err := cmd.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+func TestARunLeavesAPrivateLogWithoutItsFlagsValues(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("YURTADM_HOME", home)
+	for i := range 210 {
+		require.NoError(t, os.MkdirAll(filepath.Join(home, "logs"), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(home, "logs", fmt.Sprintf("20200101T%06dZ-status-1.log", i)), nil, 0o600))
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(home, "logs", "0-mine.log"), nil, 0o600))
+	_, err := run(t, "init", "--ha", "--image", "x", "--control-plane", "127.0.0.1", "--passwd", "hunter2")
+	require.ErrorContains(t, err, "--ha needs")
+
+	logs, err := filepath.Glob(filepath.Join(home, "logs", "*"))
+	require.NoError(t, err)
+	require.Len(t, logs, 201)
+	require.Equal(t, "0-mine.log", filepath.Base(logs[0]))
+	text, err := os.ReadFile(logs[200])
+	require.NoError(t, err)
+	require.Regexp(t, `^yurtadm init .*--passwd .*\nError: --ha needs`, string(text))
+	require.NotContains(t, string(text), "hunter2")
+	info, err := os.Stat(logs[200])
+	require.NoError(t, err)
+	require.EqualValues(t, 0o600, info.Mode())
+}
+
+func TestExitStatusesTellOutcomesApart(t *testing.T) {
+	status := func(ctx context.Context, err error) int {
+		exit, _ := errors.AsType[exitError](outcome(ctx, err))
+		return exit.status
+	}
+	interrupted, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.Equal(t, 130, status(interrupted, context.Canceled))
+	require.ErrorContains(t, outcome(interrupted, context.Canceled), "run the same command again")
+	require.NoError(t, outcome(interrupted, nil))
+	require.Equal(t, 3, status(t.Context(), errors.Join(&cluster.UnfinishedError{})))
+	require.Zero(t, status(t.Context(), errors.New("refused")))
+}
+
+func TestTheShellCompletesClusters(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("YURTADM_HOME", home)
+	for _, name := range []string{"masts", "shops"} {
+		require.NoError(t, os.MkdirAll(filepath.Join(home, "clusters", name), 0o700))
+		_, err := run(t, "config", "init", "--name", name, "-f", filepath.Join(home, "clusters", name, "Clusterfile"))
+		require.NoError(t, err)
+	}
+	out, err := run(t, "__complete", "rollout", "status", "--cluster", "")
+	require.NoError(t, err)
+	require.Equal(t, "masts\nshops\n:4\n", out)
+	out, err = run(t, "__complete", "upgrade", "--cluster", "shops", "--pool", "")
+	require.NoError(t, err)
+	require.Equal(t, ":4\n", out, "it has no kubeconfig")
+}

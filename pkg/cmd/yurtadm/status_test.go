@@ -1,0 +1,33 @@
+package yurtadm
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+)
+
+func TestStatusLeadsWithProblemsAndEndsWithVersions(t *testing.T) {
+	done := cluster.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []cluster.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
+	moving := cluster.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []cluster.RunningVersion{
+		{Version: "1", Pods: 2, Ready: 2}, {Version: "2", Pods: 1},
+	}}
+	var out strings.Builder
+	require.NoError(t, printStatus(&out, &cluster.Status{Problems: []string{"1 node offline: till"}, Pools: []cluster.PoolStatus{
+		{Name: "north", Nodes: 3, Ready: 3, Daemons: []cluster.DaemonStatus{done, moving}},
+		{Name: "south", Nodes: 3, Ready: 2, Daemons: []cluster.DaemonStatus{done}},
+	}}))
+	require.Equal(t, `Problem: 1 node offline: till
+
+POOL    READY   IMAGE   LABELS
+north   3/3     -       -
+south   2/3     -       -
+
+POOL    agent                                cni
+north   2 (Progressing, 2 on 1, 0/1 ready)   v1
+south   -                                    v1
+`, out.String())
+}

@@ -1,0 +1,62 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// watchedHost tells the log of each command and file. Input and content, where secrets are, stay out.
+type watchedHost struct {
+	host.Host
+	address string
+	out     *ui.Progress
+}
+
+func (h watchedHost) Run(ctx context.Context, cmd host.Command) error {
+	end := h.out.Detail(h.address, cmd.String())
+	err := h.Host.Run(ctx, cmd)
+	end(err)
+	return err
+}
+
+func (h watchedHost) Write(ctx context.Context, file host.File) error {
+	open, end := file.Open, h.out.Detail(h.address, fmt.Sprintf("write %s (%s)", file.Path, ui.Bytes(file.Size)))
+	file.Open = func() (io.ReadCloser, error) {
+		content, err := open()
+		if err != nil {
+			return nil, err
+		}
+		return ui.TaskOf(ctx).Counting(content), nil
+	}
+	err := h.Host.Write(ctx, file)
+	end(err)
+	return err
+}
+
+// prompter keeps the live lines out of the way of a question, which can come with any new connection.
+type prompter struct {
+	host.Prompter
+	out *ui.Progress
+}
+
+func (c *Cluster) prompter() host.Prompter {
+	if terminal := host.Terminal(os.Stdin, os.Stderr); terminal != nil {
+		return prompter{terminal, c.out}
+	}
+	return nil
+}
+
+func (p prompter) Secret(ctx context.Context, question string) (string, error) {
+	defer p.out.Pause()()
+	return p.Prompter.Secret(ctx, question)
+}
+
+func (p prompter) Confirm(ctx context.Context, question string) (bool, error) {
+	defer p.out.Pause()()
+	return p.Prompter.Confirm(ctx, question)
+}

@@ -1,0 +1,118 @@
+package ui
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
+	const result = "Warning: mind\nready\n"
+	for want, options := range map[string]Options{
+		result:                                {Quiet: true},
+		"   1.0s  start on 1 host\n" + result: {},
+		"   0.0s  till: start ...\n   1.0s  start on 1 host\n" + result: {Verbose: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var out, log bytes.Buffer
+			options.Log = &log
+			p := NewProgress(&out, options)
+			task, end := p.Begin("till", "start"), p.Detail("till", "systemctl start")
+			time.Sleep(time.Second)
+			end(errors.New("no"))
+			task.End()
+			p.Step("start on 1 host")
+			p.Warn("mind")
+			p.Say("ready")
+			require.Equal(t, want, out.String())
+			require.Regexp(t, `(?s)till: start \.\.\..*systemctl start \[1s\]: no.*till: start \[1s\].*start on 1 host.*mind.*ready`, log.String())
+		})
+	}
+}
+
+// terminal keeps what a screen would show, for the one escape sequence that erases.
+type terminal struct{ lines []string }
+
+func (t *terminal) Write(p []byte) (int, error) {
+	text := string(p)
+	if rest, erases := strings.CutPrefix(text, "\r\x1b["); erases {
+		t.lines, text = t.lines[:len(t.lines)-int(rest[0]-'0')], rest[len("1A\x1b[J"):]
+	}
+	for line := range strings.Lines(text) {
+		t.lines = append(t.lines, strings.TrimSuffix(line, "\n"))
+	}
+	return len(p), nil
+}
+
+func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shown terminal
+		p := NewProgress(&shown, Options{})
+		p.screen.size = func() (int, int) { return 80, 5 }
+		shows := func(lines ...string) {
+			t.Helper()
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			require.Equal(t, lines, shown.lines)
+		}
+		sending, rolling := p.Begin("cp1", "send"), p.Begin("pool", "roll")
+		sending.ExpectBytes(4 << 20)
+		rolling.Reached(2, 8)
+		_, err := io.Copy(io.Discard, sending.Counting(io.NopCloser(bytes.NewReader(make([]byte, 1<<20)))))
+		require.NoError(t, err)
+		rolling.Reached(4, 8)
+		time.Sleep(2 * time.Second)
+		p.Say("kept")
+		shows("kept",
+			"  cp1   send  [####............] 1 MiB of 4 MiB, 512 KiB/s, 6s left",
+			"  pool  roll  [########........] 4 of 8, 60.0/min, 4s left")
+
+		resume := p.Pause()
+		shows("kept")
+		resume()
+
+		others := []*Task{p.Begin("a", strings.Repeat("x", 99)), p.Begin("b", "wait")}
+		shows("kept", "  a     "+strings.Repeat("x", 71), "  b     wait  0s", "  and 2 more")
+		for _, task := range append(others, sending, rolling) {
+			task.End()
+		}
+		shows("kept")
+	})
+}
+
+func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var trace Trace
+		p := NewProgress(io.Discard, Options{Trace: &trace})
+		first := p.Begin("till", "first")
+		time.Sleep(time.Second)
+		second := p.Begin("till", "second")
+		time.Sleep(time.Second)
+		first.End()
+		time.Sleep(time.Second)
+		third := p.Begin("till", "third")
+		time.Sleep(time.Second)
+		second.End()
+		third.End()
+
+		var file bytes.Buffer
+		require.NoError(t, trace.Write(&file))
+		var read struct{ TraceEvents []event }
+		require.NoError(t, json.Unmarshal(file.Bytes(), &read))
+		require.Equal(t, []event{
+			{Name: "process_name", Phase: "M", Process: 1, Args: named{"till"}},
+			{Name: "thread_name", Phase: "M", Process: 1, Thread: 1, Args: named{"steps"}},
+			{Name: "first", Category: "steps", Phase: "X", Process: 1, Thread: 1, Duration: 2e6},
+			{Name: "thread_name", Phase: "M", Process: 1, Thread: 2, Args: named{"steps"}},
+			{Name: "second", Category: "steps", Phase: "X", Process: 1, Thread: 2, Start: 1e6, Duration: 3e6},
+			{Name: "third", Category: "steps", Phase: "X", Process: 1, Thread: 1, Start: 3e6, Duration: 1e6},
+		}, read.TraceEvents)
+	})
+}

@@ -1,0 +1,226 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// guarded is a cluster on hosts that an IT department has been at.
+type guarded struct{ *site }
+
+const (
+	// deadProxy breaks whatever goes through it.
+	deadProxy = "http://127.0.0.1:9"
+	// oddFolder holds the Clusterfile and, by a relative path, the image.
+	oddFolder = "it's \"$(reboot)\"\nfür alle"
+
+	plantedPassword = "planted-pw $(id) 'ü'"
+	plantedVariable = "planted-var \"$(id)\"\n`ü`"
+)
+
+func testGuardedHosts(t *testing.T) {
+	g := guarded{newSite(t, "cp1", "cp2", "cp3", "edge1", "edge3", "edge2", "edge4")}
+	g.env = []string{"HTTPS_PROXY=" + deadProxy, "NO_PROXY=", "YURTADM_SSH_PASSWORD=" + plantedPassword}
+	tell(t,
+		chapter{"hosts get firewalls, proxies and data disks", g.prepare},
+		chapter{"blocked ports are named", g.blockedPorts},
+		chapter{"init shows no secret anywhere", g.initKeepsSecrets},
+		chapter{"pods reach each other through the firewalls", g.podsGetThrough},
+		chapter{"all hosts lose power at once", g.blackout},
+		chapter{"a full disk stops one host", g.fullDisk},
+		chapter{"reset closes the firewalls", g.resetCloses},
+	)
+}
+
+func (g guarded) install(t *testing.T, packages string, hosts ...string) {
+	for _, host := range hosts {
+		require.NoError(t, g.lab.Host(host).Put(script(t, "fetch-debs.sh", packages), "/var/tmp/debs.tar"))
+		g.on(t, host, `mkdir -p /var/tmp/debs; cd /var/tmp/debs; tar -xf ../debs.tar
+			for deb in *.deb; do ! dpkg -s "${deb%%_*}" &>/dev/null || rm "$deb"; done
+			export DEBIAN_FRONTEND=noninteractive; dpkg --force-depends --unpack *.deb; dpkg --configure -a; rm *.deb`)
+	}
+}
+
+func (g guarded) firewalls(t *testing.T) string {
+	return g.on(t, "cp1", "ufw status; ufw app list") + g.on(t, "cp2", "firewall-cmd --list-all-zones; firewall-cmd --permanent --list-all-zones")
+}
+
+func (g guarded) prepare(t *testing.T) {
+	g.install(t, "ufw", "cp1", "edge1")
+	for _, host := range []string{"cp1", "edge1"} {
+		g.on(t, host, "ufw allow 22/tcp; ufw --force enable; systemctl enable ufw")
+	}
+	g.install(t, "firewalld", "cp2", "edge3")
+	for _, host := range []string{"cp2", "edge3"} {
+		g.on(t, host, "systemctl enable --now firewalld; firewall-cmd --state")
+	}
+	g.on(t, "cp3", `mkdir -p /etc/NetworkManager/conf.d /etc/systemd/resolved.conf.d
+		printf '[main]\nno-auto-default=*\n[device-ours]\nmatch-device=interface-name:eth0\nmanaged=0\n' >/etc/NetworkManager/conf.d/ours.conf
+		printf '[Resolve]\nDNS=10.77.0.1\nLLMNR=no\nMulticastDNS=no\n' >/etc/systemd/resolved.conf.d/ours.conf`)
+	g.install(t, "network-manager,systemd-resolved", "cp3")
+	g.on(t, "cp3", "systemctl enable --now NetworkManager systemd-resolved; grep -q 127.0.0.53 /etc/resolv.conf")
+
+	for _, host := range []string{"cp1", "edge1"} {
+		g.on(t, host, fmt.Sprintf(`printf '%%s=%[1]s\n' HTTP_PROXY HTTPS_PROXY http_proxy https_proxy >>/etc/environment
+			echo "DefaultEnvironment=$(xargs </etc/environment)" >>/etc/systemd/system.conf; systemctl daemon-reexec`, deadProxy))
+	}
+	g.on(t, "cp1", `for data in etcd containerd yurtadm; do
+			mkdir -p /var/disk/$data/lost+found /var/lib/$data; echo /var/disk/$data /var/lib/$data none bind,nofail >>/etc/fstab
+		done; systemctl daemon-reload; mount -a`)
+	// A second network, and no default route.
+	g.on(t, "edge3", "ip link add eth1 type veth peer name eth2; ip address add 10.5.0.1/24 dev eth1; ip link set eth1 up; ip link set eth2 up; ip route delete default")
+	g.on(t, "cp3", "useradd -m -G sudo ops; install -d -o ops ~ops/.ssh; install -o ops /root/.ssh/authorized_keys ~ops/.ssh; chpasswd <<'END'\nops:"+plantedPassword+"\nEND")
+	g.write(t, "firewalls", g.firewalls(t))
+
+	image := g.derive(t, checkout(t, "dist", "edge-v1.36.tar"), `CMDS ["printenv NOTE >/root/note"]`, nil)
+	require.NoError(t, os.Rename(image, g.write(t, oddFolder+"/image.tar", "")))
+	// Every disk is over these thresholds, so the kubelets collect every image that they may.
+	g.write(t, oddFolder+"/Clusterfile", fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
+kind: Cluster
+metadata: {name: shops}
+spec:
+  image: image.tar
+  env: {NOTE: %q}
+  ssh: {pk: %s, knownHosts: %s}
+  hosts:
+  - {ips: [%s], roles: [master]}
+  - {ips: [%s], roles: [master], ssh: {user: ops}}
+  - {ips: [%s], pool: one}
+---
+kind: KubeletConfiguration
+imageGCHighThresholdPercent: 2
+imageGCLowThresholdPercent: 1
+`, plantedVariable, g.lab.Key(), g.lab.KnownHosts(), g.addresses("cp1", "cp2"), g.addresses("cp3"), g.addresses("edge1", "edge3")))
+}
+
+func (g guarded) file() string { return filepath.Join(g.home, oddFolder, "Clusterfile") }
+
+func (g guarded) blockedPorts(t *testing.T) {
+	g.on(t, "cp3", `nft 'add table inet it; add chain inet it in { type filter hook input priority 0; }
+		add rule inet it in tcp dport 2380 drop; add rule inet it in tcp dport 7447 reject with icmpx admin-prohibited'`)
+	g.refused(t, []string{"preflight", "-f", g.file()}, "2 of 5 hosts", fmt.Sprintf("%s  cannot reach %s:2380, %[2]s:7447\n", g.addresses("cp2"), g.addresses("cp3")))
+	g.on(t, "cp3", "nft delete table inet it")
+}
+
+// commandLines returns every command line with some text that is seen on this machine, and so on any
+// lab host, while action runs.
+func commandLines(t *testing.T, text string, action func()) (found []string) {
+	ctx, stop := context.WithCancel(t.Context())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+			for _, file := range files {
+				if line, _ := os.ReadFile(file); bytes.Contains(line, []byte(text)) {
+					found = append(found, string(line))
+				}
+			}
+		}
+	}()
+	defer func() { stop(); <-ended }()
+	action()
+	return
+}
+
+func (g guarded) initKeepsSecrets(t *testing.T) {
+	var out string
+	trace, bundle := filepath.Join(g.home, "trace.json"), filepath.Join(t.TempDir(), "bundle.tar.gz")
+	require.Empty(t, commandLines(t, "planted-", func() { out = g.yurtadm(t, "init", "-v", "-f", g.file(), "--trace", trace) }))
+	require.Equal(t, plantedVariable, g.on(t, "cp1", "cat /root/note"))
+	g.yurtadm(t, "support-bundle", "-o", bundle)
+
+	for place, text := range map[string]string{
+		"the output": out, "the trace": g.run(t, "", "cat", trace), "the bundle": g.run(t, "", "tar", "-xzOf", bundle),
+		"the logs": g.run(t, "", "grep", "-rh", "", filepath.Join(g.home, ".yurtadm/logs")), "a journal": g.on(t, "cp1", "journalctl") + g.on(t, "cp3", "journalctl"),
+	} {
+		require.True(t, strings.Contains(text, "kubelet"), "%s is empty", place)
+		require.False(t, strings.Contains(text, "planted-") || strings.Contains(text, "PRIVATE KEY"), "a secret is in %s", place)
+	}
+	require.Contains(t, g.yurtadm(t, "apply", "-f", g.file()), "nothing to do")
+}
+
+func (g guarded) podsGetThrough(t *testing.T) {
+	direct := *g.site
+	direct.env = nil // kubectl heeds the proxy.
+	direct.useKubeconfig(t, g.read(t, "kubeconfig"))
+	g.api, g.kubeconfig, g.env = direct.api, direct.kubeconfig, g.env[2:]
+	g.podsReachEachOther(t)
+	g.reachServer(t, "server")
+	for _, host := range []string{"cp1", "cp2"} {
+		g.on(t, host, "curl -sf -m 5 --noproxy '*' "+g.kubectl(t, "get", "service", "server", "-o", "jsonpath={.spec.clusterIP}"))
+		g.on(t, host, "systemd-run -q --unit other systemd-socket-activate -l 8000 true")
+		require.Equal(t, "closed", g.on(t, "cp3", fmt.Sprintf("timeout 2 bash -c '</dev/tcp/%s/8000' 2>/dev/null || echo closed", g.addresses(host))))
+	}
+	require.Equal(t, g.addresses("edge3"), g.node(t, "edge3").Status.Addresses[0].Address)
+	g.on(t, "cp1", "! grep -ri _proxy /etc/kubernetes/manifests")
+	require.Regexp(t, `yurt-vxlan:unmanaged`, g.on(t, "cp3", "nmcli -t -f DEVICE,STATE device"))
+	g.on(t, "cp3", "grep -q /run/systemd/resolve/resolv.conf /etc/kubernetes/kubelet.conf.d/*")
+}
+
+func (g guarded) blackout(t *testing.T) {
+	g.yurtadm(t, "image", "add", shellImage(t, "example.com/unused:1", serveVersion))
+	g.on(t, "edge3", "ctr -n k8s.io images pull --local --hosts-dir /etc/containerd/certs.d example.com/unused:1")
+	g.kubectl(t, "create", "configmap", "last-words", "--from-literal=key=value")
+	server := g.awaitPods(t, 1, named("server"))[0]
+
+	for _, host := range g.lab.Hosts() {
+		require.NoError(t, host.Cut())
+	}
+	for _, host := range g.lab.Hosts() {
+		require.NoError(t, host.PowerOff())
+	}
+	for _, host := range g.lab.Hosts() {
+		require.NoError(t, host.PowerOn(t.Context()))
+		if host.Name != "edge3" {
+			require.NoError(t, host.Mend())
+		}
+	}
+	// That one is still offline when its kubelet collects images.
+	g.until(t, "edge3", fmt.Sprintf("curl -sf -m 2 http://%s:8080/; ! ctr -n k8s.io images ls -q | grep example.com/unused", server.Status.PodIP))
+	require.NoError(t, g.lab.Host("edge3").Mend())
+
+	g.awaitWell(t)
+	require.Equal(t, "value", g.kubectl(t, "get", "configmap", "last-words", "-o", "jsonpath={.data.key}"))
+	g.until(t, "edge1", "curl -sf -m 2 --noproxy '*' "+g.kubectl(t, "get", "service", "server", "-o", "jsonpath={.spec.clusterIP}"))
+	g.on(t, "cp1", "test -d /var/disk/etcd/member; [ $(cat /proc/sys/net/ipv4/ip_forward) = 1 ]")
+}
+
+func (g guarded) fullDisk(t *testing.T) {
+	g.on(t, "edge2", "mkdir /opt/yurtadm; mount -t tmpfs -o size=100m none /opt/yurtadm")
+	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4")}
+	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, and needs 512 MiB")
+
+	out, err := g.try(t, append(join, "--ignore-preflight-errors=Disk")...)
+	exit, _ := errors.AsType[*exec.ExitError](err)
+	require.Equal(t, 3, exit.ExitCode())
+	require.Regexp(t, g.addresses("edge2")+`  install programs: .*/opt/yurtadm/.*no space left on device`, out)
+	require.Empty(t, g.on(t, "edge2", "find /opt/yurtadm -type f -name '.*'"), "half a file is left")
+	g.awaitPods(t, 1, named("coredns"), onNode("edge4"))
+
+	g.on(t, "edge2", "mount -o remount,size=1g /opt/yurtadm")
+	g.yurtadm(t, join...)
+	g.awaitWell(t)
+}
+
+func (g guarded) resetCloses(t *testing.T) {
+	g.yurtadm(t, "reset", "--all")
+	g.kubeconfig = ""
+	before, err := os.ReadFile(filepath.Join(g.home, "firewalls"))
+	require.NoError(t, err)
+	require.Equal(t, string(before), g.firewalls(t))
+	require.Equal(t, "ours.conf", g.on(t, "cp3", "ls /etc/NetworkManager/conf.d"))
+	require.Equal(t, "lost+found", g.on(t, "cp1", "ls -A /var/lib/etcd"))
+}
