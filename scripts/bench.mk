@@ -1,7 +1,11 @@
-.PHONY: bench-rollout bench-edge
+.PHONY: bench bench-rollout bench-edge
 
 # As in: make bench-rollout NODES=500,2000 BENCH_FLAGS='-pod-start 2s'
 NODES ?= 500,5000
+
+# PART is init, join or bytes.
+bench: root packages images
+	$(E2E) -timeout 3h -run '^TestSpeed$$/$(PART)' $(BENCH_FLAGS)
 
 bench-rollout:
 	go run ./test/bench/rollout -nodes '$(NODES)' $(BENCH_FLAGS)

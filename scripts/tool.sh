@@ -16,6 +16,7 @@ case $name in
   golangci-lint) version=2.12.2 package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint conda=golangci-lint ;;
   helm) version=4.2.0 package=helm.sh/helm/v4/cmd/helm conda=kubernetes-helm ;;
   kwok) version=0.8.0 package=sigs.k8s.io/kwok/cmd/kwok ;;
+  nfpm) version=2.45.2 package=github.com/goreleaser/nfpm/v2/cmd/nfpm ;;
   *) echo "tool.sh: no tool is called $name" >&2 && exit 2 ;;
 esac
 

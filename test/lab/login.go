@@ -29,6 +29,16 @@ func (h *Host) Put(localPath, hostPath string) error {
 	return h.explain("copy "+localPath+" to", h.put(localPath, hostPath))
 }
 
+// Unpack unpacks a tar file of this machine at the root of the running host.
+func (h *Host) Unpack(ctx context.Context, localPath string) error {
+	file, err := os.Open(localPath)
+	if err == nil {
+		defer file.Close()
+		_, err = h.run(ctx, "tar -C / -x --no-overwrite-dir", file)
+	}
+	return h.explain("unpack "+localPath+" on", err)
+}
+
 func (h *Host) put(localPath, hostPath string) error {
 	file, err := os.Open(localPath)
 	if err != nil {

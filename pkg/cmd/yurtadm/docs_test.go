@@ -52,7 +52,9 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 func requireParses(t *testing.T, shell string) int {
 	commands := regexp.MustCompile(`(?m)(?:^|[ (;])yurtadm ([^|>#;)\n]*)`).FindAllStringSubmatch(strings.ReplaceAll(shell, "\\\n", " "), -1)
 	for _, command := range commands {
-		cmd, args, err := NewCommand().Find(strings.Fields(command[1]))
+		root := NewCommand()
+		root.InitDefaultCompletionCmd()
+		cmd, args, err := root.Find(strings.Fields(command[1]))
 		require.NoError(t, err, command[0])
 		// Some flags read their file at once.
 		if err = cmd.ParseFlags(args); err != nil && strings.Contains(err.Error(), "no such file") {

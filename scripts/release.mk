@@ -1,0 +1,13 @@
+.PHONY: release release-programs
+
+PLATFORMS ?= $(foreach os,linux darwin windows,$(os)/amd64 $(os)/arm64)
+
+# As in: make release VERSION=v0.1.0
+release: release-programs
+	@scripts/install-packages.sh crossbuild-essential-arm64
+	$(MAKE) dist/edge-v1.37.tar ARCHES='amd64 arm64'
+	cp dist/edge-v1.36.tar dist/edge-v1.37.tar dist/release/
+	cd dist/release && sha256sum edge-*.tar >>SHA256SUMS
+
+release-programs:
+	@scripts/release.sh '$(VERSION)' $(PLATFORMS)

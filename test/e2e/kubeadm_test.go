@@ -1,0 +1,132 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+// payloads are tar files of what a node and a control plane need for kubeadm's documented procedure,
+// made from the programs that the cluster image has.
+type payloads struct{ node, plane string }
+
+func packPayloads(t *testing.T) payloads {
+	root, parts := t.TempDir(), checkout(t, "dist", "parts", runtime.GOARCH)
+	shell := func(script string, args ...string) string {
+		cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
+		cmd.Dir, cmd.Env, cmd.Stderr = root, append(os.Environ(), "PARTS="+parts), t.Output()
+		out, err := cmd.Output()
+		require.NoError(t, err)
+		return string(out)
+	}
+	require.NoError(t, os.CopyFS(root, os.DirFS("testdata/kubeadm")))
+	images := shell(`mkdir -p usr/local/bin opt/cni/bin var/lib/images
+		cp "$PARTS"/containerd/* "$PARTS"/runc/* "$PARTS"/kubernetes-1.36/kube[lac]* usr/local/bin; cp "$PARTS"/cni-plugins-1.9/* opt/cni/bin
+		usr/local/bin/kubeadm config images list --kubernetes-version "$(usr/local/bin/kubeadm version -o short)"`)
+	for ref := range strings.FieldsSeq(images) {
+		program, _, _ := strings.Cut(filepath.Base(ref), ":")
+		shell(`rm -rf layer; mkdir -p layer/usr/local/bin; [ "$1" != kube-proxy ] || cp -a "$PARTS/nft/." layer
+			cp "$(ls "$PARTS"/*/"$1" | head -n 1)" layer/usr/local/bin; tar -C layer -cf layer.tar .`, program)
+		layer, err := tarball.LayerFromFile(filepath.Join(root, "layer.tar"), tarball.WithCompressedCaching)
+		require.NoError(t, err)
+		img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+			OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+			Config: v1.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin"}, Entrypoint: []string{program}},
+		})
+		require.NoError(t, err)
+		img, err = mutate.AppendLayers(img, layer)
+		require.NoError(t, err)
+		tag, err := name.NewTag(ref)
+		require.NoError(t, err)
+		require.NoError(t, tarball.WriteToFile(filepath.Join(root, "var/lib/images", program+".tar"), tag, img))
+	}
+	shell(`tar -cf plane.tar etc usr opt var/lib/images
+		tar -cf node.tar --exclude kubectl etc usr opt var/lib/images/pause.tar var/lib/images/coredns.tar var/lib/images/kube-proxy.tar`)
+	return payloads{node: filepath.Join(root, "node.tar"), plane: filepath.Join(root, "plane.tar")}
+}
+
+const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+certificateKey: %s
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: $(kubeadm version -o short)
+controlPlaneEndpoint: %s:6443
+networking: {podSubnet: 10.244.0.0/16}
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+failCgroupV1: false
+failSwapOn: false
+evictionHard: {nodefs.available: 5%%, imagefs.available: 5%%}
+---
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: nftables
+conntrack: {maxPerCore: 0}
+`
+
+const adminKubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf "
+
+// kubeadmByHand prepares hosts side by side, joins control planes one by one, and then the nodes side
+// by side. It has no balancer and only static routes for a pod network, which both save it time.
+func (s *site) kubeadmByHand(t *testing.T, p payloads, planes, nodes []string) {
+	const skip = " --ignore-preflight-errors=SystemVerification,Swap" // A lab host cannot read the kernel's configuration.
+	each := func(hosts []string, work func(*lab.Host) error) {
+		var group errgroup.Group
+		for _, host := range hosts {
+			group.Go(func() error { return work(s.lab.Host(host)) })
+		}
+		require.NoError(t, group.Wait())
+	}
+	run := func(script string) func(*lab.Host) error {
+		return func(h *lab.Host) error {
+			_, err := h.Run(t.Context(), script)
+			return err
+		}
+	}
+	all, first := slices.Concat(planes, nodes), planes[0]
+	each(all, func(h *lab.Host) error {
+		payload := p.node
+		if slices.Contains(planes, h.Name) {
+			payload = p.plane
+		}
+		return h.Unpack(t.Context(), payload)
+	})
+	each(all, run(`sysctl -qw net.ipv4.ip_forward=1; systemctl -q enable kubelet; systemctl -q enable --now containerd
+		for image in /var/lib/images/*.tar; do ctr -n k8s.io images import "$image"; done`))
+
+	key := s.on(t, first, "kubeadm certs certificate-key")
+	s.on(t, first, "kubeadm init --upload-certs --config /dev/stdin"+skip+" <<END\n"+fmt.Sprintf(kubeadmConfig, key, s.addresses(first))+"END")
+	join := s.on(t, first, "kubeadm token create --print-join-command") + skip
+	for _, plane := range planes[1:] {
+		s.on(t, plane, join+" --control-plane --certificate-key "+key)
+	}
+	each(nodes, run(join))
+
+	ranges := s.on(t, first, adminKubectl+"wait --for='jsonpath={.spec.podCIDR}' nodes --all >/dev/null\n"+
+		adminKubectl+"get nodes --no-headers -o 'custom-columns=:.metadata.name,:.spec.podCIDR,:.status.addresses[0].address'")
+	each(all, run(`mkdir -p /etc/cni/net.d; while read -r name pods address; do
+		if [ $name != $(hostname) ]; then ip route add $pods via $address; continue; fi
+		echo '{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
+			"ipam": {"type": "host-local", "subnet": "'$pods'", "routes": [{"dst": "0.0.0.0/0"}]}}]}' >/etc/cni/net.d/10-lab.conflist
+	done <<END`+"\n"+ranges+"\nEND"))
+}

@@ -1,0 +1,132 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+var (
+	rounds = flag.Int("rounds", 3, "how often make bench builds a cluster each way")
+	traces = flag.String("traces", "", "a `folder` in which make bench keeps the trace of each command")
+)
+
+// speed collects the figures of make bench.
+type speed struct{ table *tabwriter.Writer }
+
+// TestSpeed is make bench. It reports a missed target, and does not fail on it.
+func TestSpeed(t *testing.T) {
+	b := speed{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
+	fmt.Fprintln(b.table, "WORK\tMEASURED\tBESIDE\tRATIO\tTARGET")
+	t.Run("init", b.init)
+	t.Run("join", b.join)
+	t.Run("bytes", b.bytes)
+	require.NoError(t, b.table.Flush())
+}
+
+func (b speed) row(work, unit string, measured, beside float64, what string, target float64) {
+	fmt.Fprintf(b.table, "%s\t%.1f %s\t%.1f %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, beside, what, measured/beside, target)
+}
+
+func timed(work func()) float64 {
+	began := time.Now()
+	work()
+	return time.Since(began).Seconds()
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func traced(name string, args ...string) []string {
+	if *traces == "" {
+		return args
+	}
+	return append(args, "--trace", *traces+"/"+name+".json")
+}
+
+func (b speed) init(t *testing.T) {
+	planes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
+	const allReady = adminKubectl + "wait --for=condition=Ready nodes --all --timeout=5m; " + adminKubectl + "wait --for=condition=Ready pods --all -n kube-system --timeout=5m"
+	var theirs, ours, idle []float64
+	for range *rounds {
+		require.True(t, t.Run("kubeadm", func(t *testing.T) {
+			s := newSite(t, slices.Concat(planes, nodes)...)
+			theirs = append(theirs, timed(func() {
+				s.kubeadmByHand(t, p, planes, nodes)
+				s.on(t, "cp1", allReady)
+			}))
+		}))
+		require.True(t, t.Run("yurtadm", func(t *testing.T) {
+			s := shops{newSite(t, slices.Concat(planes, nodes)...)}
+			file := s.file(t, layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
+			ours = append(ours, timed(func() {
+				s.yurtadm(t, traced("init", "init", "-f", file)...)
+				s.on(t, "cp1", allReady)
+			}))
+			idle = append(idle, timed(func() { require.Contains(t, s.yurtadm(t, traced("apply", "apply", "-f", file)...), "nothing to do") }))
+		}))
+	}
+	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, apply %.1f", theirs, ours, idle)
+	b.row("3 control planes and 3 nodes", "s", median(ours), median(theirs), "kubeadm", 0.5)
+	b.row("apply with nothing to do", "s", median(idle), median(ours), "init", 0.1)
+}
+
+func (b speed) join(t *testing.T) {
+	hosts := []string{"cp1"}
+	for i := range 22 {
+		hosts = append(hosts, fmt.Sprint("edge", i+1))
+	}
+	s := newSite(t, hosts...)
+	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "edge-v1.36.tar")))
+	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
+	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	b.row("joining 20 nodes", "s", timed(func() { require.NoError(t, cmd.Run()) }), two, "2 nodes", 10)
+	b.row("yurtadm's peak memory for that", "MiB", float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, 200, "the limit", 1)
+}
+
+func (b speed) bytes(t *testing.T) {
+	s := newSite(t, "cp1")
+	o := s.addOutpost(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
+	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "demo-v1.tar")))
+	received := func(work func()) float64 {
+		before, _, err := o.Traffic()
+		require.NoError(t, err)
+		work()
+		after, _, err := o.Traffic()
+		require.NoError(t, err)
+		return float64(after-before) / 1e6
+	}
+	size := func(folders string) float64 {
+		bytes, err := strconv.ParseFloat(strings.Fields(s.on(t, "mast1", "find "+folders+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
+		require.NoError(t, err)
+		return bytes / 1e6
+	}
+	const snapshots, layers = "/var/lib/containerd/*.overlayfs/snapshots", "/var/lib/containerd/*.content/blobs"
+
+	join := o.joinCommand(s.invite(t, "--pool", "masts", "--site", "mast"))
+	sent := received(func() {
+		s.on(t, "mast1", join)
+		s.connect(t)
+		s.awaitPods(t, 1, named("hello"), onNode("mast1"))
+	})
+	b.row("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
+
+	had := size(layers)
+	sent = received(func() {
+		s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", "hello", "--image", checkout(t, "dist", "demo-v2.tar"))
+	})
+	b.row("bytes for one daemon's upgrade", "MB", sent, size(layers)-had, "its new layers", 1.05)
+}
