@@ -84,6 +84,7 @@ func TestSitesLiveBehindNAT(t *testing.T) {
 	require.InDelta(t, 2.2*bulk, in, 0.2*bulk)
 	require.Positive(t, out)
 	require.Less(t, out, in/5)
+	require.NoError(t, east.SetLink(0, 0))
 
 	program := filepath.Join(t.TempDir(), "program")
 	require.NoError(t, os.WriteFile(program, []byte("#!/bin/sh\necho hello"), 0o755))
