@@ -94,6 +94,7 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "go on although no node will find the new control planes")
 	flags.StringArrayVar(&o.Keys.IdentityFiles, "identity", nil, "decrypt it with the age key in this `file`")
 	flags.Var(path{&passphraseFile}, "passphrase-file", "decrypt it with the passphrase in this `file`")
+	bindIgnore(flags, &o.Ignore)
 	bindSSH(flags, &o.SSH)
 	y.bind(cmd)
 	return cmd

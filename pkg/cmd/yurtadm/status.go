@@ -51,7 +51,7 @@ func watchStatus(cmd *cobra.Command, f format, c *cluster.Cluster) error {
 		var page bytes.Buffer
 		status, err := c.StatusAgain(ctx)
 		if err != nil {
-			status.Problems = []string{"the API: " + err.Error()}
+			status.Problems = append(status.Problems, "the API: "+err.Error())
 		}
 		if f == "json" {
 			err = ui.JSON(&page, status)

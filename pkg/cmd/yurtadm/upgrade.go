@@ -20,6 +20,7 @@ type upgradeOptions struct {
 	waves, budget string
 	soak          time.Duration
 	all           bool
+	ignore        []string
 	yes           yes
 }
 
@@ -49,7 +50,7 @@ addons, and then every pool that has no image of its own.`,
 		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
 			if o.all {
 				confirm := (o.yes || yes(o.DryRun)).confirm(cmd)
-				return c.UpgradeAll(cmd.Context(), cluster.Apply{Pace: o.Pace, DryRun: o.DryRun, Confirm: confirm}, o.Upgrade)
+				return c.UpgradeAll(cmd.Context(), cluster.Apply{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.Upgrade)
 			}
 			return c.Upgrade(cmd.Context(), o.Upgrade)
 		}),
@@ -70,6 +71,7 @@ addons, and then every pool that has no image of its own.`,
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would move")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout, in all pools at once, and exit")
 	flags.BoolVar(&o.all, "all", false, "move the control planes too, and every pool that has no image of its own")
+	bindIgnore(flags, &o.ignore)
 	o.yes.bind(cmd)
 	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "set", "no-wait", "allow-downgrade"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)

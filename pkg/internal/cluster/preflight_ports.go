@@ -35,7 +35,8 @@ func findBlocked(ctx context.Context, machines, planes []*machine, hasEndpoint b
 	group.SetLimit(8 * parallelHosts)
 	for _, from := range reached(machines) {
 		for _, to := range planes {
-			yetToOpen := to.facts.Firewall != "" && !to.etcdData
+			// This run opens the firewall of each of its hosts.
+			yetToOpen := to.facts.Firewall != "" && slices.Contains(machines, to)
 			isNew := !from.claimed || from.ControlPlane && !to.claimed
 			if from == to || yetToOpen || !isNew || hasEndpoint && !from.ControlPlane {
 				continue

@@ -31,7 +31,9 @@ type Restore struct {
 	SSH           clusterfile.SSH
 	// StrandNodes allows control planes that no node would find.
 	StrandNodes bool
-	Confirm     Confirm
+	// Ignore names preflight checks that only warn.
+	Ignore  []string
+	Confirm Confirm
 }
 
 const etcdutl = programDir + "etcdutl"
@@ -156,9 +158,12 @@ func (x *restorer) checkHosts(ctx context.Context) error {
 	if err := x.equip(ctx); err != nil {
 		return err
 	}
-	check := preflight{record: x.record, caSum: host.Sum(x.caCert), nodes: sets.New[string](), replaces: true}
+	check := preflight{record: x.record, caSum: host.Sum(x.caCert), nodes: sets.New[string](), replaces: true, ignore: x.Ignore}
 	if err := check.all(x.hosts); err != nil {
 		return err
+	}
+	for _, warning := range check.ignored {
+		x.out.Warn(warning)
 	}
 	for _, m := range x.hosts {
 		if !slices.ContainsFunc(m.release.Files, func(file image.File) bool { return file.Path == etcdutl }) {

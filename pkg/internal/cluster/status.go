@@ -126,7 +126,8 @@ func (c *Cluster) Status(ctx context.Context) (s *Status, err error) {
 // host that could not be reached may be back.
 func (c *Cluster) StatusAgain(ctx context.Context) (*Status, error) {
 	c.loggingIn.Lock()
-	c.machines = filter(c.machines, func(m *machine) bool { return !m.unreachable() })
+	// A refused login is not tried again, as that would lock the account or ask for a password each time.
+	c.machines = filter(c.machines, func(m *machine) bool { return m.err == nil || m.conn == nil && !m.unreachable() })
 	c.loggingIn.Unlock()
 	_ = c.readRecord(ctx) // Status says why, if the API is away.
 	return c.Status(ctx)
