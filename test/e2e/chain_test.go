@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/yurtadm/yurtadm/test/lab"
 )
@@ -110,6 +111,19 @@ func (c *chain) once(t *testing.T) (killed bool, err error) {
 	return killed, err
 }
 
+// hold stops a process, and reports false if it had already ended.
+func hold(t *testing.T, process *os.Process) bool {
+	require.NoError(t, process.Signal(syscall.SIGSTOP))
+	const stopped = 5 // CLD_STOPPED
+	for {
+		var info unix.Siginfo
+		if err := unix.Waitid(unix.P_PID, process.Pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil); !errors.Is(err, unix.EINTR) {
+			require.NoError(t, err)
+			return info.Code == stopped
+		}
+	}
+}
+
 // at strikes if the step is new. Control planes count as one place, and so do nodes.
 func (c *chain) at(t *testing.T, yurtadm *os.Process, place, step string) (killed bool) {
 	victim := c.lab.Host(c.hosts[c.random.IntN(len(c.hosts))])
@@ -125,7 +139,7 @@ func (c *chain) at(t *testing.T, yurtadm *os.Process, place, step string) (kille
 		return false
 	}
 	// While it is held, it begins no step on other hosts that would go by unharmed.
-	if err := yurtadm.Signal(syscall.SIGSTOP); errors.Is(err, os.ErrProcessDone) {
+	if !hold(t, yurtadm) {
 		return false
 	}
 	c.struck++

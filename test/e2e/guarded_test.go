@@ -188,8 +188,11 @@ func (g guarded) blackout(t *testing.T) {
 			require.NoError(t, host.Mend())
 		}
 	}
-	// That one is still offline when its kubelet collects images.
-	g.until(t, "edge3", fmt.Sprintf("curl -sf -m 2 http://%s:8080/; ! ctr -n k8s.io images ls -q | grep example.com/unused", server.Status.PodIP))
+	// That one is still offline when its kubelet collects images, which it does every five minutes.
+	eventually(t, 7*time.Minute, func() error {
+		_, err := g.lab.Host("edge3").Run(t.Context(), fmt.Sprintf("curl -sf -m 2 http://%s:8080/; ! ctr -n k8s.io images ls -q | grep example.com/unused", server.Status.PodIP))
+		return err
+	})
 	require.NoError(t, g.lab.Host("edge3").Mend())
 
 	g.awaitWell(t)

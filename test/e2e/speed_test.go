@@ -6,10 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -59,7 +59,15 @@ func traced(name string, args ...string) []string {
 func (b speed) init(t *testing.T) {
 	planes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
 	const allReady = adminKubectl + "wait --for=condition=Ready nodes --all --timeout=5m; " + adminKubectl + "wait --for=condition=Ready pods --all -n kube-system --timeout=5m"
-	var theirs, ours, idle []float64
+	create := func(t *testing.T, s shops, trace string, times *[]float64) string {
+		file := s.file(t, layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
+		*times = append(*times, timed(func() {
+			s.yurtadm(t, traced(trace, "init", "-f", file)...)
+			s.on(t, "cp1", allReady)
+		}))
+		return file
+	}
+	var theirs, ours, far, idle []float64
 	for range *rounds {
 		require.True(t, t.Run("kubeadm", func(t *testing.T) {
 			s := newSite(t, slices.Concat(planes, nodes)...)
@@ -70,16 +78,20 @@ func (b speed) init(t *testing.T) {
 		}))
 		require.True(t, t.Run("yurtadm", func(t *testing.T) {
 			s := shops{newSite(t, slices.Concat(planes, nodes)...)}
-			file := s.file(t, layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
-			ours = append(ours, timed(func() {
-				s.yurtadm(t, traced("init", "init", "-f", file)...)
-				s.on(t, "cp1", allReady)
-			}))
+			file := create(t, s, "init", &ours)
 			idle = append(idle, timed(func() { require.Contains(t, s.yurtadm(t, traced("apply", "apply", "-f", file)...), "nothing to do") }))
 		}))
+		require.True(t, t.Run("delay", func(t *testing.T) {
+			s := shops{newSite(t, slices.Concat(planes, nodes)...)}
+			undo, err := s.lab.Delay(100 * time.Millisecond)
+			require.NoError(t, err)
+			t.Cleanup(func() { require.NoError(t, undo()) })
+			create(t, s, "delay", &far)
+		}))
 	}
-	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, apply %.1f", theirs, ours, idle)
+	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, with delay %.1f, apply %.1f", theirs, ours, far, idle)
 	b.row("3 control planes and 3 nodes", "s", median(ours), median(theirs), "kubeadm", 0.5)
+	b.row("the same from 100 ms away", "s", median(far), median(ours), "no delay", 1.3)
 	b.row("apply with nothing to do", "s", median(idle), median(ours), "init", 0.1)
 }
 
@@ -93,8 +105,26 @@ func (b speed) join(t *testing.T) {
 	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
 	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
-	b.row("joining 20 nodes", "s", timed(func() { require.NoError(t, cmd.Run()) }), two, "2 nodes", 10)
-	b.row("yurtadm's peak memory for that", "MiB", float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, 200, "the limit", 1)
+	var peak float64
+	b.row("joining 20 nodes", "s", timed(func() { peak = peakMemory(t, cmd) }), two, "2 nodes", 10)
+	b.row("yurtadm's peak memory for that", "MiB", peak, 200, "the limit", 1)
+}
+
+// peakMemory runs a command and returns its largest resident set in MiB. The figure in rusage would
+// begin at this process's own.
+func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
+	require.NoError(t, cmd.Start())
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+		require.NoError(t, err)
+		_, line, running := strings.Cut(string(status), "VmHWM:")
+		if !running {
+			require.NoError(t, cmd.Wait())
+			return peak / 1024
+		}
+		_, err = fmt.Sscan(line, &peak)
+		require.NoError(t, err)
+	}
 }
 
 func (b speed) bytes(t *testing.T) {
