@@ -113,10 +113,10 @@ func lives(pods []corev1.Pod) []string {
 }
 
 // fingerprint changes when a file of ours on a host is written, even with the same content, or a
-// service restarts.
+// service restarts. The large programs go by inode, size and time, as reading them takes minutes.
 func (s *site) fingerprint(t *testing.T, host string) string {
 	return s.on(t, host, `
 		find /opt/yurtadm /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
-			-type f -printf '%p %i %T@ ' -exec sha256sum {} \; | sort
+			-type f -printf '%p %i %s %T@ ' \( -path '/opt/yurtadm/*' -printf '\n' -o -exec sha256sum {} \; \) | sort
 		systemctl show -p Id,InvocationID yurt-node containerd kubelet yurthub konnectivity-agent`)
 }
