@@ -81,7 +81,8 @@ func (c *Cluster) logIn(ctx context.Context, hosts []clusterfile.Host) []*machin
 	group.SetLimit(parallelHosts)
 	machines := make([]*machine, len(hosts))
 	for i, h := range hosts {
-		if machines[i] = tried[h.Address]; machines[i] != nil {
+		// An old file may call a host a control plane that is a node by now.
+		if machines[i] = tried[h.Address]; machines[i] != nil && machines[i].ControlPlane == h.ControlPlane {
 			continue
 		}
 		m, login := &machine{Host: h}, c.sshLogin(h)
