@@ -62,7 +62,7 @@ func (g guarded) prepare(t *testing.T) {
 	for _, host := range []string{"cp1", "edge1"} {
 		g.on(t, host, "ufw allow 22/tcp; ufw --force enable; systemctl enable ufw")
 	}
-	g.install(t, "firewalld", "cp2", "edge3")
+	g.install(t, "firewalld,netbase", "cp2", "edge3")
 	for _, host := range []string{"cp2", "edge3"} {
 		g.on(t, host, "systemctl enable --now firewalld; firewall-cmd --state")
 	}
