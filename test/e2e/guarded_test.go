@@ -24,7 +24,7 @@ const (
 	// deadProxy breaks whatever goes through it.
 	deadProxy = "http://127.0.0.1:9"
 	// oddFolder holds the Clusterfile and, by a relative path, the image.
-	oddFolder = "it's \"$(reboot)\"\nfür alle"
+	oddFolder = "it's \"$(id)\"\nfür alle"
 
 	plantedPassword = "planted-pw $(id) 'ü'"
 	plantedVariable = "planted-var \"$(id)\"\n`ü`"

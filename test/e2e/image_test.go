@@ -51,7 +51,7 @@ spec:
 const registry = "127.0.0.1:5000"
 
 // greeting must reach a host's shell as it is.
-const greeting = `it's "$(reboot)" für alle`
+const greeting = `it's "$(id)" für alle`
 
 // supply is the way of a user's own image from its author to a cluster.
 type supply struct {
