@@ -162,7 +162,7 @@ func TestSudoSaysWhatItLacks(t *testing.T) {
 	refused(t, login, "ops cannot become root", "password is required")
 	login.Password = "wrong"
 	refused(t, login, "ops cannot become root", "1 incorrect password")
-	login.Password = "pw\nreboot"
+	login.Password = "pw\nid"
 	refused(t, login, "line break")
 	user := &scriptedUser{answers: []string{"slip", "pw"}}
 	login.Password, login.Prompter = "", user
