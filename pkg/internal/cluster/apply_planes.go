@@ -165,7 +165,9 @@ func (a *applier) reconnect(ctx context.Context, without *machine) error {
 func (a *applier) planStaying(ctx context.Context, health etcd.Health, planes []*machine) error {
 	stages := func(m ...*machine) (first, second []*step) {
 		r := a.on(m...)
-		return slices.Concat([]*step{r.shareKeys(m)}, r.planeSteps(m), []*step{r.replaceStaticPods(m)}), []*step{r.switchPrograms(m), r.registerNodes(m), r.settleNodes(m, a.old), r.awaitStore(m)}
+		first = slices.Concat([]*step{r.shareKeys(m)}, r.planeSteps(m), []*step{r.replaceStaticPods(m)})
+		// A static pod's UID is a hash of the kubelet's own struct for it, so a new kubelet may restart them all.
+		return first, []*step{r.switchPrograms(m), r.awaitAPIServer(m), r.registerNodes(m), r.settleNodes(m, a.old), r.awaitStore(m)}
 	}
 	first, second := stages(planes...)
 	pending := [2]map[*machine][]string{due(ctx, first), due(ctx, second)}

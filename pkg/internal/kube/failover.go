@@ -32,11 +32,29 @@ func (f *failover) RoundTrip(req *http.Request) (*http.Response, error) {
 		return f.next.RoundTrip(req)
 	}
 	resp, err := f.send(req)
+	// A server that has just restarted forbids everything until it has read the roles.
+	if err == nil && resp.StatusCode == http.StatusForbidden {
+		if again, rewound := rewind(req); rewound {
+			resp.Body.Close()
+			return f.send(again)
+		}
+	}
 	// A write may have arrived, so only its sender can decide to repeat it.
 	if _, none := errors.AsType[*NoServerError](err); err != nil && !none && req.Method == http.MethodGet && req.Context().Err() == nil {
 		return f.send(req)
 	}
 	return resp, err
+}
+
+// rewind returns a request that can be sent once more, unless its body is spent.
+func rewind(req *http.Request) (*http.Request, bool) {
+	if req.GetBody == nil {
+		return req, req.Body == nil || req.Body == http.NoBody
+	}
+	again := req.Clone(req.Context())
+	var err error
+	again.Body, err = req.GetBody()
+	return again, err == nil
 }
 
 func (f *failover) send(req *http.Request) (*http.Response, error) {
@@ -51,7 +69,7 @@ func (f *failover) send(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Host, req.Host = server.Host, ""
 	resp, err := f.next.RoundTrip(req)
-	if err != nil || resp.StatusCode >= http.StatusInternalServerError {
+	if err != nil || resp.StatusCode == http.StatusForbidden || resp.StatusCode >= http.StatusInternalServerError {
 		f.current.CompareAndSwap(server, nil)
 	}
 	return resp, err

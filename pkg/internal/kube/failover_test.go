@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -49,6 +50,37 @@ func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
 	require.Equal(t, "1", ask(), "it left a server that works")
 	servers[1].Close()
 	require.Equal(t, "0", ask())
+}
+
+func TestOnlyAReadyServerMayForbidAWrite(t *testing.T) {
+	way := &failover{next: &http.Transport{}}
+	var starting [2]atomic.Bool
+	for i := range starting {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if starting[i].Load() || r.URL.Path == "/private" {
+				w.WriteHeader(http.StatusForbidden)
+			}
+			body, _ := io.ReadAll(r.Body)
+			fmt.Fprintf(w, "%d got %s", i, body)
+		}))
+		defer server.Close()
+		address, err := url.Parse(server.URL)
+		require.NoError(t, err)
+		way.servers = append(way.servers, address)
+	}
+	write := func(path string) string {
+		resp, err := (&http.Client{Transport: way}).Post(way.servers[0].String()+path, "text/plain", strings.NewReader("prices"))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		return resp.Status + ": " + string(body)
+	}
+
+	way.current.Store(way.servers[0])
+	starting[0].Store(true)
+	require.Equal(t, "200 OK: 1 got prices", write("/api"))
+	require.Equal(t, "403 Forbidden: 1 got prices", write("/private"))
 }
 
 func TestOnlyContextsOfTheSameClusterAreWaysToIt(t *testing.T) {

@@ -80,8 +80,9 @@ func probe(ctx context.Context, transport http.RoundTripper, be *backend, timeou
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, 64<<10)
 	switch resp.StatusCode {
-	// A server that turns anonymous callers away tells no more than that it is up.
-	case http.StatusOK, http.StatusUnauthorized, http.StatusForbidden:
+	// A server that turns anonymous callers away tells no more than that it is up. Forbidden is
+	// another matter: a server that is starting says so to everyone until it has read the roles.
+	case http.StatusOK, http.StatusUnauthorized:
 		return ready, nil
 	default:
 		return unready, fmt.Errorf("/readyz answered %s", resp.Status)
