@@ -172,6 +172,14 @@ func TestConnectionsOutlastALinkThatIsDown(t *testing.T) {
 	require.NoError(t, <-answered)
 }
 
+func TestAServerThatForbidsEverythingIsNotReady(t *testing.T) {
+	ca := nodetest.NewCA(t)
+	for status, want := range map[int]health{http.StatusUnauthorized: ready, http.StatusForbidden: unready} {
+		addr, _ := ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+		start(t, ca, addr).await(want)
+	}
+}
+
 func TestClientsLeaveAServerThatStaysUnready(t *testing.T) {
 	f, own, other := pair(t)
 	own.unready.Store(true)
