@@ -4,11 +4,16 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"io"
+	"net/url"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
 )
 
 func TestSecretsAreHiddenAndTheRestIsKept(t *testing.T) {
@@ -37,6 +42,22 @@ func TestSecretsAreHiddenAndTheRestIsKept(t *testing.T) {
 			got, err := io.ReadAll(archive)
 			require.NoError(t, err)
 			require.Contains(t, string(got), want)
+		}
+	}
+}
+
+func TestASecretIsHiddenHoweverItWasEscaped(t *testing.T) {
+	for _, secret := range []string{"planted \"$(id)\"\n`ü`", "it's planted\\", "planted\n  two\tlines", "<planted> & 🔑", "planted\xff", strings.Repeat("planted ", 300) + "end"} {
+		asJSON, jsonErr := json.Marshal(secret)
+		asYAML, yamlErr := yaml.Marshal(struct{ Env []string }{[]string{secret}})
+		require.NoError(t, errors.Join(jsonErr, yamlErr))
+		for _, text := range []string{
+			secret, string(asJSON), string(asYAML), strconv.QuoteToASCII(secret), strconv.Quote(strconv.Quote(secret)),
+			url.QueryEscape(secret), "'" + strings.ReplaceAll(secret, "'", `'\''`) + "'",
+		} {
+			got := string(newSecrets([]string{secret}).hide([]byte("before " + text + " after")))
+			require.NotContains(t, got, "planted")
+			require.Regexp(t, `(?s)^before .*\(hidden\).* after$`, got)
 		}
 	}
 }
