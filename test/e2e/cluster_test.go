@@ -164,7 +164,7 @@ func (s *site) podsReachEachOther(t *testing.T) {
 // reachServer has a pod call the pod "server" by address and by Service name.
 func (s *site) reachServer(t *testing.T, from string) {
 	server := s.awaitPods(t, 1, named("server"))[0]
-	for _, address := range []string{server.Status.PodIP + ":8080", "server", "server.default.svc.cluster.local"} {
+	for _, address := range []string{server.Status.PodIP + ":8080", "server.default", "server.default.svc.cluster.local"} {
 		// A new Service takes a moment to reach each node.
 		call := `for try in 1 2 3 4 5 6 7 8; do wget -qO- "http://$0/" && exit; sleep 2; done; exit 1`
 		require.Equal(t, "7", s.kubectl(t, "exec", from, "--", "sh", "-c", call, address))
