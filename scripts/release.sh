@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Writes yurtadm for each platform to dist/release, with packages for Linux and checksums.
 #
-#   release.sh VERSION OS/ARCH...
+#   RELEASE_GO=go1.N.N release.sh VERSION OS/ARCH...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,7 +21,7 @@ for shell in bash zsh fish; do go run ./cmd/yurtadm completion $shell >$stage/$s
 for platform; do
   os=${platform%/*} arch=${platform#*/}
   program=$out/yurtadm-$os-$arch$(GOOS=$os go env GOEXE)
-  GOOS=$os GOARCH=$arch go build -ldflags "-s -w -X $(go list -m)/pkg/internal/version.release=$VERSION" -o "$program" ./cmd/yurtadm
+  GOTOOLCHAIN=$RELEASE_GO GOOS=$os GOARCH=$arch go build -ldflags "-s -w -X $(go list -m)/pkg/internal/version.release=$VERSION" -o "$program" ./cmd/yurtadm
   [[ $os == linux ]] || continue
   cp "$program" $stage/yurtadm
   for format in deb rpm; do ARCH=$arch "$nfpm" package --config scripts/nfpm.yaml --packager $format --target $out; done

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Puts parts in dist/parts/ARCH/PART, the build context that the Kubefiles in cluster-images copy from.
 #
-#   [ARCHES="amd64 arm64"] [VERSION=v1.2.3] stage-parts.sh PART...
+#   [ARCHES="amd64 arm64"] [VERSION=v1.2.3] [RELEASE_GO=go1.N.N] stage-parts.sh PART...
 #
 # A PART is a folder of cluster-images/upstream, nft, yurtadm (our own programs) or hello-VERSION.
 set -euo pipefail
@@ -12,7 +12,7 @@ export GOGC=300
 
 # compile FOLDER SETTING PACKAGE...: Go leaves a program alone that is up to date.
 compile() {
-  GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
+  GOTOOLCHAIN=${RELEASE_GO:-${GOTOOLCHAIN:-}} GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
 }
 
 # upstream PART FOLDER
