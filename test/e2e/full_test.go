@@ -24,6 +24,8 @@ func TestFull(t *testing.T) {
 	for _, kind := range []fault{kill, link, power} {
 		t.Run("faults-"+string(kind), testFaults(kind))
 	}
+	t.Run("installed", testInstalled)
+	t.Run("conformance", testConformance)
 	t.Run("edge-v1.36", func(t *testing.T) { testShippedImage(t, "edge-v1.36.tar", "v1.36.8") })
 	t.Run("edge-v1.37", func(t *testing.T) { testShippedImage(t, "edge-v1.37.tar", "v1.37.3") })
 }

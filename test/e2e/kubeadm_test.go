@@ -12,11 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -42,20 +38,10 @@ func packPayloads(t *testing.T) payloads {
 		usr/local/bin/kubeadm config images list --kubernetes-version "$(usr/local/bin/kubeadm version -o short)"`)
 	for ref := range strings.FieldsSeq(images) {
 		program, _, _ := strings.Cut(filepath.Base(ref), ":")
-		shell(`rm -rf layer; mkdir -p layer/usr/local/bin; [ "$1" != kube-proxy ] || cp -a "$PARTS/nft/." layer
-			cp "$(ls "$PARTS"/*/"$1" | head -n 1)" layer/usr/local/bin; tar -C layer -cf layer.tar .`, program)
-		layer, err := tarball.LayerFromFile(filepath.Join(root, "layer.tar"), tarball.WithCompressedCaching)
-		require.NoError(t, err)
-		img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-			OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-			Config: v1.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin"}, Entrypoint: []string{program}},
-		})
-		require.NoError(t, err)
-		img, err = mutate.AppendLayers(img, layer)
-		require.NoError(t, err)
-		tag, err := name.NewTag(ref)
-		require.NoError(t, err)
-		require.NoError(t, tarball.WriteToFile(filepath.Join(root, "var/lib/images", program+".tar"), tag, img))
+		files := shell(`rm -rf layer; mkdir -p layer/usr/local/bin; [ "$1" != kube-proxy ] || cp -a "$PARTS/nft/." layer
+			cp "$(ls "$PARTS"/*/"$1" | head -n 1)" layer/usr/local/bin; tar -C layer -c .`, program)
+		config := v1.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin"}, Entrypoint: []string{program}}
+		writeImage(t, filepath.Join(root, "var/lib/images", program+".tar"), ref, layerOf(t, []byte(files)), config)
 	}
 	shell(`tar -cf plane.tar etc usr opt var/lib/images
 		tar -cf node.tar --exclude kubectl etc usr opt var/lib/images/pause.tar var/lib/images/coredns.tar var/lib/images/kube-proxy.tar`)

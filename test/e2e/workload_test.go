@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ import (
 // serveVersion is a shell script that answers HTTP on port 8080 with its argument.
 const serveVersion = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
 
-// shellImage writes an archive as "docker save" would, of busybox running a script with its tag as argument.
+// shellImage writes an image of busybox running a script with its tag as argument.
 func shellImage(t *testing.T, ref, shell string) string {
 	busybox, err := os.ReadFile(script(t, "tool.sh", "busybox"))
 	require.NoError(t, err)
@@ -40,19 +41,24 @@ func shellImage(t *testing.T, ref, shell string) string {
 		require.NoError(t, w.WriteHeader(&tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeSymlink, Linkname: "busybox"}))
 	}
 	require.NoError(t, w.Close())
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil })
-	require.NoError(t, err)
+	config := v1.Config{Env: []string{"PATH=/bin"}, Entrypoint: []string{"sh", "-c", shell, ref[strings.LastIndex(ref, ":")+1:]}}
+	return writeImage(t, filepath.Join(t.TempDir(), "image.tar"), ref, layerOf(t, files.Bytes()), config)
+}
 
+func layerOf(t *testing.T, archive []byte) v1.Layer {
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompressedCaching)
+	require.NoError(t, err)
+	return layer
+}
+
+// writeImage writes an archive as "docker save" would, and returns its path.
+func writeImage(t *testing.T, path, ref string, layer v1.Layer, config v1.Config) string {
 	tag, err := name.NewTag(ref)
 	require.NoError(t, err)
-	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Env: []string{"PATH=/bin"}, Entrypoint: []string{"sh", "-c", shell, tag.TagStr()}},
-	})
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	require.NoError(t, err)
 	img, err = mutate.AppendLayers(img, layer)
 	require.NoError(t, err)
-	path := filepath.Join(t.TempDir(), "image.tar")
 	require.NoError(t, tarball.WriteToFile(path, tag, img))
 	return path
 }
