@@ -3,8 +3,6 @@ package yurtadm
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -92,20 +90,10 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 	flags.VarP(path{&file}, "file", "f", "take the control planes and their logins from this `Clusterfile`")
 	flags.StringArrayVar(&planes, "control-plane", nil, "the control planes' `addresses` (default: those in the backup)")
 	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "go on although no node will find the new control planes")
-	flags.StringArrayVar(&o.Keys.IdentityFiles, "identity", nil, "decrypt it with the age key in this `file`")
+	flags.Var(paths{&o.Keys.IdentityFiles}, "identity", "decrypt it with the age key in this `file`")
 	flags.Var(path{&passphraseFile}, "passphrase-file", "decrypt it with the passphrase in this `file`")
 	bindIgnore(flags, &o.Ignore)
 	bindSSH(flags, &o.SSH)
 	y.bind(cmd)
 	return cmd
-}
-
-// readSecret returns a file's text as typed, but for what an editor adds at either end.
-func readSecret(file string) (string, error) {
-	data, err := os.ReadFile(file)
-	text := strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(string(data), "\ufeff"), "\n"), "\r")
-	if err == nil && text == "" {
-		err = fmt.Errorf("%s is empty", file)
-	}
-	return text, err
 }

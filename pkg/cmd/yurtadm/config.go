@@ -70,7 +70,8 @@ It contacts no host and needs no image.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVarP(&file, "file", "f", "Clusterfile", "the Clusterfile")
+	file = "Clusterfile"
+	cmd.Flags().VarP(path{&file}, "file", "f", "the `Clusterfile`")
 	cmd.Flags().StringVarP(&output, "output", "o", "yaml", "yaml or json")
 	return cmd
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -59,8 +58,4 @@ func interruptible(ctx context.Context, read func() (string, error)) (string, er
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
-}
-
-func bindDrain(cmd *cobra.Command, limit *time.Duration) {
-	cmd.Flags().DurationVar(limit, "drain-timeout", 5*time.Minute, "how long a node's pods may take to leave; 0 removes it without a drain")
 }

@@ -31,7 +31,7 @@ func newImageCommand() *cobra.Command {
 	cmd.Long = `A cluster image holds a site's whole software. Wherever a command takes an IMAGE, that is the path of
 an archive, a name in the local store, or a registry reference.`
 	flags := cmd.PersistentFlags()
-	flags.StringArrayVar(&sources.Registry.CAs, "registry-ca", nil, "also trust the CA in this PEM `file` (default $"+registry.CAVariable+")")
+	flags.Var(paths{&sources.Registry.CAs}, "registry-ca", "also trust the CA in this PEM `file` (default $"+registry.CAVariable+")")
 	flags.StringArrayVar(&sources.Registry.Mirrors, "registry-mirror", nil, "ask a mirror first, given as `REGISTRY=HOST[/PREFIX]` (default $"+registry.MirrorsVariable+")")
 	return cmd
 }

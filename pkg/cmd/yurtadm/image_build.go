@@ -66,7 +66,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 func addBuildFlags(cmd *cobra.Command, opts *builder.Options) {
 	opts.Args, opts.Contexts = map[string]string{}, map[string]string{}
 	flags := cmd.Flags()
-	flags.StringVarP(&opts.Kubefile, "file", "f", "", "the Kubefile's `path` (default DIR/Kubefile)")
+	flags.VarP(path{&opts.Kubefile}, "file", "f", "the Kubefile's `path` (default DIR/Kubefile)")
 	flags.StringSliceVar(&opts.Arches, "arch", nil, "the CPUs to build for: amd64, arm64 (default those of the base image, or amd64)")
 	flags.Var(assignments(opts.Args), "build-arg", "set an ARG, as `NAME=VALUE`")
 	flags.Var(assignments(opts.Contexts), "build-context", "name a folder for --from, as `NAME=DIR`")

@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
@@ -56,11 +56,10 @@ func keyPassword(cmd *cobra.Command, prompt string) ([]byte, error) {
 	if password, set := os.LookupEnv(passwordVariable); set {
 		return []byte(password), nil
 	}
-	terminal := int(os.Stdin.Fd())
-	if !term.IsTerminal(terminal) {
+	terminal := host.Terminal(os.Stdin, cmd.ErrOrStderr())
+	if terminal == nil {
 		return nil, errors.New("there is no terminal to ask for the key's password: set " + passwordVariable + ", which may be empty")
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s: ", prompt)
-	defer fmt.Fprintln(cmd.ErrOrStderr())
-	return term.ReadPassword(terminal)
+	password, err := terminal.Secret(cmd.Context(), prompt)
+	return []byte(password), err
 }

@@ -41,7 +41,7 @@ func newJoinCommand() *cobra.Command {
 
 With --hosts it logs in to them, and creates the pool if need be. The SSH flags are for these
 hosts, and default to what init was given. With -f or --kubeconfig, --ssh-key and
---known-hosts are for the control planes too.
+--known-hosts are for the control planes too. So is the password, if they have no other.
 
 With the control planes' addresses and a token, it makes the machine that it runs on a node.
 That needs no way in to the machine, and works through NAT.`,
@@ -138,7 +138,7 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 	if t := &o.target; t.Clusterfile != "" || t.Kubeconfig != "" {
 		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
-	o.target.SSH.Config = o.login.Config
+	o.target.SSH.Config, o.target.SparePassword = o.login.Config, o.login.Password
 	return o.target.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
 		return c.Join(cmd.Context(), hosts, o.site, o.NodeOptions, o.login)
 	})(cmd, nil)

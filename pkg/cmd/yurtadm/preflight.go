@@ -2,7 +2,6 @@ package yurtadm
 
 import (
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -31,8 +30,4 @@ func newPreflightCommand() *cobra.Command {
 	}
 	o.bind(cmd)
 	return cmd
-}
-
-func bindIgnore(flags *pflag.FlagSet, checks *[]string) {
-	flags.StringSliceVar(checks, "ignore-preflight-errors", nil, "only warn of these `checks`, such as Port-10250,Disk, or all")
 }

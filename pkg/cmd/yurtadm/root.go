@@ -2,7 +2,6 @@
 package yurtadm
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -26,9 +25,7 @@ func NewCommand() *cobra.Command {
 			ctrllog.SetLogger(logr.Discard())
 		},
 	}
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
-	})
+	cmd.SetFlagErrorFunc(explainFlag)
 	cmd.AddCommand(
 		newPreflightCommand(),
 		newInitCommand(),

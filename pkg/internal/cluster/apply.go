@@ -28,6 +28,8 @@ type Apply struct {
 	Pace       daemons.Pace
 	DryRun     bool
 	Confirm    Confirm
+
+	replaceKey bool
 }
 
 // applier takes a running cluster from the stored record to the wanted one. The steps see the wanted
@@ -90,15 +92,8 @@ func (c *Cluster) UpgradeAll(ctx context.Context, o Apply, u Upgrade) error {
 	}
 	asked := c.withLogins()
 	asked.Image, asked.ImageKey = u.Image, u.ImageKey
-	key, err := readImageKey(u.ImageKey)
-	if err == nil {
-		err = c.record.trust(key, u.ReplaceKey)
-	}
-	if err != nil {
-		return err
-	}
-	c.local = asked
-	_, err = o.change(ctx, c, asked)
+	c.local, o.replaceKey = asked, u.ReplaceKey
+	_, err := o.change(ctx, c, asked)
 	return err
 }
 

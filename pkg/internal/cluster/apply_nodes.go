@@ -15,16 +15,16 @@ func (a *applier) nodes(setUp bool) []*machine {
 	})
 }
 
+func (r *run) stepsOverSSH() []*step {
+	return r.nodeSteps(r.hosts, r.issueKubeletCertificate(r.hosts), r.registerNodes(r.hosts))
+}
+
 // planNodes mends the nodes that have drifted, and gives all, offline ones too, their pools, labels and taints.
 func (a *applier) planNodes(ctx context.Context) error {
-	steps := func(nodes []*machine) []*step {
-		r := a.on(nodes...)
-		return r.nodeSteps(nodes, r.issueKubeletCertificate(nodes), r.registerNodes(nodes))
-	}
 	listed := filter(a.logIn(ctx, a.record.spec.Hosts), func(m *machine) bool {
 		return !m.ControlPlane && a.old.member(m.Address) != nil && a.record.member(m.Address) != nil
 	})
-	drift, changes := due(ctx, steps(a.nodes(true))), due(ctx, []*step{a.settleNodes(listed, a.old)})
+	drift, changes := due(ctx, a.on(a.nodes(true)...).stepsOverSSH()), due(ctx, []*step{a.settleNodes(listed, a.old)})
 	for _, m := range listed {
 		if was := findHost(a.old.spec, m.Address).Pool; was != m.Pool {
 			changes[m] = []string{"move it from " + poolName(was) + " to " + poolName(m.Pool)}
@@ -40,7 +40,7 @@ func (a *applier) planNodes(ctx context.Context) error {
 		if err := a.commitHosts(ctx, listed...); err != nil {
 			return err
 		}
-		return a.must(ctx, append(steps(drifted), a.awaitNodes(drifted))...)
+		return a.plan.goOnAfter(a.must(ctx, append(a.on(drifted...).stepsOverSSH(), a.awaitNodes(drifted))...))
 	})
 	return nil
 }
@@ -69,7 +69,11 @@ func (a *applier) planArrivals(context.Context) error {
 		if err := errors.Join(r.equip(ctx), a.commitHosts(ctx, nodes...)); err != nil {
 			return err
 		}
-		return a.must(ctx, append(r.nodeSteps(nodes, r.issueKubeletCertificate(nodes), r.registerNodes(nodes)), r.awaitNodes(nodes))...)
+		err = a.must(ctx, append(r.stepsOverSSH(), r.awaitNodes(nodes))...)
+		if len(a.leaving) > 0 {
+			return err // No node is drained for a successor that has not come.
+		}
+		return a.plan.goOnAfter(err)
 	})
 	return nil
 }

@@ -24,7 +24,7 @@ func (a *applier) want(ctx context.Context, asked *clusterfile.Cluster) error {
 	wanted.Pools = nil
 	key, err := readImageKey(spec.ImageKey)
 	if err == nil {
-		err = wanted.trust(key, false)
+		err = wanted.trust(key, a.replaceKey)
 	}
 	if err == nil {
 		err = a.resolveImages(ctx, wanted)

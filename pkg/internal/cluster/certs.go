@@ -164,7 +164,7 @@ func (c *Cluster) RenewCertificates(ctx context.Context) (err error) {
 func (r *run) renew(planes []*machine, alive bool) *step {
 	return &step{
 		Name: "renew certificates", On: planes,
-		Done: func(context.Context, *machine) (bool, error) { return false, nil },
+		Done: neverDone,
 		Do: func(ctx context.Context, m *machine) error {
 			// The new certificates take their names from the old. The version only keeps kubeadm off the network.
 			config := &kubeadm.ClusterConfiguration{TypeMeta: kubeadmType(constants.ClusterConfigurationKind)}

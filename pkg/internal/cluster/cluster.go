@@ -31,6 +31,7 @@ type Cluster struct {
 	// flags are SSH settings from the command line, and newcomers the logins of hosts that are joining.
 	flags     clusterfile.SSH
 	newcomers map[string]clusterfile.SSH
+	spare     clusterfile.Secret
 	// byFile says that changes to the record come from a Clusterfile, and not from a command.
 	byFile bool
 	// record is nil for a cluster that yurtadm did not make.
@@ -56,13 +57,15 @@ type Target struct {
 	Clusterfile string
 	Kubeconfig  string
 	SSH         clusterfile.SSH
+	// SparePassword is for the hosts that have no other.
+	SparePassword clusterfile.Secret
 	// Ailing is for commands that need only SSH, and so can do without the API.
 	Ailing bool
 }
 
 // Open connects to a running cluster.
 func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Cluster, error) {
-	c := &Cluster{home: home, out: out, flags: target.SSH}
+	c := &Cluster{home: home, out: out, flags: target.SSH, spare: target.SparePassword}
 	err := c.open(ctx, target)
 	if _, wrong := errors.AsType[*wrongClusterError](err); err != nil && target.Ailing && c.local != nil && c.local.Validate() == nil && !wrong {
 		c.record, err = nil, nil

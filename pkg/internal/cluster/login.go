@@ -38,7 +38,7 @@ func (c *Cluster) sshLogin(h clusterfile.Host) host.Login {
 	login := c.login(h)
 	return host.Login{
 		Address: h.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts, ConfigFile: login.Config,
-		Password:   cmp.Or(string(login.Password), os.Getenv(passwordVariable)),
+		Password:   cmp.Or(string(login.Password), os.Getenv(passwordVariable), string(c.spare)),
 		Passphrase: cmp.Or(string(login.Passphrase), os.Getenv(passphraseVariable)),
 		Prompter:   c.prompter(),
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ type Plan struct {
 	Notes []string `json:"notes"`
 
 	stages []func(context.Context) error
+	// passed are the failures that held no later stage up.
+	passed []error
 }
 
 // Change is one line of a plan.
@@ -56,10 +59,19 @@ func (p *Plan) Idle() bool {
 func (p *Plan) carryOut(ctx context.Context) error {
 	for _, stage := range p.stages {
 		if err := stage(ctx); err != nil {
-			return err
+			return errors.Join(append(p.passed, err)...)
 		}
 	}
-	return nil
+	return errors.Join(p.passed...)
+}
+
+// goOnAfter keeps the failure of some hosts for the end, so that it costs the others nothing.
+func (p *Plan) goOnAfter(err error) error {
+	if _, some := errors.AsType[*UnfinishedError](err); some {
+		p.passed = append(p.passed, err)
+		return nil
+	}
+	return err
 }
 
 // String lists the changes host by host.
@@ -107,7 +119,7 @@ func due(ctx context.Context, steps []*step) map[*machine][]string {
 		pending[m] = names
 		for i, s := range lane {
 			group.Go(func() error {
-				if done, err := s.Done(ctx, m); !done || err != nil {
+				if done, err := isDone(ctx, s.Done, m); !done || err != nil {
 					names[i] = s.Name
 				}
 				return nil

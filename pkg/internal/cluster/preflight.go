@@ -185,7 +185,11 @@ func (p *preflight) checkVacant(m *machine, found *findings) {
 		})
 	}
 	if len(runtimes) > 0 {
-		found.doubt("Runtime", fmt.Sprintf("already has %s, which yurtadm will not overwrite", strings.Join(runtimes, ", ")), "remove that software, "+leave)
+		found.doubt("Runtime", "already has "+strings.Join(runtimes, ", ")+", whose place yurtadm's own would take", "remove that software, "+leave)
+	}
+	if strings.Contains(m.criSocket, "containerd") && m.facts.CgroupfsContainerd {
+		found.doubt("Runtime", "its containerd has the cgroup driver cgroupfs, and the kubelet has systemd",
+			"set SystemdCgroup = true in its runc options and restart it, or upgrade it to version 2")
 	}
 	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.ViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
 	if m.edge {

@@ -72,6 +72,7 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 		},
 		"its network 10.209.0.0/24 on eth0 overlaps the pod range": func(m *machine) { m.facts.Routes[1].To = netip.MustParsePrefix("10.209.0.0/24") },
 		"already has /usr/bin/dockerd":                             func(m *machine) { m.facts.Runtimes = []string{"/usr/bin/dockerd"} },
+		"its containerd has the cgroup driver cgroupfs":            func(m *machine) { m.criSocket, m.facts.CgroupfsContainerd = criSocket, true },
 		"port 2379 is in use by etcd (pid 8)":                      func(m *machine) { m.facts.Listeners = map[int]string{2379: "etcd (pid 8)"} },
 		"UDP port 8472 is in use":                                  func(m *machine) { m.facts.UDPPorts = []int{53, 8472} },
 		"belongs to another Kubernetes cluster":                    func(m *machine) { m.caSum = "other" },

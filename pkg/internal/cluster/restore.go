@@ -188,7 +188,7 @@ func (x *restorer) dropped() []clusterfile.Host {
 func (x *restorer) steps() []*step {
 	planes := x.hosts
 	always := func(name string, on []*machine, do func(context.Context, *machine) error) *step {
-		return &step{Name: name, On: on, Done: func(context.Context, *machine) (bool, error) { return false, nil }, Do: do}
+		return &step{Name: name, On: on, Done: neverDone, Do: do}
 	}
 	members := x.record.firstMembers()
 	attempt := etcd.NewRestore(members, time.Since(x.backup.Time))

@@ -78,9 +78,6 @@ func (j SelfJoin) try(ctx context.Context, out *ui.Progress) error {
 	if err := m.inspect(ctx, found.from); err != nil {
 		return err
 	}
-	if m.own != nil && slices.Contains(m.facts.Addresses, m.own.Address) {
-		m.ip = m.own.Address
-	}
 	if m.facts.ClockAhead = found.clockAhead; j.Address.IsValid() {
 		if m.ip = j.Address; !slices.Contains(m.facts.Addresses, m.ip) {
 			return refuse(fmt.Sprintf("this host has not the address %s, only %v", m.ip, m.facts.Addresses), "correct --node-ip")

@@ -55,7 +55,7 @@ func (c *Cluster) voter(ctx context.Context, other uint64) (*machine, error) {
 func (r *run) addLearner(planes []*machine) *step {
 	return &step{
 		Name: "join etcd as a learner", On: planes,
-		Done: func(context.Context, *machine) (bool, error) { return false, nil }, // Its first boot needs the answer.
+		Done: neverDone, // Its first boot needs the answer.
 		Do: func(ctx context.Context, m *machine) error {
 			via, err := r.voter(ctx, 0)
 			if err != nil {

@@ -54,13 +54,18 @@ func (r *run) steps() []*step {
 	recorded := r.storeRecord()
 	addons := r.pinPools()
 	planesReady, nodesReady := r.awaitNodes(planes), r.awaitNodes(nodes)
+	onPlanes := r.planeSteps(planes, r.writeStaticPods(planes))
+	// A node must not get a CA that a killed run takes with it.
+	onNodes := r.nodeSteps(nodes, after(keys, r.issueKubeletCertificate(nodes)), after(addons, r.registerNodes(nodes)))
+	// Nodes that wait for the store within a step would leave the control planes no turn to start it.
+	after(stepNamed(onPlanes, "start yurt-node"), stepNamed(onNodes, "install programs"))
 	return slices.Concat([]*step{
 		// Control planes, side by side.
 		remember(planes),
 		claimed,
 		after(claimed, keys),
 		r.delivery.fillStore(planes),
-	}, r.planeSteps(planes, r.writeStaticPods(planes)), []*step{
+	}, onPlanes, []*step{
 		r.switchPrograms(planes),
 		serving,
 
@@ -74,14 +79,11 @@ func (r *run) steps() []*step {
 		addons,
 		after(recorded, r.registerNodes(planes)),
 		r.endFounding(planes),
-	},
-		// A node must not get a CA that a killed run takes with it.
-		r.nodeSteps(nodes, after(keys, r.issueKubeletCertificate(nodes)), after(addons, r.registerNodes(nodes))),
-		[]*step{
-			after(addons, planesReady),
-			nodesReady,
-			after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
-		})
+	}, onNodes, []*step{
+		after(addons, planesReady),
+		nodesReady,
+		after(planesReady, after(nodesReady, r.launch("install applications", planes, false))),
+	})
 }
 
 // planeSteps set up control planes that have the cluster's keys. What makes their static pods differs
@@ -146,6 +148,12 @@ func after(earlier, s *step) *step {
 	s.After = append(s.After, earlier)
 	return s
 }
+
+func stepNamed(steps []*step, name string) *step {
+	return steps[slices.IndexFunc(steps, func(s *step) bool { return s.Name == name })]
+}
+
+func neverDone(context.Context, *machine) (bool, error) { return false, nil }
 
 // founding reports whether the cluster has yet to store its record for the first time.
 func (r *run) founding() bool { return r.record.stored == nil }

@@ -41,7 +41,7 @@ func (c *Cluster) SupportBundle(ctx context.Context, name string) error {
 	}
 	w := bundle.NewWriter(file, c.secrets(spec)...)
 	w.Add("version.txt", []byte("support bundle, format 1\nyurtadm "+version.String()+"\n"), nil)
-	view, err := clusterfile.View(spec)
+	view, err := clusterfile.View(withoutFileData(*spec))
 	w.Add("Clusterfile", view, err)
 
 	hosts := c.logIn(ctx, spec.Hosts)
@@ -78,7 +78,33 @@ func (c *Cluster) secrets(spec *clusterfile.Cluster) []string {
 	for _, app := range spec.Application.Apps {
 		secrets = slices.AppendSeq(secrets, maps.Values(app.Env))
 	}
+	// These are in the static pods' manifests, where a name and its value have a line each.
+	if k := spec.Kubeadm; k != nil {
+		variables := slices.Concat(k.APIServer.ExtraEnvs, k.ControllerManager.ExtraEnvs, k.Scheduler.ExtraEnvs)
+		if k.Etcd.Local != nil {
+			variables = append(variables, k.Etcd.Local.ExtraEnvs...)
+		}
+		for _, variable := range variables {
+			secrets = append(secrets, variable.Value)
+		}
+	}
 	return secrets
+}
+
+// withoutFileData leaves out what the user puts in the image's files, which may be a secret of any shape.
+func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
+	emptied := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
+		edits = slices.Clone(edits)
+		for i := range edits {
+			edits[i].Data = ""
+		}
+		return edits
+	}
+	spec.Configs, spec.Application.Apps = emptied(spec.Configs), slices.Clone(spec.Application.Apps)
+	for i, app := range spec.Application.Apps {
+		spec.Application.Apps[i].Files = emptied(app.Files)
+	}
+	return &spec
 }
 
 func addHost(ctx context.Context, w *bundle.Writer, m *machine) {
@@ -90,10 +116,14 @@ func addHost(ctx context.Context, w *bundle.Writer, m *machine) {
 	facts, err := json.MarshalIndent(m.facts, "", "  ")
 	w.Add(folder+"/facts.json", facts, err)
 	add := func(name, script string, args ...string) {
-		out, err := host.Output(ctx, m.conn, host.Script("set +e; exec 2>&1\n"+script+"\ntrue", args...))
+		var out []byte
+		err := promptly(ctx, func(ctx context.Context) (err error) {
+			out, err = host.Output(ctx, m.conn, host.Script("set +e; exec 2>&1\n"+script+"\ntrue", args...))
+			return err
+		})
 		w.Add(folder+"/"+name, out, err)
 	}
-	add("state.txt", `uptime; df -h; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
+	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
 	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
 		nodeconfig.File, manifestsDir, kubeletConfigFile, kubeletDropIns)
 	for _, unit := range []string{"yurt-node", "yurt-switch", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
@@ -46,7 +47,20 @@ func (c *Cluster) take(ctx context.Context, steps ...*step) (changed bool, err e
 	for _, failure := range result.Failures {
 		failed.problems = append(failed.problems, problem{failure.Target.place(), fmt.Sprintf("%s: %v", failure.Step, failure.Err)})
 	}
-	return true, failed
+	return true, failed.noting(result.Blocked)
+}
+
+// noting adds what was left undone because of the failures.
+func (e *UnfinishedError) noting(blocked []runbook.Blocked[*machine]) *UnfinishedError {
+	places := map[string][]string{}
+	for _, b := range blocked {
+		places[b.Step] = append(places[b.Step], b.Target.place())
+	}
+	for _, step := range slices.Sorted(maps.Keys(places)) {
+		slices.Sort(places[step])
+		e.problems = append(e.problems, problem{"waiting", fmt.Sprintf("%s: %s", ui.Some(places[step]), step)})
+	}
+	return e
 }
 
 // must is take for those who need not know what changed.
@@ -62,7 +76,7 @@ func (c *Cluster) guard(s *step) {
 	done, do := s.Done, s.Do
 	s.Done = func(ctx context.Context, m *machine) (is bool, err error) {
 		for range tries {
-			if is, err = done(ctx, m); !errors.Is(err, host.ErrLost) {
+			if is, err = isDone(ctx, done, m); !errors.Is(err, host.ErrLost) {
 				break
 			}
 		}

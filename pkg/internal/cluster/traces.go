@@ -40,12 +40,14 @@ pair etcd-state "$(etcd initial-cluster-state)"
 [ ! -e "$5" ] || [ ! -e /var/lib/kubelet/kubeadm-flags.env ] || pair release "$(cat "$5")"`
 
 // inspect gathers all that a run needs to know of a host. reached is an address at which it answered.
-func (m *machine) inspect(ctx context.Context, reached netip.Addr) (err error) {
+func (m *machine) inspect(ctx context.Context, reached netip.Addr) error {
+	return promptly(ctx, func(ctx context.Context) error { return m.gather(ctx, reached) })
+}
+
+func (m *machine) gather(ctx context.Context, reached netip.Addr) (err error) {
 	if m.facts, err = host.Gather(ctx, m.conn, namesOf(folders(), func(f folder) string { return f.path })...); err != nil {
 		return err
 	}
-	m.ip, _ = m.facts.ClusterAddress(reached)
-
 	out, err := host.Output(ctx, m.conn, host.Script(tracesScript,
 		claimDir, nodeconfig.CACert, nodeconfig.KubeletCert, nodeconfig.File, release.Current+"/"+release.Manifest))
 	if err != nil {
@@ -63,7 +65,20 @@ func (m *machine) inspect(ctx context.Context, reached netip.Addr) (err error) {
 			m.forwarded = own.ControlPlanes
 		}
 	}
+	m.ip = m.pickAddress(reached)
 	return nil
+}
+
+// pickAddress prefers the address that a host already has in the cluster, and then the one by which the
+// user names it, which ssh's configuration may lead to another network.
+func (m *machine) pickAddress(reached netip.Addr) netip.Addr {
+	var kept netip.Addr
+	if m.own != nil {
+		kept = m.own.Address
+	}
+	named, _ := netip.ParseAddr(m.Address)
+	address, _ := m.facts.ClusterAddress(kept, named, reached)
+	return address
 }
 
 // note passes over a certificate or settings that are damaged, since a run writes those anew.

@@ -99,7 +99,7 @@ func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 
 func (s SSH) spec(filter func(Secret) Secret) sshSpec {
 	return sshSpec{
-		User: s.User, Port: s.Port, Key: s.Key, KnownHosts: s.KnownHosts,
+		User: s.User, Port: s.Port, Key: s.Key, KnownHosts: s.KnownHosts, Config: s.Config,
 		Password: filter(s.Password), Passphrase: filter(s.Passphrase),
 	}
 }

@@ -37,3 +37,10 @@ func resolveImage(image, dir string) (string, error) {
 	}
 	return resolvePath(image, dir)
 }
+
+func resolveConfig(path, dir string) (string, error) {
+	if path == NoConfig {
+		return path, nil
+	}
+	return resolvePath(path, dir)
+}

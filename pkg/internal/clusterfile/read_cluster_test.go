@@ -42,3 +42,15 @@ func TestABadEndpointPoolOrGenerationIsNamed(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestSSHsConfigurationSurvivesStorage(t *testing.T) {
+	for typed, want := range map[string]string{"ssh/config": "/site/ssh/config", NoConfig: NoConfig} {
+		c, _, err := Parse("Clusterfile", []byte(minimal+"  ssh: {config: "+typed+"}\n"), "/site")
+		require.NoError(t, err)
+		stored, err := Marshal(c)
+		require.NoError(t, err)
+		c, _, err = Parse("Clusterfile", stored, "/elsewhere")
+		require.NoError(t, err)
+		require.Equal(t, want, c.SSH.Config)
+	}
+}

@@ -11,6 +11,8 @@ import (
 
 	sealerhash "github.com/sealerio/sealer/utils/hash"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
 )
 
 const (
@@ -89,7 +91,7 @@ func (r *reader) isControlPlane(items []string) bool {
 	}
 	// sealer lets users add roles of their own, for plugins to select.
 	for _, role := range others {
-		if (master || node) && nearest(role, choices) == "" {
+		if (master || node) && spelling.Nearest(role, choices) == "" {
 			r.warnf(line, "the role %q has no effect: use a label or a pool", role)
 		} else {
 			r.failf(line, "the role %q is unknown: %s", role, orChoose(role, choices))
@@ -126,7 +128,7 @@ func (r *reader) taints(items []string) (taints []corev1.Taint) {
 func (r *reader) ssh(spec *sshSpec, encrypted bool) SSH {
 	s := SSH{
 		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,
-		Key: r.path(&spec.Key, resolvePath), KnownHosts: r.path(&spec.KnownHosts, resolvePath),
+		Key: r.path(&spec.Key, resolvePath), KnownHosts: r.path(&spec.KnownHosts, resolvePath), Config: r.path(&spec.Config, resolveConfig),
 	}
 	r.problems.add(r.origin(r.lines[&spec.Port]), SSH{Port: s.Port}.validate())
 	if (encrypted || spec.Encrypted) && s.Password != "" {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
 )
 
 func (r *reader) unknownField(p pair, fields []field, path string) {
@@ -27,17 +29,17 @@ func likelyFix(key string, fields []field) string {
 			used = append(used, f.name)
 		}
 	}
-	if name := nearest(otherToolsWord(key), used); name != "" {
+	if name := spelling.Nearest(otherToolsWord(key), used); name != "" {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
 	for _, f := range fields {
 		for _, inner := range fieldsWithin(f.typ) {
-			if inner.name == key && nearest(key, names) == "" {
+			if inner.name == key && spelling.Nearest(key, names) == "" {
 				return fmt.Sprintf("indent it under %q", f.name)
 			}
 		}
 	}
-	if name := nearest(key, names); name != "" {
+	if name := spelling.Nearest(key, names); name != "" {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
 	if len(used) > 20 {
@@ -81,44 +83,8 @@ func otherToolsWord(key string) string {
 
 // orChoose ends a message about a word that is none of the choices.
 func orChoose(word string, choices []string) string {
-	if choice := nearest(word, choices); choice != "" {
+	if choice := spelling.Nearest(word, choices); choice != "" {
 		return fmt.Sprintf("did you mean %q?", choice)
 	}
 	return "use one of " + strings.Join(choices, ", ")
-}
-
-// nearest returns the choice of which word is most likely a slip, or nothing.
-func nearest(word string, choices []string) string {
-	best, least := "", min(1+len(word)/4, 3)+1
-	for _, choice := range choices {
-		if word == "" || max(len(word)-len(choice), len(choice)-len(word)) >= least {
-			continue
-		}
-		if d := distance(strings.ToLower(word), strings.ToLower(choice)); d < least {
-			best, least = choice, d
-		}
-	}
-	return best
-}
-
-// distance counts the letters that must be added, dropped, changed or swapped to turn a into b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					d[i][j] = min(d[i][j], 1+d[i-2][j-2])
-				}
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

@@ -49,13 +49,16 @@ type Cluster struct {
 	Origin string
 }
 
+// NoConfig stands for no configuration file of ssh at all.
+const NoConfig = "none"
+
 // SSH says how to log in to a host. Empty fields mean what they mean to ssh(1).
 type SSH struct {
 	User       string
 	Port       int
 	Key        string // a private key's path
 	KnownHosts string // a path
-	// Config is the path of ssh's configuration file. Only a flag gives it.
+	// Config is the path of ssh's configuration file, or NoConfig.
 	Config     string
 	Password   Secret
 	Passphrase Secret // of Key

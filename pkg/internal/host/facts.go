@@ -42,6 +42,8 @@ type Facts struct {
 	MissingModules []string
 	// Runtimes are paths of container runtimes and Kubernetes programs.
 	Runtimes []string
+	// CgroupfsContainerd is set for a containerd that does not use systemd's cgroups, and cannot say so.
+	CgroupfsContainerd bool
 
 	Addresses []netip.Addr // IPv4, without loopback
 	Routes    []Route
@@ -136,6 +138,8 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		f.MissingModules = append(f.MissingModules, value)
 	case "runtime":
 		f.Runtimes = append(f.Runtimes, value)
+	case "containerd":
+		f.CgroupfsContainerd = true
 	case "address":
 		var address netip.Addr
 		if address, err = netip.ParseAddr(value); address.IsGlobalUnicast() && !slices.Contains(f.Addresses, address) {
@@ -197,12 +201,14 @@ func parseRoute(row string) (Route, error) {
 	return route, err
 }
 
-// ClusterAddress picks the address at which other nodes reach the host: the one that SSH reached
-// if the host has it, else (behind a forwarded port) the one on the default route's interface, else
+// ClusterAddress picks the address at which other nodes reach the host: the first of the likely ones
+// that the host has, else (behind a forwarded port) the one on the default route's interface, else
 // its only one.
-func (f *Facts) ClusterAddress(reached netip.Addr) (netip.Addr, bool) {
-	if slices.Contains(f.Addresses, reached) {
-		return reached, true
+func (f *Facts) ClusterAddress(likely ...netip.Addr) (netip.Addr, bool) {
+	for _, address := range likely {
+		if slices.Contains(f.Addresses, address) {
+			return address, true
+		}
 	}
 	if i := slices.IndexFunc(f.Routes, func(r Route) bool { return r.To.Bits() == 0 }); i >= 0 {
 		for _, route := range f.Routes {

@@ -45,6 +45,10 @@ for program in containerd dockerd kubelet k3s k0s; do
 	path=$(command -v "$program") && echo "runtime $path"
 done
 [ -e /etc/containerd/config.toml ] && echo "runtime /etc/containerd/config.toml"
+# From version 2 on, containerd tells the kubelet which driver it has.
+if containerd --version 2>/dev/null | grep -q ' v\?1\.' && ! containerd config dump 2>/dev/null | grep -q 'SystemdCgroup = true'; then
+	echo "containerd cgroupfs"
+fi
 
 sed '1d; s/^/route /' /proc/net/route
 grep -B1 '/32 host LOCAL' /proc/net/fib_trie | sed -n 's/.*-- /address /p'

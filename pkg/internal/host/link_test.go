@@ -92,6 +92,15 @@ func TestAHostThatHangsTimesOut(t *testing.T) {
 	require.ErrorContains(t, err, "said nothing for 1.5s")
 }
 
+func TestALoginShellThatHangsTimesOut(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{config: "ForceCommand sleep 10"})
+	d := &Dialer{Silence: time.Second}
+	defer d.Close()
+	_, _, err := d.Dial(t.Context(), s.login())
+	require.ErrorContains(t, err, "its shell ran nothing in 4s")
+}
+
 func TestALockOutlivesItsConnectionOrSaysSo(t *testing.T) {
 	alone(t)
 	s := newSSHD(t, sshdOptions{})

@@ -34,7 +34,13 @@ func (h *hop) becomeRoot(ctx context.Context, c *connection) error {
 	out := &bytes.Buffer{}
 	probe := Script(`id -u; echo "${SSH_CONNECTION-}"`)
 	probe.Stdout = out
-	if err := c.run(ctx, probe); err != nil {
+	// A shell hangs on a home folder whose server is gone, and sshd still answers.
+	limit := 4 * c.stream.limit
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	if err := c.run(limited, probe); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("logged in as %s, but its shell ran nothing in %s\ncheck that user's home folder and start-up files", h.loginUser(), limit)
+	} else if err != nil {
 		return fmt.Errorf("logged in as %s, but cannot run a command: %w", h.loginUser(), err)
 	}
 	// These are the user's id, and the address and port of the client and of the server.

@@ -29,11 +29,19 @@ type Failure[T comparable] struct {
 	Err    error
 }
 
+// Blocked is a step that a target could not begin.
+type Blocked[T comparable] struct {
+	Step   string
+	Target T
+}
+
 // Result is what a run did.
 type Result[T comparable] struct {
 	// Changes counts the times that a step had something to do.
 	Changes  int
 	Failures []Failure[T]
+	// Blocked has the step at which each target stopped because another had failed.
+	Blocked []Blocked[T]
 }
 
 // progress is the state of one step in one run.
@@ -95,7 +103,7 @@ func Run[T comparable](ctx context.Context, steps []*Step[T], parallel int, repo
 func (r *run[T]) follow(ctx context.Context, target T, lane []*Step[T]) {
 	going := true
 	for _, step := range lane {
-		going = going && r.mayStart(step) && r.take(ctx, step, target)
+		going = going && r.mayStart(step, target) && r.take(ctx, step, target)
 		p := r.progress[step]
 		if !going {
 			p.failed.Store(true)
@@ -111,10 +119,13 @@ func (r *run[T]) follow(ctx context.Context, target T, lane []*Step[T]) {
 	}
 }
 
-func (r *run[T]) mayStart(step *Step[T]) bool {
+func (r *run[T]) mayStart(step *Step[T], target T) bool {
 	for _, earlier := range step.After {
 		p := r.progress[earlier]
 		if <-p.ended; p.failed.Load() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.result.Blocked = append(r.result.Blocked, Blocked[T]{Step: step.Name, Target: target})
 			return false
 		}
 	}

@@ -43,6 +43,7 @@ func TestAFailureStopsItsTargetAndWhoeverWaitsButNobodyElse(t *testing.T) {
 
 	require.ElementsMatch(t, []string{"first a", "first b", "second b", "own b"}, l.acted)
 	require.Equal(t, []Failure[string]{{"first", "a", errors.New("no")}}, result.Failures)
+	require.Equal(t, []Blocked[string]{{"waits", "c"}}, result.Blocked)
 	require.Equal(t, []string{"own"}, reported)
 }
 

@@ -110,6 +110,7 @@ func TestAFaultNamesItsLineAndTheFix(t *testing.T) {
 		"FROM a\nCOPY ${A%.x} b":                   "Kubefile:2: cannot read the variable",
 		"FROM a\nCOPY <<EOF /x":                    "Kubefile:2: here-documents are not supported",
 		"FROM a\nENV A = b":                        `Kubefile:2: "A" is not NAME=VALUE`,
+		"FROM a\nENV A=1 A=2":                      "Kubefile:2: A is set twice",
 		"FROM a\nENV A=b c":                        `Kubefile:2: "c" is not NAME=VALUE`,
 		"FROM a\nLABEL a=“b”":                      "Kubefile:2: the line has a curly quote",
 		"FROM a\nARG A = b":                        "Kubefile:2: ",
