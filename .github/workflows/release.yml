@@ -19,7 +19,9 @@ jobs:
         persist-credentials: false
     - uses: actions/setup-go@v5
       with:
-        go-version-file: go.mod
+        # The newest patch, since it compiles the upstream programs.
+        go-version: '1.26'
+        check-latest: true
         cache: false
     - run: sudo env "PATH=$PATH" make release VERSION="$VERSION"
     - run: gh release create "$VERSION" --draft --verify-tag --generate-notes dist/release/*

@@ -44,6 +44,7 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"init and two joins make a cluster", s.initAndJoin},
 		chapter{"pods reach each other across nodes", s.podsReachEachOther},
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
+		chapter{"keys are private, and only the known ports listen", s.secureByDefault},
 		chapter{"a support bundle holds no secret", s.bundleHoldsNoSecret},
 		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
@@ -108,7 +109,11 @@ func (s *site) initAndJoin(t *testing.T) {
 	firstSeen, err := s.api.Watch(t.Context(), &corev1.NodeList{}, client.MatchingFields{"metadata.name": "edge1"})
 	require.NoError(t, err)
 	defer firstSeen.Stop()
-	s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2"))
+	join := []string{"join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")}
+	status, said := s.signalWhen(t, os.Interrupt, "send yurt-node", join, func() {})
+	require.Equal(t, 130, status)
+	require.Contains(t, said, "run the same command again")
+	s.yurtadm(t, join...)
 	require.Equal(t, 3, s.interrupt(t, few(14), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3")))
 	born := (<-firstSeen.ResultChan()).Object.(*corev1.Node)
 	require.Equal(t, "one", born.Labels["apps.openyurt.io/nodepool"])
@@ -215,25 +220,6 @@ func (s *site) rerunChangesNothing(t *testing.T) {
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3")), "Nothing was changed")
 	require.Contains(t, s.yurtadm(t, "apply", "-f", s.write(t, "Exported", s.read(t, "config", "export")), "--prune"), "nothing to do")
 	require.Equal(t, before, s.snapshot(t))
-}
-
-func (s *site) bundleHoldsNoSecret(t *testing.T) {
-	token := s.invite(t, "--pool", "one")
-	s.on(t, "edge1", "mkdir -p /var/log/pods/kube-system_talker/a; echo joins with "+token.Token+" >/var/log/pods/kube-system_talker/a/0.log")
-	s.kubectl(t, "run", "keeper", "--image=example.com/web:7", "--env=PIN=planted-in-a-pod", "--overrides", `{"spec":{"nodeName":"nowhere"}}`)
-	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
-	s.yurtadm(t, "support-bundle", "-o", archive)
-	s.yurtadm(t, "token", "delete", token.ID)
-	s.kubectl(t, "delete", "pod", "keeper", "--force", "--ignore-not-found")
-
-	text := s.run(t, "", "tar", "-xzOf", archive)
-	for _, kept := range []string{"keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
-		require.True(t, strings.Contains(text, kept), "the bundle lacks %q", kept)
-	}
-	key := s.on(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")
-	for _, secret := range []string{token.Token, "planted-in-a", "PRIVATE KEY", key} {
-		require.False(t, strings.Contains(text, secret), "the bundle holds %q", secret)
-	}
 }
 
 func (s *site) badInputChangesNoCluster(t *testing.T) {

@@ -31,7 +31,7 @@ const (
 )
 
 func testGuardedHosts(t *testing.T) {
-	g := guarded{newSite(t, "cp1", "cp2", "cp3", "edge1", "edge3", "edge2", "edge4")}
+	g := guarded{newSite(t, "cp1", "cp2", "cp3", "edge1", "edge3", "edge2", "edge4", "edge5")}
 	g.env = []string{"HTTPS_PROXY=" + deadProxy, "NO_PROXY=", "YURTADM_SSH_PASSWORD=" + plantedPassword}
 	tell(t,
 		chapter{"hosts get firewalls, proxies and data disks", g.prepare},
@@ -40,6 +40,7 @@ func testGuardedHosts(t *testing.T) {
 		chapter{"pods reach each other through the firewalls", g.podsGetThrough},
 		chapter{"all hosts lose power at once", g.blackout},
 		chapter{"a full disk stops one host", g.fullDisk},
+		chapter{"a host's own containerd is left alone", g.ownRuntime},
 		chapter{"reset closes the firewalls", g.resetCloses},
 	)
 }
@@ -79,6 +80,9 @@ func (g guarded) prepare(t *testing.T) {
 	g.on(t, "cp1", `for data in etcd containerd yurtadm; do
 			mkdir -p /var/disk/$data/lost+found /var/lib/$data; echo /var/disk/$data /var/lib/$data none bind,nofail >>/etc/fstab
 		done; systemctl daemon-reload; mount -a`)
+	// SSH reaches this one at another address than the cluster does.
+	g.on(t, "edge4", "ip address add 10.77.0.199/24 dev eth0")
+	sshConfig := g.write(t, "ssh_config", fmt.Sprintf("Host %s\nHostName 10.77.0.199\nHostKeyAlias %[1]s\n", g.addresses("edge4")))
 	// A second network, and no default route.
 	g.on(t, "edge3", "ip link add eth1 type veth peer name eth2; ip address add 10.5.0.1/24 dev eth1; ip link set eth1 up; ip link set eth2 up; ip route delete default")
 	g.on(t, "cp3", "useradd -m -G sudo ops; install -d -o ops ~ops/.ssh; install -o ops /root/.ssh/authorized_keys ~ops/.ssh; chpasswd <<'END'\nops:"+plantedPassword+"\nEND")
@@ -93,7 +97,7 @@ metadata: {name: shops}
 spec:
   image: image.tar
   env: {NOTE: %q}
-  ssh: {pk: %s, knownHosts: %s}
+  ssh: {pk: %s, knownHosts: %s, config: %s}
   hosts:
   - {ips: [%s], roles: [master]}
   - {ips: [%s], roles: [master], ssh: {user: ops}}
@@ -102,7 +106,7 @@ spec:
 kind: KubeletConfiguration
 imageGCHighThresholdPercent: 2
 imageGCLowThresholdPercent: 1
-`, plantedVariable, g.lab.Key(), g.lab.KnownHosts(), g.addresses("cp1", "cp2"), g.addresses("cp3"), g.addresses("edge1", "edge3")))
+`, plantedVariable, g.lab.Key(), g.lab.KnownHosts(), sshConfig, g.addresses("cp1", "cp2"), g.addresses("cp3"), g.addresses("edge1", "edge3")))
 }
 
 func (g guarded) file() string { return filepath.Join(g.home, oddFolder, "Clusterfile") }
@@ -198,24 +202,41 @@ func (g guarded) blackout(t *testing.T) {
 	g.awaitWell(t)
 	require.Equal(t, "value", g.kubectl(t, "get", "configmap", "last-words", "-o", "jsonpath={.data.key}"))
 	g.until(t, "edge1", "curl -sf -m 2 --noproxy '*' "+g.kubectl(t, "get", "service", "server", "-o", "jsonpath={.spec.clusterIP}"))
-	g.on(t, "cp1", "test -d /var/disk/etcd/member; [ $(cat /proc/sys/net/ipv4/ip_forward) = 1 ]")
+	g.on(t, "cp1", "test -d /var/disk/etcd/member; grep -qx br_netfilter /etc/modules-load.d/yurtadm.conf")
+	require.Equal(t, "1\n1", g.on(t, "cp1", "cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables"))
+	require.Contains(t, g.kubectl(t, "get", "--raw", "/api/v1/nodes/edge3/proxy/configz"), `"failSwapOn":false`)
 }
 
 func (g guarded) fullDisk(t *testing.T) {
 	g.on(t, "edge2", "mkdir /opt/yurtadm; mount -t tmpfs -o size=100m none /opt/yurtadm")
-	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4")}
+	g.env = nil // From here on, the password for cp3 comes from a file.
+	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4"), "--ssh-password-file", g.write(t, "password", plantedPassword)}
 	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, and needs 512 MiB")
 
 	out, err := g.try(t, append(join, "--ignore-preflight-errors=Disk")...)
 	exit, _ := errors.AsType[*exec.ExitError](err)
 	require.Equal(t, 3, exit.ExitCode())
 	require.Regexp(t, g.addresses("edge2")+`  install programs: .*/opt/yurtadm/.*no space left on device`, out)
+	require.Contains(t, out, "journalctl -u yurt-node ends with:")
+	require.NotContains(t, out, "is skipped")
 	require.Empty(t, g.on(t, "edge2", "find /opt/yurtadm -type f -name '.*'"), "half a file is left")
 	g.awaitPods(t, 1, named("coredns"), onNode("edge4"))
 
 	g.on(t, "edge2", "mount -o remount,size=1g /opt/yurtadm")
 	g.yurtadm(t, join...)
 	g.awaitWell(t)
+	require.Equal(t, g.addresses("edge4"), g.node(t, "edge4").Status.Addresses[0].Address)
+}
+
+// ownRuntime has Debian's containerd, whose cgroup driver is not the kubelet's.
+func (g guarded) ownRuntime(t *testing.T) {
+	g.install(t, "containerd", "edge5")
+	const state = "sha256sum /etc/containerd/config.toml; systemctl show -p InvocationID containerd; test ! -e /etc/yurtadm"
+	before := g.on(t, "edge5", "systemctl start containerd; "+state)
+	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge5")}
+	g.refused(t, join, "already has /usr/bin/containerd")
+	g.refused(t, append(join, "--cri-socket", "/run/containerd/containerd.sock"), "has the cgroup driver cgroupfs", "SystemdCgroup = true")
+	require.Equal(t, before, g.on(t, "edge5", state))
 }
 
 func (g guarded) resetCloses(t *testing.T) {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -86,12 +87,17 @@ func (s *site) killAfter(t *testing.T, step string, args []string, meanwhile fun
 	s.until(t, "cp1", "flock -n /run/yurtadm.lock true")
 }
 
-// killWhen runs yurtadm until it reports a step, calls meanwhile, and kills it.
 func (s *site) killWhen(t *testing.T, step string, args []string, meanwhile func()) {
+	s.signalWhen(t, os.Kill, step, args, meanwhile)
+}
+
+// signalWhen runs yurtadm until it reports a step, calls meanwhile, and ends it with a signal.
+func (s *site) signalWhen(t *testing.T, signal os.Signal, step string, args []string, meanwhile func()) (status int, stderr string) {
 	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), args...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
-	cmd.Stderr = t.Output()
+	var said strings.Builder
+	cmd.Stderr = io.MultiWriter(&said, t.Output())
 	require.NoError(t, cmd.Start())
 	reached := false
 	for lines := bufio.NewScanner(stdout); !reached && lines.Scan(); {
@@ -100,6 +106,7 @@ func (s *site) killWhen(t *testing.T, step string, args []string, meanwhile func
 	}
 	require.True(t, reached, "yurtadm ended before the step %q", step)
 	meanwhile()
-	require.NoError(t, cmd.Process.Kill())
+	require.NoError(t, cmd.Process.Signal(signal))
 	require.Error(t, cmd.Wait())
+	return cmd.ProcessState.ExitCode(), said.String()
 }

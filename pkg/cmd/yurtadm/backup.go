@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -15,7 +16,7 @@ func newBackupCommand() *cobra.Command {
 	var (
 		t                    target
 		file, passphraseFile string
-		encryption           cluster.Encryption
+		encryption           backup.Encryption
 	)
 	cmd := &cobra.Command{
 		Use:   "backup -o FILE",

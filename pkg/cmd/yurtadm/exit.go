@@ -3,8 +3,11 @@ package yurtadm
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
 // The exit statuses besides 0 and 1. docs/output.md lists them.
@@ -32,6 +35,10 @@ func outcome(ctx context.Context, err error) error {
 	}
 	if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
 		return exitError{err, exitUnfinished}
+	}
+	_, noServer := errors.AsType[*kube.NoServerError](err)
+	if broken, is := errors.AsType[*net.OpError](err); noServer || is && broken.Op != "dial" {
+		return fmt.Errorf("%w\nif the link or a control plane is down, run the same command again once it is back", err)
 	}
 	return err
 }

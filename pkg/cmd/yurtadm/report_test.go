@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
 func run(t *testing.T, args ...string) (string, error) {
@@ -76,4 +79,10 @@ func TestTheShellCompletesClusters(t *testing.T) {
 	out, err = run(t, "__complete", "upgrade", "--cluster", "shops", "--pool", "")
 	require.NoError(t, err)
 	require.Equal(t, ":4\n", out, "it has no kubeconfig")
+}
+
+func TestALostAPIGetsTheNextStep(t *testing.T) {
+	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}} {
+		require.ErrorContains(t, outcome(t.Context(), fmt.Errorf("store the record: %w", lost)), "run the same command again")
+	}
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -18,7 +17,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
-	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // admit checks every host of the run, and if all are fit adds them to the record, in memory. A
@@ -165,31 +163,4 @@ func nodeCapacity(spec *clusterfile.Cluster) int {
 		return 0
 	}
 	return 1 << (nodeBits - spec.PodSubnet.Bits())
-}
-
-// adaptations says how new hosts fall short in ways that yurtadm works around.
-func adaptations(machines []*machine) []string {
-	var warnings []string
-	for _, kind := range []struct {
-		applies func(*machine) bool
-		text    string
-	}{
-		{func(m *machine) bool { return m.facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
-		{func(m *machine) bool { return m.facts.Swap }, "swap is on; pods will not use it"},
-		{func(m *machine) bool { return !m.facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
-		{func(m *machine) bool { return m.facts.Firewall != "" }, "the cluster's ports will be opened in the firewall, UDP 8472 among them, which has no authentication"},
-		{func(m *machine) bool { return m.facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
-		{func(m *machine) bool { return m.ControlPlane && m.facts.CPUs < 2 }, "one CPU is little for a control plane"},
-	} {
-		var addresses []string
-		for _, m := range machines {
-			if !m.claimed && kind.applies(m) {
-				addresses = append(addresses, m.Address)
-			}
-		}
-		if len(addresses) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), kind.text))
-		}
-	}
-	return warnings
 }

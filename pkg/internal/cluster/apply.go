@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
@@ -212,7 +213,7 @@ func (a *applier) planStore(ctx context.Context) error {
 		if a.old.Upgrading == nil {
 			path := a.home.backupBefore(a.plan.Cluster, a.record.Image)
 			a.plan.say("", "back it up to "+path)
-			a.plan.then(func(ctx context.Context) error { return a.backUpTo(ctx, a.old, a.planes, path, Encryption{}) })
+			a.plan.then(func(ctx context.Context) error { return a.backUpTo(ctx, a.old, a.planes, path, backup.Encryption{}) })
 		}
 		a.plan.say("", fmt.Sprintf("move from %s to %s, with Kubernetes %s", a.old.Image, a.record.Image, a.image.Kubernetes))
 	}

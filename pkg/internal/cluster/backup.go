@@ -17,11 +17,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// Encryption says who can read a backup. The zero value leaves it plain.
-type Encryption = backup.Encryption
-
 // BackUp writes all that it takes to make the cluster again, other than its own image.
-func (c *Cluster) BackUp(ctx context.Context, path string, encryption Encryption) error {
+func (c *Cluster) BackUp(ctx context.Context, path string, encryption backup.Encryption) error {
 	planes, err := c.takeControl(ctx)
 	if err != nil {
 		return err
@@ -33,7 +30,7 @@ func (h Home) backupBefore(cluster string, next imageRef) string {
 	return filepath.Join(string(h), "backups", fmt.Sprintf("%s-before-%.12s.backup", cluster, next.Root.Digest.Hex))
 }
 
-func (c *Cluster) backUpTo(ctx context.Context, of *record, planes []*machine, path string, encryption Encryption) error {
+func (c *Cluster) backUpTo(ctx context.Context, of *record, planes []*machine, path string, encryption backup.Encryption) error {
 	defer c.out.Begin(inCluster, "back up").End()
 	via, err := c.voter(ctx, 0)
 	if err != nil {

@@ -15,7 +15,6 @@ import (
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
-	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -30,17 +29,6 @@ type Certificate struct {
 	File    string      `json:"file"`
 	CA      bool        `json:"ca"`
 	Expires metav1.Time `json:"expires"`
-}
-
-// anySpec returns the cluster's spec, or the operator's if the API is down.
-func (c *Cluster) anySpec() (*clusterfile.Cluster, error) {
-	switch {
-	case c.record != nil:
-		return c.record.spec, nil
-	case c.local != nil:
-		return c.local, nil
-	}
-	return nil, c.needRecord()
 }
 
 // Certificates lists those of each control plane that answers. It needs no API.
@@ -60,11 +48,9 @@ func (c *Cluster) planesForCerts(ctx context.Context) ([]*machine, error) {
 	all := c.logIn(ctx, controlPlanes(spec))
 	planes := filter(reached(all), func(m *machine) bool { return m.claimed && m.installed != nil })
 	if len(planes) == 0 {
-		return nil, &hostProblems{"No control plane can be reached.", loginProblems(all)}
+		return nil, noControlPlane(all)
 	}
-	for _, m := range filter(all, func(m *machine) bool { return m.err != nil }) {
-		c.warnSkipped(m)
-	}
+	c.warnSkipped(all...)
 	return planes, nil
 }
 

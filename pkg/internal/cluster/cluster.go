@@ -1,7 +1,7 @@
 // Package cluster observes a cluster and its hosts, and brings them to the state that is asked for.
 //
-// Every command edits the cluster's spec and then runs steps from steps.go, each of which looks
-// before it acts. So running a command again resumes it, and on a finished cluster changes nothing.
+// A command that sets up hosts edits the cluster's spec and then runs steps from steps.go, each of which
+// looks before it acts. So running it again resumes it, and on a finished cluster changes nothing.
 package cluster
 
 import (
@@ -129,7 +129,7 @@ func (c *Cluster) openKubeconfig(ctx context.Context, path string) error {
 func (c *Cluster) openOverSSH(ctx context.Context) error {
 	planes := c.logIn(ctx, controlPlanes(c.local))
 	if len(reached(planes)) == 0 {
-		return &hostProblems{"No control plane can be reached.", loginProblems(planes)}
+		return noControlPlane(planes)
 	}
 	if err := c.fetchKubeconfig(ctx, c.local, planes); err != nil {
 		return err
@@ -170,16 +170,13 @@ func controlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
 	return filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane })
 }
 
-// find returns the first element that matches, in place, or nil.
-func find[T any](items []T, matches func(*T) bool) *T {
-	for i := range items {
-		if matches(&items[i]) {
-			return &items[i]
-		}
+// anySpec returns the cluster's spec, or the operator's if the API is down.
+func (c *Cluster) anySpec() (*clusterfile.Cluster, error) {
+	switch {
+	case c.record != nil:
+		return c.record.spec, nil
+	case c.local != nil:
+		return c.local, nil
 	}
-	return nil
-}
-
-func filter[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+	return nil, c.needRecord()
 }

@@ -97,8 +97,7 @@ func (r *record) take(stored *record, name item) {
 			wants := r.ensurePool(pool)
 			wants.Labels, wants.Site, wants.Cloud = has.Labels, has.Site, has.Cloud
 		} else {
-			r.setPins(poolRecord{Name: pool})
-			r.spec.Pools = filter(r.spec.Pools, func(p clusterfile.Pool) bool { return p.Name != pool })
+			r.dropPool(pool)
 		}
 	}
 }

@@ -53,7 +53,7 @@ func (c *Cluster) AddImages(ctx context.Context, ref string, options source.Opti
 	err = c.editStore(ctx, func(ctx context.Context, d *delivery) error {
 		for _, added := range found.Containers {
 			verb := "already has"
-			if d.index.AddContainer(store.Container(added)) {
+			if d.index.AddContainer(added) {
 				verb = "now has"
 			}
 			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
@@ -83,7 +83,7 @@ func (c *Cluster) RemoveImages(ctx context.Context, refs []string, force bool) e
 			if err != nil {
 				return err
 			}
-			added := find(d.index.Added, func(c *store.Container) bool { return c.Name == name.Tagged() })
+			added := find(d.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
 			if added == nil {
 				return fmt.Errorf("%s was not added to the image store\nyurtadm image list --store shows what was; cluster images go by themselves once unused", name.Tagged())
 			}
@@ -118,7 +118,7 @@ func (c *Cluster) StoredImages(ctx context.Context) ([]StoredImage, error) {
 	}
 	planes := c.logIn(ctx, controlPlanes(c.record.spec))
 	if len(reached(planes)) == 0 {
-		return nil, &hostProblems{"No control plane can be reached.", loginProblems(planes)}
+		return nil, noControlPlane(planes)
 	}
 	indexes, err := readIndexes(ctx, reached(planes))
 	if err != nil {
@@ -234,7 +234,7 @@ func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.Clust
 }
 
 // userOf returns an object that names a container image, by digest or else by tag.
-func userOf(uses []kube.ImageUse, c store.Container) string {
+func userOf(uses []kube.ImageUse, c image.Container) string {
 	for _, use := range uses {
 		name, err := container.ParseName(use.Image)
 		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {

@@ -2,16 +2,11 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
-	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -132,42 +127,6 @@ func (c *Cluster) openImage(ctx context.Context, ref string, options source.Opti
 	}
 	c.closers = append(c.closers, func() { img.Close() })
 	return img, nil
-}
-
-// findRecord sets c.record from the running cluster, or from what an interrupted init left on the
-// control planes. It leaves it nil on hosts that have neither.
-func (c *Cluster) findRecord(ctx context.Context, planes []*machine) error {
-	planes = filter(reached(planes), func(m *machine) bool { return m.claimed })
-	var apiErr error
-	if c.fetchKubeconfig(ctx, c.local, planes) == nil {
-		if apiErr = c.readRecord(ctx); c.record != nil {
-			return apiErr
-		}
-	}
-	for _, m := range planes {
-		text, err := host.ReadFile(ctx, m.conn, foundingFile)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
-		var data map[string][]byte
-		if err == nil {
-			err = json.Unmarshal(text, &data)
-		}
-		if err == nil {
-			c.record, err = decodeRecord(data)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", m.Address, err)
-		}
-		return nil
-	}
-	if slices.ContainsFunc(planes, func(m *machine) bool { return m.etcdData }) {
-		if apiErr == nil || apierrors.IsNotFound(apiErr) {
-			apiErr = fmt.Errorf("it has lost the Secret kube-system/%s or %s", recordName, adminKubeconfig)
-		}
-		return fmt.Errorf("these hosts already hold a cluster, but it cannot be read: %w\nnothing was changed", apiErr)
-	}
-	return nil
 }
 
 // addPools records the pools of the operator's file that are new. One that is there keeps its

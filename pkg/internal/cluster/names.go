@@ -23,11 +23,3 @@ func (c *Cluster) DaemonNames(ctx context.Context) ([]string, error) {
 	all, err := daemons.List(ctx, c.api)
 	return namesOf(all, func(d daemons.Daemon) string { return d.Name }), err
 }
-
-func namesOf[T any](items []T, name func(T) string) []string {
-	names := make([]string, len(items))
-	for i, item := range items {
-		names[i] = name(item)
-	}
-	return names
-}

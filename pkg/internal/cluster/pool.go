@@ -192,10 +192,14 @@ func (c *Cluster) DeletePool(ctx context.Context, name string) error {
 	return nil
 }
 
-// forgetPool also forgets the pool's hosts, whose nodes are gone.
-func (r *record) forgetPool(name string) {
+func (r *record) dropPool(name string) {
 	r.setPins(poolRecord{Name: name})
 	r.spec.Pools = filter(r.spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
+}
+
+// forgetPool also forgets the pool's hosts, whose nodes are gone.
+func (r *record) forgetPool(name string) {
+	r.dropPool(name)
 	r.forgetHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 
@@ -234,4 +238,13 @@ func (c *Cluster) MoveNodes(ctx context.Context, pool string, names []string) er
 		c.out.Say(fmt.Sprintf("Node %s is in pool %s.", node.Name, pool))
 	}
 	return nil
+}
+
+func (c *Cluster) findNode(ctx context.Context, name string) (*corev1.Node, error) {
+	node := &corev1.Node{}
+	err := c.api.Get(ctx, client.ObjectKey{Name: name}, node)
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no node %q\nyurtadm status lists them", name)
+	}
+	return node, err
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -251,54 +250,29 @@ func (p *preflight) checkCapacity(machines []*machine) error {
 	return nil
 }
 
-// twinFinder notices hosts that are clones of each other, or one host under two addresses.
-type twinFinder struct {
-	byName, byID map[string]string
-	byIP         map[siteAddress]string
-	record       *record
-}
-
-// siteAddress tells apart the hosts of two sites that use the same private addresses.
-type siteAddress struct {
-	site string
-	ip   netip.Addr
-}
-
-func (t *twinFinder) locate(listed *clusterfile.Host, ip netip.Addr) siteAddress {
-	if listed != nil && t.record.pool(listed.Pool) != nil && ip.IsValid() {
-		return siteAddress{t.record.pool(listed.Pool).Site, ip}
+// adaptations says how new hosts fall short in ways that yurtadm works around.
+func adaptations(machines []*machine) []string {
+	var warnings []string
+	for _, kind := range []struct {
+		applies func(*machine) bool
+		text    string
+	}{
+		{func(m *machine) bool { return m.facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
+		{func(m *machine) bool { return m.facts.Swap }, "swap is on; pods will not use it"},
+		{func(m *machine) bool { return !m.facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
+		{func(m *machine) bool { return m.facts.Firewall != "" }, "the cluster's ports will be opened in the firewall, UDP 8472 among them, which has no authentication"},
+		{func(m *machine) bool { return m.facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
+		{func(m *machine) bool { return m.ControlPlane && m.facts.CPUs < 2 }, "one CPU is little for a control plane"},
+	} {
+		var addresses []string
+		for _, m := range machines {
+			if !m.claimed && kind.applies(m) {
+				addresses = append(addresses, m.Address)
+			}
+		}
+		if len(addresses) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), kind.text))
+		}
 	}
-	return siteAddress{ip: ip}
-}
-
-func newTwinFinder(r *record) *twinFinder {
-	t := &twinFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[siteAddress]string{}, record: r}
-	for _, known := range r.Members {
-		t.byName[known.Node], t.byIP[t.locate(findHost(r.spec, known.Address), known.IP)] = known.Address, known.Address
-	}
-	return t
-}
-
-func (t *twinFinder) check(m *machine, found *findings) {
-	if other := otherHolder(t.byIP, t.locate(&m.Host, m.ip), m.Address); other != "" {
-		found.add(fmt.Sprintf("has the address %s, as %s has", m.ip, other), "if they are one host, list it once")
-		return
-	}
-	if other := otherHolder(t.byName, m.name(), m.Address); other != "" {
-		found.add(fmt.Sprintf("is called %s, as %s is", m.name(), other), "rename one: sudo hostnamectl set-hostname NAME")
-	}
-	if other := otherHolder(t.byID, m.facts.MachineID, m.Address); other != "" {
-		found.doubt("MachineID", "has the same machine id as "+other,
-			"if they are one host, list it once; on a clone: sudo rm /etc/machine-id && sudo systemd-machine-id-setup")
-	}
-}
-
-// otherHolder notes that address has key, and returns another address that had it first.
-func otherHolder[K comparable](holders map[K]string, key K, address string) string {
-	var none K
-	if other := holders[key]; other != "" && other != address && key != none {
-		return other
-	}
-	holders[key] = address
-	return ""
+	return warnings
 }

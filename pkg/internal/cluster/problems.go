@@ -40,3 +40,15 @@ func loginProblems(machines []*machine) []problem {
 	}
 	return problems
 }
+
+func noControlPlane(tried []*machine) error {
+	return &hostProblems{"No control plane can be reached.", loginProblems(tried)}
+}
+
+func firstLine(err error) string {
+	if err == nil {
+		return ""
+	}
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}

@@ -73,9 +73,9 @@ func TestInitTakesLeftOutSettingsFromTheClusterAndRefusesOthers(t *testing.T) {
 
 func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {
 	_, r := firstFormat(t)
-	shared := store.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
+	shared := image.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
 	with := func(digit, name, containerDigit string) store.ClusterImage {
-		return store.ClusterImage{Root: root(digit), Containers: []store.Container{shared, {Name: name, Root: root(containerDigit)}}}
+		return store.ClusterImage{Root: root(digit), Containers: []image.Container{shared, {Name: name, Root: root(containerDigit)}}}
 	}
 	clusters := []store.ClusterImage{
 		with("3", "a.test/agent:3", "b"), with("4", "a.test/agent:3", "c"), with("5", "docker.io/library/web:1", "d"),

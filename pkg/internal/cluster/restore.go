@@ -223,7 +223,7 @@ mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapsh
 func (x *restorer) adopt(ctx context.Context) error {
 	for _, h := range controlPlanes(x.old.spec) {
 		was := x.old.member(h.Address)
-		if kept := find(x.hosts, func(m **machine) bool { return (*m).name() == was.Node }); kept == nil || !(*kept).claimed {
+		if !slices.ContainsFunc(x.hosts, func(m *machine) bool { return m.name() == was.Node && m.claimed }) {
 			if err := x.expel(ctx, was.Node); err != nil {
 				return err
 			}

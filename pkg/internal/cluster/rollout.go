@@ -8,7 +8,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
@@ -235,13 +234,4 @@ func (c *Cluster) Request(ctx context.Context, nodeName, daemon string) error {
 	}
 	c.out.Say(lines...)
 	return nil
-}
-
-func (c *Cluster) findNode(ctx context.Context, name string) (*corev1.Node, error) {
-	node := &corev1.Node{}
-	err := c.api.Get(ctx, client.ObjectKey{Name: name}, node)
-	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no node %q\nyurtadm status lists them", name)
-	}
-	return node, err
 }

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
 	"runtime"
 	"slices"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -21,8 +19,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
-	noderegistry "github.com/yurtadm/yurtadm/pkg/internal/node/registry"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -169,28 +165,4 @@ func (e *enrolment) connect(user clientcmdapi.AuthInfo) error {
 		servers = append(servers, endpoint.String())
 	}
 	return e.run.useKubeconfig(kubeconfigOf("cluster", servers, e.run.caCert, user))
-}
-
-// remoteBlobs reads the image store as a node does, and resumes a download that breaks.
-type remoteBlobs struct{ *noderegistry.Remote }
-
-func storeFromNode(planes []nodeconfig.Endpoint) remoteBlobs {
-	var stores []nodeconfig.Endpoint
-	for _, plane := range planes {
-		stores = append(stores, plane.Store())
-	}
-	return remoteBlobs{&noderegistry.Remote{
-		Stores:    func() []nodeconfig.Endpoint { return stores },
-		Transport: &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.Kubelet{CertFile: nodeconfig.KubeletCert}},
-		Stall:     15 * time.Second, Patience: startLimit,
-	}}
-}
-
-// Open implements image.Blobs.
-func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	content, err := b.Remote.Open(ctx, noderegistry.Ref{Kind: noderegistry.Blob, Digest: digest}, true)
-	if err != nil {
-		return nil, fmt.Errorf("%w\na forwarded address must also forward the port that is %d above the API's", err, nodeconfig.StorePort-nodeconfig.APIServerPort)
-	}
-	return content, nil
 }

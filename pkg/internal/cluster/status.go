@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -160,14 +159,6 @@ func (r *imageRef) status() *ImageStatus {
 		return nil
 	}
 	return &ImageStatus{Name: r.Name, Digest: r.Root.Digest.String()}
-}
-
-func firstLine(err error) string {
-	if err == nil {
-		return ""
-	}
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return line
 }
 
 func (c *Cluster) controlPlaneStatus(ctx context.Context) []ControlPlaneStatus {

@@ -82,3 +82,22 @@ func removeFile(name string, on []*machine, path string) *step {
 		},
 	}
 }
+
+// thenRun gives a step that writes files the command that puts them into effect, and maybe one that
+// checks that they are.
+func thenRun(s *step, check, act func(*machine) host.Command) *step {
+	written, write := s.Done, s.Do
+	s.Done = func(ctx context.Context, m *machine) (bool, error) {
+		if is, err := written(ctx, m); !is || err != nil || check == nil {
+			return is, err
+		}
+		return host.Succeeds(ctx, m.conn, check(m))
+	}
+	s.Do = func(ctx context.Context, m *machine) error {
+		if err := write(ctx, m); err != nil {
+			return err
+		}
+		return m.conn.Run(ctx, act(m))
+	}
+	return s
+}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"slices"
 
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
@@ -20,17 +19,19 @@ type openings struct {
 // firewall is how one kind is opened. Its rules bear our name, so reset can tell them from the owner's.
 // Both scripts get the host's link, and then the pod network's.
 type firewall struct {
-	// files maps paths to templates, which are given the openings.
-	files       [][2]string
+	files       []firewallFile
 	check, open string
 }
+
+// firewallFile is made from a template, which is given the openings.
+type firewallFile struct{ path, template string }
 
 func firewallOf(m *machine) firewall {
 	if m.facts.Firewall == host.UFW {
 		const rules = `shift; rules() { echo "allow yurtadm"; for link; do echo "allow in on $link"; echo "route allow in on $link"; done; }
 `
 		return firewall{
-			files: [][2]string{{"/etc/ufw/applications.d/yurtadm", "ufw.ini"}},
+			files: []firewallFile{{"/etc/ufw/applications.d/yurtadm", "ufw.ini"}},
 			check: rules + `added=$(ufw show added); rules "$@" | while read -r rule; do echo "$added" | grep -qxF "ufw $rule"; done`,
 			open:  rules + `rules "$@" | while read -r rule; do ufw $rule; done; ufw app update yurtadm; sync /etc/ufw /etc/ufw/*.rules`,
 		}
@@ -38,7 +39,7 @@ func firewallOf(m *machine) firewall {
 	const zone = `zone=$(firewall-cmd --get-zone-of-interface="$1" 2>/dev/null) || zone=$(firewall-cmd --get-default-zone)
 `
 	return firewall{
-		files: [][2]string{{"/etc/firewalld/services/yurtadm.xml", "firewalld-service.xml"}, {"/etc/firewalld/zones/yurtadm.xml", "firewalld-zone.xml"}},
+		files: []firewallFile{{"/etc/firewalld/services/yurtadm.xml", "firewalld-service.xml"}, {"/etc/firewalld/zones/yurtadm.xml", "firewalld-zone.xml"}},
 		check: zone + `firewall-cmd -q --zone="$zone" --query-service=yurtadm`,
 		open: zone + `firewall-cmd -q --reload; firewall-cmd -q --permanent --zone="$zone" --add-service=yurtadm
 sync /etc/firewalld/zones /etc/firewalld/zones/*; firewall-cmd -q --reload`,
@@ -53,7 +54,7 @@ func openFirewall(on []*machine) *step {
 		}
 		var set fileSet
 		for _, file := range firewallOf(m).files {
-			addTemplate(&set, file[0], file[1], open)
+			addTemplate(&set, file.path, file.template, open)
 		}
 		return &set
 	}
@@ -64,21 +65,9 @@ func openFirewall(on []*machine) *step {
 		}
 		return []string{own, nodeconfig.PodBridge, nodeconfig.PodTunnel}
 	}
-	return &step{
-		Name: "open the firewall", On: filter(on, func(m *machine) bool { return m.facts.Firewall != "" }),
-		Done: func(ctx context.Context, m *machine) (bool, error) {
-			if inPlace, err := files(m).inPlace(ctx, m); !inPlace || err != nil {
-				return false, err
-			}
-			return host.Holds(ctx, m.conn, firewallOf(m).check, links(m)...)
-		},
-		Do: func(ctx context.Context, m *machine) error {
-			if err := host.Sync(ctx, m.conn, files(m).files...); err != nil {
-				return err
-			}
-			return m.conn.Run(ctx, host.Script(firewallOf(m).open, links(m)...))
-		},
-	}
+	return thenRun(writeFiles("open the firewall", filter(on, func(m *machine) bool { return m.facts.Firewall != "" }), files),
+		func(m *machine) host.Command { return host.Script(firewallOf(m).check, links(m)...) },
+		func(m *machine) host.Command { return host.Script(firewallOf(m).open, links(m)...) })
 }
 
 // fenceNetworkManager keeps it from taking the pod network's links, whose addresses and routes it would drop.
@@ -88,12 +77,7 @@ func fenceNetworkManager(on []*machine) *step {
 		set.text("/etc/NetworkManager/conf.d/90-yurtadm.conf", "[device-yurtadm]", "match-device=interface-name:"+nodeconfig.PodBridge+";interface-name:"+nodeconfig.PodTunnel, "managed=0")
 		return &set
 	})
-	write := s.Do
-	s.Do = func(ctx context.Context, m *machine) error {
-		if err := write(ctx, m); err != nil {
-			return err
-		}
-		return m.conn.Run(ctx, host.Script(`! systemctl -q is-active NetworkManager || systemctl reload NetworkManager`))
-	}
-	return s
+	return thenRun(s, nil, func(*machine) host.Command {
+		return host.Script(`! systemctl -q is-active NetworkManager || systemctl reload NetworkManager`)
+	})
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
@@ -30,22 +29,11 @@ func (r *run) setUpKernel(on []*machine) *step {
 			fmt.Sprintf("-net/netfilter/nf_conntrack_max=%d", 32768*max(8, m.facts.CPUs)))
 		return &set
 	}
-	return &step{
-		Name: "set up the kernel", On: on,
-		Done: func(ctx context.Context, m *machine) (bool, error) {
-			if inPlace, err := files(m).inPlace(ctx, m); !inPlace || err != nil {
-				return false, err
-			}
-			return host.Holds(ctx, m.conn, `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }`+eachSysctl, sysctlFile)
-		},
-		Do: func(ctx context.Context, m *machine) error {
-			if err := host.Sync(ctx, m.conn, files(m).files...); err != nil {
-				return err
-			}
-			// Preflight has seen that a module which does not load is built in.
-			const script = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
+	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl
+	// Preflight has seen that a module which does not load is built in.
+	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
 setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
-			return m.conn.Run(ctx, host.Script(script, sysctlFile, modulesFile))
-		},
-	}
+	return thenRun(writeFiles("set up the kernel", on, files),
+		func(*machine) host.Command { return host.Script(check, sysctlFile) },
+		func(*machine) host.Command { return host.Script(load, sysctlFile, modulesFile) })
 }

@@ -1,12 +1,15 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
@@ -38,16 +41,21 @@ func (c *Cluster) known() []*machine {
 }
 
 // voter returns a control plane whose etcd works and has a vote, and is not the member with that ID.
-func (c *Cluster) voter(ctx context.Context, other uint64) (*machine, error) {
-	planes := c.known()
-	views := etcdViews(ctx, planes)
-	for i, view := range views {
-		if view != nil && view.Problem == "" && view.Self != other &&
-			slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.Self && !m.Learner }) {
-			return planes[i], nil
+// It waits out an election, or a link that drops for a moment.
+func (c *Cluster) voter(ctx context.Context, other uint64) (found *machine, err error) {
+	err = await.Until(ctx, "an etcd member that can take the change", 30*time.Second, func(ctx context.Context) error {
+		planes := c.known()
+		views := etcdViews(ctx, planes)
+		for i, view := range views {
+			if view != nil && view.Problem == "" && view.Self != other &&
+				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.Self && !m.Learner }) {
+				found = planes[i]
+				return nil
+			}
 		}
-	}
-	return nil, errors.Join(errors.New("no etcd member is fit to take the change"), etcd.HealthOf(views...).CheckQuorum())
+		return cmp.Or(etcd.HealthOf(views...).CheckQuorum(), errors.New("no other member is healthy and has a vote"))
+	})
+	return found, err
 }
 
 // addLearner lets a new member copy the data before it has a vote, so that one which never starts

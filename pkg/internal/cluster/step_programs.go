@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
-	"sync"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -28,32 +27,6 @@ func hostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File
 			return r, nil
 		},
 	}
-}
-
-// keptBlobs reads each blob once for all hosts, and keeps it in memory.
-type keptBlobs struct {
-	from image.Blobs
-	mu   sync.Mutex
-	kept map[v1.Hash][]byte
-}
-
-// Open implements image.Blobs.
-func (b *keptBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.kept[digest] == nil {
-		blob, err := b.from.Open(ctx, digest)
-		if err != nil {
-			return nil, err
-		}
-		defer blob.Close()
-		data, err := io.ReadAll(blob)
-		if err != nil {
-			return nil, err
-		}
-		b.kept[digest] = data
-	}
-	return io.NopCloser(bytes.NewReader(b.kept[digest])), nil
 }
 
 // withJSON gives a command a value as its input.
@@ -166,21 +139,11 @@ func (r *run) armSwitch(on []*machine) *step {
 	for _, unit := range []string{"yurt-switch.service", watcher} {
 		addTemplate(&set, unitDir+unit, unit, struct{}{})
 	}
-	return &step{
-		Name: "prepare for upgrades", On: on,
-		Done: func(ctx context.Context, m *machine) (bool, error) {
-			if inPlace, err := set.inPlace(ctx, m); !inPlace || err != nil {
-				return false, err
-			}
-			return host.Holds(ctx, m.conn, `systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
+	return thenRun(writeFiles("prepare for upgrades", on, func(*machine) *fileSet { return &set }),
+		func(*machine) host.Command {
+			return host.Script(`systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
 		},
-		Do: func(ctx context.Context, m *machine) error {
-			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
-				return err
-			}
-			return m.conn.Run(ctx, host.Script(enableUnit+`systemctl restart "$1"`, watcher))
-		},
-	}
+		func(*machine) host.Command { return host.Script(enableUnit+`systemctl restart "$1"`, watcher) })
 }
 
 // switchPrograms moves control planes to their release, as the daemon "programs" does for nodes.

@@ -3,14 +3,12 @@ package cluster
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
@@ -191,35 +189,4 @@ fi
 [ ! -d "$2/member" ] || mv "$2/member" "$2/member.$3"`
 	m.etcdData = false
 	return m.conn.Run(ctx, host.Script(script, generatedMark, etcdFolder(r.record.spec), time.Now().UTC().Format("20060102T150405")))
-}
-
-// findOrRevive is findRecord with first aid for a cluster whose API is down: a run may have died
-// between stopping an API server and starting it, or somebody stopped a service.
-func (c *Cluster) findOrRevive(ctx context.Context, planes []*machine, dryRun bool) error {
-	const script = placeFile + `for file in "$1"/*.yaml; do
-	[ ! -e "$file" ] || cmp -s "$file" "$2/${file##*/}" || { place "$file" "$2/${file##*/}"; echo "${file##*/}"; }
-done
-for unit in yurt-node containerd kubelet; do systemctl -q is-active $unit || { systemctl start $unit; echo $unit; }; done`
-	err := c.findRecord(ctx, planes)
-	if _, wrong := errors.AsType[*wrongClusterError](err); err == nil || wrong {
-		return err
-	}
-	revived := false
-	for _, m := range filter(reached(planes), func(m *machine) bool { return m.claimed && m.etcdData && !dryRun }) {
-		// An etcd that works may have been upgraded just before the run died, and cannot go back.
-		if etcdPod.answers(ctx, m) == nil {
-			_, _ = host.Holds(ctx, m.conn, placeFile+`place "$1" "$2"`, etcdPod.in(manifestsDir), etcdPod.in(goodManifests))
-		}
-		if out, _ := host.Output(ctx, m.conn, host.Script(script, goodManifests, manifestsDir)); len(out) > 0 {
-			c.out.Step("start the control plane on " + m.Address + " as it last worked")
-			revived = true
-		}
-	}
-	if revived {
-		err = await.Until(ctx, "the API", 2*time.Minute, func(ctx context.Context) error { return c.findRecord(ctx, planes) })
-	}
-	if err != nil {
-		return errors.Join(err, askEtcd(ctx, planes).CheckQuorum(), errors.New("yurtadm certs check shows whether its certificates have expired"))
-	}
-	return nil
 }

@@ -1,13 +1,13 @@
 package cluster
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
@@ -21,49 +21,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// storeBlobs reads the image store through whichever control plane has a blob.
-type storeBlobs []*machine
-
-// Open implements image.Blobs.
-func (planes storeBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	errs := []error{fmt.Errorf("no control plane has the blob %s", digest)}
-	for _, m := range planes {
-		blob := host.Open(ctx, m.conn, store.BlobPath(nodeconfig.StoreDir, digest))
-		buffered := bufio.NewReader(blob)
-		_, err := buffered.Peek(1)
-		if err == nil || errors.Is(err, io.EOF) {
-			return struct {
-				io.Reader
-				io.Closer
-			}{buffered, blob}, nil
-		}
-		blob.Close()
-		errs = append(errs, fmt.Errorf("%s: %w", m.Address, err))
-	}
-	return nil, errors.Join(errs...)
-}
-
-// either reads a blob from the first place, and failing that from the second.
-type either [2]image.Blobs
-
-func firstOf(first, second image.Blobs) either { return either{first, second} }
-
-// Open implements image.Blobs.
-func (e either) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	if blob, err := e[0].Open(ctx, digest); err == nil {
-		return blob, nil
-	}
-	return e[1].Open(ctx, digest)
-}
-
-// lazyStore logs in to the control planes only if a blob is asked for.
-type lazyStore struct{ c *Cluster }
-
-// Open implements image.Blobs.
-func (s lazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	return storeBlobs(reached(s.c.logIn(ctx, controlPlanes(s.c.record.spec)))).Open(ctx, digest)
-}
-
 // delivery is one change to the image store: the blobs that it needs, and the index that follows.
 type delivery struct {
 	index store.Index
@@ -76,10 +33,7 @@ type storeEdit func(context.Context, *delivery) error
 func clusterImages(images ...*source.Cluster) storeEdit {
 	return func(ctx context.Context, d *delivery) error {
 		for _, img := range images {
-			entry := store.ClusterImage{Name: img.Image.Name, Root: refOf(img.Image).Root}
-			for _, container := range img.Image.Containers {
-				entry.Containers = append(entry.Containers, store.Container(container))
-			}
+			entry := store.ClusterImage{Name: img.Image.Name, Root: refOf(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
 			d.index.AddCluster(entry)
 			if err := d.bring(ctx, img.Blobs, entry.Root); err != nil {
 				return err

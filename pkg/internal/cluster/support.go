@@ -61,9 +61,7 @@ func (c *Cluster) SupportBundle(ctx context.Context, name string) error {
 	if err := errors.Join(group.Wait(), ctx.Err(), w.Close(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(name))
 	}
-	for _, m := range filter(hosts, func(m *machine) bool { return m.err != nil }) {
-		c.warnSkipped(m)
-	}
+	c.warnSkipped(hosts...)
 	c.out.Say(fmt.Sprintf("%s has the logs of %s.", name, ui.Count(len(reached(hosts)), "host")))
 	return nil
 }

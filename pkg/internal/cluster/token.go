@@ -53,11 +53,7 @@ func (i Invitation) Command() string {
 }
 
 func joinEndpoints(endpoints []nodeconfig.Endpoint) string {
-	texts := make([]string, len(endpoints))
-	for i, endpoint := range endpoints {
-		texts[i] = endpoint.String()
-	}
-	return strings.Join(texts, ",")
+	return strings.Join(namesOf(endpoints, nodeconfig.Endpoint.String), ",")
 }
 
 // CreateToken makes a token for a pool, and the pool if need be. With replaces it is for new hardware

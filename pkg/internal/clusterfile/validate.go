@@ -12,15 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const (
-	// reservedPool stands for the nodes that are in no pool.
-	reservedPool = "default"
-	poolLabel    = "apps.openyurt.io/nodepool"
-	maxPort      = 65535
-)
+const maxPort = 65535
 
 // ValidateName checks the name of a "cluster", a "pool" or a "site". Such names become folders and label values.
 func ValidateName(kind, name string) error {
@@ -29,7 +26,7 @@ func ValidateName(kind, name string) error {
 		return fmt.Errorf("the %s name is empty", kind)
 	case len(validation.IsDNS1123Label(name)) > 0:
 		return fmt.Errorf("%q cannot name a %s: use up to 63 lower-case letters, digits and dashes, with no dash at either end", name, kind)
-	case kind == "pool" && name == reservedPool:
+	case kind == "pool" && name == apps.DefaultSubset:
 		return fmt.Errorf("%q cannot name a pool, as it stands for the nodes that are in none: choose another name", name)
 	}
 	return nil
@@ -154,7 +151,7 @@ func (s SSH) validate() error {
 func validateLabels(p *problems, origin string, labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		p.add(origin, validatePair("label", key, labels[key]))
-		if key == poolLabel {
+		if key == openyurt.NodePoolLabel {
 			p.addf(origin, "the label %s follows from the host's pool: set pool instead", key)
 		}
 	}

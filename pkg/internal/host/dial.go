@@ -27,8 +27,6 @@ type Login struct {
 	Password   string // for the login and for sudo, never for a jump host
 	KnownHosts string // a path; also for the jump hosts
 	ConfigFile string // read instead of ~/.ssh/config and /etc/ssh/ssh_config; "none" for no file
-	Jump       string // as ssh's ProxyJump: user@host:port, more of them after commas, or "none"
-	JumpKey    string // a path; the key for the jump hosts
 	// Prompter is asked for what is missing. Without one, the login fails instead.
 	Prompter Prompter
 }
@@ -73,29 +71,8 @@ type Dialer struct {
 
 // jumpID tells apart the connections to jump hosts.
 type jumpID struct {
-	via                                       *link
-	alias, user, endpoint, key, known, config string
-}
-
-// Dial logs in to one host with a Dialer of its own, which is closed with the host.
-func Dial(ctx context.Context, login Login) (Host, netip.Addr, error) {
-	d := &Dialer{}
-	h, answered, err := d.Dial(ctx, login)
-	if err != nil {
-		d.Close()
-		return nil, answered, err
-	}
-	return soleHost{h, d}, answered, nil
-}
-
-type soleHost struct {
-	Host
-	dialer *Dialer
-}
-
-func (h soleHost) Close() error {
-	defer h.dialer.Close()
-	return h.Host.Close()
+	via                                  *link
+	alias, user, endpoint, known, config string
 }
 
 // Dial logs in to a host. It also returns the IP address that answered; behind a jump host, that is
@@ -141,7 +118,7 @@ func (d *Dialer) Close() {
 
 func (d *Dialer) route(ctx context.Context, login Login) (*hop, error) {
 	alias := strings.TrimSuffix(strings.TrimPrefix(login.Address, "["), "]")
-	target, err := d.hop(ctx, login, settings{alias: alias, port: login.Port, user: login.User, key: login.Key, proxyJump: login.Jump}, 0)
+	target, err := d.hop(ctx, login, settings{alias: alias, port: login.Port, user: login.User, key: login.Key}, 0)
 	if err != nil {
 		return nil, fmt.Errorf("cannot follow the SSH configuration: %w\ncorrect it, or name another file with --ssh-config", err)
 	}
@@ -180,12 +157,12 @@ func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*
 	if err != nil {
 		return nil, err
 	}
-	last.key, last.proxyJump = login.JumpKey, jumps[:max(comma, 0)]
+	last.proxyJump = jumps[:max(comma, 0)]
 	jump, err := d.hop(ctx, login, last, depth+1)
 	if err != nil {
 		return nil, err
 	}
-	id := jumpID{jump.via, jump.alias, jump.loginUser(), jump.endpoint(), jump.key, login.KnownHosts, login.ConfigFile}
+	id := jumpID{jump.via, jump.alias, jump.loginUser(), jump.endpoint(), login.KnownHosts, login.ConfigFile}
 	h.via, err = d.jumps.get(id, func() (*link, error) { return newLink(jump.connectAsJump, 0), nil })
 	return h, err
 }

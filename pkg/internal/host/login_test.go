@@ -279,7 +279,7 @@ func TestNamesAndIPv6(t *testing.T) {
 	for _, address := range []string{"::1", "[::1]", "LocalHost"} {
 		login := s.login()
 		login.Address = address
-		h, answered, err := Dial(t.Context(), login)
+		h, answered, err := newDialer(t).Dial(t.Context(), login)
 		require.NoError(t, err)
 		require.True(t, answered.IsLoopback(), answered)
 		require.NoError(t, h.Close())
@@ -330,7 +330,8 @@ Host till
 
 	closed := newSSHD(t, sshdOptions{config: "AllowTcpForwarding no"})
 	login = target.login()
-	login.Jump, login.JumpKey, login.KnownHosts = fmt.Sprint("ops@127.0.0.1:", closed.port), closed.key, closed.knownHosts
+	login.KnownHosts = closed.knownHosts
+	login.ConfigFile = put(t, home+"/closed", fmt.Sprintf("Host gate\nHostName 127.0.0.1\nIdentityFile %s\nHost * !gate\nProxyJump ops@gate:%d", closed.key, closed.port))
 	refused(t, login, "does not forward", "AllowTcpForwarding")
 }
 

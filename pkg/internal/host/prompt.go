@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
-	"sync"
 	"unicode"
 
 	"golang.org/x/term"
@@ -88,80 +86,6 @@ func await[T any](ctx context.Context, call func() (T, error), discard func(T)) 
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}
-}
-
-// desk is where logins queue for the user, and find what others were told.
-type desk struct {
-	once sync.Once
-	turn chan struct{}
-	// passwords has the latest answer for each account.
-	passwords map[string]string
-	declined  map[string]bool
-}
-
-// visit runs ask when no other question is open.
-func (d *desk) visit(ctx context.Context, ask func() error) error {
-	d.once.Do(func() {
-		d.turn, d.passwords, d.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
-	})
-	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
-	case <-ctx.Done():
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return ask()
-}
-
-// maxAsks is how often the user is asked for one secret.
-const maxAsks = 3
-
-// guesses are the passwords to try on one host: the one it has, those that were typed for the same
-// user on other hosts, and then the user's answers. A password that was given is the only guess.
-type guesses struct {
-	hop             *hop
-	tried           []string
-	borrowed, asked int
-}
-
-func (g *guesses) remain() bool {
-	return g.hop.password != "" && len(g.tried) == 0 ||
-		g.hop.login.Prompter != nil && (g.hop.jump || g.hop.login.Password == "") && g.asked < maxAsks
-}
-
-// next returns "" when there are no more.
-func (g *guesses) next(ctx context.Context, purpose string) (password string, err error) {
-	h := g.hop
-	if !g.remain() {
-		return "", nil
-	}
-	defer func() { g.tried = append(g.tried, password) }()
-	if h.password != "" && len(g.tried) == 0 {
-		return h.password, nil
-	}
-	account, desk := h.loginUser(), &h.dialer.desk
-	if h.jump {
-		account += " " + h.endpoint()
-	}
-	err = desk.visit(ctx, func() (err error) {
-		// A second loan covers a slip in the first answer. More would lock the account.
-		if latest, ok := desk.passwords[account]; ok && g.borrowed < 2 && !slices.Contains(g.tried, latest) {
-			g.borrowed, password = g.borrowed+1, latest
-			return nil
-		}
-		g.asked++
-		password, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("%s of %s on %s", purpose, h.loginUser(), h.alias))
-		if err == nil {
-			desk.passwords[account] = password
-		}
-		return err
-	})
-	if password == "" {
-		g.asked = maxAsks
-	}
-	return password, err
 }
 
 // printable keeps a host's words from steering the terminal.

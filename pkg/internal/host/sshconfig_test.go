@@ -65,9 +65,9 @@ Match final
 
 func TestALoginWinsOverTheConfiguration(t *testing.T) {
 	put(t, alone(t)+"/.ssh/config", "Host a\nHostName 127.0.0.9\nUser file\nPort 1\nProxyCommand false\nUserKnownHostsFile /file")
-	h, err := newDialer(t).route(t.Context(), Login{Address: "a", User: "flag", Port: 2, Jump: "none", KnownHosts: "/flag"})
+	h, err := newDialer(t).route(t.Context(), Login{Address: "a", User: "flag", Port: 2, KnownHosts: "/flag"})
 	require.NoError(t, err)
-	require.Equal(t, []string{"flag", "127.0.0.9:2", "", "/flag"}, []string{h.loginUser(), h.endpoint(), h.proxyCommand, h.hostsFile()})
+	require.Equal(t, []string{"flag", "127.0.0.9:2", "false", "/flag"}, []string{h.loginUser(), h.endpoint(), h.proxyCommand, h.hostsFile()})
 }
 
 func TestWhatCannotBeFollowedIsRefused(t *testing.T) {

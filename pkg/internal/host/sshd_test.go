@@ -166,7 +166,7 @@ func dial(t *testing.T, d *Dialer, login Login) Host {
 
 func refused(t *testing.T, login Login, phrases ...string) {
 	t.Helper()
-	_, _, err := Dial(t.Context(), login)
+	_, _, err := newDialer(t).Dial(t.Context(), login)
 	for _, phrase := range phrases {
 		require.ErrorContains(t, err, phrase)
 	}

@@ -128,29 +128,3 @@ func (a *Archive) Index() (*v1.IndexManifest, error) {
 	}
 	return &index, nil
 }
-
-// Image returns the cluster image, which is the archive's first root.
-func (a *Archive) Image(ctx context.Context) (*Image, error) {
-	index, err := a.Index()
-	if err != nil {
-		return nil, a.named(err)
-	}
-	img, err := Load(ctx, a, index.Manifests[0])
-	return img, a.named(err)
-}
-
-// Verify checks that the archive holds every blob of its cluster image, undamaged.
-func (a *Archive) Verify(ctx context.Context) error {
-	img, err := a.Image(ctx)
-	if err != nil {
-		return err
-	}
-	return a.named(img.Verify(ctx, a))
-}
-
-func (a *Archive) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", a.file.Name(), err)
-}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -43,4 +45,18 @@ func (f File) Validate() error {
 		return fmt.Errorf("file %s is for the unknown role %q", f.Path, f.Role)
 	}
 	return nil
+}
+
+// FilesFor returns the hosts' files and the workspace's, for one CPU.
+func (i *Image) FilesFor(arch string) []File { return slices.Concat(i.Files[arch], i.Workspace[arch]) }
+
+// Under returns the files beneath a folder, sorted. The map's keys are their paths.
+func Under(files map[string]File, dir string) []File {
+	var under []File
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if strings.HasPrefix(name, dir+"/") {
+			under = append(under, files[name])
+		}
+	}
+	return under
 }

@@ -80,7 +80,7 @@ func (i *Image) Seal() (Memory, error) {
 	}
 	entries := []v1.Descriptor{contents}
 	for _, arch := range i.Architectures() {
-		files, err := addArtifact(blobs, filesType, addEmpty(blobs), slices.Concat(i.Files[arch], i.Workspace[arch]))
+		files, err := addArtifact(blobs, filesType, addEmpty(blobs), i.FilesFor(arch))
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (i *Image) Seal() (Memory, error) {
 func (i *Image) AllFiles() []File {
 	var files []File
 	for _, arch := range i.Architectures() {
-		files = slices.Concat(files, i.Files[arch], i.Workspace[arch])
+		files = slices.Concat(files, i.FilesFor(arch))
 	}
 	return files
 }
@@ -138,4 +138,9 @@ func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, files 
 	desc, err := AddJSON(blobs, manifest.MediaType, manifest)
 	desc.ArtifactType = artifactType
 	return desc, err
+}
+
+// Bare returns a descriptor with only what finds and checks its blob.
+func Bare(d v1.Descriptor) v1.Descriptor {
+	return v1.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
 }

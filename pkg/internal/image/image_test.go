@@ -36,12 +36,11 @@ func sample(t *testing.T) *source.Cluster {
 func verify(t *testing.T, data []byte) error {
 	path := filepath.Join(t.TempDir(), "site.tar")
 	require.NoError(t, os.WriteFile(path, data, 0o644))
-	archive, err := image.OpenArchive(path)
+	c, err := source.Open(t.Context(), path, source.Options{})
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	return archive.Verify(t.Context())
+	return c.Close()
 }
 
 type counting struct {
@@ -84,7 +83,7 @@ func TestWalkListsEachBlobOnceAndBeforeItsParents(t *testing.T) {
 		require.NotContains(t, copied, desc.Digest)
 		copied[desc.Digest], err = image.ReadBlob(t.Context(), built.Blobs, desc)
 		require.NoError(t, err)
-		require.NoError(t, image.VerifyTree(t.Context(), copied, desc))
+		imagetest.Whole(t, copied, desc)
 	}
 	require.NoError(t, built.Image.Verify(t.Context(), copied))
 }

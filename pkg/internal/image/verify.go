@@ -35,19 +35,6 @@ func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 			return fmt.Errorf("%s: the image's index does not reach blob %s", owner, digest)
 		}
 	}
-	return verifyBlobs(ctx, blobs, all, owners)
-}
-
-// VerifyTree reads every blob that the roots reach.
-func VerifyTree(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) error {
-	all, err := Walk(ctx, blobs, roots...)
-	if err != nil {
-		return err
-	}
-	return verifyBlobs(ctx, blobs, all, nil)
-}
-
-func verifyBlobs(ctx context.Context, blobs Blobs, all []v1.Descriptor, owners map[v1.Hash]string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, desc := range all {

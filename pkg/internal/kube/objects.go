@@ -124,28 +124,3 @@ func (c *Client) placed(object *unstructured.Unstructured) (*unstructured.Unstru
 	}
 	return object, err
 }
-
-// NodeReady returns a node's Ready condition, which is Unknown until the kubelet has reported.
-func NodeReady(node *corev1.Node) corev1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition
-		}
-	}
-	return corev1.NodeCondition{Status: corev1.ConditionUnknown, Message: "the kubelet has not reported yet"}
-}
-
-// PodReady returns nil for a pod that is Ready, and otherwise what holds it up.
-func PodReady(pod *corev1.Pod) error {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
-			return nil
-		}
-	}
-	for _, container := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
-		if waiting := container.State.Waiting; waiting != nil {
-			return fmt.Errorf("pod %s: %s", pod.Name, strings.TrimSpace(waiting.Reason+" "+waiting.Message))
-		}
-	}
-	return fmt.Errorf("pod %s is %s and not Ready", pod.Name, pod.Status.Phase)
-}

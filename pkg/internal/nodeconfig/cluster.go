@@ -114,3 +114,10 @@ func (g Grant) value(prefix string) string {
 	}
 	return ""
 }
+
+// How the API server knows a kubelet.
+const (
+	NodeUserPrefix  = "system:node:" // and the node's name
+	NodesGroup      = "system:nodes"
+	CredentialIDKey = "authentication.kubernetes.io/credential-id" // holds a CredentialID among a user's extras
+)

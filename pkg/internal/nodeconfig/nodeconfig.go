@@ -42,7 +42,7 @@ const (
 
 	// KubeletCert holds the kubelet's client certificate and key, once it has them.
 	KubeletCert = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	// KubeletKubeconfig and BootstrapKubeconfig hold the credentials of a host that kubeadm is joining.
+	// KubeletKubeconfig has the kubelet's credentials. BootstrapKubeconfig is there only while kubeadm joins a host.
 	KubeletKubeconfig   = "/etc/kubernetes/kubelet.conf"
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )

@@ -19,6 +19,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // Where kubeadm expects the shared keys.
@@ -95,7 +97,7 @@ func (s *Shared) KubeletCertificate(node string) ([]byte, error) {
 	now := time.Now()
 	pair, err := newPair(certutil.CertificateBlockType, func(key crypto.Signer) ([]byte, error) {
 		return x509.CreateCertificate(rand.Reader, &x509.Certificate{
-			Subject:     pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}},
+			Subject:     pkix.Name{CommonName: nodeconfig.NodeUserPrefix + node, Organization: []string{nodeconfig.NodesGroup}},
 			NotBefore:   now.Add(-backdate),
 			NotAfter:    now.AddDate(1, 0, 0),
 			KeyUsage:    x509.KeyUsageDigitalSignature,

@@ -1,5 +1,6 @@
-// Package rollout decides which nodes of a UnitedDaemonSet move next. It has no client, no clock
-// and no memory: all it knows is in its input, so any leader can go on where another stopped.
+// Package rollout decides which nodes of a UnitedDaemonSet move next, and which pods of a paced
+// workload may start. It has no client, no clock and no memory: all it knows is in its input, so
+// any leader can go on where another stopped.
 package rollout
 
 import (

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
@@ -144,3 +145,29 @@ func (inv *inventory) remove(ctx context.Context, object client.Object) error {
 func (inv *inventory) deleting() bool { return inv.daemon.DeletionTimestamp != nil }
 
 func (inv *inventory) adopts() bool { return inv.daemon.Spec.TargetRef != nil }
+
+// prepare does what depends on the inventory alone, and not on nodes or pods.
+func (inv *inventory) prepare(ctx context.Context) (err error) {
+	if !controllerutil.ContainsFinalizer(inv.daemon, finalizer) {
+		if err := inv.edit(ctx, inv.daemon, func() { controllerutil.AddFinalizer(inv.daemon, finalizer) }); err != nil {
+			return fmt.Errorf("add the finalizer: %w", err)
+		}
+	}
+	if err := inv.adoptOrphans(ctx); err != nil {
+		return err
+	}
+	if err := inv.revertEdits(ctx); err != nil {
+		return err
+	}
+	base := inv.daemon.Spec.Template
+	if inv.adopts() {
+		if err := inv.adoptOrigin(ctx); err != nil {
+			return err
+		}
+		base = inv.unrestrained(&inv.origin.Spec.Template)
+		if inv.base, err = inv.resolve(ctx, base); err != nil {
+			return err
+		}
+	}
+	return inv.resolveTargets(ctx, base)
+}

@@ -25,64 +25,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// StripNode returns what the controllers read of a node. A kubelet's list of images alone is
-// several times that size.
-func StripNode(node *corev1.Node) *corev1.Node {
-	stripped := &corev1.Node{ObjectMeta: node.ObjectMeta, Spec: corev1.NodeSpec{Taints: node.Spec.Taints}}
-	stripped.ManagedFields = nil
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			stripped.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
-		}
-	}
-	return stripped
-}
-
-// nodeView is one version of a node. It never changes.
-type nodeView struct {
-	*corev1.Node
-	states  map[string]rollout.State
-	offline bool
-	since   time.Time
-	// epoch rises with each change of the node for which every daemon is planned again.
-	epoch uint64
-}
-
-func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
-	view := &nodeView{Node: node, states: decodeStates(node.Labels)}
-	if old != nil {
-		view.epoch = old.epoch
-	}
-	if len(node.Status.Conditions) == 0 {
-		return view
-	}
-	// The condition's time is by the node's clock, which after a power cut may be anything.
-	ready, now := node.Status.Conditions[0], time.Now()
-	view.offline, view.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
-	switch {
-	case old != nil && equality.Semantic.DeepEqual(old.Status.Conditions, node.Status.Conditions):
-		view.since = old.since
-	case view.since.After(now) || (old != nil && old.offline):
-		view.since = now
-	}
-	return view
-}
-
-// state returns what a daemon keeps on the node.
-func (v *nodeView) state(id string, adopted bool) rollout.State {
-	state, labelled := v.states[id]
-	switch {
-	case adopted && !labelled:
-		state.Holds = []string{rollout.Origin}
-	case adopted || !slices.Contains(state.Holds, rollout.Origin):
-	case state.Holds[0] == rollout.Origin:
-		state.Holds = state.Holds[1:]
-	default:
-		state.Holds = slices.DeleteFunc(slices.Clone(state.Holds), func(place string) bool { return place == rollout.Origin })
-	}
-	return state
-}
-
 // nodeStore mirrors the cluster's nodes. Unlike an informer's cache it holds the controller's own
 // writes at once, so a plan never counts a slot as free that the plan before has filled.
 type nodeStore struct {
@@ -266,9 +208,4 @@ func (s *nodeStore) patch(ctx context.Context, name string, change nodePatch) er
 		return fmt.Errorf("label node %s: %w", name, err)
 	}
 	return nil
-}
-
-func (v *nodeView) concerns(id string) bool {
-	_, labelled := v.states[id]
-	return labelled || v.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
 }

@@ -22,7 +22,7 @@ func testKey() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(make([]byte, e
 
 func requestFor(t *testing.T, name string, use certificatesv1.KeyUsage, hosts ...string) *request {
 	text, err := cert.MakeCSRFromTemplate(testKey(), &x509.CertificateRequest{
-		Subject: pkix.Name{CommonName: nodeUserPrefix + name, Organization: []string{nodesGroup}}, DNSNames: hosts,
+		Subject: pkix.Name{CommonName: nodeconfig.NodeUserPrefix + name, Organization: []string{nodeconfig.NodesGroup}}, DNSNames: hosts,
 	})
 	require.NoError(t, err)
 	return &request{

@@ -15,8 +15,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const credentialIDKey = "authentication.kubernetes.io/credential-id"
-
 // ticket stands in a listed name's entry for the certificate of a join, from its approval until it is
 // issued. A removal wipes it with the rest of the entry, and it is used once. The Node's key could do
 // neither: it outlasts the start of a removal, and a machine may join again with the same key.
@@ -39,14 +37,14 @@ func allowIssued(removed nodeconfig.Removed, csr *request) {
 		return
 	}
 	user := chain[0].Subject.CommonName
-	name, isNode := strings.CutPrefix(user, nodeUserPrefix)
+	name, isNode := strings.CutPrefix(user, nodeconfig.NodeUserPrefix)
 	if !isNode {
 		return
 	}
 	allowed := strings.Fields(removed[name])
 	if i := slices.Index(allowed, ticket(csr)); i >= 0 {
 		removed[name] = strings.Join(slices.Delete(allowed, i, i+1), " ")
-	} else if asker := csr.Spec.Extra[credentialIDKey]; csr.Spec.Username != user || len(asker) != 1 || !slices.Contains(allowed, asker[0]) {
+	} else if asker := csr.Spec.Extra[nodeconfig.CredentialIDKey]; csr.Spec.Username != user || len(asker) != 1 || !slices.Contains(allowed, asker[0]) {
 		return
 	}
 	removed.Allow(name, nodeconfig.CredentialID(chain[0].Raw))

@@ -17,13 +17,13 @@ import (
 
 // issue returns a request that was granted, always for the same key, and the id of its certificate.
 func issue(t *testing.T, name, askedWith string) (*request, string) {
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: nodeUserPrefix + name}}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: nodeconfig.NodeUserPrefix + name}}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, testKey().Public(), testKey())
 	require.NoError(t, err)
 	csr := &request{}
 	csr.UID, csr.Status.Certificate = uuid.NewUUID(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	if askedWith != "" {
-		csr.Spec.Username, csr.Spec.Extra = nodeUserPrefix+name, map[string]certificatesv1.ExtraValue{credentialIDKey: {askedWith}}
+		csr.Spec.Username, csr.Spec.Extra = nodeconfig.NodeUserPrefix+name, map[string]certificatesv1.ExtraValue{nodeconfig.CredentialIDKey: {askedWith}}
 	}
 	return csr, nodeconfig.CredentialID(der)
 }

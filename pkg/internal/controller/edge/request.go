@@ -14,11 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-)
 
-const (
-	nodesGroup     = "system:nodes"
-	nodeUserPrefix = "system:node:"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 type request = certificatesv1.CertificateSigningRequest
@@ -41,10 +38,10 @@ func parse(csr *request, use certificatesv1.KeyUsage) (asked *x509.CertificateRe
 	if err := asked.CheckSignature(); err != nil {
 		return nil, "", err
 	}
-	node, isNode := strings.CutPrefix(asked.Subject.CommonName, nodeUserPrefix)
+	node, isNode := strings.CutPrefix(asked.Subject.CommonName, nodeconfig.NodeUserPrefix)
 	switch usages := sets.New(csr.Spec.Usages...).Delete(certificatesv1.UsageKeyEncipherment); {
-	case !isNode || !slices.Equal(asked.Subject.Organization, []string{nodesGroup}):
-		return nil, "", fmt.Errorf("its subject is %.300q, not CN=%sNAME,O=%s", asked.Subject, nodeUserPrefix, nodesGroup)
+	case !isNode || !slices.Equal(asked.Subject.Organization, []string{nodeconfig.NodesGroup}):
+		return nil, "", fmt.Errorf("its subject is %.300q, not CN=%sNAME,O=%s", asked.Subject, nodeconfig.NodeUserPrefix, nodeconfig.NodesGroup)
 	case !usages.Equal(sets.New(certificatesv1.UsageDigitalSignature, use)):
 		return nil, "", fmt.Errorf("its usages are %q, not %s and %s", csr.Spec.Usages, certificatesv1.UsageDigitalSignature, use)
 	case len(asked.EmailAddresses)+len(asked.URIs) > 0:

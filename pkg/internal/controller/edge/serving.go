@@ -12,6 +12,8 @@ import (
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // statusPatience is how long a request may be ahead of its node's status. A kubelet asks again after a denial.
@@ -52,7 +54,7 @@ func servingRequest(csr *request) (*x509.CertificateRequest, string, error) {
 	switch {
 	case err != nil:
 		return nil, "", fmt.Errorf("the certificate request is malformed: %w", err)
-	case name == "" || csr.Spec.Username != asked.Subject.CommonName || !slices.Contains(csr.Spec.Groups, nodesGroup):
+	case name == "" || csr.Spec.Username != asked.Subject.CommonName || !slices.Contains(csr.Spec.Groups, nodeconfig.NodesGroup):
 		return nil, "", fmt.Errorf("only the node %.300q may ask for its serving certificate, and %s is not that node", name, csr.Spec.Username)
 	case len(asked.DNSNames)+len(asked.IPAddresses) == 0:
 		return nil, "", errors.New("the certificate request is malformed: it names no host and no address")

@@ -15,15 +15,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func TestOnlyANodeItselfAsksForItsServingCertificate(t *testing.T) {
 	csr := requestFor(t, "till", certificatesv1.UsageServerAuth, "till")
-	csr.Spec.Username, csr.Spec.Groups = nodeUserPrefix+"scale", []string{nodesGroup}
+	csr.Spec.Username, csr.Spec.Groups = nodeconfig.NodeUserPrefix+"scale", []string{nodeconfig.NodesGroup}
 	_, _, err := servingRequest(csr)
 	require.ErrorContains(t, err, "is not that node")
 
-	csr.Spec.Username = nodeUserPrefix + "till"
+	csr.Spec.Username = nodeconfig.NodeUserPrefix + "till"
 	_, name, err := servingRequest(csr)
 	require.NoError(t, err)
 	require.Equal(t, "till", name)

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -59,31 +60,15 @@ func trim(p *corev1.Pod) *pod {
 			Name: p.Name, Created: p.CreationTimestamp.Time, Ramp: p.Annotations[v1alpha1.RampAnnotation],
 			Gated: slices.Contains(p.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: v1alpha1.PaceGate}),
 		},
-		node:   nodeOf(p),
 		ending: p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded,
 	}
+	t.node, _ = daemonutil.GetTargetNodeName(p) // A pod that is tied to no node has none.
 	for _, condition := range p.Status.Conditions {
 		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
 			t.paced.ReadySince = condition.LastTransitionTime.Time
 		}
 	}
 	return t
-}
-
-// nodeOf returns the node that a pod is on, or the one to which a DaemonSet has tied it.
-func nodeOf(p *corev1.Pod) string {
-	affinity := p.Spec.Affinity
-	if p.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return p.Spec.NodeName
-	}
-	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		for _, field := range term.MatchFields {
-			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
-				return field.Values[0]
-			}
-		}
-	}
-	return ""
 }
 
 func (p *pod) policy() types.NamespacedName {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,7 +29,7 @@ func arm64(text string) string { return imagetest.Program(elf.EM_AARCH64, text) 
 // listing returns "PATH MODE CONTENT" for each file of an architecture. Workspace paths are relative.
 func listing(t *testing.T, c *source.Cluster, arch string) []string {
 	var lines []string
-	for _, file := range slices.Concat(c.Image.Files[arch], c.Image.Workspace[arch]) {
+	for _, file := range c.Image.FilesFor(arch) {
 		var content bytes.Buffer
 		require.NoError(t, file.Unpack(t.Context(), &content, c.Blobs))
 		text := strings.NewReplacer(amd64(""), "amd64:", arm64(""), "arm64:").Replace(content.String())

@@ -88,7 +88,7 @@ func (b *build) target(l line) (target, error) {
 	if !path.IsAbs(written) {
 		to.path = path.Join(image.WorkDir, written)
 	}
-	to.isFolder = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(b.filesUnder(l.arch, to.path)) > 0
+	to.isFolder = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(image.Under(b.files[l.arch], to.path)) > 0
 	if !to.role.Known() {
 		return to, fmt.Errorf("--role=%s is unknown: write --role=%s or --role=%s, or leave it out for all hosts", to.role, image.ControlPlanes, image.Nodes)
 	}
@@ -103,16 +103,6 @@ func (b *build) target(l line) (target, error) {
 		to.mode = fs.FileMode(mode)
 	}
 	return to, nil
-}
-
-func (b *build) filesUnder(arch, dir string) []image.File {
-	var files []image.File
-	for _, name := range slices.Sorted(maps.Keys(b.files[arch])) {
-		if strings.HasPrefix(name, dir+"/") {
-			files = append(files, b.files[arch][name])
-		}
-	}
-	return files
 }
 
 func (b *build) removeUnder(arch, dir string) {
@@ -182,7 +172,7 @@ func (b *build) sortFiles(context.Context) error {
 	b.image.Files, b.image.Workspace = map[string][]image.File{}, map[string][]image.File{}
 	for _, arch := range b.arches {
 		b.image.Files[arch] = []image.File{}
-		for _, file := range b.filesUnder(arch, "") {
+		for _, file := range image.Under(b.files[arch], "") {
 			for dir := path.Dir(file.Path); dir != "/"; dir = path.Dir(dir) {
 				if _, clash := b.files[arch][dir]; clash {
 					return fmt.Errorf("%s: %s is a file, and also the folder of %s: end a target that is a folder with a slash", b.file.Name, dir, file.Path)

@@ -123,7 +123,7 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 	maps.Copy(b.image.Labels, base.Labels)
 	delete(b.image.Labels, titleLabel)
 	for _, arch := range b.arches {
-		for _, file := range slices.Concat(base.Files[arch], base.Workspace[arch]) {
+		for _, file := range base.FilesFor(arch) {
 			b.files[arch][file.Path] = file
 		}
 	}

@@ -22,7 +22,7 @@ func (b *build) runCommand(ctx context.Context, l line) error {
 		return err
 	}
 	defer dir.Close()
-	before := b.filesUnder(l.arch, image.WorkDir)
+	before := image.Under(b.files[l.arch], image.WorkDir)
 	for _, file := range before {
 		err := dir.create(strings.TrimPrefix(file.Path, image.WorkDir+"/"), file.Mode, func(w io.Writer) error { return file.Unpack(ctx, w, b.blobs) })
 		if err != nil {

@@ -44,7 +44,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		if name, err = normalize(cmp.Or(root.Annotations[containerdName], name)); err != nil {
 			return nil, nil, err
 		}
-		found = append(found, image.Container{Name: name, Root: bare(root)})
+		found = append(found, image.Container{Name: name, Root: image.Bare(root)})
 	}
 	return found, archive, nil
 }

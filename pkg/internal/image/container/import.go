@@ -45,9 +45,9 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, root v1.D
 	case len(kept) == 0:
 		return root, errors.New("the image has nothing for Linux")
 	case root.MediaType.IsImage():
-		return bare(kept[0]), nil
+		return image.Bare(kept[0]), nil
 	case slices.EqualFunc(kept, listed, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest }):
-		return bare(root), into.Copy(ctx, from, root)
+		return image.Bare(root), into.Copy(ctx, from, root)
 	}
 	return addIndex(ctx, into, kept)
 }
@@ -142,5 +142,3 @@ func addIndex(ctx context.Context, into layout.Folder, variants []v1.Descriptor)
 func typed(desc v1.Descriptor, mediaType types.MediaType) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Size: desc.Size, Digest: desc.Digest}
 }
-
-func bare(desc v1.Descriptor) v1.Descriptor { return typed(desc, desc.MediaType) }

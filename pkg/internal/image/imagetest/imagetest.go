@@ -17,8 +17,10 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/builder"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
@@ -109,4 +111,14 @@ func Registry(t testing.TB) (*httptest.Server, string) {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	t.Cleanup(server.Close)
 	return server, strings.TrimPrefix(server.URL, "http://")
+}
+
+// Whole checks every blob that root reaches.
+func Whole(t testing.TB, blobs image.Blobs, root v1.Descriptor) {
+	t.Helper()
+	all, err := image.Walk(t.Context(), blobs, root)
+	require.NoError(t, err)
+	for _, desc := range all {
+		require.NoError(t, image.CopyBlob(t.Context(), io.Discard, blobs, desc))
+	}
 }

@@ -98,7 +98,7 @@ func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
 		Labels: img.Labels, Env: img.Env, Launch: img.Launch, Commands: img.Commands, Components: []Component{}, blobs: blobs,
 	}
 	for _, arch := range inv.Architectures {
-		for _, file := range slices.Concat(img.Files[arch], img.Workspace[arch]) {
+		for _, file := range img.FilesFor(arch) {
 			module, version, _ := strings.Cut(file.Module, "@")
 			inv.Components = append(inv.Components, Component{
 				Kind: File, Name: file.Path, Version: version, Digest: file.Digest, Size: file.Blob.Size,

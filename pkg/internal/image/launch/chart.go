@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
 )
 
@@ -55,7 +56,7 @@ func (w *workspace) renderChart(ctx context.Context, name, dir string, packed []
 
 func (w *workspace) loadChart(ctx context.Context, dir string, packed []string) (*chart.Chart, common.Values, error) {
 	var files []*archive.BufferedFile
-	for _, file := range w.under(dir) {
+	for _, file := range image.Under(w.files, dir) {
 		data, err := w.read(ctx, file.Path)
 		if err != nil {
 			return nil, nil, err

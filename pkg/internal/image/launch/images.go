@@ -69,7 +69,7 @@ func (s *search) add(objects []manifest.Object, err error) error {
 }
 
 func (s *search) browse(ctx context.Context, dir string) error {
-	for _, file := range s.under(dir) {
+	for _, file := range image.Under(s.files, dir) {
 		var err error
 		switch folder, base, chart := path.Dir(file.Path), path.Base(file.Path), s.chartAround(file.Path); {
 		case base == "imageList":

@@ -93,7 +93,7 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 		plan.Steps = append(plan.Steps, step)
 	}
 	if slices.ContainsFunc(plan.Steps, func(step Step) bool { return step.Script != "" }) {
-		plan.Files = w.under(image.WorkDir)
+		plan.Files = image.Under(w.files, image.WorkDir)
 	}
 	return plan, nil
 }
@@ -155,7 +155,7 @@ func (w *workspace) command(name, dir string, env map[string]string, commands ..
 
 func (w *workspace) inputs(dir string, texts ...string) string {
 	sum := sha256.New()
-	for _, file := range w.under(dir) {
+	for _, file := range image.Under(w.files, dir) {
 		fmt.Fprintf(sum, "%q %s\n", file.Path, file.Digest)
 	}
 	fmt.Fprintf(sum, "%q", texts)

@@ -89,17 +89,6 @@ func (w *workspace) application(name string) (image.Application, error) {
 	return image.Application{}, fmt.Errorf("the image has no application %q: it has %q", name, names)
 }
 
-// under returns the files beneath a folder, sorted.
-func (w *workspace) under(dir string) []image.File {
-	var files []image.File
-	for _, name := range slices.Sorted(maps.Keys(w.files)) {
-		if strings.HasPrefix(name, dir+"/") {
-			files = append(files, w.files[name])
-		}
-	}
-	return files
-}
-
 // shown returns a path as the author of the Kubefile knows it.
 func shown(name string) string { return strings.TrimPrefix(name, image.WorkDir+"/") }
 
@@ -139,7 +128,7 @@ func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[strin
 			return string(data), err
 		},
 	}
-	for _, file := range w.under(dir) {
+	for _, file := range image.Under(w.files, dir) {
 		target, isTemplate := strings.CutSuffix(file.Path, TemplateSuffix)
 		if !isTemplate || strings.HasSuffix(target, "/") {
 			continue

@@ -121,35 +121,3 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 	}
 	return c, o.trust(name, c)
 }
-
-// Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
-// before it fetches any file or layer.
-func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
-	c, err := openRemote(ctx, ref, opts)
-	if err != nil {
-		return nil, err
-	}
-	if err := opts.Store.Add(ctx, ref, c); err != nil {
-		return nil, fmt.Errorf("%s: %w", ref, err)
-	}
-	return opts.Store.Open(ctx, ref)
-}
-
-func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error) {
-	name, repository, err := opts.remote(ref)
-	if err != nil {
-		return nil, err
-	}
-	root, err := resolve(ctx, repository, name)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ref, err)
-	}
-	c, err := read(ctx, repository, image.Named(root, ref), nil)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ref, err)
-	}
-	if c.Signatures, err = pullSignatures(ctx, repository, root.Digest); err != nil {
-		return nil, fmt.Errorf("%s: signature: %w", ref, err)
-	}
-	return c, opts.trust(ref, c)
-}

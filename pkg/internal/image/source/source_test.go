@@ -211,7 +211,7 @@ func openContainers(t *testing.T, archive string) (*source.Containers, error) {
 	if err == nil {
 		t.Cleanup(func() { found.Close() })
 		for _, c := range found.Containers {
-			require.NoError(t, image.VerifyTree(t.Context(), found.Blobs, c.Root))
+			imagetest.Whole(t, found.Blobs, c.Root)
 		}
 	}
 	return found, err

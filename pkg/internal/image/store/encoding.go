@@ -7,6 +7,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
 const (
@@ -17,7 +19,6 @@ const (
 	generationKey = "io.yurtadm.store.generation"
 
 	// On each entry.
-	nameKey = "org.opencontainers.image.ref.name"
 	kindKey = "io.yurtadm.store.kind"
 
 	kindCluster = "cluster-image"
@@ -29,8 +30,8 @@ const (
 func (x *Index) Marshal() ([]byte, error) {
 	entries := []v1.Descriptor{}
 	add := func(kind, name string, root v1.Descriptor) {
-		entry := bare(root)
-		entry.Annotations = map[string]string{kindKey: kind, nameKey: name}
+		entry := image.Bare(root)
+		entry.Annotations = map[string]string{kindKey: kind, image.NameAnnotation: name}
 		entries = append(entries, entry)
 	}
 	for _, cluster := range x.Clusters {
@@ -72,24 +73,20 @@ func ParseIndex(data []byte) (Index, error) {
 	}
 	index := Index{Generation: int64(generation)}
 	for i, entry := range manifest.Manifests {
-		kind, name := entry.Annotations[kindKey], entry.Annotations[nameKey]
+		kind, name := entry.Annotations[kindKey], entry.Annotations[image.NameAnnotation]
 		switch {
 		case entry.Digest.Hex == "":
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has no digest", i+1, name)
 		case kind == kindCluster:
-			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: bare(entry)})
+			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.Bare(entry)})
 		case kind == kindBundled && len(index.Clusters) > 0:
 			owner := &index.Clusters[len(index.Clusters)-1]
-			owner.Containers = append(owner.Containers, Container{Name: name, Root: bare(entry)})
+			owner.Containers = append(owner.Containers, image.Container{Name: name, Root: image.Bare(entry)})
 		case kind == kindAdded:
-			index.Added = append(index.Added, Container{Name: name, Root: bare(entry)})
+			index.Added = append(index.Added, image.Container{Name: name, Root: image.Bare(entry)})
 		default:
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
 		}
 	}
 	return index, nil
-}
-
-func bare(d v1.Descriptor) v1.Descriptor {
-	return v1.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
 }

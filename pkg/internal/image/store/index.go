@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
 // Index lists what a store holds. The zero value is an empty store.
@@ -13,21 +15,14 @@ type Index struct {
 	// Clusters are in the order they were added. Two may share a name, but not a digest.
 	Clusters []ClusterImage
 	// Added are the container images that users added on their own, one for each name.
-	Added []Container
+	Added []image.Container
 }
 
 // ClusterImage is a cluster image and the container images that it brought.
 type ClusterImage struct {
 	Name       string
 	Root       v1.Descriptor
-	Containers []Container
-}
-
-// Container is a container image. An image.Container converts to it.
-type Container struct {
-	// Name is the full reference with a tag, such as "docker.io/library/nginx:1.29".
-	Name string
-	Root v1.Descriptor
+	Containers []image.Container
 }
 
 // Newest returns a copy of the index with the highest generation. Interrupted writers can leave
@@ -74,7 +69,7 @@ func (x *Index) RemoveCluster(digest v1.Hash) bool {
 
 // AddContainer adds a user's container image, or moves its name to a new digest, and reports
 // whether that changed anything.
-func (x *Index) AddContainer(container Container) bool {
+func (x *Index) AddContainer(container image.Container) bool {
 	i := x.findAdded(container.Name)
 	switch {
 	case i < 0:
@@ -109,7 +104,7 @@ func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
 }
 
 // Containers returns every container image: the added ones, then each cluster image's.
-func (x *Index) Containers() []Container {
+func (x *Index) Containers() []image.Container {
 	all := slices.Clone(x.Added)
 	for _, cluster := range x.Clusters {
 		all = append(all, cluster.Containers...)
@@ -141,5 +136,5 @@ func (x *Index) findCluster(digest v1.Hash) int {
 }
 
 func (x *Index) findAdded(name string) int {
-	return slices.IndexFunc(x.Added, func(c Container) bool { return c.Name == name })
+	return slices.IndexFunc(x.Added, func(c image.Container) bool { return c.Name == name })
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
 func root(digit string) v1.Descriptor {
@@ -19,10 +21,10 @@ func sample() Index {
 	return Index{
 		Generation: 3,
 		Clusters: []ClusterImage{
-			{"site", root("1"), []Container{{"a.test/pause:1", root("a")}, {"a.test/agent:1", root("b")}}},
-			{"site", root("2"), []Container{{"a.test/pause:1", root("a")}, {"a.test/agent:1", root("c")}}},
+			{"site", root("1"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("b")}}},
+			{"site", root("2"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("c")}}},
 		},
-		Added: []Container{{"a.test/app:1", root("d")}},
+		Added: []image.Container{{Name: "a.test/app:1", Root: root("d")}},
 	}
 }
 
@@ -67,7 +69,7 @@ func TestEditsReportWhetherTheyChangedAnything(t *testing.T) {
 	require.False(t, index.RemoveContainer("a.test/pause:1"))
 	require.Equal(t, sample(), index)
 
-	require.True(t, index.AddContainer(Container{"a.test/app:1", root("e")}))
+	require.True(t, index.AddContainer(image.Container{Name: "a.test/app:1", Root: root("e")}))
 	require.True(t, index.RemoveCluster(root("1").Digest))
 	require.Equal(t, []v1.Descriptor{root("2"), root("e"), root("a"), root("c")}, index.Roots())
 	require.True(t, index.RemoveContainer("a.test/app:1"))
@@ -78,7 +80,7 @@ func TestOnlyAUserMovesATag(t *testing.T) {
 	index := sample()
 	got, _ := index.Resolve("a.test/agent:1")
 	require.Equal(t, root("b"), got)
-	index.AddContainer(Container{"a.test/agent:1", root("f")})
+	index.AddContainer(image.Container{Name: "a.test/agent:1", Root: root("f")})
 	got, _ = index.Resolve("a.test/agent:1")
 	require.Equal(t, root("f"), got)
 	_, found := index.Resolve("a.test/agent:2")
@@ -86,10 +88,10 @@ func TestOnlyAUserMovesATag(t *testing.T) {
 }
 
 func TestNewestTakesTheHighestGenerationAndUnitesTies(t *testing.T) {
-	old := Index{Generation: 2, Added: []Container{{"a.test/removed:1", root("8")}}}
+	old := Index{Generation: 2, Added: []image.Container{{Name: "a.test/removed:1", Root: root("8")}}}
 	require.Equal(t, sample(), Newest(old, sample(), old, sample()))
 
-	twin := Index{Generation: 3, Added: []Container{{"a.test/other:1", root("9")}}}
+	twin := Index{Generation: 3, Added: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
 	want := sample()
 	want.Added = append(want.Added, twin.Added...)
 	require.Equal(t, want, Newest(sample(), twin))

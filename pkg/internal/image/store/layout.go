@@ -8,6 +8,8 @@ import (
 	"path"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
 // Marker is the content of the file at MarkerPath.
@@ -19,12 +21,12 @@ const Marker = `{"imageLayoutVersion":"1.0.0"}` + "\n"
 func MarkerPath(dir string) string { return path.Join(dir, "oci-layout") }
 
 // IndexPath returns the file that holds the Index.
-func IndexPath(dir string) string { return path.Join(dir, "index.json") }
+func IndexPath(dir string) string { return path.Join(dir, image.IndexFile) }
 
 // BlobDir returns the folder that holds the SHA-256 blobs.
 func BlobDir(dir string) string { return path.Join(dir, "blobs", "sha256") }
 
 // BlobPath returns the file that holds a blob.
 func BlobPath(dir string, digest v1.Hash) string {
-	return path.Join(dir, "blobs", digest.Algorithm, digest.Hex)
+	return path.Join(dir, image.BlobPath(digest))
 }

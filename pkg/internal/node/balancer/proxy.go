@@ -5,23 +5,13 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
 )
 
 // Serve passes on the listener's connections until ctx ends.
 func (b *Balancer) Serve(ctx context.Context, listener *net.TCPListener) {
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	for {
-		client, err := listener.AcceptTCP()
-		switch {
-		case err == nil:
-			go b.pass(ctx, client)
-		case ctx.Err() != nil:
-			return
-		default:
-			b.log.Warn("cannot accept a connection", "cause", err)
-			time.Sleep(b.timing.Eager)
-		}
-	}
+	relay.Accept(ctx, listener, b.log, func(client net.Conn) { b.pass(ctx, client.(*net.TCPConn)) })
 }
 
 // session is a client's connection and the one that was made for it.
@@ -35,7 +25,6 @@ func (s *session) close() {
 func (b *Balancer) pass(ctx context.Context, client *net.TCPConn) {
 	be, server := b.dial(ctx)
 	if be == nil {
-		_ = client.Close()
 		return
 	}
 	s := &session{client: client, server: server}

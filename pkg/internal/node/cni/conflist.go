@@ -8,12 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const (
-	// ConfigName is the name of the network's file in the host's CNI folder.
-	ConfigName = "10-yurtadm.conflist"
-	// Bridge is the name of the link that a node's pods are on.
-	Bridge = nodeconfig.PodBridge
-)
+// ConfigName is the name of the network's file in the host's CNI folder.
+const ConfigName = "10-yurtadm.conflist"
 
 type conflist struct {
 	CNIVersion string   `json:"cniVersion"`
@@ -42,7 +38,7 @@ func render(state network.State) ([]byte, error) {
 		Name:       "yurtadm",
 		Plugins: []plugin{
 			{
-				Type: "bridge", Bridge: Bridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
+				Type: "bridge", Bridge: nodeconfig.PodBridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
 				// A host that joins again may get another range while its bridge still exists.
 				ForceAddress: true,
 				IPAM:         ipam.Config{Type: ipam.Name, Subnet: state.PodCIDR},

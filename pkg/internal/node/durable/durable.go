@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -193,4 +194,13 @@ func (d disk) syncPath(path string) error {
 	}
 	defer file.Close()
 	return d.sync(file)
+}
+
+// WriteJSON makes path hold value as one line of JSON that anyone may read.
+func WriteJSON[T any](path string, value T) error {
+	data, err := json.Marshal(value)
+	if err == nil {
+		_, err = Write(path, 0o644, append(data, '\n'))
+	}
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 )
@@ -21,8 +22,6 @@ import (
 const (
 	// downloads is the folder, in Mirror.Shelf, of blobs that are not yet unpacked.
 	downloads = "downloads"
-	// maxWindow bounds the memory that a blob can make its decoder take.
-	maxWindow = 128 << 20
 	// syncEvery bounds how much of a download a power cut can undo.
 	syncEvery = 2 * time.Second
 
@@ -167,7 +166,7 @@ func (d *download) drop() error {
 }
 
 func (d *download) unpack() (io.ReadCloser, error) {
-	decoder, err := zstd.NewReader(io.NewSectionReader(d.file, 0, d.size), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+	decoder, err := zstd.NewReader(io.NewSectionReader(d.file, 0, d.size), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(image.MaxWindow))
 	if err != nil {
 		return nil, err
 	}

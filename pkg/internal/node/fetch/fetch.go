@@ -59,7 +59,7 @@ func Check(files []image.File) error {
 // InPlace fails with the first file that Install would change.
 func InPlace(files []image.File) error {
 	for _, file := range files {
-		if !(durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}).Matches() {
+		if !Target(file).Matches() {
 			return fmt.Errorf("%s is missing or differs", file.Path)
 		}
 	}
@@ -102,7 +102,7 @@ func (m Mirror) Install(ctx context.Context, files []image.File) ([]string, erro
 }
 
 func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file image.File) (bool, error) {
-	target := durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
+	target := Target(file)
 	if target.Matches() {
 		return false, nil
 	}
@@ -138,4 +138,9 @@ func (m Mirror) findTwin(target durable.File) (twin string, found bool) {
 		return nil
 	})
 	return twin, twin != ""
+}
+
+// Target is an image's file as it must be on disk.
+func Target(file image.File) durable.File {
+	return durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
 }

@@ -88,13 +88,8 @@ func (t table) has(addr netip.Addr) bool {
 }
 
 func (t table) put(dir string, addr netip.Addr, c claim) error {
-	data, err := json.Marshal(entry{Format: format, claim: c})
-	if err != nil {
-		return err
-	}
 	t[addr] = c
-	_, err = durable.Write(filepath.Join(dir, addr.String()), 0o644, append(data, '\n'))
-	return err
+	return durable.WriteJSON(filepath.Join(dir, addr.String()), entry{Format: format, claim: c})
 }
 
 func (t table) remove(dir string, addr netip.Addr) error {

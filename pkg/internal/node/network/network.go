@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
 	"sigs.k8s.io/knftables"
 )
 
@@ -127,13 +126,10 @@ func (d Daemon) inPodSubnet(node Node) bool {
 // locked has the old and the new pod of an upgrade take turns. A lock held for life would keep the
 // new one from proving itself before the old one goes.
 func (d Daemon) locked(change func() error) error {
-	lock, err := os.OpenFile(filepath.Join(d.StateDir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return err
+	lock := flock.New(filepath.Join(d.StateDir, "lock"))
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("lock %s: %w", lock.Path(), err)
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", lock.Name(), err)
-	}
 	return change()
 }

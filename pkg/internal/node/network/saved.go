@@ -40,10 +40,5 @@ func loadNodes(dir string) (Nodes, error) {
 }
 
 func saveNodes(dir string, nodes Nodes) error {
-	data, err := json.Marshal(savedNodes{Version: savedVersion, Nodes: nodes})
-	if err != nil {
-		return err
-	}
-	_, err = durable.Write(savedPath(dir), 0o644, append(data, '\n'))
-	return err
+	return durable.WriteJSON(savedPath(dir), savedNodes{Version: savedVersion, Nodes: nodes})
 }

@@ -42,10 +42,5 @@ func ReadState(dir string) (State, error) {
 
 // WriteState records a node's pod range and MTU in dir.
 func WriteState(dir string, podCIDR netip.Prefix, mtu int) error {
-	data, err := json.Marshal(State{Version: stateVersion, PodCIDR: podCIDR, MTU: mtu})
-	if err != nil {
-		return err
-	}
-	_, err = durable.Write(statePath(dir), 0o644, append(data, '\n'))
-	return err
+	return durable.WriteJSON(statePath(dir), State{Version: stateVersion, PodCIDR: podCIDR, MTU: mtu})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
@@ -36,7 +37,7 @@ func PutImage(t *testing.T, name string, dirs ...string) v1.Image {
 	require.NoError(t, err)
 	for _, dir := range dirs {
 		require.NoError(t, layout.Path(dir).WriteImage(img))
-		EditIndex(t, dir, func(index *store.Index) { index.AddContainer(store.Container{Name: name, Root: *root}) })
+		EditIndex(t, dir, func(index *store.Index) { index.AddContainer(image.Container{Name: name, Root: *root}) })
 	}
 	return img
 }

@@ -58,12 +58,7 @@ func (l *List) Apply(source watch.ConfigMap) error {
 		return fmt.Errorf("it has the format %q, and this yurt-node reads %q: upgrade this control plane", format, nodeconfig.APIVersion)
 	}
 	l.set(source.Data)
-	data, err := json.Marshal(saved{Version: savedVersion, Nodes: source.Data})
-	if err != nil {
-		return err
-	}
-	_, err = durable.Write(l.File, 0o644, append(data, '\n'))
-	return err
+	return durable.WriteJSON(l.File, saved{Version: savedVersion, Nodes: source.Data})
 }
 
 func (l *List) set(nodes nodeconfig.Removed) {

@@ -6,12 +6,12 @@ import (
 	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 const (
 	// apiServerUser is the name in the API server's apiserver-kubelet-client certificate.
-	apiServerUser   = "kube-apiserver-kubelet-client"
-	credentialIDKey = "authentication.kubernetes.io/credential-id"
+	apiServerUser = "kube-apiserver-kubelet-client"
 
 	reviewVersion, reviewKind = "authorization.k8s.io/v1", "SubjectAccessReview"
 )
@@ -44,9 +44,9 @@ func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	answer := review{APIVersion: reviewVersion, Kind: reviewKind}
-	if name, isNode := strings.CutPrefix(question.Spec.User, trust.NodeUserPrefix); isNode {
+	if name, isNode := strings.CutPrefix(question.Spec.User, nodeconfig.NodeUserPrefix); isNode {
 		var credentialID string
-		if ids := question.Spec.Extra[credentialIDKey]; len(ids) == 1 {
+		if ids := question.Spec.Extra[nodeconfig.CredentialIDKey]; len(ids) == 1 {
 			credentialID = ids[0]
 		}
 		if err := l.check(name, credentialID); err != nil {

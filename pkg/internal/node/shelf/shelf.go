@@ -150,7 +150,7 @@ func (s *Shelf) describe(r release.Release) error {
 func contents(r release.Release) map[string]durable.File {
 	files := map[string]durable.File{}
 	for _, file := range r.Files {
-		files[file.Path] = durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
+		files[file.Path] = fetch.Target(file)
 	}
 	for _, setting := range r.Settings {
 		files[setting.Path] = durable.Holding(setting.Path, 0o644, []byte(setting.Text))

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-)
 
-// NodeUserPrefix is followed by the node's name in the name of a kubelet's user.
-const NodeUserPrefix = "system:node:"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
 
 // Peer returns the client certificate that TLS verified, or nil if there is none.
 func Peer(r *http.Request) *x509.Certificate {
@@ -25,6 +24,6 @@ func NodeName(certificate *x509.Certificate) (name string, isNode bool) {
 	if certificate == nil || !slices.Contains(certificate.Subject.Organization, "system:nodes") {
 		return "", false
 	}
-	name, isNode = strings.CutPrefix(certificate.Subject.CommonName, NodeUserPrefix)
+	name, isNode = strings.CutPrefix(certificate.Subject.CommonName, nodeconfig.NodeUserPrefix)
 	return name, isNode && name != ""
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // Network lists the cluster's links and nftables tables. Tables that other programs use too are
@@ -29,7 +29,7 @@ func Network(keep []string) ([]Leftover, error) {
 
 // links leaves out routes and pods' own links, which go with these and with the pods' namespaces.
 func links() (found []Leftover, err error) {
-	for _, name := range []string{network.Device, cni.Bridge} {
+	for _, name := range []string{network.Device, nodeconfig.PodBridge} {
 		link, err := netlink.LinkByName(name)
 		if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
 			continue

@@ -1,0 +1,118 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
+)
+
+// Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
+// before it fetches any file or layer.
+func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	c, err := openRemote(ctx, ref, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.Store.Add(ctx, ref, c); err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	return opts.Store.Open(ctx, ref)
+}
+
+func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+	name, repository, err := opts.remote(ref)
+	if err != nil {
+		return nil, err
+	}
+	root, err := resolve(ctx, repository, name)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	c, err := read(ctx, repository, image.Named(root, ref), nil)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	if c.Signatures, err = pullSignatures(ctx, repository, root.Digest); err != nil {
+		return nil, fmt.Errorf("%s: signature: %w", ref, err)
+	}
+	return c, opts.trust(ref, c)
+}
+
+// Push uploads the image to a registry, and adds its signatures to those that are there.
+func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
+	name, repository, err := opts.remote(ref)
+	if err != nil {
+		return err
+	}
+	if name.Tag == "" || name.Digest != "" {
+		return fmt.Errorf("%s: push to a tag, without a digest", ref)
+	}
+	repository = repository.Origin()
+	// The signatures go first, so that whoever sees the tag can check it.
+	if len(c.Signatures) > 0 {
+		there, err := pullSignatures(ctx, repository, c.Image.Root.Digest)
+		if err != nil {
+			return err
+		}
+		if all := there.With(c.Signatures); len(all) > len(there) {
+			made := image.Memory{}
+			manifest, err := all.Write(made)
+			if err != nil {
+				return err
+			}
+			if err := repository.Push(ctx, made, manifest, sign.Tag(c.Image.Root.Digest)); err != nil {
+				return err
+			}
+		}
+	}
+	return repository.Push(ctx, c.Blobs, c.Image.Root, name.Tag)
+}
+
+func pullSignatures(ctx context.Context, repository *registry.Repository, root v1.Hash) (sign.Signatures, error) {
+	manifest, err := repository.Resolve(ctx, sign.Tag(root))
+	// A mirror's "not found" counts, also if the registry behind it is out of reach.
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return sign.Read(ctx, repository, manifest)
+}
+
+func (o Options) remote(ref string) (container.Name, *registry.Repository, error) {
+	if !IsRemote(ref) {
+		return container.Name{}, nil, fmt.Errorf("%s names no registry: write it like registry.example.com/site:v1", ref)
+	}
+	name, err := container.ParseName(ref)
+	if err != nil {
+		return name, nil, err
+	}
+	if name.Tag == "" && name.Digest == "" {
+		return name, nil, fmt.Errorf("%s has neither tag nor digest: add one", ref)
+	}
+	repository, err := o.repository(name)
+	return name, repository, err
+}
+
+func (o Options) repository(name container.Name) (*registry.Repository, error) {
+	client, err := registry.New(o.Registry)
+	if err != nil {
+		return nil, err
+	}
+	return client.Repository(name.Repository)
+}
+
+func resolve(ctx context.Context, repository *registry.Repository, name container.Name) (v1.Descriptor, error) {
+	if name.Digest != "" {
+		return registry.Describe(ctx, repository, name.Digest)
+	}
+	return repository.Resolve(ctx, name.Tag)
+}

@@ -1,0 +1,37 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func (s *site) secureByDefault(t *testing.T) {
+	for host, ports := range map[string]string{"cp1": "22 2379 2380 6443 7445 7447 8472 10250", "edge1": "22 7445 8472 10250"} {
+		require.Equal(t, ports, s.on(t, host, `ss -Hltnu | grep -v '127\.0\.0\|\[::1\]' | awk '{ sub(/.*:/, "", $5); print $5 }' | sort -nu | xargs`))
+		require.Equal(t, "600", s.on(t, host, `grep -rlIs 'PRIVATE KEY\|client-key-data\|kind: EncryptionConfiguration' /etc /var/lib/kubelet/pki /var/lib/yurthub | xargs stat -c %a | sort -u`))
+	}
+}
+
+func (s *site) bundleHoldsNoSecret(t *testing.T) {
+	token := s.invite(t, "--pool", "one")
+	s.on(t, "edge1", "mkdir -p /var/log/pods/kube-system_talker/a; echo joins with "+token.Token+" >/var/log/pods/kube-system_talker/a/0.log")
+	s.kubectl(t, "run", "keeper", "--image=example.com/web:7", "--env=PIN=planted-in-a-pod", "--overrides", `{"spec":{"nodeName":"nowhere"}}`)
+	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
+	s.yurtadm(t, "support-bundle", "-o", archive)
+	s.yurtadm(t, "token", "delete", token.ID)
+	s.kubectl(t, "delete", "pod", "keeper", "--force", "--ignore-not-found")
+
+	text := s.run(t, "", "tar", "-xzOf", archive)
+	for _, kept := range []string{"keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
+		require.True(t, strings.Contains(text, kept), "the bundle lacks %q", kept)
+	}
+	key := s.on(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")
+	for _, secret := range []string{token.Token, "planted-in-a", "PRIVATE KEY", key} {
+		require.False(t, strings.Contains(text, secret), "the bundle holds %q", secret)
+	}
+}
