@@ -56,3 +56,7 @@ spec:
         hostPath: {path: /var/lib/yurtadm/network, type: DirectoryOrCreate}
       - name: pod
         emptyDir: {}
+      # Never mounted. The kubelet reads no ConfigMap for a pod that waits for the network, unless another
+      # pod names it too. CoreDNS's mount would then fail, and back off for up to as long as it had waited.
+      - name: coredns
+        configMap: {name: coredns, optional: true}

@@ -50,7 +50,6 @@ const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p Ma
 
 const enableUnit = `systemctl -q enable --no-reload "$1"
 sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
-systemctl daemon-reload
 `
 
 // runService is a step that has a service running on its current files, now and after a reboot.
