@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
@@ -35,6 +37,9 @@ func outcome(ctx context.Context, err error) error {
 	}
 	if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
 		return exitError{err, exitUnfinished}
+	}
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%w\nthe API forbade it, as it does everything while it starts; if a control plane has just booted, run the same command again", err)
 	}
 	_, noServer := errors.AsType[*kube.NoServerError](err)
 	if broken, is := errors.AsType[*net.OpError](err); noServer || is && broken.Op != "dial" {

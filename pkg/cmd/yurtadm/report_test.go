@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
@@ -82,7 +84,7 @@ func TestTheShellCompletesClusters(t *testing.T) {
 }
 
 func TestALostAPIGetsTheNextStep(t *testing.T) {
-	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}} {
+	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}, apierrors.NewForbidden(schema.GroupResource{}, "", io.EOF)} {
 		require.ErrorContains(t, outcome(t.Context(), fmt.Errorf("store the record: %w", lost)), "run the same command again")
 	}
 }

@@ -201,16 +201,20 @@ func TestTrafficThatIsAnsweredCostsNoProbes(t *testing.T) {
 	require.Less(t, own.probes.Load()+other.probes.Load(), int64(20))
 }
 
-func TestTheFirstServerIsUsedAsSoonAsItListensEvenIfUnready(t *testing.T) {
+func TestAnUnreadyServerIsUsedByItsOwnHostAndByNodesButNotByOtherControlPlanes(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	port := nodetest.FreePort(t)
-	late := nodeconfig.Endpoint{Host: "localhost", Port: port}
-	f := start(t, ca, nodeconfig.Endpoint{Host: "127.0.0.2", Port: port}, late)
+	planes := []nodeconfig.Endpoint{{Host: "127.0.0.2", Port: port}, {Host: "127.0.0.3", Port: port}}
+	server := startAPIServer(t, ca, planes[1].String())
+	server.unready.Store(true)
+	start(t, ca, planes[1], planes[0]).requireServedBy(server)
+
+	f := start(t, ca, planes...)
+	f.await(unready, failing)
 	_, err := f.post()
 	require.Error(t, err)
 
-	server := startAPIServer(t, ca, late.String())
-	server.unready.Store(true)
+	f.SetBackends(t.Context(), planes, netip.MustParseAddr("127.0.0.9"))
 	f.requireServedBy(server)
 }
 

@@ -69,7 +69,7 @@ func (s *session) relay(to, from *net.TCPConn, seen func()) {
 	}
 }
 
-// dial connects to the best backend that accepts, healthy or not. It returns nil if none does.
+// dial connects to the best usable backend that accepts. It returns nil if none does.
 func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -89,7 +89,7 @@ func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 			}
 		}
 	}
-	waiting := b.ranked()
+	waiting := b.usable()
 	for running := 0; running > 0 || len(waiting) > 0; {
 		var latest *backend
 		var impatience <-chan time.Time
