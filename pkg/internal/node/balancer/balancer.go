@@ -76,17 +76,18 @@ func (b *Balancer) Silent(addr nodeconfig.Endpoint) bool {
 	return slices.ContainsFunc(b.backends, func(be *backend) bool { return be.addr == addr && be.health == silent })
 }
 
-// usable is ranked, but a control plane does without others that are not ready. One that has lost its
-// quorum holds each request for a minute, and a kubelet that has just booted mounts nothing meanwhile:
-// not even for the etcd that would bring the quorum back.
 func (b *Balancer) usable() []*backend {
 	all := b.ranked()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !slices.ContainsFunc(all, func(be *backend) bool { return be.local }) {
-		return all
-	}
-	return slices.DeleteFunc(all, func(be *backend) bool { return !be.local && be.health != ready })
+	return slices.DeleteFunc(all, b.shuns)
+}
+
+// shuns reports whether this is a control plane, and be another that is not ready. One that has lost its
+// quorum holds each request for a minute, and a kubelet that has just booted mounts nothing meanwhile:
+// not even for the etcd that would bring the quorum back. The caller holds b.mu.
+func (b *Balancer) shuns(be *backend) bool {
+	return !be.local && be.health != ready && slices.ContainsFunc(b.backends, func(own *backend) bool { return own.local })
 }
 
 func (b *Balancer) ranked() []*backend {

@@ -218,6 +218,16 @@ func TestAnUnreadyServerIsUsedByItsOwnHostAndByNodesButNotByOtherControlPlanes(t
 	f.requireServedBy(server)
 }
 
+func TestAControlPlaneLeavesAnotherThatStaysUnreadyEvenForNone(t *testing.T) {
+	ca := nodetest.NewCA(t)
+	other := startAPIServer(t, ca, "127.0.0.3:0")
+	f := start(t, ca, nodeconfig.Endpoint{Host: "127.0.0.2", Port: other.addr.Port}, other.addr)
+	f.awaitServedBy(other)
+	other.unready.Store(true)
+	f.ranked()[0].probeSoon()
+	require.Eventually(t, func() bool { _, err := f.post(); return err != nil }, patience, tick)
+}
+
 func TestAnotherClustersServerIsNotHealthy(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	foreign, good := startAPIServer(t, nodetest.NewCA(t), "127.0.0.2:0"), startAPIServer(t, ca, "127.0.0.3:0")

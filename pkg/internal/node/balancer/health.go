@@ -127,7 +127,7 @@ func (b *Balancer) record(be *backend, found health, cause error, talking bool) 
 	better := slices.ContainsFunc(b.backends, func(other *backend) bool {
 		return other.health == ready && other.probed.After(be.since)
 	})
-	if lost && better && len(be.sessions) > 0 {
+	if lost && (better || b.shuns(be)) && len(be.sessions) > 0 {
 		b.log.Warn("closing connections, so that their clients move to another API server", "server", be.addr, "connections", len(be.sessions))
 		be.closeSessions()
 	}
