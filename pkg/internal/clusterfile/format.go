@@ -74,7 +74,7 @@ type sshSpec struct {
 	Port       int    `json:"port"`
 	Key        string `json:"pk" doc:"The path of a private key."`
 	KnownHosts string `json:"knownHosts" doc:"The path of a known_hosts file."`
-	Config string `json:"config" doc:"The path of a file to read instead of ~/.ssh/config, or none."`
+	Config     string `json:"config" doc:"The path of a file to read instead of ~/.ssh/config, or none."`
 	Password   Secret `json:"passwd" doc:"Used exactly as typed."`
 	Passphrase Secret `json:"pkPasswd" doc:"The private key's passphrase."`
 	Encrypted  bool   `json:"encrypted" doc:"passwd is in the form in which sealer saves it."`
