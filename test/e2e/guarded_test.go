@@ -209,7 +209,8 @@ func (g guarded) blackout(t *testing.T) {
 
 func (g guarded) fullDisk(t *testing.T) {
 	g.on(t, "edge2", "mkdir /opt/yurtadm; mount -t tmpfs -o size=100m none /opt/yurtadm")
-	g.env = nil // From here on, the password for cp3 comes from a file.
+	defer func(env []string) { g.env = env }(g.env)
+	g.env = nil // Here the password for cp3 comes from a file.
 	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4"), "--ssh-password-file", g.write(t, "password", plantedPassword)}
 	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, and needs 512 MiB")
 
