@@ -81,7 +81,6 @@ func (g guarded) prepare(t *testing.T) {
 			mkdir -p /var/disk/$data/lost+found /var/lib/$data; echo /var/disk/$data /var/lib/$data none bind,nofail >>/etc/fstab
 		done; systemctl daemon-reload; mount -a`)
 	// SSH reaches this one at another address than the cluster does.
-	g.on(t, "edge4", "ip address add 10.77.0.199/24 dev eth0")
 	sshConfig := g.write(t, "ssh_config", fmt.Sprintf("Host %s\nHostName 10.77.0.199\nHostKeyAlias %[1]s\n", g.addresses("edge4")))
 	// A second network, and no default route.
 	g.on(t, "edge3", "ip link add eth1 type veth peer name eth2; ip address add 10.5.0.1/24 dev eth1; ip link set eth1 up; ip link set eth2 up; ip route delete default")
@@ -204,13 +203,14 @@ func (g guarded) blackout(t *testing.T) {
 	g.until(t, "edge1", "curl -sf -m 2 --noproxy '*' "+g.kubectl(t, "get", "service", "server", "-o", "jsonpath={.spec.clusterIP}"))
 	g.on(t, "cp1", "test -d /var/disk/etcd/member; grep -qx br_netfilter /etc/modules-load.d/yurtadm.conf")
 	require.Equal(t, "1\n1", g.on(t, "cp1", "cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/bridge/bridge-nf-call-iptables"))
-	require.Contains(t, g.kubectl(t, "get", "--raw", "/api/v1/nodes/edge3/proxy/configz"), `"failSwapOn":false`)
+	g.on(t, "edge3", "grep -qx 'failSwapOn: false' /var/lib/kubelet/config.yaml")
 }
 
 func (g guarded) fullDisk(t *testing.T) {
+	g.on(t, "edge4", "ip address add 10.77.0.199/24 dev eth0") // See the ssh configuration.
 	g.on(t, "edge2", "mkdir /opt/yurtadm; mount -t tmpfs -o size=100m none /opt/yurtadm")
-	defer func(env []string) { g.env = env }(g.env)
-	g.env = nil // Here the password for cp3 comes from a file.
+	env := g.env
+	g.env = nil // For these joins, the password for cp3 comes from a file.
 	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4"), "--ssh-password-file", g.write(t, "password", plantedPassword)}
 	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, and needs 512 MiB")
 
@@ -225,6 +225,7 @@ func (g guarded) fullDisk(t *testing.T) {
 
 	g.on(t, "edge2", "mount -o remount,size=1g /opt/yurtadm")
 	g.yurtadm(t, join...)
+	g.env = env
 	g.awaitWell(t)
 	require.Equal(t, g.addresses("edge4"), g.node(t, "edge4").Status.Addresses[0].Address)
 }
