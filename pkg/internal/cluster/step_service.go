@@ -72,15 +72,15 @@ func runService(on []*machine, name string, describe func(*machine, *service)) *
 		},
 		Do: func(ctx context.Context, m *machine) error {
 			set, stamp := files(m)
-			// A process may have been started from a unit that somebody edited.
-			edited, err := host.Differing(ctx, m.conn, filter(set.files, func(file host.File) bool { return file.Path == unitDir+name+".service" }))
+			differing, err := host.Differing(ctx, m.conn, set.files)
 			if err != nil {
 				return err
 			}
-			if err := host.Sync(ctx, m.conn, set.files...); err != nil {
+			if err := m.conn.Write(ctx, differing...); err != nil {
 				return err
 			}
-			if len(edited) > 0 {
+			// A process may have been started from a unit that somebody edited.
+			if slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == unitDir+name+".service" }) {
 				stamp = "none"
 			}
 			const start = runsWithStamp + enableUnit + `running "$1" "$2" || systemctl restart "$1"`

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,10 +121,15 @@ func (d *delivery) send(ctx context.Context, m *machine) error {
 		size += blob.Size
 	}
 	ui.TaskOf(ctx).ExpectBytes(size)
+	// Dealt out by size, the lanes are about equal, and each ends with small blobs that travel together.
+	slices.SortFunc(missing, func(a, b host.File) int { return cmp.Compare(b.Size, a.Size) })
+	var lanes [6][]host.File
+	for i, blob := range missing {
+		lanes[i%len(lanes)] = append(lanes[i%len(lanes)], blob)
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(6)
-	for _, blob := range missing {
-		group.Go(func() error { return m.conn.Write(ctx, blob) })
+	for _, lane := range lanes {
+		group.Go(func() error { return m.conn.Write(ctx, lane...) })
 	}
 	return group.Wait()
 }

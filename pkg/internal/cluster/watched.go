@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -24,16 +26,24 @@ func (h watchedHost) Run(ctx context.Context, cmd host.Command) error {
 	return err
 }
 
-func (h watchedHost) Write(ctx context.Context, file host.File) error {
-	open, end := file.Open, h.out.Detail(h.address, fmt.Sprintf("write %s (%s)", file.Path, ui.Bytes(file.Size)))
-	file.Open = func() (io.ReadCloser, error) {
-		content, err := open()
-		if err != nil {
-			return nil, err
-		}
-		return ui.TaskOf(ctx).Counting(content), nil
+func (h watchedHost) Write(ctx context.Context, files ...host.File) error {
+	if len(files) == 0 {
+		return nil
 	}
-	err := h.Host.Write(ctx, file)
+	var names []string
+	counted := slices.Clone(files)
+	for i, file := range files {
+		names = append(names, fmt.Sprintf("%s (%s)", file.Path, ui.Bytes(file.Size)))
+		counted[i].Open = func() (io.ReadCloser, error) {
+			content, err := file.Open()
+			if err != nil {
+				return nil, err
+			}
+			return ui.TaskOf(ctx).Counting(content), nil
+		}
+	}
+	end := h.out.Detail(h.address, "write "+strings.Join(names, ", "))
+	err := h.Host.Write(ctx, counted...)
 	end(err)
 	return err
 }

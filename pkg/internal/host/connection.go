@@ -17,9 +17,6 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// maxSessions stays below sshd's default MaxSessions of 10, with room for SFTP.
-const maxSessions = 8
-
 // connection is one login.
 type connection struct {
 	client   *ssh.Client
@@ -32,6 +29,10 @@ type connection struct {
 	// turns has room for the commands that may run at once, and opening for the one that is getting its sessions.
 	turns, opening chan struct{}
 	running        atomic.Int32
+
+	// spare is a session that was opened during the last command, which saves the next a round trip.
+	spare     atomic.Pointer[ssh.Session]
+	preparing atomic.Bool
 }
 
 func newConnection(client *ssh.Client, stream *watched) *connection {
@@ -109,7 +110,8 @@ func (c *connection) launch(ctx context.Context, command, line string, cmd Comma
 		if c.root.terminal {
 			done <- runOnTerminal(session, sessions[1], c.root.prefix+command, started)
 		} else if err := session.Start(c.root.prefix + command); err != nil {
-			done <- err
+			// The spare may have outlived the link, or sshd's patience.
+			done <- fmt.Errorf("the session ended %w: %s", errUnsent, err.Error())
 		} else {
 			started()
 			done <- session.Wait()
@@ -132,80 +134,6 @@ func (c *connection) launch(ctx context.Context, command, line string, cmd Comma
 		return c.lost(err)
 	}
 	return cmp.Or(unreadable(), err)
-}
-
-// reserve opens the sessions for one command. If ctx is over by then, release stops what runs in them.
-func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release func(), _ error) {
-	select {
-	case c.turns <- struct{}{}:
-	case <-ctx.Done():
-		return nil, nil, ctx.Err()
-	}
-	var sessions []*ssh.Session
-	closeAll := func() {
-		defer func() { <-c.turns }()
-		for _, session := range sessions {
-			if ctx.Err() != nil {
-				_ = session.Signal(ssh.SIGTERM)
-			}
-			session.Close()
-		}
-	}
-	count := 1
-	if c.root.terminal {
-		// Commands that each hold one of their two sessions would wait for each other.
-		count = 2
-		select {
-		case c.opening <- struct{}{}:
-			defer func() { <-c.opening }()
-		case <-ctx.Done():
-		}
-	}
-	for range count {
-		session, err := c.newSession(ctx)
-		if err != nil {
-			go closeAll()
-			return nil, nil, err
-		}
-		sessions = append(sessions, session)
-	}
-	c.running.Add(1)
-	return sessions, func() {
-		c.running.Add(-1)
-		// Sending blocks while a host that hangs has a full queue.
-		closed := make(chan struct{})
-		go func() {
-			defer close(closed)
-			closeAll()
-		}()
-		select {
-		case <-closed:
-		case <-time.After(time.Second):
-		}
-	}, nil
-}
-
-// newSession waits for a turn on a host that allows fewer sessions than we would use.
-func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
-	const pause, patience = 100 * time.Millisecond, 30 * time.Second
-	for waited := time.Duration(0); ctx.Err() == nil; waited += pause {
-		session, err := await(ctx, c.client.NewSession, func(late *ssh.Session) { late.Close() })
-		if err == nil || ctx.Err() != nil {
-			return session, err
-		}
-		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
-			c.stream.fail(err)
-			return nil, c.lost(errUnsent)
-		}
-		// The cluster's lock is one command that will not end.
-		if c.running.Load() > 1 {
-			waited = 0
-		} else if waited > patience {
-			return nil, fmt.Errorf("sshd allows no further session: %w\nraise MaxSessions in its configuration to 4 or more", err)
-		}
-		time.Sleep(pause)
-	}
-	return nil, ctx.Err()
 }
 
 // stopOnError ends a command whose output nobody takes, which would otherwise block for ever.

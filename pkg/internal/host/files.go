@@ -68,12 +68,7 @@ func Sync(ctx context.Context, h Host, files ...File) error {
 	if err != nil {
 		return err
 	}
-	for _, file := range differing {
-		if err := h.Write(ctx, file); err != nil {
-			return err
-		}
-	}
-	return nil
+	return h.Write(ctx, differing...)
 }
 
 // ReadFile returns a small file. A missing one gives fs.ErrNotExist.

@@ -15,8 +15,8 @@ type Host interface {
 	// Run runs a command to its end. One that fails gives an *ExitError, and one whose
 	// connection breaks gives ErrLost.
 	Run(ctx context.Context, cmd Command) error
-	// Write puts a file in place whole, or leaves the old one.
-	Write(ctx context.Context, file File) error
+	// Write puts files in place, in order. Each arrives whole, or the old one stays and the rest are left out.
+	Write(ctx context.Context, files ...File) error
 	// Dial opens a TCP connection as the host would.
 	Dial(ctx context.Context, address string) (net.Conn, error)
 	Close() error

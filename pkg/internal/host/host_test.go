@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -51,8 +52,8 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 	return err
 }
 
-func (h shellHost) Write(ctx context.Context, file File) error {
-	return write(ctx, h, nil, file)
+func (h shellHost) Write(ctx context.Context, files ...File) error {
+	return inBatches(files, func(batch []File) error { return write(ctx, h, nil, batch) })
 }
 
 func TestArgumentsAndInputArriveAsTheyAre(t *testing.T) {
@@ -109,6 +110,40 @@ func TestSyncWritesOnlyWhatDiffers(t *testing.T) {
 	require.Equal(t, []string{"empty", "it's new"}, names)
 }
 
+type onClose struct {
+	io.Reader
+	closed func()
+}
+
+func (c onClose) Close() error {
+	c.closed()
+	return nil
+}
+
+func TestFilesThatTravelTogetherArriveApart(t *testing.T) {
+	random, dir := rand.NewChaCha8([32]byte{1}), t.TempDir()
+	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, sftpFrom - 1, sftpFrom, sftpFrom, 0}, rand.New(random).Perm(60)...)
+	var (
+		files []File
+		open  int
+	)
+	for i, size := range sizes {
+		data := make([]byte, size)
+		_, _ = random.Read(data)
+		file := NewFile(filepath.Join(dir, strconv.Itoa(i)), 0o640, data)
+		file.Open = func() (io.ReadCloser, error) {
+			open++
+			require.Equal(t, 1, open, "sources open at once")
+			return onClose{bytes.NewReader(data), func() { open-- }}, nil
+		}
+		files = append(files, file)
+	}
+	require.NoError(t, Local().Write(t.Context(), files...))
+	differing, err := Differing(t.Context(), Local(), files)
+	require.NoError(t, err)
+	require.Empty(t, differing)
+}
+
 func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "file")
@@ -116,13 +151,14 @@ func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
 	file := NewFile(path, 0o600, []byte("whole"))
 	file.Open = NewFile(path, 0o600, []byte("wh")).Open
 
-	require.ErrorContains(t, shellHost{}.Write(t.Context(), file), "does not have the digest")
+	err := shellHost{}.Write(t.Context(), NewFile(dir+"/before", 0o600, []byte("a")), file, NewFile(dir+"/later", 0o600, []byte("b")))
+	require.ErrorContains(t, err, "write "+path+": what arrived does not have the digest")
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.Equal(t, "old", string(data))
-	left, err := os.ReadDir(dir)
+	left, err := filepath.Glob(dir + "/*")
 	require.NoError(t, err)
-	require.Len(t, left, 1)
+	require.Equal(t, []string{dir + "/before", path}, left)
 }
 
 func TestALockNamesItsHolderUntilItIsGivenUp(t *testing.T) {

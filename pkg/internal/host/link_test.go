@@ -61,6 +61,22 @@ func TestALostConnectionIsMadeAgain(t *testing.T) {
 	require.ErrorIs(t, h.Run(t.Context(), Cmd("true")), net.ErrClosed)
 }
 
+func TestASpareSessionThatHasEndedIsReplaced(t *testing.T) {
+	alone(t)
+	h := dial(t, newDialer(t), newSSHD(t, sshdOptions{}).login())
+	c, err := h.(sshHost).link.get(t.Context())
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return c.spare.Load() != nil }, 20*time.Second, time.Millisecond)
+	require.NoError(t, c.spare.Load().Close())
+
+	cat := Cmd("cat")
+	cat.Stdin = strings.NewReader("whole")
+	out, err := Output(t.Context(), h, cat)
+	require.NoError(t, err)
+	require.Equal(t, "whole", string(out))
+	require.True(t, c.alive())
+}
+
 func TestABusySSHDIsTriedAgain(t *testing.T) {
 	alone(t)
 	s := newSSHD(t, sshdOptions{config: "MaxStartups 1"})

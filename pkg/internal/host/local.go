@@ -54,7 +54,9 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 	return cmp.Or(unreadable(), err)
 }
 
-func (h localHost) Write(ctx context.Context, file File) error { return write(ctx, h, nil, file) }
+func (h localHost) Write(ctx context.Context, files ...File) error {
+	return inBatches(files, func(batch []File) error { return write(ctx, h, nil, batch) })
+}
 
 func (localHost) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)

@@ -31,16 +31,20 @@ func (h sshHost) Run(ctx context.Context, cmd Command) error {
 	return h.use(ctx, func(c *connection) error { return c.run(ctx, cmd) })
 }
 
-func (h sshHost) Write(ctx context.Context, file File) error {
-	if file.Size < sftpFrom {
-		return write(ctx, h, nil, file)
+func (h sshHost) Write(ctx context.Context, files ...File) error {
+	return inBatches(files, func(batch []File) error { return h.writeBatch(ctx, batch) })
+}
+
+func (h sshHost) writeBatch(ctx context.Context, files []File) error {
+	if files[0].Size < sftpFrom {
+		return write(ctx, h, nil, files)
 	}
 	return h.use(ctx, func(c *connection) error {
 		client := c.sftp()
 		if !c.alive() {
 			return c.lost(errUnsent)
 		}
-		err := write(ctx, h, client, file)
+		err := write(ctx, h, client, files)
 		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrLost) && !isUnreachable(err) && !c.answers() {
 			return c.lost(err)
 		}
