@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// MaxHosts is the most hosts that a cluster, or a list of addresses, may have.
-const MaxHosts = 10000
+// maxHosts is the most hosts that a cluster, or a list of addresses, may have.
+const maxHosts = 10000
 
 var (
 	// Underscores are not DNS, but aliases in ~/.ssh/config have them. No name starts like a flag.
@@ -17,7 +17,7 @@ var (
 	numeric    = regexp.MustCompile(`^[0-9.-]+$`)
 	spacedDash = regexp.MustCompile(`\s+-\s+`)
 
-	errTooManyHosts = fmt.Errorf("more than %d hosts: split them over several clusters", MaxHosts)
+	errTooManyHosts = fmt.Errorf("more than %d hosts: split them over several clusters", maxHosts)
 )
 
 // ParseAddresses turns items such as "10.0.0.1, edge-7" and "10.0.0.1-10.0.0.9" into one address for
@@ -35,7 +35,7 @@ func ParseAddresses(list []string) ([]string, error) {
 				if err != nil {
 					return nil, err
 				}
-				if all = append(all, addresses...); len(all) > MaxHosts {
+				if all = append(all, addresses...); len(all) > maxHosts {
 					return nil, errTooManyHosts
 				}
 			}
@@ -61,7 +61,7 @@ func expandAddress(word string) ([]string, error) {
 	}
 	var addresses []string
 	for ip := first; ip.IsValid() && !last.Less(ip); ip = ip.Next() {
-		if len(addresses) == MaxHosts {
+		if len(addresses) == maxHosts {
 			return nil, fmt.Errorf("the range %q holds %w", word, errTooManyHosts)
 		}
 		addresses = append(addresses, ip.String())

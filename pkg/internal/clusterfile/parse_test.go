@@ -249,7 +249,7 @@ func TestFilesPastALimitAreRefused(t *testing.T) {
 func largestFile() string {
 	var text strings.Builder
 	text.WriteString(minimal)
-	for i := range MaxHosts - 1 {
+	for i := range maxHosts - 1 {
 		fmt.Fprintf(&text, "  - {ips: [edge-%d], pool: site-%d, labels: {rack: r%[1]d}, ssh: {user: ops}}\n", i, i%100)
 	}
 	return text.String()
@@ -262,7 +262,7 @@ func TestTheLargestClusterCanBeStored(t *testing.T) {
 	require.NoError(t, c.Validate())
 	stored, err := Marshal(c)
 	require.NoError(t, err)
-	require.Len(t, parse(t, string(stored)).Hosts, MaxHosts)
+	require.Len(t, parse(t, string(stored)).Hosts, maxHosts)
 }
 
 func BenchmarkLargestFile(b *testing.B) {

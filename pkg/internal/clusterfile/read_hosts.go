@@ -53,7 +53,7 @@ func (r *reader) addHosts(items []string, like Host) bool {
 		}
 		addresses, err := ParseAddresses([]string{item})
 		r.problems.add(r.origin(line), err)
-		if len(r.cluster.Hosts)+len(addresses) > MaxHosts {
+		if len(r.cluster.Hosts)+len(addresses) > maxHosts {
 			r.problems.add(r.origin(line), errTooManyHosts)
 			return false
 		}

@@ -91,7 +91,7 @@ func validateRange(kind string, r netip.Prefix, minBits, maxBits int) error {
 }
 
 func (c *Cluster) validateHosts(p *problems) {
-	if len(c.Hosts) > MaxHosts {
+	if len(c.Hosts) > maxHosts {
 		p.add(c.Origin, errTooManyHosts)
 		return
 	}

@@ -185,7 +185,7 @@ func (inv *inventory) releaseOrigin(ctx context.Context) (bool, error) {
 	return true, inv.edit(ctx, ds, func() {
 		delete(ds.Annotations, adoptedByAnnotation)
 		delete(ds.Annotations, strategyAnnotation)
-		ds.ManagedFields = slices.DeleteFunc(ds.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == FieldManager })
+		ds.ManagedFields = slices.DeleteFunc(ds.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager })
 	})
 }
 

@@ -27,8 +27,8 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// FieldManager is the name under which the API server records the controller's writes.
-const FieldManager = "yurt-daemon-controller"
+// fieldManager is the name under which the API server records the controller's writes.
+const fieldManager = "yurt-daemon-controller"
 
 // Setup adds the reconciler to a manager whose cache passes nodes through [StripNode].
 // pauseImage is what the pods run that pull a revision's images.
@@ -43,9 +43,9 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 	if err != nil {
 		return err
 	}
-	c := client.WithFieldOwner(mgr.GetClient(), FieldManager)
+	c := client.WithFieldOwner(mgr.GetClient(), fieldManager)
 	r := &reconciler{
-		client: c, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(FieldManager), metrics: metrics, pauseImage: pauseImage,
+		client: c, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(fieldManager), metrics: metrics, pauseImage: pauseImage,
 		sessions: map[types.NamespacedName]*session{},
 		watcher: &watcher{
 			cache: mgr.GetCache(), clientset: clientset, nodes: newNodeStore(c, mgr.GetAPIReader()),

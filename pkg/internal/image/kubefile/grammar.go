@@ -109,7 +109,7 @@ func ruleFor(keyword Keyword) (rule, bool) {
 // item turns an element of a JSON list into a word.
 func (r rule) item(text string) Word {
 	if r.style != words || !strings.Contains(text, "$") {
-		return Literal(text)
+		return literal(text)
 	}
 	return Word(`"` + strings.NewReplacer(`\$`, `\$`, `\`, `\\`, `"`, `\"`).Replace(text) + `"`)
 }

@@ -127,7 +127,7 @@ func TestAFaultNamesItsLineAndTheFix(t *testing.T) {
 		"FROM a\nCOPY \xff b":                      "Kubefile:2: the line is not text",
 		"# escape=`\nFROM a":                       "Kubefile:1: the escape directive is not supported",
 		"FROM a\n" + strings.Repeat("X\n", 30):     "and 20 more",
-		"FROM a\n#" + strings.Repeat("-", MaxSize): "Kubefile is larger than",
+		"FROM a\n#" + strings.Repeat("-", maxSize): "Kubefile is larger than",
 	} {
 		_, err := Parse("Kubefile", []byte(text))
 		require.ErrorContains(t, err, want, "%.60q", text)
@@ -158,7 +158,7 @@ func FuzzParse(f *testing.F) {
 		f.Add("FROM a\n" + line)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := Literal(text).Expand(lookup)
+		got, err := literal(text).Expand(lookup)
 		require.NoError(t, err)
 		require.Equal(t, text, got)
 

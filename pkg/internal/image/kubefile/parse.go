@@ -18,8 +18,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxSize is the size in bytes of the largest Kubefile.
-const MaxSize = 1 << 20
+// maxSize is the size in bytes of the largest Kubefile.
+const maxSize = 1 << 20
 
 // File is a Kubefile. Its instructions have known flags, a possible number of arguments and a valid order.
 type File struct {
@@ -46,7 +46,7 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +55,8 @@ func Load(path string) (*File, error) {
 
 // Parse reads a Kubefile. The error has one line for each faulty instruction.
 func Parse(name string, data []byte) (*File, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than the %d bytes that a Kubefile may have", name, MaxSize)
+	if len(data) > maxSize {
+		return nil, fmt.Errorf("%s is larger than the %d bytes that a Kubefile may have", name, maxSize)
 	}
 	file := &File{Name: name}
 	var problems []error
@@ -194,7 +194,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 	if rule.named && !strings.HasPrefix(text, "[") && text != "" {
 		var name string
 		name, text = cutField(text)
-		i.Args = []Word{Literal(name)}
+		i.Args = []Word{literal(name)}
 	}
 	if strings.HasPrefix(text, "[") {
 		var list []string
@@ -217,7 +217,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 	}
 	if rule.style == verbatim {
 		if text != "" {
-			i.Args = append(i.Args, Literal(text))
+			i.Args = append(i.Args, literal(text))
 		}
 		return nil
 	}

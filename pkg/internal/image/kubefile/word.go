@@ -19,8 +19,8 @@ var (
 	variable  = regexp.MustCompile(`^\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?:(:[-+])((?:[^${}]|\$\w|\$\{\w+\})*))?\})`)
 )
 
-// Literal returns a word that stands for text, whatever that holds.
-func Literal(text string) Word {
+// literal returns a word that stands for text, whatever that holds.
+func literal(text string) Word {
 	if plainWord.MatchString(text) {
 		return Word(text)
 	}
@@ -53,8 +53,8 @@ func (w Word) Expand(lookup Lookup) (string, error) {
 		default:
 			out.WriteByte(c)
 		}
-		if out.Len() > MaxSize {
-			return "", fmt.Errorf("a value grows past %d bytes", MaxSize)
+		if out.Len() > maxSize {
+			return "", fmt.Errorf("a value grows past %d bytes", maxSize)
 		}
 	}
 	return out.String(), nil
@@ -93,7 +93,7 @@ func Texts(words []Word) []string {
 	return texts
 }
 
-func (w Word) withoutVariables() Word { return Literal(w.Text()) }
+func (w Word) withoutVariables() Word { return literal(w.Text()) }
 
 func (w Word) check() error {
 	_, err := w.Expand(func(string) (string, bool) { return "", true })

@@ -27,7 +27,7 @@ type Compressed struct {
 // Compress keeps what write produces as a zstd blob. It calls write once to learn the digest, and
 // again only if the folder has not compressed those bytes before.
 func (f Folder) Compress(write func(io.Writer) error) (Compressed, error) {
-	plain, err := Measure(write)
+	plain, err := measure(write)
 	if err != nil {
 		return Compressed{}, err
 	}
@@ -50,7 +50,7 @@ func compress(w io.Writer, write func(io.Writer) error, want v1.Hash) error {
 		return err
 	}
 	defer encoder.Close()
-	got, err := Measure(func(hashed io.Writer) error { return write(io.MultiWriter(encoder, hashed)) })
+	got, err := measure(func(hashed io.Writer) error { return write(io.MultiWriter(encoder, hashed)) })
 	if err != nil {
 		return err
 	}

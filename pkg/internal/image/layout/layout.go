@@ -49,7 +49,7 @@ func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 	}
 	err := place(dir, func(w io.Writer) (string, error) {
 		var err error
-		desc, err = Measure(func(hashed io.Writer) error { return write(io.MultiWriter(w, hashed)) })
+		desc, err = measure(func(hashed io.Writer) error { return write(io.MultiWriter(w, hashed)) })
 		return desc.Digest.Hex, err
 	})
 	return desc, err
@@ -124,8 +124,8 @@ func Bytes(data []byte) func(io.Writer) error {
 	}
 }
 
-// Measure returns the size and digest of what write produces.
-func Measure(write func(io.Writer) error) (v1.Descriptor, error) {
+// measure returns the size and digest of what write produces.
+func measure(write func(io.Writer) error) (v1.Descriptor, error) {
 	sum, count := sha256.New(), counter(0)
 	err := write(io.MultiWriter(sum, &count))
 	return v1.Descriptor{Digest: image.Sum(sum), Size: int64(count)}, err

@@ -72,7 +72,7 @@ func (o Options) open(ctx context.Context, ref string, remote func(context.Conte
 		return o.openArchive(ctx, ref)
 	}
 	c, err := o.Store.Open(ctx, ref)
-	if errors.Is(err, ErrUnknown) && IsRemote(ref) {
+	if errors.Is(err, errUnknown) && IsRemote(ref) {
 		return remote(ctx, ref, o)
 	} else if err != nil {
 		return nil, err

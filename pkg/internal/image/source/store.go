@@ -20,8 +20,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 )
 
-// ErrUnknown marks a name that the local store lacks.
-var ErrUnknown = errors.New("is not in the local store")
+// errUnknown marks a name that the local store lacks.
+var errUnknown = errors.New("is not in the local store")
 
 // Store is the path of the local store: an OCI layout of named cluster images.
 type Store string
@@ -82,7 +82,7 @@ func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
 }
 
 func unknown(ref string) error {
-	return fmt.Errorf("%s is no file, and %w: `yurtadm image list` shows what is", ref, ErrUnknown)
+	return fmt.Errorf("%s is no file, and %w: `yurtadm image list` shows what is", ref, errUnknown)
 }
 
 // Add copies an image into the store, and points a name at it. Its signatures join those that the
@@ -118,7 +118,7 @@ func (s Store) Remove(ctx context.Context, names ...string) error {
 	return s.edit(ctx, func(_ layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		for _, name := range names {
 			if indexOf(entries, name) < 0 {
-				return nil, fmt.Errorf("%s %w: `yurtadm image list` shows what is", name, ErrUnknown)
+				return nil, fmt.Errorf("%s %w: `yurtadm image list` shows what is", name, errUnknown)
 			}
 		}
 		return slices.DeleteFunc(entries, func(entry v1.Descriptor) bool { return slices.Contains(names, nameOf(entry)) }), nil
