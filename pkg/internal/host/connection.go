@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pkg/sftp"
 	"golang.org/x/crypto/ssh"
 )
 
@@ -23,8 +22,6 @@ type connection struct {
 	stream   *watched
 	answered netip.Addr
 	root     elevation
-	// sftp is nil when the host has none, or when it would not run as root.
-	sftp func() *sftp.Client
 
 	// turns has room for the commands that may run at once, and opening for the one that is getting its sessions.
 	turns, opening chan struct{}
@@ -37,7 +34,6 @@ type connection struct {
 
 func newConnection(client *ssh.Client, stream *watched) *connection {
 	c := &connection{client: client, stream: stream, turns: make(chan struct{}, maxSessions), opening: make(chan struct{}, 1)}
-	c.sftp = sync.OnceValue(c.openSFTP)
 	if remote, ok := stream.RemoteAddr().(*net.TCPAddr); ok {
 		c.answered = remote.AddrPort().Addr().Unmap()
 	}

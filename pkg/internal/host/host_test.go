@@ -52,9 +52,7 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 	return err
 }
 
-func (h shellHost) Write(ctx context.Context, files ...File) error {
-	return inBatches(files, func(batch []File) error { return write(ctx, h, nil, batch) })
-}
+func (h shellHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }
 
 func TestArgumentsAndInputArriveAsTheyAre(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
@@ -122,7 +120,7 @@ func (c onClose) Close() error {
 
 func TestFilesThatTravelTogetherArriveApart(t *testing.T) {
 	random, dir := rand.NewChaCha8([32]byte{1}), t.TempDir()
-	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, sftpFrom - 1, sftpFrom, sftpFrom, 0}, rand.New(random).Perm(60)...)
+	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, batchBytes - 1, batchBytes, batchBytes, 0}, rand.New(random).Perm(60)...)
 	var (
 		files []File
 		open  int

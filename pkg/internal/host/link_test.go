@@ -24,7 +24,7 @@ func interrupted(fault func()) Command {
 
 func TestALostConnectionIsMadeAgain(t *testing.T) {
 	alone(t)
-	s := newSSHD(t, sshdOptions{config: "Subsystem sftp internal-sftp"})
+	s := newSSHD(t, sshdOptions{})
 	wire := newCable(t, s)
 	h := dial(t, &Dialer{Patience: 2 * time.Second}, wire.login)
 
@@ -33,7 +33,7 @@ func TestALostConnectionIsMadeAgain(t *testing.T) {
 	wire.cut()
 	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a loss between two calls is not seen")
 
-	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*sftpFrom))
+	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*batchBytes))
 	broken := file
 	broken.Open = func() (io.ReadCloser, error) {
 		content, err := file.Open()

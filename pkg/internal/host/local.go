@@ -54,9 +54,7 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 	return cmp.Or(unreadable(), err)
 }
 
-func (h localHost) Write(ctx context.Context, files ...File) error {
-	return inBatches(files, func(batch []File) error { return write(ctx, h, nil, batch) })
-}
+func (h localHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }
 
 func (localHost) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)

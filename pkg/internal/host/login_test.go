@@ -40,7 +40,7 @@ func behaves(t *testing.T, h Host, dir string) {
 	require.Equal(t, 127, exitStatus(h.Run(ctx, Cmd("no-such-program"))))
 	require.ErrorIs(t, h.Run(ctx, Command{Args: []string{"cat"}, Stdin: iotest.ErrReader(fs.ErrInvalid)}), fs.ErrInvalid)
 
-	big := make([]byte, 3*sftpFrom)
+	big := make([]byte, 3*batchBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(big)
 	put(t, dir+"/files/.big.ABCDEFGH.part", "left by a power cut")
 	require.NoError(t, h.Write(ctx, NewFile(dir+"/files/big", 0o600, big)))
@@ -90,9 +90,9 @@ func TestHostsBehaveAlike(t *testing.T) {
 	const asks, free = "ops ALL=(ALL) ALL", "ops ALL=(ALL) NOPASSWD: ALL"
 	const german = "SetEnv LANG=C.UTF-8 LANGUAGE=de"
 	for name, options := range map[string]sshdOptions{
-		"root with SFTP":           {config: "Subsystem sftp internal-sftp"},
-		"root without SFTP":        {},
-		"a greeting before SFTP":   {config: "Subsystem sftp internal-sftp", files: map[string]string{"home/.ssh/rc": "echo Welcome\n"}},
+		"root":                     {},
+		"a greeting":               {files: map[string]string{"home/.ssh/rc": "echo Welcome\n"}},
+		"two sessions":             {config: "MaxSessions 2"},
 		"few sessions":             {config: "MaxSessions 4", sudoers: "Defaults requiretty\n" + free},
 		"sudo":                     {sudoers: free},
 		"sudo with a password":     {sudoers: asks, password: awkwardPassword},
@@ -115,6 +115,22 @@ func TestHostsBehaveAlike(t *testing.T) {
 			require.Equal(t, strings.Contains(options.sudoers, "requiretty"), onTerminal)
 		})
 	}
+}
+
+func TestAFullDiskIsNamedAndKeepsNoHalfFile(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{})
+	h, dir := dial(t, newDialer(t), s.login()), s.dir+"/disk"
+	require.NoError(t, h.Run(t.Context(), Script(`mkdir "$1"; mount -t tmpfs -o size=64k none "$1"`, dir)))
+	for _, size := range []int{batchBytes / 2, 8 * batchBytes} {
+		err := h.Write(t.Context(), NewFile(dir+"/fits", 0o600, []byte("a")), NewFile(dir+"/large", 0o600, make([]byte, size)))
+		require.ErrorContains(t, err, "write "+dir+"/large: ")
+		require.ErrorContains(t, err, "No space left on device")
+		left, err := Output(t.Context(), h, Cmd("ls", "-A", dir))
+		require.NoError(t, err)
+		require.Equal(t, "fits\n", string(left))
+	}
+	require.NoError(t, h.Run(t.Context(), Cmd("umount", dir)))
 }
 
 func TestPasswordsAreUsedAsTyped(t *testing.T) {

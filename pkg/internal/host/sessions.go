@@ -9,7 +9,7 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// maxSessions stays below sshd's default MaxSessions of 10, with room for SFTP and the spare.
+// maxSessions stays below sshd's default MaxSessions of 10, with room for the spare.
 const maxSessions = 8
 
 // reserve opens the sessions for one command. If ctx is over by then, release stops what runs in them.

@@ -31,26 +31,7 @@ func (h sshHost) Run(ctx context.Context, cmd Command) error {
 	return h.use(ctx, func(c *connection) error { return c.run(ctx, cmd) })
 }
 
-func (h sshHost) Write(ctx context.Context, files ...File) error {
-	return inBatches(files, func(batch []File) error { return h.writeBatch(ctx, batch) })
-}
-
-func (h sshHost) writeBatch(ctx context.Context, files []File) error {
-	if files[0].Size < sftpFrom {
-		return write(ctx, h, nil, files)
-	}
-	return h.use(ctx, func(c *connection) error {
-		client := c.sftp()
-		if !c.alive() {
-			return c.lost(errUnsent)
-		}
-		err := write(ctx, h, client, files)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrLost) && !isUnreachable(err) && !c.answers() {
-			return c.lost(err)
-		}
-		return err
-	})
-}
+func (h sshHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }
 
 func (h sshHost) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {

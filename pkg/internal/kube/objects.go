@@ -10,15 +10,19 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 )
+
+const parallelRequests = 16
 
 // Objects are API objects of any kind, in the order in which they are to be created.
 type Objects []*unstructured.Unstructured
@@ -69,7 +73,7 @@ func (c *Client) Untyped(typed ...client.Object) (Objects, error) {
 func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) {
 	absent := make([]bool, len(objects))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
+	group.SetLimit(parallelRequests)
 	for i, object := range objects {
 		group.Go(func() error {
 			found, err := c.placed(object)
@@ -94,25 +98,50 @@ func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) 
 	return missing, nil
 }
 
-// ApplyAll applies objects on the server, in order. It waits for a kind whose CRD is new.
+// ApplyAll applies objects on the server, in order. Neighbours that only grant rights go side by side,
+// as no such object changes what happens to another. It waits for a kind whose CRD is new.
 func (c *Client) ApplyAll(ctx context.Context, objects Objects) error {
-	for _, object := range objects {
-		name := object.GetKind() + " " + object.GetName()
-		err := await.Until(ctx, "the API to take "+name, time.Minute, func(ctx context.Context) error {
-			placed, err := c.placed(object)
-			if err == nil {
-				err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(placed), client.ForceOwnership)
-			}
-			if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-				return await.GiveUp(fmt.Errorf("%s: %w", name, err))
-			}
-			return err
-		})
-		if err != nil {
+	for len(objects) > 0 {
+		count := objects.independent()
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(parallelRequests)
+		for _, object := range objects[:count] {
+			group.Go(func() error { return c.apply(ctx, object) })
+		}
+		if err := group.Wait(); err != nil {
 			return err
 		}
+		objects = objects[count:]
 	}
 	return nil
+}
+
+// independent returns how many of the first objects may be applied in any order.
+func (objects Objects) independent() int {
+	seen := map[string]bool{}
+	for i, object := range objects {
+		kind := object.GroupVersionKind().GroupKind()
+		id := kind.Kind + " " + object.GetName()
+		if seen[id] || kind.Group != rbacv1.GroupName && kind != (schema.GroupKind{Kind: rbacv1.ServiceAccountKind}) {
+			return max(i, 1)
+		}
+		seen[id] = true
+	}
+	return len(objects)
+}
+
+func (c *Client) apply(ctx context.Context, object *unstructured.Unstructured) error {
+	name := object.GetKind() + " " + object.GetName()
+	return await.Until(ctx, "the API to take "+name, time.Minute, func(ctx context.Context) error {
+		placed, err := c.placed(object)
+		if err == nil {
+			err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(placed), client.ForceOwnership)
+		}
+		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+			return await.GiveUp(fmt.Errorf("%s: %w", name, err))
+		}
+		return err
+	})
 }
 
 // placed returns a copy that has a namespace if its kind needs one.
