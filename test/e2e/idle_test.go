@@ -68,13 +68,14 @@ func TestIdleEdgeNode(t *testing.T) {
 
 type socket struct {
 	program, peer string
-	bytes         int
+	// bytes counts both ways.
+	bytes, received int
 }
 
 // sockets returns a host's TCP connections, other than SSH and those to pods, by their two ends.
 func (s *site) sockets(t *testing.T, host string) map[string]socket {
 	all := map[string]socket{}
-	line, counter := regexp.MustCompile(`(\S+:\d+) +(\S+:\d+) +users:\(\("([^"]+)"`), regexp.MustCompile(`bytes_(?:acked|received):(\d+)`)
+	line, counter := regexp.MustCompile(`(\S+:\d+) +(\S+:\d+) +users:\(\("([^"]+)"`), regexp.MustCompile(`bytes_(acked|received):(\d+)`)
 	for text := range strings.Lines(s.on(t, host, "ss -HOtinp state established")) {
 		match := line.FindStringSubmatch(text)
 		if match == nil || match[3] == "sshd" || strings.HasPrefix(match[2], "10.") {
@@ -82,8 +83,10 @@ func (s *site) sockets(t *testing.T, host string) map[string]socket {
 		}
 		found := socket{program: match[3], peer: match[2]}
 		for _, count := range counter.FindAllStringSubmatch(text, -1) {
-			n, _ := strconv.Atoi(count[1])
-			found.bytes += n
+			n, _ := strconv.Atoi(count[2])
+			if found.bytes += n; count[1] == "received" {
+				found.received = n
+			}
 		}
 		all[match[1]+" "+match[2]] = found
 	}

@@ -38,7 +38,7 @@ func TestSpeed(t *testing.T) {
 }
 
 func (b speed) row(work, unit string, measured, beside float64, what string, target float64) {
-	fmt.Fprintf(b.table, "%s\t%.1f %s\t%.1f %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, beside, what, measured/beside, target)
+	fmt.Fprintf(b.table, "%s\t%.4g %s\t%.4g %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, beside, what, measured/beside, target)
 }
 
 func timed(work func()) float64 {
@@ -101,17 +101,30 @@ func (b speed) join(t *testing.T) {
 		hosts = append(hosts, fmt.Sprint("edge", i+1))
 	}
 	s := newSite(t, hosts...)
+	// An equal share would be a twelfth of a core, on which a control plane loses its leases.
+	require.NoError(t, s.lab.Host("cp1").Weigh(len(hosts)))
 	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "edge-v1.36.tar")))
 	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
-	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
-	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	var peak float64
-	b.row("joining 20 nodes", "s", timed(func() { peak = peakMemory(t, cmd) }), two, "2 nodes", 10)
+	twenty := timed(func() {
+		// On few cores the last nodes outlast yurtadm's patience, and it asks to be run again.
+		for run := 1; ; run++ {
+			cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced(fmt.Sprint("join", run), "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
+			cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+			peak = max(peak, peakMemory(t, cmd))
+			if err := cmd.Wait(); err == nil || run == 3 {
+				require.NoError(t, err)
+				t.Logf("runs of join: %d", run)
+				return
+			}
+		}
+	})
+	b.row("joining 20 nodes", "s", twenty, two, "2 nodes", 10)
 	b.row("yurtadm's peak memory for that", "MiB", peak, 200, "the limit", 1)
 }
 
-// peakMemory runs a command and returns its largest resident set in MiB. The figure in rusage would
-// begin at this process's own.
+// peakMemory starts a command and returns its largest resident set in MiB, once it has ended. The figure
+// in rusage would begin at this process's own.
 func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 	require.NoError(t, cmd.Start())
 	for ; ; time.Sleep(100 * time.Millisecond) {
@@ -119,7 +132,6 @@ func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 		require.NoError(t, err)
 		_, line, running := strings.Cut(string(status), "VmHWM:")
 		if !running {
-			require.NoError(t, cmd.Wait())
 			return peak / 1024
 		}
 		_, err = fmt.Sscan(line, &peak)
@@ -144,6 +156,14 @@ func (b speed) bytes(t *testing.T) {
 		require.NoError(t, err)
 		return bytes / 1e6
 	}
+	fromAPI := func() (bytes int) {
+		for _, socket := range s.sockets(t, "mast1") {
+			if strings.HasSuffix(socket.peer, "6443") {
+				bytes += socket.received
+			}
+		}
+		return bytes
+	}
 	const snapshots, layers = "/var/lib/containerd/*.overlayfs/snapshots", "/var/lib/containerd/*.content/blobs"
 
 	join := o.joinCommand(s.invite(t, "--pool", "masts", "--site", "mast"))
@@ -154,9 +174,12 @@ func (b speed) bytes(t *testing.T) {
 	})
 	b.row("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
 
-	had := size(layers)
-	sent = received(func() {
-		s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", "hello", "--image", checkout(t, "dist", "demo-v2.tar"))
-	})
-	b.row("bytes for one daemon's upgrade", "MB", sent, size(layers)-had, "its new layers", 1.05)
+	for _, daemon := range []string{"hello", "cni"} {
+		had, api := size(layers), -fromAPI()
+		sent = received(func() {
+			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", checkout(t, "dist", "demo-v2.tar"))
+		})
+		t.Logf("of %.0f kB for %s, the API server sent %d kB", sent*1000, daemon, (api+fromAPI())/1000)
+		b.row("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-had, "its new layers", 1.05)
+	}
 }

@@ -164,6 +164,19 @@ func (g cgroup) confine(onlyV2 bool) error {
 	return nil
 }
 
+// weigh gives the host as much of a busy CPU as so many others get together.
+func (groups cgroups) weigh(hosts int) error {
+	for _, g := range groups {
+		switch {
+		case groups.onlyV2():
+			return writeControl(g.hostDir(), "cpu.weight", strconv.Itoa(100*hosts))
+		case g.has("cpu"):
+			return writeControl(g.hostDir(), "cpu.shares", strconv.Itoa(1024*hosts))
+		}
+	}
+	return errors.New("this machine has no cpu controller")
+}
+
 // readControl returns the words of a control file. A cgroup that is gone has none.
 func readControl(dir, name string) []string {
 	text, _ := os.ReadFile(filepath.Join(dir, name))

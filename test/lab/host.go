@@ -73,6 +73,15 @@ func (h *Host) Reinstall(ctx context.Context) error {
 	return h.PowerOn(ctx)
 }
 
+// Weigh gives the host as much of the machine's busy CPUs as so many other hosts get together, until its power is cut.
+func (h *Host) Weigh(hosts int) error {
+	state, err := h.bootState()
+	if err == nil {
+		err = state.Cgroups.weigh(hosts)
+	}
+	return h.explain("weigh", err)
+}
+
 // Cut makes the network drop all that the host sends or is sent, until Mend, also across a boot.
 func (h *Host) Cut() error {
 	return h.setLink("cut off", func(marker string) error { return os.WriteFile(marker, nil, 0o600) })

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +17,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-const startLimit = 5 * time.Minute
+const (
+	startLimit     = 5 * time.Minute
+	looksPerSecond = 8
+)
 
 // awaitAPIServer also gives the run its API client, if the cluster was not there before.
 func (r *run) awaitAPIServer(planes []*machine) *step {
@@ -41,11 +45,18 @@ func (r *run) awaitAPIServer(planes []*machine) *step {
 
 // awaitStep is a step that only waits for what earlier steps have set going. The log of unit explains a failure.
 func awaitStep(name string, on []*machine, unit string, what func(*machine) string, ready func(context.Context, *machine) error) *step {
+	// However many hosts wait, they must not crowd out the work that they wait for.
+	looks := rate.NewLimiter(looksPerSecond, looksPerSecond)
 	return &step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, m *machine) (bool, error) { return ready(ctx, m) == nil, nil },
 		Do: func(ctx context.Context, m *machine) error {
-			err := await.Until(ctx, what(m), startLimit, func(ctx context.Context) error { return ready(ctx, m) })
+			err := await.Until(ctx, what(m), startLimit, func(ctx context.Context) error {
+				if err := looks.Wait(ctx); err != nil {
+					return err
+				}
+				return ready(ctx, m)
+			})
 			return withLog(ctx, m, unit, err)
 		},
 	}
