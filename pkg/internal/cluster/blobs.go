@@ -63,30 +63,28 @@ func (s lazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, err
 	return storeBlobs(reached(s.c.logIn(ctx, controlPlanes(s.c.record.spec)))).Open(ctx, digest)
 }
 
-// keptBlobs reads each blob once for all hosts, and keeps it in memory.
-type keptBlobs struct {
+// keptFiles unpacks each file once for all hosts, and keeps it in memory. A decoder for each host would take more.
+type keptFiles struct {
 	from image.Blobs
 	mu   sync.Mutex
 	kept map[v1.Hash][]byte
 }
 
-// Open implements image.Blobs.
-func (b *keptBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.kept[digest] == nil {
-		blob, err := b.from.Open(ctx, digest)
-		if err != nil {
-			return nil, err
+func (k *keptFiles) hostFile(ctx context.Context, file image.File) host.File {
+	sent := hostFile(ctx, k.from, file)
+	sent.Open = func() (io.ReadCloser, error) {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if k.kept[file.Digest] == nil {
+			var data bytes.Buffer
+			if err := file.Unpack(ctx, &data, k.from); err != nil {
+				return nil, err
+			}
+			k.kept[file.Digest] = data.Bytes()
 		}
-		defer blob.Close()
-		data, err := io.ReadAll(blob)
-		if err != nil {
-			return nil, err
-		}
-		b.kept[digest] = data
+		return io.NopCloser(bytes.NewReader(k.kept[file.Digest])), nil
 	}
-	return io.NopCloser(bytes.NewReader(b.kept[digest])), nil
+	return sent
 }
 
 // remoteBlobs reads the image store as a node does, and resumes a download that breaks.

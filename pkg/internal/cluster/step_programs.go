@@ -70,10 +70,10 @@ func (r *run) describeHost(on []*machine) *step {
 // sendYurtNode brings the one program that yurtadm carries itself, and has it link the host's paths
 // to its release. It fetches all the others.
 func (r *run) sendYurtNode(on []*machine) *step {
-	blobs := &keptBlobs{from: r.blobs, kept: map[v1.Hash][]byte{}}
+	files := &keptFiles{from: r.blobs, kept: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, m *machine) host.File {
 		path := m.running().Folder() + nodeconfig.Program
-		return hostFile(ctx, blobs, *find(m.running().Shelved(), func(file *image.File) bool { return file.Path == path }))
+		return files.hostFile(ctx, *find(m.running().Shelved(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, m *machine, flags ...string) error {
 		cmd, err := withJSON(host.Cmd(append([]string{program(ctx, m).Path, "link"}, flags...)...), m.running())
