@@ -47,11 +47,31 @@ type Audit struct {
 
 // Audit starts a reader at the present.
 func (c *Cluster) Audit() (*Audit, error) {
-	info, err := os.Stat(filepath.Join(c.Dir, auditLog))
+	log, err := os.Open(filepath.Join(c.Dir, auditLog))
 	if err != nil {
 		return nil, err
 	}
-	return &Audit{cluster: c, offset: info.Size()}, nil
+	defer log.Close()
+	offset, err := endOfWholeLines(log)
+	if err != nil {
+		return nil, err
+	}
+	return &Audit{cluster: c, offset: offset}, nil
+}
+
+// endOfWholeLines returns the offset after the last newline. The file's size will not do: it grows
+// page by page during a write, so it can lie within a line.
+func endOfWholeLines(log *os.File) (int64, error) {
+	end, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return 0, err
+	}
+	for last := make([]byte, 1); end > 0; end-- {
+		if _, err := log.ReadAt(last, end-1); err != nil || last[0] == '\n' {
+			return end, err
+		}
+	}
+	return 0, nil
 }
 
 // Next returns the calls that have been answered since it last returned.
