@@ -195,6 +195,7 @@ func (l lifecycle) replaceDead(t *testing.T) {
 	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
 	next := l.withSettings(t, "cp2 cp3 cp4")
 	l.reconnect(t, l.file(t, next))
+	require.Contains(t, l.stranger(t).read(t, "status", "-f", l.file(t, next)), "Problem: cannot log in to cp1 to ask its etcd")
 	l.stranger(t).refused(t, []string{"apply", "-f", l.file(t, next)}, "cannot add "+l.addresses("cp4"), "quorum", "Nothing was changed")
 	l.stranger(t).refused(t, []string{"apply", "--prune", "-f", l.file(t, l.withSettings(t, "cp1 cp2"))}, "cannot remove cp3", "quorum", "Nothing was changed")
 

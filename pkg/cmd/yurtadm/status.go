@@ -121,7 +121,8 @@ func etcdRows(s *cluster.Status) [][]string {
 	rows := [][]string{{"ETCD MEMBER", "ROLE", "VERSION", "HEALTH"}}
 	for _, member := range s.Etcd {
 		role := either(member.Leader, "leader", either(member.Voting, "voter", either(member.Healthy, "learner", "")))
-		rows = append(rows, []string{member.Name, role, member.Version, either(member.Healthy, "healthy", "unhealthy")})
+		health := either(member.Unknown, "unknown", either(member.Healthy, "healthy", "unhealthy"))
+		rows = append(rows, []string{member.Name, role, member.Version, health})
 	}
 	return rows
 }

@@ -31,3 +31,15 @@ north   2 (Progressing, 2 on 1, 0/1 ready)   v1
 south   -                                    v1
 `, out.String())
 }
+
+func TestAnEtcdMemberThatWasNotAskedIsNotCalledUnhealthy(t *testing.T) {
+	require.Equal(t, [][]string{
+		{"cp1", "leader", "3.6.5", "healthy"},
+		{"cp2", "voter", "", "unhealthy"},
+		{"cp3", "voter", "", "unknown"},
+	}, etcdRows(&cluster.Status{Etcd: []cluster.EtcdMemberStatus{
+		{Name: "cp1", Voting: true, Leader: true, Healthy: true, Version: "3.6.5"},
+		{Name: "cp2", Voting: true},
+		{Name: "cp3", Voting: true, Unknown: true},
+	}})[1:])
+}

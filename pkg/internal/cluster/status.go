@@ -59,6 +59,8 @@ type EtcdMemberStatus struct {
 	Voting  bool   `json:"voting"`
 	Leader  bool   `json:"leader"`
 	Healthy bool   `json:"healthy"`
+	// Unknown is set if yurtadm could not log in to the member's host. The member may be well.
+	Unknown bool   `json:"unknown,omitempty"`
 	Version string `json:"version,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -189,7 +191,7 @@ func (c *Cluster) etcdStatus(ctx context.Context) []EtcdMemberStatus {
 
 	members := map[string]EtcdMemberStatus{}
 	for i, m := range planes {
-		own := EtcdMemberStatus{Name: c.record.member(m.Address).Node, Problem: firstLine(errs[i])}
+		own := EtcdMemberStatus{Name: c.record.member(m.Address).Node, Unknown: m.err != nil, Problem: firstLine(errs[i])}
 		if view := views[i]; view != nil {
 			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.Leader == view.Self
 		}

@@ -10,7 +10,9 @@ import (
 func (s *Status) problems() []string {
 	found := []string{}
 	for _, member := range s.Etcd {
-		if !member.Healthy {
+		if member.Unknown {
+			found = append(found, fmt.Sprintf("cannot log in to %s to ask its etcd: %s", member.Name, member.Problem))
+		} else if !member.Healthy {
 			found = append(found, fmt.Sprintf("etcd on %s: %s", member.Name, member.Problem))
 		}
 	}
