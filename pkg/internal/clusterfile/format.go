@@ -36,10 +36,11 @@ type envSpec map[string]string
 type metadata struct {
 	Name        string `json:"name"`
 	Generation  int64  `json:"generation" doc:"Written into a Cluster by yurtadm config export, so that apply can tell an older file."`
-	Namespace   unused `json:"namespace" doc:"only the name and the generation are read"`
-	Labels      unused `json:"labels" doc:"only the name and the generation are read"`
-	Annotations unused `json:"annotations" doc:"only the name and the generation are read"`
-	Created     unused `json:"creationTimestamp" doc:"only the name and the generation are read"`
+	CACertHash  string `json:"caCertHash" doc:"The cluster that this file describes, as sha256: and 64 hex digits. yurtadm config export writes it into a Cluster. Remove it to build a new cluster from the file."`
+	Namespace   unused `json:"namespace" doc:"only name, generation and caCertHash are read"`
+	Labels      unused `json:"labels" doc:"only name, generation and caCertHash are read"`
+	Annotations unused `json:"annotations" doc:"only name, generation and caCertHash are read"`
+	Created     unused `json:"creationTimestamp" doc:"only name, generation and caCertHash are read"`
 }
 
 type clusterSpec struct {

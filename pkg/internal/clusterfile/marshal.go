@@ -26,7 +26,7 @@ func Marshal(c *Cluster) ([]byte, error) {
 // documents has the Cluster first. Each Secret goes through filter.
 func (c *Cluster) documents(filter func(Secret) Secret) ([]*yaml.Node, error) {
 	cluster := newDocument(kindCluster, c.Name, c.spec(filter))
-	cluster.Metadata.Generation = c.Generation
+	cluster.Metadata.Generation, cluster.Metadata.CACertHash = c.Generation, c.CACertHash
 	values := []any{cluster}
 	if c.Kubeadm != nil {
 		k := *c.Kubeadm

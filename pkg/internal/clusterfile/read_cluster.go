@@ -28,6 +28,8 @@ func (r *reader) readCluster(root *yaml.Node) {
 	if c.Generation = d.Metadata.Generation; c.Generation < 0 {
 		r.failf(r.lines[&d.Metadata.Generation], "metadata.generation is below 0: remove it, or export the file again")
 	}
+	c.CACertHash = strings.ToLower(strings.TrimSpace(d.Metadata.CACertHash))
+	r.problems.add(r.origin(r.lines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
 	c.Image, c.ImageKey = r.path(&spec.Image, resolveImage), r.path(&spec.ImageKey, resolvePath)
 	c.SSH = r.ssh(&spec.SSH, false)
 	if r.sealer {

@@ -1,6 +1,7 @@
 package clusterfile
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -52,5 +53,29 @@ func TestSSHsConfigurationSurvivesStorage(t *testing.T) {
 		c, _, err = Parse("Clusterfile", stored, "/elsewhere")
 		require.NoError(t, err)
 		require.Equal(t, want, c.SSH.Config)
+	}
+}
+
+func TestTheCACertHashIsWrittenOnlyWhenSet(t *testing.T) {
+	hash := "sha256:" + strings.Repeat("0a", 32)
+	c := parse(t, minimal+"metadata: {caCertHash: "+strings.ToUpper(hash)+"}\n")
+	require.Equal(t, hash, c.CACertHash)
+	requireRoundTrip(t, c)
+
+	c.CACertHash = ""
+	stored, err := Marshal(c)
+	require.NoError(t, err)
+	require.NotContains(t, string(stored), "caCertHash")
+}
+
+func TestAMalformedCACertHashIsRefused(t *testing.T) {
+	digits := strings.Repeat("0a", 32)
+	for _, hash := range []string{digits, "sha512:" + digits, "sha256:" + digits[1:], "sha256:" + digits + "0", "sha256:0g" + digits[2:]} {
+		_, _, err := Parse("f", []byte("metadata:\n  caCertHash: "+hash+"\n"+minimal), "/site")
+		require.ErrorContains(t, err, `f:2: metadata.caCertHash "`+hash+`" is not "sha256:" and 64 hex digits`)
+
+		c := parse(t, minimal)
+		c.CACertHash = hash
+		require.ErrorContains(t, c.Validate(), "metadata.caCertHash")
 	}
 }

@@ -16,6 +16,9 @@ type Cluster struct {
 	Name string
 	// Generation is that of the stored cluster from which this file was exported, or zero.
 	Generation int64
+	// CACertHash identifies the cluster that this file describes, as "sha256:" and 64 lower-case hex
+	// digits. It is empty in a file that is tied to no cluster.
+	CACertHash string
 	// Image is an archive's path, a name in the local store, or a registry reference.
 	Image string
 	// ImageKey is the path of the public key that must have signed the images.

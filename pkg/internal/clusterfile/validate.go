@@ -37,12 +37,21 @@ func ValidateName(kind, name string) error {
 func (c *Cluster) Validate() error {
 	var p problems
 	p.add(c.Origin, ValidateName("cluster", c.Name))
+	p.add(c.Origin, validateCACertHash(c.CACertHash))
 	p.add(c.Origin, c.SSH.validate())
 	p.add(c.Origin, validateEndpoint(c.ControlPlaneEndpoint))
 	c.validateNetwork(&p)
 	c.validateHosts(&p)
 	c.validatePools(&p)
 	return p.err()
+}
+
+func validateCACertHash(text string) error {
+	digits, prefixed := strings.CutPrefix(text, "sha256:")
+	if text == "" || prefixed && len(digits) == 64 && strings.Trim(digits, "0123456789abcdef") == "" {
+		return nil
+	}
+	return fmt.Errorf(`metadata.caCertHash %q is not "sha256:" and 64 hex digits: copy it from yurtadm config export, or remove it to build a new cluster`, text)
 }
 
 func validateEndpoint(text string) error {
