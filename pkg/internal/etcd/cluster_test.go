@@ -152,3 +152,18 @@ func TestAClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 	watched := <-client.Watch(ctx, "till", clientv3.WithRev(written.Header.Revision+1000))
 	require.ErrorIs(t, watched.Err(), rpctypes.ErrCompacted)
 }
+
+func TestAMemberGetsANewPeerURLAndReportsItsDatabase(t *testing.T) {
+	planes := newPlanes(t, 2)
+	only, moved := planes[0], planes[1].PeerURLs
+	only.start(t, InitialCluster([]Member{only.Member}), "new")
+	member := awaitHealthy(t, only).Members[0]
+	for range 2 {
+		require.NoError(t, UpdatePeerURL(t.Context(), only, member, moved[0]))
+	}
+	view, err := Ask(t.Context(), only)
+	require.NoError(t, err)
+	require.Equal(t, []Member{{ID: member.ID, Name: member.Name, PeerURLs: moved}}, view.Members)
+	require.Positive(t, view.Database.Size)
+	require.EqualValues(t, defaultQuota, view.Database.Quota)
+}

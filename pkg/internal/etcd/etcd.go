@@ -52,7 +52,8 @@ type View struct {
 	Version      string
 	Members      []Member
 	// Problem is empty for a healthy member.
-	Problem string
+	Problem  string
+	Database Database
 }
 
 // Ask asks the member on a host.
@@ -81,7 +82,7 @@ func ask(ctx context.Context, client *clientv3.Client) (*View, error) {
 	}
 	return &View{
 		Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version,
-		Members: membersOf(list.Members), Problem: strings.Join(status.Errors, "; "),
+		Members: membersOf(list.Members), Problem: strings.Join(status.Errors, "; "), Database: databaseOf(status),
 	}, nil
 }
 

@@ -101,3 +101,22 @@ func TestALaterRestoreOvertakesAnEarlierOne(t *testing.T) {
 	require.Greater(t, second.bump, first.bump+1_000_000)
 	require.NotEqual(t, first.token, second.token)
 }
+
+func TestAMemberMovesOnlyToAFreePeerURL(t *testing.T) {
+	members := []Member{{ID: 1, Name: "cp1", PeerURLs: []string{"a"}}, {ID: 2, Name: "cp2", PeerURLs: []string{"b"}}}
+	for _, c := range []struct {
+		member  Member
+		peerURL string
+		needed  bool
+		refusal string
+	}{
+		{members[0], "c", true, ""},
+		{members[0], "a", false, ""},
+		{members[0], "b", false, "the peer URL of cp2"},
+		{Member{ID: 3, Name: "cp3"}, "c", false, "cp3 is no longer a member"},
+	} {
+		needed, err := needsPeerURL(members, c.member, c.peerURL)
+		requireVerdict(t, c.refusal, err, c.peerURL)
+		require.Equal(t, c.needed, needed, c.peerURL)
+	}
+}

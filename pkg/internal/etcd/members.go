@@ -117,6 +117,38 @@ func Remove(ctx context.Context, via host.Host, member Member) error {
 	})
 }
 
+// UpdatePeerURL makes peerURL a member's only one, through the voter on via, which may be that member.
+// It needs quorum. A member that has that URL already keeps it.
+func UpdatePeerURL(ctx context.Context, via host.Host, member Member, peerURL string) error {
+	what := fmt.Sprintf("etcd to move %s to %s", member, peerURL)
+	return change(ctx, via, what, changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+		list, err := client.MemberList(ctx)
+		if err != nil {
+			return err
+		}
+		needed, err := needsPeerURL(membersOf(list.Members), member, peerURL)
+		if err != nil {
+			return await.GiveUp(err)
+		}
+		if needed {
+			_, err = client.MemberUpdate(ctx, member.ID, []string{peerURL})
+		}
+		return err
+	})
+}
+
+// needsPeerURL reports whether a member has yet to get peerURL, or says why it cannot.
+func needsPeerURL(members []Member, member Member, peerURL string) (bool, error) {
+	i := slices.IndexFunc(members, func(m Member) bool { return m.ID == member.ID })
+	if i < 0 {
+		return false, fmt.Errorf("%s is no longer a member of etcd: add it again", member)
+	}
+	if other, found := At(members, peerURL); found && other.ID != member.ID {
+		return false, fmt.Errorf("etcd cannot move %s to %s, which is the peer URL of %s: move or remove that member first", member, peerURL, other)
+	}
+	return !slices.Equal(members[i].PeerURLs, []string{peerURL}), nil
+}
+
 // StepDown has the member on h hand its leadership to a healthy voter, so that stopping it costs no
 // election. It does nothing if the member does not lead, or there is no such voter.
 func StepDown(ctx context.Context, h host.Host, health Health) error {

@@ -1,0 +1,26 @@
+package etcd
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+func TestADatabaseIsNearItsQuotaFromFourFifths(t *testing.T) {
+	for _, c := range []struct {
+		size, reported, quota int64
+		near                  bool
+	}{
+		{799, 1000, 1000, false},
+		{800, 1000, 1000, true},
+		{1200, 1000, 1000, true},
+		{1 << 30, 0, 2 << 30, false},
+		{2 << 30, 0, 2 << 30, true},
+		{9 << 30, -1, 0, false},
+	} {
+		got := databaseOf(&clientv3.StatusResponse{DbSize: c.size, DbSizeInUse: 7, DbSizeQuota: c.reported})
+		require.Equal(t, Database{Size: c.size, InUse: 7, Quota: c.quota}, got)
+		require.Equal(t, c.near, got.NearQuota(), "%+v", c)
+	}
+}
