@@ -31,6 +31,8 @@ const (
 	File     = "/etc/yurtadm/node.yaml"
 	StateDir = "/var/lib/yurtadm"
 	StoreDir = StateDir + "/store" // control planes: an OCI layout
+	// RecordCopyFile is a control plane's copy of the data of RecordSecret, as JSON.
+	RecordCopyFile = StateDir + "/record.json"
 	// NetworkDir is where the pod network records its state for the CNI daemon.
 	NetworkDir = StateDir + "/network"
 	// KeepPluginsFile asks the CNI daemon not to replace the plugins that the host already has.
@@ -46,6 +48,9 @@ const (
 	KubeletKubeconfig   = "/etc/kubernetes/kubelet.conf"
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )
+
+// RecordSecret is the Secret in kube-system that holds the cluster's record.
+const RecordSecret = "yurtadm-cluster"
 
 // ServerName is in every control plane's certificate and in no node's. Clients check this name and
 // not the address, which may be a forwarded one.

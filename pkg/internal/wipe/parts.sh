@@ -209,8 +209,40 @@ each_datum() {
 		if [ -L "$tree" ] && ! had link "$tree"; then "$1" "$tree"; else each_new "$1" "$(real "$tree")" 0; fi
 	done
 }
-data_left() { each_datum lines; }
+# etcd_manifests prints the static pods that we wrote for etcd, with a zero byte after each.
+etcd_manifests() {
+	may_have_pods || return 0
+	for manifest in "$(real /etc/kubernetes)/manifests/etcd.yaml" $claim/manifests/etcd.yaml; do
+		[ ! -f "$manifest" ] || had path "$manifest" || { cat "$manifest"; printf '\0'; }
+	done
+}
+# each_etcd_datum COMMAND DIRECTORY... calls COMMAND for etcd's folder in each directory, and then for
+# the directory if that is empty. A directory may hold other things, or be a disk of its own.
+each_etcd_datum() {
+	action=$1
+	shift
+	for dir; do
+		[ -d "$dir" ] || continue
+		! exists "$dir/member" || had path "$(real "$dir")/member" || "$action" "$dir/member"
+		[ -L "$dir" ] || [ -n "$(find "$dir" -mindepth 1 -printf x -quit)" ] || had path "$(real "$dir")" || is_mount "$(real "$dir")" || "$action" "$dir"
+	done
+}
+record_copies() {
+	! exists $record_copy || lines $record_copy
+	halves $record_copy
+}
+data_left() {
+	left=$(
+		each_etcd_datum lines "$@"
+		record_copies
+		each_datum lines
+	)
+	lines "$left" | sort -u
+}
 data() {
+	# While the manifest still says where etcd's data is. A power cut must not undo that order.
+	each_etcd_datum remove_durably "$@"
+	rm -f $(record_copies)
 	# While the releases still say where their files were.
 	for file in $released; do tidy "$file"; done
 	each_datum remove
@@ -239,4 +271,4 @@ claim() {
 	sync /etc
 }
 
-"$function"
+"$function" "$@"

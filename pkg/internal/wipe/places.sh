@@ -8,6 +8,8 @@ before=$claim/before
 format='format 1'
 # A join by token makes this before the host is ours.
 join_key=/etc/yurtadm-join.key
+# It holds secrets, so it goes even where its folder stays.
+record_copy=/var/lib/yurtadm/record.json
 lines() { printf '%s\n' "$@"; }
 
 # Whatever could start another comes first.

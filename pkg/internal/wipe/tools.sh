@@ -1,8 +1,7 @@
-# The arguments are a function of parts.sh, the socket of the host's own runtime if it has one, and
-# the paths of its releases.
-function=$1 own_socket=$2
-shift 2
-released=$*
+# The arguments are a function of parts.sh, the socket of the host's own runtime if it has one, the
+# paths of its releases, one a line, and then the function's own arguments.
+function=$1 own_socket=$2 released=$3
+shift 3
 
 fail() { lines "$@" >&2; exit 1; }
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
@@ -62,6 +61,11 @@ remove() {
 	rm -rf --one-file-system "$1"
 }
 
+remove_durably() {
+	remove "$1"
+	sync "${1%/*}/"
+}
+
 # each_new COMMAND PATH DEPTH calls COMMAND for whatever the host did not have at or below PATH, as
 # deep as the list goes. A disk that is mounted at the top stays, and is emptied.
 each_new() (
@@ -106,7 +110,7 @@ changed() { exists "$before/files$1" || { exists "$1" && ! had path "$1"; }; }
 
 # halves prints what cut-off writes of a file have left beside it.
 halves() {
-	for half in "${1%/*}/.${1##*/}".part*; do ! exists "$half" || lines "$half"; done
+	for half in "${1%/*}/.${1##*/}".part* "${1%/*}/.${1##*/}".????????.part; do ! exists "$half" || lines "$half"; done
 }
 
 unplumb() {

@@ -45,6 +45,9 @@ type Part struct {
 	function string
 }
 
+// dataPart takes etcd's data directories as its arguments.
+const dataPart = "data"
+
 // Parts returns the steps, in order. None may run unless all before it are done. On a host that is not
 // marked as ours, only the last can have anything to do.
 func Parts() []Part {
@@ -56,14 +59,14 @@ func Parts() []Part {
 		{"close the firewall", "openings"},
 		{"restore kernel settings", "kernel"},
 		{"remove programs and settings", "files"},
-		{"remove data", "data"},
+		{"remove data", dataPart},
 		{"release the host", "claim"},
 	}
 }
 
 // Left lists what the part would remove or restore. It changes nothing.
 func (p Part) Left(ctx context.Context, h host.Host) ([]string, error) {
-	out, err := run(ctx, h, p.function+"_left")
+	out, err := p.run(ctx, h, p.function+"_left")
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
 }
 
@@ -75,7 +78,7 @@ func (p Part) Done(ctx context.Context, h host.Host) (bool, error) {
 
 // Do carries the part out, and fails unless it is done afterwards.
 func (p Part) Do(ctx context.Context, h host.Host) error {
-	if _, err := run(ctx, h, p.function); err != nil {
+	if _, err := p.run(ctx, h, p.function); err != nil {
 		return err
 	}
 	left, err := p.Left(ctx, h)
@@ -89,29 +92,56 @@ func (p Part) Do(ctx context.Context, h host.Host) error {
 	return fmt.Errorf("still there: %s\nstop whatever uses that, or reboot the host, and reset it again", strings.Join(left, ", "))
 }
 
-func run(ctx context.Context, h host.Host, function string) ([]byte, error) {
-	args, err := survey(ctx, h)
+func (p Part) run(ctx context.Context, h host.Host, function string) ([]byte, error) {
+	found, err := survey(ctx, h)
 	if err != nil {
 		return nil, err
 	}
-	return host.Output(ctx, h, host.Script(placesScript+toolsScript+partsScript, append([]string{function}, args...)...))
+	var args []string
+	if p.function == dataPart {
+		if args, err = etcdDataDirs(ctx, h, found); err != nil {
+			return nil, err
+		}
+	}
+	return found.call(ctx, h, function, args...)
 }
 
-// survey reads what a shell cannot: the socket of the host's own runtime, and the releases' paths. It
-// is lenient, since a host with other versions of these files must still be reset.
-func survey(ctx context.Context, h host.Host) ([]string, error) {
-	const script = `[ ! -e "$1" ] || cat "$1"
-for manifest in "$2"/releases/*/"$3"; do [ ! -e "$manifest" ] || { printf '\0'; cat "$manifest"; }; done`
-	out, err := host.Output(ctx, h, host.Script(script, nodeconfig.File, release.Dir, release.Manifest))
+// inventory is what the scripts need from files that a shell cannot read.
+type inventory struct {
+	// criSocket is that of the host's own runtime, if it has one.
+	criSocket    string
+	releasePaths []string
+	installed    installed
+}
+
+// call runs a function of parts.sh.
+func (i inventory) call(ctx context.Context, h host.Host, function string, args ...string) ([]byte, error) {
+	args = append([]string{function, i.criSocket, strings.Join(i.releasePaths, "\n")}, args...)
+	return host.Output(ctx, h, host.Script(placesScript+toolsScript+partsScript, args...))
+}
+
+// survey is lenient with the settings and the releases, since a host with other versions of these
+// files must still be reset.
+func survey(ctx context.Context, h host.Host) (inventory, error) {
+	const script = `[ ! -e "$1" ] || tr -d '\0' <"$1"
+printf '\0'
+[ ! -e "$2" ] || tr '\0' '?' <"$2"
+for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; cat "$manifest"; }; done`
+	out, err := host.Output(ctx, h, host.Script(script, nodeconfig.File, installedFile, release.Dir, release.Manifest))
 	if err != nil {
-		return nil, err
+		return inventory{}, err
 	}
-	files := bytes.Split(out, []byte{0})
+	settings, rest, _ := bytes.Cut(out, []byte{0})
+	files := bytes.Split(rest, []byte{0})
+	record, err := parseInstalled(files[0])
+	if err != nil {
+		return inventory{}, err
+	}
 	var config struct {
 		CRISocket string `json:"criSocket"`
 	}
-	if err := yaml.Unmarshal(files[0], &config); err != nil {
-		return nil, fmt.Errorf("%s says whose the container runtime is, and cannot be read: %w\nmend it, or remove it", nodeconfig.File, err)
+	if err := yaml.Unmarshal(settings, &config); err != nil {
+		return inventory{}, fmt.Errorf("%s says whose the container runtime is, and cannot be read: %w\nmend it, or remove it", nodeconfig.File, err)
 	}
 	var paths []string
 	for _, manifest := range files[1:] {
@@ -125,5 +155,5 @@ for manifest in "$2"/releases/*/"$3"; do [ ! -e "$manifest" ] || { printf '\0'; 
 		}
 	}
 	slices.Sort(paths)
-	return append([]string{config.CRISocket}, slices.Compact(paths)...), nil
+	return inventory{criSocket: config.CRISocket, releasePaths: slices.Compact(paths), installed: record}, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // sandboxMark exists only in the scratch root.
@@ -38,13 +39,17 @@ func TestReset(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 	}
 	for name, test := range map[string]func(*testing.T){
-		"gives back a host at any stage of its installation": everyStage,
-		"gives back what the host had in our places":         crowdedHost,
-		"leaves the host's own runtime":                      ownRuntime,
-		"never deletes across a mount":                       busyVolume,
-		"goes on after a cut":                                cutOff,
-		"leaves a host that is not ours":                     foreignHost,
-		"refuses notes of another format":                    newerNotes,
+		"gives back a host at any stage of its installation":      everyStage,
+		"gives back what the host had in our places":              crowdedHost,
+		"leaves the host's own runtime":                           ownRuntime,
+		"never deletes across a mount":                            busyVolume,
+		"goes on after a cut":                                     cutOff,
+		"leaves a host that is not ours":                          foreignHost,
+		"refuses notes of another format":                         newerNotes,
+		"removes only etcd's data from recorded directories":      recordedDirs,
+		"finds etcd's data by its manifest, also after a cut":     unrecordedDir,
+		"leaves the data of the host's own etcd":                  foreignEtcd,
+		"removes the copy of the record from a folder that stays": recordCopy,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !inSandbox() {
@@ -173,17 +178,23 @@ func busyVolume(t *testing.T) {
 	requireResetTo(t, want)
 }
 
-// cutOff has rm and mv kill the script each time that they have changed something.
-func cutOff(t *testing.T) {
-	sh(t, `mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge
-cat >/usr/local/sbin/rm <<'END'
+// cutter has rm and mv kill the script each time that they have changed something.
+const cutter = `cat >/usr/local/sbin/rm <<'END'
 #!/bin/sh
 changes=$("/bin/${0##*/}" -v "$@") || exit
 [ -z "$changes" ] || [ ! -e /test/armed ] || kill -KILL $PPID
 END
-chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`)
+chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`
+
+func cutOff(t *testing.T) {
+	sh(t, "mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge\n"+cutter)
 	want := state(t)
 	install(t, "")
+	requireResetWithCutsTo(t, want)
+}
+
+func requireResetWithCutsTo(t *testing.T, want string) {
+	t.Helper()
 	sh(t, "touch /test/armed")
 	cuts := 0
 	for err := reset(t, host.Local()); err != nil; err = reset(t, host.Local()) {
@@ -213,4 +224,59 @@ func newerNotes(t *testing.T) {
 	want := state(t)
 	require.ErrorContains(t, reset(t, host.Local()), `does not start with "format 1"`)
 	require.Equal(t, want, state(t))
+}
+
+const fillEtcd = `for dir; do mkdir -p "$dir/member/snap"; echo ours >"$dir/member/snap/db"; done`
+
+func recordedDirs(t *testing.T) {
+	ctx, h := t.Context(), host.Local()
+	sh(t, `mkdir -p /data/shared/lost+found /data/mounted /data/target /data/other/member /srv/empty
+mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
+	dirs := []string{"/data/new", "/data/shared", "/data/mounted", "/data/link/", "/srv/empty", "/var/lib/etcd", "/data/*", "/data/it's $(a) \\b\nother"}
+	want := state(t)
+	require.ErrorContains(t, Record(ctx, h, dirs...), "has not been saved")
+	require.Equal(t, want, state(t))
+
+	install(t, "")
+	require.ErrorContains(t, Record(ctx, h, "data"), "not an absolute path")
+	for _, dir := range dirs {
+		recorded, err := Recorded(ctx, h, dirs...)
+		require.NoError(t, err)
+		require.False(t, recorded)
+		require.NoError(t, Record(ctx, h, dir))
+	}
+	recorded, err := Recorded(ctx, h, dirs...)
+	require.NoError(t, err)
+	require.True(t, recorded)
+	require.NoError(t, Record(ctx, h, "/data/never/created"))
+	sh(t, fillEtcd, dirs...)
+	requireResetTo(t, want)
+	require.Empty(t, sh(t, "ls -A /data/mounted"))
+}
+
+const placeManifest = `mkdir -p /etc/kubernetes/manifests; printf %s "$1" >/etc/kubernetes/manifests/etcd.yaml`
+
+func unrecordedDir(t *testing.T) {
+	sh(t, cutter)
+	want := state(t)
+	install(t, "")
+	sh(t, placeManifest, etcdManifest)
+	sh(t, fillEtcd, "/data/my etcd")
+	requireResetWithCutsTo(t, want)
+}
+
+func foreignEtcd(t *testing.T) {
+	sh(t, placeManifest, etcdManifest)
+	sh(t, fillEtcd, "/data/my etcd")
+	want := state(t)
+	install(t, "")
+	requireResetTo(t, want)
+}
+
+func recordCopy(t *testing.T) {
+	sh(t, `mkdir -p "${1%/*}"`, nodeconfig.RecordCopyFile)
+	want := state(t)
+	sh(t, `echo earlier >"$1"`, nodeconfig.RecordCopyFile)
+	install(t, "")
+	requireResetTo(t, want)
 }
