@@ -61,12 +61,23 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 }
 
 // Holds runs a script whose last command is a test, and reports whether that held. A broken
-// connection is an error, never a "no".
+// connection is an error, never a "no". So is a program that is missing, cannot be run or is killed.
 func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
-	return Succeeds(ctx, h, Script(script, args...))
+	// The shell reserves the statuses from here up. Lower ones cannot be told apart: cmp and grep
+	// exit with 2 for a missing file, which callers mean as "no".
+	const cannotRun = 126
+	err := h.Run(ctx, Script(script, args...))
+	switch status := exitStatus(err); {
+	case status >= cannotRun:
+		return false, fmt.Errorf("could not check: %w", err)
+	case status > 0:
+		return false, nil
+	}
+	return err == nil, err
 }
 
-// Succeeds is Holds for any command.
+// Succeeds reports whether a command exits with status 0. Unlike Holds it takes a missing program
+// for a "no", so it suits a check by a program that may not be installed yet.
 func Succeeds(ctx context.Context, h Host, cmd Command) (bool, error) {
 	err := h.Run(ctx, cmd)
 	if exitStatus(err) > 0 {

@@ -171,6 +171,41 @@ func TestALockNamesItsHolderUntilItIsGivenUp(t *testing.T) {
 	unlock()
 }
 
+func TestCheckLockPassesOnlyForTheCurrentHolder(t *testing.T) {
+	ctx, h, path := t.Context(), shellHost{}, filepath.Join(t.TempDir(), "lock")
+	require.ErrorIs(t, CheckLock(ctx, h, path, "first"), ErrLockNotHeld)
+	require.NoFileExists(t, path)
+
+	unlock, err := Lock(ctx, h, path, "first")
+	require.NoError(t, err)
+	for range 2 {
+		require.NoError(t, CheckLock(ctx, h, path, "first"))
+	}
+	unlock()
+	require.ErrorIs(t, CheckLock(ctx, h, path, "first"), ErrLockNotHeld)
+
+	unlock, err = Lock(ctx, h, path, "second")
+	require.NoError(t, err)
+	require.Equal(t, &LockedError{Holder: "second"}, CheckLock(ctx, h, path, "first"))
+	unlock()
+	require.Equal(t, &LockedError{Holder: "second"}, CheckLock(ctx, h, path, "first"))
+}
+
+func TestACheckThatCannotRunIsAnError(t *testing.T) {
+	for script, want := range map[string]bool{"true": true, "false": false, "grep -q a /no/such/file": false} {
+		got, err := Holds(t.Context(), Local(), script)
+		require.NoError(t, err, script)
+		require.Equal(t, want, got, script)
+	}
+	for _, script := range []string{"no-such-program", "/dev/null", "kill -KILL $$"} {
+		_, err := Holds(t.Context(), Local(), script)
+		require.ErrorContains(t, err, "could not check", script)
+	}
+	got, err := Succeeds(t.Context(), Local(), Cmd("no-such-program"))
+	require.NoError(t, err)
+	require.False(t, got)
+}
+
 func TestFactsAreRead(t *testing.T) {
 	facts, err := parseFacts(`hostname Till-7
 machine aarch64

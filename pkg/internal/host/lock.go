@@ -83,6 +83,47 @@ func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (u
 	}), nil
 }
 
+// ErrLockNotHeld says that nobody holds a lock.
+var ErrLockNotHeld = errors.New("the lock is no longer held")
+
+// checkLockScript reads the name last, since a new holder writes it after it has taken the lock.
+const checkLockScript = `[ -e "$1" ] || exit 76
+exec 9<"$1"
+status=0
+flock -n 9 || status=$?
+exec 9<&-
+[ "$status" -le 1 ] || exit "$status"
+[ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ] || { cat "$1" >&2; exit 75; }
+[ "$status" = 1 ] && [ -s "$1" ] || exit 76`
+
+// CheckLock asks the host whether holder, as given to Hold, has the lock now. Hold may take up to a
+// minute to notice a loss, so call this just before a destructive action. It returns a *LockedError
+// if somebody else has or had the lock, and ErrLockNotHeld if the lock is free.
+func CheckLock(ctx context.Context, h Host, path, holder string) error {
+	const (
+		held, free = 75, 76
+		// After a broken connection, Hold needs a moment to take the lock again.
+		attempts, pause = 10, 200 * time.Millisecond
+	)
+	for attempt := 1; ; attempt++ {
+		err := h.Run(ctx, Script(checkLockScript, path, holder))
+		switch exit, _ := errors.AsType[*ExitError](err); exitStatus(err) {
+		case held:
+			return &LockedError{Holder: exit.Stderr}
+		case free:
+			err = ErrLockNotHeld
+		}
+		if attempt == attempts || !errors.Is(err, ErrLockNotHeld) && !errors.Is(err, ErrLost) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
 // holding is one run of lockScript.
 type holding struct {
 	taken, ended chan struct{}
