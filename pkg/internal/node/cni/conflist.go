@@ -2,6 +2,9 @@ package cni
 
 import (
 	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
@@ -48,4 +51,22 @@ func render(state network.State) ([]byte, error) {
 		},
 	}, "", "  ")
 	return append(data, '\n'), err
+}
+
+// ReadSubnet returns the range from which the configuration at path gives new pods their addresses.
+func ReadSubnet(path string) (netip.Prefix, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return netip.Prefix{}, err
+	}
+	var config conflist
+	if err := json.Unmarshal(data, &config); err != nil {
+		return netip.Prefix{}, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, p := range config.Plugins {
+		if p.IPAM.Type == ipam.Name && p.IPAM.Subnet.IsValid() {
+			return p.IPAM.Subnet, nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("%s has no subnet for %s", path, ipam.Name)
 }

@@ -72,14 +72,36 @@ func readTable(dir string) (table, error) {
 		if err != nil {
 			continue
 		}
-		var e entry
-		data, err := os.ReadFile(filepath.Join(dir, file.Name()))
-		if err != nil || json.Unmarshal(data, &e) != nil || e.Format != format {
-			e = entry{}
-		}
-		t[addr] = e.claim
+		t[addr] = readClaim(filepath.Join(dir, file.Name()))
 	}
 	return t, err
+}
+
+func readClaim(path string) claim {
+	var e entry
+	data, err := os.ReadFile(path)
+	if err != nil || json.Unmarshal(data, &e) != nil || e.Format != format {
+		return claim{}
+	}
+	return e.claim
+}
+
+// HeldOutside returns the addresses outside subnet that sandboxes hold, by the sandbox's ID. It
+// changes nothing in dir, and so needs no lock.
+func HeldOutside(dir string, subnet netip.Prefix) (map[string]netip.Addr, error) {
+	files, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	held := map[string]netip.Addr{}
+	for _, file := range files {
+		if addr, err := netip.ParseAddr(file.Name()); err == nil && !subnet.Contains(addr) {
+			if holder := readClaim(filepath.Join(dir, file.Name())); holder.Sandbox != "" {
+				held[holder.Sandbox] = addr
+			}
+		}
+	}
+	return held, nil
 }
 
 func (t table) has(addr netip.Addr) bool {

@@ -18,6 +18,9 @@ import (
 // Name is the plugin's type, and the name of its file.
 const Name = "yurt-ipam"
 
+// HoldsDir has a file for each address that a sandbox holds.
+const HoldsDir = "/run/yurtadm/ipam"
+
 // Config is the "ipam" part of a network's configuration.
 type Config struct {
 	Type   string       `json:"type"`
@@ -31,7 +34,7 @@ type netConf struct {
 
 // Main answers the one request that this process was started for, and exits if that fails.
 func Main(about string) {
-	d := dirs{leases: nodeconfig.StateDir + "/ipam", holds: "/run/yurtadm/ipam", pods: "/var/lib/kubelet/pods"}
+	d := dirs{leases: nodeconfig.StateDir + "/ipam", holds: HoldsDir, pods: "/var/lib/kubelet/pods"}
 	add := func(args *skel.CmdArgs) error {
 		result, err := d.add(args)
 		if err != nil {

@@ -135,3 +135,48 @@ func TestDaemonsAndPodsReachTheAPI(t *testing.T) {
 	}
 	await(t, ca, fmt.Sprintf("https://127.0.1.0:%d", host.BalancerPort), "connection refused")
 }
+
+func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
+	ca, events := nodetest.NewCA(t), make(chan string)
+	api, _ := ca.Serve("127.0.0.2:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		if r.URL.Path != "/api/v1/namespaces/kube-system/secrets" || query.Get("fieldSelector") != "metadata.name=yurtadm-cluster" || !query.Has("watch") {
+			fmt.Fprint(w, `{"metadata": {"resourceVersion": "1"}}`)
+			return
+		}
+		for {
+			w.(http.Flusher).Flush()
+			select {
+			case event := <-events:
+				fmt.Fprint(w, event)
+			case <-r.Context().Done():
+				return
+			}
+		}
+	}))
+	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
+	start(t, host)
+	send := func(event, data string) {
+		events <- fmt.Sprintf(`{"type": %q, "object": {"metadata": {"name": "yurtadm-cluster", "resourceVersion": "2"}, "data": %s}}`, event, data)
+	}
+	awaitCopy := func(want string) os.FileInfo {
+		require.Eventually(t, func() bool { got, _ := os.ReadFile(host.RecordFile); return string(got) == want }, 20*time.Second, 20*time.Millisecond)
+		info, err := os.Stat(host.RecordFile)
+		require.NoError(t, err)
+		return info
+	}
+
+	const first = `{"a":"YQ==","b":"Yg=="}`
+	send("ADDED", `{"b": "Yg==", "a": "YQ=="}`)
+	written := awaitCopy(first)
+	require.EqualValues(t, 0o600, written.Mode())
+
+	send("MODIFIED", first)
+	send("MODIFIED", "null")
+	send("DELETED", first)
+	time.Sleep(reloadPeriod)
+	require.True(t, os.SameFile(written, awaitCopy(first)))
+
+	send("ADDED", `{"a": "Yw=="}`)
+	awaitCopy(`{"a":"Yw=="}`)
+}

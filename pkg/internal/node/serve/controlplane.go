@@ -3,11 +3,14 @@ package serve
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -40,9 +43,24 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		defer s.far.Recheck()
 		return s.removed.Apply(source)
 	})
+	go s.api.FollowSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
 	peers := func() []nodeconfig.Endpoint {
 		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}
 	go (&replica.Replica{Dir: s.host.StoreDir, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
 	return func() { cancel(); stopServing() }, nil
+}
+
+// saveRecord keeps the copy from which yurtadm restores a deleted record. yurtadm writes the same
+// bytes, so neither undoes the other's work.
+func (s *services) saveRecord(secret watch.Secret) error {
+	if len(secret.Data) == 0 {
+		return errors.New("it has no data, so the saved copy is kept")
+	}
+	data, err := json.Marshal(secret.Data)
+	if err != nil {
+		return err
+	}
+	_, err = durable.Write(s.host.RecordFile, 0o600, data)
+	return err
 }

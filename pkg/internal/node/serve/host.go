@@ -1,6 +1,8 @@
 package serve
 
 import (
+	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -11,6 +13,12 @@ type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RemovedFile, ViewSocket string
 	CACert, ServingCert, ServingKey                           string
 	Kubelet                                                   trust.Kubelet
+	// RecordFile is a control plane's copy of the cluster's record.
+	RecordFile string
+	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that sandboxes hold.
+	CNIConfig, IPAMDir string
+	// CRISocket is the container runtime's, unless the settings name another.
+	CRISocket string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -24,6 +32,10 @@ func DefaultHost() Host {
 		StoreDir:    nodeconfig.StoreDir,
 		NetworkDir:  nodeconfig.NetworkDir,
 		RemovedFile: nodeconfig.StateDir + "/removed-nodes.json",
+		RecordFile:  nodeconfig.RecordCopyFile,
+		CNIConfig:   "/etc/cni/net.d/" + cni.ConfigName,
+		IPAMDir:     ipam.HoldsDir,
+		CRISocket:   "/run/containerd/containerd.sock",
 		ViewSocket:  view.Socket,
 		CACert:      nodeconfig.CACert,
 		ServingCert: nodeconfig.APIServerCert,

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/sandbox"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
@@ -33,7 +34,8 @@ type services struct {
 	far       *tunnel.Far
 	removed   *removed.List
 
-	edge atomic.Bool
+	edge      atomic.Bool
+	criSocket atomic.Pointer[string]
 	// announced is the cluster's list of control planes, until it is in the settings file.
 	announced atomic.Pointer[[]nodeconfig.Endpoint]
 
@@ -100,6 +102,9 @@ func Run(ctx context.Context, host Host, log *slog.Logger, listening func()) err
 		return fmt.Errorf("start the view of the API: %w", err)
 	}
 	defer stopView()
+
+	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
+	go sandboxes.Run(ctx)
 
 	listening()
 	s.follow(ctx)

@@ -33,7 +33,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	return Host{
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
 		Kubelet:    trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")},
-		NetworkDir: dir, RemovedFile: dir + "/removed", ViewSocket: dir + "/view",
+		NetworkDir: dir, RemovedFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
 		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
 		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
 	}

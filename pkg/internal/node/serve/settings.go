@@ -2,6 +2,7 @@ package serve
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,7 @@ func (s *services) reload(ctx context.Context) error {
 	s.near.SetControlPlanes(config.ControlPlanes)
 	s.far.SetCluster(config.Name, len(config.ControlPlanes))
 	s.edge.Store(config.Edge)
+	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
 	s.followCluster(ctx, followsCluster(config))
 	var storeAddr netip.Addr
 	if config.ServeStore {

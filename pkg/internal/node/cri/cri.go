@@ -1,0 +1,154 @@
+// Package cri makes the few calls to a container runtime that yurt-node needs. The client in
+// k8s.io/cri-api would bring all of gRPC to every host.
+package cri
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Field numbers, from k8s.io/cri-api.
+const (
+	itemsField   = 1 // of ListPodSandboxResponse and ListContainersResponse
+	idField      = 1 // of PodSandbox and Container, and of the requests to stop and remove one
+	labelsField  = 5 // of PodSandbox
+	filterField  = 1 // of ListContainersRequest
+	sandboxField = 3 // of ContainerFilter
+	timeoutField = 2 // of StopContainerRequest
+	keyField     = 1 // of an entry of a map
+	valueField   = 2
+)
+
+// Runtime is a client of a container runtime.
+type Runtime struct{ client *http.Client }
+
+// New returns a client for a socket's path, which may start with unix://.
+func New(socket string) Runtime {
+	transport := &http.Transport{
+		Protocols:       &http.Protocols{},
+		IdleConnTimeout: time.Minute,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(socket, "unix://"))
+		},
+	}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	return Runtime{&http.Client{Transport: transport, Timeout: 2 * time.Minute}}
+}
+
+// Sandbox is a pod's sandbox.
+type Sandbox struct {
+	ID string
+	// Pod is NAMESPACE/NAME.
+	Pod string
+}
+
+// Sandboxes lists the sandboxes that a kubelet made.
+func (r Runtime) Sandboxes(ctx context.Context) ([]Sandbox, error) {
+	list, err := r.call(ctx, "ListPodSandbox", nil)
+	if err != nil {
+		return nil, err
+	}
+	var found []Sandbox
+	for _, sandbox := range fields(list, itemsField) {
+		labels := map[string]string{}
+		for _, entry := range fields(sandbox, labelsField) {
+			labels[text(entry, keyField)] = text(entry, valueField)
+		}
+		if labels["io.kubernetes.pod.uid"] != "" {
+			found = append(found, Sandbox{ID: text(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
+		}
+	}
+	return found, nil
+}
+
+// StopContainers asks a sandbox's containers to exit, and kills those that still run after grace.
+func (r Runtime) StopContainers(ctx context.Context, sandbox string, grace time.Duration) error {
+	list, err := r.call(ctx, "ListContainers", field(filterField, field(sandboxField, []byte(sandbox))))
+	if err != nil {
+		return err
+	}
+	containers := fields(list, itemsField)
+	failures := make([]error, len(containers))
+	var stopping sync.WaitGroup
+	for i, container := range containers {
+		request := protowire.AppendTag(field(idField, []byte(text(container, idField))), timeoutField, protowire.VarintType)
+		stopping.Go(func() {
+			_, failures[i] = r.call(ctx, "StopContainer", protowire.AppendVarint(request, uint64(grace.Seconds())))
+		})
+	}
+	stopping.Wait()
+	return errors.Join(failures...)
+}
+
+// StopSandbox kills a sandbox's containers and tears down its network.
+func (r Runtime) StopSandbox(ctx context.Context, id string) error {
+	_, err := r.call(ctx, "StopPodSandbox", field(idField, []byte(id)))
+	return err
+}
+
+// RemoveSandbox removes a sandbox that has been stopped.
+func (r Runtime) RemoveSandbox(ctx context.Context, id string) error {
+	_, err := r.call(ctx, "RemovePodSandbox", field(idField, []byte(id)))
+	return err
+}
+
+// call makes a unary gRPC call.
+func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byte, error) {
+	head := binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))) // Not compressed, and so long.
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1.RuntimeService/"+method, bytes.NewReader(slices.Concat(head, message)))
+	if err != nil {
+		return nil, err
+	}
+	request.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, err
+	}
+	outcome := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
+	if outcome("Grpc-Status") != "0" || len(body) < len(head) {
+		return nil, fmt.Errorf("%s: %s", method, cmp.Or(outcome("Grpc-Message"), "the answer is not gRPC"))
+	}
+	return body[len(head):], nil
+}
+
+// fields returns each value of a field that holds text or a message.
+func fields(message []byte, wanted protowire.Number) (values [][]byte) {
+	for {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return values
+		}
+		if number == wanted && kind == protowire.BytesType {
+			value, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):])
+			values = append(values, value)
+		}
+		message = message[size:]
+	}
+}
+
+func text(message []byte, number protowire.Number) string {
+	return string(slices.Concat(fields(message, number)...))
+}
+
+// field encodes a field that holds text or a message.
+func field(number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
+}
