@@ -37,8 +37,10 @@ type Lab struct {
 type labState struct {
 	// ID makes the names of the lab's cgroups its own.
 	ID string `json:"id"`
-	// Hosts are in the order of their addresses.
+	// Hosts are in the order of their first addresses.
 	Hosts []string `json:"hosts"`
+	// Addresses has those that SetAddress gave, by the host's name.
+	Addresses map[string]string `json:"addresses,omitempty"`
 	// Sites are in the order of their routers' addresses.
 	Sites []siteState `json:"sites,omitempty"`
 }
@@ -196,8 +198,11 @@ func (l *Lab) register(site *Site, names []string) error {
 		}
 		*members = append(*members, name)
 	}
-	hosts := l.hosts(site, *members)
+	hosts := l.hosts(state, site, *members)
 	for _, h := range hosts[first:] {
+		if other := hostAt(hosts[:first], h.Address); other != nil {
+			return fmt.Errorf("%s would get the address %s, which %s has", h.Name, h.Address, other.Name)
+		}
 		if err := h.createDisk(); err != nil {
 			return fmt.Errorf("make the disk of %s: %w", h.Name, err)
 		}
@@ -208,7 +213,7 @@ func (l *Lab) register(site *Site, names []string) error {
 	return writeState(l.path("lab.json"), state)
 }
 
-// Hosts lists the hosts in the order of their addresses, and then those of each site. A lab that is
+// Hosts lists the hosts in the order in which they were added, and then those of each site. A lab that is
 // gone has none.
 func (l *Lab) Hosts() []*Host {
 	state, err := l.state()
@@ -219,17 +224,18 @@ func (l *Lab) Hosts() []*Host {
 }
 
 func (l *Lab) allHosts(state labState) []*Host {
-	hosts := l.hosts(nil, state.Hosts)
+	hosts := l.hosts(state, nil, state.Hosts)
 	for i, site := range state.Sites {
-		hosts = append(hosts, l.hosts(&Site{Name: site.Name, lab: l, index: i}, site.Hosts)...)
+		hosts = append(hosts, l.hosts(state, &Site{Name: site.Name, lab: l, index: i}, site.Hosts)...)
 	}
 	return hosts
 }
 
-func (l *Lab) hosts(site *Site, names []string) []*Host {
+func (l *Lab) hosts(state labState, site *Site, names []string) []*Host {
 	hosts, lan := make([]*Host, len(names)), l.lan(site)
 	for i, name := range names {
-		hosts[i] = &Host{Name: name, Address: lan.address(firstHost + i), lab: l, lan: lan, number: firstHost + i}
+		address := cmp.Or(state.Addresses[name], lan.address(firstHost+i))
+		hosts[i] = &Host{Name: name, Address: address, lab: l, lan: lan, number: firstHost + i}
 	}
 	return hosts
 }

@@ -222,3 +222,30 @@ func TestRemovalStopsAtAMount(t *testing.T) {
 	require.ErrorContains(t, l.Destroy(), "mounted at "+point)
 	require.FileExists(t, filepath.Join(data, "file"))
 }
+
+func TestAHostInheritsAnotherHostsAddress(t *testing.T) {
+	l := newLab(t, "selftest", "one", "two", "three")
+	one, two, three := l.Host("one"), l.Host("two"), l.Host("three")
+	inherited := two.Address
+	run(t, three, greet(two)) // This fills its ARP cache.
+
+	require.ErrorContains(t, one.SetAddress(t.Context(), inherited), "two has")
+	require.ErrorContains(t, one.SetAddress(t.Context(), "10.77.0.1"), "from 10.77.0.11 to 10.77.0.250")
+	require.NoError(t, two.SetAddress(t.Context(), "10.77.0.14"))
+	require.NoError(t, one.SetAddress(t.Context(), inherited))
+	require.ErrorContains(t, l.AddHosts(t.Context(), "four"), "which two has")
+
+	requireMoved := func() {
+		t.Helper()
+		out, err := l.Command(t.Context(), "ssh", "-F", "none", "-i", l.Key(), "-o", "BatchMode=yes",
+			"-o", "UserKnownHostsFile="+l.KnownHosts(), "root@"+inherited, "hostname").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		require.Equal(t, "one\n", string(out))
+		run(t, three, greet(one)+"; "+greet(two))
+		require.Equal(t, inherited+" one", run(t, l.Host("one"), "ip route get 192.0.2.1 >/dev/null; grep one /etc/hosts"))
+	}
+	requireMoved()
+	require.NoError(t, one.PowerOff())
+	require.NoError(t, l.Host("one").PowerOn(t.Context()))
+	requireMoved()
+}

@@ -23,6 +23,7 @@ const usage = `Usage: lab [--name LAB] COMMAND
   off|on HOST...      cut the power, or boot again from the same disk
   cut|mend HOST...    drop all traffic, or carry it again
   reinstall HOST...   boot from a fresh disk
+  address HOST IP     give a running host another address
   put HOST FILE PATH  copy a file onto a host
   ssh HOST [CMD...]   log in as root
   run CMD...          run a command on the operator's side of the network
@@ -82,6 +83,11 @@ func run(ctx context.Context, name, verb string, args []string) error {
 		return each(l, args, (*lab.Host).Mend)
 	case "reinstall":
 		return each(l, args, func(h *lab.Host) error { return h.Reinstall(ctx) })
+	case "address":
+		if len(args) != 2 {
+			return errUsage
+		}
+		return each(l, args[:1], func(h *lab.Host) error { return h.SetAddress(ctx, args[1]) })
 	case "put":
 		if len(args) != 3 {
 			return errUsage

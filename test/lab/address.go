@@ -1,0 +1,106 @@
+//go:build linux
+
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// SetAddress gives a running host another address of its network, as DHCP might. The host keeps it across
+// boots. Its /etc/hosts and the lab's known_hosts follow, and its programs are not told.
+func (h *Host) SetAddress(ctx context.Context, address string) error {
+	if err := h.lab.locked(func() error { return h.setAddress(address) }); err != nil {
+		return h.explain("change the address of", err)
+	}
+	_, err := h.Run(ctx, fmt.Sprintf("sed -i 's/^[0-9.]* %s$/%s %[1]s/' /etc/hosts", h.Name, address))
+	return err
+}
+
+func (h *Host) setAddress(address string) error {
+	const lastHost = firstHost + maxHosts - 1
+	number, _ := strconv.Atoi(strings.TrimPrefix(address, h.lan.prefix))
+	if number < firstHost || number > lastHost || address != h.lan.address(number) {
+		return fmt.Errorf("%q is not an address from %s to %s", address, h.lan.address(firstHost), h.lan.address(lastHost))
+	}
+	pid, err := h.pid()
+	if err != nil {
+		return err
+	}
+	state, err := h.lab.state()
+	if err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(h.lab.allHosts(state), func(other *Host) bool { return other.lan != h.lan || other.Name == h.Name })
+	if other := hostAt(others, address); other != nil {
+		return fmt.Errorf("%s has the address %s: give it another one first", other.Name, address)
+	}
+	if err := networkOf(pid).do(func() error { return h.lan.replaceAddresses(address) }); err != nil {
+		return err
+	}
+	if state.Addresses == nil {
+		state.Addresses = map[string]string{}
+	}
+	h.Address, state.Addresses[h.Name] = address, address
+	errs := []error{writeState(h.lab.path("lab.json"), state), writeKnownHosts(h.lan.knownHosts, append(others, h))}
+
+	// ARP caches would lead to the address's last owner for up to a minute.
+	errs = append(errs, h.lan.router.forgetNeighbor(bridgeName, address))
+	for _, other := range others {
+		if pid, err := other.pid(); err == nil {
+			errs = append(errs, networkOf(pid).forgetNeighbor("eth0", address))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func hostAt(hosts []*Host, address string) *Host {
+	if i := slices.IndexFunc(hosts, func(h *Host) bool { return h.Address == address }); i >= 0 {
+		return hosts[i]
+	}
+	return nil
+}
+
+// replaceAddresses leaves the network card of the thread's namespace with one IPv4 address.
+func (n lan) replaceAddresses(address string) error {
+	card, err := netlink.LinkByName("eth0")
+	if err != nil {
+		return err
+	}
+	old, err := netlink.AddrList(card, netlink.FAMILY_V4)
+	if err != nil {
+		return err
+	}
+	// Secondary addresses go first, since the kernel may remove them with the primary one.
+	for _, addr := range slices.Backward(old) {
+		if err := netlink.AddrDel(card, &addr); err != nil {
+			return fmt.Errorf("remove %s: %w", addr.IP, err)
+		}
+	}
+	if err := bringUp("eth0", address); err != nil {
+		return err
+	}
+	return netlink.RouteReplace(&netlink.Route{Gw: net.ParseIP(n.address(gateway))})
+}
+
+func (n namespace) forgetNeighbor(linkName, address string) error {
+	return n.do(func() error {
+		link, err := netlink.LinkByName(linkName)
+		if err != nil {
+			return err
+		}
+		err = netlink.NeighDel(&netlink.Neigh{LinkIndex: link.Attrs().Index, IP: net.ParseIP(address)})
+		if errors.Is(err, unix.ENOENT) {
+			return nil
+		}
+		return err
+	})
+}
