@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,7 +20,9 @@ func (s *site) secureByDefault(t *testing.T) {
 
 func (s *site) bundleHoldsNoSecret(t *testing.T) {
 	token := s.invite(t, "--pool", "one")
-	s.on(t, "edge1", "mkdir -p /var/log/pods/kube-system_talker/a; echo joins with "+token.Token+" >/var/log/pods/kube-system_talker/a/0.log")
+	// The kubelet deletes log folders that belong to no pod, so this log goes beside those of a real one.
+	pod := s.awaitPods(t, 1, named("kube-proxy"), onNode("edge1"))[0]
+	s.on(t, "edge1", fmt.Sprintf("cd /var/log/pods/kube-system_%s_%s; mkdir talker; echo the talker joins with %s >talker/0.log", pod.Name, pod.UID, token.Token))
 	s.kubectl(t, "run", "keeper", "--image=example.com/web:7", "--env=PIN=planted-in-a-pod", "--overrides", `{"spec":{"nodeName":"nowhere"}}`)
 	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
 	s.yurtadm(t, "support-bundle", "-o", archive)
@@ -27,7 +30,7 @@ func (s *site) bundleHoldsNoSecret(t *testing.T) {
 	s.kubectl(t, "delete", "pod", "keeper", "--force", "--ignore-not-found")
 
 	text := s.run(t, "", "tar", "-xzOf", archive)
-	for _, kept := range []string{"keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
+	for _, kept := range []string{"the talker joins with ", "keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
 		require.True(t, strings.Contains(text, kept), "the bundle lacks %q", kept)
 	}
 	key := s.on(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")

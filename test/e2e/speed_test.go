@@ -107,17 +107,10 @@ func (b speed) join(t *testing.T) {
 	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
 	var peak float64
 	twenty := timed(func() {
-		// On few cores the last nodes outlast yurtadm's patience, and it asks to be run again.
-		for run := 1; ; run++ {
-			cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced(fmt.Sprint("join", run), "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
-			cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
-			peak = max(peak, peakMemory(t, cmd))
-			if err := cmd.Wait(); err == nil || run == 3 {
-				require.NoError(t, err)
-				t.Logf("runs of join: %d", run)
-				return
-			}
-		}
+		cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
+		cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+		peak = peakMemory(t, cmd)
+		require.NoError(t, cmd.Wait())
 	})
 	b.row("joining 20 nodes", "s", twenty, two, "2 nodes", 10)
 	b.row("yurtadm's peak memory for that", "MiB", peak, 200, "the limit", 1)
