@@ -7,7 +7,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 .NOTPARALLEL:
 include $(wildcard scripts/*.mk)
 
-.PHONY: build packages root demo demo-shell demo-down test test-unit test-e2e test-full lint
+.PHONY: build packages root demo demo-shell demo-down test test-unit test-e2e test-full released lint
 
 build:
 	go build -ldflags '-s -w $(if $(VERSION),-X github.com/yurtadm/yurtadm/pkg/internal/version.release=$(VERSION))' -o bin/yurtadm ./cmd/yurtadm
@@ -38,8 +38,12 @@ test-e2e: root packages images
 	$(E2E) -timeout 25m -run '^TestSharedCluster$$'
 
 # CASE is one of the names in test/e2e/full_test.go.
-test-full: root packages images $(if $(filter-out edge-v1.37 upgrade-restore faults-%,$(CASE)),,dist/edge-v1.37.tar)
+test-full: root packages images $(if $(filter-out edge-v1.37 upgrade-restore faults-%,$(CASE)),,dist/edge-v1.37.tar) \
+		$(if $(filter-out from-release,$(CASE)),,released)
 	$(E2E) -timeout 6h -run '^TestFull$$/$(if $(CASE),^$(CASE)$$)'
+
+released: packages
+	@scripts/build-release.sh >/dev/null
 
 lint:
 	go vet -tags e2e ./...

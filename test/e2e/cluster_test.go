@@ -27,12 +27,40 @@ type chapter struct {
 }
 
 func tell(t *testing.T, chapters ...chapter) {
-	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
-	require.NotEqual(t, -1, first, "-resume names no chapter")
-	for _, c := range chapters[first:] {
+	for _, c := range remaining(t, chapters) {
 		if !t.Run(c.name, c.run) {
 			t.FailNow()
 		}
+	}
+}
+
+// remaining leaves out the chapters that -resume skips.
+func remaining(t *testing.T, chapters []chapter) []chapter {
+	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
+	require.NotEqual(t, -1, first, "-resume names no chapter")
+	return chapters[first:]
+}
+
+// runIndependently runs chapters that each need only the cluster that create makes, and must leave it
+// healthy. After a failure the next one gets a new cluster, unless -keep asks for the failed one.
+func (s *site) runIndependently(t *testing.T, create func(*testing.T), chapters ...chapter) {
+	if *resume == "" {
+		create(t)
+	}
+	for i, c := range remaining(t, chapters) {
+		passed := t.Run(c.name, func(t *testing.T) {
+			c.run(t)
+			s.awaitWell(t)
+		})
+		if passed {
+			continue
+		}
+		if *keep || i == len(remaining(t, chapters))-1 {
+			t.FailNow()
+		}
+		s.describe(t)
+		s.rebuild(t)
+		create(t)
 	}
 }
 
@@ -51,6 +79,9 @@ func TestSharedCluster(t *testing.T) {
 		chapter{"an upgrade moves one pool only", s.upgradeMovesOnePool},
 		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
 		chapter{"the first control plane may die", s.firstControlPlaneDies},
+		chapter{"apply --prune removes and resets a node", s.pruneRemovesANode},
+		chapter{"reset removes and resets a node", s.resetRemovesANode},
+		chapter{"restore goes back to a backup", s.restoreGoesBack},
 	)
 }
 
@@ -97,7 +128,7 @@ func (s *site) badInputChangesNoHost(t *testing.T) {
 
 	require.Contains(t, s.yurtadm(t, append([]string{"preflight"}, s.initArgs(t)[1:]...)...), "3 hosts passed every check")
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
-		require.Empty(t, s.on(t, host, "find /etc /var/lib /usr/local /opt -ipath '*yurt*' -o -ipath '*kube*'"))
+		s.requireClean(t, host)
 	}
 	s.refused(t, []string{"status"}, "holds no cluster")
 }
@@ -348,4 +379,52 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 	})
 	s.awaitPods(t, 1, named("coredns"), onNode("cp1"))
 	s.reachServer(t, "client")
+}
+
+// requireClean checks that a host has no file and no process of a cluster.
+func (s *site) requireClean(t *testing.T, host string) {
+	t.Helper()
+	require.Empty(t, s.on(t, host, `find /etc /var/lib /usr/local /opt ! -path '/var/lib/systemd/*' \( -ipath '*yurt*' -o -ipath '*kube*' \)
+		pidof kubelet containerd yurt-node etcd || true`), host)
+}
+
+func (s *site) nodeNames(t *testing.T) string {
+	return s.kubectl(t, "get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")
+}
+
+func (s *site) pruneRemovesANode(t *testing.T) {
+	before, without := s.workloads(t), s.export(t)
+	without.removeHost(t, s.addresses("edge4"))
+	file := s.save(t, without)
+	require.Contains(t, s.yurtadm(t, "apply", "-f", file, "--dry-run"), "remove edge4 (left out: needs --prune)")
+	s.yurtadm(t, "apply", "-f", file, "--prune")
+	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))
+	require.NotContains(t, s.export(t).addresses(), s.addresses("edge4"))
+	s.requireClean(t, "edge4")
+	require.Equal(t, before, s.workloads(t))
+}
+
+func (s *site) resetRemovesANode(t *testing.T) {
+	before := s.workloads(t)
+	s.yurtadm(t, "reset", "--hosts", s.addresses("edge2"))
+	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))
+	require.NotContains(t, s.export(t).addresses(), s.addresses("edge2"))
+	s.requireClean(t, "edge2")
+	require.Equal(t, before, s.workloads(t))
+}
+
+func (s *site) restoreGoesBack(t *testing.T) {
+	before := s.workloads(t)
+	saved := filepath.Join(t.TempDir(), "shops.backup")
+	s.yurtadm(t, "backup", "-o", saved)
+	s.kubectl(t, "delete", "secret", "plain")
+	s.kubectl(t, "create", "configmap", "too-late")
+
+	s.yurtadm(t, "restore", saved)
+	s.connect(t)
+	require.Equal(t, "secret/plain\n", s.kubectl(t, "get", "secret/plain", "configmap/too-late", "--ignore-not-found", "-o", "name"))
+	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge3": "two"}
+	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })
+	require.Equal(t, before, s.workloads(t))
+	s.runPod(t, "after", "edge1")
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os/exec"
@@ -27,11 +28,17 @@ type layout struct {
 	image, planes string
 	nodes         []string
 	more          string
+	// name is "shops" unless it is set. sshConfig is the path of ssh's configuration.
+	name, sshConfig string
 }
 
 func (s shops) file(t *testing.T, l layout) string {
-	text := fmt.Appendf(nil, "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  image: %s\n  ssh: {pk: %s, knownHosts: %s}\n  hosts:\n  - {ips: [%s], roles: [master]}\n",
-		l.image, s.lab.Key(), s.lab.KnownHosts(), s.addresses(strings.Fields(l.planes)...))
+	ssh := fmt.Sprintf("pk: %s, knownHosts: %s", s.lab.Key(), s.lab.KnownHosts())
+	if l.sshConfig != "" {
+		ssh += ", config: " + l.sshConfig
+	}
+	text := fmt.Appendf(nil, "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: %s}\nspec:\n  image: %s\n  ssh: {%s}\n  hosts:\n  - {ips: [%s], roles: [master]}\n",
+		cmp.Or(l.name, "shops"), l.image, ssh, s.addresses(strings.Fields(l.planes)...))
 	for _, node := range l.nodes {
 		host, rest, _ := strings.Cut(node, " ")
 		text = fmt.Appendf(text, "  - {ips: [%s], roles: [node], %s}\n", s.addresses(host), rest)
@@ -49,6 +56,8 @@ type plan struct {
 	Changes []struct{ Host, Action, Needs string }
 	Skipped []string
 	Notes   []string
+
+	exitStatus int
 }
 
 // plan also checks the exit status of --exit-code.
@@ -59,8 +68,22 @@ func (s shops) plan(t *testing.T, file string, flags ...string) (p plan) {
 	cmd.Stderr = &stderr
 	out, _ := cmd.Output()
 	require.NoError(t, json.Unmarshal(out, &p), stderr.String())
-	require.Equal(t, 2*min(len(p.Changes), 1), cmd.ProcessState.ExitCode())
+	p.exitStatus = cmd.ProcessState.ExitCode()
+	allowed := []int{2 * min(len(p.Changes), 1)}
+	if len(p.Notes) > 0 {
+		allowed = append(allowed, 2) // A note may say that a value of the file is set aside.
+	}
+	require.Contains(t, allowed, p.exitStatus, "%+v", p)
 	return p
+}
+
+// actions returns the plan's changes, one on each line.
+func (p plan) actions() string {
+	var lines []string
+	for _, change := range p.Changes {
+		lines = append(lines, change.Action)
+	}
+	return strings.Join(lines, "\n")
 }
 
 // change applies a file. It checks that the plan names exactly some hosts, that no pod on another host

@@ -68,6 +68,18 @@ func newSite(t *testing.T, hosts ...string) *site {
 	return s
 }
 
+// rebuild replaces the lab with a new one that has the same hosts, and empties the home folder.
+func (s *site) rebuild(t *testing.T) {
+	var hosts []string
+	for _, host := range s.lab.Hosts() {
+		hosts = append(hosts, host.Name)
+	}
+	l, err := lab.Create(t.Context(), s.lab.Name)
+	require.NoError(t, err)
+	*s = site{lab: l, home: s.home}
+	require.NoError(t, errors.Join(os.MkdirAll(s.home, 0o700), l.AddHosts(t.Context(), hosts...)))
+}
+
 // describe logs what helps most with a failure.
 func (s *site) describe(t *testing.T) {
 	if s.kubeconfig == "" {
@@ -211,6 +223,7 @@ func (s *site) useKubeconfig(t *testing.T, text string) {
 type status struct {
 	Name          string
 	Problems      []string
+	Findings      []finding
 	ControlPlanes []struct {
 		Node  string
 		Ready bool
@@ -221,6 +234,7 @@ type status struct {
 	}
 	Pools []struct {
 		Name         string
+		Image        struct{ Name, Digest string }
 		Nodes, Ready int
 		Daemons      []struct{ Name, Version, Phase string }
 	}
@@ -229,6 +243,9 @@ type status struct {
 		ControlPlane, Ready bool
 	}
 }
+
+// finding is one problem or warning of status.
+type finding struct{ Code, Severity, Pool, Node, Object, Since, Cause, NextStep string }
 
 func (s *site) status(t *testing.T, flags ...string) status {
 	var parsed status

@@ -1,0 +1,397 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+// reporting is a cluster about which yurtadm must say only what is so.
+type reporting struct{ shops }
+
+func testReporting(t *testing.T) {
+	r := reporting{shops{newSite(t, "cp1", "edge1", "edge2", "edge3")}}
+	r.runIndependently(t, r.create,
+		chapter{"rollout status counts the pool's nodes", r.rolloutStatusCountsPool},
+		chapter{"a missing permission is named", r.missingPermission},
+		chapter{"drift is named, and what is missing is put back", r.drift},
+		chapter{"pool delete during an apply", r.poolDeleteDuringApply},
+		chapter{"upgrade names what it does not move", r.upgradeNamesWhatStays},
+		chapter{"a superseded upgrade fails", r.supersededUpgrade},
+		chapter{"a file pins a pool that was unpinned", r.fileAfterUnpin},
+		chapter{"pool list follows an undo", r.poolListAfterUndo},
+		chapter{"an edited subset patch is kept", r.editedPatchIsKept},
+		chapter{"apply waits for every kube-proxy", r.kubeProxySettings},
+		chapter{"status names an unfinished apply", r.unfinishedApply},
+		chapter{"status names faults of nodes and workloads", r.faults},
+		chapter{"status names deleted objects", r.deletedObjects},
+	)
+}
+
+// buildImage adds to demo-v1 the ConfigMap "prices", the application "catalog" and a plain file. Only the
+// last two depend on the edition.
+func (r reporting) buildImage(t *testing.T, edition string) string {
+	configMap := func(name, value string) string {
+		return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: default}\ndata: {key: %s}\n", name, value)
+	}
+	catalog, err := yaml.JSONToYAML([]byte(deployment("catalog", "registry.k8s.io/pause:3.10.2", scheduledOn("edge1"), "")))
+	require.NoError(t, err)
+	return r.derive(t, checkout(t, "dist", "demo-v1.tar"),
+		"LABEL org.opencontainers.image.title=edition-"+edition+"\nMANIFEST prices.yaml\nCOPY till.conf /etc/\nAPP catalog local://catalog.yaml\nLAUNCH catalog",
+		map[string][]byte{
+			"prices.yaml":  []byte(configMap("prices", "first")),
+			"catalog.yaml": []byte(configMap("opening-hours", edition) + "---\n" + string(catalog)),
+			"till.conf":    []byte(edition + "\n"),
+		})
+}
+
+func (r reporting) image() string { return filepath.Join(r.home, "first.tar") }
+
+// layout is the file as a user wrote it, with no generation.
+func (r reporting) layout() layout {
+	return layout{image: r.image(), planes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
+}
+
+func (r reporting) create(t *testing.T) {
+	require.NoError(t, os.Rename(r.buildImage(t, "first"), r.image()))
+	r.yurtadm(t, "init", "-f", r.file(t, r.layout()))
+	r.connect(t)
+	r.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+	r.awaitPods(t, 1, named("catalog"))
+	r.awaitWell(t)
+	r.yurtadm(t, "status", "--exit-code")
+}
+
+func (r reporting) rolloutStatusCountsPool(t *testing.T) {
+	status := []string{"rollout", "status", "--pool", "one", "--daemon", "kube-proxy"}
+	require.Contains(t, r.yurtadm(t, append(status, "--wait")...), "2 of 2 nodes")
+	require.Regexp(t, `kube-proxy .* 2/2 +2 `, r.yurtadm(t, status...))
+}
+
+// reader may read all that these commands need, except Secrets.
+const reader = `
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: reader}}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: reader}, rules: [
+ {apiGroups: [""], resources: [nodes, pods, configmaps, namespaces, events], verbs: [get, list, watch]},
+ {apiGroups: [apps, apps.yurtadm.io, apps.openyurt.io], resources: ["*"], verbs: [get, list, watch]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: reader},
+ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: reader}, subjects: [{kind: ServiceAccount, name: reader, namespace: default}]}`
+
+func (r reporting) missingPermission(t *testing.T) {
+	r.apply(t, reader)
+	config, err := clientcmd.LoadFromFile(r.kubeconfig)
+	require.NoError(t, err)
+	token := strings.TrimSpace(r.kubectl(t, "create", "token", "reader"))
+	for name := range config.AuthInfos {
+		config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: token}
+	}
+	user := r.stranger(t)
+	kubeconfig := filepath.Join(user.home, "kubeconfig")
+	require.NoError(t, clientcmd.WriteToFile(*config, kubeconfig))
+
+	for _, args := range [][]string{{"pool", "list"}, {"config", "export"}, {"upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar")}} {
+		out, err := user.try(t, append(args, "--kubeconfig", kubeconfig)...)
+		assert.Contains(t, out, "may not", args)
+		assert.Contains(t, out, "secrets", args)
+		assert.NotRegexp(t, `has no record|yurtadm init|is starting`, out, args)
+		// pool list may still print what it could read.
+		assert.True(t, err != nil || args[0] == "pool", "%s succeeded", args)
+	}
+}
+
+func hasLine(text string, words ...string) bool {
+	return slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool {
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
+	})
+}
+
+func (r reporting) drift(t *testing.T) {
+	edited := []string{"prices", "opening-hours"}
+	values := func() string {
+		return r.kubectl(t, "get", "configmaps", edited[0], edited[1], "-o", "jsonpath={.items[*].data.key}")
+	}
+	r.kubectl(t, "delete", "deployment", "catalog", "--cascade=foreground")
+	for _, name := range edited {
+		r.kubectl(t, "patch", "configmap", name, "-p", `{"data": {"key": "edited"}}`)
+	}
+	file := r.save(t, r.export(t))
+	require.Contains(t, r.yurtadm(t, "apply", "-f", file, "--dry-run"), "catalog")
+
+	out := r.yurtadm(t, "apply", "-f", file)
+	r.kubectl(t, "get", "deployment", "catalog")
+	require.Equal(t, "edited edited", values())
+	for _, name := range edited {
+		assert.True(t, hasLine(out, name, "--force-conflicts"), "the edit of %s is not named", name)
+	}
+
+	r.yurtadm(t, "apply", "-f", file, "--force-conflicts")
+	require.Equal(t, "first first", values())
+	require.Zero(t, r.plan(t, file).exitStatus)
+	r.awaitPods(t, 1, named("catalog"))
+}
+
+func (r reporting) poolDeleteDuringApply(t *testing.T) {
+	r.yurtadm(t, "pool", "create", "spare")
+	file := r.export(t)
+	file.entryOf(t, r.addresses("edge3")).Labels = map[string]string{"floor": "1"}
+
+	// apply has read the spec, and stays at its question until pool delete has ended or waits for the lock.
+	apply, keyboard := r.startOnTerminal(t, "apply", "-f", r.save(t, file))
+	apply.awaitOutput(t, "[y/N]")
+	deletion := r.start(t, "pool", "delete", "spare")
+	deletion.endsWithin(5 * time.Second)
+	_, err := keyboard.WriteString("y\n")
+	require.NoError(t, err)
+	applyStatus, _ := apply.finish(t, 2*time.Minute)
+	deleteStatus, _ := deletion.finish(t, 2*time.Minute)
+	require.True(t, applyStatus == 0 || deleteStatus == 0, "both commands failed")
+
+	inCluster := r.kubectl(t, "get", "nodepool", "spare", "--ignore-not-found", "-o", "name") != ""
+	inSpec := slices.ContainsFunc(r.export(t).Spec.Pools, func(pool exportedPool) bool { return pool.Name == "spare" })
+	require.Equal(t, inCluster, inSpec, "the cluster and its spec disagree on whether the pool exists")
+	require.Equal(t, deleteStatus != 0, inCluster, "pool delete exited %d", deleteStatus)
+
+	if inCluster {
+		r.yurtadm(t, "pool", "delete", "spare")
+	}
+	file = r.export(t)
+	file.entryOf(t, r.addresses("edge3")).Labels = nil
+	r.converge(t, file)
+}
+
+func (r reporting) upgradeNamesWhatStays(t *testing.T) {
+	out := r.yurtadm(t, "upgrade", "--pool", "two", "--image", r.buildImage(t, "second"))
+	for _, text := range []string{"does not move", "catalog", "/etc/till.conf"} {
+		assert.Contains(t, out, text)
+	}
+	require.Equal(t, "first", r.on(t, "edge3", "cat /etc/till.conf"))
+	require.Equal(t, "first", r.kubectl(t, "get", "configmap", "opening-hours", "-o", "jsonpath={.data.key}"))
+	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
+}
+
+func upgradeHello(pool string, flags ...string) []string {
+	return append([]string{"upgrade", "--pool", pool, "--daemon", "hello"}, flags...)
+}
+
+func (r reporting) supersededUpgrade(t *testing.T) {
+	// The pause keeps the first upgrade from ending before the second begins.
+	r.yurtadm(t, "rollout", "pause", "--pool", "one", "--daemon", "hello")
+	first := r.start(t, upgradeHello("one", "--image", checkout(t, "dist", "demo-v2.tar"))...)
+	r.awaitRollout(t, "one", "hello", func(subset subsetStatus) bool { return subset.TargetVersion == "2" })
+	r.until(t, "cp1", "flock -n /run/yurtadm.lock true")
+	r.yurtadm(t, upgradeHello("one", "--image", r.image(), "--no-wait")...)
+	r.yurtadm(t, "rollout", "resume", "--pool", "one", "--daemon", "hello")
+
+	status, out := first.finish(t, time.Minute)
+	require.Equal(t, 1, status)
+	require.Contains(t, out, "superseded")
+	require.NotContains(t, out, "up to date")
+	require.Equal(t, []string{"1", "1"}, r.answers(t, "hello", "edge1", "edge2"))
+	r.yurtadm(t, upgradeHello("one", "--unpin")...)
+}
+
+func (r reporting) fileAfterUnpin(t *testing.T) {
+	v2 := checkout(t, "dist", "demo-v2.tar")
+	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2)
+	status, out := r.exitStatus(t, "apply", "-f", r.file(t, r.layout()), "--dry-run", "--exit-code")
+	assert.Equal(t, 2, status, "the file has no image for the pool, and that is set aside")
+	assert.Contains(t, out, "the image of pool two stays")
+
+	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
+	require.Equal(t, "1", r.answer(t, "hello", "edge3"))
+	pinned := r.layout()
+	pinned.more = "  pools:\n  - {name: two, image: " + v2 + "}\n"
+	file := r.file(t, pinned)
+	r.yurtadm(t, "apply", "-f", file)
+	require.Equal(t, "2", r.answer(t, "hello", "edge3"))
+	require.Equal(t, "demo-v2", r.status(t).image("two"))
+	require.Zero(t, r.plan(t, file).exitStatus)
+	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
+}
+
+func (r reporting) poolListAfterUndo(t *testing.T) {
+	r.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"))
+	require.Regexp(t, `two +1/1 +demo-v2`, r.yurtadm(t, "pool", "list"))
+	r.yurtadm(t, "rollout", "undo", "--pool", "two")
+	require.Equal(t, "1", r.answer(t, "hello", "edge3"))
+	require.NotContains(t, r.yurtadm(t, "pool", "list"), "demo-v2")
+	require.NotEqual(t, "demo-v2", r.status(t).image("two"))
+	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
+}
+
+func (r reporting) editedPatchIsKept(t *testing.T) {
+	r.yurtadm(t, upgradeHello("two", "--image", checkout(t, "dist", "demo-v2.tar"))...)
+	var hello apps.UnitedDaemonSet
+	require.NoError(t, r.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "hello"}, &hello))
+	subset := slices.IndexFunc(hello.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool == "two" })
+	require.NotEqual(t, -1, subset)
+	r.kubectl(t, "-n", "kube-system", "patch", "uniteddaemonset", "hello", "--type=json", "-p",
+		fmt.Sprintf(`[{"op": "add", "path": "/spec/subsets/%d/patch/spec/volumes", "value": [{"name": "mine", "emptyDir": {}}]}]`, subset))
+
+	r.yurtadm(t, upgradeHello("two", "--image", r.image())...)
+	require.Equal(t, "1", r.answer(t, "hello", "edge3"))
+	volumes := r.awaitPods(t, 1, named("hello"), onNode("edge3"))[0].Spec.Volumes
+	require.Len(t, volumes, 1)
+	require.Equal(t, "mine", volumes[0].Name)
+	r.yurtadm(t, upgradeHello("two", "--unpin")...)
+}
+
+func (r reporting) kubeProxySettings(t *testing.T) {
+	const metrics = "127.0.0.1:10349"
+	file := r.export(t)
+	file.documents += "---\nkind: KubeProxyConfiguration\nmetricsBindAddress: " + metrics + "\n"
+	path := r.save(t, file)
+	require.Contains(t, r.yurtadm(t, "apply", "-f", path), "up to date")
+	for _, host := range r.lab.Hosts() {
+		require.Equal(t, "nftables", r.on(t, host.Name, "curl -sSf -m 5 http://"+metrics+"/proxyMode"))
+	}
+	require.Empty(t, r.plan(t, path).Changes)
+}
+
+// expected describes a finding: its code, and a name that its pool, node, object or cause holds.
+type expected struct{ code, subject string }
+
+func (e expected) in(st status) *finding {
+	for _, f := range st.Findings {
+		if f.Code == e.code && strings.Contains(strings.Join([]string{f.Pool, f.Node, f.Object, f.Cause}, " "), e.subject) {
+			return &f
+		}
+	}
+	return nil
+}
+
+// awaitFinding returns the first status that has a finding. It looks once even after the deadline.
+func (s *site) awaitFinding(t *testing.T, deadline time.Time, want expected) (st status) {
+	t.Helper()
+	eventually(t, time.Until(deadline), func() error {
+		if st = s.status(t); want.in(st) == nil {
+			time.Sleep(2 * time.Second)
+			return fmt.Errorf("status lacks %+v, and has %+v", want, st.Findings)
+		}
+		return nil
+	})
+	found := want.in(st)
+	require.True(t, found.Severity != "" && found.Cause != "" && found.NextStep != "", "the finding lacks its severity, cause or next step: %+v", found)
+	return st
+}
+
+// requireFindings has a subtest for each finding. They share one wait, which outlasts the grace for transient states.
+func (r reporting) requireFindings(t *testing.T, all ...expected) {
+	deadline := time.Now().Add(150 * time.Second)
+	for _, want := range all {
+		t.Run(strings.TrimSpace(want.code+" "+want.subject), func(t *testing.T) { r.awaitFinding(t, deadline, want) })
+	}
+	status, out := r.exitStatus(t, "status", "--exit-code")
+	assert.Equal(t, 2, status)
+	assert.NotContains(t, out, "Nothing is wrong")
+	assert.NotEmpty(t, r.status(t).Problems)
+}
+
+func (r reporting) unfinishedApply(t *testing.T) {
+	programs := []string{"--pool", "one", "--daemon", "programs"}
+	r.yurtadm(t, append([]string{"rollout", "pause"}, programs...)...)
+	file := r.export(t)
+	file.documents += "---\nkind: KubeletConfiguration\nmaxPods: 77\n"
+	apply := r.start(t, "apply", "-f", r.save(t, file))
+	apply.awaitOutput(t, "programs in one:")
+	require.NoError(t, apply.Process.Kill())
+	r.until(t, "cp1", "flock -n /run/yurtadm.lock true")
+	require.EqualValues(t, 110, r.node(t, "edge1").Status.Capacity.Pods().Value())
+	r.requireFindings(t, expected{code: "ApplyUnfinished"}, expected{code: "KubeletConfigStale"})
+
+	r.yurtadm(t, append([]string{"rollout", "resume"}, programs...)...)
+	r.converge(t, file)
+	r.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
+}
+
+func (r reporting) faults(t *testing.T) {
+	const (
+		web = "example.com/web:7"
+		// containerd makes a folder here for each container, and none for a sandbox.
+		containerState = "/run/containerd/io.containerd.grpc.v1.cri/containers"
+		pressure       = "/etc/kubernetes/kubelet.conf.d/99-pressure.conf"
+		superAdmin     = "/etc/kubernetes/super-admin.conf"
+	)
+	r.apply(t, deployment("evicted", web, scheduledOn("edge2"), ""))
+	r.awaitPods(t, 1, named("evicted"))
+	file, oldAddress := r.export(t), r.addresses("edge1")
+
+	r.apply(t, deployment("crashing", web, "nodeName: cp1,", "command: [sh, -c, 'exit 1'],"))
+	r.apply(t, deployment("misspelled", "example.com/web:typo", "nodeName: cp1,", ""))
+	r.apply(t, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: receipts},
+		spec: {storageClassName: absent, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}`)
+	r.on(t, "cp1", "cp -p "+superAdmin+` /root/super-admin.conf
+		printf '%s\n' 'apiVersion: kubeadm.k8s.io/v1beta4' 'kind: ClusterConfiguration' 'kubernetesVersion: v1.36.8' 'certificateValidityPeriod: 480h' |
+			kubeadm certs renew super-admin.conf --config /dev/stdin`)
+	r.kubectl(t, "cordon", "edge1")
+	r.setAddress(t, "edge1", freeAddress)
+	r.on(t, "edge2", `printf '%s\n' 'apiVersion: kubelet.config.k8s.io/v1beta1' 'kind: KubeletConfiguration' 'evictionHard: {nodefs.available: 1000Ti}' >`+pressure+`
+		systemctl restart kubelet`)
+	r.on(t, "edge3", "mount -t tmpfs -o nr_inodes=1 none "+containerState)
+	r.kubectl(t, "delete", "pods", "-A", "--field-selector=spec.nodeName=edge3", "--wait=false")
+	r.apply(t, deployment("uncreatable", web, "nodeName: edge3,", ""))
+
+	r.requireFindings(t,
+		expected{"ContainerCreateFailing", "uncreatable"},
+		expected{"SystemPodNotRunning", "edge3"},
+		expected{"NodePressure", "edge2"},
+		expected{"WorkloadUnschedulable", "evicted"},
+		expected{"WorkloadCrashing", "crashing"},
+		expected{"ImagePullFailing", "misspelled"},
+		expected{"ClaimPending", "receipts"},
+		expected{"NodeCordoned", "edge1"},
+		expected{"NodeAddressStale", "edge1"},
+		expected{"CertificateExpiring", "super-admin.conf"},
+	)
+	if found := (expected{"NodePressure", "edge2"}).in(r.status(t)); found != nil {
+		assert.Equal(t, []string{"one", "edge2"}, []string{found.Pool, found.Node})
+		assert.Contains(t, found.Cause, "DiskPressure")
+		assert.NotEmpty(t, found.Since)
+	}
+
+	r.on(t, "cp1", "mv /root/super-admin.conf "+superAdmin)
+	r.on(t, "edge2", "rm "+pressure+"; systemctl restart kubelet")
+	r.on(t, "edge3", "umount "+containerState)
+	r.kubectl(t, "delete", "deployment/evicted", "deployment/crashing", "deployment/misspelled", "deployment/uncreatable", "pvc/receipts")
+	r.kubectl(t, "uncordon", "edge1")
+	r.kubectl(t, "wait", "node/edge2", "--for=condition=DiskPressure=False", "--timeout=2m")
+	// A DaemonSet would replace its evicted pods only after a back-off.
+	r.kubectl(t, "delete", "pods", "-A", "--field-selector=status.phase=Failed")
+
+	file.replaceAddress(t, oldAddress, freeAddress)
+	r.requireUpdate(t, file, "edge1")
+	r.converge(t, file, "--prune")
+	r.kubectl(t, "wait", "node/edge1", "--for=jsonpath={.status.addresses[0].address}="+freeAddress)
+}
+
+func (r reporting) deletedObjects(t *testing.T) {
+	file := r.export(t)
+	r.kubectl(t, "-n", "kube-system", "delete", "uniteddaemonset/coredns", "node/edge3", "nodepool/two", "--timeout=1m")
+	r.requireFindings(t, expected{"ObjectMissing", "coredns"}, expected{"NodeMissing", "edge3"}, expected{"NodePoolMissing", "two"})
+	r.kubectl(t, "-n", "kube-system", "delete", "uniteddaemonsets", "--all", "--timeout=1m")
+	r.requireFindings(t, expected{"ObjectMissing", "kube-proxy"}, expected{"ObjectMissing", "pod-network"}, expected{"ObjectMissing", "hello"})
+	r.kubectl(t, "-n", "kube-system", "delete", "secret", "yurtadm-cluster")
+	r.requireFindings(t, expected{code: "RecordMissing"})
+
+	r.converge(t, file)
+	r.kubectl(t, "wait", "uniteddaemonsets", "-A", "--all", "--for=condition=Ready", "--timeout=3m")
+	require.Equal(t, "1", r.answer(t, "hello", "edge3"))
+	r.awaitPods(t, 4, named("coredns"))
+}
