@@ -8,13 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 func newApplyCommand() *cobra.Command {
 	var (
-		o        cluster.Apply
+		o        cluster.ApplyOptions
 		file     string
 		login    clusterfile.SSH
 		f        format
@@ -40,18 +42,18 @@ what has drifted on a host. Running it again finishes an interrupted run.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Confirm = y.confirm(cmd); o.DryRun {
-				o.Confirm = func(plan *cluster.Plan) error { return show(cmd, f, plan, printPlan) }
+				o.Confirm = func(summary *plan.Summary) error { return show(cmd, f, summary, printPlan) }
 			} else {
 				delete(cmd.Annotations, printsData)
 			}
-			return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
-				spec, err := cluster.ReadClusterfile(file, out)
+			return operate(cmd, func(home session.Home, out *ui.Progress) error {
+				spec, err := session.ReadClusterfile(file, out)
 				if err != nil {
 					return err
 				}
 				overrideLogins(spec, login)
-				plan, err := o.Run(cmd.Context(), home, spec, out)
-				if err == nil && exitCode && len(plan.Changes) > 0 {
+				summary, err := cluster.Apply(cmd.Context(), home, spec, o, out)
+				if err == nil && exitCode && summary.Differs() {
 					return exitError{errors.New("the cluster differs from the file"), exitDrift}
 				}
 				return err
@@ -62,8 +64,9 @@ what has drifted on a host. Running it again finishes an interrupted run.`,
 	flags.VarP(path{&file}, "file", "f", "the `Clusterfile`")
 	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts, and the empty pools, that the file lacks")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let a pool's nodes move to an older kubelet")
+	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "put back the fields of the image's objects that were edited")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
-	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the plan has changes")
+	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
 	bindDrain(cmd, &o.DrainLimit)
 	bindIgnore(flags, &o.Ignore)
 	bindSSH(flags, &login)
@@ -72,8 +75,8 @@ what has drifted on a host. Running it again finishes an interrupted run.`,
 	return cmd
 }
 
-func printPlan(out io.Writer, plan *cluster.Plan) error {
-	_, err := fmt.Fprintln(out, plan)
+func printPlan(out io.Writer, summary *plan.Summary) error {
+	_, err := fmt.Fprintln(out, summary)
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -35,8 +36,8 @@ Whoever can read a backup that is not encrypted controls the cluster.`,
 			}
 			return errors.Join(required(cmd, "output"), encryption.Check())
 		},
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			return c.BackUp(cmd.Context(), file, encryption)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			return cluster.Backup(cmd.Context(), c, file, encryption)
 		}),
 	}
 	flags := cmd.Flags()
@@ -51,7 +52,7 @@ Whoever can read a backup that is not encrypted controls the cluster.`,
 
 func newRestoreCommand() *cobra.Command {
 	var (
-		o                    cluster.Restore
+		o                    cluster.RestoreOptions
 		file, passphraseFile string
 		planes               []string
 		y                    yes
@@ -76,13 +77,13 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 					return fmt.Errorf("--control-plane: %w", err)
 				}
 			}
-			return operate(cmd, func(home cluster.Home, out *ui.Progress) (err error) {
+			return operate(cmd, func(home session.Home, out *ui.Progress) (err error) {
 				if file != "" {
-					if o.File, err = cluster.ReadClusterfile(file, out); err != nil {
+					if o.File, err = session.ReadClusterfile(file, out); err != nil {
 						return err
 					}
 				}
-				return o.Run(cmd.Context(), home, out)
+				return cluster.Restore(cmd.Context(), home, o, out)
 			})
 		},
 	}

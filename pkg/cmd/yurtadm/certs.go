@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -17,18 +19,18 @@ func newCertsCommand() *cobra.Command {
 
 func newCertsCheckCommand() *cobra.Command {
 	var f format
-	t := target{cluster.Target{Ailing: true}}
+	t := target{session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "Show when each certificate expires",
 		Example: "  yurtadm certs check",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			certs, err := c.Certificates(cmd.Context())
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			certs, err := status.Certificates(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, certs, func(out io.Writer, certs []cluster.Certificate) error {
+			return show(cmd, f, certs, func(out io.Writer, certs []status.Certificate) error {
 				rows := [][]string{{"HOST", "CERTIFICATE", "EXPIRES", "LEFT"}}
 				for _, cert := range certs {
 					left := time.Until(cert.Expires.Time)
@@ -45,14 +47,14 @@ func newCertsCheckCommand() *cobra.Command {
 }
 
 func newCertsRenewCommand() *cobra.Command {
-	t := target{cluster.Target{Ailing: true}}
+	t := target{session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "renew",
 		Short:   "Renew the certificates, one control plane at a time, also if they have expired",
 		Example: "  yurtadm certs renew",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			return c.RenewCertificates(cmd.Context())
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			return cluster.RenewCertificates(cmd.Context(), c)
 		}),
 	}
 	bindSSH(cmd.Flags(), &t.SSH)

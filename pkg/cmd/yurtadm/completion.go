@@ -9,17 +9,18 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // addCompletions teaches the shell the values of flags and arguments, which mean the same in every command.
 func addCompletions(cmd *cobra.Command) {
-	pools, nodes := fromCluster((*cluster.Cluster).PoolNames), fromCluster((*cluster.Cluster).NodeNames)
+	pools, nodes := fromCluster(status.PoolNames), fromCluster(status.NodeNames)
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"cluster": completeClusters, "image": completeImages, "pool": pools, "node": nodes,
-		"daemon": fromCluster((*cluster.Cluster).DaemonNames),
+		"daemon": fromCluster(status.DaemonNames),
 	} {
 		if cmd.Flags().Lookup(flag) != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that is missing, or has one.
@@ -39,7 +40,7 @@ func addCompletions(cmd *cobra.Command) {
 }
 
 func completeClusters(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	home, _ := cluster.DefaultHome()
+	home, _ := session.DefaultHome()
 	names, _ := home.Names()
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
@@ -51,24 +52,24 @@ func completeImages(_ *cobra.Command, _ []string, typed string) ([]string, cobra
 }
 
 // fromCluster asks the API briefly, and never logs in to a host: a shell cannot show a question.
-func fromCluster(list func(*cluster.Cluster, context.Context) ([]string, error)) cobra.CompletionFunc {
+func fromCluster(list func(context.Context, *session.Session) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
-		home, _ := cluster.DefaultHome()
-		target := cluster.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
+		home, _ := session.DefaultHome()
+		target := session.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
 		if target.Kubeconfig == "" && !cmd.Flag("file").Changed {
 			target.Kubeconfig, _ = home.SavedKubeconfig(target.Name)
 		}
 		if target.Kubeconfig == "" {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		c, err := cluster.Open(ctx, home, target, ui.NewProgress(io.Discard, ui.Options{}))
+		c, err := session.Open(ctx, home, target, ui.NewProgress(io.Discard, ui.Options{}))
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		defer c.Close()
-		names, _ := list(c, ctx)
+		defer c.Close(nil)
+		names, _ := list(ctx, c)
 		for i := range names {
 			names[i] = typed[:strings.LastIndex(typed, ",")+1] + names[i]
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
@@ -22,7 +22,7 @@ func newConfigExportCommand() *cobra.Command {
 		Example:     "  yurtadm config export >Clusterfile",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{printsData: "true"},
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			file, err := c.Export()
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(file)

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 )
 
 // yes is the flag that answers a plan's question in advance.
@@ -23,10 +23,10 @@ func (y *yes) bind(cmd *cobra.Command) {
 }
 
 // confirm prints a plan and, if a person is there, asks whether to go on.
-func (y yes) confirm(cmd *cobra.Command) cluster.Confirm {
-	return func(plan *cluster.Plan) error {
-		fmt.Fprintln(cmd.OutOrStdout(), plan)
-		if bool(y) || plan.Idle() || !isTerminal(cmd) {
+func (y yes) confirm(cmd *cobra.Command) plan.Confirm {
+	return func(summary *plan.Summary) error {
+		fmt.Fprintln(cmd.OutOrStdout(), summary)
+		if bool(y) || summary.Idle() || !isTerminal(cmd) {
 			return nil
 		}
 		fmt.Fprint(cmd.ErrOrStderr(), "\nGo on? [y/N] ")

@@ -8,7 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
@@ -35,7 +35,7 @@ func outcome(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return exitError{errors.New("interrupted\nrun the same command again to go on from there; a rollout that has begun goes on by itself"), exitInterrupted}
 	}
-	if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
+	if _, unfinished := errors.AsType[*failure.UnfinishedError](err); unfinished {
 		return exitError{err, exitUnfinished}
 	}
 	if apierrors.IsForbidden(err) {

@@ -3,7 +3,8 @@ package yurtadm
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
@@ -18,8 +19,8 @@ func newImageAddCommand(sources *source.Options) *cobra.Command {
 		Long:    "Put the container images of an OCI or Docker archive, or one from a registry, in the cluster's image store.\nPods then pull them by their usual names, with no internet.",
 		Example: "  docker save example.com/shop:3.1 -o shop.tar\n  yurtadm image add shop.tar",
 		Args:    cobra.ExactArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
-			return c.AddImages(cmd.Context(), args[0], *sources, arches)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+			return imagestore.Add(cmd.Context(), c, args[0], *sources, arches)
 		}),
 	}
 	cmd.Flags().StringSliceVar(&arches, "arch", nil, "keep only these `CPUs` (default: all of an archive; from a registry, those of the nodes)")

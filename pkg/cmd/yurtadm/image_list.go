@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/inventory"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -33,8 +34,8 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 		},
 	}
 	output.bind(cmd)
-	store.bind(cmd, func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-		images, err := c.StoredImages(cmd.Context())
+	store.bind(cmd, func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		images, err := imagestore.List(cmd.Context(), c)
 		if err != nil {
 			return err
 		}
@@ -43,7 +44,7 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 	return cmd
 }
 
-func printStoredImages(out io.Writer, images []cluster.StoredImage) error {
+func printStoredImages(out io.Writer, images []imagestore.StoredImage) error {
 	rows := [][]string{{"NAME", "KIND", "DIGEST", "USED BY"}}
 	for _, img := range images {
 		rows = append(rows, []string{img.Name, img.Kind, shortDigest(img.Digest), img.UsedBy})

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
@@ -29,8 +30,8 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "with --store, also remove an image that a workload names")
-	store.bind(cmd, func(cmd *cobra.Command, c *cluster.Cluster, names []string) error {
-		return c.RemoveImages(cmd.Context(), names, force)
+	store.bind(cmd, func(cmd *cobra.Command, c *session.Session, names []string) error {
+		return imagestore.Remove(cmd.Context(), c, names, force)
 	})
 	return cmd
 }

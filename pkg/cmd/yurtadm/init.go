@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -35,7 +36,7 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
   yurtadm init -f Clusterfile`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
+			return operate(cmd, func(home session.Home, out *ui.Progress) error {
 				spec, err := o.spec(out)
 				if err != nil {
 					return err
@@ -74,7 +75,7 @@ func (o *initOptions) bind(cmd *cobra.Command) {
 func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err error) {
 	spec = &clusterfile.Cluster{}
 	if o.file != "" {
-		if spec, err = cluster.ReadClusterfile(o.file, out); err != nil {
+		if spec, err = session.ReadClusterfile(o.file, out); err != nil {
 			return nil, err
 		}
 	} else {

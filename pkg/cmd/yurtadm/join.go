@@ -13,13 +13,16 @@ import (
 	tokenutil "k8s.io/cluster-bootstrap/token/util"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/selfjoin"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 type joinOptions struct {
-	cluster.SelfJoin
+	selfjoin.Options
 	nodeType, labels string
 	// Flags for the way over SSH.
 	target target
@@ -110,8 +113,8 @@ func firstGiven(flags *pflag.FlagSet) (name string) {
 }
 
 func (o *joinOptions) completeNode() (err error) {
-	o.Name, o.Type = strings.ToLower(o.Name), cluster.NodeType(strings.ToLower(o.nodeType))
-	if o.Type != "" && o.Type != cluster.Edge && o.Type != cluster.Cloud {
+	o.Name, o.Type = strings.ToLower(o.Name), state.NodeType(strings.ToLower(o.nodeType))
+	if o.Type != "" && o.Type != state.Edge && o.Type != state.Cloud {
 		return fmt.Errorf("--node-type is edge or cloud, not %q", o.nodeType)
 	}
 	if o.CRISocket = strings.TrimPrefix(o.CRISocket, "unix://"); o.CRISocket != "" && !strings.HasPrefix(o.CRISocket, "/") {
@@ -139,8 +142,8 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
 	o.target.SSH.Config, o.target.SparePassword = o.login.Config, o.login.Password
-	return o.target.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-		return c.Join(cmd.Context(), hosts, o.site, o.NodeOptions, o.login)
+	return o.target.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		return cluster.Join(cmd.Context(), c, hosts, o.site, o.NodeOptions, o.login)
 	})(cmd, nil)
 }
 

@@ -3,7 +3,7 @@ package yurtadm
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 )
 
 func newKubeconfigCommand() *cobra.Command {
@@ -18,7 +18,7 @@ func newKubeconfigCommand() *cobra.Command {
 		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{printsData: "true"},
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if merge {
 				return c.MergeKubeconfig()
 			}

@@ -3,7 +3,8 @@ package yurtadm
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 )
 
 func newNodeCommand() *cobra.Command {
@@ -24,8 +25,8 @@ It needs no contact with them, so it suits a node that is dead, lost or stolen. 
 deleted at once. The host itself is not touched: yurtadm reset cleans it.`,
 		Example: "  yurtadm node remove till-7",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, names []string) error {
-			return c.RemoveNodes(cmd.Context(), names, force)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, names []string) error {
+			return remove.Nodes(cmd.Context(), c, names, force)
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "end the credentials of a name that the cluster no longer knows")

@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -28,12 +30,12 @@ func newPoolListCommand() *cobra.Command {
 		Short:   "List the pools",
 		Example: "  yurtadm pool list -o json",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			pools, err := c.Pools(cmd.Context())
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			pools, err := status.Pools(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, pools, func(out io.Writer, pools []cluster.PoolStatus) error { return ui.Table(out, poolRows(pools)) })
+			return show(cmd, f, pools, func(out io.Writer, pools []status.PoolStatus) error { return ui.Table(out, poolRows(pools)) })
 		}),
 	}
 	t.bind(cmd)
@@ -41,7 +43,7 @@ func newPoolListCommand() *cobra.Command {
 	return cmd
 }
 
-func poolRows(pools []cluster.PoolStatus) [][]string {
+func poolRows(pools []status.PoolStatus) [][]string {
 	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS"}}
 	for _, pool := range pools {
 		var image string
@@ -64,13 +66,13 @@ func newPoolCreateCommand() *cobra.Command {
 		Short:   "Create an empty pool, or give one labels or a site",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			set, err := labels.ConvertSelectorToLabelsMap(text)
 			if err != nil {
 				return fmt.Errorf("--labels: %w", err)
 			}
 			pool.Name, pool.Labels = args[0], set
-			return c.CreatePool(cmd.Context(), pool)
+			return pools.Create(cmd.Context(), c, pool)
 		}),
 	}
 	cmd.Flags().Var(filled{&text}, "labels", "the pool's own `labels`, which upgrade --pool-selector reads")
@@ -87,8 +89,8 @@ func newPoolDeleteCommand() *cobra.Command {
 		Short:   "Delete a pool that has no nodes",
 		Example: "  yurtadm pool delete hangzhou",
 		Args:    cobra.ExactArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, args []string) error {
-			return c.DeletePool(cmd.Context(), args[0])
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+			return pools.Delete(cmd.Context(), c, args[0])
 		}),
 	}
 	t.bind(cmd)
@@ -106,8 +108,8 @@ func newPoolMoveCommand() *cobra.Command {
 		Example: "  yurtadm pool move till-7 till-8 --pool hangzhou",
 		Args:    cobra.MinimumNArgs(1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, nodes []string) error {
-			return c.MoveNodes(cmd.Context(), pool, nodes)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
+			return pools.MoveNodes(cmd.Context(), c, pool, nodes)
 		}),
 	}
 	cmd.Flags().Var(filled{&pool}, "pool", "the `pool` that the nodes go to")

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
@@ -28,8 +29,8 @@ func bindReport(root *cobra.Command) {
 }
 
 // operate runs the work of a command on the operator's machine, with a log in the home folder.
-func operate(cmd *cobra.Command, work func(cluster.Home, *ui.Progress) error) error {
-	home, err := cluster.DefaultHome()
+func operate(cmd *cobra.Command, work func(session.Home, *ui.Progress) error) error {
+	home, err := session.DefaultHome()
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func operate(cmd *cobra.Command, work func(cluster.Home, *ui.Progress) error) er
 
 // report shows, logs and traces work as the flags ask. Without a home, only --log-file makes a log:
 // a node that is refused or reset must be left clean.
-func report(cmd *cobra.Command, home cluster.Home, work func(*ui.Progress) error) (err error) {
+func report(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error) (err error) {
 	value := func(flag string) string { return cmd.Flag(flag).Value.String() }
 	options := ui.Options{Quiet: value("quiet") == "true", Verbose: value("verbose") == "true" || value("v") != "0"}
 	if name := value("trace"); name != "" {
@@ -65,7 +66,7 @@ func report(cmd *cobra.Command, home cluster.Home, work func(*ui.Progress) error
 	}
 	if err = outcome(cmd.Context(), work(ui.NewProgress(out, options))); err != nil && log != nil {
 		fmt.Fprintln(log, "Error:", err)
-		if _, unfinished := errors.AsType[*cluster.UnfinishedError](err); unfinished {
+		if _, unfinished := errors.AsType[*failure.UnfinishedError](err); unfinished {
 			err = fmt.Errorf("%w\n\nThe full log is %s", err, log.Name())
 		}
 	}
@@ -77,7 +78,7 @@ func createPrivate(name string) (*os.File, error) {
 }
 
 // openLog returns nil if there is to be no log. A home folder that takes none stops no command.
-func openLog(cmd *cobra.Command, home cluster.Home) (log *os.File, err error) {
+func openLog(cmd *cobra.Command, home session.Home) (log *os.File, err error) {
 	switch name := cmd.Flag("log-file").Value.String(); {
 	case name != "":
 		if log, err = createPrivate(name); err != nil {

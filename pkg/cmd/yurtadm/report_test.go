@@ -15,7 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
@@ -63,7 +63,7 @@ func TestExitStatusesTellOutcomesApart(t *testing.T) {
 	require.Equal(t, 130, status(interrupted, context.Canceled))
 	require.ErrorContains(t, outcome(interrupted, context.Canceled), "run the same command again")
 	require.NoError(t, outcome(interrupted, nil))
-	require.Equal(t, 3, status(t.Context(), errors.Join(&cluster.UnfinishedError{})))
+	require.Equal(t, 3, status(t.Context(), errors.Join(&failure.UnfinishedError{})))
 	require.Zero(t, status(t.Context(), errors.New("refused")))
 }
 

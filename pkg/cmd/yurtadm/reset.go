@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -14,7 +15,7 @@ import (
 func newResetCommand() *cobra.Command {
 	var (
 		t     target
-		o     cluster.Reset
+		o     cluster.ResetOptions
 		hosts []string
 		y     yes
 	)
@@ -30,7 +31,7 @@ cluster, it cleans the machine that it runs on.`,
   sudo yurtadm reset`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			o.Confirm, t.Ailing = y.confirm(cmd), o.All
+			o.Confirm, t.AllowAPIDown = y.confirm(cmd), o.All
 			switch {
 			case hosts != nil:
 				if o.Hosts, err = clusterfile.ParseAddresses(hosts); err == nil && len(o.Hosts) == 0 {
@@ -40,12 +41,14 @@ cluster, it cleans the machine that it runs on.`,
 					return fmt.Errorf("--hosts: %w", err)
 				}
 			case o.Pool != "" || o.All:
-			case t.Target != cluster.Target{} || cmd.Flags().Changed("all"):
+			case t.Target != session.Target{} || cmd.Flags().Changed("all"):
 				return errors.New("no host is named, which never means all\nname them with --hosts, --pool or --all")
 			default:
 				return report(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
-			return t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error { return c.Reset(cmd.Context(), o) })(cmd, nil)
+			return t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+				return cluster.Reset(cmd.Context(), c, o)
+			})(cmd, nil)
 		},
 	}
 	flags := cmd.Flags()

@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -19,18 +20,18 @@ func newRolloutCommand() *cobra.Command {
 		newRolloutStatusCommand(),
 		newRolloutHistoryCommand(),
 		poolRolloutCommand("pause", "Keep further nodes of a pool from moving",
-			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Pause(cmd.Context()) }),
+			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Pause(cmd.Context()) }),
 		poolRolloutCommand("resume", "Lift a pause, or try a failed version again",
-			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Resume(cmd.Context()) }),
+			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Resume(cmd.Context()) }),
 		poolRolloutCommand("approve", "Let the wave begin that waits for approval",
-			func(cmd *cobra.Command, r *cluster.Rollouts) error { return r.Approve(cmd.Context()) }),
+			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Approve(cmd.Context()) }),
 		newRolloutUndoCommand(),
 		newRolloutRequestCommand(),
 	)
 }
 
 // poolRolloutCommand returns a command that takes --pool and --daemon.
-func poolRolloutCommand(name, short string, body func(*cobra.Command, *cluster.Rollouts) error) *cobra.Command {
+func poolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
 		t            target
 		pool, daemon string
@@ -40,8 +41,8 @@ func poolRolloutCommand(name, short string, body func(*cobra.Command, *cluster.R
 		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			rollouts, err := c.Rollouts(cmd.Context(), pool, daemon)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			rollouts, err := pools.FindRollouts(cmd.Context(), c, pool, daemon)
 			if err != nil {
 				return err
 			}
@@ -59,7 +60,7 @@ func newRolloutStatusCommand() *cobra.Command {
 		f    format
 		wait bool
 	)
-	cmd := poolRolloutCommand("status", "Show where each daemon of a pool stands", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+	cmd := poolRolloutCommand("status", "Show where each daemon of a pool stands", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
@@ -71,7 +72,7 @@ func newRolloutStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printRollouts(out io.Writer, all []cluster.RolloutStatus) error {
+func printRollouts(out io.Writer, all []pools.RolloutStatus) error {
 	rows := [][]string{{"DAEMON", "SUBSET", "PHASE", "STABLE", "TARGET", "WAVE", "UPDATED", "AVAILABLE", "OFFLINE"}}
 	var notes strings.Builder
 	for _, rollout := range all {
@@ -99,7 +100,7 @@ func printRollouts(out io.Writer, all []cluster.RolloutStatus) error {
 
 func newRolloutHistoryCommand() *cobra.Command {
 	var f format
-	cmd := poolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+	cmd := poolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		history, err := r.History(cmd.Context())
 		if err != nil {
 			return err
@@ -110,7 +111,7 @@ func newRolloutHistoryCommand() *cobra.Command {
 	return cmd
 }
 
-func printHistory(out io.Writer, history []cluster.Revision) error {
+func printHistory(out io.Writer, history []pools.Revision) error {
 	rows := [][]string{{"DAEMON", "NUMBER", "VERSION", "REVISION", "CREATED", "STATE"}}
 	for _, r := range history {
 		var state string
@@ -132,7 +133,7 @@ func newRolloutUndoCommand() *cobra.Command {
 		number uint32
 		noWait bool
 	)
-	cmd := poolRolloutCommand("undo", "Take a pool back to the versions before", func(cmd *cobra.Command, r *cluster.Rollouts) error {
+	cmd := poolRolloutCommand("undo", "Take a pool back to the versions before", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if number != 0 && !cmd.Flags().Changed("daemon") {
 			return errors.New("each daemon numbers its own revisions\nname one with --daemon")
 		}
@@ -158,8 +159,8 @@ func newRolloutRequestCommand() *cobra.Command {
 		Example: "  yurtadm rollout request --node till-7",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "node") },
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			return c.Request(cmd.Context(), node, daemon)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			return pools.Request(cmd.Context(), c, node, daemon)
 		}),
 	}
 	cmd.Flags().Var(filled{&node}, "node", "the node's `name`")

@@ -11,7 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -26,11 +27,11 @@ func newStatusCommand() *cobra.Command {
 		Short:   "Show what is wrong, and then control planes, etcd, nodes and each pool's versions",
 		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if watch {
 				return watchStatus(cmd, f, c)
 			}
-			status, err := c.Status(cmd.Context())
+			status, err := status.Check(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
@@ -45,11 +46,11 @@ func newStatusCommand() *cobra.Command {
 }
 
 // watchStatus outlasts an API that is away, since that is when people watch.
-func watchStatus(cmd *cobra.Command, f format, c *cluster.Cluster) error {
+func watchStatus(cmd *cobra.Command, f format, c *session.Session) error {
 	ctx := cmd.Context()
 	for shown := ""; ; {
 		var page bytes.Buffer
-		status, err := c.StatusAgain(ctx)
+		status, err := status.Recheck(ctx, c)
 		if err != nil {
 			status.Problems = append(status.Problems, "the API: "+err.Error())
 		}
@@ -73,7 +74,7 @@ func watchStatus(cmd *cobra.Command, f format, c *cluster.Cluster) error {
 	}
 }
 
-func printStatus(out io.Writer, s *cluster.Status) error {
+func printStatus(out io.Writer, s *status.Status) error {
 	var glance bytes.Buffer
 	if s.Image != nil {
 		fmt.Fprintf(&glance, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest)
@@ -109,7 +110,7 @@ func either(condition bool, yes, no string) string {
 	return no
 }
 
-func controlPlaneRows(s *cluster.Status) [][]string {
+func controlPlaneRows(s *status.Status) [][]string {
 	rows := [][]string{{"CONTROL PLANE", "ADDRESS", "API SERVER"}}
 	for _, plane := range s.ControlPlanes {
 		rows = append(rows, []string{plane.Node, plane.Address, either(plane.Ready, "ready", "not ready")})
@@ -117,7 +118,7 @@ func controlPlaneRows(s *cluster.Status) [][]string {
 	return rows
 }
 
-func etcdRows(s *cluster.Status) [][]string {
+func etcdRows(s *status.Status) [][]string {
 	rows := [][]string{{"ETCD MEMBER", "ROLE", "VERSION", "HEALTH"}}
 	for _, member := range s.Etcd {
 		role := either(member.Leader, "leader", either(member.Voting, "voter", either(member.Healthy, "learner", "")))
@@ -128,7 +129,7 @@ func etcdRows(s *cluster.Status) [][]string {
 }
 
 // nodeRows leaves a large cluster's nodes to the problems and the pools' counts.
-func nodeRows(s *cluster.Status) [][]string {
+func nodeRows(s *status.Status) [][]string {
 	const most = 30
 	rows := [][]string{{"NODE", "ADDRESS", "POOL", "STATE", "KUBELET"}}
 	if len(s.Nodes) > most {
@@ -142,7 +143,7 @@ func nodeRows(s *cluster.Status) [][]string {
 }
 
 // versionRows has a row for each pool and a column for each daemon.
-func versionRows(s *cluster.Status) [][]string {
+func versionRows(s *status.Status) [][]string {
 	var daemons []string
 	for _, pool := range s.Pools {
 		for _, d := range pool.Daemons {
@@ -166,7 +167,7 @@ func versionRows(s *cluster.Status) [][]string {
 }
 
 // versionCell is the version that a pool is to run, and what keeps it from being so.
-func versionCell(d cluster.DaemonStatus) string {
+func versionCell(d status.DaemonStatus) string {
 	var notes []string
 	if d.Phase != apps.PhaseDone && d.Phase != "" {
 		notes = append(notes, string(d.Phase))

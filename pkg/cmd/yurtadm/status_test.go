@@ -8,17 +8,18 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 )
 
 func TestStatusLeadsWithProblemsAndEndsWithVersions(t *testing.T) {
-	done := cluster.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []cluster.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
-	moving := cluster.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []cluster.RunningVersion{
+	done := status.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []cluster.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
+	moving := status.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []cluster.RunningVersion{
 		{Version: "1", Pods: 2, Ready: 2}, {Version: "2", Pods: 1},
 	}}
 	var out strings.Builder
-	require.NoError(t, printStatus(&out, &cluster.Status{Problems: []string{"1 node offline: till"}, Pools: []cluster.PoolStatus{
-		{Name: "north", Nodes: 3, Ready: 3, Daemons: []cluster.DaemonStatus{done, moving}},
-		{Name: "south", Nodes: 3, Ready: 2, Daemons: []cluster.DaemonStatus{done}},
+	require.NoError(t, printStatus(&out, &status.Status{Problems: []string{"1 node offline: till"}, Pools: []status.PoolStatus{
+		{Name: "north", Nodes: 3, Ready: 3, Daemons: []status.DaemonStatus{done, moving}},
+		{Name: "south", Nodes: 3, Ready: 2, Daemons: []status.DaemonStatus{done}},
 	}}))
 	require.Equal(t, `Problem: 1 node offline: till
 
@@ -37,7 +38,7 @@ func TestAnEtcdMemberThatWasNotAskedIsNotCalledUnhealthy(t *testing.T) {
 		{"cp1", "leader", "3.6.5", "healthy"},
 		{"cp2", "voter", "", "unhealthy"},
 		{"cp3", "voter", "", "unknown"},
-	}, etcdRows(&cluster.Status{Etcd: []cluster.EtcdMemberStatus{
+	}, etcdRows(&status.Status{Etcd: []cluster.EtcdMemberStatus{
 		{Name: "cp1", Voting: true, Leader: true, Healthy: true, Version: "3.6.5"},
 		{Name: "cp2", Voting: true},
 		{Name: "cp3", Voting: true, Unknown: true},

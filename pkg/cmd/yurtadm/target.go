@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // target holds the flags that pick a running cluster.
-type target struct{ cluster.Target }
+type target struct{ session.Target }
 
 func (t *target) bind(cmd *cobra.Command) {
 	t.addFlags(cmd.Flags())
@@ -25,15 +25,14 @@ func (t *target) addFlags(flags *pflag.FlagSet) {
 }
 
 // run returns a command's body, which gets the opened cluster.
-func (t *target) run(body func(*cobra.Command, *cluster.Cluster, []string) error) func(*cobra.Command, []string) error {
+func (t *target) run(body func(*cobra.Command, *session.Session, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		return operate(cmd, func(home cluster.Home, out *ui.Progress) error {
-			c, err := cluster.Open(cmd.Context(), home, t.Target, out)
+		return operate(cmd, func(home session.Home, out *ui.Progress) error {
+			c, err := session.Open(cmd.Context(), home, t.Target, out)
 			if err != nil {
 				return err
 			}
-			defer c.Close()
-			return body(cmd, c, args)
+			return c.Close(body(cmd, c, args))
 		})
 	}
 }
@@ -45,7 +44,7 @@ type clusterStore struct {
 }
 
 // bind gives cmd, whose body is for the local store, a second body.
-func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *cluster.Cluster, []string) error) {
+func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *session.Session, []string) error) {
 	cmd.Flags().BoolVar(&s.chosen, "store", false, "act on a cluster's image store")
 	bindSSH(cmd.Flags(), &s.SSH)
 	s.target.bind(cmd)
@@ -54,7 +53,7 @@ func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *clust
 		switch {
 		case s.chosen:
 			return s.run(body)(cmd, args)
-		case s.Target != cluster.Target{}:
+		case s.Target != session.Target{}:
 			return errors.New("the flags that name a cluster need --store")
 		}
 		return local(cmd, args)

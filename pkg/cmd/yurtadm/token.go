@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -40,12 +41,12 @@ func newTokenCreateCommand() *cobra.Command {
 			}
 			return required(cmd, "pool")
 		},
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			invitation, err := c.CreateToken(cmd.Context(), pool, replaces, life)
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			invitation, err := tokens.Create(cmd.Context(), c, pool, replaces, life)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, invitation, func(out io.Writer, invitation *cluster.Invitation) error {
+			return show(cmd, f, invitation, func(out io.Writer, invitation *tokens.Invitation) error {
 				line := invitation.Secret
 				if command {
 					line = invitation.Command()
@@ -76,14 +77,14 @@ func newTokenListCommand() *cobra.Command {
 		Short:   "List the tokens, without their secrets",
 		Example: "  yurtadm token list",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
-			tokens, err := c.Tokens(cmd.Context())
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			all, err := tokens.List(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, tokens, func(out io.Writer, tokens []cluster.Token) error {
+			return show(cmd, f, all, func(out io.Writer, all []tokens.Token) error {
 				rows := [][]string{{"ID", "POOL", "REPLACES", "EXPIRES"}}
-				for _, token := range tokens {
+				for _, token := range all {
 					expires := "never"
 					if token.Expires != nil {
 						expires = token.Expires.UTC().Format(time.RFC3339)
@@ -106,9 +107,9 @@ func newTokenDeleteCommand() *cobra.Command {
 		Short:   "End tokens; the nodes that they admitted stay",
 		Example: "  yurtadm token delete 07401b",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, ids []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, ids []string) error {
 			for _, id := range ids {
-				if err := c.DeleteToken(cmd.Context(), id); err != nil {
+				if err := tokens.Delete(cmd.Context(), c, id); err != nil {
 					return err
 				}
 			}

@@ -10,12 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
 type upgradeOptions struct {
-	cluster.Upgrade
+	pools.UpgradeOptions
 	pools, set    []string
 	waves, budget string
 	soak          time.Duration
@@ -47,12 +49,12 @@ addons, and then every pool that has no image of its own.`,
   yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return o.complete(cmd) },
-		RunE: t.run(func(cmd *cobra.Command, c *cluster.Cluster, _ []string) error {
+		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.yes || yes(o.DryRun)).confirm(cmd)
-				return c.UpgradeAll(cmd.Context(), cluster.Apply{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.Upgrade)
+				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
-			return c.Upgrade(cmd.Context(), o.Upgrade)
+			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
 	}
 	flags := cmd.Flags()

@@ -12,41 +12,49 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// BackUp writes all that it takes to make the cluster again, other than its own image.
-func (c *Cluster) BackUp(ctx context.Context, path string, encryption backup.Encryption) error {
-	planes, err := c.takeControl(ctx)
+// Backup writes all that it takes to make the cluster again, other than its own image.
+func Backup(ctx context.Context, s *session.Session, path string, encryption backup.Encryption) error {
+	ctx, planes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
-	return c.backUpTo(ctx, c.record, planes, path, encryption)
+	return backUpTo(ctx, s, planes, path, encryption)
 }
 
-func (h Home) backupBefore(cluster string, next imageRef) string {
+func backupBefore(h session.Home, cluster string, next state.ImageRef) string {
 	return filepath.Join(string(h), "backups", fmt.Sprintf("%s-before-%.12s.backup", cluster, next.Root.Digest.Hex))
 }
 
-func (c *Cluster) backUpTo(ctx context.Context, of *record, planes []*machine, path string, encryption backup.Encryption) error {
-	defer c.out.Begin(inCluster, "back up").End()
-	via, err := c.voter(ctx, 0)
+func backUpTo(ctx context.Context, s *session.Session, planes []*session.Host, path string, encryption backup.Encryption) error {
+	defer s.Out.Begin(ui.InCluster, "back up").End()
+	of := s.Stored
+	via, err := s.Voter(ctx, 0)
 	if err != nil {
 		return err
 	}
-	view, err := etcd.Ask(ctx, via.conn)
+	view, err := etcd.Ask(ctx, via.Conn)
 	if err != nil {
 		return fmt.Errorf("%s: %w", via.Address, err)
 	}
-	from := backup.Source{Store: storeBlobs(planes), Snapshot: func(w io.Writer) error { return etcd.Snapshot(ctx, via.conn, w) }}
-	from.Info = backup.Info{Cluster: of.spec.Name, Time: time.Now().UTC(), Kubernetes: of.Image.Kubernetes, Etcd: view.Version}
-	from.Record = of.stored.Data
-	if from.PKI, err = sharedKeys(ctx, []*machine{via}); err != nil {
+	from := backup.Source{Store: session.StoreBlobs(planes), Snapshot: func(w io.Writer) error { return etcd.Snapshot(ctx, via.Conn, w) }}
+	from.Info = backup.Info{Cluster: of.Spec.Name, Time: time.Now().UTC(), Kubernetes: of.Image.Kubernetes, Etcd: view.Version}
+	if from.Record, err = of.Encode(); err != nil {
 		return err
 	}
-	indexes, err := readIndexes(ctx, planes)
+	if from.PKI, err = s.ReadKeys(ctx, planes); err != nil {
+		return err
+	}
+	indexes, err := imagestore.ReadIndexes(ctx, planes)
 	if err != nil {
 		return err
 	}
@@ -63,18 +71,18 @@ func (c *Cluster) backUpTo(ctx context.Context, of *record, planes []*machine, p
 	if err := backup.Write(ctx, path, from, encryption); err != nil {
 		return err
 	}
-	c.out.Say(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts you need the image %s too.", of.spec.Name, path, of.Image))
+	s.Out.Say(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts you need the image %s too.", of.Spec.Name, path, of.Image))
 	return nil
 }
 
 // blobsBeyond returns the store's blobs that one image lacks.
-func blobsBeyond(ctx context.Context, blobs image.Blobs, index store.Index, base imageRef) ([]v1.Descriptor, error) {
+func blobsBeyond(ctx context.Context, blobs image.Blobs, index store.Index, base state.ImageRef) ([]v1.Descriptor, error) {
 	own, err := image.Walk(ctx, blobs, base.Root)
 	if err != nil {
 		return nil, err
 	}
 	all, err := image.Walk(ctx, blobs, index.Roots()...)
-	return filter(all, func(blob v1.Descriptor) bool {
+	return lists.Filter(all, func(blob v1.Descriptor) bool {
 		return !slices.ContainsFunc(own, func(has v1.Descriptor) bool { return has.Digest == blob.Digest })
 	}), err
 }

@@ -4,242 +4,145 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"path/filepath"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// editStore locks the cluster, makes one change to its image store, and collects what is unused.
-func (c *Cluster) editStore(ctx context.Context, edit storeEdit) error {
-	planes, err := c.takeControl(ctx)
-	if err != nil {
-		return err
-	}
-	d, err := planDelivery(ctx, planes, edit, c.collect())
-	if err == nil {
-		_, err = c.take(ctx, d.fillStore(planes))
-	}
-	return err
+// fileImages are the images that the operator's file names, opened and checked.
+type fileImages struct {
+	key   []byte
+	base  *source.Cluster
+	pools map[string]*source.Cluster
 }
 
-// AddImages puts a user's container images in the image store. From a registry it takes the
-// variants for arches, or without any, for the CPUs of the cluster's nodes.
-func (c *Cluster) AddImages(ctx context.Context, ref string, options source.Options, arches []string) error {
-	if len(arches) == 0 && !source.IsPath(ref) {
-		var nodes corev1.NodeList
-		if err := c.api.List(ctx, &nodes); err != nil {
-			return err
-		}
-		cpus := sets.New[string]()
-		for _, node := range nodes.Items {
-			cpus.Insert(node.Labels[corev1.LabelArchStable])
-		}
-		arches = sets.List(cpus.Delete(""))
+// openImages is for init, which needs every image at hand.
+func openImages(ctx context.Context, s *session.Session) (images *fileImages, err error) {
+	images = &fileImages{pools: map[string]*source.Cluster{}}
+	if images.key, err = session.ReadImageKey(s.Local.ImageKey); err != nil {
+		return nil, err
 	}
-	found, err := source.OpenContainers(ctx, ref, options, arches...)
+	if images.base, err = s.OpenImage(ctx, s.Local.Image, source.Options{Key: images.key}); err != nil {
+		return nil, err
+	}
+	if err := render.CheckInstallable(images.base.Image); err != nil {
+		return nil, err
+	}
+	for _, pool := range lists.Filter(s.Local.Pools, func(pool clusterfile.Pool) bool { return pool.Image != "" }) {
+		if images.pools[pool.Name], err = s.OpenImage(ctx, pool.Image, source.Options{Key: images.key}); err == nil {
+			err = plan.CheckSkew(images.base.Image.Kubernetes, images.pools[pool.Name].Image)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
+		}
+	}
+	return images, nil
+}
+
+// imageLoader is for apply, which reads the images that the cluster has from its store.
+type imageLoader struct {
+	session *session.Session
+	// planes have the store.
+	planes []*session.Host
+	// fresh are the images that were read from elsewhere, and that the store may lack.
+	fresh []*source.Cluster
+}
+
+// resolveFile returns the operator's file with the digests that its image names stand for.
+func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.Record, error) {
+	stored, spec := l.session.Stored, l.session.Local
+	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
+	key, err := session.ReadImageKey(spec.ImageKey)
+	if err == nil {
+		err = file.Trust(key, replaceKey)
+	}
+	if err == nil && spec.Image != "" {
+		file.Image, err = l.resolve(ctx, spec.Image, stored.Spec.Image, &stored.Image)
+	}
 	if err != nil {
-		return err
+		return nil, err
+	}
+	for _, pool := range spec.Pools {
+		pins := stored.Pins(pool.Name)
+		var ref *state.ImageRef
+		if pool.Image != "" {
+			resolved, err := l.resolve(ctx, pool.Image, cmp.Or(stored.Pool(pool.Name), &clusterfile.Pool{}).Image, pins.Image)
+			if err != nil {
+				return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
+			}
+			ref = &resolved
+		}
+		if !ref.Same(pins.Image) {
+			pins = state.Pins{Name: pool.Name, Image: ref}
+		}
+		file.SetPins(pins)
+	}
+	return file, nil
+}
+
+// resolve takes an image that cannot be read to be the recorded one of that name: a second operator
+// has the Clusterfile, but need not have the archive.
+func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
+	found, err := source.Peek(ctx, name, source.Options{Base: session.StoreBlobs(l.planes)})
+	if err != nil {
+		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
+			return *recorded, nil
+		}
+		return state.ImageRef{}, err
 	}
 	defer found.Close()
-	var lines []string
-	err = c.editStore(ctx, func(ctx context.Context, d *delivery) error {
-		for _, added := range found.Containers {
-			verb := "already has"
-			if d.index.AddContainer(added) {
-				verb = "now has"
-			}
-			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
-			if err := d.bring(ctx, found.Blobs, added.Root); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err == nil {
-		c.out.Say(lines...)
+	if ref := state.RefOf(found.Image); !ref.Same(recorded) {
+		return ref, nil
 	}
-	return err
+	return *recorded, nil
 }
 
-// RemoveImages takes container images that a user added out of the store. Unless force is set, it
-// refuses one that a workload names.
-func (c *Cluster) RemoveImages(ctx context.Context, refs []string, force bool) error {
-	var lines []string
-	err := c.editStore(ctx, func(ctx context.Context, d *delivery) error {
-		uses, err := c.api.ImageUses(ctx)
-		if err != nil {
-			return err
-		}
-		for _, ref := range refs {
-			name, err := container.ParseName(ref)
-			if err != nil {
-				return err
-			}
-			added := find(d.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
-			if added == nil {
-				return fmt.Errorf("%s was not added to the image store\nyurtadm image list --store shows what was; cluster images go by themselves once unused", name.Tagged())
-			}
-			if user := userOf(uses, *added); user != "" && !force {
-				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that first, or add --force", added.Name, user)
-			}
-			lines = append(lines, fmt.Sprintf("The image store no longer has %s.", added.Name))
-			d.index.RemoveContainer(added.Name)
-		}
-		return nil
-	})
-	if err == nil {
-		c.out.Say(lines...)
+// load returns two records with their images. New images are checked whole.
+func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current, desired *state.Desired, err error) {
+	if under := from.Upgrading; under != nil && !under.Same(&to.Image) {
+		return nil, nil, failure.Refuse("the cluster is half-way to the image "+under.String(),
+			"finish that with this image, or go back with yurtadm restore and the backup that the upgrade took")
 	}
-	return err
-}
-
-// StoredImage is one entry of the image store.
-type StoredImage struct {
-	Name string `json:"name"`
-	// Kind is "cluster" or "container".
-	Kind   string  `json:"kind"`
-	Digest v1.Hash `json:"digest"`
-	// UsedBy names one reason to keep it.
-	UsedBy string `json:"usedBy,omitempty"`
-}
-
-// StoredImages lists the store's cluster images, and the container images that users added.
-func (c *Cluster) StoredImages(ctx context.Context) ([]StoredImage, error) {
-	if err := c.needRecord(); err != nil {
-		return nil, err
-	}
-	planes := c.logIn(ctx, controlPlanes(c.record.spec))
-	if len(reached(planes)) == 0 {
-		return nil, noControlPlane(planes)
-	}
-	indexes, err := readIndexes(ctx, reached(planes))
+	base, err := session.LoadImage(ctx, l.planes, from.Image)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	uses, err := c.api.ImageUses(ctx)
-	if err != nil {
-		return nil, err
-	}
-	index, all := store.Newest(indexes...), []StoredImage{}
-	keepers := c.record.keepers(index.Clusters, uses)
-	if err := keepPrograms(ctx, storeBlobs(reached(planes)), index.Clusters, uses, keepers); err != nil {
-		return nil, err
-	}
-	for _, cluster := range index.Clusters {
-		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, keepers[cluster.Root.Digest]})
-	}
-	for _, added := range index.Added {
-		all = append(all, StoredImage{added.Name, "container", added.Root.Digest, userOf(uses, added)})
-	}
-	return all, nil
-}
-
-// collect drops the cluster images that nothing needs, other than spared. Each control plane
-// deletes their blobs by itself later.
-func (c *Cluster) collect(spared ...v1.Hash) storeEdit {
-	return func(ctx context.Context, d *delivery) error {
-		doubtful := func(keepers map[v1.Hash]string) []store.ClusterImage {
-			return filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
-				return keepers[cluster.Root.Digest] == "" && !slices.Contains(spared, cluster.Root.Digest)
-			})
+	current = &state.Desired{Record: from, Image: base.Image, Blobs: base.Blobs}
+	if !to.Image.Same(&from.Image) {
+		if base, err = l.open(ctx, to.Spec.Image, to); err != nil {
+			return nil, nil, err
 		}
-		if len(doubtful(c.record.keepers(d.index.Clusters, nil))) == 0 {
-			return nil // Spare the API a look at every workload.
+	}
+	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.FirstOf(base.Blobs, current.Blobs), Pinned: map[string]*source.Cluster{}}
+	for _, pins := range lists.Filter(to.Pools, func(pins state.Pins) bool { return pins.Image != nil }) {
+		var img *source.Cluster
+		if pins.Image.Same(from.Pins(pins.Name).Image) {
+			img, err = session.LoadImage(ctx, l.planes, *pins.Image)
+		} else {
+			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
 		}
-		uses, err := c.api.ImageUses(ctx)
+		if err == nil {
+			err = plan.CheckSkew(base.Image.Kubernetes, img.Image)
+		}
 		if err != nil {
-			return err
+			return nil, nil, fmt.Errorf("pool %s: %w", pins.Name, err)
 		}
-		keepers := c.record.keepers(d.index.Clusters, uses)
-		if err := keepPrograms(ctx, lazyStore{c}, filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
-			return !slices.Contains(spared, cluster.Root.Digest) // Those may not be in the store yet.
-		}), uses, keepers); err != nil {
-			return err
-		}
-		for _, unused := range doubtful(keepers) {
-			d.index.RemoveCluster(unused.Root.Digest)
-			c.out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", imageRef{Name: unused.Name, Root: unused.Root}))
-		}
-		return nil
+		desired.Pinned[pins.Name] = img
 	}
+	return current, desired, render.CheckInstallable(base.Image)
 }
 
-// keepers says why each cluster image must stay: it is the cluster's or a pool's, or something
-// names a container image that no other kept image holds.
-func (r *record) keepers(clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
-	why := map[v1.Hash]string{}
-	for _, pool := range r.Pools {
-		if pool.Image != nil {
-			why[pool.Image.Root.Digest] = "pool " + pool.Name
-		}
+func (l *imageLoader) open(ctx context.Context, name string, trusting *state.Record) (*source.Cluster, error) {
+	img, err := l.session.OpenImage(ctx, name, source.Options{Key: trusting.TrustedKey(), Base: session.StoreBlobs(l.planes)})
+	if err == nil {
+		l.fresh = append(l.fresh, img)
 	}
-	why[r.Image.Root.Digest] = "the cluster"
-	if r.Upgrading != nil {
-		why[r.Upgrading.Root.Digest] = "the cluster's upgrade"
-	}
-
-	type identity struct {
-		name   string
-		digest v1.Hash
-	}
-	held := sets.New[identity]()
-	hold := func(cluster store.ClusterImage) {
-		for _, c := range cluster.Containers {
-			held.Insert(identity{c.Name, c.Root.Digest})
-		}
-	}
-	for _, cluster := range clusters {
-		if why[cluster.Root.Digest] != "" {
-			hold(cluster)
-		}
-	}
-	for _, cluster := range clusters {
-		for _, c := range cluster.Containers {
-			if user := userOf(uses, c); user != "" && !held.Has(identity{c.Name, c.Root.Digest}) {
-				why[cluster.Root.Digest] = user
-				hold(cluster)
-			}
-		}
-	}
-	return why
-}
-
-// keepPrograms adds the cluster images that alone hold a program which nodes run or may go back to.
-func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, why map[v1.Hash]string) error {
-	kept := filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] != "" })
-	others := filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] == "" })
-	held := sets.New[v1.Hash]()
-	for _, cluster := range append(kept, others...) {
-		img, err := image.Load(ctx, blobs, cluster.Root)
-		if err != nil {
-			return err
-		}
-		for _, file := range img.AllFiles() {
-			use := find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
-			if use != nil && !held.Has(file.Blob.Digest) {
-				why[cluster.Root.Digest] = cmp.Or(why[cluster.Root.Digest], use.By)
-				held.Insert(file.Blob.Digest)
-			}
-		}
-	}
-	return nil
-}
-
-// userOf returns an object that names a container image, by digest or else by tag.
-func userOf(uses []kube.ImageUse, c image.Container) string {
-	for _, use := range uses {
-		name, err := container.ParseName(use.Image)
-		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {
-			return use.By
-		}
-	}
-	return ""
+	return img, err
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,215 +11,195 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
-	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
-	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
-// Reset picks hosts to give back as they were. Exactly one of Hosts, Pool and All is set.
-type Reset struct {
+// ResetOptions pick hosts to give back as they were. Exactly one of Hosts, Pool and All is set.
+type ResetOptions struct {
 	Hosts      []string
 	Pool       string
 	All        bool
 	DrainLimit time.Duration
-	Confirm    Confirm
+	Confirm    plan.Confirm
 }
 
-func wipeSteps(on []*machine) []*step {
-	var steps []*step
-	for _, part := range wipe.Parts() {
-		steps = append(steps, &step{
-			Name: part.Name, On: on,
-			Done: func(ctx context.Context, m *machine) (bool, error) { return part.Done(ctx, m.conn) },
-			Do:   func(ctx context.Context, m *machine) error { return part.Do(ctx, m.conn) },
-		})
-	}
-	return steps
-}
-
-// belongsTo reports whether a host is of the cluster with that CA. One without a CA was cut off in
-// mid-install or mid-reset.
-func (m *machine) belongsTo(caSum string) bool {
-	return m.claimed && (m.caSum == "" || m.caSum == caSum)
-}
+const resetAction = "reset this host, with all that the cluster keeps on it"
 
 // Reset takes hosts out of the cluster, or with All ends the cluster, and cleans them.
-func (c *Cluster) Reset(ctx context.Context, o Reset) error {
+func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if o.All {
-		return c.resetAll(ctx, o.Confirm)
+		return resetAll(ctx, s, o.Confirm)
 	}
-	planes, err := c.takeControl(ctx)
+	ctx, planes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
-	if withKeys(planes) == nil {
-		return errors.New("no control plane has the cluster's keys\nto clean all hosts, use --all")
-	}
-	members, strays, err := c.pickForReset(ctx, o, withKeys(planes).caSum)
+	listed, err := hostsToReset(ctx, s, o)
 	if err != nil {
 		return err
 	}
+	hosts := s.LogIn(ctx, listed)
+	observed, err := s.Observe(ctx, hosts)
+	if err != nil {
+		return err
+	}
+	reset, err := plan.ResetHosts(addresses(listed), observed)
+	if err != nil {
+		return err
+	}
+	p, err := resetStages(ctx, s, reset, byAddress(hosts), planes, o.DrainLimit)
+	if err != nil {
+		return err
+	}
+	if err := o.Confirm(p.Summary); err != nil {
+		return err
+	}
+	return p.Run(ctx, s.Out)
+}
 
-	// To the cluster, this is an apply that prunes these hosts and touches no other.
-	old := c.record
-	spec := *old.spec
-	wanted := &record{spec: &spec, resolved: old.resolved, stored: old.stored}
-	wanted.forgetHosts(func(h clusterfile.Host) bool {
-		return slices.ContainsFunc(members, func(m *machine) bool { return m.Address == h.Address })
+func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]clusterfile.Host, error) {
+	if o.Pool == "" {
+		return lists.Map(o.Hosts, func(address string) clusterfile.Host {
+			return *cmp.Or(state.FindHost(s.Stored.Spec, address), &clusterfile.Host{Address: address})
+		}), nil
+	}
+	if _, err := s.FindPool(ctx, o.Pool); err != nil {
+		return nil, err
+	}
+	hosts := lists.Filter(s.Stored.Spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool })
+	if len(hosts) == 0 {
+		return nil, fmt.Errorf("pool %s has no host that joined over SSH\nfor a node that joined by token, run yurtadm node remove, and yurtadm reset on the node", o.Pool)
+	}
+	return hosts, nil
+}
+
+// resetStages removes hosts as an apply would that prunes these and touches no other.
+func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, planes []*session.Host, drainLimit time.Duration) (*steps.Plan, error) {
+	p, record := steps.NewPlan(s.Stored.Spec.Name), reset.Desired
+	staying := lists.Filter(planes, func(h *session.Host) bool {
+		return record.Member(h.Address) != nil && record.Member(h.Address).Node == h.Has.Node()
 	})
-	if len(controlPlanes(&spec)) == 0 {
-		return errors.New("that would leave no control plane. Nothing was changed.\nto end the cluster, use --all")
-	}
-	c.record = wanted
-	a := &applier{Apply: Apply{DrainLimit: o.DrainLimit, Confirm: o.Confirm}, run: &run{Cluster: c, planes: planes}, plan: newPlan(spec.Name), old: old, leaving: members}
-	if err := a.planReset(ctx); err != nil {
-		return err
-	}
-	for _, m := range strays {
-		a.plan.say(m.Address, "reset this host, which is no longer a node")
-	}
-	a.plan.then(func(ctx context.Context) error { return c.must(ctx, wipeSteps(strays)...) })
-	return a.seeTo(ctx, a.plan)
-}
-
-func (a *applier) planReset(ctx context.Context) (err error) {
-	if a.pki, err = sharedKeys(ctx, a.planes); err != nil {
-		return err
-	}
-	a.caCert = a.pki.CA.Public
-	if leaving := planesOf(a.leaving); len(leaving) > 0 {
-		if a.shared, err = a.readShared(ctx); err != nil {
-			return err
+	desired := &state.Desired{Record: record}
+	var err error
+	losesPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.Stored.Spec))
+	if losesPlanes {
+		if desired.Shared, err = s.ReadShared(ctx); err == nil {
+			err = readKeys(ctx, s, desired, staying)
 		}
-		a.shared.ControlPlanes = a.record.waysIn()
-		a.plan.then(func(ctx context.Context) error { return a.must(ctx, a.publish()) })
-		foreseen := askEtcd(ctx, a.planes)
-		for _, m := range leaving {
-			member, _ := a.etcdMember(foreseen, m)
-			if err := a.planRemoval(&foreseen, m, member); err != nil {
-				return err
-			}
+		if err != nil {
+			return nil, err
 		}
-		staying := filter(a.planes, func(m *machine) bool { return !slices.Contains(leaving, m) })
-		a.plan.then(func(ctx context.Context) error { return a.must(ctx, a.describeHost(staying)) })
+		desired.Shared.ControlPlanes = record.APIEndpoints()
+		p.AddStage("tell the nodes", func(ctx context.Context) error {
+			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.Publish())
+		})
 	}
-	return a.planDepartures(ctx)
-}
-
-// pickForReset returns the hosts of the spec, and those that still carry the cluster's files though they have left it.
-func (c *Cluster) pickForReset(ctx context.Context, o Reset, caSum string) (members, strays []*machine, err error) {
-	var hosts []clusterfile.Host
-	if o.Pool != "" {
-		if _, err := c.findPool(ctx, o.Pool); err != nil {
-			return nil, nil, err
-		}
-		if hosts = filter(c.record.spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool }); len(hosts) == 0 {
-			return nil, nil, fmt.Errorf("pool %s has no host that joined over SSH\nfor a node that joined by token, run yurtadm node remove, and yurtadm reset on the node", o.Pool)
-		}
+	if err := remove.Hosts(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, Staying: staying, DrainLimit: drainLimit}); err != nil {
+		return nil, err
 	}
-	for _, address := range o.Hosts {
-		if listed := findHost(c.record.spec, address); listed != nil {
-			hosts = append(hosts, *listed)
-		} else {
-			hosts = append(hosts, clusterfile.Host{Address: address})
-		}
+	if losesPlanes {
+		p.AddStage("tell the control planes", func(ctx context.Context) error {
+			return steps.Do(ctx, s, provision.Builder{Session: s, Desired: desired}.WriteHostConfig(staying))
+		})
 	}
-	var problems []problem
-	for _, m := range c.logIn(ctx, hosts) {
-		switch {
-		case m.err != nil:
-			problems = append(problems, problem{m.Address, m.err.Error() + "\nfor a host that is gone, use yurtadm node remove, or yurtadm apply --prune"})
-		case c.record.member(m.Address) != nil:
-			members = append(members, m)
-		case !m.belongsTo(caSum):
-			problems = append(problems, problem{m.Address, "is no host of the cluster " + c.record.spec.Name + "\nyurtadm config export lists those"})
-		case m.own != nil && c.record.hostOf(m.name()) != nil && !c.refuses(ctx, m):
-			problems = append(problems, problem{m.Address, "is the node " + m.name() + "\nname it as " + c.record.hostOf(m.name()).Address})
-		default:
-			strays = append(strays, m)
-		}
+	for _, leftover := range reset.Leftovers {
+		p.Summary.Add(leftover.Address, "reset this host, which is no longer a node")
 	}
-	if len(problems) > 0 {
-		return nil, nil, &hostProblems{"These hosts cannot be reset. Nothing was changed.", problems}
-	}
-	return members, strays, nil
+	p.AddStage("reset the other hosts", func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, reset.Leftovers...) })
+	return p, nil
 }
 
 // resetAll needs no API, as a broken cluster is the usual reason for it.
-func (c *Cluster) resetAll(ctx context.Context, confirm Confirm) error {
-	spec, err := c.anySpec()
+func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) error {
+	spec, err := s.Spec()
 	if err != nil {
 		return err
 	}
-	hosts := spec.Hosts
-	if c.local != nil {
-		hosts = slices.Concat(hosts, filter(c.local.Hosts, func(h clusterfile.Host) bool { return findHost(spec, h.Address) == nil }))
+	spec = state.CloneSpec(spec)
+	if s.Local != nil {
+		spec.Hosts = append(spec.Hosts, lists.Filter(s.Local.Hosts, func(h clusterfile.Host) bool { return state.FindHost(spec, h.Address) == nil })...)
 	}
-	all := c.logIn(ctx, hosts)
-	if err := c.lock(ctx, planesOf(all)); err != nil {
+	hosts := s.LogIn(ctx, spec.Hosts)
+	planes, err := s.LogInControlPlanes(ctx, spec)
+	if err != nil {
 		return err
 	}
-	var caSum string
-	if plane := withKeys(reached(planesOf(all))); plane != nil {
-		caSum = plane.caSum
+	reset, err := plan.ResetCluster(s.Cluster, session.States(hosts))
+	if err != nil {
+		return err
 	}
-	plan := newPlan(spec.Name)
-	ours := filter(reached(all), func(m *machine) bool { return m.belongsTo(caSum) })
-	for _, m := range filter(reached(all), func(m *machine) bool { return m.claimed && !m.belongsTo(caSum) }) {
-		plan.Notes = append(plan.Notes, m.Address+" is left alone, as nothing shows that it is this cluster's; if it is, run yurtadm reset on it.")
+	if ctx, err = s.Lock(ctx, planes); err != nil {
+		return err
 	}
-	for _, m := range ours {
-		plan.say(m.Address, "reset this host, with all that the cluster keeps on it")
+	if err := confirm(describeResetAll(ctx, s, reset)); err != nil {
+		return err
 	}
-	if c.record != nil {
-		nodes, _ := c.nodeStatus(ctx)
-		for _, node := range filter(nodes, func(node NodeStatus) bool { return c.record.hostOf(node.Name) == nil }) {
-			plan.Notes = append(plan.Notes, "node "+node.Name+" joined by token; run yurtadm reset on it.")
+	for _, wipes := range [][]plan.Wipe{reset.Nodes, reset.ControlPlanes} {
+		if err := remove.Wipe(ctx, s, byAddress(hosts), wipes...); err != nil {
+			return err
 		}
 	}
-	if err := confirm(plan); err != nil {
-		return err
+	if problems := session.LoginProblems(hosts); len(problems) > 0 {
+		return &failure.List{Headline: "These hosts were not reset. When they are back, run yurtadm reset on them.", Problems: problems}
 	}
-	// Nodes go first: only the control planes can tell which hosts are this cluster's.
-	nodes := filter(ours, func(m *machine) bool { return !m.ControlPlane })
-	if err := c.must(ctx, wipeSteps(nodes)...); err != nil {
-		return err
+	s.Out.Say(fmt.Sprintf("Cluster %s is gone, and %s clean.", spec.Name, ui.Count(len(reset.Nodes)+len(reset.ControlPlanes), "host")))
+	return s.Home.Forget(spec, s.Cluster)
+}
+
+func describeResetAll(ctx context.Context, s *session.Session, reset *plan.ClusterReset) *plan.Summary {
+	summary := plan.NewSummary(s.Cluster.Name)
+	for _, wipe := range slices.Concat(reset.ControlPlanes, reset.Nodes) {
+		summary.Add(wipe.Address, resetAction)
 	}
-	if err := c.must(ctx, wipeSteps(planesOf(ours))...); err != nil {
-		return err
+	for _, h := range reset.Foreign {
+		summary.Notes = append(summary.Notes, h.Address+" is left alone, as nothing shows that it is this cluster's; if it is, run yurtadm reset on it.")
 	}
-	if problems := loginProblems(all); len(problems) > 0 {
-		return &hostProblems{"These hosts were not reset. When they are back, run yurtadm reset on them.", problems}
+	var nodes corev1.NodeList
+	if s.Stored != nil && s.API.List(ctx, &nodes) == nil {
+		for _, node := range lists.Filter(nodes.Items, func(node corev1.Node) bool { return s.Stored.HostOf(node.Name) == nil }) {
+			summary.Notes = append(summary.Notes, "node "+node.Name+" joined by token; run yurtadm reset on it.")
+		}
 	}
-	c.out.Say(fmt.Sprintf("Cluster %s is gone, and %s clean.", spec.Name, ui.Count(len(ours), "host")))
-	return c.home.forget(spec)
+	return summary
 }
 
 // ResetSelf cleans the machine that it runs on, with no word to the cluster.
-func ResetSelf(ctx context.Context, confirm Confirm, evenControlPlane bool, out *ui.Progress) error {
+func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool, out *ui.Progress) error {
 	const others = "to reset other hosts, name them with --hosts, --pool or --all"
-	if _, err := os.Stat(claimDir); runtime.GOOS != "linux" || err != nil {
+	if _, err := os.Stat(state.ConfigDir); runtime.GOOS != "linux" || err != nil {
 		return errors.New("yurtadm has not set this machine up\n" + others)
 	}
 	if os.Geteuid() != 0 {
 		return errors.New("this resets the machine that it runs on, which takes root\n" + others)
 	}
-	m := &machine{Host: clusterfile.Host{Address: "this host"}, conn: host.Local()}
-	if err := m.inspect(ctx, netip.Addr{}); err != nil {
+	s := session.New("", nil, clusterfile.SSH{}, out)
+	h, err := s.LocalHost(ctx, netip.Addr{})
+	if err != nil {
 		return err
 	}
-	if m.etcdData && !evenControlPlane {
+	if h.Has.EtcdData && !evenControlPlane {
 		return errors.New("this host is a control plane, and etcd would lose a member without notice\nuse yurtadm reset --hosts, or if you mean it, add --yes")
 	}
-	plan := newPlan("of " + m.name())
-	plan.say(m.Address, "reset this host, with all that the cluster keeps on it")
-	if err := confirm(plan); err != nil {
+	summary := plan.NewSummary("of " + h.Name())
+	summary.Add(h.Address, resetAction)
+	if err := confirm(summary); err != nil {
 		return err
 	}
-	if err := (&Cluster{out: out}).must(ctx, wipeSteps([]*machine{m})...); err != nil {
+	if err := remove.Wipe(ctx, s, byAddress([]*session.Host{h}), plan.Wipe{Address: h.Address, Machine: h.Has.Fingerprint()}); err != nil {
 		return err
 	}
-	out.Say("This host is clean. If the cluster still lists it, run there: yurtadm node remove " + m.name())
+	out.Say("This host is clean. If the cluster still lists it, run there: yurtadm node remove " + h.Name())
 	return nil
 }

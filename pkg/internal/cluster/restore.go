@@ -1,26 +1,33 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/controlplane"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
-	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Restore says where a backup goes.
-type Restore struct {
+// RestoreOptions say where a backup goes.
+type RestoreOptions struct {
 	Path string
 	Keys backup.Keys
 	// Image is needed unless a control plane still has its image store.
@@ -33,217 +40,197 @@ type Restore struct {
 	StrandNodes bool
 	// Ignore names preflight checks that only warn.
 	Ignore  []string
-	Confirm Confirm
+	Confirm plan.Confirm
 }
 
-const etcdutl = programDir + "etcdutl"
-
-// restorer founds a cluster, with the keys and the data of an earlier one.
-type restorer struct {
-	Restore
-	*run
-	backup *backup.Backup
-	old    *record
-}
-
-// Run makes the control planes anew from the backup. Nodes are not touched: they find their way back.
-func (o Restore) Run(ctx context.Context, home Home, out *ui.Progress) error {
+// Restore makes the control planes anew from a backup. Nodes are not touched: they find their way back.
+func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.Progress) (err error) {
 	saved, err := backup.Open(ctx, o.Path, o.Keys)
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
-	x := &restorer{Restore: o, run: &run{Cluster: &Cluster{home: home, out: out, flags: o.SSH}, applying: true, pki: saved.PKI, caCert: saved.PKI.CA.Public}, backup: saved}
-	defer x.Close()
-	for _, part := range []func(context.Context) error{x.pickHosts, x.findImage, x.checkHosts} {
-		if err := part(ctx); err != nil {
-			return err
-		}
-	}
-	plan := newPlan(saved.Cluster)
-	plan.say("", "go back to "+saved.Time.Format(time.RFC3339)+", and lose every later change")
-	for _, m := range x.hosts {
-		plan.say(m.Address, m.arrival()+", from the backup")
-	}
-	for _, h := range x.dropped() {
-		plan.Notes = append(plan.Notes, "the control plane "+h.Address+" is left out. Reset or reinstall it before it is on the network again.")
-	}
-	if err := o.Confirm(plan); err != nil {
+	r, err := newRestore(home, saved, o, out)
+	if err != nil {
 		return err
 	}
-	if err := x.must(ctx, x.steps()...); err != nil {
+	s := r.session
+	defer func() { err = s.Close(err) }()
+	if ctx, err = r.lockHosts(ctx); err != nil {
+		return err
+	}
+	if err := r.findImage(ctx); err != nil {
+		return err
+	}
+	if err := r.checkHosts(ctx); err != nil {
+		return err
+	}
+	if err := o.Confirm(r.summary()); err != nil {
+		return err
+	}
+	if err := steps.Do(ctx, s, r.steps()...); err != nil {
 		return err
 	}
 	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes return by themselves.", saved.Cluster))
-	return x.save()
+	return s.Save()
 }
 
-func (x *restorer) pickHosts(ctx context.Context) (err error) {
-	if x.old, err = decodeRecord(x.backup.Record); err != nil {
-		return err
+// restore bootstraps a cluster with the keys and the data of an earlier one.
+type restore struct {
+	options RestoreOptions
+	session *session.Session
+	backup  *backup.Backup
+	// saved is the backup's record.
+	saved    *state.Record
+	desired  *state.Desired
+	planes   []*session.Host
+	delivery *imagestore.Delivery
+}
+
+func newRestore(home session.Home, from *backup.Backup, o RestoreOptions, out *ui.Progress) (*restore, error) {
+	saved, err := state.DecodeRecord(from.Record)
+	if err != nil {
+		return nil, err
 	}
-	if x.record, err = decodeRecord(x.backup.Record); err != nil {
-		return err
+	cluster := state.ClusterID{Name: from.Cluster}
+	if cluster.CACertHash, err = state.HashCACert(from.PKI.CA.Public); err != nil {
+		return nil, err
 	}
-	planes := controlPlanes(x.old.spec)
-	if x.local, _ = x.home.load(x.backup.Cluster); x.File != nil {
-		x.File.Default()
-		if x.local, planes = x.File, controlPlanes(x.File); x.File.Name != x.backup.Cluster {
-			return fmt.Errorf("the backup is of the cluster %s, and the Clusterfile describes %s", x.backup.Cluster, x.File.Name)
+	local, _ := home.Load(from.Cluster)
+	planes := state.ControlPlanes(saved.Spec)
+	if o.File != nil {
+		o.File.Default()
+		if file := (state.ClusterID{Name: o.File.Name, CACertHash: o.File.CACertHash}); file.Name != cluster.Name || cmp.Or(file.CACertHash, cluster.CACertHash) != cluster.CACertHash {
+			return nil, fmt.Errorf("the backup is of the cluster %s, and the Clusterfile describes %s", cluster, file)
 		}
-	} else if x.local == nil {
-		x.local = x.old.spec
+		local, planes = o.File, state.ControlPlanes(o.File)
 	}
-	if len(x.ControlPlanes) > 0 {
-		planes = nil
-		for _, address := range x.ControlPlanes {
-			h := clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"}
-			if listed := findHost(x.old.spec, address); listed != nil && listed.ControlPlane {
-				h = *listed
+	if len(o.ControlPlanes) > 0 {
+		planes = lists.Map(o.ControlPlanes, func(address string) clusterfile.Host {
+			if listed := state.FindHost(saved.Spec, address); listed != nil && listed.ControlPlane {
+				return *listed
 			}
-			planes = append(planes, h)
-		}
+			return clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"}
+		})
 	}
-	x.record.Upgrading = nil
-	x.record.forgetHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
-	x.record.spec.Hosts = append(planes, x.record.spec.Hosts...)
-	if err := x.record.spec.Validate(); err != nil {
-		return err
+	record, err := plan.Restore(saved, planes)
+	if err != nil {
+		return nil, err
 	}
-	x.hosts = x.logIn(ctx, planes)
-	if x.planes = x.hosts; len(reached(x.hosts)) < len(x.hosts) {
-		return &hostProblems{"Every control plane of a restore must be reached; name those that can with --control-plane. Nothing was changed.", loginProblems(x.hosts)}
-	}
-	return x.lock(ctx, x.hosts)
+	s := session.New(home, cmp.Or(local, saved.Spec), o.SSH, out)
+	s.Cluster = cluster
+	return &restore{options: o, session: s, backup: from, saved: saved, desired: &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}}, nil
 }
 
-func (x *restorer) findImage(ctx context.Context) (err error) {
-	x.blobs = storeBlobs(filter(x.hosts, func(m *machine) bool { return m.claimed }))
-	if x.Image == "" && x.File != nil && isFile(x.File.Image) {
-		if _, err := image.Load(ctx, x.blobs, x.old.Image.Root); err != nil {
-			x.Image = x.File.Image
+func (r *restore) lockHosts(ctx context.Context) (context.Context, error) {
+	r.planes = r.session.LogIn(ctx, state.ControlPlanes(r.desired.Record.Spec))
+	if problems := session.LoginProblems(r.planes); len(problems) > 0 {
+		return nil, &failure.List{Headline: "Every control plane of a restore must be reached; name those that can with --control-plane. Nothing was changed.", Problems: problems}
+	}
+	if err := plan.CheckRestoreHosts(r.session.Cluster, session.States(r.planes)); err != nil {
+		return nil, err
+	}
+	return r.session.Lock(ctx, r.planes)
+}
+
+func (r *restore) findImage(ctx context.Context) (err error) {
+	ref, name := r.saved.Image, r.options.Image
+	var blobs image.Blobs = session.StoreBlobs(r.session.Installed(r.planes))
+	if file := r.options.File; name == "" && file != nil && session.IsFile(file.Image) {
+		if _, err := image.Load(ctx, blobs, ref.Root); err != nil {
+			name = file.Image
 		}
 	}
-	if x.Image != "" {
-		given, err := x.openImage(ctx, x.Image, source.Options{})
+	if name != "" {
+		given, err := r.session.OpenImage(ctx, name, source.Options{})
 		if err != nil {
 			return err
 		}
-		if ref := refOf(given.Image); !ref.same(&x.old.Image) {
-			return fmt.Errorf("the backup is of a cluster on the image %s, not %s. Nothing was changed.\nrestore it with that one, and upgrade afterwards", x.old.Image, ref)
+		if other := state.RefOf(given.Image); !other.Same(&ref) {
+			return failure.Refuse(fmt.Sprintf("the backup is of a cluster on the image %s, not %s", ref, other), "restore it with that one, and upgrade afterwards")
 		}
-		x.blobs = firstOf(given.Blobs, x.blobs)
+		blobs = session.FirstOf(given.Blobs, blobs)
 	}
-	x.blobs = firstOf(x.backup, x.blobs)
-	if x.image, err = image.Load(ctx, x.blobs, x.old.Image.Root); err != nil {
-		return fmt.Errorf("these hosts lack the cluster's image %s. Nothing was changed.\ngive it with --image", x.old.Image)
+	r.desired.Blobs = session.FirstOf(r.backup, blobs)
+	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
+		return failure.Refuse("these hosts lack the cluster's image "+ref.String(), "give it with --image")
 	}
-	x.delivery, err = planDelivery(ctx, x.hosts, func(ctx context.Context, d *delivery) error {
-		index, err := store.ParseIndex(x.backup.Index)
-		for _, cluster := range index.Clusters {
-			d.index.AddCluster(cluster)
-		}
-		for _, added := range index.Added {
-			d.index.AddContainer(added)
-		}
-		for _, root := range d.index.Roots() {
-			err = errors.Join(err, d.bring(ctx, x.blobs, root))
-		}
-		return err
-	})
+	r.delivery, err = imagestore.PlanDelivery(ctx, r.planes, imagestore.FromIndex(r.backup.Index, r.desired.Blobs))
 	return err
 }
 
-func (x *restorer) checkHosts(ctx context.Context) error {
-	if err := x.equip(ctx); err != nil {
+func (r *restore) checkHosts(ctx context.Context) error {
+	a := admission{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{Ignore: r.options.Ignore}, replaces: true}
+	warnings, err := a.admit(ctx, r.planes, r.planes)
+	if err != nil {
 		return err
 	}
-	check := preflight{record: x.record, caSum: host.Sum(x.caCert), nodes: sets.New[string](), replaces: true, ignore: x.Ignore}
-	if err := check.all(x.hosts); err != nil {
-		return err
-	}
-	for _, warning := range check.ignored {
-		x.out.Warn(warning)
-	}
-	for _, m := range x.hosts {
-		if !slices.ContainsFunc(m.release.Files, func(file image.File) bool { return file.Path == etcdutl }) {
-			return fmt.Errorf("the image %s has no %s, which loads the snapshot. Nothing was changed", x.old.Image, etcdutl)
+	warn(r.session, warnings)
+	for _, h := range r.planes {
+		if !slices.ContainsFunc(h.Want.Release.Files, func(file image.File) bool { return file.Path == controlplane.Etcdutl }) {
+			return fmt.Errorf("the image %s has no %s, which loads the snapshot. Nothing was changed", r.saved.Image, controlplane.Etcdutl)
 		}
-		x.record.Members = append(x.record.Members, member{Address: m.Address, Node: m.name(), IP: m.ip})
 	}
-	x.shared = x.record.share(x.image)
-	if !x.StrandNodes && !slices.ContainsFunc(x.old.waysIn(), x.shared.leadsIn) {
-		return fmt.Errorf("the nodes know the control planes as %s, and would find none of these. Nothing was changed.\n"+
-			"give one of the new hosts an old address, or add --strand-nodes and join the nodes again", joinEndpoints(x.old.waysIn()))
+	if r.options.StrandNodes {
+		return nil
 	}
-	return nil
+	return plan.CheckNodesReturn(r.saved, r.desired.Record)
 }
 
-// dropped returns the backup's control planes that are not among the new ones.
-func (x *restorer) dropped() []clusterfile.Host {
-	return filter(controlPlanes(x.old.spec), func(h clusterfile.Host) bool { return findHost(x.record.spec, h.Address) == nil })
+func (r *restore) summary() *plan.Summary {
+	summary := plan.NewSummary(r.backup.Cluster)
+	summary.Add("", "go back to "+r.backup.Time.Format(time.RFC3339)+", and lose every later change")
+	for _, h := range r.planes {
+		summary.Add(h.Address, h.Arrival()+", from the backup")
+	}
+	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
+		if r.desired.Record.Member(was.Address) == nil {
+			summary.Notes = append(summary.Notes, "the control plane "+was.Address+" is left out. Reset or reinstall it before it is on the network again.")
+		}
+	}
+	return summary
 }
 
-// steps always begins again with the snapshot, so a restore that was cut off is simply repeated.
-func (x *restorer) steps() []*step {
-	planes := x.hosts
-	always := func(name string, on []*machine, do func(context.Context, *machine) error) *step {
-		return &step{Name: name, On: on, Done: neverDone, Do: do}
-	}
-	members := x.record.firstMembers()
-	attempt := etcd.NewRestore(members, time.Since(x.backup.Time))
-	stopped := always("stop the control plane", planes, x.clearControlPlane)
-	loaded := always("load etcd's snapshot", planes, func(ctx context.Context, m *machine) error {
-		self, _ := etcd.At(members, etcd.PeerURL(m.ip))
-		m.etcdStart = etcdStart{peers: etcd.InitialCluster(members)}
-		return x.loadSnapshot(ctx, m, attempt, self)
-	})
-	serving := x.awaitAPIServer(planes)
-	adopted := always("tell the cluster of its control planes", wholeCluster(), func(ctx context.Context, _ *machine) error { return x.adopt(ctx) })
+func (r *restore) steps() []*steps.Step {
+	hosts, planes := provision.Builder{Session: r.session, Desired: r.desired}, r.planes
+	control := controlplane.Builder(hosts)
+	serving := control.AwaitAPIServer(planes)
+	adopted := steps.Always("tell the cluster of its control planes", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
 	return slices.Concat(
-		[]*step{remember(planes), x.shareKeys(planes), x.delivery.fillStore(planes)},
-		x.planeSteps(planes, stopped, after(stopped, loaded), x.writeStaticPods(planes)),
-		[]*step{x.switchPrograms(planes), serving, after(serving, adopted), x.publish(), after(adopted, x.registerNodes(planes)), x.awaitNodes(planes)})
-}
-
-func (x *restorer) loadSnapshot(ctx context.Context, m *machine, attempt etcd.Restore, self etcd.Member) error {
-	const script = `data=$1; shift
-rm -rf "$data/restored"; "$@"
-find "$data/restored" -exec sync {} +
-mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapshot.db"; chmod 700 "$data"; sync "$data"`
-	data := etcdFolder(x.record.spec)
-	if err := m.conn.Write(ctx, x.backup.Snapshot(data+"/snapshot.db")); err != nil {
-		return err
-	}
-	args := []string{data, m.release.Folder() + etcdutl}
-	return m.conn.Run(ctx, host.Script(script, append(args, attempt.Args(self, data+"/snapshot.db", data+"/restored")...)...))
+		[]*steps.Step{provision.Remember(planes), control.ShareKeys(planes), r.delivery.FillStore(planes)},
+		control.RestoreSteps(planes, r.backup),
+		[]*steps.Step{
+			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
+			steps.After(adopted, hosts.RegisterNodes(planes)), hosts.AwaitNodes(planes),
+		})
 }
 
 // adopt makes the restored objects agree with the hosts that they now live on.
-func (x *restorer) adopt(ctx context.Context) error {
-	for _, h := range controlPlanes(x.old.spec) {
-		was := x.old.member(h.Address)
-		if !slices.ContainsFunc(x.hosts, func(m *machine) bool { return m.name() == was.Node && m.claimed }) {
-			if err := x.expel(ctx, was.Node); err != nil {
-				return err
-			}
+func (r *restore) adopt(ctx context.Context) error {
+	s := r.session
+	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
+		if err := remove.RevokeNode(ctx, s, was.Node); err != nil {
+			return err
 		}
 	}
-	if err := x.vouchFor(ctx, x.hosts); err != nil {
+	if err := s.AllowCertificates(ctx, r.planes); err != nil {
 		return err
 	}
 	// A kubelet registers only once, and may have found the Node of its namesake.
-	for _, m := range filter(x.hosts, func(m *machine) bool { return !m.claimed }) {
-		if err := m.conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
-			return fmt.Errorf("%s: %w", m.Address, err)
+	for _, h := range lists.Filter(r.planes, func(h *session.Host) bool { return !h.Has.Managed }) {
+		if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
+			return fmt.Errorf("%s: %w", h.Address, err)
 		}
 	}
-	wanted := x.record
-	return x.editRecord(ctx, func(stored *record) {
-		stored.forgetHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
-		for _, m := range x.hosts {
-			stored.spec.Hosts, stored.Members = append(stored.spec.Hosts, m.Host), append(stored.Members, *wanted.member(m.Address))
-		}
-		stored.Upgrading = nil
-	})
+	if err := s.ReadRecord(ctx); err != nil {
+		return err
+	}
+	// The snapshot is a moment younger than the backup's record. It is stored even if it is unchanged, as
+	// the control planes' copies may be of a later time.
+	record, err := plan.Restore(cmp.Or(s.Stored, r.saved), state.ControlPlanes(r.desired.Record.Spec))
+	if err != nil {
+		return err
+	}
+	plan.AddMembers(record, session.States(r.planes))
+	return s.StoreRecord(ctx, record)
 }

@@ -109,3 +109,6 @@ func (p *Progress) update(change func()) {
 		p.redraw = time.AfterFunc(frame, func() { p.update(func() {}) })
 	}
 }
+
+// InCluster is where work happens that belongs to no one host.
+const InCluster = "cluster"

@@ -1,0 +1,283 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// change is one apply on a running cluster, from the stored record to the desired one. Each stage
+// stores its part of that once it has succeeded.
+type change struct {
+	options          ApplyOptions
+	session          *session.Session
+	membership       *plan.Membership
+	current, desired *state.Desired
+	// fresh are the images that the store may lack.
+	fresh []*source.Cluster
+	// hosts has what answered at each address of the file and the record. Of those, planes are the
+	// control planes that have the cluster's data, and staying those among them that remain.
+	hosts           map[string]*session.Host
+	planes, staying []*session.Host
+
+	plan     *steps.Plan
+	warnings []string
+}
+
+// planChange observes the cluster and plans every stage. It changes nothing, and also returns warnings.
+func planChange(ctx context.Context, s *session.Session, asked *clusterfile.Cluster, o ApplyOptions) (*steps.Plan, []string, error) {
+	c := &change{options: o, session: s, plan: steps.NewPlan(s.Stored.Spec.Name)}
+	file, err := c.observe(ctx, asked)
+	if err != nil {
+		return nil, nil, err
+	}
+	daemons := &pools.Applier{Session: s, Current: c.current, Desired: c.desired, Pace: o.Pace, AllowDowngrade: o.AllowDowngrade}
+	// docs/lifecycle.md gives the reasons for this order.
+	for _, planStages := range []func(context.Context) error{
+		c.planStart,
+		c.planImages,
+		c.planAddresses,
+		c.planControlPlanes,
+		c.planObjects,
+		c.planNodes,
+		func(context.Context) error { return daemons.PlanTemplates(c.plan) },
+		c.planSettings,
+		func(ctx context.Context) error { return daemons.PlanPools(ctx, c.plan) },
+		c.planArrivals,
+		c.planDepartures,
+		func(ctx context.Context) error { return c.planEnd(ctx, file) },
+	} {
+		if err := planStages(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	return c.plan, c.warnings, nil
+}
+
+// observe logs in to every host, has the planner decide who is in the cluster, and refuses the hosts
+// that are unfit. It returns the file with its images resolved.
+func (c *change) observe(ctx context.Context, asked *clusterfile.Cluster) (*state.Record, error) {
+	s := c.session
+	all := s.LogIn(ctx, slices.Concat(s.Stored.Spec.Hosts, s.Local.Hosts))
+	c.hosts = byAddress(all)
+	observed, err := s.Observe(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	if err := observed.Etcd.CheckQuorum(); err != nil {
+		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.Stored.Spec)))}
+	}
+	images := &imageLoader{session: s, planes: s.EtcdHosts()}
+	file, err := images.resolveFile(ctx, c.options.replaceKey)
+	if err != nil {
+		return nil, err
+	}
+	if c.membership, err = plan.Apply(plan.Request{File: file, Written: asked, Prune: c.options.Prune}, observed); err != nil {
+		return nil, err
+	}
+	if updates := c.membership.AddressUpdates; len(updates) > 0 && c.options.keepAddresses {
+		return nil, failure.Refuse(fmt.Sprintf("%s is now the node %s", updates[0].To, updates[0].Node), "correct the addresses in the Clusterfile, and run yurtadm apply first")
+	}
+	if c.current, c.desired, err = images.load(ctx, c.membership.Current, c.membership.Desired); err != nil {
+		return nil, err
+	}
+	c.fresh = images.fresh
+	return file, c.admit(ctx, observed)
+}
+
+func (c *change) admit(ctx context.Context, observed *state.Observed) (err error) {
+	m, planes := c.membership, c.membership.ControlPlanes
+	for _, listed := range m.Desired.Spec.Hosts {
+		c.hosts[listed.Address].Host.Host = listed
+	}
+	c.staying = c.at(append(lists.Map(planes.Staying, func(s plan.Staying) string { return s.Address }), lists.Map(planes.Moving, func(m plan.Move) string { return m.Address })...))
+	c.planes = append(slices.Clone(c.staying), c.at(lists.Map(planes.Leaving, func(r plan.Removal) string { return r.Member.Address }))...)
+	c.planes = lists.Filter(c.session.Installed(c.planes), func(h *session.Host) bool { return h.Has.EtcdData })
+	if err := readKeys(ctx, c.session, c.desired, c.staying); err != nil {
+		return err
+	}
+
+	skipped := sets.New[string]()
+	for _, host := range m.Skipped {
+		skipped.Insert(host.Where)
+		c.plan.Summary.Skipped = append(c.plan.Summary.Skipped, host.Where)
+		c.warnings = append(c.warnings, host.Where+" is skipped: "+host.Text)
+	}
+	hosts := c.at(lists.Filter(addresses(m.Desired.Spec.Hosts), func(address string) bool { return !skipped.Has(address) }))
+	a := admission{session: c.session, desired: c.desired, observed: observed, options: state.NodeOptions{Ignore: c.options.Ignore}, replaces: true, freedNames: m.FreedNames()}
+	warnings, err := a.admit(ctx, hosts, session.ControlPlanes(hosts))
+	c.warnings = append(c.warnings, warnings...)
+	return err
+}
+
+func addresses(hosts []clusterfile.Host) []string {
+	return lists.Map(hosts, func(h clusterfile.Host) string { return h.Address })
+}
+
+func (c *change) at(addresses []string) []*session.Host {
+	return lists.Map(addresses, func(address string) *session.Host { return c.hosts[address] })
+}
+
+func (c *change) upgrading() bool { return !c.desired.Record.Image.Same(&c.current.Record.Image) }
+
+// storeStage adds a stage that only changes the record.
+func (c *change) storeStage(name string, edit func(stored *state.Record)) {
+	c.plan.AddStage(name, func(ctx context.Context) error { return c.session.EditRecord(ctx, edit) })
+}
+
+// planStart says what is left out, and puts back a record that was deleted.
+func (c *change) planStart(context.Context) error {
+	s, summary := c.session, c.plan.Summary
+	for _, item := range c.membership.SetAside {
+		summary.SetAside = append(summary.SetAside, item)
+		summary.Notes = append(summary.Notes, fmt.Sprintf("%s stays as it is: a command changed it after this file was written. yurtadm config export prints the current one.", item))
+	}
+	for _, member := range c.membership.Unpruned {
+		summary.Changes = append(summary.Changes, plan.Change{Host: member.Address, Action: "remove " + member.Node, Needs: "--prune"})
+	}
+	if s.RecordDeleted() {
+		summary.Add("", "restore the cluster's record, the Secret kube-system/"+nodeconfig.RecordSecret+", from a control plane's copy")
+		c.plan.AddStage("restore the record", func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
+	}
+	return nil
+}
+
+// planImages brings new images to the control planes. Before the cluster's own changes, it takes a backup.
+func (c *change) planImages(ctx context.Context) error {
+	s, from, to := c.session, c.current.Record, c.desired.Record
+	if c.upgrading() {
+		if err := c.checkUpgrade(ctx); err != nil {
+			return fmt.Errorf("cannot move to the image %s. Nothing was changed.\n%w", to.Image, err)
+		}
+		if from.Upgrading == nil {
+			path := backupBefore(s.Home, to.Spec.Name, to.Image)
+			c.plan.Summary.Add("", "back it up to "+path)
+			c.plan.AddStage("back up", func(ctx context.Context) error { return backUpTo(ctx, s, c.planes, path, backup.Encryption{}) })
+		}
+		c.plan.Summary.Add("", fmt.Sprintf("move from %s to %s, with Kubernetes %s", from.Image, to.Image, c.desired.Image.Kubernetes))
+	}
+	if to.ImageKey != from.ImageKey {
+		c.plan.Summary.Add("", "trust the image key from now on")
+	}
+	if len(c.fresh) > 0 {
+		delivery, err := imagestore.PlanDelivery(ctx, c.planes, imagestore.ClusterImages(c.fresh...))
+		if err != nil {
+			return err
+		}
+		fill := delivery.FillStore(c.planes)
+		pending := steps.Due(ctx, []*steps.Step{fill})
+		for _, h := range c.planes {
+			c.plan.Summary.Add(h.Address, pending[h]...)
+		}
+		c.plan.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, s, fill) })
+	}
+	c.storeStage("mark the apply as begun", func(stored *state.Record) {
+		if stored.ImageKey = to.ImageKey; c.upgrading() {
+			stored.Upgrading = &to.Image
+		}
+		if !c.plan.Summary.Idle() {
+			stored.Applying = new(metav1.Now())
+		}
+	})
+	return nil
+}
+
+// checkUpgrade refuses a new image for the cluster that Kubernetes, etcd or a pool could not take.
+func (c *change) checkUpgrade(ctx context.Context) error {
+	var nodes corev1.NodeList
+	if err := c.session.API.List(ctx, &nodes); err != nil {
+		return err
+	}
+	if err := plan.CheckUpgrade(c.current.Image, c.desired.Image, nodes.Items); err != nil {
+		return err
+	}
+	if away := session.ControlPlanes(c.at(c.plan.Summary.Skipped)); len(away) > 0 {
+		return fmt.Errorf("the control plane %s cannot be reached, and would stay behind\nbring it back or replace it first", away[0].Address)
+	}
+	if moving := c.membership.ControlPlanes.Moving; len(moving) > 0 {
+		return fmt.Errorf("the control plane %s has a new IP address\nfirst apply that, with the cluster's present image", moving[0].Address)
+	}
+	for _, pool := range c.desired.Record.Spec.Pools {
+		if c.desired.Pinned[pool.Name] == nil {
+			if err := pools.CheckImage(ctx, c.session, pool.Name, c.desired.Image, true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *change) planObjects(ctx context.Context) error {
+	api := objects.Builder{Session: c.session, Desired: c.desired}
+	if err := api.PlanAddons(ctx, c.plan, objects.ApplyOptions{Current: c.current}); err != nil {
+		return err
+	}
+	api.PlanNodePools(ctx, c.plan, c.current.Record)
+	return nil
+}
+
+// planSettings stores the image and the settings, once all that is found by comparing old and new is done.
+func (c *change) planSettings(context.Context) error {
+	from, to := c.current.Record.Spec, c.desired.Record.Spec
+	if c.upgrading() || from.ControlPlaneEndpoint != to.ControlPlaneEndpoint ||
+		!equality.Semantic.DeepEqual(from.Kubeadm, to.Kubeadm) || !equality.Semantic.DeepEqual(from.Kubelet, to.Kubelet) {
+		c.plan.Summary.Add("", "store kubeadm's configuration")
+		c.plan.AddStage("store kubeadm's configuration", func(ctx context.Context) error { return c.controlPlanes().UploadKubeadmConfig(ctx, c.staying[0]) })
+	}
+	c.storeStage("store the settings", func(stored *state.Record) {
+		spec := stored.Spec
+		spec.Kubeadm, spec.Kubelet, spec.KubeProxy = to.Kubeadm, to.Kubelet, to.KubeProxy
+		spec.HostAliases, spec.ControlPlaneEndpoint = to.HostAliases, to.ControlPlaneEndpoint
+		if c.upgrading() {
+			stored.Image, stored.Upgrading, spec.Image = c.desired.Record.Image, nil, to.Image
+		}
+	})
+	return nil
+}
+
+// planEnd installs the image's applications that are new or changed, and stores the rest of the spec.
+func (c *change) planEnd(ctx context.Context, file *state.Record) error {
+	s, to := c.session, c.desired.Record.Spec
+	// Their commands run on the first control plane of the spec that stays.
+	first := c.hosts[lists.Filter(addresses(to.Hosts), func(address string) bool { return slices.Contains(c.staying, c.hosts[address]) })[0]]
+	applications, warnings, err := objects.Builder{Session: s, Desired: c.desired}.Applications(ctx, first, true)
+	if err != nil {
+		return err
+	}
+	c.warnings = append(c.warnings, warnings...)
+	c.storeStage("store the applications' settings", func(stored *state.Record) {
+		stored.Spec.Env, stored.Spec.Configs, stored.Spec.Application = to.Env, to.Configs, to.Application
+		stored.Spec.SSH, stored.Spec.Image = to.SSH, cmp.Or(to.Image, stored.Spec.Image)
+	})
+	applications.Plan(c.plan)
+	c.storeStage("mark the apply as finished", func(stored *state.Record) {
+		if s.Local.Generation == 0 {
+			stored.DropMatchedEdits(file.Items())
+		}
+		if !c.plan.Failed() {
+			stored.Applying = nil
+		}
+	})
+	c.plan.AddStage("save the cluster", func(context.Context) error { return s.Save() })
+	return nil
+}

@@ -1,0 +1,238 @@
+package pools
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+)
+
+// Rollouts are the daemons that a rollout command is about, in one pool.
+type Rollouts struct {
+	session *session.Session
+	pool    daemons.Pool
+	daemons []daemons.Daemon
+}
+
+// FindRollouts picks one daemon of a pool, or without a name all of them.
+func FindRollouts(ctx context.Context, s *session.Session, pool, daemon string) (r *Rollouts, err error) {
+	r = &Rollouts{session: s}
+	if r.pool, err = s.FindPool(ctx, pool); err != nil {
+		return nil, err
+	}
+	r.daemons, err = pickDaemons(ctx, s, daemon)
+	return r, err
+}
+
+func pickDaemons(ctx context.Context, s *session.Session, name string) ([]daemons.Daemon, error) {
+	all, err := daemons.List(ctx, s.API)
+	if err != nil || name == "" {
+		return all, err
+	}
+	one, err := daemons.Named(all, name)
+	return []daemons.Daemon{one}, err
+}
+
+// RolloutStatus is the state of the subset that a pool follows in one daemon.
+type RolloutStatus struct {
+	Daemon    string `json:"daemon"`
+	Namespace string `json:"namespace"`
+	// Current is false while the controller has yet to see the latest spec.
+	Current bool              `json:"current"`
+	Subset  apps.SubsetStatus `json:"subset"`
+}
+
+// Status returns where each rollout stands.
+func (r *Rollouts) Status() []RolloutStatus {
+	all := []RolloutStatus{}
+	for _, d := range r.daemons {
+		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
+		if progress := d.Progress(r.pool); progress != nil {
+			status.Current, status.Subset = d.Observed(), *progress
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+// Wait follows the rollouts to their end.
+func (r *Rollouts) Wait(ctx context.Context) error {
+	for i := range r.daemons {
+		if err := r.daemons[i].AwaitObserved(ctx, r.session.API); err != nil {
+			return err
+		}
+	}
+	return follow(ctx, r.session, r.pool, r.daemons)
+}
+
+// Revision is one entry of a daemon's history in a pool.
+type Revision struct {
+	Daemon    string    `json:"daemon"`
+	Namespace string    `json:"namespace"`
+	Number    int64     `json:"number"`
+	Revision  string    `json:"revision"`
+	Version   string    `json:"version"`
+	Created   time.Time `json:"created"`
+	Stable    bool      `json:"stable"`
+	Target    bool      `json:"target"`
+	Failed    bool      `json:"failed"`
+
+	template *corev1.PodTemplateSpec
+}
+
+// History returns each daemon's revisions, oldest first.
+func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
+	all := []Revision{}
+	for _, d := range r.daemons {
+		history, err := r.history(ctx, d)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, history...)
+	}
+	return all, nil
+}
+
+func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, error) {
+	status := d.Progress(r.pool)
+	if status == nil {
+		return nil, nil
+	}
+	var stored appsv1.ControllerRevisionList
+	if err := r.session.API.List(ctx, &stored, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()}); err != nil {
+		return nil, err
+	}
+	entries, err := apps.History(status.Name, stored.Items)
+	var history []Revision
+	for _, entry := range entries {
+		history = append(history, Revision{
+			Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
+			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
+			Stable: entry.Revision == status.StableRevision, Target: entry.Revision == status.TargetRevision,
+			Failed: slices.Contains(status.FailedRevisions, entry.Revision),
+		})
+	}
+	return history, err
+}
+
+// Pause keeps further nodes of the pool from moving.
+func (r *Rollouts) Pause(ctx context.Context) error {
+	for _, d := range r.daemons {
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
+			d.Own(r.pool).Paused = true
+			return nil
+		}); err != nil {
+			return err
+		}
+		r.session.Out.Say(fmt.Sprintf("%s is paused in pool %s.", d.Name, r.pool.Name))
+	}
+	return nil
+}
+
+// Resume lifts a pause, and tries a failed version again.
+func (r *Rollouts) Resume(ctx context.Context) error {
+	resumed := false
+	for _, d := range r.daemons {
+		paused := false
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
+			if paused = d.Subset(r.pool).Paused; paused {
+				d.Own(r.pool).Paused = false
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		retried, err := d.RetryIfFailed(ctx, r.session.API, r.pool)
+		switch {
+		case err != nil:
+			return err
+		case d.Spec.Paused:
+			r.session.Out.Warn(fmt.Sprintf("%s stays paused in every pool by its spec.paused", d.Key()))
+		case retried:
+			r.session.Out.Say(fmt.Sprintf("%s tries %s again in pool %s.", d.Name, d.Progress(r.pool).TargetVersion, r.pool.Name))
+		case paused:
+			r.session.Out.Say(fmt.Sprintf("%s goes on in pool %s.", d.Name, r.pool.Name))
+		}
+		resumed = resumed || retried || paused
+	}
+	if !resumed {
+		r.session.Out.Say(fmt.Sprintf("Nothing is paused or has failed in pool %s.", r.pool.Name))
+	}
+	return nil
+}
+
+// Approve lets the waves begin that wait for it.
+func (r *Rollouts) Approve(ctx context.Context) error {
+	approved := false
+	for _, d := range r.daemons {
+		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
+			return err
+		}
+		seen := d.Progress(r.pool)
+		if seen == nil || seen.Phase != apps.PhaseWaitingForApproval {
+			continue
+		}
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error { return d.Approve(seen.Name) }); err != nil {
+			return err
+		}
+		approved = true
+		r.session.Out.Say(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", seen.Wave, d.Name, seen.TargetVersion, seen.Name))
+	}
+	if !approved {
+		return fmt.Errorf("no wave waits for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
+	}
+	return nil
+}
+
+// Request lets a node whose subset has the strategy OnRequest move to that subset's current target.
+func Request(ctx context.Context, s *session.Session, nodeName, daemon string) error {
+	node, err := s.FindNode(ctx, nodeName)
+	if err != nil {
+		return err
+	}
+	picked, err := pickDaemons(ctx, s, daemon)
+	if err != nil {
+		return err
+	}
+	pools := apps.PoolLabels{}
+	if name := node.Labels[openyurt.NodePoolLabel]; name != "" {
+		pool, err := s.FindPool(ctx, name)
+		if err != nil {
+			return err
+		}
+		pools[name] = pool.Labels
+	}
+
+	before := client.MergeFrom(node.DeepCopy())
+	var lines []string
+	for _, d := range picked {
+		if !d.MovesOnRequest(node, pools) {
+			continue
+		}
+		if err := d.AwaitObserved(ctx, s.API); err != nil {
+			return err
+		}
+		status, err := d.Request(node, pools)
+		if err != nil {
+			return err
+		}
+		lines = append(lines, fmt.Sprintf("Node %s may move to %s %s.", nodeName, d.Name, status.TargetVersion))
+	}
+	if len(lines) == 0 {
+		return fmt.Errorf("nothing on node %s waits to be asked\nthat needs strategy.type OnRequest in the daemon or its subset", nodeName)
+	}
+	if err := s.API.Patch(ctx, node, before); err != nil {
+		return err
+	}
+	s.Out.Say(lines...)
+	return nil
+}

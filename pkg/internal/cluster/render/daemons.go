@@ -1,0 +1,135 @@
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+)
+
+// Nowhere is a node label that no node has. A daemon that only a pool's image brings selects it,
+// and that pool's subset replaces the template.
+const Nowhere = "apps.yurtadm.io/nowhere"
+
+func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
+	if img == nil {
+		return nil, nil
+	}
+	manifests, err := DaemonsOf(img, spec)
+	if err != nil {
+		return nil, err
+	}
+	var all []daemons.Daemon
+	for _, manifest := range manifests {
+		daemon := &apps.UnitedDaemonSet{}
+		if err := yaml.UnmarshalStrict([]byte(manifest.YAML), daemon); err != nil {
+			return nil, fmt.Errorf("daemon %s of the image %s: %w", manifest.Name, img.Name, err)
+		}
+		if daemon.Spec.Template == nil {
+			return nil, fmt.Errorf("daemon %s of the image %s has no template", manifest.Name, img.Name)
+		}
+		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template})
+	}
+	return all, nil
+}
+
+// OfferOf returns the programs that an image holds for a role, with the cluster's kubelet settings.
+func OfferOf(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.Offer, error) {
+	settings, err := yaml.Marshal(KubeletConfig(spec))
+	return release.Offer{
+		Format: release.Format, Files: state.FilesFor(img, role, state.IsProgram),
+		Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}},
+	}, err
+}
+
+// programsDaemon returns the daemon that moves nodes to an image's programs.
+func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest, error) {
+	offer, err := OfferOf(img, spec, image.Nodes)
+	if err != nil {
+		return image.Manifest{}, err
+	}
+	text, err := json.Marshal(offer)
+	if err != nil {
+		return image.Manifest{}, err
+	}
+	manifest, err := Template("programs.yaml", struct{ Name, Version, Label, Variable, Offer, Dir, Stager, Pause string }{
+		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ProgramsLabel,
+		// The kubelet would expand $(NAME) in a variable.
+		Variable: release.Variable, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
+		Stager: state.FindContainer(img, state.YurtNodeImage).Pinned(), Pause: state.FindContainer(img, state.SandboxImage).Pinned(),
+	})
+	return image.Manifest{Name: nodeconfig.ProgramsDaemon, YAML: string(manifest)}, err
+}
+
+// DaemonsOf returns an image's daemons and, if it holds Kubernetes, the one for its programs.
+func DaemonsOf(img *image.Image, spec *clusterfile.Cluster) ([]image.Manifest, error) {
+	if img.Kubernetes == "" {
+		return img.Daemons, nil
+	}
+	if err := CheckInstallable(img); err != nil {
+		return nil, err
+	}
+	programs, err := programsDaemon(img, spec)
+	return append([]image.Manifest{programs}, img.Daemons...), err
+}
+
+// CheckInstallable refuses an image from which no cluster can be made.
+func CheckInstallable(img *image.Image) error {
+	both := []string{"yurt-node", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "konnectivity-agent"}
+	for _, need := range []struct {
+		role     image.Role
+		programs []string
+	}{
+		{image.Nodes, slices.Concat(both, []string{"yurthub"})},
+		{image.ControlPlanes, slices.Concat(both, []string{"kubeadm", "konnectivity-server"})},
+	} {
+		has := state.FilesFor(img, need.role, state.IsProgram)
+		for _, arch := range img.Architectures() {
+			for _, name := range need.programs {
+				if !slices.ContainsFunc(has[arch], func(file image.File) bool { return file.Path == state.ProgramDir+name }) {
+					return fmt.Errorf("the image %s has no %s for %s hosts\nbuild it FROM an edge image", img.Name, state.ProgramDir+name, arch)
+				}
+			}
+		}
+	}
+	for _, repository := range append(state.StaticPodImages(), state.SandboxImage, state.YurtNodeImage) {
+		if state.FindContainer(img, repository) == nil {
+			return fmt.Errorf("the image %s has no container image %s\nbuild it FROM an edge image", img.Name, repository)
+		}
+	}
+	return nil
+}
+
+func DecodeManifests(manifests []image.Manifest) (kube.Objects, error) {
+	var all kube.Objects
+	seen := map[string]bool{}
+	for _, manifest := range manifests {
+		objects, err := kube.Decode(manifest.YAML)
+		if err != nil {
+			return nil, fmt.Errorf("the image's manifest %s: %w", manifest.Name, err)
+		}
+		for _, object := range objects {
+			// Of two images that hold one object, the first wins.
+			if id := object.GroupVersionKind().GroupKind().String() + " " + client.ObjectKeyFromObject(object).String(); !seen[id] {
+				seen[id], all = true, append(all, object)
+			}
+		}
+	}
+	return all, nil
+}
+
+const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon

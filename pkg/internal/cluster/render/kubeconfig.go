@@ -1,0 +1,37 @@
+package render
+
+import (
+	"net"
+	"strconv"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+
+// NodeKubeconfig returns a kubeconfig that reaches the API through the host's own balancer.
+func NodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
+	return KubeconfigFor(clientcmdapi.Cluster{Server: "https://" + Loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile}, user)
+}
+
+// LocalKubeconfig returns a kubeconfig for a proxy on the host that brings its own credentials.
+func LocalKubeconfig(port int) ([]byte, error) {
+	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + Loopback(port)}, clientcmdapi.AuthInfo{})
+}
+
+func KubeconfigFor(server clientcmdapi.Cluster, user clientcmdapi.AuthInfo) ([]byte, error) {
+	const name = "default"
+	return clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: &server},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: &user},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	})
+}
+
+func KubeletUser() clientcmdapi.AuthInfo {
+	return clientcmdapi.AuthInfo{ClientCertificate: nodeconfig.KubeletCert, ClientKey: nodeconfig.KubeletCert}
+}

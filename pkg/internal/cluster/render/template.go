@@ -1,0 +1,19 @@
+package render
+
+import (
+	"bytes"
+	"embed"
+	"text/template"
+)
+
+//go:embed templates
+var templates embed.FS
+
+func Template[T any](name string, values T) ([]byte, error) {
+	var data bytes.Buffer
+	parsed, err := template.ParseFS(templates, "templates/"+name)
+	if err == nil {
+		err = parsed.Execute(&data, values)
+	}
+	return data.Bytes(), err
+}

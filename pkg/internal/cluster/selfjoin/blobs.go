@@ -1,0 +1,39 @@
+package selfjoin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	noderegistry "github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// remoteBlobs reads the image store as a node does, and resumes a download that breaks.
+type remoteBlobs struct{ *noderegistry.Remote }
+
+func storeFromNode(planes []nodeconfig.Endpoint) remoteBlobs {
+	var stores []nodeconfig.Endpoint
+	for _, plane := range planes {
+		stores = append(stores, plane.Store())
+	}
+	return remoteBlobs{&noderegistry.Remote{
+		Stores:    func() []nodeconfig.Endpoint { return stores },
+		Transport: &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.Kubelet{CertFile: nodeconfig.KubeletCert}},
+		Stall:     15 * time.Second, Patience: steps.StartLimit,
+	}}
+}
+
+// Open implements image.Blobs.
+func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	content, err := b.Remote.Open(ctx, noderegistry.Ref{Kind: noderegistry.Blob, Digest: digest}, true)
+	if err != nil {
+		return nil, fmt.Errorf("%w\na forwarded address must also forward the port that is %d above the API's", err, nodeconfig.StorePort-nodeconfig.APIServerPort)
+	}
+	return content, nil
+}

@@ -1,0 +1,99 @@
+package session
+
+import (
+	"bufio"
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// StoreBlobs reads the image store through whichever control plane has a blob.
+type StoreBlobs []*Host
+
+// Open implements image.Blobs.
+func (planes StoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	errs := []error{fmt.Errorf("no control plane has the blob %s", digest)}
+	for _, h := range planes {
+		blob := host.Open(ctx, h.Conn, store.BlobPath(nodeconfig.StoreDir, digest))
+		buffered := bufio.NewReader(blob)
+		_, err := buffered.Peek(1)
+		if err == nil || errors.Is(err, io.EOF) {
+			return struct {
+				io.Reader
+				io.Closer
+			}{buffered, blob}, nil
+		}
+		blob.Close()
+		errs = append(errs, fmt.Errorf("%s: %w", h.Address, err))
+	}
+	return nil, errors.Join(errs...)
+}
+
+// either reads a blob from the first place, and failing that from the second.
+type either [2]image.Blobs
+
+// FirstOf returns the blobs of two places, of which the first is asked first.
+func FirstOf(first, second image.Blobs) image.Blobs { return either{first, second} }
+
+// Open implements image.Blobs.
+func (e either) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if blob, err := e[0].Open(ctx, digest); err == nil {
+		return blob, nil
+	}
+	return e[1].Open(ctx, digest)
+}
+
+// LazyStore logs in to the control planes only if a blob is asked for.
+type LazyStore struct{ Session *Session }
+
+// Open implements image.Blobs.
+func (s LazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	return StoreBlobs(s.Session.Installed(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.Stored.Spec)))).Open(ctx, digest)
+}
+
+// OpenImage opens and checks a cluster image, until the session is closed.
+func (s *Session) OpenImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
+	img, err := source.Open(ctx, ref, options)
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, func() { img.Close() })
+	return img, nil
+}
+
+// ReadImageKey returns a public key in one spelling, so that keys can be compared. No path gives no key.
+func ReadImageKey(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the image key: %w", err)
+	}
+	block, _ := pem.Decode(text)
+	if block == nil || block.Type != "PUBLIC KEY" {
+		return nil, fmt.Errorf("%s holds no public key\nthe image key is the public half of the pair, such as cosign.pub", path)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
+}
+
+// LoadImage reads a cluster image from the image store on some control planes.
+func LoadImage(ctx context.Context, planes []*Host, ref state.ImageRef) (*source.Cluster, error) {
+	img, err := image.Load(ctx, StoreBlobs(planes), ref.Root)
+	if err != nil {
+		return nil, fmt.Errorf("read the image %s from the cluster's store: %w", ref, err)
+	}
+	return &source.Cluster{Image: img, Blobs: StoreBlobs(planes)}, nil
+}

@@ -1,0 +1,27 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+// ReadKeys reads the keys that all control planes share, from one that has them.
+func (s *Session) ReadKeys(ctx context.Context, planes []*Host) (*pki.Shared, error) {
+	planes = lists.Filter(s.Installed(planes), func(h *Host) bool { return h.Has.CACertHash != "" })
+	if len(planes) == 0 {
+		return nil, errors.New("no control plane has the cluster's keys\nrestore a backup with yurtadm restore")
+	}
+	shared := &pki.Shared{}
+	for _, file := range shared.Files() {
+		var err error
+		if *file.Data, err = host.ReadFile(ctx, planes[0].Conn, file.Path); err != nil {
+			return nil, fmt.Errorf("%s: %w", planes[0].Address, err)
+		}
+	}
+	return shared, nil
+}

@@ -1,0 +1,72 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// loggedHost tells the log of each command and file. Input and content, where secrets are, stay out.
+type loggedHost struct {
+	host.Host
+	Address string
+	Out     *ui.Progress
+}
+
+func (h loggedHost) Run(ctx context.Context, cmd host.Command) error {
+	end := h.Out.Detail(h.Address, cmd.String())
+	err := h.Host.Run(ctx, cmd)
+	end(err)
+	return err
+}
+
+func (h loggedHost) Write(ctx context.Context, files ...host.File) error {
+	if len(files) == 0 {
+		return nil
+	}
+	var names []string
+	counted := slices.Clone(files)
+	for i, file := range files {
+		names = append(names, fmt.Sprintf("%s (%s)", file.Path, ui.Bytes(file.Size)))
+		counted[i].Open = func() (io.ReadCloser, error) {
+			content, err := file.Open()
+			if err != nil {
+				return nil, err
+			}
+			return ui.TaskOf(ctx).Counting(content), nil
+		}
+	}
+	end := h.Out.Detail(h.Address, "write "+strings.Join(names, ", "))
+	err := h.Host.Write(ctx, counted...)
+	end(err)
+	return err
+}
+
+// prompter keeps the live lines out of the way of a question, which can come with any new connection.
+type prompter struct {
+	host.Prompter
+	out *ui.Progress
+}
+
+func (s *Session) prompter() host.Prompter {
+	if terminal := host.Terminal(os.Stdin, os.Stderr); terminal != nil {
+		return prompter{terminal, s.Out}
+	}
+	return nil
+}
+
+func (p prompter) Secret(ctx context.Context, question string) (string, error) {
+	defer p.out.Pause()()
+	return p.Prompter.Secret(ctx, question)
+}
+
+func (p prompter) Confirm(ctx context.Context, question string) (bool, error) {
+	defer p.out.Pause()()
+	return p.Prompter.Confirm(ctx, question)
+}

@@ -1,0 +1,211 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+const (
+	recordVersion = "yurtadm.io/v1alpha2"
+	recordKind    = "ClusterRecord"
+	// resolvedKey holds the version in every format, so that an older yurtadm refuses a newer record.
+	resolvedKey = "resolved.yaml"
+	specKey     = "spec.yaml"
+
+	// The first format keeps the spec as a Clusterfile, and has no identities.
+	firstRecordVersion = "yurtadm.io/v1alpha1"
+	firstSpecKey       = "Clusterfile"
+)
+
+// RecordData is a record as its Secret, a backup and a control plane's copy hold it.
+type RecordData map[string][]byte
+
+type storedRecord struct {
+	metav1.TypeMeta `json:",inline"`
+	Record          `json:",inline"`
+}
+
+// Encode leaves out SSH passwords, and the key files of whoever ran the command.
+func (r *Record) Encode() (RecordData, error) {
+	resolved, resolvedErr := yaml.Marshal(storedRecord{metav1.TypeMeta{APIVersion: recordVersion, Kind: recordKind}, *r})
+	spec, specErr := yaml.Marshal(storeSpec(r.Spec))
+	return RecordData{resolvedKey: resolved, specKey: spec}, errors.Join(resolvedErr, specErr)
+}
+
+// Equal reports whether two records would be stored alike.
+func (r *Record) Equal(other *Record) bool {
+	ours, ourErr := r.Encode()
+	theirs, theirErr := other.Encode()
+	return ourErr == nil && theirErr == nil && maps.EqualFunc(ours, theirs, bytes.Equal)
+}
+
+// DecodeRecord reads a record of any format up to the present one.
+func DecodeRecord(data RecordData) (*Record, error) {
+	damaged := func(err error) error {
+		return fmt.Errorf("the cluster's record is damaged: %w\nrestore a backup with yurtadm restore", err)
+	}
+	var format metav1.TypeMeta
+	if err := yaml.Unmarshal(data[resolvedKey], &format); err != nil {
+		return nil, damaged(err)
+	}
+	if format.Kind != recordKind {
+		return nil, damaged(errors.New("it has no " + recordKind))
+	}
+	if format.APIVersion != recordVersion && format.APIVersion != firstRecordVersion {
+		return nil, fmt.Errorf("the cluster's record has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", format.APIVersion, recordVersion)
+	}
+	var stored storedRecord
+	err := yaml.UnmarshalStrict(data[resolvedKey], &stored)
+	if err == nil {
+		stored.Spec, err = decodeSpec(format.APIVersion, data)
+	}
+	if err == nil {
+		err = stored.checkMembers()
+	}
+	if err != nil {
+		return nil, damaged(err)
+	}
+	return &stored.Record, nil
+}
+
+func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err error) {
+	if version == firstRecordVersion {
+		spec, _, err = clusterfile.Parse("the cluster's record", data[firstSpecKey], "/")
+	} else {
+		var stored storedSpec
+		err = yaml.UnmarshalStrict(data[specKey], &stored)
+		spec = stored.load()
+	}
+	if err == nil {
+		spec.Default()
+	}
+	return spec, err
+}
+
+func (r *Record) checkMembers() error {
+	if len(ControlPlanes(r.Spec)) == 0 {
+		return errors.New("it lists no control plane")
+	}
+	known := sets.New(lists.Map(r.Members, func(m Member) string { return m.Address })...)
+	for _, h := range r.Spec.Hosts {
+		if !known.Has(h.Address) {
+			return fmt.Errorf("it names no node for the host %s", h.Address)
+		}
+	}
+	return nil
+}
+
+// storedSpec is a spec as the record holds it. A new field needs a new recordVersion.
+type storedSpec struct {
+	Name                 string                            `json:"name"`
+	Image                string                            `json:"image,omitempty"`
+	SSH                  storedLogin                       `json:"ssh,omitzero"`
+	Hosts                []storedHost                      `json:"hosts"`
+	Pools                []storedPool                      `json:"pools,omitempty"`
+	ControlPlaneEndpoint string                            `json:"controlPlaneEndpoint,omitempty"`
+	PodSubnet            netip.Prefix                      `json:"podSubnet"`
+	ServiceSubnet        netip.Prefix                      `json:"serviceSubnet"`
+	DNSDomain            string                            `json:"dnsDomain"`
+	Kubeadm              *kubeadm.ClusterConfiguration     `json:"kubeadm,omitempty"`
+	Kubelet              *kubelet.KubeletConfiguration     `json:"kubelet,omitempty"`
+	KubeProxy            *kubeproxy.KubeProxyConfiguration `json:"kubeProxy,omitempty"`
+	Env                  map[string]string                 `json:"env,omitempty"`
+	HostAliases          []corev1.HostAlias                `json:"hostAliases,omitempty"`
+	Configs              []storedEdit                      `json:"configs,omitempty"`
+	// For these two, and an application's commands, an empty list differs from none.
+	Commands []string    `json:"commands,omitzero"`
+	Launch   []string    `json:"launch,omitzero"`
+	Apps     []storedApp `json:"apps,omitempty"`
+}
+
+type storedLogin struct {
+	User string `json:"user,omitempty"`
+	Port int    `json:"port,omitempty"`
+}
+
+type storedHost struct {
+	Address      string            `json:"address"`
+	ControlPlane bool              `json:"controlPlane,omitempty"`
+	Pool         string            `json:"pool,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Taints       []corev1.Taint    `json:"taints,omitempty"`
+	SSH          storedLogin       `json:"ssh,omitzero"`
+	Env          map[string]string `json:"env,omitempty"`
+}
+
+type storedPool struct {
+	Name   string            `json:"name"`
+	Image  string            `json:"image,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Site   string            `json:"site,omitempty"`
+	Cloud  bool              `json:"cloud,omitempty"`
+	Origin string            `json:"-"`
+}
+
+type storedApp struct {
+	Name     string            `json:"name"`
+	Env      map[string]string `json:"env,omitempty"`
+	Files    []storedEdit      `json:"files,omitempty"`
+	Commands []string          `json:"commands,omitzero"`
+}
+
+type storedEdit struct {
+	Name    string                  `json:"name,omitempty"`
+	Path    string                  `json:"path"`
+	App     string                  `json:"app,omitempty"`
+	Merge   bool                    `json:"merge,omitempty"`
+	Process []clusterfile.Processor `json:"process,omitempty"`
+	Data    string                  `json:"data"`
+}
+
+func storeSpec(c *clusterfile.Cluster) storedSpec {
+	edit := func(e clusterfile.FileEdit) storedEdit { return storedEdit(e) }
+	return storedSpec{
+		Name: c.Name, Image: c.Image, SSH: storedLogin{c.SSH.User, c.SSH.Port}, ControlPlaneEndpoint: c.ControlPlaneEndpoint,
+		Hosts: lists.Map(c.Hosts, func(h clusterfile.Host) storedHost {
+			login := h.SSH.Or(c.SSH)
+			return storedHost{h.Address, h.ControlPlane, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
+		}),
+		Pools:     lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
+		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain,
+		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
+		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),
+		Commands: c.Application.Commands, Launch: c.Application.Launch,
+		Apps: lists.Map(c.Application.Apps, func(a clusterfile.App) storedApp {
+			return storedApp{a.Name, a.Env, lists.Map(a.Files, edit), a.Commands}
+		}),
+	}
+}
+
+func (s storedSpec) load() *clusterfile.Cluster {
+	edit := func(e storedEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
+	return &clusterfile.Cluster{
+		Name: s.Name, Image: s.Image, SSH: s.SSH.load(), ControlPlaneEndpoint: s.ControlPlaneEndpoint,
+		Hosts: lists.Map(s.Hosts, func(h storedHost) clusterfile.Host {
+			return clusterfile.Host{Address: h.Address, ControlPlane: h.ControlPlane, Pool: h.Pool, Labels: h.Labels, Taints: h.Taints, SSH: h.SSH.load(), Env: h.Env}
+		}),
+		Pools:     lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
+		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain,
+		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy,
+		Env: s.Env, HostAliases: s.HostAliases, Configs: lists.Map(s.Configs, edit),
+		Application: clusterfile.Application{Commands: s.Commands, Launch: s.Launch, Apps: lists.Map(s.Apps, func(a storedApp) clusterfile.App {
+			return clusterfile.App{Name: a.Name, Env: a.Env, Files: lists.Map(a.Files, edit), Commands: a.Commands}
+		})},
+	}
+}
+
+func (l storedLogin) load() clusterfile.SSH { return clusterfile.SSH{User: l.User, Port: l.Port} }

@@ -1,0 +1,60 @@
+package state
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// Shared is the part of the record that nodes may read. It is all that one needs to join.
+type Shared struct {
+	nodeconfig.Cluster `json:",inline"`
+	// Sandbox is the name of the pause image.
+	Sandbox string `json:"sandbox"`
+	// Files are the image's files for nodes that are no programs, by CPU.
+	Files map[string][]image.File `json:"files,omitempty"`
+}
+
+// Endpoints returns the control planes' own addresses.
+func (r *Record) Endpoints() []nodeconfig.Endpoint {
+	var endpoints []nodeconfig.Endpoint
+	for _, plane := range ControlPlanes(r.Spec) {
+		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.Member(plane.Address).IP.String(), Port: nodeconfig.APIServerPort})
+	}
+	slices.SortFunc(endpoints, func(a, b nodeconfig.Endpoint) int { return strings.Compare(a.Host, b.Host) })
+	return endpoints
+}
+
+// APIEndpoints adds the outside endpoint.
+func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
+	endpoints := r.Endpoints()
+	if outside, err := nodeconfig.ParseEndpoint(r.Spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, outside) {
+		return append(endpoints, outside)
+	}
+	return endpoints
+}
+
+func (s Shared) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
+	return slices.Contains(s.ControlPlanes, endpoint)
+}
+
+func (r *Record) Share(img *image.Image) Shared {
+	s := Shared{
+		Cluster: nodeconfig.Cluster{
+			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
+			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
+		},
+		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes),
+	}
+	for _, alias := range r.Spec.HostAliases {
+		s.HostAliases = append(s.HostAliases, alias.IP+" "+strings.Join(alias.Hostnames, " "))
+	}
+	return s
+}
+
+func JoinEndpoints(endpoints []nodeconfig.Endpoint) string {
+	return strings.Join(lists.Map(endpoints, nodeconfig.Endpoint.String), ",")
+}

@@ -1,0 +1,69 @@
+package state
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// NodeCapacity is how many nodes can have a part of the pod range.
+func NodeCapacity(spec *clusterfile.Cluster) int {
+	nodeBits := 24 // the controller manager's default
+	if spec.Kubeadm != nil {
+		for _, arg := range spec.Kubeadm.ControllerManager.ExtraArgs {
+			if arg.Name == "node-cidr-mask-size" || arg.Name == "node-cidr-mask-size-ipv4" {
+				nodeBits, _ = strconv.Atoi(arg.Value)
+			}
+		}
+	}
+	if nodeBits < spec.PodSubnet.Bits() || nodeBits > 32 {
+		return 0
+	}
+	return 1 << (nodeBits - spec.PodSubnet.Bits())
+}
+
+func FindHost(spec *clusterfile.Cluster, address string) *clusterfile.Host {
+	return lists.Find(spec.Hosts, func(h *clusterfile.Host) bool { return h.Address == address })
+}
+
+func ControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
+	return lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane })
+}
+
+func EtcdDataDir(spec *clusterfile.Cluster) string {
+	if config := spec.Kubeadm; config != nil && config.Etcd.Local != nil {
+		return cmp.Or(config.Etcd.Local.DataDir, kubeadm.DefaultEtcdDataDir)
+	}
+	return kubeadm.DefaultEtcdDataDir
+}
+
+// DiskReserve is the share of its disks, in percent, that the kubelet keeps free by evicting pods.
+// Its own 15 would do that just as it begins to collect images, and waste much of a large disk.
+const DiskReserve = 5
+
+// DnsAddress is the tenth of the service range, as in kubeadm.
+func DnsAddress(spec *clusterfile.Cluster) netip.Addr {
+	address := spec.ServiceSubnet.Masked().Addr()
+	for range 10 {
+		address = address.Next()
+	}
+	return address
+}
+
+// FindPool returns a pool of a spec, or nil.
+func FindPool(spec *clusterfile.Cluster, name string) *clusterfile.Pool {
+	return lists.Find(spec.Pools, func(p *clusterfile.Pool) bool { return p.Name == name })
+}
+
+// CloneSpec returns a spec whose fields, hosts and pools can be changed without changing the original.
+func CloneSpec(spec *clusterfile.Cluster) *clusterfile.Cluster {
+	clone := *spec
+	clone.Hosts, clone.Pools = slices.Clone(spec.Hosts), slices.Clone(spec.Pools)
+	return &clone
+}

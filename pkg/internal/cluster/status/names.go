@@ -1,0 +1,27 @@
+package status
+
+import (
+	"context"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// PoolNames lists the pools, for a shell to complete.
+func PoolNames(ctx context.Context, s *session.Session) ([]string, error) {
+	pools, err := s.ListPools(ctx)
+	return lists.Map(pools, func(pool daemons.Pool) string { return pool.Name }), err
+}
+
+// NodeNames lists the nodes.
+func NodeNames(ctx context.Context, s *session.Session) ([]string, error) {
+	nodes, err := nodeStatus(ctx, s)
+	return lists.Map(nodes, func(node NodeStatus) string { return node.Name }), err
+}
+
+// DaemonNames lists the daemons.
+func DaemonNames(ctx context.Context, s *session.Session) ([]string, error) {
+	all, err := daemons.List(ctx, s.API)
+	return lists.Map(all, func(d daemons.Daemon) string { return d.Name }), err
+}

@@ -1,0 +1,118 @@
+package controlplane
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiserver "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	apiserverbeta "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+const (
+	apiServerDir      = "/etc/kubernetes/yurtadm"
+	egressFile        = apiServerDir + "/egress.yaml"
+	authorizationFile = apiServerDir + "/authorization.yaml"
+	webhookFile       = apiServerDir + "/removed-nodes.conf"
+	tunnelDir         = "/run/yurtadm/tunnel"
+)
+
+// adaptAPIServer has the API server encrypt Secrets, reach nodes by name through their tunnels, and
+// refuse nodes that were removed. An argument that the user gave is left as it is.
+func adaptAPIServer(server *kubeadm.APIServer) {
+	given := func(name string) bool {
+		return slices.ContainsFunc(server.ExtraArgs, func(arg kubeadm.Arg) bool { return arg.Name == name })
+	}
+	for _, arg := range []kubeadm.Arg{
+		{Name: "encryption-provider-config", Value: pki.EncryptionConfig},
+		{Name: "egress-selector-config-file", Value: egressFile},
+		{Name: "kubelet-preferred-address-types", Value: string(corev1.NodeHostName)},
+		{Name: "kubelet-certificate-authority", Value: nodeconfig.CACert},
+		{Name: "shutdown-watch-termination-grace-period", Value: "2s"}, // Else open watches hold up each restart.
+		{Name: "authorization-config", Value: authorizationFile},
+	} {
+		if !given(arg.Name) && (arg.Value != authorizationFile || !given("authorization-mode")) {
+			server.ExtraArgs = append(server.ExtraArgs, arg)
+		}
+	}
+	server.ExtraVolumes = append(server.ExtraVolumes,
+		kubeadm.HostPathMount{Name: "yurtadm", HostPath: apiServerDir, MountPath: apiServerDir, ReadOnly: true, PathType: corev1.HostPathDirectory},
+		kubeadm.HostPathMount{Name: "yurtadm-tunnel", HostPath: tunnelDir, MountPath: tunnelDir, PathType: corev1.HostPathDirectoryOrCreate})
+}
+
+func (b Builder) configureAPIServer(planes []*session.Host) *steps.Step {
+	return steps.WriteFiles("write the API server's settings", planes, func(h *session.Host) *steps.FileSet {
+		var set steps.FileSet
+		steps.AddYAML(&set, egressFile, apiserverbeta.EgressSelectorConfiguration{
+			TypeMeta: metav1.TypeMeta{APIVersion: apiserverbeta.SchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
+			EgressSelections: []apiserverbeta.EgressSelection{{Name: "cluster", Connection: apiserverbeta.Connection{
+				ProxyProtocol: apiserverbeta.ProtocolGRPC,
+				Transport:     &apiserverbeta.Transport{UDS: &apiserverbeta.UDSTransport{UDSName: tunnelDir + "/server.sock"}},
+			}}},
+		})
+		webhook, err := render.KubeconfigFor(clientcmdapi.Cluster{
+			Server:               "https://" + netip.AddrPortFrom(h.Has.IP, nodeconfig.StorePort).String() + nodeconfig.AuthorizePath,
+			CertificateAuthority: nodeconfig.CACert, TLSServerName: nodeconfig.ServerName,
+		}, clientcmdapi.AuthInfo{ClientCertificate: pki.Dir + "/apiserver-kubelet-client.crt", ClientKey: pki.Dir + "/apiserver-kubelet-client.key"})
+		set.Add(webhookFile, 0o644, webhook, err)
+		steps.AddYAML(&set, authorizationFile, authorization())
+		return &set
+	})
+}
+
+// authorization asks this host's yurt-node about every request of a node, before the usual rules.
+// Without an answer those rules decide: else one stopped unit would lock all nodes out.
+func authorization() apiserver.AuthorizationConfiguration {
+	ttl := metav1.Duration{Duration: time.Second}
+	return apiserver.AuthorizationConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: apiserver.SchemeGroupVersion.String(), Kind: "AuthorizationConfiguration"},
+		Authorizers: []apiserver.AuthorizerConfiguration{
+			{Type: string(apiserver.TypeWebhook), Name: "removed-nodes", Webhook: &apiserver.WebhookConfiguration{
+				AuthorizedTTL: ttl, UnauthorizedTTL: ttl, CacheAuthorizedRequests: new(false), CacheUnauthorizedRequests: new(false),
+				Timeout: metav1.Duration{Duration: 3 * time.Second}, FailurePolicy: apiserver.FailurePolicyNoOpinion,
+				SubjectAccessReviewVersion: "v1", MatchConditionSubjectAccessReviewVersion: "v1",
+				ConnectionInfo: apiserver.WebhookConnectionInfo{
+					Type: apiserver.AuthorizationWebhookConnectionInfoTypeKubeConfigFile, KubeConfigFile: new(webhookFile),
+				},
+				MatchConditions: []apiserver.WebhookMatchCondition{{Expression: "'system:nodes' in request.groups"}},
+			}},
+			{Type: "Node", Name: "node"},
+			{Type: "RBAC", Name: "rbac"},
+		},
+	}
+}
+
+// AwaitAPIServer also gives the run its API client, if the cluster was not there before.
+func (b Builder) AwaitAPIServer(planes []*session.Host) *steps.Step {
+	var connecting sync.Mutex
+	ready := func(ctx context.Context, h *session.Host) error {
+		connecting.Lock()
+		var err error
+		if b.Session.API == nil {
+			err = b.Session.FetchKubeconfig(ctx, b.Desired.Record.Spec, []*session.Host{h})
+		}
+		connecting.Unlock()
+		if err != nil {
+			return err
+		}
+		return b.Session.API.Ready(ctx, session.ApiServerURL(h.Route))
+	}
+	step := steps.Await("start etcd and the API server", planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.ApiServerURL(h.Route) }, ready)
+	wait := step.Do
+	step.Do = func(ctx context.Context, h *session.Host) error {
+		return withPodLog(ctx, h, apiServerPod, wait(ctx, h))
+	}
+	return step
+}

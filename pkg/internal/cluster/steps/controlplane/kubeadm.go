@@ -1,0 +1,125 @@
+package controlplane
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+func kubeadmType(kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: kubeadm.SchemeGroupVersion.String(), Kind: kind}
+}
+
+// clusterConfig is the kubeadm configuration that the cluster keeps: the user's, with what the
+// image and the balancer dictate.
+func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
+	spec, config := b.Desired.Record.Spec, &kubeadm.ClusterConfiguration{}
+	if spec.Kubeadm != nil {
+		config = spec.Kubeadm.DeepCopy()
+	}
+	config.TypeMeta = kubeadmType(constants.ClusterConfigurationKind)
+	config.ClusterName = spec.Name
+	config.KubernetesVersion = b.Desired.Image.Kubernetes
+	config.ImageRepository = state.Registry
+	config.CertificatesDir = pki.Dir
+	config.Networking = kubeadm.Networking{PodSubnet: spec.PodSubnet.String(), ServiceSubnet: spec.ServiceSubnet.String(), DNSDomain: spec.DNSDomain}
+	// The daemon controller runs these two.
+	config.DNS.Disabled, config.Proxy.Disabled = true, true
+
+	// kubeadm itself puts each host's own address, and the endpoint's, in that host's certificate.
+	config.ControlPlaneEndpoint = render.Loopback(nodeconfig.BalancerPort)
+	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
+	if outside, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
+		config.APIServer.CertSANs = append(config.APIServer.CertSANs, outside.Host)
+	}
+	adaptAPIServer(&config.APIServer)
+
+	if config.Etcd.Local == nil {
+		config.Etcd.Local = &kubeadm.LocalEtcd{}
+	}
+	config.Etcd.Local.ImageMeta = kubeadm.ImageMeta{ImageTag: state.EtcdTag(b.Desired.Image)}
+	return config
+}
+
+// hostConfig adds the name by which the operator knows a host.
+func (b Builder) hostConfig(h *session.Host) *kubeadm.ClusterConfiguration {
+	config := b.clusterConfig()
+	if h.Address != h.Has.IP.String() && len(validation.IsDNS1123Subdomain(h.Address)) == 0 {
+		config.APIServer.CertSANs = append(config.APIServer.CertSANs, h.Address)
+	}
+	return config
+}
+
+// kubeadmFile returns the documents with which "kubeadm init" runs all but the given phases on a host.
+func (b Builder) kubeadmFile(h *session.Host, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
+	own, ownErr := kubeadmDocuments(h, config, skip...)
+	kubelet, kubeletErr := yaml.Marshal(render.KubeletConfig(b.Desired.Record.Spec))
+	return slices.Concat(own, []byte("---\n"), kubelet), errors.Join(ownErr, kubeletErr)
+}
+
+func kubeadmDocuments(h *session.Host, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
+	never := []string{"preflight", "kubeconfig/kubelet", "kubelet-start", "wait-control-plane", "upload-certs",
+		"mark-control-plane", "kubelet-finalize", "addon", "show-join-command"}
+	own, ownErr := yaml.Marshal(kubeadm.InitConfiguration{
+		TypeMeta:         kubeadmType(constants.InitConfigurationKind),
+		NodeRegistration: kubeadm.NodeRegistrationOptions{Name: h.Name(), CRISocket: state.CRISocket},
+		LocalAPIEndpoint: kubeadm.APIEndpoint{AdvertiseAddress: h.Has.IP.String(), BindPort: nodeconfig.APIServerPort},
+		SkipPhases:       append(never, skip...),
+		// kubeadm insists on making a token. Nobody needs it, so it expires at once.
+		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},
+	})
+	shared, sharedErr := yaml.Marshal(config)
+	return slices.Concat(own, []byte("---\n"), shared), errors.Join(ownErr, sharedErr)
+}
+
+// StoreKubeadmConfig adds what makes this a stock kubeadm cluster: its ConfigMaps, and the roles of
+// administrators and joining nodes.
+func (b Builder) StoreKubeadmConfig(planes []*session.Host) *steps.Step {
+	return &steps.Step{
+		Name: "store kubeadm's configuration", On: steps.OnceFor(planes),
+		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
+			// This binding is the last thing that kubeadm makes. Our own rights are the first.
+			last := client.ObjectKey{Namespace: metav1.NamespacePublic, Name: "kubeadm:bootstrap-signer-clusterinfo"}
+			err := b.Session.API.Get(ctx, last, &rbacv1.RoleBinding{})
+			if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+				return false, nil
+			}
+			return err == nil, err
+		},
+		Do: func(ctx context.Context, _ *session.Host) error { return b.UploadKubeadmConfig(ctx, planes[0]) },
+	}
+}
+
+func (b Builder) UploadKubeadmConfig(ctx context.Context, h *session.Host) error {
+	config, err := b.kubeadmFile(h, b.clusterConfig(), "certs", "kubeconfig", "etcd", "control-plane")
+	if err != nil {
+		return err
+	}
+	cmd := host.Script(withoutProxies+`"$1" init --skip-token-print --config /dev/stdin`, h.Kubeadm())
+	cmd.Stdin = bytes.NewReader(config)
+	if err := h.Conn.Run(ctx, cmd); err != nil {
+		return fmt.Errorf("on %s: %w", h.Address, err)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package controlplane
+
+import (
+	"context"
+	"path"
+	"strconv"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// reviveScript lists the manifests that are not the last good ones and the units that do not run, and
+// with "true" as $3 puts them right. $4 names a manifest to leave alone.
+const reviveScript = placeFile + `for file in "$1"/*.yaml; do
+	name=${file##*/}
+	[ ! -e "$file" ] || [ "$name" = "$4" ] || cmp -s "$file" "$2/$name" || { echo "$name"; ! "$3" || place "$file" "$2/$name"; }
+done
+for unit in yurt-node containerd kubelet; do systemctl -q is-active $unit || { echo $unit; ! "$3" || systemctl start $unit; }; done`
+
+// Revive starts control planes as they last worked. It is for a cluster whose API is down: a run may
+// have died between stopping an API server and starting it, or somebody stopped a service.
+func Revive(planes []*session.Host) *steps.Step {
+	run := func(ctx context.Context, h *session.Host, act bool) ([]byte, error) {
+		// An etcd that works may have been upgraded just before the run died, and cannot go back.
+		kept := ""
+		if etcdPod.answers(ctx, h) == nil {
+			kept = path.Base(etcdPod.in(state.ManifestsDir))
+		}
+		if kept != "" && act {
+			_, _ = host.Holds(ctx, h.Conn, placeFile+`place "$1" "$2"`, etcdPod.in(state.ManifestsDir), etcdPod.in(state.GoodManifests))
+		}
+		return host.Output(ctx, h.Conn, host.Script(reviveScript, state.GoodManifests, state.ManifestsDir, strconv.FormatBool(act), kept))
+	}
+	return &steps.Step{
+		Name: "start the control plane as it last worked", On: planes,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			wrong, err := run(ctx, h, false)
+			return len(wrong) == 0, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			_, err := run(ctx, h, true)
+			return err
+		},
+	}
+}

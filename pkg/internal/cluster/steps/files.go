@@ -1,0 +1,113 @@
+package steps
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// FileSet collects the files of one step, and the first error in making them.
+type FileSet struct {
+	Files []host.File
+	err   error
+}
+
+func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
+	s.Files = append(s.Files, host.NewFile(path, mode, data))
+	if s.err == nil && err != nil {
+		s.err = fmt.Errorf("make %s: %w", path, err)
+	}
+}
+
+func (s *FileSet) AddLines(path string, lines ...string) {
+	s.Add(path, 0o644, []byte(strings.Join(lines, "\n")+"\n"), nil)
+}
+
+func AddYAML[T any](s *FileSet, path string, value T) {
+	data, err := yaml.Marshal(value)
+	s.Add(path, 0o644, data, err)
+}
+
+func AddTemplate[T any](s *FileSet, path, name string, values T) {
+	data, err := render.Template(name, values)
+	s.Add(path, 0o644, data, err)
+}
+
+func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
+	if s.err != nil {
+		return false, s.err
+	}
+	differing, err := host.Differing(ctx, h.Conn, s.Files)
+	return len(differing) == 0, err
+}
+
+// WriteFiles is a step that only puts files in place, in order.
+func WriteFiles(name string, on []*session.Host, files func(*session.Host) *FileSet) *Step {
+	return &Step{
+		Name: name, On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).InPlace(ctx, h) },
+		Do:   func(ctx context.Context, h *session.Host) error { return host.Sync(ctx, h.Conn, files(h).Files...) },
+	}
+}
+
+// RemoveFile is a step that removes one file.
+func RemoveFile(name string, on []*session.Host, path string) *Step {
+	return &Step{
+		Name: name, On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			return host.Holds(ctx, h.Conn, `[ ! -e "$1" ]`, path)
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, path))
+		},
+	}
+}
+
+// ThenRun gives a step that writes files the command that puts them into effect, and maybe one that
+// checks that they are.
+func ThenRun(step *Step, check, act func(*session.Host) host.Command) *Step {
+	written, write := step.Done, step.Do
+	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
+		if is, err := written(ctx, h); !is || err != nil || check == nil {
+			return is, err
+		}
+		return host.Succeeds(ctx, h.Conn, check(h))
+	}
+	step.Do = func(ctx context.Context, h *session.Host) error {
+		if err := write(ctx, h); err != nil {
+			return err
+		}
+		return h.Conn.Run(ctx, act(h))
+	}
+	return step
+}
+
+// HostFile returns a file of an image that is unpacked as it is sent.
+func HostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File {
+	return host.File{
+		Path: file.Path, Mode: file.Mode, Size: file.Size, SHA256: file.Digest.Hex,
+		Open: func() (io.ReadCloser, error) {
+			r, w := io.Pipe()
+			go func() { w.CloseWithError(file.Unpack(ctx, w, blobs)) }()
+			return r, nil
+		},
+	}
+}
+
+// WithJSON gives a command a value as its input.
+func WithJSON[T any](cmd host.Command, value T) (host.Command, error) {
+	data, err := json.Marshal(value)
+	cmd.Stdin = bytes.NewReader(data)
+	return cmd, err
+}

@@ -1,0 +1,252 @@
+package imagestore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// editStore locks the cluster, makes one change to its image store, and collects what is unused.
+func editStore(ctx context.Context, s *session.Session, edit Edit) error {
+	ctx, planes, err := s.LockCluster(ctx)
+	if err != nil {
+		return err
+	}
+	d, err := PlanDelivery(ctx, planes, edit, Collect(s))
+	if err == nil {
+		_, err = steps.Run(ctx, s, d.FillStore(planes))
+	}
+	return err
+}
+
+// Add puts a user's container images in the image store. From a registry it takes the
+// variants for arches, or without any, for the CPUs of the cluster's nodes.
+func Add(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) error {
+	if len(arches) == 0 && !source.IsPath(ref) {
+		var nodes corev1.NodeList
+		if err := s.API.List(ctx, &nodes); err != nil {
+			return err
+		}
+		cpus := sets.New[string]()
+		for _, node := range nodes.Items {
+			cpus.Insert(node.Labels[corev1.LabelArchStable])
+		}
+		arches = sets.List(cpus.Delete(""))
+	}
+	found, err := source.OpenContainers(ctx, ref, options, arches...)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	var lines []string
+	err = editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+		for _, added := range found.Containers {
+			verb := "already has"
+			if d.index.AddContainer(added) {
+				verb = "now has"
+			}
+			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
+			if err := d.bring(ctx, found.Blobs, added.Root); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		s.Out.Say(lines...)
+	}
+	return err
+}
+
+// Remove takes container images that a user added out of the store. Unless force is set, it
+// refuses one that a workload names.
+func Remove(ctx context.Context, s *session.Session, refs []string, force bool) error {
+	var lines []string
+	err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+		uses, err := s.API.ImageUses(ctx)
+		if err != nil {
+			return err
+		}
+		for _, ref := range refs {
+			name, err := container.ParseName(ref)
+			if err != nil {
+				return err
+			}
+			added := lists.Find(d.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
+			if added == nil {
+				return fmt.Errorf("%s was not added to the image store\nyurtadm image list --store shows what was; cluster images go by themselves once unused", name.Tagged())
+			}
+			if user := userOf(uses, *added); user != "" && !force {
+				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that first, or add --force", added.Name, user)
+			}
+			lines = append(lines, fmt.Sprintf("The image store no longer has %s.", added.Name))
+			d.index.RemoveContainer(added.Name)
+		}
+		return nil
+	})
+	if err == nil {
+		s.Out.Say(lines...)
+	}
+	return err
+}
+
+// StoredImage is one entry of the image store.
+type StoredImage struct {
+	Name string `json:"name"`
+	// Kind is "cluster" or "container".
+	Kind   string  `json:"kind"`
+	Digest v1.Hash `json:"digest"`
+	// UsedBy names one reason to keep it.
+	UsedBy string `json:"usedBy,omitempty"`
+}
+
+// List lists the store's cluster images, and the container images that users added.
+func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
+	if err := s.NeedRecord(); err != nil {
+		return nil, err
+	}
+	planes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
+	if err != nil {
+		return nil, err
+	}
+	if len(session.Reached(planes)) == 0 {
+		return nil, session.NoControlPlane(planes)
+	}
+	indexes, err := ReadIndexes(ctx, s.Installed(planes))
+	if err != nil {
+		return nil, err
+	}
+	uses, err := s.API.ImageUses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	index, all := store.Newest(indexes...), []StoredImage{}
+	keepers := keepers(s.Stored, index.Clusters, uses)
+	if err := keepPrograms(ctx, session.StoreBlobs(s.Installed(planes)), index.Clusters, uses, keepers); err != nil {
+		return nil, err
+	}
+	for _, cluster := range index.Clusters {
+		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, keepers[cluster.Root.Digest]})
+	}
+	for _, added := range index.Added {
+		all = append(all, StoredImage{added.Name, "container", added.Root.Digest, userOf(uses, added)})
+	}
+	return all, nil
+}
+
+// Collect drops the cluster images that nothing needs, other than spared. Each control plane
+// deletes their blobs by itself later.
+func Collect(s *session.Session, spared ...v1.Hash) Edit {
+	return func(ctx context.Context, d *Delivery) error {
+		doubtful := func(keepers map[v1.Hash]string) []store.ClusterImage {
+			return lists.Filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
+				return keepers[cluster.Root.Digest] == "" && !slices.Contains(spared, cluster.Root.Digest)
+			})
+		}
+		if len(doubtful(keepers(s.Stored, d.index.Clusters, nil))) == 0 {
+			return nil // Spare the API a look at every workload.
+		}
+		uses, err := s.API.ImageUses(ctx)
+		if err != nil {
+			return err
+		}
+		keepers := keepers(s.Stored, d.index.Clusters, uses)
+		if err := keepPrograms(ctx, session.LazyStore{Session: s}, lists.Filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
+			return !slices.Contains(spared, cluster.Root.Digest) // Those may not be in the store yet.
+		}), uses, keepers); err != nil {
+			return err
+		}
+		for _, unused := range doubtful(keepers) {
+			d.index.RemoveCluster(unused.Root.Digest)
+			s.Out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
+		}
+		return nil
+	}
+}
+
+// keepers says why each cluster image must stay: it is the cluster's or a pool's, or something
+// names a container image that no other kept image holds.
+func keepers(r *state.Record, clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
+	why := map[v1.Hash]string{}
+	for _, pool := range r.Pools {
+		if pool.Image != nil {
+			why[pool.Image.Root.Digest] = "pool " + pool.Name
+		}
+	}
+	why[r.Image.Root.Digest] = "the cluster"
+	if r.Upgrading != nil {
+		why[r.Upgrading.Root.Digest] = "the cluster's upgrade"
+	}
+
+	type identity struct {
+		name   string
+		digest v1.Hash
+	}
+	held := sets.New[identity]()
+	hold := func(cluster store.ClusterImage) {
+		for _, c := range cluster.Containers {
+			held.Insert(identity{c.Name, c.Root.Digest})
+		}
+	}
+	for _, cluster := range clusters {
+		if why[cluster.Root.Digest] != "" {
+			hold(cluster)
+		}
+	}
+	for _, cluster := range clusters {
+		for _, c := range cluster.Containers {
+			if user := userOf(uses, c); user != "" && !held.Has(identity{c.Name, c.Root.Digest}) {
+				why[cluster.Root.Digest] = user
+				hold(cluster)
+			}
+		}
+	}
+	return why
+}
+
+// keepPrograms adds the cluster images that alone hold a program which nodes run or may go back to.
+func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, why map[v1.Hash]string) error {
+	kept := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] != "" })
+	others := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] == "" })
+	held := sets.New[v1.Hash]()
+	for _, cluster := range append(kept, others...) {
+		img, err := image.Load(ctx, blobs, cluster.Root)
+		if err != nil {
+			return err
+		}
+		for _, file := range img.AllFiles() {
+			use := lists.Find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
+			if use != nil && !held.Has(file.Blob.Digest) {
+				why[cluster.Root.Digest] = cmp.Or(why[cluster.Root.Digest], use.By)
+				held.Insert(file.Blob.Digest)
+			}
+		}
+	}
+	return nil
+}
+
+// userOf returns an object that names a container image, by digest or else by tag.
+func userOf(uses []kube.ImageUse, c image.Container) string {
+	for _, use := range uses {
+		name, err := container.ParseName(use.Image)
+		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {
+			return use.By
+		}
+	}
+	return ""
+}

@@ -1,0 +1,147 @@
+package objects
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// Applications installs an image's applications.
+type Applications struct {
+	session *session.Session
+	plan    *launch.Plan
+	// on is the control plane that runs their commands.
+	on *session.Host
+	// reinstall has those that have changed installed again.
+	reinstall bool
+}
+
+// Applications renders the image's applications now, so that a bad one stops the run before any host is
+// changed. It also returns warnings.
+func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
+	record := b.Desired.Record
+	a = &Applications{session: b.Session, on: on, reinstall: reinstall}
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, overrides(record.Spec, on)); err != nil {
+		return nil, nil, err
+	}
+	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != on.Address && len(h.Env) > 0 }); other != nil {
+		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), on.Address))
+	}
+	for _, step := range a.plan.Steps {
+		if done := record.FindLaunched(step.Name); done != nil && done.Inputs != step.Inputs && !a.repeats(step) {
+			warnings = append(warnings, fmt.Sprintf("application %s was installed with other settings; only apply installs one again, and never a script", step.Name))
+		}
+	}
+	return a, warnings, nil
+}
+
+// repeats reports whether an application that has changed is installed again. A script need not be
+// safe to repeat.
+func (a *Applications) repeats(step launch.Step) bool { return a.reinstall && step.Script == "" }
+
+func (a *Applications) pending() []launch.Step {
+	return lists.Filter(a.plan.Steps, func(step launch.Step) bool {
+		done := a.session.Stored.FindLaunched(step.Name)
+		return done == nil || done.Inputs != step.Inputs && a.repeats(step)
+	})
+}
+
+// Plan adds the installation of those that are new or changed to a plan.
+func (a *Applications) Plan(p *steps.Plan) {
+	for _, step := range a.pending() {
+		p.Summary.Add("", "install the application "+step.Name)
+	}
+	p.AddStage("install applications", func(ctx context.Context) error {
+		return steps.Do(ctx, a.session, a.InstallNetwork(), a.InstallOthers())
+	})
+}
+
+// InstallNetwork installs the applications that are a pod network.
+func (a *Applications) InstallNetwork() *steps.Step {
+	return a.install("install the image's pod network", true)
+}
+
+// InstallOthers installs the rest.
+func (a *Applications) InstallOthers() *steps.Step { return a.install("install applications", false) }
+
+// install records each application as it succeeds.
+func (a *Applications) install(name string, network bool) *steps.Step {
+	pending := func() []launch.Step {
+		return lists.Filter(a.pending(), func(step launch.Step) bool { return step.Network == network })
+	}
+	return &steps.Step{
+		Name: name, On: steps.WholeCluster(),
+		Done: func(context.Context, *session.Host) (bool, error) { return len(pending()) == 0, nil },
+		Do: func(ctx context.Context, _ *session.Host) error {
+			for _, step := range pending() {
+				if err := a.launch(ctx, step); err != nil {
+					return fmt.Errorf("%s: %w", step.Name, err)
+				}
+				err := a.session.EditRecord(ctx, func(stored *state.Record) {
+					others := lists.Filter(stored.Launched, func(l state.Launched) bool { return l.Name != step.Name })
+					stored.Launched = append(others, state.Launched{Name: step.Name, Inputs: step.Inputs})
+				})
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func overrides(spec *clusterfile.Cluster, h *session.Host) launch.Overrides {
+	o := launch.Overrides{
+		Env: map[string]string{"HostIP": h.Has.IP.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
+		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},
+	}
+	maps.Copy(o.Env, spec.Env)
+	maps.Copy(o.Env, h.Env)
+	edits := slices.Clone(spec.Configs)
+	for _, app := range spec.Application.Apps {
+		o.AppEnv[app.Name] = app.Env
+		if app.Commands != nil {
+			o.AppCommands[app.Name] = app.Commands
+		}
+		edits = append(edits, app.Files...)
+	}
+	for _, edit := range edits {
+		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Change: edit.Apply})
+	}
+	return o
+}
+
+func (a *Applications) launch(ctx context.Context, step launch.Step) error {
+	h := a.on
+	if step.Script == "" {
+		objects, err := kube.Decode(step.Manifest)
+		if err != nil {
+			return err
+		}
+		return a.session.API.ApplyAll(ctx, objects)
+	}
+	var workspace []host.File
+	for _, file := range a.plan.Files {
+		workspace = append(workspace, steps.HostFile(ctx, a.plan.Blobs, file))
+	}
+	err := host.Sync(ctx, h.Conn, workspace...)
+	if err == nil {
+		err = h.Conn.Run(ctx, host.Command{Args: []string{"bash", "-s"}, Stdin: strings.NewReader(step.Script)})
+	}
+	if err != nil {
+		return fmt.Errorf("on %s: %w", h.Address, err)
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package objects
+
+import (
+	"cmp"
+	"context"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// PlanNodePools gives each pool of the spec its NodePool. A pool that a command deletes meanwhile stays deleted.
+func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *state.Record) {
+	pools := b.Desired.Record.Spec.Pools
+	p.AddSteps(ctx, b.Session, lists.Map(pools, func(pool clusterfile.Pool) *steps.Step { return b.syncPool(pool, current) })...)
+	p.AddStage("store the pools", func(ctx context.Context) error {
+		return b.Session.EditRecord(ctx, func(stored *state.Record) {
+			for _, pool := range pools {
+				was := current.Pool(pool.Name)
+				if was != nil && (stored.Pool(pool.Name) == nil || maps.Equal(was.Labels, pool.Labels) && was.Site == pool.Site) {
+					continue
+				}
+				listed := stored.EnsurePool(pool.Name)
+				listed.Labels, listed.Site, listed.Cloud = pool.Labels, pool.Site, pool.Cloud
+			}
+		})
+	})
+}
+
+// syncPool takes away only the labels that the spec once gave.
+func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.Step {
+	was := cmp.Or(current.Pool(pool.Name), &clusterfile.Pool{})
+	has := &openyurt.NodePool{}
+	edited := func() *openyurt.NodePool {
+		next := has.DeepCopy()
+		next.Labels = render.Relabel(next.Labels, was.Labels, pool.Labels)
+		next.Spec.Labels = render.Relabel(next.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
+		return next
+	}
+	return &steps.Step{
+		Name: "set up pool " + pool.Name, On: steps.WholeCluster(),
+		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
+			has = &openyurt.NodePool{}
+			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, has)
+			return err == nil && equality.Semantic.DeepEqual(has, edited()), client.IgnoreNotFound(err)
+		},
+		Do: func(ctx context.Context, _ *session.Host) error {
+			if has.Name != "" {
+				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(has))
+			}
+			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.NeedRecord()); err != nil || was.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
+				return err
+			}
+			return b.Session.API.Create(ctx, render.NodePool(pool))
+		},
+	}
+}

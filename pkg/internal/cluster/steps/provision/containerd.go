@@ -1,0 +1,89 @@
+package provision
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const hostsDir = "/etc/containerd/certs.d"
+
+const mirrorFile = hostsDir + "/_default/hosts.toml"
+
+func addMirror(set *steps.FileSet) {
+	steps.AddTemplate(set, mirrorFile, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+}
+
+func withOurRuntime(machines []*session.Host) []*session.Host {
+	return lists.Filter(machines, func(h *session.Host) bool { return h.Want.CRISocket == "" })
+}
+
+func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
+	return steps.RunService(withOurRuntime(on), "containerd", func(h *session.Host, s *steps.Service) {
+		steps.AddTemplate(&s.Settings, "/etc/containerd/config.toml", "containerd.toml", struct {
+			Sandbox        string
+			CanRaiseLimits bool
+		}{b.Desired.Shared.Sandbox, h.Has.Facts.CanRaiseLimits})
+		addMirror(&s.Followed)
+	})
+}
+
+// offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
+func (b Builder) offerMirror(on []*session.Host) *steps.Step {
+	step := steps.WriteFiles("point the host's runtime at the image store", lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
+		var set steps.FileSet
+		addMirror(&set)
+		return &set
+	})
+	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
+		return host.Holds(ctx, h.Conn, `[ -e "$1" ]`, mirrorFile)
+	}
+	return step
+}
+
+// PullImages pins the images that a host needs to boot, so that the kubelet does not collect them when the disk fills.
+func (b Builder) PullImages(on []*session.Host) *steps.Step {
+	const pinned = "io.cri-containerd.pinned"
+	ctr := func(args ...string) host.Command {
+		return host.Cmd(append([]string{state.ProgramDir + "ctr", "--namespace", "k8s.io", "images"}, args...)...)
+	}
+	missing := func(ctx context.Context, h *session.Host) ([]string, error) {
+		out, err := host.Output(ctx, h.Conn, ctr("check", "--quiet", `labels."`+pinned+`"==pinned`))
+		names := []string{b.Desired.Shared.Sandbox}
+		if h.ControlPlane {
+			for _, repository := range state.StaticPodImages() {
+				names = append(names, state.ContainerName(b.Desired.Image, repository))
+			}
+		}
+		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
+	}
+	return &steps.Step{
+		Name: "unpack images", On: withOurRuntime(on),
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			names, err := missing(ctx, h)
+			return len(names) == 0, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			names, err := missing(ctx, h)
+			if err != nil {
+				return err
+			}
+			var group errgroup.Group
+			for _, name := range names {
+				group.Go(func() error {
+					return h.Conn.Run(ctx, ctr("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", hostsDir, "--label", pinned+"=pinned", name))
+				})
+			}
+			return steps.WithLog(ctx, h, "yurt-node", group.Wait())
+		},
+	}
+}

@@ -1,0 +1,41 @@
+package provision
+
+import (
+	"fmt"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+const (
+	modulesFile = "/etc/modules-load.d/yurtadm.conf"
+	sysctlFile  = "/etc/sysctl.d/99-yurtadm.conf"
+)
+
+// eachSysctl calls the function "setting" with the file, the value and, as in sysctl.d, a dash if it may fail.
+const eachSysctl = `
+while IFS='=' read -r key value; do
+	name=${key#-}
+	setting "/proc/sys/$name" "$value" "${key%"$name"}"
+done <"$1"`
+
+func (b Builder) setUpKernel(on []*session.Host) *steps.Step {
+	files := func(h *session.Host) *steps.FileSet {
+		var set steps.FileSet
+		set.AddLines(modulesFile, "overlay", "br_netfilter", "nf_conntrack", "vxlan")
+		set.AddLines(sysctlFile,
+			"net/ipv4/ip_forward=1",
+			"net/bridge/bridge-nf-call-iptables=1",
+			// kube-proxy would exit on a host that may not set this, so it is set here instead.
+			fmt.Sprintf("-net/netfilter/nf_conntrack_max=%d", 32768*max(8, h.Has.Facts.CPUs)))
+		return &set
+	}
+	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl
+	// Preflight has seen that a module which does not load is built in.
+	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
+setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
+	return steps.ThenRun(steps.WriteFiles("set up the kernel", on, files),
+		func(*session.Host) host.Command { return host.Script(check, sysctlFile) },
+		func(*session.Host) host.Command { return host.Script(load, sysctlFile, modulesFile) })
+}

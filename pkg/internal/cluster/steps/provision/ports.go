@@ -1,0 +1,68 @@
+package provision
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// planePorts are the TCP ports of a control plane that another host needs.
+func planePorts(forControlPlane bool) []uint16 {
+	ports := []uint16{nodeconfig.APIServerPort, nodeconfig.StorePort}
+	if forControlPlane {
+		ports = append(ports, constants.EtcdListenClientPort, constants.EtcdListenPeerPort)
+	}
+	return ports
+}
+
+// FindBlocked returns the ports of control planes that each host cannot reach, by its address. It tries only the
+// ways to and from new hosts. A node can do with one control plane, or with the endpoint.
+func FindBlocked(ctx context.Context, hosts, planes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
+	planes = lists.Filter(session.Reached(planes), func(h *session.Host) bool { return h.Has.IP.IsValid() })
+	var (
+		group   errgroup.Group
+		mu      sync.Mutex
+		blocked = map[string][]netip.AddrPort{}
+	)
+	group.SetLimit(8 * session.ParallelHosts)
+	for _, from := range session.Reached(hosts) {
+		for _, to := range planes {
+			// This run opens the firewall of each of its hosts.
+			yetToOpen := to.Has.Facts.Firewall != "" && slices.Contains(hosts, to)
+			isNew := !from.Has.Managed || from.ControlPlane && !to.Has.Managed
+			if from == to || yetToOpen || !isNew || hasEndpoint && !from.ControlPlane {
+				continue
+			}
+			for _, port := range planePorts(from.ControlPlane) {
+				group.Go(func() error {
+					if address := netip.AddrPortFrom(to.Has.IP, port); host.Blocked(ctx, from.Conn, address) {
+						mu.Lock()
+						defer mu.Unlock()
+						blocked[from.Address] = append(blocked[from.Address], address)
+					}
+					return nil
+				})
+			}
+		}
+	}
+	_ = group.Wait()
+	for _, from := range hosts {
+		addresses := blocked[from.Address]
+		isOpen := func(to *session.Host) bool {
+			return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return address.Addr() == to.Has.IP })
+		}
+		if slices.SortFunc(addresses, netip.AddrPort.Compare); !from.ControlPlane && slices.ContainsFunc(planes, isOpen) {
+			delete(blocked, from.Address)
+		}
+	}
+	return blocked
+}

@@ -1,0 +1,122 @@
+package provision
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// SendYurtNode brings the one program that yurtadm carries itself, and has it link the host's paths
+// to its release. It fetches all the others.
+func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
+	files := &fileCache{from: b.Desired.Blobs, kept: map[v1.Hash][]byte{}}
+	program := func(ctx context.Context, h *session.Host) host.File {
+		path := h.Running().Folder() + nodeconfig.Program
+		return files.hostFile(ctx, *lists.Find(h.Running().Shelved(), func(file *image.File) bool { return file.Path == path }))
+	}
+	link := func(ctx context.Context, h *session.Host, flags ...string) error {
+		cmd, err := steps.WithJSON(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.Running())
+		if err != nil {
+			return err
+		}
+		return h.Conn.Run(ctx, cmd)
+	}
+	return &steps.Step{
+		Name: "send yurt-node", On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			differing, err := host.Differing(ctx, h.Conn, []host.File{program(ctx, h)})
+			return h.Has.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			ui.TaskOf(ctx).ExpectBytes(program(ctx, h).Size)
+			if err := host.Sync(ctx, h.Conn, program(ctx, h)); err != nil {
+				return err
+			}
+			if h.Has.Release == nil { // An interrupted run may have begun with another release.
+				if err := h.Conn.Run(ctx, host.Cmd("rm", "-f", release.Current, release.Good)); err != nil {
+					return err
+				}
+			}
+			return link(ctx, h)
+		},
+	}
+}
+
+func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
+	return steps.RunService(on, "yurt-node", nil)
+}
+
+func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
+	files := func(h *session.Host) []image.File {
+		if h.Running().ID() == h.Want.Release.ID() {
+			return slices.Concat(h.Want.Release.Shelved(), h.Want.Files)
+		}
+		return slices.Concat(h.Running().Shelved(), h.Want.Release.Shelved(), h.Want.Files)
+	}
+	return &steps.Step{
+		Name: "install programs", On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			// Go hashes several times as fast as the sha256sum of many hosts.
+			check, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(h))
+			if err != nil {
+				return false, err
+			}
+			return host.Succeeds(ctx, h.Conn, check)
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			fetch, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartLimit.String()), files(h))
+			if err != nil {
+				return err
+			}
+			return steps.WithLog(ctx, h, "yurt-node", h.Conn.Run(ctx, fetch))
+		},
+	}
+}
+
+// EnableSwitchUnit installs the units by which a host tries new programs, and goes back on its own.
+func (b Builder) EnableSwitchUnit(on []*session.Host) *steps.Step {
+	const watcher = "yurt-switch.path"
+	var set steps.FileSet
+	for _, unit := range []string{"yurt-switch.service", watcher} {
+		steps.AddTemplate(&set, steps.UnitDir+unit, unit, struct{}{})
+	}
+	return steps.ThenRun(steps.WriteFiles("prepare for upgrades", on, func(*session.Host) *steps.FileSet { return &set }),
+		func(*session.Host) host.Command {
+			return host.Script(`systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
+		},
+		func(*session.Host) host.Command {
+			return host.Script(steps.EnableUnit+`systemctl restart "$1"`, watcher)
+		})
+}
+
+// SwitchPrograms moves control planes to their release, as the daemon "programs" does for nodes.
+func (b Builder) SwitchPrograms(planes []*session.Host) *steps.Step {
+	return &steps.Step{
+		Name: "switch programs", On: planes,
+		Done: func(_ context.Context, h *session.Host) (bool, error) {
+			return h.Running().ID() == h.Want.Release.ID(), nil
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			offer := release.Offer{Format: release.Format, Files: map[string][]image.File{h.Has.Facts.Arch: h.Want.Release.Files}, Settings: h.Want.Release.Settings}
+			stage, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
+			if err == nil {
+				err = h.Conn.Run(ctx, stage)
+			}
+			if err == nil {
+				h.Has.Release = &h.Want.Release
+			}
+			return err
+		},
+	}
+}

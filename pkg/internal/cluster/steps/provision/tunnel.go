@@ -1,0 +1,17 @@
+package provision
+
+import (
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+)
+
+func (b Builder) StartTunnelServer(planes []*session.Host) *steps.Step {
+	return steps.RunService(planes, "konnectivity-server", nil)
+}
+
+func (b Builder) StartTunnelAgent(on []*session.Host) *steps.Step {
+	return steps.RunService(on, "konnectivity-agent", func(h *session.Host, s *steps.Service) {
+		s.Settings.AddLines(state.ConfigDir+"/tunnel-hosts", "127.0.0.1 localhost", h.Has.IP.String()+" "+h.Name())
+	})
+}

@@ -1,0 +1,34 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func edgeNodes(machines []*session.Host) []*session.Host {
+	return lists.Filter(machines, func(h *session.Host) bool { return h.Want.Edge })
+}
+
+func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
+	return steps.RunService(edgeNodes(nodes), "yurthub", nil)
+}
+
+// awaitYurthub spares the kubelet a back-off while yurthub waits for its first certificate.
+func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
+	listens := func(ctx context.Context, h *session.Host) error {
+		is, err := host.Holds(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
+		if is {
+			return nil
+		}
+		return cmp.Or(err, errors.New("it does not listen yet; kubectl get csr shows whether its certificate was approved"))
+	}
+	return steps.Await("get yurthub its certificate", edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, listens)
+}

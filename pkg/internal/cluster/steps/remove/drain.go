@@ -1,0 +1,113 @@
+package remove
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// drain evicts a node's pods as their disruption budgets allow. A limit of zero skips it.
+func drain(ctx context.Context, s *session.Session, name string, limit time.Duration) error {
+	var node corev1.Node
+	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || limit == 0 {
+		return client.IgnoreNotFound(err)
+	}
+	defer s.Out.Begin(ui.InCluster, "drain node "+name).End()
+	if !node.Spec.Unschedulable {
+		before := client.MergeFrom(node.DeepCopy())
+		node.Spec.Unschedulable = true
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, state.DrainedAnnotation, time.Now().UTC().Format(time.RFC3339))
+		if err := s.API.Patch(ctx, &node, before); err != nil {
+			return err
+		}
+	}
+	err := await.Until(ctx, "the pods to leave node "+name, limit, func(ctx context.Context) error {
+		pods, err := evictablePods(ctx, s, name)
+		if err := errors.Join(err, s.API.Get(ctx, client.ObjectKey{Name: name}, &node)); err != nil {
+			return err
+		}
+		var staying error
+		for _, pod := range pods {
+			switch {
+			case pod.DeletionTimestamp == nil:
+				err := cmp.Or(evict(ctx, s, &pod), errors.New("it was evicted"))
+				staying = errors.Join(staying, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
+			case kube.NodeReady(&node).Status != corev1.ConditionUnknown: // A silent node will never confirm it.
+				staying = errors.Join(staying, fmt.Errorf("pod %s/%s is stopping", pod.Namespace, pod.Name))
+			}
+		}
+		return staying
+	})
+	if err != nil {
+		return fmt.Errorf("%w\nthe node stays, cordoned; make room for its pods and try again, or skip the drain with --drain-timeout 0\n"+
+			"to keep the node, apply a Clusterfile that lists it", err)
+	}
+	s.Out.Step("drain node " + name)
+	return nil
+}
+
+// evictablePods returns a node's pods, other than those that belong to the node itself.
+func evictablePods(ctx context.Context, s *session.Session, node string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := s.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	return lists.Filter(pods.Items, func(pod corev1.Pod) bool {
+		owner := metav1.GetControllerOf(&pod)
+		return owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node"
+	}), err
+}
+
+func evict(ctx context.Context, s *session.Session, pod *corev1.Pod) error {
+	err := s.API.Evict(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}})
+	if cause, blocked := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); blocked {
+		return errors.New(cause.Message)
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// podLosses returns a plan's lines for the pods of a node that do not simply start again elsewhere.
+func podLosses(ctx context.Context, s *session.Session, node string) (lines []string, err error) {
+	pods, err := evictablePods(ctx, s, node)
+	for _, pod := range pods {
+		name := pod.Namespace + "/" + pod.Name
+		switch {
+		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
+		case metav1.GetControllerOf(&pod) == nil:
+			lines = append(lines, "delete the pod "+name+", which no controller will recreate")
+		case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
+			lines = append(lines, "delete the emptyDir data of the pod "+name)
+		}
+	}
+	return lines, err
+}
+
+// Uncordon lets a node that a removal has cordoned take pods again.
+func Uncordon(ctx context.Context, s *session.Session, name string) error {
+	var node corev1.Node
+	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	before := client.MergeFrom(node.DeepCopy())
+	node.Spec.Unschedulable = false
+	delete(node.Annotations, state.DrainedAnnotation)
+	if err := s.API.Patch(ctx, &node, before); err != nil {
+		return err
+	}
+	s.Out.Step("uncordon " + name)
+	return nil
+}

@@ -1,0 +1,116 @@
+// Package remove takes nodes out of a cluster, and resets their hosts.
+package remove
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// Nodes takes nodes out of the cluster and ends their credentials, with no word to their hosts.
+// With force, a name need not be known.
+func Nodes(ctx context.Context, s *session.Session, names []string, force bool) error {
+	if _, err := s.ReadShared(ctx); err != nil {
+		return err
+	}
+	removed, err := s.ReadRevoked(ctx)
+	if err != nil {
+		return err
+	}
+	pools := sets.New[string]()
+	for _, name := range names {
+		var node corev1.Node
+		err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node)
+		pools.Insert(node.Labels[openyurt.NodePoolLabel])
+		_, before := removed[name]
+		listed := s.Stored.HostOf(name)
+		switch {
+		case client.IgnoreNotFound(err) != nil:
+			return err
+		case metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) || listed != nil && listed.ControlPlane:
+			return fmt.Errorf("%s is a control plane. Nothing was changed.\ntake it out of the Clusterfile, and run yurtadm apply --prune", name)
+		case err != nil && !before && listed == nil && !force:
+			return fmt.Errorf("there is no node %q. Nothing was changed.\nyurtadm status lists them; if its Node was deleted by hand, --force ends its credentials", name)
+		}
+	}
+	valid, err := tokens.List(ctx, s)
+	if err != nil {
+		return err
+	}
+	for _, token := range valid {
+		if slices.Contains(names, token.Replaces) {
+			err = errors.Join(err, tokens.Delete(ctx, s, token.ID))
+		} else if pools.Has(token.Pool) {
+			s.Out.Warn(fmt.Sprintf("the token %s still admits nodes to pool %s; if it may be on a stolen disk, run yurtadm token delete %[1]s", token.ID, token.Pool))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := RevokeNode(ctx, s, name); err != nil {
+			return fmt.Errorf("node %s: %w", name, err)
+		}
+		if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(name) }); err != nil {
+			return err
+		}
+		if err := awaitRefusal(ctx, s, name); err != nil {
+			return err
+		}
+		s.Out.Say(fmt.Sprintf("Node %s was removed, and its credentials no longer work.", name))
+	}
+	return nil
+}
+
+// RevokeNode ends a node's certificates and then its pods, whose tokens it holds.
+func RevokeNode(ctx context.Context, s *session.Session, name string) error {
+	defer s.Out.Begin(ui.InCluster, "remove node "+name).End()
+	if err := s.EditRevoked(ctx, func(removed nodeconfig.Removed) { removed[name] = "" }); err != nil {
+		return err
+	}
+	if err := s.API.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	var pods corev1.PodList
+	if err := s.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": name}); err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		err := s.API.Delete(ctx, &pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
+		if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func awaitRefusal(ctx context.Context, s *session.Session, name string) error {
+	return await.Until(ctx, "the API to refuse node "+name, 30*time.Second, func(ctx context.Context) error {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: constants.NodesUserPrefix + name, Groups: []string{constants.NodesGroup},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Resource: "nodes", Name: name},
+		}}
+		if err := s.API.Create(ctx, review); err != nil || review.Status.Denied {
+			return err
+		}
+		return errors.New("its certificate still works; check yurt-node on the control planes, and that the API server has no authorization settings of yours")
+	})
+}

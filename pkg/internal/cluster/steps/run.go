@@ -1,0 +1,141 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// Due runs the checks alone, and returns the names of the steps that each host has yet to take.
+// A check that cannot be made usually rests on an earlier step, and so counts as due.
+func Due(ctx context.Context, list []*Step) map[*session.Host][]string {
+	lanes := map[*session.Host][]*Step{}
+	for _, step := range list {
+		for _, h := range step.On {
+			lanes[h] = append(lanes[h], step)
+		}
+	}
+	pending := map[*session.Host][]string{}
+	var group errgroup.Group
+	group.SetLimit(4 * session.ParallelHosts)
+	for h, lane := range lanes {
+		names := make([]string, len(lane))
+		pending[h] = names
+		for i, step := range lane {
+			group.Go(func() error {
+				if done, err := isDone(ctx, step.Done, h); !done || err != nil {
+					names[i] = step.Name
+				}
+				return nil
+			})
+		}
+	}
+	_ = group.Wait()
+	for h, names := range pending {
+		pending[h] = lists.Filter(names, func(name string) bool { return name != "" })
+	}
+	return pending
+}
+
+// isDone is a step's check, within readTimeout.
+func isDone(ctx context.Context, check func(context.Context, *session.Host) (bool, error), h *session.Host) (done bool, err error) {
+	err = session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
+		done, err = check(ctx, h)
+		return err
+	})
+	return done, err
+}
+
+func place(h *session.Host) string {
+	if h == nil {
+		return ui.InCluster
+	}
+	return h.Address
+}
+
+// Run runs steps, and reports whether any had something to do.
+func Run(ctx context.Context, s *session.Session, list ...*Step) (changed bool, err error) {
+	for _, step := range list {
+		guard(s, step)
+	}
+	result := runbook.Run(ctx, list, session.ParallelHosts, func(step *Step, on int) {
+		if slices.Contains(step.On, nil) {
+			s.Out.Step(step.Name)
+		} else {
+			s.Out.Step(fmt.Sprintf("%s on %s", step.Name, ui.Count(on, "host")))
+		}
+	})
+	if len(result.Failures) == 0 {
+		return result.Changes > 0, nil
+	}
+	if ctx.Err() != nil {
+		return true, context.Cause(ctx)
+	}
+	unfinished := &failure.UnfinishedError{List: failure.List{Headline: ui.Count(len(result.Failures), "step") + " failed. Run the same command again to go on from there."}}
+	for _, failed := range result.Failures {
+		unfinished.Problems = append(unfinished.Problems, failure.Problem{Where: place(failed.Target), Text: fmt.Sprintf("%s: %v", failed.Step, failed.Err)})
+	}
+	unfinished.Problems = append(unfinished.Problems, waiting(result.Blocked)...)
+	return true, unfinished
+}
+
+// waiting says what was left undone because of the failures.
+func waiting(blocked []runbook.Blocked[*session.Host]) (problems []failure.Problem) {
+	places := map[string][]string{}
+	for _, b := range blocked {
+		places[b.Step] = append(places[b.Step], place(b.Target))
+	}
+	for _, step := range slices.Sorted(maps.Keys(places)) {
+		slices.Sort(places[step])
+		problems = append(problems, failure.Problem{Where: "waiting", Text: fmt.Sprintf("%s: %s", ui.Some(places[step]), step)})
+	}
+	return problems
+}
+
+// Do is Run for those who need not know what changed.
+func Do(ctx context.Context, s *session.Session, list ...*Step) error {
+	_, err := Run(ctx, s, list...)
+	return err
+}
+
+// guard shows a step as it acts, has it look and act again when its host's connection drops, and has
+// it not act once the lock is lost.
+func guard(s *session.Session, step *Step) {
+	const tries = 5
+	done, do := step.Done, step.Do
+	step.Done = func(ctx context.Context, h *session.Host) (is bool, err error) {
+		for range tries {
+			if is, err = isDone(ctx, done, h); !errors.Is(err, host.ErrLost) {
+				break
+			}
+		}
+		return is, err
+	}
+	step.Do = func(ctx context.Context, h *session.Host) error {
+		task := s.Out.Begin(place(h), step.Name)
+		defer task.End()
+		for try := 1; ; try++ {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			err := do(task.In(ctx), h)
+			if h == nil || try == tries || !errors.Is(err, host.ErrLost) {
+				return err
+			}
+			if is, err := step.Done(ctx, h); is || err != nil {
+				return err
+			}
+		}
+	}
+}

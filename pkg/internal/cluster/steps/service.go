@@ -1,0 +1,90 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+const UnitDir = "/etc/systemd/system/"
+
+// Service is a systemd unit from the templates, with the files that it reads. Its program is not
+// among them: whoever switches releases restarts it.
+type Service struct {
+	name string
+	// settings are read at start, so a change means a restart.
+	Settings FileSet
+	// followed are files whose changes the program notices itself.
+	Followed FileSet
+}
+
+// files returns all the service's files, and the variable by which a process shows that it was
+// started from them. With it, a run that died between writing and restarting is noticed.
+func (s *Service) files(h *session.Host) (*FileSet, string) {
+	unit := UnitDir + s.name + ".service"
+	// Preflight has seen that both names are DNS names.
+	AddTemplate(&s.Settings, unit, s.name+".service", struct {
+		Name, Pool string
+		Edge       bool
+	}{h.Name(), cmp.Or(h.Pool, "none"), h.Want.Edge})
+	var sums []string
+	for _, file := range s.Settings.Files {
+		sums = append(sums, file.SHA256)
+	}
+	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
+	s.Settings.AddLines(unit+".d/10-yurtadm.conf", "[Service]", "Environment="+stamp)
+
+	all := &FileSet{Files: slices.Concat(s.Followed.Files, s.Settings.Files), err: s.Settings.err}
+	if all.err == nil {
+		all.err = s.Followed.err
+	}
+	return all, stamp
+}
+
+const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
+`
+
+const EnableUnit = `systemctl -q enable --no-reload "$1"
+sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
+`
+
+// RunService is a step that has a service running on its current files, now and after a reboot.
+func RunService(on []*session.Host, name string, describe func(*session.Host, *Service)) *Step {
+	files := func(h *session.Host) (*FileSet, string) {
+		s := &Service{name: name}
+		if describe != nil {
+			describe(h, s)
+		}
+		return s.files(h)
+	}
+	return &Step{
+		Name: "start " + name, On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			set, stamp := files(h)
+			if inPlace, err := set.InPlace(ctx, h); !inPlace || err != nil {
+				return false, err
+			}
+			return host.Holds(ctx, h.Conn, runsWithStamp+`systemctl -q is-enabled "$1" && running "$1" "$2"`, name, stamp)
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			set, stamp := files(h)
+			differing, err := host.Differing(ctx, h.Conn, set.Files)
+			if err != nil {
+				return err
+			}
+			if err := h.Conn.Write(ctx, differing...); err != nil {
+				return err
+			}
+			// A process may have been started from a unit that somebody edited.
+			if slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+name+".service" }) {
+				stamp = "none"
+			}
+			const start = runsWithStamp + EnableUnit + `running "$1" "$2" || systemctl restart "$1"`
+			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(start, name, stamp)))
+		},
+	}
+}

@@ -1,0 +1,170 @@
+// Package support collects a support bundle.
+package support
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/bundle"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+	"github.com/yurtadm/yurtadm/pkg/internal/version"
+)
+
+// WriteBundle writes logs, facts and objects to an archive. It takes what it can get: the API and
+// any host may be down.
+func WriteBundle(ctx context.Context, s *session.Session, name string) error {
+	spec, err := s.Spec()
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return fmt.Errorf("%w\nname another file with -o", err)
+	}
+	w := bundle.NewWriter(file, secrets(s, spec)...)
+	w.Add("version.txt", []byte("support bundle, format 1\nyurtadm "+version.String()+"\n"), nil)
+	view, err := clusterfile.View(withoutFileData(*spec))
+	w.Add("Clusterfile", view, err)
+
+	hosts := s.LogIn(ctx, spec.Hosts)
+	var group errgroup.Group
+	group.SetLimit(8)
+	for _, h := range hosts {
+		group.Go(func() error {
+			addHost(ctx, w, h)
+			return nil
+		})
+	}
+	if s.Stored != nil {
+		addObjects(ctx, s, w)
+	} else {
+		s.Out.Warn("the API does not answer, so the bundle has no objects")
+	}
+	if err := errors.Join(group.Wait(), ctx.Err(), w.Close(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(name))
+	}
+	s.WarnSkipped(hosts...)
+	s.Out.Say(fmt.Sprintf("%s has the logs of %s.", name, ui.Count(len(session.Reached(hosts)), "host")))
+	return nil
+}
+
+// secrets returns the values that the user gave and that may be secret.
+func secrets(s *session.Session, spec *clusterfile.Cluster) []string {
+	secrets := slices.Collect(maps.Values(spec.Env))
+	for _, h := range spec.Hosts {
+		login := s.SSHLogin(h)
+		secrets = slices.AppendSeq(append(secrets, login.Password, login.Passphrase), maps.Values(h.Env))
+	}
+	for _, app := range spec.Application.Apps {
+		secrets = slices.AppendSeq(secrets, maps.Values(app.Env))
+	}
+	// These are in the static pods' manifests, where a name and its value have a line each.
+	if k := spec.Kubeadm; k != nil {
+		variables := slices.Concat(k.APIServer.ExtraEnvs, k.ControllerManager.ExtraEnvs, k.Scheduler.ExtraEnvs)
+		if k.Etcd.Local != nil {
+			variables = append(variables, k.Etcd.Local.ExtraEnvs...)
+		}
+		for _, variable := range variables {
+			secrets = append(secrets, variable.Value)
+		}
+	}
+	return secrets
+}
+
+// withoutFileData leaves out what the user puts in the image's files, which may be a secret of any shape.
+func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
+	emptied := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
+		edits = slices.Clone(edits)
+		for i := range edits {
+			edits[i].Data = ""
+		}
+		return edits
+	}
+	spec.Configs, spec.Application.Apps = emptied(spec.Configs), slices.Clone(spec.Application.Apps)
+	for i, app := range spec.Application.Apps {
+		spec.Application.Apps[i].Files = emptied(app.Files)
+	}
+	return &spec
+}
+
+func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
+	folder := path.Join("hosts", strings.ReplaceAll(h.Address, ":", "-"))
+	if h.Has.Err != nil {
+		w.Add(folder+"/facts.json", nil, h.Has.Err)
+		return
+	}
+	facts, err := json.MarshalIndent(h.Has.Facts, "", "  ")
+	w.Add(folder+"/facts.json", facts, err)
+	add := func(name, script string, args ...string) {
+		var out []byte
+		err := session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
+			out, err = host.Output(ctx, h.Conn, host.Script("set +e; exec 2>&1\n"+script+"\ntrue", args...))
+			return err
+		})
+		w.Add(folder+"/"+name, out, err)
+	}
+	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
+	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
+		nodeconfig.File, state.ManifestsDir, state.KubeletConfigFile, state.KubeletDropIns)
+	for _, unit := range []string{"yurt-node", "yurt-switch", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {
+		add(unit+".log", `journalctl -q --no-pager -o short-iso -n 3000 -u "$1" | cut -c1-2000`, unit)
+	}
+	add("system-pods.log", `tail -v -n 500 /var/log/pods/kube-system_*/*/*.log | cut -c1-2000`)
+}
+
+// addObjects leaves out Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.
+func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
+	status, err := status.Check(ctx, s)
+	addValue(w, "status", status, err)
+
+	var (
+		nodes   corev1.NodeList
+		pools   openyurt.NodePoolList
+		events  corev1.EventList
+		pods    corev1.PodList
+		daemons apps.UnitedDaemonSetList
+	)
+	for name, list := range map[string]client.ObjectList{"nodes": &nodes, "nodepools": &pools, "events": &events} {
+		addValue(w, name, list, s.API.List(ctx, list))
+	}
+	identity := func(m metav1.ObjectMeta) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp}
+	}
+	err = s.API.List(ctx, &pods)
+	for i, pod := range pods.Items {
+		pods.Items[i] = corev1.Pod{ObjectMeta: identity(pod.ObjectMeta), Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: pod.Status}
+	}
+	addValue(w, "pods", pods, err)
+	err = s.API.List(ctx, &daemons)
+	for i, d := range daemons.Items {
+		daemons.Items[i] = apps.UnitedDaemonSet{ObjectMeta: identity(d.ObjectMeta), Status: d.Status}
+	}
+	addValue(w, "uniteddaemonsets", daemons, err)
+}
+
+func addValue[T any](w *bundle.Writer, name string, value T, reason error) {
+	text, err := yaml.Marshal(value)
+	w.Add("cluster/"+name+".yaml", text, errors.Join(reason, err))
+}

@@ -1,0 +1,146 @@
+// Package tokens manages the tokens that nodes join with.
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	tokenapi "k8s.io/cluster-bootstrap/token/api"
+	tokenutil "k8s.io/cluster-bootstrap/token/util"
+	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// Token describes a join token, without its secret half.
+type Token struct {
+	ID   string `json:"id"`
+	Pool string `json:"pool"`
+	// Replaces is the name in use that the token may take.
+	Replaces string `json:"replaces,omitempty"`
+	// Expires is absent for a token that never does.
+	Expires *metav1.Time `json:"expires,omitempty"`
+}
+
+// Invitation is a new token, and all else that a node needs to join.
+type Invitation struct {
+	Token
+	Secret        string                `json:"token"`
+	ControlPlanes []nodeconfig.Endpoint `json:"controlPlanes"`
+	CACertHash    string                `json:"caCertHash"`
+}
+
+// Command returns what to run on the node.
+func (i Invitation) Command() string {
+	command := fmt.Sprintf("yurtadm join %s --token %s --discovery-token-ca-cert-hash %s --pool %s", state.JoinEndpoints(i.ControlPlanes), i.Secret, i.CACertHash, i.Pool)
+	if i.Replaces != "" {
+		command += " --node-name " + i.Replaces
+	}
+	return command
+}
+
+// Create makes a token for a pool, and the pool if need be. With replaces it is for new hardware
+// under that node's name, by default in that node's pool. A life of zero never ends.
+func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, replaces string, life time.Duration) (*Invitation, error) {
+	cluster, err := s.ReadShared(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if replaces != "" {
+		node, err := s.FindNode(ctx, replaces)
+		if err != nil {
+			return nil, fmt.Errorf("--replace: %w; the name of a node that was removed is free for any token", err)
+		}
+		if metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
+			return nil, fmt.Errorf("%s is a control plane\nreplace it in the Clusterfile, and run yurtadm apply", replaces)
+		}
+		if pool.Name = cmp.Or(pool.Name, node.Labels[openyurt.NodePoolLabel]); pool.Name == "" {
+			return nil, fmt.Errorf("node %s is in no pool\nname one with --pool", replaces)
+		}
+	}
+	hash, err := s.PublishedCACertHash(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var existing openyurt.NodePool
+	if s.API.Get(ctx, client.ObjectKey{Name: pool.Name}, &existing) == nil && pool.Site != "" && pool.Site != existing.Spec.Labels[nodeconfig.SiteLabel] {
+		return nil, pools.OtherSite(pool.Name, pool.Site)
+	}
+	if _, err := pools.Ensure(ctx, s, pool); err != nil {
+		return nil, err
+	}
+	// From now on the name is not that of a host which apply looks after.
+	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(replaces) }); err != nil {
+		return nil, err
+	}
+
+	text, err := tokenutil.GenerateBootstrapToken()
+	if err != nil {
+		return nil, err
+	}
+	token := &bootstraptoken.BootstrapToken{
+		Description: "Made by yurtadm for pool " + pool.Name + ".", Usages: tokenapi.KnownTokenUsages, Groups: nodeconfig.NewGrant(pool.Name, replaces),
+	}
+	if token.Token, err = bootstraptoken.NewBootstrapTokenString(text); err != nil {
+		return nil, err
+	}
+	if life > 0 {
+		token.Expires = new(metav1.NewTime(time.Now().Add(life)))
+	}
+	if err := s.API.Create(ctx, bootstraptoken.BootstrapTokenToSecret(token)); err != nil {
+		return nil, err
+	}
+	return &Invitation{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
+}
+
+func describeToken(token *bootstraptoken.BootstrapToken) Token {
+	grant := nodeconfig.Grant(token.Groups)
+	return Token{ID: token.Token.ID, Pool: grant.Pool(), Replaces: grant.Replaces(), Expires: token.Expires}
+}
+
+// List lists the join tokens. kubeadm's own are not among them.
+func List(ctx context.Context, s *session.Session) ([]Token, error) {
+	var secrets corev1.SecretList
+	if err := s.API.List(ctx, &secrets, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)}); err != nil {
+		return nil, err
+	}
+	tokens := []Token{}
+	for _, secret := range secrets.Items {
+		if token, err := bootstraptoken.BootstrapTokenFromSecret(&secret); err == nil && slices.Contains(token.Groups, nodeconfig.JoinGroup) {
+			tokens = append(tokens, describeToken(token))
+		}
+	}
+	return tokens, nil
+}
+
+// Delete ends a token, which is given whole or by its id. Nodes that it admitted stay.
+func Delete(ctx context.Context, s *session.Session, token string) error {
+	id, _, _ := strings.Cut(token, ".")
+	if !tokenutil.IsValidBootstrapTokenID(id) {
+		return errors.New("that is neither a token nor its id, which has six letters and digits\nyurtadm token list shows the ids")
+	}
+	err := s.API.Delete(ctx, &corev1.Secret{ObjectMeta: render.SystemObject(tokenutil.BootstrapTokenSecretName(id))})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("there is no token %s; it may have expired\nyurtadm token list shows the others", id)
+	}
+	if err == nil {
+		s.Out.Say(fmt.Sprintf("Token %s was deleted.", id))
+	}
+	return err
+}

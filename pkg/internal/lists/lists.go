@@ -1,0 +1,31 @@
+// Package lists has the few functions on slices that the standard library lacks.
+package lists
+
+import "slices"
+
+// Map returns what convert makes of each element. It keeps nil as nil.
+func Map[T, U any](items []T, convert func(T) U) []U {
+	if items == nil {
+		return nil
+	}
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// Find returns the first element that matches, in place, or nil.
+func Find[T any](items []T, matches func(*T) bool) *T {
+	for i := range items {
+		if matches(&items[i]) {
+			return &items[i]
+		}
+	}
+	return nil
+}
+
+// Filter returns a new slice with the elements that keep accepts.
+func Filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}
