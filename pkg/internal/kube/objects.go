@@ -17,7 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 )
@@ -50,10 +52,15 @@ func Decode(text string) (Objects, error) {
 }
 
 // Untyped converts typed objects.
-func (c *Client) Untyped(typed ...client.Object) (Objects, error) {
+func (c *Client) Untyped(typed ...client.Object) (Objects, error) { return untyped(c.Scheme(), typed) }
+
+// Untyped converts typed objects of Kubernetes' own kinds.
+func Untyped(typed ...client.Object) (Objects, error) { return untyped(scheme.Scheme, typed) }
+
+func untyped(types *runtime.Scheme, typed []client.Object) (Objects, error) {
 	var objects Objects
 	for _, object := range typed {
-		kind, err := c.GroupVersionKindFor(object)
+		kind, err := apiutil.GVKForObject(object, types)
 		if err != nil {
 			return nil, err
 		}
@@ -62,9 +69,9 @@ func (c *Client) Untyped(typed ...client.Object) (Objects, error) {
 			return nil, err
 		}
 		delete(fields, "status")
-		untyped := &unstructured.Unstructured{Object: fields}
-		untyped.SetGroupVersionKind(kind)
-		objects = append(objects, untyped)
+		converted := &unstructured.Unstructured{Object: fields}
+		converted.SetGroupVersionKind(kind)
+		objects = append(objects, converted)
 	}
 	return objects, nil
 }

@@ -1,4 +1,5 @@
-// Package render makes the files and objects that follow from a spec and an image. It does no I/O.
+// Package render makes the files and objects that follow from a spec and an image. It reads
+// nothing but the image's blobs.
 package render
 
 import (
@@ -30,8 +31,14 @@ func NetworkConfig(spec *clusterfile.Cluster) *corev1.ConfigMap {
 	}}
 }
 
-// DnsService sends each pod to its own node's CoreDNS, which a cut link does not take away.
-func DnsService(spec *clusterfile.Cluster) *corev1.Service {
+// NodesConfig tells nodes how to reach the cluster, and what they need to join it.
+func NodesConfig(shared state.Shared) (*corev1.ConfigMap, error) {
+	text, err := yaml.Marshal(shared)
+	return &corev1.ConfigMap{ObjectMeta: SystemObject(nodeconfig.NodesConfigMap), Data: map[string]string{nodeconfig.ClusterKey: string(text)}}, err
+}
+
+// dnsService sends each pod to its own node's CoreDNS, which a cut link does not take away.
+func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: SystemObject("kube-dns"), Spec: corev1.ServiceSpec{
 		ClusterIP:             state.DnsAddress(spec).String(),
 		Selector:              map[string]string{"k8s-app": "kube-dns"},

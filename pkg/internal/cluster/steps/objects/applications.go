@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
@@ -33,7 +32,7 @@ type Applications struct {
 func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
 	a = &Applications{session: b.Session, on: on, reinstall: reinstall}
-	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, overrides(record.Spec, on)); err != nil {
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, render.Overrides(record.Spec, on.Host.Host, on.Has.IP)); err != nil {
 		return nil, nil, err
 	}
 	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != on.Address && len(h.Env) > 0 }); other != nil {
@@ -100,27 +99,6 @@ func (a *Applications) install(name string, network bool) *steps.Step {
 			return nil
 		},
 	}
-}
-
-func overrides(spec *clusterfile.Cluster, h *session.Host) launch.Overrides {
-	o := launch.Overrides{
-		Env: map[string]string{"HostIP": h.Has.IP.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
-		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},
-	}
-	maps.Copy(o.Env, spec.Env)
-	maps.Copy(o.Env, h.Env)
-	edits := slices.Clone(spec.Configs)
-	for _, app := range spec.Application.Apps {
-		o.AppEnv[app.Name] = app.Env
-		if app.Commands != nil {
-			o.AppCommands[app.Name] = app.Commands
-		}
-		edits = append(edits, app.Files...)
-	}
-	for _, edit := range edits {
-		o.Edits = append(o.Edits, launch.Edit{Application: edit.App, Path: edit.Path, Change: edit.Apply})
-	}
-	return o
 }
 
 func (a *Applications) launch(ctx context.Context, step launch.Step) error {
