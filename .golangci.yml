@@ -38,9 +38,61 @@ linters:
             - "!**/pkg/internal/cluster/**"
             - "!**/pkg/internal/controller/**"
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster$, desc: only commands use it}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/controller, desc: only commands use it}
-        planner-is-pure:
+        state-imports-nothing:
+          list-mode: lax
+          files: ["**/pkg/internal/cluster/state/**", "**/pkg/internal/cluster/failure/**"]
+          allow:
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+        plan-and-render-import-state:
+          list-mode: lax
+          files: ["**/pkg/internal/cluster/plan/**", "**/pkg/internal/cluster/render/**"]
+          allow:
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+        session-imports-state:
+          list-mode: lax
+          files: ["**/pkg/internal/cluster/session/**"]
+          allow:
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/render
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+        status-only-reads:
+          list-mode: lax
+          files: ["**/pkg/internal/cluster/status/**", "**/pkg/internal/cluster/support/**"]
+          allow:
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/render
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/session
+            - github.com/yurtadm/yurtadm/pkg/internal/cluster/status
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+        only-commands-import-the-top:
+          files: ["**/pkg/internal/cluster/*/**"]
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster$, desc: cluster sits on top}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/selfjoin, desc: only commands use it}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/support, desc: only commands use it}
+        actions-do-not-report:
+          files: ["**/pkg/internal/cluster/steps/**", "**/pkg/internal/cluster/pools/**", "**/pkg/internal/cluster/tokens/**", "**/pkg/internal/cluster/selfjoin/**"]
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/status, desc: only commands use it}
+        cluster-planner-is-pure:
+          files: ["**/pkg/internal/cluster/plan/**", "**/pkg/internal/cluster/state/**", "!$test"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime, desc: the planner has no client}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/kube, desc: the planner has no client}
+            - {pkg: context$, desc: the planner does no I/O}
+            - {pkg: os$, desc: the planner does no I/O}
+        rollout-planner-is-pure:
           files: ["**/pkg/internal/rollout/**", "!$test"]
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal, desc: the planner knows only the API types}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 var (
@@ -46,13 +47,29 @@ func encode(v reflect.Value) (*yaml.Node, error) {
 	return &yaml.Node{Kind: yaml.ScalarNode, Value: string(text)}, err
 }
 
+// isUnset is IsZero, but also for a quantity of zero, which has a format once it has been through JSON.
+func isUnset(v reflect.Value) bool {
+	if v.Kind() != reflect.Struct || !v.CanInterface() {
+		return v.IsZero()
+	}
+	if quantity, is := reflect.TypeAssert[resource.Quantity](v); is {
+		return quantity.IsZero()
+	}
+	for _, field := range v.Fields() {
+		if !isUnset(field) {
+			return false
+		}
+	}
+	return true
+}
+
 func encodeCollection(v reflect.Value) (*yaml.Node, error) {
 	n := &yaml.Node{Kind: yaml.MappingNode}
 	var parts []reflect.Value
 	switch v.Kind() {
 	case reflect.Struct:
 		for _, f := range fieldsOf(v.Type()) {
-			if !f.isUnused() && !v.FieldByIndex(f.index).IsZero() {
+			if !f.isUnused() && !isUnset(v.FieldByIndex(f.index)) {
 				parts = append(parts, reflect.ValueOf(f.name), v.FieldByIndex(f.index))
 			}
 		}

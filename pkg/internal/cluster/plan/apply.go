@@ -77,14 +77,17 @@ func hostsOf(spec *clusterfile.Cluster, observed *state.Observed) []*state.Host 
 func (p *planner) updateAddresses(request Request) error {
 	stored, found := p.Observed.Record, map[string]string{}
 	var problems []failure.Problem
-	for _, h := range p.listed {
-		known := p.Observed.MemberOf(h)
+	for i, h := range p.listed {
+		known, duplicate := p.Observed.MemberOf(h), ""
+		if earlier := lists.Find(p.listed[:i], func(other **state.Host) bool { return (*other).Has.SameMachine(h.Has) }); earlier != nil {
+			duplicate = (*earlier).Address
+		} else if known != nil {
+			duplicate = found[known.Node]
+		}
 		switch {
-		case known == nil:
-		case found[known.Node] != "":
-			problems = append(problems, failure.Problem{Where: h.Address, Text: fmt.Sprintf("is the node %s, as %s is\n"+
-				"if they are one host, list it once; on a clone, run yurtadm reset", known.Node, found[known.Node])})
-		default:
+		case duplicate != "":
+			problems = append(problems, failure.Problem{Where: h.Address, Text: "is the same machine as " + duplicate + "\nif they are one host, list it once; on a clone, run yurtadm reset"})
+		case known != nil:
 			if found[known.Node] = h.Address; known.Address != h.Address {
 				p.result.AddressUpdates = append(p.result.AddressUpdates, state.AddressUpdate{Node: known.Node, From: known.Address, To: h.Address})
 			}

@@ -175,7 +175,7 @@ func (p *Preflight) checkVacant(h *state.Host, found *findings) {
 	if h.Has.Foreign(p.CACertHash) {
 		switch dataDir := state.EtcdDataDir(p.Record.Spec); {
 		case h.Has.Managed:
-			found.add("belongs to another Kubernetes cluster, "+h.Has.Cluster().String(), "run yurtadm reset on it, "+leave)
+			found.add("belongs to another Kubernetes cluster: "+h.Has.Cluster().String(), "run yurtadm reset on it, "+leave)
 		case h.Has.CACertHash == "":
 			found.add("has the etcd database of another Kubernetes cluster", "move "+dataDir+"/member away, "+leave)
 		default:

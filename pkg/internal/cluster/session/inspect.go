@@ -44,21 +44,29 @@ func (h *Host) inspect(ctx context.Context, reached netip.Addr) error {
 		if err := readInstallState(ctx, h.Conn, &found); err != nil {
 			return err
 		}
-		// The address that a host already has in the cluster comes first, and then the one by which the
-		// user names it, which ssh's configuration may lead to another network.
-		var kept netip.Addr
 		if own := found.Has.Config; own != nil {
-			kept, found.Want.Name, found.Want.Edge, found.Want.CRISocket = own.Address, own.Name, own.Edge, own.CRISocket
+			found.Want.Name, found.Want.Edge, found.Want.CRISocket = own.Name, own.Edge, own.CRISocket
 			if own.Forwarded {
 				found.Want.Forwarded = own.ControlPlanes
 			}
 		}
-		named, _ := netip.ParseAddr(h.Address)
-		found.Has.IP, _ = facts.ClusterAddress(kept, named, reached)
+		found.Has.IP = pickIP(&found, reached)
 		found.Want.Name, found.Want.ID = cmp.Or(found.Want.Name, found.Has.Identity.Node), cmp.Or(found.Has.Identity.ID, rand.Text())
 		h.Host = found
 		return nil
 	})
+}
+
+// pickIP prefers the address that a host already has in the cluster, and then the one by which the
+// user names it, which ssh's configuration may lead to another network.
+func pickIP(h *state.Host, reached netip.Addr) netip.Addr {
+	var kept netip.Addr
+	if h.Has.Config != nil {
+		kept = h.Has.Config.Address
+	}
+	named, _ := netip.ParseAddr(h.Address)
+	address, _ := h.Has.Facts.ClusterAddress(kept, named, reached)
+	return address
 }
 
 // CheckIdentity fails unless the connection leads to the expected machine now. After a dropped link

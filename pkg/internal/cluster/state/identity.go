@@ -60,7 +60,7 @@ func (c ClusterID) String() string {
 	if c.CACertHash == "" {
 		return c.Name
 	}
-	return strings.TrimSpace(fmt.Sprintf("%s (CA %.19s)", c.Name, c.CACertHash))
+	return fmt.Sprintf("%s (CA %.19s)", cmp.Or(c.Name, "unnamed"), c.CACertHash)
 }
 
 // Cluster returns the cluster that a host has been part of, as far as its files say.

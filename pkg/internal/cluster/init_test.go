@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// rehearse returns the steps of init for two control planes and a node, with other work in place of theirs.
+func rehearse(work func(name string, h *session.Host) error) (*session.Session, []*steps.Step) {
+	spec := &clusterfile.Cluster{Hosts: []clusterfile.Host{{Address: "a", ControlPlane: true}, {Address: "b", ControlPlane: true}, {Address: "c"}}}
+	hosts := lists.Map(spec.Hosts, func(listed clusterfile.Host) *session.Host {
+		return &session.Host{Host: state.Host{Host: listed, Has: state.ObservedHost{Facts: &host.Facts{}}}}
+	})
+	s := session.New("", spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
+	all := (&install{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, planes: hosts[:2], nodes: hosts[2:]}).steps()
+	for _, step := range all {
+		step.Done = func(context.Context, *session.Host) (bool, error) { return false, nil }
+		step.Do = func(_ context.Context, h *session.Host) error { return work(step.Name, h) }
+	}
+	return s, all
+}
+
+func TestNoNodeTakesATurnToWaitForTheStore(t *testing.T) {
+	var stores, fetches int
+	_, all := rehearse(func(name string, h *session.Host) error {
+		if name == "start yurt-node" && h.ControlPlane {
+			stores++
+		} else if name == "install programs" && !h.ControlPlane && stores == 2 {
+			fetches++
+		}
+		return nil
+	})
+	runbook.Run(t.Context(), all, 1, func(*steps.Step, int) {})
+	require.Equal(t, 1, fetches)
+}
+
+func TestAFailedNodeStopsNoControlPlaneAndWhatWaitsIsNamed(t *testing.T) {
+	var ready atomic.Int32
+	s, all := rehearse(func(name string, h *session.Host) error {
+		if h != nil && !h.ControlPlane {
+			return errors.New("no")
+		}
+		if name == "start the node and its daemons" {
+			ready.Add(1)
+		}
+		return nil
+	})
+	require.ErrorContains(t, steps.Do(t.Context(), s, all...), "waiting  cluster: install applications")
+	require.EqualValues(t, 2, ready.Load())
+}

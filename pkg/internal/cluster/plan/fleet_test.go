@@ -1,0 +1,332 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+)
+
+const (
+	ourCA   = "sha256:ours"
+	theirCA = "sha256:theirs"
+)
+
+// machine is the truth about one computer, of which the planner sees only what observe shows it.
+type machine struct {
+	serial, hostname string
+	ip               netip.Addr
+	down             bool
+
+	// ca is empty on a blank machine, and id on one that was set up without an id.
+	ca, node, id string
+	controlPlane bool
+	etcdID       uint64
+}
+
+// alias follows a machine to any IP address.
+func (m *machine) alias() string { return m.serial + ".example" }
+
+func (m *machine) erase() {
+	m.ca, m.node, m.id, m.controlPlane, m.etcdID = "", "", "", false, 0
+}
+
+// fleet is a model of some machines and of the cluster on them.
+type fleet struct {
+	random   *rand.Rand
+	machines []*machine
+	record   *state.Record
+	nodes    map[string]state.Node
+	members  []etcd.Member
+	// serials makes names, addresses and ids unique.
+	serials int
+}
+
+func (f *fleet) next() int {
+	f.serials++
+	return f.serials
+}
+
+func (f *fleet) freeIP() netip.Addr { return netip.AddrFrom4([4]byte{192, 168, 0, byte(f.next())}) }
+
+func (f *fleet) addMachine() *machine {
+	serial := fmt.Sprint("m", f.next())
+	m := &machine{serial: serial, hostname: "host-" + serial, ip: f.freeIP()}
+	f.machines = append(f.machines, m)
+	return m
+}
+
+// newFleet returns a healthy cluster, whose hosts are listed by IP address. Without ids it is one that
+// was made with the first record format.
+func newFleet(seed uint64, planes, nodes int, ids bool) *fleet {
+	f := &fleet{random: rand.New(rand.NewPCG(seed, 0)), record: &state.Record{Spec: &clusterfile.Cluster{Name: "shops"}, Generation: 1}, nodes: map[string]state.Node{}}
+	for i := range planes + nodes {
+		m := f.addMachine()
+		member := state.Member{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
+		if ids {
+			member.ID = "id-" + m.serial
+		}
+		f.install(m, member, i < planes)
+		f.record.PutHost(clusterfile.Host{Address: member.Address, ControlPlane: i < planes}, member)
+	}
+	f.record.Spec.Default()
+	return f
+}
+
+func (f *fleet) install(m *machine, member state.Member, controlPlane bool) {
+	m.ca, m.node, m.id, m.controlPlane = ourCA, member.Node, member.ID, controlPlane
+	f.nodes[m.node] = state.Node{MachineID: m.serial, Joined: true}
+	if controlPlane {
+		m.etcdID = uint64(f.next())
+		f.members = append(f.members, etcd.Member{ID: m.etcdID, Name: m.node, PeerURLs: []string{etcd.PeerURL(m.ip)}})
+	}
+}
+
+// at returns the machine that answers at an address, or nil.
+func (f *fleet) at(address string) *machine {
+	for _, m := range f.machines {
+		if !m.down && (address == m.ip.String() || address == m.alias()) {
+			return m
+		}
+	}
+	return nil
+}
+
+func (f *fleet) health() etcd.Health {
+	health := etcd.Health{Members: slices.Clone(f.members)}
+	for _, member := range f.members {
+		if slices.ContainsFunc(f.machines, func(m *machine) bool {
+			return !m.down && m.etcdID == member.ID && etcd.PeerURL(m.ip) == member.PeerURLs[0]
+		}) {
+			health.Healthy = append(health.Healthy, member.ID)
+		}
+	}
+	return health
+}
+
+func (f *fleet) hasQuorum() bool { return 2*len(f.health().Healthy) > len(f.members) }
+
+func (f *fleet) observeHost(listed clusterfile.Host) *state.Host {
+	m, h := f.at(listed.Address), &state.Host{Host: listed}
+	if m == nil {
+		h.Has.Err = &host.UnreachableError{Cause: errors.New("no answer")}
+		return h
+	}
+	*h = *fitHost(listed, m.ip, m.hostname, m.serial)
+	if h.Want.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
+		return h
+	}
+	h.Has.Managed, h.Has.CACertHash, h.Has.EtcdData, h.Has.Release = true, m.ca, m.etcdID != 0, &release.Release{}
+	h.Has.Config, h.Want.Name = &nodeconfig.Config{Name: m.node, ServeStore: m.controlPlane}, m.node
+	if m.id != "" {
+		h.Has.Identity = state.NewIdentity(m.id, m.node, state.ClusterID{Name: "shops", CACertHash: m.ca})
+	}
+	return h
+}
+
+func (f *fleet) observe(file []clusterfile.Host) *state.Observed {
+	observed := &state.Observed{Record: f.record, CACertHash: ourCA, Hosts: map[string]*state.Host{}, Nodes: maps.Clone(f.nodes), Etcd: f.health()}
+	for _, listed := range slices.Concat(f.record.Spec.Hosts, file) {
+		observed.Hosts[listed.Address] = f.observeHost(listed)
+	}
+	return observed
+}
+
+func (f *fleet) pick() *machine { return f.machines[f.random.IntN(len(f.machines))] }
+
+// age lets one of the things happen that happen to machines with nobody on site.
+func (f *fleet) age() {
+	m, other := f.pick(), f.pick()
+	switch f.random.IntN(10) {
+	case 0:
+		m.down = true
+	case 1: // It is reinstalled, maybe under another name.
+		m.erase()
+		if m.serial = fmt.Sprint("m", f.next()); f.random.IntN(2) == 0 {
+			m.hostname = "host-" + m.serial
+		}
+	case 2: // Another cluster takes it.
+		m.erase()
+		m.ca, m.node, m.id = theirCA, m.hostname, fmt.Sprint("id-", f.next())
+	case 3:
+		m.ip, other.ip = other.ip, m.ip
+	case 4: // It inherits the address of one that is off.
+		if m != other {
+			other.down, m.ip, other.ip = true, other.ip, f.freeIP()
+		}
+	case 5: // So does a node that joined by token.
+		token := f.addMachine()
+		f.install(token, state.Member{Node: token.hostname, ID: "id-" + token.serial}, false)
+		m.down, token.ip, m.ip = true, m.ip, f.freeIP()
+	case 6:
+		m.ip = f.freeIP()
+	case 7:
+		m.hostname = fmt.Sprint("renamed-", f.next())
+	case 8:
+		delete(f.nodes, m.node)
+	case 9:
+		f.command(m)
+	}
+}
+
+// command joins or removes a node, as commands do behind the back of a file.
+func (f *fleet) command(m *machine) {
+	next := f.record.Clone()
+	if listed := next.HostOf(m.node); listed != nil && !listed.ControlPlane && m.ca == ourCA {
+		next.ForgetNode(m.node)
+		delete(f.nodes, m.node)
+		m.erase()
+	} else {
+		m = f.addMachine()
+		member := state.Member{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.serial}
+		f.install(m, member, false)
+		next.PutHost(clusterfile.Host{Address: member.Address}, member)
+	}
+	next.Advance(f.record, false)
+	f.record = next
+}
+
+// export returns the cluster's spec as a file.
+func (f *fleet) export() *clusterfile.Cluster {
+	file := state.CloneSpec(f.record.Spec)
+	file.Generation = f.record.Generation
+	return file
+}
+
+// edit makes one of the changes that people make to a file.
+func (f *fleet) edit(file *clusterfile.Cluster) {
+	i := f.random.IntN(len(file.Hosts))
+	var meant *machine
+	if known := f.record.Member(file.Hosts[i].Address); known != nil {
+		meant = *cmp.Or(lists.Find(f.machines, func(m **machine) bool { return (*m).node == known.Node }), new(*machine))
+	}
+	address := ""
+	switch choice := f.random.IntN(6); {
+	case choice < 2 && len(file.Hosts) > 1:
+		file.Hosts = slices.Delete(file.Hosts, i, i+1)
+	case choice == 2 && meant != nil:
+		address = meant.alias()
+	case choice == 3 && meant != nil:
+		address = meant.ip.String()
+	case choice == 4:
+		address = f.pick().alias()
+	default:
+		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.addMachine().ip.String(), ControlPlane: f.random.IntN(2) == 0})
+	}
+	if address != "" && state.FindHost(file, address) == nil {
+		file.Hosts[i].Address = address
+	}
+}
+
+// apply plans as the command does, preflight included.
+func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error) {
+	observed := f.observe(file.Hosts)
+	m, err := Apply(Request{File: &state.Record{Spec: file}, Written: file, Prune: prune}, observed)
+	if err != nil {
+		return nil, err
+	}
+	hosts := lists.Filter(hostsOf(m.Desired.Spec, observed), func(h *state.Host) bool {
+		return !slices.ContainsFunc(m.Skipped, func(p failure.Problem) bool { return p.Where == h.Address })
+	})
+	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNames()...)}
+	ForgetDeletedNodes(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Has.Err == nil }), check.Nodes)
+	if err := check.Check(hosts); err != nil {
+		return nil, err
+	}
+	AddMembers(m.Desired, hosts)
+	return m, nil
+}
+
+// remove carries out a removal, and fails the test if it harms anything else.
+func (f *fleet) remove(t *testing.T, r Removal, spared []clusterfile.Host) {
+	t.Helper()
+	if r.Etcd.ID != 0 {
+		require.Equal(t, r.Member.Node, r.Etcd.Name, "another node's etcd member is removed")
+		require.True(t, f.hasQuorum(), "etcd cannot take the removal")
+		f.members = lists.Filter(f.members, func(m etcd.Member) bool { return m.ID != r.Etcd.ID })
+		require.True(t, f.hasQuorum(), "etcd loses its quorum with %s", r.Member.Node)
+	}
+	delete(f.nodes, r.Member.Node)
+	if r.Wipe == nil {
+		return
+	}
+	m := f.at(r.Member.Address)
+	require.Equal(t, ourCA, m.ca, "a machine of another cluster is wiped")
+	require.Equal(t, r.Member.Node, m.node, "another node is wiped")
+	require.Equal(t, m.serial, r.Wipe.MachineID)
+	for _, listed := range spared {
+		require.NotSame(t, m, f.at(listed.Address), "%s is wiped, and the file lists it", listed.Address)
+	}
+	m.erase()
+}
+
+// carryOut does what a plan says, in its order.
+func (f *fleet) carryOut(t *testing.T, m *Membership, file *clusterfile.Cluster) {
+	t.Helper()
+	planes := m.ControlPlanes
+	for _, r := range slices.Concat(planes.Dead, m.Displaced) {
+		f.remove(t, r, file.Hosts)
+	}
+	for _, move := range planes.Moving {
+		require.True(t, f.hasQuorum(), "etcd cannot take the move")
+		require.Equal(t, move.Etcd.ID, f.at(move.Address).etcdID, "another machine gets the member")
+		lists.Find(f.members, func(m *etcd.Member) bool { return m.ID == move.Etcd.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
+	}
+	setUp := func(address string, controlPlane bool) {
+		require.Contains(t, []string{"", ourCA}, f.at(address).ca, "a machine of another cluster is set up")
+		f.install(f.at(address), *m.Desired.Member(address), controlPlane)
+	}
+	for _, address := range planes.Joining {
+		healthy, size := len(f.health().Healthy), len(f.members)
+		require.True(t, size == 1 || 2*healthy > size+1, "etcd loses its quorum if the new member fails")
+		setUp(address, true)
+	}
+	for _, r := range planes.Leaving {
+		f.remove(t, r, file.Hosts)
+	}
+	for _, address := range slices.Concat(m.Nodes, m.NewNodes) {
+		setUp(address, false)
+	}
+	for _, r := range m.Leaving {
+		f.remove(t, r, file.Hosts)
+	}
+	require.True(t, f.hasQuorum())
+	// Apply stores the new addresses first, and then the rest.
+	m.Current.Generation++
+	m.Desired.Edits = m.Current.Edits
+	m.Desired.Advance(m.Current, true)
+	f.record = m.Desired
+}
+
+// actions names what a plan does.
+func actions(m *Membership) []string {
+	planes := m.ControlPlanes
+	var all []string
+	for name, count := range map[string]int{
+		"update an address": len(m.AddressUpdates), "remove a dead member": len(planes.Dead), "remove a learner": len(planes.Learners),
+		"move a member": len(planes.Moving), "add a control plane": len(planes.Joining), "remove a control plane": len(planes.Leaving),
+		"remove a displaced node": len(m.Displaced), "add a node": len(m.NewNodes), "remove a node": len(m.Leaving), "uncordon": len(m.Uncordon),
+	} {
+		if count > 0 {
+			all = append(all, name)
+		}
+	}
+	slices.Sort(all)
+	return all
+}

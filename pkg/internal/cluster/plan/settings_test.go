@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"errors"
+	"net/netip"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+func TestVersionRules(t *testing.T) {
+	require.NoError(t, errors.Join(checkStep("v1.36.8", "v1.36.8"), checkStep("v1.36.8", "v1.37.0")))
+	require.ErrorContains(t, checkStep("v1.36.8", "v1.36.7"), "downgrade")
+	require.ErrorContains(t, checkStep("v1.36.8", "v1.38.0"), "move to 1.37 first")
+
+	for version, allowed := range map[string]bool{"v1.36.8": true, "v1.33.0": true, "v1.36.9": false, "v1.32.9": false, "": true} {
+		require.Equal(t, allowed, CheckSkew("v1.36.8", &image.Image{Kubernetes: version}) == nil, version)
+	}
+	nodes := []corev1.Node{{}, {ObjectMeta: metav1.ObjectMeta{Name: "till"}, Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{KubeletVersion: "v1.33.5"}}}}
+	require.NoError(t, errors.Join(checkKubelets(nodes, "v1.36.8"), CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.5"})))
+	require.ErrorContains(t, checkKubelets(nodes, "v1.37.0"), "node till runs the kubelet v1.33.5")
+	require.ErrorContains(t, CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.4"}), "--allow-downgrade")
+}
+
+func TestSettingsThatCannotChangeAreRefusedByName(t *testing.T) {
+	stored := newFleet(1, 1, 1, true).record
+	stored.EnsurePool("one")
+	file := state.CloneSpec(stored.Spec)
+	require.NoError(t, checkFixed(stored, &clusterfile.Cluster{}, file))
+
+	file.ServiceSubnet = netip.MustParsePrefix("10.97.0.0/16")
+	file.Kubeadm = &kubeadm.ClusterConfiguration{
+		Etcd:              kubeadm.Etcd{Local: &kubeadm.LocalEtcd{DataDir: "/data/etcd"}},
+		ControllerManager: kubeadm.ControlPlaneComponent{ExtraArgs: []kubeadm.Arg{{Name: "node-cidr-mask-size", Value: "25"}}},
+	}
+	file.Hosts[1].ControlPlane, file.Pools[0].Cloud = true, true
+	require.Regexp(t, `(?s)service range.*node-cidr-mask-size.*etcd's dataDir.*192.168.0.\d+ .*role.*pool one .*type`, checkFixed(stored, file, file))
+}
+
+func TestInitTakesLeftOutSettingsFromTheClusterAndRefusesOthers(t *testing.T) {
+	r, img := newFleet(1, 1, 1, true).record, &image.Image{Name: "site-v1"}
+	r.Image = state.RefOf(img)
+	require.NoError(t, CheckSame(r, &clusterfile.Cluster{}, r.Spec, img, false))
+
+	asked := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
+	err := CheckSame(r, asked, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
+	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod range +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
+
+	// Until the control plane has come up, a setting that kept it down can be corrected.
+	asked.PodSubnet = r.Spec.PodSubnet
+	require.NoError(t, CheckSame(r, asked, r.Spec, img, true))
+	TakeCorrections(r, asked, true)
+	require.EqualValues(t, 7, r.Spec.Kubelet.MaxPods)
+}

@@ -1,0 +1,87 @@
+package session
+
+import (
+	"io"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+func saved(t *testing.T, home Home, name, caCertHash string) *clusterfile.Cluster {
+	spec := &clusterfile.Cluster{Name: name, CACertHash: caCertHash, Hosts: []clusterfile.Host{{Address: "10.0.0.11", ControlPlane: true}}}
+	spec.Default()
+	s := New(home, spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
+	s.Stored, s.kubeconfig = &state.Record{Spec: spec}, clientcmdapi.NewConfig()
+	require.NoError(t, s.Save())
+	return spec
+}
+
+func hash(digit string) string { return "sha256:" + strings.Repeat(digit, 64) }
+
+func TestHomeNeverGuessesAClusterOrLosesOne(t *testing.T) {
+	home := Home(t.TempDir())
+	shops := saved(t, home, "shops", hash("1"))
+	only, err := home.Load("")
+	require.NoError(t, err)
+	require.Equal(t, hash("1"), only.CACertHash)
+
+	saved(t, home, "masts", hash("2"))
+	_, err = home.Load("")
+	require.ErrorContains(t, err, "several clusters: masts, shops")
+	_, err = home.Load("../shops")
+	require.ErrorContains(t, err, "--cluster takes one of: masts, shops")
+
+	ours, namesake := state.ClusterID{CACertHash: hash("1")}, state.ClusterID{CACertHash: hash("3")}
+	require.NoError(t, home.Forget(shops, namesake))
+	require.FileExists(t, home.clusterfile("shops"))
+	require.NoError(t, home.CheckFree(shops, namesake))
+	shops.Hosts[0].Address = "10.9.9.9"
+	require.ErrorContains(t, home.CheckFree(shops, namesake), "already have a cluster named shops")
+	require.NoError(t, home.CheckFree(shops, ours))
+	require.NoError(t, home.Forget(shops, ours))
+	require.NoDirExists(t, home.dir("shops"))
+}
+
+func TestAClusterThatWasSavedWithoutItsHashIsKnownByItsKubeconfig(t *testing.T) {
+	home := Home(t.TempDir())
+	saved(t, home, "shops", "")
+	keys, err := pki.New()
+	require.NoError(t, err)
+	require.NoError(t, clientcmd.WriteToFile(*KubeconfigOf("shops", []string{"10.0.0.11:6443"}, keys.CA.Public, clientcmdapi.AuthInfo{}), home.kubeconfig("shops")))
+	want, err := state.HashCACert(keys.CA.Public)
+	require.NoError(t, err)
+	spec, err := home.Load("shops")
+	require.NoError(t, err)
+	require.Equal(t, want, spec.CACertHash)
+}
+
+func TestAHostKeepsItsAddressAndElseHasTheOneThatNamesIt(t *testing.T) {
+	own, management := netip.MustParseAddr("192.168.0.1"), netip.MustParseAddr("172.16.0.1")
+	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Has: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{management, own}}}}
+	require.Equal(t, own, pickIP(h, management))
+	h.Address = "till"
+	require.Equal(t, management, pickIP(h, management))
+	h.Has.Config = &nodeconfig.Config{Address: own}
+	require.Equal(t, own, pickIP(h, netip.IPv6Loopback()))
+}
+
+func TestALostLockEndsItsContextAndIsTheCommandsError(t *testing.T) {
+	s := New("", nil, clusterfile.SSH{}, nil)
+	ctx, err := s.Lock(t.Context(), nil)
+	require.NoError(t, err)
+	require.NoError(t, s.CheckLock(ctx))
+	_ = s.lock.lose(&Host{}, &host.LockedError{Holder: "another run"})
+	require.ErrorContains(t, s.CheckLock(ctx), "lost the cluster's lock")
+	require.ErrorContains(t, s.Close(ctx.Err()), "locked by another run")
+}

@@ -1,0 +1,58 @@
+package state
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+)
+
+func planeOf(address, name, caCertHash string) *Host {
+	return &Host{Host: clusterfile.Host{Address: address}, Has: ObservedHost{Managed: true, ClusterName: name, CACertHash: caCertHash}}
+}
+
+func TestAClusterIsItsCA(t *testing.T) {
+	shops, namesake, masts := planeOf("a", "shops", "1"), planeOf("b", "shops", "2"), planeOf("c", "masts", "3")
+	for _, test := range []struct {
+		asked  ClusterID
+		planes []*Host
+		want   string
+	}{
+		{ClusterID{"shops", ""}, []*Host{{}, masts, shops}, "1"},
+		{ClusterID{"shops", "1"}, []*Host{namesake, shops}, "1"},
+		{ClusterID{"shops", "1"}, []*Host{{}}, "1"},
+		{ClusterID{"shops", ""}, []*Host{{}}, ""},
+	} {
+		found, err := IdentifyCluster(test.asked, test.planes)
+		require.NoError(t, err)
+		require.Equal(t, test.want, found.CACertHash)
+	}
+	_, err := IdentifyCluster(ClusterID{"shops", "1"}, []*Host{namesake})
+	require.ErrorContains(t, err, "b belongs to the cluster shops (CA 2), not to shops (CA 1)")
+	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{masts})
+	require.ErrorContains(t, err, "c belongs to the cluster masts (CA 3), not to shops.")
+	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{shops, namesake})
+	require.ErrorContains(t, err, "b belongs to the cluster shops (CA 2)")
+}
+
+func TestAFingerprintOutlivesAResetAndFitsNoOtherMachine(t *testing.T) {
+	planned := Fingerprint{"id", "machine", "ca"}
+	require.True(t, planned.Matches(Fingerprint{MachineID: "machine"}))
+	for _, other := range []Fingerprint{{"other", "machine", "ca"}, {"id", "other", "ca"}, {"", "machine", "other"}} {
+		require.False(t, planned.Matches(other), other)
+	}
+	require.False(t, Fingerprint{MachineID: "machine", CACertHash: "ca"}.Matches(planned), "it has been set up anew")
+}
+
+func TestAnIdentityFileIsReadOrRefusedWithTheNextStep(t *testing.T) {
+	const text = "apiVersion: yurtadm.io/v1alpha1\ncaCertHash: sha256:1\ncluster: shops\nid: ABC\nkind: HostIdentity\nnode: till\n"
+	identity, err := ParseIdentity([]byte(text))
+	require.NoError(t, err)
+	require.Equal(t, NewIdentity("ABC", "till", ClusterID{"shops", "sha256:1"}), identity)
+	_, err = ParseIdentity([]byte(strings.Replace(text, "v1alpha1", "v9", 1)))
+	require.ErrorContains(t, err, "use a newer yurtadm")
+	_, err = ParseIdentity(nil)
+	require.ErrorContains(t, err, "is damaged")
+}

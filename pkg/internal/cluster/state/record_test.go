@@ -1,0 +1,103 @@
+package state
+
+import (
+	"bytes"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+)
+
+func root(digit string) v1.Descriptor {
+	return v1.Descriptor{Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
+}
+
+func readRecord(t *testing.T, version string) (RecordData, *Record) {
+	dir := "testdata/record-" + version
+	entries, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	data := RecordData{}
+	for _, entry := range entries {
+		data[entry.Name()], err = os.ReadFile(filepath.Join(dir, entry.Name()))
+		require.NoError(t, err)
+	}
+	r, err := DecodeRecord(data)
+	require.NoError(t, err)
+	return data, r
+}
+
+// firstFormat is a record as clusters have it. Every later release must read it.
+func firstFormat(t *testing.T) *Record {
+	_, r := readRecord(t, "v1alpha1")
+	return r
+}
+
+func TestTheFirstFormatIsReadWhole(t *testing.T) {
+	r := firstFormat(t)
+	require.Equal(t, Member{Address: "10.1.0.5", Node: "till-1", IP: netip.MustParseAddr("10.1.0.5")}, *r.Member("10.1.0.5"))
+	require.Equal(t, Pins{"one", &ImageRef{"site-v2", r.Pools[0].Image.Root, "v1.36.8"}, []string{"kube-system/cni"}}, r.Pins("one"))
+	_, migrated := readRecord(t, "v1alpha2")
+	require.True(t, migrated.Equal(r))
+}
+
+func TestARecordIsStoredWithoutTheOperatorsLogin(t *testing.T) {
+	stored, r := readRecord(t, "v1alpha2")
+	r.Spec.Hosts[0].SSH = clusterfile.SSH{User: "ops", Key: "/home/a/key", KnownHosts: "/home/a/hosts", Password: "hunter2"}
+	again, err := r.Encode()
+	require.NoError(t, err)
+	require.Equal(t, stored, again)
+}
+
+func TestEverySettingOfASpecOutlivesTheRecord(t *testing.T) {
+	data, _ := readRecord(t, "v1alpha1")
+	var err error
+	data[firstSpecKey], err = os.ReadFile("testdata/Clusterfile-full")
+	require.NoError(t, err)
+	before, err := DecodeRecord(data)
+	require.NoError(t, err)
+	data, err = before.Encode()
+	require.NoError(t, err)
+	after, err := DecodeRecord(data)
+	require.NoError(t, err)
+
+	want, err := clusterfile.Marshal(before.Spec)
+	require.NoError(t, err)
+	got, err := clusterfile.Marshal(after.Spec)
+	require.NoError(t, err)
+	require.Equal(t, string(want), string(got))
+	require.True(t, equality.Semantic.DeepEqual(before.Spec.Kubelet, after.Spec.Kubelet))
+
+	// Generation, CACertHash, ImageKey and Origin are not the spec's, and Application is stored as three fields.
+	require.Equal(t, reflect.TypeFor[clusterfile.Cluster]().NumField()-4+2, reflect.TypeFor[storedSpec]().NumField(), "a new setting must be stored too")
+}
+
+func TestARecordThatIsNewerOrDamagedIsRefused(t *testing.T) {
+	for want, spoil := range map[string][2]string{
+		"use a newer yurtadm":                 {"v1alpha2", "v9"},
+		`unknown field "memebers"`:            {"members", "memebers"},
+		"names no node for the host 10.1.0.5": {"- address: 10.1.0.5", "- address: 10.1.0.6"},
+	} {
+		data, _ := readRecord(t, "v1alpha2")
+		data[resolvedKey] = bytes.Replace(data[resolvedKey], []byte(spoil[0]), []byte(spoil[1]), 1)
+		_, err := DecodeRecord(data)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestMembersMayTradeAddresses(t *testing.T) {
+	r := firstFormat(t)
+	r.Edits = []Edit{{Item: HostItem("10.1.0.5")}}
+	r.UpdateAddresses([]AddressUpdate{{"cp1", "10.0.0.11", "10.1.0.5"}, {"till-1", "10.1.0.5", "10.0.0.11"}})
+	require.Equal(t, "10.0.0.11", r.HostOf("till-1").Address)
+	require.Equal(t, "one", r.HostOf("till-1").Pool)
+	require.True(t, r.HostOf("cp1").ControlPlane)
+	require.Equal(t, []Edit{{Item: HostItem("10.0.0.11")}}, r.Edits)
+}

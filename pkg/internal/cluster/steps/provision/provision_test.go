@@ -1,0 +1,40 @@
+package provision
+
+import (
+	"io"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/zstd"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+func TestAProgramIsUnpackedOnceForAllHosts(t *testing.T) {
+	encoder, err := zstd.NewWriter(nil)
+	require.NoError(t, err)
+	blobs, program := image.Memory{}, []byte("program")
+	plain, packed := image.Memory{}.Add("", program), encoder.EncodeAll(program, nil)
+	file := image.File{Path: "/program", Size: plain.Size, Digest: plain.Digest, Blob: image.Memory{}.Add("", packed)}
+	files := &fileCache{from: blobs, kept: map[v1.Hash][]byte{}}
+
+	_, err = files.hostFile(t.Context(), file).Open()
+	require.Error(t, err, "the store is away")
+	blobs.Add("", packed)
+	for range 2 {
+		content, err := files.hostFile(t.Context(), file).Open()
+		require.NoError(t, err)
+		data, err := io.ReadAll(content)
+		require.NoError(t, err)
+		require.Equal(t, program, data)
+		clear(blobs)
+	}
+}
+
+func TestHostAliasesLeaveOtherLinesAlone(t *testing.T) {
+	office := []string{"10.0.0.1 office hq"}
+	added := withAliases("127.0.0.1 localhost\n10.9.9.9 old # yurtadm\n::1 six", office)
+	require.Equal(t, "127.0.0.1 localhost\n::1 six\n10.0.0.1 office hq # yurtadm\n", added)
+	require.Equal(t, added+"1.2.3.4 theirs", withAliases(added+"1.2.3.4 theirs", office))
+}
