@@ -16,6 +16,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// SavedFile is where a control plane keeps its List.
+const SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
+
 const savedVersion = 1
 
 type saved struct {
@@ -41,15 +44,24 @@ func (l *List) Load() error {
 	} else if err != nil {
 		return err
 	}
-	var content saved
-	if err := json.Unmarshal(data, &content); err != nil {
+	nodes, err := Parse(data)
+	if err != nil {
 		return fmt.Errorf("%s: %w", l.File, err)
 	}
-	if content.Version != savedVersion {
-		return fmt.Errorf("%s has version %d, want %d", l.File, content.Version, savedVersion)
-	}
-	l.set(content.Nodes)
+	l.set(nodes)
 	return nil
+}
+
+// Parse reads the content of a List's file.
+func Parse(data []byte) (nodeconfig.Removed, error) {
+	var content saved
+	if err := json.Unmarshal(data, &content); err != nil {
+		return nil, err
+	}
+	if content.Version != savedVersion {
+		return nil, fmt.Errorf("it has version %d, want %d", content.Version, savedVersion)
+	}
+	return content.Nodes, nil
 }
 
 // Apply puts the content of nodeconfig.RemovedConfigMap in force, even if it cannot then be saved.

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"crypto/tls"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -144,6 +145,10 @@ func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
 			fmt.Fprint(w, `{"metadata": {"resourceVersion": "1"}}`)
 			return
 		}
+		if trust.Peer(r).Subject.CommonName != "kubernetes-admin" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
 		for {
 			w.(http.Flusher).Flush()
 			select {
@@ -155,7 +160,15 @@ func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
 		}
 	}))
 	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
+	host.Admin = trust.Kubeconfig(t.TempDir() + "/admin.conf")
 	start(t, host)
+
+	// kubeadm writes admin.conf after yurt-node has started.
+	pem, err := os.ReadFile(ca.Client(time.Hour, "kubernetes-admin", "kubeadm:cluster-admins"))
+	require.NoError(t, err)
+	kubeconfig := fmt.Appendf(nil, "users: [{user: {client-certificate-data: %s, client-key-data: %[1]s}}]", base64.StdEncoding.EncodeToString(pem))
+	require.NoError(t, os.WriteFile(string(host.Admin), kubeconfig, 0o600))
+
 	send := func(event, data string) {
 		events <- fmt.Sprintf(`{"type": %q, "object": {"metadata": {"name": "yurtadm-cluster", "resourceVersion": "2"}, "data": %s}}`, event, data)
 	}

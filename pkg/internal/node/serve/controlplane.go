@@ -43,7 +43,8 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		defer s.far.Recheck()
 		return s.removed.Apply(source)
 	})
-	go s.api.FollowSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
+	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.Admin}, Log: s.log}
+	go admin.FollowSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
 	peers := func() []nodeconfig.Endpoint {
 		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}

@@ -3,6 +3,7 @@ package serve
 import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -13,6 +14,8 @@ type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RemovedFile, ViewSocket string
 	CACert, ServingCert, ServingKey                           string
 	Kubelet                                                   trust.Kubelet
+	// Admin is a credential that only control planes hold. It reads the record, which a kubelet may not.
+	Admin trust.Kubeconfig
 	// RecordFile is a control plane's copy of the cluster's record.
 	RecordFile string
 	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that sandboxes hold.
@@ -31,7 +34,7 @@ func DefaultHost() Host {
 		ConfigFile:  nodeconfig.File,
 		StoreDir:    nodeconfig.StoreDir,
 		NetworkDir:  nodeconfig.NetworkDir,
-		RemovedFile: nodeconfig.StateDir + "/removed-nodes.json",
+		RemovedFile: removed.SavedFile,
 		RecordFile:  nodeconfig.RecordCopyFile,
 		CNIConfig:   "/etc/cni/net.d/" + cni.ConfigName,
 		IPAMDir:     ipam.HoldsDir,
@@ -45,6 +48,7 @@ func DefaultHost() Host {
 			Kubeconfig:          nodeconfig.KubeletKubeconfig,
 			BootstrapKubeconfig: nodeconfig.BootstrapKubeconfig,
 		},
+		Admin:            "/etc/kubernetes/admin.conf",
 		ViewPort:         nodeconfig.ViewPort,
 		BalancerPort:     nodeconfig.BalancerPort,
 		MirrorPort:       nodeconfig.MirrorPort,

@@ -48,6 +48,22 @@ func (k Kubelet) Credentials(roots *x509.CertPool) (Credentials, error) {
 	return Credentials{}, fmt.Errorf("this host has neither a token in %s nor a valid certificate in %s: %w", k.BootstrapKubeconfig, k.CertFile, err)
 }
 
+// Kubeconfig is the Identity of the client certificate in the kubeconfig at that path.
+type Kubeconfig string
+
+// Credentials implements Identity.
+func (path Kubeconfig) Credentials(roots *x509.CertPool) (Credentials, error) {
+	user := readUser(string(path))
+	certificate, err := tls.X509KeyPair(user.Cert, user.Key)
+	if err == nil {
+		err = verify(certificate, roots)
+	}
+	if err != nil {
+		return Credentials{}, fmt.Errorf("this host has no valid certificate in %s: %w", path, err)
+	}
+	return Credentials{Certificate: &certificate}, nil
+}
+
 func verify(certificate tls.Certificate, roots *x509.CertPool) error {
 	intermediates := x509.NewCertPool()
 	for _, der := range certificate.Certificate[1:] {
@@ -69,7 +85,7 @@ type kubeconfigUser struct {
 	Key   []byte `json:"client-key-data"`
 }
 
-// readUser returns the one user of a kubelet's kubeconfig. It keeps the parser's errors to itself,
+// readUser returns the one user of a kubeconfig. It keeps the parser's errors to itself,
 // as they may quote a secret.
 func readUser(file string) kubeconfigUser {
 	var kubeconfig struct {
