@@ -11,12 +11,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// ReadRevoked returns the names of the nodes that were removed, with the certificates that count under them now.
 func (s *Session) ReadRevoked(ctx context.Context) (nodeconfig.Removed, error) {
 	list := render.RevokedNodes()
 	err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list)
 	return list.Data, client.IgnoreNotFound(err)
 }
 
+// EditRevoked changes that list.
 func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)) error {
 	backoff := retry.DefaultRetry
 	backoff.Steps = 2 * ParallelHosts

@@ -93,6 +93,7 @@ type EtcdStart struct {
 	Joins bool
 }
 
+// Args returns etcd's flags for that.
 func (s EtcdStart) Args() []kubeadm.Arg {
 	args := []kubeadm.Arg{{Name: "initial-cluster", Value: s.Peers}}
 	if s.Joins {

@@ -12,11 +12,33 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
+// ImageRef names a cluster image by its digest.
+type ImageRef struct {
+	Name       string        `json:"name"`
+	Root       v1.Descriptor `json:"root"`
+	Kubernetes string        `json:"kubernetes,omitempty"`
+}
+
+// RefOf returns an image's reference.
+func RefOf(img *image.Image) ImageRef {
+	root := v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}
+	return ImageRef{Name: img.Name, Root: root, Kubernetes: img.Kubernetes}
+}
+
+func (r ImageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }
+
+// Same reports whether two references, which may be nil, are to one image.
 func (r *ImageRef) Same(other *ImageRef) bool {
 	return r == other || r != nil && other != nil && r.Root.Digest == other.Root.Digest
 }
 
-const YurtNodeImage = "yurtadm.local/yurt-node"
+// The repositories of container images that yurtadm itself needs.
+const (
+	Registry      = "registry.k8s.io"
+	SandboxImage  = Registry + "/pause"
+	YurtNodeImage = "yurtadm.local/yurt-node"
+	etcdImage     = Registry + "/etcd"
+)
 
 // IsProgram reports whether a file of an image is part of a host's release. The others are plain
 // files, since a link would dangle in a container that mounts its folder.
@@ -38,38 +60,22 @@ func FilesFor(img *image.Image, role image.Role, keep func(image.File) bool) map
 	return byArch
 }
 
+// PlainFiles returns, by CPU, a role's files that are no programs.
 func PlainFiles(img *image.Image, role image.Role) map[string][]image.File {
 	return FilesFor(img, role, func(file image.File) bool { return !IsProgram(file) })
 }
 
-type ImageRef struct {
-	Name       string        `json:"name"`
-	Root       v1.Descriptor `json:"root"`
-	Kubernetes string        `json:"kubernetes,omitempty"`
-}
-
-func RefOf(img *image.Image) ImageRef {
-	root := v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}
-	return ImageRef{Name: img.Name, Root: root, Kubernetes: img.Kubernetes}
-}
-
-func (r ImageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }
-
+// EtcdTag returns the version of an image's etcd.
 func EtcdTag(img *image.Image) string {
-	return strings.TrimPrefix(ContainerName(img, EtcdImage), EtcdImage+":")
+	return strings.TrimPrefix(ContainerName(img, etcdImage), etcdImage+":")
 }
-
-const Registry = "registry.k8s.io"
-
-const SandboxImage = Registry + "/pause"
-
-const EtcdImage = Registry + "/etcd"
 
 // StaticPodImages are the repositories without which a control plane cannot start.
 func StaticPodImages() []string {
-	return []string{EtcdImage, Registry + "/kube-apiserver", Registry + "/kube-controller-manager", Registry + "/kube-scheduler"}
+	return []string{etcdImage, Registry + "/kube-apiserver", Registry + "/kube-controller-manager", Registry + "/kube-scheduler"}
 }
 
+// FindContainer returns the container image of a repository that a cluster image holds, or nil.
 func FindContainer(img *image.Image, repository string) *image.Container {
 	return lists.Find(img.Containers, func(c *image.Container) bool { return strings.HasPrefix(c.Name, repository+":") })
 }

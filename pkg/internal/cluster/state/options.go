@@ -11,6 +11,7 @@ const (
 	Cloud NodeType = "cloud"
 )
 
+// Type returns what kind of node the host is to be.
 func (h *Host) Type() NodeType {
 	if h.Want.Edge {
 		return Edge

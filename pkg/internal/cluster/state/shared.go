@@ -37,10 +37,12 @@ func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
 	return endpoints
 }
 
+// HasEndpoint reports whether the cluster knows an endpoint as its own.
 func (s Shared) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
 	return slices.Contains(s.ControlPlanes, endpoint)
 }
 
+// Share returns what nodes are told of a record with its image.
 func (r *Record) Share(img *image.Image) Shared {
 	s := Shared{
 		Cluster: nodeconfig.Cluster{
@@ -55,6 +57,7 @@ func (r *Record) Share(img *image.Image) Shared {
 	return s
 }
 
+// JoinEndpoints returns endpoints as yurtadm join takes them.
 func JoinEndpoints(endpoints []nodeconfig.Endpoint) string {
 	return strings.Join(lists.Map(endpoints, nodeconfig.Endpoint.String), ",")
 }

@@ -28,14 +28,17 @@ func NodeCapacity(spec *clusterfile.Cluster) int {
 	return 1 << (nodeBits - spec.PodSubnet.Bits())
 }
 
+// FindHost returns the host that a spec lists at an address, or nil.
 func FindHost(spec *clusterfile.Cluster, address string) *clusterfile.Host {
 	return lists.Find(spec.Hosts, func(h *clusterfile.Host) bool { return h.Address == address })
 }
 
+// ControlPlanes returns a spec's control planes.
 func ControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
 	return lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane })
 }
 
+// EtcdDataDir returns the folder of etcd's data on each control plane.
 func EtcdDataDir(spec *clusterfile.Cluster) string {
 	if config := spec.Kubeadm; config != nil && config.Etcd.Local != nil {
 		return cmp.Or(config.Etcd.Local.DataDir, kubeadm.DefaultEtcdDataDir)

@@ -8,6 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
+// TrustedKey returns the key that must have signed images, or nil.
 func (r *Record) TrustedKey() []byte {
 	if r.ImageKey == "" {
 		return nil

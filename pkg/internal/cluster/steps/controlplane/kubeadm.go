@@ -111,6 +111,7 @@ func (b Builder) StoreKubeadmConfig(planes []*session.Host) *steps.Step {
 	}
 }
 
+// UploadKubeadmConfig runs kubeadm on a control plane to store its ConfigMaps and roles.
 func (b Builder) UploadKubeadmConfig(ctx context.Context, h *session.Host) error {
 	config, err := b.kubeadmFile(h, b.clusterConfig(), "certs", "kubeconfig", "etcd", "control-plane")
 	if err != nil {

@@ -33,7 +33,7 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 	h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), Joins: true}
 	discard := &steps.Step{
 		Name: "discard the certificates for the old address", On: one,
-		Done: HasOwnAddress,
+		Done: hasOwnAddress,
 		Do: func(ctx context.Context, h *session.Host) error {
 			if err := h.CheckIdentity(ctx, h.Has.Fingerprint()); err != nil {
 				return err
@@ -44,7 +44,7 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 	return b.Steps(one, discard, b.WriteStaticPods(one))
 }
 
-// HasOwnAddress reports whether a control plane's static pods were made for the IP address that it has.
-func HasOwnAddress(ctx context.Context, h *session.Host) (bool, error) {
+// hasOwnAddress reports whether a control plane's static pods were made for the IP address that it has.
+func hasOwnAddress(ctx context.Context, h *session.Host) (bool, error) {
 	return host.Holds(ctx, h.Conn, `grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, etcdPod.in(state.GoodManifests), etcd.PeerURL(h.Has.IP))
 }

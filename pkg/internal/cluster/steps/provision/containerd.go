@@ -27,6 +27,7 @@ func withOurRuntime(machines []*session.Host) []*session.Host {
 	return lists.Filter(machines, func(h *session.Host) bool { return h.Want.CRISocket == "" })
 }
 
+// StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
 	return steps.RunService(withOurRuntime(on), "containerd", func(h *session.Host, s *steps.Service) {
 		steps.AddTemplate(&s.Settings, "/etc/containerd/config.toml", "containerd.toml", struct {

@@ -36,6 +36,7 @@ func namesResolver(programs release.Release) bool {
 	return settings != nil && yaml.Unmarshal([]byte(settings.Text), &shared) == nil && shared.ResolverConfig != nil
 }
 
+// StartKubelet runs the kubelet with the host's own settings.
 func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
 	return steps.RunService(on, "kubelet", func(h *session.Host, s *steps.Service) {
 		runtime := hostKubeletConfig{TypeMeta: render.KubeletType(), ContainerRuntimeEndpoint: cmp.Or(h.Want.CRISocket, state.CRISocket)}

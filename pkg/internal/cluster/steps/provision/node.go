@@ -153,6 +153,7 @@ func addTaints(node *corev1.Node, taints []corev1.Taint) {
 	}
 }
 
+// AwaitNodes waits until nodes and their system pods are Ready.
 func (b Builder) AwaitNodes(on []*session.Host) *steps.Step {
 	return steps.Await("start the node and its daemons", on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
 }

@@ -53,10 +53,12 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 	}
 }
 
+// StartYurtNode runs yurt-node.
 func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
 	return steps.RunService(on, "yurt-node", nil)
 }
 
+// InstallPrograms has yurt-node fetch the host's other programs from the image store.
 func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
 		if h.Running().ID() == h.Want.Release.ID() {
