@@ -23,6 +23,7 @@ type FileSet struct {
 	err   error
 }
 
+// Add adds a file, and the error of making its content, if any.
 func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
 	s.Files = append(s.Files, host.NewFile(path, mode, data))
 	if s.err == nil && err != nil {
@@ -30,20 +31,24 @@ func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
 	}
 }
 
+// AddLines adds a text file.
 func (s *FileSet) AddLines(path string, lines ...string) {
 	s.Add(path, 0o644, []byte(strings.Join(lines, "\n")+"\n"), nil)
 }
 
+// AddYAML adds a value as a YAML file.
 func AddYAML[T any](s *FileSet, path string, value T) {
 	data, err := yaml.Marshal(value)
 	s.Add(path, 0o644, data, err)
 }
 
+// AddTemplate adds a file from a template.
 func AddTemplate[T any](s *FileSet, path, name string, values T) {
 	data, err := render.Template(name, values)
 	s.Add(path, 0o644, data, err)
 }
 
+// InPlace reports whether a host has all the files.
 func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 	if s.err != nil {
 		return false, s.err

@@ -10,15 +10,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
+// UnitDir holds the units that yurtadm installs.
 const UnitDir = "/etc/systemd/system/"
 
 // Service is a systemd unit from the templates, with the files that it reads. Its program is not
 // among them: whoever switches releases restarts it.
 type Service struct {
 	name string
-	// settings are read at start, so a change means a restart.
+	// Settings are read at start, so a change means a restart.
 	Settings FileSet
-	// followed are files whose changes the program notices itself.
+	// Followed are files whose changes the program notices itself.
 	Followed FileSet
 }
 
@@ -48,6 +49,7 @@ func (s *Service) files(h *session.Host) (*FileSet, string) {
 const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
 `
 
+// EnableUnit begins a script whose first argument is a unit to start at each boot.
 const EnableUnit = `systemctl -q enable --no-reload "$1"
 sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
 `

@@ -1,0 +1,50 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// StartLimit is how long a service or a node may take to come up.
+const StartLimit = 5 * time.Minute
+
+const checksPerSecond = 8
+
+// Await is a step that only waits for what earlier steps have set going. The log of unit explains a failure.
+func Await(name string, on []*session.Host, unit string, what func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
+	// However many hosts wait, they must not crowd out the work that they wait for.
+	checks := rate.NewLimiter(checksPerSecond, checksPerSecond)
+	return &Step{
+		Name: name, On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) { return ready(ctx, h) == nil, nil },
+		Do: func(ctx context.Context, h *session.Host) error {
+			err := await.Until(ctx, what(h), StartLimit, func(ctx context.Context) error {
+				if err := checks.Wait(ctx); err != nil {
+					return err
+				}
+				return ready(ctx, h)
+			})
+			return WithLog(ctx, h, unit, err)
+		},
+	}
+}
+
+// WithLog adds the last lines of a unit's log to an error.
+func WithLog(ctx context.Context, h *session.Host, unit string, err error) error {
+	if err == nil {
+		return nil
+	}
+	log, logErr := host.Output(ctx, h.Conn, host.Script(`journalctl -q --no-pager -o cat -n 6 -u "$1" | cut -c1-300`, unit))
+	if logErr != nil || len(log) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\njournalctl -u %s ends with:\n%s", err, unit, strings.TrimSpace(string(log)))
+}
