@@ -3,6 +3,7 @@ package yurtadm
 import (
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -11,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -31,11 +33,14 @@ func newPoolListCommand() *cobra.Command {
 		Example: "  yurtadm pool list -o json",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			pools, err := status.Pools(cmd.Context(), c)
+			all, err := status.Pools(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, pools, func(out io.Writer, pools []status.PoolStatus) error { return ui.Table(out, poolRows(pools)) })
+			if c.RecordForbidden() {
+				c.Out.Warn("the pools' images are not shown: " + c.NeedRecord().Error())
+			}
+			return show(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
 		}),
 	}
 	t.bind(cmd)
@@ -43,16 +48,24 @@ func newPoolListCommand() *cobra.Command {
 	return cmd
 }
 
-func poolRows(pools []status.PoolStatus) [][]string {
-	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS"}}
-	for _, pool := range pools {
+// poolRows has a last column, if any pool needs it, for the daemons whose version is not their image's.
+func poolRows(all []status.PoolStatus) [][]string {
+	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}}
+	columns := len(rows[0]) - 1
+	for _, pool := range all {
 		var image string
 		if pool.Image != nil {
 			image = pool.Image.Name
 		}
-		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String()})
+		var own []string
+		for _, d := range pool.Daemons {
+			if d.OwnVersion {
+				own, columns = append(own, d.Name+" "+d.Version), len(rows[0])
+			}
+		}
+		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String(), strings.Join(own, ", ")})
 	}
-	return rows
+	return lists.Map(rows, func(row []string) []string { return row[:columns] })
 }
 
 func newPoolCreateCommand() *cobra.Command {

@@ -2,6 +2,7 @@ package yurtadm
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -18,27 +19,35 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	var (
-		t     target
-		f     format
-		watch bool
+		t               target
+		f               format
+		watch, exitCode bool
 	)
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Show what is wrong, and then control planes, etcd, nodes and each pool's versions",
 		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: t.run(func(cmd *cobra.Command, s *session.Session, _ []string) error {
 			if watch {
-				return watchStatus(cmd, f, c)
+				return watchStatus(cmd, f, s)
 			}
-			status, err := status.Check(cmd.Context(), c)
+			found, err := status.Check(cmd.Context(), s)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, status, printStatus)
+			if err := show(cmd, f, found, printStatus); err != nil {
+				return err
+			}
+			if exitCode && len(found.Problems) > 0 {
+				return exitError{errors.New("the cluster has " + ui.Count(len(found.Problems), "problem")), exitDrift}
+			}
+			return nil
 		}),
 	}
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again whenever it changes, until interrupted")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 2 if there is a problem")
+	cmd.MarkFlagsMutuallyExclusive("watch", "exit-code")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	f.bind(cmd)
@@ -46,18 +55,20 @@ func newStatusCommand() *cobra.Command {
 }
 
 // watchStatus outlasts an API that is away, since that is when people watch.
-func watchStatus(cmd *cobra.Command, f format, c *session.Session) error {
+func watchStatus(cmd *cobra.Command, f format, s *session.Session) error {
 	ctx := cmd.Context()
-	for shown := ""; ; {
-		var page bytes.Buffer
-		status, err := status.Recheck(ctx, c)
-		if err != nil {
-			status.Problems = append(status.Problems, "the API: "+err.Error())
+	for shown, inspected := "", time.Now(); ; {
+		// A session keeps what it found on a host at login.
+		if time.Since(inspected) > 30*time.Second {
+			s.Reinspect(ctx)
+			inspected = time.Now()
 		}
-		if f == "json" {
-			err = ui.JSON(&page, status)
+		var page bytes.Buffer
+		var err error
+		if found := status.Recheck(ctx, s); f == "json" {
+			err = ui.JSON(&page, found)
 		} else {
-			err = printStatus(&page, status)
+			err = printStatus(&page, found)
 			page.WriteString("\n")
 		}
 		if err == nil && ctx.Err() == nil && page.String() != shown {
@@ -85,7 +96,10 @@ func printStatus(out io.Writer, s *status.Status) error {
 	for _, warning := range s.Warnings {
 		fmt.Fprintln(&glance, "Warning:", warning)
 	}
-	if len(s.Problems)+len(s.Warnings) == 0 {
+	for _, state := range s.Transient {
+		fmt.Fprintln(&glance, "Waiting:", state)
+	}
+	if len(s.Problems)+len(s.Warnings)+len(s.Transient) == 0 {
 		fmt.Fprintln(&glance, "Nothing is wrong.")
 	}
 	sections := [][]byte{glance.Bytes()}

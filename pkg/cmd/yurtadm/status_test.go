@@ -7,13 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 )
 
 func TestStatusLeadsWithProblemsAndEndsWithVersions(t *testing.T) {
-	done := status.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []cluster.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
-	moving := status.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []cluster.RunningVersion{
+	done := status.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []status.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
+	moving := status.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []status.RunningVersion{
 		{Version: "1", Pods: 2, Ready: 2}, {Version: "2", Pods: 1},
 	}}
 	var out strings.Builder
@@ -38,9 +37,28 @@ func TestAnEtcdMemberThatWasNotAskedIsNotCalledUnhealthy(t *testing.T) {
 		{"cp1", "leader", "3.6.5", "healthy"},
 		{"cp2", "voter", "", "unhealthy"},
 		{"cp3", "voter", "", "unknown"},
-	}, etcdRows(&status.Status{Etcd: []cluster.EtcdMemberStatus{
+	}, etcdRows(&status.Status{Etcd: []status.EtcdMemberStatus{
 		{Name: "cp1", Voting: true, Leader: true, Healthy: true, Version: "3.6.5"},
 		{Name: "cp2", Voting: true},
 		{Name: "cp3", Voting: true, Unknown: true},
 	}})[1:])
+}
+
+func TestNothingIsWrongOnlyIfNothingWasFound(t *testing.T) {
+	for want, found := range map[string]*status.Status{
+		"Nothing is wrong.\n": {},
+		"Warning: soon\n":     {Warnings: []string{"soon"}},
+		"Waiting: just now\n": {Transient: []string{"just now"}},
+	} {
+		var out strings.Builder
+		require.NoError(t, printStatus(&out, found))
+		require.Equal(t, want, out.String())
+	}
+}
+
+func TestPoolRowsNameDaemonsThatDepartFromTheImage(t *testing.T) {
+	require.Equal(t, [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}, {"north", "0/0", "v2", "", "hello 1"}},
+		poolRows([]status.PoolStatus{{Name: "north", Image: &status.ImageStatus{Name: "v2"}, Daemons: []status.DaemonStatus{
+			{Name: "cni", Version: "2"}, {Name: "hello", Version: "1", OwnVersion: true},
+		}}}))
 }

@@ -8,18 +8,25 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// certNotice is how long before a certificate's end status warns of it.
-const certNotice = 30 * 24 * time.Hour
+const (
+	// certNotice is how long before a certificate's end status warns of it.
+	certNotice = 30 * 24 * time.Hour
+	// leastCertLife is what an online node's certificate has left at worst: it lasts a year, and is
+	// renewed after nine tenths of that at the latest.
+	leastCertLife = 365 * 24 * time.Hour / 10
+)
 
-// Certificate is one certificate of a control plane.
+// Certificate is one certificate of a host.
 type Certificate struct {
 	Host string `json:"host"`
 	// File is its path on the host.
@@ -63,23 +70,49 @@ for file in *.conf; do sed -n "s|^ *client-certificate-data: |$PWD/$file |p" "$f
 	return all, nil
 }
 
-// certWarnings names the first certificate of each host that ends soon.
-func certWarnings(certs []Certificate, now time.Time) []string {
+// checkCertificates names the first certificate of each host that expires soon.
+func (o *observed) checkCertificates() (found []Finding) {
+	certs := slices.Clone(o.certificates)
 	slices.SortStableFunc(certs, func(a, b Certificate) int { return a.Expires.Compare(b.Expires.Time) })
-	warnings, warned := []string{}, map[string]bool{}
+	named := map[string]bool{}
 	for _, cert := range certs {
-		if cert.Expires.Sub(now) > certNotice || warned[cert.Host] {
+		if cert.Expires.Sub(o.now) > certNotice || named[cert.Host] {
 			continue
 		}
-		warned[cert.Host] = true
-		verb, next := "expires", "run yurtadm certs renew"
-		if cert.Expires.Time.Before(now) {
-			verb = "expired"
+		named[cert.Host] = true
+		f := Finding{Code: CertificateExpiring, Severity: Warning, Object: cert.File, NextStep: "run yurtadm certs renew"}
+		verb := "expires"
+		if cert.Expires.Time.Before(o.now) {
+			verb, f.Severity, f.Since = "expired", Problem, timestamp(cert.Expires.Time)
 		}
-		if cert.CA {
-			next = "yurtadm cannot replace a CA"
+		if member := o.record.Member(cert.Host); member != nil {
+			f.Node, f.Pool = member.Node, o.record.HostOf(member.Node).Pool
 		}
-		warnings = append(warnings, fmt.Sprintf("%s on %s %s on %s; %s", cert.File, cert.Host, verb, cert.Expires.Format(time.DateOnly), next))
+		switch {
+		case cert.CA:
+			f.NextStep = "yurtadm cannot replace a CA, so plan a new cluster"
+		case cert.File == nodeconfig.KubeletCert:
+			f.NextStep = "the kubelet should have renewed it: check the host's clock and journalctl -u kubelet"
+		}
+		f.Cause = fmt.Sprintf("%s on %s %s on %s", cert.File, cert.Host, verb, cert.Expires.UTC().Format(time.DateOnly))
+		found = append(found, f)
 	}
-	return warnings
+	return found
+}
+
+// checkOfflineCertificates goes by the worst case, as an offline node can neither renew nor be asked.
+func (o *observed) checkOfflineCertificates() (found []Finding) {
+	for _, node := range o.nodes {
+		ready := kube.NodeReady(&node)
+		expires := ready.LastTransitionTime.Add(leastCertLife)
+		if ready.Status != corev1.ConditionUnknown || ready.LastTransitionTime.IsZero() || expires.Sub(o.now) > certNotice {
+			continue
+		}
+		f := nodeFinding(CertificateExpiring, &node, ready.LastTransitionTime.Time,
+			"an offline node cannot renew its certificate, which may expire as early as "+expires.UTC().Format(time.DateOnly),
+			"bring it online, and join it again if the certificate has expired")
+		f.Severity, f.group = Warning, "offline"
+		found = append(found, f)
+	}
+	return found
 }

@@ -3,6 +3,8 @@ package status
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -16,8 +18,9 @@ func PoolNames(ctx context.Context, s *session.Session) ([]string, error) {
 
 // NodeNames lists the nodes.
 func NodeNames(ctx context.Context, s *session.Session) ([]string, error) {
-	nodes, err := nodeStatus(ctx, s)
-	return lists.Map(nodes, func(node NodeStatus) string { return node.Name }), err
+	var nodes corev1.NodeList
+	err := s.API.List(ctx, &nodes)
+	return lists.Map(nodes.Items, func(node corev1.Node) string { return node.Name }), err
 }
 
 // DaemonNames lists the daemons.

@@ -6,10 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -57,7 +55,7 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 			return nil
 		})
 	}
-	if s.Stored != nil {
+	if s.API != nil {
 		addObjects(ctx, s, w)
 	} else {
 		s.Out.Warn("the API does not answer, so the bundle has no objects")
@@ -68,45 +66,6 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	s.WarnSkipped(hosts...)
 	s.Out.Say(fmt.Sprintf("%s has the logs of %s.", name, ui.Count(len(session.Reached(hosts)), "host")))
 	return nil
-}
-
-// secrets returns the values that the user gave and that may be secret.
-func secrets(s *session.Session, spec *clusterfile.Cluster) []string {
-	secrets := slices.Collect(maps.Values(spec.Env))
-	for _, h := range spec.Hosts {
-		login := s.SSHLogin(h)
-		secrets = slices.AppendSeq(append(secrets, login.Password, login.Passphrase), maps.Values(h.Env))
-	}
-	for _, app := range spec.Application.Apps {
-		secrets = slices.AppendSeq(secrets, maps.Values(app.Env))
-	}
-	// These are in the static pods' manifests, where a name and its value have a line each.
-	if k := spec.Kubeadm; k != nil {
-		variables := slices.Concat(k.APIServer.ExtraEnvs, k.ControllerManager.ExtraEnvs, k.Scheduler.ExtraEnvs)
-		if k.Etcd.Local != nil {
-			variables = append(variables, k.Etcd.Local.ExtraEnvs...)
-		}
-		for _, variable := range variables {
-			secrets = append(secrets, variable.Value)
-		}
-	}
-	return secrets
-}
-
-// withoutFileData leaves out what the user puts in the image's files, which may be a secret of any shape.
-func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
-	emptied := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
-		edits = slices.Clone(edits)
-		for i := range edits {
-			edits[i].Data = ""
-		}
-		return edits
-	}
-	spec.Configs, spec.Application.Apps = emptied(spec.Configs), slices.Clone(spec.Application.Apps)
-	for i, app := range spec.Application.Apps {
-		spec.Application.Apps[i].Files = emptied(app.Files)
-	}
-	return &spec
 }
 
 func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
@@ -136,8 +95,8 @@ func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 
 // addObjects leaves out Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.
 func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
-	status, err := status.Check(ctx, s)
-	addValue(w, "status", status, err)
+	found, err := status.Check(ctx, s)
+	addValue(w, "status", found, err)
 
 	var (
 		nodes   corev1.NodeList

@@ -1,0 +1,59 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// grace is how long a state may last before it is a problem.
+const grace = time.Minute
+
+// Check looks at the cluster. What is wrong in it, and any check that could not be made, is part of
+// the result. It fails only if the API does not answer, and then still returns what the hosts say.
+func Check(ctx context.Context, s *session.Session) (*Status, error) {
+	o, err := observe(ctx, s)
+	return o.status(), cmp.Or(err, ctx.Err())
+}
+
+// Recheck is Check for a view that stays open: the record may have changed, and a host that could
+// not be reached may be back. An API that does not answer is one more finding.
+func Recheck(ctx context.Context, s *session.Session) *Status {
+	s.RetryUnreachable()
+	_ = s.ReadRecord(ctx) // If the API is away, observe says why.
+	o, _ := observe(ctx, s)
+	return o.status()
+}
+
+func (o *observed) status() *Status {
+	findings := o.findings()
+	result := &Status{
+		APIVersion: "yurtadm.io/v1alpha1", Kind: "ClusterStatus",
+		ControlPlanes: append([]ControlPlaneStatus{}, o.apiServers...), Etcd: append([]EtcdMemberStatus{}, o.etcdMembers...),
+		Pools: o.poolStatus(), Nodes: nodeStatus(o.nodes),
+		Findings: lists.Filter(append([]Finding{}, findings...), func(f Finding) bool { return f.Severity != transient }),
+		Problems: describe(findings, Problem), Warnings: describe(findings, Warning), Transient: describe(findings, transient),
+	}
+	if o.record != nil {
+		result.Name, result.Image = o.record.Spec.Name, imageStatus(&o.record.Image)
+	}
+	return result
+}
+
+// findings runs every check. Causes come before their effects, and problems before warnings.
+func (o *observed) findings() []Finding {
+	all := slices.Concat(
+		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkMissing(),
+		o.checkNodes(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkPods(), o.checkClaims(),
+		o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
+	)
+	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	return all
+}
+
+// lasted reports whether a state that began at that time is no longer transient.
+func (o *observed) lasted(since time.Time) bool { return o.now.Sub(since) >= grace }

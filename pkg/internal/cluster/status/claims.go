@@ -1,0 +1,72 @@
+package status
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// selectedNodeAnnotation is the scheduler's mark on a claim that has its first consumer.
+const selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+
+// listPendingClaims keeps no claim without the classes, which say whether it is meant to wait.
+func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) error {
+	var claims corev1.PersistentVolumeClaimList
+	if err := s.API.List(ctx, &claims); err != nil {
+		return err
+	}
+	pending := lists.Filter(claims.Items, func(c corev1.PersistentVolumeClaim) bool { return c.Status.Phase == corev1.ClaimPending })
+	if len(pending) == 0 {
+		return nil
+	}
+	var classes storagev1.StorageClassList
+	if err := s.API.List(ctx, &classes); err != nil {
+		return err
+	}
+	o.claims, o.classes = pending, classes.Items
+	return nil
+}
+
+func (o *observed) checkClaims() (found []Finding) {
+	nodes := o.nodesByName()
+	for _, claim := range o.claims {
+		cause := o.whyPending(&claim)
+		if cause == "" || claim.DeletionTimestamp != nil || !o.lasted(claim.CreationTimestamp.Time) {
+			continue
+		}
+		f := Finding{
+			Code: ClaimPending, Severity: Problem, Node: claim.Annotations[selectedNodeAnnotation], Object: "PersistentVolumeClaim " + keyOf(&claim),
+			Since: timestamp(claim.CreationTimestamp.Time), Cause: "Pending: " + cause,
+			NextStep: fmt.Sprintf("see kubectl -n %s describe pvc %s", claim.Namespace, claim.Name), noun: "claim", name: keyOf(&claim),
+		}
+		if node := nodes[f.Node]; node != nil {
+			f.Pool = poolOf(node)
+		}
+		found = append(found, f)
+	}
+	return found
+}
+
+// whyPending returns "" for a claim that only waits for its first consumer.
+func (o *observed) whyPending(claim *corev1.PersistentVolumeClaim) string {
+	if claim.Spec.VolumeName != "" {
+		return "it is not bound to the PersistentVolume " + claim.Spec.VolumeName
+	}
+	name := claim.Spec.StorageClassName
+	if name == nil || *name == "" {
+		return "it has no StorageClass, and no PersistentVolume matches"
+	}
+	class := lists.Find(o.classes, func(c *storagev1.StorageClass) bool { return c.Name == *name })
+	switch {
+	case class == nil:
+		return "the StorageClass " + *name + " does not exist"
+	case class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations[selectedNodeAnnotation] == "":
+		return ""
+	}
+	return "the provisioner " + class.Provisioner + " has made no volume"
+}

@@ -1,0 +1,162 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// Code says what kind of thing is wrong. Programs rely on the values; docs/output.md lists them.
+type Code string
+
+// The codes of findings.
+const (
+	APIServerNotReady      Code = "APIServerNotReady"
+	ApplyUnfinished        Code = "ApplyUnfinished"
+	CertificateExpiring    Code = "CertificateExpiring"
+	CheckFailed            Code = "CheckFailed"
+	ClaimPending           Code = "ClaimPending"
+	ContainerCreateFailing Code = "ContainerCreateFailing"
+	EtcdMemberUnhealthy    Code = "EtcdMemberUnhealthy"
+	EtcdNearQuota          Code = "EtcdNearQuota"
+	ImagePullFailing       Code = "ImagePullFailing"
+	KubeletConfigStale     Code = "KubeletConfigStale"
+	NodeAddressStale       Code = "NodeAddressStale"
+	NodeCordoned           Code = "NodeCordoned"
+	NodeMissing            Code = "NodeMissing"
+	NodeNotReady           Code = "NodeNotReady"
+	NodePoolMissing        Code = "NodePoolMissing"
+	NodePressure           Code = "NodePressure"
+	ObjectMissing          Code = "ObjectMissing"
+	RecordMissing          Code = "RecordMissing"
+	RolloutStalled         Code = "RolloutStalled"
+	SystemPodNotRunning    Code = "SystemPodNotRunning"
+	WorkloadCrashing       Code = "WorkloadCrashing"
+	WorkloadUnschedulable  Code = "WorkloadUnschedulable"
+)
+
+// Severity says whether a finding is wrong now, or will be.
+type Severity string
+
+// The severities of findings.
+const (
+	Problem Severity = "problem"
+	Warning Severity = "warning"
+	// transient is for what would be a problem if it lasted. It is not among the findings of a Status.
+	transient Severity = "transient"
+)
+
+// Finding is one thing that is wrong. Pool, Node, Object and Since are empty where they do not apply
+// or are unknown.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Severity Severity `json:"severity"`
+	Pool     string   `json:"pool"`
+	Node     string   `json:"node"`
+	// Object is a kind and a name, such as "Pod shop/till-0", or a file.
+	Object string `json:"object"`
+	// Since is in RFC 3339, in UTC.
+	Since    string `json:"since"`
+	Cause    string `json:"cause"`
+	NextStep string `json:"nextStep"`
+
+	// noun and name begin the finding's line. They are empty if Cause names what it is about.
+	noun, name string
+	// group stands in for Cause when findings are put on one line, if their causes differ in details.
+	group string
+}
+
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// checkFailed is the finding for a check that could not be made.
+func checkFailed(what string, err error) Finding {
+	cause, next, _ := strings.Cut(err.Error(), "\n")
+	if apierrors.IsForbidden(err) {
+		next = "ask for that permission, or use an administrator's kubeconfig"
+	}
+	return Finding{
+		Code: CheckFailed, Severity: Problem, Cause: "cannot check " + what + ": " + cause,
+		NextStep: cmp.Or(oneLine(next), "run yurtadm status again once that is fixed"),
+	}
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+// describe puts the findings of one severity in words. Those with one cause share a line.
+func describe(findings []Finding, severity Severity) []string {
+	type key struct {
+		code        Code
+		noun, cause string
+	}
+	var order []key
+	groups := map[key][]Finding{}
+	for _, f := range findings {
+		if f.Severity != severity {
+			continue
+		}
+		k := key{f.Code, f.noun, cmp.Or(f.group, f.Cause)}
+		if groups[k] == nil {
+			order = append(order, k)
+		}
+		groups[k] = append(groups[k], f)
+	}
+	lines := []string{}
+	for _, k := range order {
+		lines = append(lines, describeGroup(groups[k]))
+	}
+	return lines
+}
+
+// describeGroup gives the cause and the next step of the first finding, and the earliest time.
+func describeGroup(group []Finding) string {
+	first, since := group[0], ""
+	names, pools, nodes := sets.New[string](), sets.New[string](), sets.New[string]()
+	for _, f := range group {
+		names.Insert(f.name)
+		pools.Insert(f.Pool)
+		if f.noun != "" && f.name != f.Node {
+			nodes.Insert(f.Node)
+		}
+		if f.Since != "" && (since == "" || f.Since < since) {
+			since = f.Since
+		}
+	}
+	details := lists.Filter([]string{listOf("node", nodes), listOf("pool", pools)}, func(text string) bool { return text != "" })
+	if since != "" {
+		details = append(details, "since "+since)
+	}
+	var where string
+	if len(details) > 0 {
+		where = " (" + strings.Join(details, "; ") + ")"
+	}
+	switch {
+	case first.noun == "":
+		return first.Cause + where + "; " + first.NextStep
+	case len(names) == 1:
+		return fmt.Sprintf("%s %s%s: %s; %s", first.noun, first.name, where, first.Cause, first.NextStep)
+	}
+	return fmt.Sprintf("%s, %s%s: %s; %s", ui.Count(len(names), first.noun), ui.Some(sets.List(names)), where, first.Cause, first.NextStep)
+}
+
+func listOf(noun string, names sets.Set[string]) string {
+	switch list := sets.List(names.Delete("")); len(list) {
+	case 0:
+		return ""
+	case 1:
+		return noun + " " + list[0]
+	default:
+		return noun + "s " + ui.Some(list)
+	}
+}

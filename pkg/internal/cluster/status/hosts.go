@@ -1,0 +1,159 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const (
+	loginNextStep = "check that the host is on, and your SSH settings for it"
+	// heartbeatWait is a little more than the kubelet's interval for renewing its Lease.
+	heartbeatWait = 12 * time.Second
+	probeTimeout  = 5 * time.Second
+)
+
+// observedHost is a host of the spec, and what answered at its address.
+type observedHost struct {
+	state.Host
+	node string
+	// The rest is set only for an unreachable host whose node is Ready. noHeartbeat says that the node
+	// has just gone down, and answersInCluster that a control plane reaches it.
+	noHeartbeat, answersInCluster bool
+}
+
+// hostsToAsk leaves out nodes that are down, for which a login would only wait.
+func (o *observed) hostsToAsk() []clusterfile.Host {
+	nodes, up := o.nodesByName(), map[string]bool{}
+	for _, member := range o.record.Members {
+		up[member.Address] = isReady(nodes[member.Node])
+	}
+	return lists.Filter(o.record.Spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane || up[h.Address] })
+}
+
+func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts []*session.Host) {
+	planes := s.Installed(session.ControlPlanes(hosts))
+	nodes := o.nodesByName()
+	o.hosts = make([]observedHost, len(hosts))
+	var silent []*observedHost
+	var probes errgroup.Group
+	probes.SetLimit(session.ParallelHosts)
+	for i, h := range hosts {
+		seen := &o.hosts[i]
+		*seen = observedHost{Host: h.Host, node: o.record.Member(h.Address).Node}
+		switch node := nodes[seen.node]; {
+		case h.Unreachable() && isReady(node) && len(planes) > 0:
+			silent = append(silent, seen)
+			address := net.JoinHostPort(internalIP(node), strconv.Itoa(cmp.Or(s.Login(h.Host.Host).Port, 22)))
+			probes.Go(func() error {
+				seen.answersInCluster = reaches(ctx, planes[0], address)
+				return nil
+			})
+		case h.ControlPlane && h.Has.EtcdData:
+			certs, err := readCertificates(ctx, []*session.Host{h})
+			o.certificates = append(o.certificates, certs...)
+			o.try("the certificates", err)
+		case h.Has.KubeletCert != nil:
+			o.certificates = append(o.certificates, Certificate{Host: h.Address, File: nodeconfig.KubeletCert, Expires: metav1.NewTime(h.Has.KubeletCert.NotAfter)})
+		}
+	}
+	_ = probes.Wait()
+	o.try("the nodes' heartbeats", awaitHeartbeats(ctx, s, lists.Filter(silent, func(h *observedHost) bool { return !h.answersInCluster })))
+}
+
+func reaches(ctx context.Context, from *session.Host, address string) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := from.Conn.Dial(ctx, address)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+// awaitHeartbeats tells nodes that live from those that have just died and are still called Ready. It
+// waits for each Lease to change, since the times in it are by the node's clock.
+func awaitHeartbeats(ctx context.Context, s *session.Session, hosts []*observedHost) error {
+	const polls = 4
+	var first map[string]string
+	for poll := 0; len(hosts) > 0; poll++ {
+		var leases coordinationv1.LeaseList
+		if err := s.API.List(ctx, &leases, client.InNamespace(corev1.NamespaceNodeLease)); err != nil {
+			return err
+		}
+		versions := map[string]string{}
+		for _, lease := range leases.Items {
+			versions[lease.Name] = lease.ResourceVersion
+		}
+		if first == nil {
+			first = versions
+		}
+		for _, h := range hosts {
+			h.noHeartbeat = versions[h.node] == first[h.node]
+		}
+		if hosts = lists.Filter(hosts, func(h *observedHost) bool { return h.noHeartbeat }); len(hosts) == 0 || poll == polls {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(heartbeatWait / polls):
+		}
+	}
+	return nil
+}
+
+// checkHosts finds nodes that are Ready at an address which is no longer theirs.
+func (o *observed) checkHosts() (found []Finding) {
+	nodes := o.nodesByName()
+	// If no host of a site answers, the likely cause is that this machine has no route there.
+	sitesReached := map[string]bool{}
+	for _, h := range o.hosts {
+		if node := nodes[h.node]; node != nil && h.Has.Err == nil {
+			sitesReached[node.Labels[nodeconfig.SiteLabel]] = true
+		}
+	}
+	for _, h := range o.hosts {
+		node := nodes[h.node]
+		if !isReady(node) {
+			continue
+		}
+		add := func(code Code, cause, next string) *Finding {
+			found = append(found, nodeFinding(code, node, time.Time{}, cause, next))
+			return &found[len(found)-1]
+		}
+		const update = "put the host's present address in the Clusterfile, and run yurtadm apply"
+		ip, _ := netip.ParseAddr(internalIP(node))
+		switch {
+		case h.noHeartbeat:
+			add(NodeNotReady, "it does not answer, and has stopped renewing its Lease", "check the host's power and network").Severity = transient
+		case h.Unreachable() && !h.answersInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
+			add(NodeAddressStale, "its kubelet reports, but nothing answers at its address "+h.Address, update+"; if the address is right, check sshd")
+		case h.Has.Err != nil && h.ControlPlane: // checkEtcd names it.
+		case h.Has.Err != nil:
+			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Has.Err), loginNextStep).group = "login"
+		case h.Has.Node() != h.node:
+			add(NodeAddressStale, "another machine, "+h.Has.Facts.Hostname+", answers at its address "+h.Address, update)
+		case ip.IsValid() && !slices.Contains(h.Has.Facts.Addresses, ip):
+			add(NodeAddressStale, "the host no longer has the node's InternalIP "+ip.String(), update)
+		}
+	}
+	return found
+}

@@ -1,0 +1,110 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+const nodePoolKind = "NodePool"
+
+// findMissing looks for the spec's NodePools, which needs no SSH, and then for the objects of the images.
+func (o *observed) findMissing(ctx context.Context, s *session.Session, planes []*session.Host) error {
+	o.try("the NodePools", o.findMissingPools(ctx, s))
+	if len(planes) == 0 {
+		return errors.New("the image is in the control planes' store, and none can be logged in to\n" + loginNextStep)
+	}
+	return session.ReadWithTimeout(ctx, func(ctx context.Context) error {
+		expected, err := expectedObjects(ctx, o.record, planes)
+		if err != nil {
+			return err
+		}
+		missing, err := s.API.Missing(ctx, expected)
+		o.missing = append(o.missing, missing...)
+		return err
+	})
+}
+
+func (o *observed) findMissingPools(ctx context.Context, s *session.Session) error {
+	var list openyurt.NodePoolList
+	if err := s.API.List(ctx, &list); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
+		return err
+	}
+	present := sets.New(lists.Map(list.Items, func(pool openyurt.NodePool) string { return pool.Name })...)
+	absent := lists.Filter(o.record.Spec.Pools, func(pool clusterfile.Pool) bool { return !present.Has(pool.Name) })
+	objects, err := s.API.Untyped(lists.Map(absent, func(pool clusterfile.Pool) client.Object { return render.NodePool(pool) })...)
+	o.missing = append(o.missing, objects...)
+	return err
+}
+
+// checkMissing names what the spec has and the cluster lacks.
+func (o *observed) checkMissing() (found []Finding) {
+	if o.record == nil {
+		return nil
+	}
+	for _, object := range o.missing {
+		name := object.GetKind() + " " + strings.TrimPrefix(keyOf(object), "/")
+		f := Finding{Code: ObjectMissing, Object: name, Cause: "missing from the cluster", NextStep: "run yurtadm apply to create what is missing", noun: "object", name: name}
+		if object.GetKind() == nodePoolKind {
+			f.Code, f.Pool = NodePoolMissing, object.GetName()
+		}
+		found = append(found, f)
+	}
+	nodes := o.nodesByName()
+	for _, member := range o.record.Members {
+		if o.nodesListed && nodes[member.Node] == nil {
+			f := Finding{
+				Code: NodeMissing, Node: member.Node, Cause: "in the spec, but without a Node object",
+				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", noun: "node", name: member.Node,
+			}
+			if listed := state.FindHost(o.record.Spec, member.Address); listed != nil {
+				f.Pool = listed.Pool
+			}
+			found = append(found, f)
+		}
+	}
+	for i := range found {
+		if found[i].Severity = Problem; o.applyJustBegan() {
+			found[i].Severity = transient
+		}
+	}
+	return found
+}
+
+// expectedObjects reads the cluster's and the pools' images from the store.
+func expectedObjects(ctx context.Context, record *state.Record, planes []*session.Host) (kube.Objects, error) {
+	own, err := session.LoadImage(ctx, planes, record.Image)
+	if err != nil {
+		return nil, err
+	}
+	desired := &state.Desired{Record: record, Image: own.Image, Blobs: own.Blobs, Pinned: map[string]*source.Cluster{}}
+	loaded := map[string]*source.Cluster{record.Image.Root.Digest.String(): own}
+	for _, pool := range record.Pools {
+		if pool.Image == nil {
+			continue
+		}
+		// Many pools share a few images, and each needs to be there only once.
+		if digest := pool.Image.Root.Digest.String(); loaded[digest] == nil {
+			if loaded[digest], err = session.LoadImage(ctx, planes, *pool.Image); err != nil {
+				return nil, err
+			}
+			desired.Pinned[pool.Name] = loaded[digest]
+		}
+	}
+	expected, err := render.ExpectedObjects(ctx, desired)
+	return render.ObjectsOf(expected), err
+}
