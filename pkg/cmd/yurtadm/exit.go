@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -39,11 +40,22 @@ func outcome(ctx context.Context, err error) error {
 		return exitError{err, exitUnfinished}
 	}
 	if apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w\nthe API forbade it, as it does everything while it starts; if a control plane has just booted, run the same command again", err)
+		return explainForbidden(err)
 	}
 	_, noServer := errors.AsType[*kube.NoServerError](err)
 	if broken, is := errors.AsType[*net.OpError](err); noServer || is && broken.Op != "dial" {
 		return fmt.Errorf("%w\nif the link or a control plane is down, run the same command again once it is back", err)
+	}
+	return err
+}
+
+// explainForbidden adds the next step to a refusal by the API's authorizer, whose text names the permission.
+func explainForbidden(err error) error {
+	switch text := err.Error(); {
+	case strings.Contains(text, `User "kubernetes-admin" cannot`):
+		return fmt.Errorf("%w\nan API server forbids everything while it starts; if a control plane has just booted, run the same command again", err)
+	case strings.Contains(text, `" cannot `):
+		return fmt.Errorf("%w\nthis user may not do that: ask for that permission, or use an administrator's kubeconfig", err)
 	}
 	return err
 }

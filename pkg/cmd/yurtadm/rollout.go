@@ -64,7 +64,11 @@ func newRolloutStatusCommand() *cobra.Command {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
-		return show(cmd, f, r.Status(), printRollouts)
+		status, err := r.Status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return show(cmd, f, status, printRollouts)
 	})
 	f.bind(cmd)
 	cmd.Flags().BoolVar(&wait, "wait", false, "follow the rollouts, and exit 0 only if they succeed")

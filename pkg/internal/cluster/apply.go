@@ -139,8 +139,12 @@ func (o ApplyOptions) verify(ctx context.Context, s *session.Session, asked *clu
 	s.Reinspect(ctx)
 	err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord())
 	var left *steps.Plan
+	var exceptions []string
 	if err == nil {
 		left, _, err = planChange(ctx, s, asked, o)
+	}
+	if err == nil {
+		exceptions, err = pools.Behind(ctx, s)
 	}
 	task.End()
 	if err != nil {
@@ -151,7 +155,6 @@ func (o ApplyOptions) verify(ctx context.Context, s *session.Session, asked *clu
 			Headline: "The changes were made, but the cluster still differs from the spec. Run the same command again.", Problems: left.Summary.ByHost(),
 		}}
 	}
-	var exceptions []string
 	if skipped := left.Summary.Skipped; len(skipped) > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(skipped), "skipped host"), ui.Some(skipped)))
 	}

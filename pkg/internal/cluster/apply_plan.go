@@ -40,6 +40,9 @@ type change struct {
 	hosts           map[string]*session.Host
 	planes, staying []*session.Host
 
+	// applications are rendered once, by planObjects.
+	applications *objects.Applications
+
 	plan     *steps.Plan
 	warnings []string
 }
@@ -61,6 +64,7 @@ func planChange(ctx context.Context, s *session.Session, asked *clusterfile.Clus
 		c.planObjects,
 		c.planNodes,
 		func(context.Context) error { return daemons.PlanTemplates(c.plan) },
+		func(ctx context.Context) error { return daemons.PlanKubeProxy(ctx, c.plan) },
 		c.planSettings,
 		func(ctx context.Context) error { return daemons.PlanPools(ctx, c.plan) },
 		c.planArrivals,
@@ -227,13 +231,29 @@ func (c *change) checkUpgrade(ctx context.Context) error {
 	return nil
 }
 
+// planObjects updates the addons and the NodePools, and repairs what was deleted or edited in the API.
 func (c *change) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: c.session, Desired: c.desired}
-	if err := api.PlanAddons(ctx, c.plan, objects.ApplyOptions{Current: c.current}); err != nil {
+	// The applications' commands run on the first control plane of the spec that stays.
+	first := c.hosts[lists.Filter(addresses(c.desired.Record.Spec.Hosts), func(address string) bool { return slices.Contains(c.staying, c.hosts[address]) })[0]]
+	applications, warnings, err := api.Applications(ctx, first, true)
+	if err != nil {
+		return err
+	}
+	c.applications, c.warnings = applications, append(c.warnings, warnings...)
+	c.plan.AddSteps(ctx, c.session, objects.RestoreRevoked(c.session))
+	if err := api.PlanKubeadmObjects(ctx, c.plan, func(ctx context.Context) error { return c.controlPlanes().UploadKubeadmConfig(ctx, first) }); err != nil {
+		return err
+	}
+	if err := api.PlanAddons(ctx, c.plan, applications, c.objectOptions()); err != nil {
 		return err
 	}
 	api.PlanNodePools(ctx, c.plan, c.current.Record)
 	return nil
+}
+
+func (c *change) objectOptions() objects.ApplyOptions {
+	return objects.ApplyOptions{Current: c.current, ForceConflicts: c.options.ForceConflicts}
 }
 
 // planSettings stores the image and the settings, once all that is found by comparing old and new is done.
@@ -255,21 +275,16 @@ func (c *change) planSettings(context.Context) error {
 	return nil
 }
 
-// planEnd installs the image's applications that are new or changed, and stores the rest of the spec.
+// planEnd installs the image's applications that are new or changed, repairs the others, and stores the rest of the spec.
 func (c *change) planEnd(ctx context.Context, file *state.Record) error {
 	s, to := c.session, c.desired.Record.Spec
-	// Their commands run on the first control plane of the spec that stays.
-	first := c.hosts[lists.Filter(addresses(to.Hosts), func(address string) bool { return slices.Contains(c.staying, c.hosts[address]) })[0]]
-	applications, warnings, err := objects.Builder{Session: s, Desired: c.desired}.Applications(ctx, first, true)
-	if err != nil {
-		return err
-	}
-	c.warnings = append(c.warnings, warnings...)
 	c.storeStage("store the applications' settings", func(stored *state.Record) {
 		stored.Spec.Env, stored.Spec.Configs, stored.Spec.Application = to.Env, to.Configs, to.Application
 		stored.Spec.SSH, stored.Spec.Image = to.SSH, cmp.Or(to.Image, stored.Spec.Image)
 	})
-	applications.Plan(c.plan)
+	if err := c.applications.Plan(ctx, c.plan, c.objectOptions()); err != nil {
+		return err
+	}
 	c.storeStage("mark the apply as finished", func(stored *state.Record) {
 		if s.Local.Generation == 0 {
 			stored.DropMatchedEdits(file.Items())

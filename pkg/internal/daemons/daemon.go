@@ -10,7 +10,9 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,11 +26,23 @@ type Daemon struct {
 	Base *corev1.PodTemplateSpec
 }
 
+// ErrNoController says that the cluster lacks the UnitedDaemonSet CRD.
+var ErrNoController = errors.New("this cluster has no daemon controller\n" +
+	"if yurtadm made it, run yurtadm apply; otherwise: yurtadm addon manifest | kubectl apply --server-side -f -")
+
+// Ref returns a daemon that has only its name, until Refresh or Edit reads it.
+func Ref(namespace, name string) Daemon {
+	return Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}}
+}
+
+// Copy returns a daemon that can be edited without changing d.
+func (d Daemon) Copy() Daemon { return Daemon{UnitedDaemonSet: d.DeepCopy(), Base: d.Base.DeepCopy()} }
+
 // List returns every daemon, ordered by namespace and name.
 func List(ctx context.Context, api client.Reader) ([]Daemon, error) {
 	var list apps.UnitedDaemonSetList
-	if err := api.List(ctx, &list); meta.IsNoMatchError(err) {
-		return nil, errors.New("this cluster has no daemon controller\ninstall it: yurtadm addon manifest | kubectl apply --server-side -f -")
+	if err := api.List(ctx, &list); meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
+		return nil, ErrNoController
 	} else if err != nil {
 		return nil, err
 	}
@@ -113,6 +127,10 @@ func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) 
 		if diff, err := unchanged.Data(d.UnitedDaemonSet); err != nil || string(diff) == "{}" {
 			return err
 		}
-		return api.Patch(ctx, d.UnitedDaemonSet, patch)
+		err := api.Patch(ctx, d.UnitedDaemonSet, patch)
+		if d.Spec.TargetRef == nil {
+			d.Base = d.Spec.Template
+		}
+		return err
 	})
 }

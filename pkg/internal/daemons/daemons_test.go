@@ -59,7 +59,7 @@ func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 		want := d.Base.DeepCopy()
 		if replaced {
 			want.Spec.HostPID = true
-			require.NoError(t, d.SetTemplate(pool, want))
+			require.NoError(t, d.setTemplate(pool, want))
 		}
 		require.NoError(t, d.SetImage(pool, "agent", "agent:2"))
 		require.NoError(t, d.SetImage(pool, "setup", "setup:3"))
@@ -76,7 +76,7 @@ func TestATemplateThatDiffersOnlyInDefaultsMakesNoSubset(t *testing.T) {
 	d := daemon(t, "")
 	same := d.Base.DeepCopy()
 	same.Spec.Containers[0].Ports[0].Protocol = corev1.ProtocolTCP
-	require.NoError(t, d.SetTemplate(Pool{Name: "one"}, same))
+	require.NoError(t, d.setTemplate(Pool{Name: "one"}, same))
 	require.Empty(t, d.Spec.Subsets)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,98 +14,122 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
-	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 const (
-	// controllerLimit allows for a change of leader.
-	controllerLimit = 2 * time.Minute
 	// blockedGrace lets a pull that failed once be tried again before we stop waiting.
 	blockedGrace = 30 * time.Second
 	quietFor     = 20 * time.Second
 )
 
-// AwaitObserved waits until the controller has seen the daemon's spec.
-func (d *Daemon) AwaitObserved(ctx context.Context, api client.Reader) error {
-	return await.Until(ctx, "the daemon controller to see "+d.Key(), controllerLimit, func(ctx context.Context) error {
-		if err := d.Refresh(ctx, api); err != nil || d.Observed() {
-			return err
-		}
-		return errors.New("no new status; check the pods of the Deployment kube-system/yurt-daemon-controller")
-	})
+var errSuperseded = errors.New("superseded")
+
+// Rollout names a rollout to follow.
+type Rollout struct {
+	daemon Daemon
+	// pool has no name for the rollout of a whole subset.
+	pool   Pool
+	subset string
+	// expected is nil if any template will do.
+	expected *corev1.PodTemplateSpec
 }
 
-// RetryIfFailed asks for the pool's target revision to be tried again if it has failed, and
-// reports whether it had.
-func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool) (retried bool, err error) {
-	if err := d.AwaitObserved(ctx, api); err != nil {
-		return false, err
-	}
-	err = d.Edit(ctx, api, func(d Daemon) error {
-		status := d.Progress(pool)
-		if retried = status != nil && status.TargetFailed(); retried {
-			return d.Retry(status.Name)
-		}
-		return nil
-	})
-	if retried && err == nil && d.Name == nodeconfig.ProgramsDaemon {
-		err = d.renewFailedPods(ctx, api, pool)
-	}
-	return retried, err
+// InPool is the rollout of the template that d now has for a pool. Another template supersedes it.
+func (d Daemon) InPool(pool Pool) Rollout { return Rollout{daemon: d, pool: pool}.expecting() }
+
+// InSubset is InPool for all the nodes of a subset.
+func (d Daemon) InSubset(name string) Rollout { return Rollout{daemon: d, subset: name}.expecting() }
+
+// LatestInPool is the rollout of whichever template a pool was last given.
+func (d Daemon) LatestInPool(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
+
+func (r Rollout) expecting() Rollout {
+	r.expected, _ = r.daemon.templateOf(r.followed()) // The controller reports a patch that is invalid.
+	return r
 }
 
-// renewFailedPods is how a node is asked again: it tries programs only once for each pod.
-func (d *Daemon) renewFailedPods(ctx context.Context, api client.Client, pool Pool) error {
-	status := d.Progress(pool)
-	for _, node := range status.FailedNodes {
-		if err := api.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(d.Namespace), client.MatchingFields{"spec.nodeName": node.Name},
-			client.MatchingLabels{apps.DaemonLabel: d.ID(), apps.RevisionLabel: status.TargetRevision}); err != nil {
-			return err
-		}
+func (r Rollout) followed() apps.Subset {
+	if r.pool.Name != "" {
+		return r.daemon.Subset(r.pool)
 	}
-	return nil
+	if listed := r.daemon.Spec.Subset(r.subset); listed != nil {
+		return *listed
+	}
+	return apps.Subset{Name: apps.DefaultSubset}
 }
 
-// Follow prints the progress of a pool's rollouts until all have ended. It fails unless each has
-// reached every node that is online, and returns the last status of each.
-func Follow(ctx context.Context, api client.Reader, pool Pool, rolling []Daemon, out *ui.Progress) ([]apps.SubsetStatus, error) {
-	watches := make([]watch, len(rolling))
-	for i, d := range rolling {
-		watches[i].Daemon, watches[i].task = d, out.Begin(d.Name+" in "+pool.Name, "roll out")
+func (r Rollout) place() string {
+	if r.pool.Name != "" {
+		return "pool " + r.pool.Name
+	}
+	return "the subset " + r.subset
+}
+
+func (r Rollout) statusCommand() string {
+	if r.pool.Name != "" {
+		return "yurtadm rollout status --pool " + r.pool.Name
+	}
+	return fmt.Sprintf("kubectl -n %s describe uds %s", r.daemon.Namespace, r.daemon.Name)
+}
+
+// checkTarget fails if the spec no longer asks for the expected template.
+func (r Rollout) checkTarget() error {
+	now, err := r.daemon.templateOf(r.followed())
+	if r.expected == nil || err != nil || SameTemplate(now, r.expected) {
+		return nil //nolint:nilerr // The controller reports a patch that is invalid.
+	}
+	from, to := apps.Version(r.expected), apps.Version(now)
+	if from == to {
+		to += " with another template"
+	}
+	return fmt.Errorf("the rollout of %s %s in %s was %w: a later change asks for %s\nfollow that one: %s",
+		r.daemon.Name, from, r.place(), errSuperseded, to, r.statusCommand())
+}
+
+// Follow prints the progress of rollouts until all have ended. It fails unless each has reached
+// every node that is online, or as soon as one is superseded. It returns the last status of each.
+func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.Progress) ([]apps.SubsetStatus, error) {
+	if len(rollouts) == 0 {
+		return nil, nil
+	}
+	watches := make([]watch, len(rollouts))
+	for i, r := range rollouts {
+		watches[i] = watch{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, "roll out")}
 		defer watches[i].task.End()
 	}
 	var unanswered time.Time
-	err := await.Until(ctx, "pool "+pool.Name, 0, func(ctx context.Context) error {
+	err := await.Until(ctx, rollouts[0].place(), 0, func(ctx context.Context) error {
 		var pending error
 		for i := range watches {
 			w := &watches[i]
-			if err := w.Refresh(ctx, api); err != nil {
+			if err := w.refresh(ctx, api); err != nil {
 				if unanswered.IsZero() {
 					unanswered = time.Now()
 				}
-				if apierrors.IsNotFound(err) || time.Since(unanswered) > controllerLimit {
+				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(unanswered) > controllerLimit {
 					return await.GiveUp(err)
 				}
 				return err
 			}
-			if !w.look(pool, out) {
+			if !w.look(out) {
 				pending = errors.New(w.shown)
 			}
 		}
 		unanswered = time.Time{}
 		return pending
 	})
-	if err != nil {
-		return nil, fmt.Errorf("%w\nthe rollout goes on without us: yurtadm rollout status --pool %s", err, pool.Name)
+	if errors.Is(err, errSuperseded) || apierrors.IsNotFound(err) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%w\nthe rollout goes on without us: %s", err, rollouts[0].statusCommand())
 	}
 
 	var ended []apps.SubsetStatus
 	var failures []error
 	for _, w := range watches {
-		status := *w.Progress(pool)
-		if ended = append(ended, status); !status.Phase.Complete() {
-			failures = append(failures, failure(w.Name, pool, status))
+		if ended = append(ended, *w.status); !w.status.Phase.Complete() {
+			failures = append(failures, w.failure())
 		}
 	}
 	return ended, errors.Join(failures...)
@@ -112,8 +137,14 @@ func Follow(ctx context.Context, api client.Reader, pool Pool, rolling []Daemon,
 
 // watch is one rollout that is being followed.
 type watch struct {
-	Daemon
-	task         *ui.Task
+	rollout Rollout
+	task    *ui.Task
+	// status is nil until the controller has seen the spec. It is of the daemon at resourceVersion.
+	status          *apps.SubsetStatus
+	resourceVersion string
+	// countsOf names the pool or subset whose nodes status counts.
+	countsOf string
+
 	shown        string
 	shownAt      time.Time
 	shownCounts  string
@@ -121,15 +152,41 @@ type watch struct {
 	blockedSince time.Time
 }
 
+func (w *watch) refresh(ctx context.Context, api client.Reader) error {
+	r := &w.rollout
+	if err := r.daemon.Refresh(ctx, api); err != nil {
+		return err
+	}
+	if err := r.checkTarget(); err != nil || r.daemon.ResourceVersion == w.resourceVersion {
+		return err
+	}
+	status := r.daemon.Status.Subset(r.followed().Name)
+	w.countsOf = r.subset
+	if !r.daemon.Observed() {
+		status = nil
+	} else if status != nil && r.pool.Name != "" {
+		switch own, err := r.daemon.PoolProgress(ctx, api, r.pool); {
+		case apierrors.IsForbidden(err):
+			w.countsOf = "the whole subset " + status.Name
+		case err != nil:
+			return err
+		default:
+			status, w.countsOf = own, r.pool.Name
+		}
+	}
+	w.status, w.resourceVersion = status, r.daemon.ResourceVersion
+	return nil
+}
+
 // look prints what is new, and reports whether the rollout has ended.
-func (w *watch) look(pool Pool, out *ui.Progress) bool {
-	status := w.Progress(pool)
-	if !w.Observed() || status == nil {
+func (w *watch) look(out *ui.Progress) bool {
+	status := w.status
+	if status == nil {
 		return false
 	}
 	w.task.Reached(int64(status.Updated), int64(status.Desired))
 	// What a moving node waits for changes every second, and matters only once it takes long.
-	counts := fmt.Sprintf("%s in %s: %d of %s on %s", w.Name, pool.Name, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
+	counts := fmt.Sprintf("%s in %s: %d of %s on %s", w.rollout.daemon.Name, w.countsOf, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
 	line, news := counts+"; "+status.Message, counts != w.shownCounts || status.Phase != w.shownPhase
 	switch status.Phase {
 	case apps.PhaseDone:
@@ -154,15 +211,18 @@ func (w *watch) look(pool Pool, out *ui.Progress) bool {
 	return time.Since(w.blockedSince) > blockedGrace
 }
 
-func failure(daemon string, pool Pool, status apps.SubsetStatus) error {
-	lines := []string{fmt.Sprintf("%s did not reach %s in pool %s (%s): %s", daemon, status.TargetVersion, pool.Name, status.Phase, status.Message)}
-	for _, node := range append(status.FailedNodes, status.BlockedNodes...) {
+func (w *watch) failure() error {
+	r, status := w.rollout, w.status
+	lines := []string{fmt.Sprintf("%s did not reach %s in %s (%s): %s", r.daemon.Name, status.TargetVersion, r.place(), status.Phase, status.Message)}
+	for _, node := range slices.Concat(status.FailedNodes, status.BlockedNodes) {
 		lines = append(lines, fmt.Sprintf("  %s: %s", node.Name, node.Reason))
 	}
-	next := "to try again: yurtadm rollout resume"
-	if !status.TargetFailed() {
-		next = "it goes on by itself once the cause is gone"
+	next := "remove the cause, and run the same command again"
+	if r.pool.Name != "" {
+		if next = "it goes on by itself once the cause is gone"; status.TargetFailed() {
+			next = "to try again: yurtadm rollout resume"
+		}
+		next += fmt.Sprintf("; to give it up: yurtadm rollout undo --pool %s --daemon %s", r.pool.Name, r.daemon.Name)
 	}
-	lines = append(lines, fmt.Sprintf("%s; to give it up: yurtadm rollout undo --pool %s --daemon %s", next, pool.Name, daemon))
-	return errors.New(strings.Join(lines, "\n"))
+	return errors.New(strings.Join(append(lines, next), "\n"))
 }

@@ -74,10 +74,13 @@ func (d Daemon) Progress(pool Pool) *apps.SubsetStatus { return d.Status.Subset(
 
 // Template returns the pod template that the pool is to run.
 func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
+	return d.templateOf(d.Subset(pool))
+}
+
+func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) {
 	if d.Base == nil {
 		return nil, fmt.Errorf("%s takes over the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
 	}
-	subset := d.Subset(pool)
 	if subset.Patch == nil {
 		return d.Base.DeepCopy(), nil
 	}
@@ -95,14 +98,16 @@ func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
 	return &patched, nil
 }
 
-// SameTemplate reports whether two templates make the same pods.
+// SameTemplate reports whether two templates make the same pods, whatever their settings stamps.
 func SameTemplate(a, b *corev1.PodTemplateSpec) bool {
-	defaulted := func(template *corev1.PodTemplateSpec) *corev1.PodTemplate {
-		holder := &corev1.PodTemplate{Template: *template.DeepCopy()}
-		coredefaults.SetObjectDefaults_PodTemplate(holder)
-		return holder
-	}
-	return equality.Semantic.DeepEqual(defaulted(a), defaulted(b))
+	return equality.Semantic.DeepEqual(canonical(a), canonical(b))
+}
+
+// canonical returns a copy of a template that has every default and no settings stamp.
+func canonical(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	holder := &corev1.PodTemplate{Template: *withStamp(template, "")}
+	coredefaults.SetObjectDefaults_PodTemplate(holder)
+	return &holder.Template
 }
 
 // SetImage gives one container of the pool another image, and keeps the rest of its patch.
@@ -172,13 +177,13 @@ func mergePatches(first, second []byte) ([]byte, error) {
 	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(first, second, schema)
 }
 
-// SetTemplate makes the pool run exactly this template, whatever becomes of the base. A patch that
+// setTemplate makes the pool run exactly this template, whatever becomes of the base. A patch that
 // already yields it is kept.
-func (d Daemon) SetTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error) {
+func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error) {
 	if has, err := d.Template(pool); err == nil && SameTemplate(has, want) {
 		return nil
 	}
-	d.Own(pool).Patch, err = apps.ReplacePatch(want)
+	d.Own(pool).Patch, err = apps.ReplacePatch(withStamp(want, d.Stamp()))
 	return err
 }
 

@@ -78,32 +78,21 @@ func untyped(types *runtime.Scheme, typed []client.Object) (Objects, error) {
 
 // Missing returns the objects that the cluster lacks.
 func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) {
-	absent := make([]bool, len(objects))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
-	for i, object := range objects {
-		group.Go(func() error {
-			found, err := c.placed(object)
-			if err == nil {
-				err = c.Get(ctx, client.ObjectKeyFromObject(found), found)
-			}
-			if absent[i] = apierrors.IsNotFound(err) || meta.IsNoMatchError(err); absent[i] {
-				return nil
-			}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+	drifts, err := c.Drifts(ctx, objects, func(int) bool { return false })
+	if err != nil {
 		return nil, err
 	}
 	var missing Objects
 	for i, object := range objects {
-		if absent[i] {
+		if drifts[i].Missing {
 			missing = append(missing, object)
 		}
 	}
 	return missing, nil
 }
+
+// IsAbsent reports whether an error says that the cluster lacks an object, or its whole kind.
+func IsAbsent(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
 
 // ApplyAll applies objects on the server, in order. Neighbours that only grant rights go side by side,
 // as no such object changes what happens to another. It waits for a kind whose CRD is new.

@@ -216,14 +216,21 @@ etcd_manifests() {
 		[ ! -f "$manifest" ] || had path "$manifest" || { cat "$manifest"; printf '\0'; }
 	done
 }
-# each_etcd_datum COMMAND DIRECTORY... calls COMMAND for etcd's folder in each directory, and then for
-# the directory if that is empty. A directory may hold other things, or be a disk of its own.
+# each_etcd_datum COMMAND DIRECTORY... calls COMMAND for etcd's folder in each directory and for what a
+# restore leaves there, and then for the directory if that is empty. A directory may hold other things,
+# or be a disk of its own.
 each_etcd_datum() {
 	action=$1
 	shift
 	for dir; do
 		[ -d "$dir" ] || continue
-		! exists "$dir/member" || had path "$(real "$dir")/member" || "$action" "$dir/member"
+		for datum in "$dir/member" "$dir"/member.[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]T[0-9][0-9][0-9][0-9][0-9][0-9] \
+			"$dir/restored" "$dir/snapshot.db"; do
+			exists "$datum" || continue
+			# A folder with anything but a member in it is not from etcdutl.
+			[ "$datum" != "$dir/restored" ] || [ -z "$(find "$datum" -maxdepth 1 ! -name restored ! -name member -printf x -quit)" ] || continue
+			had path "$(real "$dir")/${datum##*/}" || "$action" "$datum"
+		done
 		[ -L "$dir" ] || [ -n "$(find "$dir" -mindepth 1 -printf x -quit)" ] || had path "$(real "$dir")" || is_mount "$(real "$dir")" || "$action" "$dir"
 	done
 }

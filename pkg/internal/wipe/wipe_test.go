@@ -228,9 +228,11 @@ func newerNotes(t *testing.T) {
 
 const fillEtcd = `for dir; do mkdir -p "$dir/member/snap"; echo ours >"$dir/member/snap/db"; done`
 
+const leaveRestore = `for dir; do mkdir -p "$dir/member.20260102T030405/snap" "$dir/restored/member"; echo ours >"$dir/snapshot.db"; done`
+
 func recordedDirs(t *testing.T) {
 	ctx, h := t.Context(), host.Local()
-	sh(t, `mkdir -p /data/shared/lost+found /data/mounted /data/target /data/other/member /srv/empty
+	sh(t, `mkdir -p /data/shared/lost+found /data/shared/member.list /data/shared/restored/photos /data/mounted /data/target /data/other/member /srv/empty
 mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
 	dirs := []string{"/data/new", "/data/shared", "/data/mounted", "/data/link/", "/srv/empty", "/var/lib/etcd", "/data/*", "/data/it's $(a) \\b\nother"}
 	want := state(t)
@@ -250,6 +252,7 @@ mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
 	require.True(t, recorded)
 	require.NoError(t, Record(ctx, h, "/data/never/created"))
 	sh(t, fillEtcd, dirs...)
+	sh(t, leaveRestore, "/data/new", "/data/mounted", "/data/link", "/var/lib/etcd", "/data/*")
 	requireResetTo(t, want)
 	require.Empty(t, sh(t, "ls -A /data/mounted"))
 }

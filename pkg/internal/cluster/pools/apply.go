@@ -8,11 +8,8 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
-	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
@@ -58,28 +55,58 @@ func (a *Applier) PlanTemplates(p *steps.Plan) error {
 
 // PlanPools comes after PlanTemplates, and lets the pools follow one by one.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
-	for _, pool := range a.Desired.Record.Spec.Pools {
-		moves, err := a.poolMoves(ctx, pool.Name)
-		if err != nil {
-			return err
-		}
-		for _, m := range lists.Filter(moves, func(m *move) bool { return m.differs }) {
-			p.Summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s", m.daemon.Name, m.from, m.to, pool.Name))
-			a.rolls = true
-		}
-		if img := a.Desired.Pinned[pool.Name]; img != nil && !a.Desired.Record.Pins(pool.Name).Image.Same(a.Current.Record.Pins(pool.Name).Image) {
-			if err := CheckImage(ctx, a.Session, pool.Name, img.Image, a.AllowDowngrade); err != nil {
-				return err
-			}
-			p.Summary.Add("", fmt.Sprintf("pin pool %s to %s", pool.Name, state.RefOf(img.Image)))
-		} else if img == nil && a.Current.Record.Pins(pool.Name).Image != nil {
-			p.Summary.Add("", "let pool "+pool.Name+" follow the cluster's image")
-		}
+	inv, err := readInventory(ctx, a.Session)
+	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage brings that back.
+		return err
 	}
 	for _, pool := range a.Desired.Record.Spec.Pools {
+		pins := a.Desired.Record.Pins(pool.Name)
+		if err := a.planPin(ctx, p.Summary, pins); err != nil {
+			return err
+		}
+		for _, key := range pins.Daemons {
+			if _, err := daemons.Named(inv.running, key); err != nil {
+				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the version of its own that %s had in pool %s was deleted with it. yurtadm upgrade --daemon sets it again.", key, pool.Name))
+			}
+		}
+		// The moves of a pool that is yet to be created are known only then.
+		if _, err := session.PoolNamed(inv.pools, pool.Name); err != nil {
+			a.rolls = a.rolls || pins.Image != nil
+		} else if err := a.planMoves(ctx, p.Summary, inv, pool.Name); err != nil {
+			return err
+		}
 		p.AddStage("move pool "+pool.Name, func(ctx context.Context) error { return a.rollPool(ctx, pool) })
 	}
 	return nil
+}
+
+func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.Pins) error {
+	switch {
+	case pins.Image.Same(a.Current.Record.Pins(pins.Name).Image):
+	case pins.Image == nil:
+		summary.Add("", "let pool "+pins.Name+" follow the cluster's image")
+	default:
+		summary.Add("", fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image))
+		return CheckImage(ctx, a.Session, pins.Name, a.Desired.Pinned[pins.Name].Image, a.AllowDowngrade)
+	}
+	return nil
+}
+
+func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inventory, pool string) error {
+	moves, err := poolMoves(ctx, inv, a.Desired, pool, a.Pace)
+	for _, m := range moves {
+		switch {
+		case m.differs:
+			summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s", m.daemon.Name, m.from, m.to, pool))
+		case a.Current.Record.Applying != nil && m.incomplete() && m.daemon.HasOwn(m.pool):
+			summary.Add("", fmt.Sprintf("finish the rollout of %s %s in pool %s", m.daemon.Name, m.to, pool))
+		default:
+			continue
+		}
+		a.rolls = true
+	}
+	summary.Notes = append(summary.Notes, losses(moves)...)
+	return err
 }
 
 // rebase gives daemons new templates, which only the control planes and the nodes in no pool follow at once.
@@ -88,52 +115,53 @@ func (a *Applier) rebase(ctx context.Context, changed []daemons.Daemon) error {
 	if err != nil {
 		return err
 	}
-	now := time.Now().UTC().Format(metav1.RFC3339Micro)
-	var rolling []daemons.Daemon
+	pools = lists.Filter(pools, func(pool daemons.Pool) bool { return a.Desired.Record.Pool(pool.Name) != nil })
+	now := time.Now()
+	var rollouts []daemons.Rollout
 	for _, wanted := range changed {
-		d := daemons.Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: wanted.Namespace, Name: wanted.Name}}}
-		err := d.Edit(ctx, a.Session.API, func(d daemons.Daemon) (err error) {
+		d := daemons.Ref(wanted.Namespace, wanted.Name)
+		err := d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error {
 			if daemons.SameTemplate(d.Base, wanted.Base) {
 				return nil
 			}
 			for _, pool := range pools {
-				if d.Subset(pool).Patch == nil && a.Desired.Record.Pool(pool.Name) != nil && err == nil {
-					d.Own(pool).Patch, err = apps.ReplacePatch(d.Base)
-					metav1.SetMetaDataAnnotation(&d.ObjectMeta, movedAt(pool.Name), now)
+				ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
+				if ownVersion || d.Pinned(pool) || d.HasUserPatch(pool) {
+					continue
 				}
+				if err := d.Hold(pool); err != nil {
+					return err
+				}
+				d.SetLastMove(pool, daemons.Move{At: now})
 			}
-			d.Spec.Template, d.Spec.Sequence = wanted.Base, wanted.Spec.Sequence
-			return err
+			d.SetBase(wanted.Base)
+			d.Spec.Sequence = wanted.Spec.Sequence
+			return nil
 		})
 		if err != nil {
 			return fmt.Errorf("daemon %s: %w", wanted.Key(), err)
 		}
-		rolling = append(rolling, d)
+		rollouts = append(rollouts, d.InSubset(apps.DefaultSubset))
 	}
-	_, err = daemons.Follow(ctx, a.Session.API, daemons.Pool{Name: apps.DefaultSubset}, rolling, a.Session.Out)
+	_, err = daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
 	return err
 }
 
-// poolMoves returns what takes a pool to its image or the cluster's. Daemons that were moved on their
-// own stay. A pool that is not there yet has none.
-func (a *Applier) poolMoves(ctx context.Context, pool string) ([]*move, error) {
-	if err := a.Session.API.Get(ctx, client.ObjectKey{Name: pool}, &openyurt.NodePool{}); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
+// poolMoves returns what takes a pool to its image or the cluster's. Daemons that were moved on their own stay.
+func poolMoves(ctx context.Context, inv inventory, desired *state.Desired, pool string, pace daemons.Pace) ([]*move, error) {
 	var img *image.Image
-	if own := a.Desired.Pinned[pool]; own != nil {
+	if own := desired.Pinned[pool]; own != nil {
 		img = own.Image
 	}
-	moves, err := planMoves(ctx, a.Session, pool, UpgradeOptions{Unpin: img == nil, Pace: a.Pace}, img)
-	return lists.Filter(moves, func(m *move) bool { return !slices.Contains(a.Desired.Record.Pins(pool).Daemons, m.name()) }), err
+	moves, err := inv.planMoves(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
+	return lists.Filter(moves, func(m *move) bool { return !slices.Contains(desired.Record.Pins(pool).Daemons, m.name()) }), err
 }
 
 // rollPool also waits for what an earlier run left rolling, so that a pool which fails stops the next.
 func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 	pins, was := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
 	// Only what the file changes is stored, so that a command which ran meanwhile is not undone.
-	changed := was == nil || was.Image != pool.Image || !pins.Image.Same(a.Current.Record.Pins(pool.Name).Image)
-	if changed {
+	if was == nil || was.Image != pool.Image || !pins.Image.Same(a.Current.Record.Pins(pool.Name).Image) {
 		err := a.Session.EditRecord(ctx, func(stored *state.Record) {
 			if listed := stored.Pool(pool.Name); listed != nil {
 				listed.Image = pool.Image
@@ -147,7 +175,11 @@ func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 	if !a.rolls {
 		return nil
 	}
-	moves, err := a.poolMoves(ctx, pool.Name)
+	inv, err := readInventory(ctx, a.Session)
+	if _, deleted := session.PoolNamed(inv.pools, pool.Name); err != nil || deleted != nil {
+		return err
+	}
+	moves, err := poolMoves(ctx, inv, a.Desired, pool.Name, a.Pace)
 	if err != nil {
 		return err
 	}
@@ -166,13 +198,19 @@ func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 	return &steps.Step{
 		Name: "pin pools to their images", On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
+			if moves = nil; len(desired.Pinned) == 0 {
+				return true, nil
+			}
+			inv, err := readInventory(ctx, s)
+			if err != nil {
+				return false, err
+			}
 			for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-				planned, err := planMoves(ctx, s, pool, UpgradeOptions{}, desired.Pinned[pool].Image)
+				planned, err := poolMoves(ctx, inv, desired, pool, daemons.Pace{})
 				if err != nil {
 					return false, err
 				}
-				movedSince := desired.Record.Pins(pool).Daemons
-				moves = append(moves, lists.Filter(planned, func(m *move) bool { return m.differs && !slices.Contains(movedSince, m.name()) })...)
+				moves = append(moves, lists.Filter(planned, func(m *move) bool { return m.differs })...)
 			}
 			return len(moves) == 0, nil
 		},

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -25,12 +25,14 @@ type move struct {
 	pool   daemons.Pool
 	daemon daemons.Daemon
 	isNew  bool
-	edit   func(daemons.Daemon) error
+	// edit returns what it drops of the user's own edits.
+	edit func(daemons.Daemon) (dropped []string, err error)
 
 	from, to string
 	// differs says that the pool's pods will be replaced.
 	differs bool
 	isUndo  bool
+	dropped []string
 }
 
 func (m *move) name() string { return m.daemon.Key() }
@@ -42,36 +44,31 @@ func (m *move) position() int32 {
 	return 0
 }
 
-// planMoves returns a move for each daemon that an upgrade is about. It changes nothing.
-func planMoves(ctx context.Context, s *session.Session, poolName string, u UpgradeOptions, img *image.Image) ([]*move, error) {
-	pool, err := s.FindPool(ctx, poolName)
-	if err != nil {
-		return nil, err
-	}
-	running, err := daemons.List(ctx, s.API)
-	if err != nil {
-		return nil, err
-	}
-	var spec *clusterfile.Cluster
-	if img != nil {
-		spec = s.Stored.Spec
-	}
-	offered, err := render.ImageDaemons(img, spec)
-	if err != nil {
-		return nil, err
-	}
-	candidates := running
-	if img != nil {
-		candidates = offered
-	}
-	if u.Daemon != "" {
-		one, err := daemons.Named(candidates, u.Daemon)
-		if err != nil {
-			return nil, err
-		}
-		candidates = []daemons.Daemon{one}
-	}
+// inventory is the cluster's pools and daemons, read once for planning any number of pools.
+type inventory struct {
+	session *session.Session
+	pools   []daemons.Pool
+	running []daemons.Daemon
+}
 
+func readInventory(ctx context.Context, s *session.Session) (inv inventory, err error) {
+	inv.session = s
+	if inv.pools, err = s.ListPools(ctx); err == nil {
+		inv.running, err = daemons.List(ctx, s.API)
+	}
+	return inv, err
+}
+
+// planMoves returns a move for each daemon that an upgrade is about. It changes nothing.
+func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOptions, img *image.Image) ([]*move, error) {
+	pool, err := session.PoolNamed(inv.pools, poolName)
+	if err != nil {
+		return nil, err
+	}
+	candidates, err := inv.candidates(u.Daemon, img)
+	if err != nil {
+		return nil, err
+	}
 	var moves []*move
 	for _, candidate := range candidates {
 		m := &move{pool: pool}
@@ -79,20 +76,19 @@ func planMoves(ctx context.Context, s *session.Session, poolName string, u Upgra
 		if img != nil {
 			want = candidate.Base
 		}
-		if m.daemon, err = daemons.Named(running, candidate.Key()); err != nil {
+		if m.daemon, err = daemons.Named(inv.running, candidate.Key()); err != nil {
 			m.daemon, m.isNew = dormant(candidate), true
 		}
-		// A patch that its user wrote is no pin. It goes only if they name its daemon, or for a new version.
-		if subset := m.daemon.Subset(pool); subset.Patch != nil && !metav1.HasAnnotation(m.daemon.ObjectMeta, m.movedAt()) {
-			sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, want)
-			if u.Daemon == "" && (u.Unpin || sameVersion) {
-				continue
-			}
-			if want != nil {
-				s.Out.Warn(fmt.Sprintf("in pool %s the image's %s replaces your patch of its subset %s", pool.Name, m.daemon.Name, subset.Name))
-			}
+		// A patch that its user wrote is no pin. It changes only if they name its daemon, or for a new version.
+		sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, want)
+		if m.daemon.HasUserPatch(pool) && u.Daemon == "" && (u.Unpin || sameVersion) {
+			continue
 		}
-		m.edit = func(d daemons.Daemon) error { return u.edit(d, pool, want) }
+		inferred, err := m.daemon.InferOrigin(ctx, inv.session.API, pool)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		m.edit = func(d daemons.Daemon) ([]string, error) { return u.edit(d, pool, want, inferred) }
 		if err := m.foresee(); err != nil {
 			return nil, err
 		}
@@ -103,31 +99,46 @@ func planMoves(ctx context.Context, s *session.Session, poolName string, u Upgra
 	return moves, nil
 }
 
-// edit makes the pool's subset say what the upgrade asks for. want is the image's template, if any.
-func (u UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want *corev1.PodTemplateSpec) error {
-	if u.Unpin && d.Subset(pool).Patch != nil {
-		d.Own(pool).Patch = nil
+// candidates returns the daemons of an image or else of the cluster, or the one of them with that name.
+func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Daemon, err error) {
+	if all = inv.running; img != nil {
+		all, err = render.ImageDaemons(img, inv.session.Stored.Spec)
 	}
-	if want != nil {
-		if err := d.SetTemplate(pool, want); err != nil {
-			return err
-		}
+	if err != nil || name == "" {
+		return all, err
+	}
+	one, err := daemons.Named(all, name)
+	return []daemons.Daemon{one}, err
+}
+
+// edit makes the pool's subset say what the upgrade asks for. want is the image's template, if any.
+func (u UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
+	switch {
+	case want != nil:
+		dropped, err = d.Pin(pool, want, inferred)
+	case u.Unpin && u.Daemon != "":
+		d.RemovePatch(pool)
+	case u.Unpin:
+		dropped, err = d.Unpin(pool, inferred)
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, container := range slices.Sorted(maps.Keys(u.Set)) {
 		if err := d.SetImage(pool, container, u.Set[container]); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if d.HasOwn(pool) {
 		d.SetPace(pool, u.Pace)
 	}
-	return nil
+	return dropped, nil
 }
 
 // foresee tries the edit on a copy.
-func (m *move) foresee() error {
-	edited := daemons.Daemon{UnitedDaemonSet: m.daemon.DeepCopy(), Base: m.daemon.Base}
-	if err := m.edit(edited); err != nil {
+func (m *move) foresee() (err error) {
+	edited := m.daemon.Copy()
+	if m.dropped, err = m.edit(edited); err != nil {
 		return err
 	}
 	to, err := edited.Template(m.pool)
@@ -145,10 +156,30 @@ func (m *move) foresee() error {
 	return nil
 }
 
-// unfinished reports whether an earlier rollout in the pool has yet to end well.
-func (m *move) unfinished() bool {
+// losses returns a line for each move that overrides something which its user wrote.
+func losses(moves []*move) []string {
+	return lists.Map(lists.Filter(moves, func(m *move) bool { return m.differs && len(m.dropped) > 0 }), func(m *move) string {
+		return fmt.Sprintf("in pool %s the new %s replaces your patch of the subset %s at %s", m.pool.Name, m.daemon.Name, m.daemon.Subset(m.pool).Name, ui.Some(m.dropped))
+	})
+}
+
+// incomplete reports whether the subset that the pool follows has an online node yet to move.
+func (m *move) incomplete() bool {
 	status := m.daemon.Progress(m.pool)
-	return m.daemon.HasOwn(m.pool) && (!m.daemon.Observed() || status == nil || status.Phase != apps.PhaseDone)
+	return status != nil && !status.Phase.Complete()
+}
+
+// unfinished reports whether an earlier rollout has yet to reach every node of the pool.
+func (m *move) unfinished(ctx context.Context, s *session.Session) bool {
+	status := m.daemon.Progress(m.pool)
+	if m.daemon.HasOwn(m.pool) {
+		return !m.daemon.Observed() || status == nil || status.Phase != apps.PhaseDone
+	}
+	if status == nil || status.Phase == apps.PhaseDone {
+		return false
+	}
+	own, err := m.daemon.PoolProgress(ctx, s.API, m.pool)
+	return err != nil || own.Updated < own.Desired
 }
 
 // dormant returns a copy of an image's daemon that runs on no node.
@@ -160,18 +191,9 @@ func dormant(offered daemons.Daemon) daemons.Daemon {
 	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
 }
 
-// undoMark ends the value of movedAt if that move was an undo.
-const undoMark = " undo"
-
-// movedAt is the annotation that says when yurtadm last moved a daemon in a pool. Daemons that
-// moved together have the same value, so they can go back together.
-func movedAt(pool string) string { return "moved-at.apps.yurtadm.io/" + pool }
-
-func (m *move) movedAt() string { return movedAt(m.pool.Name) }
-
 func startMoves(ctx context.Context, s *session.Session, moves []*move) error {
 	defer s.Out.Begin(ui.InCluster, "start the rollouts").End()
-	now := time.Now().UTC().Format(metav1.RFC3339Micro)
+	now := time.Now()
 	for _, m := range moves {
 		if m.isNew {
 			objects, err := s.API.Untyped(m.daemon.UnitedDaemonSet)
@@ -186,12 +208,11 @@ func startMoves(ctx context.Context, s *session.Session, moves []*move) error {
 			}
 		}
 		err := m.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
-			if m.differs && m.isUndo {
-				metav1.SetMetaDataAnnotation(&d.ObjectMeta, m.movedAt(), now+undoMark)
-			} else if m.differs {
-				metav1.SetMetaDataAnnotation(&d.ObjectMeta, m.movedAt(), now)
+			_, err := m.edit(d)
+			if m.differs {
+				d.SetLastMove(m.pool, daemons.Move{At: now, Undo: m.isUndo})
 			}
-			return m.edit(d)
+			return err
 		})
 		if err != nil {
 			return fmt.Errorf("daemon %s: %w", m.name(), err)

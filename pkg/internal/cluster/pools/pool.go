@@ -16,7 +16,6 @@ import (
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
@@ -25,7 +24,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -67,6 +65,7 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) erro
 	return err
 }
 
+// Ensure is Create, and returns what became of the pool.
 func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (outcome string, err error) {
 	if err := clusterfile.ValidateName("pool", pool.Name); err != nil {
 		return "", err
@@ -97,9 +96,13 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	})
 }
 
-// Delete removes an empty pool, and its subsets.
+// Delete removes an empty pool, and its subsets. The spec loses it first, so that an apply which
+// runs meanwhile does not create it again.
 func Delete(ctx context.Context, s *session.Session, name string) error {
-	if _, err := s.FindPool(ctx, name); err != nil {
+	if s.RecordForbidden() {
+		return s.NeedRecord()
+	}
+	if _, err := s.FindPool(ctx, name); err != nil && (s.Stored == nil || s.Stored.Pool(name) == nil) {
 		return err
 	}
 	nodes, err := s.PoolNodes(ctx, name)
@@ -119,7 +122,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	}
 	for _, d := range all {
 		if err := d.Edit(ctx, s.API, func(d daemons.Daemon) error {
-			d.Spec.Subsets = lists.Filter(d.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool != name })
+			d.RemovePool(daemons.Pool{Name: name})
 			return nil
 		}); err != nil {
 			return err
@@ -128,7 +131,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetPool(name) }); err != nil {
 		return err
 	}
-	if err := s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})); err != nil {
+	if err := s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	s.Out.Say(fmt.Sprintf("Pool %s was deleted.", name))
@@ -151,6 +154,7 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 		}
 		nodes = append(nodes, node)
 	}
+	warnUnrecorded(s)
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		r.EnsurePool(pool)
 		for _, m := range r.Members {
@@ -190,6 +194,7 @@ func CheckImage(ctx context.Context, s *session.Session, pool string, img *image
 	return plan.CheckNoDowngrade(nodes, img)
 }
 
+// OtherSite is the error for a pool that is not in the site that a command names.
 func OtherSite(pool, site string) error {
 	return fmt.Errorf("pool %s is not in the site %s. Nothing was changed.\nmove it there first: yurtadm pool create %[1]s --site %s", pool, site)
 }

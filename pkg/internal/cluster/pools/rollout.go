@@ -6,14 +6,15 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // Rollouts are the daemons that a rollout command is about, in one pool.
@@ -51,17 +52,27 @@ type RolloutStatus struct {
 	Subset  apps.SubsetStatus `json:"subset"`
 }
 
-// Status returns where each rollout stands.
-func (r *Rollouts) Status() []RolloutStatus {
+// Status returns where each rollout stands, with the counts of the pool's own nodes.
+func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	all := []RolloutStatus{}
+	var denied error
 	for _, d := range r.daemons {
 		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
-		if progress := d.Progress(r.pool); progress != nil {
+		progress, err := d.PoolProgress(ctx, r.session.API, r.pool)
+		if apierrors.IsForbidden(err) {
+			progress, denied = d.Progress(r.pool), err
+		} else if err != nil {
+			return nil, err
+		}
+		if progress != nil {
 			status.Current, status.Subset = d.Observed(), *progress
 		}
 		all = append(all, status)
 	}
-	return all
+	if denied != nil {
+		r.session.Out.Warn("where the pool shares a subset, the counts are those of the whole subset: " + denied.Error())
+	}
+	return all, nil
 }
 
 // Wait follows the rollouts to their end.
@@ -71,7 +82,7 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 			return err
 		}
 	}
-	return follow(ctx, r.session, r.pool, r.daemons)
+	return follow(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestInPool(r.pool) }))
 }
 
 // Revision is one entry of a daemon's history in a pool.
@@ -107,11 +118,7 @@ func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, e
 	if status == nil {
 		return nil, nil
 	}
-	var stored appsv1.ControllerRevisionList
-	if err := r.session.API.List(ctx, &stored, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()}); err != nil {
-		return nil, err
-	}
-	entries, err := apps.History(status.Name, stored.Items)
+	entries, err := d.History(ctx, r.session.API, r.pool)
 	var history []Revision
 	for _, entry := range entries {
 		history = append(history, Revision{

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
@@ -31,34 +30,34 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if back == nil || len(r.daemons) > 1 && !d.HasOwn(r.pool) {
 			continue
 		}
-		m.edit = func(d daemons.Daemon) error {
+		inferred, err := d.InferOrigin(ctx, r.session.API, r.pool)
+		if err != nil {
+			return err
+		}
+		m.edit = func(d daemons.Daemon) ([]string, error) {
 			if d.Subset(r.pool).Paused {
 				d.Own(r.pool).Paused = false
 			}
-			return d.SetTemplate(r.pool, back.template)
+			return nil, d.Revert(r.pool, back.template, inferred)
 		}
 		if err := m.foresee(); err != nil {
 			return err
 		}
 		moves = append(moves, m)
 	}
-	if unfinished := lists.Filter(moves, (*move).incomplete); len(unfinished) > 0 {
-		moves = unfinished
-	} else {
-		latest := ""
-		for _, m := range moves {
-			latest = max(latest, m.daemon.Annotations[m.movedAt()])
-		}
-		moves = lists.Filter(moves, func(m *move) bool { return m.daemon.Annotations[m.movedAt()] == latest })
-	}
-	if len(moves) == 0 {
+	if moves = pickUndone(moves); len(moves) == 0 {
 		return fmt.Errorf("pool %s has no such earlier revision to go back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
 	}
 
 	for _, m := range lists.Filter(moves, func(m *move) bool { return m.differs }) {
 		r.session.Out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s.", r.pool.Name, m.daemon.Name, m.from, m.to))
 	}
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { noteDaemons(record, r.pool.Name, moves, true) }); err != nil {
+	warnUnrecorded(r.session)
+	all, err := daemons.List(ctx, r.session.API)
+	if err != nil {
+		return err
+	}
+	if err := r.session.EditRecord(ctx, func(record *state.Record) { noteUndo(record, r.pool, all, moves) }); err != nil {
 		return err
 	}
 	if err := startMoves(ctx, r.session, moves); err != nil {
@@ -67,14 +66,36 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	return waitForRollout(ctx, r.session, moves, noWait)
 }
 
-// incomplete is unfinished, but for a rollout that waits only for offline nodes, as some always are.
-func (m *move) incomplete() bool {
-	status := m.daemon.Progress(m.pool)
-	return status != nil && !status.Phase.Complete()
+// pickUndone returns the moves whose rollout is unfinished, or else those that were made last.
+func pickUndone(moves []*move) []*move {
+	if unfinished := lists.Filter(moves, (*move).incomplete); len(unfinished) > 0 || len(moves) == 0 {
+		return unfinished
+	}
+	latest := slices.MaxFunc(moves, func(a, b *move) int { return a.last().At.Compare(b.last().At) })
+	return lists.Filter(moves, func(m *move) bool { return m.last().At.Equal(latest.last().At) })
 }
 
+// noteUndo records that some daemons now have versions of their own. If nothing is left of the upgrade
+// that gave the pool its image, the pool loses that image, and keeps every version that it runs.
+func noteUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, moves []*move) {
+	ofImage := func(d daemons.Daemon) bool {
+		return d.Moved(pool) && !slices.Contains(r.Pins(pool.Name).Daemons, d.Key())
+	}
+	undone := lists.Filter(moves, func(m *move) bool { return m.differs && ofImage(m.daemon) })
+	noteDaemons(r, pool.Name, moves, true)
+	pins, left := r.Pins(pool.Name), lists.Filter(all, ofImage)
+	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(left, func(d daemons.Daemon) bool { return !d.LastMove(pool).At.Before(undone[0].last().At) }) {
+		return
+	}
+	own := lists.Map(lists.Filter(left, func(d daemons.Daemon) bool { return d.Pinned(pool) }), daemons.Daemon.Key)
+	r.SetPins(state.Pins{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, own)))})
+	r.EnsurePool(pool.Name).Image = ""
+}
+
+func (m *move) last() daemons.Move { return m.daemon.LastMove(m.pool) }
+
 func (m *move) undoUnderWay() bool {
-	return m.incomplete() && !m.daemon.Progress(m.pool).Phase.Stalled() && strings.HasSuffix(m.daemon.Annotations[m.movedAt()], undoMark)
+	return m.incomplete() && !m.daemon.Progress(m.pool).Phase.Stalled() && m.last().Undo
 }
 
 // wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that did not fail.

@@ -22,7 +22,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
-	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // UpgradeOptions says which pools move to what, and how fast.
@@ -65,14 +64,24 @@ func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
 		}
 		img = from.Image
 	}
+	inv, err := readInventory(ctx, s)
+	if err != nil {
+		return err
+	}
 
 	// Every pool is planned, and so checked, before the first is changed.
 	plans := make([][]*move, len(pools))
 	for i, pool := range pools {
-		if plans[i], err = planPool(ctx, s, pool, u, img); err != nil {
+		if plans[i], err = inv.planPool(ctx, pool, u, img); err != nil {
 			return err
 		}
 	}
+	if img != nil && u.Daemon == "" {
+		if err := warnUnmoved(ctx, s, img); err != nil {
+			return err
+		}
+	}
+	warnUnrecorded(s)
 	if u.DryRun {
 		s.Out.Say("Dry run: nothing was changed.")
 		return nil
@@ -119,8 +128,9 @@ func openPoolImage(ctx context.Context, s *session.Session, u UpgradeOptions) (f
 }
 
 // planPool prints what will move in a pool, and returns that.
-func planPool(ctx context.Context, s *session.Session, pool string, u UpgradeOptions, img *image.Image) ([]*move, error) {
-	moves, err := planMoves(ctx, s, pool, u, img)
+func (inv inventory) planPool(ctx context.Context, pool string, u UpgradeOptions, img *image.Image) ([]*move, error) {
+	s := inv.session
+	moves, err := inv.planMoves(ctx, pool, u, img)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +156,33 @@ func planPool(ctx context.Context, s *session.Session, pool string, u UpgradeOpt
 			}
 		}
 	}
+	for _, line := range losses(moves) {
+		s.Out.Warn(line)
+	}
 	return moves, nil
+}
+
+// warnUnmoved names what an image holds that only an upgrade of the whole cluster would install.
+func warnUnmoved(ctx context.Context, s *session.Session, img *image.Image) error {
+	if s.Stored.Image.Same(new(state.RefOf(img))) {
+		return nil
+	}
+	cluster, err := image.Load(ctx, session.LazyStore{Session: s}, s.Stored.Image.Root)
+	if err != nil {
+		return fmt.Errorf("read the image %s from the cluster's store: %w", s.Stored.Image, err)
+	}
+	names, err := unmoved(cluster, img)
+	if len(names) > 0 {
+		s.Out.Warn(fmt.Sprintf("upgrade --pool does not move these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
+	}
+	return err
+}
+
+// warnUnrecorded is for a change that this user may make, but not note in the record.
+func warnUnrecorded(s *session.Session) {
+	if s.RecordForbidden() {
+		s.Out.Warn("you may not read the Secret kube-system/" + nodeconfig.RecordSecret + ", so the cluster's spec does not get this change, and the next apply may undo it")
+	}
 }
 
 // deliver puts an image in the store, and creates what its daemons need and the cluster lacks. It
@@ -174,7 +210,7 @@ func upgradePool(ctx context.Context, s *session.Session, pool string, u Upgrade
 	if err := s.EditRecord(ctx, func(r *state.Record) { u.note(r, pool, img, moves) }); err != nil {
 		return err
 	}
-	rolling := lists.Filter(moves, func(m *move) bool { return m.differs || m.unfinished() })
+	rolling := lists.Filter(moves, func(m *move) bool { return m.differs || m.unfinished(ctx, s) })
 	if err := startMoves(ctx, s, moves); err != nil {
 		return err
 	}
@@ -212,46 +248,4 @@ func noteDaemons(r *state.Record, pool string, moves []*move, depart bool) {
 	}
 	pins.Daemons = sets.List(names)
 	r.SetPins(pins)
-}
-
-// waitForRollout follows the rollouts of one pool. Asking for a version that failed before tries it again.
-func waitForRollout(ctx context.Context, s *session.Session, moves []*move, noWait bool) error {
-	pool := moves[0].pool
-	var rolling []daemons.Daemon
-	for _, m := range moves {
-		if _, err := m.daemon.RetryIfFailed(ctx, s.API, pool); err != nil {
-			return err
-		}
-		rolling = append(rolling, m.daemon)
-	}
-	if noWait {
-		s.Out.Say(fmt.Sprintf("Pool %s is on its way. Follow it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
-		return nil
-	}
-	return follow(ctx, s, pool, rolling)
-}
-
-func follow(ctx context.Context, s *session.Session, pool daemons.Pool, rolling []daemons.Daemon) error {
-	ended, err := daemons.Follow(ctx, s.API, pool, rolling, s.Out)
-	if err != nil {
-		return err
-	}
-	behind := lists.Filter(ended, func(status apps.SubsetStatus) bool { return status.OfflineBehind > 0 })
-	if len(behind) == 0 {
-		s.Out.Say(fmt.Sprintf("Pool %s is up to date.", pool.Name))
-		return nil
-	}
-	var names []string
-	most := 0
-	for _, status := range behind {
-		names, most = append(names, status.OfflineNodes...), max(most, int(status.OfflineBehind))
-	}
-	slices.Sort(names)
-	names = slices.Compact(names)
-	list := strings.Join(names, ", ")
-	if most > len(names) {
-		list += fmt.Sprintf(" and %d more", most-len(names))
-	}
-	s.Out.Say(fmt.Sprintf("Pool %s is up to date, except for %s that will move on return: %s.", pool.Name, ui.Count(max(most, len(names)), "offline node"), list))
-	return nil
 }

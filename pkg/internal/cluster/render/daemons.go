@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -17,14 +20,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
+
+// ProgramsKey is the namespace and name of the daemon that moves nodes' programs.
+const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
 
 // Nowhere is a node label that no node has. A daemon that only a pool's image brings selects it,
 // and that pool's subset replaces the template.
 const Nowhere = "apps.yurtadm.io/nowhere"
 
+// ImageDaemons decodes the daemons of an image, which may be nil.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
 	if img == nil {
 		return nil, nil
@@ -45,6 +53,49 @@ func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon
 		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template})
 	}
 	return all, nil
+}
+
+// pinnedDaemons returns the daemons of the cluster's image with the pools' images already in their
+// subsets, so that one which is created again never runs the cluster's version in a pinned pool.
+func pinnedDaemons(desired *state.Desired) (kube.Objects, error) {
+	spec := desired.Record.Spec
+	all, err := ImageDaemons(desired.Image, spec)
+	if err != nil {
+		return nil, err
+	}
+	offers := map[*image.Image][]daemons.Daemon{}
+	for _, listed := range spec.Pools {
+		own := desired.Pinned[listed.Name]
+		if own == nil {
+			continue
+		}
+		if offers[own.Image] == nil {
+			if offers[own.Image], err = ImageDaemons(own.Image, spec); err != nil {
+				return nil, err
+			}
+		}
+		pool := daemons.Pool{Name: listed.Name, Labels: listed.Labels}
+		for _, offered := range offers[own.Image] {
+			d := lists.Find(all, func(d *daemons.Daemon) bool { return d.Key() == offered.Key() })
+			if d == nil || daemons.SameTemplate(d.Base, offered.Base) {
+				continue
+			}
+			if _, err := d.Pin(pool, offered.Base, nil); err != nil {
+				return nil, err
+			}
+			d.SetLastMove(pool, daemons.Move{At: time.Unix(0, 0)})
+		}
+	}
+	var objects kube.Objects
+	for _, d := range all {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(d.UnitedDaemonSet)
+		if err != nil {
+			return nil, err
+		}
+		delete(fields, "status")
+		objects = append(objects, &unstructured.Unstructured{Object: fields})
+	}
+	return objects, nil
 }
 
 // OfferOf returns the programs that an image holds for a role, with the cluster's kubelet settings.
@@ -114,6 +165,7 @@ func CheckInstallable(img *image.Image) error {
 	return nil
 }
 
+// DecodeManifests returns the objects of some manifests, each once.
 func DecodeManifests(manifests []image.Manifest) (kube.Objects, error) {
 	var all kube.Objects
 	seen := map[string]bool{}
@@ -131,5 +183,3 @@ func DecodeManifests(manifests []image.Manifest) (kube.Objects, error) {
 	}
 	return all, nil
 }
-
-const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon

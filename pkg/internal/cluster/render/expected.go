@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,6 +48,11 @@ func ObjectsOf(expected []Expected) kube.Objects {
 	return lists.Map(expected, func(e Expected) *unstructured.Unstructured { return e.Object })
 }
 
+// DisplayName returns an object's kind, namespace and name.
+func DisplayName(object *unstructured.Unstructured) string {
+	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
+}
+
 // ExpectedObjects returns what a cluster must have by its record and images, in the order of creation.
 // It leaves out NodePools, the record, and all that is meant to go away. Of desired it needs Record,
 // Image, Pinned and, if applications are installed, Blobs.
@@ -72,7 +78,7 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 	nodes, nodesErr := NodesConfig(desired.Shared)
 	fixed, fixedErr := kube.Untyped(NetworkConfig(spec), dnsService(spec))
 	managed, managedErr := kube.Untyped(proxy, nodes, RevokedNodes())
-	daemons, daemonsErr := DaemonsOf(desired.Image, spec)
+	united, daemonsErr := pinnedDaemons(desired)
 
 	// A pool's image adds only what the cluster lacks, so its objects may date from any earlier image.
 	var ofPools []image.Manifest
@@ -80,7 +86,7 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 		ofPools = append(ofPools, desired.Pinned[pool].Image.Manifests...)
 	}
 	own, ownErr := DecodeManifests(desired.Image.Manifests)
-	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, ofPools, daemons))
+	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, ofPools))
 	if err := errors.Join(proxyErr, nodesErr, fixedErr, managedErr, daemonsErr, cmp.Or(ownErr, allErr)); err != nil {
 		return nil, err
 	}
@@ -88,7 +94,7 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 		expect(fixed, Expected{Origin: "yurtadm"}),
 		expect(managed, Expected{Origin: "yurtadm", Upkeep: Managed}),
 		expect(own, Expected{Origin: "the image"}),
-		expect(all[len(own):], Expected{Origin: "the image", Upkeep: Present}),
+		expect(slices.Concat(all[len(own):], united), Expected{Origin: "the image", Upkeep: Present}),
 	), nil
 }
 

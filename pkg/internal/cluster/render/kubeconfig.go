@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// Loopback returns the address of a port on the host itself.
 func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 // NodeKubeconfig returns a kubeconfig that reaches the API through the host's own balancer.
@@ -22,6 +23,7 @@ func LocalKubeconfig(port int) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + Loopback(port)}, clientcmdapi.AuthInfo{})
 }
 
+// KubeconfigFor returns a kubeconfig with one context.
 func KubeconfigFor(server clientcmdapi.Cluster, user clientcmdapi.AuthInfo) ([]byte, error) {
 	const name = "default"
 	return clientcmd.Write(clientcmdapi.Config{
@@ -32,6 +34,7 @@ func KubeconfigFor(server clientcmdapi.Cluster, user clientcmdapi.AuthInfo) ([]b
 	})
 }
 
+// KubeletUser returns the credentials of the host's kubelet.
 func KubeletUser() clientcmdapi.AuthInfo {
 	return clientcmdapi.AuthInfo{ClientCertificate: nodeconfig.KubeletCert, ClientKey: nodeconfig.KubeletCert}
 }

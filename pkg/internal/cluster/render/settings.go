@@ -21,10 +21,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// SystemObject names an object in kube-system.
 func SystemObject(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}
 }
 
+// NetworkConfig holds the cluster's address ranges and DNS domain.
 func NetworkConfig(spec *clusterfile.Cluster) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: SystemObject("yurtadm-network"), Data: map[string]string{
 		"podSubnet": spec.PodSubnet.String(), "serviceSubnet": spec.ServiceSubnet.String(), "dnsDomain": spec.DNSDomain,
@@ -40,7 +42,7 @@ func NodesConfig(shared state.Shared) (*corev1.ConfigMap, error) {
 // dnsService sends each pod to its own node's CoreDNS, which a cut link does not take away.
 func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: SystemObject("kube-dns"), Spec: corev1.ServiceSpec{
-		ClusterIP:             state.DnsAddress(spec).String(),
+		ClusterIP:             state.DNSAddress(spec).String(),
 		Selector:              map[string]string{"k8s-app": "kube-dns"},
 		InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyLocal),
 		Ports: []corev1.ServicePort{
@@ -52,6 +54,7 @@ func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 	return service
 }
 
+// KubeProxyConfig holds the user's settings for kube-proxy, and those that yurtadm needs.
 func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	config := &kubeproxy.KubeProxyConfiguration{}
 	if spec.KubeProxy != nil {
@@ -65,7 +68,7 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 		config.HealthzBindAddress = "127.0.0.1:10256"
 	}
 	if config.Conntrack.MaxPerCore == nil {
-		config.Conntrack.MaxPerCore = new(int32(0)) // See setUpKernel.
+		config.Conntrack.MaxPerCore = new(int32(0)) // yurtadm sets the limit on each host.
 	}
 	text, configErr := yaml.Marshal(config)
 	kubeconfig, kubeconfigErr := LocalKubeconfig(nodeconfig.ViewPort)
@@ -75,12 +78,14 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	}, errors.Join(configErr, kubeconfigErr)
 }
 
+// Relabel returns has without the keys of was, and with wants.
 func Relabel(has, was, wants labels.Set) labels.Set {
 	has = maps.Clone(has)
 	maps.DeleteFunc(has, func(key, _ string) bool { return was.Has(key) })
 	return labels.Merge(has, wants)
 }
 
+// NodePool returns the object for a pool of the spec.
 func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 	object := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: pool.Name, Labels: pool.Labels}, Spec: openyurt.NodePoolSpec{Type: openyurt.Edge}}
 	if pool.Cloud {
@@ -92,12 +97,14 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 	return object
 }
 
+// RevokedNodes returns the list of revoked nodes, with no entries.
 func RevokedNodes() *corev1.ConfigMap {
 	list := &corev1.ConfigMap{ObjectMeta: SystemObject(nodeconfig.RemovedConfigMap)}
 	metav1.SetMetaDataAnnotation(&list.ObjectMeta, nodeconfig.FormatAnnotation, nodeconfig.APIVersion)
 	return list
 }
 
+// KubeletType returns the version and kind of a KubeletConfiguration.
 func KubeletType() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: kubelet.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"}
 }
@@ -117,7 +124,7 @@ func KubeletConfig(spec *clusterfile.Cluster) *kubelet.KubeletConfiguration {
 	config.HealthzBindAddress, config.HealthzPort = "127.0.0.1", new(int32(constants.KubeletHealthzPort))
 	config.Authentication.X509.ClientCAFile = nodeconfig.CACert
 	if len(config.ClusterDNS) == 0 {
-		config.ClusterDNS = []string{state.DnsAddress(spec).String()}
+		config.ClusterDNS = []string{state.DNSAddress(spec).String()}
 	}
 	// A host that gains swap later must still boot, with nobody on site. Pods get none by default.
 	if config.FailSwapOn == nil {

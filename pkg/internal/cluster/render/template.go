@@ -9,6 +9,7 @@ import (
 //go:embed templates
 var templates embed.FS
 
+// Template fills in a file of the folder templates.
 func Template[T any](name string, values T) ([]byte, error) {
 	var data bytes.Buffer
 	parsed, err := template.ParseFS(templates, "templates/"+name)

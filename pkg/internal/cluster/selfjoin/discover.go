@@ -38,21 +38,21 @@ type discovery struct {
 }
 
 // discover asks all control planes for the cluster's CA, and takes the first answer that checks out.
-func (j Options) discover(ctx context.Context) (*discovery, error) {
+func (o Options) discover(ctx context.Context) (*discovery, error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	type answer struct {
 		found *discovery
 		err   error
 	}
-	answers := make(chan answer, len(j.ControlPlanes))
-	for _, endpoint := range j.ControlPlanes {
+	answers := make(chan answer, len(o.ControlPlanes))
+	for _, endpoint := range o.ControlPlanes {
 		go func() {
 			// The cluster takes a moment to sign its description for a new token.
-			found, err := j.ask(ctx, endpoint, true)
+			found, err := o.ask(ctx, endpoint, true)
 			for left := 5; errors.Is(err, errUnsigned); left-- {
 				time.Sleep(time.Second)
-				found, err = j.ask(ctx, endpoint, left > 1)
+				found, err = o.ask(ctx, endpoint, left > 1)
 			}
 			if err != nil {
 				err = fmt.Errorf("%s: %w", endpoint, err)
@@ -61,7 +61,7 @@ func (j Options) discover(ctx context.Context) (*discovery, error) {
 		}()
 	}
 	var failures []error
-	for range j.ControlPlanes {
+	for range o.ControlPlanes {
 		got := <-answers
 		if got.err == nil {
 			return got.found, nil
@@ -74,8 +74,8 @@ func (j Options) discover(ctx context.Context) (*discovery, error) {
 	return nil, fmt.Errorf("no control plane answers. Nothing was changed.\n%w\ncheck the addresses and the link; --wait keeps trying", errors.Join(failures...))
 }
 
-// ask trusts nothing and shows no token. The answer counts only if a hash or the token vouches for it.
-func (j Options) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient bool) (*discovery, error) {
+// ask trusts nothing and shows no token. The answer counts only if a hash or the token verifies it.
+func (o Options) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient bool) (*discovery, error) {
 	found := &discovery{}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		found.from = got.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
@@ -96,12 +96,12 @@ func (j Options) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient 
 	if now, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
 		found.clockAhead = time.Since(now).Truncate(time.Second)
 	}
-	found.ca, err = j.vouch(info, patient)
+	found.ca, err = o.verifyCA(info, patient)
 	return found, err
 }
 
-// vouch returns the CA in a cluster's public description, if the hashes or the token bear it out.
-func (j Options) vouch(info corev1.ConfigMap, patient bool) ([]byte, error) {
+// verifyCA returns the CA in a cluster's public description, if the hashes or the token verify it.
+func (o Options) verifyCA(info corev1.ConfigMap, patient bool) ([]byte, error) {
 	text := info.Data[tokenapi.KubeConfigKey]
 	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil || len(kubeconfig.Clusters) != 1 {
@@ -112,19 +112,19 @@ func (j Options) vouch(info corev1.ConfigMap, patient bool) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read its CA: %w", err)
 	}
-	if len(j.CACertHashes) == 0 {
-		id, secret, _ := strings.Cut(j.Token, ".")
+	if len(o.CACertHashes) == 0 {
+		id, secret, _ := strings.Cut(o.Token, ".")
 		if info.Data[tokenapi.JWSSignatureKeyPrefix+id] == "" && patient {
 			return nil, errUnsigned
 		}
 		if !jws.DetachedTokenIsValid(info.Data[tokenapi.JWSSignatureKeyPrefix+id], text, id, secret) {
-			return nil, j.badToken()
+			return nil, o.badToken()
 		}
 		return ca, nil
 	}
 	// Every certificate is checked, as an impostor could add its own to the real one.
 	for _, cert := range certs {
-		if hash := pubkeypin.Hash(cert); !slices.Contains(j.CACertHashes, hash) {
+		if hash := pubkeypin.Hash(cert); !slices.Contains(o.CACertHashes, hash) {
 			return nil, failure.Refuse("its CA has the hash "+hash+", which --discovery-token-ca-cert-hash does not name",
 				"this may be another cluster, or somebody posing as yours; take the hash from yurtadm token create --print-join-command")
 		}
@@ -132,6 +132,6 @@ func (j Options) vouch(info corev1.ConfigMap, patient bool) ([]byte, error) {
 	return ca, nil
 }
 
-func (j Options) badToken() error {
-	return failure.Refuse("the token "+j.tokenID()+" has expired, or this cluster never had it", "make a new one with yurtadm token create")
+func (o Options) badToken() error {
+	return failure.Refuse("the token "+o.tokenID()+" has expired, or this cluster never had it", "make a new one with yurtadm token create")
 }

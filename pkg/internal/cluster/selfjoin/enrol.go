@@ -45,8 +45,8 @@ const joinKeyFile = "/etc/yurtadm-join.key"
 // undo the node's removal.
 const tokenIDFile = state.ConfigDir + "/token-id"
 
-func (j Options) tokenID() string {
-	id, _, _ := strings.Cut(j.Token, ".")
+func (o Options) tokenID() string {
+	id, _, _ := strings.Cut(o.Token, ".")
 	return id
 }
 
@@ -61,7 +61,7 @@ type enrolment struct {
 	issued   []byte
 }
 
-// LogIn connects as the node if an earlier try got that far, and else by the token. It settles the pool.
+// logIn connects as the node if an earlier try got that far, and else by the token. It settles the pool.
 func (e *enrolment) logIn(ctx context.Context) error {
 	h := e.host
 	if h.Has.KubeletCert != nil && h.Has.CACertHash == e.session.Cluster.CACertHash {
@@ -102,6 +102,14 @@ func (e *enrolment) logIn(ctx context.Context) error {
 	}
 	e.options.Name = cmp.Or(e.options.Name, grant.Replaces())
 	return nil
+}
+
+func (e *enrolment) connect(user clientcmdapi.AuthInfo) error {
+	var servers []string
+	for _, endpoint := range e.options.ControlPlanes {
+		servers = append(servers, endpoint.String())
+	}
+	return e.session.UseKubeconfig(session.KubeconfigOf("cluster", servers, e.desired.CACert, user))
 }
 
 // enrol asks the cluster for the node's certificate, and from then on acts as the node.

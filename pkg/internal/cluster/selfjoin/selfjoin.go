@@ -13,7 +13,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
@@ -32,12 +31,12 @@ import (
 
 const retryPause = 5 * time.Second
 
-// Options makes this machine a node, by a token and with no SSH.
+// Options say which cluster this machine joins, and as what node.
 type Options struct {
 	state.NodeOptions
 	ControlPlanes []nodeconfig.Endpoint
 	Token         string
-	// CACertHashes are in lower case. Without any, only the token vouches for the cluster.
+	// CACertHashes are in lower case. Without any, only the token verifies the cluster.
 	CACertHashes []string
 	// Address is the node's own. The default is the one from which it reaches the control planes.
 	Address netip.Addr
@@ -46,7 +45,7 @@ type Options struct {
 }
 
 // Run joins, or finishes an earlier try.
-func (j Options) Run(ctx context.Context, out *ui.Progress) error {
+func (o Options) Run(ctx context.Context, out *ui.Progress) error {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		return errors.New("this makes the machine that it runs on a node\nrun it there, as root")
 	}
@@ -56,8 +55,8 @@ func (j Options) Run(ctx context.Context, out *ui.Progress) error {
 	}
 	defer unlock()
 	for said := ""; ; {
-		err := j.try(ctx, out)
-		if err == nil || !j.Wait || failure.IsPermanent(err) || ctx.Err() != nil {
+		err := o.try(ctx, out)
+		if err == nil || !o.Wait || failure.IsPermanent(err) || ctx.Err() != nil {
 			return err
 		}
 		if err.Error() != said {
@@ -72,8 +71,8 @@ func (j Options) Run(ctx context.Context, out *ui.Progress) error {
 	}
 }
 
-func (j Options) try(ctx context.Context, out *ui.Progress) error {
-	found, err := j.discover(ctx)
+func (o Options) try(ctx context.Context, out *ui.Progress) error {
+	found, err := o.discover(ctx)
 	if err != nil {
 		return err
 	}
@@ -85,19 +84,19 @@ func (j Options) try(ctx context.Context, out *ui.Progress) error {
 	if err != nil {
 		return err
 	}
-	if h.Has.Facts.ClockAhead = found.clockAhead; j.Address.IsValid() {
-		if h.Has.IP = j.Address; !slices.Contains(h.Has.Facts.Addresses, h.Has.IP) {
+	if h.Has.Facts.ClockAhead = found.clockAhead; o.Address.IsValid() {
+		if h.Has.IP = o.Address; !slices.Contains(h.Has.Facts.Addresses, h.Has.IP) {
 			return failure.Refuse(fmt.Sprintf("this host has not the address %s, only %v", h.Has.IP, h.Has.Facts.Addresses), "correct --node-ip")
 		}
 	}
 	if h.Has.Config != nil && h.Has.Config.ServeStore {
 		return failure.Refuse("this host is a control plane", "run the command on the new node")
 	}
-	if problem := plan.ClockProblem(found.clockAhead, "the cluster's"); problem != "" && !plan.Ignores(j.Ignore, "Clock") {
+	if problem := plan.ClockProblem(found.clockAhead, "the cluster's"); problem != "" && !plan.Ignores(o.Ignore, "Clock") {
 		return errors.New("this host: " + problem) // It may yet get the time, once its link is up.
 	}
 
-	e := &enrolment{options: j, session: s, desired: &state.Desired{CACert: found.ca}, host: h}
+	e := &enrolment{options: o, session: s, desired: &state.Desired{CACert: found.ca}, host: h}
 	if err := e.logIn(ctx); err != nil {
 		return err
 	}
@@ -168,12 +167,4 @@ func (e *enrolment) plan(ctx context.Context) (err error) {
 		e.session.Out.Warn(warning)
 	}
 	return nil
-}
-
-func (e *enrolment) connect(user clientcmdapi.AuthInfo) error {
-	var servers []string
-	for _, endpoint := range e.options.ControlPlanes {
-		servers = append(servers, endpoint.String())
-	}
-	return e.session.UseKubeconfig(session.KubeconfigOf("cluster", servers, e.desired.CACert, user))
 }

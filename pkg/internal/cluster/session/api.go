@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -20,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
@@ -29,7 +29,7 @@ import (
 // ListPools returns the pools by name: each NodePool, and each name that only nodes' labels give.
 func (s *Session) ListPools(ctx context.Context) ([]daemons.Pool, error) {
 	var objects openyurt.NodePoolList
-	if err := s.API.List(ctx, &objects); err != nil && !meta.IsNoMatchError(err) {
+	if err := s.API.List(ctx, &objects); err != nil && !kube.IsAbsent(err) {
 		return nil, err
 	}
 	var pools []daemons.Pool
@@ -60,6 +60,11 @@ func (s *Session) FindPool(ctx context.Context, name string) (daemons.Pool, erro
 	if err != nil {
 		return daemons.Pool{}, err
 	}
+	return PoolNamed(pools, name)
+}
+
+// PoolNamed is FindPool among pools that are already listed.
+func PoolNamed(pools []daemons.Pool, name string) (daemons.Pool, error) {
 	var names []string
 	for _, pool := range pools {
 		if pool.Name == name {
@@ -93,7 +98,7 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 // PoolOffer returns the programs that have last proved themselves in a pool. A node that joins in
 // mid-rollout starts on those, and moves with the others.
 func (s *Session) PoolOffer(ctx context.Context, pool daemons.Pool) (release.Offer, error) {
-	d := daemons.Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: render.SystemObject(nodeconfig.ProgramsDaemon)}}
+	d := daemons.Ref(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {
 		return release.Offer{}, err
 	}

@@ -123,5 +123,5 @@ func apiServerAddress(to host.Target) string {
 	return net.JoinHostPort(to.HostName, strconv.Itoa(nodeconfig.APIServerPort))
 }
 
-// ApiServerURL returns the URL of the API server on an SSH target.
-func ApiServerURL(to host.Target) string { return "https://" + apiServerAddress(to) }
+// APIServerURL returns the URL of the API server on an SSH target.
+func APIServerURL(to host.Target) string { return "https://" + apiServerAddress(to) }

@@ -50,8 +50,8 @@ func EtcdDataDir(spec *clusterfile.Cluster) string {
 // Its own 15 would do that just as it begins to collect images, and waste much of a large disk.
 const DiskReserve = 5
 
-// DnsAddress is the tenth of the service range, as in kubeadm.
-func DnsAddress(spec *clusterfile.Cluster) netip.Addr {
+// DNSAddress is the tenth of the service range, as in kubeadm.
+func DNSAddress(spec *clusterfile.Cluster) netip.Addr {
 	address := spec.ServiceSubnet.Masked().Addr()
 	for range 10 {
 		address = address.Next()

@@ -21,7 +21,7 @@ func askAPIServers(ctx context.Context, s *session.Session) []ControlPlaneStatus
 	var wg sync.WaitGroup
 	for i, plane := range planes {
 		wg.Go(func() {
-			err := s.API.Ready(ctx, session.ApiServerURL(s.Route(ctx, plane)))
+			err := s.API.Ready(ctx, session.APIServerURL(s.Route(ctx, plane)))
 			all[i] = ControlPlaneStatus{Node: s.Stored.Member(plane.Address).Node, Address: plane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
 		})
 	}

@@ -107,9 +107,9 @@ func (b Builder) AwaitAPIServer(planes []*session.Host) *steps.Step {
 		if err != nil {
 			return err
 		}
-		return b.Session.API.Ready(ctx, session.ApiServerURL(h.Route))
+		return b.Session.API.Ready(ctx, session.APIServerURL(h.Route))
 	}
-	step := steps.Await("start etcd and the API server", planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.ApiServerURL(h.Route) }, ready)
+	step := steps.Await("start etcd and the API server", planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		return withPodLog(ctx, h, apiServerPod, wait(ctx, h))

@@ -36,6 +36,7 @@ type Delivery struct {
 // Edit changes a delivery's index, and brings the blobs for that.
 type Edit func(context.Context, *Delivery) error
 
+// ClusterImages adds cluster images.
 func ClusterImages(images ...*source.Cluster) Edit {
 	return func(ctx context.Context, d *Delivery) error {
 		for _, img := range images {
@@ -46,6 +47,23 @@ func ClusterImages(images ...*source.Cluster) Edit {
 			}
 		}
 		return nil
+	}
+}
+
+// FromIndex adds all that a saved index lists.
+func FromIndex(saved []byte, blobs image.Blobs) Edit {
+	return func(ctx context.Context, d *Delivery) error {
+		index, err := store.ParseIndex(saved)
+		for _, cluster := range index.Clusters {
+			d.index.AddCluster(cluster)
+		}
+		for _, added := range index.Added {
+			d.index.AddContainer(added)
+		}
+		for _, root := range d.index.Roots() {
+			err = errors.Join(err, d.bring(ctx, blobs, root))
+		}
+		return err
 	}
 }
 
@@ -139,6 +157,7 @@ func (d *Delivery) send(ctx context.Context, h *session.Host) error {
 	return group.Wait()
 }
 
+// FillStore is the step that makes the change on some control planes.
 func (d *Delivery) FillStore(planes []*session.Host) *steps.Step {
 	listing := func() *steps.FileSet {
 		var set steps.FileSet
@@ -166,22 +185,5 @@ func (d *Delivery) FillStore(planes []*session.Host) *steps.Step {
 			// Until the index reached it, the store was free to collect a blob that we counted on.
 			return d.send(ctx, h)
 		},
-	}
-}
-
-// FromIndex adds all that a saved index lists.
-func FromIndex(saved []byte, blobs image.Blobs) Edit {
-	return func(ctx context.Context, d *Delivery) error {
-		index, err := store.ParseIndex(saved)
-		for _, cluster := range index.Clusters {
-			d.index.AddCluster(cluster)
-		}
-		for _, added := range index.Added {
-			d.index.AddContainer(added)
-		}
-		for _, root := range d.index.Roots() {
-			err = errors.Join(err, d.bring(ctx, blobs, root))
-		}
-		return err
 	}
 }

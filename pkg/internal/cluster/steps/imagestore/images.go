@@ -1,23 +1,19 @@
 package imagestore
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
-	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
@@ -136,117 +132,15 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 		return nil, err
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
-	keepers := keepers(s.Stored, index.Clusters, uses)
-	if err := keepPrograms(ctx, session.StoreBlobs(s.Installed(planes)), index.Clusters, uses, keepers); err != nil {
+	why := keepers(s.Stored, index.Clusters, uses)
+	if err := keepPrograms(ctx, session.StoreBlobs(s.Installed(planes)), index.Clusters, uses, why); err != nil {
 		return nil, err
 	}
 	for _, cluster := range index.Clusters {
-		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, keepers[cluster.Root.Digest]})
+		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, why[cluster.Root.Digest]})
 	}
 	for _, added := range index.Added {
 		all = append(all, StoredImage{added.Name, "container", added.Root.Digest, userOf(uses, added)})
 	}
 	return all, nil
-}
-
-// Collect drops the cluster images that nothing needs, other than spared. Each control plane
-// deletes their blobs by itself later.
-func Collect(s *session.Session, spared ...v1.Hash) Edit {
-	return func(ctx context.Context, d *Delivery) error {
-		doubtful := func(keepers map[v1.Hash]string) []store.ClusterImage {
-			return lists.Filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
-				return keepers[cluster.Root.Digest] == "" && !slices.Contains(spared, cluster.Root.Digest)
-			})
-		}
-		if len(doubtful(keepers(s.Stored, d.index.Clusters, nil))) == 0 {
-			return nil // Spare the API a look at every workload.
-		}
-		uses, err := s.API.ImageUses(ctx)
-		if err != nil {
-			return err
-		}
-		keepers := keepers(s.Stored, d.index.Clusters, uses)
-		if err := keepPrograms(ctx, session.LazyStore{Session: s}, lists.Filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
-			return !slices.Contains(spared, cluster.Root.Digest) // Those may not be in the store yet.
-		}), uses, keepers); err != nil {
-			return err
-		}
-		for _, unused := range doubtful(keepers) {
-			d.index.RemoveCluster(unused.Root.Digest)
-			s.Out.Say(fmt.Sprintf("Nothing runs or may roll back to %s any more, so it leaves the image store.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
-		}
-		return nil
-	}
-}
-
-// keepers says why each cluster image must stay: it is the cluster's or a pool's, or something
-// names a container image that no other kept image holds.
-func keepers(r *state.Record, clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
-	why := map[v1.Hash]string{}
-	for _, pool := range r.Pools {
-		if pool.Image != nil {
-			why[pool.Image.Root.Digest] = "pool " + pool.Name
-		}
-	}
-	why[r.Image.Root.Digest] = "the cluster"
-	if r.Upgrading != nil {
-		why[r.Upgrading.Root.Digest] = "the cluster's upgrade"
-	}
-
-	type identity struct {
-		name   string
-		digest v1.Hash
-	}
-	held := sets.New[identity]()
-	hold := func(cluster store.ClusterImage) {
-		for _, c := range cluster.Containers {
-			held.Insert(identity{c.Name, c.Root.Digest})
-		}
-	}
-	for _, cluster := range clusters {
-		if why[cluster.Root.Digest] != "" {
-			hold(cluster)
-		}
-	}
-	for _, cluster := range clusters {
-		for _, c := range cluster.Containers {
-			if user := userOf(uses, c); user != "" && !held.Has(identity{c.Name, c.Root.Digest}) {
-				why[cluster.Root.Digest] = user
-				hold(cluster)
-			}
-		}
-	}
-	return why
-}
-
-// keepPrograms adds the cluster images that alone hold a program which nodes run or may go back to.
-func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, why map[v1.Hash]string) error {
-	kept := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] != "" })
-	others := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] == "" })
-	held := sets.New[v1.Hash]()
-	for _, cluster := range append(kept, others...) {
-		img, err := image.Load(ctx, blobs, cluster.Root)
-		if err != nil {
-			return err
-		}
-		for _, file := range img.AllFiles() {
-			use := lists.Find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
-			if use != nil && !held.Has(file.Blob.Digest) {
-				why[cluster.Root.Digest] = cmp.Or(why[cluster.Root.Digest], use.By)
-				held.Insert(file.Blob.Digest)
-			}
-		}
-	}
-	return nil
-}
-
-// userOf returns an object that names a container image, by digest or else by tag.
-func userOf(uses []kube.ImageUse, c image.Container) string {
-	for _, use := range uses {
-		name, err := container.ParseName(use.Image)
-		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {
-			return use.By
-		}
-	}
-	return ""
 }

@@ -2,6 +2,8 @@
 package objects
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -25,10 +27,19 @@ func (b Builder) Publish() *steps.Step {
 
 // InstallAddons creates those of the image's addons and daemons that the cluster lacks.
 func (b Builder) InstallAddons() *steps.Step {
-	return steps.CreateMissing(b.Session, "install the daemon controller and daemons", steps.WholeCluster(), func() (kube.Objects, error) {
+	step := steps.CreateMissing(b.Session, "install the daemon controller and daemons", steps.WholeCluster(), func() (kube.Objects, error) {
 		system, err := render.SystemObjects(b.Desired)
 		return render.ObjectsOf(system), err
 	})
+	create := step.Do
+	step.Do = func(ctx context.Context, h *session.Host) error {
+		// On a cluster that has run, the list must not come back empty.
+		if err := createRevoked(ctx, b.Session); err != nil {
+			return err
+		}
+		return create(ctx, h)
+	}
+	return step
 }
 
 // CreatePools creates the NodePools that the cluster lacks.

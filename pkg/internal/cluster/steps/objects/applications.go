@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
@@ -20,6 +21,7 @@ import (
 // Applications installs an image's applications.
 type Applications struct {
 	session *session.Session
+	desired *state.Desired
 	plan    *launch.Plan
 	// on is the control plane that runs their commands.
 	on *session.Host
@@ -31,7 +33,7 @@ type Applications struct {
 // changed. It also returns warnings.
 func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
-	a = &Applications{session: b.Session, on: on, reinstall: reinstall}
+	a = &Applications{session: b.Session, desired: b.Desired, on: on, reinstall: reinstall}
 	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, render.Overrides(record.Spec, on.Host.Host, on.Has.IP)); err != nil {
 		return nil, nil, err
 	}
@@ -57,29 +59,55 @@ func (a *Applications) pending() []launch.Step {
 	})
 }
 
-// Plan adds the installation of those that are new or changed to a plan.
-func (a *Applications) Plan(p *steps.Plan) {
-	for _, step := range a.pending() {
-		p.Summary.Add("", "install the application "+step.Name)
+// expected returns what the cluster must have, without the applications that are yet to be installed.
+func (a *Applications) expected() ([]render.Expected, error) {
+	return render.ExpectedWith(a.desired, render.InstalledSteps(a.session.Stored, a.plan))
+}
+
+func (a *Applications) isNetwork(name string) bool {
+	return slices.ContainsFunc(a.plan.Steps, func(step launch.Step) bool { return step.Name == name && step.Network })
+}
+
+// Plan installs those that are new or changed, and repairs the drift of the rest. It keeps the order of
+// the launch, as one may need another. PlanAddons has repaired the pod network.
+func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) error {
+	expected, err := a.expected()
+	if err != nil {
+		return err
 	}
-	p.AddStage("install applications", func(ctx context.Context) error {
-		return steps.Do(ctx, a.session, a.InstallNetwork(), a.InstallOthers())
-	})
+	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.Network })
+	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.Network })
+	for _, step := range slices.Concat(network, others) {
+		same := func(other launch.Step) bool { return other.Name == step.Name }
+		if slices.ContainsFunc(a.pending(), same) {
+			install := a.install("install the application "+step.Name, same)
+			p.Summary.Add("", install.Name)
+			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
+			continue
+		}
+		own := lists.Filter(expected, func(e render.Expected) bool { return e.Application == step.Name && !step.Network })
+		repairs, err := findDrift(ctx, a.session.API, p.Summary, own, o.ForceConflicts)
+		if err != nil {
+			return err
+		}
+		addRepairs(p, a.session, "repair the application "+step.Name, repairs)
+	}
+	return nil
 }
 
 // InstallNetwork installs the applications that are a pod network.
 func (a *Applications) InstallNetwork() *steps.Step {
-	return a.install("install the image's pod network", true)
+	return a.install("install the image's pod network", func(step launch.Step) bool { return step.Network })
 }
 
 // InstallOthers installs the rest.
-func (a *Applications) InstallOthers() *steps.Step { return a.install("install applications", false) }
+func (a *Applications) InstallOthers() *steps.Step {
+	return a.install("install applications", func(step launch.Step) bool { return !step.Network })
+}
 
 // install records each application as it succeeds.
-func (a *Applications) install(name string, network bool) *steps.Step {
-	pending := func() []launch.Step {
-		return lists.Filter(a.pending(), func(step launch.Step) bool { return step.Network == network })
-	}
+func (a *Applications) install(name string, which func(launch.Step) bool) *steps.Step {
+	pending := func() []launch.Step { return lists.Filter(a.pending(), which) }
 	return &steps.Step{
 		Name: name, On: steps.WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) { return len(pending()) == 0, nil },

@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -25,11 +26,14 @@ import (
 type ApplyOptions struct {
 	// Current is what the cluster was last brought to.
 	Current *state.Desired
+	// ForceConflicts reverts edits, which are otherwise only named.
+	ForceConflicts bool
 }
 
 // PlanAddons applies only the addons that differ between the two images, so a user's own edits to
-// the others last.
-func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, o ApplyOptions) error {
+// the others last. It repairs the drift of those others, of yurtadm's settings and of the daemons, and
+// of a pod network among the applications, without which later stages would wait in vain.
+func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Applications, o ApplyOptions) error {
 	before, beforeErr := render.DecodeManifests(o.Current.Image.Manifests)
 	now, nowErr := render.DecodeManifests(b.Desired.Image.Manifests)
 	if err := errors.Join(beforeErr, nowErr); err != nil {
@@ -38,22 +42,57 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	changed := lists.Filter(now, func(object *unstructured.Unstructured) bool {
 		return !slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
+	expected, err := applications.expected()
+	if err != nil {
+		return err
+	}
+	unchanged := lists.Filter(expected, func(e render.Expected) bool {
+		return e.Upkeep != render.Managed && (e.Application == "" || applications.isNetwork(e.Application)) &&
+			!slices.ContainsFunc(changed, func(object *unstructured.Unstructured) bool {
+				return render.DisplayName(object) == render.DisplayName(e.Object)
+			})
+	})
+	repairs, err := findDrift(ctx, b.Session.API, p.Summary, unchanged, o.ForceConflicts)
+	if err != nil {
+		return err
+	}
 	for _, object := range changed {
 		p.Summary.Add("", fmt.Sprintf("update %s %s", object.GetKind(), object.GetName()))
 	}
-	if len(changed) > 0 {
-		p.AddStage("update the addons", func(ctx context.Context) error {
-			defer b.Session.Out.Begin(ui.InCluster, "update the addons").End()
-			if err := b.Session.API.ApplyAll(ctx, changed); err != nil {
-				return err
-			}
-			b.Session.Out.Step("update the addons")
-			return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.controllerRolled)
-		})
+
+	p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, "give kube-proxy its settings", func() (*corev1.ConfigMap, error) {
+		return render.KubeProxyConfig(b.Desired.Record.Spec)
+	}))
+	if len(changed) == 0 {
+		addRepairs(p, b.Session, "repair drift", repairs)
+		return nil
 	}
-	proxy := steps.ApplyConfigMap(b.Session, "give kube-proxy its settings", func() (*corev1.ConfigMap, error) { return render.KubeProxyConfig(b.Desired.Record.Spec) })
-	p.AddSteps(ctx, b.Session, proxy, b.InstallAddons())
+	// An update may need a repair, such as of its namespace, and a repair an update, such as of its CRD.
+	addons, others := inManifestOrder(now, changed, repairs)
+	addRepairs(p, b.Session, "update the addons", addons)
+	addRepairs(p, b.Session, "repair drift", others)
+	p.AddStage("wait for the daemon controller", func(ctx context.Context) error {
+		defer b.Session.Out.Begin(ui.InCluster, "update the addons").End()
+		return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.controllerRolled)
+	})
 	return nil
+}
+
+// inManifestOrder merges the changed manifests with the repairs of the unchanged ones, and returns the other repairs apart.
+func inManifestOrder(manifests, changed, repairs kube.Objects) (addons, others kube.Objects) {
+	others = slices.Clone(repairs)
+	for _, object := range manifests {
+		at := slices.IndexFunc(others, func(repair *unstructured.Unstructured) bool {
+			return render.DisplayName(repair) == render.DisplayName(object)
+		})
+		if slices.Contains(changed, object) {
+			addons = append(addons, object)
+		} else if at >= 0 {
+			addons = append(addons, others[at])
+			others = slices.Delete(others, at, at+1)
+		}
+	}
+	return addons, others
 }
 
 func (b Builder) controllerRolled(ctx context.Context) error {

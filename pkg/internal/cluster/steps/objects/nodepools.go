@@ -4,17 +4,20 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -52,7 +55,10 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			has = &openyurt.NodePool{}
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, has)
-			return err == nil && equality.Semantic.DeepEqual(has, edited()), client.IgnoreNotFound(err)
+			if kube.IsAbsent(err) {
+				return false, nil
+			}
+			return err == nil && equality.Semantic.DeepEqual(has, edited()), err
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
 			if has.Name != "" {
@@ -61,7 +67,18 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.NeedRecord()); err != nil || was.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
 				return err
 			}
-			return b.Session.API.Create(ctx, render.NodePool(pool))
+			return b.createPool(ctx, pool)
 		},
 	}
+}
+
+// createPool waits for the API to serve NodePools, whose CRD may just have been restored.
+func (b Builder) createPool(ctx context.Context, pool clusterfile.Pool) error {
+	return await.Until(ctx, "the API to serve NodePools", time.Minute, func(ctx context.Context) error {
+		err := b.Session.API.Create(ctx, render.NodePool(pool))
+		if err != nil && !kube.IsAbsent(err) {
+			return await.GiveUp(err)
+		}
+		return err
+	})
 }

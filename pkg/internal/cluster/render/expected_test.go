@@ -1,0 +1,47 @@
+package render
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+func TestAClusterMustHaveWhatLasts(t *testing.T) {
+	configMap := func(name string) string {
+		return "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}}\n"
+	}
+	imageOf := func(text string) *image.Image { return &image.Image{Manifests: []image.Manifest{{YAML: text}}} }
+	spec := &clusterfile.Cluster{}
+	spec.Default()
+	desired := &state.Desired{
+		Record: &state.Record{Spec: spec, Launched: []state.Launched{{Name: "catalog", Inputs: "same"}, {Name: "changed", Inputs: "old"}}},
+		Image:  imageOf(configMap("prices") + configMap("twice")),
+		Pinned: map[string]*source.Cluster{"one": {Image: imageOf(configMap("prices") + configMap("pooled"))}},
+	}
+	plan := &launch.Plan{Steps: []launch.Step{
+		{Name: "catalog", Inputs: "same", Manifest: configMap("hours") + configMap("twice, namespace: default") +
+			configMap("hook, annotations: {helm.sh/hook: pre-install}") + `---
+{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: once}, spec: {restartPolicy: Never}}`},
+		{Name: "changed", Inputs: "new", Manifest: configMap("changed")},
+		{Name: "new", Manifest: configMap("new")},
+	}}
+	expected, err := ExpectedWith(desired, InstalledSteps(desired.Record, plan))
+	require.NoError(t, err)
+	upkeep := map[string]Upkeep{}
+	for _, e := range expected[len(KubeadmObjects()):] {
+		require.NotContains(t, upkeep, e.Object.GetName())
+		upkeep[e.Object.GetName()] = e.Upkeep
+	}
+	require.Equal(t, map[string]Upkeep{
+		"yurtadm-network": Exact, "kube-dns": Exact, "prices": Exact, "hours": Exact, "twice": Present, "pooled": Present,
+		"kube-proxy": Managed, "yurtadm-nodes": Managed, "yurtadm-removed-nodes": Managed,
+	}, upkeep)
+}

@@ -1,0 +1,42 @@
+package selfjoin
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/cluster-bootstrap/token/jws"
+	"k8s.io/kubernetes/cmd/kubeadm/app/util/pubkeypin"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+)
+
+func TestAJoiningNodeTrustsOnlyTheCAThatIsVouchedFor(t *testing.T) {
+	ours, err := pki.New()
+	require.NoError(t, err)
+	certs, err := certutil.ParseCertsPEM(ours.CA.Public)
+	require.NoError(t, err)
+	info := func(ca []byte, secret string) corev1.ConfigMap {
+		text, err := clientcmd.Write(clientcmdapi.Config{Clusters: map[string]*clientcmdapi.Cluster{"": {CertificateAuthorityData: ca}}})
+		require.NoError(t, err)
+		signature, err := jws.ComputeDetachedSignature(string(text), "abcdef", secret)
+		require.NoError(t, err)
+		return corev1.ConfigMap{Data: map[string]string{"kubeconfig": string(text), "jws-kubeconfig-abcdef": signature}}
+	}
+	const secret = "0123456789abcdef"
+	byToken := Options{Token: "abcdef." + secret}
+	byHash := Options{Token: byToken.Token, CACertHashes: []string{pubkeypin.Hash(certs[0])}}
+	for _, join := range []Options{byToken, byHash} {
+		ca, err := join.verifyCA(info(ours.CA.Public, secret), true)
+		require.NoError(t, err)
+		require.Equal(t, ours.CA.Public, ca)
+	}
+	_, err = byToken.verifyCA(info(ours.CA.Public, "fedcba9876543210"), true)
+	require.True(t, failure.IsPermanent(err))
+	_, err = byHash.verifyCA(info(append(ours.CA.Public, ours.EtcdCA.Public...), secret), true)
+	require.True(t, failure.IsPermanent(err), "a second CA must not ride along with the right one")
+}

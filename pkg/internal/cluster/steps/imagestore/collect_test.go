@@ -1,0 +1,37 @@
+package imagestore
+
+import (
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+)
+
+func root(digit string) v1.Descriptor {
+	return v1.Descriptor{Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
+}
+
+func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {
+	r := &state.Record{Image: state.ImageRef{Root: root("1")}, Pools: []state.Pins{{Name: "one", Image: &state.ImageRef{Root: root("2")}}}}
+	shared := image.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
+	with := func(digit, name, containerDigit string) store.ClusterImage {
+		return store.ClusterImage{Root: root(digit), Containers: []image.Container{shared, {Name: name, Root: root(containerDigit)}}}
+	}
+	clusters := []store.ClusterImage{
+		with("3", "a.test/agent:3", "b"), with("4", "a.test/agent:3", "c"), with("5", "docker.io/library/web:1", "d"),
+		with("1", "a.test/agent:1", "e"), with("2", "a.test/agent:2", "f"),
+	}
+	require.Equal(t, map[v1.Hash]string{
+		root("1").Digest: "the cluster", root("2").Digest: "pool one", root("4").Digest: "a revision", root("5").Digest: "a Deployment",
+	}, keepers(r, clusters, []kube.ImageUse{
+		{Image: shared.Name, By: "every pod"},
+		{Image: "a.test/agent:3@" + root("c").Digest.String(), By: "a revision"},
+		{Image: "web:1", By: "a Deployment"},
+	}))
+}

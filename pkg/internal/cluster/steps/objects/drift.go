@@ -1,0 +1,67 @@
+package objects
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+const forceFlag = "--force-conflicts"
+
+// findDrift names the drift of some objects in a summary, and returns what to apply to repair it.
+func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, expected []render.Expected, force bool) (kube.Objects, error) {
+	drifts, err := api.Drifts(ctx, render.ObjectsOf(expected), func(i int) bool { return expected[i].Upkeep == render.Exact })
+	if err != nil {
+		return nil, fmt.Errorf("look for drift: %w", err)
+	}
+	return nameDrift(summary, expected, drifts, force), nil
+}
+
+// nameDrift leaves an edit out of the repairs unless force is set.
+func nameDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.Drift, force bool) (repairs kube.Objects) {
+	for i, drift := range drifts {
+		name := render.DisplayName(expected[i].Object) + " of " + expected[i].Origin
+		switch {
+		case drift.Missing:
+			summary.Add("", "drift: create the missing "+name)
+			repairs = append(repairs, drift.Repair)
+		case len(drift.Edited) > 0:
+			change := plan.Change{Action: fmt.Sprintf("drift: revert the edit of %s, at %s", name, ui.Some(drift.Edited))}
+			if force {
+				repairs = append(repairs, drift.Repair)
+			} else {
+				change.Needs = forceFlag
+			}
+			summary.Changes = append(summary.Changes, change)
+		case drift.Unchecked != nil:
+			summary.Notes = append(summary.Notes, fmt.Sprintf("%s could not be checked for edits: %s", name, failure.FirstLine(drift.Unchecked)))
+		}
+	}
+	return repairs
+}
+
+// addRepairs adds a stage that applies some objects, if there are any.
+func addRepairs(p *steps.Plan, s *session.Session, name string, repairs kube.Objects) {
+	if len(repairs) == 0 {
+		return
+	}
+	step := steps.Always(name, steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return s.API.ApplyAll(ctx, repairs) })
+	p.AddStage(name, func(ctx context.Context) error { return steps.Do(ctx, s, step) })
+}
+
+// PlanKubeadmObjects names those of kubeadm's ConfigMaps and roles that are missing. upload creates them all.
+func (b Builder) PlanKubeadmObjects(ctx context.Context, p *steps.Plan, upload func(context.Context) error) error {
+	missing, err := findDrift(ctx, b.Session.API, p.Summary, render.KubeadmObjects(), false)
+	if len(missing) > 0 {
+		step := steps.Always("restore kubeadm's objects", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return upload(ctx) })
+		p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+package objects
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
+	objects, err := kube.Decode(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: catalog, namespace: default}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: prices}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: till}}`)
+	require.NoError(t, err)
+	var expected []render.Expected
+	for _, object := range objects {
+		expected = append(expected, render.Expected{Object: object, Origin: "the image"})
+	}
+	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {Edited: []string{".data.key"}, Repair: objects[1]}, {Unchecked: errors.New("denied")}}
+
+	summary := plan.NewSummary("shops")
+	require.Equal(t, objects[:1], nameDrift(summary, expected, drifts, false))
+	require.Equal(t, []plan.Change{
+		{Action: "drift: create the missing Deployment default/catalog of the image"},
+		{Action: "drift: revert the edit of ConfigMap prices of the image, at .data.key", Needs: "--force-conflicts"},
+	}, summary.Changes)
+	require.Equal(t, []string{"Pod till of the image could not be checked for edits: denied"}, summary.Notes)
+
+	summary = plan.NewSummary("shops")
+	require.Equal(t, objects[:2], nameDrift(summary, expected, drifts, true))
+	require.Empty(t, summary.Changes[1].Needs)
+
+	addons, others := inManifestOrder(objects[:2], objects[1:2], kube.Objects{objects[2], objects[0]})
+	require.Equal(t, objects[:2], addons)
+	require.Equal(t, objects[2:], others)
+}
+
+func TestARestoredListHasEveryRevokedNodeWithItsNewestEntry(t *testing.T) {
+	newer, err := parseRevokedCopy([]byte("20\n" + `{"version": 1, "nodes": {"a": "", "b": "id"}}`))
+	require.NoError(t, err)
+	older := revokedCopy{modified: 10, nodes: nodeconfig.Removed{"a": "old", "c": ""}}
+	require.Equal(t, nodeconfig.Removed{"a": "", "b": "id", "c": ""}, mergeRevoked([]revokedCopy{newer, {}, older}))
+	_, err = parseRevokedCopy([]byte("20\n{"))
+	require.Error(t, err)
+}

@@ -1,0 +1,154 @@
+package daemons
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// mergeTemplates carries the changes from origin to edited over to next. Where both changed a field,
+// next wins and the field is returned. Versions are not edits: they are always those of next.
+func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
+	origin, edited = canonical(origin), canonical(edited)
+	if resetVersions(edited, origin); SameTemplate(origin, edited) {
+		return next, nil, nil
+	}
+	var fields [3]map[string]any
+	for i, template := range []*corev1.PodTemplateSpec{origin, edited, canonical(next)} {
+		if fields[i], err = runtime.DefaultUnstructuredConverter.ToUnstructured(template); err != nil {
+			return nil, nil, err
+		}
+	}
+	var m merger
+	merged = &corev1.PodTemplateSpec{}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.object("", fields[0], fields[1], fields[2]), merged)
+	return merged, m.conflicts, err
+}
+
+func resetVersions(edited, origin *corev1.PodTemplateSpec) {
+	was := slices.Concat(origin.Spec.InitContainers, origin.Spec.Containers)
+	for _, containers := range [][]corev1.Container{edited.Spec.InitContainers, edited.Spec.Containers} {
+		for i := range containers {
+			c := &containers[i]
+			if old := lists.Find(was, func(old *corev1.Container) bool { return old.Name == c.Name }); old != nil && old.Image != c.Image {
+				c.Image, c.ImagePullPolicy = old.Image, old.ImagePullPolicy // The policy's default depends on the tag.
+			}
+		}
+	}
+	for _, pair := range [][2]map[string]string{{edited.Labels, origin.Labels}, {edited.Annotations, origin.Annotations}} {
+		if has, old := pair[0], pair[1][apps.VersionLabel]; has[apps.VersionLabel] != "" && old != "" {
+			has[apps.VersionLabel] = old
+		}
+	}
+}
+
+// merger is a three-way merge of JSON values, in which nil is a value that is absent.
+type merger struct{ conflicts []string }
+
+func (m *merger) value(path string, origin, edited, next any) any {
+	switch {
+	case reflect.DeepEqual(edited, origin), reflect.DeepEqual(edited, next):
+		return next
+	case reflect.DeepEqual(next, origin):
+		return edited
+	}
+	// A list or a map that one side emptied may still hold what the other added. A named item may not.
+	if isItem := strings.HasSuffix(path, "]"); !isItem || origin != nil && edited != nil && next != nil {
+		if objects, are := allOf[map[string]any](origin, edited, next); are && (edited != nil && next != nil || isStringMap(path)) {
+			return m.object(path, objects[0], objects[1], objects[2])
+		}
+		if items, are := allOf[[]any](origin, edited, next); are {
+			return m.list(path, items[0], items[1], items[2])
+		}
+	}
+	m.conflicts = append(m.conflicts, strings.TrimPrefix(path, "."))
+	return next
+}
+
+func isStringMap(path string) bool {
+	return slices.Contains([]string{".metadata.labels", ".metadata.annotations", ".spec.nodeSelector"}, path)
+}
+
+func (m *merger) object(path string, origin, edited, next map[string]any) map[string]any {
+	merged := map[string]any{}
+	for _, key := range sets.List(sets.KeySet(edited).Insert(slices.Collect(maps.Keys(next))...)) {
+		if value := m.value(path+"."+key, origin[key], edited[key], next[key]); value != nil {
+			merged[key] = value
+		}
+	}
+	return merged
+}
+
+func (m *merger) list(path string, origin, edited, next []any) []any {
+	key := mergeKey(origin, edited, next)
+	if key == "" {
+		// Items that were only appended, as tolerations and arguments are, can be appended again.
+		if len(edited) < len(origin) || len(origin) > 0 && !reflect.DeepEqual(edited[:len(origin)], origin) {
+			m.conflicts = append(m.conflicts, strings.TrimPrefix(path, "."))
+			return next
+		}
+		return slices.Concat(next, lists.Filter(edited[len(origin):], func(item any) bool {
+			return !slices.ContainsFunc(next, func(other any) bool { return reflect.DeepEqual(item, other) })
+		}))
+	}
+	var merged []any
+	was, mine, theirs, seen := byKey(origin, key), byKey(edited, key), byKey(next, key), sets.New[string]()
+	for _, item := range slices.Concat(next, edited) {
+		if name := keyOf(item, key); !seen.Has(name) {
+			seen.Insert(name)
+			if value := m.value(path+"["+name+"]", was[name], mine[name], theirs[name]); value != nil {
+				merged = append(merged, value)
+			}
+		}
+	}
+	return merged
+}
+
+// mergeKey returns the field that tells the items of some lists apart, or "".
+func mergeKey(all ...[]any) string {
+	for _, key := range []string{"mountPath", "containerPort", "name"} {
+		if !slices.ContainsFunc(all, func(items []any) bool {
+			named := byKey(items, key)
+			return len(named) < len(items) || named[""] != nil
+		}) {
+			return key
+		}
+	}
+	return ""
+}
+
+func byKey(items []any, key string) map[string]any {
+	named := map[string]any{}
+	for _, item := range items {
+		named[keyOf(item, key)] = item
+	}
+	return named
+}
+
+func keyOf(item any, key string) string {
+	if fields, _ := item.(map[string]any); fields[key] != nil {
+		return fmt.Sprint(fields[key])
+	}
+	return ""
+}
+
+// allOf converts values that are each a T or absent.
+func allOf[T any](values ...any) (converted []T, ok bool) {
+	for _, value := range values {
+		typed, is := value.(T)
+		if !is && value != nil {
+			return nil, false
+		}
+		converted = append(converted, typed)
+	}
+	return converted, true
+}

@@ -1,0 +1,162 @@
+package kube
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Drift is how an object in the cluster departs from the one that was applied.
+type Drift struct {
+	Missing bool
+	// Edited has the paths of the fields that somebody else has changed or removed.
+	Edited []string
+	// Unchecked is why the API could not say whether the object is edited.
+	Unchecked error
+	// Repair is what to apply to undo the drift.
+	Repair *unstructured.Unstructured
+}
+
+// Drifts returns the drift of each object, and changes nothing. It looks for edits only in the objects
+// whose index exact accepts.
+func (c *Client) Drifts(ctx context.Context, objects Objects, exact func(int) bool) ([]Drift, error) {
+	drifts := make([]Drift, len(objects))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i, object := range objects {
+		group.Go(func() error {
+			live, err := c.placed(object)
+			if err == nil {
+				err = c.Get(ctx, client.ObjectKeyFromObject(live), live)
+			}
+			switch {
+			case IsAbsent(err):
+				drifts[i] = Drift{Missing: true, Repair: object}
+			case err != nil:
+				return err
+			case exact(i) && live.GetDeletionTimestamp() == nil:
+				drifts[i] = c.edits(ctx, object, live)
+			}
+			return nil
+		})
+	}
+	return drifts, group.Wait()
+}
+
+// edits asks the server what applying an object again would undo. A value that differs while yurtadm
+// still owns it is no edit: the server has normalized it, or a chart makes it up at each rendering.
+func (c *Client) edits(ctx context.Context, object, live *unstructured.Unstructured) Drift {
+	wanted := object.DeepCopy()
+	wanted.SetNamespace(live.GetNamespace())
+	isSecret := wanted.GroupVersionKind().GroupKind().String() == "Secret"
+	if isSecret {
+		foldStringData(wanted)
+	}
+	result, err := c.dryRun(ctx, wanted)
+	edited := editedFields(err)
+	if apierrors.IsConflict(err) {
+		result, err = c.dryRun(ctx, wanted, client.ForceOwnership)
+	}
+	if err == nil {
+		edited = append(edited, removedFields("", wanted.Object, result.Object, live.Object)...)
+	}
+	if len(edited) == 0 {
+		return Drift{Unchecked: err}
+	}
+	slices.Sort(edited)
+	if isSecret {
+		keepUnedited(wanted, live, edited)
+	}
+	return Drift{Edited: slices.Compact(edited), Repair: wanted}
+}
+
+func (c *Client) dryRun(ctx context.Context, object *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
+	result := object.DeepCopy()
+	return result, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), append(options, client.DryRunAll)...)
+}
+
+// editedFields returns the fields of an apply's conflict, other than those that controllers are meant
+// to set: an autoscaler's replicas, an aggregated role's rules and an injected CA.
+func editedFields(err error) (fields []string) {
+	conflict, is := errors.AsType[*apierrors.StatusError](err)
+	if !is || conflict.ErrStatus.Details == nil {
+		return nil
+	}
+	for _, cause := range conflict.ErrStatus.Details.Causes {
+		by := func(manager string) bool { return strings.Contains(cause.Message, fmt.Sprintf("with %q", manager)) }
+		intended := by(Manager) || by("kube-controller-manager") || by("clusterrole-aggregation-controller") || strings.HasSuffix(cause.Field, ".caBundle")
+		if cause.Type == metav1.CauseTypeFieldManagerConflict && !intended {
+			fields = append(fields, cause.Field)
+		}
+	}
+	return fields
+}
+
+// removedFields returns the paths of wanted that are in an apply's result and not in the live object.
+// Nobody owns a removed field, so it causes no conflict.
+func removedFields(path string, wanted, result, live any) (paths []string) {
+	if wanted == nil || result == nil {
+		return nil
+	}
+	switch result := result.(type) {
+	case map[string]any:
+		wantedFields, _ := wanted.(map[string]any)
+		liveFields, _ := live.(map[string]any)
+		for _, key := range slices.Sorted(maps.Keys(wantedFields)) {
+			paths = append(paths, removedFields(path+"."+key, wantedFields[key], result[key], liveFields[key])...)
+		}
+		if len(result) > 0 {
+			return paths
+		}
+	case []any:
+		liveItems, _ := live.([]any)
+		if len(result) > len(liveItems) {
+			return []string{path}
+		}
+		// Items that others have added shift the positions, so the result stands in for wanted.
+		for i := 0; len(result) == len(liveItems) && i < len(result); i++ {
+			paths = append(paths, removedFields(fmt.Sprintf("%s[%d]", path, i), result[i], result[i], liveItems[i])...)
+		}
+		return paths
+	}
+	if live == nil {
+		return []string{path}
+	}
+	return nil
+}
+
+// foldStringData does to a Secret what the server would, since edits are made to data.
+func foldStringData(secret *unstructured.Unstructured) {
+	texts, _ := secret.Object["stringData"].(map[string]any)
+	data, _ := secret.Object["data"].(map[string]any)
+	if data == nil {
+		data = map[string]any{}
+	}
+	for key, value := range texts {
+		text, _ := value.(string)
+		data[key] = base64.StdEncoding.EncodeToString([]byte(text))
+		secret.Object["data"] = data
+	}
+	delete(secret.Object, "stringData")
+}
+
+// keepUnedited spares a password that a chart has made up, when another part of its Secret is repaired.
+func keepUnedited(secret, live *unstructured.Unstructured, edited []string) {
+	data, _ := secret.Object["data"].(map[string]any)
+	liveData, _ := live.Object["data"].(map[string]any)
+	for key := range data {
+		if value, has := liveData[key]; has && !slices.Contains(edited, ".data."+key) {
+			data[key] = value
+		}
+	}
+}
