@@ -230,7 +230,10 @@ func (i identity) lostLockStopsDrain(t *testing.T) {
 	unblock := i.blockDrain(t, "edge2")
 	members, with := i.membership(t), i.export(t)
 	prune := i.startPrune(t, "edge2")
+	// Otherwise it would free the other locks as soon as it has lost the first.
+	require.True(t, hold(t, prune.Process))
 	i.loseLock(t)
+	require.NoError(t, prune.Process.Signal(syscall.SIGCONT))
 	requireLostLock(t, prune)
 	require.Equal(t, members, i.membership(t))
 

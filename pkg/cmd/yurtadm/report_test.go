@@ -84,7 +84,17 @@ func TestTheShellCompletesClusters(t *testing.T) {
 }
 
 func TestALostAPIGetsTheNextStep(t *testing.T) {
-	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}, apierrors.NewForbidden(schema.GroupResource{}, "", io.EOF)} {
+	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}, forbidden("kubernetes-admin")} {
 		require.ErrorContains(t, outcome(t.Context(), fmt.Errorf("store the record: %w", lost)), "run the same command again")
 	}
+}
+
+func forbidden(user string) error {
+	return apierrors.NewForbidden(schema.GroupResource{Resource: "secrets"}, "", fmt.Errorf(`User %q cannot list resource "secrets"`, user))
+}
+
+func TestAMissingPermissionIsNotBlamedOnAControlPlane(t *testing.T) {
+	text := outcome(t.Context(), forbidden("reader")).Error()
+	require.Contains(t, text, `cannot list resource "secrets"`+"\nthis user may not")
+	require.NotContains(t, text, "starts")
 }

@@ -76,7 +76,8 @@ func (c *change) planControlPlanes(ctx context.Context) error {
 		h := c.hosts[move.Address]
 		c.plan.Summary.Add(h.Address, fmt.Sprintf("move the etcd member of %s from %s to %s, and reissue its certificates", h.Name(), move.From, move.To))
 		c.plan.AddStage("move "+h.Name(), func(ctx context.Context) error {
-			return c.runAndStore(ctx, h, c.controlPlanes().MoveSteps(h, move.Etcd))
+			label := c.provision().LabelNodes([]*session.Host{h}, c.current.Record)
+			return c.runAndStore(ctx, h, append(c.controlPlanes().MoveSteps(h, move.Etcd), label))
 		})
 	}
 	if err := c.planStaying(ctx); err != nil {

@@ -48,6 +48,7 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 			} else {
 				nodes = append(nodes, removal)
 			}
+		case !h.Has.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
 		case !h.Has.BelongsTo(observed.CACertHash):
 			refuse("is no host of the cluster " + record.Spec.Name + "\nyurtadm config export lists those")
 		case record.HostOf(h.Has.Node()) != nil && (observed.MemberOf(h) != nil || !observed.IsRevoked(h)):

@@ -4,13 +4,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
@@ -29,4 +32,26 @@ func TestKubeletSettingsReachNodesAsTyped(t *testing.T) {
 	var arrived kubelet.KubeletConfiguration
 	require.NoError(t, yaml.Unmarshal([]byte(offer.Settings[0].Text), &arrived))
 	require.Equal(t, spec.Kubelet.ProviderID, arrived.ProviderID)
+}
+
+func TestADaemonIsCreatedWithItsPoolsPins(t *testing.T) {
+	imageOf := func(tag string) *image.Image {
+		return &image.Image{Daemons: []image.Manifest{{YAML: `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet,
+ metadata: {name: agent, namespace: shop}, spec: {template: {spec: {containers: [{name: agent, image: "agent:` + tag + `"}]}}}}`}}}
+	}
+	objects, err := pinnedDaemons(&state.Desired{
+		Record: &state.Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "ahead"}, {Name: "same"}, {Name: "unpinned"}}}},
+		Image:  imageOf("1"), Pinned: map[string]*source.Cluster{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
+	})
+	require.NoError(t, err)
+	require.Len(t, objects, 1)
+	d := daemons.Ref("", "")
+	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[0].Object, d.UnitedDaemonSet))
+	d.Base = d.Spec.Template
+	for pool, version := range map[string]string{"ahead": "2", "same": "1", "unpinned": "1"} {
+		template, err := d.Template(daemons.Pool{Name: pool})
+		require.NoError(t, err)
+		require.Equal(t, version, apps.Version(template), pool)
+		require.False(t, d.HasUserPatch(daemons.Pool{Name: pool}), pool)
+	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -153,7 +154,8 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 func (s *Session) copyRecord(ctx context.Context) {
 	text, _ := json.Marshal(s.secret.Data)
 	var wg sync.WaitGroup
-	for _, h := range s.lock.hosts() {
+	// A node may have taken over a control plane's address.
+	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Has.IsNode() }) {
 		wg.Go(func() {
 			// A host gets nothing before its state has been saved for a later reset.
 			managed, err := host.Holds(ctx, h.Conn, `[ -d "$1" ]`, state.ConfigDir)

@@ -88,6 +88,9 @@ func (o ObservedHost) Node() string {
 	return o.Identity.Node
 }
 
+// IsNode reports whether a host was set up as a node that is no control plane.
+func (o ObservedHost) IsNode() bool { return o.Config != nil && !o.Config.ServeStore }
+
 // SameMachine reports whether two addresses may lead to one machine.
 func (o ObservedHost) SameMachine(other ObservedHost) bool {
 	if o.Err != nil || other.Err != nil {
@@ -131,7 +134,8 @@ func IdentifyCluster(asked ClusterID, planes []*Host) (ClusterID, error) {
 		if asked.CACertHash != "" {
 			return found.CACertHash == asked.CACertHash
 		}
-		return found.Name == "" || found.Name == asked.Name
+		// A control plane has no name early in its install. A node may never have one, so it proves nothing.
+		return found.Name == asked.Name || found.Name == "" && !h.Has.IsNode()
 	})
 	switch {
 	case len(planes) == 0:

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func planeOf(address, name, caCertHash string) *Host {
@@ -35,6 +36,11 @@ func TestAClusterIsItsCA(t *testing.T) {
 	require.ErrorContains(t, err, "c belongs to the cluster masts (CA 3), not to shops.")
 	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{shops, namesake})
 	require.ErrorContains(t, err, "b belongs to the cluster shops (CA 2)")
+
+	tokenNode := planeOf("d", "", "4")
+	tokenNode.Has.Config = &nodeconfig.Config{}
+	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{tokenNode})
+	require.ErrorContains(t, err, "d belongs to the cluster unnamed (CA 4), not to shops.")
 }
 
 func TestAFingerprintOutlivesAResetAndFitsNoOtherMachine(t *testing.T) {

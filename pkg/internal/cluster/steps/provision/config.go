@@ -1,38 +1,73 @@
 package provision
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"errors"
+	"io/fs"
 	"slices"
+
+	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // WriteHostConfig tells a host who it is, and how to reach the cluster.
 func (b Builder) WriteHostConfig(on []*session.Host) *steps.Step {
-	return steps.WriteFiles("write the host's settings", on, func(h *session.Host) *steps.FileSet {
-		var set steps.FileSet
-		config := nodeconfig.Config{
-			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Has.IP,
-			ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Want.Edge, CRISocket: h.Want.CRISocket,
+	return &steps.Step{
+		Name: "write the host's settings", On: on,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			set, err := b.hostFiles(ctx, h)
+			if err != nil {
+				return false, err
+			}
+			return set.InPlace(ctx, h)
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			set, err := b.hostFiles(ctx, h)
+			if err != nil {
+				return err
+			}
+			return host.Sync(ctx, h.Conn, set.Files...)
+		},
+	}
+}
+
+// hostFiles reads a running node's settings again, and leaves them out if they are right: yurt-node may
+// change their list of control planes at any time.
+func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
+	config := nodeconfig.Config{
+		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Has.IP,
+		ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Want.Edge, CRISocket: h.Want.CRISocket,
+	}
+	var has []byte
+	if h.ControlPlane {
+		config.ControlPlanes = b.Desired.Record.Endpoints()
+	} else if config.Forwarded = h.Want.Forwarded != nil; config.Forwarded {
+		config.ControlPlanes = h.Want.Forwarded
+	} else if h.Has.Config != nil && h.Has.KubeletCert != nil {
+		if has, err = host.ReadFile(ctx, h.Conn, nodeconfig.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
-		if h.ControlPlane {
-			config.ControlPlanes = b.Desired.Record.Endpoints()
-		} else if config.Forwarded = h.Want.Forwarded != nil; config.Forwarded {
-			config.ControlPlanes = h.Want.Forwarded
-		} else if h.Has.Config != nil && h.Has.KubeletCert != nil && slices.ContainsFunc(h.Has.Config.ControlPlanes, b.Desired.Shared.HasEndpoint) {
-			config.ControlPlanes = h.Has.Config.ControlPlanes // yurt-node keeps them current.
+		if own, err := nodeconfig.Parse(has); err == nil && slices.ContainsFunc(own.ControlPlanes, b.Desired.Shared.HasEndpoint) {
+			config.ControlPlanes = own.ControlPlanes
 		}
-		steps.AddYAML(&set, state.IdentityFile, b.identity(h))
-		steps.AddYAML(&set, nodeconfig.File, config)
-		set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
-		if h.Want.KeepPlugins {
-			set.AddLines(nodeconfig.KeepPluginsFile)
-		}
-		return &set
-	})
+	}
+	var set steps.FileSet
+	steps.AddYAML(&set, state.IdentityFile, b.identity(h))
+	if wants, err := yaml.Marshal(config); err != nil || !bytes.Equal(has, wants) {
+		set.Add(nodeconfig.File, 0o644, wants, err)
+	}
+	set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
+	if h.Want.KeepPlugins {
+		set.AddLines(nodeconfig.KeepPluginsFile)
+	}
+	return &set, nil
 }
 
 func (b Builder) identity(h *session.Host) state.Identity {

@@ -1,0 +1,66 @@
+package pools
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
+	pool := daemons.Pool{Name: "one"}
+	movedAt := func(name string, second int64) daemons.Daemon {
+		d := daemons.Ref("ns", name)
+		d.Base = &corev1.PodTemplateSpec{}
+		_, err := d.Pin(pool, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{HostPID: true}}, nil)
+		require.NoError(t, err)
+		d.SetLastMove(pool, daemons.Move{At: time.Unix(second, 0)})
+		return d
+	}
+	all := []daemons.Daemon{movedAt("earlier", 1), movedAt("agent", 2), movedAt("cni", 2), movedAt("single", 3), daemons.Ref("ns", "unmoved")}
+	v2 := &state.ImageRef{Name: "v2"}
+	record := &state.Record{
+		Spec:  &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: pool.Name, Image: "v2.tar"}}},
+		Pools: []state.Pins{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
+	}
+	undo := func(d daemons.Daemon) state.Pins {
+		noteUndo(record, pool, all, []*move{{pool: pool, daemon: d, differs: true}})
+		return record.Pins(pool.Name)
+	}
+	require.Equal(t, state.Pins{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))
+	require.Equal(t, state.Pins{Name: pool.Name, Image: v2, Daemons: []string{"ns/agent", "ns/single"}}, undo(all[1]))
+	require.Equal(t, state.Pins{Name: pool.Name, Daemons: []string{"ns/agent", "ns/cni", "ns/earlier", "ns/single"}}, undo(all[2]))
+	require.Empty(t, record.Pool(pool.Name).Image)
+}
+
+func TestWhatAPoolCannotMoveIsNamed(t *testing.T) {
+	edition := func(text string) *image.Image {
+		file := func(path string) image.File {
+			f := image.File{Path: path}
+			f.Digest.Hex = text
+			return f
+		}
+		catalog, same := image.Application{Name: "catalog"}, image.Application{Name: "same"}
+		return &image.Image{
+			Applications: []image.Application{catalog, same},
+			Workspace:    map[string][]image.File{"amd64": {file(catalog.Dir() + "/all.yaml"), {Path: same.Dir() + "/all.yaml"}}},
+			Files:        map[string][]image.File{"amd64": {file("/etc/till.conf"), file(state.ProgramDir + "kubelet"), {Path: "/etc/same.conf"}}},
+			Manifests: []image.Manifest{
+				{YAML: "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: prices, namespace: shop}, data: {key: " + text + "}}"},
+				{YAML: "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: only-" + text + "}}"},
+			},
+		}
+	}
+	names, err := unmoved(edition("first"), edition("second"))
+	require.NoError(t, err)
+	require.Equal(t, []string{"the application catalog", "the file /etc/till.conf", "ConfigMap shop/prices"}, names)
+	names, err = unmoved(edition("first"), edition("first"))
+	require.NoError(t, err)
+	require.Empty(t, names)
+}

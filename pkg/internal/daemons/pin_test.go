@@ -1,0 +1,151 @@
+package daemons
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+)
+
+// version returns the base as another image would have it.
+func version(d Daemon, tag string) *corev1.PodTemplateSpec {
+	next := d.Base.DeepCopy()
+	next.Labels[apps.VersionLabel], next.Spec.Containers[0].Image = tag, "agent:"+tag
+	next.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "MODE", Value: tag}}
+	return next
+}
+
+func pin(t *testing.T, d Daemon, pool Pool, want *corev1.PodTemplateSpec) (dropped []string) {
+	dropped, err := d.Pin(pool, want, nil)
+	require.NoError(t, err)
+	d.SetLastMove(pool, Move{At: time.Unix(1, 0)})
+	return dropped
+}
+
+// editByHand changes a pool's whole template, as kubectl edit would.
+func editByHand(t *testing.T, d Daemon, pool Pool, edit func(*corev1.PodSpec)) {
+	edited := template(t, d, pool)
+	edit(&edited.Spec)
+	patch, err := apps.ReplacePatch(edited)
+	require.NoError(t, err)
+	d.Own(pool).Patch = patch
+}
+
+func addVolume(spec *corev1.PodSpec) {
+	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "mine", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	spec.Containers[0].VolumeMounts = append(spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "mine", MountPath: "/mine"})
+}
+
+func requireRuns(t *testing.T, d Daemon, pool Pool, want *corev1.PodTemplateSpec, edits ...func(*corev1.PodSpec)) {
+	t.Helper()
+	want = want.DeepCopy()
+	for _, edit := range edits {
+		edit(&want.Spec)
+	}
+	require.Equal(t, canonical(want), canonical(template(t, d, pool)))
+}
+
+func TestEditsOfAPinnedTemplateOutlastEveryMove(t *testing.T) {
+	d, pool := daemon(t, ""), Pool{Name: "one"}
+	require.Empty(t, pin(t, d, pool, version(d, "2")))
+	editByHand(t, d, pool, addVolume)
+	earlier := template(t, d, pool)
+
+	require.Empty(t, pin(t, d, pool, version(d, "3")))
+	requireRuns(t, d, pool, version(d, "3"), addVolume)
+
+	require.NoError(t, d.Revert(pool, earlier, nil))
+	requireRuns(t, d, pool, version(d, "2"), addVolume)
+
+	for range 2 {
+		dropped, err := d.Unpin(pool, nil)
+		require.NoError(t, err)
+		require.Empty(t, dropped)
+		require.False(t, d.Pinned(pool))
+		requireRuns(t, d, pool, d.Base, addVolume)
+	}
+
+	require.NoError(t, d.Hold(pool))
+	held := d.Base
+	d.SetBase(version(d, "4"))
+	d.Base = d.Spec.Template
+	requireRuns(t, d, pool, held, addVolume)
+	_, err := d.Unpin(pool, nil)
+	require.NoError(t, err)
+	requireRuns(t, d, pool, version(d, "4"), addVolume)
+}
+
+func TestAnEditThatTheImageAlsoChangesGivesWayAndIsNamed(t *testing.T) {
+	d, pool := daemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, version(d, "2"))
+	editByHand(t, d, pool, func(spec *corev1.PodSpec) { spec.Containers[0].Env[0].Value, spec.HostPID = "mine", true })
+	require.Equal(t, []string{"spec.containers[agent].env[MODE].value"}, pin(t, d, pool, version(d, "3")))
+	requireRuns(t, d, pool, version(d, "3"), func(spec *corev1.PodSpec) { spec.HostPID = true })
+}
+
+func TestAUsersOwnPatchLosesOnlyWhatIsNamed(t *testing.T) {
+	pool := Pool{Name: "one"}
+	for patch, want := range map[string][]string{
+		`{spec: {hostPID: true}}`: nil,
+		`{spec: {hostPID: true, containers: [{name: side, image: "side:9"}]}}`:   {"the containers' images"},
+		`{$patch: replace, spec: {containers: [{name: mine, image: "mine:1"}]}}`: {"the whole template"},
+	} {
+		d := daemon(t, "subsets: [{name: one, pool: one, patch: "+patch+"}]")
+		keepsHostPID := !d.Pinned(pool)
+		require.Equal(t, want, pin(t, d, pool, version(d, "2")), patch)
+		requireRuns(t, d, pool, version(d, "2"), func(spec *corev1.PodSpec) { spec.HostPID = keepsHostPID })
+	}
+}
+
+func TestUnpinAndRemovePoolLeaveNoTrace(t *testing.T) {
+	d, pool := daemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, version(d, "2"))
+	require.NoError(t, d.SetImage(pool, "side", "side:5"))
+	_, err := d.Unpin(pool, nil)
+	require.NoError(t, err)
+	require.Nil(t, d.Subset(pool).Patch)
+	d.RemovePool(pool)
+	require.Empty(t, d.Spec.Subsets)
+	require.Empty(t, d.Annotations)
+}
+
+func TestTheOriginOfAReleasedPinIsTheRevisionOfItsMove(t *testing.T) {
+	d, moved := daemon(t, ""), time.Unix(1000, 0)
+	edited := version(d, "2")
+	addVolume(&edited.Spec)
+	history := []apps.HistoryEntry{
+		{Template: d.Base, Created: metav1.NewTime(moved.Add(-time.Hour))},
+		{Template: version(d, "2"), Created: metav1.NewTime(moved.Add(time.Second))},
+		{Template: edited, Created: metav1.NewTime(moved.Add(time.Hour))},
+	}
+	require.Equal(t, version(d, "2"), revisionOfMove(history, moved))
+}
+
+func TestAStampReachesEverySubsetAndMovesNoVersion(t *testing.T) {
+	d, pinned, other := daemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
+	pin(t, d, pinned, version(d, "2"))
+	require.NoError(t, d.SetStamp("7"))
+	d.Base = d.Spec.Template
+	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "rest": "1"} {
+		has := template(t, d, Pool{Name: pool})
+		require.Equal(t, []string{"7", want}, []string{has.Annotations[stampAnnotation], apps.Version(has)}, pool)
+	}
+	pin(t, d, pinned, version(d, "3"))
+	require.Equal(t, "7", template(t, d, pinned).Annotations[stampAnnotation])
+}
+
+func TestAnotherTemplateSupersedesARollout(t *testing.T) {
+	d, pool := daemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, version(d, "2"))
+	rollout := d.InPool(pool)
+	pin(t, d, Pool{Name: "two"}, version(d, "3"))
+	d.Own(pool).Paused = true
+	require.NoError(t, rollout.checkTarget())
+	d.RemovePatch(pool)
+	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change asks for 1")
+	require.NoError(t, d.LatestInPool(pool).checkTarget())
+}
