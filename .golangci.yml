@@ -38,7 +38,8 @@ linters:
             - "!**/pkg/internal/cluster/**"
             - "!**/pkg/internal/controller/**"
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: only commands use it}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster$, desc: only commands use it}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/controller, desc: only commands use it}
         state-imports-nothing:
           list-mode: lax
@@ -46,7 +47,7 @@ linters:
           allow:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}
         plan-and-render-import-state:
           list-mode: lax
           files: ["**/pkg/internal/cluster/plan/**", "**/pkg/internal/cluster/render/**"]
@@ -54,7 +55,7 @@ linters:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/failure
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}
         session-imports-state:
           list-mode: lax
           files: ["**/pkg/internal/cluster/session/**"]
@@ -63,7 +64,7 @@ linters:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/state
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/render
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}
         status-only-reads:
           list-mode: lax
           files: ["**/pkg/internal/cluster/status/**", "**/pkg/internal/cluster/support/**"]
@@ -74,7 +75,7 @@ linters:
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/session
             - github.com/yurtadm/yurtadm/pkg/internal/cluster/status
           deny:
-            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster, desc: docs/architecture.md gives the import directions}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: docs/architecture.md gives the import directions}
         only-commands-import-the-top:
           files: ["**/pkg/internal/cluster/*/**"]
           deny:
@@ -85,6 +86,10 @@ linters:
           files: ["**/pkg/internal/cluster/steps/**", "**/pkg/internal/cluster/pools/**", "**/pkg/internal/cluster/tokens/**", "**/pkg/internal/cluster/selfjoin/**"]
           deny:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/status, desc: only commands use it}
+        steps-sit-below-pools:
+          files: ["**/pkg/internal/cluster/steps/**"]
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/pools, desc: docs/architecture.md gives the import directions}
         cluster-planner-is-pure:
           files: ["**/pkg/internal/cluster/plan/**", "**/pkg/internal/cluster/state/**", "!$test"]
           deny:

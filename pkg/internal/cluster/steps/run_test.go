@@ -47,7 +47,7 @@ func TestNoStepOrStageActsOnceItsContextHasEnded(t *testing.T) {
 	lost, acted := errors.New("lock lost"), false
 	act := func(context.Context, *session.Host) error {
 		acted = true
-		return nil
+		return errors.New("acted without the lock")
 	}
 	lose := func(context.Context, *session.Host) error {
 		cancel(lost)

@@ -117,8 +117,8 @@ func (a *Applications) install(name string, which func(launch.Step) bool) *steps
 					return fmt.Errorf("%s: %w", step.Name, err)
 				}
 				err := a.session.EditRecord(ctx, func(stored *state.Record) {
-					others := lists.Filter(stored.Launched, func(l state.Launched) bool { return l.Name != step.Name })
-					stored.Launched = append(others, state.Launched{Name: step.Name, Inputs: step.Inputs})
+					stored.Launched = lists.Filter(stored.Launched, func(l state.Launched) bool { return l.Name != step.Name })
+					stored.Launched = append(stored.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
 				})
 				if err != nil {
 					return err
