@@ -72,6 +72,27 @@ func TestAnInheritedAddressIsRefused(t *testing.T) {
 	})
 }
 
+func TestAnInterruptedResetGoesOnWithTheHostsThatAreLeft(t *testing.T) {
+	eachFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
+		named := []string{file.Hosts[3].Address, file.Hosts[4].Address}
+		first, err := ResetHosts(named, f.observe(nil))
+		require.NoError(t, err)
+		before := f.record.Clone()
+		f.remove(t, first.Removals[0], nil)
+		f.record.ForgetNode(first.Removals[0].Member.Node)
+		f.record.Advance(before, false)
+
+		second, err := ResetHosts(named, f.observe(file.Hosts))
+		require.NoError(t, err)
+		require.Equal(t, first.Removals[1:], second.Removals)
+		require.Empty(t, second.Leftovers)
+
+		stranger := f.addMachine().ip.String()
+		_, err = ResetHosts([]string{stranger}, f.observe([]clusterfile.Host{{Address: stranger}}))
+		require.ErrorContains(t, err, "is no host of the cluster")
+	})
+}
+
 func TestAControlPlaneWithANewIPAddressKeepsItsMember(t *testing.T) {
 	eachFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		plane := f.machines[1]
