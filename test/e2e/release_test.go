@@ -128,7 +128,7 @@ func (s *site) awaitRollout(t *testing.T, pool, daemon string, reached func(subs
 
 func (r fromRelease) showStatus(t *testing.T) {
 	require.Contains(t, r.yurtadm(t, "status"), "Cluster shops")
-	st := r.awaitFinding(t, time.Now().Add(2*time.Minute), expected{code: "NodeNotReady", subject: "token1"})
+	st := r.awaitFindings(t, expected{code: "NodeNotReady", subject: "token1"})
 	require.Len(t, st.Nodes, 5)
 	for _, node := range st.Nodes {
 		require.Equal(t, node.Name != "token1", node.Ready, node.Name)

@@ -39,6 +39,7 @@ func testReporting(t *testing.T) {
 		chapter{"apply waits for every kube-proxy", r.kubeProxySettings},
 		chapter{"status names an unfinished apply", r.unfinishedApply},
 		chapter{"status names faults of nodes and workloads", r.faults},
+		chapter{"status names a kubelet in a crash loop", r.crashingKubelet},
 		chapter{"status names deleted objects", r.deletedObjects},
 	)
 }
@@ -277,31 +278,31 @@ func (e expected) in(st status) *finding {
 	return nil
 }
 
-// awaitFinding returns the first status that has a finding. It looks once even after the deadline.
-func (s *site) awaitFinding(t *testing.T, deadline time.Time, want expected) (st status) {
+// awaitFindings returns the first status that has all the findings. Its wait outlasts the grace for transient states.
+func (s *site) awaitFindings(t *testing.T, all ...expected) (st status) {
 	t.Helper()
-	eventually(t, time.Until(deadline), func() error {
-		if st = s.status(t); want.in(st) == nil {
+	eventually(t, 3*time.Minute, func() error {
+		st = s.status(t)
+		if lacking := slices.DeleteFunc(slices.Clone(all), func(want expected) bool { return want.in(st) != nil }); len(lacking) > 0 {
 			time.Sleep(2 * time.Second)
-			return fmt.Errorf("status lacks %+v, and has %+v", want, st.Findings)
+			return fmt.Errorf("status lacks %+v, and has %+v", lacking, st.Findings)
 		}
 		return nil
 	})
-	found := want.in(st)
-	require.True(t, found.Severity != "" && found.Cause != "" && found.NextStep != "", "the finding lacks its severity, cause or next step: %+v", found)
+	for _, found := range st.Findings {
+		require.True(t, found.Severity != "" && found.Cause != "" && found.NextStep != "", "the finding lacks its severity, cause or next step: %+v", found)
+	}
 	return st
 }
 
-// requireFindings has a subtest for each finding. They share one wait, which outlasts the grace for transient states.
-func (r reporting) requireFindings(t *testing.T, all ...expected) {
-	deadline := time.Now().Add(150 * time.Second)
-	for _, want := range all {
-		t.Run(strings.TrimSpace(want.code+" "+want.subject), func(t *testing.T) { r.awaitFinding(t, deadline, want) })
-	}
+// requireFindings also checks the text and the exit status.
+func (r reporting) requireFindings(t *testing.T, all ...expected) status {
+	st := r.awaitFindings(t, all...)
+	assert.NotEmpty(t, st.Problems)
 	status, out := r.exitStatus(t, "status", "--exit-code")
 	assert.Equal(t, 2, status)
 	assert.NotContains(t, out, "Nothing is wrong")
-	assert.NotEmpty(t, r.status(t).Problems)
+	return st
 }
 
 func (r reporting) unfinishedApply(t *testing.T) {
@@ -321,12 +322,28 @@ func (r reporting) unfinishedApply(t *testing.T) {
 	r.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
 }
 
+const kubeletDropIn = "/etc/kubernetes/kubelet.conf.d/99-test.conf"
+
+func (r reporting) setKubeletConfig(t *testing.T, host, field string) {
+	r.on(t, host, fmt.Sprintf("printf '%%s\\n' 'apiVersion: kubelet.config.k8s.io/v1beta1' 'kind: KubeletConfiguration' '%s' >%s; systemctl restart kubelet", field, kubeletDropIn))
+}
+
+func (r reporting) resetKubeletConfig(t *testing.T, host string) {
+	r.on(t, host, "rm "+kubeletDropIn+"; systemctl restart kubelet")
+}
+
+func (r reporting) crashingKubelet(t *testing.T) {
+	// The kubelet finds that this exceeds the disk only after it has renewed its Lease.
+	r.setKubeletConfig(t, "edge2", "evictionHard: {nodefs.available: 1000Ti}")
+	r.requireFindings(t, expected{"KubeletCrashing", "edge2"})
+	r.resetKubeletConfig(t, "edge2")
+}
+
 func (r reporting) faults(t *testing.T) {
 	const (
 		web = "example.com/web:7"
 		// containerd makes a folder here for each container, and none for a sandbox.
 		containerState = "/run/containerd/io.containerd.grpc.v1.cri/containers"
-		pressure       = "/etc/kubernetes/kubelet.conf.d/99-pressure.conf"
 		superAdmin     = "/etc/kubernetes/super-admin.conf"
 	)
 	r.apply(t, deployment("evicted", web, scheduledOn("edge2"), ""))
@@ -342,13 +359,12 @@ func (r reporting) faults(t *testing.T) {
 			kubeadm certs renew super-admin.conf --config /dev/stdin`)
 	r.kubectl(t, "cordon", "edge1")
 	r.setAddress(t, "edge1", freeAddress)
-	r.on(t, "edge2", `printf '%s\n' 'apiVersion: kubelet.config.k8s.io/v1beta1' 'kind: KubeletConfiguration' 'evictionHard: {nodefs.available: 1000Ti}' >`+pressure+`
-		systemctl restart kubelet`)
+	r.setKubeletConfig(t, "edge2", "evictionHard: {nodefs.available: 99.9%}")
 	r.on(t, "edge3", "mount -t tmpfs -o nr_inodes=1 none "+containerState)
 	r.kubectl(t, "delete", "pods", "-A", "--field-selector=spec.nodeName=edge3", "--wait=false")
 	r.apply(t, deployment("uncreatable", web, "nodeName: edge3,", ""))
 
-	r.requireFindings(t,
+	st := r.requireFindings(t,
 		expected{"ContainerCreateFailing", "uncreatable"},
 		expected{"SystemPodNotRunning", "edge3"},
 		expected{"NodePressure", "edge2"},
@@ -360,14 +376,13 @@ func (r reporting) faults(t *testing.T) {
 		expected{"NodeAddressStale", "edge1"},
 		expected{"CertificateExpiring", "super-admin.conf"},
 	)
-	if found := (expected{"NodePressure", "edge2"}).in(r.status(t)); found != nil {
-		assert.Equal(t, []string{"one", "edge2"}, []string{found.Pool, found.Node})
-		assert.Contains(t, found.Cause, "DiskPressure")
-		assert.NotEmpty(t, found.Since)
-	}
+	pressure := expected{"NodePressure", "edge2"}.in(st)
+	assert.Equal(t, []string{"one", "edge2"}, []string{pressure.Pool, pressure.Node})
+	assert.Contains(t, pressure.Cause, "DiskPressure")
+	assert.NotEmpty(t, pressure.Since)
 
 	r.on(t, "cp1", "mv /root/super-admin.conf "+superAdmin)
-	r.on(t, "edge2", "rm "+pressure+"; systemctl restart kubelet")
+	r.resetKubeletConfig(t, "edge2")
 	r.on(t, "edge3", "umount "+containerState)
 	r.kubectl(t, "delete", "deployment/evicted", "deployment/crashing", "deployment/misspelled", "deployment/uncreatable", "pvc/receipts")
 	r.kubectl(t, "uncordon", "edge1")

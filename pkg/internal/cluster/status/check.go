@@ -48,7 +48,7 @@ func (o *observed) status() *Status {
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
 		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkMissing(),
-		o.checkNodes(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkPods(), o.checkClaims(),
+		o.checkNodes(), o.checkKubelets(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkPods(), o.checkClaims(),
 		o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
 	)
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })

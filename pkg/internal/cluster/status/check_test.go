@@ -109,6 +109,15 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 			o.daemons[0].Status.Subsets[0].Phase, o.daemons[0].Status.Subsets[0].TargetRevision = phase, revision
 		}
 	}
+	kubeletStarts := func(count int, apart, last time.Duration) func(*observed) {
+		return func(o *observed) {
+			starts := make([]time.Time, count)
+			for i := range starts {
+				starts[i] = ago(last + time.Duration(i)*apart).Time
+			}
+			o.kubeletStarts = map[string][]time.Time{"edge1": starts}
+		}
+	}
 	for _, test := range []struct {
 		name string
 		want Code
@@ -126,6 +135,10 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		}},
 		{"pressure", NodePressure, pressure(old)},
 		{"recent pressure", none, pressure(recent)},
+		{"kubelet in a crash loop", KubeletCrashing, kubeletStarts(40, 2*time.Second, 0)},
+		{"kubelet that has just begun to crash", none, kubeletStarts(10, 2*time.Second, 0)},
+		{"kubelet that has recovered", none, kubeletStarts(40, 2*time.Second, time.Minute)},
+		{"kubelet that an upgrade restarted", none, kubeletStarts(3, recent, recent)},
 		{"cordon", NodeCordoned, func(o *observed) { o.nodes[0].Spec.Unschedulable = true }},
 		{"deleted Node", NodeMissing, func(o *observed) { o.nodes = o.nodes[1:] }},
 		{"nodes that could not be listed", none, func(o *observed) { o.nodes, o.nodesListed = nil, false }},

@@ -28,6 +28,7 @@ const (
 	EtcdNearQuota          Code = "EtcdNearQuota"
 	ImagePullFailing       Code = "ImagePullFailing"
 	KubeletConfigStale     Code = "KubeletConfigStale"
+	KubeletCrashing        Code = "KubeletCrashing"
 	NodeAddressStale       Code = "NodeAddressStale"
 	NodeCordoned           Code = "NodeCordoned"
 	NodeMissing            Code = "NodeMissing"

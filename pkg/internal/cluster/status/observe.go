@@ -35,6 +35,8 @@ type observed struct {
 	pods        []corev1.Pod
 	claims      []corev1.PersistentVolumeClaim
 	classes     []storagev1.StorageClass
+	// kubeletStarts has the times by node.
+	kubeletStarts map[string][]time.Time
 	// missing are the objects of the spec and its images that the API lacks.
 	missing kube.Objects
 
@@ -64,6 +66,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 		wg.Go(func() { o.try("the pools", o.listPools(ctx, s)) })
 		wg.Go(func() { o.observePods(ctx, s) })
 		wg.Go(func() { o.try("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
+		wg.Go(func() { o.try("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeRecord(ctx, s) })
 	}
 	if o.record != nil {

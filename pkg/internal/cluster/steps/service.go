@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -49,10 +50,17 @@ func (s *Service) files(h *session.Host) (*FileSet, string) {
 const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
 `
 
-// EnableUnit begins a script whose first argument is a unit to start at each boot.
+// EnableUnit begins a script whose first argument is a unit to start at each boot. A reload is slow,
+// and a unit that systemd has not read before needs none.
 const EnableUnit = `systemctl -q enable --no-reload "$1"
 sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
+[ "$(systemctl show -p NeedDaemonReload --value "$1")" = no ] || systemctl daemon-reload
 `
+
+// startUnit takes a unit, its stamp, and whether to restart it in any case. NeedDaemonReload goes by
+// the files' times, so it misses a change after the clock was set back; the stamp does not.
+const startUnit = runsWithStamp + EnableUnit + `systemctl show -p Environment --value "$1" | grep -qF "$2" || systemctl daemon-reload
+if [ "$3" = true ] || ! running "$1" "$2"; then systemctl restart "$1"; fi`
 
 // RunService is a step that has a service running on its current files, now and after a reboot.
 func RunService(on []*session.Host, name string, describe func(*session.Host, *Service)) *Step {
@@ -82,11 +90,8 @@ func RunService(on []*session.Host, name string, describe func(*session.Host, *S
 				return err
 			}
 			// A process may have been started from a unit that somebody edited.
-			if slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+name+".service" }) {
-				stamp = "none"
-			}
-			const start = runsWithStamp + EnableUnit + `running "$1" "$2" || systemctl restart "$1"`
-			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(start, name, stamp)))
+			edited := slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+name+".service" })
+			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnit, name, stamp, strconv.FormatBool(edited))))
 		},
 	}
 }
