@@ -167,6 +167,9 @@ func (b Builder) nodeReady(ctx context.Context, h *session.Host) error {
 	if ready := kube.NodeReady(&node); ready.Status != corev1.ConditionTrue {
 		return fmt.Errorf("it is not Ready: %s", ready.Message)
 	}
+	if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: h.Has.IP.String()}) {
+		return fmt.Errorf("its InternalIP is not yet %s", h.Has.IP)
+	}
 
 	system := client.InNamespace(metav1.NamespaceSystem)
 	var pods corev1.PodList
