@@ -83,7 +83,7 @@ type etcdMember struct {
 // etcdMembers asks the member on a host, whose peer certificate must be valid for the host's address.
 func (i identity) etcdMembers(t *testing.T, host string) (members []etcdMember) {
 	t.Helper()
-	answer := i.on(t, host, "cd /etc/kubernetes/pki/etcd; curl -sSf -m 10 --cacert ca.crt --cert peer.crt --key peer.key https://"+i.addresses(host)+":2380/members")
+	answer := i.on(t, host, "cd /etc/kubernetes/pki/etcd; curl -sSf --http1.1 -m 10 --cacert ca.crt --cert peer.crt --key peer.key https://"+i.addresses(host)+":2380/members")
 	require.NoError(t, json.Unmarshal([]byte(answer), &members))
 	slices.SortFunc(members, func(a, b etcdMember) int { return strings.Compare(a.Name, b.Name) })
 	return members
