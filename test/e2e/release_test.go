@@ -207,7 +207,7 @@ func (r fromRelease) catchUp(t *testing.T) {
 	r.awaitNode(t, "token1", corev1.ConditionTrue)
 	// Until the controller has seen the node return, the rollout counts as complete without it.
 	eventually(t, 3*time.Minute, func() error {
-		if out := r.read(t, "rollout", "status", "--pool", "far", "--wait"); !strings.Contains(out, "Pool far is up to date.") {
+		if out := r.yurtadm(t, "rollout", "status", "--pool", "far", "--wait"); !strings.Contains(out, "Pool far is up to date.") {
 			return errors.New(out)
 		}
 		return nil
