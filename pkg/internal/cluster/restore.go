@@ -7,6 +7,10 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
@@ -216,9 +220,8 @@ func (r *restore) adopt(ctx context.Context) error {
 	if err := s.AllowCertificates(ctx, r.planes); err != nil {
 		return err
 	}
-	// A kubelet registers only once, and may have found the Node of its namesake.
 	for _, h := range lists.Filter(r.planes, func(h *session.Host) bool { return !h.Has.Managed }) {
-		if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
+		if err := reregister(ctx, s, h); err != nil {
 			return fmt.Errorf("%s: %w", h.Address, err)
 		}
 	}
@@ -233,4 +236,16 @@ func (r *restore) adopt(ctx context.Context) error {
 	}
 	plan.AddMembers(record, session.States(r.planes))
 	return s.StoreRecord(ctx, record)
+}
+
+// reregister restarts a kubelet, which registers only once and may have found the Node of its namesake.
+// The kubelet must make the new Node itself: one that starts and finds a Node with no capacity rejects
+// its static pods for good.
+func reregister(ctx context.Context, s *session.Session, h *session.Host) error {
+	if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
+		return err
+	}
+	return await.Until(ctx, "the kubelet to register node "+h.Name(), 2*time.Minute, func(ctx context.Context) error {
+		return s.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &corev1.Node{})
+	})
 }
