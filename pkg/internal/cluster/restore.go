@@ -206,6 +206,7 @@ func (r *restore) steps() []*steps.Step {
 		[]*steps.Step{
 			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
 			steps.After(adopted, hosts.RegisterNodes(planes)), hosts.AwaitNodes(planes),
+			control.AwaitAPIServer(planes), // A kubelet has restarted since, and a Ready node says nothing of its static pods.
 		})
 }
 
