@@ -26,13 +26,13 @@ import (
 // edge is one control plane and two sites that use the same addresses.
 type edge struct {
 	*site
-	north, south outpost
+	north, south natSite
 }
 
 func testEdge(t *testing.T) {
 	e := &edge{site: newSite(t, "cp1")}
-	e.north = e.addOutpost(t, lab.SiteOptions{Name: "north", Rate: 40e6, Loss: 1}, []string{"cp1"}, "north1", "north2")
-	e.south = e.addOutpost(t, lab.SiteOptions{Name: "south"}, []string{"cp1"}, "south1", "south2")
+	e.north = e.addNATSite(t, lab.SiteOptions{Name: "north", Rate: 40e6, Loss: 1}, []string{"cp1"}, "north1", "north2")
+	e.south = e.addNATSite(t, lab.SiteOptions{Name: "south"}, []string{"cp1"}, "south1", "south2")
 	tell(t,
 		chapter{"init takes OpenYurt's flags", e.initAsOpenYurt},
 		chapter{"bad joins leave the host clean", e.badJoins},

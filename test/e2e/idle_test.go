@@ -23,7 +23,7 @@ var idleFor = flag.Duration("idle", 5*time.Minute, "how long make bench-edge wat
 // TestIdleEdgeNode is make bench-edge.
 func TestIdleEdgeNode(t *testing.T) {
 	s := newSite(t, "cp1", "cp2", "cp3")
-	o := s.addOutpost(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
+	o := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
 	s.yurtadm(t, s.initArgs(t, "--image", checkout(t, "dist", "edge-v1.36.tar"))...)
 	t.Log(s.on(t, "mast1", o.joinCommand(s.invite(t, "--pool", "masts", "--site", "mast"))))
 	time.Sleep(time.Minute)

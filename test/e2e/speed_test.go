@@ -134,7 +134,7 @@ func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 
 func (b speed) bytes(t *testing.T) {
 	s := newSite(t, "cp1")
-	o := s.addOutpost(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
+	o := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
 	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "demo-v1.tar")))
 	received := func(work func()) float64 {
 		before, _, err := o.Traffic()

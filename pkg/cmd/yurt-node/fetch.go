@@ -12,7 +12,7 @@ import (
 )
 
 func localMirror() fetch.Mirror {
-	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), Shelf: release.Dir}
+	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), Dir: release.Dir}
 }
 
 func newFetch() *cobra.Command {
@@ -39,6 +39,6 @@ func newFetch() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file differs")
 	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to go on asking an image store that does not answer")
-	cmd.Flags().StringVar(&mirror.Shelf, "shelf", mirror.Shelf, "the folder of this host's releases and unfinished downloads")
+	cmd.Flags().StringVar(&mirror.Dir, "dir", mirror.Dir, "the folder of this host's releases and unfinished downloads")
 	return cmd
 }

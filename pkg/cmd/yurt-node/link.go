@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/shelf"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
@@ -24,7 +24,7 @@ func newLink() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			host := shelf.New("/", logger(cmd))
+			host := releases.New("/", logger(cmd))
 			if check {
 				return host.CheckLink(r)
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/shelf"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
@@ -41,7 +41,7 @@ func newStage() *cobra.Command {
 			}
 			mirror := localMirror()
 			mirror.Wait, mirror.Log = math.MaxInt64, logger(cmd)
-			return shelf.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt)
+			return releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt)
 		},
 	}
 	cmd.Flags().StringVar(&attempt, "attempt", "", "names this request; a release that was refused is tried again only under another ID")

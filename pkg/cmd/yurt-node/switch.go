@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/shelf"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
 )
 
 func newSwitch() *cobra.Command {
@@ -14,7 +14,7 @@ func newSwitch() *cobra.Command {
 		Short: "Move this host to the release that was staged, and back if that is not healthy",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switcher := shelf.Switcher{Shelf: shelf.New("/", logger(cmd)), Host: shelf.Systemd{}, Settle: 10 * time.Second, Patience: 3 * time.Minute}
+			switcher := releases.Switcher{Store: releases.New("/", logger(cmd)), Host: releases.Systemd{}, Settle: 10 * time.Second, Patience: 3 * time.Minute}
 			return switcher.Run(cmd.Context())
 		},
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/unplumb"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/netcleanup"
 )
 
 func newUnplumb() *cobra.Command {
@@ -20,11 +20,11 @@ func newUnplumb() *cobra.Command {
 		Short: "Remove the cluster's links and nftables tables, as a step of yurtadm reset",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			var found []unplumb.Leftover
+			var found []netcleanup.Leftover
 			if cmd.Flags().Changed("pods") {
-				found, err = unplumb.Pods(cmd.Context(), socket)
+				found, err = netcleanup.Pods(cmd.Context(), socket)
 			} else {
-				found, err = unplumb.Network(keep)
+				found, err = netcleanup.Network(keep)
 			}
 			for _, leftover := range found {
 				fmt.Fprintln(cmd.OutOrStdout(), leftover.Name)

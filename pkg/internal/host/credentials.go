@@ -131,7 +131,7 @@ func (c *credentials) dialogue(ctx context.Context) func(instruction, question s
 		}
 		defer c.stream.pause()()
 		c.names = appendNew(c.names, "the answers")
-		err = h.dialer.desk.visit(ctx, func() (err error) {
+		err = h.dialer.prompts.run(ctx, func() (err error) {
 			answer, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("(%s on %s) %s", h.loginUser(), h.alias, question))
 			return err
 		})

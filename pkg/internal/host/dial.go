@@ -66,7 +66,7 @@ type Dialer struct {
 	jumps   memo[jumpID, *link]
 	keys    keyring
 	known   knownHosts
-	desk    desk
+	prompts promptQueue
 }
 
 // jumpID tells apart the connections to jump hosts.

@@ -24,7 +24,7 @@ func (h *hop) checkHostKeys(ctx context.Context, config *ssh.ClientConfig, strea
 			return err
 		}
 		defer stream.pause()()
-		return h.dialer.desk.visit(ctx, func() error {
+		return h.dialer.prompts.run(ctx, func() error {
 			// Another login may have asked meanwhile.
 			if trusted, err := h.judge(key); trusted || err != nil {
 				return err
@@ -99,9 +99,9 @@ func (h *hop) judge(key ssh.PublicKey) (trusted bool, err error) {
 	return false, nil
 }
 
-// meet decides on a host that is new. The caller has the desk.
+// meet decides on a host that is new. The caller has its turn in the promptQueue.
 func (h *hop) meet(ctx context.Context, key ssh.PublicKey) error {
-	name, declined := h.knownAs(), h.dialer.desk.declined
+	name, declined := h.knownAs(), h.dialer.prompts.declined
 	trusted := slices.Contains([]string{"accept-new", "no", "off", "false"}, h.strictHostKeys)
 	if !trusted && !declined[name] && !isYes(h.strictHostKeys) && h.login.Prompter != nil {
 		var err error

@@ -117,14 +117,14 @@ func (c *credentials) readKey(ctx context.Context, path string, held []ssh.Signe
 	}}, nil
 }
 
-// keyring holds the outcome of unlocking each key. The desk guards it.
+// keyring holds the outcome of unlocking each key. The promptQueue guards it.
 type keyring map[keyID]func() (ssh.Signer, error)
 
 type keyID struct{ path, passphrase string }
 
 func (h *hop) unlock(ctx context.Context, path string, pem []byte) (signer ssh.Signer, err error) {
 	d, id := h.dialer, keyID{path, h.login.Passphrase}
-	err = d.desk.visit(ctx, func() (err error) {
+	err = d.prompts.run(ctx, func() (err error) {
 		if d.keys == nil {
 			d.keys = keyring{}
 		}

@@ -10,7 +10,7 @@ const (
 	ViewPort      = 7444 // every host, loopback: what system daemons may read of the API, also offline
 	BalancerPort  = 7445 // every host, loopback: the way to the API
 	MirrorPort    = 7446 // every host, loopback: containerd's way to the image store
-	StorePort     = 7447 // control planes, TLS: the image store, and the far end of tunnels
+	StorePort     = 7447 // control planes, TLS: the image store, and the tunnel's server proxy
 	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's way to the control planes
 	VXLANPort     = 8472 // every host, UDP: the pod network
 

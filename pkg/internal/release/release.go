@@ -69,8 +69,8 @@ func (r Release) ID() string {
 // Folder is where the release lies on a host.
 func (r Release) Folder() string { return path.Join(Dir, "releases", r.ID()) }
 
-// Shelved returns the files with their paths in the release's folder.
-func (r Release) Shelved() []image.File {
+// StoredFiles returns the files with their paths in the release's folder.
+func (r Release) StoredFiles() []image.File {
 	folder, files := r.Folder(), make([]image.File, len(r.Files))
 	for i, file := range r.Files {
 		file.Path = path.Join(folder, file.Path)

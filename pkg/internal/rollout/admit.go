@@ -11,7 +11,7 @@ const maxBlindPulls = 10
 
 // giveFirstPods puts newcomers on the stable revision. Nothing but maxStarting holds them back:
 // the daemon may be what they need to become ready.
-func (s *subset) giveFirstPods(c *census) {
+func (s *subset) giveFirstPods(c *subsetCounts) {
 	limit := scale(s.maxStarting, c.Desired)
 	for _, n := range c.newcomers {
 		if c.starting >= limit {
@@ -34,7 +34,7 @@ type queue struct {
 }
 
 // stopped reports whether no move may begin, whatever the wave.
-func (s *subset) stopped(c *census) bool {
+func (s *subset) stopped(c *subsetCounts) bool {
 	if s.status.TargetFailed() && !s.rollBack {
 		return true
 	}
@@ -43,13 +43,13 @@ func (s *subset) stopped(c *census) bool {
 
 // failsOnStable reports whether too many of the nodes that are catching up with the stable
 // revision have failed. There is nothing to go back to, so this lasts only while they do.
-func (s *subset) failsOnStable(c *census) bool {
+func (s *subset) failsOnStable(c *subsetCounts) bool {
 	return s.target == s.stable && !s.HandBack && c.failedMoves > scale(s.maxFailed, c.Desired)
 }
 
 // beginMoves sends off as many of the nodes that are behind as wave and budget allow, and has the
 // next ones pull their images.
-func (s *subset) beginMoves(c *census) queue {
+func (s *subset) beginMoves(c *subsetCounts) queue {
 	s.dropUnusedPulls(c)
 	var q queue
 	if s.stopped(c) || s.awaitsApproval() || s.status.SoakingSince != nil {
@@ -172,7 +172,7 @@ func (s *subset) mustPull(n *node) bool {
 
 // dropUnusedPulls ends the pulls that no move will follow. A pull that fails stays, so that the
 // kubelet keeps trying and status keeps the reason.
-func (s *subset) dropUnusedPulls(c *census) {
+func (s *subset) dropUnusedPulls(c *subsetCounts) {
 	for _, n := range s.nodes {
 		if n.next.Pull.Revision == "" {
 			continue

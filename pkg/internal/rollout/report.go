@@ -9,7 +9,7 @@ import (
 )
 
 // report fills in the subset's status.
-func (s *subset) report(c *census, q queue) {
+func (s *subset) report(c *subsetCounts, q queue) {
 	status := &s.status
 	status.StableRevision, status.StableVersion = s.describe(s.stable)
 	status.TargetRevision, status.TargetVersion = s.describe(s.target)
@@ -37,7 +37,7 @@ func (s *subset) describe(place string) (name, version string) {
 	return place, ""
 }
 
-func (s *subset) phase(c *census, q queue) (v1alpha1.Phase, string) {
+func (s *subset) phase(c *subsetCounts, q queue) (v1alpha1.Phase, string) {
 	switch {
 	case s.problem != "":
 		return v1alpha1.PhaseInvalid, s.problem
@@ -81,7 +81,7 @@ func (s *subset) phase(c *census, q queue) (v1alpha1.Phase, string) {
 	}
 }
 
-func (s *subset) phaseAfterFailure(c *census, q queue) (v1alpha1.Phase, string) {
+func (s *subset) phaseAfterFailure(c *subsetCounts, q queue) (v1alpha1.Phase, string) {
 	status := &s.status
 	stable, target := status.StableVersion, status.TargetVersion
 	if stable == target {
@@ -108,7 +108,7 @@ func (s *subset) phaseAfterFailure(c *census, q queue) (v1alpha1.Phase, string) 
 }
 
 // work says what is going on that needs only time, or nothing.
-func (s *subset) work(c *census, q queue) string {
+func (s *subset) work(c *subsetCounts, q queue) string {
 	switch {
 	case c.arriving > 0:
 		return fmt.Sprintf("waiting for an available pod on %s, such as %s", nodes(c.arriving), describeArrival(c.firstArriving))
@@ -146,7 +146,7 @@ func (s *subset) waveName() string {
 	return fmt.Sprintf("wave %d of %d", s.status.Wave, len(s.waves))
 }
 
-func budgetIsHeld(c *census) string {
+func budgetIsHeld(c *subsetCounts) string {
 	return fmt.Sprintf("the budget is used up by %s that failed or went offline in mid-move; mend or delete them, or raise the budget", nodes(c.busy))
 }
 

@@ -64,7 +64,7 @@ func (t Turn) String() string {
 }
 
 // claim records the daemon's own claims, once the subset is planned.
-func (s *subset) claim(c *census) {
+func (s *subset) claim(c *subsetCounts) {
 	if s.claims == nil {
 		return
 	}

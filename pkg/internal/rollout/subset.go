@@ -181,7 +181,7 @@ func (s *subset) judge() {
 	}
 }
 
-func (s *subset) fail(c *census) {
+func (s *subset) fail(c *subsetCounts) {
 	failed := slices.Concat(s.status.FailedRevisions, []string{s.target})
 	s.status.FailedRevisions = failed[max(0, len(failed)-maxFailedRevisions):]
 	s.status.Failed, s.status.FailedNodes = c.Failed, c.failedNodes

@@ -27,7 +27,7 @@ func (s *subset) soak() time.Duration {
 }
 
 // room returns how many more nodes may set out for the goal.
-func (s *subset) room(c *census) int32 {
+func (s *subset) room(c *subsetCounts) int32 {
 	if !s.rolling() {
 		return unlimited
 	}
@@ -35,7 +35,7 @@ func (s *subset) room(c *census) int32 {
 }
 
 // currentBudget returns how many moves may be under way, and whether they surge.
-func (s *subset) currentBudget(c *census) (size int32, surge bool) {
+func (s *subset) currentBudget(c *subsetCounts) (size int32, surge bool) {
 	b := s.budget
 	if s.rolling() {
 		b = b.with(s.wave().MaxUnavailable, s.wave().MaxSurge)
@@ -44,7 +44,7 @@ func (s *subset) currentBudget(c *census) (size int32, surge bool) {
 }
 
 // advance ends the current wave if it has passed, and reports whether it did.
-func (s *subset) advance(c *census) bool {
+func (s *subset) advance(c *subsetCounts) bool {
 	if !s.rolling() || s.paused {
 		return false
 	}
@@ -82,7 +82,7 @@ func (s *subset) advance(c *census) bool {
 }
 
 // waveIsFull reports whether the wave has moved all the nodes that it can wait for.
-func (s *subset) waveIsFull(c *census) bool {
+func (s *subset) waveIsFull(c *subsetCounts) bool {
 	if c.arrived+c.Failed == 0 {
 		return false
 	}
@@ -91,7 +91,7 @@ func (s *subset) waveIsFull(c *census) bool {
 	return s.room(c) <= 0 || (len(c.behind) == 0 && (c.Blocked == 0 || s.inLastWave()))
 }
 
-func (s *subset) soaked(c *census) bool {
+func (s *subset) soaked(c *subsetCounts) bool {
 	if s.soak() == 0 || len(c.watched) == 0 {
 		return true
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// downloads is the folder, in Mirror.Shelf, of blobs that are not yet unpacked.
+	// downloads is the folder, in Mirror.Dir, of blobs that are not yet unpacked.
 	downloads = "downloads"
 	// syncEvery bounds how much of a download a power cut can undo.
 	syncEvery = 2 * time.Second
@@ -181,9 +181,9 @@ func (d *download) close(installed bool) {
 	_ = d.file.Close()
 }
 
-// Abandon removes the unfinished downloads in a shelf that no process is working on.
-func Abandon(shelf string) {
-	dir := filepath.Join(shelf, downloads)
+// Abandon removes the unfinished downloads, beneath a Mirror's Dir, that no process is working on.
+func Abandon(parent string) {
+	dir := filepath.Join(parent, downloads)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if file, err := os.Open(filepath.Join(dir, entry.Name())); err == nil {

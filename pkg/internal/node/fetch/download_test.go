@@ -21,7 +21,7 @@ func TestAFileOfAnotherReleaseIsLinkedOrCopied(t *testing.T) {
 	f := newFixture(t)
 	install := func(release string, mode os.FileMode) os.FileInfo {
 		file := f.file("kubelet")
-		file.Path, file.Mode = filepath.Join(f.Shelf, "releases", release, "kubelet"), mode
+		file.Path, file.Mode = filepath.Join(f.Dir, "releases", release, "kubelet"), mode
 		changed, err := f.Install(t.Context(), []image.File{file})
 		require.NoError(t, err)
 		require.Equal(t, []string{file.Path}, changed)
@@ -68,7 +68,7 @@ func TestADownloadGoesOnFromWhatAnEarlierProcessLeft(t *testing.T) {
 			_, err = f.Install(t.Context(), []image.File{file})
 			require.ErrorContains(t, err, "cut off at byte 10")
 			require.NoFileExists(t, file.Path)
-			partial := filepath.Join(f.Shelf, downloads, file.Blob.Digest.Hex)
+			partial := filepath.Join(f.Dir, downloads, file.Blob.Digest.Hex)
 			require.NoError(t, test.harm(partial))
 
 			_, err = f.Install(t.Context(), []image.File{file})

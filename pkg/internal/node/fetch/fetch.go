@@ -71,9 +71,9 @@ type Mirror struct {
 	URL string
 	// Wait is how long a file that makes no progress waits for the mirror or a store.
 	Wait time.Duration
-	// Shelf holds the host's releases, whose files need no download, and unfinished downloads.
-	Shelf string
-	Log   *slog.Logger
+	// Dir holds the host's releases, whose files need no download, and unfinished downloads.
+	Dir string
+	Log *slog.Logger
 }
 
 // Install makes every file match, and returns the paths that it changed. One file's failure does
@@ -111,7 +111,7 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
-		if blob, err = openDownload(ctx, filepath.Join(m.Shelf, downloads), file.Blob); err != nil {
+		if blob, err = openDownload(ctx, filepath.Join(m.Dir, downloads), file.Blob); err != nil {
 			return nil, err
 		}
 		if err := blob.complete(ctx, m, transport); err != nil {
@@ -127,7 +127,7 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 
 // findTwin looks in the host's releases for another file with the target's content.
 func (m Mirror) findTwin(target durable.File) (twin string, found bool) {
-	_ = filepath.Walk(filepath.Join(m.Shelf, "releases"), func(path string, info fs.FileInfo, err error) error {
+	_ = filepath.Walk(filepath.Join(m.Dir, "releases"), func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == target.Path || strings.HasPrefix(info.Name(), ".") {
 			return nil //nolint:nilerr // a release that is being collected has no twin to offer
 		}

@@ -40,7 +40,7 @@ func newFixture(t *testing.T) *fixture {
 		registry.Handler(nodetest.Log(), registry.Layout(f.store)).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	f.Mirror = Mirror{URL: server.URL, Wait: time.Minute, Shelf: t.TempDir(), Log: nodetest.Log()}
+	f.Mirror = Mirror{URL: server.URL, Wait: time.Minute, Dir: t.TempDir(), Log: nodetest.Log()}
 	return f
 }
 

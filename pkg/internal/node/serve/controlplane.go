@@ -32,7 +32,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	guard := &registry.Guard{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
 	mux := http.NewServeMux()
 	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard))
-	mux.Handle("POST "+tunnel.Path, s.far)
+	mux.Handle("POST "+tunnel.Path, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.removed.Authorize)
 	server := s.httpServer(mux)
 	tunnel.Configure(server)
@@ -40,7 +40,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 
 	ctx, cancel := context.WithCancel(ctx)
 	go s.api.FollowConfigMap(ctx, nodeconfig.RemovedConfigMap, func(source watch.ConfigMap) error {
-		defer s.far.Recheck()
+		defer s.serverProxy.Recheck()
 		return s.removed.Apply(source)
 	})
 	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.Admin}, Log: s.log}

@@ -25,14 +25,14 @@ import (
 )
 
 type services struct {
-	host      Host
-	log       *slog.Logger
-	balancer  *balancer.Balancer
-	transport *trust.Transport // as the kubelet
-	api       watch.Client
-	near      *tunnel.Near
-	far       *tunnel.Far
-	removed   *removed.List
+	host        Host
+	log         *slog.Logger
+	balancer    *balancer.Balancer
+	transport   *trust.Transport // as the kubelet
+	api         watch.Client
+	agentProxy  *tunnel.AgentProxy
+	serverProxy *tunnel.ServerProxy
+	removed     *removed.List
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
@@ -53,8 +53,8 @@ func newServices(host Host, log *slog.Logger) *services {
 		removed:   &removed.List{File: host.RemovedFile},
 	}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
-	s.near = &tunnel.Near{Silent: s.balancer.Silent, Log: log}
-	s.far = &tunnel.Far{
+	s.agentProxy = &tunnel.AgentProxy{Silent: s.balancer.Silent, Log: log}
+	s.serverProxy = &tunnel.ServerProxy{
 		Server:    "https://" + loopback(host.TunnelServerPort).String(),
 		Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet, HTTP2: true},
 		Check:     s.removed.Check,
@@ -95,7 +95,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, listening func()) err
 	if err != nil {
 		return fmt.Errorf("start the tunnel: %w", err)
 	}
-	go s.near.Serve(ctx, agents)
+	go s.agentProxy.Serve(ctx, agents)
 
 	stopView, err := s.startView(ctx)
 	if err != nil {

@@ -52,8 +52,8 @@ func (s *services) reload(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", s.host.ConfigFile, err)
 	}
 	s.balancer.SetBackends(ctx, config.ControlPlanes, config.Address)
-	s.near.SetControlPlanes(config.ControlPlanes)
-	s.far.SetCluster(config.Name, len(config.ControlPlanes))
+	s.agentProxy.SetControlPlanes(config.ControlPlanes)
+	s.serverProxy.SetCluster(config.Name, len(config.ControlPlanes))
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
 	s.followCluster(ctx, followsCluster(config))

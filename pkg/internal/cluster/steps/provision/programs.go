@@ -23,7 +23,7 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 	files := &fileCache{from: b.Desired.Blobs, kept: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {
 		path := h.Running().Folder() + nodeconfig.Program
-		return files.hostFile(ctx, *lists.Find(h.Running().Shelved(), func(file *image.File) bool { return file.Path == path }))
+		return files.hostFile(ctx, *lists.Find(h.Running().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, h *session.Host, flags ...string) error {
 		cmd, err := steps.WithJSON(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.Running())
@@ -62,9 +62,9 @@ func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
 func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
 		if h.Running().ID() == h.Want.Release.ID() {
-			return slices.Concat(h.Want.Release.Shelved(), h.Want.Files)
+			return slices.Concat(h.Want.Release.StoredFiles(), h.Want.Files)
 		}
-		return slices.Concat(h.Running().Shelved(), h.Want.Release.Shelved(), h.Want.Files)
+		return slices.Concat(h.Running().StoredFiles(), h.Want.Release.StoredFiles(), h.Want.Files)
 	}
 	return &steps.Step{
 		Name: "install programs", On: on,

@@ -1,4 +1,4 @@
-package shelf
+package releases
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Stage puts a release on the shelf, asks the host to switch to it, and waits for the outcome. An
+// Stage puts a release in the store, asks the host to switch to it, and waits for the outcome. An
 // attempt that the host has refused stays refused. It touches nothing outside release.Dir.
-func (s *Shelf) Stage(ctx context.Context, mirror fetch.Mirror, r release.Release, attemptID string) error {
+func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Release, attemptID string) error {
 	if err := validate(r); err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (s *Shelf) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	defer folder.Close()
 	// A return to the good release must not wait for the link.
 	if !inUse {
-		if err := s.shelve(ctx, mirror, r); err != nil {
+		if err := s.download(ctx, mirror, r); err != nil {
 			return err
 		}
 	}
@@ -53,9 +53,9 @@ func (s *Shelf) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	return s.await(ctx, id, attemptID)
 }
 
-func (s *Shelf) shelve(ctx context.Context, mirror fetch.Mirror, r release.Release) error {
+func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Release) error {
 	s.log.Info("staging", "release", r.ID())
-	files := r.Shelved()
+	files := r.StoredFiles()
 	for i := range files {
 		files[i].Path = s.path(files[i].Path)
 	}
@@ -65,7 +65,7 @@ func (s *Shelf) shelve(ctx context.Context, mirror fetch.Mirror, r release.Relea
 	return s.locked(func(state) error { return s.describe(r) })
 }
 
-func (s *Shelf) request(st state, id, attemptID string) error {
+func (s *Store) request(st state, id, attemptID string) error {
 	rec := s.record(id)
 	asked, known := rec.find(attemptID)
 	if !known {
@@ -80,7 +80,7 @@ func (s *Shelf) request(st state, id, attemptID string) error {
 	return s.point(release.Wanted, id)
 }
 
-func (s *Shelf) await(ctx context.Context, id, attemptID string) error {
+func (s *Store) await(ctx context.Context, id, attemptID string) error {
 	for {
 		var decided bool
 		err := s.locked(func(st state) (err error) {
@@ -102,7 +102,7 @@ func (s *Shelf) await(ctx context.Context, id, attemptID string) error {
 }
 
 // outcome reports whether an attempt is over and the host at rest, and if so why it failed.
-func (s *Shelf) outcome(st state, id, attemptID string) (bool, error) {
+func (s *Store) outcome(st state, id, attemptID string) (bool, error) {
 	if st.good == id {
 		return st.current == id && st.wanted == "", nil
 	}

@@ -21,8 +21,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-type farFixture struct {
-	*Far
+type serverProxyFixture struct {
+	*ServerProxy
 	t       *testing.T
 	ca      *nodetest.CA
 	address string
@@ -31,10 +31,10 @@ type farFixture struct {
 	server  *grpc.Server
 }
 
-// startFar puts the far end before a gRPC server that returns the agent's metadata and messages.
-func startFar(t *testing.T, grace time.Duration) *farFixture {
+// startServerProxy puts the server proxy before a gRPC server that returns the agent's metadata and messages.
+func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	t.Helper()
-	f := &farFixture{t: t, ca: nodetest.NewCA(t)}
+	f := &serverProxyFixture{t: t, ca: nodetest.NewCA(t)}
 	file := f.ca.Server()
 	config := trust.ServerConfig(f.ca.File, file, file)
 	f.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
@@ -58,7 +58,7 @@ func startFar(t *testing.T, grace time.Duration) *farFixture {
 
 	transport := f.ca.Kubelet()
 	transport.HTTP2 = true
-	f.Far = &Far{Server: "https://" + inner.Addr().String(), Transport: transport, Grace: grace, Log: nodetest.Log(), Check: func(*x509.Certificate) error {
+	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, Grace: grace, Log: nodetest.Log(), Check: func(*x509.Certificate) error {
 		if f.refuse.Load() {
 			return errors.New("removed")
 		}
@@ -67,7 +67,7 @@ func startFar(t *testing.T, grace time.Duration) *farFixture {
 	f.SetCluster("cp", 3)
 	outer, err := tls.Listen("tcp", "127.0.0.1:0", config)
 	require.NoError(t, err)
-	server := &http.Server{Handler: f.Far}
+	server := &http.Server{Handler: f.ServerProxy}
 	Configure(server)
 	go func() { _ = server.Serve(outer) }()
 	t.Cleanup(func() { _ = server.Close() })
@@ -82,7 +82,7 @@ type agent struct {
 }
 
 // dial claims to be another node, and the default route.
-func (f *farFixture) dial(user, group string) agent {
+func (f *serverProxyFixture) dial(user, group string) agent {
 	f.t.Helper()
 	file := f.ca.Client(time.Hour, user, group)
 	pair, err := tls.LoadX509KeyPair(file, file)
@@ -97,9 +97,11 @@ func (f *farFixture) dial(user, group string) agent {
 	return agent{stream, conn, header}
 }
 
-func (f *farFixture) node(name string) agent { return f.dial("system:node:"+name, "system:nodes") }
+func (f *serverProxyFixture) node(name string) agent {
+	return f.dial("system:node:"+name, "system:nodes")
+}
 
-func (f *farFixture) awaitStreams(want int64) {
+func (f *serverProxyFixture) awaitStreams(want int64) {
 	f.t.Helper()
 	require.Eventually(f.t, func() bool { return f.streams.Load() == want }, patience, tick)
 }
@@ -110,7 +112,7 @@ func (a agent) carries() bool {
 }
 
 func TestATunnelHasTheNameInItsCertificate(t *testing.T) {
-	f := startFar(t, time.Hour)
+	f := startServerProxy(t, time.Hour)
 	for name, want := range map[string]string{"edge": "edge host=edge", "cp": "cp default-route=true&host=cp"} {
 		a := f.node(name)
 		require.Equal(t, []string{want}, a.header.Get("seen"))
@@ -122,7 +124,7 @@ func TestATunnelHasTheNameInItsCertificate(t *testing.T) {
 }
 
 func TestANewTunnelEndsTheNodesStaleOne(t *testing.T) {
-	f := startFar(t, time.Millisecond)
+	f := startServerProxy(t, time.Millisecond)
 	stale, other := f.node("edge"), f.node("other")
 	fresh := f.node("edge")
 	f.awaitStreams(2)
@@ -132,7 +134,7 @@ func TestANewTunnelEndsTheNodesStaleOne(t *testing.T) {
 }
 
 func TestADuplicateThatTheAgentClosesLeavesItsTunnel(t *testing.T) {
-	f := startFar(t, time.Hour)
+	f := startServerProxy(t, time.Hour)
 	live := f.node("edge")
 	require.NoError(t, f.node("edge").conn.Close())
 	f.awaitStreams(1)
@@ -140,13 +142,17 @@ func TestADuplicateThatTheAgentClosesLeavesItsTunnel(t *testing.T) {
 }
 
 func TestWhatEndsATunnel(t *testing.T) {
-	for name, event := range map[string]func(*farFixture){
-		"the node's removal":    func(f *farFixture) { f.refuse.Store(true); f.Recheck(); require.False(f.t, f.node("edge").carries()) },
-		"another control plane": func(f *farFixture) { f.SetCluster("cp", 4) },
-		"the server's end":      func(f *farFixture) { f.server.Stop() },
+	for name, event := range map[string]func(*serverProxyFixture){
+		"the node's removal": func(f *serverProxyFixture) {
+			f.refuse.Store(true)
+			f.Recheck()
+			require.False(f.t, f.node("edge").carries())
+		},
+		"another control plane": func(f *serverProxyFixture) { f.SetCluster("cp", 4) },
+		"the server's end":      func(f *serverProxyFixture) { f.server.Stop() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := startFar(t, time.Hour)
+			f := startServerProxy(t, time.Hour)
 			a := f.node("edge")
 			f.Recheck()
 			f.SetCluster("cp", 3)

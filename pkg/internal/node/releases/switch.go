@@ -1,4 +1,4 @@
-package shelf
+package releases
 
 import (
 	"context"
@@ -22,7 +22,7 @@ var errOvertaken = errors.New("another release is wanted")
 
 // Switcher moves a host to the wanted release, or back to the good one.
 type Switcher struct {
-	*Shelf
+	*Store
 	Host Host
 	// Settle is how long the units must stay healthy, and Patience how long they have to get there.
 	Settle, Patience time.Duration

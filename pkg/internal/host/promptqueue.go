@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// desk is where logins queue for the user, and find what others were told.
-type desk struct {
+// promptQueue lets one login at a time ask the user, and keeps the answers for the others.
+type promptQueue struct {
 	once sync.Once
 	turn chan struct{}
 	// passwords has the latest answer for each account.
@@ -16,14 +16,14 @@ type desk struct {
 	declined  map[string]bool
 }
 
-// visit runs ask when no other question is open.
-func (d *desk) visit(ctx context.Context, ask func() error) error {
-	d.once.Do(func() {
-		d.turn, d.passwords, d.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
+// run calls ask when no other question is open.
+func (q *promptQueue) run(ctx context.Context, ask func() error) error {
+	q.once.Do(func() {
+		q.turn, q.passwords, q.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
 	})
 	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
+	case q.turn <- struct{}{}:
+		defer func() { <-q.turn }()
 	case <-ctx.Done():
 	}
 	if err := ctx.Err(); err != nil {
@@ -58,20 +58,20 @@ func (g *guesses) next(ctx context.Context, purpose string) (password string, er
 	if h.password != "" && len(g.tried) == 0 {
 		return h.password, nil
 	}
-	account, desk := h.loginUser(), &h.dialer.desk
+	account, prompts := h.loginUser(), &h.dialer.prompts
 	if h.jump {
 		account += " " + h.endpoint()
 	}
-	err = desk.visit(ctx, func() (err error) {
+	err = prompts.run(ctx, func() (err error) {
 		// A second loan covers a slip in the first answer. More would lock the account.
-		if latest, ok := desk.passwords[account]; ok && g.borrowed < 2 && !slices.Contains(g.tried, latest) {
+		if latest, ok := prompts.passwords[account]; ok && g.borrowed < 2 && !slices.Contains(g.tried, latest) {
 			g.borrowed, password = g.borrowed+1, latest
 			return nil
 		}
 		g.asked++
 		password, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("%s of %s on %s", purpose, h.loginUser(), h.alias))
 		if err == nil {
-			desk.passwords[account] = password
+			prompts.passwords[account] = password
 		}
 		return err
 	})

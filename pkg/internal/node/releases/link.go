@@ -1,4 +1,4 @@
-package shelf
+package releases
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ import (
 
 // Link records a release, makes it the current and good one on a host that has none, and links the
 // host's paths to the current release. The release's programs need not be there yet.
-func (s *Shelf) Link(r release.Release) error {
+func (s *Store) Link(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (s *Shelf) Link(r release.Release) error {
 }
 
 // CheckLink changes nothing, and returns an error that names the first thing that Link would.
-func (s *Shelf) CheckLink(r release.Release) error {
+func (s *Store) CheckLink(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (s *Shelf) CheckLink(r release.Release) error {
 	return dry.link(r)
 }
 
-func (s *Shelf) link(r release.Release) error {
+func (s *Store) link(r release.Release) error {
 	return s.locked(func(st state) error {
 		if err := s.describe(r); err != nil {
 			return err
@@ -70,7 +70,7 @@ func (s *Shelf) link(r release.Release) error {
 }
 
 // use makes a release the current one. The caller holds the lock.
-func (s *Shelf) use(id string) error {
+func (s *Store) use(id string) error {
 	if err := s.point(release.Current, id); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (s *Shelf) use(id string) error {
 }
 
 // mendLinks gives the host a link for each path of the current release, and for no other.
-func (s *Shelf) mendLinks(current string) error {
+func (s *Store) mendLinks(current string) error {
 	r, err := s.manifest(current)
 	if err != nil {
 		return err
@@ -101,8 +101,8 @@ func (s *Shelf) mendLinks(current string) error {
 	return errors.Join(failures...)
 }
 
-// everLinked returns the paths of all releases on the shelf.
-func (s *Shelf) everLinked() []string {
+// everLinked returns the paths of all releases in the store.
+func (s *Store) everLinked() []string {
 	files := map[string]durable.File{}
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	for _, entry := range entries {

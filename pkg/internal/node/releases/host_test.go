@@ -1,4 +1,4 @@
-package shelf
+package releases
 
 import (
 	"context"
@@ -48,7 +48,7 @@ type machine struct {
 func newMachine(t *testing.T, nodeYAML string) (*machine, release.Release) {
 	t.Helper()
 	m := &machine{t: t, store: t.TempDir(), before: func(string) error { return nil }}
-	m.Switcher = Switcher{Shelf: New(t.TempDir(), nodetest.Log()), Host: m, Patience: time.Minute}
+	m.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: m, Patience: time.Minute}
 	m.poll, m.Settle = time.Millisecond, time.Millisecond
 	m.disk = disk{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
@@ -69,13 +69,13 @@ func newMachine(t *testing.T, nodeYAML string) (*machine, release.Release) {
 	}
 	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(m.store)))
 	t.Cleanup(server.Close)
-	m.mirror = fetch.Mirror{URL: server.URL, Shelf: m.path(release.Dir), Log: nodetest.Log()}
+	m.mirror = fetch.Mirror{URL: server.URL, Dir: m.path(release.Dir), Log: nodetest.Log()}
 	_, err := durable.Write(m.path(nodeconfig.File), 0o644, []byte(nodeYAML))
 	require.NoError(t, err)
 
 	first := m.release(nil, release.Setting{Path: "/etc/kubernetes/kubelet.conf.d/old.conf", Text: "old"})
 	require.NoError(t, m.Link(first))
-	require.NoError(t, m.shelve(t.Context(), m.mirror, first))
+	require.NoError(t, m.download(t.Context(), m.mirror, first))
 	m.boot()
 	m.steps = nil
 	return m, first
@@ -105,7 +105,7 @@ func (m *machine) release(changes programs, settings ...release.Setting) release
 func (m *machine) ask(r release.Release, attemptID string) {
 	m.t.Helper()
 	s := New(m.root, m.log)
-	require.NoError(m.t, s.shelve(m.t.Context(), m.mirror, r))
+	require.NoError(m.t, s.download(m.t.Context(), m.mirror, r))
 	require.NoError(m.t, s.locked(func(st state) error { return s.request(st, r.ID(), attemptID) }))
 }
 

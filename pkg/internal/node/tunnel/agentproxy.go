@@ -1,5 +1,5 @@
 // Package tunnel carries konnectivity's streams from a host's agent to each control plane's server.
-// The near end spreads them over the control planes. The far end vouches for the node's name, which
+// The agent proxy spreads them over the control planes. The server proxy vouches for the node's name, which
 // konnectivity itself would take on the agent's word.
 package tunnel
 
@@ -26,8 +26,8 @@ const (
 	longestRest = 5 * time.Minute
 )
 
-// Near is the end on every host. The agent dials it until it holds a stream to each server.
-type Near struct {
+// AgentProxy is the end on every host. The agent dials it until it holds a stream to each server.
+type AgentProxy struct {
 	// Silent reports whether a control plane is known not to answer.
 	Silent func(nodeconfig.Endpoint) bool
 	Log    *slog.Logger
@@ -36,7 +36,7 @@ type Near struct {
 	routes []*route
 }
 
-// route is the way to one endpoint. Near.mu guards it.
+// route is the way to one endpoint. AgentProxy.mu guards it.
 type route struct {
 	api       nodeconfig.Endpoint
 	open      map[net.Conn]struct{} // the agent's connections
@@ -47,33 +47,33 @@ type route struct {
 
 // SetControlPlanes closes all tunnels if the list changed, since an agent learns the number of
 // servers only from a new one.
-func (n *Near) SetControlPlanes(endpoints []nodeconfig.Endpoint) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if slices.EqualFunc(n.routes, endpoints, func(r *route, api nodeconfig.Endpoint) bool { return r.api == api }) {
+func (p *AgentProxy) SetControlPlanes(endpoints []nodeconfig.Endpoint) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if slices.EqualFunc(p.routes, endpoints, func(r *route, api nodeconfig.Endpoint) bool { return r.api == api }) {
 		return
 	}
-	for _, r := range n.routes {
+	for _, r := range p.routes {
 		r.retired = true
 		for conn := range r.open {
 			_ = conn.Close()
 		}
 	}
-	n.routes = nil
+	p.routes = nil
 	for _, api := range endpoints {
-		n.routes = append(n.routes, &route{api: api, open: map[net.Conn]struct{}{}})
+		p.routes = append(p.routes, &route{api: api, open: map[net.Conn]struct{}{}})
 	}
 }
 
 // Serve passes on the agent's connections until ctx ends. One that could only repeat a tunnel is
 // closed, which costs the link nothing.
-func (n *Near) Serve(ctx context.Context, listener net.Listener) {
+func (p *AgentProxy) Serve(ctx context.Context, listener net.Listener) {
 	// Both ends ping, so TCP need not.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	relay.Accept(ctx, listener, n.Log, func(agent net.Conn) {
-		for _, r := range n.candidates(time.Now()) {
+	relay.Accept(ctx, listener, p.Log, func(agent net.Conn) {
+		for _, r := range p.candidates(time.Now()) {
 			if server, err := dialer.DialContext(ctx, "tcp", r.api.Store().String()); err == nil {
-				n.carry(ctx, r, agent, server)
+				p.carry(ctx, r, agent, server)
 				return
 			}
 		}
@@ -81,18 +81,18 @@ func (n *Near) Serve(ctx context.Context, listener net.Listener) {
 }
 
 // candidates returns the routes that may lead to a server without a tunnel, the likeliest first.
-func (n *Near) candidates(now time.Time) []*route {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+func (p *AgentProxy) candidates(now time.Time) []*route {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	var worthwhile []*route
 	var inUse int
-	for i, r := range n.routes {
+	for i, r := range p.routes {
 		if len(r.open) > 0 {
 			inUse++
 		}
 		// An outside endpoint comes last. If it is the only way in, it may hide several servers.
-		mayHideMore := i == len(n.routes)-1 && inUse == 1
-		if (len(r.open) == 0 || mayHideMore) && !now.Before(r.restUntil) && !n.Silent(r.api) {
+		mayHideMore := i == len(p.routes)-1 && inUse == 1
+		if (len(r.open) == 0 || mayHideMore) && !now.Before(r.restUntil) && !p.Silent(r.api) {
 			worthwhile = append(worthwhile, r)
 		}
 	}
@@ -102,23 +102,23 @@ func (n *Near) candidates(now time.Time) []*route {
 	return worthwhile
 }
 
-func (n *Near) carry(ctx context.Context, r *route, agent, server net.Conn) {
-	n.mu.Lock()
+func (p *AgentProxy) carry(ctx context.Context, r *route, agent, server net.Conn) {
+	p.mu.Lock()
 	r.open[agent] = struct{}{}
 	if r.retired {
 		_ = agent.Close()
 	}
-	n.mu.Unlock()
+	p.mu.Unlock()
 
 	proven := time.AfterFunc(lasting, func() {
-		n.mu.Lock()
-		defer n.mu.Unlock()
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		r.misses, r.restUntil = 0, time.Time{}
 	})
 	relay.Join(ctx, agent, server)
 
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	delete(r.open, agent)
 	if proven.Stop() {
 		r.miss(time.Now())

@@ -28,8 +28,8 @@ const (
 	serverCountHeader = "serverCount"
 )
 
-// Far is the end on a control plane. Its http.Server must be set up by Configure.
-type Far struct {
+// ServerProxy is the end on a control plane. Its http.Server must be set up by Configure.
+type ServerProxy struct {
 	// Server is the URL of konnectivity-server's port for agents, and Transport speaks HTTP/2 to it.
 	Server    string
 	Transport http.RoundTripper
@@ -54,7 +54,7 @@ type stream struct {
 
 type connKey struct{}
 
-// Configure lets Far close a server's connections, and has the server find those that died.
+// Configure lets ServerProxy close a server's connections, and has the server find those that died.
 func Configure(server *http.Server) {
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		if secured, ok := conn.(*tls.Conn); ok {
@@ -68,24 +68,24 @@ func Configure(server *http.Server) {
 
 // SetCluster names this control plane, and says how many there are. A change ends all tunnels, so
 // that agents learn of it.
-func (f *Far) SetCluster(self string, servers int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if self != f.self || servers != f.servers {
-		f.self, f.servers = self, servers
-		f.end(func(*stream) bool { return true })
+func (p *ServerProxy) SetCluster(self string, servers int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if self != p.self || servers != p.servers {
+		p.self, p.servers = self, servers
+		p.end(func(*stream) bool { return true })
 	}
 }
 
 // Recheck ends the tunnels that Check now refuses.
-func (f *Far) Recheck() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.end(func(s *stream) bool { return f.Check(s.certificate) != nil })
+func (p *ServerProxy) Recheck() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.end(func(s *stream) bool { return p.Check(s.certificate) != nil })
 }
 
-func (f *Far) end(doomed func(*stream) bool) {
-	for _, streams := range f.open {
+func (p *ServerProxy) end(doomed func(*stream) bool) {
+	for _, streams := range p.open {
 		for _, s := range streams {
 			if doomed(s) {
 				_ = s.conn.Close()
@@ -94,7 +94,7 @@ func (f *Far) end(doomed func(*stream) bool) {
 	}
 }
 
-func (f *Far) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s := &stream{certificate: trust.Peer(r)}
 	node, isNode := trust.NodeName(s.certificate)
 	if !isNode {
@@ -105,21 +105,21 @@ func (f *Far) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "a tunnel needs HTTP/2", http.StatusHTTPVersionNotSupported)
 		return
 	}
-	self, servers, err := f.admit(node, s)
+	self, servers, err := p.admit(node, s)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	defer f.forget(node, s)
+	defer p.forget(node, s)
 
-	resp, err := f.connect(r, node, node == self)
+	resp, err := p.connect(r, node, node == self)
 	if err != nil {
-		f.Log.Warn("cannot pass a tunnel to konnectivity-server", "node", node, "cause", err)
+		p.Log.Warn("cannot pass a tunnel to konnectivity-server", "node", node, "cause", err)
 		http.Error(w, "this control plane's konnectivity-server does not answer", http.StatusServiceUnavailable)
 		return
 	}
 	defer resp.Body.Close()
-	defer time.AfterFunc(f.Grace, func() { f.supersede(node, s) }).Stop()
+	defer time.AfterFunc(p.Grace, func() { p.supersede(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)
 	w.Header().Set(serverCountHeader, strconv.Itoa(servers))
@@ -135,8 +135,8 @@ func (f *Far) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // connect passes on the agent's stream, and none of its headers.
-func (f *Far) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, f.Server+Path, r.Body)
+func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+Path, r.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -148,39 +148,39 @@ func (f *Far) connect(r *http.Request, node string, defaultRoute bool) (*http.Re
 	req.Header.Set("TE", "trailers")
 	req.Header.Set(agentIDHeader, node)
 	req.Header.Set(identifiersHeader, identifiers.Encode())
-	return f.Transport.RoundTrip(req)
+	return p.Transport.RoundTrip(req)
 }
 
 // admit checks under the lock, so that no tunnel slips past a Recheck.
-func (f *Far) admit(node string, s *stream) (self string, servers int, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err := f.Check(s.certificate); err != nil {
+func (p *ServerProxy) admit(node string, s *stream) (self string, servers int, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.Check(s.certificate); err != nil {
 		return "", 0, err
 	}
-	if f.open == nil {
-		f.open = map[string][]*stream{}
+	if p.open == nil {
+		p.open = map[string][]*stream{}
 	}
-	f.open[node] = append(f.open[node], s)
-	return f.self, f.servers, nil
+	p.open[node] = append(p.open[node], s)
+	return p.self, p.servers, nil
 }
 
 // supersede ends the node's older tunnels. Konnectivity picks the oldest, which after a power cut
 // leads nowhere.
-func (f *Far) supersede(node string, s *stream) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	streams := f.open[node]
+func (p *ServerProxy) supersede(node string, s *stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	streams := p.open[node]
 	for _, older := range streams[:max(slices.Index(streams, s), 0)] {
 		_ = older.conn.Close()
 	}
 }
 
-func (f *Far) forget(node string, s *stream) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.open[node] = slices.DeleteFunc(f.open[node], func(other *stream) bool { return other == s }); len(f.open[node]) == 0 {
-		delete(f.open, node)
+func (p *ServerProxy) forget(node string, s *stream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.open[node] = slices.DeleteFunc(p.open[node], func(other *stream) bool { return other == s }); len(p.open[node]) == 0 {
+		delete(p.open, node)
 	}
 }
 

@@ -34,15 +34,15 @@ func controlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 	return nodetest.APIOfStore(nodetest.Endpoint(listener.Addr()))
 }
 
-// startNear returns a dial that tells which control plane it reached, if any.
-func startNear(t *testing.T, endpoints ...nodeconfig.Endpoint) (*Near, func() (net.Conn, string)) {
+// startAgentProxy returns a dial that tells which control plane it reached, if any.
+func startAgentProxy(t *testing.T, endpoints ...nodeconfig.Endpoint) (*AgentProxy, func() (net.Conn, string)) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	near := &Near{Silent: func(nodeconfig.Endpoint) bool { return false }, Log: nodetest.Log()}
-	near.SetControlPlanes(endpoints)
-	go near.Serve(t.Context(), listener)
-	return near, func() (net.Conn, string) {
+	proxy := &AgentProxy{Silent: func(nodeconfig.Endpoint) bool { return false }, Log: nodetest.Log()}
+	proxy.SetControlPlanes(endpoints)
+	go proxy.Serve(t.Context(), listener)
+	return proxy, func() (net.Conn, string) {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
@@ -54,14 +54,14 @@ func startNear(t *testing.T, endpoints ...nodeconfig.Endpoint) (*Near, func() (n
 
 func TestEachLiveControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
 	a, b := controlPlane(t, "a"), controlPlane(t, "b")
-	near, dial := startNear(t, controlPlane(t, ""), a, b)
+	proxy, dial := startAgentProxy(t, controlPlane(t, ""), a, b)
 	var conns []net.Conn
 	for _, want := range []string{"a", "b", ""} {
 		conn, got := dial()
 		require.Equal(t, want, got)
 		conns = append(conns, conn)
 	}
-	near.SetControlPlanes([]nodeconfig.Endpoint{b, a})
+	proxy.SetControlPlanes([]nodeconfig.Endpoint{b, a})
 	for _, conn := range conns {
 		_, err := conn.Read(make([]byte, 1))
 		require.ErrorIs(t, err, io.EOF)
@@ -71,7 +71,7 @@ func TestEachLiveControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
 }
 
 func TestTheOnlyWayInTakesSeveralTunnelsButRestsAfterDuplicates(t *testing.T) {
-	near, dial := startNear(t, controlPlane(t, ""), controlPlane(t, "outside"))
+	proxy, dial := startAgentProxy(t, controlPlane(t, ""), controlPlane(t, "outside"))
 	for range 3 {
 		_, got := dial()
 		require.Equal(t, "outside", got)
@@ -80,11 +80,11 @@ func TestTheOnlyWayInTakesSeveralTunnelsButRestsAfterDuplicates(t *testing.T) {
 		conn, got := dial()
 		return conn.Close() == nil && got == ""
 	}, patience, tick)
-	require.Len(t, near.candidates(time.Now().Add(longestRest)), 2)
+	require.Len(t, proxy.candidates(time.Now().Add(longestRest)), 2)
 }
 
 func TestAControlPlaneThatRefusesTunnelsDoesNotStarveTheOthers(t *testing.T) {
-	_, dial := startNear(t, controlPlane(t, "refusing"), controlPlane(t, "b"))
+	_, dial := startAgentProxy(t, controlPlane(t, "refusing"), controlPlane(t, "b"))
 	require.Eventually(t, func() bool {
 		conn, got := dial()
 		return conn.Close() == nil && got == "b"

@@ -1,8 +1,8 @@
-// Package shelf keeps the releases of a host's own programs, and moves the host from one to another.
+// Package releases keeps the releases of a host's own programs, and moves the host from one to another.
 //
 // Every change is one durable write, and what to do next follows from the disk alone. So a process
 // that starts after a power cut goes on where the last one stopped.
-package shelf
+package releases
 
 import (
 	"context"
@@ -35,8 +35,8 @@ const (
 	previousLink = release.Dir + "/previous"
 )
 
-// Shelf is the releases on one host.
-type Shelf struct {
+// Store is the releases on one host.
+type Store struct {
 	root string
 	log  *slog.Logger
 	disk disk
@@ -51,17 +51,17 @@ type disk struct {
 	remove  func(path string) error
 }
 
-// New returns the shelf of the host whose files are beneath root.
-func New(root string, log *slog.Logger) *Shelf {
-	return &Shelf{root: root, log: log, poll: 250 * time.Millisecond, disk: disk{durable.Write, durable.Symlink, durable.Remove}}
+// New returns the store of the host whose files are beneath root.
+func New(root string, log *slog.Logger) *Store {
+	return &Store{root: root, log: log, poll: 250 * time.Millisecond, disk: disk{durable.Write, durable.Symlink, durable.Remove}}
 }
 
-func (s *Shelf) path(elems ...string) string { return filepath.Join(s.root, filepath.Join(elems...)) }
+func (s *Store) path(elems ...string) string { return filepath.Join(s.root, filepath.Join(elems...)) }
 
 // state holds the ID that each link leads to, or "" if there is no such link.
 type state struct{ current, good, wanted, trial, previous string }
 
-func (s *Shelf) state() (st state, err error) {
+func (s *Store) state() (st state, err error) {
 	for link, id := range map[string]*string{
 		release.Current: &st.current, release.Good: &st.good, release.Wanted: &st.wanted, trialLink: &st.trial, previousLink: &st.previous,
 	} {
@@ -75,12 +75,12 @@ func (s *Shelf) state() (st state, err error) {
 	return st, nil
 }
 
-func (s *Shelf) point(link, id string) error {
+func (s *Store) point(link, id string) error {
 	return s.disk.symlink(path.Join(path.Base(releasesDir), id), s.path(link))
 }
 
 // locked runs a short change with the state that it applies to, while no other process makes one.
-func (s *Shelf) locked(change func(state) error) error {
+func (s *Store) locked(change func(state) error) error {
 	lock, err := lockDir(s.path(release.Dir), syscall.LOCK_EX)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func lockDir(dir string, how int) (*os.File, error) {
 	return file, nil
 }
 
-func (s *Shelf) pause(ctx context.Context) error {
+func (s *Store) pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
@@ -114,7 +114,7 @@ func (s *Shelf) pause(ctx context.Context) error {
 	}
 }
 
-func (s *Shelf) manifest(id string) (release.Release, error) {
+func (s *Store) manifest(id string) (release.Release, error) {
 	name := s.path(releasesDir, id, release.Manifest)
 	data, err := os.ReadFile(name)
 	if err != nil {
@@ -128,7 +128,7 @@ func (s *Shelf) manifest(id string) (release.Release, error) {
 }
 
 // describe writes the parts of a release that need no download.
-func (s *Shelf) describe(r release.Release) error {
+func (s *Store) describe(r release.Release) error {
 	for _, setting := range r.Settings {
 		if _, err := s.disk.write(s.path(r.Folder(), setting.Path), 0o644, []byte(setting.Text)); err != nil {
 			return err
@@ -184,7 +184,7 @@ func validate(r release.Release) error {
 }
 
 // ownRuntime reports whether the host has a container runtime that is not ours.
-func (s *Shelf) ownRuntime() (bool, error) {
+func (s *Store) ownRuntime() (bool, error) {
 	data, err := os.ReadFile(s.path(nodeconfig.File))
 	if err != nil {
 		return false, err

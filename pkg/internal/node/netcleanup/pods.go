@@ -1,4 +1,4 @@
-package unplumb
+package netcleanup
 
 import (
 	"context"

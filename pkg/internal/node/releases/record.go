@@ -1,4 +1,4 @@
-package shelf
+package releases
 
 import (
 	"encoding/json"
@@ -49,7 +49,7 @@ func (r *record) refuse(reason string) {
 }
 
 // record takes a file that it cannot read for an empty one, which at worst costs another trial.
-func (s *Shelf) record(id string) record {
+func (s *Store) record(id string) record {
 	var r record
 	data, err := os.ReadFile(s.path(releasesDir, id, recordFile))
 	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != recordFormat {
@@ -58,7 +58,7 @@ func (s *Shelf) record(id string) record {
 	return r
 }
 
-func (s *Shelf) writeRecord(id string, r record) error {
+func (s *Store) writeRecord(id string, r record) error {
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err

@@ -1,6 +1,6 @@
-// Package unplumb removes what a cluster leaves in a host's kernel and container runtime. It does so
+// Package netcleanup removes what a cluster leaves in a host's kernel and container runtime. It does so
 // by netlink and the CRI, because a host need not have ip, nft or crictl.
-package unplumb
+package netcleanup
 
 // Leftover is one thing to remove.
 type Leftover struct {

@@ -8,8 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// census sorts a subset's nodes by what the plan has to do about them.
-type census struct {
+// subsetCounts sorts a subset's nodes by what the plan has to do about them.
+type subsetCounts struct {
 	v1alpha1.Counts
 	offlineNodes              []string
 	blockedNodes, failedNodes []v1alpha1.NodeProblem
@@ -39,8 +39,8 @@ type census struct {
 	failedPulls int32
 }
 
-func (s *subset) count() *census {
-	c := &census{}
+func (s *subset) count() *subsetCounts {
+	c := &subsetCounts{}
 	for _, n := range s.nodes {
 		if s.vacant(n) {
 			s.countVacant(c, n)
@@ -51,7 +51,7 @@ func (s *subset) count() *census {
 	return c
 }
 
-func (s *subset) countVacant(c *census, n *node) {
+func (s *subset) countVacant(c *subsetCounts, n *node) {
 	fitsStable := s.revision(s.stable).fit(n).ok()
 	switch {
 	case fitsStable && s.rolling() && s.removeExcluded && s.revision(s.target).fit(n).excluded:
@@ -71,7 +71,7 @@ func (s *subset) countVacant(c *census, n *node) {
 	c.Offline += one(n.Offline)
 }
 
-func (s *subset) countOccupied(c *census, n *node) {
+func (s *subset) countOccupied(c *subsetCounts, n *node) {
 	move := n.next.Move
 	c.Desired++
 	c.Offline += one(n.Offline)
@@ -105,7 +105,7 @@ func (s *subset) countOccupied(c *census, n *node) {
 	}
 }
 
-func (s *subset) countAdmitted(c *census, n *node) {
+func (s *subset) countAdmitted(c *subsetCounts, n *node) {
 	move := n.next.Move
 	available := s.available(n, n.pod(n.place()))
 	c.admitted++
@@ -131,7 +131,7 @@ func (s *subset) countAdmitted(c *census, n *node) {
 	}
 }
 
-func (c *census) addOfflineBehind(n *node) {
+func (c *subsetCounts) addOfflineBehind(n *node) {
 	c.OfflineBehind++
 	c.offlineNodes = list(c.offlineNodes, n.Name)
 }

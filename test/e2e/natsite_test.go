@@ -18,14 +18,14 @@ import (
 	"github.com/yurtadm/yurtadm/test/lab"
 )
 
-// outpost is a site behind NAT whose hosts have the yurtadm binary and nothing else.
-type outpost struct {
+// natSite is a site behind NAT whose hosts have the yurtadm binary and nothing else.
+type natSite struct {
 	*lab.Site
 	// planes are the forwarded addresses of the control planes.
 	planes string
 }
 
-func (s *site) addOutpost(t *testing.T, options lab.SiteOptions, planes []string, hosts ...string) outpost {
+func (s *site) addNATSite(t *testing.T, options lab.SiteOptions, planes []string, hosts ...string) natSite {
 	behindNAT := s.lab.Site(options.Name)
 	if behindNAT == nil {
 		var err error
@@ -42,7 +42,7 @@ func (s *site) addOutpost(t *testing.T, options lab.SiteOptions, planes []string
 		require.NoError(t, err)
 		forwarded = append(forwarded, address)
 	}
-	return outpost{behindNAT, strings.Join(forwarded, ",")}
+	return natSite{behindNAT, strings.Join(forwarded, ",")}
 }
 
 // invitation is the JSON of yurtadm token create.
@@ -53,7 +53,7 @@ func (s *site) invite(t *testing.T, flags ...string) (i invitation) {
 	return i
 }
 
-func (o outpost) joinCommand(i invitation, flags ...string) string {
+func (o natSite) joinCommand(i invitation, flags ...string) string {
 	return fmt.Sprintf("/root/yurtadm join %s --token %s --discovery-token-ca-cert-hash %s %s 2>&1", o.planes, i.Token, i.CACertHash, strings.Join(flags, " "))
 }
 
@@ -139,7 +139,7 @@ func (s *site) asNode(t *testing.T, host, method, address, path, body string) st
 
 // joinsThroughNAT is the part of the case "edge" that make test has time for.
 func (s *site) joinsThroughNAT(t *testing.T) {
-	o := s.addOutpost(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
+	o := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
 	i := s.invite(t, "--pool", "masts", "--site", "mast")
 	s.refusedOn(t, "mast1", o.joinCommand(i, "--pool one"), "the token is for pool masts, not one")
 	s.refusedOn(t, "mast1", o.joinCommand(i, "--node-name edge1"), "edge1", "in use")
