@@ -21,6 +21,7 @@ func TestFull(t *testing.T) {
 	t.Run("from-release", testFromRelease)
 	t.Run("identity", testIdentity)
 	t.Run("reporting", testReporting)
+	t.Run("defaults", testDefaults)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("guarded-hosts", testGuardedHosts)

@@ -1,0 +1,24 @@
+//go:build e2e
+
+package e2e
+
+import "testing"
+
+// defaults is a cluster on which nobody has set anything, and which must neither lose nor leak.
+type defaults struct{ shops }
+
+func testDefaults(t *testing.T) {
+	d := defaults{shops{newSite(t, "cp1", "edge1", "edge2", "edge3")}}
+	d.runIndependently(t, d.create)
+}
+
+func (d defaults) layout(t *testing.T) layout {
+	return layout{image: checkout(t, "dist", "demo-v1.tar"), planes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
+}
+
+func (d defaults) create(t *testing.T) {
+	d.yurtadm(t, "init", "-f", d.file(t, d.layout(t)))
+	d.connect(t)
+	d.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+	d.awaitWell(t)
+}
