@@ -87,7 +87,7 @@ func (h *hop) judge(key ssh.PublicKey) (trusted bool, err error) {
 	case find("", key) >= 0:
 		return true, nil
 	case certified && certificate.CertType == ssh.HostCert && find("cert-authority", certificate.SignatureKey) >= 0:
-		if err := new(ssh.CertChecker).CheckCert(principal, certificate); err != nil {
+		if err := new(ssh.CertChecker).CheckCert(listedAs(principal, certificate), certificate); err != nil {
 			return false, refuse("its host certificate is not valid: %w\nsign its key again, for the name %s", err, principal)
 		}
 		return true, nil
@@ -97,6 +97,17 @@ func (h *hop) judge(key ssh.PublicKey) (trusted bool, err error) {
 			fingerprint(key), own[old].where, h.knownAs())
 	}
 	return false, nil
+}
+
+// listedAs returns the principal of a host certificate that stands for a name, or else the name. As in
+// current OpenSSH each is a pattern, but none is a negation.
+func listedAs(name string, certificate *ssh.Certificate) string {
+	for _, pattern := range certificate.ValidPrincipals {
+		if !strings.HasPrefix(pattern, "!") && matches(name, []string{pattern}) {
+			return pattern
+		}
+	}
+	return name
 }
 
 // meet decides on a host that is new. The caller has its turn in the promptQueue.

@@ -233,6 +233,17 @@ func TestCertificates(t *testing.T) {
 	dial(t, newDialer(t), login)
 	put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-2")
 	refused(t, login, "host certificate is not valid", "plant-2")
+
+	// A principal is a pattern, in which only * and ? are special.
+	put(t, s.knownHosts, "@cert-authority * "+ca)
+	for _, name := range []string{"box1.store.internal", "box1.north.store.internal", "till-7"} {
+		put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
+		dial(t, newDialer(t), login)
+	}
+	for _, name := range []string{"store.internal", "box1.store.internal.example", "till-17", "depot", "plant-*"} {
+		put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
+		refused(t, login, "host certificate is not valid", name)
+	}
 }
 
 func TestAnAgentWithManyKeys(t *testing.T) {

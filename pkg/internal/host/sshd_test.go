@@ -103,7 +103,7 @@ func newSSHD(t *testing.T, options sshdOptions) *sshd {
 	}
 	if _, ok := files["host_ca"]; ok {
 		require.NoError(t, os.Chmod(dir+"/host_ca", 0o600))
-		run(t, "ssh-keygen", "-q", "-s", dir+"/host_ca", "-h", "-I", "host", "-n", "plant-1", dir+"/host_key.pub")
+		run(t, "ssh-keygen", "-q", "-s", dir+"/host_ca", "-h", "-I", "host", "-n", "plant-1,*.store.internal,till-?,!depot*", dir+"/host_key.pub")
 	}
 
 	var output strings.Builder
