@@ -26,11 +26,23 @@ const (
 // Tag returns the name under which the signatures of an image are kept.
 func Tag(root v1.Hash) string { return root.Algorithm + "-" + root.Hex + ".sig" }
 
-// Signature is a signed statement about an image.
+// Signature is one layer of cosign's manifest. Those of others are carried whole, also if they are of a
+// kind that is not checked here.
 type Signature struct {
 	Payload []byte
-	// Value is in base64.
-	Value string
+	// Layer describes Payload. Its annotations hold the signature itself, and for a keyless one the
+	// certificate, its chain and the transparency log's proof.
+	Layer v1.Descriptor
+}
+
+// covers reports whether s says all that other does.
+func (s Signature) covers(other Signature) bool {
+	for key, value := range other.Layer.Annotations {
+		if have, ok := s.Layer.Annotations[key]; !ok || have != value {
+			return false
+		}
+	}
+	return s.Layer.Digest == other.Layer.Digest && s.Layer.MediaType == other.Layer.MediaType
 }
 
 type payload struct {
@@ -62,18 +74,32 @@ func (s Signatures) Sign(signer crypto.Signer, img *image.Image) (Signatures, er
 		return nil, err
 	}
 	value, err := signer.Sign(rand.Reader, digest(data), crypto.SHA256)
-	return s.With(Signatures{{Payload: data, Value: base64.StdEncoding.EncodeToString(value)}}), err
+	layer := image.Memory{}.Add(payloadType, data)
+	layer.Annotations = map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(value)}
+	return s.With(Signatures{{Payload: data, Layer: layer}}), err
 }
 
-// With returns the signatures of both lists, once each.
+// With returns the signatures of both lists, once each. Of two copies it keeps the more complete.
 func (s Signatures) With(more Signatures) Signatures {
 	all := slices.Clone(s)
 	for _, signature := range more {
-		if !slices.ContainsFunc(all, func(have Signature) bool { return have.Value == signature.Value }) {
+		if all.Include(Signatures{signature}) {
+			continue
+		}
+		if at := slices.IndexFunc(all, signature.covers); at >= 0 {
+			all[at] = signature
+		} else {
 			all = append(all, signature)
 		}
 	}
 	return all
+}
+
+// Include reports whether others would add nothing.
+func (s Signatures) Include(others Signatures) bool {
+	return !slices.ContainsFunc(others, func(other Signature) bool {
+		return !slices.ContainsFunc(s, func(have Signature) bool { return have.covers(other) })
+	})
 }
 
 // Verify checks that the owner of a PEM public key has signed the image with the digest root.
@@ -93,8 +119,8 @@ func (s Signatures) Verify(publicKey []byte, root v1.Hash) error {
 func (s Signatures) signedBy(verify verifier, root v1.Hash) bool {
 	return slices.ContainsFunc(s, func(signature Signature) bool {
 		var p payload
-		value, err := base64.StdEncoding.DecodeString(signature.Value)
-		return err == nil && verify(signature.Payload, value) && json.Unmarshal(signature.Payload, &p) == nil &&
+		value, err := base64.StdEncoding.DecodeString(signature.Layer.Annotations[signatureAnnotation])
+		return err == nil && signature.Layer.MediaType == payloadType && verify(signature.Payload, value) && json.Unmarshal(signature.Payload, &p) == nil &&
 			p.Critical.Type == claim && p.Critical.Image.Digest == root.String()
 	})
 }
@@ -110,14 +136,11 @@ func Read(ctx context.Context, blobs image.Blobs, desc v1.Descriptor) (Signature
 	}
 	var signatures Signatures
 	for _, layer := range manifest.Layers {
-		if layer.MediaType != payloadType {
-			continue
-		}
 		data, err := image.ReadBlob(ctx, blobs, layer)
 		if err != nil {
 			return nil, err
 		}
-		signatures = append(signatures, Signature{Payload: data, Value: layer.Annotations[signatureAnnotation]})
+		signatures = append(signatures, Signature{Payload: data, Layer: layer})
 	}
 	return signatures, nil
 }
@@ -127,8 +150,8 @@ func (s Signatures) Write(blobs image.Memory) (v1.Descriptor, error) {
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1}
 	config := v1.ConfigFile{RootFS: v1.RootFS{Type: "layers"}}
 	for _, signature := range s {
-		layer := blobs.Add(payloadType, signature.Payload)
-		layer.Annotations = map[string]string{signatureAnnotation: signature.Value}
+		layer := signature.Layer
+		blobs.Add(layer.MediaType, signature.Payload)
 		manifest.Layers = append(manifest.Layers, layer)
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Digest)
 	}

@@ -62,9 +62,9 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 		if err != nil {
 			return err
 		}
-		if all := there.With(c.Signatures); len(all) > len(there) {
+		if !there.Include(c.Signatures) {
 			made := image.Memory{}
-			manifest, err := all.Write(made)
+			manifest, err := there.With(c.Signatures).Write(made)
 			if err != nil {
 				return err
 			}
