@@ -32,7 +32,7 @@ type Record struct {
 	ImageKey string   `json:"imageKey,omitempty"`
 	Members  []Member `json:"members"`
 	Pools    []Pins   `json:"pools,omitempty"`
-	// Launched holds the applications that are installed.
+	// Launched holds the applications that are installed, and the commands that have run.
 	Launched []Launched `json:"launched,omitempty"`
 	Edits    []Edit     `json:"edits,omitempty"`
 }
@@ -55,8 +55,10 @@ type Pins struct {
 	Daemons []string `json:"daemons,omitempty"`
 }
 
-// Launched is an application that is installed.
+// Launched is an application that is installed, or a command that has run.
 type Launched struct {
+	// Name is a command's digest. Up to the format v1alpha2 it was its position, as in "command-2",
+	// and it stays so until apply has read the image that says which command that is.
 	Name string `json:"name"`
 	// Inputs is a digest of what it was installed from.
 	Inputs string `json:"inputs"`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,11 +21,14 @@ import (
 )
 
 const (
-	recordVersion = "yurtadm.io/v1alpha2"
+	recordVersion = "yurtadm.io/v1alpha3"
 	recordKind    = "ClusterRecord"
 	// resolvedKey holds the version in every format, so that an older yurtadm refuses a newer record.
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
+
+	// The second format names commands by position. A yurtadm that writes it would run ours again.
+	secondRecordVersion = "yurtadm.io/v1alpha2"
 
 	// The first format keeps the spec as a Clusterfile, and has no identities.
 	firstRecordVersion = "yurtadm.io/v1alpha1"
@@ -65,7 +69,7 @@ func DecodeRecord(data RecordData) (*Record, error) {
 	if format.Kind != recordKind {
 		return nil, damaged(errors.New("it has no " + recordKind))
 	}
-	if format.APIVersion != recordVersion && format.APIVersion != firstRecordVersion {
+	if !slices.Contains([]string{recordVersion, secondRecordVersion, firstRecordVersion}, format.APIVersion) {
 		return nil, fmt.Errorf("the cluster's record has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", format.APIVersion, recordVersion)
 	}
 	var stored storedRecord

@@ -30,6 +30,14 @@ type Overrides struct {
 	Edits []Edit
 }
 
+// choose returns the applications to launch, and the commands to run.
+func (o Overrides) choose(img *image.Image) (applications, commands []string) {
+	if o.Launch != nil || o.Commands != nil {
+		return o.Launch, o.Commands
+	}
+	return img.Launch, img.Commands
+}
+
 // Edit changes or adds one file of the workspace.
 type Edit struct {
 	// Path is relative to the folder of Application, or without one to image.WorkDir.
@@ -49,8 +57,10 @@ type Plan struct {
 
 // Step is either a Manifest or a Script.
 type Step struct {
-	// Name is unique in the plan, such as "mysql" or "command-2".
+	// Name identifies the step from one plan to the next: an application's name, or a command's digest.
 	Name string
+	// Position is a command's place among the commands, from 1. An application has none.
+	Position int
 	// Inputs is a digest of all that the step depends on. Charts make up passwords and scripts need not
 	// be repeatable, so a step that has succeeded must not run again until this changes.
 	Inputs string
@@ -69,14 +79,8 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 	if err != nil {
 		return nil, err
 	}
-	names, commands := img.Launch, img.Commands
-	if overrides.Launch != nil || overrides.Commands != nil {
-		names, commands = overrides.Launch, overrides.Commands
-	}
-	plan := &Plan{Blobs: w.blobs}
-	for i, command := range commands {
-		plan.Steps = append(plan.Steps, w.command(fmt.Sprintf("command-%d", i+1), image.WorkDir, w.env, command))
-	}
+	names, commands := overrides.choose(img)
+	plan := &Plan{Blobs: w.blobs, Steps: w.commands(commands)}
 	for i, name := range names {
 		if name == "" || slices.Contains(names[:i], name) { // sealer spells "launch nothing" as one empty name
 			continue

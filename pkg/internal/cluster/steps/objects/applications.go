@@ -27,6 +27,7 @@ type Applications struct {
 	on *session.Host
 	// reinstall has those that have changed installed again.
 	reinstall bool
+	migration commandMigration
 }
 
 // Applications renders the image's applications now, so that a bad one stops the run before any host is
@@ -37,12 +38,16 @@ func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall b
 	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, render.Overrides(record.Spec, on.Host.Host, on.Has.IP)); err != nil {
 		return nil, nil, err
 	}
+	a.migration.desired = a.plan.Steps
+	if a.migration.stored, err = a.storedSteps(ctx); err != nil {
+		return nil, nil, err
+	}
 	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != on.Address && len(h.Env) > 0 }); other != nil {
 		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), on.Address))
 	}
 	for _, step := range a.plan.Steps {
-		if done := record.FindLaunched(step.Name); done != nil && done.Inputs != step.Inputs && !a.repeats(step) {
-			warnings = append(warnings, fmt.Sprintf("application %s was installed with other settings; only apply installs one again, and never a script", step.Name))
+		if done := a.findLaunched(record, step); done != nil && done.Inputs != step.Inputs && !a.repeats(step) {
+			warnings = append(warnings, fmt.Sprintf("%s was installed with other settings; only apply installs an application again, and a script or command never runs twice", step))
 		}
 	}
 	return a, warnings, nil
@@ -52,9 +57,15 @@ func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall b
 // safe to repeat.
 func (a *Applications) repeats(step launch.Step) bool { return a.reinstall && step.Script == "" }
 
+// findLaunched returns what a record says of a step, also before that record is migrated.
+func (a *Applications) findLaunched(record *state.Record, step launch.Step) *state.Launched {
+	migrated := state.Record{Launched: a.migration.migrate(record.Launched)}
+	return migrated.FindLaunched(step.Name)
+}
+
 func (a *Applications) pending() []launch.Step {
 	return lists.Filter(a.plan.Steps, func(step launch.Step) bool {
-		done := a.session.Stored.FindLaunched(step.Name)
+		done := a.findLaunched(a.session.Stored, step)
 		return done == nil || done.Inputs != step.Inputs && a.repeats(step)
 	})
 }
@@ -80,7 +91,11 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	for _, step := range slices.Concat(network, others) {
 		same := func(other launch.Step) bool { return other.Name == step.Name }
 		if slices.ContainsFunc(a.pending(), same) {
-			install := a.install("install the application "+step.Name, same)
+			name := "install the " + step.String()
+			if step.Position > 0 {
+				name = "run " + step.String()
+			}
+			install := a.install(name, same)
 			p.Summary.Add("", install.Name)
 			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 			continue
@@ -114,10 +129,10 @@ func (a *Applications) install(name string, which func(launch.Step) bool) *steps
 		Do: func(ctx context.Context, _ *session.Host) error {
 			for _, step := range pending() {
 				if err := a.launch(ctx, step); err != nil {
-					return fmt.Errorf("%s: %w", step.Name, err)
+					return fmt.Errorf("%s: %w", step, err)
 				}
 				err := a.session.EditRecord(ctx, func(stored *state.Record) {
-					stored.Launched = lists.Filter(stored.Launched, func(l state.Launched) bool { return l.Name != step.Name })
+					stored.Launched = lists.Filter(a.migration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
 					stored.Launched = append(stored.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
 				})
 				if err != nil {

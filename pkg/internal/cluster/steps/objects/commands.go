@@ -1,0 +1,114 @@
+package objects
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// byPosition is how records up to the format v1alpha2 name a command that has run.
+var byPosition = regexp.MustCompile(`^command-\d+$`)
+
+// unidentified starts the name of such an entry once it is migrated, if no listed command has its inputs.
+const unidentified = "command/unidentified/"
+
+// commandMigration renames the record's commands from their positions to their content.
+type commandMigration struct {
+	// stored and desired are the steps of the stored spec, and of the one that is being applied.
+	stored, desired []launch.Step
+}
+
+// storedSteps renders the stored spec's steps, if the record needs them for its migration.
+func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
+	stored := a.session.Stored
+	if stored == nil || !slices.ContainsFunc(stored.Launched, func(l state.Launched) bool { return byPosition.MatchString(l.Name) }) {
+		return nil, nil
+	}
+	img, err := image.Load(ctx, a.desired.Blobs, stored.Image.Root)
+	if err != nil {
+		return nil, fmt.Errorf("read the image %s: %w", stored.Image, err)
+	}
+	on := a.on.Host.Host
+	if listed := state.FindHost(stored.Spec, on.Address); listed != nil {
+		on = *listed
+	}
+	// Only the commands matter here, and a bad application in the stored spec must not block its own fix.
+	overrides := render.Overrides(stored.Spec, on, a.on.Has.IP)
+	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.on.Has.Facts.Arch, overrides)
+	if err != nil {
+		return nil, fmt.Errorf("find the commands that have run: %w", err)
+	}
+	return commands, nil
+}
+
+// migrate identifies each command by its inputs, which cover its text. They also cover the variables and
+// files, so an entry may match nothing. Then it is unknown what ran, and every command of the stored spec
+// whose position has an entry counts as run.
+func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
+	var migrated state.Record
+	var old []state.Launched
+	for _, entry := range launched {
+		isApplication := slices.ContainsFunc(m.desired, func(step launch.Step) bool { return step.Name == entry.Name })
+		if byPosition.MatchString(entry.Name) && !isApplication || strings.HasPrefix(entry.Name, unidentified) {
+			old = append(old, entry)
+		} else {
+			migrated.Launched = append(migrated.Launched, entry)
+		}
+	}
+	add := func(name, inputs string) bool {
+		isNew := migrated.FindLaunched(name) == nil
+		if isNew {
+			migrated.Launched = append(migrated.Launched, state.Launched{Name: name, Inputs: inputs})
+		}
+		return isNew
+	}
+	var unknown []state.Launched
+	for _, entry := range old {
+		same := lists.Filter(slices.Concat(m.stored, m.desired), func(step launch.Step) bool { return step.Position > 0 && step.Inputs == entry.Inputs })
+		if len(same) == 0 {
+			unknown = append(unknown, entry)
+		}
+		for _, step := range same {
+			if add(step.Name, entry.Inputs) {
+				break
+			}
+		}
+	}
+	if slices.ContainsFunc(unknown, func(l state.Launched) bool { return byPosition.MatchString(l.Name) }) {
+		for _, step := range m.stored {
+			if entry := lists.Find(old, func(l *state.Launched) bool { return l.Name == fmt.Sprint("command-", step.Position) }); entry != nil {
+				add(step.Name, entry.Inputs)
+			}
+		}
+	}
+	for _, entry := range unknown {
+		add(unidentified+strings.TrimPrefix(entry.Name, unidentified), entry.Inputs)
+	}
+	return migrated.Launched
+}
+
+// MigrateRecord stores the commands that have run by their content. It must come before the stored image
+// or spec changes, since those say what the positions mean.
+func (a *Applications) MigrateRecord() *steps.Step {
+	return &steps.Step{
+		Name: "migrate the record of the commands that have run", On: steps.WholeCluster(),
+		Done: func(context.Context, *session.Host) (bool, error) {
+			launched := a.session.Stored.Launched
+			migrated := a.migration.migrate(launched)
+			return !slices.ContainsFunc(launched, func(l state.Launched) bool { return !slices.Contains(migrated, l) }), nil
+		},
+		Do: func(ctx context.Context, _ *session.Host) error {
+			return a.session.EditRecord(ctx, func(stored *state.Record) { stored.Launched = a.migration.migrate(stored.Launched) })
+		},
+	}
+}

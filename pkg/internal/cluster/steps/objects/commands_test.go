@@ -1,0 +1,139 @@
+package objects
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+)
+
+// commandSite is a cluster's record over some applies. Each spec is a list of commands, and after a
+// semicolon a variable's value.
+type commandSite struct {
+	t      *testing.T
+	image  *source.Cluster
+	record *state.Record
+	on     *session.Host
+}
+
+func newCommandSite(t *testing.T) *commandSite {
+	s := &commandSite{t: t, on: &session.Host{}}
+	s.on.Address, s.on.Has.IP, s.on.Has.Facts = "192.0.2.11", netip.MustParseAddr("192.0.2.11"), &host.Facts{Arch: "amd64"}
+	s.useImage("")
+	s.record = s.recordOf("")
+	return s
+}
+
+func (s *commandSite) useImage(lines string) {
+	s.image = imagetest.Build(s.t, imagetest.Files{"Kubefile": "FROM scratch\n" + lines}.Options(s.t))
+}
+
+func (s *commandSite) recordOf(spec string) *state.Record {
+	commands, value, _ := strings.Cut(spec, ";")
+	r := &state.Record{Image: state.RefOf(s.image.Image), Spec: &clusterfile.Cluster{Hosts: []clusterfile.Host{s.on.Host.Host}, Env: map[string]string{"V": value}}}
+	if commands != "" {
+		r.Spec.Application.Commands = strings.Fields(commands)
+	}
+	return r
+}
+
+// applyByPosition records commands as the format v1alpha1 did.
+func (s *commandSite) applyByPosition(spec string) {
+	next := s.recordOf(spec)
+	next.Launched = s.record.Launched
+	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.on.Host.Host, s.on.Has.IP))
+	require.NoError(s.t, err)
+	for i, step := range plan.Steps {
+		if name := fmt.Sprint("command-", i+1); next.FindLaunched(name) == nil {
+			next.Launched = append(next.Launched, state.Launched{Name: name, Inputs: step.Inputs})
+		}
+	}
+	s.record = next
+}
+
+// store is an apply that is interrupted just before its first command. It returns those that are due.
+func (s *commandSite) store(spec string, others ...*source.Cluster) []launch.Step {
+	desired := &state.Desired{Record: s.recordOf(spec), Image: s.image.Image, Blobs: s.image.Blobs}
+	for _, other := range others {
+		desired.Blobs = session.FirstOf(desired.Blobs, other.Blobs)
+	}
+	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.Applications(s.t.Context(), s.on, true)
+	require.NoError(s.t, err)
+	planned := a.pending()
+	desired.Record.Launched = a.migration.migrate(s.record.Launched)
+	s.record, a.session.Stored = desired.Record, desired.Record
+	require.Equal(s.t, planned, a.pending(), "what runs is what the plan said")
+	done, err := a.MigrateRecord().Done(s.t.Context(), nil)
+	require.NoError(s.t, err)
+	require.True(s.t, done)
+	return planned
+}
+
+// apply returns the commands that run.
+func (s *commandSite) apply(spec string) string {
+	var ran []string
+	for _, step := range s.store(spec) {
+		ran = append(ran, s.record.Spec.Application.Commands[step.Position-1])
+		s.record.Launched = append(s.record.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
+	}
+	return strings.Join(ran, " ")
+}
+
+func TestEachCommandRunsOnceWhereverItIsListed(t *testing.T) {
+	for name, c := range map[string]struct {
+		byPosition []string
+		// applies are pairs of a spec and what runs.
+		applies [][2]string
+	}{
+		"new cluster":                 {nil, [][2]string{{"seed", "seed"}, {"prepare seed", "prepare"}, {"seed prepare;new", ""}, {"other", "other"}, {"seed", ""}}},
+		"listed twice":                {nil, [][2]string{{"sync seed sync", "sync seed sync"}, {"sync sync seed sync", "sync"}}},
+		"unchanged":                   {[]string{"sync seed sync"}, [][2]string{{"sync seed sync", ""}, {"sync sync sync", "sync"}}},
+		"inserted now":                {[]string{"seed"}, [][2]string{{"prepare seed;new", "prepare"}}},
+		"inserted and skipped":        {[]string{"seed", "prepare seed"}, [][2]string{{"prepare seed", "prepare"}}},
+		"variable changed since":      {[]string{"a b", "a b;new"}, [][2]string{{"c a b;new", "c"}}},
+		"moved, and inputs changed":   {[]string{"a", "x b;new", "b a;new"}, [][2]string{{"b a;new", ""}}},
+		"removed, and listed again":   {[]string{"a b", "a"}, [][2]string{{"a c", "c"}, {"a c b", ""}}},
+		"removed, and listed at once": {[]string{"a b", "a"}, [][2]string{{"b a", ""}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newCommandSite(t)
+			for _, spec := range c.byPosition {
+				s.applyByPosition(spec)
+			}
+			for _, apply := range c.applies {
+				require.Equal(t, apply[1], s.apply(apply[0]), apply[0])
+				require.Empty(t, s.apply(apply[0]))
+			}
+		})
+	}
+}
+
+func TestAnInterruptedApplyStillRunsItsNewCommand(t *testing.T) {
+	s := newCommandSite(t)
+	s.applyByPosition("seed")
+	s.applyByPosition("seed;new")
+	s.store("prepare seed;newer")
+	require.Equal(t, "prepare", s.apply("prepare seed;newer"))
+}
+
+func TestAnUpgradeKnowsTheCommandsOfTheImageBefore(t *testing.T) {
+	s := newCommandSite(t)
+	s.useImage("ENV VERSION=1\nCMDS [\"seed\"]")
+	s.applyByPosition("")
+	before := s.image
+	s.useImage("ENV VERSION=2\nCMDS [\"prepare\", \"seed\"]")
+	due := s.store("", before)
+	require.Len(t, due, 1)
+	require.Contains(t, due[0].Script, "prepare")
+}
