@@ -6,7 +6,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
@@ -30,9 +29,7 @@ func newImageCommand() *cobra.Command {
 	)
 	cmd.Long = `A cluster image holds a site's whole software. Wherever a command takes an IMAGE, that is the path of
 an archive, a name in the local store, or a registry reference.`
-	flags := cmd.PersistentFlags()
-	flags.Var(paths{&sources.Registry.CAs}, "registry-ca", "also trust the CA in this PEM `file` (default $"+registry.CAVariable+")")
-	flags.StringArrayVar(&sources.Registry.Mirrors, "registry-mirror", nil, "ask a mirror first, given as `REGISTRY=HOST[/PREFIX]` (default $"+registry.MirrorsVariable+")")
+	bindRegistry(cmd.PersistentFlags(), &sources.Registry)
 	return cmd
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -63,9 +64,26 @@ func (s LazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, err
 	return StoreBlobs(s.Session.Installed(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.Stored.Spec)))).Open(ctx, digest)
 }
 
+type registryKey struct{}
+
+// WithRegistry returns a context in which sessions reach registries with these options.
+func WithRegistry(ctx context.Context, options registry.Options) context.Context {
+	return context.WithValue(ctx, registryKey{}, options)
+}
+
+func withRegistry(ctx context.Context, options source.Options) source.Options {
+	options.Registry, _ = ctx.Value(registryKey{}).(registry.Options)
+	return options
+}
+
+// PeekImage opens a cluster image without reading or pulling its files and layers. The caller closes it.
+func PeekImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
+	return source.Peek(ctx, ref, withRegistry(ctx, options))
+}
+
 // OpenImage opens and checks a cluster image, until the session is closed.
 func (s *Session) OpenImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
-	img, err := source.Open(ctx, ref, options)
+	img, err := source.Open(ctx, ref, withRegistry(ctx, options))
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
 	"os"
 	"path"
@@ -54,19 +53,12 @@ func (b *build) download(ctx context.Context, address, checksum string) (input, 
 
 // get writes the body of a URL to w, and fails unless it has the digest want, if that is set.
 func (b *build) get(ctx context.Context, w io.Writer, address string, want v1.Hash) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	body, err := b.client.Download(ctx, address)
 	if err != nil {
 		return err
 	}
-	response, err := b.client.HTTP.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the server answers %s", response.Status)
-	}
-	got, _, err := v1.SHA256(io.TeeReader(response.Body, w))
+	defer body.Close()
+	got, _, err := v1.SHA256(io.TeeReader(body, w))
 	if err == nil && want.Hex != "" && got != want {
 		return fmt.Errorf("it is pinned to %s, but the server sent %s: if you trust the change, pin it anew", want, got)
 	}

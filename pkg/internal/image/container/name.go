@@ -20,7 +20,9 @@ type Name struct {
 // ParseName reads a reference such as "nginx:1.29".
 func ParseName(text string) (Name, error) {
 	named, err := reference.ParseNormalizedNamed(text)
-	if err != nil {
+	if strings.Contains(text, "://") {
+		return Name{}, fmt.Errorf("%q is not an image name: leave out the scheme, and name a registry without TLS in --plain-http", text)
+	} else if err != nil {
 		return Name{}, fmt.Errorf("%q is not an image name: %w", text, err)
 	}
 	name := Name{Repository: named.Name()}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -18,25 +19,29 @@ import (
 
 // The variables that stand in for empty Options, each a list with commas.
 const (
-	CAVariable      = "YURTADM_REGISTRY_CA"
-	MirrorsVariable = "YURTADM_REGISTRY_MIRRORS"
+	CAVariable        = "YURTADM_REGISTRY_CA"
+	MirrorsVariable   = "YURTADM_REGISTRY_MIRRORS"
+	PlainHTTPVariable = "YURTADM_PLAIN_HTTP"
 )
 
 // Options say how to reach registries. Credentials come from Docker's and Podman's files.
 type Options struct {
 	// CAs are the paths of PEM files to trust beside the system's.
 	CAs []string
-	// Mirrors are asked, in order, before the registry itself. Each is "REGISTRY=HOST[/PREFIX]".
+	// Mirrors are asked, in order, before the registry itself. Each is written as MirrorSyntax.
 	Mirrors []string
+	// PlainHTTP are the hosts beyond loopback that may do without TLS, each as HOST[:PORT].
+	PlainHTTP []string
 }
 
 // Client talks to registries and file servers. It connects to nothing until it is used.
 type Client struct {
-	// HTTP has the client's trust and proxy settings, and no credentials.
+	// HTTP is Download's. It has the client's trust and proxy settings, and no credentials.
 	HTTP    *http.Client
 	puller  *remote.Puller
 	pusher  *remote.Pusher
-	mirrors map[string][]string
+	mirrors []mirror
+	plain   plainHosts
 }
 
 // New returns a client.
@@ -54,16 +59,22 @@ func New(opts Options) (*Client, error) {
 		ForceAttemptHTTP2:     true,
 		DisableCompression:    true, // or a server's .tar.gz may arrive unpacked, with another digest
 	}
-	c := &Client{HTTP: &http.Client{Transport: transport}, mirrors: map[string][]string{}}
-	for _, mirror := range orVariable(opts.Mirrors, MirrorsVariable) {
-		from, to, _ := strings.Cut(strings.TrimSpace(mirror), "=")
-		registry, err := name.NewRegistry(from, name.StrictValidation)
-		if err != nil || to == "" {
-			return nil, fmt.Errorf("the mirror %q is not REGISTRY=HOST[/PREFIX], such as docker.io=mirror.example.com", mirror)
+	c := &Client{plain: plainHosts{}}
+	c.HTTP = &http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
+	for _, host := range orVariable(opts.PlainHTTP, PlainHTTPVariable) {
+		host = strings.TrimSpace(host)
+		registry, err := name.NewRegistry(host, name.StrictValidation)
+		if err != nil {
+			return nil, fmt.Errorf("--plain-http and %s take HOST[:PORT], such as registry.lan:5000, with no scheme or path", PlainHTTPVariable)
 		}
-		c.mirrors[registry.Name()] = append(c.mirrors[registry.Name()], strings.TrimSuffix(strings.TrimPrefix(to, "https://"), "/"))
+		c.plain.add(registry.Name())
 	}
-	shared := []remote.Option{remote.WithTransport(transport), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("yurtadm")}
+	for _, mirror := range orVariable(opts.Mirrors, MirrorsVariable) {
+		if err := c.addMirror(mirror); err != nil {
+			return nil, err
+		}
+	}
+	shared := []remote.Option{remote.WithTransport(requireTLS{transport, c.plain}), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("yurtadm")}
 	if c.puller, err = remote.NewPuller(shared...); err != nil {
 		return nil, err
 	}
@@ -83,13 +94,13 @@ func trust(paths []string) (*x509.CertPool, error) {
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	for _, path := range paths {
-		pem, err := os.ReadFile(filepath.Clean(strings.TrimSpace(path)))
+	for _, file := range paths {
+		pem, err := os.ReadFile(filepath.Clean(strings.TrimSpace(file)))
 		if err != nil {
 			return nil, fmt.Errorf("registry CA: %w", err)
 		}
 		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("registry CA: %s holds no PEM certificate", path)
+			return nil, fmt.Errorf("registry CA: %s holds no PEM certificate", file)
 		}
 	}
 	return roots, nil
@@ -101,13 +112,29 @@ func (c *Client) Repository(fullName string) (*Repository, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Repository{client: c, origin: origin}
-	for _, mirror := range c.mirrors[origin.RegistryStr()] {
-		place, err := name.NewRepository(mirror + "/" + origin.RepositoryStr())
+	r := &Repository{client: c}
+	if r.origin, err = c.locate(origin.RegistryStr(), origin.RepositoryStr()); err != nil {
+		return nil, err
+	}
+	for _, mirror := range c.mirrors {
+		if mirror.of != origin.RegistryStr() {
+			continue
+		}
+		place, err := c.locate(mirror.host, path.Join(mirror.prefix, origin.RepositoryStr()))
 		if err != nil {
-			return nil, fmt.Errorf("mirror %s: %w", mirror, err)
+			return nil, fmt.Errorf("mirror %s: %w", mirror.host, err)
 		}
 		r.mirrors = append(r.mirrors, place)
 	}
 	return r, nil
+}
+
+// locate keeps the host apart from the path, as the library looks for a host without a dot on Docker Hub.
+func (c *Client) locate(host, repository string) (name.Repository, error) {
+	var options []name.Option
+	if c.plain.allows(host) {
+		options = append(options, name.Insecure)
+	}
+	registry, err := name.NewRegistry(host, options...)
+	return registry.Repo(repository), err
 }

@@ -3,18 +3,14 @@ package registry
 import (
 	"bytes"
 	"context"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sync/errgroup"
 
@@ -82,33 +78,6 @@ func ask[T any](r *Repository, question func(name.Repository) (T, error)) (T, er
 		return answer, errors.Join(refusals, explain(r.origin, err))
 	}
 	return answer, nil
-}
-
-func status(err error) int {
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		return refusal.StatusCode
-	}
-	return 0
-}
-
-type notFoundError struct{ repository string }
-
-func (e notFoundError) Error() string { return "not found in " + e.repository }
-func (notFoundError) Unwrap() error   { return fs.ErrNotExist }
-
-func explain(place name.Repository, err error) error {
-	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
-	switch code := status(err); {
-	case err == nil:
-		return nil
-	case code == http.StatusNotFound:
-		return notFoundError{place.Name()}
-	case code == http.StatusUnauthorized || code == http.StatusForbidden:
-		return fmt.Errorf("%s refuses access: check the name, and log in with `docker login %s`: %w", place, place.RegistryStr(), err)
-	case untrusted:
-		return fmt.Errorf("%s has a certificate from an unknown CA: name that CA's file in --registry-ca or %s: %w", place.RegistryStr(), CAVariable, err)
-	}
-	return fmt.Errorf("%s: %w", place, err)
 }
 
 // Push uploads what the registry lacks of everything that root reaches, and only then sets the tag.

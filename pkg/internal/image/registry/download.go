@@ -1,0 +1,41 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+)
+
+const maxRedirects = 10
+
+// checkRedirect lets a download do without TLS only if the user wrote http://, or named the host.
+func (c *Client) checkRedirect(request *http.Request, via []*http.Request) error {
+	switch {
+	case len(via) >= maxRedirects:
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	case via[0].URL.Scheme == "http":
+		return nil
+	}
+	return c.plain.check(request)
+}
+
+// Download returns the body of a URL.
+func (c *Client) Download(ctx context.Context, address string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.HTTP.Do(request)
+	if plain, is := errors.AsType[*plainHTTPError](err); is {
+		return nil, fmt.Errorf("the server redirects to http://%s, which has no TLS\n%s", plain.host, allowPlainHTTP(plain.host))
+	} else if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		response.Body.Close()
+		return nil, fmt.Errorf("the server answers %s", response.Status)
+	}
+	return response.Body, nil
+}

@@ -1,0 +1,60 @@
+package registry
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+// plainHosts are the hosts that the user lets speak plain HTTP.
+type plainHosts map[string]bool
+
+func hostKey(host string) string { return strings.TrimSuffix(strings.ToLower(host), ":80") }
+
+func (p plainHosts) add(host string) { p[hostKey(host)] = true }
+
+// allows also accepts loopback. A name under .localhost is not among that, as DNS may answer for it.
+func (p plainHosts) allows(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	address, err := netip.ParseAddr(name)
+	return p[hostKey(host)] || strings.EqualFold(name, "localhost") || err == nil && address.IsLoopback()
+}
+
+func (p plainHosts) check(request *http.Request) error {
+	if request.URL.Scheme == "https" || p.allows(request.URL.Host) {
+		return nil
+	}
+	return &plainHTTPError{host: request.URL.Host, fallback: request.URL.Path == "/v2/" && request.Response == nil}
+}
+
+// plainHTTPError is a request that was not sent.
+type plainHTTPError struct {
+	host string
+	// fallback says that no server asked for it: the registry library tried it after HTTPS.
+	fallback bool
+}
+
+func (e *plainHTTPError) Error() string { return "plain HTTP to " + e.host + " is not allowed" }
+
+func allowPlainHTTP(host string) string {
+	return fmt.Sprintf("if you trust the network with passwords and images, add --plain-http %s, or name it in %s", host, PlainHTTPVariable)
+}
+
+// requireTLS checks each request, since the registry library falls back to plain HTTP at private
+// addresses, and follows token realms, upload locations and redirects to wherever they lead.
+type requireTLS struct {
+	next   http.RoundTripper
+	except plainHosts
+}
+
+func (t requireTLS) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := t.except.check(request); err != nil {
+		if request.Body != nil {
+			request.Body.Close()
+		}
+		return nil, err
+	}
+	return t.next.RoundTrip(request)
+}
