@@ -9,20 +9,26 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
-// a manifest for each architecture whose layers are the files, and every container image. So a tool
-// that knows only OCI can copy the whole.
+// a manifest for each architecture whose layers are the files, every container image, and a manifest
+// whose layers are their origins, if any has one. So a tool that knows only OCI can copy the whole.
 const (
 	// FileType is the media type of a file's blob.
 	FileType types.MediaType = "application/vnd.yurtadm.file.v1+zstd"
+	// OriginType is the media type of an index that is kept without all its variants. It makes the
+	// index a plain blob, so that whoever copies or checks it does not look for those.
+	OriginType types.MediaType = "application/vnd.yurtadm.origin.v1+json"
 	// NameAnnotation names an entry of an OCI index.
 	NameAnnotation = "org.opencontainers.image.ref.name"
 
 	contentsFamily                 = "application/vnd.yurtadm.image."
 	contentsType   types.MediaType = contentsFamily + "v1+json"
 	filesType                      = "application/vnd.yurtadm.files.v1"
+	originsType                    = "application/vnd.yurtadm.origins.v1"
 	emptyType      types.MediaType = "application/vnd.oci.empty.v1+json"
 )
 
@@ -80,7 +86,7 @@ func (i *Image) Seal() (Memory, error) {
 	}
 	entries := []v1.Descriptor{contents}
 	for _, arch := range i.Architectures() {
-		files, err := addArtifact(blobs, filesType, addEmpty(blobs), i.FilesFor(arch))
+		files, err := addArtifact(blobs, filesType, addEmpty(blobs), lists.Map(i.FilesFor(arch), func(file File) v1.Descriptor { return file.Blob }))
 		if err != nil {
 			return nil, err
 		}
@@ -90,8 +96,26 @@ func (i *Image) Seal() (Memory, error) {
 	for _, container := range i.Containers {
 		entries = append(entries, Named(container.Root, container.Name))
 	}
+	if origins := i.origins(); len(origins) > 0 {
+		entry, err := addArtifact(blobs, originsType, addEmpty(blobs), origins)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
+	}
 	i.Root, err = AddIndex(blobs, entries)
 	return blobs, err
+}
+
+// origins leaves out an index that another container holds whole.
+func (i *Image) origins() []v1.Descriptor {
+	var origins []v1.Descriptor
+	for _, c := range i.Containers {
+		if c.Origin != nil && !slices.ContainsFunc(i.Containers, func(other Container) bool { return other.Root.Digest == c.Origin.Digest }) {
+			origins = append(origins, *c.Origin)
+		}
+	}
+	return origins
 }
 
 // AllFiles returns the files of every architecture, the workspace included.
@@ -127,12 +151,9 @@ func addEmpty(blobs Memory) v1.Descriptor {
 	return blobs.Add(emptyType, []byte("{}"))
 }
 
-func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, files []File) (v1.Descriptor, error) {
-	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType, Config: config}
-	for _, file := range files {
-		manifest.Layers = append(manifest.Layers, file.Blob)
-	}
-	if len(files) == 0 { // some registries refuse a manifest without layers
+func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, layers []v1.Descriptor) (v1.Descriptor, error) {
+	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType, Config: config, Layers: layers}
+	if len(layers) == 0 { // some registries refuse a manifest without layers
 		manifest.Layers = []v1.Descriptor{addEmpty(blobs)}
 	}
 	desc, err := AddJSON(blobs, manifest.MediaType, manifest)

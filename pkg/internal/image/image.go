@@ -88,6 +88,30 @@ type Container struct {
 	Name string `json:"name"`
 	// Root points at the image's index or manifest.
 	Root v1.Descriptor `json:"root"`
+	// Origin is the index that Root was cut from by dropping variants, if it was. It is kept so that the
+	// image can be pulled by its original digest, and has the type OriginType.
+	Origin *v1.Descriptor `json:"origin,omitempty"`
+}
+
+// Roots returns the descriptors from which all of the container's blobs are reached.
+func (c Container) Roots() []v1.Descriptor {
+	if c.Origin == nil {
+		return []v1.Descriptor{c.Root}
+	}
+	return []v1.Descriptor{c.Root, *c.Origin}
+}
+
+// HasDigest reports whether the container can be pulled by a digest.
+func (c Container) HasDigest(digest string) bool {
+	return digest == c.Root.Digest.String() || c.Origin != nil && digest == c.Origin.Digest.String()
+}
+
+// Digest returns the digest by which users know the container.
+func (c Container) Digest() v1.Hash {
+	if c.Origin != nil {
+		return c.Origin.Digest
+	}
+	return c.Root.Digest
 }
 
 // OriginAnnotation on a container's Root is the digest that the image had in its registry, before

@@ -18,7 +18,7 @@ func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 		owners[file.Blob.Digest] = "file " + file.Path
 	}
 	for _, container := range i.Containers {
-		parts, err := Walk(ctx, blobs, container.Root)
+		parts, err := Walk(ctx, blobs, container.Roots()...)
 		if err != nil {
 			return fmt.Errorf("container %s: %w", container.Name, err)
 		}

@@ -3,6 +3,7 @@ package image
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -15,20 +16,24 @@ const maxDepth = 16
 // indexes and manifests only.
 func Walk(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) ([]v1.Descriptor, error) {
 	var order []v1.Descriptor
-	sizes := map[v1.Hash]int64{}
+	seen := map[v1.Hash]v1.Descriptor{}
 	var visit func(descs []v1.Descriptor, depth int) error
 	visit = func(descs []v1.Descriptor, depth int) error {
 		for _, desc := range descs {
-			if size, seen := sizes[desc.Digest]; seen {
-				if size != desc.Size {
-					return fmt.Errorf("blob %s is %w: it is listed with %d bytes and with %d", desc.Digest, ErrDamaged, size, desc.Size)
+			if first, ok := seen[desc.Digest]; ok {
+				if first.Size != desc.Size {
+					return fmt.Errorf("blob %s is %w: it is listed with %d bytes and with %d", desc.Digest, ErrDamaged, first.Size, desc.Size)
 				}
-				continue
+				if first.MediaType != OriginType || !desc.MediaType.IsIndex() {
+					continue
+				}
+				// One container's origin is another's root, whose parts are needed.
+				order = slices.DeleteFunc(order, func(d v1.Descriptor) bool { return d.Digest == desc.Digest })
 			}
 			if depth > maxDepth {
 				return fmt.Errorf("blob %s lies under more than %d indexes", desc.Digest, maxDepth)
 			}
-			sizes[desc.Digest] = desc.Size
+			seen[desc.Digest] = desc
 			parts, err := children(ctx, blobs, desc)
 			if err != nil {
 				return err

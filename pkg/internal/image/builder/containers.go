@@ -84,6 +84,7 @@ func (b *build) pull(ctx context.Context, name container.Name) (image.Container,
 	if strings.HasPrefix(name.Repository, localRegistry) {
 		return c, fmt.Errorf("%s is in no registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
 	}
+	byDigest := name.Digest != ""
 	name, err := b.pin(name, func() (string, error) { return b.resolve(ctx, name) })
 	if err != nil {
 		return c, err
@@ -94,7 +95,7 @@ func (b *build) pull(ctx context.Context, name container.Name) (image.Container,
 	}
 	// What the cache lacks or holds damaged must come from the registry.
 	if c.Root, err = registry.Describe(ctx, b.cache, name.Digest); err == nil {
-		if cached, err := b.importContainer(ctx, c, b.cache); err == nil {
+		if cached, err := b.importContainer(ctx, c, b.cache, byDigest); err == nil {
 			return cached, nil
 		}
 	}
@@ -105,19 +106,18 @@ func (b *build) pull(ctx context.Context, name container.Name) (image.Container,
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", name, err)
 	}
-	return b.importContainer(ctx, c, repository)
+	return b.importContainer(ctx, c, repository, byDigest)
 }
 
-func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs) (image.Container, error) {
-	root, err := container.Import(ctx, b.cache, from, c.Root, b.arches)
+func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs, verbatim bool) (image.Container, error) {
+	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, Verbatim: verbatim})
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", c.Name, err)
 	}
-	if origin := cmp.Or(c.Root.Annotations[image.OriginAnnotation], c.Root.Digest.String()); origin != root.Digest.String() {
-		root.Annotations = map[string]string{image.OriginAnnotation: origin}
+	if origin := cmp.Or(c.Root.Annotations[image.OriginAnnotation], c.Root.Digest.String()); origin != imported.Root.Digest.String() {
+		imported.Root.Annotations = map[string]string{image.OriginAnnotation: origin}
 	}
-	c.Root = root
-	return c, nil
+	return imported, nil
 }
 
 // loadContainer takes an image from an archive, or from one archive for each architecture.
@@ -171,10 +171,11 @@ func (b *build) loadArchive(ctx context.Context, l line, name container.Name, ar
 	if at < 0 && len(found) != 1 {
 		return root, fmt.Errorf("%s holds %d images, and none is called %s", in.shown, len(found), name)
 	}
-	if root, err = container.Import(ctx, b.cache, blobs, found[max(at, 0)].Root, arches); err != nil {
+	imported, err := container.Import(ctx, b.cache, blobs, found[max(at, 0)], container.ImportOptions{Arches: arches})
+	if err != nil {
 		return root, fmt.Errorf("%s: %w", in.shown, err)
 	}
-	return root, nil
+	return imported.Root, nil
 }
 
 func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {

@@ -130,7 +130,7 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 	for _, c := range base.Containers {
 		if len(b.arches) < len(base.Files) {
 			var err error
-			if c, err = b.importContainer(ctx, c, b.blobs); err != nil {
+			if c, err = b.importContainer(ctx, c, b.blobs, true); err != nil {
 				return err
 			}
 		}

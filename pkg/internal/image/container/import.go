@@ -15,41 +15,57 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-// Import copies a container image into a folder and returns its root there. It keeps the Linux
-// variants for arches, which must all exist; without arches, every Linux variant that from holds.
-// The digest stays the same unless a variant was dropped or a layer had to be compressed.
-func Import(ctx context.Context, into layout.Folder, from image.Blobs, root v1.Descriptor, arches []string) (v1.Descriptor, error) {
-	listed, err := listVariants(ctx, from, root)
+// ImportOptions say what to keep of a container image.
+type ImportOptions struct {
+	// Arches must all exist. Without any, every Linux variant that is at hand is kept.
+	Arches []string
+	// Verbatim leaves uncompressed layers as they are, for an image that is named by its digest.
+	Verbatim bool
+}
+
+// Import copies the Linux variants of a container image into a folder, and returns it as it is there. It
+// can still be pulled by the digest that it had, unless a layer was compressed.
+func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
+	listed, err := listVariants(ctx, from, c.Root)
 	if err != nil {
-		return root, err
+		return c, err
 	}
 	var kept []v1.Descriptor
+	compressed := false
 	for _, variant := range listed {
-		if p := variant.Platform; p.OS != "linux" || len(arches) > 0 && !slices.Contains(arches, p.Architecture) {
+		if p := variant.Platform; p.OS != "linux" || len(o.Arches) > 0 && !slices.Contains(o.Arches, p.Architecture) {
 			continue
 		}
-		imported, err := importVariant(ctx, into, from, variant)
-		if errors.Is(err, errAbsent) && len(arches) == 0 {
+		imported, err := importVariant(ctx, into, from, variant, o.Verbatim)
+		if errors.Is(err, errAbsent) && len(o.Arches) == 0 {
 			continue
 		} else if err != nil {
-			return root, err
+			return c, err
 		}
-		kept = append(kept, imported)
+		kept, compressed = append(kept, imported), compressed || imported.Digest != variant.Digest
 	}
-	for _, arch := range arches {
+	for _, arch := range o.Arches {
 		if !slices.ContainsFunc(kept, func(d v1.Descriptor) bool { return d.Platform.Architecture == arch }) {
-			return root, fmt.Errorf("the image has nothing for linux/%s", arch)
+			return c, fmt.Errorf("the image has nothing for linux/%s", arch)
 		}
 	}
 	switch {
 	case len(kept) == 0:
-		return root, errors.New("the image has nothing for Linux")
-	case root.MediaType.IsImage():
-		return image.Bare(kept[0]), nil
-	case slices.EqualFunc(kept, listed, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest }):
-		return image.Bare(root), into.Copy(ctx, from, root)
+		return c, errors.New("the image has nothing for Linux")
+	case c.Root.MediaType.IsImage():
+		c.Root = image.Bare(kept[0])
+	case !compressed && len(kept) == len(listed):
+		c.Root, err = image.Bare(c.Root), into.Copy(ctx, from, c.Root)
+	default:
+		if !compressed && c.Origin == nil {
+			c.Origin = new(typed(c.Root, image.OriginType))
+		}
+		c.Root, err = addIndex(ctx, into, kept)
 	}
-	return addIndex(ctx, into, kept)
+	if err == nil && c.Origin != nil {
+		err = into.Copy(ctx, from, *c.Origin)
+	}
+	return c, err
 }
 
 // errAbsent marks a variant that an index lists and the archive leaves out, as `docker save` does.
@@ -88,7 +104,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 	return variants, nil
 }
 
-func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, variant v1.Descriptor) (v1.Descriptor, error) {
+func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, variant v1.Descriptor, verbatim bool) (v1.Descriptor, error) {
 	manifest, err := image.ReadJSON[v1.Manifest](ctx, from, variant)
 	if errors.Is(err, fs.ErrNotExist) {
 		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errAbsent)
@@ -97,7 +113,7 @@ func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, va
 	}
 	unchanged, compressed := []v1.Descriptor{manifest.Config}, false
 	for i, layer := range manifest.Layers {
-		if layer.MediaType != types.OCIUncompressedLayer && layer.MediaType != types.DockerUncompressedLayer {
+		if verbatim || layer.MediaType != types.OCIUncompressedLayer && layer.MediaType != types.DockerUncompressedLayer {
 			unchanged = append(unchanged, layer)
 			continue
 		}

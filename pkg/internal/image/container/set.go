@@ -24,7 +24,7 @@ func Find(containers []image.Container, name Name) (image.Container, error) {
 		if Repository(c) != name.Repository {
 			continue
 		}
-		sameDigest := name.Digest != "" && (name.Digest == c.Root.Digest.String() || name.Digest == c.Root.Annotations[image.OriginAnnotation])
+		sameDigest := name.Digest != "" && (c.HasDigest(name.Digest) || name.Digest == c.Root.Annotations[image.OriginAnnotation])
 		switch {
 		case c.Name == name.Tagged() && (name.Digest == "" || sameDigest), name.Tag == "" && sameDigest:
 			return c, nil

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
@@ -56,7 +57,9 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		if c.Name == "" {
 			return nil, fmt.Errorf("image %s has no name: save it by its name and tag", c.Root.Digest)
 		}
-		if opened.Containers[i].Root, err = container.Import(ctx, layout.At(dir), blobs, c.Root, arches); err != nil {
+		// An image that was named by its digest alone has that in its tag.
+		byDigest := strings.HasSuffix(ref, "@"+c.Root.Digest.String()) || strings.HasSuffix(c.Name, "-"+c.Root.Digest.Hex)
+		if opened.Containers[i], err = container.Import(ctx, layout.At(dir), blobs, c, container.ImportOptions{Arches: arches, Verbatim: byDigest}); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Name, err)
 		}
 	}

@@ -34,15 +34,22 @@ func (x *Index) Marshal() ([]byte, error) {
 		entry.Annotations = map[string]string{kindKey: kind, image.NameAnnotation: name}
 		entries = append(entries, entry)
 	}
-	for _, cluster := range x.Clusters {
-		add(kindCluster, cluster.Name, cluster.Root)
-		for _, container := range cluster.Containers {
-			add(kindBundled, container.Name, container.Root)
+	// A container's origin is an entry of the same kind, which is named after the container and its root.
+	addContainers := func(kind string, containers []image.Container) {
+		for _, container := range containers {
+			add(kind, container.Name, container.Root)
+		}
+		for _, container := range containers {
+			if container.Origin != nil {
+				add(kind, container.Pinned(), *container.Origin)
+			}
 		}
 	}
-	for _, container := range x.Added {
-		add(kindAdded, container.Name, container.Root)
+	for _, cluster := range x.Clusters {
+		add(kindCluster, cluster.Name, cluster.Root)
+		addContainers(kindBundled, cluster.Containers)
 	}
+	addContainers(kindAdded, x.Added)
 	data, err := json.Marshal(v1.IndexManifest{
 		SchemaVersion: 2,
 		MediaType:     types.OCIImageIndex,
@@ -81,12 +88,25 @@ func ParseIndex(data []byte) (Index, error) {
 			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.Bare(entry)})
 		case kind == kindBundled && len(index.Clusters) > 0:
 			owner := &index.Clusters[len(index.Clusters)-1]
-			owner.Containers = append(owner.Containers, image.Container{Name: name, Root: image.Bare(entry)})
+			owner.Containers = withEntry(owner.Containers, name, entry)
 		case kind == kindAdded:
-			index.Added = append(index.Added, image.Container{Name: name, Root: image.Bare(entry)})
+			index.Added = withEntry(index.Added, name, entry)
 		default:
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
 		}
 	}
 	return index, nil
+}
+
+// withEntry adds a container, or gives one its origin. An origin whose container is gone is dropped.
+func withEntry(containers []image.Container, name string, entry v1.Descriptor) []image.Container {
+	if entry.MediaType != image.OriginType {
+		return append(containers, image.Container{Name: name, Root: image.Bare(entry)})
+	}
+	for i, container := range containers {
+		if container.Pinned() == name {
+			containers[i].Origin = new(image.Bare(entry))
+		}
+	}
+	return containers
 }

@@ -74,7 +74,7 @@ func (x *Index) AddContainer(container image.Container) bool {
 	switch {
 	case i < 0:
 		x.Added = append(x.Added, container)
-	case x.Added[i].Root.Digest == container.Root.Digest:
+	case x.Added[i].Root.Digest == container.Root.Digest && x.Added[i].HasDigest(container.Digest().String()):
 		return false
 	default:
 		x.Added[i] = container
@@ -127,6 +127,12 @@ func (x *Index) Roots() []v1.Descriptor {
 	}
 	for _, container := range x.Containers() {
 		add(container.Root)
+	}
+	// Origins come last, so that one which is also a root keeps its own type.
+	for _, container := range x.Containers() {
+		if container.Origin != nil {
+			add(*container.Origin)
+		}
 	}
 	return roots
 }

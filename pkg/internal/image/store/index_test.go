@@ -96,3 +96,24 @@ func TestNewestTakesTheHighestGenerationAndUnitesTies(t *testing.T) {
 	want.Added = append(want.Added, twin.Added...)
 	require.Equal(t, want, Newest(sample(), twin))
 }
+
+func TestAContainersOriginIsStoredAndGoesWithIt(t *testing.T) {
+	origin := root("e")
+	origin.MediaType = image.OriginType
+	plain := image.Container{Name: "a.test/shop:1", Root: root("f")}
+	cut := image.Container{Name: plain.Name, Root: plain.Root, Origin: &origin}
+	index := Index{Added: []image.Container{plain}, Clusters: []ClusterImage{{"site", root("1"), []image.Container{cut}}}}
+	require.True(t, index.AddContainer(cut), "adding an image again brings the origin that the store lacked")
+	require.False(t, index.AddContainer(cut))
+	require.False(t, index.AddContainer(plain))
+
+	data, err := index.Marshal()
+	require.NoError(t, err)
+	parsed, err := ParseIndex(data)
+	require.NoError(t, err)
+	require.Equal(t, index, Newest(parsed, parsed))
+	require.Contains(t, parsed.Roots(), origin)
+	parsed.RemoveCluster(root("1").Digest)
+	parsed.RemoveContainer(cut.Name)
+	require.Empty(t, parsed.Roots())
+}

@@ -1,0 +1,66 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"runtime"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func (d defaults) commandsRunOnce(t *testing.T) {
+	const seed, prepare = `"echo seed >>/run/commands"`, `"echo prepare >>/run/commands"`
+	apply := func(commands string) string {
+		l := d.layout(t)
+		l.more += "  cmd: [" + commands + "]\n"
+		return d.yurtadm(t, "apply", "--yes", "-f", d.file(t, l))
+	}
+	apply(seed)
+
+	// Earlier formats name a command by its position.
+	var record corev1.Secret
+	require.NoError(t, d.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "yurtadm-cluster"}, &record))
+	record.Data["resolved.yaml"] = regexp.MustCompile(`command/\w{64}/1`).ReplaceAll(record.Data["resolved.yaml"], []byte("command-1"))
+	require.NoError(t, d.api.Update(t.Context(), &record))
+
+	require.Contains(t, apply(prepare+", "+seed), "migrate the record of the commands")
+	require.Equal(t, "seed\nprepare", d.on(t, "cp1", "cat /run/commands"))
+	d.yurtadm(t, "apply", "--yes", "-f", d.file(t, d.layout(t)))
+}
+
+func (d defaults) indexIsPulledByDigest(t *testing.T) {
+	supply{site: d.site, author: d.site}.startRegistry(t)
+	ours, err := tarball.ImageFromPath(shellImage(t, "example.com/multi:9", serveVersion), nil)
+	require.NoError(t, err)
+	index := mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
+	for _, platform := range []v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {
+		other, err := random.Image(64, 1)
+		require.NoError(t, err)
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: other, Descriptor: v1.Descriptor{Platform: &platform}})
+	}
+	require.NoError(t, remote.WriteIndex(name.MustParseReference(registry+"/multi:9"), index, remote.WithTransport(&http.Transport{DialContext: d.lab.DialContext})))
+	digest, err := index.Digest()
+	require.NoError(t, err)
+	ref := registry + "/multi@" + digest.String()
+
+	require.Contains(t, d.yurtadm(t, "image", "add", ref), "("+digest.String()+")")
+	d.apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: multi, labels: {app.kubernetes.io/name: multi}},
+		spec: {nodeName: edge1, terminationGracePeriodSeconds: 1, containers: [{name: web, image: %q}]}}`, ref))
+	require.Equal(t, "9", d.answer(t, "multi", "edge1"))
+	d.refused(t, []string{"image", "rm", "--store", ref}, "is used by")
+	d.kubectl(t, "delete", "pod", "multi")
+	d.yurtadm(t, "image", "rm", "--store", ref)
+}
