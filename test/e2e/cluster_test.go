@@ -397,7 +397,8 @@ func (s *site) pruneRemovesANode(t *testing.T) {
 	without.removeHost(t, s.addresses("edge4"))
 	file := s.save(t, without)
 	require.Contains(t, s.yurtadm(t, "apply", "-f", file, "--dry-run"), "remove edge4 (left out: needs --prune)")
-	s.yurtadm(t, "apply", "-f", file, "--prune")
+	s.refused(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
+	s.yurtadm(t, "apply", "-f", file, "--prune", "--yes")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge4"))
 	s.requireClean(t, "edge4")
@@ -406,7 +407,7 @@ func (s *site) pruneRemovesANode(t *testing.T) {
 
 func (s *site) resetRemovesANode(t *testing.T) {
 	before := s.workloads(t)
-	s.yurtadm(t, "reset", "--hosts", s.addresses("edge2"))
+	s.yurtadm(t, "reset", "--yes", "--hosts", s.addresses("edge2"))
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge2"))
 	s.requireClean(t, "edge2")
@@ -416,12 +417,17 @@ func (s *site) resetRemovesANode(t *testing.T) {
 func (s *site) restoreGoesBack(t *testing.T) {
 	before := s.workloads(t)
 	saved := filepath.Join(t.TempDir(), "shops.backup")
+	s.yurtadm(t, "token", "create", "--pool", "one")
 	s.yurtadm(t, "backup", "-o", saved)
+	s.refused(t, []string{"backup", "-o", saved}, "already exists")
+	require.Len(t, s.awaitBackups(t, "scheduled", 3), 3)
 	s.kubectl(t, "delete", "secret", "plain")
 	s.kubectl(t, "create", "configmap", "too-late")
 
-	s.yurtadm(t, "restore", saved)
+	s.refused(t, []string{"restore", saved}, "add --yes")
+	s.yurtadm(t, "restore", saved, "--yes")
 	s.connect(t)
+	require.JSONEq(t, "[]", s.read(t, "token", "list", "-o", "json"))
 	require.Equal(t, "secret/plain\n", s.kubectl(t, "get", "secret/plain", "configmap/too-late", "--ignore-not-found", "-o", "name"))
 	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge3": "two"}
 	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })

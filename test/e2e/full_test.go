@@ -22,6 +22,7 @@ func TestFull(t *testing.T) {
 	t.Run("identity", testIdentity)
 	t.Run("reporting", testReporting)
 	t.Run("defaults", testDefaults)
+	t.Run("maintenance", testMaintenance)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("guarded-hosts", testGuardedHosts)

@@ -242,7 +242,7 @@ func (g guarded) ownRuntime(t *testing.T) {
 }
 
 func (g guarded) resetCloses(t *testing.T) {
-	g.yurtadm(t, "reset", "--all")
+	g.yurtadm(t, "reset", "--all", "--yes")
 	g.kubeconfig = ""
 	before, err := os.ReadFile(filepath.Join(g.home, "firewalls"))
 	require.NoError(t, err)

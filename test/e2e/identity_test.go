@@ -69,7 +69,7 @@ func (i identity) create(t *testing.T) {
 func (s shops) converge(t *testing.T, e *exported, flags ...string) {
 	t.Helper()
 	file := s.save(t, e)
-	s.yurtadm(t, append([]string{"apply", "-f", file}, flags...)...)
+	s.yurtadm(t, append([]string{"apply", "--yes", "-f", file}, flags...)...)
 	s.connect(t)
 	require.Empty(t, s.plan(t, file, flags...).Changes)
 }
@@ -143,8 +143,8 @@ func (i identity) inheritedAddress(t *testing.T) {
 	// The lab's known_hosts follows, so the host key gives no warning.
 	i.setAddress(t, "edge2", freeAddress)
 	i.setAddress(t, "edge1", inherited)
-	i.refused(t, []string{"reset", "--hosts", inherited}, "is now the node edge1")
-	i.refused(t, []string{"apply", "--prune", "-f", i.save(t, without)}, "is now the node edge1")
+	i.refused(t, []string{"reset", "--yes", "--hosts", inherited}, "is now the node edge1")
+	i.refused(t, []string{"apply", "--prune", "--yes", "-f", i.save(t, without)}, "is now the node edge1")
 	i.setAddress(t, "edge1", own)
 	i.setAddress(t, "edge2", inherited)
 
@@ -178,7 +178,7 @@ func (i identity) blockedDrain(t *testing.T) {
 	scratch := i.awaitPods(t, 1, named("scratch"))[0]
 	members, with, without := i.membership(t), i.export(t), i.export(t)
 	without.removeHost(t, i.addresses("edge2"))
-	prune := []string{"apply", "--prune", "-f", i.save(t, without)}
+	prune := []string{"apply", "--prune", "--yes", "-f", i.save(t, without)}
 
 	planned := i.yurtadm(t, append(prune, "--dry-run")...)
 	require.Contains(t, planned, "default/ownerless")
@@ -199,7 +199,7 @@ func (i identity) blockedDrain(t *testing.T) {
 func (i identity) startPrune(t *testing.T, node string) *process {
 	without := i.export(t)
 	without.removeHost(t, i.addresses(node))
-	prune := i.start(t, "apply", "--prune", "-f", i.save(t, without))
+	prune := i.start(t, "apply", "--prune", "--yes", "-f", i.save(t, without))
 	prune.await(t, func() error {
 		if !i.node(t, node).Spec.Unschedulable {
 			return fmt.Errorf("%s is not cordoned", node)
@@ -410,7 +410,7 @@ func (i identity) replacedCluster(t *testing.T) {
 	stale, staleFile := i.stranger(t), i.save(t, i.export(t))
 	i.run(t, "", "cp", "-a", filepath.Join(i.home, ".yurtadm"), stale.home)
 	i.on(t, "cp1", "cp -a "+etcdDataDir+" /root/leftover || test -d /root/leftover/member")
-	i.yurtadm(t, "reset", "--all")
+	i.yurtadm(t, "reset", "--all", "--yes")
 	i.kubeconfig = ""
 	next := i.layout(t)
 	next.name, next.planes, next.nodes = "masts", "cp1", nil
@@ -434,7 +434,7 @@ func (i identity) replacedCluster(t *testing.T) {
 
 	t.Run("a stale home folder or file is refused", func(t *testing.T) {
 		before := i.fingerprint(t, "cp1")
-		for _, args := range [][]string{{"reset", "--all"}, {"reset", "--all", "-f", staleFile}, {"apply", "--prune", "-f", staleFile}} {
+		for _, args := range [][]string{{"reset", "--all", "--yes"}, {"reset", "--all", "--yes", "-f", staleFile}, {"apply", "--prune", "--yes", "-f", staleFile}} {
 			stale.refused(t, args, "belongs to the cluster masts", "shops", "Nothing was changed")
 		}
 		require.Equal(t, before, i.fingerprint(t, "cp1"))

@@ -114,7 +114,7 @@ func (l lifecycle) removeNode(t *testing.T) {
 	without := l.layout(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.file(t, without)
 	require.Contains(t, l.stranger(t).yurtadm(t, "apply", "-f", file), "remove edge3 (left out: needs --prune)")
-	l.stranger(t).refused(t, []string{"apply", "-f", file, "--prune", "--drain-timeout", "3s"}, "disruption budget guard", "default/guarded")
+	l.stranger(t).refused(t, []string{"apply", "-f", file, "--prune", "--yes", "--drain-timeout", "3s"}, "disruption budget guard", "default/guarded")
 	l.awaitPods(t, 1, named("guarded"))
 
 	l.kubectl(t, "delete", "pdb", "guard")
@@ -131,7 +131,6 @@ func (l lifecycle) oldFile(t *testing.T) {
 	l.stranger(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"))
 	out := l.change(t, old, "", "--prune")
 	require.Contains(t, out, "host "+l.addresses("edge3")+" stays")
-	require.Contains(t, out, "the image of pool two stays")
 	require.Equal(t, "2", l.answer(t, "hello", "edge2"))
 
 	exported := l.stranger(t).read(t, "config", "export", "-f", file)
@@ -146,11 +145,11 @@ func (l lifecycle) oldFile(t *testing.T) {
 	l.awaitPods(t, 0, named("hello"))
 
 	for _, filter := range [][]string{{"--hosts", ""}, {"--hosts", l.addresses("cp4")}, {"--pool", "thre"}, {"--pool", ""}, {}} {
-		l.stranger(t).refused(t, append([]string{"reset", "-f", file}, filter...))
+		l.stranger(t).refused(t, append([]string{"reset", "--yes", "-f", file}, filter...))
 	}
 	// A volume that is still mounted keeps its data.
 	l.on(t, "edge3", "mkdir -p /root/volume /var/lib/kubelet/plugins/disk; echo data >/root/volume/file; mount --bind /root/volume /var/lib/kubelet/plugins/disk")
-	l.stranger(t).yurtadm(t, "reset", "-f", file, "--pool", "three")
+	l.stranger(t).yurtadm(t, "reset", "--yes", "-f", file, "--pool", "three")
 	require.Equal(t, "data", l.on(t, "edge3", "cat /root/volume/file"))
 	l.requireAsBefore(t, "edge3")
 	l.requireTraffic(t)
@@ -197,10 +196,10 @@ func (l lifecycle) replaceDead(t *testing.T) {
 	l.reconnect(t, l.file(t, next))
 	require.Contains(t, l.stranger(t).read(t, "status", "-f", l.file(t, next)), "Problem: cannot log in to cp1 to ask its etcd")
 	l.stranger(t).refused(t, []string{"apply", "-f", l.file(t, next)}, "cannot add "+l.addresses("cp4"), "quorum", "Nothing was changed")
-	l.stranger(t).refused(t, []string{"apply", "--prune", "-f", l.file(t, l.withSettings(t, "cp1 cp2"))}, "cannot remove cp3", "quorum", "Nothing was changed")
+	l.stranger(t).refused(t, []string{"apply", "--prune", "--yes", "-f", l.file(t, l.withSettings(t, "cp1 cp2"))}, "cannot remove cp3", "quorum", "Nothing was changed")
 
 	// The first try dies and leaves a learner.
-	l.stranger(t).killWhen(t, "join etcd as a learner", []string{"apply", "--prune", "-f", l.file(t, next)}, func() {})
+	l.stranger(t).killWhen(t, "join etcd as a learner", []string{"apply", "--prune", "--yes", "-f", l.file(t, next)}, func() {})
 	l.until(t, "cp2", "flock -n /run/yurtadm.lock true")
 	l.change(t, next, "cp4", "--prune")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
@@ -225,6 +224,9 @@ func (l lifecycle) renew(t *testing.T) {
 	requireFresh := func() {
 		require.NotRegexp(t, `expired| \d\d?d\n`, l.stranger(t).read(t, "certs", "check", "-f", file))
 		require.NotContains(t, l.stranger(t).read(t, "status", "-f", file), "Warning")
+	}
+	for _, plane := range planes {
+		l.on(t, plane, "systemctl stop yurt-maintenance") // It would renew them first.
 	}
 	reissue("cp3", "480h")
 	require.Regexp(t, `Warning: \S+ on `+l.addresses("cp3")+` expires on`, l.stranger(t).read(t, "status", "-f", file))

@@ -109,7 +109,7 @@ func (s shops) change(t *testing.T, l layout, hosts string, flags ...string) str
 		return all
 	}
 	before := bystanders()
-	out := s.stranger(t).yurtadm(t, append([]string{"apply", "-f", file}, flags...)...)
+	out := s.stranger(t).yurtadm(t, append([]string{"apply", "--yes", "-f", file}, flags...)...)
 	s.reconnect(t, file)
 	require.Subset(t, bystanders(), before)
 	require.Empty(t, s.plan(t, file, flags...).Changes)

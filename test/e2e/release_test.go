@@ -128,7 +128,7 @@ func (s *site) awaitRollout(t *testing.T, pool, daemon string, reached func(subs
 
 func (r fromRelease) showStatus(t *testing.T) {
 	require.Contains(t, r.yurtadm(t, "status"), "Cluster shops")
-	st := r.awaitFindings(t, expected{code: "NodeNotReady", subject: "token1"})
+	st := r.awaitFindings(t, expected{code: "NodeNotReady", subject: "token1"}, expected{code: "MaintenanceNotRunning", subject: "cp1"})
 	require.Len(t, st.Nodes, 5)
 	for _, node := range st.Nodes {
 		require.Equal(t, node.Name != "token1", node.Ready, node.Name)
@@ -154,7 +154,7 @@ func (st status) image(pool string) string {
 func (r fromRelease) restore(t *testing.T) {
 	r.kubectl(t, "delete", "secret", "prices")
 	r.kubectl(t, "create", "configmap", "too-late")
-	r.yurtadm(t, "restore", r.backupFile())
+	r.yurtadm(t, "restore", r.backupFile(), "--yes")
 	r.connect(t)
 	require.Equal(t, "dmFsdWU=", r.kubectl(t, "get", "secret", "prices", "-o", "jsonpath={.data.key}"))
 	require.Empty(t, r.kubectl(t, "get", "configmap", "too-late", "--ignore-not-found", "-o", "name"))
@@ -178,6 +178,7 @@ func (r fromRelease) requireTodaysYurtNode(t *testing.T, host string) {
 }
 
 func (r fromRelease) upgradeAll(t *testing.T) {
+	before := r.leafCertificates(t, "cp1")
 	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", checkout(t, "dist", "demo-v2.tar")), "will move on return: token1")
 	r.connect(t)
 	for _, host := range []string{"cp1", "edge1", "edge2"} {
@@ -192,6 +193,10 @@ func (r fromRelease) upgradeAll(t *testing.T) {
 		r.on(t, host, "test -s /etc/yurtadm/identity.yaml")
 	}
 	r.on(t, "cp1", "test -s /var/lib/yurtadm/record.json")
+	r.requireRenewed(t, "cp1", before)
+	r.awaitBackups(t, "pre-upgrade", 1)
+	r.awaitBackups(t, "scheduled", 1)
+	require.NoDirExists(t, filepath.Join(r.home, ".yurtadm", "backups"))
 	require.NotEmpty(t, r.export(t).Metadata.CACertHash)
 }
 

@@ -15,13 +15,14 @@ func testReset(t *testing.T) {
 	hosts := []string{"cp1", "cp2", "cp3", "edge1", "token1"}
 	s := shops{newSite(t, hosts...)}
 	s.noteState(t, hosts...)
-	file := s.file(t, layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
+	shape := layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}, more: "  deletionProtection: true\n"}
+	file := s.file(t, shape)
 	s.stranger(t).yurtadm(t, "apply", "-f", file)
 	s.reconnect(t, file)
 	s.joinByToken(t, file, "token1")
 	s.startTraffic(t, file, "token1")
 
-	s.stranger(t).yurtadm(t, "reset", "-f", file, "--hosts", s.addresses("cp3"))
+	s.stranger(t).yurtadm(t, "reset", "--yes", "-f", file, "--hosts", s.addresses("cp3"))
 	s.requireAsBefore(t, "cp3")
 	s.reconnect(t, file)
 	s.requireEtcd(t, "cp1", "cp2")
@@ -32,8 +33,19 @@ func testReset(t *testing.T) {
 	s.awaitNode(t, "cp3", corev1.ConditionTrue)
 
 	s.on(t, trafficHost, "systemctl stop write call")
-	require.Contains(t, s.stranger(t).yurtadm(t, "reset", "-f", file, "--all"), "token1 joined by token")
-	s.on(t, "token1", "/root/yurtadm reset")
+	resetAll := func(protection string, flags ...string) []string {
+		shape.more = protection
+		return append([]string{"reset", "--all", "-f", s.file(t, shape)}, flags...)
+	}
+	const off = "  deletionProtection: false\n"
+	s.stranger(t).refused(t, resetAll("", "--yes"), "has deletion protection")
+	s.stranger(t).refused(t, resetAll(off), "token1 joined by token", "add --yes")
+	for _, plane := range []string{"cp1", "cp2"} {
+		s.on(t, plane, "rm /etc/kubernetes/manifests/kube-apiserver.yaml; kill -9 $(pidof kube-apiserver)")
+	}
+	s.stranger(t).refused(t, resetAll("", "--yes"), "has deletion protection")
+	require.Contains(t, s.stranger(t).yurtadm(t, resetAll(off, "--yes")...), "is gone")
+	s.on(t, "token1", "/root/yurtadm reset --yes")
 	s.kubeconfig = ""
 	s.requireAsBefore(t, hosts...)
 }

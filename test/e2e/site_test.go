@@ -222,6 +222,7 @@ func (s *site) useKubeconfig(t *testing.T, text string) {
 // status is the JSON of yurtadm status, spelled out again here since programs rely on it.
 type status struct {
 	Name          string
+	Image         struct{ Digest string }
 	Problems      []string
 	Findings      []finding
 	ControlPlanes []struct {

@@ -46,7 +46,7 @@ func (u upgrade) upgrade(t *testing.T) {
 	require.Contains(t, u.stranger(t).yurtadm(t, append(all, next.image, "--dry-run")...), "with Kubernetes v1.37.3")
 
 	pinned, workloads := lives(u.pods(t, onNode("edge2"))), u.workloads(t)
-	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "is backed up to")
+	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "To go back, run yurtadm restore pre-upgrade-")
 	require.LessOrEqual(t, u.requireTraffic(t), 5.0)
 	require.Equal(t, pinned, lives(u.pods(t, onNode("edge2"))))
 	require.Equal(t, workloads, u.workloads(t))
@@ -94,7 +94,7 @@ func (u upgrade) restoreInPlace(t *testing.T) {
 	}
 	u.stranger(t).refused(t, []string{"apply", "-f", file, "--dry-run"}, "quorum")
 	u.stranger(t).refused(t, []string{"restore", saved, "-f", file}, "encrypted")
-	u.stranger(t).yurtadm(t, append([]string{"restore", saved, "-f", file}, passphrase...)...)
+	u.stranger(t).yurtadm(t, append([]string{"restore", saved, "--yes", "-f", file}, passphrase...)...)
 	u.requireBack(t, file, objects, "cp1", "cp2", "cp3")
 	require.Empty(t, u.plan(t, file).Changes)
 }
@@ -102,12 +102,12 @@ func (u upgrade) restoreInPlace(t *testing.T) {
 func (u upgrade) restoreElsewhere(t *testing.T) {
 	saved := filepath.Join(u.home, "shops.backup")
 	objects, workloads := u.objects(t), u.workloads(t)
-	u.stranger(t).yurtadm(t, "backup", "-f", u.file(t, u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")), "-o", saved)
+	u.stranger(t).yurtadm(t, "backup", "-f", u.file(t, u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")), "-o", saved, "--overwrite")
 	require.NoError(t, errors.Join(u.lab.Host("cp1").PowerOff(), u.lab.Host("cp2").PowerOff(), u.lab.Host("cp3").Reinstall(t.Context())))
 	// Only the backup now holds the image that the workload was added with.
 	u.on(t, "edge1", "ctr -n k8s.io images ls -q | grep example.com/web | xargs -r ctr -n k8s.io images rm --sync")
 
-	restore := append([]string{"restore", saved}, u.sshFlags()...)
+	restore := append([]string{"restore", saved, "--yes"}, u.sshFlags()...)
 	image := []string{"--image", checkout(t, "dist", "edge-v1.37.tar")}
 	u.stranger(t).refused(t, append(restore, "--control-plane", u.addresses("cp3", "cp4", "cp5")), "give it with --image")
 	u.stranger(t).refused(t, append(append(restore, image...), "--control-plane", u.addresses("cp4")), "would find none of these")

@@ -3,14 +3,17 @@
 package kwok_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	gocmp "github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
@@ -47,7 +50,7 @@ func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
 			if err := read(s, pool); err != nil {
 				return err
 			}
-			if diff := cmp.Diff(want, pool.Status); diff != "" {
+			if diff := gocmp.Diff(want, pool.Status); diff != "" {
 				return fmt.Errorf("%s", diff)
 			}
 			return nil
@@ -69,6 +72,19 @@ func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
 	awaitValue("", nodes[2:]...)
 	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 1, UnreadyNodeNum: 1, Nodes: nodes[:2]})
 
-	s.must(cluster.Delete(t.Context(), pool))
-	awaitValue("", nodes...)
+	s.await("the API to refuse the deletion", func() error {
+		if err := cluster.Delete(t.Context(), pool, client.DryRunAll); !strings.Contains(fmt.Sprint(err), "pool pool-north still has nodes") {
+			return fmt.Errorf("it answers %w", err)
+		}
+		return nil
+	})
+
+	// A pool may also go along with its CRD, which no policy sees.
+	s.await("the pool to be deleted", func() error {
+		return cmp.Or(cluster.Status().Patch(t.Context(), pool, client.RawPatch(types.MergePatchType, []byte(`{"status": {"nodes": null}}`))), cluster.Delete(t.Context(), pool))
+	})
+	s.must(cluster.MoveToPool(t.Context(), "", nodes[0]))
+	awaitValue("", nodes[0])
+	s.quiet()
+	awaitValue("arctic", nodes[1])
 }

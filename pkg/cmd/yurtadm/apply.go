@@ -29,7 +29,8 @@ func newApplyCommand() *cobra.Command {
 		Long: `Make the cluster match a Clusterfile, and create it if there is none.
 
 It prints each change, host by host, asks on a terminal, and does only that. It also mends
-what has drifted on a host. Running it again finishes an interrupted run.`,
+what has drifted on a host. Without a terminal, a plan that removes anything needs --yes.
+Running it again finishes an interrupted run.`,
 		Example: `  yurtadm apply -f Clusterfile
   yurtadm apply -f Clusterfile --prune --yes
   yurtadm apply -f Clusterfile --dry-run --exit-code -o json`,

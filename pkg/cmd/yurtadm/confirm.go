@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 )
 
@@ -19,14 +20,19 @@ import (
 type yes bool
 
 func (y *yes) bind(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask before making changes")
+	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask; without a terminal, needed to remove, wipe or restore")
 }
 
-// confirm prints a plan and, if a person is there, asks whether to go on.
+// confirm prints a plan and asks whether to go on. With nobody to ask, it goes on unless something would be lost.
 func (y yes) confirm(cmd *cobra.Command) plan.Confirm {
 	return func(summary *plan.Summary) error {
 		fmt.Fprintln(cmd.OutOrStdout(), summary)
-		if bool(y) || summary.Idle() || !isTerminal(cmd) {
+		switch {
+		case bool(y) || summary.Idle():
+			return nil
+		case !isTerminal(cmd) && summary.Destructive():
+			return failure.Refuse("this plan removes, wipes or restores something, and there is no terminal to confirm it on", "to go on, add --yes")
+		case !isTerminal(cmd):
 			return nil
 		}
 		fmt.Fprint(cmd.ErrOrStderr(), "\nGo on? [y/N] ")

@@ -34,7 +34,12 @@ func operate(cmd *cobra.Command, work func(session.Home, *ui.Progress) error) er
 	if err != nil {
 		return err
 	}
-	return report(cmd, home, func(out *ui.Progress) error { return work(home, out) })
+	return report(cmd, home, func(out *ui.Progress) error {
+		for _, path := range home.OldBackups() {
+			out.Warn(path + " is a backup from an upgrade, and holds the cluster's keys and Secrets unencrypted; move it to a safe place, or delete it")
+		}
+		return work(home, out)
+	})
 }
 
 // report shows, logs and traces work as the flags ask. Without a home, only --log-file makes a log:

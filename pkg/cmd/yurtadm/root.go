@@ -27,18 +27,18 @@ func NewCommand() *cobra.Command {
 	}
 	cmd.SetFlagErrorFunc(explainFlag)
 	cmd.AddCommand(
-		newPreflightCommand(),
-		newInitCommand(),
-		newApplyCommand(),
+		pulling(newPreflightCommand()),
+		pulling(newInitCommand()),
+		pulling(newApplyCommand()),
 		newJoinCommand(),
-		newUpgradeCommand(),
+		pulling(newUpgradeCommand()),
 		newRolloutCommand(),
 		newPoolCommand(),
 		newTokenCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
 		newBackupCommand(),
-		newRestoreCommand(),
+		pulling(newRestoreCommand()),
 		newCertsCommand(),
 		newResetCommand(),
 		newSupportBundleCommand(),

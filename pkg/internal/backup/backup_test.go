@@ -55,7 +55,7 @@ func newKey(t *testing.T) (Encryption, Keys) {
 func written(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "shops.backup")
-	require.NoError(t, Write(t.Context(), path, source, encryption))
+	require.NoError(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption))
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return path, data
@@ -156,7 +156,7 @@ func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
 	} {
 		source, encryption := sample([]byte("newer")), Encryption{}
 		spoil(&source, &encryption)
-		require.ErrorContains(t, Write(t.Context(), path, source, encryption), want)
+		require.ErrorContains(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption), want)
 		now, err := os.ReadFile(path)
 		require.NoError(t, err)
 		require.Equal(t, old, now)
@@ -164,5 +164,16 @@ func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, entries, 1)
 	}
-	require.ErrorContains(t, Write(t.Context(), t.TempDir(), sample(nil), Encryption{}), "name a plain file")
+	require.ErrorContains(t, File{Path: t.TempDir()}.Write(t.Context(), sample(nil), Encryption{}), "name a plain file")
+}
+
+func TestABackupOverwritesNoFileUnasked(t *testing.T) {
+	file := File{Path: filepath.Join(t.TempDir(), "shops.backup")}
+	require.NoError(t, file.Write(t.Context(), sample([]byte("first")), Encryption{}))
+	first, err := os.ReadFile(file.Path)
+	require.NoError(t, err)
+	require.ErrorContains(t, file.Write(t.Context(), sample([]byte("second")), Encryption{}), "add --overwrite")
+	kept, err := os.ReadFile(file.Path)
+	require.NoError(t, err)
+	require.Equal(t, first, kept)
 }

@@ -37,7 +37,7 @@ var (
 // Backup is an open backup, all of which has been checked. It is safe for concurrent use.
 type Backup struct {
 	Contents
-	file     *os.File
+	file     io.Closer
 	parts    map[string]*zip.File
 	snapshot v1.Hash
 }
@@ -51,25 +51,35 @@ func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s %w: name a plain file", path, ErrNotABackup)
 	}
-	b := &Backup{}
-	if b.file, err = os.Open(path); err != nil {
+	file, err := os.Open(path)
+	if err != nil {
 		return nil, err
 	}
-	plain, err := keys.decrypt(io.NewSectionReader(b.file, 0, info.Size()))
+	b, err := Decode(ctx, path, io.NewSectionReader(file, 0, info.Size()), keys)
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	b.file = file
+	return b, nil
+}
+
+// Decode is Open for a backup that is not in a file. Errors call it by name.
+func Decode(ctx context.Context, name string, data *io.SectionReader, keys Keys) (*Backup, error) {
+	b := &Backup{file: io.NopCloser(data)}
+	plain, err := keys.decrypt(data)
 	if err == nil {
 		err = b.load(ctx, plain)
 	}
-	if err == nil {
-		return b, nil
-	}
-	b.file.Close()
 	switch {
+	case err == nil:
+		return b, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case errors.Is(err, ErrDamaged), errors.Is(err, ErrCutOff):
-		return nil, fmt.Errorf("%s %w\ncopy it again, or use another backup", path, err)
+		return nil, fmt.Errorf("%s %w\ncopy it again, or use another backup", name, err)
 	}
-	return nil, fmt.Errorf("%s %w", path, err)
+	return nil, fmt.Errorf("%s %w", name, err)
 }
 
 // Close ends all reading.
@@ -80,6 +90,9 @@ func (b *Backup) Snapshot(path string) host.File {
 	part := b.parts[snapshotPart]
 	return host.File{Path: path, Mode: 0o600, Size: int64(part.UncompressedSize64), SHA256: b.snapshot.Hex, Open: part.Open}
 }
+
+// Has reports whether the backup holds a blob.
+func (b *Backup) Has(digest v1.Hash) bool { return b.parts[image.BlobPath(digest)] != nil }
 
 // Open implements image.Blobs.
 func (b *Backup) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {

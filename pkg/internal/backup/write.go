@@ -28,39 +28,58 @@ type Source struct {
 	Store image.Blobs
 }
 
-// Write puts a backup at path, for its owner alone. It leaves a whole one, or what was there before.
-func Write(ctx context.Context, path string, source Source, encryption Encryption) error {
-	err := replace(path, func(file io.Writer) error {
-		w, err := encryption.wrap(file)
-		if err != nil {
-			return err
-		}
-		if err := source.writeSealed(ctx, w); err != nil {
-			return err
-		}
-		return w.Close()
-	})
+// Encode writes a backup to a stream.
+func (s Source) Encode(ctx context.Context, to io.Writer, encryption Encryption) error {
+	buffered := bufio.NewWriterSize(to, bufferSize)
+	w, err := encryption.wrap(buffered)
 	if err != nil {
-		return fmt.Errorf("write the backup %s: %w", path, err)
+		return err
+	}
+	if err := s.writeSealed(ctx, w); err != nil {
+		return err
+	}
+	return errors.Join(w.Close(), buffered.Flush())
+}
+
+// File is where a backup goes on the operator's machine.
+type File struct {
+	Path string
+	// Overwrite lets it replace a file that is there.
+	Overwrite bool
+}
+
+// Check says why no backup can be written there, if so.
+func (f File) Check() error {
+	switch existing, err := os.Lstat(f.Path); {
+	case err != nil:
+	case !existing.Mode().IsRegular():
+		return fmt.Errorf("%s is a folder, a link or a device: name a plain file", f.Path)
+	case !f.Overwrite:
+		return fmt.Errorf("%s already exists: name another file, or add --overwrite", f.Path)
 	}
 	return nil
 }
 
-func replace(path string, write func(io.Writer) error) error {
-	if existing, err := os.Lstat(path); err == nil && !existing.Mode().IsRegular() {
-		return errors.New("that is a folder, a link or a device: name a plain file")
+// Write puts a backup in the file, for its owner alone. It leaves a whole one, or what was there before.
+func (f File) Write(ctx context.Context, source Source, encryption Encryption) error {
+	if err := f.replace(func(w io.Writer) error { return source.Encode(ctx, w, encryption) }); err != nil {
+		return fmt.Errorf("write the backup %s: %w", f.Path, err)
 	}
+	return nil
+}
+
+func (f File) replace(write func(io.Writer) error) error {
+	path := f.Path
 	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*.part")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(temp.Name())
 	defer temp.Close()
-	buffered := bufio.NewWriterSize(temp, bufferSize)
-	if err := write(buffered); err != nil {
+	if err := write(temp); err != nil {
 		return err
 	}
-	if err := errors.Join(buffered.Flush(), temp.Sync(), temp.Close()); err != nil {
+	if err := errors.Join(temp.Sync(), temp.Close(), f.Check()); err != nil {
 		return err
 	}
 	if err := os.Rename(temp.Name(), path); err != nil {

@@ -69,7 +69,7 @@ func (c *change) planAddresses(ctx context.Context) error {
 func (c *change) planControlPlanes(ctx context.Context) error {
 	s, planes := c.session, c.membership.ControlPlanes
 	for _, learner := range planes.Learners {
-		c.plan.Summary.Add("", "remove the etcd learner "+learner.String()+", which a join left behind")
+		c.plan.Summary.AddDestructive("", "remove the etcd learner "+learner.String()+", which a join left behind")
 		c.plan.AddStage("remove an etcd learner", func(ctx context.Context) error { return controlplane.RemoveMember(ctx, s, learner) })
 	}
 	for _, move := range planes.Moving {
@@ -104,7 +104,11 @@ func (c *change) runAndStore(ctx context.Context, h *session.Host, list []*steps
 func (c *change) planStaying(ctx context.Context) error {
 	control, staying := c.controlPlanes(), c.membership.ControlPlanes.Staying
 	staticPods := func(on ...*session.Host) []*steps.Step {
-		return slices.Concat([]*steps.Step{control.ShareKeys(on)}, control.Steps(on), []*steps.Step{control.ReplaceStaticPods(on)})
+		list := append([]*steps.Step{control.ShareKeys(on)}, control.Steps(on)...)
+		if c.upgrading() {
+			list = append(list, control.RenewForUpgrade(on))
+		}
+		return append(list, control.ReplaceStaticPods(on), controlplane.RestartStalePods(on))
 	}
 	// A static pod's UID is a hash of the kubelet's own struct for it, so a new kubelet may restart them all.
 	programs := func(on ...*session.Host) []*steps.Step {
@@ -216,7 +220,7 @@ func (c *change) planDepartures(ctx context.Context) error {
 	}
 	for _, pool := range c.current.Record.Spec.Pools {
 		if c.desired.Record.Pool(pool.Name) == nil {
-			c.plan.Summary.Add("", "delete pool "+pool.Name)
+			c.plan.Summary.AddDestructive("", "delete pool "+pool.Name)
 			c.plan.AddStage("delete pool "+pool.Name, func(ctx context.Context) error { return pools.Delete(ctx, c.session, pool.Name) })
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
@@ -40,6 +39,9 @@ type change struct {
 	hosts           map[string]*session.Host
 	planes, staying []*session.Host
 
+	// noSpace says that etcd refuses writes.
+	noSpace bool
+
 	// applications are rendered once, by planObjects.
 	applications *objects.Applications
 
@@ -57,6 +59,7 @@ func planChange(ctx context.Context, s *session.Session, asked *clusterfile.Clus
 	daemons := &pools.Applier{Session: s, Current: c.current, Desired: c.desired, Pace: o.Pace, AllowDowngrade: o.AllowDowngrade}
 	// docs/lifecycle.md gives the reasons for this order.
 	for _, planStages := range []func(context.Context) error{
+		c.planEtcdSpace,
 		c.planStart,
 		c.planImages,
 		c.planAddresses,
@@ -91,12 +94,13 @@ func (c *change) observe(ctx context.Context, asked *clusterfile.Cluster) (*stat
 	if err := observed.Etcd.CheckQuorum(); err != nil {
 		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.Stored.Spec)))}
 	}
+	c.noSpace = observed.Etcd.NoSpace
 	images := &imageLoader{session: s, planes: s.EtcdHosts()}
 	file, err := images.resolveFile(ctx, c.options.replaceKey)
 	if err != nil {
 		return nil, err
 	}
-	if c.membership, err = plan.Apply(plan.Request{File: file, Written: asked, Prune: c.options.Prune}, observed); err != nil {
+	if c.membership, err = plan.Apply(plan.Request{File: file, Written: asked, FileID: s.FileID, Prune: c.options.Prune}, observed); err != nil {
 		return nil, err
 	}
 	if updates := c.membership.AddressUpdates; len(updates) > 0 && c.options.keepAddresses {
@@ -149,9 +153,29 @@ func (c *change) storeStage(name string, edit func(stored *state.Record)) {
 	c.plan.AddStage(name, func(ctx context.Context) error { return c.session.EditRecord(ctx, edit) })
 }
 
-// planStart says what is left out, and puts back a record that was deleted.
+func (c *change) planEtcdSpace(ctx context.Context) error {
+	c.controlPlanes().PlanEtcdSpace(ctx, c.plan, c.planes, c.noSpace)
+	return nil
+}
+
+// nameSettings lists the settings that change. The stages name hosts, pools and images themselves.
+func (c *change) nameSettings() {
+	for _, d := range c.current.Record.Diff(c.desired.Record) {
+		address, ofHost := d.Of.Host()
+		switch {
+		case d.Membership, d.Item == state.PoolOfHost(address):
+		case !ofHost:
+			c.plan.Summary.Add("", d.String())
+		case !c.hosts[address].ControlPlane || !slices.Contains(c.plan.Summary.Skipped, address):
+			c.plan.Summary.Add(address, d.String())
+		}
+	}
+}
+
+// planStart says which settings change and what is left out, and puts back a record that was deleted.
 func (c *change) planStart(context.Context) error {
 	s, summary := c.session, c.plan.Summary
+	c.nameSettings()
 	for _, item := range c.membership.SetAside {
 		summary.SetAside = append(summary.SetAside, item)
 		summary.Notes = append(summary.Notes, fmt.Sprintf("%s stays as it is: a command changed it after this file was written. yurtadm config export prints the current one.", item))
@@ -173,11 +197,6 @@ func (c *change) planImages(ctx context.Context) error {
 		if err := c.checkUpgrade(ctx); err != nil {
 			return fmt.Errorf("cannot move to the image %s. Nothing was changed.\n%w", to.Image, err)
 		}
-		if from.Upgrading == nil {
-			path := backupBefore(s.Home, to.Spec.Name, to.Image)
-			c.plan.Summary.Add("", "back it up to "+path)
-			c.plan.AddStage("back up", func(ctx context.Context) error { return backUpTo(ctx, s, c.planes, path, backup.Encryption{}) })
-		}
 		c.plan.Summary.Add("", fmt.Sprintf("move from %s to %s, with Kubernetes %s", from.Image, to.Image, c.desired.Image.Kubernetes))
 	}
 	if to.ImageKey != from.ImageKey {
@@ -195,7 +214,12 @@ func (c *change) planImages(ctx context.Context) error {
 		}
 		c.plan.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, s, fill) })
 	}
+	if c.upgrading() && from.Upgrading == nil {
+		c.plan.Summary.Add("", "first back it up on the control planes")
+		c.plan.AddStage("back up", func(ctx context.Context) error { return backUpBeforeUpgrade(ctx, s, c.planes, to.Spec.Backup) })
+	}
 	c.storeStage("mark the apply as begun", func(stored *state.Record) {
+		stored.Spec.Backup, stored.Spec.DeletionProtection = to.Spec.Backup, to.Spec.DeletionProtection
 		if stored.ImageKey = to.ImageKey; c.upgrading() {
 			stored.Upgrading = &to.Image
 		}
@@ -242,6 +266,7 @@ func (c *change) planObjects(ctx context.Context) error {
 	}
 	c.applications, c.warnings = applications, append(c.warnings, warnings...)
 	c.plan.AddSteps(ctx, c.session, objects.RestoreRevoked(c.session))
+	c.plan.AddSteps(ctx, c.session, applications.MigrateRecord())
 	if err := api.PlanKubeadmObjects(ctx, c.plan, func(ctx context.Context) error { return c.controlPlanes().UploadKubeadmConfig(ctx, first) }); err != nil {
 		return err
 	}

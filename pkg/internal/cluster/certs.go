@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/controlplane"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
 // RenewCertificates renews one control plane after the other. It needs no API, so it also revives a
@@ -27,17 +28,17 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 	if err := readKeys(ctx, s, hosts.Desired, planes); err != nil {
 		return err
 	}
+	spec, err := s.Spec()
+	if err != nil {
+		return err
+	}
 	// Where the API is down there is nothing to protect, and one host alone may not make it well.
 	alive := s.Stored != nil
 	for _, h := range planes {
 		one := []*session.Host{h}
-		if err := steps.Do(ctx, s, hosts.IssueKubeletCertificate(one), controlplane.Builder(hosts).Renew(one, alive)); err != nil {
+		if err := steps.Do(ctx, s, hosts.IssueKubeletCertificate(one), controlplane.Renew(one, staticpod.CertificatePolicyOf(spec.Kubeadm), alive)); err != nil {
 			return err
 		}
-	}
-	spec, err := s.Spec()
-	if err != nil {
-		return err
 	}
 	err = await.Until(ctx, "the API", steps.StartLimit, func(ctx context.Context) error {
 		if err := s.FetchKubeconfig(ctx, spec, planes); err != nil {

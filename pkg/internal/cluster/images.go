@@ -90,7 +90,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 // resolve takes an image that cannot be read to be the recorded one of that name: a second operator
 // has the Clusterfile, but need not have the archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
-	found, err := source.Peek(ctx, name, source.Options{Base: session.StoreBlobs(l.planes)})
+	found, err := session.PeekImage(ctx, name, source.Options{Base: session.StoreBlobs(l.planes)})
 	if err != nil {
 		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
 			return *recorded, nil

@@ -221,6 +221,7 @@ func (i *install) steps() []*steps.Step {
 		pinned,
 		steps.After(recorded, hosts.RegisterNodes(planes)),
 		steps.RemoveFile("remove the bootstrap record", planes, state.BootstrapRecordFile),
+		control.StartMaintenance(planes),
 	}, onNodes, []*steps.Step{
 		steps.After(pinned, planesReady),
 		nodesReady,

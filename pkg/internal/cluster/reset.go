@@ -23,6 +23,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -115,7 +116,7 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 		})
 	}
 	for _, leftover := range reset.Leftovers {
-		p.Summary.Add(leftover.Address, "reset this host, which is no longer a node")
+		p.Summary.AddDestructive(leftover.Address, "reset this host, which is no longer a node")
 	}
 	p.AddStage("reset the other hosts", func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, reset.Leftovers...) })
 	return p, nil
@@ -143,6 +144,9 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 	if ctx, err = s.Lock(ctx, planes); err != nil {
 		return err
 	}
+	if err := checkDeletable(ctx, s, planes); err != nil {
+		return err
+	}
 	if err := confirm(describeResetAll(ctx, s, reset)); err != nil {
 		return err
 	}
@@ -158,10 +162,27 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 	return s.Home.Forget(spec, s.Cluster)
 }
 
+// checkDeletable goes by the control planes' copies of the record if the API is down.
+func checkDeletable(ctx context.Context, s *session.Session, planes []*session.Host) error {
+	record := s.Stored
+	if record == nil {
+		record, _ = session.NewestRecord(ctx, s.Installed(planes), nodeconfig.RecordCopyFile)
+	}
+	var inFile *bool
+	// The home folder only has what the record said at this operator's last command.
+	if s.Local != nil && (record == nil || !s.LocalIsSaved()) {
+		inFile = s.Local.DeletionProtection
+	}
+	return plan.CheckDeletable(s.Cluster.Name, record, inFile)
+}
+
 func describeResetAll(ctx context.Context, s *session.Session, reset *plan.ClusterReset) *plan.Summary {
 	summary := plan.NewSummary(s.Cluster.Name)
 	for _, wipe := range slices.Concat(reset.ControlPlanes, reset.Nodes) {
-		summary.Add(wipe.Address, resetAction)
+		summary.AddDestructive(wipe.Address, resetAction)
+	}
+	if len(reset.ControlPlanes) > 0 {
+		summary.Notes = append(summary.Notes, "the backups on the control planes are deleted too. To keep one, first run yurtadm backup -o FILE.")
 	}
 	for _, h := range reset.Foreign {
 		summary.Notes = append(summary.Notes, h.Address+" is left alone, as nothing shows that it is this cluster's; if it is, run yurtadm reset on it.")
@@ -192,8 +213,14 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool,
 	if h.Has.EtcdData && !evenControlPlane {
 		return errors.New("this host is a control plane, and etcd would lose a member without notice\nuse yurtadm reset --hosts, or if you mean it, add --yes")
 	}
+	// To reset the only control plane is to end the cluster.
+	if record, _ := session.NewestRecord(ctx, []*session.Host{h}, nodeconfig.RecordCopyFile); record != nil && len(state.ControlPlanes(record.Spec)) == 1 && record.MemberNamed(h.Name()) != nil {
+		if err := plan.CheckDeletable(record.Spec.Name, record, nil); err != nil {
+			return err
+		}
+	}
 	summary := plan.NewSummary("of " + h.Name())
-	summary.Add(h.Address, resetAction)
+	summary.AddDestructive(h.Address, resetAction)
 	if err := confirm(summary); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/backup/catalog"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -22,18 +23,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // RestoreOptions say where a backup goes.
 type RestoreOptions struct {
-	Path string
-	Keys backup.Keys
+	// Backup is a file, or the name of a backup that control planes keep.
+	Backup string
+	Keys   backup.Keys
+	// Cluster is the saved cluster that has a backup of that name. It may be empty if there is only one.
+	Cluster string
 	// Image is needed unless a control plane still has its image store.
 	Image string
 	// File gives logins and control planes, and ControlPlanes the latter. Without either they are the backup's.
@@ -49,25 +54,29 @@ type RestoreOptions struct {
 
 // Restore makes the control planes anew from a backup. Nodes are not touched: they find their way back.
 func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.Progress) (err error) {
-	saved, err := backup.Open(ctx, o.Path, o.Keys)
-	if err != nil {
+	local := o.File
+	if local != nil {
+		local.Default()
+	} else if local, err = home.Load(o.Cluster); err != nil && o.Cluster != "" {
 		return err
 	}
-	defer saved.Close()
-	r, err := newRestore(home, saved, o, out)
-	if err != nil {
-		return err
-	}
-	s := r.session
+	s := session.New(home, local, o.SSH, out)
 	defer func() { err = s.Close(err) }()
+	r := &restore{options: o, session: s}
+	if err := r.openBackup(ctx); err != nil {
+		return err
+	}
+	defer r.backup.Close()
+	if err := r.chooseHosts(); err != nil {
+		return err
+	}
 	if ctx, err = r.lockHosts(ctx); err != nil {
 		return err
 	}
-	if err := r.findImage(ctx); err != nil {
-		return err
-	}
-	if err := r.checkHosts(ctx); err != nil {
-		return err
+	for _, prepare := range []func(context.Context) error{r.findImages, r.checkHosts, r.findRemovals} {
+		if err := prepare(ctx); err != nil {
+			return err
+		}
 	}
 	if err := o.Confirm(r.summary()); err != nil {
 		return err
@@ -75,7 +84,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if err := steps.Do(ctx, s, r.steps()...); err != nil {
 		return err
 	}
-	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes return by themselves.", saved.Cluster))
+	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes return by themselves.", r.backup.Cluster))
 	return s.Save()
 }
 
@@ -84,50 +93,49 @@ type restore struct {
 	options RestoreOptions
 	session *session.Session
 	backup  *backup.Backup
+	// holders are the control planes that keep the backup, unless it is a file.
+	holders []*session.Host
 	// saved is the backup's record.
 	saved    *state.Record
 	desired  *state.Desired
 	planes   []*session.Host
 	delivery *imagestore.Delivery
+	removals objects.RevokedCopy
+	notes    []string
 }
 
-func newRestore(home session.Home, from *backup.Backup, o RestoreOptions, out *ui.Progress) (*restore, error) {
-	saved, err := state.DecodeRecord(from.Record)
-	if err != nil {
-		return nil, err
+// chooseHosts makes the desired record, and turns the session to the backup's cluster.
+func (r *restore) chooseHosts() (err error) {
+	from, s := r.backup, r.session
+	if r.saved, err = state.DecodeRecord(from.Record); err != nil {
+		return err
 	}
 	cluster := state.ClusterID{Name: from.Cluster}
 	if cluster.CACertHash, err = state.HashCACert(from.PKI.CA.Public); err != nil {
-		return nil, err
+		return err
 	}
-	local, _ := home.Load(from.Cluster)
-	planes := state.ControlPlanes(saved.Spec)
-	if o.File != nil {
-		o.File.Default()
-		if file := (state.ClusterID{Name: o.File.Name, CACertHash: o.File.CACertHash}); file.Name != cluster.Name || cmp.Or(file.CACertHash, cluster.CACertHash) != cluster.CACertHash {
-			return nil, fmt.Errorf("the backup is of the cluster %s, and the Clusterfile describes %s", cluster, file)
-		}
-		local, planes = o.File, state.ControlPlanes(o.File)
+	if asked := s.Cluster; (r.options.File != nil || r.options.Cluster != "") && (asked.Name != cluster.Name || cmp.Or(asked.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
+		return failure.Refuse(fmt.Sprintf("the backup is of the cluster %s, not of %s", cluster, asked), "name the backup's cluster, or use another backup")
 	}
-	if len(o.ControlPlanes) > 0 {
-		planes = lists.Map(o.ControlPlanes, func(address string) clusterfile.Host {
-			if listed := state.FindHost(saved.Spec, address); listed != nil && listed.ControlPlane {
-				return *listed
-			}
-			return clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"}
-		})
+	planes := state.ControlPlanes(cmp.Or(r.options.File, r.saved.Spec))
+	if len(r.options.ControlPlanes) > 0 {
+		planes = r.namedControlPlanes(r.saved.Spec)
 	}
-	record, err := plan.Restore(saved, planes)
+	record, err := plan.Restore(r.saved, planes)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s := session.New(home, cmp.Or(local, saved.Spec), o.SSH, out)
-	s.Cluster = cluster
-	return &restore{options: o, session: s, backup: from, saved: saved, desired: &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}}, nil
+	inHome, _ := s.Home.Load(from.Cluster)
+	s.Local, s.Cluster = cmp.Or(r.options.File, inHome, r.saved.Spec), cluster
+	r.desired = &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}
+	return nil
 }
 
 func (r *restore) lockHosts(ctx context.Context) (context.Context, error) {
 	r.planes = r.session.LogIn(ctx, state.ControlPlanes(r.desired.Record.Spec))
+	for _, h := range r.planes {
+		h.Host.Host = *state.FindHost(r.desired.Record.Spec, h.Address) // The search for the backup may have logged in with less.
+	}
 	if problems := session.LoginProblems(r.planes); len(problems) > 0 {
 		return nil, &failure.List{Headline: "Every control plane of a restore must be reached; name those that can with --control-plane. Nothing was changed.", Problems: problems}
 	}
@@ -135,32 +143,6 @@ func (r *restore) lockHosts(ctx context.Context) (context.Context, error) {
 		return nil, err
 	}
 	return r.session.Lock(ctx, r.planes)
-}
-
-func (r *restore) findImage(ctx context.Context) (err error) {
-	ref, name := r.saved.Image, r.options.Image
-	var blobs image.Blobs = session.StoreBlobs(r.session.Installed(r.planes))
-	if file := r.options.File; name == "" && file != nil && session.IsFile(file.Image) {
-		if _, err := image.Load(ctx, blobs, ref.Root); err != nil {
-			name = file.Image
-		}
-	}
-	if name != "" {
-		given, err := r.session.OpenImage(ctx, name, source.Options{})
-		if err != nil {
-			return err
-		}
-		if other := state.RefOf(given.Image); !other.Same(&ref) {
-			return failure.Refuse(fmt.Sprintf("the backup is of a cluster on the image %s, not %s", ref, other), "restore it with that one, and upgrade afterwards")
-		}
-		blobs = session.FirstOf(given.Blobs, blobs)
-	}
-	r.desired.Blobs = session.FirstOf(r.backup, blobs)
-	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
-		return failure.Refuse("these hosts lack the cluster's image "+ref.String(), "give it with --image")
-	}
-	r.delivery, err = imagestore.PlanDelivery(ctx, r.planes, imagestore.FromIndex(r.backup.Index, r.desired.Blobs))
-	return err
 }
 
 func (r *restore) checkHosts(ctx context.Context) error {
@@ -183,7 +165,8 @@ func (r *restore) checkHosts(ctx context.Context) error {
 
 func (r *restore) summary() *plan.Summary {
 	summary := plan.NewSummary(r.backup.Cluster)
-	summary.Add("", "go back to "+r.backup.Time.Format(time.RFC3339)+", and lose every later change")
+	summary.AddDestructive("", "go back to "+r.backup.Time.Format(time.RFC3339)+", and lose every later change", "delete all join tokens")
+	summary.Notes = append(summary.Notes, r.notes...)
 	for _, h := range r.planes {
 		summary.Add(h.Address, h.Arrival()+", from the backup")
 	}
@@ -200,19 +183,34 @@ func (r *restore) steps() []*steps.Step {
 	control := controlplane.Builder(hosts)
 	serving := control.AwaitAPIServer(planes)
 	adopted := steps.Always("tell the cluster of its control planes", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
+	held := steps.Always("keep the backup from being rotated", r.holders, func(ctx context.Context, h *session.Host) error {
+		return catalog.On(h.Conn).Hold(ctx, r.options.Backup)
+	})
+	// A Ready node says nothing of its static pods, and a kubelet has restarted since the first wait.
+	restored := control.AwaitAPIServer(planes)
+	released := steps.Always("let backups be rotated", slices.Concat(planes, lists.Filter(r.holders, func(h *session.Host) bool { return !slices.Contains(planes, h) })),
+		func(ctx context.Context, h *session.Host) error { return catalog.On(h.Conn).Release(ctx) })
 	return slices.Concat(
-		[]*steps.Step{provision.Remember(planes), control.ShareKeys(planes), r.delivery.FillStore(planes)},
+		[]*steps.Step{held, steps.After(held, provision.Remember(planes)), control.ShareKeys(planes), r.saveRemovals(), r.delivery.FillStore(planes)},
 		control.RestoreSteps(planes, r.backup),
 		[]*steps.Step{
 			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
 			steps.After(adopted, hosts.RegisterNodes(planes)), hosts.AwaitNodes(planes),
-			control.AwaitAPIServer(planes), // A kubelet has restarted since, and a Ready node says nothing of its static pods.
+			steps.RemoveFile("remove the saved list of removed nodes", planes, removed.RestoreFile),
+			control.StartMaintenance(planes), restored, steps.After(restored, released),
 		})
 }
 
 // adopt makes the restored objects agree with the hosts that they now live on.
 func (r *restore) adopt(ctx context.Context) error {
 	s := r.session
+	if err := tokens.DeleteAll(ctx, s); err != nil {
+		return err
+	}
+	gone, err := r.restoreRemovals(ctx)
+	if err != nil {
+		return err
+	}
 	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
 		if err := remove.RevokeNode(ctx, s, was.Node); err != nil {
 			return err
@@ -236,6 +234,9 @@ func (r *restore) adopt(ctx context.Context) error {
 		return err
 	}
 	plan.AddMembers(record, session.States(r.planes))
+	for _, name := range gone {
+		record.ForgetNode(name)
+	}
 	return s.StoreRecord(ctx, record)
 }
 

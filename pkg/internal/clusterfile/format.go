@@ -45,7 +45,7 @@ type metadata struct {
 
 type clusterSpec struct {
 	Image       string          `json:"image" doc:"An archive (*.tar), a name in the local store, or a registry reference."`
-	ImageKey    string          `json:"imageKey" doc:"The path of the public key that must have signed the images."`
+	ImageKey    string          `json:"imageKey" doc:"The public key that must have signed the images: its path, or its PEM text."`
 	SSH         sshSpec         `json:"ssh" doc:"How to log in to every host."`
 	Networking  networkingSpec  `json:"networking"`
 	Env         envSpec         `json:"env" doc:"Variables for the image's templates and commands."`
@@ -54,6 +54,9 @@ type clusterSpec struct {
 	Pools       []poolSpec      `json:"pools" doc:"Groups of nodes that move to new versions together."`
 
 	Endpoint string `json:"controlPlaneEndpoint" doc:"An outside name, balancer or forwarded address of the control planes, as HOST[:PORT]."`
+
+	DeletionProtection *bool      `json:"deletionProtection" doc:"Refuse yurtadm reset --all. If it is left out, the cluster keeps its setting."`
+	Backup             backupSpec `json:"backup" doc:"The backups that control planes keep on their own disks."`
 
 	Commands []string `json:"cmd" doc:"Takes the place of an Application's cmds."`
 	AppNames []string `json:"appNames" doc:"Takes the place of an Application's launchApps."`
@@ -68,6 +71,12 @@ type clusterSpec struct {
 	Runtime     unused `json:"containerRuntime" doc:"hosts run the image's containerd"`
 	Registry    unused `json:"registry" doc:"the control planes serve images from a built-in store"`
 	DataRoot    unused `json:"dataRoot" doc:"programs and data go to their usual folders"`
+}
+
+type backupSpec struct {
+	Schedule   string   `json:"schedule" doc:"An interval such as 6h, or a cron expression in UTC. The default is 12h."`
+	Keep       *int     `json:"keep" doc:"How many backups of each kind stay. The default is 5."`
+	Recipients []string `json:"recipients" doc:"Public keys of age to encrypt backups to."`
 }
 
 type sshSpec struct {

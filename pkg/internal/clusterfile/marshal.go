@@ -66,7 +66,11 @@ func newDocument[Spec any](kind, name string, spec Spec) document[Spec] {
 func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 	spec := clusterSpec{
 		Image: c.Image, ImageKey: c.ImageKey, SSH: c.SSH.spec(filter), Env: orNil(c.Env), Endpoint: c.ControlPlaneEndpoint,
-		Networking: networkingSpec{rangeText(c.PodSubnet), rangeText(c.ServiceSubnet), c.DNSDomain},
+		Networking:         networkingSpec{rangeText(c.PodSubnet), rangeText(c.ServiceSubnet), c.DNSDomain},
+		DeletionProtection: c.DeletionProtection, Backup: backupSpec{Schedule: c.Backup.Schedule, Recipients: c.Backup.Recipients},
+	}
+	if c.Backup.Keep != 0 {
+		spec.Backup.Keep = &c.Backup.Keep
 	}
 	for _, alias := range c.HostAliases {
 		spec.HostAliases = append(spec.HostAliases, hostAliasSpec(alias))

@@ -44,3 +44,10 @@ func resolveConfig(path, dir string) (string, error) {
 	}
 	return resolvePath(path, dir)
 }
+
+func resolveKey(key, dir string) (string, error) {
+	if IsPEM(key) {
+		return key, nil
+	}
+	return resolvePath(key, dir)
+}

@@ -9,6 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 )
 
 const (
@@ -30,7 +32,8 @@ func (r *reader) readCluster(root *yaml.Node) {
 	}
 	c.CACertHash = strings.ToLower(strings.TrimSpace(d.Metadata.CACertHash))
 	r.problems.add(r.origin(r.lines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
-	c.Image, c.ImageKey = r.path(&spec.Image, resolveImage), r.path(&spec.ImageKey, resolvePath)
+	c.Image, c.ImageKey = r.path(&spec.Image, resolveImage), r.path(&spec.ImageKey, resolveKey)
+	c.DeletionProtection, c.Backup = spec.DeletionProtection, r.backup(&spec.Backup)
 	c.SSH = r.ssh(&spec.SSH, false)
 	if r.sealer {
 		c.SSH.User = cmp.Or(c.SSH.User, "root")
@@ -56,6 +59,22 @@ func (r *reader) readCluster(root *yaml.Node) {
 		}
 		c.Kubeadm.APIServer.CertSANs = append(c.Kubeadm.APIServer.CertSANs, spec.CertSANs...)
 	}
+}
+
+func (r *reader) backup(spec *backupSpec) backup.Policy {
+	policy := backup.Policy{Schedule: strings.TrimSpace(spec.Schedule)}
+	_, err := policy.ParseSchedule()
+	r.problems.add(r.origin(r.lines[&spec.Schedule]), err)
+	if spec.Keep != nil {
+		if policy.Keep = *spec.Keep; policy.Keep < 1 || policy.Keep > backup.MaxKeep {
+			r.failf(r.lines[&spec.Keep], "spec.backup.keep is %d: use a number from 1 to %d", policy.Keep, backup.MaxKeep)
+		}
+	}
+	for _, recipient := range spec.Recipients {
+		policy.Recipients = append(policy.Recipients, strings.TrimSpace(recipient))
+	}
+	r.problems.add(r.origin(r.lines[&spec.Recipients]), policy.Encryption().Check())
+	return policy
 }
 
 func (r *reader) pool(spec *poolSpec) Pool {

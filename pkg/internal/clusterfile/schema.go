@@ -56,6 +56,8 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{}
 	case t == reflect.TypeFor[envSpec]():
 		return &schema{Type: []string{"object", "array", "string", "null"}, Items: &schema{Type: []string{"string"}}, Others: &schema{Type: text}}
+	case t.Kind() == reflect.Pointer:
+		return schemaOf(t.Elem())
 	case t.Kind() == reflect.Struct:
 		s := &schema{Type: []string{"object", "null"}, Properties: map[string]*schema{}, Others: false}
 		for _, f := range fieldsOf(t) {

@@ -13,6 +13,14 @@ spec:
   # Refuse every image that this key has not signed.
   #imageKey: cosign.pub
 
+  # yurtadm reset --all is refused until this is false.
+  deletionProtection: true
+
+  # Each control plane keeps backups on its own disk: see yurtadm backup list.
+  #backup:
+  #  schedule: 12h
+  #  keep: 5
+
   # What is left out comes from ~/.ssh/config and the agent. A user other than root needs sudo.
   #ssh:
   #  user: ops

@@ -3,11 +3,14 @@ package clusterfile
 
 import (
 	"net/netip"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 )
 
 // Cluster is a desired state, from a Clusterfile or from flags. It has one entry for each host, and
@@ -21,8 +24,11 @@ type Cluster struct {
 	CACertHash string
 	// Image is an archive's path, a name in the local store, or a registry reference.
 	Image string
-	// ImageKey is the path of the public key that must have signed the images.
+	// ImageKey is the public key that must have signed the images: its path, or its PEM text.
 	ImageKey string
+	// DeletionProtection is nil if the file leaves it as the cluster has it.
+	DeletionProtection *bool
+	Backup             backup.Policy
 	// SSH is for hosts that are added later. Each Host has its own, with this merged in.
 	SSH   SSH
 	Hosts []Host
@@ -51,6 +57,12 @@ type Cluster struct {
 	// Origin says where the cluster was described, for errors: "Clusterfile:1", or empty for flags.
 	Origin string
 }
+
+// Protected reports whether the cluster has deletion protection.
+func (c *Cluster) Protected() bool { return c.DeletionProtection != nil && *c.DeletionProtection }
+
+// IsPEM tells the text of a key from the path of its file.
+func IsPEM(key string) bool { return strings.HasPrefix(strings.TrimSpace(key), "-----BEGIN ") }
 
 // NoConfig stands for no configuration file of ssh at all.
 const NoConfig = "none"

@@ -5,6 +5,7 @@ package etcd
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -69,13 +70,14 @@ func newPlanes(t *testing.T, count int) (planes []*plane) {
 	return planes
 }
 
-func (p *plane) start(t *testing.T, initialCluster, state string) {
+func (p *plane) start(t *testing.T, initialCluster, state string, flags ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), p.programs+"/etcd", "--name", p.Name, "--data-dir", p.data, "--unsafe-no-fsync",
 		"--listen-client-urls", "https://"+p.address, "--advertise-client-urls", "https://"+p.address,
 		"--cert-file", p.keys+"/healthcheck-client.crt", "--key-file", p.keys+"/healthcheck-client.key",
 		"--listen-peer-urls", p.PeerURLs[0], "--initial-advertise-peer-urls", p.PeerURLs[0],
 		"--initial-cluster", initialCluster, "--initial-cluster-state", state)
+	cmd.Args = append(cmd.Args, flags...)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 }
@@ -166,4 +168,42 @@ func TestAMemberGetsANewPeerURLAndReportsItsDatabase(t *testing.T) {
 	require.Equal(t, []Member{{ID: member.ID, Name: member.Name, PeerURLs: moved}}, view.Members)
 	require.Positive(t, view.Database.Size)
 	require.EqualValues(t, defaultQuota, view.Database.Quota)
+}
+
+func TestAClusterAtItsQuotaHasQuorumAndIsRepaired(t *testing.T) {
+	ctx, planes := t.Context(), newPlanes(t, 3)
+	for _, p := range planes {
+		p.start(t, InitialCluster([]Member{planes[0].Member, planes[1].Member, planes[2].Member}), "new", "--"+QuotaFlag+"=4194304")
+	}
+	awaitHealthy(t, planes...)
+	unlock, err := TryLock(ctx, planes[0])
+	require.NoError(t, err)
+	_, err = TryLock(ctx, planes[1])
+	require.ErrorIs(t, err, ErrLocked)
+	unlock()
+	unlock, err = TryLock(ctx, planes[1])
+	require.NoError(t, err)
+	unlock()
+
+	client, value := planes[0].client(t), strings.Repeat("x", 256<<10)
+	for err == nil {
+		_, err = client.Put(ctx, "till", value)
+	}
+	require.ErrorIs(t, err, rpctypes.ErrNoSpace)
+	health := awaitHealthy(t, planes...)
+	require.True(t, health.NoSpace)
+	require.NoError(t, health.CheckQuorum())
+	require.NoError(t, Snapshot(ctx, planes[1], io.Discard))
+
+	for _, p := range planes {
+		require.NoError(t, Compact(ctx, p))
+		require.NoError(t, Defragment(ctx, p, awaitHealthy(t, planes...)))
+		view, err := Ask(ctx, p)
+		require.NoError(t, err)
+		require.Less(t, view.Database.Size, int64(1<<20))
+	}
+	require.NoError(t, Disarm(ctx, planes[0]))
+	kept, err := client.Put(ctx, "till", "open", clientv3.WithPrevKV())
+	require.NoError(t, err)
+	require.Equal(t, value, string(kept.PrevKv.Value))
 }

@@ -6,7 +6,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// defaultQuota applies to a member that has no --quota-backend-bytes.
+// QuotaFlag is etcd's flag for the quota of its database.
+const QuotaFlag = "quota-backend-bytes"
+
+// defaultQuota applies to a member that has no QuotaFlag.
 const defaultQuota = 2 << 30
 
 // Database holds the sizes of one member's database, in bytes.
@@ -22,7 +25,15 @@ type Database struct {
 // NearQuota reports whether the database has reached 80% of its quota.
 func (d Database) NearQuota() bool { return d.Quota > 0 && d.Size >= d.Quota-d.Quota/5 }
 
-// databaseOf reads the quota as the flag is read: zero is the default, and below zero is disabled.
+// Fragmented reports whether defragmentation would free enough to be worth the member's pause.
+func (d Database) Fragmented() bool {
+	free := d.Size - d.InUse
+	return free >= cmp.Or(d.Quota, defaultQuota)/20 && (free >= d.Size/3 || d.NearQuota())
+}
+
+// Quota reads a value of QuotaFlag: zero is the default, and below zero is disabled.
+func Quota(flag int64) int64 { return max(cmp.Or(flag, defaultQuota), 0) }
+
 func databaseOf(status *clientv3.StatusResponse) Database {
-	return Database{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: max(cmp.Or(status.DbSizeQuota, defaultQuota), 0)}
+	return Database{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: Quota(status.DbSizeQuota)}
 }

@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,8 +26,9 @@ import (
 
 const (
 	// The member is reached through SSH, so that its port can stay closed to operators.
-	endpoint = "127.0.0.1:2379"
-	timeout  = 5 * time.Second
+	endpoint   = "127.0.0.1:" + clientPort
+	clientPort = "2379"
+	timeout    = 5 * time.Second
 )
 
 // Member is one member of the cluster.
@@ -52,7 +56,9 @@ type View struct {
 	Version      string
 	Members      []Member
 	// Problem is empty for a healthy member.
-	Problem  string
+	Problem string
+	// NoSpace says that some member has reached its quota. Until that alarm is disarmed, all refuse writes.
+	NoSpace  bool
 	Database Database
 }
 
@@ -80,10 +86,53 @@ func ask(ctx context.Context, client *clientv3.Client) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{
-		Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version,
-		Members: membersOf(list.Members), Problem: strings.Join(status.Errors, "; "), Database: databaseOf(status),
-	}, nil
+	view := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
+	view.Problem, view.NoSpace = readErrors(view.Self, status.Errors)
+	return view, nil
+}
+
+var alarmText = regexp.MustCompile(`^memberID:\s*(\d+)\s+alarm:\s*(\w+)`)
+
+// readErrors sorts a member's status errors, among which etcd lists the alarms of every member.
+func readErrors(self uint64, all []string) (problem string, noSpace bool) {
+	var own []string
+	for _, text := range all {
+		switch alarm := alarmText.FindStringSubmatch(text); {
+		case alarm == nil:
+			own = append(own, text)
+		case alarm[2] == etcdserverpb.AlarmType_NOSPACE.String():
+			noSpace = true
+		case alarm[1] == strconv.FormatUint(self, 10):
+			own = append(own, "it has the alarm "+alarm[2])
+		}
+	}
+	return strings.Join(own, "; "), noSpace
+}
+
+// AskAll asks every member, from the control plane h.
+func AskAll(ctx context.Context, h host.Host) (Health, error) {
+	own, err := Ask(ctx, h)
+	if err != nil {
+		return Health{}, err
+	}
+	views := []*View{own}
+	for _, member := range own.Members {
+		if peer, err := url.Parse(member.PeerURLs[0]); err == nil && member.ID != own.Self {
+			view, _ := Ask(ctx, redirected{h, net.JoinHostPort(peer.Hostname(), clientPort)})
+			views = append(views, view)
+		}
+	}
+	return HealthOf(views...), nil
+}
+
+// redirected reaches another member in place of the host's own. Each one's certificate names loopback.
+type redirected struct {
+	host.Host
+	address string
+}
+
+func (r redirected) Dial(ctx context.Context, _ string) (net.Conn, error) {
+	return r.Host.Dial(ctx, r.address)
 }
 
 func connect(ctx context.Context, h host.Host) (*clientv3.Client, error) {

@@ -61,7 +61,7 @@ func TestAChangeMustKeepQuorum(t *testing.T) {
 func TestTheLeadersListCountsAndALeaderlessMemberDoesNot(t *testing.T) {
 	stale, current := health("UU").Members, health("UUU").Members
 	got := HealthOf(nil, &View{Self: 1, Members: stale}, &View{Self: 2, Leader: 2, Members: current}, &View{Self: 3, Leader: 2, Problem: "NOSPACE"})
-	require.Equal(t, Health{current, []uint64{2}}, got)
+	require.Equal(t, Health{Members: current, Healthy: []uint64{2}}, got)
 }
 
 func TestUpgradesFollowEtcdsRules(t *testing.T) {
@@ -119,4 +119,13 @@ func TestAMemberMovesOnlyToAFreePeerURL(t *testing.T) {
 		requireVerdict(t, c.refusal, err, c.peerURL)
 		require.Equal(t, c.needed, needed, c.peerURL)
 	}
+}
+
+func TestAnotherMembersAlarmIsNoProblemOfThisOne(t *testing.T) {
+	problem, noSpace := readErrors(1, []string{"memberID:2 alarm:CORRUPT ", "memberID:1  alarm:NOSPACE"})
+	require.Empty(t, problem)
+	require.True(t, noSpace)
+	problem, noSpace = readErrors(2, []string{"etcdserver: no leader", "memberID:2 alarm:CORRUPT "})
+	require.Equal(t, "etcdserver: no leader; it has the alarm CORRUPT", problem)
+	require.False(t, noSpace)
 }

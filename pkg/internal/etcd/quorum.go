@@ -11,6 +11,8 @@ type Health struct {
 	Members []Member
 	// Healthy holds members' IDs.
 	Healthy []uint64
+	// NoSpace says that the cluster has quorum for reads and deletes only: see View.
+	NoSpace bool
 }
 
 // HealthOf sums up what members said. A nil view stands for one that did not answer. The leader's
@@ -24,6 +26,7 @@ func HealthOf(views ...*View) Health {
 		if h.Members == nil || view.Self == view.Leader {
 			h.Members = view.Members
 		}
+		h.NoSpace = h.NoSpace || view.NoSpace
 		if view.Problem == "" && view.Leader != 0 {
 			h.Healthy = append(h.Healthy, view.Self)
 		}
@@ -52,7 +55,7 @@ func (h Health) CheckAdd() error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
-	after := Health{append(h.voters(), Member{}), h.Healthy}
+	after := Health{Members: append(h.voters(), Member{}), Healthy: h.Healthy}
 	if len(h.voters()) > 1 && !after.hasQuorum() {
 		return fmt.Errorf("etcd would lose its quorum if a new member failed: %s\nfirst bring back or remove %s", after.arithmetic(), h.down())
 	}
@@ -65,14 +68,14 @@ func (h Health) CheckStop(id uint64) error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
-	during := Health{h.Members, slices.DeleteFunc(slices.Clone(h.Healthy), func(other uint64) bool { return other == id })}
+	during := Health{Members: h.Members, Healthy: slices.DeleteFunc(slices.Clone(h.Healthy), func(other uint64) bool { return other == id })}
 	if h.down() != "" && !during.hasQuorum() {
 		return fmt.Errorf("etcd would lose its quorum while %s restarts: %s\nfirst bring back or replace %s", h.member(id), during.arithmetic(), h.down())
 	}
 	return nil
 }
 
-// CheckQuorum says so if the cluster cannot take a write.
+// CheckQuorum says so if too few members work.
 func (h Health) CheckQuorum() error {
 	const next = "or restore a backup with yurtadm restore"
 	switch {
@@ -100,7 +103,7 @@ func (h Health) healthyVoters() []Member {
 }
 
 func (h Health) without(id uint64) Health {
-	return Health{slices.DeleteFunc(slices.Clone(h.Members), func(m Member) bool { return m.ID == id }), h.Healthy}
+	return Health{Members: slices.DeleteFunc(slices.Clone(h.Members), func(m Member) bool { return m.ID == id }), Healthy: h.Healthy}
 }
 
 func (h Health) member(id uint64) Member {

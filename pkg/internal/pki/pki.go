@@ -2,6 +2,7 @@
 package pki
 
 import (
+	"context"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -67,6 +69,17 @@ func (s *Shared) Files() []File {
 		{Dir + "/ca.key", private, &s.CA.Key},
 		{Dir + "/ca.crt", public, &s.CA.Public},
 	}
+}
+
+// Read reads the keys from a control plane.
+func Read(ctx context.Context, h host.Host) (s *Shared, err error) {
+	s = &Shared{}
+	for _, file := range s.Files() {
+		if *file.Data, err = host.ReadFile(ctx, h, file.Path); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
 }
 
 // New makes the keys of a new cluster.

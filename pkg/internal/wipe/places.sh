@@ -13,7 +13,7 @@ record_copy=/var/lib/yurtadm/record.json
 lines() { printf '%s\n' "$@"; }
 
 # Whatever could start another comes first.
-units=$(lines yurt-switch.path yurt-switch.service kubelet.service yurthub.service konnectivity-agent.service \
+units=$(lines yurt-maintenance.service yurt-switch.path yurt-switch.service kubelet.service yurthub.service konnectivity-agent.service \
 	konnectivity-server.service containerd.service yurt-node.service)
 unit_dir=/etc/systemd/system
 plugins=$(lines /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/yurt-ipam)

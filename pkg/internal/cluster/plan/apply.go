@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -18,7 +19,9 @@ type Request struct {
 	File *state.Record
 	// Written is the Clusterfile without its defaults.
 	Written *clusterfile.Cluster
-	Prune   bool
+	// FileID tells the file from other people's.
+	FileID string
+	Prune  bool
 }
 
 // Membership is what apply does about who is in the cluster. Hosts are named by address.
@@ -129,10 +132,22 @@ func (p *planner) mergeFile(request Request) error {
 	spec := desired.Spec
 	spec.PodSubnet, spec.ServiceSubnet, spec.DNSDomain = current.Spec.PodSubnet, current.Spec.ServiceSubnet, current.Spec.DNSDomain
 
+	spec.DeletionProtection = cmp.Or(spec.DeletionProtection, current.Spec.DeletionProtection)
+	// A pool that only its hosts name keeps all its settings.
+	for i, pool := range spec.Pools {
+		if has := current.Pool(pool.Name); has != nil && state.FindPool(request.Written, pool.Name) == nil {
+			spec.Pools[i] = *has
+			desired.SetPins(current.Pins(pool.Name))
+		}
+	}
+
 	inFile := desired.Items()
 	p.result.SetAside = lists.Filter(desired.KeepLaterEdits(current, request.Written.Generation), func(kept state.Item) bool {
 		return !kept.IsPool() || inFile[kept] != "" // No file has to list the pools that tokens are for.
 	})
+	if err := checkNotStale(p.Observed.Record, desired, request); err != nil {
+		return err
+	}
 	for _, h := range current.Spec.Hosts {
 		if state.FindHost(spec, h.Address) == nil && !request.Prune {
 			spec.Hosts = append(spec.Hosts, h)
@@ -159,11 +174,7 @@ func (p *planner) keepPools(request Request) {
 		occupied.Insert(h.Pool)
 	}
 	for _, pool := range current.Spec.Pools {
-		if state.FindPool(request.File.Spec, pool.Name) != nil {
-			if listed := desired.Pool(pool.Name); listed != nil && state.FindPool(request.Written, pool.Name) == nil {
-				listed.Cloud = pool.Cloud // Only its hosts name it.
-			}
-		} else if !request.Prune || occupied.Has(pool.Name) || desired.Pool(pool.Name) != nil {
+		if state.FindPool(request.File.Spec, pool.Name) == nil && (!request.Prune || occupied.Has(pool.Name) || desired.Pool(pool.Name) != nil) {
 			*desired.EnsurePool(pool.Name) = pool
 			desired.SetPins(current.Pins(pool.Name))
 		}

@@ -80,7 +80,7 @@ func TestAnInterruptedResetGoesOnWithTheHostsThatAreLeft(t *testing.T) {
 		before := f.record.Clone()
 		f.remove(t, first.Removals[0], nil)
 		f.record.ForgetNode(first.Removals[0].Member.Node)
-		f.record.Advance(before, false)
+		f.record.Advance(before, "")
 
 		second, err := ResetHosts(named, f.observe(file.Hosts))
 		require.NoError(t, err)

@@ -198,7 +198,7 @@ func (f *fleet) command(m *machine) {
 		f.install(m, member, false)
 		next.PutHost(clusterfile.Host{Address: member.Address}, member)
 	}
-	next.Advance(f.record, false)
+	next.Advance(f.record, "")
 	f.record = next
 }
 
@@ -237,7 +237,7 @@ func (f *fleet) edit(file *clusterfile.Cluster) {
 // apply plans as the command does, preflight included.
 func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error) {
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{File: &state.Record{Spec: file}, Written: file, Prune: prune}, observed)
+	m, err := Apply(Request{File: &state.Record{Spec: file}, Written: file, FileID: "file", Prune: prune}, observed)
 	if err != nil {
 		return nil, err
 	}
@@ -310,7 +310,7 @@ func (f *fleet) carryOut(t *testing.T, m *Membership, file *clusterfile.Cluster)
 	// Apply stores the new addresses first, and then the rest.
 	m.Current.Generation++
 	m.Desired.Edits = m.Current.Edits
-	m.Desired.Advance(m.Current, true)
+	m.Desired.Advance(m.Current, "file")
 	f.record = m.Desired
 }
 

@@ -61,7 +61,9 @@ func CheckSame(r *state.Record, asked, spec *clusterfile.Cluster, img *image.Ima
 			compareDocument("ClusterConfiguration", r.Spec.Kubeadm, asked.Kubeadm),
 			compareDocument("KubeletConfiguration", r.Spec.Kubelet, asked.Kubelet),
 			compareDocument("KubeProxyConfiguration", r.Spec.KubeProxy, asked.KubeProxy),
-			compareDocument("hostAliases", r.Spec.HostAliases, asked.HostAliases))
+			compareDocument("hostAliases", r.Spec.HostAliases, asked.HostAliases),
+			compareDocument("backup", r.Spec.Backup, asked.Backup),
+			compareDocument("deletionProtection", new(r.Spec.Protected()), asked.DeletionProtection))
 	}
 	if len(problems) == 0 {
 		return nil
@@ -95,6 +97,7 @@ func TakeCorrections(r *state.Record, asked *clusterfile.Cluster, bootstrapping 
 	}
 	if bootstrapping {
 		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = asked.Kubeadm, asked.Kubelet, asked.KubeProxy, asked.HostAliases
+		r.Spec.Backup, r.Spec.DeletionProtection = asked.Backup, asked.DeletionProtection
 	}
 	r.Spec.Env, r.Spec.Configs, r.Spec.Application = asked.Env, asked.Configs, asked.Application
 }

@@ -37,6 +37,8 @@ type Change struct {
 	Action string `json:"action"`
 	// Needs is a flag without which the change is left out.
 	Needs string `json:"needs,omitempty"`
+	// Destructive says that it removes, wipes or restores something.
+	Destructive bool `json:"destructive,omitempty"`
 }
 
 // Confirm is shown a plan before anything is changed, and may stop it with an error.
@@ -55,6 +57,18 @@ func (s *Summary) Add(address string, actions ...string) {
 	for _, action := range actions {
 		s.Changes = append(s.Changes, Change{Host: address, Action: action})
 	}
+}
+
+// AddDestructive is Add for changes that remove, wipe or restore something.
+func (s *Summary) AddDestructive(address string, actions ...string) {
+	for _, action := range actions {
+		s.Changes = append(s.Changes, Change{Host: address, Action: action, Destructive: true})
+	}
+}
+
+// Destructive reports whether the plan removes, wipes or restores anything.
+func (s *Summary) Destructive() bool {
+	return slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Destructive })
 }
 
 // Idle reports whether there is nothing to do, with the flags that were given.

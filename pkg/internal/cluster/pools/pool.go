@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -131,11 +133,22 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetPool(name) }); err != nil {
 		return err
 	}
-	if err := s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})); client.IgnoreNotFound(err) != nil {
+	if err := deleteNodePool(ctx, s, name); err != nil {
 		return err
 	}
 	s.Out.Say(fmt.Sprintf("Pool %s was deleted.", name))
 	return nil
+}
+
+// deleteNodePool waits for the status of a pool whose last node has just left, by which the API refuses.
+func deleteNodePool(ctx context.Context, s *session.Session, name string) error {
+	return await.Until(ctx, "the daemon controller to see that pool "+name+" is empty", time.Minute, func(ctx context.Context) error {
+		err := client.IgnoreNotFound(s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})))
+		if err != nil && !strings.Contains(err.Error(), "still has nodes") {
+			return await.GiveUp(err)
+		}
+		return err
+	})
 }
 
 // MoveNodes puts nodes in another pool. Their daemons follow within that pool's budget.

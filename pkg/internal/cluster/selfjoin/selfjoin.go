@@ -49,7 +49,7 @@ func (o Options) Run(ctx context.Context, out *ui.Progress) error {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		return errors.New("this makes the machine that it runs on a node\nrun it there, as root")
 	}
-	unlock, err := host.Lock(ctx, host.Local(), session.LockFile, session.LockHolder())
+	unlock, err := host.Lock(ctx, host.Local(), nodeconfig.LockFile, session.LockHolder())
 	if err != nil {
 		return fmt.Errorf("this host is %w", err)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// etcdViews returns what the member on each control plane says, or nil for one that does not answer.
-func etcdViews(ctx context.Context, planes []*Host) []*etcd.View {
+// EtcdViews returns what the member on each control plane says, or nil for one that does not answer.
+func EtcdViews(ctx context.Context, planes []*Host) []*etcd.View {
 	views := make([]*etcd.View, len(planes))
 	var wg sync.WaitGroup
 	for i, h := range planes {
@@ -28,7 +28,7 @@ func etcdViews(ctx context.Context, planes []*Host) []*etcd.View {
 
 // AskEtcd sums up what the members on some control planes say.
 func AskEtcd(ctx context.Context, planes []*Host) etcd.Health {
-	return etcd.HealthOf(etcdViews(ctx, planes)...)
+	return etcd.HealthOf(EtcdViews(ctx, planes)...)
 }
 
 // EtcdHosts returns the control planes that this command has logged in to and that have run etcd.
@@ -41,7 +41,7 @@ func (s *Session) EtcdHosts() []*Host {
 func (s *Session) Voter(ctx context.Context, other uint64) (found *Host, err error) {
 	err = await.Until(ctx, "an etcd member that can take the change", 30*time.Second, func(ctx context.Context) error {
 		planes := s.EtcdHosts()
-		views := etcdViews(ctx, planes)
+		views := EtcdViews(ctx, planes)
 		for i, view := range views {
 			if view != nil && view.Problem == "" && view.Self != other &&
 				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.Self && !m.Learner }) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // Home is the operator's folder of clusters. It only saves flags: the truth is in each cluster.
@@ -130,6 +131,9 @@ func (s *Session) WithLogins() *clusterfile.Cluster {
 	spec := state.CloneSpec(s.Stored.Spec)
 	spec.Generation, spec.ImageKey = s.Stored.Generation, "" // The cluster has the key itself.
 	spec.CACertHash = s.Cluster.CACertHash
+	if !spec.Protected() {
+		spec.DeletionProtection = nil // A file that says false would turn off a protection that came later.
+	}
 	if s.Local != nil {
 		spec.SSH = s.flags.Or(s.Local.SSH)
 	}
@@ -144,7 +148,20 @@ func (s *Session) Export() ([]byte, error) {
 	if err := s.NeedRecord(); err != nil {
 		return nil, err
 	}
-	return clusterfile.Marshal(s.WithLogins())
+	spec := s.WithLogins()
+	spec.ImageKey = s.Stored.ImageKey
+	return clusterfile.Marshal(spec)
+}
+
+// OldBackups returns the plain backups that upgrades used to leave in the home folder, the first time
+// that it is asked.
+func (h Home) OldBackups() []string {
+	dir := filepath.Join(string(h), "backups")
+	names, _ := fs.Glob(os.DirFS(dir), "*-before-*.backup")
+	if mark := filepath.Join(dir, ".reported"); len(names) == 0 || IsFile(mark) || writePrivate(mark, []byte("\n")) != nil {
+		return nil
+	}
+	return lists.Map(names, func(name string) string { return filepath.Join(dir, name) })
 }
 
 // IsFile reports whether there is a file at a path on this machine.

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
@@ -91,13 +93,15 @@ func (s *Session) OpenImage(ctx context.Context, ref string, options source.Opti
 	return img, nil
 }
 
-// ReadImageKey returns a public key in one spelling, so that keys can be compared. No path gives no key.
-func ReadImageKey(path string) ([]byte, error) {
-	if path == "" {
+// ReadImageKey returns a public key in one spelling, so that keys can be compared. key is its path
+// or its PEM text, or empty for none.
+func ReadImageKey(key string) (text []byte, err error) {
+	path := key
+	if key == "" {
 		return nil, nil
-	}
-	text, err := os.ReadFile(path)
-	if err != nil {
+	} else if clusterfile.IsPEM(key) {
+		path, text = "spec.imageKey", []byte(strings.TrimSpace(key))
+	} else if text, err = os.ReadFile(path); err != nil {
 		return nil, fmt.Errorf("cannot read the image key: %w", err)
 	}
 	block, _ := pem.Decode(text)

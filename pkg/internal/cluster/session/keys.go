@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
@@ -16,12 +15,9 @@ func (s *Session) ReadKeys(ctx context.Context, planes []*Host) (*pki.Shared, er
 	if len(planes) == 0 {
 		return nil, errors.New("no control plane has the cluster's keys\nrestore a backup with yurtadm restore")
 	}
-	shared := &pki.Shared{}
-	for _, file := range shared.Files() {
-		var err error
-		if *file.Data, err = host.ReadFile(ctx, planes[0].Conn, file.Path); err != nil {
-			return nil, fmt.Errorf("%s: %w", planes[0].Address, err)
-		}
+	shared, err := pki.Read(ctx, planes[0].Conn)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", planes[0].Address, err)
 	}
 	return shared, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/user"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,10 +16,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
-
-// LockFile is on each control plane, and on a node while it joins by itself.
-const LockFile = "/run/yurtadm.lock"
 
 // lock is what a session holds of the cluster's lock.
 type lock struct {
@@ -84,7 +85,7 @@ func (s *Session) Lock(ctx context.Context, planes []*Host) (context.Context, er
 		if h.Has.Foreign(s.Cluster.CACertHash) || slices.Contains(l.hosts(), h) {
 			continue
 		}
-		release, err := host.Hold(ctx, h.Conn, LockFile, l.holder, func(err error) { _ = l.lose(h, err) })
+		release, err := s.hold(ctx, h)
 		other, taken := errors.AsType[*host.LockedError](err)
 		switch {
 		case taken && other.Holder == l.holder: // We hold it under another address of that host.
@@ -101,13 +102,35 @@ func (s *Session) Lock(ctx context.Context, planes []*Host) (context.Context, er
 	return locked, l.lost()
 }
 
+// hold takes the lock on one host. It waits for yurt-maintenance, which nobody could have seen coming.
+func (s *Session) hold(ctx context.Context, h *Host) (release func(), err error) {
+	const limit = 10 * time.Minute
+	var waiting *ui.Task
+	for start := time.Now(); ; {
+		release, err = host.Hold(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.lose(h, err) })
+		other, taken := errors.AsType[*host.LockedError](err)
+		if !taken || !strings.HasPrefix(other.Holder, maintenance.Name+" ") || time.Since(start) > limit {
+			return release, err
+		}
+		if waiting == nil {
+			waiting = s.Out.Begin(ui.InCluster, "wait for "+other.Holder)
+			defer waiting.End()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+}
+
 // CheckLock asks each locked host whether the lock is still ours. Call it just before a destructive
 // action, as a loss can take a minute to show by itself.
 func (s *Session) CheckLock(ctx context.Context) error {
 	for _, h := range s.lock.hosts() {
 		// After a dropped link it takes a moment until the lock is held again.
 		err := await.Until(ctx, "the lock", 10*time.Second, func(ctx context.Context) error {
-			err := host.CheckLock(ctx, h.Conn, LockFile, s.lock.holder)
+			err := host.CheckLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder)
 			if _, taken := errors.AsType[*host.LockedError](err); taken {
 				return await.GiveUp(err)
 			}

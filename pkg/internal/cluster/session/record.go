@@ -103,7 +103,7 @@ func (s *Session) next(record *state.Record, generation int64) *state.Record {
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 	next := s.next(record, 1)
 	if s.Stored != nil {
-		next.Advance(s.Stored, s.byFile)
+		next.Advance(s.Stored, s.FileID)
 	}
 	data, err := next.Encode()
 	if err != nil {

@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,9 +41,10 @@ type Session struct {
 	secret *corev1.Secret
 	// forbidden is the API's answer to a user who may not read the record.
 	forbidden error
-	// byFile says that changes to the record come from a Clusterfile, and not from a command.
-	byFile     bool
-	kubeconfig *clientcmdapi.Config
+	// FileID identifies the Clusterfile that changes to the record come from. It is empty for a command.
+	FileID       string
+	localIsSaved bool
+	kubeconfig   *clientcmdapi.Config
 
 	// flags are SSH settings from the command line, and logins those of hosts that are joining.
 	flags  clusterfile.SSH
@@ -82,9 +86,21 @@ func ForFile(home Home, asked *clusterfile.Cluster, out *ui.Progress) (*Session,
 	spec := state.CloneSpec(asked)
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, out)
-	s.byFile = asked.Origin != ""
+	if asked.Origin != "" {
+		machine, _ := os.Hostname()
+		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", machine, home, pathOf(asked)))[:12]
+	}
 	return s, spec.Validate()
 }
+
+// pathOf returns the absolute path of the file that a spec was read from.
+func pathOf(spec *clusterfile.Cluster) string {
+	path, _ := filepath.Abs(spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)])
+	return path
+}
+
+// LocalIsSaved reports whether Local is the copy in the home folder, and not a file that the user wrote.
+func (s *Session) LocalIsSaved() bool { return s.localIsSaved }
 
 func (s *Session) useLocal(spec *clusterfile.Cluster) {
 	s.Local, s.Cluster = spec, state.ClusterID{Name: spec.Name, CACertHash: spec.CACertHash}
@@ -129,6 +145,7 @@ func (s *Session) open(ctx context.Context, target Target) error {
 	if err != nil {
 		return err
 	}
+	s.localIsSaved = true
 	if s.useLocal(spec); s.behindJumpHost(ctx, spec) {
 		return s.openOverSSH(ctx)
 	}

@@ -85,3 +85,31 @@ func TestALostLockEndsItsContextAndIsTheCommandsError(t *testing.T) {
 	require.ErrorContains(t, s.CheckLock(ctx), "lost the cluster's lock")
 	require.ErrorContains(t, s.Close(ctx.Err()), "locked by another run")
 }
+
+func TestAnExportHasTheImageKeyAndNeverTurnsProtectionOff(t *testing.T) {
+	keys, err := pki.New()
+	require.NoError(t, err)
+	home := Home(t.TempDir())
+	s := New(home, saved(t, home, "shops", ""), clusterfile.SSH{}, nil)
+	s.Stored = &state.Record{Spec: s.Local, ImageKey: string(keys.ServiceAccount.Public)}
+	s.Local.DeletionProtection, s.Local.Backup.Schedule, s.Local.Backup.Keep = new(false), "0 3 * * *", 9
+	text, err := s.Export()
+	require.NoError(t, err)
+	exported, _, err := clusterfile.Parse("Clusterfile", text, "/elsewhere")
+	require.NoError(t, err)
+	key, err := ReadImageKey(exported.ImageKey)
+	require.NoError(t, err)
+	require.Equal(t, s.Stored.ImageKey, string(key))
+	require.Nil(t, exported.DeletionProtection)
+	require.Equal(t, s.Local.Backup, exported.Backup)
+}
+
+func TestBackupsThatUpgradesLeftAreNamedOnceAndKept(t *testing.T) {
+	home := Home(t.TempDir())
+	require.Empty(t, home.OldBackups())
+	left := string(home) + "/backups/shops-before-0123456789ab.backup"
+	require.NoError(t, writePrivate(left, []byte("keys")))
+	require.Equal(t, []string{left}, home.OldBackups())
+	require.Empty(t, home.OldBackups())
+	require.FileExists(t, left)
+}

@@ -63,12 +63,14 @@ func (r *Record) Items() map[Item]string {
 	return items
 }
 
-// Advance gives the record its next generation. Unless a file asked for the changes, it notes them.
-func (r *Record) Advance(old *Record, byFile bool) {
+// Advance gives the record its next generation, and notes who changed what. file identifies the
+// Clusterfile that asked for the changes, and is empty for a command.
+func (r *Record) Advance(old *Record, file string) {
 	before, now := old.Items(), r.Items()
 	both := maps.Clone(before)
 	maps.Copy(both, now)
 	r.Generation = old.Generation + 1
+	r.noteFileChanges(old, file)
 	for _, name := range slices.Sorted(maps.Keys(both)) {
 		if before[name] == now[name] {
 			continue
@@ -78,7 +80,7 @@ func (r *Record) Advance(old *Record, byFile bool) {
 			edits[1].Was = slices.Concat(edits[0].Was, lists.Filter(edits[1].Was, func(value string) bool { return !slices.Contains(edits[0].Was, value) }))
 			edits = edits[1:]
 		}
-		if r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return e.Item != name }); !byFile {
+		if r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return e.Item != name }); file == "" {
 			r.Edits = append(r.Edits, edits...)
 		}
 	}

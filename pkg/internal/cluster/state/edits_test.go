@@ -17,7 +17,7 @@ func afterCommands(t *testing.T) *Record {
 	now.EnsurePool("new").Site = "mast"
 	FindHost(now.Spec, "10.1.0.5").Pool = "new"
 	now.SetPins(Pins{Name: "one", Image: &ImageRef{Name: "site-v3", Root: root("3")}})
-	now.Advance(old, false)
+	now.Advance(old, "")
 	return now
 }
 
@@ -52,7 +52,7 @@ func TestAnOldFileBringsNoRemovedNodeBack(t *testing.T) {
 	file := firstFormat(t)
 	stored := firstFormat(t)
 	stored.ForgetNode("till-1")
-	stored.Advance(file, false)
+	stored.Advance(file, "")
 	require.Equal(t, []Item{"host 10.1.0.5"}, file.KeepLaterEdits(stored, 0))
 	require.Nil(t, FindHost(file.Spec, "10.1.0.5"))
 }
@@ -65,7 +65,7 @@ func pinned(r *Record, digits ...string) *Record {
 			pins.Image = &ImageRef{Root: root(digit)}
 		}
 		next.SetPins(pins)
-		next.Advance(r, false)
+		next.Advance(r, "")
 		r = next
 	}
 	return r

@@ -1,9 +1,10 @@
 package state
 
+import "github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+
 // Paths on a host.
 const (
-	// ConfigDir is the first thing that yurtadm makes on a host, and the last that reset removes.
-	ConfigDir = "/etc/yurtadm"
+	ConfigDir = nodeconfig.ConfigDir
 	// IdentityFile says which host of which cluster this is.
 	IdentityFile = ConfigDir + "/identity.yaml"
 	// BootstrapRecordFile holds the record until the API can, so that an interrupted init is finished
@@ -12,10 +13,10 @@ const (
 	// GoodManifests has the last static pod manifests that worked.
 	GoodManifests = ConfigDir + "/manifests"
 
-	ProgramDir        = "/usr/local/bin/"
-	ManifestsDir      = "/etc/kubernetes/manifests"
+	ProgramDir        = nodeconfig.ProgramDir
+	ManifestsDir      = nodeconfig.ManifestsDir
 	AdminKubeconfig   = "/etc/kubernetes/admin.conf"
 	KubeletConfigFile = "/var/lib/kubelet/config.yaml"
 	KubeletDropIns    = "/etc/kubernetes/kubelet.conf.d"
-	CRISocket         = "unix:///run/containerd/containerd.sock"
+	CRISocket         = nodeconfig.CRISocket
 )

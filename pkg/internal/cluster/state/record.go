@@ -33,8 +33,9 @@ type Record struct {
 	Members  []Member `json:"members"`
 	Pools    []Pins   `json:"pools,omitempty"`
 	// Launched holds the applications that are installed, and the commands that have run.
-	Launched []Launched `json:"launched,omitempty"`
-	Edits    []Edit     `json:"edits,omitempty"`
+	Launched    []Launched   `json:"launched,omitempty"`
+	Edits       []Edit       `json:"edits,omitempty"`
+	FileChanges []FileChange `json:"fileChanges,omitempty"`
 }
 
 // Member is a host of the spec, as the cluster knows it.
@@ -69,7 +70,7 @@ func (r *Record) Clone() *Record {
 	clone := *r
 	clone.Spec = CloneSpec(r.Spec)
 	clone.Members, clone.Pools = slices.Clone(r.Members), slices.Clone(r.Pools)
-	clone.Launched, clone.Edits = slices.Clone(r.Launched), slices.Clone(r.Edits)
+	clone.Launched, clone.Edits, clone.FileChanges = slices.Clone(r.Launched), slices.Clone(r.Edits), slices.Clone(r.FileChanges)
 	return &clone
 }
 

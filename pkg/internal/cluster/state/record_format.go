@@ -16,6 +16,7 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
@@ -27,7 +28,7 @@ const (
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
 
-	// The second format names commands by position. A yurtadm that writes it would run ours again.
+	// The second format names commands by position, and has no backup settings or deletion protection.
 	secondRecordVersion = "yurtadm.io/v1alpha2"
 
 	// The first format keeps the spec as a Clusterfile, and has no identities.
@@ -121,6 +122,8 @@ type storedSpec struct {
 	Hosts                []storedHost                      `json:"hosts"`
 	Pools                []storedPool                      `json:"pools,omitempty"`
 	ControlPlaneEndpoint string                            `json:"controlPlaneEndpoint,omitempty"`
+	DeletionProtection   bool                              `json:"deletionProtection,omitempty"`
+	Backup               backup.Policy                     `json:"backup,omitzero"`
 	PodSubnet            netip.Prefix                      `json:"podSubnet"`
 	ServiceSubnet        netip.Prefix                      `json:"serviceSubnet"`
 	DNSDomain            string                            `json:"dnsDomain"`
@@ -184,7 +187,8 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 			login := h.SSH.Or(c.SSH)
 			return storedHost{h.Address, h.ControlPlane, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
 		}),
-		Pools:     lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
+		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
+		DeletionProtection: c.Protected(), Backup: c.Backup,
 		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain,
 		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
 		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),
@@ -197,12 +201,18 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 
 func (s storedSpec) load() *clusterfile.Cluster {
 	edit := func(e storedEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
+	// It is never false, as an exported file that said so would turn off a protection that came later.
+	var protection *bool
+	if s.DeletionProtection {
+		protection = new(true)
+	}
 	return &clusterfile.Cluster{
 		Name: s.Name, Image: s.Image, SSH: s.SSH.load(), ControlPlaneEndpoint: s.ControlPlaneEndpoint,
 		Hosts: lists.Map(s.Hosts, func(h storedHost) clusterfile.Host {
 			return clusterfile.Host{Address: h.Address, ControlPlane: h.ControlPlane, Pool: h.Pool, Labels: h.Labels, Taints: h.Taints, SSH: h.SSH.load(), Env: h.Env}
 		}),
-		Pools:     lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
+		Pools:              lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
+		DeletionProtection: protection, Backup: s.Backup,
 		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain,
 		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy,
 		Env: s.Env, HostAliases: s.HostAliases, Configs: lists.Map(s.Configs, edit),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // NodeCapacity is how many nodes can have a part of the pod range.
@@ -48,7 +49,7 @@ func EtcdDataDir(spec *clusterfile.Cluster) string {
 
 // DiskReserve is the share of its disks, in percent, that the kubelet keeps free by evicting pods.
 // Its own 15 would do that just as it begins to collect images, and waste much of a large disk.
-const DiskReserve = 5
+const DiskReserve = nodeconfig.DiskReserve
 
 // DNSAddress is the tenth of the service range, as in kubeadm.
 func DNSAddress(spec *clusterfile.Cluster) netip.Addr {

@@ -2,20 +2,17 @@ package status
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
 const (
@@ -45,23 +42,14 @@ func Certificates(ctx context.Context, s *session.Session) ([]Certificate, error
 }
 
 func readCertificates(ctx context.Context, planes []*session.Host) ([]Certificate, error) {
-	const script = `cd /etc/kubernetes
-for file in pki/*.crt pki/etcd/*.crt; do echo "$PWD/$file $(base64 -w0 "$file")"; done
-for file in *.conf; do sed -n "s|^ *client-certificate-data: |$PWD/$file |p" "$file"; done`
 	all := []Certificate{}
 	for _, h := range planes {
-		out, err := host.Output(ctx, h.Conn, host.Script(script))
+		certs, err := staticpod.Certificates(ctx, h.Conn)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", h.Address, err)
 		}
-		for line := range strings.Lines(string(out)) {
-			file, encoded, _ := strings.Cut(strings.TrimSpace(line), " ")
-			text, _ := base64.StdEncoding.DecodeString(encoded)
-			certs, err := certutil.ParseCertsPEM(text)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %s is damaged: %w", h.Address, file, err)
-			}
-			all = append(all, Certificate{h.Address, file, certs[0].IsCA, metav1.NewTime(certs[0].NotAfter)})
+		for _, cert := range certs {
+			all = append(all, Certificate{h.Address, cert.File, cert.IsCA, metav1.NewTime(cert.NotAfter)})
 		}
 		if h.Has.KubeletCert != nil {
 			all = append(all, Certificate{h.Address, nodeconfig.KubeletCert, false, metav1.NewTime(h.Has.KubeletCert.NotAfter)})
@@ -76,7 +64,11 @@ func (o *observed) checkCertificates() (found []Finding) {
 	slices.SortStableFunc(certs, func(a, b Certificate) int { return a.Expires.Compare(b.Expires.Time) })
 	named := map[string]bool{}
 	for _, cert := range certs {
-		if cert.Expires.Sub(o.now) > certNotice || named[cert.Host] {
+		notice := certNotice
+		if !cert.CA && cert.File != nodeconfig.KubeletCert { // Control planes renew these at half of their validity.
+			notice = min(notice, staticpod.CertificatePolicyOf(o.record.Spec.Kubeadm).Validity.Duration/4)
+		}
+		if cert.Expires.Sub(o.now) > notice || named[cert.Host] {
 			continue
 		}
 		named[cert.Host] = true

@@ -49,7 +49,7 @@ func (o *observed) findings() []Finding {
 	all := slices.Concat(
 		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkMissing(),
 		o.checkNodes(), o.checkKubelets(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkPods(), o.checkClaims(),
-		o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
+		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
 	)
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return all

@@ -46,7 +46,7 @@ func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
 		own := EtcdMemberStatus{Name: o.record.Member(h.Address).Node, Unknown: h.Has.Err != nil, Problem: failure.FirstLine(errs[i])}
 		if view := views[i]; view != nil {
 			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.Leader == view.Self
-			o.databases[own.Name] = view.Database
+			o.databases[own.Name], o.noSpace = view.Database, o.noSpace || view.NoSpace
 		}
 		members[own.Name] = own
 	}
@@ -64,6 +64,10 @@ func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
 }
 
 func (o *observed) checkEtcd() (found []Finding) {
+	const freeSpace = "run yurtadm apply, which compacts and defragments etcd; if that frees too little, delete objects or raise " + etcd.QuotaFlag + " in the Clusterfile"
+	if o.noSpace {
+		found = append(found, Finding{Code: EtcdNoSpace, Severity: Problem, Cause: "etcd has reached its quota, and refuses writes (alarm NOSPACE)", NextStep: freeSpace})
+	}
 	for _, member := range o.etcdMembers {
 		add := func(code Code, cause, next string) {
 			found = append(found, Finding{Code: code, Severity: Problem, Node: member.Name, Cause: cause, NextStep: next})
@@ -76,8 +80,7 @@ func (o *observed) checkEtcd() (found []Finding) {
 				"see its log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
 		}
 		if db := o.databases[member.Name]; db.NearQuota() {
-			add(EtcdNearQuota, fmt.Sprintf("etcd on %s has %s of its quota of %s, and %s is in use", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)),
-				"delete objects and run etcdctl defrag, or raise quota-backend-bytes, before etcd refuses writes")
+			add(EtcdNearQuota, fmt.Sprintf("etcd on %s has %s of its quota of %s, and %s is in use", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), freeSpace)
 		}
 	}
 	return found

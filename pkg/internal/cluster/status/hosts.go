@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -34,6 +35,8 @@ const (
 type observedHost struct {
 	state.Host
 	node string
+	// maintenance is set for a control plane.
+	maintenance *maintenance.Report
 	// The rest is set only for an unreachable host whose node is Ready. noHeartbeat says that the node
 	// has just gone down, and answersInCluster that a control plane reaches it.
 	noHeartbeat, answersInCluster bool
@@ -70,6 +73,10 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 			certs, err := readCertificates(ctx, []*session.Host{h})
 			o.certificates = append(o.certificates, certs...)
 			o.try("the certificates", err)
+			report, err := maintenance.Observe(ctx, h.Conn)
+			if o.try("the backups on "+h.Address, err); err == nil {
+				seen.maintenance = &report
+			}
 		case h.Has.KubeletCert != nil:
 			o.certificates = append(o.certificates, Certificate{Host: h.Address, File: nodeconfig.KubeletCert, Expires: metav1.NewTime(h.Has.KubeletCert.NotAfter)})
 		}

@@ -44,6 +44,7 @@ type observed struct {
 	apiServers   []ControlPlaneStatus
 	etcdMembers  []EtcdMemberStatus
 	databases    map[string]etcd.Database
+	noSpace      bool
 	certificates []Certificate
 
 	// failed has a finding for each thing that could not be observed.

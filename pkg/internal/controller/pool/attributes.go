@@ -18,6 +18,8 @@ const givenAnnotation = "nodepool.openyurt.io/previous-attributes"
 
 // attributes are what a pool gives its nodes.
 type attributes struct {
+	// Pool is its name. OpenYurt passes over this field.
+	Pool        string            `json:"pool,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Taints      []corev1.Taint    `json:"taints,omitempty"`
@@ -25,8 +27,9 @@ type attributes struct {
 
 // attributesOf leaves out, and names, the keys by which a pool could move its nodes to another
 // pool or place daemons.
-func attributesOf(spec openyurt.NodePoolSpec) (wanted attributes, reserved []string) {
-	wanted = attributes{Labels: maps.Clone(spec.Labels), Annotations: maps.Clone(spec.Annotations), Taints: spec.Taints}
+func attributesOf(pool *openyurt.NodePool) (wanted attributes, reserved []string) {
+	spec := pool.Spec
+	wanted = attributes{Pool: pool.Name, Labels: maps.Clone(spec.Labels), Annotations: maps.Clone(spec.Annotations), Taints: spec.Taints}
 	for _, entries := range []map[string]string{wanted.Labels, wanted.Annotations} {
 		for key := range entries {
 			if key == openyurt.NodePoolLabel || key == givenAnnotation || strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
@@ -42,7 +45,7 @@ func attributesOf(spec openyurt.NodePoolSpec) (wanted attributes, reserved []str
 // Give puts a pool's attributes on a node, as the controller would once the node is in that pool.
 // Afterwards the node's labels and annotations are not nil.
 func Give(pool *openyurt.NodePool, node *corev1.Node) error {
-	wanted, _ := attributesOf(pool.Spec)
+	wanted, _ := attributesOf(pool)
 	return wanted.apply(node)
 }
 
@@ -50,12 +53,16 @@ func (a attributes) empty() bool {
 	return len(a.Labels)+len(a.Annotations)+len(a.Taints) == 0
 }
 
+// givenTo returns nothing for a record that cannot be read, so nothing is taken back.
+func givenTo(node *corev1.Node) (given attributes) {
+	_ = json.Unmarshal([]byte(node.Annotations[givenAnnotation]), &given)
+	return given
+}
+
 // apply gives a node these attributes in place of those it was given before. A value that someone
 // has changed since is theirs, and is not taken back.
 func (a attributes) apply(node *corev1.Node) error {
-	var given attributes
-	_ = json.Unmarshal([]byte(node.Annotations[givenAnnotation]), &given) // Without a readable record, nothing is taken back.
-
+	given := givenTo(node)
 	node.Labels = exchange(node.Labels, given.Labels, a.Labels)
 	node.Annotations = exchange(node.Annotations, given.Annotations, a.Annotations)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool {

@@ -62,10 +62,10 @@ func TestWhatOpenYurtGaveIsTakenBack(t *testing.T) {
 }
 
 func TestAPoolCannotMoveItsNodesOrPlaceDaemons(t *testing.T) {
-	wanted, reserved := attributesOf(openyurt.NodePoolSpec{
+	wanted, reserved := attributesOf(&openyurt.NodePool{Spec: openyurt.NodePoolSpec{
 		Labels:      map[string]string{openyurt.NodePoolLabel: "other", v1alpha1.NodeLabelPrefix + "agent": "x", "site": "a"},
 		Annotations: map[string]string{givenAnnotation: "{}"},
-	})
+	}})
 	require.Equal(t, map[string]string{"site": "a"}, wanted.Labels)
 	require.Empty(t, wanted.Annotations)
 	require.Equal(t, []string{openyurt.NodePoolLabel, v1alpha1.NodeLabelPrefix + "agent", givenAnnotation}, reserved)

@@ -85,7 +85,6 @@ type reconciler struct {
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	// A pool that does not exist gives nothing, so its nodes lose what it gave.
 	var pool openyurt.NodePool
 	if err := r.client.Get(ctx, request.NamespacedName, &pool); client.IgnoreNotFound(err) != nil {
 		return reconcile.Result{}, err
@@ -94,11 +93,16 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err := r.client.List(ctx, &nodes, client.MatchingFields{byPool: request.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return reconcile.Result{}, err
 	}
+	if pool.Name == "" {
+		// Nodes keep their site and taints if their pool is deleted, as it is along with its CRD. They lose
+		// only what another pool gave them.
+		nodes.Items = slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return givenTo(&node).Pool == request.Name })
+	}
 	return reconcile.Result{}, errors.Join(r.give(ctx, &pool, nodes.Items), r.count(ctx, &pool, nodes.Items))
 }
 
 func (r *reconciler) give(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
-	wanted, reserved := attributesOf(pool.Spec)
+	wanted, reserved := attributesOf(pool)
 	if len(reserved) > 0 {
 		r.events.Eventf(pool, nil, corev1.EventTypeWarning, "ReservedKey", "Apply", "A pool may not set %.900s on its nodes. Take it out of the spec.", strings.Join(reserved, ", "))
 	}

@@ -16,8 +16,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// SavedFile is where a control plane keeps its List.
-const SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
+const (
+	// SavedFile is where a control plane keeps its List.
+	SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
+	// RestoreFile exists during a restore, and holds the list from before it. The nodes that it refuses
+	// stay out while the API still has the backup's list.
+	RestoreFile = SavedFile + restoreSuffix
+
+	restoreSuffix = ".restore"
+)
 
 const savedVersion = 1
 
@@ -64,6 +71,11 @@ func Parse(data []byte) (nodeconfig.Removed, error) {
 	return content.Nodes, nil
 }
 
+// Marshal returns the content of a List's file.
+func Marshal(nodes nodeconfig.Removed) ([]byte, error) {
+	return json.Marshal(saved{Version: savedVersion, Nodes: nodes})
+}
+
 // Apply puts the content of nodeconfig.RemovedConfigMap in force, even if it cannot then be saved.
 func (l *List) Apply(source watch.ConfigMap) error {
 	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
@@ -89,9 +101,13 @@ func (l *List) Check(certificate *x509.Certificate) error {
 }
 
 func (l *List) check(name, credentialID string) error {
+	var beforeRestore nodeconfig.Removed
+	if data, err := os.ReadFile(l.File + restoreSuffix); err == nil {
+		beforeRestore, _ = Parse(data)
+	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if l.nodes.Refuses(name, credentialID) {
+	if l.nodes.Refuses(name, credentialID) || beforeRestore.Refuses(name, credentialID) {
 		return fmt.Errorf("the node %s was removed from the cluster: to join it again, run yurtadm reset on it, then yurtadm join with a new token", name)
 	}
 	return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
 const (
@@ -112,7 +113,7 @@ func (b Builder) AwaitAPIServer(planes []*session.Host) *steps.Step {
 	step := steps.Await("start etcd and the API server", planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		return withPodLog(ctx, h, apiServerPod, wait(ctx, h))
+		return podsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))
 	}
 	return step
 }

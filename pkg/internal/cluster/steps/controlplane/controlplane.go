@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
@@ -35,6 +36,10 @@ func (b Builder) ShareKeys(planes []*session.Host) *steps.Step {
 }
 
 func (b Builder) provision() provision.Builder { return provision.Builder(b) }
+
+func podsOn(h *session.Host) staticpod.ControlPlane {
+	return staticpod.ControlPlane{Conn: h.Conn, Name: h.Name(), IP: h.Has.IP}
+}
 
 // PrepareSteps come first on control planes that have the cluster's keys. After the last, they serve the image store.
 func (b Builder) PrepareSteps(planes []*session.Host) []*steps.Step {
@@ -67,7 +72,7 @@ func (b Builder) Steps(planes []*session.Host, staticPods ...*steps.Step) []*ste
 // FinishSteps bring control planes whose static pods are in place to their programs, and wait for them.
 func (b Builder) FinishSteps(planes []*session.Host) []*steps.Step {
 	hosts := b.provision()
-	return []*steps.Step{hosts.SwitchPrograms(planes), b.AwaitAPIServer(planes), hosts.RegisterNodes(planes), b.awaitStore(planes)}
+	return []*steps.Step{hosts.SwitchPrograms(planes), b.AwaitAPIServer(planes), hosts.RegisterNodes(planes), b.awaitStore(planes), b.StartMaintenance(planes)}
 }
 
 // recordDataDir has a later reset remove etcd's data from a folder other than the usual one.

@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,11 +23,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
-
-func kubeadmType(kind string) metav1.TypeMeta {
-	return metav1.TypeMeta{APIVersion: kubeadm.SchemeGroupVersion.String(), Kind: kind}
-}
 
 // clusterConfig is the kubeadm configuration that the cluster keeps: the user's, with what the
 // image and the balancer dictate.
@@ -38,7 +33,7 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	if spec.Kubeadm != nil {
 		config = spec.Kubeadm.DeepCopy()
 	}
-	config.TypeMeta = kubeadmType(constants.ClusterConfigurationKind)
+	config.TypeMeta = staticpod.KubeadmType(constants.ClusterConfigurationKind)
 	config.ClusterName = spec.Name
 	config.KubernetesVersion = b.Desired.Image.Kubernetes
 	config.ImageRepository = state.Registry
@@ -73,24 +68,11 @@ func (b Builder) hostConfig(h *session.Host) *kubeadm.ClusterConfiguration {
 
 // kubeadmFile returns the documents with which "kubeadm init" runs all but the given phases on a host.
 func (b Builder) kubeadmFile(h *session.Host, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
-	own, ownErr := kubeadmDocuments(h, config, skip...)
-	kubelet, kubeletErr := yaml.Marshal(render.KubeletConfig(b.Desired.Record.Spec))
-	return slices.Concat(own, []byte("---\n"), kubelet), errors.Join(ownErr, kubeletErr)
-}
-
-func kubeadmDocuments(h *session.Host, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
 	never := []string{"preflight", "kubeconfig/kubelet", "kubelet-start", "wait-control-plane", "upload-certs",
 		"mark-control-plane", "kubelet-finalize", "addon", "show-join-command"}
-	own, ownErr := yaml.Marshal(kubeadm.InitConfiguration{
-		TypeMeta:         kubeadmType(constants.InitConfigurationKind),
-		NodeRegistration: kubeadm.NodeRegistrationOptions{Name: h.Name(), CRISocket: state.CRISocket},
-		LocalAPIEndpoint: kubeadm.APIEndpoint{AdvertiseAddress: h.Has.IP.String(), BindPort: nodeconfig.APIServerPort},
-		SkipPhases:       append(never, skip...),
-		// kubeadm insists on making a token. Nobody needs it, so it expires at once.
-		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},
-	})
-	shared, sharedErr := yaml.Marshal(config)
-	return slices.Concat(own, []byte("---\n"), shared), errors.Join(ownErr, sharedErr)
+	own, ownErr := podsOn(h).KubeadmFile(*config, append(never, skip...)...)
+	kubelet, kubeletErr := yaml.Marshal(render.KubeletConfig(b.Desired.Record.Spec))
+	return slices.Concat(own, []byte("---\n"), kubelet), errors.Join(ownErr, kubeletErr)
 }
 
 // StoreKubeadmConfig adds what makes this a stock kubeadm cluster: its ConfigMaps, and the roles of
@@ -117,7 +99,7 @@ func (b Builder) UploadKubeadmConfig(ctx context.Context, h *session.Host) error
 	if err != nil {
 		return err
 	}
-	cmd := host.Script(withoutProxies+`"$1" init --skip-token-print --config /dev/stdin`, h.Kubeadm())
+	cmd := host.Script(staticpod.WithoutProxies+`"$1" init --skip-token-print --config /dev/stdin`, h.Kubeadm())
 	cmd.Stdin = bytes.NewReader(config)
 	if err := h.Conn.Run(ctx, cmd); err != nil {
 		return fmt.Errorf("on %s: %w", h.Address, err)

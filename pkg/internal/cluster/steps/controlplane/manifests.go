@@ -15,23 +15,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
 // generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
 // It holds the digest of the configuration that they were made from.
 const generatedMark = state.ConfigDir + "/control-plane-generated"
-
-// draftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
-const draftDir = state.ConfigDir + "/draft"
-
-// leafFiles are what kubeadm issues for one host, within /etc/kubernetes.
-const leafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* pki/front-proxy-client.* ` +
-	`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
-
-// withoutProxies begins a script that runs kubeadm, which would copy the host's proxy settings into the
-// static pods. The API server would then look for its own nodes and webhooks through that proxy.
-const withoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
-`
 
 // staticPodSettings returns kubeadm's file for a host, and a digest that leaves out what only matters once.
 func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string, err error) {
@@ -58,8 +47,8 @@ func (b Builder) WriteMissingStaticPods(planes []*session.Host) *steps.Step {
 func (b Builder) writeStaticPods(planes []*session.Host, exact bool) *steps.Step {
 	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
 	// A kubelet that has never reached the API replaces no static pod until it is restarted.
-	const script = withoutProxies + `cd /etc/kubernetes
-[ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + leafFiles + `
+	const script = staticpod.WithoutProxies + `cd /etc/kubernetes
+[ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + staticpod.LeafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
 mkdir -p "$4"; cp -p manifests/*.yaml "$4"
 find . "$4" -exec sync {} +
@@ -89,21 +78,6 @@ for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "
 	}
 }
 
-// draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
-// certificates and kubeconfigs that it made in place. The manifests stay in the copy.
-func draft(ctx context.Context, h *session.Host, without string, config []byte, kubeadm ...string) error {
-	const script = withoutProxies + placeFile + `draft=$1 without=$2; shift 2
-rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
-cd "$draft"; rm -f $without
-unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"
-for file in ` + leafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
-rm -rf pki ./*.conf
-systemctl try-restart konnectivity-server`
-	cmd := host.Script(script, append([]string{draftDir, without}, kubeadm...)...)
-	cmd.Stdin = bytes.NewReader(config)
-	return h.Conn.Run(ctx, cmd)
-}
-
 // ReplaceStaticPods changes a running control plane pod by pod, and goes back if one does not come up.
 func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 	return &steps.Step{
@@ -115,7 +89,7 @@ func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 			}
 			const check = `[ "$(cat "$1")" = "$2" ]
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do cmp -s "$3/$pod.yaml" "$4/$pod.yaml"; done
-cd /etc/kubernetes; for file in ` + leafFiles + `; do [ -s "$file" ]; done`
+cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; done`
 			return host.Holds(ctx, h.Conn, check, generatedMark, digest, state.GoodManifests, state.ManifestsDir)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
@@ -127,29 +101,29 @@ cd /etc/kubernetes; for file in ` + leafFiles + `; do [ -s "$file" ]; done`
 			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMark)); err != nil {
 				return err
 			}
-			if err := draft(ctx, h, "pki/apiserver.*", file, h.Kubeadm(), "init", "--skip-token-print"); err != nil {
+			if err := podsOn(h).Draft(ctx, "pki/apiserver.*", file, h.Kubeadm(), "init", "--skip-token-print"); err != nil {
 				return err
 			}
 			if err := b.tryDraft(ctx, h); err != nil {
 				return b.rollBack(ctx, h, err)
 			}
-			const accept = placeFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
+			const accept = staticpod.PlaceFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
 rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
-			return h.Conn.Run(ctx, host.Script(accept, generatedMark, digest, draftDir, state.GoodManifests))
+			return h.Conn.Run(ctx, host.Script(accept, generatedMark, digest, staticpod.DraftDir, state.GoodManifests))
 		},
 	}
 }
 
 func (b Builder) tryDraft(ctx context.Context, h *session.Host) error {
-	const drafts = draftDir + "/manifests"
-	sameEtcd, err := host.Holds(ctx, h.Conn, `cmp -s "$1" "$2"`, etcdPod.in(drafts), etcdPod.in(state.ManifestsDir))
+	const drafts = staticpod.DraftDir + "/manifests"
+	sameEtcd, err := host.Holds(ctx, h.Conn, `cmp -s "$1" "$2"`, staticpod.Etcd.In(drafts), staticpod.Etcd.In(state.ManifestsDir))
 	if err != nil {
 		return err
 	}
 	if !sameEtcd {
 		health := session.AskEtcd(ctx, b.Session.EtcdHosts())
 		member, _ := etcd.At(health.Members, etcd.PeerURL(h.Has.IP))
-		if err := health.CheckStop(member.ID); err != nil && etcdPod.answers(ctx, h) == nil {
+		if err := health.CheckStop(member.ID); err != nil && podsOn(h).Check(ctx, staticpod.Etcd) == nil {
 			return err
 		}
 		if err := b.Session.CheckLock(ctx); err != nil {
@@ -159,13 +133,13 @@ func (b Builder) tryDraft(ctx context.Context, h *session.Host) error {
 			return err
 		}
 	}
-	for _, p := range staticPods() {
-		if err := p.replace(ctx, h, drafts); err != nil {
+	for _, p := range staticpod.All() {
+		if err := podsOn(h).Replace(ctx, p, drafts); err != nil {
 			return err
 		}
 		// An etcd that works is kept whatever follows: its cluster may already be on the new version.
-		if p == etcdPod {
-			if err := h.Conn.Run(ctx, host.Script(placeFile+`place "$1" "$2"`, p.in(drafts), p.in(state.GoodManifests))); err != nil {
+		if p == staticpod.Etcd {
+			if err := h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, p.In(drafts), p.In(state.GoodManifests))); err != nil {
 				return err
 			}
 		}
@@ -177,8 +151,8 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 	if ctx.Err() != nil {
 		return cause
 	}
-	for _, p := range staticPods() {
-		if err := p.replace(ctx, h, state.GoodManifests); err != nil {
+	for _, p := range staticpod.All() {
+		if err := podsOn(h).Replace(ctx, p, state.GoodManifests); err != nil {
 			return fmt.Errorf("%w\nand its old settings do not work either: %w", cause, err)
 		}
 	}
@@ -187,7 +161,7 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 
 // clearControlPlane stops a control plane at once, and sets its etcd data aside.
 func (b Builder) clearControlPlane(ctx context.Context, h *session.Host) error {
-	const script = containerFunctions + `rm -f "$1"
+	const script = staticpod.ContainerFunctions + `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
 ! systemctl -q is-active kubelet || systemctl stop kubelet
 if systemctl -q is-active containerd; then

@@ -15,8 +15,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
+
+// etcdSettleLimit outlasts an election.
+const etcdSettleLimit = 30 * time.Second
 
 // addLearner lets a new member copy the data before it has a vote, so that one which never starts
 // cannot cost the quorum.
@@ -62,7 +66,7 @@ func (b Builder) promote(planes []*session.Host) *steps.Step {
 			if err == nil {
 				err = etcd.Promote(ctx, via.Conn, member)
 			}
-			return withPodLog(ctx, h, etcdPod, err)
+			return podsOn(h).WithLog(ctx, staticpod.Etcd, err)
 		},
 	}
 }
@@ -80,7 +84,7 @@ func StopServing(ctx context.Context, s *session.Session, h *session.Host) error
 	if h.Has.Err != nil || !h.Has.EtcdData {
 		return nil
 	}
-	if err := stopPods(ctx, h, apiServerPod); err != nil {
+	if err := podsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
 		return fmt.Errorf("%s: %w", h.Address, err)
 	}
 	// If that fails, an election does the same a second later.
@@ -120,7 +124,7 @@ func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) e
 // CheckRemovable repeats the plan's quorum check on what etcd says now, and checks the lock. It waits
 // out an election.
 func CheckRemovable(ctx context.Context, s *session.Session, member etcd.Member) error {
-	err := await.Until(ctx, "etcd to be able to do without "+member.String(), 30*time.Second, func(ctx context.Context) error {
+	err := await.Until(ctx, "etcd to be able to do without "+member.String(), etcdSettleLimit, func(ctx context.Context) error {
 		return session.AskEtcd(ctx, s.EtcdHosts()).CheckRemove(member.ID)
 	})
 	if err != nil {

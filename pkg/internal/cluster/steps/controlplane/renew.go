@@ -2,53 +2,61 @@ package controlplane
 
 import (
 	"context"
-	"strings"
-
-	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
-	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
+const renewStep = "renew certificates"
+
 // Renew renews the certificates of control planes and restarts what uses them. With alive it waits for each pod.
-func (b Builder) Renew(planes []*session.Host, alive bool) *steps.Step {
-	return steps.Always("renew certificates", planes, func(ctx context.Context, h *session.Host) error {
-		// The new certificates take their names from the old. The version only keeps kubeadm off the network.
-		config := &kubeadm.ClusterConfiguration{TypeMeta: kubeadmType(constants.ClusterConfigurationKind)}
-		version, err := host.Output(ctx, h.Conn, host.Cmd(state.ProgramDir+"kubeadm", "version", "-o", "short"))
-		if err != nil {
+func Renew(planes []*session.Host, policy staticpod.CertificatePolicy, alive bool) *steps.Step {
+	return steps.Always(renewStep, planes, func(ctx context.Context, h *session.Host) error {
+		if err := podsOn(h).Reissue(ctx, policy); err != nil {
 			return err
 		}
-		config.KubernetesVersion = strings.TrimSpace(string(version))
-		if spec, _ := b.Session.Spec(); spec.Kubeadm != nil {
-			config.CertificateValidityPeriod, config.EncryptionAlgorithm = spec.Kubeadm.CertificateValidityPeriod, spec.Kubeadm.EncryptionAlgorithm
+		if err := h.Conn.Run(ctx, host.Cmd("systemctl", "start", "kubelet", "konnectivity-agent")); err != nil {
+			return err
 		}
-		file, err := kubeadmDocuments(h, config)
-		if err == nil {
-			err = draft(ctx, h, "", file, state.ProgramDir+"kubeadm", "certs", "renew", "all")
-		}
-		if err == nil {
-			err = h.Conn.Run(ctx, host.Script(`rm -rf "$1"; systemctl start kubelet konnectivity-agent`, draftDir))
-		}
-		// etcd reads its certificates anew for each connection.
-		for _, p := range staticPods()[1:] {
-			var old []string
-			if err == nil {
-				old, _, err = p.containers(ctx, h)
-			}
-			if err == nil {
-				err = p.signal(ctx, h, "SIGTERM")
-			}
-			if err == nil && alive {
-				err = p.await(ctx, h, old)
-			}
-		}
-		return err
+		return podsOn(h).RestartStale(ctx, alive)
 	})
 }
 
+// RenewForUpgrade renews the certificates once for the desired image. It restarts nothing, as the
+// upgrade may replace the pods anyway. RestartStalePods follows that.
+func (b Builder) RenewForUpgrade(planes []*session.Host) *steps.Step {
+	mark := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
+	return &steps.Step{
+		Name: renewStep, On: planes,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			differing, err := host.Differing(ctx, h.Conn, []host.File{mark})
+			return len(differing) == 0, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error {
+			if err := podsOn(h).Reissue(ctx, staticpod.CertificatePolicyOf(b.Desired.Record.Spec.Kubeadm)); err != nil {
+				return err
+			}
+			return h.Conn.Write(ctx, mark)
+		},
+	}
+}
+
+// RestartStalePods restarts the static pods that still run with certificates from before a renewal.
+func RestartStalePods(planes []*session.Host) *steps.Step {
+	return &steps.Step{
+		Name: "restart static pods for their new certificates", On: planes,
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			pending, err := podsOn(h).RestartPending(ctx)
+			return !pending, err
+		},
+		Do: func(ctx context.Context, h *session.Host) error { return podsOn(h).RestartStale(ctx, true) },
+	}
+}
+
 // APIServerReady returns nil if a control plane's API server says that it is ready.
-func APIServerReady(ctx context.Context, h *session.Host) error { return apiServerPod.answers(ctx, h) }
+func APIServerReady(ctx context.Context, h *session.Host) error {
+	return podsOn(h).Check(ctx, staticpod.APIServer)
+}

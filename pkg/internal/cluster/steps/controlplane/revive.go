@@ -9,11 +9,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
 // reviveScript lists the manifests that are not the last good ones and the units that do not run, and
 // with "true" as $3 puts them right. $4 names a manifest to leave alone.
-const reviveScript = placeFile + `for file in "$1"/*.yaml; do
+const reviveScript = staticpod.PlaceFile + `for file in "$1"/*.yaml; do
 	name=${file##*/}
 	[ ! -e "$file" ] || [ "$name" = "$4" ] || cmp -s "$file" "$2/$name" || { echo "$name"; ! "$3" || place "$file" "$2/$name"; }
 done
@@ -25,11 +26,11 @@ func Revive(planes []*session.Host) *steps.Step {
 	run := func(ctx context.Context, h *session.Host, act bool) ([]byte, error) {
 		// An etcd that works may have been upgraded just before the run died, and cannot go back.
 		kept := ""
-		if etcdPod.answers(ctx, h) == nil {
-			kept = path.Base(etcdPod.in(state.ManifestsDir))
+		if podsOn(h).Check(ctx, staticpod.Etcd) == nil {
+			kept = path.Base(staticpod.Etcd.In(state.ManifestsDir))
 		}
 		if kept != "" && act {
-			_, _ = host.Holds(ctx, h.Conn, placeFile+`place "$1" "$2"`, etcdPod.in(state.ManifestsDir), etcdPod.in(state.GoodManifests))
+			_, _ = host.Holds(ctx, h.Conn, staticpod.PlaceFile+`place "$1" "$2"`, staticpod.Etcd.In(state.ManifestsDir), staticpod.Etcd.In(state.GoodManifests))
 		}
 		return host.Output(ctx, h.Conn, host.Script(reviveScript, state.GoodManifests, state.ManifestsDir, strconv.FormatBool(act), kept))
 	}

@@ -113,7 +113,7 @@ func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.Clust
 func userOf(uses []kube.ImageUse, c image.Container) string {
 	for _, use := range uses {
 		name, err := container.ParseName(use.Image)
-		if err == nil && (name.Digest == c.Root.Digest.String() || name.Digest == "" && name.Tagged() == c.Name) {
+		if err == nil && (c.HasDigest(name.Digest) || name.Digest == "" && name.Tagged() == c.Name) {
 			return use.By
 		}
 	}

@@ -56,9 +56,11 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 			if d.index.AddContainer(added) {
 				verb = "now has"
 			}
-			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
-			if err := d.bring(ctx, found.Blobs, added.Root); err != nil {
-				return err
+			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Digest()))
+			for _, root := range added.Roots() {
+				if err := d.bring(ctx, found.Blobs, root); err != nil {
+					return err
+				}
 			}
 		}
 		return nil
@@ -140,7 +142,7 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, why[cluster.Root.Digest]})
 	}
 	for _, added := range index.Added {
-		all = append(all, StoredImage{added.Name, "container", added.Root.Digest, userOf(uses, added)})
+		all = append(all, StoredImage{added.Name, "container", added.Digest(), userOf(uses, added)})
 	}
 	return all, nil
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
-	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
@@ -40,13 +39,4 @@ func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
 	addons, others := inManifestOrder(objects[:2], objects[1:2], kube.Objects{objects[2], objects[0]})
 	require.Equal(t, objects[:2], addons)
 	require.Equal(t, objects[2:], others)
-}
-
-func TestARestoredListHasEveryRevokedNodeWithItsNewestEntry(t *testing.T) {
-	newer, err := parseRevokedCopy([]byte("20\n" + `{"version": 1, "nodes": {"a": "", "b": "id"}}`))
-	require.NoError(t, err)
-	older := revokedCopy{modified: 10, nodes: nodeconfig.Removed{"a": "old", "c": ""}}
-	require.Equal(t, nodeconfig.Removed{"a": "", "b": "id", "c": ""}, mergeRevoked([]revokedCopy{newer, {}, older}))
-	_, err = parseRevokedCopy([]byte("20\n{"))
-	require.Error(t, err)
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,42 +36,79 @@ func RestoreRevoked(s *session.Session) *steps.Step {
 }
 
 func createRevoked(ctx context.Context, s *session.Session) error {
-	var copies []revokedCopy
-	for _, h := range s.EtcdHosts() {
-		out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, removed.SavedFile))
-		var saved revokedCopy
-		if err == nil && len(out) > 0 {
-			saved, err = parseRevokedCopy(out)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: read %s: %w", h.Address, removed.SavedFile, err)
-		}
-		copies = append(copies, saved)
+	saved, err := ReadRevokedCopies(ctx, s.EtcdHosts())
+	if err != nil {
+		return err
 	}
 	list := render.RevokedNodes()
-	list.Data = mergeRevoked(copies)
+	list.Data = saved.Nodes
 	return client.IgnoreAlreadyExists(s.API.Create(ctx, list))
 }
 
-// revokedCopy is one control plane's list, and the Unix time of its last change.
-type revokedCopy struct {
-	modified int64
-	nodes    nodeconfig.Removed
+// RevokedCopy is the list of revoked nodes as control planes have saved it.
+type RevokedCopy struct {
+	// Modified is the time of its last change. It is zero if no host has a copy.
+	Modified time.Time
+	Nodes    nodeconfig.Removed
 }
 
-func parseRevokedCopy(out []byte) (saved revokedCopy, err error) {
-	modified, content, _ := bytes.Cut(out, []byte("\n"))
-	if saved.modified, err = strconv.ParseInt(string(modified), 10, 64); err == nil {
-		saved.nodes, err = removed.Parse(content)
+// ReadRevokedCopies merges the copies of some control planes. After a restore that was interrupted, the
+// copy that it saved counts: the usual one may have followed the backup's list.
+func ReadRevokedCopies(ctx context.Context, planes []*session.Host) (RevokedCopy, error) {
+	var copies []RevokedCopy
+	for _, path := range []string{removed.RestoreFile, removed.SavedFile} {
+		for _, h := range planes {
+			out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, path))
+			if err == nil && len(out) > 0 {
+				var saved RevokedCopy
+				saved, err = parseRevokedCopy(out)
+				copies = append(copies, saved)
+			}
+			if err != nil {
+				return RevokedCopy{}, fmt.Errorf("%s: read %s: %w", h.Address, path, err)
+			}
+		}
+		if len(copies) > 0 {
+			break
+		}
 	}
-	return saved, err
+	return mergeRevoked(copies), nil
+}
+
+func parseRevokedCopy(out []byte) (RevokedCopy, error) {
+	first, content, _ := bytes.Cut(out, []byte("\n"))
+	modified, timeErr := strconv.ParseInt(string(first), 10, 64)
+	nodes, err := removed.Parse(content)
+	return RevokedCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
 }
 
 // mergeRevoked keeps every name, with its newest entry: a control plane that was down has an older list.
-func mergeRevoked(copies []revokedCopy) nodeconfig.Removed {
-	merged := nodeconfig.Removed{}
-	for _, saved := range slices.SortedStableFunc(slices.Values(copies), func(a, b revokedCopy) int { return cmp.Compare(a.modified, b.modified) }) {
-		maps.Copy(merged, saved.nodes)
+func mergeRevoked(copies []RevokedCopy) RevokedCopy {
+	merged := RevokedCopy{Nodes: nodeconfig.Removed{}}
+	for _, saved := range slices.SortedStableFunc(slices.Values(copies), func(a, b RevokedCopy) int { return a.Modified.Compare(b.Modified) }) {
+		maps.Copy(merged.Nodes, saved.Nodes)
+		merged.Modified = saved.Modified
 	}
 	return merged
+}
+
+// Save writes the copy to a file on a control plane, with its time. It writes none that no host had.
+func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) error {
+	data, err := removed.Marshal(c.Nodes)
+	if err != nil || c.Modified.IsZero() {
+		return err
+	}
+	if err := h.Conn.Write(ctx, host.NewFile(path, 0o644, data)); err != nil {
+		return err
+	}
+	return h.Conn.Run(ctx, host.Cmd("touch", "-d", "@"+strconv.FormatInt(c.Modified.Unix(), 10), path))
+}
+
+// MergeInto brings a list from an earlier time up to date. A copy that is older still only adds names.
+func (c RevokedCopy) MergeInto(list nodeconfig.Removed, listed time.Time) {
+	for name, credentials := range c.Nodes {
+		if _, known := list[name]; !known || !c.Modified.Before(listed.Truncate(time.Second)) {
+			list[name] = credentials
+		}
+	}
 }

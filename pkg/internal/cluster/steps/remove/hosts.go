@@ -28,13 +28,13 @@ type Options struct {
 // Hosts adds a stage for each removal to a plan. It serves both reset and apply.
 func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
-		p.Summary.Add(removal.Member.Address, removal.String())
+		p.Summary.AddDestructive(removal.Member.Address, removal.String())
 		if !removal.Reinstalled {
 			losses, err := podLosses(ctx, s, removal.Member.Node)
 			if err != nil {
 				return err
 			}
-			p.Summary.Add(removal.Member.Address, losses...)
+			p.Summary.AddDestructive(removal.Member.Address, losses...)
 		}
 		p.AddStage("remove "+removal.Member.Node, func(ctx context.Context) error { return removeHost(ctx, s, removal, o) })
 	}

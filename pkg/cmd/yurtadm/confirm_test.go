@@ -1,0 +1,24 @@
+package yurtadm
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+)
+
+func TestWithoutATerminalOnlyTheFlagAllowsALoss(t *testing.T) {
+	cmd := &cobra.Command{}
+	cmd.SetOut(io.Discard)
+	cmd.SetIn(strings.NewReader("y\n"))
+	summary := plan.NewSummary("shops")
+	summary.Add("10.0.0.1", "start kubelet")
+	require.NoError(t, yes(false).confirm(cmd)(summary))
+	summary.AddDestructive("10.0.0.2", "reset this host")
+	require.ErrorContains(t, yes(false).confirm(cmd)(summary), "add --yes")
+	require.NoError(t, yes(true).confirm(cmd)(summary))
+}

@@ -1,0 +1,151 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+)
+
+// smallDisk is this machine, with a disk that has room for only so many bytes of backups.
+type smallDisk struct {
+	host.Host
+	dir  string
+	room int64
+}
+
+func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
+	if cmd.Args[0] != "stat" {
+		return d.Host.Run(ctx, cmd)
+	}
+	free := d.room + 512<<20
+	files, _ := filepath.Glob(filepath.Join(d.dir, "*", backupFile))
+	for _, file := range files {
+		info, err := os.Stat(file)
+		if err != nil {
+			return err
+		}
+		free -= info.Size()
+	}
+	_, err := fmt.Fprintln(cmd.Stdout, free, 0, 1)
+	return err
+}
+
+func newCatalog(t *testing.T) (Catalog, *smallDisk) {
+	root := t.TempDir()
+	disk := &smallDisk{Host: host.Local(), dir: filepath.Join(root, "backups"), room: 1 << 30}
+	return Catalog{Host: disk, Dir: disk.dir, StoreDir: filepath.Join(root, "store")}, disk
+}
+
+func entryOfYear(kind Kind, year int) Entry {
+	return NewEntry(kind, backup.Info{Time: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)}, backup.Policy{})
+}
+
+func content(size int) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := io.WriteString(w, strings.Repeat("x", size))
+		return err
+	}
+}
+
+// save adds a backup of 100 bytes for each year, and returns the last one's name.
+func save(t *testing.T, c Catalog, kind Kind, keep int, years ...int) (name string) {
+	t.Helper()
+	for _, year := range years {
+		entry := entryOfYear(kind, year)
+		require.NoError(t, c.Save(t.Context(), entry, backup.Policy{Keep: keep}, content(100)))
+		name = entry.Name
+	}
+	return name
+}
+
+func requireYears(t *testing.T, c Catalog, want ...int) {
+	t.Helper()
+	entries, err := c.List(t.Context())
+	require.NoError(t, err)
+	var years []int
+	for _, entry := range entries {
+		years = append(years, entry.Time.Year())
+	}
+	require.Equal(t, want, years)
+	left, err := os.ReadDir(c.Dir)
+	require.NoError(t, err)
+	require.Len(t, left, len(want))
+}
+
+func TestTheLastFiveOfEachKindStayWhateverTheClockSaid(t *testing.T) {
+	c, _ := newCatalog(t)
+	save(t, c, PreUpgrade, 0, 2020)
+	save(t, c, Scheduled, 0, 2099, 2021, 2022, 2023, 2024, 1970)
+	requireYears(t, c, 2020, 2021, 2022, 2023, 2024, 1970)
+	info, err := os.Stat(c.Dir)
+	require.NoError(t, err)
+	require.Equal(t, fs.FileMode(0o700), info.Mode().Perm())
+}
+
+func TestNoBackupOverwritesAnother(t *testing.T) {
+	c, _ := newCatalog(t)
+	entry := entryOfYear(PreUpgrade, 2020)
+	require.NoError(t, c.Save(t.Context(), entry, backup.Policy{}, content(1)))
+	require.Error(t, c.Save(t.Context(), entry, backup.Policy{}, content(2)))
+	kept, err := os.ReadFile(filepath.Join(c.Dir, entry.Name, backupFile))
+	require.NoError(t, err)
+	require.Equal(t, "x", string(kept))
+}
+
+func TestABackupInUseIsNotRotated(t *testing.T) {
+	c, disk := newCatalog(t)
+	require.NoError(t, c.Hold(t.Context(), save(t, c, Scheduled, 1, 2020)))
+	disk.room = 300
+	save(t, c, Scheduled, 1, 2021, 2022)
+	requireYears(t, c, 2020, 2022)
+	require.NoError(t, c.Release(t.Context()))
+	save(t, c, Scheduled, 1, 2023)
+	requireYears(t, c, 2023)
+}
+
+func TestABackupNeverFillsTheDisk(t *testing.T) {
+	c, disk := newCatalog(t)
+	save(t, c, PreUpgrade, 0, 2020)
+	save(t, c, Scheduled, 0, 2021, 2022, 2023)
+	disk.room = 500
+	save(t, c, Scheduled, 0, 2024)
+	requireYears(t, c, 2020, 2022, 2023, 2024)
+
+	disk.room = 250
+	require.ErrorIs(t, c.Save(t.Context(), entryOfYear(Scheduled, 2025), backup.Policy{}, content(100)), ErrNoSpace)
+	requireYears(t, c, 2020, 2024)
+}
+
+func TestABackupThatFailsLeavesTheOthers(t *testing.T) {
+	c, _ := newCatalog(t)
+	save(t, c, Scheduled, 1, 2020)
+	broken := func(w io.Writer) error { return errors.Join(content(50)(w), io.ErrUnexpectedEOF) }
+	require.ErrorIs(t, c.Save(t.Context(), entryOfYear(Scheduled, 2021), backup.Policy{Keep: 1}, broken), io.ErrUnexpectedEOF)
+	requireYears(t, c, 2020)
+}
+
+func TestABackupKeepsBlobsThatTheStoreDrops(t *testing.T) {
+	c, _ := newCatalog(t)
+	digest := v1.Hash{Algorithm: "sha256", Hex: host.Sum([]byte("layer"))}
+	require.NoError(t, os.MkdirAll(store.BlobDir(c.StoreDir), 0o700))
+	require.NoError(t, os.WriteFile(store.BlobPath(c.StoreDir, digest), []byte("layer"), 0o600))
+	name := save(t, c, PreUpgrade, 0, 2020)
+	require.NoError(t, os.RemoveAll(c.StoreDir))
+	kept, err := os.ReadFile(filepath.Join(c.BlobDir(name), digest.Hex))
+	require.NoError(t, err)
+	require.Equal(t, "layer", string(kept))
+}

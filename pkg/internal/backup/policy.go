@@ -1,0 +1,61 @@
+package backup
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+const (
+	defaultSchedule = "12h"
+	defaultKeep     = 5
+	// MaxKeep limits Policy.Keep.
+	MaxKeep = 1000
+)
+
+// Policy says which backups control planes keep on their own disks. The zero value is the default.
+type Policy struct {
+	// Schedule is an interval such as "6h", or a cron expression in UTC.
+	Schedule string `json:"schedule,omitempty"`
+	// Keep is how many backups of each kind stay.
+	Keep int `json:"keep,omitempty"`
+	// Recipients are age's public keys. With none, backups are not encrypted.
+	Recipients []string `json:"recipients,omitempty"`
+}
+
+// WithDefaults fills in what is not set.
+func (p Policy) WithDefaults() Policy {
+	p.Schedule, p.Keep = cmp.Or(p.Schedule, defaultSchedule), cmp.Or(p.Keep, defaultKeep)
+	return p
+}
+
+// Encryption says who may read the backups.
+func (p Policy) Encryption() Encryption { return Encryption{Recipients: p.Recipients} }
+
+// ParseSchedule returns the function that gives the time of the backup after one at a given time.
+func (p Policy) ParseSchedule() (next func(time.Time) time.Time, err error) {
+	text := p.WithDefaults().Schedule
+	expression := text
+	if _, err := time.ParseDuration(text); err == nil {
+		expression = "@every " + text
+	}
+	if strings.Contains(text, "TZ=") {
+		return nil, fmt.Errorf("the schedule %q names a time zone: write its times in UTC", text)
+	}
+	schedule, err := cron.ParseStandard(expression)
+	if err != nil {
+		return nil, fmt.Errorf(`the schedule %q is neither an interval such as 6h nor a cron expression such as "0 3 * * *": %w`, text, err)
+	}
+	next = func(last time.Time) time.Time { return schedule.Next(last.UTC()) }
+	first := next(time.Unix(0, 0))
+	switch {
+	case first.IsZero():
+		return nil, fmt.Errorf("the schedule %q never comes: check its day and month", text)
+	case next(first).Sub(first) < time.Minute:
+		return nil, fmt.Errorf("the schedule %q is too short: use 1m or more", text)
+	}
+	return next, nil
+}

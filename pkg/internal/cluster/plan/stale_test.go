@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	kubelet "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// applyAs plans somebody's file with --prune, and stores the result.
+func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, error) {
+	defaulted := state.CloneSpec(file)
+	defaulted.Default()
+	observed := f.observe(file.Hosts)
+	m, err := Apply(Request{File: &state.Record{Spec: defaulted}, Written: file, FileID: operator, Prune: true}, observed)
+	if err != nil {
+		return nil, err
+	}
+	AddMembers(m.Desired, hostsOf(m.Desired.Spec, observed))
+	changes := lists.Map(f.record.Diff(m.Desired), state.Difference.String)
+	m.Desired.Advance(f.record, operator)
+	f.record = m.Desired
+	return changes, nil
+}
+
+func TestAnOlderFileCannotUndoAnothersApply(t *testing.T) {
+	f := newFleet(1, 1, 1, true)
+	alices, bobs := f.export(), f.export()
+	added := f.addMachine().ip.String()
+	alices.Hosts = append(alices.Hosts, clusterfile.Host{Address: added})
+	alices.Env, alices.Kubelet = map[string]string{"PASSWORD": "hunter2"}, &kubelet.KubeletConfiguration{MaxPods: 60}
+	alices.Backup.Keep = 9
+	for range 2 {
+		_, err := f.applyAs("alice", alices)
+		require.NoError(t, err)
+	}
+
+	_, err := f.applyAs("bob", bobs)
+	require.ErrorContains(t, err, "another file has been applied since")
+	require.Regexp(t, `host `+added+` +the cluster has it, and this file does not`, err.Error())
+	require.Regexp(t, `spec.backup.keep +the cluster has 9, and this file has 5`, err.Error())
+	require.Regexp(t, `(?s)KubeletConfiguration.maxPods +differs.*spec.env.PASSWORD +differs`, err.Error())
+	require.NotContains(t, err.Error(), "hunter2")
+
+	// Alice's file works on another machine, and she may change her mind.
+	_, err = f.applyAs("ci", alices)
+	require.NoError(t, err)
+	alices.Backup.Keep = 0
+	changes, err := f.applyAs("alice", alices)
+	require.NoError(t, err)
+	require.Equal(t, []string{"change spec.backup.keep from 9 to 5"}, changes)
+
+	bobs = f.export()
+	bobs.Env = nil
+	changes, err = f.applyAs("bob", bobs)
+	require.NoError(t, err)
+	require.Equal(t, []string{"change spec.env.PASSWORD"}, changes)
+	_, err = f.applyAs("alice", alices)
+	require.ErrorContains(t, err, "spec.env.PASSWORD")
+}
+
+func TestAPoolThatIsOnlyImpliedKeepsItsSettings(t *testing.T) {
+	f := newFleet(1, 1, 1, true)
+	f.record.Spec.Hosts[1].Pool = "x"
+	f.record.Spec.Pools = []clusterfile.Pool{{Name: "x", Site: "x", Labels: map[string]string{"ring": "1"}, Image: "site.tar"}}
+	f.record.SetPins(state.Pins{Name: "x", Image: &state.ImageRef{Name: "site"}, Daemons: []string{"cni"}})
+	before, file := f.record, f.export()
+	file.Pools = nil
+	changes, err := f.applyAs("alice", file)
+	require.NoError(t, err)
+	require.Empty(t, changes)
+	require.Equal(t, before.Pools, f.record.Pools)
+
+	file.Pools = []clusterfile.Pool{{Name: "x"}}
+	changes, err = f.applyAs("alice", file)
+	require.NoError(t, err)
+	require.Subset(t, changes, []string{"change the labels of pool x from ring=1 to none", "change the site of pool x from x to none"})
+}
+
+func TestOnlyAFileThatSaysFalseEndsDeletionProtection(t *testing.T) {
+	f := newFleet(1, 1, 0, true)
+	require.NoError(t, CheckDeletable("shops", f.record, nil))
+	require.Error(t, CheckDeletable("shops", nil, new(true)))
+
+	f.record.Spec.DeletionProtection = new(true)
+	file := f.export()
+	file.DeletionProtection = nil
+	_, err := f.applyAs("alice", file)
+	require.NoError(t, err)
+	require.ErrorContains(t, CheckDeletable("shops", f.record, nil), "has deletion protection")
+	require.NoError(t, CheckDeletable("shops", f.record, new(false)))
+
+	file.DeletionProtection = new(false)
+	changes, err := f.applyAs("alice", file)
+	require.NoError(t, err)
+	require.Equal(t, []string{"change spec.deletionProtection from true to false"}, changes)
+}

@@ -1,0 +1,35 @@
+package status
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
+)
+
+func TestAnOverdueBackupIsAProblemWithItsCause(t *testing.T) {
+	check := func(edit func(*maintenance.Report)) []Finding {
+		report := &maintenance.Report{Installed: true, Running: true, Now: now(), Configured: ago(time.Minute).Time}
+		edit(report)
+		o := &observed{record: &state.Record{Spec: &clusterfile.Cluster{}}, hosts: []observedHost{{node: "cp1", maintenance: report}}}
+		return o.checkMaintenance()
+	}
+	codes := func(edit func(*maintenance.Report)) []Code {
+		return lists.Map(check(edit), func(f Finding) Code { return f.Code })
+	}
+	noRoom := []maintenance.Failure{{Task: maintenance.BackUp, Since: ago(time.Hour).Time, Cause: "the disk has no room"}}
+	require.Empty(t, codes(func(*maintenance.Report) {}))
+	require.Empty(t, codes(func(r *maintenance.Report) { r.LastBackup = ago(13 * time.Hour).Time }))
+	require.Equal(t, []Code{BackupOverdue}, codes(func(r *maintenance.Report) { r.Configured = ago(2 * time.Hour).Time }))
+	require.Equal(t, []Code{MaintenanceNotRunning}, codes(func(r *maintenance.Report) { r.Running = false }))
+	require.Equal(t, []Code{MaintenanceFailing}, codes(func(r *maintenance.Report) { r.Failures = noRoom }))
+
+	found := check(func(r *maintenance.Report) { r.LastBackup, r.Failures = ago(14*time.Hour).Time, noRoom })
+	require.Len(t, found, 1)
+	require.Equal(t, []string{"problem", "its scheduled backup is overdue: the disk has no room", "2029-12-31T22:00:00Z"}, []string{string(found[0].Severity), found[0].Cause, found[0].Since})
+}

@@ -1,0 +1,29 @@
+package controlplane
+
+import (
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
+	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+)
+
+// StartMaintenance runs yurt-maintenance on the control planes whose release has it. It comes after
+// SwitchPrograms, which does not restart it.
+func (b Builder) StartMaintenance(planes []*session.Host) *steps.Step {
+	program := func(h *session.Host) *image.File {
+		return lists.Find(h.Want.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
+	}
+	planes = lists.Filter(planes, func(h *session.Host) bool { return program(h) != nil })
+	return steps.RunService(planes, maintenance.Name, func(h *session.Host, service *steps.Service) {
+		spec := b.Desired.Record.Spec
+		steps.AddYAML(&service.Settings, maintenance.SettingsFile, maintenance.Settings{
+			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,
+			Node: h.Name(), Address: h.Has.IP, EtcdDataDir: state.EtcdDataDir(spec),
+			Backup: spec.Backup.WithDefaults(), Certificates: staticpod.CertificatePolicyOf(spec.Kubeadm),
+			ProgramDigest: program(h).Digest.String(),
+		})
+	})
+}

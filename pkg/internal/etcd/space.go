@@ -1,0 +1,83 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+)
+
+// rewriteLimit allows for a database of several GiB on a slow disk.
+const rewriteLimit = 10 * time.Minute
+
+// Compact discards the history of all keys, and waits until the member on h has done so.
+func Compact(ctx context.Context, h host.Host) error {
+	return rewrite(ctx, h, "compact", func(ctx context.Context, client *clientv3.Client) error {
+		status, err := client.Status(ctx, endpoint)
+		if err == nil {
+			_, err = client.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical())
+		}
+		// That answer also comes only once the member has finished an earlier compaction.
+		if errors.Is(err, rpctypes.ErrCompacted) {
+			return nil
+		}
+		return err
+	})
+}
+
+// Defragment shrinks the database of the member on h. That member serves nothing meanwhile, so the
+// others must be able to do without it, and it hands over its leadership first.
+func Defragment(ctx context.Context, h host.Host, health Health) error {
+	view, err := Ask(ctx, h)
+	if err != nil {
+		return err
+	}
+	if err := health.CheckStop(view.Self); err != nil {
+		return err
+	}
+	if err := StepDown(ctx, h, health); err != nil {
+		return err
+	}
+	return rewrite(ctx, h, "defragment", func(ctx context.Context, client *clientv3.Client) error {
+		_, err := client.Defragment(ctx, endpoint)
+		return err
+	})
+}
+
+func rewrite(ctx context.Context, h host.Host, verb string, do func(context.Context, *clientv3.Client) error) error {
+	client, err := connect(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, rewriteLimit)
+	defer cancel()
+	if err := do(ctx, client); err != nil {
+		return fmt.Errorf("%s etcd: %w", verb, err)
+	}
+	return nil
+}
+
+// Disarm clears every member's NOSPACE alarm, through the voter on via. Other alarms stay.
+func Disarm(ctx context.Context, via host.Host) error {
+	return change(ctx, via, "etcd to disarm its NOSPACE alarm", changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+		list, err := client.AlarmList(ctx)
+		if err != nil {
+			return err
+		}
+		for _, alarm := range list.Alarms {
+			if alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
+				if _, err := client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}

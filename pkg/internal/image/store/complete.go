@@ -1,0 +1,31 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+)
+
+// DropIncomplete removes the images of which has lacks a blob. It returns their names, and the blobs of the others.
+func (x *Index) DropIncomplete(ctx context.Context, from image.Blobs, has func(v1.Hash) bool) (dropped []string, blobs []v1.Descriptor, err error) {
+	incomplete := func(name string, alone Index) bool {
+		parts, walkErr := image.Walk(ctx, from, alone.Roots()...)
+		if walkErr == nil && !slices.ContainsFunc(parts, func(part v1.Descriptor) bool { return !has(part.Digest) }) {
+			blobs = append(blobs, parts...)
+			return false
+		}
+		if !errors.Is(walkErr, fs.ErrNotExist) {
+			err = errors.Join(err, walkErr)
+		}
+		dropped = append(dropped, name)
+		return true
+	}
+	x.Clusters = slices.DeleteFunc(slices.Clone(x.Clusters), func(c ClusterImage) bool { return incomplete(c.Name, Index{Clusters: []ClusterImage{c}}) })
+	x.Added = slices.DeleteFunc(slices.Clone(x.Added), func(c image.Container) bool { return incomplete(c.Name, Index{Added: []image.Container{c}}) })
+	return dropped, blobs, err
+}

@@ -1,0 +1,22 @@
+package removed
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func TestANodeStaysOutWhileARestoredAPIHasAnOlderList(t *testing.T) {
+	list := &List{File: filepath.Join(t.TempDir(), "removed.json")}
+	before, err := Marshal(nodeconfig.Removed{"stolen": ""})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(list.File+restoreSuffix, before, 0o600))
+	require.NoError(t, list.Apply(watch.ConfigMap{}))
+	require.ErrorContains(t, list.check("stolen", "id"), "was removed")
+	require.NoError(t, list.check("other", "id"))
+}

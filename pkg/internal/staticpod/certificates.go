@@ -1,0 +1,166 @@
+package staticpod
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// A renewal that is interrupted leaves one of these files.
+const (
+	// reissueMark exists while a certificate may not match its key.
+	reissueMark = nodeconfig.ConfigDir + "/reissuing-certificates"
+	// restartMark lists the containers that were started with the old certificates.
+	restartMark = nodeconfig.ConfigDir + "/containers-to-restart"
+)
+
+// Certificate is a certificate and the file that holds it.
+type Certificate struct {
+	*x509.Certificate
+	File string
+}
+
+// Certificates returns the CAs, and the certificates that kubeadm has issued for a control plane.
+func Certificates(ctx context.Context, h host.Host) ([]Certificate, error) {
+	const script = `cd /etc/kubernetes
+for file in pki/*.crt pki/etcd/*.crt; do echo "$PWD/$file $(base64 -w0 "$file")"; done
+for file in *.conf; do sed -n "s|^ *client-certificate-data: |$PWD/$file |p" "$file"; done`
+	out, err := host.Output(ctx, h, host.Script(script))
+	if err != nil {
+		return nil, err
+	}
+	var all []Certificate
+	for line := range strings.Lines(string(out)) {
+		file, encoded, _ := strings.Cut(strings.TrimSpace(line), " ")
+		text, _ := base64.StdEncoding.DecodeString(encoded)
+		certs, err := certutil.ParseCertsPEM(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s is damaged: %w", file, err)
+		}
+		all = append(all, Certificate{certs[0], file})
+	}
+	return all, nil
+}
+
+// IsLeaf reports whether this is one of the certificates that Reissue replaces.
+func (c Certificate) IsLeaf() bool {
+	return slices.ContainsFunc(strings.Fields(LeafFiles), func(pattern string) bool {
+		return strings.HasPrefix(c.File, "/etc/kubernetes/"+strings.TrimSuffix(pattern, "*"))
+	})
+}
+
+// CertificatePolicy says how leaf certificates are issued.
+type CertificatePolicy struct {
+	Validity  metav1.Duration                 `json:"validity"`
+	Algorithm kubeadm.EncryptionAlgorithmType `json:"algorithm,omitempty"`
+}
+
+// CertificatePolicyOf returns the policy of a kubeadm configuration, which may be nil.
+func CertificatePolicyOf(config *kubeadm.ClusterConfiguration) CertificatePolicy {
+	policy := CertificatePolicy{Validity: metav1.Duration{Duration: constants.CertificateValidityPeriod}}
+	if config != nil {
+		policy.Algorithm = config.EncryptionAlgorithm
+		if config.CertificateValidityPeriod != nil {
+			policy.Validity = *config.CertificateValidityPeriod
+		}
+	}
+	return policy
+}
+
+// Renewal says how soon a control plane needs new certificates.
+type Renewal int
+
+// The stages of a certificate's life.
+const (
+	NotDue Renewal = iota
+	Due
+	// Urgent cannot wait for the other control planes.
+	Urgent
+)
+
+// Renewal is due at half of the validity, so that a site may be switched off for months. It is also
+// due for a certificate that lasts too long: the policy has changed, or the clock was ahead.
+func (p CertificatePolicy) Renewal(certs []Certificate, now time.Time) (Renewal, error) {
+	renewal, validity := NotDue, p.Validity.Duration
+	for _, cert := range certs {
+		switch left := cert.NotAfter.Sub(now); {
+		case cert.File == nodeconfig.CACert && (left < 0 || now.Before(cert.NotBefore)):
+			return NotDue, fmt.Errorf("the clock says %s, when the cluster's CA is not valid: correct the clock", now.UTC().Format(time.RFC3339))
+		case !cert.IsLeaf():
+		case left < validity/10, now.Before(cert.NotBefore):
+			renewal = Urgent
+		case left < validity/2, left > validity+constants.CertificateBackdate:
+			renewal = max(renewal, Due)
+		}
+	}
+	return renewal, nil
+}
+
+// Reissue replaces the leaf certificates and kubeconfigs. RestartStale must follow.
+func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) error {
+	const program = nodeconfig.ProgramDir + "kubeadm"
+	// The new certificates take their names from the old. The version only keeps kubeadm off the network.
+	version, err := host.Output(ctx, c.Conn, host.Cmd(program, "version", "-o", "short"))
+	if err != nil {
+		return err
+	}
+	file, err := c.KubeadmFile(kubeadm.ClusterConfiguration{
+		TypeMeta: KubeadmType(constants.ClusterConfigurationKind), KubernetesVersion: strings.TrimSpace(string(version)),
+		CertificateValidityPeriod: &policy.Validity, EncryptionAlgorithm: policy.Algorithm,
+	})
+	if err != nil {
+		return err
+	}
+	if err := c.Conn.Write(ctx, host.NewFile(reissueMark, 0o600, nil)); err != nil {
+		return err
+	}
+	if err := c.Draft(ctx, "", file, program, "certs", "renew", "all"); err != nil {
+		return err
+	}
+	// etcd reads its certificates anew for each connection.
+	const finish = ContainerFunctions + `for pod in kube-apiserver kube-controller-manager kube-scheduler; do running $pod; done >"$1"
+rm -rf "$2" "$3"`
+	return c.Conn.Run(ctx, host.Script(finish, restartMark, reissueMark, DraftDir))
+}
+
+// ReissueInterrupted reports whether Reissue began and did not finish.
+func (c ControlPlane) ReissueInterrupted(ctx context.Context) (bool, error) {
+	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, reissueMark)
+}
+
+// RestartPending reports whether RestartStale has yet to follow a Reissue.
+func (c ControlPlane) RestartPending(ctx context.Context) (bool, error) {
+	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, restartMark)
+}
+
+// RestartStale restarts the pods that have run since before Reissue. With wait, each must be well before the next.
+func (c ControlPlane) RestartStale(ctx context.Context, wait bool) error {
+	stale, err := host.ReadFile(ctx, c.Conn, restartMark)
+	if err != nil {
+		return err
+	}
+	for _, p := range All() {
+		old, running, err := c.containers(ctx, p)
+		if err == nil && len(running) > 0 && strings.Contains(string(stale), running[0]) {
+			if err = c.terminate(ctx, p); err == nil && wait {
+				err = c.await(ctx, p, old)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return c.Conn.Run(ctx, host.Cmd("rm", "-f", restartMark))
+}

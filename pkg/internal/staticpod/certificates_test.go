@@ -1,0 +1,42 @@
+package staticpod
+
+import (
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+func TestCertificatesAreRenewedAtHalfOfTheirValidity(t *testing.T) {
+	const day = 24 * time.Hour
+	founded := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	issued := founded.Add(400 * day)
+	valid := func(file string, from time.Time, life time.Duration) Certificate {
+		return Certificate{&x509.Certificate{NotBefore: from, NotAfter: from.Add(life)}, file}
+	}
+	certs := []Certificate{
+		valid(nodeconfig.CACert, founded, 3650*day),
+		valid("/etc/kubernetes/pki/etcd/peer.crt", issued, 365*day),
+		valid("/etc/kubernetes/scheduler.conf", issued, 365*day),
+		valid("/etc/kubernetes/pki/somebody-elses.crt", founded, day),
+	}
+	policy := CertificatePolicyOf(nil)
+	for age, want := range map[time.Duration]Renewal{0: NotDue, 182 * day: NotDue, 183 * day: Due, 330 * day: Urgent, 900 * day: Urgent, -day: Urgent} {
+		got, err := policy.Renewal(certs, issued.Add(age))
+		require.NoError(t, err)
+		require.Equal(t, want, got, "after %s", age)
+	}
+
+	for _, wrong := range []time.Time{time.Unix(0, 0), founded.AddDate(20, 0, 0)} {
+		_, err := policy.Renewal(certs, wrong)
+		require.ErrorContains(t, err, "correct the clock")
+	}
+
+	policy.Validity.Duration = 30 * day
+	shortened, err := policy.Renewal(certs, issued)
+	require.NoError(t, err)
+	require.Equal(t, Due, shortened)
+}

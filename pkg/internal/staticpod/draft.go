@@ -1,0 +1,64 @@
+package staticpod
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+	"sigs.k8s.io/yaml"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// DraftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
+const DraftDir = nodeconfig.ConfigDir + "/draft"
+
+// LeafFiles are what kubeadm issues for one host, within /etc/kubernetes.
+const LeafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* pki/front-proxy-client.* ` +
+	`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
+
+// WithoutProxies begins a script that runs kubeadm, which would copy the host's proxy settings into the
+// static pods. The API server would then look for its own nodes and webhooks through that proxy.
+const WithoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
+`
+
+// Draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
+// certificates and kubeconfigs that it made in place. The manifests stay in the copy.
+func (c ControlPlane) Draft(ctx context.Context, without string, config []byte, command ...string) error {
+	const script = WithoutProxies + PlaceFile + `draft=$1 without=$2; shift 2
+rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
+cd "$draft"; rm -f $without
+unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"
+for file in ` + LeafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
+rm -rf pki ./*.conf
+systemctl try-restart konnectivity-server`
+	cmd := host.Script(script, append([]string{DraftDir, without}, command...)...)
+	cmd.Stdin = bytes.NewReader(config)
+	return c.Conn.Run(ctx, cmd)
+}
+
+// KubeadmType returns the type of one of kubeadm's documents.
+func KubeadmType(kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: kubeadm.SchemeGroupVersion.String(), Kind: kind}
+}
+
+// KubeadmFile returns the documents with which kubeadm runs on this control plane, without some phases.
+func (c ControlPlane) KubeadmFile(config kubeadm.ClusterConfiguration, skipPhases ...string) ([]byte, error) {
+	own, ownErr := yaml.Marshal(kubeadm.InitConfiguration{
+		TypeMeta:         KubeadmType(constants.InitConfigurationKind),
+		NodeRegistration: kubeadm.NodeRegistrationOptions{Name: c.Name, CRISocket: nodeconfig.CRISocket},
+		LocalAPIEndpoint: kubeadm.APIEndpoint{AdvertiseAddress: c.IP.String(), BindPort: nodeconfig.APIServerPort},
+		SkipPhases:       skipPhases,
+		// kubeadm insists on making a token. Nobody needs it, so it expires at once.
+		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},
+	})
+	shared, sharedErr := yaml.Marshal(config)
+	return slices.Concat(own, []byte("---\n"), shared), errors.Join(ownErr, sharedErr)
+}

@@ -1,0 +1,178 @@
+// Package staticpod restarts and replaces the static pods of one control plane, and renews their
+// certificates. It needs no API.
+package staticpod
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// startLimit is how long a pod may take to come up.
+const startLimit = 5 * time.Minute
+
+// Pod is one of kubeadm's four, by the name of its manifest and its container.
+type Pod string
+
+// The static pods of a control plane.
+const (
+	Etcd              Pod = constants.Etcd
+	APIServer         Pod = constants.KubeAPIServer
+	ControllerManager Pod = constants.KubeControllerManager
+	Scheduler         Pod = constants.KubeScheduler
+)
+
+// All lists the pods so that each comes after what it needs.
+func All() []Pod { return []Pod{Etcd, APIServer, ControllerManager, Scheduler} }
+
+// In returns the path of the pod's manifest in a folder.
+func (p Pod) In(dir string) string { return dir + "/" + string(p) + ".yaml" }
+
+// ControlPlane is a host that runs the static pods.
+type ControlPlane struct {
+	Conn host.Host
+	// Name and IP are those of its node.
+	Name string
+	IP   netip.Addr
+}
+
+// ContainerFunctions begin a script that asks containerd, as the API may be what is down.
+const ContainerFunctions = `export CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1
+containers() { ctr -n k8s.io containers ls -q "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system"; }
+running() { for id in $(containers "$1"); do ! ctr -n k8s.io tasks ls | grep -q "^$id .*RUNNING" || echo "$id"; done; }
+`
+
+// containers returns the ids of the pod's containers, and of those among them that run.
+func (c ControlPlane) containers(ctx context.Context, p Pod) (all, running []string, err error) {
+	out, err := host.Output(ctx, c.Conn, host.Script(ContainerFunctions+`containers "$1"; echo -; running "$1"`, string(p)))
+	first, second, _ := strings.Cut(string(out), "-")
+	return strings.Fields(first), strings.Fields(second), err
+}
+
+// Check returns nil if the pod says that it is well.
+func (c ControlPlane) Check(ctx context.Context, p Pod) error {
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	address, path := netip.AddrPortFrom(loopback, constants.KubeControllerManagerPort), "/healthz"
+	switch p {
+	case Etcd:
+		view, err := etcd.Ask(ctx, c.Conn)
+		if err == nil && view.Problem != "" {
+			err = errors.New(view.Problem)
+		}
+		return err
+	case APIServer:
+		address, path = netip.AddrPortFrom(c.IP, nodeconfig.APIServerPort), "/readyz"
+	case Scheduler:
+		address = netip.AddrPortFrom(loopback, constants.KubeSchedulerPort)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address.String()+path, nil)
+	if err != nil {
+		return err
+	}
+	// The request stays on the host, and holds no secret.
+	resp, err := (&http.Transport{
+		DialContext:     func(ctx context.Context, _, address string) (net.Conn, error) { return c.Conn.Dial(ctx, address) },
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true,
+	}).RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusUnauthorized {
+		return fmt.Errorf("%s answers %s", path, resp.Status)
+	}
+	return nil
+}
+
+// await waits until the pod is well in a container that is not among old. It gives up on one that keeps exiting.
+func (c ControlPlane) await(ctx context.Context, p Pod, old []string) error {
+	const exitsAllowed = 2
+	exited := sets.New[string]()
+	return c.WithLog(ctx, p, await.Until(ctx, string(p), startLimit, func(ctx context.Context) error {
+		all, running, err := c.containers(ctx, p)
+		switch {
+		case err != nil:
+			return err
+		case len(running) > 0 && !slices.Contains(old, running[0]):
+			return c.Check(ctx, p)
+		case len(exited.Insert(all...).Delete(old...)) > exitsAllowed:
+			return await.GiveUp(fmt.Errorf("%s exits each time that it starts", p))
+		}
+		return errors.New("its new container does not run")
+	}))
+}
+
+// Replace gives the pod the manifest from a folder, if that is another, and waits until it is well.
+func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
+	same, err := host.Holds(ctx, c.Conn, `cmp -s "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir))
+	var old []string
+	if !same && err == nil {
+		if old, _, err = c.containers(ctx, p); err == nil {
+			err = c.Conn.Run(ctx, host.Script(PlaceFile+`place "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir)))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.await(ctx, p, old)
+}
+
+// PlaceFile begins a script that copies a file so that the kubelet, and a host that loses power, see none or all of it.
+const PlaceFile = `place() { mkdir -p "${2%/*}"; temp=${2%/*}/.${2##*/}.part; cp -p "$1" "$temp"; sync "$temp"; mv -f "$temp" "$2"; sync "${2%/*}"; }
+`
+
+// Stop has the kubelet stop a pod in good order.
+func (c ControlPlane) Stop(ctx context.Context, p Pod) error {
+	if err := c.Conn.Run(ctx, host.Cmd("rm", "-f", p.In(nodeconfig.ManifestsDir))); err != nil {
+		return err
+	}
+	return c.terminate(ctx, p)
+}
+
+// terminate ends the pod's container. While its manifest is there, the kubelet starts another.
+func (c ControlPlane) terminate(ctx context.Context, p Pod) error {
+	_, signalled, err := c.containers(ctx, p)
+	if err != nil {
+		return err
+	}
+	for _, id := range signalled {
+		if _, err := host.Holds(ctx, c.Conn, `ctr -n k8s.io tasks kill -s SIGTERM "$1"`, id); err != nil {
+			return err
+		}
+	}
+	return await.Until(ctx, string(p)+" to stop", 2*time.Minute, func(ctx context.Context) error {
+		_, running, err := c.containers(ctx, p)
+		if slices.ContainsFunc(running, func(id string) bool { return slices.Contains(signalled, id) }) {
+			return errors.New("it still runs")
+		}
+		return err
+	})
+}
+
+// WithLog adds the last lines of a static pod's log to an error.
+func (c ControlPlane) WithLog(ctx context.Context, p Pod, err error) error {
+	if err == nil {
+		return nil
+	}
+	const script = `file=$(ls -t /var/log/pods/kube-system_"$1"-*/"$1"/*.log | head -n 1); tail -n 6 "$file" | cut -d' ' -f4- | cut -c1-300`
+	log, logErr := host.Output(ctx, c.Conn, host.Script(script, string(p)))
+	if logErr != nil || len(log) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\nthe log of %s ends with:\n%s", err, p, strings.TrimSpace(string(log)))
+}

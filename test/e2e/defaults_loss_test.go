@@ -1,0 +1,57 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"filippo.io/age"
+	"github.com/stretchr/testify/require"
+)
+
+func (d defaults) nothingIsLostUnasked(t *testing.T) {
+	reset := d.command(t.Context(), checkout(t, "bin", "yurtadm"), "reset", "--all")
+	reset.Stdin = strings.NewReader("n\n")
+	out, err := reset.CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(out), "add --yes")
+
+	out, err = d.command(t.Context(), kubectlProgram(t), "delete", "nodepool", "two").CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(out), "pool two still has nodes")
+
+	// A file that only implies the pool leaves its settings alone.
+	d.yurtadm(t, "pool", "create", "two", "--labels", "ring=1")
+	require.Zero(t, d.plan(t, d.file(t, d.layout(t))).exitStatus)
+
+	exported := d.read(t, "config", "export")
+	theirs, ours := d.write(t, "Theirs", strings.Replace(exported, `ring: "1"`, `ring: "2"`, 1)), d.write(t, "Ours", exported)
+	require.Contains(t, d.yurtadm(t, "apply", "-f", theirs), "change the labels of pool two from ring=1 to ring=2")
+	d.refused(t, []string{"apply", "-f", ours}, "another file has been applied since", "the cluster has ring=2, and this file has ring=1")
+	require.Contains(t, d.yurtadm(t, "apply", "-f", theirs), "nothing to do")
+}
+
+func (d defaults) upgradesKeepTheirBackups(t *testing.T) {
+	key, err := age.GenerateX25519Identity()
+	require.NoError(t, err)
+	next := d.layout(t)
+	next.image = d.derive(t, next.image, "LABEL org.opencontainers.image.title=next", nil)
+	next.more = "  backup: {schedule: 1m, keep: 2, recipients: [" + key.Recipient().String() + "]}\n"
+	before := d.leafCertificates(t, "cp1")
+	d.yurtadm(t, "apply", "-f", d.file(t, next))
+	d.requireRenewed(t, "cp1", before)
+	d.yurtadm(t, "upgrade", "--all", "--image", d.layout(t).image)
+	backups := d.awaitBackups(t, "pre-upgrade", 2)
+	require.Len(t, backups, 2)
+	require.NoDirExists(t, filepath.Join(d.home, ".yurtadm", "backups"))
+
+	// The backup has its image, whatever the store has lost.
+	d.on(t, "cp1", "rm /var/lib/yurtadm/store/blobs/sha256/"+strings.TrimPrefix(d.status(t).Image.Digest, "sha256:"))
+	restore := []string{"restore", backups[0].Name, "--yes"}
+	d.refused(t, restore, "is encrypted")
+	d.yurtadm(t, append(restore, "--identity", d.write(t, "age.key", key.String()))...)
+	d.connect(t)
+	require.NotContains(t, d.read(t, "config", "export"), "recipients")
+}

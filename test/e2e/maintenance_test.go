@@ -1,0 +1,184 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// maintenance is a cluster that has to look after itself.
+type maintenance struct{ shops }
+
+const (
+	smallQuota    = 32 << 20
+	shortValidity = 4 * time.Minute
+)
+
+func testMaintenance(t *testing.T) {
+	m := maintenance{shops{newSite(t, "cp1", "cp2", "cp3", "edge1", "edge2")}}
+	tell(t,
+		chapter{"each control plane takes a backup unasked", m.create},
+		chapter{"a lost quorum is restored, and a removed node stays out", m.restore},
+		chapter{"apply frees an etcd that history has filled", m.fullOfHistory},
+		chapter{"apply raises the quota of an etcd that objects have filled", m.fullOfObjects},
+		chapter{"the control plane outlives its certificates twice", m.outliveCertificates},
+	)
+}
+
+// clusterfile has etcd's quota, and more of kubeadm's settings.
+func (m maintenance) clusterfile(t *testing.T, quota int, more string, nodes ...string) string {
+	return m.file(t, layout{
+		image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: append([]string{"edge1 pool: one"}, nodes...),
+		more: fmt.Sprintf("---\nkind: ClusterConfiguration\netcd: {local: {extraArgs: [{name: quota-backend-bytes, value: '%d'}]}}\n%s", quota, more),
+	})
+}
+
+// storedBackup is a part of the JSON of yurtadm backup list.
+type storedBackup struct {
+	Name, Kind string
+	Hosts      []string
+	Encrypted  bool
+}
+
+// awaitBackups returns the backups of a kind, once there are at least so many.
+func (s *site) awaitBackups(t *testing.T, kind string, count int) (backups []storedBackup) {
+	t.Helper()
+	eventually(t, 3*time.Minute, func() error {
+		backups = nil
+		require.NoError(t, json.Unmarshal([]byte(s.read(t, "backup", "list", "-o", "json")), &backups))
+		if backups = slices.DeleteFunc(backups, func(b storedBackup) bool { return b.Kind != kind }); len(backups) < count {
+			time.Sleep(2 * time.Second)
+			return fmt.Errorf("the backups are %+v", backups)
+		}
+		return nil
+	})
+	return backups
+}
+
+// leafCertificates returns a line for each file of a control plane that has one, with its digest.
+func (s *site) leafCertificates(t *testing.T, host string) []string {
+	return strings.Split(s.on(t, host, `cd /etc/kubernetes; sha256sum admin.conf super-admin.conf controller-manager.conf scheduler.conf `+
+		`pki/apiserver*.crt pki/front-proxy-client.crt pki/etcd/server.crt pki/etcd/peer.crt pki/etcd/healthcheck-client.crt`), "\n")
+}
+
+// requireRenewed also checks that the pods which read their certificates once have started since.
+func (s *site) requireRenewed(t *testing.T, host string, before []string) {
+	t.Helper()
+	for _, line := range s.leafCertificates(t, host) {
+		require.NotContains(t, before, line)
+	}
+	s.on(t, host, `for pod in kube-controller-manager kube-scheduler; do
+		[ "$(grep -lx "$(pidof $pod)" /run/containerd/*/k8s.io/*/init.pid)" -nt /etc/kubernetes/${pod#kube-}.conf ] || exit 1; done; [ ! -e /etc/yurtadm/containers-to-restart ]`)
+}
+
+func (m maintenance) create(t *testing.T) {
+	m.yurtadm(t, "init", "-f", m.clusterfile(t, smallQuota, "", "edge2 pool: one"))
+	m.connect(t)
+	m.awaitBackups(t, "scheduled", 3)
+	t.Log(m.read(t, "backup", "list"))
+	require.Equal(t, "700", m.on(t, "cp1", "stat -c %a /var/lib/yurtadm/backups"))
+}
+
+func (m maintenance) restore(t *testing.T) {
+	m.yurtadm(t, "node", "remove", "edge2")
+	m.kubectl(t, "create", "configmap", "too-late")
+	for _, plane := range []string{"cp2", "cp3"} {
+		m.on(t, plane, "rm /etc/kubernetes/manifests/etcd.yaml; kill -9 $(pidof etcd); rm -rf /var/lib/etcd/member")
+	}
+	// It notes each time that an API server lets the removed node read.
+	m.on(t, "edge2", `cat >/root/read <<'END'
+while sleep 0.2; do
+	curl -sf -m 2 -o /dev/null --cacert /etc/kubernetes/pki/ca.crt --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://$1:6443/api/v1/nodes/edge2 && date >>/root/let-in
+done
+END
+touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"))
+
+	out := m.yurtadm(t, "restore", m.awaitBackups(t, "scheduled", 3)[0].Name, "--yes")
+	require.NotContains(t, out, "none of these hosts knows")
+	m.connect(t)
+	m.requireEtcd(t, "cp1", "cp2", "cp3")
+	require.Empty(t, m.kubectl(t, "get", "configmap", "too-late", "--ignore-not-found", "-o", "name"))
+	require.Equal(t, "cp1 cp2 cp3 edge1", m.nodeNames(t))
+	require.NotContains(t, m.export(t).addresses(), m.addresses("edge2"))
+	require.Contains(t, m.asNode(t, "edge2", "GET", m.addresses("cp1")+":6443", "/api/v1/nodes/edge2", ""), "403")
+	require.Empty(t, m.on(t, "edge2", "cat /root/let-in"))
+	require.Empty(t, m.on(t, "cp1", "find /var/lib/yurtadm -name in-use -o -name '*.restore'"))
+	require.NoError(t, m.lab.Host("edge2").PowerOff())
+	m.awaitWell(t)
+}
+
+// fill writes large ConfigMaps until etcd refuses, and returns the names of those that it took.
+func (m maintenance) fill(t *testing.T, name func(n int) string) (stored []string) {
+	for n := 0; ; n++ {
+		large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name(n)}, Data: map[string]string{"text": fmt.Sprint(n, strings.Repeat("x", 500<<10))}}
+		var err error
+		if slices.Contains(stored, large.Name) {
+			err = m.api.Update(t.Context(), large)
+		} else if err = m.api.Create(t.Context(), large); err == nil {
+			stored = append(stored, large.Name)
+		}
+		if err != nil {
+			require.ErrorContains(t, err, "database space exceeded")
+			return stored
+		}
+	}
+}
+
+func (m maintenance) requireRepaired(t *testing.T, stored []string) {
+	m.connect(t)
+	m.kubectl(t, append([]string{"get", "configmaps"}, stored...)...)
+	m.kubectl(t, "annotate", "--overwrite", "configmap", stored[0], "written="+time.Now().String())
+}
+
+func (m maintenance) fullOfHistory(t *testing.T) {
+	stored := m.fill(t, func(int) string { return "edited" })
+	for _, member := range m.awaitFindings(t, expected{code: "EtcdNoSpace"}).Etcd {
+		require.True(t, member.Healthy, member.Name)
+	}
+	m.yurtadm(t, "backup", "-o", filepath.Join(t.TempDir(), "full.backup"))
+	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, smallQuota, "")), "disarm")
+	m.requireRepaired(t, stored)
+}
+
+func (m maintenance) fullOfObjects(t *testing.T) {
+	stored := m.fill(t, func(n int) string { return fmt.Sprint("large-", n) })
+	m.refused(t, []string{"apply", "-f", m.clusterfile(t, smallQuota, "")}, "goes on refusing writes", "quota-backend-bytes")
+	// The next chapter's settings come along, to spare the control planes another restart.
+	settings := fmt.Sprintf("certificateValidityPeriod: %s\napiServer: {extraArgs: [{name: etcd-compaction-interval, value: 1m}]}\n", shortValidity)
+	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, 4*smallQuota, settings)), "raise etcd's quota")
+	m.requireRepaired(t, stored)
+	m.kubectl(t, append([]string{"delete", "configmaps", "--wait=false"}, stored...)...)
+}
+
+func (m maintenance) outliveCertificates(t *testing.T) {
+	file := filepath.Join(m.home, "Clusterfile")
+	for _, plane := range planes() {
+		m.until(t, plane, "journalctl -u yurt-maintenance | grep -q 'renewed the certificates'")
+	}
+	m.reconnect(t, file)
+	m.startTraffic(t, file, trafficHost)
+	before := m.leafCertificates(t, "cp1")
+	time.Sleep(2*shortValidity + 10*time.Second)
+
+	m.reconnect(t, file)
+	require.LessOrEqual(t, m.requireTraffic(t), 10.0)
+	require.NotSubset(t, m.leafCertificates(t, "cp1"), before[:1])
+	for _, plane := range planes() {
+		log := m.on(t, plane, "journalctl -q -o cat -u yurt-maintenance")
+		t.Log(log)
+		require.GreaterOrEqual(t, strings.Count(log, "renewed the certificates"), 3, plane)
+		require.Contains(t, log, "defragmented etcd", plane)
+	}
+	require.NotContains(t, m.read(t, "certs", "check"), "expired")
+	m.awaitWell(t)
+}
