@@ -237,7 +237,8 @@ func (g guarded) ownRuntime(t *testing.T) {
 	before := g.on(t, "edge5", "systemctl start containerd; "+state)
 	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge5")}
 	g.refused(t, join, "already has /usr/bin/containerd")
-	g.refused(t, append(join, "--cri-socket", "/run/containerd/containerd.sock"), "has the cgroup driver cgroupfs", "SystemdCgroup = true")
+	g.refused(t, append(join, "--cri-socket", "/run/containerd/containerd.sock"), "has the cgroup driver cgroupfs", "SystemdCgroup = true",
+		`[plugins."io.containerd.grpc.v1.cri".registry]`, `config_path = "/etc/containerd/certs.d"`)
 	require.Equal(t, before, g.on(t, "edge5", state))
 }
 

@@ -44,6 +44,8 @@ type Facts struct {
 	Runtimes []string
 	// CgroupfsContainerd is set for a containerd that does not use systemd's cgroups, and cannot say so.
 	CgroupfsContainerd bool
+	// Containerd is set by the commands that are asked to use the host's own.
+	Containerd *Containerd
 
 	Addresses []netip.Addr // IPv4, without loopback
 	Routes    []Route

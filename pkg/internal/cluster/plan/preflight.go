@@ -84,6 +84,7 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 			p.checkNetwork(h, &found)
 			p.checkPorts(h, &found)
 			p.checkVacant(h, &found)
+			checkContainerd(h, &found)
 			p.checkMembership(h, hosts, &found)
 			duplicates.check(h, &found)
 		}

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,12 +16,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const hostsDir = "/etc/containerd/certs.d"
-
-const mirrorFile = hostsDir + "/_default/hosts.toml"
-
 func addMirror(set *steps.FileSet) {
-	steps.AddTemplate(set, mirrorFile, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+	steps.AddTemplate(set, state.ContainerdDefaultHosts, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
 }
 
 func withOurRuntime(machines []*session.Host) []*session.Host {
@@ -38,6 +35,26 @@ func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
 	})
 }
 
+// inspectRuntime gives preflight the settings of a containerd that listens on the socket.
+func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
+	if socket == "" {
+		return nil
+	}
+	err := session.ReadWithTimeout(ctx, func(ctx context.Context) error {
+		found, err := host.InspectContainerd(ctx, h.Conn, socket)
+		if found != nil {
+			found.OwnDefaultHosts, err = host.Holds(ctx, h.Conn, `[ -e "$1" ] && ! grep -qF "$2" "$1"`,
+				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
+		}
+		h.Has.Facts.Containerd = found
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%s: inspect the runtime at %s: %w", h.Address, socket, err)
+	}
+	return nil
+}
+
 // offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
 func (b Builder) offerMirror(on []*session.Host) *steps.Step {
 	step := steps.WriteFiles("point the host's runtime at the image store", lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
@@ -46,7 +63,7 @@ func (b Builder) offerMirror(on []*session.Host) *steps.Step {
 		return &set
 	})
 	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
-		return host.Holds(ctx, h.Conn, `[ -e "$1" ]`, mirrorFile)
+		return host.Holds(ctx, h.Conn, `[ -e "$1" ]`, state.ContainerdDefaultHosts)
 	}
 	return step
 }
@@ -81,7 +98,7 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 			var group errgroup.Group
 			for _, name := range names {
 				group.Go(func() error {
-					return h.Conn.Run(ctx, ctr("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", hostsDir, "--label", pinned+"=pinned", name))
+					return h.Conn.Run(ctx, ctr("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
 				})
 			}
 			return steps.WithLog(ctx, h, "yurt-node", group.Wait())

@@ -1,0 +1,40 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// checkContainerd makes sure that a host's own containerd would pull from the image store.
+func checkContainerd(h *state.Host, found *findings) {
+	c := h.Has.Facts.Containerd
+	if c == nil || h.Want.CRISocket == "" {
+		return
+	}
+	if c.CRIDisabled {
+		found.addIgnorable("Runtime", "its containerd has the CRI plugin disabled", "remove it from disabled_plugins in "+c.ConfigFile+", and restart containerd")
+	}
+	if !slices.ContainsFunc(c.HostsDirs, func(dir string) bool { return path.Clean(dir) == state.ContainerdHostsDir }) {
+		cause := fmt.Sprintf("its containerd would not pull from the image store: with config_path = %q it does not read %s", c.ConfigPath, state.ContainerdHostsDir)
+		if len(c.HostsDirs) == 1 && strings.Contains(c.ConfigPath, ":") {
+			cause += ", as it takes the list for one folder"
+		}
+		next := "set this in " + c.ConfigFile + ", and restart containerd:\n"
+		if c.HasMirrors {
+			next = "replace the table registry.mirrors with hosts.toml files, " + next
+		}
+		if !c.HasConfigFile {
+			next += fmt.Sprintf("  version = %d\n", c.ConfigVersion)
+		}
+		found.addIgnorable("Runtime", cause, fmt.Sprintf("%s  [%s]\n  config_path = %q", next, c.RegistryTable(), state.ContainerdHostsDir))
+	}
+	if c.OwnDefaultHosts {
+		found.addIgnorable("Runtime", "its containerd would not pull from the image store: it has a default mirror of its own",
+			fmt.Sprintf("add this to %s, before its other hosts:\n  [host.\"http://127.0.0.1:%d\"]\n  capabilities = [\"pull\", \"resolve\"]", state.ContainerdDefaultHosts, nodeconfig.MirrorPort))
+	}
+}
