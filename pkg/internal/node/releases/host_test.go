@@ -29,7 +29,8 @@ import (
 type death struct{}
 
 // machine is a host in a folder, with an init system that runs each program by reading it. A
-// program that says "exits" keeps exiting, and one that says "hangs" never answers.
+// program that says "exits" keeps exiting, and one that says "hangs" never answers. One that says
+// "isolates" cuts the host off, "silences" stops its heartbeat, and "kills" its own API server.
 type machine struct {
 	Switcher
 	t      *testing.T
@@ -39,6 +40,8 @@ type machine struct {
 	running  map[string]string
 	exits    int
 	stopping bool
+	// linkDown is asked at each attempt to reach the API.
+	linkDown func() bool
 	// steps lists the changes and restarts. before is called ahead of each.
 	steps  []string
 	before func(step string) error
@@ -48,7 +51,8 @@ type machine struct {
 func newMachine(t *testing.T, nodeYAML string) (*machine, release.Release) {
 	t.Helper()
 	m := &machine{t: t, store: t.TempDir(), before: func(string) error { return nil }}
-	m.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: m, Patience: time.Minute}
+	m.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: m, Cluster: m, Patience: time.Minute, Reconnect: 10 * time.Millisecond, Retry: time.Millisecond}
+	m.linkDown = func() bool { return false }
 	m.poll, m.Settle = time.Millisecond, time.Millisecond
 	m.disk = disk{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
@@ -225,4 +229,12 @@ func (m *machine) Exec(_ context.Context, program string, _ ...string) error {
 		return errors.New("exit status 1")
 	}
 	return err
+}
+
+func (m *machine) Contact(context.Context, time.Time) (Contact, error) {
+	running := strings.Join(slices.Collect(maps.Values(m.running)), "")
+	if m.linkDown() || strings.Contains(running, "isolates") {
+		return Contact{}, errors.New("no route")
+	}
+	return Contact{API: true, Heartbeat: !strings.Contains(running, "silences"), OwnAPIServer: !strings.Contains(running, "kills")}, nil
 }

@@ -81,7 +81,12 @@ func (s *Store) request(st state, id, attemptID string) error {
 }
 
 func (s *Store) await(ctx context.Context, id, attemptID string) error {
-	for {
+	for logged := ""; ; {
+		if lost := s.contactRecord(id).Lost; lost != logged {
+			if logged = lost; lost != "" {
+				s.log.Warn("the host went back, and tries the release again later", "release", id, "cause", lost)
+			}
+		}
 		var decided bool
 		err := s.locked(func(st state) (err error) {
 			if decided, err = s.outcome(st, id, attemptID); decided || st.wanted == id {

@@ -183,18 +183,29 @@ func validate(r release.Release) error {
 	return nil
 }
 
-// ownRuntime reports whether the host has a container runtime that is not ours.
-func (s *Store) ownRuntime() (bool, error) {
+// Settings is what a switch needs of the host's settings.
+type Settings struct {
+	Name         string `json:"name"`
+	Address      string `json:"address"`
+	ControlPlane bool   `json:"serveStore"`
+	CRISocket    string `json:"criSocket"`
+}
+
+// Settings does not use nodeconfig.Parse, which is strict: the file may be meant for a later
+// yurt-node than this one.
+func (s *Store) Settings() (settings Settings, err error) {
 	data, err := os.ReadFile(s.path(nodeconfig.File))
 	if err != nil {
-		return false, err
+		return settings, err
 	}
-	// Not nodeconfig.Parse, which is strict: the file may be meant for a later yurt-node than this one.
-	var config struct {
-		CRISocket string `json:"criSocket"`
+	if err := yaml.Unmarshal(data, &settings); err != nil {
+		return settings, fmt.Errorf("%s: %w", nodeconfig.File, err)
 	}
-	if err := yaml.Unmarshal(data, &config); err != nil {
-		return false, fmt.Errorf("%s: %w", nodeconfig.File, err)
-	}
-	return config.CRISocket != "", nil
+	return settings, nil
+}
+
+// ownRuntime reports whether the host has a container runtime that is not ours.
+func (s *Store) ownRuntime() (bool, error) {
+	settings, err := s.Settings()
+	return settings.CRISocket != "", err
 }

@@ -24,9 +24,9 @@ func TestASwitchChangesTheDiskInThisOrder(t *testing.T) {
 	next := m.release(programs{"containerd": "2", "yurthub": "is not enabled"}, dropIn())
 	require.NoError(t, m.stage(next, "a"))
 	require.Equal(t, []string{
-		"write attempts.json", "link trial", "link current", "link new.conf", "link yurthub", "remove old.conf",
+		"write contact.json", "write attempts.json", "link trial", "link current", "link new.conf", "link yurthub", "remove old.conf",
 		"restart containerd", "restart kubelet",
-		"write attempts.json", "link previous", "link good", "remove trial", "remove wanted",
+		"write attempts.json", "link previous", "link good", "remove contact.json", "remove trial", "remove wanted",
 	}, m.steps)
 	m.requireOn(next)
 	require.True(t, linksTo(m.path(release.Good), "releases/"+next.ID()))
@@ -38,8 +38,11 @@ func TestASwitchChangesTheDiskInThisOrder(t *testing.T) {
 }
 
 func TestASwitchThatDiesAtAnyStepIsFinishedOrUndone(t *testing.T) {
-	for _, kubelet := range []string{"2", "exits"} {
+	for _, kubelet := range []string{"2", "exits", "isolates"} {
 		for _, then := range []string{"restart", "reboot", "want the good one", "want another"} {
+			if kubelet == "isolates" && then != "reboot" {
+				continue // Its three trials have three times the steps.
+			}
 			t.Run(kubelet+"/"+then, func(t *testing.T) {
 				t.Parallel()
 				for n, killed := 0, true; killed; n++ {
@@ -62,7 +65,7 @@ func TestASwitchThatDiesAtAnyStepIsFinishedOrUndone(t *testing.T) {
 						m.boot()
 						fallthrough
 					default:
-						if kubelet != "exits" {
+						if kubelet == "2" {
 							want = next
 						}
 					}

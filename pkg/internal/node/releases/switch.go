@@ -23,9 +23,15 @@ var errOvertaken = errors.New("another release is wanted")
 // Switcher moves a host to the wanted release, or back to the good one.
 type Switcher struct {
 	*Store
-	Host Host
+	Host    Host
+	Cluster Cluster
 	// Settle is how long the units must stay healthy, and Patience how long they have to get there.
 	Settle, Patience time.Duration
+	// Reconnect is how long a node has to get back in touch with its cluster. A control plane, whose
+	// API server may restart, has Patience.
+	Reconnect time.Duration
+	// Retry is the first pause after a trial in which a node did not.
+	Retry time.Duration
 }
 
 // Run returns once no release is wanted. Refusing a release is not an error.
@@ -49,8 +55,8 @@ func (s Switcher) Run(ctx context.Context) error {
 			case st.trial == st.good:
 				s.collect(st)
 				return s.disk.remove(s.path(trialLink))
-			case st.trial != "" && st.trial == st.wanted && !s.record(st.trial).refused():
-				slow = func() error { return s.try(ctx, st) }
+			case st.trial != "" && st.trial == st.wanted && !s.record(st.trial).refused() && s.contactRecord(st.trial).Lost == "":
+				slow = func() error { return s.try(ctx, st, true) }
 			case st.trial != "":
 				slow = func() error { return s.undo(ctx, st) }
 			case st.current != st.good && st.current != "":
@@ -61,7 +67,7 @@ func (s Switcher) Run(ctx context.Context) error {
 				return s.disk.remove(s.path(release.Wanted))
 			default:
 				st.trial = st.wanted
-				slow = func() error { return s.try(ctx, st) }
+				slow = func() error { return s.try(ctx, st, false) }
 			}
 			return nil
 		})
@@ -75,10 +81,16 @@ func (s Switcher) Run(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// try runs the release on trial, and records the verdict.
-func (s Switcher) try(ctx context.Context, st state) error {
-	s.log.Info("trying", "release", st.trial, "good", st.good)
-	fault := s.prove(ctx, st)
+// try runs the release on trial, and records the verdict. resumed says that the host may run it already.
+func (s Switcher) try(ctx context.Context, st state, resumed bool) error {
+	settings, fault := s.Settings()
+	if fault == nil && !resumed {
+		fault = s.prepare(ctx, st.trial, settings.ControlPlane)
+	}
+	if fault == nil {
+		s.log.Info("trying", "release", st.trial, "good", st.good)
+		fault = s.prove(ctx, st, settings.ControlPlane)
+	}
 	if ctx.Err() != nil || fault != nil && s.Host.Stopping(ctx) {
 		return fmt.Errorf("the trial of release %s was interrupted, and goes on at the next start", st.trial)
 	}
@@ -88,6 +100,12 @@ func (s Switcher) try(ctx context.Context, st state) error {
 		}
 		rec := s.record(st.trial)
 		rec.Trials = 0
+		// On a control plane an operator waits for the answer, and runs the command again.
+		if errors.Is(fault, errCutOff) && !settings.ControlPlane && s.postpone(st.trial, rec, fault) == nil {
+			return nil
+		}
+		// The verdict comes first, so that a power cut cannot leave an open trial without its record.
+		defer func() { _ = s.disk.remove(s.path(releasesDir, st.trial, contactFile)) }()
 		if fault == nil {
 			s.log.Info("healthy", "release", st.trial)
 			if err := errors.Join(s.writeRecord(st.trial, rec), s.point(previousLink, st.good)); err != nil {
@@ -107,8 +125,8 @@ func (s Switcher) try(ctx context.Context, st state) error {
 }
 
 // prove switches to the release on trial, and returns what is wrong with it.
-func (s Switcher) prove(ctx context.Context, st state) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*s.Patience)
+func (s Switcher) prove(ctx context.Context, st state, controlPlane bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*s.Patience)
 	defer cancel()
 	if err := s.locked(func(state) error { return s.countTrial(st.trial) }); err != nil {
 		return err
@@ -150,7 +168,14 @@ func (s Switcher) prove(ctx context.Context, st state) error {
 			return s.blame(ctx, u, fmt.Errorf("does not start: %w", err))
 		}
 	}
-	return s.watch(ctx, st.trial, plan.watch)
+	restarted, limit := time.Now(), s.Reconnect
+	if err := s.watch(ctx, st.trial, plan.watch); err != nil || len(plan.restart) == 0 {
+		return err
+	}
+	if controlPlane {
+		limit = s.Patience
+	}
+	return s.regain(ctx, st.trial, s.contactRecord(st.trial).Before, restarted, limit)
 }
 
 func (s Switcher) countTrial(id string) error {
