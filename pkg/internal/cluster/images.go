@@ -6,14 +6,21 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // fileImages are the images that the operator's file names, opened and checked.
@@ -53,12 +60,44 @@ type imageLoader struct {
 	planes []*session.Host
 	// fresh are the images that were read from elsewhere, and that the store may lack.
 	fresh []*source.Cluster
+
+	health *imagestore.Health
+	// blobs are the store's intact ones and, if it is damaged, those of the images that the file names.
+	blobs image.Blobs
+	// stored are the images that were read from blobs.
+	stored []*source.Cluster
+}
+
+// checkStore finds what is damaged in the store, and where else to read that.
+func (l *imageLoader) checkStore(ctx context.Context) (err error) {
+	if l.health, err = imagestore.CheckHealth(ctx, l.planes); err != nil {
+		return err
+	}
+	if l.blobs = l.health; !l.health.Damaged() {
+		return nil
+	}
+	spec := l.session.Local
+	names := sets.New(lists.Map(spec.Pools, func(pool clusterfile.Pool) string { return pool.Image })...).Insert(spec.Image).Delete("")
+	sources := image.Union{l.health}
+	for _, name := range sets.List(names) {
+		// No signature is needed, as blobs are asked for by the digests that the store lists.
+		if img, err := l.session.OpenImage(ctx, name, source.Options{Base: l.health}); err == nil {
+			sources = append(sources, img.Blobs)
+		} else {
+			l.session.Out.Detail(ui.InCluster, "open "+name+" to repair the image store")(err)
+		}
+	}
+	l.blobs = sources
+	return nil
 }
 
 // resolveFile returns the operator's file with the digests that its image names stand for.
 func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.Record, error) {
 	stored, spec := l.session.Stored, l.session.Local
 	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
+	if err := l.checkStore(ctx); err != nil {
+		return nil, err
+	}
 	key, err := session.ReadImageKey(spec.ImageKey)
 	if err == nil {
 		err = file.Trust(key, replaceKey)
@@ -90,7 +129,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 // resolve takes an image that cannot be read to be the recorded one of that name: a second operator
 // has the Clusterfile, but need not have the archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
-	found, err := source.Peek(ctx, name, source.Options{Base: session.StoreBlobs(l.planes)})
+	found, err := source.Peek(ctx, name, source.Options{Base: l.blobs})
 	if err != nil {
 		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
 			return *recorded, nil
@@ -110,7 +149,7 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 		return nil, nil, failure.Refuse("the cluster is half-way to the image "+under.String(),
 			"finish that with this image, or go back with yurtadm restore and the backup that the upgrade took")
 	}
-	base, err := session.LoadImage(ctx, l.planes, from.Image)
+	base, err := l.fromStore(ctx, from.Image)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,7 +163,7 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 	for _, pins := range lists.Filter(to.Pools, func(pins state.Pins) bool { return pins.Image != nil }) {
 		var img *source.Cluster
 		if pins.Image.Same(from.Pins(pins.Name).Image) {
-			img, err = session.LoadImage(ctx, l.planes, *pins.Image)
+			img, err = l.fromStore(ctx, *pins.Image)
 		} else {
 			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
 		}
@@ -140,9 +179,42 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 }
 
 func (l *imageLoader) open(ctx context.Context, name string, trusting *state.Record) (*source.Cluster, error) {
-	img, err := l.session.OpenImage(ctx, name, source.Options{Key: trusting.TrustedKey(), Base: session.StoreBlobs(l.planes)})
+	img, err := l.session.OpenImage(ctx, name, source.Options{Key: trusting.TrustedKey(), Base: l.blobs})
 	if err == nil {
 		l.fresh = append(l.fresh, img)
 	}
 	return img, err
+}
+
+func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*source.Cluster, error) {
+	img, err := image.Load(ctx, l.blobs, ref.Root)
+	if err != nil {
+		return nil, fmt.Errorf("read the image %s from the cluster's store: %w\nif the store is damaged, run yurtadm image add with that image", ref, err)
+	}
+	l.stored = append(l.stored, &source.Cluster{Image: img, Blobs: l.blobs})
+	return l.stored[len(l.stored)-1], nil
+}
+
+// planStore brings the new images to the control planes, and what their stores have lost.
+func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, planes []*session.Host) error {
+	if len(l.fresh) == 0 && !l.health.Damaged() {
+		return nil
+	}
+	if l.health.IndexLost() {
+		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is lost, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")
+	}
+	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
+		p.Summary.Changes = append(p.Summary.Changes, plan.Change{Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
+	})
+	delivery, err := imagestore.PlanDelivery(ctx, planes, repair, imagestore.Relist(l.stored...), imagestore.ClusterImages(l.fresh...))
+	if err != nil {
+		return err
+	}
+	fill := delivery.FillStore(planes)
+	pending := steps.Due(ctx, []*steps.Step{fill})
+	for _, h := range planes {
+		p.Summary.Add(h.Address, pending[h]...)
+	}
+	p.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, l.session, fill) })
+	return nil
 }

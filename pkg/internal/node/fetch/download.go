@@ -83,7 +83,7 @@ func (d *download) complete(ctx context.Context, m Mirror, transport http.RoundT
 			return err
 		}
 		if !inherited {
-			return fmt.Errorf("blob %s is damaged in the image store: delete its file on the control planes that have it", d.blob.Digest)
+			return fmt.Errorf("blob %s is damaged in the image store: try again in a minute, and if it still is, see yurtadm status", d.blob.Digest)
 		}
 		m.Log.Warn("an unfinished download was damaged, and starts again", "blob", d.blob.Digest)
 	}

@@ -53,7 +53,7 @@ func (d *download) Read(p []byte) (int, error) {
 		if n > 0 || err == nil {
 			return n, nil
 		}
-		if errors.Is(err, errMissing) || time.Now().After(deadline) {
+		if errors.Is(err, ErrMissing) || time.Now().After(deadline) {
 			return 0, fmt.Errorf("download %s, at byte %d of %d: %w", d.ref, d.offset, d.size, err)
 		}
 		select {

@@ -60,7 +60,7 @@ type Content struct {
 
 // Source holds content.
 type Source interface {
-	// Open returns errMissing for what the source lacks. whole says that the caller will
+	// Open returns ErrMissing for what the source lacks. whole says that the caller will
 	// read from the start, which lets a distant source save a round trip.
 	Open(ctx context.Context, ref Ref, whole bool) (Content, error)
 }
@@ -79,9 +79,9 @@ func Handler(log *slog.Logger, sources ...Source) http.Handler {
 		}
 		content, err := openFirst(r.Context(), sources, ref, r.Method == http.MethodGet && r.Header.Get("Range") == "")
 		switch {
-		case errors.Is(err, errMissing) && ref.Kind == Blob:
+		case errors.Is(err, ErrMissing) && ref.Kind == Blob:
 			refuse(w, http.StatusNotFound, "BLOB_UNKNOWN", fmt.Sprintf("the cluster's image store lacks %s", ref))
-		case errors.Is(err, errMissing):
+		case errors.Is(err, ErrMissing):
 			refuse(w, http.StatusNotFound, "MANIFEST_UNKNOWN", fmt.Sprintf("the cluster's image store lacks %s: add it with yurtadm image add", ref))
 		case err != nil:
 			log.Warn("cannot serve", "content", ref, "cause", err)
@@ -111,17 +111,18 @@ func parseRef(match []string, query url.Values) (Ref, bool) {
 	return Ref{Kind: kind, Name: name, Tag: tag}, kind == Manifest
 }
 
-// errMissing is apart from fs.ErrNotExist, which a missing certificate gives as well.
-var errMissing = errors.New("not in the image store")
+// ErrMissing says that a store lacks some content. It is apart from fs.ErrNotExist, which a
+// missing certificate gives as well.
+var ErrMissing = errors.New("not in the image store")
 
 func openFirst(ctx context.Context, sources []Source, ref Ref, whole bool) (Content, error) {
-	failure := errMissing
+	failure := ErrMissing
 	for _, source := range sources {
 		content, err := source.Open(ctx, ref, whole)
 		if err == nil {
 			return content, nil
 		}
-		if !errors.Is(err, errMissing) {
+		if !errors.Is(err, ErrMissing) {
 			failure = err
 		}
 	}

@@ -46,12 +46,12 @@ func (l Layout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 		}
 		var found bool
 		if desc, found = index.Resolve(ref.String()); !found {
-			return Content{}, errMissing
+			return Content{}, ErrMissing
 		}
 	}
 	file, err := os.Open(store.BlobPath(string(l), desc.Digest))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Content{}, errMissing
+		return Content{}, ErrMissing
 	}
 	if err != nil {
 		return Content{}, err
@@ -59,7 +59,7 @@ func (l Layout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 	if ref.Kind == Manifest && ref.Tag == "" {
 		if desc.MediaType = manifestType(file); desc.MediaType == "" {
 			_ = file.Close()
-			return Content{}, errMissing
+			return Content{}, ErrMissing
 		}
 	}
 	return Content{ReadSeekCloser: file, Descriptor: desc}, nil
@@ -86,10 +86,26 @@ func manifestType(blob io.ReaderAt) types.MediaType {
 	return ""
 }
 
-// StoreHandler serves a layout and its index to the callers that the guard admits.
-func StoreHandler(layout Layout, guard *Guard) http.Handler {
+// observed is a Source that tells of all the content that it opens.
+type observed struct {
+	Source
+	served func(v1.Hash)
+}
+
+// Open implements Source.
+func (o observed) Open(ctx context.Context, ref Ref, whole bool) (Content, error) {
+	content, err := o.Source.Open(ctx, ref, whole)
+	if err == nil {
+		o.served(content.Descriptor.Digest)
+	}
+	return content, err
+}
+
+// StoreHandler serves a layout and its index to the callers that the guard admits, and tells served
+// of each blob.
+func StoreHandler(layout Layout, guard *Guard, served func(v1.Hash)) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", Handler(guard.Log, layout))
+	mux.Handle("/", Handler(guard.Log, observed{layout, served}))
 	mux.Handle(indexPath, readOnly(func(w http.ResponseWriter, _ *http.Request) {
 		var data []byte
 		index, err := layout.Index()

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
@@ -68,7 +69,7 @@ func newCluster(t *testing.T) cluster {
 }
 
 func (c cluster) store(dir string) nodeconfig.Endpoint {
-	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.guard))
+	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.guard, func(v1.Hash) {}))
 	return addr
 }
 
@@ -254,7 +255,7 @@ func TestABrokenDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var total atomic.Int64
 	flaky := func(fail func(*http.Request)) nodeconfig.Endpoint {
 		addr, _ := c.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			registry.StoreHandler(registry.Layout(dir), c.guard).ServeHTTP(&brokenLink{w, 200_000, &total, func() { fail(r) }}, r)
+			registry.StoreHandler(registry.Layout(dir), c.guard, func(v1.Hash) {}).ServeHTTP(&brokenLink{w, 200_000, &total, func() { fail(r) }}, r)
 		}))
 		return addr
 	}

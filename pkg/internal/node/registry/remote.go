@@ -106,7 +106,7 @@ func (r *Remote) ask(ctx context.Context, method string, ref Ref, offset int64) 
 			switch {
 			case err == nil:
 				return got, nil
-			case errors.Is(err, errMissing):
+			case errors.Is(err, ErrMissing):
 				missing = true
 			default:
 				failures = append(failures, fmt.Errorf("image store at %s: %w", addr, err))
@@ -114,11 +114,11 @@ func (r *Remote) ask(ctx context.Context, method string, ref Ref, offset int64) 
 		}
 		// A download that has begun knows that some store has the content.
 		if missing && offset == 0 {
-			return nil, errMissing
+			return nil, ErrMissing
 		}
 	}
 	if len(failures) == 0 {
-		return nil, errMissing
+		return nil, ErrMissing
 	}
 	return nil, errors.Join(failures...)
 }
@@ -146,7 +146,7 @@ func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, 
 		return nil, err
 	}
 	if err = Refusal(resp); resp.StatusCode == http.StatusNotFound {
-		return nil, errMissing
+		return nil, ErrMissing
 	}
 	return nil, err
 }

@@ -1,9 +1,9 @@
-// Package replica keeps a control plane's image store level with its peers' and free of unused blobs.
+// Package replica keeps a control plane's image store level with its peers', repairs it from them,
+// and frees it of unused blobs.
 package replica
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -31,7 +33,8 @@ const (
 
 // Replica is one control plane's store.
 type Replica struct {
-	Dir string
+	Dir      string
+	Scrubber *scrub.Scrubber
 	// Peers returns the other control planes' stores.
 	Peers     func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
@@ -60,9 +63,13 @@ func (r *Replica) Run(ctx context.Context) {
 	}
 }
 
-// Sync fetches what the newest index among the peers reaches, and only then adopts that index.
-// A store that is complete then deletes the blobs that have been unused for long enough.
+// Sync sets damaged blobs aside, fetches what the newest index among the peers reaches, and only then
+// adopts that index. A store that is complete then deletes the blobs that have been unused for long enough.
 func (r *Replica) Sync(ctx context.Context, now time.Time) error {
+	return errors.Join(r.Scrubber.Round(ctx, now), r.catchUp(ctx, now))
+}
+
+func (r *Replica) catchUp(ctx context.Context, now time.Time) error {
 	peers, indexes := r.askPeers(ctx)
 	own, err := r.ownIndex()
 	if err != nil {
@@ -73,9 +80,14 @@ func (r *Replica) Sync(ctx context.Context, now time.Time) error {
 		// Blobs without an index are an install under way.
 		return nil
 	}
-	reached, err := r.complete(ctx, newest, peers)
-	if err != nil {
-		return fmt.Errorf("generation %d: %w", newest.Generation, err)
+	reached, failures := r.complete(ctx, newest, peers)
+	var incomplete error
+	if len(failures) > 0 {
+		incomplete = fmt.Errorf("generation %d: %w", newest.Generation, errors.Join(failures...))
+	}
+	// Waiting does not bring a blob that every peer has lost, and would hold up all other images.
+	if slices.ContainsFunc(failures, func(err error) bool { return !errors.Is(err, registry.ErrMissing) }) {
+		return incomplete
 	}
 	// The installer may have written meanwhile. Then the next round starts from its index.
 	if current, err := r.ownIndex(); err != nil || !reflect.DeepEqual(current, own) {
@@ -86,13 +98,16 @@ func (r *Replica) Sync(ctx context.Context, now time.Time) error {
 			return err
 		}
 	}
+	if incomplete != nil {
+		return incomplete
+	}
 	return r.collect(reached, now)
 }
 
-// ownIndex counts a garbled index as none, so that a peer's replaces it. One that is merely in a
+// ownIndex counts a damaged index as none, so that a peer's replaces it. One that is merely in a
 // newer format is an error.
 func (r *Replica) ownIndex() (store.Index, error) {
-	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && !json.Valid(data) {
+	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IndexIsDamaged(data) {
 		return store.Index{}, nil
 	}
 	return registry.Layout(r.Dir).Index()
@@ -120,49 +135,49 @@ func (r *Replica) askPeers(ctx context.Context) (peers []nodeconfig.Endpoint, in
 }
 
 // complete fetches the blobs that the index reaches and the folder lacks, and returns all it reaches.
-func (r *Replica) complete(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) ([]v1.Descriptor, error) {
-	reached, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), blobs{r.remote(peers...)}}, index.Roots()...)
-	if errors.Is(err, image.ErrDamaged) {
-		reached, err = r.mendManifests(ctx, index, peers)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var failures []error
-	for _, blob := range reached {
-		if info, err := os.Stat(store.BlobPath(r.Dir, blob.Digest)); err != nil || info.Size() != blob.Size {
-			failures = append(failures, r.fetch(ctx, blob, peers))
+// One image's failure does not stop the others.
+func (r *Replica) complete(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) (reached []v1.Descriptor, failures []error) {
+	seen := map[v1.Hash]bool{}
+	for _, root := range index.Roots() {
+		parts, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), blobs{r.remote(peers...)}}, root)
+		if err != nil {
+			failures = append(failures, err)
 		}
-	}
-	return reached, errors.Join(failures...)
-}
-
-// mendManifests walks the peers' manifests, and replaces the local ones that differ.
-func (r *Replica) mendManifests(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) ([]v1.Descriptor, error) {
-	reached, err := image.Walk(ctx, blobs{r.remote(peers...)}, index.Roots()...)
-	if err != nil {
-		return nil, fmt.Errorf("a manifest is damaged, and no peer mends it: %w", err)
-	}
-	for _, blob := range reached {
-		if blob.MediaType.IsIndex() || blob.MediaType.IsImage() {
+		for _, blob := range parts {
+			if seen[blob.Digest] {
+				continue
+			}
+			seen[blob.Digest], reached = true, append(reached, blob)
+			if _, err := os.Stat(store.BlobPath(r.Dir, blob.Digest)); err == nil {
+				continue
+			}
 			if err := r.fetch(ctx, blob, peers); err != nil {
-				return nil, err
+				failures = append(failures, err)
 			}
 		}
 	}
-	return reached, nil
+	return reached, failures
 }
 
-// fetch asks one peer at a time, since one's copy may be damaged.
+// fetch asks one peer at a time, since one's copy may be damaged. It returns registry.ErrMissing only
+// if all of them lack the blob.
 func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []nodeconfig.Endpoint) error {
+	if len(peers) == 0 {
+		return fmt.Errorf("blob %s is missing, and no other control plane answers: see yurtadm status", blob.Digest)
+	}
 	file := durable.File{Path: store.BlobPath(r.Dir, blob.Digest), Mode: 0o600, Size: blob.Size, Digest: blob.Digest}
-	err := fmt.Errorf("blob %s is missing, and no other control plane answers", blob.Digest)
+	var failure error
 	for _, peer := range peers {
-		if _, err = file.Ensure(func() (io.ReadCloser, error) { return blobs{r.remote(peer)}.Open(ctx, blob.Digest) }); err == nil {
-			break
+		_, err := file.Ensure(func() (io.ReadCloser, error) { return blobs{r.remote(peer)}.Open(ctx, blob.Digest) })
+		if err == nil {
+			r.Log.Info("fetched a blob from a peer", "digest", blob.Digest.String(), "peer", peer.String())
+			return nil
+		}
+		if failure == nil || !errors.Is(err, registry.ErrMissing) {
+			failure = err
 		}
 	}
-	return err
+	return failure
 }
 
 func (r *Replica) adopt(index store.Index) error {

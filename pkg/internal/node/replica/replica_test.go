@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -25,16 +26,17 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	stop()
 	peers := []nodeconfig.Endpoint{dead}
 	for _, dir := range peerDirs {
-		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Check: new(removed.List).Check, Log: nodetest.Log()}))
+		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Check: new(removed.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
 		peers = append(peers, addr)
 	}
-	return &Replica{Dir: t.TempDir(), Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
+	dir := t.TempDir()
+	return &Replica{Dir: dir, Scrubber: &scrub.Scrubber{Dir: dir, Log: nodetest.Log()}, Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
 }
 
 // contents returns a store's index and blobs by file name.
 func contents(t *testing.T, dir string) map[string]string {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(store.BlobDir(dir), "*"))
+	paths, err := filepath.Glob(filepath.Join(store.BlobDir(dir), strings.Repeat("?", 64)))
 	require.NoError(t, err)
 	files := map[string]string{}
 	for _, path := range append(paths, store.IndexPath(dir)) {
@@ -90,7 +92,7 @@ func TestLostAndDamagedFilesAreMended(t *testing.T) {
 	r := newReplica(t, peer)
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))
 	for _, path := range []string{store.BlobPath(r.Dir, layers[0].Digest), store.BlobPath(r.Dir, manifest), store.IndexPath(r.Dir)} {
-		for _, harm := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }} {
+		for _, harm := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.Damage} {
 			require.NoError(t, harm(path))
 			require.NoError(t, r.Sync(t.Context(), time.Now()))
 			require.Equal(t, contents(t, peer), contents(t, r.Dir))
@@ -140,4 +142,20 @@ func TestNothingIsDeletedWithoutAWholePicture(t *testing.T) {
 		require.ErrorContains(t, r.Sync(t.Context(), at), manifest.Hex)
 	}
 	require.FileExists(t, store.BlobPath(r.Dir, layers[0].Digest))
+}
+
+func TestABlobThatEveryPeerHasLostHoldsUpNoOtherImage(t *testing.T) {
+	for _, lost := range []string{"layer", "manifest"} {
+		peer := t.TempDir()
+		manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/lost:1", peer))
+		digest := map[string]v1.Hash{"layer": layers[0].Digest, "manifest": manifest}[lost]
+		require.NoError(t, os.Remove(store.BlobPath(peer, digest)))
+		nodetest.PutImage(t, "a.test/whole:1", peer)
+		r := newReplica(t, peer)
+		require.ErrorContains(t, r.Sync(t.Context(), time.Now()), digest.Hex)
+		report, err := scrub.Check(t.Context(), r.Dir)
+		require.NoError(t, err)
+		require.Len(t, report.Incomplete, 1)
+		require.Equal(t, "a.test/lost:1", report.Incomplete[0].Name)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
@@ -30,8 +31,9 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		s.log.Error("removed nodes are not refused until the API names them again", "cause", err)
 	}
 	guard := &registry.Guard{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
+	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
 	mux := http.NewServeMux()
-	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard))
+	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard, scrubber.Served))
 	mux.Handle("POST "+tunnel.Path, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.removed.Authorize)
 	server := s.httpServer(mux)
@@ -48,7 +50,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	peers := func() []nodeconfig.Endpoint {
 		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}
-	go (&replica.Replica{Dir: s.host.StoreDir, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
+	go (&replica.Replica{Dir: s.host.StoreDir, Scrubber: scrubber, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
 	return func() { cancel(); stopServing() }, nil
 }
 

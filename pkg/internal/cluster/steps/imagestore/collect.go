@@ -3,8 +3,11 @@ package imagestore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +25,10 @@ import (
 // deletes their blobs by itself later.
 func Collect(s *session.Session, spared ...v1.Hash) Edit {
 	return func(ctx context.Context, d *Delivery) error {
+		// With a new index that lacks it, the control planes would delete the cluster's own image.
+		if !d.lists(s.Stored.Image.Root.Digest) {
+			return errors.New("the image store's index is damaged or missing. Nothing was changed.\nrun yurtadm apply first")
+		}
 		unneeded := func(why map[v1.Hash]string) []store.ClusterImage {
 			return lists.Filter(d.index.Clusters, func(cluster store.ClusterImage) bool {
 				return why[cluster.Root.Digest] == "" && !slices.Contains(spared, cluster.Root.Digest)
@@ -93,8 +100,13 @@ func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.Clust
 	kept := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] != "" })
 	others := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return why[cluster.Root.Digest] == "" })
 	held := sets.New[v1.Hash]()
+	var unreadable []v1.Hash
 	for _, cluster := range append(kept, others...) {
 		img, err := image.Load(ctx, blobs, cluster.Root)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, image.ErrDamaged) {
+			unreadable = append(unreadable, cluster.Root.Digest)
+			continue
+		}
 		if err != nil {
 			return err
 		}
@@ -103,6 +115,14 @@ func keepPrograms(ctx context.Context, blobs image.Blobs, clusters []store.Clust
 			if use != nil && !held.Has(file.Blob.Digest) {
 				why[cluster.Root.Digest] = cmp.Or(why[cluster.Root.Digest], use.By)
 				held.Insert(file.Blob.Digest)
+			}
+		}
+	}
+	// An image whose list of files is lost may hold any program that no other does.
+	for _, use := range uses {
+		if hex, isProgram := strings.CutPrefix(use.Image, "sha256:"); isProgram && !held.Has(v1.Hash{Algorithm: "sha256", Hex: hex}) {
+			for _, digest := range unreadable {
+				why[digest] = cmp.Or(why[digest], use.By)
 			}
 		}
 	}

@@ -5,8 +5,10 @@ import (
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
@@ -34,4 +36,19 @@ func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {
 		{Image: "a.test/agent:3@" + root("c").Digest.String(), By: "a revision"},
 		{Image: "web:1", By: "a Deployment"},
 	}))
+}
+
+func TestAnImageThatCannotBeReadIsKeptOnlyForAProgramThatNoOtherHolds(t *testing.T) {
+	lost := []store.ClusterImage{{Root: root("1")}}
+	lost[0].Root.MediaType = types.OCIImageIndex
+	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
+		why := map[v1.Hash]string{}
+		require.NoError(t, keepPrograms(t.Context(), image.Memory{}, lost, []kube.ImageUse{{Image: used, By: "pod"}}, why))
+		require.Equal(t, want, why[lost[0].Root.Digest])
+	}
+}
+
+func TestNoEditStartsANewIndexWithoutTheClustersImage(t *testing.T) {
+	s := &session.Session{Stored: &state.Record{Image: state.ImageRef{Root: root("1")}}}
+	require.ErrorContains(t, Collect(s)(t.Context(), &Delivery{}), "run yurtadm apply first")
 }

@@ -69,21 +69,29 @@ func FromIndex(saved []byte, blobs image.Blobs) Edit {
 
 func (d *Delivery) bring(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
 	blobs, err := image.Walk(ctx, from, root)
+	d.add(ctx, from, blobs)
+	return err
+}
+
+func (d *Delivery) lists(cluster v1.Hash) bool {
+	return slices.ContainsFunc(d.index.Clusters, func(c store.ClusterImage) bool { return c.Root.Digest == cluster })
+}
+
+func (d *Delivery) add(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
 	for _, blob := range blobs {
 		d.blobs = append(d.blobs, host.File{
 			Path: store.BlobPath(nodeconfig.StoreDir, blob.Digest), Mode: 0o600, Size: blob.Size, SHA256: blob.Digest.Hex,
 			Open: func() (io.ReadCloser, error) { return from.Open(ctx, blob.Digest) },
 		})
 	}
-	return err
 }
 
-// ReadIndexes returns the store's index on each control plane that has one.
+// ReadIndexes returns the store's index on each control plane that has an intact one.
 func ReadIndexes(ctx context.Context, planes []*session.Host) ([]store.Index, error) {
 	var indexes []store.Index
 	for _, h := range planes {
 		data, err := host.ReadFile(ctx, h.Conn, store.IndexPath(nodeconfig.StoreDir))
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IndexIsDamaged(data) {
 			continue
 		}
 		var index store.Index
@@ -123,22 +131,33 @@ func PlanDelivery(ctx context.Context, planes []*session.Host, edits ...Edit) (*
 	return d, err
 }
 
-// missing goes by name alone: a blob got its name only after its digest was checked.
-func (d *Delivery) missing(ctx context.Context, h *session.Host) ([]host.File, error) {
-	names, err := host.List(ctx, h.Conn, store.BlobDir(nodeconfig.StoreDir))
+// without returns, once each, the blobs whose digests are not among names.
+func (d *Delivery) without(names []string) []host.File {
 	present := sets.New(names...)
 	return lists.Filter(d.blobs, func(blob host.File) bool {
 		lacking := !present.Has(blob.SHA256)
 		present.Insert(blob.SHA256)
 		return lacking
-	}), err
+	})
 }
 
-func (d *Delivery) send(ctx context.Context, h *session.Host) error {
-	missing, err := d.missing(ctx, h)
-	if err != nil {
-		return err
+// missing returns the blobs that a host does not have intact. yurt-node knows which it need not
+// read for that. On a host that cannot ask it, all are read.
+func (d *Delivery) missing(ctx context.Context, h *session.Host) ([]host.File, error) {
+	if len(d.blobs) == 0 {
+		return nil, nil
 	}
+	report, err := check(ctx, h)
+	switch {
+	case err != nil:
+		return nil, err
+	case report == nil:
+		return host.Differing(ctx, h.Conn, d.without(nil))
+	}
+	return d.without(lists.Map(report.Intact, func(digest v1.Hash) string { return digest.Hex })), nil
+}
+
+func send(ctx context.Context, h *session.Host, missing []host.File) error {
 	var size int64
 	for _, blob := range missing {
 		size += blob.Size
@@ -176,14 +195,22 @@ func (d *Delivery) FillStore(planes []*session.Host) *steps.Step {
 			return len(missing) == 0, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			if err := d.send(ctx, h); err != nil {
+			missing, err := d.missing(ctx, h)
+			if err != nil {
+				return err
+			}
+			if err := send(ctx, h, missing); err != nil {
 				return err
 			}
 			if err := host.Sync(ctx, h.Conn, listing().Files...); err != nil {
 				return err
 			}
 			// Until the index reached it, the store was free to collect a blob that we counted on.
-			return d.send(ctx, h)
+			names, err := host.List(ctx, h.Conn, store.BlobDir(nodeconfig.StoreDir))
+			if err != nil {
+				return err
+			}
+			return send(ctx, h, d.without(names))
 		},
 	}
 }

@@ -17,21 +17,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// editStore locks the cluster, makes one change to its image store, and collects what is unused.
-func editStore(ctx context.Context, s *session.Session, edit Edit) error {
+// editStore locks the cluster and makes one change to its image store. It reports whether a control
+// plane needed it.
+func editStore(ctx context.Context, s *session.Session, edits ...Edit) (changed bool, err error) {
 	ctx, planes, err := s.LockCluster(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
-	d, err := PlanDelivery(ctx, planes, edit, Collect(s))
-	if err == nil {
-		_, err = steps.Run(ctx, s, d.FillStore(planes))
+	d, err := PlanDelivery(ctx, planes, edits...)
+	if err != nil {
+		return false, err
 	}
-	return err
+	return steps.Run(ctx, s, d.FillStore(planes))
+}
+
+func outcome(name string, root v1.Descriptor, changed bool) string {
+	verb := "already has"
+	if changed {
+		verb = "now has"
+	}
+	return fmt.Sprintf("The image store %s %s (%s).", verb, name, root.Digest)
 }
 
 // Add puts a user's container images in the image store. From a registry it takes the
-// variants for arches, or without any, for the CPUs of the cluster's nodes.
+// variants for arches, or without any, for the CPUs of the cluster's nodes. Blobs that are damaged or
+// missing are sent again, also those of a cluster image that the store lists.
 func Add(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) error {
 	if len(arches) == 0 && !source.IsPath(ref) {
 		var nodes corev1.NodeList
@@ -46,25 +56,23 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 	}
 	found, err := source.OpenContainers(ctx, ref, options, arches...)
 	if err != nil {
+		if listed, err := refill(ctx, s, ref, options); listed {
+			return err
+		}
 		return err
 	}
 	defer found.Close()
-	var lines []string
-	err = editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+	changed, err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
 		for _, added := range found.Containers {
-			verb := "already has"
-			if d.index.AddContainer(added) {
-				verb = "now has"
-			}
-			lines = append(lines, fmt.Sprintf("The image store %s %s (%s).", verb, added.Name, added.Root.Digest))
+			d.index.AddContainer(added)
 			if err := d.bring(ctx, found.Blobs, added.Root); err != nil {
 				return err
 			}
 		}
 		return nil
-	})
+	}, Collect(s))
 	if err == nil {
-		s.Out.Say(lines...)
+		s.Out.Say(lists.Map(found.Containers, func(added image.Container) string { return outcome(added.Name, added.Root, changed) })...)
 	}
 	return err
 }
@@ -73,7 +81,7 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 // refuses one that a workload names.
 func Remove(ctx context.Context, s *session.Session, refs []string, force bool) error {
 	var lines []string
-	err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+	_, err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
 		uses, err := s.API.ImageUses(ctx)
 		if err != nil {
 			return err
@@ -94,7 +102,7 @@ func Remove(ctx context.Context, s *session.Session, refs []string, force bool) 
 			d.index.RemoveContainer(added.Name)
 		}
 		return nil
-	})
+	}, Collect(s))
 	if err == nil {
 		s.Out.Say(lines...)
 	}

@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// storeHost is this machine, with the image store in another folder.
+type storeHost struct {
+	host.Host
+	dir string
+	// old gives it a yurt-node without check-store.
+	old bool
+}
+
+func (h *storeHost) move(path string) string {
+	return strings.Replace(path, nodeconfig.StoreDir, h.dir, 1)
+}
+
+func (h *storeHost) Run(ctx context.Context, cmd host.Command) error {
+	if cmd.Args[0] != nodeconfig.Program {
+		cmd.Args = lists.Map(cmd.Args, h.move)
+		return h.Host.Run(ctx, cmd)
+	}
+	if h.old {
+		return &host.ExitError{Status: 1, Stderr: `Error: unknown command "check-store" for "yurt-node"`}
+	}
+	report, err := scrub.Check(ctx, h.dir)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(cmd.Stdout).Encode(report)
+}
+
+func (h *storeHost) Write(ctx context.Context, files ...host.File) error {
+	return h.Host.Write(ctx, lists.Map(files, func(file host.File) host.File {
+		file.Path = h.move(file.Path)
+		return file
+	})...)
+}
+
+// stores are control planes that hold one cluster image.
+type stores struct {
+	session *session.Session
+	planes  []*session.Host
+	hosts   []*storeHost
+	image   *source.Cluster
+	blobs   []v1.Descriptor
+}
+
+func newStores(t *testing.T, addresses ...string) (s stores) {
+	s.image = imagetest.Build(t, imagetest.Files{"Kubefile": "FROM scratch\nCOPY own /opt/\nCONTAINER example.com/agent:1 own", "own": "1"}.Options(t))
+	s.session = session.New(session.Home(t.TempDir()), &clusterfile.Cluster{Image: imagetest.Save(t, s.image)}, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
+	t.Cleanup(func() { _ = s.session.Close(nil) })
+	for _, address := range addresses {
+		h := &storeHost{Host: host.Local(), dir: t.TempDir()}
+		s.hosts, s.planes = append(s.hosts, h), append(s.planes, &session.Host{Host: state.Host{Host: clusterfile.Host{Address: address}}, Conn: h})
+	}
+	var err error
+	s.blobs, err = image.Walk(t.Context(), s.image.Blobs, s.image.Image.Root)
+	require.NoError(t, err)
+	s.deliver(t)
+	return s
+}
+
+func (s stores) deliver(t *testing.T) (changed bool) {
+	d, err := imagestore.PlanDelivery(t.Context(), s.planes, imagestore.ClusterImages(s.image))
+	require.NoError(t, err)
+	changed, err = steps.Run(t.Context(), s.session, d.FillStore(s.planes))
+	require.NoError(t, err)
+	return changed
+}
+
+// apply does the part of apply that concerns the store.
+func (s stores) apply(t *testing.T) []plan.Change {
+	l, p := &imageLoader{session: s.session, planes: s.planes}, steps.NewPlan("shops")
+	require.NoError(t, l.checkStore(t.Context()))
+	_, err := l.fromStore(t.Context(), state.RefOf(s.image.Image))
+	require.NoError(t, err)
+	require.NoError(t, l.planStore(t.Context(), p, s.planes))
+	require.NoError(t, p.Run(t.Context(), s.session.Out))
+	return p.Summary.Changes
+}
+
+func (s stores) requireWhole(t *testing.T) {
+	t.Helper()
+	for _, h := range s.hosts {
+		for _, blob := range s.blobs {
+			require.NoError(t, image.CopyBlob(t.Context(), io.Discard, image.Dir(h.dir), blob))
+		}
+	}
+	require.Empty(t, s.apply(t))
+}
+
+func TestApplyRefillsAnyFileOfTheStoreFromTheImage(t *testing.T) {
+	s := newStores(t, "cp1")
+	dir := s.hosts[0].dir
+	for _, path := range append(lists.Map(s.blobs, func(blob v1.Descriptor) string { return store.BlobPath(dir, blob.Digest) }), store.IndexPath(dir)) {
+		for _, harm := range []func(string) error{nodetest.Damage, os.Remove} {
+			require.NoError(t, harm(path))
+			require.Equal(t, []plan.Change{{Host: "cp1", Action: "fill the image store"}}, s.apply(t))
+			s.requireWhole(t)
+		}
+	}
+}
+
+func TestApplyWithoutTheImageRepairsFromAPeerAndNamesTheRest(t *testing.T) {
+	s := newStores(t, "cp1", "cp2")
+	require.NoError(t, os.Remove(s.session.Local.Image))
+	for _, blob := range s.blobs {
+		require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+	}
+	require.Equal(t, []plan.Change{{Host: "cp1", Action: "fill the image store"}}, s.apply(t))
+	s.requireWhole(t)
+
+	file := s.image.Image.AllFiles()[0].Blob.Digest
+	for _, h := range s.hosts {
+		require.NoError(t, nodetest.Damage(store.BlobPath(h.dir, file)))
+	}
+	changes := s.apply(t)
+	require.Len(t, changes, 1)
+	require.Equal(t, "yurtadm image add", changes[0].Needs)
+}
+
+func TestADeliverySendsADamagedBlobAgain(t *testing.T) {
+	s := newStores(t, "cp1")
+	for _, old := range []bool{true, false} {
+		s.hosts[0].old = old
+		require.False(t, s.deliver(t))
+		for _, blob := range s.blobs {
+			require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+		}
+		require.True(t, s.deliver(t))
+		s.requireWhole(t)
+	}
+}

@@ -1,0 +1,74 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// ImageStoreDamaged is the code for a control plane whose image store lacks blobs or its index.
+const ImageStoreDamaged Code = "ImageStoreDamaged"
+
+// observedStore is one control plane's image store.
+type observedStore struct {
+	node string
+	*store.Report
+}
+
+func (o *observed) observeStores(ctx context.Context, planes []*session.Host) {
+	stores := make([]observedStore, len(planes))
+	var wg sync.WaitGroup
+	for i, h := range planes {
+		stores[i].node = o.record.Member(h.Address).Node
+		wg.Go(func() {
+			o.try("the image store on "+stores[i].node, session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
+				stores[i].Report, err = h.CheckStore(ctx)
+				return err
+			}))
+		})
+	}
+	wg.Wait()
+	o.stores = lists.Filter(stores, func(s observedStore) bool { return s.Report != nil })
+}
+
+// checkStores calls damage a problem if no other control plane can repair it.
+func (o *observed) checkStores() (found []Finding) {
+	anywhere := func(holds func(observedStore) bool) bool { return slices.ContainsFunc(o.stores, holds) }
+	lost := func(digest v1.Hash) bool { return !anywhere(func(s observedStore) bool { return s.Has(digest) }) }
+	for _, s := range o.stores {
+		add := func(object, cause string, onPeer bool, next string) {
+			f := Finding{Code: ImageStoreDamaged, Severity: Problem, Node: s.node, Object: object, Cause: cause, NextStep: next, noun: "control plane", name: s.node}
+			if onPeer {
+				f.Severity, f.NextStep = Warning, "another control plane has a copy, which yurt-node fetches; if this stays, see journalctl -u yurt-node"
+			}
+			found = append(found, f)
+		}
+		if s.IndexFault != "" {
+			add("", "the image store's index is "+s.IndexFault, anywhere(func(s observedStore) bool { return s.IndexFault == "" }),
+				"run yurtadm apply, and then yurtadm image add for the images that you had added")
+		}
+		for _, img := range s.Incomplete {
+			blob, next := img.Lacks[0], "run yurtadm image add with that image"
+			i := slices.IndexFunc(img.Lacks, lost)
+			if i >= 0 {
+				blob = img.Lacks[i]
+			}
+			if img.Cluster {
+				next += ", or yurtadm apply if the Clusterfile names it"
+			}
+			cause := fmt.Sprintf("blob %s of the image %s is damaged or missing in the image store", blob, img.Name)
+			if len(img.Lacks) > 1 {
+				cause += fmt.Sprintf(", with %d more", len(img.Lacks)-1)
+			}
+			add("Image "+img.Name, cause, i < 0, next)
+		}
+	}
+	return found
+}

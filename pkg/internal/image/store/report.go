@@ -1,0 +1,49 @@
+package store
+
+import (
+	"encoding/json"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// ReportFormat is the version of Report.
+const ReportFormat = 1
+
+// Report is the result of checking one control plane's store.
+type Report struct {
+	Format int `json:"format"`
+	// Intact are the blobs that match their digests.
+	Intact []v1.Hash `json:"intact"`
+	// IndexFault is "missing" or "damaged" if the index is. Then Incomplete is empty.
+	IndexFault string            `json:"indexFault,omitempty"`
+	Incomplete []IncompleteImage `json:"incomplete,omitempty"`
+}
+
+// IncompleteImage is an image of the index with blobs that are damaged or missing.
+type IncompleteImage struct {
+	Name string        `json:"name"`
+	Root v1.Descriptor `json:"root"`
+	// Cluster is set for a cluster image, which includes its container images.
+	Cluster bool `json:"cluster,omitempty"`
+	// Lacks has only the manifest if that is among them, as the rest is then unknown.
+	Lacks []v1.Hash `json:"lacks"`
+}
+
+// Has reports whether the store holds a blob intact.
+func (r *Report) Has(digest v1.Hash) bool { return slices.Contains(r.Intact, digest) }
+
+// IndexIsDamaged reports whether ParseIndex fails for another reason than a newer format.
+func IndexIsDamaged(data []byte) bool {
+	var header struct {
+		Annotations map[string]string `json:"annotations"`
+	}
+	if json.Unmarshal(data, &header) != nil {
+		return true
+	}
+	if version, err := json.Number(header.Annotations[versionKey]).Int64(); err == nil && version > 0 && header.Annotations[versionKey] != formatVersion {
+		return false
+	}
+	_, err := ParseIndex(data)
+	return err != nil
+}

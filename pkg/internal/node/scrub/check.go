@@ -1,0 +1,92 @@
+package scrub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+)
+
+// Check says what the store in dir holds and lacks at this moment. It changes nothing.
+func Check(ctx context.Context, dir string) (store.Report, error) {
+	report := store.Report{Format: store.ReportFormat}
+	// The index comes first, as a writer puts its blobs in place before it.
+	var index store.Index
+	data, err := os.ReadFile(store.IndexPath(dir))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		report.IndexFault, err = "missing", nil
+	case isDiskFault(err), err == nil && store.IndexIsDamaged(data):
+		report.IndexFault, err = "damaged", nil
+	case err == nil:
+		index, err = store.ParseIndex(data)
+	}
+	if err != nil {
+		return report, err
+	}
+	intact, _, err := survey(ctx, dir, loadStamps(dir))
+	if err != nil {
+		return report, err
+	}
+	report.Intact = slices.Collect(maps.Keys(intact))
+
+	var images []store.IncompleteImage
+	for _, cluster := range index.Clusters {
+		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, Cluster: true})
+	}
+	for _, added := range index.Added {
+		alone := store.Index{Added: []image.Container{added}}
+		for _, root := range alone.Roots() {
+			images = append(images, store.IncompleteImage{Name: added.Name, Root: root})
+		}
+	}
+	for _, img := range images {
+		if img.Lacks, err = lacking(ctx, intactBlobs{image.Dir(dir), intact}, img.Root); err != nil {
+			return report, fmt.Errorf("image %s: %w", img.Name, err)
+		}
+		if len(img.Lacks) > 0 {
+			report.Incomplete = append(report.Incomplete, img)
+		}
+	}
+	return report, nil
+}
+
+func lacking(ctx context.Context, blobs intactBlobs, root v1.Descriptor) (lacks []v1.Hash, err error) {
+	reached, err := image.Walk(ctx, blobs, root)
+	if manifest, ok := errors.AsType[notIntactError](err); ok {
+		return []v1.Hash{manifest.digest}, nil
+	}
+	for _, blob := range reached {
+		if _, intact := blobs.intact[blob.Digest]; !intact {
+			lacks = append(lacks, blob.Digest)
+		}
+	}
+	return lacks, err
+}
+
+// intactBlobs is a store without its damaged blobs.
+type intactBlobs struct {
+	dir    image.Dir
+	intact stamps
+}
+
+// Open implements image.Blobs.
+func (b intactBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if _, intact := b.intact[digest]; !intact {
+		return nil, notIntactError{digest}
+	}
+	return b.dir.Open(ctx, digest)
+}
+
+type notIntactError struct{ digest v1.Hash }
+
+func (notIntactError) Error() string { return "damaged or missing" }
