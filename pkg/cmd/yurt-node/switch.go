@@ -1,20 +1,37 @@
 package yurtnode
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/serve"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func newSwitch() *cobra.Command {
 	return &cobra.Command{
 		Use:   "switch",
-		Short: "Move this host to the release that was staged, and back if that is not healthy",
+		Short: "Move this host to the release that was staged, and back if that is not healthy or cuts the host off",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switcher := releases.Switcher{Store: releases.New("/", logger(cmd)), Host: releases.Systemd{}, Settle: 10 * time.Second, Patience: 3 * time.Minute}
+			store, host := releases.New("/", logger(cmd)), serve.DefaultHost()
+			// Settings that cannot be read fail the trial, and must not keep the host from going back.
+			settings, _ := store.Settings()
+			api := releases.API{
+				URL: fmt.Sprintf("https://127.0.0.1:%d", host.BalancerPort), Node: settings.Name,
+				Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet},
+			}
+			if settings.ControlPlane {
+				api.OwnURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)
+			}
+			switcher := releases.Switcher{
+				Store: store, Host: releases.Systemd{}, Cluster: api,
+				Settle: 10 * time.Second, Patience: 3 * time.Minute, Reconnect: time.Minute, Retry: time.Minute,
+			}
 			return switcher.Run(cmd.Context())
 		},
 	}

@@ -17,10 +17,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/imagestore"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -32,8 +30,7 @@ type change struct {
 	session          *session.Session
 	membership       *plan.Membership
 	current, desired *state.Desired
-	// fresh are the images that the store may lack.
-	fresh []*source.Cluster
+	images           *imageLoader
 	// hosts has what answered at each address of the file and the record. Of those, planes are the
 	// control planes that have the cluster's data, and staying those among them that remain.
 	hosts           map[string]*session.Host
@@ -109,7 +106,7 @@ func (c *change) observe(ctx context.Context, asked *clusterfile.Cluster) (*stat
 	if c.current, c.desired, err = images.load(ctx, c.membership.Current, c.membership.Desired); err != nil {
 		return nil, err
 	}
-	c.fresh = images.fresh
+	c.images = images
 	return file, c.admit(ctx, observed)
 }
 
@@ -202,17 +199,8 @@ func (c *change) planImages(ctx context.Context) error {
 	if to.ImageKey != from.ImageKey {
 		c.plan.Summary.Add("", "trust the image key from now on")
 	}
-	if len(c.fresh) > 0 {
-		delivery, err := imagestore.PlanDelivery(ctx, c.planes, imagestore.ClusterImages(c.fresh...))
-		if err != nil {
-			return err
-		}
-		fill := delivery.FillStore(c.planes)
-		pending := steps.Due(ctx, []*steps.Step{fill})
-		for _, h := range c.planes {
-			c.plan.Summary.Add(h.Address, pending[h]...)
-		}
-		c.plan.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, s, fill) })
+	if err := c.images.planStore(ctx, c.plan, c.planes); err != nil {
+		return err
 	}
 	if c.upgrading() && from.Upgrading == nil {
 		c.plan.Summary.Add("", "first back it up on the control planes")

@@ -65,12 +65,9 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 
 // backupSource returns a backup that lists the store's images, and has none of their blobs.
 func backupSource(ctx context.Context, s *session.Session, planes []*session.Host) (source backup.Source, index store.Index, err error) {
-	var indexes []store.Index
-	for _, h := range planes {
-		own, err := imagestore.ReadIndexes(ctx, []*session.Host{h})
-		if indexes = append(indexes, own...); err != nil {
-			s.Out.Warn(failure.FirstLine(err)) // etcd is backed up whatever the state of the image store.
-		}
+	indexes, err := imagestore.ReadIndexes(ctx, planes)
+	if err != nil {
+		return source, index, err
 	}
 	index = store.Newest(indexes...)
 	contents := backup.Contents{Info: backup.Info{Cluster: s.Stored.Spec.Name, Kubernetes: s.Stored.Image.Kubernetes}}

@@ -128,11 +128,7 @@ func (r *restore) planDelivery(ctx context.Context, has func(v1.Hash) bool) erro
 	for _, name := range dropped {
 		r.notes = append(r.notes, "the image "+name+" is neither in the backup nor whole on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
-	available, err := index.Marshal()
-	if err != nil {
-		return err
-	}
 	own := &source.Cluster{Image: r.desired.Image, Blobs: r.desired.Blobs}
-	r.delivery, err = imagestore.PlanDelivery(ctx, r.planes, imagestore.FromIndex(available, r.desired.Blobs), imagestore.ClusterImages(own))
+	r.delivery, err = imagestore.PlanDelivery(ctx, r.planes, imagestore.FromIndex(index, r.desired.Blobs), imagestore.ClusterImages(own))
 	return err
 }

@@ -47,7 +47,7 @@ func (o *observed) status() *Status {
 // findings runs every check. Causes come before their effects, and problems before warnings.
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
-		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkMissing(),
+		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkStores(), o.checkMissing(),
 		o.checkNodes(), o.checkKubelets(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkPods(), o.checkClaims(),
 		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
 	)

@@ -41,6 +41,7 @@ type observed struct {
 	missing kube.Objects
 
 	hosts        []observedHost
+	stores       []observedStore
 	apiServers   []ControlPlaneStatus
 	etcdMembers  []EtcdMemberStatus
 	databases    map[string]etcd.Database
@@ -77,6 +78,7 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 			planes := session.ControlPlanes(hosts)
 			wg.Go(func() { o.askEtcd(ctx, planes) })
 			wg.Go(func() { o.observeHosts(ctx, s, hosts) })
+			wg.Go(func() { o.observeStores(ctx, s.Installed(planes)) })
 			if apiAnswers {
 				o.try("the objects of the cluster's image", o.findMissing(ctx, s, s.Installed(planes)))
 			}

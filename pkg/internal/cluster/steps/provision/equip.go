@@ -23,6 +23,9 @@ import (
 
 // ApplyOptions settles what a host is to be. One that has been set up stays what it is.
 func ApplyOptions(ctx context.Context, o state.NodeOptions, h *session.Host, cloudPool bool) error {
+	if err := inspectRuntime(ctx, h, o.CRISocket); err != nil {
+		return err
+	}
 	if h.Want.KeepPlugins = o.KeepPlugins; h.Has.Config != nil {
 		if o.Name != "" && o.Name != h.Name() || o.Type != "" && o.Type != h.Type() {
 			return failure.Refuse(fmt.Sprintf("%s is set up as the %s node %s", h.Address, h.Type(), h.Name()), "to make it another, run yurtadm reset first")
