@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -42,8 +44,8 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		d.Log.Warn("cannot start from the saved nodes", "cause", err)
 	}
 	var (
-		up, fresh bool // fresh says that the nodes are from the API
-		ruled     Node // whom the rules were last written for
+		up, fresh bool   // fresh says that the nodes are from the API
+		ruled     []Node // whom the rules were last written for: this node, and then its peers
 		retry     <-chan time.Time
 	)
 	if _, known := nodes[d.NodeName]; known {
@@ -57,21 +59,25 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			fresh = true
 		case <-retry:
 		case <-resync:
-			ruled = Node{}
+			ruled = nil
 		}
 		self, known := nodes[d.NodeName]
 		if !known {
 			d.Log.Info("waiting for the API to show this node with an IPv4 InternalIP and podCIDR", "node", d.NodeName)
 			continue
 		}
+		peers := d.peersOf(self, nodes)
 		err := d.locked(func() error {
-			if self != ruled {
-				if err := d.ensureRules(ctx, nft, self); err != nil {
+			if site := append([]Node{self}, peers...); !slices.Equal(site, ruled) {
+				if err := d.ensureRules(ctx, nft, self, peers); err != nil {
 					return fmt.Errorf("write the nftables table %s: %w", Table, err)
 				}
-				ruled = self
+				if err := forgetStrangers(site); err != nil {
+					d.Log.Warn("cannot end the VXLAN flows of hosts that are no peers", "cause", err)
+				}
+				ruled = site
 			}
-			if err := d.apply(self, nodes); err != nil || !fresh {
+			if err := d.apply(self, peers); err != nil || !fresh {
 				return err
 			}
 			return saveNodes(d.StateDir, nodes)
@@ -98,7 +104,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	}
 }
 
-func (d Daemon) apply(self Node, nodes Nodes) error {
+func (d Daemon) apply(self Node, peers []Node) error {
 	if !d.inPodSubnet(self) {
 		return fmt.Errorf("the node's podCIDR %s is outside the pod range %s: check the ConfigMap yurtadm-network", self.PodCIDR, d.PodSubnet)
 	}
@@ -106,17 +112,21 @@ func (d Daemon) apply(self Node, nodes Nodes) error {
 	if err != nil {
 		return fmt.Errorf("link %s: %w", Device, err)
 	}
-	var peers []Node
-	for _, node := range nodes {
-		// A Node with this host's address is an earlier name of it.
-		if node.Address != self.Address && d.inPodSubnet(node) && !node.PodCIDR.Overlaps(self.PodCIDR) {
-			peers = append(peers, node)
-		}
-	}
 	if err := d.ensurePeers(link, self, peers); err != nil {
 		return fmt.Errorf("link %s: %w", Device, err)
 	}
 	return WriteState(d.StateDir, self.PodCIDR, link.Attrs().MTU)
+}
+
+// peersOf returns the nodes that self exchanges pods' packets with, in a fixed order.
+func (d Daemon) peersOf(self Node, nodes Nodes) (peers []Node) {
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		// A Node with this host's address is an earlier name of it.
+		if node := nodes[name]; node.Address != self.Address && d.inPodSubnet(node) && !node.PodCIDR.Overlaps(self.PodCIDR) {
+			peers = append(peers, node)
+		}
+	}
+	return peers
 }
 
 func (d Daemon) inPodSubnet(node Node) bool {
