@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,7 +54,11 @@ func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, address
 	if len(addresses) > 0 {
 		signer, use = certificatesv1.KubeletServingSignerName, certificatesv1.UsageServerAuth
 	}
-	text, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, nil, addresses)
+	var names []string
+	if slices.ContainsFunc(addresses, net.IP.IsLoopback) { // as yurthub asks
+		names = []string{"kubernetes.default"}
+	}
+	text, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, names, addresses)
 	s.must(err)
 	request.Spec = certificatesv1.CertificateSigningRequestSpec{Request: text, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use}}
 	s.must(as.Create(s.Context(), request))
@@ -145,17 +150,56 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		require.ErrorContains(t, kubelet.Status().Patch(ctx, node, patch), "a node may not set", change)
 	}
 
-	early := s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"), net.ParseIP("10.96.0.1"))
+	early := s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))
 	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not serve at 10.96.0.10")
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"}]}}`))))
 	require.Contains(t, s.answer(early), issued)
 
+	hub := s.ask(kubelet, name, key, net.ParseIP("10.96.0.1"), net.ParseIP("127.0.0.1"))
+	s.await("yurthub's request to be approved", func() error {
+		if s.must(read(s, hub)); len(hub.Status.Conditions) == 0 {
+			return errors.New("it is pending")
+		}
+		return nil
+	})
+	require.Equal(t, certificatesv1.CertificateApproved, hub.Status.Conditions[0].Type)
+	chain, err := cert.ParseCertsPEM(hub.Status.Certificate)
+	s.must(err)
+	require.Equal(t, "untrusted.yurtadm.internal", chain[0].Issuer.CommonName)
+	require.True(t, key.PublicKey.Equal(chain[0].PublicKey))
+
+	// The site's other node has an address, and this one claims it too.
+	neighbour := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "join-c", Labels: pool.Spec.Labels},
+		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.8"}}},
+	}
+	s.create(neighbour)
+	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType,
+		[]byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"},{"type":"InternalIP","address":"192.0.2.8"}]}}`))))
+	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
+	claimed := s.ask(kubelet, name, key, net.ParseIP("192.0.2.8"))
+	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
+	s.must(read(s, claimed))
+	require.Empty(t, claimed.Status.Conditions)
+	s.must(cluster.Delete(ctx, neighbour))
+	require.Contains(t, s.answer(claimed), issued)
+
 	pod := s.boundPod(name)
-	successor := s.answer(s.ask(s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), name, s.newKey()))
+	replacing, newKey := s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), s.newKey()
+	successor := s.answer(s.ask(replacing, name, newKey))
+	require.Contains(t, s.answer(s.ask(replacing, name, s.newKey())), "has already replaced")
 	require.True(t, apierrors.IsNotFound(read(s, pod)))
 	s.await("only the successor to be allowed", func() error {
 		if s.must(kubelet.Get(ctx, client.ObjectKeyFromObject(removed), removed)); removed.Data[name] != successor {
 			return fmt.Errorf("%q is not %q", removed.Data[name], successor)
+		}
+		return nil
+	})
+
+	retried := s.answer(s.ask(replacing, name, newKey))
+	s.await("the successor's second try to be allowed", func() error {
+		if s.must(read(s, removed)); removed.Data[name] != successor+" "+retried {
+			return fmt.Errorf("%q lacks %q", removed.Data[name], retried)
 		}
 		return nil
 	})

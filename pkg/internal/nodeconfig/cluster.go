@@ -17,6 +17,9 @@ const (
 	RemovedConfigMap = "yurtadm-removed-nodes"
 	// FormatAnnotation on RemovedConfigMap is APIVersion.
 	FormatAnnotation = "yurtadm.io/format"
+	// UsedTokenPrefix and the id of a replacement token name an annotation of RemovedConfigMap. Its
+	// value is the KeyAnnotation of the one machine that the token admits.
+	UsedTokenPrefix = "token.yurtadm.io/"
 )
 
 // ClusterKind is the kind of a Cluster.
@@ -32,6 +35,8 @@ type Cluster struct {
 	ServiceSubnet netip.Prefix `json:"serviceSubnet"`
 	// NodeCapacity is how many nodes the pod range holds.
 	NodeCapacity int `json:"nodeCapacity"`
+	// APIServerNames are the further names and addresses in the API servers' certificates.
+	APIServerNames []string `json:"apiServerNames,omitempty"`
 	// HostAliases are lines for /etc/hosts.
 	HostAliases []string `json:"hostAliases,omitempty"`
 }

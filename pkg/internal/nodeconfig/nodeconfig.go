@@ -17,6 +17,9 @@ const (
 	TunnelServerPort = 8091  // control planes, loopback: where konnectivity-server takes agents
 	HubPort          = 10261 // edge nodes, loopback: yurthub's way to the API, as the node
 	HubHealthPort    = 10267 // edge nodes, loopback
+
+	HubSecurePort      = 10268 // edge nodes, loopback: unused, but yurthub cannot turn it off
+	HubMultiplexerPort = 10269 // the same
 )
 
 // Links on a host.
@@ -38,6 +41,10 @@ const (
 	// KeepPluginsFile asks the CNI daemon not to replace the plugins that the host already has.
 	KeepPluginsFile = NetworkDir + "/keep-plugins"
 
+	// HubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.
+	HubHostsFile    = "/etc/yurtadm/yurthub-hosts"
+	TunnelHostsFile = "/etc/yurtadm/tunnel-hosts"
+
 	CACert        = "/etc/kubernetes/pki/ca.crt"
 	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store serves with it too
 	APIServerKey  = "/etc/kubernetes/pki/apiserver.key"
@@ -55,6 +62,9 @@ const RecordSecret = "yurtadm-cluster"
 // ServerName is in every control plane's certificate and in no node's. Clients check this name and
 // not the address, which may be a forwarded one.
 const ServerName = "control-plane.yurtadm.internal"
+
+// ServerHostsLine leads ServerName to the host's own yurt-node, for programs that check the name they dial.
+const ServerHostsLine = "127.0.0.1 " + ServerName
 
 // AuthorizePath is where a control plane's yurt-node answers its API server's SubjectAccessReviews,
 // on StorePort.

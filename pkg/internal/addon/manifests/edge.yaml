@@ -10,6 +10,9 @@ rules:
   resources: [signers]
   resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
   verbs: [approve]
+# It issues yurthub's serving certificates itself, so that the cluster's CA does not.
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/status], verbs: [update]}
+- {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [sign]}
 - {apiGroups: [apps.openyurt.io], resources: [nodepools], verbs: [get]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch]}
 # Pods are patched to outlast their node's silence, and deleted only when their node is replaced.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	tokenapi "k8s.io/cluster-bootstrap/token/api"
 	tokenutil "k8s.io/cluster-bootstrap/token/util"
 	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
@@ -90,6 +92,12 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 		return nil, err
 	}
 
+	if replaces != "" {
+		if err := forgetExpired(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+
 	text, err := tokenutil.GenerateBootstrapToken()
 	if err != nil {
 		return nil, err
@@ -107,6 +115,29 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 		return nil, err
 	}
 	return &Invitation{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
+}
+
+// forgetExpired drops the controller's notes of which key a token has admitted, once that token is gone.
+func forgetExpired(ctx context.Context, s *session.Session) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		list := render.RevokedNodes()
+		if err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		tokens, err := List(ctx, s)
+		if err != nil {
+			return err
+		}
+		notes := len(list.Annotations)
+		maps.DeleteFunc(list.Annotations, func(key, _ string) bool {
+			id, isNote := strings.CutPrefix(key, nodeconfig.UsedTokenPrefix)
+			return isNote && !slices.ContainsFunc(tokens, func(token Token) bool { return token.ID == id })
+		})
+		if len(list.Annotations) == notes {
+			return nil
+		}
+		return s.API.Update(ctx, list)
+	})
 }
 
 func describeToken(token *bootstraptoken.BootstrapToken) Token {

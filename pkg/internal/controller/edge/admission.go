@@ -2,8 +2,10 @@ package edge
 
 import (
 	"crypto/sha256"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -28,6 +30,7 @@ const (
 type applicant struct {
 	name, key, arch, nodeType string
 	grant                     nodeconfig.Grant
+	tokenAnnotation           string
 }
 
 func applicantOf(csr *request) (applicant, error) {
@@ -39,6 +42,7 @@ func applicantOf(csr *request) (applicant, error) {
 	a := applicant{
 		name: name, key: fmt.Sprintf("%x", sha256.Sum256(asked.RawSubjectPublicKeyInfo)), grant: csr.Spec.Groups,
 		arch: csr.Annotations[nodeconfig.ArchAnnotation], nodeType: csr.Annotations[nodeconfig.NodeTypeAnnotation],
+		tokenAnnotation: usedTokenAnnotation(csr),
 	}
 	switch replaces := a.grant.Replaces(); {
 	case len(asked.DNSNames)+len(asked.IPAddresses) > 0:
@@ -58,9 +62,21 @@ func applicantOf(csr *request) (applicant, error) {
 	return a, nil
 }
 
-// namesAPIServer reports whether a serving certificate for this name could pass for the API server's.
-func namesAPIServer(name string) bool {
-	return slices.Contains([]string{"kubernetes", "localhost", nodeconfig.ServerName}, name) || strings.HasPrefix(name, "kubernetes.default")
+// namesAPIServer reports whether a serving certificate for this name or address could pass for the API server's.
+func namesAPIServer(cluster nodeconfig.Cluster, host string) bool {
+	known := append([]string{"kubernetes", "localhost", nodeconfig.ServerName}, cluster.APIServerNames...)
+	for _, endpoint := range cluster.ControlPlanes {
+		known = append(known, endpoint.Host)
+	}
+	var server x509.Certificate
+	for _, name := range known {
+		if ip := net.ParseIP(name); ip != nil {
+			server.IPAddresses = append(server.IPAddresses, ip)
+		} else {
+			server.DNSNames = append(server.DNSNames, name)
+		}
+	}
+	return server.VerifyHostname(host) == nil || strings.HasPrefix(host, "kubernetes.default")
 }
 
 // situation is what the cluster holds that bears on an applicant.
@@ -70,6 +86,8 @@ type situation struct {
 	pool   *openyurt.NodePool
 	holder *corev1.Node
 	nodes  int
+	// tokenKey is the key that the applicant's token has admitted as a replacement, if any.
+	tokenKey string
 }
 
 // admission is the way in which an applicant comes by its name.
@@ -88,11 +106,13 @@ func (a applicant) admit(s situation) (admission, error) {
 	switch {
 	case s.cluster.PodSubnet.Contains(address), s.cluster.ServiceSubnet.Contains(address), strings.HasSuffix(a.name, ".svc"):
 		return 0, fmt.Errorf("the name %s could be taken for a pod or a Service; pass another --node-name", a.name)
-	case namesAPIServer(a.name):
-		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
 	case s.holder != nil && metav1.HasLabel(s.holder.ObjectMeta, controlPlaneLabel),
 		slices.ContainsFunc(s.cluster.ControlPlanes, func(e nodeconfig.Endpoint) bool { return e.Host == a.name }):
 		return 0, fmt.Errorf("the name %s is in use by a control plane, which no token can replace; pass another --node-name", a.name)
+	case namesAPIServer(s.cluster, a.name):
+		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
+	case a.grant.Replaces() != "" && s.tokenKey != "" && s.tokenKey != a.key:
+		return 0, fmt.Errorf("the token has already replaced the node %s with another machine; make a new one with `yurtadm token create --replace %[1]s`", a.name)
 	case s.pool == nil:
 		return 0, fmt.Errorf("the token's pool %s does not exist; create the pool, or use a token of one that `kubectl get nodepools` lists", a.grant.Pool())
 	case a.nodeType == edgeType && s.pool.Spec.Type == openyurt.Cloud:

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -25,7 +26,7 @@ func issuedToNode(csr *request) bool {
 }
 
 func (a api) recordCredential(ctx context.Context, csr *request) (reconcile.Result, error) {
-	return reconcile.Result{}, a.editRemoved(ctx, func(removed nodeconfig.Removed) { allowIssued(removed, csr) })
+	return reconcile.Result{}, a.editRemoved(ctx, func(list *corev1.ConfigMap) { allowIssued(list.Data, csr) })
 }
 
 // allowIssued lets a listed name use a certificate that its holder got by joining or by renewing.
@@ -50,7 +51,7 @@ func allowIssued(removed nodeconfig.Removed, csr *request) {
 	removed.Allow(name, nodeconfig.CredentialID(chain[0].Raw))
 }
 
-func (a api) editRemoved(ctx context.Context, edit func(nodeconfig.Removed)) error {
+func (a api) editRemoved(ctx context.Context, edit func(list *corev1.ConfigMap)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		configMap, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
 		if err != nil {
@@ -59,13 +60,13 @@ func (a api) editRemoved(ctx context.Context, edit func(nodeconfig.Removed)) err
 		if format, set := configMap.Annotations[nodeconfig.FormatAnnotation]; set && format != nodeconfig.APIVersion {
 			return fmt.Errorf("the ConfigMap kube-system/%s has the format %q, not %s; upgrade the controller", configMap.Name, format, nodeconfig.APIVersion)
 		}
-		removed := map[string]string{}
-		maps.Copy(removed, configMap.Data)
-		edit(removed)
-		if maps.Equal(removed, configMap.Data) {
+		edited := configMap.DeepCopy()
+		if edited.Data == nil {
+			edited.Data = nodeconfig.Removed{}
+		}
+		if edit(edited); maps.Equal(edited.Data, configMap.Data) && maps.Equal(edited.Annotations, configMap.Annotations) {
 			return nil
 		}
-		configMap.Data = removed
-		return a.Update(ctx, configMap)
+		return a.Update(ctx, edited)
 	})
 }

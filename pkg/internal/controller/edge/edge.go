@@ -30,7 +30,7 @@ func Setup(mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	api := api{live}
+	api := api{Client: live, cache: mgr.GetClient()}
 	requests := func(name string, workers int, wanted func(*request) bool, do func(context.Context, *request) (reconcile.Result, error)) error {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(options(workers)).
 			For(&request{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return wanted(o.(*request)) }))).
@@ -72,8 +72,12 @@ func options(workers int) controller.Options {
 	}
 }
 
-// api reads nothing from a cache, which could admit a node on what held before a removal.
-type api struct{ client.Client }
+// api reads from the API itself, as a cache could admit a node on what held before a removal.
+type api struct {
+	client.Client
+	// cache is for looking at all nodes, which is too much to fetch for each request.
+	cache client.Reader
+}
 
 func (a api) configMap(ctx context.Context, name string) (*corev1.ConfigMap, error) {
 	var configMap corev1.ConfigMap

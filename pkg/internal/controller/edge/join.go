@@ -41,7 +41,10 @@ func (a api) join(ctx context.Context, csr *request) (done reconcile.Result, err
 			return done, err
 		}
 	}
-	if err := a.editRemoved(ctx, func(removed nodeconfig.Removed) { removed.Allow(who.name, ticket(csr)) }); err != nil {
+	if err := a.editRemoved(ctx, func(list *corev1.ConfigMap) {
+		who.useToken(list)
+		nodeconfig.Removed(list.Data).Allow(who.name, ticket(csr))
+	}); err != nil {
 		return done, err
 	}
 	return done, a.approve(ctx, csr, fmt.Sprintf("%s joins the pool %s", who.name, s.pool.Name))
@@ -57,6 +60,11 @@ func (a api) survey(ctx context.Context, who applicant) (s situation, err error)
 	if s.holder, err = find[corev1.Node](ctx, a, who.name); err != nil {
 		return s, err
 	}
+	removed, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
+	if err != nil {
+		return s, err
+	}
+	s.tokenKey = removed.Annotations[who.tokenAnnotation]
 	var nodes metav1.PartialObjectMetadataList
 	nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 	err = a.List(ctx, &nodes, client.Limit(1))
@@ -84,9 +92,10 @@ func (a api) handOver(ctx context.Context, who applicant, how admission, s situa
 			return err
 		}
 	}
-	if err := a.editRemoved(ctx, func(removed nodeconfig.Removed) {
-		if _, listed := removed[who.name]; listed || how == asReplacement {
-			removed[who.name] = ""
+	if err := a.editRemoved(ctx, func(list *corev1.ConfigMap) {
+		who.useToken(list)
+		if _, listed := list.Data[who.name]; listed || how == asReplacement {
+			list.Data[who.name] = ""
 		}
 	}); err != nil {
 		return err

@@ -11,15 +11,19 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/hubcert"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // statusPatience is how long a request may be ahead of its node's status. A kubelet asks again after a denial.
 const statusPatience = 5 * time.Minute
 
-// errNotShown marks a refusal that the node's next status may lift.
+// errNotShown marks a refusal that a node's next status may lift.
 var errNotShown = errors.New("the cluster does not show")
 
 func awaitsServing(csr *request) bool {
@@ -39,7 +43,14 @@ func (a api) approveServing(ctx context.Context, csr *request) (done reconcile.R
 	if err != nil {
 		return done, err
 	}
-	err = mayServe(node, asked, cluster.ServiceSubnet)
+	if node != nil && atEdge(node) && slices.Contains(asked.DNSNames, "kubernetes.default") {
+		return done, a.serveYurthub(ctx, csr, asked)
+	}
+	var all corev1.NodeList
+	if err := a.cache.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		return done, err
+	}
+	err = mayServe(node, asked, cluster, all.Items)
 	if age := time.Since(csr.CreationTimestamp.Time); errors.Is(err, errNotShown) && age < statusPatience {
 		return reconcile.Result{RequeueAfter: max(200*time.Millisecond, age/10)}, nil
 	}
@@ -47,6 +58,21 @@ func (a api) approveServing(ctx context.Context, csr *request) (done reconcile.R
 		return done, a.deny(ctx, csr, err)
 	}
 	return done, a.approve(ctx, csr, "the names and addresses are those of "+name)
+}
+
+// serveYurthub issues the certificate before it approves the request. Kubernetes' signer, which would
+// use the cluster's CA, passes over a request that has one.
+func (a api) serveYurthub(ctx context.Context, csr *request, asked *x509.CertificateRequest) (err error) {
+	if len(csr.Status.Certificate) == 0 {
+		names := hubcert.Names{Subject: asked.Subject, DNSNames: asked.DNSNames, IPAddresses: asked.IPAddresses}
+		if csr.Status.Certificate, err = hubcert.Issue(names, asked.PublicKey); err != nil {
+			return a.deny(ctx, csr, fmt.Errorf("the certificate request is malformed: %w", err))
+		}
+		if err := a.Status().Update(ctx, csr); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+	}
+	return a.approve(ctx, csr, "yurthub asks for the API server's names, so its certificate is not from the cluster's CA")
 }
 
 func servingRequest(csr *request) (*x509.CertificateRequest, string, error) {
@@ -62,37 +88,52 @@ func servingRequest(csr *request) (*x509.CertificateRequest, string, error) {
 	return asked, name, nil
 }
 
-// mayServe says why a node, which is nil before it registers, may not have a serving certificate.
-func mayServe(node *corev1.Node, asked *x509.CertificateRequest, services netip.Prefix) error {
+// mayServe says why a node, which is nil before it registers, may not have a serving certificate from
+// the cluster's CA. A node writes its own status, so the addresses there prove nothing by themselves.
+func mayServe(node *corev1.Node, asked *x509.CertificateRequest, cluster nodeconfig.Cluster, all []corev1.Node) error {
 	if node == nil {
 		return fmt.Errorf("%w this node; see why its kubelet has not registered", errNotShown)
 	}
-	var names, addresses []string
-	if !namesAPIServer(node.Name) {
-		names = append(names, node.Name)
-	}
-	if atEdge(node) {
-		// yurthub stands in for the API server before the node's own pods.
-		names = append(names, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local")
-		addresses = append(addresses, services.Masked().Addr().Next().String(), "127.0.0.1", "169.254.2.1")
+	// A control plane holds the CA's key, so there is nobody to protect from it. No other node may lock it out.
+	trusted := metav1.HasLabel(node.ObjectMeta, controlPlaneLabel)
+	taken := func(host string) error {
+		if !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) { // yurtadm labels a control plane after its kubelet has registered.
+			return fmt.Errorf("%w the node %s as a control plane, and %s stands for the API server; run `yurtadm apply`", errNotShown, node.Name, host)
+		}
+		return fmt.Errorf("the node %s may not serve as %s, which stands for the API server; give the node another name or address", node.Name, host)
 	}
 	for _, name := range asked.DNSNames {
-		if !slices.Contains(names, name) {
-			return fmt.Errorf("the node %s may not serve as %.300q, only as %q", node.Name, name, names)
+		switch {
+		case name != node.Name:
+			return fmt.Errorf("the node %s may not serve as %.300q, only by its own name", node.Name, name)
+		case !trusted && namesAPIServer(cluster, name):
+			return taken(name)
 		}
 	}
 	var notShown error
 	for _, ip := range asked.IPAddresses {
 		address, _ := netip.AddrFromSlice(ip)
-		switch address = address.Unmap(); {
-		case slices.Contains(addresses, address.String()):
-		case !address.IsGlobalUnicast() || services.Contains(address):
-			return fmt.Errorf("the node %s may not serve at %s: no loopback, link-local, multicast or Service address is a node's own", node.Name, address)
+		address = address.Unmap()
+		rival := slices.IndexFunc(all, func(other corev1.Node) bool { return sharesNetwork(node, &other) && shows(&other, address) })
+		switch {
+		case !address.IsGlobalUnicast() || cluster.ServiceSubnet.Contains(address) || cluster.PodSubnet.Contains(address):
+			return fmt.Errorf("the node %s may not serve at %s: no loopback, link-local, multicast, pod or Service address is a node's own", node.Name, address)
+		case !trusted && namesAPIServer(cluster, address.String()):
+			return taken(address.String())
 		case !shows(node, address):
 			notShown = fmt.Errorf("%w %s among the addresses of the node %s; check its kubelet's --node-ip", errNotShown, address, node.Name)
+		case !trusted && rival >= 0:
+			notShown = fmt.Errorf("%w %s as the address of %s alone, since the node %s has it too; if that one is gone, run `yurtadm node remove %[4]s`",
+				errNotShown, address, node.Name, all[rival].Name)
 		}
 	}
 	return notShown
+}
+
+// sharesNetwork reports whether one address cannot be both nodes'. Two sites may use the same addresses.
+func sharesNetwork(node, other *corev1.Node) bool {
+	return other.Name != node.Name &&
+		(other.Labels[nodeconfig.SiteLabel] == node.Labels[nodeconfig.SiteLabel] || metav1.HasLabel(other.ObjectMeta, controlPlaneLabel))
 }
 
 func shows(node *corev1.Node, address netip.Addr) bool {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -32,14 +31,21 @@ func TestOnlyANodeItselfAsksForItsServingCertificate(t *testing.T) {
 
 func TestWhatANodeMayServeAs(t *testing.T) {
 	const yes, no, later = "approve", "deny", "wait"
-	services := netip.MustParsePrefix("10.96.0.0/16")
-	for hosts, want := range map[string]struct{ edge, cloud string }{
-		"till 192.168.1.5 fd00::5": {yes, yes},
-		"kubernetes kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 169.254.2.1 127.0.0.1": {yes, no},
-
-		"scale": {no, no}, "control-plane.yurtadm.internal": {no, no}, "192.168.1.6": {later, later}, "192.168.1.6 10.96.0.10": {no, no},
-		"127.0.0.1": {yes, no}, "127.0.0.2": {no, no}, "::1": {no, no}, "169.254.2.2": {no, no}, "10.96.0.10": {no, no}, "0.0.0.0": {no, no},
-	} {
+	cluster := nodeconfig.Cluster{
+		ServiceSubnet: netip.MustParsePrefix("10.96.0.0/16"), PodSubnet: netip.MustParsePrefix("10.244.0.0/16"),
+		ControlPlanes: []nodeconfig.Endpoint{{Host: "10.0.0.1"}}, APIServerNames: []string{"203.0.113.1", "*.api.example.com"},
+	}
+	newNode := func(name, addresses string, labels map[string]string) corev1.Node {
+		node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
+		for shown := range strings.FieldsSeq(addresses) {
+			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Address: shown})
+		}
+		return node
+	}
+	inShop := map[string]string{openyurt.EdgeWorkerLabel: "true", nodeconfig.SiteLabel: "shop"}
+	plane := map[string]string{controlPlaneLabel: ""}
+	others := []corev1.Node{newNode("scale", "192.168.1.7", inShop), newNode("far", "192.168.1.5", nil), newNode("cp", "10.0.0.2", plane)}
+	answer := func(node corev1.Node, hosts string) string {
 		var asked x509.CertificateRequest
 		for host := range strings.FieldsSeq(hosts) {
 			if ip := net.ParseIP(host); ip != nil {
@@ -48,19 +54,30 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 				asked.DNSNames = append(asked.DNSNames, host)
 			}
 		}
-		for edge, want := range map[bool]string{true: want.edge, false: want.cloud} {
-			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "till", Labels: map[string]string{openyurt.EdgeWorkerLabel: strconv.FormatBool(edge)}}}
-			for shown := range strings.FieldsSeq("192.168.1.5 fd00::5 scale 127.0.0.1 127.0.0.2 ::1 169.254.2.2 10.96.0.10 0.0.0.0") {
-				node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Address: shown})
-			}
-			got := yes
-			if err := mayServe(node, &asked, services); errors.Is(err, errNotShown) {
-				got = later
-			} else if err != nil {
-				got = no
-			}
-			require.Equal(t, want, got, "%s, at the edge: %t", hosts, edge)
+		switch err := mayServe(&node, &asked, cluster, append(others, node)); {
+		case errors.Is(err, errNotShown):
+			return later
+		case err != nil:
+			return no
+		}
+		return yes
+	}
+	// The node claims in its status whatever it asks for.
+	for want, requests := range map[string][]string{
+		yes:   {"till 192.168.1.5 fd00::5"},
+		later: {"192.168.1.7", "10.0.0.2"},
+		no: {
+			"scale", nodeconfig.ServerName, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "10.96.0.1", "169.254.2.1", "127.0.0.1",
+			"10.0.0.1", "::ffff:10.0.0.1", "203.0.113.1", "10.244.3.4", "192.168.1.7 10.96.0.10", "127.0.0.2", "::1", "0.0.0.0",
+		},
+	} {
+		for _, hosts := range requests {
+			require.Equal(t, want, answer(newNode("till", hosts, inShop), hosts), hosts)
 		}
 	}
-	require.ErrorIs(t, mayServe(nil, &x509.CertificateRequest{}, services), errNotShown)
+	require.Equal(t, later, answer(newNode("till", "", inShop), "192.168.1.6"))
+	require.Equal(t, no, answer(newNode("eu.api.example.com", "", inShop), "eu.api.example.com"))
+	require.Equal(t, later, answer(newNode("cp1", "10.0.0.1", nil), "cp1 10.0.0.1"), "a control plane that has no labels yet")
+	require.Equal(t, yes, answer(newNode("cp1", "10.0.0.1 192.168.1.5", plane), "cp1 10.0.0.1 192.168.1.5"))
+	require.ErrorIs(t, mayServe(nil, &x509.CertificateRequest{}, cluster, nil), errNotShown)
 }
