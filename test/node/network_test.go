@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -68,8 +69,15 @@ func (h *host) daemon(capabilities string, args ...string) (stop func()) {
 }
 
 // newPod calls the installed plugins as a runtime does, on a host that has neither iptables nor nft.
-func (h *host) newPod() namespace {
+// For a pod with port mappings it has nft.
+func (h *host) newPod(portMappings ...string) namespace {
 	h.t.Helper()
+	tools := h.t.TempDir()
+	if len(portMappings) > 0 {
+		nft, err := exec.LookPath("nft")
+		require.NoError(h.t, err)
+		require.NoError(h.t, os.Symlink(nft, tools+"/nft"))
+	}
 	pod := newNamespace(h.t)
 	data, err := os.ReadFile(filepath.Join(h.dir, "10-yurtadm.conflist"))
 	require.NoError(h.t, err)
@@ -81,9 +89,10 @@ func (h *host) newPod() namespace {
 	var result []byte
 	for _, plugin := range list.Plugins {
 		plugin["cniVersion"], plugin["name"], plugin["prevResult"] = list.CNIVersion, list.Name, result
+		plugin["runtimeConfig"] = fmt.Appendf(nil, `{"portMappings": [%s]}`, strings.Join(portMappings, ","))
 		config, err := json.Marshal(plugin)
 		require.NoError(h.t, err)
-		cmd := h.command("env", "-i", "CNI_COMMAND=ADD", "CNI_IFNAME=eth0", "CNI_CONTAINERID="+pod.pid, "CNI_NETNS="+pod.netPath(), "CNI_PATH="+h.dir,
+		cmd := h.command("env", "-i", "PATH="+tools, "CNI_COMMAND=ADD", "CNI_IFNAME=eth0", "CNI_CONTAINERID="+pod.pid, "CNI_NETNS="+pod.netPath(), "CNI_PATH="+h.dir,
 			"CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=pod"+pod.pid+";K8S_POD_UID="+pod.pid,
 			filepath.Join(h.dir, strings.Trim(string(plugin["type"]), `"`)))
 		cmd.Stdin = bytes.NewReader(config)
@@ -131,6 +140,14 @@ func testPodNetwork(t *testing.T, cluster *api) {
 		return len(out) > 0
 	}
 	require.Eventually(t, routed, patience, tick)
+
+	require.Eventually(t, func() bool { return b.run("ip route show 10.244.1.0/24") != "" }, patience, tick)
+
+	t.Log("VXLAN is taken only from peers, and only with pods' sources.")
+	testVXLANSources(t, a.namespace, router, podA, podB)
+
+	t.Log("A hostPort does not open the host's loopback to pods.")
+	testHostPort(t, a)
 
 	t.Log("Pods see one another's own addresses, and packets of full size pass.")
 	stream, seen := call(podA, "10.244.2.2:7")
@@ -212,9 +229,15 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	moveTo(a, "shop")
 	require.Eventually(t, routed, patience, tick)
 
-	t.Log("A node that leaves is forgotten.")
+	t.Log("A node that leaves is forgotten, and its open flows are judged anew.")
+	flow, err := b.dial("udp", "10.0.1.2:8472")
+	require.NoError(t, err)
+	defer flow.Close()
+	server := podA.listenUDP(":9")
+	require.True(t, arrives(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
 	require.NoError(t, cluster.Delete(t.Context(), b.node))
 	require.Eventually(t, func() bool { return !routed() }, patience, tick)
+	require.False(t, arrives(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
 	require.Empty(t, a.run("bridge fdb show dev yurt-vxlan"))
 	require.Empty(t, a.run("ip -4 neighbour show dev yurt-vxlan nud permanent"))
 }

@@ -43,7 +43,7 @@ func TestDaemons(t *testing.T) {
 		_ = os.RemoveAll(cluster.Dir)
 	})
 	for _, pattern := range []string{
-		root + "/pkg/internal/addon/crds/*_uniteddaemonsets.yaml",
+		root + "/pkg/internal/addon/crds/*.yaml",
 		imageDir + "/manifests/*.yaml",
 	} {
 		for _, object := range readObjects(t, pattern) {
@@ -54,6 +54,7 @@ func TestDaemons(t *testing.T) {
 	t.Run("are valid", func(t *testing.T) { testManifests(t, cluster) })
 	t.Run("join the pods of two nodes", func(t *testing.T) { testPodNetwork(t, api) })
 	t.Run("answer cluster names whatever the host's resolver", func(t *testing.T) { testDNS(t, api) })
+	t.Run("reserve the loopback ports for root", func(t *testing.T) { testLoopbackPorts(t, api) })
 	t.Run("carry konnectivity", func(t *testing.T) { testTunnel(t, api) })
 }
 

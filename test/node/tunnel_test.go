@@ -23,7 +23,7 @@ func testTunnel(t *testing.T, cluster *api) {
 	programs := inCheckout(t, "scripts/build-upstream.sh", "konnectivity")
 	const list = "controlPlanes: [10.0.0.1, 10.0.0.2]"
 	agent := func(ns namespace) *os.Process {
-		return ns.spawn(programs+"/agent", "--proxy-server-port=7449", "--ca-cert="+caFile, "--agent-cert="+kubeletCert, "--agent-key="+kubeletCert,
+		return ns.spawn(programs+"/agent", "--proxy-server-host=control-plane.yurtadm.internal", "--proxy-server-port=7449", "--ca-cert="+caFile, "--agent-cert="+kubeletCert, "--agent-key="+kubeletCert,
 			"--keepalive-time=60s", "--sync-interval=200ms", "--sync-interval-cap=1s")
 	}
 	lan := newNamespace(t)
@@ -33,7 +33,7 @@ func testTunnel(t *testing.T, cluster *api) {
 		lan.run(fmt.Sprintf("ip link add %s master lan up type veth peer eth0 netns %s", name, ns.pid))
 		ns.run(fmt.Sprintf("ip address add 10.0.0.%d/24 dev eth0", n))
 		ns.run("ip link set eth0 up")
-		ns.write("/etc/hosts", "127.0.0.1 "+name+"\n")
+		ns.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal "+name+"\n")
 		ns.serve("127.0.0.1:10250", func(conn net.Conn) {
 			fmt.Fprintln(conn, name)
 			_, _ = io.Copy(conn, conn)
@@ -94,7 +94,7 @@ func testTunnel(t *testing.T, cluster *api) {
 	t.Log("A new agent takes over from one that went silent.")
 	require.NoError(t, first.Signal(syscall.SIGSTOP))
 	reborn := newNode(10, "edge2")
-	reborn.write("/etc/hosts", "127.0.0.1 edge\n")
+	reborn.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal edge\n")
 	cluster.serve(reborn, "edge", list)
 	agent(reborn)
 	await(controlPlanes[0], "edge", "edge2")

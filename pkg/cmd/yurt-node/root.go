@@ -18,7 +18,7 @@ func NewCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	cmd.AddCommand(newServe(), newFetch(), newLink(), newStage(), newSwitch(), newInstall(), newNetwork(), newRelay(), newReady(), newUnplumb())
+	cmd.AddCommand(newServe(), newFetch(), newLink(), newStage(), newSwitch(), newInstall(), newNetwork(), newRelay(), newReady(), newUnplumb(), newFixes())
 	return cmd
 }
 

@@ -15,6 +15,9 @@ func newServe() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)
+			if err := serve.Protect(cmd.Context(), log); err != nil {
+				return err
+			}
 			return serve.Run(cmd.Context(), host, log, func() {
 				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 					log.Warn("cannot tell systemd that yurt-node is ready", "cause", err)

@@ -41,7 +41,13 @@ func newStage() *cobra.Command {
 			}
 			mirror := localMirror()
 			mirror.Wait, mirror.Log = math.MaxInt64, logger(cmd)
-			return releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt)
+			if err := releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt); err != nil {
+				return err
+			}
+			if err := reportFixes(cmd.Context(), r); err != nil {
+				mirror.Log.Warn("cannot report the release's fixes", "cause", err)
+			}
+			return nil
 		},
 	}
 	cmd.Flags().StringVar(&attempt, "attempt", "", "names this request; a release that was refused is tried again only under another ID")

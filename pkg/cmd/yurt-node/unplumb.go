@@ -17,7 +17,7 @@ func newUnplumb() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "unplumb",
-		Short: "Remove the cluster's links and nftables tables, as a step of yurtadm reset",
+		Short: "Remove the cluster's links, nftables tables and tc filter, as a step of yurtadm reset",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var found []netcleanup.Leftover

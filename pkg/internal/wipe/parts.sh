@@ -119,17 +119,20 @@ drop_chains() {
 	} | "${family}tables-restore" --wait --noflush
 }
 their_tables() { lines "$list" | sed -n 's/^table /--keep=/p' | grep -x -- '--keep=[a-z0-9_ ]*' || true; }
+# A host that went back to an earlier yurt-node has the filter of a later one, which its own does not know.
+has_port_filter() { tc filter show dev lo egress pref 7 2>/dev/null | grep -qw yurtadm; }
 network_left() {
 	may_have_pods || return 0
 	each_table name_chains
 	found=$(unplumb --dry-run $(their_tables))
 	# The links show without yurt-node too.
-	{ lines $found; sed -n 's/^ *\(yurt0\|yurt-vxlan\):.*/link \1/p' /proc/net/dev; } | sort -u
+	{ lines $found; sed -n 's/^ *\(yurt0\|yurt-vxlan\):.*/link \1/p' /proc/net/dev; ! has_port_filter || lines 'tc filter on lo'; } | sort -u
 }
 network() {
 	may_have_pods || return 0
 	each_table drop_chains
 	unplumb $(their_tables)
+	! has_port_filter || tc filter delete dev lo egress pref 7
 }
 
 ufw_rules() { ufw show added 2>/dev/null | sed -n 's/^ufw \(allow yurtadm\|\(route \)\?allow in on yurt\(0\|-vxlan\)\)$/\1/p'; }

@@ -15,7 +15,9 @@ func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.It
 
 // NodeKubeconfig returns a kubeconfig that reaches the API through the host's own balancer.
 func NodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
-	return KubeconfigFor(clientcmdapi.Cluster{Server: "https://" + Loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile}, user)
+	return KubeconfigFor(clientcmdapi.Cluster{
+		Server: "https://" + Loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ServerName,
+	}, user)
 }
 
 // LocalKubeconfig returns a kubeconfig for a proxy on the host that brings its own credentials.

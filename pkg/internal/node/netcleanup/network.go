@@ -10,10 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Network lists the cluster's links and nftables tables. Tables that other programs use too are
+// Network lists the cluster's links, nftables tables and tc filter. Tables that other programs use too are
 // passed over if keep names them, as "ip nat".
 func Network(keep []string) ([]Leftover, error) {
 	found, err := links()
@@ -23,6 +24,13 @@ func Network(keep []string) ([]Leftover, error) {
 	more, err := tables(keep)
 	if err != nil {
 		return nil, fmt.Errorf("list the nftables tables: %w", err)
+	}
+	guarded, err := portguard.Attached()
+	if err != nil {
+		return nil, fmt.Errorf("list the tc filters: %w", err)
+	}
+	if guarded {
+		more = append(more, Leftover{"tc filter on lo", portguard.Detach})
 	}
 	return append(found, more...), nil
 }

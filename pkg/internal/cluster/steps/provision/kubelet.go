@@ -59,7 +59,11 @@ func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
 			s.Followed.AddLines(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
-		s.Followed.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+		if h.Want.Edge { // Only yurthub reads it there.
+			s.Followed.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+		} else {
+			s.Settings.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+		}
 		steps.AddYAML(&s.Followed, "/var/lib/kubelet/instance-config.yaml", runtime)
 		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", own)
 		// Preflight has seen that the name is a DNS name.

@@ -2,8 +2,8 @@ package provision
 
 import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // StartTunnelServer runs the server through which an API server reaches nodes.
@@ -14,6 +14,6 @@ func (b Builder) StartTunnelServer(planes []*session.Host) *steps.Step {
 // StartTunnelAgent runs the agent that opens the tunnel.
 func (b Builder) StartTunnelAgent(on []*session.Host) *steps.Step {
 	return steps.RunService(on, "konnectivity-agent", func(h *session.Host, s *steps.Service) {
-		s.Settings.AddLines(state.ConfigDir+"/tunnel-hosts", "127.0.0.1 localhost", h.Has.IP.String()+" "+h.Name())
+		s.Settings.AddLines(nodeconfig.TunnelHostsFile, "127.0.0.1 localhost", h.Has.IP.String()+" "+h.Name(), nodeconfig.ServerHostsLine)
 	})
 }

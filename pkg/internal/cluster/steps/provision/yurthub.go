@@ -18,7 +18,9 @@ func edgeNodes(machines []*session.Host) []*session.Host {
 }
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
-	return steps.RunService(edgeNodes(nodes), "yurthub", nil)
+	return steps.RunService(edgeNodes(nodes), "yurthub", func(_ *session.Host, s *steps.Service) {
+		s.Settings.AddLines(nodeconfig.HubHostsFile, nodeconfig.ServerHostsLine)
+	})
 }
 
 // awaitYurthub spares the kubelet a back-off while yurthub waits for its first certificate.

@@ -1,0 +1,40 @@
+package yurtnode
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+)
+
+func newFixes() *cobra.Command {
+	return &cobra.Command{
+		Use:   "fixes",
+		Short: "Print the safety fixes that this build has",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(release.Report{Format: release.Format, Fixes: release.Fixes()})
+		},
+	}
+}
+
+// reportFixes leaves a release's report as the container's termination message, if this is a container.
+// It asks the release's own yurt-node, which an image may have replaced.
+func reportFixes(ctx context.Context, r release.Release) error {
+	message, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, r.Folder()+nodeconfig.Program, "fixes")
+	cmd.Stdout = message
+	return errors.Join(cmd.Run(), message.Close())
+}

@@ -1,0 +1,71 @@
+package migrate
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/hubcert"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+)
+
+const (
+	hubCertPrefix = "yurthub-server-"
+	hubCertLink   = hubDir + "/pki/" + hubCertPrefix + "current.pem"
+	hubCertFile   = hubDir + "/pki/" + hubCertPrefix + "untrusted.pem"
+)
+
+// replaceHubCertificate removes the certificates that yurthub had from the cluster's CA, and their keys.
+// It makes the new one itself, as yurthub would not start without one while the link is down.
+func (h Host) replaceHubCertificate() error {
+	text, err := h.read(hubCertLink)
+	if err != nil || text == "" {
+		return err
+	}
+	// yurthub itself replaces a damaged one.
+	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
+		if err := h.installHubCertificate(pair.Leaf); err != nil {
+			return fmt.Errorf("replace %s: %w", hubCertLink, err)
+		}
+	}
+	link := h.path(hubCertLink)
+	current, err := os.Readlink(link)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(filepath.Dir(link))
+	for _, entry := range entries {
+		if name := entry.Name(); strings.HasPrefix(name, hubCertPrefix) && name != filepath.Base(link) && name != filepath.Base(current) {
+			err = errors.Join(err, durable.Remove(filepath.Join(filepath.Dir(link), name)))
+		}
+	}
+	return err
+}
+
+func (h Host) installHubCertificate(like *x509.Certificate) error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
+		return err
+	}
+	cert, err := hubcert.Issue(hubcert.Names{Subject: like.Subject, DNSNames: like.DNSNames, IPAddresses: like.IPAddresses}, key.Public())
+	if err != nil {
+		return err
+	}
+	pair := append(cert, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})...)
+	if err := h.write(hubCertFile, 0o600, string(pair), hub); err != nil {
+		return err
+	}
+	return durable.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))
+}

@@ -1,0 +1,170 @@
+// Package migrate updates the files that an earlier yurtadm wrote on a host. A node that joined by token
+// gets nothing but new programs, so yurt-node does it. Each result also works with the earlier
+// programs, to which the host may go back.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const (
+	runDir = "/run/yurtadm"
+	// restartDir has a file for each unit that runs on old files. A boot does that job and empties it.
+	restartDir = runDir + "/restart"
+	hubDir     = "/var/lib/yurthub"
+
+	hub, agent, kubelet = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
+)
+
+// Host is the machine to update.
+type Host struct {
+	// Root is the folder that stands for /.
+	Root string
+	// Restart has systemd read its units again, and restart those named if they run. It does not wait for them.
+	Restart func(ctx context.Context, units []string) error
+}
+
+// Local returns the machine that this process runs on.
+func Local() Host { return Host{Root: "/", Restart: restart} }
+
+// Run does what is left to do. It changes nothing on a host that is up to date.
+func (h Host) Run(ctx context.Context) error {
+	if err := os.MkdirAll(h.path(runDir), 0o700); err != nil {
+		return err
+	}
+	err := errors.Join(h.restrictFolders(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceHubCertificate())
+	return errors.Join(err, h.restartMarked(ctx))
+}
+
+// restrictFolders hides the view's socket and the names in yurthub's cache from other users. Pods
+// mount the socket's own folder, and so do not pass through runDir.
+func (h Host) restrictFolders() error {
+	var failures []error
+	for _, dir := range []string{runDir, hubDir + "/cache", hubDir + "/pki"} {
+		info, err := os.Stat(h.path(dir))
+		if err == nil && info.Mode().Perm() != 0o700 {
+			err = os.Chmod(h.path(dir), 0o700)
+		}
+		failures = append(failures, ignoreMissing(err))
+	}
+	return errors.Join(failures...)
+}
+
+// updateUnits has yurthub and konnectivity-agent check the control planes' own name, and not 127.0.0.1.
+func (h Host) updateUnits() error {
+	const restarts, proxies = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
+	var failures []error
+	for _, unit := range []struct{ name, hosts, flag, settings string }{
+		{hub, nodeconfig.HubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
+			"BindReadOnlyPaths=" + nodeconfig.HubHostsFile + ":/etc/hosts\n" + proxies},
+		{agent, nodeconfig.TunnelHostsFile, "--proxy-server-host=", proxies},
+	} {
+		file := "/etc/systemd/system/" + unit.name
+		text, err := h.read(file)
+		if err == nil && strings.Contains(text, unit.flag+"127.0.0.1") {
+			if err = h.addServerName(unit.hosts); err == nil {
+				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ServerName, restarts, unit.settings+restarts)
+				err = h.write(file, 0o644, edits.Replace(text), unit.name)
+			}
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+func (h Host) addServerName(hostsFile string) error {
+	text, err := h.read(hostsFile)
+	if err != nil || strings.Contains(text, nodeconfig.ServerHostsLine) {
+		return err
+	}
+	return h.write(hostsFile, 0o644, text+nodeconfig.ServerHostsLine+"\n")
+}
+
+func (h Host) updateKubeletKubeconfig() error {
+	if _, err := os.Stat(h.path("/etc/systemd/system", hub)); err == nil {
+		return h.updateKubeconfig(nodeconfig.KubeletKubeconfig) // This kubelet has another, which leads to yurthub.
+	}
+	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, kubelet)
+}
+
+// UpdateAdminKubeconfigs is for calling often: kubeadm writes them at any time, and cannot set a server name.
+func (h Host) UpdateAdminKubeconfigs() error {
+	return errors.Join(h.updateKubeconfig("/etc/kubernetes/admin.conf"), h.updateKubeconfig("/etc/kubernetes/super-admin.conf"))
+}
+
+// updateKubeconfig adds the line where client-go would write it, so that apply finds no drift.
+func (h Host) updateKubeconfig(file string, readers ...string) error {
+	const indent, key = "    ", "tls-server-name: "
+	server := fmt.Sprintf("\n%sserver: https://127.0.0.1:%d\n", indent, nodeconfig.BalancerPort)
+	text, err := h.read(file)
+	if err != nil || !strings.Contains(text, server) || strings.Contains(text, key) {
+		return err
+	}
+	return h.write(file, 0o600, strings.ReplaceAll(text, server, server+indent+key+nodeconfig.ServerName+"\n"), readers...)
+}
+
+func (h Host) path(names ...string) string { return filepath.Join(h.Root, filepath.Join(names...)) }
+
+// read returns "" for a file that is missing.
+func (h Host) read(file string) (string, error) {
+	data, err := os.ReadFile(h.path(file))
+	return string(data), ignoreMissing(err)
+}
+
+// write first marks the units that read the file, so that a process which dies does not forget their restart.
+func (h Host) write(file string, mode fs.FileMode, text string, readers ...string) error {
+	for _, unit := range readers {
+		if _, err := durable.Write(h.path(restartDir, unit), 0o600, nil); err != nil {
+			return err
+		}
+	}
+	_, err := durable.Write(h.path(file), mode, []byte(text))
+	return err
+}
+
+func (h Host) restartMarked(ctx context.Context) error {
+	var units []string
+	for _, unit := range []string{hub, agent, kubelet} {
+		if _, err := os.Stat(h.path(restartDir, unit)); err == nil {
+			units = append(units, unit)
+		}
+	}
+	if len(units) == 0 {
+		return nil
+	}
+	if err := h.Restart(ctx, units); err != nil {
+		return err
+	}
+	return os.RemoveAll(h.path(restartDir))
+}
+
+func restart(ctx context.Context, units []string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	// These units start after yurt-node, which must therefore not wait for them.
+	for _, args := range [][]string{{"daemon-reload"}, append([]string{"try-restart", "--no-block"}, units...)} {
+		cmd := exec.CommandContext(ctx, "systemctl", args...)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(out)))
+		}
+	}
+	return nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,127 @@
+// Package portguard reserves the loopback ports that have no authentication for root, as client and as
+// server. It does so by tc filters, which stay in the kernel when yurt-node stops, need no cgroup v2,
+// and outlast a firewall's reload and systemd-networkd's.
+package portguard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const (
+	filterName = "yurtadm"
+	// priority is early, and not the 1 that other programs take.
+	priority = 7
+	loopback = "lo"
+)
+
+// Ports returns the TCP ports of 127.0.0.1 that are reserved.
+func Ports() []uint16 {
+	return []uint16{
+		nodeconfig.ViewPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort,
+		nodeconfig.HubPort, nodeconfig.HubHealthPort, nodeconfig.HubSecurePort, nodeconfig.HubMultiplexerPort,
+	}
+}
+
+// Guard keeps the filters in place. Its zero value is ready for use.
+type Guard struct{ current bool }
+
+// Ensure attaches the filters that are missing. Its first success also replaces those of another
+// release, with no gap. The pods' bridge may come later.
+func (g *Guard) Ensure() error {
+	err := errors.Join(g.ensure(loopback, onlyRoot(Ports())), g.ensure(nodeconfig.PodBridge, notFromLoopback()))
+	g.current = g.current || err == nil
+	return err
+}
+
+func (g *Guard) ensure(name string, program asm.Instructions) error {
+	link, err := netlink.LinkByName(name)
+	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		return nil
+	}
+	var attached bool
+	if err == nil {
+		attached, err = hasFilter(link)
+	}
+	if err == nil && (!attached || !g.current) {
+		err = attach(link, program)
+	}
+	if err != nil {
+		return fmt.Errorf("attach a tc filter to %s (the kernel needs bpf(2) and the modules sch_ingress and cls_bpf): %w", name, err)
+	}
+	return nil
+}
+
+func attach(link netlink.Link, instructions asm.Instructions) error {
+	if err := netlink.QdiscAdd(clsact(link)); errors.Is(err, unix.EEXIST) {
+		// The qdisc "ingress" takes the same place. It would accept the filter, and run it where packets have no socket.
+		if is, err := hasClsact(link); err != nil || !is {
+			return errors.Join(err, fmt.Errorf("its qdisc ingress conflicts with clsact; remove it with tc qdisc del dev %s ingress", link.Attrs().Name))
+		}
+	} else if err != nil {
+		return err
+	}
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: filterName, Type: ebpf.SchedCLS, Instructions: instructions, License: "Apache-2.0"})
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	return netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: place(link), Fd: program.FD(), Name: filterName, DirectAction: true})
+}
+
+// Attached reports whether the loopback link has its filter. The bridge's goes with the bridge.
+func Attached() (bool, error) {
+	link, err := netlink.LinkByName(loopback)
+	if err != nil {
+		return false, err
+	}
+	return hasFilter(link)
+}
+
+// Detach removes the loopback link's filter, and its qdisc unless another program has a filter there.
+func Detach() error {
+	link, err := netlink.LinkByName(loopback)
+	if err != nil {
+		return err
+	}
+	ours := place(link)
+	ours.Handle = 0 // all of this priority
+	if err := netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: ours, FilterType: "bpf"}); err != nil {
+		return err
+	}
+	for _, hook := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+		if others, err := netlink.FilterList(link, hook); err != nil || len(others) > 0 {
+			return err
+		}
+	}
+	return netlink.QdiscDel(clsact(link))
+}
+
+func hasFilter(link netlink.Link) (bool, error) {
+	filters, err := netlink.FilterList(link, netlink.HANDLE_MIN_EGRESS)
+	return slices.ContainsFunc(filters, func(filter netlink.Filter) bool {
+		program, is := filter.(*netlink.BpfFilter)
+		return is && program.Name == filterName
+	}), err
+}
+
+func hasClsact(link netlink.Link) (bool, error) {
+	qdiscs, err := netlink.QdiscList(link)
+	return slices.ContainsFunc(qdiscs, func(qdisc netlink.Qdisc) bool { return qdisc.Type() == "clsact" }), err
+}
+
+func clsact(link netlink.Link) netlink.Qdisc {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
+}
+
+func place(link netlink.Link) netlink.FilterAttrs {
+	return netlink.FilterAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_MIN_EGRESS, Handle: 1, Priority: priority, Protocol: unix.ETH_P_ALL}
+}

@@ -1,0 +1,104 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	certutil "k8s.io/client-go/util/cert"
+)
+
+// unauthenticated begins a script. Its function "answers" prints each URL that answers the command before curl.
+const unauthenticated = `answers() {
+	for url in 10261/api/v1/nodes 10267/pods 7444/api/v1/nodes 7446/v2/; do
+		{ [ "$("$@" curl -s -m 2 -o /dev/null -w '%{http_code}' "http://127.0.0.1:$url")" = 000 ] || echo "$url"; } &
+	done
+	wait
+}
+kiosk() { setpriv --reuid=1000 --regid=1000 --clear-groups "$@"; }
+`
+
+// intruder has the rights to send what is for 127.0.0.1 to its node. Its hostPort makes the node accept that.
+const intruder = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
+  containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}], securityContext: {privileged: true}}]}}`
+
+func (d defaults) onlyRootReachesYurthub(t *testing.T) {
+	const host = "edge3"
+	d.apply(t, intruder)
+	d.awaitPods(t, 1, named("intruder"))
+	requireShut := func(when string) {
+		eventually(t, time.Minute, func() error {
+			if answered := strings.Fields(d.on(t, host, unauthenticated+"answers env")); len(answered) != 4 {
+				return fmt.Errorf("%s, root gets an answer only from %v", when, answered)
+			}
+			return nil
+		})
+		require.Empty(t, d.on(t, host, unauthenticated+`answers kiosk
+			for file in /run/yurtadm/view/api.sock /var/lib/yurthub/cache/kubelet; do [ -e $file ] || echo "no $file"; ! kiosk test -e $file || echo $file; done`), "a user, "+when)
+	}
+	requireShut("at rest")
+
+	require.Equal(t, "1", d.on(t, host, "cat /proc/sys/net/ipv4/conf/yurt0/route_localnet"))
+	inPod := func(script string) string {
+		return strings.TrimSpace(d.kubectl(t, "exec", "intruder", "--", "sh", "-c", script))
+	}
+	inPod("busybox ip address flush dev lo && echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet")
+	// It must time out: a refusal would come from the pod's own loopback.
+	const ask, timedOut = "busybox timeout 2 wget -q -O - http://127.0.0.1:10267/v1/healthz; echo $?", "143"
+	require.Equal(t, timedOut, inPod(ask))
+	d.on(t, host, "nft flush ruleset")
+	require.Equal(t, timedOut, inPod(ask))
+	requireShut("after a flush")
+	d.kubectl(t, "delete", "pod", "intruder")
+
+	// A user's service asks from early in the boot until the test stops it.
+	d.on(t, host, `printf '%s\n' '[Service]' User=nobody StandardOutput=append:/run/kiosk.log \
+		'ExecStart=/bin/sh -c "echo asking; while :; do curl -s -m 0.2 http://127.0.0.1:10267/v1/healthz; sleep 0.05; done"' \
+		'[Install]' WantedBy=multi-user.target >/etc/systemd/system/kiosk.service && systemctl -q enable kiosk`)
+	require.NoError(t, errors.Join(d.lab.Host(host).PowerOff(), d.lab.Host(host).PowerOn(t.Context())))
+	eventually(t, time.Minute, func() error {
+		_, err := d.lab.Host(host).Run(t.Context(), "curl -sf -m 2 http://127.0.0.1:10267/v1/healthz")
+		return err
+	})
+	requireShut("after a boot")
+	require.Equal(t, "asking", d.on(t, host, "systemctl -q disable --now kiosk && rm /etc/systemd/system/kiosk.service && systemctl daemon-reload && cat /run/kiosk.log"))
+	d.awaitWell(t)
+}
+
+func (d defaults) noNodePassesForTheAPIServer(t *testing.T) {
+	roots := x509.NewCertPool()
+	require.True(t, roots.AppendCertsFromPEM([]byte(d.on(t, "edge1", "cat /etc/kubernetes/pki/ca.crt"))))
+	certificates := func(host, files string) []*x509.Certificate {
+		certs, err := certutil.ParseCertsPEM([]byte(d.on(t, host, "sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "+files)))
+		require.NoError(t, err)
+		return certs
+	}
+	passes := func(cert *x509.Certificate, name string) bool {
+		_, err := cert.Verify(x509.VerifyOptions{Roots: roots, DNSName: name})
+		return err == nil
+	}
+	// The names that yurtadm and a kubelet check, and those that pods and other clients do.
+	const serverName = "control-plane.yurtadm.internal"
+	own := certificates("edge1", "/var/lib/kubelet/pki/kubelet-*-current.pem /var/lib/yurthub/pki/*.pem")
+	require.GreaterOrEqual(t, len(own), 3)
+	server := certificates("cp1", "/etc/kubernetes/pki/apiserver.crt")[0]
+	for _, name := range []string{serverName, "127.0.0.1", "kubernetes.default.svc", d.lab.Host("cp1").Address,
+		d.kubectl(t, "get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}")} {
+		require.True(t, passes(server, name), name)
+		for _, cert := range own {
+			require.False(t, passes(cert, name), "%s of %s passes for %s", cert.Subject, cert.Issuer, name)
+		}
+	}
+	require.Contains(t, d.read(t, "kubeconfig"), "tls-server-name: "+serverName)
+	require.Empty(t, d.on(t, "cp1", "cd /etc/kubernetes; grep -L 'tls-server-name: "+serverName+"' kubelet.conf admin.conf super-admin.conf; true"))
+	for _, unit := range []string{"yurthub", "konnectivity-agent"} {
+		require.Contains(t, d.on(t, "edge1", "cat /proc/$(systemctl show -p MainPID --value "+unit+")/cmdline"), serverName)
+	}
+	require.NotContains(t, d.read(t, "status"), "safety fixes")
+}
