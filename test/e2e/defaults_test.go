@@ -9,7 +9,16 @@ type defaults struct{ shops }
 
 func testDefaults(t *testing.T) {
 	d := defaults{shops{newSite(t, "cp1", "edge1", "edge2", "edge3")}}
-	d.runIndependently(t, d.create)
+	d.runIndependently(t, d.create,
+		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
+		chapter{"no node passes for the API server", d.noNodePassesForTheAPIServer},
+		chapter{"a damaged image store is named and refilled", d.storeIsRepaired},
+		chapter{"a node that a release cuts off goes back", d.cutOffNodeGoesBack},
+		chapter{"a command runs once, wherever it is listed", d.commandsRunOnce},
+		chapter{"an index is pulled by its own digest", d.indexIsPulledByDigest},
+		chapter{"nothing is lost unasked", d.nothingIsLostUnasked},
+		chapter{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
+	)
 }
 
 func (d defaults) layout(t *testing.T) layout {

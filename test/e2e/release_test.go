@@ -220,7 +220,16 @@ func (r fromRelease) catchUp(t *testing.T) {
 	require.Equal(t, "2", r.answer(t, "hello", "token1"))
 	r.requireCNI(t, "token1", "1.9")
 	r.requireTodaysYurtNode(t, "token1")
-	r.awaitWell(t)
+	// Only the pinned pool is left on the released programs.
+	eventually(t, 3*time.Minute, func() error {
+		if found := r.status(t).Findings; len(found) != 1 || found[0].Code != "FixMissing" || found[0].Pool != "pinned" {
+			time.Sleep(2 * time.Second)
+			return fmt.Errorf("status has %+v", found)
+		}
+		return nil
+	})
+	require.Contains(t, r.on(t, "token1", "cat /proc/$(systemctl show -p MainPID --value yurthub)/cmdline"), "control-plane.yurtadm.internal")
+	require.Empty(t, r.on(t, "token1", unauthenticated+"answers kiosk"))
 	r.requireUndisturbed(t)
 	require.Empty(t, r.plan(t, r.save(t, r.export(t)), "--prune").Changes)
 }

@@ -48,6 +48,7 @@ func (r *Record) Share(img *image.Image) Shared {
 		Cluster: nodeconfig.Cluster{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
 			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
+			APIServerNames: r.apiServerNames(),
 		},
 		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes),
 	}
@@ -55,6 +56,20 @@ func (r *Record) Share(img *image.Image) Shared {
 		s.HostAliases = append(s.HostAliases, alias.IP+" "+strings.Join(alias.Hostnames, " "))
 	}
 	return s
+}
+
+// apiServerNames returns what the API servers' certificates name besides APIEndpoints.
+func (r *Record) apiServerNames() (names []string) {
+	if r.Spec.Kubeadm != nil {
+		names = slices.Clone(r.Spec.Kubeadm.APIServer.CertSANs)
+	}
+	for _, plane := range ControlPlanes(r.Spec) {
+		if plane.Address != r.Member(plane.Address).IP.String() {
+			names = append(names, plane.Address)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // JoinEndpoints returns endpoints as yurtadm join takes them.

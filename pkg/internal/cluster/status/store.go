@@ -13,9 +13,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ImageStoreDamaged is the code for a control plane whose image store lacks blobs or its index.
-const ImageStoreDamaged Code = "ImageStoreDamaged"
-
 // observedStore is one control plane's image store.
 type observedStore struct {
 	node string

@@ -15,7 +15,7 @@ import (
 // several times that size.
 func StripNode(node *corev1.Node) *corev1.Node {
 	stripped := &corev1.Node{ObjectMeta: node.ObjectMeta, Spec: corev1.NodeSpec{Taints: node.Spec.Taints}}
-	stripped.ManagedFields = nil
+	stripped.ManagedFields, stripped.Status.Addresses = nil, node.Status.Addresses
 	for _, c := range node.Status.Conditions {
 		if c.Type == corev1.NodeReady {
 			stripped.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
