@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -37,11 +38,16 @@ func (d defaults) upgradesKeepTheirBackups(t *testing.T) {
 	key, err := age.GenerateX25519Identity()
 	require.NoError(t, err)
 	next := d.layout(t)
-	next.image = d.derive(t, next.image, "LABEL org.opencontainers.image.title=next", nil)
+	// The scheduler is built anew, under the tag that it had.
+	program, err := os.ReadFile(checkout(t, "dist", "parts", "amd64", "kubernetes-1.36", "kube-scheduler"))
+	require.NoError(t, err)
+	program = append(program, 0)
+	next.image = d.derive(t, next.image, "LABEL org.opencontainers.image.title=next\nCONTAINER registry.k8s.io/kube-scheduler:v1.36.8 kube-scheduler", map[string][]byte{"kube-scheduler": program})
 	next.more = "  backup: {schedule: 1m, keep: 2, recipients: [" + key.Recipient().String() + "]}\n"
 	before := d.leafCertificates(t, "cp1")
 	d.yurtadm(t, "apply", "-f", d.file(t, next))
 	d.requireRenewed(t, "cp1", before)
+	require.Equal(t, sumOf(program), d.on(t, "cp1", "sha256sum </proc/$(pidof kube-scheduler)/exe"))
 	d.yurtadm(t, "upgrade", "--all", "--image", d.layout(t).image)
 	backups := d.awaitBackups(t, "pre-upgrade", 2)
 	require.Len(t, backups, 2)

@@ -116,7 +116,7 @@ func (c *change) planStaying(ctx context.Context) error {
 	}
 	planes := c.at(lists.Map(staying, func(s plan.Staying) string { return s.Address }))
 	first, second := steps.Due(ctx, staticPods(planes...)), steps.Due(ctx, programs(planes...))
-	restartsEtcd := state.EtcdTag(c.current.Image) != state.EtcdTag(c.desired.Image)
+	restartsEtcd := state.StaticPods(c.current.Image)[0] != state.StaticPods(c.desired.Image)[0]
 	for i, h := range planes {
 		c.plan.Summary.Add(h.Address, slices.Concat(first[h], second[h])...)
 		if len(first[h]) == 0 {

@@ -20,6 +20,9 @@ import (
 // DraftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
 const DraftDir = nodeconfig.ConfigDir + "/draft"
 
+// PatchesDir has the patches that kubeadm applies to the manifests that it writes.
+const PatchesDir = nodeconfig.ConfigDir + "/patches"
+
 // LeafFiles are what kubeadm issues for one host, within /etc/kubernetes.
 const LeafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* pki/front-proxy-client.* ` +
 	`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
@@ -55,6 +58,7 @@ func (c ControlPlane) KubeadmFile(config kubeadm.ClusterConfiguration, skipPhase
 		TypeMeta:         KubeadmType(constants.InitConfigurationKind),
 		NodeRegistration: kubeadm.NodeRegistrationOptions{Name: c.Name, CRISocket: nodeconfig.CRISocket},
 		LocalAPIEndpoint: kubeadm.APIEndpoint{AdvertiseAddress: c.IP.String(), BindPort: nodeconfig.APIServerPort},
+		Patches:          &kubeadm.Patches{Directory: PatchesDir},
 		SkipPhases:       skipPhases,
 		// kubeadm insists on making a token. Nobody needs it, so it expires at once.
 		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},

@@ -70,9 +70,27 @@ func EtcdTag(img *image.Image) string {
 	return strings.TrimPrefix(ContainerName(img, etcdImage), etcdImage+":")
 }
 
-// StaticPodImages are the repositories without which a control plane cannot start.
+// StaticPodImages are the repositories without which a control plane cannot start. etcd's is first.
 func StaticPodImages() []string {
 	return []string{etcdImage, Registry + "/kube-apiserver", Registry + "/kube-controller-manager", Registry + "/kube-scheduler"}
+}
+
+// StaticPod is a static pod and its container image.
+type StaticPod struct {
+	Name string
+	// Image has a tag and a digest, as a tag alone may stand for an earlier build.
+	Image string
+	// ByDigest is the name under which the runtime looks for Image.
+	ByDigest string
+}
+
+// StaticPods returns those of StaticPodImages, for an image that has them all.
+func StaticPods(img *image.Image) []StaticPod {
+	return lists.Map(StaticPodImages(), func(repository string) StaticPod {
+		c := FindContainer(img, repository)
+		digest := "@" + c.Root.Digest.String()
+		return StaticPod{path.Base(repository), c.Name + digest, repository + digest}
+	})
 }
 
 // FindContainer returns the container image of a repository that a cluster image holds, or nil.

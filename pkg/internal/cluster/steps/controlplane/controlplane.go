@@ -53,6 +53,7 @@ func (b Builder) StartSteps(planes []*session.Host, staticPods ...*steps.Step) [
 	return slices.Concat([]*steps.Step{
 		hosts.InstallPrograms(planes),
 		b.configureAPIServer(planes),
+		b.pinImages(planes),
 		b.recordDataDir(planes),
 	}, staticPods, []*steps.Step{
 		hosts.StartContainerd(planes),

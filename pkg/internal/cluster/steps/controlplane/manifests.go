@@ -31,7 +31,26 @@ func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string,
 	}
 	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, h.Want.EtcdStart.Args()...)
 	file, err = b.kubeadmFile(h, config, "upload-config", "bootstrap-token")
+	for _, pod := range state.StaticPods(b.Desired.Image) {
+		lasting = append(lasting, pod.Image...)
+	}
 	return file, host.Sum(lasting), err
+}
+
+// pinImages has kubeadm name each static pod's image by its digest.
+func (b Builder) pinImages(planes []*session.Host) *steps.Step {
+	type replace struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value string `json:"value"`
+	}
+	return steps.WriteFiles("pin the static pods' images", planes, func(*session.Host) *steps.FileSet {
+		var set steps.FileSet
+		for _, pod := range state.StaticPods(b.Desired.Image) {
+			steps.AddYAML(&set, staticpod.PatchesDir+"/"+pod.Name+"+json.yaml", []replace{{"replace", "/spec/containers/0/image", pod.Image}})
+		}
+		return &set
+	})
 }
 
 // WriteStaticPods is for control planes that have yet to come up.

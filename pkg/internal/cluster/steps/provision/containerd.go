@@ -78,8 +78,8 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 		out, err := host.Output(ctx, h.Conn, ctr("check", "--quiet", `labels."`+pinned+`"==pinned`))
 		names := []string{b.Desired.Shared.Sandbox}
 		if h.ControlPlane {
-			for _, repository := range state.StaticPodImages() {
-				names = append(names, state.ContainerName(b.Desired.Image, repository))
+			for _, pod := range state.StaticPods(b.Desired.Image) {
+				names = append(names, pod.ByDigest)
 			}
 		}
 		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
