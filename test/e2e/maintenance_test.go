@@ -120,7 +120,7 @@ touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"
 // fill writes large ConfigMaps until etcd refuses, and returns the names of those that it took.
 func (m maintenance) fill(t *testing.T, name func(n int) string) (stored []string) {
 	for n := 0; ; n++ {
-		large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name(n)}, Data: map[string]string{"text": fmt.Sprint(n, strings.Repeat("x", 500<<10))}}
+		large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name(n)}, Data: map[string]string{"text": fmt.Sprint(n, strings.Repeat("x", 100<<10))}}
 		var err error
 		if slices.Contains(stored, large.Name) {
 			err = m.api.Update(t.Context(), large)

@@ -27,9 +27,12 @@ func (d Database) NearQuota() bool { return d.Quota > 0 && d.Size >= d.Quota-d.Q
 
 // Fragmented reports whether defragmentation would free enough to be worth the member's pause.
 func (d Database) Fragmented() bool {
-	free := d.Size - d.InUse
-	return free >= cmp.Or(d.Quota, defaultQuota)/20 && (free >= d.Size/3 || d.NearQuota())
+	free, quota := d.Size-d.InUse, cmp.Or(d.Quota, defaultQuota)
+	return free >= quota/20 && free >= d.Size/3 || free >= quota/10 && d.NearQuota()
 }
+
+// NearQuotaOnlyByFreePages reports whether defragmentation would take the database well away from its quota.
+func (d Database) NearQuotaOnlyByFreePages() bool { return d.NearQuota() && d.InUse < d.Quota/10*7 }
 
 // Quota reads a value of QuotaFlag: zero is the default, and below zero is disabled.
 func Quota(flag int64) int64 { return max(cmp.Or(flag, defaultQuota), 0) }

@@ -24,3 +24,15 @@ func TestADatabaseIsNearItsQuotaFromFourFifths(t *testing.T) {
 		require.Equal(t, c.near, got.NearQuota(), "%+v", c)
 	}
 }
+
+func TestADatabaseIsDefragmentedWhenThatFreesEnough(t *testing.T) {
+	for db, want := range map[Database]bool{
+		{Size: 40, InUse: 10, Quota: 1000}:   false,
+		{Size: 300, InUse: 200, Quota: 1000}: true,
+		{Size: 700, InUse: 550, Quota: 1000}: false,
+		{Size: 900, InUse: 800, Quota: 1000}: true,
+		{Size: 900, InUse: 850, Quota: 1000}: false,
+	} {
+		require.Equal(t, want, db.Fragmented(), "%+v", db)
+	}
+}

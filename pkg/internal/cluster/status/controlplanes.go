@@ -64,7 +64,10 @@ func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
 }
 
 func (o *observed) checkEtcd() (found []Finding) {
-	const freeSpace = "run yurtadm apply, which compacts and defragments etcd; if that frees too little, delete objects or raise " + etcd.QuotaFlag + " in the Clusterfile"
+	const (
+		makeRoom  = "delete objects, or raise " + etcd.QuotaFlag + " in the Clusterfile"
+		freeSpace = "run yurtadm apply, which compacts and defragments etcd; if that frees too little, " + makeRoom
+	)
 	if o.noSpace {
 		found = append(found, Finding{Code: EtcdNoSpace, Severity: Problem, Cause: "etcd has reached its quota, and refuses writes (alarm NOSPACE)", NextStep: freeSpace})
 	}
@@ -80,7 +83,11 @@ func (o *observed) checkEtcd() (found []Finding) {
 				"see its log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
 		}
 		if db := o.databases[member.Name]; db.NearQuota() {
-			add(EtcdNearQuota, fmt.Sprintf("etcd on %s has %s of its quota of %s, and %s is in use", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), freeSpace)
+			next := freeSpace
+			if !o.noSpace && !db.NearQuotaOnlyByFreePages() {
+				next = "before etcd refuses writes, " + makeRoom
+			}
+			add(EtcdNearQuota, fmt.Sprintf("etcd on %s has %s of its quota of %s, and %s is in use", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), next)
 		}
 	}
 	return found

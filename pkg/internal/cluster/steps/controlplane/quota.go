@@ -28,7 +28,7 @@ func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, planes []*ses
 	s, quota := b.Session, etcdQuota(b.Desired.Record.Spec)
 	var members []*session.Host
 	for i, view := range session.EtcdViews(ctx, planes) {
-		if view == nil || !noSpace && (!view.Database.NearQuota() || !view.Database.Fragmented()) {
+		if view == nil || !noSpace && !view.Database.NearQuotaOnlyByFreePages() {
 			continue
 		}
 		h := planes[i]
