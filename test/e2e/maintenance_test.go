@@ -151,7 +151,7 @@ func (m maintenance) fullOfHistory(t *testing.T) {
 }
 
 func (m maintenance) fullOfObjects(t *testing.T) {
-	stored := m.fill(t, func(n int) string { return fmt.Sprint("large-", n) })
+	stored := m.fill(t, func(n int) string { return fmt.Sprint("object-", n) })
 	m.refused(t, []string{"apply", "-f", m.clusterfile(t, smallQuota, "")}, "goes on refusing writes", "quota-backend-bytes")
 	// The next chapter's settings come along, to spare the control planes another restart.
 	settings := fmt.Sprintf("certificateValidityPeriod: %s\napiServer: {extraArgs: [{name: etcd-compaction-interval, value: 1m}]}\n", shortValidity)
