@@ -115,6 +115,10 @@ func (g guarded) blockedPorts(t *testing.T) {
 		add rule inet it in tcp dport 2380 drop; add rule inet it in tcp dport 7447 reject with icmpx admin-prohibited'`)
 	g.refused(t, []string{"preflight", "-f", g.file()}, "2 of 5 hosts", fmt.Sprintf("%s  cannot reach %s:2380, %[2]s:7447\n", g.addresses("cp2"), g.addresses("cp3")))
 	g.on(t, "cp3", "nft delete table inet it")
+
+	g.on(t, "cp2", "firewall-cmd --add-port=8080/tcp")
+	g.refused(t, []string{"preflight", "-f", g.file()}, "1 of 5 hosts", "firewall-cmd --runtime-to-permanent")
+	g.on(t, "cp2", "firewall-cmd --remove-port=8080/tcp")
 }
 
 // commandLines returns every command line with some text that is seen on this machine, and so on any
@@ -243,7 +247,9 @@ func (g guarded) ownRuntime(t *testing.T) {
 }
 
 func (g guarded) resetCloses(t *testing.T) {
+	g.on(t, "edge3", "firewall-cmd --add-port=8080/tcp")
 	g.yurtadm(t, "reset", "--all", "--yes")
+	require.Equal(t, "yes\nno", g.on(t, "edge3", "firewall-cmd --query-port=8080/tcp; firewall-cmd --query-service=yurtadm || true"))
 	g.kubeconfig = ""
 	before, err := os.ReadFile(filepath.Join(g.home, "firewalls"))
 	require.NoError(t, err)

@@ -16,6 +16,11 @@ import (
 //go:embed facts.sh
 var factsScript string
 
+// FirewalldFunctions begin a script that asks whether a reload of firewalld would change rules that are not ours.
+//
+//go:embed firewalld.sh
+var FirewalldFunctions string
+
 // Facts is what a host is and has.
 type Facts struct {
 	Hostname  string // in lower case
@@ -35,6 +40,8 @@ type Facts struct {
 	// Firewall is the one that is switched on, if any.
 	Firewall                        Firewall
 	NetworkManager, SELinuxEnforces bool
+	// FirewalldUnsaved says that firewalld has yet to be opened, and that the reload for that would change its rules.
+	FirewalldUnsaved bool
 	// CanRaiseLimits is false without CAP_SYS_RESOURCE, as in many containers.
 	CanRaiseLimits bool
 	// ResolvConf is the file that names the DNS servers that pods can reach, if there is one.
@@ -79,7 +86,7 @@ type Route struct {
 // Gather asks a host for its facts, with the disks of some folders whose names have no spaces.
 func Gather(ctx context.Context, h Host, folders ...string) (*Facts, error) {
 	asked := time.Now()
-	out, err := Output(ctx, h, Script(factsScript, folders...))
+	out, err := Output(ctx, h, Script(FirewalldFunctions+factsScript, folders...))
 	if err != nil {
 		return nil, err
 	}
@@ -120,6 +127,8 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		err = f.addDisk(value)
 	case "firewall":
 		f.Firewall = Firewall(value)
+	case "firewalld-unsaved":
+		f.FirewalldUnsaved = true
 	case "network-manager":
 		f.NetworkManager = true
 	case "selinux":

@@ -22,6 +22,7 @@ done
 
 if systemctl -q is-active firewalld 2>/dev/null; then
 	echo "firewall firewalld"
+	[ -e /etc/firewalld/services/yurtadm.xml ] || ! firewalld_has_runtime_rules || echo "firewalld-unsaved yes"
 elif grep -qsx ENABLED=yes /etc/ufw/ufw.conf && command -v ufw >/dev/null; then
 	echo "firewall ufw"
 fi

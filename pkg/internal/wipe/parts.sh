@@ -137,6 +137,16 @@ network() {
 
 ufw_rules() { ufw show added 2>/dev/null | sed -n 's/^ufw \(allow yurtadm\|\(route \)\?allow in on yurt\(0\|-vxlan\)\)$/\1/p'; }
 firewalld_zones() { grep -ls '<service name="yurtadm"/>' /etc/firewalld/zones/*.xml || true; }
+# Only a reload removes our zone, but it would also drop the owner's runtime rules.
+close_firewalld() {
+	if firewalld_has_runtime_rules; then
+		for zone in $(firewall-cmd --get-active-zones | sed -n 's/^\([^ ][^ ]*\).*/\1/p') $(firewall-cmd --get-default-zone); do
+			! firewall-cmd -q --zone="$zone" --query-service=yurtadm || firewall-cmd -q --zone="$zone" --remove-service=yurtadm
+		done
+	else
+		firewall-cmd -q --reload
+	fi
+}
 openings_left() {
 	for file in /etc/ufw/applications.d/yurtadm /etc/firewalld/services/yurtadm.xml; do ! exists "$file" || lines "$file"; done
 }
@@ -146,7 +156,7 @@ openings() {
 	for zone in $(firewalld_zones); do sed -i '/<service name="yurtadm"\/>/d' "$zone"; done
 	if exists /etc/firewalld/services/yurtadm.xml; then
 		rm -f /etc/firewalld/zones/yurtadm.xml /etc/firewalld/zones/yurtadm.xml.old
-		! systemctl -q is-active firewalld || firewall-cmd -q --reload
+		! systemctl -q is-active firewalld || close_firewalld
 	fi
 	rm -f $(openings_left)
 }

@@ -117,7 +117,7 @@ type inventory struct {
 // call runs a function of parts.sh.
 func (i inventory) call(ctx context.Context, h host.Host, function string, args ...string) ([]byte, error) {
 	args = append([]string{function, i.criSocket, strings.Join(i.releasePaths, "\n")}, args...)
-	return host.Output(ctx, h, host.Script(placesScript+toolsScript+partsScript, args...))
+	return host.Output(ctx, h, host.Script(host.FirewalldFunctions+placesScript+toolsScript+partsScript, args...))
 }
 
 // survey is lenient with the settings and the releases, since a host with other versions of these

@@ -130,6 +130,10 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 	if missing := h.Has.Facts.MissingModules; len(missing) > 0 {
 		found.addIgnorable("SystemVerification", "its kernel lacks "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
+	if h.Has.Facts.FirewalldUnsaved {
+		found.addIgnorable("Firewalld", "firewalld's runtime rules differ from its permanent ones, and opening the cluster's ports reloads it",
+			"keep them with firewall-cmd --runtime-to-permanent, or drop them with firewall-cmd --reload")
+	}
 	if h.Has.Managed {
 		return
 	}
@@ -273,7 +277,7 @@ func Adaptations(hosts []*state.Host) []string {
 		{func(h *state.Host) bool { return h.Has.Facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
 		{func(h *state.Host) bool { return h.Has.Facts.Swap }, "swap is on; pods will not use it"},
 		{func(h *state.Host) bool { return !h.Has.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
-		{func(h *state.Host) bool { return h.Has.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall, UDP 8472 among them, which has no authentication"},
+		{func(h *state.Host) bool { return h.Has.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall"},
 		{func(h *state.Host) bool { return h.Has.Facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
 		{func(h *state.Host) bool { return h.ControlPlane && h.Has.Facts.CPUs < 2 }, "one CPU is little for a control plane"},
 	} {

@@ -1,0 +1,4 @@
+firewalld_rules() {
+	{ firewall-cmd "$@" --list-all-zones; firewall-cmd "$@" --direct --get-all-rules; } | sed '/^yurtadm/,/^$/d; /^ *interfaces:/d; s/ (.*)$//; s/ yurtadm\b//; s/ *$//; /^$/d'
+}
+firewalld_has_runtime_rules() { [ "$(firewalld_rules)" != "$(firewalld_rules --permanent)" ]; }
