@@ -2,6 +2,7 @@
 
 test-kwok:
 	go test -count=1 -tags e2e -timeout 60m ./test/kwok
+	go test -count=1 -tags e2e -timeout 60m ./pkg/internal/cluster/pools
 
 SEED ?= 1
 

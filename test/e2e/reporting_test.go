@@ -188,7 +188,7 @@ func (r reporting) upgradeNamesWhatStays(t *testing.T) {
 }
 
 func upgradeHello(pool string, flags ...string) []string {
-	return append([]string{"upgrade", "--pool", pool, "--daemon", "hello"}, flags...)
+	return append([]string{"upgrade", "--pool", pool, "--daemon", "hello", "--soak", "0"}, flags...)
 }
 
 func (r reporting) supersededUpgrade(t *testing.T) {
@@ -210,7 +210,7 @@ func (r reporting) supersededUpgrade(t *testing.T) {
 
 func (r reporting) fileAfterUnpin(t *testing.T) {
 	v2 := checkout(t, "dist", "demo-v2.tar")
-	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2)
+	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2, "--soak", "0")
 	status, out := r.exitStatus(t, "apply", "-f", r.file(t, r.layout()), "--dry-run", "--exit-code")
 	assert.Equal(t, 2, status, "the file has no image for the pool, and that is set aside")
 	assert.Contains(t, out, "the image of pool two stays")
@@ -228,7 +228,7 @@ func (r reporting) fileAfterUnpin(t *testing.T) {
 }
 
 func (r reporting) poolListAfterUndo(t *testing.T) {
-	r.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"))
+	r.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
 	require.Regexp(t, `two +1/1 +demo-v2`, r.yurtadm(t, "pool", "list"))
 	r.yurtadm(t, "rollout", "undo", "--pool", "two")
 	require.Equal(t, "1", r.answer(t, "hello", "edge3"))
@@ -259,7 +259,10 @@ func (r reporting) kubeProxySettings(t *testing.T) {
 	file := r.export(t)
 	file.documents += "---\nkind: KubeProxyConfiguration\nmetricsBindAddress: " + metrics + "\n"
 	path := r.save(t, file)
-	require.Contains(t, r.yurtadm(t, "apply", "-f", path), "up to date")
+	out := r.yurtadm(t, "apply", "-f", path)
+	require.Contains(t, out, "move kube-proxy to ")
+	require.Contains(t, out, `+"metricsBindAddress: `+metrics)
+	require.Contains(t, out, "up to date")
 	for _, host := range r.lab.Hosts() {
 		require.Equal(t, "nftables", r.on(t, host.Name, "curl -sSf -m 5 http://"+metrics+"/proxyMode"))
 	}

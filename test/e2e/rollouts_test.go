@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -93,7 +94,7 @@ func (s *site) helmDaemonInTwoVersions(t *testing.T) {
 	helm("install", "agent", "testdata/agent")
 	installed := lives(s.awaitPods(t, 4, named("agent")))
 	s.apply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},
-		spec: {targetRef: {name: agent}, strategy: {maxUnavailable: 1, onFailure: Rollback}}}`)
+		spec: {targetRef: {name: agent}, strategy: {maxUnavailable: 1, onFailure: Rollback, waves: [{upTo: 100%, soak: 0s}]}}}`)
 	s.kubectl(t, "wait", "uniteddaemonset/agent", "--for=condition=Ready", "--timeout=2m")
 	require.Equal(t, installed, lives(s.pods(t, named("agent"))), "taking over restarted a pod")
 
@@ -142,7 +143,7 @@ func (s *site) wrongTagCostsNothing(t *testing.T) {
 
 func (s *site) operatorSteers(t *testing.T) {
 	s.editStrategy(t, "one", func(strategy *apps.Strategy) {
-		strategy.Waves = []apps.Wave{{UpTo: intstr.FromInt32(1)}, {UpTo: intstr.FromString("100%"), Approval: true}}
+		strategy.Waves = []apps.Wave{{UpTo: intstr.FromInt32(1), Soak: &metav1.Duration{}}, {UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}, Approval: true}}
 	})
 	s.rollout(t, "pause", "one")
 	s.yurtadm(t, s.setAgent("one", "2", "--no-wait")...)
@@ -172,7 +173,7 @@ func (s *site) operatorSteers(t *testing.T) {
 func (s *site) poolsAreManaged(t *testing.T) {
 	v2 := checkout(t, "dist", "demo-v2.tar")
 	s.yurtadm(t, "pool", "create", "two", "--labels", "ring=canary")
-	s.yurtadm(t, "upgrade", "--pool-selector", "ring=canary", "--image", v2)
+	s.yurtadm(t, "upgrade", "--pool-selector", "ring=canary", "--image", v2, "--soak", "0")
 	require.Equal(t, []string{"1", "2"}, s.answers(t, "hello", "edge1", "edge4"))
 	require.Regexp(t, `two +1/1 +demo-v2 +ring=canary`, s.yurtadm(t, "pool", "list"))
 
@@ -183,7 +184,9 @@ func (s *site) poolsAreManaged(t *testing.T) {
 	s.requireCNI(t, "edge4", "1.8")
 	require.Equal(t, "3", s.answer(t, "agent", "edge4"), "undo went further back than the last upgrade")
 
-	seen := s.record(t, "hello", func() { s.yurtadm(t, "upgrade", "--pool", "two,one", "--image", v2, "--max-unavailable", "2") })
+	seen := s.record(t, "hello", func() {
+		s.yurtadm(t, "upgrade", "--pool", "two,one", "--image", v2, "--max-unavailable", "2", "--soak", "0")
+	})
 	require.Equal(t, 2, seen.mostDown("edge1", "edge2", "edge3", "edge4"))
 	s.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
 	require.Equal(t, []string{"2", "1"}, s.answers(t, "hello", "edge1", "edge4"))

@@ -20,6 +20,7 @@ import (
 // unjudged makes a daemon for a test that does what the judge cannot follow, such as deleting it.
 func (s *site) unjudged(name string, spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	s.Helper()
+	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: spec}}
 	s.create(d.UnitedDaemonSet)
 	return d

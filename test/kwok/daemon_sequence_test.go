@@ -19,7 +19,7 @@ func TestTheDaemonsOfASequenceMoveOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
 		d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: v1alpha1.UnitedDaemonSetSpec{
 			Template: s.template(v1), Sequence: &v1alpha1.Sequence{Group: "system", Position: int32(position)},
 			// Left to itself, the second would be done long before the first.
-			Strategy: v1alpha1.Strategy{MaxUnavailable: count(int32(1 + 2*position)), PrePull: new(position == 0)},
+			Strategy: withoutDefaultSoak(v1alpha1.Strategy{MaxUnavailable: count(int32(1 + 2*position)), PrePull: new(position == 0)}),
 		}}}
 		s.create(d.UnitedDaemonSet)
 		daemons = append(daemons, d)

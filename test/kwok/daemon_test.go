@@ -3,6 +3,7 @@
 package kwok_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -37,10 +38,22 @@ type daemon struct {
 
 func (s *site) daemon(spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	s.Helper()
+	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent"), Spec: spec}}
 	s.create(d.UnitedDaemonSet)
 	s.Cleanup(func() { require.Empty(s, judgeHistory(s.history).faults) })
 	return d
+}
+
+// withoutDefaultSoak spares a test that is about something else the wait.
+func withoutDefaultSoak(strategy v1alpha1.Strategy) v1alpha1.Strategy {
+	if n := len(strategy.Waves); n == 0 || strategy.Waves[n-1].UpTo.Type == intstr.Int {
+		strategy.Waves = append(slices.Clip(strategy.Waves), v1alpha1.Wave{UpTo: intstr.FromString("100%")})
+	}
+	for i := range strategy.Waves {
+		strategy.Waves[i].Soak = cmp.Or(strategy.Waves[i].Soak, seconds(0))
+	}
+	return strategy
 }
 
 // running makes a daemon of v1, and waits until every node of the site runs it.
@@ -302,6 +315,25 @@ func TestAVersionThatCrashesIsRolledBackAndNotRetriedUnasked(t *testing.T) {
 			s.await("the retry", func() error { return atLeast(tried+1, len(s.started(image))) })
 		})
 	}
+}
+
+func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
+	s := newSite(t, "canary")
+	s.join(3, "a")
+	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(3)})
+	d.edit(func() { d.Spec.Strategy.Waves = nil })
+	d.setImage("agent:flaky")
+	d.awaitPhase(v1alpha1.PhaseFailed)
+	require.Len(t, s.started("agent:flaky"), 1)
+
+	d.setImage(v2)
+	s.awaitImage(v2, s.nodes...)
+	d.awaitPhase(v1alpha1.PhaseSoaking)
+	require.Equal(t, s.started("agent:flaky")[0], s.started(v2)[0])
+	status := d.Status.Subsets[0]
+	require.True(t, status.CanaryPassed)
+	require.Equal(t, status.FailedRevisions, status.UnprovenRevisions)
+	require.Equal(t, v1, "agent:"+status.StableVersion)
 }
 
 func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {

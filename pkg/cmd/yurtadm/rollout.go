@@ -122,6 +122,8 @@ func printHistory(out io.Writer, history []pools.Revision) error {
 		switch {
 		case r.Failed:
 			state = "failed"
+		case r.Unproven && !r.Target:
+			state = "unproven"
 		case r.Stable:
 			state = "stable"
 		case r.Target:

@@ -68,7 +68,7 @@ addons, and then every pool that has no image of its own.`,
 	flags.Var(filled{&o.Daemon}, "daemon", "move only the daemon with this `name`")
 	flags.StringArrayVar(&o.set, "set", nil, "give one container of that daemon an image, as `CONTAINER=IMAGE`")
 	flags.Var(filled{&o.waves}, "waves", "how many nodes have moved when each wave ends, such as `1,10%,100%`")
-	flags.DurationVar(&o.soak, "soak", 0, "how long each wave's pods must stay healthy")
+	flags.DurationVar(&o.soak, "soak", 0, "how long each wave's pods must stay healthy; without it new pods are watched for 20s, and 0 turns that off")
 	flags.Var(filled{&o.budget}, "max-unavailable", "how many nodes may move at once: a `count` or a share")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would move")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout, in all pools at once, and exit")

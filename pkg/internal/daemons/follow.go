@@ -217,7 +217,7 @@ func (w *watch) failure() error {
 	for _, node := range slices.Concat(status.FailedNodes, status.BlockedNodes) {
 		lines = append(lines, fmt.Sprintf("  %s: %s", node.Name, node.Reason))
 	}
-	next := "remove the cause, and run the same command again"
+	next := "remove the cause, and run the same command again; to give it up, apply the earlier image or settings"
 	if r.pool.Name != "" {
 		if next = "it goes on by itself once the cause is gone"; status.TargetFailed() {
 			next = "to try again: yurtadm rollout resume"

@@ -12,18 +12,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // mergeTemplates carries the changes from origin to edited over to next. Where both changed a field,
-// next wins and the field is returned. Versions are not edits: they are always those of next.
+// next wins and the field is returned. Versions are not edits: those of images and of
+// settings are always next's.
 func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
-	origin, edited = canonical(origin), canonical(edited)
+	origin, edited = canonical(settings.Unversioned(origin)), canonical(settings.Unversioned(edited))
 	if resetVersions(edited, origin); SameTemplate(origin, edited) {
 		return next, nil, nil
 	}
 	var fields [3]map[string]any
-	for i, template := range []*corev1.PodTemplateSpec{origin, edited, canonical(next)} {
+	for i, template := range []*corev1.PodTemplateSpec{origin, edited, canonical(settings.Unversioned(next))} {
 		if fields[i], err = runtime.DefaultUnstructuredConverter.ToUnstructured(template); err != nil {
 			return nil, nil, err
 		}
@@ -31,7 +33,7 @@ func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev
 	var m merger
 	merged = &corev1.PodTemplateSpec{}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.object("", fields[0], fields[1], fields[2]), merged)
-	return merged, m.conflicts, err
+	return settings.Like(merged, next), m.conflicts, err
 }
 
 func resetVersions(edited, origin *corev1.PodTemplateSpec) {

@@ -68,6 +68,7 @@ func (d Daemon) Hold(pool Pool) error {
 
 // Revert makes the pool run exactly an earlier template. The edits in it remain its user's.
 func (d Daemon) Revert(pool Pool, earlier, inferred *corev1.PodTemplateSpec) error {
+	earlier = d.Restored(earlier)
 	unedited := earlier
 	if has, err := d.Template(pool); err == nil {
 		if unedited, _, err = mergeTemplates(has, cmp.Or(d.origin(pool), inferred, has), earlier); err != nil {

@@ -1,6 +1,7 @@
 package daemons
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -125,11 +126,10 @@ func TestTheOriginOfAReleasedPinIsTheRevisionOfItsMove(t *testing.T) {
 	require.Equal(t, version(d, "2"), revisionOfMove(history, moved))
 }
 
-func TestAStampReachesEverySubsetAndMovesNoVersion(t *testing.T) {
+func TestTheStampOfAnEarlierReleaseIsKept(t *testing.T) {
 	d, pinned, other := daemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
-	pin(t, d, pinned, version(d, "2"))
-	require.NoError(t, d.SetStamp("7"))
-	d.Base = d.Spec.Template
+	d.Base.Annotations = map[string]string{stampAnnotation: "7"}
+	pin(t, d, pinned, withStamp(version(d, "2"), ""))
 	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "rest": "1"} {
 		has := template(t, d, Pool{Name: pool})
 		require.Equal(t, []string{"7", want}, []string{has.Annotations[stampAnnotation], apps.Version(has)}, pool)
@@ -148,4 +148,22 @@ func TestAnotherTemplateSupersedesARollout(t *testing.T) {
 	d.RemovePatch(pool)
 	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change asks for 1")
 	require.NoError(t, d.LatestInPool(pool).checkTarget())
+}
+
+func TestOtherSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
+	d, pool := daemon(t, ""), Pool{Name: "one"}
+	reading := func(first, second string) *corev1.PodTemplateSpec {
+		template := d.Base.DeepCopy()
+		for _, name := range []string{first, second} {
+			source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}
+			template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: fmt.Sprint("v", len(template.Spec.Volumes)), VolumeSource: corev1.VolumeSource{ConfigMap: source}})
+		}
+		return template
+	}
+	pin(t, d, pool, reading("a-rev-1111111111", "b-rev-1111111111"))
+	require.NoError(t, d.setTemplate(pool, reading("a-rev-1111111111", "mine")))
+	dropped, err := d.Pin(pool, reading("a-rev-2222222222", "b-rev-2222222222"), nil)
+	require.NoError(t, err)
+	require.Empty(t, dropped)
+	require.True(t, SameTemplate(reading("a-rev-2222222222", "mine"), template(t, d, pool)))
 }

@@ -183,7 +183,7 @@ func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error)
 	if has, err := d.Template(pool); err == nil && SameTemplate(has, want) {
 		return nil
 	}
-	d.Own(pool).Patch, err = apps.ReplacePatch(withStamp(want, d.Stamp()))
+	d.Own(pool).Patch, err = apps.ReplacePatch(withStamp(want, d.stamp()))
 	return err
 }
 

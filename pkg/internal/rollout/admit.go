@@ -28,7 +28,7 @@ func (s *subset) giveFirstPods(c *subsetCounts) {
 type queue struct {
 	departed, pulling int32
 	// Why the others wait, unless the wave is full or the subset is stopped.
-	forWindow, forRequest, forLease, forTurn, forBudget, forNode int32
+	forWindow, forRequest, forLease, forTurn, forBudget, forCanary, forNode int32
 	// firstForTurn is one of those that wait for another daemon, to name in status.
 	firstForTurn *node
 }
@@ -60,6 +60,7 @@ func (s *subset) beginMoves(c *subsetCounts) queue {
 	// Enough nodes pull ahead to fill the budget once more.
 	pulls := size + max(slots, 0)
 	mayPull := c.admitted > 0 || c.failedPulls < maxBlindPulls
+	hasCanary := c.canaries > 0
 
 	for _, n := range s.inOrder(s.permitted(c.behind, &q)) {
 		if room <= 0 {
@@ -68,6 +69,7 @@ func (s *subset) beginMoves(c *subsetCounts) queue {
 		vacant := s.vacant(n)
 		free := vacant || n.next.Move.Free || (!n.holdsSlot() && s.broken(n))
 		needsSlot := !free && !n.holdsSlot()
+		tries := s.awaitsCanary() && s.revision(s.target).fit(n).ok()
 		switch {
 		case (vacant && starts <= 0) || ((vacant || surge) && n.hasLeftovers()):
 			q.forNode++
@@ -82,6 +84,11 @@ func (s *subset) beginMoves(c *subsetCounts) queue {
 			}
 			pulls -= one(needsSlot)
 			q.pulling++
+			// If a healthy node pulled sooner and went first, two bad versions would cost two nodes.
+			hasCanary = hasCanary || (tries && (free || s.runsFailedRevision(n)))
+		case tries && hasCanary && (vacant || needsSlot):
+			pulls -= one(needsSlot)
+			q.forCanary++
 		case needsSlot && slots <= 0:
 			pulls--
 			q.forBudget++
@@ -91,6 +98,7 @@ func (s *subset) beginMoves(c *subsetCounts) queue {
 			pulls -= one(needsSlot)
 			starts -= one(vacant)
 			q.departed++
+			hasCanary = hasCanary || tries
 		}
 		room--
 	}
@@ -128,7 +136,7 @@ func (s *subset) inOrder(nodes []*node) []*node {
 		switch pod := n.pod(n.place()); {
 		case n.next.Move.UnderWay() || s.broken(n):
 			rank = 0
-		case pod == nil || !pod.Ready:
+		case pod == nil || !pod.Ready || s.runsFailedRevision(n):
 			rank = 1
 		case !s.mustPull(n):
 			rank = 2
@@ -147,7 +155,11 @@ func (s *subset) inOrder(nodes []*node) []*node {
 }
 
 func (s *subset) leavesFailedRevision(n *node) bool {
-	return s.goal() == s.stable && slices.Contains(s.status.FailedRevisions, s.running(n))
+	return s.goal() == s.stable && s.runsFailedRevision(n)
+}
+
+func (s *subset) runsFailedRevision(n *node) bool {
+	return slices.Contains(s.status.FailedRevisions, s.running(n))
 }
 
 // mayRemove reports whether a node that the goal excludes is to lose its pod.

@@ -25,6 +25,8 @@ type subsetCounts struct {
 	admitted, arrived, arriving int32
 	// firstArriving is one of the arriving nodes, to name in status.
 	firstArriving *node
+	// canaries are admitted, have not failed, and can show whether the target's pod stays up.
+	canaries int32
 	// unsteady are watched and have no available pod.
 	unsteady int32
 	// straying are online and have to finish a move to somewhere else first.
@@ -118,6 +120,7 @@ func (s *subset) countAdmitted(c *subsetCounts, n *node) {
 		c.failedNodes = list(c.failedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
 		return
 	}
+	c.canaries += one(n.place() != Origin && move.Stage != Leaving && (move.Stage != "" || !n.Offline))
 	if move.Stage == Watched {
 		c.watched = append(c.watched, n)
 		c.unsteady += one(!available)

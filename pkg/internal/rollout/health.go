@@ -21,7 +21,8 @@ const (
 )
 
 func (s *subset) available(n *node, pod *Pod) bool {
-	return !n.Offline && pod != nil && pod.Ready && !pod.Terminating && (s.minReady == 0 || s.passed(pod.Since.Add(s.minReady)))
+	return !n.Offline && pod != nil && pod.Ready && !pod.Terminating && !s.justRestarted(n, pod) &&
+		(s.minReady == 0 || s.passed(pod.Since.Add(s.minReady)))
 }
 
 // vacant reports whether a node runs no pod of the daemon and is not about to.
@@ -97,12 +98,15 @@ func (s *subset) failure(n *node) string {
 
 func (s *subset) crashing(n *node, pod *Pod) bool {
 	// After a retry, the pods that failed before get the whole deadline to recover.
-	if (s.rolling() && pod.Created.Before(s.status.StartedAt.Time)) || s.returning(n, pod) {
+	began := s.status.StartedAt.Time
+	if (s.rolling() && pod.Created.Before(began) && !s.passed(began.Add(s.deadline))) || s.returning(n, pod) {
 		return false
 	}
 	// A pod that has been available has no excuse but one reboot.
 	if move := n.next.Move; move.Stage == Watched {
-		return pod.Restarts > move.Restarts+1 || (pod.CrashLooping && pod.Restarts > move.Restarts)
+		restarts := move.NewRestarts + pod.Restarts - move.Restarts
+		return restarts > 1 || (pod.CrashLooping && restarts > 0)
 	}
-	return pod.CrashLooping && pod.Restarts >= crashLoopRestarts
+	// The kubelet may report a pod that restarts at once as running every time.
+	return pod.Restarts >= crashLoopRestarts && (pod.CrashLooping || (n.next.Move.NewRestarts > crashLoopRestarts && pod.Restarts > n.next.Move.Restarts))
 }

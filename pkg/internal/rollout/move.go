@@ -29,7 +29,7 @@ func (s *subset) depart(n *node, surge, free bool) {
 // continueMove takes the next step on a node, if one is due. No step needs budget or permission.
 func (s *subset) continueMove(n *node) {
 	state := &n.next
-	if state.Move.Stage == Watched && (s.soak() == 0 || state.Move.To != s.target) {
+	if state.Move.Stage == Watched && (!s.watches() || state.Move.To != s.target) {
 		state.Move = Move{}
 	}
 	if !state.Move.UnderWay() {
@@ -39,6 +39,7 @@ func (s *subset) continueMove(n *node) {
 	if len(state.Holds) > 0 && !slices.Contains(state.Holds, state.Move.To) && (len(state.Holds) > 1 || state.Move.Stage != "") {
 		state.Move = Move{Stage: Moving, To: state.Holds[0], Since: s.now.Unix()}
 	}
+	s.noteRestarts(n)
 	switch {
 	case len(state.Holds) > 1:
 		s.endSurge(n)
@@ -48,6 +49,7 @@ func (s *subset) continueMove(n *node) {
 	default:
 		s.finishMove(n)
 	}
+	s.continueWatch(n)
 }
 
 // dropUnusedHolds frees a node that no longer suits its revision, so that it comes back as a newcomer.
@@ -97,6 +99,9 @@ func (s *subset) endSurge(n *node) {
 	case !newWorks:
 		return
 	}
+	if pod := n.pod(move.To); pod != nil {
+		move.Restarts = pod.Restarts
+	}
 	n.next = State{Holds: []string{move.To}, Move: move}
 }
 
@@ -105,8 +110,8 @@ func (s *subset) finishMove(n *node) {
 	pod := n.pod(to)
 	switch {
 	case n.hasLeftovers():
-	case s.available(n, pod) && to == s.target && s.soak() > 0:
-		n.next.Move = Move{Stage: Watched, To: to, Since: s.now.Unix(), Restarts: pod.Restarts}
+	case s.available(n, pod) && to == s.target && s.watches():
+		s.watch(n, pod)
 	case s.available(n, pod):
 		n.next.Move = Move{}
 	case !n.hasPodAt(to) && s.revision(to).fit(n).unselected:

@@ -56,7 +56,7 @@ const (
 	Settling Stage = "settling"
 	// Leaving lasts until the pod is gone from a node that is to have none.
 	Leaving Stage = "leaving"
-	// Watched follows Moving until the wave's soak is over.
+	// Watched follows Moving until the new pod has stayed up, or the wave's own soak is over.
 	Watched Stage = "watched"
 )
 
@@ -65,12 +65,13 @@ type Move struct {
 	Stage Stage
 	// To is the place that the node is heading for.
 	To string
-	// Since is when the last step was taken, in Unix seconds.
+	// Since is when the last step was taken or the new pod was seen to have restarted, in Unix seconds.
 	Since int64
 	// Free is whether the node had no working pod to lose, so that the move uses no budget.
 	Free bool
-	// Restarts is how often the new pod had restarted when the watch began.
-	Restarts int32
+	// Restarts is how often the new pod had restarted at Since. NewRestarts is how many of those
+	// came during this stage.
+	Restarts, NewRestarts int32
 }
 
 // UnderWay reports whether the node is between two revisions.

@@ -97,7 +97,8 @@ func TestWavesSoakAndWaitForApproval(t *testing.T) {
 	w.template = v2
 	w.until(v1alpha1.PhaseSoaking)
 	began := w.now
-	require.Equal(t, 5*time.Minute, w.reconcile(0).RequeueAfter)
+	w.run(time.Minute)
+	require.Equal(t, 4*time.Minute, w.reconcile(0).RequeueAfter)
 	w.until(v1alpha1.PhaseWaitingForApproval)
 	require.Equal(t, 5*time.Minute, w.now.Sub(began))
 	require.Equal(t, counts{v1: 19, v2: 1}, w.versions())

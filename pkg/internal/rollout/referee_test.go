@@ -243,7 +243,8 @@ func (r *referee) checkDeparture(m *machine, next rollout.State, rules rules) {
 	default:
 		r.seen["move"]++
 		// A node whose last move was not quite over has had its slot all along.
-		down := rules.count(func(m *machine) bool { return m.down })
+		// One that is to have no pod, and has none, gives its slot back in this very plan.
+		down := rules.count(func(m *machine) bool { return m.down && (m.State.Move.Stage != rollout.Leaving || len(m.Pods) > 0) })
 		r.expect(down < rules.budget || m.State.Move.Stage == rollout.Moving, 1, "%s moves beyond the budget of %d", m.Name, rules.budget)
 		m.down = !m.State.Move.Free
 	}

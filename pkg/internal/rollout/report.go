@@ -26,7 +26,7 @@ func (s *subset) report(c *subsetCounts, q queue) {
 	status.Waves = int32(len(s.waves))
 	status.Phase, status.Message = s.phase(c, q)
 	if s.target == s.stable {
-		status.Wave, status.Waves, status.ApprovedWave, status.SoakingSince = 0, 0, 0, nil
+		status.Wave, status.Waves, status.ApprovedWave, status.SoakingSince, status.CanaryPassed = 0, 0, 0, nil, false
 	}
 }
 
@@ -60,6 +60,10 @@ func (s *subset) phase(c *subsetCounts, q queue) (v1alpha1.Phase, string) {
 		return v1alpha1.PhaseProgressing, work
 	}
 	switch {
+	case len(c.watched) > 0 && s.soak() == 0:
+		return v1alpha1.PhaseSoaking, s.describeWatch(c)
+	case len(c.watched) > 0 && q.forCanary > 0:
+		return v1alpha1.PhaseProgressing, s.describeWatch(c)
 	case q.forBudget > 0:
 		return v1alpha1.PhaseBlocked, budgetIsHeld(c)
 	case q.forWindow > 0:
@@ -136,6 +140,8 @@ func describeArrival(n *node) string {
 		return n.Name + " (the old pod is stopping)"
 	case pod == nil:
 		return n.Name + " (its DaemonSet has not created the pod)"
+	case pod.Ready && n.next.Move.NewRestarts > 0:
+		return n.Name + " (its pod has restarted, and must stay up for a while)"
 	case !pod.Ready && pod.Problem != "":
 		return fmt.Sprintf("%s (%s)", n.Name, pod.Problem)
 	}

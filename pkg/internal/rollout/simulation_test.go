@@ -65,7 +65,7 @@ func (w *world) joinAtRandom() {
 }
 
 func (w *world) randomRevision() string {
-	return pick(w, v1, v1, v2, v2, v2, v3, v3, v3, v1Tuned, amdOnly, missing, crash, stuck, flaky, cutsOff)
+	return pick(w, v1, v1, v2, v2, v2, v3, v3, v3, v1Tuned, amdOnly, missing, crash, stuck, flaky, cutsOff, exits)
 }
 
 func (w *world) randomStrategy() v1alpha1.Strategy {
@@ -79,7 +79,7 @@ func (w *world) randomStrategy() v1alpha1.Strategy {
 		OnFailure:        pick(w, v1alpha1.FailurePause, v1alpha1.FailureRollback, v1alpha1.FailureRollback),
 		OnExcluded:       pick(w, "", v1alpha1.ExclusionRemove),
 		Window:           pick(w, nil, nil, nil, &v1alpha1.Window{Start: "*/10 * * * *", Duration: *minutes(6)}),
-		Waves: pick(w, nil, []v1alpha1.Wave{{UpTo: *amount("1"), Soak: minutes(1)}}, []v1alpha1.Wave{
+		Waves: pick(w, nil, noSoak(), []v1alpha1.Wave{{UpTo: *amount("1"), Soak: minutes(1)}}, []v1alpha1.Wave{
 			{UpTo: *amount("1")},
 			{UpTo: *amount("50%"), MaxUnavailable: amount("2"), Approval: true},
 			{UpTo: *amount("100%"), MaxUnavailable: amount("40%"), Soak: minutes(1)},
@@ -168,8 +168,11 @@ func (w *world) recover() {
 		require.True(w, m.dark || (len(m.Pods) == 1 && m.Pods[0].Revision == good), "%s is behind\n%s", m.Name, w.describe())
 	}
 
-	reconnect(w.machines...)
-	w.run(nodeGrace)
+	// A node that returns may only now start a pod that cuts it off.
+	for range 2 {
+		reconnect(w.machines...)
+		w.run(nodeGrace)
+	}
 	w.until(v1alpha1.PhaseDone)
 	w.handBack = w.adopted
 	w.until(v1alpha1.PhaseDone)

@@ -63,11 +63,16 @@ func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	if len(override.Waves) > 0 {
 		s.waves = override.Waves
 	}
+	// Whoever turns the soak off does so for the wave that is added here too.
+	var soak *metav1.Duration
+	if n := len(s.waves); n > 0 && s.waves[n-1].Soak != nil && s.waves[n-1].Soak.Duration == 0 {
+		soak = s.waves[n-1].Soak
+	}
 	if s.onRequest {
 		s.waves = nil
 	}
 	if everyNode := intstr.FromString("100%"); len(s.waves) == 0 || s.waves[len(s.waves)-1].UpTo != everyNode {
-		s.waves = append(slices.Clip(s.waves), v1alpha1.Wave{UpTo: everyNode})
+		s.waves = append(slices.Clip(s.waves), v1alpha1.Wave{UpTo: everyNode, Soak: soak})
 	}
 	return s
 }

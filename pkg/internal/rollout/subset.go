@@ -11,7 +11,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-const maxFailedRevisions = 10
+const (
+	maxFailedRevisions = 10
+	// maxUnprovenRevisions is the longest history that a subset may keep.
+	maxUnprovenRevisions = 100
+)
 
 // subset is one subset during one plan.
 type subset struct {
@@ -89,7 +93,7 @@ func (s *subset) aim() {
 		s.target = s.Targets[s.name].Revision
 		retry := s.status.TargetFailed() && slices.Contains(s.Daemon.Spec.Retries, s.status.Rollout())
 		if retry {
-			s.status.FailedRevisions = slices.DeleteFunc(s.status.FailedRevisions, func(r string) bool { return r == s.status.TargetRevision })
+			s.status.FailedRevisions = without(s.status.FailedRevisions, s.status.TargetRevision)
 		}
 		if retry || s.target != s.status.TargetRevision {
 			s.beginAttempt()
@@ -137,12 +141,28 @@ func (s *subset) beginAttempt() {
 		}
 	}
 	s.status = v1alpha1.SubsetStatus{
-		Name:            s.name,
-		TargetRevision:  s.target,
-		Attempt:         attempt + 1,
-		StartedAt:       metav1.NewTime(s.now.Truncate(time.Second)),
-		FailedRevisions: s.status.FailedRevisions,
+		Name:              s.name,
+		TargetRevision:    s.target,
+		Attempt:           attempt + 1,
+		StartedAt:         metav1.NewTime(s.now.Truncate(time.Second)),
+		FailedRevisions:   s.status.FailedRevisions,
+		UnprovenRevisions: s.unprovenRevisions(),
 	}
+}
+
+// unprovenRevisions adds the target of the attempt that ends, unless it has worked.
+func (s *subset) unprovenRevisions() []string {
+	unproven, left := s.status.UnprovenRevisions, s.status.TargetRevision
+	if left == "" || left == s.target || (left == s.status.StableRevision && !s.crashesEverywhere(left)) {
+		return unproven
+	}
+	// One that is no longer stored cannot be gone back to.
+	unproven = slices.DeleteFunc(append(without(unproven, left), left), func(name string) bool { return s.Revisions[name] == nil })
+	return unproven[max(0, len(unproven)-maxUnprovenRevisions):]
+}
+
+func without(revisions []string, name string) []string {
+	return slices.DeleteFunc(revisions, func(r string) bool { return r == name })
 }
 
 // commonestRevision returns what most of the subset's nodes run, which is the best guess at the

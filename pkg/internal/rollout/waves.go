@@ -18,7 +18,7 @@ func (s *subset) awaitsApproval() bool {
 	return s.rolling() && s.wave().Approval && s.status.ApprovedWave < s.status.Wave
 }
 
-// soak returns for how long the nodes that move now are watched.
+// soak returns the current wave's own soak, which its nodes go through together.
 func (s *subset) soak() time.Duration {
 	if !s.rolling() || s.wave().Soak == nil {
 		return 0
@@ -64,6 +64,7 @@ func (s *subset) advance(c *subsetCounts) bool {
 	}
 
 	s.status.SoakingSince = nil
+	s.status.CanaryPassed = s.status.CanaryPassed || (c.arrived > 0 && !s.watches())
 	for _, n := range s.nodes {
 		if n.next.Move.Stage == Watched {
 			n.next.Move = Move{}
@@ -74,6 +75,7 @@ func (s *subset) advance(c *subsetCounts) bool {
 		s.status.Wave++
 	case c.arrived > 0:
 		s.stable = s.target
+		s.status.UnprovenRevisions = without(s.status.UnprovenRevisions, s.target)
 	default:
 		// However many failures are tolerated, a revision that worked nowhere is not stable.
 		s.fail(c)
@@ -93,7 +95,7 @@ func (s *subset) waveIsFull(c *subsetCounts) bool {
 
 func (s *subset) soaked(c *subsetCounts) bool {
 	if s.soak() == 0 || len(c.watched) == 0 {
-		return true
+		return len(c.watched) == 0
 	}
 	if s.status.SoakingSince == nil {
 		// Rounded up, because status keeps whole seconds and a soak must not come out short.

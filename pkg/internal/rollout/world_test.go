@@ -30,8 +30,10 @@ const (
 	missing    = "missing"
 	crash      = "crash"
 	stuck      = "stuck"
-	flaky      = "flaky"    // works for 20 seconds, then crashes
-	cutsOff    = "cuts-off" // turns ready and takes its node offline
+	flaky      = "flaky"     // works for 20 seconds, then crashes
+	cutsOff    = "cuts-off"  // turns ready and takes its node offline
+	exits      = "exits"     // has no probe, so it is ready for a moment each time that it starts
+	unnoticed  = "unnoticed" // likewise, but restarts so quickly that it is never seen unready
 )
 
 const (
@@ -49,7 +51,7 @@ func imageOf(revision string) string {
 
 func catalogue() map[string]*rollout.Revision {
 	revisions := map[string]*rollout.Revision{}
-	for _, name := range []string{v1, v2, v3, v1Tuned, amdOnly, missing, crash, stuck, flaky, cutsOff} {
+	for _, name := range []string{v1, v2, v3, v1Tuned, amdOnly, missing, crash, stuck, flaky, cutsOff, exits, unnoticed} {
 		spec := corev1.PodSpec{Containers: []corev1.Container{{Image: "agent:" + imageOf(name)}}}
 		if name == amdOnly {
 			spec.NodeSelector = map[string]string{corev1.LabelArchStable: "amd64"}
@@ -67,6 +69,8 @@ type machine struct {
 	images        sets.Set[string]
 	// sick holds the pods that crash whatever their revision, and worked those that have been ready.
 	sick, worked sets.Set[string]
+	// slowPulls is for how many ticks the node's pods that only pull make no progress.
+	slowPulls int
 	// started lists the revision of every pod that the node has had.
 	started []string
 
@@ -173,9 +177,11 @@ func (w *world) input() rollout.Input {
 	return in
 }
 
+func (w *world) plan() rollout.Result { return rollout.Plan(w.input(), w.now) }
+
 // reconcile plans once. Each node's patch is lost with the given chance, as when the controller dies.
 func (w *world) reconcile(loss float64) rollout.Result {
-	result := rollout.Plan(w.input(), w.now)
+	result := w.plan()
 	w.referee.checkPlan(result)
 	w.daemon.Status = result.Status
 	for _, change := range result.Changes {
@@ -288,7 +294,9 @@ func (w *world) kubelet(m *machine) {
 		m.images.Insert(imageOf(pod.Revision))
 	}
 	for i := range m.PullPods {
-		pull(&m.PullPods[i])
+		if m.slowPulls--; m.slowPulls < 0 {
+			pull(&m.PullPods[i])
+		}
 	}
 	for i := range m.Pods {
 		pod := &m.Pods[i]
@@ -296,6 +304,14 @@ func (w *world) kubelet(m *machine) {
 		ready := pod.Pulled && pod.Revision != stuck && (pod.Created.After(m.Since) || w.now.Sub(m.Since) >= 6*tick || !m.worked.Has(pod.Name))
 		if pod.Revision == crash || m.sick.Has(pod.Name) || (pod.Revision == flaky && w.now.Sub(pod.Created) > 4*tick) {
 			ready, pod.CrashLooping = false, true
+			pod.Restarts++
+		}
+		switch {
+		case !m.worked.Has(pod.Name) || m.sick.Has(pod.Name):
+		case pod.Revision == exits && pod.Ready:
+			ready, pod.CrashLooping = false, pod.Restarts > 0
+		case pod.Revision == exits || pod.Revision == unnoticed:
+			pod.CrashLooping = false
 			pod.Restarts++
 		}
 		if ready != pod.Ready {

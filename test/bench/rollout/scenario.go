@@ -193,6 +193,8 @@ func (b *bench) install(ctx context.Context) error {
 	b.united = &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "united"}}
 	b.united.Spec.Template = new(template(b.united.Name))
 	b.united.Spec.Strategy.MaxUnavailable = new(intstr.FromString(budget))
+	// A stock DaemonSet has no soak either.
+	b.united.Spec.Strategy.Waves = []v1alpha1.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
 	for pool := range b.pools {
 		b.united.Spec.Subsets = append(b.united.Spec.Subsets, v1alpha1.Subset{Name: poolName(pool), Pool: poolName(pool)})
 	}

@@ -144,6 +144,10 @@ type SubsetStatus struct {
 	// ApprovedWave is the last wave of this attempt that was approved.
 	// +optional
 	ApprovedWave int32 `json:"approvedWave,omitempty"`
+	// CanaryPassed is whether this attempt's pod has stayed up on one node, so that others may move.
+	// It is absent once the target revision is stable.
+	// +optional
+	CanaryPassed bool `json:"canaryPassed,omitempty"`
 	// SoakingSince is when the current wave's soak began.
 	// +optional
 	SoakingSince *metav1.Time `json:"soakingSince,omitempty"`
@@ -168,6 +172,11 @@ type SubsetStatus struct {
 	// +listType=atomic
 	// +optional
 	FailedRevisions []string `json:"failedRevisions,omitempty"`
+	// UnprovenRevisions are the last hundred revisions that the subset left before they were stable,
+	// or while they crashed on every node. "yurtadm rollout undo" skips them.
+	// +listType=atomic
+	// +optional
+	UnprovenRevisions []string `json:"unprovenRevisions,omitempty"`
 }
 
 // NodeProblem says what is wrong on a node.

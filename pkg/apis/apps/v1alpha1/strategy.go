@@ -149,6 +149,8 @@ type Wave struct {
 	MaxSurge *intstr.IntOrString `json:"maxSurge,omitempty"`
 
 	// Soak is how long the new pods must stay healthy before the wave has passed, such as 5m.
+	// Without it each new pod is watched for 20s. The first pod of a rollout must stay up for that
+	// long before a second node moves. 0s turns both off.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$`

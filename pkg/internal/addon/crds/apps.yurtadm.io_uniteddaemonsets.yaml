@@ -303,8 +303,10 @@ spec:
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         soak:
-                          description: Soak is how long the new pods must stay healthy
-                            before the wave has passed, such as 5m.
+                          description: |-
+                            Soak is how long the new pods must stay healthy before the wave has passed, such as 5m.
+                            Without it each new pod is watched for 20s. The first pod of a rollout must stay up for that
+                            long before a second node moves. 0s turns both off.
                           maxLength: 32
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
@@ -638,8 +640,10 @@ spec:
                                   rule: 'type(self) == int ? self >= 1 && self <=
                                     1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
                               soak:
-                                description: Soak is how long the new pods must stay
-                                  healthy before the wave has passed, such as 5m.
+                                description: |-
+                                  Soak is how long the new pods must stay healthy before the wave has passed, such as 5m.
+                                  Without it each new pod is watched for 20s. The first pod of a rollout must stay up for that
+                                  long before a second node moves. 0s turns both off.
                                 maxLength: 32
                                 pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                                 type: string
@@ -4707,6 +4711,11 @@ spec:
                         type: object
                       type: array
                       x-kubernetes-list-type: atomic
+                    canaryPassed:
+                      description: |-
+                        CanaryPassed is whether this attempt's pod has stayed up on one node, so that others may move.
+                        It is absent once the target revision is stable.
+                      type: boolean
                     desired:
                       description: Desired is how many nodes should run the daemon,
                         or still do.
@@ -4800,6 +4809,14 @@ spec:
                     targetVersion:
                       description: TargetVersion is its version for people.
                       type: string
+                    unprovenRevisions:
+                      description: |-
+                        UnprovenRevisions are the last hundred revisions that the subset left before they were stable,
+                        or while they crashed on every node. "yurtadm rollout undo" skips them.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     updated:
                       description: Updated is how many of them have a pod of the target
                         revision.

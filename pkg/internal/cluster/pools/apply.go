@@ -8,14 +8,18 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
@@ -29,36 +33,104 @@ type Applier struct {
 	AllowDowngrade   bool
 
 	// rolls says that some daemon is going to move.
-	rolls bool
+	rolls    bool
+	rebases  []rebase
+	settings *objects.DaemonSettings
 }
 
-// PlanTemplates moves the daemons' own templates, while every pool is held where it is.
-func (a *Applier) PlanTemplates(p *steps.Plan) error {
+// PlanTemplates moves the daemons' own templates, while every pool is held where it is. Its stages
+// must come before the image and the settings are stored, and do not wait for a rollout: one that
+// fails is given up by applying the earlier image, which an unfinished upgrade would refuse.
+func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
+	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
+		return err
+	}
+	if err := a.planSettings(ctx, p); err != nil {
+		return err
+	}
 	before, beforeErr := render.ImageDaemons(a.Current.Image, a.Current.Record.Spec)
 	now, nowErr := render.ImageDaemons(a.Desired.Image, a.Desired.Record.Spec)
 	if err := errors.Join(beforeErr, nowErr); err != nil {
 		return err
 	}
-	changed := lists.Filter(now, func(d daemons.Daemon) bool {
-		old, err := daemons.Named(before, d.Key())
-		return err != nil || !daemons.SameTemplate(old.Base, d.Base)
-	})
-	for _, d := range changed {
-		p.Summary.Add("", fmt.Sprintf("move %s to %s, pool by pool", d.Name, apps.Version(d.Base)))
+	inv := newInventory(a.Session)
+	for _, wanted := range now {
+		r := rebase{wanted: wanted}
+		old, err := daemons.Named(before, wanted.Key())
+		r.whole = err != nil || !daemons.SameTemplate(settings.Unversioned(old.Base), settings.Unversioned(wanted.Base))
+		changes, moves := []string(nil), r.whole || !daemons.SameTemplate(old.Base, wanted.Base)
+		if live, err := daemons.Named(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
+			changes = inv.settingsChanges(ctx, live.Namespace, live.Base, r.template(live), a.settings.Known)
+			moves = moves || !daemons.SameTemplate(live.Base, r.template(live))
+		}
+		if moves {
+			p.Summary.Add("", fmt.Sprintf("move %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), withChanges(changes)))
+			a.rebases = append(a.rebases, r)
+		}
 	}
-	if len(changed) > 0 {
-		p.AddStage("move the daemons' templates", func(ctx context.Context) error { return a.rebase(ctx, changed) })
+	if a.rolls = len(a.rebases) > 0; a.rolls {
+		p.AddStage("move the daemons' templates", a.rebase)
 	}
-	a.rolls = len(changed) > 0
 	return nil
+}
+
+// rebase is a new base for a daemon.
+type rebase struct {
+	wanted daemons.Daemon
+	// whole says that more than the settings differ. Otherwise a user's edits of the base are kept.
+	whole bool
+}
+
+func (r rebase) template(live daemons.Daemon) *corev1.PodTemplateSpec {
+	template := r.wanted.Base
+	if !r.whole && live.Base != nil {
+		template = settings.Like(live.Base, template)
+	}
+	return live.KeepAdopted(template, live.Base)
+}
+
+// planDefaultSubsets waits for the control planes and the nodes in no pool, which follow a base at
+// once. So a version that fails there reaches no pool, in this run or the next.
+func (a *Applier) planDefaultSubsets(p *steps.Plan) {
+	followed := lists.Map(a.rebases, func(r rebase) daemons.Daemon { return daemons.Ref(r.wanted.Namespace, r.wanted.Name) })
+	for _, d := range a.settings.Daemons {
+		status := d.Status.Subset(apps.DefaultSubset)
+		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.Observed() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
+		if _, err := daemons.Named(followed, d.Key()); err != nil && unfinished {
+			p.Summary.Add("", fmt.Sprintf("finish the rollout of %s %s outside the pools", d.Name, status.TargetVersion))
+			followed = append(followed, d)
+		}
+	}
+	if len(followed) == 0 {
+		return
+	}
+	p.AddStage("move the daemons outside the pools", func(ctx context.Context) error {
+		var rollouts []daemons.Rollout
+		for _, d := range followed {
+			if err := d.RetryFailedSubsets(ctx, a.Session.API, apps.DefaultSubset); err != nil {
+				return err
+			}
+			rollouts = append(rollouts, d.InSubset(apps.DefaultSubset))
+		}
+		_, err := daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
+		return err
+	})
+}
+
+// readInventory has the desired spec's settings, whether or not they are stored yet.
+func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
+	inv, err := readInventory(ctx, a.Session)
+	inv.spec, inv.applied = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
+	return inv, err
 }
 
 // PlanPools comes after PlanTemplates, and lets the pools follow one by one.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
-	inv, err := readInventory(ctx, a.Session)
+	inv, err := a.readInventory(ctx)
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage brings that back.
 		return err
 	}
+	a.planDefaultSubsets(p)
 	for _, pool := range a.Desired.Record.Spec.Pools {
 		pins := a.Desired.Record.Pins(pool.Name)
 		if err := a.planPin(ctx, p.Summary, pins); err != nil {
@@ -77,6 +149,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 		}
 		p.AddStage("move pool "+pool.Name, func(ctx context.Context) error { return a.rollPool(ctx, pool) })
 	}
+	p.AddStage("remove the daemons' earlier settings", a.finishSettings)
 	return nil
 }
 
@@ -97,7 +170,7 @@ func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inve
 	for _, m := range moves {
 		switch {
 		case m.differs:
-			summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s", m.daemon.Name, m.from, m.to, pool))
+			summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s%s", m.daemon.Name, m.from, m.to, pool, withChanges(m.changes)))
 		case a.Current.Record.Applying != nil && m.incomplete() && m.daemon.HasOwn(m.pool):
 			summary.Add("", fmt.Sprintf("finish the rollout of %s %s in pool %s", m.daemon.Name, m.to, pool))
 		default:
@@ -110,41 +183,46 @@ func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inve
 }
 
 // rebase gives daemons new templates, which only the control planes and the nodes in no pool follow at once.
-func (a *Applier) rebase(ctx context.Context, changed []daemons.Daemon) error {
+func (a *Applier) rebase(ctx context.Context) error {
 	pools, err := a.Session.ListPools(ctx)
 	if err != nil {
 		return err
 	}
 	pools = lists.Filter(pools, func(pool daemons.Pool) bool { return a.Desired.Record.Pool(pool.Name) != nil })
 	now := time.Now()
-	var rollouts []daemons.Rollout
-	for _, wanted := range changed {
-		d := daemons.Ref(wanted.Namespace, wanted.Name)
-		err := d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error {
-			if daemons.SameTemplate(d.Base, wanted.Base) {
-				return nil
-			}
-			for _, pool := range pools {
-				ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
-				if ownVersion || d.Pinned(pool) || d.HasUserPatch(pool) {
-					continue
-				}
-				if err := d.Hold(pool); err != nil {
-					return err
-				}
-				d.SetLastMove(pool, daemons.Move{At: now})
-			}
-			d.SetBase(wanted.Base)
-			d.Spec.Sequence = wanted.Spec.Sequence
-			return nil
+	for _, r := range a.rebases {
+		d := daemons.Ref(r.wanted.Namespace, r.wanted.Name)
+		if err := d.Refresh(ctx, a.Session.API); err != nil {
+			return fmt.Errorf("daemon %s: %w", d.Key(), err)
+		}
+		err := withSettings(ctx, a.Session, a.settings.Known, settings.Named(d.Namespace, r.template(d)), func() error {
+			return d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error { return a.setBase(d, r, pools, now) })
 		})
 		if err != nil {
-			return fmt.Errorf("daemon %s: %w", wanted.Key(), err)
+			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
-		rollouts = append(rollouts, d.InSubset(apps.DefaultSubset))
 	}
-	_, err = daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
-	return err
+	return nil
+}
+
+func (a *Applier) setBase(d daemons.Daemon, r rebase, pools []daemons.Pool, now time.Time) error {
+	template := r.template(d)
+	if daemons.SameTemplate(d.Base, template) {
+		return nil
+	}
+	for _, pool := range pools {
+		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
+		if ownVersion || d.Pinned(pool) || d.HasUserPatch(pool) {
+			continue
+		}
+		if err := d.Hold(pool); err != nil {
+			return err
+		}
+		d.SetLastMove(pool, daemons.Move{At: now})
+	}
+	d.SetBase(template)
+	d.Spec.Sequence = r.wanted.Spec.Sequence
+	return nil
 }
 
 // poolMoves returns what takes a pool to its image or the cluster's. Daemons that were moved on their own stay.
@@ -175,7 +253,7 @@ func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 	if !a.rolls {
 		return nil
 	}
-	inv, err := readInventory(ctx, a.Session)
+	inv, err := a.readInventory(ctx)
 	if _, deleted := session.PoolNamed(inv.pools, pool.Name); err != nil || deleted != nil {
 		return err
 	}
@@ -205,6 +283,7 @@ func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 			if err != nil {
 				return false, err
 			}
+			inv.spec, inv.applied = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
 			for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
 				planned, err := poolMoves(ctx, inv, desired, pool, daemons.Pace{})
 				if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +15,9 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -33,6 +36,12 @@ type move struct {
 	differs bool
 	isUndo  bool
 	dropped []string
+
+	// after is the pool's template once it is edited.
+	after *corev1.PodTemplateSpec
+	// shipped has the content of the copies that come with the move, and changes says what is new in them.
+	shipped settings.Set
+	changes []string
 }
 
 func (m *move) name() string { return m.daemon.Key() }
@@ -49,10 +58,31 @@ type inventory struct {
 	session *session.Session
 	pools   []daemons.Pool
 	running []daemons.Daemon
+	// spec has the settings that go with an image's daemons. It is nil without a record.
+	spec *clusterfile.Cluster
+	// applied returns the settings of the cluster's image.
+	applied func() (settings.Set, error)
+	// These save decoding and reading the same for each pool.
+	shipments map[*image.Image]render.Shipment
+	contents  map[settings.Ref]*settings.Content
+}
+
+func newInventory(s *session.Session) inventory {
+	return inventory{session: s, shipments: map[*image.Image]render.Shipment{}, contents: map[settings.Ref]*settings.Content{}}
 }
 
 func readInventory(ctx context.Context, s *session.Session) (inv inventory, err error) {
-	inv.session = s
+	inv = newInventory(s)
+	if stored := s.Stored; stored != nil {
+		inv.spec = stored.Spec
+		inv.applied = sync.OnceValues(func() (settings.Set, error) {
+			img, err := clusterImage(ctx, s)
+			if err != nil {
+				return nil, err
+			}
+			return render.ImageSettings(img, stored.Spec)
+		})
+	}
 	if inv.pools, err = s.ListPools(ctx); err == nil {
 		inv.running, err = daemons.List(ctx, s.API)
 	}
@@ -71,7 +101,7 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 	}
 	var moves []*move
 	for _, candidate := range candidates {
-		m := &move{pool: pool}
+		m := &move{pool: pool, shipped: inv.shipments[img].Settings}
 		var want *corev1.PodTemplateSpec
 		if img != nil {
 			want = candidate.Base
@@ -79,8 +109,12 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 		if m.daemon, err = daemons.Named(inv.running, candidate.Key()); err != nil {
 			m.daemon, m.isNew = dormant(candidate), true
 		}
+		has, _ := m.daemon.Template(pool) // The upgrade may be what mends a broken patch.
+		if _, err := m.daemon.Adopt(ctx, inv.session.API, namedBy(m.daemon, has), m.shipped, inv.applied); err != nil {
+			return nil, err
+		}
 		// A patch that its user wrote is no pin. It changes only if they name its daemon, or for a new version.
-		sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, want)
+		sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, m.daemon.KeepAdopted(want, m.daemon.Base))
 		if m.daemon.HasUserPatch(pool) && u.Daemon == "" && (u.Unpin || sameVersion) {
 			continue
 		}
@@ -88,8 +122,9 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
+		want = m.daemon.KeepAdopted(want, has)
 		m.edit = func(d daemons.Daemon) ([]string, error) { return u.edit(d, pool, want, inferred) }
-		if err := m.foresee(); err != nil {
+		if err := m.foresee(ctx, inv); err != nil {
 			return nil, err
 		}
 		moves = append(moves, m)
@@ -99,13 +134,23 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 	return moves, nil
 }
 
+// namedBy returns the settings that a daemon's base and one more template name. Either may be missing.
+func namedBy(d daemons.Daemon, template *corev1.PodTemplateSpec) []settings.Ref {
+	return settings.Named(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.Base, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
+}
+
 // candidates returns the daemons of an image or else of the cluster, or the one of them with that name.
 func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Daemon, err error) {
 	if all = inv.running; img != nil {
-		all, err = render.ImageDaemons(img, inv.session.Stored.Spec)
+		if _, decoded := inv.shipments[img]; !decoded {
+			if inv.shipments[img], err = render.ShipmentOf(img, inv.spec); err != nil {
+				return nil, err
+			}
+		}
+		all = inv.shipments[img].Daemons
 	}
-	if err != nil || name == "" {
-		return all, err
+	if name == "" {
+		return all, nil
 	}
 	one, err := daemons.Named(all, name)
 	return []daemons.Daemon{one}, err
@@ -136,7 +181,7 @@ func (u UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, inferred
 }
 
 // foresee tries the edit on a copy.
-func (m *move) foresee() (err error) {
+func (m *move) foresee(ctx context.Context, inv inventory) (err error) {
 	edited := m.daemon.Copy()
 	if m.dropped, err = m.edit(edited); err != nil {
 		return err
@@ -145,10 +190,11 @@ func (m *move) foresee() (err error) {
 	if err != nil {
 		return err
 	}
-	m.from, m.to, m.differs = "none", apps.Version(to), true
+	m.from, m.to, m.differs, m.after = "none", apps.Version(to), true, to
 	// The upgrade may be what mends a broken patch.
 	if from, err := m.daemon.Template(m.pool); err == nil && from.Spec.NodeSelector[render.Nowhere] == "" {
 		m.from, m.differs = apps.Version(from), !daemons.SameTemplate(from, to)
+		m.changes = inv.settingsChanges(ctx, m.daemon.Namespace, from, to, m.shipped)
 	}
 	if to.Spec.NodeSelector[render.Nowhere] != "" {
 		m.to, m.differs = "none", m.from != "none"
@@ -195,28 +241,35 @@ func startMoves(ctx context.Context, s *session.Session, moves []*move) error {
 	defer s.Out.Begin(ui.InCluster, "start the rollouts").End()
 	now := time.Now()
 	for _, m := range moves {
-		if m.isNew {
-			objects, err := s.API.Untyped(m.daemon.UnitedDaemonSet)
-			if err == nil {
-				objects, err = s.API.Missing(ctx, objects)
-			}
-			if err == nil {
-				err = s.API.ApplyAll(ctx, objects)
-			}
-			if err != nil {
-				return err
-			}
+		var named []settings.Ref
+		if m.differs {
+			named = settings.Named(m.daemon.Namespace, m.after)
 		}
-		err := m.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
-			_, err := m.edit(d)
-			if m.differs {
-				d.SetLastMove(m.pool, daemons.Move{At: now, Undo: m.isUndo})
-			}
-			return err
-		})
-		if err != nil {
+		if err := withSettings(ctx, s, m.shipped, named, func() error { return m.start(ctx, s, now) }); err != nil {
 			return fmt.Errorf("daemon %s: %w", m.name(), err)
 		}
 	}
 	return nil
+}
+
+func (m *move) start(ctx context.Context, s *session.Session, now time.Time) error {
+	if m.isNew {
+		objects, err := s.API.Untyped(m.daemon.UnitedDaemonSet)
+		if err == nil {
+			objects, err = s.API.Missing(ctx, objects)
+		}
+		if err == nil {
+			err = s.API.ApplyAll(ctx, objects)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return m.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
+		_, err := m.edit(d)
+		if m.differs {
+			d.SetLastMove(m.pool, daemons.Move{At: now, Undo: m.isUndo})
+		}
+		return err
+	})
 }

@@ -57,10 +57,21 @@ func TestWhatAPoolCannotMoveIsNamed(t *testing.T) {
 			},
 		}
 	}
-	names, err := unmoved(edition("first"), edition("second"))
+	names, err := unmoved(edition("first"), edition("second"), nil)
 	require.NoError(t, err)
 	require.Equal(t, []string{"the application catalog", "the file /etc/till.conf", "ConfigMap shop/prices"}, names)
-	names, err = unmoved(edition("first"), edition("first"))
+	names, err = unmoved(edition("first"), edition("first"), nil)
 	require.NoError(t, err)
 	require.Empty(t, names)
+}
+
+func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
+	for want, history := range map[int64][]Revision{
+		1: {{Number: 1}, {Number: 2, Unproven: true}, {Number: 3, Failed: true}, {Number: 4, Stable: true, Target: true}},
+		2: {{Number: 1}, {Number: 2, Stable: true}, {Number: 3}, {Number: 4, Target: true}},
+		3: {{Number: 3}, {Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
+		4: {{Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
+	} {
+		require.Equal(t, want, wayBack(history, 0).Number)
+	}
 }

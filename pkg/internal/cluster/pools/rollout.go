@@ -96,6 +96,8 @@ type Revision struct {
 	Stable    bool      `json:"stable"`
 	Target    bool      `json:"target"`
 	Failed    bool      `json:"failed"`
+	// Unproven says that the pool left the revision before it was stable, or while it crashed everywhere.
+	Unproven bool `json:"unproven"`
 
 	template *corev1.PodTemplateSpec
 }
@@ -125,7 +127,8 @@ func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, e
 			Daemon: d.Name, Namespace: d.Namespace, Number: entry.Number, Revision: entry.Revision,
 			Version: apps.Version(entry.Template), Created: entry.Created.UTC(), template: entry.Template,
 			Stable: entry.Revision == status.StableRevision, Target: entry.Revision == status.TargetRevision,
-			Failed: slices.Contains(status.FailedRevisions, entry.Revision),
+			Failed:   slices.Contains(status.FailedRevisions, entry.Revision),
+			Unproven: slices.Contains(status.UnprovenRevisions, entry.Revision),
 		})
 	}
 	return history, err

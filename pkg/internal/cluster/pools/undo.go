@@ -5,14 +5,21 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // Undo takes the pool back to the revision with that number, or with 0 to the last good one.
 // Among several daemons it takes those whose rollout is unfinished, or else those that moved last.
 func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
+	inv, err := readInventory(ctx, r.session)
+	if err != nil {
+		return err
+	}
 	var moves []*move
 	for _, d := range r.daemons {
 		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
@@ -40,7 +47,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 			}
 			return nil, d.Revert(r.pool, back.template, inferred)
 		}
-		if err := m.foresee(); err != nil {
+		if err := m.foresee(ctx, inv); err != nil {
 			return err
 		}
 		moves = append(moves, m)
@@ -50,14 +57,17 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	}
 
 	for _, m := range lists.Filter(moves, func(m *move) bool { return m.differs }) {
-		r.session.Out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s.", r.pool.Name, m.daemon.Name, m.from, m.to))
+		missing, err := settings.Missing(ctx, r.session.API, lists.Filter(settings.Named(m.daemon.Namespace, m.after), settings.Ref.IsCopy))
+		if err != nil && !apierrors.IsForbidden(err) {
+			return err
+		}
+		if len(missing) > 0 {
+			return fmt.Errorf("%s %s needs %s, which was deleted\ngo back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", m.daemon.Name, m.to, missing[0], r.pool.Name)
+		}
+		r.session.Out.Say(fmt.Sprintf("Pool %s: %s goes back from %s to %s%s.", r.pool.Name, m.daemon.Name, m.from, m.to, withChanges(m.changes)))
 	}
 	warnUnrecorded(r.session)
-	all, err := daemons.List(ctx, r.session.API)
-	if err != nil {
-		return err
-	}
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { noteUndo(record, r.pool, all, moves) }); err != nil {
+	if err := r.session.EditRecord(ctx, func(record *state.Record) { noteUndo(record, r.pool, inv.running, moves) }); err != nil {
 		return err
 	}
 	if err := startMoves(ctx, r.session, moves); err != nil {
@@ -98,18 +108,19 @@ func (m *move) undoUnderWay() bool {
 	return m.incomplete() && !m.daemon.Progress(m.pool).Phase.Stalled() && m.last().Undo
 }
 
-// wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that did not fail.
+// wayBack picks the revision for Undo: in mid-rollout the stable one, else the latest that has worked.
 func wayBack(history []Revision, number int64) *Revision {
 	if number != 0 {
 		return lists.Find(history, func(r *Revision) bool { return r.Number == number })
 	}
-	if stable := lists.Find(history, func(r *Revision) bool { return r.Stable && !r.Target }); stable != nil {
+	stable := lists.Find(history, func(r *Revision) bool { return r.Stable && !r.Target })
+	if stable != nil && !stable.Unproven {
 		return stable
 	}
 	for i, revision := range slices.Backward(history) {
-		if !revision.Target && !revision.Failed {
+		if !revision.Target && !revision.Failed && !revision.Unproven {
 			return &history[i]
 		}
 	}
-	return nil
+	return stable
 }

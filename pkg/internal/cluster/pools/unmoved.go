@@ -10,12 +10,15 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
 // unmoved names the parts of an image that differ from the cluster's, and that belong to no pool.
-func unmoved(cluster, img *image.Image) ([]string, error) {
+// versioned are the settings that move with its daemons.
+func unmoved(cluster, img *image.Image, versioned settings.Set) ([]string, error) {
 	var names []string
 	for _, app := range img.Applications {
 		has := lists.Find(cluster.Applications, func(has *image.Application) bool { return has.Name == app.Name })
@@ -36,8 +39,11 @@ func unmoved(cluster, img *image.Image) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := render.DecodeManifests(img.Manifests)
-	for _, object := range objects {
+	shipped, err := render.DecodeManifests(img.Manifests)
+	for _, object := range shipped {
+		if versioned.Find(objects.RefOf(object)) != nil {
+			continue
+		}
 		for _, old := range had {
 			if render.DisplayName(old) == render.DisplayName(object) && !equality.Semantic.DeepEqual(old, object) {
 				names = append(names, render.DisplayName(object))

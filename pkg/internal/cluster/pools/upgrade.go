@@ -99,7 +99,10 @@ func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
 			return err
 		}
 	}
-	return nil
+	if img == nil {
+		return nil // Such an upgrade needs no rights to ConfigMaps and Secrets.
+	}
+	return collectSettings(ctx, s)
 }
 
 // openPoolImage returns an upgrade's image, checked, and the key that the user named for it.
@@ -148,7 +151,7 @@ func (inv inventory) planPool(ctx context.Context, pool string, u UpgradeOptions
 		if !m.differs {
 			continue
 		}
-		s.Out.Say(fmt.Sprintf("Pool %s: %s moves from %s to %s.", pool, m.daemon.Name, m.from, m.to))
+		s.Out.Say(fmt.Sprintf("Pool %s: %s moves from %s to %s%s.", pool, m.daemon.Name, m.from, m.to, withChanges(m.changes)))
 		for _, node := range nodes {
 			subset, err := m.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: m.pool.Labels})
 			if err == nil && subset != m.daemon.Subset(m.pool).Name {
@@ -167,15 +170,27 @@ func warnUnmoved(ctx context.Context, s *session.Session, img *image.Image) erro
 	if s.Stored.Image.Same(new(state.RefOf(img))) {
 		return nil
 	}
-	cluster, err := image.Load(ctx, session.LazyStore{Session: s}, s.Stored.Image.Root)
+	cluster, err := clusterImage(ctx, s)
 	if err != nil {
-		return fmt.Errorf("read the image %s from the cluster's store: %w", s.Stored.Image, err)
+		return err
 	}
-	names, err := unmoved(cluster, img)
+	shipment, err := render.ShipmentOf(img, s.Stored.Spec)
+	if err != nil {
+		return err
+	}
+	names, err := unmoved(cluster, img, shipment.Versioned())
 	if len(names) > 0 {
 		s.Out.Warn(fmt.Sprintf("upgrade --pool does not move these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
 	}
 	return err
+}
+
+func clusterImage(ctx context.Context, s *session.Session) (*image.Image, error) {
+	img, err := image.Load(ctx, session.LazyStore{Session: s}, s.Stored.Image.Root)
+	if err != nil {
+		return nil, fmt.Errorf("read the image %s from the cluster's store: %w", s.Stored.Image, err)
+	}
+	return img, nil
 }
 
 // warnUnrecorded is for a change that this user may make, but not note in the record.

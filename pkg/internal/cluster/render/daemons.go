@@ -32,11 +32,13 @@ const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
 // and that pool's subset replaces the template.
 const Nowhere = "apps.yurtadm.io/nowhere"
 
-// ImageDaemons decodes the daemons of an image, which may be nil.
+// ImageDaemons returns the daemons of ShipmentOf.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
-	if img == nil {
-		return nil, nil
-	}
+	shipment, err := ShipmentOf(img, spec)
+	return shipment.Daemons, err
+}
+
+func decodeDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
 	manifests, err := DaemonsOf(img, spec)
 	if err != nil {
 		return nil, err

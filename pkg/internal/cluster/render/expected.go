@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
@@ -67,11 +68,14 @@ func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]Expected, e
 // ExpectedWith is ExpectedObjects for applications that are already rendered.
 func ExpectedWith(desired *state.Desired, installed []launch.Step) ([]Expected, error) {
 	system, systemErr := SystemObjects(desired)
+	// Which copies must be there follows from what the daemons run.
+	system = lists.Filter(system, func(e Expected) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
 	applications, applicationsErr := stepObjects(installed)
 	return lasting(slices.Concat(KubeadmObjects(), system, applications)), errors.Join(systemErr, applicationsErr)
 }
 
-// SystemObjects returns yurtadm's settings, the manifests of the cluster's and the pools' images, and the daemons.
+// SystemObjects returns yurtadm's settings, the manifests of the cluster's and the pools' images, and the daemons
+// with the copies that they name.
 func SystemObjects(desired *state.Desired) ([]Expected, error) {
 	spec := desired.Record.Spec
 	proxy, proxyErr := KubeProxyConfig(spec)
@@ -79,6 +83,7 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 	fixed, fixedErr := kube.Untyped(NetworkConfig(spec), dnsService(spec))
 	managed, managedErr := kube.Untyped(proxy, nodes, RevokedNodes())
 	united, daemonsErr := pinnedDaemons(desired)
+	copies, copiesErr := settingsCopies(desired)
 
 	// A pool's image adds only what the cluster lacks, so its objects may date from any earlier image.
 	var ofPools []image.Manifest
@@ -87,14 +92,14 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 	}
 	own, ownErr := DecodeManifests(desired.Image.Manifests)
 	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, ofPools))
-	if err := errors.Join(proxyErr, nodesErr, fixedErr, managedErr, daemonsErr, cmp.Or(ownErr, allErr)); err != nil {
+	if err := errors.Join(proxyErr, nodesErr, fixedErr, managedErr, cmp.Or(ownErr, allErr, daemonsErr, copiesErr)); err != nil {
 		return nil, err
 	}
 	return slices.Concat(
 		expect(fixed, Expected{Origin: "yurtadm"}),
 		expect(managed, Expected{Origin: "yurtadm", Upkeep: Managed}),
 		expect(own, Expected{Origin: "the image"}),
-		expect(slices.Concat(all[len(own):], united), Expected{Origin: "the image", Upkeep: Present}),
+		expect(slices.Concat(all[len(own):], copies, united), Expected{Origin: "the image", Upkeep: Present}),
 	), nil
 }
 

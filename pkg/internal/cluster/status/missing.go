@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
@@ -25,6 +28,7 @@ const nodePoolKind = "NodePool"
 // findMissing looks for the spec's NodePools, which needs no SSH, and then for the objects of the images.
 func (o *observed) findMissing(ctx context.Context, s *session.Session, planes []*session.Host) error {
 	o.try("the NodePools", o.findMissingPools(ctx, s))
+	o.try("the daemons' settings", o.findMissingSettings(ctx, s))
 	if len(planes) == 0 {
 		return errors.New("the image is in the control planes' store, and none can be logged in to\n" + loginNextStep)
 	}
@@ -48,6 +52,31 @@ func (o *observed) findMissingPools(ctx context.Context, s *session.Session) err
 	absent := lists.Filter(o.record.Spec.Pools, func(pool clusterfile.Pool) bool { return !present.Has(pool.Name) })
 	objects, err := s.API.Untyped(lists.Map(absent, func(pool clusterfile.Pool) client.Object { return render.NodePool(pool) })...)
 	o.missing = append(o.missing, objects...)
+	return err
+}
+
+// findMissingSettings looks for the copies of ConfigMaps and Secrets that the daemons' revisions in use name.
+func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) error {
+	all, err := daemons.List(ctx, s.API)
+	if err != nil {
+		return nil //nolint:nilerr // observePods reports that.
+	}
+	var named []settings.Ref
+	for _, d := range all {
+		inUse, err := d.SettingsInUse(ctx, s.API)
+		if err != nil {
+			return err
+		}
+		named = append(named, lists.Filter(inUse, settings.Ref.IsCopy)...)
+	}
+	missing, err := settings.Missing(ctx, s.API, settings.Sorted(named))
+	for _, r := range missing {
+		object := &unstructured.Unstructured{}
+		object.SetKind(string(r.Kind))
+		object.SetNamespace(r.Namespace)
+		object.SetName(r.Name)
+		o.missing = append(o.missing, object)
+	}
 	return err
 }
 

@@ -20,6 +20,7 @@ const (
 )
 
 // moveFormat is the value of the move label: format version, stage, place, time, restarts, free.
+// The count of new restarts follows, unless it is 0.
 const moveFormat = "v1 %s %s %d %d %t"
 
 func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
@@ -65,7 +66,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 // the planner has mended it.
 func decodeMove(value string) rollout.Move {
 	var m rollout.Move
-	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " "), moveFormat, &m.Stage, &m.To, &m.Since, &m.Restarts, &m.Free)
+	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.Free, &m.NewRestarts)
 	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Leaving, rollout.Watched}, m.Stage) {
 		return rollout.Move{Stage: rollout.Moving}
 	}
@@ -84,7 +85,11 @@ func encodeState(id string, adopted bool, state rollout.State) map[string]string
 		labels[nodeLabel(id, takenField)] = ""
 	}
 	if m := state.Move; m.Stage != "" {
-		labels[nodeLabel(id, moveField)] = strings.ReplaceAll(fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.Free), " ", ".")
+		value := fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.Free)
+		if m.NewRestarts > 0 {
+			value += fmt.Sprintf(" %d", m.NewRestarts)
+		}
+		labels[nodeLabel(id, moveField)] = strings.ReplaceAll(value, " ", ".")
 	}
 	if state.Pull.Revision != "" {
 		labels[nodeLabel(id, pullField)] = state.Pull.Revision

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -52,7 +53,7 @@ func stripPod(in *corev1.Pod) *pod {
 	for _, c := range in.Status.Conditions {
 		switch {
 		case c.Type == corev1.PodReady:
-			facts.Ready, facts.Since = c.Status == corev1.ConditionTrue, c.LastTransitionTime.Time
+			facts.Ready, facts.Since = c.Status == corev1.ConditionTrue, plausible(c.LastTransitionTime.Time, facts.Created)
 		case c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse:
 			problem = "it is not scheduled: " + c.Message
 		}
@@ -65,6 +66,17 @@ func stripPod(in *corev1.Pod) *pod {
 		facts.Problem = fmt.Sprintf("%.500s", problem)
 	}
 	return out
+}
+
+// plausible bounds a time that a node's clock gave by the pod's creation and the present.
+func plausible(reported, created time.Time) time.Time {
+	switch now := time.Now(); {
+	case reported.After(now):
+		return now
+	case reported.Before(created):
+		return created
+	}
+	return reported
 }
 
 // readContainer adds a container's state to facts, and returns what is wrong with it.

@@ -2,9 +2,11 @@ package daemon
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
@@ -47,6 +49,23 @@ func TestAnInitContainerThatKeepsFailingIsACrashLoopWithItsOwnReason(t *testing.
 			Place: rollout.Origin, Restarts: 3, CrashLooping: true, Problem: "container stage exited with status 1: the node put the old kubelet back",
 		}, facts)
 	}
+}
+
+func TestANodesWrongClockDatesNoChangeOutsideItsPodsLife(t *testing.T) {
+	created := time.Now().Add(-time.Minute)
+	for _, years := range []int{-1, 1} {
+		in := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}
+		in.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(created.AddDate(years, 0, 0))}}
+		since := stripPod(in).facts.Since
+		require.WithinRange(t, since, created, time.Now())
+	}
+}
+
+func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
+	move := rollout.Move{Stage: rollout.Watched, To: "r123456789", Since: 1798592451, Restarts: 3}
+	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
+	move.NewRestarts = 2
+	require.Equal(t, move, decodeStates(encodeState("id", false, rollout.State{Move: move}))["id"].Move)
 }
 
 func TestThePodsThatAPlanHoldsDoNotChangeUnderIt(t *testing.T) {

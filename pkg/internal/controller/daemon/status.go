@@ -46,7 +46,8 @@ func (r *reconciler) writeStatus(ctx context.Context, s *session, status v1alpha
 // sameDecisions reports whether two statuses agree on all that the next plan reads.
 func sameDecisions(a, b v1alpha1.SubsetStatus) bool {
 	return a.Rollout() == b.Rollout() && a.StableRevision == b.StableRevision && a.Wave == b.Wave && a.ApprovedWave == b.ApprovedWave &&
-		a.SoakingSince.Equal(b.SoakingSince) && slices.Equal(a.FailedRevisions, b.FailedRevisions)
+		a.CanaryPassed == b.CanaryPassed && a.SoakingSince.Equal(b.SoakingSince) &&
+		slices.Equal(a.FailedRevisions, b.FailedRevisions) && slices.Equal(a.UnprovenRevisions, b.UnprovenRevisions)
 }
 
 // announce records an Event for each turn in a subset's rollout, and none for single nodes.

@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -32,22 +33,31 @@ type ApplyOptions struct {
 
 // PlanAddons applies only the addons that differ between the two images, so a user's own edits to
 // the others last. It repairs the drift of those others, of yurtadm's settings and of the daemons, and
-// of a pod network among the applications, without which later stages would wait in vain.
+// of a pod network among the applications, without which later stages would wait in vain. It leaves
+// alone the ConfigMaps and Secrets that running daemons read directly.
 func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Applications, o ApplyOptions) error {
 	before, beforeErr := render.DecodeManifests(o.Current.Image.Manifests)
 	now, nowErr := render.DecodeManifests(b.Desired.Image.Manifests)
 	if err := errors.Join(beforeErr, nowErr); err != nil {
 		return err
 	}
+	named, err := ReadDaemonSettings(ctx, b.Session.API, o.Current, b.Desired)
+	if err != nil {
+		return err
+	}
+	proxy, err := render.KubeProxyConfig(b.Desired.Record.Spec)
+	if err != nil {
+		return err
+	}
 	changed := lists.Filter(now, func(object *unstructured.Unstructured) bool {
-		return !slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
+		return !named.holds(RefOf(object)) && !slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
 	expected, err := applications.expected()
 	if err != nil {
 		return err
 	}
 	unchanged := lists.Filter(expected, func(e render.Expected) bool {
-		return e.Upkeep != render.Managed && (e.Application == "" || applications.isNetwork(e.Application)) &&
+		return e.Upkeep != render.Managed && !named.holds(RefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
 			!slices.ContainsFunc(changed, func(object *unstructured.Unstructured) bool {
 				return render.DisplayName(object) == render.DisplayName(e.Object)
 			})
@@ -60,9 +70,9 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		p.Summary.Add("", fmt.Sprintf("update %s %s", object.GetKind(), object.GetName()))
 	}
 
-	p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, "give kube-proxy its settings", func() (*corev1.ConfigMap, error) {
-		return render.KubeProxyConfig(b.Desired.Record.Spec)
-	}))
+	if !named.holds(settings.Of(proxy).Original) {
+		p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, "update ConfigMap kube-proxy", func() (*corev1.ConfigMap, error) { return proxy, nil }))
+	}
 	if len(changed) == 0 {
 		addRepairs(p, b.Session, "repair drift", repairs)
 		return nil

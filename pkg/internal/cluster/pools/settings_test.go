@@ -1,0 +1,275 @@
+//go:build e2e
+
+package pools
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/addon"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+	"github.com/yurtadm/yurtadm/test/kwok"
+)
+
+// agentImage has a daemon that reads a ConfigMap, a Secret and kube-proxy's settings.
+func agentImage(tag, price string) *image.Image {
+	return &image.Image{
+		Files: map[string][]image.File{"amd64": nil},
+		Manifests: []image.Manifest{{YAML: fmt.Sprintf(`---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: agent, namespace: kube-system}, data: {price: %q}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: agent, namespace: kube-system}, stringData: {password: hidden-%[1]s}}`, price)}},
+		Daemons: []image.Manifest{{YAML: `---
+{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent, namespace: kube-system}, spec: {
+ revisionHistoryLimit: 1, strategy: {prePull: false, waves: [{upTo: 100%, soak: 0s}]},
+ template: {spec: {containers: [{name: agent, image: "agent:` + tag + `", envFrom: [{configMapRef: {name: agent}}, {secretRef: {name: agent}}]}],
+  volumes: [{name: proxy, configMap: {name: kube-proxy}}]}}}}`}},
+	}
+}
+
+// shop is a real control plane with the node "plane" in no pool, "one" in the pool one, and "two" in the pool two.
+type shop struct {
+	*testing.T
+	cluster *kwok.Cluster
+	session *session.Session
+	current *state.Desired
+}
+
+// newShop installs an image as releases without copies did, and pins the pool two to it.
+func newShop(t *testing.T, img *image.Image) *shop {
+	cluster, err := kwok.Start(t.Context(), kwok.Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		cluster.Stop()
+		require.NoError(t, os.RemoveAll(cluster.Dir))
+	})
+	// The controller runs as a process here, so apply would wait in vain for its Deployment's pods.
+	require.NoError(t, cluster.Delete(t.Context(), &appsv1.Deployment{ObjectMeta: render.SystemObject(addon.Name)}))
+	s := &shop{T: t, cluster: cluster}
+	s.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.Target{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
+	require.NoError(t, err)
+
+	spec := &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "one"}, {Name: "two"}}}
+	spec.Default()
+	spec.ServiceSubnet = s.serviceRange()
+	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{"two": {Image: img}}}
+	proxy, err := render.KubeProxyConfig(spec)
+	require.NoError(t, err)
+	own, err := s.session.API.Untyped(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
+	require.NoError(t, err)
+	shipped, err := kube.Decode(img.Manifests[0].YAML + "\n" + img.Daemons[0].YAML)
+	require.NoError(t, err)
+	require.NoError(t, s.session.API.ApplyAll(t.Context(), slices.Concat(own, shipped)))
+	require.NoError(t, cluster.Join(t.Context(), nil, "plane"))
+	for _, pool := range spec.Pools {
+		require.NoError(t, cluster.Join(t.Context(), map[string]string{openyurt.NodePoolLabel: pool.Name}, pool.Name))
+	}
+	s.pods()
+	return s
+}
+
+func (s *shop) serviceRange() netip.Prefix {
+	var api corev1.Service
+	require.NoError(s, s.cluster.Await(s.Context(), "the API's Service", func() error {
+		return s.cluster.Get(s.Context(), client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}, &api)
+	}))
+	return netip.PrefixFrom(netip.MustParseAddr(api.Spec.ClusterIP), 24).Masked()
+}
+
+// pods waits until each node has one pod, which is ready.
+func (s *shop) pods() (byNode map[string]corev1.Pod) {
+	s.Helper()
+	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
+	defer cancel()
+	require.NoError(s, s.cluster.Await(ctx, "one ready pod on each node", func() error {
+		var list corev1.PodList
+		err := s.cluster.List(ctx, &list, client.HasLabels{apps.DaemonLabel})
+		byNode = map[string]corev1.Pod{}
+		for _, pod := range lists.Filter(list.Items, func(pod corev1.Pod) bool { return kwok.PodReady(&pod) }) {
+			byNode[pod.Spec.NodeName] = pod
+		}
+		if err == nil && (len(byNode) != 3 || len(list.Items) != 3) {
+			err = fmt.Errorf("%d of %d pods are ready", len(byNode), len(list.Items))
+		}
+		return err
+	}))
+	return byNode
+}
+
+func (s *shop) uids() []types.UID {
+	pods := s.pods()
+	return []types.UID{pods["plane"].UID, pods["one"].UID, pods["two"].UID}
+}
+
+// prices returns what the pods on plane, one and two read now, and checks that their Secrets match.
+func (s *shop) prices() (prices []string) {
+	s.Helper()
+	pods := s.pods()
+	for _, node := range []string{"plane", "one", "two"} {
+		from := pods[node].Spec.Containers[0].EnvFrom
+		config, secret := &corev1.ConfigMap{ObjectMeta: render.SystemObject(from[0].ConfigMapRef.Name)}, &corev1.Secret{ObjectMeta: render.SystemObject(from[1].SecretRef.Name)}
+		for _, object := range []client.Object{config, secret} {
+			require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(object), object))
+		}
+		require.Equal(s, "hidden-"+config.Data["price"], string(secret.Data["password"]))
+		prices = append(prices, config.Data["price"])
+	}
+	return prices
+}
+
+func (s *shop) original() string {
+	config := &corev1.ConfigMap{ObjectMeta: render.SystemObject("agent")}
+	require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(config), config))
+	return config.Data["price"]
+}
+
+// plan has the stages of apply that concern objects and daemons.
+func (s *shop) plan(desired *state.Desired) *steps.Plan {
+	s.Helper()
+	ctx, p := s.Context(), steps.NewPlan("shops")
+	builder := objects.Builder{Session: s.session, Desired: desired}
+	applications, _, err := builder.Applications(ctx, &session.Host{Host: state.Host{Has: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
+	require.NoError(s, err)
+	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
+	a := &Applier{Session: s.session, Current: s.current, Desired: desired}
+	require.NoError(s, a.PlanTemplates(ctx, p))
+	p.AddStage("store the image", func(context.Context) error {
+		s.current = desired
+		return nil
+	})
+	require.NoError(s, a.PlanPools(ctx, p))
+	return p
+}
+
+func (s *shop) changed(edit func(*state.Desired)) *state.Desired {
+	desired := *s.current
+	desired.Record = desired.Record.Clone()
+	edit(&desired)
+	return &desired
+}
+
+// apply returns the plan's changes, and checks that a second plan has none.
+func (s *shop) apply(edit func(*state.Desired)) string {
+	s.Helper()
+	p := s.plan(s.changed(edit))
+	require.NoError(s, p.Run(s.Context(), s.session.Out))
+	left := s.plan(s.current).Summary
+	require.True(s, left.Idle(), "%+v", left.Changes)
+	return strings.Join(lists.Map(p.Summary.Changes, func(c plan.Change) string { return c.Action }), "\n")
+}
+
+func (s *shop) undo(pool string) {
+	s.Helper()
+	rollouts, err := FindRollouts(s.Context(), s.session, pool, "agent")
+	require.NoError(s, err)
+	require.NoError(s, rollouts.Undo(s.Context(), 0, false))
+}
+
+func nothing(*state.Desired) {}
+
+func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
+
+func pinTwo(img *image.Image) func(*state.Desired) {
+	return func(d *state.Desired) { d.Pinned = map[string]*source.Cluster{"two": {Image: img}} }
+}
+
+func TestSettingsBelongToARevision(t *testing.T) {
+	s := newShop(t, agentImage("1", "10"))
+	before := s.uids()
+	require.Contains(t, s.apply(nothing), "make Secret kube-system/agent part of the revisions of agent")
+	require.Equal(t, before, s.uids(), "taking over restarted a pod")
+
+	t.Log("Settings alone are a new revision, which leaves the pinned pool as it is.")
+	changes := s.apply(toImage(agentImage("1", "20")))
+	require.Contains(t, changes, `ConfigMap kube-system/agent changes price (-"10", +"20"); Secret kube-system/agent changes password`)
+	require.NotContains(t, changes, "hidden")
+	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, before[2], s.uids()[2])
+
+	t.Log("A pool's image brings its own, and then no pod reads the original.")
+	s.apply(pinTwo(agentImage("2", "30")))
+	require.Equal(t, []string{"20", "20", "30"}, s.prices())
+	s.apply(nothing)
+	require.Equal(t, "20", s.original())
+
+	t.Log("Undo brings back what the original held.")
+	s.undo("two")
+	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+
+	t.Log("A version that fails outside the pools reaches none, and the earlier image ends that.")
+	good, before := s.current.Image, s.uids()
+	s.current = s.changed(pinTwo(agentImage("1", "10")))
+	s.current.Record.Applying = new(metav1.Now())
+	require.ErrorContains(t, s.plan(s.changed(toImage(agentImage("crash", "40")))).Run(t.Context(), s.session.Out), "did not reach crash in the subset default")
+	require.Contains(t, s.plan(s.current).Summary.Changes, plan.Change{Action: "finish the rollout of agent crash outside the pools"})
+	s.apply(toImage(good))
+	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+	require.Equal(t, before[1:], s.uids()[1:])
+
+	t.Log("A deleted copy is put back.")
+	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name
+	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.SystemObject(name)}))
+	require.Contains(t, s.apply(nothing), "drift: create the missing Secret kube-system/"+name)
+	require.Equal(t, []string{"20", "20", "10"}, s.prices())
+
+	t.Log("kube-proxy's settings reach the pinned pool too.")
+	require.Contains(t, s.apply(func(d *state.Desired) {
+		d.Record.Spec.KubeProxy = &kubeproxy.KubeProxyConfiguration{MetricsBindAddress: "127.0.0.1:10349"}
+	}), `+"metricsBindAddress: 127.0.0.1:10349"`)
+	for node, pod := range s.pods() {
+		config := &corev1.ConfigMap{ObjectMeta: render.SystemObject(pod.Spec.Volumes[0].ConfigMap.Name)}
+		require.NoError(t, s.cluster.Get(t.Context(), client.ObjectKeyFromObject(config), config))
+		require.Contains(t, config.Data["config.conf"], "10349", node)
+	}
+
+	t.Log("The copies of revisions that have left every history are gone.")
+	var copies corev1.ConfigMapList
+	require.NoError(t, s.cluster.List(t.Context(), &copies, client.HasLabels{settings.CopyLabel}))
+	prices := lists.Map(copies.Items, func(c corev1.ConfigMap) string { return cmp.Or(c.Data["price"], "kube-proxy") })
+	require.ElementsMatch(t, []string{"10", "20", "kube-proxy", "kube-proxy"}, prices, "each subset keeps one earlier revision")
+
+	t.Log("A copy that comes to be named during a collection stays.")
+	shipped, err := render.ImageSettings(agentImage("1", "50"), s.current.Record.Spec)
+	require.NoError(t, err)
+	version := shipped[1].Version
+	require.NoError(t, shipped.Store(t.Context(), s.session.API, version))
+	deleted, err := settings.Collect(t.Context(), s.session.API, func(ctx context.Context) ([]settings.Ref, error) {
+		return nil, shipped.Store(ctx, s.session.API, version)
+	})
+	require.NoError(t, err)
+	require.NotContains(t, deleted, version)
+	deleted, err = daemons.CollectSettings(t.Context(), s.session.API)
+	require.NoError(t, err)
+	require.Equal(t, []settings.Ref{version}, deleted)
+}

@@ -1,0 +1,95 @@
+package render
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// ImageSettings returns the ConfigMaps and Secrets of an image's manifests, and kube-proxy's ConfigMap.
+func ImageSettings(img *image.Image, spec *clusterfile.Cluster) (settings.Set, error) {
+	proxy, err := KubeProxyConfig(spec)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := DecodeManifests(img.Manifests)
+	if err != nil {
+		return nil, err
+	}
+	shipped, err := settings.Decode(objects)
+	if err != nil {
+		return nil, fmt.Errorf("the image %s: %w", img.Name, err)
+	}
+	return append(settings.Set{settings.Of(proxy)}, shipped...), nil
+}
+
+// Shipment is an image's daemons, and the settings that their templates name as copies.
+type Shipment struct {
+	Daemons  []daemons.Daemon
+	Settings settings.Set
+}
+
+// ShipmentOf decodes an image, which may be nil.
+func ShipmentOf(img *image.Image, spec *clusterfile.Cluster) (s Shipment, err error) {
+	if img == nil {
+		return s, nil
+	}
+	if s.Daemons, err = decodeDaemons(img, spec); err != nil {
+		return s, err
+	}
+	if s.Settings, err = ImageSettings(img, spec); err != nil {
+		return s, err
+	}
+	for i := range s.Daemons {
+		d := &s.Daemons[i]
+		d.Spec.Template = settings.Rename(d.Namespace, d.Base, s.Settings.Version)
+		d.Base = d.Spec.Template
+	}
+	return s, nil
+}
+
+// AllShipments joins those of the cluster's image and of the pools' images, in that order.
+func AllShipments(desired *state.Desired) (all Shipment, err error) {
+	images := []*image.Image{desired.Image}
+	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
+		if img := desired.Pinned[pool].Image; !slices.Contains(images, img) {
+			images = append(images, img)
+		}
+	}
+	for _, img := range images {
+		s, err := ShipmentOf(img, desired.Record.Spec)
+		if err != nil {
+			return all, err
+		}
+		all.Daemons, all.Settings = append(all.Daemons, s.Daemons...), append(all.Settings, s.Settings...)
+	}
+	return all, nil
+}
+
+// Versioned returns the settings that some daemon names.
+func (s Shipment) Versioned() settings.Set {
+	var named []settings.Ref
+	for _, d := range s.Daemons {
+		named = append(named, settings.Named(d.Namespace, d.Base)...)
+	}
+	return lists.Filter(lists.Map(settings.Sorted(named), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
+}
+
+// settingsCopies returns the copies that the daemons of the cluster's and the pools' images name.
+func settingsCopies(desired *state.Desired) (kube.Objects, error) {
+	all, err := AllShipments(desired)
+	if err != nil {
+		return nil, err
+	}
+	return kube.Untyped(lists.Map(all.Versioned(), func(c *settings.Content) client.Object { return c.Copy() })...)
+}

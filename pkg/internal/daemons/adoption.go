@@ -1,0 +1,116 @@
+package daemons
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// adoptionsAnnotation holds a daemon's adoptions, as JSON. The key ends in the format's version.
+const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
+
+// Adoption is a ConfigMap or Secret that revisions name directly, as all did before there were copies.
+// Naming the copy would restart their pods. So the original stands for one version, and stays as it
+// is while such a revision is in use.
+type Adoption struct {
+	Original, Version settings.Ref
+	// Released says that the original follows the cluster's image again. Version then holds what it had.
+	Released bool
+}
+
+type storedAdoption struct {
+	Kind     settings.Kind `json:"kind"`
+	Name     string        `json:"name"`
+	Version  string        `json:"version"`
+	Released bool          `json:"released,omitempty"`
+}
+
+// Adoptions returns those that the daemon has noted.
+func (d Daemon) Adoptions() []Adoption {
+	var stored []storedAdoption
+	if json.Unmarshal([]byte(d.Annotations[adoptionsAnnotation]), &stored) != nil {
+		return nil
+	}
+	return lists.Map(stored, func(a storedAdoption) Adoption {
+		ref := func(name string) settings.Ref { return settings.Ref{Kind: a.Kind, Namespace: d.Namespace, Name: name} }
+		return Adoption{ref(a.Name), ref(a.Version), a.Released}
+	})
+}
+
+// Adoption returns that of an original, or nil.
+func (d Daemon) Adoption(original settings.Ref) *Adoption {
+	return lists.Find(d.Adoptions(), func(a *Adoption) bool { return a.Original == original })
+}
+
+// SetAdoption notes an adoption, in place of an earlier one of its original.
+func (d Daemon) SetAdoption(adoption Adoption) error {
+	all := append(lists.Filter(d.Adoptions(), func(a Adoption) bool { return a.Original != adoption.Original }), adoption)
+	text, err := json.Marshal(lists.Map(all, func(a Adoption) storedAdoption {
+		return storedAdoption{a.Original.Kind, a.Original.Name, a.Version.Name, a.Released}
+	}))
+	metav1.SetMetaDataAnnotation(&d.ObjectMeta, adoptionsAnnotation, string(text))
+	return err
+}
+
+// Adopt notes in d, and not in the cluster, the originals among named that an image ships. It returns
+// the new adoptions. applied returns what yurtadm last wrote to the originals.
+func (d Daemon) Adopt(ctx context.Context, api client.Reader, named []settings.Ref, shipped settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
+	for _, r := range named {
+		if r.IsCopy() || shipped.Find(r) == nil || d.Adoption(r) != nil {
+			continue
+		}
+		live, err := settings.Read(ctx, api, r)
+		if err != nil {
+			return nil, err
+		}
+		// An edit is no new version. It lasts until an image changes what was edited.
+		var versions settings.Set
+		if live == nil || live.Edited {
+			if versions, err = applied(); err != nil {
+				return nil, fmt.Errorf("find what %s held at first: %w", r, err)
+			}
+		}
+		if live != nil {
+			versions = slices.Concat(versions, settings.Set{live.Content})
+		}
+		adoption := Adoption{Original: r, Version: slices.Concat(versions, shipped).Version(r)}
+		if err := d.SetAdoption(adoption); err != nil {
+			return nil, err
+		}
+		added = append(added, adoption)
+	}
+	return added, nil
+}
+
+// KeepAdopted returns want with the originals that has names, wherever they stand for the versions
+// that want names. So settings that have not changed restart no pod.
+func (d Daemon) KeepAdopted(want, has *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	if want == nil || has == nil {
+		return want
+	}
+	named := settings.Named(d.Namespace, has)
+	return settings.Rename(d.Namespace, want, func(r settings.Ref) settings.Ref {
+		if a := d.Adoption(r.Original()); a != nil && !a.Released && a.Version == r && slices.Contains(named, a.Original) {
+			return a.Original
+		}
+		return r
+	})
+}
+
+// Restored returns an earlier template with copies in place of the originals that have changed since.
+func (d Daemon) Restored(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	return settings.Rename(d.Namespace, earlier, func(r settings.Ref) settings.Ref {
+		if a := d.Adoption(r); a != nil && a.Released {
+			return a.Version
+		}
+		return r
+	})
+}
