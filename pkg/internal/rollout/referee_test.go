@@ -32,10 +32,10 @@ func (r *referee) expect(holds bool, promise int, format string, args ...any) {
 // rules are what the spec says of one subset now.
 type rules struct {
 	v1alpha1.Strategy
-	status                 *v1alpha1.SubsetStatus
-	members                []*machine
-	paused, rolling, surge bool
-	budget, quota          int
+	status                               *v1alpha1.SubsetStatus
+	members                              []*machine
+	paused, rolling, surge, awaitsCanary bool
+	budget, quota                        int
 }
 
 func (r *referee) subsetOf(m *machine) string {
@@ -63,6 +63,11 @@ func (r *referee) rulesOf(status *v1alpha1.SubsetStatus) rules {
 	size := cmp.Or(wave.MaxSurge, wave.MaxUnavailable, own.MaxSurge, own.MaxUnavailable, out.MaxSurge, out.MaxUnavailable, amount("1"))
 	out.surge = slices.Contains([]*intstr.IntOrString{wave.MaxSurge, own.MaxSurge, out.MaxSurge}, size)
 	out.budget, out.quota = out.share(size), out.share(&wave.UpTo)
+	soak := wave.Soak
+	if n := len(out.Waves); n > 0 && (out.Type == v1alpha1.StrategyOnRequest || int(status.Wave) > n) {
+		soak = out.Waves[n-1].Soak
+	}
+	out.awaitsCanary = out.rolling && !status.CanaryPassed && (soak == nil || soak.Duration > 0)
 	if wave.Approval && status.ApprovedWave < status.Wave {
 		out.quota = 0
 	}
@@ -203,6 +208,7 @@ func (r *referee) checkChange(m *machine, next rollout.State) {
 	if next.Move.To == "" && len(next.Holds) == 0 && (!m.selects(amdOnly) || m.State.Move.Stage == rollout.Leaving) {
 		m.down = false
 	}
+	m.down = m.down && (!next.Move.Free || m.selects(rules.status.StableRevision))
 	m.surging = m.surging || (len(next.Holds) > 1 && rules.surge)
 }
 
@@ -233,6 +239,12 @@ func (r *referee) checkDeparture(m *machine, next rollout.State, rules rules) {
 		return
 	}
 	r.expect(m.images.Has(imageOf(to)) || (rules.PrePull != nil && !*rules.PrePull), 4, "%s lacks the image of %s", m.Name, to)
+	if rules.awaitsCanary && m.works(old) && old.Ready && m.State.Move.Stage == "" {
+		trying := rules.count(func(m *machine) bool {
+			return m.State.Move.To == goal && m.State.Move.Stage != rollout.Leaving && m.accepts(goal)
+		})
+		r.expect(trying <= int(status.Failed), 8, "%s moves before %s has stayed up on one node", m.Name, goal)
+	}
 	switch {
 	case !m.works(old):
 		r.seen["move of a broken node"]++

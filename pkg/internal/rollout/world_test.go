@@ -19,6 +19,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -184,7 +185,9 @@ func (w *world) reconcile(loss float64) rollout.Result {
 	result := w.plan()
 	w.referee.checkPlan(result)
 	w.daemon.Status = result.Status
-	for _, change := range result.Changes {
+	// The referee sees the moves that end before those that take their slots.
+	underWay := func(c rollout.Change) bool { return w.machines[c.Node].State.Move.UnderWay() }
+	for _, change := range slices.Concat(lists.Filter(result.Changes, underWay), lists.Filter(result.Changes, func(c rollout.Change) bool { return !underWay(c) })) {
 		if m := w.machines[change.Node]; !w.chance(loss) {
 			w.referee.checkChange(m, change.State)
 			m.State = change.State
