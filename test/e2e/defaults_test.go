@@ -10,6 +10,7 @@ type defaults struct{ shops }
 func testDefaults(t *testing.T) {
 	d := defaults{shops{newSite(t, "cp1", "edge1", "edge2", "edge3")}}
 	d.runIndependently(t, d.create,
+		chapter{"a version that crashes stops at one node", d.crashStopsAtOneNode},
 		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
 		chapter{"no node passes for the API server", d.noNodePassesForTheAPIServer},
 		chapter{"a damaged image store is named and refilled", d.storeIsRepaired},
@@ -18,6 +19,7 @@ func testDefaults(t *testing.T) {
 		chapter{"an index is pulled by its own digest", d.indexIsPulledByDigest},
 		chapter{"nothing is lost unasked", d.nothingIsLostUnasked},
 		chapter{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
+		chapter{"settings belong to a version", d.settingsBelongToAVersion},
 	)
 }
 
