@@ -3,8 +3,8 @@ module github.com/yurtadm/yurtadm
 go 1.26.8
 
 require (
-	github.com/BurntSushi/toml v1.6.0
 	filippo.io/age v1.3.2
+	github.com/BurntSushi/toml v1.6.0
 	github.com/cilium/ebpf v0.17.3
 	github.com/containernetworking/cni v1.3.0
 	github.com/coreos/go-systemd/v22 v22.7.0
