@@ -46,5 +46,7 @@ released: packages
 	@scripts/build-release.sh >/dev/null
 
 lint:
+	@scripts/install-packages.sh --only shellcheck
+	scripts/lint-shell.sh
 	go vet -tags e2e ./...
 	"$$(scripts/tool.sh golangci-lint)" run ./...

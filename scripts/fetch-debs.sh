@@ -12,6 +12,7 @@ if [[ ! -e $out ]]; then
   mkdir -p "$(dirname "$out")"
   tmp=$(mktemp -d "$out.XXXXXX")
   trap 'rm -rf "$tmp"' EXIT
+  # shellcheck disable=SC2016 # The hook's shell expands it.
   TAR=$tmp/debs.tar mmdebstrap --quiet --variant=extract --mode=chrootless --include="$packages" --skip=essential/unlink \
     --extract-hook='cd "$1/var/cache/apt/archives" && tar -cf "$TAR" ./*.deb' \
     $suite "$tmp/root" "${YURTADM_DEBIAN_MIRROR:-http://deb.debian.org/debian}" >&2

@@ -1,5 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian packages that images, the lab and the tests need, if any is missing.
+#
+#   install-packages.sh [--only] [PACKAGE]...
 set -euo pipefail
 
 wanted=(
@@ -8,6 +10,7 @@ wanted=(
   binutils ca-certificates debian-archive-keyring iproute2 iptables nftables openssh-client openssl procps util-linux
   "$@"
 )
+[[ ${1-} != --only ]] || wanted=("${@:2}")
 if ! command -v dpkg-query >/dev/null; then
   echo "This is not Debian, so install these yourself: ${wanted[*]}" >&2
   exit

@@ -3,6 +3,7 @@
 set -euo pipefail
 
 if ((EUID != 0)); then
+  # shellcheck disable=SC2016 # The user's shell expands it.
   echo 'The lab needs root: sudo env "PATH=$PATH" make ...' >&2
   exit 1
 fi

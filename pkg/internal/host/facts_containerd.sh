@@ -2,15 +2,18 @@
 # The process says which program and file are in use: they need not be the usual ones.
 set +e
 
+# shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef.
 inodes=$(while read -r _ _ _ flags _ _ inode path; do
 	[ "$flags" = 00010000 ] && [ "$path" -ef "$1" ] && echo "socket:[$inode]"
 done </proc/net/unix)
 [ -n "$inodes" ] || exit 0
 
+# shellcheck disable=SC2010,SC2013 # These names are numbers.
 for comm in $(grep -lsx containerd /proc/[0-9]*/comm); do
 	process=${comm%/comm}
 	# Another user's program must not run as root.
-	[ -O "$process" ] && ls -l "$process/fd" 2>/dev/null | grep -qF "$inodes" || continue
+	[ -O "$process" ] || continue
+	ls -l "$process/fd" 2>/dev/null | grep -qF "$inodes" || continue
 	file=$(tr '\0' '\n' <"$process/cmdline" | sed -nE '/^--?(c|config)$/{n;p;}; s/^--?(c|config)=//p' | tail -n 1)
 	file=${file:-/etc/containerd/config.toml}
 	cd "$process/cwd" || exit 0

@@ -37,6 +37,7 @@ pods_left() {
 	runtime_pods --dry-run
 	pod_cgroups
 }
+# shellcheck disable=SC2086 # One argument for each line.
 pods() {
 	runtime_pods >/dev/null
 	for _ in $(seq 100); do
@@ -65,6 +66,7 @@ self_bound() { [ "${1##*/}" = kubelet ] && cut -d' ' -f4,5 /proc/self/mountinfo 
 our_mounts() {
 	may_have_pods || return 0
 	tops=$nl$(for tree in $(our_trees); do real "$tree"; done)$nl
+	# shellcheck disable=SC2046,SC2086 # One argument for each line.
 	mounts $tops $(pod_namespaces) | while read -r point; do
 		! had mount "$point" || continue
 		case $tops in *"$nl$point$nl"*) self_bound "$point" || continue ;; esac
@@ -109,6 +111,7 @@ each_table() {
 	done
 }
 name_chains() { for chain in $chains; do lines "${family}tables chain $chain in $table"; done; }
+# shellcheck disable=SC2086 # One argument for each line.
 drop_chains() {
 	{
 		lines "*$table"
@@ -121,6 +124,7 @@ drop_chains() {
 their_tables() { lines "$list" | sed -n 's/^table /--keep=/p' | grep -x -- '--keep=[a-z0-9_ ]*' || true; }
 # A host that went back to an earlier yurt-node has the filter of a later one, which its own does not know.
 has_port_filter() { tc filter show dev lo egress pref 7 2>/dev/null | grep -qw yurtadm; }
+# shellcheck disable=SC2046,SC2086 # One argument for each line.
 network_left() {
 	may_have_pods || return 0
 	each_table name_chains
@@ -131,6 +135,7 @@ network_left() {
 network() {
 	may_have_pods || return 0
 	each_table drop_chains
+	# shellcheck disable=SC2046 # One argument for each line.
 	unplumb $(their_tables)
 	! has_port_filter || tc filter delete dev lo egress pref 7
 }
@@ -158,7 +163,7 @@ openings() {
 		rm -f /etc/firewalld/zones/yurtadm.xml /etc/firewalld/zones/yurtadm.xml.old
 		! systemctl -q is-active firewalld || close_firewalld
 	fi
-	rm -f $(openings_left)
+	openings_left | remove_each
 }
 
 changed_sysctls() {
@@ -177,6 +182,7 @@ kernel() {
 }
 
 our_links() {
+	# shellcheck disable=SC2086 # One argument for each line.
 	find $released /usr/local/bin/ /etc/containerd/ $unit_dir/ -type l -lname '*opt/yurtadm/*' 2>/dev/null | sort -u
 }
 # A unit's drop-in marks it as ours, so it comes after the unit.
@@ -184,7 +190,7 @@ our_files() {
 	lines /etc/modules-load.d/yurtadm.conf /etc/sysctl.d/99-yurtadm.conf /etc/cni/net.d/10-yurtadm.conflist $mirror_config
 	lines /etc/NetworkManager/conf.d/90-yurtadm.conf
 	[ -n "$own_socket" ] || lines $runtime_config
-	lines $plugins
+	lines "$plugins"
 	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done
 	for unit in $(our_units); do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
 	for unit in $units; do drop_in "$unit"; done
@@ -203,7 +209,7 @@ files() {
 		for plugin in $plugins; do rm -f "$before/files$plugin"; done
 	fi
 	ours=$(our_files)
-	for file in $ours $released /etc/hosts; do rm -f $(halves "$file"); done
+	for file in $ours $released /etc/hosts; do halves "$file" | remove_each; done
 	for link in $(our_links); do
 		exists "$before/files$link" || rm -f "$link"
 		give_back "$link"
@@ -262,7 +268,7 @@ data_left() {
 data() {
 	# While the manifest still says where etcd's data is. A power cut must not undo that order.
 	each_etcd_datum remove_durably "$@"
-	rm -f $(record_copies)
+	record_copies | remove_each
 	# While the releases still say where their files were.
 	for file in $released; do tidy "$file"; done
 	each_datum remove
@@ -285,7 +291,8 @@ claim() {
 		mv -T "$claim" "$claim.old"
 		rm -f /run/yurtadm.lock
 	fi
-	rm -f $join_key $(halves $join_key)
+	rm -f "$join_key"
+	halves "$join_key" | remove_each
 	remove "$claim.new"
 	remove "$claim.old"
 	sync /etc

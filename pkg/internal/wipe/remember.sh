@@ -7,7 +7,7 @@ rm -rf "$draft"
 mkdir -m 700 "$draft/before/files"
 
 replaceable() {
-	lines $plugins $runtime_config $mirror_config
+	lines "$plugins" $runtime_config $mirror_config
 	for name in containerd containerd-shim-runc-v2 ctr runc kubelet kubeadm kubectl etcdutl yurthub; do lines "/usr/local/bin/$name"; done
 	for unit in $units; do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
 }

@@ -9,6 +9,7 @@ exists() { [ -e "$1" ] || [ -L "$1" ]; }
 if [ ! -d "$claim" ]; then
 	case $function in claim | claim_left) ;; *) exit 0 ;; esac
 fi
+# A host has no list if /etc/yurtadm was there before its installation. All in our places is then ours.
 list=
 if [ -e "$before/list" ]; then
 	list=$(cat "$before/list")$nl
@@ -41,8 +42,8 @@ our_units() {
 }
 
 our_trees() {
-	lines $cluster_trees
-	! runtime_is_ours || lines $runtime_trees
+	lines "$cluster_trees"
+	! runtime_is_ours || lines "$runtime_trees"
 }
 
 is_mount() {
@@ -60,6 +61,9 @@ remove() {
 	fi
 	rm -rf --one-file-system "$1"
 }
+
+# remove_each deletes the files that its input lists.
+remove_each() { while read -r listed; do rm -f "$listed"; done; }
 
 remove_durably() {
 	remove "$1"
@@ -96,6 +100,7 @@ tidy() {
 # give_back returns a file to what it was: absent, or the copy that was kept.
 give_back() {
 	if exists "$before/files$1"; then
+		# shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef.
 		if [ ! -L "$1" ] && [ "$before/files$1" -ef "$1" ]; then
 			rm -f "$before/files$1"
 		else

@@ -45,6 +45,7 @@ func TestReset(t *testing.T) {
 		"never deletes across a mount":                            busyVolume,
 		"goes on after a cut":                                     cutOff,
 		"leaves a host that is not ours":                          foreignHost,
+		"cleans a host that has no saved list":                    noList,
 		"refuses notes of another format":                         newerNotes,
 		"removes only etcd's data from recorded directories":      recordedDirs,
 		"finds etcd's data by its manifest, also after a cut":     unrecordedDir,
@@ -216,6 +217,15 @@ nft add table ip kube-proxy`)
 	require.Equal(t, want, state(t))
 	sh(t, "mkdir /etc/yurtadm")
 	requireResetTo(t, want)
+}
+
+// noList is a host that had /etc/yurtadm, and so counted as installed before its state was saved.
+func noList(t *testing.T) {
+	sh(t, "mkdir /etc/yurtadm; . /test/install.sh", "")
+	require.NoError(t, reset(t, host.Local()))
+	require.Empty(t, sh(t, `for path in /etc/yurtadm /etc/kubernetes /var/lib/etcd /var/lib/kubelet /etc/systemd/system/kubelet.service; do
+[ ! -e $path ] || echo $path; done`))
+	require.Equal(t, "precious\nprecious\n", sh(t, "cat /data/file /data/disk/file"))
 }
 
 func newerNotes(t *testing.T) {

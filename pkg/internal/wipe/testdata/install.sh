@@ -3,6 +3,7 @@ put() { mkdir -p "${1%/*}"; printf '%s\n' "${2-ours}" >"$1.new"; mv -f "$1.new" 
 unit() { put "/etc/systemd/system/$1"; put "/etc/systemd/system/$1.d/10-yurtadm.conf"; put "/test/active/$1"; link "/etc/systemd/system/$1" "/etc/systemd/system/multi-user.target.wants/$1"; }
 link() { mkdir -p "${2%/*}"; ln -sfn "$1" "$2"; }
 ship() { put "/opt/yurtadm/releases/1$1"; link "/opt/yurtadm/current$1" "$1"; }
+# shellcheck disable=SC2217 # It must not keep the caller's input open.
 start() { mkdir -p "/sys/fs/cgroup/$1"; sleep 600 </dev/null >/dev/null 2>&1 & echo $! >"/sys/fs/cgroup/$1/cgroup.procs"; }
 socket=${1-}
 

@@ -6,5 +6,4 @@ ls /test/active 2>/dev/null || true
 ip -o link | cut -d: -f2
 nft list ruleset
 iptables-save 2>/dev/null | grep -v '^#' || true
-cd /proc/sys/net/ipv4
-cat ip_forward conf/all/accept_redirects
+cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv4/conf/all/accept_redirects
