@@ -23,6 +23,9 @@ import (
 )
 
 // drain evicts a node's pods as their disruption budgets allow. A limit of zero skips it.
+//
+// kubectl's drain.Helper does not name the budget that blocks, fails at the first server error, waits
+// out each pod's grace period on a dead node, and can overrun its limit by 100 seconds.
 func drain(ctx context.Context, s *session.Session, name string, limit time.Duration) error {
 	var node corev1.Node
 	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || limit == 0 {
