@@ -30,6 +30,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -156,7 +157,8 @@ func (c *Cluster) Usage(program string) (Usage, error) {
 // and at once when one of the cluster's programs has died.
 func (c *Cluster) Await(ctx context.Context, what string, check func() error) error {
 	var last error
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
+	for {
 		err := check()
 		if err == nil {
 			return nil
@@ -170,7 +172,7 @@ func (c *Cluster) Await(ctx context.Context, what string, check func() error) er
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting for %s; last seen: %w", what, last)
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }

@@ -107,7 +107,7 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			o.Backup, o.Confirm = args[0], y.confirm(cmd)
 			if passphraseFile != "" {
-				o.Keys.Passphrase = func() (string, error) { return readSecret(passphraseFile) }
+				o.Keys.Passphrase = func() (string, error) { return readStoredPassphrase(passphraseFile) }
 			}
 			if planes != nil {
 				if o.ControlPlanes, err = clusterfile.ParseAddresses(planes); err != nil {

@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/homedir"
 	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
@@ -77,12 +77,8 @@ func (p path) Set(text string) (err error) {
 		return errEmpty
 	}
 	// A shell leaves the tilde in --flag=~/file.
-	if rest, found := strings.CutPrefix(filepath.ToSlash(text), "~/"); found {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return err
-		}
-		text = filepath.Join(home, rest)
+	if text, err = homedir.Expand(text); err != nil {
+		return err
 	}
 	*p.to, err = filepath.Abs(text)
 	return err
@@ -146,17 +142,31 @@ func bindIgnore(flags *pflag.FlagSet, checks *[]string) {
 
 // readSecret returns a file's text as typed, but for what an editor adds at either end.
 func readSecret(file string) (string, error) {
-	data, err := os.ReadFile(file)
+	data, err := textfile.Read(file)
 	if err != nil {
 		return "", err
 	}
-	// Windows PowerShell writes UTF-16.
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
-	if err == nil && text == "" {
-		err = fmt.Errorf("%s is empty", file)
+	return trimSecret(file, data)
+}
+
+// readStoredPassphrase is readSecret without its checks: a backup may have been encrypted with any bytes.
+func readStoredPassphrase(file string) (string, error) {
+	data, err := os.ReadFile(file)
+	if err == nil {
+		data, err = textfile.Convert(data)
 	}
-	return text, err
+	if err != nil {
+		return "", err
+	}
+	return trimSecret(file, data)
+}
+
+func trimSecret(file string, data []byte) (string, error) {
+	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
+	if text == "" {
+		return "", fmt.Errorf("%s is empty", file)
+	}
+	return text, nil
 }
 
 // explainFlag adds the likely fix to an error in the flags.

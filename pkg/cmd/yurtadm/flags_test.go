@@ -24,6 +24,18 @@ func TestAPasswordFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestUTF16WithoutAMarkIsNoNewSecretButStillOpensItsBackup(t *testing.T) {
+	const saved = "p\x00w\x00"
+	file := filepath.Join(t.TempDir(), "passphrase")
+	require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))
+	_, err := readSecret(file)
+	require.ErrorContains(t, err, file+":1: ")
+	require.ErrorContains(t, err, "save the file as UTF-8")
+	passphrase, err := readStoredPassphrase(file)
+	require.NoError(t, err)
+	require.Equal(t, saved, passphrase)
+}
+
 func TestAMisspelledFlagGetsTheLikelyFix(t *testing.T) {
 	_, err := run(t, "init", "--control-planes", "x")
 	require.ErrorContains(t, err, "did you mean --control-plane?")

@@ -1,12 +1,11 @@
 package yurtadm
 
 import (
-	"os"
-
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 func newImageCommand() *cobra.Command {
@@ -47,7 +46,7 @@ func withImage(sources *source.Options, body func(*cobra.Command, *source.Cluste
 
 func bindPublicKey(cmd *cobra.Command, sources *source.Options) {
 	cmd.Flags().Func("key", "refuse an image that the public key in this `file` has not signed", func(name string) (err error) {
-		sources.Key, err = os.ReadFile(name)
+		sources.Key, err = textfile.Read(name)
 		return err
 	})
 }

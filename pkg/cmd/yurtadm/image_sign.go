@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // passwordVariable is cosign's, so that one setting serves both programs.
@@ -25,7 +26,7 @@ saved, loaded or pushed. The key's password comes from $` + passwordVariable + "
 		Example: "  yurtadm image sign site-v2.tar --key cosign.key",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
-			key, err := os.ReadFile(keyPath)
+			key, err := textfile.Read(keyPath)
 			if err != nil {
 				return err
 			}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
@@ -19,7 +21,8 @@ const (
 // it comes from GiveUp. A limit of zero means no limit.
 func Until(ctx context.Context, what string, limit time.Duration, check func(context.Context) error) error {
 	start := time.Now()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, Multiplier: 2, MaxInterval: longestPause}
+	for {
 		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
 		seen := check(attempt)
 		cancel()
@@ -35,7 +38,7 @@ func Until(ctx context.Context, what string, limit time.Duration, check func(con
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("stopped waiting for %s: %w", what, ctx.Err())
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }

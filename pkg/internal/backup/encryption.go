@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"filippo.io/age"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 const ageHead = "age-encryption.org/"
@@ -119,7 +120,7 @@ func (k Keys) identities() ([]age.Identity, error) {
 	}
 	var all []age.Identity
 	for _, path := range k.IdentityFiles {
-		data, err := os.ReadFile(path)
+		data, err := textfile.Read(path)
 		if err != nil {
 			return nil, fmt.Errorf("%w, and its key cannot be read: %w", ErrEncrypted, err)
 		}

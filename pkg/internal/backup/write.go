@@ -11,10 +11,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
@@ -69,27 +69,12 @@ func (f File) Write(ctx context.Context, source Source, encryption Encryption) e
 }
 
 func (f File) replace(write func(io.Writer) error) error {
-	path := f.Path
-	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*.part")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	defer temp.Close()
-	if err := write(temp); err != nil {
-		return err
-	}
-	if err := errors.Join(temp.Sync(), temp.Close(), f.Check()); err != nil {
-		return err
-	}
-	if err := os.Rename(temp.Name(), path); err != nil {
-		return err
-	}
-	// Not every system can sync a folder.
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_, _ = dir.Sync(), dir.Close()
-	}
-	return nil
+	return atomicfile.Write(f.Path, 0o600, func(file *atomicfile.File) error {
+		if err := write(file); err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), f.Check())
+	})
 }
 
 func (s Source) writeSealed(ctx context.Context, w io.Writer) error {

@@ -1,11 +1,10 @@
 package clusterfile
 
 import (
-	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/homedir"
 )
 
 var (
@@ -17,15 +16,9 @@ var (
 
 // resolvePath makes path absolute without looking at the disk. With no dir, a relative path stays.
 func resolvePath(path, dir string) (string, error) {
-	switch {
-	case path == "~" || strings.HasPrefix(path, "~/") || strings.HasPrefix(path, `~\`):
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("cannot expand %q: %w", path, err)
-		}
-		return filepath.Join(home, path[1:]), nil
-	case path == "" || dir == "" || absolute.MatchString(path):
-		return path, nil
+	path, err := homedir.Expand(path)
+	if err != nil || path == "" || dir == "" || absolute.MatchString(path) {
+		return path, err
 	}
 	return filepath.Join(dir, path), nil
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // identity is a key to offer.
@@ -84,7 +86,7 @@ func (c *credentials) identities(ctx context.Context, held []ssh.Signer) ([]iden
 // readKey prefers the agent's copy of a key that it cannot use as it is. So path may also be a
 // public key, or that of a hardware token.
 func (c *credentials) readKey(ctx context.Context, path string, held []ssh.Signer) (ssh.Signer, error) {
-	pem, err := os.ReadFile(path)
+	pem, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the SSH key: %w\ncheck --ssh-key", err)
 	}
@@ -189,7 +191,7 @@ func (k lockedKey) SignWithAlgorithm(random io.Reader, data []byte, algorithm st
 // readPublicKey returns the key in the first file that holds one, or nil.
 func readPublicKey(paths ...string) ssh.PublicKey {
 	for _, path := range paths {
-		data, _ := os.ReadFile(path)
+		data, _ := textfile.Read(path)
 		if key, _, _, _, err := ssh.ParseAuthorizedKey(data); err == nil {
 			return key
 		}

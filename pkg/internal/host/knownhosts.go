@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // knownKey is a line of a known_hosts file.
@@ -42,8 +44,12 @@ func readKnownKeys(path string) ([]knownKey, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	text, err := textfile.Convert(data)
+	if err != nil {
+		return nil, err
+	}
 	var keys []knownKey
-	for i, line := range strings.Split(string(data), "\n") {
+	for i, line := range strings.Split(string(text), "\n") {
 		k, fields := knownKey{where: fmt.Sprintf("%s:%d", path, i+1)}, strings.Fields(line)
 		if len(fields) > 0 && fields[0][0] == '@' {
 			k.marker, fields = fields[0][1:], fields[1:]
@@ -62,7 +68,10 @@ func readKnownKeys(path string) ([]knownKey, error) {
 		}
 		keys = append(keys, k)
 	}
-	return keys, nil
+	if len(keys) == 0 {
+		_, err = textfile.Decode(path, data) // Its encoding may hide every key.
+	}
+	return keys, err
 }
 
 // knownHosts are the files as first read, and the keys accepted since.
@@ -104,7 +113,11 @@ func (k *knownHosts) add(path, name string, key ssh.PublicKey, hashed bool) erro
 		line = knownhosts.HashHostname(name)
 	}
 	line += " " + string(ssh.MarshalAuthorizedKey(key))
-	if old, _ := os.ReadFile(path); len(old) > 0 && old[len(old)-1] != '\n' {
+	old, _ := os.ReadFile(path)
+	if text, err := textfile.Convert(old); err != nil || !bytes.HasSuffix(old, text) {
+		return fmt.Errorf("%s is UTF-16, which ssh does not read: save the file as UTF-8", path)
+	}
+	if len(old) > 0 && old[len(old)-1] != '\n' {
 		line = "\n" + line
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)

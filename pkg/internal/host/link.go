@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // ErrLost says that the connection broke during a call, which may or may not have taken effect. The
@@ -83,7 +85,8 @@ func (l *link) current() *attempt {
 
 func (l *link) persist(patience time.Duration) (*connection, error) {
 	deadline := time.Now().Add(patience)
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 3 * time.Second}
+	for {
 		conn, err := l.connect(l.life)
 		if !isUnreachable(err) || patience == 0 {
 			return conn, err
@@ -94,7 +97,7 @@ func (l *link) persist(patience time.Duration) (*connection, error) {
 		select {
 		case <-l.life.Done():
 			return nil, err
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }

@@ -7,11 +7,12 @@ import (
 	"net/url"
 	"os"
 	"os/user"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/homedir"
 )
 
 var (
@@ -185,10 +186,9 @@ func parseJump(hop string) (settings, error) {
 	return s, nil
 }
 
+// expandHome leaves a path as it is if there is no home folder, so that the default files count as missing.
 func expandHome(path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		return filepath.Join(home, path[1:])
-	}
+	path, _ = homedir.Expand(path)
 	return path
 }
 

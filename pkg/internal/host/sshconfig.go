@@ -1,7 +1,6 @@
 package host
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // directive is one line of an ssh_config file.
@@ -71,12 +72,12 @@ func readIncluded(dir string, depth int, patterns ...string) ([][]directive, err
 
 func readDirectives(name, dir string, depth int) ([]directive, error) {
 	const maxDepth = 16
-	data, err := os.ReadFile(name)
+	data, err := textfile.Read(name)
 	if err != nil {
 		return nil, err
 	}
 	var directives []directive
-	for i, line := range strings.Split(string(bytes.TrimPrefix(data, []byte("\ufeff"))), "\n") {
+	for i, line := range strings.Split(string(data), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -20,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // StoreBlobs reads the image store through whichever control plane has a blob.
@@ -101,7 +101,7 @@ func ReadImageKey(key string) (text []byte, err error) {
 		return nil, nil
 	} else if clusterfile.IsPEM(key) {
 		path, text = "spec.imageKey", []byte(strings.TrimSpace(key))
-	} else if text, err = os.ReadFile(path); err != nil {
+	} else if text, err = textfile.Read(path); err != nil {
 		return nil, fmt.Errorf("cannot read the image key: %w", err)
 	}
 	block, _ := pem.Decode(text)

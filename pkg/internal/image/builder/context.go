@@ -12,7 +12,7 @@ import (
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 const ignoreFile = ".dockerignore"
@@ -76,15 +76,29 @@ func (b *build) openContext(l line) (*folder, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	}
-	patterns, readErr := ignorefile.ReadAll(strings.NewReader(kubefile.Text(data)))
-	if err = errors.Join(err, readErr); err == nil {
-		f.ignored, err = patternmatcher.New(patterns)
+	if err == nil {
+		f.ignored, err = parseIgnored(data)
 	}
 	if err != nil {
 		root.Close()
-		return nil, fmt.Errorf("%s: %w", ignoreFile, err)
+		return nil, err
 	}
 	return f, nil
+}
+
+func parseIgnored(data []byte) (matcher *patternmatcher.PatternMatcher, err error) {
+	text, err := textfile.Decode(ignoreFile, data)
+	if err != nil {
+		return nil, err
+	}
+	patterns, err := ignorefile.ReadAll(strings.NewReader(textfile.UnixLines(text)))
+	if err == nil {
+		matcher, err = patternmatcher.New(patterns)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ignoreFile, err)
+	}
+	return matcher, nil
 }
 
 func (f *folder) Close() error { return f.root.Close() }

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // Pinning says what a build may add to the lock file.
@@ -53,6 +53,9 @@ func loadLock(path string, pinning Pinning) (*lock, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if data, err = textfile.DecodeUTF8(path, data); err != nil && pinning != PinAfresh {
+		return nil, err
+	}
 	err = l.saved.decode(data)
 	if pinning == PinAfresh {
 		l.saved.Version = -1 // differs from every new content, so that even a damaged file is replaced
@@ -66,7 +69,7 @@ func loadLock(path string, pinning Pinning) (*lock, error) {
 }
 
 func (p *pins) decode(data []byte) error {
-	if err := yaml.UnmarshalStrict([]byte(kubefile.Text(data)), p); err != nil {
+	if err := yaml.UnmarshalStrict(data, p); err != nil {
 		return err
 	}
 	if p.Version != lockVersion {

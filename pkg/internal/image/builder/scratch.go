@@ -6,23 +6,32 @@ import (
 	"io/fs"
 	"os"
 	"path"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
 // scratch is a temporary folder that goes away when it is closed.
-type scratch struct{ folder }
+type scratch struct {
+	folder
+	dir *tempfile.Name
+}
 
 func newScratch() (*scratch, error) {
-	dir, err := os.MkdirTemp("", "yurtadm-build-")
+	dir, err := tempfile.Dir("yurtadm-build")
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(dir)
-	return &scratch{folder{root: root}}, err
+	root, err := os.OpenRoot(dir.Path)
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return &scratch{folder{root: root}, dir}, nil
 }
 
-func (s *scratch) Close() error { return errors.Join(s.root.Close(), os.RemoveAll(s.root.Name())) }
+func (s *scratch) Close() error { return errors.Join(s.root.Close(), s.dir.Close()) }
 
-func (s *scratch) create(name string, mode fs.FileMode, write func(io.Writer) error) error {
+func (s *scratch) create(name string, mode fs.FileMode, write func(io.Writer) error) (err error) {
+	defer func() { err = tempfile.ExplainFull(err) }()
 	if err := s.root.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 func printed(t testing.TB, text string) []string {
@@ -24,7 +26,7 @@ func printed(t testing.TB, text string) []string {
 func sample(t testing.TB) string {
 	data, err := os.ReadFile("testdata/Kubefile")
 	require.NoError(t, err)
-	return Text(data)
+	return textfile.UnixLines(data)
 }
 
 func TestEveryInstructionIsReadWithItsLine(t *testing.T) {

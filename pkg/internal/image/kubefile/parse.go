@@ -14,8 +14,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // maxSize is the size in bytes of the largest Kubefile.
@@ -58,9 +57,13 @@ func Parse(name string, data []byte) (*File, error) {
 	if len(data) > maxSize {
 		return nil, fmt.Errorf("%s is larger than the %d bytes that a Kubefile may have", name, maxSize)
 	}
+	text, err := textfile.Decode(name, data)
+	if err != nil {
+		return nil, err
+	}
 	file := &File{Name: name}
 	var problems []error
-	for _, line := range logicalLines(Text(data)) {
+	for _, line := range logicalLines(textfile.UnixLines(text)) {
 		instruction, err := parseInstruction(line)
 		if err != nil {
 			problems = append(problems, file.At(instruction, err))
@@ -85,14 +88,6 @@ func (f *File) Origin(i Instruction) string { return fmt.Sprintf("%s:%d", f.Name
 
 // At puts the place of an instruction before an error.
 func (f *File) At(i Instruction, err error) error { return fmt.Errorf("%s: %w", f.Origin(i), err) }
-
-// Text decodes a file as editors save it, UTF-8 or UTF-16 with any line ends, to UTF-8 with "\n".
-func Text(data []byte) string {
-	if decoded, _, err := transform.Bytes(textunicode.BOMOverride(transform.Nop), data); err == nil {
-		data = decoded
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-}
 
 type logicalLine struct {
 	number int
@@ -135,7 +130,7 @@ func parseInstruction(line logicalLine) (Instruction, error) {
 	rule, known := ruleFor(i.Keyword)
 	switch {
 	case !utf8.ValidString(line.text) || strings.ContainsFunc(line.text, isBinary):
-		return i, errors.New("the line is not text: it has a control character, or the file is neither UTF-8 nor UTF-16")
+		return i, errors.New("the line is not text: remove its control character, or save the file as UTF-8")
 	case strings.HasPrefix(first, "#"):
 		return i, errors.New("the escape directive is not supported: continue lines with a backslash")
 	case !known:

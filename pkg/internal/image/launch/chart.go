@@ -61,6 +61,7 @@ func (w *workspace) loadChart(ctx context.Context, dir string, packed []string) 
 		if err != nil {
 			return nil, nil, err
 		}
+		// As Helm does: a chart may hold binary files, so only a UTF-8 mark goes.
 		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(file.Path, dir+"/"), Data: bytes.TrimPrefix(data, []byte("\ufeff"))})
 	}
 	if len(packed) == 0 {

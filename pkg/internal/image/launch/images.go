@@ -9,8 +9,8 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // Need is a container image that the workspace names.
@@ -110,7 +110,10 @@ func (s *search) addList(ctx context.Context, list string) error {
 	if err != nil {
 		return err
 	}
-	for i, line := range strings.Split(kubefile.Text(data), "\n") {
+	if data, err = textfile.Decode(shown(list), data); err != nil {
+		return err
+	}
+	for i, line := range strings.Split(textfile.UnixLines(data), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		if line = strings.TrimSpace(line); line == "" {
 			continue

@@ -16,6 +16,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // TemplateSuffix marks a file that is filled in with the environment, and kept without the suffix.
@@ -134,6 +135,9 @@ func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[strin
 			continue
 		}
 		text, err := w.read(ctx, file.Path)
+		if err == nil {
+			text, err = textfile.Convert(text)
+		}
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
@@ -44,13 +45,13 @@ func (f Folder) Has(desc v1.Descriptor) bool {
 func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 	var desc v1.Descriptor
 	dir := f.Path(blobDir)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
 		return desc, err
 	}
-	err := place(dir, func(w io.Writer) (string, error) {
-		var err error
-		desc, err = measure(func(hashed io.Writer) error { return write(io.MultiWriter(w, hashed)) })
-		return desc.Digest.Hex, err
+	err := atomicfile.Write(filepath.Join(dir, "new-blob"), 0o644, func(file *atomicfile.File) (err error) {
+		desc, err = measure(func(hashed io.Writer) error { return write(io.MultiWriter(file, hashed)) })
+		file.SetName(desc.Digest.Hex)
+		return err
 	})
 	return desc, err
 }
@@ -144,33 +145,8 @@ func WriteFile(name string, write func(io.Writer) error) error {
 	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file: give the path of one", name)
 	}
-	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+	if err := atomicfile.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}
-	return place(filepath.Dir(name), func(w io.Writer) (string, error) { return filepath.Base(name), write(w) })
-}
-
-// place makes a file in dir appear whole, under the name that write returns. Unlike renameio it
-// works on Windows, and can name a file after its bytes.
-func place(dir string, write func(io.Writer) (string, error)) error {
-	temp, err := os.CreateTemp(dir, ".partial-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	defer temp.Close()
-	name, err := write(temp)
-	if err != nil {
-		return err
-	}
-	if err := temp.Chmod(0o644); err != nil {
-		return err
-	}
-	if err := temp.Sync(); err != nil {
-		return err
-	}
-	if err := temp.Close(); err != nil {
-		return err
-	}
-	return os.Rename(temp.Name(), filepath.Join(dir, name))
+	return atomicfile.Write(name, 0o644, func(file *atomicfile.File) error { return write(file) })
 }

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // Object is a Kubernetes object of any kind, and where it was read.
@@ -26,9 +26,13 @@ var separator = regexp.MustCompile(`(?m)^---([ \t]+(#.*)?)?$`)
 
 // Parse reads the objects in a file, as kubectl would. A List gives its items.
 func Parse(file string, data []byte) ([]Object, error) {
+	data, err := textfile.DecodeUTF8(file, data)
+	if err != nil {
+		return nil, err
+	}
 	var objects []Object
 	line := 1
-	for _, text := range separator.Split(kubefile.Text(data), -1) {
+	for _, text := range separator.Split(textfile.UnixLines(data), -1) {
 		object := Object{file: file, line: line, text: text}
 		line += strings.Count(text, "\n")
 		asJSON, err := yaml.YAMLToJSON([]byte(text))

@@ -15,6 +15,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 // The variables that stand in for empty Options, each a list with commas.
@@ -95,9 +97,9 @@ func trust(paths []string) (*x509.CertPool, error) {
 		roots = x509.NewCertPool()
 	}
 	for _, file := range paths {
-		pem, err := os.ReadFile(filepath.Clean(strings.TrimSpace(file)))
+		pem, err := textfile.Read(filepath.Clean(strings.TrimSpace(file)))
 		if err != nil {
-			return nil, fmt.Errorf("registry CA: %w", err)
+			return nil, fmt.Errorf("registry CA, which must be a PEM file: %w", err)
 		}
 		if !roots.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("registry CA: %s holds no PEM certificate", file)

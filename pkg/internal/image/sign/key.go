@@ -16,8 +16,7 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/crypto/nacl/secretbox"
-	"golang.org/x/crypto/scrypt"
+	"github.com/secure-systems-lab/go-securesystemslib/encrypted"
 )
 
 const (
@@ -25,41 +24,7 @@ const (
 	privateBlock = "ENCRYPTED SIGSTORE PRIVATE KEY"
 	// olderBlock is what cosign wrote before version 2.
 	olderBlock = "ENCRYPTED COSIGN PRIVATE KEY"
-
-	kdfName, cipherName = "scrypt", "nacl/secretbox"
-	// cost is cosign's own. The limit keeps a damaged file from asking for gigabytes.
-	cost, maxCost = 1 << 16, 1 << 17
 )
-
-// envelope is the JSON in the PEM block of a private key.
-type envelope struct {
-	KDF struct {
-		Name   string `json:"name"`
-		Params struct {
-			N int `json:"N"`
-			R int `json:"r"`
-			P int `json:"p"`
-		} `json:"params"`
-		Salt []byte `json:"salt"`
-	} `json:"kdf"`
-	Cipher struct {
-		Name  string `json:"name"`
-		Nonce []byte `json:"nonce"`
-	} `json:"cipher"`
-	Ciphertext []byte `json:"ciphertext"`
-}
-
-func (e *envelope) secrets(password []byte) (nonce *[24]byte, key *[32]byte, err error) {
-	params := e.KDF.Params
-	if e.KDF.Name != kdfName || e.Cipher.Name != cipherName || len(e.Cipher.Nonce) != len(nonce) || params.N > maxCost || params.R != 8 || params.P != 1 {
-		return nil, nil, errors.New("the key is encrypted in a way that cosign does not use")
-	}
-	derived, err := scrypt.Key(password, e.KDF.Salt, params.N, params.R, params.P, len(key))
-	if err != nil {
-		return nil, nil, err
-	}
-	return (*[24]byte)(e.Cipher.Nonce), (*[32]byte)(derived), nil
-}
 
 // WriteKeyPair writes name.key and name.pub as `cosign generate-key-pair` does. It replaces neither.
 func WriteKeyPair(name string, password []byte) error {
@@ -98,40 +63,24 @@ func generateKey(password []byte) (private, public []byte, err error) {
 	if public, err = x509.MarshalPKIXPublicKey(signer.Public()); err != nil {
 		return nil, nil, err
 	}
-	var e envelope
-	e.KDF.Name, e.KDF.Salt, e.Cipher.Name, e.Cipher.Nonce = kdfName, random(32), cipherName, random(24)
-	e.KDF.Params.N, e.KDF.Params.R, e.KDF.Params.P = cost, 8, 1
-	nonce, key, err := e.secrets(password)
-	if err != nil {
-		return nil, nil, err
-	}
-	e.Ciphertext = secretbox.Seal(nil, private, nonce, key)
-	if private, err = json.Marshal(e); err != nil {
+	if private, err = encrypted.Encrypt(private, password); err != nil {
 		return nil, nil, err
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: privateBlock, Bytes: private}), pem.EncodeToMemory(&pem.Block{Type: publicBlock, Bytes: public}), nil
 }
 
-func random(n int) []byte {
-	data := make([]byte, n)
-	rand.Read(data)
-	return data
-}
-
 // ParsePrivateKey decrypts a private key in cosign's format.
 func ParsePrivateKey(data, password []byte) (crypto.Signer, error) {
 	block, _ := pem.Decode(data)
-	var e envelope
-	if block == nil || block.Type != privateBlock && block.Type != olderBlock || json.Unmarshal(block.Bytes, &e) != nil {
+	if block == nil || block.Type != privateBlock && block.Type != olderBlock || !json.Valid(block.Bytes) {
 		return nil, errors.New("not a private key in cosign's format: make one with `yurtadm image keygen`")
 	}
-	nonce, key, err := e.secrets(password)
-	if err != nil {
-		return nil, err
-	}
-	plain, ok := secretbox.Open(nil, e.Ciphertext, nonce, key)
-	if !ok {
+	plain, err := encrypted.Decrypt(block.Bytes, password)
+	// The library has no error value for this.
+	if err != nil && strings.HasSuffix(err.Error(), "decryption failed") {
 		return nil, errors.New("the password does not open the key")
+	} else if err != nil {
+		return nil, fmt.Errorf("the key is encrypted in a way that cosign does not use: %w", err)
 	}
 	parsed, err := x509.ParsePKCS8PrivateKey(plain)
 	if err != nil {

@@ -1,6 +1,8 @@
 package sign
 
 import (
+	"bytes"
+	"encoding/pem"
 	"os"
 	"path/filepath"
 	"testing"
@@ -34,4 +36,32 @@ func TestAKeyPairSignsOnlyWithItsPasswordAndIsNeverReplaced(t *testing.T) {
 
 	signatures[0].Payload = append(signatures[0].Payload, ' ')
 	require.ErrorContains(t, signatures.Verify(public, img.Root.Digest), "no signature of the image matches")
+}
+
+// The keys in testdata were written by yurtadm at commit 8719587, and by `cosign generate-key-pair`.
+func TestKeysOfTheReleaseAndOfCosignOpen(t *testing.T) {
+	for _, name := range []string{"released", "cosign"} {
+		private, err := os.ReadFile("testdata/" + name + ".key")
+		require.NoError(t, err)
+		public, err := os.ReadFile("testdata/" + name + ".pub")
+		require.NoError(t, err)
+		// cosign 1 gave the block another type.
+		for _, block := range []string{privateBlock, olderBlock} {
+			signer, err := ParsePrivateKey(bytes.ReplaceAll(private, []byte(privateBlock), []byte(block)), []byte("correct horse"))
+			require.NoError(t, err, name)
+			img := &image.Image{Root: image.Memory{}.Add("", []byte("index"))}
+			signatures, err := Signatures{}.Sign(signer, img)
+			require.NoError(t, err)
+			require.NoError(t, signatures.Verify(public, img.Root.Digest), name)
+		}
+	}
+}
+
+func TestADamagedKeyCannotAskForGigabytes(t *testing.T) {
+	private, _, err := generateKey(nil)
+	require.NoError(t, err)
+	block, _ := pem.Decode(private)
+	block.Bytes = bytes.Replace(block.Bytes, []byte(`"N":65536`), []byte(`"N":1073741824`), 1)
+	_, err = ParsePrivateKey(pem.EncodeToMemory(block), nil)
+	require.ErrorContains(t, err, "in a way that cosign does not use")
 }

@@ -14,30 +14,32 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
 // Containers are a user's container images, checked and compressed.
 type Containers struct {
 	Containers []image.Container
 	Blobs      image.Blobs
-	dir        string
+	dir        *tempfile.Name
 }
 
 // Close releases the blobs.
-func (c *Containers) Close() error { return os.RemoveAll(c.dir) }
+func (c *Containers) Close() error { return c.dir.Close() }
 
 // OpenContainers opens the container images of an OCI or Docker archive, or pulls one from a registry.
 // With arches it keeps only those, and each must be there.
 func OpenContainers(ctx context.Context, ref string, opts Options, arches ...string) (_ *Containers, err error) {
-	dir, err := os.MkdirTemp("", "yurtadm-images-")
+	temp, err := tempfile.Dir("yurtadm-images")
 	if err != nil {
 		return nil, err
 	}
-	opened := &Containers{Blobs: image.Dir(dir), dir: dir}
+	dir := temp.Path
+	opened := &Containers{Blobs: image.Dir(dir), dir: temp}
 	defer func() {
 		if err != nil {
 			opened.Close()
-			err = fmt.Errorf("%s: %w", ref, err)
+			err = fmt.Errorf("%s: %w", ref, tempfile.ExplainFull(err))
 		}
 	}()
 	var blobs image.Blobs
@@ -101,7 +103,7 @@ func OpenPacked(name, scratch string) (*image.Archive, error) {
 			return err
 		})
 		if err != nil {
-			return nil, err
+			return nil, tempfile.ExplainFull(err)
 		}
 	}
 	return image.OpenArchive(name)

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
 // awaitPause is short because the node is not Ready until the configuration is written.
@@ -61,8 +62,8 @@ func (in Installer) Run(ctx context.Context, ready func() error) error {
 	if err != nil {
 		return err
 	}
-	durable.Sweep(in.BinDir)
-	durable.Sweep(in.ConfDir)
+	tempfile.Sweep(in.BinDir)
+	tempfile.Sweep(in.ConfDir)
 	in.Log.Info("installing the plugins, and their configuration once the pod network is up")
 	for up := false; ; {
 		for i := range binaries {

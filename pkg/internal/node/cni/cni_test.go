@@ -79,7 +79,7 @@ func TestBesideAnotherPodNetworkOnlyThePluginsAreInstalled(t *testing.T) {
 func TestNoConfigurationIsWrittenWhileABinaryIsMissing(t *testing.T) {
 	for want, harm := range map[string]func(Installer) error{
 		"lacks the plugin portmap": func(in Installer) error { return os.Remove(filepath.Join(in.Source, "portmap")) },
-		"portmap: rename":          func(in Installer) error { return os.Mkdir(filepath.Join(in.BinDir, "portmap"), 0o755) },
+		"portmap: file exists":     func(in Installer) error { return os.Mkdir(filepath.Join(in.BinDir, "portmap"), 0o755) },
 	} {
 		in := newInstaller(t)
 		networkUp(t, in, "10.244.1.0/24")
@@ -93,7 +93,7 @@ func TestAHostsOwnPluginsAreKeptIfItAsksAndLeftoversAreNot(t *testing.T) {
 	in := newInstaller(t)
 	networkUp(t, in, "10.244.1.0/24")
 	require.NoError(t, os.WriteFile(filepath.Join(in.StateDir, "keep-plugins"), nil, 0o644))
-	for _, name := range []string{"bridge", "yurt-ipam", ".bridge.partial-1"} {
+	for _, name := range []string{"bridge", "yurt-ipam", ".bridge.partial-1", ".bridge.partial-1.lock"} {
 		require.NoError(t, os.WriteFile(filepath.Join(in.BinDir, name), []byte("theirs"), 0o755))
 	}
 	ctx, stop := context.WithCancel(t.Context())

@@ -1,5 +1,4 @@
-// Package durable puts files in place so that readers, and a host that loses power, see the whole
-// old file or the whole new one.
+// Package durable makes a node's files match a stated content, which it checks, and writes them atomically.
 package durable
 
 import (
@@ -7,15 +6,15 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 )
 
 // File says what a path should hold.
@@ -46,22 +45,23 @@ func (f File) Matches() bool {
 // Ensure makes the file on disk match, and calls open only if its content differs. What it reads
 // must have the stated size and digest and, if it is a program, suit this host's CPU.
 func (f File) Ensure(open func() (io.ReadCloser, error)) (changed bool, err error) {
-	changed, err = f.ensure(realDisk(), open)
+	changed, err = f.ensure(open)
 	if err != nil {
 		return false, fmt.Errorf("install %s: %w", f.Path, err)
 	}
 	return changed, nil
 }
 
-// disk holds the calls whose order decides what survives a power cut.
-type disk struct {
-	sync   func(*os.File) error
-	rename func(from, to string) error
+// Share makes the file from twin, which has its content: as a hard link if that can be, else as a copy.
+func (f File) Share(twin string) error {
+	if info, err := os.Lstat(twin); err == nil && info.Mode() == f.Mode && atomicfile.Link(twin, f.Path) == nil {
+		return nil
+	}
+	_, err := f.Ensure(func() (io.ReadCloser, error) { return os.Open(twin) })
+	return err
 }
 
-func realDisk() disk { return disk{sync: (*os.File).Sync, rename: os.Rename} }
-
-func (f File) ensure(d disk, open func() (io.ReadCloser, error)) (bool, error) {
+func (f File) ensure(open func() (io.ReadCloser, error)) (bool, error) {
 	if mode, ok := f.present(); ok {
 		if mode == f.Mode {
 			return false, nil
@@ -69,14 +69,14 @@ func (f File) ensure(d disk, open func() (io.ReadCloser, error)) (bool, error) {
 		if err := os.Chmod(f.Path, f.Mode); err != nil {
 			return false, err
 		}
-		return true, d.syncPath(f.Path)
+		return true, atomicfile.Sync(f.Path)
 	}
 	content, err := open()
 	if err != nil {
 		return false, err
 	}
 	defer content.Close()
-	return true, f.replace(d, content)
+	return true, f.replace(content)
 }
 
 // present reports whether the right content is on disk, and with which mode.
@@ -93,41 +93,16 @@ func (f File) present() (fs.FileMode, bool) {
 	return info.Mode(), f.copyChecked(io.Discard, current) == nil
 }
 
-func (f File) replace(d disk, content io.Reader) error {
-	dir := filepath.Dir(f.Path)
-	if err := d.mkdirAll(dir); err != nil {
+func (f File) replace(content io.Reader) error {
+	if err := atomicfile.MkdirAll(filepath.Dir(f.Path), 0o755); err != nil {
 		return err
 	}
-	prefix := tempPrefix(f.Path)
-	removeLeftovers(dir, prefix)
-	temp, err := os.CreateTemp(dir, prefix)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	// A program cannot be started while it is open for writing, so close comes before rename.
-	if err := errors.Join(f.fill(d, temp, content), temp.Close()); err != nil {
-		return err
-	}
-	if err := d.rename(temp.Name(), f.Path); err != nil {
-		return err
-	}
-	return d.syncPath(dir)
-}
-
-func (f File) fill(d disk, temp *os.File, content io.Reader) error {
-	if err := f.copyChecked(temp, content); err != nil {
-		return err
-	}
-	if f.Mode&0o111 != 0 {
-		if err := checkCPU(temp); err != nil {
+	return atomicfile.Write(f.Path, f.Mode, func(temp *atomicfile.File) error {
+		if err := f.copyChecked(temp, content); err != nil || f.Mode&0o111 == 0 {
 			return err
 		}
-	}
-	if err := temp.Chmod(f.Mode); err != nil {
-		return err
-	}
-	return d.sync(temp)
+		return checkCPU(temp)
+	})
 }
 
 func (f File) copyChecked(to io.Writer, from io.Reader) error {
@@ -145,55 +120,6 @@ func (f File) copyChecked(to io.Writer, from io.Reader) error {
 		return fmt.Errorf("the content has digest %s, want %s", got, f.Digest)
 	}
 	return nil
-}
-
-const tempMark = ".partial-"
-
-// tempPrefix is followed by digits, so that nothing which scans the folder by extension picks it up.
-func tempPrefix(path string) string { return "." + filepath.Base(path) + tempMark }
-
-// Sweep removes every temporary file that a power cut left in dir, where nobody else may be writing.
-func Sweep(dir string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if name := entry.Name(); strings.HasPrefix(name, ".") && strings.Contains(name, tempMark) {
-			_ = os.Remove(filepath.Join(dir, name))
-		}
-	}
-}
-
-// removeLeftovers frees what a power cut left. A writer that is still at work fails at its rename.
-func removeLeftovers(dir, prefix string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), prefix) {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
-		}
-	}
-}
-
-// mkdirAll also syncs the parent of each new folder, without which the folder itself may be lost.
-func (d disk) mkdirAll(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(dir)
-	if err := d.mkdirAll(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return d.syncPath(parent)
-}
-
-func (d disk) syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return d.sync(file)
 }
 
 // WriteJSON makes path hold value as one line of JSON that anyone may read.

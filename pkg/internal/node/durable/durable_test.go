@@ -37,44 +37,6 @@ func requireOnly(t *testing.T, path, content string) {
 	require.Len(t, entries, 1)
 }
 
-func TestTheWholeFileIsSyncedBeforeTheRenameAndTheFolderAfter(t *testing.T) {
-	root := t.TempDir()
-	file := describe(t, filepath.Join(root, "cni", "bridge"), "new")
-	var calls []string
-	_, err := file.ensure(disk{
-		sync: func(f *os.File) error {
-			info, err := f.Stat()
-			require.NoError(t, err)
-			if info.IsDir() {
-				calls = append(calls, "sync "+f.Name())
-				return nil
-			}
-			require.Equal(t, file.Size, info.Size())
-			require.Equal(t, file.Mode, info.Mode())
-			require.NoFileExists(t, file.Path)
-			calls = append(calls, "sync temp")
-			return nil
-		},
-		rename: func(from, to string) error {
-			require.Equal(t, filepath.Dir(to), filepath.Dir(from))
-			calls = append(calls, "rename")
-			return os.Rename(from, to)
-		},
-	}, from(strings.NewReader("new")))
-	require.NoError(t, err)
-	require.Equal(t, []string{"sync " + root, "sync temp", "rename", "sync " + filepath.Dir(file.Path)}, calls)
-	requireOnly(t, file.Path, "new")
-}
-
-func TestAFailedSyncKeepsTheOldFile(t *testing.T) {
-	file := describe(t, filepath.Join(t.TempDir(), "bridge"), "new")
-	require.NoError(t, os.WriteFile(file.Path, []byte("old"), 0o755))
-	full := errors.New("disk full")
-	_, err := file.ensure(disk{sync: func(*os.File) error { return full }, rename: os.Rename}, from(strings.NewReader("new")))
-	require.ErrorIs(t, err, full)
-	requireOnly(t, file.Path, "old")
-}
-
 func TestBadContentIsRefusedByNameAndLeavesNothing(t *testing.T) {
 	foreign := make([]byte, 64)
 	copy(foreign, elf.ELFMAG)
@@ -111,6 +73,7 @@ func TestTheRightContentIsNotFetchedAgain(t *testing.T) {
 func TestWhatAPowerCutLeftIsRemoved(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".bridge.partial-123"), []byte("ne"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, ".bridge.partial-123.lock"), nil, 0o600))
 	_, err := Write(filepath.Join(dir, "bridge"), 0o755, []byte("new"))
 	require.NoError(t, err)
 	requireOnly(t, filepath.Join(dir, "bridge"), "new")

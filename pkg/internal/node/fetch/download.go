@@ -11,11 +11,12 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 )
 
@@ -43,7 +44,7 @@ type passing struct{ error }
 func (p passing) Unwrap() error { return p.error }
 
 func openDownload(ctx context.Context, dir string, blob v1.Descriptor) (*download, error) {
-	if err := durable.MkdirAll(dir); err != nil {
+	if err := atomicfile.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
 	}
 	for {
@@ -53,7 +54,7 @@ func openDownload(ctx context.Context, dir string, blob v1.Descriptor) (*downloa
 		}
 		var stat syscall.Stat_t
 		if err = tryLock(file); err == nil {
-			err = errors.Join(syscall.Fstat(int(file.Fd()), &stat), durable.Sync(dir))
+			err = errors.Join(syscall.Fstat(int(file.Fd()), &stat), atomicfile.Sync(dir))
 		}
 		// It has no name left if its last holder removed it between the open and the lock.
 		if err == nil && stat.Nlink > 0 {
@@ -91,7 +92,8 @@ func (d *download) complete(ctx context.Context, m Mirror, transport http.RoundT
 
 // persist asks again and again, until the blob has ended or has made no progress for m.Wait.
 func (d *download) persist(ctx context.Context, m Mirror, transport http.RoundTripper) error {
-	since, pause, reported := time.Now(), firstPause, ""
+	since, reported := time.Now(), ""
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, Multiplier: 1.5, MaxInterval: maxPause}
 	for d.size < d.blob.Size {
 		before := d.size
 		err := d.extend(ctx, m.URL, transport)
@@ -99,7 +101,8 @@ func (d *download) persist(ctx context.Context, m Mirror, transport http.RoundTr
 			return err
 		}
 		if d.size > before {
-			since, pause = time.Now(), firstPause
+			since = time.Now()
+			pauses.Reset()
 		}
 		if time.Since(since) > m.Wait {
 			return err
@@ -109,10 +112,9 @@ func (d *download) persist(ctx context.Context, m Mirror, transport http.RoundTr
 			m.Log.Info("waiting for the image store", "blob", d.blob.Digest, "have", d.size, "of", d.blob.Size, "cause", err)
 		}
 		// Once the link is down no write comes that would flush the last bytes.
-		if err := errors.Join(d.file.Sync(), sleep(ctx, pause)); err != nil {
+		if err := errors.Join(d.file.Sync(), sleep(ctx, pauses.NextBackOff())); err != nil {
 			return err
 		}
-		pause = min(pause+pause/2, maxPause)
 	}
 	return nil
 }

@@ -10,7 +10,9 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
 const (
@@ -42,7 +44,7 @@ type entry struct {
 
 // edit runs change while no other process can.
 func (d dirs) edit(change func(*ledger) error) (err error) {
-	if err := durable.MkdirAll(d.holds); err != nil {
+	if err := atomicfile.MkdirAll(d.holds, 0o755); err != nil {
 		return err
 	}
 	lock := flock.New(filepath.Join(d.holds, "lock"))
@@ -61,7 +63,7 @@ func (d dirs) edit(change func(*ledger) error) (err error) {
 }
 
 func readTable(dir string) (table, error) {
-	durable.Sweep(dir)
+	tempfile.Sweep(dir)
 	files, err := os.ReadDir(dir)
 	t := table{}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -116,7 +118,7 @@ func (t table) put(dir string, addr netip.Addr, c claim) error {
 
 func (t table) remove(dir string, addr netip.Addr) error {
 	delete(t, addr)
-	return durable.Remove(filepath.Join(dir, addr.String()))
+	return atomicfile.Remove(filepath.Join(dir, addr.String()))
 }
 
 // gone reports whether the kubelet has forgotten a pod.

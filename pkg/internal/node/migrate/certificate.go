@@ -13,8 +13,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/hubcert"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 )
 
 const (
@@ -44,7 +44,7 @@ func (h Host) replaceHubCertificate() error {
 	entries, err := os.ReadDir(filepath.Dir(link))
 	for _, entry := range entries {
 		if name := entry.Name(); strings.HasPrefix(name, hubCertPrefix) && name != filepath.Base(link) && name != filepath.Base(current) {
-			err = errors.Join(err, durable.Remove(filepath.Join(filepath.Dir(link), name)))
+			err = errors.Join(err, atomicfile.Remove(filepath.Join(filepath.Dir(link), name)))
 		}
 	}
 	return err
@@ -67,5 +67,5 @@ func (h Host) installHubCertificate(like *x509.Certificate) error {
 	if err := h.write(hubCertFile, 0o600, string(pair), hub); err != nil {
 		return err
 	}
-	return durable.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))
+	return atomicfile.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))
 }

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // download reads one blob from the stores, and hides broken connections by resuming with a Range.
@@ -48,7 +50,8 @@ func (d *download) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	deadline := time.Now().Add(d.remote.Patience)
-	for pause := time.Duration(0); ; pause = min(2*pause+50*time.Millisecond, 5*time.Second) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
+	for {
 		n, err := d.readOnce(p)
 		if n > 0 || err == nil {
 			return n, nil
@@ -59,7 +62,7 @@ func (d *download) Read(p []byte) (int, error) {
 		select {
 		case <-d.ctx.Done():
 			return 0, d.ctx.Err()
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/require"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/fetch"
@@ -65,10 +66,10 @@ func newMachine(t *testing.T, nodeYAML string) (*machine, release.Release) {
 			if linksTo(path, target) {
 				return nil
 			}
-			return errors.Join(m.step("link "+filepath.Base(path)), durable.Symlink(target, path))
+			return errors.Join(m.step("link "+filepath.Base(path)), atomicfile.Symlink(target, path))
 		},
 		remove: func(path string) error {
-			return errors.Join(m.step("remove "+filepath.Base(path)), durable.Remove(path))
+			return errors.Join(m.step("remove "+filepath.Base(path)), atomicfile.Remove(path))
 		},
 	}
 	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(m.store)))

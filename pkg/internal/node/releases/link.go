@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
@@ -18,7 +19,7 @@ func (s *Store) Link(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err
 	}
-	if err := durable.MkdirAll(s.path(release.Dir)); err != nil {
+	if err := atomicfile.MkdirAll(s.path(release.Dir), 0o755); err != nil {
 		return err
 	}
 	return s.link(r)

@@ -7,7 +7,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/fetch"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
@@ -29,7 +29,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 			return err
 		}
 		inUse = st.good == id
-		if err := durable.MkdirAll(s.path(r.Folder())); err != nil {
+		if err := atomicfile.MkdirAll(s.path(r.Folder()), 0o755); err != nil {
 			return err
 		}
 		// The lock keeps a switch that ends meanwhile from collecting the folder.

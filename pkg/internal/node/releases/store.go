@@ -21,6 +21,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/fetch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -53,7 +54,7 @@ type disk struct {
 
 // New returns the store of the host whose files are beneath root.
 func New(root string, log *slog.Logger) *Store {
-	return &Store{root: root, log: log, poll: 250 * time.Millisecond, disk: disk{durable.Write, durable.Symlink, durable.Remove}}
+	return &Store{root: root, log: log, poll: 250 * time.Millisecond, disk: disk{durable.Write, atomicfile.Symlink, atomicfile.Remove}}
 }
 
 func (s *Store) path(elems ...string) string { return filepath.Join(s.root, filepath.Join(elems...)) }

@@ -2,16 +2,17 @@ package watch
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Repeat calls try until ctx ends, with pauses that grow while it returns early. It logs an
 // unchanging failure once.
 func (c Client) Repeat(ctx context.Context, subject string, try func() error) {
-	const firstPause, longestPause = 100 * time.Millisecond, 15 * time.Second
 	var last string
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 15 * time.Second, RandomizationFactor: 0.25}
+	for {
 		began := time.Now()
 		err := try()
 		if ctx.Err() != nil {
@@ -24,12 +25,12 @@ func (c Client) Repeat(ctx context.Context, subject string, try func() error) {
 			c.Log.Warn("cannot follow "+subject+", so what was last seen stays in force", "cause", err)
 		}
 		if time.Since(began) > time.Minute {
-			pause = firstPause
+			pauses.Reset()
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause + rand.N(pause/2)):
+		case <-time.After(pauses.NextBackOff()):
 		}
 	}
 }

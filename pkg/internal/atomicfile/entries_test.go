@@ -1,4 +1,4 @@
-package durable
+package atomicfile
 
 import (
 	"os"
@@ -19,7 +19,8 @@ func TestALinkIsRenamedIntoPlaceAndItsFolderSyncedAfterEachChange(t *testing.T) 
 		return nil
 	}}
 	require.NoError(t, os.WriteFile(link, nil, 0o644))
-	require.NoError(t, os.Symlink("cut off", filepath.Join(dir, tempPrefix(link)+"1")))
+	require.NoError(t, os.Symlink("cut off", filepath.Join(dir, ".current.partial-1")))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, ".current.partial-1.lock"), nil, 0o600))
 	for _, target := range []string{"a", "a", "b"} {
 		require.NoError(t, d.symlink(target, link))
 	}
