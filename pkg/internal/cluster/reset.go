@@ -199,8 +199,9 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 // ResetSelf cleans the machine that it runs on, with no word to the cluster.
 func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool, out *ui.Progress) error {
 	const others = "to reset other hosts, name them with --hosts, --pool or --all"
+	notInstalled := errors.New("yurtadm has not set this machine up\n" + others)
 	if _, err := os.Stat(state.ConfigDir); runtime.GOOS != "linux" || err != nil {
-		return errors.New("yurtadm has not set this machine up\n" + others)
+		return notInstalled
 	}
 	if os.Geteuid() != 0 {
 		return errors.New("this resets the machine that it runs on, which takes root\n" + others)
@@ -209,6 +210,9 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool,
 	h, err := s.LocalHost(ctx, netip.Addr{})
 	if err != nil {
 		return err
+	}
+	if !h.Has.Managed {
+		return notInstalled
 	}
 	if h.Has.EtcdData && !evenControlPlane {
 		return errors.New("this host is a control plane, and etcd would lose a member without notice\nuse yurtadm reset --hosts, or if you mean it, add --yes")

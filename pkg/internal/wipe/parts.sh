@@ -22,7 +22,6 @@ services() {
 
 # Our containerd's own cgroup holds the shims, which outlive it.
 pod_cgroups() {
-	may_have_pods || return 0
 	hierarchies=/sys/fs/cgroup
 	[ -e /sys/fs/cgroup/cgroup.controllers ] || hierarchies=$(find /sys/fs/cgroup -mindepth 1 -maxdepth 1 -type d)
 	shims=$(our_units | sed -n 's|^containerd|system.slice/&|p')
@@ -64,7 +63,6 @@ pod_namespaces() {
 # The kubelet binds its folder onto itself on a host whose mounts are not shared.
 self_bound() { [ "${1##*/}" = kubelet ] && cut -d' ' -f4,5 /proc/self/mountinfo | sed 's|^[^ ]*/||' | grep -qxF "kubelet $1"; }
 our_mounts() {
-	may_have_pods || return 0
 	tops=$nl$(for tree in $(our_trees); do real "$tree"; done)$nl
 	# shellcheck disable=SC2046,SC2086 # One argument for each line.
 	mounts $tops $(pod_namespaces) | while read -r point; do
@@ -126,14 +124,12 @@ their_tables() { lines "$list" | sed -n 's/^table /--keep=/p' | grep -x -- '--ke
 has_port_filter() { tc filter show dev lo egress pref 7 2>/dev/null | grep -qw yurtadm; }
 # shellcheck disable=SC2046,SC2086 # One argument for each line.
 network_left() {
-	may_have_pods || return 0
 	each_table name_chains
 	found=$(unplumb --dry-run $(their_tables))
 	# The links show without yurt-node too.
 	{ lines $found; sed -n 's/^ *\(yurt0\|yurt-vxlan\):.*/link \1/p' /proc/net/dev; ! has_port_filter || lines 'tc filter on lo'; } | sort -u
 }
 network() {
-	may_have_pods || return 0
 	each_table drop_chains
 	# shellcheck disable=SC2046 # One argument for each line.
 	unplumb $(their_tables)
@@ -230,7 +226,6 @@ each_datum() {
 }
 # etcd_manifests prints the static pods that we wrote for etcd, with a zero byte after each.
 etcd_manifests() {
-	may_have_pods || return 0
 	for manifest in "$(real /etc/kubernetes)/manifests/etcd.yaml" $claim/manifests/etcd.yaml; do
 		[ ! -f "$manifest" ] || had path "$manifest" || { cat "$manifest"; printf '\0'; }
 	done
@@ -275,10 +270,11 @@ data() {
 }
 
 claim_left() {
-	for mark in $claim $claim.new $claim.old $join_key $(halves $join_key); do [ ! -e "$mark" ] || lines "$mark"; done
+	! installed || lines "$claim"
+	for mark in $claim.new $claim.old $join_key $(halves $join_key); do [ ! -e "$mark" ] || lines "$mark"; done
 }
 claim() {
-	if [ -d "$claim" ]; then
+	if installed; then
 		# The kubelet makes /etc/ssl/certs for the static pods, where it is missing.
 		for file in $(our_files) $(our_trees) /etc/containerd/conf.d/- /etc/ssl/certs/- $unit_dir/multi-user.target.wants/-; do tidy "$file"; done
 		for folder in /run/netns /var/lib/cni/results /var/lib/cni; do had path "$(real "$folder")" || rmdir "$folder" 2>/dev/null || true; done
@@ -288,7 +284,16 @@ claim() {
 		for folder in /etc /opt /usr/local /var/lib; do [ ! -d "$folder" ] || sync -f "$folder"; done
 		# Half the notes would be worse than none, so they go in one move.
 		remove "$claim.old"
-		mv -T "$claim" "$claim.old"
+		if had path "$claim"; then
+			for entry in "$claim"/* "$claim"/.[!.]*; do
+				[ "$entry" = "$before" ] || [ "$entry" = "$claim/node.yaml" ] || had path "$entry" || remove "$entry"
+			done
+			# It says whose the container runtime is, which a repeated reset must not get wrong.
+			rm -f "$claim/node.yaml"
+			mv -T "$before" "$claim.old"
+		else
+			mv -T "$claim" "$claim.old"
+		fi
 		rm -f /run/yurtadm.lock
 	fi
 	rm -f "$join_key"

@@ -11,6 +11,8 @@ join_key=/etc/yurtadm-join.key
 # It holds secrets, so it goes even where its folder stays.
 record_copy=/var/lib/yurtadm/record.json
 lines() { printf '%s\n' "$@"; }
+# The folder alone says nothing: people keep a Clusterfile or a token in it.
+installed() { [ -e "$before" ] || [ -e "$claim/node.yaml" ]; }
 
 # Whatever could start another comes first.
 units=$(lines yurt-maintenance.service yurt-switch.path yurt-switch.service kubelet.service yurthub.service konnectivity-agent.service \

@@ -1,4 +1,4 @@
-[ ! -e "$before" ] && [ ! -e "$claim/node.yaml" ] || exit 0
+! installed || exit 0
 
 # The notes appear whole, and with them the mark that the host is ours.
 draft=$claim.new
@@ -28,6 +28,7 @@ replaceable() {
 		[ ! -e "$tree" ] || find "$tree" -xdev -maxdepth 3 -printf 'path %p\n'
 		mounts "$tree" | sed 's/^/mount /'
 	done
+	[ ! -d "$claim" ] || { lines "path $claim"; find "$claim/" -mindepth 1 -maxdepth 1 -printf "path $claim/%f\n"; }
 	[ ! -e /etc/hosts ] || lines 'path /etc/hosts'
 	# With these known, a folder that reset leaves empty is one that was made for us.
 	find /etc /opt /srv /usr/local /usr/libexec -xdev -type d -empty -printf 'path %p\n' 2>/dev/null || true

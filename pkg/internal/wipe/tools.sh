@@ -6,24 +6,20 @@ shift 3
 fail() { lines "$@" >&2; exit 1; }
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
-if [ ! -d "$claim" ]; then
+if ! installed; then
 	case $function in claim | claim_left) ;; *) exit 0 ;; esac
 fi
-# A host has no list if /etc/yurtadm was there before its installation. All in our places is then ours.
+# Version 1 of the list was not always saved on a host that had /etc/yurtadm already. All in our places is then ours.
 list=
 if [ -e "$before/list" ]; then
 	list=$(cat "$before/list")$nl
 	[ "${list%%"$nl"*}" = "$format" ] ||
 		fail "$before/list does not start with \"$format\"" "reset this host with the yurtadm that installed it, or a later one"
-elif [ ! -e "$claim/node.yaml" ]; then
-	# Nothing says that we installed anything, so only what bears our name is ours.
-	list=unknown
 fi
 
 # had KIND NAME succeeds if the host had that before it was ours.
 had() {
 	case $list in
-	unknown) case $2 in *yurt*) return 1 ;; esac ;;
 	*"$nl$1 $2$nl"*) ;;
 	*) return 1 ;;
 	esac
@@ -31,7 +27,6 @@ had() {
 
 # A runtime's data cannot be sorted into theirs and ours.
 runtime_is_ours() { [ -z "$own_socket" ] && ! had path "$(real /var/lib/containerd)/io.containerd.metadata.v1.bolt"; }
-may_have_pods() { [ "$list" != unknown ]; }
 
 drop_in() { lines "$unit_dir/$1.d/10-yurtadm.conf"; }
 our_units() {
@@ -75,7 +70,7 @@ remove_durably() {
 each_new() (
 	exists "$2" || exit 0
 	if had path "$2" || { [ "$3" = 0 ] && is_mount "$2"; }; then
-		[ -d "$2" ] && [ ! -L "$2" ] && [ "$3" -lt 3 ] && [ "$list" != unknown ] || exit 0
+		[ -d "$2" ] && [ ! -L "$2" ] && [ "$3" -lt 3 ] || exit 0
 		[ "$3" = 0 ] || ! is_mount "$2" || exit 0
 		for child in "$2"/* "$2"/.[!.]* "$2"/..?*; do
 			[ "$child" = "$2/lost+found" ] || each_new "$1" "$child" $(($3 + 1))

@@ -45,6 +45,7 @@ func TestReset(t *testing.T) {
 		"never deletes across a mount":                            busyVolume,
 		"goes on after a cut":                                     cutOff,
 		"leaves a host that is not ours":                          foreignHost,
+		"keeps the user's own files in /etc/yurtadm":              usersConfigDir,
 		"cleans a host that has no saved list":                    noList,
 		"refuses notes of another format":                         newerNotes,
 		"removes only etcd's data from recorded directories":      recordedDirs,
@@ -215,8 +216,21 @@ nft add table ip kube-proxy`)
 		require.NoError(t, part.Do(t.Context(), host.Local()))
 	}
 	require.Equal(t, want, state(t))
-	sh(t, "mkdir /etc/yurtadm")
-	requireResetTo(t, want)
+	sh(t, "mkdir /etc/yurtadm; echo theirs >/etc/yurtadm/Clusterfile")
+	requireResetTo(t, state(t))
+}
+
+func usersConfigDir(t *testing.T) {
+	sh(t, "mkdir -p /etc/yurtadm/keys; echo theirs | tee /etc/yurtadm/keys/a '/etc/yurtadm/.my token' >/etc/yurtadm/Clusterfile\n"+cutter)
+	want := state(t)
+	installed, err := host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
+	require.NoError(t, err)
+	require.False(t, installed)
+	install(t, "")
+	installed, err = host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
+	require.NoError(t, err)
+	require.True(t, installed)
+	requireResetWithCutsTo(t, want)
 }
 
 // noList is a host that had /etc/yurtadm, and so counted as installed before its state was saved.

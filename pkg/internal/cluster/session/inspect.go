@@ -21,7 +21,7 @@ import (
 const installStateScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 file() { [ ! -e "$2" ] || pair "$1" "$(cat "$2")"; }
 etcd() { sed -n "s/^ *- --$1=//p" ` + state.GoodManifests + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }
-[ ! -d ` + state.ConfigDir + ` ] || pair managed ''
+! ` + nodeconfig.IsInstalled + ` || pair managed ''
 pair machine-id "$(cat /etc/machine-id 2>/dev/null || true)"
 file identity ` + state.IdentityFile + `
 file ca ` + nodeconfig.CACert + `

@@ -158,7 +158,7 @@ func (s *Session) copyRecord(ctx context.Context) {
 	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Has.IsNode() }) {
 		wg.Go(func() {
 			// A host gets nothing before its state has been saved for a later reset.
-			managed, err := host.Holds(ctx, h.Conn, `[ -d "$1" ]`, state.ConfigDir)
+			managed, err := host.Holds(ctx, h.Conn, nodeconfig.IsInstalled)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))
 			}
