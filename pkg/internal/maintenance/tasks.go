@@ -79,16 +79,20 @@ func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 	return backup.FromControlPlane(ctx, a.host, contents)
 }
 
-// renewal also counts a renewal that was interrupted.
+// renewal also counts a renewal that was interrupted, unless the clock is wrong.
 func (a agent) renewal(ctx context.Context) (staticpod.Renewal, error) {
-	if interrupted, err := a.pods().ReissueInterrupted(ctx); interrupted || err != nil {
-		return staticpod.Urgent, err
-	}
 	certs, err := staticpod.Certificates(ctx, a.host)
 	if err != nil {
 		return staticpod.NotDue, err
 	}
-	return a.Certificates.Renewal(certs, time.Now())
+	renewal, err := a.Certificates.Renewal(certs, time.Now())
+	if err != nil {
+		return staticpod.NotDue, err
+	}
+	if interrupted, err := a.pods().ReissueInterrupted(ctx); interrupted || err != nil {
+		return staticpod.Urgent, err
+	}
+	return renewal, nil
 }
 
 func (a agent) renewCertificates(ctx context.Context) error {

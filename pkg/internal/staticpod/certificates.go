@@ -130,9 +130,14 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 		return err
 	}
 	// etcd reads its certificates anew for each connection.
-	const finish = ContainerFunctions + `for pod in kube-apiserver kube-controller-manager kube-scheduler; do running $pod; done >"$1"
-rm -rf "$2" "$3"`
-	return c.Conn.Run(ctx, host.Script(finish, restartMark, reissueMark, DraftDir))
+	_, stale, err := c.containers(ctx, APIServer, ControllerManager, Scheduler)
+	if err == nil {
+		err = c.Conn.Write(ctx, host.NewFile(restartMark, 0o600, []byte(strings.Join(stale, "\n")+"\n")))
+	}
+	if err != nil {
+		return err
+	}
+	return c.Conn.Run(ctx, host.Cmd("rm", "-rf", reissueMark, DraftDir))
 }
 
 // ReissueInterrupted reports whether Reissue began and did not finish.

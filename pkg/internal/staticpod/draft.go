@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 	bootstraptoken "k8s.io/kubernetes/cmd/kubeadm/app/apis/bootstraptoken/v1"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
@@ -15,6 +20,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
 // DraftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
@@ -33,18 +39,75 @@ const WithoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx
 `
 
 // Draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
-// certificates and kubeconfigs that it made in place. The manifests stay in the copy.
+// certificates and kubeconfigs that it made in place, backdated. The manifests stay in the copy.
 func (c ControlPlane) Draft(ctx context.Context, without string, config []byte, command ...string) error {
-	const script = WithoutProxies + PlaceFile + `draft=$1 without=$2; shift 2
+	const run = WithoutProxies + `draft=$1 without=$2; shift 2
 rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
 cd "$draft"; rm -f $without
-unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"
+unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"`
+	cmd := host.Script(run, append([]string{DraftDir, without}, command...)...)
+	cmd.Stdin = bytes.NewReader(config)
+	if err := c.Conn.Run(ctx, cmd); err != nil {
+		return err
+	}
+	keys, err := pki.Read(ctx, c.Conn)
+	if err == nil {
+		err = backdateIssued(ctx, c.Conn, keys, DraftDir, "/etc/kubernetes")
+	}
+	if err != nil {
+		return err
+	}
+	const install = PlaceFile + `cd "$1"
 for file in ` + LeafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
 rm -rf pki ./*.conf
 systemctl try-restart konnectivity-server`
-	cmd := host.Script(script, append([]string{DraftDir, without}, command...)...)
-	cmd.Stdin = bytes.NewReader(config)
-	return c.Conn.Run(ctx, cmd)
+	return c.Conn.Run(ctx, host.Script(install, DraftDir))
+}
+
+// backdateIssued backdates the leaf certificates in which the folder draft differs from the folder live.
+func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, draft, live string) error {
+	const list = `cd "$1"; for file in ` + LeafFiles + `; do [ ! -e "$file" ] || cmp -s "$file" "$2/$file" || echo "$file"; done`
+	issued, err := host.Output(ctx, h, host.Script(list, draft, live))
+	if err != nil {
+		return err
+	}
+	var files []host.File
+	for name := range strings.FieldsSeq(string(issued)) {
+		backdate, mode := keys.Backdate, fs.FileMode(0o644)
+		switch path.Ext(name) {
+		case ".crt":
+		case ".conf":
+			backdate, mode = func(kubeconfig []byte) ([]byte, error) { return backdateKubeconfig(keys, kubeconfig) }, 0o600
+		default:
+			continue
+		}
+		data, err := host.ReadFile(ctx, h, path.Join(draft, name))
+		if err == nil {
+			data, err = backdate(data)
+		}
+		if err != nil {
+			return fmt.Errorf("issue %s: %w", path.Join(live, name), err)
+		}
+		files = append(files, host.NewFile(path.Join(draft, name), mode, data))
+	}
+	return h.Write(ctx, files...)
+}
+
+func backdateKubeconfig(keys *pki.Shared, text []byte) ([]byte, error) {
+	kubeconfig, err := clientcmd.Load(text)
+	if err != nil {
+		return nil, errors.New("it is not a kubeconfig") // The cause could quote the key.
+	}
+	// kubeadm issues a certificate only for this user.
+	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
+	if current == nil || kubeconfig.AuthInfos[current.AuthInfo] == nil {
+		return nil, errors.New("it has no current context")
+	}
+	user := kubeconfig.AuthInfos[current.AuthInfo]
+	if user.ClientCertificateData, err = keys.Backdate(user.ClientCertificateData); err != nil {
+		return nil, err
+	}
+	return clientcmd.Write(*kubeconfig)
 }
 
 // KubeadmType returns the type of one of kubeadm's documents.

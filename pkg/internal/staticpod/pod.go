@@ -51,19 +51,6 @@ type ControlPlane struct {
 	IP   netip.Addr
 }
 
-// ContainerFunctions begin a script that asks containerd, as the API may be what is down.
-const ContainerFunctions = `export CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1
-containers() { ctr -n k8s.io containers ls -q "labels.\"io.kubernetes.container.name\"==$1,labels.\"io.kubernetes.pod.namespace\"==kube-system"; }
-running() { for id in $(containers "$1"); do ! ctr -n k8s.io tasks ls | grep -q "^$id .*RUNNING" || echo "$id"; done; }
-`
-
-// containers returns the ids of the pod's containers, and of those among them that run.
-func (c ControlPlane) containers(ctx context.Context, p Pod) (all, running []string, err error) {
-	out, err := host.Output(ctx, c.Conn, host.Script(ContainerFunctions+`containers "$1"; echo -; running "$1"`, string(p)))
-	first, second, _ := strings.Cut(string(out), "-")
-	return strings.Fields(first), strings.Fields(second), err
-}
-
 // Check returns nil if the pod says that it is well.
 func (c ControlPlane) Check(ctx context.Context, p Pod) error {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -142,26 +129,6 @@ func (c ControlPlane) Stop(ctx context.Context, p Pod) error {
 		return err
 	}
 	return c.terminate(ctx, p)
-}
-
-// terminate ends the pod's container. While its manifest is there, the kubelet starts another.
-func (c ControlPlane) terminate(ctx context.Context, p Pod) error {
-	_, signalled, err := c.containers(ctx, p)
-	if err != nil {
-		return err
-	}
-	for _, id := range signalled {
-		if _, err := host.Holds(ctx, c.Conn, `ctr -n k8s.io tasks kill -s SIGTERM "$1"`, id); err != nil {
-			return err
-		}
-	}
-	return await.Until(ctx, string(p)+" to stop", 2*time.Minute, func(ctx context.Context) error {
-		_, running, err := c.containers(ctx, p)
-		if slices.ContainsFunc(running, func(id string) bool { return slices.Contains(signalled, id) }) {
-			return errors.New("it still runs")
-		}
-		return err
-	})
 }
 
 // WithLog adds the last lines of a static pod's log to an error.

@@ -180,19 +180,24 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 
 // clearControlPlane stops a control plane at once, and sets its etcd data aside.
 func (b Builder) clearControlPlane(ctx context.Context, h *session.Host) error {
-	const script = staticpod.ContainerFunctions + `rm -f "$1"
+	const stop = `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
-! systemctl -q is-active kubelet || systemctl stop kubelet
-if systemctl -q is-active containerd; then
-	for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do
-		while ids=$(running $pod); [ -n "$ids" ]; do for id in $ids; do ctr -n k8s.io tasks kill -s SIGKILL "$id" || true; done; done
-	done
-fi
-[ ! -d "$2/member" ] || mv "$2/member" "$2/member.$3"`
+! systemctl -q is-active kubelet || systemctl stop kubelet`
 	expected := state.Fingerprint{MachineID: h.Has.Facts.MachineID, ID: b.Desired.Record.Member(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
 	if err := cmp.Or(b.Session.CheckLock(ctx), h.CheckIdentity(ctx, expected)); err != nil {
 		return err
 	}
 	h.Has.EtcdData = false
-	return h.Conn.Run(ctx, host.Script(script, generatedMark, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
+	if err := h.Conn.Run(ctx, host.Script(stop, generatedMark)); err != nil {
+		return err
+	}
+	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd`)
+	if hasRuntime {
+		err = podsOn(h).KillAll(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	const setAside = `[ ! -d "$1/member" ] || mv "$1/member" "$1/member.$2"`
+	return h.Conn.Run(ctx, host.Script(setAside, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
 }
