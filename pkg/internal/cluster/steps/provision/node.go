@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
@@ -57,12 +58,28 @@ func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
 					if err := b.keepPodCIDR(ctx, h, node); err != nil {
 						return err
 					}
+					node.Status = firstStatus(h)
 					return b.Session.API.Create(ctx, node)
 				}
 				return b.Session.API.Update(ctx, node)
 			})
 		},
 	}
+}
+
+// firstStatus gives a control plane's Node a capacity until its kubelet posts the real one. A kubelet
+// that starts and finds none there may reject its static pods, and never tries them again.
+func firstStatus(h *session.Host) corev1.NodeStatus {
+	if !h.ControlPlane {
+		return corev1.NodeStatus{}
+	}
+	const defaultMaxPods = 110
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewQuantity(int64(h.Has.Facts.CPUs), resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(h.Has.Facts.Memory, resource.BinarySI),
+		corev1.ResourcePods:   *resource.NewQuantity(defaultMaxPods, resource.DecimalSI),
+	}
+	return corev1.NodeStatus{Capacity: capacity, Allocatable: capacity}
 }
 
 // keepPodCIDR gives a Node that was deleted the range in which its pods still run, if that is free.
