@@ -21,7 +21,7 @@ import (
 // Source is what goes into a backup.
 type Source struct {
 	Contents
-	// Snapshot writes etcd's snapshot. It is called once.
+	// Snapshot writes etcd's snapshot. It is called once for each Encode.
 	Snapshot func(io.Writer) error
 	// Blobs are taken from Store, and checked on the way. One may be listed twice.
 	Blobs []v1.Descriptor

@@ -168,8 +168,9 @@ func (c *change) nameSettings() {
 	}
 }
 
-// planStart says which settings change and what is left out, and puts back a record that was deleted.
-func (c *change) planStart(context.Context) error {
+// planStart says which settings change and what is left out, puts back a record that was deleted, and
+// cleans up after an interrupted restore.
+func (c *change) planStart(ctx context.Context) error {
 	s, summary := c.session, c.plan.Summary
 	c.nameSettings()
 	for _, item := range c.membership.SetAside {
@@ -182,6 +183,11 @@ func (c *change) planStart(context.Context) error {
 	if s.RecordDeleted() {
 		summary.Add("", "restore the cluster's record, the Secret kube-system/"+nodeconfig.RecordSecret+", from a control plane's copy")
 		c.plan.AddStage("restore the record", func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
+	}
+	if merge := objects.MergeRestoreFiles(s, c.planes); len(steps.Due(ctx, []*steps.Step{merge})[nil]) > 0 {
+		summary.Add("", merge.Name)
+		// It needs yurt-node, which only a later stage may repair.
+		c.plan.AddStage(merge.Name, func(ctx context.Context) error { return c.plan.Defer(steps.Do(ctx, s, merge)) })
 	}
 	return nil
 }

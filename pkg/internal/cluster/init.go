@@ -115,7 +115,8 @@ func initRecord(s *session.Session, planes []*session.Host, img *image.Image, as
 			return nil, failure.Refuse(fmt.Sprintf("the Clusterfile describes the cluster %s, and these hosts do not hold it", s.Cluster),
 				"to bring it back, use yurtadm restore; to build a new cluster, remove metadata.caCertHash from the file")
 		}
-		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.RefOf(img)}
+		// A file that was exported from another cluster must not be ahead of the one that it makes.
+		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.RefOf(img), Generation: asked.Generation}
 		record.Spec.Hosts, record.Spec.Pools = state.ControlPlanes(s.Local), nil
 		return record, nil
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
@@ -61,4 +62,12 @@ func TestAFailedNodeStopsNoControlPlaneAndWhatWaitsIsNamed(t *testing.T) {
 	})
 	require.ErrorContains(t, steps.Do(t.Context(), s, all...), "waiting  cluster: install applications")
 	require.EqualValues(t, 2, ready.Load())
+}
+
+func TestAClusterGoesOnFromTheGenerationOfTheFileThatMakesIt(t *testing.T) {
+	exported := &clusterfile.Cluster{Generation: 40}
+	img := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM scratch\n"}.Options(t))
+	record, err := initRecord(session.New("", exported, clusterfile.SSH{}, nil), nil, img.Image, exported, nil)
+	require.NoError(t, err)
+	require.EqualValues(t, 40, record.Generation)
 }

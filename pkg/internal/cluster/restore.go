@@ -28,7 +28,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -63,6 +63,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	s := session.New(home, local, o.SSH, out)
 	defer func() { err = s.Close(err) }()
 	r := &restore{options: o, session: s}
+	defer r.undoHolds(ctx)
 	if err := r.openBackup(ctx); err != nil {
 		return err
 	}
@@ -73,7 +74,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if ctx, err = r.lockHosts(ctx); err != nil {
 		return err
 	}
-	for _, prepare := range []func(context.Context) error{r.findImages, r.checkHosts, r.findRemovals} {
+	for _, prepare := range []func(context.Context) error{r.findImages, r.checkHosts, r.findRemovals, r.findGeneration} {
 		if err := prepare(ctx); err != nil {
 			return err
 		}
@@ -81,6 +82,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if err := o.Confirm(r.summary()); err != nil {
 		return err
 	}
+	r.holds = nil // From here on the cluster depends on the backup, until a restore succeeds.
 	if err := steps.Do(ctx, s, r.steps()...); err != nil {
 		return err
 	}
@@ -95,6 +97,8 @@ type restore struct {
 	backup  *backup.Backup
 	// holders are the control planes that keep the backup, unless it is a file.
 	holders []*session.Host
+	// holds each let one holder rotate the backup again.
+	holds []func(context.Context) error
 	// saved is the backup's record.
 	saved    *state.Record
 	desired  *state.Desired
@@ -102,6 +106,8 @@ type restore struct {
 	delivery *imagestore.Delivery
 	removals objects.RevokedCopy
 	notes    []string
+	// generation is the highest that the record is known to have had.
+	generation int64
 }
 
 // chooseHosts makes the desired record, and turns the session to the backup's cluster.
@@ -126,6 +132,11 @@ func (r *restore) chooseHosts() (err error) {
 		return err
 	}
 	inHome, _ := s.Home.Load(from.Cluster)
+	for _, file := range []*clusterfile.Cluster{r.options.File, inHome} {
+		if file != nil {
+			r.generation = max(r.generation, file.Generation)
+		}
+	}
 	s.Local, s.Cluster = cmp.Or(r.options.File, inHome, r.saved.Spec), cluster
 	r.desired = &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}
 	return nil
@@ -163,6 +174,20 @@ func (r *restore) checkHosts(ctx context.Context) error {
 	return plan.CheckNodesReturn(r.saved, r.desired.Record)
 }
 
+// findGeneration lets the record go on from its last generation, so that none is used twice and apply
+// can still tell which files are stale. A damaged copy must not stop a restore.
+func (r *restore) findGeneration(ctx context.Context) error {
+	if record, _ := session.NewestRecord(ctx, r.survivors(), nodeconfig.RecordCopyFile); record != nil {
+		r.generation = max(r.generation, record.Generation)
+	}
+	return nil
+}
+
+// survivors are the hosts that still have what the cluster saved on them.
+func (r *restore) survivors() []*session.Host {
+	return r.session.Installed(slices.Concat(r.planes, r.holders))
+}
+
 func (r *restore) summary() *plan.Summary {
 	summary := plan.NewSummary(r.backup.Cluster)
 	summary.AddDestructive("", "go back to "+r.backup.Time.Format(time.RFC3339)+", and lose every later change", "delete all join tokens")
@@ -183,20 +208,16 @@ func (r *restore) steps() []*steps.Step {
 	control := controlplane.Builder(hosts)
 	serving := control.AwaitAPIServer(planes)
 	adopted := steps.Always("tell the cluster of its control planes", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
-	held := steps.Always("keep the backup from being rotated", r.holders, func(ctx context.Context, h *session.Host) error {
-		return catalog.On(h.Conn).Hold(ctx, r.options.Backup)
-	})
 	// A Ready node says nothing of its static pods, and a kubelet has restarted since the first wait.
 	restored := control.AwaitAPIServer(planes)
 	released := steps.Always("let backups be rotated", slices.Concat(planes, lists.Filter(r.holders, func(h *session.Host) bool { return !slices.Contains(planes, h) })),
 		func(ctx context.Context, h *session.Host) error { return catalog.On(h.Conn).Release(ctx) })
 	return slices.Concat(
-		[]*steps.Step{held, steps.After(held, provision.Remember(planes)), control.ShareKeys(planes), r.saveRemovals(), r.delivery.FillStore(planes)},
+		[]*steps.Step{provision.Remember(planes), control.ShareKeys(planes), r.saveRemovals(), r.delivery.FillStore(planes)},
 		control.RestoreSteps(planes, r.backup),
 		[]*steps.Step{
 			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
-			steps.After(adopted, hosts.RegisterNodes(planes)), hosts.AwaitNodes(planes),
-			steps.RemoveFile("remove the saved list of removed nodes", planes, removed.RestoreFile),
+			steps.After(adopted, objects.RemoveRestoreFile(r.session, planes)), hosts.RegisterNodes(planes), hosts.AwaitNodes(planes),
 			control.StartMaintenance(planes), restored, steps.After(restored, released),
 		})
 }
@@ -237,12 +258,11 @@ func (r *restore) adopt(ctx context.Context) error {
 	for _, name := range gone {
 		record.ForgetNode(name)
 	}
+	record.Generation = max(record.Generation, r.generation)
 	return s.StoreRecord(ctx, record)
 }
 
 // reregister restarts a kubelet, which registers only once and may have found the Node of its namesake.
-// The kubelet must make the new Node itself: one that starts and finds a Node with no capacity rejects
-// its static pods for good.
 func reregister(ctx context.Context, s *session.Session, h *session.Host) error {
 	if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
 		return err

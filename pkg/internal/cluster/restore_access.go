@@ -17,7 +17,7 @@ import (
 
 // findRemovals reads the removed nodes from the control planes that survive.
 func (r *restore) findRemovals(ctx context.Context) (err error) {
-	if r.removals, err = objects.ReadRevokedCopies(ctx, r.session.Installed(slices.Concat(r.planes, r.holders))); err != nil {
+	if r.removals, err = objects.ReadRevokedCopies(ctx, r.survivors()); err != nil {
 		return err
 	}
 	for _, h := range r.planes {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -41,12 +42,33 @@ func (r *restore) openBackup(ctx context.Context) (err error) {
 		return err
 	}
 	err = failure.Refuse("no control plane that answers has the backup "+name, "yurtadm backup list shows those that they have")
+	// A host may have rotated the backup away since it was listed.
+	r.holders = lists.Filter(r.holders, func(h *session.Host) bool {
+		undo, holdErr := catalog.On(h.Conn).Hold(ctx, name)
+		if holdErr != nil {
+			err = fmt.Errorf("%s: %w", h.Address, holdErr)
+			return false
+		}
+		r.holds = append(r.holds, undo)
+		return true
+	})
 	for _, h := range r.holders {
 		if r.backup, err = catalog.On(h.Conn).Open(ctx, name, r.options.Keys); err == nil {
 			break
 		}
 	}
 	return err
+}
+
+// undoHolds lets the backup be rotated again, also after an interrupt.
+func (r *restore) undoHolds(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	for _, undo := range r.holds {
+		if err := undo(ctx); err != nil {
+			r.session.Out.Warn("a control plane keeps the backup " + r.options.Backup + " until a restore succeeds: " + failure.FirstLine(err))
+		}
+	}
 }
 
 // namedControlPlanes returns the hosts of --control-plane, with their settings from a spec if it lists them.

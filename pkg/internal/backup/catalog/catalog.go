@@ -137,9 +137,20 @@ func (c Catalog) BlobDir(name string) string { return path.Join(c.Dir, name, blo
 const locked = `cd "$1"; exec 9<.; flock 9
 `
 
-// Hold keeps a backup from being deleted, also across reboots, until Release.
-func (c Catalog) Hold(ctx context.Context, name string) error {
-	return c.Host.Run(ctx, host.Script(locked+`: >"$2/`+inUseFile+`"; sync "$2"`, c.Dir, name))
+// Hold keeps a backup from being deleted, also across reboots, until Release. It returns a function
+// that ends this hold, and leaves that of an earlier restore which has yet to succeed.
+func (c Catalog) Hold(ctx context.Context, name string) (undo func(context.Context) error, err error) {
+	mark := path.Join(c.Dir, name, inUseFile)
+	made, err := host.Output(ctx, c.Host, host.Script(locked+`[ -e "$2" ] || { : >"$2"; sync "${2%/*}"; echo made; }`, c.Dir, mark))
+	if err != nil {
+		return nil, fmt.Errorf("keep the backup %s from being rotated: %w", name, err)
+	}
+	return func(ctx context.Context) error {
+		if len(made) == 0 {
+			return nil
+		}
+		return c.Host.Run(ctx, host.Cmd("rm", "-f", mark))
+	}, nil
 }
 
 // Release ends every Hold.

@@ -108,7 +108,8 @@ func TestNoBackupOverwritesAnother(t *testing.T) {
 
 func TestABackupInUseIsNotRotated(t *testing.T) {
 	c, disk := newCatalog(t)
-	require.NoError(t, c.Hold(t.Context(), save(t, c, Scheduled, 1, 2020)))
+	_, err := c.Hold(t.Context(), save(t, c, Scheduled, 1, 2020))
+	require.NoError(t, err)
 	disk.room = 300
 	save(t, c, Scheduled, 1, 2021, 2022)
 	requireYears(t, c, 2020, 2022)
@@ -121,13 +122,48 @@ func TestABackupNeverFillsTheDisk(t *testing.T) {
 	c, disk := newCatalog(t)
 	save(t, c, PreUpgrade, 0, 2020)
 	save(t, c, Scheduled, 0, 2021, 2022, 2023)
-	disk.room = 500
+	disk.room = 450
 	save(t, c, Scheduled, 0, 2024)
 	requireYears(t, c, 2020, 2022, 2023, 2024)
 
 	disk.room = 250
 	require.ErrorIs(t, c.Save(t.Context(), entryOfYear(Scheduled, 2025), backup.Policy{}, content(100)), ErrNoSpace)
-	requireYears(t, c, 2020, 2024)
+	requireYears(t, c, 2020, 2022, 2023, 2024)
+}
+
+func TestOnlyBlobsThatNothingElseLinksToCountAsRoom(t *testing.T) {
+	c, _ := newCatalog(t)
+	blobs := store.BlobDir(c.StoreDir)
+	require.NoError(t, os.MkdirAll(blobs, 0o700))
+	for name, size := range map[string]int{"kept": 1000, "dropped": 7} {
+		require.NoError(t, os.WriteFile(filepath.Join(blobs, name), make([]byte, size), 0o600))
+	}
+	save(t, c, Scheduled, 0, 2020, 2021)
+	require.NoError(t, os.Remove(filepath.Join(blobs, "dropped")))
+	all, err := c.list(t.Context())
+	require.NoError(t, err)
+	for count, want := range []int64{0, 100, 207} {
+		freed, err := c.bytesOnlyIn(t.Context(), all[:count])
+		require.NoError(t, err)
+		require.Equal(t, want, freed)
+	}
+}
+
+func TestARestoreThatIsDeclinedEndsOnlyItsOwnHold(t *testing.T) {
+	c, _ := newCatalog(t)
+	name := save(t, c, Scheduled, 1, 2020)
+	first, err := c.Hold(t.Context(), name)
+	require.NoError(t, err)
+	second, err := c.Hold(t.Context(), name)
+	require.NoError(t, err)
+	require.NoError(t, second(t.Context()))
+	save(t, c, Scheduled, 1, 2021)
+	requireYears(t, c, 2020, 2021)
+	require.NoError(t, first(t.Context()))
+	save(t, c, Scheduled, 1, 2022)
+	requireYears(t, c, 2022)
+	_, err = c.Hold(t.Context(), name)
+	require.ErrorContains(t, err, name)
 }
 
 func TestABackupThatFailsLeavesTheOthers(t *testing.T) {

@@ -7,11 +7,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// checkNotStale refuses an exported file that would undo what another file's apply has done since.
+// checkNotStale refuses an exported file that would undo what another file's apply has done since, and
+// one of a generation that the cluster has not had, against which nothing can be checked.
 func checkNotStale(stored, wanted *state.Record, request Request) error {
 	written := request.Written.Generation
 	if written == 0 {
 		return nil
+	}
+	if written > stored.Generation {
+		return failure.Refuse(fmt.Sprintf("%s: this file is of generation %d, and the cluster is only at %d, as after a restore of an older backup", request.Written.Origin, written, stored.Generation),
+			fmt.Sprintf("to apply it, set metadata.generation to %d, and check the plan with --dry-run; or make your edits in a new file from yurtadm config export", stored.Generation))
 	}
 	var problems []failure.Problem
 	for _, d := range stored.ChangedByOtherFiles(wanted, request.FileID, written) {

@@ -63,6 +63,39 @@ func TestAnOlderFileCannotUndoAnothersApply(t *testing.T) {
 	require.ErrorContains(t, err, "spec.env.PASSWORD")
 }
 
+func TestAFileFromAfterTheBackupIsStillCheckedAfterARestore(t *testing.T) {
+	f := newFleet(1, 1, 1, true)
+	saved, alices := f.record, f.export()
+	for keep := range 3 {
+		alices.Backup.Keep = 7 + keep
+		_, err := f.applyAs("alice", alices)
+		require.NoError(t, err)
+	}
+	bobs, highest := f.export(), f.record.Generation
+	restore := func(surviving int64) {
+		f.record = saved.Clone()
+		f.record.Generation = surviving
+		f.record.Advance(saved, "")
+	}
+
+	restore(highest)
+	alices = f.export()
+	alices.Backup.Keep = 2
+	_, err := f.applyAs("alice", alices)
+	require.NoError(t, err)
+	_, err = f.applyAs("bob", bobs)
+	require.ErrorContains(t, err, "another file has been applied since")
+
+	// New hosts know nothing of the later generations.
+	restore(0)
+	_, err = f.applyAs("bob", bobs)
+	require.ErrorContains(t, err, "set metadata.generation to 2")
+	bobs.Generation = 2
+	changes, err := f.applyAs("bob", bobs)
+	require.NoError(t, err)
+	require.Equal(t, []string{"change spec.backup.keep from 5 to 9"}, changes)
+}
+
 func TestAPoolThatIsOnlyImpliedKeepsItsSettings(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	f.record.Spec.Hosts[1].Pool = "x"

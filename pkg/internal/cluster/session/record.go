@@ -101,9 +101,11 @@ func (s *Session) next(record *state.Record, generation int64) *state.Record {
 
 // StoreRecord replaces the record. It fails with a conflict if somebody has changed that since it was read.
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
-	next := s.next(record, 1)
+	next := s.next(record, record.Generation)
 	if s.Stored != nil {
 		next.Advance(s.Stored, s.FileID)
+	} else {
+		next.Generation++
 	}
 	data, err := next.Encode()
 	if err != nil {

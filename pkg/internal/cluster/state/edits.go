@@ -63,13 +63,13 @@ func (r *Record) Items() map[Item]string {
 	return items
 }
 
-// Advance gives the record its next generation, and notes who changed what. file identifies the
-// Clusterfile that asked for the changes, and is empty for a command.
+// Advance gives the record a generation above its own and old's, and notes who changed what. file
+// identifies the Clusterfile that asked for the changes, and is empty for a command.
 func (r *Record) Advance(old *Record, file string) {
 	before, now := old.Items(), r.Items()
 	both := maps.Clone(before)
 	maps.Copy(both, now)
-	r.Generation = old.Generation + 1
+	r.Generation = max(r.Generation, old.Generation) + 1
 	r.noteFileChanges(old, file)
 	for _, name := range slices.Sorted(maps.Keys(both)) {
 		if before[name] == now[name] {

@@ -5,17 +5,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -53,26 +55,28 @@ type RevokedCopy struct {
 }
 
 // ReadRevokedCopies merges the copies of some control planes. After a restore that was interrupted, the
-// copy that it saved counts: the usual one may have followed the backup's list.
+// copy that it saved counts as the newest: the usual one may have followed the backup's list.
 func ReadRevokedCopies(ctx context.Context, planes []*session.Host) (RevokedCopy, error) {
-	var copies []RevokedCopy
-	for _, path := range []string{removed.RestoreFile, removed.SavedFile} {
-		for _, h := range planes {
-			out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, path))
-			if err == nil && len(out) > 0 {
-				var saved RevokedCopy
-				saved, err = parseRevokedCopy(out)
-				copies = append(copies, saved)
-			}
-			if err != nil {
-				return RevokedCopy{}, fmt.Errorf("%s: read %s: %w", h.Address, path, err)
-			}
+	usual, usualErr := readRevokedFiles(ctx, planes, removed.SavedFile)
+	beforeRestore, err := readRevokedFiles(ctx, planes, removed.RestoreFile)
+	return mergeRevoked(slices.Concat(usual, beforeRestore)), cmp.Or(usualErr, err)
+}
+
+// readRevokedFiles returns a copy for each host that has the file, oldest first.
+func readRevokedFiles(ctx context.Context, planes []*session.Host, path string) (copies []RevokedCopy, err error) {
+	for _, h := range planes {
+		out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, path))
+		if err == nil && len(out) > 0 {
+			var saved RevokedCopy
+			saved, err = parseRevokedCopy(out)
+			copies = append(copies, saved)
 		}
-		if len(copies) > 0 {
-			break
+		if err != nil {
+			return nil, fmt.Errorf("%s: read %s: %w", h.Address, path, err)
 		}
 	}
-	return mergeRevoked(copies), nil
+	slices.SortStableFunc(copies, func(a, b RevokedCopy) int { return a.Modified.Compare(b.Modified) })
+	return copies, nil
 }
 
 func parseRevokedCopy(out []byte) (RevokedCopy, error) {
@@ -82,14 +86,42 @@ func parseRevokedCopy(out []byte) (RevokedCopy, error) {
 	return RevokedCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
 }
 
-// mergeRevoked keeps every name, with its newest entry: a control plane that was down has an older list.
+// mergeRevoked keeps every name of some copies, of which the last is the newest: a control plane that
+// was down has an older list.
 func mergeRevoked(copies []RevokedCopy) RevokedCopy {
 	merged := RevokedCopy{Nodes: nodeconfig.Removed{}}
-	for _, saved := range slices.SortedStableFunc(slices.Values(copies), func(a, b RevokedCopy) int { return a.Modified.Compare(b.Modified) }) {
-		maps.Copy(merged.Nodes, saved.Nodes)
+	for _, saved := range copies {
+		saved.mergeAsNewer(merged.Nodes)
 		merged.Modified = saved.Modified
 	}
 	return merged
+}
+
+func (c RevokedCopy) mergeAsNewer(list nodeconfig.Removed) {
+	for name, entry := range c.Nodes {
+		if older, known := list[name]; known {
+			entry = mergeEntries(older, entry)
+		}
+		list[name] = entry
+	}
+}
+
+// mergeEntries joins two entries for one name. Which is the newer is known only from clocks, so that
+// decides only between different holders: a name that either has revoked stays so, and entries that
+// share a certificate are of one holder, who keeps all.
+func mergeEntries(older, newer string) string {
+	if older == "" || newer == "" {
+		return ""
+	}
+	olderIDs, newerIDs := strings.Fields(older), strings.Fields(newer)
+	if !sets.New(olderIDs...).HasAny(newerIDs...) {
+		return newer
+	}
+	// An entry gains certificates at its end, and loses them at its start.
+	if !slices.Contains(olderIDs, newerIDs[0]) {
+		olderIDs, newerIDs = newerIDs, olderIDs
+	}
+	return strings.Join(append(olderIDs, lists.Filter(newerIDs, func(id string) bool { return !slices.Contains(olderIDs, id) })...), " ")
 }
 
 // Save writes the copy to a file on a control plane, with its time. It writes none that no host had.
@@ -104,11 +136,17 @@ func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) err
 	return h.Conn.Run(ctx, host.Cmd("touch", "-d", "@"+strconv.FormatInt(c.Modified.Unix(), 10), path))
 }
 
-// MergeInto brings a list from an earlier time up to date. A copy that is older still only adds names.
+// MergeInto brings a backup's list up to date. listed is the time of the backup.
 func (c RevokedCopy) MergeInto(list nodeconfig.Removed, listed time.Time) {
-	for name, credentials := range c.Nodes {
-		if _, known := list[name]; !known || !c.Modified.Before(listed.Truncate(time.Second)) {
-			list[name] = credentials
+	copyIsOlder := c.Modified.Before(listed.Truncate(time.Second))
+	for name, entry := range c.Nodes {
+		switch inBackup, known := list[name]; {
+		case known && copyIsOlder:
+			list[name] = mergeEntries(entry, inBackup)
+		case inBackup == "": // It was removed, or got its new holder, after the backup.
+			list[name] = entry
+		default:
+			list[name] = mergeEntries(inBackup, entry)
 		}
 	}
 }
