@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // maintenance is a cluster that has to look after itself.
@@ -117,10 +119,16 @@ touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"
 	m.awaitWell(t)
 }
 
+// filler is the label of the ConfigMaps that fill etcd.
+func filler() client.MatchingLabels { return client.MatchingLabels{"filler": "true"} }
+
 // fill writes large ConfigMaps until etcd refuses, and returns the names of those that it took.
 func (m maintenance) fill(t *testing.T, name func(n int) string) (stored []string) {
 	for n := 0; ; n++ {
-		large := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name(n)}, Data: map[string]string{"text": fmt.Sprint(n, strings.Repeat("x", 100<<10))}}
+		large := &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name(n), Labels: filler()},
+			Data:       map[string]string{"text": fmt.Sprint(n, strings.Repeat("x", 100<<10))},
+		}
 		var err error
 		if slices.Contains(stored, large.Name) {
 			err = m.api.Update(t.Context(), large)
@@ -134,10 +142,12 @@ func (m maintenance) fill(t *testing.T, name func(n int) string) (stored []strin
 	}
 }
 
+// requireRepaired checks that nothing is lost and that etcd takes writes, and then deletes what filled it.
 func (m maintenance) requireRepaired(t *testing.T, stored []string) {
 	m.connect(t)
-	m.kubectl(t, append([]string{"get", "configmaps"}, stored...)...)
+	require.Subset(t, strings.Fields(m.kubectl(t, "get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}")), stored)
 	m.kubectl(t, "annotate", "--overwrite", "configmap", stored[0], "written="+time.Now().String())
+	require.NoError(t, m.api.DeleteAllOf(t.Context(), &corev1.ConfigMap{}, client.InNamespace("default"), filler()))
 }
 
 func (m maintenance) fullOfHistory(t *testing.T) {
@@ -150,35 +160,69 @@ func (m maintenance) fullOfHistory(t *testing.T) {
 	m.requireRepaired(t, stored)
 }
 
+// fastCompaction lets etcd's history go although API servers restart often: each compacts only after two intervals.
+const fastCompaction = "apiServer: {extraArgs: [{name: etcd-compaction-interval, value: 20s}]}\n"
+
 func (m maintenance) fullOfObjects(t *testing.T) {
-	stored := m.fill(t, func(n int) string { return fmt.Sprint("object-", n) })
-	m.refused(t, []string{"apply", "-f", m.clusterfile(t, smallQuota, "")}, "goes on refusing writes", "quota-backend-bytes")
-	// The next chapter's settings come along, to spare the control planes another restart.
-	settings := fmt.Sprintf("certificateValidityPeriod: %s\napiServer: {extraArgs: [{name: etcd-compaction-interval, value: 1m}]}\n", shortValidity)
-	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, 4*smallQuota, settings)), "raise etcd's quota")
+	// Large values leave gaps in the database, so apply may succeed until they are filled too.
+	var stored []string
+	for round := 1; ; round++ {
+		stored = append(stored, m.fill(t, func(n int) string { return fmt.Sprint("object-", round, "-", n) })...)
+		out, err := m.try(t, "apply", "-f", m.clusterfile(t, smallQuota, ""))
+		if err != nil {
+			require.Regexp(t, "(?s)goes on refusing writes.*quota-backend-bytes", out)
+			break
+		}
+		require.Less(t, round, 4, "apply keeps disarming an etcd that is full")
+	}
+	// The next chapter's setting comes along, to spare the control planes another restart.
+	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, 4*smallQuota, fastCompaction)), "raise etcd's quota")
 	m.requireRepaired(t, stored)
-	m.kubectl(t, append([]string{"delete", "configmaps", "--wait=false"}, stored...)...)
 }
 
 func (m maintenance) outliveCertificates(t *testing.T) {
-	file := filepath.Join(m.home, "Clusterfile")
+	// kubectl knows one API server, so all that needs it comes before they begin to restart.
+	m.startTraffic(t, m.clusterfile(t, 4*smallQuota, fastCompaction), trafficHost)
+	before := map[string][]string{}
 	for _, plane := range planes() {
-		m.until(t, plane, "journalctl -u yurt-maintenance | grep -q 'renewed the certificates'")
+		before[plane] = m.leafCertificates(t, plane)
+		// A kubelet waits twice as long at each restart of a container, until that has run for ten minutes.
+		reporting{shops: m.shops}.setKubeletConfig(t, plane, "crashLoopBackOff: {maxContainerRestartPeriod: 1s}")
 	}
-	m.reconnect(t, file)
-	m.startTraffic(t, file, trafficHost)
-	before := m.leafCertificates(t, "cp1")
-	time.Sleep(2*shortValidity + 10*time.Second)
+	file := m.clusterfile(t, 4*smallQuota, fmt.Sprintf("%scertificateValidityPeriod: %s\n", fastCompaction, shortValidity))
+	m.yurtadm(t, "apply", "-f", file)
+	for end := time.Now().Add(2 * shortValidity); time.Now().Before(end); time.Sleep(10 * time.Second) {
+		for _, plane := range planes() {
+			m.requireServing(t, plane)
+		}
+	}
 
-	m.reconnect(t, file)
-	require.LessOrEqual(t, m.requireTraffic(t), 10.0)
-	require.NotSubset(t, m.leafCertificates(t, "cp1"), before[:1])
 	for _, plane := range planes() {
-		log := m.on(t, plane, "journalctl -q -o cat -u yurt-maintenance")
-		t.Log(log)
-		require.GreaterOrEqual(t, strings.Count(log, "renewed the certificates"), 3, plane)
-		require.Contains(t, log, "defragmented etcd", plane)
+		t.Log(m.on(t, plane, maintenanceLog))
+		m.until(t, plane, `[ "$(`+maintenanceLog+` | grep -c 'renewed the certificates')" -ge 3 ]`)
+		require.Contains(t, m.on(t, plane, maintenanceLog), "defragmented etcd", plane)
+		for _, line := range m.leafCertificates(t, plane) {
+			require.NotContains(t, before[plane], line)
+		}
 	}
+	// For a while after its renewal, cp1's API server stays up and its credentials are valid.
+	m.until(t, "cp1", fmt.Sprintf(`cd /etc/yurtadm; [ ! -e reissuing-certificates ] && [ ! -e containers-to-restart ] &&
+		[ $(( $(date +%%s) - $(stat -c %%Y /etc/kubernetes/admin.conf) )) -lt %.0f ]`, (shortValidity/2-25*time.Second).Seconds()))
+	m.reconnect(t, file)
+	m.kubectl(t, "config", "use-context", "shops-"+m.addresses("cp1"))
+	require.LessOrEqual(t, m.requireTraffic(t), 10.0)
 	require.NotContains(t, m.read(t, "certs", "check"), "expired")
 	m.awaitWell(t)
+}
+
+const maintenanceLog = "journalctl -q -o cat -u yurt-maintenance"
+
+// requireServing fails as soon as the certificate of a control plane's API server has expired.
+func (m maintenance) requireServing(t *testing.T, plane string) {
+	t.Helper()
+	certs, err := certutil.ParseCertsPEM([]byte(m.on(t, plane, "cat /etc/kubernetes/pki/apiserver.crt")))
+	require.NoError(t, err)
+	if time.Now().After(certs[0].NotAfter) {
+		require.FailNow(t, "the certificate of "+plane+" has expired", m.on(t, plane, maintenanceLog))
+	}
 }
