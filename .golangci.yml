@@ -41,6 +41,16 @@ linters:
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster$, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/cluster/, desc: only commands use it}
             - {pkg: github.com/yurtadm/yurtadm/pkg/internal/controller, desc: only commands use it}
+        templates-import-nothing:
+          files: ["**/templates/*.go"]
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/pkg, desc: a template gets its values from its caller}
+        yurt-node-has-no-templates:
+          files: ["**/pkg/cmd/yurt-node/**", "**/pkg/internal/node/**", "**/pkg/internal/nodeconfig/**", "**/pkg/internal/release/**", "!$test"]
+          deny:
+            - {pkg: github.com/yurtadm/yurtadm/templates, desc: every edge node downloads yurt-node}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/addon, desc: it imports the templates}
+            - {pkg: github.com/yurtadm/yurtadm/pkg/internal/clusterfile, desc: it imports the templates}
         state-imports-nothing:
           list-mode: lax
           files: ["**/pkg/internal/cluster/state/**", "**/pkg/internal/cluster/failure/**"]

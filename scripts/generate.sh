@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-crds=pkg/internal/addon/crds
+crds=templates/addon/crds
 "$(scripts/tool.sh controller-gen)" paths=./pkg/apis/... object crd:generateEmbeddedObjectMeta=true "output:crd:dir=$crds"
 
 # With Kubernetes' own descriptions of a pod, the CRD is too large for the annotation in which

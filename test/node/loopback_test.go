@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -22,6 +21,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 const rootUser, kiosk, nobody = 0, 1000, 65534
@@ -44,9 +45,9 @@ func (ns namespace) connects(user int, address string) bool {
 
 // startYurthub runs the command of the unit that yurtadm installs.
 func startYurthub(ns namespace, name string) {
-	unit, err := os.ReadFile(root + "/pkg/internal/cluster/render/templates/yurthub.service")
+	unit, err := templates.Unit{File: templates.YurthubService, Name: name, Pool: "shop"}.Render()
 	require.NoError(ns.t, err)
-	flags := regexp.MustCompile(`(?m)^  --.*`).FindAllString(strings.NewReplacer("{{.Name}}", name, "{{.Pool}}", "shop", ` \`, "").Replace(string(unit)), -1)
+	flags := regexp.MustCompile(`(?m)^  --.*`).FindAllString(strings.ReplaceAll(string(unit), ` \`, ""), -1)
 	ns.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal\n")
 	ns.spawn(append([]string{inCheckout(ns.t, "scripts/build-upstream.sh", "yurthub") + "/yurthub"}, strings.Fields(strings.Join(flags, " "))...)...)
 }

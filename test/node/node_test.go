@@ -43,7 +43,7 @@ func TestDaemons(t *testing.T) {
 		_ = os.RemoveAll(cluster.Dir)
 	})
 	for _, pattern := range []string{
-		root + "/pkg/internal/addon/crds/*.yaml",
+		root + "/templates/addon/crds/*.yaml",
 		imageDir + "/manifests/*.yaml",
 	} {
 		for _, object := range readObjects(t, pattern) {

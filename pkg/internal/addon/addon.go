@@ -1,19 +1,15 @@
-// Package addon holds the manifest that installs the daemon controller in a cluster.
+// Package addon renders the manifest that installs the daemon controller in a cluster.
 package addon
 
 import (
-	"bytes"
 	"cmp"
-	"embed"
 	"fmt"
-	"io/fs"
-	"strconv"
 	"strings"
-	"text/template"
 
 	"github.com/distribution/reference"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 const (
@@ -24,12 +20,6 @@ const (
 	// DefaultPauseImage is the sandbox image of a kubeadm 1.36 cluster, which every node there has.
 	DefaultPauseImage = "registry.k8s.io/pause:3.10.2"
 )
-
-// Every file in manifests is a template of [Options]. They are printed in the order of their
-// names, in which the Deployment comes after what it needs.
-//
-//go:embed crds/*.yaml manifests/*.yaml
-var files embed.FS
 
 // Options adapt the manifest to a cluster.
 type Options struct {
@@ -61,24 +51,5 @@ func Manifest(options Options) ([]byte, error) {
 			return nil, fmt.Errorf("%q is not an image name such as example.com/name:tag: %w", image, err)
 		}
 	}
-
-	paths, err := fs.Glob(files, "*/*.yaml")
-	if err != nil {
-		return nil, err
-	}
-	var out bytes.Buffer
-	for _, path := range paths {
-		text, err := files.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		file, err := template.New(path).Funcs(template.FuncMap{"quote": strconv.Quote}).Parse("---\n" + strings.TrimPrefix(string(text), "---\n"))
-		if err != nil {
-			return nil, err
-		}
-		if err := file.Execute(&out, options); err != nil {
-			return nil, err
-		}
-	}
-	return out.Bytes(), nil
+	return templates.Addon(options).Render()
 }

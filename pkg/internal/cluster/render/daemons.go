@@ -23,6 +23,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // ProgramsKey is the namespace and name of the daemon that moves nodes' programs.
@@ -119,12 +120,12 @@ func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest
 	if err != nil {
 		return image.Manifest{}, err
 	}
-	manifest, err := Template("programs.yaml", struct{ Name, Version, Label, Variable, Offer, Dir, Stager, Pause string }{
+	manifest, err := templates.ProgramsDaemon{
 		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ProgramsLabel,
 		// The kubelet would expand $(NAME) in a variable.
 		Variable: release.Variable, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
 		Stager: state.FindContainer(img, state.YurtNodeImage).Pinned(), Pause: state.FindContainer(img, state.SandboxImage).Pinned(),
-	})
+	}.Render()
 	return image.Manifest{Name: nodeconfig.ProgramsDaemon, YAML: string(manifest)}, err
 }
 

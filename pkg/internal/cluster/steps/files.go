@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // FileSet collects the files of one step, and the first error in making them.
@@ -31,10 +30,8 @@ func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
 	}
 }
 
-// AddLines adds a text file.
-func (s *FileSet) AddLines(path string, lines ...string) {
-	s.Add(path, 0o644, []byte(strings.Join(lines, "\n")+"\n"), nil)
-}
+// AddMarker adds a file that matters only by being there.
+func (s *FileSet) AddMarker(path string) { s.Add(path, 0o644, []byte("\n"), nil) }
 
 // AddYAML adds a value as a YAML file.
 func AddYAML[T any](s *FileSet, path string, value T) {
@@ -43,8 +40,8 @@ func AddYAML[T any](s *FileSet, path string, value T) {
 }
 
 // AddTemplate adds a file from a template.
-func AddTemplate[T any](s *FileSet, path, name string, values T) {
-	data, err := render.Template(name, values)
+func (s *FileSet) AddTemplate(path string, template templates.Template) {
+	data, err := template.Render()
 	s.Add(path, 0o644, data, err)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // UnitDir holds the units that yurtadm installs.
@@ -17,7 +18,7 @@ const UnitDir = "/etc/systemd/system/"
 // Service is a systemd unit from the templates, with the files that it reads. Its program is not
 // among them: whoever switches releases restarts it.
 type Service struct {
-	name string
+	unit templates.UnitName
 	// Settings are read at start, so a change means a restart.
 	Settings FileSet
 	// Followed are files whose changes the program notices itself.
@@ -27,18 +28,15 @@ type Service struct {
 // files returns all the service's files, and the variable by which a process shows that it was
 // started from them. With it, a run that died between writing and restarting is noticed.
 func (s *Service) files(h *session.Host) (*FileSet, string) {
-	unit := UnitDir + s.name + ".service"
+	unit := UnitDir + string(s.unit)
 	// Preflight has seen that both names are DNS names.
-	AddTemplate(&s.Settings, unit, s.name+".service", struct {
-		Name, Pool string
-		Edge       bool
-	}{h.Name(), cmp.Or(h.Pool, "none"), h.Want.Edge})
+	s.Settings.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Want.Edge})
 	var sums []string
 	for _, file := range s.Settings.Files {
 		sums = append(sums, file.SHA256)
 	}
 	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
-	s.Settings.AddLines(unit+".d/10-yurtadm.conf", "[Service]", "Environment="+stamp)
+	s.Settings.AddTemplate(unit+".d/10-yurtadm.conf", templates.Environment{Variable: stamp})
 
 	all := &FileSet{Files: slices.Concat(s.Followed.Files, s.Settings.Files), err: s.Settings.err}
 	if all.err == nil {
@@ -63,9 +61,10 @@ const startUnit = runsWithStamp + EnableUnit + `systemctl show -p Environment --
 if [ "$3" = true ] || ! running "$1" "$2"; then systemctl restart "$1"; fi`
 
 // RunService is a step that has a service running on its current files, now and after a reboot.
-func RunService(on []*session.Host, name string, describe func(*session.Host, *Service)) *Step {
+func RunService(on []*session.Host, unit templates.UnitName, describe func(*session.Host, *Service)) *Step {
+	name := strings.TrimSuffix(string(unit), ".service")
 	files := func(h *session.Host) (*FileSet, string) {
-		s := &Service{name: name}
+		s := &Service{unit: unit}
 		if describe != nil {
 			describe(h, s)
 		}
@@ -90,7 +89,7 @@ func RunService(on []*session.Host, name string, describe func(*session.Host, *S
 				return err
 			}
 			// A process may have been started from a unit that somebody edited.
-			edited := slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+name+".service" })
+			edited := slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+string(unit) })
 			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnit, name, stamp, strconv.FormatBool(edited))))
 		},
 	}

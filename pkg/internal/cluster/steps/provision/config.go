@@ -65,7 +65,7 @@ func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileS
 	}
 	set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
 	if h.Want.KeepPlugins {
-		set.AddLines(nodeconfig.KeepPluginsFile)
+		set.AddMarker(nodeconfig.KeepPluginsFile)
 	}
 	return &set, nil
 }

@@ -14,10 +14,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 func addMirror(set *steps.FileSet) {
-	steps.AddTemplate(set, state.ContainerdDefaultHosts, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+	set.AddTemplate(state.ContainerdDefaultHosts, templates.ContainerdHosts{MirrorPort: nodeconfig.MirrorPort})
 }
 
 func withOurRuntime(machines []*session.Host) []*session.Host {
@@ -26,11 +27,8 @@ func withOurRuntime(machines []*session.Host) []*session.Host {
 
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
-	return steps.RunService(withOurRuntime(on), "containerd", func(h *session.Host, s *steps.Service) {
-		steps.AddTemplate(&s.Settings, "/etc/containerd/config.toml", "containerd.toml", struct {
-			Sandbox        string
-			CanRaiseLimits bool
-		}{b.Desired.Shared.Sandbox, h.Has.Facts.CanRaiseLimits})
+	return steps.RunService(withOurRuntime(on), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
+		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Has.Facts.CanRaiseLimits})
 		addMirror(&s.Followed)
 	})
 }

@@ -10,39 +10,39 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/templates"
 )
-
-// openings are what a host's firewall must let in: some ports, and all that comes on the pod network's links.
-type openings struct {
-	TCP   []uint16
-	UDP   uint16
-	Links []string
-}
 
 // firewall is how one kind is opened. Its rules bear our name, so reset can tell them from the owner's.
 // Both scripts get the host's link, and then the pod network's.
 type firewall struct {
-	files       []firewallFile
+	files       *steps.FileSet
 	check, open string
 }
 
-// firewallFile is made from a template, which is given the openings.
-type firewallFile struct{ path, template string }
-
+// firewallOf lets in some ports, and all that comes on the pod network's links.
 func firewallOf(h *session.Host) firewall {
+	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: nodeconfig.VXLANPort}
+	if h.ControlPlane {
+		ports.TCP = append(ports.TCP, planePorts(true)...)
+	}
+	files := &steps.FileSet{}
 	if h.Has.Facts.Firewall == host.UFW {
+		files.AddTemplate("/etc/ufw/applications.d/yurtadm", templates.UFWProfile(ports))
 		const rules = `shift; rules() { echo "allow yurtadm"; for link; do echo "allow in on $link"; echo "route allow in on $link"; done; }
 `
 		return firewall{
-			files: []firewallFile{{"/etc/ufw/applications.d/yurtadm", "ufw.ini"}},
+			files: files,
 			check: rules + `added=$(ufw show added); rules "$@" | while read -r rule; do echo "$added" | grep -qxF "ufw $rule"; done`,
 			open:  rules + `rules "$@" | while read -r rule; do ufw $rule; done; ufw app update yurtadm; sync /etc/ufw /etc/ufw/*.rules`,
 		}
 	}
+	files.AddTemplate("/etc/firewalld/services/yurtadm.xml", templates.FirewalldService(ports))
+	files.AddTemplate("/etc/firewalld/zones/yurtadm.xml", templates.FirewalldZone{Links: []string{nodeconfig.PodBridge, nodeconfig.PodTunnel}})
 	const zone = `zone=$(firewall-cmd --get-zone-of-interface="$1" 2>/dev/null) || zone=$(firewall-cmd --get-default-zone)
 `
 	return firewall{
-		files: []firewallFile{{"/etc/firewalld/services/yurtadm.xml", "firewalld-service.xml"}, {"/etc/firewalld/zones/yurtadm.xml", "firewalld-zone.xml"}},
+		files: files,
 		check: zone + `firewall-cmd -q --zone="$zone" --query-service=yurtadm`,
 		open: zone + `firewall-cmd -q --reload; firewall-cmd -q --permanent --zone="$zone" --add-service=yurtadm
 sync /etc/firewalld/zones /etc/firewalld/zones/*; firewall-cmd -q --reload`,
@@ -50,17 +50,7 @@ sync /etc/firewalld/zones /etc/firewalld/zones/*; firewall-cmd -q --reload`,
 }
 
 func openFirewall(on []*session.Host) *steps.Step {
-	files := func(h *session.Host) *steps.FileSet {
-		open := openings{TCP: []uint16{constants.KubeletPort}, UDP: nodeconfig.VXLANPort, Links: []string{nodeconfig.PodBridge, nodeconfig.PodTunnel}}
-		if h.ControlPlane {
-			open.TCP = append(open.TCP, planePorts(true)...)
-		}
-		var set steps.FileSet
-		for _, file := range firewallOf(h).files {
-			steps.AddTemplate(&set, file.path, file.template, open)
-		}
-		return &set
-	}
+	files := func(h *session.Host) *steps.FileSet { return firewallOf(h).files }
 	links := func(h *session.Host) []string {
 		own := "none"
 		if i := slices.IndexFunc(h.Has.Facts.Routes, func(route host.Route) bool { return route.To.Bits() > 0 && route.To.Contains(h.Has.IP) }); i >= 0 {
@@ -77,7 +67,7 @@ func openFirewall(on []*session.Host) *steps.Step {
 func excludeFromNetworkManager(on []*session.Host) *steps.Step {
 	step := steps.WriteFiles("keep NetworkManager off the pod network", lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
-		set.AddLines("/etc/NetworkManager/conf.d/90-yurtadm.conf", "[device-yurtadm]", "match-device=interface-name:"+nodeconfig.PodBridge+";interface-name:"+nodeconfig.PodTunnel, "managed=0")
+		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.PodTunnel})
 		return &set
 	})
 	return steps.ThenRun(step, nil, func(*session.Host) host.Command {

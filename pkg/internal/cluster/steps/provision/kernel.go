@@ -1,11 +1,10 @@
 package provision
 
 import (
-	"fmt"
-
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 const (
@@ -23,12 +22,8 @@ done <"$1"`
 func (b Builder) setUpKernel(on []*session.Host) *steps.Step {
 	files := func(h *session.Host) *steps.FileSet {
 		var set steps.FileSet
-		set.AddLines(modulesFile, "overlay", "br_netfilter", "nf_conntrack", "vxlan")
-		set.AddLines(sysctlFile,
-			"net/ipv4/ip_forward=1",
-			"net/bridge/bridge-nf-call-iptables=1",
-			// kube-proxy would exit on a host that may not set this, so it is set here instead.
-			fmt.Sprintf("-net/netfilter/nf_conntrack_max=%d", 32768*max(8, h.Has.Facts.CPUs)))
+		set.AddTemplate(modulesFile, templates.KernelModules{})
+		set.AddTemplate(sysctlFile, templates.Sysctl{ConntrackMax: 32768 * max(8, h.Has.Facts.CPUs)})
 		return &set
 	}
 	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl

@@ -2,7 +2,6 @@ package provision
 
 import (
 	"cmp"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // hostKubeletConfig holds what depends on the host. It is a drop-in, which outlives kubeadm's
@@ -38,7 +38,7 @@ func namesResolver(programs release.Release) bool {
 
 // StartKubelet runs the kubelet with the host's own settings.
 func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
-	return steps.RunService(on, "kubelet", func(h *session.Host, s *steps.Service) {
+	return steps.RunService(on, templates.KubeletService, func(h *session.Host, s *steps.Service) {
 		runtime := hostKubeletConfig{TypeMeta: render.KubeletType(), ContainerRuntimeEndpoint: cmp.Or(h.Want.CRISocket, state.CRISocket)}
 		own := runtime
 		if h.Has.Facts.CgroupV1 {
@@ -56,7 +56,7 @@ func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
 			own.RegisterWithTaints = []corev1.Taint{constants.ControlPlaneTaint}
 		} else {
 			// The kubelet logs an error every second while this folder is missing.
-			s.Followed.AddLines(state.ManifestsDir + "/.keep")
+			s.Followed.AddMarker(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
 		if h.Want.Edge { // Only yurthub reads it there.
@@ -67,7 +67,6 @@ func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
 		steps.AddYAML(&s.Followed, "/var/lib/kubelet/instance-config.yaml", runtime)
 		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", own)
 		// Preflight has seen that the name is a DNS name.
-		s.Settings.AddLines("/var/lib/kubelet/kubeadm-flags.env",
-			fmt.Sprintf(`KUBELET_KUBEADM_ARGS="--hostname-override=%s --node-ip=%s"`, h.Name(), h.Has.IP))
+		s.Settings.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Has.IP})
 	})
 }

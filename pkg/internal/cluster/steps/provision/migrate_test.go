@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/migrate"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 func TestATokenNodeGivesItselfTheFilesThatSSHWould(t *testing.T) {
@@ -58,7 +59,7 @@ func TestATokenNodeGivesItselfTheFilesThatSSHWould(t *testing.T) {
 
 			comments := regexp.MustCompile(`(?m)^#.*\n`)
 			for _, unit := range c.units {
-				want := must(render.Template(unit, struct{ Name, Pool string }{"{{.Name}}", "{{.Pool}}"}))
+				want := must(templates.Unit{File: templates.UnitName(unit), Name: "{{.Name}}", Pool: "{{.Pool}}"}.Render())
 				require.Equal(t, comments.ReplaceAllString(want, ""), comments.ReplaceAllString(read(steps.UnitDir+unit), ""))
 				require.Contains(t, read(regexp.MustCompile(`BindReadOnlyPaths=(.*):`).FindStringSubmatch(want)[1]), "127.0.0.1 "+nodeconfig.ServerName+"\n")
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // SendYurtNode brings the one program that yurtadm carries itself, and has it link the host's paths
@@ -55,7 +56,7 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 
 // StartYurtNode runs yurt-node.
 func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
-	return steps.RunService(on, "yurt-node", nil)
+	return steps.RunService(on, templates.YurtNodeService, nil)
 }
 
 // InstallPrograms has yurt-node fetch the host's other programs from the image store.
@@ -88,10 +89,10 @@ func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 
 // EnableSwitchUnit installs the units by which a host tries new programs, and goes back on its own.
 func (b Builder) EnableSwitchUnit(on []*session.Host) *steps.Step {
-	const watcher = "yurt-switch.path"
+	const watcher = string(templates.SwitchPath)
 	var set steps.FileSet
-	for _, unit := range []string{"yurt-switch.service", watcher} {
-		steps.AddTemplate(&set, steps.UnitDir+unit, unit, struct{}{})
+	for _, unit := range []templates.UnitName{templates.SwitchService, templates.SwitchPath} {
+		set.AddTemplate(steps.UnitDir+string(unit), templates.Unit{File: unit})
 	}
 	return steps.ThenRun(steps.WriteFiles("prepare for upgrades", on, func(*session.Host) *steps.FileSet { return &set }),
 		func(*session.Host) host.Command {

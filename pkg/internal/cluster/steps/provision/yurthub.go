@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 func edgeNodes(machines []*session.Host) []*session.Host {
@@ -18,8 +19,8 @@ func edgeNodes(machines []*session.Host) []*session.Host {
 }
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
-	return steps.RunService(edgeNodes(nodes), "yurthub", func(_ *session.Host, s *steps.Service) {
-		s.Settings.AddLines(nodeconfig.HubHostsFile, nodeconfig.ServerHostsLine)
+	return steps.RunService(edgeNodes(nodes), templates.YurthubService, func(_ *session.Host, s *steps.Service) {
+		s.Settings.AddTemplate(nodeconfig.HubHostsFile, templates.YurthubHosts{ServerName: nodeconfig.ServerName})
 	})
 }
 

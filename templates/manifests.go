@@ -1,0 +1,51 @@
+package templates
+
+import (
+	"bytes"
+	"io/fs"
+)
+
+// Addon is the manifest that installs the daemon controller. scripts/generate.sh writes its CRDs.
+type Addon struct {
+	// Image is the controller's, and PauseImage that of the pods which pull a revision's images.
+	Image, PauseImage string
+	// NodeLocalAPI runs the controller on the host network, with the edge controllers.
+	NodeLocalAPI bool
+	// NodePools turns on the NodePool controller.
+	NodePools bool
+}
+
+// Render returns YAML documents in the order of their paths, in which the Deployment comes after what it needs.
+func (a Addon) Render() ([]byte, error) {
+	const separator = "---\n"
+	names, err := fs.Glob(files, "addon/*/*.yaml")
+	if err != nil {
+		return nil, err
+	}
+	var all bytes.Buffer
+	for _, name := range names {
+		text, err := render(name, a)
+		if err != nil {
+			return nil, err
+		}
+		all.WriteString(separator)
+		all.Write(bytes.TrimPrefix(text, []byte(separator)))
+	}
+	return all.Bytes(), nil
+}
+
+// ProgramsDaemon is the UnitedDaemonSet that upgrades the programs on nodes.
+type ProgramsDaemon struct {
+	Name, Version string
+	// Label selects the nodes whose programs yurtadm manages.
+	Label string
+	// Variable is the name of the environment variable that holds Offer, the release as JSON.
+	Variable, Offer string
+	// Dir is the hosts' folder of releases.
+	Dir string
+	// Stager and Pause are the images of the init container and the main one.
+	Stager, Pause string
+}
+
+// Render returns one YAML document.
+func (d ProgramsDaemon) Render() ([]byte, error) { return render("manifests/programs.yaml", d) }
