@@ -38,7 +38,7 @@ const (
 )
 
 // chain interrupts a command as each step begins, and runs it again until it succeeds. The steps are
-// those that yurtadm -v announces, so the test has no list of them.
+// the ids that yurtadm -v announces, so the test has no list of them.
 type chain struct {
 	*site
 	args []string
@@ -97,7 +97,7 @@ func (c *chain) once(t *testing.T) (killed bool, err error) {
 	cmd.Stderr = &stderr
 	require.NoError(t, cmd.Start())
 
-	begins := regexp.MustCompile(`^ *[0-9.]+s  (.+?): (.+) \.\.\.$`)
+	begins := regexp.MustCompile(`^ *[0-9.]+s  (.+?): \[([a-z-]+)\] .* \.\.\.$`)
 	for lines := bufio.NewScanner(stdout); !killed && lines.Scan(); {
 		if step := begins.FindStringSubmatch(lines.Text()); step != nil {
 			killed = c.at(t, cmd.Process, step[1], step[2])

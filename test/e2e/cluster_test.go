@@ -141,7 +141,7 @@ func (s *site) initAndJoin(t *testing.T) {
 	require.NoError(t, err)
 	defer firstSeen.Stop()
 	join := []string{"join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")}
-	status, said := s.signalWhen(t, os.Interrupt, "send yurt-node", join, func() {})
+	status, said := s.signalWhen(t, os.Interrupt, stepEnd{id: "upload-yurt-node"}, join, func() {})
 	require.Equal(t, 130, status)
 	require.Contains(t, said, "run the same command again")
 	s.yurtadm(t, join...)
@@ -396,7 +396,7 @@ func (s *site) pruneRemovesANode(t *testing.T) {
 	before, without := s.workloads(t), s.export(t)
 	without.removeHost(t, s.addresses("edge4"))
 	file := s.save(t, without)
-	require.Contains(t, s.yurtadm(t, "apply", "-f", file, "--dry-run"), "remove edge4 (left out: needs --prune)")
+	require.Equal(t, "--prune", s.dryRun(t, "apply", "-f", file).find(t, "remove-node", "edge4").Needs)
 	s.refused(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
 	s.yurtadm(t, "apply", "-f", file, "--prune", "--yes")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))

@@ -23,12 +23,12 @@ import (
 
 func (d defaults) commandsRunOnce(t *testing.T) {
 	const seed, prepare = `"echo seed >>/run/commands"`, `"echo prepare >>/run/commands"`
-	apply := func(commands string) string {
+	apply := func(commands string) []string {
 		l := d.layout(t)
 		l.more += "  cmd: [" + commands + "]\n"
-		return d.yurtadm(t, "apply", "--yes", "-f", d.file(t, l))
+		return []string{"apply", "--yes", "-f", d.file(t, l)}
 	}
-	apply(seed)
+	d.yurtadm(t, apply(seed)...)
 
 	// Earlier formats name a command by its position.
 	var record corev1.Secret
@@ -36,7 +36,7 @@ func (d defaults) commandsRunOnce(t *testing.T) {
 	record.Data["resolved.yaml"] = regexp.MustCompile(`command/\w{64}/1`).ReplaceAll(record.Data["resolved.yaml"], []byte("command-1"))
 	require.NoError(t, d.api.Update(t.Context(), &record))
 
-	require.Contains(t, apply(prepare+", "+seed), "migrate the record of the commands")
+	d.requireStep(t, "migrate-command-history", apply(prepare+", "+seed)...)
 	require.Equal(t, "seed\nprepare", d.on(t, "cp1", "cat /run/commands"))
 	d.yurtadm(t, "apply", "--yes", "-f", d.file(t, d.layout(t)))
 }

@@ -29,7 +29,8 @@ func (d defaults) nothingIsLostUnasked(t *testing.T) {
 
 	exported := d.read(t, "config", "export")
 	theirs, ours := d.write(t, "Theirs", strings.Replace(exported, `ring: "1"`, `ring: "2"`, 1)), d.write(t, "Ours", exported)
-	require.Contains(t, d.yurtadm(t, "apply", "-f", theirs), "change the labels of pool two from ring=1 to ring=2")
+	d.dryRun(t, "apply", "-f", theirs).find(t, "change-setting", "two", "ring=1", "ring=2")
+	d.yurtadm(t, "apply", "-f", theirs)
 	d.refused(t, []string{"apply", "-f", ours}, "another file has been applied since", "the cluster has ring=2, and this file has ring=1")
 	require.Contains(t, d.yurtadm(t, "apply", "-f", theirs), "nothing to do")
 }

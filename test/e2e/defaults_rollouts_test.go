@@ -80,7 +80,7 @@ func (d defaults) settingsBelongToAVersion(t *testing.T) {
 
 	lost := configMapOf(d.pods(t, named("hello"), onNode("edge3"))[0])
 	d.kubectl(t, "-n", "kube-system", "delete", "configmap", lost)
-	require.Contains(t, d.yurtadm(t, "upgrade", "--all", "--yes", "--image", checkout(t, "dist", "demo-v1.tar")), "create the missing ConfigMap kube-system/"+lost)
+	require.Contains(t, d.yurtadm(t, "upgrade", "--all", "--yes", "--image", checkout(t, "dist", "demo-v1.tar")), "ConfigMap kube-system/"+lost)
 	require.Equal(t, "20", d.kubectl(t, "-n", "kube-system", "get", "configmap", lost, "-o", "jsonpath={.data.price}"))
 
 	d.kubectl(t, "-n", "kube-system", "delete", "configmap", lost)

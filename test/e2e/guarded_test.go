@@ -221,7 +221,7 @@ func (g guarded) fullDisk(t *testing.T) {
 	out, err := g.try(t, append(join, "--ignore-preflight-errors=Disk")...)
 	exit, _ := errors.AsType[*exec.ExitError](err)
 	require.Equal(t, 3, exit.ExitCode())
-	require.Regexp(t, g.addresses("edge2")+`  install programs: .*/opt/yurtadm/.*no space left on device`, out)
+	require.Regexp(t, g.addresses("edge2")+`  \[install-programs\] .*/opt/yurtadm/.*no space left on device`, out)
 	require.Contains(t, out, "journalctl -u yurt-node ends with:")
 	require.NotContains(t, out, "is skipped")
 	require.Empty(t, g.on(t, "edge2", "find /opt/yurtadm -type f -name '.*'"), "half a file is left")

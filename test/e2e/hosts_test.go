@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,11 +48,11 @@ spec:
 			require.NoError(t, err)
 			// No API server starts with this, so the next chapter also shows that it can be corrected.
 			mistaken := s.write(t, "Mistaken", string(text)+"---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n")
-			s.killAfter(t, "start kubelet", []string{"init", "-f", mistaken}, func() { s.refused(t, init, "another run is changing this cluster: root on") })
+			s.killAfter(t, stepEnd{id: "start-kubelet"}, []string{"init", "-f", mistaken}, func() { s.refused(t, init, "another run is changing this cluster: root on") })
 		}},
 		chapter{"a killed init goes on, with the same ranges", func(t *testing.T) {
 			s.refused(t, append(init, "--pod-subnet", "10.200.0.0/16"), "is 10.208.0.0/22, not 10.200.0.0/16")
-			for _, step := range []string{"write certificates", "store kubeadm's configuration", "send yurt-node on 2"} {
+			for _, step := range []stepEnd{{id: "write-static-pods"}, {id: "upload-kubeadm-config"}, {id: "upload-yurt-node", hosts: 2}} {
 				s.killAfter(t, step, init, func() {})
 			}
 			s.yurtadm(t, init...)
@@ -81,19 +83,39 @@ spec:
 	)
 }
 
+// stepEnd is the line with which yurtadm -v reports that a step has ended, on any number of hosts unless one is given.
+type stepEnd struct {
+	id    string
+	hosts int
+}
+
+func (e stepEnd) in(output string) bool {
+	pattern := `(?m)^ *[0-9.]+s  \[` + e.id + `\] `
+	if e.hosts > 0 {
+		pattern += fmt.Sprintf(".* on %d hosts?$", e.hosts)
+	}
+	return regexp.MustCompile(pattern).MatchString(output)
+}
+
+// requireStep runs yurtadm, which must succeed and take a step.
+func (s *site) requireStep(t *testing.T, id string, args ...string) {
+	t.Helper()
+	require.True(t, stepEnd{id: id}.in(s.yurtadm(t, append(args, "-v")...)), "yurtadm did not take the step %s", id)
+}
+
 // killAfter is killWhen, and then waits until cp1 has let go of the lock.
-func (s *site) killAfter(t *testing.T, step string, args []string, meanwhile func()) {
+func (s *site) killAfter(t *testing.T, step stepEnd, args []string, meanwhile func()) {
 	s.killWhen(t, step, args, meanwhile)
 	s.until(t, "cp1", "flock -n /run/yurtadm.lock true")
 }
 
-func (s *site) killWhen(t *testing.T, step string, args []string, meanwhile func()) {
+func (s *site) killWhen(t *testing.T, step stepEnd, args []string, meanwhile func()) {
 	s.signalWhen(t, os.Kill, step, args, meanwhile)
 }
 
 // signalWhen runs yurtadm until it reports a step, calls meanwhile, and ends it with a signal.
-func (s *site) signalWhen(t *testing.T, signal os.Signal, step string, args []string, meanwhile func()) (status int, stderr string) {
-	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), args...)
+func (s *site) signalWhen(t *testing.T, signal os.Signal, step stepEnd, args []string, meanwhile func()) (status int, stderr string) {
+	cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), append(slices.Clone(args), "-v")...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	var said strings.Builder
@@ -102,9 +124,9 @@ func (s *site) signalWhen(t *testing.T, signal os.Signal, step string, args []st
 	reached := false
 	for lines := bufio.NewScanner(stdout); !reached && lines.Scan(); {
 		t.Log(lines.Text())
-		reached = strings.Contains(lines.Text(), step)
+		reached = step.in(lines.Text())
 	}
-	require.True(t, reached, "yurtadm ended before the step %q", step)
+	require.True(t, reached, "yurtadm ended before the step %+v", step)
 	meanwhile()
 	require.NoError(t, cmd.Process.Signal(signal))
 	require.Error(t, cmd.Wait())

@@ -101,11 +101,13 @@ func (i identity) membership(t *testing.T) []string {
 // requireUpdate checks that a file's plan updates the addresses of some nodes, and removes nothing.
 func (s shops) requireUpdate(t *testing.T, e *exported, nodes ...string) {
 	t.Helper()
-	actions := s.plan(t, s.save(t, e), "--prune").actions()
+	planned := s.plan(t, s.save(t, e), "--prune")
 	for _, node := range nodes {
-		require.Contains(t, actions, "update the address of "+node)
+		planned.find(t, "update-address", node)
 	}
-	require.NotRegexp(t, `\b(remove|drain|reset)\b`, actions)
+	for _, c := range planned.Changes {
+		require.NotRegexp(t, `^(remove|drain|reset)-`, c.ID)
+	}
 }
 
 func (i identity) aliasIsAnUpdate(t *testing.T) {
@@ -180,13 +182,13 @@ func (i identity) blockedDrain(t *testing.T) {
 	without.removeHost(t, i.addresses("edge2"))
 	prune := []string{"apply", "--prune", "--yes", "-f", i.save(t, without)}
 
-	planned := i.yurtadm(t, append(prune, "--dry-run")...)
-	require.Contains(t, planned, "default/ownerless")
-	require.Contains(t, planned, "default/"+scratch.Name)
+	planned := i.dryRun(t, prune...)
+	planned.find(t, "delete-unmanaged-pod", "default/ownerless")
+	planned.find(t, "delete-emptydir-data", "default/"+scratch.Name)
 	i.refused(t, append(prune, "--drain-timeout", "3s"), "default/guarded")
 	require.True(t, i.node(t, "edge2").Spec.Unschedulable)
 
-	require.Contains(t, i.plan(t, i.save(t, with)).actions(), "uncordon edge2")
+	i.plan(t, i.save(t, with)).find(t, "uncordon-node", "edge2")
 	i.converge(t, with)
 	require.False(t, i.node(t, "edge2").Spec.Unschedulable)
 	require.Equal(t, members, i.membership(t))
@@ -387,7 +389,7 @@ func (i identity) controlPlaneMoves(t *testing.T) {
 	file, workloads, old := i.export(t), i.workloads(t), i.addresses("cp3")
 	i.setAddress(t, "cp3", freeAddress)
 	file.replaceAddress(t, old, freeAddress)
-	require.Contains(t, i.plan(t, i.save(t, file), "--prune").actions(), "update the address of cp3")
+	i.plan(t, i.save(t, file), "--prune").find(t, "update-address", "cp3")
 	i.converge(t, file, "--prune")
 
 	for _, host := range []string{"cp1", "cp3"} {

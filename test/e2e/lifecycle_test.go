@@ -113,7 +113,8 @@ func (l lifecycle) removeNode(t *testing.T) {
 	l.apply(t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: guard}, spec: {minAvailable: 1, selector: {matchLabels: {app.kubernetes.io/name: guarded}}}}`)
 	without := l.layout(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.file(t, without)
-	require.Contains(t, l.stranger(t).yurtadm(t, "apply", "-f", file), "remove edge3 (left out: needs --prune)")
+	require.Equal(t, "--prune", l.plan(t, file).find(t, "remove-node", "edge3").Needs)
+	require.Contains(t, l.stranger(t).yurtadm(t, "apply", "-f", file), "(left out: needs --prune)")
 	l.stranger(t).refused(t, []string{"apply", "-f", file, "--prune", "--yes", "--drain-timeout", "3s"}, "disruption budget guard", "default/guarded")
 	l.awaitPods(t, 1, named("guarded"))
 
@@ -199,7 +200,7 @@ func (l lifecycle) replaceDead(t *testing.T) {
 	l.stranger(t).refused(t, []string{"apply", "--prune", "--yes", "-f", l.file(t, l.withSettings(t, "cp1 cp2"))}, "cannot remove cp3", "quorum", "Nothing was changed")
 
 	// The first try dies and leaves a learner.
-	l.stranger(t).killWhen(t, "join etcd as a learner", []string{"apply", "--prune", "--yes", "-f", l.file(t, next)}, func() {})
+	l.stranger(t).killWhen(t, stepEnd{id: "add-etcd-learner"}, []string{"apply", "--prune", "--yes", "-f", l.file(t, next)}, func() {})
 	l.until(t, "cp2", "flock -n /run/yurtadm.lock true")
 	l.change(t, next, "cp4", "--prune")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
@@ -210,7 +211,8 @@ func (l lifecycle) replaceDead(t *testing.T) {
 func (l lifecycle) reinstall(t *testing.T) {
 	require.NoError(t, l.lab.Host("cp2").Reinstall(t.Context()))
 	l.reconnect(t, l.file(t, l.withSettings(t, "cp2 cp3 cp4")))
-	require.Contains(t, l.change(t, l.withSettings(t, "cp2 cp3 cp4"), "cp2"), "remove cp2 from etcd")
+	l.plan(t, l.file(t, l.withSettings(t, "cp2 cp3 cp4"))).find(t, "remove-etcd-member", "cp2")
+	l.change(t, l.withSettings(t, "cp2 cp3 cp4"), "cp2")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
 	l.requireTraffic(t)
 }

@@ -146,7 +146,7 @@ func (m maintenance) fullOfHistory(t *testing.T) {
 		require.True(t, member.Healthy, member.Name)
 	}
 	m.yurtadm(t, "backup", "-o", filepath.Join(t.TempDir(), "full.backup"))
-	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, smallQuota, "")), "disarm")
+	m.requireStep(t, "disarm-etcd-alarm", "apply", "-f", m.clusterfile(t, smallQuota, ""))
 	m.requireRepaired(t, stored)
 }
 
@@ -155,7 +155,7 @@ func (m maintenance) fullOfObjects(t *testing.T) {
 	m.refused(t, []string{"apply", "-f", m.clusterfile(t, smallQuota, "")}, "goes on refusing writes", "quota-backend-bytes")
 	// The next chapter's settings come along, to spare the control planes another restart.
 	settings := fmt.Sprintf("certificateValidityPeriod: %s\napiServer: {extraArgs: [{name: etcd-compaction-interval, value: 1m}]}\n", shortValidity)
-	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, 4*smallQuota, settings)), "raise etcd's quota")
+	m.requireStep(t, "raise-etcd-quota", "apply", "-f", m.clusterfile(t, 4*smallQuota, settings))
 	m.requireRepaired(t, stored)
 	m.kubectl(t, append([]string{"delete", "configmaps", "--wait=false"}, stored...)...)
 }

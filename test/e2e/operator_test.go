@@ -52,8 +52,10 @@ func (s shops) reconnect(t *testing.T, file string) {
 	s.useKubeconfig(t, s.stranger(t).read(t, "kubeconfig", "-f", file))
 }
 
+type change struct{ Host, ID, Action, Needs string }
+
 type plan struct {
-	Changes []struct{ Host, Action, Needs string }
+	Changes []change
 	Skipped []string
 	Notes   []string
 
@@ -77,13 +79,25 @@ func (s shops) plan(t *testing.T, file string, flags ...string) (p plan) {
 	return p
 }
 
-// actions returns the plan's changes, one on each line.
-func (p plan) actions() string {
-	var lines []string
-	for _, change := range p.Changes {
-		lines = append(lines, change.Action)
-	}
-	return strings.Join(lines, "\n")
+// dryRun returns the plan of this operator's command.
+func (s *site) dryRun(t *testing.T, args ...string) (p plan) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(s.read(t, append(args, "--dry-run", "-o", "json")...)), &p))
+	return p
+}
+
+// find returns the change with an id whose text has some names or values. The plan must have one.
+func (p plan) find(t *testing.T, id string, names ...string) change {
+	t.Helper()
+	i := slices.IndexFunc(p.Changes, func(c change) bool { return c.ID == id && hasLine(c.Action, names...) })
+	require.NotEqual(t, -1, i, "no %s of %q in %+v", id, names, p.Changes)
+	return p.Changes[i]
+}
+
+func (p plan) updatesDaemon(name string) bool {
+	return slices.ContainsFunc(p.Changes, func(c change) bool {
+		return (c.ID == "update-daemon" || c.ID == "update-daemon-in-pool") && slices.Contains(strings.Fields(c.Action), name)
+	})
 }
 
 // change applies a file. It checks that the plan names exactly some hosts, that no pod on another host
@@ -93,14 +107,14 @@ func (s shops) change(t *testing.T, l layout, hosts string, flags ...string) str
 	file := s.file(t, l)
 	planned, named := s.plan(t, file, flags...), []string{}
 	for _, host := range s.lab.Hosts() {
-		if slices.ContainsFunc(planned.Changes, func(c struct{ Host, Action, Needs string }) bool { return c.Host == host.Address }) {
+		if slices.ContainsFunc(planned.Changes, func(c change) bool { return c.Host == host.Address }) {
 			named = append(named, host.Name)
 		}
 	}
 	require.Equal(t, strings.Fields(hosts), named, "%+v", planned)
 	bystanders := func() (all []string) {
 		for _, pod := range s.pods(t) {
-			moves := strings.Contains(fmt.Sprint(planned), "move "+pod.Labels["app.kubernetes.io/name"]+" ")
+			moves := planned.updatesDaemon(pod.Labels["app.kubernetes.io/name"])
 			// The controller's replicas go where they must when a control plane goes or the addon changes.
 			if !moves && !slices.Contains(named, pod.Spec.NodeName) && !strings.HasPrefix(pod.Name, "yurt-daemon-controller") {
 				all = append(all, lives([]corev1.Pod{pod})...)

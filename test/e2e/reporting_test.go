@@ -133,7 +133,7 @@ func (r reporting) drift(t *testing.T) {
 		r.kubectl(t, "patch", "configmap", name, "-p", `{"data": {"key": "edited"}}`)
 	}
 	file := r.save(t, r.export(t))
-	require.Contains(t, r.yurtadm(t, "apply", "-f", file, "--dry-run"), "catalog")
+	r.dryRun(t, "apply", "-f", file).find(t, "create-missing-object", "catalog")
 
 	out := r.yurtadm(t, "apply", "-f", file)
 	r.kubectl(t, "get", "deployment", "catalog")
@@ -259,8 +259,8 @@ func (r reporting) kubeProxySettings(t *testing.T) {
 	file := r.export(t)
 	file.documents += "---\nkind: KubeProxyConfiguration\nmetricsBindAddress: " + metrics + "\n"
 	path := r.save(t, file)
+	r.dryRun(t, "apply", "-f", path).find(t, "update-daemon", "kube-proxy")
 	out := r.yurtadm(t, "apply", "-f", path)
-	require.Contains(t, out, "move kube-proxy to ")
 	require.Contains(t, out, `+"metricsBindAddress: `+metrics)
 	require.Contains(t, out, "up to date")
 	for _, host := range r.lab.Hosts() {

@@ -43,7 +43,7 @@ func (u upgrade) upgrade(t *testing.T) {
 	old, next := u.layout(t, "edge-v1.36.tar", "cp1 cp2 cp3"), u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")
 	all := []string{"upgrade", "--all", "-f", u.file(t, old), "--image"}
 	u.stranger(t).refused(t, append(all, u.derive(t, next.image, "KUBERNETES v1.38.0", nil)), "skip a minor version")
-	require.Contains(t, u.stranger(t).yurtadm(t, append(all, next.image, "--dry-run")...), "with Kubernetes v1.37.3")
+	require.Contains(t, u.stranger(t).yurtadm(t, append(all, next.image, "--dry-run")...), "v1.37.3")
 
 	pinned, workloads := lives(u.pods(t, onNode("edge2"))), u.workloads(t)
 	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "To go back, run yurtadm restore pre-upgrade-")

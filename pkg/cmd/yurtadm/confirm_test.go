@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 func TestWithoutATerminalOnlyTheFlagAllowsALoss(t *testing.T) {
@@ -16,9 +17,9 @@ func TestWithoutATerminalOnlyTheFlagAllowsALoss(t *testing.T) {
 	cmd.SetOut(io.Discard)
 	cmd.SetIn(strings.NewReader("y\n"))
 	summary := plan.NewSummary("shops")
-	summary.Add("10.0.0.1", "start kubelet")
+	summary.Add("10.0.0.1", stepid.StartKubelet.Named("start kubelet"))
 	require.NoError(t, yes(false).confirm(cmd)(summary))
-	summary.AddDestructive("10.0.0.2", "reset this host")
+	summary.AddDestructive("10.0.0.2", stepid.ResetHost.Named("reset host"))
 	require.ErrorContains(t, yes(false).confirm(cmd)(summary), "add --yes")
 	require.NoError(t, yes(true).confirm(cmd)(summary))
 }

@@ -20,7 +20,7 @@ import (
 func bindReport(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.BoolP("quiet", "q", false, "print only results, warnings and errors")
-	flags.BoolP("verbose", "v", false, "also print each step as it begins on each host")
+	flags.BoolP("verbose", "v", false, "also print each step as it begins on each host, and the steps' ids")
 	flags.Var(path{new(string)}, "log-file", "write the full log to this `file` (default: one in ~/.yurtadm/logs)")
 	flags.Var(path{new(string)}, "trace", "write every step as a timeline for Perfetto to this `file`")
 	flags.Int("v", 0, "kubeadm's way to say --verbose")

@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -108,11 +109,11 @@ func (o ApplyOptions) create(ctx context.Context, s *session.Session, asked *clu
 		return nil, err
 	}
 	p := steps.NewPlan(s.Local.Name)
-	p.Summary.Add("", fmt.Sprintf("create it from %s, with Kubernetes %s", i.desired.Record.Image, i.desired.Image.Kubernetes))
+	p.Summary.Add("", stepid.CreateCluster.Named(fmt.Sprintf("create cluster from %s, with Kubernetes %s", i.desired.Record.Image, i.desired.Image.Kubernetes)))
 	for _, h := range slices.Concat(i.planes, i.nodes) {
 		p.Summary.Add(h.Address, h.Arrival())
 	}
-	p.AddStage("create the cluster", i.run)
+	p.AddStage(stepid.CreateCluster.Named("create cluster"), i.run)
 	return p.Summary, o.confirmAndRun(ctx, s, p)
 }
 
@@ -135,7 +136,7 @@ func (o ApplyOptions) change(ctx context.Context, s *session.Session, asked *clu
 
 // verify prints the closing line, from a new look at the hosts and the cluster.
 func (o ApplyOptions) verify(ctx context.Context, s *session.Session, asked *clusterfile.Cluster) error {
-	task := s.Out.Begin(ui.InCluster, "check the result")
+	task := s.Out.Begin(ui.InCluster, stepid.VerifyCluster.Named("verify cluster state"))
 	s.Reinspect(ctx)
 	err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord())
 	var left *steps.Plan

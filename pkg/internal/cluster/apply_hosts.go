@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 func (c *change) provision() provision.Builder {
@@ -53,14 +54,14 @@ func (c *change) planAddresses(ctx context.Context) error {
 		return err
 	}
 	for _, update := range m.AddressUpdates {
-		c.plan.Summary.Add(update.To, fmt.Sprintf("update the address of %s, which was %s", update.Node, update.From))
+		c.plan.Summary.Add(update.To, stepid.UpdateAddress.Named(fmt.Sprintf("update address of %s, which was %s", update.Node, update.From)))
 	}
 	if len(m.AddressUpdates) > 0 {
-		c.storeStage("store the addresses", func(stored *state.Record) { stored.UpdateAddresses(m.AddressUpdates) })
+		c.storeStage(stepid.StoreAddresses.Named("store addresses"), func(stored *state.Record) { stored.UpdateAddresses(m.AddressUpdates) })
 	}
 	for _, member := range m.Uncordon {
-		c.plan.Summary.Add(member.Address, "uncordon "+member.Node+", whose removal did not finish")
-		c.plan.AddStage("uncordon "+member.Node, func(ctx context.Context) error { return remove.Uncordon(ctx, c.session, member.Node) })
+		c.plan.Summary.Add(member.Address, stepid.UncordonNode.Named("uncordon node "+member.Node+", whose removal did not finish"))
+		c.plan.AddStage(stepid.UncordonNode.Named("uncordon node "+member.Node), func(ctx context.Context) error { return remove.Uncordon(ctx, c.session, member.Node) })
 	}
 	return nil
 }
@@ -69,13 +70,13 @@ func (c *change) planAddresses(ctx context.Context) error {
 func (c *change) planControlPlanes(ctx context.Context) error {
 	s, planes := c.session, c.membership.ControlPlanes
 	for _, learner := range planes.Learners {
-		c.plan.Summary.AddDestructive("", "remove the etcd learner "+learner.String()+", which a join left behind")
-		c.plan.AddStage("remove an etcd learner", func(ctx context.Context) error { return controlplane.RemoveMember(ctx, s, learner) })
+		c.plan.Summary.AddDestructive("", stepid.RemoveEtcdLearner.Named("remove etcd learner "+learner.String()+" of an unfinished join"))
+		c.plan.AddStage(stepid.RemoveEtcdLearner.Named("remove etcd learner"), func(ctx context.Context) error { return controlplane.RemoveMember(ctx, s, learner) })
 	}
 	for _, move := range planes.Moving {
 		h := c.hosts[move.Address]
-		c.plan.Summary.Add(h.Address, fmt.Sprintf("move the etcd member of %s from %s to %s, and reissue its certificates", h.Name(), move.From, move.To))
-		c.plan.AddStage("move "+h.Name(), func(ctx context.Context) error {
+		c.plan.Summary.Add(h.Address, stepid.ChangeControlPlaneAddress.Named(fmt.Sprintf("change address of etcd member %s from %s to %s, and reissue its certificates", h.Name(), move.From, move.To)))
+		c.plan.AddStage(stepid.ChangeControlPlaneAddress.Named("change address of "+h.Name()), func(ctx context.Context) error {
 			label := c.provision().LabelNodes([]*session.Host{h}, c.current.Record)
 			return c.runAndStore(ctx, h, append(c.controlPlanes().MoveSteps(h, move.Etcd), label))
 		})
@@ -85,7 +86,7 @@ func (c *change) planControlPlanes(ctx context.Context) error {
 	}
 	for _, h := range c.at(planes.Joining) {
 		c.plan.Summary.Add(h.Address, h.Arrival())
-		c.plan.AddStage("add "+h.Name(), func(ctx context.Context) error { return c.addControlPlane(ctx, h) })
+		c.plan.AddStage(h.Arrival(), func(ctx context.Context) error { return c.addControlPlane(ctx, h) })
 	}
 	c.plan.AddSteps(ctx, s, objects.Builder(c.provision()).Publish())
 	return c.planRemovals(ctx, planes.Leaving)
@@ -125,10 +126,10 @@ func (c *change) planStaying(ctx context.Context) error {
 		if restartsEtcd && staying[i].NoRestart != nil {
 			return plan.RefuseEtcdChange("restart etcd on "+h.Name(), staying[i].NoRestart)
 		}
-		c.plan.AddStage("update "+h.Name(), func(ctx context.Context) error { return steps.Do(ctx, c.session, staticPods(h)...) })
+		c.plan.AddStage(stepid.UpdateControlPlane.Named("update control plane "+h.Name()), func(ctx context.Context) error { return steps.Do(ctx, c.session, staticPods(h)...) })
 	}
 	for _, h := range planes {
-		c.plan.AddStage("finish "+h.Name(), func(ctx context.Context) error {
+		c.plan.AddStage(stepid.UpdateControlPlaneNode.Named("update programs and Node of "+h.Name()), func(ctx context.Context) error {
 			if len(first[h])+len(second[h]) == 0 {
 				return c.storeHosts(ctx, h)
 			}
@@ -162,20 +163,20 @@ func (c *change) planNodes(ctx context.Context) error {
 	changes := steps.Due(ctx, []*steps.Step{hosts.LabelNodes(listed, current)})
 	for _, h := range listed {
 		if was := state.FindHost(current.Spec, h.Address).Pool; was != h.Pool {
-			changes[h] = []string{"move it from " + poolName(was) + " to " + poolName(h.Pool)}
+			changes[h] = []stepid.Name{stepid.ChangePool.Named("move node from " + poolName(was) + " to " + poolName(h.Pool))}
 		}
 		c.plan.Summary.Add(h.Address, slices.Concat(changes[h], drift[h])...)
 	}
 	drifted := lists.Filter(listed, func(h *session.Host) bool { return len(drift[h]) > 0 })
 	changed := lists.Filter(listed, func(h *session.Host) bool { return len(changes[h]) > 0 })
-	c.plan.AddStage("label the nodes", func(ctx context.Context) error {
+	c.plan.AddStage(stepid.LabelNodes.Named("label nodes"), func(ctx context.Context) error {
 		if err := steps.Do(ctx, c.session, hosts.LabelNodes(changed, current)); err != nil {
 			return err
 		}
 		return c.storeHosts(ctx, listed...)
 	})
 	// Drift is found on the hosts and not in the record, so the next run repeats what fails here.
-	c.plan.AddStage("mend the nodes", func(ctx context.Context) error {
+	c.plan.AddStage(stepid.RepairNodes.Named("repair nodes"), func(ctx context.Context) error {
 		return c.plan.Defer(steps.Do(ctx, c.session, append(hosts.SSHNodeSteps(drifted), hosts.AwaitNodes(drifted))...))
 	})
 	return nil
@@ -197,7 +198,7 @@ func (c *change) planArrivals(context.Context) error {
 	for _, h := range nodes {
 		c.plan.Summary.Add(h.Address, h.Arrival())
 	}
-	c.plan.AddStage("add nodes", func(ctx context.Context) error {
+	c.plan.AddStage(stepid.JoinNodes.Named("join nodes"), func(ctx context.Context) error {
 		if err := hosts.Equip(ctx, nodes, state.NodeOptions{}, nil); err != nil {
 			return err
 		}
@@ -220,8 +221,8 @@ func (c *change) planDepartures(ctx context.Context) error {
 	}
 	for _, pool := range c.current.Record.Spec.Pools {
 		if c.desired.Record.Pool(pool.Name) == nil {
-			c.plan.Summary.AddDestructive("", "delete pool "+pool.Name)
-			c.plan.AddStage("delete pool "+pool.Name, func(ctx context.Context) error { return pools.Delete(ctx, c.session, pool.Name) })
+			c.plan.Summary.AddDestructive("", stepid.DeletePool.Named("delete pool "+pool.Name))
+			c.plan.AddStage(stepid.DeletePool.Named("delete pool "+pool.Name), func(ctx context.Context) error { return pools.Delete(ctx, c.session, pool.Name) })
 		}
 	}
 	return nil

@@ -21,6 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // change is one apply on a running cluster, from the stored record to the desired one. Each stage
@@ -145,7 +146,7 @@ func (c *change) at(addresses []string) []*session.Host {
 func (c *change) upgrading() bool { return !c.desired.Record.Image.Same(&c.current.Record.Image) }
 
 // storeStage adds a stage that only changes the record.
-func (c *change) storeStage(name string, edit func(stored *state.Record)) {
+func (c *change) storeStage(name stepid.Name, edit func(stored *state.Record)) {
 	c.plan.AddStage(name, func(ctx context.Context) error { return c.session.EditRecord(ctx, edit) })
 }
 
@@ -161,9 +162,9 @@ func (c *change) nameSettings() {
 		switch {
 		case d.Membership, d.Item == state.PoolOfHost(address):
 		case !ofHost:
-			c.plan.Summary.Add("", d.String())
+			c.plan.Summary.Add("", stepid.ChangeSetting.Named(d.String()))
 		case !c.hosts[address].ControlPlane || !slices.Contains(c.plan.Summary.Skipped, address):
-			c.plan.Summary.Add(address, d.String())
+			c.plan.Summary.Add(address, stepid.ChangeSetting.Named(d.String()))
 		}
 	}
 }
@@ -177,11 +178,11 @@ func (c *change) planStart(context.Context) error {
 		summary.Notes = append(summary.Notes, fmt.Sprintf("%s stays as it is: a command changed it after this file was written. yurtadm config export prints the current one.", item))
 	}
 	for _, member := range c.membership.Unpruned {
-		summary.Changes = append(summary.Changes, plan.Change{Host: member.Address, Action: "remove " + member.Node, Needs: "--prune"})
+		summary.Changes = append(summary.Changes, plan.Change{Host: member.Address, ID: stepid.RemoveNode, Action: "remove node " + member.Node, Needs: "--prune"})
 	}
 	if s.RecordDeleted() {
-		summary.Add("", "restore the cluster's record, the Secret kube-system/"+nodeconfig.RecordSecret+", from a control plane's copy")
-		c.plan.AddStage("restore the record", func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
+		summary.Add("", stepid.RestoreRecord.Named("restore cluster record (Secret kube-system/"+nodeconfig.RecordSecret+") from a control plane's copy"))
+		c.plan.AddStage(stepid.RestoreRecord.Named("restore cluster record"), func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
 	}
 	return nil
 }
@@ -193,19 +194,19 @@ func (c *change) planImages(ctx context.Context) error {
 		if err := c.checkUpgrade(ctx); err != nil {
 			return fmt.Errorf("cannot move to the image %s. Nothing was changed.\n%w", to.Image, err)
 		}
-		c.plan.Summary.Add("", fmt.Sprintf("move from %s to %s, with Kubernetes %s", from.Image, to.Image, c.desired.Image.Kubernetes))
+		c.plan.Summary.Add("", stepid.UpgradeCluster.Named(fmt.Sprintf("upgrade from %s to %s, with Kubernetes %s", from.Image, to.Image, c.desired.Image.Kubernetes)))
 	}
 	if to.ImageKey != from.ImageKey {
-		c.plan.Summary.Add("", "trust the image key from now on")
+		c.plan.Summary.Add("", stepid.TrustImageKey.Named("trust image signing key"))
 	}
 	if err := c.images.planStore(ctx, c.plan, c.planes); err != nil {
 		return err
 	}
 	if c.upgrading() && from.Upgrading == nil {
-		c.plan.Summary.Add("", "first back it up on the control planes")
-		c.plan.AddStage("back up", func(ctx context.Context) error { return backUpBeforeUpgrade(ctx, s, c.planes, to.Spec.Backup) })
+		c.plan.Summary.Add("", stepid.BackUp.Named("first back up cluster on the control planes"))
+		c.plan.AddStage(stepid.BackUp.Named("back up cluster"), func(ctx context.Context) error { return backUpBeforeUpgrade(ctx, s, c.planes, to.Spec.Backup) })
 	}
-	c.storeStage("mark the apply as begun", func(stored *state.Record) {
+	c.storeStage(stepid.MarkApplyStarted.Named("mark apply as started"), func(stored *state.Record) {
 		stored.Spec.Backup, stored.Spec.DeletionProtection = to.Spec.Backup, to.Spec.DeletionProtection
 		if stored.ImageKey = to.ImageKey; c.upgrading() {
 			stored.Upgrading = &to.Image
@@ -273,10 +274,10 @@ func (c *change) planSettings(context.Context) error {
 	from, to := c.current.Record.Spec, c.desired.Record.Spec
 	if c.upgrading() || from.ControlPlaneEndpoint != to.ControlPlaneEndpoint ||
 		!equality.Semantic.DeepEqual(from.Kubeadm, to.Kubeadm) || !equality.Semantic.DeepEqual(from.Kubelet, to.Kubelet) {
-		c.plan.Summary.Add("", "store kubeadm's configuration")
-		c.plan.AddStage("store kubeadm's configuration", func(ctx context.Context) error { return c.controlPlanes().UploadKubeadmConfig(ctx, c.staying[0]) })
+		c.plan.Summary.Add("", stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"))
+		c.plan.AddStage(stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), func(ctx context.Context) error { return c.controlPlanes().UploadKubeadmConfig(ctx, c.staying[0]) })
 	}
-	c.storeStage("store the settings", func(stored *state.Record) {
+	c.storeStage(stepid.StoreSettings.Named("store cluster settings"), func(stored *state.Record) {
 		spec := stored.Spec
 		spec.Kubeadm, spec.Kubelet, spec.KubeProxy = to.Kubeadm, to.Kubelet, to.KubeProxy
 		spec.HostAliases, spec.ControlPlaneEndpoint = to.HostAliases, to.ControlPlaneEndpoint
@@ -290,14 +291,14 @@ func (c *change) planSettings(context.Context) error {
 // planEnd installs the image's applications that are new or changed, repairs the others, and stores the rest of the spec.
 func (c *change) planEnd(ctx context.Context, file *state.Record) error {
 	s, to := c.session, c.desired.Record.Spec
-	c.storeStage("store the applications' settings", func(stored *state.Record) {
+	c.storeStage(stepid.StoreApplicationSettings.Named("store application settings"), func(stored *state.Record) {
 		stored.Spec.Env, stored.Spec.Configs, stored.Spec.Application = to.Env, to.Configs, to.Application
 		stored.Spec.SSH, stored.Spec.Image = to.SSH, cmp.Or(to.Image, stored.Spec.Image)
 	})
 	if err := c.applications.Plan(ctx, c.plan, c.objectOptions()); err != nil {
 		return err
 	}
-	c.storeStage("mark the apply as finished", func(stored *state.Record) {
+	c.storeStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {
 		if s.Local.Generation == 0 {
 			stored.DropMatchedEdits(file.Items())
 		}
@@ -305,6 +306,6 @@ func (c *change) planEnd(ctx context.Context, file *state.Record) error {
 			stored.Applying = nil
 		}
 	})
-	c.plan.AddStage("save the cluster", func(context.Context) error { return s.Save() })
+	c.plan.AddStage(stepid.SaveLocalConfig.Named("save Clusterfile and kubeconfig"), func(context.Context) error { return s.Save() })
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // recoverAndChange is change for a cluster whose API is down. Starting the API is a plan of its own, as
@@ -33,7 +34,7 @@ func (o ApplyOptions) recoverAndChange(ctx context.Context, s *session.Session, 
 	if p.Summary.Idle() {
 		return nil, explain(ctx, fmt.Errorf("%w\nNothing was changed.", apiErr)) //nolint:revive,staticcheck // It ends with a sentence.
 	}
-	p.AddStage("wait for the API", func(ctx context.Context) error {
+	p.AddStage(stepid.WaitAPI.Named("wait for API server"), func(ctx context.Context) error {
 		s.Reinspect(ctx)
 		err := await.Until(ctx, "the API", 2*time.Minute, func(ctx context.Context) error {
 			_, err := s.FindRecord(ctx, planes)
@@ -71,7 +72,7 @@ func planRecovery(ctx context.Context, s *session.Session, planes []*session.Hos
 	for _, h := range planes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}
-	p.AddStage("start the control plane", func(ctx context.Context) error { return steps.Do(ctx, s, list...) })
+	p.AddStage(stepid.StartControlPlane.Named("start control plane"), func(ctx context.Context) error { return steps.Do(ctx, s, list...) })
 	return p, nil
 }
 

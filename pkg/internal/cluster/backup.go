@@ -21,6 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -34,7 +35,7 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 	if encryption.Passphrase == "" && len(encryption.Recipients) == 0 {
 		encryption = s.Stored.Spec.Backup.Encryption()
 	}
-	defer s.Out.Begin(ui.InCluster, "back up").End()
+	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
 	source, index, err := backupSource(ctx, s, planes)
 	if err != nil {
 		return err
@@ -86,7 +87,7 @@ func backupSource(ctx context.Context, s *session.Session, planes []*session.Hos
 
 // backUpBeforeUpgrade leaves one backup on every control plane that has room for it, and needs at least one.
 func backUpBeforeUpgrade(ctx context.Context, s *session.Session, planes []*session.Host, policy backup.Policy) error {
-	defer s.Out.Begin(ui.InCluster, "back up").End()
+	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
 	source, _, err := backupSource(ctx, s, planes)
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -204,7 +205,7 @@ func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, planes []*se
 		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is lost, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")
 	}
 	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
-		p.Summary.Changes = append(p.Summary.Changes, plan.Change{Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
+		p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RepairImage, Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
 	})
 	delivery, err := imagestore.PlanDelivery(ctx, planes, repair, imagestore.Relist(l.stored...), imagestore.ClusterImages(l.fresh...))
 	if err != nil {

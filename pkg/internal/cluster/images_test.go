@@ -26,6 +26,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -103,7 +104,7 @@ func (s stores) apply(t *testing.T) []plan.Change {
 	require.NoError(t, err)
 	require.NoError(t, l.planStore(t.Context(), p, s.planes))
 	require.NoError(t, p.Run(t.Context(), s.session.Out))
-	return p.Summary.Changes
+	return lists.Map(p.Summary.Changes, func(c plan.Change) plan.Change { return plan.Change{Host: c.Host, ID: c.ID, Needs: c.Needs} })
 }
 
 func (s stores) requireWhole(t *testing.T) {
@@ -122,7 +123,7 @@ func TestApplyRefillsAnyFileOfTheStoreFromTheImage(t *testing.T) {
 	for _, path := range append(lists.Map(s.blobs, func(blob v1.Descriptor) string { return store.BlobPath(dir, blob.Digest) }), store.IndexPath(dir)) {
 		for _, harm := range []func(string) error{nodetest.Damage, os.Remove} {
 			require.NoError(t, harm(path))
-			require.Equal(t, []plan.Change{{Host: "cp1", Action: "fill the image store"}}, s.apply(t))
+			require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 			s.requireWhole(t)
 		}
 	}
@@ -134,16 +135,14 @@ func TestApplyWithoutTheImageRepairsFromAPeerAndNamesTheRest(t *testing.T) {
 	for _, blob := range s.blobs {
 		require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 	}
-	require.Equal(t, []plan.Change{{Host: "cp1", Action: "fill the image store"}}, s.apply(t))
+	require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 	s.requireWhole(t)
 
 	file := s.image.Image.AllFiles()[0].Blob.Digest
 	for _, h := range s.hosts {
 		require.NoError(t, nodetest.Damage(store.BlobPath(h.dir, file)))
 	}
-	changes := s.apply(t)
-	require.Len(t, changes, 1)
-	require.Equal(t, "yurtadm image add", changes[0].Needs)
+	require.Equal(t, []plan.Change{{ID: stepid.RepairImage, Needs: "yurtadm image add"}}, s.apply(t))
 }
 
 func TestADeliverySendsADamagedBlobAgain(t *testing.T) {

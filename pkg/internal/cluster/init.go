@@ -26,6 +26,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -220,7 +221,7 @@ func (i *install) steps() []*steps.Step {
 		api.CreatePools(),
 		pinned,
 		steps.After(recorded, hosts.RegisterNodes(planes)),
-		steps.RemoveFile("remove the bootstrap record", planes, state.BootstrapRecordFile),
+		steps.RemoveFile(stepid.RemoveBootstrapRecord.Named("remove bootstrap record"), planes, state.BootstrapRecordFile),
 		control.StartMaintenance(planes),
 	}, onNodes, []*steps.Step{
 		steps.After(pinned, planesReady),
@@ -234,5 +235,5 @@ func saveBootstrapRecord(planes []*session.Host, record *state.Record) *steps.St
 	data, encodeErr := record.Encode()
 	text, err := json.Marshal(data)
 	set.Add(state.BootstrapRecordFile, 0o600, text, errors.Join(encodeErr, err))
-	return steps.WriteFiles("save the bootstrap record", planes, func(*session.Host) *steps.FileSet { return &set })
+	return steps.WriteFiles(stepid.SaveBootstrapRecord.Named("save bootstrap record"), planes, func(*session.Host) *steps.FileSet { return &set })
 }

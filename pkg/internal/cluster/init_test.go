@@ -16,11 +16,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
 // rehearse returns the steps of init for two control planes and a node, with other work in place of theirs.
-func rehearse(work func(name string, h *session.Host) error) (*session.Session, []*steps.Step) {
+func rehearse(work func(id stepid.ID, h *session.Host) error) (*session.Session, []*steps.Step) {
 	spec := &clusterfile.Cluster{Hosts: []clusterfile.Host{{Address: "a", ControlPlane: true}, {Address: "b", ControlPlane: true}, {Address: "c"}}}
 	hosts := lists.Map(spec.Hosts, func(listed clusterfile.Host) *session.Host {
 		return &session.Host{Host: state.Host{Host: listed, Has: state.ObservedHost{Facts: &host.Facts{}}}}
@@ -29,17 +30,17 @@ func rehearse(work func(name string, h *session.Host) error) (*session.Session, 
 	all := (&install{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, planes: hosts[:2], nodes: hosts[2:]}).steps()
 	for _, step := range all {
 		step.Done = func(context.Context, *session.Host) (bool, error) { return false, nil }
-		step.Do = func(_ context.Context, h *session.Host) error { return work(step.Name, h) }
+		step.Do = func(_ context.Context, h *session.Host) error { return work(step.Name.ID, h) }
 	}
 	return s, all
 }
 
 func TestNoNodeTakesATurnToWaitForTheStore(t *testing.T) {
 	var stores, fetches int
-	_, all := rehearse(func(name string, h *session.Host) error {
-		if name == "start yurt-node" && h.ControlPlane {
+	_, all := rehearse(func(id stepid.ID, h *session.Host) error {
+		if id == stepid.StartYurtNode && h.ControlPlane {
 			stores++
-		} else if name == "install programs" && !h.ControlPlane && stores == 2 {
+		} else if id == stepid.InstallPrograms && !h.ControlPlane && stores == 2 {
 			fetches++
 		}
 		return nil
@@ -50,15 +51,15 @@ func TestNoNodeTakesATurnToWaitForTheStore(t *testing.T) {
 
 func TestAFailedNodeStopsNoControlPlaneAndWhatWaitsIsNamed(t *testing.T) {
 	var ready atomic.Int32
-	s, all := rehearse(func(name string, h *session.Host) error {
+	s, all := rehearse(func(id stepid.ID, h *session.Host) error {
 		if h != nil && !h.ControlPlane {
 			return errors.New("no")
 		}
-		if name == "start the node and its daemons" {
+		if id == stepid.WaitNodeReady {
 			ready.Add(1)
 		}
 		return nil
 	})
-	require.ErrorContains(t, steps.Do(t.Context(), s, all...), "waiting  cluster: install applications")
+	require.ErrorContains(t, steps.Do(t.Context(), s, all...), "waiting  cluster: ["+string(stepid.InstallApplications)+"]")
 	require.EqualValues(t, 2, ready.Load())
 }

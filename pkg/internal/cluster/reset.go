@@ -24,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -36,7 +37,7 @@ type ResetOptions struct {
 	Confirm    plan.Confirm
 }
 
-const resetAction = "reset this host, with all that the cluster keeps on it"
+const resetAction = "reset host, and delete all cluster data on it"
 
 // Reset takes hosts out of the cluster, or with All ends the cluster, and cleans them.
 func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
@@ -103,7 +104,7 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 			return nil, err
 		}
 		desired.Shared.ControlPlanes = record.APIEndpoints()
-		p.AddStage("tell the nodes", func(ctx context.Context) error {
+		p.AddStage(stepid.PublishNodeConfig.Named("publish node configuration"), func(ctx context.Context) error {
 			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.Publish())
 		})
 	}
@@ -111,14 +112,14 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 		return nil, err
 	}
 	if losesPlanes {
-		p.AddStage("tell the control planes", func(ctx context.Context) error {
+		p.AddStage(stepid.WriteHostConfig.Named("write host configuration on control planes"), func(ctx context.Context) error {
 			return steps.Do(ctx, s, provision.Builder{Session: s, Desired: desired}.WriteHostConfig(staying))
 		})
 	}
 	for _, leftover := range reset.Leftovers {
-		p.Summary.AddDestructive(leftover.Address, "reset this host, which is no longer a node")
+		p.Summary.AddDestructive(leftover.Address, stepid.ResetHost.Named("reset host, which is no longer a node"))
 	}
-	p.AddStage("reset the other hosts", func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, reset.Leftovers...) })
+	p.AddStage(stepid.ResetHosts.Named("reset hosts that are no longer nodes"), func(ctx context.Context) error { return remove.Wipe(ctx, s, hosts, reset.Leftovers...) })
 	return p, nil
 }
 
@@ -179,7 +180,7 @@ func checkDeletable(ctx context.Context, s *session.Session, planes []*session.H
 func describeResetAll(ctx context.Context, s *session.Session, reset *plan.ClusterReset) *plan.Summary {
 	summary := plan.NewSummary(s.Cluster.Name)
 	for _, wipe := range slices.Concat(reset.ControlPlanes, reset.Nodes) {
-		summary.AddDestructive(wipe.Address, resetAction)
+		summary.AddDestructive(wipe.Address, stepid.ResetHost.Named(resetAction))
 	}
 	if len(reset.ControlPlanes) > 0 {
 		summary.Notes = append(summary.Notes, "the backups on the control planes are deleted too. To keep one, first run yurtadm backup -o FILE.")
@@ -220,7 +221,7 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool,
 		}
 	}
 	summary := plan.NewSummary("of " + h.Name())
-	summary.AddDestructive(h.Address, resetAction)
+	summary.AddDestructive(h.Address, stepid.ResetHost.Named(resetAction))
 	if err := confirm(summary); err != nil {
 		return err
 	}

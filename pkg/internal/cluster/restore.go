@@ -29,6 +29,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -165,10 +166,10 @@ func (r *restore) checkHosts(ctx context.Context) error {
 
 func (r *restore) summary() *plan.Summary {
 	summary := plan.NewSummary(r.backup.Cluster)
-	summary.AddDestructive("", "go back to "+r.backup.Time.Format(time.RFC3339)+", and lose every later change", "delete all join tokens")
+	summary.AddDestructive("", stepid.RestoreBackup.Named("restore backup of "+r.backup.Time.Format(time.RFC3339)+", and lose every later change"), stepid.DeleteTokens.Named("delete all join tokens"))
 	summary.Notes = append(summary.Notes, r.notes...)
 	for _, h := range r.planes {
-		summary.Add(h.Address, h.Arrival()+", from the backup")
+		summary.Add(h.Address, stepid.RestoreControlPlane.Named("restore control plane "+h.Name()+" from the backup"))
 	}
 	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
 		if r.desired.Record.Member(was.Address) == nil {
@@ -182,13 +183,13 @@ func (r *restore) steps() []*steps.Step {
 	hosts, planes := provision.Builder{Session: r.session, Desired: r.desired}, r.planes
 	control := controlplane.Builder(hosts)
 	serving := control.AwaitAPIServer(planes)
-	adopted := steps.Always("tell the cluster of its control planes", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
-	held := steps.Always("keep the backup from being rotated", r.holders, func(ctx context.Context, h *session.Host) error {
+	adopted := steps.Always(stepid.ReconcileRestoredObjects.Named("reconcile restored objects with current hosts"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
+	held := steps.Always(stepid.PauseBackupRotation.Named("protect backup from rotation"), r.holders, func(ctx context.Context, h *session.Host) error {
 		return catalog.On(h.Conn).Hold(ctx, r.options.Backup)
 	})
 	// A Ready node says nothing of its static pods, and a kubelet has restarted since the first wait.
 	restored := control.AwaitAPIServer(planes)
-	released := steps.Always("let backups be rotated", slices.Concat(planes, lists.Filter(r.holders, func(h *session.Host) bool { return !slices.Contains(planes, h) })),
+	released := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(planes, lists.Filter(r.holders, func(h *session.Host) bool { return !slices.Contains(planes, h) })),
 		func(ctx context.Context, h *session.Host) error { return catalog.On(h.Conn).Release(ctx) })
 	return slices.Concat(
 		[]*steps.Step{held, steps.After(held, provision.Remember(planes)), control.ShareKeys(planes), r.saveRemovals(), r.delivery.FillStore(planes)},
@@ -196,7 +197,7 @@ func (r *restore) steps() []*steps.Step {
 		[]*steps.Step{
 			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
 			steps.After(adopted, hosts.RegisterNodes(planes)), hosts.AwaitNodes(planes),
-			steps.RemoveFile("remove the saved list of removed nodes", planes, removed.RestoreFile),
+			steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), planes, removed.RestoreFile),
 			control.StartMaintenance(planes), restored, steps.After(restored, released),
 		})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // findRemovals reads the removed nodes from the control planes that survive.
@@ -33,7 +34,7 @@ func (r *restore) findRemovals(ctx context.Context) (err error) {
 
 // saveRemovals keeps them in force while the API serves the backup's list, and for a restore that is run again.
 func (r *restore) saveRemovals() *steps.Step {
-	return steps.Always("save the list of removed nodes", r.planes, func(ctx context.Context, h *session.Host) error {
+	return steps.Always(stepid.SaveRevocations.Named("save list of revoked nodes"), r.planes, func(ctx context.Context, h *session.Host) error {
 		return r.removals.Save(ctx, h, removed.RestoreFile)
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -95,7 +96,7 @@ func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.
 	}
 	watches := make([]watch, len(rollouts))
 	for i, r := range rollouts {
-		watches[i] = watch{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, "roll out")}
+		watches[i] = watch{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, stepid.WaitRollout.Named("wait for rollout"))}
 		defer watches[i].task.End()
 	}
 	var unanswered time.Time
@@ -197,7 +198,7 @@ func (w *watch) look(out *ui.Progress) bool {
 		}
 	}
 	if line != w.shown && (news || time.Since(w.shownAt) > quietFor) {
-		out.Step(line)
+		out.Step(stepid.WaitRollout.Named(line))
 		w.shown, w.shownAt, w.shownCounts, w.shownPhase = line, time.Now(), counts, status.Phase
 	}
 

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Step is one piece of work. Each target takes its steps in the order of the list, and waits for
 // other targets only where After says so.
 type Step[T comparable] struct {
-	Name string
+	Name stepid.Name
 	On   []T
 	// After holds earlier steps that must have succeeded on all their targets.
 	After []*Step[T]
@@ -24,14 +26,14 @@ type Step[T comparable] struct {
 
 // Failure is the step at which a target stopped.
 type Failure[T comparable] struct {
-	Step   string
+	Step   stepid.Name
 	Target T
 	Err    error
 }
 
 // Blocked is a step that a target could not begin.
 type Blocked[T comparable] struct {
-	Step   string
+	Step   stepid.Name
 	Target T
 }
 

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // log notes which step acted on which target.
@@ -15,9 +17,11 @@ type log struct {
 	acted []string
 }
 
+func named(id string) stepid.Name { return stepid.ID(id).Named("some text") }
+
 func (l *log) step(name string, failOn string, on ...string) *Step[string] {
 	return &Step[string]{
-		Name: name, On: on,
+		Name: named(name), On: on,
 		Done: func(_ context.Context, target string) (bool, error) { return target == "finished", nil },
 		Do: func(_ context.Context, target string) error {
 			l.mu.Lock()
@@ -39,11 +43,11 @@ func TestAFailureStopsItsTargetAndWhoeverWaitsButNobodyElse(t *testing.T) {
 	waits.After = []*Step[string]{first}
 	var reported []string
 	result := Run(t.Context(), []*Step[string]{first, l.step("second", "", "a", "b"), waits, l.step("last", "", "c"), l.step("own", "", "b")}, 1,
-		func(step *Step[string], _ int) { reported = append(reported, step.Name) })
+		func(step *Step[string], _ int) { reported = append(reported, string(step.Name.ID)) })
 
 	require.ElementsMatch(t, []string{"first a", "first b", "second b", "own b"}, l.acted)
-	require.Equal(t, []Failure[string]{{"first", "a", errors.New("no")}}, result.Failures)
-	require.Equal(t, []Blocked[string]{{"waits", "c"}}, result.Blocked)
+	require.Equal(t, []Failure[string]{{named("first"), "a", errors.New("no")}}, result.Failures)
+	require.Equal(t, []Blocked[string]{{named("waits"), "c"}}, result.Blocked)
 	require.Equal(t, []string{"own"}, reported)
 }
 

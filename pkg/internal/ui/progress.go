@@ -6,11 +6,13 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Options say how much a Progress shows, and what else it keeps.
 type Options struct {
-	// Quiet leaves only results and warnings. Verbose adds a line as each task begins.
+	// Quiet leaves only results and warnings. Verbose adds a line as each task begins, and the steps' ids.
 	Quiet, Verbose bool
 	// Log gets everything, whatever is shown.
 	Log io.Writer
@@ -45,10 +47,14 @@ func (p *Progress) Say(lines ...string) {
 	}
 }
 
-// Step prints a line behind the time since the start.
-func (p *Progress) Step(line string) {
-	if p.log(line); !p.options.Quiet {
-		p.print(p.clock() + line)
+// Step prints what a step has done, behind the time since the start.
+func (p *Progress) Step(name stepid.Name) {
+	switch p.log(name.String()); {
+	case p.options.Quiet:
+	case p.options.Verbose:
+		p.print(p.clock() + name.String())
+	default:
+		p.print(p.clock() + name.Text)
 	}
 }
 
@@ -60,10 +66,20 @@ func (p *Progress) Warn(line string) {
 
 // Detail is work that only the log and the trace know of. Call end with its outcome.
 func (p *Progress) Detail(where, name string) (end func(error)) {
-	began := time.Now()
+	return p.detail(span{where: where, name: name}, name)
+}
+
+// Stage is Detail for a stage of a plan.
+func (p *Progress) Stage(name stepid.Name) (end func(error)) {
+	return p.detail(span{where: InCluster, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
+}
+
+func (p *Progress) detail(s span, logged string) (end func(error)) {
+	s.detail, s.began = true, time.Now()
 	return func(err error) {
-		p.options.Trace.add(span{where: where, name: name, detail: true, began: began, ended: time.Now()})
-		line := fmt.Sprintf("%s:   %s [%s]", where, name, time.Since(began).Round(time.Millisecond))
+		s.ended = time.Now()
+		p.options.Trace.add(s)
+		line := fmt.Sprintf("%s:   %s [%s]", s.where, logged, s.ended.Sub(s.began).Round(time.Millisecond))
 		if err != nil {
 			line += ": " + err.Error()
 		}

@@ -11,28 +11,32 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
+
+func named(text string) stepid.Name { return stepid.ID("id-" + text).Named(text) }
 
 func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
 	const result = "Warning: mind\nready\n"
 	for want, options := range map[string]Options{
 		result:                                {Quiet: true},
 		"   1.0s  start on 1 host\n" + result: {},
-		"   0.0s  till: start ...\n   1.0s  start on 1 host\n" + result: {Verbose: true},
+		"   0.0s  till: [id-start] start ...\n   1.0s  [id-start] start on 1 host\n" + result: {Verbose: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var out, log bytes.Buffer
 			options.Log = &log
 			p := NewProgress(&out, options)
-			task, end := p.Begin("till", "start"), p.Detail("till", "systemctl start")
+			task, end := p.Begin("till", named("start")), p.Detail("till", "systemctl start")
 			time.Sleep(time.Second)
 			end(errors.New("no"))
 			task.End()
-			p.Step("start on 1 host")
+			p.Step(named("start").ID.Named("start on 1 host"))
 			p.Warn("mind")
 			p.Say("ready")
 			require.Equal(t, want, out.String())
-			require.Regexp(t, `(?s)till: start \.\.\..*systemctl start \[1s\]: no.*till: start \[1s\].*start on 1 host.*mind.*ready`, log.String())
+			require.Regexp(t, `(?s)till: \[id-start\] start \.\.\..*systemctl start \[1s\]: no.*till: \[id-start\] start \[1s\].*\[id-start\] start on 1 host.*mind.*ready`, log.String())
 		})
 	}
 }
@@ -62,7 +66,7 @@ func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
 			defer p.mu.Unlock()
 			require.Equal(t, lines, shown.lines)
 		}
-		sending, rolling := p.Begin("cp1", "send"), p.Begin("pool", "roll")
+		sending, rolling := p.Begin("cp1", named("send")), p.Begin("pool", named("roll"))
 		sending.ExpectBytes(4 << 20)
 		rolling.Reached(2, 8)
 		_, err := io.Copy(io.Discard, sending.Counting(io.NopCloser(bytes.NewReader(make([]byte, 1<<20)))))
@@ -78,7 +82,7 @@ func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
 		shows("kept")
 		resume()
 
-		others := []*Task{p.Begin("a", strings.Repeat("x", 99)), p.Begin("b", "wait")}
+		others := []*Task{p.Begin("a", named(strings.Repeat("x", 99))), p.Begin("b", named("wait"))}
 		shows("kept", "  a     "+strings.Repeat("x", 71), "  b     wait  0s", "  and 2 more")
 		for _, task := range append(others, sending, rolling) {
 			task.End()
@@ -91,13 +95,13 @@ func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var trace Trace
 		p := NewProgress(io.Discard, Options{Trace: &trace})
-		first := p.Begin("till", "first")
+		first := p.Begin("till", named("first"))
 		time.Sleep(time.Second)
-		second := p.Begin("till", "second")
+		second := p.Begin("till", named("second"))
 		time.Sleep(time.Second)
 		first.End()
 		time.Sleep(time.Second)
-		third := p.Begin("till", "third")
+		third := p.Begin("till", named("third"))
 		time.Sleep(time.Second)
 		second.End()
 		third.End()
@@ -107,12 +111,23 @@ func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 		var read struct{ TraceEvents []event }
 		require.NoError(t, json.Unmarshal(file.Bytes(), &read))
 		require.Equal(t, []event{
-			{Name: "process_name", Phase: "M", Process: 1, Args: named{"till"}},
-			{Name: "thread_name", Phase: "M", Process: 1, Thread: 1, Args: named{"steps"}},
-			{Name: "first", Category: "steps", Phase: "X", Process: 1, Thread: 1, Duration: 2e6},
-			{Name: "thread_name", Phase: "M", Process: 1, Thread: 2, Args: named{"steps"}},
-			{Name: "second", Category: "steps", Phase: "X", Process: 1, Thread: 2, Start: 1e6, Duration: 3e6},
-			{Name: "third", Category: "steps", Phase: "X", Process: 1, Thread: 1, Start: 3e6, Duration: 1e6},
+			{Name: "process_name", Phase: "M", Process: 1, Args: args{Name: "till"}},
+			{Name: "thread_name", Phase: "M", Process: 1, Thread: 1, Args: args{Name: "steps"}},
+			{Name: "first", Category: "steps", Phase: "X", Process: 1, Thread: 1, Duration: 2e6, Args: args{ID: "id-first"}},
+			{Name: "thread_name", Phase: "M", Process: 1, Thread: 2, Args: args{Name: "steps"}},
+			{Name: "second", Category: "steps", Phase: "X", Process: 1, Thread: 2, Start: 1e6, Duration: 3e6, Args: args{ID: "id-second"}},
+			{Name: "third", Category: "steps", Phase: "X", Process: 1, Thread: 1, Start: 3e6, Duration: 1e6, Args: args{ID: "id-third"}},
 		}, read.TraceEvents)
 	})
+}
+
+func TestAStageHasItsIDInTheLogAndTheTrace(t *testing.T) {
+	var (
+		trace     Trace
+		log, file bytes.Buffer
+	)
+	NewProgress(io.Discard, Options{Log: &log, Trace: &trace}).Stage(named("join"))(nil)
+	require.Contains(t, log.String(), "cluster:   stage: [id-join] join [")
+	require.NoError(t, trace.Write(&file))
+	require.Contains(t, file.String(), `"args":{"id":"id-join"}`)
 }

@@ -8,14 +8,17 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Task is work under way in one place: a host, the cluster, or a daemon in a pool. The methods that
 // count may be called on nil.
 type Task struct {
-	progress    *Progress
-	where, name string
-	began       time.Time
+	progress *Progress
+	where    string
+	name     stepid.Name
+	began    time.Time
 
 	meter atomic.Pointer[meter]
 }
@@ -29,9 +32,9 @@ type meter struct {
 }
 
 // Begin starts a task.
-func (p *Progress) Begin(where, name string) *Task {
+func (p *Progress) Begin(where string, name stepid.Name) *Task {
 	t := &Task{progress: p, where: where, name: name, began: time.Now()}
-	line := where + ": " + name + " ..."
+	line := where + ": " + name.String() + " ..."
 	if p.log(line); p.options.Verbose {
 		p.print(p.clock() + line)
 	}
@@ -42,7 +45,7 @@ func (p *Progress) Begin(where, name string) *Task {
 // End ends it, well or not.
 func (t *Task) End() {
 	p := t.progress
-	p.options.Trace.add(span{where: t.where, name: t.name, began: t.began, ended: time.Now()})
+	p.options.Trace.add(span{where: t.where, id: t.name.ID, name: t.name.Text, began: t.began, ended: time.Now()})
 	p.log(fmt.Sprintf("%s: %s [%s]", t.where, t.name, time.Since(t.began).Round(time.Millisecond)))
 	p.update(func() { p.tasks = slices.DeleteFunc(p.tasks, func(other *Task) bool { return other == t }) })
 }
@@ -112,7 +115,7 @@ func liveLines(tasks []*Task, now time.Time) []string {
 		if m := t.meter.Load(); m != nil && m.total > 0 {
 			state = m.bar(now)
 		}
-		lines[i] = fmt.Sprintf("  %-*s  %s  %s", width, where, t.name, state)
+		lines[i] = fmt.Sprintf("  %-*s  %s  %s", width, where, t.name.Text, state)
 	}
 	return lines
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Trace collects a timeline. The zero value is ready, and nil collects nothing.
@@ -15,7 +17,9 @@ type Trace struct {
 }
 
 type span struct {
-	where, name  string
+	where, name string
+	// id is empty for a command or a file.
+	id           stepid.ID
 	detail       bool
 	began, ended time.Time
 }
@@ -37,11 +41,13 @@ type event struct {
 	Thread   int    `json:"tid"`
 	Start    int64  `json:"ts"`
 	Duration int64  `json:"dur,omitempty"`
-	Args     named  `json:"args,omitzero"`
+	Args     args   `json:"args,omitzero"`
 }
 
-type named struct {
-	Name string `json:"name"`
+type args struct {
+	// Name is that of a process or a thread.
+	Name string    `json:"name,omitempty"`
+	ID   stepid.ID `json:"id,omitempty"`
 }
 
 // lane is one row of the timeline. A viewer drops spans that overlap within a row.
@@ -61,16 +67,16 @@ func (t *Trace) Write(out io.Writer) error {
 	for _, s := range t.spans {
 		if processes[s.where] == 0 {
 			processes[s.where] = len(processes) + 1
-			events = append(events, event{Name: "process_name", Phase: "M", Process: processes[s.where], Args: named{s.where}})
+			events = append(events, event{Name: "process_name", Phase: "M", Process: processes[s.where], Args: args{Name: s.where}})
 		}
-		e := event{Name: s.name, Category: "steps", Phase: "X", Process: processes[s.where]}
+		e := event{Name: s.name, Category: "steps", Phase: "X", Process: processes[s.where], Args: args{ID: s.id}}
 		if s.detail {
 			e.Category = "commands"
 		}
 		i := slices.IndexFunc(lanes, func(l lane) bool { return l.where == s.where && l.detail == s.detail && l.free.Before(s.began) })
 		if i < 0 {
 			i, lanes = len(lanes), append(lanes, lane{where: s.where, detail: s.detail})
-			events = append(events, event{Name: "thread_name", Phase: "M", Process: e.Process, Thread: i + 1, Args: named{e.Category}})
+			events = append(events, event{Name: "thread_name", Phase: "M", Process: e.Process, Thread: i + 1, Args: args{Name: e.Category}})
 		}
 		lanes[i].free = s.ended
 		e.Thread, e.Start, e.Duration = i+1, s.began.Sub(t.spans[0].began).Microseconds(), s.ended.Sub(s.began).Microseconds()

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 var (
@@ -40,7 +41,7 @@ func Remember(ctx context.Context, h host.Host) error {
 
 // Part is one step of a reset. It can be cut off and repeated.
 type Part struct {
-	Name string
+	Name stepid.Name
 	// function is the action in parts.sh. With "_left" added, it is the check.
 	function string
 }
@@ -52,15 +53,15 @@ const dataPart = "data"
 // marked as ours, only the last can have anything to do.
 func Parts() []Part {
 	return []Part{
-		{"stop services", "services"},
-		{"stop pods", "pods"},
-		{"unmount volumes", "volumes"},
-		{"remove links and firewall rules", "network"},
-		{"close the firewall", "openings"},
-		{"restore kernel settings", "kernel"},
-		{"remove programs and settings", "files"},
-		{"remove data", dataPart},
-		{"release the host", "claim"},
+		{stepid.StopServices.Named("stop services"), "services"},
+		{stepid.StopPods.Named("stop pods"), "pods"},
+		{stepid.UnmountVolumes.Named("unmount volumes"), "volumes"},
+		{stepid.RemovePodNetwork.Named("remove network interfaces and rules"), "network"},
+		{stepid.CloseFirewallPorts.Named("close firewall ports"), "openings"},
+		{stepid.RestoreKernelSettings.Named("restore kernel settings"), "kernel"},
+		{stepid.RemovePrograms.Named("remove programs and configuration"), "files"},
+		{stepid.RemoveData.Named("remove data"), dataPart},
+		{stepid.RemoveHostState.Named("remove saved host state"), "claim"},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Removal takes one node out of the cluster.
@@ -42,17 +43,17 @@ func newRemoval(observed *state.Observed, member state.Member, spared []*state.H
 	return r, ""
 }
 
-// String is the removal's line in a plan.
-func (r Removal) String() string {
+// Name is the removal's line in a plan.
+func (r Removal) Name() stepid.Name {
 	if r.Reinstalled {
-		return "remove " + r.Member.Node + " from etcd, as it has lost its data"
+		return stepid.RemoveEtcdMember.Named("remove etcd member " + r.Member.Node + ", which has lost its data")
 	}
-	text := "drain and remove the node " + r.Member.Node
+	id, text := stepid.RemoveNode, "drain and remove node "+r.Member.Node
 	if r.ControlPlane {
-		text = "remove the control plane " + r.Member.Node
+		id, text = stepid.RemoveControlPlane, "remove control plane "+r.Member.Node
 	}
 	if r.Wipe == nil {
-		return text + ", whose host " + r.NoWipe
+		return id.Named(text + ", whose host " + r.NoWipe)
 	}
-	return text + ", and reset its host"
+	return id.Named(text + ", and reset its host")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Summary is what a command is about to do, in words. Its JSON is a public format: fields are only ever added.
@@ -33,8 +34,10 @@ type Summary struct {
 // Change is one line of a plan.
 type Change struct {
 	// Host is absent for a change to the cluster as a whole.
-	Host   string `json:"host,omitempty"`
-	Action string `json:"action"`
+	Host string `json:"host,omitempty"`
+	// ID is stable. Action is for people, and may be reworded.
+	ID     stepid.ID `json:"id"`
+	Action string    `json:"action"`
 	// Needs is a flag without which the change is left out.
 	Needs string `json:"needs,omitempty"`
 	// Destructive says that it removes, wipes or restores something.
@@ -53,16 +56,16 @@ func NewSummary(cluster string) *Summary {
 }
 
 // Add lists changes to a host, or with no address to the cluster.
-func (s *Summary) Add(address string, actions ...string) {
+func (s *Summary) Add(address string, actions ...stepid.Name) {
 	for _, action := range actions {
-		s.Changes = append(s.Changes, Change{Host: address, Action: action})
+		s.Changes = append(s.Changes, Change{Host: address, ID: action.ID, Action: action.Text})
 	}
 }
 
 // AddDestructive is Add for changes that remove, wipe or restore something.
-func (s *Summary) AddDestructive(address string, actions ...string) {
+func (s *Summary) AddDestructive(address string, actions ...stepid.Name) {
 	for _, action := range actions {
-		s.Changes = append(s.Changes, Change{Host: address, Action: action, Destructive: true})
+		s.Changes = append(s.Changes, Change{Host: address, ID: action.ID, Action: action.Text, Destructive: true})
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Applier plans what apply does to the daemons of all pools.
@@ -64,12 +65,12 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 			moves = moves || !daemons.SameTemplate(live.Base, r.template(live))
 		}
 		if moves {
-			p.Summary.Add("", fmt.Sprintf("move %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), withChanges(changes)))
+			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), withChanges(changes))))
 			a.rebases = append(a.rebases, r)
 		}
 	}
 	if a.rolls = len(a.rebases) > 0; a.rolls {
-		p.AddStage("move the daemons' templates", a.rebase)
+		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.rebase)
 	}
 	return nil
 }
@@ -97,14 +98,14 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 		status := d.Status.Subset(apps.DefaultSubset)
 		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.Observed() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
 		if _, err := daemons.Named(followed, d.Key()); err != nil && unfinished {
-			p.Summary.Add("", fmt.Sprintf("finish the rollout of %s %s outside the pools", d.Name, status.TargetVersion))
+			p.Summary.Add("", stepid.FinishRollout.Named(fmt.Sprintf("finish rollout of %s %s outside the pools", d.Name, status.TargetVersion)))
 			followed = append(followed, d)
 		}
 	}
 	if len(followed) == 0 {
 		return
 	}
-	p.AddStage("move the daemons outside the pools", func(ctx context.Context) error {
+	p.AddStage(stepid.RollOutDefaultSubset.Named("roll out daemons outside the pools"), func(ctx context.Context) error {
 		var rollouts []daemons.Rollout
 		for _, d := range followed {
 			if err := d.RetryFailedSubsets(ctx, a.Session.API, apps.DefaultSubset); err != nil {
@@ -147,9 +148,9 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 		} else if err := a.planMoves(ctx, p.Summary, inv, pool.Name); err != nil {
 			return err
 		}
-		p.AddStage("move pool "+pool.Name, func(ctx context.Context) error { return a.rollPool(ctx, pool) })
+		p.AddStage(stepid.RollOutPool.Named("roll out daemons in pool "+pool.Name), func(ctx context.Context) error { return a.rollPool(ctx, pool) })
 	}
-	p.AddStage("remove the daemons' earlier settings", a.finishSettings)
+	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), a.finishSettings)
 	return nil
 }
 
@@ -157,9 +158,9 @@ func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state
 	switch {
 	case pins.Image.Same(a.Current.Record.Pins(pins.Name).Image):
 	case pins.Image == nil:
-		summary.Add("", "let pool "+pins.Name+" follow the cluster's image")
+		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
 	default:
-		summary.Add("", fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image))
+		summary.Add("", stepid.PinPool.Named(fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image)))
 		return CheckImage(ctx, a.Session, pins.Name, a.Desired.Pinned[pins.Name].Image, a.AllowDowngrade)
 	}
 	return nil
@@ -170,9 +171,9 @@ func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inve
 	for _, m := range moves {
 		switch {
 		case m.differs:
-			summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s%s", m.daemon.Name, m.from, m.to, pool, withChanges(m.changes)))
+			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", m.daemon.Name, m.from, m.to, pool, withChanges(m.changes))))
 		case a.Current.Record.Applying != nil && m.incomplete() && m.daemon.HasOwn(m.pool):
-			summary.Add("", fmt.Sprintf("finish the rollout of %s %s in pool %s", m.daemon.Name, m.to, pool))
+			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", m.daemon.Name, m.to, pool)))
 		default:
 			continue
 		}
@@ -274,7 +275,7 @@ func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 	var moves []*move
 	return &steps.Step{
-		Name: "pin pools to their images", On: steps.WholeCluster(),
+		Name: stepid.PinPools.Named("pin pools to their images"), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			if moves = nil; len(desired.Pinned) == 0 {
 				return true, nil

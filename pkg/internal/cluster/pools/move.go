@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -238,7 +239,7 @@ func dormant(offered daemons.Daemon) daemons.Daemon {
 }
 
 func startMoves(ctx context.Context, s *session.Session, moves []*move) error {
-	defer s.Out.Begin(ui.InCluster, "start the rollouts").End()
+	defer s.Out.Begin(ui.InCluster, stepid.StartRollouts.Named("start rollouts")).End()
 	now := time.Now()
 	for _, m := range moves {
 		var named []settings.Ref

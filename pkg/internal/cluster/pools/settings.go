@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -27,7 +28,7 @@ var errStillNamed = errors.New("the daemon names the original again")
 func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	for _, d := range a.settings.Daemons {
 		for _, adoption := range a.settings.Unstored[d.Key()] {
-			p.Summary.Add("", fmt.Sprintf("make %s part of the revisions of %s, which restarts no pod", adoption.Original, d.Name))
+			p.Summary.Add("", stepid.AdoptDaemonSettings.Named(fmt.Sprintf("adopt %s into the revisions of %s, which restarts no pod", adoption.Original, d.Name)))
 		}
 	}
 	missing, err := a.missingSettings(ctx, a.settings.Daemons)
@@ -36,7 +37,7 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	}
 	for _, r := range missing {
 		if a.contentOf(r) != nil {
-			p.Summary.Add("", "drift: create the missing "+r.String()+" of a daemon")
+			p.Summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+r.String()+" of a daemon"))
 		} else {
 			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s is missing, and the cluster's and the pools' images have other content for it. "+
 				"Move the pools that name it to an image with yurtadm upgrade --pool.", r))
@@ -47,7 +48,7 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its earlier content while a pool or a node runs a daemon that reads it directly.", held.Original))
 		}
 	}
-	p.AddStage("store the daemons' settings", a.storeSettings)
+	p.AddStage(stepid.StoreDaemonSettings.Named("store daemon settings"), a.storeSettings)
 	return nil
 }
 

@@ -38,6 +38,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
@@ -164,7 +165,7 @@ func (s *shop) plan(desired *state.Desired) *steps.Plan {
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
 	a := &Applier{Session: s.session, Current: s.current, Desired: desired}
 	require.NoError(s, a.PlanTemplates(ctx, p))
-	p.AddStage("store the image", func(context.Context) error {
+	p.AddStage(stepid.StoreSettings.Named("store the image"), func(context.Context) error {
 		s.current = desired
 		return nil
 	})
@@ -180,13 +181,19 @@ func (s *shop) changed(edit func(*state.Desired)) *state.Desired {
 }
 
 // apply returns the plan's changes, and checks that a second plan has none.
-func (s *shop) apply(edit func(*state.Desired)) string {
+func (s *shop) apply(edit func(*state.Desired)) []plan.Change {
 	s.Helper()
 	p := s.plan(s.changed(edit))
 	require.NoError(s, p.Run(s.Context(), s.session.Out))
 	left := s.plan(s.current).Summary
 	require.True(s, left.Idle(), "%+v", left.Changes)
-	return strings.Join(lists.Map(p.Summary.Changes, func(c plan.Change) string { return c.Action }), "\n")
+	return p.Summary.Changes
+}
+
+// actions returns the text of the changes with an id, which names their objects.
+func actions(changes []plan.Change, id stepid.ID) string {
+	changes = lists.Filter(changes, func(c plan.Change) bool { return c.ID == id })
+	return strings.Join(lists.Map(changes, func(c plan.Change) string { return c.Action }), "\n")
 }
 
 func (s *shop) undo(pool string) {
@@ -207,13 +214,13 @@ func pinTwo(img *image.Image) func(*state.Desired) {
 func TestSettingsBelongToARevision(t *testing.T) {
 	s := newShop(t, agentImage("1", "10"))
 	before := s.uids()
-	require.Contains(t, s.apply(nothing), "make Secret kube-system/agent part of the revisions of agent")
+	require.Contains(t, actions(s.apply(nothing), stepid.AdoptDaemonSettings), "Secret kube-system/agent")
 	require.Equal(t, before, s.uids(), "taking over restarted a pod")
 
 	t.Log("Settings alone are a new revision, which leaves the pinned pool as it is.")
 	changes := s.apply(toImage(agentImage("1", "20")))
-	require.Contains(t, changes, `ConfigMap kube-system/agent changes price (-"10", +"20"); Secret kube-system/agent changes password`)
-	require.NotContains(t, changes, "hidden")
+	require.Contains(t, actions(changes, stepid.UpdateDaemon), `ConfigMap kube-system/agent changes price (-"10", +"20"); Secret kube-system/agent changes password`)
+	require.NotContains(t, fmt.Sprint(changes), "hidden")
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 	require.Equal(t, before[2], s.uids()[2])
 
@@ -232,7 +239,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	s.current = s.changed(pinTwo(agentImage("1", "10")))
 	s.current.Record.Applying = new(metav1.Now())
 	require.ErrorContains(t, s.plan(s.changed(toImage(agentImage("crash", "40")))).Run(t.Context(), s.session.Out), "did not reach crash in the subset default")
-	require.Contains(t, s.plan(s.current).Summary.Changes, plan.Change{Action: "finish the rollout of agent crash outside the pools"})
+	require.Contains(t, actions(s.plan(s.current).Summary.Changes, stepid.FinishRollout), "agent crash")
 	s.apply(toImage(good))
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 	require.Equal(t, before[1:], s.uids()[1:])
@@ -240,13 +247,13 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	t.Log("A deleted copy is put back.")
 	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name
 	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.SystemObject(name)}))
-	require.Contains(t, s.apply(nothing), "drift: create the missing Secret kube-system/"+name)
+	require.Contains(t, actions(s.apply(nothing), stepid.CreateMissingObject), "Secret kube-system/"+name)
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 
 	t.Log("kube-proxy's settings reach the pinned pool too.")
-	require.Contains(t, s.apply(func(d *state.Desired) {
+	require.Contains(t, actions(s.apply(func(d *state.Desired) {
 		d.Record.Spec.KubeProxy = &kubeproxy.KubeProxyConfiguration{MetricsBindAddress: "127.0.0.1:10349"}
-	}), `+"metricsBindAddress: 127.0.0.1:10349"`)
+	}), stepid.UpdateDaemon), `+"metricsBindAddress: 127.0.0.1:10349"`)
 	for node, pod := range s.pods() {
 		config := &corev1.ConfigMap{ObjectMeta: render.SystemObject(pod.Spec.Volumes[0].ConfigMap.Name)}
 		require.NoError(t, s.cluster.Get(t.Context(), client.ObjectKeyFromObject(config), config))

@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // UpgradeOptions says which pools move to what, and how fast.
@@ -216,7 +217,7 @@ func deliver(ctx context.Context, s *session.Session, from *source.Cluster, key 
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, trusting), d.FillStore(planes), steps.CreateMissing(s, "create the image's new objects", steps.WholeCluster(), func() (kube.Objects, error) {
+	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, trusting), d.FillStore(planes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
 		return render.DecodeManifests(from.Image.Manifests)
 	}))
 }

@@ -35,6 +35,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // joinKeyFile holds the node's key until it has its certificate. The cluster gives a name to a key,
@@ -129,7 +130,7 @@ func (e *enrolment) enrol(ctx context.Context) error {
 		return err
 	}
 	e.issued = slices.Concat(cert, keyPEM)
-	e.session.Out.Step(fmt.Sprintf("the cluster admits node %s to pool %s", e.host.Name(), e.host.Pool))
+	e.session.Out.Step(stepid.TlsBootstrap.Named(fmt.Sprintf("bootstrap node %s in pool %s", e.host.Name(), e.host.Pool)))
 	if err := e.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM}); err != nil {
 		return err
 	}
@@ -190,7 +191,7 @@ func (e *enrolment) request(ctx context.Context, keyPEM []byte) ([]byte, error) 
 
 func (e *enrolment) keepCertificate() *steps.Step {
 	return &steps.Step{
-		Name: "keep the kubelet's certificate", On: e.hosts(),
+		Name: stepid.InstallKubeletCertificate.Named("install kubelet certificate"), On: e.hosts(),
 		Done: func(context.Context, *session.Host) (bool, error) { return e.issued == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
 			if err := provision.InstallKubeletCertificate(ctx, h, e.issued); err != nil {
@@ -215,7 +216,7 @@ func kubeletMaySet(label string) bool {
 func (e *enrolment) label() *steps.Step {
 	node := &corev1.Node{}
 	return &steps.Step{
-		Name: "label the node", On: e.hosts()[:min(1, len(e.options.Labels))],
+		Name: stepid.LabelNode.Named("set labels"), On: e.hosts()[:min(1, len(e.options.Labels))],
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			err := e.session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, node)
 			return e.options.Labels.AsSelector().Matches(labels.Set(node.Labels)), err

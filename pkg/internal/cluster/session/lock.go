@@ -18,6 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -113,7 +114,7 @@ func (s *Session) hold(ctx context.Context, h *Host) (release func(), err error)
 			return release, err
 		}
 		if waiting == nil {
-			waiting = s.Out.Begin(ui.InCluster, "wait for "+other.Holder)
+			waiting = s.Out.Begin(ui.InCluster, stepid.WaitLock.Named("wait for lock held by "+other.Holder))
 			defer waiting.End()
 		}
 		select {

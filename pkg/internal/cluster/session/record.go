@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -141,7 +142,7 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 		if edit(edited); s.IsStored(edited) {
 			return nil
 		}
-		defer s.Out.Begin(ui.InCluster, "change the cluster's record").End()
+		defer s.Out.Begin(ui.InCluster, stepid.UpdateRecord.Named("update cluster record")).End()
 		if err := s.StoreRecord(ctx, edited); err != nil {
 			return err
 		}

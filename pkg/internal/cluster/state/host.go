@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Host is a host of the spec, what was observed of it, and what it is to become.
@@ -76,14 +77,14 @@ func (h *Host) Unreachable() bool {
 }
 
 // Arrival is a plan's line for a new host.
-func (h *Host) Arrival() string {
+func (h *Host) Arrival() stepid.Name {
 	switch {
 	case h.ControlPlane:
-		return "set up " + h.Name() + " as a control plane"
+		return stepid.JoinControlPlane.Named("join control plane " + h.Name())
 	case h.Pool == "":
-		return "set up " + h.Name() + " as a node"
+		return stepid.JoinNode.Named("join node " + h.Name())
 	}
-	return fmt.Sprintf("set up %s as a node in pool %s", h.Name(), h.Pool)
+	return stepid.JoinNode.Named(fmt.Sprintf("join node %s to pool %s", h.Name(), h.Pool))
 }
 
 // EtcdStart is how a member finds the others at its first boot. One that has data ignores it, but

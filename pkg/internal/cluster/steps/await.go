@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // StartLimit is how long a service or a node may take to come up.
@@ -19,7 +20,7 @@ const StartLimit = 5 * time.Minute
 const checksPerSecond = 8
 
 // Await is a step that only waits for what earlier steps have set going. The log of unit explains a failure.
-func Await(name string, on []*session.Host, unit string, what func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
+func Await(name stepid.Name, on []*session.Host, unit string, what func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
 	// However many hosts wait, they must not crowd out the work that they wait for.
 	checks := rate.NewLimiter(checksPerSecond, checksPerSecond)
 	return &Step{

@@ -10,10 +10,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // ApplyConfigMap is a step for a ConfigMap that follows from the record alone.
-func ApplyConfigMap(s *session.Session, name string, wanted func() (*corev1.ConfigMap, error)) *Step {
+func ApplyConfigMap(s *session.Session, name stepid.Name, wanted func() (*corev1.ConfigMap, error)) *Step {
 	return &Step{
 		Name: name, On: WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
@@ -41,7 +42,7 @@ func ApplyConfigMap(s *session.Session, name string, wanted func() (*corev1.Conf
 
 // CreateMissing is a step that creates objects. One that is there is left alone: by now it may be
 // the user's, or a pool's.
-func CreateMissing(s *session.Session, name string, on []*session.Host, objects func() (kube.Objects, error)) *Step {
+func CreateMissing(s *session.Session, name stepid.Name, on []*session.Host, objects func() (kube.Objects, error)) *Step {
 	var missing kube.Objects
 	return &Step{
 		Name: name, On: on,
@@ -59,7 +60,7 @@ func CreateMissing(s *session.Session, name string, on []*session.Host, objects 
 // StoreRecord is a step that makes a record the cluster's.
 func StoreRecord(s *session.Session, record *state.Record) *Step {
 	return &Step{
-		Name: "store the cluster's record", On: WholeCluster(),
+		Name: stepid.StoreRecord.Named("store cluster record"), On: WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) { return s.IsStored(record), nil },
 		Do:   func(ctx context.Context, _ *session.Host) error { return s.StoreRecord(ctx, record) },
 	}

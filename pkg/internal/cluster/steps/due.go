@@ -7,22 +7,23 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Due runs the checks alone, and returns the names of the steps that each host has yet to take.
 // A check that cannot be made usually rests on an earlier step, and so counts as due.
-func Due(ctx context.Context, list []*Step) map[*session.Host][]string {
+func Due(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	lanes := map[*session.Host][]*Step{}
 	for _, step := range list {
 		for _, h := range step.On {
 			lanes[h] = append(lanes[h], step)
 		}
 	}
-	pending := map[*session.Host][]string{}
+	pending := map[*session.Host][]stepid.Name{}
 	var group errgroup.Group
 	group.SetLimit(4 * session.ParallelHosts)
 	for h, lane := range lanes {
-		names := make([]string, len(lane))
+		names := make([]stepid.Name, len(lane))
 		pending[h] = names
 		for i, step := range lane {
 			group.Go(func() error {
@@ -35,7 +36,7 @@ func Due(ctx context.Context, list []*Step) map[*session.Host][]string {
 	}
 	_ = group.Wait()
 	for h, names := range pending {
-		pending[h] = lists.Filter(names, func(name string) bool { return name != "" })
+		pending[h] = lists.Filter(names, func(name stepid.Name) bool { return name.ID != "" })
 	}
 	return pending
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -55,7 +56,7 @@ func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 }
 
 // WriteFiles is a step that only puts files in place, in order.
-func WriteFiles(name string, on []*session.Host, files func(*session.Host) *FileSet) *Step {
+func WriteFiles(name stepid.Name, on []*session.Host, files func(*session.Host) *FileSet) *Step {
 	return &Step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).InPlace(ctx, h) },
@@ -64,7 +65,7 @@ func WriteFiles(name string, on []*session.Host, files func(*session.Host) *File
 }
 
 // RemoveFile is a step that removes one file.
-func RemoveFile(name string, on []*session.Host, path string) *Step {
+func RemoveFile(name stepid.Name, on []*session.Host, path string) *Step {
 	return &Step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {

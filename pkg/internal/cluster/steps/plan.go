@@ -7,6 +7,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -19,7 +20,7 @@ type Plan struct {
 }
 
 type stage struct {
-	name string
+	name stepid.Name
 	run  func(context.Context) error
 }
 
@@ -27,7 +28,7 @@ type stage struct {
 func NewPlan(cluster string) *Plan { return &Plan{Summary: plan.NewSummary(cluster)} }
 
 // AddStage adds work, to be done after all that was added before. The name is for the log.
-func (p *Plan) AddStage(name string, run func(context.Context) error) {
+func (p *Plan) AddStage(name stepid.Name, run func(context.Context) error) {
 	p.stages = append(p.stages, stage{name, run})
 }
 
@@ -57,7 +58,7 @@ func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
 	for _, stage := range p.stages {
 		err := context.Cause(ctx)
 		if err == nil {
-			end := out.Detail(ui.InCluster, "stage: "+stage.name)
+			end := out.Stage(stage.name)
 			err = stage.run(ctx)
 			end(err)
 		}

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -30,7 +32,7 @@ func Run(ctx context.Context, s *session.Session, list ...*Step) (changed bool, 
 		if slices.Contains(step.On, nil) {
 			s.Out.Step(step.Name)
 		} else {
-			s.Out.Step(fmt.Sprintf("%s on %s", step.Name, ui.Count(on, "host")))
+			s.Out.Step(step.Name.ID.Named(step.Name.Text + " on " + ui.Count(on, "host")))
 		}
 	})
 	if len(result.Failures) == 0 {
@@ -49,11 +51,11 @@ func Run(ctx context.Context, s *session.Session, list ...*Step) (changed bool, 
 
 // waiting says what was left undone because of the failures.
 func waiting(blocked []runbook.Blocked[*session.Host]) (problems []failure.Problem) {
-	places := map[string][]string{}
+	places := map[stepid.Name][]string{}
 	for _, b := range blocked {
 		places[b.Step] = append(places[b.Step], place(b.Target))
 	}
-	for _, step := range slices.Sorted(maps.Keys(places)) {
+	for _, step := range slices.SortedFunc(maps.Keys(places), func(a, b stepid.Name) int { return strings.Compare(a.String(), b.String()) }) {
 		slices.Sort(places[step])
 		problems = append(problems, failure.Problem{Where: "waiting", Text: fmt.Sprintf("%s: %s", ui.Some(places[step]), step)})
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -28,12 +29,14 @@ func TestACheckThatHangsIsGivenUp(t *testing.T) {
 	})
 }
 
+func named(id stepid.ID) stepid.Name { return id.Named("some text") }
+
 func quiet() *ui.Progress { return ui.NewProgress(io.Discard, ui.Options{}) }
 
 func TestAPlanGoesOnAfterFailedNodesAndStillFails(t *testing.T) {
 	p, failed, wentOn := NewPlan("shops"), &failure.UnfinishedError{}, false
-	p.AddStage("first", func(context.Context) error { return p.Defer(failed) })
-	p.AddStage("second", func(context.Context) error {
+	p.AddStage(named("first"), func(context.Context) error { return p.Defer(failed) })
+	p.AddStage(named("second"), func(context.Context) error {
 		wentOn = true
 		return nil
 	})
@@ -54,9 +57,9 @@ func TestNoStepOrStageActsOnceItsContextHasEnded(t *testing.T) {
 		return nil
 	}
 	s := session.New("", nil, clusterfile.SSH{}, quiet())
-	require.ErrorIs(t, Do(ctx, s, Always("lose", WholeCluster(), lose), Always("act", WholeCluster(), act)), lost)
+	require.ErrorIs(t, Do(ctx, s, Always(named("lose"), WholeCluster(), lose), Always(named("act"), WholeCluster(), act)), lost)
 	p := NewPlan("shops")
-	p.AddStage("act", func(ctx context.Context) error { return act(ctx, nil) })
+	p.AddStage(named("act"), func(ctx context.Context) error { return act(ctx, nil) })
 	require.ErrorIs(t, p.Run(ctx, quiet()), lost)
 	require.False(t, acted)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -61,7 +62,7 @@ const startUnit = runsWithStamp + EnableUnit + `systemctl show -p Environment --
 if [ "$3" = true ] || ! running "$1" "$2"; then systemctl restart "$1"; fi`
 
 // RunService is a step that has a service running on its current files, now and after a reboot.
-func RunService(on []*session.Host, unit templates.UnitName, describe func(*session.Host, *Service)) *Step {
+func RunService(id stepid.ID, on []*session.Host, unit templates.UnitName, describe func(*session.Host, *Service)) *Step {
 	name := strings.TrimSuffix(string(unit), ".service")
 	files := func(h *session.Host) (*FileSet, string) {
 		s := &Service{unit: unit}
@@ -71,7 +72,7 @@ func RunService(on []*session.Host, unit templates.UnitName, describe func(*sess
 		return s.files(h)
 	}
 	return &Step{
-		Name: "start " + name, On: on,
+		Name: id.Named("start " + name), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, stamp := files(h)
 			if inPlace, err := set.InPlace(ctx, h); !inPlace || err != nil {

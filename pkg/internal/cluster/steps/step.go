@@ -8,6 +8,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/runbook"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Step is work on hosts, or on WholeCluster.
@@ -26,6 +27,6 @@ func After(earlier, step *Step) *Step {
 }
 
 // Always is a step that has no check, and acts each time.
-func Always(name string, on []*session.Host, do func(context.Context, *session.Host) error) *Step {
+func Always(name stepid.Name, on []*session.Host, do func(context.Context, *session.Host) error) *Step {
 	return &Step{Name: name, On: on, Do: do, Done: func(context.Context, *session.Host) (bool, error) { return false, nil }}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 const (
@@ -54,7 +55,7 @@ func adaptAPIServer(server *kubeadm.APIServer) {
 }
 
 func (b Builder) configureAPIServer(planes []*session.Host) *steps.Step {
-	return steps.WriteFiles("write the API server's settings", planes, func(h *session.Host) *steps.FileSet {
+	return steps.WriteFiles(stepid.WriteAPIServerConfig.Named("write API server configuration"), planes, func(h *session.Host) *steps.FileSet {
 		var set steps.FileSet
 		steps.AddYAML(&set, egressFile, apiserverbeta.EgressSelectorConfiguration{
 			TypeMeta: metav1.TypeMeta{APIVersion: apiserverbeta.SchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
@@ -110,7 +111,7 @@ func (b Builder) AwaitAPIServer(planes []*session.Host) *steps.Step {
 		}
 		return b.Session.API.Ready(ctx, session.APIServerURL(h.Route))
 	}
-	step := steps.Await("start etcd and the API server", planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
+	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		return podsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))

@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
@@ -26,7 +27,7 @@ type Builder struct {
 
 // ShareKeys gives control planes the CAs and keys that all of them have.
 func (b Builder) ShareKeys(planes []*session.Host) *steps.Step {
-	return steps.WriteFiles("share keys", planes, func(*session.Host) *steps.FileSet {
+	return steps.WriteFiles(stepid.CopySharedCertificates.Named("copy shared certificates and keys"), planes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, file := range b.Desired.PKI.Files() {
 			set.Add(file.Path, file.Mode, *file.Data, nil)
@@ -83,7 +84,7 @@ func (b Builder) recordDataDir(planes []*session.Host) *steps.Step {
 		planes = nil
 	}
 	return &steps.Step{
-		Name: "record etcd's data directory", On: planes,
+		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return wipe.Recorded(ctx, h.Conn, dir) },
 		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Record(ctx, h.Conn, dir) },
 	}

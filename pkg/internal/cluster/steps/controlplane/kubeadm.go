@@ -24,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // clusterConfig is the kubeadm configuration that the cluster keeps: the user's, with what the
@@ -79,7 +80,7 @@ func (b Builder) kubeadmFile(h *session.Host, config *kubeadm.ClusterConfigurati
 // administrators and joining nodes.
 func (b Builder) StoreKubeadmConfig(planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "store kubeadm's configuration", On: steps.OnceFor(planes),
+		Name: stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), On: steps.OnceFor(planes),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			// This binding is the last thing that kubeadm makes. Our own rights are the first.
 			last := client.ObjectKey{Namespace: metav1.NamespacePublic, Name: "kubeadm:bootstrap-signer-clusterinfo"}

@@ -8,6 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -18,7 +19,7 @@ func (b Builder) StartMaintenance(planes []*session.Host) *steps.Step {
 		return lists.Find(h.Want.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
 	}
 	planes = lists.Filter(planes, func(h *session.Host) bool { return program(h) != nil })
-	return steps.RunService(planes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
+	return steps.RunService(stepid.StartYurtMaintenance, planes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
 		spec := b.Desired.Record.Spec
 		steps.AddYAML(&service.Settings, maintenance.SettingsFile, maintenance.Settings{
 			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,

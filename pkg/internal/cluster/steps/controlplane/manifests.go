@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
@@ -44,7 +45,7 @@ func (b Builder) pinImages(planes []*session.Host) *steps.Step {
 		Path  string `json:"path"`
 		Value string `json:"value"`
 	}
-	return steps.WriteFiles("pin the static pods' images", planes, func(*session.Host) *steps.FileSet {
+	return steps.WriteFiles(stepid.PinStaticPodImages.Named("pin static pod images"), planes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, pod := range state.StaticPods(b.Desired.Image) {
 			steps.AddYAML(&set, staticpod.PatchesDir+"/"+pod.Name+"+json.yaml", []replace{{"replace", "/spec/containers/0/image", pod.Image}})
@@ -75,7 +76,7 @@ find . "$4" -exec sync {} +
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
 	return &steps.Step{
-		Name: "write certificates and static pods", On: planes,
+		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -100,7 +101,7 @@ for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "
 // ReplaceStaticPods changes a running control plane pod by pod, and goes back if one does not come up.
 func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "replace static pods", On: planes,
+		Name: stepid.UpdateStaticPods.Named("update static pods"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -26,7 +27,7 @@ const etcdSettleLimit = 30 * time.Second
 // cannot cost the quorum.
 func (b Builder) addLearner(planes []*session.Host) *steps.Step {
 	// It has no check, as the member's first boot needs the answer.
-	return steps.Always("join etcd as a learner", planes, func(ctx context.Context, h *session.Host) error {
+	return steps.Always(stepid.AddEtcdLearner.Named("add etcd learner"), planes, func(ctx context.Context, h *session.Host) error {
 		via, err := b.Session.Voter(ctx, 0)
 		if err != nil {
 			return err
@@ -56,7 +57,7 @@ func (b Builder) promote(planes []*session.Host) *steps.Step {
 		return via, member, nil
 	}
 	return &steps.Step{
-		Name: "promote the etcd learner", On: planes,
+		Name: stepid.PromoteEtcdLearner.Named("promote etcd learner"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, member, err := learner(ctx, h)
 			return !member.Learner, err
@@ -76,7 +77,7 @@ func (b Builder) awaitStore(planes []*session.Host) *steps.Step {
 	copied := func(ctx context.Context, h *session.Host) error {
 		return h.Conn.Run(ctx, host.Script(`[ -e "$1" ] || { echo "it is still copying" >&2; exit 1; }`, store.IndexPath(nodeconfig.StoreDir)))
 	}
-	return steps.Await("copy the image store", planes, "yurt-node", func(*session.Host) string { return "the image store" }, copied)
+	return steps.Await(stepid.WaitImageStore.Named("wait for image store replication"), planes, "yurt-node", func(*session.Host) string { return "the image store" }, copied)
 }
 
 // StopServing moves clients and etcd's leadership off a control plane whose etcd is about to stop.
@@ -105,7 +106,7 @@ func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
 
 // RemoveMember takes a member out of etcd, if etcd can still do without it and the lock is still ours.
 func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) error {
-	name := "remove " + member.String() + " from etcd"
+	name := stepid.RemoveEtcdMember.Named("remove etcd member " + member.String())
 	defer s.Out.Begin(ui.InCluster, name).End()
 	via, err := s.Voter(ctx, member.ID)
 	if err != nil {

@@ -10,12 +10,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // MoveSteps take a control plane to the IP address that its host has now. Its etcd keeps its data.
 func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	one := []*session.Host{h}
-	update := steps.Always("update the etcd member's address", one, func(ctx context.Context, h *session.Host) error {
+	update := steps.Always(stepid.UpdateEtcdPeerUrl.Named("update etcd peer URL"), one, func(ctx context.Context, h *session.Host) error {
 		via, err := b.Session.Voter(ctx, 0)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
@@ -33,7 +34,7 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 	one := []*session.Host{h}
 	h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), Joins: true}
 	discard := &steps.Step{
-		Name: "discard the certificates for the old address", On: one,
+		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), On: one,
 		Done: hasOwnAddress,
 		Do: func(ctx context.Context, h *session.Host) error {
 			if err := h.CheckIdentity(ctx, h.Has.Fingerprint()); err != nil {

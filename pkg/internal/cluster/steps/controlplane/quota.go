@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -40,10 +41,10 @@ func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, planes []*ses
 		for _, step := range list {
 			p.Summary.Add(h.Address, step.Name)
 		}
-		p.AddStage("free space in etcd on "+h.Name(), func(ctx context.Context) error { return steps.Do(ctx, s, list...) })
+		p.AddStage(stepid.ReclaimEtcdSpace.Named("reclaim etcd space on "+h.Name()), func(ctx context.Context) error { return steps.Do(ctx, s, list...) })
 	}
 	if noSpace {
-		p.AddSteps(ctx, s, steps.Always("disarm etcd's NOSPACE alarm", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error {
+		p.AddSteps(ctx, s, steps.Always(stepid.DisarmEtcdAlarm.Named("disarm etcd NOSPACE alarm"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error {
 			return disarm(ctx, s, members)
 		}))
 	}
@@ -76,7 +77,7 @@ func awaitStoppable(ctx context.Context, s *session.Session, h *session.Host) (h
 }
 
 func (b Builder) shrinkEtcd(h *session.Host) *steps.Step {
-	return steps.Always("compact and defragment etcd", []*session.Host{h}, func(ctx context.Context, h *session.Host) error {
+	return steps.Always(stepid.DefragmentEtcd.Named("compact and defragment etcd"), []*session.Host{h}, func(ctx context.Context, h *session.Host) error {
 		health, err := awaitStoppable(ctx, b.Session, h)
 		if err == nil {
 			err = etcd.Compact(ctx, h.Conn)
@@ -90,7 +91,7 @@ func (b Builder) shrinkEtcd(h *session.Host) *steps.Step {
 
 // raiseQuota changes that one flag, as the rest of the spec may need an API that takes writes.
 func (b Builder) raiseQuota(h *session.Host, quota int64) *steps.Step {
-	return steps.Always("raise etcd's quota", []*session.Host{h}, func(ctx context.Context, h *session.Host) error {
+	return steps.Always(stepid.RaiseEtcdQuota.Named("raise etcd quota"), []*session.Host{h}, func(ctx context.Context, h *session.Host) error {
 		const drafts = staticpod.DraftDir + "/manifests"
 		manifest, err := host.ReadFile(ctx, h.Conn, staticpod.Etcd.In(state.GoodManifests))
 		if err == nil {

@@ -8,13 +8,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
-
-const renewStep = "renew certificates"
 
 // Renew renews the certificates of control planes and restarts what uses them. With alive it waits for each pod.
 func Renew(planes []*session.Host, policy staticpod.CertificatePolicy, alive bool) *steps.Step {
-	return steps.Always(renewStep, planes, func(ctx context.Context, h *session.Host) error {
+	return steps.Always(stepid.RenewCertificates.Named("renew certificates"), planes, func(ctx context.Context, h *session.Host) error {
 		if err := podsOn(h).Reissue(ctx, policy); err != nil {
 			return err
 		}
@@ -30,7 +29,7 @@ func Renew(planes []*session.Host, policy staticpod.CertificatePolicy, alive boo
 func (b Builder) RenewForUpgrade(planes []*session.Host) *steps.Step {
 	mark := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
 	return &steps.Step{
-		Name: renewStep, On: planes,
+		Name: stepid.RenewCertificates.Named("renew certificates"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			differing, err := host.Differing(ctx, h.Conn, []host.File{mark})
 			return len(differing) == 0, err
@@ -47,7 +46,7 @@ func (b Builder) RenewForUpgrade(planes []*session.Host) *steps.Step {
 // RestartStalePods restarts the static pods that still run with certificates from before a renewal.
 func RestartStalePods(planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "restart static pods for their new certificates", On: planes,
+		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			pending, err := podsOn(h).RestartPending(ctx)
 			return !pending, err

@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Etcdutl loads a snapshot.
@@ -24,8 +25,8 @@ find "$data/restored" -exec sync {} +
 mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapshot.db"; chmod 700 "$data"; sync "$data"`
 	members, data := b.Desired.Record.EtcdMembers(), state.EtcdDataDir(b.Desired.Record.Spec)
 	attempt := etcd.NewRestore(members, time.Since(saved.Time))
-	stopped := steps.Always("stop the control plane", planes, b.clearControlPlane)
-	loaded := steps.Always("load etcd's snapshot", planes, func(ctx context.Context, h *session.Host) error {
+	stopped := steps.Always(stepid.StopControlPlane.Named("stop control plane"), planes, b.clearControlPlane)
+	loaded := steps.Always(stepid.RestoreEtcdSnapshot.Named("restore etcd snapshot"), planes, func(ctx context.Context, h *session.Host) error {
 		self, _ := etcd.At(members, etcd.PeerURL(h.Has.IP))
 		h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(members)}
 		if err := h.Conn.Write(ctx, saved.Snapshot(data+"/snapshot.db")); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // reviveScript lists the manifests that are not the last good ones and the units that do not run, and
@@ -35,7 +36,7 @@ func Revive(planes []*session.Host) *steps.Step {
 		return host.Output(ctx, h.Conn, host.Script(reviveScript, state.GoodManifests, state.ManifestsDir, strconv.FormatBool(act), kept))
 	}
 	return &steps.Step{
-		Name: "start the control plane as it last worked", On: planes,
+		Name: stepid.RecoverControlPlane.Named("start control plane from last working manifests"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			wrong, err := run(ctx, h, false)
 			return len(wrong) == 0, err

@@ -24,6 +24,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -185,7 +186,7 @@ func (d *Delivery) FillStore(planes []*session.Host) *steps.Step {
 		return &set
 	}
 	return &steps.Step{
-		Name: "fill the image store", On: planes,
+		Name: stepid.UploadImages.Named("upload images to image store"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			if inPlace, err := listing().InPlace(ctx, h); !inPlace || err != nil {
 				return false, err

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Builder makes the steps that lead to a desired state.
@@ -22,12 +23,12 @@ type Builder struct {
 
 // Publish tells nodes how to reach the cluster, and what they need to join it.
 func (b Builder) Publish() *steps.Step {
-	return steps.ApplyConfigMap(b.Session, "tell nodes about the cluster", func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.Shared) })
+	return steps.ApplyConfigMap(b.Session, stepid.PublishNodeConfig.Named("publish node configuration"), func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.Shared) })
 }
 
 // InstallAddons creates those of the image's addons and daemons that the cluster lacks.
 func (b Builder) InstallAddons() *steps.Step {
-	step := steps.CreateMissing(b.Session, "install the daemon controller and daemons", steps.WholeCluster(), func() (kube.Objects, error) {
+	step := steps.CreateMissing(b.Session, stepid.InstallAddons.Named("install addons and daemons"), steps.WholeCluster(), func() (kube.Objects, error) {
 		system, err := render.SystemObjects(b.Desired)
 		return render.ObjectsOf(system), err
 	})
@@ -44,7 +45,7 @@ func (b Builder) InstallAddons() *steps.Step {
 
 // CreatePools creates the NodePools that the cluster lacks.
 func (b Builder) CreatePools() *steps.Step {
-	return steps.CreateMissing(b.Session, "create pools", steps.WholeCluster(), func() (kube.Objects, error) {
+	return steps.CreateMissing(b.Session, stepid.CreateNodePools.Named("create NodePools"), steps.WholeCluster(), func() (kube.Objects, error) {
 		var pools []client.Object
 		for _, pool := range b.Desired.Record.Spec.Pools {
 			pools = append(pools, render.NodePool(pool))

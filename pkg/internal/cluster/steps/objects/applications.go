@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Applications installs an image's applications.
@@ -91,9 +92,9 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	for _, step := range slices.Concat(network, others) {
 		same := func(other launch.Step) bool { return other.Name == step.Name }
 		if slices.ContainsFunc(a.pending(), same) {
-			name := "install the " + step.String()
+			name := stepid.InstallApplication.Named("install " + step.String())
 			if step.Position > 0 {
-				name = "run " + step.String()
+				name = stepid.RunCommand.Named("run " + step.String())
 			}
 			install := a.install(name, same)
 			p.Summary.Add("", install.Name)
@@ -105,23 +106,23 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 		if err != nil {
 			return err
 		}
-		addRepairs(p, a.session, "repair the application "+step.Name, repairs)
+		addRepairs(p, a.session, stepid.RepairApplication.Named("repair application "+step.Name), repairs)
 	}
 	return nil
 }
 
 // InstallNetwork installs the applications that are a pod network.
 func (a *Applications) InstallNetwork() *steps.Step {
-	return a.install("install the image's pod network", func(step launch.Step) bool { return step.Network })
+	return a.install(stepid.InstallPodNetwork.Named("install pod network"), func(step launch.Step) bool { return step.Network })
 }
 
 // InstallOthers installs the rest.
 func (a *Applications) InstallOthers() *steps.Step {
-	return a.install("install applications", func(step launch.Step) bool { return !step.Network })
+	return a.install(stepid.InstallApplications.Named("install applications"), func(step launch.Step) bool { return !step.Network })
 }
 
 // install records each application as it succeeds.
-func (a *Applications) install(name string, which func(launch.Step) bool) *steps.Step {
+func (a *Applications) install(name stepid.Name, which func(launch.Step) bool) *steps.Step {
 	pending := func() []launch.Step { return lists.Filter(a.pending(), which) }
 	return &steps.Step{
 		Name: name, On: steps.WholeCluster(),

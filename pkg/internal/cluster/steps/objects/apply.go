@@ -20,6 +20,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -67,22 +68,23 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		return err
 	}
 	for _, object := range changed {
-		p.Summary.Add("", fmt.Sprintf("update %s %s", object.GetKind(), object.GetName()))
+		p.Summary.Add("", stepid.UpdateObject.Named(fmt.Sprintf("update %s %s", object.GetKind(), object.GetName())))
 	}
 
 	if !named.holds(settings.Of(proxy).Original) {
-		p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, "update ConfigMap kube-proxy", func() (*corev1.ConfigMap, error) { return proxy, nil }))
+		p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, stepid.UpdateKubeProxyConfig.Named("update ConfigMap kube-proxy"), func() (*corev1.ConfigMap, error) { return proxy, nil }))
 	}
 	if len(changed) == 0 {
-		addRepairs(p, b.Session, "repair drift", repairs)
+		addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), repairs)
 		return nil
 	}
 	// An update may need a repair, such as of its namespace, and a repair an update, such as of its CRD.
 	addons, others := inManifestOrder(now, changed, repairs)
-	addRepairs(p, b.Session, "update the addons", addons)
-	addRepairs(p, b.Session, "repair drift", others)
-	p.AddStage("wait for the daemon controller", func(ctx context.Context) error {
-		defer b.Session.Out.Begin(ui.InCluster, "update the addons").End()
+	addRepairs(p, b.Session, stepid.UpdateAddons.Named("update addons"), addons)
+	addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), others)
+	wait := stepid.WaitDaemonController.Named("wait for daemon controller")
+	p.AddStage(wait, func(ctx context.Context) error {
+		defer b.Session.Out.Begin(ui.InCluster, wait).End()
 		return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.controllerRolled)
 	})
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // byPosition is how records up to the format v1alpha2 name a command that has run.
@@ -101,7 +102,7 @@ func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 // or spec changes, since those say what the positions mean.
 func (a *Applications) MigrateRecord() *steps.Step {
 	return &steps.Step{
-		Name: "migrate the record of the commands that have run", On: steps.WholeCluster(),
+		Name: stepid.MigrateCommandHistory.Named("migrate command history in cluster record"), On: steps.WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) {
 			launched := a.session.Stored.Launched
 			migrated := a.migration.migrate(launched)

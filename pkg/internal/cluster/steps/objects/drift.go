@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -30,10 +31,10 @@ func nameDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.
 		name := render.DisplayName(expected[i].Object) + " of " + expected[i].Origin
 		switch {
 		case drift.Missing:
-			summary.Add("", "drift: create the missing "+name)
+			summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+name))
 			repairs = append(repairs, drift.Repair)
 		case len(drift.Edited) > 0:
-			change := plan.Change{Action: fmt.Sprintf("drift: revert the edit of %s, at %s", name, ui.Some(drift.Edited))}
+			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.Some(drift.Edited))}
 			if force {
 				repairs = append(repairs, drift.Repair)
 			} else {
@@ -48,7 +49,7 @@ func nameDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.
 }
 
 // addRepairs adds a stage that applies some objects, if there are any.
-func addRepairs(p *steps.Plan, s *session.Session, name string, repairs kube.Objects) {
+func addRepairs(p *steps.Plan, s *session.Session, name stepid.Name, repairs kube.Objects) {
 	if len(repairs) == 0 {
 		return
 	}
@@ -60,7 +61,7 @@ func addRepairs(p *steps.Plan, s *session.Session, name string, repairs kube.Obj
 func (b Builder) PlanKubeadmObjects(ctx context.Context, p *steps.Plan, upload func(context.Context) error) error {
 	missing, err := findDrift(ctx, b.Session.API, p.Summary, render.KubeadmObjects(), false)
 	if len(missing) > 0 {
-		step := steps.Always("restore kubeadm's objects", steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return upload(ctx) })
+		step := steps.Always(stepid.RestoreKubeadmObjects.Named("restore kubeadm ConfigMaps and RBAC"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return upload(ctx) })
 		p.AddStage(step.Name, func(ctx context.Context) error { return steps.Do(ctx, b.Session, step) })
 	}
 	return err

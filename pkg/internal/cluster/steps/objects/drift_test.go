@@ -9,6 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
@@ -26,10 +27,12 @@ func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
 
 	summary := plan.NewSummary("shops")
 	require.Equal(t, objects[:1], nameDrift(summary, expected, drifts, false))
-	require.Equal(t, []plan.Change{
-		{Action: "drift: create the missing Deployment default/catalog of the image"},
-		{Action: "drift: revert the edit of ConfigMap prices of the image, at .data.key", Needs: "--force-conflicts"},
-	}, summary.Changes)
+	require.Len(t, summary.Changes, 2)
+	missing, edited := summary.Changes[0], summary.Changes[1]
+	require.Equal(t, []stepid.ID{stepid.CreateMissingObject, stepid.RevertEdit}, []stepid.ID{missing.ID, edited.ID})
+	require.Equal(t, []string{"", "--force-conflicts"}, []string{missing.Needs, edited.Needs})
+	require.Contains(t, missing.Action, "Deployment default/catalog")
+	require.Regexp(t, `ConfigMap prices.*\.data\.key`, edited.Action)
 	require.Equal(t, []string{"Pod till of the image could not be checked for edits: denied"}, summary.Notes)
 
 	summary = plan.NewSummary("shops")

@@ -20,13 +20,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // PlanNodePools gives each pool of the spec its NodePool. A pool that a command deletes meanwhile stays deleted.
 func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *state.Record) {
 	pools := b.Desired.Record.Spec.Pools
 	p.AddSteps(ctx, b.Session, lists.Map(pools, func(pool clusterfile.Pool) *steps.Step { return b.syncPool(pool, current) })...)
-	p.AddStage("store the pools", func(ctx context.Context) error {
+	p.AddStage(stepid.StorePools.Named("store pools"), func(ctx context.Context) error {
 		return b.Session.EditRecord(ctx, func(stored *state.Record) {
 			for _, pool := range pools {
 				was := current.Pool(pool.Name)
@@ -51,7 +52,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 		return next
 	}
 	return &steps.Step{
-		Name: "set up pool " + pool.Name, On: steps.WholeCluster(),
+		Name: stepid.ReconcileNodePool.Named("reconcile NodePool " + pool.Name), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			has = &openyurt.NodePool{}
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, has)

@@ -18,13 +18,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // RestoreRevoked creates the list of revoked nodes if the cluster lacks it. It has the entries that
 // the control planes have saved, as an empty list would let every revoked node back in.
 func RestoreRevoked(s *session.Session) *steps.Step {
 	return &steps.Step{
-		Name: "restore the revoked nodes, the ConfigMap kube-system/" + nodeconfig.RemovedConfigMap + ", from the control planes' copies",
+		Name: stepid.RestoreRevokedNodes.Named("restore revoked nodes (ConfigMap kube-system/" + nodeconfig.RemovedConfigMap + ") from the control planes' copies"),
 		On:   steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			list := render.RevokedNodes()

@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 const (
@@ -30,7 +31,7 @@ func (b Builder) addHostAliases(on []*session.Host) *steps.Step {
 		return string(data), withAliases(string(data), aliases), err
 	}
 	return &steps.Step{
-		Name: "add host aliases", On: on,
+		Name: stepid.AddHostAliases.Named("add host aliases"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			old, edited, err := wanted(ctx, h)
 			return old == edited, err

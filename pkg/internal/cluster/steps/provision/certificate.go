@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // IssueKubeletCertificate signs with the CA itself. That spares a control plane the wait for an API
@@ -19,7 +20,7 @@ import (
 func (b Builder) IssueKubeletCertificate(on []*session.Host) *steps.Step {
 	revoked := b.revokedNodes()
 	return &steps.Step{
-		Name: "issue the kubelet's certificate", On: on,
+		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			list, err := revoked(ctx)
 			cert := h.Has.KubeletCert

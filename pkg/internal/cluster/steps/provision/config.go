@@ -15,12 +15,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // WriteHostConfig tells a host who it is, and how to reach the cluster.
 func (b Builder) WriteHostConfig(on []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "write the host's settings", On: on,
+		Name: stepid.WriteHostConfig.Named("write host configuration"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, err := b.hostFiles(ctx, h)
 			if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -27,7 +28,7 @@ func withOurRuntime(machines []*session.Host) []*session.Host {
 
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
-	return steps.RunService(withOurRuntime(on), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
+	return steps.RunService(stepid.StartContainerd, withOurRuntime(on), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
 		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Has.Facts.CanRaiseLimits})
 		addMirror(&s.Followed)
 	})
@@ -55,7 +56,7 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 
 // offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
 func (b Builder) offerMirror(on []*session.Host) *steps.Step {
-	step := steps.WriteFiles("point the host's runtime at the image store", lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
+	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		addMirror(&set)
 		return &set
@@ -83,7 +84,7 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &steps.Step{
-		Name: "unpack images", On: withOurRuntime(on),
+		Name: stepid.PullImages.Named("pull images"), On: withOurRuntime(on),
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			names, err := missing(ctx, h)
 			return len(names) == 0, err

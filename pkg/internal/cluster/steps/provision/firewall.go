@@ -10,6 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -58,14 +59,14 @@ func openFirewall(on []*session.Host) *steps.Step {
 		}
 		return []string{own, nodeconfig.PodBridge, nodeconfig.PodTunnel}
 	}
-	return steps.ThenRun(steps.WriteFiles("open the firewall", lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.Firewall != "" }), files),
+	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.Firewall != "" }), files),
 		func(h *session.Host) host.Command { return host.Script(firewallOf(h).check, links(h)...) },
 		func(h *session.Host) host.Command { return host.Script(firewallOf(h).open, links(h)...) })
 }
 
 // excludeFromNetworkManager keeps it from taking the pod network's links, whose addresses and routes it would drop.
 func excludeFromNetworkManager(on []*session.Host) *steps.Step {
-	step := steps.WriteFiles("keep NetworkManager off the pod network", lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
+	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.PodTunnel})
 		return &set

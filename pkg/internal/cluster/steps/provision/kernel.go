@@ -4,6 +4,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -30,7 +31,7 @@ func (b Builder) setUpKernel(on []*session.Host) *steps.Step {
 	// Preflight has seen that a module which does not load is built in.
 	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
 setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
-	return steps.ThenRun(steps.WriteFiles("set up the kernel", on, files),
+	return steps.ThenRun(steps.WriteFiles(stepid.ConfigureKernel.Named("configure kernel modules and sysctls"), on, files),
 		func(*session.Host) host.Command { return host.Script(check, sysctlFile) },
 		func(*session.Host) host.Command { return host.Script(load, sysctlFile, modulesFile) })
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -38,7 +39,7 @@ func namesResolver(programs release.Release) bool {
 
 // StartKubelet runs the kubelet with the host's own settings.
 func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
-	return steps.RunService(on, templates.KubeletService, func(h *session.Host, s *steps.Service) {
+	return steps.RunService(stepid.StartKubelet, on, templates.KubeletService, func(h *session.Host, s *steps.Service) {
 		runtime := hostKubeletConfig{TypeMeta: render.KubeletType(), ContainerRuntimeEndpoint: cmp.Or(h.Want.CRISocket, state.CRISocket)}
 		own := runtime
 		if h.Has.Facts.CgroupV1 {

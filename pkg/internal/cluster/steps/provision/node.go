@@ -31,6 +31,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // RegisterNodes makes each Node before its kubelet does, so that it is never seen outside its pool
@@ -38,7 +39,7 @@ import (
 // gets them afterwards. Once a Node has had them, they are the user's to change.
 func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "register", On: on,
+		Name: stepid.RegisterNode.Named("register node"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			var node corev1.Node
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node)
@@ -128,7 +129,7 @@ func (b Builder) LabelNodes(on []*session.Host, earlier *state.Record) *steps.St
 		return has, wants, nil
 	}
 	return &steps.Step{
-		Name: "set labels and taints", On: on,
+		Name: stepid.LabelNode.Named("set labels and taints"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			has, wants, err := settled(ctx, h)
 			return equality.Semantic.DeepEqual(has, wants), err
@@ -155,7 +156,7 @@ func addTaints(node *corev1.Node, taints []corev1.Taint) {
 
 // AwaitNodes waits until nodes and their system pods are Ready.
 func (b Builder) AwaitNodes(on []*session.Host) *steps.Step {
-	return steps.Await("start the node and its daemons", on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
+	return steps.Await(stepid.WaitNodeReady.Named("wait for node and system pods to be Ready"), on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
 }
 
 // nodeReady returns nil once a node and the system pods that belong on it are Ready, and its tunnel works.

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 	"github.com/yurtadm/yurtadm/templates"
 )
@@ -34,7 +35,7 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 		return h.Conn.Run(ctx, cmd)
 	}
 	return &steps.Step{
-		Name: "send yurt-node", On: on,
+		Name: stepid.UploadYurtNode.Named("upload yurt-node"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			differing, err := host.Differing(ctx, h.Conn, []host.File{program(ctx, h)})
 			return h.Has.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
@@ -56,7 +57,7 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 
 // StartYurtNode runs yurt-node.
 func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
-	return steps.RunService(on, templates.YurtNodeService, nil)
+	return steps.RunService(stepid.StartYurtNode, on, templates.YurtNodeService, nil)
 }
 
 // InstallPrograms has yurt-node fetch the host's other programs from the image store.
@@ -68,7 +69,7 @@ func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 		return slices.Concat(h.Running().StoredFiles(), h.Want.Release.StoredFiles(), h.Want.Files)
 	}
 	return &steps.Step{
-		Name: "install programs", On: on,
+		Name: stepid.InstallPrograms.Named("install programs"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			// Go hashes several times as fast as the sha256sum of many hosts.
 			check, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(h))
@@ -94,7 +95,7 @@ func (b Builder) EnableSwitchUnit(on []*session.Host) *steps.Step {
 	for _, unit := range []templates.UnitName{templates.SwitchService, templates.SwitchPath} {
 		set.AddTemplate(steps.UnitDir+string(unit), templates.Unit{File: unit})
 	}
-	return steps.ThenRun(steps.WriteFiles("prepare for upgrades", on, func(*session.Host) *steps.FileSet { return &set }),
+	return steps.ThenRun(steps.WriteFiles(stepid.EnableYurtSwitch.Named("enable yurt-switch for upgrades"), on, func(*session.Host) *steps.FileSet { return &set }),
 		func(*session.Host) host.Command {
 			return host.Script(`systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
 		},
@@ -106,7 +107,7 @@ func (b Builder) EnableSwitchUnit(on []*session.Host) *steps.Step {
 // SwitchPrograms moves control planes to their release, as the daemon "programs" does for nodes.
 func (b Builder) SwitchPrograms(planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "switch programs", On: planes,
+		Name: stepid.UpgradePrograms.Named("upgrade programs"), On: planes,
 		Done: func(_ context.Context, h *session.Host) (bool, error) {
 			return h.Running().ID() == h.Want.Release.ID(), nil
 		},

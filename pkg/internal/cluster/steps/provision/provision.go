@@ -8,6 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
@@ -20,7 +21,7 @@ type Builder struct {
 // Remember comes before any change to a host, so that reset can give it back as it was.
 func Remember(on []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "save host state", On: on,
+		Name: stepid.SaveHostState.Named("save host state"), On: on,
 		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Has.Managed, nil },
 		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Remember(ctx, h.Conn) },
 	}

@@ -4,17 +4,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
 // StartTunnelServer runs the server through which an API server reaches nodes.
 func (b Builder) StartTunnelServer(planes []*session.Host) *steps.Step {
-	return steps.RunService(planes, templates.KonnectivityServerService, nil)
+	return steps.RunService(stepid.StartKonnectivityServer, planes, templates.KonnectivityServerService, nil)
 }
 
 // StartTunnelAgent runs the agent that opens the tunnel.
 func (b Builder) StartTunnelAgent(on []*session.Host) *steps.Step {
-	return steps.RunService(on, templates.KonnectivityAgentService, func(h *session.Host, s *steps.Service) {
+	return steps.RunService(stepid.StartKonnectivityAgent, on, templates.KonnectivityAgentService, func(h *session.Host, s *steps.Service) {
 		s.Settings.AddTemplate(nodeconfig.TunnelHostsFile, templates.KonnectivityAgentHosts{Name: h.Name(), IP: h.Has.IP, ServerName: nodeconfig.ServerName})
 	})
 }

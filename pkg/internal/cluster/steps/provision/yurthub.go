@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -19,7 +20,7 @@ func edgeNodes(machines []*session.Host) []*session.Host {
 }
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
-	return steps.RunService(edgeNodes(nodes), templates.YurthubService, func(_ *session.Host, s *steps.Service) {
+	return steps.RunService(stepid.StartYurthub, edgeNodes(nodes), templates.YurthubService, func(_ *session.Host, s *steps.Service) {
 		s.Settings.AddTemplate(nodeconfig.HubHostsFile, templates.YurthubHosts{ServerName: nodeconfig.ServerName})
 	})
 }
@@ -33,5 +34,5 @@ func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
 		}
 		return cmp.Or(err, errors.New("it does not listen yet; kubectl get csr shows whether its certificate was approved"))
 	}
-	return steps.Await("get yurthub its certificate", edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, listens)
+	return steps.Await(stepid.WaitYurthub.Named("wait for yurthub certificate"), edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, listens)
 }

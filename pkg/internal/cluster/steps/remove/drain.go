@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -28,7 +29,7 @@ func drain(ctx context.Context, s *session.Session, name string, limit time.Dura
 	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || limit == 0 {
 		return client.IgnoreNotFound(err)
 	}
-	defer s.Out.Begin(ui.InCluster, "drain node "+name).End()
+	defer s.Out.Begin(ui.InCluster, stepid.DrainNode.Named("drain node "+name)).End()
 	if !node.Spec.Unschedulable {
 		before := client.MergeFrom(node.DeepCopy())
 		node.Spec.Unschedulable = true
@@ -58,7 +59,7 @@ func drain(ctx context.Context, s *session.Session, name string, limit time.Dura
 		return fmt.Errorf("%w\nthe node stays, cordoned; make room for its pods and try again, or skip the drain with --drain-timeout 0\n"+
 			"to keep the node, apply a Clusterfile that lists it", err)
 	}
-	s.Out.Step("drain node " + name)
+	s.Out.Step(stepid.DrainNode.Named("drain node " + name))
 	return nil
 }
 
@@ -81,16 +82,16 @@ func evict(ctx context.Context, s *session.Session, pod *corev1.Pod) error {
 }
 
 // podLosses returns a plan's lines for the pods of a node that do not simply start again elsewhere.
-func podLosses(ctx context.Context, s *session.Session, node string) (lines []string, err error) {
+func podLosses(ctx context.Context, s *session.Session, node string) (lines []stepid.Name, err error) {
 	pods, err := evictablePods(ctx, s, node)
 	for _, pod := range pods {
 		name := pod.Namespace + "/" + pod.Name
 		switch {
 		case pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil:
 		case metav1.GetControllerOf(&pod) == nil:
-			lines = append(lines, "delete the pod "+name+", which no controller will recreate")
+			lines = append(lines, stepid.DeleteUnmanagedPod.Named("delete pod "+name+", which no controller will recreate"))
 		case slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.EmptyDir != nil }):
-			lines = append(lines, "delete the emptyDir data of the pod "+name)
+			lines = append(lines, stepid.DeleteEmptyDirData.Named("delete emptyDir data of pod "+name))
 		}
 	}
 	return lines, err
@@ -108,6 +109,6 @@ func Uncordon(ctx context.Context, s *session.Session, name string) error {
 	if err := s.API.Patch(ctx, &node, before); err != nil {
 		return err
 	}
-	s.Out.Step("uncordon " + name)
+	s.Out.Step(stepid.UncordonNode.Named("uncordon node " + name))
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/controlplane"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
@@ -28,7 +29,7 @@ type Options struct {
 // Hosts adds a stage for each removal to a plan. It serves both reset and apply.
 func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
-		p.Summary.AddDestructive(removal.Member.Address, removal.String())
+		p.Summary.AddDestructive(removal.Member.Address, removal.Name())
 		if !removal.Reinstalled {
 			losses, err := podLosses(ctx, s, removal.Member.Node)
 			if err != nil {
@@ -36,7 +37,7 @@ func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []pl
 			}
 			p.Summary.AddDestructive(removal.Member.Address, losses...)
 		}
-		p.AddStage("remove "+removal.Member.Node, func(ctx context.Context) error { return removeHost(ctx, s, removal, o) })
+		p.AddStage(removal.Name(), func(ctx context.Context) error { return removeHost(ctx, s, removal, o) })
 	}
 	return nil
 }
@@ -63,7 +64,7 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 	if err := RevokeNode(ctx, s, node); err != nil || r.Reinstalled {
 		return err
 	}
-	s.Out.Step("remove node " + node)
+	s.Out.Step(stepid.DeleteNode.Named("revoke and delete node " + node))
 	if r.Wipe != nil {
 		if err := Wipe(ctx, s, o.Hosts, plan.Wipe{Address: h.Address, Machine: *r.Wipe}); err != nil {
 			return err

@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/tokens"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -82,7 +83,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 
 // RevokeNode ends a node's certificates and then its pods, whose tokens it holds.
 func RevokeNode(ctx context.Context, s *session.Session, name string) error {
-	defer s.Out.Begin(ui.InCluster, "remove node "+name).End()
+	defer s.Out.Begin(ui.InCluster, stepid.DeleteNode.Named("revoke and delete node "+name)).End()
 	if err := s.EditRevoked(ctx, func(removed nodeconfig.Removed) { removed[name] = "" }); err != nil {
 		return err
 	}
