@@ -156,7 +156,7 @@ func (m maintenance) fullOfHistory(t *testing.T) {
 		require.True(t, member.Healthy, member.Name)
 	}
 	m.yurtadm(t, "backup", "-o", filepath.Join(t.TempDir(), "full.backup"))
-	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, smallQuota, "")), "disarm")
+	m.requireStep(t, "disarm-etcd-alarm", "apply", "-f", m.clusterfile(t, smallQuota, ""))
 	m.requireRepaired(t, stored)
 }
 
@@ -176,7 +176,7 @@ func (m maintenance) fullOfObjects(t *testing.T) {
 		require.Less(t, round, 4, "apply keeps disarming an etcd that is full")
 	}
 	// The next chapter's setting comes along, to spare the control planes another restart.
-	require.Contains(t, m.yurtadm(t, "apply", "-f", m.clusterfile(t, 4*smallQuota, fastCompaction)), "raise etcd's quota")
+	m.requireStep(t, "raise-etcd-quota", "apply", "-f", m.clusterfile(t, 4*smallQuota, fastCompaction))
 	m.requireRepaired(t, stored)
 }
 

@@ -10,12 +10,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // RemoveRestoreFile ends the list that a restore has put in force, which would refuse the next holders
 // of its names. The API must have its entries by now.
 func RemoveRestoreFile(s *session.Session, planes []*session.Host) *steps.Step {
-	step := steps.RemoveFile("remove the saved list of removed nodes", planes, removed.RestoreFile)
+	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), planes, removed.RestoreFile)
 	remove := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		// Until then yurt-node may go by the backup's list.
@@ -49,7 +50,7 @@ func followsAPI(ctx context.Context, s *session.Session, h *session.Host) error 
 // MergeRestoreFiles takes the lists that an interrupted restore has left into the API's, and removes them.
 func MergeRestoreFiles(s *session.Session, planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "merge the list of removed nodes that an interrupted restore has left", On: steps.WholeCluster(),
+		Name: stepid.MergeSavedRevocations.Named("merge list of revoked nodes from an interrupted restore"), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			left, err := readRevokedFiles(ctx, planes, removed.RestoreFile)
 			return len(left) == 0, err
