@@ -61,24 +61,31 @@ func (c Client) get(ctx context.Context, path string, query url.Values, timeout 
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10))
-		return fmt.Errorf("%s: %w", resp.Status, statusError(body))
+		return fmt.Errorf("%s: %w", resp.Status, newStatusError(resp.StatusCode, body))
 	}
 	return read(json.NewDecoder(resp.Body))
 }
 
-var errExpired = errors.New("the watch has fallen too far behind")
+// statusError is a refusal by the API, or by a proxy before it.
+type statusError struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
 
-func statusError(data []byte) error {
-	var status struct {
-		Code    int    `json:"code"`
-		Message string `json:"message"`
+// newStatusError reads a Status. code is for data that is none.
+func newStatusError(code int, data []byte) *statusError {
+	status := &statusError{Code: code}
+	if json.Unmarshal(data, status) != nil || status.Message == "" {
+		status.Message = fmt.Sprintf("the API said %q", data)
 	}
-	switch err := json.Unmarshal(data, &status); {
-	case err != nil:
-		return fmt.Errorf("the API said %q", data)
-	// A version from the future, as after etcd was restored, is reported as a timeout.
-	case status.Code == http.StatusGone, status.Code == http.StatusGatewayTimeout:
-		return errExpired
-	}
-	return errors.New(status.Message)
+	return status
+}
+
+func (e *statusError) Error() string { return e.Message }
+
+// isExpired reports whether a watch cannot go on from its version. One from the future, as after etcd
+// was restored, is reported as a timeout.
+func isExpired(err error) bool {
+	status, is := errors.AsType[*statusError](err)
+	return is && (status.Code == http.StatusGone || status.Code == http.StatusGatewayTimeout)
 }

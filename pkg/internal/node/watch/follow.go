@@ -33,7 +33,7 @@ func (c Collection[T, V]) Follow(ctx context.Context) {
 			}
 			c.Changed(kept)
 		}
-		if version, err = c.watch(ctx, kept, version); errors.Is(err, errExpired) {
+		if version, err = c.watch(ctx, kept, version); isExpired(err) {
 			version = ""
 			return nil
 		}
@@ -89,7 +89,7 @@ func (c Collection[T, V]) watch(ctx context.Context, kept map[string]V, version 
 				return err
 			}
 			if event.Type == "ERROR" {
-				return statusError(event.Object)
+				return newStatusError(0, event.Object)
 			}
 			var object T
 			if err := json.Unmarshal(event.Object, &object); err != nil {

@@ -1,0 +1,164 @@
+package removed
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	authorization "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// webhook is a List that is served over TLS, as on a control plane.
+type webhook struct {
+	*List
+	t   *testing.T
+	ca  *nodetest.CA
+	url string
+}
+
+func newWebhook(t *testing.T, file string) webhook {
+	w := webhook{List: &List{File: file}, t: t, ca: nodetest.NewCA(t)}
+	address, _ := w.ca.Serve("127.0.0.1:0", http.HandlerFunc(w.Authorize))
+	w.url = "https://" + address.String() + nodeconfig.AuthorizePath
+	return w
+}
+
+func listFile(t *testing.T) string { return filepath.Join(t.TempDir(), "removed.json") }
+
+// post sends a body with the certificate in a file, or without one.
+func (w webhook) post(certFile string, body []byte) (int, []byte) {
+	config := &tls.Config{RootCAs: w.ca.Pool()}
+	if certFile != "" {
+		pair, err := tls.LoadX509KeyPair(certFile, certFile)
+		require.NoError(w.t, err)
+		config.Certificates = []tls.Certificate{pair}
+	}
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
+	response, err := client.Post(w.url, "application/json", bytes.NewReader(body))
+	require.NoError(w.t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	require.NoError(w.t, err)
+	return response.StatusCode, answer
+}
+
+func (w webhook) question(name string, credentialIDs ...string) []byte {
+	body, err := json.Marshal(authorization.SubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: authorization.SchemeGroupVersion.String(), Kind: "SubjectAccessReview"},
+		Spec: authorization.SubjectAccessReviewSpec{
+			User: name, Extra: map[string]authorization.ExtraValue{user.CredentialIDKey: credentialIDs},
+			ResourceAttributes: &authorization.ResourceAttributes{Verb: "get", Resource: "secrets"},
+		},
+	})
+	require.NoError(w.t, err)
+	return body
+}
+
+// denies asks as the API server does.
+func (w webhook) denies(name string, credentialIDs ...string) bool {
+	code, body := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), w.question(name, credentialIDs...))
+	require.Equal(w.t, http.StatusOK, code)
+	var answer authorization.SubjectAccessReview
+	require.NoError(w.t, json.Unmarshal(body, &answer))
+	require.Equal(w.t, authorization.SchemeGroupVersion.WithKind("SubjectAccessReview"), answer.GroupVersionKind())
+	require.False(w.t, answer.Status.Allowed, "allowing would skip the authorizers that come after the webhook")
+	if answer.Status.Denied {
+		require.Contains(w.t, answer.Status.Reason, strings.TrimPrefix(name, "system:node:")+" was removed")
+	}
+	return answer.Status.Denied
+}
+
+func TestTheWebhookDeniesOnlyRemovedNodes(t *testing.T) {
+	w := newWebhook(t, listFile(t))
+	require.False(t, w.denies("system:node:till-1", "old"), "it has no list yet")
+	require.NoError(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": ""}}))
+	require.True(t, w.denies("system:node:till-1", "old"))
+	require.True(t, w.denies("system:node:till-1"))
+	for _, other := range []string{"system:node:till-10", "till-1", "system:serviceaccount:default:till-1", "kubernetes-admin", ""} {
+		require.False(t, w.denies(other, "old"), other)
+	}
+	require.NoError(t, w.Apply(watch.ConfigMap{}))
+	require.False(t, w.denies("system:node:till-1", "old"))
+}
+
+func TestAReusedNameAdmitsOnlyItsNewCertificates(t *testing.T) {
+	w := newWebhook(t, listFile(t))
+	require.NoError(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": "first renewed", "till-2": "other"}}))
+	for ids, denied := range map[string]bool{"first": false, "renewed": false, "old": true, "other": true, "": true, "first old": true} {
+		require.Equal(t, denied, w.denies("system:node:till-1", strings.Fields(ids)...), ids)
+	}
+}
+
+func TestOnlyTheAPIServerGetsAnAnswer(t *testing.T) {
+	w := newWebhook(t, listFile(t))
+	for _, certFile := range []string{"", w.ca.Client(time.Hour, "system:node:till-1", "system:nodes"), w.ca.Client(time.Hour, "kubernetes-admin", "system:masters")} {
+		code, body := w.post(certFile, w.question("system:node:till-1"))
+		require.Equal(t, http.StatusForbidden, code)
+		require.Contains(t, string(body), "only the API server may ask")
+	}
+}
+
+func TestAQuestionThatIsNotUnderstoodIsAnError(t *testing.T) {
+	w := newWebhook(t, listFile(t))
+	good := string(w.question("system:node:till-1"))
+	for _, body := range []string{"", "{}", good[:len(good)/2], strings.Replace(good, "/v1", "/v1beta1", 1), strings.Replace(good, "SubjectAccess", "Token", 1)} {
+		code, _ := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), []byte(body))
+		require.Equal(t, http.StatusBadRequest, code, body)
+	}
+}
+
+func TestANodeStaysDeniedAfterARestartAndBesideAnUnknownFormat(t *testing.T) {
+	file := listFile(t)
+	before := &List{File: file}
+	require.NoError(t, before.Load(), "a new control plane has no file")
+	require.NoError(t, before.Apply(watch.ConfigMap{Data: map[string]string{"till-1": ""}}))
+
+	w := newWebhook(t, file)
+	require.NoError(t, w.Load())
+	require.True(t, w.denies("system:node:till-1"))
+
+	var newer watch.ConfigMap
+	newer.Metadata.Annotations = map[string]string{nodeconfig.FormatAnnotation: "yurtadm.io/v9"}
+	require.ErrorContains(t, w.Apply(newer), "upgrade this control plane")
+	for _, content := range []string{"{", `{"version": 2}`} {
+		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
+		require.ErrorContains(t, w.Load(), file)
+	}
+	require.True(t, w.denies("system:node:till-1"))
+}
+
+func TestAListThatCannotBeSavedIsStillEnforced(t *testing.T) {
+	w := newWebhook(t, filepath.Join(nodetest.WriteFile(t, "not a folder"), "removed.json"))
+	require.Error(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": ""}}))
+	require.True(t, w.denies("system:node:till-1"))
+}
+
+func TestACertificateIsCheckedByItsDigest(t *testing.T) {
+	ca, list := nodetest.NewCA(t), &List{File: listFile(t)}
+	issue := func(name string, groups ...string) *x509.Certificate {
+		file := ca.Client(time.Hour, name, groups...)
+		pair, err := tls.LoadX509KeyPair(file, file)
+		require.NoError(t, err)
+		return pair.Leaf
+	}
+	old, current := issue("system:node:till-1", "system:nodes"), issue("system:node:till-1", "system:nodes")
+	require.NoError(t, list.Apply(watch.ConfigMap{Data: map[string]string{"till-1": nodeconfig.CredentialID(current.Raw)}}))
+	require.ErrorContains(t, list.Check(old), "till-1 was removed")
+	require.NoError(t, list.Check(current))
+	require.NoError(t, list.Check(issue("till-1")))
+}
