@@ -23,9 +23,12 @@ func Describe(ctx context.Context, blobs image.Blobs, digest string) (v1.Descrip
 		return v1.Descriptor{}, err
 	}
 	defer blob.Close()
-	data, err := io.ReadAll(io.LimitReader(blob, image.MaxDocument))
+	data, err := io.ReadAll(io.LimitReader(blob, image.MaxDocument+1))
 	if err != nil {
 		return v1.Descriptor{}, err
+	}
+	if len(data) > image.MaxDocument {
+		return v1.Descriptor{}, fmt.Errorf("blob %s has more than the %d MiB that a manifest may have: check that this is an image's digest, not a layer's", digest, image.MaxDocument>>20)
 	}
 	var document v1.IndexManifest
 	err = json.Unmarshal(data, &document)

@@ -2,10 +2,12 @@ package registry
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 )
 
 const maxRedirects = 10
@@ -28,14 +30,31 @@ func (c *Client) Download(ctx context.Context, address string) (io.ReadCloser, e
 		return nil, err
 	}
 	response, err := c.HTTP.Do(request)
-	if plain, is := errors.AsType[*plainHTTPError](err); is {
-		return nil, fmt.Errorf("the server redirects to http://%s, which has no TLS\n%s", plain.host, allowPlainHTTP(plain.host))
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, explainDownload(err)
 	}
 	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
 		return nil, fmt.Errorf("the server answers %s", response.Status)
 	}
 	return response.Body, nil
+}
+
+// explainDownload names only the host that failed, as a URL that a server redirects to may be signed.
+func explainDownload(err error) error {
+	if plain, is := errors.AsType[*plainHTTPError](err); is {
+		return fmt.Errorf("the server redirects to http://%s, which has no TLS\n%s", plain.host, allowPlainHTTP(plain.host))
+	}
+	failed, is := errors.AsType[*url.Error](err)
+	if !is {
+		return err
+	}
+	address, parseErr := url.Parse(failed.URL)
+	if parseErr != nil || address.Host == "" {
+		return failed.Err
+	}
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+		return unknownCA(address.Host, failed.Err)
+	}
+	return fmt.Errorf("%s: %w", address.Host, failed.Err)
 }

@@ -41,7 +41,7 @@ func explain(place name.Repository, err error) error {
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		return fmt.Errorf("%s refuses access: check the name, and log in with `docker login %s`: %w", place, host, err)
 	case untrusted:
-		return fmt.Errorf("%s has a certificate from an unknown CA: name that CA's file in --registry-ca or %s: %w", host, CAVariable, err)
+		return unknownCA(host, err)
 	case isInvalid:
 		return fmt.Errorf("%s: %w", place, invalid)
 	case isPlain && !plain.fallback:
@@ -53,6 +53,10 @@ func explain(place name.Repository, err error) error {
 		return refusal
 	}
 	return fmt.Errorf("%s: %w", place, err)
+}
+
+func unknownCA(host string, err error) error {
+	return fmt.Errorf("%s has a certificate from an unknown CA: name that CA's file in --registry-ca or %s: %w", host, CAVariable, err)
 }
 
 // triedPlainHTTP reports whether plain HTTP was tried too, so that allowing it would not help.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net/http"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -40,9 +41,12 @@ func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, er
 	})
 }
 
-// Open implements image.Blobs.
+// Open implements image.Blobs. Only the registry itself can say that a blob does not exist: callers
+// report that as "missing", which would hide why the registry did not answer.
 func (r *Repository) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	return ask(r, func(place name.Repository) (io.ReadCloser, error) {
+	var last error
+	blob, err := ask(r, func(place name.Repository) (_ io.ReadCloser, err error) {
+		defer func() { last = err }()
 		ref := place.Digest(digest.String())
 		layer, err := r.client.puller.Layer(ctx, ref)
 		if err != nil {
@@ -61,6 +65,10 @@ func (r *Repository) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 		}
 		return nil, err
 	})
+	if errors.Is(err, fs.ErrNotExist) && status(last) != http.StatusNotFound {
+		return nil, errors.New(err.Error())
+	}
+	return blob, err
 }
 
 // ask returns the first good answer of the mirrors and the registry.
