@@ -145,7 +145,7 @@ func (w *workspace) command(name, dir string, env map[string]string, commands ..
 		"mkdir -p " + Quote(dir) + " && cd " + Quote(dir) + " || exit",
 	}
 	for _, key := range slices.Sorted(maps.Keys(env)) {
-		if shellName.MatchString(key) { // other names are for templates alone
+		if shellName.MatchString(key) {
 			lines = append(lines, "export "+key+"="+Quote(env[key]))
 		}
 	}
@@ -154,7 +154,29 @@ func (w *workspace) command(name, dir string, env map[string]string, commands ..
 		lines = append(lines, "(eval "+Quote(command)+") </dev/null || exit")
 	}
 	script := strings.Join(lines, "\n") + "\n"
-	return Step{Name: name, Inputs: w.inputs(dir, script), Script: script}
+	// Records hold digests of the script without the other names, and those must still match.
+	return Step{Name: name, Inputs: w.inputs(dir, script), Script: exportOtherNames(env) + script}
+}
+
+// exportOtherNames returns lines that set the variables which bash cannot, such as my.var-1. They start a
+// new bash, which reads the rest of the script and hands such variables on. env expands the values
+// itself, so that none is in a process's arguments.
+func exportOtherNames(env map[string]string) string {
+	var exports, unsets, assignments []string
+	for i, key := range slices.Sorted(maps.Keys(env)) {
+		if shellName.MatchString(key) {
+			continue
+		}
+		carrier := fmt.Sprint("YURTADM_VALUE_", i)
+		exports = append(exports, "export "+carrier+"="+Quote(env[key])+"\n")
+		unsets = append(unsets, "-u", carrier)
+		assignments = append(assignments, "'"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(key)+"'=${"+carrier+"}")
+	}
+	if len(exports) == 0 {
+		return ""
+	}
+	arguments := strings.Join(slices.Concat(unsets, []string{"--"}, assignments), " ")
+	return strings.Join(exports, "") + "exec env -S " + Quote(arguments) + " bash -s\n"
 }
 
 func (w *workspace) inputs(dir string, texts ...string) string {

@@ -157,3 +157,22 @@ func TestCommandsRunInTheWorkspaceUntilOneFails(t *testing.T) {
 	require.EqualError(t, err, "exit status 4")
 	require.Equal(t, "a$b c\na", out)
 }
+
+func TestAVariableThatIsNoShellNameReachesCommandsAndTemplates(t *testing.T) {
+	built := build(t, imagetest.Files{"s.sh": "printenv my.var-1 empty.value A; env | grep -c YURTADM_VALUE || true", "note.tmpl": `{{ index . "my.var-1" }}`},
+		"ENV A=plain\nAPP one local://s.sh\nAPP two local://note.tmpl\nAPPCMDS two cat note\nLAUNCH one two")
+	const tricky = "hunter2 '${A}' \\n \"ü\"\n#`x`"
+	planned := plan(t, built, launch.Overrides{Env: map[string]string{"my.var-1": tricky, "empty.value": "", `-it's\#`: "odd"}})
+	out, err := run(t, planned)
+	require.NoError(t, err)
+	require.Equal(t, tricky+"\n\nplain\n0\n"+tricky, out)
+	require.NotRegexp(t, "exec env .*hunter2", planned.Steps[0].Script, "a value must not be a process's argument")
+}
+
+func TestSuchAVariableLeavesTheDigestThatRecordsHold(t *testing.T) {
+	built := build(t, imagetest.Files{}, "CMD exit 4")
+	with := plan(t, built, launch.Overrides{Env: map[string]string{"my.var-1": "x"}})
+	require.Equal(t, plan(t, built, launch.Overrides{}).Steps[0].Inputs, with.Steps[0].Inputs)
+	_, err := run(t, with)
+	require.EqualError(t, err, "exit status 4")
+}
