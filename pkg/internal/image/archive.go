@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -21,33 +20,35 @@ const tarBlock = 512
 
 // Archive is a tar file that is read in place. It is safe for concurrent use.
 type Archive struct {
-	file    *os.File
+	file    ArchiveFile
 	entries map[string]span
 }
 
 type span struct{ offset, size int64 }
 
-// OpenArchive reads the table of contents of a tar file.
-func OpenArchive(name string) (*Archive, error) {
-	file, err := os.Open(name)
-	if err != nil {
+// ArchiveFile is what an Archive needs of an open file.
+type ArchiveFile interface {
+	fs.File
+	io.ReaderAt
+	io.Seeker
+}
+
+// NewArchive reads the table of contents of a tar file. Closing the archive closes the file.
+func NewArchive(file ArchiveFile) (*Archive, error) {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
 	entries, err := scan(file)
 	if err != nil {
-		file.Close()
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
 	return &Archive{file: file, entries: entries}, nil
 }
 
-func scan(file *os.File) (map[string]span, error) {
+func scan(file ArchiveFile) (map[string]span, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, errors.New("an image archive must be a plain file")
 	}
 	entries, links := map[string]span{}, map[string]string{}
 	last, end := "", int64(0)
@@ -113,15 +114,32 @@ type section struct{ *io.SectionReader }
 
 func (section) Close() error { return nil }
 
+// ReadJSON decodes a small file of the archive, and also returns its bytes.
+func (a *Archive) ReadJSON(name string, into any) ([]byte, error) {
+	entry, err := a.Entry(name)
+	if err != nil {
+		return nil, err
+	}
+	if entry.Size() > MaxDocument {
+		return nil, fmt.Errorf("%s has %d bytes, and the limit is %d MiB: save fewer images in one archive", name, entry.Size(), MaxDocument>>20)
+	}
+	data, err := io.ReadAll(entry)
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return nil, fmt.Errorf("%s is %w: %w", name, ErrDamaged, err)
+	}
+	return data, nil
+}
+
 // Index returns the list of the archive's roots, which is never empty.
 func (a *Archive) Index() (*v1.IndexManifest, error) {
-	entry, err := a.Entry(IndexFile)
-	if err != nil {
-		return nil, fmt.Errorf("not an OCI archive: %w", err)
-	}
 	var index v1.IndexManifest
-	if err := json.NewDecoder(io.LimitReader(entry, MaxDocument)).Decode(&index); err != nil {
-		return nil, fmt.Errorf("%s is %w: %w", IndexFile, ErrDamaged, err)
+	if _, err := a.ReadJSON(IndexFile, &index); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("not an OCI archive: %w", err)
+	} else if err != nil {
+		return nil, err
 	}
 	if len(index.Manifests) == 0 {
 		return nil, fmt.Errorf("%s lists no image", IndexFile)

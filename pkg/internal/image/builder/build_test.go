@@ -112,7 +112,7 @@ func TestAPathThatLeavesItsFolderIsRefusedAndLeavesNothing(t *testing.T) {
 		"ADD absolute.tar /x":               "it leaves the target folder",
 		"ADD link.tar /x":                   `link.tar: the entry "out": it is a link to`,
 		"ADD device.tar /x":                 `device.tar: the entry "null": it is neither a file`,
-		"ADD cut.tgz /x":                    "cut.tgz: unexpected EOF",
+		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is damaged: it is cut off",
 	} {
 		inputs["Kubefile"] = "FROM scratch\n" + line
 		opts := inputs.Options(t)

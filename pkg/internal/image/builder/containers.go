@@ -153,12 +153,7 @@ func (b *build) loadArchive(ctx context.Context, l line, name container.Name, ar
 	if len(matches) > 1 || in.inFolder {
 		return root, fmt.Errorf("--archive=%s must name one file", l.flags["archive"])
 	}
-	dir, err := newScratch()
-	if err != nil {
-		return root, err
-	}
-	defer dir.Close()
-	archive, err := source.OpenPacked(filepath.FromSlash(in.shown), dir.root.Name())
+	archive, _, err := source.OpenArchive(ctx, filepath.FromSlash(in.shown))
 	if err != nil {
 		return root, err
 	}

@@ -1,10 +1,8 @@
 package container
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -74,10 +72,13 @@ func (d dockerBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, err
 
 func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) {
 	var listed tarball.Manifest
-	if _, err := readEntry(archive, dockerManifest, &listed); errors.Is(err, fs.ErrNotExist) {
+	if _, err := archive.ReadJSON(dockerManifest, &listed); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, errors.New("it is neither an OCI nor a Docker archive: make one with `docker save` or `podman save`")
 	} else if err != nil {
 		return nil, nil, err
+	}
+	if len(listed) == 0 {
+		return nil, nil, fmt.Errorf("%s lists no image", dockerManifest)
 	}
 	made, blobs := image.Memory{}, dockerBlobs{archive, map[v1.Hash]string{}}
 	var found []image.Container
@@ -103,7 +104,7 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 // describe makes the OCI manifest that a Docker archive lacks.
 func (d dockerBlobs) describe(made image.Memory, saved tarball.Descriptor) (v1.Descriptor, error) {
 	var config v1.ConfigFile
-	raw, err := readEntry(d.archive, saved.Config, &config)
+	raw, err := d.archive.ReadJSON(saved.Config, &config)
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
@@ -127,7 +128,7 @@ func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, 
 	}
 	plain, mediaType, err := Decompress(entry)
 	if err != nil {
-		return v1.Descriptor{}, fmt.Errorf("layer %s is %w: %w", name, image.ErrDamaged, err)
+		return v1.Descriptor{}, fmt.Errorf("layer %s: %w", name, err)
 	}
 	defer plain.Close()
 	layer := v1.Descriptor{MediaType: mediaType, Size: entry.Size(), Digest: diffID}
@@ -140,19 +141,4 @@ func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, 
 	}
 	layer.Digest, _, err = v1.SHA256(io.NewSectionReader(entry, 0, entry.Size()))
 	return layer, err
-}
-
-func readEntry[T any](archive *image.Archive, name string, into *T) ([]byte, error) {
-	entry, err := archive.Entry(name)
-	if err != nil {
-		return nil, err
-	}
-	var raw bytes.Buffer
-	if _, err := raw.ReadFrom(io.LimitReader(entry, image.MaxDocument)); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(raw.Bytes(), into); err != nil {
-		return nil, fmt.Errorf("%s is %w: %w", name, image.ErrDamaged, err)
-	}
-	return raw.Bytes(), nil
 }

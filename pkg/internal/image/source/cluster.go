@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
@@ -27,6 +28,8 @@ type Cluster struct {
 
 	// since is the image that a partial archive builds on, and stored the name in the local store.
 	since, stored string
+	// compression is that of Archive.
+	compression types.MediaType
 }
 
 // Close releases the blobs. It may be called again.
@@ -92,7 +95,8 @@ func (c *Cluster) SavedIn(ctx context.Context, path string) bool {
 }
 
 // Save writes the image to an archive. With since, it leaves out the files and layers which that
-// image has. The result still holds every manifest, so it can be inspected alone.
+// image has. The result still holds every manifest, so it can be inspected alone. It is compressed
+// if its name says so, and the image's own archive stays compressed as it was.
 func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 	entries, blobs, err := c.entries(c.Image.Name)
 	if err != nil {
@@ -113,8 +117,13 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 		})
 		entries[0].Annotations[sinceAnnotation] = since.Image.Name + "@" + since.Image.Root.Digest.String()
 	}
+	compression := compressionFor(path)
+	if path == c.Archive {
+		compression = c.compression
+	}
+	write := func(w io.Writer) error { return layout.WriteArchive(ctx, w, blobs, entries, all) }
 	return layout.WriteFile(path, func(w io.Writer) error {
-		if err := layout.WriteArchive(ctx, w, blobs, entries, all); err != nil || path != c.Archive {
+		if err := compress(w, compression, write); err != nil || path != c.Archive {
 			return err
 		}
 		return c.Close() // Windows does not replace an open file

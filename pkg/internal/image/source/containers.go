@@ -4,12 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"path/filepath"
 	"strings"
-
-	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
@@ -29,6 +25,13 @@ func (c *Containers) Close() error { return os.RemoveAll(c.dir) }
 // OpenContainers opens the container images of an OCI or Docker archive, or pulls one from a registry.
 // With arches it keeps only those, and each must be there.
 func OpenContainers(ctx context.Context, ref string, opts Options, arches ...string) (_ *Containers, err error) {
+	var archive *image.Archive
+	if IsPath(ref) {
+		if archive, _, err = OpenArchive(ctx, ref); err != nil {
+			return nil, err
+		}
+		defer archive.Close()
+	}
 	dir, err := os.MkdirTemp("", "yurtadm-images-")
 	if err != nil {
 		return nil, err
@@ -41,12 +44,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		}
 	}()
 	var blobs image.Blobs
-	if IsPath(ref) {
-		archive, err := OpenPacked(ref, dir)
-		if err != nil {
-			return nil, err
-		}
-		defer archive.Close()
+	if archive != nil {
 		if opened.Containers, blobs, err = container.ListArchive(ctx, archive); err != nil {
 			return nil, err
 		}
@@ -80,29 +78,4 @@ func (o Options) listRemote(ctx context.Context, ref string) ([]image.Container,
 	}
 	root, err := resolve(ctx, repository, name)
 	return []image.Container{{Name: name.Tagged(), Root: root}}, repository, err
-}
-
-// OpenPacked opens a tar file. One that is compressed is first unpacked into the folder scratch.
-func OpenPacked(name, scratch string) (*image.Archive, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	plain, packing, err := container.Decompress(file)
-	if err != nil {
-		return nil, err
-	}
-	defer plain.Close()
-	if packing != types.OCIUncompressedLayer {
-		name = filepath.Join(scratch, "unpacked.tar")
-		err := layout.WriteFile(name, func(w io.Writer) error {
-			_, err := io.Copy(w, plain)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return image.OpenArchive(name)
 }

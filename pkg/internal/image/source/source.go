@@ -91,7 +91,7 @@ func (o Options) trust(ref string, c *Cluster) error {
 }
 
 func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err error) {
-	archive, err := image.OpenArchive(name)
+	archive, compression, err := OpenArchive(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -109,6 +109,7 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	c.Archive, c.Holder, c.since = name, archive, index.Manifests[0].Annotations[sinceAnnotation]
+	c.compression = compression
 	if c.since != "" {
 		blobs := image.Union{archive}
 		if folder, err := o.Store.folder(); err == nil {

@@ -2,6 +2,7 @@ package source_test
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
 	"crypto"
 	"crypto/ecdsa"
@@ -9,8 +10,11 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -184,16 +188,52 @@ func TestDamageNeverEntersTheStoreAndLoadingAgainMendsIt(t *testing.T) {
 	open(t, "site", opts)
 }
 
+// The test's program starts itself, with these variables, as each of the processes.
+const storeVariable, archiveVariable = "YURTADM_TEST_STORE", "YURTADM_TEST_ARCHIVE"
+
 func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
-	opts, done := newOptions(t), make(chan error)
-	names := []string{"a", "b", "c"}
-	for _, name := range names {
-		c := site(t, name)
-		go func() { done <- opts.Store.Add(t.Context(), name, c) }()
+	const tags = 5
+	if store := source.Store(os.Getenv(storeVariable)); store != "" {
+		c := open(t, os.Getenv(archiveVariable), source.Options{})
+		fmt.Println("ready")
+		_, err := io.Copy(io.Discard, os.Stdin)
+		require.NoError(t, err)
+		for tag := range tags {
+			require.NoError(t, store.Add(t.Context(), fmt.Sprint(c.Image.Name, ":", tag), c))
+		}
+		return
 	}
-	for range names {
-		require.NoError(t, <-done)
+
+	// All begin when their shared standard input ends.
+	wait, begin, err := os.Pipe()
+	require.NoError(t, err)
+	defer wait.Close()
+	defer begin.Close()
+	opts, outputs := newOptions(t), map[*exec.Cmd]*bufio.Reader{}
+	var want []string
+	for _, version := range []string{"a", "b", "c"} {
+		process := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		process.Env = append(os.Environ(), storeVariable+"="+string(opts.Store), archiveVariable+"="+imagetest.Save(t, site(t, version)))
+		process.Stdin = wait
+		output, err := process.StdoutPipe()
+		require.NoError(t, err)
+		require.NoError(t, process.Start())
+		outputs[process] = bufio.NewReader(output)
+		line, err := outputs[process].ReadString('\n')
+		require.NoError(t, err)
+		require.Equal(t, "ready\n", line)
+		for tag := range tags {
+			want = append(want, fmt.Sprint("site-", version, ":", tag))
+		}
 	}
+	require.NoError(t, begin.Close())
+	for process, output := range outputs {
+		text, err := io.ReadAll(output)
+		require.NoError(t, errors.Join(err, process.Wait()), "%s", text)
+	}
+	names, err := opts.Store.Names()
+	require.NoError(t, err)
+	require.Equal(t, want, names)
 	for _, name := range names {
 		open(t, name, opts)
 	}

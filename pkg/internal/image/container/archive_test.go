@@ -1,0 +1,87 @@
+package container_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/stretchr/testify/require"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
+)
+
+func list(t *testing.T, data string) ([]image.Container, image.Blobs, error) {
+	file, err := os.Open(filepath.Join(imagetest.Files{"app.tar": data}.Write(t), "app.tar"))
+	require.NoError(t, err)
+	archive, err := image.NewArchive(file)
+	require.NoError(t, err)
+	t.Cleanup(func() { archive.Close() })
+	return container.ListArchive(t.Context(), archive)
+}
+
+// dockerArchive holds an image of one layer, which unpacks to "layer".
+func dockerArchive(layer string) imagetest.Files {
+	return imagetest.Files{
+		"manifest.json": `[{"Config": "c.json", "RepoTags": ["shop:3"], "Layers": ["layer.tar"]}]`,
+		"c.json":        fmt.Sprintf(`{"os": "linux", "architecture": "amd64", "rootfs": {"diff_ids": [%q]}}`, describe("layer").Digest),
+		"layer.tar":     layer,
+	}
+}
+
+func TestADockerArchivesLayersAreDescribedAsTheyAreStored(t *testing.T) {
+	for mediaType, layer := range map[types.MediaType]string{types.OCIUncompressedLayer: "layer", types.OCILayer: gzipped(t, "layer"), types.OCILayerZStd: zstded(t, "layer")} {
+		found, blobs, err := list(t, dockerArchive(layer).Tar(t))
+		require.NoError(t, err)
+		require.Len(t, found, 1)
+		require.Equal(t, "docker.io/library/shop:3", found[0].Name)
+		require.Equal(t, []v1.Descriptor{image.Memory{}.Add(mediaType, []byte(layer))}, read[v1.Manifest](t, blobs, found[0].Root).Layers)
+		imagetest.Whole(t, blobs, found[0].Root)
+	}
+}
+
+func TestAnArchiveThatCannotBeReadSaysWhy(t *testing.T) {
+	tooLarge := strings.Repeat(" ", image.MaxDocument) + "{}"
+	for want, change := range map[string][2]string{
+		"layer layer.tar is damaged: it does not unpack to":    {"layer.tar", gzipped(t, "other")},
+		"layer layer.tar: it is compressed with a zstd window": {"layer.tar", withWindow(28)},
+		"c.json lists 0 layers, and manifest.json lists 1":     {"c.json", "{}"},
+		"c.json is damaged":                                     {"c.json", "{"},
+		"manifest.json lists no image":                          {"manifest.json", "[]"},
+		"read gone.tar":                                         {"manifest.json", `[{"Config": "c.json", "Layers": ["gone.tar"]}]`},
+		`"Shop" is not an image name`:                           {"manifest.json", `[{"Config": "c.json", "RepoTags": ["Shop"], "Layers": ["layer.tar"]}]`},
+		"manifest.json has 16777218 bytes, and the limit is 16": {"manifest.json", tooLarge},
+		"index.json has 16777218 bytes, and the limit is 16":    {"index.json", tooLarge},
+		"index.json lists no image":                             {"index.json", "{}"},
+	} {
+		files := dockerArchive("layer")
+		files[change[0]] = change[1]
+		_, _, err := list(t, files.Tar(t))
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestAnOCIArchiveNamesAnImageOnlyWithItsRepository(t *testing.T) {
+	blobs := image.Memory{}
+	root := variant(t, blobs, "linux/amd64", types.OCILayer)
+	all, err := image.Walk(t.Context(), blobs, root)
+	require.NoError(t, err)
+	for want, annotations := range map[string]map[string]string{
+		"docker.io/library/shop:3": {image.NameAnnotation: "shop:3"},
+		"a.lan/shop:3":             {image.NameAnnotation: "3", "io.containerd.image.name": "a.lan/shop:3"},
+		"":                         {image.NameAnnotation: "3"},
+	} {
+		root.Annotations = annotations
+		var archive strings.Builder
+		require.NoError(t, layout.WriteArchive(t.Context(), &archive, blobs, []v1.Descriptor{root}, all))
+		found, _, err := list(t, archive.String())
+		require.NoError(t, err)
+		require.Equal(t, []image.Container{{Name: want, Root: image.Bare(root)}}, found)
+	}
+}
