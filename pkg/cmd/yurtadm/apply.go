@@ -48,7 +48,7 @@ Running it again finishes an interrupted run.`,
 				delete(cmd.Annotations, printsData)
 			}
 			return operate(cmd, func(home session.Home, out *ui.Progress) error {
-				spec, err := session.ReadClusterfile(file, out)
+				spec, err := readClusterfile(cmd, file, out)
 				if err != nil {
 					return err
 				}
@@ -62,7 +62,7 @@ Running it again finishes an interrupted run.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.VarP(path{&file}, "file", "f", "the `Clusterfile`")
+	flags.VarP(pathOrStdin{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
 	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts, and the empty pools, that the file lacks")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let a pool's nodes move to an older kubelet")
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "put back the fields of the image's objects that were edited")

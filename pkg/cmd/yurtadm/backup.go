@@ -116,7 +116,7 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 			}
 			return operate(cmd, func(home session.Home, out *ui.Progress) (err error) {
 				if file != "" {
-					if o.File, err = session.ReadClusterfile(file, out); err != nil {
+					if o.File, err = readClusterfile(cmd, file, out); err != nil {
 						return err
 					}
 				}
@@ -126,7 +126,7 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 	}
 	flags := cmd.Flags()
 	flags.Var(imageRef{filled{&o.Image}}, "image", "the cluster's `image`, for hosts that lack it")
-	flags.VarP(path{&file}, "file", "f", "take the control planes and their logins from this `Clusterfile`")
+	flags.VarP(pathOrStdin{&file}, "file", "f", "take the control planes and their logins from this `Clusterfile`, or - for standard input")
 	flags.Var(filled{&o.Cluster}, "cluster", "the cluster's `name`, if you have several and give a backup's name")
 	flags.StringArrayVar(&planes, "control-plane", nil, "the control planes' `addresses` (default: those in the backup)")
 	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "go on although no node will find the new control planes")

@@ -19,7 +19,7 @@ func newCertsCommand() *cobra.Command {
 
 func newCertsCheckCommand() *cobra.Command {
 	var f format
-	t := target{session.Target{AllowAPIDown: true}}
+	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "Show when each certificate expires",
@@ -47,7 +47,7 @@ func newCertsCheckCommand() *cobra.Command {
 }
 
 func newCertsRenewCommand() *cobra.Command {
-	t := target{session.Target{AllowAPIDown: true}}
+	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "renew",
 		Short:   "Renew the certificates, one control plane at a time, also if they have expired",

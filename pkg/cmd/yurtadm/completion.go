@@ -39,6 +39,16 @@ func addCompletions(cmd *cobra.Command) {
 	}
 }
 
+// addCompletionCommand adds cobra's own, but lets it fail on an unknown shell: its output is run as a script.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.Name() == "completion" {
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
+}
+
 func completeClusters(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	home, _ := session.DefaultHome()
 	names, _ := home.Names()

@@ -38,20 +38,29 @@ func newConfigExportCommand() *cobra.Command {
 func newConfigViewCommand() *cobra.Command {
 	var file, output string
 	cmd := &cobra.Command{
-		Use:   "view -f FILE",
+		Use:   "view [FILE]",
 		Short: "Print a Clusterfile as yurtadm understands it",
 		Long: `Check a Clusterfile, and print it with defaults filled in and secrets hidden.
 It contacts no host and needs no image.`,
-		Example: `  yurtadm config view -f Clusterfile -o json | jq -r '.spec.hosts[].ips[]'`,
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Example: `  yurtadm config view Clusterfile
+  yurtadm config view -f Clusterfile -o json | jq -r '.spec.hosts[].ips[]'`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				if cmd.Flags().Changed("file") {
+					return fmt.Errorf("two files are named, %s and %s\ngive one, with or without -f", file, args[0])
+				}
+				if err := cmd.Flags().Set("file", args[0]); err != nil {
+					return err
+				}
+			}
 			view := clusterfile.View
 			if output == "json" {
 				view = clusterfile.ViewJSON
 			} else if output != "yaml" {
 				return fmt.Errorf("--output %q is unknown: use yaml or json", output)
 			}
-			cluster, warnings, err := clusterfile.Load(file)
+			cluster, warnings, err := loadClusterfile(cmd, file)
 			for _, warning := range warnings {
 				cmd.PrintErrln("Warning:", warning)
 			}
@@ -71,7 +80,7 @@ It contacts no host and needs no image.`,
 		},
 	}
 	file = "Clusterfile"
-	cmd.Flags().VarP(path{&file}, "file", "f", "the `Clusterfile`")
+	cmd.Flags().VarP(pathOrStdin{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
 	cmd.Flags().StringVarP(&output, "output", "o", "yaml", "yaml or json")
 	return cmd
 }

@@ -31,7 +31,7 @@ func (y yes) confirm(cmd *cobra.Command) plan.Confirm {
 		case bool(y) || summary.Idle():
 			return nil
 		case !isTerminal(cmd) && summary.Destructive():
-			return failure.Refuse("this plan removes, wipes or restores something, and there is no terminal to confirm it on", "to go on, add --yes")
+			return failure.Refuse("this plan removes, wipes or restores something, and standard input is not a terminal to confirm it on", "to go on, add --yes")
 		case !isTerminal(cmd):
 			return nil
 		}

@@ -18,7 +18,9 @@ var update = flag.Bool("update", false, "write docs/commands.md")
 func allCommands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
 	for _, child := range cmd.Commands() {
-		all = append(all, allCommands(child)...)
+		if child.Name() != "completion" { // its help is cobra's
+			all = append(all, allCommands(child)...)
+		}
 	}
 	return all
 }
@@ -52,9 +54,7 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 func requireParses(t *testing.T, shell string) int {
 	commands := regexp.MustCompile(`(?m)(?:^|[ (;])yurtadm ([^|>#;)\n]*)`).FindAllStringSubmatch(strings.ReplaceAll(shell, "\\\n", " "), -1)
 	for _, command := range commands {
-		root := NewCommand()
-		root.InitDefaultCompletionCmd()
-		cmd, args, err := root.Find(strings.Fields(command[1]))
+		cmd, args, err := NewCommand().Find(strings.Fields(command[1]))
 		require.NoError(t, err, command[0])
 		// Some flags read their file at once.
 		if err = cmd.ParseFlags(args); err != nil && strings.Contains(err.Error(), "no such file") {

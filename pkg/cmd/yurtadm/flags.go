@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -161,6 +162,11 @@ func readSecret(file string) (string, error) {
 
 // explainFlag adds the likely fix to an error in the flags.
 func explainFlag(cmd *cobra.Command, err error) error {
+	if invalid, is := errors.AsType[*pflag.InvalidValueError](err); is {
+		if expected := expectedValue(invalid.GetFlag().Value); expected != "" {
+			return fmt.Errorf("--%s takes %s, not %q", invalid.GetFlag().Name, expected, invalid.GetValue())
+		}
+	}
 	if unknown, is := errors.AsType[*pflag.NotExistError](err); is && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
@@ -169,4 +175,27 @@ func explainFlag(cmd *cobra.Command, err error) error {
 		}
 	}
 	return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
+}
+
+// expectedValue describes the flags whose own errors are those of Go's parsers. It is empty for others.
+func expectedValue(value pflag.Value) string {
+	if text, is := value.(interface{ Get() any }); is {
+		switch text.Get().(type) {
+		case *netip.Prefix:
+			return "an address range in CIDR notation, such as 10.32.0.0/16"
+		case *netip.Addr:
+			return "an IP address, such as 10.1.0.5"
+		}
+	}
+	switch value.Type() {
+	case "bool":
+		return "true or false"
+	case "duration":
+		return "a duration with a unit, such as 30s, 5m or 48h"
+	case "int", "int32", "int64":
+		return "a whole number"
+	case "stringSlice":
+		return "a list with commas and no quotes"
+	}
+	return ""
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image/builder"
-	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
@@ -26,9 +25,9 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
   yurtadm image build --check site`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			opts.Dir, opts.Sources, opts.Log = args[0], *sources, cmd.ErrOrStderr()
+			completeBuild(cmd, &opts, args[0], *sources)
 			if check {
-				return printKubefile(cmd.OutOrStdout(), opts.KubefilePath())
+				return printKubefile(cmd.OutOrStdout(), opts)
 			}
 			if locked {
 				opts.Pinning = builder.PinNothing
@@ -66,11 +65,18 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 func addBuildFlags(cmd *cobra.Command, opts *builder.Options) {
 	opts.Args, opts.Contexts = map[string]string{}, map[string]string{}
 	flags := cmd.Flags()
-	flags.VarP(path{&opts.Kubefile}, "file", "f", "the Kubefile's `path` (default DIR/Kubefile)")
+	flags.VarP(pathOrStdin{&opts.Kubefile}, "file", "f", "the Kubefile's `path`, or - for standard input (default DIR/Kubefile)")
 	flags.StringSliceVar(&opts.Arches, "arch", nil, "the CPUs to build for: amd64, arm64 (default those of the base image, or amd64)")
 	flags.Var(assignments(opts.Args), "build-arg", "set an ARG, as `NAME=VALUE`")
 	flags.Var(assignments(opts.Contexts), "build-context", "name a folder for --from, as `NAME=DIR`")
 	flags.BoolVar(&opts.AllowRun, "allow-run", false, "let RUN run commands on this machine")
+}
+
+func completeBuild(cmd *cobra.Command, opts *builder.Options, dir string, sources source.Options) {
+	opts.Dir, opts.Sources, opts.Log = dir, sources, cmd.ErrOrStderr()
+	if opts.Kubefile == stdinArgument {
+		opts.Kubefile, opts.Stdin = "", stdin(cmd)
+	}
 }
 
 // assignments is a repeated NAME=VALUE flag. pflag's own would split a value at its commas.
@@ -88,8 +94,8 @@ func (a assignments) Set(text string) error {
 func (assignments) String() string { return "" }
 func (assignments) Type() string   { return "NAME=VALUE" }
 
-func printKubefile(out io.Writer, path string) error {
-	file, err := kubefile.Load(path)
+func printKubefile(out io.Writer, opts builder.Options) error {
+	file, err := opts.LoadKubefile()
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ pinned already stays as it is. Afterwards the image builds on this machine witho
 		Example: "  yurtadm image lock site\n  yurtadm image lock site --update",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			opts.Dir, opts.Sources, opts.Log = args[0], *sources, cmd.ErrOrStderr()
+			completeBuild(cmd, &opts, args[0], *sources)
 			if update {
 				opts.Pinning = builder.PinAfresh
 			}
@@ -28,7 +28,7 @@ pinned already stays as it is. Afterwards the image builds on this machine witho
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Everything in %s is pinned. It builds to %s\n", opts.KubefilePath(), built.Image.Root.Digest)
+			fmt.Fprintf(cmd.OutOrStdout(), "Everything in %s is pinned. It builds to %s\n", opts.KubefileName(), built.Image.Root.Digest)
 			return built.Close()
 		},
 	}

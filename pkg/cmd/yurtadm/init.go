@@ -37,7 +37,7 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return operate(cmd, func(home session.Home, out *ui.Progress) error {
-				spec, err := o.spec(out)
+				spec, err := o.spec(cmd, out)
 				if err != nil {
 					return err
 				}
@@ -51,7 +51,7 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 
 func (o *initOptions) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.VarP(path{&o.file}, "file", "f", "describe the cluster in this `Clusterfile`; flags override it")
+	flags.VarP(pathOrStdin{&o.file}, "file", "f", "describe the cluster in this `Clusterfile`, or - for standard input; flags override it")
 	flags.BoolVar(&o.ha, "ha", false, "make it highly available, which takes three control planes")
 	flags.StringArrayVar(&o.controlPlanes, "control-plane", nil, "the control planes' `addresses`")
 	flags.Var(imageRef{filled{&o.flags.Image}}, "image", "the cluster `image`")
@@ -67,15 +67,20 @@ func (o *initOptions) bind(cmd *cobra.Command) {
 	flags.StringArrayVar(&o.advertised, "apiserver-advertise-address", nil, "the control planes' `addresses`; several imply --ha")
 	flags.StringVarP((*string)(&o.flags.SSH.Password), "passwd", "p", "", "the `password` for SSH and sudo; other users of this machine can see it")
 	flags.SetNormalizeFunc(aliases(map[string]string{"pod-network-cidr": "pod-subnet", "service-cidr": "service-subnet"}))
-	cmd.MarkFlagsOneRequired("file", "control-plane", "apiserver-advertise-address")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if o.file == "" && o.controlPlanes == nil && o.advertised == nil {
+			return errors.New("no control plane is named\ngive their addresses with --control-plane, or a Clusterfile with -f")
+		}
+		return nil
+	}
 	cmd.MarkFlagsMutuallyExclusive("file", "control-plane", "apiserver-advertise-address")
 }
 
 // spec lays the flags over the file, if there is one.
-func (o *initOptions) spec(out *ui.Progress) (spec *clusterfile.Cluster, err error) {
+func (o *initOptions) spec(cmd *cobra.Command, out *ui.Progress) (spec *clusterfile.Cluster, err error) {
 	spec = &clusterfile.Cluster{}
 	if o.file != "" {
-		if spec, err = session.ReadClusterfile(o.file, out); err != nil {
+		if spec, err = readClusterfile(cmd, o.file, out); err != nil {
 			return nil, err
 		}
 	} else {

@@ -114,6 +114,9 @@ func firstGiven(flags *pflag.FlagSet) (name string) {
 
 func (o *joinOptions) completeNode() (err error) {
 	o.Name, o.Type = strings.ToLower(o.Name), state.NodeType(strings.ToLower(o.nodeType))
+	if o.Name != "" && !state.IsNodeName(o.Name) {
+		return fmt.Errorf("--node-name %q is not a valid node name\nuse %s", o.Name, state.NodeNameRule)
+	}
 	if o.Type != "" && o.Type != state.Edge && o.Type != state.Cloud {
 		return fmt.Errorf("--node-type is edge or cloud, not %q", o.nodeType)
 	}
@@ -138,7 +141,7 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 		return fmt.Errorf("--hosts: %w", err)
 	}
 	// Only a saved cluster is known to hold a working login for its control planes.
-	if t := &o.target; t.Clusterfile != "" || t.Kubeconfig != "" {
+	if t := &o.target; t.file != "" || t.Kubeconfig != "" {
 		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
 	o.target.SSH.Config, o.target.SparePassword = o.login.Config, o.login.Password

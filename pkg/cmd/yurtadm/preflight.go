@@ -22,7 +22,7 @@ func newPreflightCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return operate(cmd, func(home session.Home, out *ui.Progress) error {
-				spec, err := o.spec(out)
+				spec, err := o.spec(cmd, out)
 				if err != nil {
 					return err
 				}

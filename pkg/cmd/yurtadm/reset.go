@@ -41,7 +41,7 @@ cluster, it cleans the machine that it runs on.`,
 					return fmt.Errorf("--hosts: %w", err)
 				}
 			case o.Pool != "" || o.All:
-			case t.Target != session.Target{} || cmd.Flags().Changed("all"):
+			case t.given() || cmd.Flags().Changed("all"):
 				return errors.New("no host is named, which never means all\nname them with --hosts, --pool or --all")
 			default:
 				return report(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })

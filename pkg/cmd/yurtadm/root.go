@@ -18,6 +18,7 @@ func NewCommand() *cobra.Command {
 		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
   yurtadm join --pool hangzhou --hosts 10.1.0.5,10.1.0.6
   yurtadm upgrade --pool hangzhou --image site-v2.tar`,
+		Version:      thisBuild().String(),
 		SilenceUsage: true,
 		// Whatever the Kubernetes libraries would log comes back to us as an error too.
 		PersistentPreRun: func(*cobra.Command, []string) {
@@ -25,6 +26,8 @@ func NewCommand() *cobra.Command {
 			ctrllog.SetLogger(logr.Discard())
 		},
 	}
+	cmd.Flags().Bool("version", false, "print yurtadm's version")
+	cmd.SetVersionTemplate("{{.Version}}\n")
 	cmd.SetFlagErrorFunc(explainFlag)
 	cmd.AddCommand(
 		pulling(newPreflightCommand()),
@@ -50,6 +53,8 @@ func NewCommand() *cobra.Command {
 	)
 	bindReport(cmd)
 	addCompletions(cmd)
+	addCompletionCommand(cmd)
+	explainArguments(cmd)
 	return cmd
 }
 

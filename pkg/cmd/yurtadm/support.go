@@ -12,7 +12,7 @@ import (
 
 func newSupportBundleCommand() *cobra.Command {
 	var file string
-	t := target{session.Target{AllowAPIDown: true}}
+	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:   "support-bundle",
 		Short: "Collect logs, facts and objects in one archive, without secrets",

@@ -11,7 +11,14 @@ import (
 )
 
 // target holds the flags that pick a running cluster.
-type target struct{ session.Target }
+type target struct {
+	session.Target
+	// file is read into Target.Clusterfile when the command runs.
+	file string
+}
+
+// given reports whether any of the flags is set.
+func (t *target) given() bool { return *t != target{} }
 
 func (t *target) bind(cmd *cobra.Command) {
 	t.addFlags(cmd.Flags())
@@ -20,14 +27,19 @@ func (t *target) bind(cmd *cobra.Command) {
 
 func (t *target) addFlags(flags *pflag.FlagSet) {
 	flags.Var(filled{&t.Name}, "cluster", "the cluster's `name`, if you have several")
-	flags.VarP(path{&t.Clusterfile}, "file", "f", "reach the cluster through this `Clusterfile`")
+	flags.VarP(pathOrStdin{&t.file}, "file", "f", "reach the cluster through this `Clusterfile`, or - for standard input")
 	flags.Var(path{&t.Kubeconfig}, "kubeconfig", "reach the cluster through this `file`")
 }
 
 // run returns a command's body, which gets the opened cluster.
 func (t *target) run(body func(*cobra.Command, *session.Session, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		return operate(cmd, func(home session.Home, out *ui.Progress) error {
+		return operate(cmd, func(home session.Home, out *ui.Progress) (err error) {
+			if t.file != "" {
+				if t.Clusterfile, err = readClusterfile(cmd, t.file, out); err != nil {
+					return err
+				}
+			}
 			c, err := session.Open(cmd.Context(), home, t.Target, out)
 			if err != nil {
 				return err
@@ -53,7 +65,7 @@ func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *sessi
 		switch {
 		case s.chosen:
 			return s.run(body)(cmd, args)
-		case s.Target != session.Target{}:
+		case s.given():
 			return errors.New("the flags that name a cluster need --store")
 		}
 		return local(cmd, args)

@@ -16,6 +16,14 @@ type build struct {
 	Platform string `json:"platform"`
 }
 
+func thisBuild() build {
+	return build{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+}
+
+func (b build) String() string {
+	return fmt.Sprintf("yurtadm %s (%s, %s)", b.Version, b.Go, b.Platform)
+}
+
 func newVersionCommand() *cobra.Command {
 	var f format
 	cmd := &cobra.Command{
@@ -24,9 +32,8 @@ func newVersionCommand() *cobra.Command {
 		Example: "  yurtadm version -o json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			this := build{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return show(cmd, f, this, func(out io.Writer, b build) error {
-				_, err := fmt.Fprintf(out, "yurtadm %s (%s, %s)\n", b.Version, b.Go, b.Platform)
+			return show(cmd, f, thisBuild(), func(out io.Writer, b build) error {
+				_, err := fmt.Fprintln(out, b)
 				return err
 			})
 		},

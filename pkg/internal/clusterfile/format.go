@@ -44,7 +44,7 @@ type metadata struct {
 }
 
 type clusterSpec struct {
-	Image       string          `json:"image" doc:"An archive (*.tar), a name in the local store, or a registry reference."`
+	Image       string          `json:"image" doc:"An archive (*.tar, *.tar.gz, *.tgz or *.tar.zst), a name in the local store, or a registry reference."`
 	ImageKey    string          `json:"imageKey" doc:"The public key that must have signed the images: its path, or its PEM text."`
 	SSH         sshSpec         `json:"ssh" doc:"How to log in to every host."`
 	Networking  networkingSpec  `json:"networking"`

@@ -11,6 +11,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// StdinName is what errors and origins call a Clusterfile from standard input.
+const StdinName = "<stdin>"
+
 // Load parses the Clusterfile at path.
 func Load(path string) (*Cluster, []Warning, error) {
 	dir, err := filepath.Abs(filepath.Dir(path))
@@ -22,11 +25,24 @@ func Load(path string) (*Cluster, []Warning, error) {
 		return nil, nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	return load(path, f, dir)
+}
+
+// LoadStdin parses a Clusterfile from standard input. Its relative paths start at the working directory.
+func LoadStdin(stdin io.Reader) (*Cluster, []Warning, error) {
+	dir, err := os.Getwd()
 	if err != nil {
 		return nil, nil, err
 	}
-	return Parse(path, data, dir)
+	return load(StdinName, stdin, dir)
+}
+
+func load(name string, in io.Reader, dir string) (*Cluster, []Warning, error) {
+	data, err := io.ReadAll(io.LimitReader(in, maxFileSize+1))
+	if err != nil {
+		return nil, nil, err
+	}
+	return Parse(name, data, dir)
 }
 
 // Parse reads a Clusterfile that errors call name, and whose relative paths start at dir. It returns
@@ -97,6 +113,13 @@ func documentKinds() []documentKind {
 	}
 }
 
+func kindNames() (names []string) {
+	for _, kind := range documentKinds() {
+		names = append(names, kind.name)
+	}
+	return names
+}
+
 func (r *reader) read(data []byte) {
 	if len(data) > maxFileSize {
 		r.problems.addf(r.name, "a Clusterfile may have %d MiB at most: check that this is one", maxFileSize>>20)
@@ -134,13 +157,13 @@ func (r *reader) identify(root *yaml.Node, kinds []documentKind) (string, bool) 
 		return "", false
 	}
 	kind, version := r.lookup(root, "kind"), r.lookup(root, "apiVersion")
-	var names []string
-	for _, k := range kinds {
-		names = append(names, k.name)
-	}
+	names := kindNames()
 	i := slices.Index(names, kind.Value)
 	first, twice := r.kinds[kind.Value]
+	foreign := explainForeign(version.Value, kind.Value)
 	switch {
+	case foreign != "" && (i < 0 || kinds[i].versions != nil):
+		r.failf(version.Line, "%s", foreign)
 	case kind.Value == "":
 		r.failf(root.Line, "this document has no kind: add one such as kind: Cluster, or remove the --- above")
 	case i < 0:
@@ -150,7 +173,7 @@ func (r *reader) identify(root *yaml.Node, kinds []documentKind) (string, bool) 
 	case version.Value == "" && kind.Value == kindCluster:
 		r.failf(root.Line, "the Cluster has no apiVersion: add apiVersion: %s", APIVersion)
 	case version.Value != "" && kinds[i].versions != nil && !slices.Contains(kinds[i].versions, version.Value):
-		r.failf(version.Line, "this yurtadm cannot read a %s of version %q: write %s, or use a newer yurtadm", kind.Value, version.Value, kinds[i].versions[0])
+		r.failf(version.Line, "this yurtadm cannot read a %s of version %q: %s", kind.Value, version.Value, versionAdvice(version.Value, kinds[i].versions[0]))
 	default:
 		r.kinds[kind.Value] = kind.Line
 		return kind.Value, true

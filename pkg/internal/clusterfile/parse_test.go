@@ -271,3 +271,29 @@ func BenchmarkLargestFile(b *testing.B) {
 		require.NoError(b, check(text))
 	}
 }
+
+func TestAFileOfAnotherToolOrVersionGetsAdviceThatFits(t *testing.T) {
+	for document, want := range map[string]string{
+		"apps.sealos.io/v1beta1 Cluster":              "this document is for sealos",
+		"apps.sealos.io/v1beta1 Config":               "this document is for sealos",
+		"k0sctl.k0sproject.io/v1beta1 Cluster":        "this document is for k0sctl",
+		"eksctl.io/v1alpha5 ClusterConfig":            "this document is for eksctl",
+		"v1 Config":                                   "give such a file to --kubeconfig",
+		"apps/v1 Deployment":                          "a Deployment is a Kubernetes object",
+		"v1 Clustr":                                   `did you mean "Cluster"?`,
+		"example.com/v2 Cluster":                      "write yurtadm.io/v1alpha1, or if the file is for another tool",
+		"yurtadm.io/v1alpha Cluster":                  "write yurtadm.io/v1alpha1",
+		"kubeadm.k8s.io/v1beta1 ClusterConfiguration": "write kubeadm.k8s.io/v1beta4",
+	} {
+		version, kind, _ := strings.Cut(document, " ")
+		err := check("apiVersion: " + version + "\nkind: " + kind + "\n")
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), "newer", document)
+	}
+}
+
+func TestACompressedArchivesPathStartsAtTheFilesFolder(t *testing.T) {
+	for _, name := range []string{"site.tar.gz", "site.tgz", "site.tar.zst"} {
+		require.Equal(t, filepath.Join("/site", name), parse(t, minimal+"  image: "+name+"\n").Image)
+	}
+}

@@ -12,7 +12,7 @@ var (
 	// A stored Clusterfile is read on other systems than the one that wrote it, so the absolute paths
 	// of every system count.
 	absolute = regexp.MustCompile(`^([/\\]|[A-Za-z]:[/\\])`)
-	archive  = regexp.MustCompile(`^(~|\.\.?)[/\\]|\.tar$`)
+	archive  = regexp.MustCompile(`^(~|\.\.?)[/\\]|\.(tar|tgz|tar\.gz|tar\.zst)$`)
 )
 
 // resolvePath makes path absolute without looking at the disk. With no dir, a relative path stays.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 
@@ -117,9 +116,9 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 		found.add(fmt.Sprintf("has an %s CPU, and its image is built for %s", h.Has.Facts.Arch, strings.Join(h.Want.Architectures, " and ")),
 			"build the image for this CPU too")
 	}
-	if len(validation.IsDNS1123Subdomain(h.Name())) > 0 || len(h.Name()) > validation.LabelValueMaxLength {
+	if !state.IsNodeName(h.Name()) {
 		found.add(fmt.Sprintf("its host name %q cannot be a node's name", h.Name()),
-			"set one of at most 63 letters, digits, hyphens and dots: sudo hostnamectl set-hostname NAME")
+			"set one of at most 63 letters, digits, hyphens and dots: "+renameCommand(h, "NAME"))
 	}
 	if problem := ClockProblem(h.Has.Facts.ClockAhead, "yours"); problem != "" {
 		*found = append(*found, finding{"Clock", problem})
@@ -222,6 +221,14 @@ func (p *Preflight) checkVacant(h *state.Host, found *findings) {
 	}
 }
 
+// renameCommand says how a host's node gets another name. The host name has no effect beside --node-name.
+func renameCommand(h *state.Host, name string) string {
+	if h.Want.Name != "" && !h.Has.Managed {
+		return "--node-name " + name
+	}
+	return "sudo hostnamectl set-hostname " + name
+}
+
 // checkMembership compares a host with what the cluster knows of it.
 func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *findings) {
 	if listed := state.FindHost(p.Record.Spec, h.Address); listed != nil && listed.Pool != h.Pool {
@@ -231,9 +238,9 @@ func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *f
 	namesake := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateFinder reports that
 	switch {
 	case known == nil && !namesake && p.Nodes.Has(h.Name()) && !h.Has.Managed:
-		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "rename this host: sudo hostnamectl set-hostname NAME")
+		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "give this one another name: "+renameCommand(h, "NAME"))
 	case known != nil && known.Node != h.Name():
-		found.add(fmt.Sprintf("joined as %s, but is now called %s", known.Node, h.Name()), "give it its name back: sudo hostnamectl set-hostname "+known.Node)
+		found.add(fmt.Sprintf("joined as %s, but is now called %s", known.Node, h.Name()), "give it its name back: "+renameCommand(h, known.Node))
 	}
 	if !h.ControlPlane || p.ReplacesControlPlanes {
 		return

@@ -42,7 +42,7 @@ func (t *duplicateFinder) check(h *state.Host, found *findings) {
 		return
 	}
 	if other := otherHolder(t.byName, h.Name(), h.Address); other != "" {
-		found.add(fmt.Sprintf("is called %s, as %s is", h.Name(), other), "rename one: sudo hostnamectl set-hostname NAME")
+		found.add(fmt.Sprintf("is called %s, as %s is", h.Name(), other), "rename one: "+renameCommand(h, "NAME"))
 	}
 	if other := otherHolder(t.byID, h.Has.Facts.MachineID, h.Address); other != "" {
 		found.addIgnorable("MachineID", "has the same machine id as "+other,

@@ -195,3 +195,14 @@ func TestOnlyNamedChecksCanBeIgnored(t *testing.T) {
 	hosts[2].Has.CACertHash = "theirs"
 	require.ErrorContains(t, p.Check(hosts), "belongs to another Kubernetes cluster")
 }
+
+func TestANameFromTheFlagIsNotBlamedOnTheHostName(t *testing.T) {
+	for _, name := range []string{"taken", "host1"} {
+		p, hosts := bareHosts()
+		p.Nodes.Insert("taken")
+		hosts[2].Want.Name = name
+		err := p.Check(hosts)
+		require.ErrorContains(t, err, "--node-name NAME")
+		require.NotContains(t, err.Error(), "hostnamectl")
+	}
+}

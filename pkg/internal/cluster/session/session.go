@@ -62,7 +62,7 @@ type Session struct {
 // Target names the cluster that a command acts on. With no field set, it is the only one in Home.
 type Target struct {
 	Name        string
-	Clusterfile string
+	Clusterfile *clusterfile.Cluster
 	Kubeconfig  string
 	SSH         clusterfile.SSH
 	// SparePassword is for the hosts that have no other.
@@ -88,14 +88,20 @@ func ForFile(home Home, asked *clusterfile.Cluster, out *ui.Progress) (*Session,
 	s := New(home, spec, clusterfile.SSH{}, out)
 	if asked.Origin != "" {
 		machine, _ := os.Hostname()
-		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", machine, home, pathOf(asked)))[:12]
+		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", machine, home, fileIdentity(asked)))[:12]
 	}
 	return s, spec.Validate()
 }
 
-// pathOf returns the absolute path of the file that a spec was read from.
-func pathOf(spec *clusterfile.Cluster) string {
-	path, _ := filepath.Abs(spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)])
+// fileIdentity returns the absolute path of the file that a spec was read from. Any file may come
+// from standard input, so there only the same content is the same file.
+func fileIdentity(spec *clusterfile.Cluster) string {
+	name := spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)]
+	if name == clusterfile.StdinName {
+		content, _ := clusterfile.Marshal(spec) // a spec that cannot be written cannot be stored either
+		return string(content)
+	}
+	path, _ := filepath.Abs(name)
 	return path
 }
 
@@ -128,11 +134,8 @@ func (s *Session) open(ctx context.Context, target Target) error {
 	switch {
 	case target.Kubeconfig != "":
 		return s.openKubeconfig(ctx, target.Kubeconfig)
-	case target.Clusterfile != "":
-		spec, err := ReadClusterfile(target.Clusterfile, s.Out)
-		if err != nil {
-			return err
-		}
+	case target.Clusterfile != nil:
+		spec := state.CloneSpec(target.Clusterfile)
 		spec.Default()
 		s.useLocal(spec)
 		if err := spec.Validate(); err != nil {
@@ -157,15 +160,6 @@ func (s *Session) open(ctx context.Context, target Target) error {
 		return sshErr
 	}
 	return fmt.Errorf("cannot reach cluster %s: %w", spec.Name, err)
-}
-
-// ReadClusterfile reads a Clusterfile and prints its warnings.
-func ReadClusterfile(path string, out *ui.Progress) (*clusterfile.Cluster, error) {
-	spec, warnings, err := clusterfile.Load(path)
-	for _, warning := range warnings {
-		out.Warn(warning.String())
-	}
-	return spec, err
 }
 
 func (s *Session) openKubeconfig(ctx context.Context, path string) error {

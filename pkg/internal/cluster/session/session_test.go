@@ -113,3 +113,16 @@ func TestBackupsThatUpgradesLeftAreNamedOnceAndKept(t *testing.T) {
 	require.Empty(t, home.OldBackups())
 	require.FileExists(t, left)
 }
+
+func TestFilesFromStandardInputAreTheSameOnlyByTheirContent(t *testing.T) {
+	id := func(name, image string) string {
+		spec, _, err := clusterfile.Parse(name, []byte("apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nspec: {image: "+image+", hosts: [{ips: 10.0.0.1, roles: master}]}"), "/")
+		require.NoError(t, err)
+		s, err := ForFile("home", spec, ui.NewProgress(io.Discard, ui.Options{}))
+		require.NoError(t, err)
+		return s.FileID
+	}
+	require.Equal(t, id("/Clusterfile", "a"), id("/Clusterfile", "b"))
+	require.Equal(t, id(clusterfile.StdinName, "a"), id(clusterfile.StdinName, "a"))
+	require.NotEqual(t, id(clusterfile.StdinName, "a"), id(clusterfile.StdinName, "b"))
+}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
@@ -68,6 +69,14 @@ type DesiredHost struct {
 
 // Name returns the name of the host's node.
 func (h *Host) Name() string { return cmp.Or(h.Want.Name, h.Has.Facts.Hostname) }
+
+// NodeNameRule says which names IsNodeName accepts.
+const NodeNameRule = "at most 63 letters, digits, hyphens and dots, with a letter or digit at each end and beside each dot"
+
+// IsNodeName reports whether a lower-case name is valid for a Node, and for its hostname label.
+func IsNodeName(name string) bool {
+	return len(validation.IsDNS1123Subdomain(name)) == 0 && len(name) <= validation.LabelValueMaxLength
+}
 
 // Unreachable reports whether nothing answered at the host's address. A refused login is an answer.
 func (h *Host) Unreachable() bool {

@@ -26,6 +26,8 @@ type Options struct {
 	Dir string
 	// Kubefile defaults to the file of that name in Dir. The lock file is its path with ".lock" added.
 	Kubefile string
+	// Stdin, if it is set, is read in place of the Kubefile. The lock file stays where it is.
+	Stdin io.Reader
 	// Contexts are further folders, by the name that --from gives.
 	Contexts map[string]string
 	Args     map[string]string
@@ -42,6 +44,22 @@ type Options struct {
 
 // KubefilePath returns the path of the Kubefile.
 func (o Options) KubefilePath() string { return cmp.Or(o.Kubefile, filepath.Join(o.Dir, "Kubefile")) }
+
+// KubefileName returns what messages call the Kubefile.
+func (o Options) KubefileName() string {
+	if o.Stdin != nil {
+		return "<stdin>"
+	}
+	return o.KubefilePath()
+}
+
+// LoadKubefile reads the Kubefile.
+func (o Options) LoadKubefile() (*kubefile.File, error) {
+	if o.Stdin != nil {
+		return kubefile.Read(o.KubefileName(), o.Stdin)
+	}
+	return kubefile.Load(o.KubefilePath())
+}
 
 // build is the image so far.
 type build struct {
@@ -82,7 +100,7 @@ func Build(ctx context.Context, opts Options) (*source.Cluster, error) {
 
 func newBuild(opts Options) (*build, error) {
 	opts.Log = cmp.Or(opts.Log, io.Discard)
-	file, err := kubefile.Load(opts.KubefilePath())
+	file, err := opts.LoadKubefile()
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +120,7 @@ func newBuild(opts Options) (*build, error) {
 	if b.client, err = registry.New(opts.Sources.Registry); err != nil {
 		return nil, err
 	}
-	b.lock, err = loadLock(file.Name+".lock", opts.Pinning)
+	b.lock, err = loadLock(opts.KubefilePath()+".lock", opts.Pinning)
 	return b, err
 }
 

@@ -95,7 +95,13 @@ func (l *lock) save(log io.Writer) error {
 }
 
 func (b *build) unpinned(what string) error {
-	return fmt.Errorf("%s is not pinned: run `yurtadm image lock %s`", what, b.opts.Dir)
+	arguments := b.opts.Dir
+	if b.opts.Stdin != nil {
+		arguments += " -f -"
+	} else if b.opts.Kubefile != "" {
+		arguments += " -f " + b.opts.Kubefile
+	}
+	return fmt.Errorf("%s is not pinned: run `yurtadm image lock %s`", what, arguments)
 }
 
 // pin returns the name with a digest: its own, the lock file's, or if that is allowed the one from resolve.

@@ -46,11 +46,16 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
+	return Read(path, file)
+}
+
+// Read reads a Kubefile that errors call name.
+func Read(name string, in io.Reader) (*File, error) {
+	data, err := io.ReadAll(io.LimitReader(in, maxSize+1))
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	return Parse(name, data)
 }
 
 // Parse reads a Kubefile. The error has one line for each faulty instruction.

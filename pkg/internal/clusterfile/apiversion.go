@@ -1,0 +1,43 @@
+package clusterfile
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
+)
+
+const startAnew = "write a Clusterfile with yurtadm config init"
+
+// explainForeign says what a document is, if it is known to be for another program. Otherwise it returns "".
+func explainForeign(apiVersion, kind string) string {
+	group, _, _ := strings.Cut(apiVersion, "/")
+	tool := map[string]string{
+		"apps.sealos.io": "sealos", "k0sctl.k0sproject.io": "k0sctl", "k0s.k0sproject.io": "k0s", "kubekey.kubesphere.io": "KubeKey",
+		"kind.x-k8s.io": "kind", "cluster.x-k8s.io": "Cluster API", "kops.k8s.io": "kOps", "eksctl.io": "eksctl", "k3d.io": "k3d",
+	}[group]
+	switch {
+	case tool != "":
+		return fmt.Sprintf("this document is for %s, and yurtadm does not read that format: %s, and copy the hosts into it", tool, startAnew)
+	case apiVersion == "v1" && kind == kindConfig:
+		return "version v1 makes this Config a kubeconfig: give such a file to --kubeconfig, or for a Clusterfile's Config write apiVersion: " + APIVersion
+	case kind != "" && (apiVersion == "v1" || apiVersion == "apps/v1") && spelling.Nearest(kind, kindNames()) == "":
+		return fmt.Sprintf("a %s is a Kubernetes object, which a Clusterfile cannot hold: use kubectl apply, or MANIFEST in a Kubefile", kind)
+	}
+	return ""
+}
+
+// versionAdvice gives the next step for a document whose version is not among those of its kind.
+func versionAdvice(given, current string) string {
+	group, number, _ := strings.Cut(given, "/")
+	currentGroup, currentNumber, _ := strings.Cut(current, "/")
+	switch {
+	case group != currentGroup:
+		return fmt.Sprintf("write %s, or if the file is for another tool, %s", current, startAnew)
+	case version.CompareKubeAwareVersionStrings(number, currentNumber) > 0:
+		return fmt.Sprintf("write %s, or use a newer yurtadm", current)
+	}
+	return "write " + current
+}
