@@ -187,7 +187,7 @@ func (m maintenance) outliveCertificates(t *testing.T) {
 	for _, plane := range planes() {
 		before[plane] = m.leafCertificates(t, plane)
 		// A kubelet waits twice as long at each restart of a container, until that has run for ten minutes.
-		reporting{shops: m.shops}.setKubeletConfig(t, plane, "crashLoopBackOff: {maxContainerRestartPeriod: 1s}")
+		reporting(m).setKubeletConfig(t, plane, "crashLoopBackOff: {maxContainerRestartPeriod: 1s}")
 	}
 	file := m.clusterfile(t, 4*smallQuota, fmt.Sprintf("%scertificateValidityPeriod: %s\n", fastCompaction, shortValidity))
 	m.yurtadm(t, "apply", "-f", file)

@@ -17,7 +17,8 @@ import (
 
 const (
 	// Name is that of the program and its unit, and begins the name under which it holds the host's lock.
-	Name    = "yurt-maintenance"
+	Name = "yurt-maintenance"
+	// Program is the path of the program on a control plane.
 	Program = nodeconfig.ProgramDir + Name
 	// SettingsFile holds the Settings.
 	SettingsFile = nodeconfig.ConfigDir + "/maintenance.yaml"

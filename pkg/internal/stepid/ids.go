@@ -54,7 +54,7 @@ const (
 	AddEtcdLearner     ID = "add-etcd-learner"
 	PromoteEtcdLearner ID = "promote-etcd-learner"
 	RemoveEtcdMember   ID = "remove-etcd-member"
-	UpdateEtcdPeerUrl  ID = "update-etcd-peer-url"
+	UpdateEtcdPeerURL  ID = "update-etcd-peer-url"
 	ReclaimEtcdSpace   ID = "reclaim-etcd-space"
 	DefragmentEtcd     ID = "defragment-etcd"
 	RaiseEtcdQuota     ID = "raise-etcd-quota"

@@ -26,12 +26,12 @@ func Decode(name string, data []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if at := bytes.IndexByte(text, 0); at >= 0 {
-		return nil, refuse(name, text[:at], "this line has a zero byte, so the file is binary, or UTF-16 without a byte order mark")
+	if before, _, found := bytes.Cut(text, []byte{0}); found {
+		return nil, refuse(name, before, "this line has a zero byte, so the file is binary, or UTF-16 without a byte order mark")
 	}
 	// The decoder puts U+FFFD in place of half a character.
-	if at := bytes.Index(text, []byte(string(utf8.RuneError))); at >= 0 && !bytes.HasSuffix(data, text) {
-		return nil, refuse(name, text[:at], "this line is not valid UTF-16")
+	if before, _, found := bytes.Cut(text, []byte(string(utf8.RuneError))); found && !bytes.HasSuffix(data, text) {
+		return nil, refuse(name, before, "this line is not valid UTF-16")
 	}
 	return text, nil
 }

@@ -63,8 +63,8 @@ func (h Host) installHubCertificate(like *x509.Certificate) error {
 	if err != nil {
 		return err
 	}
-	pair := append(cert, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})...)
-	if err := h.write(hubCertFile, 0o600, string(pair), hub); err != nil {
+	pair := string(cert) + string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
+	if err := h.write(hubCertFile, 0o600, pair, hub); err != nil {
 		return err
 	}
 	return atomicfile.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))

@@ -16,7 +16,7 @@ import (
 // MoveSteps take a control plane to the IP address that its host has now. Its etcd keeps its data.
 func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	one := []*session.Host{h}
-	update := steps.Always(stepid.UpdateEtcdPeerUrl.Named("update etcd peer URL"), one, func(ctx context.Context, h *session.Host) error {
+	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), one, func(ctx context.Context, h *session.Host) error {
 		via, err := b.Session.Voter(ctx, 0)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
