@@ -90,15 +90,30 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, named []settings.R
 	return added, nil
 }
 
-// KeepAdopted returns want with the originals that has names, wherever they stand for the versions
-// that want names. So settings that have not changed restart no pod.
-func (d Daemon) KeepAdopted(want, has *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// AdoptedInUse returns the originals that are not released, and that the spec or a revision in use names.
+func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
+	kept := lists.Map(lists.Filter(d.Adoptions(), func(a Adoption) bool { return !a.Released }), func(a Adoption) settings.Ref { return a.Original })
+	if len(kept) == 0 {
+		return nil, nil
+	}
+	inUse, err := d.SettingsInUse(ctx, api)
+	return lists.Filter(kept, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
+}
+
+// KeepAdopted returns want with originals in place of the versions that they stand for: those that has
+// names, and those of AdoptedInUse unless has names the copy. So settings that have not changed restart
+// no pod, and neither does giving up a change that has not reached it.
+func (d Daemon) KeepAdopted(want, has *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
 	if want == nil || has == nil {
 		return want
 	}
 	named := settings.Named(d.Namespace, has)
 	return settings.Rename(d.Namespace, want, func(r settings.Ref) settings.Ref {
-		if a := d.Adoption(r.Original()); a != nil && !a.Released && a.Version == r && slices.Contains(named, a.Original) {
+		a := d.Adoption(r.Original())
+		if a == nil || a.Released || a.Version != r {
+			return r
+		}
+		if slices.Contains(named, a.Original) || slices.Contains(inUse, a.Original) && !slices.Contains(named, r) {
 			return a.Original
 		}
 		return r

@@ -32,7 +32,9 @@ func (d Daemon) LastMove(pool Pool) Move {
 func (d Daemon) Moved(pool Pool) bool { return !d.LastMove(pool).At.IsZero() }
 
 // HasUserPatch reports whether the pool follows a patch that yurtadm had no part in.
-func (d Daemon) HasUserPatch(pool Pool) bool { return d.Subset(pool).Patch != nil && !d.Moved(pool) }
+func (d Daemon) HasUserPatch(pool Pool) bool {
+	return d.Subset(pool).Patch != nil && !d.Moved(pool) && !d.HoldsUserPatch(pool)
+}
 
 // SetLastMove notes a move in the daemon's annotations.
 func (d Daemon) SetLastMove(pool Pool, move Move) {

@@ -50,7 +50,9 @@ func (d Daemon) origin(pool Pool) *corev1.PodTemplateSpec {
 }
 
 // setOrigin stores a pool's origin, or with nil forgets it. The oldest give way if there are too many.
+// A patch that was put aside belongs to the earlier origin, and is forgotten.
 func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
+	d.setHeldPatch(pool, nil)
 	all, placed := d.origins(), template == nil
 	for i := range all {
 		o := &all[i]

@@ -42,6 +42,9 @@ func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []st
 		d.RemovePatch(pool)
 		return nil, nil //nolint:nilerr // That repairs a broken patch.
 	}
+	if d.restoreUserPatch(pool, has) {
+		return nil, nil
+	}
 	merged, dropped, err := d.withEdits(pool, d.Base, inferred)
 	switch {
 	case err != nil:
@@ -53,17 +56,6 @@ func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []st
 		d.setOrigin(pool, nil)
 	}
 	return dropped, err
-}
-
-// Hold pins a pool that follows the base to what it runs now, so that the base can change without it.
-func (d Daemon) Hold(pool Pool) error {
-	has, err := d.Template(pool)
-	if err != nil {
-		return err
-	}
-	d.Own(pool).Patch, err = apps.ReplacePatch(has)
-	d.setOrigin(pool, d.Base)
-	return err
 }
 
 // Revert makes the pool run exactly an earlier template. The edits in it remain its user's.

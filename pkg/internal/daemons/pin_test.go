@@ -167,3 +167,14 @@ func TestOtherSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
 	require.Empty(t, dropped)
 	require.True(t, SameTemplate(reading("a-rev-2222222222", "mine"), template(t, d, pool)))
 }
+
+func TestAnEditOfAHeldPatchIsKept(t *testing.T) {
+	d, pool := daemon(t, "subsets: [{name: one, pool: one, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}
+	require.NoError(t, d.Hold(pool))
+	d.Base = version(d, "2")
+	editByHand(t, d, pool, addVolume)
+	_, err := d.Unpin(pool, nil)
+	require.NoError(t, err)
+	requireRuns(t, d, pool, d.Base, addVolume, func(spec *corev1.PodSpec) { spec.HostPID = true })
+	require.Empty(t, d.Annotations)
+}

@@ -60,6 +60,9 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 		r.whole = err != nil || !daemons.SameTemplate(settings.Unversioned(old.Base), settings.Unversioned(wanted.Base))
 		changes, moves := []string(nil), r.whole || !daemons.SameTemplate(old.Base, wanted.Base)
 		if live, err := daemons.Named(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
+			if r.adopted, err = live.AdoptedInUse(ctx, a.Session.API); err != nil {
+				return err
+			}
 			changes = inv.settingsChanges(ctx, live.Namespace, live.Base, r.template(live), a.settings.Known)
 			moves = moves || !daemons.SameTemplate(live.Base, r.template(live))
 		}
@@ -79,6 +82,8 @@ type rebase struct {
 	wanted daemons.Daemon
 	// whole says that more than the settings differ. Otherwise a user's edits of the base are kept.
 	whole bool
+	// adopted are the originals that the daemon still uses.
+	adopted []settings.Ref
 }
 
 func (r rebase) template(live daemons.Daemon) *corev1.PodTemplateSpec {
@@ -86,7 +91,7 @@ func (r rebase) template(live daemons.Daemon) *corev1.PodTemplateSpec {
 	if !r.whole && live.Base != nil {
 		template = settings.Like(live.Base, template)
 	}
-	return live.KeepAdopted(template, live.Base)
+	return live.KeepAdopted(template, live.Base, r.adopted)
 }
 
 // planDefaultSubsets waits for the control planes and the nodes in no pool, which follow a base at
@@ -121,13 +126,40 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
 	inv, err := readInventory(ctx, a.Session)
 	inv.spec, inv.applied = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
+	inv.known = a.settings.Known
 	return inv, err
+}
+
+// afterRebase returns an inventory with copies of the daemons, as the stages of PlanTemplates will leave them.
+func (a *Applier) afterRebase(inv inventory) (inventory, error) {
+	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
+	for i := range inv.running {
+		d := &inv.running[i]
+		if err := errors.Join(lists.Map(a.settings.Unstored[d.Key()], d.SetAdoption)...); err != nil {
+			return inv, err
+		}
+		if r := a.rebaseOf(*d); r != nil && d.Spec.Template != nil {
+			if err := a.setBase(*d, *r, inv.pools, time.Now()); err != nil {
+				return inv, fmt.Errorf("daemon %s: %w", d.Key(), err)
+			}
+			d.Base = d.Spec.Template
+		}
+	}
+	return inv, nil
+}
+
+func (a *Applier) rebaseOf(d daemons.Daemon) *rebase {
+	return lists.Find(a.rebases, func(r *rebase) bool { return r.wanted.Key() == d.Key() })
 }
 
 // PlanPools comes after PlanTemplates, and lets the pools follow one by one.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	inv, err := a.readInventory(ctx)
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage brings that back.
+		return err
+	}
+	before := inv.running
+	if inv, err = a.afterRebase(inv); err != nil {
 		return err
 	}
 	a.planDefaultSubsets(p)
@@ -144,7 +176,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 		// The moves of a pool that is yet to be created are known only then.
 		if _, err := session.PoolNamed(inv.pools, pool.Name); err != nil {
 			a.rolls = a.rolls || pins.Image != nil
-		} else if err := a.planMoves(ctx, p.Summary, inv, pool.Name); err != nil {
+		} else if err := a.planMoves(ctx, p.Summary, inv, before, pool.Name); err != nil {
 			return err
 		}
 		p.AddStage("move pool "+pool.Name, func(ctx context.Context) error { return a.rollPool(ctx, pool) })
@@ -165,10 +197,18 @@ func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state
 	return nil
 }
 
-func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inventory, pool string) error {
+// planMoves takes the result of afterRebase, and the daemons as they are before that.
+func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inventory, before []daemons.Daemon, pool string) error {
 	moves, err := poolMoves(ctx, inv, a.Desired, pool, a.Pace)
 	for _, m := range moves {
+		was, absent := daemons.Named(before, m.name())
+		held := absent == nil && !was.Pinned(m.pool) && m.daemon.Pinned(m.pool)
+		if shared := m.daemon.Subset(m.pool); held && !was.HasOwn(m.pool) && was.Subset(m.pool).Patch != nil {
+			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets the subset %s of %s, with the patch of the subset %s. Later edits of that one do not reach it.",
+				pool, shared.Name, m.daemon.Name, was.Subset(m.pool).Name))
+		}
 		switch {
+		case m.differs && held && m.unpins: // The line of the daemon's template says so, for all pools.
 		case m.differs:
 			summary.Add("", fmt.Sprintf("move %s from %s to %s in pool %s%s", m.daemon.Name, m.from, m.to, pool, withChanges(m.changes)))
 		case a.Current.Record.Applying != nil && m.incomplete() && m.daemon.HasOwn(m.pool):
@@ -188,7 +228,6 @@ func (a *Applier) rebase(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pools = lists.Filter(pools, func(pool daemons.Pool) bool { return a.Desired.Record.Pool(pool.Name) != nil })
 	now := time.Now()
 	for _, r := range a.rebases {
 		d := daemons.Ref(r.wanted.Namespace, r.wanted.Name)
@@ -211,14 +250,17 @@ func (a *Applier) setBase(d daemons.Daemon, r rebase, pools []daemons.Pool, now 
 		return nil
 	}
 	for _, pool := range pools {
-		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
-		if ownVersion || d.Pinned(pool) || d.HasUserPatch(pool) {
+		if a.Desired.Record.Pool(pool.Name) == nil || d.Pinned(pool) {
 			continue
 		}
+		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
+		userPatch := d.HasUserPatch(pool)
 		if err := d.Hold(pool); err != nil {
 			return err
 		}
-		d.SetLastMove(pool, daemons.Move{At: now})
+		if !ownVersion && !userPatch {
+			d.SetLastMove(pool, daemons.Move{At: now})
+		}
 	}
 	d.SetBase(template)
 	d.Spec.Sequence = r.wanted.Spec.Sequence
@@ -261,7 +303,7 @@ func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 	if err != nil {
 		return err
 	}
-	if moves = lists.Filter(moves, func(m *move) bool { return m.differs || m.incomplete() }); len(moves) == 0 {
+	if moves = lists.Filter(moves, (*move).due); len(moves) == 0 {
 		return nil
 	}
 	if err := startMoves(ctx, a.Session, moves); err != nil {

@@ -34,6 +34,8 @@ type move struct {
 	from, to string
 	// differs says that the pool's pods will be replaced.
 	differs bool
+	// unpins says that the pool will follow the base again.
+	unpins  bool
 	isUndo  bool
 	dropped []string
 
@@ -62,13 +64,19 @@ type inventory struct {
 	spec *clusterfile.Cluster
 	// applied returns the settings of the cluster's image.
 	applied func() (settings.Set, error)
+	// known has settings that the cluster may not have stored yet.
+	known settings.Set
 	// These save decoding and reading the same for each pool.
 	shipments map[*image.Image]render.Shipment
 	contents  map[settings.Ref]*settings.Content
+	adopted   map[string][]settings.Ref
 }
 
 func newInventory(s *session.Session) inventory {
-	return inventory{session: s, shipments: map[*image.Image]render.Shipment{}, contents: map[settings.Ref]*settings.Content{}}
+	return inventory{
+		session: s, shipments: map[*image.Image]render.Shipment{},
+		contents: map[settings.Ref]*settings.Content{}, adopted: map[string][]settings.Ref{},
+	}
 }
 
 func readInventory(ctx context.Context, s *session.Session) (inv inventory, err error) {
@@ -114,16 +122,26 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 			return nil, err
 		}
 		// A patch that its user wrote is no pin. It changes only if they name its daemon, or for a new version.
-		sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, m.daemon.KeepAdopted(want, m.daemon.Base))
+		sameVersion := want != nil && m.daemon.Base != nil && daemons.SameTemplate(m.daemon.Base, m.daemon.KeepAdopted(want, m.daemon.Base, nil))
 		if m.daemon.HasUserPatch(pool) && u.Daemon == "" && (u.Unpin || sameVersion) {
+			continue
+		}
+		if want, err = inv.keepAdopted(ctx, m.daemon, want, has); err != nil {
+			return nil, err
+		}
+		how := u
+		switch {
+		case u.Daemon != "" || !m.daemon.HoldsUserPatch(pool):
+		case sameVersion:
+			want, how.Unpin = nil, true
+		case m.daemon.HeldAt(pool, want):
 			continue
 		}
 		inferred, err := m.daemon.InferOrigin(ctx, inv.session.API, pool)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
-		want = m.daemon.KeepAdopted(want, has)
-		m.edit = func(d daemons.Daemon) ([]string, error) { return u.edit(d, pool, want, inferred) }
+		m.edit = func(d daemons.Daemon) ([]string, error) { return how.edit(d, pool, want, inferred) }
 		if err := m.foresee(ctx, inv); err != nil {
 			return nil, err
 		}
@@ -132,6 +150,13 @@ func (inv inventory) planMoves(ctx context.Context, poolName string, u UpgradeOp
 	// A node must learn of a move before it learns of those that are to follow it.
 	slices.SortStableFunc(moves, func(a, b *move) int { return cmp.Compare(a.position(), b.position()) })
 	return moves, nil
+}
+
+func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, has *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
+	if _, read := inv.adopted[d.Key()]; !read && want != nil {
+		inv.adopted[d.Key()], err = d.AdoptedInUse(ctx, inv.session.API)
+	}
+	return d.KeepAdopted(want, has, inv.adopted[d.Key()]), err
 }
 
 // namedBy returns the settings that a daemon's base and one more template name. Either may be missing.
@@ -191,10 +216,11 @@ func (m *move) foresee(ctx context.Context, inv inventory) (err error) {
 		return err
 	}
 	m.from, m.to, m.differs, m.after = "none", apps.Version(to), true, to
+	m.unpins = m.daemon.Pinned(m.pool) && !edited.Pinned(m.pool)
 	// The upgrade may be what mends a broken patch.
 	if from, err := m.daemon.Template(m.pool); err == nil && from.Spec.NodeSelector[render.Nowhere] == "" {
 		m.from, m.differs = apps.Version(from), !daemons.SameTemplate(from, to)
-		m.changes = inv.settingsChanges(ctx, m.daemon.Namespace, from, to, m.shipped)
+		m.changes = inv.settingsChanges(ctx, m.daemon.Namespace, from, to, slices.Concat(m.shipped, inv.known))
 	}
 	if to.Spec.NodeSelector[render.Nowhere] != "" {
 		m.to, m.differs = "none", m.from != "none"
@@ -214,6 +240,9 @@ func (m *move) incomplete() bool {
 	status := m.daemon.Progress(m.pool)
 	return status != nil && !status.Phase.Complete()
 }
+
+// due reports whether apply has anything to change or to wait for.
+func (m *move) due() bool { return m.differs || m.unpins || m.incomplete() }
 
 // unfinished reports whether an earlier rollout has yet to reach every node of the pool.
 func (m *move) unfinished(ctx context.Context, s *session.Session) bool {
@@ -266,8 +295,13 @@ func (m *move) start(ctx context.Context, s *session.Session, now time.Time) err
 		}
 	}
 	return m.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
+		held := d.HoldsUserPatch(m.pool)
 		_, err := m.edit(d)
-		if m.differs {
+		moved := m.differs
+		if held && !d.HoldsUserPatch(m.pool) {
+			moved = d.Pinned(m.pool) // A patch that its user has got back stays theirs.
+		}
+		if moved {
 			d.SetLastMove(m.pool, daemons.Move{At: now, Undo: m.isUndo})
 		}
 		return err

@@ -42,22 +42,6 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// agentImage has a daemon that reads a ConfigMap, a Secret and kube-proxy's settings.
-func agentImage(tag, price string) *image.Image {
-	return &image.Image{
-		Files: map[string][]image.File{"amd64": nil},
-		Manifests: []image.Manifest{{YAML: fmt.Sprintf(`---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: agent, namespace: kube-system}, data: {price: %q}}
----
-{apiVersion: v1, kind: Secret, metadata: {name: agent, namespace: kube-system}, stringData: {password: hidden-%[1]s}}`, price)}},
-		Daemons: []image.Manifest{{YAML: `---
-{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent, namespace: kube-system}, spec: {
- revisionHistoryLimit: 1, strategy: {prePull: false, waves: [{upTo: 100%, soak: 0s}]},
- template: {spec: {containers: [{name: agent, image: "agent:` + tag + `", envFrom: [{configMapRef: {name: agent}}, {secretRef: {name: agent}}]}],
-  volumes: [{name: proxy, configMap: {name: kube-proxy}}]}}}}`}},
-	}
-}
-
 // shop is a real control plane with the node "plane" in no pool, "one" in the pool one, and "two" in the pool two.
 type shop struct {
 	*testing.T

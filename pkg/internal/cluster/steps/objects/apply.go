@@ -50,7 +50,8 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		return err
 	}
 	changed := lists.Filter(now, func(object *unstructured.Unstructured) bool {
-		return !named.holds(RefOf(object)) && !slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
+		return !named.holds(RefOf(object)) && !named.returnsTo(RefOf(object)) &&
+			!slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
 	expected, err := applications.expected()
 	if err != nil {

@@ -73,6 +73,15 @@ func (s *DaemonSettings) holds(r settings.Ref) bool {
 	return slices.ContainsFunc(s.Held(), func(a daemons.Adoption) bool { return a.Original == r })
 }
 
+// returnsTo reports whether an object is an original that never got the present image's content, and
+// still stands for the desired image's. Updating it would only undo edits.
+func (s *DaemonSettings) returnsTo(r settings.Ref) bool {
+	return slices.ContainsFunc(s.Daemons, func(d daemons.Daemon) bool {
+		a := d.Adoption(r)
+		return a != nil && !a.Released && a.Version == s.Wanted.Version(r) && a.Version != s.Applied.Version(r)
+	})
+}
+
 // RefOf names an object of an image as if it held settings.
 func RefOf(object *unstructured.Unstructured) settings.Ref {
 	return settings.Ref{Kind: settings.Kind(object.GetKind()), Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), Name: object.GetName()}

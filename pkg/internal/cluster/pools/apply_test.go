@@ -1,0 +1,213 @@
+package pools
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/yaml"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// agentImage has a daemon that reads a ConfigMap, a Secret and kube-proxy's settings.
+func agentImage(tag, price string) *image.Image {
+	return &image.Image{
+		Files: map[string][]image.File{"amd64": nil},
+		Manifests: []image.Manifest{{YAML: fmt.Sprintf(`---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: agent, namespace: kube-system}, data: {price: %q}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: agent, namespace: kube-system}, stringData: {password: hidden-%[1]s}}`, price)}},
+		Daemons: []image.Manifest{{YAML: `---
+{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent, namespace: kube-system}, spec: {
+ revisionHistoryLimit: 1, strategy: {prePull: false, waves: [{upTo: 100%, soak: 0s}]},
+ template: {spec: {containers: [{name: agent, image: "agent:` + tag + `", envFrom: [{configMapRef: {name: agent}}, {secretRef: {name: agent}}]}],
+  volumes: [{name: proxy, configMap: {name: kube-proxy}}]}}}}`}},
+	}
+}
+
+// specs is a cluster with no controller, in which apply edits the spec of the daemon agent.
+type specs struct {
+	*testing.T
+	session *session.Session
+	current *state.Desired
+	applier *Applier
+}
+
+// newSpecs has agentImage("1", "10") as releases without copies installed it, with some subsets.
+func newSpecs(t *testing.T, subsets string, pools ...string) *specs {
+	spec := &clusterfile.Cluster{Pools: lists.Map(pools, func(name string) clusterfile.Pool { return clusterfile.Pool{Name: name} })}
+	spec.Default()
+	img, types := agentImage("1", "10"), runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apps.AddToScheme, openyurt.AddToScheme)
+	require.NoError(t, builder.AddToScheme(types))
+	shipment, err := render.ShipmentOf(img, spec)
+	require.NoError(t, err)
+	agent := shipment.Daemons[0].UnitedDaemonSet
+	agent.Spec.Template = settings.Unversioned(agent.Spec.Template)
+	require.NoError(t, yaml.UnmarshalStrict([]byte(subsets), &agent.Spec.Subsets))
+	api := fake.NewClientBuilder().WithScheme(types).WithObjects(agent)
+	for _, content := range shipment.Settings {
+		api.WithObjects(content.AsOriginal())
+	}
+	for _, pool := range spec.Pools {
+		api.WithObjects(render.NodePool(pool))
+	}
+	return &specs{
+		T: t, session: &session.Session{API: &kube.Client{Client: api.Build()}},
+		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{}},
+	}
+}
+
+func (s *specs) agent() daemons.Daemon {
+	d := daemons.Ref(metav1.NamespaceSystem, "agent")
+	require.NoError(s, d.Refresh(s.Context(), s.session.API))
+	return d
+}
+
+func (s *specs) template(pool string) *corev1.PodTemplateSpec {
+	template, err := s.agent().Template(daemons.Pool{Name: pool})
+	require.NoError(s, err)
+	return template
+}
+
+// rebase plans an upgrade and goes as far as one that fails outside the pools. It returns the plan.
+func (s *specs) rebase(img *image.Image) *plan.Summary {
+	desired, p, d := *s.current, steps.NewPlan("shops"), s.agent()
+	desired.Image = img
+	a := &Applier{Session: s.session, Current: s.current, Desired: &desired}
+	require.NoError(s, a.PlanTemplates(s.Context(), p))
+	require.NoError(s, a.PlanPools(s.Context(), p))
+	require.Equal(s, d, s.agent(), "planning changed the daemon")
+	pools, err := s.session.ListPools(s.Context())
+	require.NoError(s, err)
+	require.NoError(s, d.Edit(s.Context(), s.session.API, func(d daemons.Daemon) error {
+		for _, adoption := range a.settings.Unstored[d.Key()] {
+			require.NoError(s, d.SetAdoption(adoption))
+		}
+		return a.setBase(d, a.rebases[0], pools, time.Now())
+	}))
+	s.applier, s.current = a, &desired
+	return p.Summary
+}
+
+// roll lets pools follow, and returns those whose pods that replaces.
+func (s *specs) roll(pools ...string) (replaced []string) {
+	for _, pool := range pools {
+		inv, err := s.applier.readInventory(s.Context())
+		require.NoError(s, err)
+		moves, err := poolMoves(s.Context(), inv, s.current, pool, daemons.Pace{})
+		require.NoError(s, err)
+		for _, m := range lists.Filter(moves, (*move).due) {
+			require.NoError(s, m.start(s.Context(), s.session, time.Now()))
+			if m.differs {
+				replaced = append(replaced, pool)
+			}
+		}
+	}
+	return replaced
+}
+
+func configMapOf(template *corev1.PodTemplateSpec) string {
+	return template.Spec.Containers[0].EnvFrom[0].ConfigMapRef.Name
+}
+
+func linesAbout(summary *plan.Summary, pool string) []plan.Change {
+	return lists.Filter(summary.Changes, func(c plan.Change) bool { return strings.Contains(c.Action, "in pool "+pool) })
+}
+
+const ownImage = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
+
+func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
+	all := []string{"patched", "pinned", "plain", "set", "shared"}
+	s := newSpecs(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
+		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
+	s.current.Pinned["pinned"] = &source.Cluster{Image: s.current.Image}
+	s.current.Record.SetPins(state.Pins{Name: "set", Daemons: []string{"kube-system/agent"}})
+	written, before := s.agent(), lists.Map(all, s.template)
+
+	summary := s.rebase(agentImage("1", "20"))
+	require.Equal(t, before, lists.Map(all, s.template))
+	require.Contains(t, summary.Notes, "pool shared gets the subset shared of agent, with the patch of the subset rest. Later edits of that one do not reach it.")
+
+	for _, next := range []*image.Image{nil, agentImage("2", "30")} {
+		if next != nil {
+			s.rebase(next)
+		}
+		require.Equal(t, []string{"patched", "plain", "shared"}, s.roll(all...))
+		d := s.agent()
+		for _, name := range []string{"patched", "shared"} {
+			pool := daemons.Pool{Name: name}
+			require.Equal(t, written.Subset(pool).Patch, d.Subset(pool).Patch, name)
+			require.True(t, d.HasUserPatch(pool), name)
+			require.Equal(t, configMapOf(d.Base), configMapOf(s.template(name)), name)
+		}
+		require.Equal(t, before[1], s.template("pinned"))
+		require.Equal(t, before[3], s.template("set"))
+	}
+
+	delete(s.current.Pinned, "pinned")
+	require.Equal(t, []string{"pinned"}, s.roll(all...))
+	require.Equal(t, "agent:mine", s.template("pinned").Spec.Containers[0].Image)
+	require.Equal(t, configMapOf(s.agent().Base), configMapOf(s.template("pinned")))
+}
+
+func TestGivingUpSettingsMovesOnlyThePoolsThatGotThem(t *testing.T) {
+	all := []string{"first", "patched", "waiting"}
+	s := newSpecs(t, `[{name: patched, pool: patched, patch: `+ownImage+`}]`, all...)
+	good, base, before := s.current.Image, s.agent().Base, lists.Map(all, s.template)
+	require.Empty(t, linesAbout(s.rebase(agentImage("1", "bad")), ""), "one line stands for the pools that follow")
+	s.roll("first")
+
+	summary := s.rebase(good)
+	require.Empty(t, slices.Concat(linesAbout(summary, "patched"), linesAbout(summary, "waiting")))
+	require.Equal(t, []string{"first"}, s.roll(all...))
+	require.Equal(t, base, s.agent().Base)
+	require.Equal(t, before, lists.Map(all, s.template))
+	require.True(t, s.agent().HasUserPatch(daemons.Pool{Name: "patched"}))
+}
+
+func TestThePlanForAWaitingPoolNamesTheVersionThatItWillGet(t *testing.T) {
+	s := newSpecs(t, "[]", "waiting")
+	s.rebase(agentImage("2", "bad"))
+	lines := linesAbout(s.rebase(agentImage("3", "30")), "waiting")
+	require.Len(t, lines, 1)
+	require.Contains(t, lines[0].Action, `move agent from 1 to 3 in pool waiting, with other settings: ConfigMap kube-system/agent changes price (-"10", +"30")`)
+}
+
+func TestGivingUpReturnsToAnOriginalOnlyWhileANodeRunsIt(t *testing.T) {
+	for _, runs := range []bool{true, false} {
+		s := newSpecs(t, "[]")
+		good, d := s.current.Image, s.agent()
+		if runs {
+			stable := &appsv1.DaemonSet{ObjectMeta: render.SystemObject("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.Base}}
+			stable.Labels = map[string]string{apps.DaemonLabel: d.ID()}
+			require.NoError(t, s.session.API.Create(t.Context(), stable))
+		}
+		s.rebase(agentImage("1", "bad"))
+		s.rebase(good)
+		require.Equal(t, runs, configMapOf(s.agent().Base) == "agent")
+	}
+}

@@ -1,0 +1,30 @@
+package objects
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+)
+
+func TestAnAdoptedOriginalIsUpdatedNeitherByAChangeNorByGivingItUp(t *testing.T) {
+	price := func(text string) settings.Set {
+		return settings.Set{settings.Of(&corev1.ConfigMap{ObjectMeta: render.SystemObject("prices"), Data: map[string]string{"price": text}})}
+	}
+	good, bad := price("10"), price("bad")
+	original := good[0].Original
+	spared := func(applied, wanted settings.Set, released bool) bool {
+		d := daemons.Ref(original.Namespace, "till")
+		require.NoError(t, d.SetAdoption(daemons.Adoption{Original: original, Version: good[0].Version, Released: released}))
+		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
+		return s.holds(original) || s.returnsTo(original)
+	}
+	require.True(t, spared(good, bad, false))
+	require.True(t, spared(bad, good, false))
+	require.False(t, spared(bad, good, true), "a released original has had the other content")
+	require.False(t, spared(good, good, false), "its labels may still change")
+}
