@@ -168,7 +168,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	require.Equal(t, "untrusted.yurtadm.internal", chain[0].Issuer.CommonName)
 	require.True(t, key.PublicKey.Equal(chain[0].PublicKey))
 
-	// The site's other node has an address, and this one claims it too.
+	// The site's other node has an address, and this one has it too, as behind NAT.
 	neighbour := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "join-c", Labels: pool.Spec.Labels},
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.8"}}},
@@ -177,12 +177,8 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType,
 		[]byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"},{"type":"InternalIP","address":"192.0.2.8"}]}}`))))
 	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
-	claimed := s.ask(kubelet, name, key, net.ParseIP("192.0.2.8"))
-	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
-	s.must(read(s, claimed))
-	require.Empty(t, claimed.Status.Conditions)
+	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.8"))), issued)
 	s.must(cluster.Delete(ctx, neighbour))
-	require.Contains(t, s.answer(claimed), issued)
 
 	pod := s.boundPod(name)
 	replacing, newKey := s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), s.newKey()

@@ -13,6 +13,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: pod-network
+      annotations:
+        # yurtadm status names the nodes whose pod lacks this.
+        apps.yurtadm.io/fixes: vxlan-peers
     spec:
       priorityClassName: system-node-critical
       tolerations:

@@ -15,10 +15,8 @@ func newServe() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)
-			if err := serve.Protect(cmd.Context(), log); err != nil {
-				return err
-			}
-			return serve.Run(cmd.Context(), host, log, func() {
+			ports := serve.Protect(cmd.Context(), log)
+			return serve.Run(cmd.Context(), host, log, ports, func() {
 				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 					log.Warn("cannot tell systemd that yurt-node is ready", "cause", err)
 				}

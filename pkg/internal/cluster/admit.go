@@ -59,7 +59,7 @@ func (a admission) admit(ctx context.Context, hosts, planes []*session.Host) ([]
 			h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(record.EtcdMembers()), Joins: a.observed.Record != nil}
 		}
 	}
-	return slices.Concat(check.Ignored, plan.Adaptations(session.States(hosts))), nil
+	return slices.Concat(check.Ignored, plan.Adaptations(session.States(hosts)), plan.AddressConflicts(session.States(hosts), a.desired.Shared.Cluster)), nil
 }
 
 // admitNew is admit for init and join, which replace nothing. It returns the hosts without the members

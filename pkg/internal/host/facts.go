@@ -47,6 +47,10 @@ type Facts struct {
 	// ResolvConf is the file that names the DNS servers that pods can reach, if there is one.
 	ResolvConf     string
 	MissingModules []string
+	// NoTCFilter says that the kernel is known to be unable to run a BPF program as a tc filter.
+	NoTCFilter bool
+	// AlwaysSYNCookies says that net.ipv4.tcp_syncookies is 2.
+	AlwaysSYNCookies bool
 	// Runtimes are paths of container runtimes and Kubernetes programs.
 	Runtimes []string
 	// CgroupfsContainerd is set for a containerd that does not use systemd's cgroups, and cannot say so.
@@ -147,6 +151,10 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		f.ResolvConf = value
 	case "missing-module":
 		f.MissingModules = append(f.MissingModules, value)
+	case "no-tc-filter":
+		f.NoTCFilter = true
+	case "syncookies":
+		f.AlwaysSYNCookies = value == "2"
 	case "runtime":
 		f.Runtimes = append(f.Runtimes, value)
 	case "containerd":

@@ -42,6 +42,13 @@ grep -qw overlay /proc/filesystems || module overlay ''
 module br_netfilter /proc/sys/net/bridge
 module vxlan ''
 
+# Built in, these two leave no trace but in the kernel's list of its modules. Without that list nothing is known.
+if [ -e "/lib/modules/$(uname -r)/modules.builtin" ]; then
+	[ -z "$(module sch_ingress ''; module cls_bpf '')" ] || echo "no-tc-filter module"
+fi
+[ -e /proc/sys/kernel/unprivileged_bpf_disabled ] || echo "no-tc-filter bpf"
+read -r cookies 2>/dev/null </proc/sys/net/ipv4/tcp_syncookies && echo "syncookies $cookies"
+
 for program in containerd dockerd kubelet k3s k0s; do
 	path=$(command -v "$program") && echo "runtime $path"
 done

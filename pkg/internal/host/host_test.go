@@ -214,6 +214,8 @@ cgroup cgroup2fs
 disk /opt/yurtadm 2049 10 20 4096 ,rw,noexec,errors=remount-ro,
 firewall firewalld
 selinux enforcing
+no-tc-filter bpf
+syncookies 2
 swap-kib 0
 capabilities 000001ffffffffff
 route eth0	00000000	0100A8C0	0003	0	0	100	00000000	0	0	0
@@ -230,6 +232,7 @@ listener 22 sshd (pid 7)
 	require.NoError(t, err)
 	require.Equal(t, &Facts{
 		Hostname: "till-7", Arch: "arm64", ClockAhead: -432 * time.Second, CanRaiseLimits: true, Firewall: Firewalld, SELinuxEnforces: true,
+		NoTCFilter: true, AlwaysSYNCookies: true,
 		Disks:     map[string]Disk{"/opt/yurtadm": {Device: 2049, Free: 40960, Size: 81920, NoExec: true}},
 		Addresses: []netip.Addr{netip.MustParseAddr("10.9.0.4"), netip.MustParseAddr("192.168.0.7")},
 		Routes: []Route{

@@ -2,7 +2,9 @@ package nodeconfig
 
 import (
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -41,6 +43,23 @@ type Cluster struct {
 	HostAliases []string `json:"hostAliases,omitempty"`
 }
 
+// NamesAPIServer reports whether a serving certificate for this name or address could pass for the API server's.
+func (c Cluster) NamesAPIServer(host string) bool {
+	known := append([]string{"kubernetes", "localhost", ServerName}, c.APIServerNames...)
+	for _, endpoint := range c.ControlPlanes {
+		known = append(known, endpoint.Host)
+	}
+	var server x509.Certificate
+	for _, name := range known {
+		if ip := net.ParseIP(name); ip != nil {
+			server.IPAddresses = append(server.IPAddresses, ip)
+		} else {
+			server.DNSNames = append(server.DNSNames, name)
+		}
+	}
+	return server.VerifyHostname(host) == nil || strings.HasPrefix(host, "kubernetes.default")
+}
+
 // Removed has an entry for each node name that was ever removed or replaced. A certificate cannot be
 // revoked, so such a name counts only with the credential ids in its entry, which spaces separate:
 // none after a removal, and those of its new holder after that. Until a new holder's certificate is
@@ -74,6 +93,20 @@ const (
 	ProgramsLabel = "yurtadm.io/programs"
 	// KeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
 	KeyAnnotation = "yurtadm.io/joined-with-key"
+)
+
+// PortFilterCondition is a condition that yurt-node gives its Node only while the filter on the loopback
+// ports is not complete. Its reason is one of those below.
+const PortFilterCondition = "LoopbackPortFilterProblem"
+
+// The reasons of PortFilterCondition, from the least to the worst.
+const (
+	// FilterClientsOnly says that only root can connect, but any user can answer.
+	FilterClientsOnly = "ClientsOnly"
+	// FilterByNftables says that nftables rules stand in for the tc filter.
+	FilterByNftables = "NftablesFallback"
+	// FilterMissing says that any user can connect.
+	FilterMissing = "NoFilter"
 )
 
 // ProgramsDaemon is the UnitedDaemonSet in kube-system that moves nodes' own programs.

@@ -277,6 +277,8 @@ func Adaptations(hosts []*state.Host) []string {
 		{func(h *state.Host) bool { return h.Has.Facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
 		{func(h *state.Host) bool { return h.Has.Facts.Swap }, "swap is on; pods will not use it"},
 		{func(h *state.Host) bool { return !h.Has.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
+		{func(h *state.Host) bool { return h.Has.Facts.NoTCFilter }, "the kernel lacks bpf(2), sch_ingress or cls_bpf, so only nftables rules reserve the loopback ports for root"},
+		{func(h *state.Host) bool { return h.Has.Facts.AlwaysSYNCookies }, "net.ipv4.tcp_syncookies is 2, so any user can answer on a loopback port whose service is down; set it to 1"},
 		{func(h *state.Host) bool { return h.Has.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall"},
 		{func(h *state.Host) bool { return h.Has.Facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
 		{func(h *state.Host) bool { return h.ControlPlane && h.Has.Facts.CPUs < 2 }, "one CPU is little for a control plane"},
@@ -289,6 +291,18 @@ func Adaptations(hosts []*state.Host) []string {
 		}
 		if len(addresses) > 0 {
 			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), kind.text))
+		}
+	}
+	return warnings
+}
+
+// AddressConflicts warns of new nodes that have an address of the API server, as one at another site may.
+// Such a node runs pods, so it is not refused.
+func AddressConflicts(hosts []*state.Host, cluster nodeconfig.Cluster) (warnings []string) {
+	for _, h := range hosts {
+		if !h.Has.Managed && !h.ControlPlane && cluster.NamesAPIServer(h.Has.IP.String()) {
+			warnings = append(warnings, fmt.Sprintf("%s: its address %s is also the API server's, so its kubelet gets no serving certificate, "+
+				"and kubectl logs and exec will fail on it; give the host another address", h.Address, h.Has.IP))
 		}
 	}
 	return warnings

@@ -15,6 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
@@ -115,6 +116,21 @@ func TestWhatIsWorkedAroundIsNamed(t *testing.T) {
 	require.Empty(t, Adaptations(hosts))
 	hosts[1].Has.Facts.SELinuxEnforces, hosts[2].Has.Facts.Swap = true, true
 	require.Regexp(t, `^\[192.168.0.3: swap is on.* 192.168.0.2: SELinux enforces`, fmt.Sprint(Adaptations(hosts)))
+}
+
+func TestAKernelThatWeakensThePortFilterIsNamedAndNotRefused(t *testing.T) {
+	p, hosts := bareHosts()
+	hosts[1].Has.Facts.NoTCFilter, hosts[2].Has.Facts.AlwaysSYNCookies = true, true
+	require.NoError(t, p.Check(hosts))
+	require.Regexp(t, `192.168.0.2: the kernel lacks bpf.* 192.168.0.3: net.ipv4.tcp_syncookies is 2`, fmt.Sprint(Adaptations(hosts)))
+}
+
+func TestANewNodeWithAControlPlanesAddressIsNamed(t *testing.T) {
+	_, hosts := bareHosts()
+	cluster := nodeconfig.Cluster{ControlPlanes: []nodeconfig.Endpoint{{Host: hosts[0].Has.IP.String()}}}
+	require.Empty(t, AddressConflicts(hosts, cluster))
+	hosts[2].Has.IP = hosts[0].Has.IP
+	require.Regexp(t, `^\[192.168.0.3: its address 192.168.0.1 is also the API server's`, fmt.Sprint(AddressConflicts(hosts, cluster)))
 }
 
 func TestPreflightReportsEveryProblemAtOnce(t *testing.T) {

@@ -160,10 +160,11 @@ func (e *enrolment) plan(ctx context.Context) (err error) {
 
 	spec := &clusterfile.Cluster{PodSubnet: e.desired.Shared.PodSubnet, ServiceSubnet: e.desired.Shared.ServiceSubnet}
 	check := plan.Preflight{Record: &state.Record{Spec: spec}, CACertHash: e.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: e.options.Ignore}
-	if err := check.Check(session.States(e.hosts())); err != nil {
+	hosts := session.States(e.hosts())
+	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.Ignored, plan.Adaptations(session.States(e.hosts()))) {
+	for _, warning := range slices.Concat(check.Ignored, plan.Adaptations(hosts), plan.AddressConflicts(hosts, e.desired.Shared.Cluster)) {
 		e.session.Out.Warn(warning)
 	}
 	return nil

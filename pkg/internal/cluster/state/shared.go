@@ -58,6 +58,11 @@ func (r *Record) Share(img *image.Image) Shared {
 	return s
 }
 
+// NamesAPIServer reports whether the API servers' certificates have a name or an address.
+func (r *Record) NamesAPIServer(host string) bool {
+	return nodeconfig.Cluster{ControlPlanes: r.APIEndpoints(), APIServerNames: r.apiServerNames()}.NamesAPIServer(host)
+}
+
 // apiServerNames returns what the API servers' certificates name besides APIEndpoints.
 func (r *Record) apiServerNames() (names []string) {
 	if r.Spec.Kubeadm != nil {

@@ -48,7 +48,8 @@ func (o *observed) status() *Status {
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
 		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkStores(), o.checkMissing(),
-		o.checkNodes(), o.checkKubelets(), o.checkHosts(), o.checkRollouts(), o.checkPrograms(), o.checkFixes(), o.checkPods(), o.checkClaims(),
+		o.checkNodes(), o.checkAddressConflicts(), o.checkPortFilters(), o.checkKubelets(), o.checkHosts(),
+		o.checkRollouts(), o.checkPrograms(), o.checkFixes(), o.checkPods(), o.checkClaims(),
 		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
 	)
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })

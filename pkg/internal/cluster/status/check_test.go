@@ -91,6 +91,23 @@ func (o *observed) addClaim(class string, annotations map[string]string) {
 	o.claims = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data", Annotations: annotations}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: &class}}}
 }
 
+func (o *observed) reportPorts(reason string) {
+	conditions := &o.nodes[0].Status.Conditions
+	*conditions = append(*conditions, corev1.NodeCondition{Type: nodeconfig.PortFilterCondition, Status: corev1.ConditionTrue, Reason: reason, Message: "the cause"})
+}
+
+func TestOnlyPortsWithNoFilterAtAllAreAProblem(t *testing.T) {
+	for reason, want := range map[string]Severity{
+		nodeconfig.FilterClientsOnly: Warning, nodeconfig.FilterByNftables: Warning, nodeconfig.FilterMissing: Problem, "OfALaterRelease": Problem,
+	} {
+		o := healthy(t)
+		o.reportPorts(reason)
+		lines := describe(o.findings(), want)
+		require.Len(t, lines, 1, reason)
+		require.Contains(t, lines[0], "the cause")
+	}
+}
+
 func (o *observed) lack(kind, name string) {
 	o.missing, _ = kube.Decode(fmt.Sprintf("apiVersion: v1\nkind: %s\nmetadata: {name: %s}", kind, name))
 }
@@ -142,6 +159,14 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"cordon", NodeCordoned, func(o *observed) { o.nodes[0].Spec.Unschedulable = true }},
 		{"deleted Node", NodeMissing, func(o *observed) { o.nodes = o.nodes[1:] }},
 		{"nodes that could not be listed", none, func(o *observed) { o.nodes, o.nodesListed = nil, false }},
+		{"address of the API server", NodeAddressConflict, func(o *observed) {
+			o.nodes[0].Labels[openyurt.EdgeWorkerLabel], o.record.Spec.ControlPlaneEndpoint = "true", "192.0.2.1:6443"
+		}},
+		{"address of a control plane", NodeAddressConflict, func(o *observed) {
+			o.nodes[0].Labels[openyurt.EdgeWorkerLabel], o.nodes[1].Labels["node-role.kubernetes.io/control-plane"] = "true", ""
+		}},
+		{"address of another node", none, func(o *observed) { o.nodes[0].Labels[openyurt.EdgeWorkerLabel] = "true" }},
+		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
 		{"dead address", NodeAddressStale, func(o *observed) { o.hosts[0].Has = unreachable }},
 		{"inherited address", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Identity.Node = "edge2" }},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Facts.Addresses = nil }},

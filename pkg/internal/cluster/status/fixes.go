@@ -1,33 +1,43 @@
 package status
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
-	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// checkFixes reads what each node's programs reported when they were staged.
+const podNetworkKey = "kube-system/pod-network"
+
+// checkFixes has one finding for each node whose programs or pod network lack a fix.
 func (o *observed) checkFixes() (found []Finding) {
-	d := lists.Find(o.daemons, func(d *daemons.Daemon) bool { return d.Key() == render.ProgramsKey })
-	if d == nil {
-		return nil
-	}
-	nodes := o.nodesByName()
-	for _, pod := range o.podsOf(*d) {
-		staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
-			return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
-		})
-		node := nodes[pod.Spec.NodeName]
-		if staged == nil || node == nil || pod.DeletionTimestamp != nil {
+	lacks := map[string][]release.Fix{}
+	for _, d := range o.daemons {
+		var missing func(*corev1.Pod) []release.Fix
+		switch d.Key() {
+		case render.ProgramsKey:
+			missing = missingFromPrograms
+		case podNetworkKey:
+			missing = missingFromPodNetwork
+		default:
 			continue
 		}
-		missing := lists.Map(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) string { return string(fix) })
+		for _, pod := range o.podsOf(d) {
+			if pod.DeletionTimestamp == nil {
+				lacks[pod.Spec.NodeName] = append(lacks[pod.Spec.NodeName], missing(pod)...)
+			}
+		}
+	}
+	for i := range o.nodes {
+		node := &o.nodes[i]
+		fixes := lists.Filter(release.Fixes(), func(fix release.Fix) bool { return slices.Contains(lacks[node.Name], fix) })
+		missing := lists.Map(fixes, func(fix release.Fix) string { return string(fix) })
 		if len(missing) == 0 {
 			continue
 		}
@@ -40,6 +50,26 @@ func (o *observed) checkFixes() (found []Finding) {
 		found = append(found, f)
 	}
 	return found
+}
+
+// missingFromPrograms reads what a node's programs reported when they were staged.
+func missingFromPrograms(pod *corev1.Pod) []release.Fix {
+	staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
+		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+	})
+	if staged == nil {
+		return nil
+	}
+	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.VXLANPeers })
+}
+
+// missingFromPodNetwork passes over another program that an image ships under the daemon's name.
+func missingFromPodNetwork(pod *corev1.Pod) []release.Fix {
+	ours := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Equal(c.Command, []string{nodeconfig.Program, "network"}) })
+	if !ours || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.VXLANPeers)) {
+		return nil
+	}
+	return []release.Fix{release.VXLANPeers}
 }
 
 func (o *observed) isPinned(pool string) bool {

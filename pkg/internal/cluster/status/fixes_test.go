@@ -2,12 +2,16 @@ package status
 
 import (
 	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
@@ -31,4 +35,29 @@ func TestAPinnedPoolThatLacksAFixIsNamed(t *testing.T) {
 	require.Equal(t, []string{"node edge1 (pool one): running programs that lack the safety fixes root-only-ports, as pool one is pinned; " +
 		"run yurtadm upgrade --pool one with an image of this release"}, stage(0, release.Fixes()[1:]))
 	require.Contains(t, o.findings(), o.checkFixes()[0])
+}
+
+func TestVXLANIsJudgedByThePodNetworksPod(t *testing.T) {
+	text, err := os.ReadFile("../../../../cluster-images/edge-v1.36/daemons/pod-network.yaml")
+	require.NoError(t, err)
+	d := daemons.Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{}}
+	require.NoError(t, yaml.Unmarshal(text, d.UnitedDaemonSet))
+	o := healthy(t)
+	o.daemons, o.pods = append(o.daemons, d), append(o.pods, corev1.Pod{ObjectMeta: d.Spec.Template.ObjectMeta, Spec: d.Spec.Template.Spec})
+	programs, network := &o.pods[0], &o.pods[1]
+	network.Namespace, network.Spec.NodeName = d.Namespace, "edge1"
+	network.Labels[apps.DaemonLabel], network.Labels[apps.RevisionLabel] = d.ID(), "r1"
+	staged := &corev1.ContainerStateTerminated{}
+	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: staged}}}
+	require.NotContains(t, o.checkFixes()[0].Cause, release.VXLANPeers, "old programs, and this release's pod network")
+
+	network.Annotations = nil
+	require.Len(t, o.checkFixes(), 1)
+	report, err := json.Marshal(release.Report{Fixes: release.Fixes()})
+	require.NoError(t, err)
+	staged.Message = string(report)
+	require.Equal(t, "running programs that lack the safety fixes vxlan-peers", o.checkFixes()[0].Cause)
+
+	network.Spec.Containers[0].Command = []string{"flanneld"}
+	require.Empty(t, o.checkFixes())
 }

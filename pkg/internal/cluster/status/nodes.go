@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func nodeStatus(nodes []corev1.Node) []NodeStatus {
@@ -21,7 +23,7 @@ func nodeStatus(nodes []corev1.Node) []NodeStatus {
 		ready := kube.NodeReady(&node).Status
 		all = append(all, NodeStatus{
 			Name: node.Name, Address: internalIP(&node), Pool: poolOf(&node), Kubelet: node.Status.NodeInfo.KubeletVersion,
-			ControlPlane: metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane),
+			ControlPlane: isControlPlane(&node),
 			Ready:        ready == corev1.ConditionTrue, Offline: ready == corev1.ConditionUnknown,
 		})
 	}
@@ -29,6 +31,10 @@ func nodeStatus(nodes []corev1.Node) []NodeStatus {
 }
 
 func poolOf(node *corev1.Node) string { return node.Labels[openyurt.NodePoolLabel] }
+
+func isControlPlane(node *corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane)
+}
 
 // isReady is false for nil.
 func isReady(node *corev1.Node) bool {
@@ -94,6 +100,49 @@ func (o *observed) checkPressure(node *corev1.Node) (found []Finding) {
 		if next := nextSteps[c.Type]; next != "" && c.Status == corev1.ConditionTrue && o.lasted(c.LastTransitionTime.Time) {
 			found = append(found, nodeFinding(NodePressure, node, c.LastTransitionTime.Time, withDetail(string(c.Type), c.Message), next))
 		}
+	}
+	return found
+}
+
+// checkAddressConflicts finds the nodes that the controller denies a serving certificate for their address.
+func (o *observed) checkAddressConflicts() (found []Finding) {
+	if o.record == nil {
+		return nil
+	}
+	planes := lists.Filter(o.nodes, func(node corev1.Node) bool { return isControlPlane(&node) })
+	for _, node := range o.nodes {
+		ip := internalIP(&node)
+		// yurtadm labels a control plane after its kubelet has registered.
+		if ip == "" || isControlPlane(&node) || !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) {
+			continue
+		}
+		if o.record.NamesAPIServer(ip) || slices.ContainsFunc(planes, func(plane corev1.Node) bool { return internalIP(&plane) == ip }) {
+			found = append(found, nodeFinding(NodeAddressConflict, &node, time.Time{},
+				"its address "+ip+" is also the API server's, so its kubelet gets no new serving certificate, which kubectl logs and exec need",
+				"give the host another address, and run yurtadm apply or join it again"))
+		}
+	}
+	return found
+}
+
+// checkPortFilters passes on what each node's yurt-node reports.
+func (o *observed) checkPortFilters() (found []Finding) {
+	for _, node := range o.nodes {
+		c := lists.Find(node.Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.PortFilterCondition })
+		if c == nil || c.Status != corev1.ConditionTrue {
+			continue
+		}
+		const repair = "let its kernel run tc filters: it needs bpf(2) and the modules sch_ingress and cls_bpf"
+		severity, cause, next := Problem, "its loopback ports have no filter, so any user of the host can act as the node", repair
+		switch c.Reason {
+		case nodeconfig.FilterClientsOnly:
+			severity, cause, next = Warning, "any user of the host can answer on a loopback port whose service is down", "set net.ipv4.tcp_syncookies to 1"
+		case nodeconfig.FilterByNftables:
+			severity, cause = Warning, "only nftables rules reserve its loopback ports for root, and a flush removes them for a second"
+		}
+		f := nodeFinding(LoopbackPortsExposed, &node, c.LastTransitionTime.Time, withDetail(cause, c.Message), next)
+		f.Severity = severity
+		found = append(found, f)
 	}
 	return found
 }

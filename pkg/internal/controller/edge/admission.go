@@ -2,10 +2,8 @@ package edge
 
 import (
 	"crypto/sha256"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -62,23 +60,6 @@ func applicantOf(csr *request) (applicant, error) {
 	return a, nil
 }
 
-// namesAPIServer reports whether a serving certificate for this name or address could pass for the API server's.
-func namesAPIServer(cluster nodeconfig.Cluster, host string) bool {
-	known := append([]string{"kubernetes", "localhost", nodeconfig.ServerName}, cluster.APIServerNames...)
-	for _, endpoint := range cluster.ControlPlanes {
-		known = append(known, endpoint.Host)
-	}
-	var server x509.Certificate
-	for _, name := range known {
-		if ip := net.ParseIP(name); ip != nil {
-			server.IPAddresses = append(server.IPAddresses, ip)
-		} else {
-			server.DNSNames = append(server.DNSNames, name)
-		}
-	}
-	return server.VerifyHostname(host) == nil || strings.HasPrefix(host, "kubernetes.default")
-}
-
 // situation is what the cluster holds that bears on an applicant.
 type situation struct {
 	cluster nodeconfig.Cluster
@@ -109,7 +90,7 @@ func (a applicant) admit(s situation) (admission, error) {
 	case s.holder != nil && metav1.HasLabel(s.holder.ObjectMeta, controlPlaneLabel),
 		slices.ContainsFunc(s.cluster.ControlPlanes, func(e nodeconfig.Endpoint) bool { return e.Host == a.name }):
 		return 0, fmt.Errorf("the name %s is in use by a control plane, which no token can replace; pass another --node-name", a.name)
-	case namesAPIServer(s.cluster, a.name):
+	case s.cluster.NamesAPIServer(a.name):
 		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
 	case a.grant.Replaces() != "" && s.tokenKey != "" && s.tokenKey != a.key:
 		return 0, fmt.Errorf("the token has already replaced the node %s with another machine; make a new one with `yurtadm token create --replace %[1]s`", a.name)

@@ -75,7 +75,7 @@ func options(workers int) controller.Options {
 // api reads from the API itself, as a cache could admit a node on what held before a removal.
 type api struct {
 	client.Client
-	// cache is for looking at all nodes, which is too much to fetch for each request.
+	// cache is for looking at other nodes, which are too much to fetch for each request.
 	cache client.Reader
 }
 

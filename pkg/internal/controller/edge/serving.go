@@ -46,11 +46,11 @@ func (a api) approveServing(ctx context.Context, csr *request) (done reconcile.R
 	if node != nil && atEdge(node) && slices.Contains(asked.DNSNames, "kubernetes.default") {
 		return done, a.serveYurthub(ctx, csr, asked)
 	}
-	var all corev1.NodeList
-	if err := a.cache.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+	var planes corev1.NodeList
+	if err := a.cache.List(ctx, &planes, client.HasLabels{controlPlaneLabel}, client.UnsafeDisableDeepCopy); err != nil {
 		return done, err
 	}
-	err = mayServe(node, asked, cluster, all.Items)
+	err = mayServe(node, asked, cluster, planes.Items)
 	if age := time.Since(csr.CreationTimestamp.Time); errors.Is(err, errNotShown) && age < statusPatience {
 		return reconcile.Result{RequeueAfter: max(200*time.Millisecond, age/10)}, nil
 	}
@@ -90,7 +90,8 @@ func servingRequest(csr *request) (*x509.CertificateRequest, string, error) {
 
 // mayServe says why a node, which is nil before it registers, may not have a serving certificate from
 // the cluster's CA. A node writes its own status, so the addresses there prove nothing by themselves.
-func mayServe(node *corev1.Node, asked *x509.CertificateRequest, cluster nodeconfig.Cluster, all []corev1.Node) error {
+// Only the control planes' are reserved: NAT and DHCP give two nodes the same one, and a kubelet is checked by its name.
+func mayServe(node *corev1.Node, asked *x509.CertificateRequest, cluster nodeconfig.Cluster, others []corev1.Node) error {
 	if node == nil {
 		return fmt.Errorf("%w this node; see why its kubelet has not registered", errNotShown)
 	}
@@ -106,7 +107,7 @@ func mayServe(node *corev1.Node, asked *x509.CertificateRequest, cluster nodecon
 		switch {
 		case name != node.Name:
 			return fmt.Errorf("the node %s may not serve as %.300q, only by its own name", node.Name, name)
-		case !trusted && namesAPIServer(cluster, name):
+		case !trusted && cluster.NamesAPIServer(name):
 			return taken(name)
 		}
 	}
@@ -114,26 +115,22 @@ func mayServe(node *corev1.Node, asked *x509.CertificateRequest, cluster nodecon
 	for _, ip := range asked.IPAddresses {
 		address, _ := netip.AddrFromSlice(ip)
 		address = address.Unmap()
-		rival := slices.IndexFunc(all, func(other corev1.Node) bool { return sharesNetwork(node, &other) && shows(&other, address) })
+		owner := slices.IndexFunc(others, func(other corev1.Node) bool {
+			return metav1.HasLabel(other.ObjectMeta, controlPlaneLabel) && shows(&other, address)
+		})
 		switch {
 		case !address.IsGlobalUnicast() || cluster.ServiceSubnet.Contains(address) || cluster.PodSubnet.Contains(address):
 			return fmt.Errorf("the node %s may not serve at %s: no loopback, link-local, multicast, pod or Service address is a node's own", node.Name, address)
-		case !trusted && namesAPIServer(cluster, address.String()):
+		case !trusted && cluster.NamesAPIServer(address.String()):
 			return taken(address.String())
 		case !shows(node, address):
 			notShown = fmt.Errorf("%w %s among the addresses of the node %s; check its kubelet's --node-ip", errNotShown, address, node.Name)
-		case !trusted && rival >= 0:
-			notShown = fmt.Errorf("%w %s as the address of %s alone, since the node %s has it too; if that one is gone, run `yurtadm node remove %[4]s`",
-				errNotShown, address, node.Name, all[rival].Name)
+		case !trusted && owner >= 0:
+			notShown = fmt.Errorf("%w %s as the address of %s alone, since the control plane %s has it too; give the node another address",
+				errNotShown, address, node.Name, others[owner].Name)
 		}
 	}
 	return notShown
-}
-
-// sharesNetwork reports whether one address cannot be both nodes'. Two sites may use the same addresses.
-func sharesNetwork(node, other *corev1.Node) bool {
-	return other.Name != node.Name &&
-		(other.Labels[nodeconfig.SiteLabel] == node.Labels[nodeconfig.SiteLabel] || metav1.HasLabel(other.ObjectMeta, controlPlaneLabel))
 }
 
 func shows(node *corev1.Node, address netip.Addr) bool {

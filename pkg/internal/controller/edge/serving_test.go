@@ -44,7 +44,7 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 	}
 	inShop := map[string]string{openyurt.EdgeWorkerLabel: "true", nodeconfig.SiteLabel: "shop"}
 	plane := map[string]string{controlPlaneLabel: ""}
-	others := []corev1.Node{newNode("scale", "192.168.1.7", inShop), newNode("far", "192.168.1.5", nil), newNode("cp", "10.0.0.2", plane)}
+	others := []corev1.Node{newNode("scale", "192.168.1.7", inShop), newNode("cp", "10.0.0.2", plane)}
 	answer := func(node corev1.Node, hosts string) string {
 		var asked x509.CertificateRequest
 		for host := range strings.FieldsSeq(hosts) {
@@ -54,7 +54,7 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 				asked.DNSNames = append(asked.DNSNames, host)
 			}
 		}
-		switch err := mayServe(&node, &asked, cluster, append(others, node)); {
+		switch err := mayServe(&node, &asked, cluster, others); {
 		case errors.Is(err, errNotShown):
 			return later
 		case err != nil:
@@ -65,7 +65,7 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 	// The node claims in its status whatever it asks for.
 	for want, requests := range map[string][]string{
 		yes:   {"till 192.168.1.5 fd00::5"},
-		later: {"192.168.1.7", "10.0.0.2"},
+		later: {"10.0.0.2"},
 		no: {
 			"scale", nodeconfig.ServerName, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "10.96.0.1", "169.254.2.1", "127.0.0.1",
 			"10.0.0.1", "::ffff:10.0.0.1", "203.0.113.1", "10.244.3.4", "192.168.1.7 10.96.0.10", "127.0.0.2", "::1", "0.0.0.0",
@@ -79,5 +79,6 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 	require.Equal(t, no, answer(newNode("eu.api.example.com", "", inShop), "eu.api.example.com"))
 	require.Equal(t, later, answer(newNode("cp1", "10.0.0.1", nil), "cp1 10.0.0.1"), "a control plane that has no labels yet")
 	require.Equal(t, yes, answer(newNode("cp1", "10.0.0.1 192.168.1.5", plane), "cp1 10.0.0.1 192.168.1.5"))
+	require.Equal(t, yes, answer(newNode("till", "192.168.1.7", inShop), "192.168.1.7"), "an address that another node has too")
 	require.ErrorIs(t, mayServe(nil, &x509.CertificateRequest{}, cluster, nil), errNotShown)
 }

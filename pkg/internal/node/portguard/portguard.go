@@ -1,6 +1,6 @@
 // Package portguard reserves the loopback ports that have no authentication for root, as client and as
 // server. It does so by tc filters, which stay in the kernel when yurt-node stops, need no cgroup v2,
-// and outlast a firewall's reload and systemd-networkd's.
+// and outlast a firewall's reload and systemd-networkd's. On a kernel that has none, nftables rules stand in.
 package portguard
 
 import (
@@ -31,18 +31,18 @@ func Ports() []uint16 {
 	}
 }
 
-// Guard keeps the filters in place. Its zero value is ready for use.
-type Guard struct{ current bool }
-
-// Ensure attaches the filters that are missing. Its first success also replaces those of another
-// release, with no gap. The pods' bridge may come later.
-func (g *Guard) Ensure() error {
-	err := errors.Join(g.ensure(loopback, onlyRoot(Ports())), g.ensure(nodeconfig.PodBridge, notFromLoopback()))
-	g.current = g.current || err == nil
-	return err
+// ensureFilters replaces a filter with no gap. The pods' bridge may come later.
+func ensureFilters(s scope, replace bool) error {
+	if err := ensure(loopback, onlyRoot(Ports(), s), replace); err != nil {
+		if attached, _ := Attached(); attached && s == clients {
+			_ = Detach() // That one would drop every answer.
+		}
+		return err
+	}
+	return ensure(nodeconfig.PodBridge, notFromLoopback(), replace)
 }
 
-func (g *Guard) ensure(name string, program asm.Instructions) error {
+func ensure(name string, program asm.Instructions, replace bool) error {
 	link, err := netlink.LinkByName(name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
 		return nil
@@ -51,17 +51,24 @@ func (g *Guard) ensure(name string, program asm.Instructions) error {
 	if err == nil {
 		attached, err = hasFilter(link)
 	}
-	if err == nil && (!attached || !g.current) {
+	if err == nil && (!attached || replace) {
 		err = attach(link, program)
 	}
 	if err != nil {
-		return fmt.Errorf("attach a tc filter to %s (the kernel needs bpf(2) and the modules sch_ingress and cls_bpf): %w", name, err)
+		return fmt.Errorf("attach a tc filter to %s: %w", name, err)
 	}
 	return nil
 }
 
 func attach(link netlink.Link, instructions asm.Instructions) error {
-	if err := netlink.QdiscAdd(clsact(link)); errors.Is(err, unix.EEXIST) {
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: filterName, Type: ebpf.SchedCLS, Instructions: instructions, License: "Apache-2.0"})
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	err = netlink.QdiscAdd(clsact(link))
+	added := err == nil
+	if errors.Is(err, unix.EEXIST) {
 		// The qdisc "ingress" takes the same place. It would accept the filter, and run it where packets have no socket.
 		if is, err := hasClsact(link); err != nil || !is {
 			return errors.Join(err, fmt.Errorf("its qdisc ingress conflicts with clsact; remove it with tc qdisc del dev %s ingress", link.Attrs().Name))
@@ -69,12 +76,11 @@ func attach(link netlink.Link, instructions asm.Instructions) error {
 	} else if err != nil {
 		return err
 	}
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Name: filterName, Type: ebpf.SchedCLS, Instructions: instructions, License: "Apache-2.0"})
-	if err != nil {
-		return err
+	err = netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: place(link), Fd: program.FD(), Name: filterName, DirectAction: true})
+	if err != nil && added {
+		return errors.Join(err, netlink.QdiscDel(clsact(link)))
 	}
-	defer program.Close()
-	return netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: place(link), Fd: program.FD(), Name: filterName, DirectAction: true})
+	return err
 }
 
 // Attached reports whether the loopback link has its filter. The bridge's goes with the bridge.

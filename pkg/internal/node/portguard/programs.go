@@ -29,7 +29,8 @@ const (
 
 // onlyRoot drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
 // A SYN cookie has no socket, and is dropped too: any listener can bring one about by a full backlog.
-func onlyRoot(ports []uint16) asm.Instructions {
+// With the scope clients, what comes from the ports passes.
+func onlyRoot(ports []uint16, s scope) asm.Instructions {
 	const packet, headerLength = asm.R6, asm.R7
 	matchPort := func(offset int32) asm.Instructions {
 		match := asm.Instructions{asm.LoadInd(asm.R0, headerLength, offset, asm.Half)}
@@ -37,6 +38,10 @@ func onlyRoot(ports []uint16) asm.Instructions {
 			match = append(match, asm.JEq.Imm(asm.R0, int32(port), "owner"))
 		}
 		return match
+	}
+	var answers asm.Instructions
+	if s == clientsAndServers {
+		answers = matchPort(sourcePort)
 	}
 	return ofIPv4(slices.Concat(
 		asm.Instructions{
@@ -59,7 +64,7 @@ func onlyRoot(ports []uint16) asm.Instructions {
 			asm.LoadAbs(source, asm.Word).WithSymbol("source"),
 			asm.JNE.Imm(asm.R0, localhost, "pass"),
 		},
-		matchPort(sourcePort),
+		answers,
 		asm.Instructions{
 			asm.Ja.Label("pass"),
 			asm.Mov.Reg(asm.R1, packet).WithSymbol("owner"),

@@ -3,8 +3,8 @@ package serve
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/migrate"
@@ -12,21 +12,23 @@ import (
 )
 
 // Protect reserves this machine's loopback ports and updates its files, and keeps both so until ctx ends.
-// It comes before Run, as yurthub, the kubelet and containerd wait for yurt-node at boot.
-func Protect(ctx context.Context, log *slog.Logger) error {
-	var guard portguard.Guard
-	if err := guard.Ensure(); err != nil {
-		return fmt.Errorf("reserve the loopback ports for root: %w", err)
-	}
-	host, migrated, last := migrate.Local(), false, ""
-	// A full disk must not keep the node from its cluster, so a failure is only tried again.
+// It comes before Run, as yurthub, the kubelet and containerd wait for yurt-node at boot. No failure may
+// keep the node from its cluster, since nobody may be there to repair it. The result says, at any
+// time, what is wrong with the ports.
+func Protect(ctx context.Context, log *slog.Logger) func() portguard.Problem {
+	guard, host, migrated, last := portguard.New(), migrate.Local(), false, ""
+	var problem atomic.Pointer[portguard.Problem]
+	problem.Store(&portguard.Problem{})
 	repair := func() {
+		if now := guard.Ensure(); *problem.Swap(&now) != now && now.Reason != "" {
+			log.Error("the filter on the loopback ports is not complete", "reason", now.Reason, "cause", now.Cause)
+		}
 		var err error
 		if !migrated {
 			err = host.Run(ctx)
 			migrated = err == nil
 		}
-		switch err = errors.Join(err, guard.Ensure(), host.UpdateAdminKubeconfigs()); {
+		switch err = errors.Join(err, host.UpdateAdminKubeconfigs()); {
 		case err == nil:
 			last = ""
 		case err.Error() != last:
@@ -45,5 +47,5 @@ func Protect(ctx context.Context, log *slog.Logger) error {
 			}
 		}
 	}()
-	return nil
+	return func() portguard.Problem { return *problem.Load() }
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/sandbox"
@@ -39,6 +40,7 @@ type services struct {
 	// announced is the cluster's list of control planes, until it is in the settings file.
 	announced atomic.Pointer[[]nodeconfig.Endpoint]
 
+	name                      string // the node's
 	applied                   []byte // the settings in force
 	stopFollowing             func() // nil unless the cluster's list is followed
 	controlPlane, podBalancer movable
@@ -65,8 +67,8 @@ func newServices(host Host, log *slog.Logger) *services {
 	return s
 }
 
-// Run serves until ctx ends, and calls listening once every port is open.
-func Run(ctx context.Context, host Host, log *slog.Logger, listening func()) error {
+// Run serves until ctx ends, and calls listening once every port is open. ports is the result of Protect, or nil.
+func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguard.Problem, listening func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := newServices(host, log)
@@ -105,6 +107,10 @@ func Run(ctx context.Context, host Host, log *slog.Logger, listening func()) err
 
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
+
+	if ports != nil {
+		go reportPorts(ctx, s.api, s.name, ports)
+	}
 
 	listening()
 	s.follow(ctx)

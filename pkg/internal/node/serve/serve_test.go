@@ -42,7 +42,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 func start(t *testing.T, host Host) {
 	t.Helper()
 	listening, ended := make(chan struct{}), make(chan error, 1)
-	go func() { ended <- Run(t.Context(), host, nodetest.Log(), func() { close(listening) }) }()
+	go func() { ended <- Run(t.Context(), host, nodetest.Log(), nil, func() { close(listening) }) }()
 	select {
 	case <-listening:
 		t.Cleanup(func() { require.NoError(t, <-ended) })
@@ -117,5 +117,5 @@ func TestTheStoreStartsWithoutItsCertificateAndTakesEachNewOne(t *testing.T) {
 
 func TestBadSettingsAtStartAreAnErrorThatNamesTheFile(t *testing.T) {
 	host := newHost(t, nodetest.NewCA(t), nodetest.WriteFile(t, ""))
-	require.ErrorContains(t, Run(t.Context(), host, nodetest.Log(), nil), host.ConfigFile)
+	require.ErrorContains(t, Run(t.Context(), host, nodetest.Log(), nil, nil), host.ConfigFile)
 }

@@ -54,6 +54,7 @@ func (s *services) reload(ctx context.Context) error {
 	s.balancer.SetBackends(ctx, config.ControlPlanes, config.Address)
 	s.agentProxy.SetControlPlanes(config.ControlPlanes)
 	s.serverProxy.SetCluster(config.Name, len(config.ControlPlanes))
+	s.name = config.Name
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
 	s.followCluster(ctx, followsCluster(config))

@@ -3,6 +3,7 @@
 package watch
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,9 @@ import (
 
 // requestTimeout leaves a page of a list the time to cross a thin link.
 const requestTimeout = 2 * time.Minute
+
+// ErrNotFound says that the API has no such object.
+var ErrNotFound = errors.New("404 Not Found")
 
 // Client reads the API at URL.
 type Client struct {
@@ -53,6 +57,26 @@ func (c Client) get(ctx context.Context, path string, query url.Values, timeout 
 		return err
 	}
 	req.URL.RawQuery = query.Encode()
+	return c.send(req, read)
+}
+
+// Patch sends a strategic merge patch.
+func (c Client) Patch(ctx context.Context, path string, patch any) error {
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPatch, c.URL+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/strategic-merge-patch+json")
+	return c.send(req, func(*json.Decoder) error { return nil })
+}
+
+func (c Client) send(req *http.Request, read func(*json.Decoder) error) error {
 	req.Header.Set("Accept", "application/json")
 	resp, err := c.Transport.RoundTrip(req)
 	if err != nil {
@@ -61,6 +85,9 @@ func (c Client) get(ctx context.Context, path string, query url.Values, timeout 
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10))
+		if resp.StatusCode == http.StatusNotFound {
+			return fmt.Errorf("%w: %w", ErrNotFound, statusError(body))
+		}
 		return fmt.Errorf("%s: %w", resp.Status, statusError(body))
 	}
 	return read(json.NewDecoder(resp.Body))

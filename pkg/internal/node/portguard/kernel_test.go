@@ -1,0 +1,88 @@
+//go:build e2e
+
+package portguard
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/stretchr/testify/require"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+const root, kiosk = 0, 1000
+
+// ownNetwork gives the test's thread a network that ends with it.
+func ownNetwork(t *testing.T) netlink.Link {
+	runtime.LockOSThread()
+	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET), "this test needs root")
+	link, err := netlink.LinkByName(loopback)
+	require.NoError(t, err)
+	require.NoError(t, netlink.LinkSetUp(link))
+	return link
+}
+
+// reaches reports whether one user's client connects to another's server.
+func reaches(t *testing.T, client, server int, port uint16) bool {
+	address := fmt.Sprint("127.0.0.1:", port)
+	defer func() { require.NoError(t, unix.Setfsuid(root)) }()
+	require.NoError(t, unix.Setfsuid(server))
+	listener, err := net.Listen("tcp4", address)
+	require.NoError(t, err)
+	defer listener.Close()
+	require.NoError(t, unix.Setfsuid(client))
+	conn, err := net.DialTimeout("tcp4", address, 200*time.Millisecond)
+	return err == nil && conn.Close() == nil
+}
+
+func TestRootGetsThroughAndAUserDoesNotWhateverTheKernelLacks(t *testing.T) {
+	for _, test := range []struct {
+		noFilter, cookies bool
+		reason            string
+	}{
+		{false, false, ""}, {false, true, nodeconfig.FilterClientsOnly}, {true, false, nodeconfig.FilterByNftables}, {true, true, nodeconfig.FilterByNftables},
+	} {
+		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {
+			link, g := ownNetwork(t), New()
+			// This qdisc takes the filter's place.
+			ingress := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS}}
+			if test.noFilter {
+				require.NoError(t, netlink.QdiscAdd(ingress))
+			}
+			g.Ensure()
+			if test.cookies {
+				require.NoError(t, os.WriteFile("/proc/sys/net/ipv4/tcp_syncookies", []byte("2"), 0))
+			}
+			check := func() {
+				problem := g.Ensure()
+				require.Equal(t, test.reason, problem.Reason, problem.Cause)
+				require.True(t, reaches(t, root, root, nodeconfig.HubPort))
+				require.False(t, reaches(t, kiosk, root, nodeconfig.ViewPort))
+				require.Equal(t, test.cookies, reaches(t, root, kiosk, nodeconfig.MirrorPort))
+				require.True(t, reaches(t, kiosk, kiosk, nodeconfig.BalancerPort))
+			}
+			check()
+			if !test.noFilter {
+				return
+			}
+			nft := &nftables.Conn{}
+			nft.FlushRuleset()
+			require.NoError(t, nft.Flush())
+			check()
+
+			require.NoError(t, netlink.QdiscDel(ingress))
+			require.NotEqual(t, nodeconfig.FilterByNftables, New().Ensure().Reason)
+			left, err := nft.ListChains()
+			require.NoError(t, err)
+			require.Empty(t, left)
+		})
+	}
+}
