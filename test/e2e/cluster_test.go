@@ -307,7 +307,7 @@ func (s *site) upgradeMovesOnePool(t *testing.T) {
 	}
 	before := untouched()
 
-	upgrade := []string{"upgrade", "--pool", "one", "--image", checkout(t, "dist", "demo-v2.tar")}
+	upgrade := []string{"upgrade", "--pool", "one", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0"}
 	s.yurtadm(t, upgrade...)
 	for _, node := range []string{"edge1", "edge2"} {
 		pods := s.pods(t, named("hello"), onNode(node))
@@ -347,10 +347,10 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge4")), s.addresses("cp1")+" is skipped")
 	s.connect(t)
-	s.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--daemon", "hello")
+	s.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--daemon", "hello", "--soak", "0")
 	require.Equal(t, "2", s.answer(t, "hello", "edge4"))
 	s.requireCNI(t, "edge4", "1.8")
-	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1")
+	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1", "--soak", "0")
 	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
 	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:8", serveVersion))
 	require.Contains(t, strings.Join(s.status(t).Problems, "\n"), "the API server on cp1: ")

@@ -24,14 +24,15 @@ const unauthenticated = `answers() {
 kiosk() { setpriv --reuid=1000 --regid=1000 --clear-groups "$@"; }
 `
 
-// intruder has the rights to send what is for 127.0.0.1 to its node. Its hostPort makes the node accept that.
+// intruder has a hostPort, which makes its node accept what pods send to 127.0.0.1. It is not privileged,
+// since it could then change the kernel that the lab shares with its machine.
 const intruder = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
-  containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}], securityContext: {privileged: true}}]}}`
+  containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}]}]}}`
 
 func (d defaults) onlyRootReachesYurthub(t *testing.T) {
 	const host = "edge3"
 	d.apply(t, intruder)
-	d.awaitPods(t, 1, named("intruder"))
+	address := d.awaitPods(t, 1, named("intruder"))[0].Status.PodIP
 	requireShut := func(when string) {
 		eventually(t, time.Minute, func() error {
 			if answered := strings.Fields(d.on(t, host, unauthenticated+"answers env")); len(answered) != 4 {
@@ -48,7 +49,10 @@ func (d defaults) onlyRootReachesYurthub(t *testing.T) {
 	inPod := func(script string) string {
 		return strings.TrimSpace(d.kubectl(t, "exec", "intruder", "--", "sh", "-c", script))
 	}
-	inPod("busybox ip address flush dev lo && echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet")
+	require.Equal(t, "rerouted", d.on(t, host, `for ns in /run/netns/*; do
+		nsenter --net=$ns ip -4 -o address | grep -qF " `+address+`/" || continue
+		nsenter --net=$ns sh -ec 'ip address flush dev lo; echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet; echo rerouted'
+	done`))
 	// It must time out: a refusal would come from the pod's own loopback.
 	const ask, timedOut = "busybox timeout 2 wget -q -O - http://127.0.0.1:10267/v1/healthz; echo $?", "143"
 	require.Equal(t, timedOut, inPod(ask))
@@ -68,7 +72,6 @@ func (d defaults) onlyRootReachesYurthub(t *testing.T) {
 	})
 	requireShut("after a boot")
 	require.Equal(t, "asking", d.on(t, host, "systemctl -q disable --now kiosk && rm /etc/systemd/system/kiosk.service && systemctl daemon-reload && cat /run/kiosk.log"))
-	d.awaitWell(t)
 }
 
 func (d defaults) noNodePassesForTheAPIServer(t *testing.T) {

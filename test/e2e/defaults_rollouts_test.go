@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 func (d defaults) crashStopsAtOneNode(t *testing.T) {
@@ -58,23 +57,21 @@ func (d defaults) withPrice(t *testing.T, price string) string {
 func (d defaults) settingsBelongToAVersion(t *testing.T) {
 	prices := func() []string { return d.answers(t, "hello", "edge1", "edge2", "edge3") }
 	configMapOf := func(pod corev1.Pod) string { return pod.Spec.Containers[0].Env[0].ValueFrom.ConfigMapKeyRef.Name }
-	d.yurtadm(t, "upgrade", "--all", "--yes", "--image", d.withPrice(t, "10"))
+	d.yurtadm(t, "upgrade", "--all", "--yes", "--image", d.withPrice(t, "10"), "--soak", "0")
+	// The flag stays with the pool, and the bad version must meet the default.
+	d.kubectl(t, "-n", "kube-system", "patch", "uniteddaemonset", "hello", "--type=json", "-p",
+		`[{"op": "test", "path": "/spec/subsets/0/pool", "value": "one"}, {"op": "remove", "path": "/spec/subsets/0/strategy"}]`)
 	d.yurtadm(t, "upgrade", "--pool", "two", "--image", d.withPrice(t, "20"), "--soak", "0")
 	require.Equal(t, []string{"10", "10", "20"}, prices())
 
-	pinned, good := lives(d.pods(t, named("hello"), onNode("edge3"))), configMapOf(d.pods(t, named("hello"), onNode("edge1"))[0])
-	bad := d.withPrice(t, "bad")
-	seen := d.record(t, "hello", func() {
-		d.refused(t, []string{"upgrade", "--all", "--yes", "--image", bad}, `ConfigMap kube-system/prices changes price (-"10", +"bad")`, "in pool one (Failed)")
-		d.yurtadm(t, "rollout", "undo", "--pool", "one")
-	})
-	reached := sets.New[string]()
-	for _, pod := range slices.Concat(seen...) {
-		if node := pod.Spec.NodeName; node != "" && node != "edge3" && configMapOf(pod) != good {
-			reached.Insert(node)
-		}
-	}
-	require.Len(t, reached, 1)
+	// An upgrade restarts the API server, so no watch lasts through it. A rollout that has failed leaves each node as it is.
+	before, good := lives(d.pods(t, named("hello"))), configMapOf(d.pods(t, named("hello"), onNode("edge1"))[0])
+	pinned := lives(d.pods(t, named("hello"), onNode("edge3")))
+	d.refused(t, []string{"upgrade", "--all", "--yes", "--image", d.withPrice(t, "bad")}, `ConfigMap kube-system/prices changes price (-"10", +"bad")`, "in pool one (Failed)")
+	moved := slices.DeleteFunc(d.pods(t, named("hello")), func(pod corev1.Pod) bool { return slices.Contains(before, lives([]corev1.Pod{pod})[0]) })
+	require.Len(t, moved, 1)
+	require.NotEqual(t, good, configMapOf(moved[0]))
+	d.yurtadm(t, "rollout", "undo", "--pool", "one")
 	require.Equal(t, []string{"10", "10", "20"}, prices())
 	require.Equal(t, pinned, lives(d.pods(t, named("hello"), onNode("edge3"))))
 

@@ -87,7 +87,6 @@ func (d defaults) storeIsRepaired(t *testing.T) {
 	}
 	require.Contains(t, d.yurtadm(t, "image", "add", archive), "already has")
 	d.yurtadm(t, "image", "rm", "--store", "example.com/spare:1")
-	d.awaitWell(t)
 }
 
 // cutOffNodeGoesBack stages a yurthub that is healthy on loopback and never reaches the API.
@@ -108,5 +107,4 @@ func (d defaults) cutOffNodeGoesBack(t *testing.T) {
 	require.Equal(t, running, d.on(t, "edge3", runningPrograms))
 
 	d.on(t, "edge3", "yurt-node stage --attempt good </run/good.json; rm -r /opt/yurtadm/releases/spare /run/good.json /run/bad.json")
-	d.awaitWell(t)
 }

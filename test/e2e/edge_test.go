@@ -299,7 +299,7 @@ func (e *edge) upgradePrograms(t *testing.T) {
 	e.awaitNode(t, "north2", corev1.ConditionUnknown)
 	e.awaitPods(t, 1, named("first"))
 	before := lives(e.pods(t, onNode("north1"), client.InNamespace("default")))
-	require.Contains(t, e.yurtadm(t, "upgrade", "--pool", "north", "--image", next), "will move on return: north2")
+	require.Contains(t, e.yurtadm(t, "upgrade", "--pool", "north", "--image", next, "--soak", "0"), "will move on return: north2")
 	require.Equal(t, strings.Join(want, "\n"), e.on(t, "north1", runningPrograms))
 	require.Equal(t, before, lives(e.pods(t, onNode("north1"), client.InNamespace("default"))))
 	require.NotEqual(t, strings.Join(want, "\n"), e.on(t, "north2", runningPrograms))

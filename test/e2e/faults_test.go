@@ -49,7 +49,7 @@ func (f faulty) join(t *testing.T) {
 }
 
 func (f faulty) upgradePool(t *testing.T) {
-	f.survive(t, "cp1 cp2 cp3 edge2", "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"))
+	f.survive(t, "cp1 cp2 cp3 edge2", "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
 	require.Equal(t, "2", f.answer(t, "hello", "edge2"))
 	f.requireCNI(t, "edge2", "1.9")
 	require.Equal(t, "1", f.answer(t, "hello", "edge1"))
@@ -64,7 +64,7 @@ func (f faulty) replace(t *testing.T) {
 }
 
 func (f faulty) upgradeAll(t *testing.T) {
-	f.survive(t, "cp2 cp3 cp4 edge1", "upgrade", "--all", "--image", checkout(t, "dist", "edge-v1.37.tar"))
+	f.survive(t, "cp2 cp3 cp4 edge1", "upgrade", "--all", "--image", checkout(t, "dist", "edge-v1.37.tar"), "--soak", "0")
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", f.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	f.requireEtcd(t, "cp2", "cp3", "cp4")
 }

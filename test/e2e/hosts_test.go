@@ -70,7 +70,7 @@ spec:
 			other := &site{lab: s.lab, home: t.TempDir()}
 			other.yurtadm(t, "join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge3"))
 			require.Empty(t, s.pods(t, named("hello"), onNode("edge3")))
-			other.yurtadm(t, "upgrade", "-f", file, "--pool", "one", "--unpin")
+			other.yurtadm(t, "upgrade", "-f", file, "--pool", "one", "--unpin", "--soak", "0")
 			s.awaitPods(t, 0, named("hello"))
 		}},
 		chapter{"join refuses when the pod range is full", func(t *testing.T) {

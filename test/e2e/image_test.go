@@ -170,7 +170,9 @@ func (s *site) storeIsGuarded(t *testing.T) {
 func (u supply) upgrade(t *testing.T) {
 	u.startRegistry(t)
 	v2, partial := u.build(t, "2"), u.path("v1-to-v2.tar")
-	upgrade := func(archive string) []string { return []string{"upgrade", "--pool", "one", "--image", archive} }
+	upgrade := func(archive string) []string {
+		return []string{"upgrade", "--pool", "one", "--image", archive, "--soak", "0"}
+	}
 	u.refused(t, upgrade(v2), "not signed")
 	u.refused(t, append(upgrade(v2), "--image-key", u.path("other.pub")), "trusts another image key")
 
@@ -218,7 +220,7 @@ func (u supply) sendLarge(t *testing.T) {
 	u.author.yurtadm(t, "image", "build", u.path("large"), "-o", u.path("large.tar"))
 	u.sign(t, u.path("large.tar"), "site")
 
-	upgrade := u.command(t.Context(), checkout(t, "bin", "yurtadm"), "upgrade", "--pool", "one", "--image", u.path("large.tar"))
+	upgrade := u.command(t.Context(), checkout(t, "bin", "yurtadm"), "upgrade", "--pool", "one", "--image", u.path("large.tar"), "--soak", "0")
 	upgrade.Stdout, upgrade.Stderr = t.Output(), t.Output()
 	require.NoError(t, upgrade.Start())
 	// The peak that wait(2) reports would include this test's own memory from before the exec.

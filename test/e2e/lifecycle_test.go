@@ -128,7 +128,7 @@ func (l lifecycle) oldFile(t *testing.T) {
 	old := l.layout(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.file(t, old)
 	l.stranger(t).yurtadm(t, "join", "-f", file, "--pool", "three", "--hosts", l.addresses("edge3"))
-	l.stranger(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"))
+	l.stranger(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
 	out := l.change(t, old, "", "--prune")
 	require.Contains(t, out, "host "+l.addresses("edge3")+" stays")
 	require.Equal(t, "2", l.answer(t, "hello", "edge2"))

@@ -178,7 +178,7 @@ func (r reporting) poolDeleteDuringApply(t *testing.T) {
 }
 
 func (r reporting) upgradeNamesWhatStays(t *testing.T) {
-	out := r.yurtadm(t, "upgrade", "--pool", "two", "--image", r.buildImage(t, "second"))
+	out := r.yurtadm(t, "upgrade", "--pool", "two", "--image", r.buildImage(t, "second"), "--soak", "0")
 	for _, text := range []string{"does not move", "catalog", "/etc/till.conf"} {
 		assert.Contains(t, out, text)
 	}
@@ -401,7 +401,15 @@ func (r reporting) faults(t *testing.T) {
 
 func (r reporting) deletedObjects(t *testing.T) {
 	file := r.export(t)
-	r.kubectl(t, "-n", "kube-system", "delete", "uniteddaemonset/coredns", "node/edge3", "nodepool/two", "--timeout=1m")
+	r.kubectl(t, "-n", "kube-system", "delete", "uniteddaemonset/coredns", "node/edge3", "--timeout=1m")
+	// The API refuses to delete a pool whose status lists a node.
+	eventually(t, time.Minute, func() error {
+		if nodes := r.kubectl(t, "get", "nodepool", "two", "-o", "jsonpath={.status.nodes[*]}"); nodes != "" {
+			return fmt.Errorf("pool two still has %s", nodes)
+		}
+		return nil
+	})
+	r.kubectl(t, "delete", "nodepool", "two", "--timeout=1m")
 	r.requireFindings(t, expected{"ObjectMissing", "coredns"}, expected{"NodeMissing", "edge3"}, expected{"NodePoolMissing", "two"})
 	r.kubectl(t, "-n", "kube-system", "delete", "uniteddaemonsets", "--all", "--timeout=1m")
 	r.requireFindings(t, expected{"ObjectMissing", "kube-proxy"}, expected{"ObjectMissing", "pod-network"}, expected{"ObjectMissing", "hello"})

@@ -170,7 +170,7 @@ func (b speed) bytes(t *testing.T) {
 	for _, daemon := range []string{"hello", "cni"} {
 		had, api := size(layers), -fromAPI()
 		sent = received(func() {
-			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", checkout(t, "dist", "demo-v2.tar"))
+			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
 		})
 		t.Logf("of %.0f kB for %s, the API server sent %d kB", sent*1000, daemon, (api+fromAPI())/1000)
 		b.row("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-had, "its new layers", 1.05)
