@@ -238,7 +238,7 @@ each_etcd_datum() {
 	for dir; do
 		[ -d "$dir" ] || continue
 		for datum in "$dir/member" "$dir"/member.[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]T[0-9][0-9][0-9][0-9][0-9][0-9] \
-			"$dir/restored" "$dir/snapshot.db"; do
+			"$dir/restored" "$dir/snapshot.db" "$dir"/.snapshot.db.????????.part; do
 			exists "$datum" || continue
 			# A folder with anything but a member in it is not from etcdutl.
 			[ "$datum" != "$dir/restored" ] || [ -z "$(find "$datum" -maxdepth 1 ! -name restored ! -name member -printf x -quit)" ] || continue

@@ -228,7 +228,7 @@ func newerNotes(t *testing.T) {
 
 const fillEtcd = `for dir; do mkdir -p "$dir/member/snap"; echo ours >"$dir/member/snap/db"; done`
 
-const leaveRestore = `for dir; do mkdir -p "$dir/member.20260102T030405/snap" "$dir/restored/member"; echo ours >"$dir/snapshot.db"; done`
+const leaveRestore = `for dir; do mkdir -p "$dir/member.20260102T030405/snap" "$dir/restored/member"; echo ours | tee "$dir/snapshot.db" >"$dir/.snapshot.db.0123abcd.part"; done`
 
 func recordedDirs(t *testing.T) {
 	ctx, h := t.Context(), host.Local()
