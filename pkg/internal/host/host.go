@@ -60,24 +60,24 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Holds runs a script whose last command is a test, and reports whether that held. A broken
-// connection is an error, never a "no". So is a program that is missing, cannot be run or is killed.
+// Holds runs a script that tests a condition. As with test, grep and cmp, status 0 is "yes", 1 is "no",
+// and any other is an error: a tool failed, is missing or was killed. So a script to which a missing
+// file means "no" tests for that file first, and none negates a tool with "!", which hides its errors.
 func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
-	// The shell reserves the statuses from here up. Lower ones cannot be told apart: cmp and grep
-	// exit with 2 for a missing file, which callers mean as "no".
-	const cannotRun = 126
-	err := h.Run(ctx, Script(script, args...))
+	// sudo and the login shell also fail with status 1, so the script confirms that this one is its own.
+	const confirm = `trap '[ $? != 1 ] || printf no' EXIT` + "\n"
+	out, err := Output(ctx, h, Script(confirm+script, args...))
 	switch status := exitStatus(err); {
-	case status >= cannotRun:
-		return false, fmt.Errorf("could not check: %w", err)
-	case status > 0:
+	case status == 1 && bytes.HasSuffix(out, []byte("no")):
 		return false, nil
+	case status > 0:
+		return false, fmt.Errorf("could not check %s: %w", Script(script, args...), err)
 	}
 	return err == nil, err
 }
 
-// Succeeds reports whether a command exits with status 0. Unlike Holds it takes a missing program
-// for a "no", so it suits a check by a program that may not be installed yet.
+// Succeeds reports whether a command exits with status 0. Unlike Holds it takes every failure for
+// a "no", so it suits a check by a program that may be missing or damaged, before an action that is safe to repeat.
 func Succeeds(ctx context.Context, h Host, cmd Command) (bool, error) {
 	err := h.Run(ctx, cmd)
 	if exitStatus(err) > 0 {

@@ -110,7 +110,7 @@ func TestHostsBehaveAlike(t *testing.T) {
 			}
 			h := dial(t, newDialer(t), login)
 			behaves(t, h, s.dir)
-			onTerminal, err := Holds(t.Context(), h, `true </dev/tty`)
+			onTerminal, err := Holds(t.Context(), h, `(true </dev/tty) || exit 1`)
 			require.NoError(t, err)
 			require.Equal(t, strings.Contains(options.sudoers, "requiretty"), onTerminal)
 		})

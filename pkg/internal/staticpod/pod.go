@@ -119,7 +119,7 @@ func (c ControlPlane) await(ctx context.Context, p Pod, old []string) error {
 
 // Replace gives the pod the manifest from a folder, if that is another, and waits until it is well.
 func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
-	same, err := host.Holds(ctx, c.Conn, `cmp -s "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir))
+	same, err := host.Holds(ctx, c.Conn, SameFile+`same "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir))
 	var old []string
 	if !same && err == nil {
 		if old, _, err = c.containers(ctx, p); err == nil {
@@ -131,6 +131,10 @@ func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
 	}
 	return c.await(ctx, p, old)
 }
+
+// SameFile begins a script for host.Holds that compares files. A missing one differs, and one that cannot be read is an error.
+const SameFile = `same() { [ -e "$1" ] && [ -e "$2" ] && cmp "$1" "$2"; }
+`
 
 // PlaceFile begins a script that copies a file so that the kubelet, and a host that loses power, see none or all of it.
 const PlaceFile = `place() { mkdir -p "${2%/*}"; temp=${2%/*}/.${2##*/}.part; cp -p "$1" "$temp"; sync "$temp"; mv -f "$temp" "$2"; sync "${2%/*}"; }

@@ -47,7 +47,11 @@ func (s *Service) files(h *session.Host) (*FileSet, string) {
 	return all, stamp
 }
 
-const runsWithStamp = `running() { grep -qzxF "$2" "/proc/$(systemctl show -p MainPID --value "$1")/environ" 2>/dev/null; }
+// runsWithStamp takes an environment that cannot be read for a "no", as the process may end at any moment.
+const runsWithStamp = `running() {
+	pid=$(systemctl show -p MainPID --value "$1") || exit 2
+	grep -qszxF "$2" "/proc/$pid/environ" || return $(($? == 2 ? 1 : $?))
+}
 `
 
 // EnableUnit begins a script whose first argument is a unit to start at each boot. A reload is slow,
@@ -78,7 +82,7 @@ func RunService(on []*session.Host, name string, describe func(*session.Host, *S
 			if inPlace, err := set.InPlace(ctx, h); !inPlace || err != nil {
 				return false, err
 			}
-			return host.Holds(ctx, h.Conn, runsWithStamp+`systemctl -q is-enabled "$1" && running "$1" "$2"`, name, stamp)
+			return host.Holds(ctx, h.Conn, runsWithStamp+`running "$1" "$2" && systemctl -q is-enabled "$1"`, name, stamp)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			set, stamp := files(h)

@@ -81,7 +81,7 @@ sync "$1" "${1%/*}"`
 			if err != nil {
 				return false, err
 			}
-			const check = `[ -s "$1" ]; [ "$3" = false ] || [ "$(cat "$1")" = "$2" ]
+			const check = `[ -s "$1" ]; [ "$3" = false ] || grep -qxF "$2" "$1"
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "` + state.ManifestsDir + `/$pod.yaml" ]; done`
 			return host.Holds(ctx, h.Conn, check, generatedMark, digest, strconv.FormatBool(exact))
 		},
@@ -106,8 +106,8 @@ func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 			if err != nil {
 				return false, err
 			}
-			const check = `[ "$(cat "$1")" = "$2" ]
-for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do cmp -s "$3/$pod.yaml" "$4/$pod.yaml"; done
+			const check = staticpod.SameFile + `[ -e "$1" ]; grep -qxF "$2" "$1"
+for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do same "$3/$pod.yaml" "$4/$pod.yaml"; done
 cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; done`
 			return host.Holds(ctx, h.Conn, check, generatedMark, digest, state.GoodManifests, state.ManifestsDir)
 		},
@@ -135,7 +135,7 @@ rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
 
 func (b Builder) tryDraft(ctx context.Context, h *session.Host) error {
 	const drafts = staticpod.DraftDir + "/manifests"
-	sameEtcd, err := host.Holds(ctx, h.Conn, `cmp -s "$1" "$2"`, staticpod.Etcd.In(drafts), staticpod.Etcd.In(state.ManifestsDir))
+	sameEtcd, err := host.Holds(ctx, h.Conn, staticpod.SameFile+`same "$1" "$2"`, staticpod.Etcd.In(drafts), staticpod.Etcd.In(state.ManifestsDir))
 	if err != nil {
 		return err
 	}

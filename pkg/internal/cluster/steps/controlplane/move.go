@@ -47,5 +47,5 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 
 // hasOwnAddress reports whether a control plane's static pods were made for the IP address that it has.
 func hasOwnAddress(ctx context.Context, h *session.Host) (bool, error) {
-	return host.Holds(ctx, h.Conn, `grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, staticpod.Etcd.In(state.GoodManifests), etcd.PeerURL(h.Has.IP))
+	return host.Holds(ctx, h.Conn, `[ -e "$1" ] && grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, staticpod.Etcd.In(state.GoodManifests), etcd.PeerURL(h.Has.IP))
 }

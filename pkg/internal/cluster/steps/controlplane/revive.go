@@ -30,7 +30,8 @@ func Revive(planes []*session.Host) *steps.Step {
 			kept = path.Base(staticpod.Etcd.In(state.ManifestsDir))
 		}
 		if kept != "" && act {
-			_, _ = host.Holds(ctx, h.Conn, staticpod.PlaceFile+`place "$1" "$2"`, staticpod.Etcd.In(state.ManifestsDir), staticpod.Etcd.In(state.GoodManifests))
+			// The control plane must start even if this copy cannot be saved.
+			_ = h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, staticpod.Etcd.In(state.ManifestsDir), staticpod.Etcd.In(state.GoodManifests)))
 		}
 		return host.Output(ctx, h.Conn, host.Script(reviveScript, state.GoodManifests, state.ManifestsDir, strconv.FormatBool(act), kept))
 	}

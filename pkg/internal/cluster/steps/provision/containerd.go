@@ -43,8 +43,10 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 	err := session.ReadWithTimeout(ctx, func(ctx context.Context) error {
 		found, err := host.InspectContainerd(ctx, h.Conn, socket)
 		if found != nil {
-			found.OwnDefaultHosts, err = host.Holds(ctx, h.Conn, `[ -e "$1" ] && ! grep -qF "$2" "$1"`,
+			var absentOrOurs bool
+			absentOrOurs, err = host.Holds(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
 				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
+			found.OwnDefaultHosts = !absentOrOurs
 		}
 		h.Has.Facts.Containerd = found
 		return err
