@@ -66,6 +66,24 @@ spec:
 			s.requireCNI(t, "cp1", "1.9")
 			require.Contains(t, s.yurtadm(t, init...), "Nothing was changed")
 		}},
+		chapter{"a large blob resumes by SFTP, and also arrives without it", func(t *testing.T) {
+			const blobs = "cd /var/lib/yurtadm/store/blobs/sha256; "
+			blob := s.on(t, "cp1", blobs+"ls -S | sed -n 1p")
+			s.on(t, "cp1", blobs+fmt.Sprintf(`[ "$(stat -c %%s %s)" -ge $((16 << 20)) ]`, blob))
+			refill := func() {
+				s.yurtadm(t, "image", "add", "-f", file, checkout(t, "dist", "edge-v1.36.tar"))
+				require.Equal(t, blob+"  -", s.on(t, "cp1", blobs+"sha256sum <"+blob))
+				require.NotContains(t, s.on(t, "cp1", blobs+"ls -A"), ".part")
+			}
+			// Only an upload that resumes renames this very file, so that it has two links.
+			partial := fmt.Sprintf(".%s.%.8[1]s.part", blob)
+			s.on(t, "cp1", blobs+fmt.Sprintf("head -c 5M %[1]s >%[2]s; ln %[2]s ../../../resumed; rm %[1]s", blob, partial))
+			refill()
+			s.on(t, "cp1", blobs+"[ ../../../resumed -ef "+blob+" ] && rm ../../../resumed")
+
+			s.on(t, "cp1", blobs+"rm /usr/lib/openssh/sftp-server "+blob)
+			refill()
+		}},
 		chapter{"a second operator needs only the Clusterfile", func(t *testing.T) {
 			other := &site{lab: s.lab, home: t.TempDir()}
 			other.yurtadm(t, "join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge3"))

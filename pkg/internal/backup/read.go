@@ -88,7 +88,7 @@ func (b *Backup) Close() error { return b.file.Close() }
 // Snapshot returns etcd's snapshot as a file for a path on a host.
 func (b *Backup) Snapshot(path string) host.File {
 	part := b.parts[snapshotPart]
-	return host.File{Path: path, Mode: 0o600, Size: int64(part.UncompressedSize64), SHA256: b.snapshot.Hex, Open: part.Open}
+	return host.File{Path: path, Mode: 0o600, Size: int64(part.UncompressedSize64), SHA256: b.snapshot.Hex, Open: part.Open, Resumable: true}
 }
 
 // Has reports whether the backup holds a blob.

@@ -82,7 +82,7 @@ func (d *Dialer) Dial(ctx context.Context, login Login) (Host, netip.Addr, error
 	if err != nil {
 		return nil, netip.Addr{}, err
 	}
-	h := sshHost{newLink(target.connectAsRoot, cmp.Or(d.Patience, time.Minute))}
+	h := sshHost{newLink(target.connectAsRoot, cmp.Or(d.Patience, time.Minute)), &uploads{}}
 	c, err := h.link.get(ctx)
 	if err != nil {
 		h.Close()

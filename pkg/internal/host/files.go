@@ -19,7 +19,13 @@ type File struct {
 	Mode   fs.FileMode
 	Size   int64
 	SHA256 string // hex
-	Open   func() (io.ReadCloser, error)
+	// Open may be called more than once.
+	Open func() (io.ReadCloser, error)
+	// Resumable has a large file sent by SFTP. If that is interrupted, a hidden partial file stays beside
+	// Path, and the next Write sends only what it lacks. Something else must delete one that no Write wants.
+	Resumable bool
+	// Skipped, if set, is told of bytes that were read but not sent, because the host had them.
+	Skipped func(bytes int64)
 }
 
 // NewFile returns a File that holds data.

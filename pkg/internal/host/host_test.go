@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -142,6 +143,18 @@ func TestFilesThatTravelTogetherArriveApart(t *testing.T) {
 	require.Empty(t, differing)
 }
 
+func TestALargeFileHasALaneToItselfAndNoFileIsLost(t *testing.T) {
+	files := []File{{Size: 1 << 30}}
+	for size := range int64(20) {
+		files = append(files, File{Size: size << 20})
+	}
+	lanes := splitIntoLanes(files)
+	require.Len(t, lanes, uploadSessions)
+	require.Equal(t, files[:1], lanes[0])
+	require.ElementsMatch(t, files, slices.Concat(lanes...))
+	require.Empty(t, splitIntoLanes(nil))
+}
+
 func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "file")
@@ -192,18 +205,29 @@ func TestCheckLockPassesOnlyForTheCurrentHolder(t *testing.T) {
 }
 
 func TestACheckThatCannotRunIsAnError(t *testing.T) {
-	for script, want := range map[string]bool{"true": true, "false": false, "grep -q a /no/such/file": false} {
+	for script, want := range map[string]bool{"true": true, "false": false, "false; true": false, "echo text; grep -q a /dev/null": false} {
 		got, err := Holds(t.Context(), Local(), script)
 		require.NoError(t, err, script)
 		require.Equal(t, want, got, script)
 	}
-	for _, script := range []string{"no-such-program", "/dev/null", "kill -KILL $$"} {
+	for _, script := range []string{"no-such-program", "/dev/null", "kill -KILL $$", "sh -c 'kill $$'", "grep -q a /no/such/file", "cmp -s / /dev/null"} {
 		_, err := Holds(t.Context(), Local(), script)
 		require.ErrorContains(t, err, "could not check", script)
 	}
 	got, err := Succeeds(t.Context(), Local(), Cmd("no-such-program"))
 	require.NoError(t, err)
 	require.False(t, got)
+}
+
+func TestASudoThatRefusesIsNoAnswerToACheck(t *testing.T) {
+	alone(t)
+	s := newSSHD(t, sshdOptions{sudoers: "@include DIR/rights", files: map[string]string{"rights": "ops ALL=(ALL) NOPASSWD: ALL\n"}})
+	login := s.login()
+	login.User = "ops"
+	h := dial(t, newDialer(t), login)
+	put(t, s.dir+"/rights", "")
+	_, err := Holds(t.Context(), h, "true")
+	require.ErrorContains(t, err, "could not check {true}: sudo: ")
 }
 
 func TestFactsAreRead(t *testing.T) {

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 
 	"golang.org/x/crypto/ssh"
 )
 
 // sshHost is a Host behind one SSH connection at a time.
-type sshHost struct{ link *link }
+type sshHost struct {
+	link    *link
+	uploads *uploads
+}
 
 // errUnsent is a loss that was noticed before anything was asked of the host.
 var errUnsent = errors.New("before the request was sent")
@@ -31,7 +35,23 @@ func (h sshHost) Run(ctx context.Context, cmd Command) error {
 	return h.use(ctx, func(c *connection) error { return c.run(ctx, cmd) })
 }
 
-func (h sshHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }
+func (h sshHost) Write(ctx context.Context, files ...File) error {
+	h.uploads.sessions.Add(1)
+	defer h.uploads.sessions.Add(-1)
+	for {
+		large := slices.IndexFunc(files, File.usesSFTP)
+		if large < 0 {
+			return write(ctx, h, files)
+		}
+		if err := write(ctx, h, files[:large]); err != nil {
+			return err
+		}
+		if err := h.writeResumable(ctx, files[large]); err != nil {
+			return err
+		}
+		files = files[large+1:]
+	}
+}
 
 func (h sshHost) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {

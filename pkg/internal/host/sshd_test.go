@@ -59,7 +59,7 @@ type sshdOptions struct {
 	files    map[string]string
 }
 
-func newSSHD(t *testing.T, options sshdOptions) *sshd {
+func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	t.Helper()
 	packages := os.Getenv(packagesVariable)
 	for _, program := range []string{"/usr/sbin/sshd", "/usr/bin/sudo", cmp.Or(options.shell, "/usr/bin/sudo")} {
@@ -137,7 +137,7 @@ func (s *sshd) login() Login {
 }
 
 // alone keeps the developer's own keys and agent out of a test.
-func alone(t *testing.T) (home string) {
+func alone(t testing.TB) (home string) {
 	t.Helper()
 	home = t.TempDir()
 	t.Setenv("HOME", home)
@@ -145,7 +145,7 @@ func alone(t *testing.T) (home string) {
 	return home
 }
 
-func newDialer(t *testing.T) *Dialer {
+func newDialer(t testing.TB) *Dialer {
 	t.Helper()
 	d := &Dialer{}
 	t.Cleanup(d.Close)
@@ -153,7 +153,7 @@ func newDialer(t *testing.T) *Dialer {
 }
 
 // dial logs in, and checks that commands run as root.
-func dial(t *testing.T, d *Dialer, login Login) Host {
+func dial(t testing.TB, d *Dialer, login Login) Host {
 	t.Helper()
 	h, _, err := d.Dial(t.Context(), login)
 	require.NoError(t, err)
@@ -189,7 +189,7 @@ func dialMany(t *testing.T, d *Dialer, count int, login Login) {
 	require.NoError(t, group.Wait())
 }
 
-func newKey(t *testing.T, path, passphrase string) ssh.Signer {
+func newKey(t testing.TB, path, passphrase string) ssh.Signer {
 	t.Helper()
 	_, private, err := ed25519.GenerateKey(rand.Reader)
 	require.NoError(t, err)
@@ -207,21 +207,21 @@ func newKey(t *testing.T, path, passphrase string) ssh.Signer {
 
 func authorized(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key)) }
 
-func put(t *testing.T, path, content string) string {
+func put(t testing.TB, path, content string) string {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
-func contentOf(t *testing.T, path string) string {
+func contentOf(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return string(data)
 }
 
-func run(t *testing.T, program string, args ...string) string {
+func run(t testing.TB, program string, args ...string) string {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
@@ -253,12 +253,16 @@ type cable struct {
 	login Login
 	// A frozen cable carries nothing, and an unplugged one takes no new connections.
 	frozen, unplugged atomic.Bool
+	// sent counts the bytes to the host, and the cable is cut when they reach cutAt.
+	sent, cutAt atomic.Int64
+	// shape applies to new connections.
+	shape atomic.Pointer[linkShape]
 
 	mu        sync.Mutex
 	near, far []net.Conn
 }
 
-func newCable(t *testing.T, s *sshd) *cable {
+func newCable(t testing.TB, s *sshd) *cable {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -286,14 +290,20 @@ func newCable(t *testing.T, s *sshd) *cable {
 			c.mu.Lock()
 			c.near, c.far = append(c.near, near), append(c.far, far)
 			c.mu.Unlock()
-			go c.carry(near, far)
-			go c.carry(far, near)
+			go c.carry(near, c.shape.Load().apply(t.Context(), far), c.count)
+			go c.carry(far, c.shape.Load().apply(t.Context(), near), func(int64) {})
 		}
 	}()
 	return c
 }
 
-func (c *cable) carry(from, to net.Conn) {
+func (c *cable) count(bytes int64) {
+	if sent, at := c.sent.Add(bytes), c.cutAt.Load(); sent >= at && sent-bytes < at {
+		c.cut()
+	}
+}
+
+func (c *cable) carry(from, to net.Conn, carried func(bytes int64)) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
 		if err != nil && !errors.Is(err, net.ErrClosed) && !c.frozen.Load() {
@@ -303,7 +313,8 @@ func (c *cable) carry(from, to net.Conn) {
 			return
 		}
 		if !c.frozen.Load() {
-			_, _ = to.Write(buffer[:n])
+			n, _ = to.Write(buffer[:n])
+			carried(int64(n))
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Files ride on the input of the command that puts them in place, and small ones share that command.
-// SFTP would cost more round trips, put all transfers behind one channel's window, and not work with sudo.
+// That takes fewer round trips than SFTP, which is for large files that are Resumable.
 const (
 	batchBytes = 1 << 20
 	// A single argument, and so the command line, may hold 128 KiB.
@@ -65,12 +65,18 @@ func writeBatch(ctx context.Context, h Host, files []File) (failed int, _ error)
 		defer content.Close()
 		input = append(input, content)
 		// The name is new each time, as the command of a lost connection may still be cleaning up.
-		temp := path.Join(path.Dir(file.Path), "."+path.Base(file.Path)+"."+rand.Text()[:8]+".part")
+		temp := tempPath(file.Path, rand.Text())
 		commit.Args = append(commit.Args, file.Path, temp, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256, fmt.Sprint(file.Size))
 	}
 	commit.Stdin = io.MultiReader(input...)
 	dots, err := Output(ctx, h, commit)
 	return min(len(dots), len(files)-1), err
+}
+
+// tempPath returns where a file is written before it is renamed. The scripts here and those of reset
+// find such files by this pattern, and the image store takes none for a blob.
+func tempPath(file, id string) string {
+	return path.Join(path.Dir(file), fmt.Sprintf(".%s.%.8s.part", path.Base(file), id))
 }
 
 // content reads a small file at once. Its source may be a session of another host, of which there are few.

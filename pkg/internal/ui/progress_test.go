@@ -87,6 +87,16 @@ func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
 	})
 }
 
+func TestBytesThatWereNotSentFillTheBarButNotItsRate(t *testing.T) {
+	var task Task
+	task.ExpectBytes(8 << 20)
+	_, err := io.Copy(io.Discard, task.Counting(io.NopCloser(bytes.NewReader(make([]byte, 6<<20)))))
+	require.NoError(t, err)
+	task.Skipped(5 << 20)
+	m := task.meter.Load()
+	require.Equal(t, "[############....] 6 MiB of 8 MiB, 512 KiB/s, 4s left", m.bar(m.since.Add(2*time.Second)))
+}
+
 func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var trace Trace

@@ -25,6 +25,7 @@ type meter struct {
 	bytes        bool
 	first, total int64
 	done         atomic.Int64
+	skipped      atomic.Int64 // the part of done that took no work
 	since        time.Time
 }
 
@@ -71,6 +72,13 @@ func (t *Task) Counting(r io.ReadCloser) io.ReadCloser {
 		return r
 	}
 	return counted{r, t.meter.Load()}
+}
+
+// Skipped keeps bytes that were counted but did not have to be sent out of the bar's rate.
+func (t *Task) Skipped(bytes int64) {
+	if t != nil && t.meter.Load() != nil {
+		t.meter.Load().skipped.Add(bytes)
+	}
 }
 
 type counted struct {
@@ -128,10 +136,11 @@ func (m *meter) bar(now time.Time) string {
 		text += fmt.Sprintf("%d of %d", done, m.total)
 	}
 	elapsed := now.Sub(m.since).Seconds()
-	if done == m.first || elapsed < 1 {
+	worked := done - m.first - m.skipped.Load()
+	if worked <= 0 || elapsed < 1 {
 		return text
 	}
-	rate := float64(done-m.first) / elapsed
+	rate := float64(worked) / elapsed
 	if m.bytes {
 		text += ", " + Bytes(int64(rate)) + "/s"
 	} else {

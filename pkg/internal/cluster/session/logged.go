@@ -34,6 +34,7 @@ func (h loggedHost) Write(ctx context.Context, files ...host.File) error {
 	counted := slices.Clone(files)
 	for i, file := range files {
 		names = append(names, fmt.Sprintf("%s (%s)", file.Path, ui.Bytes(file.Size)))
+		counted[i].Skipped = ui.TaskOf(ctx).Skipped
 		counted[i].Open = func() (io.ReadCloser, error) {
 			content, err := file.Open()
 			if err != nil {

@@ -127,6 +127,23 @@ func TestBlobsAreDeletedAnHourAfterTheIndexLastReachedThem(t *testing.T) {
 	require.Equal(t, 4, blobsAfter(time.Minute))
 }
 
+func TestAPartialUploadIsNoBlobAndIsDeletedAfterAnHour(t *testing.T) {
+	r := newReplica(t)
+	_, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", r.Dir))
+	partial := store.BlobDir(r.Dir) + "/." + layers[0].Digest.Hex + "." + layers[0].Digest.Hex[:8] + ".part"
+	require.NoError(t, os.WriteFile(partial, []byte("the beginning"), 0o600))
+	report, err := scrub.Check(t.Context(), r.Dir)
+	require.NoError(t, err)
+	require.Empty(t, report.Incomplete)
+
+	now := time.Now()
+	require.NoError(t, r.Sync(t.Context(), now))
+	require.NoError(t, r.Sync(t.Context(), now.Add(grace-time.Minute)))
+	require.FileExists(t, partial)
+	require.NoError(t, r.Sync(t.Context(), now.Add(grace+time.Minute)))
+	require.NoFileExists(t, partial)
+}
+
 func TestNothingIsDeletedWithoutAWholePicture(t *testing.T) {
 	r := newReplica(t)
 	early := store.BlobPath(r.Dir, nodetest.PutBlob(t, []byte("sent ahead of any index"), r.Dir).Digest)

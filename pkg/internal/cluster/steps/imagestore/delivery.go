@@ -3,7 +3,6 @@ package imagestore
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
@@ -79,7 +77,7 @@ func (d *Delivery) lists(cluster v1.Hash) bool {
 func (d *Delivery) add(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
 	for _, blob := range blobs {
 		d.blobs = append(d.blobs, host.File{
-			Path: store.BlobPath(nodeconfig.StoreDir, blob.Digest), Mode: 0o600, Size: blob.Size, SHA256: blob.Digest.Hex,
+			Path: store.BlobPath(nodeconfig.StoreDir, blob.Digest), Mode: 0o600, Size: blob.Size, SHA256: blob.Digest.Hex, Resumable: true,
 			Open: func() (io.ReadCloser, error) { return from.Open(ctx, blob.Digest) },
 		})
 	}
@@ -162,17 +160,7 @@ func send(ctx context.Context, h *session.Host, missing []host.File) error {
 		size += blob.Size
 	}
 	ui.TaskOf(ctx).ExpectBytes(size)
-	// Dealt out by size, the lanes are about equal, and each ends with small blobs that travel together.
-	slices.SortFunc(missing, func(a, b host.File) int { return cmp.Compare(b.Size, a.Size) })
-	var lanes [6][]host.File
-	for i, blob := range missing {
-		lanes[i%len(lanes)] = append(lanes[i%len(lanes)], blob)
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	for _, lane := range lanes {
-		group.Go(func() error { return h.Conn.Write(ctx, lane...) })
-	}
-	return group.Wait()
+	return host.WriteAll(ctx, h.Conn, missing)
 }
 
 // FillStore is the step that makes the change on some control planes.

@@ -1,0 +1,243 @@
+package host
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pkg/sftp"
+)
+
+const (
+	// resumableBytes is the size from which resuming is worth the extra round trips of SFTP.
+	resumableBytes = 16 << 20
+
+	// windowBytes is what sshd lets one session send in a round trip.
+	windowBytes = 2 << 20
+	// A chunk is sent, and compared after an interruption, as a whole. A session has one more than fit
+	// in its window, or it would be idle while it waits for the end of one to be confirmed.
+	chunkBytes       = 1 << 20
+	chunksPerSession = windowBytes/chunkBytes + 1
+	sessionsPerFile  = 4
+	// A file gets extra sessions only while a host's uploads use fewer than uploadSessions, which leaves
+	// room for the lock and a command.
+	uploadSessions = maxSessions - 2
+	// An extra session needs four round trips to start, in which the first one sends this much.
+	extraSessionBytes = 4 * windowBytes
+	// extraSessionWait ends the attempts on a host whose MaxSessions allows no more.
+	extraSessionWait = 10 * time.Second
+)
+
+// resumeScript prepares the partial file $1, and prints the digests of its chunks of $2 bytes. Its size
+// says nothing: sessions that write side by side leave holes, and so does a power cut. If the list is
+// cut short, more is sent. The store deletes a partial file that is an hour old, hence touch.
+const resumeScript = findSFTPServer + `umask 022; mkdir -p "${1%/*}/"; umask 077
+for old in "${1%.*.part}".????????.part; do
+	[ "$old" = "$1" ] && [ ! -L "$old" ] && [ -O "$old" ] || rm -f "$old"
+done
+touch "$1"
+[ ! -s "$1" ] || SHELL=/bin/sh split -b "$2" --filter=sha256sum "$1" | tr -cd 0-9a-f
+` + runSFTPServer
+
+// commitPartialScript checks the partial file and renames it. The same script from a lost connection
+// may still be running, and do so first.
+const (
+	commitPartialScript = `partial=$1 path=$2 mode=$3 sum=$4
+matches() { [ "$(sha256sum <"$1")" = "$sum  -" ]; }
+committed() { [ ! -e "$partial" ] && matches "$path"; }
+if [ -e "$partial" ] && matches "$partial"; then
+	chmod "$mode" "$partial" && sync "$partial" && mv -fT "$partial" "$path" || committed
+elif ! committed 2>/dev/null; then
+	rm -f "$partial"
+	echo "what arrived does not have the digest sha256:$sum" >&2
+	exit 65
+fi
+sync "${path%/*}/"`
+	wrongDigest = 65
+)
+
+// refusedWriteScript repeats a write to learn why it failed, as SFTP says only "Failure". It then frees the space.
+const refusedWriteScript = `trap 'rm -f "$1"' EXIT
+dd if=/dev/zero of="$1" bs="$2" count=1 oflag=append conv=notrunc,fsync status=none`
+
+func (f File) usesSFTP() bool { return f.Resumable && f.Size >= resumableBytes }
+
+// uploads is what the uploads to one host share.
+type uploads struct {
+	sessions atomic.Int32
+	noSFTP   atomic.Bool
+}
+
+// takeExtraSession counts one more session, if there is room for it.
+func (u *uploads) takeExtraSession() bool {
+	used := u.sessions.Load()
+	return used < uploadSessions && u.sessions.CompareAndSwap(used, used+1)
+}
+
+// writeResumable puts a large file in place by SFTP, or as a small one on a host where that does not work.
+func (h sshHost) writeResumable(ctx context.Context, file File) error {
+	if !h.uploads.noSFTP.Load() {
+		err := h.upload(ctx, file)
+		if exitStatus(err) == wrongDigest || errors.Is(err, errSFTPFailed) {
+			err = h.upload(ctx, file)
+		}
+		if err == nil {
+			return nil
+		}
+		if exitStatus(err) != noSFTPServer && !errors.Is(err, errSFTPFailed) {
+			return &fs.PathError{Op: "write", Path: file.Path, Err: err}
+		}
+		h.uploads.noSFTP.Store(true)
+	}
+	return write(ctx, h, []File{file})
+}
+
+// upload sends the chunks that the partial file lacks, and commits it.
+func (h sshHost) upload(ctx context.Context, file File) error {
+	t := &transfer{host: h, file: file, partial: tempPath(file.Path, file.SHA256), chunks: make(chan chunk)}
+	sending, fail := context.WithCancelCause(ctx)
+	t.fail = fail
+	// The servers exit while the file is checked, so that costs no round trip.
+	defer t.sessions.Wait()
+	defer fail(nil)
+
+	err := t.send(sending)
+	if _, refused := errors.AsType[*sftp.StatusError](err); refused {
+		t.sessions.Wait()
+		cause := cmp.Or(h.Run(ctx, Script(refusedWriteScript, t.partial, strconv.Itoa(chunkBytes))), err)
+		return fmt.Errorf("%w\ncheck the free space and the health of that disk", cause)
+	} else if err != nil {
+		return err
+	}
+	return h.Run(ctx, Script(commitPartialScript, t.partial, file.Path, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256))
+}
+
+// transfer is one attempt to complete a partial file. It reads the source once, in order, and
+// whichever session is free writes the next chunk.
+type transfer struct {
+	host    sshHost
+	file    File
+	partial string
+
+	chunks              chan chunk
+	buffers             sync.Pool
+	unwritten, sessions sync.WaitGroup
+	fail                context.CancelCauseFunc
+}
+
+type chunk struct {
+	offset int64
+	data   *bytes.Buffer
+}
+
+// send returns when the host has confirmed every chunk. The sessions may still be ending.
+func (t *transfer) send(ctx context.Context) error {
+	first, err := t.host.startSFTP(ctx, Script(resumeScript, t.partial, strconv.Itoa(chunkBytes)))
+	if err != nil {
+		return err
+	}
+	t.sessions.Go(func() { t.writeChunks(first) })
+	if err := t.readChunks(ctx, first.preface); err != nil {
+		t.fail(err)
+	}
+	close(t.chunks)
+	t.unwritten.Wait()
+	return context.Cause(ctx)
+}
+
+// readChunks hands out the chunks whose digests differ from those in arrived, which has them in hex, end to end.
+func (t *transfer) readChunks(ctx context.Context, arrived string) error {
+	content, err := t.file.Open()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	reading, done := context.WithCancel(ctx)
+	defer done()
+
+	for offset, sessions := int64(0), 1; ctx.Err() == nil; offset += chunkBytes {
+		data, reused := t.buffers.Get().(*bytes.Buffer)
+		if !reused {
+			data = bytes.NewBuffer(make([]byte, 0, chunkBytes+bytes.MinRead))
+		}
+		data.Reset()
+		size, err := data.ReadFrom(io.LimitReader(content, chunkBytes))
+		if err != nil || size == 0 {
+			return err
+		}
+		digits := min(2*sha256.Size, len(arrived))
+		sum := arrived[:digits]
+		if arrived = arrived[digits:]; sum != "" && sum == Sum(data.Bytes()) {
+			if t.buffers.Put(data); t.file.Skipped != nil {
+				t.file.Skipped(size)
+			}
+			continue
+		}
+		// The source may need a session of this host too. By now it has one.
+		for ; sessions < sessionsPerFile && t.file.Size-offset > extraSessionBytes && t.host.uploads.takeExtraSession(); sessions++ {
+			t.sessions.Go(func() { t.runExtraSession(ctx, reading) })
+		}
+		t.unwritten.Add(1)
+		select {
+		case t.chunks <- chunk{offset, data}:
+		case <-ctx.Done():
+			t.unwritten.Done()
+		}
+	}
+	return nil
+}
+
+// runExtraSession writes chunks too, if it can start while there are some to read. It is no error if it cannot.
+func (t *transfer) runExtraSession(ctx, reading context.Context) {
+	defer t.host.uploads.sessions.Add(-1)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	starting, release := context.WithTimeout(reading, extraSessionWait)
+	defer release()
+	keep := context.AfterFunc(starting, cancel)
+	switch s, err := t.host.startSFTP(ctx, Script(findSFTPServer+runSFTPServer)); {
+	case err != nil:
+	case keep():
+		t.writeChunks(s)
+	default:
+		s.close()
+	}
+}
+
+// writeChunks writes until none is left, and then ends the session.
+func (t *transfer) writeChunks(s *sftpSession) {
+	defer s.close()
+	// A file that lacks nothing is not opened, which would create it anew if it has just been committed.
+	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partial, os.O_WRONLY|os.O_CREATE) })
+	var writers sync.WaitGroup
+	for range chunksPerSession {
+		writers.Go(func() {
+			for c := range t.chunks {
+				err := s.call(func() error {
+					file, err := open()
+					if err == nil {
+						_, err = file.WriteAt(c.data.Bytes(), c.offset)
+					}
+					return err
+				})
+				if err != nil {
+					t.fail(err)
+				} else {
+					t.buffers.Put(c.data)
+				}
+				t.unwritten.Done()
+			}
+		})
+	}
+	writers.Wait()
+}
