@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/homedir"
 	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
+	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
 func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
@@ -77,12 +78,8 @@ func (p path) Set(text string) (err error) {
 		return errEmpty
 	}
 	// A shell leaves the tilde in --flag=~/file.
-	if rest, found := strings.CutPrefix(filepath.ToSlash(text), "~/"); found {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return err
-		}
-		text = filepath.Join(home, rest)
+	if text, err = homedir.Expand(text); err != nil {
+		return err
 	}
 	*p.to, err = filepath.Abs(text)
 	return err
@@ -146,21 +143,40 @@ func bindIgnore(flags *pflag.FlagSet, checks *[]string) {
 
 // readSecret returns a file's text as typed, but for what an editor adds at either end.
 func readSecret(file string) (string, error) {
-	data, err := os.ReadFile(file)
+	data, err := textfile.Read(file)
 	if err != nil {
 		return "", err
 	}
-	// Windows PowerShell writes UTF-16.
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
-	if err == nil && text == "" {
-		err = fmt.Errorf("%s is empty", file)
+	return trimSecret(file, data)
+}
+
+// readStoredPassphrase is readSecret without its checks: a backup may have been encrypted with any bytes.
+func readStoredPassphrase(file string) (string, error) {
+	data, err := os.ReadFile(file)
+	if err == nil {
+		data, err = textfile.Convert(data)
 	}
-	return text, err
+	if err != nil {
+		return "", err
+	}
+	return trimSecret(file, data)
+}
+
+func trimSecret(file string, data []byte) (string, error) {
+	text := strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r")
+	if text == "" {
+		return "", fmt.Errorf("%s is empty", file)
+	}
+	return text, nil
 }
 
 // explainFlag adds the likely fix to an error in the flags.
 func explainFlag(cmd *cobra.Command, err error) error {
+	if invalid, is := errors.AsType[*pflag.InvalidValueError](err); is {
+		if expected := expectedValue(invalid.GetFlag().Value); expected != "" {
+			return fmt.Errorf("--%s takes %s, not %q", invalid.GetFlag().Name, expected, invalid.GetValue())
+		}
+	}
 	if unknown, is := errors.AsType[*pflag.NotExistError](err); is && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
@@ -169,4 +185,27 @@ func explainFlag(cmd *cobra.Command, err error) error {
 		}
 	}
 	return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
+}
+
+// expectedValue describes the flags whose own errors are those of Go's parsers. It is empty for others.
+func expectedValue(value pflag.Value) string {
+	if text, is := value.(interface{ Get() any }); is {
+		switch text.Get().(type) {
+		case *netip.Prefix:
+			return "an address range in CIDR notation, such as 10.32.0.0/16"
+		case *netip.Addr:
+			return "an IP address, such as 10.1.0.5"
+		}
+	}
+	switch value.Type() {
+	case "bool":
+		return "true or false"
+	case "duration":
+		return "a duration with a unit, such as 30s, 5m or 48h"
+	case "int", "int32", "int64":
+		return "a whole number"
+	case "stringSlice":
+		return "a list with commas and no quotes"
+	}
+	return ""
 }

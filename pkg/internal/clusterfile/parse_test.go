@@ -113,7 +113,6 @@ func TestFilesAsPeopleSaveThemGiveTheSameCluster(t *testing.T) {
 		"joined files":           with("---\n", "---\n"+byteOrderMark),
 		"UTF-16 from PowerShell": asUTF16(byteOrderMark+with("\n", "\r\n"), binary.LittleEndian),
 		"UTF-16, big-endian":     asUTF16(byteOrderMark+clean, binary.BigEndian),
-		"UTF-16 without a mark":  asUTF16(clean, binary.LittleEndian),
 		"no final newline":       strings.TrimSpace(clean),
 		"empty documents":        "---\n# none\n---\n" + clean + "---\n",
 		"comments":               with("\n", " # 商店\n"),
@@ -171,6 +170,7 @@ func TestAMistakeGetsItsLineAndTheLikelyFix(t *testing.T) {
 		{minimal + "   pool: a\n", ":7", "check the indent"},
 		{minimal + "  env: [A=b\n  image: c\n", ":7", "not closed"},
 		{minimal + "  image: caf\xe9\n", ":7", "save the file as UTF-8"},
+		{asUTF16(minimal, binary.LittleEndian), ":1", "save the file as UTF-8"},
 		{minimal + "  ssh: {{ .SSH }}\n", ":7", "template"},
 		{minimal + "    lables: {a: b}\n", ":7", `spec.hosts[0] has no field "lables": did you mean "labels"?`},
 		{minimal + "  Image: a\n", ":7", `did you mean "image"?`},
@@ -269,5 +269,31 @@ func BenchmarkLargestFile(b *testing.B) {
 	text := largestFile()
 	for b.Loop() {
 		require.NoError(b, check(text))
+	}
+}
+
+func TestAFileOfAnotherToolOrVersionGetsAdviceThatFits(t *testing.T) {
+	for document, want := range map[string]string{
+		"apps.sealos.io/v1beta1 Cluster":              "this document is for sealos",
+		"apps.sealos.io/v1beta1 Config":               "this document is for sealos",
+		"k0sctl.k0sproject.io/v1beta1 Cluster":        "this document is for k0sctl",
+		"eksctl.io/v1alpha5 ClusterConfig":            "this document is for eksctl",
+		"v1 Config":                                   "give such a file to --kubeconfig",
+		"apps/v1 Deployment":                          "a Deployment is a Kubernetes object",
+		"v1 Clustr":                                   `did you mean "Cluster"?`,
+		"example.com/v2 Cluster":                      "write yurtadm.io/v1alpha1, or if the file is for another tool",
+		"yurtadm.io/v1alpha Cluster":                  "write yurtadm.io/v1alpha1",
+		"kubeadm.k8s.io/v1beta1 ClusterConfiguration": "write kubeadm.k8s.io/v1beta4",
+	} {
+		version, kind, _ := strings.Cut(document, " ")
+		err := check("apiVersion: " + version + "\nkind: " + kind + "\n")
+		require.ErrorContains(t, err, want)
+		require.NotContains(t, err.Error(), "newer", document)
+	}
+}
+
+func TestACompressedArchivesPathStartsAtTheFilesFolder(t *testing.T) {
+	for _, name := range []string{"site.tar.gz", "site.tgz", "site.tar.zst"} {
+		require.Equal(t, filepath.Join("/site", name), parse(t, minimal+"  image: "+name+"\n").Image)
 	}
 }

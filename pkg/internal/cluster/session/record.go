@@ -22,6 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
@@ -101,9 +102,11 @@ func (s *Session) next(record *state.Record, generation int64) *state.Record {
 
 // StoreRecord replaces the record. It fails with a conflict if somebody has changed that since it was read.
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
-	next := s.next(record, 1)
+	next := s.next(record, record.Generation)
 	if s.Stored != nil {
 		next.Advance(s.Stored, s.FileID)
+	} else {
+		next.Generation++
 	}
 	data, err := next.Encode()
 	if err != nil {
@@ -141,7 +144,7 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 		if edit(edited); s.IsStored(edited) {
 			return nil
 		}
-		defer s.Out.Begin(ui.InCluster, "change the cluster's record").End()
+		defer s.Out.Begin(ui.InCluster, stepid.UpdateRecord.Named("update cluster record")).End()
 		if err := s.StoreRecord(ctx, edited); err != nil {
 			return err
 		}
@@ -158,7 +161,7 @@ func (s *Session) copyRecord(ctx context.Context) {
 	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Has.IsNode() }) {
 		wg.Go(func() {
 			// A host gets nothing before its state has been saved for a later reset.
-			managed, err := host.Holds(ctx, h.Conn, `[ -d "$1" ]`, state.ConfigDir)
+			managed, err := host.Holds(ctx, h.Conn, nodeconfig.IsInstalled)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))
 			}

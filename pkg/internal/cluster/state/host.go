@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
@@ -16,6 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // Host is a host of the spec, what was observed of it, and what it is to become.
@@ -69,6 +71,14 @@ type DesiredHost struct {
 // Name returns the name of the host's node.
 func (h *Host) Name() string { return cmp.Or(h.Want.Name, h.Has.Facts.Hostname) }
 
+// NodeNameRule says which names IsNodeName accepts.
+const NodeNameRule = "at most 63 letters, digits, hyphens and dots, with a letter or digit at each end and beside each dot"
+
+// IsNodeName reports whether a lower-case name is valid for a Node, and for its hostname label.
+func IsNodeName(name string) bool {
+	return len(validation.IsDNS1123Subdomain(name)) == 0 && len(name) <= validation.LabelValueMaxLength
+}
+
 // Unreachable reports whether nothing answered at the host's address. A refused login is an answer.
 func (h *Host) Unreachable() bool {
 	_, is := errors.AsType[*host.UnreachableError](h.Has.Err)
@@ -76,14 +86,14 @@ func (h *Host) Unreachable() bool {
 }
 
 // Arrival is a plan's line for a new host.
-func (h *Host) Arrival() string {
+func (h *Host) Arrival() stepid.Name {
 	switch {
 	case h.ControlPlane:
-		return "set up " + h.Name() + " as a control plane"
+		return stepid.JoinControlPlane.Named("join control plane " + h.Name())
 	case h.Pool == "":
-		return "set up " + h.Name() + " as a node"
+		return stepid.JoinNode.Named("join node " + h.Name())
 	}
-	return fmt.Sprintf("set up %s as a node in pool %s", h.Name(), h.Pool)
+	return stepid.JoinNode.Named(fmt.Sprintf("join node %s to pool %s", h.Name(), h.Pool))
 }
 
 // EtcdStart is how a member finds the others at its first boot. One that has data ignores it, but

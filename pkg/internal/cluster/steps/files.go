@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 // FileSet collects the files of one step, and the first error in making them.
@@ -31,10 +31,8 @@ func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
 	}
 }
 
-// AddLines adds a text file.
-func (s *FileSet) AddLines(path string, lines ...string) {
-	s.Add(path, 0o644, []byte(strings.Join(lines, "\n")+"\n"), nil)
-}
+// AddMarker adds a file that matters only by being there.
+func (s *FileSet) AddMarker(path string) { s.Add(path, 0o644, []byte("\n"), nil) }
 
 // AddYAML adds a value as a YAML file.
 func AddYAML[T any](s *FileSet, path string, value T) {
@@ -43,8 +41,8 @@ func AddYAML[T any](s *FileSet, path string, value T) {
 }
 
 // AddTemplate adds a file from a template.
-func AddTemplate[T any](s *FileSet, path, name string, values T) {
-	data, err := render.Template(name, values)
+func (s *FileSet) AddTemplate(path string, template templates.Template) {
+	data, err := template.Render()
 	s.Add(path, 0o644, data, err)
 }
 
@@ -58,7 +56,7 @@ func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 }
 
 // WriteFiles is a step that only puts files in place, in order.
-func WriteFiles(name string, on []*session.Host, files func(*session.Host) *FileSet) *Step {
+func WriteFiles(name stepid.Name, on []*session.Host, files func(*session.Host) *FileSet) *Step {
 	return &Step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).InPlace(ctx, h) },
@@ -67,7 +65,7 @@ func WriteFiles(name string, on []*session.Host, files func(*session.Host) *File
 }
 
 // RemoveFile is a step that removes one file.
-func RemoveFile(name string, on []*session.Host, path string) *Step {
+func RemoveFile(name stepid.Name, on []*session.Host, path string) *Step {
 	return &Step{
 		Name: name, On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {

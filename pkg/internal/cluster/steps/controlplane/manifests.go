@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
@@ -44,7 +45,7 @@ func (b Builder) pinImages(planes []*session.Host) *steps.Step {
 		Path  string `json:"path"`
 		Value string `json:"value"`
 	}
-	return steps.WriteFiles("pin the static pods' images", planes, func(*session.Host) *steps.FileSet {
+	return steps.WriteFiles(stepid.PinStaticPodImages.Named("pin static pod images"), planes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, pod := range state.StaticPods(b.Desired.Image) {
 			steps.AddYAML(&set, staticpod.PatchesDir+"/"+pod.Name+"+json.yaml", []replace{{"replace", "/spec/containers/0/image", pod.Image}})
@@ -75,7 +76,7 @@ find . "$4" -exec sync {} +
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
 	return &steps.Step{
-		Name: "write certificates and static pods", On: planes,
+		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -100,7 +101,7 @@ for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "
 // ReplaceStaticPods changes a running control plane pod by pod, and goes back if one does not come up.
 func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "replace static pods", On: planes,
+		Name: stepid.UpdateStaticPods.Named("update static pods"), On: planes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -180,19 +181,24 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 
 // clearControlPlane stops a control plane at once, and sets its etcd data aside.
 func (b Builder) clearControlPlane(ctx context.Context, h *session.Host) error {
-	const script = staticpod.ContainerFunctions + `rm -f "$1"
+	const stop = `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
-! systemctl -q is-active kubelet || systemctl stop kubelet
-if systemctl -q is-active containerd; then
-	for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do
-		while ids=$(running $pod); [ -n "$ids" ]; do for id in $ids; do ctr -n k8s.io tasks kill -s SIGKILL "$id" || true; done; done
-	done
-fi
-[ ! -d "$2/member" ] || mv "$2/member" "$2/member.$3"`
+! systemctl -q is-active kubelet || systemctl stop kubelet`
 	expected := state.Fingerprint{MachineID: h.Has.Facts.MachineID, ID: b.Desired.Record.Member(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
 	if err := cmp.Or(b.Session.CheckLock(ctx), h.CheckIdentity(ctx, expected)); err != nil {
 		return err
 	}
 	h.Has.EtcdData = false
-	return h.Conn.Run(ctx, host.Script(script, generatedMark, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
+	if err := h.Conn.Run(ctx, host.Script(stop, generatedMark)); err != nil {
+		return err
+	}
+	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd`)
+	if hasRuntime {
+		err = podsOn(h).KillAll(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	const setAside = `[ ! -d "$1/member" ] || mv "$1/member" "$1/member.$2"`
+	return h.Conn.Run(ctx, host.Script(setAside, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
 }

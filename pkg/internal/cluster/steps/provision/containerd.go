@@ -14,10 +14,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/templates"
 )
 
 func addMirror(set *steps.FileSet) {
-	steps.AddTemplate(set, state.ContainerdDefaultHosts, "hosts.toml", struct{ MirrorPort int }{nodeconfig.MirrorPort})
+	set.AddTemplate(state.ContainerdDefaultHosts, templates.ContainerdHosts{MirrorPort: nodeconfig.MirrorPort})
 }
 
 func withOurRuntime(machines []*session.Host) []*session.Host {
@@ -26,11 +28,8 @@ func withOurRuntime(machines []*session.Host) []*session.Host {
 
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
-	return steps.RunService(withOurRuntime(on), "containerd", func(h *session.Host, s *steps.Service) {
-		steps.AddTemplate(&s.Settings, "/etc/containerd/config.toml", "containerd.toml", struct {
-			Sandbox        string
-			CanRaiseLimits bool
-		}{b.Desired.Shared.Sandbox, h.Has.Facts.CanRaiseLimits})
+	return steps.RunService(stepid.StartContainerd, withOurRuntime(on), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
+		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Has.Facts.CanRaiseLimits})
 		addMirror(&s.Followed)
 	})
 }
@@ -59,7 +58,7 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 
 // offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
 func (b Builder) offerMirror(on []*session.Host) *steps.Step {
-	step := steps.WriteFiles("point the host's runtime at the image store", lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
+	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		addMirror(&set)
 		return &set
@@ -87,7 +86,7 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &steps.Step{
-		Name: "unpack images", On: withOurRuntime(on),
+		Name: stepid.PullImages.Named("pull images"), On: withOurRuntime(on),
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			names, err := missing(ctx, h)
 			return len(names) == 0, err

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
@@ -31,6 +32,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // RegisterNodes makes each Node before its kubelet does, so that it is never seen outside its pool
@@ -38,7 +40,7 @@ import (
 // gets them afterwards. Once a Node has had them, they are the user's to change.
 func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: "register", On: on,
+		Name: stepid.RegisterNode.Named("register node"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			var node corev1.Node
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node)
@@ -57,12 +59,28 @@ func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
 					if err := b.keepPodCIDR(ctx, h, node); err != nil {
 						return err
 					}
+					node.Status = firstStatus(h)
 					return b.Session.API.Create(ctx, node)
 				}
 				return b.Session.API.Update(ctx, node)
 			})
 		},
 	}
+}
+
+// firstStatus gives a control plane's Node a capacity until its kubelet posts the real one. A kubelet
+// that starts and finds none there may reject its static pods, and never tries them again.
+func firstStatus(h *session.Host) corev1.NodeStatus {
+	if !h.ControlPlane {
+		return corev1.NodeStatus{}
+	}
+	const defaultMaxPods = 110
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewQuantity(int64(h.Has.Facts.CPUs), resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(h.Has.Facts.Memory, resource.BinarySI),
+		corev1.ResourcePods:   *resource.NewQuantity(defaultMaxPods, resource.DecimalSI),
+	}
+	return corev1.NodeStatus{Capacity: capacity, Allocatable: capacity}
 }
 
 // keepPodCIDR gives a Node that was deleted the range in which its pods still run, if that is free.
@@ -128,7 +146,7 @@ func (b Builder) LabelNodes(on []*session.Host, earlier *state.Record) *steps.St
 		return has, wants, nil
 	}
 	return &steps.Step{
-		Name: "set labels and taints", On: on,
+		Name: stepid.LabelNode.Named("set labels and taints"), On: on,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			has, wants, err := settled(ctx, h)
 			return equality.Semantic.DeepEqual(has, wants), err
@@ -155,7 +173,7 @@ func addTaints(node *corev1.Node, taints []corev1.Taint) {
 
 // AwaitNodes waits until nodes and their system pods are Ready.
 func (b Builder) AwaitNodes(on []*session.Host) *steps.Step {
-	return steps.Await("start the node and its daemons", on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
+	return steps.Await(stepid.WaitNodeReady.Named("wait for node and system pods to be Ready"), on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
 }
 
 // nodeReady returns nil once a node and the system pods that belong on it are Ready, and its tunnel works.
