@@ -192,7 +192,8 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f 
 	if err := h.Conn.Run(ctx, host.Script(stop, generatedMark)); err != nil {
 		return err
 	}
-	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd`)
+	// systemctl exits with 3 for a unit that is not active, with 4 for none, and with 1 if it fails.
+	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd || exit $(($? == 3 || $? == 4 ? 1 : 2))`)
 	if hasRuntime {
 		err = podsOn(h).KillAll(ctx)
 	}
