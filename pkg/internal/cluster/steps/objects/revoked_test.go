@@ -27,14 +27,15 @@ type savedLists struct {
 	files map[string]RevokedCopy
 }
 
-func (l savedLists) Run(_ context.Context, cmd host.Command) error {
+func (l savedLists) Run(ctx context.Context, cmd host.Command) error {
 	script, path := cmd.Args[2], cmd.Args[4]
 	saved, exists := l.files[path]
 	switch {
 	case strings.HasPrefix(script, "rm "):
 		delete(l.files, path)
-	case exists && cmd.Stdout == nil:
-		return &host.ExitError{Status: 1}
+	case exists && strings.HasSuffix(script, `[ ! -e "$1" ]`):
+		cmd.Args[4] = "/" // This machine answers for a file that exists.
+		return host.Local().Run(ctx, cmd)
 	case exists:
 		data, err := removed.Marshal(saved.Nodes)
 		fmt.Fprintf(cmd.Stdout, "%d\n%s", saved.Modified.Unix(), data)
