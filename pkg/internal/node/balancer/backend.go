@@ -8,70 +8,70 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// health is what the last probe found, from worst to best.
+// health is the result of the last probe, ordered from worst to best.
 type health int
 
 const (
-	silent  health = iota // no answer: the host or the link is down
-	failing               // the host refuses the connection, or cannot be verified
-	unready               // the API server runs and says that it cannot serve
+	unreachable health = iota // no response: the host or the network is down
+	failing                   // the host refuses the connection, or its certificate cannot be verified
+	unready                   // the API server runs, but /readyz fails
 	ready
 )
 
 func (h health) String() string {
-	return [...]string{"silent", "failing", "unready", "ready"}[h]
+	return [...]string{"unreachable", "failing", "unready", "ready"}[h]
 }
 
 // backend is one API server.
 type backend struct {
-	addr nodeconfig.Endpoint
-	stop context.CancelFunc
-	wake chan struct{}
+	addr     nodeconfig.Endpoint
+	stop     context.CancelFunc
+	probeNow chan struct{}
 
-	// heard counts reads from the server, on any connection.
-	heard atomic.Uint64
-	// awaited is set from a client's write until the server's next byte, or until overdue fires.
-	awaited atomic.Bool
-	overdue *time.Timer
+	// reads counts reads from the server, on any connection.
+	reads atomic.Uint64
+	// awaitingResponse is set from a client's write until the server's next byte, or until responseTimer fires.
+	awaitingResponse atomic.Bool
+	responseTimer    *time.Timer
 
 	// Balancer.mu guards the rest.
-	local    bool
-	health   health
-	probed   time.Time // when the last probe ended
-	since    time.Time // when it was first seen not ready
-	failures int       // probes in a row that did not find it ready
-	sessions map[*session]struct{}
+	local         bool
+	health        health
+	lastProbe     time.Time // when the last probe finished
+	notReadySince time.Time // when the first of the failed probes finished
+	failures      int       // consecutive failed probes
+	sessions      map[*session]struct{}
 }
 
 func newBackend(addr nodeconfig.Endpoint, stop context.CancelFunc) *backend {
-	be := &backend{addr: addr, stop: stop, wake: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
-	be.overdue = time.AfterFunc(0, func() {
-		if be.awaited.Swap(false) {
-			be.probeSoon()
+	be := &backend{addr: addr, stop: stop, probeNow: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
+	be.responseTimer = time.AfterFunc(0, func() {
+		if be.awaitingResponse.Swap(false) {
+			be.triggerProbe()
 		}
 	})
 	return be
 }
 
-// probeSoon cuts short the wait for the next probe.
-func (be *backend) probeSoon() {
+// triggerProbe starts the next probe without waiting for its interval.
+func (be *backend) triggerProbe() {
 	select {
-	case be.wake <- struct{}{}:
+	case be.probeNow <- struct{}{}:
 	default:
 	}
 }
 
-// expectAnswer has the server probed if it sends nothing for a while. A power cut sends no reset,
-// and this finds one quickly without frequent probes.
-func (be *backend) expectAnswer(within time.Duration) {
-	if be.awaited.CompareAndSwap(false, true) {
-		be.overdue.Reset(within)
+// expectResponse triggers a probe if the server sends nothing within the given time. A host that loses
+// power sends no TCP reset, and this detects it quickly without frequent probes.
+func (be *backend) expectResponse(within time.Duration) {
+	if be.awaitingResponse.CompareAndSwap(false, true) {
+		be.responseTimer.Reset(within)
 	}
 }
 
-func (be *backend) answered() {
-	be.heard.Add(1)
-	be.awaited.Store(false)
+func (be *backend) recordResponse() {
+	be.reads.Add(1)
+	be.awaitingResponse.Store(false)
 }
 
 func (be *backend) closeSessions() {

@@ -1,4 +1,4 @@
-// Package balancer passes a host's connections to the Kubernetes API on to a healthy control plane.
+// Package balancer proxies a host's Kubernetes API connections to a healthy control plane.
 package balancer
 
 import (
@@ -21,22 +21,22 @@ type Balancer struct {
 	log    *slog.Logger
 
 	mu       sync.Mutex
-	backends []*backend // in order of preference among equals
-	// lastGood is when a backend was last seen ready, or the list last changed.
-	lastGood time.Time
+	backends []*backend // in order of preference when equally healthy
+	// lastReady is when a backend was last seen ready, or the list last changed.
+	lastReady time.Time
 }
 
-// New returns a balancer without backends. Their certificates are checked against caFile.
+// New returns a balancer without backends. Backend certificates are verified against caFile.
 func New(caFile string, timing Timing, log *slog.Logger) *Balancer {
 	return &Balancer{caFile: caFile, timing: timing, log: log}
 }
 
-// SetBackends replaces the API servers, and checks the health of new ones until ctx ends. One at
-// the address self is preferred. Connections to one that is no longer listed are closed.
+// SetBackends replaces the API servers, and probes new ones until ctx is done. The one at the address
+// self is preferred. Connections to a server that is no longer listed are closed.
 func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint, self netip.Addr) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.lastGood = time.Now()
+	b.lastReady = time.Now()
 	b.backends = slices.DeleteFunc(b.backends, func(be *backend) bool {
 		if slices.Contains(addrs, be.addr) {
 			return false
@@ -51,7 +51,7 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint,
 		}
 		ctx, stop := context.WithCancel(ctx)
 		be := newBackend(addr, stop)
-		// Each host has an order of its own, which spreads the hosts over the control planes.
+		// Each host uses its own random order, which spreads the hosts over the control planes.
 		b.backends = slices.Insert(b.backends, rand.IntN(len(b.backends)+1), be)
 		go b.monitor(ctx, be)
 	}
@@ -60,37 +60,38 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint,
 	}
 }
 
-// Ranked returns the control planes, the most promising first.
+// Ranked returns the control planes, the healthiest first.
 func (b *Balancer) Ranked() []nodeconfig.Endpoint {
 	var addrs []nodeconfig.Endpoint
-	for _, be := range b.ranked() {
+	for _, be := range b.rankedBackends() {
 		addrs = append(addrs, be.addr)
 	}
 	return addrs
 }
 
-// Silent reports whether the last probe of a control plane got no answer at all.
+// Silent reports whether the last probe of a control plane got no response at all.
 func (b *Balancer) Silent(addr nodeconfig.Endpoint) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.ContainsFunc(b.backends, func(be *backend) bool { return be.addr == addr && be.health == silent })
+	return slices.ContainsFunc(b.backends, func(be *backend) bool { return be.addr == addr && be.health == unreachable })
 }
 
-func (b *Balancer) usable() []*backend {
-	all := b.ranked()
+func (b *Balancer) usableBackends() []*backend {
+	all := b.rankedBackends()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.DeleteFunc(all, b.shuns)
+	return slices.DeleteFunc(all, b.isExcluded)
 }
 
-// shuns reports whether this is a control plane, and be another that is not ready. One that has lost its
-// quorum holds each request for a minute, and a kubelet that has just booted mounts nothing meanwhile:
-// not even for the etcd that would bring the quorum back. The caller holds b.mu.
-func (b *Balancer) shuns(be *backend) bool {
-	return !be.local && be.health != ready && slices.ContainsFunc(b.backends, func(own *backend) bool { return own.local })
+// isExcluded reports whether this host is a control plane, and be is another one that is not ready. An
+// API server without etcd quorum blocks each request for a minute. Meanwhile a kubelet that has just
+// booted mounts no volumes, not even for the etcd pod that would restore the quorum. The caller holds
+// b.mu.
+func (b *Balancer) isExcluded(be *backend) bool {
+	return !be.local && be.health != ready && slices.ContainsFunc(b.backends, func(other *backend) bool { return other.local })
 }
 
-func (b *Balancer) ranked() []*backend {
+func (b *Balancer) rankedBackends() []*backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	remote := func(be *backend) int {

@@ -17,31 +17,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const patience, tick = 20 * time.Second, 5 * time.Millisecond
+const waitTimeout, pollInterval = 20 * time.Second, 5 * time.Millisecond
 
-// quick has no regular probes to speak of, so a test shows that traffic alone prompts them.
-func quick() Timing {
+// fastTiming has almost no periodic probes, so a test shows that traffic alone triggers them.
+func fastTiming() Timing {
 	return Timing{
-		InUse: time.Hour, Standby: time.Hour,
-		Eager: 10 * time.Millisecond, EagerFor: time.Hour, Backoff: 50 * time.Millisecond,
-		Answer: 20 * time.Millisecond, Probe: 400 * time.Millisecond, Unready: 50 * time.Millisecond,
-		Stagger: time.Second,
+		ActiveInterval: time.Hour, StandbyInterval: time.Hour,
+		MinRetryDelay: 10 * time.Millisecond, FastRetryPeriod: time.Hour, MaxRetryDelay: 50 * time.Millisecond,
+		ResponseTimeout: 20 * time.Millisecond, ProbeTimeout: 400 * time.Millisecond, UnreadyTimeout: 50 * time.Millisecond,
+		FallbackDelay: time.Second,
 	}
 }
 
-// apiServer answers with its address, behind a link that can stop carrying bytes without a reset.
+// apiServer responds with its address, behind a proxy that can stop forwarding without a TCP reset.
 type apiServer struct {
-	addr          nodeconfig.Endpoint
-	unready, dark atomic.Bool
-	probes        atomic.Int64
+	addr               nodeconfig.Endpoint
+	unready, blackhole atomic.Bool
+	probes             atomic.Int64
 }
 
 func startAPIServer(t *testing.T, ca *nodetest.CA, address string) *apiServer {
 	t.Helper()
-	link, err := net.Listen("tcp", address)
+	listener, err := net.Listen("tcp", address)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = link.Close() })
-	s := &apiServer{addr: nodetest.Endpoint(link.Addr())}
+	t.Cleanup(func() { _ = listener.Close() })
+	s := &apiServer{addr: nodetest.Endpoint(listener.Addr())}
 	inner, _ := ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/readyz" {
 			if s.probes.Add(1); s.unready.Load() {
@@ -50,12 +50,12 @@ func startAPIServer(t *testing.T, ca *nodetest.CA, address string) *apiServer {
 		}
 		fmt.Fprint(w, s.addr)
 	}))
-	carry := func(to, from net.Conn) {
+	forward := func(to, from net.Conn) {
 		defer to.Close()
 		for buffer := make([]byte, 4096); ; {
 			n, err := from.Read(buffer)
-			for s.dark.Load() && t.Context().Err() == nil {
-				time.Sleep(tick)
+			for s.blackhole.Load() && t.Context().Err() == nil {
+				time.Sleep(pollInterval)
 			}
 			if _, _ = to.Write(buffer[:n]); err != nil {
 				return
@@ -64,13 +64,13 @@ func startAPIServer(t *testing.T, ca *nodetest.CA, address string) *apiServer {
 	}
 	go func() {
 		for {
-			outside, err := link.Accept()
+			outside, err := listener.Accept()
 			if err != nil {
 				return
 			}
 			if inside, err := net.Dial("tcp", inner.String()); err == nil {
-				go carry(inside, outside)
-				go carry(outside, inside)
+				go forward(inside, outside)
+				go forward(outside, inside)
 			}
 		}
 	}()
@@ -84,33 +84,33 @@ type fixture struct {
 	client *http.Client
 }
 
-// start runs a balancer on the host of the first backend.
-func start(t *testing.T, ca *nodetest.CA, backends ...nodeconfig.Endpoint) fixture {
+// startBalancer runs a balancer as if on the host of the first backend.
+func startBalancer(t *testing.T, ca *nodetest.CA, backends ...nodeconfig.Endpoint) fixture {
 	t.Helper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
-	b := New(ca.File, quick(), nodetest.Log())
+	b := New(ca.File, fastTiming(), nodetest.Log())
 	b.SetBackends(t.Context(), backends, netip.MustParseAddr(backends[0].Host))
 	go b.Serve(t.Context(), listener)
-	return fixture{b, t, "https://" + listener.Addr().String(), &http.Client{Transport: &trust.Transport{CAFile: ca.File}, Timeout: patience}}
+	return fixture{b, t, "https://" + listener.Addr().String(), &http.Client{Transport: &trust.Transport{CAFile: ca.File}, Timeout: waitTimeout}}
 }
 
-func (f fixture) await(want ...health) {
+func (f fixture) waitForHealth(want ...health) {
 	f.t.Helper()
 	require.Eventually(f.t, func() bool {
-		backends := f.ranked()
+		backends := f.rankedBackends()
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		for i, be := range backends {
-			if be.health != want[i] || be.probed.IsZero() {
+			if be.health != want[i] || be.lastProbe.IsZero() {
 				return false
 			}
 		}
 		return true
-	}, patience, tick)
+	}, waitTimeout, pollInterval)
 }
 
-// post keeps its connection, and is not repeated when that breaks. It returns who answered.
+// post reuses its connection, and is not retried if that breaks. It returns the address of the server.
 func (f fixture) post() (string, error) {
 	resp, err := f.client.Post(f.url, "", nil)
 	if err != nil {
@@ -128,122 +128,122 @@ func (f fixture) requireServedBy(want *apiServer) {
 	require.Equal(f.t, want.addr.String(), got)
 }
 
-func (f fixture) awaitServedBy(want *apiServer) {
+func (f fixture) waitUntilServedBy(want *apiServer) {
 	f.t.Helper()
-	require.Eventually(f.t, func() bool { got, _ := f.post(); return got == want.addr.String() }, patience, tick)
+	require.Eventually(f.t, func() bool { got, _ := f.post(); return got == want.addr.String() }, waitTimeout, pollInterval)
 }
 
-func pair(t *testing.T) (f fixture, own, other *apiServer) {
+func startTwoServers(t *testing.T) (f fixture, local, other *apiServer) {
 	t.Helper()
 	t.Parallel()
 	ca := nodetest.NewCA(t)
-	own, other = startAPIServer(t, ca, "127.0.0.2:0"), startAPIServer(t, ca, "127.0.0.3:0")
-	f = start(t, ca, own.addr, other.addr)
-	f.await(ready, ready)
-	f.requireServedBy(own)
-	return f, own, other
+	local, other = startAPIServer(t, ca, "127.0.0.2:0"), startAPIServer(t, ca, "127.0.0.3:0")
+	f = startBalancer(t, ca, local.addr, other.addr)
+	f.waitForHealth(ready, ready)
+	f.requireServedBy(local)
+	return f, local, other
 }
 
-func TestADeadServersConnectionsAreClosedAndItIsUsedAgainWhenBack(t *testing.T) {
-	f, own, other := pair(t)
-	own.dark.Store(true)
+func TestUnreachableServerIsDisconnectedAndUsedAgainAfterRecovery(t *testing.T) {
+	f, local, other := startTwoServers(t)
+	local.blackhole.Store(true)
 	_, err := f.post()
 	require.ErrorIs(t, err, io.EOF)
 	f.requireServedBy(other)
 
-	own.dark.Store(false)
-	f.await(ready, ready)
+	local.blackhole.Store(false)
+	f.waitForHealth(ready, ready)
 	f.client.CloseIdleConnections()
-	f.requireServedBy(own)
+	f.requireServedBy(local)
 }
 
-func TestConnectionsOutlastALinkThatIsDown(t *testing.T) {
-	f, own, other := pair(t)
-	own.dark.Store(true)
-	other.dark.Store(true)
-	answered := make(chan error)
-	go func() { _, err := f.post(); answered <- err }()
+func TestConnectionsSurviveNetworkOutage(t *testing.T) {
+	f, local, other := startTwoServers(t)
+	local.blackhole.Store(true)
+	other.blackhole.Store(true)
+	done := make(chan error)
+	go func() { _, err := f.post(); done <- err }()
 	require.Eventually(t, func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		return min(f.backends[0].failures, f.backends[1].failures) >= 3
-	}, patience, tick)
-	own.dark.Store(false)
-	require.NoError(t, <-answered)
+	}, waitTimeout, pollInterval)
+	local.blackhole.Store(false)
+	require.NoError(t, <-done)
 }
 
-func TestAServerThatForbidsEverythingIsNotReady(t *testing.T) {
+func TestServerThatReturnsForbiddenIsNotReady(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	for status, want := range map[int]health{http.StatusUnauthorized: ready, http.StatusForbidden: unready} {
 		addr, _ := ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
-		start(t, ca, addr).await(want)
+		startBalancer(t, ca, addr).waitForHealth(want)
 	}
 }
 
-func TestClientsLeaveAServerThatStaysUnready(t *testing.T) {
-	f, own, other := pair(t)
-	own.unready.Store(true)
-	f.ranked()[0].probeSoon()
-	f.awaitServedBy(other)
+func TestClientsFailOverFromServerThatStaysUnready(t *testing.T) {
+	f, local, other := startTwoServers(t)
+	local.unready.Store(true)
+	f.rankedBackends()[0].triggerProbe()
+	f.waitUntilServedBy(other)
 }
 
-func TestClientsLeaveAServerThatIsNoLongerListed(t *testing.T) {
-	f, own, other := pair(t)
-	f.SetBackends(t.Context(), []nodeconfig.Endpoint{other.addr}, netip.MustParseAddr(own.addr.Host))
-	f.awaitServedBy(other)
+func TestClientsFailOverFromRemovedServer(t *testing.T) {
+	f, local, other := startTwoServers(t)
+	f.SetBackends(t.Context(), []nodeconfig.Endpoint{other.addr}, netip.MustParseAddr(local.addr.Host))
+	f.waitUntilServedBy(other)
 }
 
-func TestTrafficThatIsAnsweredCostsNoProbes(t *testing.T) {
-	f, own, other := pair(t)
+func TestSuccessfulRequestsTriggerNoProbes(t *testing.T) {
+	f, local, other := startTwoServers(t)
 	for range 200 {
-		f.requireServedBy(own)
+		f.requireServedBy(local)
 	}
-	require.Less(t, own.probes.Load()+other.probes.Load(), int64(20))
+	require.Less(t, local.probes.Load()+other.probes.Load(), int64(20))
 }
 
-func TestAnUnreadyServerIsUsedByItsOwnHostAndByNodesButNotByOtherControlPlanes(t *testing.T) {
+func TestUnreadyServerIsUsedByItsHostAndByNodesButNotByOtherControlPlanes(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	port := nodetest.FreePort(t)
-	planes := []nodeconfig.Endpoint{{Host: "127.0.0.2", Port: port}, {Host: "127.0.0.3", Port: port}}
-	server := startAPIServer(t, ca, planes[1].String())
+	controlPlanes := []nodeconfig.Endpoint{{Host: "127.0.0.2", Port: port}, {Host: "127.0.0.3", Port: port}}
+	server := startAPIServer(t, ca, controlPlanes[1].String())
 	server.unready.Store(true)
-	start(t, ca, planes[1], planes[0]).requireServedBy(server)
+	startBalancer(t, ca, controlPlanes[1], controlPlanes[0]).requireServedBy(server)
 
-	f := start(t, ca, planes...)
-	f.await(unready, failing)
+	f := startBalancer(t, ca, controlPlanes...)
+	f.waitForHealth(unready, failing)
 	_, err := f.post()
 	require.Error(t, err)
 
-	f.SetBackends(t.Context(), planes, netip.MustParseAddr("127.0.0.9"))
+	f.SetBackends(t.Context(), controlPlanes, netip.MustParseAddr("127.0.0.9"))
 	f.requireServedBy(server)
 }
 
-func TestAControlPlaneLeavesAnotherThatStaysUnreadyEvenForNone(t *testing.T) {
+func TestControlPlaneDisconnectsFromUnreadyPeerEvenWithoutAlternative(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	other := startAPIServer(t, ca, "127.0.0.3:0")
-	f := start(t, ca, nodeconfig.Endpoint{Host: "127.0.0.2", Port: other.addr.Port}, other.addr)
-	f.awaitServedBy(other)
+	f := startBalancer(t, ca, nodeconfig.Endpoint{Host: "127.0.0.2", Port: other.addr.Port}, other.addr)
+	f.waitUntilServedBy(other)
 	other.unready.Store(true)
-	f.ranked()[0].probeSoon()
-	require.Eventually(t, func() bool { _, err := f.post(); return err != nil }, patience, tick)
+	f.rankedBackends()[0].triggerProbe()
+	require.Eventually(t, func() bool { _, err := f.post(); return err != nil }, waitTimeout, pollInterval)
 }
 
-func TestAnotherClustersServerIsNotHealthy(t *testing.T) {
+func TestServerOfAnotherClusterIsNotHealthy(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	foreign, good := startAPIServer(t, nodetest.NewCA(t), "127.0.0.2:0"), startAPIServer(t, ca, "127.0.0.3:0")
-	f := start(t, ca, foreign.addr, good.addr)
-	f.await(ready, failing)
+	f := startBalancer(t, ca, foreign.addr, good.addr)
+	f.waitForHealth(ready, failing)
 	f.requireServedBy(good)
 }
 
-func TestProbesSlowDownInALongOutage(t *testing.T) {
+func TestProbesBackOffInLongOutage(t *testing.T) {
 	timing := DefaultTiming()
 	b := New("", timing, nodetest.Log())
 	be := newBackend(nodeconfig.Endpoint{}, nil)
-	b.backends, b.lastGood = []*backend{be}, time.Now()
+	b.backends, b.lastReady = []*backend{be}, time.Now()
 	for range 100 {
-		require.Equal(t, timing.Eager, b.record(be, failing, io.EOF, false))
+		require.Equal(t, timing.MinRetryDelay, b.recordProbe(be, failing, io.EOF, false))
 	}
-	b.lastGood = b.lastGood.Add(-timing.EagerFor)
-	require.Equal(t, timing.Backoff, b.record(be, failing, io.EOF, false))
+	b.lastReady = b.lastReady.Add(-timing.FastRetryPeriod)
+	require.Equal(t, timing.MaxRetryDelay, b.recordProbe(be, failing, io.EOF, false))
 }

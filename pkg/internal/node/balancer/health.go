@@ -14,55 +14,55 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// Timing says how often the balancer looks and how long it waits.
+// Timing holds the balancer's probe intervals and timeouts.
 type Timing struct {
-	// InUse and Standby are the pauses between probes of a ready server with and without connections.
-	InUse, Standby time.Duration
-	// Eager is the first pause after a failed probe. It doubles up to Backoff, but not during the
-	// first EagerFor of a time in which no server is ready.
-	Eager, EagerFor, Backoff time.Duration
-	// Answer is how long a client may wait for a byte before its server is probed.
-	Answer time.Duration
-	// Probe limits one probe. Two that get no answer close the server's connections.
-	Probe time.Duration
-	// Unready is how long a server that says it cannot serve keeps its connections.
-	Unready time.Duration
-	// Stagger is how long one server has to accept a connection before the next is tried as well.
-	Stagger time.Duration
+	// ActiveInterval and StandbyInterval are the probe intervals of a ready server with and without connections.
+	ActiveInterval, StandbyInterval time.Duration
+	// MinRetryDelay is the first delay after a failed probe. It doubles up to MaxRetryDelay, except
+	// during the first FastRetryPeriod of an outage of all servers.
+	MinRetryDelay, FastRetryPeriod, MaxRetryDelay time.Duration
+	// ResponseTimeout is how long a client may wait for a byte before its server is probed.
+	ResponseTimeout time.Duration
+	// ProbeTimeout limits one probe. After two probes without a response, the server's connections are closed.
+	ProbeTimeout time.Duration
+	// UnreadyTimeout is how long a server whose /readyz fails keeps its connections.
+	UnreadyTimeout time.Duration
+	// FallbackDelay is how long one server has to accept a connection before the next is dialed in parallel.
+	FallbackDelay time.Duration
 }
 
-// DefaultTiming moves a kubelet off a dead control plane within the 10 s that it gives a request.
+// DefaultTiming fails over from a dead control plane within the kubelet's request timeout of 10 s.
 func DefaultTiming() Timing {
 	return Timing{
-		InUse: 10 * time.Second, Standby: time.Minute,
-		Eager: 200 * time.Millisecond, EagerFor: 2 * time.Minute, Backoff: 15 * time.Second,
-		Answer: time.Second, Probe: 2500 * time.Millisecond, Unready: 10 * time.Second,
-		Stagger: 500 * time.Millisecond,
+		ActiveInterval: 10 * time.Second, StandbyInterval: time.Minute,
+		MinRetryDelay: 200 * time.Millisecond, FastRetryPeriod: 2 * time.Minute, MaxRetryDelay: 15 * time.Second,
+		ResponseTimeout: time.Second, ProbeTimeout: 2500 * time.Millisecond, UnreadyTimeout: 10 * time.Second,
+		FallbackDelay: 500 * time.Millisecond,
 	}
 }
 
 func (b *Balancer) monitor(ctx context.Context, be *backend) {
-	// One kept connection makes a probe a few hundred bytes.
+	// On a reused connection, a probe takes only a few hundred bytes.
 	transport := &trust.Transport{CAFile: b.caFile}
 	defer transport.CloseIdleConnections()
 	for {
-		heard := be.heard.Load()
-		found, err := probe(ctx, transport, be, b.timing.Probe)
+		reads := be.reads.Load()
+		result, err := probe(ctx, transport, be, b.timing.ProbeTimeout)
 		if ctx.Err() != nil {
 			return
 		}
-		pause := b.record(be, found, err, be.heard.Load() != heard)
+		delay := b.recordProbe(be, result, err, be.reads.Load() != reads)
 		select {
 		case <-ctx.Done():
 			return
-		case <-be.wake:
-		case <-time.After(pause):
+		case <-be.probeNow:
+		case <-time.After(delay):
 		}
 	}
 }
 
 func probe(ctx context.Context, transport http.RoundTripper, be *backend, timeout time.Duration) (health, error) {
-	// A dial outlives its request, so on a slow link the next probe finds the connection made.
+	// A dial continues after its request times out, so on a slow link the next probe can use the connection.
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+be.addr.String()+"/readyz", nil)
@@ -73,72 +73,72 @@ func probe(ctx context.Context, transport http.RoundTripper, be *backend, timeou
 	if err != nil {
 		netErr, ok := errors.AsType[net.Error](err)
 		if ok && netErr.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH) {
-			return silent, err
+			return unreachable, err
 		}
 		return failing, err
 	}
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, 64<<10)
 	switch resp.StatusCode {
-	// A server that turns anonymous callers away tells no more than that it is up. Forbidden is
-	// another matter: a server that is starting says so to everyone until it has read the roles.
+	// With anonymous access disabled, Unauthorized is the only sign that the server is up. Forbidden
+	// does not count: a starting server returns it to everyone until it has loaded the RBAC roles.
 	case http.StatusOK, http.StatusUnauthorized:
 		return ready, nil
 	default:
-		return unready, fmt.Errorf("/readyz answered %s", resp.Status)
+		return unready, fmt.Errorf("/readyz returned %s", resp.Status)
 	}
 }
 
-// record acts on a probe, and returns the pause before the next. talking says that the server sent
-// something to a client meanwhile.
-func (b *Balancer) record(be *backend, found health, cause error, talking bool) time.Duration {
+// recordProbe handles the result of a probe, and returns the delay before the next. hadTraffic is true
+// if the server sent data to a client during the probe.
+func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraffic bool) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if found != be.health || be.probed.IsZero() {
+	if result != be.health || be.lastProbe.IsZero() {
 		if cause == nil {
 			b.log.Info("API server is ready", "server", be.addr)
 		} else {
-			b.log.Warn("API server is "+found.String(), "server", be.addr, "cause", cause)
+			b.log.Warn("API server is "+result.String(), "server", be.addr, "cause", cause)
 		}
 	}
-	be.health, be.probed = found, now
-	if found == ready {
-		be.failures, b.lastGood = 0, now
+	be.health, be.lastProbe = result, now
+	if result == ready {
+		be.failures, b.lastReady = 0, now
 		if len(be.sessions) > 0 {
-			return b.timing.InUse
+			return b.timing.ActiveInterval
 		}
-		return b.timing.Standby
+		return b.timing.StandbyInterval
 	}
 
 	if be.failures++; be.failures == 1 {
-		be.since = now
+		be.notReadySince = now
 		for _, other := range b.backends {
 			if other.health == ready {
-				other.probeSoon()
+				other.triggerProbe()
 			}
 		}
 	}
-	lost := be.failures >= 2 && !talking
-	if found == unready {
-		lost = now.Sub(be.since) >= b.timing.Unready
+	failed := be.failures >= 2 && !hadTraffic
+	if result == unready {
+		failed = now.Sub(be.notReadySince) >= b.timing.UnreadyTimeout
 	}
-	// When every server is out of reach the link is at fault, and connections may outlast that.
-	better := slices.ContainsFunc(b.backends, func(other *backend) bool {
-		return other.health == ready && other.probed.After(be.since)
+	// If all servers are unreachable, the network is down, and connections may survive the outage.
+	hasAlternative := slices.ContainsFunc(b.backends, func(other *backend) bool {
+		return other.health == ready && other.lastProbe.After(be.notReadySince)
 	})
-	if lost && (better || b.shuns(be)) && len(be.sessions) > 0 {
-		b.log.Warn("closing connections, so that their clients move to another API server", "server", be.addr, "connections", len(be.sessions))
+	if failed && (hasAlternative || b.isExcluded(be)) && len(be.sessions) > 0 {
+		b.log.Warn("closing connections so that clients fail over to another API server", "server", be.addr, "connections", len(be.sessions))
 		be.closeSessions()
 	}
 
 	anyReady := slices.ContainsFunc(b.backends, func(other *backend) bool { return other.health == ready })
-	if !anyReady && now.Sub(b.lastGood) < b.timing.EagerFor {
-		return b.timing.Eager
+	if !anyReady && now.Sub(b.lastReady) < b.timing.FastRetryPeriod {
+		return b.timing.MinRetryDelay
 	}
-	limit := b.timing.Backoff
-	if be.local || better && len(be.sessions) > 0 {
-		limit = b.timing.Answer
+	limit := b.timing.MaxRetryDelay
+	if be.local || hasAlternative && len(be.sessions) > 0 {
+		limit = b.timing.ResponseTimeout
 	}
-	return min(b.timing.Eager<<min(be.failures-1, 16), limit)
+	return min(b.timing.MinRetryDelay<<min(be.failures-1, 16), limit)
 }

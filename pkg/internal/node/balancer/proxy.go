@@ -9,12 +9,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
 )
 
-// Serve passes on the listener's connections until ctx ends.
+// Serve proxies the listener's connections until ctx is done.
 func (b *Balancer) Serve(ctx context.Context, listener *net.TCPListener) {
-	relay.Accept(ctx, listener, b.log, func(client net.Conn) { b.pass(ctx, client.(*net.TCPConn)) })
+	relay.Accept(ctx, listener, b.log, func(client net.Conn) { b.proxy(ctx, client.(*net.TCPConn)) })
 }
 
-// session is a client's connection and the one that was made for it.
+// session is a client connection and its connection to a backend.
 type session struct{ client, server *net.TCPConn }
 
 func (s *session) close() {
@@ -22,7 +22,7 @@ func (s *session) close() {
 	_ = s.server.Close()
 }
 
-func (b *Balancer) pass(ctx context.Context, client *net.TCPConn) {
+func (b *Balancer) proxy(ctx context.Context, client *net.TCPConn) {
 	be, server := b.dial(ctx)
 	if be == nil {
 		return
@@ -33,31 +33,31 @@ func (b *Balancer) pass(ctx context.Context, client *net.TCPConn) {
 
 	b.mu.Lock()
 	be.sessions[s] = struct{}{}
-	// A standby's next probe is far off.
-	if len(be.sessions) == 1 && time.Since(be.probed) > b.timing.Answer {
-		be.probeSoon()
+	// The last probe of a standby server may be old, and the next one is not due soon.
+	if len(be.sessions) == 1 && time.Since(be.lastProbe) > b.timing.ResponseTimeout {
+		be.triggerProbe()
 	}
 	b.mu.Unlock()
 
-	var both sync.WaitGroup
-	both.Go(func() { s.relay(server, client, func() { be.expectAnswer(b.timing.Answer) }) })
-	s.relay(client, server, be.answered)
-	// An API server that has finished sending reads nothing more.
+	var wg sync.WaitGroup
+	wg.Go(func() { s.relay(server, client, func() { be.expectResponse(b.timing.ResponseTimeout) }) })
+	s.relay(client, server, be.recordResponse)
+	// An API server that has finished sending does not read any more.
 	s.close()
-	both.Wait()
+	wg.Wait()
 
 	b.mu.Lock()
 	delete(be.sessions, s)
 	b.mu.Unlock()
 }
 
-// relay copies one direction, and calls seen for each piece.
-func (s *session) relay(to, from *net.TCPConn, seen func()) {
+// relay copies one direction, and calls onData after each read.
+func (s *session) relay(to, from *net.TCPConn, onData func()) {
 	buffer := make([]byte, 16<<10)
 	for {
 		n, err := from.Read(buffer)
 		if n > 0 {
-			seen()
+			onData()
 			if _, err := to.Write(buffer[:n]); err != nil {
 				return
 			}
@@ -69,7 +69,7 @@ func (s *session) relay(to, from *net.TCPConn, seen func()) {
 	}
 }
 
-// dial connects to the best usable backend that accepts. It returns nil if none does.
+// dial connects to the best usable backend that accepts the connection. It returns nil if none does.
 func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -79,7 +79,7 @@ func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 	}
 	done := make(chan attempt)
 	try := func(be *backend) {
-		dialer := net.Dialer{Timeout: 4 * b.timing.Probe, KeepAlive: time.Minute}
+		dialer := net.Dialer{Timeout: 4 * b.timing.ProbeTimeout, KeepAlive: time.Minute}
 		conn, _ := dialer.DialContext(ctx, "tcp", be.addr.String())
 		select {
 		case done <- attempt{be, conn}:
@@ -89,13 +89,13 @@ func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 			}
 		}
 	}
-	waiting := b.usable()
+	waiting := b.usableBackends()
 	for running := 0; running > 0 || len(waiting) > 0; {
 		var latest *backend
-		var impatience <-chan time.Time
+		var fallback <-chan time.Time
 		if len(waiting) > 0 {
 			latest, waiting = waiting[0], waiting[1:]
-			impatience = time.After(b.timing.Stagger)
+			fallback = time.After(b.timing.FallbackDelay)
 			running++
 			go try(latest)
 		}
@@ -105,9 +105,9 @@ func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 				return result.be, conn
 			}
 			running--
-			b.doubt(result.be)
-		case <-impatience:
-			b.doubt(latest)
+			b.reprobeIfReady(result.be)
+		case <-fallback:
+			b.reprobeIfReady(latest)
 		case <-ctx.Done():
 			return nil, nil
 		}
@@ -115,11 +115,11 @@ func (b *Balancer) dial(ctx context.Context) (*backend, *net.TCPConn) {
 	return nil, nil
 }
 
-// doubt has a backend probed that passes for ready and does not act so.
-func (b *Balancer) doubt(be *backend) {
+// reprobeIfReady triggers a probe of a backend that is marked ready although a dial to it failed or is slow.
+func (b *Balancer) reprobeIfReady(be *backend) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if be.health == ready {
-		be.probeSoon()
+		be.triggerProbe()
 	}
 }

@@ -1,4 +1,4 @@
-// Package cni keeps the CNI plugins and their configuration on a host.
+// Package cni installs the CNI plugins and their configuration on a host, and keeps them up to date.
 package cni
 
 import (
@@ -23,18 +23,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
-// awaitPause is short because the node is not Ready until the configuration is written.
-const awaitPause = 50 * time.Millisecond
+// networkPollInterval is short because the node is not Ready until the configuration is written.
+const networkPollInterval = 50 * time.Millisecond
 
 // Installer copies plugins to a host.
 type Installer struct {
-	// Source holds the plugins. The other folders are the host's.
+	// Source is the directory to copy the plugins from. The other directories are on the host.
 	Source, BinDir, ConfDir, StateDir string
-	// IPAM is the program to install as the plugin that hands out addresses.
+	// IPAM is the program to install as the IPAM plugin.
 	IPAM string
-	// PluginsOnly leaves the configuration to another pod network.
+	// PluginsOnly skips the configuration, for clusters that use another pod network.
 	PluginsOnly bool
-	// Resync is how often it looks for files to mend.
+	// Resync is how often changed or missing files are repaired.
 	Resync time.Duration
 	Log    *slog.Logger
 }
@@ -43,64 +43,65 @@ type Installer struct {
 type binary struct {
 	durable.File
 	source string
-	// yields is set if the host's own copy, where it has one, is to stay.
-	yields bool
-	// checked is how the host's copy looked when its content last matched.
-	checked stamp
+	// keepExisting is set if a file that the host already has must not be replaced.
+	keepExisting bool
+	// verified is the fingerprint of the host's file when its content last matched.
+	verified fingerprint
 }
 
-// stamp changes whenever a file does, and spares an idle host from hashing it again.
-type stamp struct {
+// fingerprint changes whenever a file does, so an unchanged file need not be hashed again.
+type fingerprint struct {
 	inode   uint64
 	changed syscall.Timespec
 }
 
-// Run installs the plugins and then the configuration that names them, calls ready, and mends both
-// until ctx ends. It returns an error when it cannot, which makes its pod unready. It removes no plugin.
+// Run installs the plugins and then the configuration that refers to them, calls ready, and repairs
+// both until ctx is done. On failure it returns an error, which makes its pod unready. It removes no
+// plugin.
 func (in Installer) Run(ctx context.Context, ready func() error) error {
-	binaries, err := in.survey()
+	binaries, err := in.listBinaries()
 	if err != nil {
 		return err
 	}
 	tempfile.Sweep(in.BinDir)
 	tempfile.Sweep(in.ConfDir)
-	in.Log.Info("installing the plugins, and their configuration once the pod network is up")
-	for up := false; ; {
+	in.Log.Info("installing the CNI plugins; the CNI configuration is written when the pod network is up")
+	for isReady := false; ; {
 		for i := range binaries {
 			if err := in.ensureBinary(&binaries[i]); err != nil {
 				return err
 			}
 		}
-		whole, err := in.configure()
+		configured, err := in.configure()
 		if err != nil {
 			return err
 		}
-		if whole && !up {
+		if configured && !isReady {
 			if err := ready(); err != nil {
 				return err
 			}
-			up = true
+			isReady = true
 		}
-		pause := awaitPause
-		if up {
-			pause = in.Resync
+		delay := networkPollInterval
+		if isReady {
+			delay = in.Resync
 		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(pause):
+		case <-time.After(delay):
 		}
 	}
 }
 
-// configure reports whether the host has all the configuration that it is to get from us.
+// configure writes the CNI configuration if it can, and reports whether nothing is left to write.
 func (in Installer) configure() (bool, error) {
 	if in.PluginsOnly {
 		return true, nil
 	}
 	state, err := network.ReadState(in.StateDir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil // The pod network has yet to write it.
+		return false, nil // The pod network daemon has not written it yet.
 	}
 	if err == nil {
 		err = in.ensureConfig(state)
@@ -108,14 +109,14 @@ func (in Installer) configure() (bool, error) {
 	return err == nil, err
 }
 
-func (in Installer) survey() ([]binary, error) {
+func (in Installer) listBinaries() ([]binary, error) {
 	entries, err := os.ReadDir(in.Source)
 	if err != nil {
-		return nil, fmt.Errorf("list the plugins: %w", err)
+		return nil, fmt.Errorf("list the CNI plugins: %w", err)
 	}
 	for _, name := range []string{"bridge", "loopback", "portmap"} {
 		if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == name }) {
-			return nil, fmt.Errorf("%s lacks the plugin %s, which pods need: add it to this container's image", in.Source, name)
+			return nil, fmt.Errorf("%s is missing the required CNI plugin %s: add it to this container's image", in.Source, name)
 		}
 	}
 	_, err = os.Stat(filepath.Join(in.StateDir, filepath.Base(nodeconfig.KeepPluginsFile)))
@@ -126,7 +127,7 @@ func (in Installer) survey() ([]binary, error) {
 	target := func(name string) durable.File { return durable.File{Path: filepath.Join(in.BinDir, name), Mode: 0o755} }
 	binaries := []binary{{File: target(ipam.Name), source: in.IPAM}}
 	for _, entry := range entries {
-		binaries = append(binaries, binary{File: target(entry.Name()), source: filepath.Join(in.Source, entry.Name()), yields: keep})
+		binaries = append(binaries, binary{File: target(entry.Name()), source: filepath.Join(in.Source, entry.Name()), keepExisting: keep})
 	}
 	for i := range binaries {
 		b := &binaries[i]
@@ -143,14 +144,14 @@ func (in Installer) survey() ([]binary, error) {
 }
 
 func (in Installer) ensureBinary(b *binary) error {
-	if _, err := os.Stat(b.Path); err == nil && b.yields {
+	if _, err := os.Stat(b.Path); err == nil && b.keepExisting {
 		return nil
 	}
-	// Taken before the check, so that a change during it shows in the next round.
-	var now stamp
+	// The fingerprint is taken before the check, so that a change during the check is detected next time.
+	var current fingerprint
 	var stat syscall.Stat_t
 	if syscall.Lstat(b.Path, &stat) == nil {
-		if now = (stamp{inode: stat.Ino, changed: stat.Ctim}); now == b.checked {
+		if current = (fingerprint{inode: stat.Ino, changed: stat.Ctim}); current == b.verified {
 			return nil
 		}
 	}
@@ -158,12 +159,12 @@ func (in Installer) ensureBinary(b *binary) error {
 	if changed {
 		in.Log.Info("installed", "path", b.Path, "digest", b.Digest)
 	}
-	b.checked = now
+	b.verified = current
 	return err
 }
 
 func (in Installer) ensureConfig(state network.State) error {
-	data, err := render(state)
+	data, err := renderConflist(state)
 	if err != nil {
 		return err
 	}

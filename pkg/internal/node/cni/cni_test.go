@@ -26,46 +26,46 @@ func newInstaller(t *testing.T) Installer {
 	return in
 }
 
-func networkUp(t *testing.T, in Installer, podCIDR string) {
+func writeNetworkState(t *testing.T, in Installer, podCIDR string) {
 	t.Helper()
 	require.NoError(t, network.WriteState(in.StateDir, netip.MustParsePrefix(podCIDR), 1450))
 }
 
-func await(t *testing.T, path, want string) {
+func waitForContent(t *testing.T, path, want string) {
 	t.Helper()
 	require.Eventually(t, func() bool { got, _ := os.ReadFile(path); return strings.Contains(string(got), want) },
-		20*time.Second, 5*time.Millisecond, "%s never held %q", path, want)
+		20*time.Second, 5*time.Millisecond, "%s never contained %q", path, want)
 }
 
-func TestFilesAreInstalledMendedAndLeftBehind(t *testing.T) {
+func TestFilesAreInstalledRepairedAndKeptOnExit(t *testing.T) {
 	in := newInstaller(t)
 	config, bridge := filepath.Join(in.ConfDir, ConfigName), filepath.Join(in.BinDir, "bridge")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	ready, ended := make(chan struct{}, 1), make(chan error)
-	go func() { ended <- in.Run(ctx, func() error { ready <- struct{}{}; return nil }) }()
+	ready, done := make(chan struct{}, 1), make(chan error)
+	go func() { done <- in.Run(ctx, func() error { ready <- struct{}{}; return nil }) }()
 
-	await(t, filepath.Join(in.BinDir, "portmap"), "portmap")
+	waitForContent(t, filepath.Join(in.BinDir, "portmap"), "portmap")
 	require.NoFileExists(t, config)
 	require.Empty(t, ready)
-	networkUp(t, in, "10.244.1.0/24")
+	writeNetworkState(t, in, "10.244.1.0/24")
 	<-ready
 	require.FileExists(t, config)
 
 	require.NoError(t, os.WriteFile(bridge, []byte("BRIDGE"), 0o755))
-	await(t, bridge, "bridge")
+	waitForContent(t, bridge, "bridge")
 	require.NoError(t, os.Remove(config))
-	await(t, config, `"mtu": 1450`)
-	networkUp(t, in, "10.244.2.0/24")
-	await(t, config, "10.244.2.0/24")
+	waitForContent(t, config, `"mtu": 1450`)
+	writeNetworkState(t, in, "10.244.2.0/24")
+	waitForContent(t, config, "10.244.2.0/24")
 
 	stop()
-	require.NoError(t, <-ended)
+	require.NoError(t, <-done)
 	require.FileExists(t, config)
 	require.FileExists(t, bridge)
 }
 
-func TestBesideAnotherPodNetworkOnlyThePluginsAreInstalled(t *testing.T) {
+func TestPluginsOnlyWritesNoConfiguration(t *testing.T) {
 	in := newInstaller(t)
 	in.PluginsOnly = true
 	ctx, stop := context.WithTimeout(t.Context(), 20*time.Second)
@@ -76,32 +76,32 @@ func TestBesideAnotherPodNetworkOnlyThePluginsAreInstalled(t *testing.T) {
 	require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
 }
 
-func TestNoConfigurationIsWrittenWhileABinaryIsMissing(t *testing.T) {
-	for want, harm := range map[string]func(Installer) error{
-		"lacks the plugin portmap": func(in Installer) error { return os.Remove(filepath.Join(in.Source, "portmap")) },
-		"portmap: file exists":     func(in Installer) error { return os.Mkdir(filepath.Join(in.BinDir, "portmap"), 0o755) },
+func TestNoConfigurationIsWrittenWhileBinaryIsMissing(t *testing.T) {
+	for want, corrupt := range map[string]func(Installer) error{
+		"missing the required CNI plugin portmap": func(in Installer) error { return os.Remove(filepath.Join(in.Source, "portmap")) },
+		"portmap: file exists":                    func(in Installer) error { return os.Mkdir(filepath.Join(in.BinDir, "portmap"), 0o755) },
 	} {
 		in := newInstaller(t)
-		networkUp(t, in, "10.244.1.0/24")
-		require.NoError(t, harm(in))
+		writeNetworkState(t, in, "10.244.1.0/24")
+		require.NoError(t, corrupt(in))
 		require.ErrorContains(t, in.Run(t.Context(), nil), want)
 		require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
 	}
 }
 
-func TestAHostsOwnPluginsAreKeptIfItAsksAndLeftoversAreNot(t *testing.T) {
+func TestKeepPluginsKeepsExistingPluginsButNotTemporaryFiles(t *testing.T) {
 	in := newInstaller(t)
-	networkUp(t, in, "10.244.1.0/24")
+	writeNetworkState(t, in, "10.244.1.0/24")
 	require.NoError(t, os.WriteFile(filepath.Join(in.StateDir, "keep-plugins"), nil, 0o644))
 	for _, name := range []string{"bridge", "yurt-ipam", ".bridge.partial-1", ".bridge.partial-1.lock"} {
-		require.NoError(t, os.WriteFile(filepath.Join(in.BinDir, name), []byte("theirs"), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(in.BinDir, name), []byte("existing"), 0o755))
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	require.NoError(t, in.Run(ctx, func() error { stop(); return nil }))
-	for name, want := range map[string]string{"bridge": "theirs", "portmap": "portmap", "yurt-ipam": "yurt-node"} {
-		await(t, filepath.Join(in.BinDir, name), want)
+	for name, want := range map[string]string{"bridge": "existing", "portmap": "portmap", "yurt-ipam": "yurt-node"} {
+		waitForContent(t, filepath.Join(in.BinDir, name), want)
 	}
-	await(t, filepath.Join(in.ConfDir, ConfigName), `"type": "yurt-ipam"`)
+	waitForContent(t, filepath.Join(in.ConfDir, ConfigName), `"type": "yurt-ipam"`)
 	require.NoFileExists(t, filepath.Join(in.BinDir, ".bridge.partial-1"))
 }

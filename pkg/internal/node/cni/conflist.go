@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// ConfigName is the name of the network's file in the host's CNI folder.
+// ConfigName is the name of the network's file in the host's CNI configuration directory.
 const ConfigName = "10-yurtadm.conflist"
 
 type conflist struct {
@@ -35,25 +35,25 @@ type capabilities struct {
 	PortMappings bool `json:"portMappings"`
 }
 
-func render(state network.State) ([]byte, error) {
+func renderConflist(state network.State) ([]byte, error) {
 	data, err := json.MarshalIndent(conflist{
 		CNIVersion: "1.0.0",
 		Name:       "yurtadm",
 		Plugins: []plugin{
 			{
 				Type: "bridge", Bridge: nodeconfig.PodBridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
-				// A host that joins again may get another range while its bridge still exists.
+				// A host that joins again may get another podCIDR while its bridge still exists.
 				ForceAddress: true,
 				IPAM:         ipam.Config{Type: ipam.Name, Subnet: state.PodCIDR},
 			},
-			// It runs iptables or nft only for a pod with a hostPort.
+			// portmap runs iptables or nft only for a pod with a hostPort.
 			{Type: "portmap", Capabilities: capabilities{PortMappings: true}},
 		},
 	}, "", "  ")
 	return append(data, '\n'), err
 }
 
-// ReadSubnet returns the range from which the configuration at path gives new pods their addresses.
+// ReadSubnet returns the subnet of new pods' addresses, from the CNI configuration at path.
 func ReadSubnet(path string) (netip.Prefix, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {

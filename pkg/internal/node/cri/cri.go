@@ -1,5 +1,5 @@
-// Package cri makes the few calls to a container runtime that yurt-node needs. The client in
-// k8s.io/cri-api would bring all of gRPC to every host.
+// Package cri is a minimal CRI client for the few calls that yurt-node needs. The client in
+// k8s.io/cri-api would add all of gRPC to a program that every host downloads.
 package cri
 
 import (
@@ -28,7 +28,7 @@ const (
 	filterField  = 1 // of ListContainersRequest
 	sandboxField = 3 // of ContainerFilter
 	timeoutField = 2 // of StopContainerRequest
-	keyField     = 1 // of an entry of a map
+	keyField     = 1 // of a map entry
 	valueField   = 2
 )
 
@@ -55,60 +55,60 @@ type Sandbox struct {
 	Pod string
 }
 
-// Sandboxes lists the sandboxes that a kubelet made.
-func (r Runtime) Sandboxes(ctx context.Context) ([]Sandbox, error) {
+// ListSandboxes lists the sandboxes that a kubelet created.
+func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 	list, err := r.call(ctx, "ListPodSandbox", nil)
 	if err != nil {
 		return nil, err
 	}
 	var found []Sandbox
-	for _, sandbox := range fields(list, itemsField) {
+	for _, sandbox := range decodeFields(list, itemsField) {
 		labels := map[string]string{}
-		for _, entry := range fields(sandbox, labelsField) {
-			labels[text(entry, keyField)] = text(entry, valueField)
+		for _, entry := range decodeFields(sandbox, labelsField) {
+			labels[decodeString(entry, keyField)] = decodeString(entry, valueField)
 		}
 		if labels["io.kubernetes.pod.uid"] != "" {
-			found = append(found, Sandbox{ID: text(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
+			found = append(found, Sandbox{ID: decodeString(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
 		}
 	}
 	return found, nil
 }
 
-// StopContainers asks a sandbox's containers to exit, and kills those that still run after grace.
+// StopContainers stops a sandbox's containers, and kills those that still run after the grace period.
 func (r Runtime) StopContainers(ctx context.Context, sandbox string, grace time.Duration) error {
-	list, err := r.call(ctx, "ListContainers", field(filterField, field(sandboxField, []byte(sandbox))))
+	list, err := r.call(ctx, "ListContainers", encodeField(filterField, encodeField(sandboxField, []byte(sandbox))))
 	if err != nil {
 		return err
 	}
-	containers := fields(list, itemsField)
-	failures := make([]error, len(containers))
-	var stopping sync.WaitGroup
+	containers := decodeFields(list, itemsField)
+	errs := make([]error, len(containers))
+	var wg sync.WaitGroup
 	for i, container := range containers {
-		request := protowire.AppendTag(field(idField, []byte(text(container, idField))), timeoutField, protowire.VarintType)
-		stopping.Go(func() {
-			_, failures[i] = r.call(ctx, "StopContainer", protowire.AppendVarint(request, uint64(grace.Seconds())))
+		request := protowire.AppendTag(encodeField(idField, []byte(decodeString(container, idField))), timeoutField, protowire.VarintType)
+		wg.Go(func() {
+			_, errs[i] = r.call(ctx, "StopContainer", protowire.AppendVarint(request, uint64(grace.Seconds())))
 		})
 	}
-	stopping.Wait()
-	return errors.Join(failures...)
+	wg.Wait()
+	return errors.Join(errs...)
 }
 
 // StopSandbox kills a sandbox's containers and tears down its network.
 func (r Runtime) StopSandbox(ctx context.Context, id string) error {
-	_, err := r.call(ctx, "StopPodSandbox", field(idField, []byte(id)))
+	_, err := r.call(ctx, "StopPodSandbox", encodeField(idField, []byte(id)))
 	return err
 }
 
 // RemoveSandbox removes a sandbox that has been stopped.
 func (r Runtime) RemoveSandbox(ctx context.Context, id string) error {
-	_, err := r.call(ctx, "RemovePodSandbox", field(idField, []byte(id)))
+	_, err := r.call(ctx, "RemovePodSandbox", encodeField(idField, []byte(id)))
 	return err
 }
 
 // call makes a unary gRPC call.
 func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byte, error) {
-	head := binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))) // Not compressed, and so long.
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1.RuntimeService/"+method, bytes.NewReader(slices.Concat(head, message)))
+	prefix := binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))) // The "not compressed" flag, then the length.
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1.RuntimeService/"+method, bytes.NewReader(slices.Concat(prefix, message)))
 	if err != nil {
 		return nil, err
 	}
@@ -122,15 +122,15 @@ func (r Runtime) call(ctx context.Context, method string, message []byte) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	outcome := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
-	if outcome("Grpc-Status") != "0" || len(body) < len(head) {
-		return nil, fmt.Errorf("%s: %s", method, cmp.Or(outcome("Grpc-Message"), "the answer is not gRPC"))
+	metadata := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
+	if metadata("Grpc-Status") != "0" || len(body) < len(prefix) {
+		return nil, fmt.Errorf("%s: %s", method, cmp.Or(metadata("Grpc-Message"), "invalid gRPC response"))
 	}
-	return body[len(head):], nil
+	return body[len(prefix):], nil
 }
 
-// fields returns each value of a field that holds text or a message.
-func fields(message []byte, wanted protowire.Number) (values [][]byte) {
+// decodeFields returns all values of a protobuf field of type string or message.
+func decodeFields(message []byte, wanted protowire.Number) (values [][]byte) {
 	for {
 		number, kind, size := protowire.ConsumeField(message)
 		if size < 0 {
@@ -144,11 +144,11 @@ func fields(message []byte, wanted protowire.Number) (values [][]byte) {
 	}
 }
 
-func text(message []byte, number protowire.Number) string {
-	return string(slices.Concat(fields(message, number)...))
+func decodeString(message []byte, number protowire.Number) string {
+	return string(slices.Concat(decodeFields(message, number)...))
 }
 
-// field encodes a field that holds text or a message.
-func field(number protowire.Number, value []byte) []byte {
+// encodeField encodes a protobuf field of type string or message.
+func encodeField(number protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
 }

@@ -8,7 +8,7 @@ import (
 	"runtime"
 )
 
-// checkCPU refuses an ELF program for another CPU. Scripts and other files pass.
+// checkCPU rejects an ELF program for another CPU architecture. Scripts and other files are accepted.
 func checkCPU(file io.ReaderAt) error {
 	const machineOffset = 18
 	var header [machineOffset + 2]byte
@@ -30,7 +30,7 @@ func checkCPU(file io.ReaderAt) error {
 		arch = machine.String()
 	}
 	if arch != runtime.GOARCH {
-		return fmt.Errorf("it is a program for %s and this host is %s: use an image that was built for this CPU", arch, runtime.GOARCH)
+		return fmt.Errorf("the program is built for %s, but this host is %s: use an image that was built for this CPU architecture", arch, runtime.GOARCH)
 	}
 	return nil
 }

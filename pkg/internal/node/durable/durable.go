@@ -1,4 +1,4 @@
-// Package durable makes a node's files match a stated content, which it checks, and writes them atomically.
+// Package durable writes a node's files atomically, and verifies them against their expected content.
 package durable
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 )
 
-// File says what a path should hold.
+// File describes the expected content and mode of a file.
 type File struct {
 	Path   string
 	Mode   fs.FileMode
@@ -25,25 +25,25 @@ type File struct {
 	Digest v1.Hash
 }
 
-// Write makes path hold data. It touches nothing if that is already so.
+// Write writes data to path. It changes nothing if the file already matches.
 func Write(path string, mode fs.FileMode, data []byte) (changed bool, err error) {
-	return Holding(path, mode, data).Ensure(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
+	return NewFile(path, mode, data).Ensure(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
 }
 
-// Holding describes a file whose content is data.
-func Holding(path string, mode fs.FileMode, data []byte) File {
+// NewFile describes a file whose content is data.
+func NewFile(path string, mode fs.FileMode, data []byte) File {
 	sum := sha256.Sum256(data)
 	return File{Path: path, Mode: mode, Size: int64(len(data)), Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}}
 }
 
-// Matches reports whether the file on disk has the stated content and mode.
+// Matches reports whether the file on disk has the expected content and mode.
 func (f File) Matches() bool {
-	mode, ok := f.present()
+	mode, ok := f.hasContent()
 	return ok && mode == f.Mode
 }
 
-// Ensure makes the file on disk match, and calls open only if its content differs. What it reads
-// must have the stated size and digest and, if it is a program, suit this host's CPU.
+// Ensure makes the file on disk match, and calls open only if its content differs. The new content must
+// have the expected size and digest and, if it is a program, be built for this host's CPU.
 func (f File) Ensure(open func() (io.ReadCloser, error)) (changed bool, err error) {
 	changed, err = f.ensure(open)
 	if err != nil {
@@ -52,17 +52,18 @@ func (f File) Ensure(open func() (io.ReadCloser, error)) (changed bool, err erro
 	return changed, nil
 }
 
-// Share makes the file from twin, which has its content: as a hard link if that can be, else as a copy.
-func (f File) Share(twin string) error {
-	if info, err := os.Lstat(twin); err == nil && info.Mode() == f.Mode && atomicfile.Link(twin, f.Path) == nil {
+// LinkOrCopy creates the file from source, which has the same content: as a hard link if possible, else
+// as a copy.
+func (f File) LinkOrCopy(source string) error {
+	if info, err := os.Lstat(source); err == nil && info.Mode() == f.Mode && atomicfile.Link(source, f.Path) == nil {
 		return nil
 	}
-	_, err := f.Ensure(func() (io.ReadCloser, error) { return os.Open(twin) })
+	_, err := f.Ensure(func() (io.ReadCloser, error) { return os.Open(source) })
 	return err
 }
 
 func (f File) ensure(open func() (io.ReadCloser, error)) (bool, error) {
-	if mode, ok := f.present(); ok {
+	if mode, ok := f.hasContent(); ok {
 		if mode == f.Mode {
 			return false, nil
 		}
@@ -79,8 +80,8 @@ func (f File) ensure(open func() (io.ReadCloser, error)) (bool, error) {
 	return true, f.replace(content)
 }
 
-// present reports whether the right content is on disk, and with which mode.
-func (f File) present() (fs.FileMode, bool) {
+// hasContent returns the mode of the file on disk, and whether it has the expected content.
+func (f File) hasContent() (fs.FileMode, bool) {
 	info, err := os.Lstat(f.Path)
 	if err != nil || !info.Mode().IsRegular() || info.Size() != f.Size {
 		return 0, false
@@ -90,7 +91,7 @@ func (f File) present() (fs.FileMode, bool) {
 		return 0, false
 	}
 	defer current.Close()
-	return info.Mode(), f.copyChecked(io.Discard, current) == nil
+	return info.Mode(), f.copyAndVerify(io.Discard, current) == nil
 }
 
 func (f File) replace(content io.Reader) error {
@@ -98,14 +99,14 @@ func (f File) replace(content io.Reader) error {
 		return err
 	}
 	return atomicfile.Write(f.Path, f.Mode, func(temp *atomicfile.File) error {
-		if err := f.copyChecked(temp, content); err != nil || f.Mode&0o111 == 0 {
+		if err := f.copyAndVerify(temp, content); err != nil || f.Mode&0o111 == 0 {
 			return err
 		}
 		return checkCPU(temp)
 	})
 }
 
-func (f File) copyChecked(to io.Writer, from io.Reader) error {
+func (f File) copyAndVerify(to io.Writer, from io.Reader) error {
 	hash := sha256.New()
 	size, err := io.Copy(io.MultiWriter(to, hash), io.LimitReader(from, f.Size+1))
 	got := v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(hash.Sum(nil))}
@@ -113,16 +114,16 @@ func (f File) copyChecked(to io.Writer, from io.Reader) error {
 	case err != nil:
 		return err
 	case size > f.Size:
-		return fmt.Errorf("the content is longer than the stated %d bytes", f.Size)
+		return fmt.Errorf("the content is longer than the expected %d bytes", f.Size)
 	case size < f.Size:
-		return fmt.Errorf("the content ends after %d of %d bytes", size, f.Size)
+		return fmt.Errorf("the content is truncated after %d of %d bytes", size, f.Size)
 	case got != f.Digest:
-		return fmt.Errorf("the content has digest %s, want %s", got, f.Digest)
+		return fmt.Errorf("the content has digest %s, expected %s", got, f.Digest)
 	}
 	return nil
 }
 
-// WriteJSON makes path hold value as one line of JSON that anyone may read.
+// WriteJSON writes value to path as one line of JSON, readable by all users.
 func WriteJSON[T any](path string, value T) error {
 	data, err := json.Marshal(value)
 	if err == nil {

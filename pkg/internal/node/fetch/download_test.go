@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-func TestAFileOfAnotherReleaseIsLinkedOrCopied(t *testing.T) {
+func TestFileOfAnotherReleaseIsLinkedOrCopied(t *testing.T) {
 	f := newFixture(t)
 	install := func(release string, mode os.FileMode) os.FileInfo {
 		file := f.file("kubelet")
@@ -36,12 +36,12 @@ func TestAFileOfAnotherReleaseIsLinkedOrCopied(t *testing.T) {
 	require.EqualValues(t, 1, f.requests.Load())
 }
 
-func TestADownloadGoesOnFromWhatAnEarlierProcessLeft(t *testing.T) {
+func TestDownloadResumesFromPartialFileOfEarlierProcess(t *testing.T) {
 	for name, test := range map[string]struct {
-		harm   func(partial string) error
-		ranges []string
+		corrupt func(partial string) error
+		ranges  []string
 	}{
-		"sound":    {func(string) error { return nil }, []string{"", "bytes=10-"}},
+		"intact":   {func(string) error { return nil }, []string{"", "bytes=10-"}},
 		"damaged":  {func(partial string) error { return os.WriteFile(partial, make([]byte, 10), 0o600) }, []string{"", "bytes=10-", ""}},
 		"too long": {func(partial string) error { return os.Truncate(partial, 1000) }, []string{"", ""}},
 	} {
@@ -66,10 +66,10 @@ func TestADownloadGoesOnFromWhatAnEarlierProcessLeft(t *testing.T) {
 			f.URL, f.Wait = server.URL, -1
 
 			_, err = f.Install(t.Context(), []image.File{file})
-			require.ErrorContains(t, err, "cut off at byte 10")
+			require.ErrorContains(t, err, "interrupted at byte 10")
 			require.NoFileExists(t, file.Path)
-			partial := filepath.Join(f.Dir, downloads, file.Blob.Digest.Hex)
-			require.NoError(t, test.harm(partial))
+			partial := filepath.Join(f.Dir, downloadsDir, file.Blob.Digest.Hex)
+			require.NoError(t, test.corrupt(partial))
 
 			_, err = f.Install(t.Context(), []image.File{file})
 			require.NoError(t, err)

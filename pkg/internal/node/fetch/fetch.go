@@ -1,4 +1,4 @@
-// Package fetch puts a cluster image's files on this host, from the image store.
+// Package fetch downloads a cluster image's files from the image store, and installs them on this host.
 package fetch
 
 import (
@@ -20,9 +20,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 )
 
-const sideBySide = 4
+const maxParallelDownloads = 4
 
-// ReadList reads and checks a JSON array of files.
+// ReadList reads and validates a JSON array of files.
 func ReadList(r io.Reader) ([]image.File, error) {
 	var files []image.File
 	decoder := json.NewDecoder(r)
@@ -30,36 +30,36 @@ func ReadList(r io.Reader) ([]image.File, error) {
 	if err := decoder.Decode(&files); err != nil {
 		return nil, fmt.Errorf("read the JSON array of files: %w", err)
 	}
-	return files, Check(files)
+	return files, ValidateList(files)
 }
 
-// Check refuses a list of files that cannot be installed as it is.
-func Check(files []image.File) error {
+// ValidateList returns an error for a list of files that cannot be installed.
+func ValidateList(files []image.File) error {
 	seen := map[string]bool{}
 	for i, file := range files {
-		var fault string
+		var problem string
 		switch {
 		case !filepath.IsAbs(file.Path) || filepath.Clean(file.Path) != file.Path || file.Path == "/":
-			fault = "its path must be absolute and clean"
+			problem = "its path must be absolute and clean"
 		case seen[file.Path]:
-			fault = "it is listed twice"
+			problem = "it is listed twice"
 		case file.Mode == 0 || file.Mode != file.Mode.Perm():
-			fault = "its mode must be plain permission bits"
+			problem = "its mode must have only permission bits"
 		case file.Size < 0 || file.Digest.Hex == "" || file.Blob.Digest.Hex == "":
-			fault = "it needs a size, a digest and a blob"
+			problem = "it needs a size, a digest and a blob"
 		}
-		if fault != "" {
-			return fmt.Errorf("file %d (%q): %s", i+1, file.Path, fault)
+		if problem != "" {
+			return fmt.Errorf("file %d (%q): %s", i+1, file.Path, problem)
 		}
 		seen[file.Path] = true
 	}
 	return nil
 }
 
-// InPlace fails with the first file that Install would change.
+// InPlace returns an error for the first file that Install would change.
 func InPlace(files []image.File) error {
 	for _, file := range files {
-		if !Target(file).Matches() {
+		if !TargetFile(file).Matches() {
 			return fmt.Errorf("%s is missing or differs", file.Path)
 		}
 	}
@@ -69,55 +69,55 @@ func InPlace(files []image.File) error {
 // Mirror is this host's image mirror.
 type Mirror struct {
 	URL string
-	// Wait is how long a file that makes no progress waits for the mirror or a store.
+	// Wait is how long a download that makes no progress waits for the mirror or an image store.
 	Wait time.Duration
-	// Dir holds the host's releases, whose files need no download, and unfinished downloads.
+	// Dir contains partial downloads and the host's releases, whose files are reused without a download.
 	Dir string
 	Log *slog.Logger
 }
 
-// Install makes every file match, and returns the paths that it changed. One file's failure does
-// not stop the others.
+// Install installs the files that are missing or differ, and returns the paths that it changed. If one
+// file fails, the others continue.
 func (m Mirror) Install(ctx context.Context, files []image.File) ([]string, error) {
 	transport := &http.Transport{}
 	defer transport.CloseIdleConnections()
 	changed := make([]bool, len(files))
-	failures := make([]error, len(files))
+	errs := make([]error, len(files))
 	var group errgroup.Group
-	group.SetLimit(sideBySide)
+	group.SetLimit(maxParallelDownloads)
 	for i, file := range files {
 		group.Go(func() error {
-			changed[i], failures[i] = m.install(ctx, transport, file)
+			changed[i], errs[i] = m.install(ctx, transport, file)
 			return nil
 		})
 	}
 	_ = group.Wait()
 	var paths []string
 	for i, file := range files {
-		if changed[i] && failures[i] == nil {
+		if changed[i] && errs[i] == nil {
 			paths = append(paths, file.Path)
 		}
 	}
-	return paths, errors.Join(failures...)
+	return paths, errors.Join(errs...)
 }
 
 func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file image.File) (bool, error) {
-	target := Target(file)
+	target := TargetFile(file)
 	if target.Matches() {
 		return false, nil
 	}
-	if twin, ok := m.findTwin(target); ok {
-		return true, target.Share(twin)
+	if source, ok := m.findIdenticalFile(target); ok {
+		return true, target.LinkOrCopy(source)
 	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
-		if blob, err = openDownload(ctx, filepath.Join(m.Dir, downloads), file.Blob); err != nil {
+		if blob, err = openDownload(ctx, filepath.Join(m.Dir, downloadsDir), file.Blob); err != nil {
 			return nil, err
 		}
-		if err := blob.complete(ctx, m, transport); err != nil {
+		if err := blob.fetchAndVerify(ctx, m, transport); err != nil {
 			return nil, err
 		}
-		return blob.unpack()
+		return blob.decompress()
 	})
 	if blob != nil {
 		blob.close(err == nil)
@@ -125,22 +125,22 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	return changed, err
 }
 
-// findTwin looks in the host's releases for another file with the target's content.
-func (m Mirror) findTwin(target durable.File) (twin string, found bool) {
+// findIdenticalFile searches the host's releases for another file with the target's content.
+func (m Mirror) findIdenticalFile(target durable.File) (source string, found bool) {
 	_ = filepath.Walk(filepath.Join(m.Dir, "releases"), func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == target.Path || strings.HasPrefix(info.Name(), ".") {
-			return nil //nolint:nilerr // a release that is being collected has no twin to offer
+			return nil //nolint:nilerr // skip a release that is being deleted
 		}
 		if (durable.File{Path: path, Mode: info.Mode(), Size: target.Size, Digest: target.Digest}).Matches() {
-			twin = path
+			source = path
 			return filepath.SkipAll
 		}
 		return nil
 	})
-	return twin, twin != ""
+	return source, source != ""
 }
 
-// Target is an image's file as it must be on disk.
-func Target(file image.File) durable.File {
+// TargetFile describes how a file of a cluster image must be on disk.
+func TargetFile(file image.File) durable.File {
 	return durable.File{Path: file.Path, Mode: file.Mode, Size: file.Size, Digest: file.Digest}
 }

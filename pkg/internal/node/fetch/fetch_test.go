@@ -25,7 +25,7 @@ type fixture struct {
 	Mirror
 	t           *testing.T
 	store, host string
-	// requests counts up, and the mirror is unavailable while it is below zero.
+	// requests counts the requests. The mirror is unavailable while it is below zero.
 	requests atomic.Int64
 }
 
@@ -77,7 +77,7 @@ func TestOnlyFilesThatDifferAreFetched(t *testing.T) {
 	require.Equal(t, "bin/kubelet", string(content))
 }
 
-func TestEachFailureNamesItsFileAndTheOthersArrive(t *testing.T) {
+func TestEachErrorNamesItsFileAndOtherFilesAreInstalled(t *testing.T) {
 	f := newFixture(t)
 	good, missing, damaged, oversized := f.file("good"), f.file("missing"), f.file("damaged"), f.file("oversized")
 	require.NoError(t, os.Remove(store.BlobPath(f.store, missing.Blob.Digest)))
@@ -86,15 +86,15 @@ func TestEachFailureNamesItsFileAndTheOthersArrive(t *testing.T) {
 
 	changed, err := f.Install(t.Context(), []image.File{missing, damaged, oversized, good})
 	require.Equal(t, []string{good.Path}, changed)
-	require.ErrorContains(t, err, missing.Path+": 404 Not Found: the cluster's image store lacks "+missing.Blob.Digest.String())
+	require.ErrorContains(t, err, missing.Path+": 404 Not Found: the cluster's image store does not have "+missing.Blob.Digest.String())
 	require.ErrorContains(t, err, damaged.Path+": blob "+damaged.Blob.Digest.String()+" is damaged")
-	require.ErrorContains(t, err, oversized.Path+": the content is longer than the stated 2 bytes")
+	require.ErrorContains(t, err, oversized.Path+": the content is longer than the expected 2 bytes")
 	entries, err := os.ReadDir(f.host)
 	require.NoError(t, err)
 	require.Len(t, entries, 1)
 }
 
-func TestAStoreThatIsStartingIsWaitedFor(t *testing.T) {
+func TestInstallWaitsForImageStoreToStart(t *testing.T) {
 	f := newFixture(t)
 	f.requests.Store(-2)
 	changed, err := f.Install(t.Context(), []image.File{f.file("kubelet")})
@@ -102,14 +102,14 @@ func TestAStoreThatIsStartingIsWaitedFor(t *testing.T) {
 	require.Len(t, changed, 1)
 }
 
-func TestABadListIsRefused(t *testing.T) {
+func TestInvalidListIsRejected(t *testing.T) {
 	f := newFixture(t)
 	for want, edit := range map[string]func(*image.File){
-		"absolute":              func(file *image.File) { file.Path = "bin/b" },
-		"clean":                 func(file *image.File) { file.Path += "/../c" },
-		"listed twice":          func(file *image.File) { file.Path = filepath.Join(f.host, "a") },
-		"plain permission bits": func(file *image.File) { file.Mode |= os.ModeSetuid },
-		"needs a size":          func(file *image.File) { file.Size = -1 },
+		"absolute":             func(file *image.File) { file.Path = "bin/b" },
+		"clean":                func(file *image.File) { file.Path += "/../c" },
+		"listed twice":         func(file *image.File) { file.Path = filepath.Join(f.host, "a") },
+		"only permission bits": func(file *image.File) { file.Mode |= os.ModeSetuid },
+		"needs a size":         func(file *image.File) { file.Size = -1 },
 	} {
 		files := []image.File{f.file("a"), f.file("b")}
 		edit(&files[1])

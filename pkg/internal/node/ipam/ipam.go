@@ -1,6 +1,6 @@
-// Package ipam is the CNI plugin that gives a pod an address, and the same one after a reboot.
+// Package ipam is the CNI IPAM plugin. It gives a pod an address, and the same one after a reboot.
 //
-// An address is held by a sandbox, which a reboot ends, and leased to a pod, which outlives it.
+// An address is allocated to a sandbox, which does not survive a reboot, and leased to a pod, which does.
 package ipam
 
 import (
@@ -10,8 +10,8 @@ import (
 	"slices"
 )
 
-// claim names who asks for an address.
-type claim struct {
+// owner identifies the sandbox and the pod that an address belongs to.
+type owner struct {
 	// Sandbox is the container's ID.
 	Sandbox   string `json:"sandbox,omitempty"`
 	Interface string `json:"interface"`
@@ -19,108 +19,109 @@ type claim struct {
 	Pod string `json:"pod,omitempty"`
 }
 
-// lease is the part of a claim that outlives its sandbox.
-func (c claim) lease() claim { return claim{Interface: c.Interface, Pod: c.Pod} }
+// lease returns the fields that stay the same when the pod gets a new sandbox.
+func (o owner) lease() owner { return owner{Interface: o.Interface, Pod: o.Pod} }
 
 func gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
-// usable leaves out the network's own address, the gateway and the broadcast address.
-func usable(subnet netip.Prefix, addr netip.Addr) bool {
+// isUsable excludes the network address, the gateway and the broadcast address.
+func isUsable(subnet netip.Prefix, addr netip.Addr) bool {
 	return gateway(subnet).Less(addr) && subnet.Contains(addr.Next())
 }
 
-// held returns the address that a sandbox holds.
-func (l *ledger) held(c claim) (netip.Addr, bool) {
-	for addr, holder := range l.holds {
-		if holder.Sandbox == c.Sandbox && holder.Interface == c.Interface {
+// findAllocation returns the address that is allocated to a sandbox.
+func (s *store) findAllocation(o owner) (netip.Addr, bool) {
+	for addr, allocatedTo := range s.allocations {
+		if allocatedTo.Sandbox == o.Sandbox && allocatedTo.Interface == o.Interface {
 			return addr, true
 		}
 	}
 	return netip.Addr{}, false
 }
 
-func (l *ledger) acquire(subnet netip.Prefix, c claim) (netip.Addr, error) {
-	if addr, ok := l.held(c); ok && usable(subnet, addr) {
+func (s *store) acquire(subnet netip.Prefix, o owner) (netip.Addr, error) {
+	if addr, ok := s.findAllocation(o); ok && isUsable(subnet, addr) {
 		return addr, nil
 	}
-	if err := l.release(c); err != nil {
+	if err := s.release(o); err != nil {
 		return netip.Addr{}, err
 	}
-	addr, err := l.choose(subnet, c)
+	addr, err := s.chooseAddress(subnet, o)
 	if err != nil {
 		return addr, err
 	}
-	for other, lessee := range l.leases {
-		mine := lessee == c.lease()
-		if other == addr && !mine || other != addr && mine || !usable(subnet, other) {
-			if err := l.leases.remove(l.dirs.leases, other); err != nil {
+	for other, leasedTo := range s.leases {
+		isOwnLease := leasedTo == o.lease()
+		if other == addr && !isOwnLease || other != addr && isOwnLease || !isUsable(subnet, other) {
+			if err := s.leases.remove(s.dirs.leases, other); err != nil {
 				return addr, err
 			}
 		}
 	}
-	if c.Pod != "" {
-		if err := l.leases.put(l.dirs.leases, addr, c.lease()); err != nil {
+	if o.Pod != "" {
+		if err := s.leases.put(s.dirs.leases, addr, o.lease()); err != nil {
 			return addr, err
 		}
 	}
-	return addr, l.holds.put(l.dirs.holds, addr, c)
+	return addr, s.allocations.put(s.dirs.allocations, addr, o)
 }
 
-func (l *ledger) choose(subnet netip.Prefix, c claim) (netip.Addr, error) {
-	// A pod whose last sandbox was never torn down gets another address: that one may still be on a link.
-	for addr, lessee := range l.leases {
-		if lessee == c.lease() && usable(subnet, addr) && !l.holds.has(addr) {
+func (s *store) chooseAddress(subnet netip.Prefix, o owner) (netip.Addr, error) {
+	// A pod whose last sandbox was never torn down gets another address: the old one may still be on an
+	// interface.
+	for addr, leasedTo := range s.leases {
+		if leasedTo == o.lease() && isUsable(subnet, addr) && !s.allocations.has(addr) {
 			return addr, nil
 		}
 	}
-	last := l.cursor()
-	if !last.IsValid() && len(l.leases) > 0 {
-		last = slices.MaxFunc(slices.Collect(maps.Keys(l.leases)), netip.Addr.Compare)
+	last := s.readCursor()
+	if !last.IsValid() && len(s.leases) > 0 {
+		last = slices.MaxFunc(slices.Collect(maps.Keys(s.leases)), netip.Addr.Compare)
 	}
-	if !usable(subnet, last) {
+	if !isUsable(subnet, last) {
 		last = gateway(subnet).Next()
-		if !l.holds.has(last) && !l.leases.has(last) {
-			return last, l.setCursor(last)
+		if !s.allocations.has(last) && !s.leases.has(last) {
+			return last, s.writeCursor(last)
 		}
 	}
-	// Pods that have ended keep their leases until they are deleted, and must not shut others out.
-	var idle netip.Addr
+	// Terminated pods keep their leases until they are deleted, but must not block new pods.
+	var reclaimable netip.Addr
 	for addr := last; ; {
-		if addr = addr.Next(); !usable(subnet, addr) {
+		if addr = addr.Next(); !isUsable(subnet, addr) {
 			addr = gateway(subnet).Next()
 		}
 		switch {
-		case l.holds.has(addr):
-		case !l.leases.has(addr):
-			return addr, l.setCursor(addr)
-		case !idle.IsValid():
-			idle = addr
+		case s.allocations.has(addr):
+		case !s.leases.has(addr):
+			return addr, s.writeCursor(addr)
+		case !reclaimable.IsValid():
+			reclaimable = addr
 		}
 		if addr == last {
 			break
 		}
 	}
-	if !idle.IsValid() {
-		return idle, fmt.Errorf("every address of %s is in use: run fewer pods on this node", subnet)
+	if !reclaimable.IsValid() {
+		return reclaimable, fmt.Errorf("every address of %s is in use: run fewer pods on this node", subnet)
 	}
-	return idle, l.setCursor(idle)
+	return reclaimable, s.writeCursor(reclaimable)
 }
 
-// release ends a sandbox's hold, if it has one, and the leases of all pods that are gone.
-func (l *ledger) release(c claim) error {
-	if addr, ok := l.held(c); ok {
-		if err := l.holds.remove(l.dirs.holds, addr); err != nil {
+// release removes a sandbox's allocation, if it has one, and the leases of all deleted pods.
+func (s *store) release(o owner) error {
+	if addr, ok := s.findAllocation(o); ok {
+		if err := s.allocations.remove(s.dirs.allocations, addr); err != nil {
 			return err
 		}
 	}
-	for addr, lessee := range l.leases {
+	for addr, leasedTo := range s.leases {
 		var err error
-		holder, held := l.holds[addr]
+		allocatedTo, allocated := s.allocations[addr]
 		switch {
-		case held && lessee.Pod == "" && holder.Pod != "": // The lease's file was damaged.
-			err = l.leases.put(l.dirs.leases, addr, holder.lease())
-		case !held && l.gone(lessee.Pod):
-			err = l.leases.remove(l.dirs.leases, addr)
+		case allocated && leasedTo.Pod == "" && allocatedTo.Pod != "": // The lease file was damaged.
+			err = s.leases.put(s.dirs.leases, addr, allocatedTo.lease())
+		case !allocated && s.isPodDeleted(leasedTo.Pod):
+			err = s.leases.remove(s.dirs.leases, addr)
 		}
 		if err != nil {
 			return err

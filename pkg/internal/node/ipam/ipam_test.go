@@ -21,7 +21,7 @@ type node struct {
 
 func newNode(t *testing.T, subnet string) *node {
 	t.Helper()
-	return &node{dirs{leases: filepath.Join(t.TempDir(), "ipam"), holds: t.TempDir(), pods: t.TempDir()}, t, subnet}
+	return &node{dirs{leases: filepath.Join(t.TempDir(), "ipam"), allocations: t.TempDir(), pods: t.TempDir()}, t, subnet}
 }
 
 func (n *node) args(sandbox, pod string) *skel.CmdArgs {
@@ -31,7 +31,7 @@ func (n *node) args(sandbox, pod string) *skel.CmdArgs {
 	}
 }
 
-// start returns the sandbox's address, or why it has none.
+// start returns the sandbox's address, or the error text.
 func (n *node) start(sandbox, pod string) string {
 	assert.NoError(n.t, os.MkdirAll(filepath.Join(n.pods, pod), 0o755))
 	result, err := n.add(n.args(sandbox, pod))
@@ -43,12 +43,12 @@ func (n *node) start(sandbox, pod string) string {
 	return ip.Address.String()
 }
 
-func (n *node) stop(sandbox, pod string) { require.NoError(n.t, n.del(n.args(sandbox, pod))) }
-func (n *node) forget(pod string)        { require.NoError(n.t, os.Remove(filepath.Join(n.pods, pod))) }
-func (n *node) reboot()                  { require.NoError(n.t, os.RemoveAll(n.holds)) }
-func (n *node) lease(addr string) string { return filepath.Join(n.leases, addr) }
+func (n *node) stop(sandbox, pod string)     { require.NoError(n.t, n.del(n.args(sandbox, pod))) }
+func (n *node) deletePod(pod string)         { require.NoError(n.t, os.Remove(filepath.Join(n.pods, pod))) }
+func (n *node) reboot()                      { require.NoError(n.t, os.RemoveAll(n.allocations)) }
+func (n *node) leaseFile(addr string) string { return filepath.Join(n.leases, addr) }
 
-func TestAPodKeepsItsAddressUntilItIsGone(t *testing.T) {
+func TestPodKeepsItsAddressUntilDeleted(t *testing.T) {
 	n := newNode(t, "10.244.1.0/24")
 	require.Equal(t, "10.244.1.2/24", n.start("a1", "a"))
 	require.Equal(t, "10.244.1.3/24", n.start("b1", "b"))
@@ -59,17 +59,17 @@ func TestAPodKeepsItsAddressUntilItIsGone(t *testing.T) {
 	require.Equal(t, "10.244.1.2/24", n.start("a2", "a"))
 
 	n.stop("a1", "a")
-	require.NoError(t, n.check(n.args("a2", "a")), "a late DEL ends only its own sandbox")
+	require.NoError(t, n.check(n.args("a2", "a")), "a late DEL releases only its own sandbox")
 	require.Error(t, n.check(n.args("a1", "a")))
-	n.forget("a")
+	n.deletePod("a")
 	n.stop("b2", "b")
-	require.FileExists(t, n.lease("10.244.1.2"))
+	require.FileExists(t, n.leaseFile("10.244.1.2"))
 	n.stop("a2", "a")
-	require.NoFileExists(t, n.lease("10.244.1.2"))
-	require.Equal(t, "10.244.1.5/24", n.start("d1", "d"), "a freed address waits for its turn")
+	require.NoFileExists(t, n.leaseFile("10.244.1.2"))
+	require.Equal(t, "10.244.1.5/24", n.start("d1", "d"), "a freed address is not reused at once")
 }
 
-func TestTwoLiveSandboxesNeverShareAnAddress(t *testing.T) {
+func TestRunningSandboxesNeverShareAnAddress(t *testing.T) {
 	n := newNode(t, "10.244.1.0/24")
 	addrs := make([]string, 20)
 	var group sync.WaitGroup
@@ -82,7 +82,7 @@ func TestTwoLiveSandboxesNeverShareAnAddress(t *testing.T) {
 	}
 }
 
-func TestAFullRangeTakesBackOnlyAddressesThatNoSandboxHolds(t *testing.T) {
+func TestFullSubnetReclaimsOnlyUnallocatedAddresses(t *testing.T) {
 	n := newNode(t, "10.244.1.0/30")
 	require.Equal(t, "10.244.1.2/30", n.start("a1", "a"))
 	require.Contains(t, n.start("b1", "b"), "every address of 10.244.1.0/30 is in use")
@@ -91,7 +91,7 @@ func TestAFullRangeTakesBackOnlyAddressesThatNoSandboxHolds(t *testing.T) {
 	require.Contains(t, n.start("a2", "a"), "in use")
 }
 
-func TestAContainerThatIsNoPodGetsNoLease(t *testing.T) {
+func TestContainerWithoutPodGetsNoLease(t *testing.T) {
 	n := newNode(t, "10.244.1.0/30")
 	require.Equal(t, "10.244.1.2/30", n.start("x", ""))
 	require.Contains(t, n.start("y", ""), "in use")
@@ -102,27 +102,27 @@ func TestAContainerThatIsNoPodGetsNoLease(t *testing.T) {
 	require.NoDirExists(t, n.leases)
 }
 
-func TestAChangedSubnetEndsTheOldLeases(t *testing.T) {
+func TestSubnetChangeRemovesOldLeases(t *testing.T) {
 	n := newNode(t, "10.244.1.0/24")
 	n.start("a1", "a")
 	n.stop("a1", "a")
 	n.subnet = "10.244.0.0/24"
 	require.Equal(t, "10.244.0.2/24", n.start("a2", "a"))
-	require.NoFileExists(t, n.lease("10.244.1.2"))
+	require.NoFileExists(t, n.leaseFile("10.244.1.2"))
 	for _, n.subnet = range []string{"", "10.0.0.0/31", "fd00::/16"} {
 		require.Contains(t, n.start("b1", "b"), "must be an IPv4 range")
 	}
 }
 
-func TestADamagedLeaseIsMendedWhileHeldAndElseDropped(t *testing.T) {
+func TestDamagedLeaseIsRepairedIfAllocatedAndRemovedOtherwise(t *testing.T) {
 	n := newNode(t, "10.244.1.0/24")
 	n.start("a1", "a")
 	n.start("b1", "b")
-	require.NoError(t, os.WriteFile(n.lease("10.244.1.3"), []byte("{"), 0o644))
+	require.NoError(t, os.WriteFile(n.leaseFile("10.244.1.3"), []byte("{"), 0o644))
 	n.stop("a1", "a")
-	require.NoError(t, os.WriteFile(n.lease("10.244.1.2"), nil, 0o644))
+	require.NoError(t, os.WriteFile(n.leaseFile("10.244.1.2"), nil, 0o644))
 	n.reboot()
 	require.Equal(t, "10.244.1.4/24", n.start("a2", "a"))
 	require.Equal(t, "10.244.1.3/24", n.start("b2", "b"))
-	require.NoFileExists(t, n.lease("10.244.1.2"))
+	require.NoFileExists(t, n.leaseFile("10.244.1.2"))
 }

@@ -18,7 +18,7 @@ import (
 // Name is the plugin's type, and the name of its file.
 const Name = "yurt-ipam"
 
-// HoldsDir has a file for each address that a sandbox holds.
+// HoldsDir has a file for each address that is allocated to a sandbox.
 const HoldsDir = "/run/yurtadm/ipam"
 
 // Config is the "ipam" part of a network's configuration.
@@ -32,9 +32,9 @@ type netConf struct {
 	IPAM       Config `json:"ipam"`
 }
 
-// Main answers the one request that this process was started for, and exits if that fails.
+// Main handles the one CNI request that this process was started for, and exits if that fails.
 func Main(about string) {
-	d := dirs{leases: nodeconfig.StateDir + "/ipam", holds: HoldsDir, pods: "/var/lib/kubelet/pods"}
+	d := dirs{leases: nodeconfig.StateDir + "/ipam", allocations: HoldsDir, pods: "/var/lib/kubelet/pods"}
 	add := func(args *skel.CmdArgs) error {
 		result, err := d.add(args)
 		if err != nil {
@@ -48,15 +48,15 @@ func Main(about string) {
 func (d dirs) add(args *skel.CmdArgs) (types.Result, error) {
 	var conf netConf
 	if err := json.Unmarshal(args.StdinData, &conf); err != nil {
-		return nil, fmt.Errorf("read the network's configuration: %w", err)
+		return nil, fmt.Errorf("parse the CNI network configuration: %w", err)
 	}
 	subnet := conf.IPAM.Subnet
 	if !subnet.Addr().Is4() || subnet.Bits() > 30 {
 		return nil, fmt.Errorf("ipam.subnet is %s, and must be an IPv4 range of /30 or larger", subnet)
 	}
 	var addr netip.Addr
-	err := d.edit(func(l *ledger) (err error) {
-		addr, err = l.acquire(subnet, claimOf(args))
+	err := d.withLock(func(s *store) (err error) {
+		addr, err = s.acquire(subnet, parseOwner(args))
 		return err
 	})
 	if err != nil {
@@ -70,25 +70,25 @@ func (d dirs) add(args *skel.CmdArgs) (types.Result, error) {
 }
 
 func (d dirs) del(args *skel.CmdArgs) error {
-	return d.edit(func(l *ledger) error { return l.release(claimOf(args)) })
+	return d.withLock(func(s *store) error { return s.release(parseOwner(args)) })
 }
 
 func (d dirs) check(args *skel.CmdArgs) error {
-	return d.edit(func(l *ledger) error {
-		if _, ok := l.held(claimOf(args)); !ok {
-			return fmt.Errorf("container %s holds no address for %s", args.ContainerID, args.IfName)
+	return d.withLock(func(s *store) error {
+		if _, ok := s.findAllocation(parseOwner(args)); !ok {
+			return fmt.Errorf("container %s has no address on interface %s", args.ContainerID, args.IfName)
 		}
 		return nil
 	})
 }
 
-func claimOf(args *skel.CmdArgs) claim {
-	c := claim{Sandbox: args.ContainerID, Interface: args.IfName}
+func parseOwner(args *skel.CmdArgs) owner {
+	o := owner{Sandbox: args.ContainerID, Interface: args.IfName}
 	for pair := range strings.SplitSeq(args.Args, ";") {
-		// The UID names one of the kubelet's folders. Anything else is taken for no pod.
+		// The UID is used as a directory name. A value that could be a path is treated as "not a pod".
 		if uid, ok := strings.CutPrefix(pair, "K8S_POD_UID="); ok && !strings.ContainsAny(uid, "./") {
-			c.Pod = uid
+			o.Pod = uid
 		}
 	}
-	return c
+	return o
 }

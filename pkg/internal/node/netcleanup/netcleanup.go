@@ -1,10 +1,10 @@
-// Package netcleanup removes what a cluster leaves in a host's kernel and container runtime. It does so
-// by netlink and the CRI, because a host need not have ip, nft or crictl.
+// Package netcleanup removes a cluster's leftovers from a host's kernel and container runtime. It uses
+// netlink and the CRI, because a host may not have ip, nft or crictl.
 package netcleanup
 
-// Leftover is one thing to remove.
+// Leftover is one resource to remove.
 type Leftover struct {
-	// Name says what it is, such as "link yurt0".
+	// Name describes it, such as "link yurt0".
 	Name   string
 	Remove func() error
 }

@@ -14,32 +14,32 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Network lists the cluster's links, nftables tables and tc filter. Tables that other programs use too are
-// passed over if keep names them, as "ip nat".
+// Network lists the cluster's network interfaces, nftables tables and tc filter. A table that other
+// programs also use is skipped if keep names it, such as "ip nat".
 func Network(keep []string) ([]Leftover, error) {
-	found, err := links()
+	found, err := listLinks()
 	if err != nil {
-		return nil, fmt.Errorf("list the links: %w", err)
+		return nil, fmt.Errorf("list the network interfaces: %w", err)
 	}
-	more, err := tables(keep)
+	more, err := listTables(keep)
 	if err != nil {
 		return nil, fmt.Errorf("list the nftables tables: %w", err)
 	}
-	guarded, err := portguard.Attached()
+	attached, err := portguard.Attached()
 	if err != nil {
 		return nil, fmt.Errorf("list the tc filters: %w", err)
 	}
-	if guarded {
+	if attached {
 		more = append(more, Leftover{"tc filter on lo", portguard.Detach})
 	}
 	return append(found, more...), nil
 }
 
-// links leaves out routes and pods' own links, which go with these and with the pods' namespaces.
-func links() (found []Leftover, err error) {
+// listLinks omits routes and pod interfaces, which the kernel deletes with these links and the pods' namespaces.
+func listLinks() (found []Leftover, err error) {
 	for _, name := range []string{network.Device, nodeconfig.PodBridge} {
 		link, err := netlink.LinkByName(name)
-		if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+		if _, notFound := errors.AsType[netlink.LinkNotFoundError](err); notFound {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -49,7 +49,7 @@ func links() (found []Leftover, err error) {
 	return found, nil
 }
 
-func tables(keep []string) (found []Leftover, err error) {
+func listTables(keep []string) (found []Leftover, err error) {
 	conn := &nftables.Conn{}
 	all, err := conn.ListTables()
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL) {
@@ -62,21 +62,21 @@ func tables(keep []string) (found []Leftover, err error) {
 		if !known {
 			continue
 		}
-		name, ours := family+" "+table.Name, false
+		name, owned := family+" "+table.Name, false
 		switch table.Name {
 		case network.Table, "kube-proxy":
-			ours = true
+			owned = true
 		case "cni_hostport":
-			ours = !slices.Contains(keep, name)
+			owned = !slices.Contains(keep, name)
 		case "filter", "mangle", "nat":
-			// iptables makes these for the kubelet and portmap, and cannot remove them.
+			// iptables creates these for the kubelet and portmap, and cannot remove them.
 			if !slices.Contains(keep, name) {
-				if ours, err = inert(conn, table); err != nil {
+				if owned, err = isEmptyTable(conn, table); err != nil {
 					return nil, err
 				}
 			}
 		}
-		if ours {
+		if owned {
 			found = append(found, Leftover{"nftables table " + name, func() error {
 				conn.DelTable(table)
 				return conn.Flush()
@@ -86,8 +86,8 @@ func tables(keep []string) (found []Leftover, err error) {
 	return found, nil
 }
 
-// inert reports whether a table has only built-in chains that are empty and accept everything.
-func inert(conn *nftables.Conn, table *nftables.Table) (bool, error) {
+// isEmptyTable reports whether a table has only built-in chains, with no rules and the policy accept.
+func isEmptyTable(conn *nftables.Conn, table *nftables.Table) (bool, error) {
 	chains, err := conn.ListChainsOfTableFamily(table.Family)
 	if err != nil {
 		return false, err
@@ -99,7 +99,7 @@ func inert(conn *nftables.Conn, table *nftables.Table) (bool, error) {
 		if chain.Policy == nil || *chain.Policy != nftables.ChainPolicyAccept {
 			return false, nil
 		}
-		// A rule that the library cannot decode is a rule all the same.
+		// A rule that the library cannot decode still counts as a rule.
 		if rules, err := conn.GetRules(table, chain); err != nil || len(rules) > 0 {
 			return false, nil //nolint:nilerr // See above.
 		}

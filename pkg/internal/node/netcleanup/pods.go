@@ -7,10 +7,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 )
 
-// Pods lists the pods that a kubelet made in the container runtime at socket.
+// Pods lists the pods that a kubelet created in the container runtime at socket.
 func Pods(ctx context.Context, socket string) ([]Leftover, error) {
 	runtime := cri.New(socket)
-	sandboxes, err := runtime.Sandboxes(ctx)
+	sandboxes, err := runtime.ListSandboxes(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list the pods at %s: %w\nstart the host's container runtime", socket, err)
 	}

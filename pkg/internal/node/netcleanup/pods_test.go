@@ -13,22 +13,22 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-type runtime struct {
+type fakeRuntime struct {
 	cri.UnimplementedRuntimeServiceServer
 	calls chan string
 }
 
-func (runtime) ListPodSandbox(context.Context, *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
+func (fakeRuntime) ListPodSandbox(context.Context, *cri.ListPodSandboxRequest) (*cri.ListPodSandboxResponse, error) {
 	pod := func(name string) *cri.PodSandbox {
 		return &cri.PodSandbox{Id: name + "-id", CreatedAt: 1, Labels: map[string]string{
 			"io.kubernetes.pod.uid": "1", "io.kubernetes.pod.namespace": "shop", "io.kubernetes.pod.name": name,
 		}}
 	}
-	own := &cri.PodSandbox{Id: "own", Annotations: map[string]string{"io.kubernetes.pod.uid": "2"}}
-	return &cri.ListPodSandboxResponse{Items: []*cri.PodSandbox{pod("till"), own, pod("stuck")}}, nil
+	other := &cri.PodSandbox{Id: "not-a-pod", Annotations: map[string]string{"io.kubernetes.pod.uid": "2"}}
+	return &cri.ListPodSandboxResponse{Items: []*cri.PodSandbox{pod("till"), other, pod("stuck")}}, nil
 }
 
-func (r runtime) StopPodSandbox(_ context.Context, request *cri.StopPodSandboxRequest) (*cri.StopPodSandboxResponse, error) {
+func (r fakeRuntime) StopPodSandbox(_ context.Context, request *cri.StopPodSandboxRequest) (*cri.StopPodSandboxResponse, error) {
 	if request.PodSandboxId == "stuck-id" {
 		return nil, status.Error(codes.Unknown, "the network plugin failed")
 	}
@@ -36,12 +36,12 @@ func (r runtime) StopPodSandbox(_ context.Context, request *cri.StopPodSandboxRe
 	return &cri.StopPodSandboxResponse{}, nil
 }
 
-func (r runtime) RemovePodSandbox(_ context.Context, request *cri.RemovePodSandboxRequest) (*cri.RemovePodSandboxResponse, error) {
+func (r fakeRuntime) RemovePodSandbox(_ context.Context, request *cri.RemovePodSandboxRequest) (*cri.RemovePodSandboxResponse, error) {
 	r.calls <- "remove " + request.PodSandboxId
 	return &cri.RemovePodSandboxResponse{}, nil
 }
 
-func TestOnlyTheKubeletsPodsAreRemoved(t *testing.T) {
+func TestOnlyKubeletPodsAreRemoved(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	_, err := Pods(t.Context(), socket)
 	require.ErrorContains(t, err, "start the host's container runtime")
@@ -49,7 +49,7 @@ func TestOnlyTheKubeletsPodsAreRemoved(t *testing.T) {
 	listener, err := net.Listen("unix", socket)
 	require.NoError(t, err)
 	server, calls := grpc.NewServer(), make(chan string, 10)
-	cri.RegisterRuntimeServiceServer(server, runtime{calls: calls})
+	cri.RegisterRuntimeServiceServer(server, fakeRuntime{calls: calls})
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 

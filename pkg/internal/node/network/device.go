@@ -15,31 +15,31 @@ import (
 const (
 	// Device is the name of the VXLAN link.
 	Device = nodeconfig.PodTunnel
-	// vni differs from the 1 that flannel takes, so that a link it left behind is not in the way.
+	// vni differs from flannel's 1, so that it does not conflict with an interface that flannel left behind.
 	vni = 7445
 	// overhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.
 	overhead = 14 + 8 + 8 + 20
 )
 
-// gateway is the address of the node's VXLAN link: the first of its range, which no pod gets.
+// gateway is the address of the node's VXLAN link: the first of its podCIDR, which no pod gets.
 func (n Node) gateway() net.IP { return n.PodCIDR.Addr().AsSlice() }
 
-// mac follows from the pod range. So it is the same after a reboot, and peers know it although no
-// node writes it anywhere.
+// mac is derived from the podCIDR. So it is the same after a reboot, and peers can compute it without
+// any node publishing it.
 func (n Node) mac() net.HardwareAddr { return append(net.HardwareAddr{0x02, 0x79}, n.gateway()...) }
 
-// ensureDevice mends the link in place where it can, since a new one loses its routes.
+// ensureDevice repairs the link in place if it can, because recreating it deletes its routes.
 func ensureDevice(self Node) (netlink.Link, error) {
 	underlay, err := underlayMTU(self.Address)
 	if err != nil {
 		return nil, err
 	}
-	// Bound to no NIC, it reaches each peer by the host's own routes.
+	// The link is not bound to a NIC, so it reaches each peer through the host's routes.
 	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: nodeconfig.VXLANPort, SrcAddr: self.Address.AsSlice()}
 	want.Name, want.MTU, want.HardwareAddr = Device, underlay-overhead, self.mac()
 
 	link, err := netlink.LinkByName(Device)
-	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !absent {
+	if _, notFound := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !notFound {
 		return nil, err
 	}
 	if have, ok := link.(*netlink.Vxlan); !ok || have.VxlanId != vni || have.Port != nodeconfig.VXLANPort || !have.SrcAddr.Equal(want.SrcAddr) {
@@ -49,7 +49,7 @@ func ensureDevice(self Node) (netlink.Link, error) {
 			}
 		}
 		if err := netlink.LinkAdd(want); err != nil {
-			return nil, fmt.Errorf("create it (the kernel needs the module vxlan): %w", err)
+			return nil, fmt.Errorf("create it (requires the kernel module vxlan): %w", err)
 		}
 		link = want
 	}
@@ -76,21 +76,21 @@ func ensureDevice(self Node) (netlink.Link, error) {
 }
 
 func ensureAddress(link netlink.Link, ip net.IP) error {
-	have, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_V4) })
+	have, err := retryInterrupted(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_V4) })
 	if err != nil {
 		return err
 	}
-	return converge(have, []netlink.Addr{{IPNet: &net.IPNet{IP: ip, Mask: net.CIDRMask(32, 32)}}},
+	return reconcile(have, []netlink.Addr{{IPNet: &net.IPNet{IP: ip, Mask: net.CIDRMask(32, 32)}}},
 		func(a netlink.Addr) string { return a.IPNet.String() },
 		func(a *netlink.Addr) error { return netlink.AddrReplace(link, a) },
 		func(a *netlink.Addr) error { return netlink.AddrDel(link, a) })
 }
 
-var errNoAddress = errors.New("no link of this host has the node's InternalIP")
+var errNoAddress = errors.New("no network interface of this host has the node's InternalIP")
 
-// underlayMTU looks at the link that has the node's address, as a host may have no default route.
+// underlayMTU returns the MTU of the interface that has the node's address, as a host may have no default route.
 func underlayMTU(address netip.Addr) (int, error) {
-	addrs, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	addrs, err := retryInterrupted(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 	if err != nil {
 		return 0, err
 	}
@@ -103,14 +103,14 @@ func underlayMTU(address netip.Addr) (int, error) {
 		return 0, err
 	}
 	if link.Attrs().Flags&net.FlagLoopback != 0 {
-		// A routed address says nothing of the wire, so Ethernet is assumed.
+		// For an address on loopback the physical interface is unknown, so Ethernet is assumed.
 		return 1500, nil
 	}
 	return link.Attrs().MTU, nil
 }
 
-// whole repeats a listing that the kernel interrupted because a pod came or went.
-func whole[T any](list func() ([]T, error)) (items []T, err error) {
+// retryInterrupted retries a netlink dump that the kernel interrupted because a pod was added or removed.
+func retryInterrupted[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 10 {
 		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
@@ -119,28 +119,28 @@ func whole[T any](list func() ([]T, error)) (items []T, err error) {
 	return items, err
 }
 
-// converge removes what is not wanted and adds what is missing. It leaves the rest untouched, so
-// that traffic through it never notices.
-func converge[T any](have, want []T, key func(T) string, add, remove func(*T) error) error {
+// reconcile removes what is not wanted and adds what is missing. It leaves the rest unchanged, so that
+// traffic is not disrupted.
+func reconcile[T any](have, want []T, key func(T) string, add, remove func(*T) error) error {
 	missing := map[string]T{}
 	for _, item := range want {
 		missing[key(item)] = item
 	}
-	var failures []error
-	note := func(verb, key string, err error) {
+	var errs []error
+	collectError := func(verb, key string, err error) {
 		if err != nil {
-			failures = append(failures, fmt.Errorf("%s %s: %w", verb, key, err))
+			errs = append(errs, fmt.Errorf("%s %s: %w", verb, key, err))
 		}
 	}
 	for _, item := range have {
 		if _, wanted := missing[key(item)]; wanted {
 			delete(missing, key(item))
 		} else {
-			note("remove", key(item), remove(&item))
+			collectError("remove", key(item), remove(&item))
 		}
 	}
 	for key, item := range missing {
-		note("add", key, add(&item))
+		collectError("add", key, add(&item))
 	}
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }

@@ -1,5 +1,5 @@
-// Package network joins the nodes' pod ranges by VXLAN. All that carries traffic lives in the
-// kernel and stays there when the daemon stops.
+// Package network connects the nodes' podCIDRs by VXLAN. The data path is in the kernel, and keeps
+// working when the daemon stops.
 package network
 
 import (
@@ -17,19 +17,19 @@ import (
 	"sigs.k8s.io/knftables"
 )
 
-// Daemon is the pod network of one node.
+// Daemon manages the pod network of one node.
 type Daemon struct {
 	NodeName                 string
 	PodSubnet, ServiceSubnet netip.Prefix
-	// StateDir is a folder on the host.
+	// StateDir is a directory on the host.
 	StateDir string
-	// Resync is how often it mends what others have changed.
+	// Resync is how often changes that other programs made are repaired.
 	Resync time.Duration
 	Log    *slog.Logger
 }
 
-// Run keeps the host's links, routes and rules in line with the nodes, and calls ready when they
-// first are, if need be with the nodes that it last knew. It returns an error when it cannot,
+// Run reconciles the host's links, routes and rules with the nodes, and calls ready after the first
+// success. Until the API is reachable it uses the saved node list. On failure it returns an error,
 // which makes its pod unready.
 func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() error) error {
 	if !d.PodSubnet.Addr().Is4() || !d.ServiceSubnet.Addr().Is4() {
@@ -41,12 +41,12 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	}
 	nodes, err := loadNodes(d.StateDir)
 	if err != nil {
-		d.Log.Warn("cannot start from the saved nodes", "cause", err)
+		d.Log.Warn("cannot start from the saved node list", "cause", err)
 	}
 	var (
-		up, fresh bool   // fresh says that the nodes are from the API
-		ruled     []Node // whom the rules were last written for: this node, and then its peers
-		retry     <-chan time.Time
+		isReady, fromAPI bool   // fromAPI is false while the nodes are the saved ones
+		rulesNodes       []Node // the nodes that the rules were last written for: this node, then its peers
+		retry            <-chan time.Time
 	)
 	if _, known := nodes[d.NodeName]; known {
 		retry = time.After(0)
@@ -56,28 +56,28 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		case <-ctx.Done():
 			return nil
 		case nodes = <-updates:
-			fresh = true
+			fromAPI = true
 		case <-retry:
 		case <-resync:
-			ruled = nil
+			rulesNodes = nil
 		}
 		self, known := nodes[d.NodeName]
 		if !known {
-			d.Log.Info("waiting for the API to show this node with an IPv4 InternalIP and podCIDR", "node", d.NodeName)
+			d.Log.Info("waiting for this Node to have an IPv4 InternalIP and podCIDR", "node", d.NodeName)
 			continue
 		}
-		peers := d.peersOf(self, nodes)
-		err := d.locked(func() error {
-			if site := append([]Node{self}, peers...); !slices.Equal(site, ruled) {
+		peers := d.selectPeers(self, nodes)
+		err := d.withLock(func() error {
+			if site := append([]Node{self}, peers...); !slices.Equal(site, rulesNodes) {
 				if err := d.ensureRules(ctx, nft, self, peers); err != nil {
 					return fmt.Errorf("write the nftables table %s: %w", Table, err)
 				}
-				if err := forgetStrangers(site); err != nil {
-					d.Log.Warn("cannot end the VXLAN flows of hosts that are no peers", "cause", err)
+				if err := deleteNonPeerFlows(site); err != nil {
+					d.Log.Warn("cannot delete the VXLAN conntrack entries of hosts that are not peers", "cause", err)
 				}
-				ruled = site
+				rulesNodes = site
 			}
-			if err := d.apply(self, peers); err != nil || !fresh {
+			if err := d.apply(self, peers); err != nil || !fromAPI {
 				return err
 			}
 			return saveNodes(d.StateDir, nodes)
@@ -85,21 +85,21 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case err != nil && !up && !fresh:
-			// The host may not have its address yet, or the API may know better.
-			d.Log.Warn("cannot start from the saved nodes", "cause", err)
+		case err != nil && !isReady && !fromAPI:
+			// The host may not have its address yet, or the saved node list may be outdated.
+			d.Log.Warn("cannot start from the saved node list", "cause", err)
 			retry = time.After(2 * time.Second)
-		case up && errors.Is(err, errNoAddress):
-			// A link that is down for a while is no reason to restart.
-			d.Log.Warn("the pod network stays as it is", "cause", err)
+		case isReady && errors.Is(err, errNoAddress):
+			// An interface that is temporarily down is no reason to restart.
+			d.Log.Warn("skipping the pod network update", "cause", err)
 		case err != nil:
 			return err
-		case !up:
+		case !isReady:
 			d.Log.Info("the pod network is up", "podCIDR", self.PodCIDR, "nodes", len(nodes))
 			if err := ready(); err != nil {
 				return err
 			}
-			up = true
+			isReady = true
 		}
 	}
 }
@@ -118,10 +118,10 @@ func (d Daemon) apply(self Node, peers []Node) error {
 	return WriteState(d.StateDir, self.PodCIDR, link.Attrs().MTU)
 }
 
-// peersOf returns the nodes that self exchanges pods' packets with, in a fixed order.
-func (d Daemon) peersOf(self Node, nodes Nodes) (peers []Node) {
+// selectPeers returns the nodes that self exchanges pod traffic with, in a fixed order.
+func (d Daemon) selectPeers(self Node, nodes Nodes) (peers []Node) {
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		// A Node with this host's address is an earlier name of it.
+		// Another Node with this host's address is the same host under an earlier name.
 		if node := nodes[name]; node.Address != self.Address && d.inPodSubnet(node) && !node.PodCIDR.Overlaps(self.PodCIDR) {
 			peers = append(peers, node)
 		}
@@ -133,9 +133,9 @@ func (d Daemon) inPodSubnet(node Node) bool {
 	return d.PodSubnet.Contains(node.PodCIDR.Addr()) && node.PodCIDR.Bits() >= d.PodSubnet.Bits()
 }
 
-// locked has the old and the new pod of an upgrade take turns. A lock held for life would keep the
-// new one from proving itself before the old one goes.
-func (d Daemon) locked(change func() error) error {
+// withLock serializes changes between the old and the new pod during an upgrade. If the lock were held
+// until exit, the new pod could not become ready before the old one is deleted.
+func (d Daemon) withLock(change func() error) error {
 	lock := flock.New(filepath.Join(d.StateDir, "lock"))
 	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("lock %s: %w", lock.Path(), err)

@@ -12,13 +12,13 @@ import (
 
 const nodesPath = "/api/v1/nodes"
 
-// Node is all that the pod network needs of a Kubernetes Node.
+// Node holds the fields of a Kubernetes Node that the pod network needs.
 type Node struct {
 	Address netip.Addr   `json:"address"`
 	PodCIDR netip.Prefix `json:"podCIDR"`
 }
 
-func (n Node) complete() bool { return n.Address.IsValid() && n.PodCIDR.IsValid() }
+func (n Node) isComplete() bool { return n.Address.IsValid() && n.PodCIDR.IsValid() }
 
 // Nodes holds nodes by name.
 type Nodes map[string]Node
@@ -59,18 +59,18 @@ func (o nodeObject) siteSelector() string {
 	return "!" + nodeconfig.SiteLabel
 }
 
-// FollowSite puts the nodes of self's site that have an IPv4 address and range in the channel, at
-// first and after each change, until ctx ends. The channel must have room for one value, and a
-// value that was not taken is replaced.
+// FollowSite sends the nodes of self's site that have an IPv4 address and podCIDR to latest, at the
+// start and after each change, until ctx is done. The channel must have a buffer of one. A value that
+// was not received yet is replaced.
 func FollowSite(ctx context.Context, api watch.Client, self string, latest chan Nodes) {
 	api.Repeat(ctx, "the node "+self, func() error {
 		own, err := watch.Get[nodeObject](ctx, api, nodesPath+"/"+url.PathEscape(self))
 		if err != nil {
 			return err
 		}
-		// A node that changes its site drops out of the selection, so one watch is enough.
-		ctx, leave := context.WithCancel(ctx)
-		defer leave()
+		// A node that changes its site no longer matches the selector, so one watch is enough.
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
 		watch.Collection[nodeObject, Node]{
 			Client:   api,
 			Path:     nodesPath,
@@ -78,11 +78,11 @@ func FollowSite(ctx context.Context, api watch.Client, self string, latest chan 
 			Keep:     nodeObject.node,
 			Changed: func(site map[string]Node) {
 				if _, member := site[self]; !member {
-					leave()
+					cancel()
 					return
 				}
 				nodes := maps.Clone(site)
-				maps.DeleteFunc(nodes, func(_ string, node Node) bool { return !node.complete() })
+				maps.DeleteFunc(nodes, func(_ string, node Node) bool { return !node.isComplete() })
 				select {
 				case <-latest:
 				default:

@@ -11,19 +11,19 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// lastResort is the metric of the routes for whole ranges, so that any other route to them wins.
-const lastResort = 4096
+// fallbackMetric is the metric of the routes for the pod and service ranges, so that any other route wins.
+const fallbackMetric = 4096
 
-// ensurePeers gives each peer a forwarding entry, a neighbour and a route, in that order.
+// ensurePeers adds a forwarding entry, a neighbour entry and a route for each peer, in that order.
 func (d Daemon) ensurePeers(link netlink.Link, self Node, peers []Node) error {
 	index := link.Attrs().Index
 	var forwarding, neighbours []netlink.Neigh
 	routes := []netlink.Route{
-		// Without a default route the host could not dial a Service: the kernel looks for a route
+		// Without a default route the host could not connect to a Service: the kernel looks for a route
 		// before kube-proxy's rules see the packet.
-		{LinkIndex: index, Dst: ipNet(d.ServiceSubnet), Src: self.Address.AsSlice(), Scope: netlink.SCOPE_LINK, Priority: lastResort},
-		// Packets for pods that are out of reach end here, and do not leak to the site's router.
-		{LinkIndex: index, Dst: ipNet(d.PodSubnet), Scope: netlink.SCOPE_LINK, Priority: lastResort},
+		{LinkIndex: index, Dst: ipNet(d.ServiceSubnet), Src: self.Address.AsSlice(), Scope: netlink.SCOPE_LINK, Priority: fallbackMetric},
+		// Packets for unreachable pods are dropped here, and do not leak to the site's router.
+		{LinkIndex: index, Dst: ipNet(d.PodSubnet), Scope: netlink.SCOPE_LINK, Priority: fallbackMetric},
 	}
 	for _, peer := range peers {
 		forwarding = append(forwarding, netlink.Neigh{
@@ -44,24 +44,24 @@ func (d Daemon) ensurePeers(link netlink.Link, self Node, peers []Node) error {
 }
 
 func ensureNeighbours(index, family int, want []netlink.Neigh) error {
-	have, err := whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(index, family) })
+	have, err := retryInterrupted(func() ([]netlink.Neigh, error) { return netlink.NeighList(index, family) })
 	if err != nil {
 		return fmt.Errorf("list neighbours: %w", err)
 	}
 	have = slices.DeleteFunc(have, func(n netlink.Neigh) bool { return n.State&netlink.NUD_PERMANENT == 0 })
 	key := func(n netlink.Neigh) string { return fmt.Sprintf("neighbour %s at %s", n.IP, n.HardwareAddr) }
-	return converge(have, want, key, netlink.NeighSet, netlink.NeighDel)
+	return reconcile(have, want, key, netlink.NeighSet, netlink.NeighDel)
 }
 
 func ensureRoutes(link netlink.Link, want []netlink.Route) error {
-	have, err := whole(func() ([]netlink.Route, error) { return netlink.RouteList(link, netlink.FAMILY_V4) })
+	have, err := retryInterrupted(func() ([]netlink.Route, error) { return netlink.RouteList(link, netlink.FAMILY_V4) })
 	if err != nil {
 		return fmt.Errorf("list routes: %w", err)
 	}
 	key := func(r netlink.Route) string {
 		return fmt.Sprintf("route %s via %s from %s metric %d", r.Dst, r.Gw, r.Src, r.Priority)
 	}
-	return converge(have, want, key, netlink.RouteReplace, netlink.RouteDel)
+	return reconcile(have, want, key, netlink.RouteReplace, netlink.RouteDel)
 }
 
 func ipNet(prefix netip.Prefix) *net.IPNet {

@@ -12,11 +12,11 @@ import (
 
 const stateVersion = 1
 
-// State is what the pod network leaves on its host for the CNI daemon, which so needs no API access
-// and names no network before there is one.
+// State is what the pod network daemon writes on its host for the CNI daemon. So the CNI daemon needs
+// no API access, and writes no configuration before the network exists.
 type State struct {
 	Version int `json:"version"`
-	// PodCIDR is this node's share of the pod range.
+	// PodCIDR is this node's part of the pod range.
 	PodCIDR netip.Prefix `json:"podCIDR"`
 	// MTU is the size of the largest packet that a pod may send.
 	MTU int `json:"mtu"`
@@ -35,7 +35,7 @@ func ReadState(dir string) (State, error) {
 		return State{}, fmt.Errorf("%s: %w", statePath(dir), err)
 	}
 	if state.Version != stateVersion || !state.PodCIDR.IsValid() || state.MTU <= 0 {
-		return State{}, fmt.Errorf("%s is not a pod network state of version %d: run the daemons cni and pod-network from one release", statePath(dir), stateVersion)
+		return State{}, fmt.Errorf("%s is not a pod network state of version %d: run the daemons cni and pod-network from the same release", statePath(dir), stateVersion)
 	}
 	return state, nil
 }

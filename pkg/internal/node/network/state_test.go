@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func TestYurtadmReadsThePodCIDRFromTheState(t *testing.T) {
+func TestYurtadmReadsPodCIDRFromStateFile(t *testing.T) {
 	require.Equal(t, nodeconfig.NetworkStateFile, statePath(nodeconfig.NetworkDir))
 	dir, want := t.TempDir(), netip.MustParsePrefix("10.208.3.0/24")
 	require.NoError(t, WriteState(dir, want, 1450))

@@ -1,4 +1,4 @@
-// Package nodetest makes the certificates, servers and stores that tests of yurt-node need.
+// Package nodetest creates certificates, servers and image stores for the tests of yurt-node.
 package nodetest
 
 import (
@@ -26,10 +26,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Log returns a logger for code that may still log while a test ends.
+// Log returns a logger that is safe to use after the test has finished.
 func Log() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
-// WriteFile writes a file in a new temporary folder and returns its path.
+// WriteFile writes a file in a new temporary directory and returns its path.
 func WriteFile(t *testing.T, content string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
@@ -45,7 +45,7 @@ type CA struct {
 	pair tls.Certificate
 }
 
-// NewCA returns a new authority. All have the same name, as kubeadm's do.
+// NewCA returns a new CA. All CAs have the same common name, as with kubeadm.
 func NewCA(t *testing.T) *CA {
 	t.Helper()
 	ca := &CA{t: t}
@@ -60,23 +60,24 @@ func NewCA(t *testing.T) *CA {
 	return ca
 }
 
-// Pool returns the authority as a set of roots.
+// Pool returns a certificate pool that contains the CA.
 func (ca *CA) Pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(ca.pair.Leaf)
 	return pool
 }
 
-// Client returns a file with a client certificate and its key. A negative life gives an expired one.
-func (ca *CA) Client(life time.Duration, name string, groups ...string) string {
+// Client returns a file with a client certificate and its key. A negative validity gives an expired one.
+func (ca *CA) Client(validity time.Duration, name string, groups ...string) string {
 	return ca.sign(&x509.Certificate{
 		Subject:     pkix.Name{CommonName: name, Organization: groups},
-		NotAfter:    time.Now().Add(life),
+		NotAfter:    time.Now().Add(validity),
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 }
 
-// Server returns a file with a control plane's certificate, also for 127.0.0.1 to 127.0.0.9, and its key.
+// Server returns a file with a control plane's serving certificate and key, also valid for 127.0.0.1 to
+// 127.0.0.9.
 func (ca *CA) Server() string {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "kube-apiserver"},
@@ -95,7 +96,7 @@ func (ca *CA) Kubelet() *trust.Transport {
 	return &trust.Transport{CAFile: ca.File, Identity: trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")}}
 }
 
-// Serve runs a TLS server on a loopback address, whose port may be 0, until stop or the test's end.
+// Serve runs a TLS server on a loopback address, whose port may be 0, until stop is called or the test finishes.
 func (ca *CA) Serve(address string, handler http.Handler) (addr nodeconfig.Endpoint, stop func()) {
 	ca.t.Helper()
 	file := ca.Server()
@@ -128,7 +129,7 @@ func (ca *CA) sign(template *x509.Certificate) string {
 		string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER})))
 }
 
-// BootstrapKubeconfig returns a file that holds a token the way kubeadm writes one.
+// BootstrapKubeconfig returns a kubeconfig file with a bootstrap token, in the form that kubeadm writes.
 func BootstrapKubeconfig(t *testing.T, token string) string {
 	t.Helper()
 	return WriteFile(t, "apiVersion: v1\nkind: Config\nusers:\n- name: tls-bootstrap-token-user\n  user:\n    token: "+token+"\n")
@@ -140,7 +141,7 @@ func Endpoint(addr net.Addr) nodeconfig.Endpoint {
 	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
 }
 
-// APIOfStore returns the endpoint whose Store is the one given.
+// APIOfStore returns the API server endpoint that belongs to an image store endpoint.
 func APIOfStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
 	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
 	return store

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// PutBlob stores a blob in each of the folders.
+// PutBlob stores a blob in each of the directories.
 func PutBlob(t *testing.T, data []byte, dirs ...string) v1.Descriptor {
 	t.Helper()
 	digest, size, err := v1.SHA256(bytes.NewReader(data))
@@ -27,8 +27,8 @@ func PutBlob(t *testing.T, data []byte, dirs ...string) v1.Descriptor {
 	return v1.Descriptor{Digest: digest, Size: size}
 }
 
-// PutImage stores a new container image of four blobs in each of the folders, as the installer
-// does: first the blobs, then the next generation of the index.
+// PutImage stores a new container image of four blobs in each of the directories, in the same order as
+// yurtadm: first the blobs, then the next generation of the index.
 func PutImage(t *testing.T, name string, dirs ...string) v1.Image {
 	t.Helper()
 	img, err := random.Image(4096, 2)

@@ -12,8 +12,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// download reads one blob from the stores, and hides broken connections by resuming with a Range.
-// containerd would start a failed pull again from its first byte.
+// download reads one blob from the image stores, and resumes with a Range request if the connection
+// breaks. containerd would restart a failed pull from its first byte.
 type download struct {
 	ctx    context.Context
 	remote *Remote
@@ -21,16 +21,16 @@ type download struct {
 	size   int64
 	log    *slog.Logger // may be nil
 
-	offset  int64   // of the next Read
-	current *answer // nil when no response is open
-	reached int64   // the offset of current's next byte
+	offset        int64          // of the next Read
+	current       *storeResponse // nil when no response is open
+	currentOffset int64          // the offset of current's next byte
 
-	broken   bool // the last response ended early
-	received int64
-	resumes  int
+	interrupted bool // the last response was truncated
+	received    int64
+	resumes     int
 }
 
-// Seek implements io.Seeker, without touching the network.
+// Seek implements io.Seeker. It makes no request.
 func (d *download) Seek(offset int64, whence int) (int64, error) {
 	switch whence {
 	case io.SeekCurrent:
@@ -39,7 +39,7 @@ func (d *download) Seek(offset int64, whence int) (int64, error) {
 		offset += d.size
 	}
 	if offset < 0 {
-		return 0, errors.New("seek to before the start")
+		return 0, errors.New("seek to a negative offset")
 	}
 	d.offset = offset
 	return offset, nil
@@ -50,53 +50,53 @@ func (d *download) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	deadline := time.Now().Add(d.remote.Patience)
-	pauses := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
+	delays := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
 	for {
 		n, err := d.readOnce(p)
 		if n > 0 || err == nil {
 			return n, nil
 		}
-		if errors.Is(err, ErrMissing) || time.Now().After(deadline) {
+		if errors.Is(err, ErrNotFound) || time.Now().After(deadline) {
 			return 0, fmt.Errorf("download %s, at byte %d of %d: %w", d.ref, d.offset, d.size, err)
 		}
 		select {
 		case <-d.ctx.Done():
 			return 0, d.ctx.Err()
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }
 
 func (d *download) readOnce(p []byte) (int, error) {
-	if d.current == nil || d.reached != d.offset {
-		d.hangUp()
-		got, err := d.remote.ask(d.ctx, http.MethodGet, d.ref, d.offset)
+	if d.current == nil || d.currentOffset != d.offset {
+		d.closeResponse()
+		got, err := d.remote.requestFromAny(d.ctx, http.MethodGet, d.ref, d.offset)
 		if err != nil {
 			return 0, err
 		}
-		d.current, d.reached = got, d.offset
-		if d.broken {
-			d.broken = false
+		d.current, d.currentOffset = got, d.offset
+		if d.interrupted {
+			d.interrupted = false
 			d.resumes++
 		}
 	}
 	stall := time.AfterFunc(d.remote.Stall, d.current.cancel)
 	n, err := d.current.Body.Read(p)
 	if !stall.Stop() {
-		d.remote.shun(d.current.store)
+		d.remote.markUnreachable(d.current.store)
 	}
 	d.offset += int64(n)
 	d.received += int64(n)
-	d.reached = d.offset
+	d.currentOffset = d.offset
 	if err != nil {
-		d.broken = d.offset < d.size
-		d.hangUp()
+		d.interrupted = d.offset < d.size
+		d.closeResponse()
 	}
 	return n, err
 }
 
 func (d *download) Close() error {
-	d.hangUp()
+	d.closeResponse()
 	if d.log != nil && d.received > 0 {
 		d.log.Info("fetched", "digest", d.ref.Digest.String(), "size", d.size, "bytes", d.received, "resumes", d.resumes)
 		d.log = nil
@@ -104,7 +104,7 @@ func (d *download) Close() error {
 	return nil
 }
 
-func (d *download) hangUp() {
+func (d *download) closeResponse() {
 	if d.current != nil {
 		d.current.close()
 		d.current = nil

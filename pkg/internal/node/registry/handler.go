@@ -1,5 +1,5 @@
-// Package registry speaks the pulling half of the OCI distribution protocol, as the image store on
-// control planes and as the mirror on every host.
+// Package registry implements the pull part of the OCI distribution protocol, for the image store on
+// control planes and for the image mirror on every host.
 package registry
 
 import (
@@ -17,10 +17,10 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// Kind is a kind of content, spelled as in URLs.
+// Kind is a kind of content, as it appears in URLs.
 type Kind string
 
-// The kinds.
+// The kinds of content.
 const (
 	Blob     Kind = "blobs"
 	Manifest Kind = "manifests"
@@ -28,7 +28,7 @@ const (
 
 const digestHeader = "Docker-Content-Digest"
 
-// Ref names content: by Digest, or else by Name and Tag.
+// Ref identifies content by Digest, or else by Name and Tag.
 type Ref struct {
 	Kind   Kind
 	Digest v1.Hash
@@ -43,12 +43,12 @@ func (r Ref) String() string {
 	return r.Digest.String()
 }
 
-// Path returns the path and query at which a store or a mirror serves the content.
+// Path returns the path and query at which an image store or a mirror serves the content.
 func (r Ref) Path() string {
 	if r.Tag == "" {
 		return fmt.Sprintf("/v2/store/%s/%s", r.Kind, r.Digest)
 	}
-	// The name travels whole as a query, since a registry's port is not valid in a repository.
+	// The full name is a query parameter, because a registry's port is not valid in a repository name.
 	return fmt.Sprintf("/v2/store/%s/%s?name=%s", r.Kind, r.Tag, url.QueryEscape(r.Name))
 }
 
@@ -58,14 +58,14 @@ type Content struct {
 	Descriptor v1.Descriptor
 }
 
-// Source holds content.
+// Source provides content.
 type Source interface {
-	// Open returns ErrMissing for what the source lacks. whole says that the caller will
-	// read from the start, which lets a distant source save a round trip.
-	Open(ctx context.Context, ref Ref, whole bool) (Content, error)
+	// Open returns ErrNotFound if the source does not have the content. fromStart is true if the caller
+	// will read from the first byte, which saves a remote source a round trip.
+	Open(ctx context.Context, ref Ref, fromStart bool) (Content, error)
 }
 
-// Handler serves, read-only, from the first of the sources that has what is asked for.
+// Handler serves, read-only, from the first source that has the requested content.
 func Handler(log *slog.Logger, sources ...Source) http.Handler {
 	route := regexp.MustCompile(`^/v2/(.+)/(blobs|manifests)/(?:sha256:([0-9a-f]{64})|(\w[\w.-]{0,127}))$`)
 	return readOnly(func(w http.ResponseWriter, r *http.Request) {
@@ -74,18 +74,18 @@ func Handler(log *slog.Logger, sources ...Source) http.Handler {
 		}
 		ref, ok := parseRef(route.FindStringSubmatch(r.URL.Path), r.URL.Query())
 		if !ok {
-			refuse(w, http.StatusNotFound, "UNSUPPORTED", "only manifests, and blobs by SHA-256 digest, are served")
+			writeError(w, http.StatusNotFound, "UNSUPPORTED", "only manifests, and blobs by SHA-256 digest, are served")
 			return
 		}
 		content, err := openFirst(r.Context(), sources, ref, r.Method == http.MethodGet && r.Header.Get("Range") == "")
 		switch {
-		case errors.Is(err, ErrMissing) && ref.Kind == Blob:
-			refuse(w, http.StatusNotFound, "BLOB_UNKNOWN", fmt.Sprintf("the cluster's image store lacks %s", ref))
-		case errors.Is(err, ErrMissing):
-			refuse(w, http.StatusNotFound, "MANIFEST_UNKNOWN", fmt.Sprintf("the cluster's image store lacks %s: add it with yurtadm image add", ref))
+		case errors.Is(err, ErrNotFound) && ref.Kind == Blob:
+			writeError(w, http.StatusNotFound, "BLOB_UNKNOWN", fmt.Sprintf("the cluster's image store does not have %s", ref))
+		case errors.Is(err, ErrNotFound):
+			writeError(w, http.StatusNotFound, "MANIFEST_UNKNOWN", fmt.Sprintf("the cluster's image store does not have %s: add it with yurtadm image add", ref))
 		case err != nil:
-			log.Warn("cannot serve", "content", ref, "cause", err)
-			refuse(w, http.StatusServiceUnavailable, "UNAVAILABLE", err.Error())
+			log.Warn("cannot serve image content", "content", ref, "cause", err)
+			writeError(w, http.StatusServiceUnavailable, "UNAVAILABLE", err.Error())
 		default:
 			defer content.Close()
 			w.Header().Set("Content-Type", string(content.Descriptor.MediaType))
@@ -105,60 +105,60 @@ func parseRef(match []string, query url.Values) (Ref, bool) {
 		return Ref{Kind: kind, Digest: v1.Hash{Algorithm: "sha256", Hex: hex}}, true
 	case query.Has("name"):
 		name = query.Get("name")
-	case query.Has("ns"): // how containerd tells a mirror which registry it stands in for
+	case query.Has("ns"): // containerd passes the upstream registry to a mirror in this parameter
 		name = query.Get("ns") + "/" + name
 	}
 	return Ref{Kind: kind, Name: name, Tag: tag}, kind == Manifest
 }
 
-// ErrMissing says that a store lacks some content. It is apart from fs.ErrNotExist, which a
-// missing certificate gives as well.
-var ErrMissing = errors.New("not in the image store")
+// ErrNotFound means that an image store does not have the content. It is separate from fs.ErrNotExist,
+// which a missing certificate file also causes.
+var ErrNotFound = errors.New("not found in the image store")
 
-func openFirst(ctx context.Context, sources []Source, ref Ref, whole bool) (Content, error) {
-	failure := ErrMissing
+func openFirst(ctx context.Context, sources []Source, ref Ref, fromStart bool) (Content, error) {
+	lastErr := ErrNotFound
 	for _, source := range sources {
-		content, err := source.Open(ctx, ref, whole)
+		content, err := source.Open(ctx, ref, fromStart)
 		if err == nil {
 			return content, nil
 		}
-		if !errors.Is(err, ErrMissing) {
-			failure = err
+		if !errors.Is(err, ErrNotFound) {
+			lastErr = err
 		}
 	}
-	return Content{}, failure
+	return Content{}, lastErr
 }
 
 func readOnly(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
-			refuse(w, http.StatusMethodNotAllowed, "UNSUPPORTED", "the image store is read-only: add images with yurtadm image add")
+			writeError(w, http.StatusMethodNotAllowed, "UNSUPPORTED", "the image store is read-only: add images with yurtadm image add")
 			return
 		}
 		next(w, r)
 	}
 }
 
-type problem struct {
+type registryError struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-type problems struct {
-	Errors []problem `json:"errors"`
+type errorResponse struct {
+	Errors []registryError `json:"errors"`
 }
 
-func refuse(w http.ResponseWriter, status int, code, message string) {
+func writeError(w http.ResponseWriter, status int, code, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(problems{[]problem{{code, message}}})
+	_ = json.NewEncoder(w).Encode(errorResponse{[]registryError{{code, message}}})
 }
 
-// Refusal reads and closes the body of an answer that is not a success, and returns its reason.
-func Refusal(resp *http.Response) error {
+// ResponseError reads and closes the body of a failed response, and returns its error.
+func ResponseError(resp *http.Response) error {
 	defer resp.Body.Close()
-	var body problems
+	var body errorResponse
 	data, _ := io.ReadAll(io.LimitReader(resp.Body, 16<<10))
 	if json.Unmarshal(data, &body) != nil || len(body.Errors) == 0 {
 		return errors.New(resp.Status)

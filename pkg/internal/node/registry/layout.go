@@ -15,13 +15,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// maxManifest is the size up to which the distribution protocol has registries take a manifest.
-const maxManifest = 4 << 20
+// maxManifestSize is the manifest size that the distribution protocol expects registries to accept.
+const maxManifestSize = 4 << 20
 
-// indexPath is where a store serves its index to its peers.
+// indexPath is where an image store serves its index to its peers.
 const indexPath = "/yurtadm/v1/index.json"
 
-// Layout is the Source in a folder on this host. A folder that does not exist is empty.
+// Layout is a Source in a directory on this host. A directory that does not exist counts as empty.
 type Layout string
 
 // Index returns the layout's index.
@@ -46,12 +46,12 @@ func (l Layout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 		}
 		var found bool
 		if desc, found = index.Resolve(ref.String()); !found {
-			return Content{}, ErrMissing
+			return Content{}, ErrNotFound
 		}
 	}
 	file, err := os.Open(store.BlobPath(string(l), desc.Digest))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Content{}, ErrMissing
+		return Content{}, ErrNotFound
 	}
 	if err != nil {
 		return Content{}, err
@@ -59,25 +59,25 @@ func (l Layout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 	if ref.Kind == Manifest && ref.Tag == "" {
 		if desc.MediaType = manifestType(file); desc.MediaType == "" {
 			_ = file.Close()
-			return Content{}, ErrMissing
+			return Content{}, ErrNotFound
 		}
 	}
 	return Content{ReadSeekCloser: file, Descriptor: desc}, nil
 }
 
-// manifestType returns "" for a blob that is no manifest.
+// manifestType returns "" for a blob that is not a manifest.
 func manifestType(blob io.ReaderAt) types.MediaType {
 	var manifest struct {
 		MediaType types.MediaType `json:"mediaType"`
 		Manifests []struct{}      `json:"manifests"`
 		Layers    []struct{}      `json:"layers"`
 	}
-	switch err := json.NewDecoder(io.NewSectionReader(blob, 0, maxManifest)).Decode(&manifest); {
+	switch err := json.NewDecoder(io.NewSectionReader(blob, 0, maxManifestSize)).Decode(&manifest); {
 	case err != nil:
 		return ""
 	case manifest.MediaType != "":
 		return manifest.MediaType
-	// OCI lets a manifest leave its type out.
+	// OCI allows a manifest to omit its media type.
 	case manifest.Manifests != nil:
 		return types.OCIImageIndex
 	case manifest.Layers != nil:
@@ -86,26 +86,25 @@ func manifestType(blob io.ReaderAt) types.MediaType {
 	return ""
 }
 
-// observed is a Source that tells of all the content that it opens.
-type observed struct {
+// observedSource is a Source that calls onServed for all content that it opens.
+type observedSource struct {
 	Source
-	served func(v1.Hash)
+	onServed func(v1.Hash)
 }
 
 // Open implements Source.
-func (o observed) Open(ctx context.Context, ref Ref, whole bool) (Content, error) {
-	content, err := o.Source.Open(ctx, ref, whole)
+func (o observedSource) Open(ctx context.Context, ref Ref, fromStart bool) (Content, error) {
+	content, err := o.Source.Open(ctx, ref, fromStart)
 	if err == nil {
-		o.served(content.Descriptor.Digest)
+		o.onServed(content.Descriptor.Digest)
 	}
 	return content, err
 }
 
-// StoreHandler serves a layout and its index to the callers that the guard admits, and tells served
-// of each blob.
-func StoreHandler(layout Layout, guard *Guard, served func(v1.Hash)) http.Handler {
+// StoreHandler serves a layout and its index to the clients that auth accepts, and calls onServed for each blob.
+func StoreHandler(layout Layout, auth *Guard, onServed func(v1.Hash)) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("/", Handler(guard.Log, observed{layout, served}))
+	mux.Handle("/", Handler(auth.Log, observedSource{layout, onServed}))
 	mux.Handle(indexPath, readOnly(func(w http.ResponseWriter, _ *http.Request) {
 		var data []byte
 		index, err := layout.Index()
@@ -113,11 +112,11 @@ func StoreHandler(layout Layout, guard *Guard, served func(v1.Hash)) http.Handle
 			data, err = index.Marshal()
 		}
 		if err != nil {
-			refuse(w, http.StatusServiceUnavailable, "UNAVAILABLE", err.Error())
+			writeError(w, http.StatusServiceUnavailable, "UNAVAILABLE", err.Error())
 			return
 		}
 		w.Header().Set("Content-Type", string(types.OCIImageIndex))
 		_, _ = w.Write(data)
 	}))
-	return guard.wrap(mux)
+	return auth.wrap(mux)
 }

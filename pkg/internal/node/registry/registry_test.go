@@ -33,7 +33,7 @@ import (
 const (
 	goodToken    = "abcdef.0123456789abcdef"
 	expiredToken = "oldold.0123456789abcdef"
-	// staticToken looks like a bootstrap token, and is another kind of user's.
+	// staticToken has the format of a bootstrap token, but belongs to another kind of user.
 	staticToken  = "static.0123456789abcdef"
 	accountToken = "eyJhbGciOiJSUzI1NiJ9.e30.c2ln"
 )
@@ -57,7 +57,7 @@ func reviewTokens(w http.ResponseWriter, r *http.Request) {
 type cluster struct {
 	t       *testing.T
 	ca      *nodetest.CA
-	guard   *registry.Guard
+	auth    *registry.Guard
 	stopAPI func()
 }
 
@@ -69,11 +69,11 @@ func newCluster(t *testing.T) cluster {
 }
 
 func (c cluster) store(dir string) nodeconfig.Endpoint {
-	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.guard, func(v1.Hash) {}))
+	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.auth, func(v1.Hash) {}))
 	return addr
 }
 
-func (c cluster) deadStore() nodeconfig.Endpoint {
+func (c cluster) stoppedStore() nodeconfig.Endpoint {
 	addr, stop := c.ca.Serve("127.0.0.1:0", nil)
 	stop()
 	return addr
@@ -116,7 +116,7 @@ func blobPath(t *testing.T, data string, dirs ...string) string {
 	return "/v2/any/name/blobs/" + nodetest.PutBlob(t, []byte(data), dirs...).Digest.String()
 }
 
-func TestTheStoreAdmitsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
+func TestStoreAcceptsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	base := "https://" + c.store(dir).String()
 	blob := blobPath(t, "content", dir)
@@ -137,7 +137,7 @@ func TestTheStoreAdmitsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 	require.Equal(t, "content", call(t, c.ca.Kubelet(), http.MethodGet, base+blob, "").body)
 }
 
-func TestTheStoreRefusesCertificatesThatAreNotAClientsOfThisCluster(t *testing.T) {
+func TestStoreRejectsExpiredForeignAndServerCertificates(t *testing.T) {
 	c := newCluster(t)
 	url := "https://" + c.store(t.TempDir()).String() + "/v2/"
 	pem, err := os.ReadFile(c.ca.File)
@@ -148,12 +148,12 @@ func TestTheStoreRefusesCertificatesThatAreNotAClientsOfThisCluster(t *testing.T
 		pair, err := tls.LoadX509KeyPair(file, file)
 		require.NoError(t, err)
 		client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}}}
-		_, err = client.Get(url) //nolint:bodyclose // there is none
+		_, err = client.Get(url) //nolint:bodyclose // there is no response
 		require.Error(t, err)
 	}
 }
 
-func TestEveryWriteIsRefused(t *testing.T) {
+func TestEveryWriteIsRejected(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	blob := blobPath(t, "content", dir)
 	for _, base := range []string{"https://" + c.store(dir).String(), c.mirror(dir)} {
@@ -166,7 +166,7 @@ func TestEveryWriteIsRefused(t *testing.T) {
 	}
 }
 
-func TestOnlyBlobsOfTheLayoutCanBeNamed(t *testing.T) {
+func TestOnlyBlobsOfTheLayoutAreServed(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	nodetest.PutImage(t, "a.test/app:1", dir)
 	mirror := c.mirror(dir)
@@ -175,12 +175,12 @@ func TestOnlyBlobsOfTheLayoutCanBeNamed(t *testing.T) {
 	}
 }
 
-func TestAnImageIsPulledPastADeadStoreAndOneThatLags(t *testing.T) {
+func TestPullSkipsStoppedAndOutdatedStores(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	want := nodetest.PutImage(t, "a.test:5000/team/app:1", dir)
 	digest, err := want.Digest()
 	require.NoError(t, err)
-	mirror := c.mirror(t.TempDir(), c.deadStore(), c.store(t.TempDir()), c.store(dir))
+	mirror := c.mirror(t.TempDir(), c.stoppedStore(), c.store(t.TempDir()), c.store(dir))
 
 	resolved := call(t, nil, http.MethodHead, mirror+"/v2/team/app/manifests/1?ns=a.test%3A5000", "")
 	require.Equal(t, digest.String(), resolved.header.Get("Docker-Content-Digest"))
@@ -194,11 +194,11 @@ func TestAnImageIsPulledPastADeadStoreAndOneThatLags(t *testing.T) {
 	require.NoError(t, validate.Image(got))
 }
 
-func TestTheLocalLayoutServesWhileEverythingElseIsDown(t *testing.T) {
+func TestLocalLayoutServesWhileEverythingElseIsDown(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	c.stopAPI()
 	nodetest.PutImage(t, "registry.k8s.io/pause:3", dir)
-	mirror := c.mirror(dir, c.deadStore())
+	mirror := c.mirror(dir, c.stoppedStore())
 	require.Equal(t, http.StatusOK, get(t, mirror+"/v2/pause/manifests/3?ns=registry.k8s.io").status)
 
 	unknown := get(t, mirror+"/v2/pause/manifests/4?ns=registry.k8s.io")
@@ -206,7 +206,7 @@ func TestTheLocalLayoutServesWhileEverythingElseIsDown(t *testing.T) {
 	require.Contains(t, unknown.body, "connection refused")
 }
 
-func TestAManifestWithoutATypeGetsOCIs(t *testing.T) {
+func TestManifestWithoutMediaTypeGetsOCIMediaType(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	for content, want := range map[string]string{
 		`{"schemaVersion":2,"manifests":[]}`:            string(types.OCIImageIndex),
@@ -217,7 +217,7 @@ func TestAManifestWithoutATypeGetsOCIs(t *testing.T) {
 	}
 }
 
-func TestRangesPassThroughTheMirror(t *testing.T) {
+func TestMirrorSupportsRangeRequests(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	url := c.mirror(t.TempDir(), c.store(dir)) + blobPath(t, "0123456789", dir)
 	for byteRange, want := range map[string]string{"0-": "0123456789", "7-": "789", "2-4": "234", "-2": "89"} {
@@ -228,26 +228,26 @@ func TestRangesPassThroughTheMirror(t *testing.T) {
 	require.Equal(t, http.StatusRequestedRangeNotSatisfiable, call(t, nil, http.MethodGet, url, "10-").status)
 }
 
-// brokenLink carries a response's first bytes, and then calls fail.
-type brokenLink struct {
+// failingWriter writes the first bytes of a response, and then calls fail.
+type failingWriter struct {
 	http.ResponseWriter
-	left  int
-	total *atomic.Int64
-	fail  func()
+	remaining int
+	total     *atomic.Int64
+	fail      func()
 }
 
-func (l *brokenLink) Write(p []byte) (int, error) {
-	n, err := l.ResponseWriter.Write(p[:min(len(p), l.left)])
-	l.total.Add(int64(n))
-	if l.left -= n; n < len(p) {
-		_ = http.NewResponseController(l.ResponseWriter).Flush()
-		l.fail()
+func (w *failingWriter) Write(p []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(p[:min(len(p), w.remaining)])
+	w.total.Add(int64(n))
+	if w.remaining -= n; n < len(p) {
+		_ = http.NewResponseController(w.ResponseWriter).Flush()
+		w.fail()
 		panic(http.ErrAbortHandler)
 	}
 	return n, err
 }
 
-func TestABrokenDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
+func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	c, dir := newCluster(t), t.TempDir()
 	data := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
@@ -255,16 +255,16 @@ func TestABrokenDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var total atomic.Int64
 	flaky := func(fail func(*http.Request)) nodeconfig.Endpoint {
 		addr, _ := c.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			registry.StoreHandler(registry.Layout(dir), c.guard, func(v1.Hash) {}).ServeHTTP(&brokenLink{w, 200_000, &total, func() { fail(r) }}, r)
+			registry.StoreHandler(registry.Layout(dir), c.auth, func(v1.Hash) {}).ServeHTTP(&failingWriter{w, 200_000, &total, func() { fail(r) }}, r)
 		}))
 		return addr
 	}
-	hangs := flaky(func(r *http.Request) { <-r.Context().Done() })
-	hangsUp := flaky(func(*http.Request) {})
+	stalls := flaky(func(r *http.Request) { <-r.Context().Done() })
+	disconnects := flaky(func(*http.Request) {})
 
 	var log bytes.Buffer
 	mirror := httptest.NewServer(registry.Handler(nodetest.Log(), &registry.Remote{
-		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{hangs, hangsUp} }, Transport: c.ca.Kubelet(),
+		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{stalls, disconnects} }, Transport: c.ca.Kubelet(),
 		Stall: 500 * time.Millisecond, Patience: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
 	require.True(t, get(t, mirror.URL+path).body == string(data))

@@ -19,34 +19,34 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// shunFor is how long a store that did not answer is asked only if no other one answers. Without
-// that, a dead control plane would delay every pull of an image that the stores do not hold.
-const shunFor = 30 * time.Second
+// unreachableTTL is how long an unreachable image store is tried only if no other one responds. Without
+// it, a dead control plane would delay every pull of an image that the stores do not have.
+const unreachableTTL = 30 * time.Second
 
-// Remote is the Source in the control planes' stores. It goes from one to the next on an error, and
-// also when one lacks the content, since that one may be catching up.
+// Remote is a Source backed by the control planes' image stores. It tries the next store after an
+// error, and also if one does not have the content, since that one may not have replicated it yet.
 type Remote struct {
-	// Stores returns the stores in the order to try them.
+	// Stores returns the image stores in the order to try them.
 	Stores    func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
-	// Stall is how long a download may get no byte before it is resumed on a new connection.
+	// Stall is how long a download may receive no data before it is resumed on a new connection.
 	Stall time.Duration
-	// Patience is how long a download that has begun may get no byte before it fails.
+	// Patience is how long a started download may receive no data before it fails.
 	Patience time.Duration
 	// Log, if set, gets a line for each blob that was fetched.
 	Log *slog.Logger
 
-	mu      sync.Mutex
-	shunned map[nodeconfig.Endpoint]time.Time
+	mu            sync.Mutex
+	unreachableAt map[nodeconfig.Endpoint]time.Time
 }
 
 // Open implements Source.
-func (r *Remote) Open(ctx context.Context, ref Ref, whole bool) (Content, error) {
+func (r *Remote) Open(ctx context.Context, ref Ref, fromStart bool) (Content, error) {
 	method := http.MethodHead
-	if whole {
+	if fromStart {
 		method = http.MethodGet
 	}
-	got, err := r.ask(ctx, method, ref, 0)
+	got, err := r.requestFromAny(ctx, method, ref, 0)
 	if err != nil {
 		return Content{}, err
 	}
@@ -55,12 +55,12 @@ func (r *Remote) Open(ctx context.Context, ref Ref, whole bool) (Content, error)
 		got.close()
 		return Content{}, fmt.Errorf("the image store at %s sent %s without its digest and size", got.store, ref)
 	}
-	// By digest from here on, as a tag may mean something else on the next store.
+	// Continue by digest, because a tag may point to other content on the next store.
 	d := &download{ctx: ctx, remote: r, ref: Ref{Kind: Blob, Digest: digest}, size: got.ContentLength}
 	if ref.Kind == Blob {
 		d.log = r.Log
 	}
-	if whole {
+	if fromStart {
 		d.current = got
 	} else {
 		got.close()
@@ -69,7 +69,7 @@ func (r *Remote) Open(ctx context.Context, ref Ref, whole bool) (Content, error)
 	return Content{ReadSeekCloser: d, Descriptor: desc}, nil
 }
 
-// Index returns the index of one store.
+// Index returns the index of one image store.
 func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Index, error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Stall)
 	defer cancel()
@@ -78,52 +78,52 @@ func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Ind
 		return store.Index{}, err
 	}
 	defer got.close()
-	data, err := io.ReadAll(io.LimitReader(got.Body, maxManifest))
+	data, err := io.ReadAll(io.LimitReader(got.Body, maxManifestSize))
 	if err != nil {
 		return store.Index{}, err
 	}
 	return store.ParseIndex(data)
 }
 
-// answer is a store's successful response.
-type answer struct {
+// storeResponse is a successful response of an image store.
+type storeResponse struct {
 	*http.Response
 	store  nodeconfig.Endpoint
 	cancel context.CancelFunc
 }
 
-func (a *answer) close() {
-	_ = a.Body.Close()
-	a.cancel()
+func (r *storeResponse) close() {
+	_ = r.Body.Close()
+	r.cancel()
 }
 
-func (r *Remote) ask(ctx context.Context, method string, ref Ref, offset int64) (*answer, error) {
-	var failures []error
-	for _, stores := range r.byStanding() {
+func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, offset int64) (*storeResponse, error) {
+	var errs []error
+	for _, stores := range r.groupStores() {
 		missing := false
 		for _, addr := range stores {
 			got, err := r.request(ctx, addr, method, ref.Path(), offset)
 			switch {
 			case err == nil:
 				return got, nil
-			case errors.Is(err, ErrMissing):
+			case errors.Is(err, ErrNotFound):
 				missing = true
 			default:
-				failures = append(failures, fmt.Errorf("image store at %s: %w", addr, err))
+				errs = append(errs, fmt.Errorf("image store at %s: %w", addr, err))
 			}
 		}
-		// A download that has begun knows that some store has the content.
+		// If the download has already started, some store has the content.
 		if missing && offset == 0 {
-			return nil, ErrMissing
+			return nil, ErrNotFound
 		}
 	}
-	if len(failures) == 0 {
-		return nil, ErrMissing
+	if len(errs) == 0 {
+		return nil, ErrNotFound
 	}
-	return nil, errors.Join(failures...)
+	return nil, errors.Join(errs...)
 }
 
-func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, path string, offset int64) (*answer, error) {
+func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, path string, offset int64) (*storeResponse, error) {
 	req, err := http.NewRequest(method, "https://"+addr.String()+path, nil)
 	if err != nil {
 		return nil, err
@@ -136,48 +136,48 @@ func (r *Remote) request(ctx context.Context, addr nodeconfig.Endpoint, method, 
 	ctx, cancel := context.WithCancel(ctx)
 	resp, err := r.Transport.RoundTrip(req.WithContext(ctx))
 	if err == nil && resp.StatusCode == want {
-		return &answer{Response: resp, store: addr, cancel: cancel}, nil
+		return &storeResponse{Response: resp, store: addr, cancel: cancel}, nil
 	}
 	defer cancel()
 	if err != nil {
-		if unanswered(err) {
-			r.shun(addr)
+		if isUnreachable(err) {
+			r.markUnreachable(addr)
 		}
 		return nil, err
 	}
-	if err = Refusal(resp); resp.StatusCode == http.StatusNotFound {
-		return nil, ErrMissing
+	if err = ResponseError(resp); resp.StatusCode == http.StatusNotFound {
+		return nil, ErrNotFound
 	}
 	return nil, err
 }
 
-// unanswered tells the failures that cost time from a refusal, which is cheap to meet again.
-func unanswered(err error) bool {
+// isUnreachable reports whether err is a slow failure. A refused connection is cheap to retry.
+func isUnreachable(err error) bool {
 	netErr, ok := errors.AsType[net.Error](err)
 	return ok && netErr.Timeout() || errors.Is(err, syscall.EHOSTUNREACH)
 }
 
-func (r *Remote) shun(addr nodeconfig.Endpoint) {
+func (r *Remote) markUnreachable(addr nodeconfig.Endpoint) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.shunned == nil {
-		r.shunned = map[nodeconfig.Endpoint]time.Time{}
+	if r.unreachableAt == nil {
+		r.unreachableAt = map[nodeconfig.Endpoint]time.Time{}
 	}
-	r.shunned[addr] = time.Now()
+	r.unreachableAt[addr] = time.Now()
 }
 
-// byStanding returns the stores in good standing, then the shunned ones.
-func (r *Remote) byStanding() [2][]nodeconfig.Endpoint {
+// groupStores returns the reachable stores, then the ones that were recently unreachable.
+func (r *Remote) groupStores() [2][]nodeconfig.Endpoint {
 	stores := r.Stores()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var good, shunned []nodeconfig.Endpoint
+	var reachable, unreachable []nodeconfig.Endpoint
 	for _, addr := range stores {
-		if time.Since(r.shunned[addr]) < shunFor {
-			shunned = append(shunned, addr)
+		if time.Since(r.unreachableAt[addr]) < unreachableTTL {
+			unreachable = append(unreachable, addr)
 		} else {
-			good = append(good, addr)
+			reachable = append(reachable, addr)
 		}
 	}
-	return [2][]nodeconfig.Endpoint{good, shunned}
+	return [2][]nodeconfig.Endpoint{reachable, unreachable}
 }

@@ -1,4 +1,4 @@
-// Package relay passes connections on without looking into them.
+// Package relay forwards connections without inspecting their data.
 package relay
 
 import (
@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Accept hands each of the listener's connections to handle, and then closes it, until ctx ends.
+// Accept calls handle for each of the listener's connections, and then closes the connection, until ctx is done.
 func Accept(ctx context.Context, listener net.Listener, log *slog.Logger, handle func(net.Conn)) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
@@ -29,22 +29,22 @@ func Accept(ctx context.Context, listener net.Listener, log *slog.Logger, handle
 	}
 }
 
-// Join copies both ways until either side or ctx ends, and then closes both.
+// Join copies in both directions until either side closes or ctx is done, and then closes both.
 func Join(ctx context.Context, a, b net.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pass := func(to, from net.Conn) {
+	forward := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
 		cancel()
 	}
-	go pass(a, b)
-	go pass(b, a)
+	go forward(a, b)
+	go forward(b, a)
 	<-ctx.Done()
 	_ = a.Close()
 	_ = b.Close()
 }
 
-// ToSocket passes the listener's connections to a Unix socket until ctx ends. It dials the path
+// ToSocket forwards the listener's connections to a Unix socket until ctx is done. It dials the path
 // each time, so the socket may be replaced.
 func ToSocket(ctx context.Context, listener net.Listener, socket string, log *slog.Logger) {
 	Accept(ctx, listener, log, func(client net.Conn) {

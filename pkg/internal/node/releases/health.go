@@ -9,19 +9,20 @@ import (
 )
 
 const (
-	// maxExits is how often a unit may exit in a trial before there is no point in waiting.
+	// maxExits is how often a unit may exit during a trial before the trial fails early.
 	maxExits = 5
-	// journalBytes leaves room for the reason in the 2 KiB of a log that the kubelet reports.
-	journalBytes = 1400
+	// maxJournalBytes leaves room for the error itself in the 2 KiB of a container's log that the
+	// kubelet reports.
+	maxJournalBytes = 1400
 )
 
-// watch returns nil once all units have been healthy, and have not restarted, for s.Settle.
-func (s Switcher) watch(ctx context.Context, id string, units []unit) error {
+// waitForHealthy returns nil once all units have been healthy, without a restart, for s.MinHealthyDuration.
+func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) error {
 	first, last := map[string]int{}, map[string]int{}
-	begun := time.Now()
-	for calm := begun; len(units) > 0; {
+	start := time.Now()
+	for healthySince := start; len(units) > 0; {
 		if st, err := s.state(); err == nil && st.wanted != id {
-			return errOvertaken
+			return errSuperseded
 		}
 		for _, u := range units {
 			status, err := s.Host.Status(ctx, u.name)
@@ -32,28 +33,28 @@ func (s Switcher) watch(ctx context.Context, id string, units []unit) error {
 				first[u.name], last[u.name] = status.Restarts, status.Restarts
 			}
 			if status.State == "failed" || status.Restarts-first[u.name] >= maxExits {
-				return s.blame(ctx, u, errors.New("keeps exiting"))
+				return s.wrapUnitError(ctx, u, errors.New("keeps exiting"))
 			}
-			ailment := s.examine(ctx, u, status, last[u.name])
+			healthErr := s.checkUnit(ctx, u, status, last[u.name])
 			last[u.name] = status.Restarts
-			if ailment == nil {
+			if healthErr == nil {
 				continue
 			}
-			if calm = time.Now(); calm.Sub(begun) > s.Patience {
-				return s.blame(ctx, u, fmt.Errorf("is not healthy after %s: %w", s.Patience, ailment))
+			if healthySince = time.Now(); healthySince.Sub(start) > s.Patience {
+				return s.wrapUnitError(ctx, u, fmt.Errorf("is not healthy after %s: %w", s.Patience, healthErr))
 			}
 		}
-		if time.Since(calm) >= s.Settle {
+		if time.Since(healthySince) >= s.Settle {
 			break
 		}
-		if err := s.pause(ctx); err != nil {
+		if err := s.waitPollInterval(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s Switcher) examine(ctx context.Context, u unit, status Status, restarts int) error {
+func (s Switcher) checkUnit(ctx context.Context, u unit, status Status, restarts int) error {
 	switch {
 	case status.State != "active":
 		return fmt.Errorf("it is %s", status.State)
@@ -65,12 +66,12 @@ func (s Switcher) examine(ctx context.Context, u unit, status Status, restarts i
 	return nil
 }
 
-// blame adds the unit's name and the end of its journal to a fault.
-func (s Switcher) blame(ctx context.Context, u unit, fault error) error {
+// wrapUnitError adds the unit's name and the last lines of its journal to an error.
+func (s Switcher) wrapUnitError(ctx context.Context, u unit, err error) error {
 	journal := strings.TrimSpace(s.Host.Journal(ctx, u.name))
 	if journal == "" {
-		return fmt.Errorf("%s %w", u.name, fault)
+		return fmt.Errorf("%s %w", u.name, err)
 	}
-	journal = strings.ToValidUTF8(journal[max(0, len(journal)-journalBytes):], "")
-	return fmt.Errorf("%s %w. Its journal ends:\n%s", u.name, fault, journal)
+	journal = strings.ToValidUTF8(journal[max(0, len(journal)-maxJournalBytes):], "")
+	return fmt.Errorf("%s %w. Last lines of its journal:\n%s", u.name, err, journal)
 }

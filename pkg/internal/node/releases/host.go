@@ -12,18 +12,18 @@ import (
 	"time"
 )
 
-// Host is the running machine, as a switch sees it.
+// Host provides the operations on the running host that a Switcher needs.
 type Host interface {
 	Status(ctx context.Context, unit string) (Status, error)
 	// Restart returns once the unit has started.
 	Restart(ctx context.Context, unit string) error
 	// Journal returns the unit's last lines, or "".
 	Journal(ctx context.Context, unit string) string
-	// Stopping reports whether the host is shutting down, which makes healthy units stop.
-	Stopping(ctx context.Context) bool
-	// Probe succeeds if a URL on the host answers 200.
+	// IsShuttingDown reports whether the host is shutting down, which makes healthy units stop.
+	IsShuttingDown(ctx context.Context) bool
+	// Probe succeeds if a URL on the host returns status 200.
 	Probe(ctx context.Context, url string) error
-	// Exec succeeds if a program does.
+	// Exec runs a program, and returns an error if it fails.
 	Exec(ctx context.Context, program string, args ...string) error
 }
 
@@ -36,14 +36,14 @@ type Status struct {
 	Restarts int
 }
 
-const answerTimeout = 30 * time.Second
+const commandTimeout = 30 * time.Second
 
 // Systemd is the Host that this process runs on.
 type Systemd struct{}
 
 // Status implements Host.
 func (Systemd) Status(ctx context.Context, unit string) (status Status, err error) {
-	out, err := run(ctx, answerTimeout, "systemctl", "show", "--property=UnitFileState,ActiveState,NRestarts", unit+".service")
+	out, err := run(ctx, commandTimeout, "systemctl", "show", "--property=UnitFileState,ActiveState,NRestarts", unit+".service")
 	for line := range strings.Lines(out) {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
 		case "UnitFileState":
@@ -65,13 +65,13 @@ func (Systemd) Restart(ctx context.Context, unit string) error {
 
 // Journal implements Host.
 func (Systemd) Journal(ctx context.Context, unit string) string {
-	out, _ := run(ctx, answerTimeout, "journalctl", "--boot", "--unit="+unit+".service", "--lines=12", "--output=cat", "--quiet", "--no-pager")
+	out, _ := run(ctx, commandTimeout, "journalctl", "--boot", "--unit="+unit+".service", "--lines=12", "--output=cat", "--quiet", "--no-pager")
 	return out
 }
 
-// Stopping implements Host.
-func (Systemd) Stopping(ctx context.Context) bool {
-	out, _ := run(ctx, answerTimeout, "systemctl", "is-system-running")
+// IsShuttingDown implements Host.
+func (Systemd) IsShuttingDown(ctx context.Context) bool {
+	out, _ := run(ctx, commandTimeout, "systemctl", "is-system-running")
 	return strings.TrimSpace(out) == "stopping"
 }
 
@@ -90,14 +90,14 @@ func (Systemd) Probe(ctx context.Context, url string) error {
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
-		return fmt.Errorf("%s answers %s: %s", url, resp.Status, bytes.TrimSpace(body))
+		return fmt.Errorf("%s returned %s: %s", url, resp.Status, bytes.TrimSpace(body))
 	}
 	return nil
 }
 
 // Exec implements Host.
 func (Systemd) Exec(ctx context.Context, program string, args ...string) error {
-	_, err := run(ctx, answerTimeout, program, args...)
+	_, err := run(ctx, commandTimeout, program, args...)
 	return err
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // Link records a release, makes it the current and good one on a host that has none, and links the
-// host's paths to the current release. The release's programs need not be there yet.
+// host's paths to the current release. The release's programs need not be downloaded yet.
 func (s *Store) Link(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err
@@ -25,96 +25,97 @@ func (s *Store) Link(r release.Release) error {
 	return s.link(r)
 }
 
-// CheckLink changes nothing, and returns an error that names the first thing that Link would.
+// CheckLink changes nothing, and returns an error for the first thing that Link would change.
 func (s *Store) CheckLink(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err
 	}
-	dry := *s
-	dry.disk = disk{
+	dryRun := *s
+	dryRun.fileOps = fileOps{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
-			if durable.Holding(path, mode, data).Matches() {
+			if durable.NewFile(path, mode, data).Matches() {
 				return false, nil
 			}
 			return false, fmt.Errorf("%s is missing or has changed", path)
 		},
 		symlink: func(target, path string) error {
-			if linksTo(path, target) {
+			if isLinkTo(path, target) {
 				return nil
 			}
 			return fmt.Errorf("%s is not a link to %s", path, target)
 		},
-		remove: func(path string) error { return fmt.Errorf("%s is left from another release", path) },
+		remove: func(path string) error { return fmt.Errorf("%s is left over from another release", path) },
 	}
-	return dry.link(r)
+	return dryRun.link(r)
 }
 
 func (s *Store) link(r release.Release) error {
-	return s.locked(func(st state) error {
-		if err := s.describe(r); err != nil {
+	return s.withLock(func(st state) error {
+		if err := s.writeMetadata(r); err != nil {
 			return err
 		}
-		// Where one link exists the other follows it, or the pair would read as a switch.
+		// If only one of the two links exists, the other gets the same target. Different targets would
+		// look like a switch in progress.
 		if st.good == "" {
 			if st.good = st.current; st.good == "" {
 				st.good = r.ID()
 			}
-			if err := s.point(release.Good, st.good); err != nil {
+			if err := s.setLink(release.Good, st.good); err != nil {
 				return err
 			}
 		}
 		if st.current == "" {
-			return s.use(st.good)
+			return s.setCurrent(st.good)
 		}
-		return s.mendLinks(st.current)
+		return s.reconcileLinks(st.current)
 	})
 }
 
-// use makes a release the current one. The caller holds the lock.
-func (s *Store) use(id string) error {
-	if err := s.point(release.Current, id); err != nil {
+// setCurrent makes a release the current one. The caller holds the lock.
+func (s *Store) setCurrent(id string) error {
+	if err := s.setLink(release.Current, id); err != nil {
 		return err
 	}
-	return s.mendLinks(id)
+	return s.reconcileLinks(id)
 }
 
-// mendLinks gives the host a link for each path of the current release, and for no other.
-func (s *Store) mendLinks(current string) error {
-	r, err := s.manifest(current)
+// reconcileLinks creates a link for each path of the current release, and removes those of other releases.
+func (s *Store) reconcileLinks(current string) error {
+	r, err := s.readManifest(current)
 	if err != nil {
 		return err
 	}
-	ownRuntime, err := s.ownRuntime()
+	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {
 		return err
 	}
-	files := contents(r)
-	maps.DeleteFunc(files, func(file string, _ durable.File) bool { return ownRuntime && release.IsRuntime(file) })
-	var failures []error
+	files := filesByPath(r)
+	maps.DeleteFunc(files, func(file string, _ durable.File) bool { return externalRuntime && release.IsRuntime(file) })
+	var errs []error
 	for _, file := range slices.Sorted(maps.Keys(files)) {
-		failures = append(failures, s.disk.symlink(s.path(release.Current, file), s.path(file)))
+		errs = append(errs, s.fileOps.symlink(s.path(release.Current, file), s.path(file)))
 	}
-	for _, file := range s.everLinked() {
-		if _, held := files[file]; !held && linksTo(s.path(file), s.path(release.Current, file)) {
-			failures = append(failures, s.disk.remove(s.path(file)))
+	for _, file := range s.listAllPaths() {
+		if _, included := files[file]; !included && isLinkTo(s.path(file), s.path(release.Current, file)) {
+			errs = append(errs, s.fileOps.remove(s.path(file)))
 		}
 	}
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }
 
-// everLinked returns the paths of all releases in the store.
-func (s *Store) everLinked() []string {
+// listAllPaths returns the paths of all releases in the store.
+func (s *Store) listAllPaths() []string {
 	files := map[string]durable.File{}
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	for _, entry := range entries {
-		if r, err := s.manifest(entry.Name()); err == nil {
-			maps.Copy(files, contents(r))
+		if r, err := s.readManifest(entry.Name()); err == nil {
+			maps.Copy(files, filesByPath(r))
 		}
 	}
 	return slices.Sorted(maps.Keys(files))
 }
 
-func linksTo(path, target string) bool {
-	now, err := os.Readlink(path)
-	return err == nil && now == target
+func isLinkTo(path, target string) bool {
+	current, err := os.Readlink(path)
+	return err == nil && current == target
 }

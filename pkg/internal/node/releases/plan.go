@@ -17,16 +17,16 @@ const (
 	kubelet    = "kubelet"
 )
 
-// unit is a service that runs the release's program of the same name.
+// unit is a systemd service that runs the release's program of the same name.
 type unit struct {
 	name string
-	// settings are the other files and folders that it reads when it starts.
+	// settings are the other files and directories that it reads when it starts.
 	settings []string
-	// health is a URL that answers whatever the state of the host's link, or "".
+	// health is the URL of a health check that also works while the host is offline, or "".
 	health string
 }
 
-// units returns each unit after those that it uses.
+// units returns the units in dependency order.
 func units() []unit {
 	local := func(port int, path string) string { return fmt.Sprintf("http://127.0.0.1:%d%s", port, path) }
 	return []unit{
@@ -39,42 +39,42 @@ func units() []unit {
 	}
 }
 
-func (u unit) reads(file string) bool {
+func (u unit) readsFile(file string) bool {
 	return file == binDir+u.name || slices.ContainsFunc(u.settings, func(setting string) bool { return strings.HasPrefix(file+"/", setting+"/") })
 }
 
-// tool is a program that containerd starts for each container, with a flag that makes it just exit.
+// tool is a program that containerd starts for each container, and a flag that makes it exit immediately.
 type tool struct{ path, flag string }
 
-// plan is what it takes to move between two releases, in either direction.
+// plan lists the actions to switch between two releases, in either direction.
 type plan struct {
 	restart, watch []unit
 	tools          []tool
 }
 
 func (s Switcher) plan(ctx context.Context, st state) (p plan, err error) {
-	ownRuntime, err := s.ownRuntime()
+	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {
 		return p, err
 	}
-	// A manifest that cannot be read holds nothing, so all of the other release counts as changed.
-	good, _ := s.manifest(st.good)
-	trial, _ := s.manifest(st.trial)
-	from, to := contents(good), contents(trial)
+	// An unreadable manifest counts as empty, so all files of the other release count as changed.
+	good, _ := s.readManifest(st.good)
+	trial, _ := s.readManifest(st.trial)
+	from, to := filesByPath(good), filesByPath(trial)
 	changed := slices.Concat(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to)))
-	changed = slices.DeleteFunc(changed, func(file string) bool { return from[file] == to[file] || ownRuntime && release.IsRuntime(file) })
+	changed = slices.DeleteFunc(changed, func(file string) bool { return from[file] == to[file] || externalRuntime && release.IsRuntime(file) })
 
 	for _, t := range []tool{{binDir + "runc", "--version"}, {binDir + "containerd-shim-runc-v2", "-v"}} {
-		if _, held := to[t.path]; held && slices.Contains(changed, t.path) {
+		if _, included := to[t.path]; included && slices.Contains(changed, t.path) {
 			p.tools = append(p.tools, t)
 		}
 	}
 	for _, u := range units() {
-		restart := slices.ContainsFunc(changed, u.reads)
-		// The kubelet is the judge of the units that it uses. Any other unit that is left running may
-		// have been ailing before, which is not the release's fault.
-		judges := u.name == kubelet && len(p.restart) > 0
-		if !restart && !judges || u.name == containerd && ownRuntime {
+		restart := slices.ContainsFunc(changed, u.readsFile)
+		// The kubelet's health also verifies the restarted units that it depends on. Other units that
+		// are not restarted are not checked: they may have been unhealthy before the switch.
+		verifiesOthers := u.name == kubelet && len(p.restart) > 0
+		if !restart && !verifiesOthers || u.name == containerd && externalRuntime {
 			continue
 		}
 		status, err := s.Host.Status(ctx, u.name)

@@ -12,49 +12,49 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Stage puts a release in the store, asks the host to switch to it, and waits for the outcome. An
-// attempt that the host has refused stays refused. It touches nothing outside release.Dir.
+// Stage downloads a release, requests a switch to it, and waits for the outcome. An attempt that the
+// host has rejected stays rejected. It changes nothing outside release.Dir.
 func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Release, attemptID string) error {
 	if err := validate(r); err != nil {
 		return err
 	}
 	id := r.ID()
-	var decided, inUse bool
-	var folder *os.File
-	err := s.locked(func(st state) (err error) {
+	var finished, inUse bool
+	var dir *os.File
+	err := s.withLock(func(st state) (err error) {
 		if st.good == "" {
 			return fmt.Errorf("%s is missing, so this host cannot switch releases: run yurtadm apply, or join it again", release.Good)
 		}
-		if decided, err = s.outcome(st, id, attemptID); decided {
+		if finished, err = s.outcome(st, id, attemptID); finished {
 			return err
 		}
 		inUse = st.good == id
 		if err := atomicfile.MkdirAll(s.path(r.Folder()), 0o755); err != nil {
 			return err
 		}
-		// The lock keeps a switch that ends meanwhile from collecting the folder.
-		folder, err = lockDir(s.path(r.Folder()), syscall.LOCK_SH)
+		// The lock prevents a switch that finishes meanwhile from deleting the directory.
+		dir, err = lockDir(s.path(r.Folder()), syscall.LOCK_SH)
 		return err
 	})
-	if err != nil || decided {
+	if err != nil || finished {
 		return err
 	}
-	defer folder.Close()
-	// A return to the good release must not wait for the link.
+	defer dir.Close()
+	// A rollback to the good release must work offline.
 	if !inUse {
 		if err := s.download(ctx, mirror, r); err != nil {
 			return err
 		}
 	}
-	if err := s.locked(func(st state) error { return s.request(st, id, attemptID) }); err != nil {
+	if err := s.withLock(func(st state) error { return s.request(st, id, attemptID) }); err != nil {
 		return err
 	}
-	s.log.Info("waiting for the host to try the release: see journalctl -u yurt-switch", "release", id)
-	return s.await(ctx, id, attemptID)
+	s.log.Info("waiting for the host to switch to the release: see journalctl -u yurt-switch", "release", id)
+	return s.waitForOutcome(ctx, id, attemptID)
 }
 
 func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Release) error {
-	s.log.Info("staging", "release", r.ID())
+	s.log.Info("downloading the release", "release", r.ID())
 	files := r.StoredFiles()
 	for i := range files {
 		files[i].Path = s.path(files[i].Path)
@@ -62,57 +62,57 @@ func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Rel
 	if _, err := mirror.Install(ctx, files); err != nil {
 		return err
 	}
-	return s.locked(func(state) error { return s.describe(r) })
+	return s.withLock(func(state) error { return s.writeMetadata(r) })
 }
 
 func (s *Store) request(st state, id, attemptID string) error {
-	rec := s.record(id)
-	asked, known := rec.find(attemptID)
+	rec := s.readAttempts(id)
+	requested, known := rec.find(attemptID)
 	if !known {
 		rec.Attempts, rec.Trials = append(rec.Attempts, attempt{ID: attemptID}), 0
-		if err := s.writeRecord(id, rec); err != nil {
+		if err := s.writeAttempts(id, rec); err != nil {
 			return err
 		}
 	}
-	if asked.Refusal != "" && st.good != id {
+	if requested.RejectReason != "" && st.good != id {
 		return nil
 	}
-	return s.point(release.Wanted, id)
+	return s.setLink(release.Wanted, id)
 }
 
-func (s *Store) await(ctx context.Context, id, attemptID string) error {
+func (s *Store) waitForOutcome(ctx context.Context, id, attemptID string) error {
 	for logged := ""; ; {
-		if lost := s.contactRecord(id).Lost; lost != logged {
-			if logged = lost; lost != "" {
-				s.log.Warn("the host went back, and tries the release again later", "release", id, "cause", lost)
+		if lastError := s.readConnectivityRecord(id).LastError; lastError != logged {
+			if logged = lastError; lastError != "" {
+				s.log.Warn("the host rolled back, and will retry the release later", "release", id, "cause", lastError)
 			}
 		}
-		var decided bool
-		err := s.locked(func(st state) (err error) {
-			if decided, err = s.outcome(st, id, attemptID); decided || st.wanted == id {
+		var finished bool
+		err := s.withLock(func(st state) (err error) {
+			if finished, err = s.outcome(st, id, attemptID); finished || st.wanted == id {
 				return err
 			}
 			if st.wanted == "" {
-				return fmt.Errorf("the host gave up release %s, or was asked for another: see journalctl -u yurt-switch", id)
+				return fmt.Errorf("the host aborted the switch to release %s, or another release was requested: see journalctl -u yurt-switch", id)
 			}
-			return fmt.Errorf("the host was asked for release %s while it was to try %s", st.wanted, id)
+			return fmt.Errorf("release %s was requested while the switch to release %s was pending", st.wanted, id)
 		})
-		if err != nil || decided {
+		if err != nil || finished {
 			return err
 		}
-		if err := s.pause(ctx); err != nil {
-			return errors.Join(fmt.Errorf("stopped waiting for release %s, which the host goes on trying", id), err)
+		if err := s.waitPollInterval(ctx); err != nil {
+			return errors.Join(fmt.Errorf("stopped waiting for release %s; the switch continues on the host", id), err)
 		}
 	}
 }
 
-// outcome reports whether an attempt is over and the host at rest, and if so why it failed.
+// outcome reports whether an attempt has finished and no switch to it is in progress, and if so why it failed.
 func (s *Store) outcome(st state, id, attemptID string) (bool, error) {
 	if st.good == id {
 		return st.current == id && st.wanted == "", nil
 	}
-	if asked, _ := s.record(id).find(attemptID); asked.Refusal != "" && st.wanted != id {
-		return true, fmt.Errorf("the host refused release %s and runs %s: %s", id, st.good, asked.Refusal)
+	if requested, _ := s.readAttempts(id).find(attemptID); requested.RejectReason != "" && st.wanted != id {
+		return true, fmt.Errorf("the host rejected release %s and runs %s: %s", id, st.good, requested.RejectReason)
 	}
 	return false, nil
 }

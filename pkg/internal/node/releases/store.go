@@ -1,7 +1,11 @@
-// Package releases keeps the releases of a host's own programs, and moves the host from one to another.
+// Package releases stores the releases of a host's programs, and switches the host between them.
 //
-// Every change is one durable write, and what to do next follows from the disk alone. So a process
-// that starts after a power cut goes on where the last one stopped.
+// Symbolic links in release.Dir hold the state. "current" is the release in use, "good" the last one
+// that passed the health checks, and "wanted" the one that was requested. A trial is a switch to the
+// wanted release, followed by health checks. If they fail, the host rolls back to the good release.
+//
+// Every change is one durable write, and the next action depends only on the state on disk. So after a
+// power failure, a new process continues where the last one stopped.
 package releases
 
 import (
@@ -32,34 +36,34 @@ const (
 	releasesDir = release.Dir + "/releases"
 	// trialLink exists while some unit may be running that release although it is not the good one.
 	trialLink = release.Dir + "/trial"
-	// previousLink keeps the release that was good before from being collected.
+	// previousLink protects the previous good release from deletion.
 	previousLink = release.Dir + "/previous"
 )
 
-// Store is the releases on one host.
+// Store manages the releases on one host.
 type Store struct {
-	root string
-	log  *slog.Logger
-	disk disk
-	// poll is the pause between two looks at something that is awaited.
-	poll time.Duration
+	root    string
+	log     *slog.Logger
+	fileOps fileOps
+	// pollInterval is the delay between two checks while waiting.
+	pollInterval time.Duration
 }
 
-// disk holds the changes that a power cut can fall between. Each is durable when it returns.
-type disk struct {
+// fileOps are the changes between which a power failure can occur. Each is durable when it returns.
+type fileOps struct {
 	write   func(path string, mode fs.FileMode, data []byte) (bool, error)
 	symlink func(target, path string) error
 	remove  func(path string) error
 }
 
-// New returns the store of the host whose files are beneath root.
+// New returns the store of the host whose files are under root.
 func New(root string, log *slog.Logger) *Store {
-	return &Store{root: root, log: log, poll: 250 * time.Millisecond, disk: disk{durable.Write, atomicfile.Symlink, atomicfile.Remove}}
+	return &Store{root: root, log: log, pollInterval: 250 * time.Millisecond, fileOps: fileOps{durable.Write, atomicfile.Symlink, atomicfile.Remove}}
 }
 
 func (s *Store) path(elems ...string) string { return filepath.Join(s.root, filepath.Join(elems...)) }
 
-// state holds the ID that each link leads to, or "" if there is no such link.
+// state holds the release ID that each link points to, or "" if the link does not exist.
 type state struct{ current, good, wanted, trial, previous string }
 
 func (s *Store) state() (st state, err error) {
@@ -76,12 +80,12 @@ func (s *Store) state() (st state, err error) {
 	return st, nil
 }
 
-func (s *Store) point(link, id string) error {
-	return s.disk.symlink(path.Join(path.Base(releasesDir), id), s.path(link))
+func (s *Store) setLink(link, id string) error {
+	return s.fileOps.symlink(path.Join(path.Base(releasesDir), id), s.path(link))
 }
 
-// locked runs a short change with the state that it applies to, while no other process makes one.
-func (s *Store) locked(change func(state) error) error {
+// withLock reads the state and runs a short change, with other processes locked out.
+func (s *Store) withLock(change func(state) error) error {
 	lock, err := lockDir(s.path(release.Dir), syscall.LOCK_EX)
 	if err != nil {
 		return err
@@ -94,7 +98,7 @@ func (s *Store) locked(change func(state) error) error {
 	return change(st)
 }
 
-// lockDir needs no lock file, so that a check can lock and still change nothing.
+// lockDir needs no lock file, so that CheckLink can lock without changing anything.
 func lockDir(dir string, how int) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {
@@ -106,16 +110,16 @@ func lockDir(dir string, how int) (*os.File, error) {
 	return file, nil
 }
 
-func (s *Store) pause(ctx context.Context) error {
+func (s *Store) waitPollInterval(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(s.poll):
+	case <-time.After(s.pollInterval):
 		return nil
 	}
 }
 
-func (s *Store) manifest(id string) (release.Release, error) {
+func (s *Store) readManifest(id string) (release.Release, error) {
 	name := s.path(releasesDir, id, release.Manifest)
 	data, err := os.ReadFile(name)
 	if err != nil {
@@ -128,39 +132,39 @@ func (s *Store) manifest(id string) (release.Release, error) {
 	return r, nil
 }
 
-// describe writes the parts of a release that need no download.
-func (s *Store) describe(r release.Release) error {
+// writeMetadata writes the parts of a release that need no download.
+func (s *Store) writeMetadata(r release.Release) error {
 	for _, setting := range r.Settings {
-		if _, err := s.disk.write(s.path(r.Folder(), setting.Path), 0o644, []byte(setting.Text)); err != nil {
+		if _, err := s.fileOps.write(s.path(r.Folder(), setting.Path), 0o644, []byte(setting.Text)); err != nil {
 			return err
 		}
 	}
-	// Two descriptions of one release may differ in what does not reach the disk.
-	if known, err := s.manifest(r.ID()); err == nil && known.ID() == r.ID() {
+	// Two manifests of the same release may differ in fields that do not affect the installed files.
+	if known, err := s.readManifest(r.ID()); err == nil && known.ID() == r.ID() {
 		return nil
 	}
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	_, err = s.disk.write(s.path(r.Folder(), release.Manifest), 0o644, append(data, '\n'))
+	_, err = s.fileOps.write(s.path(r.Folder(), release.Manifest), 0o644, append(data, '\n'))
 	return err
 }
 
-// contents returns what a release holds, by each file's path on the host.
-func contents(r release.Release) map[string]durable.File {
+// filesByPath returns a release's programs and settings by their paths on the host.
+func filesByPath(r release.Release) map[string]durable.File {
 	files := map[string]durable.File{}
 	for _, file := range r.Files {
-		files[file.Path] = fetch.Target(file)
+		files[file.Path] = fetch.TargetFile(file)
 	}
 	for _, setting := range r.Settings {
-		files[setting.Path] = durable.Holding(setting.Path, 0o644, []byte(setting.Text))
+		files[setting.Path] = durable.NewFile(setting.Path, 0o644, []byte(setting.Text))
 	}
 	return files
 }
 
 func validate(r release.Release) error {
-	if err := fetch.Check(r.Files); err != nil {
+	if err := fetch.ValidateList(r.Files); err != nil {
 		return err
 	}
 	var paths []string
@@ -168,7 +172,7 @@ func validate(r release.Release) error {
 		paths = append(paths, file.Path)
 	}
 	if !slices.Contains(paths, nodeconfig.Program) {
-		return fmt.Errorf("the release lacks %s, without which the host could never leave it", nodeconfig.Program)
+		return fmt.Errorf("the release is missing %s, which the host needs to switch to another release", nodeconfig.Program)
 	}
 	for _, setting := range r.Settings {
 		if !path.IsAbs(setting.Path) || path.Clean(setting.Path) != setting.Path || slices.Contains(paths, setting.Path) {
@@ -178,13 +182,13 @@ func validate(r release.Release) error {
 	}
 	for _, file := range paths {
 		if path.Dir(file) == "/" || strings.HasPrefix(file+"/", release.Dir+"/") {
-			return fmt.Errorf("%s: a release can hold nothing directly in / or beneath %s", file, release.Dir)
+			return fmt.Errorf("%s: a release must not have files directly in / or under %s", file, release.Dir)
 		}
 	}
 	return nil
 }
 
-// Settings is what a switch needs of the host's settings.
+// Settings holds the fields of the host's settings that a switch needs.
 type Settings struct {
 	Name         string `json:"name"`
 	Address      string `json:"address"`
@@ -192,8 +196,8 @@ type Settings struct {
 	CRISocket    string `json:"criSocket"`
 }
 
-// Settings does not use nodeconfig.Parse, which is strict: the file may be meant for a later
-// yurt-node than this one.
+// Settings reads the host's settings. It does not use nodeconfig.Parse, which is strict: the file may
+// be written for a newer yurt-node than this one.
 func (s *Store) Settings() (settings Settings, err error) {
 	data, err := os.ReadFile(s.path(nodeconfig.File))
 	if err != nil {
@@ -205,8 +209,8 @@ func (s *Store) Settings() (settings Settings, err error) {
 	return settings, nil
 }
 
-// ownRuntime reports whether the host has a container runtime that is not ours.
-func (s *Store) ownRuntime() (bool, error) {
+// hasExternalRuntime reports whether the host uses a container runtime that yurtadm did not install.
+func (s *Store) hasExternalRuntime() (bool, error) {
 	settings, err := s.Settings()
 	return settings.CRISocket != "", err
 }

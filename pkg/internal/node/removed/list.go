@@ -1,4 +1,4 @@
-// Package removed keeps nodes that were removed from the cluster out of a control plane.
+// Package removed denies revoked nodes, which were removed from the cluster, access to a control plane.
 package removed
 
 import (
@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// SavedFile is where a control plane keeps its List.
+	// SavedFile is where a control plane saves its List.
 	SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
-	// RestoreFile exists during a restore, and holds the list from before it. The nodes that it refuses
-	// stay out while the API still has the backup's list.
+	// RestoreFile exists during a restore, and contains the list from before it. Its nodes stay revoked
+	// while the API still has the older list from the backup.
 	RestoreFile = SavedFile + restoreSuffix
 
 	restoreSuffix = ".restore"
@@ -28,15 +28,15 @@ const (
 
 const savedVersion = 1
 
-type saved struct {
+type savedList struct {
 	Version int                `json:"version"`
 	Nodes   nodeconfig.Removed `json:"nodes"`
 }
 
-// List is a control plane's copy of the removed nodes. It answers without the API server, which
-// asks it.
+// List is a control plane's copy of the list of revoked nodes. It must work without the API server,
+// because the API server calls it as an authorization webhook.
 type List struct {
-	// File keeps the list in force from the moment of a restart.
+	// File stores the list, so that it is enforced immediately after a restart.
 	File string
 
 	mu    sync.RWMutex
@@ -61,28 +61,28 @@ func (l *List) Load() error {
 
 // Parse reads the content of a List's file.
 func Parse(data []byte) (nodeconfig.Removed, error) {
-	var content saved
+	var content savedList
 	if err := json.Unmarshal(data, &content); err != nil {
 		return nil, err
 	}
 	if content.Version != savedVersion {
-		return nil, fmt.Errorf("it has version %d, want %d", content.Version, savedVersion)
+		return nil, fmt.Errorf("it has version %d, expected %d", content.Version, savedVersion)
 	}
 	return content.Nodes, nil
 }
 
 // Marshal returns the content of a List's file.
 func Marshal(nodes nodeconfig.Removed) ([]byte, error) {
-	return json.Marshal(saved{Version: savedVersion, Nodes: nodes})
+	return json.Marshal(savedList{Version: savedVersion, Nodes: nodes})
 }
 
-// Apply puts the content of nodeconfig.RemovedConfigMap in force, even if it cannot then be saved.
+// Apply enforces the content of nodeconfig.RemovedConfigMap, even if saving it fails.
 func (l *List) Apply(source watch.ConfigMap) error {
 	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
-		return fmt.Errorf("it has the format %q, and this yurt-node reads %q: upgrade this control plane", format, nodeconfig.APIVersion)
+		return fmt.Errorf("it has the format %q, but this yurt-node supports %q: upgrade this control plane", format, nodeconfig.APIVersion)
 	}
 	l.set(source.Data)
-	return durable.WriteJSON(l.File, saved{Version: savedVersion, Nodes: source.Data})
+	return durable.WriteJSON(l.File, savedList{Version: savedVersion, Nodes: source.Data})
 }
 
 func (l *List) set(nodes nodeconfig.Removed) {
@@ -91,7 +91,7 @@ func (l *List) set(nodes nodeconfig.Removed) {
 	l.nodes = nodes
 }
 
-// Check returns an error for the certificate of a node that was removed.
+// Check returns an error for the certificate of a revoked node.
 func (l *List) Check(certificate *x509.Certificate) error {
 	name, isNode := trust.NodeName(certificate)
 	if !isNode {

@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func TestANodeStaysOutWhileARestoredAPIHasAnOlderList(t *testing.T) {
+func TestNodeStaysRevokedWhileRestoredAPIHasOlderList(t *testing.T) {
 	list := &List{File: filepath.Join(t.TempDir(), "removed.json")}
 	before, err := Marshal(nodeconfig.Removed{"stolen": ""})
 	require.NoError(t, err)

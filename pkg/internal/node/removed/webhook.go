@@ -30,29 +30,29 @@ type review struct {
 	} `json:"status"`
 }
 
-// Authorize is the API server's authorization webhook. It denies removed nodes, and has no opinion
-// on anyone else.
+// Authorize is the API server's authorization webhook. It denies revoked nodes, and has no opinion on
+// other users.
 func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
 	if peer := trust.Peer(r); peer == nil || peer.Subject.CommonName != apiServerUser {
-		http.Error(w, "only the API server may ask, as "+apiServerUser, http.StatusForbidden)
+		http.Error(w, "only the API server may call this webhook, as the user "+apiServerUser, http.StatusForbidden)
 		return
 	}
-	var question review
-	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4<<20)).Decode(&question)
-	if err != nil || question.APIVersion != reviewVersion || question.Kind != reviewKind {
-		http.Error(w, "send a "+reviewKind+" of "+reviewVersion, http.StatusBadRequest)
+	var request review
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4<<20)).Decode(&request)
+	if err != nil || request.APIVersion != reviewVersion || request.Kind != reviewKind {
+		http.Error(w, "the request body must be a "+reviewKind+" of "+reviewVersion, http.StatusBadRequest)
 		return
 	}
-	answer := review{APIVersion: reviewVersion, Kind: reviewKind}
-	if name, isNode := strings.CutPrefix(question.Spec.User, nodeconfig.NodeUserPrefix); isNode {
+	response := review{APIVersion: reviewVersion, Kind: reviewKind}
+	if name, isNode := strings.CutPrefix(request.Spec.User, nodeconfig.NodeUserPrefix); isNode {
 		var credentialID string
-		if ids := question.Spec.Extra[nodeconfig.CredentialIDKey]; len(ids) == 1 {
+		if ids := request.Spec.Extra[nodeconfig.CredentialIDKey]; len(ids) == 1 {
 			credentialID = ids[0]
 		}
 		if err := l.check(name, credentialID); err != nil {
-			answer.Status.Denied, answer.Status.Reason = true, err.Error()
+			response.Status.Denied, response.Status.Reason = true, err.Error()
 		}
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer)
+	_ = json.NewEncoder(w).Encode(response)
 }

@@ -40,7 +40,7 @@ func newWebhook(t *testing.T, file string) webhook {
 
 func listFile(t *testing.T) string { return filepath.Join(t.TempDir(), "removed.json") }
 
-// post sends a body with the certificate in a file, or without one.
+// post sends a body with the client certificate in certFile, or without one if certFile is "".
 func (w webhook) post(certFile string, body []byte) (int, []byte) {
 	config := &tls.Config{RootCAs: w.ca.Pool()}
 	if certFile != "" {
@@ -52,12 +52,12 @@ func (w webhook) post(certFile string, body []byte) (int, []byte) {
 	response, err := client.Post(w.url, "application/json", bytes.NewReader(body))
 	require.NoError(w.t, err)
 	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
+	responseBody, err := io.ReadAll(response.Body)
 	require.NoError(w.t, err)
-	return response.StatusCode, answer
+	return response.StatusCode, responseBody
 }
 
-func (w webhook) question(name string, credentialIDs ...string) []byte {
+func (w webhook) reviewRequest(name string, credentialIDs ...string) []byte {
 	body, err := json.Marshal(authorization.SubjectAccessReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorization.SchemeGroupVersion.String(), Kind: "SubjectAccessReview"},
 		Spec: authorization.SubjectAccessReviewSpec{
@@ -69,60 +69,60 @@ func (w webhook) question(name string, credentialIDs ...string) []byte {
 	return body
 }
 
-// denies asks as the API server does.
-func (w webhook) denies(name string, credentialIDs ...string) bool {
-	code, body := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), w.question(name, credentialIDs...))
+// isDenied calls the webhook as the API server does.
+func (w webhook) isDenied(name string, credentialIDs ...string) bool {
+	code, body := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), w.reviewRequest(name, credentialIDs...))
 	require.Equal(w.t, http.StatusOK, code)
-	var answer authorization.SubjectAccessReview
-	require.NoError(w.t, json.Unmarshal(body, &answer))
-	require.Equal(w.t, authorization.SchemeGroupVersion.WithKind("SubjectAccessReview"), answer.GroupVersionKind())
-	require.False(w.t, answer.Status.Allowed, "allowing would skip the authorizers that come after the webhook")
-	if answer.Status.Denied {
-		require.Contains(w.t, answer.Status.Reason, strings.TrimPrefix(name, "system:node:")+" was removed")
+	var response authorization.SubjectAccessReview
+	require.NoError(w.t, json.Unmarshal(body, &response))
+	require.Equal(w.t, authorization.SchemeGroupVersion.WithKind("SubjectAccessReview"), response.GroupVersionKind())
+	require.False(w.t, response.Status.Allowed, "allowing would skip the authorizers that come after the webhook")
+	if response.Status.Denied {
+		require.Contains(w.t, response.Status.Reason, strings.TrimPrefix(name, "system:node:")+" was removed")
 	}
-	return answer.Status.Denied
+	return response.Status.Denied
 }
 
-func TestTheWebhookDeniesOnlyRemovedNodes(t *testing.T) {
+func TestWebhookDeniesOnlyRevokedNodes(t *testing.T) {
 	w := newWebhook(t, listFile(t))
-	require.False(t, w.denies("system:node:till-1", "old"), "it has no list yet")
+	require.False(t, w.isDenied("system:node:till-1", "old"), "it has no list yet")
 	require.NoError(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": ""}}))
-	require.True(t, w.denies("system:node:till-1", "old"))
-	require.True(t, w.denies("system:node:till-1"))
+	require.True(t, w.isDenied("system:node:till-1", "old"))
+	require.True(t, w.isDenied("system:node:till-1"))
 	for _, other := range []string{"system:node:till-10", "till-1", "system:serviceaccount:default:till-1", "kubernetes-admin", ""} {
-		require.False(t, w.denies(other, "old"), other)
+		require.False(t, w.isDenied(other, "old"), other)
 	}
 	require.NoError(t, w.Apply(watch.ConfigMap{}))
-	require.False(t, w.denies("system:node:till-1", "old"))
+	require.False(t, w.isDenied("system:node:till-1", "old"))
 }
 
-func TestAReusedNameAdmitsOnlyItsNewCertificates(t *testing.T) {
+func TestReusedNodeNameAllowsOnlyNewCertificates(t *testing.T) {
 	w := newWebhook(t, listFile(t))
 	require.NoError(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": "first renewed", "till-2": "other"}}))
 	for ids, denied := range map[string]bool{"first": false, "renewed": false, "old": true, "other": true, "": true, "first old": true} {
-		require.Equal(t, denied, w.denies("system:node:till-1", strings.Fields(ids)...), ids)
+		require.Equal(t, denied, w.isDenied("system:node:till-1", strings.Fields(ids)...), ids)
 	}
 }
 
-func TestOnlyTheAPIServerGetsAnAnswer(t *testing.T) {
+func TestOnlyAPIServerMayCallWebhook(t *testing.T) {
 	w := newWebhook(t, listFile(t))
 	for _, certFile := range []string{"", w.ca.Client(time.Hour, "system:node:till-1", "system:nodes"), w.ca.Client(time.Hour, "kubernetes-admin", "system:masters")} {
-		code, body := w.post(certFile, w.question("system:node:till-1"))
+		code, body := w.post(certFile, w.reviewRequest("system:node:till-1"))
 		require.Equal(t, http.StatusForbidden, code)
-		require.Contains(t, string(body), "only the API server may ask")
+		require.Contains(t, string(body), "only the API server may call this webhook")
 	}
 }
 
-func TestAQuestionThatIsNotUnderstoodIsAnError(t *testing.T) {
+func TestInvalidRequestIsRejected(t *testing.T) {
 	w := newWebhook(t, listFile(t))
-	good := string(w.question("system:node:till-1"))
+	good := string(w.reviewRequest("system:node:till-1"))
 	for _, body := range []string{"", "{}", good[:len(good)/2], strings.Replace(good, "/v1", "/v1beta1", 1), strings.Replace(good, "SubjectAccess", "Token", 1)} {
 		code, _ := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), []byte(body))
 		require.Equal(t, http.StatusBadRequest, code, body)
 	}
 }
 
-func TestANodeStaysDeniedAfterARestartAndBesideAnUnknownFormat(t *testing.T) {
+func TestNodeStaysDeniedAfterRestartAndAfterUnsupportedFormat(t *testing.T) {
 	file := listFile(t)
 	before := &List{File: file}
 	require.NoError(t, before.Load(), "a new control plane has no file")
@@ -130,7 +130,7 @@ func TestANodeStaysDeniedAfterARestartAndBesideAnUnknownFormat(t *testing.T) {
 
 	w := newWebhook(t, file)
 	require.NoError(t, w.Load())
-	require.True(t, w.denies("system:node:till-1"))
+	require.True(t, w.isDenied("system:node:till-1"))
 
 	var newer watch.ConfigMap
 	newer.Metadata.Annotations = map[string]string{nodeconfig.FormatAnnotation: "yurtadm.io/v9"}
@@ -139,16 +139,16 @@ func TestANodeStaysDeniedAfterARestartAndBesideAnUnknownFormat(t *testing.T) {
 		require.NoError(t, os.WriteFile(file, []byte(content), 0o600))
 		require.ErrorContains(t, w.Load(), file)
 	}
-	require.True(t, w.denies("system:node:till-1"))
+	require.True(t, w.isDenied("system:node:till-1"))
 }
 
-func TestAListThatCannotBeSavedIsStillEnforced(t *testing.T) {
-	w := newWebhook(t, filepath.Join(nodetest.WriteFile(t, "not a folder"), "removed.json"))
+func TestListThatCannotBeSavedIsStillEnforced(t *testing.T) {
+	w := newWebhook(t, filepath.Join(nodetest.WriteFile(t, "not a directory"), "removed.json"))
 	require.Error(t, w.Apply(watch.ConfigMap{Data: map[string]string{"till-1": ""}}))
-	require.True(t, w.denies("system:node:till-1"))
+	require.True(t, w.isDenied("system:node:till-1"))
 }
 
-func TestACertificateIsCheckedByItsDigest(t *testing.T) {
+func TestCertificateIsCheckedByItsDigest(t *testing.T) {
 	ca, list := nodetest.NewCA(t), &List{File: listFile(t)}
 	issue := func(name string, groups ...string) *x509.Certificate {
 		file := ca.Client(time.Hour, name, groups...)

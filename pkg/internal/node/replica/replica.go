@@ -1,5 +1,5 @@
-// Package replica keeps a control plane's image store level with its peers', repairs it from them,
-// and frees it of unused blobs.
+// Package replica syncs a control plane's image store with those of its peers, repairs it from them,
+// and deletes unused blobs.
 package replica
 
 import (
@@ -26,161 +26,162 @@ import (
 )
 
 const (
-	period = 10 * time.Second
-	// patience is short, as the next round tries again.
-	patience = 10 * time.Second
+	syncInterval = 10 * time.Second
+	// downloadTimeout is short, because the next sync retries.
+	downloadTimeout = 10 * time.Second
 )
 
-// Replica is one control plane's store.
+// Replica is one control plane's image store.
 type Replica struct {
 	Dir      string
 	Scrubber *scrub.Scrubber
-	// Peers returns the other control planes' stores.
+	// Peers returns the other control planes' image stores.
 	Peers     func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
 	Log       *slog.Logger
 
-	// unused holds, by file name, since when the index has not reached a blob.
+	// unused maps a blob's file name to the time since which the index has not referenced it.
 	unused map[string]time.Time
 }
 
-// Run calls Sync every few seconds until ctx ends.
+// Run calls Sync every few seconds until ctx is done.
 func (r *Replica) Run(ctx context.Context) {
-	var last string
+	var lastLogged string
 	for {
 		switch err := r.Sync(ctx, time.Now()); {
 		case err == nil:
-			last = ""
-		case ctx.Err() == nil && err.Error() != last:
-			last = err.Error()
-			r.Log.Warn("the image store is not complete", "cause", err)
+			lastLogged = ""
+		case ctx.Err() == nil && err.Error() != lastLogged:
+			lastLogged = err.Error()
+			r.Log.Warn("the image store is incomplete", "cause", err)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(period):
+		case <-time.After(syncInterval):
 		}
 	}
 }
 
-// Sync sets damaged blobs aside, fetches what the newest index among the peers reaches, and only then
-// adopts that index. A store that is complete then deletes the blobs that have been unused for long enough.
+// Sync quarantines damaged blobs, fetches the blobs that the newest index among the peers references,
+// and only then writes that index. If the store is complete, it then deletes the blobs that have been
+// unused for the grace period.
 func (r *Replica) Sync(ctx context.Context, now time.Time) error {
-	return errors.Join(r.Scrubber.Round(ctx, now), r.catchUp(ctx, now))
+	return errors.Join(r.Scrubber.RunOnce(ctx, now), r.replicate(ctx, now))
 }
 
-func (r *Replica) catchUp(ctx context.Context, now time.Time) error {
-	peers, indexes := r.askPeers(ctx)
-	own, err := r.ownIndex()
+func (r *Replica) replicate(ctx context.Context, now time.Time) error {
+	peers, indexes := r.fetchPeerIndexes(ctx)
+	local, err := r.readLocalIndex()
 	if err != nil {
 		return err
 	}
-	newest := store.Newest(append([]store.Index{own}, indexes...)...)
+	newest := store.Newest(append([]store.Index{local}, indexes...)...)
 	if newest.Generation == 0 {
-		// Blobs without an index are an install under way.
+		// Blobs without an index mean that an installation is in progress.
 		return nil
 	}
-	reached, failures := r.complete(ctx, newest, peers)
+	referenced, errs := r.fetchMissingBlobs(ctx, newest, peers)
 	var incomplete error
-	if len(failures) > 0 {
-		incomplete = fmt.Errorf("generation %d: %w", newest.Generation, errors.Join(failures...))
+	if len(errs) > 0 {
+		incomplete = fmt.Errorf("generation %d: %w", newest.Generation, errors.Join(errs...))
 	}
-	// Waiting does not bring a blob that every peer has lost, and would hold up all other images.
-	if slices.ContainsFunc(failures, func(err error) bool { return !errors.Is(err, registry.ErrMissing) }) {
+	// Waiting does not bring back a blob that every peer has lost, and would block all other images.
+	if slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, registry.ErrNotFound) }) {
 		return incomplete
 	}
-	// The installer may have written meanwhile. Then the next round starts from its index.
-	if current, err := r.ownIndex(); err != nil || !reflect.DeepEqual(current, own) {
+	// yurtadm may have written an index meanwhile. Then the next sync starts from that one.
+	if current, err := r.readLocalIndex(); err != nil || !reflect.DeepEqual(current, local) {
 		return err
 	}
-	if !reflect.DeepEqual(newest, own) {
-		if err := r.adopt(newest); err != nil {
+	if !reflect.DeepEqual(newest, local) {
+		if err := r.writeIndex(newest); err != nil {
 			return err
 		}
 	}
 	if incomplete != nil {
 		return incomplete
 	}
-	return r.collect(reached, now)
+	return r.collectGarbage(referenced, now)
 }
 
-// ownIndex counts a damaged index as none, so that a peer's replaces it. One that is merely in a
+// readLocalIndex treats a damaged index as empty, so that a peer's index replaces it. An index in a
 // newer format is an error.
-func (r *Replica) ownIndex() (store.Index, error) {
+func (r *Replica) readLocalIndex() (store.Index, error) {
 	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IndexIsDamaged(data) {
 		return store.Index{}, nil
 	}
 	return registry.Layout(r.Dir).Index()
 }
 
-func (r *Replica) remote(stores ...nodeconfig.Endpoint) *registry.Remote {
-	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, Stall: patience, Patience: patience}
+func (r *Replica) newRemote(stores ...nodeconfig.Endpoint) *registry.Remote {
+	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, Stall: downloadTimeout, Patience: downloadTimeout}
 }
 
-// askPeers returns the peers that answer and their indexes. A peer that is down is no fault here.
-func (r *Replica) askPeers(ctx context.Context) (peers []nodeconfig.Endpoint, indexes []store.Index) {
+// fetchPeerIndexes returns the reachable peers and their indexes. An unreachable peer is not an error here.
+func (r *Replica) fetchPeerIndexes(ctx context.Context) (peers []nodeconfig.Endpoint, indexes []store.Index) {
 	var mu sync.Mutex
-	var all sync.WaitGroup
+	var wg sync.WaitGroup
 	for _, peer := range r.Peers() {
-		all.Go(func() {
-			if index, err := r.remote().Index(ctx, peer); err == nil {
+		wg.Go(func() {
+			if index, err := r.newRemote().Index(ctx, peer); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				peers, indexes = append(peers, peer), append(indexes, index)
 			}
 		})
 	}
-	all.Wait()
+	wg.Wait()
 	return peers, indexes
 }
 
-// complete fetches the blobs that the index reaches and the folder lacks, and returns all it reaches.
-// One image's failure does not stop the others.
-func (r *Replica) complete(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) (reached []v1.Descriptor, failures []error) {
+// fetchMissingBlobs fetches the blobs that the index references and the directory does not have, and
+// returns all referenced blobs. If one image fails, the others continue.
+func (r *Replica) fetchMissingBlobs(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) (referenced []v1.Descriptor, errs []error) {
 	seen := map[v1.Hash]bool{}
 	for _, root := range index.Roots() {
-		parts, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), blobs{r.remote(peers...)}}, root)
+		parts, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), remoteBlobs{r.newRemote(peers...)}}, root)
 		if err != nil {
-			failures = append(failures, err)
+			errs = append(errs, err)
 		}
 		for _, blob := range parts {
 			if seen[blob.Digest] {
 				continue
 			}
-			seen[blob.Digest], reached = true, append(reached, blob)
+			seen[blob.Digest], referenced = true, append(referenced, blob)
 			if _, err := os.Stat(store.BlobPath(r.Dir, blob.Digest)); err == nil {
 				continue
 			}
 			if err := r.fetch(ctx, blob, peers); err != nil {
-				failures = append(failures, err)
+				errs = append(errs, err)
 			}
 		}
 	}
-	return reached, failures
+	return referenced, errs
 }
 
-// fetch asks one peer at a time, since one's copy may be damaged. It returns registry.ErrMissing only
-// if all of them lack the blob.
+// fetch tries one peer at a time, since a peer's copy may be damaged. It returns registry.ErrNotFound
+// only if no peer has the blob.
 func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []nodeconfig.Endpoint) error {
 	if len(peers) == 0 {
-		return fmt.Errorf("blob %s is missing, and no other control plane answers: see yurtadm status", blob.Digest)
+		return fmt.Errorf("blob %s is missing, and no other control plane is reachable: see yurtadm status", blob.Digest)
 	}
 	file := durable.File{Path: store.BlobPath(r.Dir, blob.Digest), Mode: 0o600, Size: blob.Size, Digest: blob.Digest}
-	var failure error
+	var lastErr error
 	for _, peer := range peers {
-		_, err := file.Ensure(func() (io.ReadCloser, error) { return blobs{r.remote(peer)}.Open(ctx, blob.Digest) })
+		_, err := file.Ensure(func() (io.ReadCloser, error) { return remoteBlobs{r.newRemote(peer)}.Open(ctx, blob.Digest) })
 		if err == nil {
 			r.Log.Info("fetched a blob from a peer", "digest", blob.Digest.String(), "peer", peer.String())
 			return nil
 		}
-		if failure == nil || !errors.Is(err, registry.ErrMissing) {
-			failure = err
+		if lastErr == nil || !errors.Is(err, registry.ErrNotFound) {
+			lastErr = err
 		}
 	}
-	return failure
+	return lastErr
 }
 
-func (r *Replica) adopt(index store.Index) error {
+func (r *Replica) writeIndex(index store.Index) error {
 	data, err := index.Marshal()
 	if err != nil {
 		return err
@@ -191,14 +192,14 @@ func (r *Replica) adopt(index store.Index) error {
 	if _, err := durable.Write(store.IndexPath(r.Dir), 0o644, data); err != nil {
 		return err
 	}
-	r.Log.Info("the image store caught up", "generation", index.Generation)
+	r.Log.Info("synced the image store", "generation", index.Generation)
 	return nil
 }
 
-// blobs is the image.Blobs in other stores.
-type blobs struct{ remote *registry.Remote }
+// remoteBlobs implements image.Blobs with the image stores of other control planes.
+type remoteBlobs struct{ remote *registry.Remote }
 
-func (b blobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	content, err := b.remote.Open(ctx, registry.Ref{Kind: registry.Blob, Digest: digest}, true)
 	return content.ReadSeekCloser, err
 }

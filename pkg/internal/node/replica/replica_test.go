@@ -18,13 +18,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// newReplica has a peer for each folder, and one that is down.
+// newReplica returns a replica with a peer for each directory, and one peer that is down.
 func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	t.Helper()
 	ca := nodetest.NewCA(t)
-	dead, stop := ca.Serve("127.0.0.2:0", nil)
+	stopped, stop := ca.Serve("127.0.0.2:0", nil)
 	stop()
-	peers := []nodeconfig.Endpoint{dead}
+	peers := []nodeconfig.Endpoint{stopped}
 	for _, dir := range peerDirs {
 		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Check: new(removed.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
 		peers = append(peers, addr)
@@ -33,8 +33,8 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	return &Replica{Dir: dir, Scrubber: &scrub.Scrubber{Dir: dir, Log: nodetest.Log()}, Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
 }
 
-// contents returns a store's index and blobs by file name.
-func contents(t *testing.T, dir string) map[string]string {
+// readStore returns a store's index and blobs by file name.
+func readStore(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(store.BlobDir(dir), strings.Repeat("?", 64)))
 	require.NoError(t, err)
@@ -56,27 +56,27 @@ func blobsOf(t *testing.T, img v1.Image) (manifest v1.Hash, layers []v1.Descript
 	return manifest, parsed.Layers
 }
 
-func TestAStoreCatchesUpWithItsNewestPeer(t *testing.T) {
+func TestStoreSyncsWithNewestPeer(t *testing.T) {
 	old, current := t.TempDir(), t.TempDir()
 	nodetest.PutImage(t, "a.test/app:1", old, current)
 	nodetest.PutImage(t, "a.test/app:2", current)
 	r := newReplica(t, old, current)
 	require.NoError(t, r.Sync(t.Context(), time.Now()))
-	require.Equal(t, contents(t, current), contents(t, r.Dir))
+	require.Equal(t, readStore(t, current), readStore(t, r.Dir))
 	require.FileExists(t, store.MarkerPath(r.Dir))
 }
 
-func TestAnOlderPeerChangesNothing(t *testing.T) {
+func TestOlderPeerChangesNothing(t *testing.T) {
 	old := t.TempDir()
 	r := newReplica(t, old)
 	nodetest.PutImage(t, "a.test/app:1", old, r.Dir)
 	nodetest.EditIndex(t, r.Dir, func(index *store.Index) { index.RemoveContainer("a.test/app:1") })
-	before := contents(t, r.Dir)
+	before := readStore(t, r.Dir)
 	require.NoError(t, r.Sync(t.Context(), time.Now()))
-	require.Equal(t, before, contents(t, r.Dir))
+	require.Equal(t, before, readStore(t, r.Dir))
 }
 
-func TestAnIndexIsNotAdoptedBeforeAllItsBlobsAreSound(t *testing.T) {
+func TestIndexIsNotWrittenBeforeAllItsBlobsAreIntact(t *testing.T) {
 	peer := t.TempDir()
 	_, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer))
 	bad := layers[0]
@@ -87,30 +87,30 @@ func TestAnIndexIsNotAdoptedBeforeAllItsBlobsAreSound(t *testing.T) {
 	require.NoFileExists(t, store.BlobPath(r.Dir, bad.Digest))
 }
 
-func TestLostAndDamagedFilesAreMended(t *testing.T) {
+func TestMissingAndDamagedFilesAreRepaired(t *testing.T) {
 	peer := t.TempDir()
 	r := newReplica(t, peer)
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))
 	for _, path := range []string{store.BlobPath(r.Dir, layers[0].Digest), store.BlobPath(r.Dir, manifest), store.IndexPath(r.Dir)} {
-		for _, harm := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.Damage} {
-			require.NoError(t, harm(path))
+		for _, corrupt := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.Damage} {
+			require.NoError(t, corrupt(path))
 			require.NoError(t, r.Sync(t.Context(), time.Now()))
-			require.Equal(t, contents(t, peer), contents(t, r.Dir))
+			require.Equal(t, readStore(t, peer), readStore(t, r.Dir))
 		}
 	}
 }
 
-func TestAnIndexInANewerFormatIsLeftAlone(t *testing.T) {
+func TestIndexInNewerFormatIsNotReplaced(t *testing.T) {
 	peer := t.TempDir()
 	r := newReplica(t, peer)
 	nodetest.PutImage(t, "a.test/app:1", peer, r.Dir)
-	newer := strings.Replace(contents(t, r.Dir)["index.json"], `version":"1"`, `version":"2"`, 1)
+	newer := strings.Replace(readStore(t, r.Dir)["index.json"], `version":"1"`, `version":"2"`, 1)
 	require.NoError(t, os.WriteFile(store.IndexPath(r.Dir), []byte(newer), 0o644))
 	require.ErrorContains(t, r.Sync(t.Context(), time.Now()), `format "2"`)
-	require.Equal(t, newer, contents(t, r.Dir)["index.json"])
+	require.Equal(t, newer, readStore(t, r.Dir)["index.json"])
 }
 
-func TestBlobsAreDeletedAnHourAfterTheIndexLastReachedThem(t *testing.T) {
+func TestUnreferencedBlobsAreDeletedAfterAnHour(t *testing.T) {
 	r := newReplica(t)
 	nodetest.PutImage(t, "a.test/kept:1", r.Dir)
 	nodetest.PutImage(t, "a.test/removed:1", r.Dir)
@@ -118,7 +118,7 @@ func TestBlobsAreDeletedAnHourAfterTheIndexLastReachedThem(t *testing.T) {
 	blobsAfter := func(wait time.Duration) int {
 		now = now.Add(wait)
 		require.NoError(t, r.Sync(t.Context(), now))
-		return len(contents(t, r.Dir)) - 1
+		return len(readStore(t, r.Dir)) - 1
 	}
 	require.Equal(t, 8, blobsAfter(0))
 	nodetest.EditIndex(t, r.Dir, func(index *store.Index) { index.RemoveContainer("a.test/removed:1") })
@@ -127,24 +127,24 @@ func TestBlobsAreDeletedAnHourAfterTheIndexLastReachedThem(t *testing.T) {
 	require.Equal(t, 4, blobsAfter(time.Minute))
 }
 
-func TestNothingIsDeletedWithoutAWholePicture(t *testing.T) {
+func TestNothingIsDeletedWhileIndexOrManifestIsMissing(t *testing.T) {
 	r := newReplica(t)
-	early := store.BlobPath(r.Dir, nodetest.PutBlob(t, []byte("sent ahead of any index"), r.Dir).Digest)
+	early := store.BlobPath(r.Dir, nodetest.PutBlob(t, []byte("uploaded before any index"), r.Dir).Digest)
 	now := time.Now()
-	for _, at := range []time.Time{now, now.Add(2 * grace)} {
+	for _, at := range []time.Time{now, now.Add(2 * gcGracePeriod)} {
 		require.NoError(t, r.Sync(t.Context(), at))
 	}
 	require.FileExists(t, early)
 
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", r.Dir))
 	require.NoError(t, os.Remove(store.BlobPath(r.Dir, manifest)))
-	for _, at := range []time.Time{now, now.Add(2 * grace)} {
+	for _, at := range []time.Time{now, now.Add(2 * gcGracePeriod)} {
 		require.ErrorContains(t, r.Sync(t.Context(), at), manifest.Hex)
 	}
 	require.FileExists(t, store.BlobPath(r.Dir, layers[0].Digest))
 }
 
-func TestABlobThatEveryPeerHasLostHoldsUpNoOtherImage(t *testing.T) {
+func TestBlobMissingOnAllPeersBlocksNoOtherImage(t *testing.T) {
 	for _, lost := range []string{"layer", "manifest"} {
 		peer := t.TempDir()
 		manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/lost:1", peer))

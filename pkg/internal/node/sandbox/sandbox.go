@@ -21,31 +21,31 @@ import (
 )
 
 const (
-	period = 5 * time.Second
-	// grace is Kubernetes' default terminationGracePeriodSeconds.
-	grace = 30 * time.Second
+	reconcileInterval = 5 * time.Second
+	// gracePeriod is Kubernetes' default terminationGracePeriodSeconds.
+	gracePeriod = 30 * time.Second
 )
 
-// Reconciler looks only at sandboxes that have their address from our IPAM plugin, so it never
-// stops a pod on the host's network or on another pod network.
+// Reconciler considers only sandboxes whose address is from our IPAM plugin, so it never stops a pod on
+// the host network or on another pod network.
 type Reconciler struct {
-	// CNIConfig is the file that gives the podCIDR. Until that has the new one, a new sandbox would
+	// CNIConfig is the file to read the podCIDR from. Until it has the new podCIDR, a new sandbox would
 	// get an old address again.
 	CNIConfig string
-	// IPAMDir has the addresses that sandboxes hold.
+	// IPAMDir has the addresses that are allocated to sandboxes.
 	IPAMDir string
 	// Socket returns the container runtime's socket.
 	Socket func() string
 	Log    *slog.Logger
 
-	// stopped keeps a sandbox whose address is never released from being stopped over and over.
+	// stopped prevents stopping a sandbox repeatedly if its address is never released.
 	stopped map[string]bool
 }
 
-// Run reconciles until ctx ends. It calls the runtime only while an address is outside the podCIDR.
+// Run reconciles until ctx is done. It calls the runtime only while an address is outside the podCIDR.
 func (r *Reconciler) Run(ctx context.Context) {
-	var last string
-	for ticks := time.Tick(period); ; {
+	var lastLogged string
+	for ticks := time.Tick(reconcileInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -53,9 +53,9 @@ func (r *Reconciler) Run(ctx context.Context) {
 		}
 		switch err := r.reconcile(ctx); {
 		case err == nil || ctx.Err() != nil:
-			last = ""
-		case err.Error() != last:
-			last = err.Error()
+			lastLogged = ""
+		case err.Error() != lastLogged:
+			lastLogged = err.Error()
 			r.Log.Error("cannot restart the pods that are outside the node's podCIDR", "cause", err)
 		}
 	}
@@ -68,7 +68,7 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	stale, err := ipam.HeldOutside(r.IPAMDir, podCIDR)
+	stale, err := ipam.ListAllocatedOutside(r.IPAMDir, podCIDR)
 	if err != nil {
 		return err
 	}
@@ -77,34 +77,34 @@ func (r *Reconciler) reconcile(ctx context.Context) error {
 		return nil
 	}
 	runtime := cri.New(r.Socket())
-	sandboxes, err := runtime.Sandboxes(ctx)
+	sandboxes, err := runtime.ListSandboxes(ctx)
 	if err != nil {
 		return err
 	}
 	sandboxes = slices.DeleteFunc(sandboxes, func(s cri.Sandbox) bool { return !stale[s.ID].IsValid() })
 
-	failures := make([]error, len(sandboxes))
-	var stopping sync.WaitGroup
+	errs := make([]error, len(sandboxes))
+	var wg sync.WaitGroup
 	for i, s := range sandboxes {
-		stopping.Go(func() { failures[i] = r.stop(ctx, runtime, s, stale[s.ID], podCIDR) })
+		wg.Go(func() { errs[i] = r.stop(ctx, runtime, s, stale[s.ID], podCIDR) })
 	}
-	stopping.Wait()
+	wg.Wait()
 
 	if r.stopped == nil {
 		r.stopped = map[string]bool{}
 	}
 	for i, s := range sandboxes {
-		r.stopped[s.ID] = failures[i] == nil
+		r.stopped[s.ID] = errs[i] == nil
 	}
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }
 
 func (r *Reconciler) stop(ctx context.Context, runtime cri.Runtime, s cri.Sandbox, address netip.Addr, podCIDR netip.Prefix) error {
 	// If this fails, stopping the sandbox kills the containers.
-	graceful := runtime.StopContainers(ctx, s.ID, grace)
+	containersErr := runtime.StopContainers(ctx, s.ID, gracePeriod)
 	if err := runtime.StopSandbox(ctx, s.ID); err != nil {
-		return fmt.Errorf("pod %s: %w", s.Pod, errors.Join(graceful, err))
+		return fmt.Errorf("pod %s: %w", s.Pod, errors.Join(containersErr, err))
 	}
-	r.Log.Info("stopped a pod's sandbox, as its address is outside the node's podCIDR", "pod", s.Pod, "address", address, "podCIDR", podCIDR)
+	r.Log.Info("stopped a pod sandbox because its address is outside the node's podCIDR", "pod", s.Pod, "address", address, "podCIDR", podCIDR)
 	return nil
 }

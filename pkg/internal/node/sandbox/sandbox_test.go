@@ -59,13 +59,13 @@ func TestOnlyPodsOutsideThePodCIDRAreStopped(t *testing.T) {
 	configure := func(subnet string) {
 		require.NoError(t, os.WriteFile(r.CNIConfig, fmt.Appendf(nil, `{"plugins": [{"ipam": {"type": "yurt-ipam", "subnet": %q}}]}`, subnet), 0o600))
 	}
-	hold := func(address, sandbox string) {
+	allocate := func(address, sandbox string) {
 		require.NoError(t, os.WriteFile(filepath.Join(r.IPAMDir, address), fmt.Appendf(nil, `{"format": 1, "sandbox": %q}`, sandbox), 0o600))
 	}
 
 	// No runtime listens yet, so any call would fail.
-	hold("10.208.1.2", "old")
-	hold("10.208.1.3", "not-a-pod")
+	allocate("10.208.1.2", "old")
+	allocate("10.208.1.3", "not-a-pod")
 	require.NoError(t, r.reconcile(t.Context()), "no configuration")
 	configure("10.208.1.0/24")
 	require.NoError(t, r.reconcile(t.Context()))
@@ -80,7 +80,7 @@ func TestOnlyPodsOutsideThePodCIDRAreStopped(t *testing.T) {
 	defer server.Stop()
 
 	configure("10.208.2.0/24")
-	hold("10.208.2.2", "new")
+	allocate("10.208.2.2", "new")
 	runtime.broken.Store(true)
 	require.ErrorContains(t, r.reconcile(t.Context()), "pod shop/old: StopPodSandbox: the network plugin failed")
 	runtime.takeCalls()

@@ -16,16 +16,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// Check says what the store in dir holds and lacks at this moment. It changes nothing.
+// Check reports the intact blobs and the incomplete images of the image store in dir. It changes nothing.
 func Check(ctx context.Context, dir string) (store.Report, error) {
 	report := store.Report{Format: store.ReportFormat}
-	// The index comes first, as a writer puts its blobs in place before it.
+	// The index is read first, because a writer stores the blobs before the index.
 	var index store.Index
 	data, err := os.ReadFile(store.IndexPath(dir))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		report.IndexFault, err = "missing", nil
-	case isDiskFault(err), err == nil && store.IndexIsDamaged(data):
+	case isDiskError(err), err == nil && store.IndexIsDamaged(data):
 		report.IndexFault, err = "damaged", nil
 	case err == nil:
 		index, err = store.ParseIndex(data)
@@ -33,7 +33,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	if err != nil {
 		return report, err
 	}
-	intact, _, err := survey(ctx, dir, loadStamps(dir))
+	intact, _, err := verifyBlobs(ctx, dir, loadFingerprints(dir))
 	if err != nil {
 		return report, err
 	}
@@ -44,13 +44,13 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, Cluster: true})
 	}
 	for _, added := range index.Added {
-		alone := store.Index{Added: []image.Container{added}}
-		for _, root := range alone.Roots() {
+		single := store.Index{Added: []image.Container{added}}
+		for _, root := range single.Roots() {
 			images = append(images, store.IncompleteImage{Name: added.Name, Root: root})
 		}
 	}
 	for _, img := range images {
-		if img.Lacks, err = lacking(ctx, intactBlobs{image.Dir(dir), intact}, img.Root); err != nil {
+		if img.Lacks, err = findMissingBlobs(ctx, intactBlobs{image.Dir(dir), intact}, img.Root); err != nil {
 			return report, fmt.Errorf("image %s: %w", img.Name, err)
 		}
 		if len(img.Lacks) > 0 {
@@ -60,23 +60,23 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	return report, nil
 }
 
-func lacking(ctx context.Context, blobs intactBlobs, root v1.Descriptor) (lacks []v1.Hash, err error) {
-	reached, err := image.Walk(ctx, blobs, root)
+func findMissingBlobs(ctx context.Context, blobs intactBlobs, root v1.Descriptor) (missing []v1.Hash, err error) {
+	referenced, err := image.Walk(ctx, blobs, root)
 	if manifest, ok := errors.AsType[notIntactError](err); ok {
 		return []v1.Hash{manifest.digest}, nil
 	}
-	for _, blob := range reached {
+	for _, blob := range referenced {
 		if _, intact := blobs.intact[blob.Digest]; !intact {
-			lacks = append(lacks, blob.Digest)
+			missing = append(missing, blob.Digest)
 		}
 	}
-	return lacks, err
+	return missing, err
 }
 
-// intactBlobs is a store without its damaged blobs.
+// intactBlobs is an image store without its damaged blobs.
 type intactBlobs struct {
 	dir    image.Dir
-	intact stamps
+	intact fingerprints
 }
 
 // Open implements image.Blobs.

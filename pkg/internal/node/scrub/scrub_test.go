@@ -13,17 +13,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 )
 
-// verifiedStore returns a store whose four blobs were checked at the time now, and one of its layers.
-func verifiedStore(t *testing.T) (s *Scrubber, layer v1.Hash, now time.Time) {
+// newVerifiedStore returns a store whose four blobs were verified at the time now, and one of its layers.
+func newVerifiedStore(t *testing.T) (s *Scrubber, layer v1.Hash, now time.Time) {
 	s, now = &Scrubber{Dir: t.TempDir(), Log: nodetest.Log()}, time.Now().Add(time.Minute)
 	manifest, err := nodetest.PutImage(t, "a.test/app:1", s.Dir).Manifest()
 	require.NoError(t, err)
-	require.NoError(t, s.Round(t.Context(), now))
-	require.Len(t, loadStamps(s.Dir), 4)
+	require.NoError(t, s.RunOnce(t.Context(), now))
+	require.Len(t, loadFingerprints(s.Dir), 4)
 	return s, manifest.Layers[0].Digest, now
 }
 
-func lacks(t *testing.T, s *Scrubber) (all []v1.Hash) {
+func missingBlobs(t *testing.T, s *Scrubber) (all []v1.Hash) {
 	report, err := Check(t.Context(), s.Dir)
 	require.NoError(t, err)
 	for _, img := range report.Incomplete {
@@ -33,74 +33,74 @@ func lacks(t *testing.T, s *Scrubber) (all []v1.Hash) {
 	return all
 }
 
-// rot damages a blob as a disk does, which leaves no trace in its stamp.
-func rot(t *testing.T, s *Scrubber, digest v1.Hash) {
-	path, saved := store.BlobPath(s.Dir, digest), loadStamps(s.Dir)
+// simulateBitRot damages a blob like a failing disk does, without a change that its fingerprint would show.
+func simulateBitRot(t *testing.T, s *Scrubber, digest v1.Hash) {
+	path, saved := store.BlobPath(s.Dir, digest), loadFingerprints(s.Dir)
 	require.NoError(t, nodetest.Damage(path))
-	current, err := stampOf(path)
+	current, err := readFingerprint(path)
 	require.NoError(t, err)
 	saved[digest] = current
-	require.NoError(t, durable.WriteJSON(stampsPath(s.Dir), savedStamps{Format: stampsFormat, Blobs: saved}))
+	require.NoError(t, durable.WriteJSON(fingerprintsPath(s.Dir), savedFingerprints{Format: fingerprintsFormat, Blobs: saved}))
 }
 
-func TestACheckSeesDamageThatWasJustDoneToAnyBlob(t *testing.T) {
-	s, _, _ := verifiedStore(t)
-	require.Empty(t, lacks(t, s))
-	for digest, verified := range loadStamps(s.Dir) {
+func TestCheckDetectsRecentDamageToAnyBlob(t *testing.T) {
+	s, _, _ := newVerifiedStore(t)
+	require.Empty(t, missingBlobs(t, s))
+	for digest, verified := range loadFingerprints(s.Dir) {
 		path := store.BlobPath(s.Dir, digest)
-		// The round was told that a minute has passed, so the file system's clock must have moved too.
-		for current := verified; current == verified; current, _ = stampOf(path) {
+		// RunOnce was given a time one minute ahead, so make sure that the ctime has changed too.
+		for current := verified; current == verified; current, _ = readFingerprint(path) {
 			require.NoError(t, os.Chmod(path, 0o600))
 		}
 		require.NoError(t, nodetest.Damage(path))
-		require.Equal(t, []v1.Hash{digest}, lacks(t, s))
+		require.Equal(t, []v1.Hash{digest}, missingBlobs(t, s))
 		require.NoError(t, nodetest.Damage(path), "the second time undoes the first")
-		require.Empty(t, lacks(t, s))
+		require.Empty(t, missingBlobs(t, s))
 	}
 }
 
-func TestAnUnchangedBlobIsReadOnlyByTheScrub(t *testing.T) {
-	s, layer, now := verifiedStore(t)
-	rot(t, s, layer)
-	rounds := func(after time.Duration) {
+func TestUnchangedBlobIsRereadOnlyAfterScrubInterval(t *testing.T) {
+	s, layer, now := newVerifiedStore(t)
+	simulateBitRot(t, s, layer)
+	runScrubber := func(after time.Duration) {
 		for range 4 {
-			require.NoError(t, s.Round(t.Context(), now.Add(after)))
+			require.NoError(t, s.RunOnce(t.Context(), now.Add(after)))
 		}
 	}
-	rounds(scrubEvery - time.Minute)
-	require.Empty(t, lacks(t, s))
-	rounds(scrubEvery)
-	require.Equal(t, []v1.Hash{layer}, lacks(t, s))
+	runScrubber(scrubInterval - time.Minute)
+	require.Empty(t, missingBlobs(t, s))
+	runScrubber(scrubInterval)
+	require.Equal(t, []v1.Hash{layer}, missingBlobs(t, s))
 	require.NoFileExists(t, store.BlobPath(s.Dir, layer))
 	require.FileExists(t, store.BlobPath(s.Dir, layer)+quarantineSuffix)
 }
 
-func TestAPullBringsTheScrubForward(t *testing.T) {
-	s, layer, now := verifiedStore(t)
-	rot(t, s, layer)
+func TestServedBlobIsScrubbedEarlier(t *testing.T) {
+	s, layer, now := newVerifiedStore(t)
+	simulateBitRot(t, s, layer)
 	s.Served(layer)
-	require.NoError(t, s.Round(t.Context(), now.Add(servedEvery)))
-	require.Equal(t, []v1.Hash{layer}, lacks(t, s))
+	require.NoError(t, s.RunOnce(t.Context(), now.Add(servedScrubInterval)))
+	require.Equal(t, []v1.Hash{layer}, missingBlobs(t, s))
 }
 
-func TestABlobThatMayStillBeWrittenIsNotTakenOnTrust(t *testing.T) {
+func TestRecentlyWrittenBlobIsNotSavedAsVerified(t *testing.T) {
 	s := &Scrubber{Dir: t.TempDir(), Log: nodetest.Log()}
-	written, err := stampOf(store.BlobPath(s.Dir, nodetest.PutBlob(t, []byte("new"), s.Dir).Digest))
+	written, err := readFingerprint(store.BlobPath(s.Dir, nodetest.PutBlob(t, []byte("new"), s.Dir).Digest))
 	require.NoError(t, err)
-	require.NoError(t, s.Round(t.Context(), time.Unix(0, written.Changed)))
-	require.Empty(t, loadStamps(s.Dir))
+	require.NoError(t, s.RunOnce(t.Context(), time.Unix(0, written.Changed)))
+	require.Empty(t, loadFingerprints(s.Dir))
 }
 
-func TestACheckNamesALostIndex(t *testing.T) {
-	s, _, _ := verifiedStore(t)
-	for _, fault := range []struct {
+func TestCheckReportsDamagedOrMissingIndex(t *testing.T) {
+	s, _, _ := newVerifiedStore(t)
+	for _, test := range []struct {
 		want string
 		do   func(string) error
 	}{{"damaged", nodetest.Damage}, {"missing", os.Remove}} {
-		require.NoError(t, fault.do(store.IndexPath(s.Dir)))
+		require.NoError(t, test.do(store.IndexPath(s.Dir)))
 		report, err := Check(t.Context(), s.Dir)
 		require.NoError(t, err)
-		require.Equal(t, fault.want, report.IndexFault)
+		require.Equal(t, test.want, report.IndexFault)
 		require.Len(t, report.Intact, 4)
 	}
 }

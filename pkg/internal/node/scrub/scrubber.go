@@ -17,30 +17,30 @@ import (
 )
 
 const (
-	// scrubEvery is how often a blob that has not changed is read again, and servedEvery how often
-	// one that is being pulled is.
-	scrubEvery  = 24 * time.Hour
-	servedEvery = 10 * time.Minute
-	// firstScrub keeps the scrub out of the way of a boot, and still reaches a host that is off each night.
-	firstScrub = time.Hour
-	// quarantineSuffix hides a damaged blob from readers, who then ask another control plane.
+	// scrubInterval is how often an unchanged blob is read again. servedScrubInterval applies to a blob
+	// that is being pulled.
+	scrubInterval       = 24 * time.Hour
+	servedScrubInterval = 10 * time.Minute
+	// initialDelay avoids disk load during boot, and is short enough for a host that is turned off each night.
+	initialDelay = time.Hour
+	// quarantineSuffix hides a damaged blob from readers, which then try another control plane.
 	quarantineSuffix = ".damaged"
 )
 
-// Scrubber moves the damaged blobs of a store to quarantine, after which they count as missing.
+// Scrubber quarantines the damaged blobs of an image store. After that they count as missing.
 type Scrubber struct {
 	Dir string
 	Log *slog.Logger
 
 	started time.Time
-	// read holds when this process last read each blob.
-	read map[v1.Hash]time.Time
+	// lastRead holds when this process last read each blob.
+	lastRead map[v1.Hash]time.Time
 
 	mu     sync.Mutex
 	served map[v1.Hash]bool
 }
 
-// Served notes that a blob was asked for, which brings its next scrub forward.
+// Served records that a blob was requested, so that it is scrubbed earlier.
 func (s *Scrubber) Served(digest v1.Hash) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,72 +50,72 @@ func (s *Scrubber) Served(digest v1.Hash) {
 	s.served[digest] = true
 }
 
-// Round reads every blob that is new or has changed, and at most one other.
-func (s *Scrubber) Round(ctx context.Context, now time.Time) error {
+// RunOnce verifies every blob that is new or has changed, and at most one other.
+func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 	if s.started.IsZero() {
-		s.started, s.read = now, map[v1.Hash]time.Time{}
+		s.started, s.lastRead = now, map[v1.Hash]time.Time{}
 	}
-	saved := loadStamps(s.Dir)
-	trusted := maps.Clone(saved)
+	saved := loadFingerprints(s.Dir)
+	verified := maps.Clone(saved)
 	if digest, due := s.nextDue(saved, now); due {
-		delete(trusted, digest)
-		evict(store.BlobPath(s.Dir, digest))
+		delete(verified, digest)
+		dropFromPageCache(store.BlobPath(s.Dir, digest))
 	}
-	intact, damaged, err := survey(ctx, s.Dir, trusted)
+	intact, damaged, err := verifyBlobs(ctx, s.Dir, verified)
 	if err != nil {
 		return err
 	}
-	var failures []error
+	var errs []error
 	for digest, seen := range damaged {
-		failures = append(failures, s.quarantine(digest, seen))
+		errs = append(errs, s.quarantine(digest, seen))
 	}
 	for digest, seen := range intact {
-		if seen != trusted[digest] {
-			s.read[digest] = now
+		if seen != verified[digest] {
+			s.lastRead[digest] = now
 		}
 	}
-	maps.DeleteFunc(s.read, func(digest v1.Hash, _ time.Time) bool { return intact[digest] == stamp{} })
-	maps.DeleteFunc(intact, func(digest v1.Hash, seen stamp) bool { return seen != saved[digest] && !seen.settled(now) })
+	maps.DeleteFunc(s.lastRead, func(digest v1.Hash, _ time.Time) bool { return intact[digest] == fingerprint{} })
+	maps.DeleteFunc(intact, func(digest v1.Hash, seen fingerprint) bool { return seen != saved[digest] && !seen.isStable(now) })
 	if !maps.Equal(intact, saved) {
-		failures = append(failures, durable.WriteJSON(stampsPath(s.Dir), savedStamps{Format: stampsFormat, Blobs: intact}))
+		errs = append(errs, durable.WriteJSON(fingerprintsPath(s.Dir), savedFingerprints{Format: fingerprintsFormat, Blobs: intact}))
 	}
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }
 
 // nextDue prefers a blob that was served, as a pull may just have failed on it.
-func (s *Scrubber) nextDue(blobs stamps, now time.Time) (next v1.Hash, due bool) {
+func (s *Scrubber) nextDue(blobs fingerprints, now time.Time) (next v1.Hash, due bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for digest := range blobs {
-		last, known := s.read[digest]
+		last, known := s.lastRead[digest]
 		if !known {
-			last = s.started.Add(firstScrub - scrubEvery)
+			last = s.started.Add(initialDelay - scrubInterval)
 		}
-		if s.served[digest] && now.Sub(last) >= servedEvery {
+		if s.served[digest] && now.Sub(last) >= servedScrubInterval {
 			delete(s.served, digest)
 			return digest, true
 		}
-		if now.Sub(last) >= scrubEvery {
+		if now.Sub(last) >= scrubInterval {
 			next, due = digest, true
 		}
 	}
 	return next, due
 }
 
-// evict drops a file from the page cache, so that the next read is from the disk.
-func evict(path string) {
+// dropFromPageCache makes the next read of a file come from the disk.
+func dropFromPageCache(path string) {
 	if file, err := os.Open(path); err == nil {
 		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 		_ = file.Close()
 	}
 }
 
-// quarantine leaves a file alone that yurtadm has replaced since it was read.
-func (s *Scrubber) quarantine(digest v1.Hash, seen stamp) error {
+// quarantine renames a damaged blob, unless yurtadm has replaced the file since it was read.
+func (s *Scrubber) quarantine(digest v1.Hash, seen fingerprint) error {
 	path := store.BlobPath(s.Dir, digest)
-	if current, _ := stampOf(path); current != seen {
+	if current, _ := readFingerprint(path); current != seen {
 		return nil
 	}
-	s.Log.Error("a blob is damaged, and is no longer served", "digest", digest.String())
+	s.Log.Error("quarantining a damaged blob, which is no longer served", "digest", digest.String())
 	return os.Rename(path, path+quarantineSuffix)
 }

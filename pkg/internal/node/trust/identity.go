@@ -15,20 +15,20 @@ type Credentials struct {
 	Token       string
 }
 
-// Identity finds the credentials that are current in the cluster whose CA is roots.
+// Identity provides the current credentials for the cluster whose CA is roots.
 type Identity interface {
 	Credentials(roots *x509.CertPool) (Credentials, error)
 }
 
-// Kubelet is the Identity of the host's kubelet. The first file with usable credentials counts.
+// Kubelet is the Identity of the host's kubelet. The first file with usable credentials is used.
 type Kubelet struct {
 	CertFile            string
 	Kubeconfig          string
 	BootstrapKubeconfig string
 }
 
-// Credentials implements Identity. A certificate that has expired, or is another cluster's, is
-// passed over, so that a host can join again with a token.
+// Credentials implements Identity. It skips a certificate that has expired or is from another cluster,
+// so that a host can join again with a token.
 func (k Kubelet) Credentials(roots *x509.CertPool) (Credentials, error) {
 	certificate, err := tls.LoadX509KeyPair(k.CertFile, k.CertFile)
 	if err == nil {
@@ -85,8 +85,7 @@ type kubeconfigUser struct {
 	Key   []byte `json:"client-key-data"`
 }
 
-// readUser returns the one user of a kubeconfig. It keeps the parser's errors to itself,
-// as they may quote a secret.
+// readUser returns the first user of a kubeconfig. It does not return parse errors, as they may quote a secret.
 func readUser(file string) kubeconfigUser {
 	var kubeconfig struct {
 		Users []struct {

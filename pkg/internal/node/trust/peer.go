@@ -12,14 +12,14 @@ import (
 
 // Peer returns the client certificate that TLS verified, or nil if there is none.
 func Peer(r *http.Request) *x509.Certificate {
-	// A connection can outlive the certificate that opened it.
+	// A connection can stay open after its certificate has expired.
 	if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 || time.Now().After(r.TLS.VerifiedChains[0][0].NotAfter) {
 		return nil
 	}
 	return r.TLS.VerifiedChains[0][0]
 }
 
-// NodeName returns the node that the API server takes a certificate for. The certificate may be nil.
+// NodeName returns the node name that the API server derives from a certificate. The certificate may be nil.
 func NodeName(certificate *x509.Certificate) (name string, isNode bool) {
 	if certificate == nil || !slices.Contains(certificate.Subject.Organization, "system:nodes") {
 		return "", false

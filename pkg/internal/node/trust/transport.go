@@ -1,5 +1,5 @@
-// Package trust makes TLS connections from the certificates and tokens on a host's disk. The files
-// appear after yurt-node starts and are rotated under it, so they are read again for each use.
+// Package trust makes TLS connections with the certificates and tokens on a host's disk. The files are
+// created after yurt-node starts and are rotated while it runs, so they are read again for each use.
 package trust
 
 import (
@@ -16,20 +16,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Transport is an http.RoundTripper for the control planes. It checks that a server's certificate is
-// from the cluster's CA and holds nodeconfig.ServerName, since the address may be a forwarded one.
-// It adds credentials to every request, so it must not be used to follow redirects.
+// Transport is an http.RoundTripper for the control planes. It verifies a server's certificate against
+// the cluster's CA and nodeconfig.ServerName, since the address may be a forwarded one. It adds
+// credentials to every request, so it must not be used to follow redirects.
 type Transport struct {
 	// CAFile holds the cluster's CA.
 	CAFile string
 	// Identity is nil for anonymous requests.
 	Identity Identity
-	// HTTP2 is for gRPC. Without it, giving up on a stalled request also drops its connection.
+	// HTTP2 is needed for gRPC. Without it, cancelling a stalled request also closes its connection.
 	HTTP2 bool
 
-	mu    sync.Mutex
-	pem   []byte // what inner was made from
-	inner *http.Transport
+	mu   sync.Mutex
+	pem  []byte // the certificates that base was created with
+	base *http.Transport
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -58,14 +58,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.inner != nil {
-		t.inner.CloseIdleConnections()
+	if t.base != nil {
+		t.base.CloseIdleConnections()
 	}
 }
 
-// transport starts afresh when a certificate changed, as a connection keeps the one it began with.
+// transport creates a new transport when a certificate has changed, as open connections keep the old one.
 func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls.Certificate) *http.Transport {
-	// A post-quantum key share would add 2 kB to each handshake on a thin link.
+	// A post-quantum key share would add 2 kB to each handshake, which matters on a slow link.
 	config := &tls.Config{RootCAs: roots, ServerName: nodeconfig.ServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
 	if certificate != nil {
 		config.Certificates = []tls.Certificate{*certificate}
@@ -73,28 +73,28 @@ func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.inner != nil {
+	if t.base != nil {
 		if bytes.Equal(pem, t.pem) {
-			return t.inner
+			return t.base
 		}
-		t.inner.CloseIdleConnections()
+		t.base.CloseIdleConnections()
 	}
 	t.pem = pem
-	t.inner = &http.Transport{
+	t.base = &http.Transport{
 		DialContext:           (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: -1}).DialContext,
 		TLSClientConfig:       config,
 		TLSHandshakeTimeout:   15 * time.Second,
 		ResponseHeaderTimeout: 15 * time.Second,
-		IdleConnTimeout:       80 * time.Second, // the API server hangs up after 90
+		IdleConnTimeout:       80 * time.Second, // the API server closes idle connections after 90 s
 		MaxIdleConnsPerHost:   4,
 		ForceAttemptHTTP2:     t.HTTP2,
-		// A slow node must not have megabytes held for it.
+		// Limits the memory that is buffered for a slow node.
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 256 << 10},
 	}
-	return t.inner
+	return t.base
 }
 
-// ServerConfig returns the settings of a server that checks the client certificates it is shown.
+// ServerConfig returns the TLS configuration of a server that verifies client certificates if they are sent.
 func ServerConfig(caFile, certFile, keyFile string) *tls.Config {
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		roots, _, err := readCA(caFile)
@@ -122,7 +122,7 @@ func readCA(file string) (*x509.CertPool, []byte, error) {
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(pem) {
-		return nil, nil, fmt.Errorf("read the cluster's CA: %s holds no certificate", file)
+		return nil, nil, fmt.Errorf("read the cluster's CA: %s contains no certificate", file)
 	}
 	return roots, pem, nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-func TestRequestsFollowTheKubeletFromTokenToCertificate(t *testing.T) {
+func TestTransportUsesCurrentKubeletCredentials(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	addr, _ := ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, r.Header.Get("Authorization"))
@@ -54,8 +54,8 @@ func TestRequestsFollowTheKubeletFromTokenToCertificate(t *testing.T) {
 	}
 }
 
-func TestAnotherClustersServerGetsNoRequest(t *testing.T) {
+func TestServerOfAnotherClusterIsRejected(t *testing.T) {
 	addr, _ := nodetest.NewCA(t).Serve("127.0.0.1:0", http.NotFoundHandler())
-	_, err := (&http.Client{Transport: nodetest.NewCA(t).Kubelet()}).Get("https://" + addr.String()) //nolint:bodyclose // there is none
+	_, err := (&http.Client{Transport: nodetest.NewCA(t).Kubelet()}).Get("https://" + addr.String()) //nolint:bodyclose // there is no response
 	require.ErrorContains(t, err, "unknown authority")
 }

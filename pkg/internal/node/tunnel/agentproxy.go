@@ -1,6 +1,6 @@
-// Package tunnel carries konnectivity's streams from a host's agent to each control plane's server.
-// The agent proxy spreads them over the control planes. The server proxy vouches for the node's name, which
-// konnectivity itself would take on the agent's word.
+// Package tunnel proxies konnectivity's streams from a host's agent to the server on each control
+// plane. The agent proxy spreads them over the control planes. The server proxy takes the node's name
+// from its certificate, because konnectivity itself would trust any name that the agent sends.
 package tunnel
 
 import (
@@ -18,17 +18,18 @@ import (
 
 const (
 	dialTimeout = 5 * time.Second
-	// lasting tells a tunnel from a connection that was refused, or that the agent closed because it
-	// already had one to that server.
-	lasting = 15 * time.Second
-	// After freeMisses such connections in a row, a control plane gets rests that double up to longestRest.
-	freeMisses  = 8
-	longestRest = 5 * time.Minute
+	// establishedAfter is how long a connection must last to count as a tunnel. A shorter one was
+	// rejected, or closed by the agent because it already had a tunnel to that server.
+	establishedAfter = 15 * time.Second
+	// After failuresBeforeBackoff short connections in a row, a control plane is retried with
+	// exponential backoff up to maxBackoff.
+	failuresBeforeBackoff = 8
+	maxBackoff            = 5 * time.Minute
 )
 
-// AgentProxy is the end on every host. The agent dials it until it holds a stream to each server.
+// AgentProxy runs on every host. konnectivity-agent dials it until the agent has a stream to each server.
 type AgentProxy struct {
-	// Silent reports whether a control plane is known not to answer.
+	// Silent reports whether a control plane is known to be unreachable.
 	Silent func(nodeconfig.Endpoint) bool
 	Log    *slog.Logger
 
@@ -36,17 +37,17 @@ type AgentProxy struct {
 	routes []*route
 }
 
-// route is the way to one endpoint. AgentProxy.mu guards it.
+// route is the connection state of one endpoint. AgentProxy.mu guards it.
 type route struct {
-	api       nodeconfig.Endpoint
-	open      map[net.Conn]struct{} // the agent's connections
-	misses    int
-	restUntil time.Time
-	retired   bool
+	api          nodeconfig.Endpoint
+	open         map[net.Conn]struct{} // the agent's connections
+	failures     int
+	backoffUntil time.Time
+	removed      bool
 }
 
-// SetControlPlanes closes all tunnels if the list changed, since an agent learns the number of
-// servers only from a new one.
+// SetControlPlanes closes all tunnels if the list changed, since an agent receives the number of
+// servers only on a new tunnel.
 func (p *AgentProxy) SetControlPlanes(endpoints []nodeconfig.Endpoint) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -54,7 +55,7 @@ func (p *AgentProxy) SetControlPlanes(endpoints []nodeconfig.Endpoint) {
 		return
 	}
 	for _, r := range p.routes {
-		r.retired = true
+		r.removed = true
 		for conn := range r.open {
 			_ = conn.Close()
 		}
@@ -65,68 +66,69 @@ func (p *AgentProxy) SetControlPlanes(endpoints []nodeconfig.Endpoint) {
 	}
 }
 
-// Serve passes on the agent's connections until ctx ends. One that could only repeat a tunnel is
-// closed, which costs the link nothing.
+// Serve proxies the agent's connections until ctx is done. A connection that could only duplicate a
+// tunnel is closed locally, without network traffic.
 func (p *AgentProxy) Serve(ctx context.Context, listener net.Listener) {
-	// Both ends ping, so TCP need not.
+	// Both sides send pings, so TCP keepalive is not needed.
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
 	relay.Accept(ctx, listener, p.Log, func(agent net.Conn) {
 		for _, r := range p.candidates(time.Now()) {
 			if server, err := dialer.DialContext(ctx, "tcp", r.api.Store().String()); err == nil {
-				p.carry(ctx, r, agent, server)
+				p.proxy(ctx, r, agent, server)
 				return
 			}
 		}
 	})
 }
 
-// candidates returns the routes that may lead to a server without a tunnel, the likeliest first.
+// candidates returns the routes that may lead to a server without a tunnel, the most likely first.
 func (p *AgentProxy) candidates(now time.Time) []*route {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var worthwhile []*route
+	var eligible []*route
 	var inUse int
 	for i, r := range p.routes {
 		if len(r.open) > 0 {
 			inUse++
 		}
-		// An outside endpoint comes last. If it is the only way in, it may hide several servers.
-		mayHideMore := i == len(p.routes)-1 && inUse == 1
-		if (len(r.open) == 0 || mayHideMore) && !now.Before(r.restUntil) && !p.Silent(r.api) {
-			worthwhile = append(worthwhile, r)
+		// An external endpoint is last in the list. If it is the only reachable one, several servers
+		// may be behind it.
+		mayHaveMoreServers := i == len(p.routes)-1 && inUse == 1
+		if (len(r.open) == 0 || mayHaveMoreServers) && !now.Before(r.backoffUntil) && !p.Silent(r.api) {
+			eligible = append(eligible, r)
 		}
 	}
-	slices.SortStableFunc(worthwhile, func(x, y *route) int {
-		return cmp.Or(cmp.Compare(x.misses, y.misses), cmp.Compare(len(x.open), len(y.open)))
+	slices.SortStableFunc(eligible, func(x, y *route) int {
+		return cmp.Or(cmp.Compare(x.failures, y.failures), cmp.Compare(len(x.open), len(y.open)))
 	})
-	return worthwhile
+	return eligible
 }
 
-func (p *AgentProxy) carry(ctx context.Context, r *route, agent, server net.Conn) {
+func (p *AgentProxy) proxy(ctx context.Context, r *route, agent, server net.Conn) {
 	p.mu.Lock()
 	r.open[agent] = struct{}{}
-	if r.retired {
+	if r.removed {
 		_ = agent.Close()
 	}
 	p.mu.Unlock()
 
-	proven := time.AfterFunc(lasting, func() {
+	established := time.AfterFunc(establishedAfter, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		r.misses, r.restUntil = 0, time.Time{}
+		r.failures, r.backoffUntil = 0, time.Time{}
 	})
 	relay.Join(ctx, agent, server)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(r.open, agent)
-	if proven.Stop() {
-		r.miss(time.Now())
+	if established.Stop() {
+		r.recordFailure(time.Now())
 	}
 }
 
-func (r *route) miss(now time.Time) {
-	if r.misses++; r.misses > freeMisses {
-		r.restUntil = now.Add(min(time.Second<<min(r.misses-freeMisses, 16), longestRest))
+func (r *route) recordFailure(now time.Time) {
+	if r.failures++; r.failures > failuresBeforeBackoff {
+		r.backoffUntil = now.Add(min(time.Second<<min(r.failures-failuresBeforeBackoff, 16), maxBackoff))
 	}
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const patience, tick = 20 * time.Second, 5 * time.Millisecond
+const waitTimeout, pollInterval = 20 * time.Second, 5 * time.Millisecond
 
-// controlPlane greets with its name, or refuses connections if it has none.
-func controlPlane(t *testing.T, name string) nodeconfig.Endpoint {
+// startControlPlane starts a server that sends its name, or refuses connections if the name is "".
+func startControlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -34,7 +34,8 @@ func controlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 	return nodetest.APIOfStore(nodetest.Endpoint(listener.Addr()))
 }
 
-// startAgentProxy returns a dial that tells which control plane it reached, if any.
+// startAgentProxy also returns a dial function, which returns the name of the control plane that it
+// reached, if any.
 func startAgentProxy(t *testing.T, endpoints ...nodeconfig.Endpoint) (*AgentProxy, func() (net.Conn, string)) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -46,15 +47,15 @@ func startAgentProxy(t *testing.T, endpoints ...nodeconfig.Endpoint) (*AgentProx
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+		require.NoError(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
 		name, _ := bufio.NewReader(conn).ReadString('\n')
 		return conn, strings.TrimSpace(name)
 	}
 }
 
-func TestEachLiveControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
-	a, b := controlPlane(t, "a"), controlPlane(t, "b")
-	proxy, dial := startAgentProxy(t, controlPlane(t, ""), a, b)
+func TestEachReachableControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
+	a, b := startControlPlane(t, "a"), startControlPlane(t, "b")
+	proxy, dial := startAgentProxy(t, startControlPlane(t, ""), a, b)
 	var conns []net.Conn
 	for _, want := range []string{"a", "b", ""} {
 		conn, got := dial()
@@ -70,23 +71,23 @@ func TestEachLiveControlPlaneGetsOneTunnelUntilTheListChanges(t *testing.T) {
 	require.Equal(t, "b", got)
 }
 
-func TestTheOnlyWayInTakesSeveralTunnelsButRestsAfterDuplicates(t *testing.T) {
-	proxy, dial := startAgentProxy(t, controlPlane(t, ""), controlPlane(t, "outside"))
+func TestOnlyReachableEndpointGetsSeveralTunnelsButBacksOffAfterDuplicates(t *testing.T) {
+	proxy, dial := startAgentProxy(t, startControlPlane(t, ""), startControlPlane(t, "external"))
 	for range 3 {
 		_, got := dial()
-		require.Equal(t, "outside", got)
+		require.Equal(t, "external", got)
 	}
 	require.Eventually(t, func() bool {
 		conn, got := dial()
 		return conn.Close() == nil && got == ""
-	}, patience, tick)
-	require.Len(t, proxy.candidates(time.Now().Add(longestRest)), 2)
+	}, waitTimeout, pollInterval)
+	require.Len(t, proxy.candidates(time.Now().Add(maxBackoff)), 2)
 }
 
-func TestAControlPlaneThatRefusesTunnelsDoesNotStarveTheOthers(t *testing.T) {
-	_, dial := startAgentProxy(t, controlPlane(t, "refusing"), controlPlane(t, "b"))
+func TestControlPlaneThatRejectsTunnelsDoesNotBlockOthers(t *testing.T) {
+	_, dial := startAgentProxy(t, startControlPlane(t, "rejecting"), startControlPlane(t, "b"))
 	require.Eventually(t, func() bool {
 		conn, got := dial()
 		return conn.Close() == nil && got == "b"
-	}, patience, tick)
+	}, waitTimeout, pollInterval)
 }

@@ -28,15 +28,15 @@ const (
 	serverCountHeader = "serverCount"
 )
 
-// ServerProxy is the end on a control plane. Its http.Server must be set up by Configure.
+// ServerProxy runs on a control plane. Its http.Server must be set up by ConfigureServer.
 type ServerProxy struct {
-	// Server is the URL of konnectivity-server's port for agents, and Transport speaks HTTP/2 to it.
+	// Server is the URL of konnectivity-server's port for agents. Transport must use HTTP/2.
 	Server    string
 	Transport http.RoundTripper
-	// Check returns an error for a node that may have no tunnel.
+	// Check returns an error for a node that is not allowed to have a tunnel.
 	Check func(*x509.Certificate) error
-	// Grace is how long a tunnel must last before it ends its node's older ones. An agent that finds
-	// it already has one to this server closes the new one well within that time.
+	// Grace is how long a tunnel must last before its node's older tunnels are closed. An agent that
+	// already has a tunnel to this server closes the new one well within that time.
 	Grace time.Duration
 	Log   *slog.Logger
 
@@ -48,46 +48,46 @@ type ServerProxy struct {
 
 type stream struct {
 	certificate *x509.Certificate
-	// conn is closed to end the stream, since that also works when the agent no longer reads.
+	// conn is closed to stop the stream, since that also works when the agent no longer reads.
 	conn net.Conn
 }
 
 type connKey struct{}
 
-// Configure lets ServerProxy close a server's connections, and has the server find those that died.
+// Configure lets ServerProxy close a server's connections, and makes the server detect dead ones.
 func Configure(server *http.Server) {
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		if secured, ok := conn.(*tls.Conn); ok {
-			conn = secured.NetConn()
+		if tlsConn, ok := conn.(*tls.Conn); ok {
+			conn = tlsConn.NetConn()
 		}
 		return context.WithValue(ctx, connKey{}, conn)
 	}
-	// A live agent pings each minute, which makes this ping needless.
+	// A running agent pings every minute, so the server pings only an agent that has stopped doing so.
 	server.HTTP2 = &http.HTTP2Config{SendPingTimeout: 70 * time.Second, PingTimeout: 20 * time.Second}
 }
 
-// SetCluster names this control plane, and says how many there are. A change ends all tunnels, so
-// that agents learn of it.
+// SetCluster sets the name of this control plane and the number of control planes. A change closes all
+// tunnels, so that agents reconnect and receive the new values.
 func (p *ServerProxy) SetCluster(self string, servers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if self != p.self || servers != p.servers {
 		p.self, p.servers = self, servers
-		p.end(func(*stream) bool { return true })
+		p.closeStreams(func(*stream) bool { return true })
 	}
 }
 
-// Recheck ends the tunnels that Check now refuses.
+// Recheck closes the tunnels that Check now rejects.
 func (p *ServerProxy) Recheck() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.end(func(s *stream) bool { return p.Check(s.certificate) != nil })
+	p.closeStreams(func(s *stream) bool { return p.Check(s.certificate) != nil })
 }
 
-func (p *ServerProxy) end(doomed func(*stream) bool) {
+func (p *ServerProxy) closeStreams(shouldClose func(*stream) bool) {
 	for _, streams := range p.open {
 		for _, s := range streams {
-			if doomed(s) {
+			if shouldClose(s) {
 				_ = s.conn.Close()
 			}
 		}
@@ -98,34 +98,34 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s := &stream{certificate: trust.Peer(r)}
 	node, isNode := trust.NodeName(s.certificate)
 	if !isNode {
-		http.Error(w, "a tunnel needs a kubelet's client certificate", http.StatusForbidden)
+		http.Error(w, "a tunnel requires a kubelet's client certificate", http.StatusForbidden)
 		return
 	}
 	if s.conn, _ = r.Context().Value(connKey{}).(net.Conn); s.conn == nil || r.ProtoMajor != 2 {
-		http.Error(w, "a tunnel needs HTTP/2", http.StatusHTTPVersionNotSupported)
+		http.Error(w, "a tunnel requires HTTP/2", http.StatusHTTPVersionNotSupported)
 		return
 	}
-	self, servers, err := p.admit(node, s)
+	self, servers, err := p.addStream(node, s)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	defer p.forget(node, s)
+	defer p.removeStream(node, s)
 
 	resp, err := p.connect(r, node, node == self)
 	if err != nil {
-		p.Log.Warn("cannot pass a tunnel to konnectivity-server", "node", node, "cause", err)
-		http.Error(w, "this control plane's konnectivity-server does not answer", http.StatusServiceUnavailable)
+		p.Log.Warn("cannot forward a tunnel to konnectivity-server", "node", node, "cause", err)
+		http.Error(w, "this control plane's konnectivity-server is unreachable", http.StatusServiceUnavailable)
 		return
 	}
 	defer resp.Body.Close()
-	defer time.AfterFunc(p.Grace, func() { p.supersede(node, s) }).Stop()
+	defer time.AfterFunc(p.Grace, func() { p.closeOlderStreams(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)
 	w.Header().Set(serverCountHeader, strconv.Itoa(servers))
 	w.WriteHeader(resp.StatusCode)
 	// The agent sends nothing until it has the headers.
-	out := flusher{w}
+	out := flushWriter{w}
 	if _, err := out.Write(nil); err == nil {
 		_, _ = io.CopyBuffer(out, resp.Body, make([]byte, 16<<10))
 	}
@@ -134,7 +134,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// connect passes on the agent's stream, and none of its headers.
+// connect forwards the agent's stream, but none of its headers.
 func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+Path, r.Body)
 	if err != nil {
@@ -151,8 +151,8 @@ func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (
 	return p.Transport.RoundTrip(req)
 }
 
-// admit checks under the lock, so that no tunnel slips past a Recheck.
-func (p *ServerProxy) admit(node string, s *stream) (self string, servers int, err error) {
+// addStream calls Check under the lock, so that a concurrent Recheck cannot miss the tunnel.
+func (p *ServerProxy) addStream(node string, s *stream) (self string, servers int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.Check(s.certificate); err != nil {
@@ -165,9 +165,9 @@ func (p *ServerProxy) admit(node string, s *stream) (self string, servers int, e
 	return p.self, p.servers, nil
 }
 
-// supersede ends the node's older tunnels. Konnectivity picks the oldest, which after a power cut
-// leads nowhere.
-func (p *ServerProxy) supersede(node string, s *stream) {
+// closeOlderStreams closes the node's older tunnels. Konnectivity uses the oldest one, which is dead if
+// the node lost power.
+func (p *ServerProxy) closeOlderStreams(node string, s *stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	streams := p.open[node]
@@ -176,7 +176,7 @@ func (p *ServerProxy) supersede(node string, s *stream) {
 	}
 }
 
-func (p *ServerProxy) forget(node string, s *stream) {
+func (p *ServerProxy) removeStream(node string, s *stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.open[node] = slices.DeleteFunc(p.open[node], func(other *stream) bool { return other == s }); len(p.open[node]) == 0 {
@@ -184,9 +184,9 @@ func (p *ServerProxy) forget(node string, s *stream) {
 	}
 }
 
-type flusher struct{ w http.ResponseWriter }
+type flushWriter struct{ w http.ResponseWriter }
 
-func (f flusher) Write(p []byte) (int, error) {
+func (f flushWriter) Write(p []byte) (int, error) {
 	n, err := f.w.Write(p)
 	if err != nil {
 		return n, err

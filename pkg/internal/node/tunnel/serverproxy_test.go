@@ -26,12 +26,12 @@ type serverProxyFixture struct {
 	t       *testing.T
 	ca      *nodetest.CA
 	address string
-	streams atomic.Int64 // that the server holds
-	refuse  atomic.Bool
+	streams atomic.Int64 // open on the server
+	revoked atomic.Bool
 	server  *grpc.Server
 }
 
-// startServerProxy puts the server proxy before a gRPC server that returns the agent's metadata and messages.
+// startServerProxy starts the proxy in front of a gRPC server that echoes the agent's metadata and messages.
 func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	t.Helper()
 	f := &serverProxyFixture{t: t, ca: nodetest.NewCA(t)}
@@ -59,7 +59,7 @@ func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	transport := f.ca.Kubelet()
 	transport.HTTP2 = true
 	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, Grace: grace, Log: nodetest.Log(), Check: func(*x509.Certificate) error {
-		if f.refuse.Load() {
+		if f.revoked.Load() {
 			return errors.New("removed")
 		}
 		return nil
@@ -81,7 +81,7 @@ type agent struct {
 	header metadata.MD
 }
 
-// dial claims to be another node, and the default route.
+// dial sends metadata with another node's name and the default route, which the proxy must ignore.
 func (f *serverProxyFixture) dial(user, group string) agent {
 	f.t.Helper()
 	file := f.ca.Client(time.Hour, user, group)
@@ -101,65 +101,65 @@ func (f *serverProxyFixture) node(name string) agent {
 	return f.dial("system:node:"+name, "system:nodes")
 }
 
-func (f *serverProxyFixture) awaitStreams(want int64) {
+func (f *serverProxyFixture) waitForStreams(want int64) {
 	f.t.Helper()
-	require.Eventually(f.t, func() bool { return f.streams.Load() == want }, patience, tick)
+	require.Eventually(f.t, func() bool { return f.streams.Load() == want }, waitTimeout, pollInterval)
 }
 
-func (a agent) carries() bool {
+func (a agent) isWorking() bool {
 	sent, got := wrapperspb.String(strings.Repeat("x", 2<<20)), &wrapperspb.StringValue{}
 	return a.SendMsg(sent) == nil && a.RecvMsg(got) == nil && got.GetValue() == sent.GetValue()
 }
 
-func TestATunnelHasTheNameInItsCertificate(t *testing.T) {
+func TestTunnelUsesNodeNameFromCertificate(t *testing.T) {
 	f := startServerProxy(t, time.Hour)
 	for name, want := range map[string]string{"edge": "edge host=edge", "cp": "cp default-route=true&host=cp"} {
 		a := f.node(name)
 		require.Equal(t, []string{want}, a.header.Get("seen"))
 		require.Equal(t, []string{"3"}, a.header.Get(serverCountHeader))
-		require.True(t, a.carries())
+		require.True(t, a.isWorking())
 	}
-	require.False(t, f.dial("admin", "system:nodes").carries())
-	require.False(t, f.dial("system:node:edge", "others").carries())
+	require.False(t, f.dial("admin", "system:nodes").isWorking())
+	require.False(t, f.dial("system:node:edge", "others").isWorking())
 }
 
-func TestANewTunnelEndsTheNodesStaleOne(t *testing.T) {
+func TestNewTunnelClosesStaleTunnelOfSameNode(t *testing.T) {
 	f := startServerProxy(t, time.Millisecond)
 	stale, other := f.node("edge"), f.node("other")
 	fresh := f.node("edge")
-	f.awaitStreams(2)
-	require.False(t, stale.carries())
-	require.True(t, fresh.carries())
-	require.True(t, other.carries())
+	f.waitForStreams(2)
+	require.False(t, stale.isWorking())
+	require.True(t, fresh.isWorking())
+	require.True(t, other.isWorking())
 }
 
-func TestADuplicateThatTheAgentClosesLeavesItsTunnel(t *testing.T) {
+func TestClosingDuplicateKeepsExistingTunnel(t *testing.T) {
 	f := startServerProxy(t, time.Hour)
 	live := f.node("edge")
 	require.NoError(t, f.node("edge").conn.Close())
-	f.awaitStreams(1)
-	require.True(t, live.carries())
+	f.waitForStreams(1)
+	require.True(t, live.isWorking())
 }
 
-func TestWhatEndsATunnel(t *testing.T) {
+func TestEventsThatCloseTunnel(t *testing.T) {
 	for name, event := range map[string]func(*serverProxyFixture){
-		"the node's removal": func(f *serverProxyFixture) {
-			f.refuse.Store(true)
+		"node is revoked": func(f *serverProxyFixture) {
+			f.revoked.Store(true)
 			f.Recheck()
-			require.False(f.t, f.node("edge").carries())
+			require.False(f.t, f.node("edge").isWorking())
 		},
-		"another control plane": func(f *serverProxyFixture) { f.SetCluster("cp", 4) },
-		"the server's end":      func(f *serverProxyFixture) { f.server.Stop() },
+		"control plane is added": func(f *serverProxyFixture) { f.SetCluster("cp", 4) },
+		"server stops":           func(f *serverProxyFixture) { f.server.Stop() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := startServerProxy(t, time.Hour)
 			a := f.node("edge")
 			f.Recheck()
 			f.SetCluster("cp", 3)
-			require.True(t, a.carries())
+			require.True(t, a.isWorking())
 			event(f)
 			require.Error(t, a.RecvMsg(&wrapperspb.StringValue{}))
-			f.awaitStreams(0)
+			f.waitForStreams(0)
 		})
 	}
 }

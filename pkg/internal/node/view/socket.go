@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 )
 
-// Socket is where the view is offered to pods. They mount its folder, which outlasts the socket.
+// Socket is where pods connect to the view. They mount its directory, which remains when the socket is replaced.
 const Socket = "/run/yurtadm/view/api.sock"
 
-// Listen replaces the socket at path with one that any user may dial.
+// Listen replaces the socket at path with one that any user may connect to.
 func Listen(path string) (net.Listener, error) {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {

@@ -1,5 +1,5 @@
-// Package view shows system daemons the part of the API that they read. It asks as the node, so
-// they need no service account token, which could not be renewed while the link is down.
+// Package view is a read-only proxy for the Kubernetes API resources that system daemons need. It
+// authenticates as the node, so they need no service account token, which could not be renewed offline.
 package view
 
 import (
@@ -13,44 +13,44 @@ import (
 )
 
 const (
-	name       = `/[a-z0-9]([a-z0-9.-]*[a-z0-9])?`
-	one        = `(` + name + `)?`
-	namespaced = `/namespaces` + name
+	nameSegment  = `/[a-z0-9]([a-z0-9.-]*[a-z0-9])?`
+	optionalName = `(` + nameSegment + `)?`
+	namespaced   = `/namespaces` + nameSegment
 
-	shownPaths = `^(` +
-		`/api/v1/(services|nodes` + one + `|namespaces` + one + `)` +
-		`|/api/v1` + namespaced + `/services` + one +
-		`|/apis/discovery\.k8s\.io/v1(/endpointslices|` + namespaced + `/endpointslices` + one + `)` +
-		`|/apis/networking\.k8s\.io/v1/servicecidrs` + one +
+	allowedPaths = `^(` +
+		`/api/v1/(services|nodes` + optionalName + `|namespaces` + optionalName + `)` +
+		`|/api/v1` + namespaced + `/services` + optionalName +
+		`|/apis/discovery\.k8s\.io/v1(/endpointslices|` + namespaced + `/endpointslices` + optionalName + `)` +
+		`|/apis/networking\.k8s\.io/v1/servicecidrs` + optionalName +
 		`)$`
 
-	// yurthub keeps a cache for each program, and a caller must not reach the kubelet's.
-	keptAgents = `^(kube-proxy|CoreDNS)/[\w.+-]+`
+	// yurthub keeps a cache for each user agent, and a client must not get access to the kubelet's.
+	allowedUserAgents = `^(kube-proxy|CoreDNS)/[\w.+-]+`
 )
 
-// Upstream is a way to the API as the node.
+// Upstream is a connection to the Kubernetes API that authenticates as the node.
 type Upstream struct {
 	// Scheme and Host are those of a URL.
 	Scheme, Host string
 	Transport    http.RoundTripper
 }
 
-// Handler serves the view from whichever upstream is current.
+// Handler serves the view from the upstream that current returns.
 func Handler(current func() Upstream) http.Handler {
-	shown, kept := regexp.MustCompile(shownPaths), regexp.MustCompile(keptAgents)
-	// A broken watch is routine, and its client reports it.
+	pathRegexp, userAgentRegexp := regexp.MustCompile(allowedPaths), regexp.MustCompile(allowedUserAgents)
+	// An interrupted watch is normal, and its client reports it.
 	quiet := log.New(io.Discard, "", 0)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		switch {
-		case r.Method != http.MethodGet || !shown.MatchString(r.URL.EscapedPath()):
-			refuse(w, http.StatusForbidden, "Forbidden", "yurt-node lets you only read services, endpointslices, namespaces, nodes and servicecidrs here")
+		case r.Method != http.MethodGet || !pathRegexp.MatchString(r.URL.EscapedPath()):
+			writeStatus(w, http.StatusForbidden, "Forbidden", "this yurt-node endpoint only allows reading services, endpointslices, namespaces, nodes and servicecidrs")
 			return
 		case err != nil || r.ContentLength != 0:
-			refuse(w, http.StatusBadRequest, "BadRequest", "send a well-formed query and no body")
+			writeStatus(w, http.StatusBadRequest, "BadRequest", "the request must have a valid query and no body")
 			return
 		case query.Has("sendInitialEvents"):
-			refuse(w, http.StatusBadRequest, "BadRequest", "list and then watch: a streamed list would not be cached for when the link is down")
+			writeStatus(w, http.StatusBadRequest, "BadRequest", "sendInitialEvents is not supported, because a streamed list is not cached for offline use: list and then watch")
 			return
 		}
 		upstream := current()
@@ -58,23 +58,23 @@ func Handler(current func() Upstream) http.Handler {
 			Transport:     upstream.Transport,
 			FlushInterval: -1,
 			ErrorLog:      quiet,
-			// Only what was checked above goes on: no credentials, impersonation or upgrade.
+			// Forward only what was checked above: no credentials, impersonation or upgrade headers.
 			Rewrite: func(p *httputil.ProxyRequest) {
 				p.Out.URL = &url.URL{Scheme: upstream.Scheme, Host: upstream.Host, Path: r.URL.Path, RawQuery: query.Encode()}
 				p.Out.Host = ""
 				p.Out.Header = http.Header{"User-Agent": {"yurt-node"}, "Accept": r.Header["Accept"], "Accept-Encoding": r.Header["Accept-Encoding"]}
-				if agent := kept.FindString(r.UserAgent()); agent != "" {
+				if agent := userAgentRegexp.FindString(r.UserAgent()); agent != "" {
 					p.Out.Header.Set("User-Agent", agent)
 				}
 			},
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-				refuse(w, http.StatusServiceUnavailable, "ServiceUnavailable", "yurt-node cannot reach the API: "+err.Error())
+				writeStatus(w, http.StatusServiceUnavailable, "ServiceUnavailable", "yurt-node cannot reach the Kubernetes API: "+err.Error())
 			},
 		}).ServeHTTP(w, r)
 	})
 }
 
-func refuse(w http.ResponseWriter, code int, reason, message string) {
+func writeStatus(w http.ResponseWriter, code int, reason, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(struct {

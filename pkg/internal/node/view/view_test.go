@@ -18,8 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
 )
 
-// inFrontOf returns a view of an API that tells what it was asked.
-func inFrontOf(t *testing.T) http.Handler {
+// newTestView returns a view of a fake API server that echoes the request.
+func newTestView(t *testing.T) http.Handler {
 	t.Helper()
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(w, r.RequestURI)
@@ -33,8 +33,8 @@ func inFrontOf(t *testing.T) http.Handler {
 	return Handler(func() Upstream { return Upstream{"http", api.Listener.Addr().String(), api.Client().Transport} })
 }
 
-func TestOnlyReadsOfTheListedResourcesPass(t *testing.T) {
-	view := inFrontOf(t)
+func TestOnlyReadsOfListedResourcesAreAllowed(t *testing.T) {
+	view := newTestView(t)
 	for request, want := range map[string]int{
 		"GET /api/v1/services?limit=500":                                200,
 		"GET /api/v1/namespaces":                                        200,
@@ -63,8 +63,8 @@ func TestOnlyReadsOfTheListedResourcesPass(t *testing.T) {
 	}
 }
 
-func TestACallerCannotPoseAsAnother(t *testing.T) {
-	view := inFrontOf(t)
+func TestClientCannotImpersonateAnother(t *testing.T) {
+	view := newTestView(t)
 	for agent, want := range map[string]string{
 		"kube-proxy/v1.36.8 (linux/amd64) kubernetes/abc": "kube-proxy/v1.36.8",
 		"CoreDNS/1.14.7 git_commit:abc":                   "CoreDNS/1.14.7",
@@ -82,16 +82,16 @@ func TestACallerCannotPoseAsAnother(t *testing.T) {
 	}
 }
 
-func TestAPodsRelayStreamsWatchesAcrossRestarts(t *testing.T) {
+func TestPodRelayStreamsWatchesAcrossRestarts(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
-	require.NoError(t, os.WriteFile(socket, nil, 0o600), "what a killed yurt-node leaves")
+	require.NoError(t, os.WriteFile(socket, nil, 0o600), "a stale file from a killed yurt-node")
 	pod, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	go relay.ToSocket(t.Context(), pod, socket, nodetest.Log())
 	for range 2 {
 		listener, err := Listen(socket)
 		require.NoError(t, err)
-		server := &http.Server{Handler: inFrontOf(t)}
+		server := &http.Server{Handler: newTestView(t)}
 		go func() { _ = server.Serve(listener) }()
 
 		resp, err := http.Get("http://" + pod.Addr().String() + "/api/v1/services?watch=true")

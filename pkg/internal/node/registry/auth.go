@@ -16,22 +16,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// Guard admits callers with a client certificate that TLS verified, or with a bootstrap token.
+// Guard accepts requests with a client certificate that TLS verified, or with a bootstrap token.
 type Guard struct {
-	// API is the URL of the Kubernetes API, and Transport may create TokenReviews there.
+	// API is the URL of the Kubernetes API. Transport must be allowed to create TokenReviews there.
 	API       string
 	Transport http.RoundTripper
-	// Check returns an error for a certificate that no longer counts.
+	// Check returns an error for a revoked certificate.
 	Check func(*x509.Certificate) error
 	Log   *slog.Logger
 }
 
-func (g *Guard) wrap(next http.Handler) http.Handler {
+func (a *Guard) wrap(next http.Handler) http.Handler {
 	bootstrapToken := regexp.MustCompile(`^Bearer ([a-z0-9]{6}\.[a-z0-9]{16})$`)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if peer := trust.Peer(r); peer != nil {
-			if err := g.Check(peer); err != nil {
-				refuse(w, http.StatusForbidden, "DENIED", err.Error())
+			if err := a.Check(peer); err != nil {
+				writeError(w, http.StatusForbidden, "DENIED", err.Error())
 				return
 			}
 			next.ServeHTTP(w, r)
@@ -39,23 +39,23 @@ func (g *Guard) wrap(next http.Handler) http.Handler {
 		}
 		match := bootstrapToken.FindStringSubmatch(r.Header.Get("Authorization"))
 		if match == nil {
-			refuse(w, http.StatusUnauthorized, "UNAUTHORIZED", "show a client certificate of this cluster, or a bootstrap token")
+			writeError(w, http.StatusUnauthorized, "UNAUTHORIZED", "a client certificate of this cluster or a bootstrap token is required")
 			return
 		}
-		switch valid, err := g.review(r.Context(), match[1]); {
+		switch valid, err := a.reviewToken(r.Context(), match[1]); {
 		case err != nil:
-			g.Log.Warn("cannot check a bootstrap token", "cause", err)
-			refuse(w, http.StatusServiceUnavailable, "UNAVAILABLE", "this control plane cannot check tokens now: see the log of yurt-node there")
+			a.Log.Warn("cannot validate a bootstrap token", "cause", err)
+			writeError(w, http.StatusServiceUnavailable, "UNAVAILABLE", "this control plane cannot validate tokens now: see the log of yurt-node there")
 		case !valid:
-			refuse(w, http.StatusUnauthorized, "UNAUTHORIZED", "the bootstrap token has expired or is unknown: create a new one")
+			writeError(w, http.StatusUnauthorized, "UNAUTHORIZED", "the bootstrap token has expired or is unknown: create a new one")
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-// tokenReview is the part of authentication.k8s.io/v1 that matters here. Kubernetes' own types and
-// client would make this program several times its size.
+// tokenReview has the fields of authentication.k8s.io/v1 that are needed here. The Kubernetes types and
+// client would make this program several times larger.
 type tokenReview struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -71,8 +71,8 @@ type tokenReview struct {
 	} `json:"status,omitzero"`
 }
 
-// review asks each time, so that a token stops working as soon as it expires or is deleted.
-func (g *Guard) review(ctx context.Context, token string) (bool, error) {
+// reviewToken caches nothing, so that a token stops working as soon as it expires or is deleted.
+func (a *Guard) reviewToken(ctx context.Context, token string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	review := tokenReview{APIVersion: "authentication.k8s.io/v1", Kind: "TokenReview"}
@@ -81,23 +81,23 @@ func (g *Guard) review(ctx context.Context, token string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, g.API+"/apis/authentication.k8s.io/v1/tokenreviews", bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.API+"/apis/authentication.k8s.io/v1/tokenreviews", bytes.NewReader(body))
 	if err != nil {
 		return false, err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	// A review stores nothing. This lets net/http repeat it when a kept connection turns out closed.
+	// A TokenReview stores nothing. This header lets net/http retry it if a reused connection was closed.
 	req.Header["Idempotency-Key"] = nil
-	resp, err := g.Transport.RoundTrip(req)
+	resp, err := a.Transport.RoundTrip(req)
 	if err != nil {
 		return false, err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusCreated {
-		return false, fmt.Errorf("the API answered a TokenReview with %s", resp.Status)
+		return false, fmt.Errorf("create a TokenReview: the API server returned %s", resp.Status)
 	}
 	if err := json.NewDecoder(resp.Body).Decode(&review); err != nil {
-		return false, fmt.Errorf("read a TokenReview: %w", err)
+		return false, fmt.Errorf("decode the TokenReview response: %w", err)
 	}
 	user := review.Status.User
 	return review.Status.Authenticated &&

@@ -12,22 +12,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// grace covers pulls under way, and blobs that the installer sent ahead of their index.
-const grace = time.Hour
+// gcGracePeriod protects pulls in progress, and blobs that yurtadm uploaded before their index.
+const gcGracePeriod = time.Hour
 
-// collect deletes the files in the blob folder, half-sent ones too, that have been neither reached
-// nor written for the grace period.
-func (r *Replica) collect(reached []v1.Descriptor, now time.Time) error {
+// collectGarbage deletes the files in the blob directory, including partial uploads, that have been
+// neither referenced nor written for the grace period.
+func (r *Replica) collectGarbage(referenced []v1.Descriptor, now time.Time) error {
 	entries, err := os.ReadDir(store.BlobDir(r.Dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	used := map[string]bool{}
-	for _, blob := range reached {
+	for _, blob := range referenced {
 		used[blob.Digest.Hex] = true
 	}
 	unused := map[string]time.Time{}
-	var failures []error
+	var errs []error
 	for _, entry := range entries {
 		if used[entry.Name()] {
 			continue
@@ -36,13 +36,13 @@ func (r *Replica) collect(reached []v1.Descriptor, now time.Time) error {
 		if !known {
 			since = now
 		}
-		if info, err := entry.Info(); err != nil || now.Sub(since) < grace || now.Sub(info.ModTime()) < grace {
+		if info, err := entry.Info(); err != nil || now.Sub(since) < gcGracePeriod || now.Sub(info.ModTime()) < gcGracePeriod {
 			unused[entry.Name()] = since
 			continue
 		}
 		r.Log.Info("deleting an unused blob", "name", entry.Name())
-		failures = append(failures, os.Remove(filepath.Join(store.BlobDir(r.Dir), entry.Name())))
+		errs = append(errs, os.Remove(filepath.Join(store.BlobDir(r.Dir), entry.Name())))
 	}
 	r.unused = unused
-	return errors.Join(failures...)
+	return errors.Join(errs...)
 }

@@ -13,7 +13,7 @@ import (
 
 const savedVersion = 1
 
-// savedNodes lets the pod network come up after a reboot with the link down.
+// savedNodes lets the pod network start after a reboot while the API server is unreachable.
 type savedNodes struct {
 	Version int   `json:"version"`
 	Nodes   Nodes `json:"nodes"`
@@ -34,7 +34,7 @@ func loadNodes(dir string) (Nodes, error) {
 		return nil, fmt.Errorf("%s: %w", savedPath(dir), err)
 	}
 	if saved.Version != savedVersion {
-		return nil, fmt.Errorf("%s has version %d, want %d", savedPath(dir), saved.Version, savedVersion)
+		return nil, fmt.Errorf("%s has version %d, expected %d", savedPath(dir), saved.Version, savedVersion)
 	}
 	return saved.Nodes, nil
 }

@@ -1,0 +1,117 @@
+// Package scrub finds the damaged blobs in a control plane's image store, with few disk reads.
+//
+// A blob that matched its digest is not read again while its inode, size and change time stay the same.
+// Every write through the file system changes one of them. A slow background scrub finds the damage
+// that the disk itself causes.
+package scrub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sys/unix"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+)
+
+const fingerprintsFormat = 1
+
+// fingerprint changes whenever a file is written.
+type fingerprint struct {
+	Inode uint64 `json:"inode"`
+	Size  int64  `json:"size"`
+	// Changed is the ctime in nanoseconds. It is only compared for equality, so the clock may be wrong.
+	Changed int64 `json:"changed"`
+}
+
+func readFingerprint(path string) (fingerprint, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return fingerprint{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return fingerprint{Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}, nil
+}
+
+// isStable is false while a second write could still get the same ctime.
+func (f fingerprint) isStable(now time.Time) bool {
+	return now.Sub(time.Unix(0, f.Changed)).Abs() > time.Second
+}
+
+// fingerprints holds the fingerprints of blobs by digest.
+type fingerprints map[v1.Hash]fingerprint
+
+// savedFingerprints is the file that lists the blobs which matched their digests.
+type savedFingerprints struct {
+	Format int          `json:"format"`
+	Blobs  fingerprints `json:"blobs"`
+}
+
+// fingerprintsPath is next to the image store, so that the store remains a plain OCI layout.
+func fingerprintsPath(dir string) string { return filepath.Clean(dir) + "-verified.json" }
+
+// loadFingerprints treats an unreadable file as empty, so all blobs are verified once more.
+func loadFingerprints(dir string) fingerprints {
+	var saved savedFingerprints
+	data, err := os.ReadFile(fingerprintsPath(dir))
+	if err != nil || json.Unmarshal(data, &saved) != nil || saved.Format != fingerprintsFormat {
+		return nil
+	}
+	return saved.Blobs
+}
+
+// verifyBlobs splits the store's blobs into intact and damaged. It reads only those whose fingerprint
+// differs from the verified one.
+func verifyBlobs(ctx context.Context, dir string, verified fingerprints) (intact, damaged fingerprints, err error) {
+	entries, err := os.ReadDir(store.BlobDir(dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	intact, damaged = fingerprints{}, fingerprints{}
+	for _, entry := range entries {
+		digest, err := v1.NewHash("sha256:" + entry.Name())
+		if err != nil {
+			continue // It is still being written, or is quarantined.
+		}
+		path := store.BlobPath(dir, digest)
+		current, err := readFingerprint(path)
+		matches := true
+		if err == nil && current != verified[digest] {
+			matches, err = verify(path, digest)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil, nil, ctx.Err()
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil && !isDiskError(err):
+			return nil, nil, err
+		case err == nil && matches:
+			intact[digest] = current
+		default:
+			damaged[digest] = current
+		}
+	}
+	return intact, damaged, nil
+}
+
+func verify(path string, want v1.Hash) (bool, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	got, _, err := v1.SHA256(file)
+	return got == want, err
+}
+
+// isDiskError reports whether err is about the file's data and not about the process, such as too many
+// open files. File systems report a checksum failure as EBADMSG or EUCLEAN.
+func isDiskError(err error) bool {
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
+}
