@@ -9,10 +9,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/spelling"
 )
 
-const startAnew = "write a Clusterfile with yurtadm config init"
+const configInitHint = "create a Clusterfile with yurtadm config init"
 
-// explainForeign says what a document is, if it is known to be for another program. Otherwise it returns "".
-func explainForeign(apiVersion, kind string) string {
+// explainOtherFormat returns an error message if the document is in a known format of another tool. Otherwise it
+// returns "".
+func explainOtherFormat(apiVersion, kind string) string {
 	group, _, _ := strings.Cut(apiVersion, "/")
 	tool := map[string]string{
 		"apps.sealos.io": "sealos", "k0sctl.k0sproject.io": "k0sctl", "k0s.k0sproject.io": "k0s", "kubekey.kubesphere.io": "KubeKey",
@@ -20,22 +21,22 @@ func explainForeign(apiVersion, kind string) string {
 	}[group]
 	switch {
 	case tool != "":
-		return fmt.Sprintf("this document is for %s, and yurtadm does not read that format: %s, and copy the hosts into it", tool, startAnew)
+		return fmt.Sprintf("this document is for %s, and yurtadm does not read that format: %s, and copy the hosts into it", tool, configInitHint)
 	case apiVersion == "v1" && kind == kindConfig:
-		return "version v1 makes this Config a kubeconfig: give such a file to --kubeconfig, or for a Clusterfile's Config write apiVersion: " + APIVersion
+		return "a Config with apiVersion v1 is a kubeconfig: pass the file to --kubeconfig, or for a Clusterfile's Config write apiVersion: " + APIVersion
 	case kind != "" && (apiVersion == "v1" || apiVersion == "apps/v1") && spelling.Nearest(kind, kindNames()) == "":
-		return fmt.Sprintf("a %s is a Kubernetes object, which a Clusterfile cannot hold: use kubectl apply, or MANIFEST in a Kubefile", kind)
+		return fmt.Sprintf("a %s is a Kubernetes object, which a Clusterfile cannot contain: use kubectl apply, or MANIFEST in a Kubefile", kind)
 	}
 	return ""
 }
 
-// versionAdvice gives the next step for a document whose version is not among those of its kind.
-func versionAdvice(given, current string) string {
+// versionHint returns the next step for a document with an unsupported apiVersion.
+func versionHint(given, current string) string {
 	group, number, _ := strings.Cut(given, "/")
 	currentGroup, currentNumber, _ := strings.Cut(current, "/")
 	switch {
 	case group != currentGroup:
-		return fmt.Sprintf("write %s, or if the file is for another tool, %s", current, startAnew)
+		return fmt.Sprintf("write %s, or if the file is for another tool, %s", current, configInitHint)
 	case version.CompareKubeAwareVersionStrings(number, currentNumber) > 0:
 		return fmt.Sprintf("write %s, or use a newer yurtadm", current)
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestBadBackupSettingsNameTheirLine(t *testing.T) {
+func TestInvalidBackupSettingsReportTheirLine(t *testing.T) {
 	const head = "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nspec:\n  backup:\n    "
 	for field, want := range map[string]string{
 		"schedule: nightly": "neither an interval", "keep: 0": "from 1 to 1000", "recipients: AGE-SECRET-KEY-1ABC": "not an age public key",

@@ -6,17 +6,17 @@ import (
 )
 
 const (
-	// DefaultName is the name of a cluster that was given none.
+	// DefaultName is the cluster name that is used if none is set.
 	DefaultName = "default"
 
-	// 4,096 nodes at /24 each. Tailscale and mobile carriers, both common at the edge, use 100.64.0.0/10,
-	// and Docker, k3s and the big clouds' default networks lie elsewhere too.
+	// Allows 4,096 nodes with a /24 each. It avoids 100.64.0.0/10, which Tailscale and mobile carriers often use
+	// at the edge, and the default networks of Docker, k3s and the major clouds.
 	defaultPodSubnet     = "10.208.0.0/12"
 	defaultServiceSubnet = "10.96.0.0/16"
 	defaultDNSDomain     = "cluster.local"
 )
 
-// Default fills in what the user left out. Calling it again changes nothing.
+// Default sets the default values of unset fields. It is idempotent.
 func (c *Cluster) Default() {
 	c.Name = cmp.Or(c.Name, DefaultName)
 	c.PodSubnet = cmp.Or(c.PodSubnet, netip.MustParsePrefix(defaultPodSubnet))

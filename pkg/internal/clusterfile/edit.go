@@ -9,27 +9,27 @@ import (
 	k8syaml "sigs.k8s.io/yaml"
 )
 
-// Processor is a step that a FileEdit's data goes through.
+// Processor is a transformation of a FileEdit's data.
 type Processor string
 
-// The processors, by sealer's names.
+// The processors. Their names are sealer's.
 const (
 	// EachValue makes the later steps work on each value of a mapping, not on the whole text.
 	EachValue Processor = "value"
 	ToJSON    Processor = "toJson"
 	ToBase64  Processor = "toBase64"
-	// ToSecret adds the data's entries to the Secret that the file holds.
+	// ToSecret adds the data's entries to the Secret in the file.
 	ToSecret Processor = "toSecret"
 )
 
 // Apply returns the file's new content. old is nil if the image has no such file.
 func (e FileEdit) Apply(old []byte) ([]byte, error) {
-	data, err := e.processed()
+	data, err := e.processData()
 	toSecret := slices.Contains(e.Process, ToSecret)
 	if err != nil || old == nil || !e.Merge && !toSecret {
 		return []byte(data), err
 	}
-	patch, err := e.mapping(data)
+	patch, err := e.parseMapping(data)
 	if err != nil {
 		return nil, err
 	}
@@ -39,12 +39,12 @@ func (e FileEdit) Apply(old []byte) ([]byte, error) {
 		}
 		patch = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{textNode("data"), patch}}
 	}
-	documents, ok := plainYAML(string(old))
+	documents, ok := parseExpandedYAML(string(old))
 	if !ok || slices.ContainsFunc(documents, func(n *yaml.Node) bool { return n.Kind != yaml.MappingNode }) {
 		return nil, fmt.Errorf("%s in the image is not a YAML mapping, so nothing can be merged into it: use the strategy overwrite", e.Path)
 	}
 	for _, document := range documents {
-		overlay(document, patch)
+		mergeMappings(document, patch)
 	}
 	if len(documents) == 0 {
 		documents = append(documents, patch)
@@ -52,7 +52,7 @@ func (e FileEdit) Apply(old []byte) ([]byte, error) {
 	return writeYAML(documents...)
 }
 
-func (e FileEdit) processed() (string, error) {
+func (e FileEdit) processData() (string, error) {
 	data, eachValue := e.Data, false
 	for _, step := range e.Process {
 		var err error
@@ -76,17 +76,17 @@ func (e FileEdit) process(step Processor, text string) (string, error) {
 	if step == ToBase64 {
 		return base64.StdEncoding.EncodeToString([]byte(text)), nil
 	}
-	if _, ok := plainYAML(text); ok {
+	if _, ok := parseExpandedYAML(text); ok {
 		if converted, err := k8syaml.YAMLToJSON([]byte(text)); err == nil {
 			return string(converted), nil
 		}
 	}
 	// The library's error may quote the data, which is often secret.
-	return "", fmt.Errorf("the data for %s must be YAML for %s to work: check its syntax", e.Path, step)
+	return "", fmt.Errorf("the data for %s must be valid YAML for the processor %s: check its syntax", e.Path, step)
 }
 
 func (e FileEdit) processValues(step Processor, data string) (string, error) {
-	mapping, err := e.mapping(data)
+	mapping, err := e.parseMapping(data)
 	if err != nil {
 		return "", err
 	}
@@ -107,30 +107,30 @@ func (e FileEdit) processValues(step Processor, data string) (string, error) {
 	return string(text), err
 }
 
-func (e FileEdit) mapping(data string) (*yaml.Node, error) {
-	roots, ok := plainYAML(data)
+func (e FileEdit) parseMapping(data string) (*yaml.Node, error) {
+	roots, ok := parseExpandedYAML(data)
 	if !ok || len(roots) != 1 || roots[0].Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("the data for %s must be one YAML mapping to be merged or processed by value: check its syntax", e.Path)
 	}
 	return roots[0], nil
 }
 
-// plainYAML parses text within a Clusterfile's limits and writes its aliases out, so that a change in
-// one place stays there.
-func plainYAML(text string) ([]*yaml.Node, bool) {
+// parseExpandedYAML parses text within the Clusterfile limits and expands its aliases, so that changing one value
+// does not change others.
+func parseExpandedYAML(text string) ([]*yaml.Node, bool) {
 	var r reader
-	roots, ok := r.documents(text)
+	roots, ok := r.parseDocuments(text)
 	var expand func(n *yaml.Node) *yaml.Node
 	expand = func(n *yaml.Node) *yaml.Node {
-		clone := *resolve(n)
+		clone := *resolveAlias(n)
 		clone.Anchor, clone.Content = "", nil
 		if clone.Kind == yaml.MappingNode {
-			for _, p := range r.pairs(resolve(n)) {
+			for _, p := range r.pairs(resolveAlias(n)) {
 				clone.Content = append(clone.Content, textNode(p.key), expand(p.value))
 			}
 			return &clone
 		}
-		for _, child := range resolve(n).Content {
+		for _, child := range resolveAlias(n).Content {
 			clone.Content = append(clone.Content, expand(child))
 		}
 		return &clone
@@ -141,8 +141,9 @@ func plainYAML(text string) ([]*yaml.Node, bool) {
 	return roots, ok && r.problems.err() == nil
 }
 
-// overlay merges mappings key by key. Anything else in patch, lists too, replaces what base has.
-func overlay(base, patch *yaml.Node) {
+// mergeMappings merges patch into base, key by key. Any other value in patch, including a list, replaces the value
+// in base.
+func mergeMappings(base, patch *yaml.Node) {
 	index := map[string]int{}
 	for i := 0; i < len(base.Content); i += 2 {
 		index[base.Content[i].Value] = i + 1
@@ -153,7 +154,7 @@ func overlay(base, patch *yaml.Node) {
 		case !found:
 			base.Content = append(base.Content, key, value)
 		case value.Kind == yaml.MappingNode && base.Content[at].Kind == yaml.MappingNode:
-			overlay(base.Content[at], value)
+			mergeMappings(base.Content[at], value)
 		default:
 			base.Content[at] = value
 		}

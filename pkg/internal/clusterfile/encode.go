@@ -14,20 +14,20 @@ import (
 )
 
 var (
-	// Text outside these two forms is written in double quotes, the one style that can hold anything.
+	// Strings that match neither pattern are double-quoted, the only style that can represent any string.
 	plainText = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?$`)
 	blockText = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?\n(([ -~]*[!-~])?\n)*$`)
-	// Readers of YAML 1.1, such as Kubernetes, take these for something other than text.
+	// YAML 1.1 parsers, such as the one in Kubernetes, do not read these as strings.
 	specialText = regexp.MustCompile(`(?i)^(y|n|yes|no|on|off|<<|=|[-+]?[0-9_]+(:[0-9_.]+)+)$`)
 )
 
-// encode is the reverse of decode. It leaves out zero values, and unlike encoding/json it keeps an empty
-// list or mapping, which to Kubernetes often means "none" where nothing means "the default".
+// encode is the reverse of decode. It omits zero values. Unlike encoding/json it keeps an empty list or mapping,
+// because in Kubernetes empty often means "none" while unset means "the default".
 func encode(v reflect.Value) (*yaml.Node, error) {
 	switch {
 	case v.Kind() == reflect.Pointer:
 		return encode(v.Elem())
-	case readsItself(v.Type()):
+	case isUnmarshaler(v.Type()):
 		pointer := reflect.New(v.Type())
 		pointer.Elem().Set(v)
 		text, err := json.Marshal(pointer.Interface())
@@ -47,7 +47,7 @@ func encode(v reflect.Value) (*yaml.Node, error) {
 	return &yaml.Node{Kind: yaml.ScalarNode, Value: string(text)}, err
 }
 
-// isUnset is IsZero, but also for a quantity of zero, which has a format once it has been through JSON.
+// isUnset is like IsZero, but is also true for a zero Quantity, whose format field is set after a JSON round trip.
 func isUnset(v reflect.Value) bool {
 	if v.Kind() != reflect.Struct || !v.CanInterface() {
 		return v.IsZero()
@@ -69,7 +69,7 @@ func encodeCollection(v reflect.Value) (*yaml.Node, error) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for _, f := range fieldsOf(v.Type()) {
-			if !f.isUnused() && !isUnset(v.FieldByIndex(f.index)) {
+			if !f.isIgnored() && !isUnset(v.FieldByIndex(f.index)) {
 				parts = append(parts, reflect.ValueOf(f.name), v.FieldByIndex(f.index))
 			}
 		}

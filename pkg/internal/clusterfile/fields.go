@@ -17,9 +17,9 @@ type field struct {
 	index []int
 }
 
-func (f field) isUnused() bool { return f.typ == reflect.TypeFor[unused]() }
+func (f field) isIgnored() bool { return f.typ == reflect.TypeFor[ignoredField]() }
 
-// fieldsOf lists the keys of a struct by its json tags, with those that have no effect here marked.
+// fieldsOf lists the keys of a struct by its json tags. Keys that yurtadm ignores have the type ignoredField.
 func fieldsOf(t reflect.Type) []field {
 	ignored := ignoredKubeadmFields(t)
 	var fields []field
@@ -32,32 +32,34 @@ func fieldsOf(t reflect.Type) []field {
 	return append(fields, ignored...)
 }
 
-// ignoredKubeadmFields are those that the image decides, and those that only older versions have.
+// ignoredKubeadmFields returns the fields that the cluster image determines, and those that exist only in older
+// kubeadm API versions.
 func ignoredKubeadmFields(t reflect.Type) []field {
 	ignore := func(reason string, names ...string) (fields []field) {
 		for _, name := range names {
-			fields = append(fields, field{name: name, doc: reason, typ: reflect.TypeFor[unused]()})
+			fields = append(fields, field{name: name, doc: reason, typ: reflect.TypeFor[ignoredField]()})
 		}
 		return fields
 	}
-	const pinned = "the cluster image decides that"
+	const setByImage = "it is determined by the cluster image"
 	switch t {
 	case reflect.TypeFor[kubeadm.ClusterConfiguration]():
-		return append(ignore(pinned, "kubernetesVersion", "imageRepository", "useHyperKubeImage"),
-			ignore("certificates are kept in /etc/kubernetes/pki", "certificatesDir")...)
+		return append(ignore(setByImage, "kubernetesVersion", "imageRepository", "useHyperKubeImage"),
+			ignore("certificates are stored in /etc/kubernetes/pki", "certificatesDir")...)
 	case reflect.TypeFor[kubeadm.DNS]():
-		return ignore(pinned, "imageRepository", "imageTag", "type")
+		return ignore(setByImage, "imageRepository", "imageTag", "type")
 	case reflect.TypeFor[kubeadm.LocalEtcd]():
-		return ignore(pinned, "imageRepository", "imageTag")
+		return ignore(setByImage, "imageRepository", "imageTag")
 	case reflect.TypeFor[kubeadm.APIServer]():
-		return ignore("yurtadm does its own waiting", "timeoutForControlPlane")
+		return ignore("yurtadm uses its own timeouts", "timeoutForControlPlane")
 	case reflect.TypeFor[kubeadm.Discovery]():
-		return ignore("yurtadm does its own waiting", "timeout")
+		return ignore("yurtadm uses its own timeouts", "timeout")
 	}
 	return nil
 }
 
-// readsItself is true of types such as durations and quantities, which are structs but are written as text.
-func readsItself(t reflect.Type) bool {
+// isUnmarshaler reports whether t implements json.Unmarshaler, like durations and quantities, which are structs
+// but are written as strings.
+func isUnmarshaler(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
 }

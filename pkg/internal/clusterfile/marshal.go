@@ -9,23 +9,23 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Marshal writes a Clusterfile from which Parse reads the same cluster, but for every Origin and Secret.
-// Variables and the data of file edits are kept, so store the result as privately as the file it came from.
+// Marshal returns a Clusterfile that parses to the same cluster, except for Origin and Secret fields. Variables
+// and the data of file edits are kept, so protect the result like the original file.
 func Marshal(c *Cluster) ([]byte, error) {
-	documents, err := c.documents(func(Secret) Secret { return "" })
+	documents, err := c.encodeDocuments(func(Secret) Secret { return "" })
 	if err != nil {
 		return nil, err
 	}
 	data, err := writeYAML(documents...)
 	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("cluster %s would need a Clusterfile of more than %d MiB: give fewer hosts settings of their own", c.Name, maxFileSize>>20)
+		return nil, fmt.Errorf("cluster %s would need a Clusterfile of more than %d MiB: use fewer per-host settings", c.Name, maxFileSize>>20)
 	}
 	return data, err
 }
 
-// documents has the Cluster first. Each Secret goes through filter.
-func (c *Cluster) documents(filter func(Secret) Secret) ([]*yaml.Node, error) {
-	cluster := newDocument(kindCluster, c.Name, c.spec(filter))
+// encodeDocuments returns the YAML documents, starting with the Cluster. Each Secret is passed through filter.
+func (c *Cluster) encodeDocuments(filter func(Secret) Secret) ([]*yaml.Node, error) {
+	cluster := newDocument(kindCluster, c.Name, c.toSpec(filter))
 	cluster.Metadata.Generation, cluster.Metadata.CACertHash = c.Generation, c.CACertHash
 	values := []any{cluster}
 	if c.Kubeadm != nil {
@@ -44,10 +44,10 @@ func (c *Cluster) documents(filter func(Secret) Secret) ([]*yaml.Node, error) {
 		values = append(values, k)
 	}
 	for _, edit := range c.Configs {
-		values = append(values, newDocument(kindConfig, edit.Name, edit.spec()))
+		values = append(values, newDocument(kindConfig, edit.Name, edit.toSpec()))
 	}
 	if !reflect.ValueOf(c.Application).IsZero() {
-		values = append(values, newDocument(kindApplication, "", c.Application.spec()))
+		values = append(values, newDocument(kindApplication, "", c.Application.toSpec()))
 	}
 	documents := make([]*yaml.Node, len(values))
 	for i, value := range values {
@@ -63,10 +63,10 @@ func newDocument[Spec any](kind, name string, spec Spec) document[Spec] {
 	return document[Spec]{APIVersion: APIVersion, Kind: kind, Metadata: metadata{Name: name}, Spec: spec}
 }
 
-func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
+func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 	spec := clusterSpec{
-		Image: c.Image, ImageKey: c.ImageKey, SSH: c.SSH.spec(filter), Env: orNil(c.Env), Endpoint: c.ControlPlaneEndpoint,
-		Networking:         networkingSpec{rangeText(c.PodSubnet), rangeText(c.ServiceSubnet), c.DNSDomain},
+		Image: c.Image, ImageKey: c.ImageKey, SSH: c.SSH.toSpec(filter), Env: nilIfEmpty(c.Env), Endpoint: c.ControlPlaneEndpoint,
+		Networking:         networkingSpec{formatSubnet(c.PodSubnet), formatSubnet(c.ServiceSubnet), c.DNSDomain},
 		DeletionProtection: c.DeletionProtection, Backup: backupSpec{Schedule: c.Backup.Schedule, Recipients: c.Backup.Recipients},
 	}
 	if c.Backup.Keep != 0 {
@@ -75,10 +75,10 @@ func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 	for _, alias := range c.HostAliases {
 		spec.HostAliases = append(spec.HostAliases, hostAliasSpec(alias))
 	}
-	// Only neighbours share an entry, since the order of hosts is part of the cluster.
+	// Only adjacent hosts share an entry, because the order of hosts must be preserved.
 	var previous hostSpec
 	for _, h := range c.Hosts {
-		entry := hostSpec{Roles: []string{roleNode}, Pool: h.Pool, Labels: orNil(h.Labels), Env: orNil(h.Env), SSH: h.SSH.spec(filter)}
+		entry := hostSpec{Roles: []string{roleNode}, Pool: h.Pool, Labels: nilIfEmpty(h.Labels), Env: nilIfEmpty(h.Env), SSH: h.SSH.toSpec(filter)}
 		if h.ControlPlane {
 			entry.Roles = []string{roleMaster}
 		}
@@ -92,7 +92,7 @@ func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, Labels: orNil(p.Labels)}
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, Labels: nilIfEmpty(p.Labels)}
 		if p.Cloud {
 			entry.Type = typeCloud
 		}
@@ -101,14 +101,14 @@ func (c *Cluster) spec(filter func(Secret) Secret) clusterSpec {
 	return spec
 }
 
-func (s SSH) spec(filter func(Secret) Secret) sshSpec {
+func (s SSH) toSpec(filter func(Secret) Secret) sshSpec {
 	return sshSpec{
 		User: s.User, Port: s.Port, Key: s.Key, KnownHosts: s.KnownHosts, Config: s.Config,
 		Password: filter(s.Password), Passphrase: filter(s.Passphrase),
 	}
 }
 
-func (e FileEdit) spec() configSpec {
+func (e FileEdit) toSpec() configSpec {
 	spec := configSpec{Path: e.Path, App: e.App, Strategy: strategyOverwrite, Data: e.Data}
 	if e.Merge {
 		spec.Strategy = strategyMerge
@@ -121,19 +121,19 @@ func (e FileEdit) spec() configSpec {
 	return spec
 }
 
-func (a Application) spec() applicationSpec {
+func (a Application) toSpec() applicationSpec {
 	spec := applicationSpec{Commands: a.Commands, Launch: a.Launch}
 	for _, app := range a.Apps {
-		entry := appSpec{Name: app.Name, Env: orNil(app.Env), Launch: launchSpec{app.Commands}}
+		entry := appSpec{Name: app.Name, Env: nilIfEmpty(app.Env), Launch: launchSpec{app.Commands}}
 		for _, edit := range app.Files {
-			entry.Files = append(entry.Files, appFileSpec{edit.Path, edit.spec().Strategy, edit.Data})
+			entry.Files = append(entry.Files, appFileSpec{edit.Path, edit.toSpec().Strategy, edit.Data})
 		}
 		spec.Apps = append(spec.Apps, entry)
 	}
 	return spec
 }
 
-func rangeText(r netip.Prefix) string {
+func formatSubnet(r netip.Prefix) string {
 	if !r.IsValid() {
 		return ""
 	}

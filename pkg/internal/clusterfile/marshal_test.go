@@ -27,7 +27,7 @@ func requireRoundTrip(t *testing.T, c *Cluster) {
 	requireSame(t, c, again, cmpopts.IgnoreTypes(Secret("")))
 }
 
-func TestAnyTextSurvivesStorage(t *testing.T) {
+func TestAnyStringRoundTrips(t *testing.T) {
 	pieces := []string{"a", " ", "\n", "\t", "\r", "#", ": ", "- ", "'", `"`, `\`, "---", "~", "null", "no", "010", "1e3", "<<", "$(x)", "é", "\u2028", "\u0085", "\uFEFF", "\x1b", "😀", "*", "!", "{", "|"}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
@@ -44,7 +44,7 @@ func TestAnyTextSurvivesStorage(t *testing.T) {
 	}
 }
 
-func TestNoneStaysApartFromUnset(t *testing.T) {
+func TestEmptyStaysDistinctFromUnset(t *testing.T) {
 	c := parse(t, minimal+"  appNames: ['']\n---\nkind: KubeletConfiguration\nevictionHard: {}\nenforceNodeAllocatable: []\n")
 	require.Equal(t, []string{}, c.Application.Launch)
 	require.Equal(t, map[string]string{}, c.Kubelet.EvictionHard)
@@ -75,7 +75,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 	require.NotContains(t, string(text), "planted")
 }
 
-func TestTheSchemaTakesGoodFilesAndCatchesASlip(t *testing.T) {
+func TestSchemaAcceptsValidFilesAndRejectsTypos(t *testing.T) {
 	text, err := Schema()
 	require.NoError(t, err)
 	source, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
@@ -97,7 +97,8 @@ func TestTheSchemaTakesGoodFilesAndCatchesASlip(t *testing.T) {
 	require.ErrorContains(t, validate(minimal+"    lables: {}\n"), "lables")
 }
 
-// FuzzParse holds that any file is either refused by name, or can be shown, stored and read back.
+// FuzzParse checks that any file is either rejected with its name in the error, or can be printed, stored and
+// parsed again.
 func FuzzParse(f *testing.F) {
 	for _, name := range samples {
 		f.Add(sample(f, name))

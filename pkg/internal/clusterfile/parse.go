@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// StdinName is what errors and origins call a Clusterfile from standard input.
+// StdinName is the file name in errors and origins for a Clusterfile from standard input.
 const StdinName = "<stdin>"
 
 // Load parses the Clusterfile at path.
@@ -28,7 +28,7 @@ func Load(path string) (*Cluster, []Warning, error) {
 	return load(path, f, dir)
 }
 
-// LoadStdin parses a Clusterfile from standard input. Its relative paths start at the working directory.
+// LoadStdin parses a Clusterfile from standard input. Its paths are relative to the working directory.
 func LoadStdin(stdin io.Reader) (*Cluster, []Warning, error) {
 	dir, err := os.Getwd()
 	if err != nil {
@@ -45,12 +45,12 @@ func load(name string, in io.Reader, dir string) (*Cluster, []Warning, error) {
 	return Parse(name, data, dir)
 }
 
-// Parse reads a Clusterfile that errors call name, and whose relative paths start at dir. It returns
-// only what the file says: apply flags, then call Default and Validate. It does not touch the disk.
+// Parse parses a Clusterfile. name is used in errors, and paths are relative to dir. It returns only the values in
+// the file: apply flags, then call Default and Validate. It does not access the disk.
 func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
 	r := &reader{name: name, dir: dir, lines: map[any]int{}, kinds: map[string]int{}}
 	r.read(data)
-	// Origins differ only in their line numbers, so the shorter is the earlier.
+	// Origins differ only in their line number, so a shorter string is an earlier line.
 	slices.SortStableFunc(r.warnings, func(a, b Warning) int {
 		return cmp.Or(len(a.Origin)-len(b.Origin), cmp.Compare(a.Origin, b.Origin))
 	})
@@ -67,23 +67,23 @@ type reader struct {
 	problems  problems
 	warnings  []Warning
 
-	// lines gives the line of each decoded value, by the value's address.
+	// lines maps the address of each decoded value to its line.
 	lines map[any]int
-	// kinds gives the line of the first document of each kind.
+	// kinds maps each kind to the line of its first document.
 	kinds map[string]int
-	// sealer says that the current document has one of sealer's versions.
-	sealer bool
-	// values and textSize count towards the limits.
-	values, textSize int
+	// isSealer is set if the current document has a sealer apiVersion.
+	isSealer bool
+	// valueCount and textSize are checked against maxValues and maxTextSize.
+	valueCount, textSize int
 }
 
-// documentKind says how to read one kind of document.
+// documentKind describes how to read one kind of document.
 type documentKind struct {
 	name string
-	// versions has the current one first. Nil allows any.
-	versions []string
-	repeats  bool
-	read     func(*reader, *yaml.Node)
+	// versions lists the supported apiVersions, the current one first. Nil allows any.
+	versions   []string
+	repeatable bool
+	read       func(*reader, *yaml.Node)
 }
 
 func sealerVersions() []string {
@@ -93,23 +93,23 @@ func sealerVersions() []string {
 	}
 }
 
-// documentKinds are in the order in which they are read: a Cluster's fields build on the others.
+// documentKinds returns the kinds in reading order: a Cluster's fields depend on the documents before it.
 func documentKinds() []documentKind {
-	// sealer goes by the kind alone, so its files have its own version on Kubernetes' documents too.
-	with := func(versions ...string) []string { return append(versions, sealerVersions()...) }
-	kubeadmVersions := with(kubeadmVersion, "kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta2")
+	// sealer checks only the kind, so its files also use sealer's apiVersion on Kubernetes documents.
+	withSealer := func(versions ...string) []string { return append(versions, sealerVersions()...) }
+	kubeadmVersions := withSealer(kubeadmVersion, "kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta2")
 	return []documentKind{
 		{kindKubeadm, kubeadmVersions, false, (*reader).readKubeadm},
-		{kindKubelet, with(kubeletVersion), false, (*reader).readKubelet},
-		{kindKubeProxy, with(kubeProxyVersion), false, (*reader).readKubeProxy},
-		{kindConfig, with(APIVersion), true, (*reader).readConfig},
-		{kindApplication, with(APIVersion), false, (*reader).readApplication},
-		{kindCluster, with(APIVersion), false, (*reader).readCluster},
+		{kindKubelet, withSealer(kubeletVersion), false, (*reader).readKubelet},
+		{kindKubeProxy, withSealer(kubeProxyVersion), false, (*reader).readKubeProxy},
+		{kindConfig, withSealer(APIVersion), true, (*reader).readConfig},
+		{kindApplication, withSealer(APIVersion), false, (*reader).readApplication},
+		{kindCluster, withSealer(APIVersion), false, (*reader).readCluster},
 		{"InitConfiguration", kubeadmVersions, false, (*reader).readInit},
 		{"JoinConfiguration", kubeadmVersions, false, (*reader).readJoin},
-		{"Plugin", nil, true, skip("yurtadm runs no plugins, so use labels, taints or an application")},
-		{"Infra", nil, true, skip("yurtadm uses hosts that exist")},
-		{"KubeadmConfig", nil, true, skip("move its fields to a ClusterConfiguration or a KubeletConfiguration")},
+		{"Plugin", nil, true, ignoreDocument("yurtadm does not run plugins, so use labels, taints or an application")},
+		{"Infra", nil, true, ignoreDocument("yurtadm only uses existing hosts")},
+		{"KubeadmConfig", nil, true, ignoreDocument("move its fields to a ClusterConfiguration or a KubeletConfiguration")},
 	}
 }
 
@@ -122,22 +122,22 @@ func kindNames() (names []string) {
 
 func (r *reader) read(data []byte) {
 	if len(data) > maxFileSize {
-		r.problems.addf(r.name, "a Clusterfile may have %d MiB at most: check that this is one", maxFileSize>>20)
+		r.problems.addf(r.name, "the file exceeds the limit of %d MiB: check that it is a Clusterfile", maxFileSize>>20)
 		return
 	}
-	text, ok := r.text(data)
+	text, ok := r.decodeText(data)
 	if !ok {
 		return
 	}
-	roots, ok := r.documents(text)
+	roots, ok := r.parseDocuments(text)
 	if !ok {
 		return
 	}
 	kinds := documentKinds()
 	byKind := map[string][]*yaml.Node{}
 	for _, root := range roots {
-		if kind, ok := r.identify(resolve(root), kinds); ok {
-			byKind[kind] = append(byKind[kind], resolve(root))
+		if kind, ok := r.identifyKind(resolveAlias(root), kinds); ok {
+			byKind[kind] = append(byKind[kind], resolveAlias(root))
 		}
 	}
 	if len(byKind[kindCluster]) == 0 && r.problems.err() == nil {
@@ -145,35 +145,35 @@ func (r *reader) read(data []byte) {
 	}
 	for _, kind := range kinds {
 		for _, root := range byKind[kind.name] {
-			r.sealer = slices.Contains(sealerVersions(), r.lookup(root, "apiVersion").Value)
+			r.isSealer = slices.Contains(sealerVersions(), r.lookup(root, "apiVersion").Value)
 			kind.read(r, root)
 		}
 	}
 }
 
-func (r *reader) identify(root *yaml.Node, kinds []documentKind) (string, bool) {
+func (r *reader) identifyKind(root *yaml.Node, kinds []documentKind) (string, bool) {
 	if root.Kind != yaml.MappingNode {
-		r.failf(root.Line, "this is not a document of a Clusterfile, which starts with apiVersion: and kind:")
+		r.failf(root.Line, "this is not a Clusterfile document, which starts with apiVersion: and kind:")
 		return "", false
 	}
 	kind, version := r.lookup(root, "kind"), r.lookup(root, "apiVersion")
 	names := kindNames()
 	i := slices.Index(names, kind.Value)
-	first, twice := r.kinds[kind.Value]
-	foreign := explainForeign(version.Value, kind.Value)
+	first, duplicate := r.kinds[kind.Value]
+	otherFormat := explainOtherFormat(version.Value, kind.Value)
 	switch {
-	case foreign != "" && (i < 0 || kinds[i].versions != nil):
-		r.failf(version.Line, "%s", foreign)
+	case otherFormat != "" && (i < 0 || kinds[i].versions != nil):
+		r.failf(version.Line, "%s", otherFormat)
 	case kind.Value == "":
 		r.failf(root.Line, "this document has no kind: add one such as kind: Cluster, or remove the --- above")
 	case i < 0:
-		r.failf(kind.Line, "the kind %q is unknown: %s", kind.Value, orChoose(kind.Value, names))
-	case twice && !kinds[i].repeats:
-		r.failf(kind.Line, "this is a second %s, after that on line %d: merge the two", kind.Value, first)
+		r.failf(kind.Line, "the kind %q is unknown: %s", kind.Value, suggestChoice(kind.Value, names))
+	case duplicate && !kinds[i].repeatable:
+		r.failf(kind.Line, "duplicate %s document, the first is on line %d: merge the two", kind.Value, first)
 	case version.Value == "" && kind.Value == kindCluster:
 		r.failf(root.Line, "the Cluster has no apiVersion: add apiVersion: %s", APIVersion)
 	case version.Value != "" && kinds[i].versions != nil && !slices.Contains(kinds[i].versions, version.Value):
-		r.failf(version.Line, "this yurtadm cannot read a %s of version %q: %s", kind.Value, version.Value, versionAdvice(version.Value, kinds[i].versions[0]))
+		r.failf(version.Line, "this yurtadm does not support %s with apiVersion %q: %s", kind.Value, version.Value, versionHint(version.Value, kinds[i].versions[0]))
 	default:
 		r.kinds[kind.Value] = kind.Line
 		return kind.Value, true
@@ -193,7 +193,7 @@ func (r *reader) lookup(mapping *yaml.Node, key string) *yaml.Node {
 	return &yaml.Node{}
 }
 
-func skip(reason string) func(*reader, *yaml.Node) {
+func ignoreDocument(reason string) func(*reader, *yaml.Node) {
 	return func(r *reader, root *yaml.Node) {
 		name := r.lookup(r.lookup(root, "metadata"), "name")
 		r.warnf(root.Line, "the %s %q has no effect: %s", r.lookup(root, "kind").Value, name.Value, reason)

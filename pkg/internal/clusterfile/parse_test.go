@@ -40,7 +40,7 @@ func parse(t testing.TB, text string) *Cluster {
 	return c
 }
 
-// check does all that a command does with a file.
+// check parses, defaults and validates a file, as commands do.
 func check(text string) error {
 	c, _, err := Parse("Clusterfile", []byte(text), "/site")
 	if err != nil {
@@ -56,7 +56,7 @@ func requireSame(t testing.TB, want, got *Cluster, options ...cmp.Option) {
 	require.Empty(t, cmp.Diff(want, got, append(options, noOrigin, cmpopts.EquateComparable(netip.Prefix{}))...))
 }
 
-func TestAFileIsReadAndDefaulted(t *testing.T) {
+func TestFileIsParsedAndDefaulted(t *testing.T) {
 	home, err := os.UserHomeDir()
 	require.NoError(t, err)
 	dir, err := filepath.Abs("testdata")
@@ -103,29 +103,29 @@ func asUTF16(text string, order binary.AppendByteOrder) string {
 	return string(data)
 }
 
-func TestFilesAsPeopleSaveThemGiveTheSameCluster(t *testing.T) {
+func TestEquivalentEncodingsAndSpellingsGiveSameCluster(t *testing.T) {
 	clean := sample(t, "shops.yaml")
 	with := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
 	for name, text := range map[string]string{
-		"CRLF":                   with("\n", "\r\n"),
-		"CR":                     with("\n", "\r"),
-		"byte order mark":        byteOrderMark + clean,
-		"joined files":           with("---\n", "---\n"+byteOrderMark),
-		"UTF-16 from PowerShell": asUTF16(byteOrderMark+with("\n", "\r\n"), binary.LittleEndian),
-		"UTF-16, big-endian":     asUTF16(byteOrderMark+clean, binary.BigEndian),
-		"no final newline":       strings.TrimSpace(clean),
-		"empty documents":        "---\n# none\n---\n" + clean + "---\n",
-		"comments":               with("\n", " # 商店\n"),
-		"tab on a blank line":    with("spec:\n", "spec:\n\t\n"),
-		"anchors":                with("metadata:", "x-login: &login {user: nobody, port: 2222}\nmetadata:", "    port: 2222", "    <<: *login"),
-		"port as text":           with("2222", `"2222"`),
-		"no quotes":              with(`"`, ""),
-		"other role names":       with("[master]", "[Control-Plane]", "[node]", "WORKER"),
-		"a pool implies node":    with("    roles: [node]\n", ""),
-		"a range":                with("10.0.0.11, 10.0.0.12, 10.0.0.13", "10.0.0.11 - 10.0.0.13"),
-		"addresses in one text":  with("[10.1.0.5, till-7]", "10.1.0.5,  till-7"),
-		"relative paths":         with("dist/", "./x/../dist/", "cosign", "../site/cosign"),
-		"yes and no":             with("false", "No"),
+		"CRLF":                    with("\n", "\r\n"),
+		"CR":                      with("\n", "\r"),
+		"byte order mark":         byteOrderMark + clean,
+		"joined files":            with("---\n", "---\n"+byteOrderMark),
+		"UTF-16 from PowerShell":  asUTF16(byteOrderMark+with("\n", "\r\n"), binary.LittleEndian),
+		"UTF-16, big-endian":      asUTF16(byteOrderMark+clean, binary.BigEndian),
+		"no final newline":        strings.TrimSpace(clean),
+		"empty documents":         "---\n# none\n---\n" + clean + "---\n",
+		"comments":                with("\n", " # 商店\n"),
+		"tab on a blank line":     with("spec:\n", "spec:\n\t\n"),
+		"anchors":                 with("metadata:", "x-login: &login {user: nobody, port: 2222}\nmetadata:", "    port: 2222", "    <<: *login"),
+		"port as a string":        with("2222", `"2222"`),
+		"no quotes":               with(`"`, ""),
+		"other role names":        with("[master]", "[Control-Plane]", "[node]", "WORKER"),
+		"a pool implies node":     with("    roles: [node]\n", ""),
+		"a range":                 with("10.0.0.11, 10.0.0.12, 10.0.0.13", "10.0.0.11 - 10.0.0.13"),
+		"addresses in one string": with("[10.1.0.5, till-7]", "10.1.0.5,  till-7"),
+		"relative paths":          with("dist/", "./x/../dist/", "cosign", "../site/cosign"),
+		"yes and no":              with("false", "No"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			require.NotEqual(t, clean, text)
@@ -141,33 +141,33 @@ func TestScalarsAreUsedAsTyped(t *testing.T) {
 	}
 }
 
-func TestAPasswordThatYAMLMisreadsIsNamedAndNotShown(t *testing.T) {
+func TestMisparsedPasswordIsReportedWithoutItsValue(t *testing.T) {
 	for _, ssh := range []string{
 		"passwd: !hunter2", "passwd: *hunter2", "passwd: &hunter2", "passwd: @hunter2", "passwd: [hunter2]", "passwd: {hunter2}",
 		"passwd: null", "passwd:hunter2", "passwd=hunter2", "{passwd:hunter2}", "{passwd: a,hunter2}", `passwd: "\hunter2"`,
 		"password: hunter2", "port: hunter2", "{encrypted: true, passwd: hunter2}", "{encrypted: true, passwd: hunter2AAAAAAAAAAAAAAA==}",
 	} {
 		_, warnings, err := Parse("Clusterfile", []byte(minimal+"  ssh:\n    "+ssh+"\n"), "")
-		said := fmt.Sprint(warnings, err)
-		require.Contains(t, said, "Clusterfile:8: ", ssh)
-		require.NotContains(t, said, "hunter2", ssh)
+		output := fmt.Sprint(warnings, err)
+		require.Contains(t, output, "Clusterfile:8: ", ssh)
+		require.NotContains(t, output, "hunter2", ssh)
 	}
 }
 
-func TestAMistakeGetsItsLineAndTheLikelyFix(t *testing.T) {
+func TestErrorReportsLineAndSuggestsFix(t *testing.T) {
 	const kubeletHead = minimal + "---\nkind: KubeletConfiguration\n"
 	const configHead = minimal + "---\nkind: Config\nspec:\n  data: x\n"
-	for _, test := range []struct{ text, where, says string }{
+	for _, test := range []struct{ text, where, want string }{
 		{"", "", "no document has kind: Cluster"},
-		{"FROM scratch\n", ":1", "not a document of a Clusterfile"},
+		{"FROM scratch\n", ":1", "not a Clusterfile document"},
 		{"kind: Cluster\n", ":1", "add apiVersion"},
 		{"apiVersion: yurtadm.io/v9\nkind: Cluster\n", ":1", "newer yurtadm"},
 		{minimal + "---\nkind: Kubeletconfig uration\n", ":8", `did you mean "KubeletConfiguration"?`},
-		{minimal + "---\n" + minimal, ":9", "second Cluster, after that on line 2"},
+		{minimal + "---\n" + minimal, ":9", "duplicate Cluster document, the first is on line 2"},
 		{minimal + "kind: Config\n", ":7", "missing ---"},
 		{minimal + "    ips: [10.0.0.2]\n", ":7", `"ips" is set twice, first on line 5`},
 		{minimal + "\tpools: []\n", ":7", "indented with a tab"},
-		{minimal + "   pool: a\n", ":7", "check the indent"},
+		{minimal + "   pool: a\n", ":7", "check the indentation"},
 		{minimal + "  env: [A=b\n  image: c\n", ":7", "not closed"},
 		{minimal + "  image: caf\xe9\n", ":7", "save the file as UTF-8"},
 		{asUTF16(minimal, binary.LittleEndian), ":1", "save the file as UTF-8"},
@@ -185,34 +185,34 @@ func TestAMistakeGetsItsLineAndTheLikelyFix(t *testing.T) {
 		{minimal + "  - {ips: [10.0.0.2], roles: [mastre, node]}\n", ":7", `did you mean "master"?`},
 		{minimal + "  - roles: [node]\n    ips:\n    - 10.0.0.2\n    -\n", ":10", "is empty"},
 		{minimal + "  - roles: [node]\n    ips:\n    - 10.0.0.2\n    - 10.0.0.1\n", ":10", "listed twice, first at Clusterfile:5"},
-		{minimal + "  - {ips: [10.0.0.2-10.0.0.9], pool: a, labels: {a b: c}}\n", ":7", "cannot name a label"},
-		{minimal + "  - {ips: [10.0.0.2], pool: default}\n", ":7", "cannot name a pool"},
+		{minimal + "  - {ips: [10.0.0.2-10.0.0.9], pool: a, labels: {a b: c}}\n", ":7", "not a valid label key"},
+		{minimal + "  - {ips: [10.0.0.2], pool: default}\n", ":7", "not a valid pool name"},
 		{minimal + "    pool: a\n", ":5", "control plane, which cannot be in a pool"},
-		{minimal + "    taints: [a=b]\n", ":7", "lacks an effect"},
+		{minimal + "    taints: [a=b]\n", ":7", "is missing an effect"},
 		{minimal + "    taints: ['a:Never']\n", ":7", "use NoSchedule"},
 		{minimal + "  pools: [{name: a}, {name: a}]\n", ":7", "listed twice"},
-		{minimal + "  networking: {podSubnet: 10.0.0.0}\n", ":7", "not an address range"},
-		{minimal + "  networking: {podSubnet: 10.0.0.0/8}\n", ":1", "overlaps the service range"},
+		{minimal + "  networking: {podSubnet: 10.0.0.0}\n", ":7", "not a valid CIDR"},
+		{minimal + "  networking: {podSubnet: 10.0.0.0/8}\n", ":1", "overlaps the service subnet"},
 		{minimal + "  networking: {podSubnet: 10.1.2.3/16}\n", ":7", "write 10.1.0.0/16"},
 		{minimal + "metadata:\n  name:\n", ":8", "name is empty"},
-		{minimal + "metadata:\n  name: ../x\n", ":8", "cannot name a cluster"},
+		{minimal + "metadata:\n  name: ../x\n", ":8", "not a valid cluster name"},
 		{"```yaml\n" + minimal + "```\n", ":1", "code fence"},
-		{strings.Replace(minimal, ": ", ":\u00a0", 1), ":2", "only looks plain"},
+		{strings.Replace(minimal, ": ", ":\u00a0", 1), ":2", "non-ASCII space"},
 		{minimal + "  networking: {dnsDomain: a}\n---\nkind: ClusterConfiguration\nnetworking: {dnsDomain: b}\n", ":10", `but "a" on line 7`},
 		{minimal + "---\nkind: ClusterConfiguration\netcd: {external: {}}\n", ":9", "not supported"},
 		{minimal + "---\nkind: JoinConfiguration\ndiscovry: {}\n", ":9", `did you mean "discovery"?`},
-		{minimal + "---\nkind: KubeProxyConfiguration\nclusterCIDR: 10.1.0.0/16\n", ":1", "is not the pod range"},
+		{minimal + "---\nkind: KubeProxyConfiguration\nclusterCIDR: 10.1.0.0/16\n", ":1", "is not the pod subnet"},
 		{kubeletHead + "logging: {options: {json: {infoBufferSize: 1e-999999999}}}\n", ":9", "such as 100Mi"},
 		{kubeletHead + "maxpods: 5\n", ":9", `did you mean "maxPods"?`},
-		{kubeletHead + "maxPods: many\n", ":9", "whole number"},
+		{kubeletHead + "maxPods: many\n", ":9", "an integer"},
 		{kubeletHead + "syncFrequency: 30\n", ":9", "such as 30s"},
-		{configHead + "  path: ../x\n", ":11", "no file within the image"},
+		{configHead + "  path: ../x\n", ":11", "not a file path inside the image"},
 		{configHead + "  path: x\n  strategy: merg\n", ":12", `did you mean "merge"?`},
 		{configHead + "  path: x\n  strategy: merge\n", ":10", "one YAML mapping"},
 	} {
 		err := check(test.text)
-		require.ErrorContains(t, err, test.says, test.text)
-		require.Regexp(t, `^Clusterfile`+test.where+`: [^\n]*$`, err.Error(), "one mistake gets one message")
+		require.ErrorContains(t, err, test.want, test.text)
+		require.Regexp(t, `^Clusterfile`+test.where+`: [^\n]*$`, err.Error(), "one mistake must produce one error")
 	}
 }
 
@@ -220,29 +220,29 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 	c := &Cluster{Name: "A", Hosts: []Host{{Address: "Edge", Origin: "--hosts"}, {Address: "edge.", Origin: "--hosts"}}}
 	c.Default()
 	err := c.Validate()
-	for _, problem := range []string{"cannot name a cluster", "no control plane", "--hosts: host edge. is listed twice"} {
+	for _, problem := range []string{"not a valid cluster name", "no control plane", "--hosts: host edge. is listed twice"} {
 		require.ErrorContains(t, err, problem)
 	}
 }
 
-func TestFilesPastALimitAreRefused(t *testing.T) {
-	laughs := []string{"x-0: &0 [a, a, a, a, a, a, a, a, a, a]\n"}
+func TestFilesOverALimitAreRejected(t *testing.T) {
+	aliasBomb := []string{"x-0: &0 [a, a, a, a, a, a, a, a, a, a]\n"}
 	for i := 1; i < 12; i++ {
-		laughs = append(laughs, fmt.Sprintf("x-%d: &%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*%d,", i-1), 10)))
+		aliasBomb = append(aliasBomb, fmt.Sprintf("x-%d: &%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*%d,", i-1), 10)))
 	}
-	for text, says := range map[string]string{
-		strings.Repeat("#", maxFileSize+1):                        "4 MiB at most",
+	for text, want := range map[string]string{
+		strings.Repeat("#", maxFileSize+1):                        "limit of 4 MiB",
 		"a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40): "nested more than 32",
 		"a: " + strings.Repeat("[", 20000):                        "nested more than 32",
-		minimal + "---\nkind: Config\nspec: {path: a, strategy: merge, data: " + strconv.Quote(strings.Join(laughs, "")) + "}": "Clusterfile:9: with its aliases",
+		minimal + "---\nkind: Config\nspec: {path: a, strategy: merge, data: " + strconv.Quote(strings.Join(aliasBomb, "")) + "}": "Clusterfile:9: with its aliases",
 		minimal + strings.Repeat("  - x\n", 100): "stopped after 50 problems",
 		"a: &a [*a]":                             "inside its own anchor",
-		strings.Join(laughs, "") + minimal:       "more than 1000000 values",
+		strings.Join(aliasBomb, "") + minimal:    "more than 1000000 values",
 		"a: &a " + strings.Repeat("x", 1<<17) + "\nb: [" + strings.Repeat("*a,", 200) + "]": "16 MiB of text",
 		head + "  hosts: [{ips: [0.0.0.0-255.255.255.255], pool: a}]":                       "more than 10000 hosts",
 		head + "  hosts: [{ips: [10.0.0.0-10.0.30.0, 10.1.0.0-10.1.30.0], pool: a}]":        "more than 10000 hosts",
 	} {
-		require.ErrorContains(t, check(text), says)
+		require.ErrorContains(t, check(text), want)
 	}
 }
 
@@ -255,7 +255,7 @@ func largestFile() string {
 	return text.String()
 }
 
-func TestTheLargestClusterCanBeStored(t *testing.T) {
+func TestLargestClusterCanBeStored(t *testing.T) {
 	c := parse(t, largestFile())
 	c.SSH = SSH{Key: "/home/operator/.ssh/id_ed25519", KnownHosts: "/home/operator/.ssh/known_hosts"}
 	c.Default()
@@ -272,13 +272,13 @@ func BenchmarkLargestFile(b *testing.B) {
 	}
 }
 
-func TestAFileOfAnotherToolOrVersionGetsAdviceThatFits(t *testing.T) {
+func TestOtherToolOrVersionGetsSpecificHint(t *testing.T) {
 	for document, want := range map[string]string{
 		"apps.sealos.io/v1beta1 Cluster":              "this document is for sealos",
 		"apps.sealos.io/v1beta1 Config":               "this document is for sealos",
 		"k0sctl.k0sproject.io/v1beta1 Cluster":        "this document is for k0sctl",
 		"eksctl.io/v1alpha5 ClusterConfig":            "this document is for eksctl",
-		"v1 Config":                                   "give such a file to --kubeconfig",
+		"v1 Config":                                   "pass the file to --kubeconfig",
 		"apps/v1 Deployment":                          "a Deployment is a Kubernetes object",
 		"v1 Clustr":                                   `did you mean "Cluster"?`,
 		"example.com/v2 Cluster":                      "write yurtadm.io/v1alpha1, or if the file is for another tool",
@@ -292,7 +292,7 @@ func TestAFileOfAnotherToolOrVersionGetsAdviceThatFits(t *testing.T) {
 	}
 }
 
-func TestACompressedArchivesPathStartsAtTheFilesFolder(t *testing.T) {
+func TestCompressedArchivePathIsRelativeToClusterfile(t *testing.T) {
 	for _, name := range []string{"site.tar.gz", "site.tgz", "site.tar.zst"} {
 		require.Equal(t, filepath.Join("/site", name), parse(t, minimal+"  image: "+name+"\n").Image)
 	}

@@ -8,24 +8,24 @@ import (
 )
 
 var (
-	// A stored Clusterfile is read on other systems than the one that wrote it, so the absolute paths
-	// of every system count.
-	absolute = regexp.MustCompile(`^([/\\]|[A-Za-z]:[/\\])`)
-	archive  = regexp.MustCompile(`^(~|\.\.?)[/\\]|\.(tar|tgz|tar\.gz|tar\.zst)$`)
+	// A stored Clusterfile may be read on another operating system, so both Unix and Windows absolute paths are
+	// recognized.
+	absolutePathPattern = regexp.MustCompile(`^([/\\]|[A-Za-z]:[/\\])`)
+	archivePathPattern  = regexp.MustCompile(`^(~|\.\.?)[/\\]|\.(tar|tgz|tar\.gz|tar\.zst)$`)
 )
 
-// resolvePath makes path absolute without looking at the disk. With no dir, a relative path stays.
+// resolvePath makes path absolute without accessing the disk. If dir is empty, a relative path is unchanged.
 func resolvePath(path, dir string) (string, error) {
 	path, err := homedir.Expand(path)
-	if err != nil || path == "" || dir == "" || absolute.MatchString(path) {
+	if err != nil || path == "" || dir == "" || absolutePathPattern.MatchString(path) {
 		return path, err
 	}
 	return filepath.Join(dir, path), nil
 }
 
-// resolveImage resolves an archive's path, and leaves names and references alone.
+// resolveImage resolves an archive's path, and returns names and references unchanged.
 func resolveImage(image, dir string) (string, error) {
-	if !archive.MatchString(image) {
+	if !archivePathPattern.MatchString(image) {
 		return image, nil
 	}
 	return resolvePath(image, dir)

@@ -5,27 +5,27 @@ import (
 	"fmt"
 )
 
-// maxProblems keeps one mistake that is repeated for every host from filling the screen.
+// maxProblems limits the output when one mistake is repeated for every host.
 const maxProblems = 50
 
-// Warning tells of something in a Clusterfile that is accepted but has no effect.
+// Warning describes a setting in a Clusterfile that is accepted but has no effect.
 type Warning struct {
 	Origin  string
 	Message string
 }
 
-func (w Warning) String() string { return located(w.Origin, w.Message) }
+func (w Warning) String() string { return withOrigin(w.Origin, w.Message) }
 
-// problems collects mistakes, so that the user sees all of them at once.
+// problems collects errors, so that the user sees all of them at once.
 type problems struct {
 	list []error
-	// seen makes one mistake of what a range or an alias repeats.
+	// seen deduplicates errors that an address range or a YAML alias repeats.
 	seen map[string]bool
 }
 
 func (p *problems) addf(origin, format string, args ...any) {
-	message := located(origin, fmt.Sprintf(format, args...))
-	if p.seen[message] || p.full() {
+	message := withOrigin(origin, fmt.Sprintf(format, args...))
+	if p.seen[message] || p.isFull() {
 		return
 	}
 	if p.seen == nil {
@@ -33,12 +33,12 @@ func (p *problems) addf(origin, format string, args ...any) {
 	}
 	p.seen[message] = true
 	p.list = append(p.list, errors.New(message))
-	if p.full() {
+	if p.isFull() {
 		p.list = append(p.list, fmt.Errorf("stopped after %d problems", maxProblems))
 	}
 }
 
-func (p *problems) full() bool { return len(p.list) >= maxProblems }
+func (p *problems) isFull() bool { return len(p.list) >= maxProblems }
 
 func (p *problems) add(origin string, err error) {
 	if err != nil {
@@ -50,7 +50,7 @@ func (p *problems) err() error {
 	return errors.Join(p.list...)
 }
 
-func located(origin, message string) string {
+func withOrigin(origin, message string) string {
 	if origin == "" {
 		return message
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestEndpointPoolsAndGenerationSurviveStorage(t *testing.T) {
+func TestEndpointPoolsAndGenerationRoundTrip(t *testing.T) {
 	c := parse(t, minimal+`  controlPlaneEndpoint: api.example.com:16443
   pools: [{name: a, type: Cloud, site: hq}, {name: b, type: EDGE}]
 metadata: {generation: 7}
@@ -20,20 +20,20 @@ metadata: {generation: 7}
 	requireRoundTrip(t, c)
 }
 
-func TestKubeadmsEndpointMovesToTheCluster(t *testing.T) {
+func TestKubeadmEndpointMovesToCluster(t *testing.T) {
 	c := parse(t, minimal+"---\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: lb.example.com\n")
 	require.Equal(t, "lb.example.com", c.ControlPlaneEndpoint)
 	require.Empty(t, c.Kubeadm.ControlPlaneEndpoint)
 	requireRoundTrip(t, c)
 }
 
-func TestABadEndpointPoolOrGenerationIsNamed(t *testing.T) {
+func TestInvalidEndpointPoolOrGenerationIsReported(t *testing.T) {
 	for text, want := range map[string]string{
 		"  controlPlaneEndpoint: https://lb\n":                                                  `endpoint "https://lb" is not an address`,
 		"  controlPlaneEndpoint: a\n---\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: b\n": `endpoint is "b" here but "a"`,
 		"  pools: [{name: a, type: clod}]\n":                                                    `did you mean "cloud"`,
-		"  pools: [{name: a, site: Main St}]\n":                                                 `"Main St" cannot name a site`,
-		"metadata: {generation: -1}\n":                                                          "generation is below 0",
+		"  pools: [{name: a, site: Main St}]\n":                                                 `"Main St" is not a valid site name`,
+		"metadata: {generation: -1}\n":                                                          "generation is negative",
 	} {
 		c, _, err := Parse("f", []byte(minimal+text), "/site")
 		if err == nil {
@@ -44,7 +44,7 @@ func TestABadEndpointPoolOrGenerationIsNamed(t *testing.T) {
 	}
 }
 
-func TestSSHsConfigurationSurvivesStorage(t *testing.T) {
+func TestSSHConfigRoundTrips(t *testing.T) {
 	for typed, want := range map[string]string{"ssh/config": "/site/ssh/config", NoConfig: NoConfig} {
 		c, _, err := Parse("Clusterfile", []byte(minimal+"  ssh: {config: "+typed+"}\n"), "/site")
 		require.NoError(t, err)
@@ -56,7 +56,7 @@ func TestSSHsConfigurationSurvivesStorage(t *testing.T) {
 	}
 }
 
-func TestTheCACertHashIsWrittenOnlyWhenSet(t *testing.T) {
+func TestCACertHashIsWrittenOnlyWhenSet(t *testing.T) {
 	hash := "sha256:" + strings.Repeat("0a", 32)
 	c := parse(t, minimal+"metadata: {caCertHash: "+strings.ToUpper(hash)+"}\n")
 	require.Equal(t, hash, c.CACertHash)
@@ -68,7 +68,7 @@ func TestTheCACertHashIsWrittenOnlyWhenSet(t *testing.T) {
 	require.NotContains(t, string(stored), "caCertHash")
 }
 
-func TestAMalformedCACertHashIsRefused(t *testing.T) {
+func TestMalformedCACertHashIsRejected(t *testing.T) {
 	digits := strings.Repeat("0a", 32)
 	for _, hash := range []string{digits, "sha512:" + digits, "sha256:" + digits[1:], "sha256:" + digits + "0", "sha256:0g" + digits[2:]} {
 		_, _, err := Parse("f", []byte("metadata:\n  caCertHash: "+hash+"\n"+minimal), "/site")

@@ -24,7 +24,7 @@ func (r *reader) readHosts(spec *clusterSpec) {
 	if !r.addHosts(spec.Masters.IPs, Host{ControlPlane: true}) || !r.addHosts(spec.Nodes.IPs, Host{}) {
 		return
 	}
-	// An entry that could not be decoded would only bring up its mistake again, in other words.
+	// After a decoding error, these checks would only report the same mistake again.
 	decoded := r.problems.err() == nil
 	for i := range spec.Hosts {
 		entry := &spec.Hosts[i]
@@ -34,18 +34,18 @@ func (r *reader) readHosts(spec *clusterSpec) {
 		if decoded && len(entry.Roles) == 0 && entry.Pool == "" {
 			r.failf(r.lines[entry], "this entry has no role: add roles: [master] or roles: [node]")
 		}
-		like := Host{
-			ControlPlane: r.isControlPlane(entry.Roles), Pool: entry.Pool, Labels: orNil(entry.Labels),
-			Taints: r.taints(entry.Taints), SSH: r.ssh(&entry.SSH, spec.SSH.Encrypted), Env: orNil(entry.Env),
+		template := Host{
+			ControlPlane: r.isControlPlane(entry.Roles), Pool: entry.Pool, Labels: nilIfEmpty(entry.Labels),
+			Taints: r.readTaints(entry.Taints), SSH: r.readSSH(&entry.SSH, spec.SSH.Encrypted), Env: nilIfEmpty(entry.Env),
 		}
-		if !r.addHosts(entry.IPs, like) {
+		if !r.addHosts(entry.IPs, template) {
 			return
 		}
 	}
 }
 
-// addHosts adds a copy of like for each address. It returns false at a limit.
-func (r *reader) addHosts(items []string, like Host) bool {
+// addHosts adds a copy of template for each address. It returns false if a limit is reached.
+func (r *reader) addHosts(items []string, template Host) bool {
 	for i, item := range items {
 		line, ok := r.lines[&items[i]]
 		if !ok {
@@ -57,13 +57,13 @@ func (r *reader) addHosts(items []string, like Host) bool {
 			r.problems.add(r.origin(line), errTooManyHosts)
 			return false
 		}
-		if r.problems.full() || !r.spend(line, len(addresses)*(len(like.Labels)+len(like.Env)+len(like.Taints)), 0) {
+		if r.problems.isFull() || !r.addSize(line, len(addresses)*(len(template.Labels)+len(template.Env)+len(template.Taints)), 0) {
 			return false
 		}
 		for _, address := range addresses {
-			h := like
+			h := template
 			h.Address, h.Origin = address, r.origin(line)
-			h.Labels, h.Env, h.Taints = maps.Clone(like.Labels), maps.Clone(like.Env), slices.Clone(like.Taints)
+			h.Labels, h.Env, h.Taints = maps.Clone(template.Labels), maps.Clone(template.Env), slices.Clone(template.Taints)
 			r.cluster.Hosts = append(r.cluster.Hosts, h)
 		}
 	}
@@ -89,16 +89,16 @@ func (r *reader) isControlPlane(items []string) bool {
 			}
 		}
 	}
-	// sealer lets users add roles of their own, for plugins to select.
+	// sealer allows custom roles, which its plugins select hosts by.
 	for _, role := range others {
 		if (master || node) && spelling.Nearest(role, choices) == "" {
 			r.warnf(line, "the role %q has no effect: use a label or a pool", role)
 		} else {
-			r.failf(line, "the role %q is unknown: %s", role, orChoose(role, choices))
+			r.failf(line, "the role %q is unknown: %s", role, suggestChoice(role, choices))
 		}
 	}
 	if master && node {
-		r.warnf(line, "the role node has no effect beside master: the host becomes a control plane")
+		r.warnf(line, "the role node has no effect together with master: the host becomes a control plane")
 	}
 	if line > 0 && !master && !node && len(others) == 0 {
 		r.failf(line, "the role is empty: write master or node")
@@ -106,7 +106,7 @@ func (r *reader) isControlPlane(items []string) bool {
 	return master
 }
 
-func (r *reader) taints(items []string) (taints []corev1.Taint) {
+func (r *reader) readTaints(items []string) (taints []corev1.Taint) {
 	for i, item := range items {
 		line, text := r.lines[&items[i]], strings.TrimSpace(item)
 		pair, effect, hasEffect := strings.Cut(text, ":")
@@ -118,23 +118,23 @@ func (r *reader) taints(items []string) (taints []corev1.Taint) {
 			taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
 			validateTaints(&r.problems, r.origin(line), taints[len(taints)-1:])
 		case text != "":
-			r.failf(line, "the taint %q lacks an effect: write key=value:NoSchedule", text)
+			r.failf(line, "the taint %q is missing an effect: write key=value:NoSchedule", text)
 		}
 	}
 	return taints
 }
 
-// ssh reads SSH settings. A host's password counts as encrypted if the cluster's does, as in sealer.
-func (r *reader) ssh(spec *sshSpec, encrypted bool) SSH {
+// readSSH reads SSH settings. A host's password is treated as encrypted if the cluster's does, as in sealer.
+func (r *reader) readSSH(spec *sshSpec, encrypted bool) SSH {
 	s := SSH{
 		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,
-		Key: r.path(&spec.Key, resolvePath), KnownHosts: r.path(&spec.KnownHosts, resolvePath), Config: r.path(&spec.Config, resolveConfig),
+		Key: r.readPath(&spec.Key, resolvePath), KnownHosts: r.readPath(&spec.KnownHosts, resolvePath), Config: r.readPath(&spec.Config, resolveConfig),
 	}
 	r.problems.add(r.origin(r.lines[&spec.Port]), SSH{Port: s.Port}.validate())
 	if (encrypted || spec.Encrypted) && s.Password != "" {
 		var ok bool
 		if s.Password, ok = decryptPassword(s.Password); !ok {
-			r.failf(r.lines[&spec.Password], "passwd is not encrypted as sealer does it: write the password itself, and remove encrypted")
+			r.failf(r.lines[&spec.Password], "passwd is not in sealer's encrypted format: write the plain-text password, and remove encrypted")
 		}
 	}
 	return s

@@ -17,13 +17,13 @@ func typeMeta(version, kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: version, Kind: kind}
 }
 
-// readKubeadm reads every version as v1beta4. They differ in the form of extraArgs, which decode takes
-// both ways, and in fields that have no effect here.
+// readKubeadm decodes every version as v1beta4. The versions differ only in the form of extraArgs, which decode
+// accepts in both forms, and in fields that yurtadm ignores.
 func (r *reader) readKubeadm(root *yaml.Node) {
 	k := &kubeadm.ClusterConfiguration{}
 	r.decode(root, k)
 	if host, _, _ := strings.Cut(k.ControlPlaneEndpoint, ":"); host == sealerEndpoint && k.APIVersion != kubeadmVersion {
-		r.warnf(r.lines[&k.ControlPlaneEndpoint], "controlPlaneEndpoint %s has no effect: each node finds the control planes by itself", sealerEndpoint)
+		r.warnf(r.lines[&k.ControlPlaneEndpoint], "controlPlaneEndpoint %s has no effect: each node connects to the control planes through its local load balancer", sealerEndpoint)
 		k.ControlPlaneEndpoint = ""
 	}
 	if k.Etcd.External != nil {
@@ -47,7 +47,7 @@ func (r *reader) readKubeProxy(root *yaml.Node) {
 func (r *reader) readInit(root *yaml.Node) { r.readPerNode(root, &kubeadm.InitConfiguration{}) }
 func (r *reader) readJoin(root *yaml.Node) { r.readPerNode(root, &kubeadm.JoinConfiguration{}) }
 
-// readPerNode checks the spelling of a document that is about one node, and warns of each field.
+// readPerNode validates the field names of a per-node kubeadm document, and warns that each field is ignored.
 func (r *reader) readPerNode(root *yaml.Node, target any) {
 	earlier := len(r.warnings)
 	r.decode(root, target)
@@ -59,9 +59,9 @@ func (r *reader) readPerNode(root *yaml.Node, target any) {
 			switch {
 			case isNull(p.value), n == root && (p.key == "kind" || p.key == "apiVersion"):
 			case p.value.Kind == yaml.MappingNode:
-				warn(p.value, join(path, p.key))
+				warn(p.value, joinPath(path, p.key))
 			default:
-				r.warnf(p.line, "%s has no effect: yurtadm sets up each node from spec.hosts and what it finds there", join(path, p.key))
+				r.warnf(p.line, "%s has no effect: yurtadm configures each node from spec.hosts and what it detects on the host", joinPath(path, p.key))
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 )
 
-func TestASealerFileKeepsItsMeaning(t *testing.T) {
+func TestSealerV2FileIsParsed(t *testing.T) {
 	c, warnings, err := Parse("f", []byte(sample(t, "sealer-v2.yaml")), "/site")
 	require.NoError(t, err)
 	args := []kubeadm.Arg{{Name: "audit-log-maxage", Value: "7"}, {Name: "oidc-client-secret", Value: "planted-4"}}
@@ -43,19 +43,19 @@ func TestASealerFileKeepsItsMeaning(t *testing.T) {
 		}}},
 	}, c)
 
-	var named []string
+	var subjects []string
 	for _, w := range warnings {
 		name, _, _ := strings.Cut(w.String(), " has no effect: ")
-		named = append(named, name)
+		subjects = append(subjects, name)
 	}
 	require.Equal(t, []string{
 		"f:13: spec.containerRuntime", `f:20: the taint "node-role.kubernetes.io/master-"`, `f:22: the role "db"`,
 		"f:28: kubernetesVersion", "f:29: controlPlaneEndpoint apiserver.cluster.local", "f:31: apiServer.timeoutForControlPlane",
 		"f:37: InitConfiguration.nodeRegistration.criSocket", `f:51: the Plugin "names"`,
-	}, named)
+	}, subjects)
 }
 
-func TestSealersFirstShapeIsRead(t *testing.T) {
+func TestSealerV1FileIsParsed(t *testing.T) {
 	requireSame(t, &Cluster{
 		Name: "depot", Image: "edge:v1.36", SSH: SSH{User: "root"},
 		Hosts:     []Host{{Address: "10.0.0.11", ControlPlane: true}, {Address: "10.0.0.21"}, {Address: "10.0.0.22"}},
@@ -66,7 +66,7 @@ func TestSealersFirstShapeIsRead(t *testing.T) {
 	}, parse(t, sample(t, "sealer-v1.yaml")))
 }
 
-func TestAPasswordThatSealerSavedIsRead(t *testing.T) {
+func TestSealerEncryptedPasswordIsDecrypted(t *testing.T) {
 	saved, err := sealerhash.AesEncrypt([]byte("hunter2"))
 	require.NoError(t, err)
 	c := parse(t, minimal+"    ssh: {passwd: "+saved+"}\n  ssh: {encrypted: true, passwd: "+saved+"}\n")
@@ -74,13 +74,13 @@ func TestAPasswordThatSealerSavedIsRead(t *testing.T) {
 }
 
 func TestEveryFieldOfSealerAndOfOlderKubeadmIsKnown(t *testing.T) {
-	var compare func(theirs, ours reflect.Type)
-	compare = func(theirs, ours reflect.Type) {
-		known := fieldsWithin(ours)
-		for _, f := range fieldsWithin(theirs) {
+	var compare func(upstream, ours reflect.Type)
+	compare = func(upstream, ours reflect.Type) {
+		known := nestedFields(ours)
+		for _, f := range nestedFields(upstream) {
 			i := slices.IndexFunc(known, func(k field) bool { return k.name == f.name })
-			require.GreaterOrEqual(t, i, 0, "%s has the field %s", theirs, f.name)
-			if !known[i].isUnused() {
+			require.GreaterOrEqual(t, i, 0, "%s has the field %s", upstream, f.name)
+			if !known[i].isIgnored() {
 				compare(f.typ, known[i].typ)
 			}
 		}
@@ -94,7 +94,7 @@ func TestEveryFieldOfSealerAndOfOlderKubeadmIsKnown(t *testing.T) {
 	compare(reflect.TypeFor[kubeadmv3.JoinConfiguration](), reflect.TypeFor[kubeadm.JoinConfiguration]())
 }
 
-func TestFileEditsDoWhatSealerDoes(t *testing.T) {
+func TestFileEditsMatchSealer(t *testing.T) {
 	for name, test := range map[string]struct {
 		edit FileEdit
 		old  []byte

@@ -7,7 +7,7 @@ import (
 
 const hidden = "(hidden)"
 
-// Secret is text that must not be printed or stored. Only string(s) gives the text.
+// Secret is text that must not be printed or stored. Only string(s) returns the text.
 type Secret string
 
 func (s Secret) String() string {
@@ -17,7 +17,7 @@ func (s Secret) String() string {
 	return hidden
 }
 
-// Format hides the text under the verbs that do not call String, such as %d and %#v.
+// Format hides the text for the verbs that do not call String, such as %d and %#v.
 func (s Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, s.String()) }
 
 // MarshalText hides the text from JSON, YAML and structured logs.

@@ -2,7 +2,7 @@ package clusterfile
 
 import "github.com/yurtadm/yurtadm/templates"
 
-// Starter is what a first Clusterfile is filled in with.
+// Starter holds the values for the Clusterfile that yurtadm config init generates.
 type Starter templates.Clusterfile
 
 // Text returns the file, with the other common settings in comments.

@@ -10,30 +10,30 @@ import (
 )
 
 func (r *reader) unknownField(p pair, fields []field, path string) {
-	if r.problems.full() {
+	if r.problems.isFull() {
 		return
 	}
 	where := cmp.Or(path, "the document")
-	// What follows a colon or an equals sign is a value, and may be a password.
+	// The text after a colon or an equals sign is a value, and may be a password.
 	if i := strings.IndexAny(p.key, ":= "); i > 0 && isNull(p.value) {
 		r.failf(p.line, "%q in %s needs a colon and a space before its value", p.key[:i], where)
 		return
 	}
-	r.failf(p.line, "%s has no field %q: %s", where, p.key, likelyFix(p.key, fields))
+	r.failf(p.line, "%s has no field %q: %s", where, p.key, suggestFix(p.key, fields))
 }
 
-func likelyFix(key string, fields []field) string {
+func suggestFix(key string, fields []field) string {
 	var names, used []string
 	for _, f := range fields {
-		if names = append(names, f.name); !f.isUnused() {
+		if names = append(names, f.name); !f.isIgnored() {
 			used = append(used, f.name)
 		}
 	}
-	if name := spelling.Nearest(otherToolsWord(key), used); name != "" {
+	if name := spelling.Nearest(translateFieldName(key), used); name != "" {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
 	for _, f := range fields {
-		for _, inner := range fieldsWithin(f.typ) {
+		for _, inner := range nestedFields(f.typ) {
 			if inner.name == key && spelling.Nearest(key, names) == "" {
 				return fmt.Sprintf("indent it under %q", f.name)
 			}
@@ -43,12 +43,12 @@ func likelyFix(key string, fields []field) string {
 		return fmt.Sprintf("did you mean %q?", name)
 	}
 	if len(used) > 20 {
-		return "check its spelling and its indent"
+		return "check its spelling and indentation"
 	}
-	return "check its indent, or use one of " + strings.Join(used, ", ")
+	return "check its indentation, or use one of " + strings.Join(used, ", ")
 }
 
-func fieldsWithin(t reflect.Type) []field {
+func nestedFields(t reflect.Type) []field {
 	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
 		t = t.Elem()
 	}
@@ -58,8 +58,8 @@ func fieldsWithin(t reflect.Type) []field {
 	return fieldsOf(t)
 }
 
-// otherToolsWord translates names that are no typing slips, but what such a field is called elsewhere.
-func otherToolsWord(key string) string {
+// translateFieldName returns the Clusterfile's name for a field that other tools name differently, or "".
+func translateFieldName(key string) string {
 	switch strings.ToLower(key) {
 	case "password", "pass":
 		return "passwd"
@@ -81,8 +81,8 @@ func otherToolsWord(key string) string {
 	return ""
 }
 
-// orChoose ends a message about a word that is none of the choices.
-func orChoose(word string, choices []string) string {
+// suggestChoice returns the next step for an error about a word that is not one of the choices.
+func suggestChoice(word string, choices []string) string {
 	if choice := spelling.Nearest(word, choices); choice != "" {
 		return fmt.Sprintf("did you mean %q?", choice)
 	}

@@ -10,27 +10,27 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// The limits of a Clusterfile. The last two count each alias as a copy of what it stands for.
+// The limits of a Clusterfile. The last two count each alias as a copy of its anchor's value.
 const (
 	maxFileSize = 4 << 20
 	maxDepth    = 32
 	maxValues   = 1_000_000
-	maxText     = 4 * maxFileSize
+	maxTextSize = 4 * maxFileSize
 )
 
 var (
-	errorPrefix  = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
-	oddSpace     = regexp.MustCompile(`(^|[:,-]) *[\x{A0}\x{2000}-\x{200B}\x{202F}\x{3000}]`)
-	emptyWithTab = regexp.MustCompile(`(?m)^\t[ \t]*(#.*)?$`)
+	errorPrefix      = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	tabIndent        = regexp.MustCompile(`^[ -]*\t`)
+	unicodeSpace     = regexp.MustCompile(`(^|[:,-]) *[\x{A0}\x{2000}-\x{200B}\x{202F}\x{3000}]`)
+	blankLineWithTab = regexp.MustCompile(`(?m)^\t[ \t]*(#.*)?$`)
 )
 
-// documents parses the YAML of a file, and leaves out empty documents.
-func (r *reader) documents(text string) ([]*yaml.Node, bool) {
+// parseDocuments parses the YAML of a file, and skips empty documents.
+func (r *reader) parseDocuments(text string) ([]*yaml.Node, bool) {
 	roots, err := parseYAML(text)
-	if err != nil && emptyWithTab.MatchString(text) {
+	if err != nil && blankLineWithTab.MatchString(text) {
 		// YAML allows tabs on a line that is blank or a comment, but the library does not.
-		text = emptyWithTab.ReplaceAllString(text, "")
+		text = blankLineWithTab.ReplaceAllString(text, "")
 		roots, err = parseYAML(text)
 	}
 	if err != nil {
@@ -38,7 +38,7 @@ func (r *reader) documents(text string) ([]*yaml.Node, bool) {
 		return nil, false
 	}
 	for _, root := range roots {
-		if !r.withinLimits(root, 1) {
+		if !r.checkLimits(root, 1) {
 			return nil, false
 		}
 	}
@@ -62,49 +62,50 @@ func parseYAML(text string) ([]*yaml.Node, error) {
 
 func (r *reader) explainSyntax(text string, err error) {
 	lines := strings.SplitAfter(text, "\n")
-	index := faultyLine(lines, err)
+	index := findErrorLine(lines, err)
 	message := errorPrefix.ReplaceAllString(err.Error(), "")
 	mentions := func(words string) bool { return strings.Contains(message, words) }
 	switch {
 	case tabIndent.MatchString(lines[index]):
 		message = "this line is indented with a tab: use spaces"
 	case strings.HasPrefix(lines[index], "```"):
-		message = "this is a code fence, as copied from Markdown: remove it, and the one at the end"
-	case oddSpace.MatchString(lines[index]), index > 0 && oddSpace.MatchString(lines[index-1]):
-		message = "this line or the one above has a space that only looks plain, as copied from a web page: type its spaces again"
+		message = "this is a code fence, probably copied from Markdown: remove it, and the one at the end"
+	case unicodeSpace.MatchString(lines[index]), index > 0 && unicodeSpace.MatchString(lines[index-1]):
+		message = "this line or the one above contains a non-ASCII space, probably copied from a web page: retype its spaces"
 	case mentions("max depth"):
 		r.failDepth(index + 1)
 		return
 	case mentions("unknown anchor"): // The library's message would quote what may be a password.
-		message = "a value that starts with * refers to an anchor, and there is none of that name above: if it is text, put it in single quotes"
+		message = "a value that starts with * refers to a YAML anchor, and no anchor with that name is defined above: if it is a string, put it in single quotes"
 	case mentions("escape"), mentions("hexdecimal"):
 		message = "a backslash has a special meaning between double quotes: use single quotes"
 	case mentions("cannot start any token"), mentions("alphabetic"):
-		message = "a value starts with a character that has a meaning in YAML: put the value in single quotes"
+		message = "a value starts with a character that is special in YAML: put the value in single quotes"
 	case mentions("mapping values are not allowed"):
-		message = "a key is out of place: check the indent, that the line above has a space after its colon, and that a value with \": \" in it has quotes"
+		message = "a key is not allowed here: check the indentation, that the line above has a space after its colon, and that a value with \": \" in it has quotes"
 	case mentions("expected ','"), mentions("end of stream"), mentions("document indicator"):
 		message += ": look for a bracket or a quote that is not closed"
 	default:
-		message += ": check the indent, the colon and the quotes here and on the line above"
+		message += ": check the indentation, the colon and the quotes here and on the line above"
 	}
 	r.failf(index+1, "%s", message)
 }
 
-// faultyLine returns an index. The library often names the line where the enclosing block starts, or
-// none. The line at fault is the first with which the file fails in the same way. Each try parses the
-// file again, so a huge one gets only as close as a few tries come.
-func faultyLine(lines []string, err error) int {
+// findErrorLine returns the index of the line that caused err. The library often reports the first line of the
+// enclosing block, or no line. So this does a binary search for the shortest prefix of the file that fails with
+// the same error. Each attempt parses the prefix again, so for a very large file the search stops early and the
+// result is approximate.
+func findErrorLine(lines []string, err error) int {
 	low, high := 0, len(lines)-1
 	if match := errorPrefix.FindStringSubmatch(err.Error()); match != nil {
-		named, _ := strconv.Atoi(match[1])
-		low = min(max(named-2, 0), high)
+		reported, _ := strconv.Atoi(match[1])
+		low = min(max(reported-2, 0), high)
 	}
 	for budget := maxFileSize; low < high && budget > 0; {
 		middle := (low + high) / 2
-		start := strings.Join(lines[:middle+1], "")
-		budget -= len(start)
-		if _, early := parseYAML(start); early != nil && early.Error() == err.Error() {
+		prefix := strings.Join(lines[:middle+1], "")
+		budget -= len(prefix)
+		if _, prefixErr := parseYAML(prefix); prefixErr != nil && prefixErr.Error() == err.Error() {
 			high = middle
 		} else {
 			low = middle + 1
@@ -113,18 +114,18 @@ func faultyLine(lines []string, err error) int {
 	return high
 }
 
-// withinLimits also stops an anchor that holds itself, which has no end to its depth.
-func (r *reader) withinLimits(n *yaml.Node, depth int) bool {
+// checkLimits reports whether n is within the limits. The depth limit also stops a recursive anchor.
+func (r *reader) checkLimits(n *yaml.Node, depth int) bool {
 	if depth > maxDepth {
 		r.failDepth(n.Line)
 		return false
 	}
-	target := resolve(n)
-	if !r.spend(n.Line, 1, len(target.Value)) {
+	target := resolveAlias(n)
+	if !r.addSize(n.Line, 1, len(target.Value)) {
 		return false
 	}
 	for _, child := range target.Content {
-		if !r.withinLimits(child, depth+1) {
+		if !r.checkLimits(child, depth+1) {
 			return false
 		}
 	}
@@ -132,20 +133,21 @@ func (r *reader) withinLimits(n *yaml.Node, depth int) bool {
 }
 
 func (r *reader) failDepth(line int) {
-	r.failf(line, "values are nested more than %d deep: look for stray brackets, or an alias inside its own anchor", maxDepth)
+	r.failf(line, "values are nested more than %d levels deep: check for extra brackets, or an alias inside its own anchor", maxDepth)
 }
 
-func (r *reader) spend(line, values, text int) bool {
-	r.values += values
+// addSize adds to the expanded size of the file. It reports an error and returns false if a limit is exceeded.
+func (r *reader) addSize(line, values, text int) bool {
+	r.valueCount += values
 	r.textSize += text
-	if r.values > maxValues || r.textSize > maxText {
-		r.failf(line, "with its aliases and ranges written out, the file has more than %d values or %d MiB of text: repeat less", maxValues, maxText>>20)
+	if r.valueCount > maxValues || r.textSize > maxTextSize {
+		r.failf(line, "with its aliases and ranges expanded, the file has more than %d values or %d MiB of text: use fewer aliases or smaller ranges", maxValues, maxTextSize>>20)
 		return false
 	}
 	return true
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
+func resolveAlias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
@@ -161,34 +163,34 @@ type pair struct {
 	value *yaml.Node
 }
 
-// pairs lists a mapping, with what << merges in after its own keys.
+// pairs returns the entries of a mapping: its own keys first, then those merged in with <<.
 func (r *reader) pairs(mapping *yaml.Node) []pair {
 	var own []pair
 	var merged []*yaml.Node
 	lines := map[string]int{}
 	for i := 0; i+1 < len(mapping.Content); i += 2 {
-		key, value := resolve(mapping.Content[i]), resolve(mapping.Content[i+1])
-		first, twice := lines[key.Value]
+		key, value := resolveAlias(mapping.Content[i]), resolveAlias(mapping.Content[i+1])
+		first, duplicate := lines[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			r.failf(key.Line, "a key must be plain text: if this is a template such as {{ .Name }}, fill it in first")
+			r.failf(key.Line, "a key must be a string: if this is a template such as {{ .Name }}, render it first")
 		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
 			merged = append(merged, value.Content...)
 		case key.Tag == "!!merge":
 			merged = append(merged, value)
-		case twice:
-			r.failf(key.Line, "%q is set twice, first on line %d: remove one, or put back a missing %s", key.Value, first, separatorBefore(key))
+		case duplicate:
+			r.failf(key.Line, "%q is set twice, first on line %d: remove one, or add the missing %s", key.Value, first, separatorBefore(key))
 		default:
 			lines[key.Value] = key.Line
 			own = append(own, pair{key.Value, key.Line, value})
 		}
 	}
 	for _, source := range merged {
-		if resolve(source).Kind != yaml.MappingNode {
+		if resolveAlias(source).Kind != yaml.MappingNode {
 			r.failf(source.Line, "<< can merge only a mapping")
 			continue
 		}
-		for _, p := range r.pairs(resolve(source)) {
+		for _, p := range r.pairs(resolveAlias(source)) {
 			if _, set := lines[p.key]; !set {
 				lines[p.key] = p.line
 				own = append(own, p)

@@ -9,15 +9,15 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
-// text returns the file as UTF-8 with plain line ends, however an editor saved it.
-func (r *reader) text(data []byte) (string, bool) {
+// decodeText returns the file as UTF-8 with LF line endings.
+func (r *reader) decodeText(data []byte) (string, bool) {
 	data, err := textfile.DecodeUTF8(r.name, data)
 	if err != nil {
 		r.problems.add("", err)
 		return "", false
 	}
 	text := textfile.UnixLines(data)
-	// Files that were joined with cat have a mark at the start of each.
+	// Files that were concatenated with cat may each start with a byte order mark.
 	text = strings.ReplaceAll(strings.TrimLeft(text, byteOrderMark), "\n"+byteOrderMark, "\n")
 
 	line := 1
@@ -26,7 +26,7 @@ func (r *reader) text(data []byte) (string, bool) {
 		case char == '\n':
 			line++
 		case unicode.IsControl(char) && char != '\t':
-			r.failf(line, "this line holds the control character %U: remove it, or check that this is a text file", char)
+			r.failf(line, "this line contains the control character %U: remove it, or check that this is a text file", char)
 			return "", false
 		}
 	}

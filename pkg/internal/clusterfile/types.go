@@ -17,57 +17,58 @@ import (
 // its paths are absolute.
 type Cluster struct {
 	Name string
-	// Generation is that of the stored cluster from which this file was exported, or zero.
+	// Generation is the generation of the cluster record from which this file was exported, or zero.
 	Generation int64
 	// CACertHash identifies the cluster that this file describes, as "sha256:" and 64 lower-case hex
-	// digits. It is empty in a file that is tied to no cluster.
+	// digits. It is empty in a file that is not bound to a cluster.
 	CACertHash string
 	// Image is an archive's path, a name in the local store, or a registry reference.
 	Image string
 	// ImageKey is the public key that must have signed the images: its path, or its PEM text.
 	ImageKey string
-	// DeletionProtection is nil if the file leaves it as the cluster has it.
+	// DeletionProtection is nil if the file does not set it. The cluster then keeps its current setting.
 	DeletionProtection *bool
 	Backup             backup.Policy
-	// SSH is for hosts that are added later. Each Host has its own, with this merged in.
+	// SSH holds the defaults for hosts that are added later. Each Host has its own settings, merged with these.
 	SSH   SSH
 	Hosts []Host
 	Pools []Pool
-	// ControlPlaneEndpoint is an outside way to the control planes, as HOST[:PORT]. It may be empty.
+	// ControlPlaneEndpoint is an external address of the control planes, as HOST[:PORT]. It may be empty.
 	ControlPlaneEndpoint string
 
 	PodSubnet     netip.Prefix
 	ServiceSubnet netip.Prefix
 	DNSDomain     string
 
-	// The further documents of the file, as the user wrote them, except that kubeadm's networking
+	// The other documents of the file, as the user wrote them, except that kubeadm's networking
 	// section and controlPlaneEndpoint have moved to the fields above. Each may be nil.
 	Kubeadm   *kubeadm.ClusterConfiguration
 	Kubelet   *kubelet.KubeletConfiguration
 	KubeProxy *kubeproxy.KubeProxyConfiguration
 
-	// Env is for the image's templates and commands, over the image's own ENV. It may hold secrets.
+	// Env holds variables for the image's templates and commands, and overrides the image's ENV. It may contain
+	// secrets.
 	Env map[string]string
-	// HostAliases go into /etc/hosts on every host.
+	// HostAliases are written to /etc/hosts on every host.
 	HostAliases []corev1.HostAlias
-	// Configs change the image's files, in this order, before they are used. They may hold secrets.
+	// Configs change the image's files, in this order, before they are used. They may contain secrets.
 	Configs     []FileEdit
 	Application Application
 
-	// Origin says where the cluster was described, for errors: "Clusterfile:1", or empty for flags.
+	// Origin is where the cluster was defined, for errors: "Clusterfile:1", or empty for flags.
 	Origin string
 }
 
 // Protected reports whether the cluster has deletion protection.
 func (c *Cluster) Protected() bool { return c.DeletionProtection != nil && *c.DeletionProtection }
 
-// IsPEM tells the text of a key from the path of its file.
+// IsPEM reports whether key is PEM text rather than a file path.
 func IsPEM(key string) bool { return strings.HasPrefix(strings.TrimSpace(key), "-----BEGIN ") }
 
-// NoConfig stands for no configuration file of ssh at all.
+// NoConfig is the value of SSH.Config that disables reading an ssh configuration file.
 const NoConfig = "none"
 
-// SSH says how to log in to a host. Empty fields mean what they mean to ssh(1).
+// SSH holds the settings for logging in to a host. Empty fields use the defaults of ssh(1).
 type SSH struct {
 	User       string
 	Port       int
@@ -88,31 +89,31 @@ type Host struct {
 	Labels       map[string]string
 	Taints       []corev1.Taint
 	SSH          SSH
-	// Env holds only this host's own variables, which win over the cluster's.
+	// Env holds only this host's own variables, which override the cluster's.
 	Env map[string]string
-	// Origin says where the user named the host, for errors: "Clusterfile:14" or "--hosts".
+	// Origin is where the host was defined, for errors: "Clusterfile:14" or "--hosts".
 	Origin string
 }
 
-// Pool is a group of nodes that move to new versions together.
+// Pool is a group of nodes that are upgraded together.
 type Pool struct {
 	Name string
-	// Image holds this pool's versions. Without it the pool follows the cluster's image.
+	// Image is the cluster image for this pool. If it is empty, the pool uses the cluster's.
 	Image  string
 	Labels map[string]string
-	// Site names the nodes that reach one another directly. It may be empty.
+	// Site is the name of a group of nodes that can reach each other directly. It may be empty.
 	Site string
-	// Cloud is set if the nodes have a steady link to the control planes. Otherwise they are edge nodes.
+	// Cloud is set if the nodes have a stable connection to the control planes. Otherwise they are edge nodes.
 	Cloud bool
-	// Origin says where the user named the pool, for errors.
+	// Origin is where the pool was defined, for errors.
 	Origin string
 }
 
 // Application chooses which of the image's applications are installed, and how.
 type Application struct {
-	// Commands, if there are any, run in place of the image's commands and of every application.
+	// Commands, if there are any, run instead of the image's commands and of every application.
 	Commands []string
-	// Launch names the applications to install, in order. Nil leaves that to the image, and empty means none.
+	// Launch names the applications to install, in order. Nil uses the image's list, and empty means none.
 	Launch []string
 	Apps   []App
 }
@@ -120,21 +121,21 @@ type Application struct {
 // App adjusts one of the image's applications.
 type App struct {
 	Name string
-	// Env is for this application's templates, and wins over every other variable.
+	// Env is for this application's templates, and overrides every other variable.
 	Env map[string]string
-	// Files are changed after the templates are filled in. Their paths start at the application's folder.
+	// Files are changed after the templates are rendered. Their paths are relative to the application's directory.
 	Files []FileEdit
-	// Commands, unless nil, run in place of the application's own.
+	// Commands, unless nil, run instead of the application's own.
 	Commands []string
 }
 
-// FileEdit is a change to one file of the image. Apply carries it out.
+// FileEdit is a change to one file of the image.
 type FileEdit struct {
 	Name string
-	// Path has forward slashes and stays within the folder of App or, without App, within the image.
+	// Path has forward slashes and stays within the directory of App or, without App, within the image.
 	Path string
 	App  string
-	// Merge lays Data over each YAML document of the file, where otherwise it replaces the file.
+	// Merge merges Data into each YAML document of the file. Otherwise Data replaces the file.
 	Merge   bool
 	Process []Processor
 	Data    string

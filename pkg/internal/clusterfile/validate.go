@@ -19,21 +19,21 @@ import (
 
 const maxPort = 65535
 
-// ValidateName checks the name of a "cluster", a "pool" or a "site". Such names become folders and label values.
+// ValidateName checks the name of a "cluster", a "pool" or a "site". Such names become directories and label values.
 func ValidateName(kind, name string) error {
 	switch {
 	case name == "":
 		return fmt.Errorf("the %s name is empty", kind)
 	case len(validation.IsDNS1123Label(name)) > 0:
-		return fmt.Errorf("%q cannot name a %s: use up to 63 lower-case letters, digits and dashes, with no dash at either end", name, kind)
+		return fmt.Errorf("%q is not a valid %s name: use up to 63 lower-case letters, digits and dashes, with no dash at either end", name, kind)
 	case kind == "pool" && name == apps.DefaultSubset:
-		return fmt.Errorf("%q cannot name a pool, as it stands for the nodes that are in none: choose another name", name)
+		return fmt.Errorf("%q is not a valid pool name, because it is reserved for nodes without a pool: choose another name", name)
 	}
 	return nil
 }
 
-// Validate reports every problem of a defaulted cluster, one a line. It does not ask for an image,
-// which a flag or the running cluster may supply.
+// Validate reports every problem of a defaulted cluster, one per line. It does not require an image, which may
+// come from a flag or from the running cluster.
 func (c *Cluster) Validate() error {
 	var p problems
 	p.add(c.Origin, ValidateName("cluster", c.Name))
@@ -51,7 +51,7 @@ func validateCACertHash(text string) error {
 	if text == "" || prefixed && len(digits) == 64 && strings.Trim(digits, "0123456789abcdef") == "" {
 		return nil
 	}
-	return fmt.Errorf(`metadata.caCertHash %q is not "sha256:" and 64 hex digits: copy it from yurtadm config export, or remove it to build a new cluster`, text)
+	return fmt.Errorf(`metadata.caCertHash %q is not "sha256:" and 64 hex digits: copy it from yurtadm config export, or remove it to create a new cluster`, text)
 }
 
 func validateEndpoint(text string) error {
@@ -65,36 +65,36 @@ func validateEndpoint(text string) error {
 }
 
 func (c *Cluster) validateNetwork(p *problems) {
-	p.add(c.Origin, validatePodRange(c.PodSubnet))
-	p.add(c.Origin, validateServiceRange(c.ServiceSubnet))
+	p.add(c.Origin, validatePodSubnet(c.PodSubnet))
+	p.add(c.Origin, validateServiceSubnet(c.ServiceSubnet))
 	if c.PodSubnet.Overlaps(c.ServiceSubnet) {
-		p.addf(c.Origin, "the pod range %s overlaps the service range %s: change one of them", c.PodSubnet, c.ServiceSubnet)
+		p.addf(c.Origin, "the pod subnet %s overlaps the service subnet %s: change one of them", c.PodSubnet, c.ServiceSubnet)
 	}
 	if len(validation.IsDNS1123Subdomain(c.DNSDomain)) > 0 {
-		p.addf(c.Origin, "%q is not a DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
+		p.addf(c.Origin, "%q is not a valid DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
 	}
 	if k := c.Kubelet; k != nil && k.ClusterDomain != "" && k.ClusterDomain != c.DNSDomain {
 		p.addf(c.Origin, "the kubelet's clusterDomain %q is not the cluster's DNS domain %q: remove it", k.ClusterDomain, c.DNSDomain)
 	}
 	if k := c.KubeProxy; k != nil && k.ClusterCIDR != "" && k.ClusterCIDR != c.PodSubnet.String() {
-		p.addf(c.Origin, "kube-proxy's clusterCIDR %q is not the pod range %s: set spec.networking.podSubnet instead", k.ClusterCIDR, c.PodSubnet)
+		p.addf(c.Origin, "kube-proxy's clusterCIDR %q is not the pod subnet %s: set spec.networking.podSubnet instead", k.ClusterCIDR, c.PodSubnet)
 	}
 }
 
-// A node takes a /24, and the controller manager cuts a range into 2^16 parts at most.
-func validatePodRange(r netip.Prefix) error { return validateRange("pod", r, 8, 24) }
+// Each node gets a /24, and kube-controller-manager splits the subnet into at most 2^16 node CIDRs.
+func validatePodSubnet(r netip.Prefix) error { return validateSubnet("pod", r, 8, 24) }
 
-// These are kubeadm's bounds. Cluster DNS needs the tenth address.
-func validateServiceRange(r netip.Prefix) error { return validateRange("service", r, 12, 28) }
+// These are kubeadm's limits. Cluster DNS needs the tenth address.
+func validateServiceSubnet(r netip.Prefix) error { return validateSubnet("service", r, 12, 28) }
 
-func validateRange(kind string, r netip.Prefix, minBits, maxBits int) error {
+func validateSubnet(kind string, r netip.Prefix, minBits, maxBits int) error {
 	switch {
 	case !r.Addr().Is4():
-		return fmt.Errorf("the %s range %s is not supported: use an IPv4 range", kind, r)
+		return fmt.Errorf("the %s subnet %s is not supported: use an IPv4 CIDR", kind, r)
 	case r.Bits() < minBits || r.Bits() > maxBits:
-		return fmt.Errorf("the %s range %s has the wrong size: use /%d to /%d", kind, r, minBits, maxBits)
+		return fmt.Errorf("the %s subnet %s has the wrong size: use /%d to /%d", kind, r, minBits, maxBits)
 	case r != r.Masked():
-		return fmt.Errorf("the %s range %s does not start at its first address: write %s", kind, r, r.Masked())
+		return fmt.Errorf("the %s subnet %s has host bits set: write %s", kind, r, r.Masked())
 	}
 	return nil
 }
@@ -107,7 +107,7 @@ func (c *Cluster) validateHosts(p *problems) {
 	if !slices.ContainsFunc(c.Hosts, func(h Host) bool { return h.ControlPlane }) {
 		p.addf(c.Origin, "the cluster has no control plane: give one or three hosts the role master")
 	}
-	// The port is no part of a host's identity, since hosts are told apart by address everywhere else.
+	// The SSH port is ignored here, because all other code distinguishes hosts by address only.
 	seen := map[string]string{}
 	for _, h := range c.Hosts {
 		address, err := parseAddress(h.Address)
@@ -116,13 +116,13 @@ func (c *Cluster) validateHosts(p *problems) {
 			continue
 		}
 		key := strings.ToLower(strings.TrimSuffix(address, "."))
-		if first, twice := seen[key]; twice {
+		if first, duplicate := seen[key]; duplicate {
 			p.addf(h.Origin, "host %s is listed twice, first at %s: remove one", h.Address, cmp.Or(first, "an earlier place"))
 			continue
 		}
 		seen[key] = h.Origin
 		if h.ControlPlane && h.Pool != "" {
-			p.addf(h.Origin, "host %s is a control plane, which cannot be in a pool: take it out of %q", h.Address, h.Pool)
+			p.addf(h.Origin, "host %s is a control plane, which cannot be in a pool: remove it from %q", h.Address, h.Pool)
 		}
 		if h.SSH.User != c.SSH.User || h.SSH.Port != c.SSH.Port {
 			p.add(h.Origin, h.SSH.validate())
@@ -152,16 +152,16 @@ func (s SSH) validate() error {
 	case s.Port < 0 || s.Port > maxPort:
 		return fmt.Errorf("the SSH port %d is not between 1 and %d", s.Port, maxPort)
 	case strings.ContainsFunc(s.User, unicode.IsControl):
-		return fmt.Errorf("the SSH user %q holds a control character", s.User)
+		return fmt.Errorf("the SSH user %q contains a control character", s.User)
 	}
 	return nil
 }
 
 func validateLabels(p *problems, origin string, labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		p.add(origin, validatePair("label", key, labels[key]))
+		p.add(origin, validateKeyValue("label", key, labels[key]))
 		if key == openyurt.NodePoolLabel {
-			p.addf(origin, "the label %s follows from the host's pool: set pool instead", key)
+			p.addf(origin, "the label %s is set from the host's pool: set pool instead", key)
 		}
 	}
 }
@@ -171,9 +171,9 @@ func validateTaints(p *problems, origin string, taints []corev1.Taint) {
 	seen := map[corev1.Taint]bool{}
 	for _, taint := range taints {
 		identity := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
-		p.add(origin, validatePair("taint", taint.Key, taint.Value))
+		p.add(origin, validateKeyValue("taint", taint.Key, taint.Value))
 		if !slices.Contains(effects, taint.Effect) {
-			p.addf(origin, "taint %q has the effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
+			p.addf(origin, "taint %q has the invalid effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
 		}
 		if seen[identity] {
 			p.addf(origin, "taint %q is listed twice with the effect %s: remove one", taint.Key, taint.Effect)
@@ -182,13 +182,13 @@ func validateTaints(p *problems, origin string, taints []corev1.Taint) {
 	}
 }
 
-func validatePair(kind, key, value string) error {
+func validateKeyValue(kind, key, value string) error {
 	const rule = "up to 63 letters, digits, dashes, dots and underscores, with a letter or digit at each end"
 	if len(validation.IsQualifiedName(key)) > 0 {
-		return fmt.Errorf("%q cannot name a %s: after an optional prefix such as example.com/, use %s", key, kind, rule)
+		return fmt.Errorf("%q is not a valid %s key: after an optional prefix such as example.com/, use %s", key, kind, rule)
 	}
 	if len(validation.IsValidLabelValue(value)) > 0 {
-		return fmt.Errorf("%s %s cannot have the value %q: use %s", kind, key, value, rule)
+		return fmt.Errorf("%s %s has the invalid value %q: use %s", kind, key, value, rule)
 	}
 	return nil
 }

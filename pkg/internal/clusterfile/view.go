@@ -9,11 +9,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// soundsSecret matches the names that people give to secrets.
-var soundsSecret = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
+// secretPattern matches common names for secrets, and URLs that contain a password.
+var secretPattern = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
 
-// View writes the cluster as a Clusterfile for people to read. Beyond every Secret, it hides variables,
-// arguments, commands and file data that look as if they held one.
+// View returns the cluster as a Clusterfile for display. It hides every Secret, and also the variables, arguments,
+// commands and file data that look like they contain a secret.
 func View(c *Cluster) ([]byte, error) {
 	documents, err := c.viewDocuments()
 	if err != nil {
@@ -47,7 +47,7 @@ func writeJSON(value any) ([]byte, error) {
 }
 
 func (c *Cluster) viewDocuments() ([]*yaml.Node, error) {
-	documents, err := c.documents(func(s Secret) Secret { return Secret(s.String()) })
+	documents, err := c.encodeDocuments(func(s Secret) Secret { return Secret(s.String()) })
 	for _, document := range documents {
 		hideLikelySecrets(document)
 	}
@@ -71,10 +71,10 @@ func hideLikelySecrets(n *yaml.Node) {
 			process = value.Value
 		case "env":
 			for j := 0; j < len(value.Content); j += 2 {
-				hide(value.Content[j+1], soundsSecret.MatchString(value.Content[j].Value))
+				hide(value.Content[j+1], secretPattern.MatchString(value.Content[j].Value))
 			}
 		case "value", "data", "cmds":
-			hide(value, key == "value" && soundsSecret.MatchString(name) || strings.Contains(process, string(ToSecret)))
+			hide(value, key == "value" && secretPattern.MatchString(name) || strings.Contains(process, string(ToSecret)))
 		case "staticPodURLHeader":
 			for j := 1; j < len(value.Content); j += 2 {
 				hide(value.Content[j], true)
@@ -85,12 +85,12 @@ func hideLikelySecrets(n *yaml.Node) {
 	}
 }
 
-// hide replaces the text in n, always or where it sounds secret.
+// hide replaces the strings in n that match secretPattern, or all of them if always is set.
 func hide(n *yaml.Node, always bool) {
 	for _, item := range n.Content {
 		hide(item, always)
 	}
-	if n.Kind == yaml.ScalarNode && (always || soundsSecret.MatchString(n.Value)) {
+	if n.Kind == yaml.ScalarNode && (always || secretPattern.MatchString(n.Value)) {
 		*n = *textNode(hidden)
 	}
 }
