@@ -13,20 +13,20 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// IndexFile lists the roots of an OCI layout.
+// IndexFile is the file that lists the top-level descriptors (roots) of an OCI layout.
 const IndexFile = "index.json"
 
-const tarBlock = 512
+const tarBlockSize = 512
 
-// Archive is a tar file that is read in place. It is safe for concurrent use.
+// Archive is a tar file that is read without extracting it. It is safe for concurrent use.
 type Archive struct {
 	file    ArchiveFile
-	entries map[string]span
+	entries map[string]byteRange
 }
 
-type span struct{ offset, size int64 }
+type byteRange struct{ offset, size int64 }
 
-// ArchiveFile is what an Archive needs of an open file.
+// ArchiveFile is the open file that an Archive reads.
 type ArchiveFile interface {
 	fs.File
 	io.ReaderAt
@@ -38,27 +38,27 @@ func NewArchive(file ArchiveFile) (*Archive, error) {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	entries, err := scan(file)
+	entries, err := scanEntries(file)
 	if err != nil {
 		return nil, err
 	}
 	return &Archive{file: file, entries: entries}, nil
 }
 
-func scan(file ArchiveFile) (map[string]span, error) {
+func scanEntries(file ArchiveFile) (map[string]byteRange, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
-	entries, links := map[string]span{}, map[string]string{}
+	entries, links := map[string]byteRange{}, map[string]string{}
 	last, end := "", int64(0)
 	for reader := tar.NewReader(file); ; {
 		header, err := reader.Next()
 		switch {
 		case last == "" && err != nil:
 			return nil, errors.New("not a tar archive")
-		case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && end+tarBlock > info.Size():
-			return nil, fmt.Errorf("the archive is cut off at %s: copy it again", last)
+		case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && end+tarBlockSize > info.Size():
+			return nil, fmt.Errorf("the archive is truncated at %s: copy it again", last)
 		case errors.Is(err, io.EOF):
 			for name, target := range links {
 				if entry, ok := entries[target]; ok {
@@ -71,7 +71,7 @@ func scan(file ArchiveFile) (map[string]span, error) {
 		}
 		last = path.Clean(header.Name)
 		if !fs.ValidPath(last) {
-			return nil, fmt.Errorf("the entry %q leaves the archive's folder", header.Name)
+			return nil, fmt.Errorf("the entry %q has a path outside the archive", header.Name)
 		}
 		offset, err := file.Seek(0, io.SeekCurrent)
 		if err != nil {
@@ -80,7 +80,7 @@ func scan(file ArchiveFile) (map[string]span, error) {
 		end = offset + header.Size
 		switch header.Typeflag {
 		case tar.TypeReg:
-			entries[last] = span{offset, header.Size}
+			entries[last] = byteRange{offset, header.Size}
 		case tar.TypeSymlink: // Docker writes a repeated layer as a link
 			links[last] = path.Join(path.Dir(last), header.Linkname)
 		case tar.TypeLink:
@@ -107,12 +107,12 @@ func (a *Archive) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error)
 	if err != nil {
 		return nil, err
 	}
-	return section{entry}, nil
+	return sectionReadCloser{entry}, nil
 }
 
-type section struct{ *io.SectionReader }
+type sectionReadCloser struct{ *io.SectionReader }
 
-func (section) Close() error { return nil }
+func (sectionReadCloser) Close() error { return nil }
 
 // ReadJSON decodes a small file of the archive, and also returns its bytes.
 func (a *Archive) ReadJSON(name string, into any) ([]byte, error) {

@@ -19,18 +19,18 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// MaxDocument is the size in bytes of the largest blob that is ever held in memory.
+// MaxDocument is the size in bytes of the largest blob that is read into memory.
 const MaxDocument = 16 << 20
 
-// ErrDamaged marks bytes that do not match the size or digest stated for them.
+// ErrDamaged is the error for data that does not match its expected size or digest.
 var ErrDamaged = errors.New("damaged")
 
-// BlobPath returns where an OCI layout keeps a blob, with slashes.
+// BlobPath returns the slash-separated path of a blob in an OCI layout.
 func BlobPath(digest v1.Hash) string {
 	return path.Join("blobs", digest.Algorithm, digest.Hex)
 }
 
-// Dir is an OCI layout folder.
+// Dir is an OCI layout directory.
 type Dir string
 
 // Open implements Blobs.
@@ -41,7 +41,7 @@ func (d Dir) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	return os.Open(filepath.Join(string(d), filepath.FromSlash(BlobPath(digest))))
 }
 
-// Union takes each blob from the first of its members that has it.
+// Union reads each blob from the first of its members that has it.
 type Union []Blobs
 
 // Open implements Blobs.
@@ -66,7 +66,7 @@ func (m Memory) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	return io.NopCloser(bytes.NewReader(data)), nil
 }
 
-// Add keeps data and describes it.
+// Add stores data and returns its descriptor.
 func (m Memory) Add(mediaType types.MediaType, data []byte) v1.Descriptor {
 	sum := sha256.New()
 	sum.Write(data)
@@ -80,7 +80,8 @@ func Sum(h hash.Hash) v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(h.Sum(nil))}
 }
 
-// OpenBlob opens a blob so that reading it fails, by its end, unless it matches its descriptor.
+// OpenBlob opens a blob and verifies it while it is read. If it does not match its descriptor, Read fails
+// before it returns the last bytes.
 func OpenBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) (io.ReadCloser, error) {
 	blob, err := blobs.Open(ctx, desc.Digest)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -88,10 +89,10 @@ func OpenBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) (io.ReadClos
 	} else if err != nil {
 		return nil, fmt.Errorf("blob %s: %w", desc.Digest, err)
 	}
-	return check(ctx, blob, "blob "+desc.Digest.String(), desc.Size, desc.Digest), nil
+	return newVerifyingReader(ctx, blob, "blob "+desc.Digest.String(), desc.Size, desc.Digest), nil
 }
 
-// CopyBlob writes a blob to w and checks it. After an error, what w received must be thrown away.
+// CopyBlob writes a blob to w and verifies it. After an error, the data written to w must be discarded.
 func CopyBlob(ctx context.Context, w io.Writer, blobs Blobs, desc v1.Descriptor) error {
 	blob, err := OpenBlob(ctx, blobs, desc)
 	if err != nil {
@@ -102,10 +103,10 @@ func CopyBlob(ctx context.Context, w io.Writer, blobs Blobs, desc v1.Descriptor)
 	return err
 }
 
-// ReadBlob returns the checked bytes of a small blob.
+// ReadBlob returns the verified content of a small blob.
 func ReadBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) ([]byte, error) {
 	if desc.Size > MaxDocument {
-		return nil, fmt.Errorf("blob %s has %d bytes, and a document may have %d", desc.Digest, desc.Size, MaxDocument)
+		return nil, fmt.Errorf("blob %s has %d bytes, and the limit for a document is %d", desc.Digest, desc.Size, MaxDocument)
 	}
 	var data bytes.Buffer
 	if err := CopyBlob(ctx, &data, blobs, desc); err != nil {
@@ -132,22 +133,22 @@ type missingError struct{ digest v1.Hash }
 func (e missingError) Error() string { return fmt.Sprintf("blob %s is missing", e.digest) }
 func (missingError) Unwrap() error   { return fs.ErrNotExist }
 
-// checked passes on no more than the stated size, and ends with an error unless the digest matches.
-type checked struct {
+// verifyingReader returns at most the expected size, and fails unless the digest matches.
+type verifyingReader struct {
 	io.ReadCloser
-	cancelled  func() error
+	ctxErr     func() error
 	name       string
 	size, read int64
 	want       v1.Hash
 	sum        hash.Hash
 }
 
-func check(ctx context.Context, r io.ReadCloser, name string, size int64, digest v1.Hash) io.ReadCloser {
-	return &checked{ReadCloser: r, cancelled: ctx.Err, name: name, size: size, want: digest, sum: sha256.New()}
+func newVerifyingReader(ctx context.Context, r io.ReadCloser, name string, size int64, digest v1.Hash) io.ReadCloser {
+	return &verifyingReader{ReadCloser: r, ctxErr: ctx.Err, name: name, size: size, want: digest, sum: sha256.New()}
 }
 
-func (c *checked) Read(p []byte) (int, error) {
-	if err := c.cancelled(); err != nil {
+func (c *verifyingReader) Read(p []byte) (int, error) {
+	if err := c.ctxErr(); err != nil {
 		return 0, err
 	}
 	n, err := c.ReadCloser.Read(p)
@@ -155,14 +156,14 @@ func (c *checked) Read(p []byte) (int, error) {
 	c.read += int64(n)
 	switch {
 	case c.read > c.size:
-		return 0, fmt.Errorf("%s is %w: it runs past its stated %d bytes", c.name, ErrDamaged, c.size)
+		return 0, fmt.Errorf("%s is %w: it is larger than the expected %d bytes", c.name, ErrDamaged, c.size)
 	case err != nil && !errors.Is(err, io.EOF):
 		return n, fmt.Errorf("%s: %w", c.name, err)
 	case err != nil && c.read < c.size:
-		return 0, fmt.Errorf("%s is %w: it ends after %d of %d bytes", c.name, ErrDamaged, c.read, c.size)
-	// The last bytes are withheld on a mismatch, as a caller that knows the size may never ask for EOF.
+		return 0, fmt.Errorf("%s is %w: it is truncated after %d of %d bytes", c.name, ErrDamaged, c.read, c.size)
+	// On a mismatch the last bytes are not returned, because a caller that knows the size may never read to EOF.
 	case c.read == c.size && Sum(c.sum) != c.want:
-		return 0, fmt.Errorf("%s is %w: its bytes have the digest %s", c.name, ErrDamaged, Sum(c.sum))
+		return 0, fmt.Errorf("%s is %w: its content has the digest %s", c.name, ErrDamaged, Sum(c.sum))
 	}
 	return n, err
 }

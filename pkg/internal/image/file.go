@@ -13,11 +13,11 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// MaxWindow bounds the memory, in bytes, that unpacking one blob may take.
+// MaxWindow limits the memory, in bytes, for decompressing one blob.
 const MaxWindow = 32 << 20
 
-// Unpack writes the file's own bytes to w, and never more than its stated size. After an error, what
-// w received must be thrown away.
+// Unpack writes the decompressed file to w, and never more than its expected size. After an error, the data
+// written to w must be discarded.
 func (f File) Unpack(ctx context.Context, w io.Writer, blobs Blobs) error {
 	blob, err := OpenBlob(ctx, blobs, f.Blob)
 	if err != nil {
@@ -29,29 +29,29 @@ func (f File) Unpack(ctx context.Context, w io.Writer, blobs Blobs) error {
 		return err
 	}
 	defer decoder.Close()
-	_, err = io.Copy(w, check(ctx, io.NopCloser(decoder), "file "+f.Path, f.Size, f.Digest))
+	_, err = io.Copy(w, newVerifyingReader(ctx, io.NopCloser(decoder), "file "+f.Path, f.Size, f.Digest))
 	return err
 }
 
-// Validate checks that the file is safe to put on a host.
+// Validate checks that the file is safe to install on a host.
 func (f File) Validate() error {
 	relative, absolute := strings.CutPrefix(f.Path, "/")
 	switch {
 	case !absolute || relative == "." || !fs.ValidPath(relative) || strings.ContainsFunc(relative, unicode.IsControl):
-		return fmt.Errorf("the path %q is not a plain absolute path, and could leave its folder", f.Path)
+		return fmt.Errorf("the path %q is not a clean absolute path, and could point outside its directory", f.Path)
 	case f.Mode&^fs.ModePerm != 0:
 		return fmt.Errorf("file %s has the mode %s, and only permission bits are allowed", f.Path, f.Mode)
-	case !f.Role.Known():
-		return fmt.Errorf("file %s is for the unknown role %q", f.Path, f.Role)
+	case !f.Role.IsValid():
+		return fmt.Errorf("file %s has the unknown role %q", f.Path, f.Role)
 	}
 	return nil
 }
 
-// FilesFor returns the hosts' files and the workspace's, for one CPU.
+// FilesFor returns the host files and the workspace files for one architecture.
 func (i *Image) FilesFor(arch string) []File { return slices.Concat(i.Files[arch], i.Workspace[arch]) }
 
-// Under returns the files beneath a folder, sorted. The map's keys are their paths.
-func Under(files map[string]File, dir string) []File {
+// FilesUnder returns the files under a directory, sorted. The map's keys are their paths.
+func FilesUnder(files map[string]File, dir string) []File {
 	var under []File
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if strings.HasPrefix(name, dir+"/") {

@@ -15,32 +15,32 @@ import (
 
 // The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
 // a manifest for each architecture whose layers are the files, every container image, and a manifest
-// whose layers are their origins, if any has one. So a tool that knows only OCI can copy the whole.
+// whose layers are their origins, if any has one. So any OCI tool can copy the image.
 const (
 	// FileType is the media type of a file's blob.
 	FileType types.MediaType = "application/vnd.yurtadm.file.v1+zstd"
-	// OriginType is the media type of an index that is kept without all its variants. It makes the
-	// index a plain blob, so that whoever copies or checks it does not look for those.
+	// OriginType is the media type of a container's original index, which is stored without some of its platform
+	// variants. OCI tools treat it as an opaque blob, and so do not look for the missing variants.
 	OriginType types.MediaType = "application/vnd.yurtadm.origin.v1+json"
 	// NameAnnotation names an entry of an OCI index.
 	NameAnnotation = "org.opencontainers.image.ref.name"
 
-	contentsFamily                 = "application/vnd.yurtadm.image."
-	contentsType   types.MediaType = contentsFamily + "v1+json"
-	filesType                      = "application/vnd.yurtadm.files.v1"
-	originsType                    = "application/vnd.yurtadm.origins.v1"
-	emptyType      types.MediaType = "application/vnd.oci.empty.v1+json"
+	contentsTypePrefix                 = "application/vnd.yurtadm.image."
+	contentsType       types.MediaType = contentsTypePrefix + "v1+json"
+	filesType                          = "application/vnd.yurtadm.files.v1"
+	originsType                        = "application/vnd.yurtadm.origins.v1"
+	emptyType          types.MediaType = "application/vnd.oci.empty.v1+json"
 )
 
-// Load reads the image whose index is root. It reads three blobs. An image that was built without a
-// name takes the one that root is annotated with.
+// Load reads the image whose index is root. It reads three blobs. An image that was built without a name gets the
+// name from root's annotation.
 func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) {
 	index, err := ReadJSON[v1.IndexManifest](ctx, blobs, root)
 	if err != nil {
 		return nil, err
 	}
-	if len(index.Manifests) == 0 || !strings.HasPrefix(index.Manifests[0].ArtifactType, contentsFamily) {
-		return nil, fmt.Errorf("%s is not a cluster image: make one with `yurtadm image build`", root.Digest)
+	if len(index.Manifests) == 0 || !strings.HasPrefix(index.Manifests[0].ArtifactType, contentsTypePrefix) {
+		return nil, fmt.Errorf("%s is not a cluster image: build one with `yurtadm image build`", root.Digest)
 	}
 	if format := index.Manifests[0].ArtifactType; format != string(contentsType) {
 		return nil, fmt.Errorf("%s has the format %s, which needs a newer yurtadm", root.Digest, format)
@@ -65,8 +65,8 @@ func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) 
 	return img, nil
 }
 
-// Seal is the reverse of Load: it sets Root, and returns the blobs that it made for that.
-func (i *Image) Seal() (Memory, error) {
+// Encode is the reverse of Load: it sets Root, and returns the index, manifest and config blobs that it created.
+func (i *Image) Encode() (Memory, error) {
 	for _, file := range i.AllFiles() {
 		if err := file.Validate(); err != nil {
 			return nil, err
@@ -78,7 +78,7 @@ func (i *Image) Seal() (Memory, error) {
 		return nil, err
 	}
 	if config.Size > MaxDocument {
-		return nil, fmt.Errorf("the image's manifests take %d bytes, and may take %d", config.Size, MaxDocument)
+		return nil, fmt.Errorf("the image's manifests have %d bytes, and the limit is %d", config.Size, MaxDocument)
 	}
 	contents, err := addArtifact(blobs, string(contentsType), config, nil)
 	if err != nil {
@@ -107,7 +107,7 @@ func (i *Image) Seal() (Memory, error) {
 	return blobs, err
 }
 
-// origins leaves out an index that another container holds whole.
+// origins returns the containers' original indexes, except those that are the complete Root of another container.
 func (i *Image) origins() []v1.Descriptor {
 	var origins []v1.Descriptor
 	for _, c := range i.Containers {
@@ -118,7 +118,7 @@ func (i *Image) origins() []v1.Descriptor {
 	return origins
 }
 
-// AllFiles returns the files of every architecture, the workspace included.
+// AllFiles returns the files of every architecture, including the workspace.
 func (i *Image) AllFiles() []File {
 	var files []File
 	for _, arch := range i.Architectures() {
@@ -127,13 +127,13 @@ func (i *Image) AllFiles() []File {
 	return files
 }
 
-// Named returns desc as an entry of an index.
+// Named returns desc with the name annotation of an index entry.
 func Named(desc v1.Descriptor, name string) v1.Descriptor {
 	desc.Annotations = map[string]string{NameAnnotation: name}
 	return desc
 }
 
-// AddJSON keeps a value as a JSON blob.
+// AddJSON stores a value as a JSON blob.
 func AddJSON[T any](blobs Memory, mediaType types.MediaType, value T) (v1.Descriptor, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -142,7 +142,7 @@ func AddJSON[T any](blobs Memory, mediaType types.MediaType, value T) (v1.Descri
 	return blobs.Add(mediaType, data), nil
 }
 
-// AddIndex keeps an OCI index of entries.
+// AddIndex stores an OCI index of entries.
 func AddIndex(blobs Memory, entries []v1.Descriptor) (v1.Descriptor, error) {
 	return AddJSON(blobs, types.OCIImageIndex, v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: entries})
 }
@@ -153,7 +153,7 @@ func addEmpty(blobs Memory) v1.Descriptor {
 
 func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, layers []v1.Descriptor) (v1.Descriptor, error) {
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType, Config: config, Layers: layers}
-	if len(layers) == 0 { // some registries refuse a manifest without layers
+	if len(layers) == 0 { // some registries reject a manifest without layers
 		manifest.Layers = []v1.Descriptor{addEmpty(blobs)}
 	}
 	desc, err := AddJSON(blobs, manifest.MediaType, manifest)
@@ -161,7 +161,7 @@ func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, layers
 	return desc, err
 }
 
-// Bare returns a descriptor with only what finds and checks its blob.
+// Bare returns a descriptor with only the media type, digest and size.
 func Bare(d v1.Descriptor) v1.Descriptor {
 	return v1.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
 }

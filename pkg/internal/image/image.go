@@ -1,4 +1,4 @@
-// Package image reads cluster images: one OCI index that holds a site's whole software.
+// Package image reads cluster images: one OCI index that contains all the software of a cluster.
 package image
 
 import (
@@ -11,8 +11,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// Blobs is anything that holds blobs by digest: an archive, a folder, a host's image store.
-// The error for a blob that it lacks matches fs.ErrNotExist.
+// Blobs is a source of blobs by digest, such as an archive, a directory or a host's image store. The error for a
+// missing blob matches fs.ErrNotExist.
 type Blobs interface {
 	Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error)
 }
@@ -23,21 +23,21 @@ type Image struct {
 	Name string `json:"name,omitempty"`
 	// Root points at the image's index. Its digest identifies the image.
 	Root v1.Descriptor `json:"-"`
-	// Kubernetes is the release that the image installs, such as "v1.36.8". It is empty in an image
-	// that holds only applications.
+	// Kubernetes is the version that the image installs, such as "v1.36.8". It is empty in an image
+	// that contains only applications.
 	Kubernetes string `json:"kubernetes,omitempty"`
-	// Files holds what is put on hosts, by CPU architecture in Go's spelling.
+	// Files holds the files that are installed on hosts, by CPU architecture (GOARCH).
 	Files map[string][]File `json:"files"`
 	// Containers are the container images.
 	Containers []Container `json:"containers,omitempty"`
-	// Manifests are Kubernetes objects that the cluster gets before any daemon, in order.
+	// Manifests are Kubernetes objects that are applied before any daemon, in order.
 	Manifests []Manifest `json:"manifests,omitempty"`
-	// Daemons are the pooled daemons.
+	// Daemons are the UnitedDaemonSets, which are rolled out by pool.
 	Daemons []Manifest `json:"daemons,omitempty"`
 
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// The rest is for package launch, which turns it into steps.
+	// Package launch turns the remaining fields into steps.
 
 	// Workspace holds the files under WorkDir, by architecture.
 	Workspace    map[string][]File `json:"workspace,omitempty"`
@@ -45,16 +45,16 @@ type Image struct {
 	Applications []Application     `json:"applications,omitempty"`
 	// Launch names the applications to install, in order.
 	Launch []string `json:"launch,omitempty"`
-	// Commands are shell commands that take the place of Launch.
+	// Commands are shell commands that run instead of Launch.
 	Commands []string `json:"commands,omitempty"`
 }
 
-// Architectures returns the CPUs that the image is built for, sorted.
+// Architectures returns the CPU architectures that the image is built for, sorted.
 func (i *Image) Architectures() []string {
 	return slices.Sorted(maps.Keys(i.Files))
 }
 
-// Role says which hosts need something.
+// Role selects the hosts that a file is installed on.
 type Role string
 
 // The roles.
@@ -64,8 +64,8 @@ const (
 	Nodes         Role = "node"
 )
 
-// Known reports whether the role is one of those.
-func (r Role) Known() bool { return r == AllHosts || r == ControlPlanes || r == Nodes }
+// IsValid reports whether the role is one of the defined roles.
+func (r Role) IsValid() bool { return r == AllHosts || r == ControlPlanes || r == Nodes }
 
 // File is one file for a host.
 type File struct {
@@ -73,7 +73,7 @@ type File struct {
 	Path string      `json:"path"`
 	Mode fs.FileMode `json:"mode"`
 	Role Role        `json:"role,omitempty"`
-	// Size and Digest describe the file itself.
+	// Size and Digest describe the uncompressed file.
 	Size   int64   `json:"size"`
 	Digest v1.Hash `json:"digest"`
 	// Blob holds the file, compressed with zstd.
@@ -88,12 +88,12 @@ type Container struct {
 	Name string `json:"name"`
 	// Root points at the image's index or manifest.
 	Root v1.Descriptor `json:"root"`
-	// Origin is the index that Root was cut from by dropping variants, if it was. It is kept so that the
-	// image can be pulled by its original digest, and has the type OriginType.
+	// Origin is the original index, if Root was derived from it by removing platform variants. It is kept so that
+	// the image can be pulled by its original digest, and has the type OriginType.
 	Origin *v1.Descriptor `json:"origin,omitempty"`
 }
 
-// Roots returns the descriptors from which all of the container's blobs are reached.
+// Roots returns the descriptors that reference, directly or indirectly, all of the container's blobs.
 func (c Container) Roots() []v1.Descriptor {
 	if c.Origin == nil {
 		return []v1.Descriptor{c.Root}
@@ -106,7 +106,7 @@ func (c Container) HasDigest(digest string) bool {
 	return digest == c.Root.Digest.String() || c.Origin != nil && digest == c.Origin.Digest.String()
 }
 
-// Digest returns the digest by which users know the container.
+// Digest returns the container's original digest, which is the one that users refer to.
 func (c Container) Digest() v1.Hash {
 	if c.Origin != nil {
 		return c.Origin.Digest
@@ -115,13 +115,13 @@ func (c Container) Digest() v1.Hash {
 }
 
 // OriginAnnotation on a container's Root is the digest that the image had in its registry, before
-// variants for other CPUs were dropped.
+// variants for other architectures were removed.
 const OriginAnnotation = "io.yurtadm.container.origin"
 
-// Pinned returns the name with the digest, which is how manifests name the image.
+// Pinned returns the name with the digest, which is how manifests refer to the image.
 func (c Container) Pinned() string { return c.Name + "@" + c.Root.Digest.String() }
 
-// Manifest is Kubernetes YAML. Every container image in it that the cluster image holds is pinned,
+// Manifest is Kubernetes YAML. Every container image in it that is in the cluster image is pinned,
 // as "name:tag@sha256:…". A daemon's manifest is exactly one UnitedDaemonSet with a namespace and a
 // template, and Name is that object's name.
 type Manifest struct {
@@ -129,26 +129,26 @@ type Manifest struct {
 	YAML string `json:"yaml"`
 }
 
-// WorkDir is the folder on a control plane where an image's commands run.
+// WorkDir is the directory on a control plane where an image's commands run.
 const WorkDir = "/var/lib/yurtadm/workspace"
 
 // Application is software that is installed once the cluster is up.
 type Application struct {
 	Name string          `json:"name"`
 	Kind ApplicationKind `json:"kind,omitempty"`
-	// Files are the manifests to apply, the scripts to run or the one packed chart, relative to Dir.
+	// Files are the manifests to apply, the scripts to run or the packaged chart, relative to Dir.
 	Files []string          `json:"files,omitempty"`
 	Env   map[string]string `json:"env,omitempty"`
-	// Commands, if any, are run in place of what Kind would do.
+	// Commands, if any, run instead of the default installation for Kind.
 	Commands []string `json:"commands,omitempty"`
-	// Network marks a pod network, without which no node becomes Ready.
+	// Network is set for a pod network, without which no node becomes Ready.
 	Network bool `json:"network,omitempty"`
 }
 
-// Dir returns the folder of the application's files. Beneath WorkDir it is the same as sealer's.
+// Dir returns the directory of the application's files. Relative to WorkDir, it is the same as in sealer.
 func (a Application) Dir() string { return WorkDir + "/application/apps/" + a.Name }
 
-// ApplicationKind says how an application is installed. Without one it needs Commands.
+// ApplicationKind determines how an application is installed. Without a kind it needs Commands.
 type ApplicationKind string
 
 // The kinds.

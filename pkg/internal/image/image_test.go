@@ -43,34 +43,34 @@ func verify(t *testing.T, data []byte) error {
 	return c.Close()
 }
 
-type counting struct {
+type countingBlobs struct {
 	image.Blobs
 	opened int
 }
 
-func (c *counting) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (c *countingBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	c.opened++
 	return c.Blobs.Open(ctx, digest)
 }
 
-func TestLoadReadsThreeBlobsAndGivesWhatWasSealed(t *testing.T) {
+func TestLoadReadsThreeBlobsAndReturnsEncodedImage(t *testing.T) {
 	built := sample(t)
-	blobs := &counting{Blobs: built.Blobs}
+	blobs := &countingBlobs{Blobs: built.Blobs}
 	loaded, err := image.Load(t.Context(), blobs, image.Named(built.Image.Root, built.Image.Name))
 	require.NoError(t, err)
 	require.Empty(t, cmp.Diff(built.Image, loaded, cmpopts.EquateEmpty()))
 	require.Equal(t, 3, blobs.opened)
 }
 
-func TestLoadNamesWhatIsNotAClusterImageOfThisVersion(t *testing.T) {
+func TestLoadRejectsOtherImagesAndNewerFormats(t *testing.T) {
 	built := sample(t)
 	_, err := image.Load(t.Context(), built.Blobs, built.Image.Containers[0].Root)
 	require.ErrorContains(t, err, "is not a cluster image")
 
-	made := image.Memory{}
-	root, err := image.AddIndex(made, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v2+json"}})
+	blobs := image.Memory{}
+	root, err := image.AddIndex(blobs, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v2+json"}})
 	require.NoError(t, err)
-	_, err = image.Load(t.Context(), made, root)
+	_, err = image.Load(t.Context(), blobs, root)
 	require.ErrorContains(t, err, "needs a newer yurtadm")
 }
 
@@ -88,17 +88,17 @@ func TestWalkListsEachBlobOnceAndBeforeItsParents(t *testing.T) {
 	require.NoError(t, built.Image.Verify(t.Context(), copied))
 }
 
-func TestAFlippedByteInAnyBlobIsRefusedByName(t *testing.T) {
+func TestFlippedBitInAnyBlobIsReportedWithItsDigest(t *testing.T) {
 	built := sample(t)
-	whole, err := os.ReadFile(imagetest.Save(t, built))
+	archive, err := os.ReadFile(imagetest.Save(t, built))
 	require.NoError(t, err)
-	require.NoError(t, verify(t, whole))
+	require.NoError(t, verify(t, archive))
 	all, err := image.Walk(t.Context(), built.Blobs, built.Image.Root)
 	require.NoError(t, err)
 	for _, desc := range all {
-		start := bytes.Index(whole, []byte(image.BlobPath(desc.Digest))) + 512
+		start := bytes.Index(archive, []byte(image.BlobPath(desc.Digest))) + 512
 		for _, offset := range []int{0, int(desc.Size) - 1} {
-			damaged := slices.Clone(whole)
+			damaged := slices.Clone(archive)
 			damaged[start+offset] ^= 1
 			err := verify(t, damaged)
 			require.ErrorIs(t, err, image.ErrDamaged)
@@ -114,25 +114,25 @@ func TestAFlippedByteInAnyBlobIsRefusedByName(t *testing.T) {
 	}
 }
 
-func TestAnArchiveThatIsCutOffAnywhereIsRefused(t *testing.T) {
-	whole, err := os.ReadFile(imagetest.Save(t, sample(t)))
+func TestTruncatedArchiveIsRejected(t *testing.T) {
+	archive, err := os.ReadFile(imagetest.Save(t, sample(t)))
 	require.NoError(t, err)
-	const endMark = 1024
-	for length := 512; length <= len(whole)-endMark; length += 256 {
-		require.ErrorContains(t, verify(t, whole[:length]), "site.tar: the archive is cut off", "at %d of %d bytes", length, len(whole))
+	const trailerSize = 1024
+	for length := 512; length <= len(archive)-trailerSize; length += 256 {
+		require.ErrorContains(t, verify(t, archive[:length]), "site.tar: the archive is truncated", "at %d of %d bytes", length, len(archive))
 	}
 	for _, data := range []string{"", "FROM scratch\n"} {
 		require.ErrorContains(t, verify(t, []byte(data)), "site.tar: not a tar archive")
 	}
 }
 
-func TestAnArchiveWithAnEntryOutsideItsFolderIsRefused(t *testing.T) {
+func TestArchiveWithPathTraversalIsRejected(t *testing.T) {
 	for _, name := range []string{"../outside", "/etc/outside", "blobs/../../outside"} {
-		require.ErrorContains(t, verify(t, []byte(imagetest.Files{}.Tar(t, tar.Header{Name: name}))), name+`" leaves the archive's folder`)
+		require.ErrorContains(t, verify(t, []byte(imagetest.Files{}.Tar(t, tar.Header{Name: name}))), name+`" has a path outside the archive`)
 	}
 }
 
-func TestAFileThatHostsCannotSafelyTakeIsRefused(t *testing.T) {
+func TestUnsafeFileIsRejected(t *testing.T) {
 	for _, file := range []image.File{
 		{Path: "/usr/../../x"}, {Path: "relative"}, {Path: "/"}, {Path: "/a//b"}, {Path: "/line\nbreak"},
 		{Path: "/setuid", Mode: fs.ModeSetuid}, {Path: "/role", Role: "other"},
@@ -140,36 +140,36 @@ func TestAFileThatHostsCannotSafelyTakeIsRefused(t *testing.T) {
 		require.Error(t, file.Validate(), file.Path)
 	}
 
-	// Seal refuses such a file, so the path is changed afterwards, as another program might have written it.
+	// Encode rejects such a file, so the path is changed afterwards, as another program might have written it.
 	built := sample(t)
-	made, err := built.Image.Seal()
+	blobs, err := built.Image.Encode()
 	require.NoError(t, err)
-	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), made, built.Image.Root)
+	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), blobs, built.Image.Root)
 	require.NoError(t, err)
-	manifest, err := image.ReadJSON[v1.Manifest](t.Context(), made, index.Manifests[0])
+	manifest, err := image.ReadJSON[v1.Manifest](t.Context(), blobs, index.Manifests[0])
 	require.NoError(t, err)
-	manifest.Config = made.Add("", bytes.ReplaceAll(made[manifest.Config.Digest], []byte("/usr/local/bin/"), []byte("/usr/../../")))
-	contents, err := image.AddJSON(made, manifest.MediaType, manifest)
+	manifest.Config = blobs.Add("", bytes.ReplaceAll(blobs[manifest.Config.Digest], []byte("/usr/local/bin/"), []byte("/usr/../../")))
+	contents, err := image.AddJSON(blobs, manifest.MediaType, manifest)
 	require.NoError(t, err)
 	contents.ArtifactType = manifest.ArtifactType
-	root, err := image.AddIndex(made, []v1.Descriptor{contents})
+	root, err := image.AddIndex(blobs, []v1.Descriptor{contents})
 	require.NoError(t, err)
-	_, err = image.Load(t.Context(), made, root)
+	_, err = image.Load(t.Context(), blobs, root)
 	require.ErrorContains(t, err, `"/usr/../../agent"`)
 }
 
-func TestABlobThatUnpacksPastItsStatedSizeIsStoppedThere(t *testing.T) {
+func TestUnpackStopsAtExpectedSize(t *testing.T) {
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(t, err)
 	blobs := image.Memory{}
-	stated := blobs.Add("", []byte(strings.Repeat("a", 100)))
-	file := image.File{Path: "/big", Size: stated.Size, Digest: stated.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
+	expected := blobs.Add("", []byte(strings.Repeat("a", 100)))
+	file := image.File{Path: "/big", Size: expected.Size, Digest: expected.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
 	var out bytes.Buffer
-	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is damaged: it runs past its stated 100 bytes")
+	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is damaged: it is larger than the expected 100 bytes")
 	require.LessOrEqual(t, out.Len(), 100)
 }
 
-func TestAReaderThatStopsAtTheStatedSizeStillLearnsOfDamage(t *testing.T) {
+func TestDigestMismatchIsReportedWithoutReadingToEOF(t *testing.T) {
 	blobs := image.Memory{}
 	desc := blobs.Add("", []byte("right"))
 	blobs[desc.Digest] = []byte("wrong")

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Verify reads every blob of the image, and names the file or container of one that is missing or damaged.
+// Verify reads every blob of the image. The error names the file or container whose blob is missing or damaged.
 func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 	owners := map[v1.Hash]string{}
 	for _, file := range i.AllFiles() {
@@ -32,7 +32,7 @@ func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 	}
 	for digest, owner := range owners {
 		if !slices.ContainsFunc(all, func(desc v1.Descriptor) bool { return desc.Digest == digest }) {
-			return fmt.Errorf("%s: the image's index does not reach blob %s", owner, digest)
+			return fmt.Errorf("%s: the image's index does not reference blob %s", owner, digest)
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)

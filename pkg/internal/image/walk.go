@@ -11,9 +11,8 @@ import (
 // maxDepth is far above the four levels of a cluster image.
 const maxDepth = 16
 
-// Walk returns every blob that the roots reach, the roots included, once each and children before
-// parents. Whoever copies blobs in that order never holds a manifest without its parts. It reads
-// indexes and manifests only.
+// Walk returns the roots and every blob that they reference, once each and children before parents. Copying blobs
+// in this order never leaves a manifest without the blobs that it references. It reads only indexes and manifests.
 func Walk(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) ([]v1.Descriptor, error) {
 	var order []v1.Descriptor
 	seen := map[v1.Hash]v1.Descriptor{}
@@ -27,11 +26,11 @@ func Walk(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) ([]v1.Descri
 				if first.MediaType != OriginType || !desc.MediaType.IsIndex() {
 					continue
 				}
-				// One container's origin is another's root, whose parts are needed.
+				// One container's origin is another's root, whose children are needed.
 				order = slices.DeleteFunc(order, func(d v1.Descriptor) bool { return d.Digest == desc.Digest })
 			}
 			if depth > maxDepth {
-				return fmt.Errorf("blob %s lies under more than %d indexes", desc.Digest, maxDepth)
+				return fmt.Errorf("blob %s is nested under more than %d indexes", desc.Digest, maxDepth)
 			}
 			seen[desc.Digest] = desc
 			parts, err := children(ctx, blobs, desc)

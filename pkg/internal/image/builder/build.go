@@ -1,4 +1,4 @@
-// Package builder makes a cluster image from a Kubefile.
+// Package builder builds a cluster image from a Kubefile.
 package builder
 
 import (
@@ -20,22 +20,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// Options describe a build. Only Dir is needed.
+// Options describe a build. Only Dir is required.
 type Options struct {
-	// Dir is the context: the folder that sources are relative to, and that they may not leave.
+	// Dir is the build context. Sources are relative to it, and must be inside it.
 	Dir string
 	// Kubefile defaults to the file of that name in Dir. The lock file is its path with ".lock" added.
 	Kubefile string
-	// Stdin, if it is set, is read in place of the Kubefile. The lock file stays where it is.
+	// Stdin, if it is set, is read instead of the Kubefile. The lock file's path does not change.
 	Stdin io.Reader
-	// Contexts are further folders, by the name that --from gives.
+	// Contexts are additional build contexts, by the name that --from uses.
 	Contexts map[string]string
 	Args     map[string]string
 	// Arches default to those of the base image, or to amd64.
 	Arches   []string
 	AllowRun bool
 	Pinning  Pinning
-	// Cache is the folder for compressed and downloaded blobs. It defaults to one in the user's cache.
+	// Cache is the directory for compressed and downloaded blobs. It defaults to one in the user's cache.
 	Cache   string
 	Sources source.Options
 	// Log receives progress, warnings and the output of RUN.
@@ -45,7 +45,7 @@ type Options struct {
 // KubefilePath returns the path of the Kubefile.
 func (o Options) KubefilePath() string { return cmp.Or(o.Kubefile, filepath.Join(o.Dir, "Kubefile")) }
 
-// KubefileName returns what messages call the Kubefile.
+// KubefileName returns the Kubefile's name for messages.
 func (o Options) KubefileName() string {
 	if o.Stdin != nil {
 		return "<stdin>"
@@ -61,7 +61,7 @@ func (o Options) LoadKubefile() (*kubefile.File, error) {
 	return kubefile.Load(o.KubefilePath())
 }
 
-// build is the image so far.
+// build holds the state of one Build.
 type build struct {
 	opts   Options
 	file   *kubefile.File
@@ -75,14 +75,14 @@ type build struct {
 	// args holds the values of ARG by architecture, and under "" those from before FROM.
 	args  map[string]map[string]string
 	image image.Image
-	// files holds the files of hosts and workspace, by architecture and path.
+	// files holds the host and workspace files, by architecture and path.
 	files map[string]map[string]image.File
-	// replaced holds the base's containers that gave way to another of their repository.
+	// replaced holds the base image's containers that were replaced by one from the same repository.
 	inherited, replaced []image.Container
 	manifests, daemons  []document
 	// origins holds the line of each application.
-	origins  map[string]string
-	launches bool
+	origins          map[string]string
+	launchOverridden bool
 }
 
 // Build runs a Kubefile. The same inputs give the same digest on any machine.
@@ -134,11 +134,11 @@ func defaultCache() (string, error) {
 
 func (b *build) run(ctx context.Context) (*source.Cluster, error) {
 	for _, i := range b.file.Instructions {
-		if err := cmp.Or(ctx.Err(), b.do(ctx, i)); err != nil {
-			return nil, b.file.At(i, err)
+		if err := cmp.Or(ctx.Err(), b.execute(ctx, i)); err != nil {
+			return nil, b.file.WrapError(i, err)
 		}
 	}
-	for _, finish := range []func(context.Context) error{b.sortFiles, b.settleApplications, b.pinDocuments, b.bundleNeeds} {
+	for _, finish := range []func(context.Context) error{b.splitFiles, b.finalizeApplications, b.pinDocuments, b.bundleRequiredImages} {
 		if err := finish(ctx); err != nil {
 			return nil, err
 		}
@@ -146,65 +146,65 @@ func (b *build) run(ctx context.Context) (*source.Cluster, error) {
 	slices.SortFunc(b.image.Containers, func(a, b image.Container) int { return strings.Compare(a.Name, b.Name) })
 	b.checkKubeVersion()
 
-	// A folder's name differs from machine to machine, so it is no part of the digest.
+	// A directory's name differs from machine to machine, so it must not affect the digest.
 	b.image.Name = b.image.Labels[titleLabel]
-	made, err := b.image.Seal()
+	encoded, err := b.image.Encode()
 	if err != nil {
 		return nil, err
 	}
 	if dir, err := filepath.Abs(b.opts.Dir); err == nil && b.image.Name == "" {
 		b.image.Name = filepath.Base(dir)
 	}
-	built := &source.Cluster{Image: &b.image, Blobs: append(image.Union{made}, b.blobs...)}
+	built := &source.Cluster{Image: &b.image, Blobs: append(image.Union{encoded}, b.blobs...)}
 	if b.base != nil {
 		built.Holder = b.base
 	}
 	return built, b.lock.save(b.opts.Log)
 }
 
-func (b *build) do(ctx context.Context, i kubefile.Instruction) error {
+func (b *build) execute(ctx context.Context, i kubefile.Instruction) error {
 	switch i.Keyword {
 	case kubefile.From:
-		return b.from(ctx, i)
+		return b.loadBase(ctx, i)
 	case kubefile.Arg:
-		return b.arg(i)
+		return b.declareArgs(i)
 	case kubefile.Copy, kubefile.Add:
-		return b.eachArch(i, func(l line) error { return b.copy(ctx, l) })
+		return b.forEachArch(i, func(l expandedInstruction) error { return b.copyFiles(ctx, l) })
 	case kubefile.Run:
-		return b.eachArch(i, func(l line) error { return b.runCommand(ctx, l) })
+		return b.forEachArch(i, func(l expandedInstruction) error { return b.runCommand(ctx, l) })
 	case kubefile.App, kubefile.CNI, kubefile.CSI:
-		return b.eachArch(i, func(l line) error { return b.application(ctx, l) })
+		return b.forEachArch(i, func(l expandedInstruction) error { return b.addApplication(ctx, l) })
 	case kubefile.Container:
-		return b.container(ctx, i)
+		return b.addContainer(ctx, i)
 	}
-	l, err := b.forAllArches(i)
+	l, err := b.expandShared(i)
 	if err != nil {
 		return err
 	}
 	switch i.Keyword {
 	case kubefile.Env:
-		set(b.image.Env, l.args)
+		setValues(b.image.Env, l.args)
 	case kubefile.Label:
-		set(b.image.Labels, l.args)
+		setValues(b.image.Labels, l.args)
 	case kubefile.Maintainer:
 		b.image.Labels[authorsLabel] = l.args[0]
 	case kubefile.KubeVersion:
 		b.image.Labels[kubeVersionLabel] = strings.Trim(l.args[0], `"'`)
 	case kubefile.Kubernetes:
-		return b.kubernetes(l.args[0])
+		return b.setKubernetesVersion(l.args[0])
 	case kubefile.Manifest, kubefile.Daemon:
-		return b.documents(l)
+		return b.addDocuments(l)
 	case kubefile.AppEnv, kubefile.AppCmds:
-		return b.configure(l)
+		return b.configureApplication(l)
 	case kubefile.Cmd, kubefile.Cmds, kubefile.Launch:
-		return b.launch(l)
+		return b.setLaunch(l)
 	default:
-		return errors.New("the instruction cannot be built")
+		return errors.New("the instruction is not supported")
 	}
 	return nil
 }
 
-func set(settings map[string]string, assignments []string) {
+func setValues(settings map[string]string, assignments []string) {
 	for _, assignment := range assignments {
 		name, value, _ := strings.Cut(assignment, "=")
 		settings[name] = value

@@ -26,8 +26,8 @@ type files = imagetest.Files
 func amd64(text string) string { return imagetest.Program(elf.EM_X86_64, text) }
 func arm64(text string) string { return imagetest.Program(elf.EM_AARCH64, text) }
 
-// listing returns "PATH MODE CONTENT" for each file of an architecture. Workspace paths are relative.
-func listing(t *testing.T, c *source.Cluster, arch string) []string {
+// listFiles returns "PATH MODE CONTENT" for each file of an architecture. Workspace paths are relative.
+func listFiles(t *testing.T, c *source.Cluster, arch string) []string {
 	var lines []string
 	for _, file := range c.Image.FilesFor(arch) {
 		var content bytes.Buffer
@@ -38,7 +38,7 @@ func listing(t *testing.T, c *source.Cluster, arch string) []string {
 	return lines
 }
 
-func failure(t *testing.T, opts builder.Options) string {
+func buildError(t *testing.T, opts builder.Options) string {
 	t.Helper()
 	_, err := builder.Build(t.Context(), opts)
 	require.Error(t, err)
@@ -73,7 +73,7 @@ COPY empty pack.tar kept/`,
 		"/etc/all/a.txt 644 a", "/etc/all/b.txt 644 b", "/etc/conf/deep/two 644 2", "/etc/conf/one 644 1", "/etc/conf/private/shared 644 s",
 		"/etc/my key 600 k", "/etc/renamed 644 a", "/usr/local/bin/tool 755 amd64:tool",
 		"a.txt 644 a", "kept/empty 644 ", "kept/pack.tar 644 t", "manifests/two 644 2",
-	}, listing(t, built, "amd64"))
+	}, listFiles(t, built, "amd64"))
 	require.Equal(t, image.AllHosts, built.Image.Files["amd64"][0].Role)
 	require.Equal(t, image.ControlPlanes, built.Image.Files["amd64"][7].Role)
 }
@@ -83,10 +83,10 @@ func TestAddUnpacksALocalArchive(t *testing.T) {
 		tar.Header{Name: "bin/soft", Typeflag: tar.TypeSymlink, Linkname: "tool"},
 		tar.Header{Name: "hard", Typeflag: tar.TypeLink, Linkname: "./bin/tool"})
 	built := imagetest.Build(t, files{"Kubefile": "FROM scratch\nADD pack.tgz /opt", "pack.tgz": gzipped(t, pack)}.Options(t))
-	require.Equal(t, []string{"/opt/bin/soft 755 amd64:tool", "/opt/bin/tool 755 amd64:tool", "/opt/hard 755 amd64:tool"}, listing(t, built, "amd64"))
+	require.Equal(t, []string{"/opt/bin/soft 755 amd64:tool", "/opt/bin/tool 755 amd64:tool", "/opt/hard 755 amd64:tool"}, listFiles(t, built, "amd64"))
 }
 
-func TestAPathThatLeavesItsFolderIsRefusedAndLeavesNothing(t *testing.T) {
+func TestPathTraversalIsRejectedAndLeavesNoFiles(t *testing.T) {
 	outside := files{"secret": "secret"}.Write(t)
 	inputs := files{
 		"a":            "a",
@@ -97,74 +97,74 @@ func TestAPathThatLeavesItsFolderIsRefusedAndLeavesNothing(t *testing.T) {
 		"cut.tgz":      strings.TrimSuffix(gzipped(t, files{"a": ""}.Tar(t)), "\x00\x00"),
 		"dir/fine":     "",
 	}
-	scratch := t.TempDir()
-	for line, want := range map[string]string{
-		"COPY ../secret /x":                 `the source "../secret" leaves the context`,
-		"APP x local://dir/../../secret":    `the source "dir/../../secret" leaves the context`,
-		"DAEMON ../*.yaml":                  `the source "../*.yaml" leaves the context`,
-		"CONTAINER --archive=../x.tar x:1":  `the source "../x.tar" leaves the context`,
-		"COPY dir/link/secret /x":           "dir/link/secret cannot be read, or is a link that leaves the context",
-		"COPY dir /x":                       "dir/link cannot be read, or is a link that leaves the context",
-		"COPY a ../x":                       `the target "../x" leaves its folder`,
-		"COPY a /etc/../../x":               `the target "/etc/../../x" leaves its folder`,
-		"CONTAINER example.com/x:1 a:/../x": `the folder in "a:/../x" must be a plain absolute path`,
-		"ADD up.tar /x":                     `up.tar: the entry "../up": it leaves the target folder`,
-		"ADD absolute.tar /x":               "it leaves the target folder",
+	tmp := t.TempDir()
+	for instruction, want := range map[string]string{
+		"COPY ../secret /x":                 `the source "../secret" is outside the build context`,
+		"APP x local://dir/../../secret":    `the source "dir/../../secret" is outside the build context`,
+		"DAEMON ../*.yaml":                  `the source "../*.yaml" is outside the build context`,
+		"CONTAINER --archive=../x.tar x:1":  `the source "../x.tar" is outside the build context`,
+		"COPY dir/link/secret /x":           "dir/link/secret cannot be read, or is a link that points outside the build context",
+		"COPY dir /x":                       "dir/link cannot be read, or is a link that points outside the build context",
+		"COPY a ../x":                       `the target "../x" is outside its base directory`,
+		"COPY a /etc/../../x":               `the target "/etc/../../x" is outside its base directory`,
+		"CONTAINER example.com/x:1 a:/../x": `the directory in "a:/../x" must be an absolute path without ..`,
+		"ADD up.tar /x":                     `up.tar: the entry "../up": it is outside the target directory`,
+		"ADD absolute.tar /x":               "it is outside the target directory",
 		"ADD link.tar /x":                   `link.tar: the entry "out": it is a link to`,
-		"ADD device.tar /x":                 `device.tar: the entry "null": it is neither a file`,
+		"ADD device.tar /x":                 `device.tar: the entry "null": it is not a file`,
 		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is damaged: it is cut off",
 	} {
-		inputs["Kubefile"] = "FROM scratch\n" + line
+		inputs["Kubefile"] = "FROM scratch\n" + instruction
 		opts := inputs.Options(t)
 		require.NoError(t, os.Symlink(outside, filepath.Join(opts.Dir, "dir/link")))
-		t.Setenv("TMPDIR", scratch)
-		got := failure(t, opts)
+		t.Setenv("TMPDIR", tmp)
+		got := buildError(t, opts)
 		require.True(t, strings.HasPrefix(got, "Kubefile:2: "), got)
 		require.Contains(t, got, want)
-		for dir, count := range map[string]int{scratch: 0, opts.Cache: 0, outside: 1} {
+		for dir, count := range map[string]int{tmp: 0, opts.Cache: 0, outside: 1} {
 			left, err := os.ReadDir(dir)
 			require.NoError(t, err)
-			require.Len(t, left, count, line)
+			require.Len(t, left, count, instruction)
 		}
 	}
 }
 
-func TestWhatCannotBeHonouredIsAnErrorWithItsLine(t *testing.T) {
+func TestInvalidInstructionIsReportedWithItsLine(t *testing.T) {
 	inputs := files{
 		"a": "a", "arm": arm64(""), "x.tar.xz": "", "plain.yaml": "{apiVersion: v1, kind: Service}", "bad.yaml": "a: b",
-		"d.yaml": imagetest.Daemon("d", "yurtadm.local/missing:1"), "twin.yaml": imagetest.Daemon("d", "example.com/a"),
+		"d.yaml": imagetest.Daemon("d", "yurtadm.local/missing:1"), "copy.yaml": imagetest.Daemon("d", "example.com/a"),
 	}
 	for lines, want := range map[string]string{
 		"COPY missing* /x":                     "Kubefile:2: missing* matches no file in",
 		"COPY $UNSET/a /x":                     "Kubefile:2: $UNSET is not set",
-		"COPY --chown=app a /x":                "Kubefile:2: --chown=app cannot be honoured",
+		"COPY --chown=app a /x":                "Kubefile:2: --chown=app is not supported",
 		"COPY --chmod=4755 a /x":               "Kubefile:2: --chmod=4755 is not a mode",
 		"COPY --role=edge a /x":                "Kubefile:2: --role=edge is unknown",
-		"COPY --from=stage a /x":               "Kubefile:2: --from=stage names no context",
+		"COPY --from=stage a /x":               "Kubefile:2: --from=stage is not a known build context",
 		"COPY http://127.0.0.1/a /x":           "Kubefile:2: COPY does not download",
-		"COPY arm /usr/local/bin/":             "Kubefile:2: arm is a program for arm64, and is put in the image for amd64",
-		"COPY a /x\nCOPY a /x/y":               "Kubefile: /x is a file, and also the folder of /x/y",
+		"COPY arm /usr/local/bin/":             "Kubefile:2: arm is a program for arm64, but is added to the image for amd64",
+		"COPY a /x\nCOPY a /x/y":               "Kubefile: /x is a file, and also the directory of /x/y",
 		"ADD x.tar.xz /x":                      "Kubefile:2: x.tar.xz: xz cannot be unpacked",
 		"RUN true":                             "Kubefile:2: RUN runs on this machine",
-		"KUBERNETES 1.36":                      `Kubefile:2: "1.36" is not a release`,
+		"KUBERNETES 1.36":                      `Kubefile:2: "1.36" is not a valid Kubernetes version`,
 		"CONTAINER example.com/a arm":          "Kubefile:2: example.com/a needs a tag",
 		"CONTAINER example.com/a:1 arm":        "Kubefile:2: arm is a program for arm64",
 		"CONTAINER --archive=a a:1":            "Kubefile:2: a: not a tar archive",
-		"CONTAINER --archive=a --pull=b:1 a:1": "Kubefile:2: a container comes from one of",
-		"DAEMON plain.yaml":                    "Kubefile:2: plain.yaml holds neither a DaemonSet",
-		"DAEMON d.yaml twin.yaml":              `Kubefile:2: d.yaml:1 and twin.yaml:1 are both called "d"`,
-		"DAEMON d.yaml":                        "d.yaml:8: no CONTAINER provides the image, and yurtadm.local/missing:1 is in no registry",
+		"CONTAINER --archive=a --pull=b:1 a:1": "Kubefile:2: a container can have only one source",
+		"DAEMON plain.yaml":                    "Kubefile:2: plain.yaml contains no DaemonSet",
+		"DAEMON d.yaml copy.yaml":              `Kubefile:2: d.yaml:1 and copy.yaml:1 are both named "d"`,
+		"DAEMON d.yaml":                        "d.yaml:8: no CONTAINER provides the image, and yurtadm.local/missing:1 does not exist in any registry",
 		"MANIFEST bad.yaml":                    "Kubefile:2: bad.yaml:1: this is not a Kubernetes object",
-		"APP x local://a":                      "Kubefile:2: x is neither a chart, nor only manifests, nor only scripts",
+		"APP x local://a":                      "Kubefile:2: x is not a chart, a set of manifests or a set of scripts",
 		"APP x local://bad.yaml":               "application x: application/apps/x/bad.yaml:1: this is not a Kubernetes object",
-		"CONTAINER example.com/a:1 a\nCONTAINER example.com/a:2 a\nDAEMON twin.yaml": "twin.yaml:8: example.com/a could mean",
+		"CONTAINER example.com/a:1 a\nCONTAINER example.com/a:2 a\nDAEMON copy.yaml": "copy.yaml:8: example.com/a could mean",
 	} {
 		inputs["Kubefile"] = "FROM scratch\n" + lines
-		require.Contains(t, failure(t, inputs.Options(t)), want)
+		require.Contains(t, buildError(t, inputs.Options(t)), want)
 	}
 }
 
-func site() files {
+func siteFiles() files {
 	return files{
 		"Kubefile": `FROM scratch
 ARG NOTE=plain
@@ -180,17 +180,17 @@ DAEMON *.yaml`,
 	}
 }
 
-func TestTheArchiveDependsOnContentAlone(t *testing.T) {
+func TestArchiveIsReproducible(t *testing.T) {
 	archive := func(opts builder.Options) []byte {
 		data, err := os.ReadFile(imagetest.Save(t, imagetest.Build(t, opts)))
 		require.NoError(t, err)
 		return data
 	}
-	opts := site().Options(t)
+	opts := siteFiles().Options(t)
 	cold := archive(opts)
 	require.Equal(t, cold, archive(opts), "with a warm cache")
 
-	elsewhere := site()
+	elsewhere := siteFiles()
 	elsewhere["agent.yaml"] = "# A comment.\r\n" + strings.ReplaceAll(elsewhere["agent.yaml"], "\n", "\r\n")
 	opts = elsewhere.Options(t)
 	require.NoError(t, os.Chmod(filepath.Join(opts.Dir, "lib/etc/agent.conf"), 0o660))
@@ -200,11 +200,11 @@ func TestTheArchiveDependsOnContentAlone(t *testing.T) {
 	opts.Args = map[string]string{"NOTE": "other"}
 	require.NotEqual(t, cold, archive(opts))
 	opts.Args = map[string]string{"NOET": "other"}
-	require.Contains(t, failure(t, opts), "has no ARG for --build-arg NOET")
+	require.Contains(t, buildError(t, opts), "has no ARG for --build-arg NOET")
 }
 
-func TestInheritedDaemonsFollowAReplacedContainer(t *testing.T) {
-	base := imagetest.Build(t, site().Options(t))
+func TestInheritedDaemonsUseReplacedContainer(t *testing.T) {
+	base := imagetest.Build(t, siteFiles().Options(t))
 	child := imagetest.Build(t, files{
 		"Kubefile": "FROM " + filepath.ToSlash(imagetest.Save(t, base)) + "\nCONTAINER example.com/agent:2 agent", "agent": amd64("2"),
 	}.Options(t)).Image
@@ -221,8 +221,8 @@ func TestInheritedDaemonsFollowAReplacedContainer(t *testing.T) {
 	require.Equal(t, base.Image.Daemons[1], child.Daemons[1])
 }
 
-func TestADaemonReplacesTheInheritedOneOfItsName(t *testing.T) {
-	base := imagetest.Build(t, site().Options(t))
+func TestDaemonReplacesInheritedDaemonWithSameName(t *testing.T) {
+	base := imagetest.Build(t, siteFiles().Options(t))
 	opts := files{"Kubefile": "FROM site:v1\nDAEMON mine.yaml", "mine.yaml": imagetest.Daemon("agent", "example.com/other")}.Options(t)
 	require.NoError(t, opts.Sources.Store.Add(t.Context(), "site:v1", base))
 	child := imagetest.Build(t, opts).Image
@@ -230,8 +230,8 @@ func TestADaemonReplacesTheInheritedOneOfItsName(t *testing.T) {
 	require.Contains(t, child.Daemons[0].YAML, base.Image.Containers[1].Pinned())
 }
 
-func TestALaunchedCNITakesThePlaceOfThePodNetwork(t *testing.T) {
-	inputs := site()
+func TestLaunchedCNIReplacesPodNetwork(t *testing.T) {
+	inputs := siteFiles()
 	inputs["Kubefile"] += "\nCNI calico local://net/calico.yaml"
 	inputs["net/calico.yaml"] = imagetest.Daemon("calico", "example.com/other")
 	inputs["cni.yaml"] = strings.Replace(imagetest.Daemon("cni", "example.com/other"), "name: main", "name: main, command: [/usr/local/bin/yurt-node, install]", 1)
@@ -244,12 +244,12 @@ func TestALaunchedCNITakesThePlaceOfThePodNetwork(t *testing.T) {
 }
 
 func TestEachArchitectureGetsItsOwnFilesAndAChildMayDropOne(t *testing.T) {
-	opts := site().Options(t)
+	opts := siteFiles().Options(t)
 	single := imagetest.Build(t, opts)
 	opts.Arches = []string{"linux/arm64", "amd64"}
 	both := imagetest.Build(t, opts)
-	require.Equal(t, []string{"/usr/local/bin/agent 755 amd64:1"}, listing(t, both, "amd64"))
-	require.Equal(t, []string{"/usr/local/bin/agent 755 arm64:1"}, listing(t, both, "arm64"))
+	require.Equal(t, []string{"/usr/local/bin/agent 755 amd64:1"}, listFiles(t, both, "amd64"))
+	require.Equal(t, []string{"/usr/local/bin/agent 755 arm64:1"}, listFiles(t, both, "arm64"))
 
 	opts = files{"Kubefile": "FROM " + filepath.ToSlash(imagetest.Save(t, both))}.Options(t)
 	require.Equal(t, []string{"amd64", "arm64"}, imagetest.Build(t, opts).Image.Architectures())
@@ -257,9 +257,9 @@ func TestEachArchitectureGetsItsOwnFilesAndAChildMayDropOne(t *testing.T) {
 	require.Equal(t, single.Image.Daemons, imagetest.Build(t, opts).Image.Daemons)
 
 	opts = files{"Kubefile": "FROM --platform=linux/arm64 " + filepath.ToSlash(imagetest.Save(t, single))}.Options(t)
-	require.Contains(t, failure(t, opts), "has nothing for arm64, only for amd64")
+	require.Contains(t, buildError(t, opts), "is not built for arm64, only for amd64")
 	opts = files{"Kubefile": "FROM --platform=amd64,arm64 scratch\nENV CPU=${ARCH}"}.Options(t)
-	require.Contains(t, failure(t, opts), "Kubefile:2: ENV is the same for every architecture")
+	require.Contains(t, buildError(t, opts), "Kubefile:2: ENV is the same for every architecture")
 }
 
 func TestRunChangesTheWorkspaceOfEachArchitecture(t *testing.T) {
@@ -268,14 +268,14 @@ func TestRunChangesTheWorkspaceOfEachArchitecture(t *testing.T) {
 		"in":       "in",
 	}.Options(t)
 	opts.AllowRun, opts.Arches = true, []string{"amd64", "arm64"}
-	require.Equal(t, []string{"a b 644 ", "key 600 in", "out 644 in arg $(env) arm64"}, listing(t, imagetest.Build(t, opts), "arm64"))
+	require.Equal(t, []string{"a b 644 ", "key 600 in", "out 644 in arg $(env) arm64"}, listFiles(t, imagetest.Build(t, opts), "arm64"))
 
 	opts = files{"Kubefile": "FROM scratch\nRUN exit 3"}.Options(t)
 	opts.AllowRun = true
-	require.Equal(t, "Kubefile:2: the command failed: exit status 3", failure(t, opts))
+	require.Equal(t, "Kubefile:2: the command failed: exit status 3", buildError(t, opts))
 }
 
-func TestWhatIsLikelyAMistakeGetsAWarning(t *testing.T) {
+func TestLikelyMistakesProduceWarnings(t *testing.T) {
 	var log bytes.Buffer
 	opts := files{"Kubefile": "FROM scratch\nKUBERNETES v1.36.8\nKUBEVERSION <1.30\nAPP x local://a\nAPPCMDS x [\"helm install x .\"]", "a": ""}.Options(t)
 	opts.Log = &log

@@ -19,11 +19,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// localRegistry names images that exist only in cluster images.
+// localRegistry is the prefix of container images that exist only inside cluster images.
 const localRegistry = "yurtadm.local/"
 
-func (b *build) container(ctx context.Context, i kubefile.Instruction) error {
-	l, err := b.forAllArches(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
+func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error {
+	l, err := b.expandShared(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
 	if err != nil {
 		return err
 	}
@@ -37,9 +37,9 @@ func (b *build) container(ctx context.Context, i kubefile.Instruction) error {
 	var c image.Container
 	switch {
 	case pulled && archived, packed && (pulled || archived):
-		return errors.New("a container comes from one of --pull, --archive and files")
+		return errors.New("a container can have only one source: --pull, --archive or files")
 	case !packed && (i.Flags["entrypoint"] != "" || i.Flags["user"] != ""):
-		return errors.New("--entrypoint and --user are for a container that is made of files")
+		return errors.New("--entrypoint and --user apply only to a container that is built from files")
 	case (packed || archived) && (name.Tag == "" || name.Digest != ""):
 		return fmt.Errorf("%s needs a tag, and no digest", l.args[0])
 	case packed:
@@ -65,7 +65,7 @@ func (b *build) container(ctx context.Context, i kubefile.Instruction) error {
 }
 
 func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
-	l, err := b.forAllArches(i)
+	l, err := b.expandShared(i)
 	if err != nil {
 		return image.Container{}, err
 	}
@@ -73,16 +73,16 @@ func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name contain
 	if err != nil {
 		return image.Container{}, err
 	}
-	c, err := b.pull(ctx, from)
+	c, err := b.pullContainer(ctx, from)
 	c.Name = name.Tagged()
 	return c, err
 }
 
-// pull takes an image from a registry, or from the cache if it is pinned and there.
-func (b *build) pull(ctx context.Context, name container.Name) (image.Container, error) {
+// pullContainer pulls an image from a registry, or uses the cache if the image is pinned and cached.
+func (b *build) pullContainer(ctx context.Context, name container.Name) (image.Container, error) {
 	c := image.Container{Name: name.Tagged()}
 	if strings.HasPrefix(name.Repository, localRegistry) {
-		return c, fmt.Errorf("%s is in no registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
+		return c, fmt.Errorf("%s does not exist in any registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
 	}
 	byDigest := name.Digest != ""
 	name, err := b.pin(name, func() (string, error) { return b.resolve(ctx, name) })
@@ -93,7 +93,7 @@ func (b *build) pull(ctx context.Context, name container.Name) (image.Container,
 	if err != nil {
 		return c, err
 	}
-	// What the cache lacks or holds damaged must come from the registry.
+	// Blobs that are missing or damaged in the cache are pulled from the registry.
 	if c.Root, err = registry.Describe(ctx, b.cache, name.Digest); err == nil {
 		if cached, err := b.importContainer(ctx, c, b.cache, byDigest); err == nil {
 			return cached, nil
@@ -120,15 +120,15 @@ func (b *build) importContainer(ctx context.Context, c image.Container, from ima
 	return imported, nil
 }
 
-// loadContainer takes an image from an archive, or from one archive for each architecture.
+// loadContainer loads an image from an archive, or from one archive for each architecture.
 func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
 	c := image.Container{Name: name.Tagged()}
-	if l, err := b.forAllArches(i); err == nil {
+	if l, err := b.expandShared(i); err == nil {
 		c.Root, err = b.loadArchive(ctx, l, name, b.arches)
 		return c, err
 	}
 	var variants []v1.Descriptor
-	err := b.eachArch(i, func(l line) error {
+	err := b.forEachArch(i, func(l expandedInstruction) error {
 		root, err := b.loadArchive(ctx, l, name, []string{l.arch})
 		variants = append(variants, root)
 		return err
@@ -139,7 +139,7 @@ func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name 
 	return c, err
 }
 
-func (b *build) loadArchive(ctx context.Context, l line, name container.Name, arches []string) (root v1.Descriptor, err error) {
+func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name container.Name, arches []string) (root v1.Descriptor, err error) {
 	from, err := b.openContext(l)
 	if err != nil {
 		return root, err
@@ -150,25 +150,25 @@ func (b *build) loadArchive(ctx context.Context, l line, name container.Name, ar
 		return root, err
 	}
 	in := matches[0][0]
-	if len(matches) > 1 || in.inFolder {
+	if len(matches) > 1 || in.fromDirectory {
 		return root, fmt.Errorf("--archive=%s must name one file", l.flags["archive"])
 	}
-	archive, _, err := source.OpenArchive(ctx, filepath.FromSlash(in.shown))
+	archive, _, err := source.OpenArchive(ctx, filepath.FromSlash(in.displayName))
 	if err != nil {
 		return root, err
 	}
 	defer archive.Close()
 	found, blobs, err := container.ListArchive(ctx, archive)
 	if err != nil {
-		return root, fmt.Errorf("%s: %w", in.shown, err)
+		return root, fmt.Errorf("%s: %w", in.displayName, err)
 	}
 	at := slices.IndexFunc(found, func(c image.Container) bool { return c.Name == name.Tagged() })
 	if at < 0 && len(found) != 1 {
-		return root, fmt.Errorf("%s holds %d images, and none is called %s", in.shown, len(found), name)
+		return root, fmt.Errorf("%s contains %d images, and none is named %s", in.displayName, len(found), name)
 	}
 	imported, err := container.Import(ctx, b.cache, blobs, found[max(at, 0)], container.ImportOptions{Arches: arches})
 	if err != nil {
-		return root, fmt.Errorf("%s: %w", in.shown, err)
+		return root, fmt.Errorf("%s: %w", in.displayName, err)
 	}
 	return imported.Root, nil
 }
@@ -176,14 +176,14 @@ func (b *build) loadArchive(ctx context.Context, l line, name container.Name, ar
 func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
 	c := image.Container{Name: name.Tagged()}
 	var variants []v1.Descriptor
-	err := b.eachArch(i, func(l line) error {
+	err := b.forEachArch(i, func(l expandedInstruction) error {
 		from, err := b.openContext(l)
 		if err != nil {
 			return err
 		}
 		defer from.Close()
 		from.keepLinks = true
-		recipe, err := recipeOf(l, from)
+		recipe, err := newRecipe(l, from)
 		if err != nil {
 			return err
 		}
@@ -197,14 +197,14 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 	return c, err
 }
 
-// recipeOf gives each program and each folder a layer of its own, so that images share them.
-func recipeOf(l line, from *folder) (container.Recipe, error) {
+// newRecipe puts each program and each directory in its own layer, so that images can share the layers.
+func newRecipe(l expandedInstruction, from *buildContext) (container.Recipe, error) {
 	recipe := container.Recipe{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
-	needsLibraries, hasFolder := "", false
+	needsLibraries, hasDirectory := "", false
 	for _, arg := range l.args[1:] {
 		pattern, dir, _ := strings.Cut(arg, ":")
 		if dir != "" && (!path.IsAbs(dir) || slices.Contains(strings.Split(dir, "/"), "..")) {
-			return recipe, fmt.Errorf("the folder in %q must be a plain absolute path", arg)
+			return recipe, fmt.Errorf("the directory in %q must be an absolute path without ..", arg)
 		}
 		matches, err := from.match(pattern)
 		if err != nil {
@@ -214,20 +214,20 @@ func recipeOf(l line, from *folder) (container.Recipe, error) {
 			var layer []container.Entry
 			for _, in := range inputs {
 				entry := container.Entry{Path: path.Join("/", dir, in.name), Link: in.link, Mode: in.mode, Size: in.size, Write: in.write}
-				program, err := examine(in)
+				program, err := inspectProgram(in)
 				if program != nil {
-					entry.Mode, err = 0o755, program.runsOn(l.arch)
+					entry.Mode, err = 0o755, program.checkArch(l.arch)
 				}
 				if err != nil {
 					return recipe, err
 				}
-				if hasFolder = hasFolder || in.inFolder; !in.inFolder {
+				if hasDirectory = hasDirectory || in.fromDirectory; !in.fromDirectory {
 					entry.Path = path.Join(cmp.Or(dir, container.ProgramDir), in.name)
 					if entry.Mode == 0o755 {
 						recipe.Entrypoint = cmp.Or(recipe.Entrypoint, entry.Path)
 					}
 					if program != nil && program.dynamic {
-						needsLibraries = in.shown
+						needsLibraries = in.displayName
 					}
 				}
 				layer = append(layer, entry)
@@ -235,8 +235,8 @@ func recipeOf(l line, from *folder) (container.Recipe, error) {
 			recipe.Layers = append(recipe.Layers, layer)
 		}
 	}
-	if needsLibraries != "" && !hasFolder {
-		return recipe, fmt.Errorf("%s needs shared libraries: link it statically, or add a folder that holds them", needsLibraries)
+	if needsLibraries != "" && !hasDirectory {
+		return recipe, fmt.Errorf("%s needs shared libraries: link it statically, or add a directory that contains them", needsLibraries)
 	}
 	return recipe, nil
 }

@@ -19,17 +19,17 @@ const ignoreFile = ".dockerignore"
 
 // input is one file that an instruction reads.
 type input struct {
-	// shown names the file in errors.
-	shown string
-	// name is its base name, or its path beneath the folder that was named.
+	// displayName is the file's name in errors.
+	displayName string
+	// name is its base name, or its path relative to the directory that the instruction names.
 	name string
-	// inFolder is set if the instruction named a folder, and not this file.
-	inFolder bool
+	// fromDirectory is set if the instruction named a directory, and not this file.
+	fromDirectory bool
 	// mode is 0755 or 0644, as the other bits differ from checkout to checkout.
 	mode fs.FileMode
 	size int64
 	open func() (*os.File, error)
-	// link is the target of a symbolic link that is kept as one.
+	// link is the target of a symbolic link that is not followed.
 	link string
 }
 
@@ -43,13 +43,14 @@ func (in input) write(w io.Writer) error {
 	return err
 }
 
-// folder is a build context. No path and no link leads out of it.
-type folder struct {
+// buildContext is a directory that sources are read from. Paths and links cannot escape from it.
+type buildContext struct {
 	root    *os.Root
 	ignored *patternmatcher.PatternMatcher
-	// keepLinks makes the links beneath a folder inputs of their own, where otherwise they are followed.
+	// keepLinks keeps the symbolic links under a directory as links, instead of following them.
 	keepLinks bool
-	// lock is the lock file, which no glob or folder takes in: the build that writes it would differ from the next.
+	// lock is the lock file. Globs and directories skip it, or the build that writes it would differ from the
+	// next.
 	lock fs.FileInfo
 }
 
@@ -58,26 +59,26 @@ func isFile(name string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// openContext opens the folder that the line's --from names, or the main one.
-func (b *build) openContext(l line) (*folder, error) {
+// openContext opens the build context that --from names, or the main one.
+func (b *build) openContext(l expandedInstruction) (*buildContext, error) {
 	dir := b.opts.Dir
 	if name, given := l.flags["from"]; given {
 		if dir = b.opts.Contexts[name]; dir == "" {
-			return nil, fmt.Errorf("--from=%s names no context: pass --build-context %[1]s=DIR", name)
+			return nil, fmt.Errorf("--from=%s is not a known build context: pass --build-context %[1]s=DIR", name)
 		}
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
-	f := &folder{root: root}
-	f.lock, _ = os.Stat(b.lock.path) // there may be none
+	f := &buildContext{root: root}
+	f.lock, _ = os.Stat(b.lock.path) // it may not exist
 	data, err := root.ReadFile(ignoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
 	}
 	if err == nil {
-		f.ignored, err = parseIgnored(data)
+		f.ignored, err = parseIgnoreFile(data)
 	}
 	if err != nil {
 		root.Close()
@@ -86,7 +87,7 @@ func (b *build) openContext(l line) (*folder, error) {
 	return f, nil
 }
 
-func parseIgnored(data []byte) (matcher *patternmatcher.PatternMatcher, err error) {
+func parseIgnoreFile(data []byte) (matcher *patternmatcher.PatternMatcher, err error) {
 	text, err := textfile.Decode(ignoreFile, data)
 	if err != nil {
 		return nil, err
@@ -101,13 +102,13 @@ func parseIgnored(data []byte) (matcher *patternmatcher.PatternMatcher, err erro
 	return matcher, nil
 }
 
-func (f *folder) Close() error { return f.root.Close() }
+func (f *buildContext) Close() error { return f.root.Close() }
 
 // match returns the files of each path that a glob matches, sorted. At least one path has a file.
-func (f *folder) match(pattern string) ([][]input, error) {
+func (f *buildContext) match(pattern string) ([][]input, error) {
 	clean := path.Clean(strings.TrimLeft(pattern, "/"))
 	if pattern == "" || !fs.ValidPath(clean) {
-		return nil, fmt.Errorf("the source %q leaves the context %s: name another folder with --build-context", pattern, f.root.Name())
+		return nil, fmt.Errorf("the source %q is outside the build context %s: add another directory with --build-context", pattern, f.root.Name())
 	}
 	names := []string{clean}
 	if _, err := f.root.Lstat(clean); errors.Is(err, fs.ErrNotExist) || err != nil && strings.ContainsAny(clean, "*?[") {
@@ -131,10 +132,10 @@ func (f *folder) match(pattern string) ([][]input, error) {
 	return matches, nil
 }
 
-func (f *folder) walk(top, beneath string) ([]input, error) {
-	name := path.Join(top, beneath)
-	in := input{shown: path.Join(f.root.Name(), name), name: beneath, inFolder: beneath != ""}
-	if !in.inFolder {
+func (f *buildContext) walk(top, relative string) ([]input, error) {
+	name := path.Join(top, relative)
+	in := input{displayName: path.Join(f.root.Name(), name), name: relative, fromDirectory: relative != ""}
+	if !in.fromDirectory {
 		in.name = path.Base(name)
 	}
 	ignored := false
@@ -145,7 +146,7 @@ func (f *folder) walk(top, beneath string) ([]input, error) {
 		}
 	}
 	stat := f.root.Stat
-	if f.keepLinks && in.inFolder {
+	if f.keepLinks && in.fromDirectory {
 		stat = f.root.Lstat
 	}
 	info, err := stat(name)
@@ -153,14 +154,14 @@ func (f *folder) walk(top, beneath string) ([]input, error) {
 	case ignored && (err != nil || !info.IsDir()), err == nil && os.SameFile(info, f.lock):
 		return nil, nil
 	case err != nil:
-		return nil, fmt.Errorf("%s cannot be read, or is a link that leaves the context: %w", in.shown, err)
+		return nil, fmt.Errorf("%s cannot be read, or is a link that points outside the build context: %w", in.displayName, err)
 	case info.IsDir():
-		return f.walkFolder(top, beneath)
+		return f.walkDirectory(top, relative)
 	case info.Mode()&fs.ModeSymlink != 0:
 		in.link, err = f.root.Readlink(name)
 		return []input{in}, err
 	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("%s is neither a file nor a folder", in.shown)
+		return nil, fmt.Errorf("%s is neither a file nor a directory", in.displayName)
 	}
 	in.mode, in.size, in.open = 0o644, info.Size(), func() (*os.File, error) { return f.root.Open(name) }
 	if info.Mode()&0o100 != 0 {
@@ -169,14 +170,14 @@ func (f *folder) walk(top, beneath string) ([]input, error) {
 	return []input{in}, nil
 }
 
-func (f *folder) walkFolder(top, beneath string) ([]input, error) {
-	entries, err := fs.ReadDir(f.root.FS(), path.Join(top, beneath))
+func (f *buildContext) walkDirectory(top, relative string) ([]input, error) {
+	entries, err := fs.ReadDir(f.root.FS(), path.Join(top, relative))
 	if err != nil {
 		return nil, err
 	}
 	var inputs []input
 	for _, entry := range entries {
-		more, err := f.walk(top, path.Join(beneath, entry.Name()))
+		more, err := f.walk(top, path.Join(relative, entry.Name()))
 		if err != nil {
 			return nil, err
 		}

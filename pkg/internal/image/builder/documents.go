@@ -16,7 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
 )
 
-// document is a manifest or a daemon whose images are yet to be pinned.
+// document is a manifest or a daemon whose images are not pinned yet.
 type document struct {
 	name    string
 	objects []manifest.Object
@@ -36,8 +36,8 @@ func inheritDocuments(base *image.Image, manifests []image.Manifest) ([]document
 	return documents, nil
 }
 
-// documents carries out MANIFEST and DAEMON.
-func (b *build) documents(l line) error {
+// addDocuments implements MANIFEST and DAEMON.
+func (b *build) addDocuments(l expandedInstruction) error {
 	from, err := b.openContext(l)
 	if err != nil {
 		return err
@@ -57,61 +57,61 @@ func (b *build) documents(l line) error {
 	return nil
 }
 
-// addDocument adds a file. What stands beside the daemons in a daemon's file becomes a manifest.
-func (b *build) addDocument(in input, pooled bool) error {
+// addDocument adds a file. In a DAEMON file, the objects that are not daemons become a manifest.
+func (b *build) addDocument(in input, isDaemonFile bool) error {
 	if in.size > image.MaxDocument {
-		return fmt.Errorf("%s has %d bytes, and a manifest may have %d", in.shown, in.size, image.MaxDocument)
+		return fmt.Errorf("%s has %d bytes, and the limit for a manifest is %d", in.displayName, in.size, image.MaxDocument)
 	}
 	var data bytes.Buffer
 	if err := in.write(&data); err != nil {
 		return err
 	}
-	objects, err := manifest.Parse(in.shown, data.Bytes())
+	objects, err := manifest.Parse(in.displayName, data.Bytes())
 	switch {
 	case err != nil:
 		return err
-	case pooled && !slices.ContainsFunc(objects, manifest.Object.IsDaemon):
-		return fmt.Errorf("%s holds neither a DaemonSet nor a UnitedDaemonSet: use MANIFEST for it", in.shown)
+	case isDaemonFile && !slices.ContainsFunc(objects, manifest.Object.IsDaemon):
+		return fmt.Errorf("%s contains no DaemonSet or UnitedDaemonSet: use MANIFEST for it", in.displayName)
 	case len(objects) == 0:
-		return fmt.Errorf("%s holds no object", in.shown)
+		return fmt.Errorf("%s contains no Kubernetes object", in.displayName)
 	}
-	rest := document{name: strings.TrimSuffix(in.name, path.Ext(in.name)), origin: in.shown}
-	if pooled {
+	rest := document{name: strings.TrimSuffix(in.name, path.Ext(in.name)), origin: in.displayName}
+	if isDaemonFile {
 		rest.name = "daemons/" + rest.name
 	}
 	for _, object := range objects {
-		if !pooled || !object.IsDaemon() {
+		if !isDaemonFile || !object.IsDaemon() {
 			rest.objects = append(rest.objects, object)
 			continue
 		}
-		daemon, err := object.Pooled()
+		daemon, err := object.ToUnitedDaemonSet()
 		if err != nil {
 			return err
 		}
-		if b.daemons, err = put(b.daemons, document{name: daemon.GetName(), objects: []manifest.Object{daemon}, origin: object.Origin()}); err != nil {
+		if b.daemons, err = addOrReplace(b.daemons, document{name: daemon.GetName(), objects: []manifest.Object{daemon}, origin: object.Origin()}); err != nil {
 			return err
 		}
 	}
 	if len(rest.objects) > 0 {
-		b.manifests, err = put(b.manifests, rest)
+		b.manifests, err = addOrReplace(b.manifests, rest)
 	}
 	return err
 }
 
-// put appends a document, or puts it in the place of an inherited one of its name.
-func put(documents []document, d document) ([]document, error) {
-	at := slices.IndexFunc(documents, func(have document) bool { return have.name == d.name })
+// addOrReplace appends a document, or replaces an inherited one with the same name.
+func addOrReplace(documents []document, d document) ([]document, error) {
+	at := slices.IndexFunc(documents, func(existing document) bool { return existing.name == d.name })
 	switch {
 	case at < 0:
 		return append(documents, d), nil
 	case documents[at].origin != "":
-		return nil, fmt.Errorf("%s and %s are both called %q: rename one", documents[at].origin, d.origin, d.name)
+		return nil, fmt.Errorf("%s and %s are both named %q: rename one", documents[at].origin, d.origin, d.name)
 	}
 	documents[at] = d
 	return documents, nil
 }
 
-// pinDocuments comes last, so that what is inherited follows a container that was replaced.
+// pinDocuments runs last, so that inherited documents use the containers that replaced the base image's.
 func (b *build) pinDocuments(ctx context.Context) (err error) {
 	if b.image.Manifests, err = b.pinAll(ctx, b.manifests); err != nil {
 		return err
@@ -123,20 +123,20 @@ func (b *build) pinDocuments(ctx context.Context) (err error) {
 func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manifest, error) {
 	var pinned []image.Manifest
 	for _, d := range documents {
-		uses, err := manifest.Images(d.objects)
+		refs, err := manifest.FindImages(d.objects)
 		if err != nil {
 			return nil, err
 		}
-		for _, use := range uses {
-			name := use.Name
+		for _, ref := range refs {
+			name := ref.Name
 			if _, err := container.Find(b.replaced, name); err == nil && d.origin == "" && name.Digest != "" {
 				name = container.Name{Repository: name.Repository}
 			}
-			c, err := b.bundle(ctx, name)
+			c, err := b.bundleContainer(ctx, name)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", use.Origin(), err)
+				return nil, fmt.Errorf("%s: %w", ref.Origin(), err)
 			}
-			use.Pin(c.Pinned())
+			ref.Pin(c.Pinned())
 		}
 		text, err := manifest.Encode(d.objects)
 		if err != nil {
@@ -147,29 +147,29 @@ func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manif
 	return pinned, nil
 }
 
-func (b *build) bundleNeeds(ctx context.Context) error {
+func (b *build) bundleRequiredImages(ctx context.Context) error {
 	for _, arch := range b.arches {
-		needs, err := launch.Needs(ctx, &b.image, b.blobs, arch, b.warn)
+		images, err := launch.RequiredImages(ctx, &b.image, b.blobs, arch, b.warn)
 		if err != nil {
 			return fmt.Errorf("%s: %w", b.file.Name, err)
 		}
-		for _, need := range needs {
-			if _, err := b.bundle(ctx, need.Name); err != nil {
-				return fmt.Errorf("%s: %w", need.Origin, err)
+		for _, required := range images {
+			if _, err := b.bundleContainer(ctx, required.Name); err != nil {
+				return fmt.Errorf("%s: %w", required.Origin, err)
 			}
 		}
 	}
 	return nil
 }
 
-// bundle returns the container for a name, and adds it to the image if need be.
-func (b *build) bundle(ctx context.Context, name container.Name) (image.Container, error) {
+// bundleContainer returns the container for a name, and adds it to the image if it is missing.
+func (b *build) bundleContainer(ctx context.Context, name container.Name) (image.Container, error) {
 	c, err := container.Find(b.image.Containers, name)
 	if !errors.Is(err, container.ErrNotBundled) {
 		return c, err
 	}
 	if c, err = container.Find(b.replaced, name); err != nil {
-		if c, err = b.pull(ctx, name); err != nil {
+		if c, err = b.pullContainer(ctx, name); err != nil {
 			return c, fmt.Errorf("no CONTAINER provides the image, and %w", err)
 		}
 	}

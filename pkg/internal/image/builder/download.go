@@ -15,15 +15,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// download fetches a URL into the cache, unless it is there. checksum may be empty.
+// download fetches a URL into the cache, unless it is already cached. checksum may be empty.
 func (b *build) download(ctx context.Context, address, checksum string) (input, error) {
 	parsed, err := url.Parse(address)
 	if err != nil || parsed.User != nil {
-		return input{}, errors.New("the URL is not valid, or has a user in it, which would end up in the lock file")
+		return input{}, errors.New("the URL is invalid, or contains credentials, which would be written to the lock file")
 	}
-	pinned := cmp.Or(checksum, b.lock.now.Downloads[address])
+	pinned := cmp.Or(checksum, b.lock.current.Downloads[address])
 	if pinned == "" && b.opts.Pinning < PinAll {
-		return input{}, b.unpinned(address)
+		return input{}, b.notPinnedError(address)
 	}
 	var want v1.Hash
 	if pinned != "" {
@@ -37,22 +37,22 @@ func (b *build) download(ctx context.Context, address, checksum string) (input, 
 	}
 	if pinned == "" || !b.cache.Has(blob) {
 		b.logf("Downloading %s", address)
-		if blob, err = b.cache.Add(func(w io.Writer) error { return b.get(ctx, w, address, want) }); err != nil {
+		if blob, err = b.cache.Add(func(w io.Writer) error { return b.httpGet(ctx, w, address, want) }); err != nil {
 			return input{}, fmt.Errorf("%s: %w", address, err)
 		}
 	}
 	if checksum == "" {
-		b.lock.now.Downloads[address] = blob.Digest.String()
+		b.lock.current.Downloads[address] = blob.Digest.String()
 	}
 	name := b.cache.Path(image.BlobPath(blob.Digest))
 	return input{
-		shown: address, name: path.Base("/" + parsed.Path), mode: 0o644, size: blob.Size,
+		displayName: address, name: path.Base("/" + parsed.Path), mode: 0o644, size: blob.Size,
 		open: func() (*os.File, error) { return os.Open(name) },
 	}, nil
 }
 
-// get writes the body of a URL to w, and fails unless it has the digest want, if that is set.
-func (b *build) get(ctx context.Context, w io.Writer, address string, want v1.Hash) error {
+// httpGet writes the body of a URL to w, and fails unless it has the digest want, if that is set.
+func (b *build) httpGet(ctx context.Context, w io.Writer, address string, want v1.Hash) error {
 	body, err := b.client.Download(ctx, address)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func (b *build) get(ctx context.Context, w io.Writer, address string, want v1.Ha
 	defer body.Close()
 	got, _, err := v1.SHA256(io.TeeReader(body, w))
 	if err == nil && want.Hex != "" && got != want {
-		return fmt.Errorf("it is pinned to %s, but the server sent %s: if you trust the change, pin it anew", want, got)
+		return fmt.Errorf("it is pinned to %s, but the server sent %s: if you trust the change, update the pinned checksum", want, got)
 	}
 	return err
 }

@@ -17,22 +17,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 )
 
-// parallelFiles bounds the encoders at work, and so a build's memory.
+// parallelFiles limits the number of concurrent zstd encoders, and so the memory of a build.
 const parallelFiles = 2
 
-// target says where and how inputs are placed.
+// target is the destination of inputs in the image.
 type target struct {
-	path     string
-	isFolder bool
-	// mode is zero where each file keeps its own.
+	path        string
+	isDirectory bool
+	// mode is zero if each file keeps its own mode.
 	mode fs.FileMode
 	role image.Role
 }
 
-// copy carries out COPY and ADD.
-func (b *build) copy(ctx context.Context, l line) error {
+// copyFiles implements COPY and ADD.
+func (b *build) copyFiles(ctx context.Context, l expandedInstruction) error {
 	sources := l.args[:len(l.args)-1]
-	to, err := b.target(l)
+	to, err := b.parseTarget(l)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (b *build) copy(ctx context.Context, l line) error {
 	}
 	defer from.Close()
 	if _, given := l.flags["checksum"]; given && (len(sources) > 1 || !kubefile.IsURL(sources[0])) {
-		return errors.New("--checksum is for one URL")
+		return errors.New("--checksum requires exactly one source, which must be a URL")
 	}
 	for _, source := range sources {
 		if kubefile.IsURL(source) && l.Keyword == kubefile.Copy {
@@ -52,18 +52,18 @@ func (b *build) copy(ctx context.Context, l line) error {
 		if err != nil {
 			return err
 		}
-		to.isFolder = to.isFolder || len(sources) > 1 || len(matches) > 1
-		var plain []input
+		to.isDirectory = to.isDirectory || len(sources) > 1 || len(matches) > 1
+		var regular []input
 		for _, in := range slices.Concat(matches...) {
-			if unpack, err := unpacks(l, source, in); err != nil {
+			if unpack, err := shouldUnpack(l, source, in); err != nil {
 				return err
 			} else if !unpack {
-				plain = append(plain, in)
+				regular = append(regular, in)
 			} else if err := b.unpack(ctx, l.arch, in, to); err != nil {
-				return fmt.Errorf("%s: %w", in.shown, err)
+				return fmt.Errorf("%s: %w", in.displayName, err)
 			}
 		}
-		if err := b.place(ctx, l.arch, plain, to); err != nil {
+		if err := b.addFiles(ctx, l.arch, regular, to); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (b *build) copy(ctx context.Context, l line) error {
 }
 
 // fetch returns the files of a URL or of each path that a glob matches.
-func (b *build) fetch(ctx context.Context, from *folder, source, checksum string) ([][]input, error) {
+func (b *build) fetch(ctx context.Context, from *buildContext, source, checksum string) ([][]input, error) {
 	if !kubefile.IsURL(source) {
 		return from.match(source)
 	}
@@ -79,21 +79,21 @@ func (b *build) fetch(ctx context.Context, from *folder, source, checksum string
 	return [][]input{{in}}, err
 }
 
-func (b *build) target(l line) (target, error) {
+func (b *build) parseTarget(l expandedInstruction) (target, error) {
 	written := l.args[len(l.args)-1]
 	to := target{path: path.Clean(written), role: image.Role(l.flags["role"])}
 	if relative := path.Clean(strings.TrimLeft(written, "/")); written == "" || !fs.ValidPath(relative) {
-		return to, fmt.Errorf("the target %q leaves its folder", written)
+		return to, fmt.Errorf("the target %q is outside its base directory", written)
 	}
 	if !path.IsAbs(written) {
 		to.path = path.Join(image.WorkDir, written)
 	}
-	to.isFolder = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(image.Under(b.files[l.arch], to.path)) > 0
-	if !to.role.Known() {
-		return to, fmt.Errorf("--role=%s is unknown: write --role=%s or --role=%s, or leave it out for all hosts", to.role, image.ControlPlanes, image.Nodes)
+	to.isDirectory = strings.HasSuffix(written, "/") || path.Base(written) == "." || len(image.FilesUnder(b.files[l.arch], to.path)) > 0
+	if !to.role.IsValid() {
+		return to, fmt.Errorf("--role=%s is unknown: write --role=%s or --role=%s, or omit it for all hosts", to.role, image.ControlPlanes, image.Nodes)
 	}
 	if owner, given := l.flags["chown"]; given && !slices.Contains([]string{"0", "0:0", "root", "root:root"}, owner) {
-		return to, fmt.Errorf("--chown=%s cannot be honoured: every file belongs to root", owner)
+		return to, fmt.Errorf("--chown=%s is not supported: every file is owned by root", owner)
 	}
 	if text, given := l.flags["chmod"]; given {
 		mode, err := strconv.ParseUint(text, 8, 9)
@@ -109,15 +109,15 @@ func (b *build) removeUnder(arch, dir string) {
 	maps.DeleteFunc(b.files[arch], func(name string, _ image.File) bool { return strings.HasPrefix(name, dir+"/") })
 }
 
-// place compresses inputs and adds them to the files of one architecture.
-func (b *build) place(ctx context.Context, arch string, inputs []input, to target) error {
+// addFiles compresses inputs and adds them to the files of one architecture.
+func (b *build) addFiles(ctx context.Context, arch string, inputs []input, to target) error {
 	files := make([]image.File, len(inputs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFiles)
 	for i, in := range inputs {
 		group.Go(func() (err error) {
 			if err = ctx.Err(); err == nil {
-				files[i], err = b.pack(arch, in, to)
+				files[i], err = b.compressFile(arch, in, to)
 			}
 			return err
 		})
@@ -131,11 +131,11 @@ func (b *build) place(ctx context.Context, arch string, inputs []input, to targe
 	return nil
 }
 
-func (b *build) pack(arch string, in input, to target) (image.File, error) {
+func (b *build) compressFile(arch string, in input, to target) (image.File, error) {
 	file := image.File{Path: to.path, Mode: in.mode, Role: to.role}
-	if to.isFolder || in.inFolder {
+	if to.isDirectory || in.fromDirectory {
 		if in.name == "/" {
-			return file, fmt.Errorf("%s ends in no file's name: give the target one", in.shown)
+			return file, fmt.Errorf("%s does not end in a file name: add a file name to the target", in.displayName)
 		}
 		file.Path = path.Join(to.path, in.name)
 	}
@@ -143,15 +143,15 @@ func (b *build) pack(arch string, in input, to target) (image.File, error) {
 	if !onHosts {
 		file.Role = image.ControlPlanes
 	}
-	program, err := examine(in)
+	program, err := inspectProgram(in)
 	if err != nil {
 		return file, err
 	}
 	if program != nil {
-		// Downloads and checkouts on Windows have no bit that says so.
+		// Downloads, and checkouts on Windows, have no executable bit.
 		file.Mode, file.Module = 0o755, program.module
-		// A workspace may hold a program for each CPU, and a script that chooses.
-		if err := program.runsOn(arch); err != nil && onHosts {
+		// A workspace may contain a program for each architecture, and a script that selects one.
+		if err := program.checkArch(arch); err != nil && onHosts {
 			return file, err
 		}
 	}
@@ -167,15 +167,15 @@ func (b *build) pack(arch string, in input, to target) (image.File, error) {
 	return file, err
 }
 
-// sortFiles divides the files between hosts and workspace.
-func (b *build) sortFiles(context.Context) error {
+// splitFiles splits the files into host files and workspace files.
+func (b *build) splitFiles(context.Context) error {
 	b.image.Files, b.image.Workspace = map[string][]image.File{}, map[string][]image.File{}
 	for _, arch := range b.arches {
 		b.image.Files[arch] = []image.File{}
-		for _, file := range image.Under(b.files[arch], "") {
+		for _, file := range image.FilesUnder(b.files[arch], "") {
 			for dir := path.Dir(file.Path); dir != "/"; dir = path.Dir(dir) {
-				if _, clash := b.files[arch][dir]; clash {
-					return fmt.Errorf("%s: %s is a file, and also the folder of %s: end a target that is a folder with a slash", b.file.Name, dir, file.Path)
+				if _, conflict := b.files[arch][dir]; conflict {
+					return fmt.Errorf("%s: %s is a file, and also the directory of %s: add a trailing slash to a target that is a directory", b.file.Name, dir, file.Path)
 				}
 			}
 			if strings.HasPrefix(file.Path, image.WorkDir+"/") {

@@ -24,7 +24,7 @@ const (
 	kubeVersionLabel = "app.alpha.sealer.io/supported-kube-version"
 )
 
-func (b *build) from(ctx context.Context, i kubefile.Instruction) error {
+func (b *build) loadBase(ctx context.Context, i kubefile.Instruction) error {
 	l, err := b.expand(i, "")
 	if err != nil {
 		return err
@@ -41,7 +41,7 @@ func (b *build) from(ctx context.Context, i kubefile.Instruction) error {
 	}
 	for _, arch := range b.arches {
 		if b.base != nil && !slices.Contains(available, arch) {
-			return fmt.Errorf("%s has nothing for %s, only for %s", l.args[0], arch, strings.Join(available, ", "))
+			return fmt.Errorf("%s is not built for %s, only for %s", l.args[0], arch, strings.Join(available, ", "))
 		}
 		b.args[arch], b.files[arch] = maps.Clone(b.args[""]), map[string]image.File{}
 	}
@@ -53,15 +53,15 @@ func (b *build) from(ctx context.Context, i kubefile.Instruction) error {
 
 func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, error) {
 	if ref == "" {
-		return nil, errors.New("the image's name is empty: give the ARG a value")
+		return nil, errors.New("the image name is empty: give the ARG a value")
 	}
-	beside := ref
+	localPath := ref
 	if !filepath.IsAbs(ref) {
-		beside = filepath.Join(b.opts.Dir, ref)
+		localPath = filepath.Join(b.opts.Dir, ref)
 	}
 	switch {
-	case source.LooksLikePath(ref) || isFile(beside):
-		path, err := filepath.Abs(beside)
+	case source.LooksLikePath(ref) || isFile(localPath):
+		path, err := filepath.Abs(localPath)
 		if err != nil {
 			return nil, err
 		}
@@ -79,8 +79,8 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, erro
 	return source.Open(ctx, ref, b.opts.Sources)
 }
 
-// pinBase lets the local store answer for a tag that is not yet locked, so that an image which was
-// pulled or built under a registry's name is a base without a network.
+// pinBase resolves a tag that is not locked yet from the local store first, so that an image which was pulled or
+// built under a registry name can be used as a base offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
 	return b.pin(name, func() (string, error) {
 		if local, err := b.opts.Sources.Store.Open(ctx, ref); err == nil && b.opts.Pinning != PinAfresh {
@@ -90,14 +90,14 @@ func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (c
 	})
 }
 
-func chooseArches(asked []string, platform string, available []string) ([]string, error) {
-	fixed := strings.FieldsFunc(platform, func(r rune) bool { return r == ',' })
-	for _, list := range []*[]string{&asked, &fixed} {
+func chooseArches(requested []string, platform string, available []string) ([]string, error) {
+	fromPlatform := strings.FieldsFunc(platform, func(r rune) bool { return r == ',' })
+	for _, list := range []*[]string{&requested, &fromPlatform} {
 		*list = slices.Clone(*list)
 		for i, name := range *list {
 			arch := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(name), "linux/"), "/v8")
-			if _, known := machines()[arch]; !known {
-				return nil, fmt.Errorf("%q is not an architecture: use amd64 or arm64", name)
+			if _, known := elfMachines()[arch]; !known {
+				return nil, fmt.Errorf("%q is not a supported architecture: use amd64 or arm64", name)
 			}
 			(*list)[i] = arch
 		}
@@ -105,12 +105,12 @@ func chooseArches(asked []string, platform string, available []string) ([]string
 		*list = slices.Compact(*list)
 	}
 	switch {
-	case len(asked) > 0 && len(fixed) > 0 && !slices.Equal(asked, fixed):
-		return nil, fmt.Errorf("--platform=%s contradicts --arch %s: drop one", platform, strings.Join(asked, ","))
-	case len(asked) > 0:
-		return asked, nil
-	case len(fixed) > 0:
-		return fixed, nil
+	case len(requested) > 0 && len(fromPlatform) > 0 && !slices.Equal(requested, fromPlatform):
+		return nil, fmt.Errorf("--platform=%s conflicts with --arch %s: remove one", platform, strings.Join(requested, ","))
+	case len(requested) > 0:
+		return requested, nil
+	case len(fromPlatform) > 0:
+		return fromPlatform, nil
 	}
 	return available, nil
 }
@@ -145,16 +145,16 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 	return err
 }
 
-func (b *build) kubernetes(release string) error {
+func (b *build) setKubernetesVersion(release string) error {
 	parsed, err := version.ParseSemantic(release)
 	if err != nil {
-		return fmt.Errorf("%q is not a release of Kubernetes: write it like v1.36.8", release)
+		return fmt.Errorf("%q is not a valid Kubernetes version: write it like v1.36.8", release)
 	}
 	b.image.Kubernetes = "v" + parsed.String()
 	return nil
 }
 
-// checkKubeVersion only warns, as sealer takes any text for the range and enforces none.
+// checkKubeVersion only warns, because sealer accepts any text as the range and does not enforce it.
 func (b *build) checkKubeVersion() {
 	wanted := b.image.Labels[kubeVersionLabel]
 	if wanted != "" && b.image.Kubernetes != "" && !chartutil.IsCompatibleRange(wanted, b.image.Kubernetes) {

@@ -17,36 +17,36 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// Pinning says what a build may add to the lock file.
+// Pinning controls what a build may add to the lock file.
 type Pinning int
 
 const (
-	// PinTags pins new tags, and refuses "latest" and downloads that are not pinned.
+	// PinTags pins new tags, and rejects "latest" and downloads that are not pinned.
 	PinTags Pinning = iota
-	// PinNothing refuses all that is not pinned.
+	// PinNothing rejects every tag and download that is not pinned.
 	PinNothing
-	// PinAll pins all that is new.
+	// PinAll pins every new tag and download.
 	PinAll
-	// PinAfresh forgets the lock file, and pins everything as it is now.
+	// PinAfresh ignores the lock file, and pins everything to its current digest.
 	PinAfresh
 )
 
 const lockVersion = 1
 
-// pins is the lock file: digests by tag and by URL.
-type pins struct {
+// lockData is the content of the lock file: digests by tag and by URL.
+type lockData struct {
 	Version   int               `json:"version"`
 	Images    map[string]string `json:"images,omitempty"`
 	Downloads map[string]string `json:"downloads,omitempty"`
 }
 
 type lock struct {
-	path       string
-	saved, now pins
+	path           string
+	saved, current lockData
 }
 
 func loadLock(path string, pinning Pinning) (*lock, error) {
-	l := &lock{path: path, now: pins{Version: lockVersion, Images: map[string]string{}, Downloads: map[string]string{}}}
+	l := &lock{path: path, current: lockData{Version: lockVersion, Images: map[string]string{}, Downloads: map[string]string{}}}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
@@ -58,17 +58,17 @@ func loadLock(path string, pinning Pinning) (*lock, error) {
 	}
 	err = l.saved.decode(data)
 	if pinning == PinAfresh {
-		l.saved.Version = -1 // differs from every new content, so that even a damaged file is replaced
+		l.saved.Version = -1 // forces a write, so that even a damaged file is replaced
 		return l, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w: mend it, or write it anew with `yurtadm image lock --update`", path, err)
+		return nil, fmt.Errorf("%s: %w: fix it, or regenerate it with `yurtadm image lock --update`", path, err)
 	}
-	maps.Copy(l.now.Images, l.saved.Images)
-	maps.Copy(l.now.Downloads, l.saved.Downloads)
+	maps.Copy(l.current.Images, l.saved.Images)
+	maps.Copy(l.current.Downloads, l.saved.Downloads)
 	return l, nil
 }
 
-func (p *pins) decode(data []byte) error {
+func (p *lockData) decode(data []byte) error {
 	if err := yaml.UnmarshalStrict(data, p); err != nil {
 		return err
 	}
@@ -86,10 +86,10 @@ func (p *pins) decode(data []byte) error {
 }
 
 func (l *lock) save(log io.Writer) error {
-	if l.saved.Version >= 0 && maps.Equal(l.saved.Images, l.now.Images) && maps.Equal(l.saved.Downloads, l.now.Downloads) {
+	if l.saved.Version >= 0 && maps.Equal(l.saved.Images, l.current.Images) && maps.Equal(l.saved.Downloads, l.current.Downloads) {
 		return nil
 	}
-	data, err := yaml.Marshal(l.now)
+	data, err := yaml.Marshal(l.current)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (l *lock) save(log io.Writer) error {
 	return layout.WriteFile(l.path, layout.Bytes(append([]byte("# Written by yurtadm. Keep it in version control beside the Kubefile.\n"), data...)))
 }
 
-func (b *build) unpinned(what string) error {
+func (b *build) notPinnedError(what string) error {
 	arguments := b.opts.Dir
 	if b.opts.Stdin != nil {
 		arguments += " -f -"
@@ -107,21 +107,22 @@ func (b *build) unpinned(what string) error {
 	return fmt.Errorf("%s is not pinned: run `yurtadm image lock %s`", what, arguments)
 }
 
-// pin returns the name with a digest: its own, the lock file's, or if that is allowed the one from resolve.
+// pin returns the name with a digest: its own, the one in the lock file, or, if Pinning allows it, the one from
+// resolve.
 func (b *build) pin(name container.Name, resolve func() (string, error)) (container.Name, error) {
 	if name.Digest != "" {
 		return name, nil
 	}
-	digest, locked := b.lock.now.Images[name.Tagged()]
+	digest, locked := b.lock.current.Images[name.Tagged()]
 	if !locked {
-		if moving := name.Tag == "" || name.Tag == "latest"; b.opts.Pinning == PinNothing || b.opts.Pinning == PinTags && moving {
-			return name, b.unpinned(name.Tagged())
+		if floating := name.Tag == "" || name.Tag == "latest"; b.opts.Pinning == PinNothing || b.opts.Pinning == PinTags && floating {
+			return name, b.notPinnedError(name.Tagged())
 		}
 		var err error
 		if digest, err = resolve(); err != nil {
 			return name, fmt.Errorf("%s: %w", name, err)
 		}
-		b.lock.now.Images[name.Tagged()] = digest
+		b.lock.current.Images[name.Tagged()] = digest
 	}
 	name.Digest = digest
 	return name, nil

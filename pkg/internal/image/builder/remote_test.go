@@ -58,12 +58,12 @@ func lockFile(t *testing.T, opts builder.Options) string {
 	return string(data)
 }
 
-func TestATagIsPinnedOnceAndThenNeedsNoRegistry(t *testing.T) {
+func TestPinnedTagNeedsNoRegistry(t *testing.T) {
 	server, host := imagetest.Registry(t)
 	digest := publish(t, host+"/agent:1", "amd64")
 	opts := files{"Kubefile": "FROM scratch\nDAEMON d.yaml\nCOPY . all", "d.yaml": imagetest.Daemon("d", host+"/agent:1")}.Options(t)
 	opts.Pinning = builder.PinNothing
-	require.Contains(t, failure(t, opts), "d.yaml:8: no CONTAINER provides the image, and "+host+"/agent:1 is not pinned: run `yurtadm image lock")
+	require.Contains(t, buildError(t, opts), "d.yaml:8: no CONTAINER provides the image, and "+host+"/agent:1 is not pinned: run `yurtadm image lock")
 
 	opts.Pinning = builder.PinTags
 	first := imagetest.Build(t, opts).Image
@@ -72,7 +72,7 @@ func TestATagIsPinnedOnceAndThenNeedsNoRegistry(t *testing.T) {
 
 	moved := publish(t, host+"/agent:1", "amd64")
 	opts.Cache, opts.Pinning = t.TempDir(), builder.PinAll
-	require.Equal(t, first.Root, imagetest.Build(t, opts).Image.Root, "the tag has moved, and the pin holds")
+	require.Equal(t, first.Root, imagetest.Build(t, opts).Image.Root, "the pinned digest is used after the tag has moved")
 
 	opts.Pinning = builder.PinAfresh
 	updated := imagetest.Build(t, opts).Image
@@ -83,12 +83,12 @@ func TestATagIsPinnedOnceAndThenNeedsNoRegistry(t *testing.T) {
 	require.Equal(t, updated.Root, imagetest.Build(t, opts).Image.Root)
 }
 
-func TestLatestIsRefusedUntilItIsLocked(t *testing.T) {
+func TestLatestIsRejectedUntilLocked(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	digest := publish(t, host+"/agent:latest", "amd64")
 	for _, ref := range []string{"/agent", "/agent:latest"} {
 		opts := files{"Kubefile": "FROM scratch\nCONTAINER " + host + ref}.Options(t)
-		require.Contains(t, failure(t, opts), "Kubefile:2: "+host+"/agent:latest is not pinned")
+		require.Contains(t, buildError(t, opts), "Kubefile:2: "+host+"/agent:latest is not pinned")
 		require.NoFileExists(t, opts.KubefilePath()+".lock")
 		opts.Pinning = builder.PinAll
 		imagetest.Build(t, opts)
@@ -109,18 +109,18 @@ func TestOnlyTheImagesOwnArchitecturesArePulled(t *testing.T) {
 	require.Contains(t, built.Image.Daemons[0].YAML, built.Image.Containers[0].Pinned())
 
 	opts.Arches = []string{"arm64"}
-	require.Contains(t, failure(t, opts), "/agent:1: the image has nothing for linux/arm64")
+	require.Contains(t, buildError(t, opts), "/agent:1: the image has nothing for linux/arm64")
 }
 
-func TestOneTagCannotStandForTwoDigests(t *testing.T) {
+func TestOneTagCannotHaveTwoDigests(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	old := publish(t, host+"/agent:1", "amd64")
 	publish(t, host+"/agent:1", "amd64")
 	opts := files{"Kubefile": "FROM scratch\nCONTAINER " + host + "/agent:1\nDAEMON d.yaml", "d.yaml": imagetest.Daemon("d", host+"/agent:1@"+old)}.Options(t)
-	require.Contains(t, failure(t, opts), "one tag cannot have two digests")
+	require.Contains(t, buildError(t, opts), "one tag cannot have two digests")
 }
 
-func TestAMirrorIsAskedBeforeItsRegistry(t *testing.T) {
+func TestMirrorIsTriedBeforeRegistry(t *testing.T) {
 	registry, host := imagetest.Registry(t)
 	_, mirror := imagetest.Registry(t)
 	mirrored, direct := publish(t, mirror+"/cache/a:1", "amd64"), publish(t, host+"/b:1", "amd64")
@@ -164,19 +164,19 @@ CMDS ["kubectl apply -f manifests/used.yaml"]`,
 	require.Equal(t, want, got)
 }
 
-func TestABaseInARegistryIsPinned(t *testing.T) {
+func TestBaseImageFromRegistryIsPinned(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	base := imagetest.Build(t, site().Options(t))
+	base := imagetest.Build(t, siteFiles().Options(t))
 	opts := files{"Kubefile": "FROM " + host + "/site:v1"}.Options(t)
 	require.NoError(t, base.Push(t.Context(), host+"/site:v1", opts.Sources))
 	require.Equal(t, base.Image.Daemons, imagetest.Build(t, opts).Image.Daemons)
 	require.Contains(t, lockFile(t, opts), base.Image.Root.Digest.String())
 
 	opts = files{"Kubefile": "FROM kubernetes:v1.22.15"}.Options(t)
-	require.Contains(t, failure(t, opts), "Kubefile:1: kubernetes:v1.22.15 is no file, and is not in the local store")
+	require.Contains(t, buildError(t, opts), "Kubefile:1: kubernetes:v1.22.15 is no file, and is not in the local store")
 }
 
-func TestADownloadMustBePinnedAndMustMatch(t *testing.T) {
+func TestDownloadMustBePinnedAndMatchChecksum(t *testing.T) {
 	var body atomic.Value
 	body.Store("one")
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -190,41 +190,41 @@ func TestADownloadMustBePinnedAndMustMatch(t *testing.T) {
 	digest := image.Memory{}.Add("", []byte("one")).Digest.String()
 
 	opts := files{"Kubefile": "FROM scratch\nADD " + server.URL + "/tool?v=1 /opt/"}.Options(t)
-	require.Contains(t, failure(t, opts), "Kubefile:2: "+server.URL+"/tool?v=1 is not pinned")
+	require.Contains(t, buildError(t, opts), "Kubefile:2: "+server.URL+"/tool?v=1 is not pinned")
 	opts.Pinning = builder.PinAll
-	require.Equal(t, []string{"/opt/tool 644 one"}, listing(t, imagetest.Build(t, opts), "amd64"))
+	require.Equal(t, []string{"/opt/tool 644 one"}, listFiles(t, imagetest.Build(t, opts), "amd64"))
 	require.Contains(t, lockFile(t, opts), digest)
 
-	stated := files{"Kubefile": "FROM scratch\nADD --checksum=" + digest + " " + server.URL + "/tool /opt/t"}.Options(t)
-	require.Equal(t, []string{"/opt/t 644 one"}, listing(t, imagetest.Build(t, stated), "amd64"))
+	withChecksum := files{"Kubefile": "FROM scratch\nADD --checksum=" + digest + " " + server.URL + "/tool /opt/t"}.Options(t)
+	require.Equal(t, []string{"/opt/t 644 one"}, listFiles(t, imagetest.Build(t, withChecksum), "amd64"))
 
 	body.Store("two")
-	require.Equal(t, []string{"/opt/tool 644 one"}, listing(t, imagetest.Build(t, opts), "amd64"), "from the cache")
+	require.Equal(t, []string{"/opt/tool 644 one"}, listFiles(t, imagetest.Build(t, opts), "amd64"), "from the cache")
 	opts.Cache = t.TempDir()
-	require.Contains(t, failure(t, opts), "it is pinned to "+digest+", but the server sent")
+	require.Contains(t, buildError(t, opts), "it is pinned to "+digest+", but the server sent")
 	left, err := filepath.Glob(filepath.Join(opts.Cache, "blobs/*/*"))
 	require.NoError(t, err)
 	require.Empty(t, left)
 
-	for url, want := range map[string]string{server.URL + "/gone": "404 Not Found", strings.Replace(server.URL, "//", "//me:hunter2@", 1): "has a user in it"} {
+	for url, want := range map[string]string{server.URL + "/gone": "404 Not Found", strings.Replace(server.URL, "//", "//me:hunter2@", 1): "contains credentials"} {
 		opts = files{"Kubefile": "FROM scratch\nADD " + url + " /x"}.Options(t)
 		opts.Pinning = builder.PinAll
-		require.Contains(t, failure(t, opts), want)
-		require.NotContains(t, failure(t, opts), "hunter2")
+		require.Contains(t, buildError(t, opts), want)
+		require.NotContains(t, buildError(t, opts), "hunter2")
 	}
 }
 
-func TestADamagedLockFileIsNamedAndCanBeWrittenAnew(t *testing.T) {
+func TestDamagedLockFileIsReportedAndCanBeRegenerated(t *testing.T) {
 	for _, text := range []string{"<<<<<<< HEAD", "version: 2", "version: 1\nimages: {a: b}"} {
 		opts := files{"Kubefile": "FROM scratch", "Kubefile.lock": text}.Options(t)
-		require.Regexp(t, "^Kubefile.lock: .*image lock --update", failure(t, opts))
+		require.Regexp(t, "^Kubefile.lock: .*image lock --update", buildError(t, opts))
 		opts.Pinning = builder.PinAfresh
 		imagetest.Build(t, opts)
 		require.True(t, strings.HasSuffix(lockFile(t, opts), "\nversion: 1\n"))
 	}
 }
 
-func TestAContainerComesFromOneDockerArchiveForEachArchitecture(t *testing.T) {
+func TestContainerIsLoadedFromOneDockerArchivePerArchitecture(t *testing.T) {
 	inputs := files{"Kubefile": "FROM --platform=amd64,arm64 scratch\nCONTAINER --archive=${ARCH}.tar.gz shop:3"}
 	for _, arch := range []string{"amd64", "arm64"} {
 		var saved bytes.Buffer

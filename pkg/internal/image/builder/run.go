@@ -12,17 +12,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// runCommand carries out RUN on this machine, in a copy of the workspace, and keeps what it leaves there.
-func (b *build) runCommand(ctx context.Context, l line) error {
+// runCommand runs a RUN instruction on this machine in a copy of the workspace. The result becomes the new
+// workspace.
+func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 	if !b.opts.AllowRun {
-		return errors.New("RUN runs on this machine, as you and with no sandbox: read the command, then pass --allow-run")
+		return errors.New("RUN runs on this machine, as your user and without a sandbox: review the command, then pass --allow-run")
 	}
-	dir, err := newScratch()
+	dir, err := newTempDir()
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	before := image.Under(b.files[l.arch], image.WorkDir)
+	before := image.FilesUnder(b.files[l.arch], image.WorkDir)
 	for _, file := range before {
 		err := dir.create(strings.TrimPrefix(file.Path, image.WorkDir+"/"), file.Mode, func(w io.Writer) error { return file.Unpack(ctx, w, b.blobs) })
 		if err != nil {
@@ -49,13 +50,13 @@ func (b *build) runCommand(ctx context.Context, l line) error {
 		return err
 	}
 	b.removeUnder(l.arch, image.WorkDir)
-	if err := b.place(ctx, l.arch, inputs, target{path: image.WorkDir}); err != nil {
+	if err := b.addFiles(ctx, l.arch, inputs, target{path: image.WorkDir}); err != nil {
 		return err
 	}
 	for _, old := range before { // the copy had only the owner's bits, so --chmod would be lost
-		if now, kept := b.files[l.arch][old.Path]; kept && now.Mode&0o100 == old.Mode&0o100 {
-			now.Mode = old.Mode
-			b.files[l.arch][old.Path] = now
+		if current, kept := b.files[l.arch][old.Path]; kept && current.Mode&0o100 == old.Mode&0o100 {
+			current.Mode = old.Mode
+			b.files[l.arch][old.Path] = current
 		}
 	}
 	return nil

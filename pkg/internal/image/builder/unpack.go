@@ -17,26 +17,26 @@ import (
 )
 
 var (
-	tarName   = regexp.MustCompile(`\.(tar(\.(gz|zst|bz2|xz))?|tgz|tbz2|txz)$`)
-	bzip2Name = regexp.MustCompile(`\.t?bz2$`)
-	xzName    = regexp.MustCompile(`\.t?xz$`)
+	tarNamePattern   = regexp.MustCompile(`\.(tar(\.(gz|zst|bz2|xz))?|tgz|tbz2|txz)$`)
+	bzip2NamePattern = regexp.MustCompile(`\.t?bz2$`)
+	xzNamePattern    = regexp.MustCompile(`\.t?xz$`)
 )
 
-// unpacks reports whether an input is unpacked: as in Docker, a local tar file that ADD names is.
-func unpacks(l line, source string, in input) (bool, error) {
+// shouldUnpack reports whether an input is extracted. As in Docker, ADD extracts a local tar file by default.
+func shouldUnpack(l expandedInstruction, source string, in input) (bool, error) {
 	if text, given := l.flags["unpack"]; given {
 		unpack, err := strconv.ParseBool(text)
 		if err != nil {
-			return false, fmt.Errorf("--unpack=%s is neither true nor false", text)
+			return false, fmt.Errorf("--unpack=%s must be true or false", text)
 		}
-		return unpack && !in.inFolder, nil
+		return unpack && !in.fromDirectory, nil
 	}
-	return l.Keyword == kubefile.Add && !kubefile.IsURL(source) && !in.inFolder && tarName.MatchString(in.name), nil
+	return l.Keyword == kubefile.Add && !kubefile.IsURL(source) && !in.fromDirectory && tarNamePattern.MatchString(in.name), nil
 }
 
-// unpack places the files of a tar archive. A link within it becomes a copy of its target.
+// unpack adds the files of a tar archive. A link within it becomes a copy of its target.
 func (b *build) unpack(ctx context.Context, arch string, in input, to target) error {
-	if xzName.MatchString(in.name) {
+	if xzNamePattern.MatchString(in.name) {
 		return errors.New("xz cannot be unpacked: use gzip, zstd or bzip2")
 	}
 	file, err := in.open()
@@ -44,35 +44,35 @@ func (b *build) unpack(ctx context.Context, arch string, in input, to target) er
 		return err
 	}
 	defer file.Close()
-	var packed io.Reader = file
-	if bzip2Name.MatchString(in.name) {
-		packed = bzip2.NewReader(file)
+	var compressed io.Reader = file
+	if bzip2NamePattern.MatchString(in.name) {
+		compressed = bzip2.NewReader(file)
 	}
-	plain, _, err := container.Decompress(packed)
+	decompressed, _, err := container.Decompress(compressed)
 	if err != nil {
 		return err
 	}
-	defer plain.Close()
-	dir, err := newScratch()
+	defer decompressed.Close()
+	dir, err := newTempDir()
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	if err := dir.extract(ctx, tar.NewReader(plain)); err != nil {
+	if err := dir.extract(ctx, tar.NewReader(decompressed)); err != nil {
 		return err
 	}
 	// A compressed stream's own checksum comes after the end of the tar.
-	if _, err := io.Copy(io.Discard, plain); err != nil {
+	if _, err := io.Copy(io.Discard, decompressed); err != nil {
 		return err
 	}
 	inputs, err := dir.walk(".", "")
 	if err != nil {
 		return err
 	}
-	return b.place(ctx, arch, inputs, to)
+	return b.addFiles(ctx, arch, inputs, to)
 }
 
-func (s *scratch) extract(ctx context.Context, archive *tar.Reader) error {
+func (s *tempDir) extract(ctx context.Context, archive *tar.Reader) error {
 	for ctx.Err() == nil {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -87,10 +87,10 @@ func (s *scratch) extract(ctx context.Context, archive *tar.Reader) error {
 	return ctx.Err()
 }
 
-func (s *scratch) extractEntry(header *tar.Header, body io.Reader) error {
+func (s *tempDir) extractEntry(header *tar.Header, body io.Reader) error {
 	name := path.Clean(header.Name)
 	if !fs.ValidPath(name) {
-		return errors.New("it leaves the target folder")
+		return errors.New("it is outside the target directory")
 	}
 	switch header.Typeflag {
 	case tar.TypeDir, tar.TypeXGlobalHeader:
@@ -106,12 +106,12 @@ func (s *scratch) extractEntry(header *tar.Header, body io.Reader) error {
 			link, target = s.root.Symlink, path.Join(path.Dir(name), header.Linkname)
 		}
 		if path.IsAbs(header.Linkname) || !fs.ValidPath(target) {
-			return fmt.Errorf("it is a link to %s, which leaves the target folder", header.Linkname)
+			return fmt.Errorf("it is a link to %s, which is outside the target directory", header.Linkname)
 		}
 		if err := s.root.MkdirAll(path.Dir(name), 0o700); err != nil {
 			return err
 		}
 		return link(header.Linkname, name)
 	}
-	return errors.New("it is neither a file, a folder nor a link")
+	return errors.New("it is not a file, a directory or a link")
 }

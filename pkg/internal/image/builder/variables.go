@@ -9,8 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/kubefile"
 )
 
-// line is an instruction with its variables replaced for one architecture.
-type line struct {
+// expandedInstruction is an instruction with its variables replaced for one architecture.
+type expandedInstruction struct {
 	kubefile.Instruction
 	arch  string
 	args  []string
@@ -30,8 +30,8 @@ func (b *build) lookup(arch string) kubefile.Lookup {
 	}
 }
 
-func (b *build) expand(i kubefile.Instruction, arch string) (line, error) {
-	l := line{Instruction: i, arch: arch, args: make([]string, len(i.Args)), flags: map[string]string{}}
+func (b *build) expand(i kubefile.Instruction, arch string) (expandedInstruction, error) {
+	l := expandedInstruction{Instruction: i, arch: arch, args: make([]string, len(i.Args)), flags: map[string]string{}}
 	var err error
 	for n, word := range i.Args {
 		if l.args[n], err = word.Expand(b.lookup(arch)); err != nil {
@@ -46,7 +46,7 @@ func (b *build) expand(i kubefile.Instruction, arch string) (line, error) {
 	return l, nil
 }
 
-func (b *build) eachArch(i kubefile.Instruction, do func(line) error) error {
+func (b *build) forEachArch(i kubefile.Instruction, do func(expandedInstruction) error) error {
 	for _, arch := range b.arches {
 		l, err := b.expand(i, arch)
 		if err == nil {
@@ -59,10 +59,10 @@ func (b *build) eachArch(i kubefile.Instruction, do func(line) error) error {
 	return nil
 }
 
-// forAllArches expands an instruction whose result the architectures share.
-func (b *build) forAllArches(i kubefile.Instruction) (line, error) {
-	var first line
-	err := b.eachArch(i, func(l line) error {
+// expandShared expands an instruction that must be the same for every architecture.
+func (b *build) expandShared(i kubefile.Instruction) (expandedInstruction, error) {
+	var first expandedInstruction
+	err := b.forEachArch(i, func(l expandedInstruction) error {
 		if first.arch == "" {
 			first = l
 		} else if !slices.Equal(l.args, first.args) || !maps.Equal(l.flags, first.flags) {
@@ -73,8 +73,8 @@ func (b *build) forAllArches(i kubefile.Instruction) (line, error) {
 	return first, err
 }
 
-func (b *build) arg(i kubefile.Instruction) error {
-	declare := func(l line) error {
+func (b *build) declareArgs(i kubefile.Instruction) error {
+	declare := func(l expandedInstruction) error {
 		for _, arg := range l.args {
 			name, value, hasDefault := strings.Cut(arg, "=")
 			if given, ok := b.opts.Args[name]; ok {
@@ -87,7 +87,7 @@ func (b *build) arg(i kubefile.Instruction) error {
 		return nil
 	}
 	if b.arches != nil {
-		return b.eachArch(i, declare)
+		return b.forEachArch(i, declare)
 	}
 	l, err := b.expand(i, "")
 	if err != nil {

@@ -25,10 +25,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// Files are contents by path.
+// Files maps paths to file contents.
 type Files map[string]string
 
-// Write puts the files in a new folder.
+// Write puts the files in a new directory.
 func (f Files) Write(t testing.TB) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -81,7 +81,7 @@ func Save(t testing.TB, c *source.Cluster) string {
 	return path
 }
 
-// Program returns the header of a static Linux program for a CPU, followed by text.
+// Program returns the header of a static Linux program for an architecture, followed by text.
 func Program(machine elf.Machine, text string) string {
 	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: uint32(elf.EV_CURRENT), Ehsize: 64}
 	copy(header.Ident[:], elf.ELFMAG+string([]byte{byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)}))
@@ -89,7 +89,7 @@ func Program(machine elf.Machine, text string) string {
 	return string(data) + text
 }
 
-// Daemon returns a DaemonSet that runs an image, which it names on line 8.
+// Daemon returns a DaemonSet that runs an image, whose name is on line 8.
 func Daemon(name, image string) string {
 	return `apiVersion: apps/v1
 kind: DaemonSet
@@ -102,7 +102,7 @@ spec:
 `
 }
 
-// Registry starts a registry in memory, and returns it and its host. It hides the user's own settings.
+// Registry starts a registry in memory, and returns it and its host. It isolates the test from the user's settings.
 func Registry(t testing.TB) (*httptest.Server, string) {
 	t.Helper()
 	for _, variable := range []string{"HOME", "DOCKER_CONFIG", "XDG_RUNTIME_DIR"} {
@@ -113,7 +113,7 @@ func Registry(t testing.TB) (*httptest.Server, string) {
 	return server, strings.TrimPrefix(server.URL, "http://")
 }
 
-// Whole checks every blob that root reaches.
+// Whole verifies root and every blob that it references.
 func Whole(t testing.TB, blobs image.Blobs, root v1.Descriptor) {
 	t.Helper()
 	all, err := image.Walk(t.Context(), blobs, root)

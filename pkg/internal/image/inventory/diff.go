@@ -10,7 +10,7 @@ import (
 // Difference is how one image differs from another.
 type Difference struct {
 	Changes []Change `json:"changes"`
-	// NewBytes is the size of the blobs that the old image lacks.
+	// NewBytes is the size of the blobs that are not in the old image.
 	NewBytes int64 `json:"newBytes"`
 }
 
@@ -22,24 +22,24 @@ type Change struct {
 
 // Compare returns what changed from before to after.
 func Compare(before, after *Inventory) Difference {
-	was, is := before.withSettings(), after.withSettings()
-	gone := slices.DeleteFunc(slices.Clone(was), func(c Component) bool { return slices.Contains(is, c) })
+	oldComponents, newComponents := before.withSettings(), after.withSettings()
+	removed := slices.DeleteFunc(slices.Clone(oldComponents), func(c Component) bool { return slices.Contains(newComponents, c) })
 	diff := Difference{Changes: []Change{}}
-	for _, c := range is {
-		if slices.Contains(was, c) {
+	for _, c := range newComponents {
+		if slices.Contains(oldComponents, c) {
 			continue
 		}
 		change := Change{New: &c}
-		if at := slices.IndexFunc(gone, func(old Component) bool { return old.Kind == c.Kind && old.Name == c.Name && old.Arch == c.Arch }); at >= 0 {
-			change.Old, gone = new(gone[at]), slices.Delete(gone, at, at+1)
+		if at := slices.IndexFunc(removed, func(old Component) bool { return old.Kind == c.Kind && old.Name == c.Name && old.Arch == c.Arch }); at >= 0 {
+			change.Old, removed = new(removed[at]), slices.Delete(removed, at, at+1)
 		}
 		diff.Changes = append(diff.Changes, change)
 	}
-	for _, c := range gone {
+	for _, c := range removed {
 		diff.Changes = append(diff.Changes, Change{Old: &c})
 	}
-	diff.NewBytes = total(slices.DeleteFunc(slices.Clone(after.blobs), func(blob v1.Descriptor) bool {
-		return slices.ContainsFunc(before.blobs, func(had v1.Descriptor) bool { return had.Digest == blob.Digest })
+	diff.NewBytes = totalSize(slices.DeleteFunc(slices.Clone(after.blobs), func(blob v1.Descriptor) bool {
+		return slices.ContainsFunc(before.blobs, func(old v1.Descriptor) bool { return old.Digest == blob.Digest })
 	}))
 	return diff
 }
@@ -47,7 +47,7 @@ func Compare(before, after *Inventory) Difference {
 // withSettings returns the components, and one more for each setting.
 func (inv *Inventory) withSettings() []Component {
 	setting := func(name, version, text string) Component {
-		return Component{Kind: Settings, Name: name, Version: version, Digest: describe(text).Digest}
+		return Component{Kind: Settings, Name: name, Version: version, Digest: textDescriptor(text).Digest}
 	}
 	return append(slices.Clone(inv.Components),
 		setting("kubernetes", inv.Kubernetes, inv.Kubernetes),

@@ -1,4 +1,4 @@
-// Package inventory lists and compares what cluster images hold.
+// Package inventory lists and compares the contents of cluster images.
 package inventory
 
 import (
@@ -20,12 +20,12 @@ type Summary struct {
 	Digest        v1.Hash  `json:"digest"`
 	Kubernetes    string   `json:"kubernetes,omitempty"`
 	Architectures []string `json:"architectures"`
-	// Size is the bytes of all blobs.
+	// Size is the total size of all blobs in bytes.
 	Size       int64 `json:"size"`
 	Signatures int   `json:"signatures"`
 }
 
-// Inventory is all that a cluster image holds.
+// Inventory lists the contents of a cluster image.
 type Inventory struct {
 	Summary
 	Labels     map[string]string `json:"labels,omitempty"`
@@ -37,7 +37,7 @@ type Inventory struct {
 	blobs []v1.Descriptor
 }
 
-// Kind is a sort of component.
+// Kind is the type of a component.
 type Kind string
 
 // The kinds.
@@ -47,7 +47,7 @@ const (
 	Manifest    Kind = "manifest"
 	Daemon      Kind = "daemon"
 	Application Kind = "application"
-	// Settings stands for Kubernetes, Labels, Env, Launch and Commands in a comparison.
+	// Settings represents Kubernetes, Labels, Env, Launch and Commands in a comparison.
 	Settings Kind = "settings"
 )
 
@@ -56,35 +56,35 @@ type Component struct {
 	Kind Kind `json:"kind"`
 	// Name is a file's path, a container's repository, or else the name in the Kubefile.
 	Name string `json:"name"`
-	// Version is a container's tag, the tags that a manifest runs, or the release of a Go program.
+	// Version is a container's tag, the image tags in a manifest, or the version of a Go program.
 	Version string `json:"version,omitempty"`
-	// Digest is of a file's own bytes, a container's index, or a manifest's text.
+	// Digest is the digest of an uncompressed file, a container's index, or a manifest's text.
 	Digest v1.Hash `json:"digest"`
-	// Size is the bytes that the component takes in the image.
+	// Size is the component's size in the image, in bytes.
 	Size int64 `json:"size,omitempty"`
 
-	// The rest is for files.
+	// The remaining fields are set only for files.
 	Arch   string     `json:"arch,omitempty"`
 	Role   image.Role `json:"role,omitempty"`
 	Mode   string     `json:"mode,omitempty"`
 	Module string     `json:"module,omitempty"`
 }
 
-// Of lists the image that a user names. It reads no file and no layer.
+// Of returns the inventory of the image that ref refers to. It reads no file and no layer.
 func Of(ctx context.Context, ref string, opts source.Options) (*Inventory, error) {
 	c, err := source.Peek(ctx, ref, opts)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
-	inv, err := take(ctx, c)
+	inv, err := newInventory(ctx, c)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	return inv, nil
 }
 
-func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
+func newInventory(ctx context.Context, c *source.Cluster) (*Inventory, error) {
 	img := c.Image
 	blobs, err := image.Walk(ctx, c.Blobs, img.Root)
 	if err != nil {
@@ -93,7 +93,7 @@ func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
 	inv := &Inventory{
 		Summary: Summary{
 			Name: img.Name, Digest: img.Root.Digest, Kubernetes: img.Kubernetes,
-			Architectures: img.Architectures(), Size: total(blobs), Signatures: len(c.Signatures),
+			Architectures: img.Architectures(), Size: totalSize(blobs), Signatures: len(c.Signatures),
 		},
 		Labels: img.Labels, Env: img.Env, Launch: img.Launch, Commands: img.Commands, Components: []Component{}, blobs: blobs,
 	}
@@ -106,12 +106,12 @@ func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
 			})
 		}
 	}
-	for _, held := range img.Containers {
-		parts, err := image.Walk(ctx, c.Blobs, held.Root)
+	for _, ctr := range img.Containers {
+		parts, err := image.Walk(ctx, c.Blobs, ctr.Root)
 		if err != nil {
 			return nil, err
 		}
-		inv.Components = append(inv.Components, Component{Kind: Container, Name: container.Repository(held), Version: tag(held), Digest: held.Root.Digest, Size: total(parts)})
+		inv.Components = append(inv.Components, Component{Kind: Container, Name: container.Repository(ctr), Version: tag(ctr), Digest: ctr.Root.Digest, Size: totalSize(parts)})
 	}
 	inv.addManifests(Manifest, img.Manifests, img.Containers)
 	inv.addManifests(Daemon, img.Daemons, img.Containers)
@@ -124,7 +124,7 @@ func take(ctx context.Context, c *source.Cluster) (*Inventory, error) {
 				component.Size += file.Blob.Size
 			}
 		}
-		component.Digest = describe(string(text)).Digest
+		component.Digest = textDescriptor(string(text)).Digest
 		inv.Components = append(inv.Components, component)
 	}
 	return inv, nil
@@ -138,16 +138,16 @@ func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, contai
 				tags = append(tags, tag(c))
 			}
 		}
-		text := describe(m.YAML)
+		text := textDescriptor(m.YAML)
 		inv.Components = append(inv.Components, Component{Kind: kind, Name: m.Name, Version: strings.Join(tags, ","), Digest: text.Digest, Size: text.Size})
 	}
 }
 
 func tag(c image.Container) string { return strings.TrimPrefix(c.Name, container.Repository(c)+":") }
 
-func describe(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
+func textDescriptor(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
 
-func total(blobs []v1.Descriptor) (size int64) {
+func totalSize(blobs []v1.Descriptor) (size int64) {
 	for _, blob := range blobs {
 		size += blob.Size
 	}

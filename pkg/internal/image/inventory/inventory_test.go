@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func site(t *testing.T, version, more string) *inventory.Inventory {
+func newSiteInventory(t *testing.T, version, more string) *inventory.Inventory {
 	built := imagetest.Build(t, imagetest.Files{
 		"Kubefile": "FROM scratch\nCOPY same /opt/\nCONTAINER example.com/agent:" + version + " agent\nDAEMON d.yaml\nAPP a local://d.yaml\n" + more,
 		"same":     "same", "agent": version, "d.yaml": imagetest.Daemon("agent", "example.com/agent"),
@@ -30,24 +30,24 @@ func label(c *inventory.Component) string {
 	return fmt.Sprint(c.Kind, ":", c.Name, ":", c.Version)
 }
 
-func TestEveryComponentIsListedAndBilledWithItsDigest(t *testing.T) {
-	inv := site(t, "1", "")
-	bill := inv.SPDX(time.Unix(0, 0))
-	require.Len(t, bill.Relationships, len(inv.Components)+1)
+func TestInventoryAndSBOMListEveryComponentWithItsDigest(t *testing.T) {
+	inv := newSiteInventory(t, "1", "")
+	sbom := inv.SPDX(time.Unix(0, 0))
+	require.Len(t, sbom.Relationships, len(inv.Components)+1)
 	var labels []string
 	for i, c := range inv.Components {
 		labels = append(labels, label(&c))
-		require.Equal(t, c.Digest.Hex, bill.Packages[i+1].Checksums[0].Value)
+		require.Equal(t, c.Digest.Hex, sbom.Packages[i+1].Checksums[0].Value)
 	}
 	require.Equal(t, []string{
 		"file:/opt/same:", "file:" + image.WorkDir + "/application/apps/a/d.yaml:", "container:example.com/agent:1", "daemon:agent:1", "application:a:",
 	}, labels)
 	require.Equal(t, image.Memory{}.Add("", []byte("same")).Digest, inv.Components[0].Digest)
-	require.Equal(t, "pkg:oci/agent@sha256%3A"+inv.Components[2].Digest.Hex+"?repository_url=example.com%2Fagent&tag=1", bill.Packages[3].References[0].Locator)
+	require.Equal(t, "pkg:oci/agent@sha256%3A"+inv.Components[2].Digest.Hex+"?repository_url=example.com%2Fagent&tag=1", sbom.Packages[3].References[0].Locator)
 }
 
-func TestCompareNamesWhatChangedCameAndWent(t *testing.T) {
-	old, current := site(t, "1", "COPY same /old"), site(t, "2", "COPY same /new\nAPPENV a K=v\nLAUNCH a")
+func TestCompareListsChangedAddedAndRemovedComponents(t *testing.T) {
+	old, current := newSiteInventory(t, "1", "COPY same /old"), newSiteInventory(t, "2", "COPY same /new\nAPPENV a K=v\nLAUNCH a")
 	diff := inventory.Compare(old, current)
 	var changes []string
 	for _, change := range diff.Changes {

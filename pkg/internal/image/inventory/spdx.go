@@ -57,14 +57,14 @@ type spdxRelationship struct {
 
 // SPDX returns a bill of materials with one package for the image and one for each component.
 func (inv *Inventory) SPDX(created time.Time) SPDX {
-	const document, whole = "SPDXRef-DOCUMENT", "SPDXRef-Image"
-	bill := SPDX{
+	const document, imageID = "SPDXRef-DOCUMENT", "SPDXRef-Image"
+	sbom := SPDX{
 		Version: "SPDX-2.3", DataLicense: "CC0-1.0", ID: document, Name: inv.Name,
 		Namespace:     "https://yurtadm.io/spdx/" + inv.Digest.Hex,
-		Packages:      []spdxPackage{newPackage(whole, inv.Name, "CONTAINER", inv.Digest)},
-		Relationships: []spdxRelationship{{document, "DESCRIBES", whole}},
+		Packages:      []spdxPackage{newPackage(imageID, inv.Name, "CONTAINER", inv.Digest)},
+		Relationships: []spdxRelationship{{document, "DESCRIBES", imageID}},
 	}
-	bill.Creation.Created, bill.Creation.Creators = created.UTC().Format(time.RFC3339), []string{"Tool: yurtadm-" + version.String()}
+	sbom.Creation.Created, sbom.Creation.Creators = created.UTC().Format(time.RFC3339), []string{"Tool: yurtadm-" + version.String()}
 	for i, c := range inv.Components {
 		p := newPackage(fmt.Sprintf("SPDXRef-%s-%d", c.Kind, i+1), c.Name, "FILE", c.Digest)
 		p.Version = c.Version
@@ -80,10 +80,10 @@ func (inv *Inventory) SPDX(created time.Time) SPDX {
 		case c.Kind == Application:
 			p.Purpose = "APPLICATION"
 		}
-		bill.Packages = append(bill.Packages, p)
-		bill.Relationships = append(bill.Relationships, spdxRelationship{whole, "CONTAINS", p.ID})
+		sbom.Packages = append(sbom.Packages, p)
+		sbom.Relationships = append(sbom.Relationships, spdxRelationship{imageID, "CONTAINS", p.ID})
 	}
-	return bill
+	return sbom
 }
 
 func newPackage(id, name, purpose string, digest v1.Hash) spdxPackage {

@@ -8,10 +8,10 @@ import (
 )
 
 var (
-	variableName    = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	settingName     = regexp.MustCompile(`^[^\s$=]+$`)
-	applicationName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,252}$`)
-	applicationFrom = regexp.MustCompile(`^(local://|https?://|\$).`)
+	variableNamePattern      = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	settingNamePattern       = regexp.MustCompile(`^[^\s$=]+$`)
+	applicationNamePattern   = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,252}$`)
+	applicationSourcePattern = regexp.MustCompile(`^(local://|https?://|\$).`)
 )
 
 func (i *Instruction) checkArgs() error {
@@ -24,8 +24,8 @@ func (i *Instruction) checkArgs() error {
 	switch i.Keyword {
 	case Arg:
 		for _, arg := range args {
-			if name, _, _ := strings.Cut(arg, "="); !variableName.MatchString(name) {
-				return fmt.Errorf("%q is not a variable's name: write NAME=DEFAULT, without spaces around the sign", name)
+			if name, _, _ := strings.Cut(arg, "="); !variableNamePattern.MatchString(name) {
+				return fmt.Errorf("%q is not a valid variable name: write NAME=DEFAULT, without spaces around the equals sign", name)
 			}
 		}
 	case Env, Label:
@@ -40,11 +40,11 @@ func (i *Instruction) checkArgs() error {
 	case AppEnv:
 		return checkSettings(args[1:])
 	case App, CNI, CSI:
-		if !applicationName.MatchString(args[0]) {
-			return fmt.Errorf("%q cannot name an application: use letters, digits, dots, dashes and underscores", args[0])
+		if !applicationNamePattern.MatchString(args[0]) {
+			return fmt.Errorf("%q is not a valid application name: use letters, digits, dots, dashes and underscores", args[0])
 		}
 		for _, source := range args[1:] {
-			if !applicationFrom.MatchString(source) {
+			if !applicationSourcePattern.MatchString(source) {
 				return fmt.Errorf("the source %q must start with local://, https:// or http://", source)
 			}
 		}
@@ -54,7 +54,7 @@ func (i *Instruction) checkArgs() error {
 		}
 	case Launch, Cmds:
 		if len(args) == 0 && !i.List {
-			return fmt.Errorf("%s names nothing: write %[1]s [] if that is meant", i.Keyword)
+			return fmt.Errorf("%s has no arguments: write %[1]s [] for an empty list", i.Keyword)
 		}
 	}
 	return nil
@@ -65,8 +65,8 @@ func checkSettings(settings []string) error {
 	for _, setting := range settings {
 		name, _, ok := strings.Cut(setting, "=")
 		switch {
-		case !ok || !settingName.MatchString(name):
-			return fmt.Errorf("%q is not NAME=VALUE: quote a value that has spaces, and put none around the sign", setting)
+		case !ok || !settingNamePattern.MatchString(name):
+			return fmt.Errorf("%q is not NAME=VALUE: quote a value that has spaces, and use no spaces around the equals sign", setting)
 		case seen[name]:
 			return fmt.Errorf("%s is set twice: remove one", name)
 		}
@@ -75,24 +75,26 @@ func checkSettings(settings []string) error {
 	return nil
 }
 
-// checkOrder finds the faults that span instructions.
+// checkOrder finds the errors that involve more than one instruction.
 func (f *File) checkOrder() []error {
 	var problems []error
 	seen := map[Keyword]bool{}
 	applications := map[string]bool{}
 	inherits := false
 	for n, i := range f.Instructions {
-		problem := func(format string, args ...any) { problems = append(problems, f.At(i, fmt.Errorf(format, args...))) }
+		problem := func(format string, args ...any) {
+			problems = append(problems, f.WrapError(i, fmt.Errorf(format, args...)))
+		}
 		switch {
 		case i.Keyword == From && seen[From]:
-			problem("a Kubefile has one FROM: build the earlier stage as an image of its own")
+			problem("a Kubefile can have only one FROM: build the earlier stage as a separate image")
 		case i.Keyword != From && i.Keyword != Arg && !seen[From]:
-			problem("%s stands before FROM: start with FROM IMAGE, or FROM scratch", i.Keyword)
+			problem("%s comes before FROM: start with FROM IMAGE, or FROM scratch", i.Keyword)
 			return problems
 		case (i.Keyword == Launch || i.Keyword == Cmds) && n != len(f.Instructions)-1:
 			problem("%s must be the last instruction", i.Keyword)
 		case i.Keyword == Launch && seen[Cmd]:
-			problem("LAUNCH and CMD exclude each other: give the command to an application with APPCMDS")
+			problem("LAUNCH and CMD are mutually exclusive: add the command to an application with APPCMDS")
 		}
 		seen[i.Keyword] = true
 		var used []Word
@@ -108,7 +110,7 @@ func (f *File) checkOrder() []error {
 		}
 		for _, name := range Texts(used) {
 			if !inherits && !applications[name] {
-				problem("no APP before this line is called %q", name)
+				problem("no APP before this line is named %q", name)
 			}
 		}
 	}

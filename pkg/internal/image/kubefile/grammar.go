@@ -46,54 +46,54 @@ const Scratch = "scratch"
 // LocalScheme marks a source of an application as a path in the context.
 const LocalScheme = "local://"
 
-type style int
+type argStyle int
 
 const (
-	// words have quotes and variables.
-	words style = iota
-	// names have quotes, and a dollar sign stands for itself.
-	names
-	// verbatim text runs to the end of the line.
-	verbatim
+	// styleExpanded arguments can contain quotes and variables.
+	styleExpanded argStyle = iota
+	// styleQuoted arguments can contain quotes, and a dollar sign is literal.
+	styleQuoted
+	// styleVerbatim takes the rest of the line as it is.
+	styleVerbatim
 )
 
 type rule struct {
-	keywords    []Keyword
-	usage       string
-	flags       []string
-	style       style
-	least, most int
-	// named instructions start with an application's name, also before a JSON list.
-	named bool
+	keywords         []Keyword
+	usage            string
+	flags            []string
+	argStyle         argStyle
+	minArgs, maxArgs int
+	// hasAppName is set if the first argument is an application's name, even before a JSON list.
+	hasAppName bool
 }
 
 func grammar() []rule {
 	return []rule{
-		{keywords: []Keyword{From}, usage: "[--platform=linux/ARCH] IMAGE", flags: []string{"platform"}, least: 1, most: 1},
-		{keywords: []Keyword{Arg}, usage: "NAME[=DEFAULT]...", least: 1},
-		{keywords: []Keyword{Env, Label}, usage: "NAME=VALUE...", least: 1},
-		{keywords: []Keyword{Maintainer}, usage: "TEXT", style: verbatim, least: 1, most: 1},
-		{keywords: []Keyword{Kubernetes}, usage: "VERSION", least: 1, most: 1},
-		{keywords: []Keyword{KubeVersion}, usage: "RANGE", style: verbatim, least: 1, most: 1},
+		{keywords: []Keyword{From}, usage: "[--platform=linux/ARCH] IMAGE", flags: []string{"platform"}, minArgs: 1, maxArgs: 1},
+		{keywords: []Keyword{Arg}, usage: "NAME[=DEFAULT]...", minArgs: 1},
+		{keywords: []Keyword{Env, Label}, usage: "NAME=VALUE...", minArgs: 1},
+		{keywords: []Keyword{Maintainer}, usage: "TEXT", argStyle: styleVerbatim, minArgs: 1, maxArgs: 1},
+		{keywords: []Keyword{Kubernetes}, usage: "VERSION", minArgs: 1, maxArgs: 1},
+		{keywords: []Keyword{KubeVersion}, usage: "RANGE", argStyle: styleVerbatim, minArgs: 1, maxArgs: 1},
 		{
 			keywords: []Keyword{Copy}, usage: "[--from=CONTEXT] [--chmod=MODE] [--role=control-plane] SOURCE... TARGET",
-			flags: []string{"from", "chmod", "chown", "role"}, least: 2,
+			flags: []string{"from", "chmod", "chown", "role"}, minArgs: 2,
 		},
 		{
 			keywords: []Keyword{Add}, usage: "[--checksum=sha256:HEX] [--unpack] [--chmod=MODE] [--role=control-plane] SOURCE... TARGET",
-			flags: []string{"checksum", "unpack", "chmod", "chown", "role"}, least: 2,
+			flags: []string{"checksum", "unpack", "chmod", "chown", "role"}, minArgs: 2,
 		},
 		{
-			keywords: []Keyword{Container}, usage: "[--pull=REFERENCE | --archive=FILE] [--from=CONTEXT] [--entrypoint=PATH] [--user=ID] NAME [SOURCE[:FOLDER]...]",
-			flags: []string{"pull", "archive", "from", "entrypoint", "user"}, least: 1,
+			keywords: []Keyword{Container}, usage: "[--pull=REFERENCE | --archive=FILE] [--from=CONTEXT] [--entrypoint=PATH] [--user=ID] NAME [SOURCE[:DIR]...]",
+			flags: []string{"pull", "archive", "from", "entrypoint", "user"}, minArgs: 1,
 		},
-		{keywords: []Keyword{Daemon, Manifest}, usage: "[--from=CONTEXT] FILE...", flags: []string{"from"}, least: 1},
-		{keywords: []Keyword{App, CNI, CSI}, usage: "NAME SOURCE...", named: true, least: 2},
-		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", style: names, named: true, least: 2},
-		{keywords: []Keyword{AppCmds}, usage: `APPLICATION ["COMMAND"]`, style: verbatim, named: true, least: 2},
-		{keywords: []Keyword{Run, Cmd}, usage: "COMMAND", style: verbatim, least: 1},
-		{keywords: []Keyword{Cmds}, usage: `["COMMAND", ...]`, style: verbatim},
-		{keywords: []Keyword{Launch}, usage: "APPLICATION...", style: names},
+		{keywords: []Keyword{Daemon, Manifest}, usage: "[--from=CONTEXT] FILE...", flags: []string{"from"}, minArgs: 1},
+		{keywords: []Keyword{App, CNI, CSI}, usage: "NAME SOURCE...", hasAppName: true, minArgs: 2},
+		{keywords: []Keyword{AppEnv}, usage: "APPLICATION NAME=VALUE...", argStyle: styleQuoted, hasAppName: true, minArgs: 2},
+		{keywords: []Keyword{AppCmds}, usage: `APPLICATION ["COMMAND"]`, argStyle: styleVerbatim, hasAppName: true, minArgs: 2},
+		{keywords: []Keyword{Run, Cmd}, usage: "COMMAND", argStyle: styleVerbatim, minArgs: 1},
+		{keywords: []Keyword{Cmds}, usage: `["COMMAND", ...]`, argStyle: styleVerbatim},
+		{keywords: []Keyword{Launch}, usage: "APPLICATION...", argStyle: styleQuoted},
 	}
 }
 
@@ -106,15 +106,15 @@ func ruleFor(keyword Keyword) (rule, bool) {
 	return rule{}, false
 }
 
-// item turns an element of a JSON list into a word.
-func (r rule) item(text string) Word {
-	if r.style != words || !strings.Contains(text, "$") {
-		return literal(text)
+// listItemToWord turns an element of a JSON list into a word.
+func (r rule) listItemToWord(text string) Word {
+	if r.argStyle != styleExpanded || !strings.Contains(text, "$") {
+		return literalWord(text)
 	}
 	return Word(`"` + strings.NewReplacer(`\$`, `\$`, `\`, `\\`, `"`, `\"`).Replace(text) + `"`)
 }
 
-func unknownKeyword(word string) error {
+func unknownKeywordError(word string) error {
 	var known []string
 	for _, rule := range grammar() {
 		for _, keyword := range rule.keywords {
@@ -128,7 +128,7 @@ func unknownKeyword(word string) error {
 	return fmt.Errorf("%.40q is not an instruction: use one of %s", word, strings.Join(known, ", "))
 }
 
-// IsURL reports whether a source is to be downloaded.
+// IsURL reports whether a source must be downloaded.
 func IsURL(source string) bool {
 	return strings.HasPrefix(source, "https://") || strings.HasPrefix(source, "http://")
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-func printed(t testing.TB, text string) []string {
+func formatInstructions(t testing.TB, text string) []string {
 	t.Helper()
 	file, err := Parse("Kubefile", []byte(text))
 	require.NoError(t, err)
@@ -50,10 +50,10 @@ func TestEveryInstructionIsReadWithItsLine(t *testing.T) {
 		`21 APPENV shop 'PASSWORD=pa$word'`,
 		`22 APPCMDS shop ["kubectl","apply -f ."]`,
 		`23 LAUNCH calico shop`,
-	}, printed(t, sample(t)))
+	}, formatInstructions(t, sample(t)))
 }
 
-func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
+func TestEquivalentEncodingsAndSpellingsParseTheSame(t *testing.T) {
 	clean := sample(t)
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
@@ -73,11 +73,11 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"no-break space":   strings.ReplaceAll(clean, "DAEMON ", "DAEMON\u00a0"),
 		"comments at ends": strings.NewReplacer("rbac.yaml", "rbac.yaml # why", `"shop"]`, `"shop"] # why`).Replace(clean),
 	} {
-		require.Equal(t, printed(t, clean), printed(t, text), name)
+		require.Equal(t, formatInstructions(t, clean), formatInstructions(t, text), name)
 	}
 }
 
-func TestOlderAndLooserFormsKeepTheirMeaning(t *testing.T) {
+func TestLegacyAndAlternativeSyntaxIsAccepted(t *testing.T) {
 	for line, want := range map[string][]string{
 		`ENV GREETING hello  there`:                {"GREETING=hello there"},
 		`CMDS kubectl apply -f a.yaml`:             {"kubectl apply -f a.yaml"},
@@ -95,21 +95,21 @@ func TestOlderAndLooserFormsKeepTheirMeaning(t *testing.T) {
 	}
 }
 
-func TestAFaultNamesItsLineAndTheFix(t *testing.T) {
+func TestErrorReportsLineAndSuggestsFix(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                         "Kubefile has no FROM",
-		"COPY a b":                                 "Kubefile:1: COPY stands before FROM",
+		"COPY a b":                                 "Kubefile:1: COPY comes before FROM",
 		"FROM a\n\nCOYP a b":                       `Kubefile:3: "COYP" is not an instruction: did you mean COPY?`,
 		"FROM a\nWORKDIR /x":                       `Kubefile:2: "WORKDIR" is not an instruction: use one of ADD, APP`,
-		"FROM a\nFROM b":                           "Kubefile:2: a Kubefile has one FROM",
+		"FROM a\nFROM b":                           "Kubefile:2: a Kubefile can have only one FROM",
 		"FROM a AS b":                              "Kubefile:1: wrong number of arguments: write FROM",
 		"FROM a\nCOPY \\\n a":                      "Kubefile:2: wrong number of arguments",
 		"FROM a\nCOPY --link a b":                  "Kubefile:2: COPY has no flag --link",
 		"FROM a\nRUN --mount=type=cache make":      "Kubefile:2: RUN has no flag --mount",
 		"FROM a\nCOPY --chmod 755 a b":             "Kubefile:2: --chmod needs a value",
 		"FROM a\nCOPY --chmod=1 --chmod=2 a b":     "Kubefile:2: --chmod is given twice",
-		"FROM a\nCOPY 'a b":                        "Kubefile:2: the quote ' is never closed",
-		"FROM a\nCOPY ${A%.x} b":                   "Kubefile:2: cannot read the variable",
+		"FROM a\nCOPY 'a b":                        "Kubefile:2: the quote ' is not closed",
+		"FROM a\nCOPY ${A%.x} b":                   "Kubefile:2: invalid variable syntax",
 		"FROM a\nCOPY <<EOF /x":                    "Kubefile:2: here-documents are not supported",
 		"FROM a\nENV A = b":                        `Kubefile:2: "A" is not NAME=VALUE`,
 		"FROM a\nENV A=1 A=2":                      "Kubefile:2: A is set twice",
@@ -117,16 +117,16 @@ func TestAFaultNamesItsLineAndTheFix(t *testing.T) {
 		"FROM a\nLABEL a=“b”":                      "Kubefile:2: the line has a curly quote",
 		"FROM a\nARG A = b":                        "Kubefile:2: ",
 		"FROM a\nAPP x x.yaml":                     `Kubefile:2: the source "x.yaml" must start with local://`,
-		"FROM a\nAPP ../x local://x":               `Kubefile:2: "../x" cannot name an application`,
+		"FROM a\nAPP ../x local://x":               `Kubefile:2: "../x" is not a valid application name`,
 		"FROM a\nLAUNCH [x]":                       "Kubefile:2: the list is not valid JSON",
 		"FROM a\nCMDS ['ls']":                      "Kubefile:2: the list is not valid JSON",
 		"FROM a\nCMDS [ \"ls\", ]":                 "Kubefile:2: the list is not valid JSON",
 		"FROM a\nCMD [\"ls\"":                      "Kubefile:2: the list is not valid JSON",
-		"FROM a\nLAUNCH":                           "Kubefile:2: LAUNCH names nothing",
+		"FROM a\nLAUNCH":                           "Kubefile:2: LAUNCH has no arguments",
 		"FROM a\nLAUNCH x\nENV A=b":                "Kubefile:2: LAUNCH must be the last instruction",
-		"FROM a\nCMD ls\nLAUNCH x":                 "Kubefile:3: LAUNCH and CMD exclude each other",
-		"FROM scratch\nLAUNCH x":                   `Kubefile:2: no APP before this line is called "x"`,
-		"FROM a\nCOPY \xff b":                      "Kubefile:2: the line is not text",
+		"FROM a\nCMD ls\nLAUNCH x":                 "Kubefile:3: LAUNCH and CMD are mutually exclusive",
+		"FROM scratch\nLAUNCH x":                   `Kubefile:2: no APP before this line is named "x"`,
+		"FROM a\nCOPY \xff b":                      "Kubefile:2: the line is not valid text",
 		"# escape=`\nFROM a":                       "Kubefile:1: the escape directive is not supported",
 		"FROM a\n" + strings.Repeat("X\n", 30):     "and 20 more",
 		"FROM a\n#" + strings.Repeat("-", maxSize): "Kubefile is larger than",
@@ -160,7 +160,7 @@ func FuzzParse(f *testing.F) {
 		f.Add("FROM a\n" + line)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := literal(text).Expand(lookup)
+		got, err := literalWord(text).Expand(lookup)
 		require.NoError(t, err)
 		require.Equal(t, text, got)
 

@@ -20,7 +20,7 @@ import (
 // maxSize is the size in bytes of the largest Kubefile.
 const maxSize = 1 << 20
 
-// File is a Kubefile. Its instructions have known flags, a possible number of arguments and a valid order.
+// File is a Kubefile. Its instructions have known flags, a valid number of arguments and a valid order.
 type File struct {
 	Name         string
 	Instructions []Instruction
@@ -48,7 +48,7 @@ func Load(path string) (*File, error) {
 	return Read(path, file)
 }
 
-// Read reads a Kubefile that errors call name.
+// Read reads a Kubefile from in. name is used in errors.
 func Read(name string, in io.Reader) (*File, error) {
 	data, err := io.ReadAll(io.LimitReader(in, maxSize+1))
 	if err != nil {
@@ -57,10 +57,10 @@ func Read(name string, in io.Reader) (*File, error) {
 	return Parse(name, data)
 }
 
-// Parse reads a Kubefile. The error has one line for each faulty instruction.
+// Parse reads a Kubefile. The error has one line for each invalid instruction.
 func Parse(name string, data []byte) (*File, error) {
 	if len(data) > maxSize {
-		return nil, fmt.Errorf("%s is larger than the %d bytes that a Kubefile may have", name, maxSize)
+		return nil, fmt.Errorf("%s is larger than the limit of %d bytes for a Kubefile", name, maxSize)
 	}
 	text, err := textfile.Decode(name, data)
 	if err != nil {
@@ -71,16 +71,16 @@ func Parse(name string, data []byte) (*File, error) {
 	for _, line := range logicalLines(textfile.UnixLines(text)) {
 		instruction, err := parseInstruction(line)
 		if err != nil {
-			problems = append(problems, file.At(instruction, err))
+			problems = append(problems, file.WrapError(instruction, err))
 		}
 		file.Instructions = append(file.Instructions, instruction)
 	}
 	if len(problems) == 0 {
 		problems = file.checkOrder()
 	}
-	const shown = 10
-	if len(problems) > shown {
-		problems = append(problems[:shown:shown], fmt.Errorf("and %d more", len(problems)-shown))
+	const maxProblems = 10
+	if len(problems) > maxProblems {
+		problems = append(problems[:maxProblems:maxProblems], fmt.Errorf("and %d more", len(problems)-maxProblems))
 	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)
@@ -88,27 +88,29 @@ func Parse(name string, data []byte) (*File, error) {
 	return file, nil
 }
 
-// Origin returns where an instruction stands, as "Kubefile:3".
+// Origin returns the location of an instruction, as "Kubefile:3".
 func (f *File) Origin(i Instruction) string { return fmt.Sprintf("%s:%d", f.Name, i.Line) }
 
-// At puts the place of an instruction before an error.
-func (f *File) At(i Instruction, err error) error { return fmt.Errorf("%s: %w", f.Origin(i), err) }
+// WrapError prefixes an error with the location of an instruction.
+func (f *File) WrapError(i Instruction, err error) error {
+	return fmt.Errorf("%s: %w", f.Origin(i), err)
+}
 
 type logicalLine struct {
 	number int
 	text   string
 }
 
-var escapeDirective = regexp.MustCompile(`(?i)^#\s*escape\s*=\s*[^\\\s]$`)
+var escapeDirectivePattern = regexp.MustCompile(`(?i)^#\s*escape\s*=\s*[^\\\s]$`)
 
 // logicalLines joins continued lines, and drops comments and empty lines, also within an instruction.
 func logicalLines(text string) []logicalLine {
 	var lines []logicalLine
-	var open strings.Builder
+	var pending strings.Builder
 	start := 0
 	for i, line := range strings.Split(text, "\n") {
 		trimmed := strings.TrimSpace(line)
-		directive := len(lines) == 0 && start == 0 && escapeDirective.MatchString(trimmed)
+		directive := len(lines) == 0 && start == 0 && escapeDirectivePattern.MatchString(trimmed)
 		if trimmed == "" || trimmed[0] == '#' && !directive {
 			continue
 		}
@@ -116,15 +118,15 @@ func logicalLines(text string) []logicalLine {
 			start = i + 1
 		}
 		part, continued := strings.CutSuffix(strings.TrimRightFunc(line, unicode.IsSpace), `\`)
-		open.WriteString(part)
+		pending.WriteString(part)
 		if !continued {
-			lines = append(lines, logicalLine{start, open.String()})
-			open.Reset()
+			lines = append(lines, logicalLine{start, pending.String()})
+			pending.Reset()
 			start = 0
 		}
 	}
 	if start != 0 {
-		lines = append(lines, logicalLine{start, open.String()})
+		lines = append(lines, logicalLine{start, pending.String()})
 	}
 	return lines
 }
@@ -135,11 +137,11 @@ func parseInstruction(line logicalLine) (Instruction, error) {
 	rule, known := ruleFor(i.Keyword)
 	switch {
 	case !utf8.ValidString(line.text) || strings.ContainsFunc(line.text, isBinary):
-		return i, errors.New("the line is not text: remove its control character, or save the file as UTF-8")
+		return i, errors.New("the line is not valid text: remove its control character, or save the file as UTF-8")
 	case strings.HasPrefix(first, "#"):
 		return i, errors.New("the escape directive is not supported: continue lines with a backslash")
 	case !known:
-		return i, unknownKeyword(first)
+		return i, unknownKeywordError(first)
 	}
 	rest, err := i.cutFlags(rest, rule)
 	if err != nil {
@@ -148,7 +150,7 @@ func parseInstruction(line logicalLine) (Instruction, error) {
 	if err := i.cutArgs(rest, rule); err != nil {
 		return i, err
 	}
-	if len(i.Args) < rule.least || rule.most > 0 && len(i.Args) > rule.most {
+	if len(i.Args) < rule.minArgs || rule.maxArgs > 0 && len(i.Args) > rule.maxArgs {
 		return i, fmt.Errorf("wrong number of arguments: write %s %s", i.Keyword, rule.usage)
 	}
 	return i, i.checkArgs()
@@ -191,10 +193,10 @@ func (i *Instruction) cutFlags(text string, rule rule) (string, error) {
 }
 
 func (i *Instruction) cutArgs(text string, rule rule) error {
-	if rule.named && !strings.HasPrefix(text, "[") && text != "" {
+	if rule.hasAppName && !strings.HasPrefix(text, "[") && text != "" {
 		var name string
 		name, text = cutField(text)
-		i.Args = []Word{literal(name)}
+		i.Args = []Word{literalWord(name)}
 	}
 	if strings.HasPrefix(text, "[") {
 		var list []string
@@ -202,7 +204,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 		err := decoder.Decode(&list)
 		if rest := strings.TrimSpace(text[decoder.InputOffset():]); err == nil && (rest == "" || rest[0] == '#') {
 			for _, item := range list {
-				word := rule.item(item)
+				word := rule.listItemToWord(item)
 				if err := word.check(); err != nil {
 					return err
 				}
@@ -211,19 +213,19 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 			i.List = true
 			return nil
 		}
-		if rule.style == names || listStart.MatchString(text) && !shellTest.MatchString(text) {
+		if rule.argStyle == styleQuoted || listStartPattern.MatchString(text) && !shellTestPattern.MatchString(text) {
 			return errors.New(`the list is not valid JSON: write ["one", "two"], with straight double quotes`)
 		}
 	}
-	if rule.style == verbatim {
+	if rule.argStyle == styleVerbatim {
 		if text != "" {
-			i.Args = append(i.Args, literal(text))
+			i.Args = append(i.Args, literalWord(text))
 		}
 		return nil
 	}
 	for text != "" && text[0] != '#' {
 		word, rest, err := cutWord(text)
-		if err == nil && rule.style == names {
+		if err == nil && rule.argStyle == styleQuoted {
 			word = word.withoutVariables()
 		} else if err == nil {
 			err = word.check()
@@ -238,8 +240,8 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 
 // A glob and a shell's test start with a bracket too.
 var (
-	listStart = regexp.MustCompile(`^\[\s*["'“‘]`)
-	shellTest = regexp.MustCompile(`^\[ .* (!?=|-[a-z]{2}) .* \]\s*(&&|\|\||;|$)`)
+	listStartPattern = regexp.MustCompile(`^\[\s*["'“‘]`)
+	shellTestPattern = regexp.MustCompile(`^\[ .* (!?=|-[a-z]{2}) .* \]\s*(&&|\|\||;|$)`)
 )
 
 // String returns the instruction on one line.
@@ -250,10 +252,10 @@ func (i Instruction) String() string {
 		parts = append(parts, "--"+name+"="+string(i.Flags[name]))
 	}
 	args := i.Args
-	if rule.named && rule.style == verbatim {
+	if rule.hasAppName && rule.argStyle == styleVerbatim {
 		parts, args = append(parts, args[0].Text()), args[1:]
 	}
-	if rule.style == verbatim && i.List {
+	if rule.argStyle == styleVerbatim && i.List {
 		var list strings.Builder
 		encoder := json.NewEncoder(&list)
 		encoder.SetEscapeHTML(false)
@@ -261,7 +263,7 @@ func (i Instruction) String() string {
 		return strings.Join(append(parts, strings.TrimSpace(list.String())), " ")
 	}
 	for _, arg := range args {
-		if rule.style == verbatim {
+		if rule.argStyle == styleVerbatim {
 			parts = append(parts, arg.Text())
 		} else {
 			parts = append(parts, string(arg))

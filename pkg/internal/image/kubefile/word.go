@@ -15,13 +15,13 @@ type Word string
 type Lookup func(name string) (string, bool)
 
 var (
-	plainWord = regexp.MustCompile(`^[\w@%+=:,./*-]+$`)
-	variable  = regexp.MustCompile(`^\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?:(:[-+])((?:[^${}]|\$\w|\$\{\w+\})*))?\})`)
+	plainWordPattern = regexp.MustCompile(`^[\w@%+=:,./*-]+$`)
+	variablePattern  = regexp.MustCompile(`^\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?:(:[-+])((?:[^${}]|\$\w|\$\{\w+\})*))?\})`)
 )
 
-// literal returns a word that stands for text, whatever that holds.
-func literal(text string) Word {
-	if plainWord.MatchString(text) {
+// literalWord returns a word that expands to exactly text.
+func literalWord(text string) Word {
+	if plainWordPattern.MatchString(text) {
 		return Word(text)
 	}
 	return Word("'" + strings.ReplaceAll(text, "'", `'\''`) + "'")
@@ -54,16 +54,16 @@ func (w Word) Expand(lookup Lookup) (string, error) {
 			out.WriteByte(c)
 		}
 		if out.Len() > maxSize {
-			return "", fmt.Errorf("a value grows past %d bytes", maxSize)
+			return "", fmt.Errorf("a value expands to more than %d bytes", maxSize)
 		}
 	}
 	return out.String(), nil
 }
 
 func expandVariable(text string, lookup Lookup) (value string, length int, err error) {
-	match := variable.FindStringSubmatch(text)
+	match := variablePattern.FindStringSubmatch(text)
 	if match == nil && strings.HasPrefix(text, "${") {
-		return "", 0, fmt.Errorf("cannot read the variable in %q: write ${NAME}, ${NAME:-default} or ${NAME:+other}", text)
+		return "", 0, fmt.Errorf("invalid variable syntax in %q: write ${NAME}, ${NAME:-default} or ${NAME:+other}", text)
 	} else if match == nil {
 		return "$", 1, nil
 	}
@@ -78,22 +78,22 @@ func expandVariable(text string, lookup Lookup) (value string, length int, err e
 	return value, len(match[0]), err
 }
 
-// Text returns the word without its quotes, and with variables left as they stand.
+// Text returns the word without its quotes, and with variables not expanded.
 func (w Word) Text() string {
 	text, _ := w.Expand(nil) // only variables can fail
 	return text
 }
 
 // Texts returns the Text of each word.
-func Texts(words []Word) []string {
-	texts := make([]string, len(words))
-	for i, word := range words {
+func Texts(list []Word) []string {
+	texts := make([]string, len(list))
+	for i, word := range list {
 		texts[i] = word.Text()
 	}
 	return texts
 }
 
-func (w Word) withoutVariables() Word { return literal(w.Text()) }
+func (w Word) withoutVariables() Word { return literalWord(w.Text()) }
 
 func (w Word) check() error {
 	_, err := w.Expand(func(string) (string, bool) { return "", true })
@@ -115,13 +115,13 @@ func cutWord(text string) (Word, string, error) {
 		case quote == 0 && (r == '\'' || r == '"'):
 			quote = r
 		case quote == 0 && strings.ContainsRune("“”", r):
-			return "", "", errors.New("the line has a curly quote: use straight ones")
+			return "", "", errors.New("the line has a curly quote: use straight quotes")
 		case quote == 0 && unicode.IsSpace(r):
 			return Word(text[:i]), strings.TrimSpace(text[i:]), nil
 		}
 	}
 	if quote != 0 {
-		return "", "", fmt.Errorf("the quote %c is never closed", quote)
+		return "", "", fmt.Errorf("the quote %c is not closed", quote)
 	}
 	return Word(text), "", nil
 }

@@ -26,22 +26,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
 )
 
-// The files that mark a chart, and that set its values.
+// The file that identifies a chart, and the file that sets its values.
 const (
 	ChartFile  = "Chart.yaml"
 	ValuesFile = "values.yaml"
 )
 
-// renderChart returns the objects that `helm install` would create, in its order. The chart is the
-// folder dir, or else the one packed file in it, whose values a values.yaml beside it overrides.
-func (w *workspace) renderChart(ctx context.Context, name, dir string, packed []string) ([]manifest.Object, error) {
-	loaded, values, err := w.loadChart(ctx, dir, packed)
+// renderChart returns the objects that `helm install` would create, in Helm's order. The chart is the directory
+// dir, or the packaged chart in it. A values.yaml next to a packaged chart overrides its values.
+func (w *workspace) renderChart(ctx context.Context, name, dir string, packaged []string) ([]manifest.Object, error) {
+	loaded, values, err := w.loadChart(ctx, dir, packaged)
 	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", shown(dir), err)
+		return nil, fmt.Errorf("chart %s: %w", displayPath(dir), err)
 	}
 	texts, err := render(loaded, values, name, w.image.Kubernetes)
 	if err != nil {
-		return nil, fmt.Errorf("chart %s: %w", shown(dir), err)
+		return nil, fmt.Errorf("chart %s: %w", displayPath(dir), err)
 	}
 	var objects []manifest.Object
 	for _, text := range texts {
@@ -54,17 +54,17 @@ func (w *workspace) renderChart(ctx context.Context, name, dir string, packed []
 	return objects, nil
 }
 
-func (w *workspace) loadChart(ctx context.Context, dir string, packed []string) (*chart.Chart, common.Values, error) {
+func (w *workspace) loadChart(ctx context.Context, dir string, packaged []string) (*chart.Chart, common.Values, error) {
 	var files []*archive.BufferedFile
-	for _, file := range image.Under(w.files, dir) {
+	for _, file := range image.FilesUnder(w.files, dir) {
 		data, err := w.read(ctx, file.Path)
 		if err != nil {
 			return nil, nil, err
 		}
-		// As Helm does: a chart may hold binary files, so only a UTF-8 mark goes.
+		// As in Helm, only a UTF-8 byte order mark is removed, because a chart may contain binary files.
 		files = append(files, &archive.BufferedFile{Name: strings.TrimPrefix(file.Path, dir+"/"), Data: bytes.TrimPrefix(data, []byte("\ufeff"))})
 	}
-	if len(packed) == 0 {
+	if len(packaged) == 0 {
 		loaded, err := loader.LoadFiles(files)
 		return loaded, common.Values{}, err
 	}
@@ -76,14 +76,14 @@ func (w *workspace) loadChart(ctx context.Context, dir string, packed []string) 
 	if err != nil {
 		return nil, nil, err
 	}
-	loaded, err := loader.LoadArchive(bytes.NewReader(contents[packed[0]]))
+	loaded, err := loader.LoadArchive(bytes.NewReader(contents[packaged[0]]))
 	return loaded, values, err
 }
 
 func render(loaded *chart.Chart, values common.Values, name, kubernetes string) ([]releaseutil.Manifest, error) {
 	for _, wanted := range loaded.Metadata.Dependencies {
 		if !slices.ContainsFunc(loaded.Dependencies(), func(have *chart.Chart) bool { return have.Name() == wanted.Name }) {
-			return nil, fmt.Errorf("it lacks its dependency %s: run `helm dependency build` on it", wanted.Name)
+			return nil, fmt.Errorf("its dependency %s is missing: run `helm dependency build` on it", wanted.Name)
 		}
 	}
 	capabilities, err := capabilitiesOf(kubernetes)
@@ -118,8 +118,8 @@ func render(loaded *chart.Chart, values common.Values, name, kubernetes string) 
 
 func capabilitiesOf(kubernetes string) (*common.Capabilities, error) {
 	capabilities := common.DefaultCapabilities.Copy()
-	// Charts ask for kinds too, as in "policy/v1/PodDisruptionBudget", and choose by which versions are
-	// served. A new cluster serves the stable ones alone.
+	// Charts also check for kinds, as in "policy/v1/PodDisruptionBudget", and depend on which API versions are
+	// served. A new cluster serves only the stable versions.
 	capabilities.APIVersions = nil
 	for kind := range scheme.Scheme.AllKnownTypes() {
 		if version := kind.GroupVersion().String(); !strings.Contains(kind.Version, "alpha") && !strings.Contains(kind.Version, "beta") {

@@ -9,30 +9,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Commands returns those steps of New's plan that are commands.
+// Commands returns only the command steps of the plan that New creates.
 func Commands(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) ([]Step, error) {
-	w, err := open(ctx, img, blobs, arch, overrides)
+	w, err := newWorkspace(ctx, img, blobs, arch, overrides)
 	if err != nil {
 		return nil, err
 	}
-	_, commands := overrides.choose(img)
-	return w.commands(commands), nil
+	_, commands := overrides.selectLaunch(img)
+	return w.commandSteps(commands), nil
 }
 
-// commands returns a step for each command. Its name follows from its text, and from how often that
-// was listed before, so it stays when other commands come and go. No application's name has a slash.
-func (w *workspace) commands(list []string) []Step {
+// commandSteps returns a step for each command. A step's name is derived from the command's text and its
+// occurrence number, so it does not change when other commands are added or removed. It cannot conflict with an
+// application's name, which has no slash.
+func (w *workspace) commandSteps(list []string) []Step {
 	var steps []Step
 	for i, command := range list {
 		earlier := slices.DeleteFunc(slices.Clone(list[:i]), func(other string) bool { return other != command })
-		step := w.command(fmt.Sprintf("command/%x/%d", sha256.Sum256([]byte(command)), len(earlier)+1), image.WorkDir, w.env, command)
+		step := w.scriptStep(fmt.Sprintf("command/%x/%d", sha256.Sum256([]byte(command)), len(earlier)+1), image.WorkDir, w.env, command)
 		step.Position = i + 1
 		steps = append(steps, step)
 	}
 	return steps
 }
 
-// String names the step for users. It leaves out a command's text and digest, as that may hold a password.
+// String names the step for users. It omits a command's text and digest, because the text may contain a password.
 func (s Step) String() string {
 	if s.Position > 0 {
 		return fmt.Sprint("command ", s.Position)

@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 )
 
-func TestACommandIsNamedByItsText(t *testing.T) {
+func TestCommandStepNameDependsOnItsText(t *testing.T) {
 	built := build(t, imagetest.Files{}, "")
 	seed := plan(t, built, launch.Overrides{Commands: []string{"seed"}}).Steps[0]
 	steps := plan(t, built, launch.Overrides{Commands: []string{"prepare", "seed", "seed"}, Env: map[string]string{"A": "new"}}).Steps

@@ -1,5 +1,5 @@
 // Package launch turns the applications of a cluster image into steps for a running cluster. It
-// touches neither a host nor a cluster.
+// does not access any host or cluster.
 package launch
 
 import (
@@ -17,21 +17,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/manifest"
 )
 
-// Overrides are what a Clusterfile changes of an image's applications. The zero value changes nothing.
+// Overrides are a Clusterfile's changes to an image's applications. The zero value changes nothing.
 type Overrides struct {
-	// Env wins over the image's ENV.
+	// Env overrides the image's ENV.
 	Env map[string]string
-	// Launch and Commands, unless nil, take the place of the image's LAUNCH and CMDS.
+	// Launch and Commands, unless nil, replace the image's LAUNCH and CMDS.
 	Launch, Commands []string
-	// AppEnv and AppCommands are by application. They win over its APPENV and replace its APPCMDS.
+	// AppEnv and AppCommands are by application. They override its APPENV and replace its APPCMDS.
 	AppEnv      map[string]map[string]string
 	AppCommands map[string][]string
-	// Edits are made in order, after templates are filled in.
+	// Edits are applied in order, after templates are rendered.
 	Edits []Edit
 }
 
-// choose returns the applications to launch, and the commands to run.
-func (o Overrides) choose(img *image.Image) (applications, commands []string) {
+// selectLaunch returns the applications to launch, and the commands to run.
+func (o Overrides) selectLaunch(img *image.Image) (applications, commands []string) {
 	if o.Launch != nil || o.Commands != nil {
 		return o.Launch, o.Commands
 	}
@@ -40,13 +40,13 @@ func (o Overrides) choose(img *image.Image) (applications, commands []string) {
 
 // Edit changes or adds one file of the workspace.
 type Edit struct {
-	// Path is relative to the folder of Application, or without one to image.WorkDir.
+	// Path is relative to the directory of Application, or, if that is empty, to image.WorkDir.
 	Application, Path string
 	// Change returns the file's new content. old is nil if the image has no such file.
 	Change func(old []byte) ([]byte, error)
 }
 
-// Plan is what to do once the cluster is up.
+// Plan lists the steps to run once the cluster is up.
 type Plan struct {
 	Steps []Step
 	// Files must be on a control plane before it runs a Script. There are none if no step has one.
@@ -59,37 +59,37 @@ type Plan struct {
 type Step struct {
 	// Name identifies the step from one plan to the next: an application's name, or a command's digest.
 	Name string
-	// Position is a command's place among the commands, from 1. An application has none.
+	// Position is a command's position in the list, from 1. It is 0 for an application.
 	Position int
-	// Inputs is a digest of all that the step depends on. Charts make up passwords and scripts need not
-	// be repeatable, so a step that has succeeded must not run again until this changes.
+	// Inputs is a digest of everything that the step depends on. Charts generate random passwords and scripts need
+	// not be idempotent, so a step that has succeeded must not run again until this changes.
 	Inputs string
-	// Network marks a step without which no node becomes Ready.
+	// Network is set for a step without which no node becomes Ready.
 	Network bool
 	// Manifest is YAML to apply in order, with its images pinned. An object of a namespaced kind that
-	// names no namespace belongs in "default".
+	// has no namespace belongs in "default".
 	Manifest string
-	// Script is for the standard input of bash, as root on one control plane. It may hold secrets.
+	// Script is for the standard input of bash, as root on one control plane. It may contain secrets.
 	Script string
 }
 
-// New plans the launch of an image whose commands run on a host with the CPU arch.
+// New plans the launch of an image whose commands run on a host with the architecture arch.
 func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) (*Plan, error) {
-	w, err := open(ctx, img, blobs, arch, overrides)
+	w, err := newWorkspace(ctx, img, blobs, arch, overrides)
 	if err != nil {
 		return nil, err
 	}
-	names, commands := overrides.choose(img)
-	plan := &Plan{Blobs: w.blobs, Steps: w.commands(commands)}
+	names, commands := overrides.selectLaunch(img)
+	plan := &Plan{Blobs: w.blobs, Steps: w.commandSteps(commands)}
 	for i, name := range names {
-		if name == "" || slices.Contains(names[:i], name) { // sealer spells "launch nothing" as one empty name
+		if name == "" || slices.Contains(names[:i], name) { // sealer writes "launch nothing" as one empty name
 			continue
 		}
-		app, err := w.application(name)
+		app, err := w.findApplication(name)
 		if err != nil {
 			return nil, err
 		}
-		step, err := w.launch(ctx, app)
+		step, err := w.applicationStep(ctx, app)
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", name, err)
 		}
@@ -97,91 +97,92 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 		plan.Steps = append(plan.Steps, step)
 	}
 	if slices.ContainsFunc(plan.Steps, func(step Step) bool { return step.Script != "" }) {
-		plan.Files = image.Under(w.files, image.WorkDir)
+		plan.Files = image.FilesUnder(w.files, image.WorkDir)
 	}
 	return plan, nil
 }
 
-func (w *workspace) launch(ctx context.Context, app image.Application) (Step, error) {
+func (w *workspace) applicationStep(ctx context.Context, app image.Application) (Step, error) {
 	commands := app.Commands
 	if len(commands) == 0 && app.Kind == image.Scripts {
 		for _, file := range app.Files {
-			commands = append(commands, "bash "+Quote("./"+file))
+			commands = append(commands, "bash "+ShellQuote("./"+file))
 		}
 	}
 	if len(commands) > 0 {
-		return w.command(app.Name, app.Dir(), app.Env, commands...), nil
+		return w.scriptStep(app.Name, app.Dir(), app.Env, commands...), nil
 	}
-	objects, err := w.objects(ctx, app)
+	objects, err := w.loadObjects(ctx, app)
 	if err != nil {
 		return Step{}, err
 	}
-	uses, err := manifest.Images(objects)
+	refs, err := manifest.FindImages(objects)
 	if err != nil {
 		return Step{}, err
 	}
 	var pins []string
-	for _, use := range uses {
+	for _, ref := range refs {
 		// An override may name an image that the user adds to the cluster's store, or that nodes can pull.
-		if found, err := container.Find(w.image.Containers, use.Name); err == nil {
-			use.Pin(found.Pinned())
+		if found, err := container.Find(w.image.Containers, ref.Name); err == nil {
+			ref.Pin(found.Pinned())
 			pins = append(pins, found.Pinned())
 		} else if !errors.Is(err, container.ErrNotBundled) {
-			return Step{}, fmt.Errorf("%s: %w", use.Origin(), err)
+			return Step{}, fmt.Errorf("%s: %w", ref.Origin(), err)
 		}
 	}
 	text, err := manifest.Encode(objects)
-	return Step{Name: app.Name, Inputs: w.inputs(app.Dir(), pins...), Manifest: text}, err
+	return Step{Name: app.Name, Inputs: w.digestInputs(app.Dir(), pins...), Manifest: text}, err
 }
 
-var shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+var shellNamePattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
-// Quote returns text as one word of a shell command.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+// ShellQuote quotes text as one word of a shell command.
+func ShellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-func (w *workspace) command(name, dir string, env map[string]string, commands ...string) Step {
+func (w *workspace) scriptStep(name, dir string, env map[string]string, commands ...string) Step {
 	lines := []string{
 		"export KUBECONFIG=/etc/kubernetes/admin.conf PATH=" + image.WorkDir + `/bin:/usr/local/bin:"$PATH"`,
-		"mkdir -p " + Quote(dir) + " && cd " + Quote(dir) + " || exit",
+		"mkdir -p " + ShellQuote(dir) + " && cd " + ShellQuote(dir) + " || exit",
 	}
 	for _, key := range slices.Sorted(maps.Keys(env)) {
-		if shellName.MatchString(key) {
-			lines = append(lines, "export "+key+"="+Quote(env[key]))
+		if shellNamePattern.MatchString(key) {
+			lines = append(lines, "export "+key+"="+ShellQuote(env[key]))
 		}
 	}
 	for _, command := range commands {
 		// A command must not read the rest of the script as its input.
-		lines = append(lines, "(eval "+Quote(command)+") </dev/null || exit")
+		lines = append(lines, "(eval "+ShellQuote(command)+") </dev/null || exit")
 	}
 	script := strings.Join(lines, "\n") + "\n"
-	// Records hold digests of the script without the other names, and those must still match.
-	return Step{Name: name, Inputs: w.inputs(dir, script), Script: exportOtherNames(env) + script}
+	// Existing cluster records store the digest of the script without the non-shell variables, and it must still
+	// match.
+	return Step{Name: name, Inputs: w.digestInputs(dir, script), Script: exportNonShellVariables(env) + script}
 }
 
-// exportOtherNames returns lines that set the variables which bash cannot, such as my.var-1. They start a
-// new bash, which reads the rest of the script and hands such variables on. env expands the values
-// itself, so that none is in a process's arguments.
-func exportOtherNames(env map[string]string) string {
+// exportNonShellVariables returns lines that set the variables whose names are invalid in bash, such as my.var-1.
+// The lines use env to start a new bash, which reads the rest of the script and passes these variables to its
+// children. env expands the values itself, so that they never appear in process arguments.
+func exportNonShellVariables(env map[string]string) string {
 	var exports, unsets, assignments []string
 	for i, key := range slices.Sorted(maps.Keys(env)) {
-		if shellName.MatchString(key) {
+		if shellNamePattern.MatchString(key) {
 			continue
 		}
-		carrier := fmt.Sprint("YURTADM_VALUE_", i)
-		exports = append(exports, "export "+carrier+"="+Quote(env[key])+"\n")
-		unsets = append(unsets, "-u", carrier)
-		assignments = append(assignments, "'"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(key)+"'=${"+carrier+"}")
+		tempName := fmt.Sprint("YURTADM_VALUE_", i)
+		exports = append(exports, "export "+tempName+"="+ShellQuote(env[key])+"\n")
+		unsets = append(unsets, "-u", tempName)
+		assignments = append(assignments, "'"+strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(key)+"'=${"+tempName+"}")
 	}
 	if len(exports) == 0 {
 		return ""
 	}
 	arguments := strings.Join(slices.Concat(unsets, []string{"--"}, assignments), " ")
-	return strings.Join(exports, "") + "exec env -S " + Quote(arguments) + " bash -s\n"
+	return strings.Join(exports, "") + "exec env -S " + ShellQuote(arguments) + " bash -s\n"
 }
 
-func (w *workspace) inputs(dir string, texts ...string) string {
+func (w *workspace) digestInputs(dir string, texts ...string) string {
 	sum := sha256.New()
-	for _, file := range image.Under(w.files, dir) {
+	for _, file := range image.FilesUnder(w.files, dir) {
 		fmt.Fprintf(sum, "%q %s\n", file.Path, file.Digest)
 	}
 	fmt.Fprintf(sum, "%q", texts)

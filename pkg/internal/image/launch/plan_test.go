@@ -59,7 +59,7 @@ func names(t *testing.T, step launch.Step) string {
 	return strings.Join(all, " ")
 }
 
-func TestAChartBecomesPinnedObjectsInHelmsOrder(t *testing.T) {
+func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
 	first := plan(t, built, launch.Overrides{})
 	require.Equal(t, "crd first pdb v1.36.8 web-red after", names(t, first.Steps[0]))
@@ -67,7 +67,7 @@ func TestAChartBecomesPinnedObjectsInHelmsOrder(t *testing.T) {
 	require.Empty(t, first.Files)
 
 	again := plan(t, built, launch.Overrides{})
-	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart makes up a password")
+	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart generates a random password")
 	require.Equal(t, first.Steps[0].Inputs, again.Steps[0].Inputs)
 
 	enableDB := func(old []byte) ([]byte, error) { return bytes.ReplaceAll(old, []byte("false"), []byte("true")), nil }
@@ -76,22 +76,22 @@ func TestAChartBecomesPinnedObjectsInHelmsOrder(t *testing.T) {
 	require.NotEqual(t, first.Steps[0].Inputs, edited.Steps[0].Inputs)
 }
 
-func TestAPackedChartTakesTheValuesBesideIt(t *testing.T) {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
+func TestPackagedChartUsesAdjacentValuesFile(t *testing.T) {
+	var packaged bytes.Buffer
+	w := gzip.NewWriter(&packaged)
 	_, err := io.WriteString(w, chart().Tar(t))
 	require.NoError(t, err)
 	require.NoError(t, w.Close())
-	built := build(t, imagetest.Files{"shop-1.0.0.tgz": packed.String(), "values.yaml.tmpl": "colour: {{ .COLOUR }}"},
+	built := build(t, imagetest.Files{"shop-1.0.0.tgz": packaged.String(), "values.yaml.tmpl": "colour: {{ .COLOUR }}"},
 		"ENV COLOUR=blue\nAPP web local://shop-1.0.0.tgz local://values.yaml.tmpl\nLAUNCH web")
 	require.Contains(t, names(t, plan(t, built, launch.Overrides{}).Steps[0]), "web-blue")
 	require.Contains(t, names(t, plan(t, built, launch.Overrides{Env: map[string]string{"COLOUR": "green"}}).Steps[0]), "web-green")
 }
 
-func TestAChartThatCannotBeInstalledFailsTheBuild(t *testing.T) {
+func TestInvalidChartFailsTheBuild(t *testing.T) {
 	for want, change := range map[string][2]string{
 		"needs Kubernetes <1.30, and the image has v1.36.8": {"shop/Chart.yaml", `{apiVersion: v2, name: shop, version: 1.0.0, kubeVersion: "<1.30"}`},
-		"lacks its dependency cache":                        {"shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: cache}]}"},
+		"its dependency cache is missing":                   {"shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0, dependencies: [{name: cache}]}"},
 		"shop/templates/d.yaml:1":                           {"shop/templates/d.yaml", `{{ required "set a host" .Values.host }}`},
 	} {
 		inputs := chart()
@@ -115,14 +115,14 @@ func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {
 	for want, overrides := range map[string]launch.Overrides{
 		`no application "three": it has ["one" "two"]`: {Launch: []string{"three"}},
 		`no application "four"`:                        {AppEnv: map[string]map[string]string{"four": nil}},
-		"changing ../two/z.yaml: the path leaves":      {Edits: []launch.Edit{{Application: "one", Path: "../two/z.yaml"}}},
+		"changing ../two/z.yaml: the path is outside":  {Edits: []launch.Edit{{Application: "one", Path: "../two/z.yaml"}}},
 	} {
 		_, err := launch.New(t.Context(), built.Image, built.Blobs, "amd64", overrides)
 		require.ErrorContains(t, err, want)
 	}
 }
 
-// run carries out a plan's scripts as the installer does, with the workspace moved to a temporary folder.
+// run runs a plan's scripts as the installer does, with the workspace moved to a temporary directory.
 func run(t *testing.T, planned *launch.Plan) (string, error) {
 	workspace := imagetest.Files{}
 	for _, file := range planned.Files {
@@ -142,7 +142,7 @@ func run(t *testing.T, planned *launch.Plan) (string, error) {
 	return out.String(), nil
 }
 
-func TestScriptsRunInTheirFolderAndGetValuesAsTyped(t *testing.T) {
+func TestScriptsRunInTheirDirectoryAndGetValuesVerbatim(t *testing.T) {
 	built := build(t, imagetest.Files{"s/1 it's.sh": `cat; echo "$A|$B|$C"`, "s/2.sh": "bash helper.sh", "helper.sh": "echo helper", "note.tmpl": "{{ .B | b64enc }}{{ .UNSET }}"},
 		"ENV A=image B=image C=image\nAPP one local://s local://helper.sh\nAPPENV one B=app C=app\nAPP two local://note.tmpl\nAPPCMDS two [\"cat\", \"note\"]\nLAUNCH one two")
 	const tricky = "'$(echo no)' \"ü\"\n`x`"
@@ -158,7 +158,7 @@ func TestCommandsRunInTheWorkspaceUntilOneFails(t *testing.T) {
 	require.Equal(t, "a$b c\na", out)
 }
 
-func TestAVariableThatIsNoShellNameReachesCommandsAndTemplates(t *testing.T) {
+func TestNonShellVariableReachesCommandsAndTemplates(t *testing.T) {
 	built := build(t, imagetest.Files{"s.sh": "printenv my.var-1 empty.value A; env | grep -c YURTADM_VALUE || true", "note.tmpl": `{{ index . "my.var-1" }}`},
 		"ENV A=plain\nAPP one local://s.sh\nAPP two local://note.tmpl\nAPPCMDS two cat note\nLAUNCH one two")
 	const tricky = "hunter2 '${A}' \\n \"ü\"\n#`x`"
@@ -169,7 +169,7 @@ func TestAVariableThatIsNoShellNameReachesCommandsAndTemplates(t *testing.T) {
 	require.NotRegexp(t, "exec env .*hunter2", planned.Steps[0].Script, "a value must not be a process's argument")
 }
 
-func TestSuchAVariableLeavesTheDigestThatRecordsHold(t *testing.T) {
+func TestNonShellVariableDoesNotChangeInputsDigest(t *testing.T) {
 	built := build(t, imagetest.Files{}, "CMD exit 4")
 	with := plan(t, built, launch.Overrides{Env: map[string]string{"my.var-1": "x"}})
 	require.Equal(t, plan(t, built, launch.Overrides{}).Steps[0].Inputs, with.Steps[0].Inputs)

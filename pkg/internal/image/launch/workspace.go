@@ -19,34 +19,34 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// TemplateSuffix marks a file that is filled in with the environment, and kept without the suffix.
+// TemplateSuffix marks a file that is rendered with the environment variables, and stored without the suffix.
 const TemplateSuffix = ".tmpl"
 
-// workspace is the files and applications of an image, with templates filled in and overrides made.
+// workspace is the files and applications of an image, with templates rendered and overrides applied.
 type workspace struct {
-	image *image.Image
-	env   map[string]string
-	apps  []image.Application
-	files map[string]image.File
-	made  image.Memory
-	blobs image.Blobs
+	image     *image.Image
+	env       map[string]string
+	apps      []image.Application
+	files     map[string]image.File
+	generated image.Memory
+	blobs     image.Blobs
 }
 
-func open(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) (*workspace, error) {
+func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) (*workspace, error) {
 	if _, ok := img.Files[arch]; !ok {
-		return nil, fmt.Errorf("the image %s has nothing for %s", img.Name, arch)
+		return nil, fmt.Errorf("the image %s is not built for %s", img.Name, arch)
 	}
-	w := &workspace{image: img, env: merged(img.Env, overrides.Env), files: map[string]image.File{}, made: image.Memory{}}
-	w.blobs = image.Union{w.made, blobs}
+	w := &workspace{image: img, env: mergeEnv(img.Env, overrides.Env), files: map[string]image.File{}, generated: image.Memory{}}
+	w.blobs = image.Union{w.generated, blobs}
 	for _, app := range img.Applications {
-		app.Env = merged(img.Env, app.Env, overrides.Env, overrides.AppEnv[app.Name])
+		app.Env = mergeEnv(img.Env, app.Env, overrides.Env, overrides.AppEnv[app.Name])
 		if commands, ok := overrides.AppCommands[app.Name]; ok {
 			app.Commands = commands
 		}
 		w.apps = append(w.apps, app)
 	}
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(overrides.AppEnv)), slices.Sorted(maps.Keys(overrides.AppCommands))) {
-		if _, err := w.application(name); err != nil {
+		if _, err := w.findApplication(name); err != nil {
 			return nil, err
 		}
 	}
@@ -54,24 +54,24 @@ func open(ctx context.Context, img *image.Image, blobs image.Blobs, arch string,
 		w.files[file.Path] = file
 	}
 	for _, dir := range []string{"etc", "charts", "manifests"} {
-		if err := w.fillTemplates(ctx, path.Join(image.WorkDir, dir), w.env); err != nil {
+		if err := w.renderTemplates(ctx, path.Join(image.WorkDir, dir), w.env); err != nil {
 			return nil, err
 		}
 	}
 	for _, app := range w.apps {
-		if err := w.fillTemplates(ctx, app.Dir(), app.Env); err != nil {
+		if err := w.renderTemplates(ctx, app.Dir(), app.Env); err != nil {
 			return nil, err
 		}
 	}
 	for _, edit := range overrides.Edits {
-		if err := w.edit(ctx, edit); err != nil {
+		if err := w.applyEdit(ctx, edit); err != nil {
 			return nil, fmt.Errorf("changing %s: %w", edit.Path, err)
 		}
 	}
 	return w, nil
 }
 
-func merged(layers ...map[string]string) map[string]string {
+func mergeEnv(layers ...map[string]string) map[string]string {
 	all := map[string]string{}
 	for _, layer := range layers {
 		maps.Copy(all, layer)
@@ -79,7 +79,7 @@ func merged(layers ...map[string]string) map[string]string {
 	return all
 }
 
-func (w *workspace) application(name string) (image.Application, error) {
+func (w *workspace) findApplication(name string) (image.Application, error) {
 	var names []string
 	for _, app := range w.apps {
 		if app.Name == name {
@@ -90,23 +90,23 @@ func (w *workspace) application(name string) (image.Application, error) {
 	return image.Application{}, fmt.Errorf("the image has no application %q: it has %q", name, names)
 }
 
-// shown returns a path as the author of the Kubefile knows it.
-func shown(name string) string { return strings.TrimPrefix(name, image.WorkDir+"/") }
+// displayPath returns a path relative to the workspace, as it is written in the Kubefile.
+func displayPath(name string) string { return strings.TrimPrefix(name, image.WorkDir+"/") }
 
 func (w *workspace) read(ctx context.Context, name string) ([]byte, error) {
 	file, ok := w.files[name]
 	switch {
 	case !ok:
-		return nil, fmt.Errorf("the image has no file %s", shown(name))
+		return nil, fmt.Errorf("the image has no file %s", displayPath(name))
 	case file.Size > image.MaxDocument:
-		return nil, fmt.Errorf("%s has %d bytes, and a manifest, template or chart file may have %d", shown(name), file.Size, image.MaxDocument)
+		return nil, fmt.Errorf("%s has %d bytes, and the limit for a manifest, template or chart file is %d", displayPath(name), file.Size, image.MaxDocument)
 	}
 	var data bytes.Buffer
 	err := file.Unpack(ctx, &data, w.blobs)
 	return data.Bytes(), err
 }
 
-// write adds a file that may hold the Clusterfile's secrets, so only root may read it.
+// write adds a file that may contain the Clusterfile's secrets, so only root may read it.
 func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
 	if err != nil {
@@ -116,12 +116,12 @@ func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
 	plain := image.Memory{}.Add("", data)
 	w.files[name] = image.File{
 		Path: name, Mode: mode&0o100 | 0o600, Role: image.ControlPlanes,
-		Size: plain.Size, Digest: plain.Digest, Blob: w.made.Add(image.FileType, encoder.EncodeAll(data, nil)),
+		Size: plain.Size, Digest: plain.Digest, Blob: w.generated.Add(image.FileType, encoder.EncodeAll(data, nil)),
 	}
 	return nil
 }
 
-func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[string]string) error {
+func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[string]string) error {
 	functions := template.FuncMap{
 		"b64enc": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) },
 		"b64dec": func(text string) (string, error) {
@@ -129,7 +129,7 @@ func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[strin
 			return string(data), err
 		},
 	}
-	for _, file := range image.Under(w.files, dir) {
+	for _, file := range image.FilesUnder(w.files, dir) {
 		target, isTemplate := strings.CutSuffix(file.Path, TemplateSuffix)
 		if !isTemplate || strings.HasSuffix(target, "/") {
 			continue
@@ -141,26 +141,26 @@ func (w *workspace) fillTemplates(ctx context.Context, dir string, env map[strin
 		if err != nil {
 			return err
 		}
-		parsed, err := template.New(shown(file.Path)).Option("missingkey=zero").Funcs(functions).Parse(string(text))
+		parsed, err := template.New(displayPath(file.Path)).Option("missingkey=zero").Funcs(functions).Parse(string(text))
 		if err != nil {
 			return err
 		}
-		var filled bytes.Buffer
-		if err := parsed.Execute(&filled, env); err != nil {
+		var rendered bytes.Buffer
+		if err := parsed.Execute(&rendered, env); err != nil {
 			return err
 		}
 		delete(w.files, file.Path)
-		if err := w.write(target, file.Mode, filled.Bytes()); err != nil {
+		if err := w.write(target, file.Mode, rendered.Bytes()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *workspace) edit(ctx context.Context, edit Edit) error {
+func (w *workspace) applyEdit(ctx context.Context, edit Edit) error {
 	dir := image.WorkDir
 	if edit.Application != "" {
-		app, err := w.application(edit.Application)
+		app, err := w.findApplication(edit.Application)
 		if err != nil {
 			return err
 		}
@@ -168,7 +168,7 @@ func (w *workspace) edit(ctx context.Context, edit Edit) error {
 	}
 	name := path.Join(dir, edit.Path)
 	if !strings.HasPrefix(name, dir+"/") {
-		return fmt.Errorf("the path leaves %s", dir)
+		return fmt.Errorf("the path is outside %s", dir)
 	}
 	var data []byte
 	var err error
@@ -183,8 +183,8 @@ func (w *workspace) edit(ctx context.Context, edit Edit) error {
 	return w.write(name, w.files[name].Mode, data)
 }
 
-// objects returns what an application of manifests or a chart installs.
-func (w *workspace) objects(ctx context.Context, app image.Application) ([]manifest.Object, error) {
+// loadObjects returns what an application of manifests or a chart installs.
+func (w *workspace) loadObjects(ctx context.Context, app image.Application) ([]manifest.Object, error) {
 	switch app.Kind {
 	case image.Chart:
 		return w.renderChart(ctx, app.Name, app.Dir(), app.Files)
@@ -199,7 +199,7 @@ func (w *workspace) objects(ctx context.Context, app image.Application) ([]manif
 		}
 		return objects, nil
 	}
-	return nil, fmt.Errorf("it is of the kind %q and has no commands", app.Kind)
+	return nil, fmt.Errorf("it has the kind %q and no commands", app.Kind)
 }
 
 func (w *workspace) parse(ctx context.Context, name string) ([]manifest.Object, error) {
@@ -207,5 +207,5 @@ func (w *workspace) parse(ctx context.Context, name string) ([]manifest.Object, 
 	if err != nil {
 		return nil, err
 	}
-	return manifest.Parse(shown(name), data)
+	return manifest.Parse(displayPath(name), data)
 }

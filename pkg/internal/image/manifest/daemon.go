@@ -13,18 +13,18 @@ import (
 )
 
 const (
-	plainKind  = "DaemonSet"
-	pooledKind = "UnitedDaemonSet"
+	daemonSetKind       = "DaemonSet"
+	unitedDaemonSetKind = "UnitedDaemonSet"
 )
 
 // IsDaemon reports whether the object is a DaemonSet or a UnitedDaemonSet.
 func (o Object) IsDaemon() bool {
 	kind := o.GroupVersionKind()
-	return kind == appsv1.SchemeGroupVersion.WithKind(plainKind) || kind == v1alpha1.GroupVersion.WithKind(pooledKind)
+	return kind == appsv1.SchemeGroupVersion.WithKind(daemonSetKind) || kind == v1alpha1.GroupVersion.WithKind(unitedDaemonSetKind)
 }
 
-// Pooled returns a daemon as a UnitedDaemonSet with a namespace and a template.
-func (o Object) Pooled() (Object, error) {
+// ToUnitedDaemonSet returns a daemon as a UnitedDaemonSet with a namespace and a template.
+func (o Object) ToUnitedDaemonSet() (Object, error) {
 	daemon, err := o.decodeDaemon()
 	switch {
 	case err != nil:
@@ -45,14 +45,14 @@ func (o Object) Pooled() (Object, error) {
 
 func (o Object) decodeDaemon() (*v1alpha1.UnitedDaemonSet, error) {
 	daemon := &v1alpha1.UnitedDaemonSet{}
-	if o.GetKind() == pooledKind {
+	if o.GetKind() == unitedDaemonSetKind {
 		return daemon, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(o.Object, daemon, true)
 	}
 	var plain appsv1.DaemonSet
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(o.Object, &plain, true); err != nil {
 		return nil, err
 	}
-	daemon.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(pooledKind))
+	daemon.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(unitedDaemonSetKind))
 	daemon.ObjectMeta = metav1.ObjectMeta{Name: plain.Name, Namespace: plain.Namespace, Labels: plain.Labels, Annotations: plain.Annotations}
 	daemon.Spec = v1alpha1.UnitedDaemonSetSpec{
 		Template:             &plain.Spec.Template,
@@ -71,7 +71,7 @@ func strategyOf(spec appsv1.DaemonSetSpec) v1alpha1.Strategy {
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
 		strategy.Type = v1alpha1.StrategyOnRequest
 	case rolling == nil:
-	// A DaemonSet states both limits with one at zero, and a UnitedDaemonSet states only the other.
+	// A DaemonSet sets both limits, with one at zero. A UnitedDaemonSet sets only the non-zero one.
 	case rolling.MaxSurge != nil && rolling.MaxSurge.String() != "0" && rolling.MaxSurge.String() != "0%":
 		strategy.MaxSurge = rolling.MaxSurge
 	default:

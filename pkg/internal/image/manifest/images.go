@@ -8,62 +8,62 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
-// Use is one place where an object names a container image.
-type Use struct {
+// ImageRef is one reference to a container image in an object.
+type ImageRef struct {
 	Name container.Name
 
 	object Object
 	text   string
-	// parent holds the name under key. It is nil where the name must stay as it is.
+	// parent holds the name under key. It is nil if the name must not be changed.
 	parent map[string]any
 	key    string
 }
 
-// Origin returns the place as "file:line".
-func (u Use) Origin() string { return u.object.originOf(u.text) }
+// Origin returns the location as "file:line".
+func (u ImageRef) Origin() string { return u.object.originOf(u.text) }
 
 // Pin replaces the name in the object. In a custom resource's own field it does nothing, since
 // operators read the tag there.
-func (u Use) Pin(pinned string) {
+func (u ImageRef) Pin(pinned string) {
 	if u.parent != nil {
 		u.parent[u.key] = pinned
 	}
 }
 
-// Images returns the images of containers and image volumes at any depth, and of every other field
-// called "image" that holds a name with a tag or digest.
-func Images(objects []Object) ([]Use, error) {
-	var uses []Use
+// FindImages returns the images of containers and image volumes at any depth, and of every other field
+// called "image" that contains a name with a tag or digest.
+func FindImages(objects []Object) ([]ImageRef, error) {
+	var refs []ImageRef
 	for _, object := range objects {
 		if slices.Contains([]string{"ConfigMap", "Secret", "CustomResourceDefinition"}, object.GetKind()) {
 			continue
 		}
-		found := finder{object: object}
+		found := imageFinder{object: object}
 		found.search("", object.Object)
 		if found.err != nil {
 			return nil, found.err
 		}
-		uses = append(uses, found.uses...)
+		refs = append(refs, found.refs...)
 	}
-	return uses, nil
+	return refs, nil
 }
 
-type finder struct {
+type imageFinder struct {
 	object Object
-	uses   []Use
+	refs   []ImageRef
 	err    error
 }
 
-func (f *finder) search(under string, value any) {
+func (f *imageFinder) search(parentKey string, value any) {
 	switch value := value.(type) {
 	case []any:
 		for _, item := range value {
-			f.search(under, item)
+			f.search(parentKey, item)
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			if text, ok := value[key].(string); ok {
-				f.consider(under, value, key, text)
+				f.checkField(parentKey, value, key, text)
 			} else if key != "metadata" {
 				f.search(key, value[key])
 			}
@@ -71,21 +71,21 @@ func (f *finder) search(under string, value any) {
 	}
 }
 
-func (f *finder) consider(under string, parent map[string]any, key, text string) {
-	inPod := key == "image" && slices.Contains([]string{"containers", "initContainers", "ephemeralContainers"}, under) ||
-		key == "reference" && under == "image"
+func (f *imageFinder) checkField(parentKey string, parent map[string]any, key, text string) {
+	inPod := key == "image" && slices.Contains([]string{"containers", "initContainers", "ephemeralContainers"}, parentKey) ||
+		key == "reference" && parentKey == "image"
 	if !inPod && key != "image" || text == "" {
 		return
 	}
 	name, err := container.ParseName(text)
-	use := Use{Name: name, object: f.object, text: text, key: key}
+	ref := ImageRef{Name: name, object: f.object, text: text, key: key}
 	switch {
 	case inPod && err != nil:
-		f.err = fmt.Errorf("%s: %w", use.Origin(), err)
+		f.err = fmt.Errorf("%s: %w", ref.Origin(), err)
 	case inPod:
-		use.parent = parent
-		f.uses = append(f.uses, use)
+		ref.parent = parent
+		f.refs = append(f.refs, ref)
 	case name.Tag != "" || name.Digest != "":
-		f.uses = append(f.uses, use)
+		f.refs = append(f.refs, ref)
 	}
 }

@@ -24,7 +24,7 @@ type Object struct {
 
 var separator = regexp.MustCompile(`(?m)^---([ \t]+(#.*)?)?$`)
 
-// Parse reads the objects in a file, as kubectl would. A List gives its items.
+// Parse reads the objects in a file, as kubectl would. A List is replaced by its items.
 func Parse(file string, data []byte) ([]Object, error) {
 	data, err := textfile.DecodeUTF8(file, data)
 	if err != nil {
@@ -37,7 +37,7 @@ func Parse(file string, data []byte) ([]Object, error) {
 		line += strings.Count(text, "\n")
 		asJSON, err := yaml.YAMLToJSON([]byte(text))
 		if err != nil {
-			// Parsing again behind empty lines makes the parser count as the file does.
+			// Parse again with leading empty lines, so that the error has the line number in the file.
 			_, err = yaml.YAMLToJSON([]byte(strings.Repeat("\n", object.line-1) + text))
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
@@ -65,7 +65,7 @@ func Parse(file string, data []byte) ([]Object, error) {
 // Origin returns where the object starts, as "file:line".
 func (o Object) Origin() string { return o.originOf("") }
 
-// originOf returns the place of the object's first line that mentions text.
+// originOf returns the location of the object's first line that mentions text.
 func (o Object) originOf(text string) string {
 	for i, line := range strings.Split(o.text, "\n") {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && strings.Contains(line, text) {
@@ -75,7 +75,7 @@ func (o Object) originOf(text string) string {
 	return fmt.Sprintf("%s:%d", o.file, o.line)
 }
 
-// Encode writes objects as YAML. Comments, key order and line ends of the source leave no trace.
+// Encode writes objects as YAML. Comments, key order and line endings of the source do not affect the output.
 func Encode(objects []Object) (string, error) {
 	documents := make([]string, len(objects))
 	for i, object := range objects {

@@ -35,12 +35,12 @@ items:
 func TestImagesAreFoundWithTheirLinesAndOnlyThoseOfPodsArePinned(t *testing.T) {
 	objects, err := Parse("all.yaml", []byte(mixed))
 	require.NoError(t, err)
-	uses, err := Images(objects)
+	refs, err := FindImages(objects)
 	require.NoError(t, err)
 	var found []string
-	for _, use := range uses {
-		found = append(found, use.Origin()+" "+use.Name.String())
-		use.Pin("pinned")
+	for _, ref := range refs {
+		found = append(found, ref.Origin()+" "+ref.Name.String())
+		ref.Pin("pinned")
 	}
 	require.Equal(t, []string{
 		"all.yaml:15 example.com/job:2",
@@ -62,7 +62,7 @@ func TestEncodingKeepsValuesAsKubectlReadsThem(t *testing.T) {
 	require.Equal(t, "apiVersion: v1\nbig: 9007199254740993\nkind: X\nmode: 420\nquoted: \"on\"\ntext: |\n  a\n  ---\n", text)
 }
 
-func TestAFaultInALaterDocumentHasTheLineOfTheFile(t *testing.T) {
+func TestErrorInLaterDocumentReportsLineInFile(t *testing.T) {
 	const first = "apiVersion: v1\nkind: X\n---\n"
 	for text, want := range map[string]string{
 		"a: b\n\tc: d":   "f: yaml: line 5",
@@ -74,18 +74,18 @@ func TestAFaultInALaterDocumentHasTheLineOfTheFile(t *testing.T) {
 	}
 }
 
-func pooled(t *testing.T, spec string) (string, error) {
+func convertDaemonSet(t *testing.T, spec string) (string, error) {
 	objects, err := Parse("f", []byte("apiVersion: apps/v1\nkind: DaemonSet\nmetadata: {name: agent}\nspec:\n  selector: {}\n"+spec))
 	require.NoError(t, err)
 	require.True(t, objects[0].IsDaemon())
-	daemon, err := objects[0].Pooled()
+	daemon, err := objects[0].ToUnitedDaemonSet()
 	if err != nil {
 		return "", err
 	}
 	return Encode([]Object{daemon})
 }
 
-func TestADaemonSetKeepsItsPaceAsAUnitedDaemonSet(t *testing.T) {
+func TestDaemonSetUpdateStrategyIsConverted(t *testing.T) {
 	const template = "  template: {spec: {containers: [{name: a, image: b}]}}\n"
 	for spec, want := range map[string]string{
 		"  minReadySeconds: 7":               "  strategy:\n    minReadySeconds: 7\n  template:",
@@ -93,15 +93,15 @@ func TestADaemonSetKeepsItsPaceAsAUnitedDaemonSet(t *testing.T) {
 		"  updateStrategy: {rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}}": "  strategy:\n    maxUnavailable: 10%\n  template:",
 		"  updateStrategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 2}}":   "  strategy:\n    maxSurge: 2\n  template:",
 	} {
-		text, err := pooled(t, template+spec)
+		text, err := convertDaemonSet(t, template+spec)
 		require.NoError(t, err)
 		require.Contains(t, text, "kind: UnitedDaemonSet\nmetadata:\n  name: agent\n  namespace: default\nspec:\n"+want)
 	}
 }
 
-func TestAMisspelledOrEmptyDaemonIsRefused(t *testing.T) {
-	_, err := pooled(t, "  template: {spec: {pods: []}}")
+func TestMisspelledOrEmptyDaemonIsRejected(t *testing.T) {
+	_, err := convertDaemonSet(t, "  template: {spec: {pods: []}}")
 	require.ErrorContains(t, err, `f:1: DaemonSet agent: strict decoding error: unknown field "spec.template.spec.pods"`)
-	_, err = pooled(t, "")
+	_, err = convertDaemonSet(t, "")
 	require.ErrorContains(t, err, "needs a template with a container")
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
-// scratch is a temporary folder that goes away when it is closed.
-type scratch struct {
-	folder
+// tempDir is a temporary directory that is deleted when it is closed.
+type tempDir struct {
+	buildContext
 	dir *tempfile.Name
 }
 
-func newScratch() (*scratch, error) {
+func newTempDir() (*tempDir, error) {
 	dir, err := tempfile.Dir("yurtadm-build")
 	if err != nil {
 		return nil, err
@@ -25,12 +25,12 @@ func newScratch() (*scratch, error) {
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	return &scratch{folder{root: root}, dir}, nil
+	return &tempDir{buildContext{root: root}, dir}, nil
 }
 
-func (s *scratch) Close() error { return errors.Join(s.root.Close(), s.dir.Close()) }
+func (s *tempDir) Close() error { return errors.Join(s.root.Close(), s.dir.Close()) }
 
-func (s *scratch) create(name string, mode fs.FileMode, write func(io.Writer) error) (err error) {
+func (s *tempDir) create(name string, mode fs.FileMode, write func(io.Writer) error) (err error) {
 	defer func() { err = tempfile.ExplainFull(err) }()
 	if err := s.root.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
