@@ -1,9 +1,9 @@
-// Command yurt-daemon-controller runs one daemon in many versions, and rolls each change out in waves.
+// Command yurt-daemon-controller runs a different version of a daemon in each pool, and rolls out changes in waves.
 package main
 
 import (
 	"os"
-	// The image holds only this program, and maintenance windows name time zones.
+	// The container image has no time zone database, and maintenance windows need one.
 	_ "time/tzdata"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"

@@ -16,7 +16,7 @@ func main() {
 		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the program at once.
+	// A second signal terminates the program immediately.
 	context.AfterFunc(ctx, stop)
 	if yurtnode.NewCommand().ExecuteContext(ctx) != nil {
 		os.Exit(1)

@@ -1,4 +1,4 @@
-// Command yurtadm builds edge Kubernetes clusters and keeps them current.
+// Command yurtadm creates and upgrades edge Kubernetes clusters.
 package main
 
 import (
@@ -13,17 +13,18 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the program at once.
+	// A second signal terminates the program immediately.
 	context.AfterFunc(ctx, stop)
 	err := yurtadm.NewCommand().ExecuteContext(ctx)
-	if outcome, ok := errors.AsType[exitCoder](err); ok {
-		os.Exit(outcome.YurtadmExitCode())
+	if exitErr, ok := errors.AsType[exitCoder](err); ok {
+		os.Exit(exitErr.YurtadmExitCode())
 	} else if err != nil {
 		os.Exit(1)
 	}
 }
 
-// exitCoder is an error with a status of its own. The method's name keeps a child process's status out.
+// exitCoder is an error with its own exit status. The method is not called ExitCode, so that the exit status
+// of a child process does not match.
 type exitCoder interface {
 	error
 	YurtadmExitCode() int

@@ -19,40 +19,40 @@ func newApplyCommand() *cobra.Command {
 		o        cluster.ApplyOptions
 		file     string
 		login    clusterfile.SSH
-		f        format
-		y        yes
+		f        outputFormat
+		y        yesFlag
 		exitCode bool
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f CLUSTERFILE",
 		Short: "Make the cluster match a Clusterfile",
-		Long: `Make the cluster match a Clusterfile, and create it if there is none.
+		Long: `Make the cluster match a Clusterfile, and create it if it does not exist.
 
-It prints each change, host by host, asks on a terminal, and does only that. It also mends
-what has drifted on a host. Without a terminal, a plan that removes anything needs --yes.
-Running it again finishes an interrupted run.`,
+It prints the planned changes for each host, asks for confirmation on a terminal, and makes
+only those changes. It also repairs configuration drift on the hosts. Without a terminal,
+a plan that removes anything requires --yes. Run it again to resume an interrupted run.`,
 		Example: `  yurtadm apply -f Clusterfile
   yurtadm apply -f Clusterfile --prune --yes
   yurtadm apply -f Clusterfile --dry-run --exit-code -o json`,
 		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !o.DryRun && (exitCode || f == "json") {
-				return errors.New("--exit-code and -o json are for a plan alone\nadd --dry-run")
+				return errors.New("--exit-code and -o json require a dry run\nadd --dry-run")
 			}
-			return required(cmd, "file")
+			return requireFlags(cmd, "file")
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Confirm = y.confirm(cmd); o.DryRun {
-				o.Confirm = func(summary *plan.Summary) error { return show(cmd, f, summary, printPlan) }
+				o.Confirm = func(summary *plan.Summary) error { return printResult(cmd, f, summary, printPlan) }
 			} else {
-				delete(cmd.Annotations, printsData)
+				delete(cmd.Annotations, dataOutputAnnotation)
 			}
-			return operate(cmd, func(home session.Home, out *ui.Progress) error {
+			return runWithHome(cmd, func(home session.Home, out *ui.Progress) error {
 				spec, err := readClusterfile(cmd, file, out)
 				if err != nil {
 					return err
 				}
-				overrideLogins(spec, login)
+				overrideSSH(spec, login)
 				summary, err := cluster.Apply(cmd.Context(), home, spec, o, out)
 				if err == nil && exitCode && summary.Differs() {
 					return exitError{errors.New("the cluster differs from the file"), exitDrift}
@@ -62,14 +62,14 @@ Running it again finishes an interrupted run.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.VarP(pathOrStdin{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
-	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts, and the empty pools, that the file lacks")
-	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let a pool's nodes move to an older kubelet")
-	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "put back the fields of the image's objects that were edited")
+	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
+	flags.BoolVar(&o.Prune, "prune", false, "remove the hosts and the empty pools that are not in the file")
+	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow a pool's nodes to downgrade to an older kubelet")
+	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "overwrite fields that others have edited in the cluster image's objects")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
-	bindDrain(cmd, &o.DrainLimit)
-	bindIgnore(flags, &o.Ignore)
+	bindDrainTimeout(cmd, &o.DrainLimit)
+	bindIgnorePreflight(flags, &o.Ignore)
 	bindSSH(flags, &login)
 	y.bind(cmd)
 	f.bind(cmd)
@@ -81,7 +81,7 @@ func printPlan(out io.Writer, summary *plan.Summary) error {
 	return err
 }
 
-func overrideLogins(spec *clusterfile.Cluster, flags clusterfile.SSH) {
+func overrideSSH(spec *clusterfile.Cluster, flags clusterfile.SSH) {
 	spec.SSH = flags.Or(spec.SSH)
 	for i, h := range spec.Hosts {
 		spec.Hosts[i].SSH = flags.Or(h.SSH)

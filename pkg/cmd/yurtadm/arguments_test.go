@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestEveryCommandNamesAMissingEmptyOrExtraArgument(t *testing.T) {
+func TestEveryCommandReportsAMissingEmptyOrExtraArgument(t *testing.T) {
 	for _, cmd := range allCommands(NewCommand())[1:] {
 		accepted := false
 		for count := range 4 {
@@ -27,7 +27,7 @@ func TestEveryCommandNamesAMissingEmptyOrExtraArgument(t *testing.T) {
 	}
 }
 
-func TestAMistakeOnTheCommandLineIsExplainedInTheUsersTerms(t *testing.T) {
+func TestCommandLineErrorsExplainTheMistake(t *testing.T) {
 	t.Setenv("YURTADM_HOME", t.TempDir())
 	for line, want := range map[string]string{
 		"image diff old.tar":              "missing argument NEW\nusage: yurtadm image diff OLD NEW",
@@ -38,12 +38,12 @@ func TestAMistakeOnTheCommandLineIsExplainedInTheUsersTerms(t *testing.T) {
 		"pool lst":                        `did you mean "list"?`,
 		"completion ksh93u":               "use one of: bash, fish, powershell, zsh",
 		"init":                            "--control-plane, or a Clusterfile with -f",
-		"init --pod-subnet 10.0.0.0":      `--pod-subnet takes an address range in CIDR notation, such as 10.32.0.0/16, not "10.0.0.0"`,
-		"preflight --service-cidr 10/8":   "--service-subnet takes an address range",
-		"join --node-ip 10.0.0.5/24":      "--node-ip takes an IP address",
-		"init --ssh-port ssh":             "--ssh-port takes a whole number",
-		"init --ha=maybe":                 "--ha takes true or false",
-		"apply --drain-timeout 5":         "--drain-timeout takes a duration with a unit",
+		"init --pod-subnet 10.0.0.0":      `--pod-subnet must be an address range in CIDR notation, such as 10.32.0.0/16, not "10.0.0.0"`,
+		"preflight --service-cidr 10/8":   "--service-subnet must be an address range",
+		"join --node-ip 10.0.0.5/24":      "--node-ip must be an IP address",
+		"init --ssh-port ssh":             "--ssh-port must be an integer",
+		"init --ha=maybe":                 "--ha must be true or false",
+		"apply --drain-timeout 5":         "--drain-timeout must be a duration with a unit",
 		"join --node-name till_2":         `--node-name "till_2" is not a valid node name`,
 		"join 127.0.0.1 --node-name a..b": `--node-name "a..b" is not a valid node name`,
 	} {
@@ -52,7 +52,7 @@ func TestAMistakeOnTheCommandLineIsExplainedInTheUsersTerms(t *testing.T) {
 	}
 }
 
-func TestTheVersionFlagPrintsWhatTheCommandDoes(t *testing.T) {
+func TestTheVersionFlagMatchesTheVersionCommand(t *testing.T) {
 	want, err := run(t, "version")
 	require.NoError(t, err)
 	got, err := run(t, "--version")

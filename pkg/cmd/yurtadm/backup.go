@@ -25,11 +25,11 @@ func newBackupCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "backup -o FILE",
-		Short: "Save the cluster's data, keys, spec and added images in one file",
-		Long: `Save the cluster's data, keys, spec and added images in one file.
+		Short: "Back up the cluster's etcd data, keys, spec and added images to one file",
+		Long: `Back up the cluster's etcd data, keys, spec and added images to one file.
 
-Whoever can read a backup that is not encrypted controls the cluster. With neither --recipient
-nor --passphrase-file, it is encrypted to the recipients in spec.backup, if there are any.`,
+Anyone who can read an unencrypted backup has full access to the cluster. Without --recipient
+or --passphrase-file, the backup is encrypted to the recipients in spec.backup, if there are any.`,
 		Example: `  yurtadm backup -o shops.backup
   yurtadm backup -o shops.backup --recipient age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p`,
 		Args: cobra.NoArgs,
@@ -39,17 +39,17 @@ nor --passphrase-file, it is encrypted to the recipients in spec.backup, if ther
 					return err
 				}
 			}
-			return errors.Join(required(cmd, "output"), encryption.Check(), file.Check())
+			return errors.Join(requireFlags(cmd, "output"), encryption.Check(), file.Check())
 		},
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return cluster.Backup(cmd.Context(), c, file, encryption)
 		}),
 	}
 	flags := cmd.Flags()
-	flags.VarP(path{&file.Path}, "output", "o", "the `file` to write")
+	flags.VarP(pathFlag{&file.Path}, "output", "o", "the `file` to write")
 	flags.BoolVar(&file.Overwrite, "overwrite", false, "replace the file if it exists")
-	flags.StringArrayVar(&encryption.Recipients, "recipient", nil, "encrypt it to this age public `key`; may be repeated")
-	flags.Var(path{&passphraseFile}, "passphrase-file", "encrypt it with the passphrase in this `file`")
+	flags.StringArrayVar(&encryption.Recipients, "recipient", nil, "encrypt the backup to this age public `key`; may be repeated")
+	flags.Var(pathFlag{&passphraseFile}, "passphrase-file", "encrypt the backup with the passphrase in this `file`")
 	bindSSH(flags, &t.SSH)
 	t.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("recipient", "passphrase-file")
@@ -58,11 +58,11 @@ nor --passphrase-file, it is encrypted to the recipients in spec.backup, if ther
 }
 
 func newBackupListCommand() *cobra.Command {
-	var f format
+	var f outputFormat
 	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "list",
-		Short:   "List the backups that the control planes keep, also if the API is down",
+		Short:   "List the backups stored on the control planes, even if the Kubernetes API is down",
 		Example: "  yurtadm backup list",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
@@ -70,10 +70,10 @@ func newBackupListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, backups, func(out io.Writer, backups []cluster.StoredBackup) error {
+			return printResult(cmd, f, backups, func(out io.Writer, backups []cluster.StoredBackup) error {
 				rows := [][]string{{"NAME", "TAKEN", "KUBERNETES", "SIZE", "ENCRYPTED", "HOSTS"}}
 				for _, b := range backups {
-					rows = append(rows, []string{b.Name, b.Time.Format(time.RFC3339), b.Kubernetes, ui.Bytes(b.Size), either(b.Encrypted, "yes", "no"), strings.Join(b.Hosts, ",")})
+					rows = append(rows, []string{b.Name, b.Time.Format(time.RFC3339), b.Kubernetes, ui.Bytes(b.Size), ifElse(b.Encrypted, "yes", "no"), strings.Join(b.Hosts, ",")})
 				}
 				return ui.Table(out, rows)
 			})
@@ -89,17 +89,17 @@ func newRestoreCommand() *cobra.Command {
 	var (
 		o                    cluster.RestoreOptions
 		file, passphraseFile string
-		planes               []string
-		y                    yes
+		controlPlanes        []string
+		y                    yesFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "restore FILE|NAME",
-		Short: "Make the control planes anew from a backup",
-		Long: `Make the control planes anew from a backup. Every later change is lost.
+		Short: "Restore the control planes from a backup",
+		Long: `Restore the control planes from a backup. All changes made after the backup are lost.
 
-The backup is a file, or one that yurtadm backup list shows.
-It works on the same hosts after etcd has lost its quorum, and with --image on new ones.
-Nodes return by themselves if one old address, or the control-plane endpoint, still works.`,
+The backup is a file, or a name from yurtadm backup list.
+It works on the same hosts after etcd has lost its quorum, and on new hosts with --image.
+Nodes reconnect automatically if one old address, or the control plane endpoint, is still reachable.`,
 		Example: `  yurtadm restore scheduled-20270105T031500Z-3f9c
   yurtadm restore shops.backup --yes
   yurtadm restore shops.backup --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.22,10.0.0.23`,
@@ -109,12 +109,12 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 			if passphraseFile != "" {
 				o.Keys.Passphrase = func() (string, error) { return readStoredPassphrase(passphraseFile) }
 			}
-			if planes != nil {
-				if o.ControlPlanes, err = clusterfile.ParseAddresses(planes); err != nil {
+			if controlPlanes != nil {
+				if o.ControlPlanes, err = clusterfile.ParseAddresses(controlPlanes); err != nil {
 					return fmt.Errorf("--control-plane: %w", err)
 				}
 			}
-			return operate(cmd, func(home session.Home, out *ui.Progress) (err error) {
+			return runWithHome(cmd, func(home session.Home, out *ui.Progress) (err error) {
 				if file != "" {
 					if o.File, err = readClusterfile(cmd, file, out); err != nil {
 						return err
@@ -125,14 +125,14 @@ Nodes return by themselves if one old address, or the control-plane endpoint, st
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(imageRef{filled{&o.Image}}, "image", "the cluster's `image`, for hosts that lack it")
-	flags.VarP(pathOrStdin{&file}, "file", "f", "take the control planes and their logins from this `Clusterfile`, or - for standard input")
-	flags.Var(filled{&o.Cluster}, "cluster", "the cluster's `name`, if you have several and give a backup's name")
-	flags.StringArrayVar(&planes, "control-plane", nil, "the control planes' `addresses` (default: those in the backup)")
-	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "go on although no node will find the new control planes")
-	flags.Var(paths{&o.Keys.IdentityFiles}, "identity", "decrypt it with the age key in this `file`")
-	flags.Var(path{&passphraseFile}, "passphrase-file", "decrypt it with the passphrase in this `file`")
-	bindIgnore(flags, &o.Ignore)
+	flags.Var(imageFlag{nonEmptyFlag{&o.Image}}, "image", "the cluster `image`, for hosts that do not have it")
+	flags.VarP(pathOrStdinFlag{&file}, "file", "f", "read the control planes and their SSH settings from this `Clusterfile`, or - for standard input")
+	flags.Var(nonEmptyFlag{&o.Cluster}, "cluster", "the cluster's `name`, if you have several and give a backup's name")
+	flags.StringArrayVar(&controlPlanes, "control-plane", nil, "the control planes' `addresses` (default: those in the backup)")
+	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "continue even though no node will be able to reach the new control planes")
+	flags.Var(pathListFlag{&o.Keys.IdentityFiles}, "identity", "decrypt the backup with the age key in this `file`")
+	flags.Var(pathFlag{&passphraseFile}, "passphrase-file", "decrypt the backup with the passphrase in this `file`")
+	bindIgnorePreflight(flags, &o.Ignore)
 	bindSSH(flags, &o.SSH)
 	y.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("cluster", "file")

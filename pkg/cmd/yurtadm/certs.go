@@ -14,11 +14,11 @@ import (
 )
 
 func newCertsCommand() *cobra.Command {
-	return group("certs", "Look after the control planes' certificates", newCertsCheckCommand(), newCertsRenewCommand())
+	return newGroupCommand("certs", "Manage the control planes' certificates", newCertsCheckCommand(), newCertsRenewCommand())
 }
 
 func newCertsCheckCommand() *cobra.Command {
-	var f format
+	var f outputFormat
 	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "check",
@@ -30,11 +30,11 @@ func newCertsCheckCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, certs, func(out io.Writer, certs []status.Certificate) error {
+			return printResult(cmd, f, certs, func(out io.Writer, certs []status.Certificate) error {
 				rows := [][]string{{"HOST", "CERTIFICATE", "EXPIRES", "LEFT"}}
 				for _, cert := range certs {
 					left := time.Until(cert.Expires.Time)
-					rows = append(rows, []string{cert.Host, cert.File, cert.Expires.UTC().Format(time.DateOnly), either(left > 0, fmt.Sprintf("%dd", int(left.Hours()/24)), "expired")})
+					rows = append(rows, []string{cert.Host, cert.File, cert.Expires.UTC().Format(time.DateOnly), ifElse(left > 0, fmt.Sprintf("%dd", int(left.Hours()/24)), "expired")})
 				}
 				return ui.Table(out, rows)
 			})
@@ -50,7 +50,7 @@ func newCertsRenewCommand() *cobra.Command {
 	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "renew",
-		Short:   "Renew the certificates, one control plane at a time, also if they have expired",
+		Short:   "Renew the certificates, one control plane at a time, even if they have expired",
 		Example: "  yurtadm certs renew",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {

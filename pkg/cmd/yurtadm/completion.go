@@ -15,15 +15,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// addCompletions teaches the shell the values of flags and arguments, which mean the same in every command.
+// addCompletions registers shell completion for flags and arguments. Each name has the same meaning in every command.
 func addCompletions(cmd *cobra.Command) {
-	pools, nodes := fromCluster(status.PoolNames), fromCluster(status.NodeNames)
+	pools, nodes := completeFromCluster(status.PoolNames), completeFromCluster(status.NodeNames)
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"cluster": completeClusters, "image": completeImages, "pool": pools, "node": nodes,
-		"daemon": fromCluster(status.DaemonNames),
+		"daemon": completeFromCluster(status.DaemonNames),
 	} {
 		if cmd.Flags().Lookup(flag) != nil {
-			_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that is missing, or has one.
+			_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only if the flag is missing or already registered.
 		}
 	}
 	switch arguments := strings.Fields(cmd.Use)[1:]; {
@@ -39,7 +39,8 @@ func addCompletions(cmd *cobra.Command) {
 	}
 }
 
-// addCompletionCommand adds cobra's own, but lets it fail on an unknown shell: its output is run as a script.
+// addCompletionCommand adds cobra's completion command, and makes it fail on an unknown shell, because its
+// output is run as a script.
 func addCompletionCommand(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
@@ -55,14 +56,14 @@ func completeClusters(*cobra.Command, []string, string) ([]string, cobra.ShellCo
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// completeImages offers the local store's names, and files where none fits.
+// completeImages completes the names in the local store, or file names if none matches.
 func completeImages(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	names, _ := source.Options{}.Store.Names()
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveDefault
 }
 
-// fromCluster asks the API briefly, and never logs in to a host: a shell cannot show a question.
-func fromCluster(list func(context.Context, *session.Session) ([]string, error)) cobra.CompletionFunc {
+// completeFromCluster queries the API with a short timeout. It never uses SSH, as completion cannot show a prompt.
+func completeFromCluster(list func(context.Context, *session.Session) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()

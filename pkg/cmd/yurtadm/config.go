@@ -10,7 +10,7 @@ import (
 )
 
 func newConfigCommand() *cobra.Command {
-	return group("config", "Start or check a Clusterfile, or print the cluster's",
+	return newGroupCommand("config", "Create, validate or export a Clusterfile",
 		newConfigInitCommand(), newConfigViewCommand(), newConfigExportCommand(), newConfigSchemaCommand())
 }
 
@@ -18,10 +18,10 @@ func newConfigExportCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
 		Use:         "export",
-		Short:       "Print the Clusterfile of a running cluster, with every join and upgrade in it",
+		Short:       "Print the Clusterfile of a running cluster, including every join and upgrade",
 		Example:     "  yurtadm config export >Clusterfile",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{printsData: "true"},
+		Annotations: map[string]string{dataOutputAnnotation: "true"},
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			file, err := c.Export()
 			if err == nil {
@@ -39,8 +39,8 @@ func newConfigViewCommand() *cobra.Command {
 	var file, output string
 	cmd := &cobra.Command{
 		Use:   "view [FILE]",
-		Short: "Print a Clusterfile as yurtadm understands it",
-		Long: `Check a Clusterfile, and print it with defaults filled in and secrets hidden.
+		Short: "Validate a Clusterfile and print it with its defaults",
+		Long: `Validate a Clusterfile and print it with its defaults. Secrets are hidden.
 It contacts no host and needs no image.`,
 		Example: `  yurtadm config view Clusterfile
   yurtadm config view -f Clusterfile -o json | jq -r '.spec.hosts[].ips[]'`,
@@ -48,7 +48,7 @@ It contacts no host and needs no image.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				if cmd.Flags().Changed("file") {
-					return fmt.Errorf("two files are named, %s and %s\ngive one, with or without -f", file, args[0])
+					return fmt.Errorf("two files were specified, %s and %s\nspecify only one, with or without -f", file, args[0])
 				}
 				if err := cmd.Flags().Set("file", args[0]); err != nil {
 					return err
@@ -58,7 +58,7 @@ It contacts no host and needs no image.`,
 			if output == "json" {
 				view = clusterfile.ViewJSON
 			} else if output != "yaml" {
-				return fmt.Errorf("--output %q is unknown: use yaml or json", output)
+				return fmt.Errorf("--output %q is invalid: use yaml or json", output)
 			}
 			cluster, warnings, err := loadClusterfile(cmd, file)
 			for _, warning := range warnings {
@@ -80,8 +80,8 @@ It contacts no host and needs no image.`,
 		},
 	}
 	file = "Clusterfile"
-	cmd.Flags().VarP(pathOrStdin{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
-	cmd.Flags().StringVarP(&output, "output", "o", "yaml", "yaml or json")
+	cmd.Flags().VarP(pathOrStdinFlag{&file}, "file", "f", "the `Clusterfile`, or - for standard input")
+	cmd.Flags().StringVarP(&output, "output", "o", "yaml", "output format: yaml or json")
 	return cmd
 }
 

@@ -13,14 +13,14 @@ import (
 
 func newConfigInitCommand() *cobra.Command {
 	file, starter := "Clusterfile", clusterfile.Starter{Name: clusterfile.DefaultName, Image: "edge-v1.36.tar"}
-	var planes []string
+	var controlPlanes []string
 	cmd := &cobra.Command{
 		Use:     "init",
-		Short:   "Write a commented Clusterfile to start from",
+		Short:   "Write an example Clusterfile with comments",
 		Example: "  yurtadm config init --name shops --control-plane 10.0.0.11-10.0.0.13",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if starter.ControlPlanes, err = clusterfile.ParseAddresses(planes); err != nil {
+			if starter.ControlPlanes, err = clusterfile.ParseAddresses(controlPlanes); err != nil {
 				return fmt.Errorf("--control-plane: %w", err)
 			}
 			text, err := starter.Text()
@@ -31,26 +31,26 @@ func newConfigInitCommand() *cobra.Command {
 				_, err = cmd.OutOrStdout().Write(text)
 				return err
 			}
-			if err := writeNew(file, text); err != nil {
+			if err := writeNewFile(file, text); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. Edit it, and give it to yurtadm apply -f.\n", file)
+			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. Edit it, then pass it to yurtadm apply -f.\n", file)
 			return nil
 		},
 	}
 	flags := cmd.Flags()
-	flags.VarP(filled{&file}, "file", "f", "the `file` to write, or - to print it")
-	flags.Var(filled{&starter.Name}, "name", "the cluster's `name`")
-	flags.Var(imageRef{filled{&starter.Image}}, "image", "the cluster `image`")
-	flags.StringArrayVar(&planes, "control-plane", []string{"192.0.2.11-192.0.2.13"}, "the control planes' `addresses`")
+	flags.VarP(nonEmptyFlag{&file}, "file", "f", "the `file` to write, or - to print it")
+	flags.Var(nonEmptyFlag{&starter.Name}, "name", "the cluster's `name`")
+	flags.Var(imageFlag{nonEmptyFlag{&starter.Image}}, "image", "the cluster `image`")
+	flags.StringArrayVar(&controlPlanes, "control-plane", []string{"192.0.2.11-192.0.2.13"}, "the control planes' `addresses`")
 	return cmd
 }
 
-// writeNew makes a file that only its owner reads, as passwords may go in it.
-func writeNew(name string, text []byte) error {
+// writeNewFile creates a file that only its owner can read, because the user may add passwords to it.
+func writeNewFile(name string, text []byte) error {
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s is already there\nremove it, or name another file with -f", name)
+		return fmt.Errorf("%s already exists\nremove it, or specify another file with -f", name)
 	} else if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func runConfig(args ...string) (stdout, stderr string, err error) {
 	return out.String(), errOut.String(), err
 }
 
-func TestConfigViewKeepsWarningsOutOfItsResult(t *testing.T) {
+func TestConfigViewPrintsWarningsToStderr(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "Clusterfile")
 	require.NoError(t, os.WriteFile(file, []byte(`apiVersion: sealer.io/v2
 kind: Cluster
@@ -64,7 +64,7 @@ func TestAStarterFileIsValidWithAndWithoutItsComments(t *testing.T) {
 	require.Len(t, plain.Hosts, 2)
 
 	_, _, err = runConfig("init", "-f", file)
-	require.ErrorContains(t, err, "is already there")
+	require.ErrorContains(t, err, "already exists")
 
 	text, err := os.ReadFile(file)
 	require.NoError(t, err)

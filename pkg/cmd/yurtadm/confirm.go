@@ -16,29 +16,29 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 )
 
-// yes is the flag that answers a plan's question in advance.
-type yes bool
+// yesFlag is --yes, which confirms a plan without a prompt.
+type yesFlag bool
 
-func (y *yes) bind(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask; without a terminal, needed to remove, wipe or restore")
+func (y *yesFlag) bind(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP((*bool)(y), "yes", "y", false, "do not ask for confirmation; without a terminal, required to remove, wipe or restore")
 }
 
-// confirm prints a plan and asks whether to go on. With nobody to ask, it goes on unless something would be lost.
-func (y yes) confirm(cmd *cobra.Command) plan.Confirm {
+// confirm prints a plan and asks for confirmation. Without a terminal, it continues unless the plan is destructive.
+func (y yesFlag) confirm(cmd *cobra.Command) plan.Confirm {
 	return func(summary *plan.Summary) error {
 		fmt.Fprintln(cmd.OutOrStdout(), summary)
 		switch {
 		case bool(y) || summary.Idle():
 			return nil
 		case !isTerminal(cmd) && summary.Destructive():
-			return failure.Refuse("this plan removes, wipes or restores something, and standard input is not a terminal to confirm it on", "to go on, add --yes")
+			return failure.Refuse("this plan removes, wipes or restores something, and standard input is not a terminal, so it cannot be confirmed", "to continue, add --yes")
 		case !isTerminal(cmd):
 			return nil
 		}
-		fmt.Fprint(cmd.ErrOrStderr(), "\nGo on? [y/N] ")
-		answer, err := interruptible(cmd.Context(), func() (string, error) { return bufio.NewReader(cmd.InOrStdin()).ReadString('\n') })
+		fmt.Fprint(cmd.ErrOrStderr(), "\nContinue? [y/N] ")
+		answer, err := readInterruptibly(cmd.Context(), func() (string, error) { return bufio.NewReader(cmd.InOrStdin()).ReadString('\n') })
 		if err != nil || !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-			return errors.New("stopped. Nothing was changed")
+			return errors.New("aborted. Nothing was changed")
 		}
 		return nil
 	}
@@ -49,8 +49,8 @@ func isTerminal(cmd *cobra.Command) bool {
 	return ok && term.IsTerminal(int(in.Fd()))
 }
 
-// interruptible lets Ctrl-C end a read from the terminal.
-func interruptible(ctx context.Context, read func() (string, error)) (string, error) {
+// readInterruptibly lets Ctrl-C cancel a read from the terminal.
+func readInterruptibly(ctx context.Context, read func() (string, error)) (string, error) {
 	var text string
 	done := make(chan error, 1)
 	go func() {

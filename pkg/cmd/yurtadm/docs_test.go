@@ -50,13 +50,13 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 	require.Equal(t, string(page), string(published), "run make generate")
 }
 
-// requireParses gives each yurtadm command in some shell text to the real parser, and counts them.
+// requireParses parses each yurtadm command in a shell script with the real parser, and returns their number.
 func requireParses(t *testing.T, shell string) int {
 	commands := regexp.MustCompile(`(?m)(?:^|[ (;])yurtadm ([^|>#;)\n]*)`).FindAllStringSubmatch(strings.ReplaceAll(shell, "\\\n", " "), -1)
 	for _, command := range commands {
 		cmd, args, err := NewCommand().Find(strings.Fields(command[1]))
 		require.NoError(t, err, command[0])
-		// Some flags read their file at once.
+		// Some flags read their file during parsing.
 		if err = cmd.ParseFlags(args); err != nil && strings.Contains(err.Error(), "no such file") {
 			continue
 		}

@@ -20,7 +20,7 @@ const (
 	exitInterrupted = 130
 )
 
-// exitError is an error with a status of its own.
+// exitError is an error with its own exit status.
 type exitError struct {
 	error
 	status int
@@ -28,13 +28,13 @@ type exitError struct {
 
 func (e exitError) Unwrap() error { return e.error }
 
-// YurtadmExitCode is what the program exits with.
+// YurtadmExitCode returns the program's exit status.
 func (e exitError) YurtadmExitCode() int { return e.status }
 
-// outcome gives the error of a command's work its exit status.
-func outcome(ctx context.Context, err error) error {
+// classifyError adds the exit status or the next step to a command's error.
+func classifyError(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
-		return exitError{errors.New("interrupted\nrun the same command again to go on from there; a rollout that has begun goes on by itself"), exitInterrupted}
+		return exitError{errors.New("interrupted\nrun the same command again to resume; a rollout that has started continues in the cluster"), exitInterrupted}
 	}
 	if _, unfinished := errors.AsType[*failure.UnfinishedError](err); unfinished {
 		return exitError{err, exitUnfinished}
@@ -43,19 +43,19 @@ func outcome(ctx context.Context, err error) error {
 		return explainForbidden(err)
 	}
 	_, noServer := errors.AsType[*kube.NoServerError](err)
-	if broken, is := errors.AsType[*net.OpError](err); noServer || is && broken.Op != "dial" {
-		return fmt.Errorf("%w\nif the link or a control plane is down, run the same command again once it is back", err)
+	if opErr, ok := errors.AsType[*net.OpError](err); noServer || ok && opErr.Op != "dial" {
+		return fmt.Errorf("%w\nif the network or a control plane is down, run the same command again when it has recovered", err)
 	}
 	return err
 }
 
-// explainForbidden adds the next step to a refusal by the API's authorizer, whose text names the permission.
+// explainForbidden adds the next step to a Forbidden error, whose text already names the missing permission.
 func explainForbidden(err error) error {
 	switch text := err.Error(); {
 	case strings.Contains(text, `User "kubernetes-admin" cannot`):
-		return fmt.Errorf("%w\nan API server forbids everything while it starts; if a control plane has just booted, run the same command again", err)
+		return fmt.Errorf("%w\nan API server denies all requests while it starts; if a control plane has just booted, run the same command again", err)
 	case strings.Contains(text, `" cannot `):
-		return fmt.Errorf("%w\nthis user may not do that: ask for that permission, or use an administrator's kubeconfig", err)
+		return fmt.Errorf("%w\npermission denied: request that RBAC permission, or use an administrator's kubeconfig", err)
 	}
 	return err
 }

@@ -20,128 +20,128 @@ import (
 )
 
 func bindSSH(flags *pflag.FlagSet, login *clusterfile.SSH) {
-	flags.Var(filled{&login.User}, "ssh-user", "log in as this `user`, who is root or may run sudo (default root)")
+	flags.Var(nonEmptyFlag{&login.User}, "ssh-user", "the SSH `user`, which must be root or be allowed to run sudo (default root)")
 	flags.IntVar(&login.Port, "ssh-port", 0, "the SSH `port` (default 22)")
-	flags.Var(path{&login.Key}, "ssh-key", "the private key's `file` (default: the agent and ssh's own keys)")
-	flags.Var(path{&login.KnownHosts}, "known-hosts", "the `file` with the hosts' keys (default ~/.ssh/known_hosts)")
-	flags.Var(sshConfig{path{&login.Config}}, "ssh-config", "read this `file` instead of ~/.ssh/config, or none")
-	flags.Var(secretFile{&login.Password}, "ssh-password-file", "read the password for SSH and sudo from this `file`")
+	flags.Var(pathFlag{&login.Key}, "ssh-key", "the SSH private key `file` (default: ssh-agent and ssh's default keys)")
+	flags.Var(pathFlag{&login.KnownHosts}, "known-hosts", "the `file` with the SSH host keys (default ~/.ssh/known_hosts)")
+	flags.Var(sshConfigFlag{pathFlag{&login.Config}}, "ssh-config", "read this `file` instead of ~/.ssh/config, or \"none\" to read no file")
+	flags.Var(secretFileFlag{&login.Password}, "ssh-password-file", "read the password for SSH and sudo from this `file`")
 }
 
-// secretFile is a flag that names a file, and sets what that holds.
-type secretFile struct{ to *clusterfile.Secret }
+// secretFileFlag takes a file name, and stores the file's content.
+type secretFileFlag struct{ dest *clusterfile.Secret }
 
-func (s secretFile) Set(name string) error {
+func (s secretFileFlag) Set(name string) error {
 	var file string
-	if err := (path{&file}).Set(name); err != nil {
+	if err := (pathFlag{&file}).Set(name); err != nil {
 		return err
 	}
 	text, err := readSecret(file)
-	*s.to = clusterfile.Secret(text)
+	*s.dest = clusterfile.Secret(text)
 	return err
 }
 
-func (secretFile) String() string { return "" }
+func (secretFileFlag) String() string { return "" }
 
-func (secretFile) Type() string { return "file" }
+func (secretFileFlag) Type() string { return "file" }
 
-// aliases lets flags be given by the names that kubeadm and OpenYurt have for them.
-func aliases(ours map[string]string) func(*pflag.FlagSet, string) pflag.NormalizedName {
+// normalizeAliases accepts the names that kubeadm and OpenYurt use for our flags.
+func normalizeAliases(aliases map[string]string) func(*pflag.FlagSet, string) pflag.NormalizedName {
 	return func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		return pflag.NormalizedName(cmp.Or(ours[name], name))
+		return pflag.NormalizedName(cmp.Or(aliases[name], name))
 	}
 }
 
-var errEmpty = errors.New("it is empty")
+var errEmpty = errors.New("the value is empty")
 
-// filled is a flag that refuses an empty value, which is usually a script's unset variable and must
-// never widen what a command does.
-type filled struct{ to *string }
+// nonEmptyFlag rejects an empty value. That is usually an unset variable in a script, and must never make a
+// command act on more than was intended.
+type nonEmptyFlag struct{ dest *string }
 
-func (f filled) Set(text string) error {
+func (f nonEmptyFlag) Set(text string) error {
 	if strings.TrimSpace(text) == "" {
 		return errEmpty
 	}
-	*f.to = text
+	*f.dest = text
 	return nil
 }
 
-func (f filled) String() string { return *f.to }
+func (f nonEmptyFlag) String() string { return *f.dest }
 
-func (filled) Type() string { return "string" }
+func (nonEmptyFlag) Type() string { return "string" }
 
-// path is a flag for a file, which it makes absolute since it may be saved for later commands.
-type path struct{ to *string }
+// pathFlag takes a file name. It makes the path absolute, because it may be saved for later commands.
+type pathFlag struct{ dest *string }
 
-func (p path) Set(text string) (err error) {
+func (p pathFlag) Set(text string) (err error) {
 	if text == "" {
 		return errEmpty
 	}
-	// A shell leaves the tilde in --flag=~/file.
+	// A shell does not expand the tilde in --flag=~/file.
 	if text, err = homedir.Expand(text); err != nil {
 		return err
 	}
-	*p.to, err = filepath.Abs(text)
+	*p.dest, err = filepath.Abs(text)
 	return err
 }
 
-func (p path) String() string { return *p.to }
+func (p pathFlag) String() string { return *p.dest }
 
-func (path) Type() string { return "file" }
+func (pathFlag) Type() string { return "file" }
 
-// paths is path for a flag that may be repeated.
-type paths struct{ to *[]string }
+// pathListFlag is a pathFlag that may be repeated.
+type pathListFlag struct{ dest *[]string }
 
-func (p paths) Set(text string) error {
-	*p.to = append(*p.to, "")
-	return path{&(*p.to)[len(*p.to)-1]}.Set(text)
+func (p pathListFlag) Set(text string) error {
+	*p.dest = append(*p.dest, "")
+	return pathFlag{&(*p.dest)[len(*p.dest)-1]}.Set(text)
 }
 
-func (p paths) String() string { return strings.Join(*p.to, ",") }
-func (paths) Type() string     { return "file" }
+func (p pathListFlag) String() string { return strings.Join(*p.dest, ",") }
+func (pathListFlag) Type() string     { return "file" }
 
-type sshConfig struct{ path }
+type sshConfigFlag struct{ pathFlag }
 
-func (c sshConfig) Set(text string) error {
-	if *c.to = text; text == clusterfile.NoConfig {
+func (c sshConfigFlag) Set(text string) error {
+	if *c.dest = text; text == clusterfile.NoConfig {
 		return nil
 	}
-	return c.path.Set(text)
+	return c.pathFlag.Set(text)
 }
 
-// imageRef is a flag for a cluster image: a file if there is one by that name, else a reference.
-type imageRef struct{ filled }
+// imageFlag takes a cluster image: a file if one with that name exists, otherwise an image reference.
+type imageFlag struct{ nonEmptyFlag }
 
-func (r imageRef) Set(text string) error {
+func (r imageFlag) Set(text string) error {
 	var file string
-	if (path{&file}).Set(text) == nil {
+	if (pathFlag{&file}).Set(text) == nil {
 		if _, err := os.Stat(file); err == nil {
 			text = file
 		}
 	}
-	return r.filled.Set(text)
+	return r.nonEmptyFlag.Set(text)
 }
 
-// required refuses a missing flag with a hint, which cobra's own check lacks.
-func required(cmd *cobra.Command, names ...string) error {
+// requireFlags fails if a flag is missing. Unlike cobra's check, it includes the flag's description.
+func requireFlags(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		if flag := cmd.Flags().Lookup(name); !flag.Changed {
 			_, usage := pflag.UnquoteUsage(flag)
-			return fmt.Errorf("--%s is needed: %s\nsee %s --help", name, usage, cmd.CommandPath())
+			return fmt.Errorf("--%s is required: %s\nsee %s --help", name, usage, cmd.CommandPath())
 		}
 	}
 	return nil
 }
 
-func bindDrain(cmd *cobra.Command, limit *time.Duration) {
-	cmd.Flags().DurationVar(limit, "drain-timeout", 5*time.Minute, "how long a node's pods may take to leave; 0 removes it without a drain")
+func bindDrainTimeout(cmd *cobra.Command, limit *time.Duration) {
+	cmd.Flags().DurationVar(limit, "drain-timeout", 5*time.Minute, "how long to wait for a node to drain; 0 removes the node without draining it")
 }
 
-func bindIgnore(flags *pflag.FlagSet, checks *[]string) {
-	flags.StringSliceVar(checks, "ignore-preflight-errors", nil, "only warn of these `checks`, such as Port-10250,Disk, or all")
+func bindIgnorePreflight(flags *pflag.FlagSet, checks *[]string) {
+	flags.StringSliceVar(checks, "ignore-preflight-errors", nil, "preflight `checks` whose errors are shown as warnings, such as Port-10250,Disk, or all")
 }
 
-// readSecret returns a file's text as typed, but for what an editor adds at either end.
+// readSecret returns a file's text, without the byte order mark and final newline that an editor may add.
 func readSecret(file string) (string, error) {
 	data, err := textfile.Read(file)
 	if err != nil {
@@ -170,14 +170,14 @@ func trimSecret(file string, data []byte) (string, error) {
 	return text, nil
 }
 
-// explainFlag adds the likely fix to an error in the flags.
-func explainFlag(cmd *cobra.Command, err error) error {
-	if invalid, is := errors.AsType[*pflag.InvalidValueError](err); is {
+// explainFlagError adds the likely fix to a flag parsing error.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		if expected := expectedValue(invalid.GetFlag().Value); expected != "" {
-			return fmt.Errorf("--%s takes %s, not %q", invalid.GetFlag().Name, expected, invalid.GetValue())
+			return fmt.Errorf("--%s must be %s, not %q", invalid.GetFlag().Name, expected, invalid.GetValue())
 		}
 	}
-	if unknown, is := errors.AsType[*pflag.NotExistError](err); is && unknown.GetSpecifiedShortnames() == "" {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 		if name := spelling.Nearest(unknown.GetSpecifiedName(), names); name != "" {
@@ -187,9 +187,10 @@ func explainFlag(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w\nsee %s --help", err, cmd.CommandPath())
 }
 
-// expectedValue describes the flags whose own errors are those of Go's parsers. It is empty for others.
+// expectedValue describes a valid value, for flags whose errors would come from Go's parsers. It returns ""
+// for other flags.
 func expectedValue(value pflag.Value) string {
-	if text, is := value.(interface{ Get() any }); is {
+	if text, ok := value.(interface{ Get() any }); ok {
 		switch text.Get().(type) {
 		case *netip.Prefix:
 			return "an address range in CIDR notation, such as 10.32.0.0/16"
@@ -203,9 +204,9 @@ func expectedValue(value pflag.Value) string {
 	case "duration":
 		return "a duration with a unit, such as 30s, 5m or 48h"
 	case "int", "int32", "int64":
-		return "a whole number"
+		return "an integer"
 	case "stringSlice":
-		return "a list with commas and no quotes"
+		return "a comma-separated list without quotes"
 	}
 	return ""
 }

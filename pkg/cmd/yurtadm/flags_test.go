@@ -24,7 +24,7 @@ func TestAPasswordFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
-func TestUTF16WithoutAMarkIsNoNewSecretButStillOpensItsBackup(t *testing.T) {
+func TestUTF16WithoutABOMIsRejectedButStillDecryptsAnExistingBackup(t *testing.T) {
 	const saved = "p\x00w\x00"
 	file := filepath.Join(t.TempDir(), "passphrase")
 	require.NoError(t, os.WriteFile(file, []byte(saved), 0o600))

@@ -10,7 +10,7 @@ import (
 
 func newImageCommand() *cobra.Command {
 	sources := &source.Options{}
-	cmd := group("image", "Build, sign, carry and inspect cluster images",
+	cmd := newGroupCommand("image", "Build, sign, transfer and inspect cluster images",
 		newImageBuildCommand(sources),
 		newImageLockCommand(sources),
 		newImageListCommand(sources),
@@ -26,13 +26,13 @@ func newImageCommand() *cobra.Command {
 		newImageRemoveCommand(sources),
 		newImageAddCommand(sources),
 	)
-	cmd.Long = `A cluster image holds a site's whole software. Wherever a command takes an IMAGE, that is the path of
+	cmd.Long = `A cluster image contains all the software of a site. In these commands, IMAGE is the path of
 an archive, a name in the local store, or a registry reference.`
 	bindRegistry(cmd.PersistentFlags(), &sources.Registry)
 	return cmd
 }
 
-// withImage runs body on the checked image that the first argument names.
+// withImage opens and verifies the image in the first argument, and runs body with it.
 func withImage(sources *source.Options, body func(*cobra.Command, *source.Cluster, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := source.Open(cmd.Context(), args[0], *sources)
@@ -45,7 +45,7 @@ func withImage(sources *source.Options, body func(*cobra.Command, *source.Cluste
 }
 
 func bindPublicKey(cmd *cobra.Command, sources *source.Options) {
-	cmd.Flags().Func("key", "refuse an image that the public key in this `file` has not signed", func(name string) (err error) {
+	cmd.Flags().Func("key", "require a signature on the image that matches the public key in this `file`", func(name string) (err error) {
 		sources.Key, err = textfile.Read(name)
 		return err
 	})

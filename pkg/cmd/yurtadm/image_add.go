@@ -15,15 +15,15 @@ func newImageAddCommand(sources *source.Options) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "add ARCHIVE|REFERENCE",
-		Short:   "Put your own container images in the cluster's image store",
-		Long:    "Put the container images of an OCI or Docker archive, or one from a registry, in the cluster's image store.\nPods then pull them by their usual names, with no internet.",
+		Short:   "Add your own container images to the cluster's image store",
+		Long:    "Add the container images of an OCI or Docker archive, or one from a registry, to the cluster's image store.\nPods then pull them by their usual names, without internet access.",
 		Example: "  docker save example.com/shop:3.1 -o shop.tar\n  yurtadm image add shop.tar",
 		Args:    cobra.ExactArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			return imagestore.Add(cmd.Context(), c, args[0], *sources, arches)
 		}),
 	}
-	cmd.Flags().StringSliceVar(&arches, "arch", nil, "keep only these `CPUs` (default: all of an archive; from a registry, those of the nodes)")
+	cmd.Flags().StringSliceVar(&arches, "arch", nil, "add only these `architectures` (default: for an archive, all; for a registry, those of the nodes)")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	return cmd

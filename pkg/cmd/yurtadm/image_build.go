@@ -19,7 +19,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "build DIR",
 		Short: "Build a cluster image from a Kubefile",
-		Long:  "Build a cluster image from the Kubefile in DIR. It goes to the archive --output, or else to the local store.",
+		Long:  "Build a cluster image from the Kubefile in DIR. It is written to the archive --output, or by default to the local store.",
 		Example: `  yurtadm image build site -o site-v2.tar
   yurtadm image build site -t site:v2 --arch amd64,arm64
   yurtadm image build --check site`,
@@ -54,22 +54,22 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 	}
 	addBuildFlags(cmd, &opts)
 	bindPublicKey(cmd, sources)
-	cmd.Flag("key").Usage = "refuse a base image that the public key in this `file` has not signed"
-	cmd.Flags().VarP(filled{&output}, "output", "o", "write the image to this archive `file`")
-	cmd.Flags().VarP(filled{&tag}, "tag", "t", "keep the image in the local store under this `name`")
+	cmd.Flag("key").Usage = "require a signature on the base image that matches the public key in this `file`"
+	cmd.Flags().VarP(nonEmptyFlag{&output}, "output", "o", "write the image to this archive `file`")
+	cmd.Flags().VarP(nonEmptyFlag{&tag}, "tag", "t", "save the image in the local store under this `name`")
 	cmd.Flags().BoolVar(&check, "check", false, "only parse the Kubefile, and print its instructions")
-	cmd.Flags().BoolVar(&locked, "locked", false, "refuse every tag that the lock file lacks")
+	cmd.Flags().BoolVar(&locked, "locked", false, "fail if a tag is not pinned in the lock file")
 	return cmd
 }
 
 func addBuildFlags(cmd *cobra.Command, opts *builder.Options) {
 	opts.Args, opts.Contexts = map[string]string{}, map[string]string{}
 	flags := cmd.Flags()
-	flags.VarP(pathOrStdin{&opts.Kubefile}, "file", "f", "the Kubefile's `path`, or - for standard input (default DIR/Kubefile)")
-	flags.StringSliceVar(&opts.Arches, "arch", nil, "the CPUs to build for: amd64, arm64 (default those of the base image, or amd64)")
-	flags.Var(assignments(opts.Args), "build-arg", "set an ARG, as `NAME=VALUE`")
-	flags.Var(assignments(opts.Contexts), "build-context", "name a folder for --from, as `NAME=DIR`")
-	flags.BoolVar(&opts.AllowRun, "allow-run", false, "let RUN run commands on this machine")
+	flags.VarP(pathOrStdinFlag{&opts.Kubefile}, "file", "f", "the Kubefile's `path`, or - for standard input (default DIR/Kubefile)")
+	flags.StringSliceVar(&opts.Arches, "arch", nil, "the architectures to build for: amd64, arm64 (default those of the base image, or amd64)")
+	flags.Var(keyValueFlag(opts.Args), "build-arg", "set an ARG, as `NAME=VALUE`")
+	flags.Var(keyValueFlag(opts.Contexts), "build-context", "name a directory for --from, as `NAME=DIR`")
+	flags.BoolVar(&opts.AllowRun, "allow-run", false, "allow RUN to execute commands on this machine")
 }
 
 func completeBuild(cmd *cobra.Command, opts *builder.Options, dir string, sources source.Options) {
@@ -79,20 +79,20 @@ func completeBuild(cmd *cobra.Command, opts *builder.Options, dir string, source
 	}
 }
 
-// assignments is a repeated NAME=VALUE flag. pflag's own would split a value at its commas.
-type assignments map[string]string
+// keyValueFlag is a repeatable NAME=VALUE flag. pflag's StringToString would split a value at its commas.
+type keyValueFlag map[string]string
 
-func (a assignments) Set(text string) error {
+func (a keyValueFlag) Set(text string) error {
 	name, value, ok := strings.Cut(text, "=")
 	if !ok || name == "" {
-		return fmt.Errorf("%q is not NAME=VALUE", text)
+		return fmt.Errorf("%q is not in the form NAME=VALUE", text)
 	}
 	a[name] = value
 	return nil
 }
 
-func (assignments) String() string { return "" }
-func (assignments) Type() string   { return "NAME=VALUE" }
+func (keyValueFlag) String() string { return "" }
+func (keyValueFlag) Type() string   { return "NAME=VALUE" }
 
 func printKubefile(out io.Writer, opts builder.Options) error {
 	file, err := opts.LoadKubefile()

@@ -14,7 +14,7 @@ import (
 )
 
 func newImageDiffCommand(sources *source.Options) *cobra.Command {
-	var output format
+	var output outputFormat
 	cmd := &cobra.Command{
 		Use:     "diff OLD NEW",
 		Short:   "Show which components differ between two images",
@@ -29,7 +29,7 @@ func newImageDiffCommand(sources *source.Options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, output, inventory.Compare(before, after), printDifference)
+			return printResult(cmd, output, inventory.Compare(before, after), printDifference)
 		},
 	}
 	output.bind(cmd)
@@ -38,7 +38,7 @@ func newImageDiffCommand(sources *source.Options) *cobra.Command {
 
 func printDifference(out io.Writer, diff inventory.Difference) error {
 	if len(diff.Changes) == 0 {
-		_, err := fmt.Fprintln(out, "The images hold the same.")
+		_, err := fmt.Fprintln(out, "The images have the same content.")
 		return err
 	}
 	state := func(c *inventory.Component) string {
@@ -55,6 +55,6 @@ func printDifference(out io.Writer, diff inventory.Difference) error {
 	if err := ui.Table(out, rows); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(out, "\nThe new image has %s that the old one lacks.\n", ui.Bytes(diff.NewBytes))
+	_, err := fmt.Fprintf(out, "\nThe new image has %s that is not in the old image.\n", ui.Bytes(diff.NewBytes))
 	return err
 }

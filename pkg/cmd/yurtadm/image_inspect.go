@@ -17,7 +17,7 @@ import (
 )
 
 func newImageInspectCommand(sources *source.Options) *cobra.Command {
-	var output format
+	var output outputFormat
 	var spdx bool
 	cmd := &cobra.Command{
 		Use:     "inspect IMAGE",
@@ -32,11 +32,11 @@ func newImageInspectCommand(sources *source.Options) *cobra.Command {
 			if spdx {
 				return ui.JSON(cmd.OutOrStdout(), inv.SPDX(time.Now()))
 			}
-			return show(cmd, output, inv, printInventory)
+			return printResult(cmd, output, inv, printInventory)
 		},
 	}
 	output.bind(cmd)
-	cmd.Flags().BoolVar(&spdx, "spdx", false, "print a bill of materials in SPDX 2.3 JSON")
+	cmd.Flags().BoolVar(&spdx, "spdx", false, "print a software bill of materials (SBOM) in SPDX 2.3 JSON")
 	return cmd
 }
 

@@ -13,9 +13,9 @@ import (
 func newImageKeygenCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "keygen [NAME]",
-		Short: "Make a key pair for signing images",
+		Short: "Generate a key pair for signing images",
 		Long: `Write NAME.key and NAME.pub in cosign's format. NAME defaults to "cosign". The private key's password
-comes from $` + passwordVariable + ", or is asked for.",
+is read from $` + passwordVariable + ", or from a prompt.",
 		Example: "  yurtadm image keygen site",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -24,15 +24,15 @@ comes from $` + passwordVariable + ", or is asked for.",
 			if err != nil {
 				return err
 			}
-			if again, err := keyPassword(cmd, "The same again"); err != nil {
+			if again, err := keyPassword(cmd, "Repeat the password"); err != nil {
 				return err
 			} else if !bytes.Equal(password, again) {
-				return errors.New("the passwords differ")
+				return errors.New("the passwords do not match")
 			}
 			if err := sign.WriteKeyPair(name, password); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s.key, which signs, and %[1]s.pub, which verifies.\n", name)
+			fmt.Fprintf(cmd.OutOrStdout(), "Wrote the private key %s.key and the public key %[1]s.pub.\n", name)
 			return nil
 		},
 	}

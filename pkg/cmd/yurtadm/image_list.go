@@ -16,13 +16,13 @@ import (
 
 func newImageListCommand(sources *source.Options) *cobra.Command {
 	var (
-		output format
+		output outputFormat
 		store  clusterStore
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List the cluster images in the local store, or what a cluster's store holds",
+		Short:   "List the cluster images in the local store, or the images in a cluster's image store",
 		Example: "  yurtadm image list -o json\n  yurtadm image list --store",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -30,7 +30,7 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, output, images, printImages)
+			return printResult(cmd, output, images, printImages)
 		},
 	}
 	output.bind(cmd)
@@ -39,7 +39,7 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, output, images, printStoredImages)
+		return printResult(cmd, output, images, printStoredImages)
 	})
 	return cmd
 }

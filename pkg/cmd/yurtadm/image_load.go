@@ -13,8 +13,8 @@ func newImageLoadCommand(sources *source.Options) *cobra.Command {
 	var tag string
 	cmd := &cobra.Command{
 		Use:     "load ARCHIVE",
-		Short:   "Check an archive and put its image in the local store",
-		Long:    "Check an archive and put its image in the local store. An archive that was saved with --since needs\nthat older image there.",
+		Short:   "Verify an archive and load its image into the local store",
+		Long:    "Verify an archive and load its image into the local store. An archive that was saved with --since requires\nthe older image to be in the local store.",
 		Example: "  yurtadm image load site-v2.tar --key cosign.pub -t site:v2",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) error {
@@ -29,7 +29,7 @@ func newImageLoadCommand(sources *source.Options) *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().VarP(filled{&tag}, "tag", "t", "keep the image under this `name` (default the name in the archive)")
+	cmd.Flags().VarP(nonEmptyFlag{&tag}, "tag", "t", "save the image under this `name` (default the name in the archive)")
 	bindPublicKey(cmd, sources)
 	return cmd
 }

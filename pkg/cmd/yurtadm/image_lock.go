@@ -15,8 +15,8 @@ func newImageLockCommand(sources *source.Options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lock DIR",
 		Short: "Pin a Kubefile's tags and downloads to digests",
-		Long: `Fetch all that the Kubefile in DIR names, and write the digests to a lock file beside it. What is
-pinned already stays as it is. Afterwards the image builds on this machine without a network.`,
+		Long: `Download everything that the Kubefile in DIR references, and write the digests to a lock file next to it.
+Existing pins are not changed. Afterwards the image builds on this machine without network access.`,
 		Example: "  yurtadm image lock site\n  yurtadm image lock site --update",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -28,11 +28,11 @@ pinned already stays as it is. Afterwards the image builds on this machine witho
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "Everything in %s is pinned. It builds to %s\n", opts.KubefileName(), built.Image.Root.Digest)
+			fmt.Fprintf(cmd.OutOrStdout(), "Everything in %s is pinned. The image digest is %s\n", opts.KubefileName(), built.Image.Root.Digest)
 			return built.Close()
 		},
 	}
 	addBuildFlags(cmd, &opts)
-	cmd.Flags().BoolVar(&update, "update", false, "forget the lock file, and pin everything as it is now")
+	cmd.Flags().BoolVar(&update, "update", false, "ignore the existing lock file, and pin everything to its current digest")
 	return cmd
 }

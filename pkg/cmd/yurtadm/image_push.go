@@ -12,7 +12,7 @@ func newImagePushCommand(sources *source.Options) *cobra.Command {
 	return &cobra.Command{
 		Use:     "push IMAGE [REFERENCE]",
 		Short:   "Upload an image and its signatures to a registry",
-		Long:    "Upload an image and its signatures to a registry. Without REFERENCE, the image's name in the local\nstore must be one. Credentials come from Docker's config.json and its helpers.",
+		Long:    "Upload an image and its signatures to a registry. Without REFERENCE, the image's name in the local\nstore must be a registry reference. Credentials come from Docker's config.json and its credential helpers.",
 		Example: "  yurtadm image push site-v2.tar registry.example.com/site:v2",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {

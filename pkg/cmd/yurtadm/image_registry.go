@@ -9,18 +9,18 @@ import (
 )
 
 func bindRegistry(flags *pflag.FlagSet, o *registry.Options) {
-	flags.Var(paths{&o.CAs}, "registry-ca", "also trust the CA in this PEM `file` (default $"+registry.CAVariable+")")
-	flags.StringArrayVar(&o.Mirrors, "registry-mirror", nil, "ask a mirror first, given as `"+registry.MirrorSyntax+"` (default $"+registry.MirrorsVariable+")")
-	flags.StringSliceVar(&o.PlainHTTP, "plain-http", nil, "let the registry at this `HOST[:PORT]` speak plain HTTP (default $"+registry.PlainHTTPVariable+")")
+	flags.Var(pathListFlag{&o.CAs}, "registry-ca", "also trust the CA in this PEM `file` (default $"+registry.CAVariable+")")
+	flags.StringArrayVar(&o.Mirrors, "registry-mirror", nil, "try a registry mirror first, given as `"+registry.MirrorSyntax+"` (default $"+registry.MirrorsVariable+")")
+	flags.StringSliceVar(&o.PlainHTTP, "plain-http", nil, "allow plain HTTP for the registry at this `HOST[:PORT]` (default $"+registry.PlainHTTPVariable+")")
 }
 
-// pulling gives the registry flags to a command that may pull a cluster image.
-func pulling(cmd *cobra.Command) *cobra.Command {
+// withRegistryFlags adds the registry flags to a command that may pull a cluster image.
+func withRegistryFlags(cmd *cobra.Command) *cobra.Command {
 	var o registry.Options
 	bindRegistry(cmd.Flags(), &o)
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// apply takes an image that it cannot read to be the recorded one, which would hide a bad flag.
+		// Validate now: if apply cannot read an image, it uses the recorded one, which would hide an invalid flag.
 		if _, err := registry.New(o); err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func TestEveryCommandThatPullsHasTheRegistryFlags(t *testing.T) {
 
 func TestInitPullsThroughAMirrorWithAPrivateCA(t *testing.T) {
 	origin, host := imagetest.Registry(t)
-	image := imageUser(t, imagetest.Files{"site/Kubefile": "FROM scratch"})
+	image := newImageRunner(t, imagetest.Files{"site/Kubefile": "FROM scratch"})
 	for _, line := range []string{"build site -o site.tar", "push site.tar " + host + "/site:v1"} {
 		_, err := image(line)
 		require.NoError(t, err)
@@ -41,6 +41,6 @@ func TestInitPullsThroughAMirrorWithAPrivateCA(t *testing.T) {
 		return cmd.ExecuteContext(t.Context())
 	}
 	require.ErrorContains(t, run(""), "--registry-ca")
-	// The image has no programs, which is found once it is pulled and before any login.
+	// The image has no programs. That is detected after the pull and before any SSH login.
 	require.ErrorContains(t, run(" --registry-ca ca.crt"), "build it FROM an edge image")
 }

@@ -18,7 +18,7 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "rm NAME...",
-		Short:   "Remove images from the local store, or added ones from a cluster's store",
+		Short:   "Remove images from the local store, or added images from a cluster's image store",
 		Example: "  yurtadm image rm site:v1\n  yurtadm image rm --store example.com/shop:3.1",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -29,7 +29,7 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "with --store, also remove an image that a workload names")
+	cmd.Flags().BoolVar(&force, "force", false, "with --store, remove an image even if a workload uses it")
 	store.bind(cmd, func(cmd *cobra.Command, c *session.Session, names []string) error {
 		return imagestore.Remove(cmd.Context(), c, names, force)
 	})

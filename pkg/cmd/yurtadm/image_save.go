@@ -17,7 +17,7 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 		Short:   "Write an image and its signatures to an archive",
 		Example: "  yurtadm image save site:v2 -o site-v2.tar\n  yurtadm image save site:v2 --since site:v1 -o site-v1-to-v2.tar",
 		Args:    cobra.ExactArgs(1),
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "output") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "output") },
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) (err error) {
 			var old *source.Cluster
 			if since != "" {
@@ -37,7 +37,7 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().VarP(path{&output}, "output", "o", "the archive to write")
-	cmd.Flags().Var(filled{&since}, "since", "leave out what this older `image` has")
+	cmd.Flags().VarP(pathFlag{&output}, "output", "o", "the archive to write")
+	cmd.Flags().Var(nonEmptyFlag{&since}, "since", "omit the content that this older `image` already has")
 	return cmd
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// passwordVariable is cosign's, so that one setting serves both programs.
+// passwordVariable is the same as cosign's, so that one setting works for both programs.
 const passwordVariable = "COSIGN_PASSWORD"
 
 func newImageSignCommand(sources *source.Options) *cobra.Command {
@@ -21,8 +21,8 @@ func newImageSignCommand(sources *source.Options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sign IMAGE --key FILE",
 		Short: "Sign an image with a private key in cosign's format",
-		Long: `Sign an image in its archive or in the local store. The signature then goes wherever the image is
-saved, loaded or pushed. The key's password comes from $` + passwordVariable + ", or is asked for.",
+		Long: `Sign an image in its archive or in the local store. The signature is included when the image is
+saved, loaded or pushed. The key's password is read from $` + passwordVariable + ", or from a prompt.",
 		Example: "  yurtadm image sign site-v2.tar --key cosign.key",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
@@ -30,7 +30,7 @@ saved, loaded or pushed. The key's password comes from $` + passwordVariable + "
 			if err != nil {
 				return err
 			}
-			password, err := keyPassword(cmd, "Password of "+keyPath)
+			password, err := keyPassword(cmd, "Password for "+keyPath)
 			if err != nil {
 				return err
 			}
@@ -43,13 +43,13 @@ saved, loaded or pushed. The key's password comes from $` + passwordVariable + "
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Signed %s %s\n", args[0], c.Image.Root.Digest)
 			if c.Archive == "" && source.IsRemote(args[0]) {
-				fmt.Fprintf(cmd.OutOrStdout(), "The registry gets the signature with: yurtadm image push %s\n", args[0])
+				fmt.Fprintf(cmd.OutOrStdout(), "To upload the signature to the registry, run: yurtadm image push %s\n", args[0])
 			}
 			return nil
 		}),
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "key") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "key") },
 	}
-	cmd.Flags().Var(path{&keyPath}, "key", "the private key")
+	cmd.Flags().Var(pathFlag{&keyPath}, "key", "the private key")
 	return cmd
 }
 
@@ -59,7 +59,7 @@ func keyPassword(cmd *cobra.Command, prompt string) ([]byte, error) {
 	}
 	terminal := host.Terminal(os.Stdin, cmd.ErrOrStderr())
 	if terminal == nil {
-		return nil, errors.New("there is no terminal to ask for the key's password: set " + passwordVariable + ", which may be empty")
+		return nil, errors.New("cannot prompt for the key's password without a terminal: set " + passwordVariable + ", which may be empty")
 	}
 	password, err := terminal.Secret(cmd.Context(), prompt)
 	return []byte(password), err

@@ -11,8 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/imagetest"
 )
 
-// imageUser moves to a folder with files and an empty home, and returns a way to run `yurtadm image`.
-func imageUser(t *testing.T, files imagetest.Files) func(line string) (string, error) {
+// newImageRunner changes to a directory with these files, sets an empty home directory, and returns a function
+// that runs `yurtadm image`.
+func newImageRunner(t *testing.T, files imagetest.Files) func(line string) (string, error) {
 	t.Chdir(files.Write(t))
 	t.Setenv("YURTADM_HOME", t.TempDir())
 	t.Setenv("YURTADM_CACHE", t.TempDir())
@@ -29,8 +30,8 @@ func imageUser(t *testing.T, files imagetest.Files) func(line string) (string, e
 	}
 }
 
-func TestAnImageIsBuiltSignedAndCarriedInTwoParts(t *testing.T) {
-	run := imageUser(t, imagetest.Files{"site/Kubefile": "FROM scratch\nARG V=1\nCOPY $V /opt/data", "site/1": "one", "site/2,b": "two"})
+func TestAnImageIsBuiltSignedAndTransferredIncrementally(t *testing.T) {
+	run := newImageRunner(t, imagetest.Files{"site/Kubefile": "FROM scratch\nARG V=1\nCOPY $V /opt/data", "site/1": "one", "site/2,b": "two"})
 	for _, step := range [][2]string{
 		{"build site", `^Built site sha256:\w{64}\n$`},
 		{"build site --build-arg V=2,b -o v2.tar", "^Built v2.tar "},
@@ -55,8 +56,8 @@ func TestAnImageIsBuiltSignedAndCarriedInTwoParts(t *testing.T) {
 	}
 }
 
-func TestCheckPrintsAKubefileAndNeedsNothingThatItNames(t *testing.T) {
-	run := imageUser(t, imagetest.Files{"Kubefile": "from missing.tar\r\n# A comment.\r\ncopy a \\\r\n  b\r\nRUN touch ran\r\n"})
+func TestCheckPrintsAKubefileWithoutDownloadingOrRunningAnything(t *testing.T) {
+	run := newImageRunner(t, imagetest.Files{"Kubefile": "from missing.tar\r\n# A comment.\r\ncopy a \\\r\n  b\r\nRUN touch ran\r\n"})
 	out, err := run("build --check . --allow-run")
 	require.NoError(t, err)
 	require.Equal(t, "FROM missing.tar\nCOPY a b\nRUN touch ran\n", out)

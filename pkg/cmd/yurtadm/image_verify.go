@@ -11,7 +11,7 @@ import (
 func newImageVerifyCommand(sources *source.Options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "verify IMAGE",
-		Short:   "Check every byte of an image, and with a key its signature",
+		Short:   "Verify an image's content against its digests, and with --key its signature",
 		Example: "  yurtadm image verify site-v2.tar --key cosign.pub",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
@@ -20,9 +20,9 @@ func newImageVerifyCommand(sources *source.Options) *cobra.Command {
 			}
 			signed := "is signed by the key"
 			if sources.Key == nil {
-				signed = "was not checked for a signature: --key does that"
+				signed = "was not checked for a signature: use --key for that"
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%s is whole, has the digest %s, and %s.\n", args[0], c.Image.Root.Digest, signed)
+			fmt.Fprintf(cmd.OutOrStdout(), "%s is intact, has the digest %s, and %s.\n", args[0], c.Image.Root.Digest, signed)
 			return nil
 		}),
 	}

@@ -27,16 +27,16 @@ func newInitCommand() *cobra.Command {
 	var o initOptions
 	cmd := &cobra.Command{
 		Use:   "init",
-		Short: "Make a cluster over SSH from a cluster image",
-		Long: `Make a cluster over SSH from a cluster image.
+		Short: "Create a cluster over SSH from a cluster image",
+		Long: `Create a cluster over SSH from a cluster image.
 
-Hosts need systemd and sshd, and download nothing. Every host is checked before any
-is changed. Running it again finishes an interrupted run, and otherwise changes nothing.`,
+Hosts need systemd and sshd, and download nothing. Preflight checks run on every host before
+any host is changed. Run it again to resume an interrupted run; on a finished cluster it changes nothing.`,
 		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
   yurtadm init -f Clusterfile`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return operate(cmd, func(home session.Home, out *ui.Progress) error {
+			return runWithHome(cmd, func(home session.Home, out *ui.Progress) error {
 				spec, err := o.spec(cmd, out)
 				if err != nil {
 					return err
@@ -51,32 +51,32 @@ is changed. Running it again finishes an interrupted run, and otherwise changes 
 
 func (o *initOptions) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.VarP(pathOrStdin{&o.file}, "file", "f", "describe the cluster in this `Clusterfile`, or - for standard input; flags override it")
-	flags.BoolVar(&o.ha, "ha", false, "make it highly available, which takes three control planes")
+	flags.VarP(pathOrStdinFlag{&o.file}, "file", "f", "read the cluster's configuration from this `Clusterfile`, or - for standard input; flags override it")
+	flags.BoolVar(&o.ha, "ha", false, "create a highly available cluster, which requires at least three control planes")
 	flags.StringArrayVar(&o.controlPlanes, "control-plane", nil, "the control planes' `addresses`")
-	flags.Var(imageRef{filled{&o.flags.Image}}, "image", "the cluster `image`")
-	flags.Var(path{&o.flags.ImageKey}, "image-key", "refuse images that the public key in this `file` has not signed, now and in upgrades")
-	flags.Var(filled{&o.flags.Name}, "name", "the cluster's `name` (default \""+clusterfile.DefaultName+"\")")
+	flags.Var(imageFlag{nonEmptyFlag{&o.flags.Image}}, "image", "the cluster `image`")
+	flags.Var(pathFlag{&o.flags.ImageKey}, "image-key", "require image signatures that match the public key in this `file`, now and in upgrades")
+	flags.Var(nonEmptyFlag{&o.flags.Name}, "name", "the cluster's `name` (default \""+clusterfile.DefaultName+"\")")
 	var defaults clusterfile.Cluster
 	defaults.Default()
 	flags.TextVar(&o.flags.PodSubnet, "pod-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of pod addresses, a /24 for each node (default %s)", defaults.PodSubnet))
 	flags.TextVar(&o.flags.ServiceSubnet, "service-subnet", netip.Prefix{}, fmt.Sprintf("the `range` of Service addresses (default %s)", defaults.ServiceSubnet))
-	flags.Var(filled{&o.flags.ControlPlaneEndpoint}, "control-plane-endpoint", "a further `address` at which nodes reach the control planes: a name, a balancer or a forwarded port")
-	bindIgnore(flags, &o.ignore)
+	flags.Var(nonEmptyFlag{&o.flags.ControlPlaneEndpoint}, "control-plane-endpoint", "an additional `address` at which nodes reach the control planes: a DNS name, a load balancer or a forwarded port")
+	bindIgnorePreflight(flags, &o.ignore)
 	bindSSH(flags, &o.flags.SSH)
 	flags.StringArrayVar(&o.advertised, "apiserver-advertise-address", nil, "the control planes' `addresses`; several imply --ha")
 	flags.StringVarP((*string)(&o.flags.SSH.Password), "passwd", "p", "", "the `password` for SSH and sudo; other users of this machine can see it")
-	flags.SetNormalizeFunc(aliases(map[string]string{"pod-network-cidr": "pod-subnet", "service-cidr": "service-subnet"}))
+	flags.SetNormalizeFunc(normalizeAliases(map[string]string{"pod-network-cidr": "pod-subnet", "service-cidr": "service-subnet"}))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if o.file == "" && o.controlPlanes == nil && o.advertised == nil {
-			return errors.New("no control plane is named\ngive their addresses with --control-plane, or a Clusterfile with -f")
+			return errors.New("no control plane was specified\npass the addresses with --control-plane, or a Clusterfile with -f")
 		}
 		return nil
 	}
 	cmd.MarkFlagsMutuallyExclusive("file", "control-plane", "apiserver-advertise-address")
 }
 
-// spec lays the flags over the file, if there is one.
+// spec returns the Clusterfile, if there is one, overridden by the flags.
 func (o *initOptions) spec(cmd *cobra.Command, out *ui.Progress) (spec *clusterfile.Cluster, err error) {
 	spec = &clusterfile.Cluster{}
 	if o.file != "" {
@@ -98,23 +98,23 @@ func (o *initOptions) spec(cmd *cobra.Command, out *ui.Progress) (spec *clusterf
 	spec.ControlPlaneEndpoint = cmp.Or(o.flags.ControlPlaneEndpoint, spec.ControlPlaneEndpoint)
 	spec.PodSubnet = cmp.Or(o.flags.PodSubnet, spec.PodSubnet)
 	spec.ServiceSubnet = cmp.Or(o.flags.ServiceSubnet, spec.ServiceSubnet)
-	overrideLogins(spec, o.flags.SSH)
+	overrideSSH(spec, o.flags.SSH)
 
-	planes := 0
+	controlPlaneCount := 0
 	for _, h := range spec.Hosts {
 		if h.ControlPlane {
-			planes++
+			controlPlaneCount++
 		}
 	}
 	switch {
 	case spec.Image == "":
-		return nil, errors.New("no cluster image is named\ngive one with --image, or as spec.image in a Clusterfile")
-	case o.ha && planes < 3:
-		return nil, fmt.Errorf("--ha needs at least three control planes, so that etcd outlives the loss of one, and this has %d\nadd hosts, or leave out --ha", planes)
-	case !o.ha && o.controlPlanes != nil && planes > 1:
-		return nil, fmt.Errorf("--control-plane names %d hosts, and without --ha a cluster has one\nadd --ha", planes)
-	case planes > 0 && planes%2 == 0:
-		out.Warn(fmt.Sprintf("%d control planes outlive no more failures than %d", planes, planes-1))
+		return nil, errors.New("no cluster image was specified\npass one with --image, or set spec.image in a Clusterfile")
+	case o.ha && controlPlaneCount < 3:
+		return nil, fmt.Errorf("--ha needs at least three control planes, so that etcd keeps its quorum if one fails, but the cluster has %d\nadd hosts, or remove --ha", controlPlaneCount)
+	case !o.ha && o.controlPlanes != nil && controlPlaneCount > 1:
+		return nil, fmt.Errorf("--control-plane lists %d hosts, but without --ha a cluster has only one control plane\nadd --ha", controlPlaneCount)
+	case controlPlaneCount > 0 && controlPlaneCount%2 == 0:
+		out.Warn(fmt.Sprintf("%d control planes tolerate no more failures than %d, because etcd needs a majority", controlPlaneCount, controlPlaneCount-1))
 	}
 	return spec, nil
 }

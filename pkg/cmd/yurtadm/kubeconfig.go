@@ -13,11 +13,11 @@ func newKubeconfigCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:         "kubeconfig",
-		Short:       "Print the administrator's kubeconfig, or add it to kubectl's",
-		Long:        "Print the administrator's kubeconfig. It has a context for each control plane; the current one answers.",
+		Short:       "Print the administrator's kubeconfig, or merge it into kubectl's",
+		Long:        "Print the administrator's kubeconfig. It has a context for each control plane; the current context is a reachable one.",
 		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{printsData: "true"},
+		Annotations: map[string]string{dataOutputAnnotation: "true"},
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if merge {
 				return c.MergeKubeconfig()
@@ -29,7 +29,7 @@ func newKubeconfigCommand() *cobra.Command {
 			return err
 		}),
 	}
-	cmd.Flags().BoolVar(&merge, "merge", false, "add its contexts to $KUBECONFIG or ~/.kube/config, and keep the others")
+	cmd.Flags().BoolVar(&merge, "merge", false, "add its contexts to $KUBECONFIG or ~/.kube/config, and keep the existing contexts")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("merge", "kubeconfig")

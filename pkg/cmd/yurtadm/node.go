@@ -8,7 +8,7 @@ import (
 )
 
 func newNodeCommand() *cobra.Command {
-	return group("node", "Manage single nodes", newNodeRemoveCommand())
+	return newGroupCommand("node", "Manage individual nodes", newNodeRemoveCommand())
 }
 
 func newNodeRemoveCommand() *cobra.Command {
@@ -18,18 +18,18 @@ func newNodeRemoveCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "remove NODE...",
-		Short: "Take nodes out of the cluster and end their credentials",
-		Long: `Take nodes out of the cluster and end their credentials.
+		Short: "Remove nodes from the cluster and revoke their credentials",
+		Long: `Remove nodes from the cluster and revoke their credentials.
 
-It needs no contact with them, so it suits a node that is dead, lost or stolen. Their pods are
-deleted at once. The host itself is not touched: yurtadm reset cleans it.`,
+It does not connect to the nodes, so it works for a node that is broken, lost or stolen. Their pods are
+deleted immediately. The host itself is not changed: use yurtadm reset to clean it up.`,
 		Example: "  yurtadm node remove till-7",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, names []string) error {
 			return remove.Nodes(cmd.Context(), c, names, force)
 		}),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "end the credentials of a name that the cluster no longer knows")
+	cmd.Flags().BoolVar(&force, "force", false, "revoke the credentials even if the node is no longer in the cluster")
 	t.bind(cmd)
 	return cmd
 }

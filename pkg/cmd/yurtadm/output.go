@@ -9,31 +9,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// printsData is the annotation of a command whose standard output programs read.
-const printsData = "yurtadm.io/prints-data"
+// dataOutputAnnotation is set on a command whose standard output is read by programs.
+const dataOutputAnnotation = "yurtadm.io/prints-data"
 
-// format is the flag -o.
-type format string
+// outputFormat is the flag -o.
+type outputFormat string
 
-func (f *format) bind(cmd *cobra.Command) {
+func (f *outputFormat) bind(cmd *cobra.Command) {
 	*f = "text"
-	cmd.Flags().VarP(f, "output", "o", "text or json")
-	cmd.Annotations = map[string]string{printsData: "true"}
+	cmd.Flags().VarP(f, "output", "o", "output format: text or json")
+	cmd.Annotations = map[string]string{dataOutputAnnotation: "true"}
 }
 
-func (f *format) Set(text string) error {
+func (f *outputFormat) Set(text string) error {
 	if text != "text" && text != "json" {
-		return errors.New("it takes text or json")
+		return errors.New("must be text or json")
 	}
-	*f = format(text)
+	*f = outputFormat(text)
 	return nil
 }
 
-func (f *format) String() string { return string(*f) }
-func (*format) Type() string     { return "format" }
+func (f *outputFormat) String() string { return string(*f) }
+func (*outputFormat) Type() string     { return "format" }
 
-// show prints a value as JSON, or for people.
-func show[T any](cmd *cobra.Command, f format, value T, text func(io.Writer, T) error) error {
+// printResult prints a value as JSON, or as text.
+func printResult[T any](cmd *cobra.Command, f outputFormat, value T, text func(io.Writer, T) error) error {
 	if f == "json" {
 		return ui.JSON(cmd.OutOrStdout(), value)
 	}

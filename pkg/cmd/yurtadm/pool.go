@@ -16,16 +16,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-const siteUsage = "the pool's `site`: the nodes that reach one another directly (default: the control planes')"
+const siteUsage = "the pool's `site`: a group of nodes that can reach each other directly (default: the control planes' site)"
 
 func newPoolCommand() *cobra.Command {
-	return group("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
+	return newGroupCommand("pool", "Manage pools of nodes", newPoolListCommand(), newPoolCreateCommand(), newPoolDeleteCommand(), newPoolMoveCommand())
 }
 
 func newPoolListCommand() *cobra.Command {
 	var (
 		t target
-		f format
+		f outputFormat
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -40,7 +40,7 @@ func newPoolListCommand() *cobra.Command {
 			if c.RecordForbidden() {
 				c.Out.Warn("the pools' images are not shown: " + c.NeedRecord().Error())
 			}
-			return show(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
+			return printResult(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
 		}),
 	}
 	t.bind(cmd)
@@ -48,7 +48,7 @@ func newPoolListCommand() *cobra.Command {
 	return cmd
 }
 
-// poolRows has a last column, if any pool needs it, for the daemons whose version is not their image's.
+// poolRows adds the last column only if a pool runs a daemon at a different version than its image has.
 func poolRows(all []status.PoolStatus) [][]string {
 	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}}
 	columns := len(rows[0]) - 1
@@ -76,7 +76,7 @@ func newPoolCreateCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "create POOL",
-		Short:   "Create an empty pool, or give one labels or a site",
+		Short:   "Create an empty pool, or set the labels or site of an existing pool",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
@@ -88,9 +88,9 @@ func newPoolCreateCommand() *cobra.Command {
 			return pools.Create(cmd.Context(), c, pool)
 		}),
 	}
-	cmd.Flags().Var(filled{&text}, "labels", "the pool's own `labels`, which upgrade --pool-selector reads")
-	cmd.Flags().Var(filled{&pool.Site}, "site", siteUsage)
-	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "its nodes have a steady link, and need no cache of the API")
+	cmd.Flags().Var(nonEmptyFlag{&text}, "labels", "`labels` for the pool itself, which upgrade --pool-selector matches")
+	cmd.Flags().Var(nonEmptyFlag{&pool.Site}, "site", siteUsage)
+	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "the pool's nodes have a reliable network connection, and need no local API cache")
 	t.bind(cmd)
 	return cmd
 }
@@ -117,15 +117,15 @@ func newPoolMoveCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "move NODE... --pool POOL",
-		Short:   "Move nodes to another pool, and so to its versions",
+		Short:   "Move nodes to another pool, whose versions they will then run",
 		Example: "  yurtadm pool move till-7 till-8 --pool hangzhou",
 		Args:    cobra.MinimumNArgs(1),
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
 			return pools.MoveNodes(cmd.Context(), c, pool, nodes)
 		}),
 	}
-	cmd.Flags().Var(filled{&pool}, "pool", "the `pool` that the nodes go to")
+	cmd.Flags().Var(nonEmptyFlag{&pool}, "pool", "the `pool` to move the nodes to")
 	t.bind(cmd)
 	return cmd
 }

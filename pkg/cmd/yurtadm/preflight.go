@@ -17,18 +17,18 @@ func newPreflightCommand() *cobra.Command {
 	var o initOptions
 	cmd := &cobra.Command{
 		Use:     "preflight",
-		Short:   "Check hosts as init and apply would, and change nothing",
+		Short:   "Run the preflight checks of init and apply, without changing anything",
 		Example: "  yurtadm preflight -f Clusterfile",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return operate(cmd, func(home session.Home, out *ui.Progress) error {
+			return runWithHome(cmd, func(home session.Home, out *ui.Progress) error {
 				spec, err := o.spec(cmd, out)
 				if err != nil {
 					return err
 				}
 				passed := func(summary *plan.Summary) error {
 					if summary.APIDown {
-						return errors.New("the cluster's API does not answer, so no host was checked\nyurtadm apply starts it")
+						return errors.New("the Kubernetes API is unreachable, so no host was checked\nrun yurtadm apply to start it")
 					}
 					skipped := lists.Filter(summary.Skipped, func(address string) bool { return state.FindHost(spec, address) != nil })
 					out.Say(ui.Count(len(spec.Hosts)-len(skipped), "host") + " passed every check.")

@@ -17,15 +17,15 @@ func newResetCommand() *cobra.Command {
 		t     target
 		o     cluster.ResetOptions
 		hosts []string
-		y     yes
+		y     yesFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "reset [--hosts ADDRESSES | --pool POOL | --all]",
-		Short: "Take hosts out of the cluster, and give them back as they were",
-		Long: `Take hosts out of the cluster, and give them back as they were.
+		Short: "Remove hosts from the cluster, and revert the changes that yurtadm made to them",
+		Long: `Remove hosts from the cluster, and revert the changes that yurtadm made to them.
 
-It removes what yurtadm put there and nothing else. With no flag that names hosts or a
-cluster, it cleans the machine that it runs on.`,
+It removes only what yurtadm installed. Without a flag that selects hosts or a
+cluster, it resets the local machine.`,
 		Example: `  yurtadm reset --hosts 10.1.0.5
   yurtadm reset --all -f Clusterfile
   sudo yurtadm reset`,
@@ -41,10 +41,10 @@ cluster, it cleans the machine that it runs on.`,
 					return fmt.Errorf("--hosts: %w", err)
 				}
 			case o.Pool != "" || o.All:
-			case t.given() || cmd.Flags().Changed("all"):
-				return errors.New("no host is named, which never means all\nname them with --hosts, --pool or --all")
+			case t.isSet() || cmd.Flags().Changed("all"):
+				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
-				return report(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
+				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
 			return t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 				return cluster.Reset(cmd.Context(), c, o)
@@ -53,9 +53,9 @@ cluster, it cleans the machine that it runs on.`,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&hosts, "hosts", nil, "reset the hosts at these `addresses`")
-	flags.Var(filled{&o.Pool}, "pool", "reset this `pool`'s hosts")
-	flags.BoolVar(&o.All, "all", false, "end the cluster, and reset every host")
-	bindDrain(cmd, &o.DrainLimit)
+	flags.Var(nonEmptyFlag{&o.Pool}, "pool", "reset this `pool`'s hosts")
+	flags.BoolVar(&o.All, "all", false, "destroy the cluster, and reset every host")
+	bindDrainTimeout(cmd, &o.DrainLimit)
 	bindSSH(flags, &t.SSH)
 	t.bind(cmd)
 	y.bind(cmd)

@@ -16,22 +16,22 @@ import (
 )
 
 func newRolloutCommand() *cobra.Command {
-	return group("rollout", "Watch and steer a pool's rollouts",
+	return newGroupCommand("rollout", "Watch and manage a pool's rollouts",
 		newRolloutStatusCommand(),
 		newRolloutHistoryCommand(),
-		poolRolloutCommand("pause", "Keep further nodes of a pool from moving",
+		newPoolRolloutCommand("pause", "Pause a pool's rollouts, so that no more nodes are updated",
 			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Pause(cmd.Context()) }),
-		poolRolloutCommand("resume", "Lift a pause, or try a failed version again",
+		newPoolRolloutCommand("resume", "Resume a paused rollout, or retry a failed one",
 			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Resume(cmd.Context()) }),
-		poolRolloutCommand("approve", "Let the wave begin that waits for approval",
+		newPoolRolloutCommand("approve", "Start the wave that is waiting for approval",
 			func(cmd *cobra.Command, r *pools.Rollouts) error { return r.Approve(cmd.Context()) }),
 		newRolloutUndoCommand(),
 		newRolloutRequestCommand(),
 	)
 }
 
-// poolRolloutCommand returns a command that takes --pool and --daemon.
-func poolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
+// newPoolRolloutCommand returns a command that takes --pool and --daemon.
+func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
 		t            target
 		pool, daemon string
@@ -40,7 +40,7 @@ func poolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rol
 		Use: name + " --pool POOL", Short: short,
 		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
 		Args:    cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "pool") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			rollouts, err := pools.FindRollouts(cmd.Context(), c, pool, daemon)
 			if err != nil {
@@ -49,18 +49,18 @@ func poolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rol
 			return body(cmd, rollouts)
 		}),
 	}
-	cmd.Flags().Var(filled{&pool}, "pool", "the `pool`")
-	cmd.Flags().Var(filled{&daemon}, "daemon", "only the daemon with this `name`")
+	cmd.Flags().Var(nonEmptyFlag{&pool}, "pool", "the `pool`")
+	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
 	t.bind(cmd)
 	return cmd
 }
 
 func newRolloutStatusCommand() *cobra.Command {
 	var (
-		f    format
+		f    outputFormat
 		wait bool
 	)
-	cmd := poolRolloutCommand("status", "Show where each daemon of a pool stands", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("status", "Show the rollout status of each daemon in a pool", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if wait {
 			return r.Wait(cmd.Context())
 		}
@@ -68,10 +68,10 @@ func newRolloutStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, f, status, printRollouts)
+		return printResult(cmd, f, status, printRollouts)
 	})
 	f.bind(cmd)
-	cmd.Flags().BoolVar(&wait, "wait", false, "follow the rollouts, and exit 0 only if they succeed")
+	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the rollouts to finish, and exit 0 only if they succeed")
 	cmd.MarkFlagsMutuallyExclusive("wait", "output")
 	return cmd
 }
@@ -87,7 +87,7 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus) error {
 		rows = append(rows, []string{rollout.Daemon, s.Name, string(s.Phase), s.StableVersion, s.TargetVersion, wave,
 			fmt.Sprintf("%d/%d", s.Updated, s.Desired), fmt.Sprint(s.Available), fmt.Sprint(s.Offline)})
 		if !rollout.Current {
-			fmt.Fprintf(&notes, "\n%s: the controller has yet to see the latest change.\n", rollout.Daemon)
+			fmt.Fprintf(&notes, "\n%s: the controller has not observed the latest change yet.\n", rollout.Daemon)
 		} else if !s.Phase.Complete() || s.OfflineBehind > 0 {
 			fmt.Fprintf(&notes, "\n%s: %s\n", rollout.Daemon, s.Message)
 		}
@@ -103,13 +103,13 @@ func printRollouts(out io.Writer, all []pools.RolloutStatus) error {
 }
 
 func newRolloutHistoryCommand() *cobra.Command {
-	var f format
-	cmd := poolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	var f outputFormat
+	cmd := newPoolRolloutCommand("history", "List the versions that a pool has run", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		history, err := r.History(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return show(cmd, f, history, printHistory)
+		return printResult(cmd, f, history, printHistory)
 	})
 	f.bind(cmd)
 	return cmd
@@ -139,17 +139,17 @@ func newRolloutUndoCommand() *cobra.Command {
 		number uint32
 		noWait bool
 	)
-	cmd := poolRolloutCommand("undo", "Take a pool back to the versions before", func(cmd *cobra.Command, r *pools.Rollouts) error {
+	cmd := newPoolRolloutCommand("undo", "Roll back a pool to its previous versions", func(cmd *cobra.Command, r *pools.Rollouts) error {
 		if number != 0 && !cmd.Flags().Changed("daemon") {
-			return errors.New("each daemon numbers its own revisions\nname one with --daemon")
+			return errors.New("--to-revision requires a daemon, because each daemon has its own revision numbers\nselect one with --daemon")
 		}
 		return r.Undo(cmd.Context(), int64(number), noWait)
 	})
-	cmd.Long = `Take a pool back to the versions before.
+	cmd.Long = `Roll back a pool to its previous versions.
 
-Without --daemon it takes the daemons whose rollout is unfinished or has failed. If there
-are none, it takes those that the pool's last upgrade moved.`
-	cmd.Flags().Uint32Var(&number, "to-revision", 0, "go back to this `number` of the history")
+Without --daemon, it rolls back the daemons whose rollout is unfinished or has failed. If there
+are none, it rolls back those that the pool's last upgrade changed.`
+	cmd.Flags().Uint32Var(&number, "to-revision", 0, "roll back to the revision with this `number` in rollout history")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "start the rollout and exit")
 	return cmd
 }
@@ -161,16 +161,16 @@ func newRolloutRequestCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "request --node NODE",
-		Short:   "Let one node move, under the strategy OnRequest",
+		Short:   "Request the update of one node that uses the OnRequest strategy",
 		Example: "  yurtadm rollout request --node till-7",
 		Args:    cobra.NoArgs,
-		PreRunE: func(cmd *cobra.Command, _ []string) error { return required(cmd, "node") },
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "node") },
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return pools.Request(cmd.Context(), c, node, daemon)
 		}),
 	}
-	cmd.Flags().Var(filled{&node}, "node", "the node's `name`")
-	cmd.Flags().Var(filled{&daemon}, "daemon", "only the daemon with this `name`")
+	cmd.Flags().Var(nonEmptyFlag{&node}, "node", "the node's `name`")
+	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
 	t.bind(cmd)
 	return cmd
 }

@@ -1,4 +1,4 @@
-// Package yurtadm holds the flags and the printing of the yurtadm command.
+// Package yurtadm implements the flags and output of the yurtadm command.
 package yurtadm
 
 import (
@@ -18,9 +18,9 @@ func NewCommand() *cobra.Command {
 		Example: `  yurtadm init --ha --image edge-v1.36.tar --control-plane 10.0.0.11,10.0.0.12,10.0.0.13
   yurtadm join --pool hangzhou --hosts 10.1.0.5,10.1.0.6
   yurtadm upgrade --pool hangzhou --image site-v2.tar`,
-		Version:      thisBuild().String(),
+		Version:      currentBuild().String(),
 		SilenceUsage: true,
-		// Whatever the Kubernetes libraries would log comes back to us as an error too.
+		// Discard the Kubernetes libraries' logs: they return the same information as errors.
 		PersistentPreRun: func(*cobra.Command, []string) {
 			klog.SetLogger(logr.Discard())
 			ctrllog.SetLogger(logr.Discard())
@@ -28,20 +28,20 @@ func NewCommand() *cobra.Command {
 	}
 	cmd.Flags().Bool("version", false, "print yurtadm's version")
 	cmd.SetVersionTemplate("{{.Version}}\n")
-	cmd.SetFlagErrorFunc(explainFlag)
+	cmd.SetFlagErrorFunc(explainFlagError)
 	cmd.AddCommand(
-		pulling(newPreflightCommand()),
-		pulling(newInitCommand()),
-		pulling(newApplyCommand()),
+		withRegistryFlags(newPreflightCommand()),
+		withRegistryFlags(newInitCommand()),
+		withRegistryFlags(newApplyCommand()),
 		newJoinCommand(),
-		pulling(newUpgradeCommand()),
+		withRegistryFlags(newUpgradeCommand()),
 		newRolloutCommand(),
 		newPoolCommand(),
 		newTokenCommand(),
 		newNodeCommand(),
 		newStatusCommand(),
 		newBackupCommand(),
-		pulling(newRestoreCommand()),
+		withRegistryFlags(newRestoreCommand()),
 		newCertsCommand(),
 		newResetCommand(),
 		newSupportBundleCommand(),
@@ -51,15 +51,15 @@ func NewCommand() *cobra.Command {
 		newKubeconfigCommand(),
 		newVersionCommand(),
 	)
-	bindReport(cmd)
+	bindLoggingFlags(cmd)
 	addCompletions(cmd)
 	addCompletionCommand(cmd)
-	explainArguments(cmd)
+	improveArgumentErrors(cmd)
 	return cmd
 }
 
-// group returns a command that only holds others. Unlike cobra's own, it fails on a misspelled one.
-func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+// newGroupCommand returns a command that only has subcommands. Unlike cobra's default, it fails on an unknown one.
+func newGroupCommand(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },

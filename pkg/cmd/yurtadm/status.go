@@ -20,12 +20,12 @@ import (
 func newStatusCommand() *cobra.Command {
 	var (
 		t               target
-		f               format
+		f               outputFormat
 		watch, exitCode bool
 	)
 	cmd := &cobra.Command{
 		Use:     "status",
-		Short:   "Show what is wrong, and then control planes, etcd, nodes and each pool's versions",
+		Short:   "Show the cluster's problems, control planes, etcd members, nodes and the versions in each pool",
 		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, s *session.Session, _ []string) error {
@@ -36,7 +36,7 @@ func newStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := show(cmd, f, found, printStatus); err != nil {
+			if err := printResult(cmd, f, found, printStatus); err != nil {
 				return err
 			}
 			if exitCode && len(found.Problems) > 0 {
@@ -45,7 +45,7 @@ func newStatusCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again whenever it changes, until interrupted")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "print the status again whenever it changes, until interrupted")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 2 if there is a problem")
 	cmd.MarkFlagsMutuallyExclusive("watch", "exit-code")
 	bindSSH(cmd.Flags(), &t.SSH)
@@ -54,11 +54,11 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-// watchStatus outlasts an API that is away, since that is when people watch.
-func watchStatus(cmd *cobra.Command, f format, s *session.Session) error {
+// watchStatus keeps running while the API is unreachable, because that is when users watch.
+func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 	ctx := cmd.Context()
 	for shown, inspected := "", time.Now(); ; {
-		// A session keeps what it found on a host at login.
+		// A session caches the host facts that it collected at login.
 		if time.Since(inspected) > 30*time.Second {
 			s.Reinspect(ctx)
 			inspected = time.Now()
@@ -86,23 +86,23 @@ func watchStatus(cmd *cobra.Command, f format, s *session.Session) error {
 }
 
 func printStatus(out io.Writer, s *status.Status) error {
-	var glance bytes.Buffer
+	var summary bytes.Buffer
 	if s.Image != nil {
-		fmt.Fprintf(&glance, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest)
+		fmt.Fprintf(&summary, "Cluster %s, image %s (%.19s)\n", s.Name, s.Image.Name, s.Image.Digest)
 	}
 	for _, problem := range s.Problems {
-		fmt.Fprintln(&glance, "Problem:", problem)
+		fmt.Fprintln(&summary, "Problem:", problem)
 	}
 	for _, warning := range s.Warnings {
-		fmt.Fprintln(&glance, "Warning:", warning)
+		fmt.Fprintln(&summary, "Warning:", warning)
 	}
 	for _, state := range s.Transient {
-		fmt.Fprintln(&glance, "Waiting:", state)
+		fmt.Fprintln(&summary, "Waiting:", state)
 	}
 	if len(s.Problems)+len(s.Warnings)+len(s.Transient) == 0 {
-		fmt.Fprintln(&glance, "Nothing is wrong.")
+		fmt.Fprintln(&summary, "Nothing is wrong.")
 	}
-	sections := [][]byte{glance.Bytes()}
+	sections := [][]byte{summary.Bytes()}
 	for _, rows := range [][][]string{controlPlaneRows(s), etcdRows(s), nodeRows(s), poolRows(s.Pools), versionRows(s)} {
 		if len(rows) == 1 {
 			continue
@@ -117,17 +117,17 @@ func printStatus(out io.Writer, s *status.Status) error {
 	return err
 }
 
-func either(condition bool, yes, no string) string {
+func ifElse(condition bool, ifTrue, ifFalse string) string {
 	if condition {
-		return yes
+		return ifTrue
 	}
-	return no
+	return ifFalse
 }
 
 func controlPlaneRows(s *status.Status) [][]string {
 	rows := [][]string{{"CONTROL PLANE", "ADDRESS", "API SERVER"}}
-	for _, plane := range s.ControlPlanes {
-		rows = append(rows, []string{plane.Node, plane.Address, either(plane.Ready, "ready", "not ready")})
+	for _, controlPlane := range s.ControlPlanes {
+		rows = append(rows, []string{controlPlane.Node, controlPlane.Address, ifElse(controlPlane.Ready, "ready", "not ready")})
 	}
 	return rows
 }
@@ -135,22 +135,22 @@ func controlPlaneRows(s *status.Status) [][]string {
 func etcdRows(s *status.Status) [][]string {
 	rows := [][]string{{"ETCD MEMBER", "ROLE", "VERSION", "HEALTH"}}
 	for _, member := range s.Etcd {
-		role := either(member.Leader, "leader", either(member.Voting, "voter", either(member.Healthy, "learner", "")))
-		health := either(member.Unknown, "unknown", either(member.Healthy, "healthy", "unhealthy"))
+		role := ifElse(member.Leader, "leader", ifElse(member.Voting, "voter", ifElse(member.Healthy, "learner", "")))
+		health := ifElse(member.Unknown, "unknown", ifElse(member.Healthy, "healthy", "unhealthy"))
 		rows = append(rows, []string{member.Name, role, member.Version, health})
 	}
 	return rows
 }
 
-// nodeRows leaves a large cluster's nodes to the problems and the pools' counts.
+// nodeRows lists no nodes for a large cluster, where the problems and the pools' counts summarize them.
 func nodeRows(s *status.Status) [][]string {
-	const most = 30
+	const maxNodes = 30
 	rows := [][]string{{"NODE", "ADDRESS", "POOL", "STATE", "KUBELET"}}
-	if len(s.Nodes) > most {
+	if len(s.Nodes) > maxNodes {
 		return rows
 	}
 	for _, node := range s.Nodes {
-		state := either(node.Ready, "Ready", either(node.Offline, "offline", "NotReady"))
+		state := ifElse(node.Ready, "Ready", ifElse(node.Offline, "offline", "NotReady"))
 		rows = append(rows, []string{node.Name, node.Address, node.Pool, state, node.Kubelet})
 	}
 	return rows
@@ -180,7 +180,7 @@ func versionRows(s *status.Status) [][]string {
 	return rows
 }
 
-// versionCell is the version that a pool is to run, and what keeps it from being so.
+// versionCell returns a pool's target version, and how the running pods differ from it.
 func versionCell(d status.DaemonStatus) string {
 	var notes []string
 	if d.Phase != apps.PhaseDone && d.Phase != "" {

@@ -10,14 +10,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/status"
 )
 
-func TestStatusLeadsWithProblemsAndEndsWithVersions(t *testing.T) {
+func TestStatusStartsWithProblemsAndEndsWithVersions(t *testing.T) {
 	done := status.DaemonStatus{Name: "cni", Version: "v1", Phase: apps.PhaseDone, Running: []status.RunningVersion{{Version: "v1", Pods: 3, Ready: 3}}}
-	moving := status.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []status.RunningVersion{
+	progressing := status.DaemonStatus{Name: "agent", Version: "2", Phase: apps.PhaseProgressing, Running: []status.RunningVersion{
 		{Version: "1", Pods: 2, Ready: 2}, {Version: "2", Pods: 1},
 	}}
 	var out strings.Builder
 	require.NoError(t, printStatus(&out, &status.Status{Problems: []string{"1 node offline: till"}, Pools: []status.PoolStatus{
-		{Name: "north", Nodes: 3, Ready: 3, Daemons: []status.DaemonStatus{done, moving}},
+		{Name: "north", Nodes: 3, Ready: 3, Daemons: []status.DaemonStatus{done, progressing}},
 		{Name: "south", Nodes: 3, Ready: 2, Daemons: []status.DaemonStatus{done}},
 	}}))
 	require.Equal(t, `Problem: 1 node offline: till
@@ -32,7 +32,7 @@ south   -                                    v1
 `, out.String())
 }
 
-func TestAnEtcdMemberThatWasNotAskedIsNotCalledUnhealthy(t *testing.T) {
+func TestAnEtcdMemberThatWasNotQueriedIsNotShownAsUnhealthy(t *testing.T) {
 	require.Equal(t, [][]string{
 		{"cp1", "leader", "3.6.5", "healthy"},
 		{"cp2", "voter", "", "unhealthy"},
@@ -56,7 +56,7 @@ func TestNothingIsWrongOnlyIfNothingWasFound(t *testing.T) {
 	}
 }
 
-func TestPoolRowsNameDaemonsThatDepartFromTheImage(t *testing.T) {
+func TestPoolRowsListDaemonsThatDifferFromTheImage(t *testing.T) {
 	require.Equal(t, [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}, {"north", "0/0", "v2", "", "hello 1"}},
 		poolRows([]status.PoolStatus{{Name: "north", Image: &status.ImageStatus{Name: "v2"}, Daemons: []status.DaemonStatus{
 			{Name: "cni", Version: "2"}, {Name: "hello", Version: "1", OwnVersion: true},

@@ -13,22 +13,22 @@ import (
 // stdinArgument is the file name that stands for standard input.
 const stdinArgument = "-"
 
-// pathOrStdin is path for a file that may also come from standard input.
-type pathOrStdin struct{ to *string }
+// pathOrStdinFlag is a pathFlag that also accepts standard input.
+type pathOrStdinFlag struct{ dest *string }
 
-func (p pathOrStdin) Set(text string) error {
+func (p pathOrStdinFlag) Set(text string) error {
 	if text == stdinArgument {
-		*p.to = text
+		*p.dest = text
 		return nil
 	}
-	return path(p).Set(text)
+	return pathFlag(p).Set(text)
 }
 
-func (p pathOrStdin) String() string { return *p.to }
+func (p pathOrStdinFlag) String() string { return *p.dest }
 
-func (pathOrStdin) Type() string { return "file" }
+func (pathOrStdinFlag) Type() string { return "file" }
 
-// interruptibleReader lets Ctrl-C end a read that waits for input.
+// interruptibleReader lets Ctrl-C cancel a read that waits for input.
 type interruptibleReader struct {
 	ctx context.Context
 	in  io.Reader
@@ -37,15 +37,15 @@ type interruptibleReader struct {
 func stdin(cmd *cobra.Command) io.Reader { return interruptibleReader{cmd.Context(), cmd.InOrStdin()} }
 
 func (r interruptibleReader) Read(p []byte) (int, error) {
-	buffer := make([]byte, len(p)) // an interrupted read goes on, and must not write to p
-	text, err := interruptible(r.ctx, func() (string, error) {
+	buffer := make([]byte, len(p)) // an interrupted read continues in the background, and must not write to p
+	text, err := readInterruptibly(r.ctx, func() (string, error) {
 		n, err := r.in.Read(buffer)
 		return string(buffer[:n]), err
 	})
 	return copy(p, text), err
 }
 
-// loadClusterfile parses the Clusterfile that a pathOrStdin names.
+// loadClusterfile parses the Clusterfile from a pathOrStdinFlag.
 func loadClusterfile(cmd *cobra.Command, file string) (*clusterfile.Cluster, []clusterfile.Warning, error) {
 	if file == stdinArgument {
 		return clusterfile.LoadStdin(stdin(cmd))
@@ -53,7 +53,7 @@ func loadClusterfile(cmd *cobra.Command, file string) (*clusterfile.Cluster, []c
 	return clusterfile.Load(file)
 }
 
-// readClusterfile is loadClusterfile that prints the warnings.
+// readClusterfile calls loadClusterfile and prints the warnings.
 func readClusterfile(cmd *cobra.Command, file string, out *ui.Progress) (*clusterfile.Cluster, error) {
 	spec, warnings, err := loadClusterfile(cmd, file)
 	for _, warning := range warnings {

@@ -51,22 +51,22 @@ func TestEveryCommandThatReadsAFileByFlagReadsStandardInput(t *testing.T) {
 	require.Greater(t, tried, 25)
 }
 
-func TestConfigViewTakesItsFileEveryWay(t *testing.T) {
+func TestConfigViewAcceptsAnArgumentAFlagOrStandardInput(t *testing.T) {
 	dir := imagetest.Files{"Clusterfile": oneHost, "north/other": oneHost}.Write(t)
 	t.Chdir(dir)
-	for line, folder := range map[string]string{"": "", "-": "", "-f -": "", "north/other": "north", "-f north/other": "north"} {
+	for line, subdir := range map[string]string{"": "", "-": "", "-f -": "", "north/other": "north", "-f north/other": "north"} {
 		out, err := runWithInput(t.Context(), strings.NewReader(oneHost), strings.Fields("config view "+line)...)
 		require.NoError(t, err, line)
-		require.Contains(t, out, filepath.Join(dir, folder, "site.tar.gz"), line)
+		require.Contains(t, out, filepath.Join(dir, subdir, "site.tar.gz"), line)
 	}
 	_, err := run(t, "config", "view", "Clusterfile", "-f", "north/other")
-	require.ErrorContains(t, err, "two files are named")
+	require.ErrorContains(t, err, "two files were specified")
 	_, err = runWithInput(t.Context(), strings.NewReader(""), "config", "view", "-")
 	require.ErrorContains(t, err, "<stdin>: no document has kind: Cluster")
 }
 
 func TestAKubefileFromStandardInputUsesTheContextAndItsLockFile(t *testing.T) {
-	runImage := imageUser(t, imagetest.Files{"site/Kubefile": "FROM scratch\nCOPY a /opt/a", "site/a": "a"})
+	runImage := newImageRunner(t, imagetest.Files{"site/Kubefile": "FROM scratch\nCOPY a /opt/a", "site/a": "a"})
 	_, err := runImage("build site -o base.tar.gz")
 	require.NoError(t, err)
 	build := func() (string, error) {
@@ -83,9 +83,9 @@ func TestAKubefileFromStandardInputUsesTheContextAndItsLockFile(t *testing.T) {
 	require.ErrorContains(t, err, "site/Kubefile.lock: it has version 9")
 }
 
-func TestAnInterruptEndsTheWaitForStandardInput(t *testing.T) {
-	in, silent := io.Pipe()
-	defer silent.Close()
+func TestAnInterruptCancelsTheWaitForStandardInput(t *testing.T) {
+	in, writer := io.Pipe()
+	defer writer.Close()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err := runWithInput(ctx, in, "config", "view", "-")

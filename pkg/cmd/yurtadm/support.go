@@ -15,17 +15,17 @@ func newSupportBundleCommand() *cobra.Command {
 	t := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:   "support-bundle",
-		Short: "Collect logs, facts and objects in one archive, without secrets",
-		Long: `Collect logs, facts and objects in one archive, without secrets.
+		Short: "Collect logs, host facts and Kubernetes objects in one archive, without secrets",
+		Long: `Collect logs, host facts and Kubernetes objects in one archive, without secrets.
 
-It logs in to every host of the cluster's spec that answers, and works while the API is down.`,
+It logs in to every reachable host in the cluster's spec, and works while the Kubernetes API is down.`,
 		Example: "  yurtadm support-bundle -o shops.tar.gz",
 		Args:    cobra.NoArgs,
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return support.WriteBundle(cmd.Context(), c, cmp.Or(file, time.Now().Format("yurtadm-support-20060102-150405.tar.gz")))
 		}),
 	}
-	cmd.Flags().VarP(path{&file}, "output", "o", "the `file` to write (default: one named for the time)")
+	cmd.Flags().VarP(pathFlag{&file}, "output", "o", "the `file` to write (default: yurtadm-support-DATE-TIME.tar.gz)")
 	bindSSH(cmd.Flags(), &t.SSH)
 	t.bind(cmd)
 	return cmd

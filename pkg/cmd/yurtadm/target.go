@@ -10,15 +10,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// target holds the flags that pick a running cluster.
+// target holds the flags that select a running cluster.
 type target struct {
 	session.Target
 	// file is read into Target.Clusterfile when the command runs.
 	file string
 }
 
-// given reports whether any of the flags is set.
-func (t *target) given() bool { return *t != target{} }
+// isSet reports whether any of the flags is set.
+func (t *target) isSet() bool { return *t != target{} }
 
 func (t *target) bind(cmd *cobra.Command) {
 	t.addFlags(cmd.Flags())
@@ -26,15 +26,15 @@ func (t *target) bind(cmd *cobra.Command) {
 }
 
 func (t *target) addFlags(flags *pflag.FlagSet) {
-	flags.Var(filled{&t.Name}, "cluster", "the cluster's `name`, if you have several")
-	flags.VarP(pathOrStdin{&t.file}, "file", "f", "reach the cluster through this `Clusterfile`, or - for standard input")
-	flags.Var(path{&t.Kubeconfig}, "kubeconfig", "reach the cluster through this `file`")
+	flags.Var(nonEmptyFlag{&t.Name}, "cluster", "the cluster's `name`, if you have several")
+	flags.VarP(pathOrStdinFlag{&t.file}, "file", "f", "connect to the cluster in this `Clusterfile`, or - for standard input")
+	flags.Var(pathFlag{&t.Kubeconfig}, "kubeconfig", "connect to the cluster with this kubeconfig `file`")
 }
 
-// run returns a command's body, which gets the opened cluster.
+// run returns a RunE function that opens a session to the cluster and passes it to body.
 func (t *target) run(body func(*cobra.Command, *session.Session, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		return operate(cmd, func(home session.Home, out *ui.Progress) (err error) {
+		return runWithHome(cmd, func(home session.Home, out *ui.Progress) (err error) {
 			if t.file != "" {
 				if t.Clusterfile, err = readClusterfile(cmd, t.file, out); err != nil {
 					return err
@@ -49,24 +49,24 @@ func (t *target) run(body func(*cobra.Command, *session.Session, []string) error
 	}
 }
 
-// clusterStore is the flag --store, which turns a command from the local store to a cluster's.
+// clusterStore is the flag --store, which makes a command use a cluster's image store instead of the local store.
 type clusterStore struct {
 	target
-	chosen bool
+	enabled bool
 }
 
-// bind gives cmd, whose body is for the local store, a second body.
+// bind makes cmd run body instead of its own RunE if --store is set.
 func (s *clusterStore) bind(cmd *cobra.Command, body func(*cobra.Command, *session.Session, []string) error) {
-	cmd.Flags().BoolVar(&s.chosen, "store", false, "act on a cluster's image store")
+	cmd.Flags().BoolVar(&s.enabled, "store", false, "act on a cluster's image store")
 	bindSSH(cmd.Flags(), &s.SSH)
 	s.target.bind(cmd)
 	local := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
-		case s.chosen:
+		case s.enabled:
 			return s.run(body)(cmd, args)
-		case s.given():
-			return errors.New("the flags that name a cluster need --store")
+		case s.isSet():
+			return errors.New("the flags that select a cluster require --store")
 		}
 		return local(cmd, args)
 	}

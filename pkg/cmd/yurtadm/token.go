@@ -14,39 +14,39 @@ import (
 )
 
 func newTokenCommand() *cobra.Command {
-	return group("token", "Manage the tokens by which nodes join without SSH", newTokenCreateCommand(), newTokenListCommand(), newTokenDeleteCommand())
+	return newGroupCommand("token", "Manage the bootstrap tokens with which nodes join without SSH", newTokenCreateCommand(), newTokenListCommand(), newTokenDeleteCommand())
 }
 
 func newTokenCreateCommand() *cobra.Command {
 	var (
 		t        target
-		f        format
+		f        outputFormat
 		pool     clusterfile.Pool
 		replaces string
-		life     time.Duration
+		ttl      time.Duration
 		command  bool
 	)
 	cmd := &cobra.Command{
 		Use:   "create --pool POOL",
-		Short: "Print a new token that admits nodes to one pool",
+		Short: "Create and print a token with which nodes can join one pool",
 		Example: `  yurtadm token create --pool hangzhou --site hangzhou --print-join-command
   yurtadm token create --replace till-7 --ttl 2h`,
 		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if life < 0 {
-				return fmt.Errorf("--ttl %s is negative", life)
+			if ttl < 0 {
+				return fmt.Errorf("--ttl %s is negative", ttl)
 			}
 			if replaces != "" {
 				return nil
 			}
-			return required(cmd, "pool")
+			return requireFlags(cmd, "pool")
 		},
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			invitation, err := tokens.Create(cmd.Context(), c, pool, replaces, life)
+			invitation, err := tokens.Create(cmd.Context(), c, pool, replaces, ttl)
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, invitation, func(out io.Writer, invitation *tokens.Invitation) error {
+			return printResult(cmd, f, invitation, func(out io.Writer, invitation *tokens.Invitation) error {
 				line := invitation.Secret
 				if command {
 					line = invitation.Command()
@@ -57,11 +57,11 @@ func newTokenCreateCommand() *cobra.Command {
 		}),
 	}
 	flags := cmd.Flags()
-	flags.Var(filled{&pool.Name}, "pool", "the `pool` that the token admits nodes to; it is created if need be")
-	flags.Var(filled{&pool.Site}, "site", siteUsage)
-	flags.Var(filled{&replaces}, "replace", "let new hardware take this `node`'s name, which ends the old one's credentials")
-	flags.DurationVar(&life, "ttl", 24*time.Hour, "how long the token works; 0 is for ever")
-	flags.BoolVar(&command, "print-join-command", false, "print the whole command to run on the node")
+	flags.Var(nonEmptyFlag{&pool.Name}, "pool", "the `pool` that nodes join with the token; it is created if it does not exist")
+	flags.Var(nonEmptyFlag{&pool.Site}, "site", siteUsage)
+	flags.Var(nonEmptyFlag{&replaces}, "replace", "allow a new host to join with this `node`'s name, which revokes the old host's credentials")
+	flags.DurationVar(&ttl, "ttl", 24*time.Hour, "how long the token is valid; 0 means that it never expires")
+	flags.BoolVar(&command, "print-join-command", false, "print the full join command to run on the node")
 	t.bind(cmd)
 	f.bind(cmd)
 	return cmd
@@ -70,7 +70,7 @@ func newTokenCreateCommand() *cobra.Command {
 func newTokenListCommand() *cobra.Command {
 	var (
 		t target
-		f format
+		f outputFormat
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -82,7 +82,7 @@ func newTokenListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, f, all, func(out io.Writer, all []tokens.Token) error {
+			return printResult(cmd, f, all, func(out io.Writer, all []tokens.Token) error {
 				rows := [][]string{{"ID", "POOL", "REPLACES", "EXPIRES"}}
 				for _, token := range all {
 					expires := "never"
@@ -104,7 +104,7 @@ func newTokenDeleteCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
 		Use:     "delete ID...",
-		Short:   "End tokens; the nodes that they admitted stay",
+		Short:   "Delete tokens; nodes that joined with them stay in the cluster",
 		Example: "  yurtadm token delete 07401b",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, ids []string) error {

@@ -18,12 +18,12 @@ import (
 
 type upgradeOptions struct {
 	pools.UpgradeOptions
-	pools, set    []string
-	waves, budget string
-	soak          time.Duration
-	all           bool
-	ignore        []string
-	yes           yes
+	pools, set            []string
+	waves, maxUnavailable string
+	soak                  time.Duration
+	all                   bool
+	ignore                []string
+	skipPrompt            yesFlag
 }
 
 func newUpgradeCommand() *cobra.Command {
@@ -33,15 +33,15 @@ func newUpgradeCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "upgrade {--pool POOL | --all}",
-		Short: "Move a pool to other versions of its daemons and programs",
-		Long: `Move a pool to other versions of its daemons, its CNI plugins and its nodes' own programs,
-such as the kubelet. Other pools are not touched.
+		Short: "Upgrade the daemons and programs of a pool, or the whole cluster",
+		Long: `Upgrade a pool's daemons, its CNI plugins and the programs on its nodes, such as the kubelet.
+Other pools are not changed.
 
-It exits 0 when every node that is online has moved. The rollout belongs to the cluster
-and goes on if this command ends. Waves, soak and budget stay with the pool.
+It exits 0 when every online node is updated. The rollout runs in the cluster, and continues if
+this command exits. --waves, --soak and --max-unavailable are saved for the pool's later rollouts.
 
-With --all it moves the whole cluster to an image: the control planes one at a time, the
-addons, and then every pool that has no image of its own.`,
+With --all, it upgrades the whole cluster to an image: the control planes one at a time, the
+addons, and then every pool that is not pinned to its own image.`,
 		Example: `  yurtadm upgrade --pool hangzhou --image site-v2.tar
   yurtadm upgrade --pool-selector ring=canary --image site-v2.tar --waves 1,10%,100% --soak 5m
   yurtadm upgrade --pool hangzhou --daemon log-agent --set agent=example.com/agent:1.2
@@ -51,30 +51,30 @@ addons, and then every pool that has no image of its own.`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return o.complete(cmd) },
 		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
-				confirm := (o.yes || yes(o.DryRun)).confirm(cmd)
+				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
 				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
 			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.pools, "pool", nil, "the `pools` to move, one after the other")
-	flags.Var(filled{&o.PoolSelector}, "pool-selector", "move the pools with these `labels`, in the order of their names")
-	flags.Var(imageRef{filled{&o.Image}}, "image", "take the versions of this cluster `image`")
-	flags.Var(path{&o.ImageKey}, "image-key", "from now on, refuse images that the public key in this `file` has not signed")
-	flags.BoolVar(&o.ReplaceKey, "replace-image-key", false, "let --image-key replace the key that the cluster trusts")
-	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "let nodes move to an older kubelet")
-	flags.BoolVar(&o.Unpin, "unpin", false, "follow the cluster's image again")
-	flags.Var(filled{&o.Daemon}, "daemon", "move only the daemon with this `name`")
-	flags.StringArrayVar(&o.set, "set", nil, "give one container of that daemon an image, as `CONTAINER=IMAGE`")
-	flags.Var(filled{&o.waves}, "waves", "how many nodes have moved when each wave ends, such as `1,10%,100%`")
-	flags.DurationVar(&o.soak, "soak", 0, "how long each wave's pods must stay healthy; without it new pods are watched for 20s, and 0 turns that off")
-	flags.Var(filled{&o.budget}, "max-unavailable", "how many nodes may move at once: a `count` or a share")
-	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would move")
+	flags.StringArrayVar(&o.pools, "pool", nil, "the `pools` to upgrade, one after the other")
+	flags.Var(nonEmptyFlag{&o.PoolSelector}, "pool-selector", "upgrade the pools with these `labels`, in the order of their names")
+	flags.Var(imageFlag{nonEmptyFlag{&o.Image}}, "image", "upgrade to the versions in this cluster `image`")
+	flags.Var(pathFlag{&o.ImageKey}, "image-key", "from now on, require image signatures that match the public key in this `file`")
+	flags.BoolVar(&o.ReplaceKey, "replace-image-key", false, "allow --image-key to replace the key that the cluster trusts")
+	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow nodes to downgrade to an older kubelet")
+	flags.BoolVar(&o.Unpin, "unpin", false, "unpin the pool, so that it follows the cluster's image again")
+	flags.Var(nonEmptyFlag{&o.Daemon}, "daemon", "upgrade only the daemon with this `name`")
+	flags.StringArrayVar(&o.set, "set", nil, "set the image of one container of that daemon, as `CONTAINER=IMAGE`")
+	flags.Var(nonEmptyFlag{&o.waves}, "waves", "the total number of updated nodes at the end of each wave, such as `1,10%,100%`")
+	flags.DurationVar(&o.soak, "soak", 0, "how long each wave's pods must stay healthy; by default new pods are watched for 20s, and 0 disables that")
+	flags.Var(nonEmptyFlag{&o.maxUnavailable}, "max-unavailable", "how many nodes may be updated at the same time: a `count` or a percentage")
+	flags.BoolVar(&o.DryRun, "dry-run", false, "only print what would change")
 	flags.BoolVar(&o.NoWait, "no-wait", false, "start the rollout, in all pools at once, and exit")
-	flags.BoolVar(&o.all, "all", false, "move the control planes too, and every pool that has no image of its own")
-	bindIgnore(flags, &o.ignore)
-	o.yes.bind(cmd)
+	flags.BoolVar(&o.all, "all", false, "upgrade the control planes, and every pool that is not pinned to its own image")
+	bindIgnorePreflight(flags, &o.ignore)
+	o.skipPrompt.bind(cmd)
 	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "set", "no-wait", "allow-downgrade"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)
 	}
@@ -87,12 +87,12 @@ addons, and then every pool that has no image of its own.`,
 
 func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 	if o.PoolSelector == "" && !o.all {
-		if err := required(cmd, "pool"); err != nil {
+		if err := requireFlags(cmd, "pool"); err != nil {
 			return err
 		}
 		for pool := range strings.SplitSeq(strings.Join(o.pools, ","), ",") {
 			if pool = strings.TrimSpace(pool); pool == "" {
-				return errors.New("--pool has an empty name, which never means all pools\nname the pool to move")
+				return errors.New("--pool has an empty name, which does not select all pools\nspecify the pool to upgrade")
 			}
 			if !slices.Contains(o.Pools, pool) {
 				o.Pools = append(o.Pools, pool)
@@ -101,17 +101,17 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 	}
 	switch {
 	case len(o.set) > 0 && o.Daemon == "":
-		return errors.New("--set changes a container of one daemon\nname that daemon with --daemon")
+		return errors.New("--set changes a container of one daemon\nselect that daemon with --daemon")
 	case o.ImageKey != "" && o.Image == "", o.ReplaceKey && o.ImageKey == "":
-		return errors.New("--image-key needs --image, and --replace-image-key needs both")
+		return errors.New("--image-key requires --image, and --replace-image-key requires both")
 	case len(o.set) == 0 && o.Image == "" && !o.Unpin:
-		return errors.New("nothing says what to move to\ngive --image, --daemon with --set, or --unpin")
+		return errors.New("no target version was specified\npass --image, --daemon with --set, or --unpin")
 	}
 	o.Set = map[string]string{}
 	for _, item := range o.set {
 		name, ref, _ := strings.Cut(item, "=")
 		if name == "" || ref == "" {
-			return fmt.Errorf("--set %q is not CONTAINER=IMAGE", item)
+			return fmt.Errorf("--set %q is not in the form CONTAINER=IMAGE", item)
 		}
 		if _, err := container.ParseName(ref); err != nil {
 			return fmt.Errorf("--set %s: %w", name, err)
@@ -127,12 +127,12 @@ func (o *upgradeOptions) completePace(cmd *cobra.Command) (err error) {
 			return fmt.Errorf("--waves: %w", err)
 		}
 	}
-	if o.budget != "" {
-		budget, err := daemons.ParseAmount(o.budget)
+	if o.maxUnavailable != "" {
+		maxUnavailable, err := daemons.ParseAmount(o.maxUnavailable)
 		if err != nil {
 			return fmt.Errorf("--max-unavailable: %w", err)
 		}
-		o.Pace.Budget = &budget
+		o.Pace.Budget = &maxUnavailable
 	}
 	if cmd.Flags().Changed("soak") {
 		if o.Pace.Soak = &o.soak; o.soak < 0 {

@@ -53,16 +53,16 @@ func TestARunLeavesAPrivateLogWithoutItsFlagsValues(t *testing.T) {
 	require.EqualValues(t, 0o600, info.Mode())
 }
 
-func TestExitStatusesTellOutcomesApart(t *testing.T) {
+func TestEachOutcomeHasItsOwnExitStatus(t *testing.T) {
 	status := func(ctx context.Context, err error) int {
-		exit, _ := errors.AsType[exitError](outcome(ctx, err))
+		exit, _ := errors.AsType[exitError](classifyError(ctx, err))
 		return exit.status
 	}
 	interrupted, cancel := context.WithCancel(t.Context())
 	cancel()
 	require.Equal(t, 130, status(interrupted, context.Canceled))
-	require.ErrorContains(t, outcome(interrupted, context.Canceled), "run the same command again")
-	require.NoError(t, outcome(interrupted, nil))
+	require.ErrorContains(t, classifyError(interrupted, context.Canceled), "run the same command again")
+	require.NoError(t, classifyError(interrupted, nil))
 	require.Equal(t, 3, status(t.Context(), errors.Join(&failure.UnfinishedError{})))
 	require.Zero(t, status(t.Context(), errors.New("refused")))
 }
@@ -83,18 +83,18 @@ func TestTheShellCompletesClusters(t *testing.T) {
 	require.Equal(t, ":4\n", out, "it has no kubeconfig")
 }
 
-func TestALostAPIGetsTheNextStep(t *testing.T) {
-	for _, lost := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}, forbidden("kubernetes-admin")} {
-		require.ErrorContains(t, outcome(t.Context(), fmt.Errorf("store the record: %w", lost)), "run the same command again")
+func TestAnUnreachableAPIErrorHasTheNextStep(t *testing.T) {
+	for _, apiErr := range []error{&kube.NoServerError{}, &net.OpError{Op: "read", Err: io.EOF}, newForbiddenError("kubernetes-admin")} {
+		require.ErrorContains(t, classifyError(t.Context(), fmt.Errorf("store the record: %w", apiErr)), "run the same command again")
 	}
 }
 
-func forbidden(user string) error {
+func newForbiddenError(user string) error {
 	return apierrors.NewForbidden(schema.GroupResource{Resource: "secrets"}, "", fmt.Errorf(`User %q cannot list resource "secrets"`, user))
 }
 
-func TestAMissingPermissionIsNotBlamedOnAControlPlane(t *testing.T) {
-	text := outcome(t.Context(), forbidden("reader")).Error()
-	require.Contains(t, text, `cannot list resource "secrets"`+"\nthis user may not")
+func TestAMissingPermissionIsNotReportedAsAStartingAPIServer(t *testing.T) {
+	text := classifyError(t.Context(), newForbiddenError("reader")).Error()
+	require.Contains(t, text, `cannot list resource "secrets"`+"\npermission denied")
 	require.NotContains(t, text, "starts")
 }

@@ -16,35 +16,36 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
 
-// bindReport adds the flags that say how much every command shows and keeps.
-func bindReport(root *cobra.Command) {
+// bindLoggingFlags adds the global flags for verbosity, the log file and tracing.
+func bindLoggingFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.BoolP("quiet", "q", false, "print only results, warnings and errors")
-	flags.BoolP("verbose", "v", false, "also print each step as it begins on each host, and the steps' ids")
-	flags.Var(path{new(string)}, "log-file", "write the full log to this `file` (default: one in ~/.yurtadm/logs)")
-	flags.Var(path{new(string)}, "trace", "write every step as a timeline for Perfetto to this `file`")
-	flags.Int("v", 0, "kubeadm's way to say --verbose")
+	flags.BoolP("verbose", "v", false, "also print each step as it starts on each host, and the steps' ids")
+	flags.Var(pathFlag{new(string)}, "log-file", "write the full log to this `file` (default: one in ~/.yurtadm/logs)")
+	flags.Var(pathFlag{new(string)}, "trace", "write every step as a timeline for Perfetto to this `file`")
+	flags.Int("v", 0, "same as --verbose, for compatibility with kubeadm")
 	flags.Lookup("v").Hidden = true
 	root.MarkFlagsMutuallyExclusive("quiet", "verbose")
 }
 
-// operate runs the work of a command on the operator's machine, with a log in the home folder.
-func operate(cmd *cobra.Command, work func(session.Home, *ui.Progress) error) error {
+// runWithHome runs a command on the operator's machine, with a log in yurtadm's home directory.
+func runWithHome(cmd *cobra.Command, work func(session.Home, *ui.Progress) error) error {
 	home, err := session.DefaultHome()
 	if err != nil {
 		return err
 	}
-	return report(cmd, home, func(out *ui.Progress) error {
-		for _, path := range home.OldBackups() {
-			out.Warn(path + " is a backup from an upgrade, and holds the cluster's keys and Secrets unencrypted; move it to a safe place, or delete it")
+	return runWithProgress(cmd, home, func(out *ui.Progress) error {
+		for _, file := range home.OldBackups() {
+			out.Warn(file + " is a backup from an upgrade, and contains the cluster's keys and Secrets unencrypted; move it to a safe place, or delete it")
 		}
 		return work(home, out)
 	})
 }
 
-// report shows, logs and traces work as the flags ask. Without a home, only --log-file makes a log:
-// a node that is refused or reset must be left clean.
-func report(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error) (err error) {
+// runWithProgress runs work with the progress output, log and trace that the flags select. Without a home
+// directory, only --log-file creates a log, so that no files remain on a node after a rejected join or a
+// reset.
+func runWithProgress(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error) (err error) {
 	value := func(flag string) string { return cmd.Flag(flag).Value.String() }
 	options := ui.Options{Quiet: value("quiet") == "true", Verbose: value("verbose") == "true" || value("v") != "0"}
 	if name := value("trace"); name != "" {
@@ -64,15 +65,15 @@ func report(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error
 		options.Log = log
 	}
 
-	// A command that prints data keeps its standard output for that.
+	// A command that prints data reserves standard output for the data.
 	out := cmd.OutOrStdout()
-	if cmd.Annotations[printsData] != "" {
+	if cmd.Annotations[dataOutputAnnotation] != "" {
 		out = cmd.ErrOrStderr()
 	}
-	if err = outcome(cmd.Context(), work(ui.NewProgress(out, options))); err != nil && log != nil {
+	if err = classifyError(cmd.Context(), work(ui.NewProgress(out, options))); err != nil && log != nil {
 		fmt.Fprintln(log, "Error:", err)
 		if _, unfinished := errors.AsType[*failure.UnfinishedError](err); unfinished {
-			err = fmt.Errorf("%w\n\nThe full log is %s", err, log.Name())
+			err = fmt.Errorf("%w\n\nThe full log is in %s", err, log.Name())
 		}
 	}
 	return err
@@ -82,7 +83,7 @@ func createPrivate(name string) (*os.File, error) {
 	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 }
 
-// openLog returns nil if there is to be no log. A home folder that takes none stops no command.
+// openLog returns nil if no log is written. A home directory that is not writable does not fail the command.
 func openLog(cmd *cobra.Command, home session.Home) (log *os.File, err error) {
 	switch name := cmd.Flag("log-file").Value.String(); {
 	case name != "":
@@ -93,16 +94,16 @@ func openLog(cmd *cobra.Command, home session.Home) (log *os.File, err error) {
 		return nil, nil
 	default:
 		if log, err = home.NewLog(strings.Join(strings.Fields(cmd.CommandPath())[1:], "-")); err != nil {
-			cmd.PrintErrln("Warning: this run has no log:", err)
+			cmd.PrintErrln("Warning: cannot create the log file:", err)
 			return nil, nil
 		}
 	}
-	describeRun(log, cmd)
+	writeLogHeader(log, cmd)
 	return log, nil
 }
 
-// describeRun names the flags without their values, as some are secrets.
-func describeRun(log io.Writer, cmd *cobra.Command) {
+// writeLogHeader logs the flags without their values, because some are secrets.
+func writeLogHeader(log io.Writer, cmd *cobra.Command) {
 	words := []string{cmd.CommandPath()}
 	cmd.Flags().Visit(func(flag *pflag.Flag) { words = append(words, "--"+flag.Name) })
 	fmt.Fprintf(log, "%s (%s)\n", strings.Join(words, " "), version.String())
