@@ -17,12 +17,12 @@ import (
 // adoptionsAnnotation holds a daemon's adoptions, as JSON. The key ends in the format's version.
 const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
 
-// Adoption is a ConfigMap or Secret that revisions name directly, as all did before there were copies.
-// Naming the copy would restart their pods. So the original stands for one version, and stays as it
-// is while such a revision is in use.
+// Adoption is a ConfigMap or Secret that revisions reference by its original name, as all did before immutable
+// copies were introduced. Switching them to the copy would restart their pods. So the original is treated as
+// one version, and is not changed while such a revision is in use.
 type Adoption struct {
 	Original, Version settings.Ref
-	// Released says that the original follows the cluster's image again. Version then holds what it had.
+	// Released is true if the original follows the cluster's image again. Version then has its previous content.
 	Released bool
 }
 
@@ -33,7 +33,7 @@ type storedAdoption struct {
 	Released bool          `json:"released,omitempty"`
 }
 
-// Adoptions returns those that the daemon has noted.
+// Adoptions returns the adoptions in the daemon's annotation.
 func (d Daemon) Adoptions() []Adoption {
 	var stored []storedAdoption
 	if json.Unmarshal([]byte(d.Annotations[adoptionsAnnotation]), &stored) != nil {
@@ -45,12 +45,12 @@ func (d Daemon) Adoptions() []Adoption {
 	})
 }
 
-// Adoption returns that of an original, or nil.
+// Adoption returns the adoption of an original, or nil.
 func (d Daemon) Adoption(original settings.Ref) *Adoption {
 	return lists.Find(d.Adoptions(), func(a *Adoption) bool { return a.Original == original })
 }
 
-// SetAdoption notes an adoption, in place of an earlier one of its original.
+// SetAdoption records an adoption, replacing any earlier one of the same original.
 func (d Daemon) SetAdoption(adoption Adoption) error {
 	all := append(lists.Filter(d.Adoptions(), func(a Adoption) bool { return a.Original != adoption.Original }), adoption)
 	text, err := json.Marshal(lists.Map(all, func(a Adoption) storedAdoption {
@@ -60,10 +60,10 @@ func (d Daemon) SetAdoption(adoption Adoption) error {
 	return err
 }
 
-// Adopt notes in d, and not in the cluster, the originals among named that an image ships. It returns
-// the new adoptions. applied returns what yurtadm last wrote to the originals.
-func (d Daemon) Adopt(ctx context.Context, api client.Reader, named []settings.Ref, shipped settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
-	for _, r := range named {
+// Adopt records an adoption for each referenced original that an image ships, and returns the new adoptions.
+// It changes only d, not the cluster. applied returns what yurtadm last wrote to the originals.
+func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []settings.Ref, shipped settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
+	for _, r := range referenced {
 		if r.IsCopy() || shipped.Find(r) == nil || d.Adoption(r) != nil {
 			continue
 		}
@@ -71,11 +71,11 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, named []settings.R
 		if err != nil {
 			return nil, err
 		}
-		// An edit is no new version. It lasts until an image changes what was edited.
+		// A manual edit is not a new version. It is kept until an image changes the edited content.
 		var versions settings.Set
 		if live == nil || live.Edited {
 			if versions, err = applied(); err != nil {
-				return nil, fmt.Errorf("find what %s held at first: %w", r, err)
+				return nil, fmt.Errorf("find the original content of %s: %w", r, err)
 			}
 		}
 		if live != nil {
@@ -90,7 +90,7 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, named []settings.R
 	return added, nil
 }
 
-// AdoptedInUse returns the originals that are not released, and that the spec or a revision in use names.
+// AdoptedInUse returns the originals that are not released, and that the spec or a revision in use references.
 func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	kept := lists.Map(lists.Filter(d.Adoptions(), func(a Adoption) bool { return !a.Released }), func(a Adoption) settings.Ref { return a.Original })
 	if len(kept) == 0 {
@@ -100,28 +100,29 @@ func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings
 	return lists.Filter(kept, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
 }
 
-// KeepAdopted returns want with originals in place of the versions that they stand for: those that has
-// names, and those of AdoptedInUse unless has names the copy. So settings that have not changed restart
-// no pod, and neither does giving up a change that has not reached it.
-func (d Daemon) KeepAdopted(want, has *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
-	if want == nil || has == nil {
+// KeepAdopted returns want, with each copy replaced by the adopted original of the same version. That applies
+// to the originals that current references, and to those in inUse (see AdoptedInUse) unless current references
+// the copy. So unchanged settings restart no pod, and neither does reverting a change that has not reached the
+// pod.
+func (d Daemon) KeepAdopted(want, current *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
+	if want == nil || current == nil {
 		return want
 	}
-	named := settings.Named(d.Namespace, has)
+	referenced := settings.Named(d.Namespace, current)
 	return settings.Rename(d.Namespace, want, func(r settings.Ref) settings.Ref {
 		a := d.Adoption(r.Original())
 		if a == nil || a.Released || a.Version != r {
 			return r
 		}
-		if slices.Contains(named, a.Original) || slices.Contains(inUse, a.Original) && !slices.Contains(named, r) {
+		if slices.Contains(referenced, a.Original) || slices.Contains(inUse, a.Original) && !slices.Contains(referenced, r) {
 			return a.Original
 		}
 		return r
 	})
 }
 
-// Restored returns an earlier template with copies in place of the originals that have changed since.
-func (d Daemon) Restored(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// resolveReleased returns an earlier template, with each original that has changed since replaced by its copy.
+func (d Daemon) resolveReleased(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return settings.Rename(d.Namespace, earlier, func(r settings.Ref) settings.Ref {
 		if a := d.Adoption(r); a != nil && a.Released {
 			return a.Version

@@ -16,13 +16,13 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// namedNodes is how many offline nodes a status names, as the controller's does.
-const namedNodes = 10
+// maxListedNodes is how many offline nodes a status lists. The controller uses the same limit.
+const maxListedNodes = 10
 
-// PoolProgress is Progress with the counts of the pool's nodes alone. Where the pool shares its
-// subset, that needs its nodes and the daemon's pods; the phase and its causes stay the subset's.
-func (d Daemon) PoolProgress(ctx context.Context, api client.Reader, pool Pool) (*apps.SubsetStatus, error) {
-	if d.HasOwn(pool) || d.Progress(pool) == nil {
+// PoolStatus is like SubsetStatus, but counts only the pool's nodes. If the pool shares its subset, it lists
+// the nodes and the daemon's pods for that. The phase and its causes remain those of the subset.
+func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*apps.SubsetStatus, error) {
+	if d.HasOwnSubset(pool) || d.Progress(pool) == nil {
 		return d.Progress(pool), nil
 	}
 	var nodes corev1.NodeList
@@ -34,11 +34,11 @@ func (d Daemon) PoolProgress(ctx context.Context, api client.Reader, pool Pool) 
 		return nil, err
 	}
 	if d.Spec.TargetRef != nil && d.Base != nil {
-		var unmoved corev1.PodList
-		if err := api.List(ctx, &unmoved, client.InNamespace(d.Namespace), client.MatchingLabels(d.Base.Labels)); err != nil {
+		var adoptedPods corev1.PodList
+		if err := api.List(ctx, &adoptedPods, client.InNamespace(d.Namespace), client.MatchingLabels(d.Base.Labels)); err != nil {
 			return nil, err
 		}
-		for _, pod := range unmoved.Items {
+		for _, pod := range adoptedPods.Items {
 			if owner := metav1.GetControllerOf(&pod); owner != nil && owner.Kind == "DaemonSet" && owner.Name == d.Spec.TargetRef.Name {
 				pods.Items = append(pods.Items, pod)
 			}
@@ -48,38 +48,38 @@ func (d Daemon) PoolProgress(ctx context.Context, api client.Reader, pool Pool) 
 }
 
 func (d Daemon) countPool(pool Pool, nodes []corev1.Node, pods []corev1.Pod) *apps.SubsetStatus {
-	whole := d.Progress(pool)
-	status := whole.DeepCopy()
+	subsetStatus := d.Progress(pool)
+	status := subsetStatus.DeepCopy()
 	status.Counts, status.OfflineNodes = apps.Counts{}, nil
-	template, _ := d.Template(pool) // Without one, only the nodes that have a pod count.
+	template, _ := d.Template(pool) // Without a template, only nodes that have a pod are counted.
 	podsOn := map[string][]corev1.Pod{}
 	for _, pod := range pods {
 		podsOn[pod.Spec.NodeName] = append(podsOn[pod.Spec.NodeName], pod)
 	}
 	isTarget := func(pod corev1.Pod) bool {
-		if revision, moved := pod.Labels[apps.RevisionLabel]; moved {
-			return revision == whole.TargetRevision
+		if revision, labeled := pod.Labels[apps.RevisionLabel]; labeled {
+			return revision == subsetStatus.TargetRevision
 		}
-		// The pod of an adopted DaemonSet does not say which revision it is.
-		return whole.Updated == whole.Desired || whole.StableRevision == whole.TargetRevision && d.Subset(pool).Patch == nil
+		// The pod of an adopted DaemonSet has no revision label.
+		return subsetStatus.Updated == subsetStatus.Desired || subsetStatus.StableRevision == subsetStatus.TargetRevision && d.Subset(pool).Patch == nil
 	}
 	for _, node := range nodes {
-		has := podsOn[node.Name]
-		if subset, _ := d.Spec.SubsetOf(&node, apps.PoolLabels{pool.Name: pool.Labels}); subset != whole.Name || len(has) == 0 && !shouldRun(template, &node) {
+		nodePods := podsOn[node.Name]
+		if subset, _ := d.Spec.SubsetOf(&node, apps.PoolLabels{pool.Name: pool.Labels}); subset != subsetStatus.Name || len(nodePods) == 0 && !shouldRun(template, &node) {
 			continue
 		}
-		offline, updated := isOffline(&node), slices.ContainsFunc(has, isTarget)
-		ready := slices.ContainsFunc(has, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && podutil.IsPodReady(&pod) })
+		offline, updated := isOffline(&node), slices.ContainsFunc(nodePods, isTarget)
+		ready := slices.ContainsFunc(nodePods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && podutil.IsPodReady(&pod) })
 		isNode := func(problem apps.NodeProblem) bool { return problem.Name == node.Name }
 		status.Desired++
 		status.Updated += oneIf(updated)
 		status.Available += oneIf(ready && !offline)
-		status.Moving += oneIf(whole.Moving > 0 && !offline && (!ready || len(has) > 1))
+		status.Moving += oneIf(subsetStatus.Moving > 0 && !offline && (!ready || len(nodePods) > 1))
 		status.Offline += oneIf(offline)
-		status.Blocked += oneIf(slices.ContainsFunc(whole.BlockedNodes, isNode))
-		status.Failed += oneIf(whole.Failed > 0 && slices.ContainsFunc(whole.FailedNodes, isNode))
+		status.Blocked += oneIf(slices.ContainsFunc(subsetStatus.BlockedNodes, isNode))
+		status.Failed += oneIf(subsetStatus.Failed > 0 && slices.ContainsFunc(subsetStatus.FailedNodes, isNode))
 		if offline && !updated {
-			if status.OfflineBehind++; len(status.OfflineNodes) < namedNodes {
+			if status.OfflineBehind++; len(status.OfflineNodes) < maxListedNodes {
 				status.OfflineNodes = append(status.OfflineNodes, node.Name)
 			}
 		}
@@ -104,8 +104,8 @@ func isOffline(node *corev1.Node) bool {
 	})
 }
 
-func oneIf(holds bool) int32 {
-	if holds {
+func oneIf(condition bool) int32 {
+	if condition {
 		return 1
 	}
 	return 0

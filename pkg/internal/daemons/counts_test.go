@@ -13,7 +13,7 @@ import (
 )
 
 func TestAPoolThatSharesASubsetCountsItsOwnNodes(t *testing.T) {
-	d, pool := daemon(t, "subsets: [{name: picked, nodeNames: [picked]}]"), Pool{Name: "one"}
+	d, pool := newDaemon(t, "subsets: [{name: picked, nodeNames: [picked]}]"), Pool{Name: "one"}
 	d.Status.Subsets = []apps.SubsetStatus{{
 		Name: apps.DefaultSubset, TargetRevision: "new", Phase: apps.PhaseOnlyOfflineLeft, Counts: apps.Counts{Desired: 40, Updated: 30, OfflineBehind: 10},
 	}}

@@ -1,4 +1,4 @@
-// Package daemons reads and edits pooled daemons from one pool's point of view, through the API alone.
+// Package daemons reads and edits UnitedDaemonSets from one pool's point of view, using only the Kubernetes API.
 package daemons
 
 import (
@@ -22,13 +22,13 @@ import (
 // Daemon is a UnitedDaemonSet and the template that its subsets patch.
 type Daemon struct {
 	*apps.UnitedDaemonSet
-	// Base is nil while the DaemonSet that targetRef names is missing.
+	// Base is nil while the DaemonSet in targetRef is missing.
 	Base *corev1.PodTemplateSpec
 }
 
-// ErrNoController says that the cluster lacks the UnitedDaemonSet CRD.
+// ErrNoController means that the UnitedDaemonSet CRD is not installed.
 var ErrNoController = errors.New("this cluster has no daemon controller\n" +
-	"if yurtadm made it, run yurtadm apply; otherwise: yurtadm addon manifest | kubectl apply --server-side -f -")
+	"if yurtadm created it, run yurtadm apply; otherwise: yurtadm addon manifest | kubectl apply --server-side -f -")
 
 // Ref returns a daemon that has only its name, until Refresh or Edit reads it.
 func Ref(namespace, name string) Daemon {
@@ -71,11 +71,11 @@ func (d *Daemon) readBase(ctx context.Context, api client.Reader) error {
 // Key is the daemon's namespace and name.
 func (d Daemon) Key() string { return d.Namespace + "/" + d.Name }
 
-// Observed reports whether the status describes the current spec.
-func (d Daemon) Observed() bool { return d.Status.ObservedGeneration >= d.Generation }
+// IsObserved reports whether the status describes the current spec.
+func (d Daemon) IsObserved() bool { return d.Status.ObservedGeneration >= d.Generation }
 
-// Named returns the one daemon with that name, which may be written NAMESPACE/NAME.
-func Named(all []Daemon, name string) (Daemon, error) {
+// FindByName returns the one daemon with that name, which may be written NAMESPACE/NAME.
+func FindByName(all []Daemon, name string) (Daemon, error) {
 	var found []Daemon
 	for _, d := range all {
 		if d.Name == name || d.Key() == name {
@@ -84,14 +84,14 @@ func Named(all []Daemon, name string) (Daemon, error) {
 	}
 	switch len(found) {
 	case 0:
-		return Daemon{}, fmt.Errorf("there is no daemon %q\n--daemon takes one of: %s", name, keys(all))
+		return Daemon{}, fmt.Errorf("daemon %q not found\n--daemon must be one of: %s", name, joinKeys(all))
 	case 1:
 		return found[0], nil
 	}
-	return Daemon{}, fmt.Errorf("several daemons are called %s\n--daemon takes one of: %s", name, keys(found))
+	return Daemon{}, fmt.Errorf("several daemons are named %s\n--daemon must be one of: %s", name, joinKeys(found))
 }
 
-func keys(daemons []Daemon) string {
+func joinKeys(daemons []Daemon) string {
 	names := make([]string, len(daemons))
 	for i, d := range daemons {
 		names[i] = d.Key()
@@ -110,8 +110,8 @@ func (d *Daemon) Refresh(ctx context.Context, api client.Reader) error {
 	return d.readBase(ctx, api)
 }
 
-// Edit applies a change to the latest spec. In a rollout the controller writes status often, so it
-// may take several tries. An edit that changes nothing writes nothing.
+// Edit applies a change to the latest spec. It retries on conflict, because the controller updates the status
+// often during a rollout. An edit that changes nothing is not written.
 func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) error) error {
 	backoff := retry.DefaultRetry
 	backoff.Steps = 30

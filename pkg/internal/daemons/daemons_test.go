@@ -14,7 +14,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-func daemon(t *testing.T, spec string) Daemon {
+func newDaemon(t *testing.T, spec string) Daemon {
 	d := Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{}}
 	require.NoError(t, yaml.UnmarshalStrict([]byte(`template:
   metadata: {labels: {app.kubernetes.io/version: "1"}}
@@ -32,8 +32,8 @@ func template(t *testing.T, d Daemon, pool Pool) *corev1.PodTemplateSpec {
 	return template
 }
 
-func TestAPoolsOwnSubsetInheritsWhatItFollowedAndTakesNoPickedNode(t *testing.T) {
-	d := daemon(t, `subsets:
+func TestAPoolsOwnSubsetInheritsTheSharedOneAndSkipsNodesSelectedByName(t *testing.T) {
+	d := newDaemon(t, `subsets:
 - {name: one, nodeNames: [special]}
 - {name: canary, poolSelector: {matchLabels: {ring: canary}}, paused: true, patch: {spec: {hostPID: true}}}
 `)
@@ -41,10 +41,10 @@ func TestAPoolsOwnSubsetInheritsWhatItFollowedAndTakesNoPickedNode(t *testing.T)
 	before := template(t, d, one)
 	require.True(t, before.Spec.HostPID)
 
-	own := d.Own(one)
+	own := d.EnsureOwnSubset(one)
 	require.Equal(t, []string{"one-2", "one"}, []string{own.Name, own.Pool})
 	require.True(t, own.Paused)
-	require.Same(t, &d.Spec.Subsets[1], d.Own(one))
+	require.Same(t, &d.Spec.Subsets[1], d.EnsureOwnSubset(one))
 	require.Equal(t, before, template(t, d, one))
 
 	require.NoError(t, d.SetImage(one, "side", "side:2"))
@@ -55,7 +55,7 @@ func TestAPoolsOwnSubsetInheritsWhatItFollowedAndTakesNoPickedNode(t *testing.T)
 func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 	pool := Pool{Name: "one"}
 	for _, replaced := range []bool{false, true} {
-		d := daemon(t, "")
+		d := newDaemon(t, "")
 		want := d.Base.DeepCopy()
 		if replaced {
 			want.Spec.HostPID = true
@@ -72,8 +72,8 @@ func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 	}
 }
 
-func TestATemplateThatDiffersOnlyInDefaultsMakesNoSubset(t *testing.T) {
-	d := daemon(t, "")
+func TestATemplateThatDiffersOnlyInDefaultsCreatesNoSubset(t *testing.T) {
+	d := newDaemon(t, "")
 	same := d.Base.DeepCopy()
 	same.Spec.Containers[0].Ports[0].Protocol = corev1.ProtocolTCP
 	require.NoError(t, d.setTemplate(Pool{Name: "one"}, same))
@@ -93,7 +93,7 @@ func TestPaceKeepsWhatItDoesNotSet(t *testing.T) {
 		{"{maxSurge: 10%}", Pace{Budget: &three}, "{maxSurge: 3}"},
 		{"{waves: [{upTo: 9, maxUnavailable: 5}]}", Pace{Budget: &three}, "{maxUnavailable: 3, waves: [{upTo: 9}]}"},
 	} {
-		d := daemon(t, "strategy: "+c.shared)
+		d := newDaemon(t, "strategy: "+c.shared)
 		shared := d.Spec.Strategy.DeepCopy()
 		d.SetPace(Pool{Name: "one"}, c.pace)
 		var want apps.Strategy
@@ -103,7 +103,7 @@ func TestPaceKeepsWhatItDoesNotSet(t *testing.T) {
 	}
 }
 
-func TestWavesMustGrow(t *testing.T) {
+func TestWavesMustIncrease(t *testing.T) {
 	waves, err := ParseWaves(strings.Split("1, 10%,20,100%", ","))
 	require.NoError(t, err)
 	require.Equal(t, []intstr.IntOrString{intstr.FromInt32(1), intstr.FromString("10%"), intstr.FromInt32(20), intstr.FromString("100%")}, waves)

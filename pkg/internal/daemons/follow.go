@@ -19,38 +19,42 @@ import (
 )
 
 const (
-	// blockedGrace lets a pull that failed once be tried again before we stop waiting.
-	blockedGrace = 30 * time.Second
-	quietFor     = 20 * time.Second
+	// blockedGrace gives a failed image pull time to be retried before Follow stops waiting.
+	blockedGrace    = 30 * time.Second
+	messageInterval = 20 * time.Second
 )
 
 var errSuperseded = errors.New("superseded")
 
-// Rollout names a rollout to follow.
+// Rollout identifies a rollout to follow.
 type Rollout struct {
 	daemon Daemon
 	// pool has no name for the rollout of a whole subset.
 	pool   Pool
 	subset string
-	// expected is nil if any template will do.
+	// expected is nil if any template is accepted.
 	expected *corev1.PodTemplateSpec
 }
 
-// InPool is the rollout of the template that d now has for a pool. Another template supersedes it.
-func (d Daemon) InPool(pool Pool) Rollout { return Rollout{daemon: d, pool: pool}.expecting() }
+// PoolRollout returns the rollout of d's current template for a pool. A different template supersedes it.
+func (d Daemon) PoolRollout(pool Pool) Rollout {
+	return Rollout{daemon: d, pool: pool}.withExpectedTemplate()
+}
 
-// InSubset is InPool for all the nodes of a subset.
-func (d Daemon) InSubset(name string) Rollout { return Rollout{daemon: d, subset: name}.expecting() }
+// SubsetRollout is like PoolRollout, for all the nodes of a subset.
+func (d Daemon) SubsetRollout(name string) Rollout {
+	return Rollout{daemon: d, subset: name}.withExpectedTemplate()
+}
 
-// LatestInPool is the rollout of whichever template a pool was last given.
-func (d Daemon) LatestInPool(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
+// LatestPoolRollout returns the rollout of a pool's latest template, even if that changes later.
+func (d Daemon) LatestPoolRollout(pool Pool) Rollout { return Rollout{daemon: d, pool: pool} }
 
-func (r Rollout) expecting() Rollout {
-	r.expected, _ = r.daemon.templateOf(r.followed()) // The controller reports a patch that is invalid.
+func (r Rollout) withExpectedTemplate() Rollout {
+	r.expected, _ = r.daemon.templateOf(r.currentSubset()) // The controller reports a patch that is invalid.
 	return r
 }
 
-func (r Rollout) followed() apps.Subset {
+func (r Rollout) currentSubset() apps.Subset {
 	if r.pool.Name != "" {
 		return r.daemon.Subset(r.pool)
 	}
@@ -60,7 +64,7 @@ func (r Rollout) followed() apps.Subset {
 	return apps.Subset{Name: apps.DefaultSubset}
 }
 
-func (r Rollout) place() string {
+func (r Rollout) describeScope() string {
 	if r.pool.Name != "" {
 		return "pool " + r.pool.Name
 	}
@@ -74,77 +78,77 @@ func (r Rollout) statusCommand() string {
 	return fmt.Sprintf("kubectl -n %s describe uds %s", r.daemon.Namespace, r.daemon.Name)
 }
 
-// checkTarget fails if the spec no longer asks for the expected template.
+// checkTarget fails if the spec no longer has the expected template.
 func (r Rollout) checkTarget() error {
-	now, err := r.daemon.templateOf(r.followed())
-	if r.expected == nil || err != nil || SameTemplate(now, r.expected) {
+	current, err := r.daemon.templateOf(r.currentSubset())
+	if r.expected == nil || err != nil || SameTemplate(current, r.expected) {
 		return nil //nolint:nilerr // The controller reports a patch that is invalid.
 	}
-	from, to := apps.Version(r.expected), apps.Version(now)
+	from, to := apps.Version(r.expected), apps.Version(current)
 	if from == to {
-		to += " with another template"
+		to += " with a different template"
 	}
-	return fmt.Errorf("the rollout of %s %s in %s was %w: a later change asks for %s\nfollow that one: %s",
-		r.daemon.Name, from, r.place(), errSuperseded, to, r.statusCommand())
+	return fmt.Errorf("the rollout of %s %s in %s was %w: a later change set the target to %s\nto watch that rollout: %s",
+		r.daemon.Name, from, r.describeScope(), errSuperseded, to, r.statusCommand())
 }
 
-// Follow prints the progress of rollouts until all have ended. It fails unless each has reached
-// every node that is online, or as soon as one is superseded. It returns the last status of each.
+// Follow prints the progress of rollouts until all have finished. It fails unless each has updated every
+// online node, or as soon as one is superseded. It returns the last status of each.
 func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.Progress) ([]apps.SubsetStatus, error) {
 	if len(rollouts) == 0 {
 		return nil, nil
 	}
-	watches := make([]watch, len(rollouts))
+	trackers := make([]tracker, len(rollouts))
 	for i, r := range rollouts {
-		watches[i] = watch{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, stepid.WaitRollout.Named("wait for rollout"))}
-		defer watches[i].task.End()
+		trackers[i] = tracker{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, stepid.WaitRollout.Named("wait for rollout"))}
+		defer trackers[i].task.End()
 	}
-	var unanswered time.Time
-	err := await.Until(ctx, rollouts[0].place(), 0, func(ctx context.Context) error {
+	var failingSince time.Time
+	err := await.Until(ctx, rollouts[0].describeScope(), 0, func(ctx context.Context) error {
 		var pending error
-		for i := range watches {
-			w := &watches[i]
-			if err := w.refresh(ctx, api); err != nil {
-				if unanswered.IsZero() {
-					unanswered = time.Now()
+		for i := range trackers {
+			t := &trackers[i]
+			if err := t.refresh(ctx, api); err != nil {
+				if failingSince.IsZero() {
+					failingSince = time.Now()
 				}
-				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(unanswered) > controllerLimit {
+				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(failingSince) > controllerTimeout {
 					return await.GiveUp(err)
 				}
 				return err
 			}
-			if !w.look(out) {
-				pending = errors.New(w.shown)
+			if !t.printProgress(out) {
+				pending = errors.New(t.shown)
 			}
 		}
-		unanswered = time.Time{}
+		failingSince = time.Time{}
 		return pending
 	})
 	if errors.Is(err, errSuperseded) || apierrors.IsNotFound(err) {
 		return nil, err
 	} else if err != nil {
-		return nil, fmt.Errorf("%w\nthe rollout goes on without us: %s", err, rollouts[0].statusCommand())
+		return nil, fmt.Errorf("%w\nthe rollout continues in the cluster; to check it: %s", err, rollouts[0].statusCommand())
 	}
 
-	var ended []apps.SubsetStatus
+	var statuses []apps.SubsetStatus
 	var failures []error
-	for _, w := range watches {
-		if ended = append(ended, *w.status); !w.status.Phase.Complete() {
-			failures = append(failures, w.failure())
+	for _, t := range trackers {
+		if statuses = append(statuses, *t.status); !t.status.Phase.Complete() {
+			failures = append(failures, t.newFailureError())
 		}
 	}
-	return ended, errors.Join(failures...)
+	return statuses, errors.Join(failures...)
 }
 
-// watch is one rollout that is being followed.
-type watch struct {
+// tracker holds the state of one rollout in Follow.
+type tracker struct {
 	rollout Rollout
 	task    *ui.Task
-	// status is nil until the controller has seen the spec. It is of the daemon at resourceVersion.
+	// status is nil until the controller has observed the spec. It was read from the daemon at resourceVersion.
 	status          *apps.SubsetStatus
 	resourceVersion string
-	// countsOf names the pool or subset whose nodes status counts.
-	countsOf string
+	// countScope names the pool or subset whose nodes status counts.
+	countScope string
 
 	shown        string
 	shownAt      time.Time
@@ -153,77 +157,77 @@ type watch struct {
 	blockedSince time.Time
 }
 
-func (w *watch) refresh(ctx context.Context, api client.Reader) error {
-	r := &w.rollout
+func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
+	r := &t.rollout
 	if err := r.daemon.Refresh(ctx, api); err != nil {
 		return err
 	}
-	if err := r.checkTarget(); err != nil || r.daemon.ResourceVersion == w.resourceVersion {
+	if err := r.checkTarget(); err != nil || r.daemon.ResourceVersion == t.resourceVersion {
 		return err
 	}
-	status := r.daemon.Status.Subset(r.followed().Name)
-	w.countsOf = r.subset
-	if !r.daemon.Observed() {
+	status := r.daemon.Status.Subset(r.currentSubset().Name)
+	t.countScope = r.subset
+	if !r.daemon.IsObserved() {
 		status = nil
 	} else if status != nil && r.pool.Name != "" {
-		switch own, err := r.daemon.PoolProgress(ctx, api, r.pool); {
+		switch own, err := r.daemon.PoolStatus(ctx, api, r.pool); {
 		case apierrors.IsForbidden(err):
-			w.countsOf = "the whole subset " + status.Name
+			t.countScope = "the whole subset " + status.Name
 		case err != nil:
 			return err
 		default:
-			status, w.countsOf = own, r.pool.Name
+			status, t.countScope = own, r.pool.Name
 		}
 	}
-	w.status, w.resourceVersion = status, r.daemon.ResourceVersion
+	t.status, t.resourceVersion = status, r.daemon.ResourceVersion
 	return nil
 }
 
-// look prints what is new, and reports whether the rollout has ended.
-func (w *watch) look(out *ui.Progress) bool {
-	status := w.status
+// printProgress prints what has changed, and reports whether the rollout has finished.
+func (t *tracker) printProgress(out *ui.Progress) bool {
+	status := t.status
 	if status == nil {
 		return false
 	}
-	w.task.Reached(int64(status.Updated), int64(status.Desired))
-	// What a moving node waits for changes every second, and matters only once it takes long.
-	counts := fmt.Sprintf("%s in %s: %d of %s on %s", w.rollout.daemon.Name, w.countsOf, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
-	line, news := counts+"; "+status.Message, counts != w.shownCounts || status.Phase != w.shownPhase
+	t.task.Reached(int64(status.Updated), int64(status.Desired))
+	// The message of an updating node changes every second, and is only useful if the update takes long.
+	counts := fmt.Sprintf("%s in %s: %d of %s on %s", t.rollout.daemon.Name, t.countScope, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
+	line, changed := counts+"; "+status.Message, counts != t.shownCounts || status.Phase != t.shownPhase
 	switch status.Phase {
 	case apps.PhaseDone:
 		line = counts + "; done"
 	case apps.PhaseProgressing:
-		if news {
+		if changed {
 			line = counts
 		}
 	}
-	if line != w.shown && (news || time.Since(w.shownAt) > quietFor) {
+	if line != t.shown && (changed || time.Since(t.shownAt) > messageInterval) {
 		out.Step(stepid.WaitRollout.Named(line))
-		w.shown, w.shownAt, w.shownCounts, w.shownPhase = line, time.Now(), counts, status.Phase
+		t.shown, t.shownAt, t.shownCounts, t.shownPhase = line, time.Now(), counts, status.Phase
 	}
 
 	if status.Phase != apps.PhaseBlocked {
-		w.blockedSince = time.Time{}
+		t.blockedSince = time.Time{}
 		return status.Phase.Complete() || status.Phase.Stalled()
 	}
-	if w.blockedSince.IsZero() {
-		w.blockedSince = time.Now()
+	if t.blockedSince.IsZero() {
+		t.blockedSince = time.Now()
 	}
-	return time.Since(w.blockedSince) > blockedGrace
+	return time.Since(t.blockedSince) > blockedGrace
 }
 
-func (w *watch) failure() error {
-	r, status := w.rollout, w.status
-	lines := []string{fmt.Sprintf("%s did not reach %s in %s (%s): %s", r.daemon.Name, status.TargetVersion, r.place(), status.Phase, status.Message)}
+func (t *tracker) newFailureError() error {
+	r, status := t.rollout, t.status
+	lines := []string{fmt.Sprintf("%s did not reach %s in %s (%s): %s", r.daemon.Name, status.TargetVersion, r.describeScope(), status.Phase, status.Message)}
 	for _, node := range slices.Concat(status.FailedNodes, status.BlockedNodes) {
 		lines = append(lines, fmt.Sprintf("  %s: %s", node.Name, node.Reason))
 	}
-	next := "remove the cause, and run the same command again; to give it up, apply the earlier image or settings"
+	next := "fix the cause, and run the same command again; to roll back, apply the previous image or settings"
 	if r.pool.Name != "" {
-		if next = "it goes on by itself once the cause is gone"; status.TargetFailed() {
-			next = "to try again: yurtadm rollout resume"
+		if next = "the rollout continues automatically when the cause is fixed"; status.TargetFailed() {
+			next = "to retry: yurtadm rollout resume"
 		}
-		next += fmt.Sprintf("; to give it up: yurtadm rollout undo --pool %s --daemon %s", r.pool.Name, r.daemon.Name)
+		next += fmt.Sprintf("; to roll back: yurtadm rollout undo --pool %s --daemon %s", r.pool.Name, r.daemon.Name)
 	}
 	return errors.New(strings.Join(append(lines, next), "\n"))
 }

@@ -16,39 +16,39 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// mergeTemplates carries the changes from origin to edited over to next. Where both changed a field,
-// next wins and the field is returned. Versions are not edits: those of images and of
-// settings are always next's.
+// mergeTemplates applies the changes between origin and edited to next. If both changed a field, next wins and
+// the field is returned as a conflict. Versions of images and settings do not count as edits: they always come
+// from next.
 func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
-	origin, edited = canonical(settings.Unversioned(origin)), canonical(settings.Unversioned(edited))
+	origin, edited = normalize(settings.WithoutVersions(origin)), normalize(settings.WithoutVersions(edited))
 	if resetVersions(edited, origin); SameTemplate(origin, edited) {
 		return next, nil, nil
 	}
 	var fields [3]map[string]any
-	for i, template := range []*corev1.PodTemplateSpec{origin, edited, canonical(settings.Unversioned(next))} {
+	for i, template := range []*corev1.PodTemplateSpec{origin, edited, normalize(settings.WithoutVersions(next))} {
 		if fields[i], err = runtime.DefaultUnstructuredConverter.ToUnstructured(template); err != nil {
 			return nil, nil, err
 		}
 	}
 	var m merger
 	merged = &corev1.PodTemplateSpec{}
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.object("", fields[0], fields[1], fields[2]), merged)
-	return settings.Like(merged, next), m.conflicts, err
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.mergeObject("", fields[0], fields[1], fields[2]), merged)
+	return settings.WithVersionsOf(merged, next), m.conflicts, err
 }
 
 func resetVersions(edited, origin *corev1.PodTemplateSpec) {
-	was := slices.Concat(origin.Spec.InitContainers, origin.Spec.Containers)
+	originContainers := slices.Concat(origin.Spec.InitContainers, origin.Spec.Containers)
 	for _, containers := range [][]corev1.Container{edited.Spec.InitContainers, edited.Spec.Containers} {
 		for i := range containers {
 			c := &containers[i]
-			if old := lists.Find(was, func(old *corev1.Container) bool { return old.Name == c.Name }); old != nil && old.Image != c.Image {
+			if old := lists.Find(originContainers, func(old *corev1.Container) bool { return old.Name == c.Name }); old != nil && old.Image != c.Image {
 				c.Image, c.ImagePullPolicy = old.Image, old.ImagePullPolicy // The policy's default depends on the tag.
 			}
 		}
 	}
 	for _, pair := range [][2]map[string]string{{edited.Labels, origin.Labels}, {edited.Annotations, origin.Annotations}} {
-		if has, old := pair[0], pair[1][apps.VersionLabel]; has[apps.VersionLabel] != "" && old != "" {
-			has[apps.VersionLabel] = old
+		if current, old := pair[0], pair[1][apps.VersionLabel]; current[apps.VersionLabel] != "" && old != "" {
+			current[apps.VersionLabel] = old
 		}
 	}
 }
@@ -56,20 +56,21 @@ func resetVersions(edited, origin *corev1.PodTemplateSpec) {
 // merger is a three-way merge of JSON values, in which nil is a value that is absent.
 type merger struct{ conflicts []string }
 
-func (m *merger) value(path string, origin, edited, next any) any {
+func (m *merger) mergeValue(path string, origin, edited, next any) any {
 	switch {
 	case reflect.DeepEqual(edited, origin), reflect.DeepEqual(edited, next):
 		return next
 	case reflect.DeepEqual(next, origin):
 		return edited
 	}
-	// A list or a map that one side emptied may still hold what the other added. A named item may not.
+	// If one side emptied a list or map, the other side's additions are still merged. That does not apply to a
+	// deleted list item.
 	if isItem := strings.HasSuffix(path, "]"); !isItem || origin != nil && edited != nil && next != nil {
-		if objects, are := allOf[map[string]any](origin, edited, next); are && (edited != nil && next != nil || isStringMap(path)) {
-			return m.object(path, objects[0], objects[1], objects[2])
+		if objects, ok := convertAll[map[string]any](origin, edited, next); ok && (edited != nil && next != nil || isStringMap(path)) {
+			return m.mergeObject(path, objects[0], objects[1], objects[2])
 		}
-		if items, are := allOf[[]any](origin, edited, next); are {
-			return m.list(path, items[0], items[1], items[2])
+		if items, ok := convertAll[[]any](origin, edited, next); ok {
+			return m.mergeList(path, items[0], items[1], items[2])
 		}
 	}
 	m.conflicts = append(m.conflicts, strings.TrimPrefix(path, "."))
@@ -80,17 +81,17 @@ func isStringMap(path string) bool {
 	return slices.Contains([]string{".metadata.labels", ".metadata.annotations", ".spec.nodeSelector"}, path)
 }
 
-func (m *merger) object(path string, origin, edited, next map[string]any) map[string]any {
+func (m *merger) mergeObject(path string, origin, edited, next map[string]any) map[string]any {
 	merged := map[string]any{}
 	for _, key := range sets.List(sets.KeySet(edited).Insert(slices.Collect(maps.Keys(next))...)) {
-		if value := m.value(path+"."+key, origin[key], edited[key], next[key]); value != nil {
+		if value := m.mergeValue(path+"."+key, origin[key], edited[key], next[key]); value != nil {
 			merged[key] = value
 		}
 	}
 	return merged
 }
 
-func (m *merger) list(path string, origin, edited, next []any) []any {
+func (m *merger) mergeList(path string, origin, edited, next []any) []any {
 	key := mergeKey(origin, edited, next)
 	if key == "" {
 		// Items that were only appended, as tolerations and arguments are, can be appended again.
@@ -103,11 +104,11 @@ func (m *merger) list(path string, origin, edited, next []any) []any {
 		}))
 	}
 	var merged []any
-	was, mine, theirs, seen := byKey(origin, key), byKey(edited, key), byKey(next, key), sets.New[string]()
+	originItems, editedItems, nextItems, seen := byKey(origin, key), byKey(edited, key), byKey(next, key), sets.New[string]()
 	for _, item := range slices.Concat(next, edited) {
 		if name := keyOf(item, key); !seen.Has(name) {
 			seen.Insert(name)
-			if value := m.value(path+"["+name+"]", was[name], mine[name], theirs[name]); value != nil {
+			if value := m.mergeValue(path+"["+name+"]", originItems[name], editedItems[name], nextItems[name]); value != nil {
 				merged = append(merged, value)
 			}
 		}
@@ -115,7 +116,7 @@ func (m *merger) list(path string, origin, edited, next []any) []any {
 	return merged
 }
 
-// mergeKey returns the field that tells the items of some lists apart, or "".
+// mergeKey returns the field that uniquely identifies the items in all the lists, or "".
 func mergeKey(all ...[]any) string {
 	for _, key := range []string{"mountPath", "containerPort", "name"} {
 		if !slices.ContainsFunc(all, func(items []any) bool {
@@ -143,11 +144,11 @@ func keyOf(item any, key string) string {
 	return ""
 }
 
-// allOf converts values that are each a T or absent.
-func allOf[T any](values ...any) (converted []T, ok bool) {
+// convertAll converts values that are each a T or absent.
+func convertAll[T any](values ...any) (converted []T, ok bool) {
 	for _, value := range values {
-		typed, is := value.(T)
-		if !is && value != nil {
+		typed, matches := value.(T)
+		if !matches && value != nil {
 			return nil, false
 		}
 		converted = append(converted, typed)

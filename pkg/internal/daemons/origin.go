@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// originsAnnotation holds the templates that pools were pinned to. Where a pool's template differs
-	// from its origin, its user has edited it.
+	// originsAnnotation stores each pool's origin: the template that yurtadm pinned it to. Any difference between
+	// a pool's template and its origin is a user's edit.
 	originsAnnotation = "apps.yurtadm.io/pinned-templates"
 	// originsLimit is half of what the API allows for all of an object's annotations.
 	originsLimit = 128 << 10
-	// revisionDelay is how long after a move the controller may have stored its revision.
+	// revisionDelay is how long after an update the controller may have stored its revision.
 	revisionDelay = 5 * time.Second
 )
 
@@ -38,9 +38,9 @@ func (d Daemon) origins() []origin {
 	return lists.Filter(all, func(o origin) bool { return o.Template != nil })
 }
 
-// origin returns the pool's template without its user's edits, or nil if the daemon does not say.
+// origin returns the pool's template without the user's edits, or nil if that is not stored.
 func (d Daemon) origin(pool Pool) *corev1.PodTemplateSpec {
-	if !d.Pinned(pool) {
+	if !d.IsPinned(pool) {
 		return d.Base
 	}
 	if found := lists.Find(d.origins(), func(o *origin) bool { return slices.Contains(o.Pools, pool.Name) }); found != nil {
@@ -49,10 +49,10 @@ func (d Daemon) origin(pool Pool) *corev1.PodTemplateSpec {
 	return nil
 }
 
-// setOrigin stores a pool's origin, or with nil forgets it. The oldest give way if there are too many.
-// A patch that was put aside belongs to the earlier origin, and is forgotten.
+// setOrigin stores a pool's origin, or deletes it if template is nil. The oldest origins are dropped if the
+// annotation gets too large. A saved patch belongs to the previous origin, so it is deleted.
 func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
-	d.setHeldPatch(pool, nil)
+	d.setSavedPatch(pool, nil)
 	all, placed := d.origins(), template == nil
 	for i := range all {
 		o := &all[i]
@@ -63,7 +63,7 @@ func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
 		}
 	}
 	if !placed {
-		all = append(all, origin{[]string{pool.Name}, withStamp(template, "")})
+		all = append(all, origin{[]string{pool.Name}, withRestartAnnotation(template, "")})
 	}
 	delete(d.Annotations, originsAnnotation)
 	for all = lists.Filter(all, func(o origin) bool { return len(o.Pools) > 0 }); len(all) > 0; all = all[1:] {
@@ -74,7 +74,7 @@ func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
 	}
 }
 
-// History returns the revisions of the subset that a pool follows, oldest first.
+// History returns the revisions of the subset that a pool uses, oldest first.
 func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]apps.HistoryEntry, error) {
 	var stored appsv1.ControllerRevisionList
 	if err := api.List(ctx, &stored, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()}); err != nil {
@@ -83,20 +83,20 @@ func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]ap
 	return apps.History(d.Subset(pool).Name, stored.Items)
 }
 
-// InferOrigin finds in the history what an earlier release of yurtadm pinned a pool to, as those stored
-// no origin. It returns nil if there is no need, or no history.
+// InferOrigin finds a pool's origin in the revision history, because earlier releases of yurtadm did not store
+// it. It returns nil if that is not needed, or if there is no history.
 func (d Daemon) InferOrigin(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
-	if d.origin(pool) != nil || !d.Moved(pool) {
+	if d.origin(pool) != nil || !d.WasUpdated(pool) {
 		return nil, nil
 	}
 	history, err := d.History(ctx, api, pool)
-	return revisionOfMove(history, d.LastMove(pool).At), err
+	return findRevisionOfUpdate(history, d.LastUpdate(pool).At), err
 }
 
-// revisionOfMove goes back past the revisions that are younger than a move and kept their version.
-func revisionOfMove(history []apps.HistoryEntry, movedAt time.Time) *corev1.PodTemplateSpec {
+// findRevisionOfUpdate returns the template that an update set. It skips later revisions with the same version.
+func findRevisionOfUpdate(history []apps.HistoryEntry, updatedAt time.Time) *corev1.PodTemplateSpec {
 	for i, entry := range slices.Backward(history) {
-		if i == 0 || entry.Created.Sub(movedAt) < revisionDelay || apps.Version(history[i-1].Template) != apps.Version(entry.Template) {
+		if i == 0 || entry.Created.Sub(updatedAt) < revisionDelay || apps.Version(history[i-1].Template) != apps.Version(entry.Template) {
 			return entry.Template
 		}
 	}

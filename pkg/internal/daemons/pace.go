@@ -14,27 +14,27 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// Pace is the part of a pool's strategy that flags can set. What is nil stays as it is.
+// Pace is the part of a pool's strategy that flags can set. Nil fields are left unchanged.
 type Pace struct {
 	Waves  []intstr.IntOrString
 	Soak   *time.Duration
 	Budget *intstr.IntOrString
 }
 
-// ParseAmount reads a count of nodes, such as 3, or a share, such as 10%.
+// ParseAmount parses a number of nodes, such as 3, or a percentage, such as 10%.
 func ParseAmount(text string) (intstr.IntOrString, error) {
-	digits, share := strings.CutSuffix(strings.TrimSpace(text), "%")
+	digits, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
 	n, err := strconv.ParseInt(digits, 10, 32)
 	switch {
-	case err != nil || n < 1 || share && n > 100:
-		return intstr.IntOrString{}, fmt.Errorf("%q is neither a count from 1 nor a share from 1%% to 100%%", text)
-	case share:
+	case err != nil || n < 1 || isPercent && n > 100:
+		return intstr.IntOrString{}, fmt.Errorf("%q must be a number of at least 1, or a percentage from 1%% to 100%%", text)
+	case isPercent:
 		return intstr.FromString(fmt.Sprintf("%d%%", n)), nil
 	}
 	return intstr.FromInt32(int32(n)), nil
 }
 
-// ParseWaves reads how far each wave goes. Counts and shares must each grow.
+// ParseWaves parses the cumulative size of each wave. Numbers and percentages must each increase.
 func ParseWaves(items []string) ([]intstr.IntOrString, error) {
 	var waves []intstr.IntOrString
 	reached := map[intstr.Type]int{}
@@ -45,7 +45,7 @@ func ParseWaves(items []string) ([]intstr.IntOrString, error) {
 		}
 		n, _ := intstr.GetScaledValueFromIntOrPercent(&upTo, 100, true)
 		if n <= reached[upTo.Type] || reached[intstr.String] == 100 {
-			return nil, fmt.Errorf("%s goes no further than an earlier wave; each counts the nodes of those before it, as in 1,10%%,100%%", upTo.String())
+			return nil, fmt.Errorf("%s is not larger than an earlier wave; each wave includes the nodes of the earlier ones, as in 1,10%%,100%%", upTo.String())
 		}
 		reached[upTo.Type] = n
 		waves = append(waves, upTo)
@@ -61,7 +61,7 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 	if pace.IsZero() {
 		return
 	}
-	subset := d.Own(pool)
+	subset := d.EnsureOwnSubset(pool)
 	own, shared := cmp.Or(subset.Strategy, &apps.Strategy{}), d.Spec.Strategy.DeepCopy()
 	subset.Strategy = own
 
@@ -84,7 +84,7 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 		}
 	}
 	if pace.Budget != nil {
-		// A daemon that surges does so because a node must never be without it.
+		// Keep a daemon on maxSurge: it uses that because a node must never be without its pod.
 		if own.MaxSurge != nil || own.MaxUnavailable == nil && shared.MaxSurge != nil {
 			own.MaxSurge = pace.Budget
 		} else {

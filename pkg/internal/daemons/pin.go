@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Pinned reports whether the pool's patch is a whole template, which ignores the base.
-func (d Daemon) Pinned(pool Pool) bool {
+// IsPinned reports whether the pool's patch is a whole template, which ignores the base.
+func (d Daemon) IsPinned(pool Pool) bool {
 	var top struct {
 		Directive string `json:"$patch"`
 	}
@@ -22,53 +22,53 @@ func (d Daemon) Pinned(pool Pool) bool {
 	return patch != nil && json.Unmarshal(patch.Raw, &top) == nil && top.Directive == "replace"
 }
 
-// Pin makes the pool run a template, with the edits that its user made to the one before. It returns
-// the fields whose edits had to give way. inferred is the result of InferOrigin, or nil.
+// Pin sets the pool's template, and keeps the user's edits of the previous one. It returns the fields whose
+// edits were overwritten. inferred is the result of InferOrigin, or nil.
 func (d Daemon) Pin(pool Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
-	merged, dropped, err := d.withEdits(pool, want, inferred)
+	merged, dropped, err := d.mergeUserEdits(pool, want, inferred)
 	if err == nil {
 		err = d.setTemplate(pool, merged)
 	}
-	if err == nil && d.Pinned(pool) {
+	if err == nil && d.IsPinned(pool) {
 		d.setOrigin(pool, want)
 	}
 	return dropped, err
 }
 
-// Unpin is Pin to the base, which the pool then follows. Only its user's edits stay in its patch.
+// Unpin makes the pool follow the base again. Only the user's edits remain in its patch.
 func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
-	has, err := d.Template(pool)
+	current, err := d.Template(pool)
 	if err != nil {
 		d.RemovePatch(pool)
-		return nil, nil //nolint:nilerr // That repairs a broken patch.
+		return nil, nil //nolint:nilerr // Removing an invalid patch repairs the subset.
 	}
-	if d.restoreUserPatch(pool, has) {
+	if d.restoreUserPatch(pool, current) {
 		return nil, nil
 	}
-	merged, dropped, err := d.withEdits(pool, d.Base, inferred)
+	merged, dropped, err := d.mergeUserEdits(pool, d.Base, inferred)
 	switch {
 	case err != nil:
 		return nil, err
 	case SameTemplate(merged, d.Base):
 		d.RemovePatch(pool)
-	case d.Pinned(pool) || !SameTemplate(merged, has):
-		d.Own(pool).Patch, err = patchBetween(canonical(d.Base), merged)
+	case d.IsPinned(pool) || !SameTemplate(merged, current):
+		d.EnsureOwnSubset(pool).Patch, err = createPatch(normalize(d.Base), merged)
 		d.setOrigin(pool, nil)
 	}
 	return dropped, err
 }
 
-// Revert makes the pool run exactly an earlier template. The edits in it remain its user's.
+// Revert makes the pool run exactly an earlier template. Edits in it still count as the user's.
 func (d Daemon) Revert(pool Pool, earlier, inferred *corev1.PodTemplateSpec) error {
-	earlier = d.Restored(earlier)
+	earlier = d.resolveReleased(earlier)
 	unedited := earlier
-	if has, err := d.Template(pool); err == nil {
-		if unedited, _, err = mergeTemplates(has, cmp.Or(d.origin(pool), inferred, has), earlier); err != nil {
+	if current, err := d.Template(pool); err == nil {
+		if unedited, _, err = mergeTemplates(current, cmp.Or(d.origin(pool), inferred, current), earlier); err != nil {
 			return err
 		}
 	}
 	err := d.setTemplate(pool, earlier)
-	if err == nil && d.Pinned(pool) {
+	if err == nil && d.IsPinned(pool) {
 		d.setOrigin(pool, unedited)
 	}
 	return err
@@ -77,30 +77,30 @@ func (d Daemon) Revert(pool Pool, earlier, inferred *corev1.PodTemplateSpec) err
 // RemovePatch makes the pool run the base, without any edit.
 func (d Daemon) RemovePatch(pool Pool) {
 	if d.Subset(pool).Patch != nil {
-		d.Own(pool).Patch = nil
+		d.EnsureOwnSubset(pool).Patch = nil
 	}
 	d.setOrigin(pool, nil)
 }
 
-// RemovePool drops the pool's own subsets, and all that the daemon has noted of it.
+// RemovePool removes the pool's own subsets, and its entries in the daemon's annotations.
 func (d Daemon) RemovePool(pool Pool) {
 	d.Spec.Subsets = lists.Filter(d.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool != pool.Name })
-	delete(d.Annotations, movedAtPrefix+pool.Name)
+	delete(d.Annotations, updatedAtPrefix+pool.Name)
 	d.setOrigin(pool, nil)
 }
 
-func (d Daemon) withEdits(pool Pool, want, inferred *corev1.PodTemplateSpec) (*corev1.PodTemplateSpec, []string, error) {
-	has, err := d.Template(pool)
+func (d Daemon) mergeUserEdits(pool Pool, want, inferred *corev1.PodTemplateSpec) (*corev1.PodTemplateSpec, []string, error) {
+	current, err := d.Template(pool)
 	if err != nil {
-		return want, nil, nil //nolint:nilerr // A broken patch has no edits to keep.
+		return want, nil, nil //nolint:nilerr // An invalid patch has no edits to keep.
 	}
 	origin := cmp.Or(d.origin(pool), inferred)
-	merged, dropped, err := mergeTemplates(cmp.Or(origin, has), has, want)
+	merged, dropped, err := mergeTemplates(cmp.Or(origin, current), current, want)
 	switch {
-	case d.Moved(pool):
+	case d.WasUpdated(pool):
 	case origin == nil:
 		dropped = []string{"the whole template"}
-	case slices.ContainsFunc(images(origin), func(image string) bool { return !slices.Contains(images(has), image) }):
+	case slices.ContainsFunc(images(origin), func(image string) bool { return !slices.Contains(images(current), image) }):
 		dropped = append(dropped, "the containers' images")
 	}
 	return merged, dropped, err
@@ -110,7 +110,7 @@ func images(template *corev1.PodTemplateSpec) []string {
 	return lists.Map(slices.Concat(template.Spec.InitContainers, template.Spec.Containers), func(c corev1.Container) string { return c.Image })
 }
 
-func patchBetween(from, to *corev1.PodTemplateSpec) (*runtime.RawExtension, error) {
+func createPatch(from, to *corev1.PodTemplateSpec) (*runtime.RawExtension, error) {
 	before, err := json.Marshal(from)
 	if err != nil {
 		return nil, err

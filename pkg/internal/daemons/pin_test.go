@@ -12,8 +12,8 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// version returns the base as another image would have it.
-func version(d Daemon, tag string) *corev1.PodTemplateSpec {
+// newVersion returns the base as a different image would ship it.
+func newVersion(d Daemon, tag string) *corev1.PodTemplateSpec {
 	next := d.Base.DeepCopy()
 	next.Labels[apps.VersionLabel], next.Spec.Containers[0].Image = tag, "agent:"+tag
 	next.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "MODE", Value: tag}}
@@ -33,7 +33,7 @@ func editByHand(t *testing.T, d Daemon, pool Pool, edit func(*corev1.PodSpec)) {
 	edit(&edited.Spec)
 	patch, err := apps.ReplacePatch(edited)
 	require.NoError(t, err)
-	d.Own(pool).Patch = patch
+	d.EnsureOwnSubset(pool).Patch = patch
 }
 
 func addVolume(spec *corev1.PodSpec) {
@@ -47,64 +47,64 @@ func requireRuns(t *testing.T, d Daemon, pool Pool, want *corev1.PodTemplateSpec
 	for _, edit := range edits {
 		edit(&want.Spec)
 	}
-	require.Equal(t, canonical(want), canonical(template(t, d, pool)))
+	require.Equal(t, normalize(want), normalize(template(t, d, pool)))
 }
 
-func TestEditsOfAPinnedTemplateOutlastEveryMove(t *testing.T) {
-	d, pool := daemon(t, ""), Pool{Name: "one"}
-	require.Empty(t, pin(t, d, pool, version(d, "2")))
+func TestEditsOfAPinnedTemplateSurviveEveryUpdate(t *testing.T) {
+	d, pool := newDaemon(t, ""), Pool{Name: "one"}
+	require.Empty(t, pin(t, d, pool, newVersion(d, "2")))
 	editByHand(t, d, pool, addVolume)
 	earlier := template(t, d, pool)
 
-	require.Empty(t, pin(t, d, pool, version(d, "3")))
-	requireRuns(t, d, pool, version(d, "3"), addVolume)
+	require.Empty(t, pin(t, d, pool, newVersion(d, "3")))
+	requireRuns(t, d, pool, newVersion(d, "3"), addVolume)
 
 	require.NoError(t, d.Revert(pool, earlier, nil))
-	requireRuns(t, d, pool, version(d, "2"), addVolume)
+	requireRuns(t, d, pool, newVersion(d, "2"), addVolume)
 
 	for range 2 {
 		dropped, err := d.Unpin(pool, nil)
 		require.NoError(t, err)
 		require.Empty(t, dropped)
-		require.False(t, d.Pinned(pool))
+		require.False(t, d.IsPinned(pool))
 		requireRuns(t, d, pool, d.Base, addVolume)
 	}
 
-	require.NoError(t, d.Hold(pool))
-	held := d.Base
-	d.SetBase(version(d, "4"))
+	require.NoError(t, d.Freeze(pool))
+	frozen := d.Base
+	d.SetBase(newVersion(d, "4"))
 	d.Base = d.Spec.Template
-	requireRuns(t, d, pool, held, addVolume)
+	requireRuns(t, d, pool, frozen, addVolume)
 	_, err := d.Unpin(pool, nil)
 	require.NoError(t, err)
-	requireRuns(t, d, pool, version(d, "4"), addVolume)
+	requireRuns(t, d, pool, newVersion(d, "4"), addVolume)
 }
 
-func TestAnEditThatTheImageAlsoChangesGivesWayAndIsNamed(t *testing.T) {
-	d, pool := daemon(t, ""), Pool{Name: "one"}
-	pin(t, d, pool, version(d, "2"))
+func TestAnEditThatTheImageAlsoChangesIsOverwrittenAndReported(t *testing.T) {
+	d, pool := newDaemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, newVersion(d, "2"))
 	editByHand(t, d, pool, func(spec *corev1.PodSpec) { spec.Containers[0].Env[0].Value, spec.HostPID = "mine", true })
-	require.Equal(t, []string{"spec.containers[agent].env[MODE].value"}, pin(t, d, pool, version(d, "3")))
-	requireRuns(t, d, pool, version(d, "3"), func(spec *corev1.PodSpec) { spec.HostPID = true })
+	require.Equal(t, []string{"spec.containers[agent].env[MODE].value"}, pin(t, d, pool, newVersion(d, "3")))
+	requireRuns(t, d, pool, newVersion(d, "3"), func(spec *corev1.PodSpec) { spec.HostPID = true })
 }
 
-func TestAUsersOwnPatchLosesOnlyWhatIsNamed(t *testing.T) {
+func TestAUsersOwnPatchLosesOnlyWhatIsReported(t *testing.T) {
 	pool := Pool{Name: "one"}
 	for patch, want := range map[string][]string{
 		`{spec: {hostPID: true}}`: nil,
 		`{spec: {hostPID: true, containers: [{name: side, image: "side:9"}]}}`:   {"the containers' images"},
 		`{$patch: replace, spec: {containers: [{name: mine, image: "mine:1"}]}}`: {"the whole template"},
 	} {
-		d := daemon(t, "subsets: [{name: one, pool: one, patch: "+patch+"}]")
-		keepsHostPID := !d.Pinned(pool)
-		require.Equal(t, want, pin(t, d, pool, version(d, "2")), patch)
-		requireRuns(t, d, pool, version(d, "2"), func(spec *corev1.PodSpec) { spec.HostPID = keepsHostPID })
+		d := newDaemon(t, "subsets: [{name: one, pool: one, patch: "+patch+"}]")
+		keepsHostPID := !d.IsPinned(pool)
+		require.Equal(t, want, pin(t, d, pool, newVersion(d, "2")), patch)
+		requireRuns(t, d, pool, newVersion(d, "2"), func(spec *corev1.PodSpec) { spec.HostPID = keepsHostPID })
 	}
 }
 
-func TestUnpinAndRemovePoolLeaveNoTrace(t *testing.T) {
-	d, pool := daemon(t, ""), Pool{Name: "one"}
-	pin(t, d, pool, version(d, "2"))
+func TestUnpinAndRemovePoolLeaveNothingBehind(t *testing.T) {
+	d, pool := newDaemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, newVersion(d, "2"))
 	require.NoError(t, d.SetImage(pool, "side", "side:5"))
 	_, err := d.Unpin(pool, nil)
 	require.NoError(t, err)
@@ -114,45 +114,45 @@ func TestUnpinAndRemovePoolLeaveNoTrace(t *testing.T) {
 	require.Empty(t, d.Annotations)
 }
 
-func TestTheOriginOfAReleasedPinIsTheRevisionOfItsMove(t *testing.T) {
-	d, moved := daemon(t, ""), time.Unix(1000, 0)
-	edited := version(d, "2")
+func TestTheOriginOfAPinByAnEarlierReleaseIsTheRevisionOfItsUpdate(t *testing.T) {
+	d, updatedAt := newDaemon(t, ""), time.Unix(1000, 0)
+	edited := newVersion(d, "2")
 	addVolume(&edited.Spec)
 	history := []apps.HistoryEntry{
-		{Template: d.Base, Created: metav1.NewTime(moved.Add(-time.Hour))},
-		{Template: version(d, "2"), Created: metav1.NewTime(moved.Add(time.Second))},
-		{Template: edited, Created: metav1.NewTime(moved.Add(time.Hour))},
+		{Template: d.Base, Created: metav1.NewTime(updatedAt.Add(-time.Hour))},
+		{Template: newVersion(d, "2"), Created: metav1.NewTime(updatedAt.Add(time.Second))},
+		{Template: edited, Created: metav1.NewTime(updatedAt.Add(time.Hour))},
 	}
-	require.Equal(t, version(d, "2"), revisionOfMove(history, moved))
+	require.Equal(t, newVersion(d, "2"), findRevisionOfUpdate(history, updatedAt))
 }
 
-func TestTheStampOfAnEarlierReleaseIsKept(t *testing.T) {
-	d, pinned, other := daemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
-	d.Base.Annotations = map[string]string{stampAnnotation: "7"}
-	pin(t, d, pinned, withStamp(version(d, "2"), ""))
+func TestTheRestartAnnotationOfAnEarlierReleaseIsKept(t *testing.T) {
+	d, pinned, other := newDaemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
+	d.Base.Annotations = map[string]string{restartAnnotation: "7"}
+	pin(t, d, pinned, withRestartAnnotation(newVersion(d, "2"), ""))
 	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "rest": "1"} {
-		has := template(t, d, Pool{Name: pool})
-		require.Equal(t, []string{"7", want}, []string{has.Annotations[stampAnnotation], apps.Version(has)}, pool)
+		current := template(t, d, Pool{Name: pool})
+		require.Equal(t, []string{"7", want}, []string{current.Annotations[restartAnnotation], apps.Version(current)}, pool)
 	}
-	pin(t, d, pinned, version(d, "3"))
-	require.Equal(t, "7", template(t, d, pinned).Annotations[stampAnnotation])
+	pin(t, d, pinned, newVersion(d, "3"))
+	require.Equal(t, "7", template(t, d, pinned).Annotations[restartAnnotation])
 }
 
 func TestAnotherTemplateSupersedesARollout(t *testing.T) {
-	d, pool := daemon(t, ""), Pool{Name: "one"}
-	pin(t, d, pool, version(d, "2"))
-	rollout := d.InPool(pool)
-	pin(t, d, Pool{Name: "two"}, version(d, "3"))
-	d.Own(pool).Paused = true
+	d, pool := newDaemon(t, ""), Pool{Name: "one"}
+	pin(t, d, pool, newVersion(d, "2"))
+	rollout := d.PoolRollout(pool)
+	pin(t, d, Pool{Name: "two"}, newVersion(d, "3"))
+	d.EnsureOwnSubset(pool).Paused = true
 	require.NoError(t, rollout.checkTarget())
 	d.RemovePatch(pool)
-	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change asks for 1")
-	require.NoError(t, d.LatestInPool(pool).checkTarget())
+	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change set the target to 1")
+	require.NoError(t, d.LatestPoolRollout(pool).checkTarget())
 }
 
-func TestOtherSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
-	d, pool := daemon(t, ""), Pool{Name: "one"}
-	reading := func(first, second string) *corev1.PodTemplateSpec {
+func TestChangedSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
+	d, pool := newDaemon(t, ""), Pool{Name: "one"}
+	withConfigMaps := func(first, second string) *corev1.PodTemplateSpec {
 		template := d.Base.DeepCopy()
 		for _, name := range []string{first, second} {
 			source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}
@@ -160,18 +160,18 @@ func TestOtherSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
 		}
 		return template
 	}
-	pin(t, d, pool, reading("a-rev-1111111111", "b-rev-1111111111"))
-	require.NoError(t, d.setTemplate(pool, reading("a-rev-1111111111", "mine")))
-	dropped, err := d.Pin(pool, reading("a-rev-2222222222", "b-rev-2222222222"), nil)
+	pin(t, d, pool, withConfigMaps("a-rev-1111111111", "b-rev-1111111111"))
+	require.NoError(t, d.setTemplate(pool, withConfigMaps("a-rev-1111111111", "mine")))
+	dropped, err := d.Pin(pool, withConfigMaps("a-rev-2222222222", "b-rev-2222222222"), nil)
 	require.NoError(t, err)
 	require.Empty(t, dropped)
-	require.True(t, SameTemplate(reading("a-rev-2222222222", "mine"), template(t, d, pool)))
+	require.True(t, SameTemplate(withConfigMaps("a-rev-2222222222", "mine"), template(t, d, pool)))
 }
 
-func TestAnEditOfAHeldPatchIsKept(t *testing.T) {
-	d, pool := daemon(t, "subsets: [{name: one, pool: one, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}
-	require.NoError(t, d.Hold(pool))
-	d.Base = version(d, "2")
+func TestAnEditOfAFrozenPoolIsKept(t *testing.T) {
+	d, pool := newDaemon(t, "subsets: [{name: one, pool: one, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}
+	require.NoError(t, d.Freeze(pool))
+	d.Base = newVersion(d, "2")
 	editByHand(t, d, pool, addVolume)
 	_, err := d.Unpin(pool, nil)
 	require.NoError(t, err)

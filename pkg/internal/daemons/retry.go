@@ -13,21 +13,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// controllerLimit allows for a change of leader.
-const controllerLimit = 2 * time.Minute
+// controllerTimeout is long enough for a leader election.
+const controllerTimeout = 2 * time.Minute
 
-// AwaitObserved waits until the controller has seen the daemon's spec.
+// AwaitObserved waits until the controller has observed the daemon's spec.
 func (d *Daemon) AwaitObserved(ctx context.Context, api client.Reader) error {
-	return await.Until(ctx, "the daemon controller to see "+d.Key(), controllerLimit, func(ctx context.Context) error {
-		if err := d.Refresh(ctx, api); err != nil || d.Observed() {
+	return await.Until(ctx, "the daemon controller to observe "+d.Key(), controllerTimeout, func(ctx context.Context) error {
+		if err := d.Refresh(ctx, api); err != nil || d.IsObserved() {
 			return err
 		}
-		return errors.New("no new status; check the pods of the Deployment kube-system/yurt-daemon-controller")
+		return errors.New("the status is not updated; check the pods of the Deployment kube-system/yurt-daemon-controller")
 	})
 }
 
-// RetryIfFailed asks for the pool's target revision to be tried again if it has failed, and
-// reports whether it had.
+// RetryIfFailed retries the pool's target revision if it has failed, and reports whether it had failed.
 func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool) (retried bool, err error) {
 	if err := d.AwaitObserved(ctx, api); err != nil {
 		return false, err
@@ -40,13 +39,13 @@ func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool
 		return nil
 	})
 	if retried && err == nil && d.Name == nodeconfig.ProgramsDaemon {
-		err = d.renewFailedPods(ctx, api, pool)
+		err = d.deleteFailedPods(ctx, api, pool)
 	}
 	return retried, err
 }
 
-// renewFailedPods is how a node is asked again: it tries programs only once for each pod.
-func (d *Daemon) renewFailedPods(ctx context.Context, api client.Client, pool Pool) error {
+// deleteFailedPods makes the failed nodes retry: a node tries to install programs only once for each pod.
+func (d *Daemon) deleteFailedPods(ctx context.Context, api client.Client, pool Pool) error {
 	status := d.Progress(pool)
 	for _, node := range status.FailedNodes {
 		if err := api.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(d.Namespace), client.MatchingFields{"spec.nodeName": node.Name},
@@ -57,7 +56,7 @@ func (d *Daemon) renewFailedPods(ctx context.Context, api client.Client, pool Po
 	return nil
 }
 
-// RetryFailedSubsets is RetryIfFailed for subsets by name. It does not renew pods.
+// RetryFailedSubsets is RetryIfFailed for subsets by name. It does not delete pods.
 func (d *Daemon) RetryFailedSubsets(ctx context.Context, api client.Client, names ...string) error {
 	if err := d.AwaitObserved(ctx, api); err != nil {
 		return err

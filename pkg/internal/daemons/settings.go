@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 )
 
-// WantedSettings returns the ConfigMaps and Secrets that the daemon's spec names, in any subset.
+// WantedSettings returns the ConfigMaps and Secrets that the daemon's spec references, in any subset.
 func (d Daemon) WantedSettings() []settings.Ref {
 	if d.Base == nil {
 		return nil
@@ -26,8 +26,8 @@ func (d Daemon) WantedSettings() []settings.Ref {
 	return settings.Named(d.Namespace, templates...)
 }
 
-// SettingsInUse returns what the daemon's spec names, and each revision that is stable or that a node
-// runs, also a node that is offline.
+// SettingsInUse returns the settings referenced by the daemon's spec, by its stable revisions, and by every
+// revision that a node runs, including offline nodes.
 func (d Daemon) SettingsInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	var running appsv1.DaemonSetList
 	err := api.List(ctx, &running, client.InNamespace(d.Namespace), client.MatchingLabels{apps.DaemonLabel: d.ID()})
@@ -38,7 +38,7 @@ func (d Daemon) SettingsInUse(ctx context.Context, api client.Reader) ([]setting
 	return settings.Sorted(refs), err
 }
 
-// HistorySettings returns what the daemon's stored revisions name, which include all that are in use.
+// HistorySettings returns the settings that the daemon's stored revisions reference, including all that are in use.
 func (d Daemon) HistorySettings(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	return revisionSettings(ctx, api, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()})
 }
@@ -49,7 +49,7 @@ func revisionSettings(ctx context.Context, api client.Reader, which ...client.Li
 		return nil, err
 	}
 	for i := range stored.Items {
-		// The controller ignores one that cannot be read, too.
+		// The controller also ignores a revision that cannot be decoded.
 		if template, err := apps.RevisionTemplate(&stored.Items[i]); err == nil {
 			refs = append(refs, settings.Named(stored.Items[i].Namespace, template)...)
 		}
@@ -57,10 +57,10 @@ func revisionSettings(ctx context.Context, api client.Reader, which ...client.Li
 	return settings.Sorted(refs), nil
 }
 
-// CollectSettings deletes the copies that no daemon names and none can go back to, and returns them.
-func CollectSettings(ctx context.Context, api client.Client) ([]settings.Ref, error) {
-	return settings.Collect(ctx, api, func(ctx context.Context) ([]settings.Ref, error) {
-		// A template goes from a spec to the history, so in this order none is missed.
+// PruneSettings deletes the copies that no daemon references or can roll back to, and returns them.
+func PruneSettings(ctx context.Context, api client.Client) ([]settings.Ref, error) {
+	return settings.Prune(ctx, api, func(ctx context.Context) ([]settings.Ref, error) {
+		// A template is first in a spec and later in the history, so reading in this order misses none.
 		all, err := List(ctx, api)
 		if err != nil {
 			return nil, err

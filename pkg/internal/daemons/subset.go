@@ -25,9 +25,9 @@ type Pool struct {
 	Labels labels.Set
 }
 
-// covering returns the index of the first subset that takes the whole pool, or else of the end.
-// Subsets that pick single nodes are passed over, and keep those nodes.
-func (d Daemon) covering(pool Pool) int {
+// subsetIndex returns the index of the first subset that matches the whole pool, or the number of subsets if
+// none does. Subsets that select individual nodes are skipped, and keep those nodes.
+func (d Daemon) subsetIndex(pool Pool) int {
 	for i, subset := range d.Spec.Subsets {
 		if subset.Name == apps.DefaultSubset || subset.NodeSelector != nil || len(subset.NodeNames) > 0 {
 			continue
@@ -40,9 +40,9 @@ func (d Daemon) covering(pool Pool) int {
 	return len(d.Spec.Subsets)
 }
 
-// Subset returns a copy of the subset that the pool follows, which other pools may share.
+// Subset returns a copy of the subset that the pool uses, which other pools may share.
 func (d Daemon) Subset(pool Pool) apps.Subset {
-	if i := d.covering(pool); i < len(d.Spec.Subsets) {
+	if i := d.subsetIndex(pool); i < len(d.Spec.Subsets) {
 		return *d.Spec.Subsets[i].DeepCopy()
 	}
 	if listed := d.Spec.Subset(apps.DefaultSubset); listed != nil {
@@ -51,14 +51,14 @@ func (d Daemon) Subset(pool Pool) apps.Subset {
 	return apps.Subset{Name: apps.DefaultSubset}
 }
 
-// HasOwn reports whether the pool has a subset to itself.
-func (d Daemon) HasOwn(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
+// HasOwnSubset reports whether the pool has a subset that it does not share.
+func (d Daemon) HasOwnSubset(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
 
-// Own returns the pool's own subset, for editing. A new one starts as a copy of the one that the
-// pool followed, so making it restarts nothing.
-func (d Daemon) Own(pool Pool) *apps.Subset {
-	at := d.covering(pool)
-	if !d.HasOwn(pool) {
+// EnsureOwnSubset returns the pool's own subset, for editing. A new one starts as a copy of the subset that
+// the pool used before, so creating it restarts no pod.
+func (d Daemon) EnsureOwnSubset(pool Pool) *apps.Subset {
+	at := d.subsetIndex(pool)
+	if !d.HasOwnSubset(pool) {
 		own := d.Subset(pool)
 		own.Name, own.Pool, own.PoolSelector = pool.Name, pool.Name, nil
 		for n := 2; d.Spec.Subset(own.Name) != nil || own.Name == apps.DefaultSubset; n++ {
@@ -69,17 +69,17 @@ func (d Daemon) Own(pool Pool) *apps.Subset {
 	return &d.Spec.Subsets[at]
 }
 
-// Progress returns the status of the subset that the pool follows, or nil if there is none yet.
+// Progress returns the status of the subset that the pool uses, or nil if there is none yet.
 func (d Daemon) Progress(pool Pool) *apps.SubsetStatus { return d.Status.Subset(d.Subset(pool).Name) }
 
-// Template returns the pod template that the pool is to run.
+// Template returns the pod template that the pool should run.
 func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
 	return d.templateOf(d.Subset(pool))
 }
 
 func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) {
 	if d.Base == nil {
-		return nil, fmt.Errorf("%s takes over the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
+		return nil, fmt.Errorf("%s adopts the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
 	}
 	if subset.Patch == nil {
 		return d.Base.DeepCopy(), nil
@@ -98,25 +98,25 @@ func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) 
 	return &patched, nil
 }
 
-// SameTemplate reports whether two templates make the same pods, whatever their settings stamps.
+// SameTemplate reports whether two templates produce the same pods, ignoring the restart annotation.
 func SameTemplate(a, b *corev1.PodTemplateSpec) bool {
-	return equality.Semantic.DeepEqual(canonical(a), canonical(b))
+	return equality.Semantic.DeepEqual(normalize(a), normalize(b))
 }
 
-// canonical returns a copy of a template that has every default and no settings stamp.
-func canonical(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
-	holder := &corev1.PodTemplate{Template: *withStamp(template, "")}
-	coredefaults.SetObjectDefaults_PodTemplate(holder)
-	return &holder.Template
+// normalize returns a copy of a template with all defaults set and without the restart annotation.
+func normalize(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	wrapper := &corev1.PodTemplate{Template: *withRestartAnnotation(template, "")}
+	coredefaults.SetObjectDefaults_PodTemplate(wrapper)
+	return &wrapper.Template
 }
 
-// SetImage gives one container of the pool another image, and keeps the rest of its patch.
+// SetImage sets the image of one container in the pool, and keeps the rest of the pool's patch.
 func (d Daemon) SetImage(pool Pool, container, image string) error {
 	template, err := d.Template(pool)
 	if err != nil {
 		return err
 	}
-	type named struct {
+	type containerImage struct {
 		Name  string `json:"name"`
 		Image string `json:"image"`
 	}
@@ -126,26 +126,26 @@ func (d Daemon) SetImage(pool Pool, container, image string) error {
 			Annotations labels.Set `json:"annotations,omitempty"`
 		} `json:"metadata,omitzero"`
 		Spec struct {
-			Containers     []named `json:"containers,omitempty"`
-			InitContainers []named `json:"initContainers,omitempty"`
+			Containers     []containerImage `json:"containers,omitempty"`
+			InitContainers []containerImage `json:"initContainers,omitempty"`
 		} `json:"spec"`
 	}
-	isIt := func(c corev1.Container) bool { return c.Name == container }
-	at := slices.IndexFunc(template.Spec.Containers, isIt)
+	hasName := func(c corev1.Container) bool { return c.Name == container }
+	at := slices.IndexFunc(template.Spec.Containers, hasName)
 	switch {
 	case at >= 0:
-		change.Spec.Containers = []named{{container, image}}
-	case slices.ContainsFunc(template.Spec.InitContainers, isIt):
-		change.Spec.InitContainers = []named{{container, image}}
+		change.Spec.Containers = []containerImage{{container, image}}
+	case slices.ContainsFunc(template.Spec.InitContainers, hasName):
+		change.Spec.InitContainers = []containerImage{{container, image}}
 	default:
 		var names []string
 		for _, c := range slices.Concat(template.Spec.InitContainers, template.Spec.Containers) {
 			names = append(names, c.Name)
 		}
-		return fmt.Errorf("daemon %s has no container %q\n--set takes one of: %s", d.Name, container, strings.Join(names, ", "))
+		return fmt.Errorf("daemon %s has no container %q\n--set accepts one of: %s", d.Name, container, strings.Join(names, ", "))
 	}
 
-	// A version that the template states would now be wrong.
+	// Update the template's version label or annotation, which would now be wrong.
 	version := apps.Version(&corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: image}}}})
 	if at == 0 && template.Spec.Containers[0].Image != image {
 		if len(validation.IsValidLabelValue(version)) == 0 && template.Labels[apps.VersionLabel] != "" {
@@ -159,7 +159,7 @@ func (d Daemon) SetImage(pool Pool, container, image string) error {
 	if err != nil {
 		return err
 	}
-	own := d.Own(pool)
+	own := d.EnsureOwnSubset(pool)
 	if own.Patch != nil {
 		if patch, err = mergePatches(own.Patch.Raw, patch); err != nil {
 			return fmt.Errorf("the patch of subset %s of %s: %w", own.Name, d.Key(), err)
@@ -177,18 +177,18 @@ func mergePatches(first, second []byte) ([]byte, error) {
 	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(first, second, schema)
 }
 
-// setTemplate makes the pool run exactly this template, whatever becomes of the base. A patch that
-// already yields it is kept.
+// setTemplate makes the pool run exactly this template, regardless of the base. A patch that already produces
+// it is kept.
 func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error) {
-	if has, err := d.Template(pool); err == nil && SameTemplate(has, want) {
+	if current, err := d.Template(pool); err == nil && SameTemplate(current, want) {
 		return nil
 	}
-	d.Own(pool).Patch, err = apps.ReplacePatch(withStamp(want, d.stamp()))
+	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(withRestartAnnotation(want, d.restartValue()))
 	return err
 }
 
-// MovesOnRequest reports whether a node's subset has the strategy OnRequest.
-func (d Daemon) MovesOnRequest(node *corev1.Node, pools apps.PoolLabels) bool {
+// UpdatesOnRequest reports whether a node's subset has the strategy OnRequest.
+func (d Daemon) UpdatesOnRequest(node *corev1.Node, pools apps.PoolLabels) bool {
 	kind := d.Spec.Strategy.Type
 	name, _ := d.Spec.SubsetOf(node, pools)
 	if subset := d.Spec.Subset(name); subset != nil && subset.Strategy != nil {

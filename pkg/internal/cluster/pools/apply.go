@@ -28,20 +28,20 @@ import (
 // Applier plans what apply does to the daemons of all pools.
 type Applier struct {
 	Session *session.Session
-	// Current is what the cluster was last brought to.
+	// Current is the state that was last applied.
 	Current, Desired *state.Desired
 	Pace             daemons.Pace
 	AllowDowngrade   bool
 
-	// rolls says that some daemon is going to move.
-	rolls    bool
-	rebases  []rebase
-	settings *objects.DaemonSettings
+	// hasRollouts is true if at least one daemon will be updated.
+	hasRollouts bool
+	baseUpdates []baseUpdate
+	settings    *objects.DaemonSettings
 }
 
-// PlanTemplates moves the daemons' own templates, while every pool is held where it is. Its stages
-// must come before the image and the settings are stored, and do not wait for a rollout: one that
-// fails is given up by applying the earlier image, which an unfinished upgrade would refuse.
+// PlanTemplates plans the update of the daemons' base templates, with every pool frozen at its current
+// template. Its stages must run before the image and the settings are stored, and do not wait for a rollout: a
+// failed rollout is rolled back by applying the previous image, which an unfinished upgrade would reject.
 func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
 	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
 		return err
@@ -50,80 +50,80 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 		return err
 	}
 	before, beforeErr := render.ImageDaemons(a.Current.Image, a.Current.Record.Spec)
-	now, nowErr := render.ImageDaemons(a.Desired.Image, a.Desired.Record.Spec)
-	if err := errors.Join(beforeErr, nowErr); err != nil {
+	after, afterErr := render.ImageDaemons(a.Desired.Image, a.Desired.Record.Spec)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return err
 	}
 	inv := newInventory(a.Session)
-	for _, wanted := range now {
-		r := rebase{wanted: wanted}
-		old, err := daemons.Named(before, wanted.Key())
-		r.whole = err != nil || !daemons.SameTemplate(settings.Unversioned(old.Base), settings.Unversioned(wanted.Base))
-		changes, moves := []string(nil), r.whole || !daemons.SameTemplate(old.Base, wanted.Base)
-		if live, err := daemons.Named(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
+	for _, wanted := range after {
+		r := baseUpdate{wanted: wanted}
+		old, err := daemons.FindByName(before, wanted.Key())
+		r.replace = err != nil || !daemons.SameTemplate(settings.WithoutVersions(old.Base), settings.WithoutVersions(wanted.Base))
+		changes, changed := []string(nil), r.replace || !daemons.SameTemplate(old.Base, wanted.Base)
+		if live, err := daemons.FindByName(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
 			if r.adopted, err = live.AdoptedInUse(ctx, a.Session.API); err != nil {
 				return err
 			}
-			changes = inv.settingsChanges(ctx, live.Namespace, live.Base, r.template(live), a.settings.Known)
-			moves = moves || !daemons.SameTemplate(live.Base, r.template(live))
+			changes = inv.describeSettingsChanges(ctx, live.Namespace, live.Base, r.template(live), a.settings.Known)
+			changed = changed || !daemons.SameTemplate(live.Base, r.template(live))
 		}
-		if moves {
-			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), withChanges(changes))))
-			a.rebases = append(a.rebases, r)
+		if changed {
+			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), formatChanges(changes))))
+			a.baseUpdates = append(a.baseUpdates, r)
 		}
 	}
-	if a.rolls = len(a.rebases) > 0; a.rolls {
-		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.rebase)
+	if a.hasRollouts = len(a.baseUpdates) > 0; a.hasRollouts {
+		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.updateBases)
 	}
 	return nil
 }
 
-// rebase is a new base for a daemon.
-type rebase struct {
+// baseUpdate is a new base template for a daemon.
+type baseUpdate struct {
 	wanted daemons.Daemon
-	// whole says that more than the settings differ. Otherwise a user's edits of the base are kept.
-	whole bool
+	// replace is true if more than the settings differ. Otherwise the user's edits of the base are kept.
+	replace bool
 	// adopted are the originals that the daemon still uses.
 	adopted []settings.Ref
 }
 
-func (r rebase) template(live daemons.Daemon) *corev1.PodTemplateSpec {
+func (r baseUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
 	template := r.wanted.Base
-	if !r.whole && live.Base != nil {
-		template = settings.Like(live.Base, template)
+	if !r.replace && live.Base != nil {
+		template = settings.WithVersionsOf(live.Base, template)
 	}
 	return live.KeepAdopted(template, live.Base, r.adopted)
 }
 
-// planDefaultSubsets waits for the control planes and the nodes in no pool, which follow a base at
-// once. So a version that fails there reaches no pool, in this run or the next.
+// planDefaultSubsets waits for the control planes and the nodes without a pool, which get a new base
+// immediately. So a version that fails there reaches no pool, in this run or the next.
 func (a *Applier) planDefaultSubsets(p *steps.Plan) {
-	followed := lists.Map(a.rebases, func(r rebase) daemons.Daemon { return daemons.Ref(r.wanted.Namespace, r.wanted.Name) })
+	toWatch := lists.Map(a.baseUpdates, func(r baseUpdate) daemons.Daemon { return daemons.Ref(r.wanted.Namespace, r.wanted.Name) })
 	for _, d := range a.settings.Daemons {
 		status := d.Status.Subset(apps.DefaultSubset)
-		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.Observed() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
-		if _, err := daemons.Named(followed, d.Key()); err != nil && unfinished {
+		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.IsObserved() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
+		if _, err := daemons.FindByName(toWatch, d.Key()); err != nil && unfinished {
 			p.Summary.Add("", stepid.FinishRollout.Named(fmt.Sprintf("finish rollout of %s %s outside the pools", d.Name, status.TargetVersion)))
-			followed = append(followed, d)
+			toWatch = append(toWatch, d)
 		}
 	}
-	if len(followed) == 0 {
+	if len(toWatch) == 0 {
 		return
 	}
 	p.AddStage(stepid.RollOutDefaultSubset.Named("roll out daemons outside the pools"), func(ctx context.Context) error {
 		var rollouts []daemons.Rollout
-		for _, d := range followed {
+		for _, d := range toWatch {
 			if err := d.RetryFailedSubsets(ctx, a.Session.API, apps.DefaultSubset); err != nil {
 				return err
 			}
-			rollouts = append(rollouts, d.InSubset(apps.DefaultSubset))
+			rollouts = append(rollouts, d.SubsetRollout(apps.DefaultSubset))
 		}
 		_, err := daemons.Follow(ctx, a.Session.API, rollouts, a.Session.Out)
 		return err
 	})
 }
 
-// readInventory has the desired spec's settings, whether or not they are stored yet.
+// readInventory returns an inventory with the desired spec's settings, whether or not they are stored yet.
 func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
 	inv, err := readInventory(ctx, a.Session)
 	inv.spec, inv.applied = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
@@ -131,15 +131,15 @@ func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
 	return inv, err
 }
 
-// afterRebase returns an inventory with copies of the daemons, as the stages of PlanTemplates will leave them.
-func (a *Applier) afterRebase(inv inventory) (inventory, error) {
+// simulateBaseUpdates returns an inventory with copies of the daemons as they will be after PlanTemplates' stages.
+func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
 	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
 	for i := range inv.running {
 		d := &inv.running[i]
 		if err := errors.Join(lists.Map(a.settings.Unstored[d.Key()], d.SetAdoption)...); err != nil {
 			return inv, err
 		}
-		if r := a.rebaseOf(*d); r != nil && d.Spec.Template != nil {
+		if r := a.baseUpdateOf(*d); r != nil && d.Spec.Template != nil {
 			if err := a.setBase(*d, *r, inv.pools, time.Now()); err != nil {
 				return inv, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
@@ -149,18 +149,18 @@ func (a *Applier) afterRebase(inv inventory) (inventory, error) {
 	return inv, nil
 }
 
-func (a *Applier) rebaseOf(d daemons.Daemon) *rebase {
-	return lists.Find(a.rebases, func(r *rebase) bool { return r.wanted.Key() == d.Key() })
+func (a *Applier) baseUpdateOf(d daemons.Daemon) *baseUpdate {
+	return lists.Find(a.baseUpdates, func(r *baseUpdate) bool { return r.wanted.Key() == d.Key() })
 }
 
-// PlanPools comes after PlanTemplates, and lets the pools follow one by one.
+// PlanPools plans the rollouts in the pools, one pool at a time. Call it after PlanTemplates.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	inv, err := a.readInventory(ctx)
-	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage brings that back.
+	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage reinstalls it.
 		return err
 	}
 	before := inv.running
-	if inv, err = a.afterRebase(inv); err != nil {
+	if inv, err = a.simulateBaseUpdates(inv); err != nil {
 		return err
 	}
 	a.planDefaultSubsets(p)
@@ -170,17 +170,17 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 			return err
 		}
 		for _, key := range pins.Daemons {
-			if _, err := daemons.Named(inv.running, key); err != nil {
-				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the version of its own that %s had in pool %s was deleted with it. yurtadm upgrade --daemon sets it again.", key, pool.Name))
+			if _, err := daemons.FindByName(inv.running, key); err != nil {
+				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the daemon %s was deleted, so its version override in pool %s is lost. Set it again with yurtadm upgrade --daemon.", key, pool.Name))
 			}
 		}
-		// The moves of a pool that is yet to be created are known only then.
+		// The updates of a new pool are known only after it is created.
 		if _, err := session.PoolNamed(inv.pools, pool.Name); err != nil {
-			a.rolls = a.rolls || pins.Image != nil
-		} else if err := a.planMoves(ctx, p.Summary, inv, before, pool.Name); err != nil {
+			a.hasRollouts = a.hasRollouts || pins.Image != nil
+		} else if err := a.summarizeUpdates(ctx, p.Summary, inv, before, pool.Name); err != nil {
 			return err
 		}
-		p.AddStage(stepid.RollOutPool.Named("roll out daemons in pool "+pool.Name), func(ctx context.Context) error { return a.rollPool(ctx, pool) })
+		p.AddStage(stepid.RollOutPool.Named("roll out daemons in pool "+pool.Name), func(ctx context.Context) error { return a.rollOutPool(ctx, pool) })
 	}
 	p.AddStage(stepid.PruneDaemonSettings.Named("prune unused daemon settings"), a.finishSettings)
 	return nil
@@ -198,39 +198,41 @@ func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state
 	return nil
 }
 
-// planMoves takes the result of afterRebase, and the daemons as they are before that.
-func (a *Applier) planMoves(ctx context.Context, summary *plan.Summary, inv inventory, before []daemons.Daemon, pool string) error {
-	moves, err := poolMoves(ctx, inv, a.Desired, pool, a.Pace)
-	for _, m := range moves {
-		was, absent := daemons.Named(before, m.name())
-		held := absent == nil && !was.Pinned(m.pool) && m.daemon.Pinned(m.pool)
-		if shared := m.daemon.Subset(m.pool); held && !was.HasOwn(m.pool) && was.Subset(m.pool).Patch != nil {
-			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets the subset %s of %s, with the patch of the subset %s. Later edits of that one do not reach it.",
-				pool, shared.Name, m.daemon.Name, was.Subset(m.pool).Name))
+// summarizeUpdates adds a pool's updates to the summary. inv is the result of simulateBaseUpdates, and before
+// has the unchanged daemons.
+func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, inv inventory, before []daemons.Daemon, pool string) error {
+	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool, a.Pace)
+	for _, u := range updates {
+		previous, notFound := daemons.FindByName(before, u.name())
+		frozen := notFound == nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
+		if shared := u.daemon.Subset(u.pool); frozen && !previous.HasOwnSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
+			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
+				pool, shared.Name, u.daemon.Name, previous.Subset(u.pool).Name))
 		}
 		switch {
-		case m.differs && held && m.unpins: // The line of the daemon's template says so, for all pools.
-		case m.differs:
-			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", m.daemon.Name, m.from, m.to, pool, withChanges(m.changes))))
-		case a.Current.Record.Applying != nil && m.incomplete() && m.daemon.HasOwn(m.pool):
-			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", m.daemon.Name, m.to, pool)))
+		case u.differs && frozen && u.unpins: // The plan's line for the base template covers all such pools.
+		case u.differs:
+			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.from, u.to, pool, formatChanges(u.changes))))
+		case a.Current.Record.Applying != nil && u.isSubsetIncomplete() && u.daemon.HasOwnSubset(u.pool):
+			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.to, pool)))
 		default:
 			continue
 		}
-		a.rolls = true
+		a.hasRollouts = true
 	}
-	summary.Notes = append(summary.Notes, losses(moves)...)
+	summary.Notes = append(summary.Notes, describeOverwrittenEdits(updates)...)
 	return err
 }
 
-// rebase gives daemons new templates, which only the control planes and the nodes in no pool follow at once.
-func (a *Applier) rebase(ctx context.Context) error {
+// updateBases sets the daemons' new base templates. Only the control planes and the nodes without a pool get
+// them immediately.
+func (a *Applier) updateBases(ctx context.Context) error {
 	pools, err := a.Session.ListPools(ctx)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
-	for _, r := range a.rebases {
+	for _, r := range a.baseUpdates {
 		d := daemons.Ref(r.wanted.Namespace, r.wanted.Name)
 		if err := d.Refresh(ctx, a.Session.API); err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
@@ -245,18 +247,18 @@ func (a *Applier) rebase(ctx context.Context) error {
 	return nil
 }
 
-func (a *Applier) setBase(d daemons.Daemon, r rebase, pools []daemons.Pool, now time.Time) error {
+func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, now time.Time) error {
 	template := r.template(d)
 	if daemons.SameTemplate(d.Base, template) {
 		return nil
 	}
 	for _, pool := range pools {
-		if a.Desired.Record.Pool(pool.Name) == nil || d.Pinned(pool) {
+		if a.Desired.Record.Pool(pool.Name) == nil || d.IsPinned(pool) {
 			continue
 		}
 		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
 		userPatch := d.HasUserPatch(pool)
-		if err := d.Hold(pool); err != nil {
+		if err := d.Freeze(pool); err != nil {
 			return err
 		}
 		if !ownVersion && !userPatch {
@@ -268,21 +270,22 @@ func (a *Applier) setBase(d daemons.Daemon, r rebase, pools []daemons.Pool, now 
 	return nil
 }
 
-// poolMoves returns what takes a pool to its image or the cluster's. Daemons that were moved on their own stay.
-func poolMoves(ctx context.Context, inv inventory, desired *state.Desired, pool string, pace daemons.Pace) ([]*move, error) {
+// planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
+// skips daemons with a version override.
+func planPoolUpdates(ctx context.Context, inv inventory, desired *state.Desired, pool string, pace daemons.Pace) ([]*daemonUpdate, error) {
 	var img *image.Image
 	if own := desired.Pinned[pool]; own != nil {
 		img = own.Image
 	}
-	moves, err := inv.planMoves(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
-	return lists.Filter(moves, func(m *move) bool { return !slices.Contains(desired.Record.Pins(pool).Daemons, m.name()) }), err
+	updates, err := inv.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
+	return lists.Filter(updates, func(u *daemonUpdate) bool { return !slices.Contains(desired.Record.Pins(pool).Daemons, u.name()) }), err
 }
 
-// rollPool also waits for what an earlier run left rolling, so that a pool which fails stops the next.
-func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
-	pins, was := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
-	// Only what the file changes is stored, so that a command which ran meanwhile is not undone.
-	if was == nil || was.Image != pool.Image || !pins.Image.Same(a.Current.Record.Pins(pool.Name).Image) {
+// rollOutPool also waits for rollouts that an earlier run left unfinished, so that a failed pool stops the next.
+func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error {
+	pins, previous := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
+	// Only what the file changes is stored, so that a command which ran meanwhile is not reverted.
+	if previous == nil || previous.Image != pool.Image || !pins.Image.Same(a.Current.Record.Pins(pool.Name).Image) {
 		err := a.Session.EditRecord(ctx, func(stored *state.Record) {
 			if listed := stored.Pool(pool.Name); listed != nil {
 				listed.Image = pool.Image
@@ -293,33 +296,33 @@ func (a *Applier) rollPool(ctx context.Context, pool clusterfile.Pool) error {
 			return err
 		}
 	}
-	if !a.rolls {
+	if !a.hasRollouts {
 		return nil
 	}
 	inv, err := a.readInventory(ctx)
 	if _, deleted := session.PoolNamed(inv.pools, pool.Name); err != nil || deleted != nil {
 		return err
 	}
-	moves, err := poolMoves(ctx, inv, a.Desired, pool.Name, a.Pace)
+	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool.Name, a.Pace)
 	if err != nil {
 		return err
 	}
-	if moves = lists.Filter(moves, (*move).due); len(moves) == 0 {
+	if updates = lists.Filter(updates, (*daemonUpdate).isPending); len(updates) == 0 {
 		return nil
 	}
-	if err := startMoves(ctx, a.Session, moves); err != nil {
+	if err := startUpdates(ctx, a.Session, updates); err != nil {
 		return err
 	}
-	return waitForRollout(ctx, a.Session, moves, false)
+	return waitForRollout(ctx, a.Session, updates, false)
 }
 
-// PinPools gives pools that have an image of their own its daemons, before their nodes register.
+// PinPools sets the daemons of each pinned pool to the versions in its image, before its nodes register.
 func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
-	var moves []*move
+	var updates []*daemonUpdate
 	return &steps.Step{
 		Name: stepid.PinPools.Named("pin pools to their images"), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			if moves = nil; len(desired.Pinned) == 0 {
+			if updates = nil; len(desired.Pinned) == 0 {
 				return true, nil
 			}
 			inv, err := readInventory(ctx, s)
@@ -328,14 +331,14 @@ func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 			}
 			inv.spec, inv.applied = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
 			for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-				planned, err := poolMoves(ctx, inv, desired, pool, daemons.Pace{})
+				planned, err := planPoolUpdates(ctx, inv, desired, pool, daemons.Pace{})
 				if err != nil {
 					return false, err
 				}
-				moves = append(moves, lists.Filter(planned, func(m *move) bool { return m.differs })...)
+				updates = append(updates, lists.Filter(planned, func(u *daemonUpdate) bool { return u.differs })...)
 			}
-			return len(moves) == 0, nil
+			return len(updates) == 0, nil
 		},
-		Do: func(ctx context.Context, _ *session.Host) error { return startMoves(ctx, s, moves) },
+		Do: func(ctx context.Context, _ *session.Host) error { return startUpdates(ctx, s, updates) },
 	}
 }

@@ -48,16 +48,16 @@ func agentImage(tag, price string) *image.Image {
 	}
 }
 
-// specs is a cluster with no controller, in which apply edits the spec of the daemon agent.
-type specs struct {
+// fakeCluster is a cluster without a controller, in which apply edits the spec of the daemon agent.
+type fakeCluster struct {
 	*testing.T
 	session *session.Session
 	current *state.Desired
 	applier *Applier
 }
 
-// newSpecs has agentImage("1", "10") as releases without copies installed it, with some subsets.
-func newSpecs(t *testing.T, subsets string, pools ...string) *specs {
+// newFakeCluster has agentImage("1", "10") with these subsets, as installed by releases without settings copies.
+func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster {
 	spec := &clusterfile.Cluster{Pools: lists.Map(pools, func(name string) clusterfile.Pool { return clusterfile.Pool{Name: name} })}
 	spec.Default()
 	img, types := agentImage("1", "10"), runtime.NewScheme()
@@ -66,7 +66,7 @@ func newSpecs(t *testing.T, subsets string, pools ...string) *specs {
 	shipment, err := render.ShipmentOf(img, spec)
 	require.NoError(t, err)
 	agent := shipment.Daemons[0].UnitedDaemonSet
-	agent.Spec.Template = settings.Unversioned(agent.Spec.Template)
+	agent.Spec.Template = settings.WithoutVersions(agent.Spec.Template)
 	require.NoError(t, yaml.UnmarshalStrict([]byte(subsets), &agent.Spec.Subsets))
 	api := fake.NewClientBuilder().WithScheme(types).WithObjects(agent)
 	for _, content := range shipment.Settings {
@@ -75,26 +75,27 @@ func newSpecs(t *testing.T, subsets string, pools ...string) *specs {
 	for _, pool := range spec.Pools {
 		api.WithObjects(render.NodePool(pool))
 	}
-	return &specs{
+	return &fakeCluster{
 		T: t, session: &session.Session{API: &kube.Client{Client: api.Build()}},
 		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{}},
 	}
 }
 
-func (s *specs) agent() daemons.Daemon {
+func (s *fakeCluster) agent() daemons.Daemon {
 	d := daemons.Ref(metav1.NamespaceSystem, "agent")
 	require.NoError(s, d.Refresh(s.Context(), s.session.API))
 	return d
 }
 
-func (s *specs) template(pool string) *corev1.PodTemplateSpec {
+func (s *fakeCluster) template(pool string) *corev1.PodTemplateSpec {
 	template, err := s.agent().Template(daemons.Pool{Name: pool})
 	require.NoError(s, err)
 	return template
 }
 
-// rebase plans an upgrade and goes as far as one that fails outside the pools. It returns the plan.
-func (s *specs) rebase(img *image.Image) *plan.Summary {
+// updateBase plans an upgrade and applies only the new base, as if the rollout outside the pools had failed.
+// It returns the plan.
+func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 	desired, p, d := *s.current, steps.NewPlan("shops"), s.agent()
 	desired.Image = img
 	a := &Applier{Session: s.session, Current: s.current, Desired: &desired}
@@ -107,22 +108,22 @@ func (s *specs) rebase(img *image.Image) *plan.Summary {
 		for _, adoption := range a.settings.Unstored[d.Key()] {
 			require.NoError(s, d.SetAdoption(adoption))
 		}
-		return a.setBase(d, a.rebases[0], pools, time.Now())
+		return a.setBase(d, a.baseUpdates[0], pools, time.Now())
 	}))
 	s.applier, s.current = a, &desired
 	return p.Summary
 }
 
-// roll lets pools follow, and returns those whose pods that replaces.
-func (s *specs) roll(pools ...string) (replaced []string) {
+// rollOut updates the pools, and returns those whose pods are replaced.
+func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 	for _, pool := range pools {
 		inv, err := s.applier.readInventory(s.Context())
 		require.NoError(s, err)
-		moves, err := poolMoves(s.Context(), inv, s.current, pool, daemons.Pace{})
+		updates, err := planPoolUpdates(s.Context(), inv, s.current, pool, daemons.Pace{})
 		require.NoError(s, err)
-		for _, m := range lists.Filter(moves, (*move).due) {
-			require.NoError(s, m.start(s.Context(), s.session, time.Now()))
-			if m.differs {
+		for _, u := range lists.Filter(updates, (*daemonUpdate).isPending) {
+			require.NoError(s, u.start(s.Context(), s.session, time.Now()))
+			if u.differs {
 				replaced = append(replaced, pool)
 			}
 		}
@@ -142,21 +143,21 @@ const ownImage = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
 
 func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
-	s := newSpecs(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
+	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
 		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
 	s.current.Pinned["pinned"] = &source.Cluster{Image: s.current.Image}
 	s.current.Record.SetPins(state.Pins{Name: "set", Daemons: []string{"kube-system/agent"}})
 	written, before := s.agent(), lists.Map(all, s.template)
 
-	summary := s.rebase(agentImage("1", "20"))
+	summary := s.updateBase(agentImage("1", "20"))
 	require.Equal(t, before, lists.Map(all, s.template))
-	require.Contains(t, summary.Notes, "pool shared gets the subset shared of agent, with the patch of the subset rest. Later edits of that one do not reach it.")
+	require.Contains(t, summary.Notes, "pool shared gets its own subset shared of agent, with a copy of the patch of the subset rest. Later edits of the shared subset will not affect the pool.")
 
 	for _, next := range []*image.Image{nil, agentImage("2", "30")} {
 		if next != nil {
-			s.rebase(next)
+			s.updateBase(next)
 		}
-		require.Equal(t, []string{"patched", "plain", "shared"}, s.roll(all...))
+		require.Equal(t, []string{"patched", "plain", "shared"}, s.rollOut(all...))
 		d := s.agent()
 		for _, name := range []string{"patched", "shared"} {
 			pool := daemons.Pool{Name: name}
@@ -169,45 +170,45 @@ func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
 	}
 
 	delete(s.current.Pinned, "pinned")
-	require.Equal(t, []string{"pinned"}, s.roll(all...))
+	require.Equal(t, []string{"pinned"}, s.rollOut(all...))
 	require.Equal(t, "agent:mine", s.template("pinned").Spec.Containers[0].Image)
 	require.Equal(t, configMapOf(s.agent().Base), configMapOf(s.template("pinned")))
 }
 
-func TestGivingUpSettingsMovesOnlyThePoolsThatGotThem(t *testing.T) {
+func TestRollingBackSettingsUpdatesOnlyThePoolsThatGotThem(t *testing.T) {
 	all := []string{"first", "patched", "waiting"}
-	s := newSpecs(t, `[{name: patched, pool: patched, patch: `+ownImage+`}]`, all...)
+	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}]`, all...)
 	good, base, before := s.current.Image, s.agent().Base, lists.Map(all, s.template)
-	require.Empty(t, linesAbout(s.rebase(agentImage("1", "bad")), ""), "one line stands for the pools that follow")
-	s.roll("first")
+	require.Empty(t, linesAbout(s.updateBase(agentImage("1", "bad")), ""), "one line covers all pools that follow the base")
+	s.rollOut("first")
 
-	summary := s.rebase(good)
+	summary := s.updateBase(good)
 	require.Empty(t, slices.Concat(linesAbout(summary, "patched"), linesAbout(summary, "waiting")))
-	require.Equal(t, []string{"first"}, s.roll(all...))
+	require.Equal(t, []string{"first"}, s.rollOut(all...))
 	require.Equal(t, base, s.agent().Base)
 	require.Equal(t, before, lists.Map(all, s.template))
 	require.True(t, s.agent().HasUserPatch(daemons.Pool{Name: "patched"}))
 }
 
-func TestThePlanForAWaitingPoolNamesTheVersionThatItWillGet(t *testing.T) {
-	s := newSpecs(t, "[]", "waiting")
-	s.rebase(agentImage("2", "bad"))
-	lines := linesAbout(s.rebase(agentImage("3", "30")), "waiting")
+func TestThePlanForAWaitingPoolShowsTheVersionThatItWillGet(t *testing.T) {
+	s := newFakeCluster(t, "[]", "waiting")
+	s.updateBase(agentImage("2", "bad"))
+	lines := linesAbout(s.updateBase(agentImage("3", "30")), "waiting")
 	require.Len(t, lines, 1)
-	require.Contains(t, lines[0].Action, `move agent from 1 to 3 in pool waiting, with other settings: ConfigMap kube-system/agent changes price (-"10", +"30")`)
+	require.Contains(t, lines[0].Action, `update agent from 1 to 3 in pool waiting, with changed settings: ConfigMap kube-system/agent changes price (-"10", +"30")`)
 }
 
-func TestGivingUpReturnsToAnOriginalOnlyWhileANodeRunsIt(t *testing.T) {
+func TestRollingBackReturnsToAnOriginalOnlyWhileANodeRunsIt(t *testing.T) {
 	for _, runs := range []bool{true, false} {
-		s := newSpecs(t, "[]")
+		s := newFakeCluster(t, "[]")
 		good, d := s.current.Image, s.agent()
 		if runs {
 			stable := &appsv1.DaemonSet{ObjectMeta: render.SystemObject("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.Base}}
 			stable.Labels = map[string]string{apps.DaemonLabel: d.ID()}
 			require.NoError(t, s.session.API.Create(t.Context(), stable))
 		}
-		s.rebase(agentImage("1", "bad"))
-		s.rebase(good)
+		s.updateBase(agentImage("1", "bad"))
+		s.updateBase(good)
 		require.Equal(t, runs, configMapOf(s.agent().Base) == "agent")
 	}
 }

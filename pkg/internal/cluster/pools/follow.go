@@ -13,38 +13,38 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// waitForRollout follows the moves of one pool. Asking for a version that failed before tries it again.
-func waitForRollout(ctx context.Context, s *session.Session, moves []*move, noWait bool) error {
-	pool := moves[0].pool
-	// The targets are taken first, as a retry reads each daemon again.
-	rollouts := lists.Map(moves, func(m *move) daemons.Rollout { return m.daemon.InPool(pool) })
-	for _, m := range moves {
-		if _, err := m.daemon.RetryIfFailed(ctx, s.API, pool); err != nil {
+// waitForRollout waits for the updates of one pool. It retries a target version that failed before.
+func waitForRollout(ctx context.Context, s *session.Session, updates []*daemonUpdate, noWait bool) error {
+	pool := updates[0].pool
+	// Record the targets first, because a retry reads each daemon again.
+	rollouts := lists.Map(updates, func(u *daemonUpdate) daemons.Rollout { return u.daemon.PoolRollout(pool) })
+	for _, u := range updates {
+		if _, err := u.daemon.RetryIfFailed(ctx, s.API, pool); err != nil {
 			return err
 		}
 	}
 	if noWait {
-		s.Out.Say(fmt.Sprintf("Pool %s is on its way. Follow it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
+		s.Out.Say(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
 		return nil
 	}
 	return follow(ctx, s, pool, rollouts)
 }
 
 func follow(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts []daemons.Rollout) error {
-	ended, err := daemons.Follow(ctx, s.API, rollouts, s.Out)
+	statuses, err := daemons.Follow(ctx, s.API, rollouts, s.Out)
 	if err != nil {
 		return err
 	}
 	line := "Pool " + pool.Name + " is up to date"
-	if count, names := offlineBehind(ended); count > 0 {
-		line += fmt.Sprintf(", except for %s that will move on return: %s", ui.Count(count, "offline node"), names)
+	if count, names := listOutdatedOffline(statuses); count > 0 {
+		line += fmt.Sprintf(", except for %s that will be updated after reconnecting: %s", ui.Count(count, "offline node"), names)
 	}
 	s.Out.Say(line + ".")
 	return nil
 }
 
-// offlineBehind counts and names the offline nodes that some rollouts have yet to reach.
-func offlineBehind(statuses []apps.SubsetStatus) (count int, list string) {
+// listOutdatedOffline counts and names the offline nodes that the rollouts have not updated yet.
+func listOutdatedOffline(statuses []apps.SubsetStatus) (count int, list string) {
 	var names []string
 	for _, status := range statuses {
 		if status.OfflineBehind > 0 {
@@ -58,21 +58,21 @@ func offlineBehind(statuses []apps.SubsetStatus) (count int, list string) {
 	return max(count, len(names)), list
 }
 
-// Behind names what keeps the cluster's daemons from being up to date on every node.
+// Behind describes the unfinished rollouts, and the offline nodes whose daemons are not up to date.
 func Behind(ctx context.Context, s *session.Session) (exceptions []string, err error) {
 	all, err := daemons.List(ctx, s.API)
 	var rolling []string
 	var statuses []apps.SubsetStatus
 	for _, d := range all {
 		statuses = append(statuses, d.Status.Subsets...)
-		if !d.Observed() || slices.ContainsFunc(d.Status.Subsets, func(s apps.SubsetStatus) bool { return s.Updated+s.OfflineBehind < s.Desired }) {
+		if !d.IsObserved() || slices.ContainsFunc(d.Status.Subsets, func(s apps.SubsetStatus) bool { return s.Updated+s.OfflineBehind < s.Desired }) {
 			rolling = append(rolling, d.Name)
 		}
 	}
 	if len(rolling) > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(rolling), "unfinished rollout"), ui.Some(rolling)))
 	}
-	if count, names := offlineBehind(statuses); count > 0 {
+	if count, names := listOutdatedOffline(statuses); count > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(count, "offline node"), names))
 	}
 	return exceptions, err

@@ -1,4 +1,4 @@
-// Package pools manages pools, and moves them to other versions of their daemons.
+// Package pools manages pools, and upgrades and rolls back their daemons.
 package pools
 
 import (
@@ -30,8 +30,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// selectPools returns the named pools, or those that a label selector picks. It is never none, and
-// never all by accident.
+// selectPools returns the named pools, or those that match a label selector. It fails if none matches, and an
+// empty selector does not select all.
 func selectPools(ctx context.Context, s *session.Session, names []string, selector string) ([]string, error) {
 	if len(names) > 0 {
 		return names, nil
@@ -41,7 +41,7 @@ func selectPools(ctx context.Context, s *session.Session, names []string, select
 		return nil, fmt.Errorf("--pool-selector: %w", err)
 	}
 	if parsed.Empty() {
-		return nil, errors.New("name a pool with --pool or --pool-selector; neither ever means all pools")
+		return nil, errors.New("select a pool with --pool or --pool-selector; an empty value does not select all pools")
 	}
 	pools, err := s.ListPools(ctx)
 	if err != nil {
@@ -53,12 +53,12 @@ func selectPools(ctx context.Context, s *session.Session, names []string, select
 		}
 	}
 	if len(names) == 0 {
-		return nil, fmt.Errorf("no pool has the labels %s\nyurtadm pool list shows them", selector)
+		return nil, fmt.Errorf("no pool matches the selector %s\nrun yurtadm pool list to see the pools' labels", selector)
 	}
 	return names, nil
 }
 
-// Create makes an empty pool. One that is there gains the labels, and the site if one is named.
+// Create creates an empty pool. If the pool exists, it adds the labels, and sets the site if one is given.
 func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) error {
 	outcome, err := Ensure(ctx, s, pool)
 	if err == nil {
@@ -67,7 +67,7 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) erro
 	return err
 }
 
-// Ensure is Create, and returns what became of the pool.
+// Ensure is like Create, but returns the outcome instead of printing it.
 func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (outcome string, err error) {
 	if err := clusterfile.ValidateName("pool", pool.Name); err != nil {
 		return "", err
@@ -75,18 +75,18 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	if err := clusterfile.ValidateName("site", cmp.Or(pool.Site, pool.Name)); err != nil {
 		return "", err
 	}
-	want, has := render.NodePool(pool), render.NodePool(pool)
-	outcome, err = "was created", s.API.Create(ctx, has)
+	want, current := render.NodePool(pool), render.NodePool(pool)
+	outcome, err = "was created", s.API.Create(ctx, current)
 	if apierrors.IsAlreadyExists(err) {
-		has = &openyurt.NodePool{}
-		outcome, err = "is already there", s.API.Get(ctx, client.ObjectKeyFromObject(want), has)
-		if err == nil && pool.Cloud && has.Spec.Type != openyurt.Cloud {
-			return "", fmt.Errorf("pool %s is there, and is for edge nodes\na pool keeps its type, so choose another name", pool.Name)
+		current = &openyurt.NodePool{}
+		outcome, err = "already exists", s.API.Get(ctx, client.ObjectKeyFromObject(want), current)
+		if err == nil && pool.Cloud && current.Spec.Type != openyurt.Cloud {
+			return "", fmt.Errorf("pool %s already exists, and is for edge nodes\na pool's type cannot be changed, so choose another name", pool.Name)
 		}
 		if err == nil && len(want.Labels)+len(want.Spec.Labels) > 0 {
-			before := client.MergeFrom(has.DeepCopy())
-			has.Labels, has.Spec.Labels = labels.Merge(has.Labels, want.Labels), labels.Merge(has.Spec.Labels, want.Spec.Labels)
-			outcome, err = "is already there, and now has these settings", s.API.Patch(ctx, has, before)
+			before := client.MergeFrom(current.DeepCopy())
+			current.Labels, current.Spec.Labels = labels.Merge(current.Labels, want.Labels), labels.Merge(current.Spec.Labels, want.Spec.Labels)
+			outcome, err = "already exists, and now has these settings", s.API.Patch(ctx, current, before)
 		}
 	}
 	if err != nil {
@@ -94,12 +94,12 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 	}
 	return outcome, s.EditRecord(ctx, func(r *state.Record) {
 		listed := r.EnsurePool(pool.Name)
-		listed.Labels, listed.Site, listed.Cloud = has.Labels, has.Spec.Labels[nodeconfig.SiteLabel], has.Spec.Type == openyurt.Cloud
+		listed.Labels, listed.Site, listed.Cloud = current.Labels, current.Spec.Labels[nodeconfig.SiteLabel], current.Spec.Type == openyurt.Cloud
 	})
 }
 
-// Delete removes an empty pool, and its subsets. The spec loses it first, so that an apply which
-// runs meanwhile does not create it again.
+// Delete removes an empty pool and its subsets. It removes the pool from the spec first, so that a concurrent
+// apply does not create it again.
 func Delete(ctx context.Context, s *session.Session, name string) error {
 	if s.RecordForbidden() {
 		return s.NeedRecord()
@@ -140,9 +140,10 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	return nil
 }
 
-// deleteNodePool waits for the status of a pool whose last node has just left, by which the API refuses.
+// deleteNodePool retries while the admission policy rejects the deletion, because the pool's status may still
+// list a node that has just left.
 func deleteNodePool(ctx context.Context, s *session.Session, name string) error {
-	return await.Until(ctx, "the daemon controller to see that pool "+name+" is empty", time.Minute, func(ctx context.Context) error {
+	return await.Until(ctx, "the daemon controller to observe that pool "+name+" is empty", time.Minute, func(ctx context.Context) error {
 		err := client.IgnoreNotFound(s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})))
 		if err != nil && !strings.Contains(err.Error(), "still has nodes") {
 			return await.GiveUp(err)
@@ -151,7 +152,7 @@ func deleteNodePool(ctx context.Context, s *session.Session, name string) error 
 	})
 }
 
-// MoveNodes puts nodes in another pool. Their daemons follow within that pool's budget.
+// MoveNodes moves nodes to another pool. Their daemons are then updated within that pool's maxUnavailable.
 func MoveNodes(ctx context.Context, s *session.Session, pool string, names []string) error {
 	if _, err := s.FindPool(ctx, pool); err != nil {
 		return err
@@ -163,15 +164,15 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 			return err
 		}
 		if s.Stored != nil && metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
-			return fmt.Errorf("%s is a control plane, and those are in no pool. Nothing was changed", name)
+			return fmt.Errorf("%s is a control plane node, and cannot be in a pool. Nothing was changed", name)
 		}
 		nodes = append(nodes, node)
 	}
 	warnUnrecorded(s)
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		r.EnsurePool(pool)
-		for _, m := range r.Members {
-			if listed := state.FindHost(r.Spec, m.Address); listed != nil && slices.Contains(names, m.Node) {
+		for _, member := range r.Members {
+			if listed := state.FindHost(r.Spec, member.Address); listed != nil && slices.Contains(names, member.Node) {
 				listed.Pool = pool
 			}
 		}
@@ -189,16 +190,16 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 	return nil
 }
 
-// CheckImage refuses an image that a pool's nodes cannot run.
+// CheckImage rejects an image that a pool's nodes cannot run.
 func CheckImage(ctx context.Context, s *session.Session, pool string, img *image.Image, allowDowngrade bool) error {
 	nodes, err := s.PoolNodes(ctx, pool)
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes {
-		if cpu := node.Status.NodeInfo.Architecture; cpu != "" && len(img.Files[cpu]) == 0 {
-			return fmt.Errorf("pool %s has %s nodes, and the image %s is built for %s. Nothing was changed.\nbuild the image for that CPU too",
-				pool, cpu, img.Name, strings.Join(img.Architectures(), " and "))
+		if arch := node.Status.NodeInfo.Architecture; arch != "" && len(img.Files[arch]) == 0 {
+			return fmt.Errorf("pool %s has %s nodes, but the image %s is built for %s. Nothing was changed.\nbuild the image for that architecture too",
+				pool, arch, img.Name, strings.Join(img.Architectures(), " and "))
 		}
 	}
 	if allowDowngrade || img.Kubernetes == "" {
@@ -207,7 +208,7 @@ func CheckImage(ctx context.Context, s *session.Session, pool string, img *image
 	return plan.CheckNoDowngrade(nodes, img)
 }
 
-// OtherSite is the error for a pool that is not in the site that a command names.
+// OtherSite returns the error for a pool that is not in the site given to a command.
 func OtherSite(pool, site string) error {
 	return fmt.Errorf("pool %s is not in the site %s. Nothing was changed.\nmove it there first: yurtadm pool create %[1]s --site %s", pool, site)
 }

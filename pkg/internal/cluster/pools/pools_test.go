@@ -15,7 +15,7 @@ import (
 
 func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 	pool := daemons.Pool{Name: "one"}
-	movedAt := func(name string, second int64) daemons.Daemon {
+	updatedAt := func(name string, second int64) daemons.Daemon {
 		d := daemons.Ref("ns", name)
 		d.Base = &corev1.PodTemplateSpec{}
 		_, err := d.Pin(pool, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{HostPID: true}}, nil)
@@ -23,14 +23,14 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 		d.SetLastMove(pool, daemons.Move{At: time.Unix(second, 0)})
 		return d
 	}
-	all := []daemons.Daemon{movedAt("earlier", 1), movedAt("agent", 2), movedAt("cni", 2), movedAt("single", 3), daemons.Ref("ns", "unmoved")}
+	all := []daemons.Daemon{updatedAt("earlier", 1), updatedAt("agent", 2), updatedAt("cni", 2), updatedAt("single", 3), daemons.Ref("ns", "unmoved")}
 	v2 := &state.ImageRef{Name: "v2"}
 	record := &state.Record{
 		Spec:  &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: pool.Name, Image: "v2.tar"}}},
 		Pools: []state.Pins{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
 	}
 	undo := func(d daemons.Daemon) state.Pins {
-		noteUndo(record, pool, all, []*move{{pool: pool, daemon: d, differs: true}})
+		recordUndo(record, pool, all, []*daemonUpdate{{pool: pool, daemon: d, differs: true}})
 		return record.Pins(pool.Name)
 	}
 	require.Equal(t, state.Pins{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))
@@ -39,8 +39,8 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 	require.Empty(t, record.Pool(pool.Name).Image)
 }
 
-func TestWhatAPoolCannotMoveIsNamed(t *testing.T) {
-	edition := func(text string) *image.Image {
+func TestClusterWideChangesAreListed(t *testing.T) {
+	newImage := func(text string) *image.Image {
 		file := func(path string) image.File {
 			f := image.File{Path: path}
 			f.Digest.Hex = text
@@ -57,10 +57,10 @@ func TestWhatAPoolCannotMoveIsNamed(t *testing.T) {
 			},
 		}
 	}
-	names, err := unmoved(edition("first"), edition("second"), nil)
+	names, err := listClusterWideChanges(newImage("first"), newImage("second"), nil)
 	require.NoError(t, err)
 	require.Equal(t, []string{"the application catalog", "the file /etc/till.conf", "ConfigMap shop/prices"}, names)
-	names, err = unmoved(edition("first"), edition("first"), nil)
+	names, err = listClusterWideChanges(newImage("first"), newImage("first"), nil)
 	require.NoError(t, err)
 	require.Empty(t, names)
 }
@@ -72,6 +72,6 @@ func TestUndoPicksTheLastRevisionThatWorked(t *testing.T) {
 		3: {{Number: 3}, {Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
 		4: {{Number: 4, Stable: true, Unproven: true}, {Number: 5, Target: true, Failed: true}},
 	} {
-		require.Equal(t, want, wayBack(history, 0).Number)
+		require.Equal(t, want, selectRollbackTarget(history, 0).Number)
 	}
 }

@@ -17,72 +17,72 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Rollouts are the daemons that a rollout command is about, in one pool.
+// Rollouts are the daemons of one pool that a rollout command acts on.
 type Rollouts struct {
 	session *session.Session
 	pool    daemons.Pool
 	daemons []daemons.Daemon
 }
 
-// FindRollouts picks one daemon of a pool, or without a name all of them.
+// FindRollouts selects one daemon of a pool, or all of them if daemon is empty.
 func FindRollouts(ctx context.Context, s *session.Session, pool, daemon string) (r *Rollouts, err error) {
 	r = &Rollouts{session: s}
 	if r.pool, err = s.FindPool(ctx, pool); err != nil {
 		return nil, err
 	}
-	r.daemons, err = pickDaemons(ctx, s, daemon)
+	r.daemons, err = selectDaemons(ctx, s, daemon)
 	return r, err
 }
 
-func pickDaemons(ctx context.Context, s *session.Session, name string) ([]daemons.Daemon, error) {
+func selectDaemons(ctx context.Context, s *session.Session, name string) ([]daemons.Daemon, error) {
 	all, err := daemons.List(ctx, s.API)
 	if err != nil || name == "" {
 		return all, err
 	}
-	one, err := daemons.Named(all, name)
+	one, err := daemons.FindByName(all, name)
 	return []daemons.Daemon{one}, err
 }
 
-// RolloutStatus is the state of the subset that a pool follows in one daemon.
+// RolloutStatus is the state of the subset that a pool uses in one daemon.
 type RolloutStatus struct {
 	Daemon    string `json:"daemon"`
 	Namespace string `json:"namespace"`
-	// Current is false while the controller has yet to see the latest spec.
+	// Current is false until the controller has observed the latest spec.
 	Current bool              `json:"current"`
 	Subset  apps.SubsetStatus `json:"subset"`
 }
 
-// Status returns where each rollout stands, with the counts of the pool's own nodes.
+// Status returns the status of each rollout, with the counts of the pool's own nodes.
 func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 	all := []RolloutStatus{}
 	var denied error
 	for _, d := range r.daemons {
 		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
-		progress, err := d.PoolProgress(ctx, r.session.API, r.pool)
+		progress, err := d.PoolStatus(ctx, r.session.API, r.pool)
 		if apierrors.IsForbidden(err) {
 			progress, denied = d.Progress(r.pool), err
 		} else if err != nil {
 			return nil, err
 		}
 		if progress != nil {
-			status.Current, status.Subset = d.Observed(), *progress
+			status.Current, status.Subset = d.IsObserved(), *progress
 		}
 		all = append(all, status)
 	}
 	if denied != nil {
-		r.session.Out.Warn("where the pool shares a subset, the counts are those of the whole subset: " + denied.Error())
+		r.session.Out.Warn("if the pool shares a subset, the counts are those of the whole subset: " + denied.Error())
 	}
 	return all, nil
 }
 
-// Wait follows the rollouts to their end.
+// Wait prints the rollouts' progress until they finish.
 func (r *Rollouts) Wait(ctx context.Context) error {
 	for i := range r.daemons {
 		if err := r.daemons[i].AwaitObserved(ctx, r.session.API); err != nil {
 			return err
 		}
 	}
-	return follow(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestInPool(r.pool) }))
+	return follow(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(r.pool) }))
 }
 
 // Revision is one entry of a daemon's history in a pool.
@@ -96,7 +96,7 @@ type Revision struct {
 	Stable    bool      `json:"stable"`
 	Target    bool      `json:"target"`
 	Failed    bool      `json:"failed"`
-	// Unproven says that the pool left the revision before it was stable, or while it crashed everywhere.
+	// Unproven is true if the revision was replaced before it was stable, or while it crashed on every node.
 	Unproven bool `json:"unproven"`
 
 	template *corev1.PodTemplateSpec
@@ -134,11 +134,11 @@ func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, e
 	return history, err
 }
 
-// Pause keeps further nodes of the pool from moving.
+// Pause stops the rollouts from updating more nodes of the pool.
 func (r *Rollouts) Pause(ctx context.Context) error {
 	for _, d := range r.daemons {
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			d.Own(r.pool).Paused = true
+			d.EnsureOwnSubset(r.pool).Paused = true
 			return nil
 		}); err != nil {
 			return err
@@ -148,14 +148,14 @@ func (r *Rollouts) Pause(ctx context.Context) error {
 	return nil
 }
 
-// Resume lifts a pause, and tries a failed version again.
+// Resume resumes paused rollouts, and retries failed ones.
 func (r *Rollouts) Resume(ctx context.Context) error {
 	resumed := false
 	for _, d := range r.daemons {
 		paused := false
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
 			if paused = d.Subset(r.pool).Paused; paused {
-				d.Own(r.pool).Paused = false
+				d.EnsureOwnSubset(r.pool).Paused = false
 			}
 			return nil
 		}); err != nil {
@@ -166,11 +166,11 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 		case err != nil:
 			return err
 		case d.Spec.Paused:
-			r.session.Out.Warn(fmt.Sprintf("%s stays paused in every pool by its spec.paused", d.Key()))
+			r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
 		case retried:
-			r.session.Out.Say(fmt.Sprintf("%s tries %s again in pool %s.", d.Name, d.Progress(r.pool).TargetVersion, r.pool.Name))
+			r.session.Out.Say(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.Progress(r.pool).TargetVersion, r.pool.Name))
 		case paused:
-			r.session.Out.Say(fmt.Sprintf("%s goes on in pool %s.", d.Name, r.pool.Name))
+			r.session.Out.Say(fmt.Sprintf("%s is resumed in pool %s.", d.Name, r.pool.Name))
 		}
 		resumed = resumed || retried || paused
 	}
@@ -180,36 +180,36 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 	return nil
 }
 
-// Approve lets the waves begin that wait for it.
+// Approve starts the waves that are waiting for approval.
 func (r *Rollouts) Approve(ctx context.Context) error {
 	approved := false
 	for _, d := range r.daemons {
 		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
 			return err
 		}
-		seen := d.Progress(r.pool)
-		if seen == nil || seen.Phase != apps.PhaseWaitingForApproval {
+		status := d.Progress(r.pool)
+		if status == nil || status.Phase != apps.PhaseWaitingForApproval {
 			continue
 		}
-		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error { return d.Approve(seen.Name) }); err != nil {
+		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error { return d.Approve(status.Name) }); err != nil {
 			return err
 		}
 		approved = true
-		r.session.Out.Say(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", seen.Wave, d.Name, seen.TargetVersion, seen.Name))
+		r.session.Out.Say(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
 	}
 	if !approved {
-		return fmt.Errorf("no wave waits for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
+		return fmt.Errorf("no wave is waiting for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
 	}
 	return nil
 }
 
-// Request lets a node whose subset has the strategy OnRequest move to that subset's current target.
+// Request allows a node whose subset has the OnRequest strategy to update to that subset's current target.
 func Request(ctx context.Context, s *session.Session, nodeName, daemon string) error {
 	node, err := s.FindNode(ctx, nodeName)
 	if err != nil {
 		return err
 	}
-	picked, err := pickDaemons(ctx, s, daemon)
+	selected, err := selectDaemons(ctx, s, daemon)
 	if err != nil {
 		return err
 	}
@@ -224,8 +224,8 @@ func Request(ctx context.Context, s *session.Session, nodeName, daemon string) e
 
 	before := client.MergeFrom(node.DeepCopy())
 	var lines []string
-	for _, d := range picked {
-		if !d.MovesOnRequest(node, pools) {
+	for _, d := range selected {
+		if !d.UpdatesOnRequest(node, pools) {
 			continue
 		}
 		if err := d.AwaitObserved(ctx, s.API); err != nil {
@@ -235,10 +235,10 @@ func Request(ctx context.Context, s *session.Session, nodeName, daemon string) e
 		if err != nil {
 			return err
 		}
-		lines = append(lines, fmt.Sprintf("Node %s may move to %s %s.", nodeName, d.Name, status.TargetVersion))
+		lines = append(lines, fmt.Sprintf("Node %s may now update to %s %s.", nodeName, d.Name, status.TargetVersion))
 	}
 	if len(lines) == 0 {
-		return fmt.Errorf("nothing on node %s waits to be asked\nthat needs strategy.type OnRequest in the daemon or its subset", nodeName)
+		return fmt.Errorf("no daemon on node %s is updated on request\nthat requires strategy.type OnRequest in the daemon or its subset", nodeName)
 	}
 	if err := s.API.Patch(ctx, node, before); err != nil {
 		return err

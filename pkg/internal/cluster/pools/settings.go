@@ -22,9 +22,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-var errStillNamed = errors.New("the daemon names the original again")
+var errStillReferenced = errors.New("the daemon references the original again")
 
-// planSettings stores the adoptions, and creates the settings that daemons name and the cluster lacks.
+// planSettings stores the adoptions, and creates the settings that daemons reference but that do not exist.
 func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	for _, d := range a.settings.Daemons {
 		for _, adoption := range a.settings.Unstored[d.Key()] {
@@ -39,40 +39,41 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 		if a.contentOf(r) != nil {
 			p.Summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+r.String()+" of a daemon"))
 		} else {
-			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s is missing, and the cluster's and the pools' images have other content for it. "+
-				"Move the pools that name it to an image with yurtadm upgrade --pool.", r))
+			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s is missing, and neither the cluster's image nor a pool's image has its content. "+
+				"Upgrade the pools that reference it to an image with yurtadm upgrade --pool.", r))
 		}
 	}
 	for _, held := range a.settings.Held() {
 		if a.settings.Wanted.Find(held.Original) != nil {
-			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its earlier content while a pool or a node runs a daemon that reads it directly.", held.Original))
+			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its previous content while a pool or a node runs a daemon that reads it directly.", held.Original))
 		}
 	}
 	p.AddStage(stepid.StoreDaemonSettings.Named("store daemon settings"), a.storeSettings)
 	return nil
 }
 
-// missingSettings leaves out the originals that are not held, which are repaired like any object of an image.
+// missingSettings returns the missing copies, and the missing originals that must keep their previous content.
+// Other originals are repaired like any object of an image.
 func (a *Applier) missingSettings(ctx context.Context, all []daemons.Daemon) ([]settings.Ref, error) {
-	var named []settings.Ref
+	var referenced []settings.Ref
 	for _, d := range all {
 		inUse, err := d.SettingsInUse(ctx, a.Session.API)
 		if err != nil {
 			return nil, err
 		}
-		named = append(named, lists.Filter(inUse, settings.Ref.IsCopy)...)
+		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	named = append(named, lists.Map(a.settings.Held(), func(held daemons.Adoption) settings.Ref { return held.Original })...)
-	return settings.Missing(ctx, a.Session.API, settings.Sorted(named))
+	referenced = append(referenced, lists.Map(a.settings.Held(), func(held daemons.Adoption) settings.Ref { return held.Original })...)
+	return settings.FindMissing(ctx, a.Session.API, settings.Sorted(referenced))
 }
 
-func (a *Applier) held(original settings.Ref) *daemons.Adoption {
+func (a *Applier) findHeldAdoption(original settings.Ref) *daemons.Adoption {
 	return lists.Find(a.settings.Held(), func(held *daemons.Adoption) bool { return held.Original == original })
 }
 
-// contentOf returns what a copy, or an original that is held, is to have, or nil if no image at hand has that.
+// contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
 func (a *Applier) contentOf(r settings.Ref) *settings.Content {
-	if held := a.held(r); held != nil {
+	if held := a.findHeldAdoption(r); held != nil {
 		r = held.Version
 	}
 	return a.settings.Known.Find(r)
@@ -108,22 +109,22 @@ func (a *Applier) storeSettings(ctx context.Context) error {
 	return errors.Join(err, settings.Apply(ctx, api, repairs...))
 }
 
-// finishSettings comes after the rollouts. It updates the originals that no pod of a daemon reads any
-// more, as other workloads may, and deletes the copies that nothing needs.
+// finishSettings runs after the rollouts. It updates the originals that no daemon pod reads any more, because
+// other workloads may read them, and deletes the unused copies.
 func (a *Applier) finishSettings(ctx context.Context) error {
 	var adopted []settings.Ref
 	for _, d := range a.settings.Daemons {
 		adopted = append(adopted, lists.Map(d.Adoptions(), func(adoption daemons.Adoption) settings.Ref { return adoption.Original })...)
 	}
 	for _, original := range settings.Sorted(adopted) {
-		if err := a.release(ctx, original); err != nil && !errors.Is(err, errStillNamed) {
+		if err := a.release(ctx, original); err != nil && !errors.Is(err, errStillReferenced) {
 			return fmt.Errorf("update %s: %w", original, err)
 		}
 	}
-	return collectSettings(ctx, a.Session)
+	return pruneSettings(ctx, a.Session)
 }
 
-// release keeps what an adopted original holds in a copy, for undo, and then gives it the desired content.
+// release saves an adopted original's content in a copy, for rollback, and then writes the desired content to it.
 func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	api, wanted := a.Session.API, a.settings.Wanted.Find(original)
 	live, err := settings.Read(ctx, api, original)
@@ -131,15 +132,15 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 		return err
 	}
 	adopters := lists.Filter(a.settings.Daemons, func(d daemons.Daemon) bool { return d.Adoption(original) != nil })
-	if held := a.held(original); held != nil {
-		had := a.settings.Known
+	if held := a.findHeldAdoption(original); held != nil {
+		previous := a.settings.Known
 		if live != nil {
-			had, held.Version = settings.Set{live.Content}, live.Version
+			previous, held.Version = settings.Set{live.Content}, live.Version
 		}
-		if err := a.releaseFrom(ctx, adopters, *held, had); err != nil {
+		if err := a.releaseFrom(ctx, adopters, *held, previous); err != nil {
 			return err
 		}
-	} else if noted := adopters[0].Adoption(original); live == nil || !noted.Released || noted.Version != live.Version || live.Version == wanted.Version {
+	} else if recorded := adopters[0].Adoption(original); live == nil || !recorded.Released || recorded.Version != live.Version || live.Version == wanted.Version {
 		return nil // Otherwise an earlier run stopped between the two steps.
 	}
 	shipped, err := render.DecodeManifests(a.Desired.Image.Manifests)
@@ -152,7 +153,7 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	return settings.Apply(ctx, api, wanted.AsOriginal())
 }
 
-func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.Adoption, had settings.Set) error {
+func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.Adoption, previous settings.Set) error {
 	api := a.Session.API
 	adoption.Released = true
 	for _, d := range adopters {
@@ -162,15 +163,15 @@ func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, ad
 		if inUse, err := d.SettingsInUse(ctx, api); err != nil {
 			return err
 		} else if slices.Contains(inUse, adoption.Original) {
-			return errStillNamed
+			return errStillReferenced
 		}
 	}
 	for _, d := range adopters {
-		err := withSettings(ctx, a.Session, had, []settings.Ref{adoption.Version}, func() error {
+		err := withSettings(ctx, a.Session, previous, []settings.Ref{adoption.Version}, func() error {
 			return d.Edit(ctx, api, func(d daemons.Daemon) error {
-				// An undo takes no lock.
+				// Check again: rollout undo takes no lock, so it may have run in the meantime.
 				if slices.Contains(d.WantedSettings(), adoption.Original) {
-					return errStillNamed
+					return errStillReferenced
 				}
 				return d.SetAdoption(adoption)
 			})
@@ -182,31 +183,31 @@ func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, ad
 	return nil
 }
 
-// withSettings runs an edit by which a daemon comes to name some copies.
-func withSettings(ctx context.Context, s *session.Session, known settings.Set, named []settings.Ref, edit func() error) error {
-	if err := known.Store(ctx, s.API, named...); err != nil {
+// withSettings runs an edit that makes a daemon reference settings copies, and stores the copies before and after.
+func withSettings(ctx context.Context, s *session.Session, known settings.Set, referenced []settings.Ref, edit func() error) error {
+	if err := known.Store(ctx, s.API, referenced...); err != nil {
 		return err
 	}
 	if err := edit(); err != nil {
 		return err
 	}
-	return known.Store(ctx, s.API, named...)
+	return known.Store(ctx, s.API, referenced...)
 }
 
-func collectSettings(ctx context.Context, s *session.Session) error {
-	deleted, err := daemons.CollectSettings(ctx, s.API)
+func pruneSettings(ctx context.Context, s *session.Session) error {
+	deleted, err := daemons.PruneSettings(ctx, s.API)
 	if err != nil {
-		return fmt.Errorf("delete the settings that no revision needs: %w", err)
+		return fmt.Errorf("delete unused daemon settings: %w", err)
 	}
 	if len(deleted) > 0 {
-		s.Out.Say("Deleted the settings that no revision needs any more: " + ui.Some(lists.Map(deleted, settings.Ref.String)) + ".")
+		s.Out.Say("Deleted the daemon settings that no revision uses any more: " + ui.Some(lists.Map(deleted, settings.Ref.String)) + ".")
 	}
 	return nil
 }
 
-// settingsChanges says how the settings that one template names differ from another's. What it may
-// not read, it only names.
-func (inv inventory) settingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
+// describeSettingsChanges describes how the settings of two templates differ. For an object that it cannot
+// read, it gives only the name.
+func (inv inventory) describeSettingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
 	content := func(r settings.Ref) *settings.Content {
 		if shipped := known.Find(r); shipped != nil && r.IsCopy() {
 			return shipped
@@ -218,15 +219,15 @@ func (inv inventory) settingsChanges(ctx context.Context, namespace string, from
 		}
 		return inv.contents[r]
 	}
-	had := settings.Named(namespace, from)
+	previous := settings.Named(namespace, from)
 	for _, r := range settings.Named(namespace, to) {
-		was := lists.Find(had, func(was *settings.Ref) bool { return was.Original() == r.Original() })
-		if was == nil || slices.Contains(had, r) {
+		old := lists.Find(previous, func(old *settings.Ref) bool { return old.Original() == r.Original() })
+		if old == nil || slices.Contains(previous, r) {
 			continue
 		}
 		what := []string{"changes"}
-		if before, after := content(*was), content(r); before != nil && after != nil {
-			what = after.Changes(before)
+		if before, after := content(*old), content(r); before != nil && after != nil {
+			what = after.DescribeChanges(before)
 		}
 		if len(what) > 0 {
 			changes = append(changes, r.Original().String()+" "+strings.Join(what, ", "))
@@ -235,10 +236,10 @@ func (inv inventory) settingsChanges(ctx context.Context, namespace string, from
 	return changes
 }
 
-// withChanges is the end of a sentence about a move.
-func withChanges(changes []string) string {
+// formatChanges returns the suffix for a message about an update.
+func formatChanges(changes []string) string {
 	if len(changes) == 0 {
 		return ""
 	}
-	return ", with other settings: " + strings.Join(changes, "; ")
+	return ", with changed settings: " + strings.Join(changes, "; ")
 }

@@ -43,25 +43,26 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// shop is a real control plane with the node "plane" in no pool, "one" in the pool one, and "two" in the pool two.
-type shop struct {
+// testCluster is a real control plane with three nodes: "plane" without a pool, "one" in pool one, and "two"
+// in pool two.
+type testCluster struct {
 	*testing.T
 	cluster *kwok.Cluster
 	session *session.Session
 	current *state.Desired
 }
 
-// newShop installs an image as releases without copies did, and pins the pool two to it.
-func newShop(t *testing.T, img *image.Image) *shop {
+// newTestCluster installs an image as releases without settings copies did, and pins the pool two to it.
+func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	cluster, err := kwok.Start(t.Context(), kwok.Options{})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		cluster.Stop()
 		require.NoError(t, os.RemoveAll(cluster.Dir))
 	})
-	// The controller runs as a process here, so apply would wait in vain for its Deployment's pods.
+	// The controller runs as a process here, so apply would wait forever for its Deployment's pods.
 	require.NoError(t, cluster.Delete(t.Context(), &appsv1.Deployment{ObjectMeta: render.SystemObject(addon.Name)}))
-	s := &shop{T: t, cluster: cluster}
+	s := &testCluster{T: t, cluster: cluster}
 	s.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.Target{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
 	require.NoError(t, err)
 
@@ -84,7 +85,7 @@ func newShop(t *testing.T, img *image.Image) *shop {
 	return s
 }
 
-func (s *shop) serviceRange() netip.Prefix {
+func (s *testCluster) serviceRange() netip.Prefix {
 	var api corev1.Service
 	require.NoError(s, s.cluster.Await(s.Context(), "the API's Service", func() error {
 		return s.cluster.Get(s.Context(), client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: "kubernetes"}, &api)
@@ -93,7 +94,7 @@ func (s *shop) serviceRange() netip.Prefix {
 }
 
 // pods waits until each node has one pod, which is ready.
-func (s *shop) pods() (byNode map[string]corev1.Pod) {
+func (s *testCluster) pods() (byNode map[string]corev1.Pod) {
 	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
 	defer cancel()
@@ -112,13 +113,13 @@ func (s *shop) pods() (byNode map[string]corev1.Pod) {
 	return byNode
 }
 
-func (s *shop) uids() []types.UID {
+func (s *testCluster) uids() []types.UID {
 	pods := s.pods()
 	return []types.UID{pods["plane"].UID, pods["one"].UID, pods["two"].UID}
 }
 
 // prices returns what the pods on plane, one and two read now, and checks that their Secrets match.
-func (s *shop) prices() (prices []string) {
+func (s *testCluster) prices() (prices []string) {
 	s.Helper()
 	pods := s.pods()
 	for _, node := range []string{"plane", "one", "two"} {
@@ -133,14 +134,14 @@ func (s *shop) prices() (prices []string) {
 	return prices
 }
 
-func (s *shop) original() string {
+func (s *testCluster) original() string {
 	config := &corev1.ConfigMap{ObjectMeta: render.SystemObject("agent")}
 	require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(config), config))
 	return config.Data["price"]
 }
 
 // plan has the stages of apply that concern objects and daemons.
-func (s *shop) plan(desired *state.Desired) *steps.Plan {
+func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	s.Helper()
 	ctx, p := s.Context(), steps.NewPlan("shops")
 	builder := objects.Builder{Session: s.session, Desired: desired}
@@ -157,7 +158,7 @@ func (s *shop) plan(desired *state.Desired) *steps.Plan {
 	return p
 }
 
-func (s *shop) changed(edit func(*state.Desired)) *state.Desired {
+func (s *testCluster) changed(edit func(*state.Desired)) *state.Desired {
 	desired := *s.current
 	desired.Record = desired.Record.Clone()
 	edit(&desired)
@@ -165,7 +166,7 @@ func (s *shop) changed(edit func(*state.Desired)) *state.Desired {
 }
 
 // apply returns the plan's changes, and checks that a second plan has none.
-func (s *shop) apply(edit func(*state.Desired)) []plan.Change {
+func (s *testCluster) apply(edit func(*state.Desired)) []plan.Change {
 	s.Helper()
 	p := s.plan(s.changed(edit))
 	require.NoError(s, p.Run(s.Context(), s.session.Out))
@@ -180,14 +181,14 @@ func actions(changes []plan.Change, id stepid.ID) string {
 	return strings.Join(lists.Map(changes, func(c plan.Change) string { return c.Action }), "\n")
 }
 
-func (s *shop) undo(pool string) {
+func (s *testCluster) undo(pool string) {
 	s.Helper()
 	rollouts, err := FindRollouts(s.Context(), s.session, pool, "agent")
 	require.NoError(s, err)
 	require.NoError(s, rollouts.Undo(s.Context(), 0, false))
 }
 
-func nothing(*state.Desired) {}
+func noChange(*state.Desired) {}
 
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
 
@@ -196,10 +197,10 @@ func pinTwo(img *image.Image) func(*state.Desired) {
 }
 
 func TestSettingsBelongToARevision(t *testing.T) {
-	s := newShop(t, agentImage("1", "10"))
+	s := newTestCluster(t, agentImage("1", "10"))
 	before := s.uids()
-	require.Contains(t, actions(s.apply(nothing), stepid.AdoptDaemonSettings), "Secret kube-system/agent")
-	require.Equal(t, before, s.uids(), "taking over restarted a pod")
+	require.Contains(t, actions(s.apply(noChange), stepid.AdoptDaemonSettings), "Secret kube-system/agent")
+	require.Equal(t, before, s.uids(), "the adoption restarted a pod")
 
 	t.Log("Settings alone are a new revision, which leaves the pinned pool as it is.")
 	changes := s.apply(toImage(agentImage("1", "20")))
@@ -208,17 +209,17 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 	require.Equal(t, before[2], s.uids()[2])
 
-	t.Log("A pool's image brings its own, and then no pod reads the original.")
+	t.Log("A pool's image has its own settings, and then no pod reads the original.")
 	s.apply(pinTwo(agentImage("2", "30")))
 	require.Equal(t, []string{"20", "20", "30"}, s.prices())
-	s.apply(nothing)
+	s.apply(noChange)
 	require.Equal(t, "20", s.original())
 
-	t.Log("Undo brings back what the original held.")
+	t.Log("Undo restores the original's previous content.")
 	s.undo("two")
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 
-	t.Log("A version that fails outside the pools reaches none, and the earlier image ends that.")
+	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
 	good, before := s.current.Image, s.uids()
 	s.current = s.changed(pinTwo(agentImage("1", "10")))
 	s.current.Record.Applying = new(metav1.Now())
@@ -228,10 +229,10 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 	require.Equal(t, before[1:], s.uids()[1:])
 
-	t.Log("A deleted copy is put back.")
+	t.Log("A deleted copy is restored.")
 	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name
 	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.SystemObject(name)}))
-	require.Contains(t, actions(s.apply(nothing), stepid.CreateMissingObject), "Secret kube-system/"+name)
+	require.Contains(t, actions(s.apply(noChange), stepid.CreateMissingObject), "Secret kube-system/"+name)
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 
 	t.Log("kube-proxy's settings reach the pinned pool too.")
@@ -250,17 +251,17 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	prices := lists.Map(copies.Items, func(c corev1.ConfigMap) string { return cmp.Or(c.Data["price"], "kube-proxy") })
 	require.ElementsMatch(t, []string{"10", "20", "kube-proxy", "kube-proxy"}, prices, "each subset keeps one earlier revision")
 
-	t.Log("A copy that comes to be named during a collection stays.")
+	t.Log("A copy that gets referenced during pruning is kept.")
 	shipped, err := render.ImageSettings(agentImage("1", "50"), s.current.Record.Spec)
 	require.NoError(t, err)
 	version := shipped[1].Version
 	require.NoError(t, shipped.Store(t.Context(), s.session.API, version))
-	deleted, err := settings.Collect(t.Context(), s.session.API, func(ctx context.Context) ([]settings.Ref, error) {
+	deleted, err := settings.Prune(t.Context(), s.session.API, func(ctx context.Context) ([]settings.Ref, error) {
 		return nil, shipped.Store(ctx, s.session.API, version)
 	})
 	require.NoError(t, err)
 	require.NotContains(t, deleted, version)
-	deleted, err = daemons.CollectSettings(t.Context(), s.session.API)
+	deleted, err = daemons.PruneSettings(t.Context(), s.session.API)
 	require.NoError(t, err)
 	require.Equal(t, []settings.Ref{version}, deleted)
 }

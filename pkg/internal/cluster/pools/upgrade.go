@@ -25,9 +25,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// UpgradeOptions says which pools move to what, and how fast.
+// UpgradeOptions selects the pools to upgrade, the target versions and the pace of the rollout.
 type UpgradeOptions struct {
-	// Pools move one after the other. PoolSelector picks them by label instead.
+	// Pools are upgraded one after the other. PoolSelector selects them by label instead.
 	Pools        []string
 	PoolSelector string
 
@@ -36,11 +36,11 @@ type UpgradeOptions struct {
 	// set, it must be the one that the cluster already trusts, if any.
 	ImageKey   string
 	ReplaceKey bool
-	// Unpin returns to the daemons' own templates.
+	// Unpin makes the pools follow the daemons' base templates again.
 	Unpin bool
-	// AllowDowngrade lets nodes move to an older kubelet than they run.
+	// AllowDowngrade allows nodes to downgrade to an older kubelet than they run.
 	AllowDowngrade bool
-	// Daemon limits the upgrade to one daemon. Set gives images to its containers, by name.
+	// Daemon limits the upgrade to one daemon. Set maps the names of its containers to images.
 	Daemon string
 	Set    map[string]string
 
@@ -48,9 +48,9 @@ type UpgradeOptions struct {
 	DryRun, NoWait bool
 }
 
-// Upgrade moves pools to other versions of their daemons. It stops at the first pool that fails.
-func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
-	pools, err := selectPools(ctx, s, u.Pools, u.PoolSelector)
+// Upgrade updates the daemons of the selected pools. It stops at the first pool that fails.
+func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error {
+	pools, err := selectPools(ctx, s, opts.Pools, opts.PoolSelector)
 	if err != nil {
 		return err
 	}
@@ -59,8 +59,8 @@ func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
 		img  *image.Image
 		key  []byte
 	)
-	if u.Image != "" {
-		if from, key, err = openPoolImage(ctx, s, u); err != nil {
+	if opts.Image != "" {
+		if from, key, err = openPoolImage(ctx, s, opts); err != nil {
 			return err
 		}
 		img = from.Image
@@ -71,29 +71,29 @@ func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
 	}
 
 	// Every pool is planned, and so checked, before the first is changed.
-	plans := make([][]*move, len(pools))
+	plans := make([][]*daemonUpdate, len(pools))
 	for i, pool := range pools {
-		if plans[i], err = inv.planPool(ctx, pool, u, img); err != nil {
+		if plans[i], err = inv.planPool(ctx, pool, opts, img); err != nil {
 			return err
 		}
 	}
-	if img != nil && u.Daemon == "" {
-		if err := warnUnmoved(ctx, s, img); err != nil {
+	if img != nil && opts.Daemon == "" {
+		if err := warnClusterWideChanges(ctx, s, img); err != nil {
 			return err
 		}
 	}
 	warnUnrecorded(s)
-	if u.DryRun {
+	if opts.DryRun {
 		s.Out.Say("Dry run: nothing was changed.")
 		return nil
 	}
 	if from != nil {
-		if ctx, err = deliver(ctx, s, from, key, u.ReplaceKey); err != nil {
+		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceKey); err != nil {
 			return err
 		}
 	}
 	for i, pool := range pools {
-		if err := upgradePool(ctx, s, pool, u, img, plans[i]); err != nil {
+		if err := upgradePool(ctx, s, pool, opts, img, plans[i]); err != nil {
 			if rest := pools[i+1:]; len(rest) > 0 {
 				err = fmt.Errorf("%w\nnot started: %s", err, strings.Join(rest, ", "))
 			}
@@ -101,46 +101,46 @@ func Upgrade(ctx context.Context, s *session.Session, u UpgradeOptions) error {
 		}
 	}
 	if img == nil {
-		return nil // Such an upgrade needs no rights to ConfigMaps and Secrets.
+		return nil // Such an upgrade needs no permissions for ConfigMaps and Secrets.
 	}
-	return collectSettings(ctx, s)
+	return pruneSettings(ctx, s)
 }
 
-// openPoolImage returns an upgrade's image, checked, and the key that the user named for it.
-func openPoolImage(ctx context.Context, s *session.Session, u UpgradeOptions) (from *source.Cluster, key []byte, err error) {
+// openPoolImage returns an upgrade's verified image, and the public key that the user gave for it.
+func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions) (from *source.Cluster, key []byte, err error) {
 	if err := s.NeedRecord(); err != nil {
-		return nil, nil, fmt.Errorf("--image: %w\nelsewhere, use --daemon with --set", err)
+		return nil, nil, fmt.Errorf("--image: %w\nwithout the cluster record, use --daemon with --set", err)
 	}
-	if u.ImageKey == "" && s.Local != nil {
-		u.ImageKey = s.Local.ImageKey
+	if opts.ImageKey == "" && s.Local != nil {
+		opts.ImageKey = s.Local.ImageKey
 	}
-	if key, err = session.ReadImageKey(u.ImageKey); err != nil {
+	if key, err = session.ReadImageKey(opts.ImageKey); err != nil {
 		return nil, nil, err
 	}
-	trusting := s.Stored.Clone()
-	if err := trusting.Trust(key, u.ReplaceKey); err != nil {
+	withKey := s.Stored.Clone()
+	if err := withKey.Trust(key, opts.ReplaceKey); err != nil {
 		return nil, nil, err
 	}
-	// An archive made with --since leaves out what the store has.
-	if from, err = s.OpenImage(ctx, u.Image, source.Options{Key: trusting.TrustedKey(), Base: session.LazyStore{Session: s}}); err != nil {
+	// An archive saved with --since omits the blobs that the image store already has.
+	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), Base: session.LazyStore{Session: s}}); err != nil {
 		return nil, nil, err
 	}
-	if u.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(u.Daemon)) {
+	if opts.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {
 		err = plan.CheckSkew(s.Stored.Image.Kubernetes, from.Image)
 	}
 	return from, key, err
 }
 
-// planPool prints what will move in a pool, and returns that.
-func (inv inventory) planPool(ctx context.Context, pool string, u UpgradeOptions, img *image.Image) ([]*move, error) {
+// planPool prints and returns the updates for a pool.
+func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
 	s := inv.session
-	moves, err := inv.planMoves(ctx, pool, u, img)
+	updates, err := inv.planUpdates(ctx, pool, opts, img)
 	if err != nil {
 		return nil, err
 	}
 	if img != nil {
-		movesKubelet := slices.ContainsFunc(moves, func(m *move) bool { return m.differs && m.name() == render.ProgramsKey })
-		if err := CheckImage(ctx, s, pool, img, u.AllowDowngrade || !movesKubelet); err != nil {
+		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.differs && u.name() == render.ProgramsKey })
+		if err := CheckImage(ctx, s, pool, img, opts.AllowDowngrade || !updatesKubelet); err != nil {
 			return nil, err
 		}
 	}
@@ -148,30 +148,30 @@ func (inv inventory) planPool(ctx context.Context, pool string, u UpgradeOptions
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range moves {
-		if !m.differs {
+	for _, u := range updates {
+		if !u.differs {
 			continue
 		}
-		s.Out.Say(fmt.Sprintf("Pool %s: %s moves from %s to %s%s.", pool, m.daemon.Name, m.from, m.to, withChanges(m.changes)))
+		s.Out.Say(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
 		for _, node := range nodes {
-			subset, err := m.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: m.pool.Labels})
-			if err == nil && subset != m.daemon.Subset(m.pool).Name {
-				s.Out.Warn(fmt.Sprintf("node %s stays as it is: it belongs to the subset %s of %s", node.Name, subset, m.daemon.Name))
+			subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: u.pool.Labels})
+			if err == nil && subset != u.daemon.Subset(u.pool).Name {
+				s.Out.Warn(fmt.Sprintf("node %s is skipped: it belongs to the subset %s of %s", node.Name, subset, u.daemon.Name))
 			}
 		}
 	}
-	for _, line := range losses(moves) {
+	for _, line := range describeOverwrittenEdits(updates) {
 		s.Out.Warn(line)
 	}
-	return moves, nil
+	return updates, nil
 }
 
-// warnUnmoved names what an image holds that only an upgrade of the whole cluster would install.
-func warnUnmoved(ctx context.Context, s *session.Session, img *image.Image) error {
+// warnClusterWideChanges warns about the parts of an image that only an upgrade of the whole cluster installs.
+func warnClusterWideChanges(ctx context.Context, s *session.Session, img *image.Image) error {
 	if s.Stored.Image.Same(new(state.RefOf(img))) {
 		return nil
 	}
-	cluster, err := clusterImage(ctx, s)
+	cluster, err := loadClusterImage(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -179,55 +179,55 @@ func warnUnmoved(ctx context.Context, s *session.Session, img *image.Image) erro
 	if err != nil {
 		return err
 	}
-	names, err := unmoved(cluster, img, shipment.Versioned())
+	names, err := listClusterWideChanges(cluster, img, shipment.Versioned())
 	if len(names) > 0 {
-		s.Out.Warn(fmt.Sprintf("upgrade --pool does not move these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
+		s.Out.Warn(fmt.Sprintf("upgrade --pool does not install these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
 	}
 	return err
 }
 
-func clusterImage(ctx context.Context, s *session.Session) (*image.Image, error) {
+func loadClusterImage(ctx context.Context, s *session.Session) (*image.Image, error) {
 	img, err := image.Load(ctx, session.LazyStore{Session: s}, s.Stored.Image.Root)
 	if err != nil {
-		return nil, fmt.Errorf("read the image %s from the cluster's store: %w", s.Stored.Image, err)
+		return nil, fmt.Errorf("read the image %s from the cluster's image store: %w", s.Stored.Image, err)
 	}
 	return img, nil
 }
 
-// warnUnrecorded is for a change that this user may make, but not note in the record.
+// warnUnrecorded warns if this user is allowed to make a change, but not to save it in the cluster record.
 func warnUnrecorded(s *session.Session) {
 	if s.RecordForbidden() {
-		s.Out.Warn("you may not read the Secret kube-system/" + nodeconfig.RecordSecret + ", so the cluster's spec does not get this change, and the next apply may undo it")
+		s.Out.Warn("you have no permission to read the Secret kube-system/" + nodeconfig.RecordSecret + ", so this change is not saved in the cluster's spec, and the next apply may revert it")
 	}
 }
 
-// deliver puts an image in the store, and creates what its daemons need and the cluster lacks. It
-// leaves the cluster locked, so that no other run collects the image before a subset names it, and
-// returns the lock's context.
-func deliver(ctx context.Context, s *session.Session, from *source.Cluster, key []byte, replaceKey bool) (context.Context, error) {
-	ctx, planes, err := s.LockCluster(ctx)
+// uploadImage uploads an image to the image store, and creates the missing objects that its daemons need. It
+// leaves the cluster locked, so that no other run garbage-collects the image before a subset references it,
+// and returns the lock's context.
+func uploadImage(ctx context.Context, s *session.Session, from *source.Cluster, key []byte, replaceKey bool) (context.Context, error) {
+	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	trusting := s.Stored.Clone()
-	if err := trusting.Trust(key, replaceKey, from); err != nil {
+	withKey := s.Stored.Clone()
+	if err := withKey.Trust(key, replaceKey, from); err != nil {
 		return nil, err
 	}
-	d, err := imagestore.PlanDelivery(ctx, planes, imagestore.ClusterImages(from), imagestore.Collect(s, from.Image.Root.Digest))
+	d, err := imagestore.PlanDelivery(ctx, controlPlanes, imagestore.ClusterImages(from), imagestore.Collect(s, from.Image.Root.Digest))
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, trusting), d.FillStore(planes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
+	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.FillStore(controlPlanes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
 		return render.DecodeManifests(from.Image.Manifests)
 	}))
 }
 
-func upgradePool(ctx context.Context, s *session.Session, pool string, u UpgradeOptions, img *image.Image, moves []*move) error {
-	if err := s.EditRecord(ctx, func(r *state.Record) { u.note(r, pool, img, moves) }); err != nil {
+func upgradePool(ctx context.Context, s *session.Session, pool string, opts UpgradeOptions, img *image.Image, updates []*daemonUpdate) error {
+	if err := s.EditRecord(ctx, func(r *state.Record) { opts.record(r, pool, img, updates) }); err != nil {
 		return err
 	}
-	rolling := lists.Filter(moves, func(m *move) bool { return m.differs || m.unfinished(ctx, s) })
-	if err := startMoves(ctx, s, moves); err != nil {
+	rolling := lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs || u.hasOutdatedNodes(ctx, s) })
+	if err := startUpdates(ctx, s, updates); err != nil {
 		return err
 	}
 	s.Unlock() // A rollout can take days.
@@ -235,31 +235,31 @@ func upgradePool(ctx context.Context, s *session.Session, pool string, u Upgrade
 		s.Out.Say(fmt.Sprintf("Pool %s already runs these versions.", pool))
 		return nil
 	}
-	return waitForRollout(ctx, s, rolling, u.NoWait)
+	return waitForRollout(ctx, s, rolling, opts.NoWait)
 }
 
-// note writes an upgrade of one pool in the record.
-func (u UpgradeOptions) note(r *state.Record, pool string, img *image.Image, moves []*move) {
-	// One daemon that is unpinned departs from its pool only if the pool has an image of its own.
-	noteDaemons(r, pool, moves, u.Daemon != "" && (!u.Unpin || r.Pins(pool).Image != nil))
+// record writes the upgrade of one pool to the cluster record.
+func (opts UpgradeOptions) record(r *state.Record, pool string, img *image.Image, updates []*daemonUpdate) {
+	// Unpinning a single daemon is a version override only if the pool is pinned to its own image.
+	recordOverrides(r, pool, updates, opts.Daemon != "" && (!opts.Unpin || r.Pins(pool).Image != nil))
 	pins, listed := r.Pins(pool), r.EnsurePool(pool)
 	switch {
-	case u.Daemon != "":
+	case opts.Daemon != "":
 	case img != nil:
-		pins.Image, listed.Image = new(state.RefOf(img)), u.Image
-	case u.Unpin:
+		pins.Image, listed.Image = new(state.RefOf(img)), opts.Image
+	case opts.Unpin:
 		pins.Image, listed.Image = nil, ""
 	}
 	r.SetPins(pins)
 }
 
-// noteDaemons records whether the daemons of some moves now depart from their pool's image.
-func noteDaemons(r *state.Record, pool string, moves []*move, depart bool) {
+// recordOverrides records whether the updated daemons now have a different version than their pool's image.
+func recordOverrides(r *state.Record, pool string, updates []*daemonUpdate, overridden bool) {
 	pins := r.Pins(pool)
 	names := sets.New(pins.Daemons...)
-	for _, m := range moves {
-		if names.Delete(m.name()); depart {
-			names.Insert(m.name())
+	for _, u := range updates {
+		if names.Delete(u.name()); overridden {
+			names.Insert(u.name())
 		}
 	}
 	pins.Daemons = sets.List(names)

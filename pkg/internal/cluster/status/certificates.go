@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// certNotice is how long before a certificate's end status warns of it.
-	certNotice = 30 * 24 * time.Hour
-	// leastCertLife is what an online node's certificate has left at worst: it lasts a year, and is
-	// renewed after nine tenths of that at the latest.
-	leastCertLife = 365 * 24 * time.Hour / 10
+	// certWarningPeriod is how long before a certificate expires status starts to warn.
+	certWarningPeriod = 30 * 24 * time.Hour
+	// minCertRemaining is the least validity that an online node's certificate has left: it is valid for a year,
+	// and is renewed after 90% of that at the latest.
+	minCertRemaining = 365 * 24 * time.Hour / 10
 )
 
 // Certificate is one certificate of a host.
@@ -32,18 +32,18 @@ type Certificate struct {
 	Expires metav1.Time `json:"expires"`
 }
 
-// Certificates lists those of each control plane that answers. It needs no API.
+// Certificates lists the certificates of each reachable control plane. It does not need the Kubernetes API.
 func Certificates(ctx context.Context, s *session.Session) ([]Certificate, error) {
-	planes, err := s.InstalledControlPlanes(ctx)
+	controlPlanes, err := s.InstalledControlPlanes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return readCertificates(ctx, planes)
+	return readCertificates(ctx, controlPlanes)
 }
 
-func readCertificates(ctx context.Context, planes []*session.Host) ([]Certificate, error) {
+func readCertificates(ctx context.Context, controlPlanes []*session.Host) ([]Certificate, error) {
 	all := []Certificate{}
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		certs, err := staticpod.Certificates(ctx, h.Conn)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", h.Address, err)
@@ -58,20 +58,20 @@ func readCertificates(ctx context.Context, planes []*session.Host) ([]Certificat
 	return all, nil
 }
 
-// checkCertificates names the first certificate of each host that expires soon.
-func (o *observed) checkCertificates() (found []Finding) {
+// checkCertificates reports the earliest-expiring certificate of each host, if it expires soon.
+func (o *observed) checkCertificates() (findings []Finding) {
 	certs := slices.Clone(o.certificates)
 	slices.SortStableFunc(certs, func(a, b Certificate) int { return a.Expires.Compare(b.Expires.Time) })
-	named := map[string]bool{}
+	reported := map[string]bool{}
 	for _, cert := range certs {
-		notice := certNotice
+		period := certWarningPeriod
 		if !cert.CA && cert.File != nodeconfig.KubeletCert { // Control planes renew these at half of their validity.
-			notice = min(notice, staticpod.CertificatePolicyOf(o.record.Spec.Kubeadm).Validity.Duration/4)
+			period = min(period, staticpod.CertificatePolicyOf(o.record.Spec.Kubeadm).Validity.Duration/4)
 		}
-		if cert.Expires.Sub(o.now) > notice || named[cert.Host] {
+		if cert.Expires.Sub(o.now) > period || reported[cert.Host] {
 			continue
 		}
-		named[cert.Host] = true
+		reported[cert.Host] = true
 		f := Finding{Code: CertificateExpiring, Severity: Warning, Object: cert.File, NextStep: "run yurtadm certs renew"}
 		verb := "expires"
 		if cert.Expires.Time.Before(o.now) {
@@ -82,29 +82,29 @@ func (o *observed) checkCertificates() (found []Finding) {
 		}
 		switch {
 		case cert.CA:
-			f.NextStep = "yurtadm cannot replace a CA, so plan a new cluster"
+			f.NextStep = "yurtadm cannot replace a CA, so plan to migrate to a new cluster"
 		case cert.File == nodeconfig.KubeletCert:
 			f.NextStep = "the kubelet should have renewed it: check the host's clock and journalctl -u kubelet"
 		}
 		f.Cause = fmt.Sprintf("%s on %s %s on %s", cert.File, cert.Host, verb, cert.Expires.UTC().Format(time.DateOnly))
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }
 
-// checkOfflineCertificates goes by the worst case, as an offline node can neither renew nor be asked.
-func (o *observed) checkOfflineCertificates() (found []Finding) {
+// checkOfflineCertificates assumes the worst case, as an offline node cannot renew its certificate or be queried.
+func (o *observed) checkOfflineCertificates() (findings []Finding) {
 	for _, node := range o.nodes {
 		ready := kube.NodeReady(&node)
-		expires := ready.LastTransitionTime.Add(leastCertLife)
-		if ready.Status != corev1.ConditionUnknown || ready.LastTransitionTime.IsZero() || expires.Sub(o.now) > certNotice {
+		expires := ready.LastTransitionTime.Add(minCertRemaining)
+		if ready.Status != corev1.ConditionUnknown || ready.LastTransitionTime.IsZero() || expires.Sub(o.now) > certWarningPeriod {
 			continue
 		}
-		f := nodeFinding(CertificateExpiring, &node, ready.LastTransitionTime.Time,
+		f := newNodeFinding(CertificateExpiring, &node, ready.LastTransitionTime.Time,
 			"an offline node cannot renew its certificate, which may expire as early as "+expires.UTC().Format(time.DateOnly),
 			"bring it online, and join it again if the certificate has expired")
 		f.Severity, f.group = Warning, "offline"
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }

@@ -13,18 +13,18 @@ import (
 // grace is how long a state may last before it is a problem.
 const grace = time.Minute
 
-// Check looks at the cluster. What is wrong in it, and any check that could not be made, is part of
-// the result. It fails only if the API does not answer, and then still returns what the hosts say.
+// Check inspects the cluster. Problems, and checks that could not be run, are part of the result. It fails
+// only if the API is unreachable, and then still returns what it read from the hosts.
 func Check(ctx context.Context, s *session.Session) (*Status, error) {
 	o, err := observe(ctx, s)
 	return o.status(), cmp.Or(err, ctx.Err())
 }
 
-// Recheck is Check for a view that stays open: the record may have changed, and a host that could
-// not be reached may be back. An API that does not answer is one more finding.
+// Recheck is Check for status --watch: it reads the cluster record again, and retries unreachable hosts. An
+// unreachable API is reported as a finding.
 func Recheck(ctx context.Context, s *session.Session) *Status {
 	s.RetryUnreachable()
-	_ = s.ReadRecord(ctx) // If the API is away, observe says why.
+	_ = s.ReadRecord(ctx) // If the API is unreachable, observe reports it.
 	o, _ := observe(ctx, s)
 	return o.status()
 }
@@ -56,5 +56,5 @@ func (o *observed) findings() []Finding {
 	return all
 }
 
-// lasted reports whether a state that began at that time is no longer transient.
-func (o *observed) lasted(since time.Time) bool { return o.now.Sub(since) >= grace }
+// isPastGrace reports whether a state that began at that time is no longer transient.
+func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= grace }

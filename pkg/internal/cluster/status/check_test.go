@@ -43,7 +43,7 @@ func testNode(name string, ready corev1.ConditionStatus, since time.Duration) co
 	}
 }
 
-func reachedHost(node string) observedHost {
+func reachableHost(node string) observedHost {
 	return observedHost{node: node, Host: state.Host{Host: clusterfile.Host{Address: node + ".example"}, Has: state.ObservedHost{
 		Identity: state.Identity{Node: node}, Facts: &host.Facts{Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}},
 	}}}
@@ -62,7 +62,7 @@ func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) core
 	}
 }
 
-func healthy(t *testing.T) *observed {
+func newHealthyCluster(t *testing.T) *observed {
 	spec := &clusterfile.Cluster{ServiceSubnet: netip.MustParsePrefix("10.96.0.0/12"), Hosts: []clusterfile.Host{{Address: "edge1.example", Pool: "one"}}}
 	programs := daemons.Daemon{Base: &corev1.PodTemplateSpec{}, UnitedDaemonSet: &apps.UnitedDaemonSet{
 		ObjectMeta: render.SystemObject(nodeconfig.ProgramsDaemon),
@@ -71,13 +71,13 @@ func healthy(t *testing.T) *observed {
 	return &observed{
 		now: now(), record: &state.Record{Spec: spec, Members: []state.Member{{Address: "edge1.example", Node: "edge1"}}},
 		nodesListed: true, nodes: []corev1.Node{testNode("edge1", corev1.ConditionTrue, time.Hour), testNode("edge2", corev1.ConditionTrue, time.Hour)},
-		hosts: []observedHost{reachedHost("edge1"), reachedHost("edge2")},
+		hosts: []observedHost{reachableHost("edge1"), reachableHost("edge2")},
 		pools: []daemons.Pool{{Name: "one"}}, daemons: []daemons.Daemon{programs}, pods: []corev1.Pod{programsPod(t, programs, spec)},
 		etcdMembers: []EtcdMemberStatus{{Name: "cp1", Healthy: true}}, apiServers: []ControlPlaneStatus{{Node: "cp1", Ready: true}},
 	}
 }
 
-// addPod adds one on edge1 that has never been Ready.
+// addPod adds a pod on edge1 that has never been Ready.
 func (o *observed) addPod(namespace, waitsFor string, age time.Duration) *corev1.Pod {
 	o.pods = append(o.pods, corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web", CreationTimestamp: ago(age)}, Spec: corev1.PodSpec{NodeName: "edge1"},
@@ -100,7 +100,7 @@ func TestOnlyPortsWithNoFilterAtAllAreAProblem(t *testing.T) {
 	for reason, want := range map[string]Severity{
 		nodeconfig.FilterClientsOnly: Warning, nodeconfig.FilterByNftables: Warning, nodeconfig.FilterMissing: Problem, "OfALaterRelease": Problem,
 	} {
-		o := healthy(t)
+		o := newHealthyCluster(t)
 		o.reportPorts(reason)
 		lines := describe(o.findings(), want)
 		require.Len(t, lines, 1, reason)
@@ -108,7 +108,7 @@ func TestOnlyPortsWithNoFilterAtAllAreAProblem(t *testing.T) {
 	}
 }
 
-func (o *observed) lack(kind, name string) {
+func (o *observed) setMissing(kind, name string) {
 	o.missing, _ = kube.Decode(fmt.Sprintf("apiVersion: v1\nkind: %s\nmetadata: {name: %s}", kind, name))
 }
 
@@ -146,7 +146,7 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 			o.addPod("kube-system", "CrashLoopBackOff", old)
 		}},
 		{"node not Ready for a moment", none, func(o *observed) { o.nodes[0] = testNode("edge1", corev1.ConditionFalse, recent) }},
-		{"pod of a node that is just back", none, func(o *observed) {
+		{"pod of a node that has just reconnected", none, func(o *observed) {
 			o.nodes[0] = testNode("edge1", corev1.ConditionTrue, recent)
 			o.addPod("shop", "ContainerCreating", old)
 		}},
@@ -167,14 +167,14 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		}},
 		{"address of another node", none, func(o *observed) { o.nodes[0].Labels[openyurt.EdgeWorkerLabel] = "true" }},
 		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
-		{"dead address", NodeAddressStale, func(o *observed) { o.hosts[0].Has = unreachable }},
-		{"inherited address", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Identity.Node = "edge2" }},
+		{"unreachable address", NodeAddressStale, func(o *observed) { o.hosts[0].Has = unreachable }},
+		{"address reused by another host", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Identity.Node = "edge2" }},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Facts.Addresses = nil }},
-		{"host that has just died", none, func(o *observed) { o.hosts[0].Has, o.hosts[0].noHeartbeat = unreachable, true }},
-		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Has, o.hosts[0].answersInCluster = unreachable, true }},
-		{"site out of reach", CheckFailed, func(o *observed) { o.hosts[0].Has, o.nodes[0].Labels[nodeconfig.SiteLabel] = unreachable, "far" }},
+		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Has, o.hosts[0].noHeartbeat = unreachable, true }},
+		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Has, o.hosts[0].reachableInCluster = unreachable, true }},
+		{"unreachable site", CheckFailed, func(o *observed) { o.hosts[0].Has, o.nodes[0].Labels[nodeconfig.SiteLabel] = unreachable, "far" }},
 		{"refused login", CheckFailed, func(o *observed) { o.hosts[0].Has = state.ObservedHost{Err: errors.New("refused")} }},
-		{"failed list", CheckFailed, func(o *observed) { o.try("the pods", errors.New("timeout")) }},
+		{"failed list", CheckFailed, func(o *observed) { o.recordFailure("the pods", errors.New("timeout")) }},
 		{"system pod", SystemPodNotRunning, func(o *observed) { o.addPod("kube-system", "CreateContainerError", old) }},
 		{"crash loop", WorkloadCrashing, func(o *observed) { o.addPod("shop", "CrashLoopBackOff", old) }},
 		{"crash loop that was Ready for a moment", WorkloadCrashing, func(o *observed) {
@@ -190,28 +190,28 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"claim of no class", ClaimPending, func(o *observed) { o.addClaim("absent", nil) }},
 		{"claim with no consumer", none, func(o *observed) { o.addClaim("local", nil) }},
 		{"claim with a consumer", ClaimPending, func(o *observed) { o.addClaim("local", map[string]string{selectedNodeAnnotation: "edge1"}) }},
-		{"deleted daemon", ObjectMissing, func(o *observed) { o.lack("UnitedDaemonSet", "coredns") }},
-		{"deleted pool", NodePoolMissing, func(o *observed) { o.lack("NodePool", "two") }},
+		{"deleted daemon", ObjectMissing, func(o *observed) { o.setMissing("UnitedDaemonSet", "coredns") }},
+		{"deleted pool", NodePoolMissing, func(o *observed) { o.setMissing("NodePool", "two") }},
 		{"deleted record", RecordMissing, func(o *observed) { o.record, o.recordDeleted = nil, true }},
 		{"cluster of another installer", none, func(o *observed) { o.record = nil }},
 		{"unfinished apply", ApplyUnfinished, func(o *observed) { o.record.Applying = new(ago(old)) }},
 		{"apply that has just begun", none, func(o *observed) { o.record.Applying = new(ago(recent)) }},
 		{"unfinished upgrade", ApplyUnfinished, func(o *observed) { o.record.Upgrading = &state.ImageRef{} }},
-		{"other kubelet settings", KubeletConfigStale, func(o *observed) { o.record.Spec.DNSDomain = "other" }},
-		{"other settings on a control plane", KubeletConfigStale, func(o *observed) { o.hosts[0].ControlPlane, o.hosts[0].Has.Release = true, &release.Release{} }},
+		{"different kubelet settings", KubeletConfigStale, func(o *observed) { o.record.Spec.DNSDomain = "other" }},
+		{"different settings on a control plane", KubeletConfigStale, func(o *observed) { o.hosts[0].ControlPlane, o.hosts[0].Has.Release = true, &release.Release{} }},
 		{"paused programs", KubeletConfigStale, rollout(apps.PhasePaused, "r2")},
-		{"moving programs", none, rollout(apps.PhaseProgressing, "r2")},
+		{"programs being updated", none, rollout(apps.PhaseProgressing, "r2")},
 		{"failed rollout", RolloutStalled, rollout(apps.PhaseFailed, "r1")},
 		{"node's certificate", CertificateExpiring, func(o *observed) {
 			o.certificates = []Certificate{{Host: "edge1.example", File: nodeconfig.KubeletCert, Expires: ago(-old)}}
 		}},
 		{"etcd's quota", EtcdNearQuota, func(o *observed) { o.databases = map[string]etcd.Database{"cp1": {Size: 90, Quota: 100}} }},
 		{"etcd down", EtcdMemberUnhealthy, func(o *observed) { o.etcdMembers[0].Healthy = false }},
-		{"etcd not asked", CheckFailed, func(o *observed) { o.etcdMembers[0] = EtcdMemberStatus{Unknown: true} }},
+		{"etcd not queried", CheckFailed, func(o *observed) { o.etcdMembers[0] = EtcdMemberStatus{Unknown: true} }},
 		{"API server down", APIServerNotReady, func(o *observed) { o.apiServers[0].Ready = false }},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			o := healthy(t)
+			o := newHealthyCluster(t)
 			test.edit(o)
 			got := o.status()
 			if test.want == none {
@@ -233,17 +233,17 @@ func TestNodesWithOneCauseShareALine(t *testing.T) {
 	}}
 	got := o.status()
 	require.Len(t, got.Findings, 2)
-	require.Equal(t, []string{"2 nodes, a, b (pool one; since 2029-12-31T22:00:00Z): offline; check the host's power and network, then journalctl -u kubelet on it"}, got.Problems)
+	require.Equal(t, []string{"2 nodes, a, b (pool one; since 2029-12-31T22:00:00Z): offline; check the host's power and network, then run journalctl -u kubelet on it"}, got.Problems)
 	require.Len(t, got.Transient, 1)
 }
 
-func TestStatusWarnsOnceAHostThirtyDaysAhead(t *testing.T) {
+func TestStatusWarnsOncePerHostThirtyDaysAhead(t *testing.T) {
 	in := func(days int) metav1.Time { return metav1.NewTime(now().AddDate(0, 0, days)) }
-	o := healthy(t)
+	o := newHealthyCluster(t)
 	o.certificates = []Certificate{{"one", "a.crt", false, in(31)}, {"two", "a.crt", false, in(5)}, {"two", "b.crt", false, in(-1)}, {"three", "ca.crt", true, in(30)}}
 	got := o.status()
 	require.Equal(t, []string{"b.crt on two expired on 2029-12-31 (since 2029-12-31T00:00:00Z); run yurtadm certs renew"}, got.Problems)
-	require.Equal(t, []string{"ca.crt on three expires on 2030-01-31; yurtadm cannot replace a CA, so plan a new cluster"}, got.Warnings)
+	require.Equal(t, []string{"ca.crt on three expires on 2030-01-31; yurtadm cannot replace a CA, so plan to migrate to a new cluster"}, got.Warnings)
 }
 
 func TestANodeThatIsOfflineForAWeekMayLoseItsCertificate(t *testing.T) {

@@ -11,10 +11,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// selectedNodeAnnotation is the scheduler's mark on a claim that has its first consumer.
+// selectedNodeAnnotation is set by the scheduler on a PersistentVolumeClaim that has its first consumer.
 const selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
 
-// listPendingClaims keeps no claim without the classes, which say whether it is meant to wait.
+// listPendingClaims stores the claims only if it can also list the StorageClasses, which determine whether a
+// claim is expected to be Pending.
 func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) error {
 	var claims corev1.PersistentVolumeClaimList
 	if err := s.API.List(ctx, &claims); err != nil {
@@ -32,28 +33,28 @@ func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) er
 	return nil
 }
 
-func (o *observed) checkClaims() (found []Finding) {
+func (o *observed) checkClaims() (findings []Finding) {
 	nodes := o.nodesByName()
 	for _, claim := range o.claims {
-		cause := o.whyPending(&claim)
-		if cause == "" || claim.DeletionTimestamp != nil || !o.lasted(claim.CreationTimestamp.Time) {
+		cause := o.pendingReason(&claim)
+		if cause == "" || claim.DeletionTimestamp != nil || !o.isPastGrace(claim.CreationTimestamp.Time) {
 			continue
 		}
 		f := Finding{
 			Code: ClaimPending, Severity: Problem, Node: claim.Annotations[selectedNodeAnnotation], Object: "PersistentVolumeClaim " + keyOf(&claim),
 			Since: timestamp(claim.CreationTimestamp.Time), Cause: "Pending: " + cause,
-			NextStep: fmt.Sprintf("see kubectl -n %s describe pvc %s", claim.Namespace, claim.Name), noun: "claim", name: keyOf(&claim),
+			NextStep: fmt.Sprintf("run kubectl -n %s describe pvc %s", claim.Namespace, claim.Name), noun: "claim", name: keyOf(&claim),
 		}
 		if node := nodes[f.Node]; node != nil {
 			f.Pool = poolOf(node)
 		}
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }
 
-// whyPending returns "" for a claim that only waits for its first consumer.
-func (o *observed) whyPending(claim *corev1.PersistentVolumeClaim) string {
+// pendingReason returns "" for a claim that only waits for its first consumer.
+func (o *observed) pendingReason(claim *corev1.PersistentVolumeClaim) string {
 	if claim.Spec.VolumeName != "" {
 		return "it is not bound to the PersistentVolume " + claim.Spec.VolumeName
 	}
@@ -68,5 +69,5 @@ func (o *observed) whyPending(claim *corev1.PersistentVolumeClaim) string {
 	case class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations[selectedNodeAnnotation] == "":
 		return ""
 	}
-	return "the provisioner " + class.Provisioner + " has made no volume"
+	return "the provisioner " + class.Provisioner + " has not provisioned a volume"
 }

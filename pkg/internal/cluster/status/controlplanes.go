@@ -15,25 +15,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-func askAPIServers(ctx context.Context, s *session.Session) []ControlPlaneStatus {
-	planes := state.ControlPlanes(s.Stored.Spec)
-	all := make([]ControlPlaneStatus, len(planes))
+func observeAPIServers(ctx context.Context, s *session.Session) []ControlPlaneStatus {
+	controlPlanes := state.ControlPlanes(s.Stored.Spec)
+	all := make([]ControlPlaneStatus, len(controlPlanes))
 	var wg sync.WaitGroup
-	for i, plane := range planes {
+	for i, controlPlane := range controlPlanes {
 		wg.Go(func() {
-			err := s.API.Ready(ctx, session.APIServerURL(s.Route(ctx, plane)))
-			all[i] = ControlPlaneStatus{Node: s.Stored.Member(plane.Address).Node, Address: plane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
+			err := s.API.Ready(ctx, session.APIServerURL(s.Route(ctx, controlPlane)))
+			all[i] = ControlPlaneStatus{Node: s.Stored.Member(controlPlane.Address).Node, Address: controlPlane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
 		})
 	}
 	wg.Wait()
 	return all
 }
 
-// askEtcd takes the list of members from any that answers, and each one's health from itself.
-func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
-	views, errs := make([]*etcd.View, len(planes)), make([]error, len(planes))
+// observeEtcd reads the member list from any reachable member, and each member's health from that member.
+func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Host) {
+	views, errs := make([]*etcd.View, len(controlPlanes)), make([]error, len(controlPlanes))
 	var wg sync.WaitGroup
-	for i, h := range planes {
+	for i, h := range controlPlanes {
 		if errs[i] = h.Has.Err; h.Has.Err == nil {
 			wg.Go(func() { views[i], errs[i] = etcd.Ask(ctx, h.Conn) })
 		}
@@ -42,7 +42,7 @@ func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
 
 	members := map[string]EtcdMemberStatus{}
 	o.databases = map[string]etcd.Database{}
-	for i, h := range planes {
+	for i, h := range controlPlanes {
 		own := EtcdMemberStatus{Name: o.record.Member(h.Address).Node, Unknown: h.Has.Err != nil, Problem: failure.FirstLine(errs[i])}
 		if view := views[i]; view != nil {
 			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.Leader == view.Self
@@ -63,44 +63,44 @@ func (o *observed) askEtcd(ctx context.Context, planes []*session.Host) {
 	o.etcdMembers = slices.SortedFunc(maps.Values(members), func(a, b EtcdMemberStatus) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func (o *observed) checkEtcd() (found []Finding) {
+func (o *observed) checkEtcd() (findings []Finding) {
 	const (
 		makeRoom  = "delete objects, or raise " + etcd.QuotaFlag + " in the Clusterfile"
 		freeSpace = "run yurtadm apply, which compacts and defragments etcd; if that frees too little, " + makeRoom
 	)
 	if o.noSpace {
-		found = append(found, Finding{Code: EtcdNoSpace, Severity: Problem, Cause: "etcd has reached its quota, and refuses writes (alarm NOSPACE)", NextStep: freeSpace})
+		findings = append(findings, Finding{Code: EtcdNoSpace, Severity: Problem, Cause: "etcd has reached its quota, and rejects writes (alarm NOSPACE)", NextStep: freeSpace})
 	}
 	for _, member := range o.etcdMembers {
 		add := func(code Code, cause, next string) {
-			found = append(found, Finding{Code: code, Severity: Problem, Node: member.Name, Cause: cause, NextStep: next})
+			findings = append(findings, Finding{Code: code, Severity: Problem, Node: member.Name, Cause: cause, NextStep: next})
 		}
 		switch {
 		case member.Unknown:
-			add(CheckFailed, fmt.Sprintf("cannot log in to %s to ask its etcd: %s", member.Name, member.Problem), loginNextStep)
+			add(CheckFailed, fmt.Sprintf("cannot log in to %s to check its etcd member: %s", member.Name, member.Problem), loginNextStep)
 		case !member.Healthy:
 			add(EtcdMemberUnhealthy, fmt.Sprintf("etcd on %s: %s", member.Name, member.Problem),
-				"see its log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
+				"see the etcd log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
 		}
 		if db := o.databases[member.Name]; db.NearQuota() {
 			next := freeSpace
 			if !o.noSpace && !db.NearQuotaOnlyByFreePages() {
-				next = "before etcd refuses writes, " + makeRoom
+				next = "before etcd starts to reject writes, " + makeRoom
 			}
-			add(EtcdNearQuota, fmt.Sprintf("etcd on %s has %s of its quota of %s, and %s is in use", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), next)
+			add(EtcdNearQuota, fmt.Sprintf("the etcd database on %s is near its quota: size %s, quota %s, in use %s", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), next)
 		}
 	}
-	return found
+	return findings
 }
 
-func (o *observed) checkAPIServers() (found []Finding) {
-	for _, plane := range o.apiServers {
-		if !plane.Ready {
-			found = append(found, Finding{
-				Code: APIServerNotReady, Severity: Problem, Node: plane.Node, Cause: fmt.Sprintf("the API server on %s: %s", plane.Node, plane.Problem),
-				NextStep: "check that the host is on, then see its log in /var/log/pods",
+func (o *observed) checkAPIServers() (findings []Finding) {
+	for _, controlPlane := range o.apiServers {
+		if !controlPlane.Ready {
+			findings = append(findings, Finding{
+				Code: APIServerNotReady, Severity: Problem, Node: controlPlane.Node, Cause: fmt.Sprintf("the API server on %s: %s", controlPlane.Node, controlPlane.Problem),
+				NextStep: "check that the host is running, then see the kube-apiserver log in /var/log/pods",
 			})
 		}
 	}
-	return found
+	return findings
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Code says what kind of thing is wrong. Programs rely on the values; docs/output.md lists them.
+// Code identifies the kind of a finding. Programs rely on the values; docs/output.md lists them.
 type Code string
 
 // The codes of findings.
@@ -51,18 +51,18 @@ const (
 	WorkloadUnschedulable  Code = "WorkloadUnschedulable"
 )
 
-// Severity says whether a finding is wrong now, or will be.
+// Severity distinguishes a current problem from a warning about a future one.
 type Severity string
 
 // The severities of findings.
 const (
 	Problem Severity = "problem"
 	Warning Severity = "warning"
-	// transient is for what would be a problem if it lasted. It is not among the findings of a Status.
+	// transient is for a state that becomes a problem if it persists. It is not among the findings of a Status.
 	transient Severity = "transient"
 )
 
-// Finding is one thing that is wrong. Pool, Node, Object and Since are empty where they do not apply
+// Finding is one problem or warning. Pool, Node, Object and Since are empty where they do not apply
 // or are unknown.
 type Finding struct {
 	Code     Code     `json:"code"`
@@ -76,9 +76,9 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	NextStep string `json:"nextStep"`
 
-	// noun and name begin the finding's line. They are empty if Cause names what it is about.
+	// noun and name start the finding's line. They are empty if Cause already names the subject.
 	noun, name string
-	// group stands in for Cause when findings are put on one line, if their causes differ in details.
+	// group replaces Cause as the key for combining findings on one line, if their causes differ only in details.
 	group string
 }
 
@@ -89,11 +89,11 @@ func timestamp(t time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
-// checkFailed is the finding for a check that could not be made.
-func checkFailed(what string, err error) Finding {
+// newCheckFailedFinding returns the finding for a check that could not be run.
+func newCheckFailedFinding(what string, err error) Finding {
 	cause, next, _ := strings.Cut(err.Error(), "\n")
 	if apierrors.IsForbidden(err) {
-		next = "ask for that permission, or use an administrator's kubeconfig"
+		next = "request that RBAC permission, or use an administrator's kubeconfig"
 	}
 	return Finding{
 		Code: CheckFailed, Severity: Problem, Cause: "cannot check " + what + ": " + cause,
@@ -103,7 +103,7 @@ func checkFailed(what string, err error) Finding {
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-// describe puts the findings of one severity in words. Those with one cause share a line.
+// describe formats the findings of one severity as text. Findings with the same cause share a line.
 func describe(findings []Finding, severity Severity) []string {
 	type key struct {
 		code        Code

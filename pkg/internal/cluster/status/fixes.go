@@ -15,9 +15,9 @@ import (
 
 const podNetworkKey = "kube-system/pod-network"
 
-// checkFixes has one finding for each node whose programs or pod network lack a fix.
-func (o *observed) checkFixes() (found []Finding) {
-	lacks := map[string][]release.Fix{}
+// checkFixes returns one finding for each node whose programs or pod network are missing a safety fix.
+func (o *observed) checkFixes() (findings []Finding) {
+	missingByNode := map[string][]release.Fix{}
 	for _, d := range o.daemons {
 		var missing func(*corev1.Pod) []release.Fix
 		switch d.Key() {
@@ -30,26 +30,26 @@ func (o *observed) checkFixes() (found []Finding) {
 		}
 		for _, pod := range o.podsOf(d) {
 			if pod.DeletionTimestamp == nil {
-				lacks[pod.Spec.NodeName] = append(lacks[pod.Spec.NodeName], missing(pod)...)
+				missingByNode[pod.Spec.NodeName] = append(missingByNode[pod.Spec.NodeName], missing(pod)...)
 			}
 		}
 	}
 	for i := range o.nodes {
 		node := &o.nodes[i]
-		fixes := lists.Filter(release.Fixes(), func(fix release.Fix) bool { return slices.Contains(lacks[node.Name], fix) })
+		fixes := lists.Filter(release.Fixes(), func(fix release.Fix) bool { return slices.Contains(missingByNode[node.Name], fix) })
 		missing := lists.Map(fixes, func(fix release.Fix) string { return string(fix) })
 		if len(missing) == 0 {
 			continue
 		}
-		cause, next := "running programs that lack the safety fixes "+strings.Join(missing, ", "), "run yurtadm upgrade --all with an image of this release"
+		cause, next := "running programs without the safety fixes "+strings.Join(missing, ", "), "run yurtadm upgrade --all with an image of this release"
 		if pool := poolOf(node); o.isPinned(pool) {
-			cause, next = cause+", as pool "+pool+" is pinned", "run yurtadm upgrade --pool "+pool+" with an image of this release"
+			cause, next = cause+", because pool "+pool+" is pinned", "run yurtadm upgrade --pool "+pool+" with an image of this release"
 		}
-		f := nodeFinding(FixMissing, node, time.Time{}, cause, next)
+		f := newNodeFinding(FixMissing, node, time.Time{}, cause, next)
 		f.Severity = Warning
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }
 
 // missingFromPrograms reads what a node's programs reported when they were staged.
@@ -63,10 +63,10 @@ func missingFromPrograms(pod *corev1.Pod) []release.Fix {
 	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.VXLANPeers })
 }
 
-// missingFromPodNetwork passes over another program that an image ships under the daemon's name.
+// missingFromPodNetwork skips a third-party program that an image ships under the daemon's name.
 func missingFromPodNetwork(pod *corev1.Pod) []release.Fix {
-	ours := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Equal(c.Command, []string{nodeconfig.Program, "network"}) })
-	if !ours || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.VXLANPeers)) {
+	isYurtNode := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Equal(c.Command, []string{nodeconfig.Program, "network"}) })
+	if !isYurtNode || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.VXLANPeers)) {
 		return nil
 	}
 	return []release.Fix{release.VXLANPeers}

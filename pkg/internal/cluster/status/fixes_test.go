@@ -15,34 +15,34 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func TestAPinnedPoolThatLacksAFixIsNamed(t *testing.T) {
-	o := healthy(t)
+func TestAPinnedPoolWithoutAFixIsReported(t *testing.T) {
+	o := newHealthyCluster(t)
 	stage := func(exit int32, fixes []release.Fix) []string {
-		ended := &corev1.ContainerStateTerminated{ExitCode: exit}
+		terminated := &corev1.ContainerStateTerminated{ExitCode: exit}
 		if fixes != nil {
 			report, err := json.Marshal(release.Report{Format: release.Format, Fixes: fixes})
 			require.NoError(t, err)
-			ended.Message = string(report)
+			terminated.Message = string(report)
 		}
-		o.pods[0].Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: ended}}}
+		o.pods[0].Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: terminated}}}
 		return describe(o.checkFixes(), Warning)
 	}
 	require.Empty(t, stage(0, append(release.Fixes(), "of-a-later-release")))
-	require.Empty(t, stage(1, nil), "a refused release is not the one that runs")
+	require.Empty(t, stage(1, nil), "a rejected release is not the one that runs")
 	require.Contains(t, stage(0, nil)[0], "yurtadm upgrade --all")
 
 	o.record.SetPins(state.Pins{Name: "one", Image: &state.ImageRef{Name: "old"}})
-	require.Equal(t, []string{"node edge1 (pool one): running programs that lack the safety fixes root-only-ports, as pool one is pinned; " +
+	require.Equal(t, []string{"node edge1 (pool one): running programs without the safety fixes root-only-ports, because pool one is pinned; " +
 		"run yurtadm upgrade --pool one with an image of this release"}, stage(0, release.Fixes()[1:]))
 	require.Contains(t, o.findings(), o.checkFixes()[0])
 }
 
-func TestVXLANIsJudgedByThePodNetworksPod(t *testing.T) {
+func TestVXLANIsCheckedOnThePodNetworksPod(t *testing.T) {
 	text, err := os.ReadFile("../../../../cluster-images/edge-v1.36/daemons/pod-network.yaml")
 	require.NoError(t, err)
 	d := daemons.Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{}}
 	require.NoError(t, yaml.Unmarshal(text, d.UnitedDaemonSet))
-	o := healthy(t)
+	o := newHealthyCluster(t)
 	o.daemons, o.pods = append(o.daemons, d), append(o.pods, corev1.Pod{ObjectMeta: d.Spec.Template.ObjectMeta, Spec: d.Spec.Template.Spec})
 	programs, network := &o.pods[0], &o.pods[1]
 	network.Namespace, network.Spec.NodeName = d.Namespace, "edge1"
@@ -56,7 +56,7 @@ func TestVXLANIsJudgedByThePodNetworksPod(t *testing.T) {
 	report, err := json.Marshal(release.Report{Fixes: release.Fixes()})
 	require.NoError(t, err)
 	staged.Message = string(report)
-	require.Equal(t, "running programs that lack the safety fixes vxlan-peers", o.checkFixes()[0].Cause)
+	require.Equal(t, "running programs without the safety fixes vxlan-peers", o.checkFixes()[0].Cause)
 
 	network.Spec.Containers[0].Command = []string{"flanneld"}
 	require.Empty(t, o.checkFixes())

@@ -25,25 +25,25 @@ import (
 )
 
 const (
-	loginNextStep = "check that the host is on, and your SSH settings for it"
+	loginNextStep = "check that the host is running, and check your SSH settings for it"
 	// heartbeatWait is a little more than the kubelet's interval for renewing its Lease.
 	heartbeatWait = 12 * time.Second
 	probeTimeout  = 5 * time.Second
 )
 
-// observedHost is a host of the spec, and what answered at its address.
+// observedHost is a host of the spec, and what was found at its address.
 type observedHost struct {
 	state.Host
 	node string
 	// maintenance is set for a control plane.
 	maintenance *maintenance.Report
-	// The rest is set only for an unreachable host whose node is Ready. noHeartbeat says that the node
-	// has just gone down, and answersInCluster that a control plane reaches it.
-	noHeartbeat, answersInCluster bool
+	// The rest is set only for an unreachable host whose node is Ready. noHeartbeat is true if the node has just
+	// gone down, and reachableInCluster if a control plane can reach it.
+	noHeartbeat, reachableInCluster bool
 }
 
-// hostsToAsk leaves out nodes that are down, for which a login would only wait.
-func (o *observed) hostsToAsk() []clusterfile.Host {
+// hostsToInspect skips nodes that are down, because a login would only time out.
+func (o *observed) hostsToInspect() []clusterfile.Host {
 	nodes, up := o.nodesByName(), map[string]bool{}
 	for _, member := range o.record.Members {
 		up[member.Address] = isReady(nodes[member.Node])
@@ -52,40 +52,40 @@ func (o *observed) hostsToAsk() []clusterfile.Host {
 }
 
 func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts []*session.Host) {
-	planes := s.Installed(session.ControlPlanes(hosts))
+	controlPlanes := s.Installed(session.ControlPlanes(hosts))
 	nodes := o.nodesByName()
 	o.hosts = make([]observedHost, len(hosts))
-	var silent []*observedHost
+	var unreachable []*observedHost
 	var probes errgroup.Group
 	probes.SetLimit(session.ParallelHosts)
 	for i, h := range hosts {
-		seen := &o.hosts[i]
-		*seen = observedHost{Host: h.Host, node: o.record.Member(h.Address).Node}
-		switch node := nodes[seen.node]; {
-		case h.Unreachable() && isReady(node) && len(planes) > 0:
-			silent = append(silent, seen)
+		result := &o.hosts[i]
+		*result = observedHost{Host: h.Host, node: o.record.Member(h.Address).Node}
+		switch node := nodes[result.node]; {
+		case h.Unreachable() && isReady(node) && len(controlPlanes) > 0:
+			unreachable = append(unreachable, result)
 			address := net.JoinHostPort(internalIP(node), strconv.Itoa(cmp.Or(s.Login(h.Host.Host).Port, 22)))
 			probes.Go(func() error {
-				seen.answersInCluster = reaches(ctx, planes[0], address)
+				result.reachableInCluster = canReach(ctx, controlPlanes[0], address)
 				return nil
 			})
 		case h.ControlPlane && h.Has.EtcdData:
 			certs, err := readCertificates(ctx, []*session.Host{h})
 			o.certificates = append(o.certificates, certs...)
-			o.try("the certificates", err)
+			o.recordFailure("the certificates", err)
 			report, err := maintenance.Observe(ctx, h.Conn)
-			if o.try("the backups on "+h.Address, err); err == nil {
-				seen.maintenance = &report
+			if o.recordFailure("the backups on "+h.Address, err); err == nil {
+				result.maintenance = &report
 			}
 		case h.Has.KubeletCert != nil:
 			o.certificates = append(o.certificates, Certificate{Host: h.Address, File: nodeconfig.KubeletCert, Expires: metav1.NewTime(h.Has.KubeletCert.NotAfter)})
 		}
 	}
 	_ = probes.Wait()
-	o.try("the nodes' heartbeats", awaitHeartbeats(ctx, s, lists.Filter(silent, func(h *observedHost) bool { return !h.answersInCluster })))
+	o.recordFailure("the nodes' heartbeats", awaitHeartbeats(ctx, s, lists.Filter(unreachable, func(h *observedHost) bool { return !h.reachableInCluster })))
 }
 
-func reaches(ctx context.Context, from *session.Host, address string) bool {
+func canReach(ctx context.Context, from *session.Host, address string) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := from.Conn.Dial(ctx, address)
@@ -95,8 +95,8 @@ func reaches(ctx context.Context, from *session.Host, address string) bool {
 	return err == nil
 }
 
-// awaitHeartbeats tells nodes that live from those that have just died and are still called Ready. It
-// waits for each Lease to change, since the times in it are by the node's clock.
+// awaitHeartbeats distinguishes running nodes from those that have just gone down but are still shown as
+// Ready. It waits for each Lease to change, because the times in a Lease come from the node's clock.
 func awaitHeartbeats(ctx context.Context, s *session.Session, hosts []*observedHost) error {
 	const polls = 4
 	var first map[string]string
@@ -128,9 +128,9 @@ func awaitHeartbeats(ctx context.Context, s *session.Session, hosts []*observedH
 }
 
 // checkHosts finds nodes that are Ready at an address which is no longer theirs.
-func (o *observed) checkHosts() (found []Finding) {
+func (o *observed) checkHosts() (findings []Finding) {
 	nodes := o.nodesByName()
-	// If no host of a site answers, the likely cause is that this machine has no route there.
+	// If no host of a site is reachable, the likely cause is that this machine has no route there.
 	sitesReached := map[string]bool{}
 	for _, h := range o.hosts {
 		if node := nodes[h.node]; node != nil && h.Has.Err == nil {
@@ -143,24 +143,24 @@ func (o *observed) checkHosts() (found []Finding) {
 			continue
 		}
 		add := func(code Code, cause, next string) *Finding {
-			found = append(found, nodeFinding(code, node, time.Time{}, cause, next))
-			return &found[len(found)-1]
+			findings = append(findings, newNodeFinding(code, node, time.Time{}, cause, next))
+			return &findings[len(findings)-1]
 		}
-		const update = "put the host's present address in the Clusterfile, and run yurtadm apply"
+		const update = "set the host's current address in the Clusterfile, and run yurtadm apply"
 		ip, _ := netip.ParseAddr(internalIP(node))
 		switch {
 		case h.noHeartbeat:
-			add(NodeNotReady, "it does not answer, and has stopped renewing its Lease", "check the host's power and network").Severity = transient
-		case h.Unreachable() && !h.answersInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
-			add(NodeAddressStale, "its kubelet reports, but nothing answers at its address "+h.Address, update+"; if the address is right, check sshd")
-		case h.Has.Err != nil && h.ControlPlane: // checkEtcd names it.
+			add(NodeNotReady, "it is unreachable, and has stopped renewing its Lease", "check the host's power and network").Severity = transient
+		case h.Unreachable() && !h.reachableInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
+			add(NodeAddressStale, "its kubelet is posting status, but the host is unreachable at "+h.Address, update+"; if the address is right, check sshd")
+		case h.Has.Err != nil && h.ControlPlane: // checkEtcd reports it.
 		case h.Has.Err != nil:
 			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Has.Err), loginNextStep).group = "login"
 		case h.Has.Node() != h.node:
-			add(NodeAddressStale, "another machine, "+h.Has.Facts.Hostname+", answers at its address "+h.Address, update)
+			add(NodeAddressStale, "a different host, "+h.Has.Facts.Hostname+", is using its address "+h.Address, update)
 		case ip.IsValid() && !slices.Contains(h.Has.Facts.Addresses, ip):
 			add(NodeAddressStale, "the host no longer has the node's InternalIP "+ip.String(), update)
 		}
 	}
-	return found
+	return findings
 }

@@ -32,7 +32,7 @@ func (o *observed) listKubeletStarts(ctx context.Context, s *session.Session) er
 }
 
 // checkKubelets finds crash loops. Such a kubelet renews its Lease at each start, so its node stays Ready.
-func (o *observed) checkKubelets() (found []Finding) {
+func (o *observed) checkKubelets() (findings []Finding) {
 	for _, node := range o.nodes {
 		since, starts := o.now, 0
 		for _, start := range slices.Backward(slices.SortedFunc(slices.Values(o.kubeletStarts[node.Name]), time.Time.Compare)) {
@@ -44,11 +44,11 @@ func (o *observed) checkKubelets() (found []Finding) {
 		if starts < crashLoopStarts {
 			continue
 		}
-		f := nodeFinding(KubeletCrashing, &node, since, "its kubelet keeps restarting", "see journalctl -u kubelet on it")
-		if !o.lasted(since) {
+		f := newNodeFinding(KubeletCrashing, &node, since, "its kubelet keeps restarting", "run journalctl -u kubelet on it")
+		if !o.isPastGrace(since) {
 			f.Severity = transient
 		}
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }

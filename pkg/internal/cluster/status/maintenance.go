@@ -9,28 +9,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/maintenance"
 )
 
-// backupGrace allows for a run of yurtadm, which a backup waits for.
+// backupGrace allows for a backup that has to wait for a yurtadm run to finish.
 const backupGrace = time.Hour
 
-func (o *observed) checkMaintenance() (found []Finding) {
+func (o *observed) checkMaintenance() (findings []Finding) {
 	for _, h := range o.hosts {
 		report := h.maintenance
 		if report == nil {
 			continue
 		}
 		add := func(code Code, severity Severity, since time.Time, cause, next string) {
-			found = append(found, Finding{Code: code, Severity: severity, Node: h.node, Since: timestamp(since), Cause: cause, NextStep: next, noun: "control plane", name: h.node})
+			findings = append(findings, Finding{Code: code, Severity: severity, Node: h.node, Since: timestamp(since), Cause: cause, NextStep: next, noun: "control plane", name: h.node})
 		}
-		const tasks, seeLog = "so it takes no backups and does not renew its certificates", "see journalctl -u " + maintenance.Name + " on the host"
+		const consequence, seeLog = "so it takes no backups and does not renew its certificates", "run journalctl -u " + maintenance.Name + " on the host"
 		if !report.Installed {
-			add(MaintenanceNotRunning, Warning, time.Time{}, "its image has no "+maintenance.Name+", "+tasks, "run yurtadm upgrade --all with an image of this release")
+			add(MaintenanceNotRunning, Warning, time.Time{}, "its cluster image does not contain "+maintenance.Name+", "+consequence, "run yurtadm upgrade --all with an image of this release")
 			continue
 		}
 		if !report.Running {
-			add(MaintenanceNotRunning, Problem, time.Time{}, maintenance.Name+" is not running, "+tasks, "run yurtadm apply")
+			add(MaintenanceNotRunning, Problem, time.Time{}, maintenance.Name+" is not running, "+consequence, "run yurtadm apply")
 		}
 		failures := report.Failures
-		if due, overdue := o.backupOverdue(report); overdue {
+		if due, overdue := o.isBackupOverdue(report); overdue {
 			cause := "its scheduled backup is overdue"
 			if i := slices.IndexFunc(failures, func(f maintenance.Failure) bool { return f.Task == maintenance.BackUp }); i >= 0 {
 				cause, failures = cause+": "+oneLine(failures[i].Cause), slices.Delete(slices.Clone(failures), i, i+1)
@@ -41,11 +41,11 @@ func (o *observed) checkMaintenance() (found []Finding) {
 			add(MaintenanceFailing, Warning, f.Since, fmt.Sprintf("it cannot %s: %s", f.Task, oneLine(f.Cause)), seeLog)
 		}
 	}
-	return found
+	return findings
 }
 
-// backupOverdue holds once a backup is late by backupGrace, or by a whole interval if that is shorter.
-func (o *observed) backupOverdue(report *maintenance.Report) (due time.Time, overdue bool) {
+// isBackupOverdue reports whether a backup is late by backupGrace, or by a whole interval if that is shorter.
+func (o *observed) isBackupOverdue(report *maintenance.Report) (due time.Time, overdue bool) {
 	next, err := o.record.Spec.Backup.ParseSchedule()
 	if due = report.Configured; err != nil {
 		return due, false

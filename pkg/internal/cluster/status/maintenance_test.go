@@ -22,14 +22,14 @@ func TestAnOverdueBackupIsAProblemWithItsCause(t *testing.T) {
 	codes := func(edit func(*maintenance.Report)) []Code {
 		return lists.Map(check(edit), func(f Finding) Code { return f.Code })
 	}
-	noRoom := []maintenance.Failure{{Task: maintenance.BackUp, Since: ago(time.Hour).Time, Cause: "the disk has no room"}}
+	diskFull := []maintenance.Failure{{Task: maintenance.BackUp, Since: ago(time.Hour).Time, Cause: "the disk is full"}}
 	require.Empty(t, codes(func(*maintenance.Report) {}))
 	require.Empty(t, codes(func(r *maintenance.Report) { r.LastBackup = ago(13 * time.Hour).Time }))
 	require.Equal(t, []Code{BackupOverdue}, codes(func(r *maintenance.Report) { r.Configured = ago(2 * time.Hour).Time }))
 	require.Equal(t, []Code{MaintenanceNotRunning}, codes(func(r *maintenance.Report) { r.Running = false }))
-	require.Equal(t, []Code{MaintenanceFailing}, codes(func(r *maintenance.Report) { r.Failures = noRoom }))
+	require.Equal(t, []Code{MaintenanceFailing}, codes(func(r *maintenance.Report) { r.Failures = diskFull }))
 
-	found := check(func(r *maintenance.Report) { r.LastBackup, r.Failures = ago(14*time.Hour).Time, noRoom })
-	require.Len(t, found, 1)
-	require.Equal(t, []string{"problem", "its scheduled backup is overdue: the disk has no room", "2029-12-31T22:00:00Z"}, []string{string(found[0].Severity), found[0].Cause, found[0].Since})
+	findings := check(func(r *maintenance.Report) { r.LastBackup, r.Failures = ago(14*time.Hour).Time, diskFull })
+	require.Len(t, findings, 1)
+	require.Equal(t, []string{"problem", "its scheduled backup is overdue: the disk is full", "2029-12-31T22:00:00Z"}, []string{string(findings[0].Severity), findings[0].Cause, findings[0].Since})
 }

@@ -26,14 +26,14 @@ import (
 const nodePoolKind = "NodePool"
 
 // findMissing looks for the spec's NodePools, which needs no SSH, and then for the objects of the images.
-func (o *observed) findMissing(ctx context.Context, s *session.Session, planes []*session.Host) error {
-	o.try("the NodePools", o.findMissingPools(ctx, s))
-	o.try("the daemons' settings", o.findMissingSettings(ctx, s))
-	if len(planes) == 0 {
-		return errors.New("the image is in the control planes' store, and none can be logged in to\n" + loginNextStep)
+func (o *observed) findMissing(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
+	o.recordFailure("the NodePools", o.findMissingPools(ctx, s))
+	o.recordFailure("the daemons' settings", o.findMissingSettings(ctx, s))
+	if len(controlPlanes) == 0 {
+		return errors.New("the image is stored on the control planes, and the SSH login to all of them failed\n" + loginNextStep)
 	}
 	return session.ReadWithTimeout(ctx, func(ctx context.Context) error {
-		expected, err := expectedObjects(ctx, o.record, planes)
+		expected, err := expectedObjects(ctx, o.record, controlPlanes)
 		if err != nil {
 			return err
 		}
@@ -55,21 +55,21 @@ func (o *observed) findMissingPools(ctx context.Context, s *session.Session) err
 	return err
 }
 
-// findMissingSettings looks for the copies of ConfigMaps and Secrets that the daemons' revisions in use name.
+// findMissingSettings looks for the copies of ConfigMaps and Secrets that the daemons' revisions in use reference.
 func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) error {
 	all, err := daemons.List(ctx, s.API)
 	if err != nil {
 		return nil //nolint:nilerr // observePods reports that.
 	}
-	var named []settings.Ref
+	var referenced []settings.Ref
 	for _, d := range all {
 		inUse, err := d.SettingsInUse(ctx, s.API)
 		if err != nil {
 			return err
 		}
-		named = append(named, lists.Filter(inUse, settings.Ref.IsCopy)...)
+		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	missing, err := settings.Missing(ctx, s.API, settings.Sorted(named))
+	missing, err := settings.FindMissing(ctx, s.API, settings.Sorted(referenced))
 	for _, r := range missing {
 		object := &unstructured.Unstructured{}
 		object.SetKind(string(r.Kind))
@@ -80,8 +80,8 @@ func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) 
 	return err
 }
 
-// checkMissing names what the spec has and the cluster lacks.
-func (o *observed) checkMissing() (found []Finding) {
+// checkMissing reports what is in the spec but not in the cluster.
+func (o *observed) checkMissing() (findings []Finding) {
 	if o.record == nil {
 		return nil
 	}
@@ -91,32 +91,32 @@ func (o *observed) checkMissing() (found []Finding) {
 		if object.GetKind() == nodePoolKind {
 			f.Code, f.Pool = NodePoolMissing, object.GetName()
 		}
-		found = append(found, f)
+		findings = append(findings, f)
 	}
 	nodes := o.nodesByName()
 	for _, member := range o.record.Members {
 		if o.nodesListed && nodes[member.Node] == nil {
 			f := Finding{
-				Code: NodeMissing, Node: member.Node, Cause: "in the spec, but without a Node object",
+				Code: NodeMissing, Node: member.Node, Cause: "it is in the spec, but has no Node object",
 				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", noun: "node", name: member.Node,
 			}
 			if listed := state.FindHost(o.record.Spec, member.Address); listed != nil {
 				f.Pool = listed.Pool
 			}
-			found = append(found, f)
+			findings = append(findings, f)
 		}
 	}
-	for i := range found {
-		if found[i].Severity = Problem; o.applyJustBegan() {
-			found[i].Severity = transient
+	for i := range findings {
+		if findings[i].Severity = Problem; o.isApplyRecent() {
+			findings[i].Severity = transient
 		}
 	}
-	return found
+	return findings
 }
 
 // expectedObjects reads the cluster's and the pools' images from the store.
-func expectedObjects(ctx context.Context, record *state.Record, planes []*session.Host) (kube.Objects, error) {
-	own, err := session.LoadImage(ctx, planes, record.Image)
+func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (kube.Objects, error) {
+	own, err := session.LoadImage(ctx, controlPlanes, record.Image)
 	if err != nil {
 		return nil, err
 	}
@@ -126,9 +126,9 @@ func expectedObjects(ctx context.Context, record *state.Record, planes []*sessio
 		if pool.Image == nil {
 			continue
 		}
-		// Many pools share a few images, and each needs to be there only once.
+		// Many pools share a few images, so each image is loaded only once.
 		if digest := pool.Image.Root.Digest.String(); loaded[digest] == nil {
-			if loaded[digest], err = session.LoadImage(ctx, planes, *pool.Image); err != nil {
+			if loaded[digest], err = session.LoadImage(ctx, controlPlanes, *pool.Image); err != nil {
 				return nil, err
 			}
 			desired.Pinned[pool.Name] = loaded[digest]

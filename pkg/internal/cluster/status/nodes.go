@@ -36,7 +36,7 @@ func isControlPlane(node *corev1.Node) bool {
 	return metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane)
 }
 
-// isReady is false for nil.
+// isReady returns false for a nil node.
 func isReady(node *corev1.Node) bool {
 	return node != nil && kube.NodeReady(node).Status == corev1.ConditionTrue
 }
@@ -48,107 +48,107 @@ func internalIP(node *corev1.Node) string {
 	return ""
 }
 
-func nodeFinding(code Code, node *corev1.Node, since time.Time, cause, next string) Finding {
+func newNodeFinding(code Code, node *corev1.Node, since time.Time, cause, next string) Finding {
 	return Finding{
 		Code: code, Severity: Problem, Pool: poolOf(node), Node: node.Name, Since: timestamp(since),
 		Cause: cause, NextStep: next, noun: "node", name: node.Name,
 	}
 }
 
-func (o *observed) checkNodes() (found []Finding) {
+func (o *observed) checkNodes() (findings []Finding) {
 	for _, node := range o.nodes {
 		if isReady(&node) {
-			found = append(found, o.checkPressure(&node)...)
+			findings = append(findings, o.checkPressure(&node)...)
 		} else {
-			found = append(found, o.notReady(&node))
+			findings = append(findings, o.notReadyFinding(&node))
 		}
 		if !node.Spec.Unschedulable {
 			continue
 		}
-		if since := cordonedSince(&node); o.lasted(since) {
-			cause, next := "cordoned, so it gets no new pods", "run kubectl uncordon "+node.Name
+		if since := cordonedSince(&node); o.isPastGrace(since) {
+			cause, next := "cordoned, so no new pods are scheduled on it", "run kubectl uncordon "+node.Name
 			if state.NodeOf(&node).Drained {
-				cause, next = "cordoned for a removal that has not finished", "run the reset or apply --prune again"
+				cause, next = "cordoned for a removal that has not finished", "run yurtadm reset or yurtadm apply --prune again"
 			}
-			found = append(found, nodeFinding(NodeCordoned, &node, since, cause, next))
+			findings = append(findings, newNodeFinding(NodeCordoned, &node, since, cause, next))
 		}
 	}
-	return found
+	return findings
 }
 
-func (o *observed) notReady(node *corev1.Node) Finding {
+func (o *observed) notReadyFinding(node *corev1.Node) Finding {
 	ready := kube.NodeReady(node)
 	since := cmp.Or(ready.LastTransitionTime, node.CreationTimestamp).Time
-	f := nodeFinding(NodeNotReady, node, since, "offline", "check the host's power and network, then journalctl -u kubelet on it")
+	f := newNodeFinding(NodeNotReady, node, since, "offline", "check the host's power and network, then run journalctl -u kubelet on it")
 	if ready.Status == corev1.ConditionFalse {
-		f.Cause, f.NextStep = "NotReady: "+oneLine(ready.Message), "see kubectl describe node "+node.Name+", and journalctl -u kubelet on it"
+		f.Cause, f.NextStep = "NotReady: "+oneLine(ready.Message), "run kubectl describe node "+node.Name+", and journalctl -u kubelet on it"
 	}
-	if !o.lasted(since) {
+	if !o.isPastGrace(since) {
 		f.Severity = transient
 	}
 	return f
 }
 
-func (o *observed) checkPressure(node *corev1.Node) (found []Finding) {
+func (o *observed) checkPressure(node *corev1.Node) (findings []Finding) {
 	nextSteps := map[corev1.NodeConditionType]string{
 		corev1.NodeDiskPressure:       "free disk space or inodes on the host",
 		corev1.NodeMemoryPressure:     "free memory on the host, or set memory limits for its pods",
-		corev1.NodePIDPressure:        "find what starts so many processes on the host",
-		corev1.NodeNetworkUnavailable: "check the pod network's pod on the node",
+		corev1.NodePIDPressure:        "find what is starting too many processes on the host",
+		corev1.NodeNetworkUnavailable: "check the pod network (CNI) pod on the node",
 	}
 	for _, c := range node.Status.Conditions {
-		if next := nextSteps[c.Type]; next != "" && c.Status == corev1.ConditionTrue && o.lasted(c.LastTransitionTime.Time) {
-			found = append(found, nodeFinding(NodePressure, node, c.LastTransitionTime.Time, withDetail(string(c.Type), c.Message), next))
+		if next := nextSteps[c.Type]; next != "" && c.Status == corev1.ConditionTrue && o.isPastGrace(c.LastTransitionTime.Time) {
+			findings = append(findings, newNodeFinding(NodePressure, node, c.LastTransitionTime.Time, withDetail(string(c.Type), c.Message), next))
 		}
 	}
-	return found
+	return findings
 }
 
-// checkAddressConflicts finds the nodes that the controller denies a serving certificate for their address.
-func (o *observed) checkAddressConflicts() (found []Finding) {
+// checkAddressConflicts finds the nodes to which the controller denies a serving certificate because of their address.
+func (o *observed) checkAddressConflicts() (findings []Finding) {
 	if o.record == nil {
 		return nil
 	}
-	planes := lists.Filter(o.nodes, func(node corev1.Node) bool { return isControlPlane(&node) })
+	controlPlanes := lists.Filter(o.nodes, func(node corev1.Node) bool { return isControlPlane(&node) })
 	for _, node := range o.nodes {
 		ip := internalIP(&node)
 		// yurtadm labels a control plane after its kubelet has registered.
 		if ip == "" || isControlPlane(&node) || !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) {
 			continue
 		}
-		if o.record.NamesAPIServer(ip) || slices.ContainsFunc(planes, func(plane corev1.Node) bool { return internalIP(&plane) == ip }) {
-			found = append(found, nodeFinding(NodeAddressConflict, &node, time.Time{},
-				"its address "+ip+" is also the API server's, so its kubelet gets no new serving certificate, which kubectl logs and exec need",
-				"give the host another address, and run yurtadm apply or join it again"))
+		if o.record.NamesAPIServer(ip) || slices.ContainsFunc(controlPlanes, func(controlPlane corev1.Node) bool { return internalIP(&controlPlane) == ip }) {
+			findings = append(findings, newNodeFinding(NodeAddressConflict, &node, time.Time{},
+				"its address "+ip+" is also an address of the API server, so its kubelet gets no new serving certificate, which kubectl logs and exec need",
+				"give the host a different address, and run yurtadm apply or join it again"))
 		}
 	}
-	return found
+	return findings
 }
 
-// checkPortFilters passes on what each node's yurt-node reports.
-func (o *observed) checkPortFilters() (found []Finding) {
+// checkPortFilters reports the port filter condition that yurt-node sets on each Node.
+func (o *observed) checkPortFilters() (findings []Finding) {
 	for _, node := range o.nodes {
 		c := lists.Find(node.Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.PortFilterCondition })
 		if c == nil || c.Status != corev1.ConditionTrue {
 			continue
 		}
-		const repair = "let its kernel run tc filters: it needs bpf(2) and the modules sch_ingress and cls_bpf"
-		severity, cause, next := Problem, "its loopback ports have no filter, so any user of the host can act as the node", repair
+		const repair = "enable tc filters in its kernel: they need bpf(2) and the modules sch_ingress and cls_bpf"
+		severity, cause, next := Problem, "its loopback ports have no filter, so any user of the host can impersonate the node", repair
 		switch c.Reason {
 		case nodeconfig.FilterClientsOnly:
-			severity, cause, next = Warning, "any user of the host can answer on a loopback port whose service is down", "set net.ipv4.tcp_syncookies to 1"
+			severity, cause, next = Warning, "any user of the host can listen on a loopback port whose service is down", "set net.ipv4.tcp_syncookies to 1"
 		case nodeconfig.FilterByNftables:
-			severity, cause = Warning, "only nftables rules reserve its loopback ports for root, and a flush removes them for a second"
+			severity, cause = Warning, "only nftables rules reserve its loopback ports for root, and flushing the ruleset removes them for a second"
 		}
-		f := nodeFinding(LoopbackPortsExposed, &node, c.LastTransitionTime.Time, withDetail(cause, c.Message), next)
+		f := newNodeFinding(LoopbackPortsExposed, &node, c.LastTransitionTime.Time, withDetail(cause, c.Message), next)
 		f.Severity = severity
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }
 
-// cordonedSince returns zero if the time is unknown. Kubernetes does not date the taint, so the time
-// is that of the last change by whoever set the field.
+// cordonedSince returns zero if the time is unknown. Kubernetes sets no timestamp on the taint, so this uses
+// the last change by the field manager of spec.unschedulable.
 func cordonedSince(node *corev1.Node) time.Time {
 	for _, entry := range node.ManagedFields {
 		if entry.Time != nil && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:unschedulable"`) {

@@ -20,14 +20,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// observed is all that the checks look at.
+// observed is the input of all checks.
 type observed struct {
 	now time.Time
-	// record is nil for a cluster that yurtadm did not make, and if it is deleted or forbidden.
+	// record is nil for a cluster that yurtadm did not create, and if it was deleted or cannot be read.
 	record        *state.Record
 	recordDeleted bool
 
-	// nodesListed tells a cluster with no nodes from a list that failed.
+	// nodesListed distinguishes a cluster without nodes from a failed list request.
 	nodesListed bool
 	nodes       []corev1.Node
 	pools       []daemons.Pool
@@ -35,9 +35,9 @@ type observed struct {
 	pods        []corev1.Pod
 	claims      []corev1.PersistentVolumeClaim
 	classes     []storagev1.StorageClass
-	// kubeletStarts has the times by node.
+	// kubeletStarts has the start times, by node name.
 	kubeletStarts map[string][]time.Time
-	// missing are the objects of the spec and its images that the API lacks.
+	// missing are the objects of the spec and its images that do not exist in the cluster.
 	missing kube.Objects
 
 	hosts        []observedHost
@@ -53,34 +53,34 @@ type observed struct {
 	failedMu sync.Mutex
 }
 
-// observe asks the API and the hosts side by side. The error is that of an API that does not answer.
+// observe queries the API and the hosts in parallel. It returns an error only if the API is unreachable.
 func observe(ctx context.Context, s *session.Session) (*observed, error) {
 	o := &observed{record: s.Stored}
 	err := o.listNodes(ctx, s)
-	o.try("the nodes", err)
+	o.recordFailure("the nodes", err)
 	if apierrors.IsForbidden(err) {
 		err = nil
 	}
-	apiAnswers := err == nil
+	apiReachable := err == nil
 
 	var wg sync.WaitGroup
-	if apiAnswers {
-		wg.Go(func() { o.try("the pools", o.listPools(ctx, s)) })
+	if apiReachable {
+		wg.Go(func() { o.recordFailure("the pools", o.listPools(ctx, s)) })
 		wg.Go(func() { o.observePods(ctx, s) })
-		wg.Go(func() { o.try("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
-		wg.Go(func() { o.try("the kubelets' events", o.listKubeletStarts(ctx, s)) })
+		wg.Go(func() { o.recordFailure("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
+		wg.Go(func() { o.recordFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
 		wg.Go(func() { o.observeRecord(ctx, s) })
 	}
 	if o.record != nil {
-		wg.Go(func() { o.apiServers = askAPIServers(ctx, s) })
+		wg.Go(func() { o.apiServers = observeAPIServers(ctx, s) })
 		wg.Go(func() {
-			hosts := s.LogIn(ctx, o.hostsToAsk())
-			planes := session.ControlPlanes(hosts)
-			wg.Go(func() { o.askEtcd(ctx, planes) })
+			hosts := s.LogIn(ctx, o.hostsToInspect())
+			controlPlanes := session.ControlPlanes(hosts)
+			wg.Go(func() { o.observeEtcd(ctx, controlPlanes) })
 			wg.Go(func() { o.observeHosts(ctx, s, hosts) })
-			wg.Go(func() { o.observeStores(ctx, s.Installed(planes)) })
-			if apiAnswers {
-				o.try("the objects of the cluster's image", o.findMissing(ctx, s, s.Installed(planes)))
+			wg.Go(func() { o.observeStores(ctx, s.Installed(controlPlanes)) })
+			if apiReachable {
+				o.recordFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.Installed(controlPlanes)))
 			}
 		})
 	}
@@ -89,16 +89,16 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 	return o, err
 }
 
-// try notes a check that cannot be made, if err is set.
-func (o *observed) try(what string, err error) {
+// recordFailure adds a finding for a check that could not be run, if err is not nil.
+func (o *observed) recordFailure(what string, err error) {
 	if err != nil {
 		o.failedMu.Lock()
 		defer o.failedMu.Unlock()
-		o.failed = append(o.failed, checkFailed(what, err))
+		o.failed = append(o.failed, newCheckFailedFinding(what, err))
 	}
 }
 
-// listNodes also sets the time, so that a slow login does not age what was listed before it.
+// listNodes also sets the time, so that a slow login does not make the listed states seem older.
 func (o *observed) listNodes(ctx context.Context, s *session.Session) error {
 	var list corev1.NodeList
 	err := s.API.List(ctx, &list)
@@ -114,13 +114,13 @@ func (o *observed) listPools(ctx context.Context, s *session.Session) (err error
 func (o *observed) observePods(ctx context.Context, s *session.Session) {
 	var err error
 	o.daemons, err = daemons.List(ctx, s.API)
-	o.try("the daemons", err)
+	o.recordFailure("the daemons", err)
 
 	var list corev1.PodList
 	err = s.API.List(ctx, &list)
 	o.pods = list.Items
-	if o.try("the pods", err); apierrors.IsForbidden(err) {
-		_ = o.listDaemonPods(ctx, s) // The user may have rights in those namespaces. If not, that is reported above.
+	if o.recordFailure("the pods", err); apierrors.IsForbidden(err) {
+		_ = o.listDaemonPods(ctx, s) // The user may have permissions in those namespaces. If not, that is reported above.
 	}
 }
 

@@ -23,7 +23,7 @@ import (
 // its pod has been down. Such a pod may be Ready for a moment at each start.
 const crashLoopRestarts = 2
 
-// podFault is why a pod does not run. Its code is empty if that is news only for a system pod.
+// podFault is why a pod is not running. Its code is empty if the fault is reported only for system pods.
 type podFault struct {
 	code           Code
 	reason, detail string
@@ -32,7 +32,7 @@ type podFault struct {
 	looping   bool
 }
 
-func (o *observed) checkPods() (found []Finding) {
+func (o *observed) checkPods() (findings []Finding) {
 	nodes := o.nodesByName()
 	for i := range o.pods {
 		pod := &o.pods[i]
@@ -41,13 +41,13 @@ func (o *observed) checkPods() (found []Finding) {
 		}
 		f := Finding{Severity: Problem, Node: nodeOf(pod), Object: "Pod " + keyOf(pod), noun: "pod", name: keyOf(pod)}
 		since, fault := notReadySince(pod), faultOf(pod)
-		lasted := o.lasted(since) || fault.looping && o.lasted(pod.CreationTimestamp.Time)
+		pastGrace := o.isPastGrace(since) || fault.looping && o.isPastGrace(pod.CreationTimestamp.Time)
 		if f.Node != "" && o.nodesListed {
 			node := nodes[f.Node]
 			if !isReady(node) {
-				continue // The node is the finding.
+				continue // The node is reported instead.
 			}
-			f.Pool, lasted = poolOf(node), lasted && o.lasted(kube.NodeReady(node).LastTransitionTime.Time)
+			f.Pool, pastGrace = poolOf(node), pastGrace && o.isPastGrace(kube.NodeReady(node).LastTransitionTime.Time)
 		}
 		f.Pool = cmp.Or(f.Pool, pod.Spec.NodeSelector[openyurt.NodePoolLabel])
 
@@ -55,34 +55,34 @@ func (o *observed) checkPods() (found []Finding) {
 		if f.Code = fault.code; isDaemon || pod.Namespace == metav1.NamespaceSystem {
 			f.Code = SystemPodNotRunning
 		}
-		if f.Code == "" || !lasted && !isDaemon {
+		if f.Code == "" || !pastGrace && !isDaemon {
 			continue
 		}
-		if !lasted {
+		if !pastGrace {
 			f.Severity = transient
 		}
 		f.Since, f.Cause, f.NextStep = timestamp(since), withDetail(fault.reason, fault.detail), fault.nextStep(pod)
 		f.group = pod.Namespace + " " + cmp.Or(pod.GenerateName, pod.Name) + " " + fault.reason
-		found = append(found, f)
+		findings = append(findings, f)
 	}
-	return found
+	return findings
 }
 
 func keyOf(object client.Object) string { return client.ObjectKeyFromObject(object).String() }
 
-// shouldRun is false for pods that have ended or are ending, and for those that a rollout watches.
+// shouldRun is false for pods that have terminated or are terminating, and for those that a rollout watches.
 func shouldRun(pod *corev1.Pod) bool {
 	switch {
 	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, len(pod.Spec.SchedulingGates) > 0,
 		metav1.HasLabel(pod.ObjectMeta, apps.PullLabel), isDownloadingPrograms(pod):
 		return false
 	case pod.Status.Phase == corev1.PodFailed:
-		return daemonSetOf(pod) != "" // Other controllers replace a failed pod at once, and leave it there.
+		return daemonSetOf(pod) != "" // Other controllers replace a failed pod immediately, and do not delete it.
 	}
 	return true
 }
 
-// isDownloadingPrograms is true for up to hours on a thin link.
+// isDownloadingPrograms can be true for hours on a slow connection.
 func isDownloadingPrograms(pod *corev1.Pod) bool {
 	return pod.Namespace == metav1.NamespaceSystem && pod.Labels["app.kubernetes.io/name"] == nodeconfig.ProgramsDaemon &&
 		slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
@@ -95,7 +95,7 @@ func daemonSetOf(pod *corev1.Pod) string {
 	return ""
 }
 
-// nodeOf also knows the node of a DaemonSet's pod that is not scheduled.
+// nodeOf also returns the node of a DaemonSet's pod that is not scheduled.
 func nodeOf(pod *corev1.Pod) string {
 	affinity := pod.Spec.Affinity
 	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
@@ -127,7 +127,7 @@ func faultOf(pod *corev1.Pod) podFault {
 	case pod.Status.Phase == corev1.PodFailed:
 		return podFault{reason: cmp.Or(pod.Status.Reason, "Failed"), detail: pod.Status.Message}
 	case pod.Spec.NodeName == "":
-		return podFault{code: WorkloadUnschedulable, reason: "Unschedulable", detail: cmp.Or(conditionOf(pod, corev1.PodScheduled).Message, "no scheduler has looked at it")}
+		return podFault{code: WorkloadUnschedulable, reason: "Unschedulable", detail: cmp.Or(conditionOf(pod, corev1.PodScheduled).Message, "no scheduler has processed it")}
 	}
 	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	for _, container := range containers {
@@ -136,24 +136,24 @@ func faultOf(pod *corev1.Pod) podFault {
 		}
 	}
 	if running := lists.Find(containers, func(c *corev1.ContainerStatus) bool { return c.State.Running != nil && !c.Ready }); running != nil {
-		return podFault{reason: "not Ready", detail: "container " + running.Name + " runs, and is not ready"}
+		return podFault{reason: "not Ready", detail: "container " + running.Name + " is running but not ready"}
 	}
 	if pod.Status.Phase == corev1.PodRunning {
 		return podFault{reason: "not Ready", detail: conditionOf(pod, corev1.PodReady).Message}
 	}
-	return podFault{code: ContainerCreateFailing, reason: "ContainerCreating", detail: "it waits for its sandbox, a volume or an image"}
+	return podFault{code: ContainerCreateFailing, reason: "ContainerCreating", detail: "it is waiting for its sandbox, a volume or an image"}
 }
 
 func containerFault(c corev1.ContainerStatus) podFault {
-	waiting, ended := c.State.Waiting, c.State.Terminated
+	waiting, terminated := c.State.Waiting, c.State.Terminated
 	switch {
-	case ended != nil && ended.ExitCode != 0, waiting != nil && waiting.Reason == "CrashLoopBackOff":
+	case terminated != nil && terminated.ExitCode != 0, waiting != nil && waiting.Reason == "CrashLoopBackOff":
 		fault := podFault{code: WorkloadCrashing, reason: "CrashLoopBackOff", container: c.Name, looping: c.RestartCount >= crashLoopRestarts}
 		if c.RestartCount == 0 {
 			fault.reason = "Error"
 		}
-		if last := cmp.Or(ended, c.LastTerminationState.Terminated); last != nil {
-			fault.detail = fmt.Sprintf("container %s exited with %d (%s), after %s", c.Name, last.ExitCode, last.Reason, ui.Count(int(c.RestartCount), "restart"))
+		if last := cmp.Or(terminated, c.LastTerminationState.Terminated); last != nil {
+			fault.detail = fmt.Sprintf("container %s exited with code %d (%s), after %s", c.Name, last.ExitCode, last.Reason, ui.Count(int(c.RestartCount), "restart"))
 		}
 		return fault
 	case waiting == nil, waiting.Reason == "ContainerCreating", waiting.Reason == "PodInitializing":
@@ -167,9 +167,9 @@ func containerFault(c corev1.ContainerStatus) podFault {
 func (f podFault) nextStep(pod *corev1.Pod) string {
 	switch {
 	case f.container != "":
-		return fmt.Sprintf("see kubectl -n %s logs %s -c %s", pod.Namespace, pod.Name, f.container)
+		return fmt.Sprintf("run kubectl -n %s logs %s -c %s", pod.Namespace, pod.Name, f.container)
 	case f.code == ImagePullFailing:
-		return "correct the image's name, or put it in the cluster's store with yurtadm image add"
+		return "correct the image's name, or add the image to the cluster's image store with yurtadm image add"
 	}
-	return fmt.Sprintf("see kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
+	return fmt.Sprintf("run kubectl -n %s describe pod %s", pod.Namespace, pod.Name)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Pools returns the pools' part of a Status, from the API alone. Without the record, no pool has an image.
+// Pools returns the pools' part of a Status, using only the API. Without the cluster record, no pool has an image.
 func Pools(ctx context.Context, s *session.Session) (_ []PoolStatus, err error) {
 	o := &observed{record: s.Stored}
 	if err := o.listNodes(ctx, s); err != nil {
@@ -62,7 +62,7 @@ func (o *observed) poolStatus() []PoolStatus {
 				Name: d.Name, Namespace: d.Namespace, OwnVersion: slices.Contains(pins.Daemons, d.Key()),
 				Running: append([]RunningVersion{}, versions[i][pool.Name]...),
 			}
-			if len(cell.Running) == 0 && runsNowhere(d, pool) {
+			if len(cell.Running) == 0 && isDisabledInPool(d, pool) {
 				continue
 			}
 			if progress := d.Progress(pool); progress != nil {
@@ -75,13 +75,13 @@ func (o *observed) poolStatus() []PoolStatus {
 	return all
 }
 
-// runsNowhere reports whether a daemon is one that only another pool's image brings.
-func runsNowhere(d daemons.Daemon, pool daemons.Pool) bool {
+// isDisabledInPool reports whether a daemon comes only from another pool's image, and so does not run in this pool.
+func isDisabledInPool(d daemons.Daemon, pool daemons.Pool) bool {
 	template, err := d.Template(pool)
 	return err == nil && template.Spec.NodeSelector[render.Nowhere] != ""
 }
 
-// podsOf includes the pods of a DaemonSet that the daemon takes over.
+// podsOf includes the pods of a DaemonSet that the daemon adopts.
 func (o *observed) podsOf(d daemons.Daemon) (pods []*corev1.Pod) {
 	id := d.ID()
 	for i := range o.pods {

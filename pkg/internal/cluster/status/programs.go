@@ -17,72 +17,72 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// checkPrograms finds nodes that run other programs or kubelet settings than they are to. For a node
-// the pod of the programs daemon says what it runs, and for a control plane its host does.
-func (o *observed) checkPrograms() (found []Finding) {
-	if o.record == nil || o.applyJustBegan() {
+// checkPrograms finds nodes whose programs or kubelet settings differ from the desired ones. For a node it
+// reads them from the pod of the programs daemon, and for a control plane from the host.
+func (o *observed) checkPrograms() (findings []Finding) {
+	if o.record == nil || o.isApplyRecent() {
 		return nil
 	}
 	settings, err := yaml.Marshal(render.KubeletConfig(o.record.Spec))
 	if err != nil {
-		return []Finding{checkFailed("the kubelet settings", err)}
+		return []Finding{newCheckFailedFinding("the kubelet settings", err)}
 	}
 	wanted := release.Setting{Path: state.KubeletConfigFile, Text: string(settings)}
 	nodes := o.nodesByName()
 	for _, h := range o.hosts {
 		if node := nodes[h.node]; node != nil && h.ControlPlane && h.Has.Release != nil && !slices.Contains(h.Has.Release.Settings, wanted) {
-			found = append(found, otherSettings(node))
+			findings = append(findings, staleKubeletConfigFinding(node))
 		}
 	}
 	if d := lists.Find(o.daemons, func(d *daemons.Daemon) bool { return d.Key() == render.ProgramsKey }); d != nil {
-		found = append(found, o.checkProgramsDaemon(*d, wanted)...)
+		findings = append(findings, o.checkProgramsDaemon(*d, wanted)...)
 	}
-	return found
+	return findings
 }
 
-func otherSettings(node *corev1.Node) Finding {
-	return nodeFinding(KubeletConfigStale, node, time.Time{}, "running other kubelet settings than the spec's", "run yurtadm apply")
+func staleKubeletConfigFinding(node *corev1.Node) Finding {
+	return newNodeFinding(KubeletConfigStale, node, time.Time{}, "its kubelet configuration differs from the spec", "run yurtadm apply")
 }
 
-func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting) (found []Finding) {
+func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting) (findings []Finding) {
 	nodes, poolLabels := o.nodesByName(), apps.PoolLabels{}
 	for _, pool := range o.pools {
 		poolLabels[pool.Name] = pool.Labels
 	}
-	// All pods of a revision have one offer, which is long.
+	// All pods of a revision have the same release description, which is long, so it is parsed only once.
 	hasSettings := map[string]bool{}
 	for _, pod := range o.podsOf(d) {
 		node, revision := nodes[pod.Spec.NodeName], pod.Labels[apps.RevisionLabel]
-		if !isReady(node) || pod.DeletionTimestamp != nil || !o.lasted(kube.NodeReady(node).LastTransitionTime.Time) {
+		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastGrace(kube.NodeReady(node).LastTransitionTime.Time) {
 			continue
 		}
 		subset, _ := d.Spec.SubsetOf(node, poolLabels) // An invalid subset is a stalled rollout.
 		progress := d.Status.Subset(subset)
-		if progress == nil || progress.Phase == apps.PhaseProgressing || progress.Phase == apps.PhaseSoaking || !o.lasted(progress.StartedAt.Time) {
+		if progress == nil || progress.Phase == apps.PhaseProgressing || progress.Phase == apps.PhaseSoaking || !o.isPastGrace(progress.StartedAt.Time) {
 			continue
 		}
 		if _, known := hasSettings[revision]; !known {
-			hasSettings[revision] = slices.Contains(offeredSettings(pod), wanted)
+			hasSettings[revision] = slices.Contains(releaseSettingsOf(pod), wanted)
 		}
 		switch {
 		case !progress.Phase.Complete() && revision != progress.TargetRevision:
-			f := nodeFinding(KubeletConfigStale, node, progress.StartedAt.Time,
-				fmt.Sprintf("running other programs or kubelet settings than %s, as the rollout is %s", progress.TargetVersion, progress.Phase), seeRollout(poolOf(node)))
+			f := newNodeFinding(KubeletConfigStale, node, progress.StartedAt.Time,
+				fmt.Sprintf("its programs or kubelet configuration differ from %s, because the rollout is %s", progress.TargetVersion, progress.Phase), rolloutNextStep(poolOf(node)))
 			if progress.Phase != apps.PhasePaused && !progress.Phase.Stalled() {
-				f.Severity = Warning // It waits as its strategy says.
+				f.Severity = Warning // The rollout's strategy makes it wait.
 			}
-			found = append(found, f)
+			findings = append(findings, f)
 		case !hasSettings[revision]:
-			found = append(found, otherSettings(node))
+			findings = append(findings, staleKubeletConfigFinding(node))
 		}
 	}
-	return found
+	return findings
 }
 
-func offeredSettings(pod *corev1.Pod) []release.Setting {
+func releaseSettingsOf(pod *corev1.Pod) []release.Setting {
 	for _, container := range pod.Spec.InitContainers {
 		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.Variable }); variable != nil {
-			offer, _ := release.Parse[release.Offer]([]byte(variable.Value)) // One that is damaged has no settings.
+			offer, _ := release.Parse[release.Offer]([]byte(variable.Value)) // An invalid one has no settings.
 			return offer.Settings
 		}
 	}

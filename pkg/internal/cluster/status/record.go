@@ -11,19 +11,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// observeRecord finds out why there is no record. A cluster that yurtadm did not make never had one.
+// observeRecord finds out why there is no record. A cluster that yurtadm did not create never had one.
 func (o *observed) observeRecord(ctx context.Context, s *session.Session) {
 	switch {
 	case s.Stored != nil:
 	case s.RecordForbidden():
-		o.try("the cluster against its spec", s.NeedRecord())
+		o.recordFailure("the cluster against its spec", s.NeedRecord())
 	case s.Local != nil:
 		o.recordDeleted = true
 	default:
-		ours := &corev1.ConfigMap{ObjectMeta: render.SystemObject(nodeconfig.NodesConfigMap)}
-		err := s.API.Get(ctx, client.ObjectKeyFromObject(ours), ours)
+		configMap := &corev1.ConfigMap{ObjectMeta: render.SystemObject(nodeconfig.NodesConfigMap)}
+		err := s.API.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 		o.recordDeleted = err == nil
-		o.try("whether yurtadm made this cluster", client.IgnoreNotFound(err))
+		o.recordFailure("whether yurtadm created this cluster", client.IgnoreNotFound(err))
 	}
 }
 
@@ -31,7 +31,7 @@ func (o *observed) checkRecord() []Finding {
 	if o.recordDeleted {
 		return []Finding{{
 			Code: RecordMissing, Severity: Problem, Object: "Secret kube-system/" + nodeconfig.RecordSecret,
-			Cause:    "the cluster's record, the Secret kube-system/" + nodeconfig.RecordSecret + ", is missing, so nothing was checked against the spec",
+			Cause:    "the cluster record, the Secret kube-system/" + nodeconfig.RecordSecret + ", is missing, so nothing was checked against the spec",
 			NextStep: "run yurtadm apply to restore it, or yurtadm init again if that was interrupted",
 		}}
 	}
@@ -39,21 +39,21 @@ func (o *observed) checkRecord() []Finding {
 		return nil
 	}
 	f := Finding{Code: ApplyUnfinished, Severity: Problem, NextStep: "if the command is no longer running, run it again"}
-	if began := o.record.Applying; began != nil {
-		f.Since, f.Cause = timestamp(began.Time), "yurtadm apply began and has not finished"
+	if started := o.record.Applying; started != nil {
+		f.Since, f.Cause = timestamp(started.Time), "yurtadm apply started and has not finished"
 	}
 	if o.record.Upgrading != nil {
-		f.Cause = "the upgrade to " + o.record.Upgrading.String() + " is unfinished"
+		f.Cause = "the upgrade to " + o.record.Upgrading.String() + " has not finished"
 	}
 	if f.Cause == "" {
 		return nil
 	}
-	if o.applyJustBegan() {
+	if o.isApplyRecent() {
 		f.Severity = transient
 	}
 	return []Finding{f}
 }
 
-func (o *observed) applyJustBegan() bool {
-	return o.record.Applying != nil && !o.lasted(o.record.Applying.Time)
+func (o *observed) isApplyRecent() bool {
+	return o.record.Applying != nil && !o.isPastGrace(o.record.Applying.Time)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// checkRollouts names a stalled subset once for each pool that follows it, or once if none does.
-func (o *observed) checkRollouts() (found []Finding) {
+// checkRollouts reports a stalled subset once for each pool that uses it, or once if none does.
+func (o *observed) checkRollouts() (findings []Finding) {
 	for _, d := range o.daemons {
 		for _, subset := range d.Status.Subsets {
 			if !subset.Phase.Stalled() {
@@ -19,20 +19,20 @@ func (o *observed) checkRollouts() (found []Finding) {
 				pools = []daemons.Pool{{}}
 			}
 			for _, pool := range pools {
-				found = append(found, Finding{
+				findings = append(findings, Finding{
 					Code: RolloutStalled, Severity: Problem, Pool: pool.Name, Object: "UnitedDaemonSet " + d.Key(), Since: timestamp(subset.StartedAt.Time),
 					Cause:    withDetail(fmt.Sprintf("the rollout of %s %s is %s", d.Name, subset.TargetVersion, subset.Phase), subset.Message),
-					NextStep: seeRollout(pool.Name),
+					NextStep: rolloutNextStep(pool.Name),
 				})
 			}
 		}
 	}
-	return found
+	return findings
 }
 
-func seeRollout(pool string) string {
+func rolloutNextStep(pool string) string {
 	if pool == "" {
-		return "see kubectl describe uniteddaemonsets -A"
+		return "run kubectl describe uniteddaemonsets -A"
 	}
-	return "see yurtadm rollout status --pool " + pool
+	return "run yurtadm rollout status --pool " + pool
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // Status is the state of a cluster. Its JSON is a public format: fields are only ever added.
-// Name, Image, ControlPlanes and Etcd are empty for a cluster that yurtadm did not make.
+// Name, Image, ControlPlanes and Etcd are empty for a cluster that yurtadm did not create.
 type Status struct {
 	APIVersion    string               `json:"apiVersion"`
 	Kind          string               `json:"kind"`
@@ -19,12 +19,12 @@ type Status struct {
 	Etcd          []EtcdMemberStatus   `json:"etcd"`
 	Pools         []PoolStatus         `json:"pools"`
 	Nodes         []NodeStatus         `json:"nodes"`
-	// Findings are all that is wrong, the gravest first.
+	// Findings are all problems and warnings, the most severe first.
 	Findings []Finding `json:"findings"`
-	// Problems and Warnings are the findings of each severity in words, with one line for each cause.
+	// Problems and Warnings are the findings of each severity as text, with one line for each cause.
 	Problems []string `json:"problems"`
 	Warnings []string `json:"warnings"`
-	// Transient names nodes and daemons' pods that have been down for less than a minute.
+	// Transient lists nodes and daemons' pods that have been down for less than a minute.
 	Transient []string `json:"transient"`
 }
 
@@ -34,7 +34,7 @@ type ImageStatus struct {
 	Digest string `json:"digest"`
 }
 
-// ControlPlaneStatus says whether a control plane's API server is ready.
+// ControlPlaneStatus reports whether a control plane's API server is ready.
 type ControlPlaneStatus struct {
 	Node    string `json:"node"`
 	Address string `json:"address"`
@@ -48,7 +48,7 @@ type EtcdMemberStatus struct {
 	Voting  bool   `json:"voting"`
 	Leader  bool   `json:"leader"`
 	Healthy bool   `json:"healthy"`
-	// Unknown is set if yurtadm could not log in to the member's host. The member may be well.
+	// Unknown is set if yurtadm could not log in to the member's host. The member may be healthy.
 	Unknown bool   `json:"unknown,omitempty"`
 	Version string `json:"version,omitempty"`
 	Problem string `json:"problem,omitempty"`
@@ -58,7 +58,7 @@ type EtcdMemberStatus struct {
 type PoolStatus struct {
 	Name   string     `json:"name"`
 	Labels labels.Set `json:"labels,omitempty"`
-	// Image is absent while the pool follows the cluster's.
+	// Image is absent while the pool follows the cluster's image.
 	Image   *ImageStatus   `json:"image,omitempty"`
 	Nodes   int            `json:"nodes"`
 	Ready   int            `json:"ready"`
@@ -69,12 +69,13 @@ type PoolStatus struct {
 type DaemonStatus struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace"`
-	// Version is the one that the pool is to run, and Phase says how far it is.
+	// Version is the pool's target version, and Phase is the phase of its rollout.
 	Version string     `json:"version"`
 	Phase   apps.Phase `json:"phase,omitempty"`
-	// OwnVersion says that the daemon was moved on its own, so the pool's image does not give its version.
+	// OwnVersion is true if the daemon was upgraded or rolled back separately, so its version is not from the
+	// pool's image.
 	OwnVersion bool `json:"ownVersion,omitempty"`
-	// Running counts the pods that are there.
+	// Running counts the existing pods.
 	Running []RunningVersion `json:"running"`
 }
 

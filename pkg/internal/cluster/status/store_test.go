@@ -9,9 +9,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-func TestDamageIsAProblemIfNoOtherStoreCanRepairIt(t *testing.T) {
+func TestCorruptionIsAProblemIfNoOtherStoreCanRepairIt(t *testing.T) {
 	blobs := []v1.Hash{{Algorithm: "sha256", Hex: "aa"}, {Algorithm: "sha256", Hex: "bb"}}
-	o := healthy(t)
+	o := newHealthyCluster(t)
 	peer := &store.Report{Intact: blobs}
 	o.stores = []observedStore{{"cp1", &store.Report{Incomplete: []store.IncompleteImage{{Name: "web:7", Lacks: blobs}}}}, {"cp2", peer}}
 	require.Empty(t, o.status().Problems)
@@ -19,7 +19,7 @@ func TestDamageIsAProblemIfNoOtherStoreCanRepairIt(t *testing.T) {
 
 	peer.Intact = blobs[:1]
 	require.Equal(t, []string{
-		"control plane cp1: blob sha256:bb of the image web:7 is damaged or missing in the image store, with 1 more; run yurtadm image add with that image",
+		"control plane cp1: blob sha256:bb of the image web:7 is corrupt or missing in the image store (and 1 more); run yurtadm image add with that image",
 	}, o.status().Problems)
 
 	o.stores = []observedStore{{"cp1", &store.Report{IndexFault: "missing"}}}

@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	// CopyLabel is on every copy. Its value is the version of the way in which copies are named.
+	// CopyLabel is set on every copy. Its value is the version of the naming scheme for copies.
 	CopyLabel  = "apps.yurtadm.io/settings-copy"
 	copyFormat = "v1"
 	// maxName leaves room in an object's name for the suffix of a copy.
 	maxName = 238
-	// shownLines is how many lines that went, and how many that came, are quoted for one key.
+	// shownLines is how many removed lines, and how many added lines, are quoted for one key.
 	shownLines = 3
 )
 
@@ -38,7 +38,7 @@ type Content struct {
 }
 
 // Of returns the content of a ConfigMap or a Secret. It returns nil for any other object, and for one
-// that cannot be copied: Kubernetes fills in a ServiceAccount's token by itself.
+// that cannot be copied: Kubernetes fills in a ServiceAccount's token itself.
 func Of(object client.Object) *Content {
 	c := &Content{Original: Ref{Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), Name: object.GetName()}.Original()}
 	switch object := object.(type) {
@@ -54,7 +54,7 @@ func Of(object client.Object) *Content {
 	if c.Original.Kind == "" || c.secretType == corev1.SecretTypeServiceAccountToken {
 		return nil
 	}
-	// Running pods name this hash, so it must never be computed differently.
+	// Running pods reference copies by this hash, so its computation must never change.
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%s\n%s\n", c.Original, c.secretType)
 	for _, key := range sets.List(c.keys()) {
@@ -70,8 +70,8 @@ func (c *Content) keys() sets.Set[string] { return sets.KeySet(c.text).Union(set
 
 func (c *Content) value(key string) string { return c.text[key] + string(c.binary[key]) }
 
-// Copy returns the immutable object that templates name. It has none of the original's labels and
-// annotations, by which other controllers may select that.
+// Copy returns the immutable object that templates reference. It omits the original's labels and annotations,
+// because other controllers may select on them.
 func (c *Content) Copy() client.Object {
 	return c.object(metav1.ObjectMeta{Name: c.Version.Name, Labels: map[string]string{CopyLabel: copyFormat}}, new(true))
 }
@@ -89,18 +89,18 @@ func (c *Content) object(meta metav1.ObjectMeta, immutable *bool) client.Object 
 	return &corev1.ConfigMap{ObjectMeta: meta, Immutable: immutable, Data: c.text, BinaryData: c.binary}
 }
 
-// Changes says for people how the content differs from an earlier one. It never quotes a Secret.
-func (c *Content) Changes(from *Content) (changes []string) {
-	had, has := from.keys(), c.keys()
-	for _, key := range sets.List(had.Union(has)) {
+// DescribeChanges returns readable differences from an earlier content. It never quotes a Secret.
+func (c *Content) DescribeChanges(from *Content) (changes []string) {
+	oldKeys, newKeys := from.keys(), c.keys()
+	for _, key := range sets.List(oldKeys.Union(newKeys)) {
 		switch {
-		case !had.Has(key):
+		case !oldKeys.Has(key):
 			changes = append(changes, "adds "+key)
-		case !has.Has(key):
+		case !newKeys.Has(key):
 			changes = append(changes, "removes "+key)
 		case from.value(key) != c.value(key):
 			change := "changes " + key
-			if lines := slices.Concat(onlyIn(from.text[key], c.text[key], "-"), onlyIn(c.text[key], from.text[key], "+")); len(lines) > 0 {
+			if lines := slices.Concat(quoteLinesNotIn(from.text[key], c.text[key], "-"), quoteLinesNotIn(c.text[key], from.text[key], "+")); len(lines) > 0 {
 				change += " (" + strings.Join(lines, ", ") + ")"
 			}
 			changes = append(changes, change)
@@ -112,8 +112,8 @@ func (c *Content) Changes(from *Content) (changes []string) {
 	return changes
 }
 
-// onlyIn quotes the first few lines of a text that another lacks.
-func onlyIn(text, other, sign string) (quoted []string) {
+// quoteLinesNotIn quotes the first few lines of a text that are not in the other text.
+func quoteLinesNotIn(text, other, sign string) (quoted []string) {
 	others := sets.New(strings.Split(other, "\n")...)
 	for line := range strings.SplitSeq(text, "\n") {
 		if !others.Has(line) && strings.TrimSpace(line) != "" {
@@ -126,13 +126,13 @@ func onlyIn(text, other, sign string) (quoted []string) {
 	return quoted
 }
 
-// Set holds contents. Where several are versions of one original, the first counts as that original's.
+// Set is a list of contents. If several are versions of the same original, a lookup of the original finds the first.
 type Set []*Content
 
-// Decode returns the contents among some objects.
+// Decode returns the contents of the ConfigMaps and Secrets among the objects.
 func Decode(objects kube.Objects) (set Set, err error) {
 	for _, object := range objects {
-		typed := empty(Kind(object.GetKind()))
+		typed := newObject(Kind(object.GetKind()))
 		if typed == nil || object.GetAPIVersion() != "v1" {
 			continue
 		}
@@ -146,7 +146,7 @@ func Decode(objects kube.Objects) (set Set, err error) {
 	return set, nil
 }
 
-func empty(kind Kind) client.Object {
+func newObject(kind Kind) client.Object {
 	switch kind {
 	case ConfigMap:
 		return &corev1.ConfigMap{}
@@ -166,7 +166,7 @@ func (s Set) Find(r Ref) *Content {
 	return nil
 }
 
-// Version returns the copy that stands for an original of the set, and any other ref as it is.
+// Version returns the copy of an original in the set. Any other ref is returned unchanged.
 func (s Set) Version(r Ref) Ref {
 	if content := s.Find(r); content != nil {
 		return content.Version

@@ -1,5 +1,5 @@
-// Package settings makes the ConfigMaps and Secrets that a daemon reads part of its pod template. Each
-// content gets an immutable copy under a name of its own, so other content makes another template.
+// Package settings versions the ConfigMaps and Secrets that a daemon reads together with its pod template.
+// Each content gets an immutable copy with a unique name, so changing the content changes the template.
 package settings
 
 import (
@@ -27,12 +27,12 @@ type Ref struct {
 	Name      string
 }
 
-// copySuffix ends the name of a copy.
+// copySuffix matches the end of the name of a copy.
 var copySuffix = regexp.MustCompile(`-rev-[0-9a-f]{10}$`)
 
 func (r Ref) String() string { return string(r.Kind) + " " + r.Namespace + "/" + r.Name }
 
-// Original returns what a copy was made from. An original is its own.
+// Original returns what a copy was made from. For an original, it returns r.
 func (r Ref) Original() Ref {
 	r.Name = copySuffix.ReplaceAllString(r.Name, "")
 	return r
@@ -41,7 +41,7 @@ func (r Ref) Original() Ref {
 // IsCopy reports whether the name is that of a copy.
 func (r Ref) IsCopy() bool { return r != r.Original() }
 
-// Named returns the ConfigMaps and Secrets that some pod templates of a namespace name, in order and each once.
+// Named returns the ConfigMaps and Secrets that the pod templates reference, sorted and without duplicates.
 func Named(namespace string, templates ...*corev1.PodTemplateSpec) []Ref {
 	var refs []Ref
 	for _, template := range templates {
@@ -50,26 +50,26 @@ func Named(namespace string, templates ...*corev1.PodTemplateSpec) []Ref {
 	return Sorted(refs)
 }
 
-// Sorted sorts refs, and drops the repeated ones.
+// Sorted sorts refs, and removes duplicates.
 func Sorted(refs []Ref) []Ref {
 	slices.SortFunc(refs, func(a, b Ref) int { return cmp.Compare(a.String(), b.String()) })
 	return slices.Compact(refs)
 }
 
-// Rename returns a copy of a template that names to(r) wherever it named r.
+// Rename returns a copy of a template with each reference r replaced by to(r).
 func Rename(namespace string, template *corev1.PodTemplateSpec, to func(Ref) Ref) *corev1.PodTemplateSpec {
 	template = template.DeepCopy()
 	visit(&template.Spec, func(kind Kind, name *string) { *name = to(Ref{kind, namespace, *name}).Name })
 	return template
 }
 
-// Unversioned returns a copy of a template that names only originals.
-func Unversioned(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// WithoutVersions returns a copy of a template that references only originals.
+func WithoutVersions(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return Rename("", template, Ref.Original)
 }
 
-// Like returns a copy of a template that names the same versions as model, of the settings that both name.
-func Like(template, model *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// WithVersionsOf returns a copy of a template that uses model's versions of the settings that both reference.
+func WithVersionsOf(template, model *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	versions := Named("", model)
 	return Rename("", template, func(r Ref) Ref {
 		at := slices.IndexFunc(versions, func(version Ref) bool { return version.Original() == r.Original() })
@@ -80,23 +80,23 @@ func Like(template, model *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	})
 }
 
-// visit calls do with each field of a pod that names a ConfigMap or a Secret. Kubernetes' own
-// visitors hand out only the names' values.
+// visit calls do with a pointer to each field of a pod that references a ConfigMap or a Secret. Kubernetes'
+// own visitors pass only the values.
 func visit(pod *corev1.PodSpec, do func(Kind, *string)) {
-	named := func(kind Kind, name *string) {
+	visitNonEmpty := func(kind Kind, name *string) {
 		if *name != "" {
 			do(kind, name)
 		}
 	}
 	for i := range pod.ImagePullSecrets {
-		named(Secret, &pod.ImagePullSecrets[i].Name)
+		visitNonEmpty(Secret, &pod.ImagePullSecrets[i].Name)
 	}
 	podutil.VisitContainers(pod, podutil.AllContainers, func(c *corev1.Container, _ podutil.ContainerType) bool {
-		visitEnv(c, named)
+		visitEnv(c, visitNonEmpty)
 		return true
 	})
 	for i := range pod.Volumes {
-		visitVolume(&pod.Volumes[i].VolumeSource, named)
+		visitVolume(&pod.Volumes[i].VolumeSource, visitNonEmpty)
 	}
 }
 

@@ -50,18 +50,18 @@ func TestEveryNameThatAKubeletReadsIsRenamed(t *testing.T) {
 		return r
 	})
 	var read []settings.Ref
-	note := func(kind settings.Kind) podutil.Visitor {
+	record := func(kind settings.Kind) podutil.Visitor {
 		return func(name string) bool {
 			read = append(read, settings.Ref{Kind: kind, Namespace: "shop", Name: name})
 			return read[len(read)-1].IsCopy()
 		}
 	}
-	require.True(t, podutil.VisitPodSecretNames(&corev1.Pod{Spec: renamed.Spec}, note(settings.Secret)))
-	require.True(t, podutil.VisitPodConfigmapNames(&corev1.Pod{Spec: renamed.Spec}, note(settings.ConfigMap)))
+	require.True(t, podutil.VisitPodSecretNames(&corev1.Pod{Spec: renamed.Spec}, record(settings.Secret)))
+	require.True(t, podutil.VisitPodConfigmapNames(&corev1.Pod{Spec: renamed.Spec}, record(settings.ConfigMap)))
 	require.Len(t, read, 18)
 	require.ElementsMatch(t, read, settings.Named("shop", renamed))
-	require.Equal(t, &template, settings.Unversioned(renamed))
-	require.Equal(t, renamed, settings.Like(&template, renamed))
+	require.Equal(t, &template, settings.WithoutVersions(renamed))
+	require.Equal(t, renamed, settings.WithVersionsOf(&template, renamed))
 }
 
 func TestACopysNameDependsOnWhatAPodReadsAndOnNothingElse(t *testing.T) {
@@ -81,12 +81,12 @@ func TestACopysNameDependsOnWhatAPodReadsAndOnNothingElse(t *testing.T) {
 	require.Empty(t, validation.IsDNS1123Subdomain(long.Version.Name))
 }
 
-func TestChangesQuoteAConfigMapsLinesAndOnlyNameASecretsKeys(t *testing.T) {
+func TestChangesQuoteAConfigMapsLinesAndListOnlyASecretsKeys(t *testing.T) {
 	set := decode(t,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {conf: "a\n  ttl 30\n", old: x, same: x}}`,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {conf: "a\n  ttl 60\n", new: x, same: x}}`,
 		`{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {password: before}}`,
 		`{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {password: after}}`)
-	require.Equal(t, []string{`changes conf (-"ttl 30", +"ttl 60")`, "adds new", "removes old"}, set[1].Changes(set[0]))
-	require.Equal(t, []string{"changes password"}, set[3].Changes(set[2]))
+	require.Equal(t, []string{`changes conf (-"ttl 30", +"ttl 60")`, "adds new", "removes old"}, set[1].DescribeChanges(set[0]))
+	require.Equal(t, []string{"changes password"}, set[3].DescribeChanges(set[2]))
 }

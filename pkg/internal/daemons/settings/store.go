@@ -17,20 +17,20 @@ import (
 // storedAtAnnotation gives a copy a new resource version whenever it is stored.
 const storedAtAnnotation = "apps.yurtadm.io/stored-at"
 
-// Live is a ConfigMap or a Secret as the cluster has it.
+// Live is a ConfigMap or a Secret as read from the cluster.
 type Live struct {
 	*Content
-	// Edited says that somebody other than yurtadm has written some of its data.
+	// Edited is true if someone other than yurtadm has written some of its data.
 	Edited bool
 }
 
-// Read returns nil if the cluster lacks the object.
+// Read returns nil if the object does not exist.
 func Read(ctx context.Context, api client.Reader, r Ref) (*Live, error) {
-	object := empty(r.Kind)
+	object := newObject(r.Kind)
 	if err := api.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, object); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read %s: %w", r, err)
 	} else if err != nil || Of(object) == nil {
-		return nil, nil //nolint:nilerr // It is not there.
+		return nil, nil //nolint:nilerr // It does not exist.
 	}
 	return &Live{Of(object), slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager != kube.Manager && entry.FieldsV1 != nil &&
@@ -38,8 +38,8 @@ func Read(ctx context.Context, api client.Reader, r Ref) (*Live, error) {
 	})}, nil
 }
 
-// Missing returns those of some objects that the cluster lacks.
-func Missing(ctx context.Context, api client.Reader, refs []Ref) (missing []Ref, err error) {
+// FindMissing returns the refs that do not exist in the cluster.
+func FindMissing(ctx context.Context, api client.Reader, refs []Ref) (missing []Ref, err error) {
 	for _, r := range refs {
 		if live, err := Read(ctx, api, r); err != nil {
 			return nil, err
@@ -50,8 +50,8 @@ func Missing(ctx context.Context, api client.Reader, refs []Ref) (missing []Ref,
 	return missing, nil
 }
 
-// Store writes those of some copies whose content the set has. Call it before a template comes to
-// name them, so that no pod waits, and again afterwards, which is what keeps Collect from taking them.
+// Store writes the copies in refs whose content is in the set. Call it before a template references them, so
+// that no pod has to wait. Call it again afterwards, so that a concurrent Prune does not leave them deleted.
 func (s Set) Store(ctx context.Context, api *kube.Client, refs ...Ref) error {
 	var copies []client.Object
 	for _, r := range refs {
@@ -73,10 +73,10 @@ func Apply(ctx context.Context, api *kube.Client, typed ...client.Object) error 
 	return api.ApplyAll(ctx, objects)
 }
 
-// Collect deletes the copies that needed does not return, and returns them. It lists the copies first,
-// and spares one that has been written since. So a copy that comes to be named meanwhile either
-// stays, or is created again by the Store that follows.
-func Collect(ctx context.Context, api client.Client, needed func(context.Context) ([]Ref, error)) (deleted []Ref, err error) {
+// Prune deletes the copies that needed does not return, and returns them. It lists the copies first, and skips
+// any that has been written since. So a copy that gets referenced in the meantime is either kept, or created
+// again by the second call of Store.
+func Prune(ctx context.Context, api client.Client, needed func(context.Context) ([]Ref, error)) (deleted []Ref, err error) {
 	copies := map[Ref]*metav1.PartialObjectMetadata{}
 	for _, kind := range []Kind{ConfigMap, Secret} {
 		list := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: string(kind) + "List"}}
@@ -93,7 +93,7 @@ func Collect(ctx context.Context, api client.Client, needed func(context.Context
 		return nil, err
 	}
 	for r, object := range copies {
-		// A user who makes an object of their own from a copy may leave the label on it.
+		// A user who creates their own object from a copy may leave the label on it.
 		if !r.IsCopy() || slices.Contains(keep, r) {
 			continue
 		}

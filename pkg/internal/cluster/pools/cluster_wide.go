@@ -16,14 +16,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// unmoved names the parts of an image that differ from the cluster's, and that belong to no pool.
-// versioned are the settings that move with its daemons.
-func unmoved(cluster, img *image.Image, versioned settings.Set) ([]string, error) {
+// listClusterWideChanges lists the parts of an image that differ from the cluster's image and do not belong to
+// a pool. versioned are the settings that are updated together with its daemons.
+func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) ([]string, error) {
 	var names []string
 	for _, app := range img.Applications {
-		has := lists.Find(cluster.Applications, func(has *image.Application) bool { return has.Name == app.Name })
+		installed := lists.Find(cluster.Applications, func(installed *image.Application) bool { return installed.Name == app.Name })
 		ofApp := func(file image.File) bool { return strings.HasPrefix(file.Path, app.Dir()+"/") }
-		if has == nil || !equality.Semantic.DeepEqual(*has, app) || !maps.Equal(cluster.Env, img.Env) ||
+		if installed == nil || !equality.Semantic.DeepEqual(*installed, app) || !maps.Equal(cluster.Env, img.Env) ||
 			slices.Contains(cluster.Launch, app.Name) != slices.Contains(img.Launch, app.Name) || len(changedFiles(cluster.Workspace, img.Workspace, ofApp)) > 0 {
 			names = append(names, "the application "+app.Name)
 		}
@@ -35,7 +35,7 @@ func unmoved(cluster, img *image.Image, versioned settings.Set) ([]string, error
 		names = append(names, "the file "+path)
 	}
 
-	had, err := render.DecodeManifests(cluster.Manifests)
+	previous, err := render.DecodeManifests(cluster.Manifests)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func unmoved(cluster, img *image.Image, versioned settings.Set) ([]string, error
 		if versioned.Find(objects.RefOf(object)) != nil {
 			continue
 		}
-		for _, old := range had {
+		for _, old := range previous {
 			if render.DisplayName(old) == render.DisplayName(object) && !equality.Semantic.DeepEqual(old, object) {
 				names = append(names, render.DisplayName(object))
 			}
@@ -53,14 +53,14 @@ func unmoved(cluster, img *image.Image, versioned settings.Set) ([]string, error
 	return names, err
 }
 
-// changedFiles returns the paths that are new or different for some CPU that both images have.
+// changedFiles returns the paths that are new or different for an architecture that both images have.
 func changedFiles(before, after map[string][]image.File, keep func(image.File) bool) []string {
 	paths := sets.New[string]()
 	for arch, files := range after {
 		old, shared := before[arch]
 		for _, file := range lists.Filter(files, keep) {
-			same := func(had image.File) bool {
-				return had.Path == file.Path && had.Digest == file.Digest && had.Mode == file.Mode
+			same := func(previous image.File) bool {
+				return previous.Path == file.Path && previous.Digest == file.Digest && previous.Mode == file.Mode
 			}
 			if shared && !slices.ContainsFunc(old, same) {
 				paths.Insert(file.Path)

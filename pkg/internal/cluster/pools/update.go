@@ -1,0 +1,310 @@
+package pools
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons"
+	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
+	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+)
+
+// daemonUpdate is what an upgrade does to one daemon in one pool.
+type daemonUpdate struct {
+	pool   daemons.Pool
+	daemon daemons.Daemon
+	isNew  bool
+	// edit returns the user's edits that it overwrites.
+	edit func(daemons.Daemon) (dropped []string, err error)
+
+	from, to string
+	// differs is true if the pool's pods will be replaced.
+	differs bool
+	// unpins is true if the pool will follow the base again.
+	unpins  bool
+	isUndo  bool
+	dropped []string
+
+	// after is the pool's template after the edit.
+	after *corev1.PodTemplateSpec
+	// shipped has the content of the settings copies that the update needs, and changes describes how they changed.
+	shipped settings.Set
+	changes []string
+}
+
+func (u *daemonUpdate) name() string { return u.daemon.Key() }
+
+func (u *daemonUpdate) position() int32 {
+	if sequence := u.daemon.Spec.Sequence; sequence != nil {
+		return sequence.Position
+	}
+	return 0
+}
+
+// inventory is the cluster's pools and daemons, read once for planning any number of pools.
+type inventory struct {
+	session *session.Session
+	pools   []daemons.Pool
+	running []daemons.Daemon
+	// spec provides the settings for an image's daemons. It is nil if there is no cluster record.
+	spec *clusterfile.Cluster
+	// applied returns the settings of the cluster's image.
+	applied func() (settings.Set, error)
+	// known has settings that the cluster may not have stored yet.
+	known settings.Set
+	// These caches avoid decoding and reading the same objects for each pool.
+	shipments map[*image.Image]render.Shipment
+	contents  map[settings.Ref]*settings.Content
+	adopted   map[string][]settings.Ref
+}
+
+func newInventory(s *session.Session) inventory {
+	return inventory{
+		session: s, shipments: map[*image.Image]render.Shipment{},
+		contents: map[settings.Ref]*settings.Content{}, adopted: map[string][]settings.Ref{},
+	}
+}
+
+func readInventory(ctx context.Context, s *session.Session) (inv inventory, err error) {
+	inv = newInventory(s)
+	if stored := s.Stored; stored != nil {
+		inv.spec = stored.Spec
+		inv.applied = sync.OnceValues(func() (settings.Set, error) {
+			img, err := loadClusterImage(ctx, s)
+			if err != nil {
+				return nil, err
+			}
+			return render.ImageSettings(img, stored.Spec)
+		})
+	}
+	if inv.pools, err = s.ListPools(ctx); err == nil {
+		inv.running, err = daemons.List(ctx, s.API)
+	}
+	return inv, err
+}
+
+// planUpdates returns an update for each daemon that the upgrade selects. It changes nothing.
+func (inv inventory) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+	pool, err := session.PoolNamed(inv.pools, poolName)
+	if err != nil {
+		return nil, err
+	}
+	candidates, err := inv.candidates(opts.Daemon, img)
+	if err != nil {
+		return nil, err
+	}
+	var updates []*daemonUpdate
+	for _, candidate := range candidates {
+		u := &daemonUpdate{pool: pool, shipped: inv.shipments[img].Settings}
+		var want *corev1.PodTemplateSpec
+		if img != nil {
+			want = candidate.Base
+		}
+		if u.daemon, err = daemons.FindByName(inv.running, candidate.Key()); err != nil {
+			u.daemon, u.isNew = newDisabledDaemon(candidate), true
+		}
+		current, _ := u.daemon.Template(pool) // The upgrade may be meant to repair an invalid patch.
+		if _, err := u.daemon.Adopt(ctx, inv.session.API, referencedSettings(u.daemon, current), u.shipped, inv.applied); err != nil {
+			return nil, err
+		}
+		// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
+		sameVersion := want != nil && u.daemon.Base != nil && daemons.SameTemplate(u.daemon.Base, u.daemon.KeepAdopted(want, u.daemon.Base, nil))
+		if u.daemon.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
+			continue
+		}
+		if want, err = inv.keepAdopted(ctx, u.daemon, want, current); err != nil {
+			return nil, err
+		}
+		daemonOpts := opts
+		switch {
+		case opts.Daemon != "" || !u.daemon.HasSavedPatch(pool):
+		case sameVersion:
+			want, daemonOpts.Unpin = nil, true
+		case u.daemon.IsFrozenAt(pool, want):
+			continue
+		}
+		inferred, err := u.daemon.InferOrigin(ctx, inv.session.API, pool)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		u.edit = func(d daemons.Daemon) ([]string, error) { return daemonOpts.edit(d, pool, want, inferred) }
+		if err := u.simulate(ctx, inv); err != nil {
+			return nil, err
+		}
+		updates = append(updates, u)
+	}
+	// Start the updates in sequence order: a node must see each one before those that have to wait for it.
+	slices.SortStableFunc(updates, func(a, b *daemonUpdate) int { return cmp.Compare(a.position(), b.position()) })
+	return updates, nil
+}
+
+func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
+	if _, read := inv.adopted[d.Key()]; !read && want != nil {
+		inv.adopted[d.Key()], err = d.AdoptedInUse(ctx, inv.session.API)
+	}
+	return d.KeepAdopted(want, current, inv.adopted[d.Key()]), err
+}
+
+// referencedSettings returns the settings that a daemon's base and another template reference. Either may be nil.
+func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []settings.Ref {
+	return settings.Named(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.Base, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
+}
+
+// candidates returns the daemons of an image or else of the cluster, or only the one with that name.
+func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Daemon, err error) {
+	if all = inv.running; img != nil {
+		if _, decoded := inv.shipments[img]; !decoded {
+			if inv.shipments[img], err = render.ShipmentOf(img, inv.spec); err != nil {
+				return nil, err
+			}
+		}
+		all = inv.shipments[img].Daemons
+	}
+	if name == "" {
+		return all, nil
+	}
+	one, err := daemons.FindByName(all, name)
+	return []daemons.Daemon{one}, err
+}
+
+// edit applies the upgrade to the pool's subset. want is the image's template, if any.
+func (opts UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
+	switch {
+	case want != nil:
+		dropped, err = d.Pin(pool, want, inferred)
+	case opts.Unpin && opts.Daemon != "":
+		d.RemovePatch(pool)
+	case opts.Unpin:
+		dropped, err = d.Unpin(pool, inferred)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, container := range slices.Sorted(maps.Keys(opts.Set)) {
+		if err := d.SetImage(pool, container, opts.Set[container]); err != nil {
+			return nil, err
+		}
+	}
+	if d.HasOwnSubset(pool) {
+		d.SetPace(pool, opts.Pace)
+	}
+	return dropped, nil
+}
+
+// simulate runs the edit on a copy of the daemon, and records the result.
+func (u *daemonUpdate) simulate(ctx context.Context, inv inventory) (err error) {
+	edited := u.daemon.Copy()
+	if u.dropped, err = u.edit(edited); err != nil {
+		return err
+	}
+	to, err := edited.Template(u.pool)
+	if err != nil {
+		return err
+	}
+	u.from, u.to, u.differs, u.after = "none", apps.Version(to), true, to
+	u.unpins = u.daemon.IsPinned(u.pool) && !edited.IsPinned(u.pool)
+	// The upgrade may be meant to repair an invalid patch.
+	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.Nowhere] == "" {
+		u.from, u.differs = apps.Version(from), !daemons.SameTemplate(from, to)
+		u.changes = inv.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.shipped, inv.known))
+	}
+	if to.Spec.NodeSelector[render.Nowhere] != "" {
+		u.to, u.differs = "none", u.from != "none"
+	}
+	return nil
+}
+
+// describeOverwrittenEdits returns a line for each update that overwrites a user's edit.
+func describeOverwrittenEdits(updates []*daemonUpdate) []string {
+	return lists.Map(lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs && len(u.dropped) > 0 }), func(u *daemonUpdate) string {
+		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.Some(u.dropped))
+	})
+}
+
+// isSubsetIncomplete reports whether the pool's subset has an online node that is not updated yet.
+func (u *daemonUpdate) isSubsetIncomplete() bool {
+	status := u.daemon.Progress(u.pool)
+	return status != nil && !status.Phase.Complete()
+}
+
+// isPending reports whether apply has anything to change or to wait for.
+func (u *daemonUpdate) isPending() bool { return u.differs || u.unpins || u.isSubsetIncomplete() }
+
+// hasOutdatedNodes reports whether an earlier rollout has not updated every node of the pool yet.
+func (u *daemonUpdate) hasOutdatedNodes(ctx context.Context, s *session.Session) bool {
+	status := u.daemon.Progress(u.pool)
+	if u.daemon.HasOwnSubset(u.pool) {
+		return !u.daemon.IsObserved() || status == nil || status.Phase != apps.PhaseDone
+	}
+	if status == nil || status.Phase == apps.PhaseDone {
+		return false
+	}
+	own, err := u.daemon.PoolStatus(ctx, s.API, u.pool)
+	return err != nil || own.Updated < own.Desired
+}
+
+// newDisabledDaemon returns a copy of an image's daemon that runs on no node.
+func newDisabledDaemon(shipped daemons.Daemon) daemons.Daemon {
+	daemon := shipped.DeepCopy()
+	daemon.Spec.Subsets = nil
+	daemon.Spec.Strategy.OnExcluded = apps.ExclusionRemove // so that unpinning the pool stops it again
+	daemon.Spec.Template.Spec.NodeSelector = map[string]string{render.Nowhere: "true"}
+	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
+}
+
+func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate) error {
+	defer s.Out.Begin(ui.InCluster, stepid.StartRollouts.Named("start rollouts")).End()
+	now := time.Now()
+	for _, u := range updates {
+		var referenced []settings.Ref
+		if u.differs {
+			referenced = settings.Named(u.daemon.Namespace, u.after)
+		}
+		if err := withSettings(ctx, s, u.shipped, referenced, func() error { return u.start(ctx, s, now) }); err != nil {
+			return fmt.Errorf("daemon %s: %w", u.name(), err)
+		}
+	}
+	return nil
+}
+
+func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.Time) error {
+	if u.isNew {
+		objects, err := s.API.Untyped(u.daemon.UnitedDaemonSet)
+		if err == nil {
+			objects, err = s.API.Missing(ctx, objects)
+		}
+		if err == nil {
+			err = s.API.ApplyAll(ctx, objects)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return u.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
+		wasSaved := d.HasSavedPatch(u.pool)
+		_, err := u.edit(d)
+		updated := u.differs
+		if wasSaved && !d.HasSavedPatch(u.pool) {
+			updated = d.IsPinned(u.pool) // A restored patch still counts as user-written.
+		}
+		if updated {
+			d.SetLastMove(u.pool, daemons.Move{At: now, Undo: u.isUndo})
+		}
+		return err
+	})
+}

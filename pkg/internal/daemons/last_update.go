@@ -1,0 +1,46 @@
+package daemons
+
+import (
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// updatedAtPrefix plus a pool's name is the key of an annotation on a daemon.
+const updatedAtPrefix = "moved-at.apps.yurtadm.io/"
+
+// undoSuffix follows the time in that annotation if the update was a rollback.
+const undoSuffix = " undo"
+
+// Move describes how yurtadm last updated a daemon in a pool.
+type Move struct {
+	// At is the same for daemons that were updated together, so that they can be rolled back together. It is zero
+	// if yurtadm has never updated the daemon in that pool.
+	At   time.Time
+	Undo bool
+}
+
+// LastUpdate returns what SetLastUpdate has stored.
+func (d Daemon) LastUpdate(pool Pool) Move {
+	text, undo := strings.CutSuffix(d.Annotations[updatedAtPrefix+pool.Name], undoSuffix)
+	at, _ := time.Parse(metav1.RFC3339Micro, text)
+	return Move{At: at, Undo: undo}
+}
+
+// WasUpdated reports whether yurtadm has ever updated the daemon in a pool.
+func (d Daemon) WasUpdated(pool Pool) bool { return !d.LastUpdate(pool).At.IsZero() }
+
+// HasUserPatch reports whether the pool uses a patch that yurtadm did not write.
+func (d Daemon) HasUserPatch(pool Pool) bool {
+	return d.Subset(pool).Patch != nil && !d.WasUpdated(pool) && !d.HasSavedPatch(pool)
+}
+
+// SetLastMove records an update in the daemon's annotations.
+func (d Daemon) SetLastMove(pool Pool, update Move) {
+	text := update.At.UTC().Format(metav1.RFC3339Micro)
+	if update.Undo {
+		text += undoSuffix
+	}
+	metav1.SetMetaDataAnnotation(&d.ObjectMeta, updatedAtPrefix+pool.Name, text)
+}
