@@ -7,15 +7,15 @@ import (
 
 // Addon is the manifest that installs the daemon controller. scripts/generate.sh writes its CRDs.
 type Addon struct {
-	// Image is the controller's, and PauseImage that of the pods which pull a revision's images.
+	// Image is the controller's image. PauseImage is the image of the pods that pre-pull a revision's images.
 	Image, PauseImage string
 	// NodeLocalAPI runs the controller on the host network, with the edge controllers.
 	NodeLocalAPI bool
-	// NodePools turns on the NodePool controller.
+	// NodePools enables the NodePool controller.
 	NodePools bool
 }
 
-// Render returns YAML documents in the order of their paths, in which the Deployment comes after what it needs.
+// Render returns YAML documents in the order of their paths, in which the Deployment comes after its dependencies.
 func (a Addon) Render() ([]byte, error) {
 	const separator = "---\n"
 	names, err := fs.Glob(files, "addon/*/*.yaml")
@@ -41,11 +41,11 @@ type ProgramsDaemon struct {
 	Label string
 	// Variable is the name of the environment variable that holds Offer, the release as JSON.
 	Variable, Offer string
-	// Dir is the hosts' folder of releases.
+	// Dir is the directory of releases on the hosts.
 	Dir string
 	// Stager and Pause are the images of the init container and the main one.
 	Stager, Pause string
 }
 
-// Render returns one YAML document.
+// Render reenablese YAML document.
 func (d ProgramsDaemon) Render() ([]byte, error) { return render("manifests/programs.yaml", d) }

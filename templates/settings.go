@@ -6,7 +6,7 @@ import "net/netip"
 type Containerd struct {
 	// Sandbox is the name of the pause image.
 	Sandbox string
-	// CanRaiseLimits says that the host's root has CAP_SYS_RESOURCE.
+	// CanRaiseLimits is true if the host's root user has CAP_SYS_RESOURCE.
 	CanRaiseLimits bool
 }
 
@@ -21,7 +21,7 @@ func (c ContainerdHosts) Render() ([]byte, error) { return render("settings/cont
 
 // KubeletFlags is the kubelet's environment file, as kubeadm would write it.
 type KubeletFlags struct {
-	// Name is the node's. It is not quoted, so it must be a DNS name.
+	// Name is the node name. It is not quoted, so it must be a DNS name.
 	Name string
 	IP   netip.Addr
 }
@@ -31,7 +31,7 @@ func (k KubeletFlags) Render() ([]byte, error) { return render("settings/kubeadm
 
 // KonnectivityAgentHosts is the /etc/hosts that konnectivity-agent sees.
 type KonnectivityAgentHosts struct {
-	// Name and IP are the node's.
+	// Name and IP are the node's name and IP address.
 	Name string
 	IP   netip.Addr
 	// ServerName is the name in the control planes' certificates.
@@ -55,7 +55,7 @@ type KernelModules struct{}
 // Render returns the file.
 func (k KernelModules) Render() ([]byte, error) { return render("settings/modules-load.conf", k) }
 
-// Sysctl is a file for sysctl.d. A shell script also reads it, which takes no comments, and only slashes in keys.
+// Sysctl is a file for sysctl.d. A shell script also reads it, so it must have no comments, and keys must use slashes.
 type Sysctl struct{ ConntrackMax int }
 
 // Render returns the file.

@@ -19,9 +19,9 @@ const (
 // Unit is a systemd unit for one node.
 type Unit struct {
 	File UnitName
-	// Name is the node's. It and Pool are not quoted, so they must be DNS names.
+	// Name is the node name. It and Pool are not quoted, so they must be DNS names.
 	Name, Pool string
-	// Edge has the kubelet reach the API through yurthub.
+	// Edge makes the kubelet reach the API through yurthub.
 	Edge bool
 }
 

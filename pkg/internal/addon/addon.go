@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// Name is that of the controller's Deployment, ServiceAccount and leader's Lease.
+	// Name is the name of the controller's Deployment, ServiceAccount and leader election Lease.
 	Name = "yurt-daemon-controller"
-	// Namespace is where they are.
+	// Namespace is the namespace of those objects.
 	Namespace = "kube-system"
 	// DefaultPauseImage is the sandbox image of a kubeadm 1.36 cluster, which every node there has.
 	DefaultPauseImage = "registry.k8s.io/pause:3.10.2"
@@ -25,13 +25,13 @@ const (
 type Options struct {
 	// Image is the controller's image. The default is [DefaultImage].
 	Image string
-	// PauseImage is what the pods run that pull a revision's images. The default is [DefaultPauseImage].
+	// PauseImage is the image of the pods that pre-pull a revision's images. The default is [DefaultPauseImage].
 	PauseImage string
-	// NodeLocalAPI runs the controller on the control planes' host network and has it dial the
-	// node-local balancer, so that it works before there is a pod network or kube-proxy. As only
-	// yurtadm's own clusters have that balancer, it also turns on joins by token and edge autonomy.
+	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the node-local
+	// balancer, so that it works without a pod network or kube-proxy. Only clusters created by yurtadm have that
+	// balancer, so it also enables token joins and edge autonomy.
 	NodeLocalAPI bool
-	// NodePools has the controller look after NodePools, which is yurt-manager's job where OpenYurt
+	// NodePools makes the controller reconcile NodePools, which is yurt-manager's job where OpenYurt
 	// is installed. NodeLocalAPI implies it.
 	NodePools bool
 }

@@ -17,25 +17,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func documents(t *testing.T, options addon.Options) []string {
+func renderDocuments(t *testing.T, options addon.Options) []string {
 	manifest, err := addon.Manifest(options)
 	require.NoError(t, err)
 	return strings.Split(string(manifest), "\n---\n")
 }
 
-func podOf(t *testing.T, options addon.Options) corev1.PodSpec {
-	all := documents(t, options)
+func renderPodSpec(t *testing.T, options addon.Options) corev1.PodSpec {
+	all := renderDocuments(t, options)
 	var deployment appsv1.Deployment
 	require.NoError(t, yaml.UnmarshalStrict([]byte(all[len(all)-1]), &deployment))
 	require.Equal(t, addon.Name, deployment.Name)
 	return deployment.Spec.Template.Spec
 }
 
-func TestWithTheNodeLocalAPITwoReplicasFitOneHostThatHasNoPodNetwork(t *testing.T) {
-	pod := podOf(t, addon.Options{NodeLocalAPI: true})
+func TestNodeLocalAPIAllowsTwoReplicasOnOneHostWithoutPodNetwork(t *testing.T) {
+	pod := renderPodSpec(t, addon.Options{NodeLocalAPI: true})
 	container := pod.Containers[0]
 	require.True(t, pod.HostNetwork)
-	require.Empty(t, container.Ports, "the scheduler would keep the replicas apart")
+	require.Empty(t, container.Ports, "the scheduler would not place both replicas on one host")
 	require.Contains(t, container.Args, "--health-address=0")
 	require.Contains(t, strings.Join(container.Args, " "), "--metrics-address=127.0.0.1:")
 	require.Contains(t, container.Env, corev1.EnvVar{Name: "KUBERNETES_SERVICE_PORT", Value: strconv.Itoa(nodeconfig.BalancerPort)})
@@ -43,45 +43,45 @@ func TestWithTheNodeLocalAPITwoReplicasFitOneHostThatHasNoPodNetwork(t *testing.
 	require.Equal(t, addon.DefaultImage(), container.Image)
 }
 
-func TestElsewhereTheControllerIsAnOrdinaryPod(t *testing.T) {
-	pod := podOf(t, addon.Options{Image: "example.com:5000/controller:1", PauseImage: "example.com/pause:3"})
+func TestWithoutNodeLocalAPIControllerIsOrdinaryPod(t *testing.T) {
+	pod := renderPodSpec(t, addon.Options{Image: "example.com:5000/controller:1", PauseImage: "example.com/pause:3"})
 	require.False(t, pod.HostNetwork)
 	require.NotContains(t, pod.NodeSelector, "node-role.kubernetes.io/control-plane")
 	require.Equal(t, "example.com:5000/controller:1", pod.Containers[0].Image)
 	require.Contains(t, pod.Containers[0].Args, "--pause-image=example.com/pause:3")
 }
 
-func TestOnlyYurtadmsOwnClustersAdmitNodes(t *testing.T) {
+func TestEdgeControllersRunOnlyInYurtadmClusters(t *testing.T) {
 	own, foreign := addon.Options{NodeLocalAPI: true}, addon.Options{NodePools: true}
-	require.Contains(t, podOf(t, own).Containers[0].Args, "--edge")
-	require.NotContains(t, podOf(t, foreign).Containers[0].Args, "--edge")
+	require.Contains(t, renderPodSpec(t, own).Containers[0].Args, "--edge")
+	require.NotContains(t, renderPodSpec(t, foreign).Containers[0].Args, "--edge")
 	for _, name := range []string{
 		nodeconfig.JoinGroup, nodeconfig.NodesConfigMap, nodeconfig.RemovedConfigMap,
 		nodeconfig.SiteLabel, nodeconfig.ProgramsLabel, nodeconfig.KeyAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
 	} {
-		require.Contains(t, strings.Join(documents(t, own), ""), name)
-		require.NotContains(t, strings.Join(documents(t, foreign), ""), name)
+		require.Contains(t, strings.Join(renderDocuments(t, own), ""), name)
+		require.NotContains(t, strings.Join(renderDocuments(t, foreign), ""), name)
 	}
 }
 
-func TestAnImageThatIsNoImageIsRefused(t *testing.T) {
+func TestInvalidImageNameIsRejected(t *testing.T) {
 	for _, options := range []addon.Options{{Image: "a\nb: c"}, {PauseImage: "UPPER:1"}} {
 		_, err := addon.Manifest(options)
 		require.ErrorContains(t, err, "is not an image name")
 	}
 }
 
-func TestEveryDocumentFitsTheAnnotationOfKubectlApply(t *testing.T) {
-	for _, document := range documents(t, addon.Options{}) {
+func TestEveryDocumentFitsKubectlApplyAnnotation(t *testing.T) {
+	for _, document := range renderDocuments(t, addon.Options{}) {
 		data, err := yaml.YAMLToJSON([]byte(document))
 		require.NoError(t, err)
 		require.Less(t, len(data), validation.TotalAnnotationSizeLimitB)
 	}
 }
 
-func TestNoRoleHasAWildcardReadsSecretsOrCreatesPods(t *testing.T) {
+func TestNoRoleHasWildcardReadsSecretsOrCreatesPods(t *testing.T) {
 	rules := 0
-	for _, document := range documents(t, addon.Options{NodeLocalAPI: true}) {
+	for _, document := range renderDocuments(t, addon.Options{NodeLocalAPI: true}) {
 		var role rbacv1.ClusterRole
 		require.NoError(t, yaml.Unmarshal([]byte(document), &role))
 		for _, rule := range role.Rules {

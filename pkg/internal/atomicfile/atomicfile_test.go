@@ -27,7 +27,7 @@ func requireOnly(t *testing.T, path, content string) {
 	require.Len(t, entries, 1)
 }
 
-func TestTheWholeFileIsSyncedBeforeTheRenameAndTheFolderAfter(t *testing.T) {
+func TestFileIsSyncedBeforeRenameAndDirectoryAfter(t *testing.T) {
 	root := t.TempDir()
 	dir := filepath.Join(root, "cni")
 	path := filepath.Join(dir, "bridge")
@@ -58,7 +58,7 @@ func TestTheWholeFileIsSyncedBeforeTheRenameAndTheFolderAfter(t *testing.T) {
 	requireOnly(t, path, "new")
 }
 
-func TestAFullDiskKeepsTheOldFileAndIsReportedByItsName(t *testing.T) {
+func TestFullDiskKeepsOldFileAndErrorNamesTargetPath(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "site.tar")
 	require.NoError(t, WriteBytes(path, 0o644, []byte("old")))
 	want := "write " + path + ": no space left on device; free space on that disk, and try again"
@@ -81,12 +81,12 @@ func TestAFullDiskKeepsTheOldFileAndIsReportedByItsName(t *testing.T) {
 	}
 }
 
-func TestAMissingFolderIsReportedByTheFilesName(t *testing.T) {
+func TestMissingDirectoryErrorNamesTargetPath(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "missing", "site.tar")
 	require.EqualError(t, Write(path, 0o644, writeNew), "write "+path+": no such file or directory")
 }
 
-func TestAFolderThatCannotBeSyncedIsNoErrorButAFailedSyncIs(t *testing.T) {
+func TestUnsupportedDirectorySyncIsIgnoredButIOErrorIsNot(t *testing.T) {
 	for cause, want := range map[error]error{syscall.EINVAL: nil, syscall.ENOTSUP: nil, syscall.EIO: syscall.EIO} {
 		dir := t.TempDir()
 		d := disk{rename: os.Rename, sync: func(f *os.File) error {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// disk holds the calls whose order decides what survives a power cut.
+// disk has the system calls whose order determines what survives a power failure.
 type disk struct {
 	sync   func(*os.File) error
 	rename func(from, to string) error
@@ -17,7 +17,7 @@ type disk struct {
 
 func realDisk() disk { return disk{sync: (*os.File).Sync, rename: os.Rename} }
 
-// Symlink makes path a symbolic link to target, in place of any file or link. It makes missing folders.
+// Symlink makes path a symbolic link to target, replacing any file or link. It creates missing directories.
 func Symlink(target, path string) error { return realDisk().symlink(target, path) }
 
 func (d disk) symlink(target, path string) error {
@@ -27,7 +27,7 @@ func (d disk) symlink(target, path string) error {
 	return d.link(path, func(temp string) error { return os.Symlink(target, temp) })
 }
 
-// Link makes path a hard link to existing, in place of any file or link. It makes missing folders.
+// Link makes path a hard link to existing, replacing any file or link. It creates missing directories.
 func Link(existing, path string) error {
 	return realDisk().link(path, func(temp string) error { return errors.Join(os.Link(existing, temp), Sync(temp)) })
 }
@@ -36,10 +36,10 @@ func (d disk) link(path string, create func(temp string) error) error {
 	if err := d.mkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return d.replace(path, func(temp string) (string, error) { return path, explain(path, create(temp)) })
+	return d.replace(path, func(temp string) (string, error) { return path, explainError(path, create(temp)) })
 }
 
-// Remove removes a file or link for good. It need not exist.
+// Remove durably removes a file or link. A missing one is not an error.
 func Remove(path string) error { return realDisk().remove(path) }
 
 func (d disk) remove(path string) error {
@@ -53,7 +53,7 @@ func (d disk) remove(path string) error {
 	return d.syncDir(filepath.Dir(path))
 }
 
-// MkdirAll also syncs the parent of each new folder, without which a power cut may lose the folder.
+// MkdirAll is like os.MkdirAll, but syncs the parent of each new directory, so that it survives a power failure.
 func MkdirAll(dir string, mode fs.FileMode) error { return realDisk().mkdirAll(dir, mode) }
 
 func (d disk) mkdirAll(dir string, mode fs.FileMode) error {
@@ -70,7 +70,7 @@ func (d disk) mkdirAll(dir string, mode fs.FileMode) error {
 	return d.syncDir(parent)
 }
 
-// Sync flushes a file, or a folder's entries, to the disk.
+// Sync flushes a file, or a directory's entries, to the disk.
 func Sync(path string) error { return realDisk().syncPath(path) }
 
 func (d disk) syncPath(path string) error {
@@ -82,7 +82,7 @@ func (d disk) syncPath(path string) error {
 	return d.sync(file)
 }
 
-// syncDir passes over a folder that cannot be synced: on Windows, on some network file systems, and
+// syncDir skips a directory that cannot be synced: on Windows, on some network file systems, and
 // where the user may write but not read.
 func (d disk) syncDir(dir string) error {
 	if runtime.GOOS == "windows" {

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestALinkIsRenamedIntoPlaceAndItsFolderSyncedAfterEachChange(t *testing.T) {
+func TestSymlinkIsReplacedAtomicallyAndDirectoryIsSynced(t *testing.T) {
 	dir := t.TempDir()
 	link := filepath.Join(dir, "current")
 	var synced []string
@@ -19,7 +19,7 @@ func TestALinkIsRenamedIntoPlaceAndItsFolderSyncedAfterEachChange(t *testing.T) 
 		return nil
 	}}
 	require.NoError(t, os.WriteFile(link, nil, 0o644))
-	require.NoError(t, os.Symlink("cut off", filepath.Join(dir, ".current.partial-1")))
+	require.NoError(t, os.Symlink("interrupted", filepath.Join(dir, ".current.partial-1")))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".current.partial-1.lock"), nil, 0o600))
 	for _, target := range []string{"a", "a", "b"} {
 		require.NoError(t, d.symlink(target, link))

@@ -1,4 +1,4 @@
-// Package await waits for a condition, and says what it waited for and last saw when that fails.
+// Package await polls for a condition. Its timeout errors name the condition and the last error.
 package await
 
 import (
@@ -11,39 +11,39 @@ import (
 )
 
 const (
-	firstPause   = 100 * time.Millisecond
-	longestPause = 400 * time.Millisecond
-	// attemptLimit keeps one hung request from using up the whole wait.
-	attemptLimit = 20 * time.Second
+	initialInterval = 100 * time.Millisecond
+	maxInterval     = 400 * time.Millisecond
+	// attemptTimeout keeps one hung request from using up the whole wait.
+	attemptTimeout = 20 * time.Second
 )
 
-// Until calls check until it returns nil. Any other result describes what is seen instead, unless
-// it comes from GiveUp. A limit of zero means no limit.
-func Until(ctx context.Context, what string, limit time.Duration, check func(context.Context) error) error {
+// Until calls check until it returns nil. An error describes the current state and causes a retry, unless it
+// is wrapped with Permanent. A timeout of zero means no timeout.
+func Until(ctx context.Context, what string, timeout time.Duration, check func(context.Context) error) error {
 	start := time.Now()
-	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, Multiplier: 2, MaxInterval: longestPause}
+	intervals := backoff.ExponentialBackOff{InitialInterval: initialInterval, Multiplier: 2, MaxInterval: maxInterval}
 	for {
-		attempt, cancel := context.WithTimeout(ctx, attemptLimit)
-		seen := check(attempt)
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		lastErr := check(attempt)
 		cancel()
-		if final, ok := errors.AsType[finalError](seen); ok {
-			return final.error
+		if permanent, ok := errors.AsType[permanentError](lastErr); ok {
+			return permanent.error
 		}
-		if seen == nil {
+		if lastErr == nil {
 			return nil
 		}
-		if limit > 0 && time.Since(start) >= limit {
-			return fmt.Errorf("waited %s for %s; last seen: %w", limit, what, seen)
+		if timeout > 0 && time.Since(start) >= timeout {
+			return fmt.Errorf("timed out after %s waiting for %s; last error: %w", timeout, what, lastErr)
 		}
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("stopped waiting for %s: %w", what, ctx.Err())
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(intervals.NextBackOff()):
 		}
 	}
 }
 
-// GiveUp marks an error that no waiting will mend.
-func GiveUp(err error) error { return finalError{err} }
+// Permanent wraps an error that retrying cannot fix, so that Until returns it at once.
+func GiveUp(err error) error { return permanentError{err} }
 
-type finalError struct{ error }
+type permanentError struct{ error }

@@ -11,20 +11,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAWaitThatRunsOutSaysWhatItLastSaw(t *testing.T) {
+func TestTimeoutReportsLastError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		err := Until(t.Context(), "the kettle", time.Minute, func(context.Context) error {
-			return fmt.Errorf("cold after %s", time.Since(start).Truncate(time.Minute))
+		err := Until(t.Context(), "the API server", time.Minute, func(context.Context) error {
+			return fmt.Errorf("not ready after %s", time.Since(start).Truncate(time.Minute))
 		})
-		require.EqualError(t, err, "waited 1m0s for the kettle; last seen: cold after 1m0s")
+		require.EqualError(t, err, "timed out after 1m0s waiting for the API server; last error: not ready after 1m0s")
 	})
 }
 
-func TestAHungAttemptIsTriedAgain(t *testing.T) {
+func TestHungAttemptIsRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		attempts := 0
-		require.NoError(t, Until(t.Context(), "the kettle", time.Minute, func(ctx context.Context) error {
+		require.NoError(t, Until(t.Context(), "the API server", time.Minute, func(ctx context.Context) error {
 			if attempts++; attempts == 1 {
 				<-ctx.Done()
 			}
@@ -34,7 +34,7 @@ func TestAHungAttemptIsTriedAgain(t *testing.T) {
 	})
 }
 
-func TestGivingUpEndsAWaitWithoutLimit(t *testing.T) {
+func TestPermanentErrorStopsWaitWithoutTimeout(t *testing.T) {
 	broken := errors.New("broken")
-	require.Equal(t, broken, Until(t.Context(), "the kettle", 0, func(context.Context) error { return GiveUp(broken) }))
+	require.Equal(t, broken, Until(t.Context(), "the API server", 0, func(context.Context) error { return GiveUp(broken) }))
 }

@@ -52,7 +52,7 @@ func newKey(t *testing.T) (Encryption, Keys) {
 	return Encryption{Recipients: []string{identity.Recipient().String()}}, Keys{IdentityFiles: []string{path}}
 }
 
-func written(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
+func writeBackup(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "shops.backup")
 	require.NoError(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption))
@@ -61,7 +61,7 @@ func written(t *testing.T, source Source, encryption Encryption) (path string, d
 	return path, data
 }
 
-func refusal(t *testing.T, path string, data []byte, keys Keys) error {
+func openError(t *testing.T, path string, data []byte, keys Keys) error {
 	t.Helper()
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 	_, err := Open(t.Context(), path, keys)
@@ -69,7 +69,7 @@ func refusal(t *testing.T, path string, data []byte, keys Keys) error {
 	return err
 }
 
-func TestABackupReadsAsItWasWritten(t *testing.T) {
+func TestBackupRoundTrips(t *testing.T) {
 	snapshot := make([]byte, 3*bufferSize+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(snapshot)
 	source := sample(snapshot)
@@ -82,7 +82,7 @@ func TestABackupReadsAsItWasWritten(t *testing.T) {
 		{toRecipient, identity},
 		{Encryption{Passphrase: "open sesame"}, Keys{Passphrase: func() (string, error) { return "open sesame", nil }}},
 	} {
-		path, data := written(t, source, c.encryption)
+		path, data := writeBackup(t, source, c.encryption)
 		plain := c.encryption.Passphrase == "" && c.encryption.Recipients == nil
 		require.Equal(t, plain, bytes.Contains(data, []byte(layer)))
 		info, err := os.Stat(path)
@@ -114,39 +114,39 @@ func TestABackupReadsAsItWasWritten(t *testing.T) {
 	}
 }
 
-func TestAFlippedByteOrACutIsRefusedWhereverItIs(t *testing.T) {
+func TestFlippedByteOrTruncationIsDetectedAnywhere(t *testing.T) {
 	toRecipient, keys := newKey(t)
 	for _, encryption := range []Encryption{{}, toRecipient} {
-		path, data := written(t, sample([]byte("pages")), encryption)
+		path, data := writeBackup(t, sample([]byte("pages")), encryption)
 		for i := 0; i < len(data); i += 7 {
 			flipped := slices.Clone(data)
 			flipped[i] ^= 2
-			flip, cut := refusal(t, path, flipped, keys), refusal(t, path, data[:i], keys)
-			// Nearer the ends, the file may no longer look like a backup, or like this key's.
-			if i > 200 && i < len(data)-int(sealSize) {
+			flip, truncated := openError(t, path, flipped, keys), openError(t, path, data[:i], keys)
+			// Damage near the start or end may instead be reported as "not a backup" or "wrong key".
+			if i > 200 && i < len(data)-int(trailerSize) {
 				require.ErrorIs(t, flip, ErrDamaged, i)
-				require.ErrorIs(t, cut, ErrCutOff, i)
+				require.ErrorIs(t, truncated, ErrTruncated, i)
 			}
 		}
 	}
 }
 
-func TestARefusalNamesItsCause(t *testing.T) {
-	path, data := written(t, sample(nil), Encryption{})
-	require.ErrorContains(t, refusal(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), Keys{}), `its part "blobs/sha256/`)
-	require.ErrorIs(t, refusal(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrDamaged)
-	require.ErrorIs(t, refusal(t, path, []byte("yurtadm backup, format 2\nanything"), Keys{}), ErrNewer)
-	require.ErrorIs(t, refusal(t, path, []byte("kind: Cluster"), Keys{}), ErrNotABackup)
+func TestOpenErrorNamesCause(t *testing.T) {
+	path, data := writeBackup(t, sample(nil), Encryption{})
+	require.ErrorContains(t, openError(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), Keys{}), `its part "blobs/sha256/`)
+	require.ErrorIs(t, openError(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrDamaged)
+	require.ErrorIs(t, openError(t, path, []byte("yurtadm backup, format 2\nanything"), Keys{}), ErrNewerFormat)
+	require.ErrorIs(t, openError(t, path, []byte("kind: Cluster"), Keys{}), ErrNotABackup)
 
 	encryption, _ := newKey(t)
 	_, other := newKey(t)
-	path, data = written(t, sample(nil), encryption)
-	require.ErrorIs(t, refusal(t, path, data, other), ErrWrongKey)
+	path, data = writeBackup(t, sample(nil), encryption)
+	require.ErrorIs(t, openError(t, path, data, other), ErrWrongKey)
 }
 
-func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
-	path, old := written(t, sample(nil), Encryption{})
-	for want, spoil := range map[string]func(*Source, *Encryption){
+func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
+	path, old := writeBackup(t, sample(nil), Encryption{})
+	for want, corrupt := range map[string]func(*Source, *Encryption){
 		"link lost":             func(s *Source, _ *Encryption) { s.Snapshot = func(io.Writer) error { return errors.New("link lost") } },
 		"is missing":            func(s *Source, _ *Encryption) { s.Store = image.Memory{} },
 		"is damaged":            func(s *Source, _ *Encryption) { s.Store = image.Memory{s.Blobs[0].Digest: []byte("other")} },
@@ -155,7 +155,7 @@ func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
 		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },
 	} {
 		source, encryption := sample([]byte("newer")), Encryption{}
-		spoil(&source, &encryption)
+		corrupt(&source, &encryption)
 		require.ErrorContains(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption), want)
 		now, err := os.ReadFile(path)
 		require.NoError(t, err)
@@ -164,10 +164,10 @@ func TestAFailureLeavesTheOldBackupAndNothingElse(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, entries, 1)
 	}
-	require.ErrorContains(t, File{Path: t.TempDir()}.Write(t.Context(), sample(nil), Encryption{}), "name a plain file")
+	require.ErrorContains(t, File{Path: t.TempDir()}.Write(t.Context(), sample(nil), Encryption{}), "specify a regular file")
 }
 
-func TestABackupOverwritesNoFileUnasked(t *testing.T) {
+func TestExistingFileIsReplacedOnlyWithOverwrite(t *testing.T) {
 	file := File{Path: filepath.Join(t.TempDir(), "shops.backup")}
 	require.NoError(t, file.Write(t.Context(), sample([]byte("first")), Encryption{}))
 	first, err := os.ReadFile(file.Path)

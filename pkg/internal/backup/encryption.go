@@ -13,16 +13,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-const ageHead = "age-encryption.org/"
+const ageHeader = "age-encryption.org/"
 
-// Encryption says who may read a backup. The zero value leaves it unencrypted.
+// Encryption selects who can decrypt a backup. The zero value leaves it unencrypted.
 type Encryption struct {
 	// Recipients are age's public keys, such as "age1…".
 	Recipients []string
 	Passphrase string
 }
 
-// Check says what is wrong with the recipients, if anything.
+// Check validates the recipients.
 func (e Encryption) Check() error {
 	_, err := e.recipients()
 	return err
@@ -40,8 +40,8 @@ func (e Encryption) recipients() ([]age.Recipient, error) {
 	for i, text := range e.Recipients {
 		parsed, err := age.ParseRecipients(strings.NewReader(strings.TrimSpace(text)))
 		if err != nil {
-			// The text stays out of the message, as it may be the private key.
-			return nil, fmt.Errorf("recipient %d is not an age public key: give the one that starts with age1, which age-keygen -y prints", i+1)
+			// Do not quote the text, because it may be the private key.
+			return nil, fmt.Errorf("recipient %d is not an age public key: use the key that starts with age1, which age-keygen -y prints", i+1)
 		}
 		all = append(all, parsed...)
 	}
@@ -63,7 +63,7 @@ type unencrypted struct{ io.Writer }
 
 func (unencrypted) Close() error { return nil }
 
-// Keys open an encrypted backup.
+// Keys decrypt an encrypted backup.
 type Keys struct {
 	// IdentityFiles are paths of files as age-keygen writes them.
 	IdentityFiles []string
@@ -71,10 +71,10 @@ type Keys struct {
 	Passphrase func() (string, error)
 }
 
-// keyring is an age.Identity that reads or asks for only the kind of key that a backup needs.
+// keyring is an age.Identity that reads or prompts for only the kind of key that a backup needs.
 type keyring struct {
 	Keys
-	// err is why it gave no key. age would bury it among its own words.
+	// err is the reason why no key was found. age would wrap it in a less clear message.
 	err error
 }
 
@@ -101,7 +101,7 @@ func (k *keyring) Unwrap(stanzas []*age.Stanza) (fileKey []byte, err error) {
 
 func (k Keys) passphrase() ([]age.Identity, error) {
 	if k.Passphrase == nil {
-		return nil, fmt.Errorf("%w: give its passphrase", ErrEncrypted)
+		return nil, fmt.Errorf("%w: provide its passphrase", ErrEncrypted)
 	}
 	passphrase, err := k.Passphrase()
 	if err != nil {
@@ -116,7 +116,7 @@ func (k Keys) passphrase() ([]age.Identity, error) {
 
 func (k Keys) identities() ([]age.Identity, error) {
 	if len(k.IdentityFiles) == 0 {
-		return nil, fmt.Errorf("%w: give the identity file of one of its recipients", ErrEncrypted)
+		return nil, fmt.Errorf("%w: provide the identity file of one of its recipients", ErrEncrypted)
 	}
 	var all []age.Identity
 	for _, path := range k.IdentityFiles {
@@ -126,7 +126,7 @@ func (k Keys) identities() ([]age.Identity, error) {
 		}
 		parsed, err := age.ParseIdentities(bytes.NewReader(data))
 		if err != nil {
-			return nil, fmt.Errorf("%w, and %s is not an identity file as age-keygen writes it", ErrEncrypted, path)
+			return nil, fmt.Errorf("%w, and %s is not an age identity file (the output of age-keygen)", ErrEncrypted, path)
 		}
 		all = append(all, parsed...)
 	}
@@ -135,11 +135,11 @@ func (k Keys) identities() ([]age.Identity, error) {
 
 // decrypt returns a view of the plain text, or file itself if that is not encrypted.
 func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
-	head := make([]byte, len(ageHead))
+	head := make([]byte, len(ageHeader))
 	if _, err := file.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	}
-	if string(head) != ageHead {
+	if string(head) != ageHeader {
 		return file, nil
 	}
 	ring := &keyring{Keys: k}
@@ -148,8 +148,8 @@ func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
 	case ring.err != nil:
 		return nil, ring.err
 	case err != nil:
-		// Authenticated encryption cannot tell the two apart.
-		return nil, fmt.Errorf("%w or %w (%w)", ErrCutOff, ErrDamaged, err)
+		// Authenticated encryption cannot distinguish truncation from other damage.
+		return nil, fmt.Errorf("%w or %w (%w)", ErrTruncated, ErrDamaged, err)
 	}
 	return io.NewSectionReader(plain, 0, size), nil
 }

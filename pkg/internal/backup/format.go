@@ -1,8 +1,8 @@
 // Package backup writes and reads the file that holds a cluster's backup.
 //
-// The file is a line that names its format, a ZIP archive, and a line with the SHA-256 digest of all
-// before it. So it is written in one pass, its parts are read in any order, and unzip opens it. An
-// encrypted backup is that file inside age's format, and is only ever decrypted in memory.
+// The file consists of a header line with the format version, a ZIP archive, and a trailer line with the
+// SHA-256 digest of everything before it. So it is written in one pass, its parts can be read in any order,
+// and unzip can open it. An encrypted backup is that file encrypted with age, and is decrypted only in memory.
 package backup
 
 import (
@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	format     = 1
-	headLayout = "yurtadm backup, format %d\n"
-	sealPrefix = "\nend of backup, sha256:"
-	sealSize   = int64(len(sealPrefix) + 64 + len("\n"))
+	format        = 1
+	headerFormat  = "yurtadm backup, format %d\n"
+	trailerPrefix = "\nend of backup, sha256:"
+	trailerSize   = int64(len(trailerPrefix) + 64 + len("\n"))
 
 	manifestPart = "backup.json"
 	recordPart   = "record.json"
@@ -27,7 +27,7 @@ const (
 	indexPart    = "index.json"
 )
 
-// Info says what a backup is of.
+// Info is the metadata of a backup.
 type Info struct {
 	Cluster    string    `json:"cluster"`
 	Time       time.Time `json:"time"`
@@ -38,7 +38,7 @@ type Info struct {
 // Contents are the parts of a backup that fit in memory.
 type Contents struct {
 	Info
-	// Record is the cluster's own record of itself.
+	// Record is the cluster record.
 	Record map[string][]byte
 	PKI    *pki.Shared
 	// Index is the image store's index.json.
@@ -52,4 +52,4 @@ type manifest struct {
 
 func keyPart(file pki.File) string { return path.Join("pki", strings.TrimPrefix(file.Path, pki.Dir)) }
 
-func seal(digest v1.Hash) string { return sealPrefix + digest.Hex + "\n" }
+func trailer(digest v1.Hash) string { return trailerPrefix + digest.Hex + "\n" }

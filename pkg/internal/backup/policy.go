@@ -16,26 +16,26 @@ const (
 	MaxKeep = 1000
 )
 
-// Policy says which backups control planes keep on their own disks. The zero value is the default.
+// Policy configures the backups that control planes keep on their own disks. The zero value is the default.
 type Policy struct {
 	// Schedule is an interval such as "6h", or a cron expression in UTC.
 	Schedule string `json:"schedule,omitempty"`
-	// Keep is how many backups of each kind stay.
+	// Keep is the number of backups of each kind to keep.
 	Keep int `json:"keep,omitempty"`
 	// Recipients are age's public keys. With none, backups are not encrypted.
 	Recipients []string `json:"recipients,omitempty"`
 }
 
-// WithDefaults fills in what is not set.
+// WithDefaults sets unset fields to their defaults.
 func (p Policy) WithDefaults() Policy {
 	p.Schedule, p.Keep = cmp.Or(p.Schedule, defaultSchedule), cmp.Or(p.Keep, defaultKeep)
 	return p
 }
 
-// Encryption says who may read the backups.
+// Encryption returns the encryption settings for the backups.
 func (p Policy) Encryption() Encryption { return Encryption{Recipients: p.Recipients} }
 
-// ParseSchedule returns the function that gives the time of the backup after one at a given time.
+// ParseSchedule returns a function that computes the time of the next backup from that of the last.
 func (p Policy) ParseSchedule() (next func(time.Time) time.Time, err error) {
 	text := p.WithDefaults().Schedule
 	expression := text
@@ -43,7 +43,7 @@ func (p Policy) ParseSchedule() (next func(time.Time) time.Time, err error) {
 		expression = "@every " + text
 	}
 	if strings.Contains(text, "TZ=") {
-		return nil, fmt.Errorf("the schedule %q names a time zone: write its times in UTC", text)
+		return nil, fmt.Errorf("the schedule %q has a time zone: specify the times in UTC", text)
 	}
 	schedule, err := cron.ParseStandard(expression)
 	if err != nil {
@@ -53,7 +53,7 @@ func (p Policy) ParseSchedule() (next func(time.Time) time.Time, err error) {
 	first := next(time.Unix(0, 0))
 	switch {
 	case first.IsZero():
-		return nil, fmt.Errorf("the schedule %q never comes: check its day and month", text)
+		return nil, fmt.Errorf("the schedule %q never matches a date: check its day and month", text)
 	case next(first).Sub(first) < time.Minute:
 		return nil, fmt.Errorf("the schedule %q is too short: use 1m or more", text)
 	}

@@ -21,20 +21,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// bufferSize spans several of age's chunks, each of which is decrypted anew for every read.
+// bufferSize spans several of age's chunks, each of which is decrypted again for every read.
 const bufferSize = 256 << 10
 
-// Why a file is refused. Each reads on from the file's name.
+// Errors for a file that cannot be opened. Each message is printed after the file's name.
 var (
-	ErrNotABackup = errors.New("is not a backup of yurtadm's")
-	ErrNewer      = errors.New("has a newer format")
-	ErrCutOff     = errors.New("is cut off")
-	ErrDamaged    = errors.New("is damaged")
-	ErrEncrypted  = errors.New("is encrypted")
-	ErrWrongKey   = errors.New("does not open with the key or passphrase that was given")
+	ErrNotABackup  = errors.New("is not a yurtadm backup")
+	ErrNewerFormat = errors.New("has a newer format")
+	ErrTruncated   = errors.New("is truncated")
+	ErrDamaged     = errors.New("is damaged")
+	ErrEncrypted   = errors.New("is encrypted")
+	ErrWrongKey    = errors.New("cannot be decrypted with the given key or passphrase")
 )
 
-// Backup is an open backup, all of which has been checked. It is safe for concurrent use.
+// Backup is an open, fully verified backup. It is safe for concurrent use.
 type Backup struct {
 	Contents
 	file     io.Closer
@@ -42,14 +42,14 @@ type Backup struct {
 	snapshot v1.Hash
 }
 
-// Open reads a backup from end to end, and returns it only if every byte is as it was written.
+// Open opens a backup, and verifies the checksum of the whole file.
 func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s %w: name a plain file", path, ErrNotABackup)
+		return nil, fmt.Errorf("%s %w: specify a regular file", path, ErrNotABackup)
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -64,7 +64,7 @@ func Open(ctx context.Context, path string, keys Keys) (*Backup, error) {
 	return b, nil
 }
 
-// Decode is Open for a backup that is not in a file. Errors call it by name.
+// Decode is Open for a backup that is not in a file. name is used in errors.
 func Decode(ctx context.Context, name string, data *io.SectionReader, keys Keys) (*Backup, error) {
 	b := &Backup{file: io.NopCloser(data)}
 	plain, err := keys.decrypt(data)
@@ -76,13 +76,13 @@ func Decode(ctx context.Context, name string, data *io.SectionReader, keys Keys)
 		return b, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case errors.Is(err, ErrDamaged), errors.Is(err, ErrCutOff):
+	case errors.Is(err, ErrDamaged), errors.Is(err, ErrTruncated):
 		return nil, fmt.Errorf("%s %w\ncopy it again, or use another backup", name, err)
 	}
 	return nil, fmt.Errorf("%s %w", name, err)
 }
 
-// Close ends all reading.
+// Close closes the backup file.
 func (b *Backup) Close() error { return b.file.Close() }
 
 // Snapshot returns etcd's snapshot as a file for a path on a host.
@@ -123,7 +123,7 @@ func (b *Backup) readParts(archive *zip.Reader) (err error) {
 		b.parts[part.Name] = part
 	}
 	if b.parts[snapshotPart] == nil {
-		return fmt.Errorf("it lacks %s", snapshotPart)
+		return fmt.Errorf("%s is missing", snapshotPart)
 	}
 	var m manifest
 	if err := errors.Join(readJSON(archive, manifestPart, &m), readJSON(archive, recordPart, &b.Record)); err != nil {
@@ -148,7 +148,7 @@ func readJSON[T any](archive fs.FS, name string, value *T) error {
 }
 
 func openArchive(plain *io.SectionReader) (*zip.Reader, error) {
-	archive, err := zip.NewReader(plain, plain.Size()-sealSize)
+	archive, err := zip.NewReader(plain, plain.Size()-trailerSize)
 	if err != nil {
 		return nil, err
 	}
@@ -156,39 +156,39 @@ func openArchive(plain *io.SectionReader) (*zip.Reader, error) {
 	return archive, nil
 }
 
-// verify looks at the seal before the head, so that a damaged head is not taken for another format.
+// verify checks the trailer before the header, so that a damaged header is not mistaken for another format.
 func verify(ctx context.Context, plain *io.SectionReader) error {
-	bodySize := max(0, plain.Size()-sealSize)
-	tail, err := io.ReadAll(io.NewSectionReader(plain, bodySize, sealSize))
+	bodySize := max(0, plain.Size()-trailerSize)
+	tail, err := io.ReadAll(io.NewSectionReader(plain, bodySize, trailerSize))
 	if err != nil {
 		return fmt.Errorf("%w at its end (%w)", ErrDamaged, err)
 	}
-	sealed := strings.HasPrefix(string(tail), sealPrefix)
-	if sealed {
+	hasTrailer := strings.HasPrefix(string(tail), trailerPrefix)
+	if hasTrailer {
 		sum := sha256.New()
-		err := drain(ctx, sum, io.NewSectionReader(plain, 0, bodySize))
-		if err != nil || string(tail) != seal(image.Sum(sum)) {
-			return fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, damagedPart(ctx, plain))
+		err := copyWithContext(ctx, sum, io.NewSectionReader(plain, 0, bodySize))
+		if err != nil || string(tail) != trailer(image.Sum(sum)) {
+			return fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, findDamagedPart(ctx, plain))
 		}
 	}
 	var found int
-	switch _, err := fmt.Fscanf(io.NewSectionReader(plain, 0, 64), headLayout, &found); {
+	switch _, err := fmt.Fscanf(io.NewSectionReader(plain, 0, 64), headerFormat, &found); {
 	case err != nil || found < format:
 		return ErrNotABackup
 	case found > format:
-		return fmt.Errorf("%w, %d, and this yurtadm reads %d: use the yurtadm that wrote it, or a later one", ErrNewer, found, format)
-	case !sealed:
-		return fmt.Errorf("%w: its last line is missing", ErrCutOff)
+		return fmt.Errorf("%w (%d), but this yurtadm supports format %d: use the yurtadm that wrote it, or a later one", ErrNewerFormat, found, format)
+	case !hasTrailer:
+		return fmt.Errorf("%w: its last line is missing", ErrTruncated)
 	}
 	return nil
 }
 
-// damagedPart names the first part that fails the archive's own checksum.
-func damagedPart(ctx context.Context, plain *io.SectionReader) string {
+// findDamagedPart names the first part that fails the archive's own checksum.
+func findDamagedPart(ctx context.Context, plain *io.SectionReader) string {
 	if archive, err := openArchive(plain); err == nil {
 		for _, part := range archive.File {
 			r, err := part.Open()
-			if err != nil || errors.Join(drain(ctx, io.Discard, r), r.Close()) != nil {
+			if err != nil || errors.Join(copyWithContext(ctx, io.Discard, r), r.Close()) != nil {
 				return fmt.Sprintf("its part %q", part.Name)
 			}
 		}
@@ -196,8 +196,8 @@ func damagedPart(ctx context.Context, plain *io.SectionReader) string {
 	return "the file"
 }
 
-// drain is io.Copy that ends with ctx.
-func drain(ctx context.Context, w io.Writer, r io.Reader) error {
+// copyWithContext is io.Copy that stops when ctx is cancelled.
+func copyWithContext(ctx context.Context, w io.Writer, r io.Reader) error {
 	buffered := bufio.NewReaderSize(r, bufferSize)
 	for ctx.Err() == nil {
 		if _, err := io.CopyN(w, buffered, 16*bufferSize); errors.Is(err, io.EOF) {

@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// FromControlPlane completes contents with the keys and the etcd of a control plane, and the time.
+// FromControlPlane returns a Source that adds the current time, and a control plane's keys and etcd snapshot, to contents.
 func FromControlPlane(ctx context.Context, h host.Host, contents Contents) (Source, error) {
 	view, err := etcd.Ask(ctx, h)
 	if err != nil {

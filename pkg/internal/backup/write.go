@@ -23,7 +23,7 @@ type Source struct {
 	Contents
 	// Snapshot writes etcd's snapshot. It is called once for each Encode.
 	Snapshot func(io.Writer) error
-	// Blobs are taken from Store, and checked on the way. One may be listed twice.
+	// Blobs are read from Store and verified. Duplicates are allowed.
 	Blobs []v1.Descriptor
 	Store image.Blobs
 }
@@ -35,32 +35,32 @@ func (s Source) Encode(ctx context.Context, to io.Writer, encryption Encryption)
 	if err != nil {
 		return err
 	}
-	if err := s.writeSealed(ctx, w); err != nil {
+	if err := s.writeWithTrailer(ctx, w); err != nil {
 		return err
 	}
 	return errors.Join(w.Close(), buffered.Flush())
 }
 
-// File is where a backup goes on the operator's machine.
+// File is the destination of a backup on the operator's machine.
 type File struct {
 	Path string
-	// Overwrite lets it replace a file that is there.
+	// Overwrite allows replacing an existing file.
 	Overwrite bool
 }
 
-// Check says why no backup can be written there, if so.
+// Check returns an error if the backup must not be written to the path.
 func (f File) Check() error {
 	switch existing, err := os.Lstat(f.Path); {
 	case err != nil:
 	case !existing.Mode().IsRegular():
-		return fmt.Errorf("%s is a folder, a link or a device: name a plain file", f.Path)
+		return fmt.Errorf("%s is a directory, a link or a device: specify a regular file", f.Path)
 	case !f.Overwrite:
-		return fmt.Errorf("%s already exists: name another file, or add --overwrite", f.Path)
+		return fmt.Errorf("%s already exists: choose another path, or add --overwrite", f.Path)
 	}
 	return nil
 }
 
-// Write puts a backup in the file, for its owner alone. It leaves a whole one, or what was there before.
+// Write atomically writes a backup to the file, readable only by its owner.
 func (f File) Write(ctx context.Context, source Source, encryption Encryption) error {
 	if err := f.replace(func(w io.Writer) error { return source.Encode(ctx, w, encryption) }); err != nil {
 		return fmt.Errorf("write the backup %s: %w", f.Path, err)
@@ -77,10 +77,10 @@ func (f File) replace(write func(io.Writer) error) error {
 	})
 }
 
-func (s Source) writeSealed(ctx context.Context, w io.Writer) error {
+func (s Source) writeWithTrailer(ctx context.Context, w io.Writer) error {
 	sum := sha256.New()
 	body := io.MultiWriter(w, sum)
-	n, err := fmt.Fprintf(body, headLayout, format)
+	n, err := fmt.Fprintf(body, headerFormat, format)
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (s Source) writeSealed(ctx context.Context, w io.Writer) error {
 	if err := archive.Close(); err != nil {
 		return err
 	}
-	_, err = io.WriteString(w, seal(image.Sum(sum)))
+	_, err = io.WriteString(w, trailer(image.Sum(sum)))
 	return err
 }
 
@@ -119,7 +119,7 @@ func (s Source) writeParts(ctx context.Context, archive *zip.Writer) (err error)
 
 	for _, file := range s.PKI.Files() {
 		if len(*file.Data) == 0 {
-			return fmt.Errorf("%s is empty, and no cluster could be restored without it", file.Path)
+			return fmt.Errorf("%s is empty, but is required to restore the cluster", file.Path)
 		}
 		addBytes(keyPart(file), *file.Data)
 	}

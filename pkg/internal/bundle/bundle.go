@@ -1,4 +1,4 @@
-// Package bundle writes an archive of text from which secrets are taken out.
+// Package bundle writes an archive of text files with secrets redacted.
 package bundle
 
 import (
@@ -13,25 +13,25 @@ import (
 
 // Writer is safe for concurrent use.
 type Writer struct {
-	mu      sync.Mutex
-	zipped  *gzip.Writer
-	archive *tar.Writer
-	secrets secrets
-	err     error
+	mu       sync.Mutex
+	zipped   *gzip.Writer
+	archive  *tar.Writer
+	redactor redactor
+	err      error
 }
 
-// NewWriter writes a gzipped tar archive. It hides the known secrets, and whatever looks like one.
+// NewWriter writes a gzipped tar archive. It redacts the known secrets, and anything that looks like a secret.
 func NewWriter(to io.Writer, known ...string) *Writer {
 	zipped := gzip.NewWriter(to)
-	return &Writer{zipped: zipped, archive: tar.NewWriter(zipped), secrets: newSecrets(known)}
+	return &Writer{zipped: zipped, archive: tar.NewWriter(zipped), redactor: newRedactor(known)}
 }
 
-// Add adds a file. If it could not be had in full, the file ends with the reason.
+// Add adds a file. If it is incomplete, reason is the cause, and is appended to it.
 func (w *Writer) Add(name string, text []byte, reason error) {
 	if reason != nil {
 		text = slices.Concat(text, []byte("\nincomplete: "+reason.Error()+"\n"))
 	}
-	text = w.secrets.hide(text)
+	text = w.redactor.redact(text)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.err == nil {
@@ -42,5 +42,5 @@ func (w *Writer) Add(name string, text []byte, reason error) {
 	}
 }
 
-// Close returns the first error in writing.
+// Close returns the first write error.
 func (w *Writer) Close() error { return errors.Join(w.err, w.archive.Close(), w.zipped.Close()) }

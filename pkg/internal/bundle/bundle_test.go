@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestSecretsAreHiddenAndTheRestIsKept(t *testing.T) {
+func TestOnlySecretsAreRedacted(t *testing.T) {
 	for text, want := range map[string]string{
 		"login with 0123 $(it's) failed":                                       "login with (hidden) failed",
 		"--token abcdef.0123456789abcdef --pool one":                           "--token abcdef.(hidden) --pool one",
@@ -46,7 +46,7 @@ func TestSecretsAreHiddenAndTheRestIsKept(t *testing.T) {
 	}
 }
 
-func TestASecretIsHiddenHoweverItWasEscaped(t *testing.T) {
+func TestEscapedSecretIsRedacted(t *testing.T) {
 	for _, secret := range []string{"planted \"$(id)\"\n`ü`", "it's planted\\", "planted\n  two\tlines", "<planted> & 🔑", "planted\xff", strings.Repeat("planted ", 300) + "end"} {
 		asJSON, jsonErr := json.Marshal(secret)
 		asYAML, yamlErr := yaml.Marshal(struct{ Env []string }{[]string{secret}})
@@ -55,7 +55,7 @@ func TestASecretIsHiddenHoweverItWasEscaped(t *testing.T) {
 			secret, string(asJSON), string(asYAML), strconv.QuoteToASCII(secret), strconv.Quote(strconv.Quote(secret)),
 			url.QueryEscape(secret), "'" + strings.ReplaceAll(secret, "'", `'\''`) + "'",
 		} {
-			got := string(newSecrets([]string{secret}).hide([]byte("before " + text + " after")))
+			got := string(newRedactor([]string{secret}).redact([]byte("before " + text + " after")))
 			require.NotContains(t, got, "planted")
 			require.Regexp(t, `(?s)^before .*\(hidden\).* after$`, got)
 		}

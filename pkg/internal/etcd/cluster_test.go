@@ -25,14 +25,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// plane is a control plane whose etcd listens on free ports, with its certificates in a scratch folder.
-type plane struct {
+// testControlPlane is a control plane whose etcd listens on free ports, with its certificates in a temporary directory.
+type testControlPlane struct {
 	host.Host
 	Member
 	programs, keys, data, address string
 }
 
-func (p *plane) Run(ctx context.Context, cmd host.Command) error {
+func (p *testControlPlane) Run(ctx context.Context, cmd host.Command) error {
 	cmd.Args = slices.Clone(cmd.Args)
 	for i, arg := range cmd.Args {
 		cmd.Args[i] = strings.Replace(arg, pki.Dir+"/etcd", p.keys, 1)
@@ -40,11 +40,11 @@ func (p *plane) Run(ctx context.Context, cmd host.Command) error {
 	return p.Host.Run(ctx, cmd)
 }
 
-func (p *plane) Dial(ctx context.Context, _ string) (net.Conn, error) {
+func (p *testControlPlane) Dial(ctx context.Context, _ string) (net.Conn, error) {
 	return p.Host.Dial(ctx, p.address)
 }
 
-func newPlanes(t *testing.T, count int) (planes []*plane) {
+func newControlPlanes(t *testing.T, count int) (controlPlanes []*testControlPlane) {
 	t.Helper()
 	programs, err := exec.CommandContext(t.Context(), "../../../scripts/build-upstream.sh", "etcd-3.6").Output()
 	require.NoError(t, err)
@@ -62,15 +62,15 @@ func newPlanes(t *testing.T, count int) (planes []*plane) {
 		addresses = append(addresses, listener.Addr().String())
 	}
 	for i := range count {
-		planes = append(planes, &plane{
+		controlPlanes = append(controlPlanes, &testControlPlane{
 			Host: host.Local(), Member: Member{Name: fmt.Sprint("cp", i), PeerURLs: []string{"http://" + addresses[count+i]}},
 			programs: strings.TrimSpace(string(programs)), keys: keys, data: t.TempDir(), address: addresses[i],
 		})
 	}
-	return planes
+	return controlPlanes
 }
 
-func (p *plane) start(t *testing.T, initialCluster, state string, flags ...string) {
+func (p *testControlPlane) start(t *testing.T, initialCluster, state string, flags ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), p.programs+"/etcd", "--name", p.Name, "--data-dir", p.data, "--unsafe-no-fsync",
 		"--listen-client-urls", "https://"+p.address, "--advertise-client-urls", "https://"+p.address,
@@ -82,7 +82,7 @@ func (p *plane) start(t *testing.T, initialCluster, state string, flags ...strin
 	t.Cleanup(func() { _ = cmd.Wait() })
 }
 
-func (p *plane) client(t *testing.T) *clientv3.Client {
+func (p *testControlPlane) client(t *testing.T) *clientv3.Client {
 	t.Helper()
 	client, err := connect(t.Context(), p)
 	require.NoError(t, err)
@@ -90,14 +90,14 @@ func (p *plane) client(t *testing.T) *clientv3.Client {
 	return client
 }
 
-func awaitHealthy(t *testing.T, planes ...*plane) (health Health) {
+func awaitHealthy(t *testing.T, controlPlanes ...*testControlPlane) (health Health) {
 	t.Helper()
 	require.NoError(t, await.Until(t.Context(), "healthy members", time.Minute, func(ctx context.Context) error {
-		views := make([]*View, len(planes))
-		for i, p := range planes {
-			views[i], _ = Ask(ctx, p)
+		statuses := make([]*View, len(controlPlanes))
+		for i, p := range controlPlanes {
+			statuses[i], _ = Ask(ctx, p)
 		}
-		if health = HealthOf(views...); len(health.Healthy) < len(planes) {
+		if health = HealthOf(statuses...); len(health.Healthy) < len(controlPlanes) {
 			return fmt.Errorf("%+v", health)
 		}
 		return nil
@@ -105,12 +105,12 @@ func awaitHealthy(t *testing.T, planes ...*plane) (health Health) {
 	return health
 }
 
-func TestAClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
-	ctx, planes := t.Context(), newPlanes(t, 5)
-	first, second, fresh := planes[0], planes[1], planes[2:]
+func TestClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
+	ctx, controlPlanes := t.Context(), newControlPlanes(t, 5)
+	first, second, fresh := controlPlanes[0], controlPlanes[1], controlPlanes[2:]
 	first.start(t, InitialCluster([]Member{first.Member}), "new")
-	founder := awaitHealthy(t, first).Members[0]
-	written, err := first.client(t).Put(ctx, "till", "open")
+	firstMember := awaitHealthy(t, first).Members[0]
+	written, err := first.client(t).Put(ctx, "key", "open")
 	require.NoError(t, err)
 
 	learner, initialCluster, err := AddLearner(ctx, first, second.Name, second.PeerURLs[0])
@@ -126,13 +126,13 @@ func TestAClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 	}
 
 	health := awaitHealthy(t, first, second)
-	require.NoError(t, health.CheckRemove(founder.ID))
+	require.NoError(t, health.CheckRemove(firstMember.ID))
 	require.NoError(t, StepDown(ctx, first, health))
-	view, err := Ask(ctx, first)
+	memberStatus, err := Ask(ctx, first)
 	require.NoError(t, err)
-	require.Equal(t, learner.ID, view.Leader)
+	require.Equal(t, learner.ID, memberStatus.Leader)
 	for range 2 {
-		require.NoError(t, Remove(ctx, second, founder))
+		require.NoError(t, Remove(ctx, second, firstMember))
 	}
 	require.Equal(t, []Member{{ID: learner.ID, Name: second.Name, PeerURLs: second.PeerURLs}}, awaitHealthy(t, second).Members)
 
@@ -143,67 +143,67 @@ func TestAClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 	restore := NewRestore([]Member{fresh[0].Member, fresh[1].Member, fresh[2].Member}, time.Hour)
 	for _, p := range fresh {
 		require.NoError(t, p.Run(ctx, host.Cmd(append([]string{p.programs + "/etcdutl"}, restore.Args(p.Member, snapshot.Name(), p.data)...)...)))
-		// The data folder says who the members are, whatever kubeadm's flags do.
+		// The data directory determines the members, regardless of kubeadm's flags.
 		p.start(t, InitialCluster([]Member{p.Member}), "new")
 	}
 	require.Len(t, awaitHealthy(t, fresh...).Members, 3)
 	client := fresh[2].client(t)
-	read, err := client.Get(ctx, "till")
+	read, err := client.Get(ctx, "key")
 	require.NoError(t, err)
 	require.Equal(t, "open", string(read.Kvs[0].Value))
-	watched := <-client.Watch(ctx, "till", clientv3.WithRev(written.Header.Revision+1000))
+	watched := <-client.Watch(ctx, "key", clientv3.WithRev(written.Header.Revision+1000))
 	require.ErrorIs(t, watched.Err(), rpctypes.ErrCompacted)
 }
 
-func TestAMemberGetsANewPeerURLAndReportsItsDatabase(t *testing.T) {
-	planes := newPlanes(t, 2)
-	only, moved := planes[0], planes[1].PeerURLs
+func TestMemberGetsNewPeerURLAndReportsDatabaseSize(t *testing.T) {
+	controlPlanes := newControlPlanes(t, 2)
+	only, moved := controlPlanes[0], controlPlanes[1].PeerURLs
 	only.start(t, InitialCluster([]Member{only.Member}), "new")
 	member := awaitHealthy(t, only).Members[0]
 	for range 2 {
 		require.NoError(t, UpdatePeerURL(t.Context(), only, member, moved[0]))
 	}
-	view, err := Ask(t.Context(), only)
+	memberStatus, err := Ask(t.Context(), only)
 	require.NoError(t, err)
-	require.Equal(t, []Member{{ID: member.ID, Name: member.Name, PeerURLs: moved}}, view.Members)
-	require.Positive(t, view.Database.Size)
-	require.EqualValues(t, defaultQuota, view.Database.Quota)
+	require.Equal(t, []Member{{ID: member.ID, Name: member.Name, PeerURLs: moved}}, memberStatus.Members)
+	require.Positive(t, memberStatus.Database.Size)
+	require.EqualValues(t, defaultQuota, memberStatus.Database.Quota)
 }
 
-func TestAClusterAtItsQuotaHasQuorumAndIsRepaired(t *testing.T) {
-	ctx, planes := t.Context(), newPlanes(t, 3)
-	for _, p := range planes {
-		p.start(t, InitialCluster([]Member{planes[0].Member, planes[1].Member, planes[2].Member}), "new", "--"+QuotaFlag+"=4194304")
+func TestClusterAtQuotaHasQuorumAndIsRepaired(t *testing.T) {
+	ctx, controlPlanes := t.Context(), newControlPlanes(t, 3)
+	for _, p := range controlPlanes {
+		p.start(t, InitialCluster([]Member{controlPlanes[0].Member, controlPlanes[1].Member, controlPlanes[2].Member}), "new", "--"+QuotaFlag+"=4194304")
 	}
-	awaitHealthy(t, planes...)
-	unlock, err := TryLock(ctx, planes[0])
+	awaitHealthy(t, controlPlanes...)
+	unlock, err := TryLock(ctx, controlPlanes[0])
 	require.NoError(t, err)
-	_, err = TryLock(ctx, planes[1])
+	_, err = TryLock(ctx, controlPlanes[1])
 	require.ErrorIs(t, err, ErrLocked)
 	unlock()
-	unlock, err = TryLock(ctx, planes[1])
+	unlock, err = TryLock(ctx, controlPlanes[1])
 	require.NoError(t, err)
 	unlock()
 
-	client, value := planes[0].client(t), strings.Repeat("x", 256<<10)
+	client, value := controlPlanes[0].client(t), strings.Repeat("x", 256<<10)
 	for err == nil {
-		_, err = client.Put(ctx, "till", value)
+		_, err = client.Put(ctx, "key", value)
 	}
 	require.ErrorIs(t, err, rpctypes.ErrNoSpace)
-	health := awaitHealthy(t, planes...)
+	health := awaitHealthy(t, controlPlanes...)
 	require.True(t, health.NoSpace)
 	require.NoError(t, health.CheckQuorum())
-	require.NoError(t, Snapshot(ctx, planes[1], io.Discard))
+	require.NoError(t, Snapshot(ctx, controlPlanes[1], io.Discard))
 
-	for _, p := range planes {
+	for _, p := range controlPlanes {
 		require.NoError(t, Compact(ctx, p))
-		require.NoError(t, Defragment(ctx, p, awaitHealthy(t, planes...)))
-		view, err := Ask(ctx, p)
+		require.NoError(t, Defragment(ctx, p, awaitHealthy(t, controlPlanes...)))
+		memberStatus, err := Ask(ctx, p)
 		require.NoError(t, err)
-		require.Less(t, view.Database.Size, int64(1<<20))
+		require.Less(t, memberStatus.Database.Size, int64(1<<20))
 	}
-	require.NoError(t, Disarm(ctx, planes[0]))
-	kept, err := client.Put(ctx, "till", "open", clientv3.WithPrevKV())
+	require.NoError(t, Disarm(ctx, controlPlanes[0]))
+	kept, err := client.Put(ctx, "key", "open", clientv3.WithPrevKV())
 	require.NoError(t, err)
 	require.Equal(t, value, string(kept.PrevKv.Value))
 }

@@ -14,27 +14,28 @@ const defaultQuota = 2 << 30
 
 // Database holds the sizes of one member's database, in bytes.
 type Database struct {
-	// Size is that of the file, and is what counts towards the quota.
+	// Size is the size of the file, which counts towards the quota.
 	Size int64
 	// InUse is what would be left of Size after defragmentation.
 	InUse int64
-	// Quota is the Size at which etcd stops taking writes, or zero if the quota is disabled.
+	// Quota is the Size at which etcd stops accepting writes, or zero if the quota is disabled.
 	Quota int64
 }
 
 // NearQuota reports whether the database has reached 80% of its quota.
 func (d Database) NearQuota() bool { return d.Quota > 0 && d.Size >= d.Quota-d.Quota/5 }
 
-// Fragmented reports whether defragmentation would free enough to be worth the member's pause.
-func (d Database) Fragmented() bool {
+// IsFragmented reports whether defragmentation would free enough space to justify blocking the member.
+func (d Database) IsFragmented() bool {
 	free, quota := d.Size-d.InUse, cmp.Or(d.Quota, defaultQuota)
 	return free >= quota/20 && free >= d.Size/3 || free >= quota/10 && d.NearQuota()
 }
 
-// NearQuotaOnlyByFreePages reports whether defragmentation would take the database well away from its quota.
+// IsNearQuotaFromFragmentation reports whether the database is near its quota, but would be well below it
+// after defragmentation.
 func (d Database) NearQuotaOnlyByFreePages() bool { return d.NearQuota() && d.InUse < d.Quota/10*7 }
 
-// Quota reads a value of QuotaFlag: zero is the default, and below zero is disabled.
+// EffectiveQuota interprets a value of QuotaFlag: zero means the default, and a negative value disables the quota.
 func Quota(flag int64) int64 { return max(cmp.Or(flag, defaultQuota), 0) }
 
 func databaseOf(status *clientv3.StatusResponse) Database {

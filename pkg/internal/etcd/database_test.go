@@ -7,7 +7,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-func TestADatabaseIsNearItsQuotaFromFourFifths(t *testing.T) {
+func TestDatabaseIsNearQuotaFrom80Percent(t *testing.T) {
 	for _, c := range []struct {
 		size, reported, quota int64
 		near                  bool
@@ -25,7 +25,7 @@ func TestADatabaseIsNearItsQuotaFromFourFifths(t *testing.T) {
 	}
 }
 
-func TestADatabaseIsDefragmentedWhenThatFreesEnough(t *testing.T) {
+func TestDatabaseIsFragmentedIfEnoughSpaceCanBeFreed(t *testing.T) {
 	for db, want := range map[Database]bool{
 		{Size: 40, InUse: 10, Quota: 1000}:   false,
 		{Size: 300, InUse: 200, Quota: 1000}: true,
@@ -33,6 +33,6 @@ func TestADatabaseIsDefragmentedWhenThatFreesEnough(t *testing.T) {
 		{Size: 900, InUse: 800, Quota: 1000}: true,
 		{Size: 900, InUse: 850, Quota: 1000}: false,
 	} {
-		require.Equal(t, want, db.Fragmented(), "%+v", db)
+		require.Equal(t, want, db.IsFragmented(), "%+v", db)
 	}
 }

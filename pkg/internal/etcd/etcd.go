@@ -1,4 +1,4 @@
-// Package etcd looks at and changes the control planes' etcd cluster, and knows which changes are safe.
+// Package etcd inspects and changes the control planes' etcd cluster, and checks which changes are safe.
 package etcd
 
 import (
@@ -50,34 +50,34 @@ func membersOf(listed []*etcdserverpb.Member) []Member {
 	return members
 }
 
-// View is what one member says.
+// MemberStatus is the status that one member reports.
 type View struct {
 	Self, Leader uint64
 	Version      string
 	Members      []Member
 	// Problem is empty for a healthy member.
 	Problem string
-	// NoSpace says that some member has reached its quota. Until that alarm is disarmed, all refuse writes.
+	// NoSpace is true if any member has reached its quota. All members reject writes until that alarm is disarmed.
 	NoSpace  bool
 	Database Database
 }
 
-// Ask asks the member on a host.
+// GetStatus returns the status of the member on a host.
 func Ask(ctx context.Context, h host.Host) (*View, error) {
 	client, err := connect(ctx, h)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	return ask(ctx, client)
+	return getStatus(ctx, client)
 }
 
-func ask(ctx context.Context, client *clientv3.Client) (*View, error) {
+func getStatus(ctx context.Context, client *clientv3.Client) (*View, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	status, err := client.Status(ctx, endpoint)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("no answer at %s within %s; is etcd running, and does sshd allow TCP forwarding?", endpoint, timeout)
+		return nil, fmt.Errorf("no response from %s within %s; is etcd running, and does sshd allow TCP forwarding?", endpoint, timeout)
 	} else if err != nil {
 		return nil, err
 	}
@@ -86,18 +86,18 @@ func ask(ctx context.Context, client *clientv3.Client) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	view := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
-	view.Problem, view.NoSpace = readErrors(view.Self, status.Errors)
-	return view, nil
+	memberStatus := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
+	memberStatus.Problem, memberStatus.NoSpace = classifyErrors(memberStatus.Self, status.Errors)
+	return memberStatus, nil
 }
 
-var alarmText = regexp.MustCompile(`^memberID:\s*(\d+)\s+alarm:\s*(\w+)`)
+var alarmPattern = regexp.MustCompile(`^memberID:\s*(\d+)\s+alarm:\s*(\w+)`)
 
-// readErrors sorts a member's status errors, among which etcd lists the alarms of every member.
-func readErrors(self uint64, all []string) (problem string, noSpace bool) {
+// classifyErrors separates a member's own errors from the alarms of other members, which etcd lists with them.
+func classifyErrors(self uint64, all []string) (problem string, noSpace bool) {
 	var own []string
 	for _, text := range all {
-		switch alarm := alarmText.FindStringSubmatch(text); {
+		switch alarm := alarmPattern.FindStringSubmatch(text); {
 		case alarm == nil:
 			own = append(own, text)
 		case alarm[2] == etcdserverpb.AlarmType_NOSPACE.String():
@@ -109,29 +109,30 @@ func readErrors(self uint64, all []string) (problem string, noSpace bool) {
 	return strings.Join(own, "; "), noSpace
 }
 
-// AskAll asks every member, from the control plane h.
-func AskAll(ctx context.Context, h host.Host) (Health, error) {
+// GetHealth queries every member, through the control plane h.
+func GetHealth(ctx context.Context, h host.Host) (Health, error) {
 	own, err := Ask(ctx, h)
 	if err != nil {
 		return Health{}, err
 	}
-	views := []*View{own}
+	statuses := []*View{own}
 	for _, member := range own.Members {
 		if peer, err := url.Parse(member.PeerURLs[0]); err == nil && member.ID != own.Self {
-			view, _ := Ask(ctx, redirected{h, net.JoinHostPort(peer.Hostname(), clientPort)})
-			views = append(views, view)
+			memberStatus, _ := Ask(ctx, redirectedHost{h, net.JoinHostPort(peer.Hostname(), clientPort)})
+			statuses = append(statuses, memberStatus)
 		}
 	}
-	return HealthOf(views...), nil
+	return HealthOf(statuses...), nil
 }
 
-// redirected reaches another member in place of the host's own. Each one's certificate names loopback.
-type redirected struct {
+// redirectedHost dials another member instead of the host's own. TLS still verifies, because every member's
+// certificate includes the loopback address.
+type redirectedHost struct {
 	host.Host
 	address string
 }
 
-func (r redirected) Dial(ctx context.Context, _ string) (net.Conn, error) {
+func (r redirectedHost) Dial(ctx context.Context, _ string) (net.Conn, error) {
 	return r.Host.Dial(ctx, r.address)
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func requireVerdict(t *testing.T, want string, err error, about string) {
+func requireResult(t *testing.T, want string, err error, about string) {
 	t.Helper()
 	if want == "" {
 		require.NoError(t, err, about)
@@ -22,7 +22,7 @@ func requireVerdict(t *testing.T, want string, err error, about string) {
 	}
 }
 
-// health reads one letter for each of cp1, cp2 and so on: Up, Down, or a healthy Learner.
+// health parses one letter for each of cp1, cp2 and so on: Up, Down, or a healthy Learner.
 func health(states string) (h Health) {
 	for i, state := range states {
 		id := uint64(i + 1)
@@ -34,17 +34,17 @@ func health(states string) (h Health) {
 	return h
 }
 
-func TestAChangeMustKeepQuorum(t *testing.T) {
+func TestMembershipChangeMustKeepQuorum(t *testing.T) {
 	const lost = "etcd has no quorum"
 	for _, c := range []struct{ states, add, removeFirst, stopFirst string }{
-		{"", "no member", "no member", "no member"},
+		{"", "no etcd member", "no etcd member", "no etcd member"},
 		{"U", "", "cp1 is etcd's only member", ""},
 		{"UL", "", "only member", ""},
 		{"LU", "", "", ""},
 		{"UU", "", "", ""},
-		{"DU", lost, "1 of 2 members healthy, and 2/2+1 = 2 needed\nbring back cp1", lost},
+		{"DU", lost, "1 of 2 members healthy, and 2/2+1 = 2 needed\nrecover cp1", lost},
 		{"UUU", "", "", ""},
-		{"DUU", "2 of 4 members healthy, and 4/2+1 = 3 needed\nfirst bring back or remove cp1", "", ""},
+		{"DUU", "2 of 4 members healthy, and 4/2+1 = 3 needed\nfirst recover or remove cp1", "", ""},
 		{"UUD", "remove cp3", "without cp1: 1 of 2 members healthy, and 2/2+1 = 2 needed", "while cp1 restarts: 1 of 3"},
 		{"DDUL", lost, lost, lost},
 		{"UUUD", "", "", "2 of 4"},
@@ -52,19 +52,19 @@ func TestAChangeMustKeepQuorum(t *testing.T) {
 		{"UUUDD", "3 of 6", "2 of 4", "cp4, cp5"},
 	} {
 		h := health(c.states)
-		requireVerdict(t, c.add, h.CheckAdd(), "add to "+c.states)
-		requireVerdict(t, c.removeFirst, h.CheckRemove(1), "remove from "+c.states)
-		requireVerdict(t, c.stopFirst, h.CheckStop(1), "stop in "+c.states)
+		requireResult(t, c.add, h.CheckAdd(), "add to "+c.states)
+		requireResult(t, c.removeFirst, h.CheckRemove(1), "remove from "+c.states)
+		requireResult(t, c.stopFirst, h.CheckStop(1), "stop in "+c.states)
 	}
 }
 
-func TestTheLeadersListCountsAndALeaderlessMemberDoesNot(t *testing.T) {
+func TestHealthUsesLeadersMemberListAndExcludesLeaderlessMember(t *testing.T) {
 	stale, current := health("UU").Members, health("UUU").Members
 	got := HealthOf(nil, &View{Self: 1, Members: stale}, &View{Self: 2, Leader: 2, Members: current}, &View{Self: 3, Leader: 2, Problem: "NOSPACE"})
 	require.Equal(t, Health{Members: current, Healthy: []uint64{2}}, got)
 }
 
-func TestUpgradesFollowEtcdsRules(t *testing.T) {
+func TestCheckUpgradeFollowsEtcdRules(t *testing.T) {
 	for _, c := range [][3]string{
 		{"3.6.17", "3.6.17-0", ""},
 		{"3.6.4", "v3.6.17", ""},
@@ -75,40 +75,40 @@ func TestUpgradesFollowEtcdsRules(t *testing.T) {
 		{"3.5.25", "3.6.17", "3.5.26 or a later patch"},
 		{"3.5.30", "3.7.4", "an image with etcd 3.6"},
 		{"3.7.4", "4.0.0", "one minor version at a time"},
-		{"3.7.4", "3.6.17", "cannot go back"},
-		{"3.6.17", "3.6.16", "cannot go back"},
+		{"3.7.4", "3.6.17", "cannot be downgraded"},
+		{"3.6.17", "3.6.16", "cannot be downgraded"},
 		{"3.6.17", "latest", "the new etcd's version"},
 	} {
-		requireVerdict(t, c[2], CheckUpgrade(c[0], c[1]), c[0]+" to "+c[1])
+		requireResult(t, c[2], CheckUpgrade(c[0], c[1]), c[0]+" to "+c[1])
 	}
 }
 
-func TestASnapshotMustMatchItsHash(t *testing.T) {
+func TestSnapshotMustMatchItsChecksum(t *testing.T) {
 	database := bytes.Repeat([]byte("page"), 100)
 	sum := sha256.Sum256(database)
 	whole := slices.Concat(database, sum[:])
 	var got bytes.Buffer
-	require.NoError(t, copyChecked(&got, iotest.OneByteReader(bytes.NewReader(whole))))
+	require.NoError(t, copyAndVerify(&got, iotest.OneByteReader(bytes.NewReader(whole))))
 	require.Equal(t, whole, got.Bytes())
 	for _, bad := range [][]byte{nil, database, whole[1:], whole[:len(whole)-1]} {
-		require.ErrorContains(t, copyChecked(io.Discard, bytes.NewReader(bad)), "checksum")
+		require.ErrorContains(t, copyAndVerify(io.Discard, bytes.NewReader(bad)), "checksum")
 	}
 }
 
-func TestALaterRestoreOvertakesAnEarlierOne(t *testing.T) {
+func TestLaterRestoreGetsHigherRevision(t *testing.T) {
 	first, second := NewRestore(nil, -time.Hour), NewRestore(nil, time.Minute)
 	require.Positive(t, first.bump)
 	require.Greater(t, second.bump, first.bump+1_000_000)
 	require.NotEqual(t, first.token, second.token)
 }
 
-func TestAMemberMovesOnlyToAFreePeerURL(t *testing.T) {
+func TestPeerURLMustNotBeInUse(t *testing.T) {
 	members := []Member{{ID: 1, Name: "cp1", PeerURLs: []string{"a"}}, {ID: 2, Name: "cp2", PeerURLs: []string{"b"}}}
 	for _, c := range []struct {
 		member  Member
 		peerURL string
 		needed  bool
-		refusal string
+		wantErr string
 	}{
 		{members[0], "c", true, ""},
 		{members[0], "a", false, ""},
@@ -116,16 +116,16 @@ func TestAMemberMovesOnlyToAFreePeerURL(t *testing.T) {
 		{Member{ID: 3, Name: "cp3"}, "c", false, "cp3 is no longer a member"},
 	} {
 		needed, err := needsPeerURL(members, c.member, c.peerURL)
-		requireVerdict(t, c.refusal, err, c.peerURL)
+		requireResult(t, c.wantErr, err, c.peerURL)
 		require.Equal(t, c.needed, needed, c.peerURL)
 	}
 }
 
-func TestAnotherMembersAlarmIsNoProblemOfThisOne(t *testing.T) {
-	problem, noSpace := readErrors(1, []string{"memberID:2 alarm:CORRUPT ", "memberID:1  alarm:NOSPACE"})
+func TestAlarmOfAnotherMemberIsIgnored(t *testing.T) {
+	problem, noSpace := classifyErrors(1, []string{"memberID:2 alarm:CORRUPT ", "memberID:1  alarm:NOSPACE"})
 	require.Empty(t, problem)
 	require.True(t, noSpace)
-	problem, noSpace = readErrors(2, []string{"etcdserver: no leader", "memberID:2 alarm:CORRUPT "})
+	problem, noSpace = classifyErrors(2, []string{"etcdserver: no leader", "memberID:2 alarm:CORRUPT "})
 	require.Equal(t, "etcdserver: no leader; it has the alarm CORRUPT", problem)
 	require.False(t, noSpace)
 }

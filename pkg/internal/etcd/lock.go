@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// lockKey lies outside Kubernetes' keys. The lock is not a Lease, as its holder restarts the API server.
+	// lockKey is outside Kubernetes' key prefix. The lock is not a Lease object, because its holder restarts the API server.
 	lockKey = "/yurtadm/maintenance-lock"
-	// lockSeconds outlasts a defragmentation, during which the holder's member renews nothing.
-	lockSeconds = 120
+	// lockTTLSeconds is longer than a defragmentation, during which the lease cannot be renewed.
+	lockTTLSeconds = 120
 )
 
-// ErrLocked says that another control plane holds the lock.
+// ErrLocked means that another control plane holds the lock.
 var ErrLocked = concurrency.ErrLocked
 
 // TryLock takes the lock that lets one control plane at a time do maintenance, through the member on h.
@@ -25,9 +25,9 @@ func TryLock(ctx context.Context, h host.Host) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	taking, cancel := context.WithTimeout(ctx, timeout)
+	lockCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	lease, err := client.Grant(taking, lockSeconds)
+	lease, err := client.Grant(lockCtx, lockTTLSeconds)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
@@ -37,7 +37,7 @@ func TryLock(ctx context.Context, h host.Host) (unlock func(), err error) {
 	}
 	// If the lease cannot be revoked, it expires.
 	unlock = func() { _, _ = session.Close(), client.Close() }
-	if err := concurrency.NewMutex(session, lockKey).TryLock(taking); err != nil {
+	if err := concurrency.NewMutex(session, lockKey).TryLock(lockCtx); err != nil {
 		unlock()
 		return nil, err
 	}

@@ -19,12 +19,12 @@ import (
 const (
 	peerPort = 2380
 	// etcd refuses a change until the members have been connected for five seconds.
-	changeLimit = time.Minute
+	changeTimeout = time.Minute
 	// A learner has to start, and then to receive the whole database.
-	catchUpLimit = 5 * time.Minute
+	catchUpTimeout = 5 * time.Minute
 )
 
-// PeerURL is where the member on the host with that address meets the others, as kubeadm writes it.
+// PeerURL returns the peer URL that kubeadm configures for the member at an address.
 func PeerURL(address netip.Addr) string {
 	return "https://" + netip.AddrPortFrom(address, peerPort).String()
 }
@@ -54,24 +54,24 @@ func InitialCluster(members []Member) string {
 	return strings.Join(entries, ",")
 }
 
-// AddLearner makes room for a new member, through the voter on via, unless one has that peer URL
-// already. It returns the member, and the --initial-cluster with which that must start.
+// AddLearner adds a learner through the voting member on via, unless a member already has that peer URL. It
+// returns the member, and the --initial-cluster value that it must start with.
 func AddLearner(ctx context.Context, via host.Host, name, peerURL string) (added Member, initialCluster string, err error) {
-	err = change(ctx, via, "etcd to add "+name, changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+	err = retryChange(ctx, via, "etcd to add "+name, changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		list, err := client.MemberList(ctx)
 		if err != nil {
 			return err
 		}
 		members := membersOf(list.Members)
 		if _, found := At(members, peerURL); !found {
-			answer, err := client.MemberAddAsLearner(ctx, []string{peerURL})
+			response, err := client.MemberAddAsLearner(ctx, []string{peerURL})
 			if errors.Is(err, rpctypes.ErrTooManyLearners) {
 				learners := slices.DeleteFunc(members, func(m Member) bool { return !m.Learner })
-				return await.GiveUp(fmt.Errorf("etcd cannot add %s while %v is still joining: finish or remove that first", name, learners))
+				return await.GiveUp(fmt.Errorf("etcd cannot add %s while %v is still joining: finish that join or remove that learner first", name, learners))
 			} else if err != nil {
 				return err
 			}
-			members = membersOf(answer.Members)
+			members = membersOf(response.Members)
 		}
 		for i := range members {
 			if slices.Contains(members[i].PeerURLs, peerURL) {
@@ -85,11 +85,11 @@ func AddLearner(ctx context.Context, via host.Host, name, peerURL string) (added
 	return added, initialCluster, err
 }
 
-// Promote waits until a learner has caught up, and gives it a vote. One that has a vote keeps it.
+// Promote waits until a learner has caught up, and promotes it to a voting member. It is idempotent.
 func Promote(ctx context.Context, via host.Host, learner Member) error {
 	what := fmt.Sprintf("the etcd member %s to start and catch up", learner)
-	return change(ctx, via, what, catchUpLimit, func(ctx context.Context, client *clientv3.Client) error {
-		// The list decides, because a follower passes on the leader's refusal in other words.
+	return retryChange(ctx, via, what, catchUpTimeout, func(ctx context.Context, client *clientv3.Client) error {
+		// Check the member list instead of the error, because a follower changes the text of the leader's error.
 		list, err := client.MemberList(ctx)
 		if err != nil {
 			return err
@@ -106,9 +106,9 @@ func Promote(ctx context.Context, via host.Host, learner Member) error {
 	})
 }
 
-// Remove takes a member out, through the voter on via, which must be another. One that is gone stays so.
+// Remove removes a member through the voting member on via, which must be a different one. It is idempotent.
 func Remove(ctx context.Context, via host.Host, member Member) error {
-	return change(ctx, via, fmt.Sprintf("etcd to remove %s", member), changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+	return retryChange(ctx, via, fmt.Sprintf("etcd to remove %s", member), changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.MemberRemove(ctx, member.ID)
 		if errors.Is(err, rpctypes.ErrMemberNotFound) {
 			return nil
@@ -117,11 +117,11 @@ func Remove(ctx context.Context, via host.Host, member Member) error {
 	})
 }
 
-// UpdatePeerURL makes peerURL a member's only one, through the voter on via, which may be that member.
-// It needs quorum. A member that has that URL already keeps it.
+// UpdatePeerURL sets a member's only peer URL through the voting member on via, which may be the same member.
+// It needs quorum, and is idempotent.
 func UpdatePeerURL(ctx context.Context, via host.Host, member Member, peerURL string) error {
-	what := fmt.Sprintf("etcd to move %s to %s", member, peerURL)
-	return change(ctx, via, what, changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+	what := fmt.Sprintf("etcd to change the peer URL of %s to %s", member, peerURL)
+	return retryChange(ctx, via, what, changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		list, err := client.MemberList(ctx)
 		if err != nil {
 			return err
@@ -137,45 +137,45 @@ func UpdatePeerURL(ctx context.Context, via host.Host, member Member, peerURL st
 	})
 }
 
-// needsPeerURL reports whether a member has yet to get peerURL, or says why it cannot.
+// needsPeerURL reports whether a member needs an update to peerURL, or returns why that is impossible.
 func needsPeerURL(members []Member, member Member, peerURL string) (bool, error) {
 	i := slices.IndexFunc(members, func(m Member) bool { return m.ID == member.ID })
 	if i < 0 {
 		return false, fmt.Errorf("%s is no longer a member of etcd: add it again", member)
 	}
 	if other, found := At(members, peerURL); found && other.ID != member.ID {
-		return false, fmt.Errorf("etcd cannot move %s to %s, which is the peer URL of %s: move or remove that member first", member, peerURL, other)
+		return false, fmt.Errorf("etcd cannot change the peer URL of %s to %s, which is the peer URL of %s: update or remove that member first", member, peerURL, other)
 	}
 	return !slices.Equal(members[i].PeerURLs, []string{peerURL}), nil
 }
 
-// StepDown has the member on h hand its leadership to a healthy voter, so that stopping it costs no
-// election. It does nothing if the member does not lead, or there is no such voter.
+// TransferLeadership moves leadership from the member on h to a healthy voting member, so that stopping it
+// causes no election. It does nothing if the member is not the leader, or there is no candidate.
 func StepDown(ctx context.Context, h host.Host, health Health) error {
 	attempt := 0
-	return change(ctx, h, "etcd to choose another leader", changeLimit, func(ctx context.Context, client *clientv3.Client) error {
-		view, err := ask(ctx, client)
+	return retryChange(ctx, h, "etcd to transfer leadership", changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
+		memberStatus, err := getStatus(ctx, client)
 		if err != nil {
 			return err
 		}
-		heirs := health.without(view.Self).healthyVoters()
-		if view.Leader != view.Self || len(heirs) == 0 {
+		candidates := health.without(memberStatus.Self).healthyVoters()
+		if memberStatus.Leader != memberStatus.Self || len(candidates) == 0 {
 			return nil
 		}
 		attempt++
-		_, err = client.MoveLeader(ctx, heirs[attempt%len(heirs)].ID)
+		_, err = client.MoveLeader(ctx, candidates[attempt%len(candidates)].ID)
 		return err
 	})
 }
 
-// change repeats try until it succeeds. An attempt that timed out may still have taken effect.
-func change(ctx context.Context, h host.Host, what string, limit time.Duration, try func(context.Context, *clientv3.Client) error) error {
+// retryChange calls try until it succeeds. An attempt that timed out may still have taken effect.
+func retryChange(ctx context.Context, h host.Host, what string, maxWait time.Duration, try func(context.Context, *clientv3.Client) error) error {
 	client, err := connect(ctx, h)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	return await.Until(ctx, what, limit, func(ctx context.Context) error {
+	return await.Until(ctx, what, maxWait, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		return try(ctx, client)

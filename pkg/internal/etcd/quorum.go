@@ -6,35 +6,35 @@ import (
 	"strings"
 )
 
-// Health is the members of a cluster, and which of them work.
+// Health is the members of a cluster, and which of them are healthy.
 type Health struct {
 	Members []Member
 	// Healthy holds members' IDs.
 	Healthy []uint64
-	// NoSpace says that the cluster has quorum for reads and deletes only: see View.
+	// NoSpace is true if the cluster accepts only reads and deletes: see MemberStatus.
 	NoSpace bool
 }
 
-// HealthOf sums up what members said. A nil view stands for one that did not answer. The leader's
-// list of members counts, if the leader is among them.
-func HealthOf(views ...*View) Health {
+// HealthOf combines the members' statuses. A nil status is an unreachable member. It uses the leader's member
+// list, if the leader is among them.
+func HealthOf(statuses ...*View) Health {
 	var h Health
-	for _, view := range views {
-		if view == nil {
+	for _, memberStatus := range statuses {
+		if memberStatus == nil {
 			continue
 		}
-		if h.Members == nil || view.Self == view.Leader {
-			h.Members = view.Members
+		if h.Members == nil || memberStatus.Self == memberStatus.Leader {
+			h.Members = memberStatus.Members
 		}
-		h.NoSpace = h.NoSpace || view.NoSpace
-		if view.Problem == "" && view.Leader != 0 {
-			h.Healthy = append(h.Healthy, view.Self)
+		h.NoSpace = h.NoSpace || memberStatus.NoSpace
+		if memberStatus.Problem == "" && memberStatus.Leader != 0 {
+			h.Healthy = append(h.Healthy, memberStatus.Self)
 		}
 	}
 	return h
 }
 
-// CheckRemove says why the member with that ID cannot be removed now, if so.
+// CheckRemove returns an error if the member with that ID cannot be removed safely now.
 func (h Health) CheckRemove(id uint64) error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
@@ -44,45 +44,45 @@ func (h Health) CheckRemove(id uint64) error {
 		return fmt.Errorf("%s is etcd's only member: add another control plane first", h.voters()[0])
 	}
 	if !after.hasQuorum() {
-		return fmt.Errorf("etcd would lose its quorum without %s: %s\nfirst bring back or remove %s", h.member(id), after.arithmetic(), h.down())
+		return fmt.Errorf("etcd would lose quorum without %s: %s\nfirst recover or remove %s", h.member(id), after.describeQuorum(), h.unhealthyNames())
 	}
 	return nil
 }
 
-// CheckAdd says why no member can be added now, if so. As in etcd itself, the others must hold
-// quorum even if the new one fails, unless there is only one.
+// CheckAdd returns an error if no member can be added safely now. As in etcd itself, the existing members must
+// keep quorum even if the new one fails, unless there is only one.
 func (h Health) CheckAdd() error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
 	after := Health{Members: append(h.voters(), Member{}), Healthy: h.Healthy}
 	if len(h.voters()) > 1 && !after.hasQuorum() {
-		return fmt.Errorf("etcd would lose its quorum if a new member failed: %s\nfirst bring back or remove %s", after.arithmetic(), h.down())
+		return fmt.Errorf("etcd would lose quorum if a new member failed: %s\nfirst recover or remove %s", after.describeQuorum(), h.unhealthyNames())
 	}
 	return nil
 }
 
-// CheckStop says why the member with that ID cannot be stopped for a while, if so. A cluster of one
-// or two never has a member to spare, so there it is enough that all are healthy.
+// CheckStop returns an error if the member with that ID cannot be stopped temporarily. A cluster of one or two
+// members always loses quorum then, so there it is enough that all are healthy.
 func (h Health) CheckStop(id uint64) error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
 	during := Health{Members: h.Members, Healthy: slices.DeleteFunc(slices.Clone(h.Healthy), func(other uint64) bool { return other == id })}
-	if h.down() != "" && !during.hasQuorum() {
-		return fmt.Errorf("etcd would lose its quorum while %s restarts: %s\nfirst bring back or replace %s", h.member(id), during.arithmetic(), h.down())
+	if h.unhealthyNames() != "" && !during.hasQuorum() {
+		return fmt.Errorf("etcd would lose quorum while %s restarts: %s\nfirst recover or replace %s", h.member(id), during.describeQuorum(), h.unhealthyNames())
 	}
 	return nil
 }
 
-// CheckQuorum says so if too few members work.
+// CheckQuorum returns an error if too few members are healthy.
 func (h Health) CheckQuorum() error {
 	const next = "or restore a backup with yurtadm restore"
 	switch {
 	case len(h.voters()) == 0:
-		return fmt.Errorf("no member of etcd answers\nbring back the control planes, %s", next)
+		return fmt.Errorf("no etcd member is reachable\nrecover the control planes, %s", next)
 	case !h.hasQuorum():
-		return fmt.Errorf("etcd has no quorum: %s\nbring back %s, %s", h.arithmetic(), h.down(), next)
+		return fmt.Errorf("etcd has no quorum: %s\nrecover %s, %s", h.describeQuorum(), h.unhealthyNames(), next)
 	}
 	return nil
 }
@@ -90,7 +90,7 @@ func (h Health) CheckQuorum() error {
 func (h Health) quorum() int     { return len(h.voters())/2 + 1 }
 func (h Health) hasQuorum() bool { return len(h.healthyVoters()) >= h.quorum() }
 
-func (h Health) arithmetic() string {
+func (h Health) describeQuorum() string {
 	return fmt.Sprintf("%d of %d members healthy, and %[2]d/2+1 = %d needed", len(h.healthyVoters()), len(h.voters()), h.quorum())
 }
 
@@ -110,7 +110,7 @@ func (h Health) member(id uint64) Member {
 	return h.Members[slices.IndexFunc(h.Members, func(m Member) bool { return m.ID == id })]
 }
 
-func (h Health) down() string {
+func (h Health) unhealthyNames() string {
 	var names []string
 	for _, m := range h.voters() {
 		if !slices.Contains(h.Healthy, m.ID) {

@@ -16,30 +16,30 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// Snapshot writes the database of the voter on h to w. If that member has a leader, the snapshot holds
-// every write acknowledged before the call. After an error, what w received must be thrown away.
+// Snapshot writes the database of the voting member on h to w. If that member has a leader, the snapshot holds
+// every write acknowledged before the call. After an error, the data written to w must be discarded.
 func Snapshot(ctx context.Context, h host.Host, w io.Writer) error {
 	client, err := connect(ctx, h)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	view, err := ask(ctx, client)
+	memberStatus, err := getStatus(ctx, client)
 	if err != nil {
 		return err
 	}
-	if view.Leader != 0 {
+	if memberStatus.Leader != 0 {
 		// A linearizable read returns once the member has applied all that is committed.
-		reading, cancel := context.WithTimeout(ctx, timeout)
+		readCtx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		if _, err := client.Get(reading, "health"); err != nil {
+		if _, err := client.Get(readCtx, "health"); err != nil {
 			return fmt.Errorf("wait for etcd to catch up with its leader: %w", err)
 		}
 	}
 	snapshot, err := client.Snapshot(ctx)
 	if err == nil {
 		defer snapshot.Close()
-		err = copyChecked(w, snapshot)
+		err = copyAndVerify(w, snapshot)
 	}
 	if err != nil {
 		return fmt.Errorf("take a snapshot of etcd: %w", err)
@@ -47,9 +47,9 @@ func Snapshot(ctx context.Context, h host.Host, w io.Writer) error {
 	return nil
 }
 
-// copyChecked copies a stream that ends with the SHA-256 digest of all before it.
-func copyChecked(w io.Writer, snapshot io.Reader) error {
-	body := &allButDigest{sum: sha256.New()}
+// copyAndVerify copies a stream that ends with the SHA-256 digest of the preceding data, and verifies that digest.
+func copyAndVerify(w io.Writer, snapshot io.Reader) error {
+	body := &checksumWriter{sum: sha256.New()}
 	if _, err := io.Copy(io.MultiWriter(w, body), snapshot); err != nil {
 		return err
 	}
@@ -59,12 +59,13 @@ func copyChecked(w io.Writer, snapshot io.Reader) error {
 	return nil
 }
 
-type allButDigest struct {
+// checksumWriter hashes all but the last sha256.Size bytes, which it keeps in tail.
+type checksumWriter struct {
 	sum  hash.Hash
 	tail []byte
 }
 
-func (a *allButDigest) Write(p []byte) (int, error) {
+func (a *checksumWriter) Write(p []byte) (int, error) {
 	a.tail = append(a.tail, p...)
 	body := max(0, len(a.tail)-sha256.Size)
 	a.sum.Write(a.tail[:body])
@@ -72,24 +73,24 @@ func (a *allButDigest) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Restore is one attempt to make a new cluster from a snapshot. All members must come from the same.
+// Restore is one attempt to create a new cluster from a snapshot. All members must use the same Restore.
 type Restore struct {
 	members []Member
 	token   string
 	bump    int64
 }
 
-// NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of some age.
+// NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of the given age.
 func NewRestore(members []Member, age time.Duration) Restore {
-	// The revision must pass all that clients have seen since the snapshot, also from an earlier restore
-	// of it. So it gains more with time than any etcd can write, and a margin for wrong clocks.
+	// The revision must exceed every revision that clients have seen since the snapshot, even after an earlier
+	// restore of it. So the bump grows faster with age than etcd can write, and has a margin for clock skew.
 	const margin, perMillisecond = 1_000_000_000, 100
 	// A new token makes a new cluster ID, which keeps surviving members of the old cluster out.
 	return Restore{members: members, token: rand.Text(), bump: margin + perMillisecond*max(0, age.Milliseconds())}
 }
 
-// Args returns the arguments with which etcdutl makes one member's data folder, which must be empty or
-// missing. All earlier revisions count as compacted, so every watcher lists anew.
+// Args returns the etcdutl arguments that create one member's data directory, which must be empty or missing.
+// All earlier revisions are marked as compacted, so every watcher must relist.
 func (r Restore) Args(self Member, snapshot, dataDir string) []string {
 	return []string{
 		"snapshot", "restore", snapshot,

@@ -13,17 +13,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// rewriteLimit allows for a database of several GiB on a slow disk.
-const rewriteLimit = 10 * time.Minute
+// rewriteTimeout allows for a database of several GiB on a slow disk.
+const rewriteTimeout = 10 * time.Minute
 
 // Compact discards the history of all keys, and waits until the member on h has done so.
 func Compact(ctx context.Context, h host.Host) error {
-	return rewrite(ctx, h, "compact", func(ctx context.Context, client *clientv3.Client) error {
+	return rewriteDatabase(ctx, h, "compact", func(ctx context.Context, client *clientv3.Client) error {
 		status, err := client.Status(ctx, endpoint)
 		if err == nil {
 			_, err = client.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical())
 		}
-		// That answer also comes only once the member has finished an earlier compaction.
+		// etcd returns this error too only after the member has finished an earlier compaction.
 		if errors.Is(err, rpctypes.ErrCompacted) {
 			return nil
 		}
@@ -31,32 +31,32 @@ func Compact(ctx context.Context, h host.Host) error {
 	})
 }
 
-// Defragment shrinks the database of the member on h. That member serves nothing meanwhile, so the
-// others must be able to do without it, and it hands over its leadership first.
+// Defragment shrinks the database of the member on h. That member serves no requests meanwhile, so the others
+// must keep quorum, and leadership is transferred first.
 func Defragment(ctx context.Context, h host.Host, health Health) error {
-	view, err := Ask(ctx, h)
+	memberStatus, err := Ask(ctx, h)
 	if err != nil {
 		return err
 	}
-	if err := health.CheckStop(view.Self); err != nil {
+	if err := health.CheckStop(memberStatus.Self); err != nil {
 		return err
 	}
 	if err := StepDown(ctx, h, health); err != nil {
 		return err
 	}
-	return rewrite(ctx, h, "defragment", func(ctx context.Context, client *clientv3.Client) error {
+	return rewriteDatabase(ctx, h, "defragment", func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.Defragment(ctx, endpoint)
 		return err
 	})
 }
 
-func rewrite(ctx context.Context, h host.Host, verb string, do func(context.Context, *clientv3.Client) error) error {
+func rewriteDatabase(ctx context.Context, h host.Host, verb string, do func(context.Context, *clientv3.Client) error) error {
 	client, err := connect(ctx, h)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, rewriteLimit)
+	ctx, cancel := context.WithTimeout(ctx, rewriteTimeout)
 	defer cancel()
 	if err := do(ctx, client); err != nil {
 		return fmt.Errorf("%s etcd: %w", verb, err)
@@ -64,9 +64,9 @@ func rewrite(ctx context.Context, h host.Host, verb string, do func(context.Cont
 	return nil
 }
 
-// Disarm clears every member's NOSPACE alarm, through the voter on via. Other alarms stay.
+// Disarm clears every member's NOSPACE alarm, through the voting member on via. Other alarms stay.
 func Disarm(ctx context.Context, via host.Host) error {
-	return change(ctx, via, "etcd to disarm its NOSPACE alarm", changeLimit, func(ctx context.Context, client *clientv3.Client) error {
+	return retryChange(ctx, via, "etcd to disarm its NOSPACE alarm", changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		list, err := client.AlarmList(ctx)
 		if err != nil {
 			return err

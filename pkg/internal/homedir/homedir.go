@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Expand puts the user's home folder in place of a leading ~. Other paths, ~user too, stay as they
-// are. So does the path when there is an error.
+// Expand replaces a leading ~ with the user's home directory. Other paths, including ~user, are returned
+// unchanged. On error it also returns the path unchanged.
 func Expand(path string) (string, error) {
 	if path != "~" && !strings.HasPrefix(path, "~/") && !strings.HasPrefix(path, `~\`) {
 		return path, nil

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestOnlyALeadingTildeIsExpanded(t *testing.T) {
+func TestOnlyLeadingTildeIsExpanded(t *testing.T) {
 	t.Setenv("HOME", "/home/ops")
 	for path, want := range map[string]string{"~": "/home/ops", "~/a b": "/home/ops/a b", "~bob/a": "~bob/a", "a/~/b": "a/~/b", "": ""} {
 		got, err := Expand(path)

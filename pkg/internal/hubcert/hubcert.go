@@ -1,5 +1,5 @@
-// Package hubcert makes yurthub's serving certificate. yurthub does not start without one that has the
-// API server's names, but none of its clients uses TLS, so it gets one that nobody trusts.
+// Package hubcert issues yurthub's serving certificate. yurthub does not start without one that has the API
+// server's names. None of its clients uses TLS, so the certificate is signed by an untrusted issuer.
 package hubcert
 
 import (
@@ -14,17 +14,17 @@ import (
 	"time"
 )
 
-// Issuer is the common name of the issuer, whose key is thrown away.
+// Issuer is the common name of the issuer, whose key is discarded.
 const Issuer = "untrusted.yurtadm.internal"
 
-// Names are what yurthub compares with its request. If one is missing it asks again.
+// Names are the fields that yurthub compares with its certificate request. If one is missing, it requests a new certificate.
 type Names struct {
 	Subject     pkix.Name
 	DNSNames    []string
 	IPAddresses []net.IP
 }
 
-// Issue returns a certificate for a key, in PEM. It is valid whatever a node's clock says.
+// Issue returns a certificate for a key, in PEM. It is valid even if a node's clock is wrong.
 func Issue(names Names, key crypto.PublicKey) ([]byte, error) {
 	signer, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

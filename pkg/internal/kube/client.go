@@ -1,4 +1,4 @@
-// Package kube talks to a cluster's API through whichever control plane answers.
+// Package kube is a Kubernetes API client that fails over between control planes.
 package kube
 
 import (
@@ -26,14 +26,14 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// Manager is the name under which yurtadm owns fields and objects.
+// FieldManager is the name under which yurtadm owns fields and objects.
 const Manager = "yurtadm"
 
-// Client is an API client that knows our types.
+// Client is an API client whose scheme includes yurtadm's types.
 type Client struct {
 	client.Client
-	way  *failover
-	core rest.Interface
+	transport *failover
+	core      rest.Interface
 }
 
 // ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control
@@ -47,22 +47,22 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	if err != nil {
 		return nil, err
 	}
-	config.QPS = -1 // The API server's own fairness limits us.
+	config.QPS = -1 // Rely on API Priority and Fairness instead of a client-side limit.
 	config.WarningHandler = rest.NoWarnings{}
 	config.Timeout, config.Dial = requestTimeout, dial
 
-	// A proxy in the environment is for the internet. SSH goes straight to these hosts, and so do we.
+	// Ignore proxy environment variables, which are meant for the internet. SSH also connects to these hosts directly.
 	if current := kubeconfig.Clusters[kubeconfig.Contexts[kubeconfig.CurrentContext].Cluster]; config.Proxy == nil && current.Extensions[ControlPlaneExtension] != nil {
 		config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	}
 
-	c := &Client{way: &failover{}}
-	if c.way.servers, err = servers(kubeconfig); err != nil {
+	c := &Client{transport: &failover{}}
+	if c.transport.servers, err = serverURLs(kubeconfig); err != nil {
 		return nil, err
 	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		c.way.next = next
-		return c.way
+		c.transport.next = next
+		return c.transport
 	})
 
 	types := runtime.NewScheme()
@@ -70,20 +70,20 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 	if err := builder.AddToScheme(types); err != nil {
 		return nil, err
 	}
-	web, err := rest.HTTPClientFor(config)
+	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	core, err := corev1client.NewForConfigAndClient(config, web)
+	core, err := corev1client.NewForConfigAndClient(config, httpClient)
 	if err != nil {
 		return nil, err
 	}
 	c.core = core.RESTClient()
-	c.Client, err = client.New(config, client.Options{HTTPClient: web, Scheme: types, FieldOwner: Manager})
+	c.Client, err = client.New(config, client.Options{HTTPClient: httpClient, Scheme: types, FieldOwner: Manager})
 	return c, err
 }
 
-// Evict asks once. The usual client would keep a refusal to itself, and retry for a minute and more.
+// Evict sends one eviction request. The standard client would hide a rejection, and retry for over a minute.
 func (c *Client) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
 	eviction.SetGroupVersionKind(policyv1.SchemeGroupVersion.WithKind("Eviction"))
 	body, err := json.Marshal(eviction)
@@ -103,7 +103,7 @@ func (c *Client) Reaches(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
-func servers(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
+func serverURLs(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
 	ca := kubeconfig.Clusters[current.Cluster].CertificateAuthorityData
 	var urls []*url.URL
@@ -123,18 +123,18 @@ func servers(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	return urls, nil
 }
 
-// Ready returns nil if that very API server is ready, and otherwise what it said.
+// Ready returns nil if the given API server is ready, and otherwise the reason.
 func (c *Client) Ready(ctx context.Context, server string) error {
 	address, err := url.Parse(server)
 	if err != nil {
 		return err
 	}
-	return ready(ctx, c.way.next, address, nil)
+	return checkReadyz(ctx, c.transport.next, address, nil)
 }
 
-// Server returns the API server that answered last, if there was a choice.
+// Server returns the API server that is currently in use, if there are several.
 func (c *Client) Server() string {
-	if server := c.way.current.Load(); server != nil {
+	if server := c.transport.current.Load(); server != nil {
 		return server.String()
 	}
 	return ""

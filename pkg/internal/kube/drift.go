@@ -16,26 +16,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Drift is how an object in the cluster departs from the one that was applied.
+// Drift is how an object in the cluster differs from the one that was applied.
 type Drift struct {
 	Missing bool
 	// Edited has the paths of the fields that somebody else has changed or removed.
 	Edited []string
-	// Unchecked is why the API could not say whether the object is edited.
+	// CheckErr is the error that prevented the check for edits.
 	Unchecked error
 	// Repair is what to apply to undo the drift.
 	Repair *unstructured.Unstructured
 }
 
-// Drifts returns the drift of each object, and changes nothing. It looks for edits only in the objects
-// whose index exact accepts.
-func (c *Client) Drifts(ctx context.Context, objects Objects, exact func(int) bool) ([]Drift, error) {
+// DetectDrift returns the drift of each object, and changes nothing. It looks for edits only in the objects
+// for whose index checkEdits returns true.
+func (c *Client) Drifts(ctx context.Context, objects Objects, checkEdits func(int) bool) ([]Drift, error) {
 	drifts := make([]Drift, len(objects))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, object := range objects {
 		group.Go(func() error {
-			live, err := c.placed(object)
+			live, err := c.withDefaultNamespace(object)
 			if err == nil {
 				err = c.Get(ctx, client.ObjectKeyFromObject(live), live)
 			}
@@ -44,8 +44,8 @@ func (c *Client) Drifts(ctx context.Context, objects Objects, exact func(int) bo
 				drifts[i] = Drift{Missing: true, Repair: object}
 			case err != nil:
 				return err
-			case exact(i) && live.GetDeletionTimestamp() == nil:
-				drifts[i] = c.edits(ctx, object, live)
+			case checkEdits(i) && live.GetDeletionTimestamp() == nil:
+				drifts[i] = c.detectEdits(ctx, object, live)
 			}
 			return nil
 		})
@@ -53,14 +53,14 @@ func (c *Client) Drifts(ctx context.Context, objects Objects, exact func(int) bo
 	return drifts, group.Wait()
 }
 
-// edits asks the server what applying an object again would undo. A value that differs while yurtadm
-// still owns it is no edit: the server has normalized it, or a chart makes it up at each rendering.
-func (c *Client) edits(ctx context.Context, object, live *unstructured.Unstructured) Drift {
+// detectEdits uses a dry run to find what applying an object again would revert. A value that differs while
+// yurtadm still owns it is not an edit: the server has normalized it, or a chart generates it on each render.
+func (c *Client) detectEdits(ctx context.Context, object, live *unstructured.Unstructured) Drift {
 	wanted := object.DeepCopy()
 	wanted.SetNamespace(live.GetNamespace())
 	isSecret := wanted.GroupVersionKind().GroupKind().String() == "Secret"
 	if isSecret {
-		foldStringData(wanted)
+		mergeStringData(wanted)
 	}
 	result, err := c.dryRun(ctx, wanted)
 	edited := editedFields(err)
@@ -123,7 +123,7 @@ func removedFields(path string, wanted, result, live any) (paths []string) {
 		if len(result) > len(liveItems) {
 			return []string{path}
 		}
-		// Items that others have added shift the positions, so the result stands in for wanted.
+		// Items that others have added shift the positions, so compare with the result instead of wanted.
 		for i := 0; len(result) == len(liveItems) && i < len(result); i++ {
 			paths = append(paths, removedFields(fmt.Sprintf("%s[%d]", path, i), result[i], result[i], liveItems[i])...)
 		}
@@ -135,8 +135,8 @@ func removedFields(path string, wanted, result, live any) (paths []string) {
 	return nil
 }
 
-// foldStringData does to a Secret what the server would, since edits are made to data.
-func foldStringData(secret *unstructured.Unstructured) {
+// mergeStringData moves a Secret's stringData into data, as the server would, since edits are made to data.
+func mergeStringData(secret *unstructured.Unstructured) {
 	texts, _ := secret.Object["stringData"].(map[string]any)
 	data, _ := secret.Object["data"].(map[string]any)
 	if data == nil {
@@ -150,7 +150,7 @@ func foldStringData(secret *unstructured.Unstructured) {
 	delete(secret.Object, "stringData")
 }
 
-// keepUnedited spares a password that a chart has made up, when another part of its Secret is repaired.
+// keepUnedited preserves a password that a chart has generated, when another part of its Secret is repaired.
 func keepUnedited(secret, live *unstructured.Unstructured, edited []string) {
 	data, _ := secret.Object["data"].(map[string]any)
 	liveData, _ := live.Object["data"].(map[string]any)

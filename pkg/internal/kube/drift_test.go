@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 )
 
-// dryRunner answers dry runs for one object with the API server's own field manager.
+// dryRunner handles dry runs for one object with the API server's own field manager.
 type dryRunner struct {
 	client.Client
 	live *unstructured.Unstructured
@@ -31,7 +31,7 @@ func (d dryRunner) Apply(_ context.Context, config runtime.ApplyConfiguration, o
 	if err != nil {
 		return err
 	}
-	result, err := manage(d.live, objects[0], Manager, (&client.ApplyOptions{}).ApplyOptions(options))
+	result, err := runFieldManager(d.live, objects[0], Manager, (&client.ApplyOptions{}).ApplyOptions(options))
 	if err != nil {
 		return err
 	}
@@ -41,8 +41,8 @@ func (d dryRunner) Apply(_ context.Context, config runtime.ApplyConfiguration, o
 	return json.Unmarshal(text, config)
 }
 
-// manage applies next to live, or without options updates live to next.
-func manage(live, next *unstructured.Unstructured, manager string, apply *client.ApplyOptions) (*unstructured.Unstructured, error) {
+// runFieldManager applies next to live, or without options updates live to next.
+func runFieldManager(live, next *unstructured.Unstructured, manager string, apply *client.ApplyOptions) (*unstructured.Unstructured, error) {
 	fields := managedfieldstest.NewFakeFieldManager(applyconfigurations.NewTypeConverter(scheme.Scheme), next.GroupVersionKind())
 	var result runtime.Object
 	var err error
@@ -74,15 +74,15 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 		applied, edited, by, wanted string
 		fields                      []string
 	}{
-		"untouched":          {applied: web, edited: web},
-		"the only value":     {applied: prices, edited: data("ConfigMap", "data: {key: edited}"), fields: []string{".data.key"}},
-		"a removed key":      {applied: prices, edited: data("ConfigMap", ""), fields: []string{".data.key"}},
-		"an added key":       {applied: prices, edited: data("ConfigMap", "data: {key: first, mine: b}")},
-		"an added sidecar":   {applied: web, edited: deployment("replicas: 1,", "{name: side, image: proxy}, "+main)},
-		"a removed item":     {applied: web, edited: deployment("replicas: 1,", "{name: main, image: web}"), fields: []string{".spec.template.spec.containers[0].env"}},
-		"scaled by a user":   {applied: web, edited: deployment("replicas: 2,", main), fields: []string{".spec.replicas"}},
-		"scaled by an HPA":   {applied: web, edited: deployment("replicas: 2,", main), by: "kube-controller-manager"},
-		"a made-up password": {applied: data("Secret", "data: {key: YQ==}"), edited: data("Secret", "data: {key: YQ==}"), wanted: data("Secret", "stringData: {key: b}")},
+		"untouched":            {applied: web, edited: web},
+		"the only value":       {applied: prices, edited: data("ConfigMap", "data: {key: edited}"), fields: []string{".data.key"}},
+		"a removed key":        {applied: prices, edited: data("ConfigMap", ""), fields: []string{".data.key"}},
+		"an added key":         {applied: prices, edited: data("ConfigMap", "data: {key: first, mine: b}")},
+		"an added sidecar":     {applied: web, edited: deployment("replicas: 1,", "{name: side, image: proxy}, "+main)},
+		"a removed item":       {applied: web, edited: deployment("replicas: 1,", "{name: main, image: web}"), fields: []string{".spec.template.spec.containers[0].env"}},
+		"scaled by a user":     {applied: web, edited: deployment("replicas: 2,", main), fields: []string{".spec.replicas"}},
+		"scaled by an HPA":     {applied: web, edited: deployment("replicas: 2,", main), by: "kube-controller-manager"},
+		"a generated password": {applied: data("Secret", "data: {key: YQ==}"), edited: data("Secret", "data: {key: YQ==}"), wanted: data("Secret", "stringData: {key: b}")},
 		"an edited Secret": {
 			applied: data("Secret", "data: {user: YQ==, password: YQ==}"), edited: data("Secret", "data: {user: Yg==, password: YQ==}"),
 			wanted: data("Secret", "stringData: {user: a, password: other}"), fields: []string{".data.user"},
@@ -91,13 +91,13 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			applied, edited, empty := decodeOne(t, c.applied), decodeOne(t, c.edited), &unstructured.Unstructured{}
 			empty.SetGroupVersionKind(applied.GroupVersionKind())
-			live, err := manage(empty, applied.DeepCopy(), Manager, &client.ApplyOptions{})
+			live, err := runFieldManager(empty, applied.DeepCopy(), Manager, &client.ApplyOptions{})
 			require.NoError(t, err)
 			edited.SetManagedFields(live.GetManagedFields())
-			live, err = manage(live, edited, cmp.Or(c.by, "kubectl-edit"), nil)
+			live, err = runFieldManager(live, edited, cmp.Or(c.by, "kubectl-edit"), nil)
 			require.NoError(t, err)
 
-			drift := (&Client{Client: dryRunner{live: live}}).edits(t.Context(), decodeOne(t, cmp.Or(c.wanted, c.applied)), live)
+			drift := (&Client{Client: dryRunner{live: live}}).detectEdits(t.Context(), decodeOne(t, cmp.Or(c.wanted, c.applied)), live)
 			require.NoError(t, drift.Unchecked)
 			require.Equal(t, c.fields, drift.Edited)
 			if c.fields != nil {
@@ -107,8 +107,8 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 	}
 }
 
-func TestAnObjectOfAnUnknownKindIsMissing(t *testing.T) {
-	objects := Objects{decodeOne(t, "{apiVersion: example.com/v1, kind: Till, metadata: {name: a}}")}
+func TestObjectOfUnknownKindIsMissing(t *testing.T) {
+	objects := Objects{decodeOne(t, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}")}
 	missing, err := (&Client{Client: fake.NewClientBuilder().Build()}).Missing(t.Context(), objects)
 	require.NoError(t, err)
 	require.Equal(t, objects, missing)

@@ -18,7 +18,7 @@ const (
 	requestTimeout = time.Minute
 )
 
-var errTurnedAway = errors.New("it refuses our credentials")
+var errUnauthorized = errors.New("it rejects the credentials")
 
 // failover sends requests to one ready server, and looks for another when that one fails.
 type failover struct {
@@ -32,29 +32,29 @@ func (f *failover) RoundTrip(req *http.Request) (*http.Response, error) {
 		return f.next.RoundTrip(req)
 	}
 	resp, err := f.send(req)
-	// A server that has just restarted forbids everything until it has read the roles.
+	// A server that has just restarted forbids everything until it has loaded the RBAC roles.
 	if err == nil && resp.StatusCode == http.StatusForbidden {
-		if again, rewound := rewind(req); rewound {
+		if retry, canRetry := cloneForRetry(req); canRetry {
 			resp.Body.Close()
-			return f.send(again)
+			return f.send(retry)
 		}
 	}
-	// A write may have arrived, so only its sender can decide to repeat it.
-	if _, none := errors.AsType[*NoServerError](err); err != nil && !none && req.Method == http.MethodGet && req.Context().Err() == nil {
+	// A failed write may still have been applied, so only the caller can decide to retry it.
+	if _, noServer := errors.AsType[*NoServerError](err); err != nil && !noServer && req.Method == http.MethodGet && req.Context().Err() == nil {
 		return f.send(req)
 	}
 	return resp, err
 }
 
-// rewind returns a request that can be sent once more, unless its body is spent.
-func rewind(req *http.Request) (*http.Request, bool) {
+// cloneForRetry returns a request that can be sent again, and false if its body cannot be read again.
+func cloneForRetry(req *http.Request) (*http.Request, bool) {
 	if req.GetBody == nil {
 		return req, req.Body == nil || req.Body == http.NoBody
 	}
-	again := req.Clone(req.Context())
+	retry := req.Clone(req.Context())
 	var err error
-	again.Body, err = req.GetBody()
-	return again, err == nil
+	retry.Body, err = req.GetBody()
+	return retry, err == nil
 }
 
 func (f *failover) send(req *http.Request) (*http.Response, error) {
@@ -75,43 +75,43 @@ func (f *failover) send(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// NoServerError says what each API server said instead of being ready.
-type NoServerError struct{ answers []string }
+// NoServerError lists why each API server is not ready.
+type NoServerError struct{ reasons []string }
 
 func (e *NoServerError) Error() string {
-	return "no API server is ready:\n  " + strings.Join(e.answers, "\n  ")
+	return "no API server is ready:\n  " + strings.Join(e.reasons, "\n  ")
 }
 
-// firstReady asks all servers at once, so a dead one costs no time.
+// firstReady probes all servers in parallel, so an unreachable one causes no delay.
 func (f *failover) firstReady(req *http.Request) (*url.URL, error) {
 	ctx, cancel := context.WithCancel(req.Context())
 	defer cancel()
 	errs := make([]error, len(f.servers))
-	answered := make(chan int, len(f.servers))
+	finished := make(chan int, len(f.servers))
 	credentials := req.Header.Values("Authorization")
 	for i, server := range f.servers {
 		go func() {
-			errs[i] = ready(ctx, f.next, server, credentials)
-			answered <- i
+			errs[i] = checkReadyz(ctx, f.next, server, credentials)
+			finished <- i
 		}()
 	}
 	for range f.servers {
-		if i := <-answered; errs[i] == nil {
+		if i := <-finished; errs[i] == nil {
 			return f.servers[i], nil
 		}
 	}
-	// The request itself will get the reason, in a form that its sender can tell from an outage.
-	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, errTurnedAway) }); i >= 0 {
+	// Send the request anyway, so that the caller gets an authentication error and can distinguish it from an outage.
+	if i := slices.IndexFunc(errs, func(err error) bool { return errors.Is(err, errUnauthorized) }); i >= 0 {
 		return f.servers[i], nil
 	}
-	none := &NoServerError{}
+	noServer := &NoServerError{}
 	for i, server := range f.servers {
-		none.answers = append(none.answers, fmt.Sprintf("%s: %v", server.Host, errs[i]))
+		noServer.reasons = append(noServer.reasons, fmt.Sprintf("%s: %v", server.Host, errs[i]))
 	}
-	return nil, none
+	return nil, noServer
 }
 
-func ready(ctx context.Context, transport http.RoundTripper, server *url.URL, authorization []string) error {
+func checkReadyz(ctx context.Context, transport http.RoundTripper, server *url.URL, authorization []string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.JoinPath("readyz").String(), nil)
@@ -129,7 +129,7 @@ func ready(ctx context.Context, transport http.RoundTripper, server *url.URL, au
 	case http.StatusOK:
 		return err
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return fmt.Errorf("%w: %s", errTurnedAway, resp.Status)
+		return fmt.Errorf("%w: %s", errUnauthorized, resp.Status)
 	}
 	var failing []string
 	for line := range strings.Lines(string(body)) {

@@ -15,8 +15,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
-	way := &failover{next: &http.Transport{}}
+func TestRequestsFailOverToReadyServer(t *testing.T) {
+	transport := &failover{next: &http.Transport{}}
 	var servers []*httptest.Server
 	var isReady [2]atomic.Bool
 	for i := range isReady {
@@ -30,10 +30,10 @@ func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
 		defer server.Close()
 		address, err := url.Parse(server.URL)
 		require.NoError(t, err)
-		servers, way.servers = append(servers, server), append(way.servers, address)
+		servers, transport.servers = append(servers, server), append(transport.servers, address)
 	}
-	ask := func() string {
-		resp, err := (&http.Client{Transport: way}).Get(servers[0].URL + "/api")
+	get := func() string {
+		resp, err := (&http.Client{Transport: transport}).Get(servers[0].URL + "/api")
 		if err != nil {
 			return err.Error()
 		}
@@ -43,17 +43,17 @@ func TestRequestsMoveToAServerThatIsReady(t *testing.T) {
 		return string(body)
 	}
 
-	require.Contains(t, ask(), way.servers[1].Host+": failing checks: etcd")
+	require.Contains(t, get(), transport.servers[1].Host+": failing checks: etcd")
 	isReady[1].Store(true)
-	require.Equal(t, "1", ask())
+	require.Equal(t, "1", get())
 	isReady[0].Store(true)
-	require.Equal(t, "1", ask(), "it left a server that works")
+	require.Equal(t, "1", get(), "it switched away from a healthy server")
 	servers[1].Close()
-	require.Equal(t, "0", ask())
+	require.Equal(t, "0", get())
 }
 
-func TestOnlyAReadyServerMayForbidAWrite(t *testing.T) {
-	way := &failover{next: &http.Transport{}}
+func TestForbiddenWriteIsRetriedOnReadyServer(t *testing.T) {
+	transport := &failover{next: &http.Transport{}}
 	var starting [2]atomic.Bool
 	for i := range starting {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -66,10 +66,10 @@ func TestOnlyAReadyServerMayForbidAWrite(t *testing.T) {
 		defer server.Close()
 		address, err := url.Parse(server.URL)
 		require.NoError(t, err)
-		way.servers = append(way.servers, address)
+		transport.servers = append(transport.servers, address)
 	}
 	write := func(path string) string {
-		resp, err := (&http.Client{Transport: way}).Post(way.servers[0].String()+path, "text/plain", strings.NewReader("prices"))
+		resp, err := (&http.Client{Transport: transport}).Post(transport.servers[0].String()+path, "text/plain", strings.NewReader("prices"))
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		body, err := io.ReadAll(resp.Body)
@@ -77,13 +77,13 @@ func TestOnlyAReadyServerMayForbidAWrite(t *testing.T) {
 		return resp.Status + ": " + string(body)
 	}
 
-	way.current.Store(way.servers[0])
+	transport.current.Store(transport.servers[0])
 	starting[0].Store(true)
 	require.Equal(t, "200 OK: 1 got prices", write("/api"))
 	require.Equal(t, "403 Forbidden: 1 got prices", write("/private"))
 }
 
-func TestOnlyContextsOfTheSameClusterAreWaysToIt(t *testing.T) {
+func TestOnlyContextsOfSameClusterAreFailoverTargets(t *testing.T) {
 	cluster := func(host, ca string) *clientcmdapi.Cluster {
 		entry := &clientcmdapi.Cluster{Server: "https://" + host, CertificateAuthorityData: []byte(ca)}
 		if ca != "company" {
@@ -103,7 +103,7 @@ func TestOnlyContextsOfTheSameClusterAreWaysToIt(t *testing.T) {
 	}
 	for current, want := range map[string]string{"b": "[https://a https://b]", "other": "[https://other]", "prod": "[https://prod]"} {
 		kubeconfig.CurrentContext = current
-		urls, err := servers(kubeconfig)
+		urls, err := serverURLs(kubeconfig)
 		require.NoError(t, err)
 		require.Equal(t, want, fmt.Sprint(urls))
 	}

@@ -15,7 +15,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// ImageUse is a container image, or the digest of a node's program, and the first object that was seen to name it.
+// ImageUse is a container image, or the digest of a node's program, and the first object found that references it.
 type ImageUse struct{ Image, By string }
 
 // imageField finds the images of containers and of image volumes in an object's JSON, wherever they

@@ -10,40 +10,40 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-func written(ca string, planes ...string) *clientcmdapi.Config {
+func newKubeconfig(ca string, controlPlanes ...string) *clientcmdapi.Config {
 	config := clientcmdapi.NewConfig()
 	config.AuthInfos["shops-admin"] = &clientcmdapi.AuthInfo{Token: ca}
-	for _, plane := range planes {
-		config.Clusters[plane] = &clientcmdapi.Cluster{
+	for _, controlPlane := range controlPlanes {
+		config.Clusters[controlPlane] = &clientcmdapi.Cluster{
 			CertificateAuthorityData: []byte(ca), Extensions: map[string]runtime.Object{ControlPlaneExtension: &runtime.Unknown{}},
 		}
-		config.Contexts[plane], config.CurrentContext = &clientcmdapi.Context{Cluster: plane, AuthInfo: "shops-admin"}, plane
+		config.Contexts[controlPlane], config.CurrentContext = &clientcmdapi.Context{Cluster: controlPlane, AuthInfo: "shops-admin"}, controlPlane
 	}
 	return config
 }
 
-func TestMergeHarmsNoOtherContext(t *testing.T) {
+func TestMergePreservesOtherContexts(t *testing.T) {
 	config := clientcmdapi.NewConfig()
 	config.Clusters["work"], config.AuthInfos["me"] = &clientcmdapi.Cluster{Server: "https://work"}, &clientcmdapi.AuthInfo{Token: "mine"}
 	config.Contexts["work"], config.CurrentContext = &clientcmdapi.Context{Cluster: "work", AuthInfo: "me"}, "work"
 	contexts := func() []string { return slices.Sorted(maps.Keys(config.Contexts)) }
 
-	require.NoError(t, Merge(config, written("first", "a", "b")))
+	require.NoError(t, Merge(config, newKubeconfig("first", "a", "b")))
 	require.Equal(t, []string{"a", "b", "work"}, contexts())
 	require.Equal(t, "work", config.CurrentContext)
 
 	config.Contexts["b"].Namespace, config.CurrentContext = "tills", "a"
-	require.NoError(t, Merge(config, written("first", "b", "c")), "a control plane was replaced")
+	require.NoError(t, Merge(config, newKubeconfig("first", "b", "c")), "a control plane was replaced")
 	require.Equal(t, []string{"b", "c", "work"}, contexts())
 	require.Equal(t, "tills", config.Contexts["b"].Namespace)
 	require.Equal(t, "c", config.CurrentContext)
 
 	before := config.DeepCopy()
-	require.ErrorContains(t, Merge(config, written("second", "x")), "is another cluster's", "a namesake on other hosts")
-	require.ErrorContains(t, Merge(config, written("first", "b", "c", "work")), "its context work is another cluster's")
+	require.ErrorContains(t, Merge(config, newKubeconfig("second", "x")), "belongs to another cluster", "a cluster with the same name on other hosts")
+	require.ErrorContains(t, Merge(config, newKubeconfig("first", "b", "c", "work")), "its context work belongs to another cluster")
 	require.Equal(t, before, config)
 
-	require.NoError(t, Merge(config, written("second", "b", "c")), "the cluster was made anew")
+	require.NoError(t, Merge(config, newKubeconfig("second", "b", "c")), "the cluster was recreated")
 	require.Equal(t, "second", config.AuthInfos["shops-admin"].Token)
 	require.Equal(t, "mine", config.AuthInfos["me"].Token)
 }

@@ -51,13 +51,15 @@ func Decode(text string) (Objects, error) {
 	}
 }
 
-// Untyped converts typed objects.
-func (c *Client) Untyped(typed ...client.Object) (Objects, error) { return untyped(c.Scheme(), typed) }
+// Untyped converts typed objects to unstructured ones.
+func (c *Client) Untyped(typed ...client.Object) (Objects, error) {
+	return toUnstructured(c.Scheme(), typed)
+}
 
-// Untyped converts typed objects of Kubernetes' own kinds.
-func Untyped(typed ...client.Object) (Objects, error) { return untyped(scheme.Scheme, typed) }
+// Untyped converts typed objects of built-in kinds to unstructured ones.
+func Untyped(typed ...client.Object) (Objects, error) { return toUnstructured(scheme.Scheme, typed) }
 
-func untyped(types *runtime.Scheme, typed []client.Object) (Objects, error) {
+func toUnstructured(types *runtime.Scheme, typed []client.Object) (Objects, error) {
 	var objects Objects
 	for _, object := range typed {
 		kind, err := apiutil.GVKForObject(object, types)
@@ -76,7 +78,7 @@ func untyped(types *runtime.Scheme, typed []client.Object) (Objects, error) {
 	return objects, nil
 }
 
-// Missing returns the objects that the cluster lacks.
+// Missing returns the objects that do not exist in the cluster.
 func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) {
 	drifts, err := c.Drifts(ctx, objects, func(int) bool { return false })
 	if err != nil {
@@ -91,14 +93,14 @@ func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) 
 	return missing, nil
 }
 
-// IsAbsent reports whether an error says that the cluster lacks an object, or its whole kind.
+// IsAbsent reports whether an error means that an object, or its kind, does not exist in the cluster.
 func IsAbsent(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
 
-// ApplyAll applies objects on the server, in order. Neighbours that only grant rights go side by side,
-// as no such object changes what happens to another. It waits for a kind whose CRD is new.
+// ApplyAll applies objects in order, with server-side apply. Consecutive RBAC objects and ServiceAccounts are
+// applied in parallel, because they do not affect each other. It waits for a kind whose CRD is new.
 func (c *Client) ApplyAll(ctx context.Context, objects Objects) error {
 	for len(objects) > 0 {
-		count := objects.independent()
+		count := objects.countIndependent()
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(parallelRequests)
 		for _, object := range objects[:count] {
@@ -112,8 +114,8 @@ func (c *Client) ApplyAll(ctx context.Context, objects Objects) error {
 	return nil
 }
 
-// independent returns how many of the first objects may be applied in any order.
-func (objects Objects) independent() int {
+// countIndependent returns how many of the first objects may be applied in any order.
+func (objects Objects) countIndependent() int {
 	seen := map[string]bool{}
 	for i, object := range objects {
 		kind := object.GroupVersionKind().GroupKind()
@@ -128,10 +130,10 @@ func (objects Objects) independent() int {
 
 func (c *Client) apply(ctx context.Context, object *unstructured.Unstructured) error {
 	name := object.GetKind() + " " + object.GetName()
-	return await.Until(ctx, "the API to take "+name, time.Minute, func(ctx context.Context) error {
-		placed, err := c.placed(object)
+	return await.Until(ctx, "the API server to accept "+name, time.Minute, func(ctx context.Context) error {
+		namespaced, err := c.withDefaultNamespace(object)
 		if err == nil {
-			err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(placed), client.ForceOwnership)
+			err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(namespaced), client.ForceOwnership)
 		}
 		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 			return await.GiveUp(fmt.Errorf("%s: %w", name, err))
@@ -140,8 +142,8 @@ func (c *Client) apply(ctx context.Context, object *unstructured.Unstructured) e
 	})
 }
 
-// placed returns a copy that has a namespace if its kind needs one.
-func (c *Client) placed(object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// withDefaultNamespace returns a copy that has a namespace if its kind needs one.
+func (c *Client) withDefaultNamespace(object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	object = object.DeepCopy()
 	namespaced, err := c.IsObjectNamespaced(object)
 	if namespaced && object.GetNamespace() == "" {

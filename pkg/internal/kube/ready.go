@@ -17,7 +17,7 @@ func NodeReady(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{Status: corev1.ConditionUnknown, Message: "the kubelet has not reported yet"}
 }
 
-// PodReady returns nil for a pod that is Ready, and otherwise what holds it up.
+// PodReady returns nil for a pod that is Ready, and otherwise the reason why it is not.
 func PodReady(pod *corev1.Pod) error {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {

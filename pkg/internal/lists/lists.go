@@ -1,9 +1,9 @@
-// Package lists has the few functions on slices that the standard library lacks.
+// Package lists has the few functions on slices that are missing from the standard library.
 package lists
 
 import "slices"
 
-// Map returns what convert makes of each element. It keeps nil as nil.
+// Map returns the result of convert for each element. It keeps nil as nil.
 func Map[T, U any](items []T, convert func(T) U) []U {
 	if items == nil {
 		return nil
@@ -15,7 +15,7 @@ func Map[T, U any](items []T, convert func(T) U) []U {
 	return converted
 }
 
-// Find returns the first element that matches, in place, or nil.
+// Find returns a pointer to the first element that matches, or nil.
 func Find[T any](items []T, matches func(*T) bool) *T {
 	for i := range items {
 		if matches(&items[i]) {

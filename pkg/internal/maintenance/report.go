@@ -62,9 +62,9 @@ func (l *failureLog) save() {
 	}
 }
 
-// Report is the state of maintenance on a control plane. Its times are by that host's clock.
+// Report is the state of maintenance on a control plane. Its times come from that host's clock.
 type Report struct {
-	// Installed says that the host's release has the program.
+	// Installed is true if the host's release includes the program.
 	Installed, Running bool
 	// Configured is when SettingsFile was written, and LastBackup is zero until a scheduled one is taken.
 	Now, Configured, LastBackup time.Time

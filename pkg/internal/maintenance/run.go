@@ -14,19 +14,19 @@ import (
 )
 
 const (
-	// tick is how often a task that is due asks for the locks.
-	tick = 5 * time.Second
-	// startDelay lets a yurtadm whose connection a reboot has cut take its lock again first.
+	// pollInterval is how often a task that is due tries to take the locks.
+	pollInterval = 5 * time.Second
+	// startDelay gives a yurtadm run that was disconnected by a reboot time to take its lock again first.
 	startDelay = 20 * time.Second
-	// A task that fails is tried again after firstRetry, and then ever less often.
-	firstRetry, lastRetry = 15 * time.Second, 15 * time.Minute
-	taskLimit             = 30 * time.Minute
+	// A failed task is retried with exponential backoff between these delays.
+	initialRetryDelay, maxRetryDelay = 15 * time.Second, 15 * time.Minute
+	taskTimeout                      = 30 * time.Minute
 )
 
-// errBusy says that yurtadm, or another control plane, is at work.
-var errBusy = errors.New("the cluster is locked")
+// errLocked means that yurtadm or another control plane holds the lock.
+var errLocked = errors.New("the cluster is locked")
 
-// agent does the tasks on one control plane.
+// agent runs the tasks on one control plane.
 type agent struct {
 	Settings
 	host host.Host
@@ -37,7 +37,7 @@ func (a agent) pods() staticpod.ControlPlane {
 	return staticpod.ControlPlane{Conn: a.host, Name: a.Node, IP: a.Address}
 }
 
-// job is a task and its timing, which goes by the monotonic clock.
+// job is a task and its schedule, which uses the monotonic clock.
 type job struct {
 	task Task
 	// run does the task if it is due, and is called once in every interval.
@@ -48,20 +48,20 @@ type job struct {
 	retry time.Duration
 }
 
-// finish sets the time of the next run.
-func (j *job) finish(now time.Time, err error) {
+// scheduleNext sets the time of the next run.
+func (j *job) scheduleNext(now time.Time, err error) {
 	switch {
-	case errors.Is(err, errBusy):
+	case errors.Is(err, errLocked):
 		j.next = now
 	case err != nil:
-		j.retry = min(max(2*j.retry, firstRetry), lastRetry)
+		j.retry = min(max(2*j.retry, initialRetryDelay), maxRetryDelay)
 		j.next = now.Add(j.retry)
 	default:
 		j.next, j.retry = now.Add(j.interval), 0
 	}
 }
 
-// Run looks after this machine until ctx ends.
+// Run runs the maintenance tasks on this host until ctx is cancelled.
 func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 	a := agent{settings, host.Local(), log}
 	start, failures := time.Now().Add(startDelay), &failureLog{log: log}
@@ -71,7 +71,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 		{task: BackUp, run: a.backUp, interval: time.Minute, next: start},
 		{task: DefragmentEtcd, run: a.defragment, interval: time.Minute, next: start},
 	}
-	for ticks := time.Tick(tick); ; {
+	for ticks := time.Tick(pollInterval); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -81,23 +81,23 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 			if time.Now().Before(j.next) {
 				continue
 			}
-			limited, cancel := context.WithTimeout(ctx, taskLimit)
-			err := j.run(limited)
+			taskCtx, cancel := context.WithTimeout(ctx, taskTimeout)
+			err := j.run(taskCtx)
 			cancel()
-			if j.finish(time.Now(), err); ctx.Err() == nil && !errors.Is(err, errBusy) {
+			if j.scheduleNext(time.Now(), err); ctx.Err() == nil && !errors.Is(err, errLocked) {
 				failures.record(j.task, err)
 			}
 		}
 	}
 }
 
-// withHostLock keeps yurtadm away during work. yurtadm waits for this holder.
+// withHostLock runs work under the host lock. A yurtadm run waits for this lock holder instead of failing.
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	unlock, err := host.Hold(ctx, a.host, nodeconfig.LockFile, fmt.Sprintf("%s (%s) on %s", Name, task, a.Node), cancel)
 	if _, taken := errors.AsType[*host.LockedError](err); taken {
-		return errBusy
+		return errLocked
 	} else if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Co
 func (a agent) lockCluster(ctx context.Context) (unlock func(), err error) {
 	unlock, err = etcd.TryLock(ctx, a.host)
 	if errors.Is(err, etcd.ErrLocked) {
-		return nil, errBusy
+		return nil, errLocked
 	} else if err != nil {
 		return nil, fmt.Errorf("take the maintenance lock in etcd: %w", err)
 	}

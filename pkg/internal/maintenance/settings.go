@@ -1,4 +1,4 @@
-// Package maintenance is yurt-maintenance, which looks after one control plane: it takes backups,
+// Package maintenance implements yurt-maintenance, which runs on each control plane: it takes backups,
 // renews certificates and defragments etcd.
 package maintenance
 
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Name is that of the program and its unit, and begins the name under which it holds the host's lock.
+	// Name is the name of the program and its unit, and the prefix of its name as holder of the host lock.
 	Name = "yurt-maintenance"
 	// Program is the path of the program on a control plane.
 	Program = nodeconfig.ProgramDir + Name
@@ -29,12 +29,12 @@ func SettingsType() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: nodeconfig.APIVersion, Kind: "MaintenanceConfig"}
 }
 
-// Settings are what yurtadm tells the program. It is restarted when they change.
+// Settings are the configuration that yurtadm writes. The program is restarted when they change.
 type Settings struct {
 	metav1.TypeMeta `json:",inline"`
 	Cluster         string `json:"cluster"`
 	Kubernetes      string `json:"kubernetes"`
-	// Node and Address are this host's in the cluster.
+	// Node and Address are this host's node name and IP address.
 	Node        string     `json:"node"`
 	Address     netip.Addr `json:"address"`
 	EtcdDataDir string     `json:"etcdDataDir"`
@@ -42,18 +42,18 @@ type Settings struct {
 	Backup       backup.Policy               `json:"backup"`
 	Certificates staticpod.CertificatePolicy `json:"certificates"`
 
-	// ProgramDigest is not read. With it, a new program changes the settings.
+	// ProgramDigest is not read. It makes the settings change, and so forces a restart, when the program changes.
 	ProgramDigest string `json:"programDigest"`
 }
 
-// LoadSettings reads SettingsFile. It passes over fields that it does not know.
+// LoadSettings reads SettingsFile. It ignores unknown fields.
 func LoadSettings() (s Settings, err error) {
 	data, err := os.ReadFile(SettingsFile)
 	if err == nil {
 		err = yaml.Unmarshal(data, &s)
 	}
 	if err == nil && s.TypeMeta != SettingsType() {
-		err = fmt.Errorf("it has the format %q, and this program reads %q", s.APIVersion, SettingsType().APIVersion)
+		err = fmt.Errorf("it has the format %q, but this program supports %q", s.APIVersion, SettingsType().APIVersion)
 	}
 	if err != nil {
 		return s, fmt.Errorf("%s: %w; run yurtadm apply", SettingsFile, err)

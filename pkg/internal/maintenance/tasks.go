@@ -19,7 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
-// Task is one thing that the program does.
+// Task names one maintenance task.
 type Task string
 
 // The tasks.
@@ -29,8 +29,8 @@ const (
 	DefragmentEtcd    Task = "defragment etcd"
 )
 
-// backupDue also holds if the last backup is from the future: one of the two times is wrong.
-func backupDue(next func(time.Time) time.Time, last, now time.Time) bool {
+// isBackupDue is also true if the last backup is from the future: one of the two times is wrong.
+func isBackupDue(next func(time.Time) time.Time, last, now time.Time) bool {
 	return last.IsZero() || last.After(now) || !now.Before(next(last))
 }
 
@@ -38,7 +38,7 @@ func (a agent) backUp(ctx context.Context) error {
 	backups := catalog.On(a.host)
 	next, scheduleErr := a.Backup.ParseSchedule()
 	entries, err := backups.List(ctx)
-	if err := cmp.Or(scheduleErr, err); err != nil || !backupDue(next, catalog.Last(entries, catalog.Scheduled), time.Now()) {
+	if err := cmp.Or(scheduleErr, err); err != nil || !isBackupDue(next, catalog.Last(entries, catalog.Scheduled), time.Now()) {
 		return err
 	}
 	return a.withHostLock(ctx, BackUp, func(ctx context.Context) error {
@@ -55,7 +55,7 @@ func (a agent) backUp(ctx context.Context) error {
 	})
 }
 
-// backupSource refuses a member that is cut off, whose stale data would pass for the newest backup.
+// backupSource rejects an unhealthy or partitioned member, whose stale data would be mistaken for the newest backup.
 func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 	view, err := etcd.Ask(ctx, a.host)
 	if err == nil && view.Problem != "" {
@@ -70,7 +70,7 @@ func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 		err = json.Unmarshal(record, &contents.Record)
 	}
 	if err != nil {
-		return backup.Source{}, fmt.Errorf("read the cluster's record: %w", err)
+		return backup.Source{}, fmt.Errorf("read the cluster record: %w", err)
 	}
 	// etcd is backed up whatever the state of the image store.
 	if contents.Index, err = host.ReadFile(ctx, a.host, store.IndexPath(nodeconfig.StoreDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -79,35 +79,35 @@ func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 	return backup.FromControlPlane(ctx, a.host, contents)
 }
 
-// renewal also counts a renewal that was interrupted, unless the clock is wrong.
-func (a agent) renewal(ctx context.Context) (staticpod.Renewal, error) {
+// checkRenewal returns how soon the certificates must be renewed. An interrupted renewal is urgent, unless the clock is wrong.
+func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
 	certs, err := staticpod.Certificates(ctx, a.host)
 	if err != nil {
 		return staticpod.NotDue, err
 	}
-	renewal, err := a.Certificates.Renewal(certs, time.Now())
+	renewal, err := a.Certificates.CheckRenewal(certs, time.Now())
 	if err != nil {
 		return staticpod.NotDue, err
 	}
-	if interrupted, err := a.pods().ReissueInterrupted(ctx); interrupted || err != nil {
+	if interrupted, err := a.pods().IsReissueInterrupted(ctx); interrupted || err != nil {
 		return staticpod.Urgent, err
 	}
 	return renewal, nil
 }
 
 func (a agent) renewCertificates(ctx context.Context) error {
-	renewal, err := a.renewal(ctx)
+	renewal, err := a.checkRenewal(ctx)
 	pending, pendingErr := a.pods().RestartPending(ctx)
 	if err := cmp.Or(err, pendingErr); err != nil || renewal == staticpod.NotDue && !pending {
 		return err
 	}
 	return a.withHostLock(ctx, RenewCertificates, func(ctx context.Context) error {
-		// Without etcd there is no API to keep available, and old certificates may be the cause.
+		// If etcd is down, there is no API server to keep available, and expired certificates may be the cause.
 		unlock, err := a.lockCluster(ctx)
 		coordinated := err == nil
 		if coordinated {
 			defer unlock()
-		} else if errors.Is(err, errBusy) || renewal == staticpod.Due {
+		} else if errors.Is(err, errLocked) || renewal == staticpod.Due {
 			return err
 		}
 		if renewal != staticpod.NotDue {
@@ -118,7 +118,7 @@ func (a agent) renewCertificates(ctx context.Context) error {
 		if err := a.pods().RestartStale(ctx, coordinated); err != nil {
 			return err
 		}
-		if after, err := a.renewal(ctx); err != nil || after != staticpod.NotDue {
+		if after, err := a.checkRenewal(ctx); err != nil || after != staticpod.NotDue {
 			return cmp.Or(err, errors.New("a certificate is still due for renewal: run yurtadm certs check"))
 		}
 		a.log.Info("renewed the certificates", "validity", a.Certificates.Validity.Duration)
@@ -126,22 +126,22 @@ func (a agent) renewCertificates(ctx context.Context) error {
 	})
 }
 
-// defragment leaves a member that is down, and an alarm, to status and apply.
+// defragment skips a member that is down or has an alarm: yurtadm status and apply handle those.
 func (a agent) defragment(ctx context.Context) error {
 	view, err := etcd.Ask(ctx, a.host)
-	if err != nil || view.NoSpace || !view.Database.Fragmented() {
+	if err != nil || view.NoSpace || !view.Database.IsFragmented() {
 		return nil
 	}
 	return a.withHostLock(ctx, DefragmentEtcd, func(ctx context.Context) error {
-		if spare, err := host.SpareBytes(ctx, a.host, a.EtcdDataDir); err != nil || spare < view.Database.InUse {
-			return cmp.Or(err, fmt.Errorf("the disk has no room for a copy of the database: free some space in %s", a.EtcdDataDir))
+		if available, err := host.SpareBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < view.Database.InUse {
+			return cmp.Or(err, fmt.Errorf("not enough disk space for a copy of the database: free some space in %s", a.EtcdDataDir))
 		}
 		unlock, err := a.lockCluster(ctx)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		health, err := etcd.AskAll(ctx, a.host)
+		health, err := etcd.GetHealth(ctx, a.host)
 		if err == nil {
 			err = etcd.Defragment(ctx, a.host, health)
 		}

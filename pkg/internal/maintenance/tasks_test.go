@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
-// interruptedHost has every mark that a renewal leaves, and no certificate but its CA.
+// interruptedHost has every marker file that a renewal leaves, and no certificate but its CA.
 type interruptedHost struct {
 	host.Host
 	ca []byte
@@ -31,7 +31,7 @@ func (h interruptedHost) Run(_ context.Context, cmd host.Command) error {
 	return nil
 }
 
-func TestAnInterruptedRenewalIsUrgentUnlessTheClockIsWrong(t *testing.T) {
+func TestInterruptedRenewalIsUrgentUnlessClockIsWrong(t *testing.T) {
 	public, key, err := ed25519.GenerateKey(rand.Reader)
 	require.NoError(t, err)
 	withCAFrom := func(start time.Time) agent {
@@ -40,9 +40,9 @@ func TestAnInterruptedRenewalIsUrgentUnlessTheClockIsWrong(t *testing.T) {
 		require.NoError(t, err)
 		return agent{host: interruptedHost{ca: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})}}
 	}
-	renewal, err := withCAFrom(time.Now().AddDate(-1, 0, 0)).renewal(t.Context())
+	renewal, err := withCAFrom(time.Now().AddDate(-1, 0, 0)).checkRenewal(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, staticpod.Urgent, renewal)
-	_, err = withCAFrom(time.Now().AddDate(1, 0, 0)).renewal(t.Context())
+	_, err = withCAFrom(time.Now().AddDate(1, 0, 0)).checkRenewal(t.Context())
 	require.ErrorContains(t, err, "correct the clock")
 }

@@ -12,8 +12,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 )
 
-// Backdate signs a certificate that kubeadm has just issued again, so that it is valid from the start
-// of its CA. kubeadm goes by its host's clock, and if that is ahead, every other host refuses the result.
+// Backdate re-signs a certificate that kubeadm has just issued, so that it is valid from its CA's NotBefore.
+// kubeadm uses its host's clock, and if that is ahead, every other host rejects the certificate.
 func (s *Shared) Backdate(certPEM []byte) ([]byte, error) {
 	certs, err := certutil.ParseCertsPEM(certPEM)
 	if err != nil {
@@ -28,8 +28,8 @@ func (s *Shared) Backdate(certPEM []byte) ([]byte, error) {
 		if cert.CheckSignatureFrom(ca.Leaf) != nil {
 			continue
 		}
-		if issued := cert.NotBefore.Add(backdate); issued.Before(ca.Leaf.NotBefore) || issued.After(ca.Leaf.NotAfter) {
-			return nil, fmt.Errorf("the clock says %s, when its CA is not valid: correct the clock", issued.Format(time.RFC3339))
+		if issued := cert.NotBefore.Add(clockSkewMargin); issued.Before(ca.Leaf.NotBefore) || issued.After(ca.Leaf.NotAfter) {
+			return nil, fmt.Errorf("the host's time %s is outside the validity period of its CA: correct the clock", issued.Format(time.RFC3339))
 		}
 		cert.NotBefore = ca.Leaf.NotBefore
 		der, err := x509.CreateCertificate(rand.Reader, cert, ca.Leaf, cert.PublicKey, ca.PrivateKey)

@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func TestAKubeletsCertificatePassesForNoServer(t *testing.T) {
+func TestKubeletCertificateIsNotValidForServers(t *testing.T) {
 	shared, err := New()
 	require.NoError(t, err)
 	pem, err := shared.KubeletCertificate(nodeconfig.ServerName)

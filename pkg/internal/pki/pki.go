@@ -1,4 +1,4 @@
-// Package pki makes the keys that all control planes of a cluster share.
+// Package pki generates the keys that all control planes of a cluster share.
 package pki
 
 import (
@@ -34,22 +34,22 @@ const (
 
 const (
 	// kubeadm's own key size and allowance for slow clocks.
-	keyBits  = 2048
-	backdate = 5 * time.Minute
+	keyBits         = 2048
+	clockSkewMargin = 5 * time.Minute
 
-	public, private fs.FileMode = 0o644, 0o600
+	publicMode, privateMode fs.FileMode = 0o644, 0o600
 )
 
 // KeyPair is a certificate (or a public key) and its private key, in PEM.
 type KeyPair struct{ Public, Key []byte }
 
-// Shared is what every control plane must have alike. kubeadm issues each host's own certificates from it.
+// Shared holds the keys that must be identical on all control planes. kubeadm issues each host's own certificates from it.
 type Shared struct {
 	CA, FrontProxyCA, EtcdCA, ServiceAccount KeyPair
 	Encryption                               []byte
 }
 
-// File is one part of Shared and its place on a control plane.
+// File is one part of Shared and its path on a control plane.
 type File struct {
 	Path string
 	Mode fs.FileMode
@@ -59,15 +59,15 @@ type File struct {
 // Files lists the parts. The CA's certificate is last: a host that has it has them all.
 func (s *Shared) Files() []File {
 	return []File{
-		{EncryptionConfig, private, &s.Encryption},
-		{Dir + "/sa.key", private, &s.ServiceAccount.Key},
-		{Dir + "/sa.pub", private, &s.ServiceAccount.Public},
-		{Dir + "/etcd/ca.key", private, &s.EtcdCA.Key},
-		{Dir + "/etcd/ca.crt", public, &s.EtcdCA.Public},
-		{Dir + "/front-proxy-ca.key", private, &s.FrontProxyCA.Key},
-		{Dir + "/front-proxy-ca.crt", public, &s.FrontProxyCA.Public},
-		{Dir + "/ca.key", private, &s.CA.Key},
-		{Dir + "/ca.crt", public, &s.CA.Public},
+		{EncryptionConfig, privateMode, &s.Encryption},
+		{Dir + "/sa.key", privateMode, &s.ServiceAccount.Key},
+		{Dir + "/sa.pub", privateMode, &s.ServiceAccount.Public},
+		{Dir + "/etcd/ca.key", privateMode, &s.EtcdCA.Key},
+		{Dir + "/etcd/ca.crt", publicMode, &s.EtcdCA.Public},
+		{Dir + "/front-proxy-ca.key", privateMode, &s.FrontProxyCA.Key},
+		{Dir + "/front-proxy-ca.crt", publicMode, &s.FrontProxyCA.Public},
+		{Dir + "/ca.key", privateMode, &s.CA.Key},
+		{Dir + "/ca.crt", publicMode, &s.CA.Public},
 	}
 }
 
@@ -82,11 +82,11 @@ func Read(ctx context.Context, h host.Host) (s *Shared, err error) {
 	return s, nil
 }
 
-// New makes the keys of a new cluster.
+// New generates the keys of a new cluster.
 func New() (s *Shared, err error) {
 	s = &Shared{}
 	for name, pair := range map[string]*KeyPair{"kubernetes": &s.CA, "front-proxy-ca": &s.FrontProxyCA, "etcd-ca": &s.EtcdCA} {
-		if *pair, err = newAuthority(name); err != nil {
+		if *pair, err = newCA(name); err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +111,7 @@ func (s *Shared) KubeletCertificate(node string) ([]byte, error) {
 	pair, err := newPair(certutil.CertificateBlockType, func(key crypto.Signer) ([]byte, error) {
 		return x509.CreateCertificate(rand.Reader, &x509.Certificate{
 			Subject:     pkix.Name{CommonName: nodeconfig.NodeUserPrefix + node, Organization: []string{nodeconfig.NodesGroup}},
-			NotBefore:   now.Add(-backdate),
+			NotBefore:   now.Add(-clockSkewMargin),
 			NotAfter:    now.AddDate(1, 0, 0),
 			KeyUsage:    x509.KeyUsageDigitalSignature,
 			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
@@ -120,9 +120,9 @@ func (s *Shared) KubeletCertificate(node string) ([]byte, error) {
 	return append(pair.Public, pair.Key...), err
 }
 
-func newAuthority(name string) (KeyPair, error) {
+func newCA(name string) (KeyPair, error) {
 	return newPair(certutil.CertificateBlockType, func(key crypto.Signer) ([]byte, error) {
-		cert, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: name, NotBefore: time.Now().Add(-backdate)}, key)
+		cert, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: name, NotBefore: time.Now().Add(-clockSkewMargin)}, key)
 		if err != nil {
 			return nil, err
 		}
@@ -130,13 +130,13 @@ func newAuthority(name string) (KeyPair, error) {
 	})
 }
 
-// newPair makes a key, and pairs it with the public half that publish derives from it.
-func newPair(blockType string, publish func(crypto.Signer) ([]byte, error)) (KeyPair, error) {
+// newPair generates a private key, and pairs it with the certificate or public key that encodePublic returns.
+func newPair(blockType string, encodePublic func(crypto.Signer) ([]byte, error)) (KeyPair, error) {
 	key, err := rsa.GenerateKey(rand.Reader, keyBits)
 	if err != nil {
 		return KeyPair{}, err
 	}
-	der, err := publish(key)
+	der, err := encodePublic(key)
 	if err != nil {
 		return KeyPair{}, err
 	}

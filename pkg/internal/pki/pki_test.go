@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAKubeletsCertificateIsAcceptedByAHostWhoseClockLags(t *testing.T) {
+func TestKubeletCertificateIsAcceptedByHostWithSlowClock(t *testing.T) {
 	shared, err := New()
 	require.NoError(t, err)
 	pem, err := shared.KubeletCertificate("cp1")

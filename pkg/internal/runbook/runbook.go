@@ -1,4 +1,4 @@
-// Package runbook runs a list of steps on many hosts side by side.
+// Package runbook runs a list of steps on many hosts in parallel.
 package runbook
 
 import (
@@ -11,8 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Step is one piece of work. Each target takes its steps in the order of the list, and waits for
-// other targets only where After says so.
+// Step is one piece of work. Each target runs its steps in the order of the list, and waits for
+// other targets only as specified by After.
 type Step[T comparable] struct {
 	Name stepid.Name
 	On   []T
@@ -20,7 +20,7 @@ type Step[T comparable] struct {
 	After []*Step[T]
 	// Done reports whether there is nothing to do. It changes nothing.
 	Done func(context.Context, T) (bool, error)
-	// Do must be safe to run again after it was cut short.
+	// Do must be safe to run again after an interruption.
 	Do func(context.Context, T) error
 }
 
@@ -50,7 +50,7 @@ type Result[T comparable] struct {
 type progress struct {
 	pending, changed atomic.Int32
 	failed           atomic.Bool
-	ended            chan struct{}
+	finished         chan struct{}
 }
 
 type run[T comparable] struct {
@@ -63,35 +63,36 @@ type run[T comparable] struct {
 	result Result[T]
 }
 
-// Run runs steps, at most parallel actions at a time. A failure stops its target and whatever waits
-// for it; the rest goes on. Each step that changed something is reported when it has succeeded everywhere.
+// Run runs steps, with at most parallel actions at a time. A failure stops its target and every step that
+// depends on it. The rest continues. Each step that changed something is reported when it has succeeded on all
+// targets.
 func Run[T comparable](ctx context.Context, steps []*Step[T], parallel int, report func(step *Step[T], changed int)) Result[T] {
 	r := &run[T]{steps: steps, progress: map[*Step[T]]*progress{}, slots: make(chan struct{}, parallel), report: report}
 	var targets []T
-	lanes := map[T][]*Step[T]{}
+	stepsByTarget := map[T][]*Step[T]{}
 	for _, step := range steps {
 		for _, earlier := range step.After {
 			if r.progress[earlier] == nil {
 				panic(fmt.Sprintf("step %q waits for %q, which does not come before it", step.Name, earlier.Name))
 			}
 		}
-		p := &progress{ended: make(chan struct{})}
+		p := &progress{finished: make(chan struct{})}
 		p.pending.Store(int32(len(step.On)))
 		if len(step.On) == 0 {
-			close(p.ended)
+			close(p.finished)
 		}
 		r.progress[step] = p
 		for _, target := range step.On {
-			if lanes[target] == nil {
+			if stepsByTarget[target] == nil {
 				targets = append(targets, target)
 			}
-			lanes[target] = append(lanes[target], step)
+			stepsByTarget[target] = append(stepsByTarget[target], step)
 		}
 	}
 
 	var wg sync.WaitGroup
 	for _, target := range targets {
-		wg.Go(func() { r.follow(ctx, target, lanes[target]) })
+		wg.Go(func() { r.runTarget(ctx, target, stepsByTarget[target]) })
 	}
 	wg.Wait()
 	slices.SortFunc(r.result.Failures, func(a, b Failure[T]) int {
@@ -100,14 +101,14 @@ func Run[T comparable](ctx context.Context, steps []*Step[T], parallel int, repo
 	return r.result
 }
 
-// follow takes one target through its steps. Once it has stopped, it fails the rest, so that nobody
-// waits for it.
-func (r *run[T]) follow(ctx context.Context, target T, lane []*Step[T]) {
-	going := true
-	for _, step := range lane {
-		going = going && r.mayStart(step, target) && r.take(ctx, step, target)
+// runTarget runs the steps of one target. After a failure it marks the remaining steps as failed, so that no
+// other target waits for them.
+func (r *run[T]) runTarget(ctx context.Context, target T, steps []*Step[T]) {
+	ok := true
+	for _, step := range steps {
+		ok = ok && r.waitForDependencies(step, target) && r.runStep(ctx, step, target)
 		p := r.progress[step]
-		if !going {
+		if !ok {
 			p.failed.Store(true)
 		}
 		if p.pending.Add(-1) == 0 {
@@ -116,15 +117,15 @@ func (r *run[T]) follow(ctx context.Context, target T, lane []*Step[T]) {
 				r.report(step, changed)
 				r.mu.Unlock()
 			}
-			close(p.ended)
+			close(p.finished)
 		}
 	}
 }
 
-func (r *run[T]) mayStart(step *Step[T], target T) bool {
+func (r *run[T]) waitForDependencies(step *Step[T], target T) bool {
 	for _, earlier := range step.After {
 		p := r.progress[earlier]
-		if <-p.ended; p.failed.Load() {
+		if <-p.finished; p.failed.Load() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.result.Blocked = append(r.result.Blocked, Blocked[T]{Step: step.Name, Target: target})
@@ -134,7 +135,7 @@ func (r *run[T]) mayStart(step *Step[T], target T) bool {
 	return true
 }
 
-func (r *run[T]) take(ctx context.Context, step *Step[T], target T) bool {
+func (r *run[T]) runStep(ctx context.Context, step *Step[T], target T) bool {
 	r.slots <- struct{}{}
 	defer func() { <-r.slots }()
 

@@ -11,17 +11,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// log notes which step acted on which target.
-type log struct {
+// recorder records which step acted on which target.
+type recorder struct {
 	mu    sync.Mutex
 	acted []string
 }
 
-func named(id string) stepid.Name { return stepid.ID(id).Named("some text") }
+func stepName(id string) stepid.Name { return stepid.ID(id).Named("some text") }
 
-func (l *log) step(name string, failOn string, on ...string) *Step[string] {
+func (l *recorder) step(name string, failOn string, on ...string) *Step[string] {
 	return &Step[string]{
-		Name: named(name), On: on,
+		Name: stepName(name), On: on,
 		Done: func(_ context.Context, target string) (bool, error) { return target == "finished", nil },
 		Do: func(_ context.Context, target string) error {
 			l.mu.Lock()
@@ -36,8 +36,8 @@ func (l *log) step(name string, failOn string, on ...string) *Step[string] {
 
 func ignore(*Step[string], int) {}
 
-func TestAFailureStopsItsTargetAndWhoeverWaitsButNobodyElse(t *testing.T) {
-	var l log
+func TestFailureStopsOnlyItsTargetAndDependents(t *testing.T) {
+	var l recorder
 	first := l.step("first", "a", "a", "b")
 	waits := l.step("waits", "", "c")
 	waits.After = []*Step[string]{first}
@@ -46,46 +46,46 @@ func TestAFailureStopsItsTargetAndWhoeverWaitsButNobodyElse(t *testing.T) {
 		func(step *Step[string], _ int) { reported = append(reported, string(step.Name.ID)) })
 
 	require.ElementsMatch(t, []string{"first a", "first b", "second b", "own b"}, l.acted)
-	require.Equal(t, []Failure[string]{{named("first"), "a", errors.New("no")}}, result.Failures)
-	require.Equal(t, []Blocked[string]{{named("waits"), "c"}}, result.Blocked)
+	require.Equal(t, []Failure[string]{{stepName("first"), "a", errors.New("no")}}, result.Failures)
+	require.Equal(t, []Blocked[string]{{stepName("waits"), "c"}}, result.Blocked)
 	require.Equal(t, []string{"own"}, reported)
 }
 
-func TestAStepThatIsDoneIsNeitherRunNorReported(t *testing.T) {
-	var l log
+func TestDoneStepIsNeitherRunNorReported(t *testing.T) {
+	var l recorder
 	result := Run(t.Context(), []*Step[string]{l.step("only", "", "finished")}, 1, func(*Step[string], int) { t.Error("reported") })
 	require.Empty(t, l.acted)
 	require.Zero(t, result)
 }
 
-func TestTargetsDoNotWaitForEachOtherUnasked(t *testing.T) {
-	var l log
-	overtaken := make(chan struct{})
+func TestTargetsDoNotWaitForEachOtherByDefault(t *testing.T) {
+	var l recorder
+	secondDone := make(chan struct{})
 	slow, second := l.step("slow", "", "a", "b"), l.step("second", "", "b")
 	slow.Do = func(_ context.Context, target string) error {
 		if target == "a" {
-			<-overtaken
+			<-secondDone
 		}
 		return nil
 	}
 	second.Do = func(context.Context, string) error {
-		close(overtaken)
+		close(secondDone)
 		return nil
 	}
 	require.Equal(t, 3, Run(t.Context(), []*Step[string]{slow, second}, 2, ignore).Changes)
 }
 
-func TestWaitingTakesNoSlotAndAStepWithoutTargetsHoldsNobodyUp(t *testing.T) {
-	var l log
-	early, nobody, late := l.step("early", "", "z"), l.step("nobody", ""), l.step("late", "", "a", "b")
-	late.After = []*Step[string]{early, nobody}
-	Run(t.Context(), []*Step[string]{l.step("done", "", "finished"), early, nobody, late}, 1, ignore)
+func TestWaitingTakesNoSlotAndStepWithoutTargetsBlocksNothing(t *testing.T) {
+	var l recorder
+	early, noTargets, late := l.step("early", "", "z"), l.step("nobody", ""), l.step("late", "", "a", "b")
+	late.After = []*Step[string]{early, noTargets}
+	Run(t.Context(), []*Step[string]{l.step("done", "", "finished"), early, noTargets, late}, 1, ignore)
 	require.Equal(t, "early z", l.acted[0])
 	require.Len(t, l.acted, 3)
 }
 
-func TestNothingStartsAfterAnInterrupt(t *testing.T) {
-	var l log
+func TestNothingStartsAfterCancellation(t *testing.T) {
+	var l recorder
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	result := Run(ctx, []*Step[string]{l.step("only", "", "a")}, 1, ignore)

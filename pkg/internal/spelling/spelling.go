@@ -1,9 +1,9 @@
-// Package spelling finds the word that somebody meant to type.
+// Package spelling suggests corrections for typos.
 package spelling
 
 import "strings"
 
-// Nearest returns the choice of which word is most likely a slip, or nothing.
+// Nearest returns the choice that word is most likely a typo of, or "" if none is close.
 func Nearest(word string, choices []string) string {
 	best, least := "", min(1+len(word)/4, 3)+1
 	for _, choice := range choices {
@@ -17,7 +17,7 @@ func Nearest(word string, choices []string) string {
 	return best
 }
 
-// distance counts the letters that must be added, dropped, changed or swapped to turn a into b.
+// distance is the edit distance from a to b, counting insertions, deletions, substitutions and transpositions.
 func distance(a, b string) int {
 	d := make([][]int, len(a)+1)
 	for i := range d {

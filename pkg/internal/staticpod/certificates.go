@@ -20,10 +20,10 @@ import (
 
 // A renewal that is interrupted leaves one of these files.
 const (
-	// reissueMark exists while a certificate may not match its key.
-	reissueMark = nodeconfig.ConfigDir + "/reissuing-certificates"
-	// restartMark lists the containers that were started with the old certificates.
-	restartMark = nodeconfig.ConfigDir + "/containers-to-restart"
+	// reissueMarkerFile exists while a certificate may not match its key.
+	reissueMarkerFile = nodeconfig.ConfigDir + "/reissuing-certificates"
+	// restartMarkerFile lists the containers that were started with the old certificates.
+	restartMarkerFile = nodeconfig.ConfigDir + "/containers-to-restart"
 )
 
 // Certificate is a certificate and the file that holds it.
@@ -61,7 +61,7 @@ func (c Certificate) IsLeaf() bool {
 	})
 }
 
-// CertificatePolicy says how leaf certificates are issued.
+// CertificatePolicy configures how leaf certificates are issued.
 type CertificatePolicy struct {
 	Validity  metav1.Duration                 `json:"validity"`
 	Algorithm kubeadm.EncryptionAlgorithmType `json:"algorithm,omitempty"`
@@ -79,10 +79,10 @@ func CertificatePolicyOf(config *kubeadm.ClusterConfiguration) CertificatePolicy
 	return policy
 }
 
-// Renewal says how soon a control plane needs new certificates.
+// Renewal is how soon a control plane needs new certificates.
 type Renewal int
 
-// The stages of a certificate's life.
+// The levels of urgency.
 const (
 	NotDue Renewal = iota
 	Due
@@ -90,14 +90,14 @@ const (
 	Urgent
 )
 
-// Renewal is due at half of the validity, so that a site may be switched off for months. It is also
-// due for a certificate that lasts too long: the policy has changed, or the clock was ahead.
-func (p CertificatePolicy) Renewal(certs []Certificate, now time.Time) (Renewal, error) {
+// CheckRenewal returns Due after half of the validity period, so that a site can be powered off for months. A
+// certificate that is valid for too long is also due: the policy has changed, or the clock was ahead.
+func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (Renewal, error) {
 	renewal, validity := NotDue, p.Validity.Duration
 	for _, cert := range certs {
 		switch left := cert.NotAfter.Sub(now); {
 		case cert.File == nodeconfig.CACert && (left < 0 || now.Before(cert.NotBefore)):
-			return NotDue, fmt.Errorf("the clock says %s, when the cluster's CA is not valid: correct the clock", now.UTC().Format(time.RFC3339))
+			return NotDue, fmt.Errorf("the host's time %s is outside the validity period of the cluster's CA: correct the clock", now.UTC().Format(time.RFC3339))
 		case !cert.IsLeaf():
 		case left < validity/10, now.Before(cert.NotBefore):
 			renewal = Urgent
@@ -111,7 +111,7 @@ func (p CertificatePolicy) Renewal(certs []Certificate, now time.Time) (Renewal,
 // Reissue replaces the leaf certificates and kubeconfigs. RestartStale must follow.
 func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) error {
 	const program = nodeconfig.ProgramDir + "kubeadm"
-	// The new certificates take their names from the old. The version only keeps kubeadm off the network.
+	// The new certificates copy their names from the old ones. The version is set only so that kubeadm does not look it up online.
 	version, err := host.Output(ctx, c.Conn, host.Cmd(program, "version", "-o", "short"))
 	if err != nil {
 		return err
@@ -123,49 +123,49 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 	if err != nil {
 		return err
 	}
-	if err := c.Conn.Write(ctx, host.NewFile(reissueMark, 0o600, nil)); err != nil {
+	if err := c.Conn.Write(ctx, host.NewFile(reissueMarkerFile, 0o600, nil)); err != nil {
 		return err
 	}
 	if err := c.Draft(ctx, "", file, program, "certs", "renew", "all"); err != nil {
 		return err
 	}
-	// etcd reads its certificates anew for each connection.
-	_, stale, err := c.containers(ctx, APIServer, ControllerManager, Scheduler)
+	// etcd reloads its certificates for each connection.
+	_, stale, err := c.listContainers(ctx, APIServer, ControllerManager, Scheduler)
 	if err == nil {
-		err = c.Conn.Write(ctx, host.NewFile(restartMark, 0o600, []byte(strings.Join(stale, "\n")+"\n")))
+		err = c.Conn.Write(ctx, host.NewFile(restartMarkerFile, 0o600, []byte(strings.Join(stale, "\n")+"\n")))
 	}
 	if err != nil {
 		return err
 	}
-	return c.Conn.Run(ctx, host.Cmd("rm", "-rf", reissueMark, DraftDir))
+	return c.Conn.Run(ctx, host.Cmd("rm", "-rf", reissueMarkerFile, DraftDir))
 }
 
-// ReissueInterrupted reports whether Reissue began and did not finish.
-func (c ControlPlane) ReissueInterrupted(ctx context.Context) (bool, error) {
-	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, reissueMark)
+// IsReissueInterrupted reports whether Reissue began and did not finish.
+func (c ControlPlane) IsReissueInterrupted(ctx context.Context) (bool, error) {
+	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, reissueMarkerFile)
 }
 
-// RestartPending reports whether RestartStale has yet to follow a Reissue.
+// RestartPending reports whether RestartStale still has to run after a Reissue.
 func (c ControlPlane) RestartPending(ctx context.Context) (bool, error) {
-	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, restartMark)
+	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, restartMarkerFile)
 }
 
-// RestartStale restarts the pods that have run since before Reissue. With wait, each must be well before the next.
+// RestartStale restarts the pods that have run since before Reissue. With wait, each must be healthy before the next restarts.
 func (c ControlPlane) RestartStale(ctx context.Context, wait bool) error {
-	stale, err := host.ReadFile(ctx, c.Conn, restartMark)
+	stale, err := host.ReadFile(ctx, c.Conn, restartMarkerFile)
 	if err != nil {
 		return err
 	}
 	for _, p := range All() {
-		old, running, err := c.containers(ctx, p)
+		old, running, err := c.listContainers(ctx, p)
 		if err == nil && len(running) > 0 && strings.Contains(string(stale), running[0]) {
 			if err = c.terminate(ctx, p); err == nil && wait {
-				err = c.await(ctx, p, old)
+				err = c.waitHealthy(ctx, p, old)
 			}
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return c.Conn.Run(ctx, host.Cmd("rm", "-f", restartMark))
+	return c.Conn.Run(ctx, host.Cmd("rm", "-f", restartMarkerFile))
 }

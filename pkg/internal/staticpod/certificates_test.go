@@ -12,31 +12,31 @@ import (
 
 func TestCertificatesAreRenewedAtHalfOfTheirValidity(t *testing.T) {
 	const day = 24 * time.Hour
-	founded := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	issued := founded.Add(400 * day)
+	created := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	issued := created.Add(400 * day)
 	valid := func(file string, from time.Time, life time.Duration) Certificate {
 		return Certificate{&x509.Certificate{NotBefore: from, NotAfter: from.Add(life)}, file}
 	}
 	certs := []Certificate{
-		valid(nodeconfig.CACert, founded, 3650*day),
+		valid(nodeconfig.CACert, created, 3650*day),
 		valid("/etc/kubernetes/pki/etcd/peer.crt", issued, 365*day),
 		valid("/etc/kubernetes/scheduler.conf", issued, 365*day),
-		valid("/etc/kubernetes/pki/somebody-elses.crt", founded, day),
+		valid("/etc/kubernetes/pki/somebody-elses.crt", created, day),
 	}
 	policy := CertificatePolicyOf(nil)
 	for age, want := range map[time.Duration]Renewal{0: NotDue, 182 * day: NotDue, 183 * day: Due, 330 * day: Urgent, 900 * day: Urgent, -day: Urgent} {
-		got, err := policy.Renewal(certs, issued.Add(age))
+		got, err := policy.CheckRenewal(certs, issued.Add(age))
 		require.NoError(t, err)
 		require.Equal(t, want, got, "after %s", age)
 	}
 
-	for _, wrong := range []time.Time{time.Unix(0, 0), founded.AddDate(20, 0, 0)} {
-		_, err := policy.Renewal(certs, wrong)
+	for _, wrong := range []time.Time{time.Unix(0, 0), created.AddDate(20, 0, 0)} {
+		_, err := policy.CheckRenewal(certs, wrong)
 		require.ErrorContains(t, err, "correct the clock")
 	}
 
 	policy.Validity.Duration = 30 * day
-	shortened, err := policy.Renewal(certs, issued)
+	shortened, err := policy.CheckRenewal(certs, issued)
 	require.NoError(t, err)
 	require.Equal(t, Due, shortened)
 }

@@ -12,14 +12,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// containerd answers as ctr does. A container's id is its name, an underscore and anything.
-type containerd struct {
+// fakeContainerd imitates the output of ctr. A container's id is its name, an underscore and anything.
+type fakeContainerd struct {
 	host.Host
 	statuses map[string]string
 	signals  []string
 }
 
-func (d *containerd) Run(_ context.Context, cmd host.Command) error {
+func (d *fakeContainerd) Run(_ context.Context, cmd host.Command) error {
 	args := cmd.Args[3:]
 	if args[1] == "kill" {
 		d.signals, d.statuses[args[4]] = append(d.signals, args[3]+" "+args[4]), "STOPPED"
@@ -39,17 +39,17 @@ func (d *containerd) Run(_ context.Context, cmd host.Command) error {
 	return nil
 }
 
-func TestOnlyTheRunningContainersOfStaticPodsAreSignalled(t *testing.T) {
-	runtime := &containerd{statuses: map[string]string{
+func TestOnlyRunningStaticPodContainersAreSignalled(t *testing.T) {
+	runtime := &fakeContainerd{statuses: map[string]string{
 		"etcd_1": "STOPPED", "etcd_2": "RUNNING", "kube-apiserver_1": "RUNNING", "kube-scheduler_1": "RUNNING", "coredns_1": "RUNNING",
 	}}
-	plane := ControlPlane{Conn: runtime}
-	all, running, err := plane.containers(t.Context(), Etcd)
+	controlPlane := ControlPlane{Conn: runtime}
+	all, running, err := controlPlane.listContainers(t.Context(), Etcd)
 	require.NoError(t, err)
 	require.ElementsMatch(t, []string{"etcd_1", "etcd_2"}, all)
 	require.Equal(t, []string{"etcd_2"}, running)
 
-	require.NoError(t, plane.terminate(t.Context(), Scheduler))
-	require.NoError(t, plane.KillAll(t.Context()))
+	require.NoError(t, controlPlane.terminate(t.Context(), Scheduler))
+	require.NoError(t, controlPlane.KillAll(t.Context()))
 	require.ElementsMatch(t, []string{"SIGTERM kube-scheduler_1", "SIGKILL etcd_2", "SIGKILL kube-apiserver_1"}, runtime.signals)
 }

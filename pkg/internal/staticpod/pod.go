@@ -1,5 +1,5 @@
 // Package staticpod restarts and replaces the static pods of one control plane, and renews their
-// certificates. It needs no API.
+// certificates. It does not need the Kubernetes API.
 package staticpod
 
 import (
@@ -23,10 +23,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// startLimit is how long a pod may take to come up.
-const startLimit = 5 * time.Minute
+// startTimeout is how long a pod may take to become healthy.
+const startTimeout = 5 * time.Minute
 
-// Pod is one of kubeadm's four, by the name of its manifest and its container.
+// Pod is one of kubeadm's four static pods. Its value is the name of its manifest and its container.
 type Pod string
 
 // The static pods of a control plane.
@@ -37,10 +37,10 @@ const (
 	Scheduler         Pod = constants.KubeScheduler
 )
 
-// All lists the pods so that each comes after what it needs.
+// All lists the pods so that each comes after its dependencies.
 func All() []Pod { return []Pod{Etcd, APIServer, ControllerManager, Scheduler} }
 
-// In returns the path of the pod's manifest in a folder.
+// In returns the path of the pod's manifest in a directory.
 func (p Pod) In(dir string) string { return dir + "/" + string(p) + ".yaml" }
 
 // ControlPlane is a host that runs the static pods.
@@ -51,7 +51,7 @@ type ControlPlane struct {
 	IP   netip.Addr
 }
 
-// Check returns nil if the pod says that it is well.
+// Check returns nil if the pod's health check passes.
 func (c ControlPlane) Check(ctx context.Context, p Pod) error {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	address, path := netip.AddrPortFrom(loopback, constants.KubeControllerManagerPort), "/healthz"
@@ -81,53 +81,55 @@ func (c ControlPlane) Check(ctx context.Context, p Pod) error {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusUnauthorized {
-		return fmt.Errorf("%s answers %s", path, resp.Status)
+		return fmt.Errorf("%s returned %s", path, resp.Status)
 	}
 	return nil
 }
 
-// await waits until the pod is well in a container that is not among old. It gives up on one that keeps exiting.
-func (c ControlPlane) await(ctx context.Context, p Pod, old []string) error {
+// waitHealthy waits until the pod is healthy in a container that is not in old. It fails early if the container keeps exiting.
+func (c ControlPlane) waitHealthy(ctx context.Context, p Pod, old []string) error {
 	const exitsAllowed = 2
 	exited := sets.New[string]()
-	return c.WithLog(ctx, p, await.Until(ctx, string(p), startLimit, func(ctx context.Context) error {
-		all, running, err := c.containers(ctx, p)
+	return c.WithLog(ctx, p, await.Until(ctx, string(p), startTimeout, func(ctx context.Context) error {
+		all, running, err := c.listContainers(ctx, p)
 		switch {
 		case err != nil:
 			return err
 		case len(running) > 0 && !slices.Contains(old, running[0]):
 			return c.Check(ctx, p)
 		case len(exited.Insert(all...).Delete(old...)) > exitsAllowed:
-			return await.GiveUp(fmt.Errorf("%s exits each time that it starts", p))
+			return await.GiveUp(fmt.Errorf("%s is crash looping: it exits each time it starts", p))
 		}
-		return errors.New("its new container does not run")
+		return errors.New("its new container is not running")
 	}))
 }
 
-// Replace gives the pod the manifest from a folder, if that is another, and waits until it is well.
+// Replace installs the pod's manifest from a directory, if it differs, and waits until the pod is healthy.
 func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
 	same, err := host.Holds(ctx, c.Conn, SameFile+`same "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir))
 	var old []string
 	if !same && err == nil {
-		if old, _, err = c.containers(ctx, p); err == nil {
+		if old, _, err = c.listContainers(ctx, p); err == nil {
 			err = c.Conn.Run(ctx, host.Script(PlaceFile+`place "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir)))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return c.await(ctx, p, old)
+	return c.waitHealthy(ctx, p, old)
 }
 
-// SameFile begins a script for host.Holds that compares files. A missing one differs, and one that cannot be read is an error.
+// SameFileScript is a script prefix that defines same, which compares two files. A missing file differs, and
+// an unreadable one is an error.
 const SameFile = `same() { [ -e "$1" ] && [ -e "$2" ] && cmp "$1" "$2"; }
 `
 
-// PlaceFile begins a script that copies a file so that the kubelet, and a host that loses power, see none or all of it.
+// PlaceFileScript is a script prefix that defines place, which copies a file atomically. The kubelet never
+// sees a partial file, even after a power failure.
 const PlaceFile = `place() { mkdir -p "${2%/*}"; temp=${2%/*}/.${2##*/}.part; cp -p "$1" "$temp"; sync "$temp"; mv -f "$temp" "$2"; sync "${2%/*}"; }
 `
 
-// Stop has the kubelet stop a pod in good order.
+// Stop removes a pod's manifest and stops the pod gracefully.
 func (c ControlPlane) Stop(ctx context.Context, p Pod) error {
 	if err := c.Conn.Run(ctx, host.Cmd("rm", "-f", p.In(nodeconfig.ManifestsDir))); err != nil {
 		return err

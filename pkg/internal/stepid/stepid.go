@@ -10,7 +10,7 @@ type Name struct {
 	Text string
 }
 
-// Named gives an id its text.
+// Named pairs an id with its display text.
 func (id ID) Named(text string) Name { return Name{ID: id, Text: text} }
 
 // String is the form for logs and errors: "[promote-etcd-learner] promote etcd learner".

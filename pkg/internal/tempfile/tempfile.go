@@ -1,6 +1,6 @@
-// Package tempfile gives out temporary names, and removes the files that killed processes left under such names.
+// Package tempfile reserves temporary names, and removes the files that killed processes left under such names.
 //
-// Each name has a lock file beside it, which its process holds. The file itself is not locked, since on
+// Each name has a lock file beside it, which its process keeps locked. The file itself is not locked, since on
 // Windows and on SMB shares that would stop its own process from writing or renaming it.
 package tempfile
 
@@ -23,12 +23,12 @@ const (
 	lockSuffix = ".lock"
 	// maxBase leaves room for our suffixes in a name of 255 bytes.
 	maxBase = 200
-	// unlockedAge is when a file without a lock file counts as abandoned. Earlier releases made those.
-	unlockedAge = time.Hour
+	// abandonedAge is the age at which a file without a lock file counts as abandoned. Earlier releases created such files.
+	abandonedAge = time.Hour
 )
 
-// temporary ends in digits, so that nothing which scans a folder by extension picks such a file up.
-var temporary = regexp.MustCompile(`^(\..+)?\.partial-\d+$`)
+// tempNamePattern ends in digits, so that programs that select files by extension ignore such a file.
+var tempNamePattern = regexp.MustCompile(`^(\..+)?\.partial-\d+$`)
 
 // Name is a path that this process has reserved.
 type Name struct {
@@ -36,8 +36,8 @@ type Name struct {
 	lock *flock.Flock
 }
 
-// Reserve returns an unused hidden name beside path, where the caller creates a file, link or folder.
-// It sweeps that folder first.
+// Reserve returns an unused hidden name beside path, where the caller creates a file, link or directory.
+// It first removes abandoned files from that directory.
 func Reserve(path string) (*Name, error) {
 	dir, base := filepath.Dir(path), filepath.Base(path)
 	Sweep(dir)
@@ -49,24 +49,24 @@ func Reserve(path string) (*Name, error) {
 			return nil, err
 		}
 		_ = file.Close()
-		lock := lockOf(temp)
-		// On a file system that has no locks Sweep gets an error too, and removes nothing.
+		lock := newLock(temp)
+		// On a file system that has no locks RemoveAbandoned gets an error too, and removes nothing.
 		locked, lockErr := lock.TryLock()
 		if _, err := os.Lstat(lock.Path()); !errors.Is(err, fs.ErrNotExist) && (locked || lockErr != nil) {
 			return &Name{Path: temp, lock: lock}, nil
 		}
-		_ = lock.Close() // Another process swept the lock file before it was locked.
+		_ = lock.Close() // Another process removed the lock file before it was locked.
 	}
 }
 
-func lockOf(path string) *flock.Flock { return flock.New(path+lockSuffix, flock.SetFlag(os.O_RDWR)) }
+func newLock(path string) *flock.Flock { return flock.New(path+lockSuffix, flock.SetFlag(os.O_RDWR)) }
 
-// Close removes whatever is at the path, and gives up the name.
+// Close removes whatever is at the path, and releases the name.
 func (n *Name) Close() error {
 	if err := os.RemoveAll(n.Path); err != nil {
-		return errors.Join(err, n.lock.Close()) // The lock file stays, so that Sweep tries again.
+		return errors.Join(err, n.lock.Close()) // The lock file stays, so that RemoveAbandoned tries again.
 	}
-	// Reserve relies on the file going while it is locked. Windows removes it only once nobody has it open.
+	// Reserve relies on the file being removed while it is locked. Windows removes it only once nobody has it open.
 	removed := os.Remove(n.lock.Path()) == nil
 	err := n.lock.Close()
 	if !removed {
@@ -75,19 +75,19 @@ func (n *Name) Close() error {
 	return err
 }
 
-// Sweep removes the temporary files in dir whose process has ended. It skips what it cannot remove.
+// Sweep removes the temporary files in dir whose process has exited. It skips what it cannot remove.
 func Sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		name, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
-		if !strings.HasPrefix(name, ".") || !temporary.MatchString(name) {
+		if !strings.HasPrefix(name, ".") || !tempNamePattern.MatchString(name) {
 			continue
 		}
 		path := filepath.Join(dir, name)
 		if !isLock {
 			removeUnlocked(path)
 		} else if entry.Type().IsRegular() {
-			lock := lockOf(path)
+			lock := newLock(path)
 			if free, _ := lock.TryLock(); free {
 				_ = (&Name{Path: path, lock: lock}).Close()
 			}
@@ -99,12 +99,12 @@ func removeUnlocked(path string) {
 	if _, err := os.Lstat(path + lockSuffix); !errors.Is(err, fs.ErrNotExist) {
 		return
 	}
-	if info, err := os.Lstat(path); err == nil && time.Since(info.ModTime()) > unlockedAge {
+	if info, err := os.Lstat(path); err == nil && time.Since(info.ModTime()) > abandonedAge {
 		_ = os.Remove(path)
 	}
 }
 
-// Dir makes a private folder in the system's folder for temporary files.
+// Dir creates a private directory in the system's temporary directory.
 func Dir(purpose string) (*Name, error) {
 	name, err := Reserve(filepath.Join(os.TempDir(), purpose))
 	if err == nil {
@@ -113,23 +113,23 @@ func Dir(purpose string) (*Name, error) {
 		}
 		_ = name.Close()
 	}
-	return nil, unusable(Cause(err))
+	return nil, tempDirError(Cause(err))
 }
 
-// ExplainFull rewords an error from writing beneath a Dir, if the disk is full.
+// ExplainFull rewords an error from writing in a directory from NewDir, if the disk is full.
 func ExplainFull(err error) error {
-	if DiskFull(err) {
-		return unusable(Cause(err))
+	if IsDiskFull(err) {
+		return tempDirError(Cause(err))
 	}
 	return err
 }
 
-func unusable(cause error) error {
-	return fmt.Errorf("cannot write temporary files in %s: %w; set TMPDIR (TMP on Windows) to a writable folder with free space", os.TempDir(), cause)
+func tempDirError(cause error) error {
+	return fmt.Errorf("cannot write temporary files in %s: %w; set TMPDIR (TMP on Windows) to a writable directory with free space", os.TempDir(), cause)
 }
 
-// DiskFull reports whether a write failed for lack of space or quota.
-func DiskFull(err error) bool {
+// IsDiskFull reports whether a write failed because the disk is full or the quota is exceeded.
+func IsDiskFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 

@@ -19,13 +19,13 @@ import (
 
 const writerVariable = "YURTADM_TEST_WRITER"
 
-// TestMain is also the other process: it fills a folder, prints its path, and waits to be killed.
+// TestMain is also the child process: it fills a directory, prints its path, and waits to be killed.
 func TestMain(m *testing.M) {
 	if os.Getenv(writerVariable) == "" {
 		os.Exit(m.Run())
 	}
 	dir, err := Dir("build")
-	if err != nil || os.WriteFile(filepath.Join(dir.Path, "layer"), []byte("half"), 0o600) != nil {
+	if err != nil || os.WriteFile(filepath.Join(dir.Path, "layer"), []byte("partial"), 0o600) != nil {
 		os.Exit(1)
 	}
 	fmt.Println(dir.Path)
@@ -40,7 +40,7 @@ func names(t *testing.T, dir string) []string {
 	return found
 }
 
-func TestFilesStayWhileTheirProcessLivesAndGoOnceItIsKilled(t *testing.T) {
+func TestFilesAreKeptWhileTheirProcessRunsAndRemovedAfterKill(t *testing.T) {
 	dir := t.TempDir()
 	writer := exec.CommandContext(t.Context(), os.Args[0])
 	writer.Env = append(os.Environ(), writerVariable+"=1", "TMPDIR="+dir)
@@ -51,8 +51,8 @@ func TestFilesStayWhileTheirProcessLivesAndGoOnceItIsKilled(t *testing.T) {
 	require.NoError(t, writer.Start())
 	line, err := bufio.NewReader(out).ReadString('\n')
 	require.NoError(t, err)
-	theirs := strings.TrimSpace(line)
-	require.NoError(t, os.Chtimes(theirs, time.Time{}, time.Now().Add(-2*unlockedAge)))
+	childDir := strings.TrimSpace(line)
+	require.NoError(t, os.Chtimes(childDir, time.Time{}, time.Now().Add(-2*abandonedAge)))
 	rerun := func() {
 		name, err := Reserve(filepath.Join(dir, "another.tar"))
 		require.NoError(t, err)
@@ -60,7 +60,7 @@ func TestFilesStayWhileTheirProcessLivesAndGoOnceItIsKilled(t *testing.T) {
 	}
 
 	rerun()
-	require.FileExists(t, filepath.Join(theirs, "layer"))
+	require.FileExists(t, filepath.Join(childDir, "layer"))
 
 	require.NoError(t, writer.Process.Kill())
 	require.Error(t, writer.Wait())
@@ -68,19 +68,19 @@ func TestFilesStayWhileTheirProcessLivesAndGoOnceItIsKilled(t *testing.T) {
 	require.Empty(t, names(t, dir))
 }
 
-func TestFilesOfEarlierReleasesGoOnceTheyAreOldAndUsersFilesStay(t *testing.T) {
+func TestOldFilesOfEarlierReleasesAreRemovedAndUserFilesKept(t *testing.T) {
 	dir := t.TempDir()
 	users := []string{".a.partial-1.txt", ".lock", ".partial-notes", "a.partial-1", "a.partial-1.lock"}
 	for _, name := range append([]string{".partial-1", ".bridge.partial-2"}, users...) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
-		require.NoError(t, os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Now().Add(-2*unlockedAge)))
+		require.NoError(t, os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Now().Add(-2*abandonedAge)))
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".partial-3"), nil, 0o600))
 	Sweep(dir)
 	require.ElementsMatch(t, append(users, ".partial-3"), names(t, dir))
 }
 
-func TestWritersInOneFolderNeverRemoveEachOthersFiles(t *testing.T) {
+func TestConcurrentWritersNeverRemoveEachOthersFiles(t *testing.T) {
 	dir := t.TempDir()
 	target := filepath.Join(dir, strings.Repeat("名", 85))
 	var group errgroup.Group
@@ -112,7 +112,7 @@ func TestWritersInOneFolderNeverRemoveEachOthersFiles(t *testing.T) {
 	require.Equal(t, []string{filepath.Base(target)}, names(t, dir))
 }
 
-func TestAnUnusableTemporaryFolderIsNamedWithTheFix(t *testing.T) {
+func TestUnusableTemporaryDirectoryIsReportedWithFix(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
 	t.Setenv("TMPDIR", missing)
 	_, err := Dir("build")

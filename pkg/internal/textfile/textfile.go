@@ -19,7 +19,7 @@ func Convert(data []byte) ([]byte, error) {
 	return text, err
 }
 
-// Decode is Convert for a file that must be text, and that errors call name. Other bytes that are not
+// Decode is Convert for a file that must be text. name is used in errors. Other bytes that are not
 // UTF-8, as in a Latin-1 comment, stay as they are.
 func Decode(name string, data []byte) ([]byte, error) {
 	text, err := Convert(data)
@@ -27,11 +27,11 @@ func Decode(name string, data []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if before, _, found := bytes.Cut(text, []byte{0}); found {
-		return nil, refuse(name, before, "this line has a zero byte, so the file is binary, or UTF-16 without a byte order mark")
+		return nil, encodingError(name, before, "this line has a zero byte, so the file is binary, or UTF-16 without a byte order mark")
 	}
-	// The decoder puts U+FFFD in place of half a character.
+	// The decoder replaces an incomplete character with U+FFFD.
 	if before, _, found := bytes.Cut(text, []byte(string(utf8.RuneError))); found && !bytes.HasSuffix(data, text) {
-		return nil, refuse(name, before, "this line is not valid UTF-16")
+		return nil, encodingError(name, before, "this line is not valid UTF-16")
 	}
 	return text, nil
 }
@@ -42,7 +42,7 @@ func DecodeUTF8(name string, data []byte) ([]byte, error) {
 	for at := 0; at < len(text); {
 		char, size := utf8.DecodeRune(text[at:])
 		if char == utf8.RuneError && size == 1 {
-			return nil, refuse(name, text[:at], "this line is not valid UTF-8")
+			return nil, encodingError(name, text[:at], "this line is not valid UTF-8")
 		}
 		at += size
 	}
@@ -58,12 +58,12 @@ func Read(path string) ([]byte, error) {
 	return Decode(path, data)
 }
 
-// UnixLines returns text with "\n" for every kind of line end.
+// UnixLines returns text with "\n" for every kind of line ending.
 func UnixLines(text []byte) string {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 }
 
-// refuse quotes nothing, as the file may hold secrets.
-func refuse(name string, before []byte, reason string) error {
+// encodingError does not quote the line, because the file may contain secrets.
+func encodingError(name string, before []byte, reason string) error {
 	return fmt.Errorf("%s:%d: %s: save the file as UTF-8", name, strings.Count(UnixLines(before), "\n")+1, reason)
 }

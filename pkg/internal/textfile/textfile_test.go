@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestTextReadsTheSameHoweverAnEditorSavedIt(t *testing.T) {
+func TestTextDecodesTheSameInEveryEncoding(t *testing.T) {
 	for saved, want := range map[string]string{
 		"":                                 "",
 		"\ufeff":                           "",
@@ -38,7 +38,7 @@ func TestNoEncodingIsGuessedAndNoCharacterIsReplaced(t *testing.T) {
 	}
 }
 
-func TestOtherBytesStayWhereTheFormatAllowsThem(t *testing.T) {
+func TestNonUTF8BytesAreKeptWhereFormatAllows(t *testing.T) {
 	text, err := Decode("f", []byte("\ufeff# caf\xe9"))
 	require.NoError(t, err)
 	require.Equal(t, "# caf\xe9", string(text))

@@ -1,7 +1,7 @@
-// Package catalog keeps backups on a control plane's own disk.
+// Package catalog stores backups on a control plane's own disk.
 //
-// Each is a folder with the backup's file, its description, and a hard link to each blob that the
-// image store had. So it costs no space for images until the store drops them.
+// Each backup is a directory with the backup file, its description, and a hard link to each blob that the
+// image store had at that time. So images take no extra space until the store deletes them.
 package catalog
 
 import (
@@ -32,7 +32,7 @@ const (
 	blobsDir  = "blobs"
 )
 
-// Kind says why a backup was taken. Each kind is rotated by itself.
+// Kind is the reason why a backup was taken. Each kind is rotated separately.
 type Kind string
 
 // The kinds of backup.
@@ -52,14 +52,14 @@ type Entry struct {
 	Kind Kind   `json:"kind"`
 	backup.Info
 	Encrypted bool `json:"encrypted"`
-	// Size is that of the backup's file, in bytes.
+	// Size is the size of the backup file, in bytes.
 	Size int64 `json:"size"`
 }
 
-// stored is an Entry on one host.
-type stored struct {
+// storedEntry is an Entry on one host.
+type storedEntry struct {
 	Format int `json:"format"`
-	// Sequence orders a host's backups, whatever its clock said.
+	// Sequence orders a host's backups, independently of its clock.
 	Sequence int `json:"sequence"`
 	Entry
 	inUse bool
@@ -72,7 +72,7 @@ type Catalog struct {
 	Dir, StoreDir string
 }
 
-// On returns the catalog of a control plane.
+// New returns the catalog of a control plane.
 func On(h host.Host) Catalog {
 	return Catalog{Host: h, Dir: nodeconfig.StateDir + "/backups", StoreDir: nodeconfig.StoreDir}
 }
@@ -87,8 +87,8 @@ func (c Catalog) List(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
-// list leaves out a folder that is damaged or of another format, so that is never deleted either.
-func (c Catalog) list(ctx context.Context) ([]stored, error) {
+// list skips a directory that is damaged or has another format, so rotation never deletes it.
+func (c Catalog) list(ctx context.Context) ([]storedEntry, error) {
 	const script = `for dir in "$1"/*; do
 	[ -s "$dir/` + backupFile + `" ] && entry=$(cat "$dir/` + entryFile + `" 2>/dev/null) || continue
 	if [ -e "$dir/` + inUseFile + `" ]; then state=in-use; else state=free; fi
@@ -98,16 +98,16 @@ done`
 	if err != nil {
 		return nil, fmt.Errorf("list the backups in %s: %w", c.Dir, err)
 	}
-	var all []stored
+	var all []storedEntry
 	for line := range strings.Lines(string(out)) {
 		name, rest, _ := strings.Cut(line, " ")
 		state, text, _ := strings.Cut(rest, " ")
-		one := stored{inUse: state == "in-use"}
-		if json.Unmarshal([]byte(text), &one) == nil && one.Format == format && one.Name == name && IsName(name) {
-			all = append(all, one)
+		item := storedEntry{inUse: state == "in-use"}
+		if json.Unmarshal([]byte(text), &item) == nil && item.Format == format && item.Name == name && IsName(name) {
+			all = append(all, item)
 		}
 	}
-	slices.SortFunc(all, func(a, b stored) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	slices.SortFunc(all, func(a, b storedEntry) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	return all, nil
 }
 
@@ -121,7 +121,7 @@ func Last(entries []Entry, kind Kind) time.Time {
 	return time.Time{}
 }
 
-// Open reads a backup into memory, so that no copy is left on the reader's disk.
+// Open reads a backup into memory, so that no copy is left on the local disk.
 func (c Catalog) Open(ctx context.Context, name string, keys backup.Keys) (*backup.Backup, error) {
 	data, err := host.ReadFile(ctx, c.Host, path.Join(c.Dir, name, backupFile))
 	if err != nil {
@@ -133,34 +133,34 @@ func (c Catalog) Open(ctx context.Context, name string, keys backup.Keys) (*back
 // BlobDir returns where a backup keeps the blobs of the image store.
 func (c Catalog) BlobDir(name string) string { return path.Join(c.Dir, name, blobsDir) }
 
-// locked begins a script that excludes Hold and deletion from each other. $1 is the catalog's folder.
-const locked = `cd "$1"; exec 9<.; flock 9
+// lockScript is a script prefix that serializes Protect and deletion. $1 is the catalog's directory.
+const lockScript = `cd "$1"; exec 9<.; flock 9
 `
 
-// Hold keeps a backup from being deleted, also across reboots, until Release. It returns a function
-// that ends this hold, and leaves that of an earlier restore which has yet to succeed.
+// Protect prevents the deletion of a backup, even across reboots, until UnprotectAll. The returned function
+// undoes only this call: protection set by an earlier, unfinished restore stays.
 func (c Catalog) Hold(ctx context.Context, name string) (undo func(context.Context) error, err error) {
-	mark := path.Join(c.Dir, name, inUseFile)
-	made, err := host.Output(ctx, c.Host, host.Script(locked+`[ -e "$2" ] || { : >"$2"; sync "${2%/*}"; echo made; }`, c.Dir, mark))
+	markerFile := path.Join(c.Dir, name, inUseFile)
+	created, err := host.Output(ctx, c.Host, host.Script(lockScript+`[ -e "$2" ] || { : >"$2"; sync "${2%/*}"; echo made; }`, c.Dir, markerFile))
 	if err != nil {
-		return nil, fmt.Errorf("keep the backup %s from being rotated: %w", name, err)
+		return nil, fmt.Errorf("protect the backup %s from rotation: %w", name, err)
 	}
 	return func(ctx context.Context) error {
-		if len(made) == 0 {
+		if len(created) == 0 {
 			return nil
 		}
-		return c.Host.Run(ctx, host.Cmd("rm", "-f", mark))
+		return c.Host.Run(ctx, host.Cmd("rm", "-f", markerFile))
 	}, nil
 }
 
-// Release ends every Hold.
+// UnprotectAll undoes every Protect.
 func (c Catalog) Release(ctx context.Context) error {
 	return c.Host.Run(ctx, host.Script(`rm -f "$1"/*/`+inUseFile, c.Dir))
 }
 
-// remove deletes a backup unless it is in use. The rename hides one that is half deleted.
+// remove deletes a backup unless it is in use. The rename hides a partly deleted backup.
 func (c Catalog) remove(ctx context.Context, name string) error {
-	const script = locked + `[ ! -e "$2/` + inUseFile + `" ] || exit 0
+	const script = lockScript + `[ ! -e "$2/` + inUseFile + `" ] || exit 0
 rm -rf .deleted; mv -T "$2" .deleted; rm -rf .deleted`
 	return c.Host.Run(ctx, host.Script(script, c.Dir, name))
 }

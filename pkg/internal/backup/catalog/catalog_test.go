@@ -20,18 +20,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// smallDisk is this machine, with a disk that has room for only so many bytes of backups.
+// smallDisk is the local host, with limited disk space for backups.
 type smallDisk struct {
 	host.Host
-	dir  string
-	room int64
+	dir       string
+	available int64
 }
 
 func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
 	if cmd.Args[0] != "stat" {
 		return d.Host.Run(ctx, cmd)
 	}
-	free := d.room + 512<<20
+	free := d.available + 512<<20
 	files, _ := filepath.Glob(filepath.Join(d.dir, "*", backupFile))
 	for _, file := range files {
 		info, err := os.Stat(file)
@@ -46,7 +46,7 @@ func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
 
 func newCatalog(t *testing.T) (Catalog, *smallDisk) {
 	root := t.TempDir()
-	disk := &smallDisk{Host: host.Local(), dir: filepath.Join(root, "backups"), room: 1 << 30}
+	disk := &smallDisk{Host: host.Local(), dir: filepath.Join(root, "backups"), available: 1 << 30}
 	return Catalog{Host: disk, Dir: disk.dir, StoreDir: filepath.Join(root, "store")}, disk
 }
 
@@ -86,7 +86,7 @@ func requireYears(t *testing.T, c Catalog, want ...int) {
 	require.Len(t, left, len(want))
 }
 
-func TestTheLastFiveOfEachKindStayWhateverTheClockSaid(t *testing.T) {
+func TestLastFiveOfEachKindAreKeptRegardlessOfClock(t *testing.T) {
 	c, _ := newCatalog(t)
 	save(t, c, PreUpgrade, 0, 2020)
 	save(t, c, Scheduled, 0, 2099, 2021, 2022, 2023, 2024, 1970)
@@ -106,11 +106,11 @@ func TestNoBackupOverwritesAnother(t *testing.T) {
 	require.Equal(t, "x", string(kept))
 }
 
-func TestABackupInUseIsNotRotated(t *testing.T) {
+func TestBackupInUseIsNotRotated(t *testing.T) {
 	c, disk := newCatalog(t)
 	_, err := c.Hold(t.Context(), save(t, c, Scheduled, 1, 2020))
 	require.NoError(t, err)
-	disk.room = 300
+	disk.available = 300
 	save(t, c, Scheduled, 1, 2021, 2022)
 	requireYears(t, c, 2020, 2022)
 	require.NoError(t, c.Release(t.Context()))
@@ -118,20 +118,20 @@ func TestABackupInUseIsNotRotated(t *testing.T) {
 	requireYears(t, c, 2023)
 }
 
-func TestABackupNeverFillsTheDisk(t *testing.T) {
+func TestBackupNeverFillsDisk(t *testing.T) {
 	c, disk := newCatalog(t)
 	save(t, c, PreUpgrade, 0, 2020)
 	save(t, c, Scheduled, 0, 2021, 2022, 2023)
-	disk.room = 450
+	disk.available = 450
 	save(t, c, Scheduled, 0, 2024)
 	requireYears(t, c, 2020, 2022, 2023, 2024)
 
-	disk.room = 250
+	disk.available = 250
 	require.ErrorIs(t, c.Save(t.Context(), entryOfYear(Scheduled, 2025), backup.Policy{}, content(100)), ErrNoSpace)
 	requireYears(t, c, 2020, 2022, 2023, 2024)
 }
 
-func TestOnlyBlobsThatNothingElseLinksToCountAsRoom(t *testing.T) {
+func TestOnlyBlobsWithoutOtherLinksAreReclaimable(t *testing.T) {
 	c, _ := newCatalog(t)
 	blobs := store.BlobDir(c.StoreDir)
 	require.NoError(t, os.MkdirAll(blobs, 0o700))
@@ -143,13 +143,13 @@ func TestOnlyBlobsThatNothingElseLinksToCountAsRoom(t *testing.T) {
 	all, err := c.list(t.Context())
 	require.NoError(t, err)
 	for count, want := range []int64{0, 100, 207} {
-		freed, err := c.bytesOnlyIn(t.Context(), all[:count])
+		freed, err := c.reclaimableBytes(t.Context(), all[:count])
 		require.NoError(t, err)
 		require.Equal(t, want, freed)
 	}
 }
 
-func TestARestoreThatIsDeclinedEndsOnlyItsOwnHold(t *testing.T) {
+func TestCancelledRestoreUndoesOnlyItsOwnProtection(t *testing.T) {
 	c, _ := newCatalog(t)
 	name := save(t, c, Scheduled, 1, 2020)
 	first, err := c.Hold(t.Context(), name)
@@ -166,7 +166,7 @@ func TestARestoreThatIsDeclinedEndsOnlyItsOwnHold(t *testing.T) {
 	require.ErrorContains(t, err, name)
 }
 
-func TestABackupThatFailsLeavesTheOthers(t *testing.T) {
+func TestFailedBackupKeepsExistingOnes(t *testing.T) {
 	c, _ := newCatalog(t)
 	save(t, c, Scheduled, 1, 2020)
 	broken := func(w io.Writer) error { return errors.Join(content(50)(w), io.ErrUnexpectedEOF) }
@@ -174,7 +174,7 @@ func TestABackupThatFailsLeavesTheOthers(t *testing.T) {
 	requireYears(t, c, 2020)
 }
 
-func TestABackupKeepsBlobsThatTheStoreDrops(t *testing.T) {
+func TestBackupKeepsBlobsDeletedFromStore(t *testing.T) {
 	c, _ := newCatalog(t)
 	digest := v1.Hash{Algorithm: "sha256", Hex: host.Sum([]byte("layer"))}
 	require.NoError(t, os.MkdirAll(store.BlobDir(c.StoreDir), 0o700))

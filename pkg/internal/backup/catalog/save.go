@@ -21,10 +21,10 @@ import (
 // partDir holds the backup that is being written.
 const partDir = ".part"
 
-// ErrNoSpace says that a backup would leave too little of the disk free.
-var ErrNoSpace = errors.New("the disk has no room for a backup")
+// ErrNoSpace means that a backup would leave too little free disk space.
+var ErrNoSpace = errors.New("not enough disk space for a backup")
 
-// NewEntry names a backup.
+// NewEntry returns the entry for a new backup, with a unique name.
 func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 	var suffix [2]byte
 	rand.Read(suffix[:])
@@ -32,8 +32,8 @@ func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 	return Entry{Name: name, Kind: kind, Info: info, Encrypted: len(policy.Recipients) > 0}
 }
 
-// Save adds a backup, and then deletes the oldest of its kind beyond those that the policy keeps. The
-// caller holds the host's lock. write is called again if older backups had to make room.
+// Save adds a backup, and then deletes the oldest ones of its kind that exceed the policy's limit. The caller
+// must hold the host lock. write is called again if older backups had to be deleted to free space.
 func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, write func(io.Writer) error) error {
 	if err := c.Host.Run(ctx, host.Script(`mkdir -p "$1"; chmod 700 "$1"; cd "$1"; rm -rf .deleted `+partDir, c.Dir)); err != nil {
 		return err
@@ -42,14 +42,14 @@ func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, wr
 	if err != nil {
 		return err
 	}
-	next := stored{Format: format, Sequence: 1, Entry: entry}
+	next := storedEntry{Format: format, Sequence: 1, Entry: entry}
 	if len(existing) > 0 {
 		next.Sequence += existing[len(existing)-1].Sequence
 	}
-	next.Size, err = c.receive(ctx, write)
+	next.Size, err = c.upload(ctx, write)
 	if errors.Is(err, ErrNoSpace) {
-		if err = c.makeRoom(ctx, surplus(existing, 1), next.Size); err == nil {
-			next.Size, err = c.receive(ctx, write)
+		if err = c.freeSpace(ctx, oldBackups(existing, 1), next.Size); err == nil {
+			next.Size, err = c.upload(ctx, write)
 		}
 	}
 	if err == nil {
@@ -61,12 +61,12 @@ func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, wr
 	return c.rotate(ctx, entry.Kind, policy.WithDefaults().Keep)
 }
 
-// surplus returns the backups that have at least keep later ones of their kind, oldest first.
-func surplus(all []stored, keep int) (old []stored) {
+// oldBackups returns the backups that have at least keep newer ones of their kind, oldest first.
+func oldBackups(all []storedEntry, keep int) (old []storedEntry) {
 	later := map[Kind]int{}
-	for _, one := range slices.Backward(all) {
-		if later[one.Kind]++; later[one.Kind] > keep && !one.inUse {
-			old = append(old, one)
+	for _, item := range slices.Backward(all) {
+		if later[item.Kind]++; later[item.Kind] > keep && !item.inUse {
+			old = append(old, item)
 		}
 	}
 	slices.Reverse(old)
@@ -75,7 +75,7 @@ func surplus(all []stored, keep int) (old []stored) {
 
 func (c Catalog) rotate(ctx context.Context, kind Kind, keep int) error {
 	all, err := c.list(ctx)
-	for _, old := range surplus(all, keep) {
+	for _, old := range oldBackups(all, keep) {
 		if old.Kind == kind {
 			err = errors.Join(err, c.remove(ctx, old.Name))
 		}
@@ -83,42 +83,44 @@ func (c Catalog) rotate(ctx context.Context, kind Kind, keep int) error {
 	return err
 }
 
-func (c Catalog) noSpace() error { return fmt.Errorf("%w: free some space in %s", ErrNoSpace, c.Dir) }
+func (c Catalog) noSpaceError() error {
+	return fmt.Errorf("%w: free some space in %s", ErrNoSpace, c.Dir)
+}
 
-// makeRoom deletes the first of some backups until one of the given size fits, with a little to spare
-// for what etcd has gained since. It deletes none if all of them would not be enough.
-func (c Catalog) makeRoom(ctx context.Context, old []stored, size int64) error {
+// freeSpace deletes backups from the start of old until one of the given size fits, with a margin for etcd's
+// growth. It deletes nothing if deleting all of them would not be enough.
+func (c Catalog) freeSpace(ctx context.Context, old []storedEntry, size int64) error {
 	if err := c.removePart(ctx); err != nil {
 		return err
 	}
-	room, err := host.SpareBytes(ctx, c.Host, c.Dir)
+	available, err := host.SpareBytes(ctx, c.Host, c.Dir)
 	if err != nil {
 		return err
 	}
-	freed, err := c.bytesOnlyIn(ctx, old)
+	freed, err := c.reclaimableBytes(ctx, old)
 	if err != nil {
 		return err
 	}
 	needed := size + size/20
-	if room+freed < needed {
-		return c.noSpace()
+	if available+freed < needed {
+		return c.noSpaceError()
 	}
-	for ; len(old) > 0 && room < needed; old = old[1:] {
+	for ; len(old) > 0 && available < needed; old = old[1:] {
 		if err := c.remove(ctx, old[0].Name); err != nil {
 			return err
 		}
-		if room, err = host.SpareBytes(ctx, c.Host, c.Dir); err != nil {
+		if available, err = host.SpareBytes(ctx, c.Host, c.Dir); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// bytesOnlyIn returns what deleting some backups would free: their files, and the blobs that nothing else links to.
-func (c Catalog) bytesOnlyIn(ctx context.Context, backups []stored) (total int64, err error) {
+// reclaimableBytes returns what deleting some backups would free: their files, and the blobs that nothing else links to.
+func (c Catalog) reclaimableBytes(ctx context.Context, backups []storedEntry) (total int64, err error) {
 	var dirs []string
-	for _, one := range backups {
-		total, dirs = total+one.Size, append(dirs, one.Name)
+	for _, item := range backups {
+		total, dirs = total+item.Size, append(dirs, item.Name)
 	}
 	const script = `cd "$1"; shift
 for dir in "$@"; do [ ! -d "$dir/` + blobsDir + `" ] || find "$dir/` + blobsDir + `" -type f -exec stat -c '%i %h %s' {} +; done`
@@ -143,57 +145,57 @@ for dir in "$@"; do [ ! -d "$dir/` + blobsDir + `" ] || find "$dir/` + blobsDir 
 	return total, nil
 }
 
-// limitedWriter counts what it is given, and drops all from the write that would exceed its limit.
+// limitedWriter counts all bytes, and discards every write from the first one that exceeds its limit.
 type limitedWriter struct {
 	to           io.Writer
-	given, limit int64
+	total, limit int64
 }
 
 func (w *limitedWriter) Write(p []byte) (int, error) {
-	if w.given += int64(len(p)); w.given > w.limit {
+	if w.total += int64(len(p)); w.total > w.limit {
 		return len(p), nil
 	}
 	return w.to.Write(p)
 }
 
-// receive streams a backup to the host, and checks that all of it arrived. It also returns the size of
+// upload streams a backup to the host, and checks that all of it arrived. It also returns the size of
 // one that does not fit.
-func (c Catalog) receive(ctx context.Context, write func(io.Writer) error) (size int64, err error) {
-	room, err := host.SpareBytes(ctx, c.Host, c.Dir)
+func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size int64, err error) {
+	available, err := host.SpareBytes(ctx, c.Host, c.Dir)
 	if err != nil {
 		return 0, err
 	}
 	r, w := io.Pipe()
 	sum, written := sha256.New(), make(chan error, 1)
-	limited := &limitedWriter{to: io.MultiWriter(sum, w), limit: room}
+	limited := &limitedWriter{to: io.MultiWriter(sum, w), limit: available}
 	go func() {
 		written <- write(limited)
 		w.Close()
 	}()
 	cmd := host.Script(`umask 077; mkdir "$1"; cat >"$1/$2"; sha256sum <"$1/$2"`, path.Join(c.Dir, partDir), backupFile)
 	cmd.Stdin = r
-	arrived, err := host.Output(ctx, c.Host, cmd)
+	checksum, err := host.Output(ctx, c.Host, cmd)
 	r.Close()
 	switch writeErr := <-written; {
-	case writeErr == nil && limited.given > room: // A disk that is full may even have refused the folder.
-		return limited.given, c.noSpace()
+	case writeErr == nil && limited.total > available: // On a full disk, even mkdir may have failed.
+		return limited.total, c.noSpaceError()
 	case err != nil:
 		return 0, err
 	case writeErr != nil:
 		return 0, writeErr
-	case !strings.HasPrefix(string(arrived), hex.EncodeToString(sum.Sum(nil))):
-		return 0, fmt.Errorf("the backup was damaged on its way to %s", c.Dir)
+	case !strings.HasPrefix(string(checksum), hex.EncodeToString(sum.Sum(nil))):
+		return 0, fmt.Errorf("the backup was damaged during the transfer to %s: checksum mismatch", c.Dir)
 	}
-	return limited.given, nil
+	return limited.total, nil
 }
 
 func (c Catalog) removePart(ctx context.Context) error {
 	return c.Host.Run(ctx, host.Cmd("rm", "-rf", path.Join(c.Dir, partDir)))
 }
 
-// commit gives the backup its name, which mv refuses if that is taken. Blobs cannot be linked from a
-// store on a disk of its own, and a restore then has only those that the store still holds.
-func (c Catalog) commit(ctx context.Context, entry stored) error {
+// commit renames the backup to its final name. mv fails if that name exists. Blobs cannot be hard-linked from
+// a store on another file system, and a restore can then use only the blobs that the store still has.
+func (c Catalog) commit(ctx context.Context, entry storedEntry) error {
 	const script = `cd "$1/` + partDir + `"
 printf '%s\n' "$3" >` + entryFile + `
 mkdir ` + blobsDir + `

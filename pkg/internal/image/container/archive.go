@@ -31,12 +31,12 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		return nil, nil, err
 	}
 	if _, err := image.Load(ctx, archive, index.Manifests[0]); err == nil {
-		return nil, nil, errors.New("it holds a cluster image, not a container image: give it to --image or FROM")
+		return nil, nil, errors.New("it contains a cluster image, not a container image: use it with --image or FROM")
 	}
 	var found []image.Container
 	for _, root := range index.Manifests {
 		name := root.Annotations[image.NameAnnotation]
-		if !strings.ContainsAny(name, ":/") { // a tag alone says nothing of the repository
+		if !strings.ContainsAny(name, ":/") { // a tag alone does not identify the repository
 			name = ""
 		}
 		if name, err = normalize(cmp.Or(root.Annotations[containerdName], name)); err != nil {
@@ -55,7 +55,7 @@ func normalize(text string) (string, error) {
 	return name.Tagged(), err
 }
 
-// dockerBlobs finds by digest the entries of an archive that names them otherwise.
+// dockerBlobs looks up the entries of a Docker archive by digest, although their file names are not digests.
 type dockerBlobs struct {
 	archive *image.Archive
 	entries map[v1.Hash]string
@@ -73,17 +73,17 @@ func (d dockerBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, err
 func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) {
 	var listed tarball.Manifest
 	if _, err := archive.ReadJSON(dockerManifest, &listed); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, errors.New("it is neither an OCI nor a Docker archive: make one with `docker save` or `podman save`")
+		return nil, nil, errors.New("it is neither an OCI nor a Docker archive: create one with `docker save` or `podman save`")
 	} else if err != nil {
 		return nil, nil, err
 	}
 	if len(listed) == 0 {
 		return nil, nil, fmt.Errorf("%s lists no image", dockerManifest)
 	}
-	made, blobs := image.Memory{}, dockerBlobs{archive, map[v1.Hash]string{}}
+	generated, blobs := image.Memory{}, dockerBlobs{archive, map[v1.Hash]string{}}
 	var found []image.Container
 	for _, saved := range listed {
-		root, err := blobs.describe(made, saved)
+		root, err := blobs.describe(generated, saved)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -98,18 +98,18 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 			found = append(found, image.Container{Name: name, Root: root})
 		}
 	}
-	return found, image.Union{made, blobs}, nil
+	return found, image.Union{generated, blobs}, nil
 }
 
-// describe makes the OCI manifest that a Docker archive lacks.
-func (d dockerBlobs) describe(made image.Memory, saved tarball.Descriptor) (v1.Descriptor, error) {
+// describe builds an OCI manifest, because a Docker archive has none.
+func (d dockerBlobs) describe(generated image.Memory, saved tarball.Descriptor) (v1.Descriptor, error) {
 	var config v1.ConfigFile
 	raw, err := d.archive.ReadJSON(saved.Config, &config)
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
 	if len(config.RootFS.DiffIDs) != len(saved.Layers) {
-		return v1.Descriptor{}, fmt.Errorf("%s lists %d layers, and %s lists %d", saved.Config, len(config.RootFS.DiffIDs), dockerManifest, len(saved.Layers))
+		return v1.Descriptor{}, fmt.Errorf("%s lists %d layers, but %s lists %d", saved.Config, len(config.RootFS.DiffIDs), dockerManifest, len(saved.Layers))
 	}
 	layers := make([]v1.Descriptor, len(saved.Layers))
 	for i, name := range saved.Layers {
@@ -118,7 +118,7 @@ func (d dockerBlobs) describe(made image.Memory, saved tarball.Descriptor) (v1.D
 		}
 		d.entries[layers[i].Digest] = name
 	}
-	return image.AddJSON(made, types.OCIManifestSchema1, manifestOf(made.Add(types.OCIConfigJSON, raw), layers))
+	return image.AddJSON(generated, types.OCIManifestSchema1, newManifest(generated.Add(types.OCIConfigJSON, raw), layers))
 }
 
 func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, error) {
@@ -135,9 +135,9 @@ func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, 
 	if mediaType == types.OCIUncompressedLayer {
 		return layer, nil
 	}
-	// The archive states no digest for the compressed bytes, so only unpacking can show damage.
+	// The archive has no digest of the compressed data, so damage is detected only by decompressing it.
 	if got, _, err := v1.SHA256(plain); err != nil || got != diffID {
-		return layer, fmt.Errorf("layer %s is %w: it does not unpack to %s", name, image.ErrDamaged, diffID)
+		return layer, fmt.Errorf("layer %s is %w: it does not decompress to %s", name, image.ErrDamaged, diffID)
 	}
 	layer.Digest, _, err = v1.SHA256(io.NewSectionReader(entry, 0, entry.Size()))
 	return layer, err

@@ -26,7 +26,7 @@ func list(t *testing.T, data string) ([]image.Container, image.Blobs, error) {
 	return container.ListArchive(t.Context(), archive)
 }
 
-// dockerArchive holds an image of one layer, which unpacks to "layer".
+// dockerArchive returns an image with one layer, which decompresses to "layer".
 func dockerArchive(layer string) imagetest.Files {
 	return imagetest.Files{
 		"manifest.json": `[{"Config": "c.json", "RepoTags": ["shop:3"], "Layers": ["layer.tar"]}]`,
@@ -35,8 +35,8 @@ func dockerArchive(layer string) imagetest.Files {
 	}
 }
 
-func TestADockerArchivesLayersAreDescribedAsTheyAreStored(t *testing.T) {
-	for mediaType, layer := range map[types.MediaType]string{types.OCIUncompressedLayer: "layer", types.OCILayer: gzipped(t, "layer"), types.OCILayerZStd: zstded(t, "layer")} {
+func TestDockerArchiveLayersAreDescribedAsStored(t *testing.T) {
+	for mediaType, layer := range map[types.MediaType]string{types.OCIUncompressedLayer: "layer", types.OCILayer: gzipCompress(t, "layer"), types.OCILayerZStd: zstdCompress(t, "layer")} {
 		found, blobs, err := list(t, dockerArchive(layer).Tar(t))
 		require.NoError(t, err)
 		require.Len(t, found, 1)
@@ -46,12 +46,12 @@ func TestADockerArchivesLayersAreDescribedAsTheyAreStored(t *testing.T) {
 	}
 }
 
-func TestAnArchiveThatCannotBeReadSaysWhy(t *testing.T) {
+func TestUnreadableArchiveReportsCause(t *testing.T) {
 	tooLarge := strings.Repeat(" ", image.MaxDocument) + "{}"
 	for want, change := range map[string][2]string{
-		"layer layer.tar is damaged: it does not unpack to":    {"layer.tar", gzipped(t, "other")},
-		"layer layer.tar: it is compressed with a zstd window": {"layer.tar", withWindow(28)},
-		"c.json lists 0 layers, and manifest.json lists 1":     {"c.json", "{}"},
+		"layer layer.tar is damaged: it does not decompress to": {"layer.tar", gzipCompress(t, "other")},
+		"layer layer.tar: it is compressed with a zstd window":  {"layer.tar", withWindow(28)},
+		"c.json lists 0 layers, but manifest.json lists 1":      {"c.json", "{}"},
 		"c.json is damaged":                                     {"c.json", "{"},
 		"manifest.json lists no image":                          {"manifest.json", "[]"},
 		"read gone.tar":                                         {"manifest.json", `[{"Config": "c.json", "Layers": ["gone.tar"]}]`},
@@ -67,7 +67,7 @@ func TestAnArchiveThatCannotBeReadSaysWhy(t *testing.T) {
 	}
 }
 
-func TestAnOCIArchiveNamesAnImageOnlyWithItsRepository(t *testing.T) {
+func TestOCIArchiveImageIsNamedOnlyIfRepositoryIsGiven(t *testing.T) {
 	blobs := image.Memory{}
 	root := variant(t, blobs, "linux/amd64", types.OCILayer)
 	all, err := image.Walk(t.Context(), blobs, root)

@@ -15,21 +15,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// maxWindow is the largest that the zstd program itself unpacks unasked.
+// maxWindow is the largest window that the zstd command decompresses by default.
 const maxWindow = 128 << 20
 
-// Decompress undoes gzip or zstd, going by the first bytes, and passes anything else through. It
-// returns the media type that a layer packed like that has.
+// Decompress detects gzip or zstd from the first bytes and decompresses it. Other data is passed through. It
+// returns the compression as the matching layer media type.
 func Decompress(r io.Reader) (io.ReadCloser, types.MediaType, error) {
 	buffered := bufio.NewReader(r)
-	start, _ := buffered.Peek(zstd.HeaderMaxSize) // a short input is not compressed, and a read error comes up again
+	start, _ := buffered.Peek(zstd.HeaderMaxSize) // a short input is not compressed, and the next read repeats a read error
 	switch {
 	case strings.HasPrefix(string(start), "\x1f\x8b"):
 		plain, err := gzip.NewReader(buffered)
 		if err != nil {
 			return nil, "", explainDecoder(err)
 		}
-		return decoder{plain}, types.OCILayer, nil
+		return errorExplainingReader{plain}, types.OCILayer, nil
 	case strings.HasPrefix(string(start), "\x28\xb5\x2f\xfd"):
 		if err := checkWindow(start); err != nil {
 			return nil, "", err
@@ -38,12 +38,12 @@ func Decompress(r io.Reader) (io.ReadCloser, types.MediaType, error) {
 		if err != nil {
 			return nil, "", err
 		}
-		return decoder{plain.IOReadCloser()}, types.OCILayerZStd, nil
+		return errorExplainingReader{plain.IOReadCloser()}, types.OCILayerZStd, nil
 	}
 	return io.NopCloser(buffered), types.OCIUncompressedLayer, nil
 }
 
-// checkWindow reads the header itself, as the decoder has one error for this and for some damage.
+// checkWindow parses the header, because the decoder returns the same error for a large window and for some damaged data.
 func checkWindow(start []byte) error {
 	var header zstd.Header
 	if err := header.Decode(start); err != nil {
@@ -60,21 +60,21 @@ func checkWindow(start []byte) error {
 	return nil
 }
 
-// decoder explains the errors of a compressed stream.
-type decoder struct{ io.ReadCloser }
+// errorExplainingReader adds the cause and the next step to decompression errors.
+type errorExplainingReader struct{ io.ReadCloser }
 
-func (d decoder) Read(p []byte) (int, error) {
+func (d errorExplainingReader) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
 	return n, explainDecoder(err)
 }
 
 func explainDecoder(err error) error {
-	_, ofFile := errors.AsType[*fs.PathError](err)
+	_, isFileErr := errors.AsType[*fs.PathError](err)
 	switch {
-	case err == nil || errors.Is(err, io.EOF) || ofFile:
+	case err == nil || errors.Is(err, io.EOF) || isFileErr:
 		return err
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("the compressed data is %w: it is cut off, so copy it again", image.ErrDamaged)
+		return fmt.Errorf("the compressed data is %w: it is truncated, so copy it again", image.ErrDamaged)
 	}
 	return fmt.Errorf("the compressed data is %w (%w): copy it again", image.ErrDamaged, err)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
-func gzipped(t *testing.T, text string) string {
+func gzipCompress(t *testing.T, text string) string {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, err := io.WriteString(w, text)
@@ -24,7 +24,7 @@ func gzipped(t *testing.T, text string) string {
 	return packed.String()
 }
 
-func zstded(t *testing.T, text string) string {
+func zstdCompress(t *testing.T, text string) string {
 	w, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
 	require.NoError(t, err)
 	return string(w.EncodeAll([]byte(text), nil))
@@ -45,10 +45,10 @@ func decompress(packed string) (string, types.MediaType, error) {
 	return string(data), mediaType, err
 }
 
-func TestTheFirstBytesTellTheCompression(t *testing.T) {
+func TestCompressionIsDetectedFromFirstBytes(t *testing.T) {
 	for packed, want := range map[string]types.MediaType{
-		"text": types.OCIUncompressedLayer, gzipped(t, "text"): types.OCILayer, gzipped(t, "te") + gzipped(t, "xt"): types.OCILayer,
-		zstded(t, "text"): types.OCILayerZStd, withWindow(27): types.OCILayerZStd,
+		"text": types.OCIUncompressedLayer, gzipCompress(t, "text"): types.OCILayer, gzipCompress(t, "te") + gzipCompress(t, "xt"): types.OCILayer,
+		zstdCompress(t, "text"): types.OCILayerZStd, withWindow(27): types.OCILayerZStd,
 	} {
 		text, mediaType, err := decompress(packed)
 		require.NoError(t, err)
@@ -57,12 +57,12 @@ func TestTheFirstBytesTellTheCompression(t *testing.T) {
 	}
 }
 
-func TestACompressedStreamThatIsCutOffOrAlteredIsDamaged(t *testing.T) {
-	for _, packed := range []string{gzipped(t, "some text"), zstded(t, "some text")} {
+func TestTruncatedOrModifiedStreamIsReportedAsDamaged(t *testing.T) {
+	for _, packed := range []string{gzipCompress(t, "some text"), zstdCompress(t, "some text")} {
 		for length := 4; length < len(packed); length++ {
 			_, _, err := decompress(packed[:length])
 			require.ErrorIs(t, err, image.ErrDamaged, "%q", packed[:length])
-			require.ErrorContains(t, err, "cut off")
+			require.ErrorContains(t, err, "truncated")
 		}
 		altered := []byte(packed)
 		altered[len(altered)-1] ^= 1
@@ -71,8 +71,8 @@ func TestACompressedStreamThatIsCutOffOrAlteredIsDamaged(t *testing.T) {
 	}
 }
 
-func TestAZstdWindowPastTheLimitIsNotCalledDamage(t *testing.T) {
-	// Of a file that fits in the window, zstd states only the size.
+func TestOversizedZstdWindowIsNotReportedAsDamaged(t *testing.T) {
+	// For a file that fits in the window, zstd records only the file's size.
 	const oneSegment = "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x10"
 	for _, packed := range []string{withWindow(28), oneSegment} {
 		_, _, err := decompress(packed)

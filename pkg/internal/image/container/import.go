@@ -15,16 +15,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-// ImportOptions say what to keep of a container image.
+// ImportOptions select the parts of a container image to import.
 type ImportOptions struct {
-	// Arches must all exist. Without any, every Linux variant that is at hand is kept.
+	// Arches must all exist. If it is empty, every available Linux variant is kept.
 	Arches []string
-	// Verbatim leaves uncompressed layers as they are, for an image that is named by its digest.
+	// Verbatim leaves uncompressed layers as they are, for an image that is referenced by digest.
 	Verbatim bool
 }
 
-// Import copies the Linux variants of a container image into a folder, and returns it as it is there. It
-// can still be pulled by the digest that it had, unless a layer was compressed.
+// Import copies the Linux variants of a container image into a directory, and returns the imported image. It
+// can still be pulled by its original digest, unless a layer was compressed.
 func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
 	listed, err := listVariants(ctx, from, c.Root)
 	if err != nil {
@@ -37,7 +37,7 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.C
 			continue
 		}
 		imported, err := importVariant(ctx, into, from, variant, o.Verbatim)
-		if errors.Is(err, errAbsent) && len(o.Arches) == 0 {
+		if errors.Is(err, errVariantMissing) && len(o.Arches) == 0 {
 			continue
 		} else if err != nil {
 			return c, err
@@ -46,19 +46,19 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.C
 	}
 	for _, arch := range o.Arches {
 		if !slices.ContainsFunc(kept, func(d v1.Descriptor) bool { return d.Platform.Architecture == arch }) {
-			return c, fmt.Errorf("the image has nothing for linux/%s", arch)
+			return c, fmt.Errorf("the image has no variant for linux/%s", arch)
 		}
 	}
 	switch {
 	case len(kept) == 0:
-		return c, errors.New("the image has nothing for Linux")
+		return c, errors.New("the image has no variant for Linux")
 	case c.Root.MediaType.IsImage():
 		c.Root = image.Bare(kept[0])
 	case !compressed && len(kept) == len(listed):
 		c.Root, err = image.Bare(c.Root), into.Copy(ctx, from, c.Root)
 	default:
 		if !compressed && c.Origin == nil {
-			c.Origin = new(typed(c.Root, image.OriginType))
+			c.Origin = new(withMediaType(c.Root, image.OriginType))
 		}
 		c.Root, err = addIndex(ctx, into, kept)
 	}
@@ -68,8 +68,8 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.C
 	return c, err
 }
 
-// errAbsent marks a variant that an index lists and the archive leaves out, as `docker save` does.
-var errAbsent = errors.New("is listed, but absent")
+// errVariantMissing means that the index lists a variant which the archive omits. `docker save` writes such archives.
+var errVariantMissing = errors.New("is listed in the index, but missing")
 
 // listVariants returns the manifests of an image, each with its platform.
 func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([]v1.Descriptor, error) {
@@ -83,7 +83,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 	}
 	for i, variant := range variants {
 		if !variant.MediaType.IsImage() {
-			return nil, fmt.Errorf("%s has the type %q, which is not a container image's", variant.Digest, variant.MediaType)
+			return nil, fmt.Errorf("%s has the media type %q, which is not a container image type", variant.Digest, variant.MediaType)
 		}
 		if variant.Platform != nil {
 			continue
@@ -93,7 +93,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 			return nil, err
 		}
 		if !manifest.Config.MediaType.IsConfig() {
-			return nil, fmt.Errorf("it holds %s, which is not a container image", manifest.Config.MediaType)
+			return nil, fmt.Errorf("it contains %s, which is not a container image", manifest.Config.MediaType)
 		}
 		config, err := image.ReadJSON[v1.ConfigFile](ctx, blobs, manifest.Config)
 		if err != nil {
@@ -107,7 +107,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, variant v1.Descriptor, verbatim bool) (v1.Descriptor, error) {
 	manifest, err := image.ReadJSON[v1.Manifest](ctx, from, variant)
 	if errors.Is(err, fs.ErrNotExist) {
-		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errAbsent)
+		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errVariantMissing)
 	} else if err != nil {
 		return variant, err
 	}
@@ -121,7 +121,7 @@ func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, va
 		if err != nil {
 			return variant, err
 		}
-		manifest.Layers[i], compressed = typed(packed.Blob, types.OCILayerZStd), true
+		manifest.Layers[i], compressed = withMediaType(packed.Blob, types.OCILayerZStd), true
 	}
 	if err := into.Copy(ctx, from, unchanged...); err != nil {
 		return variant, err
@@ -133,28 +133,28 @@ func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, va
 }
 
 func addManifest(ctx context.Context, into layout.Folder, config v1.Descriptor, layers []v1.Descriptor, platform *v1.Platform) (v1.Descriptor, error) {
-	made := image.Memory{}
-	desc, err := image.AddJSON(made, types.OCIManifestSchema1, manifestOf(config, layers))
+	generated := image.Memory{}
+	desc, err := image.AddJSON(generated, types.OCIManifestSchema1, newManifest(config, layers))
 	if err != nil {
 		return desc, err
 	}
 	desc.Platform = platform
-	return desc, into.Copy(ctx, made, desc)
+	return desc, into.Copy(ctx, generated, desc)
 }
 
-func manifestOf(config v1.Descriptor, layers []v1.Descriptor) v1.Manifest {
-	return v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: typed(config, types.OCIConfigJSON), Layers: layers}
+func newManifest(config v1.Descriptor, layers []v1.Descriptor) v1.Manifest {
+	return v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: withMediaType(config, types.OCIConfigJSON), Layers: layers}
 }
 
 func addIndex(ctx context.Context, into layout.Folder, variants []v1.Descriptor) (v1.Descriptor, error) {
-	made := image.Memory{}
-	desc, err := image.AddIndex(made, variants)
+	generated := image.Memory{}
+	desc, err := image.AddIndex(generated, variants)
 	if err != nil {
 		return desc, err
 	}
-	return desc, into.Copy(ctx, made, desc)
+	return desc, into.Copy(ctx, generated, desc)
 }
 
-func typed(desc v1.Descriptor, mediaType types.MediaType) v1.Descriptor {
+func withMediaType(desc v1.Descriptor, mediaType types.MediaType) v1.Descriptor {
 	return v1.Descriptor{MediaType: mediaType, Size: desc.Size, Digest: desc.Digest}
 }

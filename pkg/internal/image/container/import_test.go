@@ -49,7 +49,7 @@ func platforms(t *testing.T, blobs image.Blobs, root v1.Descriptor) (all []strin
 	return all
 }
 
-// importImage checks that the folder alone holds all of the result.
+// importImage checks that the directory contains every blob of the result.
 func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container.ImportOptions) (image.Container, layout.Folder, error) {
 	into := layout.At(t.TempDir())
 	c, err := container.Import(t.Context(), into, from, image.Container{Name: "a.lan/shop:1", Root: root}, o)
@@ -61,26 +61,28 @@ func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container
 	return c, into, err
 }
 
-func only(arches ...string) container.ImportOptions { return container.ImportOptions{Arches: arches} }
+func withArches(arches ...string) container.ImportOptions {
+	return container.ImportOptions{Arches: arches}
+}
 
-func TestAnImageThatIsKeptWholeKeepsItsDigest(t *testing.T) {
+func TestCompleteImageKeepsItsDigest(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "linux/arm64")
 	for _, root := range []v1.Descriptor{root, image.Bare(variant(t, blobs, "linux/amd64", types.DockerLayer))} {
-		c, _, err := importImage(t, blobs, root, only())
+		c, _, err := importImage(t, blobs, root, withArches())
 		require.NoError(t, err)
 		require.Equal(t, image.Container{Name: "a.lan/shop:1", Root: root}, c)
 	}
 }
 
-func TestDroppedVariantsAreNotCopiedAndTheFirstDigestStillCounts(t *testing.T) {
+func TestDroppedVariantsAreNotCopiedAndOriginalDigestStillMatches(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "windows/amd64", "linux/arm64", "unknown/unknown")
-	both, folder, err := importImage(t, blobs, root, only())
+	both, directory, err := importImage(t, blobs, root, withArches())
 	require.NoError(t, err)
-	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, folder, both.Root))
-	require.False(t, folder.Has(describe("windows/amd64")))
+	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, directory, both.Root))
+	require.False(t, directory.Has(describe("windows/amd64")))
 
 	into := layout.At(t.TempDir())
-	one, err := container.Import(t.Context(), into, folder, both, only("arm64"))
+	one, err := container.Import(t.Context(), into, directory, both, withArches("arm64"))
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/arm64"}, platforms(t, into, one.Root))
 	require.False(t, into.Has(describe("linux/amd64")))
@@ -88,14 +90,14 @@ func TestDroppedVariantsAreNotCopiedAndTheFirstDigestStillCounts(t *testing.T) {
 	require.True(t, into.Has(root))
 }
 
-func TestUncompressedLayersAreCompressedUnlessTheDigestMustStay(t *testing.T) {
+func TestUncompressedLayersAreCompressedUnlessVerbatim(t *testing.T) {
 	for _, layerType := range []types.MediaType{types.OCIUncompressedLayer, types.DockerUncompressedLayer} {
 		blobs, root := index(t, layerType, "linux/amd64")
-		c, folder, err := importImage(t, blobs, root, only())
+		c, directory, err := importImage(t, blobs, root, withArches())
 		require.NoError(t, err)
 		require.False(t, c.HasDigest(root.Digest.String()), "the blobs of that digest are gone")
-		layer := read[v1.Manifest](t, folder, read[v1.IndexManifest](t, folder, c.Root).Manifests[0]).Layers[0]
-		packed, err := image.ReadBlob(t.Context(), folder, layer)
+		layer := read[v1.Manifest](t, directory, read[v1.IndexManifest](t, directory, c.Root).Manifests[0]).Layers[0]
+		packed, err := image.ReadBlob(t.Context(), directory, layer)
 		require.NoError(t, err)
 		text, mediaType, err := decompress(string(packed))
 		require.NoError(t, err)
@@ -108,40 +110,40 @@ func TestUncompressedLayersAreCompressedUnlessTheDigestMustStay(t *testing.T) {
 	}
 }
 
-func TestAVariantThatAnArchiveLeavesOutMattersOnlyIfItIsAskedFor(t *testing.T) {
+func TestMissingVariantFailsOnlyIfRequested(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "linux/arm64")
 	delete(blobs, variant(t, blobs, "linux/arm64", types.OCILayer).Digest)
-	c, folder, err := importImage(t, blobs, root, only())
+	c, directory, err := importImage(t, blobs, root, withArches())
 	require.NoError(t, err)
-	require.Equal(t, []string{"linux/amd64"}, platforms(t, folder, c.Root))
-	_, _, err = importImage(t, blobs, root, only("amd64", "arm64"))
-	require.ErrorContains(t, err, "linux/arm64 is listed, but absent")
+	require.Equal(t, []string{"linux/amd64"}, platforms(t, directory, c.Root))
+	_, _, err = importImage(t, blobs, root, withArches("amd64", "arm64"))
+	require.ErrorContains(t, err, "linux/arm64 is listed in the index, but missing")
 }
 
-func TestWhatNodesCannotRunIsNotImported(t *testing.T) {
+func TestImageThatNodesCannotRunIsRejected(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "windows/amd64")
 	chart, err := image.AddJSON(blobs, types.OCIManifestSchema1, v1.Manifest{Config: blobs.Add("application/vnd.cncf.helm.config.v1+json", []byte("{}"))})
 	require.NoError(t, err)
 	for want, root := range map[string]v1.Descriptor{
-		"nothing for Linux": root,
+		"no variant for Linux":                                root,
 		"helm.config.v1+json, which is not a container image": chart,
-		"which is not a container image's":                    blobs.Add(types.DockerManifestSchema1Signed, []byte("{}")),
+		"which is not a container image type":                 blobs.Add(types.DockerManifestSchema1Signed, []byte("{}")),
 	} {
-		_, _, err := importImage(t, blobs, root, only())
+		_, _, err := importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, want)
 	}
-	_, _, err = importImage(t, blobs, image.Bare(variant(t, blobs, "linux/amd64", types.OCILayer)), only("arm64"))
-	require.ErrorContains(t, err, "nothing for linux/arm64")
+	_, _, err = importImage(t, blobs, image.Bare(variant(t, blobs, "linux/amd64", types.OCILayer)), withArches("arm64"))
+	require.ErrorContains(t, err, "no variant for linux/arm64")
 }
 
-func TestADamagedOrMissingLayerFailsTheImport(t *testing.T) {
+func TestDamagedOrMissingLayerFailsImport(t *testing.T) {
 	for _, layerType := range []types.MediaType{types.OCILayer, types.OCIUncompressedLayer} {
 		blobs, root := index(t, layerType, "linux/amd64", "linux/arm64")
 		blobs[describe("linux/arm64").Digest] = []byte("linux/arm65")
-		_, _, err := importImage(t, blobs, root, only())
+		_, _, err := importImage(t, blobs, root, withArches())
 		require.ErrorIs(t, err, image.ErrDamaged)
 		delete(blobs, describe("linux/arm64").Digest)
-		_, _, err = importImage(t, blobs, root, only())
+		_, _, err = importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, "is missing")
 	}
 }

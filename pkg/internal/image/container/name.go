@@ -1,4 +1,4 @@
-// Package container makes and imports container images without a container engine.
+// Package container builds and imports container images without a container engine.
 package container
 
 import (
@@ -9,19 +9,19 @@ import (
 	"github.com/distribution/reference"
 )
 
-// Name is a container image's reference, spelled out as containerd does.
+// Name is a container image's reference, normalized as in containerd.
 type Name struct {
 	// Repository includes the registry, such as "docker.io/library/nginx".
 	Repository string
-	// Tag and Digest are empty unless they were written.
+	// Tag and Digest are empty unless the reference has them.
 	Tag, Digest string
 }
 
-// ParseName reads a reference such as "nginx:1.29".
+// ParseName parses a reference such as "nginx:1.29".
 func ParseName(text string) (Name, error) {
 	named, err := reference.ParseNormalizedNamed(text)
 	if strings.Contains(text, "://") {
-		return Name{}, fmt.Errorf("%q is not an image name: leave out the scheme, and name a registry without TLS in --plain-http", text)
+		return Name{}, fmt.Errorf("%q is not an image name: remove the scheme, and use --plain-http for a registry without TLS", text)
 	} else if err != nil {
 		return Name{}, fmt.Errorf("%q is not an image name: %w", text, err)
 	}
@@ -35,7 +35,7 @@ func ParseName(text string) (Name, error) {
 	return name, nil
 }
 
-// TagOrLatest returns the tag to ask a registry for.
+// TagOrLatest returns the tag, or "latest" if there is none.
 func (n Name) TagOrLatest() string { return cmp.Or(n.Tag, "latest") }
 
 // Tagged returns the repository and a tag. A name without a tag gets one made from its digest, or "latest".
@@ -46,7 +46,7 @@ func (n Name) Tagged() string {
 	return n.Repository + ":" + n.TagOrLatest()
 }
 
-// String returns the reference as a registry is asked for it.
+// String returns the full reference to pull.
 func (n Name) String() string {
 	switch {
 	case n.Digest == "":

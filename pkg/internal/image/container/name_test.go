@@ -13,7 +13,7 @@ import (
 
 func describe(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
 
-func TestANameIsSpelledOutAsContainerdDoes(t *testing.T) {
+func TestNameIsNormalizedLikeContainerd(t *testing.T) {
 	digest := describe("a").Digest
 	for text, want := range map[string][2]string{
 		"nginx":                        {"docker.io/library/nginx:latest", "docker.io/library/nginx:latest"},
@@ -35,7 +35,7 @@ func TestANameIsSpelledOutAsContainerdDoes(t *testing.T) {
 	require.ErrorContains(t, err, "--plain-http")
 }
 
-func TestFindPicksTheContainerThatANameStandsFor(t *testing.T) {
+func TestFindResolvesNameToContainer(t *testing.T) {
 	at := func(text string) string { return "@" + describe(text).Digest.String() }
 	all := []image.Container{
 		{Name: "a.lan/only:1", Root: describe("only"), Origin: new(describe("origin"))},
@@ -59,7 +59,7 @@ func TestFindPicksTheContainerThatANameStandsFor(t *testing.T) {
 		_, err := find(text)
 		require.ErrorIs(t, err, container.ErrNotBundled, text)
 	}
-	for text, want := range map[string]string{"two": "could mean a.lan/two:1 or a.lan/two:2", "two:1" + at("two 2"): "one tag cannot have two digests"} {
+	for text, want := range map[string]string{"two": "could be a.lan/two:1 or a.lan/two:2", "two:1" + at("two 2"): "one tag cannot have two digests"} {
 		_, err := find(text)
 		require.ErrorContains(t, err, want)
 		require.NotErrorIs(t, err, container.ErrNotBundled)

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-// ProgramDir is where programs go unless told otherwise. It is on the PATH of a packed image.
+// ProgramDir is the default directory for programs. It is on the PATH of a packed image.
 const ProgramDir = "/usr/local/bin"
 
 // Recipe describes one architecture of an image to pack.
@@ -36,7 +36,7 @@ type Entry struct {
 	Write func(io.Writer) error
 }
 
-// Join makes one index of images in a folder that are each for other architectures.
+// JoinPlatforms builds one multi-platform index from images in a directory that have different architectures.
 func Join(ctx context.Context, into layout.Folder, roots []v1.Descriptor) (v1.Descriptor, error) {
 	var variants []v1.Descriptor
 	for _, root := range roots {
@@ -49,31 +49,31 @@ func Join(ctx context.Context, into layout.Folder, roots []v1.Descriptor) (v1.De
 	return addIndex(ctx, into, variants)
 }
 
-// Pack makes an image for one architecture in a folder. Nothing but the recipe decides the digest:
-// every file belongs to root and dates from 1970.
-func Pack(ctx context.Context, into layout.Folder, recipe Recipe) (v1.Descriptor, error) {
+// Pack builds an image for one architecture in a directory. The digest depends only on the spec: every file is
+// owned by root and has the modification time 1970-01-01.
+func Pack(ctx context.Context, into layout.Folder, spec Recipe) (v1.Descriptor, error) {
 	config := v1.ConfigFile{
-		OS: "linux", Architecture: recipe.Arch, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{User: recipe.User, Env: []string{"PATH=" + ProgramDir + ":/usr/sbin:/usr/bin:/sbin:/bin"}},
+		OS: "linux", Architecture: spec.Arch, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{User: spec.User, Env: []string{"PATH=" + ProgramDir + ":/usr/sbin:/usr/bin:/sbin:/bin"}},
 	}
-	if recipe.Entrypoint != "" {
-		config.Config.Entrypoint = []string{recipe.Entrypoint}
+	if spec.Entrypoint != "" {
+		config.Config.Entrypoint = []string{spec.Entrypoint}
 	}
 	var layers []v1.Descriptor
-	for _, entries := range recipe.Layers {
+	for _, entries := range spec.Layers {
 		layer, err := into.Compress(func(w io.Writer) error { return writeLayer(w, entries) })
 		if err != nil {
 			return v1.Descriptor{}, err
 		}
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Plain.Digest)
-		layers = append(layers, typed(layer.Blob, types.OCILayerZStd))
+		layers = append(layers, withMediaType(layer.Blob, types.OCILayerZStd))
 	}
-	made := image.Memory{}
-	configDesc, err := image.AddJSON(made, types.OCIConfigJSON, config)
+	generated := image.Memory{}
+	configDesc, err := image.AddJSON(generated, types.OCIConfigJSON, config)
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	if err := into.Copy(ctx, made, configDesc); err != nil {
+	if err := into.Copy(ctx, generated, configDesc); err != nil {
 		return v1.Descriptor{}, err
 	}
 	return addManifest(ctx, into, configDesc, layers, config.Platform())
@@ -81,13 +81,13 @@ func Pack(ctx context.Context, into layout.Folder, recipe Recipe) (v1.Descriptor
 
 func writeLayer(w io.Writer, entries []Entry) error {
 	archive := tar.NewWriter(w)
-	made := map[string]bool{".": true}
+	written := map[string]bool{".": true}
 	var makeDir func(dir string) error
 	makeDir = func(dir string) error {
-		if made[dir] {
+		if written[dir] {
 			return nil
 		}
-		made[dir] = true
+		written[dir] = true
 		if err := makeDir(path.Dir(dir)); err != nil {
 			return err
 		}

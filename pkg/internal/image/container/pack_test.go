@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-func recipe(arch string) container.Recipe {
+func spec(arch string) container.Recipe {
 	return container.Recipe{Arch: arch, Entrypoint: "/opt/bin/agent", User: "65532", Layers: [][]container.Entry{{
 		{Path: "/opt/bin/agent", Mode: 0o750, Size: 5, Write: layout.Bytes([]byte("agent"))},
 		{Path: "/opt/agent", Link: "bin/agent"},
@@ -25,22 +25,22 @@ func recipe(arch string) container.Recipe {
 }
 
 func pack(t *testing.T, into layout.Folder, arch string) v1.Descriptor {
-	root, err := container.Pack(t.Context(), into, recipe(arch))
+	root, err := container.Pack(t.Context(), into, spec(arch))
 	require.NoError(t, err)
 	return root
 }
 
-func TestAPackedImageHoldsItsRecipeAndNothingOfTheMachine(t *testing.T) {
-	folder := layout.At(t.TempDir())
-	root := pack(t, folder, "arm64")
+func TestPackedImageDependsOnlyOnItsSpec(t *testing.T) {
+	directory := layout.At(t.TempDir())
+	root := pack(t, directory, "arm64")
 	require.Equal(t, root, pack(t, layout.At(t.TempDir()), "arm64"))
-	manifest := read[v1.Manifest](t, folder, root)
-	config := read[v1.ConfigFile](t, folder, manifest.Config)
+	manifest := read[v1.Manifest](t, directory, root)
+	config := read[v1.ConfigFile](t, directory, manifest.Config)
 	require.Equal(t, "linux/arm64", config.Platform().String())
 	require.Equal(t, []string{"/opt/bin/agent"}, config.Config.Entrypoint)
 	require.Equal(t, "65532", config.Config.User)
 
-	layer, err := tarball.LayerFromFile(folder.Path(image.BlobPath(manifest.Layers[0].Digest)))
+	layer, err := tarball.LayerFromFile(directory.Path(image.BlobPath(manifest.Layers[0].Digest)))
 	require.NoError(t, err)
 	diffID, err := layer.DiffID()
 	require.NoError(t, err)
@@ -63,21 +63,21 @@ func TestAPackedImageHoldsItsRecipeAndNothingOfTheMachine(t *testing.T) {
 	require.Equal(t, []string{"drwxr-xr-x opt/ ", "drwxr-xr-x opt/bin/ ", "-rwxr-x--- opt/bin/agent agent", "Lrwxrwxrwx opt/agent bin/agent"}, entries)
 }
 
-func TestAFileThatChangesItsSizeIsNotPacked(t *testing.T) {
+func TestPackFailsIfFileSizeChanges(t *testing.T) {
 	for _, content := range []string{"age", "agent 2"} {
-		changed := recipe("amd64")
+		changed := spec("amd64")
 		changed.Layers[0][0].Write = layout.Bytes([]byte(content))
 		_, err := container.Pack(t.Context(), layout.At(t.TempDir()), changed)
 		require.Error(t, err, content)
 	}
 }
 
-func TestJoinMakesOneIndexOfManifestsAndIndexes(t *testing.T) {
-	folder := layout.At(t.TempDir())
-	first, err := container.Join(t.Context(), folder, []v1.Descriptor{pack(t, folder, "amd64")})
+func TestJoinPlatformsMergesManifestsAndIndexes(t *testing.T) {
+	directory := layout.At(t.TempDir())
+	first, err := container.Join(t.Context(), directory, []v1.Descriptor{pack(t, directory, "amd64")})
 	require.NoError(t, err)
-	both, err := container.Join(t.Context(), folder, []v1.Descriptor{first, image.Bare(pack(t, folder, "arm64"))})
+	both, err := container.Join(t.Context(), directory, []v1.Descriptor{first, image.Bare(pack(t, directory, "arm64"))})
 	require.NoError(t, err)
-	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, folder, both))
-	imagetest.Whole(t, folder, both)
+	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, directory, both))
+	imagetest.Whole(t, directory, both)
 }

@@ -1,4 +1,4 @@
-// Package layout writes OCI layouts: folders of blobs, and archives.
+// Package layout writes OCI layouts: directories of blobs, and archives.
 package layout
 
 import (
@@ -24,24 +24,24 @@ const (
 	parallelCopies = 4
 )
 
-// Folder is a folder of blobs that several processes may add to at once.
+// Directory is a directory of blobs. Several processes may add to it concurrently.
 type Folder struct{ image.Dir }
 
-// At returns the folder at a path. It is made when the first blob is added.
+// NewDirectory returns the Directory at a path. It is created when the first blob is added.
 func At(dir string) Folder { return Folder{image.Dir(dir)} }
 
-// Path returns the place of a file in the folder, from its name with slashes.
+// Path returns the path of a file in the directory, given its slash-separated name.
 func (f Folder) Path(name string) string {
 	return filepath.Join(string(f.Dir), filepath.FromSlash(name))
 }
 
-// Has reports whether the folder holds a blob undamaged. It reads the blob, so that damage is mended
-// by whoever needs the blob next.
+// Has reports whether the directory has an intact copy of a blob. It verifies the content, so that the next
+// Copy repairs a damaged blob.
 func (f Folder) Has(desc v1.Descriptor) bool {
 	return image.CopyBlob(context.Background(), io.Discard, f, desc) == nil
 }
 
-// Add keeps what write produces as a blob. The descriptor has no media type.
+// Add stores the output of write as a blob. The descriptor has no media type.
 func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 	var desc v1.Descriptor
 	dir := f.Path(blobDir)
@@ -49,14 +49,14 @@ func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 		return desc, err
 	}
 	err := atomicfile.Write(filepath.Join(dir, "new-blob"), 0o644, func(file *atomicfile.File) (err error) {
-		desc, err = measure(func(hashed io.Writer) error { return write(io.MultiWriter(file, hashed)) })
+		desc, err = computeDescriptor(func(hashed io.Writer) error { return write(io.MultiWriter(file, hashed)) })
 		file.SetName(desc.Digest.Hex)
 		return err
 	})
 	return desc, err
 }
 
-// Copy adds those of descs that the folder lacks.
+// Copy adds the blobs in descs that are missing from the directory.
 func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descriptor) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCopies)
@@ -72,8 +72,8 @@ func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descript
 	return group.Wait()
 }
 
-// Keep removes every blob but descs. Nothing may be added meanwhile.
-func (f Folder) Keep(descs []v1.Descriptor) error {
+// RemoveAllExcept removes every blob that is not in descs. It must not run concurrently with Add.
+func (f Folder) RemoveAllExcept(descs []v1.Descriptor) error {
 	needed := map[string]bool{}
 	for _, desc := range descs {
 		needed[desc.Digest.Hex] = true
@@ -90,7 +90,7 @@ func (f Folder) Keep(descs []v1.Descriptor) error {
 	return err
 }
 
-// Index returns the folder's roots. A folder that does not exist has none.
+// Index returns the directory's roots. A directory that does not exist has none.
 func (f Folder) Index() ([]v1.Descriptor, error) {
 	data, err := os.ReadFile(f.Path(image.IndexFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -105,7 +105,7 @@ func (f Folder) Index() ([]v1.Descriptor, error) {
 	return index.Manifests, nil
 }
 
-// SetIndex replaces the folder's roots.
+// SetIndex replaces the directory's roots.
 func (f Folder) SetIndex(roots []v1.Descriptor) error {
 	index, err := encodeIndex(roots)
 	if err != nil {
@@ -125,25 +125,25 @@ func Bytes(data []byte) func(io.Writer) error {
 	}
 }
 
-// measure returns the size and digest of what write produces.
-func measure(write func(io.Writer) error) (v1.Descriptor, error) {
-	sum, count := sha256.New(), counter(0)
+// computeDescriptor returns the size and digest of the output of write.
+func computeDescriptor(write func(io.Writer) error) (v1.Descriptor, error) {
+	sum, count := sha256.New(), byteCounter(0)
 	err := write(io.MultiWriter(sum, &count))
 	return v1.Descriptor{Digest: image.Sum(sum), Size: int64(count)}, err
 }
 
-type counter int64
+type byteCounter int64
 
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
+func (c *byteCounter) Write(p []byte) (int, error) {
+	*c += byteCounter(len(p))
 	return len(p), nil
 }
 
-// WriteFile replaces a file with what write produces, or leaves it as it was.
+// WriteFile atomically replaces a file with the output of write.
 func WriteFile(name string, write func(io.Writer) error) error {
 	// Renaming would replace a device or a pipe, not write to it.
 	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a plain file: give the path of one", name)
+		return fmt.Errorf("%s is not a regular file: specify the path of a file", name)
 	}
 	if err := atomicfile.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err

@@ -19,26 +19,26 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// The variables that stand in for empty Options, each a list with commas.
+// Environment variables that supply defaults for empty Options. Each is a comma-separated list.
 const (
 	CAVariable        = "YURTADM_REGISTRY_CA"
 	MirrorsVariable   = "YURTADM_REGISTRY_MIRRORS"
 	PlainHTTPVariable = "YURTADM_PLAIN_HTTP"
 )
 
-// Options say how to reach registries. Credentials come from Docker's and Podman's files.
+// Options configure access to registries. Credentials come from Docker's and Podman's files.
 type Options struct {
-	// CAs are the paths of PEM files to trust beside the system's.
+	// CAs are the paths of PEM files to trust in addition to the system's CAs.
 	CAs []string
-	// Mirrors are asked, in order, before the registry itself. Each is written as MirrorSyntax.
+	// Mirrors are tried in order, before the registry itself. Each has the form MirrorSyntax.
 	Mirrors []string
-	// PlainHTTP are the hosts beyond loopback that may do without TLS, each as HOST[:PORT].
+	// PlainHTTP are the hosts, other than loopback, that may be used without TLS, each as HOST[:PORT].
 	PlainHTTP []string
 }
 
-// Client talks to registries and file servers. It connects to nothing until it is used.
+// Client is a client for registries and file servers. It connects only when it is used.
 type Client struct {
-	// HTTP is Download's. It has the client's trust and proxy settings, and no credentials.
+	// HTTP is used by Download. It has the client's CAs and proxy settings, and no credentials.
 	HTTP    *http.Client
 	puller  *remote.Puller
 	pusher  *remote.Pusher
@@ -48,7 +48,7 @@ type Client struct {
 
 // New returns a client.
 func New(opts Options) (*Client, error) {
-	roots, err := trust(orVariable(opts.CAs, CAVariable))
+	roots, err := loadCertPool(valuesOrEnv(opts.CAs, CAVariable))
 	if err != nil {
 		return nil, err
 	}
@@ -56,14 +56,14 @@ func New(opts Options) (*Client, error) {
 		Proxy:                 http.ProxyFromEnvironment,
 		TLSClientConfig:       &tls.Config{RootCAs: roots},
 		TLSHandshakeTimeout:   30 * time.Second,
-		ResponseHeaderTimeout: 5 * time.Minute, // a registry answers an upload only once it has hashed it
+		ResponseHeaderTimeout: 5 * time.Minute, // a registry responds to an upload only after hashing it
 		IdleConnTimeout:       time.Minute,
 		ForceAttemptHTTP2:     true,
-		DisableCompression:    true, // or a server's .tar.gz may arrive unpacked, with another digest
+		DisableCompression:    true, // otherwise a .tar.gz may be decompressed, which changes its digest
 	}
 	c := &Client{plain: plainHosts{}}
 	c.HTTP = &http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
-	for _, host := range orVariable(opts.PlainHTTP, PlainHTTPVariable) {
+	for _, host := range valuesOrEnv(opts.PlainHTTP, PlainHTTPVariable) {
 		host = strings.TrimSpace(host)
 		registry, err := name.NewRegistry(host, name.StrictValidation)
 		if err != nil {
@@ -71,7 +71,7 @@ func New(opts Options) (*Client, error) {
 		}
 		c.plain.add(registry.Name())
 	}
-	for _, mirror := range orVariable(opts.Mirrors, MirrorsVariable) {
+	for _, mirror := range valuesOrEnv(opts.Mirrors, MirrorsVariable) {
 		if err := c.addMirror(mirror); err != nil {
 			return nil, err
 		}
@@ -84,14 +84,14 @@ func New(opts Options) (*Client, error) {
 	return c, err
 }
 
-func orVariable(values []string, variable string) []string {
+func valuesOrEnv(values []string, variable string) []string {
 	if len(values) > 0 {
 		return values
 	}
 	return strings.FieldsFunc(os.Getenv(variable), func(r rune) bool { return r == ',' })
 }
 
-func trust(paths []string) (*x509.CertPool, error) {
+func loadCertPool(paths []string) (*x509.CertPool, error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
@@ -99,10 +99,10 @@ func trust(paths []string) (*x509.CertPool, error) {
 	for _, file := range paths {
 		pem, err := textfile.Read(filepath.Clean(strings.TrimSpace(file)))
 		if err != nil {
-			return nil, fmt.Errorf("registry CA, which must be a PEM file: %w", err)
+			return nil, fmt.Errorf("cannot read the registry CA, which must be a PEM file: %w", err)
 		}
 		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("registry CA: %s holds no PEM certificate", file)
+			return nil, fmt.Errorf("registry CA: %s contains no PEM certificate", file)
 		}
 	}
 	return roots, nil
@@ -115,24 +115,24 @@ func (c *Client) Repository(fullName string) (*Repository, error) {
 		return nil, err
 	}
 	r := &Repository{client: c}
-	if r.origin, err = c.locate(origin.RegistryStr(), origin.RepositoryStr()); err != nil {
+	if r.origin, err = c.repositoryAt(origin.RegistryStr(), origin.RepositoryStr()); err != nil {
 		return nil, err
 	}
 	for _, mirror := range c.mirrors {
-		if mirror.of != origin.RegistryStr() {
+		if mirror.upstream != origin.RegistryStr() {
 			continue
 		}
-		place, err := c.locate(mirror.host, path.Join(mirror.prefix, origin.RepositoryStr()))
+		repo, err := c.repositoryAt(mirror.host, path.Join(mirror.prefix, origin.RepositoryStr()))
 		if err != nil {
 			return nil, fmt.Errorf("mirror %s: %w", mirror.host, err)
 		}
-		r.mirrors = append(r.mirrors, place)
+		r.mirrors = append(r.mirrors, repo)
 	}
 	return r, nil
 }
 
-// locate keeps the host apart from the path, as the library looks for a host without a dot on Docker Hub.
-func (c *Client) locate(host, repository string) (name.Repository, error) {
+// repositoryAt passes host and path separately, because the library treats a host without a dot as a Docker Hub name.
+func (c *Client) repositoryAt(host, repository string) (name.Repository, error) {
 	var options []name.Option
 	if c.plain.allows(host) {
 		options = append(options, name.Insecure)

@@ -26,8 +26,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 )
 
-// network gives other addresses to servers on loopback. Its clients can reach nothing else.
-type network struct {
+// fakeNetwork maps made-up addresses to servers on loopback. Its clients cannot reach anything else.
+type fakeNetwork struct {
 	t       *testing.T
 	servers map[string]string
 	cas     []string
@@ -36,7 +36,7 @@ type network struct {
 }
 
 // newNetwork also logs the user in to some registries.
-func newNetwork(t *testing.T, logins ...string) *network {
+func newNetwork(t *testing.T, logins ...string) *fakeNetwork {
 	dir := t.TempDir()
 	for _, variable := range []string{"HOME", "DOCKER_CONFIG", "XDG_RUNTIME_DIR"} {
 		t.Setenv(variable, dir)
@@ -46,11 +46,11 @@ func newNetwork(t *testing.T, logins ...string) *network {
 		auths = append(auths, fmt.Sprintf(`%q: {"auth": %q}`, host, base64.StdEncoding.EncodeToString([]byte("operator:hunter2"))))
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"auths": {`+strings.Join(auths, ",")+`}}`), 0o600))
-	return &network{t: t, servers: map[string]string{}}
+	return &fakeNetwork{t: t, servers: map[string]string{}}
 }
 
 // serve starts a server for a URL that has a port.
-func (n *network) serve(url string, handler http.Handler) {
+func (n *fakeNetwork) serve(url string, handler http.Handler) {
 	scheme, address, _ := strings.Cut(url, "://")
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.TLS == nil {
@@ -77,7 +77,7 @@ func (n *network) serve(url string, handler http.Handler) {
 	server.StartTLS()
 }
 
-func (n *network) client(mirrors ...string) *registry.Client {
+func (n *fakeNetwork) client(mirrors ...string) *registry.Client {
 	client, err := registry.New(registry.Options{CAs: n.cas, Mirrors: mirrors})
 	require.NoError(n.t, err)
 	transport := client.HTTP.Transport.(*http.Transport)
@@ -91,22 +91,22 @@ func (n *network) client(mirrors ...string) *registry.Client {
 	return client
 }
 
-func (n *network) allow(hosts string) { n.t.Setenv("YURTADM_PLAIN_HTTP", hosts) }
+func (n *fakeNetwork) allow(hosts string) { n.t.Setenv("YURTADM_PLAIN_HTTP", hosts) }
 
-func (n *network) repository(name string, mirrors ...string) *registry.Repository {
+func (n *fakeNetwork) repository(name string, mirrors ...string) *registry.Repository {
 	repository, err := n.client(mirrors...).Repository(name)
 	require.NoError(n.t, err)
 	return repository
 }
 
-func (n *network) push(name string) error {
+func (n *fakeNetwork) push(name string) error {
 	blobs := image.Memory{}
 	root, err := image.AddJSON(blobs, types.OCIManifestSchema1, v1.Manifest{SchemaVersion: 2, Config: blobs.Add(types.OCIConfigJSON, []byte("{}"))})
 	require.NoError(n.t, err)
 	return n.repository(name).Push(n.t.Context(), blobs, root, "1")
 }
 
-func (n *network) pull(name string, mirrors ...string) error {
+func (n *fakeNetwork) pull(name string, mirrors ...string) error {
 	repository := n.repository(name, mirrors...)
 	root, err := repository.Resolve(n.t.Context(), "1")
 	if err != nil {
@@ -121,7 +121,7 @@ func (n *network) pull(name string, mirrors ...string) error {
 
 func newRegistry() http.Handler { return inmemory.New(inmemory.Logger(log.New(io.Discard, "", 0))) }
 
-func challenging(challenge string, next http.Handler) http.HandlerFunc {
+func requireAuth(challenge string, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") == "" {
 			w.Header().Set("WWW-Authenticate", challenge)
@@ -132,8 +132,8 @@ func challenging(challenge string, next http.Handler) http.HandlerFunc {
 	}
 }
 
-// storingAt sends the downloads of blobs elsewhere, with a signed URL.
-func storingAt(storage string, next http.Handler) http.HandlerFunc {
+// redirectBlobsTo redirects blob downloads to a signed URL at storage.
+func redirectBlobsTo(storage string, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/blobs/") {
 			http.Redirect(w, r, storage+r.URL.Path+"?signature=hunter2", http.StatusTemporaryRedirect)
@@ -143,11 +143,11 @@ func storingAt(storage string, next http.Handler) http.HandlerFunc {
 	}
 }
 
-func TestPlainHTTPIsOnlyForTheHostsThatTheUserNamed(t *testing.T) {
+func TestPlainHTTPIsUsedOnlyForAllowedHosts(t *testing.T) {
 	for _, host := range []string{"10.0.0.5:5000", "192.168.1.5:5000", "registry.lan:5000", "registry.localhost:5000", "[fd00::5]:5000"} {
 		t.Run(host, func(t *testing.T) {
 			n := newNetwork(t, host)
-			n.serve("http://"+host, challenging(`Basic realm="shop"`, newRegistry()))
+			n.serve("http://"+host, requireAuth(`Basic realm="shop"`, newRegistry()))
 			n.allow("other.lan:5000," + strings.Replace(host, "5000", "5001", 1))
 			require.ErrorContains(t, n.push(host+"/shop"), "--plain-http "+host)
 			require.ErrorContains(t, n.pull(host+"/shop"), "--plain-http "+host)
@@ -168,9 +168,9 @@ func TestLoopbackNeedsNoFlag(t *testing.T) {
 	}
 }
 
-func TestAFailedHandshakeDoesNotFallBackToPlainHTTP(t *testing.T) {
+func TestFailedHandshakeDoesNotFallBackToPlainHTTP(t *testing.T) {
 	n := newNetwork(t, "10.0.0.5")
-	handler := challenging(`Basic realm="shop"`, newRegistry())
+	handler := requireAuth(`Basic realm="shop"`, newRegistry())
 	n.serve("https://10.0.0.5:443", handler)
 	n.serve("http://10.0.0.5:80", handler)
 	require.NoError(t, n.push("10.0.0.5/shop"))
@@ -183,7 +183,7 @@ func TestAFailedHandshakeDoesNotFallBackToPlainHTTP(t *testing.T) {
 	require.Zero(t, n.plain.Load())
 }
 
-func TestAMirrorSpeaksPlainHTTPIfItIsWrittenSo(t *testing.T) {
+func TestMirrorUsesPlainHTTPOnlyWithHTTPScheme(t *testing.T) {
 	for _, host := range []string{"10.0.0.5:5000", "mirror.lan:5000", "mirror:80"} {
 		n := newNetwork(t)
 		n.serve("http://"+host, newRegistry())
@@ -199,28 +199,28 @@ func TestAMirrorSpeaksPlainHTTPIfItIsWrittenSo(t *testing.T) {
 	}
 }
 
-func TestATokenServerGetsNoPasswordOverPlainHTTPUnasked(t *testing.T) {
+func TestTokenServerGetsNoPasswordOverPlainHTTPUnlessAllowed(t *testing.T) {
 	n := newNetwork(t, "registry.lan:5000", "secure.lan")
-	var asked atomic.Int32
+	var requests atomic.Int32
 	n.serve("http://auth.lan:80", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		asked.Add(1)
+		requests.Add(1)
 		fmt.Fprint(w, `{"token": "token"}`)
 	}))
-	handler := challenging(`Bearer realm="http://auth.lan/token"`, newRegistry())
+	handler := requireAuth(`Bearer realm="http://auth.lan/token"`, newRegistry())
 	n.serve("http://registry.lan:5000", handler)
 	n.serve("https://secure.lan:443", handler)
 	n.allow("registry.lan:5000")
 	require.ErrorContains(t, n.push("registry.lan:5000/shop"), "--plain-http auth.lan")
 	require.ErrorContains(t, n.push("secure.lan/shop"), "set its token realm to an https:// URL")
-	require.Zero(t, asked.Load())
+	require.Zero(t, requests.Load())
 
 	n.allow("registry.lan:5000,auth.lan")
 	require.NoError(t, n.push("registry.lan:5000/shop"))
 }
 
-func TestARedirectDoesNotLeaveTLSUnasked(t *testing.T) {
+func TestRedirectToPlainHTTPIsBlockedUnlessAllowed(t *testing.T) {
 	n, blobs := newNetwork(t), newRegistry()
-	n.serve("https://registry.lan:443", storingAt("http://storage.lan:9000", blobs))
+	n.serve("https://registry.lan:443", redirectBlobsTo("http://storage.lan:9000", blobs))
 	n.serve("http://storage.lan:9000", blobs)
 	require.NoError(t, n.push("registry.lan/shop"))
 	err := n.pull("registry.lan/shop")
@@ -232,7 +232,7 @@ func TestARedirectDoesNotLeaveTLSUnasked(t *testing.T) {
 	require.NoError(t, n.pull("registry.lan/shop"))
 }
 
-func TestADownloadLeavesTLSOnlyIfAsked(t *testing.T) {
+func TestDownloadRedirectToPlainHTTPIsBlockedUnlessAllowed(t *testing.T) {
 	n := newNetwork(t)
 	redirect := http.RedirectHandler("http://files.lan/chart.tgz?signature=hunter2", http.StatusFound)
 	n.serve("https://charts.lan:443", redirect)
@@ -258,9 +258,9 @@ func TestADownloadLeavesTLSOnlyIfAsked(t *testing.T) {
 	require.NoError(t, download("https://charts.lan/chart.tgz"))
 }
 
-func TestAPrivateAddressThatARegistryNamesIsExplained(t *testing.T) {
+func TestPrivateAddressFromRegistryIsExplained(t *testing.T) {
 	n := newNetwork(t)
-	n.serve("https://registry.lan:443", storingAt("https://10.0.0.9:9000", newRegistry()))
+	n.serve("https://registry.lan:443", redirectBlobsTo("https://10.0.0.9:9000", newRegistry()))
 	require.NoError(t, n.push("registry.lan/shop"))
 	err := n.pull("registry.lan/shop")
 	require.ErrorContains(t, err, "registry.lan redirects to storage at the private address 10.0.0.9")
@@ -277,11 +277,11 @@ func TestAPrivateAddressThatARegistryNamesIsExplained(t *testing.T) {
 	}))
 	require.ErrorContains(t, n.push("localhost:5000/shop"), "sends uploads to the private address 10.0.0.9")
 
-	n.serve("http://localhost:5001", challenging(`Bearer realm="https://10.0.0.9/token"`, newRegistry()))
+	n.serve("http://localhost:5001", requireAuth(`Bearer realm="https://10.0.0.9/token"`, newRegistry()))
 	require.ErrorContains(t, n.pull("localhost:5001/shop"), "has its token server at the private address 10.0.0.9")
 }
 
-func TestBadSettingsAreRefused(t *testing.T) {
+func TestInvalidSettingsAreRejected(t *testing.T) {
 	for _, mirror := range []string{"mirror.lan", "docker.io=", "docker.io=ftp://mirror.lan", "docker.io=http://", "docker.io=http://me:hunter2@mirror.lan"} {
 		_, err := registry.New(registry.Options{Mirrors: []string{mirror}})
 		require.ErrorContains(t, err, "REGISTRY=[http://]HOST[/PREFIX]", mirror)

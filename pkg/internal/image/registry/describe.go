@@ -28,15 +28,15 @@ func Describe(ctx context.Context, blobs image.Blobs, digest string) (v1.Descrip
 		return v1.Descriptor{}, err
 	}
 	if len(data) > image.MaxDocument {
-		return v1.Descriptor{}, fmt.Errorf("blob %s has more than the %d MiB that a manifest may have: check that this is an image's digest, not a layer's", digest, image.MaxDocument>>20)
+		return v1.Descriptor{}, fmt.Errorf("blob %s exceeds the manifest size limit of %d MiB: check that this is an image's digest, not a layer's", digest, image.MaxDocument>>20)
 	}
 	var document v1.IndexManifest
 	err = json.Unmarshal(data, &document)
 	desc := image.Memory{}.Add(document.MediaType, data)
 	switch {
 	case err != nil || desc.Digest != want:
-		return desc, fmt.Errorf("blob %s is %w, or is no manifest", digest, image.ErrDamaged)
-	case desc.MediaType == "" && document.Manifests != nil: // OCI lets a document leave out its own type
+		return desc, fmt.Errorf("blob %s is %w, or is not a manifest", digest, image.ErrDamaged)
+	case desc.MediaType == "" && document.Manifests != nil: // mediaType is optional in OCI documents
 		desc.MediaType = types.OCIImageIndex
 	case desc.MediaType == "":
 		desc.MediaType = types.OCIManifestSchema1

@@ -12,7 +12,7 @@ import (
 
 const maxRedirects = 10
 
-// checkRedirect lets a download do without TLS only if the user wrote http://, or named the host.
+// checkRedirect allows a redirect to plain HTTP only if the original URL used http://, or the user allowed that host.
 func (c *Client) checkRedirect(request *http.Request, via []*http.Request) error {
 	switch {
 	case len(via) >= maxRedirects:
@@ -35,15 +35,15 @@ func (c *Client) Download(ctx context.Context, address string) (io.ReadCloser, e
 	}
 	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
-		return nil, fmt.Errorf("the server answers %s", response.Status)
+		return nil, fmt.Errorf("the server returned %s", response.Status)
 	}
 	return response.Body, nil
 }
 
-// explainDownload names only the host that failed, as a URL that a server redirects to may be signed.
+// explainDownload names only the host that failed, because a redirect URL may contain a secret signature.
 func explainDownload(err error) error {
 	if plain, is := errors.AsType[*plainHTTPError](err); is {
-		return fmt.Errorf("the server redirects to http://%s, which has no TLS\n%s", plain.host, allowPlainHTTP(plain.host))
+		return fmt.Errorf("the server redirects to http://%s, which has no TLS\n%s", plain.host, plainHTTPHint(plain.host))
 	}
 	failed, is := errors.AsType[*url.Error](err)
 	if !is {
@@ -54,7 +54,7 @@ func explainDownload(err error) error {
 		return failed.Err
 	}
 	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
-		return unknownCA(address.Host, failed.Err)
+		return unknownCAError(address.Host, failed.Err)
 	}
 	return fmt.Errorf("%s: %w", address.Host, failed.Err)
 }

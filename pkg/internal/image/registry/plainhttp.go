@@ -8,14 +8,14 @@ import (
 	"strings"
 )
 
-// plainHosts are the hosts that the user lets speak plain HTTP.
+// plainHosts are the hosts for which the user allows plain HTTP.
 type plainHosts map[string]bool
 
 func hostKey(host string) string { return strings.TrimSuffix(strings.ToLower(host), ":80") }
 
 func (p plainHosts) add(host string) { p[hostKey(host)] = true }
 
-// allows also accepts loopback. A name under .localhost is not among that, as DNS may answer for it.
+// allows is always true for loopback. Names under .localhost do not count, because DNS may resolve them to any address.
 func (p plainHosts) allows(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
 	address, err := netip.ParseAddr(name)
@@ -29,21 +29,21 @@ func (p plainHosts) check(request *http.Request) error {
 	return &plainHTTPError{host: request.URL.Host, fallback: request.URL.Path == "/v2/" && request.Response == nil}
 }
 
-// plainHTTPError is a request that was not sent.
+// plainHTTPError reports a request that was blocked because it would use plain HTTP.
 type plainHTTPError struct {
 	host string
-	// fallback says that no server asked for it: the registry library tried it after HTTPS.
+	// fallback is true if no server referred to this URL, and the registry library tried it after HTTPS failed.
 	fallback bool
 }
 
 func (e *plainHTTPError) Error() string { return "plain HTTP to " + e.host + " is not allowed" }
 
-func allowPlainHTTP(host string) string {
-	return fmt.Sprintf("if you trust the network with passwords and images, add --plain-http %s, or name it in %s", host, PlainHTTPVariable)
+func plainHTTPHint(host string) string {
+	return fmt.Sprintf("if you trust the network with passwords and images, add --plain-http %s, or list it in %s", host, PlainHTTPVariable)
 }
 
 // requireTLS checks each request, since the registry library falls back to plain HTTP at private
-// addresses, and follows token realms, upload locations and redirects to wherever they lead.
+// addresses, and follows token realms, upload locations and redirects to any host.
 type requireTLS struct {
 	next   http.RoundTripper
 	except plainHosts

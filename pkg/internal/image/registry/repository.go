@@ -30,10 +30,10 @@ type Repository struct {
 // Origin returns the repository without its mirrors.
 func (r *Repository) Origin() *Repository { return &Repository{client: r.client, origin: r.origin} }
 
-// Resolve returns what a tag points at. The error for an unknown tag matches fs.ErrNotExist.
+// Resolve returns the descriptor for a tag. The error for an unknown tag matches fs.ErrNotExist.
 func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, error) {
-	return ask(r, func(place name.Repository) (v1.Descriptor, error) {
-		found, err := r.client.puller.Get(ctx, place.Tag(tag))
+	return tryMirrorsThenOrigin(r, func(repo name.Repository) (v1.Descriptor, error) {
+		found, err := r.client.puller.Get(ctx, repo.Tag(tag))
 		if err != nil {
 			return v1.Descriptor{}, err
 		}
@@ -41,54 +41,54 @@ func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, er
 	})
 }
 
-// Open implements image.Blobs. Only the registry itself can say that a blob does not exist: callers
-// report that as "missing", which would hide why the registry did not answer.
+// Open implements image.Blobs. The error matches fs.ErrNotExist only if the registry itself returned "not
+// found". Callers report that error as a missing blob, which would hide any other failure of the registry.
 func (r *Repository) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	var last error
-	blob, err := ask(r, func(place name.Repository) (_ io.ReadCloser, err error) {
+	blob, err := tryMirrorsThenOrigin(r, func(repo name.Repository) (_ io.ReadCloser, err error) {
 		defer func() { last = err }()
-		ref := place.Digest(digest.String())
+		ref := repo.Digest(digest.String())
 		layer, err := r.client.puller.Layer(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
 		blob, err := layer.Compressed()
-		if status(err) == 0 {
+		if statusCode(err) == 0 {
 			return blob, err
 		}
-		// Registries keep manifests apart from other blobs, and a digest does not say which it is.
+		// Registries serve manifests and other blobs at different endpoints, and the digest does not show which it is.
 		found, manifestErr := r.client.puller.Get(ctx, ref)
 		if manifestErr == nil {
 			return io.NopCloser(bytes.NewReader(found.Manifest)), nil
-		} else if status(err) == http.StatusNotFound {
+		} else if statusCode(err) == http.StatusNotFound {
 			err = manifestErr
 		}
 		return nil, err
 	})
-	if errors.Is(err, fs.ErrNotExist) && status(last) != http.StatusNotFound {
+	if errors.Is(err, fs.ErrNotExist) && statusCode(last) != http.StatusNotFound {
 		return nil, errors.New(err.Error())
 	}
 	return blob, err
 }
 
-// ask returns the first good answer of the mirrors and the registry.
-func ask[T any](r *Repository, question func(name.Repository) (T, error)) (T, error) {
-	var refusals error
+// tryMirrorsThenOrigin returns the first successful result from the mirrors or, last, from the registry.
+func tryMirrorsThenOrigin[T any](r *Repository, request func(name.Repository) (T, error)) (T, error) {
+	var mirrorErrs error
 	for _, mirror := range r.mirrors {
-		answer, err := question(mirror)
+		result, err := request(mirror)
 		if err == nil {
-			return answer, nil
+			return result, nil
 		}
-		refusals = errors.Join(refusals, explain(mirror, err))
+		mirrorErrs = errors.Join(mirrorErrs, explainError(mirror, err))
 	}
-	answer, err := question(r.origin)
+	result, err := request(r.origin)
 	if err != nil {
-		return answer, errors.Join(refusals, explain(r.origin, err))
+		return result, errors.Join(mirrorErrs, explainError(r.origin, err))
 	}
-	return answer, nil
+	return result, nil
 }
 
-// Push uploads what the registry lacks of everything that root reaches, and only then sets the tag.
+// Push uploads root and every blob that it references, skipping those that the registry has. It sets the tag last.
 func (r *Repository) Push(ctx context.Context, blobs image.Blobs, root v1.Descriptor, tag string) error {
 	all, err := image.Walk(ctx, blobs, root)
 	if err != nil {
@@ -103,11 +103,11 @@ func (r *Repository) Push(ctx context.Context, blobs image.Blobs, root v1.Descri
 			continue
 		}
 		uploads.Go(func() error {
-			layer, err := partial.CompressedToLayer(upload{desc, func() (io.ReadCloser, error) { return image.OpenBlob(uploadCtx, blobs, desc) }})
+			layer, err := partial.CompressedToLayer(uploadLayer{desc, func() (io.ReadCloser, error) { return image.OpenBlob(uploadCtx, blobs, desc) }})
 			if err != nil {
 				return err
 			}
-			return explain(r.origin, r.client.pusher.Upload(uploadCtx, r.origin, layer))
+			return explainError(r.origin, r.client.pusher.Upload(uploadCtx, r.origin, layer))
 		})
 	}
 	if err := uploads.Wait(); err != nil {
@@ -123,19 +123,19 @@ func (r *Repository) Push(ctx context.Context, blobs image.Blobs, root v1.Descri
 			ref = r.origin.Tag(tag)
 		}
 		if err := r.client.pusher.Put(ctx, ref, &remote.Descriptor{Descriptor: desc, Manifest: data}); err != nil {
-			return explain(r.origin, err)
+			return explainError(r.origin, err)
 		}
 	}
 	return nil
 }
 
-// upload is a blob as the registry library takes it.
-type upload struct {
+// uploadLayer adapts a blob to the registry library's layer interface.
+type uploadLayer struct {
 	desc v1.Descriptor
 	open func() (io.ReadCloser, error)
 }
 
-func (u upload) Digest() (v1.Hash, error)            { return u.desc.Digest, nil }
-func (u upload) Size() (int64, error)                { return u.desc.Size, nil }
-func (u upload) MediaType() (types.MediaType, error) { return u.desc.MediaType, nil }
-func (u upload) Compressed() (io.ReadCloser, error)  { return u.open() }
+func (u uploadLayer) Digest() (v1.Hash, error)            { return u.desc.Digest, nil }
+func (u uploadLayer) Size() (int64, error)                { return u.desc.Size, nil }
+func (u uploadLayer) MediaType() (types.MediaType, error) { return u.desc.MediaType, nil }
+func (u uploadLayer) Compressed() (io.ReadCloser, error)  { return u.open() }

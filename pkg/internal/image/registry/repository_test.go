@@ -35,7 +35,7 @@ func sample(t *testing.T, texts ...string) (image.Memory, v1.Descriptor) {
 
 func describe(text string) v1.Descriptor { return image.Memory{}.Add(types.OCILayer, []byte(text)) }
 
-func counting(count *atomic.Int32, method string, next http.Handler) http.HandlerFunc {
+func countRequests(count *atomic.Int32, method string, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == method {
 			count.Add(1)
@@ -44,7 +44,7 @@ func counting(count *atomic.Int32, method string, next http.Handler) http.Handle
 	}
 }
 
-func refusing(code int) http.HandlerFunc {
+func respondWith(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/v2/" {
 			w.WriteHeader(code)
@@ -52,10 +52,10 @@ func refusing(code int) http.HandlerFunc {
 	}
 }
 
-func TestAPushedImageComesBackWholeAndTheNextSendsOnlyWhatIsNew(t *testing.T) {
+func TestPushRoundTripsAndUploadsOnlyNewBlobs(t *testing.T) {
 	n := newNetwork(t)
 	var uploads atomic.Int32
-	n.serve("http://localhost:5000", counting(&uploads, http.MethodPost, newRegistry()))
+	n.serve("http://localhost:5000", countRequests(&uploads, http.MethodPost, newRegistry()))
 	for _, push := range []struct {
 		layer   string
 		uploads int32
@@ -71,7 +71,7 @@ func TestAPushedImageComesBackWholeAndTheNextSendsOnlyWhatIsNew(t *testing.T) {
 	}
 }
 
-func TestAPushThatFailsLeavesTheTagWhereItWas(t *testing.T) {
+func TestFailedPushLeavesTagUnchanged(t *testing.T) {
 	n := newNetwork(t)
 	n.serve("http://localhost:5000", newRegistry())
 	repository := n.repository("localhost:5000/shop")
@@ -86,7 +86,7 @@ func TestAPushThatFailsLeavesTheTagWhereItWas(t *testing.T) {
 	require.Equal(t, old, found)
 }
 
-func TestWhatARegistryLacksIsToldApartFromWhatItRefuses(t *testing.T) {
+func TestNotFoundIsDistinguishedFromAccessDenied(t *testing.T) {
 	n := newNetwork(t)
 	n.serve("http://localhost:5000", newRegistry())
 	require.NoError(t, n.push("localhost:5000/shop"))
@@ -97,7 +97,7 @@ func TestWhatARegistryLacksIsToldApartFromWhatItRefuses(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 
 	for _, code := range []int{http.StatusUnauthorized, http.StatusForbidden} {
-		n.serve("http://localhost:5001", refusing(code))
+		n.serve("http://localhost:5001", respondWith(code))
 		_, openErr := n.repository("localhost:5001/shop").Open(t.Context(), describe("other").Digest)
 		for _, err := range []error{openErr, n.pull("localhost:5001/shop"), n.push("localhost:5001/shop")} {
 			require.ErrorContains(t, err, "docker login localhost:5001")
@@ -106,14 +106,14 @@ func TestWhatARegistryLacksIsToldApartFromWhatItRefuses(t *testing.T) {
 	}
 }
 
-func TestMirrorsAreAskedInOrderAndNeverPushedTo(t *testing.T) {
+func TestMirrorsAreTriedInOrderAndNeverPushedTo(t *testing.T) {
 	n := newNetwork(t)
 	mirrors := []string{"localhost:5000=http://localhost:5001", "localhost:5000=http://localhost:5002/hub", "other.lan=http://localhost:5003"}
 	var toOrigin, toOther atomic.Int32
-	n.serve("http://localhost:5000", counting(&toOrigin, http.MethodGet, newRegistry()))
-	n.serve("http://localhost:5001", refusing(http.StatusForbidden))
+	n.serve("http://localhost:5000", countRequests(&toOrigin, http.MethodGet, newRegistry()))
+	n.serve("http://localhost:5001", respondWith(http.StatusForbidden))
 	n.serve("http://localhost:5002", newRegistry())
-	n.serve("http://localhost:5003", counting(&toOther, http.MethodGet, newRegistry()))
+	n.serve("http://localhost:5003", countRequests(&toOther, http.MethodGet, newRegistry()))
 	require.NoError(t, n.push("localhost:5002/hub/shop"))
 	require.NoError(t, n.pull("localhost:5000/shop", mirrors...))
 	require.Zero(t, toOrigin.Load())
@@ -122,7 +122,7 @@ func TestMirrorsAreAskedInOrderAndNeverPushedTo(t *testing.T) {
 	_, err := repository.Origin().Resolve(t.Context(), "1")
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	_, err = repository.Resolve(t.Context(), "2")
-	require.Regexp(t, `(?s)localhost:5001/shop refuses.*not found in localhost:5002/hub/shop.*not found in localhost:5000/shop`, err)
+	require.Regexp(t, `(?s)localhost:5001/shop denied.*not found in localhost:5002/hub/shop.*not found in localhost:5000/shop`, err)
 
 	blobs, root := sample(t, "layer")
 	require.NoError(t, repository.Push(t.Context(), blobs, root, "2"))
@@ -132,15 +132,15 @@ func TestMirrorsAreAskedInOrderAndNeverPushedTo(t *testing.T) {
 	require.Zero(t, toOther.Load())
 }
 
-func TestAMirrorThatLacksABlobDoesNotHideWhyTheRegistryFailed(t *testing.T) {
+func TestNotFoundFromMirrorDoesNotHideRegistryError(t *testing.T) {
 	n := newNetwork(t)
-	n.serve("http://localhost:5000", refusing(http.StatusUnauthorized))
+	n.serve("http://localhost:5000", respondWith(http.StatusUnauthorized))
 	n.serve("http://localhost:5001", newRegistry())
 	_, err := image.ReadBlob(t.Context(), n.repository("localhost:5000/shop", "localhost:5000=http://localhost:5001"), describe("layer"))
 	require.Regexp(t, `(?s)not found in localhost:5001/shop.*docker login localhost:5000`, err)
 }
 
-func TestADigestIsDescribedFromItsContent(t *testing.T) {
+func TestDescribeDetectsMediaTypeFromContent(t *testing.T) {
 	blobs := image.Memory{}
 	for text, want := range map[string]types.MediaType{
 		`{"mediaType": "` + string(types.DockerManifestList) + `", "manifests": []}`: types.DockerManifestList,
@@ -155,8 +155,8 @@ func TestADigestIsDescribedFromItsContent(t *testing.T) {
 	blobs[describe("{}").Digest] = []byte("{ }")
 	for want, digest := range map[string]v1.Hash{
 		"is damaged":           describe("{}").Digest,
-		"is no manifest":       blobs.Add("", []byte("layer")).Digest,
-		"more than the 16 MiB": blobs.Add("", bytes.Repeat([]byte(" "), image.MaxDocument+1)).Digest,
+		"is not a manifest":    blobs.Add("", []byte("layer")).Digest,
+		"size limit of 16 MiB": blobs.Add("", bytes.Repeat([]byte(" "), image.MaxDocument+1)).Digest,
 		"does not exist":       describe("other").Digest,
 	} {
 		_, err := registry.Describe(t.Context(), blobs, digest.String())
@@ -164,7 +164,7 @@ func TestADigestIsDescribedFromItsContent(t *testing.T) {
 	}
 }
 
-func TestADownloadArrivesAsItIsStoredAndWithoutTheRegistrysLogin(t *testing.T) {
+func TestDownloadIsNotDecompressedAndSendsNoRegistryCredentials(t *testing.T) {
 	n := newNetwork(t, "files.lan")
 	n.serve("https://files.lan:443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
@@ -178,7 +178,7 @@ func TestADownloadArrivesAsItIsStoredAndWithoutTheRegistrysLogin(t *testing.T) {
 	require.Equal(t, "stored", string(data))
 }
 
-func TestADownloadThatFailsSaysWhyAndHidesASignedURL(t *testing.T) {
+func TestFailedDownloadReportsCauseAndHidesSignedURL(t *testing.T) {
 	n := newNetwork(t)
 	n.serve("https://untrusted.lan:443", http.NotFoundHandler())
 	n.cas = nil
@@ -190,10 +190,10 @@ func TestADownloadThatFailsSaysWhyAndHidesASignedURL(t *testing.T) {
 		}
 	}))
 	for path, want := range map[string]string{
-		"/gone":             "the server answers 404 Not Found",
+		"/gone":             "the server returned 404 Not Found",
 		"/to/files.lan":     "stopped after 10 redirects",
 		"/to/down.lan":      "down.lan: nothing listens",
-		"/to/untrusted.lan": "untrusted.lan has a certificate from an unknown CA: name that CA's file in --registry-ca",
+		"/to/untrusted.lan": "untrusted.lan has a certificate from an unknown CA: pass the CA file with --registry-ca",
 	} {
 		_, err := n.client().Download(t.Context(), "https://files.lan"+path)
 		require.ErrorContains(t, err, want)
@@ -201,9 +201,9 @@ func TestADownloadThatFailsSaysWhyAndHidesASignedURL(t *testing.T) {
 	}
 }
 
-func TestACAFileMustHoldACertificate(t *testing.T) {
+func TestCAFileMustContainCertificate(t *testing.T) {
 	dir := imagetest.Files{"ca.crt": "text"}.Write(t)
-	for name, want := range map[string]string{"/ca.crt": "holds no PEM certificate", "/missing.crt": "no such file"} {
+	for name, want := range map[string]string{"/ca.crt": "contains no PEM certificate", "/missing.crt": "no such file"} {
 		_, err := registry.New(registry.Options{CAs: []string{dir + name}})
 		require.ErrorContains(t, err, want)
 	}

@@ -22,29 +22,29 @@ import (
 const (
 	publicBlock  = "PUBLIC KEY"
 	privateBlock = "ENCRYPTED SIGSTORE PRIVATE KEY"
-	// olderBlock is what cosign wrote before version 2.
-	olderBlock = "ENCRYPTED COSIGN PRIVATE KEY"
+	// legacyBlock is the PEM block type of cosign before version 2.
+	legacyBlock = "ENCRYPTED COSIGN PRIVATE KEY"
 )
 
-// WriteKeyPair writes name.key and name.pub as `cosign generate-key-pair` does. It replaces neither.
+// WriteKeyPair writes name.key and name.pub as `cosign generate-key-pair` does. It never overwrites a file.
 func WriteKeyPair(name string, password []byte) error {
 	private, public, err := generateKey(password)
 	if err != nil {
 		return err
 	}
-	if err := create(name+".key", 0o600, private); err != nil {
+	if err := createFile(name+".key", 0o600, private); err != nil {
 		return err
 	}
-	if err := create(name+".pub", 0o644, public); err != nil {
+	if err := createFile(name+".pub", 0o644, public); err != nil {
 		return errors.Join(err, os.Remove(name+".key"))
 	}
 	return nil
 }
 
-func create(name string, mode fs.FileMode, data []byte) error {
+func createFile(name string, mode fs.FileMode, data []byte) error {
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists: move it away, or choose another name", name)
+		return fmt.Errorf("%s already exists: move it, or choose another name", name)
 	} else if err != nil {
 		return err
 	}
@@ -72,15 +72,15 @@ func generateKey(password []byte) (private, public []byte, err error) {
 // ParsePrivateKey decrypts a private key in cosign's format.
 func ParsePrivateKey(data, password []byte) (crypto.Signer, error) {
 	block, _ := pem.Decode(data)
-	if block == nil || block.Type != privateBlock && block.Type != olderBlock || !json.Valid(block.Bytes) {
-		return nil, errors.New("not a private key in cosign's format: make one with `yurtadm image keygen`")
+	if block == nil || block.Type != privateBlock && block.Type != legacyBlock || !json.Valid(block.Bytes) {
+		return nil, errors.New("not a private key in cosign's format: generate one with `yurtadm image keygen`")
 	}
 	plain, err := encrypted.Decrypt(block.Bytes, password)
 	// The library has no error value for this.
 	if err != nil && strings.HasSuffix(err.Error(), "decryption failed") {
-		return nil, errors.New("the password does not open the key")
+		return nil, errors.New("cannot decrypt the key: incorrect password")
 	} else if err != nil {
-		return nil, fmt.Errorf("the key is encrypted in a way that cosign does not use: %w", err)
+		return nil, fmt.Errorf("the key has encryption parameters that cosign does not use: %w", err)
 	}
 	parsed, err := x509.ParsePKCS8PrivateKey(plain)
 	if err != nil {
@@ -88,31 +88,31 @@ func ParsePrivateKey(data, password []byte) (crypto.Signer, error) {
 	}
 	signer, ok := parsed.(crypto.Signer)
 	if !ok {
-		return nil, errors.New("the key cannot sign")
+		return nil, errors.New("the key is not a signing key")
 	}
-	_, err = verifierOf(signer.Public())
+	_, err = newVerifier(signer.Public())
 	return signer, err
 }
 
-// verifier reports whether a signature of a message was made with one key.
+// verifier checks the signature of a message against one public key.
 type verifier func(message, signature []byte) bool
 
 func parsePublicKey(data []byte) (verifier, error) {
 	block, _ := pem.Decode(data)
 	switch {
 	case block != nil && strings.Contains(block.Type, "PRIVATE"):
-		return nil, errors.New("the image key is a private key: give the public one, such as cosign.pub")
+		return nil, errors.New("the image key is a private key: use the public key, such as cosign.pub")
 	case block == nil || block.Type != publicBlock:
 		return nil, errors.New("the image key is not a PEM public key, such as cosign.pub")
 	}
 	key, err := x509.ParsePKIXPublicKey(block.Bytes)
 	if err != nil {
-		return nil, fmt.Errorf("the image key: %w", err)
+		return nil, fmt.Errorf("invalid image key: %w", err)
 	}
-	return verifierOf(key)
+	return newVerifier(key)
 }
 
-func verifierOf(key crypto.PublicKey) (verifier, error) {
+func newVerifier(key crypto.PublicKey) (verifier, error) {
 	switch key := key.(type) {
 	case *ecdsa.PublicKey:
 		if key.Curve == elliptic.P256() {
@@ -123,7 +123,7 @@ func verifierOf(key crypto.PublicKey) (verifier, error) {
 			return rsa.VerifyPKCS1v15(key, crypto.SHA256, digest(message), signature) == nil
 		}, nil
 	}
-	return nil, errors.New("the key is neither ECDSA P-256, which is cosign's default, nor RSA")
+	return nil, errors.New("unsupported key type: use ECDSA P-256 (cosign's default) or RSA")
 }
 
 func digest(message []byte) []byte {

@@ -12,17 +12,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-func TestAKeyPairSignsOnlyWithItsPasswordAndIsNeverReplaced(t *testing.T) {
+func TestKeyPairNeedsItsPasswordAndIsNeverOverwritten(t *testing.T) {
 	name := filepath.Join(t.TempDir(), "site")
 	require.NoError(t, WriteKeyPair(name, []byte("pässword")))
-	require.ErrorContains(t, WriteKeyPair(name, nil), "site.key exists")
+	require.ErrorContains(t, WriteKeyPair(name, nil), "site.key already exists")
 	private, err := os.ReadFile(name + ".key")
 	require.NoError(t, err)
 	public, err := os.ReadFile(name + ".pub")
 	require.NoError(t, err)
 
 	_, err = ParsePrivateKey(private, []byte("wrong"))
-	require.EqualError(t, err, "the password does not open the key")
+	require.EqualError(t, err, "cannot decrypt the key: incorrect password")
 	_, err = ParsePrivateKey(public, nil)
 	require.ErrorContains(t, err, "not a private key")
 	signer, err := ParsePrivateKey(private, []byte("pässword"))
@@ -39,14 +39,14 @@ func TestAKeyPairSignsOnlyWithItsPasswordAndIsNeverReplaced(t *testing.T) {
 }
 
 // The keys in testdata were written by yurtadm at commit 8719587, and by `cosign generate-key-pair`.
-func TestKeysOfTheReleaseAndOfCosignOpen(t *testing.T) {
+func TestKeysFromReleasedVersionAndCosignCanBeRead(t *testing.T) {
 	for _, name := range []string{"released", "cosign"} {
 		private, err := os.ReadFile("testdata/" + name + ".key")
 		require.NoError(t, err)
 		public, err := os.ReadFile("testdata/" + name + ".pub")
 		require.NoError(t, err)
-		// cosign 1 gave the block another type.
-		for _, block := range []string{privateBlock, olderBlock} {
+		// cosign 1 used a different PEM block type.
+		for _, block := range []string{privateBlock, legacyBlock} {
 			signer, err := ParsePrivateKey(bytes.ReplaceAll(private, []byte(privateBlock), []byte(block)), []byte("correct horse"))
 			require.NoError(t, err, name)
 			img := &image.Image{Root: image.Memory{}.Add("", []byte("index"))}
@@ -57,11 +57,11 @@ func TestKeysOfTheReleaseAndOfCosignOpen(t *testing.T) {
 	}
 }
 
-func TestADamagedKeyCannotAskForGigabytes(t *testing.T) {
+func TestExcessiveScryptParametersAreRejected(t *testing.T) {
 	private, _, err := generateKey(nil)
 	require.NoError(t, err)
 	block, _ := pem.Decode(private)
 	block.Bytes = bytes.Replace(block.Bytes, []byte(`"N":65536`), []byte(`"N":1073741824`), 1)
 	_, err = ParsePrivateKey(pem.EncodeToMemory(block), nil)
-	require.ErrorContains(t, err, "in a way that cosign does not use")
+	require.ErrorContains(t, err, "parameters that cosign does not use")
 }

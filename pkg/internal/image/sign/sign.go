@@ -1,4 +1,4 @@
-// Package sign makes and checks signatures in cosign's format, with a key pair and no network.
+// Package sign creates and verifies signatures in cosign's format. It uses a key pair and needs no network.
 package sign
 
 import (
@@ -20,14 +20,14 @@ const payloadType types.MediaType = "application/vnd.dev.cosign.simplesigning.v1
 
 const (
 	signatureAnnotation = "dev.cosignproject.cosign/signature"
-	claim               = "cosign container image signature"
+	signatureType       = "cosign container image signature"
 )
 
-// Tag returns the name under which the signatures of an image are kept.
+// Tag returns the tag under which the signatures of an image are stored.
 func Tag(root v1.Hash) string { return root.Algorithm + "-" + root.Hex + ".sig" }
 
-// Signature is one layer of cosign's manifest. Those of others are carried whole, also if they are of a
-// kind that is not checked here.
+// Signature is one layer of cosign's signature manifest. Signatures made by other tools are copied unchanged,
+// even if this package cannot verify them.
 type Signature struct {
 	Payload []byte
 	// Layer describes Payload. Its annotations hold the signature itself, and for a keyless one the
@@ -35,8 +35,8 @@ type Signature struct {
 	Layer v1.Descriptor
 }
 
-// covers reports whether s says all that other does.
-func (s Signature) covers(other Signature) bool {
+// contains reports whether s has the payload and all annotations of other.
+func (s Signature) contains(other Signature) bool {
 	for key, value := range other.Layer.Annotations {
 		if have, ok := s.Layer.Annotations[key]; !ok || have != value {
 			return false
@@ -58,17 +58,17 @@ type payload struct {
 	Optional json.RawMessage `json:"optional"`
 }
 
-// Signatures are all that one image carries.
+// Signatures are all signatures of one image.
 type Signatures []Signature
 
-// Sign returns the signatures with one by signer, which is added unless it is there.
+// Sign returns s plus a signature by signer, unless signer has already signed the image.
 func (s Signatures) Sign(signer crypto.Signer, img *image.Image) (Signatures, error) {
-	verify, err := verifierOf(signer.Public())
-	if err != nil || s.signedBy(verify, img.Root.Digest) {
+	verify, err := newVerifier(signer.Public())
+	if err != nil || s.isSignedBy(verify, img.Root.Digest) {
 		return s, err
 	}
 	var p payload
-	p.Critical.Identity.Reference, p.Critical.Image.Digest, p.Critical.Type = img.Name, img.Root.Digest.String(), claim
+	p.Critical.Identity.Reference, p.Critical.Image.Digest, p.Critical.Type = img.Name, img.Root.Digest.String(), signatureType
 	data, err := json.Marshal(p)
 	if err != nil {
 		return nil, err
@@ -76,17 +76,17 @@ func (s Signatures) Sign(signer crypto.Signer, img *image.Image) (Signatures, er
 	value, err := signer.Sign(rand.Reader, digest(data), crypto.SHA256)
 	layer := image.Memory{}.Add(payloadType, data)
 	layer.Annotations = map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(value)}
-	return s.With(Signatures{{Payload: data, Layer: layer}}), err
+	return s.Merge(Signatures{{Payload: data, Layer: layer}}), err
 }
 
-// With returns the signatures of both lists, once each. Of two copies it keeps the more complete.
-func (s Signatures) With(more Signatures) Signatures {
+// Merge returns the signatures of both lists without duplicates. Of two copies it keeps the one with more annotations.
+func (s Signatures) Merge(more Signatures) Signatures {
 	all := slices.Clone(s)
 	for _, signature := range more {
-		if all.Include(Signatures{signature}) {
+		if all.ContainsAll(Signatures{signature}) {
 			continue
 		}
-		if at := slices.IndexFunc(all, signature.covers); at >= 0 {
+		if at := slices.IndexFunc(all, signature.contains); at >= 0 {
 			all[at] = signature
 		} else {
 			all = append(all, signature)
@@ -95,10 +95,10 @@ func (s Signatures) With(more Signatures) Signatures {
 	return all
 }
 
-// Include reports whether others would add nothing.
-func (s Signatures) Include(others Signatures) bool {
+// ContainsAll reports whether s already has every signature in others.
+func (s Signatures) ContainsAll(others Signatures) bool {
 	return !slices.ContainsFunc(others, func(other Signature) bool {
-		return !slices.ContainsFunc(s, func(have Signature) bool { return have.covers(other) })
+		return !slices.ContainsFunc(s, func(have Signature) bool { return have.contains(other) })
 	})
 }
 
@@ -109,19 +109,19 @@ func (s Signatures) Verify(publicKey []byte, root v1.Hash) error {
 	case err != nil:
 		return err
 	case len(s) == 0:
-		return errors.New("the image is not signed, and an image key is set: sign it with `yurtadm image sign`")
-	case !s.signedBy(verify, root):
-		return errors.New("no signature of the image matches the image key: another key signed it, or it was altered since")
+		return errors.New("the image is not signed, but an image key is set: sign it with `yurtadm image sign`")
+	case !s.isSignedBy(verify, root):
+		return errors.New("no signature of the image matches the image key: it was signed with another key, or modified after signing")
 	}
 	return nil
 }
 
-func (s Signatures) signedBy(verify verifier, root v1.Hash) bool {
+func (s Signatures) isSignedBy(verify verifier, root v1.Hash) bool {
 	return slices.ContainsFunc(s, func(signature Signature) bool {
 		var p payload
 		value, err := base64.StdEncoding.DecodeString(signature.Layer.Annotations[signatureAnnotation])
 		return err == nil && signature.Layer.MediaType == payloadType && verify(signature.Payload, value) && json.Unmarshal(signature.Payload, &p) == nil &&
-			p.Critical.Type == claim && p.Critical.Image.Digest == root.String()
+			p.Critical.Type == signatureType && p.Critical.Image.Digest == root.String()
 	})
 }
 
@@ -145,7 +145,7 @@ func Read(ctx context.Context, blobs image.Blobs, desc v1.Descriptor) (Signature
 	return signatures, nil
 }
 
-// Write is the reverse of Read.
+// Write adds the signatures to blobs as a manifest, and returns its descriptor.
 func (s Signatures) Write(blobs image.Memory) (v1.Descriptor, error) {
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1}
 	config := v1.ConfigFile{RootFS: v1.RootFS{Type: "layers"}}

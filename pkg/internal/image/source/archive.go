@@ -16,14 +16,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
-// OpenArchive opens a tar file, which may be compressed with gzip or zstd. It returns the compression as
-// the media type that such a layer has.
+// OpenArchive opens a tar file, which may be compressed with gzip or zstd. It returns the compression as the
+// matching layer media type.
 func OpenArchive(ctx context.Context, name string) (*image.Archive, types.MediaType, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, "", err
 	}
-	plain, compression, err := decompressed(ctx, file)
+	plain, compression, err := decompressToTempFile(ctx, file)
 	if err != nil || compression != types.OCIUncompressedLayer {
 		defer file.Close()
 	}
@@ -52,12 +52,13 @@ func unsupportedFormat(file io.ReaderAt) string {
 	return ""
 }
 
-// decompressed returns the file itself, or its content in a temporary file: blobs are read in any order.
-func decompressed(ctx context.Context, file *os.File) (image.ArchiveFile, types.MediaType, error) {
+// decompressToTempFile decompresses into a temporary file, because blobs need random access. An uncompressed
+// file is returned as it is.
+func decompressToTempFile(ctx context.Context, file *os.File) (image.ArchiveFile, types.MediaType, error) {
 	if info, err := file.Stat(); err != nil {
 		return nil, "", err
 	} else if !info.Mode().IsRegular() {
-		return nil, "", errors.New("an image archive must be a plain file")
+		return nil, "", errors.New("an image archive must be a regular file")
 	}
 	plain, compression, err := container.Decompress(file)
 	if err != nil {
@@ -79,14 +80,14 @@ func decompressed(ctx context.Context, file *os.File) (image.ArchiveFile, types.
 	if !errors.Is(err, io.EOF) {
 		temp.Close()
 		if failed, is := errors.AsType[*os.PathError](err); is && failed.Path == temp.Name() {
-			err = tempFolderError(err)
+			err = tempDirError(err)
 		}
 		return nil, "", err
 	}
 	return temp, compression, nil
 }
 
-// tempFile has no name, so that a killed run leaves nothing behind. Windows removes it only once it is closed.
+// tempFile is unlinked at once, so that a killed process leaves nothing behind. On Windows it is removed by Close.
 type tempFile struct {
 	*os.File
 	unlinked bool
@@ -95,7 +96,7 @@ type tempFile struct {
 func newTempFile() (tempFile, error) {
 	file, err := os.CreateTemp("", "yurtadm-archive-")
 	if err != nil {
-		return tempFile{}, tempFolderError(err)
+		return tempFile{}, tempDirError(err)
 	}
 	return tempFile{file, os.Remove(file.Name()) == nil}, nil
 }
@@ -107,15 +108,15 @@ func (t tempFile) Close() error {
 	return errors.Join(t.File.Close(), os.Remove(t.Name()))
 }
 
-// tempFolderError leaves out the temporary file's name.
-func tempFolderError(err error) error {
+// tempDirError omits the temporary file's name.
+func tempDirError(err error) error {
 	if failed, is := errors.AsType[*os.PathError](err); is {
 		err = failed.Err
 	}
-	return fmt.Errorf("cannot decompress it into %s: %w\nset TMPDIR to a folder with enough space, or decompress it first", os.TempDir(), err)
+	return fmt.Errorf("cannot decompress it into %s: %w\nset TMPDIR to a directory with enough space, or decompress it first", os.TempDir(), err)
 }
 
-// compressionFor returns the compression that a file's name promises.
+// compressionFor returns the compression that matches a file's extension.
 func compressionFor(name string) types.MediaType {
 	switch {
 	case strings.HasSuffix(name, ".gz"), strings.HasSuffix(name, ".tgz"):
@@ -126,7 +127,7 @@ func compressionFor(name string) types.MediaType {
 	return types.OCIUncompressedLayer
 }
 
-// compress passes what write produces to w. It uses the fastest level, as blobs are compressed already.
+// compress compresses the output of write into w. It uses the fastest level, because blobs are already compressed.
 func compress(w io.Writer, compression types.MediaType, write func(io.Writer) error) (err error) {
 	var encoder io.WriteCloser
 	switch compression {

@@ -21,27 +21,27 @@ type Cluster struct {
 	Image      *image.Image
 	Blobs      image.Blobs
 	Signatures sign.Signatures
-	// Archive is the path of the file that the image is read from, if it is.
+	// Archive is the path of the image's archive, or empty if it was not opened from a file.
 	Archive string
 	// Holder is closed with the image. It may be nil.
 	Holder io.Closer
 
-	// since is the image that a partial archive builds on, and stored the name in the local store.
-	since, stored string
-	// compression is that of Archive.
+	// since is the base image of a partial archive. storeName is the image's name in the local store.
+	since, storeName string
+	// compression is the compression format of Archive.
 	compression types.MediaType
 }
 
-// Close releases the blobs. It may be called again.
+// Close releases the blobs. It is safe to call more than once.
 func (c *Cluster) Close() error {
-	holder := c.Holder
-	if c.Holder = nil; holder == nil {
+	closer := c.Holder
+	if c.Holder = nil; closer == nil {
 		return nil
 	}
-	return holder.Close()
+	return closer.Close()
 }
 
-// Unpack checks what Open does not: that every file unpacks to its stated size and digest.
+// VerifyFiles checks that every file decompresses to its recorded size and digest. Open does not check that.
 func (c *Cluster) Unpack(ctx context.Context) error {
 	for _, file := range c.Image.AllFiles() {
 		if err := file.Unpack(ctx, io.Discard, c.Blobs); err != nil {
@@ -51,8 +51,8 @@ func (c *Cluster) Unpack(ctx context.Context) error {
 	return nil
 }
 
-// read loads the image at root, with its signatures if they are among entries.
-func read(ctx context.Context, blobs image.Blobs, root v1.Descriptor, entries []v1.Descriptor) (*Cluster, error) {
+// readCluster loads the image at root, with its signatures if they are among entries.
+func readCluster(ctx context.Context, blobs image.Blobs, root v1.Descriptor, entries []v1.Descriptor) (*Cluster, error) {
 	img, err := image.Load(ctx, blobs, root)
 	if err != nil {
 		return nil, err
@@ -72,15 +72,15 @@ func indexOf(entries []v1.Descriptor, name string) int {
 
 func nameOf(entry v1.Descriptor) string { return entry.Annotations[image.NameAnnotation] }
 
-// entries returns what an OCI layout lists for the image, and blobs that hold it all.
+// entries returns the image's entries for an OCI layout index, and the blobs that they reference.
 func (c *Cluster) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
 	entries := []v1.Descriptor{image.Named(c.Image.Root, name)}
 	if len(c.Signatures) == 0 {
 		return entries, c.Blobs, nil
 	}
-	made := image.Memory{}
-	signatures, err := c.Signatures.Write(made)
-	return append(entries, image.Named(signatures, sign.Tag(c.Image.Root.Digest))), image.Union{made, c.Blobs}, err
+	generated := image.Memory{}
+	signatures, err := c.Signatures.Write(generated)
+	return append(entries, image.Named(signatures, sign.Tag(c.Image.Root.Digest))), image.Union{generated, c.Blobs}, err
 }
 
 // SavedIn reports whether an archive already holds the whole image, undamaged and under its name.
@@ -94,9 +94,9 @@ func (c *Cluster) SavedIn(ctx context.Context, path string) bool {
 		saved.Image.Verify(ctx, saved.Blobs) == nil
 }
 
-// Save writes the image to an archive. With since, it leaves out the files and layers which that
-// image has. The result still holds every manifest, so it can be inspected alone. It is compressed
-// if its name says so, and the image's own archive stays compressed as it was.
+// Save writes the image to an archive. If since is set, it omits the files and layers of that image. The
+// archive still contains every manifest, so it can be inspected alone. The file extension selects the
+// compression, except that the image's own archive keeps its current compression.
 func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 	entries, blobs, err := c.entries(c.Image.Name)
 	if err != nil {
@@ -113,7 +113,7 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 		}
 		all = slices.DeleteFunc(all, func(desc v1.Descriptor) bool {
 			return (desc.MediaType == image.FileType || desc.MediaType.IsLayer()) &&
-				slices.ContainsFunc(old, func(had v1.Descriptor) bool { return had.Digest == desc.Digest })
+				slices.ContainsFunc(old, func(existing v1.Descriptor) bool { return existing.Digest == desc.Digest })
 		})
 		entries[0].Annotations[sinceAnnotation] = since.Image.Name + "@" + since.Image.Root.Digest.String()
 	}
@@ -133,7 +133,7 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 // Sign adds a signature, and writes it back to where the image was opened from.
 func (c *Cluster) Sign(ctx context.Context, signer crypto.Signer, store Store) (err error) {
 	if c.since != "" {
-		return fmt.Errorf("%s holds only what %s lacks: sign the whole image, then save it again", c.Archive, c.since)
+		return fmt.Errorf("%s is a partial archive based on %s: sign the full image, then save it again", c.Archive, c.since)
 	}
 	if c.Signatures, err = c.Signatures.Sign(signer, c.Image); err != nil {
 		return err
@@ -141,5 +141,5 @@ func (c *Cluster) Sign(ctx context.Context, signer crypto.Signer, store Store) (
 	if c.Archive != "" {
 		return c.Save(ctx, c.Archive, nil)
 	}
-	return store.Add(ctx, c.stored, c)
+	return store.Add(ctx, c.storeName, c)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
-// Containers are a user's container images, checked and compressed.
+// Containers are a user's container images, verified and compressed.
 type Containers struct {
 	Containers []image.Container
 	Blobs      image.Blobs
@@ -23,7 +23,7 @@ type Containers struct {
 func (c *Containers) Close() error { return c.dir.Close() }
 
 // OpenContainers opens the container images of an OCI or Docker archive, or pulls one from a registry.
-// With arches it keeps only those, and each must be there.
+// If arches are given, it keeps only those architectures, and each must exist.
 func OpenContainers(ctx context.Context, ref string, opts Options, arches ...string) (_ *Containers, err error) {
 	var archive *image.Archive
 	if IsPath(ref) {
@@ -56,7 +56,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		if c.Name == "" {
 			return nil, fmt.Errorf("image %s has no name: save it by its name and tag", c.Root.Digest)
 		}
-		// An image that was named by its digest alone has that in its tag.
+		// An image that was referenced only by digest has that digest in its tag.
 		byDigest := strings.HasSuffix(ref, "@"+c.Root.Digest.String()) || strings.HasSuffix(c.Name, "-"+c.Root.Digest.Hex)
 		if opened.Containers[i], err = container.Import(ctx, layout.At(dir), blobs, c, container.ImportOptions{Arches: arches, Verbatim: byDigest}); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Name, err)
@@ -71,7 +71,7 @@ func (o Options) listRemote(ctx context.Context, ref string) ([]image.Container,
 		return nil, nil, err
 	}
 	if name.Tag == "" && name.Digest == "" {
-		return nil, nil, errors.New("there is no such file, and an image's name needs a tag or digest")
+		return nil, nil, errors.New("no such file, and an image reference needs a tag or digest")
 	}
 	repository, err := o.repository(name)
 	if err != nil {

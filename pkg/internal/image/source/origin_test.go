@@ -24,8 +24,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 )
 
-// publish pushes an index with the tag 1, and returns its digest. Each variant has the layers more too.
-func publish(t *testing.T, repository string, platforms []string, more ...v1.Layer) string {
+// pushIndex pushes an index with the tag 1, and returns its digest. The layers in more are appended to each variant.
+func pushIndex(t *testing.T, repository string, platforms []string, more ...v1.Layer) string {
 	var index v1.ImageIndex = empty.Index
 	for _, text := range platforms {
 		platform, err := v1.ParsePlatform(text)
@@ -44,7 +44,7 @@ func publish(t *testing.T, repository string, platforms []string, more ...v1.Lay
 	return digest.String()
 }
 
-// serveStore copies what an index reaches, as replication, backup and restore do, and serves only that.
+// serveStore copies the blobs that an index references, as replication, backup and restore do, and serves only those.
 func serveStore(t *testing.T, index store.Index, blobs image.Blobs) (host string) {
 	data, err := index.Marshal()
 	require.NoError(t, err)
@@ -59,7 +59,7 @@ func serveStore(t *testing.T, index store.Index, blobs image.Blobs) (host string
 	return strings.TrimPrefix(server.URL, "http://")
 }
 
-// pullFrom reads all that a node with the CPU arch would.
+// pullFrom pulls the image as a node of that architecture would.
 func pullFrom(t *testing.T, host, digest, arch string) error {
 	ref, err := name.NewDigest(host + "/shop@" + digest)
 	require.NoError(t, err)
@@ -79,35 +79,35 @@ func pullFrom(t *testing.T, host, digest, arch string) error {
 	return nil
 }
 
-func add(t *testing.T, ref string, arches ...string) *source.Containers {
+func openAddedImage(t *testing.T, ref string, arches ...string) *source.Containers {
 	found, err := source.OpenContainers(t.Context(), ref, source.Options{}, arches...)
 	require.NoError(t, err)
 	t.Cleanup(func() { found.Close() })
 	return found
 }
 
-func TestAnAddedImageIsServedByTheDigestThatItHasInItsRegistry(t *testing.T) {
+func TestAddedImageIsServedByItsOriginalDigest(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	digest := publish(t, host+"/shop", []string{"linux/amd64", "linux/arm64", "windows/amd64", "unknown/unknown"})
+	digest := pushIndex(t, host+"/shop", []string{"linux/amd64", "linux/arm64", "windows/amd64", "unknown/unknown"})
 	for _, suffix := range []string{"@" + digest, ":1@" + digest, ":1"} {
-		found := add(t, host+"/shop"+suffix, "amd64")
+		found := openAddedImage(t, host+"/shop"+suffix, "amd64")
 		served := serveStore(t, store.Index{Added: found.Containers}, found.Blobs)
 		require.NoError(t, pullFrom(t, served, digest, "amd64"))
 		require.NoError(t, pullFrom(t, served, found.Containers[0].Root.Digest.String(), "amd64"))
-		require.ErrorContains(t, pullFrom(t, served, digest, "arm64"), "MANIFEST_UNKNOWN", "other CPUs take no room")
+		require.ErrorContains(t, pullFrom(t, served, digest, "arm64"), "MANIFEST_UNKNOWN", "other architectures must not be stored")
 	}
 }
 
-func TestAnImageThatIsNamedByDigestKeepsItsUncompressedLayers(t *testing.T) {
+func TestImageReferencedByDigestKeepsUncompressedLayers(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	digest := publish(t, host+"/shop", []string{"linux/amd64"}, static.NewLayer([]byte("plain"), types.OCIUncompressedLayer))
-	found := add(t, host+"/shop@"+digest, "amd64")
+	digest := pushIndex(t, host+"/shop", []string{"linux/amd64"}, static.NewLayer([]byte("plain"), types.OCIUncompressedLayer))
+	found := openAddedImage(t, host+"/shop@"+digest, "amd64")
 	require.NoError(t, pullFrom(t, serveStore(t, store.Index{Added: found.Containers}, found.Blobs), digest, "amd64"))
 }
 
-func TestABundledImageIsServedByTheDigestThatItHasInItsRegistry(t *testing.T) {
+func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	digest := publish(t, host+"/shop", []string{"linux/amd64", "linux/arm64"})
+	digest := pushIndex(t, host+"/shop", []string{"linux/amd64", "linux/arm64"})
 	base := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM scratch\nCONTAINER " + host + "/shop:1"}.Options(t))
 	derived := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM " + imagetest.Save(t, base)}.Options(t))
 	require.NoError(t, derived.Push(t.Context(), host+"/site:1", source.Options{}))
@@ -115,8 +115,8 @@ func TestABundledImageIsServedByTheDigestThatItHasInItsRegistry(t *testing.T) {
 	index := store.Index{Clusters: []store.ClusterImage{{Name: "site", Root: c.Image.Root, Containers: c.Image.Containers}}}
 	require.NoError(t, pullFrom(t, serveStore(t, index, c.Blobs), digest, "amd64"))
 
-	// The cluster image holds the index without its parts, which must not hide those of a whole copy.
-	whole := add(t, host+"/shop@"+digest, "amd64", "arm64")
+	// The cluster image has the original index without all its manifests. That must not hide the manifests of a complete copy.
+	whole := openAddedImage(t, host+"/shop@"+digest, "amd64", "arm64")
 	index.Added = whole.Containers
 	require.NoError(t, pullFrom(t, serveStore(t, index, image.Union{c.Blobs, whole.Blobs}), digest, "arm64"))
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
-// before it fetches any file or layer.
+// before it downloads any file or layer.
 func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	c, err := openRemote(ctx, ref, opts)
 	if err != nil {
@@ -36,17 +36,17 @@ func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	c, err := read(ctx, repository, image.Named(root, ref), nil)
+	c, err := readCluster(ctx, repository, image.Named(root, ref), nil)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	if c.Signatures, err = pullSignatures(ctx, repository, root.Digest); err != nil {
 		return nil, fmt.Errorf("%s: signature: %w", ref, err)
 	}
-	return c, opts.trust(ref, c)
+	return c, opts.verifySignature(ref, c)
 }
 
-// Push uploads the image to a registry, and adds its signatures to those that are there.
+// Push uploads the image to a registry, and adds its signatures to those already in the registry.
 func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 	name, repository, err := opts.remote(ref)
 	if err != nil {
@@ -56,19 +56,19 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 		return fmt.Errorf("%s: push to a tag, without a digest", ref)
 	}
 	repository = repository.Origin()
-	// The signatures go first, so that whoever sees the tag can check it.
+	// Push the signatures first, so that the image can be verified as soon as the tag exists.
 	if len(c.Signatures) > 0 {
-		there, err := pullSignatures(ctx, repository, c.Image.Root.Digest)
+		existing, err := pullSignatures(ctx, repository, c.Image.Root.Digest)
 		if err != nil {
 			return err
 		}
-		if !there.Include(c.Signatures) {
-			made := image.Memory{}
-			manifest, err := there.With(c.Signatures).Write(made)
+		if !existing.ContainsAll(c.Signatures) {
+			generated := image.Memory{}
+			manifest, err := existing.Merge(c.Signatures).Write(generated)
 			if err != nil {
 				return err
 			}
-			if err := repository.Push(ctx, made, manifest, sign.Tag(c.Image.Root.Digest)); err != nil {
+			if err := repository.Push(ctx, generated, manifest, sign.Tag(c.Image.Root.Digest)); err != nil {
 				return err
 			}
 		}
@@ -78,7 +78,7 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 
 func pullSignatures(ctx context.Context, repository *registry.Repository, root v1.Hash) (sign.Signatures, error) {
 	manifest, err := repository.Resolve(ctx, sign.Tag(root))
-	// A mirror's "not found" counts, also if the registry behind it is out of reach.
+	// Accept "not found" from a mirror, even if the upstream registry is unreachable.
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -89,7 +89,7 @@ func pullSignatures(ctx context.Context, repository *registry.Repository, root v
 
 func (o Options) remote(ref string) (container.Name, *registry.Repository, error) {
 	if !IsRemote(ref) {
-		return container.Name{}, nil, fmt.Errorf("%s names no registry: write it like registry.example.com/site:v1", ref)
+		return container.Name{}, nil, fmt.Errorf("%s has no registry host: use a reference such as registry.example.com/site:v1", ref)
 	}
 	name, err := container.ParseName(ref)
 	if err != nil {

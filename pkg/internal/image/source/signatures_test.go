@@ -16,8 +16,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// keyless is a signature as `cosign sign` leaves it without a key.
-func keyless() mutate.Addendum {
+// keylessSignature returns what `cosign sign` writes without a key.
+func keylessSignature() mutate.Addendum {
 	return mutate.Addendum{
 		Layer: static.NewLayer([]byte(`{"critical": {}}`), "application/vnd.dev.cosign.simplesigning.v1+json"),
 		Annotations: map[string]string{
@@ -42,7 +42,7 @@ func putSignatures(t *testing.T, tag name.Tag, layers ...mutate.Addendum) {
 	require.NoError(t, remote.Write(tag, signatures))
 }
 
-func signaturesAt(t *testing.T, tag name.Tag) []v1.Descriptor {
+func getSignatures(t *testing.T, tag name.Tag) []v1.Descriptor {
 	signatures, err := remote.Image(tag)
 	require.NoError(t, err)
 	manifest, err := signatures.Manifest()
@@ -50,34 +50,34 @@ func signaturesAt(t *testing.T, tag name.Tag) []v1.Descriptor {
 	return manifest.Layers
 }
 
-func TestOtherSignaturesAreCarriedUnchanged(t *testing.T) {
+func TestOtherSignaturesAreCopiedUnchanged(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built, opts := site(t, "1"), newOptions(t)
+	built, opts := buildSiteImage(t, "1"), newOptions(t)
 	require.NoError(t, built.Push(t.Context(), host+"/site:1", opts))
 	tag := signatureTag(t, host+"/site", built)
-	putSignatures(t, tag, keyless(), mutate.Addendum{Layer: static.NewLayer([]byte("{}"), "application/vnd.dsse.envelope.v1+json")})
-	theirs := signaturesAt(t, tag)
+	putSignatures(t, tag, keylessSignature(), mutate.Addendum{Layer: static.NewLayer([]byte("{}"), "application/vnd.dsse.envelope.v1+json")})
+	original := getSignatures(t, tag)
 
 	signer, public := newKey(t)
 	require.NoError(t, open(t, host+"/site:1", opts).Sign(t.Context(), signer, opts.Store))
-	carried := open(t, imagetest.Save(t, open(t, host+"/site:1", opts)), source.Options{Key: public})
+	copied := open(t, imagetest.Save(t, open(t, host+"/site:1", opts)), source.Options{Key: public})
 	for _, repository := range []string{host + "/site", host + "/copy", host + "/copy"} {
-		require.NoError(t, carried.Push(t.Context(), repository+":1", opts))
-		all := signaturesAt(t, signatureTag(t, repository, built))
+		require.NoError(t, copied.Push(t.Context(), repository+":1", opts))
+		all := getSignatures(t, signatureTag(t, repository, built))
 		require.Len(t, all, 3)
-		require.Equal(t, theirs, all[:2])
+		require.Equal(t, original, all[:2])
 	}
 }
 
-func TestASignatureThatLostItsCertificateIsRepairedFromAWholeCopy(t *testing.T) {
+func TestSignatureWithoutCertificateIsRepairedFromCompleteCopy(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built, opts, stripped := site(t, "1"), newOptions(t), keyless()
+	built, opts, stripped := buildSiteImage(t, "1"), newOptions(t), keylessSignature()
 	stripped.Annotations = map[string]string{"dev.cosignproject.cosign/signature": "c2lnbmVk"}
-	for repository, signature := range map[string]mutate.Addendum{host + "/whole": keyless(), host + "/stripped": stripped} {
+	for repository, signature := range map[string]mutate.Addendum{host + "/whole": keylessSignature(), host + "/stripped": stripped} {
 		require.NoError(t, built.Push(t.Context(), repository+":1", opts))
 		putSignatures(t, signatureTag(t, repository, built), signature)
 	}
 	open(t, host+"/stripped:1", opts)
 	require.NoError(t, open(t, host+"/whole:1", opts).Push(t.Context(), host+"/stripped:1", opts))
-	require.Equal(t, signaturesAt(t, signatureTag(t, host+"/whole", built)), signaturesAt(t, signatureTag(t, host+"/stripped", built)))
+	require.Equal(t, getSignatures(t, signatureTag(t, host+"/whole", built)), getSignatures(t, signatureTag(t, host+"/stripped", built)))
 }

@@ -1,4 +1,4 @@
-// Package source opens and puts away images wherever users keep them: archives, the local store and registries.
+// Package source opens and saves images in archives, the local store and registries.
 package source
 
 import (
@@ -13,40 +13,43 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 )
 
-// sinceAnnotation names the image whose blobs a partial archive leaves out.
+// sinceAnnotation names the base image of a partial archive, which omits that image's blobs.
 const sinceAnnotation = "io.yurtadm.image.since"
 
-// Options say how to open an image. The zero value is good.
+// Options configure how an image is opened. The zero value is valid.
 type Options struct {
-	// Key is a PEM public key. If it is set, an image that it has not signed is refused.
+	// Key is a PEM public key. If it is set, an image without a signature by that key is rejected.
 	Key []byte
-	// Base is asked, after the local store, for the blobs that a partial archive leaves out.
+	// Base is searched, after the local store, for the blobs that a partial archive omits.
 	Base image.Blobs
-	// Store is the local store. It defaults to the folder "images" in yurtadm's home.
+	// Store is the local store. It defaults to the directory "images" in yurtadm's home.
 	Store    Store
 	Registry registry.Options
 }
 
 var (
-	pathLike = regexp.MustCompile(`^(\.\.?[/\\]|[/\\~]|[A-Za-z]:[/\\])|\.(tar|tgz|tar\.gz|tar\.zst)$`)
-	hostLike = regexp.MustCompile(`^(localhost|[^/]*[.:][^/]*)/`)
+	pathPattern     = regexp.MustCompile(`^(\.\.?[/\\]|[/\\~]|[A-Za-z]:[/\\])|\.(tar|tgz|tar\.gz|tar\.zst)$`)
+	registryPattern = regexp.MustCompile(`^(localhost|[^/]*[.:][^/]*)/`)
 )
 
 // LooksLikePath reports whether ref can only be a file's path.
-func LooksLikePath(ref string) bool { return pathLike.MatchString(ref) }
+func LooksLikePath(ref string) bool { return pathPattern.MatchString(ref) }
 
-// IsPath reports whether ref is taken as a file's path.
+// IsPath reports whether ref is treated as a file's path.
 func IsPath(ref string) bool {
 	info, err := os.Stat(ref)
 	return LooksLikePath(ref) || err == nil && !info.IsDir()
 }
 
-// IsRemote reports whether ref starts with a registry. A cluster image is never looked for on Docker
-// Hub unasked, so that a mistyped name cannot install a stranger's software.
-func IsRemote(ref string) bool { return hostLike.MatchString(ref) && !pathLike.MatchString(ref) }
+// IsRemote reports whether ref starts with a registry host. Cluster images never default to Docker Hub, so
+// that a mistyped name cannot install untrusted software.
+func IsRemote(ref string) bool {
+	return registryPattern.MatchString(ref) && !pathPattern.MatchString(ref)
+}
 
-// Open opens a cluster image and checks its signature, if there is a key, and every blob. ref is an
-// archive's path, a name in the local store, or else a registry reference, which is pulled to that store.
+// Open opens a cluster image, and verifies every blob and, if a key is set, the signature. ref is tried as an
+// archive path, then as a name in the local store, then as a registry reference, which is pulled into the
+// store.
 func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	c, err := opts.open(ctx, ref, Pull)
 	if err != nil {
@@ -55,14 +58,14 @@ func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	if err := c.Image.Verify(ctx, c.Blobs); err != nil {
 		c.Close()
 		if c.since != "" && errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s holds only what %s lacks: load that image first with `yurtadm image load`: %w", ref, c.since, err)
+			return nil, fmt.Errorf("%s is a partial archive based on %s: load that image first with `yurtadm image load`: %w", ref, c.since, err)
 		}
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
 	return c, nil
 }
 
-// Peek is Open without reading or pulling files and layers.
+// OpenMetadata is like Open, but does not read or pull files and layers.
 func Peek(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	return opts.open(ctx, ref, openRemote)
 }
@@ -72,15 +75,15 @@ func (o Options) open(ctx context.Context, ref string, remote func(context.Conte
 		return o.openArchive(ctx, ref)
 	}
 	c, err := o.Store.Open(ctx, ref)
-	if errors.Is(err, errUnknown) && IsRemote(ref) {
+	if errors.Is(err, errNotInStore) && IsRemote(ref) {
 		return remote(ctx, ref, o)
 	} else if err != nil {
 		return nil, err
 	}
-	return c, o.trust(ref, c)
+	return c, o.verifySignature(ref, c)
 }
 
-func (o Options) trust(ref string, c *Cluster) error {
+func (o Options) verifySignature(ref string, c *Cluster) error {
 	if o.Key == nil {
 		return nil
 	}
@@ -104,7 +107,7 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c, err := read(ctx, archive, index.Manifests[0], index.Manifests)
+	c, err := readCluster(ctx, archive, index.Manifests[0], index.Manifests)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -112,13 +115,13 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 	c.compression = compression
 	if c.since != "" {
 		blobs := image.Union{archive}
-		if folder, err := o.Store.folder(); err == nil {
-			blobs = append(blobs, folder)
+		if directory, err := o.Store.directory(); err == nil {
+			blobs = append(blobs, directory)
 		}
 		if o.Base != nil {
 			blobs = append(blobs, o.Base)
 		}
 		c.Blobs = blobs
 	}
-	return c, o.trust(name, c)
+	return c, o.verifySignature(name, c)
 }

@@ -29,7 +29,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func site(t *testing.T, version string) *source.Cluster {
+func buildSiteImage(t *testing.T, version string) *source.Cluster {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY shared own /opt/\nCONTAINER example.com/agent:" + version + " shared own",
 		"shared":   "shared", "own": version,
@@ -54,7 +54,7 @@ func open(t *testing.T, ref string, opts source.Options) *source.Cluster {
 	return c
 }
 
-func refusal(t *testing.T, ref string, opts source.Options) string {
+func openErrorText(t *testing.T, ref string, opts source.Options) string {
 	t.Helper()
 	_, err := source.Open(t.Context(), ref, opts)
 	require.Error(t, err)
@@ -67,36 +67,36 @@ func blobCount(t *testing.T, store source.Store) int {
 	return len(blobs)
 }
 
-func TestAKeyAdmitsOnlyWhatItSigned(t *testing.T) {
+func TestKeyAcceptsOnlyImagesThatItSigned(t *testing.T) {
 	signer, public := newKey(t)
 	other, _ := newKey(t)
-	path := imagetest.Save(t, site(t, "1"))
-	trusting := source.Options{Key: public}
-	require.Contains(t, refusal(t, path, trusting), "image.tar: the image is not signed")
+	path := imagetest.Save(t, buildSiteImage(t, "1"))
+	withKey := source.Options{Key: public}
+	require.Contains(t, openErrorText(t, path, withKey), "image.tar: the image is not signed")
 
 	require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), other, ""))
-	require.Contains(t, refusal(t, path, trusting), "no signature of the image matches the image key")
+	require.Contains(t, openErrorText(t, path, withKey), "no signature of the image matches the image key")
 
 	for range 2 {
 		require.NoError(t, open(t, path, source.Options{}).Sign(t.Context(), signer, ""))
 	}
-	signed := open(t, path, trusting)
+	signed := open(t, path, withKey)
 	require.Len(t, signed.Signatures, 2)
 
-	altered := site(t, "2")
+	altered := buildSiteImage(t, "2")
 	altered.Signatures = signed.Signatures
-	require.Contains(t, refusal(t, imagetest.Save(t, altered), trusting), "or it was altered since")
-	require.Contains(t, refusal(t, path, source.Options{Key: []byte{}}), "the image key is not a PEM public key")
+	require.Contains(t, openErrorText(t, imagetest.Save(t, altered), withKey), "or modified after signing")
+	require.Contains(t, openErrorText(t, path, source.Options{Key: []byte{}}), "the image key is not a PEM public key")
 }
 
-func TestSignaturesTravelThroughStoreRegistryAndArchive(t *testing.T) {
+func TestSignaturesSurviveStoreRegistryAndArchive(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	ref := host + "/team/site:1"
 	var keys [][]byte
 	for range 2 { // two people push the same image, each with a signature of their own
 		signer, public := newKey(t)
 		opts := newOptions(t)
-		require.NoError(t, opts.Store.Add(t.Context(), ref, site(t, "1")))
+		require.NoError(t, opts.Store.Add(t.Context(), ref, buildSiteImage(t, "1")))
 		require.NoError(t, open(t, ref, opts).Sign(t.Context(), signer, opts.Store))
 		require.NoError(t, open(t, ref, opts).Push(t.Context(), ref, opts))
 		keys = append(keys, public)
@@ -104,30 +104,30 @@ func TestSignaturesTravelThroughStoreRegistryAndArchive(t *testing.T) {
 	for _, key := range keys {
 		opts := newOptions(t)
 		opts.Key = key
-		require.Equal(t, site(t, "1").Image.Root, open(t, imagetest.Save(t, open(t, ref, opts)), opts).Image.Root)
+		require.Equal(t, buildSiteImage(t, "1").Image.Root, open(t, imagetest.Save(t, open(t, ref, opts)), opts).Image.Root)
 	}
 
 	opts := newOptions(t)
 	_, opts.Key = newKey(t)
-	require.Contains(t, refusal(t, ref, opts), "no signature of the image matches")
+	require.Contains(t, openErrorText(t, ref, opts), "no signature of the image matches")
 	require.Zero(t, blobCount(t, opts.Store))
 }
 
-func TestAReferenceThatLeadsNowhereSaysWhy(t *testing.T) {
+func TestUnresolvableReferenceReportsCause(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	for ref, want := range map[string]string{
 		"missing.tar":       "missing.tar: no such file",
-		"team/site:1":       "team/site:1 is no file, and is not in the local store",
+		"team/site:1":       "team/site:1 is not a file, and is not in the local store",
 		host + "/site":      "has neither tag nor digest",
 		host + "/site:gone": "not found in " + host + "/site",
-		t.TempDir():         "an image archive must be a plain file",
+		t.TempDir():         "an image archive must be a regular file",
 	} {
-		require.Contains(t, refusal(t, ref, newOptions(t)), want)
+		require.Contains(t, openErrorText(t, ref, newOptions(t)), want)
 	}
 }
 
-func TestAPartialArchiveHoldsOnlyWhatIsNewAndNeedsItsBase(t *testing.T) {
-	old, current, opts := site(t, "1"), site(t, "2"), newOptions(t)
+func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
+	old, current, opts := buildSiteImage(t, "1"), buildSiteImage(t, "2"), newOptions(t)
 	path := filepath.Join(t.TempDir(), "delta.tar")
 	require.NoError(t, current.Save(t.Context(), path, old))
 	data, err := os.ReadFile(path)
@@ -137,7 +137,7 @@ func TestAPartialArchiveHoldsOnlyWhatIsNewAndNeedsItsBase(t *testing.T) {
 	require.False(t, bytes.Contains(data, []byte(image.BlobPath(shared.Blob.Digest))))
 	require.False(t, current.SavedIn(t.Context(), path))
 
-	require.Contains(t, refusal(t, path, opts), "delta.tar holds only what site-1@sha256:")
+	require.Contains(t, openErrorText(t, path, opts), "delta.tar is a partial archive based on site-1@sha256:")
 	open(t, path, source.Options{Store: opts.Store, Base: old.Blobs})
 
 	require.NoError(t, opts.Store.Add(t.Context(), "site-1", old))
@@ -146,22 +146,22 @@ func TestAPartialArchiveHoldsOnlyWhatIsNewAndNeedsItsBase(t *testing.T) {
 	require.True(t, current.SavedIn(t.Context(), imagetest.Save(t, open(t, "site-2", opts))))
 }
 
-func TestTheStoreKeepsExactlyWhatItsNamesNeed(t *testing.T) {
+func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 	opts := newOptions(t)
 	store := opts.Store
-	require.NoError(t, store.Add(t.Context(), "site", site(t, "1")))
+	require.NoError(t, store.Add(t.Context(), "site", buildSiteImage(t, "1")))
 	one := blobCount(t, store)
 	signer, _ := newKey(t)
 	require.NoError(t, open(t, "site", opts).Sign(t.Context(), signer, store))
-	require.NoError(t, store.Add(t.Context(), "site", site(t, "2")))
+	require.NoError(t, store.Add(t.Context(), "site", buildSiteImage(t, "2")))
 	require.Equal(t, one, blobCount(t, store), "the name has moved, so the old image and its signature are gone")
 
-	require.NoError(t, store.Add(t.Context(), "alias:2", site(t, "2")))
+	require.NoError(t, store.Add(t.Context(), "alias:2", buildSiteImage(t, "2")))
 	require.ErrorContains(t, store.Remove(t.Context(), "site", "typo"), "typo is not in the local store")
 	names, err := store.Names()
 	require.NoError(t, err)
 	require.Equal(t, []string{"alias:2", "site"}, names)
-	require.ErrorContains(t, store.Add(t.Context(), "site.tar", site(t, "2")), "cannot name an image")
+	require.ErrorContains(t, store.Add(t.Context(), "site.tar", buildSiteImage(t, "2")), "is not a valid image name")
 
 	require.NoError(t, store.Remove(t.Context(), "site"))
 	open(t, open(t, "alias:2", opts).Image.Root.Digest.String(), opts)
@@ -169,8 +169,8 @@ func TestTheStoreKeepsExactlyWhatItsNamesNeed(t *testing.T) {
 	require.Zero(t, blobCount(t, store))
 }
 
-func TestDamageNeverEntersTheStoreAndLoadingAgainMendsIt(t *testing.T) {
-	opts, good, bad := newOptions(t), site(t, "1"), site(t, "1")
+func TestStoreRejectsDamagedBlobsAndReloadRepairsIt(t *testing.T) {
+	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
 	bad.Blobs = image.Union{image.Memory{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
 	require.ErrorIs(t, opts.Store.Add(t.Context(), "site", bad), image.ErrDamaged)
@@ -183,15 +183,15 @@ func TestDamageNeverEntersTheStoreAndLoadingAgainMendsIt(t *testing.T) {
 
 	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
 	require.NoError(t, os.Truncate(filepath.Join(string(opts.Store), image.BlobPath(blob.Digest)), 1))
-	require.Contains(t, refusal(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is damaged")
+	require.Contains(t, openErrorText(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is damaged")
 	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
 	open(t, "site", opts)
 }
 
-// The test's program starts itself, with these variables, as each of the processes.
+// The test binary runs itself with these variables to get the child processes.
 const storeVariable, archiveVariable = "YURTADM_TEST_STORE", "YURTADM_TEST_ARCHIVE"
 
-func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
+func TestConcurrentProcessesCanAddToStore(t *testing.T) {
 	const tags = 5
 	if store := source.Store(os.Getenv(storeVariable)); store != "" {
 		c := open(t, os.Getenv(archiveVariable), source.Options{})
@@ -204,7 +204,7 @@ func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
 		return
 	}
 
-	// All begin when their shared standard input ends.
+	// All children start when their shared standard input is closed.
 	wait, begin, err := os.Pipe()
 	require.NoError(t, err)
 	defer wait.Close()
@@ -213,7 +213,7 @@ func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
 	var want []string
 	for _, version := range []string{"a", "b", "c"} {
 		process := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		process.Env = append(os.Environ(), storeVariable+"="+string(opts.Store), archiveVariable+"="+imagetest.Save(t, site(t, version)))
+		process.Env = append(os.Environ(), storeVariable+"="+string(opts.Store), archiveVariable+"="+imagetest.Save(t, buildSiteImage(t, version)))
 		process.Stdin = wait
 		output, err := process.StdoutPipe()
 		require.NoError(t, err)
@@ -240,10 +240,10 @@ func TestSeveralProcessesMayFillTheStoreAtOnce(t *testing.T) {
 }
 
 func openContainers(t *testing.T, archive string) (*source.Containers, error) {
-	dir, scratch := imagetest.Files{"app.tar": archive}.Write(t), t.TempDir()
-	t.Setenv("TMPDIR", scratch)
+	dir, tempDir := imagetest.Files{"app.tar": archive}.Write(t), t.TempDir()
+	t.Setenv("TMPDIR", tempDir)
 	t.Cleanup(func() {
-		left, err := os.ReadDir(scratch)
+		left, err := os.ReadDir(tempDir)
 		require.NoError(t, err)
 		require.Empty(t, left)
 	})
@@ -257,7 +257,7 @@ func openContainers(t *testing.T, archive string) (*source.Containers, error) {
 	return found, err
 }
 
-func TestADockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
+func TestDockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
 	layer := imagetest.Files{"app": "app"}.Tar(t)
 	diffID := image.Memory{}.Add("", []byte(layer)).Digest
 	saved := func(tags, layer string) string {
@@ -286,7 +286,7 @@ func TestADockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
 	require.ErrorContains(t, err, "app.tar: it is neither an OCI nor a Docker archive")
 }
 
-func TestAnOCIArchiveKeepsItsDigestUnlessItLeavesOutAVariant(t *testing.T) {
+func TestOCIArchiveKeepsDigestUnlessVariantIsOmitted(t *testing.T) {
 	built := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM --platform=amd64,arm64 scratch\nCONTAINER shop:3 app", "app": ""}.Options(t))
 	root := built.Image.Containers[0].Root
 	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), built.Blobs, root)
@@ -312,9 +312,9 @@ func TestAnOCIArchiveKeepsItsDigestUnlessItLeavesOutAVariant(t *testing.T) {
 	require.ErrorContains(t, err, "not a container image")
 }
 
-func TestAContainerIsPulledByItsReference(t *testing.T) {
+func TestContainerImageIsPulledByReference(t *testing.T) {
 	_, host := imagetest.Registry(t)
-	built := site(t, "1")
+	built := buildSiteImage(t, "1")
 	only := &source.Cluster{Image: &image.Image{Root: built.Image.Containers[0].Root}, Blobs: built.Blobs}
 	require.NoError(t, only.Push(t.Context(), host+"/agent:1", source.Options{}))
 	found, err := source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "amd64")
@@ -322,5 +322,5 @@ func TestAContainerIsPulledByItsReference(t *testing.T) {
 	defer found.Close()
 	require.Equal(t, []image.Container{{Name: host + "/agent:1", Root: only.Image.Root}}, found.Containers)
 	_, err = source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "arm64")
-	require.ErrorContains(t, err, "has nothing for linux/arm64")
+	require.ErrorContains(t, err, "has no variant for linux/arm64")
 }

@@ -20,15 +20,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 )
 
-// errUnknown marks a name that the local store lacks.
-var errUnknown = errors.New("is not in the local store")
+// errNotInStore means that the local store has no image with that name.
+var errNotInStore = errors.New("is not in the local store")
 
 // Store is the path of the local store: an OCI layout of named cluster images.
 type Store string
 
-var storeName = regexp.MustCompile(`^[A-Za-z0-9][\w.:/@+-]*$`)
+var storeNamePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.:/@+-]*$`)
 
-func (s Store) folder() (layout.Folder, error) {
+func (s Store) directory() (layout.Folder, error) {
 	if s != "" {
 		return layout.At(string(s)), nil
 	}
@@ -40,12 +40,12 @@ func (s Store) folder() (layout.Folder, error) {
 }
 
 func (s Store) list() (layout.Folder, []v1.Descriptor, error) {
-	folder, err := s.folder()
+	directory, err := s.directory()
 	if err != nil {
-		return folder, nil, err
+		return directory, nil, err
 	}
-	entries, err := folder.Index()
-	return folder, entries, err
+	entries, err := directory.Index()
+	return directory, entries, err
 }
 
 func isSignature(entry v1.Descriptor) bool { return !entry.MediaType.IsIndex() }
@@ -60,9 +60,9 @@ func (s Store) Names() ([]string, error) {
 	return names, err
 }
 
-// Open opens the image with a name, or with the digest that ref is or ends in. It checks no blob.
+// Open opens an image by name or by digest (sha256:... or NAME@sha256:...). It does not verify blobs.
 func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
-	folder, entries, err := s.list()
+	directory, entries, err := s.list()
 	if err != nil {
 		return nil, err
 	}
@@ -71,31 +71,30 @@ func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
 		at = slices.IndexFunc(entries, func(entry v1.Descriptor) bool { return entry.Digest.String() == digest })
 	}
 	if at < 0 {
-		return nil, unknown(ref)
+		return nil, notFoundError(ref)
 	}
-	c, err := read(ctx, folder, entries[at], entries)
+	c, err := readCluster(ctx, directory, entries[at], entries)
 	if err != nil {
-		return nil, fmt.Errorf("%s in %s: %w", ref, folder.Dir, err)
+		return nil, fmt.Errorf("%s in %s: %w", ref, directory.Dir, err)
 	}
-	c.stored = nameOf(entries[at])
+	c.storeName = nameOf(entries[at])
 	return c, nil
 }
 
-func unknown(ref string) error {
-	return fmt.Errorf("%s is no file, and %w: `yurtadm image list` shows what is", ref, errUnknown)
+func notFoundError(ref string) error {
+	return fmt.Errorf("%s is not a file, and %w: run `yurtadm image list` to see the available images", ref, errNotInStore)
 }
 
-// Add copies an image into the store, and points a name at it. Its signatures join those that the
-// store has for it.
+// Add copies an image into the store under a name. Its signatures are merged with those already stored.
 func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
-	if !storeName.MatchString(name) || pathLike.MatchString(name) || strings.HasSuffix(name, ".sig") {
-		return fmt.Errorf("%q cannot name an image: choose one like site:v1 with --tag", name)
+	if !storeNamePattern.MatchString(name) || pathPattern.MatchString(name) || strings.HasSuffix(name, ".sig") {
+		return fmt.Errorf("%q is not a valid image name: choose one like site:v1 with --tag", name)
 	}
-	return s.edit(ctx, func(folder layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
+	return s.update(ctx, func(directory layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		merged := *c
 		if at := indexOf(entries, sign.Tag(c.Image.Root.Digest)); at >= 0 {
-			if had, err := sign.Read(ctx, folder, entries[at]); err == nil { // damaged ones are replaced
-				merged.Signatures = had.With(c.Signatures)
+			if existing, err := sign.Read(ctx, directory, entries[at]); err == nil { // damaged signatures are replaced
+				merged.Signatures = existing.Merge(c.Signatures)
 			}
 		}
 		added, blobs, err := merged.entries(name)
@@ -106,49 +105,49 @@ func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
 		if err != nil {
 			return nil, err
 		}
-		if err := folder.Copy(ctx, blobs, all...); err != nil {
+		if err := directory.Copy(ctx, blobs, all...); err != nil {
 			return nil, err
 		}
 		return append(slices.DeleteFunc(entries, func(entry v1.Descriptor) bool { return indexOf(added, nameOf(entry)) >= 0 }), added...), nil
 	})
 }
 
-// Remove drops names, all or none, and every blob that no other image needs.
+// Remove deletes the names, and every blob that no other image uses. If one name is not found, it deletes nothing.
 func (s Store) Remove(ctx context.Context, names ...string) error {
-	return s.edit(ctx, func(_ layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
+	return s.update(ctx, func(_ layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		for _, name := range names {
 			if indexOf(entries, name) < 0 {
-				return nil, fmt.Errorf("%s %w: `yurtadm image list` shows what is", name, errUnknown)
+				return nil, fmt.Errorf("%s %w: run `yurtadm image list` to see the available images", name, errNotInStore)
 			}
 		}
 		return slices.DeleteFunc(entries, func(entry v1.Descriptor) bool { return slices.Contains(names, nameOf(entry)) }), nil
 	})
 }
 
-// edit changes the entries under a lock, and then drops the blobs that none of them reaches.
-func (s Store) edit(ctx context.Context, change func(layout.Folder, []v1.Descriptor) ([]v1.Descriptor, error)) error {
-	folder, err := s.folder()
+// update changes the index entries under a lock, and then deletes unreferenced blobs.
+func (s Store) update(ctx context.Context, change func(layout.Folder, []v1.Descriptor) ([]v1.Descriptor, error)) error {
+	directory, err := s.directory()
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(string(folder.Dir), 0o700); err != nil {
+	if err := os.MkdirAll(string(directory.Dir), 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(folder.Path("lock"))
+	lock := flock.New(directory.Path("lock"))
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
-		return fmt.Errorf("waiting for another yurtadm to finish with %s: %w", folder.Dir, err)
+		return fmt.Errorf("waiting for another yurtadm to finish with %s: %w", directory.Dir, err)
 	}
 	defer lock.Close()
-	before, err := folder.Index()
+	before, err := directory.Index()
 	if err != nil {
 		return err
 	}
-	after, err := change(folder, slices.Clone(before))
+	after, err := change(directory, slices.Clone(before))
 	if err != nil {
 		if !errors.Is(err, image.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
-			return err // the blobs that did arrive are sound, and spare the next try their download
+			return err // keep the verified blobs, so that a retry need not download them again
 		}
-		return errors.Join(err, collect(ctx, folder, before))
+		return errors.Join(err, removeUnusedBlobs(ctx, directory, before))
 	}
 	signed := map[string]bool{}
 	for _, entry := range after {
@@ -156,16 +155,16 @@ func (s Store) edit(ctx context.Context, change func(layout.Folder, []v1.Descrip
 	}
 	after = slices.DeleteFunc(after, func(entry v1.Descriptor) bool { return isSignature(entry) && !signed[nameOf(entry)] })
 	slices.SortFunc(after, func(a, b v1.Descriptor) int { return strings.Compare(nameOf(a), nameOf(b)) })
-	if err := folder.SetIndex(after); err != nil {
+	if err := directory.SetIndex(after); err != nil {
 		return err
 	}
-	return collect(ctx, folder, after)
+	return removeUnusedBlobs(ctx, directory, after)
 }
 
-func collect(ctx context.Context, folder layout.Folder, entries []v1.Descriptor) error {
-	needed, err := image.Walk(ctx, folder, entries...)
+func removeUnusedBlobs(ctx context.Context, directory layout.Folder, entries []v1.Descriptor) error {
+	needed, err := image.Walk(ctx, directory, entries...)
 	if err != nil {
-		return fmt.Errorf("%s keeps its unused blobs, as an image there is damaged: %w", folder.Dir, err)
+		return fmt.Errorf("cannot remove unused blobs from %s, because an image there is damaged: %w", directory.Dir, err)
 	}
-	return folder.Keep(needed)
+	return directory.RemoveAllExcept(needed)
 }

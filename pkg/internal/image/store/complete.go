@@ -11,7 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// DropIncomplete removes the images of which has lacks a blob. It returns their names, and the blobs of the others.
+// DropIncomplete removes every image with a blob for which has returns false. It returns the names of the
+// removed images, and the blobs of the remaining ones.
 func (x *Index) DropIncomplete(ctx context.Context, from image.Blobs, has func(v1.Hash) bool) (dropped []string, blobs []v1.Descriptor, err error) {
 	incomplete := func(name string, alone Index) bool {
 		parts, walkErr := image.Walk(ctx, from, alone.Roots()...)

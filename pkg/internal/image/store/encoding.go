@@ -72,7 +72,7 @@ func ParseIndex(data []byte) (Index, error) {
 		return Index{}, fmt.Errorf("the image store's index is damaged: %w", err)
 	}
 	if version := manifest.Annotations[versionKey]; version != formatVersion {
-		return Index{}, fmt.Errorf("the image store's index has format %q and this program reads %q: use the release that wrote it", version, formatVersion)
+		return Index{}, fmt.Errorf("the image store's index has format %q but this program supports %q: use the release that wrote it", version, formatVersion)
 	}
 	generation, err := strconv.ParseUint(manifest.Annotations[generationKey], 10, 63)
 	if err != nil {
@@ -88,9 +88,9 @@ func ParseIndex(data []byte) (Index, error) {
 			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.Bare(entry)})
 		case kind == kindBundled && len(index.Clusters) > 0:
 			owner := &index.Clusters[len(index.Clusters)-1]
-			owner.Containers = withEntry(owner.Containers, name, entry)
+			owner.Containers = appendEntry(owner.Containers, name, entry)
 		case kind == kindAdded:
-			index.Added = withEntry(index.Added, name, entry)
+			index.Added = appendEntry(index.Added, name, entry)
 		default:
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
 		}
@@ -98,8 +98,8 @@ func ParseIndex(data []byte) (Index, error) {
 	return index, nil
 }
 
-// withEntry adds a container, or gives one its origin. An origin whose container is gone is dropped.
-func withEntry(containers []image.Container, name string, entry v1.Descriptor) []image.Container {
+// appendEntry adds a container, or sets the origin of one. An origin without a container is ignored.
+func appendEntry(containers []image.Container, name string, entry v1.Descriptor) []image.Container {
 	if entry.MediaType != image.OriginType {
 		return append(containers, image.Container{Name: name, Root: image.Bare(entry)})
 	}

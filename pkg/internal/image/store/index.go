@@ -8,9 +8,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Index lists what a store holds. The zero value is an empty store.
+// Index lists the images in a store. The zero value is an empty store.
 type Index struct {
-	// Generation orders the copies on different control planes. Whoever edits an index raises it.
+	// Generation orders the copies on different control planes. Every writer must increment it.
 	Generation int64
 	// Clusters are in the order they were added. Two may share a name, but not a digest.
 	Clusters []ClusterImage
@@ -18,7 +18,7 @@ type Index struct {
 	Added []image.Container
 }
 
-// ClusterImage is a cluster image and the container images that it brought.
+// ClusterImage is a cluster image and the container images bundled with it.
 type ClusterImage struct {
 	Name       string
 	Root       v1.Descriptor
@@ -26,7 +26,7 @@ type ClusterImage struct {
 }
 
 // Newest returns a copy of the index with the highest generation. Interrupted writers can leave
-// different indexes of one generation: those are united, so that no image in use is lost.
+// different indexes of one generation: those are merged, so that no image in use is lost.
 func Newest(indexes ...Index) Index {
 	var newest Index
 	for _, index := range indexes {
@@ -67,7 +67,7 @@ func (x *Index) RemoveCluster(digest v1.Hash) bool {
 	return true
 }
 
-// AddContainer adds a user's container image, or moves its name to a new digest, and reports
+// AddContainer adds a user's container image, or points its name to a new digest, and reports
 // whether that changed anything.
 func (x *Index) AddContainer(container image.Container) bool {
 	i := x.findAdded(container.Name)
@@ -92,7 +92,7 @@ func (x *Index) RemoveContainer(name string) bool {
 	return true
 }
 
-// Resolve returns the container image of that full name. A user's image comes first, then the
+// Resolve returns the container image of that full name. A user's image has priority, then the
 // oldest cluster image's, so that upgrading one pool never changes what a tag means in another.
 func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
 	for _, container := range x.Containers() {
@@ -112,7 +112,7 @@ func (x *Index) Containers() []image.Container {
 	return all
 }
 
-// Roots returns, once each, the descriptors from which every blob of the store is reached.
+// Roots returns, without duplicates, the descriptors that directly or indirectly reference every blob of the store.
 func (x *Index) Roots() []v1.Descriptor {
 	var roots []v1.Descriptor
 	seen := map[v1.Hash]bool{}

@@ -28,7 +28,7 @@ func sample() Index {
 	}
 }
 
-func TestIndexSurvivesEncodingAndIsAnOCILayout(t *testing.T) {
+func TestIndexRoundTripsAndIsValidOCILayout(t *testing.T) {
 	want := sample()
 	data, err := want.Marshal()
 	require.NoError(t, err)
@@ -45,7 +45,7 @@ func TestIndexSurvivesEncodingAndIsAnOCILayout(t *testing.T) {
 	require.Len(t, manifest.Manifests, 7)
 }
 
-func TestParseIndexNamesWhatIsWrong(t *testing.T) {
+func TestParseIndexReportsCause(t *testing.T) {
 	index := sample()
 	data, err := index.Marshal()
 	require.NoError(t, err)
@@ -76,7 +76,7 @@ func TestEditsReportWhetherTheyChangedAnything(t *testing.T) {
 	require.Empty(t, index.Added)
 }
 
-func TestOnlyAUserMovesATag(t *testing.T) {
+func TestOnlyAddedImageOverridesTag(t *testing.T) {
 	index := sample()
 	got, _ := index.Resolve("a.test/agent:1")
 	require.Equal(t, root("b"), got)
@@ -87,24 +87,24 @@ func TestOnlyAUserMovesATag(t *testing.T) {
 	require.False(t, found)
 }
 
-func TestNewestTakesTheHighestGenerationAndUnitesTies(t *testing.T) {
+func TestNewestTakesHighestGenerationAndMergesTies(t *testing.T) {
 	old := Index{Generation: 2, Added: []image.Container{{Name: "a.test/removed:1", Root: root("8")}}}
 	require.Equal(t, sample(), Newest(old, sample(), old, sample()))
 
-	twin := Index{Generation: 3, Added: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
+	sameGeneration := Index{Generation: 3, Added: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
 	want := sample()
-	want.Added = append(want.Added, twin.Added...)
-	require.Equal(t, want, Newest(sample(), twin))
+	want.Added = append(want.Added, sameGeneration.Added...)
+	require.Equal(t, want, Newest(sample(), sameGeneration))
 }
 
-func TestAContainersOriginIsStoredAndGoesWithIt(t *testing.T) {
+func TestContainerOriginIsStoredAndRemovedWithContainer(t *testing.T) {
 	origin := root("e")
 	origin.MediaType = image.OriginType
 	plain := image.Container{Name: "a.test/shop:1", Root: root("f")}
-	cut := image.Container{Name: plain.Name, Root: plain.Root, Origin: &origin}
-	index := Index{Added: []image.Container{plain}, Clusters: []ClusterImage{{"site", root("1"), []image.Container{cut}}}}
-	require.True(t, index.AddContainer(cut), "adding an image again brings the origin that the store lacked")
-	require.False(t, index.AddContainer(cut))
+	withOrigin := image.Container{Name: plain.Name, Root: plain.Root, Origin: &origin}
+	index := Index{Added: []image.Container{plain}, Clusters: []ClusterImage{{"site", root("1"), []image.Container{withOrigin}}}}
+	require.True(t, index.AddContainer(withOrigin), "adding an image again stores the missing origin")
+	require.False(t, index.AddContainer(withOrigin))
 	require.False(t, index.AddContainer(plain))
 
 	data, err := index.Marshal()
@@ -114,6 +114,6 @@ func TestAContainersOriginIsStoredAndGoesWithIt(t *testing.T) {
 	require.Equal(t, index, Newest(parsed, parsed))
 	require.Contains(t, parsed.Roots(), origin)
 	parsed.RemoveCluster(root("1").Digest)
-	parsed.RemoveContainer(cut.Name)
+	parsed.RemoveContainer(withOrigin.Name)
 	require.Empty(t, parsed.Roots())
 }

@@ -1,7 +1,7 @@
 // Package store is the format of the image store that control planes keep: an OCI layout whose
 // index lists cluster images and container images.
 //
-// A writer puts every blob in place before the index that reaches it, each by rename.
+// A writer must store every blob before the index that references it, each with an atomic rename.
 package store
 
 import (
@@ -23,7 +23,7 @@ func MarkerPath(dir string) string { return path.Join(dir, "oci-layout") }
 // IndexPath returns the file that holds the Index.
 func IndexPath(dir string) string { return path.Join(dir, image.IndexFile) }
 
-// BlobDir returns the folder that holds the SHA-256 blobs.
+// BlobDir returns the directory that holds the SHA-256 blobs.
 func BlobDir(dir string) string { return path.Join(dir, "blobs", "sha256") }
 
 // BlobPath returns the file that holds a blob.

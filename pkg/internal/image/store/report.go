@@ -15,7 +15,7 @@ type Report struct {
 	Format int `json:"format"`
 	// Intact are the blobs that match their digests.
 	Intact []v1.Hash `json:"intact"`
-	// IndexFault is "missing" or "damaged" if the index is. Then Incomplete is empty.
+	// IndexFault is "missing" or "damaged" if the index cannot be used. Incomplete is then empty.
 	IndexFault string            `json:"indexFault,omitempty"`
 	Incomplete []IncompleteImage `json:"incomplete,omitempty"`
 }
@@ -26,14 +26,15 @@ type IncompleteImage struct {
 	Root v1.Descriptor `json:"root"`
 	// Cluster is set for a cluster image, which includes its container images.
 	Cluster bool `json:"cluster,omitempty"`
-	// Lacks has only the manifest if that is among them, as the rest is then unknown.
+	// MissingBlobs lists the missing or damaged blobs. If the manifest is one of them, only it is listed, because
+	// the rest is then unknown.
 	Lacks []v1.Hash `json:"lacks"`
 }
 
-// Has reports whether the store holds a blob intact.
+// Has reports whether the store has an intact copy of a blob.
 func (r *Report) Has(digest v1.Hash) bool { return slices.Contains(r.Intact, digest) }
 
-// IndexIsDamaged reports whether ParseIndex fails for another reason than a newer format.
+// IndexIsDamaged reports whether ParseIndex fails for a reason other than a newer format.
 func IndexIsDamaged(data []byte) bool {
 	var header struct {
 		Annotations map[string]string `json:"annotations"`

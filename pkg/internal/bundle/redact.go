@@ -8,22 +8,22 @@ import (
 )
 
 const (
-	hidden = "(hidden)"
-	// shortest keeps a value such as "1" from being hidden wherever it occurs.
-	shortest = 6
+	placeholder = "(hidden)"
+	// minSecretLength keeps a value such as "1" from being redacted wherever it occurs.
+	minSecretLength = 6
 )
 
-// secrets match what must not be shown, after a first group that is kept.
-type secrets []*regexp.Regexp
+// redactor holds the patterns of secrets. The first group of each match is kept, and the rest is redacted.
+type redactor []*regexp.Regexp
 
-// newSecrets matches the known secrets, and others by their look.
-func newSecrets(known []string) secrets {
-	known = slices.DeleteFunc(slices.Clone(known), func(secret string) bool { return len(secret) < shortest })
-	// One secret may hold another.
+// newRedactor matches the known secrets, and common formats of other secrets.
+func newRedactor(known []string) redactor {
+	known = slices.DeleteFunc(slices.Clone(known), func(secret string) bool { return len(secret) < minSecretLength })
+	// One secret may contain another, so match the longest first.
 	slices.SortFunc(known, func(a, b string) int { return len(b) - len(a) })
-	var all secrets
+	var all redactor
 	for _, secret := range slices.Compact(known) {
-		all = append(all, regexp.MustCompile("()"+anySpelling(secret)))
+		all = append(all, regexp.MustCompile("()"+escapedPattern(secret)))
 	}
 	return append(all,
 		regexp.MustCompile(`()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)`),
@@ -34,8 +34,8 @@ func newSecrets(known []string) secrets {
 	)
 }
 
-// anySpelling is a pattern for text as it is, and as logs, JSON, YAML, URLs and shells escape it.
-func anySpelling(text string) string {
+// escapedPattern returns a pattern that matches text, both literally and as escaped by logs, JSON, YAML, URLs and shells.
+func escapedPattern(text string) string {
 	const coded = `(?:(?:\\+[xuU]|%)[[:xdigit:]]{2,8})+`
 	var pattern strings.Builder
 	for _, r := range text {
@@ -53,9 +53,9 @@ func anySpelling(text string) string {
 	return pattern.String()
 }
 
-func (s secrets) hide(text []byte) []byte {
+func (s redactor) redact(text []byte) []byte {
 	for _, secret := range s {
-		text = secret.ReplaceAll(text, []byte("${1}"+hidden))
+		text = secret.ReplaceAll(text, []byte("${1}"+placeholder))
 	}
 	return text
 }

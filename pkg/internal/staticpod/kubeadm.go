@@ -23,29 +23,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// DraftDir is a copy of /etc/kubernetes, in which kubeadm may work while the control plane runs.
+// StagingDir is a copy of /etc/kubernetes, which kubeadm can change while the control plane runs.
 const DraftDir = nodeconfig.ConfigDir + "/draft"
 
 // PatchesDir has the patches that kubeadm applies to the manifests that it writes.
 const PatchesDir = nodeconfig.ConfigDir + "/patches"
 
-// LeafFiles are what kubeadm issues for one host, within /etc/kubernetes.
+// LeafFiles are the certificates, keys and kubeconfigs that kubeadm issues for one host, relative to /etc/kubernetes.
 const LeafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler.conf pki/apiserver* pki/front-proxy-client.* ` +
 	`pki/etcd/server.* pki/etcd/peer.* pki/etcd/healthcheck-client.*`
 
-// WithoutProxies begins a script that runs kubeadm, which would copy the host's proxy settings into the
-// static pods. The API server would then look for its own nodes and webhooks through that proxy.
+// UnsetProxiesScript is a prefix for scripts that run kubeadm, which would otherwise copy the host's proxy
+// settings into the static pods. The API server would then connect to its own nodes and webhooks through that
+// proxy.
 const WithoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
 `
 
-// Draft runs kubeadm on a copy of /etc/kubernetes that lacks some files, and then puts the
-// certificates and kubeconfigs that it made in place, backdated. The manifests stay in the copy.
-func (c ControlPlane) Draft(ctx context.Context, without string, config []byte, command ...string) error {
+// RunKubeadmStaged runs kubeadm on a copy of /etc/kubernetes from which removeFiles are deleted. It then
+// backdates and installs the certificates and kubeconfigs that kubeadm created. The manifests stay in
+// StagingDir.
+func (c ControlPlane) Draft(ctx context.Context, removeFiles string, config []byte, command ...string) error {
 	const run = WithoutProxies + `draft=$1 without=$2; shift 2
 rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
 cd "$draft"; rm -f $without
 unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"`
-	cmd := host.Script(run, append([]string{DraftDir, without}, command...)...)
+	cmd := host.Script(run, append([]string{DraftDir, removeFiles}, command...)...)
 	cmd.Stdin = bytes.NewReader(config)
 	if err := c.Conn.Run(ctx, cmd); err != nil {
 		return err
@@ -64,10 +66,10 @@ systemctl try-restart konnectivity-server`
 	return c.Conn.Run(ctx, host.Script(install, DraftDir))
 }
 
-// backdateIssued backdates the leaf certificates in which the folder draft differs from the folder live.
-func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, draft, live string) error {
+// backdateIssued backdates the leaf certificates in the staging directory that differ from those in the live directory.
+func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, staging, live string) error {
 	const list = `cd "$1"; for file in ` + LeafFiles + `; do [ ! -e "$file" ] || cmp -s "$file" "$2/$file" || echo "$file"; done`
-	issued, err := host.Output(ctx, h, host.Script(list, draft, live))
+	issued, err := host.Output(ctx, h, host.Script(list, staging, live))
 	if err != nil {
 		return err
 	}
@@ -81,14 +83,14 @@ func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, draft, l
 		default:
 			continue
 		}
-		data, err := host.ReadFile(ctx, h, path.Join(draft, name))
+		data, err := host.ReadFile(ctx, h, path.Join(staging, name))
 		if err == nil {
 			data, err = backdate(data)
 		}
 		if err != nil {
 			return fmt.Errorf("issue %s: %w", path.Join(live, name), err)
 		}
-		files = append(files, host.NewFile(path.Join(draft, name), mode, data))
+		files = append(files, host.NewFile(path.Join(staging, name), mode, data))
 	}
 	return h.Write(ctx, files...)
 }
@@ -115,7 +117,7 @@ func KubeadmType(kind string) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: kubeadm.SchemeGroupVersion.String(), Kind: kind}
 }
 
-// KubeadmFile returns the documents with which kubeadm runs on this control plane, without some phases.
+// KubeadmFile returns the kubeadm configuration file for this control plane.
 func (c ControlPlane) KubeadmFile(config kubeadm.ClusterConfiguration, skipPhases ...string) ([]byte, error) {
 	own, ownErr := yaml.Marshal(kubeadm.InitConfiguration{
 		TypeMeta:         KubeadmType(constants.InitConfigurationKind),
@@ -123,7 +125,7 @@ func (c ControlPlane) KubeadmFile(config kubeadm.ClusterConfiguration, skipPhase
 		LocalAPIEndpoint: kubeadm.APIEndpoint{AdvertiseAddress: c.IP.String(), BindPort: nodeconfig.APIServerPort},
 		Patches:          &kubeadm.Patches{Directory: PatchesDir},
 		SkipPhases:       skipPhases,
-		// kubeadm insists on making a token. Nobody needs it, so it expires at once.
+		// kubeadm always creates a bootstrap token. It is not used, so it expires at once.
 		BootstrapTokens: []bootstraptoken.BootstrapToken{{TTL: &metav1.Duration{Duration: time.Second}}},
 	})
 	shared, sharedErr := yaml.Marshal(config)

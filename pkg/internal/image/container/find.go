@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// ErrNotBundled is Find's answer for a name that no container has.
+// ErrNotBundled is returned by Find if no container matches the name.
 var ErrNotBundled = errors.New("not in the cluster image")
 
 // Repository returns a container's name without its tag.
@@ -16,10 +16,10 @@ func Repository(c image.Container) string {
 	return c.Name[:max(strings.LastIndex(c.Name, ":"), 0)]
 }
 
-// Find returns the container that a name stands for. A name with neither tag nor digest stands for
-// the tag "latest", or else for the only container of its repository.
+// Find returns the container that matches a name. A name with neither tag nor digest matches the tag "latest",
+// or else the only container of its repository.
 func Find(containers []image.Container, name Name) (image.Container, error) {
-	var siblings []image.Container
+	var sameRepository []image.Container
 	for _, c := range containers {
 		if Repository(c) != name.Repository {
 			continue
@@ -29,15 +29,15 @@ func Find(containers []image.Container, name Name) (image.Container, error) {
 		case c.Name == name.Tagged() && (name.Digest == "" || sameDigest), name.Tag == "" && sameDigest:
 			return c, nil
 		case c.Name == name.Tagged():
-			return c, fmt.Errorf("%s is asked for, but the cluster image holds %s: one tag cannot have two digests", name, c.Pinned())
+			return c, fmt.Errorf("%s was requested, but the cluster image contains %s: one tag cannot have two digests", name, c.Pinned())
 		}
-		siblings = append(siblings, c)
+		sameRepository = append(sameRepository, c)
 	}
 	switch {
-	case name.Tag != "" || name.Digest != "" || len(siblings) == 0:
+	case name.Tag != "" || name.Digest != "" || len(sameRepository) == 0:
 		return image.Container{}, fmt.Errorf("%s is %w", name, ErrNotBundled)
-	case len(siblings) > 1:
-		return image.Container{}, fmt.Errorf("%s could mean %s or %s: give it a tag", name.Repository, siblings[0].Name, siblings[1].Name)
+	case len(sameRepository) > 1:
+		return image.Container{}, fmt.Errorf("%s is ambiguous, it could be %s or %s: add a tag", name.Repository, sameRepository[0].Name, sameRepository[1].Name)
 	}
-	return siblings[0], nil
+	return sameRepository[0], nil
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// issueAt returns what kubeadm issues on a host whose clock says now. Its key is that of the CA.
+// issueAt returns what kubeadm issues on a host whose clock is set to now. Its key is that of the CA.
 func issueAt(t *testing.T, authority pki.KeyPair, now time.Time) []byte {
 	ca, err := tls.X509KeyPair(authority.Public, authority.Key)
 	require.NoError(t, err)
@@ -35,15 +35,15 @@ func issueAt(t *testing.T, authority pki.KeyPair, now time.Time) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: der})
 }
 
-func TestAHostWhoseClockIsAheadIssuesCertificatesThatOthersAccept(t *testing.T) {
+func TestHostWithFastClockIssuesCertificatesThatOthersAccept(t *testing.T) {
 	keys, err := pki.New()
 	require.NoError(t, err)
-	h, draft, live := host.Local(), t.TempDir(), t.TempDir()
+	h, staging, live := host.Local(), t.TempDir(), t.TempDir()
 	write := func(dir, name string, data []byte) {
 		require.NoError(t, h.Write(t.Context(), host.NewFile(filepath.Join(dir, name), 0o600, data)))
 	}
 	read := func(name string) []byte {
-		data, err := os.ReadFile(filepath.Join(draft, name))
+		data, err := os.ReadFile(filepath.Join(staging, name))
 		require.NoError(t, err)
 		return data
 	}
@@ -54,13 +54,13 @@ func TestAHostWhoseClockIsAheadIssuesCertificatesThatOthersAccept(t *testing.T) 
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{"admin": {ClientCertificateData: admin, ClientKeyData: keys.CA.Key}, "other": {Token: "t"}},
 	})
 	require.NoError(t, err)
-	write(draft, "admin.conf", kubeconfig)
-	write(draft, "pki/etcd/peer.crt", peer)
-	write(draft, "pki/etcd/peer.key", keys.EtcdCA.Key)
-	write(draft, "pki/front-proxy-client.crt", kept)
+	write(staging, "admin.conf", kubeconfig)
+	write(staging, "pki/etcd/peer.crt", peer)
+	write(staging, "pki/etcd/peer.key", keys.EtcdCA.Key)
+	write(staging, "pki/front-proxy-client.crt", kept)
 	write(live, "pki/front-proxy-client.crt", kept)
 
-	require.NoError(t, backdateIssued(t.Context(), h, keys, draft, live))
+	require.NoError(t, backdateIssued(t.Context(), h, keys, staging, live))
 	requireBackdated := func(issued, cert, key []byte, authority pki.KeyPair) {
 		before, err := certutil.ParseCertsPEM(issued)
 		require.NoError(t, err)
@@ -81,13 +81,13 @@ func TestAHostWhoseClockIsAheadIssuesCertificatesThatOthersAccept(t *testing.T) 
 	require.NoError(t, err)
 	requireBackdated(admin, loaded.AuthInfos["admin"].ClientCertificateData, loaded.AuthInfos["admin"].ClientKeyData, keys.CA)
 	require.Equal(t, kept, read("pki/front-proxy-client.crt"))
-	info, err := os.Stat(filepath.Join(draft, "admin.conf"))
+	info, err := os.Stat(filepath.Join(staging, "admin.conf"))
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, info.Mode())
 
 	write(live, "admin.conf", read("admin.conf"))
 	for _, wrong := range []time.Time{time.Unix(0, 0), time.Now().AddDate(20, 0, 0)} {
-		write(draft, "pki/etcd/peer.crt", issueAt(t, keys.EtcdCA, wrong))
-		require.ErrorContains(t, backdateIssued(t.Context(), h, keys, draft, live), "peer.crt: the clock says")
+		write(staging, "pki/etcd/peer.crt", issueAt(t, keys.EtcdCA, wrong))
+		require.ErrorContains(t, backdateIssued(t.Context(), h, keys, staging, live), "peer.crt: the host's time")
 	}
 }
