@@ -1,4 +1,4 @@
-// Package yurtdaemoncontroller holds the flags of the yurt-daemon-controller command.
+// Package yurtdaemoncontroller defines the yurt-daemon-controller command and its flags.
 package yurtdaemoncontroller
 
 import (
@@ -35,19 +35,19 @@ func NewCommand() *cobra.Command {
 			klog.SetLogger(logger)
 			config, err := restConfig(kubeconfig)
 			if err != nil {
-				return fmt.Errorf("find the cluster (outside a pod, pass --kubeconfig): %w", err)
+				return fmt.Errorf("load the cluster connection settings (outside a pod, pass --kubeconfig): %w", err)
 			}
 			return controller.Run(cmd.Context(), config, options)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&kubeconfig, "kubeconfig", "", "`file` with the cluster's address and credentials (default: the pod's own)")
-	flags.StringVar(&options.MetricsAddress, "metrics-address", controller.Off, "`address` at which the leader serves /metrics, or 0 for none")
-	flags.StringVar(&options.HealthAddress, "health-address", controller.Off, "`address` at which to serve /healthz, or 0 for none")
-	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "`image` that idles in the pods that pull a revision's images")
-	flags.BoolVar(&options.NodePools, "node-pools", false, "give each NodePool's labels, annotations and taints to its nodes, and count them")
-	flags.BoolVar(&options.Edge, "edge", false, "admit nodes that join by token, approve nodes' serving certificates, and keep the pods of silent edge nodes; only for clusters that yurtadm made")
-	flags.IntVarP(&verbosity, "verbosity", "v", 0, "how much to log")
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: the in-cluster configuration)")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", controller.Disabled, "`address` at which the leader serves /metrics, or 0 to disable it")
+	flags.StringVar(&options.HealthAddress, "health-address", controller.Disabled, "`address` at which to serve /healthz, or 0 to disable it")
+	flags.StringVar(&options.PauseImage, "pause-image", addon.DefaultPauseImage, "pause `image` for the pods that pre-pull a revision's images")
+	flags.BoolVar(&options.NodePools, "node-pools", false, "apply each NodePool's labels, annotations and taints to its nodes, and count the nodes")
+	flags.BoolVar(&options.Edge, "edge", false, "admit nodes that join by token, approve nodes' serving certificates, and prevent pod eviction from unreachable edge nodes; only for clusters created by yurtadm")
+	flags.IntVarP(&verbosity, "verbosity", "v", 0, "log verbosity level")
 	return cmd
 }
 

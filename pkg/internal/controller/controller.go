@@ -1,4 +1,4 @@
-// Package controller runs the reconcilers of yurt-daemon-controller under one leader.
+// Package controller runs the reconcilers of yurt-daemon-controller with leader election.
 package controller
 
 import (
@@ -35,10 +35,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/controller/pool"
 )
 
-// Off is the address that means no listener.
-const Off = "0"
+// Disabled is the address that disables a listener.
+const Disabled = "0"
 
-// A leader that cannot renew stops within retryPeriod and renewDeadline, before its Lease runs out.
+// A leader that cannot renew its Lease stops within retryPeriod plus renewDeadline, before the Lease expires.
 const (
 	leaseDuration = 13 * time.Second
 	renewDeadline = 10 * time.Second
@@ -51,17 +51,17 @@ type Options struct {
 	MetricsAddress string
 	// HealthAddress is where every replica serves /healthz.
 	HealthAddress string
-	// PauseImage is what the pods run that pull a revision's images.
+	// PauseImage is the image that pre-pull pods run.
 	PauseImage string
-	// NodePools turns on the reconciler of NodePools, which would fight OpenYurt's yurt-manager.
+	// NodePools enables the NodePool reconciler, which conflicts with OpenYurt's yurt-manager.
 	NodePools bool
-	// Edge turns on the approvers of nodes' certificates, and keeps the pods of silent edge nodes.
+	// Edge enables the approvers of node certificates, and prevents pod eviction from unreachable edge nodes.
 	Edge bool
 }
 
-// Run reconciles until ctx ends, or until this replica has led and lost the lead.
+// Run reconciles until ctx is cancelled, or until this replica loses the leadership.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
-	if err := awaitAPI(ctx, config); err != nil || ctx.Err() != nil {
+	if err := waitForCRDs(ctx, config); err != nil || ctx.Err() != nil {
 		return err
 	}
 	mgr, err := newManager(config, options)
@@ -78,20 +78,20 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	if options.NodePools {
 		if err := pool.Setup(ctx, mgr); err != nil {
-			return fmt.Errorf("set up the controller of NodePools: %w", err)
+			return fmt.Errorf("set up the NodePool controller: %w", err)
 		}
 	}
 	if options.Edge {
 		if err := edge.Setup(mgr); err != nil {
-			return fmt.Errorf("set up the controllers of edge nodes: %w", err)
+			return fmt.Errorf("set up the edge node controllers: %w", err)
 		}
 	}
 	return mgr.Start(ctx)
 }
 
-// awaitAPI waits until ctx ends or the API server serves the controller's kinds. At a cluster's
-// first boot, exiting instead would cost the kubelet's back-off.
-func awaitAPI(ctx context.Context, config *rest.Config) error {
+// waitForCRDs waits until ctx is cancelled or the API server serves the controller's kinds. Exiting
+// instead would delay a cluster's bootstrap by the kubelet's restart back-off.
+func waitForCRDs(ctx context.Context, config *rest.Config) error {
 	config = rest.CopyConfig(config)
 	config.Timeout = 5 * time.Second
 	api, err := discovery.NewDiscoveryClientForConfig(config)
@@ -125,7 +125,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The reconcilers bound their parallel writes, and the API server's priority and fairness does the rest.
+	// The reconcilers limit their parallel writes, and API Priority and Fairness limits the rest.
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 
@@ -146,7 +146,7 @@ func newManager(config *rest.Config, options Options) (manager.Manager, error) {
 		RenewDeadline:                 new(renewDeadline),
 		RetryPeriod:                   new(retryPeriod),
 		HealthProbeBindAddress:        options.HealthAddress,
-		Metrics:                       metricsserver.Options{BindAddress: Off},
+		Metrics:                       metricsserver.Options{BindAddress: Disabled},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)

@@ -11,14 +11,14 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
-// serveMetrics has the leader alone listen, so that two replicas fit on one host's network.
-// A port that is taken is no reason to stop rolling out daemons.
+// serveMetrics listens only on the leader, so that two replicas can share one host's network. If the
+// port is in use, rollouts continue.
 func serveMetrics(mgr manager.Manager, address string) error {
-	if address == Off {
+	if address == Disabled {
 		return nil
 	}
 	if _, _, err := net.SplitHostPort(address); err != nil {
-		return fmt.Errorf("the metrics address is neither HOST:PORT nor %s: %w", Off, err)
+		return fmt.Errorf("invalid metrics address, expected HOST:PORT or %s: %w", Disabled, err)
 	}
 	server, err := metricsserver.NewServer(metricsserver.Options{BindAddress: address}, mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {

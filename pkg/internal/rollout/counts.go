@@ -8,43 +8,43 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// subsetCounts sorts a subset's nodes by what the plan has to do about them.
+// subsetCounts groups a subset's nodes by the action that they need.
 type subsetCounts struct {
 	v1alpha1.Counts
 	offlineNodes              []string
 	blockedNodes, failedNodes []v1alpha1.NodeProblem
 
-	// newcomers are online and wait for their first pod.
-	newcomers []*node
-	// behind are online, not at the goal, and not blocked.
-	behind []*node
-	// watched have arrived during this wave, and have not failed.
-	watched []*node
+	// newNodes are online and wait for their first pod.
+	newNodes []*node
+	// outdated nodes are online, not on the destination, and not blocked.
+	outdated []*node
+	// soaking nodes have finished their move during this wave, and have not failed.
+	soaking []*node
 
-	// admitted have set out for the goal. Each has arrived, is arriving or has failed.
-	admitted, arrived, arriving int32
-	// firstArriving is one of the arriving nodes, to name in status.
-	firstArriving *node
-	// canaries are admitted, have not failed, and can show whether the target's pod stays up.
+	// admitted nodes have begun their move to the destination. Each is finished, in progress or failed.
+	admitted, finished, inProgress int32
+	// firstInProgress is one of the nodes in progress, to show in status.
+	firstInProgress *node
+	// canaries are admitted, have not failed, and can show whether the target's pod stays healthy.
 	canaries int32
-	// unsteady are watched and have no available pod.
-	unsteady int32
-	// straying are online and have to finish a move to somewhere else first.
-	straying int32
-	// busy use up the budget.
-	busy int32
-	// starting use up maxStarting.
+	// soakingUnavailable nodes are soaking and have no available pod.
+	soakingUnavailable int32
+	// movingElsewhere nodes are online and must first finish a move to another revision.
+	movingElsewhere int32
+	// usedBudget is how many nodes count against the budget.
+	usedBudget int32
+	// starting is how many nodes count against maxStarting.
 	starting int32
 	// failedMoves are the failed nodes that never finished their move.
 	failedMoves int32
-	// failedPulls are the blocked nodes that lack an image.
+	// failedPulls are the nodes that are blocked by a missing image.
 	failedPulls int32
 }
 
 func (s *subset) count() *subsetCounts {
 	c := &subsetCounts{}
 	for _, n := range s.nodes {
-		if s.vacant(n) {
+		if s.isVacant(n) {
 			s.countVacant(c, n)
 		} else {
 			s.countOccupied(c, n)
@@ -56,122 +56,124 @@ func (s *subset) count() *subsetCounts {
 func (s *subset) countVacant(c *subsetCounts, n *node) {
 	fitsStable := s.revision(s.stable).fit(n).ok()
 	switch {
-	case fitsStable && s.rolling() && s.removeExcluded && s.revision(s.target).fit(n).excluded:
+	case fitsStable && s.isRolling() && s.removeExcluded && s.revision(s.target).fit(n).excluded:
 		c.Updated++
 		c.admitted++
-		c.arrived++
-	case !fitsStable && (!s.rolling() || !s.revision(s.target).fit(n).ok()):
+		c.finished++
+	case !fitsStable && (!s.isRolling() || !s.revision(s.target).fit(n).ok()):
 		return
 	case n.Offline:
 		c.addOfflineBehind(n)
 	case fitsStable:
-		c.newcomers = append(c.newcomers, n)
+		c.newNodes = append(c.newNodes, n)
 	default:
-		c.behind = append(c.behind, n)
+		c.outdated = append(c.outdated, n)
 	}
 	c.Desired++
-	c.Offline += one(n.Offline)
+	c.Offline += countIf(n.Offline)
 }
 
 func (s *subset) countOccupied(c *subsetCounts, n *node) {
 	move := n.next.Move
 	c.Desired++
-	c.Offline += one(n.Offline)
-	c.Moving += one(move.UnderWay())
-	c.busy += one(n.holdsSlot())
-	c.starting += one(s.startsFirstPod(n))
-	c.Available += one(slices.ContainsFunc(n.Pods, func(pod Pod) bool { return s.available(n, &pod) }))
-	c.Updated += one(slices.ContainsFunc(n.Pods, func(pod Pod) bool {
-		return !pod.Terminating && (pod.Revision == s.target || pod.Place == s.target)
+	c.Offline += countIf(n.Offline)
+	c.Moving += countIf(move.InProgress())
+	c.usedBudget += countIf(n.usesBudget())
+	c.starting += countIf(s.startsFirstPod(n))
+	c.Available += countIf(slices.ContainsFunc(n.Pods, func(pod Pod) bool { return s.isAvailable(n, &pod) }))
+	c.Updated += countIf(slices.ContainsFunc(n.Pods, func(pod Pod) bool {
+		return !pod.Terminating && (pod.Revision == s.target || pod.DaemonSet == s.target)
 	}))
 
 	switch {
-	case s.running(n) == s.goal():
+	case s.activeRevision(n) == s.destination():
 		s.countAdmitted(c, n)
 	case n.Offline:
 		c.addOfflineBehind(n)
-	case len(n.next.Holds) != 1:
-		c.straying++
+	case len(n.next.DaemonSets) != 1:
+		c.movingElsewhere++
 	default:
-		reason, pulling := s.obstacle(n)
-		if reason == "" && n.Turn.Claim == Stuck && s.heldBy(n) == Stuck {
-			reason = n.Turn.String()
+		reason, pulling := s.blockedReason(n)
+		if reason == "" && n.PeerMove.Status == MoveStuck && s.blockingMove(n) == MoveStuck {
+			reason = n.PeerMove.String()
 		}
 		if reason == "" {
-			c.behind = append(c.behind, n)
+			c.outdated = append(c.outdated, n)
 			return
 		}
 		c.Blocked++
-		c.failedPulls += one(pulling)
-		c.blockedNodes = list(c.blockedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
+		c.failedPulls += countIf(pulling)
+		c.blockedNodes = appendLimited(c.blockedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
 	}
 }
 
 func (s *subset) countAdmitted(c *subsetCounts, n *node) {
 	move := n.next.Move
-	available := s.available(n, n.pod(n.place()))
+	available := s.isAvailable(n, n.pod(n.activeDaemonSet()))
 	c.admitted++
-	// While a revision is on trial, a pod of it that stops working is put down to the move.
-	c.busy += one(s.rolling() && !move.UnderWay() && !n.Offline && !available)
+	// While a revision is not yet stable, a pod of it that stops working counts against the budget.
+	c.usedBudget += countIf(s.isRolling() && !move.InProgress() && !n.Offline && !available)
 
-	if reason := s.failure(n); reason != "" {
+	if reason := s.failureReason(n); reason != "" {
 		c.Failed++
-		c.failedMoves += one(move.UnderWay())
-		c.failedNodes = list(c.failedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
+		c.failedMoves += countIf(move.InProgress())
+		c.failedNodes = appendLimited(c.failedNodes, v1alpha1.NodeProblem{Name: n.Name, Reason: reason})
 		return
 	}
-	c.canaries += one(n.place() != Origin && move.Stage != Leaving && (move.Stage != "" || !n.Offline))
-	if move.Stage == Watched {
-		c.watched = append(c.watched, n)
-		c.unsteady += one(!available)
+	c.canaries += countIf(n.activeDaemonSet() != AdoptedDaemonSet && move.Stage != Removing && (move.Stage != "" || !n.Offline))
+	if move.Stage == Soaking {
+		c.soaking = append(c.soaking, n)
+		c.soakingUnavailable += countIf(!available)
 	}
-	if (available && !move.UnderWay()) || (n.Offline && move.Stage == "") {
-		c.arrived++
+	if (available && !move.InProgress()) || (n.Offline && move.Stage == "") {
+		c.finished++
 		return
 	}
-	if c.arriving++; c.firstArriving == nil {
-		c.firstArriving = n
+	if c.inProgress++; c.firstInProgress == nil {
+		c.firstInProgress = n
 	}
 }
 
 func (c *subsetCounts) addOfflineBehind(n *node) {
 	c.OfflineBehind++
-	c.offlineNodes = list(c.offlineNodes, n.Name)
+	c.offlineNodes = appendLimited(c.offlineNodes, n.Name)
 }
 
-// startsFirstPod reports whether a node uses up maxStarting. A pod that is recreated cannot be told
-// from a first one, and counts too. One that never starts stops counting at the deadline.
+// startsFirstPod reports whether a node counts against maxStarting. A recreated pod cannot be
+// distinguished from a first one, so it also counts. A pod that never starts stops counting at the
+// deadline.
 func (s *subset) startsFirstPod(n *node) bool {
-	if n.Offline || n.holdsSlot() {
+	if n.Offline || n.usesBudget() {
 		return false
 	}
-	pod := n.pod(n.place())
-	return pod == nil || (!s.available(n, pod) && !s.passed(pod.Created.Add(s.deadline)))
+	pod := n.pod(n.activeDaemonSet())
+	return pod == nil || (!s.isAvailable(n, pod) && !s.hasPassed(pod.Created.Add(s.deadline)))
 }
 
-// obstacle returns why the goal's pod could not start on a node, and whether an image is the cause.
-func (s *subset) obstacle(n *node) (reason string, pulling bool) {
+// blockedReason returns why the destination's pod could not start on a node, and whether an image pull
+// is the cause.
+func (s *subset) blockedReason(n *node) (reason string, pulling bool) {
 	if s.problem != "" {
 		return "", false
 	}
-	goal := s.revision(s.goal())
-	switch f := goal.fit(n); {
-	case f.excluded && s.mayRemove(n):
+	destination := s.revision(s.destination())
+	switch f := destination.fit(n); {
+	case f.excluded && s.mayRemovePod(n):
 		return "", false
 	case f.excluded:
-		return f.obstacle + "; to stop its old pod, set strategy.onExcluded to Remove", false
+		return f.reason + "; to stop its old pod, set strategy.onExcluded to Remove", false
 	case !f.ok():
-		return f.obstacle, false
+		return f.reason, false
 	}
 
-	if n.next.Pull.Revision != goal.Name || !s.mustPull(n) {
+	if n.next.Pull.Revision != destination.Name || !s.mustPull(n) {
 		return "", false
 	}
-	pod := n.pullPod(goal.Name)
+	pod := n.pullPod(destination.Name)
 	switch {
 	case pod != nil && pod.PullFailed:
 		return pod.Problem, true
-	case !s.passed(time.Unix(n.next.Pull.Since, 0).Add(s.deadline)):
+	case !s.hasPassed(time.Unix(n.next.Pull.Since, 0).Add(s.deadline)):
 		return "", false
 	case pod == nil:
 		return fmt.Sprintf("after %s, no pod was created to pull the images; see the events of the DaemonSet that pulls them", s.deadline), true
@@ -180,15 +182,15 @@ func (s *subset) obstacle(n *node) (reason string, pulling bool) {
 	}
 }
 
-func one(condition bool) int32 {
+func countIf(condition bool) int32 {
 	if condition {
 		return 1
 	}
 	return 0
 }
 
-// list appends to a list of nodes for status, unless it is full.
-func list[T any](items []T, item T) []T {
+// appendLimited appends to a list of nodes for status, unless it is full.
+func appendLimited[T any](items []T, item T) []T {
 	if len(items) >= v1alpha1.MaxListedNodes {
 		return items
 	}

@@ -5,117 +5,118 @@ import (
 	"time"
 )
 
-// settleTime is how long to wait after taking a place from a node that had no pod there. The
+// settleTime is how long to wait after removing a DaemonSet from a node on which it had no pod. The
 // DaemonSet controller may have been about to create one.
 const settleTime = 5 * time.Second
 
-// depart takes the first step of a node's move to the goal.
-func (s *subset) depart(n *node, surge, free bool) {
-	move := Move{Stage: Moving, To: s.goal(), Since: s.now.Unix(), Free: free}
-	var holds []string
+// beginMove takes the first step of a node's move to the destination.
+func (s *subset) beginMove(n *node, surge, skipsBudget bool) {
+	move := Move{Stage: Moving, To: s.destination(), Since: s.now.Unix(), SkipsBudget: skipsBudget}
+	var daemonSets []string
 	switch {
-	case s.vacant(n):
-		holds = []string{move.To}
+	case s.isVacant(n):
+		daemonSets = []string{move.To}
 	case !s.revision(move.To).fit(n).ok():
-		move.Stage = Leaving
+		move.Stage = Removing
 	case surge:
-		holds = []string{min(n.place(), move.To), max(n.place(), move.To)}
-	case n.pod(n.place()) == nil:
+		daemonSets = []string{min(n.activeDaemonSet(), move.To), max(n.activeDaemonSet(), move.To)}
+	case n.pod(n.activeDaemonSet()) == nil:
 		move.Stage = Settling
 	}
-	n.next = State{Holds: holds, Move: move}
+	n.next = State{DaemonSets: daemonSets, Move: move}
 }
 
-// continueMove takes the next step on a node, if one is due. No step needs budget or permission.
+// continueMove takes the next step on a node, if there is one. These steps need no budget or approval.
 func (s *subset) continueMove(n *node) {
 	state := &n.next
-	if state.Move.Stage == Watched && (!s.watches() || state.Move.To != s.target) {
+	if state.Move.Stage == Soaking && (!s.soaksNewPods() || state.Move.To != s.target) {
 		state.Move = Move{}
 	}
-	if !state.Move.UnderWay() {
-		s.dropUnusedHolds(n)
+	if !state.Move.InProgress() {
+		s.dropUnusedDaemonSets(n)
 	}
-	// Only someone else's edit of the labels leads here. Take it for a move to where the node is.
-	if len(state.Holds) > 0 && !slices.Contains(state.Holds, state.Move.To) && (len(state.Holds) > 1 || state.Move.Stage != "") {
-		state.Move = Move{Stage: Moving, To: state.Holds[0], Since: s.now.Unix()}
+	// This happens only if someone else has edited the labels. Treat it as a move to the node's current DaemonSet.
+	if len(state.DaemonSets) > 0 && !slices.Contains(state.DaemonSets, state.Move.To) && (len(state.DaemonSets) > 1 || state.Move.Stage != "") {
+		state.Move = Move{Stage: Moving, To: state.DaemonSets[0], Since: s.now.Unix()}
 	}
-	s.noteRestarts(n)
+	s.recordRestarts(n)
 	switch {
-	case len(state.Holds) > 1:
+	case len(state.DaemonSets) > 1:
 		s.endSurge(n)
-	case !state.Move.UnderWay():
-	case len(state.Holds) == 0:
+	case !state.Move.InProgress():
+	case len(state.DaemonSets) == 0:
 		s.startNewPod(n)
 	default:
 		s.finishMove(n)
 	}
-	s.continueWatch(n)
+	s.continueSoak(n)
 }
 
-// dropUnusedHolds frees a node that no longer suits its revision, so that it comes back as a newcomer.
-func (s *subset) dropUnusedHolds(n *node) {
-	unused := func(place string) bool { return place != Origin && !s.inUse(n, place) }
-	if slices.ContainsFunc(n.next.Holds, unused) {
-		n.next = State{Holds: slices.DeleteFunc(slices.Clone(n.next.Holds), unused)}
+// dropUnusedDaemonSets clears a node that no longer matches its revision, so that it counts as a new
+// node when it matches again.
+func (s *subset) dropUnusedDaemonSets(n *node) {
+	unused := func(daemonSet string) bool { return daemonSet != AdoptedDaemonSet && !s.isInUse(n, daemonSet) }
+	if slices.ContainsFunc(n.next.DaemonSets, unused) {
+		n.next = State{DaemonSets: slices.DeleteFunc(slices.Clone(n.next.DaemonSets), unused)}
 	}
 }
 
-// wanted reports whether a move that is under way should still end at a place.
-func (s *subset) wanted(place string) bool {
-	return place == s.stable || place == s.goal() || (s.problem != "" && s.revision(place) != nil && !slices.Contains(s.status.FailedRevisions, place))
+// isStillWanted reports whether a move in progress should still end at a DaemonSet.
+func (s *subset) isStillWanted(daemonSet string) bool {
+	return daemonSet == s.stable || daemonSet == s.destination() || (s.problem != "" && s.revision(daemonSet) != nil && !slices.Contains(s.status.FailedRevisions, daemonSet))
 }
 
-// startNewPod waits for the old pod to be gone even if the node is to get the same revision again:
-// a pod that looks healthy may already be doomed.
+// startNewPod waits for the old pod to be gone even if the node gets the same revision again: a pod
+// that looks healthy may be about to be deleted.
 func (s *subset) startNewPod(n *node) {
 	move := n.next.Move
-	if len(n.Pods) > 0 || (move.Stage == Settling && !s.passed(time.Unix(move.Since, 0).Add(settleTime))) {
+	if len(n.Pods) > 0 || (move.Stage == Settling && !s.hasPassed(time.Unix(move.Since, 0).Add(settleTime))) {
 		return
 	}
-	if !s.wanted(move.To) {
+	if !s.isStillWanted(move.To) {
 		move.To = s.stable
 	}
-	if move.Stage == Leaving || s.revision(move.To).fit(n).unselected {
+	if move.Stage == Removing || s.revision(move.To).fit(n).unselected {
 		n.next = State{}
 		return
 	}
-	n.next = State{Holds: []string{move.To}, Move: Move{Stage: Moving, To: move.To, Since: s.now.Unix(), Free: move.Free}}
+	n.next = State{DaemonSets: []string{move.To}, Move: Move{Stage: Moving, To: move.To, Since: s.now.Unix(), SkipsBudget: move.SkipsBudget}}
 }
 
-// endSurge takes one of its two places from a node.
+// endSurge removes one of the two DaemonSets from a node.
 func (s *subset) endSurge(n *node) {
 	to := n.next.Move.To
 	if n.Offline || (to == s.target && s.status.TargetFailed() && !s.rollBack) {
 		return
 	}
-	from := n.next.Holds[slices.IndexFunc(n.next.Holds, func(place string) bool { return place != to })]
-	newWorks, oldWorks := s.available(n, n.pod(to)), s.available(n, n.pod(from))
-	abandoned := !s.wanted(to) || (!newWorks && to != s.goal()) || (!n.hasPodAt(to) && s.revision(to).fit(n).excluded)
+	from := n.next.DaemonSets[slices.IndexFunc(n.next.DaemonSets, func(daemonSet string) bool { return daemonSet != to })]
+	newWorks, oldWorks := s.isAvailable(n, n.pod(to)), s.isAvailable(n, n.pod(from))
+	abandoned := !s.isStillWanted(to) || (!newWorks && to != s.destination()) || (!n.hasPodOf(to) && s.revision(to).fit(n).excluded)
 
-	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), Free: n.next.Move.Free}
+	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), SkipsBudget: n.next.Move.SkipsBudget}
 	switch {
 	case abandoned && (oldWorks || !newWorks):
-		move.To, move.Free = from, move.Free || !oldWorks
+		move.To, move.SkipsBudget = from, move.SkipsBudget || !oldWorks
 	case !newWorks:
 		return
 	}
 	if pod := n.pod(move.To); pod != nil {
 		move.Restarts = pod.Restarts
 	}
-	n.next = State{Holds: []string{move.To}, Move: move}
+	n.next = State{DaemonSets: []string{move.To}, Move: move}
 }
 
 func (s *subset) finishMove(n *node) {
 	to := n.next.Move.To
 	pod := n.pod(to)
 	switch {
-	case n.hasLeftovers():
-	case s.available(n, pod) && to == s.target && s.watches():
-		s.watch(n, pod)
-	case s.available(n, pod):
+	case n.hasOldPods():
+	case s.isAvailable(n, pod) && to == s.target && s.soaksNewPods():
+		s.startSoak(n, pod)
+	case s.isAvailable(n, pod):
 		n.next.Move = Move{}
-	case !n.hasPodAt(to) && s.revision(to).fit(n).unselected:
+	case !n.hasPodOf(to) && s.revision(to).fit(n).unselected:
 		n.next.Move = Move{}
-		s.dropUnusedHolds(n)
+		s.dropUnusedDaemonSets(n)
 	}
 }

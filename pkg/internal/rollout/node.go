@@ -8,11 +8,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Origin is the place of the pods of an adopted DaemonSet. Every other place is a revision's name,
-// and stands for the DaemonSet that runs that revision.
-const Origin = "origin"
+// AdoptedDaemonSet identifies the DaemonSet that targetRef refers to. In this package every other
+// DaemonSet is identified by the name of the revision that it runs.
+// The value is stored in node labels.
+const AdoptedDaemonSet = "origin"
 
-// Node is what is known of one node, as it concerns one daemon.
+// Node is the observed state of one node, for one daemon.
 type Node struct {
 	Name   string
 	Labels labels.Set
@@ -22,10 +23,10 @@ type Node struct {
 	Since   time.Time
 	// AliveUntil is two renewal periods after the node last renewed its Lease.
 	AliveUntil time.Time
-	// Requested is the revision to which the node's operator lets it move.
+	// Requested is the revision to which the node may move under the strategy OnRequest.
 	Requested string
-	// Turn is what the other daemons of the sequence ask, if the daemon is in one.
-	Turn Turn
+	// PeerMove is the move of another daemon in the same sequence, if there is one.
+	PeerMove PeerMove
 
 	State State
 	Pods  []Pod
@@ -33,20 +34,21 @@ type Node struct {
 	PullPods []Pod
 }
 
-// State is what the planner keeps on a node. The controller stores it in the node's labels.
+// State is the planner's state for one node. The controller stores it in the node's labels.
 type State struct {
-	// Holds are the places that may run a pod here, in sorted order. There are two during a surge.
-	Holds []string
-	Move  Move
-	Pull  Pull
+	// DaemonSets are those that may run a pod here, sorted. There are two during a surge.
+	DaemonSets []string
+	Move       Move
+	Pull       Pull
 }
 
-// Equal reports whether two states would be stored alike.
+// Equal reports whether two states would be stored as the same labels.
 func (s State) Equal(other State) bool {
-	return slices.Equal(s.Holds, other.Holds) && s.Move == other.Move && s.Pull == other.Pull
+	return slices.Equal(s.DaemonSets, other.DaemonSets) && s.Move == other.Move && s.Pull == other.Pull
 }
 
-// Stage is how far a move has come. The zero value means that the node is at rest.
+// Stage is the progress of a move. The zero value means that the node is not moving. The values are
+// stored in node labels.
 type Stage string
 
 const (
@@ -54,94 +56,94 @@ const (
 	Moving Stage = "moving"
 	// Settling is Moving on a node that had no old pod to wait for: see settleTime.
 	Settling Stage = "settling"
-	// Leaving lasts until the pod is gone from a node that is to have none.
-	Leaving Stage = "leaving"
-	// Watched follows Moving until the new pod has stayed up, or the wave's own soak is over.
-	Watched Stage = "watched"
+	// Removing lasts until the pod is gone from a node that must have none.
+	Removing Stage = "leaving"
+	// Soaking follows Moving until the new pod has stayed up for minUptime, or the wave's own soak is over.
+	Soaking Stage = "watched"
 )
 
-// Move marks a node that is changing revisions.
+// Move is a node's change from one revision to another.
 type Move struct {
 	Stage Stage
-	// To is the place that the node is heading for.
+	// To is the DaemonSet that the node is moving to.
 	To string
 	// Since is when the last step was taken or the new pod was seen to have restarted, in Unix seconds.
 	Since int64
-	// Free is whether the node had no working pod to lose, so that the move uses no budget.
-	Free bool
-	// Restarts is how often the new pod had restarted at Since. NewRestarts is how many of those
-	// came during this stage.
+	// SkipsBudget is whether the node had no working pod, so that the move does not count against the budget.
+	SkipsBudget bool
+	// Restarts is the new pod's restart count at Since. NewRestarts is how many of those restarts happened
+	// during this stage.
 	Restarts, NewRestarts int32
 }
 
-// UnderWay reports whether the node is between two revisions.
-func (m Move) UnderWay() bool { return m.Stage != "" && m.Stage != Watched }
+// InProgress reports whether the node is between two revisions.
+func (m Move) InProgress() bool { return m.Stage != "" && m.Stage != Soaking }
 
-// Pull marks a node that is fetching a revision's images.
+// Pull is a node's pre-pull of a revision's images.
 type Pull struct {
 	Revision string
 	// Since is in Unix seconds.
 	Since int64
 }
 
-// Pod is what is known of one pod.
+// Pod is the observed state of one pod.
 type Pod struct {
 	Name string
-	// Place says which DaemonSet owns the pod. Revision differs from it only at [Origin], where it
+	// DaemonSet identifies the pod's owner. Revision differs from it only for [AdoptedDaemonSet], where it
 	// is empty if the pod's template is no longer known.
-	Place, Revision string
-	Created         time.Time
-	Terminating     bool
+	DaemonSet, Revision string
+	Created             time.Time
+	Terminating         bool
 	// Ready is the pod's Ready condition, and Since is when it last changed.
 	Ready bool
 	Since time.Time
 	// Restarts is the highest restart count among the pod's containers.
 	Restarts     int32
 	CrashLooping bool
-	// Pulled is whether all the pod's images are on the node. PullFailed is whether one could not be fetched.
+	// Pulled is whether all the pod's images are on the node. PullFailed is whether one could not be pulled.
 	Pulled, PullFailed bool
-	// Problem is why the pod is not ready, for people.
+	// Problem is the human-readable reason why the pod is not ready.
 	Problem string
 }
 
 // node is a Node during one plan.
 type node struct {
 	*Node
-	// next begins as the observed state, and ends as the state to write.
+	// next is initially the observed state, and finally the state to write.
 	next State
 }
 
-// pod returns the pod of a place, unless that pod is missing or has been told to stop.
-func (n *node) pod(place string) *Pod {
+// pod returns the pod of a DaemonSet, unless that pod is missing or terminating.
+func (n *node) pod(daemonSet string) *Pod {
 	for i := range n.Pods {
-		if pod := &n.Pods[i]; pod.Place == place && !pod.Terminating {
+		if pod := &n.Pods[i]; pod.DaemonSet == daemonSet && !pod.Terminating {
 			return pod
 		}
 	}
 	return nil
 }
 
-func (n *node) hasPodAt(place string) bool {
-	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return pod.Place == place })
+func (n *node) hasPodOf(daemonSet string) bool {
+	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return pod.DaemonSet == daemonSet })
 }
 
-// hasLeftovers reports whether a place that the node has given up still has a pod on it.
-func (n *node) hasLeftovers() bool {
-	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return !slices.Contains(n.next.Holds, pod.Place) })
+// hasOldPods reports whether a DaemonSet that was removed from the node still has a pod on it.
+func (n *node) hasOldPods() bool {
+	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return !slices.Contains(n.next.DaemonSets, pod.DaemonSet) })
 }
 
-// place returns where the node's pod runs or, during a move, will run.
-func (n *node) place() string {
-	if n.next.Move.UnderWay() {
+// activeDaemonSet returns the DaemonSet that runs the node's pod or, during a move, will run it.
+func (n *node) activeDaemonSet() string {
+	if n.next.Move.InProgress() {
 		return n.next.Move.To
 	}
-	if len(n.next.Holds) == 0 {
+	if len(n.next.DaemonSets) == 0 {
 		return ""
 	}
-	return n.next.Holds[0]
+	return n.next.DaemonSets[0]
 }
 
-func (n *node) holdsSlot() bool { return n.next.Move.UnderWay() && !n.next.Move.Free }
+func (n *node) usesBudget() bool { return n.next.Move.InProgress() && !n.next.Move.SkipsBudget }
 
 func (n *node) pullPod(revision string) *Pod {
 	for i := range n.PullPods {

@@ -13,19 +13,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// Workload is what [Pace] knows of a Deployment or DaemonSet.
+// Workload is the observed state of a Deployment or DaemonSet, as input to [Pace].
 type Workload struct {
-	// Desired is how many pods it wants.
+	// Desired is the desired number of pods.
 	Desired int
 	// Template is a digest of its pod template.
 	Template string
-	// Updating says that its controller has pods of an older template left to replace, or has yet
-	// to look at the latest spec.
+	// Updating is whether its controller still has to replace pods of an older template, or has not
+	// observed the latest spec.
 	Updating bool
-	// StopsFirst says that an update stops old pods before their replacements are available.
+	// StopsFirst is whether an update stops old pods before their replacements are available.
 	StopsFirst bool
 	MinReady   time.Duration
-	// Pods leaves out those that have ended or been told to stop.
+	// Pods excludes those that have terminated or are terminating.
 	Pods []PacedPod
 }
 
@@ -34,23 +34,23 @@ type PacedPod struct {
 	Name    string
 	Created time.Time
 	Gated   bool
-	// Ramp is the ID of the ramp that let it through, if one did.
+	// Ramp is the ID of the ramp that ungated the pod, if any.
 	Ramp string
 	// ReadySince is zero unless the pod is ready.
 	ReadySince time.Time
-	// Offline says that the node it is on, or is meant for, is offline.
+	// Offline is whether the node that the pod is on, or is meant for, is offline.
 	Offline bool
 }
 
-// PacePlan is what to do next. Store Status before lifting any gate.
+// PacePlan is what to do next. Store Status before removing any scheduling gate.
 type PacePlan struct {
-	// Status lacks the generation and the conditions. Its counts take the gates as lifted.
+	// Status has no generation and no conditions. Its counts assume that the gates have been removed.
 	Status v1alpha1.PacePolicyStatus
-	// Replace names the pods that pass because they take the place of one that is gone.
+	// Replace lists the pods to ungate because they replace a pod that is gone.
 	Replace []string
-	// Start names the pods that pass as part of Status.Ramp, and must be marked with its ID.
+	// Start lists the pods to ungate as part of Status.Ramp. They must be annotated with its ID.
 	Start []string
-	// Requeue is when the plan changes by time alone. Zero means never.
+	// Requeue is when to plan again even if nothing changes. Zero means never.
 	Requeue time.Duration
 }
 
@@ -63,25 +63,25 @@ func Pace(policy *v1alpha1.PacePolicy, workload Workload, now time.Time) PacePla
 	}
 	p.count()
 
-	p.Replace = p.lift(int(p.Status.Baseline) - p.passed)
+	p.Replace = p.ungate(int(p.Status.Baseline) - p.ungated)
 	if p.Status.Ramp == nil {
 		p.raiseBaseline()
 	}
 	switch {
 	case len(p.gated) > 0 && p.Status.Ramp == nil:
 		p.Status.Ramp = &v1alpha1.PaceRamp{ID: strconv.FormatInt(now.UnixMicro(), 36), Template: workload.Template, Wave: 1}
-	case len(p.gated) == 0 && len(p.starting) == 0 && p.passed >= workload.Desired && !workload.Updating:
-		// Controllers make pods in batches, so an empty gate alone does not end a ramp.
+	case len(p.gated) == 0 && len(p.starting) == 0 && p.ungated >= workload.Desired && !workload.Updating:
+		// Controllers create pods in batches, so a ramp does not end just because no pod is gated.
 		p.Status.Ramp = nil
 		p.raiseBaseline()
 	}
 
-	p.Status.Message = "No pod waits."
+	p.Status.Message = "No pods are waiting."
 	if p.Status.Ramp != nil {
-		p.Status.Message = p.ramp()
+		p.Status.Message = p.advanceRamp()
 	}
 	if workload.StopsFirst && (p.Status.Ramp == nil || workload.Updating) {
-		p.Status.Message += " Updates are not paced: maxUnavailable is not 0, so holding a replacement would lengthen an outage."
+		p.Status.Message += " Updates are not paced: maxUnavailable is not 0, so delaying a replacement pod would extend an outage."
 	}
 	p.Status.Gated, p.Status.Starting = int32(len(p.gated)), int32(len(p.starting))
 	return p.PacePlan
@@ -93,11 +93,11 @@ type pacer struct {
 	workload Workload
 	now      time.Time
 
-	// gated is in the order in which pods pass.
+	// gated is in the order in which pods are ungated.
 	gated []PacedPod
-	// passed counts all pods past the gate, and started those that the current ramp let through.
-	passed, started int
-	// starting names the started pods that are online and not available.
+	// ungated counts all pods without the gate, and started those that the current ramp has ungated.
+	ungated, started int
+	// starting lists the started pods that are online and not available.
 	starting []string
 }
 
@@ -107,8 +107,8 @@ func (p *pacer) count() {
 			p.gated = append(p.gated, pod)
 			continue
 		}
-		p.passed++
-		available := !pod.ReadySince.IsZero() && (p.workload.MinReady == 0 || p.reached(pod.ReadySince.Add(p.workload.MinReady)))
+		p.ungated++
+		available := !pod.ReadySince.IsZero() && (p.workload.MinReady == 0 || p.hasPassed(pod.ReadySince.Add(p.workload.MinReady)))
 		if available {
 			p.Status.Available++
 		}
@@ -119,8 +119,8 @@ func (p *pacer) count() {
 			}
 		}
 	}
-	// Newest first, so that a node whose pod dies in mid-ramp gets the next place. Pods for offline
-	// nodes go last: they would prove nothing in an early wave.
+	// Newest first, so that a node whose pod dies during the ramp is next. Pods for offline nodes come
+	// last, because they would test nothing in an early wave.
 	slices.SortFunc(p.gated, func(a, b PacedPod) int {
 		switch {
 		case a.Offline == b.Offline:
@@ -132,11 +132,11 @@ func (p *pacer) count() {
 	})
 }
 
-// ramp goes past the waves that are done, fills the current one, and says what it waits for.
-func (p *pacer) ramp() string {
+// advanceRamp skips the finished waves, fills the current one, and returns what it is waiting for.
+func (p *pacer) advanceRamp() string {
 	size := p.workload.Desired
 	if !p.workload.Updating {
-		size -= p.passed - p.started
+		size -= p.ungated - p.started
 	}
 	size = max(size, p.started+len(p.gated))
 
@@ -152,28 +152,28 @@ func (p *pacer) ramp() string {
 				ramp.SoakingSince = &metav1.MicroTime{Time: p.now}
 			}
 			end := ramp.SoakingSince.Add(wave.Soak.Duration)
-			if p.reached(end) {
+			if p.hasPassed(end) {
 				continue
 			}
-			return fmt.Sprintf("Wave %d soaks until %s.", ramp.Wave, end.UTC().Format(time.RFC3339))
+			return fmt.Sprintf("Wave %d is soaking until %s.", ramp.Wave, end.UTC().Format(time.RFC3339))
 		}
 
 		ramp.SoakingSince = nil
-		room := upTo - p.started
+		remaining := upTo - p.started
 		if limit := cmp.Or(wave.MaxStarting, p.spec.MaxStarting); limit != nil {
-			room = min(room, int(scale(limit, int32(size)))-len(p.starting))
+			remaining = min(remaining, int(scale(limit, int32(size)))-len(p.starting))
 		}
-		p.Start = p.lift(room)
+		p.Start = p.ungate(remaining)
 		p.starting = append(p.starting, p.Start...)
 		if len(p.starting) == 0 {
-			return fmt.Sprintf("Wave %d waits for the workload to make more pods.", ramp.Wave)
+			return fmt.Sprintf("Wave %d is waiting for the workload to create more pods.", ramp.Wave)
 		}
-		return fmt.Sprintf("Wave %d waits for pod %s to be available; %d of %d pods have passed the gate.",
+		return fmt.Sprintf("Wave %d is waiting for pod %s to be available; the scheduling gate was removed from %d of %d pods.",
 			ramp.Wave, slices.Min(p.starting), p.started+len(p.Start), size)
 	}
 }
 
-// wave returns a wave of the spec, or the one that takes all pods beyond them.
+// wave returns a wave of the spec, or the implicit last wave for all remaining pods.
 func (p *pacer) wave(number int) (wave v1alpha1.PaceWave, listed bool) {
 	if number < 1 || number > len(p.spec.Waves) {
 		return v1alpha1.PaceWave{UpTo: intstr.FromString("100%")}, false
@@ -181,23 +181,23 @@ func (p *pacer) wave(number int) (wave v1alpha1.PaceWave, listed bool) {
 	return p.spec.Waves[number-1], true
 }
 
-// lift takes up to n pods from the gate.
-func (p *pacer) lift(n int) []string {
+// ungate removes up to n pods from the gated list, and returns their names.
+func (p *pacer) ungate(n int) []string {
 	var names []string
 	for ; n > 0 && len(p.gated) > 0; n-- {
 		names, p.gated = append(names, p.gated[0].Name), p.gated[1:]
-		p.passed++
+		p.ungated++
 	}
 	return names
 }
 
 func (p *pacer) raiseBaseline() {
-	p.Status.Baseline = max(p.Status.Baseline, int32(min(p.passed, p.workload.Desired)))
+	p.Status.Baseline = max(p.Status.Baseline, int32(min(p.ungated, p.workload.Desired)))
 }
 
-// reached says whether a moment has come, and otherwise asks to be called again then.
-func (p *pacer) reached(moment time.Time) bool {
-	left := moment.Sub(p.now)
+// hasPassed reports whether a time has been reached. If not, it requeues for that time.
+func (p *pacer) hasPassed(when time.Time) bool {
+	left := when.Sub(p.now)
 	if left > 0 && (p.Requeue == 0 || left < p.Requeue) {
 		p.Requeue = left
 	}

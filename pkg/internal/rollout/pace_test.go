@@ -15,17 +15,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// paced plays a workload, its controller and the pace controller.
-type paced struct {
+// paceSimulator simulates a workload, its controller and the pace controller.
+type paceSimulator struct {
 	policy v1alpha1.PacePolicy
 	rollout.Workload
-	now  time.Time
-	made int
+	now     time.Time
+	created int
 }
 
-// newPaced has the waves 2 (soak 1m), 50% (5 at once) and the rest (20 at once).
-func newPaced(running int) *paced {
-	p := &paced{now: time.Unix(1e9, 0), Workload: rollout.Workload{Template: "v1"}}
+// newPaceSimulator uses the waves 2 (soak 1m), 50% (5 at a time) and the rest (20 at a time).
+func newPaceSimulator(running int) *paceSimulator {
+	p := &paceSimulator{now: time.Unix(1e9, 0), Workload: rollout.Workload{Template: "v1"}}
 	p.policy.Spec = v1alpha1.PacePolicySpec{
 		MaxStarting: new(intstr.FromInt32(20)),
 		Waves: []v1alpha1.PaceWave{
@@ -37,31 +37,31 @@ func newPaced(running int) *paced {
 	for i := range p.Pods {
 		p.Pods[i].Gated = false
 	}
-	p.ready()
+	p.markReady()
 	p.step()
 	return p
 }
 
-func (p *paced) add(n int) {
+func (p *paceSimulator) add(n int) {
 	for range n {
-		p.made++
-		p.Pods = append(p.Pods, rollout.PacedPod{Name: fmt.Sprintf("pod-%03d", p.made), Created: p.now, Gated: true})
+		p.created++
+		p.Pods = append(p.Pods, rollout.PacedPod{Name: fmt.Sprintf("pod-%03d", p.created), Created: p.now, Gated: true})
 	}
 }
 
-func (p *paced) scale(n int) {
+func (p *paceSimulator) scale(n int) {
 	p.Desired = n
 	p.add(n - len(p.Pods))
-	// A ReplicaSet drops its unscheduled pods first.
+	// A ReplicaSet deletes its unscheduled pods first.
 	for len(p.Pods) > n {
 		i := slices.IndexFunc(p.Pods, func(pod rollout.PacedPod) bool { return pod.Gated })
-		p.drop(max(i, 0))
+		p.deletePod(max(i, 0))
 	}
 }
 
-func (p *paced) drop(i int) { p.Pods = slices.Delete(p.Pods, i, i+1) }
+func (p *paceSimulator) deletePod(i int) { p.Pods = slices.Delete(p.Pods, i, i+1) }
 
-func (p *paced) ready() {
+func (p *paceSimulator) markReady() {
 	for i, pod := range p.Pods {
 		if !pod.Gated && pod.ReadySince.IsZero() {
 			p.Pods[i].ReadySince = p.now
@@ -69,11 +69,11 @@ func (p *paced) ready() {
 	}
 }
 
-func (p *paced) pod(name string) *rollout.PacedPod {
+func (p *paceSimulator) pod(name string) *rollout.PacedPod {
 	return &p.Pods[slices.IndexFunc(p.Pods, func(pod rollout.PacedPod) bool { return pod.Name == name })]
 }
 
-func (p *paced) step() rollout.PacePlan {
+func (p *paceSimulator) step() rollout.PacePlan {
 	p.now = p.now.Add(time.Millisecond)
 	plan := rollout.Pace(&p.policy, p.Workload, p.now)
 	p.policy.Status = plan.Status
@@ -86,8 +86,8 @@ func (p *paced) step() rollout.PacePlan {
 	return plan
 }
 
-// finish lets every pod turn ready, and returns how many were let through at each step.
-func (p *paced) finish(t *testing.T) (batches []int) {
+// finish makes every pod ready, and returns how many were ungated at each step.
+func (p *paceSimulator) finish(t *testing.T) (batches []int) {
 	t.Helper()
 	for range 1000 {
 		plan := p.step()
@@ -95,41 +95,41 @@ func (p *paced) finish(t *testing.T) (batches []int) {
 			return batches
 		}
 		batches = append(batches, len(plan.Start))
-		p.ready()
+		p.markReady()
 		p.now = p.now.Add(plan.Requeue)
 	}
-	require.Fail(t, "the ramp does not end", p.policy.Status.Message)
+	require.Fail(t, "the ramp never ends", p.policy.Status.Message)
 	return nil
 }
 
 func TestAScaleUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	for _, running := range []int{0, 1000} {
-		p := newPaced(running)
+		p := newPaceSimulator(running)
 		p.scale(running + 50)
 		require.Equal(t, []int{2, 0, 5, 5, 5, 5, 3, 20, 5}, p.finish(t), "from %d pods", running)
 		require.EqualValues(t, running+50, p.policy.Status.Baseline)
 	}
 }
 
-func TestASoakStartsAgainWhenAPodOfTheWaveFalters(t *testing.T) {
-	p := newPaced(0)
+func TestSoakRestartsWhenAPodOfTheWaveBecomesUnready(t *testing.T) {
+	p := newPaceSimulator(0)
 	p.scale(10)
 	canary := p.step().Start[0]
-	p.ready()
+	p.markReady()
 	require.Equal(t, time.Minute, p.step().Requeue)
 
 	p.now = p.now.Add(59 * time.Second)
 	p.pod(canary).ReadySince = time.Time{}
 	require.Contains(t, p.step().Status.Message, canary)
 	p.now = p.now.Add(time.Hour)
-	p.ready()
+	p.markReady()
 	plan := p.step()
 	require.Empty(t, plan.Start)
 	require.Equal(t, time.Minute, plan.Requeue)
 }
 
-func TestPodsThatReplaceLostOnesPassAtOnce(t *testing.T) {
-	p := newPaced(30)
+func TestReplacementPodsAreUngatedImmediately(t *testing.T) {
+	p := newPaceSimulator(30)
 	p.Pods = p.Pods[25:]
 	p.step()
 	p.scale(30)
@@ -139,7 +139,7 @@ func TestPodsThatReplaceLostOnesPassAtOnce(t *testing.T) {
 }
 
 func TestAScaleUpAfterAScaleDownIsPacedAgain(t *testing.T) {
-	p := newPaced(30)
+	p := newPaceSimulator(30)
 	p.scale(4)
 	p.step()
 	p.scale(30)
@@ -148,22 +148,22 @@ func TestAScaleUpAfterAScaleDownIsPacedAgain(t *testing.T) {
 	require.Len(t, plan.Start, 2)
 }
 
-func TestAnAutoscalerThatAddsPodsInMidRampDoesNotRestartIt(t *testing.T) {
-	p := newPaced(0)
+func TestScaleUpDuringARampDoesNotRestartIt(t *testing.T) {
+	p := newPaceSimulator(0)
 	p.policy.Spec.Waves[0].Soak = nil
 	p.scale(20)
 	id := p.step().Status.Ramp.ID
-	p.ready()
+	p.markReady()
 	p.step()
 	p.scale(60)
-	p.ready()
+	p.markReady()
 	plan := p.step()
 	require.Equal(t, &v1alpha1.PaceRamp{ID: id, Template: "v1", Wave: 2}, plan.Status.Ramp)
 	require.Len(t, plan.Start, 5)
 }
 
 func TestASurgingUpdateGoesThroughTheWavesOnePodAtATime(t *testing.T) {
-	p := newPaced(10)
+	p := newPaceSimulator(10)
 	p.Template, p.Updating = "v2", true
 	var waves []int32
 	for range 10 {
@@ -175,8 +175,8 @@ func TestASurgingUpdateGoesThroughTheWavesOnePodAtATime(t *testing.T) {
 		}
 		require.Len(t, plan.Start, 1)
 		waves = append(waves, plan.Status.Ramp.Wave)
-		p.ready()
-		p.drop(0)
+		p.markReady()
+		p.deletePod(0)
 		p.step()
 	}
 	require.Equal(t, []int32{1, 1, 2, 2, 2, 3, 3, 3, 3, 3}, waves)
@@ -184,8 +184,8 @@ func TestASurgingUpdateGoesThroughTheWavesOnePodAtATime(t *testing.T) {
 	require.Nil(t, p.step().Status.Ramp)
 }
 
-func TestAnUpdateThatStopsPodsFirstIsLetThroughAndStatusSaysWhy(t *testing.T) {
-	p := newPaced(12)
+func TestUpdateThatStopsPodsFirstIsNotPacedAndStatusShowsWhy(t *testing.T) {
+	p := newPaceSimulator(12)
 	p.Template, p.Updating, p.StopsFirst = "v2", true, true
 	p.Pods = p.Pods[6:]
 	p.add(6)
@@ -194,8 +194,8 @@ func TestAnUpdateThatStopsPodsFirstIsLetThroughAndStatusSaysWhy(t *testing.T) {
 	require.Contains(t, plan.Status.Message, "maxUnavailable is not 0")
 }
 
-func TestAFixedTemplateIsNotHeldByThePodsOfTheBrokenOne(t *testing.T) {
-	p := newPaced(10)
+func TestFixedTemplateIsNotBlockedByPodsOfTheBrokenOne(t *testing.T) {
+	p := newPaceSimulator(10)
 	p.Template, p.Updating = "broken", true
 	p.add(2)
 	require.Len(t, p.step().Start, 2)
@@ -204,16 +204,16 @@ func TestAFixedTemplateIsNotHeldByThePodsOfTheBrokenOne(t *testing.T) {
 	require.Len(t, p.step().Start, 2)
 }
 
-func TestAnOldPodThatCrashesDoesNotHoldAScaleUp(t *testing.T) {
-	p := newPaced(3)
+func TestCrashingOldPodDoesNotBlockAScaleUp(t *testing.T) {
+	p := newPaceSimulator(3)
 	p.policy.Spec = v1alpha1.PacePolicySpec{MaxStarting: new(intstr.FromInt32(1))}
 	p.Pods[0].ReadySince = time.Time{}
 	p.scale(5)
 	require.Len(t, p.step().Start, 1)
 }
 
-func TestPodsForOfflineNodesGoLastAndHoldNoPlace(t *testing.T) {
-	p := newPaced(0)
+func TestPodsForOfflineNodesGoLastAndDoNotCountAsStarting(t *testing.T) {
+	p := newPaceSimulator(0)
 	p.policy.Spec = v1alpha1.PacePolicySpec{MaxStarting: new(intstr.FromInt32(1))}
 	p.scale(3)
 	p.pod("pod-001").Offline = true
@@ -222,24 +222,24 @@ func TestPodsForOfflineNodesGoLastAndHoldNoPlace(t *testing.T) {
 	require.Equal(t, []string{"pod-003"}, p.step().Start)
 }
 
-func TestAPodHoldsItsPlaceUntilMinReadySecondsHavePassed(t *testing.T) {
-	p := newPaced(0)
+func TestPodCountsAsStartingUntilMinReadySecondsHavePassed(t *testing.T) {
+	p := newPaceSimulator(0)
 	p.policy.Spec, p.MinReady = v1alpha1.PacePolicySpec{MaxStarting: new(intstr.FromInt32(3))}, 5*time.Second
 	p.scale(6)
 	require.Equal(t, []int{3, 0, 3, 0}, p.finish(t))
 }
 
-func TestPaceKeepsItsLimitsAndEndsWhateverTheWorkloadDoes(t *testing.T) {
+func TestPaceRespectsLimitsAndFinishesForAnyWorkloadChanges(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		p := newPaced(random.IntN(20))
+		p := newPaceSimulator(random.IntN(20))
 		for range 150 {
 			switch pick := random.IntN(max(len(p.Pods), 1)); random.IntN(8) {
 			case 0:
 				p.scale(random.IntN(80))
 			case 1:
 				if len(p.Pods) > 0 {
-					p.drop(pick)
+					p.deletePod(pick)
 					p.scale(p.Desired)
 				}
 			case 2:
@@ -249,15 +249,15 @@ func TestPaceKeepsItsLimitsAndEndsWhateverTheWorkloadDoes(t *testing.T) {
 			case 3:
 				p.now = p.now.Add(40 * time.Second)
 			case 4, 5:
-				p.ready()
+				p.markReady()
 			}
 
 			had := min(int(p.policy.Status.Baseline), p.Desired)
 			plan := p.step()
-			passed, started, starting := 0, 0, 0
+			ungated, started, starting := 0, 0, 0
 			for _, pod := range p.Pods {
 				if !pod.Gated {
-					passed++
+					ungated++
 				}
 				if plan.Status.Ramp != nil && pod.Ramp == plan.Status.Ramp.ID {
 					started++
@@ -266,17 +266,17 @@ func TestPaceKeepsItsLimitsAndEndsWhateverTheWorkloadDoes(t *testing.T) {
 					}
 				}
 			}
-			require.GreaterOrEqual(t, passed, had, "seed %d: a replacement waits", seed)
+			require.GreaterOrEqual(t, ungated, had, "seed %d: a replacement is still gated", seed)
 			if len(plan.Replace) > 0 {
-				require.Equal(t, had, passed-len(plan.Start), "seed %d: a new pod passed as a replacement", seed)
+				require.Equal(t, had, ungated-len(plan.Start), "seed %d: a new pod was ungated as a replacement", seed)
 			}
 			if len(plan.Start) > 0 {
 				require.LessOrEqual(t, starting, []int{2, 5, 20}[plan.Status.Ramp.Wave-1], "seed %d", seed)
 				require.True(t, plan.Status.Ramp.Wave > 1 || started <= 2, "seed %d: the first wave has %d pods", seed, started)
 			}
 			again := rollout.Pace(&p.policy, p.Workload, p.now)
-			require.Empty(t, append(again.Start, again.Replace...), "seed %d: a second look lifts more", seed)
-			require.Equal(t, plan.Status, again.Status, "seed %d: a second look writes", seed)
+			require.Empty(t, append(again.Start, again.Replace...), "seed %d: a second plan ungates more pods", seed)
+			require.Equal(t, plan.Status, again.Status, "seed %d: a second plan changes the status", seed)
 		}
 		p.finish(t)
 		require.EqualValues(t, p.Desired, p.policy.Status.Baseline, "seed %d", seed)

@@ -1,6 +1,6 @@
-// Package rollout decides which nodes of a UnitedDaemonSet move next, and which pods of a paced
-// workload may start. It has no client, no clock and no memory: all it knows is in its input, so
-// any leader can go on where another stopped.
+// Package rollout decides which nodes of a UnitedDaemonSet move to another revision next, and which
+// pods of a paced workload may start. It has no client, no clock and no state: it depends only on its
+// input, so any leader can continue where another stopped.
 package rollout
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// Input is everything that a plan depends on. Plan changes none of it.
+// Input is everything that a plan depends on. Plan does not modify it.
 type Input struct {
 	// Daemon holds the spec, and the status of the last plan.
 	Daemon *v1alpha1.UnitedDaemonSet
@@ -22,37 +22,37 @@ type Input struct {
 	Targets map[string]Target
 	// Revisions are the known revisions, by name.
 	Revisions map[string]*Revision
-	// Base is the revision of the adopted DaemonSet's own template, if there is such a DaemonSet.
+	// Base is the revision of the adopted DaemonSet's own template, if there is an adopted DaemonSet.
 	Base string
-	// HandBack moves every node to [Origin], within the budget but heedless of waves and pauses.
-	HandBack bool
+	// UndoAdoption moves every node to [AdoptedDaemonSet], within the budget but ignoring waves and pauses.
+	UndoAdoption bool
 
 	Pools v1alpha1.PoolLabels
-	// Nodes are all the cluster's nodes. Among equals, earlier ones move first.
+	// Nodes are all the cluster's nodes. Of nodes with equal priority, earlier ones move first.
 	Nodes []Node
 }
 
-// Target is the revision that the spec asks of a subset, or the reason why there is none.
+// Target is the revision that the spec defines for a subset, or the reason why there is none.
 type Target struct {
 	Revision string
 	Problem  string
 }
 
-// Result is what to do now. Changes may rest on decisions that only Status records, so store Status first.
+// Result is what to do now. Changes may depend on decisions that only Status records, so store Status first.
 type Result struct {
 	Status  v1alpha1.UnitedDaemonSetStatus
 	Changes []Change
-	// Run names the revisions that need a DaemonSet, and Pull those that need one that pulls.
+	// Run lists the revisions that need a DaemonSet, and Pull those that need a pre-pull DaemonSet.
 	Run, Pull sets.Set[string]
-	// Renamed gives the former name of each subset that has just been renamed.
+	// Renamed maps each subset that has just been renamed to its former name.
 	Renamed map[string]string
-	// Claims are for the other daemons of the sequence, by node. Without a sequence it is nil.
-	Claims map[string]Claim
-	// RequeueAfter is when time alone will change the plan, or 0 if it will not.
+	// MoveStatuses are for the other daemons of the sequence, by node. It is nil without a sequence.
+	MoveStatuses map[string]MoveStatus
+	// RequeueAfter is when to plan again even if nothing changes, or 0 for never.
 	RequeueAfter time.Duration
 }
 
-// Change is a new state for a node. It holds only if the node is still as it was observed.
+// Change is a new state for a node. It is valid only if the node has not changed since it was observed.
 type Change struct {
 	// Node is an index into [Input.Nodes].
 	Node  int
@@ -63,16 +63,16 @@ type Change struct {
 func Plan(in Input, now time.Time) Result {
 	p := &planner{Input: in, now: now, renamed: map[string]string{}}
 	if in.Daemon.Spec.Sequence != nil {
-		p.claims = map[string]Claim{}
+		p.moveStatuses = map[string]MoveStatus{}
 	}
 	nodes := make([]node, len(in.Nodes))
 	for i := range nodes {
 		nodes[i] = node{Node: &in.Nodes[i], next: in.Nodes[i].State}
 	}
 
-	result := Result{Run: sets.New[string](), Pull: sets.New[string](), Renamed: p.renamed, Claims: p.claims}
+	result := Result{Run: sets.New[string](), Pull: sets.New[string](), Renamed: p.renamed, MoveStatuses: p.moveStatuses}
 	var statuses []v1alpha1.SubsetStatus
-	for _, s := range p.divide(nodes) {
+	for _, s := range p.assignSubsets(nodes) {
 		s.plan()
 		statuses = append(statuses, s.status)
 		result.Run.Insert(s.stable, s.target)
@@ -84,19 +84,19 @@ func Plan(in Input, now time.Time) Result {
 		if !n.next.Equal(n.State) {
 			result.Changes = append(result.Changes, Change{i, n.next})
 		}
-		// A change may not be carried out, so what the node uses now is needed too.
+		// A change may not be applied, so the DaemonSets that the node uses now are also needed.
 		for _, state := range []State{n.State, n.next} {
-			result.Run.Insert(state.Holds...).Insert(state.Move.To)
+			result.Run.Insert(state.DaemonSets...).Insert(state.Move.To)
 			result.Pull.Insert(state.Pull.Revision)
 		}
 		for _, pod := range n.Pods {
-			result.Run.Insert(pod.Place)
+			result.Run.Insert(pod.DaemonSet)
 		}
 	}
-	result.Run.Delete("", Origin)
+	result.Run.Delete("", AdoptedDaemonSet)
 	result.Pull.Delete("")
-	if !p.wake.IsZero() {
-		result.RequeueAfter = p.wake.Sub(now)
+	if !p.requeueAt.IsZero() {
+		result.RequeueAfter = p.requeueAt.Sub(now)
 	}
 	return result
 }
@@ -104,52 +104,52 @@ func Plan(in Input, now time.Time) Result {
 // planner is what the subsets share during one plan.
 type planner struct {
 	Input
-	now     time.Time
-	wake    time.Time
-	renamed map[string]string
-	claims  map[string]Claim
+	now          time.Time
+	requeueAt    time.Time
+	renamed      map[string]string
+	moveStatuses map[string]MoveStatus
 }
 
-// passed reports whether a moment has come. If not, it asks for another plan then.
-func (p *planner) passed(moment time.Time) bool {
-	if !p.now.Before(moment) {
+// hasPassed reports whether a time has been reached. If not, it requeues for that time.
+func (p *planner) hasPassed(when time.Time) bool {
+	if !p.now.Before(when) {
 		return true
 	}
-	if p.wake.IsZero() || moment.Before(p.wake) {
-		p.wake = moment
+	if p.requeueAt.IsZero() || when.Before(p.requeueAt) {
+		p.requeueAt = when
 	}
 	return false
 }
 
-// revision returns what a new pod at a place would run, or nil if that is not known.
-func (p *planner) revision(place string) *Revision {
-	if place == Origin {
+// revision returns what a new pod of a DaemonSet would run, or nil if that is unknown.
+func (p *planner) revision(daemonSet string) *Revision {
+	if daemonSet == AdoptedDaemonSet {
 		return p.Revisions[p.Base]
 	}
-	return p.Revisions[place]
+	return p.Revisions[daemonSet]
 }
 
-// running returns the name of what a node runs, or will run when its move is over. It can be
-// compared with a subset's stable and target.
-func (p *planner) running(n *node) string {
-	place := n.place()
-	if place != Origin || p.HandBack {
-		return place
+// activeRevision returns the name of the revision that a node runs, or will run after its move. It can
+// be compared with a subset's stable and target.
+func (p *planner) activeRevision(n *node) string {
+	daemonSet := n.activeDaemonSet()
+	if daemonSet != AdoptedDaemonSet || p.UndoAdoption {
+		return daemonSet
 	}
-	if pod := n.pod(Origin); pod != nil {
+	if pod := n.pod(AdoptedDaemonSet); pod != nil {
 		return pod.Revision
 	}
 	return p.Base
 }
 
-// divide gives each node to the first subset that matches it.
-func (p *planner) divide(nodes []node) []*subset {
+// assignSubsets assigns each node to the first subset that matches it.
+func (p *planner) assignSubsets(nodes []node) []*subset {
 	spec := &p.Daemon.Spec
 	var (
 		subsets  []*subset
 		matchers []func(string, labels.Set) bool
-		// After a selector that does not parse, nobody knows which nodes the later subsets have.
-		doubt string
+		// After an invalid selector, the nodes of the later subsets are unknown.
+		earlierProblem string
 	)
 	for i := range spec.Subsets {
 		entry := &spec.Subsets[i]
@@ -160,17 +160,17 @@ func (p *planner) divide(nodes []node) []*subset {
 		if err != nil {
 			subsets = append(subsets, p.newSubset(entry, err.Error()))
 			matchers = append(matchers, func(string, labels.Set) bool { return false })
-			doubt = fmt.Sprintf("its nodes are not known until the selector of subset %s is mended", entry.Name)
+			earlierProblem = fmt.Sprintf("its nodes are unknown until the selector of subset %s is fixed", entry.Name)
 			continue
 		}
-		subsets = append(subsets, p.newSubset(entry, doubt))
+		subsets = append(subsets, p.newSubset(entry, earlierProblem))
 		matchers = append(matchers, matches)
 	}
-	rest := spec.Subset(v1alpha1.DefaultSubset)
-	if rest == nil {
-		rest = &v1alpha1.Subset{Name: v1alpha1.DefaultSubset}
+	defaultSubset := spec.Subset(v1alpha1.DefaultSubset)
+	if defaultSubset == nil {
+		defaultSubset = &v1alpha1.Subset{Name: v1alpha1.DefaultSubset}
 	}
-	subsets = append(subsets, p.newSubset(rest, doubt))
+	subsets = append(subsets, p.newSubset(defaultSubset, earlierProblem))
 	matchers = append(matchers, func(string, labels.Set) bool { return true })
 
 	for i := range nodes {

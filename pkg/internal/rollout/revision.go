@@ -35,7 +35,7 @@ func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
 		version:  v1alpha1.Version(template),
 		nodeName: pod.Spec.NodeName,
 		affinity: nodeaffinity.GetRequiredNodeAffinity(pod),
-		// An offline node still belongs to the daemon. The planner has its own rules for it.
+		// An offline node still belongs to the daemon. The planner handles it separately.
 		tolerations: append(pod.Spec.Tolerations, corev1.Toleration{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists}),
 	}
 	add := func(image corev1.ImageVolumeSource) {
@@ -54,28 +54,28 @@ func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
 	return r
 }
 
-// fit says whether a DaemonSet would start a revision's pod on a node.
+// fit is whether a DaemonSet would start a revision's pod on a node.
 type fit struct {
-	// excluded is whether the cause is meant to last, unlike a taint that mirrors the node's health.
+	// excluded is whether the cause is permanent, unlike a taint that reflects the node's health.
 	excluded bool
-	// unselected is whether the cause is other than a taint. A taint that comes in mid-move does not
-	// end the move, since the pod's absence may have brought it on.
+	// unselected is whether the cause is not a taint. A taint that is added during a move does not end the
+	// move, since the missing pod may have caused it.
 	unselected bool
-	// obstacle is empty if the pod would start.
-	obstacle string
+	// reason is empty if the pod would start.
+	reason string
 }
 
-func (f fit) ok() bool { return f.obstacle == "" }
+func (f fit) ok() bool { return f.reason == "" }
 
-// fit accepts a nil revision, which fits nowhere.
+// fit accepts a nil revision, which fits no node.
 func (r *Revision) fit(n *node) fit {
 	if r == nil {
-		return fit{true, true, "the revision is not known"}
+		return fit{true, true, "the revision is unknown"}
 	}
-	// An affinity that does not parse matches nothing, as in the DaemonSet controller.
+	// An invalid affinity matches no node, as in the DaemonSet controller.
 	selected, _ := r.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}})
 	if !selected || (r.nodeName != "" && r.nodeName != n.Name) {
-		return fit{true, true, "the new pod's node selector or affinity rules this node out"}
+		return fit{true, true, "the new pod's node selector or affinity does not match this node"}
 	}
 	var result fit
 	for i := range n.Taints {
@@ -91,8 +91,8 @@ func (r *Revision) fit(n *node) fit {
 	return result
 }
 
-// startsWithImagesOf reports whether a node that has old's images can start r without a registry.
-func (r *Revision) startsWithImagesOf(old *Revision) bool {
+// canStartWithImagesOf reports whether a node that has old's images can start r without a registry.
+func (r *Revision) canStartWithImagesOf(old *Revision) bool {
 	return old != nil && !slices.ContainsFunc(r.Images, func(image corev1.ImageVolumeSource) bool {
 		return image.PullPolicy == corev1.PullAlways || !slices.Contains(old.Images, image)
 	})

@@ -9,90 +9,91 @@ import (
 )
 
 const (
-	// turnPoll is how often to look again at a node that another daemon has claimed.
-	turnPoll = time.Second
-	// windowLead is how long before its window a move is due, so that daemons which share a window
-	// keep their order when it opens.
-	windowLead = time.Minute
+	// peerPollInterval is how often to recheck a node that waits for another daemon's move.
+	peerPollInterval = time.Second
+	// windowLeadTime is how long before its window a move becomes pending, so that daemons which share a
+	// window keep their order when it opens.
+	windowLeadTime = time.Minute
 )
 
-// Claim is what a daemon asks of the others in its sequence on one node. A greater one asks more.
-type Claim int8
+// MoveStatus is the status of a daemon's move on one node, as the other daemons of its sequence see
+// it. A greater value blocks them in more cases.
+type MoveStatus int8
 
 const (
-	// Unclaimed asks nothing.
-	Unclaimed Claim = iota
-	// Due means that a move will begin with nothing but time. It binds only later positions, so no
-	// two daemons wait for each other.
-	Due
-	// Stuck means that a move is under way and will not end until someone mends the cause.
-	Stuck
-	// Busy means that a move is under way.
-	Busy
+	// NoMove blocks no other daemon.
+	NoMove MoveStatus = iota
+	// MovePending means that a move will begin without user action. It blocks only later positions, so two
+	// daemons never wait for each other.
+	MovePending
+	// MoveStuck means that a move has begun and will not finish until someone fixes the cause.
+	MoveStuck
+	// MoveActive means that a move has begun and is not stuck.
+	MoveActive
 )
 
-// Turn is the greatest claim that binds a daemon on a node.
-type Turn struct {
-	Claim Claim
-	// Daemon is the name of the one that makes the claim.
+// PeerMove is the move of another daemon of the sequence that blocks a node the most.
+type PeerMove struct {
+	Status MoveStatus
+	// Daemon is the name of that other daemon.
 	Daemon string
 }
 
-// heldBy returns the claim that keeps a node from beginning a move.
-func (s *subset) heldBy(n *node) Claim {
-	claim := n.Turn.Claim
+// blockingMove returns the status of the other daemon's move that prevents a move on a node, or NoMove.
+func (s *subset) blockingMove(n *node) MoveStatus {
+	peerStatus := n.PeerMove.Status
 	switch {
-	case claim == Unclaimed || s.vacant(n) || n.next.Move.UnderWay():
-		return Unclaimed
-	// The other daemon may be stuck for want of this very repair.
-	case claim != Busy && (s.leavesFailedRevision(n) || s.broken(n)):
-		return Unclaimed
+	case peerStatus == NoMove || s.isVacant(n) || n.next.Move.InProgress():
+		return NoMove
+	// The other daemon may be stuck because it needs this repair.
+	case peerStatus != MoveActive && (s.isRollingBack(n) || s.isBroken(n)):
+		return NoMove
 	}
-	s.passed(s.now.Add(turnPoll))
-	return claim
+	s.hasPassed(s.now.Add(peerPollInterval))
+	return peerStatus
 }
 
-func (t Turn) String() string {
-	switch t.Claim {
-	case Due:
-		return t.Daemon + " moves first"
-	case Stuck:
-		return fmt.Sprintf("the daemon %s is stuck in mid-move here; mend it, or undo its rollout", t.Daemon)
+func (m PeerMove) String() string {
+	switch m.Status {
+	case MovePending:
+		return m.Daemon + " moves first"
+	case MoveStuck:
+		return fmt.Sprintf("the daemon %s is stuck in a move on this node; repair it, or undo its rollout", m.Daemon)
 	default:
-		return t.Daemon + " is moving"
+		return m.Daemon + " is moving"
 	}
 }
 
-// claim records the daemon's own claims, once the subset is planned.
-func (s *subset) claim(c *subsetCounts) {
-	if s.claims == nil {
+// recordMoveStatuses records this daemon's own moves, after the subset is planned.
+func (s *subset) recordMoveStatuses(c *subsetCounts) {
+	if s.moveStatuses == nil {
 		return
 	}
-	goesOn := []v1alpha1.Phase{v1alpha1.PhaseProgressing, v1alpha1.PhaseSoaking, v1alpha1.PhaseRollingBack, v1alpha1.PhaseWaitingForWindow}
-	if slices.Contains(goesOn, s.status.Phase) {
-		for _, n := range c.behind {
-			if s.leavesFailedRevision(n) || (!s.awaitsRequest(n) && s.passed(s.opens.Add(-windowLead))) {
-				s.claims[n.Name] = Due
+	activePhases := []v1alpha1.Phase{v1alpha1.PhaseProgressing, v1alpha1.PhaseSoaking, v1alpha1.PhaseRollingBack, v1alpha1.PhaseWaitingForWindow}
+	if slices.Contains(activePhases, s.status.Phase) {
+		for _, n := range c.outdated {
+			if s.isRollingBack(n) || (!s.awaitsRequest(n) && s.hasPassed(s.windowOpens.Add(-windowLeadTime))) {
+				s.moveStatuses[n.Name] = MovePending
 			}
 		}
 	}
 	for _, n := range s.nodes {
 		switch {
-		// A move that this plan begins stays due until the node shows it.
-		case !n.State.Move.UnderWay():
-		case n.next.Equal(n.State) && s.stuck(n):
-			s.claims[n.Name] = Stuck
+		// A move that this plan begins stays pending until the node's labels show it.
+		case !n.State.Move.InProgress():
+		case n.next.Equal(n.State) && s.isStuck(n):
+			s.moveStatuses[n.Name] = MoveStuck
 		default:
-			s.claims[n.Name] = Busy
+			s.moveStatuses[n.Name] = MoveActive
 		}
 	}
 }
 
-func (s *subset) stuck(n *node) bool {
+func (s *subset) isStuck(n *node) bool {
 	move := n.next.Move
 	if s.status.TargetFailed() && !s.rollBack && move.To == s.target {
 		return true
 	}
 	since := slices.MaxFunc([]time.Time{s.status.StartedAt.Time, n.Since, time.Unix(move.Since, 0)}, time.Time.Compare)
-	return s.failure(n) != "" || s.passed(since.Add(s.deadline+s.minReady))
+	return s.failureReason(n) != "" || s.hasPassed(since.Add(s.deadline+s.minReady))
 }

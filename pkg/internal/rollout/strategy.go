@@ -31,13 +31,13 @@ type strategy struct {
 	onRequest, prePull, rollBack, removeExcluded bool
 }
 
-// budget bounds the moves that are under way at once.
+// budget limits how many moves are in progress at the same time.
 type budget struct {
 	size  *intstr.IntOrString
 	surge bool
 }
 
-// with returns the budget that the two fields set, or b if they set none.
+// with returns the budget that the two fields set, or b if neither is set.
 func (b budget) with(maxUnavailable, maxSurge *intstr.IntOrString) budget {
 	if size := cmp.Or(maxSurge, maxUnavailable); size != nil {
 		return budget{size, maxSurge != nil}
@@ -63,7 +63,7 @@ func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	if len(override.Waves) > 0 {
 		s.waves = override.Waves
 	}
-	// Whoever turns the soak off does so for the wave that is added here too.
+	// If the last wave disables the soak, so does the implicit wave that is added here.
 	var soak *metav1.Duration
 	if n := len(s.waves); n > 0 && s.waves[n-1].Soak != nil && s.waves[n-1].Soak.Duration == 0 {
 		soak = s.waves[n-1].Soak
@@ -77,14 +77,14 @@ func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	return s
 }
 
-// scale turns a count or a share into a count, rounded up. The schema refuses anything else.
+// scale converts a count or a percentage to a count, rounded up. The schema rejects anything else.
 func scale(amount *intstr.IntOrString, total int32) int32 {
 	count, _ := intstr.GetScaledValueFromIntOrPercent(amount, int(total), true)
 	return int32(count)
 }
 
-// opening returns when the window that is open now opened, or else when the next one opens.
-func opening(window *v1alpha1.Window, now time.Time) (time.Time, error) {
+// windowStart returns the start of the window that is open now, or else of the next one.
+func windowStart(window *v1alpha1.Window, now time.Time) (time.Time, error) {
 	zone, err := time.LoadLocation(window.TimeZone)
 	if err != nil || zone == time.Local {
 		return time.Time{}, fmt.Errorf("window.timeZone %q is not an IANA time zone such as Asia/Shanghai", window.TimeZone)
@@ -95,7 +95,7 @@ func opening(window *v1alpha1.Window, now time.Time) (time.Time, error) {
 	}
 	start := schedule.Next(now.Add(-window.Duration.Duration).In(zone))
 	if start.IsZero() {
-		return time.Time{}, fmt.Errorf("window.start %q never comes", window.Start)
+		return time.Time{}, fmt.Errorf("window.start %q matches no date", window.Start)
 	}
 	return start, nil
 }

@@ -24,12 +24,12 @@ type subset struct {
 	name   string
 	nodes  []*node
 	paused bool
-	// problem is why the subset's spec cannot be used.
+	// problem is why the subset's spec is invalid.
 	problem string
-	// opens is when the maintenance window opened or will open. Without a window it is long past.
-	opens time.Time
+	// windowOpens is when the maintenance window opened or will open. It is the zero time without a window.
+	windowOpens time.Time
 
-	// stable and target are places. Either is empty while an invalid subset has never had one.
+	// stable and target identify DaemonSets. Either is empty if an invalid subset has never had one.
 	stable, target string
 	status         v1alpha1.SubsetStatus
 }
@@ -37,7 +37,7 @@ type subset struct {
 func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
 	spec := &p.Daemon.Spec
 	s := &subset{planner: p, name: entry.Name, strategy: newStrategy(&spec.Strategy, entry.Strategy)}
-	if p.HandBack {
+	if p.UndoAdoption {
 		s.onRequest, s.removeExcluded = false, true
 		return s
 	}
@@ -45,7 +45,7 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
 	s.problem = cmp.Or(problem, p.Targets[s.name].Problem)
 	if s.window != nil {
 		var err error
-		if s.opens, err = opening(s.window, p.now); err != nil {
+		if s.windowOpens, err = windowStart(s.window, p.now); err != nil {
 			s.problem = cmp.Or(s.problem, err.Error())
 		}
 	}
@@ -53,38 +53,39 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
 }
 
 func (s *subset) plan() {
-	s.aim()
-	s.judge()
+	s.selectRevisions()
+	s.checkMaxFailed()
 	for _, n := range s.nodes {
 		s.continueMove(n)
 	}
 	c := s.count()
-	for s.advance(c) {
+	for s.advanceWave(c) {
 		c = s.count()
 	}
-	s.giveFirstPods(c)
-	s.report(c, s.beginMoves(c))
-	s.claim(c)
+	s.startFirstPods(c)
+	s.updateStatus(c, s.beginMoves(c))
+	s.recordMoveStatuses(c)
 }
 
-// rolling reports whether the target revision is on trial.
-func (s *subset) rolling() bool {
+// isRolling reports whether the target revision is rolling out: it is neither stable nor failed.
+func (s *subset) isRolling() bool {
 	return s.problem == "" && s.target != s.stable && !s.status.TargetFailed()
 }
 
-// goal returns the place that the subset's nodes are to reach.
-func (s *subset) goal() string {
+// destination returns the DaemonSet that the subset's nodes must move to: the target, or the stable
+// revision after the target has failed.
+func (s *subset) destination() string {
 	if s.status.TargetFailed() {
 		return s.stable
 	}
 	return s.target
 }
 
-// aim settles the stable and the target revision, and begins a new attempt if one is due.
-func (s *subset) aim() {
+// selectRevisions sets the stable and the target revision, and begins a new attempt if needed.
+func (s *subset) selectRevisions() {
 	s.status = s.lastStatus()
-	if s.HandBack {
-		s.stable, s.target = Origin, Origin
+	if s.UndoAdoption {
+		s.stable, s.target = AdoptedDaemonSet, AdoptedDaemonSet
 		s.status.FailedRevisions = nil
 		return
 	}
@@ -100,7 +101,7 @@ func (s *subset) aim() {
 		}
 	}
 	if s.revision(s.stable) == nil {
-		s.stable = cmp.Or(s.commonestRevision(), s.target)
+		s.stable = cmp.Or(s.mostCommonRevision(), s.target)
 	}
 	for _, approval := range s.Daemon.Spec.Approvals {
 		if approval.RolloutReference == s.status.Rollout() {
@@ -110,8 +111,8 @@ func (s *subset) aim() {
 	s.status.Wave = min(max(s.status.Wave, 1), int32(len(s.waves)))
 }
 
-// lastStatus returns the subset's status from the last plan. A subset that has none takes over
-// that of a subset which has just vanished with the same target: it has been renamed.
+// lastStatus returns the subset's status from the last plan. A subset without one inherits the status
+// of a subset with the same target that was just removed, because that is a rename.
 func (s *subset) lastStatus() v1alpha1.SubsetStatus {
 	if status := s.Daemon.Status.Subset(s.name); status != nil {
 		return *status.DeepCopy()
@@ -129,13 +130,13 @@ func (s *subset) lastStatus() v1alpha1.SubsetStatus {
 }
 
 func (s *subset) beginAttempt() {
-	// The spec may still hold decisions about an earlier subset of this name.
+	// The spec may still contain approvals and retries of an earlier subset with this name.
 	attempt := s.status.Attempt
-	decided := slices.Clone(s.Daemon.Spec.Retries)
+	references := slices.Clone(s.Daemon.Spec.Retries)
 	for _, approval := range s.Daemon.Spec.Approvals {
-		decided = append(decided, approval.RolloutReference)
+		references = append(references, approval.RolloutReference)
 	}
-	for _, rollout := range decided {
+	for _, rollout := range references {
 		if rollout.Subset == s.name {
 			attempt = max(attempt, rollout.Attempt)
 		}
@@ -150,13 +151,13 @@ func (s *subset) beginAttempt() {
 	}
 }
 
-// unprovenRevisions adds the target of the attempt that ends, unless it has worked.
+// unprovenRevisions adds the target of the ending attempt, unless it has worked.
 func (s *subset) unprovenRevisions() []string {
 	unproven, left := s.status.UnprovenRevisions, s.status.TargetRevision
 	if left == "" || left == s.target || (left == s.status.StableRevision && !s.crashesEverywhere(left)) {
 		return unproven
 	}
-	// One that is no longer stored cannot be gone back to.
+	// A revision that is no longer stored cannot be a rollback target.
 	unproven = slices.DeleteFunc(append(without(unproven, left), left), func(name string) bool { return s.Revisions[name] == nil })
 	return unproven[max(0, len(unproven)-maxUnprovenRevisions):]
 }
@@ -165,12 +166,12 @@ func without(revisions []string, name string) []string {
 	return slices.DeleteFunc(revisions, func(r string) bool { return r == name })
 }
 
-// commonestRevision returns what most of the subset's nodes run, which is the best guess at the
-// stable revision of a subset that has no record of one. A tie goes against the target.
-func (s *subset) commonestRevision() string {
+// mostCommonRevision returns the revision that most of the subset's nodes run. It is the best guess
+// for a subset whose stable revision is not recorded. The target loses a tie.
+func (s *subset) mostCommonRevision() string {
 	votes := map[string]int{}
 	for _, n := range s.nodes {
-		if revision := s.running(n); s.revision(revision) != nil && !s.vacant(n) {
+		if revision := s.activeRevision(n); s.revision(revision) != nil && !s.isVacant(n) {
 			votes[revision] += 2
 		}
 	}
@@ -191,9 +192,9 @@ func (s *subset) commonestRevision() string {
 	return best
 }
 
-// judge fails the rollout if more nodes have failed than it tolerates.
-func (s *subset) judge() {
-	if !s.rolling() {
+// checkMaxFailed fails the rollout if more nodes have failed than maxFailed allows.
+func (s *subset) checkMaxFailed() {
+	if !s.isRolling() {
 		return
 	}
 	if c := s.count(); c.Failed > scale(s.maxFailed, c.Desired) {

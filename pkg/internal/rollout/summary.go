@@ -13,13 +13,13 @@ import (
 
 // summarize returns a daemon's status, given those of its subsets.
 func summarize(daemon *v1alpha1.UnitedDaemonSet, subsets []v1alpha1.SubsetStatus, now time.Time) v1alpha1.UnitedDaemonSetStatus {
-	byUrgency := []v1alpha1.Phase{
+	bySeverity := []v1alpha1.Phase{
 		v1alpha1.PhaseInvalid, v1alpha1.PhaseFailed, v1alpha1.PhaseRollingBack, v1alpha1.PhaseRolledBack, v1alpha1.PhaseBlocked,
 		v1alpha1.PhaseWaitingForApproval, v1alpha1.PhaseProgressing, v1alpha1.PhaseSoaking, v1alpha1.PhasePaused,
 		v1alpha1.PhaseWaitingForWindow, v1alpha1.PhaseWaitingForRequest, v1alpha1.PhaseOnlyOfflineLeft, v1alpha1.PhaseDone,
 	}
 	worst := slices.MinFunc(subsets, func(a, b v1alpha1.SubsetStatus) int {
-		return slices.Index(byUrgency, a.Phase) - slices.Index(byUrgency, b.Phase)
+		return slices.Index(bySeverity, a.Phase) - slices.Index(bySeverity, b.Phase)
 	})
 	status := v1alpha1.UnitedDaemonSetStatus{
 		ObservedGeneration: daemon.Generation,
@@ -42,12 +42,12 @@ func summarize(daemon *v1alpha1.UnitedDaemonSet, subsets []v1alpha1.SubsetStatus
 	if worst.Phase == v1alpha1.PhaseDone {
 		message = "every subset runs its target revision"
 	}
-	set := func(kind string, holds bool) {
+	set := func(kind string, isTrue bool) {
 		condition := metav1.Condition{
 			Type: kind, Status: metav1.ConditionFalse, Reason: string(worst.Phase), Message: message,
 			ObservedGeneration: daemon.Generation, LastTransitionTime: metav1.NewTime(now.Truncate(time.Second)),
 		}
-		if holds {
+		if isTrue {
 			condition.Status = metav1.ConditionTrue
 		}
 		meta.SetStatusCondition(&status.Conditions, condition)
@@ -58,8 +58,8 @@ func summarize(daemon *v1alpha1.UnitedDaemonSet, subsets []v1alpha1.SubsetStatus
 	return status
 }
 
-// Halted returns the status of a daemon that cannot be planned at all. It keeps each subset's record.
-func Halted(daemon *v1alpha1.UnitedDaemonSet, reason string, now time.Time) v1alpha1.UnitedDaemonSetStatus {
+// InvalidStatus returns the status of a daemon that cannot be planned. It keeps each subset's rollout state.
+func InvalidStatus(daemon *v1alpha1.UnitedDaemonSet, reason string, now time.Time) v1alpha1.UnitedDaemonSetStatus {
 	subsets := slices.Clone(daemon.Status.Subsets)
 	if len(subsets) == 0 {
 		subsets = []v1alpha1.SubsetStatus{{Name: v1alpha1.DefaultSubset}}

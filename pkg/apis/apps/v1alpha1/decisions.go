@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Approve edits the spec so that the wave for which a subset waits may begin. The caller then
-// updates the object. The approval holds for the revision and attempt in status, and no other.
+// Approve edits the spec to approve the wave that a subset is waiting for. The caller then updates the
+// object. The approval applies only to the revision and attempt in status.
 func (u *UnitedDaemonSet) Approve(subset string) error {
 	status, err := u.currentStatus(subset)
 	if err != nil {
@@ -24,8 +24,8 @@ func (u *UnitedDaemonSet) Approve(subset string) error {
 	return nil
 }
 
-// Retry edits the spec so that a subset tries its failed target revision once more, from the first
-// wave. The caller then updates the object.
+// Retry edits the spec so that a subset retries its failed target revision from the first wave. The
+// caller then updates the object.
 func (u *UnitedDaemonSet) Retry(subset string) error {
 	status, err := u.currentStatus(subset)
 	if err != nil {
@@ -41,9 +41,9 @@ func (u *UnitedDaemonSet) Retry(subset string) error {
 	return nil
 }
 
-// Request annotates a node so that, under the strategy OnRequest, it moves to the revision that is
-// now its subset's target, and to no later one. The caller then patches the node. It returns that
-// subset's status. pools matters only to subsets with a poolSelector.
+// Request annotates a node so that, under the strategy OnRequest, it moves to its subset's current
+// target revision, and not to a later one. The caller then patches the node. It returns that subset's
+// status. pools is needed only for subsets with a poolSelector.
 func (u *UnitedDaemonSet) Request(node metav1.Object, pools PoolLabels) (*SubsetStatus, error) {
 	subset, err := u.Spec.SubsetOf(node, pools)
 	if err != nil {
@@ -73,12 +73,12 @@ func (u *UnitedDaemonSet) currentStatus(subset string) (*SubsetStatus, error) {
 	return status, nil
 }
 
-// Rollout names the subset's current attempt.
+// Rollout returns a reference to the subset's current attempt.
 func (s *SubsetStatus) Rollout() RolloutReference {
 	return RolloutReference{Subset: s.Name, Revision: s.TargetRevision, Attempt: s.Attempt}
 }
 
-// TargetFailed reports whether the target revision is held back until [UnitedDaemonSet.Retry].
+// TargetFailed reports whether the target revision has failed, and needs [UnitedDaemonSet.Retry].
 func (s *SubsetStatus) TargetFailed() bool {
 	return slices.Contains(s.FailedRevisions, s.TargetRevision)
 }

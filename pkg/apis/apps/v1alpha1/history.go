@@ -21,9 +21,9 @@ import (
 type HistoryEntry struct {
 	// Number orders the history. A revision that becomes the target again gets a new number.
 	Number int64
-	// Revision is the revision's name, as status gives it.
+	// Revision is the revision's name, as shown in status.
 	Revision string
-	// Created is when any subset first asked for the revision.
+	// Created is when the revision first became the target of any subset.
 	Created metav1.Time
 	// Template is the pod template with the subset's patch applied.
 	Template *corev1.PodTemplateSpec
@@ -35,8 +35,8 @@ func (u *UnitedDaemonSet) HistorySelector() labels.Selector {
 }
 
 // History returns a subset's history, oldest first, from the ControllerRevisions that
-// [UnitedDaemonSet.HistorySelector] selects. The last entry is the target revision. To go back,
-// set the subset's patch to [ReplacePatch] of an earlier entry's template.
+// [UnitedDaemonSet.HistorySelector] selects. The last entry is the target revision. To roll back, set
+// the subset's patch to [ReplacePatch] of an earlier entry's template.
 func History(subset string, revisions []appsv1.ControllerRevision) ([]HistoryEntry, error) {
 	var history []HistoryEntry
 	for i := range revisions {
@@ -78,7 +78,7 @@ func RevisionTemplate(revision *appsv1.ControllerRevision) (*corev1.PodTemplateS
 	return &stored.Template, nil
 }
 
-// ReplacePatch returns the subset patch that yields exactly this template, whatever the base is.
+// ReplacePatch returns the subset patch that results in exactly this template, for any base.
 func ReplacePatch(template *corev1.PodTemplateSpec) (*runtime.RawExtension, error) {
 	raw, err := json.Marshal(struct {
 		Directive string `json:"$patch"`
@@ -90,8 +90,8 @@ func ReplacePatch(template *corev1.PodTemplateSpec) (*runtime.RawExtension, erro
 	return &runtime.RawExtension{Raw: raw}, nil
 }
 
-// Version returns a template's version for people: its label or annotation
-// app.kubernetes.io/version, or else the tag, or the start of the digest, of its first container's image.
+// Version returns a template's human-readable version: its label or annotation
+// app.kubernetes.io/version, or else the tag, or the digest prefix, of its first container's image.
 func Version(template *corev1.PodTemplateSpec) string {
 	if version := cmp.Or(template.Labels[VersionLabel], template.Annotations[VersionLabel]); version != "" {
 		return version

@@ -9,25 +9,26 @@ import (
 const (
 	// DaemonLabel is on a UnitedDaemonSet's pods and DaemonSets. Its value is [UnitedDaemonSet.ID].
 	DaemonLabel = "apps.yurtadm.io/daemon"
-	// RevisionLabel is on its pods, DaemonSets and ControllerRevisions. Its value is the revision,
-	// as status gives it.
+	// RevisionLabel is on its pods, DaemonSets and ControllerRevisions. Its value is the revision, as
+	// shown in status.
 	RevisionLabel = "apps.yurtadm.io/revision"
-	// PullLabel is on the pods and DaemonSets that only pull a revision's images. They carry
-	// DaemonLabel too, but no RevisionLabel. Its value is the revision.
+	// PullLabel is on the pods and DaemonSets that only pull a revision's images. They also have
+	// DaemonLabel, but no RevisionLabel. Its value is the revision.
 	PullLabel = "apps.yurtadm.io/pull"
-	// HistoryLabel is on its ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel
-	// would not do: Kubernetes copies that to the ControllerRevisions of each DaemonSet.
+	// HistoryLabel is on its ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel cannot be
+	// used, because Kubernetes copies it to the ControllerRevisions of each DaemonSet.
 	HistoryLabel = "apps.yurtadm.io/history-of"
-	// VersionLabel is the label or annotation of a pod template that gives its version for people.
+	// VersionLabel is the label or annotation of a pod template that holds its human-readable version.
 	VersionLabel = "app.kubernetes.io/version"
 
-	// NodeLabelPrefix begins the node labels that place pods. Kubelets may not set them.
+	// NodeLabelPrefix is the prefix of the node labels that select which pods run on a node. Kubelets
+	// cannot set them.
 	NodeLabelPrefix = "daemons.node-restriction.kubernetes.io/"
-	// HistoryAnnotationPrefix and a subset's name make the annotation of a ControllerRevision that
+	// HistoryAnnotationPrefix, followed by a subset's name, is the annotation of a ControllerRevision that
 	// holds its number in that subset's history.
 	HistoryAnnotationPrefix = "history.apps.yurtadm.io/"
-	// RequestAnnotationPrefix and [UnitedDaemonSet.ID] make the annotation of a node that holds the
-	// revision to which it may move under the strategy OnRequest.
+	// RequestAnnotationPrefix, followed by [UnitedDaemonSet.ID], is the annotation of a node that holds
+	// the revision to which it may move under the strategy OnRequest.
 	RequestAnnotationPrefix = "request.apps.yurtadm.io/"
 )
 

@@ -15,7 +15,7 @@ import (
 // +kubebuilder:object:generate=false
 type PoolLabels map[string]labels.Set
 
-// Matcher compiles the subset's selectors into a test of a node's name and labels.
+// Matcher compiles the subset's selectors into a predicate on a node's name and labels.
 func (s *Subset) Matcher(pools PoolLabels) (func(name string, nodeLabels labels.Set) bool, error) {
 	byNode, err := selector(s.NodeSelector)
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *UnitedDaemonSetSpec) SubsetOf(node metav1.Object, pools PoolLabels) (st
 	return DefaultSubset, nil
 }
 
-// Subset returns the named entry of Subsets, or nil. "default" has one only if it is listed.
+// Subset returns the named entry of Subsets, or nil. "default" has an entry only if it is listed.
 func (s *UnitedDaemonSetSpec) Subset(name string) *Subset {
 	for i := range s.Subsets {
 		if s.Subsets[i].Name == name {

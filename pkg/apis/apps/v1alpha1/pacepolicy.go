@@ -6,16 +6,16 @@ import (
 )
 
 const (
-	// PaceGate is the scheduling gate that holds a paced workload's new pods.
+	// PaceGate is the scheduling gate on a paced workload's new pods.
 	PaceGate = "apps.yurtadm.io/pace"
 	// PacedByLabel is on a paced workload's pods. Its value is the PacePolicy's name.
 	PacedByLabel = "apps.yurtadm.io/paced-by"
-	// RampAnnotation is on the pods that a wave let through. Its value is [PaceRamp.ID].
+	// RampAnnotation is on the pods that a wave has ungated. Its value is [PaceRamp.ID].
 	RampAnnotation = "apps.yurtadm.io/ramp"
 )
 
-// PacePolicy makes the new pods of a Deployment or DaemonSet start slowly and then speed up. It
-// holds them at a scheduling gate, and never writes the workload's spec. Deleting it lifts every gate.
+// PacePolicy makes the new pods of a Deployment or DaemonSet start slowly and then speed up. It uses a
+// scheduling gate, and never modifies the workload's spec. Deleting it ungates every pod.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -33,9 +33,9 @@ type PacePolicy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec names the workload and its pace.
+	// Spec selects the workload and limits how fast its pods start.
 	Spec PacePolicySpec `json:"spec"`
-	// Status says how many pods wait, and for what.
+	// Status shows how many pods are waiting, and why.
 	// +kubebuilder:default={observedGeneration:-1}
 	// +optional
 	Status PacePolicyStatus `json:"status,omitzero"`
@@ -50,24 +50,24 @@ type PacePolicyList struct {
 	Items           []PacePolicy `json:"items"`
 }
 
-// PacePolicySpec names a workload and its pace. A share is one of the pods that the scale-up adds
-// or the update replaces, rounded up.
+// PacePolicySpec selects a workload and limits how fast its pods start. A percentage refers to the
+// pods that the scale-up adds or the update replaces, and is rounded up.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.maxStarting) || (has(self.waves) && size(self.waves) > 0)",message="set maxStarting, waves or both"
 type PacePolicySpec struct {
-	// TargetRef names the workload, in this namespace.
+	// TargetRef refers to the workload, in this namespace.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="targetRef cannot change; delete this object and create another"
 	TargetRef WorkloadReference `json:"targetRef"`
 
-	// MaxStarting is how many pods may be past the gate and not yet available: a count or a share.
-	// By default only the waves limit them.
+	// MaxStarting is how many pods may be ungated and not yet available: a count or a percentage. By
+	// default only the waves limit them.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=4
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a share from 1% to 100%"
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a percentage from 1% to 100%"
 	// +optional
 	MaxStarting *intstr.IntOrString `json:"maxStarting,omitempty"`
 
-	// Waves are the steps in which new pods start. Pods beyond the last one form a further wave.
+	// Waves are the steps in which new pods start. Pods that remain after the last one form an additional wave.
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=16
 	// +optional
@@ -85,7 +85,7 @@ const (
 	WorkloadDaemonSet  WorkloadKind = "DaemonSet"
 )
 
-// WorkloadReference names a workload in the same namespace.
+// WorkloadReference refers to a workload in the same namespace.
 type WorkloadReference struct {
 	// Kind is Deployment or DaemonSet.
 	Kind WorkloadKind `json:"kind"`
@@ -97,17 +97,17 @@ type WorkloadReference struct {
 
 // PaceWave is one step of a paced start.
 type PaceWave struct {
-	// UpTo is how many pods have started when this wave ends, those of earlier waves included: a
-	// count or a share.
+	// UpTo is how many pods have started when this wave ends, including those of earlier waves: a count or
+	// a percentage.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=4
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a share from 1% to 100%"
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a percentage from 1% to 100%"
 	UpTo intstr.IntOrString `json:"upTo"`
 
-	// MaxStarting replaces the policy's limit during this wave.
+	// MaxStarting overrides the policy's limit during this wave.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=4
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a share from 1% to 100%"
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be a count of at least 1, or a percentage from 1% to 100%"
 	// +optional
 	MaxStarting *intstr.IntOrString `json:"maxStarting,omitempty"`
 
@@ -119,27 +119,27 @@ type PaceWave struct {
 	Soak *metav1.Duration `json:"soak,omitempty"`
 }
 
-// PacePolicyStatus says how many pods wait, and for what.
+// PacePolicyStatus shows how many pods are waiting, and why.
 type PacePolicyStatus struct {
 	// ObservedGeneration is the generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Message is a sentence on what the gated pods wait for, or on why pods are not gated.
+	// Message describes what the gated pods are waiting for, or why pods are not gated.
 	// +optional
 	Message string `json:"message,omitempty"`
 
-	// Baseline is how many pods the workload had before the current ramp. Up to that number a new
-	// pod replaces one that is gone, and passes the gate at once.
+	// Baseline is how many pods the workload had before the current ramp. Up to that number, a new pod
+	// replaces one that is gone, and is ungated immediately.
 	// +optional
 	Baseline int32 `json:"baseline"`
 	// Ramp is the scale-up or update that is being paced, if any.
 	// +optional
 	Ramp *PaceRamp `json:"ramp,omitempty"`
 
-	// Gated is how many pods wait at the gate.
+	// Gated is how many pods still have the scheduling gate.
 	// +optional
 	Gated int32 `json:"gated"`
-	// Starting is how many pods of the ramp are past the gate and not yet available.
+	// Starting is how many pods of the ramp are ungated and not yet available.
 	// +optional
 	Starting int32 `json:"starting"`
 	// Available is how many pods are available.
@@ -153,16 +153,16 @@ type PacePolicyStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// PaceRamp is one pass through the waves. It begins when a pod waits that replaces none, and ends
+// PaceRamp is one run through the waves. It starts when a gated pod is not a replacement, and ends
 // when the workload has all its pods.
 type PaceRamp struct {
-	// ID marks the pods that this ramp let through.
+	// ID identifies the ramp in an annotation of the pods that it has ungated.
 	ID string `json:"id"`
-	// Template is a digest of the workload's pod template. Another template begins another ramp.
+	// Template is a digest of the workload's pod template. A new template starts a new ramp.
 	Template string `json:"template"`
 	// Wave is the current wave, counted from 1.
 	Wave int32 `json:"wave"`
-	// SoakingSince is when the current wave's soak began.
+	// SoakingSince is when the current wave's soak started.
 	// +optional
 	SoakingSince *metav1.MicroTime `json:"soakingSince,omitempty"`
 }

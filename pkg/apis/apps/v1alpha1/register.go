@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// GroupVersion names this API.
+// GroupVersion is the group and version of this API.
 var GroupVersion = schema.GroupVersion{Group: "apps.yurtadm.io", Version: "v1alpha1"}
 
 // AddToScheme registers this API's kinds.
@@ -21,12 +21,12 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	return nil
 }
 
-// Condition types of both kinds. They follow kstatus, and hold for status.observedGeneration.
+// Condition types of both kinds. They follow kstatus, and apply to status.observedGeneration.
 const (
-	// ConditionReady is true when everything that can be reached runs what the spec asks for.
+	// ConditionReady is true when everything that is reachable matches the spec.
 	ConditionReady = "Ready"
-	// ConditionReconciling is true while work goes on or is waited for.
+	// ConditionReconciling is true while work is in progress or pending.
 	ConditionReconciling = "Reconciling"
-	// ConditionStalled is true when nothing more will happen until someone mends the cause.
+	// ConditionStalled is true when no progress is possible until someone fixes the cause.
 	ConditionStalled = "Stalled"
 )

@@ -2,60 +2,60 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Phase sums up the state of a subset.
+// Phase summarizes the state of a subset.
 type Phase string
 
 const (
 	// PhaseDone means that every node has an available pod of the target revision, or is offline with one.
 	PhaseDone Phase = "Done"
-	// PhaseOnlyOfflineLeft means that every node that is still behind is offline. Each moves when it returns.
+	// PhaseOnlyOfflineLeft means that every outdated node is offline. Each moves when it reconnects.
 	PhaseOnlyOfflineLeft Phase = "OnlyOfflineLeft"
 	// PhaseProgressing means that nodes are pulling, moving or starting their pods.
 	PhaseProgressing Phase = "Progressing"
-	// PhaseSoaking means that the wave's nodes have moved and are being watched.
+	// PhaseSoaking means that the wave's nodes have moved and are being monitored.
 	PhaseSoaking Phase = "Soaking"
 	// PhaseWaitingForApproval means that the wave begins after [UnitedDaemonSet.Approve].
 	PhaseWaitingForApproval Phase = "WaitingForApproval"
-	// PhaseWaitingForWindow means that moves go on when the maintenance window opens.
+	// PhaseWaitingForWindow means that moves continue when the maintenance window opens.
 	PhaseWaitingForWindow Phase = "WaitingForWindow"
-	// PhaseWaitingForRequest means that the nodes that are behind move after [UnitedDaemonSet.Request].
+	// PhaseWaitingForRequest means that the outdated nodes move after [UnitedDaemonSet.Request].
 	PhaseWaitingForRequest Phase = "WaitingForRequest"
-	// PhasePaused means that nodes are behind and the spec pauses the subset.
+	// PhasePaused means that nodes are outdated and the spec pauses the subset.
 	PhasePaused Phase = "Paused"
-	// PhaseBlocked means that the nodes that are left keep their old pod, because the new one could
-	// not start or because nodes that are stuck in mid-move hold the whole budget. The rollout goes
-	// on by itself once the cause is gone.
+	// PhaseBlocked means that the remaining nodes keep their old pod, because the new one could not start
+	// or because nodes that are stuck in a move use the whole budget. The rollout continues automatically
+	// once the cause is fixed.
 	PhaseBlocked Phase = "Blocked"
-	// PhaseRollingBack means that the target revision failed and nodes are returning to the stable one.
+	// PhaseRollingBack means that the target revision failed and nodes are rolling back to the stable one.
 	PhaseRollingBack Phase = "RollingBack"
-	// PhaseRolledBack means that the target revision failed and the nodes are back on the stable one.
+	// PhaseRolledBack means that the target revision failed and the nodes run the stable one again.
 	PhaseRolledBack Phase = "RolledBack"
 	// PhaseFailed means that more nodes failed than maxFailed allows, and the rollout has stopped.
 	PhaseFailed Phase = "Failed"
-	// PhaseInvalid means that the subset's patch, selector or strategy cannot be used. No running pod is touched.
+	// PhaseInvalid means that the subset's patch, selector or strategy is invalid. Running pods are not changed.
 	PhaseInvalid Phase = "Invalid"
 )
 
-// Complete reports whether every node that can be reached runs the target revision.
+// Complete reports whether every reachable node runs the target revision.
 func (p Phase) Complete() bool {
 	return p == PhaseDone || p == PhaseOnlyOfflineLeft
 }
 
-// Stalled reports whether the target revision will not be reached until someone mends the cause.
+// Stalled reports whether the target revision will not be reached until someone fixes the cause.
 func (p Phase) Stalled() bool {
 	return p == PhaseBlocked || p == PhaseRolledBack || p == PhaseFailed || p == PhaseInvalid
 }
 
-// MaxListedNodes bounds each list of nodes in a subset's status. The counts are not bounded.
+// MaxListedNodes limits each list of nodes in a subset's status. The counts are not limited.
 const MaxListedNodes = 10
 
-// UnitedDaemonSetStatus says how far each subset is, and what it waits for.
+// UnitedDaemonSetStatus shows each subset's progress, and what it is waiting for.
 type UnitedDaemonSetStatus struct {
 	// ObservedGeneration is the generation of the spec that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Phase is that of the subset that most needs attention.
+	// Phase is the phase of the subset that most needs attention.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 
@@ -91,7 +91,7 @@ type Counts struct {
 	// Offline is how many of them have a Ready condition that is Unknown.
 	// +optional
 	Offline int32 `json:"offline"`
-	// OfflineBehind is how many of the offline ones have yet to move.
+	// OfflineBehind is how many of the offline ones still have to move.
 	// +optional
 	OfflineBehind int32 `json:"offlineBehind"`
 	// Blocked is how many of them keep their old pod because the new one could not start.
@@ -111,28 +111,28 @@ type SubsetStatus struct {
 	// WaitingForRequest, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
-	// Message is a sentence on what the subset waits for.
+	// Message describes what the subset is waiting for.
 	// +optional
 	Message string `json:"message,omitempty"`
 
 	// StableRevision is the last revision that passed all its waves. New nodes get it.
 	// +optional
 	StableRevision string `json:"stableRevision,omitempty"`
-	// StableVersion is its version for people: the template's label or annotation
+	// StableVersion is its human-readable version: the template's label or annotation
 	// app.kubernetes.io/version, or else the tag of its first container's image.
 	// +optional
 	StableVersion string `json:"stableVersion,omitempty"`
-	// TargetRevision is the revision that the spec asks for.
+	// TargetRevision is the revision that results from the spec.
 	// +optional
 	TargetRevision string `json:"targetRevision,omitempty"`
-	// TargetVersion is its version for people.
+	// TargetVersion is its human-readable version.
 	// +optional
 	TargetVersion string `json:"targetVersion,omitempty"`
 
-	// Attempt goes up by one with each new target revision and each retry.
+	// Attempt increases by one with each new target revision and each retry.
 	// +optional
 	Attempt int32 `json:"attempt,omitempty"`
-	// StartedAt is when this attempt began.
+	// StartedAt is when this attempt started.
 	// +optional
 	StartedAt metav1.Time `json:"startedAt,omitzero"`
 	// Wave is the current wave, counted from 1. It is absent once the target revision is stable.
@@ -144,46 +144,46 @@ type SubsetStatus struct {
 	// ApprovedWave is the last wave of this attempt that was approved.
 	// +optional
 	ApprovedWave int32 `json:"approvedWave,omitempty"`
-	// CanaryPassed is whether this attempt's pod has stayed up on one node, so that others may move.
-	// It is absent once the target revision is stable.
+	// CanaryPassed is whether this attempt's pod has stayed healthy on one node, so that other nodes may
+	// move. It is absent once the target revision is stable.
 	// +optional
 	CanaryPassed bool `json:"canaryPassed,omitempty"`
-	// SoakingSince is when the current wave's soak began.
+	// SoakingSince is when the current wave's soak started.
 	// +optional
 	SoakingSince *metav1.Time `json:"soakingSince,omitempty"`
 
 	Counts `json:",inline"`
 
-	// OfflineNodes names the first ten nodes that are offline and have yet to move.
+	// OfflineNodes lists the first ten nodes that are offline and still have to move.
 	// +listType=atomic
 	// +optional
 	OfflineNodes []string `json:"offlineNodes,omitempty"`
-	// BlockedNodes names the first ten blocked nodes.
+	// BlockedNodes lists the first ten blocked nodes.
 	// +listType=atomic
 	// +optional
 	BlockedNodes []NodeProblem `json:"blockedNodes,omitempty"`
-	// FailedNodes names the first ten failed nodes. They stay listed after a rollback.
+	// FailedNodes lists the first ten failed nodes. They stay listed after a rollback.
 	// +listType=atomic
 	// +optional
 	FailedNodes []NodeProblem `json:"failedNodes,omitempty"`
 
-	// FailedRevisions are the last ten revisions that failed here. None is tried again without an
-	// entry in spec.retries, even if the spec leaves it and comes back to it.
+	// FailedRevisions are the last ten revisions that failed in this subset. None is retried without an
+	// entry in spec.retries, even if the spec changes to another revision and back.
 	// +listType=atomic
 	// +optional
 	FailedRevisions []string `json:"failedRevisions,omitempty"`
-	// UnprovenRevisions are the last hundred revisions that the subset left before they were stable,
-	// or while they crashed on every node. "yurtadm rollout undo" skips them.
+	// UnprovenRevisions are the last hundred revisions that were replaced before they became stable, or
+	// while they crashed on every node. "yurtadm rollout undo" skips them.
 	// +listType=atomic
 	// +optional
 	UnprovenRevisions []string `json:"unprovenRevisions,omitempty"`
 }
 
-// NodeProblem says what is wrong on a node.
+// NodeProblem describes what is wrong on a node.
 type NodeProblem struct {
 	// Name is the node's name.
 	Name string `json:"name"`
-	// Reason is the cause, for people.
+	// Reason is the human-readable cause.
 	Reason string `json:"reason"`
 }
 

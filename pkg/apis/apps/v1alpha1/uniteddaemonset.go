@@ -9,8 +9,8 @@ import (
 // DefaultSubset is the subset of the nodes that no other subset matches.
 const DefaultSubset = "default"
 
-// UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own, and
-// every change moves through a subset in waves, within a budget.
+// UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own version, and
+// every change rolls out to a subset in waves, within a budget (maxUnavailable or maxSurge).
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -26,9 +26,9 @@ type UnitedDaemonSet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec says what runs where, and how changes roll out.
+	// Spec defines what runs on which nodes, and how changes roll out.
 	Spec UnitedDaemonSetSpec `json:"spec"`
-	// Status says how far each subset is, and what it waits for.
+	// Status shows each subset's progress, and what it is waiting for.
 	// +kubebuilder:default={observedGeneration:-1}
 	// +optional
 	Status UnitedDaemonSetStatus `json:"status,omitzero"`
@@ -43,35 +43,35 @@ type UnitedDaemonSetList struct {
 	Items           []UnitedDaemonSet `json:"items"`
 }
 
-// UnitedDaemonSetSpec says what runs where, and how changes roll out.
+// UnitedDaemonSetSpec defines what runs on which nodes, and how changes roll out.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.template) != has(self.targetRef)",message="set exactly one of template and targetRef"
 // +kubebuilder:validation:XValidation:rule="has(self.targetRef) == has(oldSelf.targetRef)",message="targetRef cannot be added or removed; delete this object and create another"
 type UnitedDaemonSetSpec struct {
-	// Template is the daemon's pod, as in a DaemonSet. Subsets patch it. A node that its
-	// nodeSelector, affinity or tolerations rule out runs no pod.
+	// Template is the daemon's pod, as in a DaemonSet. Subsets patch it. A node that its nodeSelector,
+	// affinity or tolerations exclude runs no pod.
 	// +optional
 	Template *corev1.PodTemplateSpec `json:"template,omitempty"`
 
-	// TargetRef takes over a DaemonSet of this namespace without restarting its pods. Its template
-	// stays the base that subsets patch. Deleting this object hands the nodes back to it.
+	// TargetRef adopts a DaemonSet of this namespace without restarting its pods. Its template stays the
+	// base that subsets patch. Deleting this object returns the nodes to that DaemonSet.
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="targetRef cannot change; delete this object and create another"
 	// +optional
 	TargetRef *DaemonSetReference `json:"targetRef,omitempty"`
 
 	// Subsets divide the nodes. A node belongs to the first that matches it, or else to the subset
-	// "default". List "default", with nothing that selects nodes, to patch or pause those nodes alone.
+	// "default". To patch or pause only those nodes, list "default" without any selector.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=256
 	// +optional
 	Subsets []Subset `json:"subsets,omitempty"`
 
-	// Strategy says how nodes move from one version to another. A subset may override each field.
+	// Strategy determines how nodes move from one version to another. A subset may override each field.
 	// +optional
 	Strategy Strategy `json:"strategy,omitzero"`
 
-	// Sequence makes the daemon take turns with others on each node.
+	// Sequence makes this daemon and others move one at a time on each node.
 	// +optional
 	Sequence *Sequence `json:"sequence,omitempty"`
 
@@ -79,14 +79,14 @@ type UnitedDaemonSetSpec struct {
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 
-	// Approvals let waves begin that have approval set. "yurtadm rollout approve" writes them.
+	// Approvals allow the waves that have approval set to begin. "yurtadm rollout approve" writes them.
 	// +listType=map
 	// +listMapKey=subset
 	// +kubebuilder:validation:MaxItems=257
 	// +optional
 	Approvals []Approval `json:"approvals,omitempty"`
 
-	// Retries ask for a failed revision to be tried again, from its first wave.
+	// Retries request that a failed revision is retried from its first wave.
 	// +listType=map
 	// +listMapKey=subset
 	// +kubebuilder:validation:MaxItems=257
@@ -101,20 +101,20 @@ type UnitedDaemonSetSpec struct {
 	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
 }
 
-// Sequence places a daemon among those that move one at a time on a node. A daemon's first pod on a
-// node waits for none of them.
+// Sequence adds a daemon to a group of daemons that move one at a time on a node. A daemon's first pod
+// on a node does not wait for the others.
 type Sequence struct {
-	// Group names the daemons of this namespace that take turns.
+	// Group is the name of the group. Only daemons of the same namespace share a group.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
 	Group string `json:"group"`
-	// Position orders the group: where several daemons have a move due on a node, the lowest goes
-	// first. One that is paused, has failed or waits for a person lets the others pass.
+	// Position orders the group: when several daemons have a pending move on a node, the lowest moves
+	// first. A daemon that is paused, has failed or waits for user action does not block the others.
 	// +kubebuilder:validation:Minimum=0
 	Position int32 `json:"position"`
 }
 
-// DaemonSetReference names a DaemonSet in the same namespace.
+// DaemonSetReference refers to a DaemonSet in the same namespace.
 type DaemonSetReference struct {
 	// Name is the DaemonSet's name.
 	// +kubebuilder:validation:MaxLength=253
@@ -154,15 +154,15 @@ type Subset struct {
 	// +optional
 	NodeNames []string `json:"nodeNames,omitempty"`
 
-	// Patch is a strategic merge patch on the pod template, so its top-level keys are metadata and
-	// spec. With "$patch: replace" beside them it is the whole template.
+	// Patch is a strategic merge patch on the pod template, so its top-level keys are metadata and spec.
+	// With "$patch: replace" at the top level, it replaces the whole template.
 	// +kubebuilder:pruning:PreserveUnknownFields
 	// +kubebuilder:validation:Type=object
 	// +mapType=atomic
 	// +optional
 	Patch *runtime.RawExtension `json:"patch,omitempty"`
 
-	// Paused keeps further nodes from moving. Moves under way finish, and new nodes get their pod.
+	// Paused prevents new moves. Moves in progress finish, and new nodes get their pod.
 	// +optional
 	Paused bool `json:"paused,omitempty"`
 
@@ -172,8 +172,8 @@ type Subset struct {
 	Strategy *Strategy `json:"strategy,omitempty"`
 }
 
-// RolloutReference names one attempt of one subset at one revision. Copy it from that subset's
-// status; once the subset has gone on to another attempt it has no effect.
+// RolloutReference identifies one attempt of one subset at one revision. Copy it from that subset's
+// status. It has no effect once the subset has started another attempt.
 type RolloutReference struct {
 	// Subset is the subset's name.
 	// +kubebuilder:validation:MaxLength=63
@@ -185,7 +185,7 @@ type RolloutReference struct {
 	Attempt int32 `json:"attempt"`
 }
 
-// Approval lets the waves of one rollout begin, up to a given one.
+// Approval allows the waves of one rollout to begin, up to a given wave.
 type Approval struct {
 	RolloutReference `json:",inline"`
 	// Wave is the last wave that is approved, counted from 1.

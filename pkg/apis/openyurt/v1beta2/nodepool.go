@@ -1,5 +1,5 @@
-// Package v1beta2 is the NodePool kind, with the group, names and fields under which OpenYurt's
-// programs look for it.
+// Package v1beta2 defines the NodePool kind, with the group, names and fields that OpenYurt's
+// components expect.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.openyurt.io
@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// GroupVersion names this API.
+// GroupVersion is the group and version of this API.
 var GroupVersion = schema.GroupVersion{Group: "apps.openyurt.io", Version: "v1beta2"}
 
 // AddToScheme registers this API's kinds.
@@ -23,21 +23,21 @@ func AddToScheme(scheme *runtime.Scheme) error {
 }
 
 const (
-	// NodePoolLabel on a node names its pool.
+	// NodePoolLabel on a node holds the name of its pool.
 	NodePoolLabel = "apps.openyurt.io/nodepool"
 	// EdgeWorkerLabel on a node is "true" at the edge and "false" elsewhere.
 	EdgeWorkerLabel = "openyurt.io/is-edge-worker"
 )
 
-// NodePoolType says where a pool's nodes are.
+// NodePoolType describes where a pool's nodes are.
 //
 // +kubebuilder:validation:Enum=Edge;Cloud
 type NodePoolType string
 
 const (
-	// Edge nodes may lose their link to the control planes.
+	// Edge nodes may lose their connection to the control plane.
 	Edge NodePoolType = "Edge"
-	// Cloud nodes stand beside the control planes.
+	// Cloud nodes are located with the control plane.
 	Cloud NodePoolType = "Cloud"
 )
 
@@ -55,7 +55,7 @@ type NodePool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec says what the pool's nodes have in common.
+	// Spec defines what the pool's nodes have in common.
 	// +kubebuilder:default={}
 	// +optional
 	Spec NodePoolSpec `json:"spec,omitzero"`
@@ -73,22 +73,22 @@ type NodePoolList struct {
 	Items           []NodePool `json:"items"`
 }
 
-// NodePoolSpec says what a pool's nodes have in common.
+// NodePoolSpec defines what a pool's nodes have in common.
 type NodePoolSpec struct {
 	// Type is Edge, the default, or Cloud.
 	// +kubebuilder:default=Edge
 	// +optional
 	Type NodePoolType `json:"type,omitempty"`
-	// HostNetwork tells OpenYurt's programs that the pool has no pod network. yurtadm does not read it.
+	// HostNetwork indicates to OpenYurt's components that the pool has no pod network. yurtadm does not read it.
 	// +optional
 	HostNetwork bool `json:"hostNetwork,omitempty"`
-	// Labels are put on each of the pool's nodes.
+	// Labels are applied to each of the pool's nodes.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
-	// Annotations are put on each of the pool's nodes.
+	// Annotations are applied to each of the pool's nodes.
 	// +optional
 	Annotations map[string]string `json:"annotations,omitempty"`
-	// Taints are put on each of the pool's nodes.
+	// Taints are applied to each of the pool's nodes.
 	// +listType=atomic
 	// +optional
 	Taints []corev1.Taint `json:"taints,omitempty"`
@@ -102,7 +102,7 @@ type NodePoolStatus struct {
 	// UnreadyNodeNum is how many are not.
 	// +optional
 	UnreadyNodeNum int32 `json:"unreadyNodeNum"`
-	// Nodes names the pool's nodes.
+	// Nodes lists the pool's nodes.
 	// +listType=atomic
 	// +optional
 	Nodes []string `json:"nodes,omitempty"`

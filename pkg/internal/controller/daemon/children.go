@@ -21,7 +21,7 @@ import (
 // pauseUser is the user that the pause image runs as.
 const pauseUser = 65535
 
-// childName leaves room for what Kubernetes appends to name the pods.
+// childName truncates the name, to leave space for the suffix that Kubernetes adds to pod names.
 func (inv *inventory) childName(suffix string) string {
 	return strings.TrimRight(fmt.Sprintf("%.40s", inv.daemon.Name), ".-") + "-" + suffix
 }
@@ -33,14 +33,14 @@ func (inv *inventory) childMeta(suffix string, labels map[string]string) metav1.
 	}
 }
 
-// child returns a DaemonSet that runs a template on the nodes that have a label.
-func (inv *inventory) child(suffix string, own labels.Set, template corev1.PodTemplateSpec, onNodes labels.Set) *appsv1.DaemonSet {
-	template.Labels = labels.Merge(template.Labels, own)
-	template.Spec.NodeSelector = labels.Merge(template.Spec.NodeSelector, onNodes)
+// newChild returns a DaemonSet that runs a template on the nodes that have a label.
+func (inv *inventory) newChild(suffix string, ownLabels labels.Set, template corev1.PodTemplateSpec, nodeSelector labels.Set) *appsv1.DaemonSet {
+	template.Labels = labels.Merge(template.Labels, ownLabels)
+	template.Spec.NodeSelector = labels.Merge(template.Spec.NodeSelector, nodeSelector)
 	return &appsv1.DaemonSet{
-		ObjectMeta: inv.childMeta(suffix, labels.Merge(own, nil)),
+		ObjectMeta: inv.childMeta(suffix, labels.Merge(ownLabels, nil)),
 		Spec: appsv1.DaemonSetSpec{
-			Selector:             &metav1.LabelSelector{MatchLabels: own},
+			Selector:             &metav1.LabelSelector{MatchLabels: ownLabels},
 			Template:             template,
 			UpdateStrategy:       appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType},
 			RevisionHistoryLimit: new(int32),
@@ -48,15 +48,16 @@ func (inv *inventory) child(suffix string, own labels.Set, template corev1.PodTe
 	}
 }
 
-// runner returns the DaemonSet that runs a revision.
-func (inv *inventory) runner(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
-	own := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.RevisionLabel: name}
-	return inv.child(name, own, *template.DeepCopy(), labels.Set{nodeLabel(inv.id, name): ""})
+// newRevisionDaemonSet returns the DaemonSet that runs a revision.
+func (inv *inventory) newRevisionDaemonSet(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
+	ownLabels := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.RevisionLabel: name}
+	return inv.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(inv.id, name): ""})
 }
 
-// puller returns the DaemonSet that fetches a revision's images. Its pod mounts them and runs none
-// of them. It asks for no more than the daemon's own pod, so a namespace that admits one admits the other.
-func (inv *inventory) puller(r *revision, pauseImage string) *appsv1.DaemonSet {
+// newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images. Its pod mounts them and
+// does not run them. It needs no more privileges than the daemon's own pod, so a namespace that admits
+// one admits the other.
+func (inv *inventory) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
 	daemon := r.template.Spec.DeepCopy()
 	container := corev1.Container{
 		Name: "pull", Image: pauseImage, ImagePullPolicy: corev1.PullIfNotPresent,
@@ -87,21 +88,22 @@ func (inv *inventory) puller(r *revision, pauseImage string) *appsv1.DaemonSet {
 		ServiceAccountName:            daemon.ServiceAccountName,
 		Tolerations:                   daemon.Tolerations,
 	}}
-	own := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.PullLabel: r.Name}
-	return inv.child(pullerSuffix(r.Name), own, template, labels.Set{nodeLabel(inv.id, pullField): r.Name})
+	ownLabels := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.PullLabel: r.Name}
+	return inv.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(inv.id, pullField): r.Name})
 }
 
-func pullerSuffix(revision string) string { return revision + "-pull" }
+func pullSuffix(revision string) string { return revision + "-pull" }
 
-// ensureRunners creates the DaemonSets that a plan needs before any node may be labelled for them.
-func (inv *inventory) ensureRunners(ctx context.Context, revisions sets.Set[string]) error {
+// ensureRevisionDaemonSets creates the DaemonSets that a plan needs. They must exist before any node
+// is labelled for them.
+func (inv *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions sets.Set[string]) error {
 	for name := range revisions {
 		child, revision := inv.children[inv.childName(name)], inv.revisions[name]
 		switch {
 		case child != nil && child.DeletionTimestamp != nil:
 			return fmt.Errorf("DaemonSet %s is being deleted, and will be created again once it is gone", child.Name)
 		case child == nil && revision != nil:
-			if err := inv.create(ctx, inv.runner(name, revision.template)); err != nil {
+			if err := inv.create(ctx, inv.newRevisionDaemonSet(name, revision.template)); err != nil {
 				return err
 			}
 		}
@@ -109,11 +111,11 @@ func (inv *inventory) ensureRunners(ctx context.Context, revisions sets.Set[stri
 	return nil
 }
 
-func (inv *inventory) ensurePullers(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
+func (inv *inventory) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
 	var errs []error
 	for name := range revisions {
-		if revision := inv.revisions[name]; revision != nil && inv.children[inv.childName(pullerSuffix(name))] == nil {
-			errs = append(errs, inv.create(ctx, inv.puller(revision, pauseImage)))
+		if revision := inv.revisions[name]; revision != nil && inv.children[inv.childName(pullSuffix(name))] == nil {
+			errs = append(errs, inv.create(ctx, inv.newPullDaemonSet(revision, pauseImage)))
 		}
 	}
 	return errors.Join(errs...)
@@ -127,7 +129,7 @@ func (inv *inventory) create(ctx context.Context, child *appsv1.DaemonSet) error
 	return nil
 }
 
-// pruneChildren deletes the DaemonSets that a plan has no use for. None that runs a pod of the daemon is among them.
+// pruneChildren deletes the DaemonSets that a plan does not need. None of them runs a pod of the daemon.
 func (inv *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) error {
 	for name, child := range inv.children {
 		if plan.Run.Has(child.Labels[v1alpha1.RevisionLabel]) || plan.Pull.Has(child.Labels[v1alpha1.PullLabel]) {
@@ -141,15 +143,16 @@ func (inv *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) e
 	return nil
 }
 
-// revertEdits undoes what others have done to the children, so that a revision means one thing.
+// revertEdits reverts changes by others to the child DaemonSets, so that a revision always has the
+// same template.
 func (inv *inventory) revertEdits(ctx context.Context) error {
 	for _, child := range inv.children {
 		revision := inv.revisions[child.Labels[v1alpha1.RevisionLabel]]
 		if revision == nil || child.Generation <= 1 {
 			continue
 		}
-		wanted := inv.runner(revision.Name, revision.template).Spec
-		if child.Spec.UpdateStrategy.Type == wanted.UpdateStrategy.Type && equality.Semantic.DeepEqual(canonical(&child.Spec.Template), &wanted.Template) {
+		wanted := inv.newRevisionDaemonSet(revision.Name, revision.template).Spec
+		if child.Spec.UpdateStrategy.Type == wanted.UpdateStrategy.Type && equality.Semantic.DeepEqual(canonicalize(&child.Spec.Template), &wanted.Template) {
 			continue
 		}
 		if err := inv.edit(ctx, child, func() { child.Spec = wanted }); err != nil {

@@ -20,13 +20,13 @@ const defaultHistoryLimit = 10
 // histories holds, for each subset, the number of each revision in its history.
 type histories map[string]map[string]int64
 
-// record makes a subset's target its newest entry, and trims the entries before it to limit. A
-// history is spread over several objects, so this and rename must finish what a crash left half written.
+// record makes a subset's target its newest entry, and trims the earlier entries to limit. A history
+// is stored in several objects, so record and rename must complete what a crash left partly written.
 func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
 	if subset.TargetRevision == "" {
 		return
 	}
-	numbers := h.of(subset.Name)
+	numbers := h.forSubset(subset.Name)
 	var newest int64
 	for _, number := range numbers {
 		newest = max(newest, number)
@@ -50,11 +50,11 @@ func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
 }
 
 func (h histories) rename(former, name string) {
-	maps.Copy(h.of(name), h[former])
+	maps.Copy(h.forSubset(name), h[former])
 	delete(h, former)
 }
 
-func (h histories) of(subset string) map[string]int64 {
+func (h histories) forSubset(subset string) map[string]int64 {
 	if h[subset] == nil {
 		h[subset] = map[string]int64{}
 	}
@@ -67,23 +67,23 @@ func (inv *inventory) readHistories() histories {
 		for key := range revision.stored.Annotations {
 			subset, ours := strings.CutPrefix(key, v1alpha1.HistoryAnnotationPrefix)
 			if number := v1alpha1.HistoryNumber(subset, revision.stored); ours && number > 0 {
-				h.of(subset)[name] = number
+				h.forSubset(subset)[name] = number
 			}
 		}
 	}
 	return h
 }
 
-// syncHistory notes each subset's target in its history, and deletes the revisions that are
-// neither in use nor within a history. onOrigin are those that the adopted DaemonSet's pods run.
-func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, onOrigin sets.Set[string]) error {
-	keep := plan.Run.Union(plan.Pull).Union(onOrigin).Insert(inv.base)
+// syncHistory records each subset's target in its history, and deletes the revisions that are neither
+// in use nor in a history. adoptedInUse are the revisions that the adopted DaemonSet's pods run.
+func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, adoptedInUse sets.Set[string]) error {
+	keep := plan.Run.Union(plan.Pull).Union(adoptedInUse).Insert(inv.base)
 	for _, target := range inv.targets {
 		keep.Insert(target.Revision)
 	}
-	// The targets are fixed for an inventory's life, so only these can have changed.
+	// The targets never change during an inventory's lifetime, so only these can have changed.
 	inUse := strings.Join(sets.List(keep), ",")
-	if inUse == inv.historyFor {
+	if inUse == inv.historySyncedFor {
 		return nil
 	}
 
@@ -98,27 +98,27 @@ func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, onO
 		keep.Insert(slices.Collect(maps.Keys(h[subset.Name]))...)
 	}
 
-	// Subsets that are gone share one more allowance, so that one that comes back has its history.
-	spare := limit
+	// Removed subsets share one additional limit, so that a subset that is added again has its history.
+	remaining := limit
 	newestFirst := slices.SortedFunc(maps.Values(inv.revisions), func(a, b *revision) int { return cmp.Compare(b.stored.Revision, a.stored.Revision) })
 	for _, revision := range newestFirst {
 		entries := h.annotations(revision.Name)
 		if !keep.Has(revision.Name) {
-			if len(entries) == 0 || spare == 0 {
+			if len(entries) == 0 || remaining == 0 {
 				if err := inv.remove(ctx, revision.stored); err != nil {
 					return err
 				}
 				delete(inv.revisions, revision.Name)
-				maps.DeleteFunc(inv.originRevisions, func(_, name string) bool { return name == revision.Name })
+				maps.DeleteFunc(inv.adoptedRevisions, func(_, name string) bool { return name == revision.Name })
 				continue
 			}
-			spare--
+			remaining--
 		}
 		if err := inv.annotate(ctx, revision, entries); err != nil {
 			return err
 		}
 	}
-	inv.historyFor = inUse
+	inv.historySyncedFor = inUse
 	return nil
 }
 
@@ -142,7 +142,7 @@ func (inv *inventory) annotate(ctx context.Context, revision *revision, wanted m
 		return nil
 	}
 	if err := inv.edit(ctx, revision.stored, func() { revision.stored.Annotations = wanted }); err != nil {
-		return fmt.Errorf("note the history in ControllerRevision %s: %w", revision.stored.Name, err)
+		return fmt.Errorf("record the history in ControllerRevision %s: %w", revision.stored.Name, err)
 	}
 	return nil
 }

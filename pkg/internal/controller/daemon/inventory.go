@@ -18,47 +18,47 @@ import (
 
 const daemonKind = "UnitedDaemonSet"
 
-// inventory is a UnitedDaemonSet and the few objects that go with it. It is read from the API
-// server, not from a cache, takes in the controller's own writes, and serves every plan until one
-// of those objects changes or a step fails.
+// inventory is a UnitedDaemonSet and its related objects. It is read from the API server, not from a
+// cache, and is updated with the controller's own writes. Every plan reuses it until one of those
+// objects changes or a step fails.
 type inventory struct {
-	client client.Client
-	live   client.Reader
+	client    client.Client
+	apiReader client.Reader
 
 	daemon *v1alpha1.UnitedDaemonSet
 	id     string
-	// origin is the DaemonSet that targetRef names, if it exists.
-	origin *appsv1.DaemonSet
-	// children are by their name, and revisions by the revision's.
+	// adoptedSet is the DaemonSet that targetRef refers to, if it exists.
+	adoptedSet *appsv1.DaemonSet
+	// children are keyed by DaemonSet name, and revisions by revision name.
 	children  map[string]*appsv1.DaemonSet
 	revisions map[string]*revision
 
-	// prepare sets these. halted is why nothing can be planned.
-	halted  string
-	base    string
-	targets map[string]rollout.Target
-	// originRevisions gives the revision for each of the origin's own hashes.
-	originRevisions map[string]string
+	// prepare sets these. invalidReason is why the daemon cannot be planned.
+	invalidReason string
+	base          string
+	targets       map[string]rollout.Target
+	// adoptedRevisions maps each controller-revision-hash of the adopted DaemonSet to a revision.
+	adoptedRevisions map[string]string
 
-	// expires, if set, is when to try again what the API server has refused for now.
+	// expires, if set, is when to retry a request that the API server may have rejected only temporarily.
 	expires time.Time
-	// historyFor names the revisions that were in use when the history was last brought up to date.
-	historyFor string
+	// historySyncedFor lists the revisions that were in use when the history was last synced.
+	historySyncedFor string
 }
 
-// load returns nil if the daemon does not exist.
-func load(ctx context.Context, c client.Client, live client.Reader, name types.NamespacedName) (*inventory, error) {
+// loadInventory returns nil if the daemon does not exist.
+func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader, name types.NamespacedName) (*inventory, error) {
 	daemon := &v1alpha1.UnitedDaemonSet{}
-	if err := live.Get(ctx, name, daemon); err != nil {
+	if err := apiReader.Get(ctx, name, daemon); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	inv := &inventory{
-		client: c, live: live, daemon: daemon, id: daemon.ID(),
-		children: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, originRevisions: map[string]string{},
+		client: c, apiReader: apiReader, daemon: daemon, id: daemon.ID(),
+		children: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, adoptedRevisions: map[string]string{},
 	}
 
 	var children appsv1.DaemonSetList
-	if err := live.List(ctx, &children, client.InNamespace(name.Namespace), client.MatchingLabels{v1alpha1.DaemonLabel: inv.id}); err != nil {
+	if err := apiReader.List(ctx, &children, client.InNamespace(name.Namespace), client.MatchingLabels{v1alpha1.DaemonLabel: inv.id}); err != nil {
 		return nil, fmt.Errorf("list DaemonSets: %w", err)
 	}
 	for i := range children.Items {
@@ -68,23 +68,23 @@ func load(ctx context.Context, c client.Client, live client.Reader, name types.N
 	}
 
 	var history appsv1.ControllerRevisionList
-	if err := live.List(ctx, &history, client.InNamespace(name.Namespace), client.MatchingLabelsSelector{Selector: daemon.HistorySelector()}); err != nil {
+	if err := apiReader.List(ctx, &history, client.InNamespace(name.Namespace), client.MatchingLabelsSelector{Selector: daemon.HistorySelector()}); err != nil {
 		return nil, fmt.Errorf("list ControllerRevisions: %w", err)
 	}
 	for i := range history.Items {
 		stored := &history.Items[i]
-		// One that cannot be read is left alone, and its name counts as taken.
+		// An unreadable ControllerRevision is not changed, and its name is not reused.
 		if template, err := v1alpha1.RevisionTemplate(stored); err == nil && inv.mayOwn(stored) {
-			if err := inv.remember(stored.Labels[v1alpha1.RevisionLabel], canonical(template), stored); err != nil {
+			if err := inv.addRevision(stored.Labels[v1alpha1.RevisionLabel], canonicalize(template), stored); err != nil {
 				return nil, err
 			}
 		}
 	}
 
 	if ref := daemon.Spec.TargetRef; ref != nil {
-		origin := &appsv1.DaemonSet{}
-		if err := live.Get(ctx, client.ObjectKey{Namespace: name.Namespace, Name: ref.Name}, origin); err == nil {
-			inv.origin = origin
+		adoptedSet := &appsv1.DaemonSet{}
+		if err := apiReader.Get(ctx, client.ObjectKey{Namespace: name.Namespace, Name: ref.Name}, adoptedSet); err == nil {
+			inv.adoptedSet = adoptedSet
 		} else if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read DaemonSet %s: %w", ref.Name, err)
 		}
@@ -92,7 +92,7 @@ func load(ctx context.Context, c client.Client, live client.Reader, name types.N
 	return inv, nil
 }
 
-// mayOwn reports whether an object is the daemon's, an orphan, or left by an earlier daemon of this name.
+// mayOwn reports whether an object belongs to the daemon, to no owner, or to an earlier daemon with this name.
 func (inv *inventory) mayOwn(object client.Object) bool {
 	owner := metav1.GetControllerOfNoCopy(object)
 	return owner == nil || (owner.Kind == daemonKind && owner.Name == inv.daemon.Name)
@@ -128,7 +128,7 @@ func (inv *inventory) adoptOrphans(ctx context.Context) error {
 	return nil
 }
 
-// edit stores what change does to an object, unless someone else has written it since it was read.
+// edit applies change to an object and patches it. It fails if the object was modified since it was read.
 func (inv *inventory) edit(ctx context.Context, object client.Object, change func(), options ...client.PatchOption) error {
 	before := object.DeepCopyObject().(client.Object)
 	change()
@@ -142,11 +142,11 @@ func (inv *inventory) remove(ctx context.Context, object client.Object) error {
 	return nil
 }
 
-func (inv *inventory) deleting() bool { return inv.daemon.DeletionTimestamp != nil }
+func (inv *inventory) isDeleting() bool { return inv.daemon.DeletionTimestamp != nil }
 
-func (inv *inventory) adopts() bool { return inv.daemon.Spec.TargetRef != nil }
+func (inv *inventory) hasTargetRef() bool { return inv.daemon.Spec.TargetRef != nil }
 
-// prepare does what depends on the inventory alone, and not on nodes or pods.
+// prepare does the work that depends only on the inventory, and not on nodes or pods.
 func (inv *inventory) prepare(ctx context.Context) (err error) {
 	if !controllerutil.ContainsFinalizer(inv.daemon, finalizer) {
 		if err := inv.edit(ctx, inv.daemon, func() { controllerutil.AddFinalizer(inv.daemon, finalizer) }); err != nil {
@@ -160,12 +160,12 @@ func (inv *inventory) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	base := inv.daemon.Spec.Template
-	if inv.adopts() {
-		if err := inv.adoptOrigin(ctx); err != nil {
+	if inv.hasTargetRef() {
+		if err := inv.adoptDaemonSet(ctx); err != nil {
 			return err
 		}
-		base = inv.unrestrained(&inv.origin.Spec.Template)
-		if inv.base, err = inv.resolve(ctx, base); err != nil {
+		base = inv.withoutPolicyAffinity(&inv.adoptedSet.Spec.Template)
+		if inv.base, err = inv.resolveRevision(ctx, base); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// metrics reads the gauges from status at each scrape, so no series outlives its subset.
+// metrics reads the gauges from status at each scrape, so a removed subset leaves no stale series.
 type metrics struct {
 	cache              client.Reader
 	nodes, phase, wave *prometheus.Desc
@@ -27,14 +27,14 @@ func newMetrics(cache client.Reader) (*metrics, error) {
 	}
 	m := &metrics{
 		cache: cache,
-		nodes: bySubset("yurtadm_daemon_nodes", "Nodes of a subset, by the counts in its status.", "state"),
+		nodes: bySubset("yurtadm_daemon_nodes", "Number of nodes in a subset, by state.", "state"),
 		phase: bySubset("yurtadm_daemon_phase", "1 for the phase that a subset is in.", "phase", "stable_version", "target_version"),
 		wave:  bySubset("yurtadm_daemon_wave", "The current wave of a subset, or 0 if its target revision is stable."),
 		planSeconds: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "yurtadm_daemon_plan_seconds", Help: "Time taken to plan one step of one daemon.", Buckets: prometheus.ExponentialBuckets(0.0001, 4, 8),
 		}),
 		nodePatches: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "yurtadm_daemon_node_patches_total", Help: "Patches of node labels that plans have sent.",
+			Name: "yurtadm_daemon_node_patches_total", Help: "Total number of node label patches sent.",
 		}),
 	}
 	registry := runtimemetrics.Registry

@@ -15,18 +15,18 @@ const (
 	moveField      = "move"
 	pullField      = "pull"
 	pullSinceField = "pull-since"
-	// takenField keeps an adopted DaemonSet off the node. The admission policy names it too.
+	// takenField excludes the node from an adopted DaemonSet. The admission policy also uses this name.
 	takenField = "taken"
 )
 
-// moveFormat is the value of the move label: format version, stage, place, time, restarts, free.
-// The count of new restarts follows, unless it is 0.
+// moveFormat is the value of the move label: format version, then Stage, To, Since, Restarts and
+// SkipsBudget. NewRestarts follows, unless it is 0.
 const moveFormat = "v1 %s %s %d %d %t"
 
 func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
 
-// decodeStates returns the state of each daemon that has labels on a node, by ID. It reads them
-// as those of a daemon that has adopted a DaemonSet: [rollout.Origin] is held unless it is taken.
+// decodeStates returns the state of each daemon that has labels on a node, by ID. It assumes that each
+// has adopted a DaemonSet: [rollout.AdoptedDaemonSet] is included unless the takenField label is set.
 func decodeStates(labels map[string]string) map[string]rollout.State {
 	var states map[string]rollout.State
 	for key, value := range labels {
@@ -48,44 +48,44 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 		case pullSinceField:
 			state.Pull.Since, _ = strconv.ParseInt(value, 10, 64)
 		default:
-			state.Holds = append(state.Holds, field)
+			state.DaemonSets = append(state.DaemonSets, field)
 		}
 		states[id] = state
 	}
 	for id, state := range states {
 		if _, taken := labels[nodeLabel(id, takenField)]; !taken {
-			state.Holds = append(state.Holds, rollout.Origin)
+			state.DaemonSets = append(state.DaemonSets, rollout.AdoptedDaemonSet)
 		}
-		slices.Sort(state.Holds)
+		slices.Sort(state.DaemonSets)
 		states[id] = state
 	}
 	return states
 }
 
-// decodeMove takes a value that it cannot read for a move to nowhere, which uses up a slot until
-// the planner has mended it.
+// decodeMove treats an invalid value as a move without a destination, which counts against the budget
+// until the planner has repaired it.
 func decodeMove(value string) rollout.Move {
 	var m rollout.Move
-	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.Free, &m.NewRestarts)
-	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Leaving, rollout.Watched}, m.Stage) {
+	_, err := fmt.Sscanf(strings.ReplaceAll(value, ".", " ")+" 0", moveFormat+" %d", &m.Stage, &m.To, &m.Since, &m.Restarts, &m.SkipsBudget, &m.NewRestarts)
+	if err != nil || !slices.Contains([]rollout.Stage{rollout.Moving, rollout.Settling, rollout.Removing, rollout.Soaking}, m.Stage) {
 		return rollout.Move{Stage: rollout.Moving}
 	}
 	return m
 }
 
-// encodeState returns all the labels that a daemon is to have on a node.
+// encodeState returns all the labels that a daemon must have on a node.
 func encodeState(id string, adopted bool, state rollout.State) map[string]string {
 	labels := map[string]string{}
-	for _, place := range state.Holds {
-		if place != rollout.Origin {
-			labels[nodeLabel(id, place)] = ""
+	for _, daemonSet := range state.DaemonSets {
+		if daemonSet != rollout.AdoptedDaemonSet {
+			labels[nodeLabel(id, daemonSet)] = ""
 		}
 	}
-	if adopted && !slices.Contains(state.Holds, rollout.Origin) {
+	if adopted && !slices.Contains(state.DaemonSets, rollout.AdoptedDaemonSet) {
 		labels[nodeLabel(id, takenField)] = ""
 	}
 	if m := state.Move; m.Stage != "" {
-		value := fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.Free)
+		value := fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.SkipsBudget)
 		if m.NewRestarts > 0 {
 			value += fmt.Sprintf(" %d", m.NewRestarts)
 		}

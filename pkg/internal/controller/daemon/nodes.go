@@ -25,32 +25,32 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// nodeStore mirrors the cluster's nodes. Unlike an informer's cache it holds the controller's own
-// writes at once, so a plan never counts a slot as free that the plan before has filled.
+// nodeStore caches the cluster's nodes. Unlike an informer's cache it includes the controller's own
+// writes immediately, so a plan never reuses budget that the previous plan has spent.
 type nodeStore struct {
-	client client.Client
-	live   client.Reader
+	client    client.Client
+	apiReader client.Reader
 
 	mu    sync.Mutex
 	nodes map[string]*nodeView
-	// names are those of nodes, sorted, or nil after one was added or removed.
+	// names are the sorted keys of nodes, or nil after a node was added or removed.
 	names      []string
 	aliveUntil map[string]time.Time
-	// unsure are the nodes whose last patch got no clear answer.
-	unsure sets.Set[string]
-	epoch  uint64
+	// unconfirmed are the nodes whose last patch may or may not have been applied.
+	unconfirmed sets.Set[string]
+	epoch       uint64
 }
 
-func newNodeStore(c client.Client, live client.Reader) *nodeStore {
-	return &nodeStore{client: c, live: live, nodes: map[string]*nodeView{}, aliveUntil: map[string]time.Time{}, unsure: sets.New[string]()}
+func newNodeStore(c client.Client, apiReader client.Reader) *nodeStore {
+	return &nodeStore{client: c, apiReader: apiReader, nodes: map[string]*nodeView{}, aliveUntil: map[string]time.Time{}, unconfirmed: sets.New[string]()}
 }
 
-func older(version, than string) bool {
+func isOlder(version, than string) bool {
 	order, err := resourceversion.CompareResourceVersion(version, than)
 	return err == nil && order < 0
 }
 
-// observe takes a stripped node from the watch, and reports whether a plan could come out differently.
+// observe stores a stripped node from the watch, and reports whether the change can affect a plan.
 func (s *nodeStore) observe(node *corev1.Node) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -59,16 +59,16 @@ func (s *nodeStore) observe(node *corev1.Node) bool {
 	} else if !s.update(node) {
 		return false
 	}
-	// No plan holds this view yet.
+	// No plan uses this view yet, so it can be modified.
 	s.epoch++
 	s.nodes[node.Name].epoch = s.epoch
 	return true
 }
 
-// update never adds a node: the answer to a patch may arrive after the news of its deletion.
+// update never adds a node, because the response to a patch may arrive after the node's delete event.
 func (s *nodeStore) update(node *corev1.Node) bool {
 	old := s.nodes[node.Name]
-	if old == nil || older(node.ResourceVersion, old.ResourceVersion) {
+	if old == nil || isOlder(node.ResourceVersion, old.ResourceVersion) {
 		return false
 	}
 	view := newNodeView(node, old)
@@ -77,14 +77,14 @@ func (s *nodeStore) update(node *corev1.Node) bool {
 		!maps.Equal(old.Annotations, node.Annotations) || !equality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)
 }
 
-func (s *nodeStore) forget(name string) {
+func (s *nodeStore) remove(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.nodes, name)
 	s.names = nil
 }
 
-// lease is what is kept of a node's Lease.
+// lease is the cached part of a node's Lease.
 type lease struct {
 	metav1.ObjectMeta
 	renewed  time.Time
@@ -99,8 +99,8 @@ func stripLease(l *coordinationv1.Lease) *lease {
 	}
 }
 
-// observeLease times a renewal by the controller's clock. Only at first sight is there nothing
-// but the node's clock to go by, and then a time in the future proves nothing.
+// observeLease timestamps a renewal with the controller's clock. The node's clock is used only when a
+// Lease is first seen, and then a time in the future is ignored.
 func (s *nodeStore) observeLease(old, current *lease) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -115,20 +115,20 @@ func (s *nodeStore) observeLease(old, current *lease) {
 	}
 }
 
-// catchUp waits until the store is no older than the API server is now. A standby's watch may have
-// stalled, and missed the last leader's moves.
-func (s *nodeStore) catchUp(ctx context.Context) error {
+// waitUntilCurrent waits until the store is at least as new as the API server is now. A standby
+// replica's watch may have stalled, and missed the previous leader's writes.
+func (s *nodeStore) waitUntilCurrent(ctx context.Context) error {
 	page := &metav1.PartialObjectMetadataList{}
 	for {
 		page.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
-		if err := s.live.List(ctx, page, client.Limit(500), client.Continue(page.Continue)); err != nil {
+		if err := s.apiReader.List(ctx, page, client.Limit(500), client.Continue(page.Continue)); err != nil {
 			return fmt.Errorf("list nodes: %w", err)
 		}
 		if err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 5*time.Second, true, func(context.Context) (bool, error) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			return !slices.ContainsFunc(page.Items, func(live metav1.PartialObjectMetadata) bool {
-				return s.nodes[live.Name] == nil || older(s.nodes[live.Name].ResourceVersion, live.ResourceVersion)
+			return !slices.ContainsFunc(page.Items, func(current metav1.PartialObjectMetadata) bool {
+				return s.nodes[current.Name] == nil || isOlder(s.nodes[current.Name].ResourceVersion, current.ResourceVersion)
 			}), nil
 		}); err != nil {
 			return fmt.Errorf("the watch of nodes lags behind the API server: %w", err)
@@ -139,9 +139,10 @@ func (s *nodeStore) catchUp(ctx context.Context) error {
 	}
 }
 
-// snapshot returns every node in order of name: as the planner sees it, without pods, and as patch needs it.
+// snapshot returns every node, sorted by name, in two forms: as planner input without pods, and as
+// views for patch.
 func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*nodeView, error) {
-	if err := s.reread(ctx); err != nil {
+	if err := s.refreshUnconfirmed(ctx); err != nil {
 		return nil, nil, err
 	}
 	s.mu.Lock()
@@ -163,19 +164,19 @@ func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]ro
 	return nodes, views, nil
 }
 
-// reread finds out what became of the patches that got no clear answer.
-func (s *nodeStore) reread(ctx context.Context) error {
+// refreshUnconfirmed reads the nodes whose last patch may or may not have been applied.
+func (s *nodeStore) refreshUnconfirmed(ctx context.Context) error {
 	s.mu.Lock()
-	names := s.unsure.UnsortedList()
+	names := s.unconfirmed.UnsortedList()
 	s.mu.Unlock()
 	for _, name := range names {
 		var node corev1.Node
-		if err := s.live.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
+		if err := s.apiReader.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("read node %s: %w", name, err)
 		}
 		s.mu.Lock()
 		s.update(StripNode(&node))
-		s.unsure.Delete(name)
+		s.unconfirmed.Delete(name)
 		s.mu.Unlock()
 	}
 	return nil
@@ -189,7 +190,7 @@ type nodePatch struct {
 	Annotations     map[string]*string `json:"annotations,omitempty"`
 }
 
-// patch changes a node. If the node has changed or is gone it does nothing: the next plan will see why.
+// patch changes a node. It does nothing if the node has changed or was deleted, which the next plan will see.
 func (s *nodeStore) patch(ctx context.Context, name string, change nodePatch) error {
 	data, err := json.Marshal(map[string]nodePatch{"metadata": change})
 	if err != nil {
@@ -204,7 +205,7 @@ func (s *nodeStore) patch(ctx context.Context, name string, change nodePatch) er
 	case err == nil:
 		s.update(StripNode(node))
 	case !apierrors.IsConflict(err) && !apierrors.IsNotFound(err):
-		s.unsure.Insert(name)
+		s.unconfirmed.Insert(name)
 		return fmt.Errorf("label node %s: %w", name, err)
 	}
 	return nil

@@ -20,7 +20,7 @@ import (
 
 const testID = "agent-0123456789"
 
-func TestAStateSurvivesTheNodesLabels(t *testing.T) {
+func TestStateRoundTripsThroughNodeLabels(t *testing.T) {
 	id := (&v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a", 253)}}).ID()
 	old, next := revisionName(id, nil, 0), revisionName(id, nil, 1)
 	for _, c := range []struct {
@@ -28,13 +28,13 @@ func TestAStateSurvivesTheNodesLabels(t *testing.T) {
 		state   rollout.State
 	}{
 		{false, rollout.State{}},
-		{false, rollout.State{Holds: []string{old}, Pull: rollout.Pull{Revision: next, Since: 1 << 33}}},
-		{false, rollout.State{Move: rollout.Move{Stage: rollout.Settling, To: next, Since: 1 << 33, Free: true}}},
-		{false, rollout.State{Move: rollout.Move{Stage: rollout.Leaving, To: next}}},
-		{false, rollout.State{Holds: []string{next}, Move: rollout.Move{Stage: rollout.Watched, To: next, Since: 1 << 33, Restarts: 1<<31 - 1}}},
+		{false, rollout.State{DaemonSets: []string{old}, Pull: rollout.Pull{Revision: next, Since: 1 << 33}}},
+		{false, rollout.State{Move: rollout.Move{Stage: rollout.Settling, To: next, Since: 1 << 33, SkipsBudget: true}}},
+		{false, rollout.State{Move: rollout.Move{Stage: rollout.Removing, To: next}}},
+		{false, rollout.State{DaemonSets: []string{next}, Move: rollout.Move{Stage: rollout.Soaking, To: next, Since: 1 << 33, Restarts: 1<<31 - 1}}},
 		{true, rollout.State{}},
-		{true, rollout.State{Holds: []string{rollout.Origin}}},
-		{true, rollout.State{Holds: []string{rollout.Origin, next}, Move: rollout.Move{Stage: rollout.Moving, To: rollout.Origin}}},
+		{true, rollout.State{DaemonSets: []string{rollout.AdoptedDaemonSet}}},
+		{true, rollout.State{DaemonSets: []string{rollout.AdoptedDaemonSet, next}, Move: rollout.Move{Stage: rollout.Moving, To: rollout.AdoptedDaemonSet}}},
 	} {
 		labels := encodeState(id, c.adopted, c.state)
 		require.Empty(t, validation.ValidateLabels(labels, nil))
@@ -45,14 +45,14 @@ func TestAStateSurvivesTheNodesLabels(t *testing.T) {
 	}
 }
 
-func TestAMoveThatCannotBeReadStillUsesASlot(t *testing.T) {
-	for _, value := range []string{"", "v2.moving.r1.0.0.true", "v1.dancing.r1.0.0.true"} {
+func TestInvalidMoveLabelCountsAgainstTheBudget(t *testing.T) {
+	for _, value := range []string{"", "v2.moving.r1.0.0.true", "v1.unknown.r1.0.0.true"} {
 		require.Equal(t, rollout.Move{Stage: rollout.Moving}, decodeMove(value))
 	}
 }
 
-// storeOfOneNode returns a store whose watch has delivered a node, and will deliver nothing more.
-func storeOfOneNode(t *testing.T, funcs interceptor.Funcs) (*nodeStore, *corev1.Node) {
+// newStoreWithNode returns a store whose watch has delivered one node, and delivers no more events.
+func newStoreWithNode(t *testing.T, funcs interceptor.Funcs) (*nodeStore, *corev1.Node) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "edge"}}
 	api := fake.NewClientBuilder().WithInterceptorFuncs(funcs).Build()
 	require.NoError(t, api.Create(t.Context(), node))
@@ -61,7 +61,7 @@ func storeOfOneNode(t *testing.T, funcs interceptor.Funcs) (*nodeStore, *corev1.
 	return store, node
 }
 
-func labelFor(node *corev1.Node, revision string) nodePatch {
+func labelPatch(node *corev1.Node, revision string) nodePatch {
 	return nodePatch{ResourceVersion: node.ResourceVersion, Labels: map[string]*string{nodeLabel(testID, revision): new("")}}
 }
 
@@ -73,40 +73,40 @@ func onlyNode(t *testing.T, store *nodeStore) rollout.Node {
 }
 
 func TestAPlanSeesTheControllersOwnWritesWhileTheWatchLags(t *testing.T) {
-	store, node := storeOfOneNode(t, interceptor.Funcs{})
-	require.NoError(t, store.patch(t.Context(), node.Name, labelFor(node, "r1")))
+	store, node := newStoreWithNode(t, interceptor.Funcs{})
+	require.NoError(t, store.patch(t.Context(), node.Name, labelPatch(node, "r1")))
 	require.False(t, store.observe(node))
-	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds)
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.DaemonSets)
 
-	require.NoError(t, store.patch(t.Context(), node.Name, labelFor(node, "r2")))
-	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds, "a change planned for an older version of the node is dropped")
+	require.NoError(t, store.patch(t.Context(), node.Name, labelPatch(node, "r2")))
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.DaemonSets, "a change planned for an older version of the node is dropped")
 }
 
-func TestAPlanSeesAWriteWhoseAnswerWasLost(t *testing.T) {
-	store, node := storeOfOneNode(t, interceptor.Funcs{
+func TestPlanSeesAWriteWhoseResponseWasLost(t *testing.T) {
+	store, node := newStoreWithNode(t, interceptor.Funcs{
 		Patch: func(ctx context.Context, api client.WithWatch, object client.Object, patch client.Patch, _ ...client.PatchOption) error {
 			require.NoError(t, api.Patch(ctx, object.DeepCopyObject().(client.Object), patch))
 			return context.DeadlineExceeded
 		},
 	})
-	require.ErrorIs(t, store.patch(t.Context(), node.Name, labelFor(node, "r1")), context.DeadlineExceeded)
-	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.Holds)
+	require.ErrorIs(t, store.patch(t.Context(), node.Name, labelPatch(node, "r1")), context.DeadlineExceeded)
+	require.Equal(t, []string{"r1"}, onlyNode(t, store).State.DaemonSets)
 }
 
 func TestANewLeaderDoesNotPlanOnAWatchThatMissedWrites(t *testing.T) {
-	store, node := storeOfOneNode(t, interceptor.Funcs{})
+	store, node := newStoreWithNode(t, interceptor.Funcs{})
 	moved := node.DeepCopy()
 	require.NoError(t, store.client.Update(t.Context(), moved))
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	require.ErrorContains(t, store.catchUp(ctx), "lags behind")
+	require.ErrorContains(t, store.waitUntilCurrent(ctx), "lags behind")
 	store.observe(moved)
-	require.NoError(t, store.catchUp(t.Context()))
+	require.NoError(t, store.waitUntilCurrent(t.Context()))
 }
 
-func TestANodesOwnClockDoesNotDecideWhetherItIsAliveOrJustBack(t *testing.T) {
+func TestNodeClockSkewDoesNotAffectLivenessOrReconnectTime(t *testing.T) {
 	for _, skew := range []time.Duration{-24 * time.Hour, 24 * time.Hour} {
-		store, node := storeOfOneNode(t, interceptor.Funcs{})
+		store, node := newStoreWithNode(t, interceptor.Funcs{})
 		first := &lease{ObjectMeta: node.ObjectMeta, renewed: time.Now().Add(skew), duration: 40 * time.Second}
 		store.observeLease(nil, first)
 		require.True(t, onlyNode(t, store).AliveUntil.Before(time.Now()))

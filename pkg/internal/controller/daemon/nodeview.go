@@ -11,8 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// StripNode returns what the controllers read of a node. A kubelet's list of images alone is
-// several times that size.
+// StripNode returns only the fields of a node that the controllers read. The list of images in a
+// node's status is several times larger.
 func StripNode(node *corev1.Node) *corev1.Node {
 	stripped := &corev1.Node{ObjectMeta: node.ObjectMeta, Spec: corev1.NodeSpec{Taints: node.Spec.Taints}}
 	stripped.ManagedFields, stripped.Status.Addresses = nil, node.Status.Addresses
@@ -24,13 +24,13 @@ func StripNode(node *corev1.Node) *corev1.Node {
 	return stripped
 }
 
-// nodeView is one version of a node. It never changes.
+// nodeView is one immutable version of a node.
 type nodeView struct {
 	*corev1.Node
 	states  map[string]rollout.State
 	offline bool
 	since   time.Time
-	// epoch rises with each change of the node for which every daemon is planned again.
+	// epoch increases with each change of the node that requeues every daemon.
 	epoch uint64
 }
 
@@ -42,7 +42,7 @@ func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
 	if len(node.Status.Conditions) == 0 {
 		return view
 	}
-	// The condition's time is by the node's clock, which after a power cut may be anything.
+	// The condition's time comes from the node's clock, which may be wrong after a power failure.
 	ready, now := node.Status.Conditions[0], time.Now()
 	view.offline, view.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
 	switch {
@@ -54,22 +54,22 @@ func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
 	return view
 }
 
-// state returns what a daemon keeps on the node.
+// state returns a daemon's state on the node.
 func (v *nodeView) state(id string, adopted bool) rollout.State {
 	state, labelled := v.states[id]
 	switch {
 	case adopted && !labelled:
-		state.Holds = []string{rollout.Origin}
-	case adopted || !slices.Contains(state.Holds, rollout.Origin):
-	case state.Holds[0] == rollout.Origin:
-		state.Holds = state.Holds[1:]
+		state.DaemonSets = []string{rollout.AdoptedDaemonSet}
+	case adopted || !slices.Contains(state.DaemonSets, rollout.AdoptedDaemonSet):
+	case state.DaemonSets[0] == rollout.AdoptedDaemonSet:
+		state.DaemonSets = state.DaemonSets[1:]
 	default:
-		state.Holds = slices.DeleteFunc(slices.Clone(state.Holds), func(place string) bool { return place == rollout.Origin })
+		state.DaemonSets = slices.DeleteFunc(slices.Clone(state.DaemonSets), func(daemonSet string) bool { return daemonSet == rollout.AdoptedDaemonSet })
 	}
 	return state
 }
 
-func (v *nodeView) concerns(id string) bool {
+func (v *nodeView) hasStateOf(id string) bool {
 	_, labelled := v.states[id]
 	return labelled || v.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
 }

@@ -18,58 +18,58 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// pod is what is kept of a pod.
+// pod is the cached part of a pod.
 type pod struct {
 	metav1.ObjectMeta
-	facts  rollout.Pod
-	node   string
-	daemon string
-	owner  types.UID
-	pulls  bool
+	observed rollout.Pod
+	node     string
+	daemon   string
+	owner    types.UID
+	pulls    bool
 }
 
-// stripPod reads a pod. One without the daemon label is an adopted DaemonSet's, and has that
-// DaemonSet's own hash in place of a revision.
+// stripPod converts a pod for the cache. A pod without the daemon label belongs to an adopted
+// DaemonSet, and has its controller-revision-hash instead of a revision.
 func stripPod(in *corev1.Pod) *pod {
 	out := &pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: in.Namespace, Name: in.Name, ResourceVersion: in.ResourceVersion},
 		daemon:     in.Labels[v1alpha1.DaemonLabel],
 		pulls:      in.Labels[v1alpha1.PullLabel] != "",
-		facts:      rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, Since: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil},
+		observed:   rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, Since: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil},
 	}
-	// A pod that names no node, even by affinity, is no DaemonSet's, and is filed under none.
+	// A pod without a target node, even by affinity, belongs to no DaemonSet, and is stored under "".
 	out.node, _ = daemonutil.GetTargetNodeName(in)
 	if owner := metav1.GetControllerOfNoCopy(in); owner != nil {
 		out.owner = owner.UID
 	}
-	facts := &out.facts
-	facts.Revision = cmp.Or(in.Labels[v1alpha1.PullLabel], in.Labels[v1alpha1.RevisionLabel])
-	facts.Place = facts.Revision
+	observed := &out.observed
+	observed.Revision = cmp.Or(in.Labels[v1alpha1.PullLabel], in.Labels[v1alpha1.RevisionLabel])
+	observed.DaemonSet = observed.Revision
 	if out.daemon == "" {
-		facts.Place, facts.Revision = rollout.Origin, in.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]
+		observed.DaemonSet, observed.Revision = rollout.AdoptedDaemonSet, in.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]
 	}
 
 	problem := in.Status.Message
 	for _, c := range in.Status.Conditions {
 		switch {
 		case c.Type == corev1.PodReady:
-			facts.Ready, facts.Since = c.Status == corev1.ConditionTrue, plausible(c.LastTransitionTime.Time, facts.Created)
+			observed.Ready, observed.Since = c.Status == corev1.ConditionTrue, clampTime(c.LastTransitionTime.Time, observed.Created)
 		case c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse:
 			problem = "it is not scheduled: " + c.Message
 		}
 	}
-	facts.Pulled = len(in.Status.ContainerStatuses) > 0
+	observed.Pulled = len(in.Status.ContainerStatuses) > 0
 	for _, c := range slices.Concat(in.Status.InitContainerStatuses, in.Status.ContainerStatuses) {
-		problem = cmp.Or(problem, readContainer(facts, &c))
+		problem = cmp.Or(problem, readContainerStatus(observed, &c))
 	}
-	if !facts.Ready {
-		facts.Problem = fmt.Sprintf("%.500s", problem)
+	if !observed.Ready {
+		observed.Problem = fmt.Sprintf("%.500s", problem)
 	}
 	return out
 }
 
-// plausible bounds a time that a node's clock gave by the pod's creation and the present.
-func plausible(reported, created time.Time) time.Time {
+// clampTime limits a time from a node's clock to the range from the pod's creation until now.
+func clampTime(reported, created time.Time) time.Time {
 	switch now := time.Now(); {
 	case reported.After(now):
 		return now
@@ -79,34 +79,34 @@ func plausible(reported, created time.Time) time.Time {
 	return reported
 }
 
-// readContainer adds a container's state to facts, and returns what is wrong with it.
-func readContainer(facts *rollout.Pod, c *corev1.ContainerStatus) string {
-	facts.Restarts = max(facts.Restarts, c.RestartCount)
-	switch waiting, ended := c.State.Waiting, c.State.Terminated; {
-	case ended != nil && ended.ExitCode != 0:
-		facts.CrashLooping = facts.CrashLooping || c.RestartCount > 0
-		return describeExit(c.Name, ended)
+// readContainerStatus adds a container's state to observed, and returns the container's problem, if any.
+func readContainerStatus(observed *rollout.Pod, c *corev1.ContainerStatus) string {
+	observed.Restarts = max(observed.Restarts, c.RestartCount)
+	switch waiting, terminated := c.State.Waiting, c.State.Terminated; {
+	case terminated != nil && terminated.ExitCode != 0:
+		observed.CrashLooping = observed.CrashLooping || c.RestartCount > 0
+		return describeExit(c.Name, terminated)
 	case waiting == nil && !c.Ready:
-		return fmt.Sprintf("container %s runs but is not ready", c.Name)
+		return fmt.Sprintf("container %s is running but not ready", c.Name)
 	case waiting == nil:
 		return ""
 	}
 
 	switch c.State.Waiting.Reason {
 	case "ContainerCreating", "PodInitializing", "":
-		facts.Pulled = false
+		observed.Pulled = false
 		return ""
 	case "CrashLoopBackOff":
-		facts.CrashLooping = true
+		observed.CrashLooping = true
 		if last := c.LastTerminationState.Terminated; last != nil {
 			return describeExit(c.Name, last)
 		}
 	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError", "ImageVolumeMountFailed":
-		// A kubelet gets this far only once it has the images.
+		// A kubelet reports these only after it has pulled the images.
 	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed":
-		facts.Pulled, facts.PullFailed = false, true
+		observed.Pulled, observed.PullFailed = false, true
 	default:
-		facts.Pulled = false
+		observed.Pulled = false
 	}
 	if c.State.Waiting.Message == "" {
 		return c.State.Waiting.Reason
@@ -114,9 +114,9 @@ func readContainer(facts *rollout.Pod, c *corev1.ContainerStatus) string {
 	return c.State.Waiting.Reason + ": " + c.State.Waiting.Message
 }
 
-func describeExit(container string, ended *corev1.ContainerStateTerminated) string {
-	text := fmt.Sprintf("container %s exited with status %d", container, ended.ExitCode)
-	if words := strings.Fields(ended.Message); len(words) > 0 {
+func describeExit(container string, terminated *corev1.ContainerStateTerminated) string {
+	text := fmt.Sprintf("container %s exited with status %d", container, terminated.ExitCode)
+	if words := strings.Fields(terminated.Message); len(words) > 0 {
 		text += ": " + strings.Join(words, " ")
 	}
 	return text
@@ -133,7 +133,7 @@ func newPodStore() *podStore {
 	return &podStore{pods: map[string][]rollout.Pod{}, pulls: map[string][]rollout.Pod{}}
 }
 
-// replace swaps one version of a pod for the next. Either may be nil.
+// replace replaces one version of a pod with the next. Either may be nil.
 func (s *podStore) replace(old, current *pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -152,17 +152,17 @@ func (s *podStore) replace(old, current *pod) {
 	}
 	if current != nil {
 		pods := byNode(current)
-		pods[current.node] = append(slices.Clip(pods[current.node]), current.facts)
+		pods[current.node] = append(slices.Clip(pods[current.node]), current.observed)
 	}
 }
 
-func (s *podStore) empty() bool {
+func (s *podStore) isEmpty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.pods)+len(s.pulls) == 0
 }
 
-// fill gives each node its pods.
+// fill sets the pods of each node.
 func (s *podStore) fill(nodes []rollout.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,8 +171,8 @@ func (s *podStore) fill(nodes []rollout.Node) {
 	}
 }
 
-// on returns the pods on a node.
-func (s *podStore) on(node string) []rollout.Pod {
+// podsOn returns the pods on a node.
+func (s *podStore) podsOn(node string) []rollout.Pod {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.pods[node]

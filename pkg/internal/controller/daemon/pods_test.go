@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-func TestAContainersStateTellsWhetherItsImagesArePulled(t *testing.T) {
+func TestContainerStateShowsWhetherImagesArePulled(t *testing.T) {
 	waiting := func(reason string) corev1.ContainerState {
 		return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
 	}
@@ -24,62 +24,62 @@ func TestAContainersStateTellsWhetherItsImagesArePulled(t *testing.T) {
 		{waiting("ImagePullBackOff"), rollout.Pod{PullFailed: true, Problem: "ImagePullBackOff"}},
 		{waiting("CreateContainerError"), rollout.Pod{Pulled: true, Problem: "CreateContainerError"}},
 		{waiting("CrashLoopBackOff"), rollout.Pod{Pulled: true, CrashLooping: true, Problem: "CrashLoopBackOff"}},
-		{corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, rollout.Pod{Pulled: true, Problem: "container agent runs but is not ready"}},
+		{corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}, rollout.Pod{Pulled: true, Problem: "container agent is running but not ready"}},
 		{
 			corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 2}},
 			rollout.Pod{Pulled: true, CrashLooping: true, Problem: "container agent exited with status 2"},
 		},
 	} {
 		in := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: c.state, RestartCount: 1}}}}
-		c.want.Place, c.want.Restarts = rollout.Origin, 1
-		require.Equal(t, c.want, stripPod(in).facts)
+		c.want.DaemonSet, c.want.Restarts = rollout.AdoptedDaemonSet, 1
+		require.Equal(t, c.want, stripPod(in).observed)
 	}
-	require.False(t, stripPod(&corev1.Pod{}).facts.Pulled, "no kubelet has seen this pod")
+	require.False(t, stripPod(&corev1.Pod{}).observed.Pulled, "no kubelet has seen this pod")
 }
 
 func TestAnInitContainerThatKeepsFailingIsACrashLoopWithItsOwnReason(t *testing.T) {
-	exit := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Message: "the node put\nthe old kubelet back\n"}}
+	exit := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Message: "the node rolled\nback the kubelet\n"}}
 	backOff := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 40s"}}
 	for _, state := range []corev1.ContainerState{exit, backOff} {
-		facts := stripPod(&corev1.Pod{Status: corev1.PodStatus{
+		observed := stripPod(&corev1.Pod{Status: corev1.PodStatus{
 			InitContainerStatuses: []corev1.ContainerStatus{{Name: "stage", State: state, LastTerminationState: exit, RestartCount: 3}},
 			ContainerStatuses:     []corev1.ContainerStatus{{Name: "idle", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "PodInitializing"}}}},
-		}}).facts
+		}}).observed
 		require.Equal(t, rollout.Pod{
-			Place: rollout.Origin, Restarts: 3, CrashLooping: true, Problem: "container stage exited with status 1: the node put the old kubelet back",
-		}, facts)
+			DaemonSet: rollout.AdoptedDaemonSet, Restarts: 3, CrashLooping: true, Problem: "container stage exited with status 1: the node rolled back the kubelet",
+		}, observed)
 	}
 }
 
-func TestANodesWrongClockDatesNoChangeOutsideItsPodsLife(t *testing.T) {
+func TestTimesFromASkewedNodeClockAreClampedToThePodLifetime(t *testing.T) {
 	created := time.Now().Add(-time.Minute)
 	for _, years := range []int{-1, 1} {
 		in := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}
 		in.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(created.AddDate(years, 0, 0))}}
-		since := stripPod(in).facts.Since
+		since := stripPod(in).observed.Since
 		require.WithinRange(t, since, created, time.Now())
 	}
 }
 
 func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
-	move := rollout.Move{Stage: rollout.Watched, To: "r123456789", Since: 1798592451, Restarts: 3}
+	move := rollout.Move{Stage: rollout.Soaking, To: "r123456789", Since: 1798592451, Restarts: 3}
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
 	move.NewRestarts = 2
 	require.Equal(t, move, decodeStates(encodeState("id", false, rollout.State{Move: move}))["id"].Move)
 }
 
-func TestThePodsThatAPlanHoldsDoNotChangeUnderIt(t *testing.T) {
+func TestPodStoreDoesNotModifyReturnedSlices(t *testing.T) {
 	named := func(name string) *pod {
-		p := &pod{node: "edge", facts: rollout.Pod{Name: name}}
+		p := &pod{node: "edge", observed: rollout.Pod{Name: name}}
 		p.Name = name
 		return p
 	}
 	store := newPodStore()
 	store.replace(nil, named("old"))
 	store.replace(nil, named("new"))
-	held := store.on("edge")
+	held := store.podsOn("edge")
 	store.replace(named("old"), nil)
 	store.replace(named("new"), nil)
 	require.Equal(t, []rollout.Pod{{Name: "old"}, {Name: "new"}}, held)
-	require.True(t, store.empty())
+	require.True(t, store.isEmpty())
 }

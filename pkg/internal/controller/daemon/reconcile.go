@@ -17,45 +17,45 @@ import (
 )
 
 const (
-	// restPerNode spaces a daemon's plans. A plan's cost grows with the nodes and so does the rest
-	// after it, which keeps planning at the same small share of a core in any size of cluster.
-	restPerNode = 50 * time.Microsecond
-	// planLife is for how long a plan's changes are still begun. The rest wait for a fresh plan.
-	planLife = 2 * time.Second
+	// planDelayPerNode rate-limits a daemon's plans. The cost of a plan and the delay after it both grow
+	// with the number of nodes, so planning uses the same small part of a CPU in a cluster of any size.
+	planDelayPerNode = 50 * time.Microsecond
+	// planTTL is how long a plan's changes may still be started. The rest wait for the next plan.
+	planTTL = 2 * time.Second
 )
 
 const (
 	parallelWrites   = 16
-	soon             = 10 * time.Millisecond
+	minDelay         = 10 * time.Millisecond
 	maxBackoff       = 10 * time.Second
 	reconcileTimeout = time.Minute
 )
 
 type reconciler struct {
-	// client reads from the manager's cache, and live from the API server.
-	client     client.Client
-	live       client.Reader
-	events     events.EventRecorder
-	metrics    *metrics
-	watcher    *watcher
-	pauseImage string
-	caughtUp   atomic.Bool
+	// client reads from the manager's cache, and apiReader from the API server.
+	client       client.Client
+	apiReader    client.Reader
+	events       events.EventRecorder
+	metrics      *metrics
+	watcher      *watcher
+	pauseImage   string
+	nodesCurrent atomic.Bool
 
 	mu       sync.Mutex
 	sessions map[types.NamespacedName]*session
 }
 
-// session is what saves work between the plans of one daemon. Losing it loses nothing else.
+// session caches work between the plans of one daemon. It is safe to discard.
 type session struct {
 	// stale is set by watches.
 	stale atomic.Bool
 	// The other daemons of a sequence read these.
-	notice       atomic.Pointer[notice]
+	summary      atomic.Pointer[planSummary]
 	failingSince atomic.Pointer[time.Time]
 
-	// The rest belongs to whoever reconciles the daemon.
+	// Only the goroutine that reconciles the daemon uses the remaining fields.
 	*inventory
-	restUntil, statusWritten, wake time.Time
+	nextPlanAt, statusWritten, requeueAt time.Time
 }
 
 func (r *reconciler) session(name types.NamespacedName) *session {
@@ -67,44 +67,44 @@ func (r *reconciler) session(name types.NamespacedName) *session {
 	return r.sessions[name]
 }
 
-// wakeAfter asks for another pass, unless an earlier one has been asked for.
-func (s *session) wakeAfter(delay time.Duration) {
-	if at := time.Now().Add(delay); s.wake.IsZero() || at.Before(s.wake) {
-		s.wake = at
+// requeueAfter schedules another reconcile, unless an earlier one is scheduled.
+func (s *session) requeueAfter(delay time.Duration) {
+	if at := time.Now().Add(delay); s.requeueAt.IsZero() || at.Before(s.requeueAt) {
+		s.requeueAt = at
 	}
 }
 
 // Reconcile implements reconcile.Reconciler.
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	s := r.session(request.NamespacedName)
-	if rest := time.Until(s.restUntil); rest > 0 {
-		return reconcile.Result{RequeueAfter: rest}, nil
+	if delay := time.Until(s.nextPlanAt); delay > 0 {
+		return reconcile.Result{RequeueAfter: delay}, nil
 	}
-	s.wake = time.Time{}
+	s.requeueAt = time.Time{}
 	switch err := r.reconcile(ctx, s, request.NamespacedName); {
 	case apierrors.IsConflict(err):
 		s.inventory = nil
-		s.wakeAfter(soon)
+		s.requeueAfter(minDelay)
 	case err != nil:
 		s.inventory = nil
 		s.failingSince.CompareAndSwap(nil, new(time.Now()))
 		return reconcile.Result{}, err
 	case s.inventory != nil && !s.expires.IsZero():
-		s.wakeAfter(time.Until(s.expires))
+		s.requeueAfter(time.Until(s.expires))
 	}
 	s.failingSince.Store(nil)
-	if s.wake.IsZero() {
+	if s.requeueAt.IsZero() {
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: max(time.Until(s.wake), time.Millisecond)}, nil
+	return reconcile.Result{RequeueAfter: max(time.Until(s.requeueAt), time.Millisecond)}, nil
 }
 
 func (r *reconciler) reconcile(ctx context.Context, s *session, name types.NamespacedName) error {
-	if !r.caughtUp.Load() {
-		if err := r.watcher.nodes.catchUp(ctx); err != nil {
+	if !r.nodesCurrent.Load() {
+		if err := r.watcher.nodes.waitUntilCurrent(ctx); err != nil {
 			return err
 		}
-		r.caughtUp.Store(true)
+		r.nodesCurrent.Store(true)
 	}
 	if err := r.refresh(ctx, s, name); err != nil {
 		return err
@@ -116,32 +116,32 @@ func (r *reconciler) reconcile(ctx context.Context, s *session, name types.Names
 		defer r.mu.Unlock()
 		delete(r.sessions, name)
 		return nil
-	case s.deleting():
+	case s.isDeleting():
 		return r.finalize(ctx, s)
-	case s.halted != "":
-		s.post(notice{halted: true}, nil)
-		return r.writeStatus(ctx, s, rollout.Halted(s.daemon, s.halted, time.Now()))
+	case s.invalidReason != "":
+		s.publishSummary(planSummary{cannotPlan: true}, nil)
+		return r.writeStatus(ctx, s, rollout.InvalidStatus(s.daemon, s.invalidReason, time.Now()))
 	}
-	seen, err := r.observe(ctx, s)
+	observed, err := r.observe(ctx, s)
 	if err != nil {
 		return err
 	}
-	return r.step(ctx, s, seen)
+	return r.planAndApply(ctx, s, observed)
 }
 
-// refresh reads the inventory anew if it is out of date.
+// refresh reloads the inventory if it is out of date.
 func (r *reconciler) refresh(ctx context.Context, s *session, name types.NamespacedName) (err error) {
 	if !s.stale.Swap(false) && s.inventory != nil && (s.expires.IsZero() || time.Now().Before(s.expires)) {
 		return nil
 	}
-	// The session gets no inventory that is half prepared, not even by a panic.
+	// The session must never get a partly prepared inventory, even after a panic.
 	s.inventory = nil
-	inv, err := load(ctx, r.client, r.live, name)
+	inv, err := loadInventory(ctx, r.client, r.apiReader, name)
 	if inv == nil {
 		return err
 	}
-	if !inv.deleting() {
-		if inv.halted, err = asRefusal(inv.prepare(ctx)); err != nil {
+	if !inv.isDeleting() {
+		if inv.invalidReason, err = splitConfigError(inv.prepare(ctx)); err != nil {
 			return err
 		}
 	}
@@ -149,8 +149,8 @@ func (r *reconciler) refresh(ctx context.Context, s *session, name types.Namespa
 	return nil
 }
 
-// inParallel calls do for every item, and returns the first error.
-func inParallel[T any](items []T, do func(T) error) error {
+// runInParallel calls do for every item, and returns the first error.
+func runInParallel[T any](items []T, do func(T) error) error {
 	var group errgroup.Group
 	group.SetLimit(parallelWrites)
 	for _, item := range items {

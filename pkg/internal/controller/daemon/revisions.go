@@ -22,8 +22,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// refusalRetry is how long a refusal stands that may end without a change of the spec, such as a quota's.
-const refusalRetry = time.Minute
+// rejectionRetryInterval is when to retry after a rejection that may end without a change of the spec,
+// such as an exceeded quota.
+const rejectionRetryInterval = time.Minute
 
 // revision is one distinct template.
 type revision struct {
@@ -35,21 +36,22 @@ type revision struct {
 	stored *appsv1.ControllerRevision
 }
 
-// refusal is a fault of the spec or the cluster that belongs in status, and not in the log.
-type refusal string
+// configError is a problem in the spec or the cluster that is reported in status, and not in the log.
+type configError string
 
-func (r refusal) Error() string { return string(r) }
+func (r configError) Error() string { return string(r) }
 
-// asRefusal returns the text of a refusal, and any other error as it is.
-func asRefusal(err error) (string, error) {
-	if refused, ok := errors.AsType[refusal](err); ok {
-		return string(refused), nil
+// splitConfigError returns the message of a configError, and any other error unchanged.
+func splitConfigError(err error) (string, error) {
+	if configErr, ok := errors.AsType[configError](err); ok {
+		return string(configErr), nil
 	}
 	return "", err
 }
 
-// encodeTemplate sorts the keys. A ControllerRevision's data may not change by a byte, and any
-// strategic merge patch of the object sorts them, such as the garbage collector's when it orphans.
+// encodeTemplate sorts the keys. A ControllerRevision's data is immutable, byte for byte, and any
+// strategic merge patch of the object sorts them, such as the garbage collector's patch when it
+// orphans.
 func encodeTemplate(template *corev1.PodTemplateSpec) ([]byte, error) {
 	stored := &corev1.PodTemplate{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodTemplate"}, Template: *template}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(stored)
@@ -59,7 +61,7 @@ func encodeTemplate(template *corev1.PodTemplateSpec) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-func (inv *inventory) remember(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
+func (inv *inventory) addRevision(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
 	data, err := encodeTemplate(template)
 	if err != nil {
 		return err
@@ -68,7 +70,7 @@ func (inv *inventory) remember(name string, template *corev1.PodTemplateSpec, st
 	return nil
 }
 
-// resolveTargets finds the revision that the spec asks of each subset.
+// resolveTargets finds the target revision of each subset.
 func (inv *inventory) resolveTargets(ctx context.Context, base *corev1.PodTemplateSpec) error {
 	patches := map[string]*runtime.RawExtension{v1alpha1.DefaultSubset: nil}
 	for _, subset := range inv.daemon.Spec.Subsets {
@@ -81,8 +83,8 @@ func (inv *inventory) resolveTargets(ctx context.Context, base *corev1.PodTempla
 			inv.targets[subset] = rollout.Target{Problem: fmt.Sprintf("the patch does not apply: %.500s", strings.ReplaceAll(err.Error(), "\n", "; "))}
 			continue
 		}
-		name, err := inv.resolve(ctx, template)
-		problem, err := asRefusal(err)
+		name, err := inv.resolveRevision(ctx, template)
+		problem, err := splitConfigError(err)
 		if err != nil {
 			return fmt.Errorf("subset %s: %w", subset, err)
 		}
@@ -91,10 +93,10 @@ func (inv *inventory) resolveTargets(ctx context.Context, base *corev1.PodTempla
 	return nil
 }
 
-// resolve returns the name of a template's revision, and stores the revision if it is new.
-// Templates are compared whole, so two with the same hash only get different names.
-func (inv *inventory) resolve(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
-	template = canonical(template)
+// resolveRevision returns the name of a template's revision, and stores the revision if it is new.
+// Whole templates are compared, so a hash collision only results in a different name.
+func (inv *inventory) resolveRevision(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
+	template = canonicalize(template)
 	data, err := encodeTemplate(template)
 	if err != nil {
 		return "", err
@@ -114,12 +116,12 @@ func (inv *inventory) resolve(ctx context.Context, template *corev1.PodTemplateS
 		if inv.revisions[name] != nil {
 			continue
 		}
-		stored, err := inv.store(ctx, name, number+1, template, data)
+		stored, err := inv.storeRevision(ctx, name, number+1, template, data)
 		if apierrors.IsAlreadyExists(err) {
 			continue
 		}
 		if err == nil {
-			err = inv.remember(name, template, stored)
+			err = inv.addRevision(name, template, stored)
 		}
 		if err != nil {
 			return "", err
@@ -134,15 +136,15 @@ func revisionName(id string, data []byte, collisions int) string {
 	return fmt.Sprintf("r%x", sum)[:10]
 }
 
-// store writes a ControllerRevision, once the API server has said that it would accept the
-// revision's DaemonSet. That is all the validation that a template needs.
-func (inv *inventory) store(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
-	if inv.deleting() {
+// storeRevision creates a ControllerRevision, after a dry run of the revision's DaemonSet has
+// succeeded. That is the only validation that a template needs.
+func (inv *inventory) storeRevision(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
+	if inv.isDeleting() {
 		return nil, nil
 	}
-	if child := inv.runner(name, template); inv.children[child.Name] == nil {
+	if child := inv.newRevisionDaemonSet(name, template); inv.children[child.Name] == nil {
 		if err := inv.client.Create(ctx, child, client.DryRunAll); err != nil {
-			return nil, inv.explain("the pod template is refused", err)
+			return nil, inv.wrapRejection("the pod template was rejected", err)
 		}
 	}
 	stored := &appsv1.ControllerRevision{
@@ -153,16 +155,17 @@ func (inv *inventory) store(ctx context.Context, name string, number int64, temp
 	return stored, inv.client.Create(ctx, stored)
 }
 
-// explain turns the API server's answer into a refusal, if it is one.
-func (inv *inventory) explain(what string, err error) error {
+// wrapRejection converts a rejection by the API server to a configError, and returns other errors unchanged.
+func (inv *inventory) wrapRejection(what string, err error) error {
 	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) {
 		return err
 	}
-	// A fault in a field lasts as long as the spec. An admission policy's verdict names no field.
+	// An invalid field stays invalid until the spec changes. An admission policy's denial has no field, so
+	// it is retried.
 	status, _ := errors.AsType[*apierrors.StatusError](err)
 	if status == nil || status.ErrStatus.Details == nil ||
 		!slices.ContainsFunc(status.ErrStatus.Details.Causes, func(cause metav1.StatusCause) bool { return cause.Field != "" }) {
-		inv.expires = time.Now().Add(refusalRetry)
+		inv.expires = time.Now().Add(rejectionRetryInterval)
 	}
-	return refusal(fmt.Sprintf("%s: %.500s", what, err))
+	return configError(fmt.Sprintf("%s: %.500s", what, err))
 }

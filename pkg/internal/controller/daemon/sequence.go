@@ -14,60 +14,60 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// failingLimit is for how long a daemon whose every pass fails keeps its place in its sequence.
+// failingLimit is how long a daemon whose every reconcile fails keeps its position in its sequence.
 const failingLimit = time.Minute
 
-// notice is what a daemon's last plan tells the others in its sequence. It never changes.
+// planSummary is the immutable part of a daemon's last plan that the other daemons of its sequence read.
 //
-// Only the order of moves rests on notices. That moves exclude one another rests on a node's
-// labels, and on patches that apply only to the version of the node that was planned for.
-type notice struct {
+// Only the order of moves depends on summaries. Mutual exclusion of moves depends on a node's labels,
+// and on patches that apply only to the version of the node that the plan used.
+type planSummary struct {
 	uid        types.UID
 	generation int64
-	// halted is whether the daemon cannot be planned.
-	halted bool
-	claims map[string]rollout.Claim
+	// cannotPlan is whether the daemon is invalid or keeps failing to reconcile.
+	cannotPlan   bool
+	moveStatuses map[string]rollout.MoveStatus
 	// epochs are those of the nodes that the plan saw.
 	epochs map[string]uint64
 }
 
-func (s *session) post(n notice, views []*nodeView) {
+func (s *session) publishSummary(summary planSummary, views []*nodeView) {
 	if s.daemon.Spec.Sequence == nil {
 		return
 	}
-	n.uid, n.generation, n.epochs = s.daemon.UID, s.daemon.Generation, make(map[string]uint64, len(views))
+	summary.uid, summary.generation, summary.epochs = s.daemon.UID, s.daemon.Generation, make(map[string]uint64, len(views))
 	for _, view := range views {
-		n.epochs[view.Name] = view.epoch
+		summary.epochs[view.Name] = view.epoch
 	}
-	s.notice.Store(&n)
+	s.summary.Store(&summary)
 }
 
 // peer is another daemon of a sequence.
 type peer struct {
 	id string
-	// first is whether its position is the lower one.
-	first bool
-	// notice is empty if the daemon's spec has yet to be planned.
-	notice
+	// earlier is whether its position is the lower one.
+	earlier bool
+	// planSummary is empty if the daemon's current spec has not been planned yet.
+	planSummary
 }
 
-// claim returns what the peer asks of a node. One that goes first and has not seen the node as it
-// is now may well have a move due.
-func (p *peer) claim(node *nodeView) rollout.Claim {
-	claim, moving := p.claims[node.Name], node.states[p.id].Move.UnderWay()
+// moveStatus returns the status of the peer's move on a node. An earlier peer that has not planned for
+// the node's current version may have a pending move.
+func (p *peer) moveStatus(node *nodeView) rollout.MoveStatus {
+	status, moving := p.moveStatuses[node.Name], node.states[p.id].Move.InProgress()
 	switch {
-	case moving && (p.halted || claim == rollout.Stuck):
-		return rollout.Stuck
+	case moving && (p.cannotPlan || status == rollout.MoveStuck):
+		return rollout.MoveStuck
 	case moving:
-		return rollout.Busy
-	case p.first && !p.halted && (claim != rollout.Unclaimed || p.epochs[node.Name] < node.epoch):
-		return rollout.Due
+		return rollout.MoveActive
+	case p.earlier && !p.cannotPlan && (status != rollout.NoMove || p.epochs[node.Name] < node.epoch):
+		return rollout.MovePending
 	}
-	return rollout.Unclaimed
+	return rollout.NoMove
 }
 
-// addTurns tells each node what the other daemons of the sequence ask of it.
-func (r *reconciler) addTurns(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, seen observation) error {
+// addPeerMoves sets, for each node, the most blocking move of the other daemons of the sequence.
+func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, observed observation) error {
 	sequence := daemon.Spec.Sequence
 	if sequence == nil {
 		return nil
@@ -76,43 +76,43 @@ func (r *reconciler) addTurns(ctx context.Context, daemon *v1alpha1.UnitedDaemon
 	if err := r.client.List(ctx, &daemons, client.InNamespace(daemon.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("list UnitedDaemonSets: %w", err)
 	}
-	// A cache that lacks this daemon's spec may lack the ones that were written just before it.
+	// If this daemon's spec is missing from the cache, those that were written just before it may be too.
 	if !slices.ContainsFunc(daemons.Items, func(d v1alpha1.UnitedDaemonSet) bool { return d.UID == daemon.UID && d.Generation >= daemon.Generation }) {
 		// Decoding into the cache's items would change them.
 		daemons.Items = nil
-		if err := r.live.List(ctx, &daemons, client.InNamespace(daemon.Namespace)); err != nil {
+		if err := r.apiReader.List(ctx, &daemons, client.InNamespace(daemon.Namespace)); err != nil {
 			return fmt.Errorf("list UnitedDaemonSets: %w", err)
 		}
 	}
-	// In a fixed order, or status would name now one and now another.
+	// Sort, or the daemon that is shown in status would keep changing.
 	slices.SortFunc(daemons.Items, func(a, b v1alpha1.UnitedDaemonSet) int { return strings.Compare(a.Name, b.Name) })
 	for i := range daemons.Items {
 		other := &daemons.Items[i]
 		if other.Name == daemon.Name || other.Spec.Sequence == nil || other.Spec.Sequence.Group != sequence.Group {
 			continue
 		}
-		p := peer{id: other.ID(), first: other.Spec.Sequence.Position < sequence.Position && other.DeletionTimestamp == nil, notice: r.noticeOf(other)}
-		for j, view := range seen.views {
-			if claim := p.claim(view); claim > seen.Nodes[j].Turn.Claim {
-				seen.Nodes[j].Turn = rollout.Turn{Claim: claim, Daemon: other.Name}
+		p := peer{id: other.ID(), earlier: other.Spec.Sequence.Position < sequence.Position && other.DeletionTimestamp == nil, planSummary: r.summaryOf(other)}
+		for j, view := range observed.views {
+			if status := p.moveStatus(view); status > observed.Nodes[j].PeerMove.Status {
+				observed.Nodes[j].PeerMove = rollout.PeerMove{Status: status, Daemon: other.Name}
 			}
 		}
 	}
 	return nil
 }
 
-func (r *reconciler) noticeOf(daemon *v1alpha1.UnitedDaemonSet) notice {
+func (r *reconciler) summaryOf(daemon *v1alpha1.UnitedDaemonSet) planSummary {
 	r.mu.Lock()
 	s := r.sessions[client.ObjectKeyFromObject(daemon)]
 	r.mu.Unlock()
 	if s == nil {
-		return notice{}
+		return planSummary{}
 	}
 	if since := s.failingSince.Load(); since != nil && time.Since(*since) > failingLimit {
-		return notice{halted: true}
+		return planSummary{cannotPlan: true}
 	}
-	if n := s.notice.Load(); n != nil && n.uid == daemon.UID && n.generation >= daemon.Generation {
+	if n := s.summary.Load(); n != nil && n.uid == daemon.UID && n.generation >= daemon.Generation {
 		return *n
 	}
-	return notice{}
+	return planSummary{}
 }

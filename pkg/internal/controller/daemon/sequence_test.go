@@ -10,35 +10,35 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-func TestAPeerHoldsANodeByItsLabelsAndByWhatItHasPlanned(t *testing.T) {
+func TestPeerMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 	store := newNodeStore(nil, nil)
-	see := func(labels map[string]string) *nodeView {
+	observe := func(labels map[string]string) *nodeView {
 		store.observe(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: labels}})
 		return store.nodes["n"]
 	}
-	planned := func(view *nodeView, claim rollout.Claim) notice {
-		return notice{claims: map[string]rollout.Claim{"n": claim}, epochs: map[string]uint64{"n": view.epoch}}
+	planned := func(view *nodeView, status rollout.MoveStatus) planSummary {
+		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, epochs: map[string]uint64{"n": view.epoch}}
 	}
-	resting, heartbeat, relabelled := see(nil), see(nil), see(map[string]string{"pool": "other"})
-	moving := see(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
-	watched := see(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Watched, To: "r1"}}))
+	idle, heartbeat, relabelled := observe(nil), observe(nil), observe(map[string]string{"pool": "other"})
+	moving := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
+	soaking := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Soaking, To: "r1"}}))
 
 	for name, c := range map[string]struct {
 		node           *nodeView
-		notice         notice
-		earlier, later rollout.Claim
+		summary        planSummary
+		earlier, later rollout.MoveStatus
 	}{
-		"nothing due":            {heartbeat, planned(resting, rollout.Unclaimed), rollout.Unclaimed, rollout.Unclaimed},
-		"due":                    {resting, planned(resting, rollout.Due), rollout.Due, rollout.Unclaimed},
-		"not planned yet":        {resting, notice{}, rollout.Due, rollout.Unclaimed},
-		"node changed since":     {relabelled, planned(resting, rollout.Unclaimed), rollout.Due, rollout.Unclaimed},
-		"moving after a restart": {moving, notice{}, rollout.Busy, rollout.Busy},
-		"soaking":                {watched, planned(watched, rollout.Unclaimed), rollout.Unclaimed, rollout.Unclaimed},
-		"stuck":                  {moving, planned(moving, rollout.Stuck), rollout.Stuck, rollout.Stuck},
-		"halted":                 {resting, notice{halted: true}, rollout.Unclaimed, rollout.Unclaimed},
-		"halted in mid-move":     {moving, notice{halted: true}, rollout.Stuck, rollout.Stuck},
+		"nothing pending":           {heartbeat, planned(idle, rollout.NoMove), rollout.NoMove, rollout.NoMove},
+		"pending":                   {idle, planned(idle, rollout.MovePending), rollout.MovePending, rollout.NoMove},
+		"not planned yet":           {idle, planSummary{}, rollout.MovePending, rollout.NoMove},
+		"node changed since":        {relabelled, planned(idle, rollout.NoMove), rollout.MovePending, rollout.NoMove},
+		"moving after a restart":    {moving, planSummary{}, rollout.MoveActive, rollout.MoveActive},
+		"soaking":                   {soaking, planned(soaking, rollout.NoMove), rollout.NoMove, rollout.NoMove},
+		"stuck":                     {moving, planned(moving, rollout.MoveStuck), rollout.MoveStuck, rollout.MoveStuck},
+		"cannot plan":               {idle, planSummary{cannotPlan: true}, rollout.NoMove, rollout.NoMove},
+		"cannot plan during a move": {moving, planSummary{cannotPlan: true}, rollout.MoveStuck, rollout.MoveStuck},
 	} {
-		require.Equal(t, c.earlier, (&peer{id: "cni", first: true, notice: c.notice}).claim(c.node), name)
-		require.Equal(t, c.later, (&peer{id: "cni", notice: c.notice}).claim(c.node), name)
+		require.Equal(t, c.earlier, (&peer{id: "cni", earlier: true, planSummary: c.summary}).moveStatus(c.node), name)
+		require.Equal(t, c.later, (&peer{id: "cni", planSummary: c.summary}).moveStatus(c.node), name)
 	}
 }

@@ -1,5 +1,6 @@
-// Package daemon reconciles UnitedDaemonSets. It observes the cluster, has package rollout plan
-// the next step, and writes that step: DaemonSets, history, status and node labels, but never a pod.
+// Package daemon reconciles UnitedDaemonSets. It observes the cluster, plans the next step with
+// package rollout, and applies it. It writes DaemonSets, history, status and node labels, and never
+// creates or deletes a pod.
 package daemon
 
 import (
@@ -30,8 +31,8 @@ import (
 // fieldManager is the name under which the API server records the controller's writes.
 const fieldManager = "yurt-daemon-controller"
 
-// Setup adds the reconciler to a manager whose cache passes nodes through [StripNode].
-// pauseImage is what the pods run that pull a revision's images.
+// Setup adds the reconciler to a manager whose cache transforms nodes with [StripNode]. pauseImage is
+// the image that pre-pull pods run.
 func Setup(mgr manager.Manager, pauseImage string) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
@@ -45,15 +46,15 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 	}
 	c := client.WithFieldOwner(mgr.GetClient(), fieldManager)
 	r := &reconciler{
-		client: c, live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(fieldManager), metrics: metrics, pauseImage: pauseImage,
+		client: c, apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder(fieldManager), metrics: metrics, pauseImage: pauseImage,
 		sessions: map[types.NamespacedName]*session{},
 		watcher: &watcher{
 			cache: mgr.GetCache(), clientset: clientset, nodes: newNodeStore(c, mgr.GetAPIReader()),
-			daemons: map[daemonKey]types.NamespacedName{}, pods: map[daemonKey]*podStore{}, origins: map[types.NamespacedName]*originWatch{},
+			daemons: map[daemonKey]types.NamespacedName{}, pods: map[daemonKey]*podStore{}, adoptedWatches: map[types.NamespacedName]*adoptedWatch{},
 		},
 	}
 
-	reload, changed := handler.EnqueueRequestsFromMapFunc(r.invalidate), builder.WithPredicates(predicate.Funcs{UpdateFunc: beyondStatus})
+	reload, changed := handler.EnqueueRequestsFromMapFunc(r.invalidate), builder.WithPredicates(predicate.Funcs{UpdateFunc: changedMoreThanStatus})
 	replan := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		r.watcher.queueAll()
 		return nil
@@ -67,13 +68,13 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 8,
 			ReconciliationTimeout:   reconcileTimeout,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](soon, maxBackoff),
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](minDelay, maxBackoff),
 		}).
 		Complete(r)
 }
 
-// beyondStatus reports whether an update changed more than an object's status.
-func beyondStatus(e event.UpdateEvent) bool {
+// changedMoreThanStatus reports whether an update changed more than an object's status.
+func changedMoreThanStatus(e event.UpdateEvent) bool {
 	old, current := e.ObjectOld, e.ObjectNew
 	return old.GetUID() != current.GetUID() || old.GetGeneration() != current.GetGeneration() ||
 		!old.GetDeletionTimestamp().Equal(current.GetDeletionTimestamp()) ||
@@ -82,7 +83,7 @@ func beyondStatus(e event.UpdateEvent) bool {
 		!equality.Semantic.DeepEqual(old.GetOwnerReferences(), current.GetOwnerReferences())
 }
 
-// invalidate returns the daemons in whose inventory an object belongs, and has them read it anew.
+// invalidate marks as stale the inventories that include an object, and returns their daemons.
 func (r *reconciler) invalidate(ctx context.Context, object client.Object) []reconcile.Request {
 	if _, isDaemon := object.(*v1alpha1.UnitedDaemonSet); isDaemon {
 		return []reconcile.Request{r.markStale(object)}

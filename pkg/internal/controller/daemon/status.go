@@ -13,24 +13,24 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// progressInterval is the least time between two writes of a status in which only the progress differs.
+// progressInterval is the minimum time between two status writes that differ only in progress.
 const progressInterval = time.Second
 
-// writeStatus stores a status at once if it holds a decision or a new phase, and otherwise soon.
-// The write fails if the spec has changed since it was read.
+// writeStatus stores a status immediately if it contains a decision or a new phase, and otherwise
+// after progressInterval. The write fails if the spec has changed since it was read.
 func (r *reconciler) writeStatus(ctx context.Context, s *session, status v1alpha1.UnitedDaemonSetStatus) error {
 	old := s.daemon.Status
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil
 	}
 	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase ||
-		!slices.EqualFunc(old.Subsets, status.Subsets, sameDecisions)
+		!slices.EqualFunc(old.Subsets, status.Subsets, haveSameDecisions)
 	if wait := time.Until(s.statusWritten.Add(progressInterval)); !urgent && wait > 0 {
-		s.wakeAfter(wait)
+		s.requeueAfter(wait)
 		return nil
 	}
 
-	// The client decodes its answer into the object that it is given, over what is there.
+	// Use a copy, because the client decodes the response into the existing fields of the object.
 	daemon := s.daemon.DeepCopy()
 	status.DeepCopyInto(&daemon.Status)
 	if err := r.client.Status().Update(ctx, daemon); err != nil {
@@ -38,43 +38,43 @@ func (r *reconciler) writeStatus(ctx context.Context, s *session, status v1alpha
 	}
 	s.daemon, s.statusWritten = daemon, time.Now()
 	for i := range status.Subsets {
-		r.announce(ctx, daemon, old.Subset(status.Subsets[i].Name), &status.Subsets[i])
+		r.recordEvents(ctx, daemon, old.Subset(status.Subsets[i].Name), &status.Subsets[i])
 	}
 	return nil
 }
 
-// sameDecisions reports whether two statuses agree on all that the next plan reads.
-func sameDecisions(a, b v1alpha1.SubsetStatus) bool {
+// haveSameDecisions reports whether two statuses are equal in all fields that the next plan reads.
+func haveSameDecisions(a, b v1alpha1.SubsetStatus) bool {
 	return a.Rollout() == b.Rollout() && a.StableRevision == b.StableRevision && a.Wave == b.Wave && a.ApprovedWave == b.ApprovedWave &&
 		a.CanaryPassed == b.CanaryPassed && a.SoakingSince.Equal(b.SoakingSince) &&
 		slices.Equal(a.FailedRevisions, b.FailedRevisions) && slices.Equal(a.UnprovenRevisions, b.UnprovenRevisions)
 }
 
-// announce records an Event for each turn in a subset's rollout, and none for single nodes.
-func (r *reconciler) announce(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, old, current *v1alpha1.SubsetStatus) {
+// recordEvents records an Event for each transition of a subset's rollout, and none for single nodes.
+func (r *reconciler) recordEvents(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, old, current *v1alpha1.SubsetStatus) {
 	if old == nil {
 		old = &v1alpha1.SubsetStatus{StableRevision: current.StableRevision}
 	}
-	say := func(kind, reason, message string) {
+	record := func(kind, reason, message string) {
 		log.FromContext(ctx).Info(reason, "subset", current.Name, "message", message)
-		// Events that differ only in their text would be merged, so the action names the subset.
+		// Events that differ only in their message would be merged, so the action includes the subset.
 		r.events.Eventf(daemon, nil, kind, reason, "Roll/"+current.Name, "subset %s: %.900s", current.Name, message)
 	}
 	target := fmt.Sprintf("%s (%s)", current.TargetVersion, current.TargetRevision)
 	switch {
 	case current.StableRevision != old.StableRevision && old.StableRevision != "":
-		say(corev1.EventTypeNormal, "RolloutFinished", fmt.Sprintf("%s (%s) is stable", current.StableVersion, current.StableRevision))
+		record(corev1.EventTypeNormal, "RolloutFinished", fmt.Sprintf("%s (%s) is stable", current.StableVersion, current.StableRevision))
 	case current.Wave == 0 || current.TargetFailed():
 	case current.Attempt != old.Attempt:
-		say(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("moving from %s to %s", current.StableVersion, target))
+		record(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("moving from %s to %s", current.StableVersion, target))
 	case current.Wave != old.Wave:
-		say(corev1.EventTypeNormal, "WaveReached", fmt.Sprintf("wave %d of %d of %s", current.Wave, current.Waves, target))
+		record(corev1.EventTypeNormal, "WaveReached", fmt.Sprintf("wave %d of %d of %s", current.Wave, current.Waves, target))
 	}
 	switch phase := current.Phase; {
 	case phase == old.Phase:
 	case phase.Stalled() || phase == v1alpha1.PhaseRollingBack:
-		say(corev1.EventTypeWarning, string(phase), current.Message)
+		record(corev1.EventTypeWarning, string(phase), current.Message)
 	case phase == v1alpha1.PhaseWaitingForApproval:
-		say(corev1.EventTypeNormal, string(phase), current.Message)
+		record(corev1.EventTypeNormal, string(phase), current.Message)
 	}
 }

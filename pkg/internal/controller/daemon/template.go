@@ -18,7 +18,7 @@ func applyPatch(base *corev1.PodTemplateSpec, patch *runtime.RawExtension) (patc
 	if patch == nil || len(patch.Raw) == 0 {
 		return base, nil
 	}
-	// strategicpatch compares merge keys without looking at their types, and panics on a list or a map.
+	// strategicpatch compares merge keys without checking their types, and panics on a list or a map.
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("a field has the wrong type: %v", cause)
@@ -37,13 +37,13 @@ func applyPatch(base *corev1.PodTemplateSpec, patch *runtime.RawExtension) (patc
 	return patched, errors.Join(append(unknown, err)...)
 }
 
-// canonical returns a copy of a template in which two ways of saying the same thing are one.
-// Stored templates pass through it again whenever they are read, so a release that knows more
-// defaults still recognises them, and restarts nothing.
-func canonical(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
-	holder := corev1.PodTemplate{Template: *template.DeepCopy()}
-	coredefaults.SetObjectDefaults_PodTemplate(&holder)
-	template = &holder.Template
+// canonicalize returns a normalized copy of a template, so that equivalent templates are equal. Stored
+// templates are normalized again whenever they are read, so a release with more defaults still matches
+// them, and restarts no pod.
+func canonicalize(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	wrapper := corev1.PodTemplate{Template: *template.DeepCopy()}
+	coredefaults.SetObjectDefaults_PodTemplate(&wrapper)
+	template = &wrapper.Template
 	template.ObjectMeta = metav1.ObjectMeta{Labels: template.Labels, Annotations: template.Annotations}
 	dropEmptyAffinity(&template.Spec)
 	return template

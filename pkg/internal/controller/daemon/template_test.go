@@ -42,7 +42,7 @@ func TestAPatchMergesByContainerNameOrReplacesTheWholeTemplate(t *testing.T) {
 	require.Equal(t, other, replaced)
 }
 
-func TestAPatchThatMakesNoSenseIsAnError(t *testing.T) {
+func TestInvalidPatchIsAnError(t *testing.T) {
 	for patch, reason := range map[string]string{
 		`spec: {template: {}}`:                              `unknown field "spec.template"`,
 		`spec: {HostNetwork: false}`:                        `unknown field "spec.HostNetwork"`,
@@ -56,9 +56,9 @@ func TestAPatchThatMakesNoSenseIsAnError(t *testing.T) {
 	}
 }
 
-func TestTwoWaysToWriteATemplateAreOneRevision(t *testing.T) {
+func TestEquivalentTemplatesAreOneRevision(t *testing.T) {
 	encode := func(text string) string {
-		data, err := encodeTemplate(canonical(parseTemplate(t, text)))
+		data, err := encodeTemplate(canonicalize(parseTemplate(t, text)))
 		require.NoError(t, err)
 		return string(data)
 	}
@@ -68,17 +68,17 @@ func TestTwoWaysToWriteATemplateAreOneRevision(t *testing.T) {
 			{name: a, image: "a:1", imagePullPolicy: IfNotPresent, ports: [{containerPort: 80, protocol: TCP}], resources: {limits: {cpu: 1000m}}}]}}`))
 }
 
-func TestThePullerMountsEveryImageWithTheDaemonsCredentialsAndRunsNone(t *testing.T) {
-	template := canonical(parseTemplate(t, `{metadata: {labels: {app: agent}}, spec: {
+func TestPullPodMountsEveryImageWithTheDaemonsCredentialsAndRunsNone(t *testing.T) {
+	template := canonicalize(parseTemplate(t, `{metadata: {labels: {app: agent}}, spec: {
 		hostNetwork: true, serviceAccountName: agent, imagePullSecrets: [{name: key}], tolerations: [{operator: Exists}],
 		initContainers: [{name: init, image: "agent:1"}],
 		containers: [{name: agent, image: "agent:1"}, {name: helper, image: helper}],
 		volumes: [{name: data, image: {reference: "data:1"}}, {name: host, hostPath: {path: /}}]}}`))
 	inv := &inventory{daemon: &v1alpha1.UnitedDaemonSet{}, id: testID}
-	puller := inv.puller(&revision{Revision: rollout.NewRevision("r1", template), template: template}, "pause:3").Spec.Template
+	pullTemplate := inv.newPullDaemonSet(&revision{Revision: rollout.NewRevision("r1", template), template: template}, "pause:3").Spec.Template
 
 	var images []corev1.ImageVolumeSource
-	for _, volume := range puller.Spec.Volumes {
+	for _, volume := range pullTemplate.Spec.Volumes {
 		images = append(images, *volume.Image)
 	}
 	require.Equal(t, []corev1.ImageVolumeSource{
@@ -86,10 +86,10 @@ func TestThePullerMountsEveryImageWithTheDaemonsCredentialsAndRunsNone(t *testin
 		{Reference: "helper", PullPolicy: corev1.PullAlways},
 		{Reference: "data:1", PullPolicy: corev1.PullIfNotPresent},
 	}, images)
-	require.Len(t, puller.Spec.Containers[0].VolumeMounts, 3, "a kubelet reports only the failed pulls of volumes that are mounted")
-	require.Equal(t, "pause:3", puller.Spec.Containers[0].Image)
-	require.Equal(t, template.Spec.ImagePullSecrets, puller.Spec.ImagePullSecrets)
-	require.Equal(t, template.Spec.Tolerations, puller.Spec.Tolerations)
-	require.True(t, puller.Spec.HostNetwork)
-	require.NotContains(t, puller.Labels, "app", "the daemon's Services must not select it")
+	require.Len(t, pullTemplate.Spec.Containers[0].VolumeMounts, 3, "a kubelet reports only the failed pulls of volumes that are mounted")
+	require.Equal(t, "pause:3", pullTemplate.Spec.Containers[0].Image)
+	require.Equal(t, template.Spec.ImagePullSecrets, pullTemplate.Spec.ImagePullSecrets)
+	require.Equal(t, template.Spec.Tolerations, pullTemplate.Spec.Tolerations)
+	require.True(t, pullTemplate.Spec.HostNetwork)
+	require.NotContains(t, pullTemplate.Labels, "app", "the daemon's Services must not select it")
 }

@@ -22,23 +22,23 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// watcher follows the objects of which there are thousands: nodes, their Leases, and pods. An
-// event costs the same in any size of cluster, since all it does is update a store and queue a plan.
+// watcher watches the objects of which there are thousands: nodes, their Leases, and pods. An event
+// has the same cost in a cluster of any size, since it only updates a store and queues a plan.
 type watcher struct {
 	cache     cache.Cache
 	clientset kubernetes.Interface
 	nodes     *nodeStore
 
-	// Start sets these. lifetime ends with the leadership.
-	lifetime context.Context
-	queue    workqueue.TypedRateLimitingInterface[reconcile.Request]
-	synced   []toolscache.InformerSynced
+	// Start sets these. leaderCtx is cancelled when this replica stops being the leader.
+	leaderCtx context.Context
+	queue     workqueue.TypedRateLimitingInterface[reconcile.Request]
+	synced    []toolscache.InformerSynced
 
 	mu sync.Mutex
 	// daemons are those that have been reconciled, and pods their pods.
-	daemons map[daemonKey]types.NamespacedName
-	pods    map[daemonKey]*podStore
-	origins map[types.NamespacedName]*originWatch
+	daemons        map[daemonKey]types.NamespacedName
+	pods           map[daemonKey]*podStore
+	adoptedWatches map[types.NamespacedName]*adoptedWatch
 }
 
 // daemonKey includes the namespace because anyone who may create a pod can label it with any ID.
@@ -48,8 +48,8 @@ func keyOf(daemon *v1alpha1.UnitedDaemonSet) daemonKey {
 	return daemonKey{daemon.Namespace, daemon.ID()}
 }
 
-// originWatch follows the pods of an adopted DaemonSet, which carry no label of ours.
-type originWatch struct {
+// adoptedWatch watches the pods of an adopted DaemonSet, which have none of this controller's labels.
+type adoptedWatch struct {
 	owner  types.UID
 	pods   *podStore
 	synced toolscache.InformerSynced
@@ -58,14 +58,14 @@ type originWatch struct {
 
 // Start implements source.Source.
 func (w *watcher) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-	w.lifetime, w.queue = ctx, queue
+	w.leaderCtx, w.queue = ctx, queue
 	informer, err := w.cache.GetInformer(ctx, &corev1.Node{}, cache.BlockUntilSynced(false))
 	if err != nil {
 		return err
 	}
 	nodes, err := informer.AddEventHandler(onChange(func(old, current *corev1.Node) {
 		if current == nil {
-			w.nodes.forget(old.Name)
+			w.nodes.remove(old.Name)
 		}
 		if current == nil || w.nodes.observe(current) {
 			w.queueAll()
@@ -77,8 +77,8 @@ func (w *watcher) Start(ctx context.Context, queue workqueue.TypedRateLimitingIn
 	leases := toolscache.NewFilteredListWatchFromClient(w.clientset.CoordinationV1().RESTClient(), "leases", corev1.NamespaceNodeLease, func(*metav1.ListOptions) {})
 	w.synced = []toolscache.InformerSynced{
 		nodes.HasSynced,
-		follow(ctx, leases, &coordinationv1.Lease{}, stripLease, w.nodes.observeLease),
-		follow(ctx, w.podsMatching(metav1.NamespaceAll, v1alpha1.DaemonLabel), &corev1.Pod{}, stripPod, w.observePod),
+		startInformer(ctx, leases, &coordinationv1.Lease{}, stripLease, w.nodes.observeLease),
+		startInformer(ctx, w.podsMatching(metav1.NamespaceAll, v1alpha1.DaemonLabel), &corev1.Pod{}, stripPod, w.observePod),
 	}
 	return nil
 }
@@ -111,19 +111,19 @@ func (w *watcher) observePod(old, current *pod) {
 		w.observePod(old, nil)
 		old = nil
 	}
-	either := current
-	if either == nil {
-		either = old
+	latest := current
+	if latest == nil {
+		latest = old
 	}
-	key := daemonKey{either.Namespace, either.daemon}
+	key := daemonKey{latest.Namespace, latest.daemon}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	store := w.store(key)
 	store.replace(old, current)
 	switch name, known := w.daemons[key]; {
-	case !known && store.empty():
+	case !known && store.isEmpty():
 		delete(w.pods, key)
-	case known && (old == nil || current == nil || old.facts != current.facts):
+	case known && (old == nil || current == nil || old.observed != current.observed):
 		w.queue.Add(reconcile.Request{NamespacedName: name})
 	}
 }
@@ -135,7 +135,7 @@ func (w *watcher) store(key daemonKey) *podStore {
 	return w.pods[key]
 }
 
-// subscribe returns a daemon's pods, and from now on queues it when they or any node change.
+// subscribe returns a daemon's pods, and from now on queues the daemon when they or any node change.
 func (w *watcher) subscribe(daemon *v1alpha1.UnitedDaemonSet) *podStore {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -148,50 +148,50 @@ func (w *watcher) unsubscribe(name types.NamespacedName) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.daemons, keyOf(&v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}))
-	if origin := w.origins[name]; origin != nil {
-		origin.stop()
-		delete(w.origins, name)
+	if existing := w.adoptedWatches[name]; existing != nil {
+		existing.stop()
+		delete(w.adoptedWatches, name)
 	}
 }
 
-// originPods returns the pods of the DaemonSet that a daemon has adopted.
-func (w *watcher) originPods(ctx context.Context, daemon types.NamespacedName, ds *appsv1.DaemonSet) (*podStore, error) {
-	selector, err := originSelector(ds)
+// adoptedPods returns the pods of the DaemonSet that a daemon has adopted.
+func (w *watcher) adoptedPods(ctx context.Context, daemon types.NamespacedName, ds *appsv1.DaemonSet) (*podStore, error) {
+	selector, err := adoptedSelector(ds)
 	if err != nil {
 		return nil, err
 	}
 	w.mu.Lock()
-	origin := w.origins[daemon]
-	if origin == nil || origin.owner != ds.UID {
-		if origin != nil {
-			origin.stop()
+	existing := w.adoptedWatches[daemon]
+	if existing == nil || existing.owner != ds.UID {
+		if existing != nil {
+			existing.stop()
 		}
-		origin = w.watchOrigin(daemon, ds.UID, selector)
-		w.origins[daemon] = origin
+		existing = w.watchAdopted(daemon, ds.UID, selector)
+		w.adoptedWatches[daemon] = existing
 	}
 	w.mu.Unlock()
-	if !toolscache.WaitForCacheSync(ctx.Done(), origin.synced) {
+	if !toolscache.WaitForCacheSync(ctx.Done(), existing.synced) {
 		return nil, errors.New("could not list the pods of DaemonSet " + ds.Name)
 	}
-	return origin.pods, nil
+	return existing.pods, nil
 }
 
-func (w *watcher) watchOrigin(daemon types.NamespacedName, owner types.UID, selector labels.Selector) *originWatch {
-	ctx, stop := context.WithCancel(w.lifetime)
+func (w *watcher) watchAdopted(daemon types.NamespacedName, owner types.UID, selector labels.Selector) *adoptedWatch {
+	ctx, stop := context.WithCancel(w.leaderCtx)
 	pods := newPodStore()
-	synced := follow(ctx, w.podsMatching(daemon.Namespace, selector.String()), &corev1.Pod{}, stripPod, func(old, current *pod) {
+	synced := startInformer(ctx, w.podsMatching(daemon.Namespace, selector.String()), &corev1.Pod{}, stripPod, func(old, current *pod) {
 		if current != nil && current.owner != owner {
 			current = nil
 		}
 		pods.replace(old, current)
 		w.queue.Add(reconcile.Request{NamespacedName: daemon})
 	})
-	return &originWatch{owner, pods, synced, stop}
+	return &adoptedWatch{owner, pods, synced, stop}
 }
 
-// originSelector selects a DaemonSet's pods and ControllerRevisions, without those of the
-// DaemonSets that have taken over from it and carry the same labels.
-func originSelector(ds *appsv1.DaemonSet) (labels.Selector, error) {
+// adoptedSelector selects a DaemonSet's pods and ControllerRevisions, but not those of the revisions'
+// DaemonSets, which have the same labels.
+func adoptedSelector(ds *appsv1.DaemonSet) (labels.Selector, error) {
 	selector, err := metav1.LabelSelectorAsSelector(ds.Spec.Selector)
 	if err != nil {
 		return nil, err
@@ -203,15 +203,15 @@ func originSelector(ds *appsv1.DaemonSet) (labels.Selector, error) {
 	return selector.Add(*notOurs), nil
 }
 
-// follow watches objects until ctx ends, and keeps only what strip returns of each.
-func follow[In runtime.Object, Out any](ctx context.Context, source toolscache.ListerWatcher, kind In, strip func(In) *Out, changed func(old, current *Out)) toolscache.InformerSynced {
+// startInformer watches objects until ctx is cancelled, and caches only what strip returns for each.
+func startInformer[In runtime.Object, Out any](ctx context.Context, source toolscache.ListerWatcher, kind In, strip func(In) *Out, changed func(old, current *Out)) toolscache.InformerSynced {
 	_, informer := toolscache.NewInformerWithOptions(toolscache.InformerOptions{
 		ListerWatcher: source,
 		ObjectType:    kind,
 		Handler:       onChange(changed),
 		Transform: func(object any) (any, error) {
-			if whole, ok := object.(In); ok {
-				return strip(whole), nil
+			if typed, ok := object.(In); ok {
+				return strip(typed), nil
 			}
 			return object, nil
 		},

@@ -1,4 +1,4 @@
-// Package pace lifts the scheduling gates that admission puts on the pods of a PacePolicy's workload.
+// Package pace removes the scheduling gates that admission adds to the pods of a PacePolicy's workload.
 package pace
 
 import (
@@ -26,11 +26,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// Only pods and policies are watched: watching workloads would cost memory for every one in the
-// cluster. What changes without touching a pod is seen at the next look.
+// Only pods and policies are watched, because watching workloads would use memory for every one in the
+// cluster. A change that affects no pod is seen at the next resync.
 const (
-	lookWhileRamping = 5 * time.Second
-	lookWhileIdle    = time.Minute
+	rampResyncPeriod = 5 * time.Second
+	idleResyncPeriod = time.Minute
 )
 
 // Setup adds the controller to a manager.
@@ -39,115 +39,115 @@ func Setup(mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), pods: pods, events: mgr.GetEventRecorder("pace")}
+	r := &reconciler{client: mgr.GetClient(), apiReader: mgr.GetAPIReader(), pods: pods, events: mgr.GetEventRecorder("pace")}
 	return builder.ControllerManagedBy(mgr).Named("pace").
-		Watches(&v1alpha1.PacePolicy{}, handler.EnqueueRequestsFromMapFunc(r.policyAndRivals), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.PacePolicy{}, handler.EnqueueRequestsFromMapFunc(r.policyAndConflicting), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(pods).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 4,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, lookWhileRamping),
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, rampResyncPeriod),
 		}).
 		Complete(r)
 }
 
 type reconciler struct {
-	// client reads from the manager's cache, and live from the API server.
-	client client.Client
-	live   client.Reader
-	pods   *pacedPods
-	events events.EventRecorder
+	// client reads from the manager's cache, and apiReader from the API server.
+	client    client.Client
+	apiReader client.Reader
+	pods      *pacedPods
+	events    events.EventRecorder
 }
 
-// refusal is why a policy paces nothing.
-type refusal struct{ reason, message string }
+// policyError is the reason why a policy has no effect.
+type policyError struct{ reason, message string }
 
-func (r *refusal) Error() string { return r.message }
+func (r *policyError) Error() string { return r.message }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	pods, err := r.pods.of(ctx, request.NamespacedName)
+	pods, err := r.pods.list(ctx, request.NamespacedName)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	// The status holds the ramp, so a cached copy that lags the last write will not do.
+	// The status holds the ramp, so a cached copy that is older than the last write cannot be used.
 	policy := &v1alpha1.PacePolicy{}
-	if err := r.live.Get(ctx, request.NamespacedName, policy); apierrors.IsNotFound(err) || policy.DeletionTimestamp != nil {
-		return reconcile.Result{}, r.pods.letGo(ctx, pods)
+	if err := r.apiReader.Get(ctx, request.NamespacedName, policy); apierrors.IsNotFound(err) || policy.DeletionTimestamp != nil {
+		return reconcile.Result{}, r.pods.release(ctx, pods)
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
 
-	target, err := r.target(ctx, policy)
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		status := v1alpha1.PacePolicyStatus{Message: refused.message}
-		return reconcile.Result{RequeueAfter: lookWhileIdle}, errors.Join(r.pods.letGo(ctx, pods), r.report(ctx, policy, status, refused))
+	target, err := r.resolveTarget(ctx, policy)
+	if policyErr, ok := errors.AsType[*policyError](err); ok {
+		status := v1alpha1.PacePolicyStatus{Message: policyErr.message}
+		return reconcile.Result{RequeueAfter: idleResyncPeriod}, errors.Join(r.pods.release(ctx, pods), r.writeStatus(ctx, policy, status, policyErr))
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
 
-	// Pods that are older than the policy count too. Look for them before anything depends on the count.
+	// Pods that are older than the policy also count, so adopt them before the count is used.
 	if policy.Status.Ramp == nil && (len(pods) < target.workload.Desired || anyGated(pods)) {
 		if err := r.pods.adopt(ctx, policy, target); err != nil {
 			return reconcile.Result{}, err
 		}
-		if pods, err = r.pods.of(ctx, request.NamespacedName); err != nil {
+		if pods, err = r.pods.list(ctx, request.NamespacedName); err != nil {
 			return reconcile.Result{}, err
 		}
 	}
-	workload, strays := target.observe(pods, func(node string) bool { return r.offline(ctx, node) })
+	workload, unowned := target.observe(pods, func(node string) bool { return r.isOffline(ctx, node) })
 	plan := rollout.Pace(policy, workload, time.Now())
-	if err := r.report(ctx, policy, plan.Status, nil); err != nil {
+	if err := r.writeStatus(ctx, policy, plan.Status, nil); err != nil {
 		return reconcile.Result{}, err
 	}
 
-	next := lookWhileIdle
+	next := idleResyncPeriod
 	if plan.Status.Ramp != nil {
-		next = lookWhileRamping
+		next = rampResyncPeriod
 	}
 	if plan.Requeue > 0 {
 		next = min(next, plan.Requeue)
 	}
-	return reconcile.Result{RequeueAfter: next}, errors.Join(r.pods.lift(ctx, pods, plan), r.pods.letGo(ctx, strays))
+	return reconcile.Result{RequeueAfter: next}, errors.Join(r.pods.ungate(ctx, pods, plan), r.pods.release(ctx, unowned))
 }
 
-// target reads the policy's workload, or returns a [refusal].
-func (r *reconciler) target(ctx context.Context, policy *v1alpha1.PacePolicy) (*target, error) {
-	rivals, err := r.rivals(ctx, policy)
+// resolveTarget reads the policy's workload, or returns a [policyError].
+func (r *reconciler) resolveTarget(ctx context.Context, policy *v1alpha1.PacePolicy) (*target, error) {
+	conflicting, err := r.listConflicting(ctx, policy)
 	if err != nil {
 		return nil, err
 	}
-	for _, rival := range rivals {
-		if order := rival.CreationTimestamp.Compare(policy.CreationTimestamp.Time); order < 0 || (order == 0 && rival.Name < policy.Name) {
-			return nil, &refusal{"Conflict", fmt.Sprintf("PacePolicy %s already paces this workload. Delete one of the two.", rival.Name)}
+	for _, other := range conflicting {
+		if order := other.CreationTimestamp.Compare(policy.CreationTimestamp.Time); order < 0 || (order == 0 && other.Name < policy.Name) {
+			return nil, &policyError{"Conflict", fmt.Sprintf("PacePolicy %s already paces this workload. Delete one of the two.", other.Name)}
 		}
 	}
-	return readTarget(ctx, r.live, policy)
+	return readTarget(ctx, r.apiReader, policy)
 }
 
-// rivals returns the other policies that name the same workload.
-func (r *reconciler) rivals(ctx context.Context, policy *v1alpha1.PacePolicy) ([]v1alpha1.PacePolicy, error) {
+// listConflicting returns the other policies that refer to the same workload.
+func (r *reconciler) listConflicting(ctx context.Context, policy *v1alpha1.PacePolicy) ([]v1alpha1.PacePolicy, error) {
 	var all v1alpha1.PacePolicyList
 	if err := r.client.List(ctx, &all, client.InNamespace(policy.Namespace)); err != nil {
 		return nil, err
 	}
-	var rivals []v1alpha1.PacePolicy
+	var conflicting []v1alpha1.PacePolicy
 	for _, other := range all.Items {
 		if other.Name != policy.Name && other.Spec.TargetRef == policy.Spec.TargetRef && other.DeletionTimestamp == nil {
-			rivals = append(rivals, other)
+			conflicting = append(conflicting, other)
 		}
 	}
-	return rivals, nil
+	return conflicting, nil
 }
 
-func (r *reconciler) policyAndRivals(ctx context.Context, policy client.Object) []reconcile.Request {
+func (r *reconciler) policyAndConflicting(ctx context.Context, policy client.Object) []reconcile.Request {
 	requests := []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(policy)}}
-	rivals, _ := r.rivals(ctx, policy.(*v1alpha1.PacePolicy)) // A rival that is missed looks again by itself.
-	for _, rival := range rivals {
-		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&rival)})
+	conflicting, _ := r.listConflicting(ctx, policy.(*v1alpha1.PacePolicy)) // A policy that is missed is reconciled at its next resync.
+	for _, other := range conflicting {
+		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&other)})
 	}
 	return requests
 }
 
-func (r *reconciler) offline(ctx context.Context, name string) bool {
+func (r *reconciler) isOffline(ctx context.Context, name string) bool {
 	var node corev1.Node
 	if err := r.client.Get(ctx, client.ObjectKey{Name: name}, &node, client.UnsafeDisableDeepCopy); err != nil {
 		return apierrors.IsNotFound(err)
@@ -160,15 +160,15 @@ func (r *reconciler) offline(ctx context.Context, name string) bool {
 	return false
 }
 
-// report stores the status, if it differs, and tells of each turn in an Event.
-func (r *reconciler) report(ctx context.Context, policy *v1alpha1.PacePolicy, status v1alpha1.PacePolicyStatus, refused *refusal) error {
+// writeStatus stores the status if it has changed, and records an Event for each transition.
+func (r *reconciler) writeStatus(ctx context.Context, policy *v1alpha1.PacePolicy, status v1alpha1.PacePolicyStatus, policyErr *policyError) error {
 	current, reason, kind := v1alpha1.ConditionReady, "Idle", corev1.EventTypeNormal
 	switch {
-	case refused != nil && refused.reason == reasonNoTarget:
-		// A policy is best made before its workload, and a tool that applies both must not give up here.
-		reason = refused.reason
-	case refused != nil:
-		current, reason, kind = v1alpha1.ConditionStalled, refused.reason, corev1.EventTypeWarning
+	case policyErr != nil && policyErr.reason == reasonNoTarget:
+		// A policy should be created before its workload, so a tool that applies both must not see it as stalled.
+		reason = policyErr.reason
+	case policyErr != nil:
+		current, reason, kind = v1alpha1.ConditionStalled, policyErr.reason, corev1.EventTypeWarning
 	case status.Ramp != nil:
 		current, reason = v1alpha1.ConditionReconciling, fmt.Sprintf("Wave%d", status.Ramp.Wave)
 	}
@@ -188,7 +188,7 @@ func (r *reconciler) report(ctx context.Context, policy *v1alpha1.PacePolicy, st
 	if err := r.client.Status().Update(ctx, policy); err != nil {
 		return err
 	}
-	if was := meta.FindStatusCondition(before.Conditions, current); was == nil || was.Reason != reason {
+	if previous := meta.FindStatusCondition(before.Conditions, current); previous == nil || previous.Reason != reason {
 		r.events.Eventf(policy, nil, kind, reason, "Pace", "%s", status.Message)
 	}
 	return nil

@@ -34,20 +34,20 @@ import (
 
 const (
 	byPolicy = "policy"
-	// gather lets a burst of pod events make one plan and one status write.
-	gather          = 50 * time.Millisecond
+	// batchDelay combines a burst of pod events into one plan and one status write.
+	batchDelay      = 50 * time.Millisecond
 	parallelPatches = 16
 )
 
-// pod is the little that is kept of a paced pod.
+// pod is the cached part of a paced pod.
 type pod struct {
 	metav1.ObjectMeta
-	paced  rollout.PacedPod
-	node   string
-	ending bool
+	paced       rollout.PacedPod
+	node        string
+	terminating bool
 }
 
-func trim(p *corev1.Pod) *pod {
+func stripPod(p *corev1.Pod) *pod {
 	t := &pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion, OwnerReferences: p.OwnerReferences,
@@ -60,9 +60,9 @@ func trim(p *corev1.Pod) *pod {
 			Name: p.Name, Created: p.CreationTimestamp.Time, Ramp: p.Annotations[v1alpha1.RampAnnotation],
 			Gated: slices.Contains(p.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: v1alpha1.PaceGate}),
 		},
-		ending: p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded,
+		terminating: p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded,
 	}
-	t.node, _ = daemonutil.GetTargetNodeName(p) // A pod that is tied to no node has none.
+	t.node, _ = daemonutil.GetTargetNodeName(p) // Empty if the pod has no target node.
 	for _, condition := range p.Status.Conditions {
 		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
 			t.paced.ReadySince = condition.LastTransitionTime.Time
@@ -79,7 +79,7 @@ func anyGated(pods []*pod) bool {
 	return slices.ContainsFunc(pods, func(p *pod) bool { return p.paced.Gated })
 }
 
-// pacedPods caches and patches the pods that carry a policy's label. No other pod is ever sent to it.
+// pacedPods caches and patches the pods that have a policy's label. It watches no other pods.
 type pacedPods struct {
 	api      corev1client.CoreV1Interface
 	informer cache.SharedIndexInformer
@@ -103,22 +103,22 @@ func newPacedPods(mgr manager.Manager) (*pacedPods, error) {
 		byPolicy: func(object any) ([]string, error) { return []string{object.(*pod).policy().String()}, nil },
 	})
 	return &pacedPods{api: api, informer: informer}, informer.SetTransform(func(object any) (any, error) {
-		if whole, ok := object.(*corev1.Pod); ok {
-			return trim(whole), nil
+		if typed, ok := object.(*corev1.Pod); ok {
+			return stripPod(typed), nil
 		}
 		return object, nil
 	})
 }
 
 // Start fills the cache, and queues a policy whenever one of its pods changes. The policy need not
-// exist: that is how gates are lifted after it was deleted, even while no controller ran.
+// exist, so gates are removed after a policy is deleted, even if no controller was running then.
 func (c *pacedPods) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	enqueue := func(object any) {
-		if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = missed.Obj
+		if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = tombstone.Obj
 		}
 		if p, ok := object.(*pod); ok && p.policy().Name != "" {
-			queue.AddAfter(reconcile.Request{NamespacedName: p.policy()}, gather)
+			queue.AddAfter(reconcile.Request{NamespacedName: p.policy()}, batchDelay)
 		}
 	}
 	_, err := c.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -131,15 +131,15 @@ func (c *pacedPods) Start(ctx context.Context, queue workqueue.TypedRateLimiting
 
 func (c *pacedPods) String() string { return "paced pods" }
 
-// of returns a policy's pods once the cache shows every patch so far. A plan made sooner would
-// fill the same places twice.
-func (c *pacedPods) of(ctx context.Context, policy types.NamespacedName) ([]*pod, error) {
+// list returns a policy's pods once the cache includes every earlier patch. A plan from an older cache
+// would ungate too many pods.
+func (c *pacedPods) list(ctx context.Context, policy types.NamespacedName) ([]*pod, error) {
 	c.mu.Lock()
 	written := c.written
 	c.mu.Unlock()
 	store := c.informer.GetIndexer()
 	if err := wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, 30*time.Second, true, func(context.Context) (bool, error) {
-		return c.informer.HasSynced() && !newer(written, store.LastStoreSyncResourceVersion()), nil
+		return c.informer.HasSynced() && !isNewer(written, store.LastStoreSyncResourceVersion()), nil
 	}); err != nil {
 		return nil, fmt.Errorf("the cache of paced pods is at version %q and has not reached %q: %w", store.LastStoreSyncResourceVersion(), written, err)
 	}
@@ -151,12 +151,12 @@ func (c *pacedPods) of(ctx context.Context, policy types.NamespacedName) ([]*pod
 	return pods, err
 }
 
-func newer(a, b string) bool {
+func isNewer(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return a != "" && (err != nil || order > 0)
 }
 
-// adopt labels the workload's pods that admission did not.
+// adopt labels the workload's pods that were not labelled at admission.
 func (c *pacedPods) adopt(ctx context.Context, policy *v1alpha1.PacePolicy, t *target) error {
 	selector, err := metav1.LabelSelectorAsSelector(t.selector)
 	if err != nil {
@@ -175,7 +175,7 @@ func (c *pacedPods) adopt(ctx context.Context, policy *v1alpha1.PacePolicy, t *t
 		}
 		var pods []*pod
 		for i := range page.Items {
-			if p := trim(&page.Items[i]); t.owns(p) && !p.ending {
+			if p := stripPod(&page.Items[i]); t.owns(p) && !p.terminating {
 				pods = append(pods, p)
 			}
 		}
@@ -186,13 +186,13 @@ func (c *pacedPods) adopt(ctx context.Context, policy *v1alpha1.PacePolicy, t *t
 	}
 }
 
-// lift opens the gates that a plan names.
-func (c *pacedPods) lift(ctx context.Context, pods []*pod, plan rollout.PacePlan) error {
+// ungate removes the scheduling gate from the pods that a plan lists.
+func (c *pacedPods) ungate(ctx context.Context, pods []*pod, plan rollout.PacePlan) error {
 	named := func(names []string) []*pod {
 		wanted := sets.New(names...)
 		return slices.DeleteFunc(slices.Clone(pods), func(p *pod) bool { return !wanted.Has(p.Name) })
 	}
-	change := withoutGate()
+	change := newUngatePatch()
 	if err := c.patch(ctx, named(plan.Replace), change); err != nil || len(plan.Start) == 0 {
 		return err
 	}
@@ -200,15 +200,15 @@ func (c *pacedPods) lift(ctx context.Context, pods []*pod, plan rollout.PacePlan
 	return c.patch(ctx, named(plan.Start), change)
 }
 
-// letGo takes every trace of pacing off pods.
-func (c *pacedPods) letGo(ctx context.Context, pods []*pod) error {
-	change := withoutGate()
+// release removes the scheduling gate, the label and the annotation of pacing from pods.
+func (c *pacedPods) release(ctx context.Context, pods []*pod) error {
+	change := newUngatePatch()
 	change.Metadata.Labels = map[string]*string{v1alpha1.PacedByLabel: nil}
 	change.Metadata.Annotations = map[string]*string{v1alpha1.RampAnnotation: nil}
 	return c.patch(ctx, pods, change)
 }
 
-// podPatch is a strategic merge patch, which leaves the gates of others alone. A nil value removes its key.
+// podPatch is a strategic merge patch, which keeps other scheduling gates. A nil value removes its key.
 type podPatch struct {
 	Metadata struct {
 		UID         types.UID          `json:"uid"`
@@ -218,7 +218,7 @@ type podPatch struct {
 	Spec json.RawMessage `json:"spec,omitempty"`
 }
 
-func withoutGate() podPatch {
+func newUngatePatch() podPatch {
 	return podPatch{Spec: json.RawMessage(`{"schedulingGates":[{"name":"` + v1alpha1.PaceGate + `","$patch":"delete"}]}`)}
 }
 
@@ -243,8 +243,8 @@ func (c *pacedPods) patch(ctx context.Context, pods []*pod, change podPatch) err
 			}
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			// A pod without the label may be at a version that the watch will never show.
-			if patched.Labels[v1alpha1.PacedByLabel] != "" && newer(patched.ResourceVersion, c.written) {
+			// The watch may never deliver the resource version of a pod without the label.
+			if patched.Labels[v1alpha1.PacedByLabel] != "" && isNewer(patched.ResourceVersion, c.written) {
 				c.written = patched.ResourceVersion
 			}
 			return nil

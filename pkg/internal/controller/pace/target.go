@@ -24,7 +24,7 @@ const reasonNoTarget = "NoTarget"
 type target struct {
 	ref      v1alpha1.WorkloadReference
 	selector *metav1.LabelSelector
-	// workload lacks the pods.
+	// workload does not include the pods.
 	workload rollout.Workload
 }
 
@@ -43,28 +43,28 @@ func readTarget(ctx context.Context, reader client.Reader, policy *v1alpha1.Pace
 		t.selector, template, t.workload = deployment.Spec.Selector, &deployment.Spec.Template, fromDeployment(&deployment)
 	}
 	if apierrors.IsNotFound(err) {
-		return nil, &refusal{reasonNoTarget, fmt.Sprintf("There is no %s %s in this namespace yet.", t.ref.Kind, t.ref.Name)}
+		return nil, &policyError{reasonNoTarget, fmt.Sprintf("%s %s does not exist in this namespace yet.", t.ref.Kind, t.ref.Name)}
 	} else if err != nil {
 		return nil, err
 	}
-	if why := exemption(policy.Namespace, template); why != "" {
-		return nil, &refusal{"Exempt", fmt.Sprintf("The pods of %s %s are never gated, because %s. Delete this policy.", t.ref.Kind, t.ref.Name, why)}
+	if reason := exemptionReason(policy.Namespace, template); reason != "" {
+		return nil, &policyError{"Exempt", fmt.Sprintf("The pods of %s %s are never gated, because %s. Delete this policy.", t.ref.Kind, t.ref.Name, reason)}
 	}
 	data, err := json.Marshal(template)
 	t.workload.Template = fmt.Sprintf("%.5x", sha256.Sum256(data))
 	return t, err
 }
 
-// exemption says why admission lets such pods through. The rules themselves are in the addon's
-// pace.yaml, as they must hold while this controller is down.
-func exemption(namespace string, template *corev1.PodTemplateSpec) string {
+// exemptionReason returns why admission does not gate such pods, or "". The rules themselves are in
+// the addon's pace.yaml, as they must apply while this controller is down.
+func exemptionReason(namespace string, template *corev1.PodTemplateSpec) string {
 	switch pod := template.Spec; {
 	case namespace == metav1.NamespaceSystem:
-		return "the cluster needs what runs in kube-system"
+		return "the cluster depends on the pods in kube-system"
 	case template.Labels[v1alpha1.DaemonLabel] != "":
 		return "their UnitedDaemonSet paces them by its own maxStarting"
 	case pod.HostNetwork:
-		return "they use the host's network, as whatever sets up the pod network must"
+		return "they use hostNetwork, like the pods that set up the pod network"
 	case pod.PriorityClassName == "system-node-critical" || pod.PriorityClassName == "system-cluster-critical":
 		return "their priority class is " + pod.PriorityClassName
 	case pod.NodeName != "":
@@ -83,8 +83,8 @@ func fromDeployment(d *appsv1.Deployment) rollout.Workload {
 		w.Desired = int(*d.Spec.Replicas)
 	}
 	if rolling := d.Spec.Strategy.RollingUpdate; rolling != nil {
-		// The Deployment controller rounds this down, and takes 1 if it could not surge either.
-		w.StopsFirst = scaled(rolling.MaxUnavailable, w.Desired, false) > 0 || scaled(rolling.MaxSurge, max(w.Desired, 1), true) == 0
+		// The Deployment controller rounds maxUnavailable down, and uses 1 if maxSurge is also 0.
+		w.StopsFirst = scale(rolling.MaxUnavailable, w.Desired, false) > 0 || scale(rolling.MaxSurge, max(w.Desired, 1), true) == 0
 	}
 	return w
 }
@@ -97,18 +97,18 @@ func fromDaemonSet(d *appsv1.DaemonSet) rollout.Workload {
 	}
 	if strategy := d.Spec.UpdateStrategy; strategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && strategy.RollingUpdate != nil {
 		w.Updating = w.Updating || d.Status.CurrentNumberScheduled > d.Status.UpdatedNumberScheduled
-		w.StopsFirst = scaled(strategy.RollingUpdate.MaxSurge, 100, true) == 0
+		w.StopsFirst = scale(strategy.RollingUpdate.MaxSurge, 100, true) == 0
 	}
 	return w
 }
 
-func scaled(value *intstr.IntOrString, total int, roundUp bool) int {
+func scale(value *intstr.IntOrString, total int, roundUp bool) int {
 	n, _ := intstr.GetScaledValueFromIntOrPercent(value, total, roundUp) // The API server has validated it.
 	return n
 }
 
-// owns says whether a pod is the workload's. A Deployment names each ReplicaSet after itself and
-// the hash that the pods carry.
+// owns reports whether a pod belongs to the workload. A ReplicaSet's name is its Deployment's name and
+// the pods' pod-template-hash.
 func (t *target) owns(pod metav1.Object) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	switch {
@@ -120,18 +120,18 @@ func (t *target) owns(pod metav1.Object) bool {
 	return owner.Kind == "ReplicaSet" && owner.Name == t.ref.Name+"-"+pod.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey]
 }
 
-// observe adds the pods to the workload. Strays are those that carry the policy's label and are
-// not the workload's, such as one that was taken out of its ReplicaSet.
-func (t *target) observe(pods []*pod, offline func(node string) bool) (workload rollout.Workload, strays []*pod) {
+// observe adds the pods to the workload. unowned are the pods that have the policy's label but do not
+// belong to the workload, such as one that was removed from its ReplicaSet.
+func (t *target) observe(pods []*pod, isOffline func(node string) bool) (workload rollout.Workload, unowned []*pod) {
 	workload = t.workload
 	for _, p := range pods {
 		if !t.owns(p) {
-			strays = append(strays, p)
-		} else if !p.ending {
+			unowned = append(unowned, p)
+		} else if !p.terminating {
 			paced := p.paced
-			paced.Offline = paced.ReadySince.IsZero() && p.node != "" && offline(p.node)
+			paced.Offline = paced.ReadySince.IsZero() && p.node != "" && isOffline(p.node)
 			workload.Pods = append(workload.Pods, paced)
 		}
 	}
-	return workload, strays
+	return workload, unowned
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-func TestADeploymentStopsPodsFirstAsItsOwnControllerRoundsIt(t *testing.T) {
+func TestStopsFirstRoundsLikeTheDeploymentController(t *testing.T) {
 	for _, c := range []struct {
 		replicas           int32
 		unavailable, surge string
@@ -41,23 +41,23 @@ func TestAnOnDeleteDaemonSetWithOldPodsIsNotUpdating(t *testing.T) {
 	require.False(t, fromDaemonSet(set).Updating)
 }
 
-func TestOnlyTheWorkloadsOwnLivingPodsCount(t *testing.T) {
-	made := func(name, replicaSet string, phase corev1.PodPhase) *pod {
-		p := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "dark"}, Status: corev1.PodStatus{Phase: phase}}
+func TestOnlyOwnedActivePodsCount(t *testing.T) {
+	newPod := func(name, replicaSet string, phase corev1.PodPhase) *pod {
+		p := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "offline"}, Status: corev1.PodStatus{Phase: phase}}
 		p.Name, p.Labels = name, map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "abc"}
 		if replicaSet != "" {
 			p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: replicaSet, Controller: new(true)}}
 		}
-		return trim(p)
+		return stripPod(p)
 	}
 	pods := []*pod{
-		made("own", "web-abc", corev1.PodPending), made("evicted", "web-abc", corev1.PodFailed),
-		made("namesake", "web-other-abc", corev1.PodRunning), made("orphan", "", corev1.PodRunning),
+		newPod("own", "web-abc", corev1.PodPending), newPod("evicted", "web-abc", corev1.PodFailed),
+		newPod("similar-name", "web-other-abc", corev1.PodRunning), newPod("orphan", "", corev1.PodRunning),
 	}
 	web := &target{ref: v1alpha1.WorkloadReference{Kind: v1alpha1.WorkloadDeployment, Name: "web"}}
-	workload, strays := web.observe(pods, func(node string) bool { return node == "dark" })
+	workload, unowned := web.observe(pods, func(node string) bool { return node == "offline" })
 	require.Len(t, workload.Pods, 1)
 	require.Equal(t, "own", workload.Pods[0].Name)
 	require.True(t, workload.Pods[0].Offline)
-	require.Equal(t, pods[2:], strays)
+	require.Equal(t, pods[2:], unowned)
 }

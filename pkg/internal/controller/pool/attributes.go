@@ -12,27 +12,27 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// givenAnnotation records on a node what its pool gave it. The key and format are OpenYurt's, so
-// that either controller can take over from the other.
-const givenAnnotation = "nodepool.openyurt.io/previous-attributes"
+// appliedAnnotation records on a node which attributes its pool applied. The key and format are
+// OpenYurt's, so that either controller can replace the other.
+const appliedAnnotation = "nodepool.openyurt.io/previous-attributes"
 
-// attributes are what a pool gives its nodes.
+// attributes are the labels, annotations and taints that a pool applies to its nodes.
 type attributes struct {
-	// Pool is its name. OpenYurt passes over this field.
+	// Pool is the pool's name. OpenYurt ignores this field.
 	Pool        string            `json:"pool,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Taints      []corev1.Taint    `json:"taints,omitempty"`
 }
 
-// attributesOf leaves out, and names, the keys by which a pool could move its nodes to another
-// pool or place daemons.
+// attributesOf omits the reserved keys, and returns them separately. With those keys a pool could move
+// its nodes to another pool or select their daemons.
 func attributesOf(pool *openyurt.NodePool) (wanted attributes, reserved []string) {
 	spec := pool.Spec
 	wanted = attributes{Pool: pool.Name, Labels: maps.Clone(spec.Labels), Annotations: maps.Clone(spec.Annotations), Taints: spec.Taints}
 	for _, entries := range []map[string]string{wanted.Labels, wanted.Annotations} {
 		for key := range entries {
-			if key == openyurt.NodePoolLabel || key == givenAnnotation || strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
+			if key == openyurt.NodePoolLabel || key == appliedAnnotation || strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
 				delete(entries, key)
 				reserved = append(reserved, key)
 			}
@@ -42,54 +42,54 @@ func attributesOf(pool *openyurt.NodePool) (wanted attributes, reserved []string
 	return wanted, reserved
 }
 
-// Give puts a pool's attributes on a node, as the controller would once the node is in that pool.
+// Give applies a pool's attributes to a node, as the controller would once the node is in that pool.
 // Afterwards the node's labels and annotations are not nil.
 func Give(pool *openyurt.NodePool, node *corev1.Node) error {
 	wanted, _ := attributesOf(pool)
 	return wanted.apply(node)
 }
 
-func (a attributes) empty() bool {
+func (a attributes) isEmpty() bool {
 	return len(a.Labels)+len(a.Annotations)+len(a.Taints) == 0
 }
 
-// givenTo returns nothing for a record that cannot be read, so nothing is taken back.
-func givenTo(node *corev1.Node) (given attributes) {
-	_ = json.Unmarshal([]byte(node.Annotations[givenAnnotation]), &given)
-	return given
+// appliedAttributes returns no attributes if the annotation is invalid, so nothing is removed.
+func appliedAttributes(node *corev1.Node) (previous attributes) {
+	_ = json.Unmarshal([]byte(node.Annotations[appliedAnnotation]), &previous)
+	return previous
 }
 
-// apply gives a node these attributes in place of those it was given before. A value that someone
-// has changed since is theirs, and is not taken back.
+// apply replaces a node's previously applied attributes with these. A value that someone else has
+// changed since is not removed.
 func (a attributes) apply(node *corev1.Node) error {
-	given := givenTo(node)
-	node.Labels = exchange(node.Labels, given.Labels, a.Labels)
-	node.Annotations = exchange(node.Annotations, given.Annotations, a.Annotations)
+	previous := appliedAttributes(node)
+	node.Labels = replaceEntries(node.Labels, previous.Labels, a.Labels)
+	node.Annotations = replaceEntries(node.Annotations, previous.Annotations, a.Annotations)
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		old := indexOf(given.Taints, taint)
-		return old >= 0 && given.Taints[old].Value == taint.Value && indexOf(a.Taints, taint) < 0
+		old := indexOfTaint(previous.Taints, taint)
+		return old >= 0 && previous.Taints[old].Value == taint.Value && indexOfTaint(a.Taints, taint) < 0
 	})
 	for _, taint := range a.Taints {
-		if i := indexOf(node.Spec.Taints, taint); i >= 0 {
+		if i := indexOfTaint(node.Spec.Taints, taint); i >= 0 {
 			node.Spec.Taints[i].Value = taint.Value
 		} else {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
 		}
 	}
 
-	delete(node.Annotations, givenAnnotation)
-	if a.empty() {
+	delete(node.Annotations, appliedAnnotation)
+	if a.isEmpty() {
 		return nil
 	}
 	record, err := json.Marshal(a)
-	node.Annotations[givenAnnotation] = string(record)
+	node.Annotations[appliedAnnotation] = string(record)
 	return err
 }
 
-func exchange(current, given, wanted map[string]string) map[string]string {
+func replaceEntries(current, previous, wanted map[string]string) map[string]string {
 	next := map[string]string{}
 	for key, value := range current {
-		if old, ours := given[key]; !ours || old != value {
+		if old, ours := previous[key]; !ours || old != value {
 			next[key] = value
 		}
 	}
@@ -97,6 +97,6 @@ func exchange(current, given, wanted map[string]string) map[string]string {
 	return next
 }
 
-func indexOf(taints []corev1.Taint, taint corev1.Taint) int {
+func indexOfTaint(taints []corev1.Taint, taint corev1.Taint) int {
 	return slices.IndexFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
 }

@@ -31,7 +31,7 @@ func TestANodeKeepsItsOwnAttributesThroughEveryPool(t *testing.T) {
 	require.Equal(t, map[string]string{"own": "1", "site": "a", "camera": ""}, node.Labels)
 	again := node.DeepCopy()
 	require.NoError(t, first.apply(again))
-	require.False(t, differs(node, again))
+	require.False(t, hasRelevantChange(node, again))
 
 	require.NoError(t, second.apply(node))
 	require.Equal(t, map[string]string{"own": "1", "site": "b"}, node.Labels)
@@ -42,7 +42,7 @@ func TestANodeKeepsItsOwnAttributesThroughEveryPool(t *testing.T) {
 	require.Equal(t, original, node)
 }
 
-func TestAValueThatSomeoneChangedIsNotTakenBack(t *testing.T) {
+func TestValueChangedByOthersIsNotRemoved(t *testing.T) {
 	node := &corev1.Node{}
 	require.NoError(t, attributes{Labels: map[string]string{"site": "a"}, Taints: []corev1.Taint{taint("site", "a")}}.apply(node))
 	node.Labels["site"], node.Spec.Taints[0].Value = "mine", "mine"
@@ -51,7 +51,7 @@ func TestAValueThatSomeoneChangedIsNotTakenBack(t *testing.T) {
 	require.Equal(t, []corev1.Taint{taint("site", "mine")}, node.Spec.Taints)
 }
 
-func TestWhatOpenYurtGaveIsTakenBack(t *testing.T) {
+func TestAttributesAppliedByOpenYurtAreRemoved(t *testing.T) {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 		Labels:      map[string]string{"region": "north"},
 		Annotations: map[string]string{"nodepool.openyurt.io/previous-attributes": `{"labels":{"region":"north"}}`},
@@ -61,12 +61,12 @@ func TestWhatOpenYurtGaveIsTakenBack(t *testing.T) {
 	require.Empty(t, node.Annotations)
 }
 
-func TestAPoolCannotMoveItsNodesOrPlaceDaemons(t *testing.T) {
+func TestPoolCannotSetReservedKeys(t *testing.T) {
 	wanted, reserved := attributesOf(&openyurt.NodePool{Spec: openyurt.NodePoolSpec{
 		Labels:      map[string]string{openyurt.NodePoolLabel: "other", v1alpha1.NodeLabelPrefix + "agent": "x", "site": "a"},
-		Annotations: map[string]string{givenAnnotation: "{}"},
+		Annotations: map[string]string{appliedAnnotation: "{}"},
 	}})
 	require.Equal(t, map[string]string{"site": "a"}, wanted.Labels)
 	require.Empty(t, wanted.Annotations)
-	require.Equal(t, []string{openyurt.NodePoolLabel, v1alpha1.NodeLabelPrefix + "agent", givenAnnotation}, reserved)
+	require.Equal(t, []string{openyurt.NodePoolLabel, v1alpha1.NodeLabelPrefix + "agent", appliedAnnotation}, reserved)
 }

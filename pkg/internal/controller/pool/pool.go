@@ -1,4 +1,4 @@
-// Package pool gives each NodePool's labels, annotations and taints to its nodes, and counts them.
+// Package pool applies each NodePool's labels, annotations and taints to its nodes, and counts the nodes.
 package pool
 
 import (
@@ -26,26 +26,28 @@ import (
 
 const (
 	byPool = "pool"
-	// noPool stands for the nodes that have left every pool and still hold what one gave them. No
-	// pool can have this name.
+	// noPool is the index key of the nodes that are in no pool but still have a pool's attributes. It is
+	// not a valid pool name.
 	noPool = "(none)"
 )
 
-// Setup adds the controller to a manager. Leave it out where OpenYurt's yurt-manager does this job.
+// Setup adds the controller to a manager. Do not use it where OpenYurt's yurt-manager runs.
 func Setup(ctx context.Context, mgr manager.Manager) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, byPool, poolOf); err != nil {
 		return err
 	}
-	itsPool := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) (requests []reconcile.Request) {
+	enqueuePool := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, node client.Object) (requests []reconcile.Request) {
 		for _, name := range poolOf(node) {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Name: name}})
 		}
 		return requests
 	})
-	changed := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return differs(e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)) }}
+	changed := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return hasRelevantChange(e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node))
+	}}
 	return builder.ControllerManagedBy(mgr).Named("pool").
 		For(&openyurt.NodePool{}).
-		Watches(&corev1.Node{}, itsPool, builder.WithPredicates(changed)).
+		Watches(&corev1.Node{}, enqueuePool, builder.WithPredicates(changed)).
 		Complete(&reconciler{client: mgr.GetClient(), events: mgr.GetEventRecorder("pool")})
 }
 
@@ -53,15 +55,15 @@ func poolOf(node client.Object) []string {
 	if pool := node.GetLabels()[openyurt.NodePoolLabel]; pool != "" {
 		return []string{pool}
 	}
-	if node.GetAnnotations()[givenAnnotation] != "" {
+	if node.GetAnnotations()[appliedAnnotation] != "" {
 		return []string{noPool}
 	}
 	return nil
 }
 
-// differs ignores heartbeats, and the labels that a rollout sets on every node.
-func differs(a, b *corev1.Node) bool {
-	covers := func(x, y map[string]string) bool {
+// hasRelevantChange ignores heartbeats, and the labels that a rollout sets on every node.
+func hasRelevantChange(a, b *corev1.Node) bool {
+	isSubset := func(x, y map[string]string) bool {
 		for key, value := range x {
 			if other, ok := y[key]; (!ok || other != value) && !strings.HasPrefix(key, v1alpha1.NodeLabelPrefix) {
 				return false
@@ -69,11 +71,11 @@ func differs(a, b *corev1.Node) bool {
 		}
 		return true
 	}
-	return ready(a) != ready(b) || !covers(a.Labels, b.Labels) || !covers(b.Labels, a.Labels) ||
+	return isReady(a) != isReady(b) || !isSubset(a.Labels, b.Labels) || !isSubset(b.Labels, a.Labels) ||
 		!maps.Equal(a.Annotations, b.Annotations) || !equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints)
 }
 
-func ready(node *corev1.Node) bool {
+func isReady(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
@@ -94,34 +96,34 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	if pool.Name == "" {
-		// Nodes keep their site and taints if their pool is deleted, as it is along with its CRD. They lose
-		// only what another pool gave them.
-		nodes.Items = slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return givenTo(&node).Pool == request.Name })
+		// Nodes keep their site and taints if their pool is deleted, which also happens when its CRD is
+		// deleted. Only the attributes from another pool are removed.
+		nodes.Items = slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return appliedAttributes(&node).Pool == request.Name })
 	}
-	return reconcile.Result{}, errors.Join(r.give(ctx, &pool, nodes.Items), r.count(ctx, &pool, nodes.Items))
+	return reconcile.Result{}, errors.Join(r.applyToNodes(ctx, &pool, nodes.Items), r.updateStatus(ctx, &pool, nodes.Items))
 }
 
-func (r *reconciler) give(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
+func (r *reconciler) applyToNodes(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
 	wanted, reserved := attributesOf(pool)
 	if len(reserved) > 0 {
-		r.events.Eventf(pool, nil, corev1.EventTypeWarning, "ReservedKey", "Apply", "A pool may not set %.900s on its nodes. Take it out of the spec.", strings.Join(reserved, ", "))
+		r.events.Eventf(pool, nil, corev1.EventTypeWarning, "ReservedKey", "Apply", "A NodePool cannot set the reserved keys %.900s on its nodes. Remove them from the spec.", strings.Join(reserved, ", "))
 	}
 	var errs []error
 	for i := range nodes {
-		if wanted.empty() && nodes[i].Annotations[givenAnnotation] == "" {
+		if wanted.isEmpty() && nodes[i].Annotations[appliedAnnotation] == "" {
 			continue
 		}
 		node := nodes[i].DeepCopy()
 		if err := wanted.apply(node); err != nil {
 			return err
 		}
-		if !differs(&nodes[i], node) {
+		if !hasRelevantChange(&nodes[i], node) {
 			continue
 		}
-		// A patch replaces the whole list of taints, so it must not rest on an old copy.
+		// A patch replaces the whole list of taints, so it must not be based on a stale copy.
 		err := r.client.Patch(ctx, node, client.MergeFromWithOptions(&nodes[i], client.MergeFromWithOptimisticLock{}))
 		if apierrors.IsInvalid(err) {
-			r.events.Eventf(pool, nil, corev1.EventTypeWarning, "Invalid", "Apply", "Mend the pool's spec: %.900s", err.Error())
+			r.events.Eventf(pool, nil, corev1.EventTypeWarning, "Invalid", "Apply", "NodePool has invalid labels, annotations or taints. Fix its spec: %.900s", err.Error())
 			break
 		}
 		errs = append(errs, client.IgnoreNotFound(err))
@@ -129,11 +131,11 @@ func (r *reconciler) give(ctx context.Context, pool *openyurt.NodePool, nodes []
 	return errors.Join(errs...)
 }
 
-func (r *reconciler) count(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
+func (r *reconciler) updateStatus(ctx context.Context, pool *openyurt.NodePool, nodes []corev1.Node) error {
 	var status openyurt.NodePoolStatus
 	for i := range nodes {
 		status.Nodes = append(status.Nodes, nodes[i].Name)
-		if ready(&nodes[i]) {
+		if isReady(&nodes[i]) {
 			status.ReadyNodeNum++
 		} else {
 			status.UnreadyNodeNum++
@@ -144,7 +146,7 @@ func (r *reconciler) count(ctx context.Context, pool *openyurt.NodePool, nodes [
 		return nil
 	}
 	pool.Status = status
-	// After a conflict the newer pool arrives as an event.
+	// After a conflict, the newer pool triggers another reconcile.
 	if err := r.client.Status().Update(ctx, pool); !apierrors.IsConflict(err) {
 		return client.IgnoreNotFound(err)
 	}

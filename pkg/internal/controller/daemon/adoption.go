@@ -1,0 +1,231 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
+	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
+)
+
+// The annotations of an adopted DaemonSet. The admission policy in the addon reads them.
+const (
+	// adoptedByAnnotation holds the daemon's ID. While it does, the policy keeps the DaemonSet OnDelete
+	// and excludes the nodes with the takenField label. Only setting it to "" ends that.
+	adoptedByAnnotation = "apps.yurtadm.io/adopted-by"
+	// strategyAnnotation holds the type of update strategy to restore.
+	strategyAnnotation = "apps.yurtadm.io/update-strategy"
+)
+
+// policyRetryInterval is how soon to recheck the admission policy, which takes effect shortly after it
+// is installed.
+const policyRetryInterval = 5 * time.Second
+
+// adoptDaemonSet adopts the DaemonSet that targetRef refers to. The controller writes only annotations
+// and the policy changes the spec, so the controller owns no field that Helm applies.
+func (inv *inventory) adoptDaemonSet(ctx context.Context) error {
+	name, ds := inv.daemon.Spec.TargetRef.Name, inv.adoptedSet
+	if ds == nil {
+		return configError(fmt.Sprintf("DaemonSet %s does not exist in namespace %s", name, inv.daemon.Namespace))
+	}
+	switch adoptedBy := cmp.Or(ds.Annotations[adoptedByAnnotation], ds.Labels[v1alpha1.DaemonLabel]); {
+	case adoptedBy == inv.id && inv.isPolicyApplied(ds):
+		return nil
+	case adoptedBy != "" && (adoptedBy != inv.id || ds.Labels[v1alpha1.DaemonLabel] != ""):
+		return configError(fmt.Sprintf("DaemonSet %s belongs to the UnitedDaemonSet with the ID %s", name, adoptedBy))
+	}
+
+	annotate := func(ds *appsv1.DaemonSet) func() {
+		return func() {
+			metav1.SetMetaDataAnnotation(&ds.ObjectMeta, adoptedByAnnotation, inv.id)
+			metav1.SetMetaDataAnnotation(&ds.ObjectMeta, strategyAnnotation, cmp.Or(ds.Annotations[strategyAnnotation], string(ds.Spec.UpdateStrategy.Type)))
+		}
+	}
+	dryRun := ds.DeepCopy()
+	if err := inv.edit(ctx, dryRun, annotate(dryRun), client.DryRunAll); err != nil {
+		return inv.wrapRejection("DaemonSet "+name+" cannot be adopted", err)
+	}
+	if inv.isPolicyApplied(dryRun) {
+		if err := inv.edit(ctx, ds, annotate(ds)); err != nil {
+			return fmt.Errorf("adopt DaemonSet %s: %w", name, err)
+		}
+	}
+	// The write may have reached a different API server than the dry run.
+	if !inv.isPolicyApplied(ds) {
+		inv.expires = time.Now().Add(policyRetryInterval)
+		return configError(`the MutatingAdmissionPolicy adoption.apps.yurtadm.io is not in effect; apply the complete output of "yurtadm addon manifest"`)
+	}
+	return nil
+}
+
+func (inv *inventory) isPolicyRequirement(requirement corev1.NodeSelectorRequirement) bool {
+	return requirement.Key == nodeLabel(inv.id, takenField)
+}
+
+func requiredTerms(template *corev1.PodTemplateSpec) []corev1.NodeSelectorTerm {
+	if a := template.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		return a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	}
+	return nil
+}
+
+// isPolicyApplied reports whether the admission policy has mutated a DaemonSet. An empty term matches no node.
+func (inv *inventory) isPolicyApplied(ds *appsv1.DaemonSet) bool {
+	terms := requiredTerms(&ds.Spec.Template)
+	return ds.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType && len(terms) > 0 &&
+		!slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool {
+			return term.Size() > 0 && !slices.ContainsFunc(term.MatchExpressions, inv.isPolicyRequirement)
+		})
+}
+
+// withoutPolicyAffinity returns a template of the adopted DaemonSet as its owner wrote it.
+func (inv *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	template = template.DeepCopy()
+	terms := requiredTerms(template)
+	for i := range terms {
+		ours := slices.ContainsFunc(terms[i].MatchExpressions, inv.isPolicyRequirement)
+		terms[i].MatchExpressions = slices.DeleteFunc(terms[i].MatchExpressions, inv.isPolicyRequirement)
+		if ours && len(terms) == 1 && terms[0].Size() == 0 {
+			template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+		}
+	}
+	dropEmptyAffinity(&template.Spec)
+	return template
+}
+
+// adoptedTemplates returns the current and past templates of the adopted DaemonSet, by
+// controller-revision-hash.
+func (inv *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1.PodTemplateSpec, error) {
+	selector, err := adoptedSelector(inv.adoptedSet)
+	if err != nil {
+		return nil, err
+	}
+	var history appsv1.ControllerRevisionList
+	if err := inv.apiReader.List(ctx, &history, client.InNamespace(inv.adoptedSet.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, fmt.Errorf("list the revisions of DaemonSet %s: %w", inv.adoptedSet.Name, err)
+	}
+	templates := map[string]*corev1.PodTemplateSpec{}
+	for _, stored := range history.Items {
+		var patch appsv1.DaemonSet
+		if metav1.IsControlledBy(&stored, inv.adoptedSet) && json.Unmarshal(stored.Data.Raw, &patch) == nil {
+			templates[stored.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]] = &patch.Spec.Template
+		}
+	}
+	return templates, nil
+}
+
+// addAdoptedPods adds the adopted DaemonSet's pods to each node, and returns the revisions that they run.
+func (inv *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes []rollout.Node) (sets.Set[string], error) {
+	running := sets.New[string]()
+	for i := range nodes {
+		for _, pod := range pods.podsOn(nodes[i].Name) {
+			var err error
+			if pod.Revision, err = inv.adoptedRevision(ctx, pod.Revision); err != nil {
+				return nil, err
+			}
+			running.Insert(pod.Revision)
+			nodes[i].Pods = append(slices.Clip(nodes[i].Pods), pod)
+		}
+	}
+	return running, nil
+}
+
+// adoptedRevision returns "" for a hash whose template is missing or is no longer accepted.
+func (inv *inventory) adoptedRevision(ctx context.Context, hash string) (string, error) {
+	if name, known := inv.adoptedRevisions[hash]; known {
+		return name, nil
+	}
+	templates, err := inv.adoptedTemplates(ctx)
+	if err != nil {
+		return "", err
+	}
+	var name string
+	if template := templates[hash]; template != nil {
+		name, err = inv.resolveRevision(ctx, inv.withoutPolicyAffinity(template))
+		if _, err := splitConfigError(err); err != nil {
+			return "", err
+		}
+	}
+	inv.adoptedRevisions[hash] = name
+	return name, nil
+}
+
+// releaseDaemonSet undoes the adoption one step at a time, and reports whether it is done.
+func (inv *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
+	ds := inv.adoptedSet
+	if ds.Annotations[adoptedByAnnotation] != "" {
+		return false, inv.edit(ctx, ds, func() {
+			ds.Annotations[adoptedByAnnotation] = ""
+			ds.Spec.Template = *inv.withoutPolicyAffinity(&ds.Spec.Template)
+		})
+	}
+	// Kubernetes computes the restored template's hash only after it has observed the change.
+	if err := inv.apiReader.Get(ctx, client.ObjectKeyFromObject(ds), ds); err != nil || ds.Status.ObservedGeneration < ds.Generation {
+		return false, err
+	}
+	if err := inv.updatePodHashes(ctx); err != nil {
+		return false, err
+	}
+	if strategy := appsv1.DaemonSetUpdateStrategyType(ds.Annotations[strategyAnnotation]); strategy == appsv1.RollingUpdateDaemonSetStrategyType {
+		if err := inv.edit(ctx, ds, func() { ds.Spec.UpdateStrategy.Type = strategy }); err != nil {
+			return false, err
+		}
+	}
+	// A field that the controller still owned would be a conflict for Helm's next server-side apply.
+	return true, inv.edit(ctx, ds, func() {
+		delete(ds.Annotations, adoptedByAnnotation)
+		delete(ds.Annotations, strategyAnnotation)
+		ds.ManagedFields = slices.DeleteFunc(ds.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager })
+	})
+}
+
+// updatePodHashes labels as up to date the pods that differ from the template only by what adoption
+// added. A rolling update would otherwise restart them all.
+func (inv *inventory) updatePodHashes(ctx context.Context) error {
+	ds := inv.adoptedSet
+	templates, err := inv.adoptedTemplates(ctx)
+	if err != nil {
+		return err
+	}
+	var current string
+	equivalent := sets.New[string]()
+	for hash, template := range templates {
+		if equality.Semantic.DeepEqual(template, &ds.Spec.Template) {
+			current = hash
+		} else if equality.Semantic.DeepEqual(canonicalize(inv.withoutPolicyAffinity(template)), canonicalize(&ds.Spec.Template)) {
+			equivalent.Insert(hash)
+		}
+	}
+	if current == "" {
+		return fmt.Errorf("DaemonSet %s has no ControllerRevision of its current template yet", ds.Name)
+	}
+
+	selector, err := adoptedSelector(ds)
+	if err != nil {
+		return err
+	}
+	pods := &metav1.PartialObjectMetadataList{}
+	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
+	if err := inv.apiReader.List(ctx, pods, client.InNamespace(ds.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return fmt.Errorf("list the pods of DaemonSet %s: %w", ds.Name, err)
+	}
+	stale := slices.DeleteFunc(pods.Items, func(pod metav1.PartialObjectMetadata) bool {
+		return !metav1.IsControlledBy(&pod, ds) || !equivalent.Has(pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey])
+	})
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, appsv1.DefaultDaemonSetUniqueLabelKey, current))
+	return runInParallel(stale, func(pod metav1.PartialObjectMetadata) error {
+		return client.IgnoreNotFound(inv.client.Patch(ctx, &pod, patch))
+	})
+}
