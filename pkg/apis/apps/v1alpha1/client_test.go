@@ -70,7 +70,7 @@ func TestADecisionNeedsACurrentStatusThatWaitsForIt(t *testing.T) {
 	u := &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Name: "agent", Generation: 2}}
 	u.Spec.Approvals = []v1alpha1.Approval{{RolloutReference: v1alpha1.RolloutReference{Subset: "gone"}}}
 	u.Status.Subsets = []v1alpha1.SubsetStatus{{Name: "a", Phase: v1alpha1.PhaseWaitingForApproval, TargetRevision: "r1", Attempt: 3, Wave: 2}}
-	require.ErrorContains(t, u.Approve("a"), "has not yet seen the latest spec")
+	require.ErrorContains(t, u.Approve("a"), "has not yet observed the latest spec")
 
 	u.Status.ObservedGeneration = 2
 	require.EqualError(t, u.Approve("b"), "agent has no subset b")

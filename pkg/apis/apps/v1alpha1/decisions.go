@@ -15,7 +15,7 @@ func (u *UnitedDaemonSet) Approve(subset string) error {
 		return err
 	}
 	if status.Phase != PhaseWaitingForApproval {
-		return fmt.Errorf("subset %s of %s waits for no approval: it is %s", subset, u.Name, status.Phase)
+		return fmt.Errorf("subset %s of %s is not waiting for approval: its phase is %s", subset, u.Name, status.Phase)
 	}
 	others := slices.DeleteFunc(u.Spec.Approvals, func(a Approval) bool {
 		return a.Subset == subset || u.Status.Subset(a.Subset) == nil
@@ -32,7 +32,7 @@ func (u *UnitedDaemonSet) Retry(subset string) error {
 		return err
 	}
 	if !status.TargetFailed() {
-		return fmt.Errorf("subset %s of %s has no failed rollout to retry: it is %s", subset, u.Name, status.Phase)
+		return fmt.Errorf("subset %s of %s has no failed rollout to retry: its phase is %s", subset, u.Name, status.Phase)
 	}
 	others := slices.DeleteFunc(u.Spec.Retries, func(r RolloutReference) bool {
 		return r.Subset == subset || u.Status.Subset(r.Subset) == nil
@@ -64,7 +64,7 @@ func (u *UnitedDaemonSet) Request(node metav1.Object, pools PoolLabels) (*Subset
 
 func (u *UnitedDaemonSet) currentStatus(subset string) (*SubsetStatus, error) {
 	if u.Status.ObservedGeneration != u.Generation {
-		return nil, fmt.Errorf("the controller has not yet seen the latest spec of %s; try again", u.Name)
+		return nil, fmt.Errorf("the controller has not yet observed the latest spec of %s; try again", u.Name)
 	}
 	status := u.Status.Subset(subset)
 	if status == nil {

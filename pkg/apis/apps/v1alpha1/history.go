@@ -73,7 +73,7 @@ func RevisionTemplate(revision *appsv1.ControllerRevision) (*corev1.PodTemplateS
 		return nil, fmt.Errorf("ControllerRevision %s: %w", revision.Name, err)
 	}
 	if stored.APIVersion != "v1" || stored.Kind != "PodTemplate" {
-		return nil, fmt.Errorf("ControllerRevision %s holds no v1 PodTemplate", revision.Name)
+		return nil, fmt.Errorf("ControllerRevision %s does not contain a v1 PodTemplate", revision.Name)
 	}
 	return &stored.Template, nil
 }
