@@ -18,7 +18,7 @@ shellcheck "${programs[@]}" || status=1
 shellcheck --shell=sh "${fragments[@]}" || status=1
 # These share variables, and wipe.go joins them before they run.
 {
-  echo '. pkg/internal/wipe/places.sh'
-  for file in pkg/internal/wipe/*.sh; do [[ $file == */places.sh ]] || echo ". $file"; done
+  echo '. pkg/internal/wipe/paths.sh'
+  for file in pkg/internal/wipe/*.sh; do [[ $file == */paths.sh ]] || echo ". $file"; done
 } | shellcheck --shell=sh --external-sources --check-sourced - || status=1
 exit $status

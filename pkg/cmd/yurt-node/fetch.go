@@ -19,7 +19,7 @@ func newFetch() *cobra.Command {
 	mirror, check := localMirror(), false
 	cmd := &cobra.Command{
 		Use:   "fetch < FILES.json",
-		Short: "Put a cluster image's files on this host, and print the paths that changed",
+		Short: "Download a cluster image's files to this host, and print the paths that changed",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			files, err := fetch.ReadList(cmd.InOrStdin())
@@ -38,7 +38,7 @@ func newFetch() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file differs")
-	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to go on asking an image store that does not answer")
-	cmd.Flags().StringVar(&mirror.Dir, "dir", mirror.Dir, "the folder of this host's releases and unfinished downloads")
+	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to retry while the image store is unreachable")
+	cmd.Flags().StringVar(&mirror.Dir, "dir", mirror.Dir, "the directory for this host's releases and partial downloads")
 	return cmd
 }

@@ -17,7 +17,7 @@ import (
 func newFixes() *cobra.Command {
 	return &cobra.Command{
 		Use:   "fixes",
-		Short: "Print the safety fixes that this build has",
+		Short: "Print the safety fixes included in this build",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(release.Report{Format: release.Format, Fixes: release.Fixes()})
@@ -25,8 +25,8 @@ func newFixes() *cobra.Command {
 	}
 }
 
-// reportFixes leaves a release's report as the container's termination message, if this is a container.
-// It asks the release's own yurt-node, which an image may have replaced.
+// reportFixes writes a release's report as the container's termination message, if it runs in a container. It
+// runs the release's own yurt-node, which a cluster image may have replaced.
 func reportFixes(ctx context.Context, r release.Release) error {
 	message, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
 	if errors.Is(err, fs.ErrNotExist) {

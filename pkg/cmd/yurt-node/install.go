@@ -11,22 +11,22 @@ import (
 
 func newInstall() *cobra.Command {
 	installer := cni.Installer{IPAM: "/proc/self/exe", Resync: 2 * time.Second}
-	var mark readyFile
+	var readiness readyFile
 	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Keep the CNI plugins and their configuration on this host",
+		Short: "Install the CNI plugins and their configuration on this host, and keep them up to date",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			installer.Log = logger(cmd)
-			return mark.around(func(ready func() error) error { return installer.Run(cmd.Context(), ready) })
+			return readiness.wrap(func(ready func() error) error { return installer.Run(cmd.Context(), ready) })
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&installer.Source, "from", "/cni/bin", "the folder of plugins to install")
-	flags.StringVar(&installer.BinDir, "bin-dir", "/opt/cni/bin", "the host's folder for plugins")
-	flags.StringVar(&installer.ConfDir, "conf-dir", "/etc/cni/net.d", "the host's folder for network configuration")
-	flags.StringVar(&installer.StateDir, "state-dir", nodeconfig.NetworkDir, "where the pod network records the node's range and MTU")
-	flags.BoolVar(&installer.PluginsOnly, "plugins-only", false, "leave the configuration to another pod network")
-	mark.addFlag(cmd)
+	flags.StringVar(&installer.Source, "from", "/cni/bin", "the directory of plugins to install")
+	flags.StringVar(&installer.BinDir, "bin-dir", "/opt/cni/bin", "the host's directory for plugins")
+	flags.StringVar(&installer.ConfDir, "conf-dir", "/etc/cni/net.d", "the host's directory for network configuration")
+	flags.StringVar(&installer.StateDir, "state-dir", nodeconfig.NetworkDir, "the directory where the pod network records the node's pod CIDR and MTU")
+	flags.BoolVar(&installer.PluginsOnly, "plugins-only", false, "install only the plugins, because another pod network provides the configuration")
+	readiness.addFlag(cmd)
 	return cmd
 }

@@ -13,7 +13,7 @@ func newLink() *cobra.Command {
 	var check bool
 	cmd := &cobra.Command{
 		Use:   "link < RELEASE.json",
-		Short: "Record a release of this host's programs, and link the host's paths to the current one",
+		Short: "Record a release of this host's programs, and symlink the host's paths to the current release",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			data, err := io.ReadAll(cmd.InOrStdin())

@@ -10,14 +10,14 @@ import (
 )
 
 // readyFile exists while a daemon is ready. Unlike a port on the host's network, it is private to
-// one pod, so a new pod is never taken for ready because the old one answers.
+// one pod, so the old pod cannot make a new pod look ready.
 type readyFile string
 
 func (f *readyFile) addFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar((*string)(f), "ready-file", "/run/pod/ready", "the file that exists while the daemon is ready")
 }
 
-func (f *readyFile) around(run func(ready func() error) error) error {
+func (f *readyFile) wrap(run func(ready func() error) error) error {
 	// The pod's volume outlives a container that was killed.
 	if err := os.Remove(string(*f)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -27,18 +27,18 @@ func (f *readyFile) around(run func(ready func() error) error) error {
 }
 
 func newReady() *cobra.Command {
-	var mark readyFile
+	var readiness readyFile
 	cmd := &cobra.Command{
 		Use:   "ready",
-		Short: "Succeed if the daemon in this container is ready",
+		Short: "Exit with status 0 if the daemon in this container is ready",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			if _, err := os.Stat(string(mark)); err != nil {
-				return fmt.Errorf("the container's log says what it waits for: %w", err)
+			if _, err := os.Stat(string(readiness)); err != nil {
+				return fmt.Errorf("the daemon is not ready, see the container's log: %w", err)
 			}
 			return nil
 		},
 	}
-	mark.addFlag(cmd)
+	readiness.addFlag(cmd)
 	return cmd
 }

@@ -15,7 +15,7 @@ func newRelay() *cobra.Command {
 	var address, socket string
 	cmd := &cobra.Command{
 		Use:   "relay",
-		Short: "Bring the host's view of the API into this pod",
+		Short: "Forward a port in this pod to the host's view of the Kubernetes API",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", address)
@@ -26,7 +26,7 @@ func newRelay() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&address, "listen", fmt.Sprintf("127.0.0.1:%d", nodeconfig.ViewPort), "the address to offer the view at")
-	cmd.Flags().StringVar(&socket, "socket", view.Socket, "the view's socket, in a folder mounted from the host")
+	cmd.Flags().StringVar(&address, "listen", fmt.Sprintf("127.0.0.1:%d", nodeconfig.ViewPort), "the address to listen on")
+	cmd.Flags().StringVar(&socket, "socket", view.Socket, "the API view's socket, in a directory mounted from the host")
 	return cmd
 }

@@ -1,4 +1,4 @@
-// Package yurtnode holds the flags and the printing of the yurt-node command.
+// Package yurtnode defines the flags and output of the yurt-node command.
 package yurtnode
 
 import (
@@ -18,7 +18,7 @@ func NewCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	cmd.AddCommand(newServe(), newFetch(), newLink(), newStage(), newSwitch(), newInstall(), newNetwork(), newRelay(), newReady(), newUnplumb(), newCheckStore(), newFixes())
+	cmd.AddCommand(newServe(), newFetch(), newLink(), newStage(), newSwitch(), newInstall(), newNetwork(), newRelay(), newReady(), newNetCleanup(), newCheckStore(), newFixes())
 	return cmd
 }
 

@@ -11,18 +11,18 @@ func newServe() *cobra.Command {
 	host := serve.DefaultHost()
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the API balancer and view, the image mirror, the tunnel and, on a control plane, the image store",
+		Short: "Run the API load balancer, the API view, the image mirror, the tunnel and, on a control plane, the image store",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)
-			ports := serve.Protect(cmd.Context(), log)
+			ports := serve.Harden(cmd.Context(), log)
 			return serve.Run(cmd.Context(), host, log, ports, func() {
 				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
-					log.Warn("cannot tell systemd that yurt-node is ready", "cause", err)
+					log.Warn("cannot notify systemd that yurt-node is ready", "cause", err)
 				}
 			})
 		},
 	}
-	cmd.Flags().StringVar(&host.ConfigFile, "config", host.ConfigFile, "the settings file, which is followed for changes")
+	cmd.Flags().StringVar(&host.ConfigFile, "config", host.ConfigFile, "the settings file, which is reloaded when it changes")
 	return cmd
 }

@@ -18,12 +18,12 @@ func newStage() *cobra.Command {
 	var attempt string
 	cmd := &cobra.Command{
 		Use:   "stage --attempt ID",
-		Short: "Fetch a release of this host's programs, and wait until the host runs it or refuses it",
-		Long:  "Fetch a release of this host's programs, and wait until the host runs it or refuses it.\nThe release is read from $" + release.Variable + ", or else from standard input.",
+		Short: "Download a release of this host's programs, and wait until the host runs it or rejects it",
+		Long:  "Download a release of this host's programs, and wait until the host runs it or rejects it.\nThe release is read from $" + release.Variable + ", or else from standard input.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if attempt == "" {
-				return errors.New("--attempt needs an ID")
+				return errors.New("--attempt requires an ID")
 			}
 			data := []byte(os.Getenv(release.Variable))
 			if len(data) == 0 {
@@ -37,7 +37,7 @@ func newStage() *cobra.Command {
 			}
 			r := offer.For(runtime.GOARCH)
 			if len(r.Files) == 0 {
-				return fmt.Errorf("the release has no programs for %s: use a cluster image that was built for this CPU", runtime.GOARCH)
+				return fmt.Errorf("the release has no programs for %s: use a cluster image that was built for this architecture", runtime.GOARCH)
 			}
 			mirror := localMirror()
 			mirror.Wait, mirror.Log = math.MaxInt64, logger(cmd)
@@ -50,6 +50,6 @@ func newStage() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&attempt, "attempt", "", "names this request; a release that was refused is tried again only under another ID")
+	cmd.Flags().StringVar(&attempt, "attempt", "", "the ID of this attempt; a rejected release is retried only with a new ID")
 	return cmd
 }

@@ -15,11 +15,11 @@ import (
 func newSwitch() *cobra.Command {
 	return &cobra.Command{
 		Use:   "switch",
-		Short: "Move this host to the release that was staged, and back if that is not healthy or cuts the host off",
+		Short: "Switch this host to the staged release, and roll back if it is unhealthy or disconnects the host from the cluster",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			store, host := releases.New("/", logger(cmd)), serve.DefaultHost()
-			// Settings that cannot be read fail the trial, and must not keep the host from going back.
+			// Unreadable settings fail the health check, and must not prevent a rollback.
 			settings, _ := store.Settings()
 			api := releases.API{
 				URL: fmt.Sprintf("https://127.0.0.1:%d", host.BalancerPort), Node: settings.Name,

@@ -16,40 +16,40 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// connection is one login.
+// connection is one authenticated SSH connection.
 type connection struct {
-	client   *ssh.Client
-	stream   *watched
-	answered netip.Addr
-	root     elevation
+	client     *ssh.Client
+	stream     *timeoutConn
+	remoteAddr netip.Addr
+	sudo       sudoConfig
 
-	// turns has room for the commands that may run at once, and opening for the one that is getting its sessions.
-	turns, opening chan struct{}
-	running        atomic.Int32
+	// sessionSlots limits how many commands run at once. openLock lets one command at a time open its sessions.
+	sessionSlots, openLock chan struct{}
+	running                atomic.Int32
 
 	// spare is a session that was opened during the last command, which saves the next a round trip.
 	spare     atomic.Pointer[ssh.Session]
 	preparing atomic.Bool
 }
 
-func newConnection(client *ssh.Client, stream *watched) *connection {
-	c := &connection{client: client, stream: stream, turns: make(chan struct{}, maxSessions), opening: make(chan struct{}, 1)}
+func newConnection(client *ssh.Client, stream *timeoutConn) *connection {
+	c := &connection{client: client, stream: stream, sessionSlots: make(chan struct{}, maxSessions), openLock: make(chan struct{}, 1)}
 	if remote, ok := stream.RemoteAddr().(*net.TCPAddr); ok {
-		c.answered = remote.AddrPort().Addr().Unmap()
+		c.remoteAddr = remote.AddrPort().Addr().Unmap()
 	}
-	// This gives a live host something to say while a long command prints nothing.
+	// Keepalives prevent a read timeout while a long command prints nothing.
 	go func() {
-		for c.answers() {
-			time.Sleep(stream.limit / 6)
+		for c.ping() {
+			time.Sleep(stream.timeout / 6)
 		}
 	}()
 	return c
 }
 
-func (c *connection) alive() bool { return c.stream.failure() == nil }
+func (c *connection) isAlive() bool { return c.stream.failure() == nil }
 
-// answers asks the host for a sign of life, and closes the connection if none comes.
-func (c *connection) answers() bool {
+// ping sends a keepalive request, and closes the connection if there is no reply.
+func (c *connection) ping() bool {
 	_, _, err := c.client.SendRequest("keepalive@openssh.com", true, nil)
 	if err != nil {
 		c.stream.fail(err)
@@ -59,16 +59,16 @@ func (c *connection) answers() bool {
 
 func (c *connection) close() { c.stream.Close() }
 
-// lost gives the connection up, and returns the error for a call that failed with err.
-func (c *connection) lost(err error) error {
+// markLost closes the connection, and returns the error for a call that failed with err.
+func (c *connection) markLost(err error) error {
 	c.stream.fail(err)
 	cause := c.stream.failure()
-	if hungUp(cause) {
-		cause = errors.New("the other side hung up")
+	if isClosedByPeer(cause) {
+		cause = errors.New("connection closed by the remote host")
 	}
-	// The cause stays text, as a reader would take a wrapped io.EOF for the end of its data.
-	if errors.Is(err, errUnsent) {
-		return fmt.Errorf("%w %w: %s", ErrLost, errUnsent, cause.Error())
+	// The cause is not wrapped, because a reader would mistake a wrapped io.EOF for the end of its data.
+	if errors.Is(err, errNotSent) {
+		return fmt.Errorf("%w %w: %s", ErrLost, errNotSent, cause.Error())
 	}
 	return fmt.Errorf("%w: %s", ErrLost, cause.Error())
 }
@@ -81,7 +81,7 @@ func (c *connection) run(ctx context.Context, cmd Command) error {
 	return c.launch(ctx, launcher, line, cmd)
 }
 
-// launch gives the login shell a constant command to run as root, with line before cmd's input.
+// launch runs a constant command as root through the login shell. It sends line before cmd's input.
 func (c *connection) launch(ctx context.Context, command, line string, cmd Command) error {
 	sessions, release, err := c.reserve(ctx)
 	if err != nil {
@@ -94,20 +94,20 @@ func (c *connection) launch(ctx context.Context, command, line string, cmd Comma
 	if err != nil {
 		return err
 	}
-	var stderr tail
+	var stderr tailBuffer
 	stdout := &stopOnError{to: cmp.Or(cmd.Stdout, io.Discard), stop: session.Close}
-	session.Stdout, session.Stderr = &afterMark{to: stdout}, &stderr
+	session.Stdout, session.Stderr = &markerFilter{to: stdout}, &stderr
 
-	// sshd confirms a close only when the command has ended, so a caller that gives up cannot wait for it.
+	// sshd confirms a close only after the command has exited, so a caller that cancels cannot wait for that.
 	done := make(chan error, 1)
-	unreadable := func() error { return nil }
-	started := func() { unreadable = feed(stdin, strings.NewReader(c.root.input+line), cmd.Stdin) }
+	inputErr := func() error { return nil }
+	started := func() { inputErr = copyInput(stdin, strings.NewReader(c.sudo.input+line), cmd.Stdin) }
 	go func() {
-		if c.root.terminal {
-			done <- runOnTerminal(session, sessions[1], c.root.prefix+command, started)
-		} else if err := session.Start(c.root.prefix + command); err != nil {
-			// The spare may have outlived the link, or sshd's patience.
-			done <- fmt.Errorf("the session ended %w: %s", errUnsent, err.Error())
+		if c.sudo.terminal {
+			done <- runOnTerminal(session, sessions[1], c.sudo.prefix+command, started)
+		} else if err := session.Start(c.sudo.prefix + command); err != nil {
+			// The spare session is invalid if the connection broke or sshd timed it out.
+			done <- fmt.Errorf("the session ended %w: %s", errNotSent, err.Error())
 		} else {
 			started()
 			done <- session.Wait()
@@ -126,13 +126,13 @@ func (c *connection) launch(ctx context.Context, command, line string, cmd Comma
 		err = &ExitError{Program: cmd.Args[0], Status: exit.ExitStatus(), Stderr: stderr.String()}
 	case stdout.failure() != nil:
 		err = stdout.failure()
-	case err != nil && !c.answers():
-		return c.lost(err)
+	case err != nil && !c.ping():
+		return c.markLost(err)
 	}
-	return cmp.Or(unreadable(), err)
+	return cmp.Or(inputErr(), err)
 }
 
-// stopOnError ends a command whose output nobody takes, which would otherwise block for ever.
+// stopOnError stops a command whose output cannot be written. The command would otherwise block forever.
 type stopOnError struct {
 	mu   sync.Mutex
 	to   io.Writer
@@ -151,7 +151,7 @@ func (w *stopOnError) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// detach gives the writer back to its owner.
+// detach discards further output, so that the caller can use its writer again.
 func (w *stopOnError) detach() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -14,34 +14,34 @@ import (
 	"golang.org/x/crypto/ssh/agent"
 )
 
-// oneTimeCode matches a keyboard-interactive question that the password does not answer.
-var oneTimeCode = regexp.MustCompile(`(?i)code|token|\b[th]?otp\b|one-time|yubikey`)
+// oneTimeCodePrompt matches a keyboard-interactive prompt that is not for the password.
+var oneTimeCodePrompt = regexp.MustCompile(`(?i)code|token|\b[th]?otp\b|one-time|yubikey`)
 
-// credentials are the ways in which one login is tried. They keep their place from one connection
-// to the next, as sshd hangs up after six wrong ones.
+// credentials are the keys and passwords to try for one login. The position is kept across connections,
+// because sshd disconnects after six failed attempts.
 type credentials struct {
 	hop    *hop
-	stream *watched
+	stream *timeoutConn
 	close  func()
 
 	keys      []identity
 	nextKey   int
-	passwords guesses
+	passwords passwordSource
 	// password is the last one sent.
 	password string
 	// allowed are the methods that the host last offered.
-	allowed []string
-	tries   int
+	allowed  []string
+	attempts int
 
-	// names says what was tried, and problem what could not be, for errors.
-	names   []string
-	problem error
+	// triedNames lists the credentials that were tried, and problem is why one could not be used. Both are for errors.
+	triedNames []string
+	problem    error
 }
 
 func (h *hop) loadCredentials(ctx context.Context) (*credentials, error) {
-	c := &credentials{hop: h, passwords: guesses{hop: h}, close: func() {}}
-	var held []ssh.Signer
-	// An agent that is absent or stuck holds no keys.
+	c := &credentials{hop: h, passwords: passwordSource{hop: h}, close: func() {}}
+	var agentKeys []ssh.Signer
+	// An agent that is missing or does not respond is treated as having no keys.
 	if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", h.agent); err == nil {
 		stop := context.AfterFunc(ctx, func() { conn.Close() })
 		c.close = func() {
@@ -49,53 +49,53 @@ func (h *hop) loadCredentials(ctx context.Context) (*credentials, error) {
 			conn.Close()
 		}
 		_ = conn.SetDeadline(time.Now().Add(dialTimeout))
-		held, _ = agent.NewClient(conn).Signers()
-		// A signature may wait for a touch.
+		agentKeys, _ = agent.NewClient(conn).Signers()
+		// Signing may wait for the user to touch a hardware key.
 		_ = conn.SetDeadline(time.Now().Add(5 * time.Minute))
 	}
 	var err error
-	if c.keys, err = c.identities(ctx, held); err != nil {
+	if c.keys, err = c.identities(ctx, agentKeys); err != nil {
 		c.close()
 		return nil, err
 	}
 	return c, nil
 }
 
-// over returns the chooser of methods for one connection.
-func (c *credentials) over(ctx context.Context, stream *watched) ssh.ClientAuthCallback {
+// authCallback returns the function that chooses authentication methods for one connection.
+func (c *credentials) authCallback(ctx context.Context, stream *timeoutConn) ssh.ClientAuthCallback {
 	c.stream = stream
-	var dialogues int
+	var challenges int
 	var stop error
 	return func(state *ssh.ClientAuthContext) (ssh.AuthMethod, error) {
-		// The SSH package takes any error for a wrong credential, and goes on.
+		// The SSH package treats any error as a wrong credential, and continues.
 		if err := cmp.Or(stop, stream.failure()); err != nil {
 			return nil, err
 		}
 		c.allowed = state.AllowedMethods
-		c.tries++
+		c.attempts++
 		switch {
 		case c.allows("publickey") && c.nextKey < len(c.keys):
 			key := c.keys[c.nextKey]
-			c.nextKey, c.names = c.nextKey+1, appendNew(c.names, key.name)
+			c.nextKey, c.triedNames = c.nextKey+1, appendUnique(c.triedNames, key.name)
 			return ssh.PublicKeys(key.Signer), nil
-		case c.allows("password") && c.passwords.remain():
+		case c.allows("password") && c.passwords.hasMore():
 			return ssh.PasswordCallback(func() (password string, err error) {
 				password, stop = c.nextPassword(ctx)
 				return password, stop
 			}), nil
-		case c.allows("keyboard-interactive") && dialogues < 2*maxAsks &&
-			(c.passwords.remain() || dialogues == 0 && len(state.PartialSuccessMethods) > 0):
-			dialogues++
-			answer := c.dialogue(ctx)
-			return ssh.KeyboardInteractive(func(_, instruction string, questions []string, shown []bool) (answers []string, err error) {
+		case c.allows("keyboard-interactive") && challenges < 2*maxPrompts &&
+			(c.passwords.hasMore() || challenges == 0 && len(state.PartialSuccessMethods) > 0):
+			challenges++
+			answer := c.challengeResponder(ctx)
+			return ssh.KeyboardInteractive(func(_, instruction string, questions []string, echo []bool) (answers []string, err error) {
 				answers = make([]string, len(questions))
 				for i := 0; i < len(questions) && stop == nil; i++ {
-					answers[i], stop = answer(instruction, questions[i], shown[i])
+					answers[i], stop = answer(instruction, questions[i], echo[i])
 				}
 				return answers, stop
 			}), nil
 		}
-		return nil, c.refused()
+		return nil, c.authError()
 	}
 }
 
@@ -107,64 +107,64 @@ func (c *credentials) nextPassword(ctx context.Context) (string, error) {
 	}
 	password, err := c.passwords.next(ctx, "Password")
 	if err != nil {
-		return "", refuse("cannot ask for the password: %w", err)
+		return "", permanentErrorf("cannot prompt for the password: %w", err)
 	}
 	if password == "" {
-		return "", c.refused()
+		return "", c.authError()
 	}
-	c.password, c.names = password, appendNew(c.names, "the password")
+	c.password, c.triedNames = password, appendUnique(c.triedNames, "the password")
 	return password, nil
 }
 
-// dialogue answers the first hidden question with the password, in whatever language it is put,
-// and leaves all others to the user.
-func (c *credentials) dialogue(ctx context.Context) func(instruction, question string, shown bool) (string, error) {
+// challengeResponder answers the first hidden prompt with the password, whatever its language, and passes all
+// other prompts to the user.
+func (c *credentials) challengeResponder(ctx context.Context) func(instruction, question string, echo bool) (string, error) {
 	h, sent := c.hop, false
-	return func(instruction, question string, shown bool) (answer string, err error) {
-		if !sent && !shown && !oneTimeCode.MatchString(question) {
+	return func(instruction, question string, echo bool) (answer string, err error) {
+		if !sent && !echo && !oneTimeCodePrompt.MatchString(question) {
 			sent = true
 			return c.nextPassword(ctx)
 		}
-		question = strings.Trim(printable(instruction+" "+question), " :")
+		question = strings.Trim(stripControlChars(instruction+" "+question), " :")
 		if h.login.Prompter == nil {
-			return "", refuse("the login of %s asks %q\nrun this on a terminal", h.loginUser(), question)
+			return "", permanentErrorf("the SSH login as %s prompts for %q\nrun this command in a terminal", h.loginUser(), question)
 		}
 		defer c.stream.pause()()
-		c.names = appendNew(c.names, "the answers")
+		c.triedNames = appendUnique(c.triedNames, "the keyboard-interactive responses")
 		err = h.dialer.prompts.run(ctx, func() (err error) {
 			answer, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("(%s on %s) %s", h.loginUser(), h.alias, question))
 			return err
 		})
 		if err != nil {
-			return "", refuse("cannot ask %q: %w", question, err)
+			return "", permanentErrorf("cannot prompt for %q: %w", question, err)
 		}
 		return answer, nil
 	}
 }
 
-// remain reports whether another connection would have anything new to try.
-func (c *credentials) remain() bool {
+// hasMore reports whether another connection would have anything new to try.
+func (c *credentials) hasMore() bool {
 	return c.allows("publickey") && c.nextKey < len(c.keys) ||
-		(c.allows("password") || c.allows("keyboard-interactive")) && c.passwords.remain()
+		(c.allows("password") || c.allows("keyboard-interactive")) && c.passwords.hasMore()
 }
 
-// rewind forgets which credentials were used up, as the last of them may never have arrived.
-func (c *credentials) rewind() { c.nextKey, c.passwords = 0, guesses{hop: c.hop} }
+// reset starts again from the first credential, because the last one may not have reached the host.
+func (c *credentials) reset() { c.nextKey, c.passwords = 0, passwordSource{hop: c.hop} }
 
-func (c *credentials) note(problem error) { c.problem = cmp.Or(problem, c.problem) }
+func (c *credentials) recordProblem(problem error) { c.problem = cmp.Or(problem, c.problem) }
 
-func (c *credentials) refused() error {
-	user, advice := c.hop.loginUser(), "name the right user and key with --ssh-user and --ssh-key"
+func (c *credentials) authError() error {
+	user, advice := c.hop.loginUser(), "specify the correct user and key with --ssh-user and --ssh-key"
 	if c.hop.jump {
-		advice = "give it the right User and IdentityFile in ~/.ssh/config"
+		advice = "set its User and IdentityFile in ~/.ssh/config"
 	}
 	switch {
 	case c.problem != nil:
-		return refuse("refused the login of %s: %w", user, c.problem)
-	case len(c.names) > 0:
-		return refuse("refused the login of %s with %s\n%s", user, strings.Join(c.names, ", "), advice)
+		return permanentErrorf("SSH authentication failed for %s: %w", user, c.problem)
+	case len(c.triedNames) > 0:
+		return permanentErrorf("SSH authentication failed for %s with %s\n%s", user, strings.Join(c.triedNames, ", "), advice)
 	case c.allows("password") || c.allows("keyboard-interactive"):
-		return refuse("there is no SSH key or password to log in with\n%s, or run this on a terminal", advice)
+		return permanentErrorf("there is no SSH key or password to log in with\n%s, or run this command in a terminal", advice)
 	}
-	return refuse("there is no SSH key to log in with\n%s, or add a key to the agent", advice)
+	return permanentErrorf("there is no SSH key to log in with\n%s, or add a key to ssh-agent", advice)
 }

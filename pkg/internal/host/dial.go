@@ -17,21 +17,21 @@ import (
 
 const dialTimeout = 10 * time.Second
 
-// Login says how to reach a host over SSH. A field that is set wins over ssh's configuration.
+// Login describes how to connect to a host over SSH. A field that is set overrides the SSH configuration.
 type Login struct {
 	Address    string // an IP address, a host name or an alias
-	Port       int    // 22 if nothing says otherwise
-	User       string // root if nothing says otherwise
+	Port       int    // 22 by default
+	User       string // root by default
 	Key        string // a path; tried before all other keys
 	Passphrase string
 	Password   string // for the login and for sudo, never for a jump host
 	KnownHosts string // a path; also for the jump hosts
 	ConfigFile string // read instead of ~/.ssh/config and /etc/ssh/ssh_config; "none" for no file
-	// Prompter is asked for what is missing. Without one, the login fails instead.
+	// Prompter prompts for missing input. If it is nil, the login fails instead.
 	Prompter Prompter
 }
 
-// UnreachableError says that nothing answered at a host's address, as opposed to a refused login.
+// UnreachableError means that a host's address is unreachable, as opposed to a failed authentication.
 type UnreachableError struct {
 	Endpoint string
 	Cause    error
@@ -45,7 +45,7 @@ func (e *UnreachableError) Error() string {
 	if call, ok := errors.AsType[*os.SyscallError](cause); ok {
 		cause = call.Err
 	}
-	return fmt.Sprintf("unreachable over SSH at %s: %v\ncheck the address, and that the host is on and runs sshd", e.Endpoint, cause)
+	return fmt.Sprintf("unreachable over SSH at %s: %v\ncheck the address, and that the host is powered on and sshd is running", e.Endpoint, cause)
 }
 
 func isUnreachable(err error) bool {
@@ -53,54 +53,54 @@ func isUnreachable(err error) bool {
 	return is
 }
 
-// Dialer logs in to hosts, which then share their jump hosts and the user's answers. The zero value
-// is ready, and safe for concurrent use.
+// Dialer connects to hosts. They share jump host connections and the user's answers to prompts. The zero value
+// is ready to use, and safe for concurrent use.
 type Dialer struct {
-	// Silence is how long a host may say nothing before it counts as gone: 30 seconds if zero. A
-	// power cut sends no reset.
-	Silence time.Duration
-	// Patience is how long a host that was lost is dialled again: a minute if zero.
-	Patience time.Duration
+	// ReadTimeout is how long a host may send nothing before its connection counts as lost: 30 seconds if zero. A
+	// host that loses power sends no TCP reset.
+	ReadTimeout time.Duration
+	// ReconnectTimeout is how long to retry after a connection was lost: a minute if zero.
+	ReconnectTimeout time.Duration
 
-	configs memo[string, [][]directive]
-	jumps   memo[jumpID, *link]
+	configs lazyMap[string, [][]directive]
+	jumps   lazyMap[jumpID, *reconnector]
 	keys    keyring
 	known   knownHosts
 	prompts promptQueue
 }
 
-// jumpID tells apart the connections to jump hosts.
+// jumpID identifies a connection to a jump host.
 type jumpID struct {
-	via                                  *link
+	via                                  *reconnector
 	alias, user, endpoint, known, config string
 }
 
-// Dial logs in to a host. It also returns the IP address that answered; behind a jump host, that is
-// the address at which the host saw the connection arrive.
+// Dial logs in to a host. It also returns the IP address that it connected to. Behind a jump host, that is the
+// server address that the host's sshd reports.
 func (d *Dialer) Dial(ctx context.Context, login Login) (Host, netip.Addr, error) {
 	target, err := d.route(ctx, login)
 	if err != nil {
 		return nil, netip.Addr{}, err
 	}
-	h := sshHost{newLink(target.connectAsRoot, cmp.Or(d.Patience, time.Minute)), &uploads{}}
-	c, err := h.link.get(ctx)
+	h := sshHost{newReconnector(target.connectAsRoot, cmp.Or(d.ReconnectTimeout, time.Minute)), &uploads{}}
+	c, err := h.reconnector.get(ctx)
 	if err != nil {
 		h.Close()
 		return nil, netip.Addr{}, err
 	}
-	return h, c.answered, nil
+	return h, c.remoteAddr, nil
 }
 
-// Target is where a Login leads.
+// Target is the destination of a Login.
 type Target struct {
 	// HostName is the name or address behind an alias.
 	HostName string
-	// Proxied says that SSH goes through a jump host or a command. Other ports of the host are then
-	// likely to be reached only with Host.Dial.
+	// Proxied is true if SSH uses a jump host or a ProxyCommand. Other ports of the host are then probably
+	// reachable only with Host.Dial.
 	Proxied bool
 }
 
-// Resolve reads ssh's configuration for a login, and connects to nothing.
+// Resolve reads the SSH configuration for a login, without connecting.
 func (d *Dialer) Resolve(ctx context.Context, login Login) (Target, error) {
 	target, err := d.route(ctx, login)
 	if err != nil {
@@ -109,7 +109,7 @@ func (d *Dialer) Resolve(ctx context.Context, login Login) (Target, error) {
 	return Target{HostName: target.host(), Proxied: target.via != nil || target.proxyCommand != ""}, nil
 }
 
-// Close ends the connections to jump hosts, and so those that go through them.
+// Close closes the connections to jump hosts, and with them all connections through those hosts.
 func (d *Dialer) Close() {
 	for _, jump := range d.jumps.values() {
 		jump.close()
@@ -120,7 +120,7 @@ func (d *Dialer) route(ctx context.Context, login Login) (*hop, error) {
 	alias := strings.TrimSuffix(strings.TrimPrefix(login.Address, "["), "]")
 	target, err := d.hop(ctx, login, settings{alias: alias, port: login.Port, user: login.User, key: login.Key}, 0)
 	if err != nil {
-		return nil, fmt.Errorf("cannot follow the SSH configuration: %w\ncorrect it, or name another file with --ssh-config", err)
+		return nil, fmt.Errorf("cannot use the SSH configuration: %w\nfix it, or specify another file with --ssh-config", err)
 	}
 	target.password = login.Password
 	return target, nil
@@ -130,7 +130,7 @@ func (d *Dialer) route(ctx context.Context, login Login) (*hop, error) {
 func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*hop, error) {
 	const maxJumps = 8
 	if depth > maxJumps {
-		return nil, fmt.Errorf("the jump hosts before %s form a loop, or are more than %d", s.alias, maxJumps)
+		return nil, fmt.Errorf("the jump hosts before %s form a loop, or there are more than %d", s.alias, maxJumps)
 	}
 	files, err := d.configs.get(login.ConfigFile, func() ([][]directive, error) { return readConfig(login.ConfigFile) })
 	if err != nil {
@@ -140,7 +140,7 @@ func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*
 		return nil, err
 	}
 	h := &hop{settings: s, dialer: d, login: login, jump: depth > 0}
-	if err := h.complete(); err != nil {
+	if err := h.setDefaults(); err != nil {
 		return nil, err
 	}
 	if s.proxyJump == "" || s.proxyJump == "none" {
@@ -163,34 +163,34 @@ func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*
 		return nil, err
 	}
 	id := jumpID{jump.via, jump.alias, jump.loginUser(), jump.endpoint(), login.KnownHosts, login.ConfigFile}
-	h.via, err = d.jumps.get(id, func() (*link, error) { return newLink(jump.connectAsJump, 0), nil })
+	h.via, err = d.jumps.get(id, func() (*reconnector, error) { return newReconnector(jump.connectAsJump, 0), nil })
 	return h, err
 }
 
-// memo makes each value once.
-type memo[K comparable, V any] struct {
-	mu   sync.Mutex
-	made map[K]V
+// lazyMap builds each value once, on first use.
+type lazyMap[K comparable, V any] struct {
+	mu      sync.Mutex
+	entries map[K]V
 }
 
-func (m *memo[K, V]) get(key K, build func() (V, error)) (V, error) {
+func (m *lazyMap[K, V]) get(key K, build func() (V, error)) (V, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if value, ok := m.made[key]; ok {
+	if value, ok := m.entries[key]; ok {
 		return value, nil
 	}
 	value, err := build()
 	if err == nil {
-		if m.made == nil {
-			m.made = map[K]V{}
+		if m.entries == nil {
+			m.entries = map[K]V{}
 		}
-		m.made[key] = value
+		m.entries[key] = value
 	}
 	return value, err
 }
 
-func (m *memo[K, V]) values() []V {
+func (m *lazyMap[K, V]) values() []V {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Collect(maps.Values(m.made))
+	return slices.Collect(maps.Values(m.entries))
 }

@@ -16,46 +16,49 @@ import (
 //go:embed facts.sh
 var factsScript string
 
-// FirewalldFunctions begin a script that asks whether a reload of firewalld would change rules that are not ours.
+// FirewalldFunctions is a prefix for scripts that check whether reloading firewalld would change rules that
+// are not yurtadm's.
 //
 //go:embed firewalld.sh
 var FirewalldFunctions string
 
-// Facts is what a host is and has.
+// Facts describes a host's hardware, operating system and network.
 type Facts struct {
 	Hostname  string // in lower case
 	MachineID string
-	Arch      string // in Go's spelling, where Go has one
+	Arch      string // as GOARCH, if there is one
 	Kernel    string
 	CPUs      int
 	Memory    int64 // bytes
-	// Disks has the file system of each folder that was asked about.
+	// Disks has the file system of each requested directory.
 	Disks map[string]Disk
-	// ClockAhead is how far the host's clock is ahead of ours.
+	// ClockAhead is how far the host's clock is ahead of the local clock.
 	ClockAhead time.Duration
 
 	Systemd  bool
 	CgroupV1 bool
 	Swap     bool
-	// Firewall is the one that is switched on, if any.
+	// Firewall is the active one, if any.
 	Firewall                        Firewall
 	NetworkManager, SELinuxEnforces bool
-	// FirewalldUnsaved says that firewalld has yet to be opened, and that the reload for that would change its rules.
+	// FirewalldUnsaved is true if yurtadm's ports are not yet open in firewalld, and the reload that opens them
+	// would change its runtime rules.
 	FirewalldUnsaved bool
 	// CanRaiseLimits is false without CAP_SYS_RESOURCE, as in many containers.
 	CanRaiseLimits bool
-	// ResolvConf is the file that names the DNS servers that pods can reach, if there is one.
+	// ResolvConf is the file that lists the DNS servers that pods can reach, if there is one.
 	ResolvConf     string
 	MissingModules []string
-	// NoTCFilter says that the kernel is known to be unable to run a BPF program as a tc filter.
+	// NoTCFilter is true if the kernel is known to be unable to run a BPF program as a tc filter.
 	NoTCFilter bool
-	// AlwaysSYNCookies says that net.ipv4.tcp_syncookies is 2.
+	// AlwaysSYNCookies is true if net.ipv4.tcp_syncookies is 2.
 	AlwaysSYNCookies bool
 	// Runtimes are paths of container runtimes and Kubernetes programs.
 	Runtimes []string
-	// CgroupfsContainerd is set for a containerd that does not use systemd's cgroups, and cannot say so.
+	// CgroupfsContainerd is true for a containerd that uses the cgroupfs driver, and is too old to report that to
+	// the kubelet.
 	CgroupfsContainerd bool
-	// Containerd is set by the commands that are asked to use the host's own.
+	// Containerd is set only by commands that were told to use the host's existing containerd.
 	Containerd *Containerd
 
 	Addresses []netip.Addr // IPv4, without loopback
@@ -68,7 +71,7 @@ type Facts struct {
 // Firewall is a program that manages a host's packet filter.
 type Firewall string
 
-// The kinds that yurtadm knows.
+// The supported firewalls.
 const (
 	Firewalld Firewall = "firewalld"
 	UFW       Firewall = "ufw"
@@ -87,28 +90,28 @@ type Route struct {
 	To        netip.Prefix
 }
 
-// Gather asks a host for its facts, with the disks of some folders whose names have no spaces.
-func Gather(ctx context.Context, h Host, folders ...string) (*Facts, error) {
-	asked := time.Now()
-	out, err := Output(ctx, h, Script(FirewalldFunctions+factsScript, folders...))
+// Gather collects a host's facts, including the disks of dirs, whose names must not contain spaces.
+func Gather(ctx context.Context, h Host, dirs ...string) (*Facts, error) {
+	requestedAt := time.Now()
+	out, err := Output(ctx, h, Script(FirewalldFunctions+factsScript, dirs...))
 	if err != nil {
 		return nil, err
 	}
-	return parseFacts(string(out), asked)
+	return parseFacts(string(out), requestedAt)
 }
 
-func parseFacts(out string, asked time.Time) (*Facts, error) {
+func parseFacts(out string, requestedAt time.Time) (*Facts, error) {
 	f := &Facts{Listeners: map[int]string{}, Disks: map[string]Disk{}}
 	for line := range strings.Lines(out) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if err := f.set(key, value, asked); err != nil {
-			return nil, fmt.Errorf("cannot read the host's answer %q: %w", strings.TrimSpace(line), err)
+		if err := f.set(key, value, requestedAt); err != nil {
+			return nil, fmt.Errorf("cannot parse the host fact %q: %w", strings.TrimSpace(line), err)
 		}
 	}
 	return f, nil
 }
 
-func (f *Facts) set(key, value string, asked time.Time) (err error) {
+func (f *Facts) set(key, value string, requestedAt time.Time) (err error) {
 	const capSysResource = 24
 	var n int64
 	switch key {
@@ -122,7 +125,7 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 		f.MachineID = value
 	case "time":
 		n, err = strconv.ParseInt(value, 10, 64)
-		f.ClockAhead = time.Unix(n, 0).Sub(asked.Truncate(time.Second))
+		f.ClockAhead = time.Unix(n, 0).Sub(requestedAt.Truncate(time.Second))
 	case "cpus":
 		f.CPUs, err = strconv.Atoi(value)
 	case "cgroup":
@@ -184,14 +187,14 @@ func (f *Facts) set(key, value string, asked time.Time) (err error) {
 
 func (f *Facts) addDisk(row string) error {
 	var (
-		disk            Disk
-		folder, options string
-		block           int64
+		disk         Disk
+		dir, options string
+		block        int64
 	)
-	_, err := fmt.Sscan(row, &folder, &disk.Device, &disk.Free, &disk.Size, &block, &options)
+	_, err := fmt.Sscan(row, &dir, &disk.Device, &disk.Free, &disk.Size, &block, &options)
 	disk.Free, disk.Size = disk.Free*block, disk.Size*block
 	disk.ReadOnly, disk.NoExec = strings.Contains(options, ",ro,"), strings.Contains(options, ",noexec,")
-	f.Disks[folder] = disk
+	f.Disks[dir] = disk
 	return err
 }
 
@@ -206,7 +209,7 @@ func goArch(machine string) string {
 }
 
 // parseRoute reads a row of /proc/net/route, whose addresses are in the byte order of the CPU:
-// little-endian on all that we support.
+// little-endian on all supported architectures.
 func parseRoute(row string) (Route, error) {
 	var (
 		route             Route
@@ -220,11 +223,11 @@ func parseRoute(row string) (Route, error) {
 	return route, err
 }
 
-// ClusterAddress picks the address at which other nodes reach the host: the first of the likely ones
-// that the host has, else (behind a forwarded port) the one on the default route's interface, else
-// its only one.
-func (f *Facts) ClusterAddress(likely ...netip.Addr) (netip.Addr, bool) {
-	for _, address := range likely {
+// ClusterAddress picks the address at which other nodes reach the host. That is the first candidate that the
+// host has, or else (behind a forwarded port) the address on the default route's interface, or else its only
+// address.
+func (f *Facts) ClusterAddress(candidates ...netip.Addr) (netip.Addr, bool) {
+	for _, address := range candidates {
 		if slices.Contains(f.Addresses, address) {
 			return address, true
 		}

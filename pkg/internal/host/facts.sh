@@ -1,4 +1,4 @@
-# Prints one fact a line, as a key and its value. It changes nothing, and needs only what every
+# Prints one fact per line, as a key and its value. It changes nothing, and needs only tools that every
 # systemd host has.
 set +e
 
@@ -13,11 +13,11 @@ sed -n 's/^MemTotal: *\([0-9]*\).*/memory-kib \1/p; s/^SwapTotal: *\([0-9]*\).*/
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 [ -d /run/systemd/system ] && echo "systemd yes"
 
-# The arguments are folders, which need not be there yet.
-for folder; do
-	at=$(readlink -m "$folder")
+# The arguments are directories, which may not exist yet.
+for dir; do
+	at=$(readlink -m "$dir")
 	until [ -e "$at" ]; do at=$(dirname "$at"); done
-	echo "disk $folder $(stat -c %d "$at") $(stat -fc '%a %b %S' "$at") ,$(findmnt -no OPTIONS -T "$at" | tail -n 1),"
+	echo "disk $dir $(stat -c %d "$at") $(stat -fc '%a %b %S' "$at") ,$(findmnt -no OPTIONS -T "$at" | tail -n 1),"
 done
 
 if systemctl -q is-active firewalld 2>/dev/null; then
@@ -36,15 +36,15 @@ elif [ -e /etc/resolv.conf ]; then
 	echo "resolv-conf /etc/resolv.conf"
 fi
 
-# A module is either loaded or built in, which shows in the kernel's files, or can be loaded.
-module() { [ -e "$2" ] || [ -d "/sys/module/$1" ] || modprobe -nq "$1" 2>/dev/null || echo "missing-module $1"; }
-grep -qw overlay /proc/filesystems || module overlay ''
-module br_netfilter /proc/sys/net/bridge
-module vxlan ''
+# A module is available if it is loaded or built in, which /proc and /sys show, or if it can be loaded.
+check_module() { [ -e "$2" ] || [ -d "/sys/module/$1" ] || modprobe -nq "$1" 2>/dev/null || echo "missing-module $1"; }
+grep -qw overlay /proc/filesystems || check_module overlay ''
+check_module br_netfilter /proc/sys/net/bridge
+check_module vxlan ''
 
-# Built in, these two leave no trace but in the kernel's list of its modules. Without that list nothing is known.
+# If these two are built in, only modules.builtin shows them. Without that file the result is unknown.
 if [ -e "/lib/modules/$(uname -r)/modules.builtin" ]; then
-	[ -z "$(module sch_ingress ''; module cls_bpf '')" ] || echo "no-tc-filter module"
+	[ -z "$(check_module sch_ingress ''; check_module cls_bpf '')" ] || echo "no-tc-filter module"
 fi
 [ -e /proc/sys/kernel/unprivileged_bpf_disabled ] || echo "no-tc-filter bpf"
 read -r cookies 2>/dev/null </proc/sys/net/ipv4/tcp_syncookies && echo "syncookies $cookies"
@@ -53,7 +53,7 @@ for program in containerd dockerd kubelet k3s k0s; do
 	path=$(command -v "$program") && echo "runtime $path"
 done
 [ -e /etc/containerd/config.toml ] && echo "runtime /etc/containerd/config.toml"
-# From version 2 on, containerd tells the kubelet which driver it has.
+# Since version 2, containerd reports its cgroup driver to the kubelet.
 if containerd --version 2>/dev/null | grep -q ' v\?1\.' && ! containerd config dump 2>/dev/null | grep -q 'SystemdCgroup = true'; then
 	echo "containerd cgroupfs"
 fi

@@ -15,20 +15,19 @@ import (
 //go:embed facts_containerd.sh
 var containerdScript string
 
-// Containerd is how a host's own containerd pulls images for the kubelet.
+// Containerd describes how a host's existing containerd pulls images for the kubelet.
 type Containerd struct {
 	// ConfigFile need not exist. ConfigVersion is the format that it has, or should get.
 	ConfigFile    string
 	ConfigVersion int
 	HasConfigFile bool
 	CRIDisabled   bool
-	// ConfigPath is the effective config_path, and HostsDirs the folders in which that makes it look
-	// for hosts.toml.
+	// ConfigPath is the effective config_path, and HostsDirs are the directories that it searches for hosts.toml.
 	ConfigPath string
 	HostsDirs  []string
-	// HasMirrors says that it has the old table registry.mirrors, which rules out a config_path.
+	// HasMirrors is true if the deprecated table registry.mirrors is set, which conflicts with config_path.
 	HasMirrors bool
-	// OwnDefaultHosts says that the host has a _default/hosts.toml without the cluster's mirror.
+	// OwnDefaultHosts is true if the host has a _default/hosts.toml without the cluster's mirror.
 	OwnDefaultHosts bool
 }
 
@@ -53,7 +52,7 @@ type containerdDump struct {
 }
 
 type containerdImages struct {
-	// LocalPull is nil before containerd 2.1, which always pulls so.
+	// LocalPull is nil before containerd 2.1, which always uses the local pull.
 	LocalPull          *bool `toml:"use_local_image_pull"`
 	DisableAnnotations bool  `toml:"disable_snapshot_annotations"`
 	DiscardLayers      bool  `toml:"discard_unpacked_layers"`
@@ -82,7 +81,7 @@ func InspectContainerd(ctx context.Context, h Host, socket string) (*Containerd,
 	}
 	var dump containerdDump
 	if _, err := toml.Decode(fields[3], &dump); err != nil {
-		return nil, fmt.Errorf("read the output of containerd config dump: %w", err)
+		return nil, fmt.Errorf("parse the output of containerd config dump: %w", err)
 	}
 	release := version.MajorMinor(2, 0)
 	for word := range strings.FieldsSeq(fields[1]) {
@@ -103,9 +102,9 @@ func InspectContainerd(ctx context.Context, h Host, socket string) (*Containerd,
 		c.ConfigVersion, c.HasConfigFile = format, true
 	}
 	if c.ConfigPath == "" && !c.HasMirrors && release.AtLeast(version.MajorMinor(2, 3)) {
-		c.ConfigPath = "/etc/containerd/certs.d:/etc/docker/certs.d" // The plugin fills this in, so the dump lacks it.
+		c.ConfigPath = "/etc/containerd/certs.d:/etc/docker/certs.d" // The plugin sets this default, so it is missing from the dump.
 	}
-	// The transfer service takes a list for the name of one folder: containerd#12808.
+	// The transfer service treats a list as the name of one directory: containerd#12808.
 	if c.HostsDirs = strings.Split(c.ConfigPath, ":"); images.usesTransferService() {
 		c.HostsDirs = []string{c.ConfigPath}
 	}

@@ -1,5 +1,5 @@
 # Describes the containerd that listens on the socket $1, and prints nothing for another runtime.
-# The process says which program and file are in use: they need not be the usual ones.
+# The binary and the config file are read from the process, because they may not be the defaults.
 set +e
 
 # shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef.

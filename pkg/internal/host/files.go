@@ -21,10 +21,11 @@ type File struct {
 	SHA256 string // hex
 	// Open may be called more than once.
 	Open func() (io.ReadCloser, error)
-	// Resumable has a large file sent by SFTP. If that is interrupted, a hidden partial file stays beside
-	// Path, and the next Write sends only what it lacks. Something else must delete one that no Write wants.
+	// Resumable sends a large file by SFTP. If that is interrupted, a hidden partial file remains next to Path,
+	// and the next Write sends only the missing chunks. The caller must delete partial files that are never
+	// resumed.
 	Resumable bool
-	// Skipped, if set, is told of bytes that were read but not sent, because the host had them.
+	// Skipped, if set, is called with the number of bytes that were read but not sent, because the host had them.
 	Skipped func(bytes int64)
 }
 
@@ -42,13 +43,13 @@ func Sum(data []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Differing returns the files that the host lacks, or has with other content or another mode.
+// Differing returns the files that are missing on the host, or differ in content or mode.
 func Differing(ctx context.Context, h Host, files []File) ([]File, error) {
 	const script = `for path; do
 	if [ -f "$path" ]; then echo "$(stat -Lc %a "$path") $(sha256sum <"$path")"; else echo none; fi
 done`
 	var differing []File
-	// A single argument, and so the command line, may hold 128 KiB.
+	// A single argument, and therefore the command line, is limited to 128 KiB.
 	for batch := range slices.Chunk(files, 200) {
 		paths := make([]string, len(batch))
 		for i, file := range batch {
@@ -105,7 +106,7 @@ func Open(ctx context.Context, h Host, path string) io.ReadCloser {
 	return r
 }
 
-// List returns the names in a folder, or nothing if there is no such folder.
+// List returns the names in a directory, or nothing if the directory does not exist.
 func List(ctx context.Context, h Host, dir string) ([]string, error) {
 	out, err := Output(ctx, h, Script(`[ -d "$1" ] || exit 0; cd "$1"; for name in *; do [ ! -e "$name" ] || printf '%s\0' "$name"; done`, dir))
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == 0 }), err

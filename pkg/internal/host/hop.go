@@ -16,19 +16,19 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// hop is one sshd on the way to a host, or the host's own.
+// hop is one SSH server on the route to a host: a jump host, or the host itself.
 type hop struct {
 	settings
 	dialer *Dialer
 	login  Login
 	jump   bool
-	via    *link // the jump host before this one, if any
+	via    *reconnector // the jump host before this one, if any
 	// password is the one that was given, or else the last that worked.
 	password string
 }
 
-// complete fills in defaults, and expands what depends on other settings.
-func (h *hop) complete() error {
+// setDefaults fills in defaults, and expands what depends on other settings.
+func (h *hop) setDefaults() error {
 	switch h.agent {
 	case "", "SSH_AUTH_SOCK":
 		h.agent = os.Getenv("SSH_AUTH_SOCK")
@@ -78,7 +78,7 @@ func (h *hop) connectAsRoot(ctx context.Context) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := h.becomeRoot(ctx, c); err != nil {
+	if err := h.setUpRoot(ctx, c); err != nil {
 		c.close()
 		if errors.Is(err, ErrLost) {
 			err = &UnreachableError{Endpoint: h.endpoint(), Cause: err}
@@ -88,8 +88,8 @@ func (h *hop) connectAsRoot(ctx context.Context) (*connection, error) {
 	return c, nil
 }
 
-// connect logs in. It starts over where sshd hangs up for no fault of the host's: after too many
-// wrong keys, while the user thinks about a question, or at once because of MaxStartups.
+// connect logs in. It retries when sshd of a healthy host disconnects: after too many wrong keys, while a
+// prompt waits for the user, or immediately because of MaxStartups.
 func (h *hop) connect(ctx context.Context) (*connection, error) {
 	creds, err := h.loadCredentials(ctx)
 	if err != nil {
@@ -101,8 +101,8 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 		if err != nil {
 			return nil, cmp.Or(ctx.Err(), err)
 		}
-		w := watch(conn, cmp.Or(h.dialer.Silence, 30*time.Second))
-		before := creds.tries
+		w := newTimeoutConn(conn, cmp.Or(h.dialer.ReadTimeout, 30*time.Second))
+		before := creds.attempts
 		client, err := h.handshake(ctx, w, creds)
 		if err == nil {
 			h.password = cmp.Or(creds.password, h.password)
@@ -110,24 +110,24 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 		}
 		cause := w.failure()
 		w.Close()
-		refused, isRefusal := errors.AsType[*refusal](err)
-		_, disagree := errors.AsType[*ssh.AlgorithmNegotiationError](err)
+		permanent, isPermanent := errors.AsType[*permanentError](err)
+		_, noCommonAlgorithm := errors.AsType[*ssh.AlgorithmNegotiationError](err)
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case isRefusal:
-			return nil, refused
-		case disagree:
-			return nil, fmt.Errorf("%w\nallow a current algorithm in the host's sshd_config", err)
+		case isPermanent:
+			return nil, permanent
+		case noCommonAlgorithm:
+			return nil, fmt.Errorf("%w\nenable a modern algorithm in the host's sshd_config", err)
 		// The SSH package has no type for this error.
 		case strings.Contains(err.Error(), "authentication failures"):
-			if creds.tries == before || !creds.remain() {
-				return nil, creds.refused()
+			if creds.attempts == before || !creds.hasMore() {
+				return nil, creds.authError()
 			}
 		case w.paused.Load() && restarts < 2:
 			restarts++
-			creds.rewind()
-		case creds.tries == 0 && hungUp(cause) && h.proxyCommand == "" && restarts < 3:
+			creds.reset()
+		case creds.attempts == 0 && isClosedByPeer(cause) && h.proxyCommand == "" && restarts < 3:
 			time.Sleep(100 * time.Millisecond << restarts)
 			restarts++
 		default:
@@ -136,14 +136,14 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 	}
 }
 
-func hungUp(cause error) bool {
+func isClosedByPeer(cause error) bool {
 	return errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET)
 }
 
-func (h *hop) handshake(ctx context.Context, w *watched, creds *credentials) (*ssh.Client, error) {
+func (h *hop) handshake(ctx context.Context, w *timeoutConn, creds *credentials) (*ssh.Client, error) {
 	defer context.AfterFunc(ctx, func() { w.Close() })()
-	config := &ssh.ClientConfig{User: h.loginUser(), AuthCallback: creds.over(ctx, w)}
-	if err := h.checkHostKeys(ctx, config, w); err != nil {
+	config := &ssh.ClientConfig{User: h.loginUser(), AuthCallback: creds.authCallback(ctx, w)}
+	if err := h.configureHostKeyCheck(ctx, config, w); err != nil {
 		return nil, err
 	}
 	transport, channels, requests, err := ssh.NewClientConn(w, h.endpoint(), config)
@@ -153,19 +153,21 @@ func (h *hop) handshake(ctx context.Context, w *watched, creds *credentials) (*s
 	return ssh.NewClient(transport, channels, requests), nil
 }
 
-// refusal ends a handshake for a reason that trying again would not change.
-type refusal struct{ error }
+// permanentError ends a handshake for a reason that a retry would not fix.
+type permanentError struct{ error }
 
-func refuse(format string, args ...any) error { return &refusal{fmt.Errorf(format, args...)} }
+func permanentErrorf(format string, args ...any) error {
+	return &permanentError{fmt.Errorf(format, args...)}
+}
 
 // open returns a stream to the sshd.
 func (h *hop) open(ctx context.Context) (net.Conn, error) {
 	if h.proxyCommand != "" {
 		return startProxy(ctx, h.proxyCommand)
 	}
-	limit := min(dialTimeout, cmp.Or(h.dialer.Silence, dialTimeout))
+	timeout := min(dialTimeout, cmp.Or(h.dialer.ReadTimeout, dialTimeout))
 	if h.via == nil {
-		conn, err := (&net.Dialer{Timeout: limit}).DialContext(ctx, "tcp", h.endpoint())
+		conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", h.endpoint())
 		if err != nil {
 			return nil, &UnreachableError{Endpoint: h.endpoint(), Cause: err}
 		}
@@ -176,43 +178,43 @@ func (h *hop) open(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	channel, err := jump.client.DialContext(ctx, "tcp", h.endpoint())
 	if refused, ok := errors.AsType[*ssh.OpenChannelError](err); ok && refused.Reason == ssh.Prohibited {
 		return nil, fmt.Errorf("the jump host does not forward to %s\ncheck AllowTcpForwarding and PermitOpen in its sshd_config", h.endpoint())
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("no answer within %s", limit)
+		err = fmt.Errorf("timed out after %s", timeout)
 	}
 	if err != nil {
 		return nil, &UnreachableError{Endpoint: h.endpoint(), Cause: fmt.Errorf("from the jump host: %w", err)}
 	}
-	return relay(channel, channel, func() { channel.Close() }), nil
+	return newStreamConn(channel, channel, func() { channel.Close() }), nil
 }
 
-// relay makes a connection of two streams. Unlike theirs, its Close never waits for the other side.
-func relay(from io.Reader, to io.Writer, end func()) net.Conn {
-	near, far := net.Pipe()
+// newStreamConn joins two streams into a net.Conn. Unlike theirs, its Close never waits for the peer.
+func newStreamConn(from io.Reader, to io.Writer, cleanup func()) net.Conn {
+	local, remote := net.Pipe()
 	go func() {
-		defer far.Close()
-		_, _ = io.Copy(far, from)
+		defer remote.Close()
+		_, _ = io.Copy(remote, from)
 	}()
-	go func() { _, _ = io.Copy(to, far) }()
-	return relayed{near, end}
+	go func() { _, _ = io.Copy(to, remote) }()
+	return streamConn{local, cleanup}
 }
 
-type relayed struct {
+type streamConn struct {
 	net.Conn
-	end func()
+	cleanup func()
 }
 
-func (c relayed) Close() error {
-	go c.end()
+func (c streamConn) Close() error {
+	go c.cleanup()
 	return c.Conn.Close()
 }
 
-// startProxy runs a ProxyCommand, which may have things to tell the user, as it does under ssh.
+// startProxy runs a ProxyCommand. As with ssh, its error output goes to the user.
 func startProxy(ctx context.Context, command string) (net.Conn, error) {
 	process := userShell(ctx, "exec "+command)
 	process.Stderr = os.Stderr
@@ -227,13 +229,13 @@ func startProxy(ctx context.Context, command string) (net.Conn, error) {
 	if err := process.Start(); err != nil {
 		return nil, fmt.Errorf("cannot start the ProxyCommand: %w", err)
 	}
-	return relay(stdout, stdin, func() {
+	return newStreamConn(stdout, stdin, func() {
 		_ = process.Process.Kill()
 		_ = process.Wait()
 	}), nil
 }
 
-// parseIP returns the zero address for anything that is not one.
+// parseIP returns the zero address if text is not an IP address.
 func parseIP(text string) netip.Addr {
 	ip, _ := netip.ParseAddr(text)
 	return ip.Unmap()

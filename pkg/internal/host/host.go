@@ -10,14 +10,14 @@ import (
 	"strings"
 )
 
-// Host is a machine on which we act as root. It is safe for concurrent use.
+// Host is a machine on which commands run as root. It is safe for concurrent use.
 type Host interface {
-	// Run runs a command to its end. One that fails gives an *ExitError, and one whose
-	// connection breaks gives ErrLost.
+	// Run runs a command and waits for it. It returns an *ExitError if the command fails, and ErrConnectionLost if
+	// the connection breaks.
 	Run(ctx context.Context, cmd Command) error
-	// Write puts files in place, in order. Each arrives whole, or the old one stays and the rest are left out.
+	// Write writes files in order, each atomically. If one fails, its old content stays and the rest are skipped.
 	Write(ctx context.Context, files ...File) error
-	// Dial opens a TCP connection as the host would.
+	// Dial opens a TCP connection from the host.
 	Dial(ctx context.Context, address string) (net.Conn, error)
 	Close() error
 }
@@ -30,7 +30,7 @@ type Command struct {
 	Stdout io.Writer
 }
 
-// String describes the command in one line. Of a script it has only the last line.
+// String describes the command in one line. For a script, it shows only the last line.
 func (c Command) String() string {
 	words := c.Args
 	if len(words) >= 4 && words[0] == "sh" && words[1] == "-euc" {
@@ -47,7 +47,7 @@ func (c Command) String() string {
 func Cmd(args ...string) Command { return Command{Args: args} }
 
 // Script returns the command that runs a constant shell script, which stops at its first error.
-// Whatever varies goes in args, and reaches the script as "$1", "$2" and so on.
+// Variable values go in args, and reach the script as "$1", "$2" and so on.
 func Script(script string, args ...string) Command {
 	return Command{Args: append([]string{"sh", "-euc", script, "sh"}, args...)}
 }
@@ -60,9 +60,9 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Holds runs a script that tests a condition. As with test, grep and cmp, status 0 is "yes", 1 is "no",
-// and any other is an error: a tool failed, is missing or was killed. So a script to which a missing
-// file means "no" tests for that file first, and none negates a tool with "!", which hides its errors.
+// Holds runs a script that tests a condition. As with test, grep and cmp, status 0 is true, 1 is false, and
+// any other is an error: a tool failed, is missing or was killed. So if a missing file means false, the script
+// must test for that file first. It must not negate a tool with "!", which hides the tool's errors.
 func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
 	// sudo and the login shell also fail with status 1, so the script confirms that this one is its own.
 	const confirm = `trap '[ $? != 1 ] || printf no' EXIT` + "\n"
@@ -76,8 +76,9 @@ func Holds(ctx context.Context, h Host, script string, args ...string) (bool, er
 	return err == nil, err
 }
 
-// Succeeds reports whether a command exits with status 0. Unlike Holds it takes every failure for
-// a "no", so it suits a check by a program that may be missing or damaged, before an action that is safe to repeat.
+// Succeeds reports whether a command exits with status 0. Unlike CheckCondition it treats every failure as
+// false. Use it for a check by a program that may be missing or corrupt, before an action that is safe to
+// repeat.
 func Succeeds(ctx context.Context, h Host, cmd Command) (bool, error) {
 	err := h.Run(ctx, cmd)
 	if exitStatus(err) > 0 {
@@ -86,7 +87,7 @@ func Succeeds(ctx context.Context, h Host, cmd Command) (bool, error) {
 	return err == nil, err
 }
 
-// ExitError says that a command ran and failed.
+// ExitError means that a command ran and failed.
 type ExitError struct {
 	Program string
 	Status  int

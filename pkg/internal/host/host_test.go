@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// shellHost does what sshd would, with a login shell that greets. The lab's tests use the real one.
+// shellHost simulates sshd, with a login shell that prints text at startup. The lab's tests use a real sshd.
 type shellHost struct{ Host }
 
 func (shellHost) Run(ctx context.Context, cmd Command) error {
@@ -42,9 +42,9 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 		}
 	}()
 	if cmd.Stdout != nil {
-		login.Stdout = &afterMark{to: cmd.Stdout}
+		login.Stdout = &markerFilter{to: cmd.Stdout}
 	}
-	var stderr tail
+	var stderr tailBuffer
 	login.Stderr = &stderr
 	err = login.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -55,9 +55,9 @@ func (shellHost) Run(ctx context.Context, cmd Command) error {
 
 func (h shellHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }
 
-func TestArgumentsAndInputArriveAsTheyAre(t *testing.T) {
+func TestArgumentsAndInputArePassedUnchanged(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	pieces := []string{"'", `"`, `\`, "\n", "$(echo no)", "`", "$nl", " ", "\t", "!", "*", "ü", ";", "%s", "\r", outputMark}
+	pieces := []string{"'", `"`, `\`, "\n", "$(echo no)", "`", "$nl", " ", "\t", "!", "*", "ü", ";", "%s", "\r", outputMarker}
 	args := []string{""}
 	for range 300 {
 		var arg strings.Builder
@@ -75,10 +75,10 @@ func TestArgumentsAndInputArriveAsTheyAre(t *testing.T) {
 	require.ErrorContains(t, shellHost{}.Run(t.Context(), Cmd("echo", "a\x00b")), "NUL")
 }
 
-func TestTheMarkIsFoundAcrossWrites(t *testing.T) {
+func TestOutputMarkerIsFoundAcrossWrites(t *testing.T) {
 	var out bytes.Buffer
-	w := &afterMark{to: &out}
-	for _, b := range []byte("greeting\n" + outputMark + "real") {
+	w := &markerFilter{to: &out}
+	for _, b := range []byte("greeting\n" + outputMarker + "real") {
 		_, err := w.Write([]byte{b})
 		require.NoError(t, err)
 	}
@@ -119,7 +119,7 @@ func (c onClose) Close() error {
 	return nil
 }
 
-func TestFilesThatTravelTogetherArriveApart(t *testing.T) {
+func TestBatchedFilesAreWrittenSeparately(t *testing.T) {
 	random, dir := rand.NewChaCha8([32]byte{1}), t.TempDir()
 	sizes := append([]int{0, 1, 64 << 10, 64<<10 + 1, batchBytes - 1, batchBytes, batchBytes, 0}, rand.New(random).Perm(60)...)
 	var (
@@ -143,19 +143,19 @@ func TestFilesThatTravelTogetherArriveApart(t *testing.T) {
 	require.Empty(t, differing)
 }
 
-func TestALargeFileHasALaneToItselfAndNoFileIsLost(t *testing.T) {
+func TestLargeFileGetsItsOwnQueueAndNoFileIsLost(t *testing.T) {
 	files := []File{{Size: 1 << 30}}
 	for size := range int64(20) {
 		files = append(files, File{Size: size << 20})
 	}
-	lanes := splitIntoLanes(files)
-	require.Len(t, lanes, uploadSessions)
-	require.Equal(t, files[:1], lanes[0])
-	require.ElementsMatch(t, files, slices.Concat(lanes...))
-	require.Empty(t, splitIntoLanes(nil))
+	queues := splitIntoQueues(files)
+	require.Len(t, queues, uploadSessions)
+	require.Equal(t, files[:1], queues[0])
+	require.ElementsMatch(t, files, slices.Concat(queues...))
+	require.Empty(t, splitIntoQueues(nil))
 }
 
-func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
+func TestCorruptUploadKeepsTheOldFile(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "file")
 	require.NoError(t, os.WriteFile(path, []byte("old"), 0o600))
@@ -163,7 +163,7 @@ func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
 	file.Open = NewFile(path, 0o600, []byte("wh")).Open
 
 	err := shellHost{}.Write(t.Context(), NewFile(dir+"/before", 0o600, []byte("a")), file, NewFile(dir+"/later", 0o600, []byte("b")))
-	require.ErrorContains(t, err, "write "+path+": what arrived does not have the digest")
+	require.ErrorContains(t, err, "write "+path+": checksum mismatch after upload")
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.Equal(t, "old", string(data))
@@ -172,7 +172,7 @@ func TestAFileThatArrivesDamagedLeavesTheOldOne(t *testing.T) {
 	require.Equal(t, []string{dir + "/before", path}, left)
 }
 
-func TestALockNamesItsHolderUntilItIsGivenUp(t *testing.T) {
+func TestLockReportsItsHolderUntilReleased(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lock")
 	unlock, err := Lock(t.Context(), shellHost{}, path, "the first")
 	require.NoError(t, err)
@@ -219,18 +219,18 @@ func TestACheckThatCannotRunIsAnError(t *testing.T) {
 	require.False(t, got)
 }
 
-func TestASudoThatRefusesIsNoAnswerToACheck(t *testing.T) {
-	alone(t)
+func TestSudoFailureInACheckIsAnError(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{sudoers: "@include DIR/rights", files: map[string]string{"rights": "ops ALL=(ALL) NOPASSWD: ALL\n"}})
 	login := s.login()
 	login.User = "ops"
 	h := dial(t, newDialer(t), login)
-	put(t, s.dir+"/rights", "")
+	writeFile(t, s.dir+"/rights", "")
 	_, err := Holds(t.Context(), h, "true")
 	require.ErrorContains(t, err, "could not check {true}: sudo: ")
 }
 
-func TestFactsAreRead(t *testing.T) {
+func TestFactsAreParsed(t *testing.T) {
 	facts, err := parseFacts(`hostname Till-7
 machine aarch64
 time 1000
@@ -275,10 +275,10 @@ listener 22 sshd (pid 7)
 	require.Equal(t, "invalid IP", pick("203.0.113.9"), "two networks and no default route")
 }
 
-func TestThisMachinesFactsCanBeGathered(t *testing.T) {
-	facts, err := Gather(t.Context(), shellHost{}, "/no/such/folder")
+func TestLocalFactsCanBeGathered(t *testing.T) {
+	facts, err := Gather(t.Context(), shellHost{}, "/no/such/directory")
 	require.NoError(t, err)
-	require.Positive(t, facts.Disks["/no/such/folder"].Size)
+	require.Positive(t, facts.Disks["/no/such/directory"].Size)
 	name, err := os.Hostname()
 	require.NoError(t, err)
 	require.Equal(t, strings.ToLower(name), facts.Hostname)

@@ -12,38 +12,38 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// checkHostKeys makes config accept only a key that is known, certified, or trusted by the user.
-func (h *hop) checkHostKeys(ctx context.Context, config *ssh.ClientConfig, stream *watched) error {
-	known, err := h.knownKeys(h.knownAs())
+// configureHostKeyCheck makes config accept only a key that is known, certified, or trusted by the user.
+func (h *hop) configureHostKeyCheck(ctx context.Context, config *ssh.ClientConfig, stream *timeoutConn) error {
+	known, err := h.knownKeys(h.knownHostsName())
 	if err != nil {
 		return err
 	}
 	config.HostKeyAlgorithms = hostKeyAlgorithms(known)
 	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
-		if trusted, err := h.judge(key); trusted || err != nil {
+		if trusted, err := h.verifyHostKey(key); trusted || err != nil {
 			return err
 		}
 		defer stream.pause()()
 		return h.dialer.prompts.run(ctx, func() error {
-			// Another login may have asked meanwhile.
-			if trusted, err := h.judge(key); trusted || err != nil {
+			// Another login may have prompted in the meantime.
+			if trusted, err := h.verifyHostKey(key); trusted || err != nil {
 				return err
 			}
-			return h.meet(ctx, plainKey(key))
+			return h.acceptNewHostKey(ctx, plainKey(key))
 		})
 	}
 	return nil
 }
 
-// knownAs returns the host's name in known_hosts.
-func (h *hop) knownAs() string {
+// knownHostsName returns the host's name in known_hosts.
+func (h *hop) knownHostsName() string {
 	if h.hostKeyAlias != "" || h.loginPort() == 22 {
 		return cmp.Or(h.hostKeyAlias, h.host())
 	}
 	return fmt.Sprintf("[%s]:%d", h.host(), h.loginPort())
 }
 
-// hostsFile returns where new keys go.
+// hostsFile returns the file to which new keys are added.
 func (h *hop) hostsFile() string {
 	if len(h.knownHosts) == 0 {
 		return os.DevNull
@@ -52,19 +52,19 @@ func (h *hop) hostsFile() string {
 }
 
 func (h *hop) knownKeys(name string) ([]knownKey, error) {
-	return h.dialer.known.lookUp(name, appendNew(slices.Concat(h.knownHosts, h.globalKnownHosts), h.hostsFile()))
+	return h.dialer.known.lookup(name, appendUnique(slices.Concat(h.knownHosts, h.globalKnownHosts), h.hostsFile()))
 }
 
-// judge returns false and no error for a host of which nothing is known.
-func (h *hop) judge(key ssh.PublicKey) (trusted bool, err error) {
-	own, err := h.knownKeys(h.knownAs())
+// verifyHostKey returns false and no error for an unknown host.
+func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
+	own, err := h.knownKeys(h.knownHostsName())
 	if err != nil {
 		return false, err
 	}
 	old := slices.IndexFunc(own, func(k knownKey) bool { return k.marker == "" })
 	known, principal := own, cmp.Or(h.hostKeyAlias, h.host())
-	if old < 0 && principal != h.knownAs() {
-		// As in ssh, a line without a port can vouch for a host on any port, but not speak against it.
+	if old < 0 && principal != h.knownHostsName() {
+		// As in ssh, a line without a port can match a host on any port, but never causes a mismatch.
 		portless, err := h.knownKeys(principal)
 		if err != nil {
 			return false, err
@@ -83,25 +83,25 @@ func (h *hop) judge(key ssh.PublicKey) (trusted bool, err error) {
 	}
 	switch {
 	case revoked >= 0:
-		return false, refuse("its host key (%s) is revoked by %s\ngive the host a new key", fingerprint(key), known[revoked].where)
+		return false, permanentErrorf("its host key (%s) is revoked by %s\ngenerate a new host key", fingerprint(key), known[revoked].where)
 	case find("", key) >= 0:
 		return true, nil
 	case certified && certificate.CertType == ssh.HostCert && find("cert-authority", certificate.SignatureKey) >= 0:
-		if err := new(ssh.CertChecker).CheckCert(listedAs(principal, certificate), certificate); err != nil {
-			return false, refuse("its host certificate is not valid: %w\nsign its key again, for the name %s", err, principal)
+		if err := new(ssh.CertChecker).CheckCert(matchPrincipal(principal, certificate), certificate); err != nil {
+			return false, permanentErrorf("its host certificate is not valid: %w\nsign its key again, for the name %s", err, principal)
 		}
 		return true, nil
 	case old >= 0:
-		return false, refuse("its host key (%s) differs from the one in %s\n"+
-			"someone may be posing as the host; if it was reinstalled, remove the old key with ssh-keygen -R '%s'",
-			fingerprint(key), own[old].where, h.knownAs())
+		return false, permanentErrorf("its host key (%s) differs from the one in %s\n"+
+			"this may be a man-in-the-middle attack; if the host was reinstalled, remove the old key with ssh-keygen -R '%s'",
+			fingerprint(key), own[old].where, h.knownHostsName())
 	}
 	return false, nil
 }
 
-// listedAs returns the principal of a host certificate that stands for a name, or else the name. As in
-// current OpenSSH each is a pattern, but none is a negation.
-func listedAs(name string, certificate *ssh.Certificate) string {
+// matchPrincipal returns the principal of a host certificate that matches name, or else name. As in current
+// OpenSSH, principals are patterns, but cannot be negated.
+func matchPrincipal(name string, certificate *ssh.Certificate) string {
 	for _, pattern := range certificate.ValidPrincipals {
 		if !strings.HasPrefix(pattern, "!") && matches(name, []string{pattern}) {
 			return pattern
@@ -110,29 +110,29 @@ func listedAs(name string, certificate *ssh.Certificate) string {
 	return name
 }
 
-// meet decides on a host that is new. The caller has its turn in the promptQueue.
-func (h *hop) meet(ctx context.Context, key ssh.PublicKey) error {
-	name, declined := h.knownAs(), h.dialer.prompts.declined
+// acceptNewHostKey decides whether to trust an unknown host, and saves its key. Call it inside promptQueue.run.
+func (h *hop) acceptNewHostKey(ctx context.Context, key ssh.PublicKey) error {
+	name, declined := h.knownHostsName(), h.dialer.prompts.declined
 	trusted := slices.Contains([]string{"accept-new", "no", "off", "false"}, h.strictHostKeys)
 	if !trusted && !declined[name] && !isYes(h.strictHostKeys) && h.login.Prompter != nil {
 		var err error
-		trusted, err = h.login.Prompter.Confirm(ctx, fmt.Sprintf("The host %s is new. Its key is %s.\nTrust it?", name, fingerprint(key)))
+		trusted, err = h.login.Prompter.Confirm(ctx, fmt.Sprintf("The host %s is not in known_hosts. Its key is %s.\nTrust it?", name, fingerprint(key)))
 		if err != nil {
-			return refuse("cannot ask about its host key: %w", err)
+			return permanentErrorf("cannot prompt to confirm its host key: %w", err)
 		}
 		declined[name] = !trusted
 	}
 	if !trusted {
-		return refuse("its host key (%s) is not in %s\n"+
-			"log in once with ssh and check the key, or name another file with --known-hosts", fingerprint(key), h.hostsFile())
+		return permanentErrorf("its host key (%s) is not in %s\n"+
+			"log in once with ssh and check the key, or specify another file with --known-hosts", fingerprint(key), h.hostsFile())
 	}
 	if err := h.dialer.known.add(h.hostsFile(), name, key, isYes(h.hashedHosts)); err != nil {
-		return refuse("cannot save its host key: %w\nname another file with --known-hosts", err)
+		return permanentErrorf("cannot save its host key: %w\nspecify another file with --known-hosts", err)
 	}
 	return nil
 }
 
-// hostKeyAlgorithms puts first the kinds of key that we know, which avoids a false mismatch with another kind.
+// hostKeyAlgorithms puts the types of the known keys first, which avoids a false mismatch with a key of another type.
 func hostKeyAlgorithms(known []knownKey) []string {
 	rank := func(algorithm string) int {
 		certified := strings.Contains(algorithm, "-cert-")

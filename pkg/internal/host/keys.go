@@ -21,9 +21,9 @@ type identity struct {
 	name string // for errors
 }
 
-// identities returns a host's keys in the order of trying: the named ones, the agent's, and ssh's
-// default files if none was named. A certificate goes before its key.
-func (c *credentials) identities(ctx context.Context, held []ssh.Signer) ([]identity, error) {
+// identities returns a host's keys in the order in which they are tried: the configured ones, the agent's, and
+// ssh's default files if none is configured. A certificate comes before its key.
+func (c *credentials) identities(ctx context.Context, agentKeys []ssh.Signer) ([]identity, error) {
 	h := c.hop
 	var certificates []*ssh.Certificate
 	var named, agents []identity
@@ -34,26 +34,26 @@ func (c *credentials) identities(ctx context.Context, held []ssh.Signer) ([]iden
 	for _, path := range h.certificates {
 		certificate, ok := readPublicKey(path).(*ssh.Certificate)
 		if !ok {
-			c.note(fmt.Errorf("%s is not an SSH certificate\ncheck CertificateFile", path))
+			c.recordProblem(fmt.Errorf("%s is not an SSH certificate\ncheck CertificateFile", path))
 			continue
 		}
 		certificates = append(certificates, certificate)
 	}
 	for _, path := range paths {
-		signer, err := c.readKey(ctx, path, held)
+		signer, err := c.readKey(ctx, path, agentKeys)
 		switch {
 		case err == nil:
 			named = append(named, identity{signer, "the key " + path})
 		case path == h.key:
 			return nil, err
 		case !errors.Is(err, os.ErrNotExist):
-			c.note(err)
+			c.recordProblem(err)
 		}
 		if certificate, ok := readPublicKey(path + "-cert.pub").(*ssh.Certificate); ok {
 			certificates = append(certificates, certificate)
 		}
 	}
-	for _, signer := range held {
+	for _, signer := range agentKeys {
 		if certificate, ok := parseKey(signer.PublicKey()).(*ssh.Certificate); ok {
 			certificates = append(certificates, certificate)
 		}
@@ -83,9 +83,9 @@ func (c *credentials) identities(ctx context.Context, held []ssh.Signer) ([]iden
 	return all, nil
 }
 
-// readKey prefers the agent's copy of a key that it cannot use as it is. So path may also be a
-// public key, or that of a hardware token.
-func (c *credentials) readKey(ctx context.Context, path string, held []ssh.Signer) (ssh.Signer, error) {
+// readKey uses the agent's copy of a key that it cannot use directly. So path may also be a public key, or the
+// key of a hardware token.
+func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.Signer) (ssh.Signer, error) {
 	pem, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the SSH key: %w\ncheck --ssh-key", err)
@@ -99,13 +99,13 @@ func (c *credentials) readKey(ctx context.Context, path string, held []ssh.Signe
 	if isLocked && locked.PublicKey != nil {
 		public = locked.PublicKey
 	}
-	for _, signer := range held {
+	for _, signer := range agentKeys {
 		if public != nil && sameKey(signer.PublicKey(), public) {
 			return signer, nil
 		}
 	}
 	if !isLocked {
-		return nil, fmt.Errorf("%s is not a private SSH key, nor one that the agent holds: %w\ncheck --ssh-key", path, err)
+		return nil, fmt.Errorf("%s is not a private SSH key, and is not loaded in ssh-agent: %w\ncheck --ssh-key", path, err)
 	}
 	unlock := func() (ssh.Signer, error) { return c.hop.unlock(ctx, path, pem) }
 	if public == nil {
@@ -114,12 +114,12 @@ func (c *credentials) readKey(ctx context.Context, path string, held []ssh.Signe
 	return lockedKey{public, func() (ssh.Signer, error) {
 		defer c.stream.pause()()
 		signer, err := unlock()
-		c.note(err)
+		c.recordProblem(err)
 		return signer, err
 	}}, nil
 }
 
-// keyring holds the outcome of unlocking each key. The promptQueue guards it.
+// keyring caches the result of unlocking each key. The promptQueue guards it.
 type keyring map[keyID]func() (ssh.Signer, error)
 
 type keyID struct{ path, passphrase string }
@@ -143,14 +143,14 @@ func (h *hop) unlock(ctx context.Context, path string, pem []byte) (signer ssh.S
 
 func decrypt(ctx context.Context, login Login, path string, pem []byte) (signer ssh.Signer, err error) {
 	if login.Passphrase == "" && login.Prompter == nil {
-		return nil, fmt.Errorf("the key %s has a passphrase\nadd it to the agent with ssh-add, or run this on a terminal", path)
+		return nil, fmt.Errorf("the key %s has a passphrase\nadd it to ssh-agent with ssh-add, or run this command in a terminal", path)
 	}
 	if login.Passphrase != "" {
 		if signer, err = ssh.ParsePrivateKeyWithPassphrase(pem, []byte(login.Passphrase)); err == nil {
 			return signer, nil
 		}
 	}
-	for asked := 0; login.Prompter != nil && asked < maxAsks; asked++ {
+	for asked := 0; login.Prompter != nil && asked < maxPrompts; asked++ {
 		var passphrase string
 		if passphrase, err = login.Prompter.Secret(ctx, "Passphrase of the key "+path); err != nil {
 			break
@@ -162,10 +162,10 @@ func decrypt(ctx context.Context, login Login, path string, pem []byte) (signer 
 			break
 		}
 	}
-	return nil, fmt.Errorf("cannot unlock the key %s: %w\ncheck its passphrase", path, err)
+	return nil, fmt.Errorf("cannot decrypt the key %s: %w\ncheck its passphrase", path, err)
 }
 
-// lockedKey needs its passphrase only once a host has said that it would take the key.
+// lockedKey needs its passphrase only after a host has accepted the public key.
 type lockedKey struct {
 	public ssh.PublicKey
 	unlock func() (ssh.Signer, error)
@@ -188,7 +188,7 @@ func (k lockedKey) SignWithAlgorithm(random io.Reader, data []byte, algorithm st
 	return signer.Sign(random, data)
 }
 
-// readPublicKey returns the key in the first file that holds one, or nil.
+// readPublicKey returns the key in the first file that contains one, or nil.
 func readPublicKey(paths ...string) ssh.PublicKey {
 	for _, path := range paths {
 		data, _ := textfile.Read(path)
@@ -199,7 +199,7 @@ func readPublicKey(paths ...string) ssh.PublicKey {
 	return nil
 }
 
-// parseKey gives one of the agent's opaque keys its real type.
+// parseKey converts an opaque key from the agent to its concrete type.
 func parseKey(key ssh.PublicKey) ssh.PublicKey {
 	if parsed, err := ssh.ParsePublicKey(key.Marshal()); err == nil {
 		return parsed

@@ -3,7 +3,7 @@ package host
 import (
 	"bytes"
 	"crypto/hmac"
-	"crypto/sha1" //nolint:gosec // The format of known_hosts fixes it.
+	"crypto/sha1" //nolint:gosec // The format of known_hosts requires it.
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -29,7 +29,7 @@ type knownKey struct {
 	where      string
 }
 
-func (k knownKey) isFor(name string) bool {
+func (k knownKey) matchesHost(name string) bool {
 	if k.hash == nil {
 		return matches(name, k.patterns)
 	}
@@ -38,7 +38,7 @@ func (k knownKey) isFor(name string) bool {
 	return bytes.Equal(mac.Sum(nil), k.hash)
 }
 
-// readKnownKeys skips a line that it cannot read, as ssh does and the knownhosts package does not.
+// readKnownKeys skips invalid lines, as ssh does. The knownhosts package rejects them.
 func readKnownKeys(path string) ([]knownKey, error) {
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -69,32 +69,32 @@ func readKnownKeys(path string) ([]knownKey, error) {
 		keys = append(keys, k)
 	}
 	if len(keys) == 0 {
-		_, err = textfile.Decode(path, data) // Its encoding may hide every key.
+		_, err = textfile.Decode(path, data) // A wrong encoding may be why no key was found.
 	}
 	return keys, err
 }
 
 // knownHosts are the files as first read, and the keys accepted since.
 type knownHosts struct {
-	files memo[string, []knownKey]
+	files lazyMap[string, []knownKey]
 
 	mu       sync.Mutex
 	accepted map[string][]knownKey // by file
 }
 
-// lookUp returns the lines for a name, and every revocation.
-func (k *knownHosts) lookUp(name string, paths []string) ([]knownKey, error) {
+// lookup returns the lines for a name, and every revocation.
+func (k *knownHosts) lookup(name string, paths []string) ([]knownKey, error) {
 	var found []knownKey
 	for _, path := range paths {
 		keys, err := k.files.get(path, func() ([]knownKey, error) { return readKnownKeys(path) })
 		if err != nil {
-			return nil, refuse("cannot read the known host keys: %w\ncheck --known-hosts", err)
+			return nil, permanentErrorf("cannot read the known host keys: %w\ncheck --known-hosts", err)
 		}
 		k.mu.Lock()
 		accepted := k.accepted[path]
 		k.mu.Unlock()
 		for _, known := range slices.Concat(keys, accepted) {
-			if known.marker == "revoked" || known.isFor(name) {
+			if known.marker == "revoked" || known.matchesHost(name) {
 				found = append(found, known)
 			}
 		}

@@ -23,15 +23,15 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 	if err != nil {
 		return err
 	}
-	var stderr tail
+	var stderr tailBuffer
 	process := exec.CommandContext(ctx, "/bin/sh", "-c", readAndRun)
 	// A command sees as little of the caller's environment as it would over SSH.
 	process.Env = []string{"HOME=" + cmp.Or(os.Getenv("HOME"), "/root")}
-	process.Stdout = &afterMark{to: cmp.Or(cmd.Stdout, io.Discard)}
+	process.Stdout = &markerFilter{to: cmp.Or(cmd.Stdout, io.Discard)}
 	process.Stderr = &stderr
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 	process.WaitDelay = 5 * time.Second
-	// With process.Stdin set, Wait would block on input that an ended command no longer wants.
+	// With process.Stdin set, Wait would block on input that a finished command does not read.
 	stdin, err := process.StdinPipe()
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 	if err := process.Start(); err != nil {
 		return err
 	}
-	unreadable := feed(stdin, strings.NewReader(line), cmd.Stdin)
+	inputErr := copyInput(stdin, strings.NewReader(line), cmd.Stdin)
 	err = process.Wait()
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
@@ -51,7 +51,7 @@ func (localHost) Run(ctx context.Context, cmd Command) error {
 		}
 		err = &ExitError{Program: cmd.Args[0], Status: status, Stderr: stderr.String()}
 	}
-	return cmp.Or(unreadable(), err)
+	return cmp.Or(inputErr(), err)
 }
 
 func (h localHost) Write(ctx context.Context, files ...File) error { return write(ctx, h, files) }

@@ -10,45 +10,43 @@ import (
 	"time"
 )
 
-// lockScript holds a lock for as long as lines keep coming, so that it outlives neither a killed
-// holder nor one whose link is gone. Every holder writes its name, so one that comes back ($3) can
-// tell whether another was there. It may have to wait for its own earlier self.
+// lockScript holds a lock while heartbeat lines arrive, so the lock is released when its holder is killed or
+// disconnected. Every holder writes its name, so one that reconnects ($3) can detect another holder in
+// between. It may have to wait for its own previous session to end.
 const lockScript = `exec 9>>"$1"
-taken() { cat "$1" >&2; exit 75; }
-ours() { [ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ]; }
+fail_locked() { cat "$1" >&2; exit 75; }
+is_ours() { [ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ]; }
 if [ "$3" = true ]; then
-	ours "$@" && flock -w 90 9 && ours "$@" || taken "$1"
+	is_ours "$@" && flock -w 90 9 && is_ours "$@" || fail_locked "$1"
 else
-	flock -n 9 || taken "$1"
+	flock -n 9 || fail_locked "$1"
 fi
 printf '%s\n' "$2" >"$1"
 echo
 while timeout 60 sh -c 'read -r beat'; do :; done`
 
-// LockedError says that somebody else holds a lock.
+// LockedError means that another process holds a lock.
 type LockedError struct{ Holder string }
 
 func (e *LockedError) Error() string { return "locked by " + e.Holder }
 
-// Lock is Hold for a caller that cannot be told: if the lock is lost it closes h, so that nothing
-// more is done there.
+// Lock is AcquireLock without a callback: if the lock is lost it closes h, so that no more commands run there.
 func Lock(ctx context.Context, h Host, path, holder string) (unlock func(), err error) {
 	return Hold(ctx, h, path, holder, func(error) { h.Close() })
 }
 
-// Hold takes the lock on a file without waiting, and tells those who try meanwhile who holder is.
-// No two runs may use the same holder.
+// Hold acquires the lock on a file without waiting, and records holder so that other runs can report it. Each
+// run must use a unique holder.
 //
-// After a broken connection it takes the lock again. If that fails it calls lost, with a
-// *LockedError if somebody else had the lock in between, or an *UnreachableError. lost must not
-// wait for unlock.
-func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (unlock func(), err error) {
+// After a broken connection it acquires the lock again. If that fails it calls onLost, with a *LockedError if
+// another run had the lock in between, or an *UnreachableError. onLost must not wait for unlock.
+func Hold(ctx context.Context, h Host, path, holder string, onLost func(error)) (unlock func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	current := startHolding(ctx, h, path, holder, false)
+	current := startLockSession(ctx, h, path, holder, false)
 	select {
-	case <-current.taken:
+	case <-current.acquired:
 	case <-current.ended:
-		if !current.wasTaken() {
+		if !current.wasAcquired() {
 			cancel()
 			return nil, current.err
 		}
@@ -61,7 +59,7 @@ func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (u
 		for {
 			select {
 			case <-unlocking:
-				if current.beats.Close(); current.wasTaken() {
+				if current.heartbeats.Close(); current.wasAcquired() {
 					<-current.ended
 				}
 				return
@@ -70,11 +68,11 @@ func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (u
 			if ctx.Err() != nil {
 				return
 			}
-			if !current.wasTaken() && !errors.Is(current.err, ErrLost) {
-				lost(fmt.Errorf("the lock was lost: %w", current.err))
+			if !current.wasAcquired() && !errors.Is(current.err, ErrLost) {
+				onLost(fmt.Errorf("the lock was lost: %w", current.err))
 				return
 			}
-			current = startHolding(ctx, h, path, holder, true)
+			current = startLockSession(ctx, h, path, holder, true)
 		}
 	}()
 	return sync.OnceFunc(func() {
@@ -83,7 +81,7 @@ func Hold(ctx context.Context, h Host, path, holder string, lost func(error)) (u
 	}), nil
 }
 
-// ErrLockNotHeld says that nobody holds a lock.
+// ErrLockNotHeld means that a lock is free.
 var ErrLockNotHeld = errors.New("the lock is no longer held")
 
 // checkLockScript reads the name last, since a new holder writes it after it has taken the lock.
@@ -96,14 +94,14 @@ exec 9<&-
 [ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ] || { cat "$1" >&2; exit 75; }
 [ "$status" = 1 ] && [ -s "$1" ] || exit 76`
 
-// CheckLock asks the host whether holder, as given to Hold, has the lock now. Hold may take up to a
-// minute to notice a loss, so call this just before a destructive action. It returns a *LockedError
-// if somebody else has or had the lock, and ErrLockNotHeld if the lock is free.
+// CheckLock checks on the host that holder has the lock now. AcquireLock may take up to a minute to notice a
+// loss, so call this just before a destructive action. It returns a *LockedError if another run has or had the
+// lock, and ErrLockNotHeld if the lock is free.
 func CheckLock(ctx context.Context, h Host, path, holder string) error {
 	const (
 		held, free = 75, 76
-		// After a broken connection, Hold needs a moment to take the lock again.
-		attempts, pause = 10, 200 * time.Millisecond
+		// After a broken connection, AcquireLock needs a moment to acquire the lock again.
+		attempts, retryDelay = 10, 200 * time.Millisecond
 	)
 	for attempt := 1; ; attempt++ {
 		err := h.Run(ctx, Script(checkLockScript, path, holder))
@@ -119,27 +117,27 @@ func CheckLock(ctx context.Context, h Host, path, holder string) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(pause):
+		case <-time.After(retryDelay):
 		}
 	}
 }
 
-// holding is one run of lockScript.
-type holding struct {
-	taken, ended chan struct{}
-	beats        io.Closer
-	err          error // set once ended
+// lockSession is one run of lockScript.
+type lockSession struct {
+	acquired, ended chan struct{}
+	heartbeats      io.Closer
+	err             error // set once ended
 }
 
-func startHolding(ctx context.Context, h Host, path, holder string, again bool) *holding {
+func startLockSession(ctx context.Context, h Host, path, holder string, reacquire bool) *lockSession {
 	const held = 75
-	beats, beat := io.Pipe()
-	run := &holding{taken: make(chan struct{}), ended: make(chan struct{}), beats: beat}
-	cmd := Script(lockScript, path, holder, fmt.Sprint(again))
-	cmd.Stdin, cmd.Stdout = beats, onWrite(sync.OnceFunc(func() { close(run.taken) }))
+	stdin, heartbeatWriter := io.Pipe()
+	run := &lockSession{acquired: make(chan struct{}), ended: make(chan struct{}), heartbeats: heartbeatWriter}
+	cmd := Script(lockScript, path, holder, fmt.Sprint(reacquire))
+	cmd.Stdin, cmd.Stdout = stdin, onWrite(sync.OnceFunc(func() { close(run.acquired) }))
 	go func() {
 		defer close(run.ended)
-		defer beat.Close()
+		defer heartbeatWriter.Close()
 		run.err = cmp.Or(h.Run(ctx, cmd), io.ErrUnexpectedEOF)
 		if exit, ok := errors.AsType[*ExitError](run.err); ok && exit.Status == held {
 			run.err = &LockedError{Holder: exit.Stderr}
@@ -147,7 +145,7 @@ func startHolding(ctx context.Context, h Host, path, holder string, again bool) 
 	}()
 	go func() {
 		for range time.Tick(10 * time.Second) {
-			if _, err := io.WriteString(beat, "\n"); err != nil {
+			if _, err := io.WriteString(heartbeatWriter, "\n"); err != nil {
 				return
 			}
 		}
@@ -155,9 +153,9 @@ func startHolding(ctx context.Context, h Host, path, holder string, again bool) 
 	return run
 }
 
-func (h *holding) wasTaken() bool {
+func (h *lockSession) wasAcquired() bool {
 	select {
-	case <-h.taken:
+	case <-h.acquired:
 		return true
 	default:
 		return false

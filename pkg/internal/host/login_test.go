@@ -22,10 +22,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const awkwardPassword = ` 0123 'a' "b" $HOME \n ü `
+const specialCharsPassword = ` 0123 'a' "b" $HOME \n ü `
 
-// behaves checks what every Host promises.
-func behaves(t *testing.T, h Host, dir string) {
+// testHostContract checks the behaviour that every Host must have.
+func testHostContract(t *testing.T, h Host, dir string) {
 	t.Helper()
 	ctx := t.Context()
 	cmd := Script(`printf '%s|' "$LC_ALL" "${PATH%%:*}" "$1"; cat`, "a 'b'\n$c!")
@@ -42,7 +42,7 @@ func behaves(t *testing.T, h Host, dir string) {
 
 	big := make([]byte, 3*batchBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(big)
-	put(t, dir+"/files/.big.ABCDEFGH.part", "left by a power cut")
+	writeFile(t, dir+"/files/.big.ABCDEFGH.part", "left by a power failure")
 	require.NoError(t, h.Write(ctx, NewFile(dir+"/files/big", 0o600, big)))
 	back, err := ReadFile(ctx, h, dir+"/files/big")
 	require.NoError(t, err)
@@ -83,23 +83,23 @@ func behaves(t *testing.T, h Host, dir string) {
 	require.Equal(t, "api", string(out))
 }
 
-func TestThisMachineBehavesLikeAnyHost(t *testing.T) { behaves(t, Local(), t.TempDir()) }
+func TestLocalHostMeetsTheHostContract(t *testing.T) { testHostContract(t, Local(), t.TempDir()) }
 
-func TestHostsBehaveAlike(t *testing.T) {
-	alone(t)
-	const asks, free = "ops ALL=(ALL) ALL", "ops ALL=(ALL) NOPASSWD: ALL"
+func TestSSHHostsMeetTheHostContract(t *testing.T) {
+	isolateHome(t)
+	const withPassword, noPassword = "ops ALL=(ALL) ALL", "ops ALL=(ALL) NOPASSWD: ALL"
 	const german = "SetEnv LANG=C.UTF-8 LANGUAGE=de"
 	for name, options := range map[string]sshdOptions{
 		"root":                     {},
-		"a greeting":               {files: map[string]string{"home/.ssh/rc": "echo Welcome\n"}},
+		"startup output":           {files: map[string]string{"home/.ssh/rc": "echo Welcome\n"}},
 		"two sessions":             {config: "MaxSessions 2"},
-		"few sessions":             {config: "MaxSessions 4", sudoers: "Defaults requiretty\n" + free},
-		"sudo":                     {sudoers: free},
-		"sudo with a password":     {sudoers: asks, password: awkwardPassword},
-		"sudo in German":           {config: german, sudoers: "Defaults passprompt_override, passprompt=\"Kennwort: \"\n" + asks, password: "1e10"},
-		"requiretty with password": {config: german, sudoers: "Defaults requiretty\n" + asks, password: awkwardPassword},
-		"a talkative tcsh": {
-			sudoers: "Defaults requiretty\n" + asks, password: "yes", shell: "/usr/bin/tcsh", files: map[string]string{"home/.cshrc": "echo Welcome\n"},
+		"few sessions":             {config: "MaxSessions 4", sudoers: "Defaults requiretty\n" + noPassword},
+		"sudo":                     {sudoers: noPassword},
+		"sudo with a password":     {sudoers: withPassword, password: specialCharsPassword},
+		"sudo in German":           {config: german, sudoers: "Defaults passprompt_override, passprompt=\"Kennwort: \"\n" + withPassword, password: "1e10"},
+		"requiretty with password": {config: german, sudoers: "Defaults requiretty\n" + withPassword, password: specialCharsPassword},
+		"tcsh with startup output": {
+			sudoers: "Defaults requiretty\n" + withPassword, password: "yes", shell: "/usr/bin/tcsh", files: map[string]string{"home/.cshrc": "echo Welcome\n"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +109,7 @@ func TestHostsBehaveAlike(t *testing.T) {
 				login.User = "ops"
 			}
 			h := dial(t, newDialer(t), login)
-			behaves(t, h, s.dir)
+			testHostContract(t, h, s.dir)
 			onTerminal, err := Holds(t.Context(), h, `(true </dev/tty) || exit 1`)
 			require.NoError(t, err)
 			require.Equal(t, strings.Contains(options.sudoers, "requiretty"), onTerminal)
@@ -117,8 +117,8 @@ func TestHostsBehaveAlike(t *testing.T) {
 	}
 }
 
-func TestAFullDiskIsNamedAndKeepsNoHalfFile(t *testing.T) {
-	alone(t)
+func TestFullDiskIsReportedAndLeavesNoTemporaryFile(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{})
 	h, dir := dial(t, newDialer(t), s.login()), s.dir+"/disk"
 	require.NoError(t, h.Run(t.Context(), Script(`mkdir "$1"; mount -t tmpfs -o size=64k none "$1"`, dir)))
@@ -134,120 +134,120 @@ func TestAFullDiskIsNamedAndKeepsNoHalfFile(t *testing.T) {
 }
 
 func TestPasswordsAreUsedAsTyped(t *testing.T) {
-	alone(t)
-	for i, password := range []string{"0123456", "1e10", "yes", awkwardPassword} {
+	isolateHome(t)
+	for i, password := range []string{"0123456", "1e10", "yes", specialCharsPassword} {
 		method := []string{"PasswordAuthentication yes", "KbdInteractiveAuthentication yes"}[i%2]
 		login := newSSHD(t, sshdOptions{config: method, password: password}).login()
 		login.Key, login.Password = "", password
 		dial(t, newDialer(t), login)
 		login.Password = "wrong"
-		refused(t, login, "refused the login of root with the password")
+		requireLoginError(t, login, "SSH authentication failed for root with the password")
 		login.Password = ""
-		refused(t, login, "no SSH key or password", "--ssh-key")
+		requireLoginError(t, login, "no SSH key or password", "--ssh-key")
 	}
 }
 
-func TestManyLoginsAskOnce(t *testing.T) {
-	home := alone(t)
+func TestConcurrentLoginsPromptOnce(t *testing.T) {
+	home := isolateHome(t)
 	s := newSSHD(t, sshdOptions{
 		config:  "MaxStartups 100\nKbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive",
-		sudoers: "ops ALL=(ALL) ALL", password: awkwardPassword,
+		sudoers: "ops ALL=(ALL) ALL", password: specialCharsPassword,
 	})
-	put(t, s.dir+"/authorized_keys", authorized(newKey(t, s.key, "open").PublicKey()))
-	user := &scriptedUser{answers: []string{"yes", "slip", "open", "slip", awkwardPassword}}
+	writeFile(t, s.dir+"/authorized_keys", authorizedKey(newKey(t, s.key, "open").PublicKey()))
+	user := &fakePrompter{answers: []string{"yes", "typo", "open", "typo", specialCharsPassword}}
 	login := s.login()
 	login.User, login.Prompter, login.KnownHosts = "ops", user, home+"/new/known_hosts"
 	dialMany(t, newDialer(t), 64, login)
-	require.Len(t, user.asked, 5)
-	require.Contains(t, user.asked[0], ssh.FingerprintSHA256(s.hostKey.PublicKey()))
-	require.Equal(t, s.knownLine("127.0.0.1", s.port), contentOf(t, login.KnownHosts))
+	require.Len(t, user.prompts, 5)
+	require.Contains(t, user.prompts[0], ssh.FingerprintSHA256(s.hostKey.PublicKey()))
+	require.Equal(t, s.knownLine("127.0.0.1", s.port), readFile(t, login.KnownHosts))
 }
 
-func TestASlowAnswerOutlastsTheLogin(t *testing.T) {
-	alone(t)
+func TestLoginIsRetriedWhenAPromptExceedsLoginGraceTime(t *testing.T) {
+	isolateHome(t)
 	login := newSSHD(t, sshdOptions{config: "PasswordAuthentication yes\nLoginGraceTime 2", password: "pw"}).login()
-	login.Key, login.Prompter = "", &scriptedUser{answers: []string{"pw"}, think: 2500 * time.Millisecond}
+	login.Key, login.Prompter = "", &fakePrompter{answers: []string{"pw"}, delay: 2500 * time.Millisecond}
 	dial(t, newDialer(t), login)
 }
 
-func TestSudoSaysWhatItLacks(t *testing.T) {
-	alone(t)
+func TestSudoErrorsReportTheCause(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{sudoers: "ops ALL=(ALL) ALL", password: "pw"})
 	login := s.login()
 	login.User = "ops"
-	refused(t, login, "ops cannot become root", "password is required")
+	requireLoginError(t, login, "ops cannot become root", "password is required")
 	login.Password = "wrong"
-	refused(t, login, "ops cannot become root", "1 incorrect password")
+	requireLoginError(t, login, "ops cannot become root", "1 incorrect password")
 	login.Password = "pw\nid"
-	refused(t, login, "line break")
-	user := &scriptedUser{answers: []string{"slip", "pw"}}
+	requireLoginError(t, login, "line break")
+	user := &fakePrompter{answers: []string{"typo", "pw"}}
 	login.Password, login.Prompter = "", user
 	dial(t, newDialer(t), login)
-	require.Equal(t, "Password for sudo of ops on 127.0.0.1", user.asked[1])
+	require.Equal(t, "sudo password (ops@127.0.0.1)", user.prompts[1])
 }
 
 func TestHostKeys(t *testing.T) {
-	home := alone(t)
+	home := isolateHome(t)
 	s := newSSHD(t, sshdOptions{})
 	login, line := s.login(), s.knownLine("127.0.0.1", s.port)
 
-	put(t, s.knownHosts, fmt.Sprintf("a broken line\n[127.0.0.1]:%d %s", s.port, contentOf(t, s.dir+"/host_ecdsa.pub")))
+	writeFile(t, s.knownHosts, fmt.Sprintf("a broken line\n[127.0.0.1]:%d %s", s.port, readFile(t, s.dir+"/host_ecdsa.pub")))
 	dial(t, newDialer(t), login)
-	put(t, s.knownHosts, line)
+	writeFile(t, s.knownHosts, line)
 	run(t, "ssh-keygen", "-H", "-f", s.knownHosts)
-	require.NotContains(t, contentOf(t, s.knownHosts), "127.0.0.1")
+	require.NotContains(t, readFile(t, s.knownHosts), "127.0.0.1")
 	dial(t, newDialer(t), login)
 
-	put(t, s.knownHosts, "# no final newline")
-	refused(t, login, "is not in "+s.knownHosts, "--known-hosts")
-	login.Prompter = &scriptedUser{answers: []string{"no"}}
-	refused(t, login, "is not in")
-	login.Prompter, login.ConfigFile = &scriptedUser{answers: []string{"yes"}}, put(t, home+"/strict", "StrictHostKeyChecking yes")
-	refused(t, login, "is not in")
-	login.Prompter, login.ConfigFile = nil, put(t, home+"/lax", "StrictHostKeyChecking no\nHashKnownHosts yes")
+	writeFile(t, s.knownHosts, "# no final newline")
+	requireLoginError(t, login, "is not in "+s.knownHosts, "--known-hosts")
+	login.Prompter = &fakePrompter{answers: []string{"no"}}
+	requireLoginError(t, login, "is not in")
+	login.Prompter, login.ConfigFile = &fakePrompter{answers: []string{"yes"}}, writeFile(t, home+"/strict", "StrictHostKeyChecking yes")
+	requireLoginError(t, login, "is not in")
+	login.Prompter, login.ConfigFile = nil, writeFile(t, home+"/lax", "StrictHostKeyChecking no\nHashKnownHosts yes")
 	dial(t, newDialer(t), login)
 	require.Contains(t, run(t, "ssh-keygen", "-F", strings.Fields(line)[0], "-f", s.knownHosts), "|1|")
 
-	login.Prompter = &scriptedUser{answers: []string{"yes"}}
-	put(t, s.knownHosts, strings.Fields(line)[0]+" "+contentOf(t, s.key+".pub"))
-	refused(t, login, "differs from the one in "+s.knownHosts+":1")
-	put(t, s.knownHosts, line+"@revoked "+line)
-	refused(t, login, "revoked by "+s.knownHosts+":2")
+	login.Prompter = &fakePrompter{answers: []string{"yes"}}
+	writeFile(t, s.knownHosts, strings.Fields(line)[0]+" "+readFile(t, s.key+".pub"))
+	requireLoginError(t, login, "differs from the one in "+s.knownHosts+":1")
+	writeFile(t, s.knownHosts, line+"@revoked "+line)
+	requireLoginError(t, login, "revoked by "+s.knownHosts+":2")
 }
 
 func TestCertificates(t *testing.T) {
-	home := alone(t)
-	ca := authorized(newKey(t, home+"/ca", "").PublicKey())
+	home := isolateHome(t)
+	ca := authorizedKey(newKey(t, home+"/ca", "").PublicKey())
 	s := newSSHD(t, sshdOptions{
 		config: "TrustedUserCAKeys DIR/ca.pub\nHostCertificate DIR/host_key-cert.pub",
-		files:  map[string]string{"ca.pub": ca, "host_ca": contentOf(t, home+"/ca"), "authorized_keys": ""},
+		files:  map[string]string{"ca.pub": ca, "host_ca": readFile(t, home+"/ca"), "authorized_keys": ""},
 	})
 	login := s.login()
-	refused(t, login, "refused the login of root with the key "+s.key)
+	requireLoginError(t, login, "SSH authentication failed for root with the key "+s.key)
 	run(t, "ssh-keygen", "-q", "-s", home+"/ca", "-I", "me", "-n", "root", s.key+".pub")
 	dial(t, newDialer(t), login)
 
 	require.NoError(t, os.Rename(s.key+"-cert.pub", home+"/mine"))
-	put(t, s.knownHosts, "@cert-authority plant-* "+ca)
-	login.ConfigFile = put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-1")
+	writeFile(t, s.knownHosts, "@cert-authority plant-* "+ca)
+	login.ConfigFile = writeFile(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-1")
 	dial(t, newDialer(t), login)
-	put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-2")
-	refused(t, login, "host certificate is not valid", "plant-2")
+	writeFile(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias plant-2")
+	requireLoginError(t, login, "host certificate is not valid", "plant-2")
 
 	// A principal is a pattern, in which only * and ? are special.
-	put(t, s.knownHosts, "@cert-authority * "+ca)
+	writeFile(t, s.knownHosts, "@cert-authority * "+ca)
 	for _, name := range []string{"box1.store.internal", "box1.north.store.internal", "till-7"} {
-		put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
+		writeFile(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
 		dial(t, newDialer(t), login)
 	}
 	for _, name := range []string{"store.internal", "box1.store.internal.example", "till-17", "depot", "plant-*"} {
-		put(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
-		refused(t, login, "host certificate is not valid", name)
+		writeFile(t, home+"/config", "CertificateFile ~/mine\nHostKeyAlias "+name)
+		requireLoginError(t, login, "host certificate is not valid", name)
 	}
 }
 
 func TestAnAgentWithManyKeys(t *testing.T) {
-	home := alone(t)
+	home := isolateHome(t)
 	s := newSSHD(t, sshdOptions{config: "LogLevel VERBOSE"})
 	agent := exec.CommandContext(t.Context(), "ssh-agent", "-D", "-a", s.dir+"/agent")
 	require.NoError(t, agent.Start())
@@ -260,7 +260,7 @@ func TestAnAgentWithManyKeys(t *testing.T) {
 	}
 	login := s.login()
 	login.Key = ""
-	refused(t, login, "refused the login of root with the agent's keys")
+	requireLoginError(t, login, "SSH authentication failed for root with the agent's keys")
 
 	run(t, "ssh-add", s.key)
 	run(t, "ssh-keygen", "-p", "-a", "1", "-N", "secret", "-f", s.key)
@@ -269,56 +269,56 @@ func TestAnAgentWithManyKeys(t *testing.T) {
 	require.Equal(t, failures, strings.Count(s.log(), "Failed publickey"), "the named key goes first")
 	dial(t, newDialer(t), login)
 
-	login.ConfigFile = put(t, home+"/config", "IdentitiesOnly yes\nIdentityFile ~/other0")
-	refused(t, login, "with the key "+home+"/other0\n")
-	put(t, home+"/config", "IdentitiesOnly yes\nIdentityFile "+s.key+".pub")
+	login.ConfigFile = writeFile(t, home+"/config", "IdentitiesOnly yes\nIdentityFile ~/other0")
+	requireLoginError(t, login, "with the key "+home+"/other0\n")
+	writeFile(t, home+"/config", "IdentitiesOnly yes\nIdentityFile "+s.key+".pub")
 	dial(t, newDialer(t), login)
 }
 
 func TestAKeyWithAPassphrase(t *testing.T) {
-	home := alone(t)
+	home := isolateHome(t)
 	s := newSSHD(t, sshdOptions{})
-	run(t, "ssh-keygen", "-q", "-t", "rsa", "-b", "2048", "-a", "1", "-N", awkwardPassword, "-f", home+"/rsa")
+	run(t, "ssh-keygen", "-q", "-t", "rsa", "-b", "2048", "-a", "1", "-N", specialCharsPassword, "-f", home+"/rsa")
 	login := s.login()
-	user := &scriptedUser{}
+	user := &fakePrompter{}
 	login.Key, login.Prompter = home+"/rsa", user
-	refused(t, login, "refused the login")
-	require.Empty(t, user.asked, "the host would not take that key")
+	requireLoginError(t, login, "SSH authentication failed")
+	require.Empty(t, user.prompts, "the host does not accept that key")
 
-	put(t, s.dir+"/authorized_keys", contentOf(t, home+"/rsa.pub"))
+	writeFile(t, s.dir+"/authorized_keys", readFile(t, home+"/rsa.pub"))
 	login.Prompter = nil
-	refused(t, login, "has a passphrase", "ssh-add")
+	requireLoginError(t, login, "has a passphrase", "ssh-add")
 	login.Passphrase = "wrong"
-	refused(t, login, "cannot unlock the key")
-	login.Passphrase = awkwardPassword
+	requireLoginError(t, login, "cannot decrypt the key")
+	login.Passphrase = specialCharsPassword
 	dial(t, newDialer(t), login)
 }
 
 func TestNamesAndIPv6(t *testing.T) {
-	alone(t)
+	isolateHome(t)
 	listener, err := net.Listen("tcp", "[::1]:0")
 	if err != nil {
 		t.Skip("needs IPv6 on loopback")
 	}
 	listener.Close()
 	s := newSSHD(t, sshdOptions{config: "ListenAddress [::1]:PORT"})
-	put(t, s.knownHosts, s.knownLine("::1", s.port)+s.knownLine("localhost", s.port))
+	writeFile(t, s.knownHosts, s.knownLine("::1", s.port)+s.knownLine("localhost", s.port))
 	for _, address := range []string{"::1", "[::1]", "LocalHost"} {
 		login := s.login()
 		login.Address = address
-		h, answered, err := newDialer(t).Dial(t.Context(), login)
+		h, remoteAddr, err := newDialer(t).Dial(t.Context(), login)
 		require.NoError(t, err)
-		require.True(t, answered.IsLoopback(), answered)
+		require.True(t, remoteAddr.IsLoopback(), remoteAddr)
 		require.NoError(t, h.Close())
 	}
 }
 
 func TestJumpHosts(t *testing.T) {
-	home := alone(t)
+	home := isolateHome(t)
 	outer, inner := newSSHD(t, sshdOptions{config: "MaxStartups 1\nAllowUsers ops"}), newSSHD(t, sshdOptions{})
-	target, wire := newSSHD(t, sshdOptions{config: "MaxStartups 100"}), newCable(t, outer)
-	put(t, home+"/.ssh/config", "Include plant/*\nHost *\n HostName 127.0.0.1\n")
-	put(t, home+"/.ssh/plant/hosts", fmt.Sprintf(`
+	target, proxy := newSSHD(t, sshdOptions{config: "MaxStartups 100"}), newFaultyProxy(t, outer)
+	writeFile(t, home+"/.ssh/config", "Include plant/*\nHost *\n HostName 127.0.0.1\n")
+	writeFile(t, home+"/.ssh/plant/hosts", fmt.Sprintf(`
 Host outer
   Port %d
   User ops
@@ -330,16 +330,16 @@ Host till
   Port %d
   IdentityFile %s
   ProxyJump outer,root@inner:%d
-`, wire.login.Port, outer.key, inner.key, target.port, target.key, inner.port))
+`, proxy.login.Port, outer.key, inner.key, target.port, target.key, inner.port))
 	login, known := Login{Address: "till"}, ""
 	for _, step := range [][2]string{
-		{"jump host outer: its host key", outer.knownLine("127.0.0.1", wire.login.Port)},
+		{"jump host outer: its host key", outer.knownLine("127.0.0.1", proxy.login.Port)},
 		{"jump host inner: its host key", inner.knownLine("127.0.0.1", inner.port)},
 		{ssh.FingerprintSHA256(target.hostKey.PublicKey()), target.knownLine("localhost", target.port)},
 	} {
-		refused(t, login, step[0])
+		requireLoginError(t, login, step[0])
 		known += step[1]
-		put(t, home+"/.ssh/known_hosts", known)
+		writeFile(t, home+"/.ssh/known_hosts", known)
 	}
 
 	d, before := newDialer(t), strings.Count(outer.log(), "Accepted")
@@ -348,25 +348,25 @@ Host till
 	where, err := d.Resolve(t.Context(), login)
 	require.NoError(t, err)
 	require.Equal(t, Target{HostName: "localhost", Proxied: true}, where)
-	h, answered, err := d.Dial(t.Context(), login)
+	h, remoteAddr, err := d.Dial(t.Context(), login)
 	require.NoError(t, err)
 	defer h.Close()
-	require.Equal(t, "127.0.0.1", answered.String())
-	wire.cut()
-	behaves(t, h, target.dir)
+	require.Equal(t, "127.0.0.1", remoteAddr.String())
+	proxy.disconnect()
+	testHostContract(t, h, target.dir)
 
 	closed := newSSHD(t, sshdOptions{config: "AllowTcpForwarding no"})
 	login = target.login()
 	login.KnownHosts = closed.knownHosts
-	login.ConfigFile = put(t, home+"/closed", fmt.Sprintf("Host gate\nHostName 127.0.0.1\nIdentityFile %s\nHost * !gate\nProxyJump ops@gate:%d", closed.key, closed.port))
-	refused(t, login, "does not forward", "AllowTcpForwarding")
+	login.ConfigFile = writeFile(t, home+"/closed", fmt.Sprintf("Host gate\nHostName 127.0.0.1\nIdentityFile %s\nHost * !gate\nProxyJump ops@gate:%d", closed.key, closed.port))
+	requireLoginError(t, login, "does not forward", "AllowTcpForwarding")
 }
 
 func TestAProxyCommand(t *testing.T) {
-	home := alone(t)
+	home := isolateHome(t)
 	jump, target := newSSHD(t, sshdOptions{}), newSSHD(t, sshdOptions{})
 	login := target.login()
-	login.ConfigFile = put(t, home+"/config", fmt.Sprintf("ProxyCommand ssh -F none -i %s -o UserKnownHostsFile=%s -p %d -W %%h:%%p ops@127.0.0.1",
+	login.ConfigFile = writeFile(t, home+"/config", fmt.Sprintf("ProxyCommand ssh -F none -i %s -o UserKnownHostsFile=%s -p %d -W %%h:%%p ops@127.0.0.1",
 		jump.key, jump.knownHosts, jump.port))
 	dial(t, newDialer(t), login)
 	require.Contains(t, jump.log(), "Accepted publickey for ops")

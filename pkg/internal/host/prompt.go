@@ -11,7 +11,7 @@ import (
 	"golang.org/x/term"
 )
 
-// Prompter puts questions to the user. A Dialer asks one at a time.
+// Prompter prompts the user for input. A Dialer shows one prompt at a time.
 type Prompter interface {
 	// Secret asks for a password, a passphrase or a code, and does not show the answer.
 	Secret(ctx context.Context, question string) (string, error)
@@ -19,7 +19,7 @@ type Prompter interface {
 	Confirm(ctx context.Context, question string) (bool, error)
 }
 
-// Terminal returns a Prompter that reads from in, or nil if in is no terminal.
+// Terminal returns a Prompter that reads from in, or nil if in is not a terminal.
 func Terminal(in *os.File, out io.Writer) Prompter {
 	if !term.IsTerminal(int(in.Fd())) {
 		return nil
@@ -42,7 +42,7 @@ func (t terminal) Secret(ctx context.Context, question string) (string, error) {
 
 func (t terminal) Confirm(ctx context.Context, question string) (bool, error) {
 	answer, err := t.ask(ctx, question+" [y/N] ", func() (string, error) {
-		// A buffer would swallow what is typed ahead for the next question.
+		// A buffer would consume input that is typed ahead for the next prompt.
 		var line []byte
 		for next := make([]byte, 1); next[0] != '\n'; line = append(line, next[0]) {
 			if _, err := io.ReadFull(t.in, next); err != nil {
@@ -65,7 +65,7 @@ func (t terminal) ask(ctx context.Context, question string, read func() (string,
 	return await(ctx, read, func(string) {})
 }
 
-// await lets a context end the wait for a call that takes none. A result that comes late is discarded.
+// await makes a call without a context cancellable. A result that arrives after cancellation is passed to discard.
 func await[T any](ctx context.Context, call func() (T, error), discard func(T)) (T, error) {
 	var result, none T
 	done := make(chan error)
@@ -88,8 +88,8 @@ func await[T any](ctx context.Context, call func() (T, error), discard func(T)) 
 	}
 }
 
-// printable keeps a host's words from steering the terminal.
-func printable(text string) string {
+// stripControlChars prevents text from a host from sending escape sequences to the terminal.
+func stripControlChars(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '

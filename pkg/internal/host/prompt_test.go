@@ -33,7 +33,7 @@ func TestTheTerminalHidesSecretsAndIsRestored(t *testing.T) {
 		state, err := unix.IoctlGetTermios(int(tty.Fd()), unix.TCGETS)
 		return err == nil && state.Lflag&unix.ECHO != 0
 	}
-	onceHidden := func(act func()) {
+	whenEchoIsOff := func(act func()) {
 		for echoes() {
 			time.Sleep(time.Millisecond)
 		}
@@ -48,13 +48,13 @@ func TestTheTerminalHidesSecretsAndIsRestored(t *testing.T) {
 		require.Equal(t, want, trusted)
 	}
 
-	go onceHidden(func() { fmt.Fprintln(keyboard, awkwardPassword) })
+	go whenEchoIsOff(func() { fmt.Fprintln(keyboard, specialCharsPassword) })
 	secret, err := prompter.Secret(t.Context(), "Password")
 	require.NoError(t, err)
-	require.Equal(t, awkwardPassword, secret)
+	require.Equal(t, specialCharsPassword, secret)
 
 	ctx, interrupt := context.WithCancel(t.Context())
-	go onceHidden(interrupt)
+	go whenEchoIsOff(interrupt)
 	_, err = prompter.Secret(ctx, "Password")
 	require.ErrorIs(t, err, context.Canceled)
 	require.True(t, echoes())

@@ -7,23 +7,23 @@ import (
 	"sync"
 )
 
-// promptQueue lets one login at a time ask the user, and keeps the answers for the others.
+// promptQueue lets one login at a time prompt the user, and keeps the answers for the others.
 type promptQueue struct {
 	once sync.Once
-	turn chan struct{}
+	lock chan struct{}
 	// passwords has the latest answer for each account.
 	passwords map[string]string
 	declined  map[string]bool
 }
 
-// run calls ask when no other question is open.
+// run calls ask when no other prompt is active.
 func (q *promptQueue) run(ctx context.Context, ask func() error) error {
 	q.once.Do(func() {
-		q.turn, q.passwords, q.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
+		q.lock, q.passwords, q.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
 	})
 	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
+	case q.lock <- struct{}{}:
+		defer func() { <-q.lock }()
 	case <-ctx.Done():
 	}
 	if err := ctx.Err(); err != nil {
@@ -32,26 +32,26 @@ func (q *promptQueue) run(ctx context.Context, ask func() error) error {
 	return ask()
 }
 
-// maxAsks is how often the user is asked for one secret.
-const maxAsks = 3
+// maxPrompts is how often the user is prompted for one secret.
+const maxPrompts = 3
 
-// guesses are the passwords to try on one host: the one it has, those that were typed for the same
-// user on other hosts, and then the user's answers. A password that was given is the only guess.
-type guesses struct {
-	hop             *hop
-	tried           []string
-	borrowed, asked int
+// passwordSource yields the passwords to try on one host: its last known one, those that were typed for the
+// same user on other hosts, and then new prompts. If Login.Password is set, only that is tried.
+type passwordSource struct {
+	hop              *hop
+	tried            []string
+	reused, prompted int
 }
 
-func (g *guesses) remain() bool {
+func (g *passwordSource) hasMore() bool {
 	return g.hop.password != "" && len(g.tried) == 0 ||
-		g.hop.login.Prompter != nil && (g.hop.jump || g.hop.login.Password == "") && g.asked < maxAsks
+		g.hop.login.Prompter != nil && (g.hop.jump || g.hop.login.Password == "") && g.prompted < maxPrompts
 }
 
 // next returns "" when there are no more.
-func (g *guesses) next(ctx context.Context, purpose string) (password string, err error) {
+func (g *passwordSource) next(ctx context.Context, purpose string) (password string, err error) {
 	h := g.hop
-	if !g.remain() {
+	if !g.hasMore() {
 		return "", nil
 	}
 	defer func() { g.tried = append(g.tried, password) }()
@@ -63,20 +63,20 @@ func (g *guesses) next(ctx context.Context, purpose string) (password string, er
 		account += " " + h.endpoint()
 	}
 	err = prompts.run(ctx, func() (err error) {
-		// A second loan covers a slip in the first answer. More would lock the account.
-		if latest, ok := prompts.passwords[account]; ok && g.borrowed < 2 && !slices.Contains(g.tried, latest) {
-			g.borrowed, password = g.borrowed+1, latest
+		// Reuse at most two: the second covers a typo in the first answer, and more would lock the account.
+		if latest, ok := prompts.passwords[account]; ok && g.reused < 2 && !slices.Contains(g.tried, latest) {
+			g.reused, password = g.reused+1, latest
 			return nil
 		}
-		g.asked++
-		password, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("%s of %s on %s", purpose, h.loginUser(), h.alias))
+		g.prompted++
+		password, err = h.login.Prompter.Secret(ctx, fmt.Sprintf("%s (%s@%s)", purpose, h.loginUser(), h.alias))
 		if err == nil {
 			prompts.passwords[account] = password
 		}
 		return err
 	})
 	if password == "" {
-		g.asked = maxAsks
+		g.prompted = maxPrompts
 	}
 	return password, err
 }

@@ -24,7 +24,7 @@ const (
 
 	// windowBytes is what sshd lets one session send in a round trip.
 	windowBytes = 2 << 20
-	// A chunk is sent, and compared after an interruption, as a whole. A session has one more than fit
+	// A chunk is sent, and compared after an interruption, as a whole. A session has one more in flight than fit
 	// in its window, or it would be idle while it waits for the end of one to be confirmed.
 	chunkBytes       = 1 << 20
 	chunksPerSession = windowBytes/chunkBytes + 1
@@ -34,13 +34,13 @@ const (
 	uploadSessions = maxSessions - 2
 	// An extra session needs four round trips to start, in which the first one sends this much.
 	extraSessionBytes = 4 * windowBytes
-	// extraSessionWait ends the attempts on a host whose MaxSessions allows no more.
+	// extraSessionWait is the timeout for starting one on a host whose MaxSessions allows no more.
 	extraSessionWait = 10 * time.Second
 )
 
-// resumeScript prepares the partial file $1, and prints the digests of its chunks of $2 bytes. Its size
-// says nothing: sessions that write side by side leave holes, and so does a power cut. If the list is
-// cut short, more is sent. The store deletes a partial file that is an hour old, hence touch.
+// resumeScript prepares the partial file $1, and prints the digests of its chunks of $2 bytes. The file size
+// is not reliable: parallel writes and power failures leave holes. If the list is truncated, more chunks are
+// sent. The image store deletes partial files that are an hour old, hence touch.
 const resumeScript = findSFTPServer + `umask 022; mkdir -p "${1%/*}/"; umask 077
 for old in "${1%.*.part}".????????.part; do
 	[ "$old" = "$1" ] && [ ! -L "$old" ] && [ -O "$old" ] || rm -f "$old"
@@ -50,7 +50,7 @@ touch "$1"
 ` + runSFTPServer
 
 // commitPartialScript checks the partial file and renames it. The same script from a lost connection
-// may still be running, and do so first.
+// may still be running, and may rename it first.
 const (
 	commitPartialScript = `partial=$1 path=$2 mode=$3 sum=$4
 matches() { [ "$(sha256sum <"$1")" = "$sum  -" ]; }
@@ -59,20 +59,20 @@ if [ -e "$partial" ] && matches "$partial"; then
 	chmod "$mode" "$partial" && sync "$partial" && mv -fT "$partial" "$path" || committed
 elif ! committed 2>/dev/null; then
 	rm -f "$partial"
-	echo "what arrived does not have the digest sha256:$sum" >&2
+	echo "checksum mismatch after upload, expected sha256:$sum" >&2
 	exit 65
 fi
 sync "${path%/*}/"`
-	wrongDigest = 65
+	exitDigestMismatch = 65
 )
 
-// refusedWriteScript repeats a write to learn why it failed, as SFTP says only "Failure". It then frees the space.
-const refusedWriteScript = `trap 'rm -f "$1"' EXIT
+// diagnoseWriteScript repeats a write to learn why it failed, because SFTP reports only "Failure". It then frees the space.
+const diagnoseWriteScript = `trap 'rm -f "$1"' EXIT
 dd if=/dev/zero of="$1" bs="$2" count=1 oflag=append conv=notrunc,fsync status=none`
 
 func (f File) usesSFTP() bool { return f.Resumable && f.Size >= resumableBytes }
 
-// uploads is what the uploads to one host share.
+// uploads is the state that all uploads to one host share.
 type uploads struct {
 	sessions atomic.Int32
 	noSFTP   atomic.Bool
@@ -84,17 +84,17 @@ func (u *uploads) takeExtraSession() bool {
 	return used < uploadSessions && u.sessions.CompareAndSwap(used, used+1)
 }
 
-// writeResumable puts a large file in place by SFTP, or as a small one on a host where that does not work.
+// writeResumable writes a large file by SFTP. If SFTP does not work on the host, it falls back to write.
 func (h sshHost) writeResumable(ctx context.Context, file File) error {
 	if !h.uploads.noSFTP.Load() {
 		err := h.upload(ctx, file)
-		if exitStatus(err) == wrongDigest || errors.Is(err, errSFTPFailed) {
+		if exitStatus(err) == exitDigestMismatch || errors.Is(err, errSFTPFailed) {
 			err = h.upload(ctx, file)
 		}
 		if err == nil {
 			return nil
 		}
-		if exitStatus(err) != noSFTPServer && !errors.Is(err, errSFTPFailed) {
+		if exitStatus(err) != exitNoSFTPServer && !errors.Is(err, errSFTPFailed) {
 			return &fs.PathError{Op: "write", Path: file.Path, Err: err}
 		}
 		h.uploads.noSFTP.Store(true)
@@ -102,7 +102,7 @@ func (h sshHost) writeResumable(ctx context.Context, file File) error {
 	return write(ctx, h, []File{file})
 }
 
-// upload sends the chunks that the partial file lacks, and commits it.
+// upload sends the chunks that are missing from the partial file, and commits it.
 func (h sshHost) upload(ctx context.Context, file File) error {
 	t := &transfer{host: h, file: file, partial: tempPath(file.Path, file.SHA256), chunks: make(chan chunk)}
 	sending, fail := context.WithCancelCause(ctx)
@@ -112,9 +112,9 @@ func (h sshHost) upload(ctx context.Context, file File) error {
 	defer fail(nil)
 
 	err := t.send(sending)
-	if _, refused := errors.AsType[*sftp.StatusError](err); refused {
+	if _, rejected := errors.AsType[*sftp.StatusError](err); rejected {
 		t.sessions.Wait()
-		cause := cmp.Or(h.Run(ctx, Script(refusedWriteScript, t.partial, strconv.Itoa(chunkBytes))), err)
+		cause := cmp.Or(h.Run(ctx, Script(diagnoseWriteScript, t.partial, strconv.Itoa(chunkBytes))), err)
 		return fmt.Errorf("%w\ncheck the free space and the health of that disk", cause)
 	} else if err != nil {
 		return err
@@ -147,7 +147,7 @@ func (t *transfer) send(ctx context.Context) error {
 		return err
 	}
 	t.sessions.Go(func() { t.writeChunks(first) })
-	if err := t.readChunks(ctx, first.preface); err != nil {
+	if err := t.readChunks(ctx, first.firstLine); err != nil {
 		t.fail(err)
 	}
 	close(t.chunks)
@@ -155,8 +155,8 @@ func (t *transfer) send(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// readChunks hands out the chunks whose digests differ from those in arrived, which has them in hex, end to end.
-func (t *transfer) readChunks(ctx context.Context, arrived string) error {
+// readChunks queues the chunks whose digests differ from remoteDigests, which are concatenated in hex.
+func (t *transfer) readChunks(ctx context.Context, remoteDigests string) error {
 	content, err := t.file.Open()
 	if err != nil {
 		return err
@@ -175,9 +175,9 @@ func (t *transfer) readChunks(ctx context.Context, arrived string) error {
 		if err != nil || size == 0 {
 			return err
 		}
-		digits := min(2*sha256.Size, len(arrived))
-		sum := arrived[:digits]
-		if arrived = arrived[digits:]; sum != "" && sum == Sum(data.Bytes()) {
+		digits := min(2*sha256.Size, len(remoteDigests))
+		sum := remoteDigests[:digits]
+		if remoteDigests = remoteDigests[digits:]; sum != "" && sum == Sum(data.Bytes()) {
 			if t.buffers.Put(data); t.file.Skipped != nil {
 				t.file.Skipped(size)
 			}
@@ -197,7 +197,7 @@ func (t *transfer) readChunks(ctx context.Context, arrived string) error {
 	return nil
 }
 
-// runExtraSession writes chunks too, if it can start while there are some to read. It is no error if it cannot.
+// runExtraSession writes chunks too, if it can start while there are some to read. Failing to start is not an error.
 func (t *transfer) runExtraSession(ctx, reading context.Context) {
 	defer t.host.uploads.sessions.Add(-1)
 	ctx, cancel := context.WithCancel(ctx)
@@ -217,7 +217,7 @@ func (t *transfer) runExtraSession(ctx, reading context.Context) {
 // writeChunks writes until none is left, and then ends the session.
 func (t *transfer) writeChunks(s *sftpSession) {
 	defer s.close()
-	// A file that lacks nothing is not opened, which would create it anew if it has just been committed.
+	// A complete file is not opened, because that would create it again if it has just been committed.
 	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partial, os.O_WRONLY|os.O_CREATE) })
 	var writers sync.WaitGroup
 	for range chunksPerSession {

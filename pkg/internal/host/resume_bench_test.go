@@ -17,23 +17,23 @@ import (
 
 var resumeMiB = flag.Int64("resume-mib", 1024, "the size of the file in BenchmarkResume")
 
-// BenchmarkResume cuts an upload at 90%, and finishes it as a new run would.
+// BenchmarkResume interrupts an upload at 90%, and finishes it as a new run would.
 func BenchmarkResume(b *testing.B) {
 	for b.Loop() {
-		r := newRemote(b, newDialer(b), sshdOptions{})
+		r := newRemoteHost(b, newDialer(b), sshdOptions{})
 		file := newBlob(b, r.dir+"/blob", *resumeMiB<<20)
-		before := r.share(file, func() { r.interrupt(b, file) })
+		before := r.sentFraction(file, func() { r.interrupt(b, file) })
 		require.NoError(b, r.Close())
-		r.Host = dial(b, newDialer(b), r.wire.login)
-		after := r.share(file, func() { require.NoError(b, r.Write(b.Context(), file)) })
-		requireInPlace(b, file)
+		r.Host = dial(b, newDialer(b), r.proxy.login)
+		after := r.sentFraction(file, func() { require.NoError(b, r.Write(b.Context(), file)) })
+		requireWritten(b, file)
 		b.ReportMetric(100*after, "%-sent-after-cut")
 		b.ReportMetric(100*(before+after-1), "%-sent-twice")
 	}
 }
 
 // BenchmarkUpload compares a command's input with SFTP, from 100 ms away. The proxy hides the delay
-// from TCP, so a rate stands in for its limit: Linux's 4 MiB send buffer allows about 40 MB/s.
+// from TCP, so a rate limit simulates its effect: Linux's 4 MiB send buffer allows about 40 MB/s.
 func BenchmarkUpload(b *testing.B) {
 	// These are the blobs of edge-v1.36 from 1 MiB up.
 	image := []int{22, 18, 18, 17, 16, 15, 14, 13, 13, 12, 12, 12, 10, 9, 9, 8, 6, 5, 5, 5, 4, 2, 2, 1, 1, 1}
@@ -49,9 +49,9 @@ func BenchmarkUpload(b *testing.B) {
 	} {
 		for _, way := range []string{"stdin", "sftp"} {
 			b.Run(test.name+"/"+way, func(b *testing.B) {
-				r := newRemote(b, newDialer(b), sshdOptions{})
-				r.wire.shape.Store(&linkShape{delay: 50 * time.Millisecond, rate: test.rate})
-				h := dial(b, newDialer(b), r.wire.login)
+				r := newRemoteHost(b, newDialer(b), sshdOptions{})
+				r.proxy.shape.Store(&linkShape{delay: 50 * time.Millisecond, rate: test.rate})
+				h := dial(b, newDialer(b), r.proxy.login)
 				files, total := make([]File, len(test.mib)), int64(0)
 				for i, size := range test.mib {
 					files[i] = NewFile(fmt.Sprint(r.dir, "/blob-", i), 0o600, make([]byte, size<<20))
@@ -67,7 +67,7 @@ func BenchmarkUpload(b *testing.B) {
 	}
 }
 
-// linkShape is the delay and the bytes a second, if limited, of each direction of a cable.
+// linkShape is the delay and the bytes per second, if limited, of each direction of a faultyProxy.
 type linkShape struct {
 	delay time.Duration
 	rate  int

@@ -43,8 +43,8 @@ func digestOf(t testing.TB, content io.Reader) string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
-// pausing returns the file with a source that calls act each time that it has been read up to offset.
-func pausing(file File, offset int64, act func()) File {
+// withReadHook returns the file with a source that calls act each time that it has been read up to offset.
+func withReadHook(file File, offset int64, act func()) File {
 	open := file.Open
 	file.Open = func() (io.ReadCloser, error) {
 		content, err := open()
@@ -60,8 +60,8 @@ func (f onRead) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-// requireInPlace checks a file's content and mode, and that no temporary file is left beside it.
-func requireInPlace(t testing.TB, file File) {
+// requireWritten checks a file's content and mode, and that no temporary file is left beside it.
+func requireWritten(t testing.TB, file File) {
 	t.Helper()
 	written, err := os.Open(file.Path)
 	require.NoError(t, err)
@@ -75,34 +75,34 @@ func requireInPlace(t testing.TB, file File) {
 	require.Empty(t, left)
 }
 
-// remote is a host behind a cable.
-type remote struct {
+// remoteHost is a host behind a faultyProxy.
+type remoteHost struct {
 	Host
-	dir  string
-	wire *cable
+	dir   string
+	proxy *faultyProxy
 }
 
-func newRemote(t testing.TB, d *Dialer, options sshdOptions) remote {
+func newRemoteHost(t testing.TB, d *Dialer, options sshdOptions) remoteHost {
 	t.Helper()
-	alone(t)
+	isolateHome(t)
 	s := newSSHD(t, options)
 	if _, err := os.Stat(os.Getenv(packagesVariable) + debianSFTPServer); err != nil {
 		require.Empty(t, os.Getenv(packagesVariable), "needs %s", debianSFTPServer)
 		t.Skipf("needs %s; see docs/ssh.md", debianSFTPServer)
 	}
-	wire := newCable(t, s)
-	if wire.login.Password = options.password; options.sudoers != "" {
-		wire.login.User = "ops"
+	proxy := newFaultyProxy(t, s)
+	if proxy.login.Password = options.password; options.sudoers != "" {
+		proxy.login.User = "ops"
 	}
-	return remote{dial(t, d, wire.login), s.dir, wire}
+	return remoteHost{dial(t, d, proxy.login), s.dir, proxy}
 }
 
-// replaceServer puts a script in the place of sftp-server, in this sshd's own mount namespace. The
+// replaceServer replaces sftp-server with a script, in this sshd's own mount namespace. The
 // script finds the real one as "$real". The function that it returns counts the script's starts.
-func (r remote) replaceServer(t *testing.T, script string, mode fs.FileMode) (starts func() int) {
+func (r remoteHost) replaceServer(t *testing.T, script string, mode fs.FileMode) (starts func() int) {
 	t.Helper()
-	log := put(t, r.dir+"/starts", "")
-	path := put(t, r.dir+"/server", "#!/bin/sh\necho >>"+log+"; real="+r.dir+"/real\n"+script+"\n")
+	log := writeFile(t, r.dir+"/starts", "")
+	path := writeFile(t, r.dir+"/server", "#!/bin/sh\necho >>"+log+"; real="+r.dir+"/real\n"+script+"\n")
 	require.NoError(t, os.Chmod(path, mode))
 	require.NoError(t, r.Run(t.Context(), Script(`cp "$2" "$3"; mount --bind "$1" "$2"`, path, debianSFTPServer, r.dir+"/real")))
 	return func() int {
@@ -111,44 +111,44 @@ func (r remote) replaceServer(t *testing.T, script string, mode fs.FileMode) (st
 	}
 }
 
-// share runs some work, and returns the bytes that it sent as a share of a file's size.
-func (r remote) share(file File, work func()) float64 {
-	before := r.wire.sent.Load()
+// sentFraction runs some work, and returns the bytes that it sent as a fraction of a file's size.
+func (r remoteHost) sentFraction(file File, work func()) float64 {
+	before := r.proxy.sent.Load()
 	work()
-	return float64(r.wire.sent.Load()-before) / float64(file.Size)
+	return float64(r.proxy.sent.Load()-before) / float64(file.Size)
 }
 
-// interrupt writes a file, and cuts the link when 90% of its size has been sent.
-func (r remote) interrupt(t testing.TB, file File) {
+// interrupt writes a file, and disconnects when 90% of its size has been sent.
+func (r remoteHost) interrupt(t testing.TB, file File) {
 	t.Helper()
-	r.wire.cutAt.Store(r.wire.sent.Load() + file.Size*9/10)
+	r.proxy.disconnectAt.Store(r.proxy.sent.Load() + file.Size*9/10)
 	require.ErrorIs(t, r.Write(t.Context(), file), ErrLost)
 	require.NoFileExists(t, file.Path)
 }
 
-func TestAnUploadThatIsCutResumes(t *testing.T) {
+func TestInterruptedUploadResumes(t *testing.T) {
 	// At most 12 MiB are unconfirmed at any moment, which is under 15% of this.
 	blob := newBlob(t, "", 84<<20+123)
-	const asks = "ops ALL=(ALL) ALL"
+	const withPassword = "ops ALL=(ALL) ALL"
 	for name, test := range map[string]struct {
 		sshdOptions
 		killed bool
 	}{
-		"a dropped link":       {},
+		"a lost connection":    {},
 		"a killed run":         {killed: true},
-		"sudo with a password": {sshdOptions{sudoers: asks, password: awkwardPassword}, true},
+		"sudo with a password": {sshdOptions{sudoers: withPassword, password: specialCharsPassword}, true},
 		"one session":          {sshdOptions: sshdOptions{config: "MaxSessions 1"}},
-		"requiretty, a talkative tcsh and few sessions": {sshdOptions: sshdOptions{
-			config: "MaxSessions 3", sudoers: "Defaults requiretty\n" + asks, password: "yes", shell: "/usr/bin/tcsh",
+		"requiretty, tcsh with startup output and few sessions": {sshdOptions: sshdOptions{
+			config: "MaxSessions 3", sudoers: "Defaults requiretty\n" + withPassword, password: "yes", shell: "/usr/bin/tcsh",
 			files: map[string]string{"home/.cshrc": "echo Welcome\n"},
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, file := newRemote(t, newDialer(t), test.sshdOptions), blob
+			r, file := newRemoteHost(t, newDialer(t), test.sshdOptions), blob
 			file.Path = r.dir + "/it's new/blob"
 			var skipped int64
 			file.Skipped = func(bytes int64) { skipped += bytes }
-			total := r.share(file, func() {
+			total := r.sentFraction(file, func() {
 				r.interrupt(t, file)
 				partial, err := os.Stat(tempPath(file.Path, file.SHA256))
 				require.NoError(t, err)
@@ -156,28 +156,28 @@ func TestAnUploadThatIsCutResumes(t *testing.T) {
 				require.Zero(t, partial.Sys().(*syscall.Stat_t).Uid, "only root may read or change it")
 				if test.killed {
 					require.NoError(t, r.Close())
-					r.Host = dial(t, newDialer(t), r.wire.login)
+					r.Host = dial(t, newDialer(t), r.proxy.login)
 				}
 				require.NoError(t, r.Write(t.Context(), file))
 			})
-			requireInPlace(t, file)
-			require.Less(t, total-1, 0.15, "the share that was sent twice")
+			requireWritten(t, file)
+			require.Less(t, total-1, 0.15, "the fraction that was sent twice")
 			require.Greater(t, skipped, file.Size*7/10)
 		})
 	}
 }
 
 func TestAnUploadThatIsCancelledResumes(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	file := newBlob(t, r.dir+"/blob", resumableBytes)
 	ctx, cancel := context.WithCancel(t.Context())
-	require.ErrorIs(t, r.Write(ctx, pausing(file, file.Size-chunkBytes, cancel)), context.Canceled)
-	require.Less(t, r.share(file, func() { require.NoError(t, r.Write(t.Context(), file)) }), 0.9, "at most 12 of the 15 MiB were unconfirmed")
-	requireInPlace(t, file)
+	require.ErrorIs(t, r.Write(ctx, withReadHook(file, file.Size-chunkBytes, cancel)), context.Canceled)
+	require.Less(t, r.sentFraction(file, func() { require.NoError(t, r.Write(t.Context(), file)) }), 0.9, "at most 12 of the 15 MiB were unconfirmed")
+	requireWritten(t, file)
 }
 
 func TestOnlyALargeResumableFileUsesSFTPAndOverSeveralSessions(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{config: "Subsystem sftp /bin/false"})
+	r := newRemoteHost(t, newDialer(t), sshdOptions{config: "Subsystem sftp /bin/false"})
 	starts := r.replaceServer(t, `exec "$real"`, 0o755)
 	small, plain := newBlob(t, r.dir+"/small", resumableBytes-1), newBlob(t, r.dir+"/plain", resumableBytes)
 	plain.Resumable = false
@@ -185,55 +185,55 @@ func TestOnlyALargeResumableFileUsesSFTPAndOverSeveralSessions(t *testing.T) {
 	require.Zero(t, starts())
 
 	before, after := NewFile(r.dir+"/before", 0o600, []byte("a")), NewFile(r.dir+"/after", 0o600, []byte("b"))
-	large := pausing(newBlob(t, r.dir+"/large", resumableBytes), chunkBytes, func() {
+	large := withReadHook(newBlob(t, r.dir+"/large", resumableBytes), chunkBytes, func() {
 		require.Eventually(t, func() bool { return starts() == sessionsPerFile }, 20*time.Second, time.Millisecond)
 		require.FileExists(t, before.Path)
 		require.NoFileExists(t, after.Path)
 	})
 	require.NoError(t, r.Write(t.Context(), before, large, after))
 	for _, file := range []File{small, plain, before, large, after} {
-		requireInPlace(t, file)
+		requireWritten(t, file)
 	}
 }
 
 func TestUploadsShareTheOneSessionThatTheLockLeaves(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{config: "MaxSessions 2"})
+	r := newRemoteHost(t, newDialer(t), sshdOptions{config: "MaxSessions 2"})
 	unlock, err := Lock(t.Context(), r, r.dir+"/lock", "us")
 	require.NoError(t, err)
 	defer unlock()
 	files := []File{newBlob(t, r.dir+"/a", resumableBytes), newBlob(t, r.dir+"/b", resumableBytes+1)}
 	require.NoError(t, WriteAll(t.Context(), r, files))
 	for _, file := range files {
-		requireInPlace(t, file)
+		requireWritten(t, file)
 	}
 }
 
-func TestAHostWhoseSFTPServerDoesNotWorkGetsItsFiles(t *testing.T) {
+func TestUploadFallsBackWhenSFTPFails(t *testing.T) {
 	for name, test := range map[string]struct {
 		script string
 		mode   fs.FileMode
 	}{
-		"there is none":     {mode: 0o644},
-		"it exits":          {script: "exit 1"},
-		"it prints text":    {script: `echo Welcome; exec "$real"`},
-		"it hangs at once":  {script: "exec sleep 600"},
-		"it hangs later":    {script: `{ dd bs=64K count=4 status=none; sleep 600; } | "$real"`},
-		"it stops too soon": {script: `dd bs=64K count=4 status=none | "$real"`},
+		"it is missing":        {mode: 0o644},
+		"it exits":             {script: "exit 1"},
+		"it prints text":       {script: `echo Welcome; exec "$real"`},
+		"it hangs immediately": {script: "exec sleep 600"},
+		"it hangs later":       {script: `{ dd bs=64K count=4 status=none; sleep 600; } | "$real"`},
+		"it stops too soon":    {script: `dd bs=64K count=4 status=none | "$real"`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRemote(t, &Dialer{Silence: 1500 * time.Millisecond}, sshdOptions{config: "MaxSessions 20"})
+			r := newRemoteHost(t, &Dialer{ReadTimeout: 1500 * time.Millisecond}, sshdOptions{config: "MaxSessions 20"})
 			starts := r.replaceServer(t, test.script, cmp.Or(test.mode, 0o755))
 			file := newBlob(t, r.dir+"/blob", resumableBytes)
 			require.NoError(t, r.Write(t.Context(), file))
-			requireInPlace(t, file)
+			requireWritten(t, file)
 			require.Equal(t, test.script != "", starts() > 0)
 			require.True(t, r.Host.(sshHost).uploads.noSFTP.Load(), "the next file does not try again")
 		})
 	}
 }
 
-func TestOnlyTheChunksThatAPartialFileLacksAreSent(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+func TestOnlyMissingChunksAreSent(t *testing.T) {
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	file := newBlob(t, r.dir+"/blob", resumableBytes)
 	content, err := file.Open()
 	require.NoError(t, err)
@@ -241,28 +241,28 @@ func TestOnlyTheChunksThatAPartialFileLacksAreSent(t *testing.T) {
 	require.NoError(t, err)
 	clear(data[2*chunkBytes : 3*chunkBytes])
 	data[7*chunkBytes]++
-	put(t, tempPath(file.Path, file.SHA256), string(data[:len(data)-1]))
-	put(t, tempPath(file.Path, "ABCDEFGH"), "of other content")
+	writeFile(t, tempPath(file.Path, file.SHA256), string(data[:len(data)-1]))
+	writeFile(t, tempPath(file.Path, "ABCDEFGH"), "of other content")
 
-	share := r.share(file, func() { require.NoError(t, r.Write(t.Context(), file)) })
-	require.InDelta(t, 3*chunkBytes, share*resumableBytes, chunkBytes/10, "a hole, a wrong byte and a short end")
-	requireInPlace(t, file)
+	sentFraction := r.sentFraction(file, func() { require.NoError(t, r.Write(t.Context(), file)) })
+	require.InDelta(t, 3*chunkBytes, sentFraction*resumableBytes, chunkBytes/10, "a hole, a wrong byte and a short end")
+	requireWritten(t, file)
 }
 
 func TestAFileWithTheWrongDigestIsSentAgainOnce(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	file := newBlob(t, r.dir+"/blob", resumableBytes)
 	partial := tempPath(file.Path, file.SHA256)
 	var attempts, faults atomic.Int32
-	// No write that is still under way undoes a byte too many.
-	damaging := pausing(file, file.Size, func() {
+	// An extra byte at the end cannot be overwritten by a write that is still in progress.
+	damaging := withReadHook(file, file.Size, func() {
 		if attempts.Add(1); faults.Add(-1) >= 0 {
 			require.NoError(t, os.Truncate(partial, file.Size+1))
 		}
 	})
 
 	faults.Store(9)
-	require.ErrorContains(t, r.Write(t.Context(), damaging), "write "+file.Path+": what arrived does not have the digest")
+	require.ErrorContains(t, r.Write(t.Context(), damaging), "write "+file.Path+": checksum mismatch after upload")
 	require.EqualValues(t, 2, attempts.Swap(0))
 	require.NoFileExists(t, partial)
 	require.NoFileExists(t, file.Path)
@@ -270,22 +270,22 @@ func TestAFileWithTheWrongDigestIsSentAgainOnce(t *testing.T) {
 	faults.Store(1)
 	require.NoError(t, r.Write(t.Context(), damaging))
 	require.EqualValues(t, 2, attempts.Load())
-	requireInPlace(t, file)
+	requireWritten(t, file)
 }
 
-func TestAFileThatALostConnectionCommitsMeanwhileIsNotSentAgain(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+func TestFileCommittedByALostConnectionIsNotSentAgain(t *testing.T) {
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	file := newBlob(t, r.dir+"/blob", resumableBytes)
 	whole := file
 	whole.Path = tempPath(file.Path, file.SHA256)
 	require.NoError(t, Local().Write(t.Context(), whole))
-	committing := pausing(file, 0, func() { require.NoError(t, os.Rename(whole.Path, file.Path)) })
-	require.Less(t, r.share(file, func() { require.NoError(t, r.Write(t.Context(), committing)) }), 0.01)
-	requireInPlace(t, file)
+	committing := withReadHook(file, 0, func() { require.NoError(t, os.Rename(whole.Path, file.Path)) })
+	require.Less(t, r.sentFraction(file, func() { require.NoError(t, r.Write(t.Context(), committing)) }), 0.01)
+	requireWritten(t, file)
 }
 
 func TestASourceThatFailsIsReported(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	file, damaged := newBlob(t, r.dir+"/blob", resumableBytes), errors.New("damaged")
 	open := file.Open
 	file.Open = func() (io.ReadCloser, error) {
@@ -296,8 +296,8 @@ func TestASourceThatFailsIsReported(t *testing.T) {
 	require.NoFileExists(t, file.Path)
 }
 
-func TestAFullDiskIsNamedAndKeepsNoPartialFile(t *testing.T) {
-	r := newRemote(t, newDialer(t), sshdOptions{})
+func TestFullDiskIsReportedAndLeavesNoPartialFile(t *testing.T) {
+	r := newRemoteHost(t, newDialer(t), sshdOptions{})
 	dir := r.dir + "/disk"
 	require.NoError(t, r.Run(t.Context(), Script(`mkdir "$1"; mount -t tmpfs -o size=5m none "$1"`, dir)))
 	err := r.Write(t.Context(), newBlob(t, dir+"/blob", resumableBytes))

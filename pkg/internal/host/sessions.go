@@ -12,16 +12,16 @@ import (
 // maxSessions stays below sshd's default MaxSessions of 10, with room for the spare.
 const maxSessions = 8
 
-// reserve opens the sessions for one command. If ctx is over by then, release stops what runs in them.
+// reserve opens the sessions for one command. If ctx is done when release is called, release terminates the command.
 func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release func(), _ error) {
 	select {
-	case c.turns <- struct{}{}:
+	case c.sessionSlots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
 	}
 	var sessions []*ssh.Session
 	closeAll := func() {
-		defer func() { <-c.turns }()
+		defer func() { <-c.sessionSlots }()
 		for _, session := range sessions {
 			if ctx.Err() != nil {
 				_ = session.Signal(ssh.SIGTERM)
@@ -30,12 +30,12 @@ func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release fun
 		}
 	}
 	count := 1
-	if c.root.terminal {
+	if c.sudo.terminal {
 		// Commands that each hold one of their two sessions would wait for each other.
 		count = 2
 		select {
-		case c.opening <- struct{}{}:
-			defer func() { <-c.opening }()
+		case c.openLock <- struct{}{}:
+			defer func() { <-c.openLock }()
 		case <-ctx.Done():
 		}
 	}
@@ -48,12 +48,12 @@ func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release fun
 		sessions = append(sessions, session)
 	}
 	c.running.Add(1)
-	if !c.root.terminal {
+	if !c.sudo.terminal {
 		go c.prepareSpare()
 	}
 	return sessions, func() {
 		c.running.Add(-1)
-		// Sending blocks while a host that hangs has a full queue.
+		// Sending blocks while the send queue to a hung host is full.
 		closed := make(chan struct{})
 		go func() {
 			defer close(closed)
@@ -72,15 +72,15 @@ func (c *connection) prepareSpare() {
 	}
 	defer c.preparing.Store(false)
 	if c.spare.Load() == nil {
-		session, _ := c.client.NewSession() // If there is no room for one, the next command waits its turn.
+		session, _ := c.client.NewSession() // If sshd refuses it, the next command waits for a free session.
 		c.spare.Store(session)
 	}
 }
 
-// newSession waits for a turn on a host that allows fewer sessions than we would use.
+// newSession waits for a free session on a host whose MaxSessions is low.
 func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
-	const pause, patience = 100 * time.Millisecond, 30 * time.Second
-	for waited := time.Duration(0); ctx.Err() == nil; waited += pause {
+	const retryDelay, timeout = 100 * time.Millisecond, 30 * time.Second
+	for waited := time.Duration(0); ctx.Err() == nil; waited += retryDelay {
 		if spare := c.spare.Swap(nil); spare != nil {
 			return spare, nil
 		}
@@ -90,15 +90,15 @@ func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
 		}
 		if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
 			c.stream.fail(err)
-			return nil, c.lost(errUnsent)
+			return nil, c.markLost(errNotSent)
 		}
-		// The cluster's lock is one command that will not end.
+		// The cluster's lock is one command that never exits.
 		if c.running.Load() > 1 {
 			waited = 0
-		} else if waited > patience {
-			return nil, fmt.Errorf("sshd allows no further session: %w\nraise MaxSessions in its configuration to 4 or more", err)
+		} else if waited > timeout {
+			return nil, fmt.Errorf("sshd refuses to open another session: %w\nset MaxSessions to 4 or more in sshd_config", err)
 		}
-		time.Sleep(pause)
+		time.Sleep(retryDelay)
 	}
 	return nil, ctx.Err()
 }

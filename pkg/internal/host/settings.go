@@ -16,22 +16,22 @@ import (
 )
 
 var (
-	// Names may end up in a ProxyCommand, so they hold nothing that a shell would read.
-	plainName = regexp.MustCompile("^[^-\\s'\"`$;&<>|(){},*?[:cntrl:]][^\\s'\"`$;&<>|(){},*?[:cntrl:]]*$")
-	token     = regexp.MustCompile(`%.?`)
-	variable  = regexp.MustCompile(`\$\{\w+\}`)
+	// Names may end up in a ProxyCommand, so they must not contain shell metacharacters.
+	shellSafeName = regexp.MustCompile("^[^-\\s'\"`$;&<>|(){},*?[:cntrl:]][^\\s'\"`$;&<>|(){},*?[:cntrl:]]*$")
+	token         = regexp.MustCompile(`%.?`)
+	variable      = regexp.MustCompile(`\$\{\w+\}`)
 )
 
-// settings are what a Login and ssh's configuration say about one host. The first value given wins.
+// settings are one host's values from a Login and the SSH configuration. The first value given wins.
 type settings struct {
 	alias, hostName, user string
 	port                  int
 
-	// key is the Login's own, which unlike the identities must exist.
+	// key is Login.Key. Unlike the identities, it must exist.
 	key                      string
 	identities, certificates []string
 	identitiesOnly, agent    string
-	defaultKeys              bool // nothing named a key
+	defaultKeys              bool // no key is configured
 
 	knownHosts, globalKnownHosts              []string
 	hostKeyAlias, strictHostKeys, hashedHosts string
@@ -39,38 +39,38 @@ type settings struct {
 	// At most one of these is set.
 	proxyJump, proxyCommand string
 
-	// These are read only so that a "no" can stand before a "yes", which we refuse.
+	// These options are unsupported. They are tracked only so that an earlier "no" overrides a later "yes".
 	canonicalize, passDescriptor, revokedKeys string
 }
 
-// set takes a directive in, and reports whether it is one that bears on us.
+// set applies a directive, and reports whether yurtadm uses its keyword.
 func (s *settings) set(d directive) (used bool, err error) {
 	value := d.args[0]
-	first := func(field *string, value string) { *field = cmp.Or(*field, value) }
-	refuse := func(field *string) {
-		if first(field, strings.ToLower(value)); !slices.Contains([]string{"no", "false", "none"}, *field) {
+	setOnce := func(field *string, value string) { *field = cmp.Or(*field, value) }
+	rejectIfEnabled := func(field *string) {
+		if setOnce(field, strings.ToLower(value)); !slices.Contains([]string{"no", "false", "none"}, *field) {
 			err = fmt.Errorf("yurtadm does not support %s, which applies to %s", d.keyword, s.alias)
 		}
 	}
 	switch d.keyword {
 	case "hostname":
-		first(&s.hostName, strings.NewReplacer("%%", "%", "%h", s.alias).Replace(value))
+		setOnce(&s.hostName, strings.NewReplacer("%%", "%", "%h", s.alias).Replace(value))
 	case "user":
-		first(&s.user, value)
+		setOnce(&s.user, value)
 	case "port":
 		port, err := strconv.ParseUint(value, 10, 16)
 		if err != nil || port == 0 {
-			return true, fmt.Errorf("%q is not a port", value)
+			return true, fmt.Errorf("%q is not a valid port", value)
 		}
 		s.port = cmp.Or(s.port, int(port))
 	case "identityfile":
-		s.identities = appendNew(s.identities, value)
+		s.identities = appendUnique(s.identities, value)
 	case "certificatefile":
-		s.certificates = appendNew(s.certificates, value)
+		s.certificates = appendUnique(s.certificates, value)
 	case "identitiesonly":
-		first(&s.identitiesOnly, value)
+		setOnce(&s.identitiesOnly, value)
 	case "identityagent":
-		first(&s.agent, value)
+		setOnce(&s.agent, value)
 	case "userknownhostsfile":
 		if s.knownHosts == nil {
 			s.knownHosts = d.args
@@ -80,25 +80,25 @@ func (s *settings) set(d directive) (used bool, err error) {
 			s.globalKnownHosts = d.args
 		}
 	case "hostkeyalias":
-		first(&s.hostKeyAlias, strings.ToLower(value))
+		setOnce(&s.hostKeyAlias, strings.ToLower(value))
 	case "stricthostkeychecking":
-		first(&s.strictHostKeys, strings.ToLower(value))
+		setOnce(&s.strictHostKeys, strings.ToLower(value))
 	case "hashknownhosts":
-		first(&s.hashedHosts, value)
+		setOnce(&s.hashedHosts, value)
 	case "proxyjump":
 		if s.proxyCommand == "" {
-			first(&s.proxyJump, value)
+			setOnce(&s.proxyJump, value)
 		}
 	case "proxycommand":
 		if s.proxyJump == "" {
-			first(&s.proxyCommand, d.raw)
+			setOnce(&s.proxyCommand, d.raw)
 		}
 	case "canonicalizehostname":
-		refuse(&s.canonicalize)
+		rejectIfEnabled(&s.canonicalize)
 	case "proxyusefdpass":
-		refuse(&s.passDescriptor)
+		rejectIfEnabled(&s.passDescriptor)
 	case "revokedhostkeys":
-		refuse(&s.revokedKeys)
+		rejectIfEnabled(&s.revokedKeys)
 	default:
 		return false, nil
 	}
@@ -140,11 +140,11 @@ func (s *settings) expand(text string) (string, error) {
 		case "%r":
 			value = s.loginUser()
 		default:
-			err = fmt.Errorf("yurtadm does not know the token %s in %q", token, text)
+			err = fmt.Errorf("yurtadm does not support the token %s in %q", token, text)
 			return token
 		}
-		if !plainName.MatchString(value) {
-			err = fmt.Errorf("%q is not a name that can stand for %s", value, token)
+		if !shellSafeName.MatchString(value) {
+			err = fmt.Errorf("%q is not a valid value for %s", value, token)
 		}
 		return value
 	})
@@ -180,13 +180,13 @@ func parseJump(hop string) (settings, error) {
 	}
 	bareIPv6 := strings.Count(address, ":") > 1 && address[0] != '['
 	if err != nil || parsed.Hostname() == "" || parsed.Path != "" || bareIPv6 {
-		return s, fmt.Errorf("%q is not a jump host: write user@host:port, with an IPv6 address in brackets", hop)
+		return s, fmt.Errorf("%q is not a valid jump host: use user@host:port, with an IPv6 address in brackets", hop)
 	}
 	s.alias = parsed.Hostname()
 	return s, nil
 }
 
-// expandHome leaves a path as it is if there is no home folder, so that the default files count as missing.
+// expandHome leaves a path as it is if there is no home directory, so that the default files count as missing.
 func expandHome(path string) string {
 	path, _ = homedir.Expand(path)
 	return path
@@ -203,7 +203,7 @@ func isYes(value string) bool {
 	return strings.EqualFold(value, "yes") || strings.EqualFold(value, "true")
 }
 
-func appendNew(list []string, value string) []string {
+func appendUnique(list []string, value string) []string {
 	if slices.Contains(list, value) {
 		return list
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/pkg/sftp"
 )
 
-// The SFTP server is started as a command and not as sshd's subsystem. The subsystem runs as the login
-// user, who cannot write to root's folders, and a greeting or a chroot breaks it. A command has sudo and
-// the output mark.
+// The SFTP server is started as a command, not as sshd's subsystem. The subsystem runs as the login user, who
+// cannot write to root's directories, and output from a shell startup file or a chroot breaks it. A command
+// uses sudo and the output marker.
 const (
 	findSFTPServer = `for server in /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server \
 	/usr/libexec/ssh/sftp-server /usr/libexec/sftp-server; do
@@ -22,51 +22,51 @@ const (
 done
 [ -x "$server" ] || exit 69
 `
-	noSFTPServer  = 69
-	runSFTPServer = `umask 077; echo; exec "$server"`
+	exitNoSFTPServer = 69
+	runSFTPServer    = `umask 077; echo; exec "$server"`
 
 	// sftpPacketBytes is half of what OpenSSH's server accepts.
 	sftpPacketBytes = 128 << 10
 )
 
-// errSFTPFailed says that the server ended, hung or sent nonsense, on a connection that works.
+// errSFTPFailed means that the server exited, hung or sent invalid data, while the SSH connection works.
 var errSFTPFailed = errors.New("the SFTP server failed")
 
 // sftpSession is one SFTP server that runs as root, in an SSH session of its own.
 type sftpSession struct {
 	client *sftp.Client
-	// preface is the line that the script printed before it started the server.
-	preface string
+	// firstLineWriter is the line that the script printed before it started the server.
+	firstLine string
 
-	life     context.Context
-	stop     context.CancelCauseFunc
-	ended    chan struct{}
-	requests io.Closer
-	// waiting counts the calls under way, and activity grows whenever one of them makes progress.
+	sessionCtx context.Context
+	stop       context.CancelCauseFunc
+	ended      chan struct{}
+	requests   io.Closer
+	// waiting counts the calls in progress, and activity grows whenever one of them makes progress.
 	waiting, activity atomic.Int64
 }
 
 // startSFTP runs a script that ends with runSFTPServer. The session ends with ctx at the latest.
 func (h sshHost) startSFTP(ctx context.Context, script Command) (*sftpSession, error) {
-	c, err := h.link.get(ctx)
+	c, err := h.reconnector.get(ctx)
 	if err != nil {
 		return nil, err
 	}
 	stdin, requests := io.Pipe()
 	replies, stdout := io.Pipe()
 	s := &sftpSession{ended: make(chan struct{}), requests: requests}
-	s.life, s.stop = context.WithCancelCause(ctx)
+	s.sessionCtx, s.stop = context.WithCancelCause(ctx)
 	// The pipes close only once the cause is known, so a call that fails on them can report it.
-	context.AfterFunc(s.life, func() {
+	context.AfterFunc(s.sessionCtx, func() {
 		requests.Close()
 		stdout.Close()
 	})
-	output := &firstLine{line: make(chan string, 1), rest: stdout}
+	output := &firstLineWriter{line: make(chan string, 1), rest: stdout}
 	script.Stdin, script.Stdout = activityReader{stdin, &s.activity}, output
 	go func() {
 		defer close(s.ended)
-		err := h.Run(s.life, script)
-		if status := exitStatus(err); err == nil || status != 0 && status != noSFTPServer {
+		err := h.Run(s.sessionCtx, script)
+		if status := exitStatus(err); err == nil || status != 0 && status != exitNoSFTPServer {
 			err = errSFTPFailed
 		}
 		s.stop(err)
@@ -82,11 +82,11 @@ func (h sshHost) startSFTP(ctx context.Context, script Command) (*sftpSession, e
 		})
 	}()
 	select {
-	case s.preface = <-output.line:
+	case s.firstLine = <-output.line:
 		go s.stopIfHung(c)
-	case <-s.life.Done():
+	case <-s.sessionCtx.Done():
 	}
-	if err := cmp.Or(<-connected, context.Cause(s.life)); err != nil {
+	if err := cmp.Or(<-connected, context.Cause(s.sessionCtx)); err != nil {
 		s.stop(err)
 		<-s.ended
 		return nil, err
@@ -100,28 +100,28 @@ func (s *sftpSession) call(requests func() error) error {
 	err := requests()
 	s.waiting.Add(-1)
 	s.activity.Add(1)
-	if _, refused := errors.AsType[*sftp.StatusError](err); err == nil || refused {
+	if _, rejected := errors.AsType[*sftp.StatusError](err); err == nil || rejected {
 		return err
 	}
 	s.stop(fmt.Errorf("%w: %s", errSFTPFailed, err.Error()))
-	return context.Cause(s.life)
+	return context.Cause(s.sessionCtx)
 }
 
-// stopIfHung ends a session whose server does not answer although sshd does.
+// stopIfHung ends a session whose server does not respond although sshd does.
 func (s *sftpSession) stopIfHung(c *connection) {
-	for s.life.Err() == nil {
+	for s.sessionCtx.Err() == nil {
 		before := s.activity.Load()
-		silent := func() bool {
+		stalled := func() bool {
 			select {
-			case <-s.life.Done():
+			case <-s.sessionCtx.Done():
 				return false
-			case <-time.After(c.stream.limit):
+			case <-time.After(c.stream.timeout):
 				return s.waiting.Load() > 0 && s.activity.Load() == before
 			}
 		}
 		// On a slow link our request may still be queued. It has arrived once a later keep-alive is answered.
-		if silent() && c.answers() && silent() {
-			s.stop(fmt.Errorf("%w: it does not answer", errSFTPFailed))
+		if stalled() && c.ping() && stalled() {
+			s.stop(fmt.Errorf("%w: timed out waiting for a response", errSFTPFailed))
 		}
 	}
 }

@@ -9,30 +9,30 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// sshHost is a Host behind one SSH connection at a time.
+// sshHost is a Host that uses one SSH connection at a time.
 type sshHost struct {
-	link    *link
-	uploads *uploads
+	reconnector *reconnector
+	uploads     *uploads
 }
 
-// errUnsent is a loss that was noticed before anything was asked of the host.
-var errUnsent = errors.New("before the request was sent")
+// errNotSent marks a lost connection that was detected before the request was sent, so a retry is safe.
+var errNotSent = errors.New("before the request was sent")
 
-// use calls act with a connection, and once more if that turns out to have been dead already.
-func (h sshHost) use(ctx context.Context, act func(*connection) error) error {
-	for again := true; ; again = false {
-		c, err := h.link.get(ctx)
+// withConnection runs call with a connection, and retries once if that connection was already broken.
+func (h sshHost) withConnection(ctx context.Context, call func(*connection) error) error {
+	for canRetry := true; ; canRetry = false {
+		c, err := h.reconnector.get(ctx)
 		if err != nil {
 			return err
 		}
-		if err = act(c); !again || !errors.Is(err, errUnsent) {
+		if err = call(c); !canRetry || !errors.Is(err, errNotSent) {
 			return err
 		}
 	}
 }
 
 func (h sshHost) Run(ctx context.Context, cmd Command) error {
-	return h.use(ctx, func(c *connection) error { return c.run(ctx, cmd) })
+	return h.withConnection(ctx, func(c *connection) error { return c.run(ctx, cmd) })
 }
 
 func (h sshHost) Write(ctx context.Context, files ...File) error {
@@ -57,10 +57,10 @@ func (h sshHost) Dial(ctx context.Context, address string) (conn net.Conn, err e
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return nil, err
 	}
-	err = h.use(ctx, func(c *connection) (err error) {
+	err = h.withConnection(ctx, func(c *connection) (err error) {
 		conn, err = c.client.DialContext(ctx, "tcp", address)
-		if _, refused := errors.AsType[*ssh.OpenChannelError](err); err != nil && !refused && ctx.Err() == nil && !c.answers() {
-			return c.lost(errUnsent)
+		if _, refused := errors.AsType[*ssh.OpenChannelError](err); err != nil && !refused && ctx.Err() == nil && !c.ping() {
+			return c.markLost(errNotSent)
 		}
 		return err
 	})
@@ -68,6 +68,6 @@ func (h sshHost) Dial(ctx context.Context, address string) (conn net.Conn, err e
 }
 
 func (h sshHost) Close() error {
-	h.link.close()
+	h.reconnector.close()
 	return nil
 }

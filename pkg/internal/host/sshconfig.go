@@ -85,7 +85,7 @@ func readDirectives(name, dir string, depth int) ([]directive, error) {
 		if end := strings.IndexAny(line, " \t="); end > 0 {
 			d.keyword, d.raw = strings.ToLower(line[:end]), strings.TrimLeft(line[end:], " \t=")
 		}
-		d.args, err = words(d.raw)
+		d.args, err = splitArgs(d.raw)
 		switch {
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", d.where, err)
@@ -105,8 +105,8 @@ func readDirectives(name, dir string, depth int) ([]directive, error) {
 	return directives, nil
 }
 
-// words splits a line at blanks outside quotes, up to a comment.
-func words(line string) ([]string, error) {
+// splitArgs splits a line at blanks outside quotes, up to a comment.
+func splitArgs(line string) ([]string, error) {
 	var all []string
 	for {
 		if line = strings.TrimLeft(line, " \t"); line == "" || line[0] == '#' {
@@ -128,39 +128,39 @@ func words(line string) ([]string, error) {
 			}
 		}
 		if quote != 0 {
-			return nil, errors.New("a quote is not closed")
+			return nil, errors.New("unterminated quote")
 		}
 		all = append(all, string(word))
 	}
 }
 
-// matches reports whether name fits one of the patterns, and none of those that begin with "!".
+// matches reports whether name matches one of the patterns, and none of those that begin with "!".
 func matches(name string, patterns []string) bool {
 	found := false
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
-		fits := pattern == name
+		matched := pattern == name
 		if strings.ContainsAny(pattern, "*?") {
-			fits, _ = path.Match(strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(pattern), name)
+			matched, _ = path.Match(strings.NewReplacer(`\`, `\\`, `[`, `\[`).Replace(pattern), name)
 		}
-		if fits && negated {
+		if matched && negated {
 			return false
 		}
-		found = found || fits
+		found = found || matched
 	}
 	return found
 }
 
-// reading is one host's walk through the configuration.
-type reading struct {
+// evaluator evaluates the configuration for one host.
+type evaluator struct {
 	*settings
-	// final is set on the second walk, which a "Match final" asks for.
+	// final is set on the second pass, which "Match final" requests.
 	final, wantsFinal bool
 }
 
-// configure fills in what the files say about a host and s does not yet.
+// configure sets the fields of s that are still empty from the configuration files.
 func (s *settings) configure(ctx context.Context, files [][]directive) error {
-	r := reading{settings: s}
+	r := evaluator{settings: s}
 	if err := r.walk(ctx, files, ""); err != nil || !r.wantsFinal {
 		return err
 	}
@@ -168,28 +168,29 @@ func (s *settings) configure(ctx context.Context, files [][]directive) error {
 	return r.walk(ctx, files, "")
 }
 
-// walk applies the blocks that match. outerDoubt names a condition around files that we cannot judge.
-func (r *reading) walk(ctx context.Context, files [][]directive, outerDoubt string) error {
+// walk applies the blocks that match. outerUnsupported is an unsupported Match criterion around the Include of
+// files, if any.
+func (r *evaluator) walk(ctx context.Context, files [][]directive, outerUnsupported string) error {
 	for _, file := range files {
-		active, doubt := true, ""
+		active, unsupported := true, ""
 		for _, d := range file {
 			var err error
 			switch {
 			case d.keyword == "host" && r.final:
-				active, doubt = matches(r.host(), d.args), ""
+				active, unsupported = matches(r.host(), d.args), ""
 			case d.keyword == "host":
-				active, doubt = matches(r.alias, d.args), ""
+				active, unsupported = matches(r.alias, d.args), ""
 			case d.keyword == "match":
-				active, doubt, err = r.match(ctx, d.args)
+				active, unsupported, err = r.match(ctx, d.args)
 			case !active:
 			case d.keyword == "include":
-				if err := r.walk(ctx, d.included, cmp.Or(doubt, outerDoubt)); err != nil {
+				if err := r.walk(ctx, d.included, cmp.Or(unsupported, outerUnsupported)); err != nil {
 					return err
 				}
 			default:
 				var used bool
-				if used, err = r.set(d); used && cmp.Or(doubt, outerDoubt) != "" {
-					err = fmt.Errorf("yurtadm cannot tell whether \"Match %s\" holds for %s", cmp.Or(doubt, outerDoubt), r.alias)
+				if used, err = r.set(d); used && cmp.Or(unsupported, outerUnsupported) != "" {
+					err = fmt.Errorf("yurtadm cannot evaluate \"Match %s\" for %s", cmp.Or(unsupported, outerUnsupported), r.alias)
 				}
 			}
 			if err != nil {
@@ -200,8 +201,9 @@ func (r *reading) walk(ctx context.Context, files [][]directive, outerDoubt stri
 	return nil
 }
 
-// match judges a Match line. doubt is a criterion that we do not know, where all others hold.
-func (r *reading) match(ctx context.Context, args []string) (active bool, doubt string, err error) {
+// match evaluates a Match line. A criterion that yurtadm does not support counts as true, and is returned in
+// unsupported.
+func (r *evaluator) match(ctx context.Context, args []string) (active bool, unsupported string, err error) {
 	active = true
 	for ; len(args) > 0; args = args[1:] {
 		criterion, value, joined := strings.Cut(args[0], "=")
@@ -212,35 +214,35 @@ func (r *reading) match(ctx context.Context, args []string) (active bool, doubt 
 			}
 			value = args[0]
 		}
-		var holds bool
+		var result bool
 		switch criterion {
 		case "all":
-			holds = true
+			result = true
 		case "final", "canonical":
-			holds, r.wantsFinal = r.final, r.wantsFinal || criterion == "final"
+			result, r.wantsFinal = r.final, r.wantsFinal || criterion == "final"
 		case "host":
-			holds = matches(r.host(), strings.Split(strings.ToLower(value), ","))
+			result = matches(r.host(), strings.Split(strings.ToLower(value), ","))
 		case "originalhost":
-			holds = matches(strings.ToLower(r.alias), strings.Split(strings.ToLower(value), ","))
+			result = matches(strings.ToLower(r.alias), strings.Split(strings.ToLower(value), ","))
 		case "user":
-			holds = matches(r.loginUser(), strings.Split(value, ","))
+			result = matches(r.loginUser(), strings.Split(value, ","))
 		case "localuser":
-			holds = matches(localUser().Username, strings.Split(value, ","))
+			result = matches(localUser().Username, strings.Split(value, ","))
 		case "exec":
 			if active {
-				if holds, err = r.succeeds(ctx, value); err != nil {
+				if result, err = r.matchExec(ctx, value); err != nil {
 					return false, "", err
 				}
 			}
 		default:
-			doubt, holds = criterion, !negated
+			unsupported, result = criterion, !negated
 		}
-		active = active && holds != negated
+		active = active && result != negated
 	}
-	return active, doubt, nil
+	return active, unsupported, nil
 }
 
-func (r *reading) succeeds(ctx context.Context, command string) (bool, error) {
+func (r *evaluator) matchExec(ctx context.Context, command string) (bool, error) {
 	command, err := r.expand(command)
 	if err != nil {
 		return false, err

@@ -11,13 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestTheConfigurationIsReadAsSSHReadsIt(t *testing.T) {
+func TestSSHConfigIsParsedLikeOpenSSH(t *testing.T) {
 	if _, err := exec.LookPath("ssh"); err != nil {
 		t.Skip("needs ssh")
 	}
-	home := alone(t)
-	put(t, home+"/more/a", "Port 2201\nHost db?\n User dba\n")
-	config := put(t, home+"/config", strings.ReplaceAll(`# comment
+	home := isolateHome(t)
+	writeFile(t, home+"/more/a", "Port 2201\nHost db?\n User dba\n")
+	config := writeFile(t, home+"/config", strings.ReplaceAll(`# comment
 Host	web* "db1" db !web9   # comment
 	HostName=%h.Plant.example
 	Include `+home+`/more/*
@@ -63,33 +63,33 @@ Match final
 	}
 }
 
-func TestALoginWinsOverTheConfiguration(t *testing.T) {
-	put(t, alone(t)+"/.ssh/config", "Host a\nHostName 127.0.0.9\nUser file\nPort 1\nProxyCommand false\nUserKnownHostsFile /file")
+func TestLoginOverridesSSHConfig(t *testing.T) {
+	writeFile(t, isolateHome(t)+"/.ssh/config", "Host a\nHostName 127.0.0.9\nUser file\nPort 1\nProxyCommand false\nUserKnownHostsFile /file")
 	h, err := newDialer(t).route(t.Context(), Login{Address: "a", User: "flag", Port: 2, KnownHosts: "/flag"})
 	require.NoError(t, err)
 	require.Equal(t, []string{"flag", "127.0.0.9:2", "false", "/flag"}, []string{h.loginUser(), h.endpoint(), h.proxyCommand, h.hostsFile()})
 }
 
-func TestWhatCannotBeFollowedIsRefused(t *testing.T) {
-	path := alone(t) + "/config"
+func TestInvalidOrUnsupportedSSHConfigIsRejected(t *testing.T) {
+	path := isolateHome(t) + "/config"
 	for config, want := range map[string]string{
-		"Match tagged x\nUser u":              `config:2: yurtadm cannot tell whether "Match tagged" holds for a`,
+		"Match tagged x\nUser u":              `config:2: yurtadm cannot evaluate "Match tagged" for a`,
 		"Match tagged x\nForwardAgent yes":    "",
 		"Match host b tagged x\nUser u":       "",
 		"Match host":                          "config:1: \"Match host\" has no value",
 		"CanonicalizeHostname yes":            "config:1: yurtadm does not support canonicalizehostname",
 		"Host b\nCanonicalizeHostname yes":    "",
-		"\nPort ssh":                          `config:2: "ssh" is not a port`,
+		"\nPort ssh":                          `config:2: "ssh" is not a valid port`,
 		"User":                                "config:1: \"User\" has no value",
-		`User "u`:                             "config:1: a quote is not closed",
+		`User "u`:                             "config:1: unterminated quote",
 		"Include " + path:                     "nested more than 16 deep",
 		"ProxyJump gate":                      "form a loop",
-		"Host a\nProxyJump fd00::1":           "is not a jump host",
+		"Host a\nProxyJump fd00::1":           "is not a valid jump host",
 		"Host a\nProxyJump u@[::1]:22":        "",
-		"IdentityFile %C":                     "does not know the token %C",
-		"HostName a;b\nProxyCommand nc %h %p": `"a;b" is not a name`,
+		"IdentityFile %C":                     "does not support the token %C",
+		"HostName a;b\nProxyCommand nc %h %p": `"a;b" is not a valid value`,
 	} {
-		_, err := newDialer(t).Resolve(t.Context(), Login{Address: "a", ConfigFile: put(t, path, config)})
+		_, err := newDialer(t).Resolve(t.Context(), Login{Address: "a", ConfigFile: writeFile(t, path, config)})
 		if want == "" {
 			require.NoError(t, err, config)
 		} else {

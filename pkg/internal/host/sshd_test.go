@@ -28,7 +28,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// packagesVariable names a folder into which openssh-server and sudo were unpacked, on a machine
+// packagesVariable names a directory into which openssh-server and sudo were unpacked, on a machine
 // that does not have them installed.
 const packagesVariable = "YURTADM_TEST_SSH_PACKAGES"
 
@@ -42,17 +42,17 @@ mount -t tmpfs -o noexec,size=4k tmpfs /tmp
 mkdir /run/sshd
 /usr/sbin/sshd -D -f "$dir/sshd_config" -E "$dir/log"`
 
-// sshd is a real one on loopback, with the users root and ops.
+// sshd is a real SSH server on loopback, with the users root and ops.
 type sshd struct {
 	dir     string
 	port    int
 	hostKey ssh.Signer
-	// key lets both users in, and knownHosts has the server's ed25519 key.
+	// key is authorized for both users, and knownHosts has the server's ed25519 key.
 	key, knownHosts string
 }
 
 type sshdOptions struct {
-	config   string // wins over the defaults; DIR stands for the server's folder
+	config   string // overrides the defaults; DIR is replaced with the server's directory
 	sudoers  string
 	password string
 	shell    string
@@ -91,7 +91,7 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 		"etc/pam.d/sshd":  pam,
 		"etc/pam.d/sudo":  pam,
 		"home/.hushlogin": "",
-		"authorized_keys": authorized(newKey(t, s.key, "").PublicKey()),
+		"authorized_keys": authorizedKey(newKey(t, s.key, "").PublicKey()),
 		"known_hosts":     s.knownLine("127.0.0.1", s.port),
 		"sshd_config": options.config + fmt.Sprintf("\nListenAddress 127.0.0.1:%d\n", s.port) +
 			"HostKey DIR/host_ecdsa\nHostKey DIR/host_key\nAuthorizedKeysFile DIR/authorized_keys\nStrictModes no\nUsePAM yes\n" +
@@ -99,7 +99,7 @@ func newSSHD(t testing.TB, options sshdOptions) *sshd {
 	}
 	maps.Copy(files, options.files)
 	for name, content := range files {
-		put(t, filepath.Join(dir, name), strings.NewReplacer("DIR", dir, "PORT", fmt.Sprint(s.port)).Replace(content))
+		writeFile(t, filepath.Join(dir, name), strings.NewReplacer("DIR", dir, "PORT", fmt.Sprint(s.port)).Replace(content))
 	}
 	if _, ok := files["host_ca"]; ok {
 		require.NoError(t, os.Chmod(dir+"/host_ca", 0o600))
@@ -129,15 +129,15 @@ func (s *sshd) log() string {
 }
 
 func (s *sshd) knownLine(name string, port int) string {
-	return fmt.Sprintf("[%s]:%d %s", name, port, authorized(s.hostKey.PublicKey()))
+	return fmt.Sprintf("[%s]:%d %s", name, port, authorizedKey(s.hostKey.PublicKey()))
 }
 
 func (s *sshd) login() Login {
 	return Login{Address: "127.0.0.1", Port: s.port, Key: s.key, KnownHosts: s.knownHosts, ConfigFile: "none"}
 }
 
-// alone keeps the developer's own keys and agent out of a test.
-func alone(t testing.TB) (home string) {
+// isolateHome keeps the developer's own keys and agent out of a test.
+func isolateHome(t testing.TB) (home string) {
 	t.Helper()
 	home = t.TempDir()
 	t.Setenv("HOME", home)
@@ -164,7 +164,7 @@ func dial(t testing.TB, d *Dialer, login Login) Host {
 	return h
 }
 
-func refused(t *testing.T, login Login, phrases ...string) {
+func requireLoginError(t *testing.T, login Login, phrases ...string) {
 	t.Helper()
 	_, _, err := newDialer(t).Dial(t.Context(), login)
 	for _, phrase := range phrases {
@@ -200,21 +200,21 @@ func newKey(t testing.TB, path, passphrase string) ssh.Signer {
 	require.NoError(t, err)
 	signer, err := ssh.NewSignerFromKey(private)
 	require.NoError(t, err)
-	put(t, path+".pub", authorized(signer.PublicKey()))
+	writeFile(t, path+".pub", authorizedKey(signer.PublicKey()))
 	require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(block), 0o600))
 	return signer
 }
 
-func authorized(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key)) }
+func authorizedKey(key ssh.PublicKey) string { return string(ssh.MarshalAuthorizedKey(key)) }
 
-func put(t testing.TB, path, content string) string {
+func writeFile(t testing.TB, path, content string) string {
 	t.Helper()
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 	return path
 }
 
-func contentOf(t testing.TB, path string) string {
+func readFile(t testing.TB, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -228,82 +228,82 @@ func run(t testing.TB, program string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// scriptedUser answers from a list, after thinking for a while.
-type scriptedUser struct {
+// fakePrompter answers from a list, after a delay.
+type fakePrompter struct {
 	answers []string
-	think   time.Duration
-	asked   []string
+	delay   time.Duration
+	prompts []string
 }
 
-func (u *scriptedUser) Secret(_ context.Context, question string) (string, error) {
-	time.Sleep(u.think)
-	if u.asked = append(u.asked, question); len(u.asked) > len(u.answers) {
+func (u *fakePrompter) Secret(_ context.Context, question string) (string, error) {
+	time.Sleep(u.delay)
+	if u.prompts = append(u.prompts, question); len(u.prompts) > len(u.answers) {
 		return "", io.EOF
 	}
-	return u.answers[len(u.asked)-1], nil
+	return u.answers[len(u.prompts)-1], nil
 }
 
-func (u *scriptedUser) Confirm(ctx context.Context, question string) (bool, error) {
+func (u *fakePrompter) Confirm(ctx context.Context, question string) (bool, error) {
 	answer, err := u.Secret(ctx, question)
 	return answer == "yes", err
 }
 
-// cable is a link to an sshd that can fail.
-type cable struct {
+// faultyProxy is a TCP proxy to an sshd that injects network failures.
+type faultyProxy struct {
 	login Login
-	// A frozen cable carries nothing, and an unplugged one takes no new connections.
-	frozen, unplugged atomic.Bool
-	// sent counts the bytes to the host, and the cable is cut when they reach cutAt.
-	sent, cutAt atomic.Int64
+	// While frozen, it drops all data. While rejecting, it closes new connections.
+	frozen, rejecting atomic.Bool
+	// sent counts the bytes to the host. The proxy disconnects when they reach disconnectAt.
+	sent, disconnectAt atomic.Int64
 	// shape applies to new connections.
 	shape atomic.Pointer[linkShape]
 
-	mu        sync.Mutex
-	near, far []net.Conn
+	mu             sync.Mutex
+	client, server []net.Conn
 }
 
-func newCable(t testing.TB, s *sshd) *cable {
+func newFaultyProxy(t testing.TB, s *sshd) *faultyProxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	c := &cable{login: s.login()}
+	c := &faultyProxy{login: s.login()}
 	c.login.Port = listener.Addr().(*net.TCPAddr).Port
-	put(t, s.knownHosts, contentOf(t, s.knownHosts)+s.knownLine("127.0.0.1", c.login.Port))
+	writeFile(t, s.knownHosts, readFile(t, s.knownHosts)+s.knownLine("127.0.0.1", c.login.Port))
 	t.Cleanup(func() {
 		listener.Close()
-		c.cut()
+		c.disconnect()
 	})
 	go func() {
 		for {
-			near, err := listener.Accept()
+			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
-			if err != nil || c.unplugged.Load() {
-				near.Close()
+			server, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
+			if err != nil || c.rejecting.Load() {
+				client.Close()
 				if err == nil {
-					far.Close()
+					server.Close()
 				}
 				continue
 			}
 			c.mu.Lock()
-			c.near, c.far = append(c.near, near), append(c.far, far)
+			c.client, c.server = append(c.client, client), append(c.server, server)
 			c.mu.Unlock()
-			go c.carry(near, c.shape.Load().apply(t.Context(), far), c.count)
-			go c.carry(far, c.shape.Load().apply(t.Context(), near), func(int64) {})
+			go c.forward(client, c.shape.Load().apply(t.Context(), server), c.count)
+			go c.forward(server, c.shape.Load().apply(t.Context(), client), func(int64) {})
 		}
 	}()
 	return c
 }
 
-func (c *cable) count(bytes int64) {
-	if sent, at := c.sent.Add(bytes), c.cutAt.Load(); sent >= at && sent-bytes < at {
-		c.cut()
+func (c *faultyProxy) count(bytes int64) {
+	if sent, at := c.sent.Add(bytes), c.disconnectAt.Load(); sent >= at && sent-bytes < at {
+		c.disconnect()
 	}
 }
 
-func (c *cable) carry(from, to net.Conn, carried func(bytes int64)) {
+func (c *faultyProxy) forward(from, to net.Conn, onForward func(bytes int64)) {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := from.Read(buffer)
 		if err != nil && !errors.Is(err, net.ErrClosed) && !c.frozen.Load() {
@@ -314,24 +314,24 @@ func (c *cable) carry(from, to net.Conn, carried func(bytes int64)) {
 		}
 		if !c.frozen.Load() {
 			n, _ = to.Write(buffer[:n])
-			carried(int64(n))
+			onForward(int64(n))
 		}
 	}
 }
 
-func (c *cable) cut() { c.cutNear()() }
+func (c *faultyProxy) disconnect() { c.disconnectClient()() }
 
-// cutNear ends the connections for the client alone, until tellHost is called.
-func (c *cable) cutNear() (tellHost func()) {
+// disconnectClient closes only the client side of the connections, until disconnectServer is called.
+func (c *faultyProxy) disconnectClient() (disconnectServer func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, conn := range c.near {
+	for _, conn := range c.client {
 		conn.Close()
 	}
-	far := c.far
-	c.near, c.far = nil, nil
+	server := c.server
+	c.client, c.server = nil, nil
 	return func() {
-		for _, conn := range far {
+		for _, conn := range server {
 			conn.Close()
 		}
 	}

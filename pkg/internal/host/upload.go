@@ -10,16 +10,16 @@ import (
 	"path"
 )
 
-// Files ride on the input of the command that puts them in place, and small ones share that command.
-// That takes fewer round trips than SFTP, which is for large files that are Resumable.
+// Files are sent on the standard input of the command that writes them, and small ones share one command. That
+// takes fewer round trips than SFTP, which is used for large files that are Resumable.
 const (
 	batchBytes = 1 << 20
-	// A single argument, and so the command line, may hold 128 KiB.
+	// A single argument, and therefore the command line, is limited to 128 KiB.
 	batchFiles = 50
 )
 
-// commitScript puts files in place, each by way of a temporary one that it checks, and prints a dot for
-// each. It also removes what a power cut left.
+// commitScript writes each file to a temporary file, verifies and renames that, and prints a dot. It also
+// removes temporary files that a power failure left.
 const commitScript = `trap 'rm -f "$temp"' EXIT
 commit() {
 	path=$1 temp=$2 mode=$3 sum=$4 size=$5
@@ -29,7 +29,7 @@ commit() {
 	for old in "${temp%.*.part}".????????.part; do [ ! -e "$old" ] || rm -f "$old"; done
 	dd of="$temp" bs=64K count="$size" iflag=count_bytes,fullblock status=none
 	if [ "$(sha256sum <"$temp")" != "$sum  -" ]; then
-		echo "what arrived does not have the digest sha256:$sum" >&2
+		echo "checksum mismatch after upload, expected sha256:$sum" >&2
 		exit 1
 	fi
 	chmod "$mode" "$temp"
@@ -39,7 +39,7 @@ commit() {
 }
 while [ $# -gt 0 ]; do commit "$@"; printf .; shift 5; done`
 
-// write implements Host.Write by Host.Run.
+// write implements Host.Write with Host.Run.
 func write(ctx context.Context, h Host, files []File) error {
 	for len(files) > 0 {
 		count := 1
@@ -74,12 +74,12 @@ func writeBatch(ctx context.Context, h Host, files []File) (failed int, _ error)
 }
 
 // tempPath returns where a file is written before it is renamed. The scripts here and those of reset
-// find such files by this pattern, and the image store takes none for a blob.
+// find such files by this pattern, and the image store never mistakes one for a blob.
 func tempPath(file, id string) string {
 	return path.Join(path.Dir(file), fmt.Sprintf(".%s.%.8s.part", path.Base(file), id))
 }
 
-// content reads a small file at once. Its source may be a session of another host, of which there are few.
+// content reads a small file at once. Its source may be an SSH session to another host, and sessions are limited.
 func (f File) content() (io.ReadCloser, error) {
 	content, err := f.Open()
 	if err != nil || f.Size >= batchBytes {

@@ -15,11 +15,11 @@ const (
 	// NodesConfigMap holds a Cluster, as YAML, under ClusterKey. Join tokens may read it too.
 	NodesConfigMap = "yurtadm-nodes"
 	ClusterKey     = "cluster.yaml"
-	// RemovedConfigMap's data is a Removed.
+	// RemovedConfigMap's data is a RevokedNodes.
 	RemovedConfigMap = "yurtadm-removed-nodes"
 	// FormatAnnotation on RemovedConfigMap is APIVersion.
 	FormatAnnotation = "yurtadm.io/format"
-	// UsedTokenPrefix and the id of a replacement token name an annotation of RemovedConfigMap. Its
+	// UsedTokenPrefix and the id of a replacement token form the key of an annotation on RemovedConfigMap. Its
 	// value is the KeyAnnotation of the one machine that the token admits.
 	UsedTokenPrefix = "token.yurtadm.io/"
 )
@@ -27,23 +27,23 @@ const (
 // ClusterKind is the kind of a Cluster.
 const ClusterKind = "NodesConfig"
 
-// Cluster is what nodes need to know of their cluster. Readers pass over fields that they do not know.
+// Cluster is the cluster configuration that nodes need. Readers ignore unknown fields.
 type Cluster struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// ControlPlanes ends with the cluster's outside endpoint, if it has one.
+	// ControlPlanes ends with the cluster's external endpoint, if it has one.
 	ControlPlanes []Endpoint   `json:"controlPlanes"`
 	PodSubnet     netip.Prefix `json:"podSubnet"`
 	ServiceSubnet netip.Prefix `json:"serviceSubnet"`
-	// NodeCapacity is how many nodes the pod range holds.
+	// NodeCapacity is how many nodes fit in the pod CIDR.
 	NodeCapacity int `json:"nodeCapacity"`
-	// APIServerNames are the further names and addresses in the API servers' certificates.
+	// APIServerNames are the additional names and addresses in the API servers' certificates.
 	APIServerNames []string `json:"apiServerNames,omitempty"`
 	// HostAliases are lines for /etc/hosts.
 	HostAliases []string `json:"hostAliases,omitempty"`
 }
 
-// NamesAPIServer reports whether a serving certificate for this name or address could pass for the API server's.
+// NamesAPIServer reports whether a serving certificate for this name or address could be used to impersonate the API server.
 func (c Cluster) NamesAPIServer(host string) bool {
 	known := append([]string{"kubernetes", "localhost", ServerName}, c.APIServerNames...)
 	for _, endpoint := range c.ControlPlanes {
@@ -60,13 +60,13 @@ func (c Cluster) NamesAPIServer(host string) bool {
 	return server.VerifyHostname(host) == nil || strings.HasPrefix(host, "kubernetes.default")
 }
 
-// Removed has an entry for each node name that was ever removed or replaced. A certificate cannot be
-// revoked, so such a name counts only with the credential ids in its entry, which spaces separate:
-// none after a removal, and those of its new holder after that. Until a new holder's certificate is
-// issued, the controller keeps a mark for its request there.
+// Removed has an entry for each node name that was ever removed or replaced. Kubernetes cannot revoke a
+// certificate, so such a name is accepted only with the space-separated credential ids in its entry: none
+// after a removal, and later those of the new node with that name. Until the new node's certificate is issued,
+// the controller keeps a placeholder for its request there.
 type Removed map[string]string
 
-// Refuses reports whether a credential may not act as a node.
+// Refuses reports whether a node's credential is revoked.
 func (r Removed) Refuses(node, credentialID string) bool {
 	allowed, listed := r[node]
 	return listed && !slices.Contains(strings.Fields(allowed), credentialID)
@@ -82,41 +82,41 @@ func (r Removed) Allow(node, credentialID string) {
 	}
 }
 
-// CredentialID names a client certificate as the API server does.
+// CredentialID identifies a client certificate as the API server does.
 func CredentialID(der []byte) string { return fmt.Sprintf("X509SHA256=%x", sha256.Sum256(der)) }
 
-// Labels and annotations of nodes. A kubelet can change none of them.
+// Labels and annotations of nodes. A kubelet cannot change them.
 const (
 	// SiteLabel groups the nodes that reach one another directly. The control planes' site has none.
 	SiteLabel = "yurtadm.io/site"
-	// ProgramsLabel is "managed" on nodes whose programs the daemon ProgramsDaemon moves.
+	// ProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
 	ProgramsLabel = "yurtadm.io/programs"
 	// KeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
 	KeyAnnotation = "yurtadm.io/joined-with-key"
 )
 
-// PortFilterCondition is a condition that yurt-node gives its Node only while the filter on the loopback
-// ports is not complete. Its reason is one of those below.
+// PortFilterCondition is a condition that yurt-node sets on its Node only while the loopback port filter is
+// incomplete. Its reasons are listed below.
 const PortFilterCondition = "LoopbackPortFilterProblem"
 
-// The reasons of PortFilterCondition, from the least to the worst.
+// The reasons of PortFilterCondition, from least to most severe.
 const (
-	// FilterClientsOnly says that only root can connect, but any user can answer.
+	// FilterClientsOnly means that only root can connect, but any user can listen.
 	FilterClientsOnly = "ClientsOnly"
-	// FilterByNftables says that nftables rules stand in for the tc filter.
+	// FilterByNftables means that nftables rules replace the tc filter.
 	FilterByNftables = "NftablesFallback"
-	// FilterMissing says that any user can connect.
+	// FilterMissing means that any user can connect.
 	FilterMissing = "NoFilter"
 )
 
-// ProgramsDaemon is the UnitedDaemonSet in kube-system that moves nodes' own programs.
+// ProgramsDaemon is the UnitedDaemonSet in kube-system that upgrades the programs on nodes.
 const ProgramsDaemon = "programs"
 
 // Annotations of the certificate request with which a node joins.
 const (
-	// NodeTypeAnnotation is "edge" or "cloud". Without it the pool's type counts.
+	// NodeTypeAnnotation is "edge" or "cloud". Without it the pool's type is used.
 	NodeTypeAnnotation = "yurtadm.io/node-type"
-	// ArchAnnotation is the node's CPU, in Go's spelling.
+	// ArchAnnotation is the node's architecture, as GOARCH.
 	ArchAnnotation = "yurtadm.io/arch"
 )
 
@@ -125,20 +125,20 @@ const JoinGroup = "system:bootstrappers:yurtadm"
 
 const poolGroup, replaceGroup = JoinGroup + ":pool:", JoinGroup + ":replace:"
 
-// Grant is what a join token allows, in the form of the groups that the API server vouches for.
+// Grant is what a join token allows, encoded in the groups that the API server authenticates.
 type Grant []string
 
 // NewGrant admits nodes to a pool or, if replaces is set, only new hardware under that name.
 func NewGrant(pool, replaces string) Grant {
 	grant := Grant{JoinGroup, poolGroup + pool}
 	if replaces != "" {
-		// A group may hold no dot, and a node's name no colon.
+		// A group cannot contain a dot, and a node name cannot contain a colon.
 		grant = append(grant, replaceGroup+strings.ReplaceAll(replaces, ".", ":"))
 	}
 	return grant
 }
 
-// Pool is empty for credentials that are no join token.
+// Pool is empty for credentials that are not a join token.
 func (g Grant) Pool() string { return g.value(poolGroup) }
 
 // Replaces returns the name that the token may take although it is in use, if any.
@@ -153,7 +153,7 @@ func (g Grant) value(prefix string) string {
 	return ""
 }
 
-// How the API server knows a kubelet.
+// How the API server identifies a kubelet.
 const (
 	NodeUserPrefix  = "system:node:" // and the node's name
 	NodesGroup      = "system:nodes"

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestARemovedNameCountsOnlyWithItsNewHoldersLatestCredentials(t *testing.T) {
+func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
 	removed := Removed{"a": ""}
 	require.True(t, removed.Refuses("a", "old"))
 	require.True(t, removed.Refuses("a", ""))

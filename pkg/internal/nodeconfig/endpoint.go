@@ -10,12 +10,12 @@ import (
 	"strings"
 )
 
-// storeOffset is how far the image store's port lies above the API's, also where both are forwarded.
+// storeOffset is the image store's port minus the API server's port. It also applies to forwarded ports.
 const storeOffset = StorePort - APIServerPort
 
 var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 
-// Endpoint is where an API server is reached.
+// Endpoint is the address of an API server.
 type Endpoint struct {
 	// Host is an IP address or a name.
 	Host string
@@ -34,14 +34,14 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		return Endpoint{}, fmt.Errorf("%q is not an address such as 10.0.0.11:%d", text, APIServerPort)
 	}
 	if port > math.MaxUint16-storeOffset {
-		return Endpoint{}, fmt.Errorf("%q leaves no room for the image store, whose port is %d higher", text, storeOffset)
+		return Endpoint{}, fmt.Errorf("%q has a port that is too high: the image store uses the port that is %d higher", text, storeOffset)
 	}
 	return Endpoint{name, uint16(port)}, nil
 }
 
 func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
 
-// Store returns where the same control plane serves images and takes tunnels.
+// Store returns where the same control plane serves images and accepts tunnels.
 func (e Endpoint) Store() Endpoint { return Endpoint{e.Host, e.Port + storeOffset} }
 
 // MarshalText implements encoding.TextMarshaler.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAnEndpointsStoreLiesAboveItsAPI(t *testing.T) {
+func TestStorePortIsOffsetFromTheAPIPort(t *testing.T) {
 	for text, want := range map[string]string{"192.0.2.1": "192.0.2.1:7447", "API.example:16443": "api.example:17447", "[2001:db8::1]": "[2001:db8::1]:7447"} {
 		endpoint, err := ParseEndpoint(text)
 		require.NoError(t, err)

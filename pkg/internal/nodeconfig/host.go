@@ -1,18 +1,18 @@
 package nodeconfig
 
-// What yurtadm and yurt-maintenance agree on.
+// Values that yurtadm and yurt-maintenance share.
 const (
-	// ConfigDir is the first thing that yurtadm makes on a host, and the last that reset removes.
+	// ConfigDir is the first thing that yurtadm creates on a host, and the last that reset removes.
 	ConfigDir = "/etc/yurtadm"
-	// SavedStateDir holds what a host had before its installation.
+	// SavedStateDir contains the saved host state from before the installation.
 	SavedStateDir = ConfigDir + "/before"
-	// IsInstalled is a shell condition that holds once yurtadm has begun to set the host up. ConfigDir
-	// alone says nothing: people keep a Clusterfile or a token in it.
+	// IsInstalled is a shell condition that is true once yurtadm has started to set up the host. ConfigDir alone
+	// does not prove that: users keep a Clusterfile or a token in it.
 	IsInstalled  = "{ [ -e " + SavedStateDir + " ] || [ -e " + File + " ]; }"
 	ProgramDir   = "/usr/local/bin/"
 	ManifestsDir = "/etc/kubernetes/manifests"
 	CRISocket    = "unix:///run/containerd/containerd.sock"
-	// LockFile is on each control plane, and on a node while it joins by itself.
+	// LockFile is on each control plane, and on a node while it joins by token.
 	LockFile = "/run/yurtadm.lock"
 
 	// DiskReserve is the percentage of a disk that the kubelet keeps free.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 )
 
-// NetworkStateFile has the podCIDR that the host's pods use. It outlasts the Node object, and is
+// NetworkStateFile has the podCIDR that the host's pods use. It outlives the Node object, and is
 // missing until the pod network has run.
 const NetworkStateFile = NetworkDir + "/state.json"
 

@@ -1,5 +1,5 @@
-// Package nodeconfig is what yurtadm, yurt-node and the controller agree on: ports, paths, names and
-// the settings file.
+// Package nodeconfig defines what yurtadm, yurt-node and the controller share: ports, paths, names and the
+// settings file.
 package nodeconfig
 
 import "net/netip"
@@ -7,25 +7,25 @@ import "net/netip"
 // Ports on a host.
 const (
 	APIServerPort = 6443 // control planes
-	ViewPort      = 7444 // every host, loopback: what system daemons may read of the API, also offline
-	BalancerPort  = 7445 // every host, loopback: the way to the API
-	MirrorPort    = 7446 // every host, loopback: containerd's way to the image store
+	ViewPort      = 7444 // every host, loopback: the read-only API view for system daemons, which also works offline
+	BalancerPort  = 7445 // every host, loopback: the API load balancer
+	MirrorPort    = 7446 // every host, loopback: containerd's mirror of the image store
 	StorePort     = 7447 // control planes, TLS: the image store, and the tunnel's server proxy
-	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's way to the control planes
+	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's proxy to the control planes
 	VXLANPort     = 8472 // every host, UDP: the pod network
 
-	TunnelServerPort = 8091  // control planes, loopback: where konnectivity-server takes agents
-	HubPort          = 10261 // edge nodes, loopback: yurthub's way to the API, as the node
+	TunnelServerPort = 8091  // control planes, loopback: where konnectivity-server accepts agents
+	HubPort          = 10261 // edge nodes, loopback: yurthub's API proxy, with the node's credentials
 	HubHealthPort    = 10267 // edge nodes, loopback
 
 	HubSecurePort      = 10268 // edge nodes, loopback: unused, but yurthub cannot turn it off
 	HubMultiplexerPort = 10269 // the same
 )
 
-// Links on a host.
+// Network interfaces on a host.
 const (
-	PodBridge = "yurt0"      // the node's pods are on it
-	PodTunnel = "yurt-vxlan" // leads to other nodes' pods
+	PodBridge = "yurt0"      // connects the node's pods
+	PodTunnel = "yurt-vxlan" // carries traffic to pods on other nodes
 )
 
 // Paths on a host.
@@ -38,7 +38,7 @@ const (
 	RecordCopyFile = StateDir + "/record.json"
 	// NetworkDir is where the pod network records its state for the CNI daemon.
 	NetworkDir = StateDir + "/network"
-	// KeepPluginsFile asks the CNI daemon not to replace the plugins that the host already has.
+	// KeepPluginsFile is a marker file that tells the CNI daemon not to replace the plugins that the host already has.
 	KeepPluginsFile = NetworkDir + "/keep-plugins"
 
 	// HubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.
@@ -56,14 +56,14 @@ const (
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )
 
-// RecordSecret is the Secret in kube-system that holds the cluster's record.
+// RecordSecret is the Secret in kube-system that holds the cluster record.
 const RecordSecret = "yurtadm-cluster"
 
 // ServerName is in every control plane's certificate and in no node's. Clients check this name and
 // not the address, which may be a forwarded one.
 const ServerName = "control-plane.yurtadm.internal"
 
-// ServerHostsLine leads ServerName to the host's own yurt-node, for programs that check the name they dial.
+// ServerHostsLine resolves ServerName to the host's own yurt-node, for programs that verify the name they dial.
 const ServerHostsLine = "127.0.0.1 " + ServerName
 
 // AuthorizePath is where a control plane's yurt-node answers its API server's SubjectAccessReviews,
@@ -83,7 +83,7 @@ type Config struct {
 	// Name and Address are this host's in the cluster.
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
-	// ControlPlanes are where this host reaches the API. On a node, yurt-node keeps them in line
+	// ControlPlanes are where this host reaches the API. On a node, yurt-node keeps them in sync
 	// with the cluster's list, unless Forwarded is set.
 	ControlPlanes []Endpoint `json:"controlPlanes"`
 	Forwarded     bool       `json:"forwarded,omitempty"`
@@ -91,6 +91,6 @@ type Config struct {
 	ServeStore bool `json:"serveStore,omitempty"`
 	// Edge is set on hosts that run yurthub.
 	Edge bool `json:"edge,omitempty"`
-	// CRISocket is set if the host has a container runtime of its own, which we leave alone.
+	// CRISocket is set if the host has a container runtime of its own, which yurtadm does not manage.
 	CRISocket string `json:"criSocket,omitempty"`
 }

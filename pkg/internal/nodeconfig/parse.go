@@ -18,9 +18,9 @@ func Parse(data []byte) (Config, error) {
 	case c.APIVersion != APIVersion || c.Kind != Kind:
 		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, Kind)
 	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, Endpoint{}):
-		return Config{}, errors.New("controlPlanes must list one address or more")
+		return Config{}, errors.New("controlPlanes must list at least one address")
 	case c.ServeStore && !c.Address.IsValid():
-		return Config{}, errors.New("serveStore needs an address to listen on")
+		return Config{}, errors.New("serveStore requires an address to listen on")
 	}
 	return c, nil
 }

@@ -18,7 +18,7 @@ func TestParseReadsWhatTheInstallerWrites(t *testing.T) {
 	require.Equal(t, want, got)
 }
 
-func TestParseNamesWhatIsWrong(t *testing.T) {
+func TestParseErrorsReportTheCause(t *testing.T) {
 	const head = "apiVersion: " + APIVersion + "\nkind: " + Kind + "\n"
 	for text, want := range map[string]string{
 		"":                                 "apiVersion",
@@ -26,7 +26,7 @@ func TestParseNamesWhatIsWrong(t *testing.T) {
 		head + `controlPlanes: [""]`:       "is not an address",
 		head + "controlPlanes: [cp_1]":     "cp_1",
 		head + "controlPlane: [192.0.2.1]": `unknown field "controlPlane"`,
-		head + "controlPlanes: [192.0.2.1]\nserveStore: true": "needs an address",
+		head + "controlPlanes: [192.0.2.1]\nserveStore: true": "requires an address",
 	} {
 		_, err := Parse([]byte(text))
 		require.ErrorContains(t, err, want)

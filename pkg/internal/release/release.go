@@ -1,4 +1,4 @@
-// Package release describes one version of a host's own programs, and where it lies on the host.
+// Package release describes one version of a host's own programs, and where it is stored on the host.
 package release
 
 import (
@@ -10,39 +10,39 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Each file of a release lies in that release's folder. Its own path on the host is a link through
-// Current, so that one rename changes them all.
+// Each file of a release is stored in that release's directory. Its usual path on the host is a symlink
+// through CurrentLink, so that one rename switches all files.
 const (
 	Dir = "/opt/yurtadm"
-	// Current links to the folder of the release in use, and Good to the last that proved healthy.
+	// Current links to the directory of the release in use, and GoodLink to the last healthy one.
 	Current = Dir + "/current"
 	Good    = Dir + "/good"
-	// Wanted links to a whole release that is to be tried. It is removed when that is decided.
+	// Wanted links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
 	Wanted = Dir + "/wanted"
-	// Manifest, in a release's folder, holds the Release as JSON.
+	// Manifest, in a release's directory, holds the Release as JSON.
 	Manifest = "release.json"
 )
 
-// Variable holds an Offer, as JSON, in the pod that stages it.
+// Variable is the environment variable that holds a MultiArch, as JSON, in the pod that stages it.
 const Variable = "YURTADM_RELEASE"
 
-// Format is the version of Offer and Release.
+// Format is the version of MultiArch and Release.
 const Format = 1
 
-// Setting is a small file that travels as text. Its mode is 0644.
+// Setting is a small configuration file whose text is stored inline. Its mode is 0644.
 type Setting struct {
 	Path string `json:"path"`
 	Text string `json:"text"`
 }
 
-// Offer is a release for each CPU.
+// Offer is a release for each architecture.
 type Offer struct {
 	Format   int                     `json:"format"`
 	Files    map[string][]image.File `json:"files"`
 	Settings []Setting               `json:"settings,omitempty"`
 }
 
-// For returns the release for one CPU. It has no files if the offer lacks that CPU.
+// For returns the release for one architecture. It has no files if that architecture is missing.
 func (o Offer) For(arch string) Release {
 	return Release{Format: o.Format, Files: o.Files[arch], Settings: o.Settings}
 }
@@ -66,14 +66,14 @@ func (r Release) ID() string {
 	return fmt.Sprintf("%.6x", sum.Sum(nil))
 }
 
-// Folder is where the release lies on a host.
+// Folder returns the release's directory on a host.
 func (r Release) Folder() string { return path.Join(Dir, "releases", r.ID()) }
 
-// StoredFiles returns the files with their paths in the release's folder.
+// StoredFiles returns the files with their paths in the release's directory.
 func (r Release) StoredFiles() []image.File {
-	folder, files := r.Folder(), make([]image.File, len(r.Files))
+	dir, files := r.Folder(), make([]image.File, len(r.Files))
 	for i, file := range r.Files {
-		file.Path = path.Join(folder, file.Path)
+		file.Path = path.Join(dir, file.Path)
 		files[i] = file
 	}
 	return files
@@ -89,16 +89,16 @@ func IsRuntime(file string) bool {
 	return path.Dir(file) == "/etc/containerd/conf.d"
 }
 
-// Parse reads an Offer or a Release.
+// Parse reads a MultiArch or a Release.
 func Parse[T Offer | Release](data []byte) (parsed T, err error) {
 	var header struct {
 		Format int `json:"format"`
 	}
 	if err := json.Unmarshal(data, &header); err != nil {
-		return parsed, fmt.Errorf("read the list of programs: %w", err)
+		return parsed, fmt.Errorf("parse the release manifest: %w", err)
 	}
 	if header.Format != Format {
-		return parsed, fmt.Errorf("the list of programs has format %d, and this program reads %d", header.Format, Format)
+		return parsed, fmt.Errorf("the release manifest has format %d, but this program supports only format %d", header.Format, Format)
 	}
 	err = json.Unmarshal(data, &parsed)
 	return parsed, err

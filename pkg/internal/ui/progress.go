@@ -10,33 +10,34 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Options say how much a Progress shows, and what else it keeps.
+// Options control how much a Progress prints, and where else it writes.
 type Options struct {
-	// Quiet leaves only results and warnings. Verbose adds a line as each task begins, and the steps' ids.
+	// Quiet prints only results and warnings. Verbose adds a line as each task begins, and the steps' ids.
 	Quiet, Verbose bool
-	// Log gets everything, whatever is shown.
+	// Log receives everything, regardless of Quiet and Verbose.
 	Log io.Writer
 	// Trace, if set, gets a span for each task and detail.
 	Trace *Trace
 }
 
-// Progress tells the user what a command is doing. It is safe for concurrent use.
+// Progress shows what a command is doing. It is safe for concurrent use.
 type Progress struct {
 	options Options
 	start   time.Time
 
 	mu     sync.Mutex
 	screen screen
-	// tasks are those under way, oldest first.
+	// tasks are the running tasks, oldest first.
 	tasks []*Task
-	// paused counts the questions that wait for the user.
+	// paused counts the prompts that wait for the user.
 	paused int
 	redraw *time.Timer
 }
 
-// NewProgress starts the clock. On a terminal, it keeps a line for each place with a task below the others.
+// NewProgress starts the timer. On a terminal, it shows a live status line below the output for each target
+// with a running task.
 func NewProgress(out io.Writer, options Options) *Progress {
-	return &Progress{options: options, start: time.Now(), screen: screenOf(out)}
+	return &Progress{options: options, start: time.Now(), screen: newScreen(out)}
 }
 
 // Say prints lines.
@@ -47,39 +48,39 @@ func (p *Progress) Say(lines ...string) {
 	}
 }
 
-// Step prints what a step has done, behind the time since the start.
+// Step prints what a step has done, prefixed with the elapsed time.
 func (p *Progress) Step(name stepid.Name) {
 	switch p.log(name.String()); {
 	case p.options.Quiet:
 	case p.options.Verbose:
-		p.print(p.clock() + name.String())
+		p.print(p.elapsed() + name.String())
 	default:
-		p.print(p.clock() + name.Text)
+		p.print(p.elapsed() + name.Text)
 	}
 }
 
-// Warn prints something that the user should know, but that stops nothing.
+// Warn prints something that the user should know, but that is not an error.
 func (p *Progress) Warn(line string) {
 	p.log("Warning: " + line)
-	p.print(p.screen.paint(yellow, "Warning: ") + line)
+	p.print(p.screen.colorize(yellow, "Warning: ") + line)
 }
 
-// Detail is work that only the log and the trace know of. Call end with its outcome.
-func (p *Progress) Detail(where, name string) (end func(error)) {
-	return p.detail(span{where: where, name: name}, name)
+// Detail records work only in the log and the trace. Call end with its result.
+func (p *Progress) Detail(target, name string) (end func(error)) {
+	return p.detail(span{target: target, name: name}, name)
 }
 
-// Stage is Detail for a stage of a plan.
+// Stage is StartDetail for a stage of a plan.
 func (p *Progress) Stage(name stepid.Name) (end func(error)) {
-	return p.detail(span{where: InCluster, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
+	return p.detail(span{target: InCluster, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
 }
 
-func (p *Progress) detail(s span, logged string) (end func(error)) {
-	s.detail, s.began = true, time.Now()
+func (p *Progress) detail(s span, logText string) (end func(error)) {
+	s.detail, s.started = true, time.Now()
 	return func(err error) {
 		s.ended = time.Now()
 		p.options.Trace.add(s)
-		line := fmt.Sprintf("%s:   %s [%s]", s.where, logged, s.ended.Sub(s.began).Round(time.Millisecond))
+		line := fmt.Sprintf("%s:   %s [%s]", s.target, logText, s.ended.Sub(s.started).Round(time.Millisecond))
 		if err != nil {
 			line += ": " + err.Error()
 		}
@@ -87,14 +88,14 @@ func (p *Progress) detail(s span, logged string) (end func(error)) {
 	}
 }
 
-// Pause clears the live lines, so that the user can be asked something.
+// Pause clears the live lines, so that the user can be prompted.
 func (p *Progress) Pause() (resume func()) {
 	p.update(func() { p.paused++ })
 	return func() { p.update(func() { p.paused-- }) }
 }
 
-func (p *Progress) clock() string {
-	return p.screen.paint(faint, fmt.Sprintf("%6.1fs  ", time.Since(p.start).Seconds()))
+func (p *Progress) elapsed() string {
+	return p.screen.colorize(faint, fmt.Sprintf("%6.1fs  ", time.Since(p.start).Seconds()))
 }
 
 func (p *Progress) log(text string) {
@@ -105,7 +106,7 @@ func (p *Progress) log(text string) {
 
 func (p *Progress) print(line string) { p.update(func() { p.screen.print(line) }) }
 
-// update makes a change and draws the live lines anew, then and for as long as there are any.
+// update applies a change and redraws the live lines. It keeps redrawing them while there are any.
 func (p *Progress) update(change func()) {
 	const frame = 200 * time.Millisecond
 	p.mu.Lock()
@@ -126,5 +127,5 @@ func (p *Progress) update(change func()) {
 	}
 }
 
-// InCluster is where work happens that belongs to no one host.
+// InCluster is the target of work that does not belong to a single host.
 const InCluster = "cluster"

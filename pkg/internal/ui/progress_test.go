@@ -18,7 +18,7 @@ import (
 func named(text string) stepid.Name { return stepid.ID("id-" + text).Named(text) }
 
 func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
-	const result = "Warning: mind\nready\n"
+	const result = "Warning: careful\nready\n"
 	for want, options := range map[string]Options{
 		result:                                {Quiet: true},
 		"   1.0s  start on 1 host\n" + result: {},
@@ -33,10 +33,10 @@ func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
 			end(errors.New("no"))
 			task.End()
 			p.Step(named("start").ID.Named("start on 1 host"))
-			p.Warn("mind")
+			p.Warn("careful")
 			p.Say("ready")
 			require.Equal(t, want, out.String())
-			require.Regexp(t, `(?s)till: \[id-start\] start \.\.\..*systemctl start \[1s\]: no.*till: \[id-start\] start \[1s\].*\[id-start\] start on 1 host.*mind.*ready`, log.String())
+			require.Regexp(t, `(?s)till: \[id-start\] start \.\.\..*systemctl start \[1s\]: no.*till: \[id-start\] start \[1s\].*\[id-start\] start on 1 host.*careful.*ready`, log.String())
 		})
 	}
 }
@@ -55,7 +55,7 @@ func (t *terminal) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
+func TestTerminalHasALiveLineForEachTarget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shown terminal
 		p := NewProgress(&shown, Options{})
@@ -91,7 +91,7 @@ func TestATerminalHasALiveLineForEachPlace(t *testing.T) {
 	})
 }
 
-func TestBytesThatWereNotSentFillTheBarButNotItsRate(t *testing.T) {
+func TestSkippedBytesCountForProgressButNotForTheRate(t *testing.T) {
 	var task Task
 	task.ExpectBytes(8 << 20)
 	_, err := io.Copy(io.Discard, task.Counting(io.NopCloser(bytes.NewReader(make([]byte, 6<<20)))))

@@ -16,22 +16,22 @@ const (
 	yellow = 33
 )
 
-// screen prints lines that stay, and on a terminal keeps others below them that are replaced.
+// screen prints permanent lines. On a terminal it also shows live lines below them, which it redraws.
 type screen struct {
 	out io.Writer
 	// size is nil unless out is a terminal that can move its cursor.
-	size   func() (width, height int)
-	colour bool
-	drawn  int
+	size  func() (width, height int)
+	color bool
+	drawn int
 }
 
-func screenOf(out io.Writer) screen {
+func newScreen(out io.Writer) screen {
 	file, isFile := out.(*os.File)
-	// Windows' console prints escape codes as text unless it is switched over.
+	// Windows' console prints escape codes as text unless virtual terminal mode is enabled.
 	if !isFile || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" || runtime.GOOS == "windows" {
 		return screen{out: out}
 	}
-	return screen{out: out, colour: os.Getenv("NO_COLOR") == "", size: func() (int, int) {
+	return screen{out: out, color: os.Getenv("NO_COLOR") == "", size: func() (int, int) {
 		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
 			return width, height
 		}
@@ -39,8 +39,8 @@ func screenOf(out io.Writer) screen {
 	}}
 }
 
-func (s *screen) paint(code int, text string) string {
-	if !s.colour {
+func (s *screen) colorize(code int, text string) string {
+	if !s.color {
 		return text
 	}
 	return fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, text)
@@ -48,7 +48,7 @@ func (s *screen) paint(code int, text string) string {
 
 func (s *screen) print(line string) { fmt.Fprint(s.out, s.erase()+line+"\n") }
 
-// draw cuts lines to the terminal's size, as one that wraps or scrolls away could not be erased.
+// draw truncates lines to the terminal's size, as one that wraps or scrolls away could not be erased.
 func (s *screen) draw(lines []string) {
 	width, height := s.size()
 	if room := max(height-2, 1); len(lines) > room {
@@ -74,7 +74,7 @@ func (s *screen) erase() string {
 
 // Repaint shows a page in place of the last one on a terminal, and elsewhere after it.
 func Repaint(out io.Writer, page []byte) error {
-	if screenOf(out).size != nil {
+	if newScreen(out).size != nil {
 		page = append([]byte("\x1b[H\x1b[J"), page...)
 	}
 	_, err := out.Write(page)

@@ -12,18 +12,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Task is work under way in one place: a host, the cluster, or a daemon in a pool. The methods that
-// count may be called on nil.
+// Task is running work on one target: a host, the cluster, or a daemon in a pool. The methods that count bytes
+// may be called on nil.
 type Task struct {
 	progress *Progress
-	where    string
+	target   string
 	name     stepid.Name
-	began    time.Time
+	started  time.Time
 
 	meter atomic.Pointer[meter]
 }
 
-// meter counts bytes, or else things.
+// meter counts bytes, or items.
 type meter struct {
 	bytes        bool
 	first, total int64
@@ -33,69 +33,69 @@ type meter struct {
 }
 
 // Begin starts a task.
-func (p *Progress) Begin(where string, name stepid.Name) *Task {
-	t := &Task{progress: p, where: where, name: name, began: time.Now()}
-	line := where + ": " + name.String() + " ..."
+func (p *Progress) Begin(target string, name stepid.Name) *Task {
+	t := &Task{progress: p, target: target, name: name, started: time.Now()}
+	line := target + ": " + name.String() + " ..."
 	if p.log(line); p.options.Verbose {
-		p.print(p.clock() + line)
+		p.print(p.elapsed() + line)
 	}
 	p.update(func() { p.tasks = append(p.tasks, t) })
 	return t
 }
 
-// End ends it, well or not.
+// End finishes the task, whether it succeeded or failed.
 func (t *Task) End() {
 	p := t.progress
-	p.options.Trace.add(span{where: t.where, id: t.name.ID, name: t.name.Text, began: t.began, ended: time.Now()})
-	p.log(fmt.Sprintf("%s: %s [%s]", t.where, t.name, time.Since(t.began).Round(time.Millisecond)))
+	p.options.Trace.add(span{target: t.target, id: t.name.ID, name: t.name.Text, started: t.started, ended: time.Now()})
+	p.log(fmt.Sprintf("%s: %s [%s]", t.target, t.name, time.Since(t.started).Round(time.Millisecond)))
 	p.update(func() { p.tasks = slices.DeleteFunc(p.tasks, func(other *Task) bool { return other == t }) })
 }
 
 type taskKey struct{}
 
-// In returns a context from which TaskOf takes the task.
+// In returns a context that carries the task, for TaskFromContext.
 func (t *Task) In(ctx context.Context) context.Context { return context.WithValue(ctx, taskKey{}, t) }
 
-// TaskOf returns the task that some work is part of, or nil.
+// TaskOf returns the task that ctx carries, or nil.
 func TaskOf(ctx context.Context) *Task {
 	t, _ := ctx.Value(taskKey{}).(*Task)
 	return t
 }
 
-// ExpectBytes gives the task a bar, which Counting fills.
+// ExpectBytes gives the task a progress bar, which CountReads advances.
 func (t *Task) ExpectBytes(total int64) {
 	if t != nil {
 		t.meter.Store(&meter{bytes: true, total: total, since: time.Now()})
 	}
 }
 
-// Counting adds what is read to the task's bar.
+// Counting adds what is read to the task's progress bar.
 func (t *Task) Counting(r io.ReadCloser) io.ReadCloser {
 	if t == nil || t.meter.Load() == nil {
 		return r
 	}
-	return counted{r, t.meter.Load()}
+	return countingReader{r, t.meter.Load()}
 }
 
-// Skipped keeps bytes that were counted but did not have to be sent out of the bar's rate.
+// Skipped excludes bytes that were counted but not sent from the transfer rate.
 func (t *Task) Skipped(bytes int64) {
 	if t != nil && t.meter.Load() != nil {
 		t.meter.Load().skipped.Add(bytes)
 	}
 }
 
-type counted struct {
+type countingReader struct {
 	io.ReadCloser
 	meter *meter
 }
 
-func (c counted) Read(p []byte) (int, error) {
+func (c countingReader) Read(p []byte) (int, error) {
 	n, err := c.ReadCloser.Read(p)
 	c.meter.done.Add(int64(n))
 	return n, err
 }
 
-// Reached gives the task a bar of things, such as nodes.
+// Reached sets the task's progress as a number of items, such as nodes.
 func (t *Task) Reached(done, total int64) {
 	m := t.meter.Load()
 	if m == nil || m.total != total || done < m.first {
@@ -105,25 +105,25 @@ func (t *Task) Reached(done, total int64) {
 	m.done.Store(done)
 }
 
-// liveLines shows each place's latest task.
+// liveLines shows each target's latest task.
 func liveLines(tasks []*Task, now time.Time) []string {
 	latest, width := map[string]*Task{}, 0
-	var places []string
+	var targets []string
 	for _, t := range tasks {
-		if latest[t.where] == nil {
-			places = append(places, t.where)
+		if latest[t.target] == nil {
+			targets = append(targets, t.target)
 		}
-		latest[t.where], width = t, max(width, len(t.where))
+		latest[t.target], width = t, max(width, len(t.target))
 	}
-	slices.Sort(places)
-	lines := make([]string, len(places))
-	for i, where := range places {
-		t := latest[where]
-		state := now.Sub(t.began).Truncate(time.Second).String()
+	slices.Sort(targets)
+	lines := make([]string, len(targets))
+	for i, target := range targets {
+		t := latest[target]
+		state := now.Sub(t.started).Truncate(time.Second).String()
 		if m := t.meter.Load(); m != nil && m.total > 0 {
 			state = m.bar(now)
 		}
-		lines[i] = fmt.Sprintf("  %-*s  %s  %s", width, where, t.name.Text, state)
+		lines[i] = fmt.Sprintf("  %-*s  %s  %s", width, target, t.name.Text, state)
 	}
 	return lines
 }

@@ -17,11 +17,11 @@ type Trace struct {
 }
 
 type span struct {
-	where, name string
+	target, name string
 	// id is empty for a command or a file.
-	id           stepid.ID
-	detail       bool
-	began, ended time.Time
+	id             stepid.ID
+	detail         bool
+	started, ended time.Time
 }
 
 func (t *Trace) add(s span) {
@@ -50,36 +50,36 @@ type args struct {
 	ID   stepid.ID `json:"id,omitempty"`
 }
 
-// lane is one row of the timeline. A viewer drops spans that overlap within a row.
-type lane struct {
-	where  string
+// row is one row of the timeline. A viewer drops spans that overlap within a row.
+type row struct {
+	target string
 	detail bool
-	free   time.Time
+	freeAt time.Time
 }
 
-// Write writes the timeline as Perfetto reads it, with each place as a process.
+// Write writes the timeline as Perfetto reads it, with each target as a process.
 func (t *Trace) Write(out io.Writer) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	slices.SortStableFunc(t.spans, func(a, b span) int { return a.began.Compare(b.began) })
+	slices.SortStableFunc(t.spans, func(a, b span) int { return a.started.Compare(b.started) })
 	events, processes := []event{}, map[string]int{}
-	var lanes []lane
+	var rows []row
 	for _, s := range t.spans {
-		if processes[s.where] == 0 {
-			processes[s.where] = len(processes) + 1
-			events = append(events, event{Name: "process_name", Phase: "M", Process: processes[s.where], Args: args{Name: s.where}})
+		if processes[s.target] == 0 {
+			processes[s.target] = len(processes) + 1
+			events = append(events, event{Name: "process_name", Phase: "M", Process: processes[s.target], Args: args{Name: s.target}})
 		}
-		e := event{Name: s.name, Category: "steps", Phase: "X", Process: processes[s.where], Args: args{ID: s.id}}
+		e := event{Name: s.name, Category: "steps", Phase: "X", Process: processes[s.target], Args: args{ID: s.id}}
 		if s.detail {
 			e.Category = "commands"
 		}
-		i := slices.IndexFunc(lanes, func(l lane) bool { return l.where == s.where && l.detail == s.detail && l.free.Before(s.began) })
+		i := slices.IndexFunc(rows, func(l row) bool { return l.target == s.target && l.detail == s.detail && l.freeAt.Before(s.started) })
 		if i < 0 {
-			i, lanes = len(lanes), append(lanes, lane{where: s.where, detail: s.detail})
+			i, rows = len(rows), append(rows, row{target: s.target, detail: s.detail})
 			events = append(events, event{Name: "thread_name", Phase: "M", Process: e.Process, Thread: i + 1, Args: args{Name: e.Category}})
 		}
-		lanes[i].free = s.ended
-		e.Thread, e.Start, e.Duration = i+1, s.began.Sub(t.spans[0].began).Microseconds(), s.ended.Sub(s.began).Microseconds()
+		rows[i].freeAt = s.ended
+		e.Thread, e.Start, e.Duration = i+1, s.started.Sub(t.spans[0].started).Microseconds(), s.ended.Sub(s.started).Microseconds()
 		events = append(events, e)
 	}
 	return json.NewEncoder(out).Encode(struct {

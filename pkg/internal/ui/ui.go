@@ -24,7 +24,7 @@ func Table(out io.Writer, rows [][]string) error {
 	return w.Flush()
 }
 
-// JSON prints a value for programs.
+// JSON prints a value as indented JSON.
 func JSON[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")

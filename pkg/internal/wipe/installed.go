@@ -15,25 +15,25 @@ import (
 )
 
 const (
-	// installedFile is in the folder that a reset removes last, so an interrupted reset still has it.
+	// installedFile is in the directory that a reset removes last, so an interrupted reset still has it.
 	installedFile    = "/etc/yurtadm/installed.json"
 	installedVersion = 1
 )
 
-// installed is what a host has of ours outside the fixed paths of places.sh.
-type installed struct {
+// installRecord lists what yurtadm put on a host outside the fixed paths of paths.sh.
+type installRecord struct {
 	Version      int      `json:"version"`
 	EtcdDataDirs []string `json:"etcdDataDirs"`
 }
 
-// Record saves on a host that etcd's data is about to go into these directories, so that a reset
-// removes it. It adds to what is recorded, and must come after Remember.
+// Record records on a host that etcd will store data in these directories, so that a reset removes it. It adds
+// to the existing list, and must be called after SaveHostState.
 func Record(ctx context.Context, h host.Host, dirs ...string) error {
 	record, missing, err := compareRecord(ctx, h, dirs)
 	if err != nil || len(missing) == 0 {
 		return err
 	}
-	// Writing would create the folder, which marks the host as ours with no saved state.
+	// Writing would create the directory, which marks the host as managed without a saved host state.
 	switch managed, err := host.Holds(ctx, h, `[ -d "$1" ]`, path.Dir(installedFile)); {
 	case err != nil:
 		return err
@@ -48,23 +48,23 @@ func Record(ctx context.Context, h host.Host, dirs ...string) error {
 	return h.Write(ctx, host.NewFile(installedFile, 0o644, data))
 }
 
-// Recorded reports whether Record has nothing to do. It changes nothing.
+// Recorded reports whether RecordEtcdDataDirs has nothing to do. It changes nothing.
 func Recorded(ctx context.Context, h host.Host, dirs ...string) (bool, error) {
 	_, missing, err := compareRecord(ctx, h, dirs)
 	return err == nil && len(missing) == 0, err
 }
 
-func compareRecord(ctx context.Context, h host.Host, dirs []string) (record installed, missing []string, err error) {
+func compareRecord(ctx context.Context, h host.Host, dirs []string) (record installRecord, missing []string, err error) {
 	data, err := host.Output(ctx, h, host.Script(`[ ! -e "$1" ] || cat "$1"`, installedFile))
 	if err != nil {
-		return installed{}, nil, err
+		return installRecord{}, nil, err
 	}
-	if record, err = parseInstalled(data); err != nil {
-		return installed{}, nil, err
+	if record, err = parseInstallRecord(data); err != nil {
+		return installRecord{}, nil, err
 	}
 	for _, dir := range dirs {
 		if !isHostPath(dir) {
-			return installed{}, nil, fmt.Errorf("the data directory %q is not an absolute path", dir)
+			return installRecord{}, nil, fmt.Errorf("the data directory %q is not an absolute path", dir)
 		}
 		if dir = path.Clean(dir); !slices.Contains(record.EtcdDataDirs, dir) && !slices.Contains(missing, dir) {
 			missing = append(missing, dir)
@@ -75,31 +75,31 @@ func compareRecord(ctx context.Context, h host.Host, dirs []string) (record inst
 
 func isHostPath(dir string) bool { return path.IsAbs(dir) && !strings.ContainsRune(dir, 0) }
 
-// parseInstalled takes no data for a host that has recorded nothing.
-func parseInstalled(data []byte) (installed, error) {
+// parseInstallRecord treats empty data as an empty record.
+func parseInstallRecord(data []byte) (installRecord, error) {
 	if len(data) == 0 {
-		return installed{Version: installedVersion}, nil
+		return installRecord{Version: installedVersion}, nil
 	}
-	var record installed
+	var record installRecord
 	err := json.Unmarshal(data, &record)
 	switch {
 	case record.Version > installedVersion:
-		return installed{}, fmt.Errorf("%s has version %d, and this yurtadm reads %d\nuse the yurtadm that installed this host, or a later one",
+		return installRecord{}, fmt.Errorf("%s has version %d, but this yurtadm supports only version %d\nuse the yurtadm that installed this host, or a later one",
 			installedFile, record.Version, installedVersion)
 	case err != nil || record.Version != installedVersion || slices.ContainsFunc(record.EtcdDataDirs, func(dir string) bool { return !isHostPath(dir) }):
-		return installed{}, fmt.Errorf("%s, which lists etcd's data directories, is damaged\nrepair it, or remove it", installedFile)
+		return installRecord{}, fmt.Errorf("%s, which lists etcd's data directories, is corrupt\nrepair it, or remove it", installedFile)
 	}
 	return record, nil
 }
 
-// etcdDataDirs adds to the recorded directories those of our etcd manifests, which are all that a
-// host has if an earlier yurtadm installed it.
+// etcdDataDirs returns the recorded directories and those in yurtadm's etcd manifests. A host that an earlier
+// yurtadm installed has only the manifests.
 func etcdDataDirs(ctx context.Context, h host.Host, found inventory) ([]string, error) {
-	manifests, err := found.call(ctx, h, "etcd_manifests")
+	manifests, err := found.call(ctx, h, "print_etcd_manifests")
 	if err != nil {
 		return nil, err
 	}
-	dirs := slices.Clone(found.installed.EtcdDataDirs)
+	dirs := slices.Clone(found.installRecord.EtcdDataDirs)
 	for manifest := range bytes.SplitSeq(manifests, []byte{0}) {
 		if dir := manifestDataDir(manifest); isHostPath(dir) {
 			dirs = append(dirs, path.Clean(dir))
@@ -109,8 +109,8 @@ func etcdDataDirs(ctx context.Context, h host.Host, found inventory) ([]string, 
 	return slices.Compact(dirs), nil
 }
 
-// manifestDataDir returns the host's directory that kubeadm's static pod gives to etcd, or "". The
-// flag --data-dir would not do, as it is a path in the container.
+// manifestDataDir returns the host's directory that kubeadm's static pod mounts for etcd, or "". The
+// flag --data-dir cannot be used, as it is a path in the container.
 func manifestDataDir(manifest []byte) string {
 	type volume struct {
 		Name     string

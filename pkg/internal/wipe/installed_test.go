@@ -31,22 +31,22 @@ func TestTheDataDirectoryIsTheManifestsVolume(t *testing.T) {
 	}
 }
 
-func TestARecordThatIsNewerOrDamagedIsRefused(t *testing.T) {
-	record, err := parseInstalled([]byte(`{"version":1,"etcdDataDirs":["/data/etcd"]}`))
+func TestNewerOrCorruptInstallRecordIsRejected(t *testing.T) {
+	record, err := parseInstallRecord([]byte(`{"version":1,"etcdDataDirs":["/data/etcd"]}`))
 	require.NoError(t, err)
 	require.Equal(t, []string{"/data/etcd"}, record.EtcdDataDirs)
 	for data, want := range map[string]string{
 		`{"version":2,"etcdDataDirs":{}}`:    "has version 2",
-		`{"version":1,"etcdDataDirs":[""]}`:  "is damaged",
-		`{"version":1,"etcdDataDirs":["a"]}`: "is damaged",
-		`{"version":1`:                       "is damaged",
-		`{}`:                                 "is damaged",
+		`{"version":1,"etcdDataDirs":[""]}`:  "is corrupt",
+		`{"version":1,"etcdDataDirs":["a"]}`: "is corrupt",
+		`{"version":1`:                       "is corrupt",
+		`{}`:                                 "is corrupt",
 	} {
-		_, err := parseInstalled([]byte(data))
+		_, err := parseInstallRecord([]byte(data))
 		require.ErrorContains(t, err, want, data)
 	}
 }
 
-func TestTheScriptsNameTheCopyOfTheRecord(t *testing.T) {
-	require.Contains(t, placesScript, "\nrecord_copy="+nodeconfig.RecordCopyFile+"\n")
+func TestScriptsUseThePathOfTheClusterRecordCopy(t *testing.T) {
+	require.Contains(t, pathsScript, "\nrecord_copy="+nodeconfig.RecordCopyFile+"\n")
 }

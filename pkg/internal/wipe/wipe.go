@@ -1,4 +1,4 @@
-// Package wipe takes from a host what yurtadm put there, and nothing else.
+// Package wipe removes from a host what yurtadm installed there, and nothing else.
 package wipe
 
 import (
@@ -20,86 +20,86 @@ import (
 )
 
 var (
-	//go:embed places.sh
-	placesScript string
-	//go:embed remember.sh
-	rememberScript string
-	//go:embed tools.sh
-	toolsScript string
-	//go:embed parts.sh
-	partsScript string
+	//go:embed paths.sh
+	pathsScript string
+	//go:embed save_state.sh
+	saveStateScript string
+	//go:embed helpers.sh
+	helpersScript string
+	//go:embed steps.sh
+	stepsScript string
 )
 
-// Remember notes what a host has, so that it can be given back so, and marks the host as ours. It must
-// come before any other change. On a host that has been changed, it does nothing.
+// Remember saves a host's state so that a reset can restore it, and marks the host as managed by yurtadm. Call
+// it before any other change. On a host that is already managed, it does nothing.
 func Remember(ctx context.Context, h host.Host) error {
-	if err := h.Run(ctx, host.Script(placesScript+rememberScript)); err != nil {
-		return fmt.Errorf("note the host's state for a later reset: %w", err)
+	if err := h.Run(ctx, host.Script(pathsScript+saveStateScript)); err != nil {
+		return fmt.Errorf("save the host state for a later reset: %w", err)
 	}
 	return nil
 }
 
-// Part is one step of a reset. It can be cut off and repeated.
+// Part is one step of a reset. It can be interrupted and repeated.
 type Part struct {
 	Name stepid.Name
-	// function is the action in parts.sh. With "_left" added, it is the check.
+	// function is the action in steps.sh. The function with the suffix "_remaining" is the check.
 	function string
 }
 
-// dataPart takes etcd's data directories as its arguments.
-const dataPart = "data"
+// dataStep takes etcd's data directories as its arguments.
+const dataStep = "remove_data"
 
-// Parts returns the steps, in order. None may run unless all before it are done. On a host that is not
-// marked as ours, only the last can have anything to do.
+// Parts returns the steps, in order. A step may run only when all earlier ones are done. On a host that is not
+// managed by yurtadm, only the last one can have work to do.
 func Parts() []Part {
 	return []Part{
-		{stepid.StopServices.Named("stop services"), "services"},
-		{stepid.StopPods.Named("stop pods"), "pods"},
-		{stepid.UnmountVolumes.Named("unmount volumes"), "volumes"},
-		{stepid.RemovePodNetwork.Named("remove network interfaces and rules"), "network"},
-		{stepid.CloseFirewallPorts.Named("close firewall ports"), "openings"},
-		{stepid.RestoreKernelSettings.Named("restore kernel settings"), "kernel"},
-		{stepid.RemovePrograms.Named("remove programs and configuration"), "files"},
-		{stepid.RemoveData.Named("remove data"), dataPart},
-		{stepid.RemoveHostState.Named("remove saved host state"), "claim"},
+		{stepid.StopServices.Named("stop services"), "stop_services"},
+		{stepid.StopPods.Named("stop pods"), "stop_pods"},
+		{stepid.UnmountVolumes.Named("unmount volumes"), "unmount_volumes"},
+		{stepid.RemovePodNetwork.Named("remove network interfaces and rules"), "remove_network"},
+		{stepid.CloseFirewallPorts.Named("close firewall ports"), "close_ports"},
+		{stepid.RestoreKernelSettings.Named("restore kernel settings"), "restore_sysctls"},
+		{stepid.RemovePrograms.Named("remove programs and configuration"), "remove_files"},
+		{stepid.RemoveData.Named("remove data"), dataStep},
+		{stepid.RemoveHostState.Named("remove saved host state"), "remove_host_state"},
 	}
 }
 
-// Left lists what the part would remove or restore. It changes nothing.
+// Left lists what the step would remove or restore. It changes nothing.
 func (p Part) Left(ctx context.Context, h host.Host) ([]string, error) {
-	out, err := p.run(ctx, h, p.function+"_left")
+	out, err := p.run(ctx, h, p.function+"_remaining")
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
 }
 
 // Done reports whether nothing is left. It changes nothing.
 func (p Part) Done(ctx context.Context, h host.Host) (bool, error) {
-	left, err := p.Left(ctx, h)
-	return err == nil && len(left) == 0, err
+	remaining, err := p.Left(ctx, h)
+	return err == nil && len(remaining) == 0, err
 }
 
-// Do carries the part out, and fails unless it is done afterwards.
+// Do runs the step, and fails unless it is done afterwards.
 func (p Part) Do(ctx context.Context, h host.Host) error {
 	if _, err := p.run(ctx, h, p.function); err != nil {
 		return err
 	}
-	left, err := p.Left(ctx, h)
-	if err != nil || len(left) == 0 {
+	remaining, err := p.Left(ctx, h)
+	if err != nil || len(remaining) == 0 {
 		return err
 	}
 	const shown = 5
-	if len(left) > shown {
-		left = append(left[:shown], fmt.Sprintf("and %d more", len(left)-shown))
+	if len(remaining) > shown {
+		remaining = append(remaining[:shown], fmt.Sprintf("and %d more", len(remaining)-shown))
 	}
-	return fmt.Errorf("still there: %s\nstop whatever uses that, or reboot the host, and reset it again", strings.Join(left, ", "))
+	return fmt.Errorf("cleanup is incomplete, still present: %s\nstop the processes that use them, or reboot the host, and reset it again", strings.Join(remaining, ", "))
 }
 
 func (p Part) run(ctx context.Context, h host.Host, function string) ([]byte, error) {
-	found, err := survey(ctx, h)
+	found, err := readInventory(ctx, h)
 	if err != nil {
 		return nil, err
 	}
 	var args []string
-	if p.function == dataPart {
+	if p.function == dataStep {
 		if args, err = etcdDataDirs(ctx, h, found); err != nil {
 			return nil, err
 		}
@@ -107,23 +107,23 @@ func (p Part) run(ctx context.Context, h host.Host, function string) ([]byte, er
 	return found.call(ctx, h, function, args...)
 }
 
-// inventory is what the scripts need from files that a shell cannot read.
+// inventory is what the scripts need from files that a shell cannot parse.
 type inventory struct {
 	// criSocket is that of the host's own runtime, if it has one.
-	criSocket    string
-	releasePaths []string
-	installed    installed
+	criSocket     string
+	releasePaths  []string
+	installRecord installRecord
 }
 
-// call runs a function of parts.sh.
+// call runs a function of steps.sh.
 func (i inventory) call(ctx context.Context, h host.Host, function string, args ...string) ([]byte, error) {
 	args = append([]string{function, i.criSocket, strings.Join(i.releasePaths, "\n")}, args...)
-	return host.Output(ctx, h, host.Script(host.FirewalldFunctions+placesScript+toolsScript+partsScript, args...))
+	return host.Output(ctx, h, host.Script(host.FirewalldFunctions+pathsScript+helpersScript+stepsScript, args...))
 }
 
-// survey is lenient with the settings and the releases, since a host with other versions of these
+// readInventory is lenient with the settings and the releases, since a host with other versions of these
 // files must still be reset.
-func survey(ctx context.Context, h host.Host) (inventory, error) {
+func readInventory(ctx context.Context, h host.Host) (inventory, error) {
 	const script = `[ ! -e "$1" ] || tr -d '\0' <"$1"
 printf '\0'
 [ ! -e "$2" ] || tr '\0' '?' <"$2"
@@ -134,7 +134,7 @@ for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; 
 	}
 	settings, rest, _ := bytes.Cut(out, []byte{0})
 	files := bytes.Split(rest, []byte{0})
-	record, err := parseInstalled(files[0])
+	record, err := parseInstallRecord(files[0])
 	if err != nil {
 		return inventory{}, err
 	}
@@ -142,12 +142,12 @@ for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; 
 		CRISocket string `json:"criSocket"`
 	}
 	if err := yaml.Unmarshal(settings, &config); err != nil {
-		return inventory{}, fmt.Errorf("%s says whose the container runtime is, and cannot be read: %w\nmend it, or remove it", nodeconfig.File, err)
+		return inventory{}, fmt.Errorf("%s cannot be parsed, so it is unknown whether yurtadm installed the container runtime: %w\nrepair it, or remove it", nodeconfig.File, err)
 	}
 	var paths []string
 	for _, manifest := range files[1:] {
 		var listed struct{ Files, Settings []struct{ Path string } }
-		// The usual folders are searched for links as well.
+		// An invalid manifest is ignored, because the usual directories are also searched for symlinks.
 		_ = json.Unmarshal(manifest, &listed)
 		for _, file := range slices.Concat(listed.Files, listed.Settings) {
 			if path.IsAbs(file.Path) {
@@ -156,5 +156,5 @@ for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; 
 		}
 	}
 	slices.Sort(paths)
-	return inventory{criSocket: config.CRISocket, releasePaths: slices.Compact(paths), installed: record}, nil
+	return inventory{criSocket: config.CRISocket, releasePaths: slices.Compact(paths), installRecord: record}, nil
 }

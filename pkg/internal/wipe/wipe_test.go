@@ -16,11 +16,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// sandboxMark exists only in the scratch root.
-const sandboxMark = "/test/sandbox.sh"
+// sandboxMarker exists only in the scratch root.
+const sandboxMarker = "/test/sandbox.sh"
 
-// plainHost has a volume with a disk inside it, and things of its own beside ours.
-const plainHost = `mkdir -p /data/disk; echo precious >/data/file
+// setUpHost creates a volume with a disk mounted inside it, and files and network objects that are not yurtadm's.
+const setUpHost = `mkdir -p /data/disk; echo precious >/data/file
 mount -t tmpfs disk /data/disk; echo precious >/data/disk/file
 echo '127.0.0.1 localhost' >/etc/hosts
 echo 0 >/proc/sys/net/ipv4/ip_forward
@@ -39,19 +39,19 @@ func TestReset(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 	}
 	for name, test := range map[string]func(*testing.T){
-		"gives back a host at any stage of its installation":      everyStage,
-		"gives back what the host had in our places":              crowdedHost,
-		"leaves the host's own runtime":                           ownRuntime,
-		"never deletes across a mount":                            busyVolume,
-		"goes on after a cut":                                     cutOff,
-		"leaves a host that is not ours":                          foreignHost,
-		"keeps the user's own files in /etc/yurtadm":              usersConfigDir,
-		"cleans a host that has no saved list":                    noList,
-		"refuses notes of another format":                         newerNotes,
-		"removes only etcd's data from recorded directories":      recordedDirs,
-		"finds etcd's data by its manifest, also after a cut":     unrecordedDir,
-		"leaves the data of the host's own etcd":                  foreignEtcd,
-		"removes the copy of the record from a folder that stays": recordCopy,
+		"restores a host at any stage of its installation":              testEveryStage,
+		"restores the host's own files in yurtadm's paths":              testExistingFiles,
+		"leaves the host's own runtime":                                 testOwnRuntime,
+		"never deletes across a mount":                                  testBusyVolume,
+		"continues after an interruption":                               testInterruptedReset,
+		"leaves a host that is not managed":                             testUnmanagedHost,
+		"keeps the user's own files in /etc/yurtadm":                    testUserFilesInConfigDir,
+		"cleans a host that has no saved list":                          testNoSavedList,
+		"rejects saved host state of another format":                    testNewerStateFormat,
+		"removes only etcd's data from recorded directories":            testRecordedDirs,
+		"finds etcd's data by its manifest, also after an interruption": testUnrecordedDir,
+		"leaves the data of the host's own etcd":                        testUnmanagedEtcd,
+		"removes the copy of the record from a directory that stays":    testRecordCopy,
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !inSandbox() {
@@ -59,14 +59,14 @@ func TestReset(t *testing.T) {
 				runInSandbox(t, node)
 				return
 			}
-			sh(t, plainHost)
+			sh(t, setUpHost)
 			test(t)
 		})
 	}
 }
 
 func inSandbox() bool {
-	_, err := os.Stat(sandboxMark)
+	_, err := os.Stat(sandboxMarker)
 	return err == nil && os.Getenv("YURTADM_SANDBOX") != ""
 }
 
@@ -107,10 +107,10 @@ func install(t *testing.T, socket string) {
 
 func reset(t *testing.T, h host.Host) error {
 	t.Helper()
-	for _, part := range Parts() {
-		done, err := part.Done(t.Context(), h)
+	for _, step := range Parts() {
+		done, err := step.Done(t.Context(), h)
 		if err == nil && !done {
-			err = part.Do(t.Context(), h)
+			err = step.Do(t.Context(), h)
 		}
 		if err != nil {
 			return err
@@ -126,7 +126,7 @@ func requireResetTo(t *testing.T, want string) {
 	require.Equal(t, "precious\nprecious\n", sh(t, "cat /data/file /data/disk/file"))
 }
 
-func everyStage(t *testing.T) {
+func testEveryStage(t *testing.T) {
 	want := state(t)
 	paragraphs := strings.Split(sh(t, "cat /test/install.sh"), "\n\n")
 	for stage := range paragraphs {
@@ -134,8 +134,8 @@ func everyStage(t *testing.T) {
 		sh(t, strings.Join(paragraphs[:stage+1], "\n"))
 		installed := state(t)
 		require.NotEqual(t, want, installed)
-		for _, part := range Parts() {
-			_, err := part.Left(t.Context(), host.Local())
+		for _, step := range Parts() {
+			_, err := step.Left(t.Context(), host.Local())
 			require.NoError(t, err)
 		}
 		require.Equal(t, installed, state(t), "a check changed the host")
@@ -143,7 +143,7 @@ func everyStage(t *testing.T) {
 	}
 }
 
-func crowdedHost(t *testing.T) {
+func testExistingFiles(t *testing.T) {
 	sh(t, `mkdir -p /etc/kubernetes/pki /etc/containerd /opt/cni/bin /var/lib/etcd /big/kubelet /etc/cni/net.d
 for file in /etc/kubernetes/pki/oidc.crt /etc/containerd/config.toml /opt/cni/bin/bridge /opt/cni/bin/macvlan /usr/local/bin/runc; do echo theirs >$file; done
 mount -t tmpfs etcd /var/lib/etcd; mkdir /var/lib/etcd/lost+found
@@ -156,7 +156,7 @@ nft add table ip cni_hostport
 	require.Equal(t, "lost+found\n", sh(t, "ls -A /var/lib/etcd"))
 }
 
-func ownRuntime(t *testing.T) {
+func testOwnRuntime(t *testing.T) {
 	sh(t, `mkdir -p /etc/containerd /var/lib/containerd /run/containerd/task /test/active /sys/fs/cgroup/system.slice/containerd.service
 for file in /etc/containerd/config.toml /var/lib/containerd/data /etc/systemd/system/containerd.service /test/active/containerd.service; do echo theirs >$file; done
 mount -t tmpfs task /run/containerd/task`)
@@ -169,59 +169,59 @@ mount -t tmpfs task /run/containerd/task`)
 	requireResetTo(t, want)
 }
 
-func busyVolume(t *testing.T) {
+func testBusyVolume(t *testing.T) {
 	want := state(t)
 	install(t, "")
 	user, err := os.Open("/var/lib/kubelet/pods/1/a volume/file")
 	require.NoError(t, err)
-	require.ErrorContains(t, reset(t, host.Local()), "still there: /var/lib/kubelet/pods/1/a volume")
-	require.ErrorContains(t, Part{function: "data"}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
+	require.ErrorContains(t, reset(t, host.Local()), "still present: /var/lib/kubelet/pods/1/a volume")
+	require.ErrorContains(t, Part{function: dataStep}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
 	require.NoError(t, user.Close())
 	requireResetTo(t, want)
 }
 
-// cutter has rm and mv kill the script each time that they have changed something.
-const cutter = `cat >/usr/local/sbin/rm <<'END'
+// installInterrupter makes rm and mv kill the calling script after each change.
+const installInterrupter = `cat >/usr/local/sbin/rm <<'END'
 #!/bin/sh
 changes=$("/bin/${0##*/}" -v "$@") || exit
 [ -z "$changes" ] || [ ! -e /test/armed ] || kill -KILL $PPID
 END
 chmod +x /usr/local/sbin/rm; ln -s rm /usr/local/sbin/mv`
 
-func cutOff(t *testing.T) {
-	sh(t, "mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge\n"+cutter)
+func testInterruptedReset(t *testing.T) {
+	sh(t, "mkdir -p /opt/cni/bin; echo theirs >/opt/cni/bin/bridge\n"+installInterrupter)
 	want := state(t)
 	install(t, "")
-	requireResetWithCutsTo(t, want)
+	requireInterruptedResetTo(t, want)
 }
 
-func requireResetWithCutsTo(t *testing.T, want string) {
+func requireInterruptedResetTo(t *testing.T, want string) {
 	t.Helper()
 	sh(t, "touch /test/armed")
-	cuts := 0
+	interruptions := 0
 	for err := reset(t, host.Local()); err != nil; err = reset(t, host.Local()) {
-		cuts++
-		require.Less(t, cuts, 100, err)
+		interruptions++
+		require.Less(t, interruptions, 100, err)
 	}
-	require.Greater(t, cuts, 30)
+	require.Greater(t, interruptions, 30)
 	require.Equal(t, want, state(t))
 }
 
-func foreignHost(t *testing.T) {
+func testUnmanagedHost(t *testing.T) {
 	sh(t, `mkdir -p /var/lib/kubelet /var/lib/containerd /opt/cni/bin /sys/fs/cgroup/kubepods.slice
 for file in /var/lib/kubelet/config.yaml /opt/cni/bin/bridge /etc/systemd/system/kubelet.service; do echo theirs >$file; done
 nft add table ip kube-proxy`)
 	want := state(t)
-	for _, part := range Parts() {
-		require.NoError(t, part.Do(t.Context(), host.Local()))
+	for _, step := range Parts() {
+		require.NoError(t, step.Do(t.Context(), host.Local()))
 	}
 	require.Equal(t, want, state(t))
 	sh(t, "mkdir /etc/yurtadm; echo theirs >/etc/yurtadm/Clusterfile")
 	requireResetTo(t, state(t))
 }
 
-func usersConfigDir(t *testing.T) {
-	sh(t, "mkdir -p /etc/yurtadm/keys; echo theirs | tee /etc/yurtadm/keys/a '/etc/yurtadm/.my token' >/etc/yurtadm/Clusterfile\n"+cutter)
+func testUserFilesInConfigDir(t *testing.T) {
+	sh(t, "mkdir -p /etc/yurtadm/keys; echo theirs | tee /etc/yurtadm/keys/a '/etc/yurtadm/.my token' >/etc/yurtadm/Clusterfile\n"+installInterrupter)
 	want := state(t)
 	installed, err := host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
 	require.NoError(t, err)
@@ -230,11 +230,11 @@ func usersConfigDir(t *testing.T) {
 	installed, err = host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
 	require.NoError(t, err)
 	require.True(t, installed)
-	requireResetWithCutsTo(t, want)
+	requireInterruptedResetTo(t, want)
 }
 
-// noList is a host that had /etc/yurtadm, and so counted as installed before its state was saved.
-func noList(t *testing.T) {
+// testNoSavedList uses a host that had /etc/yurtadm, and so counted as installed before its state was saved.
+func testNoSavedList(t *testing.T) {
 	sh(t, "mkdir /etc/yurtadm; . /test/install.sh", "")
 	require.NoError(t, reset(t, host.Local()))
 	require.Empty(t, sh(t, `for path in /etc/yurtadm /etc/kubernetes /var/lib/etcd /var/lib/kubelet /etc/systemd/system/kubelet.service; do
@@ -242,7 +242,7 @@ func noList(t *testing.T) {
 	require.Equal(t, "precious\nprecious\n", sh(t, "cat /data/file /data/disk/file"))
 }
 
-func newerNotes(t *testing.T) {
+func testNewerStateFormat(t *testing.T) {
 	install(t, "")
 	sh(t, "sed -i '1s/1/2/' /etc/yurtadm/before/list")
 	want := state(t)
@@ -250,11 +250,11 @@ func newerNotes(t *testing.T) {
 	require.Equal(t, want, state(t))
 }
 
-const fillEtcd = `for dir; do mkdir -p "$dir/member/snap"; echo ours >"$dir/member/snap/db"; done`
+const createEtcdData = `for dir; do mkdir -p "$dir/member/snap"; echo ours >"$dir/member/snap/db"; done`
 
-const leaveRestore = `for dir; do mkdir -p "$dir/member.20260102T030405/snap" "$dir/restored/member"; echo ours | tee "$dir/snapshot.db" >"$dir/.snapshot.db.0123abcd.part"; done`
+const createRestoreLeftovers = `for dir; do mkdir -p "$dir/member.20260102T030405/snap" "$dir/restored/member"; echo ours | tee "$dir/snapshot.db" >"$dir/.snapshot.db.0123abcd.part"; done`
 
-func recordedDirs(t *testing.T) {
+func testRecordedDirs(t *testing.T) {
 	ctx, h := t.Context(), host.Local()
 	sh(t, `mkdir -p /data/shared/lost+found /data/shared/member.list /data/shared/restored/photos /data/mounted /data/target /data/other/member /srv/empty
 mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
@@ -275,32 +275,32 @@ mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
 	require.NoError(t, err)
 	require.True(t, recorded)
 	require.NoError(t, Record(ctx, h, "/data/never/created"))
-	sh(t, fillEtcd, dirs...)
-	sh(t, leaveRestore, "/data/new", "/data/mounted", "/data/link", "/var/lib/etcd", "/data/*")
+	sh(t, createEtcdData, dirs...)
+	sh(t, createRestoreLeftovers, "/data/new", "/data/mounted", "/data/link", "/var/lib/etcd", "/data/*")
 	requireResetTo(t, want)
 	require.Empty(t, sh(t, "ls -A /data/mounted"))
 }
 
-const placeManifest = `mkdir -p /etc/kubernetes/manifests; printf %s "$1" >/etc/kubernetes/manifests/etcd.yaml`
+const writeManifest = `mkdir -p /etc/kubernetes/manifests; printf %s "$1" >/etc/kubernetes/manifests/etcd.yaml`
 
-func unrecordedDir(t *testing.T) {
-	sh(t, cutter)
+func testUnrecordedDir(t *testing.T) {
+	sh(t, installInterrupter)
 	want := state(t)
 	install(t, "")
-	sh(t, placeManifest, etcdManifest)
-	sh(t, fillEtcd, "/data/my etcd")
-	requireResetWithCutsTo(t, want)
+	sh(t, writeManifest, etcdManifest)
+	sh(t, createEtcdData, "/data/my etcd")
+	requireInterruptedResetTo(t, want)
 }
 
-func foreignEtcd(t *testing.T) {
-	sh(t, placeManifest, etcdManifest)
-	sh(t, fillEtcd, "/data/my etcd")
+func testUnmanagedEtcd(t *testing.T) {
+	sh(t, writeManifest, etcdManifest)
+	sh(t, createEtcdData, "/data/my etcd")
 	want := state(t)
 	install(t, "")
 	requireResetTo(t, want)
 }
 
-func recordCopy(t *testing.T) {
+func testRecordCopy(t *testing.T) {
 	sh(t, `mkdir -p "${1%/*}"`, nodeconfig.RecordCopyFile)
 	want := state(t)
 	sh(t, `echo earlier >"$1"`, nodeconfig.RecordCopyFile)

@@ -15,43 +15,45 @@ import (
 )
 
 const (
-	// autonomyAnnotation on a node bounds how long its pods outlast its silence. The key is OpenYurt's.
+	// autonomyAnnotation on a node limits how long its pods stay after it becomes NotReady or unreachable. The key
+	// is OpenYurt's.
 	autonomyAnnotation = "node.openyurt.io/autonomy-duration"
-	// keptAnnotation on a pod says when its tolerations lost their limit, and so tells it from a pod
-	// that never had one.
-	keptAnnotation = "yurtadm.io/kept-since"
+	// keptSinceAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes it from a
+	// pod that never had any.
+	keptSinceAnnotation = "yurtadm.io/kept-since"
 
-	// Kubernetes cancels a running eviction timer when the limit goes, but never moves it to another
-	// limit. So a pod is without one for this long, in which Kubernetes sees it so.
-	cancelTime = 5 * time.Second
-	// recheck finds pods that were bound to a silent node later, within the default limit of five minutes.
-	recheck = 4 * time.Minute
+	// Kubernetes cancels a running eviction timer when tolerationSeconds is removed, but does not update the timer
+	// when the value changes. So the field stays unset for this long, to let Kubernetes observe that.
+	cancelDelay = 5 * time.Second
+	// recheckPeriod finds pods that were bound to a NotReady node later, before the default toleration of five
+	// minutes expires.
+	recheckPeriod = 4 * time.Minute
 )
 
-func meansSilence(key string, effect corev1.TaintEffect) bool {
+func isNotReadyTaint(key string, effect corev1.TaintEffect) bool {
 	return effect == corev1.TaintEffectNoExecute && (key == corev1.TaintNodeUnreachable || key == corev1.TaintNodeNotReady)
 }
 
-func silent(node *corev1.Node) bool {
-	return atEdge(node) && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return meansSilence(t.Key, t.Effect) })
+func isNotReadyEdgeNode(node *corev1.Node) bool {
+	return isEdge(node) && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return isNotReadyTaint(t.Key, t.Effect) })
 }
 
-func (a api) keepPods(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
+func (a api) preventEviction(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
 	limit, err := autonomySeconds(node)
 	if err != nil {
-		log.FromContext(ctx).Error(err, "Keeping the node's pods for good, as its annotation is no duration such as 2h", "annotation", autonomyAnnotation)
+		log.FromContext(ctx).Error(err, "The node's annotation is not a valid duration such as 2h, so its pods are never evicted", "annotation", autonomyAnnotation)
 	}
-	pods, err := a.podsOn(ctx, node.Name)
+	pods, err := a.listPods(ctx, node.Name)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	next := recheck
+	next := recheckPeriod
 	var errs []error
 	for i := range pods {
 		pod := pods[i].DeepCopy()
-		changed, settled := keep(pod, limit, time.Now())
+		changed, settled := updateTolerations(pod, limit, time.Now())
 		if !settled {
-			next = cancelTime
+			next = cancelDelay
 		}
 		if changed {
 			errs = append(errs, client.IgnoreNotFound(a.Patch(ctx, pod, client.MergeFromWithOptions(&pods[i], client.MergeFromWithOptimisticLock{}))))
@@ -73,12 +75,13 @@ func autonomySeconds(node *corev1.Node) (int64, error) {
 	return int64(math.Ceil(max(0, duration).Seconds())), err
 }
 
-// keep takes a pod's tolerations of silence one step towards a limit in seconds, or towards none.
-func keep(pod *corev1.Pod, limit int64, now time.Time) (changed, settled bool) {
+// updateTolerations moves a pod's not-ready and unreachable tolerations one step towards a limit in seconds,
+// or towards no limit if that is 0.
+func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, settled bool) {
 	var unlimited []*corev1.Toleration
 	for i := range pod.Spec.Tolerations {
 		switch t := &pod.Spec.Tolerations[i]; {
-		case !meansSilence(t.Key, t.Effect):
+		case !isNotReadyTaint(t.Key, t.Effect):
 		case t.TolerationSeconds == nil:
 			unlimited = append(unlimited, t)
 		case limit == 0 || *t.TolerationSeconds != limit:
@@ -86,14 +89,14 @@ func keep(pod *corev1.Pod, limit int64, now time.Time) (changed, settled bool) {
 		}
 	}
 	if changed {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, keptAnnotation, now.UTC().Format(time.RFC3339Nano))
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, keptSinceAnnotation, now.UTC().Format(time.RFC3339Nano))
 		return true, limit == 0
 	}
-	since, err := time.Parse(time.RFC3339Nano, pod.Annotations[keptAnnotation])
+	since, err := time.Parse(time.RFC3339Nano, pod.Annotations[keptSinceAnnotation])
 	if limit == 0 || len(unlimited) == 0 || err != nil {
 		return false, true
 	}
-	if now.Sub(since) < cancelTime {
+	if now.Sub(since) < cancelDelay {
 		return false, false
 	}
 	for _, t := range unlimited {

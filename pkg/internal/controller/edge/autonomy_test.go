@@ -9,15 +9,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func podTolerating(silence *int64) *corev1.Pod {
+func podTolerating(seconds *int64) *corev1.Pod {
 	return &corev1.Pod{Spec: corev1.PodSpec{Tolerations: []corev1.Toleration{
-		{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: silence},
-		{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: silence},
+		{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds},
+		{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds},
 		{Key: "example.com/hot", Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(7))},
 	}}}
 }
 
-func TestAPodIsWithoutALimitForAWhileBeforeItGetsAnother(t *testing.T) {
+func TestTolerationSecondsAreUnsetBeforeTheyChange(t *testing.T) {
 	pod, now := podTolerating(new(int64(300))), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for i, step := range []struct {
 		after            time.Duration
@@ -27,14 +27,14 @@ func TestAPodIsWithoutALimitForAWhileBeforeItGetsAnother(t *testing.T) {
 	}{
 		{0, 3600, nil, true, false},
 		{time.Second, 3600, nil, false, false},
-		{cancelTime, 3600, new(int64(3600)), true, true},
+		{cancelDelay, 3600, new(int64(3600)), true, true},
 		{time.Minute, 3600, new(int64(3600)), false, true},
 		{0, 0, nil, true, true},
 		{time.Minute, 0, nil, false, true},
 		{0, 60, new(int64(60)), true, true},
 	} {
 		now = now.Add(step.after)
-		changed, settled := keep(pod, step.limit, now)
+		changed, settled := updateTolerations(pod, step.limit, now)
 		require.Equal(t, podTolerating(step.want).Spec, pod.Spec, i)
 		require.Equal(t, []bool{step.changed, step.settled}, []bool{changed, settled}, i)
 	}
@@ -42,7 +42,7 @@ func TestAPodIsWithoutALimitForAWhileBeforeItGetsAnother(t *testing.T) {
 
 func TestAPodThatNeverHadALimitGetsNone(t *testing.T) {
 	pod := podTolerating(nil)
-	keep(pod, 60, time.Now())
+	updateTolerations(pod, 60, time.Now())
 	require.Equal(t, podTolerating(nil), pod)
 }
 

@@ -16,23 +16,24 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// ticket stands in a listed name's entry for the certificate of a join, from its approval until it is
-// issued. A removal wipes it with the rest of the entry, and it is used once. The Node's key could do
-// neither: it outlasts the start of a removal, and a machine may join again with the same key.
-func ticket(csr *request) string { return "CSR=" + string(csr.UID) }
+// pendingID is the placeholder for a join's certificate in an entry of the removed nodes, from approval until
+// it is issued. Removing the node clears it with the rest of the entry, and it is used only once. The Node's
+// key would not work: it still exists after a removal has started, and a machine may join again with the same
+// key.
+func pendingID(csr *signingRequest) string { return "CSR=" + string(csr.UID) }
 
-func issuedToNode(csr *request) bool {
+func isIssuedNodeCert(csr *signingRequest) bool {
 	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && len(csr.Status.Certificate) > 0
 }
 
-func (a api) recordCredential(ctx context.Context, csr *request) (reconcile.Result, error) {
-	return reconcile.Result{}, a.editRemoved(ctx, func(list *corev1.ConfigMap) { allowIssued(list.Data, csr) })
+func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconcile.Result, error) {
+	return reconcile.Result{}, a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) { allowIssued(list.Data, csr) })
 }
 
-// allowIssued lets a listed name use a certificate that its holder got by joining or by renewing.
-// Seeing a request again changes nothing: a renewed credential is newer than the one that asked for
-// it, and so leaves the entry later.
-func allowIssued(removed nodeconfig.Removed, csr *request) {
+// allowIssued allows a certificate that the current node of a listed name got by joining or by renewal.
+// Processing a request again changes nothing: a renewed credential is newer than the one that requested it, so
+// it is dropped from the entry later.
+func allowIssued(removed nodeconfig.Removed, csr *signingRequest) {
 	chain, err := cert.ParseCertsPEM(csr.Status.Certificate)
 	if err != nil {
 		return
@@ -43,15 +44,15 @@ func allowIssued(removed nodeconfig.Removed, csr *request) {
 		return
 	}
 	allowed := strings.Fields(removed[name])
-	if i := slices.Index(allowed, ticket(csr)); i >= 0 {
+	if i := slices.Index(allowed, pendingID(csr)); i >= 0 {
 		removed[name] = strings.Join(slices.Delete(allowed, i, i+1), " ")
-	} else if asker := csr.Spec.Extra[nodeconfig.CredentialIDKey]; csr.Spec.Username != user || len(asker) != 1 || !slices.Contains(allowed, asker[0]) {
+	} else if requester := csr.Spec.Extra[nodeconfig.CredentialIDKey]; csr.Spec.Username != user || len(requester) != 1 || !slices.Contains(allowed, requester[0]) {
 		return
 	}
 	removed.Allow(name, nodeconfig.CredentialID(chain[0].Raw))
 }
 
-func (a api) editRemoved(ctx context.Context, edit func(list *corev1.ConfigMap)) error {
+func (a api) updateRevokedNodes(ctx context.Context, edit func(list *corev1.ConfigMap)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		configMap, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
 		if err != nil {

@@ -15,27 +15,27 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// issue returns a request that was granted, always for the same key, and the id of its certificate.
-func issue(t *testing.T, name, askedWith string) (*request, string) {
+// issue returns a request whose certificate was issued, always for the same key, and the id of its certificate.
+func issue(t *testing.T, name, requesterID string) (*signingRequest, string) {
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: nodeconfig.NodeUserPrefix + name}}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, testKey().Public(), testKey())
 	require.NoError(t, err)
-	csr := &request{}
+	csr := &signingRequest{}
 	csr.UID, csr.Status.Certificate = uuid.NewUUID(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	if askedWith != "" {
-		csr.Spec.Username, csr.Spec.Extra = nodeconfig.NodeUserPrefix+name, map[string]certificatesv1.ExtraValue{nodeconfig.CredentialIDKey: {askedWith}}
+	if requesterID != "" {
+		csr.Spec.Username, csr.Spec.Extra = nodeconfig.NodeUserPrefix+name, map[string]certificatesv1.ExtraValue{nodeconfig.CredentialIDKey: {requesterID}}
 	}
 	return csr, nodeconfig.CredentialID(der)
 }
 
-func TestOnlyANamesPresentHolderGetsCredentialsAllowed(t *testing.T) {
+func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 	removed := nodeconfig.Removed{"till": ""}
 	join, id := issue(t, "till", "")
-	removed.Allow("till", ticket(join))
+	removed.Allow("till", pendingID(join))
 	allowIssued(removed, join)
 	require.Equal(t, id, removed["till"])
 
-	history := []*request{join}
+	history := []*signingRequest{join}
 	replayChangesNothing := func() {
 		t.Helper()
 		before := maps.Clone(removed)
@@ -45,7 +45,7 @@ func TestOnlyANamesPresentHolderGetsCredentialsAllowed(t *testing.T) {
 		}
 	}
 	for range 6 {
-		var renewal *request
+		var renewal *signingRequest
 		renewal, id = issue(t, "till", id)
 		allowIssued(removed, renewal)
 		require.False(t, removed.Refuses("till", id))
@@ -54,7 +54,7 @@ func TestOnlyANamesPresentHolderGetsCredentialsAllowed(t *testing.T) {
 	}
 
 	approved, _ := issue(t, "till", "")
-	removed.Allow("till", ticket(approved))
+	removed.Allow("till", pendingID(approved))
 	renewing, _ := issue(t, "till", id)
 	unlisted, _ := issue(t, "scale", id)
 	history = append(history, approved, renewing, unlisted)
@@ -62,7 +62,7 @@ func TestOnlyANamesPresentHolderGetsCredentialsAllowed(t *testing.T) {
 	replayChangesNothing()
 
 	rejoin, id := issue(t, "till", "")
-	removed.Allow("till", ticket(rejoin))
+	removed.Allow("till", pendingID(rejoin))
 	replayChangesNothing()
 	allowIssued(removed, rejoin)
 	require.Equal(t, nodeconfig.Removed{"till": id}, removed)

@@ -1,5 +1,5 @@
-// Package edge admits nodes that join by token, approves their certificates, and keeps the pods of
-// those that fall silent.
+// Package edge admits nodes that join by token, approves their certificates, and prevents the eviction of pods
+// from edge nodes that are offline.
 package edge
 
 import (
@@ -26,45 +26,45 @@ import (
 
 // Setup adds the controllers to a manager.
 func Setup(mgr manager.Manager) error {
-	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	uncached, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
 	if err != nil {
 		return err
 	}
-	api := api{Client: live, cache: mgr.GetClient()}
-	requests := func(name string, workers int, wanted func(*request) bool, do func(context.Context, *request) (reconcile.Result, error)) error {
+	api := api{Client: uncached, cache: mgr.GetClient()}
+	addCSRController := func(name string, workers int, filter func(*signingRequest) bool, handle func(context.Context, *signingRequest) (reconcile.Result, error)) error {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(options(workers)).
-			For(&request{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return wanted(o.(*request)) }))).
+			For(&signingRequest{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return filter(o.(*signingRequest)) }))).
 			Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
-				var csr request
-				if err := live.Get(ctx, r.NamespacedName, &csr); err != nil || !wanted(&csr) {
+				var csr signingRequest
+				if err := uncached.Get(ctx, r.NamespacedName, &csr); err != nil || !filter(&csr) {
 					return reconcile.Result{}, client.IgnoreNotFound(err)
 				}
-				return do(ctx, &csr)
+				return handle(ctx, &csr)
 			}))
 	}
-	silenced := predicate.NewPredicateFuncs(func(o client.Object) bool { return silent(o.(*corev1.Node)) })
-	silenced.UpdateFunc = func(e event.UpdateEvent) bool {
+	becameNotReady := predicate.NewPredicateFuncs(func(o client.Object) bool { return isNotReadyEdgeNode(o.(*corev1.Node)) })
+	becameNotReady.UpdateFunc = func(e event.UpdateEvent) bool {
 		old, node := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
-		return silent(node) && (!silent(old) || old.Annotations[autonomyAnnotation] != node.Annotations[autonomyAnnotation])
+		return isNotReadyEdgeNode(node) && (!isNotReadyEdgeNode(old) || old.Annotations[autonomyAnnotation] != node.Annotations[autonomyAnnotation])
 	}
 	return errors.Join(
-		// With one worker, no two joins take the same name or the last place.
-		requests("join", 1, awaitsJoin, api.join),
-		requests("credentials", 1, issuedToNode, api.recordCredential),
-		requests("serving", 4, awaitsServing, api.approveServing),
+		// With one worker, two joins cannot get the same name or the last free pod CIDR.
+		addCSRController("join", 1, isPendingJoin, api.join),
+		addCSRController("credentials", 1, isIssuedNodeCert, api.recordCredential),
+		addCSRController("serving", 4, isPendingServingCert, api.approveServing),
 		builder.ControllerManagedBy(mgr).Named("autonomy").WithOptions(options(8)).
-			For(&corev1.Node{}, builder.WithPredicates(silenced)).
+			For(&corev1.Node{}, builder.WithPredicates(becameNotReady)).
 			Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
 				var node corev1.Node
-				if err := mgr.GetClient().Get(ctx, r.NamespacedName, &node); err != nil || !silent(&node) {
+				if err := mgr.GetClient().Get(ctx, r.NamespacedName, &node); err != nil || !isNotReadyEdgeNode(&node) {
 					return reconcile.Result{}, client.IgnoreNotFound(err)
 				}
-				return api.keepPods(ctx, &node)
+				return api.preventEviction(ctx, &node)
 			})),
 	)
 }
 
-// options bound the pause after an error, since a join or an eviction timer is waiting.
+// options limits the retry delay after an error, because a join or an eviction timer is waiting.
 func options(workers int) controller.Options {
 	return controller.Options{
 		MaxConcurrentReconciles: workers,
@@ -72,10 +72,10 @@ func options(workers int) controller.Options {
 	}
 }
 
-// api reads from the API itself, as a cache could admit a node on what held before a removal.
+// api reads directly from the API server, because a stale cache could admit a node that was just removed.
 type api struct {
 	client.Client
-	// cache is for looking at other nodes, which are too much to fetch for each request.
+	// cache is for reading other nodes, which are too many to fetch for each request.
 	cache client.Reader
 }
 
@@ -96,13 +96,13 @@ func (a api) cluster(ctx context.Context) (cluster nodeconfig.Cluster, err error
 		return cluster, fmt.Errorf("read the ConfigMap kube-system/%s: %w", configMap.Name, err)
 	}
 	if cluster.APIVersion != nodeconfig.APIVersion || !cluster.ServiceSubnet.IsValid() {
-		return cluster, fmt.Errorf("the ConfigMap kube-system/%s holds no %s of %s; run `yurtadm apply`", configMap.Name, nodeconfig.ClusterKind, nodeconfig.APIVersion)
+		return cluster, fmt.Errorf("the ConfigMap kube-system/%s does not contain a %s of version %s; run `yurtadm apply`", configMap.Name, nodeconfig.ClusterKind, nodeconfig.APIVersion)
 	}
 	return cluster, nil
 }
 
-// find returns nil if the cluster has no such object.
-func find[T any, P interface {
+// getOrNil returns nil if the cluster has no such object.
+func getOrNil[T any, P interface {
 	*T
 	client.Object
 }](ctx context.Context, a api, name string) (P, error) {
@@ -113,10 +113,10 @@ func find[T any, P interface {
 	return object, nil
 }
 
-func (a api) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+func (a api) listPods(ctx context.Context, node string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	err := a.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
 	return pods.Items, err
 }
 
-func atEdge(node *corev1.Node) bool { return node.Labels[openyurt.EdgeWorkerLabel] == "true" }
+func isEdge(node *corev1.Node) bool { return node.Labels[openyurt.EdgeWorkerLabel] == "true" }

@@ -17,54 +17,54 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func awaitsJoin(csr *request) bool {
-	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && pending(csr) && slices.Contains(csr.Spec.Groups, nodeconfig.JoinGroup)
+func isPendingJoin(csr *signingRequest) bool {
+	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && isPending(csr) && slices.Contains(csr.Spec.Groups, nodeconfig.JoinGroup)
 }
 
-func (a api) join(ctx context.Context, csr *request) (done reconcile.Result, err error) {
-	who, err := applicantOf(csr)
+func (a api) join(ctx context.Context, csr *signingRequest) (done reconcile.Result, err error) {
+	req, err := parseJoinRequest(csr)
 	if err != nil {
 		return done, a.deny(ctx, csr, err)
 	}
-	s, err := a.survey(ctx, who)
+	s, err := a.readClusterState(ctx, req)
 	if err != nil {
 		return done, err
 	}
-	how, err := who.admit(s)
+	kind, err := req.admit(s)
 	if err != nil {
 		return done, a.deny(ctx, csr, err)
 	}
-	if how != asBefore {
-		if err := a.handOver(ctx, who, how, s); apierrors.IsInvalid(err) {
-			return done, a.deny(ctx, csr, fmt.Errorf("the pool %s gives its nodes what no node can have; mend its spec: %w", s.pool.Name, err))
+	if kind != joinResumed {
+		if err := a.assignNodeName(ctx, req, kind, s); apierrors.IsInvalid(err) {
+			return done, a.deny(ctx, csr, fmt.Errorf("the NodePool %s has invalid labels, annotations or taints; fix its spec: %w", s.pool.Name, err))
 		} else if err != nil {
 			return done, err
 		}
 	}
-	if err := a.editRemoved(ctx, func(list *corev1.ConfigMap) {
-		who.useToken(list)
-		nodeconfig.Removed(list.Data).Allow(who.name, ticket(csr))
+	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
+		req.bindToken(list)
+		nodeconfig.Removed(list.Data).Allow(req.name, pendingID(csr))
 	}); err != nil {
 		return done, err
 	}
-	return done, a.approve(ctx, csr, fmt.Sprintf("%s joins the pool %s", who.name, s.pool.Name))
+	return done, a.approve(ctx, csr, fmt.Sprintf("%s joins the pool %s", req.name, s.pool.Name))
 }
 
-func (a api) survey(ctx context.Context, who applicant) (s situation, err error) {
+func (a api) readClusterState(ctx context.Context, req joinRequest) (s clusterState, err error) {
 	if s.cluster, err = a.cluster(ctx); err != nil {
 		return s, err
 	}
-	if s.pool, err = find[openyurt.NodePool](ctx, a, who.grant.Pool()); err != nil {
+	if s.pool, err = getOrNil[openyurt.NodePool](ctx, a, req.grant.Pool()); err != nil {
 		return s, err
 	}
-	if s.holder, err = find[corev1.Node](ctx, a, who.name); err != nil {
+	if s.existingNode, err = getOrNil[corev1.Node](ctx, a, req.name); err != nil {
 		return s, err
 	}
 	removed, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
 	if err != nil {
 		return s, err
 	}
-	s.tokenKey = removed.Annotations[who.tokenAnnotation]
+	s.tokenKey = removed.Annotations[req.tokenAnnotation]
 	var nodes metav1.PartialObjectMetadataList
 	nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 	err = a.List(ctx, &nodes, client.Limit(1))
@@ -72,45 +72,46 @@ func (a api) survey(ctx context.Context, who applicant) (s situation, err error)
 	return s, err
 }
 
-// handOver takes a name from whoever had it and gives it to the applicant. The key is written last,
-// so a second try either repeats steps that cost the applicant nothing, or is admitted asBefore.
-func (a api) handOver(ctx context.Context, who applicant, how admission, s situation) error {
+// assignNodeName revokes the previous node of a name, if any, and assigns the name to the joining machine. The
+// key is written last, so a retry either repeats steps that are harmless to that machine, or is admitted as
+// joinResumed.
+func (a api) assignNodeName(ctx context.Context, req joinRequest, kind joinKind, s clusterState) error {
 	node := &corev1.Node{}
 	write := func(c client.Client) error { return c.Create(ctx, node.DeepCopy()) }
-	if s.holder != nil {
-		node = s.holder.DeepCopy()
+	if s.existingNode != nil {
+		node = s.existingNode.DeepCopy()
 		write = func(c client.Client) error {
-			return c.Patch(ctx, node.DeepCopy(), client.MergeFromWithOptions(s.holder, client.MergeFromWithOptimisticLock{}))
+			return c.Patch(ctx, node.DeepCopy(), client.MergeFromWithOptions(s.existingNode, client.MergeFromWithOptimisticLock{}))
 		}
 	}
-	if err := who.describe(node, s.pool); err != nil {
+	if err := req.applyTo(node, s.pool); err != nil {
 		return err
 	}
-	if how == asReplacement {
+	if kind == joinAsReplacement {
 		// The old node must not lose its name to a join that is then denied.
 		if err := write(client.NewDryRunClient(a.Client)); err != nil {
 			return err
 		}
 	}
-	if err := a.editRemoved(ctx, func(list *corev1.ConfigMap) {
-		who.useToken(list)
-		if _, listed := list.Data[who.name]; listed || how == asReplacement {
-			list.Data[who.name] = ""
+	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
+		req.bindToken(list)
+		if _, listed := list.Data[req.name]; listed || kind == joinAsReplacement {
+			list.Data[req.name] = ""
 		}
 	}); err != nil {
 		return err
 	}
-	if how == asReplacement {
-		if err := a.deletePods(ctx, who.name); err != nil {
+	if kind == joinAsReplacement {
+		if err := a.deletePods(ctx, req.name); err != nil {
 			return err
 		}
 	}
 	return write(a.Client)
 }
 
-// deletePods waits for no kubelet. The tokens that are bound to the pods end with them.
+// deletePods does not wait for the kubelet. Deleting the pods invalidates the tokens that are bound to them.
 func (a api) deletePods(ctx context.Context, node string) error {
-	pods, err := a.podsOn(ctx, node)
+	pods, err := a.listPods(ctx, node)
 	if err != nil {
 		return err
 	}

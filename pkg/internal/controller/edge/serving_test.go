@@ -17,19 +17,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func TestOnlyANodeItselfAsksForItsServingCertificate(t *testing.T) {
+func TestOnlyTheNodeItselfMayRequestItsServingCertificate(t *testing.T) {
 	csr := requestFor(t, "till", certificatesv1.UsageServerAuth, "till")
 	csr.Spec.Username, csr.Spec.Groups = nodeconfig.NodeUserPrefix+"scale", []string{nodeconfig.NodesGroup}
-	_, _, err := servingRequest(csr)
+	_, _, err := parseServingRequest(csr)
 	require.ErrorContains(t, err, "is not that node")
 
 	csr.Spec.Username = nodeconfig.NodeUserPrefix + "till"
-	_, name, err := servingRequest(csr)
+	_, name, err := parseServingRequest(csr)
 	require.NoError(t, err)
 	require.Equal(t, "till", name)
 }
 
-func TestWhatANodeMayServeAs(t *testing.T) {
+func TestServingCertificateNamesAreValidated(t *testing.T) {
 	const yes, no, later = "approve", "deny", "wait"
 	cluster := nodeconfig.Cluster{
 		ServiceSubnet: netip.MustParsePrefix("10.96.0.0/16"), PodSubnet: netip.MustParsePrefix("10.244.0.0/16"),
@@ -37,32 +37,32 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 	}
 	newNode := func(name, addresses string, labels map[string]string) corev1.Node {
 		node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
-		for shown := range strings.FieldsSeq(addresses) {
-			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Address: shown})
+		for reported := range strings.FieldsSeq(addresses) {
+			node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Address: reported})
 		}
 		return node
 	}
 	inShop := map[string]string{openyurt.EdgeWorkerLabel: "true", nodeconfig.SiteLabel: "shop"}
-	plane := map[string]string{controlPlaneLabel: ""}
-	others := []corev1.Node{newNode("scale", "192.168.1.7", inShop), newNode("cp", "10.0.0.2", plane)}
-	answer := func(node corev1.Node, hosts string) string {
-		var asked x509.CertificateRequest
+	controlPlane := map[string]string{controlPlaneLabel: ""}
+	others := []corev1.Node{newNode("scale", "192.168.1.7", inShop), newNode("cp", "10.0.0.2", controlPlane)}
+	decide := func(node corev1.Node, hosts string) string {
+		var x509Request x509.CertificateRequest
 		for host := range strings.FieldsSeq(hosts) {
 			if ip := net.ParseIP(host); ip != nil {
-				asked.IPAddresses = append(asked.IPAddresses, ip)
+				x509Request.IPAddresses = append(x509Request.IPAddresses, ip)
 			} else {
-				asked.DNSNames = append(asked.DNSNames, host)
+				x509Request.DNSNames = append(x509Request.DNSNames, host)
 			}
 		}
-		switch err := mayServe(&node, &asked, cluster, others); {
-		case errors.Is(err, errNotShown):
+		switch err := validateServingCert(&node, &x509Request, cluster, others); {
+		case errors.Is(err, errNotReported):
 			return later
 		case err != nil:
 			return no
 		}
 		return yes
 	}
-	// The node claims in its status whatever it asks for.
+	// The node's status reports every address that it requests.
 	for want, requests := range map[string][]string{
 		yes:   {"till 192.168.1.5 fd00::5"},
 		later: {"10.0.0.2"},
@@ -72,13 +72,13 @@ func TestWhatANodeMayServeAs(t *testing.T) {
 		},
 	} {
 		for _, hosts := range requests {
-			require.Equal(t, want, answer(newNode("till", hosts, inShop), hosts), hosts)
+			require.Equal(t, want, decide(newNode("till", hosts, inShop), hosts), hosts)
 		}
 	}
-	require.Equal(t, later, answer(newNode("till", "", inShop), "192.168.1.6"))
-	require.Equal(t, no, answer(newNode("eu.api.example.com", "", inShop), "eu.api.example.com"))
-	require.Equal(t, later, answer(newNode("cp1", "10.0.0.1", nil), "cp1 10.0.0.1"), "a control plane that has no labels yet")
-	require.Equal(t, yes, answer(newNode("cp1", "10.0.0.1 192.168.1.5", plane), "cp1 10.0.0.1 192.168.1.5"))
-	require.Equal(t, yes, answer(newNode("till", "192.168.1.7", inShop), "192.168.1.7"), "an address that another node has too")
-	require.ErrorIs(t, mayServe(nil, &x509.CertificateRequest{}, cluster, nil), errNotShown)
+	require.Equal(t, later, decide(newNode("till", "", inShop), "192.168.1.6"))
+	require.Equal(t, no, decide(newNode("eu.api.example.com", "", inShop), "eu.api.example.com"))
+	require.Equal(t, later, decide(newNode("cp1", "10.0.0.1", nil), "cp1 10.0.0.1"), "a control plane that has no labels yet")
+	require.Equal(t, yes, decide(newNode("cp1", "10.0.0.1 192.168.1.5", controlPlane), "cp1 10.0.0.1 192.168.1.5"))
+	require.Equal(t, yes, decide(newNode("till", "192.168.1.7", inShop), "192.168.1.7"), "an address that another node has too")
+	require.ErrorIs(t, validateServingCert(nil, &x509.CertificateRequest{}, cluster, nil), errNotReported)
 }

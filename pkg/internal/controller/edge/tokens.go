@@ -10,14 +10,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// usedTokenAnnotation names where the key is kept that a replacement token has admitted. That is on the
-// list of removed nodes, which outlasts the Node and changes in one write with the old holder's entry.
-func usedTokenAnnotation(csr *request) string {
+// usedTokenAnnotation returns the annotation that stores the key which used a replacement token. It is on the
+// ConfigMap of removed nodes, which outlives the Node, and is updated in the same write as the old node's
+// entry.
+func usedTokenAnnotation(csr *signingRequest) string {
 	return nodeconfig.UsedTokenPrefix + strings.TrimPrefix(csr.Spec.Username, tokenapi.BootstrapUserPrefix)
 }
 
-// useToken binds a replacement token to the applicant's key.
-func (a applicant) useToken(list *corev1.ConfigMap) {
+// bindToken binds a replacement token to the joining machine's key.
+func (a joinRequest) bindToken(list *corev1.ConfigMap) {
 	if a.grant.Replaces() != "" {
 		metav1.SetMetaDataAnnotation(&list.ObjectMeta, a.tokenAnnotation, a.key)
 	}

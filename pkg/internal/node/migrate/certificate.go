@@ -23,14 +23,14 @@ const (
 	hubCertFile   = hubDir + "/pki/" + hubCertPrefix + "untrusted.pem"
 )
 
-// replaceHubCertificate removes the certificates that yurthub had from the cluster's CA, and their keys.
-// It makes the new one itself, as yurthub would not start without one while the link is down.
+// replaceHubCertificate removes yurthub's certificates that the cluster's CA signed, and their keys. It issues
+// the new one itself, because yurthub cannot start without one while the node is offline.
 func (h Host) replaceHubCertificate() error {
 	text, err := h.read(hubCertLink)
 	if err != nil || text == "" {
 		return err
 	}
-	// yurthub itself replaces a damaged one.
+	// yurthub itself replaces a corrupt one.
 	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
 		if err := h.installHubCertificate(pair.Leaf); err != nil {
 			return fmt.Errorf("replace %s: %w", hubCertLink, err)
@@ -50,7 +50,7 @@ func (h Host) replaceHubCertificate() error {
 	return err
 }
 
-func (h Host) installHubCertificate(like *x509.Certificate) error {
+func (h Host) installHubCertificate(template *x509.Certificate) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -59,12 +59,12 @@ func (h Host) installHubCertificate(like *x509.Certificate) error {
 	if err != nil {
 		return err
 	}
-	cert, err := hubcert.Issue(hubcert.Names{Subject: like.Subject, DNSNames: like.DNSNames, IPAddresses: like.IPAddresses}, key.Public())
+	cert, err := hubcert.Issue(hubcert.Names{Subject: template.Subject, DNSNames: template.DNSNames, IPAddresses: template.IPAddresses}, key.Public())
 	if err != nil {
 		return err
 	}
 	pair := string(cert) + string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
-	if err := h.write(hubCertFile, 0o600, pair, hub); err != nil {
+	if err := h.write(hubCertFile, 0o600, pair, hubUnit); err != nil {
 		return err
 	}
 	return atomicfile.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))

@@ -1,6 +1,6 @@
 // Package migrate updates the files that an earlier yurtadm wrote on a host. A node that joined by token
-// gets nothing but new programs, so yurt-node does it. Each result also works with the earlier
-// programs, to which the host may go back.
+// receives only new programs, so yurt-node does this. Each result also works with the earlier programs, in
+// case of a rollback.
 package migrate
 
 import (
@@ -20,36 +20,36 @@ import (
 
 const (
 	runDir = "/run/yurtadm"
-	// restartDir has a file for each unit that runs on old files. A boot does that job and empties it.
+	// restartDir has a marker file for each unit that needs a restart. A reboot restarts them all and empties it.
 	restartDir = runDir + "/restart"
 	hubDir     = "/var/lib/yurthub"
 
-	hub, agent, kubelet = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
+	hubUnit, agentUnit, kubeletUnit = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
 )
 
 // Host is the machine to update.
 type Host struct {
-	// Root is the folder that stands for /.
+	// Root is the directory that is used as /.
 	Root string
-	// Restart has systemd read its units again, and restart those named if they run. It does not wait for them.
+	// Restart reloads systemd, and restarts the given units if they are running. It does not wait for them.
 	Restart func(ctx context.Context, units []string) error
 }
 
 // Local returns the machine that this process runs on.
 func Local() Host { return Host{Root: "/", Restart: restart} }
 
-// Run does what is left to do. It changes nothing on a host that is up to date.
+// Run applies the pending migrations. It changes nothing on a host that is up to date.
 func (h Host) Run(ctx context.Context) error {
 	if err := os.MkdirAll(h.path(runDir), 0o700); err != nil {
 		return err
 	}
-	err := errors.Join(h.restrictFolders(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceHubCertificate())
-	return errors.Join(err, h.restartMarked(ctx))
+	err := errors.Join(h.restrictDirs(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceHubCertificate())
+	return errors.Join(err, h.restartPending(ctx))
 }
 
-// restrictFolders hides the view's socket and the names in yurthub's cache from other users. Pods
-// mount the socket's own folder, and so do not pass through runDir.
-func (h Host) restrictFolders() error {
+// restrictDirs hides the API view's socket and the names in yurthub's cache from other users. Pods mount the
+// socket's own directory, so they do not need access to runDir.
+func (h Host) restrictDirs() error {
 	var failures []error
 	for _, dir := range []string{runDir, hubDir + "/cache", hubDir + "/pki"} {
 		info, err := os.Stat(h.path(dir))
@@ -61,20 +61,20 @@ func (h Host) restrictFolders() error {
 	return errors.Join(failures...)
 }
 
-// updateUnits has yurthub and konnectivity-agent check the control planes' own name, and not 127.0.0.1.
+// updateUnits makes yurthub and konnectivity-agent verify the control planes' server name instead of 127.0.0.1.
 func (h Host) updateUnits() error {
-	const restarts, proxies = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
+	const restartLine, unsetProxyLine = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
 	var failures []error
 	for _, unit := range []struct{ name, hosts, flag, settings string }{
-		{hub, nodeconfig.HubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
-			"BindReadOnlyPaths=" + nodeconfig.HubHostsFile + ":/etc/hosts\n" + proxies},
-		{agent, nodeconfig.TunnelHostsFile, "--proxy-server-host=", proxies},
+		{hubUnit, nodeconfig.HubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
+			"BindReadOnlyPaths=" + nodeconfig.HubHostsFile + ":/etc/hosts\n" + unsetProxyLine},
+		{agentUnit, nodeconfig.TunnelHostsFile, "--proxy-server-host=", unsetProxyLine},
 	} {
 		file := "/etc/systemd/system/" + unit.name
 		text, err := h.read(file)
 		if err == nil && strings.Contains(text, unit.flag+"127.0.0.1") {
 			if err = h.addServerName(unit.hosts); err == nil {
-				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ServerName, restarts, unit.settings+restarts)
+				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ServerName, restartLine, unit.settings+restartLine)
 				err = h.write(file, 0o644, edits.Replace(text), unit.name)
 			}
 		}
@@ -92,13 +92,14 @@ func (h Host) addServerName(hostsFile string) error {
 }
 
 func (h Host) updateKubeletKubeconfig() error {
-	if _, err := os.Stat(h.path("/etc/systemd/system", hub)); err == nil {
-		return h.updateKubeconfig(nodeconfig.KubeletKubeconfig) // This kubelet has another, which leads to yurthub.
+	if _, err := os.Stat(h.path("/etc/systemd/system", hubUnit)); err == nil {
+		return h.updateKubeconfig(nodeconfig.KubeletKubeconfig) // This kubelet uses another kubeconfig, which points to yurthub.
 	}
-	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, kubelet)
+	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, kubeletUnit)
 }
 
-// UpdateAdminKubeconfigs is for calling often: kubeadm writes them at any time, and cannot set a server name.
+// UpdateAdminKubeconfigs sets the TLS server name in the admin kubeconfigs. Call it periodically: kubeadm may
+// rewrite them at any time, and cannot set a server name.
 func (h Host) UpdateAdminKubeconfigs() error {
 	return errors.Join(h.updateKubeconfig("/etc/kubernetes/admin.conf"), h.updateKubeconfig("/etc/kubernetes/super-admin.conf"))
 }
@@ -122,7 +123,7 @@ func (h Host) read(file string) (string, error) {
 	return string(data), ignoreMissing(err)
 }
 
-// write first marks the units that read the file, so that a process which dies does not forget their restart.
+// write first creates restart markers for the units that read the file, so that a crash does not lose their restart.
 func (h Host) write(file string, mode fs.FileMode, text string, readers ...string) error {
 	for _, unit := range readers {
 		if _, err := durable.Write(h.path(restartDir, unit), 0o600, nil); err != nil {
@@ -133,9 +134,9 @@ func (h Host) write(file string, mode fs.FileMode, text string, readers ...strin
 	return err
 }
 
-func (h Host) restartMarked(ctx context.Context) error {
+func (h Host) restartPending(ctx context.Context) error {
 	var units []string
-	for _, unit := range []string{hub, agent, kubelet} {
+	for _, unit := range []string{hubUnit, agentUnit, kubeletUnit} {
 		if _, err := os.Stat(h.path(restartDir, unit)); err == nil {
 			units = append(units, unit)
 		}

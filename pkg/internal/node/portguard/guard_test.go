@@ -12,10 +12,10 @@ import (
 
 func TestTheGuardFallsBackAndRecovers(t *testing.T) {
 	var (
-		filtered, ruled     scope
-		filterErr, rulesErr error
-		cookies             bool
-		now                 time.Time
+		filterScope, rulesScope scope
+		filterErr, rulesErr     error
+		cookies                 bool
+		now                     time.Time
 	)
 	install := func(has *scope, fault *error) func(scope, bool) error {
 		return func(s scope, replace bool) error {
@@ -28,15 +28,15 @@ func TestTheGuardFallsBackAndRecovers(t *testing.T) {
 		}
 	}
 	g := &Guard{
-		filters: install(&filtered, &filterErr), rules: install(&ruled, &rulesErr), removeRules: func() error { ruled = 0; return nil },
-		alwaysCookies: func() bool { return cookies }, now: func() time.Time { return now },
+		filters: install(&filterScope, &filterErr), rules: install(&rulesScope, &rulesErr), removeRules: func() error { rulesScope = 0; return nil },
+		alwaysSYNCookies: func() bool { return cookies }, now: func() time.Time { return now },
 	}
 	expect := func(reason string, filters, rules scope) {
 		t.Helper()
 		require.Equal(t, reason, g.Ensure().Reason)
-		require.Equal(t, []scope{filters, rules}, []scope{filtered, ruled})
+		require.Equal(t, []scope{filters, rules}, []scope{filterScope, rulesScope})
 	}
-	ruled = clients // of an earlier process
+	rulesScope = clients // of an earlier process
 	expect("", clientsAndServers, 0)
 	cookies = true
 	expect(nodeconfig.FilterClientsOnly, clients, 0)
@@ -48,6 +48,6 @@ func TestTheGuardFallsBackAndRecovers(t *testing.T) {
 	require.Equal(t, Problem{nodeconfig.FilterMissing, "no tc; write nftables rules: no nft"}, g.Ensure())
 	filterErr, rulesErr = nil, nil
 	expect(nodeconfig.FilterByNftables, 0, clientsAndServers)
-	now = now.Add(retryPause)
+	now = now.Add(retryInterval)
 	expect("", clientsAndServers, 0)
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-const root, kiosk = 0, 1000
+const root, otherUser = 0, 1000
 
-// ownNetwork gives the test's thread a network that ends with it.
-func ownNetwork(t *testing.T) netlink.Link {
+// enterNewNetns moves the test's thread to a new network namespace, which ends with the thread.
+func enterNewNetns(t *testing.T) netlink.Link {
 	runtime.LockOSThread()
 	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET), "this test needs root")
 	link, err := netlink.LinkByName(loopback)
@@ -30,8 +30,8 @@ func ownNetwork(t *testing.T) netlink.Link {
 	return link
 }
 
-// reaches reports whether one user's client connects to another's server.
-func reaches(t *testing.T, client, server int, port uint16) bool {
+// canConnect reports whether one user's client connects to another's server.
+func canConnect(t *testing.T, client, server int, port uint16) bool {
 	address := fmt.Sprint("127.0.0.1:", port)
 	defer func() { require.NoError(t, unix.Setfsuid(root)) }()
 	require.NoError(t, unix.Setfsuid(server))
@@ -43,7 +43,7 @@ func reaches(t *testing.T, client, server int, port uint16) bool {
 	return err == nil && conn.Close() == nil
 }
 
-func TestRootGetsThroughAndAUserDoesNotWhateverTheKernelLacks(t *testing.T) {
+func TestOnlyRootCanConnectWithEveryFallback(t *testing.T) {
 	for _, test := range []struct {
 		noFilter, cookies bool
 		reason            string
@@ -51,8 +51,8 @@ func TestRootGetsThroughAndAUserDoesNotWhateverTheKernelLacks(t *testing.T) {
 		{false, false, ""}, {false, true, nodeconfig.FilterClientsOnly}, {true, false, nodeconfig.FilterByNftables}, {true, true, nodeconfig.FilterByNftables},
 	} {
 		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {
-			link, g := ownNetwork(t), New()
-			// This qdisc takes the filter's place.
+			link, g := enterNewNetns(t), New()
+			// This qdisc conflicts with the filter's.
 			ingress := &netlink.Ingress{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_INGRESS}}
 			if test.noFilter {
 				require.NoError(t, netlink.QdiscAdd(ingress))
@@ -64,10 +64,10 @@ func TestRootGetsThroughAndAUserDoesNotWhateverTheKernelLacks(t *testing.T) {
 			check := func() {
 				problem := g.Ensure()
 				require.Equal(t, test.reason, problem.Reason, problem.Cause)
-				require.True(t, reaches(t, root, root, nodeconfig.HubPort))
-				require.False(t, reaches(t, kiosk, root, nodeconfig.ViewPort))
-				require.Equal(t, test.cookies, reaches(t, root, kiosk, nodeconfig.MirrorPort))
-				require.True(t, reaches(t, kiosk, kiosk, nodeconfig.BalancerPort))
+				require.True(t, canConnect(t, root, root, nodeconfig.HubPort))
+				require.False(t, canConnect(t, otherUser, root, nodeconfig.ViewPort))
+				require.Equal(t, test.cookies, canConnect(t, root, otherUser, nodeconfig.MirrorPort))
+				require.True(t, canConnect(t, otherUser, otherUser, nodeconfig.BalancerPort))
 			}
 			check()
 			if !test.noFilter {

@@ -1,6 +1,6 @@
-// Package portguard reserves the loopback ports that have no authentication for root, as client and as
-// server. It does so by tc filters, which stay in the kernel when yurt-node stops, need no cgroup v2,
-// and outlast a firewall's reload and systemd-networkd's. On a kernel that has none, nftables rules stand in.
+// Package portguard reserves the unauthenticated loopback ports for root, as client and as server. It uses tc
+// filters, which stay in the kernel when yurt-node stops, need no cgroup v2, and survive a reload of the
+// firewall or systemd-networkd. On a kernel without tc filters it falls back to nftables rules.
 package portguard
 
 import (
@@ -18,7 +18,7 @@ import (
 
 const (
 	filterName = "yurtadm"
-	// priority is early, and not the 1 that other programs take.
+	// priority runs the filter early, but avoids 1, which other programs use.
 	priority = 7
 	loopback = "lo"
 )
@@ -31,18 +31,18 @@ func Ports() []uint16 {
 	}
 }
 
-// ensureFilters replaces a filter with no gap. The pods' bridge may come later.
+// ensureFilters replaces a filter atomically. The pod bridge may not exist yet.
 func ensureFilters(s scope, replace bool) error {
-	if err := ensure(loopback, onlyRoot(Ports(), s), replace); err != nil {
+	if err := ensureFilter(loopback, rootOnlyProgram(Ports(), s), replace); err != nil {
 		if attached, _ := Attached(); attached && s == clients {
-			_ = Detach() // That one would drop every answer.
+			_ = Detach() // The old filter would drop every reply.
 		}
 		return err
 	}
-	return ensure(nodeconfig.PodBridge, notFromLoopback(), replace)
+	return ensureFilter(nodeconfig.PodBridge, dropLoopbackSourceProgram(), replace)
 }
 
-func ensure(name string, program asm.Instructions, replace bool) error {
+func ensureFilter(name string, program asm.Instructions, replace bool) error {
 	link, err := netlink.LinkByName(name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
 		return nil
@@ -69,21 +69,21 @@ func attach(link netlink.Link, instructions asm.Instructions) error {
 	err = netlink.QdiscAdd(clsact(link))
 	added := err == nil
 	if errors.Is(err, unix.EEXIST) {
-		// The qdisc "ingress" takes the same place. It would accept the filter, and run it where packets have no socket.
+		// The qdisc "ingress" uses the same handle. It would accept the filter, and run it where packets have no socket.
 		if is, err := hasClsact(link); err != nil || !is {
 			return errors.Join(err, fmt.Errorf("its qdisc ingress conflicts with clsact; remove it with tc qdisc del dev %s ingress", link.Attrs().Name))
 		}
 	} else if err != nil {
 		return err
 	}
-	err = netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: place(link), Fd: program.FD(), Name: filterName, DirectAction: true})
+	err = netlink.FilterReplace(&netlink.BpfFilter{FilterAttrs: filterAttrs(link), Fd: program.FD(), Name: filterName, DirectAction: true})
 	if err != nil && added {
 		return errors.Join(err, netlink.QdiscDel(clsact(link)))
 	}
 	return err
 }
 
-// Attached reports whether the loopback link has its filter. The bridge's goes with the bridge.
+// Attached reports whether the loopback interface has its filter. The bridge's filter is deleted with the bridge.
 func Attached() (bool, error) {
 	link, err := netlink.LinkByName(loopback)
 	if err != nil {
@@ -92,13 +92,13 @@ func Attached() (bool, error) {
 	return hasFilter(link)
 }
 
-// Detach removes the loopback link's filter, and its qdisc unless another program has a filter there.
+// Detach removes the loopback interface's filter, and its qdisc unless another program has a filter there.
 func Detach() error {
 	link, err := netlink.LinkByName(loopback)
 	if err != nil {
 		return err
 	}
-	ours := place(link)
+	ours := filterAttrs(link)
 	ours.Handle = 0 // all of this priority
 	if err := netlink.FilterDel(&netlink.GenericFilter{FilterAttrs: ours, FilterType: "bpf"}); err != nil {
 		return err
@@ -128,6 +128,6 @@ func clsact(link netlink.Link) netlink.Qdisc {
 	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
 }
 
-func place(link netlink.Link) netlink.FilterAttrs {
+func filterAttrs(link netlink.Link) netlink.FilterAttrs {
 	return netlink.FilterAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_MIN_EGRESS, Handle: 1, Priority: priority, Protocol: unix.ETH_P_ALL}
 }

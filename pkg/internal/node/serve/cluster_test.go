@@ -22,7 +22,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// serveConfigMap is an API that has one ConfigMap, and sends each data in the channel to a watch.
+// serveConfigMap starts a fake API server with one ConfigMap. Each value on the channel becomes a watch event.
 func serveConfigMap(ca *nodetest.CA, address, name string) (api nodeconfig.Endpoint, changes chan map[string]string, stop func()) {
 	changes = make(chan map[string]string)
 	api, stop = ca.Serve(address, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -64,7 +64,7 @@ func TestANodeSavesTheClustersControlPlanes(t *testing.T) {
 	require.Equal(t, "a", config.Name)
 }
 
-func TestARemovedNodeIsRefusedAlsoAfterARestartWithoutTheAPI(t *testing.T) {
+func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	api, changes, stopAPI := serveConfigMap(ca, "127.0.0.2:0", nodeconfig.RemovedConfigMap)
 	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
@@ -75,7 +75,7 @@ func TestARemovedNodeIsRefusedAlsoAfterARestartWithoutTheAPI(t *testing.T) {
 		require.NoError(t, err)
 		return nodeconfig.CredentialID(pair.Leaf.Raw)
 	}
-	ask := func(as, method, path, body string) string {
+	request := func(as, method, path, body string) string {
 		req, err := http.NewRequest(method, fmt.Sprintf("https://127.0.0.2:%d%s", host.StorePort, path), strings.NewReader(body))
 		require.NoError(t, err)
 		resp, err := (&trust.Transport{CAFile: ca.File, Identity: trust.Kubelet{CertFile: as}}).RoundTrip(req)
@@ -86,20 +86,20 @@ func TestARemovedNodeIsRefusedAlsoAfterARestartWithoutTheAPI(t *testing.T) {
 		return fmt.Sprint(resp.StatusCode, " ", string(answer))
 	}
 	review := func(as, user, credential string) string {
-		return ask(as, http.MethodPost, nodeconfig.AuthorizePath, fmt.Sprintf(`{"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview",
+		return request(as, http.MethodPost, nodeconfig.AuthorizePath, fmt.Sprintf(`{"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview",
 			"spec": {"user": %q, "extra": {"authentication.kubernetes.io/credential-id": [%q]}}, "status": {"allowed": true}}`, user, id(credential)))
 	}
 	check := func() {
 		const noOpinion = `"status":{"allowed":false}`
 		apiServer := ca.Client(time.Hour, "kube-apiserver-kubelet-client")
-		require.Regexp(t, "^403 .*b was removed", ask(old, http.MethodGet, "/v2/", ""))
-		require.Equal(t, "200 ", ask(replacement, http.MethodGet, "/v2/", ""))
+		require.Regexp(t, "^403 .*b was removed", request(old, http.MethodGet, "/v2/", ""))
+		require.Equal(t, "200 ", request(replacement, http.MethodGet, "/v2/", ""))
 		require.Contains(t, review(apiServer, "system:node:b", old), `"allowed":false,"denied":true,"reason":"the node b was removed`)
 		require.Contains(t, review(apiServer, "system:node:b", replacement), noOpinion)
 		require.Contains(t, review(apiServer, "system:node:c", old), noOpinion)
 		require.Regexp(t, "^403", review(replacement, "system:node:b", old))
 	}
-	require.Equal(t, "200 ", ask(old, http.MethodGet, "/v2/", ""))
+	require.Equal(t, "200 ", request(old, http.MethodGet, "/v2/", ""))
 	changes <- map[string]string{"b": id(replacement)}
 	require.Eventually(t, func() bool { _, err := os.Stat(host.RemovedFile); return err == nil }, 20*time.Second, 20*time.Millisecond)
 	check()

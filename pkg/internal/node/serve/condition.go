@@ -32,9 +32,9 @@ type nodeObject struct {
 	Status nodeStatus `json:"status"`
 }
 
-// reportPorts keeps the Node's condition in line with the problem, until ctx ends. While there is
-// none it reads the Node once, and writes nothing.
-func reportPorts(ctx context.Context, api watch.Client, node string, problem func() portguard.Problem) {
+// reportPortFilter keeps the Node's condition in sync with the problem, until ctx ends. While there is no
+// problem it reads the Node once, and writes nothing.
+func reportPortFilter(ctx context.Context, api watch.Client, node string, problem func() portguard.Problem) {
 	api.Repeat(ctx, "the Node's condition "+nodeconfig.PortFilterCondition, func() error {
 		for ticks := time.Tick(time.Second); ; {
 			reported, at := problem(), time.Now()
@@ -58,13 +58,13 @@ func setCondition(ctx context.Context, api watch.Client, name string, problem po
 	if err != nil && (problem.Reason != "" || !errors.Is(err, watch.ErrNotFound)) {
 		return err
 	}
-	var shown portguard.Problem
+	var current portguard.Problem
 	for _, c := range node.Status.Conditions {
 		if c.Type == nodeconfig.PortFilterCondition {
-			shown = portguard.Problem{Reason: c.Reason, Cause: c.Message}
+			current = portguard.Problem{Reason: c.Reason, Cause: c.Message}
 		}
 	}
-	if shown == problem {
+	if current == problem {
 		return nil
 	}
 	condition := nodeCondition{Type: nodeconfig.PortFilterCondition, Directive: "delete"}

@@ -28,7 +28,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		return nil, fmt.Errorf("start the image store: %w", err)
 	}
 	if err := s.removed.Load(); err != nil {
-		s.log.Error("removed nodes are not refused until the API names them again", "cause", err)
+		s.log.Error("cannot load the revoked nodes, so they are not denied until the list is read from the API again", "cause", err)
 	}
 	guard := &registry.Guard{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
@@ -41,12 +41,12 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
 
 	ctx, cancel := context.WithCancel(ctx)
-	go s.api.FollowConfigMap(ctx, nodeconfig.RemovedConfigMap, func(source watch.ConfigMap) error {
+	go s.api.WatchConfigMap(ctx, nodeconfig.RemovedConfigMap, func(source watch.ConfigMap) error {
 		defer s.serverProxy.Recheck()
 		return s.removed.Apply(source)
 	})
 	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.Admin}, Log: s.log}
-	go admin.FollowSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
+	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
 	peers := func() []nodeconfig.Endpoint {
 		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}
@@ -55,7 +55,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 }
 
 // saveRecord keeps the copy from which yurtadm restores a deleted record. yurtadm writes the same
-// bytes, so neither undoes the other's work.
+// bytes, so neither overwrites the other's changes.
 func (s *services) saveRecord(secret watch.Secret) error {
 	if len(secret.Data) == 0 {
 		return errors.New("it has no data, so the saved copy is kept")

@@ -9,18 +9,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Host says where things are on a host.
+// Host contains the paths and ports that the services use on a host.
 type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RemovedFile, ViewSocket string
 	CACert, ServingCert, ServingKey                           string
 	Kubelet                                                   trust.Kubelet
-	// Admin is a credential that only control planes hold. It reads the record, which a kubelet may not.
+	// Admin is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
 	Admin trust.Kubeconfig
-	// RecordFile is a control plane's copy of the cluster's record.
+	// RecordFile is a control plane's copy of the cluster record.
 	RecordFile string
-	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that sandboxes hold.
+	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that pod sandboxes use.
 	CNIConfig, IPAMDir string
-	// CRISocket is the container runtime's, unless the settings name another.
+	// CRISocket is the container runtime's, unless the settings specify another.
 	CRISocket string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16

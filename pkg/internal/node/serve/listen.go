@@ -11,16 +11,16 @@ import (
 	"time"
 )
 
-// movable is a service that runs at one address at a time, or nowhere.
-type movable struct {
+// rebindableService is a service that listens on at most one address at a time.
+type rebindableService struct {
 	start func(context.Context, netip.Addr) (stop func(), err error)
 
 	addr netip.Addr
 	stop func()
 }
 
-// moveTo stops the service if addr is the zero address.
-func (m *movable) moveTo(ctx context.Context, addr netip.Addr) error {
+// rebind stops the service if addr is the zero address.
+func (m *rebindableService) rebind(ctx context.Context, addr netip.Addr) error {
 	if addr == m.addr {
 		return nil
 	}
@@ -35,7 +35,7 @@ func (m *movable) moveTo(ctx context.Context, addr netip.Addr) error {
 	return err
 }
 
-func (m *movable) close() {
+func (m *rebindableService) close() {
 	if m.addr.IsValid() {
 		m.stop()
 		m.addr = netip.Addr{}
@@ -80,6 +80,6 @@ func (s *services) serveHTTP(listener net.Listener, server *http.Server) (stop f
 	}()
 	return func() {
 		_ = server.Close()
-		_ = listener.Close() // Serve may not have begun
+		_ = listener.Close() // Serve may not have started
 	}
 }

@@ -1,4 +1,4 @@
-// Package serve runs what yurt-node offers on a host, as its settings file says.
+// Package serve runs yurt-node's services on a host, as configured in its settings file.
 package serve
 
 import (
@@ -37,13 +37,13 @@ type services struct {
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
-	// announced is the cluster's list of control planes, until it is in the settings file.
-	announced atomic.Pointer[[]nodeconfig.Endpoint]
+	// pendingControlPlanes is the cluster's list of control planes, until it is saved in the settings file.
+	pendingControlPlanes atomic.Pointer[[]nodeconfig.Endpoint]
 
 	name                      string // the node's
-	applied                   []byte // the settings in force
-	stopFollowing             func() // nil unless the cluster's list is followed
-	controlPlane, podBalancer movable
+	applied                   []byte // the current settings
+	stopClusterWatch          func() // nil unless the cluster's list is watched
+	controlPlane, podBalancer rebindableService
 }
 
 func newServices(host Host, log *slog.Logger) *services {
@@ -67,7 +67,7 @@ func newServices(host Host, log *slog.Logger) *services {
 	return s
 }
 
-// Run serves until ctx ends, and calls listening once every port is open. ports is the result of Protect, or nil.
+// Run serves until ctx ends, and calls listening once every port is open. ports is the result of Harden, or nil.
 func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguard.Problem, listening func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -101,7 +101,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 
 	stopView, err := s.startView(ctx)
 	if err != nil {
-		return fmt.Errorf("start the view of the API: %w", err)
+		return fmt.Errorf("start the API view: %w", err)
 	}
 	defer stopView()
 
@@ -109,11 +109,11 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	go sandboxes.Run(ctx)
 
 	if ports != nil {
-		go reportPorts(ctx, s.api, s.name, ports)
+		go reportPortFilter(ctx, s.api, s.name, ports)
 	}
 
 	listening()
-	s.follow(ctx)
+	s.reloadLoop(ctx)
 	return nil
 }
 
@@ -139,21 +139,21 @@ func (s *services) startView(ctx context.Context) (stop func(), err error) {
 	return func() { stopPort(); stopSocket() }, nil
 }
 
-// followPodNetwork offers the balancer where the pod network sends the Service kubernetes.
-func (s *services) followPodNetwork(ctx context.Context) error {
+// syncPodBalancer serves the balancer on the address to which the pod network routes the Service "kubernetes".
+func (s *services) syncPodBalancer(ctx context.Context) error {
 	state, err := network.ReadState(s.host.NetworkDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return s.podBalancer.moveTo(ctx, state.PodCIDR.Addr())
+	return s.podBalancer.rebind(ctx, state.PodCIDR.Addr())
 }
 
 func (s *services) startPodBalancer(ctx context.Context, addr netip.Addr) (stop func(), err error) {
 	listener, err := listen(ctx, netip.AddrPortFrom(addr, s.host.BalancerPort))
 	if err != nil {
-		return nil, fmt.Errorf("offer the API balancer to pods: %w", err)
+		return nil, fmt.Errorf("start the API balancer for pods: %w", err)
 	}
 	ctx, stop = context.WithCancel(ctx)
 	go s.balancer.Serve(ctx, listener)

@@ -26,7 +26,7 @@ func settings(t *testing.T, address string, controlPlane nodeconfig.Endpoint, mo
 func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	t.Helper()
 	serving := ca.Server()
-	// A test's own folder can be too long a path for a socket.
+	// The path of t.TempDir can be too long for a socket.
 	dir, err := os.MkdirTemp("", "serve") //nolint:usetesting // The path of a socket must be short.
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -70,7 +70,7 @@ func await(t *testing.T, ca *nodetest.CA, url, want string) {
 		20*time.Second, 20*time.Millisecond, "%s never gave %q", url, want)
 }
 
-func TestAnEdgeHostReachesTheAPIAndTheStoreAndFollowsItsSettings(t *testing.T) {
+func TestEdgeHostReachesTheAPIAndTheStoreAndReloadsItsSettings(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	controlPlane := newHost(t, ca, "")
 	first := nodetest.APIOfStore(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
@@ -100,7 +100,7 @@ func TestAnEdgeHostReachesTheAPIAndTheStoreAndFollowsItsSettings(t *testing.T) {
 	await(t, ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", controlPlane.StorePort), "connection refused")
 }
 
-func TestTheStoreStartsWithoutItsCertificateAndTakesEachNewOne(t *testing.T) {
+func TestStoreStartsWithoutItsCertificateAndReloadsIt(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	host := newHost(t, ca, settings(t, "127.0.0.2", nodeconfig.Endpoint{Host: "127.0.0.2", Port: nodetest.FreePort(t)}, "serveStore: true"))
 	require.NoError(t, os.Remove(host.ServingCert))
@@ -115,7 +115,7 @@ func TestTheStoreStartsWithoutItsCertificateAndTakesEachNewOne(t *testing.T) {
 	require.Len(t, serials, 2)
 }
 
-func TestBadSettingsAtStartAreAnErrorThatNamesTheFile(t *testing.T) {
+func TestInvalidSettingsAtStartupAreAnErrorWithTheFileName(t *testing.T) {
 	host := newHost(t, nodetest.NewCA(t), nodetest.WriteFile(t, ""))
 	require.ErrorContains(t, Run(t.Context(), host, nodetest.Log(), nil, nil), host.ConfigFile)
 }

@@ -20,11 +20,11 @@ import (
 
 const reloadPeriod = 500 * time.Millisecond
 
-// follow keeps the last good settings while the file is bad.
-func (s *services) follow(ctx context.Context) {
+// reloadLoop applies changes until ctx ends. It keeps the last valid settings while the file is invalid.
+func (s *services) reloadLoop(ctx context.Context) {
 	var last string
 	for ticks := time.Tick(reloadPeriod); ; {
-		switch err := errors.Join(s.saveAnnounced(), s.reload(ctx), s.followPodNetwork(ctx)); {
+		switch err := errors.Join(s.savePendingControlPlanes(), s.reload(ctx), s.syncPodBalancer(ctx)); {
 		case err == nil:
 			last = ""
 		case err.Error() != last:
@@ -57,12 +57,12 @@ func (s *services) reload(ctx context.Context) error {
 	s.name = config.Name
 	s.edge.Store(config.Edge)
 	s.criSocket.Store(new(cmp.Or(config.CRISocket, s.host.CRISocket)))
-	s.followCluster(ctx, followsCluster(config))
+	s.setClusterWatch(ctx, shouldWatchCluster(config))
 	var storeAddr netip.Addr
 	if config.ServeStore {
 		storeAddr = config.Address
 	}
-	if err := s.controlPlane.moveTo(ctx, storeAddr); err != nil {
+	if err := s.controlPlane.rebind(ctx, storeAddr); err != nil {
 		return err
 	}
 	s.applied = data
@@ -70,22 +70,24 @@ func (s *services) reload(ctx context.Context) error {
 	return nil
 }
 
-// followsCluster is false where the list is yurtadm's to write, or holds addresses that the cluster
-// does not know.
-func followsCluster(config nodeconfig.Config) bool { return !config.ServeStore && !config.Forwarded }
+// shouldWatchCluster is false if yurtadm manages the list of control planes, or if the list has forwarded
+// addresses that are unknown to the cluster.
+func shouldWatchCluster(config nodeconfig.Config) bool {
+	return !config.ServeStore && !config.Forwarded
+}
 
-func (s *services) followCluster(ctx context.Context, wanted bool) {
-	switch following := s.stopFollowing != nil; {
-	case wanted && !following:
-		ctx, s.stopFollowing = context.WithCancel(ctx)
-		go s.api.FollowConfigMap(ctx, nodeconfig.NodesConfigMap, s.announce)
-	case following && !wanted:
-		s.stopFollowing()
-		s.stopFollowing = nil
+func (s *services) setClusterWatch(ctx context.Context, wanted bool) {
+	switch watching := s.stopClusterWatch != nil; {
+	case wanted && !watching:
+		ctx, s.stopClusterWatch = context.WithCancel(ctx)
+		go s.api.WatchConfigMap(ctx, nodeconfig.NodesConfigMap, s.onClusterConfig)
+	case watching && !wanted:
+		s.stopClusterWatch()
+		s.stopClusterWatch = nil
 	}
 }
 
-func (s *services) announce(source watch.ConfigMap) error {
+func (s *services) onClusterConfig(source watch.ConfigMap) error {
 	var cluster nodeconfig.Cluster
 	switch err := yaml.Unmarshal([]byte(source.Data[nodeconfig.ClusterKey]), &cluster); {
 	case err != nil:
@@ -93,17 +95,17 @@ func (s *services) announce(source watch.ConfigMap) error {
 	case cluster.APIVersion != nodeconfig.APIVersion || cluster.Kind != nodeconfig.ClusterKind:
 		return fmt.Errorf("it has apiVersion %q and kind %q, want %q and %q", cluster.APIVersion, cluster.Kind, nodeconfig.APIVersion, nodeconfig.ClusterKind)
 	case len(cluster.ControlPlanes) == 0 || slices.Contains(cluster.ControlPlanes, nodeconfig.Endpoint{}):
-		return errors.New("its controlPlanes must list one address or more")
+		return errors.New("its controlPlanes must list at least one address")
 	}
-	s.announced.Store(&cluster.ControlPlanes)
+	s.pendingControlPlanes.Store(&cluster.ControlPlanes)
 	return nil
 }
 
-// saveAnnounced writes each announcement once. So an edit by hand holds, which rescues a node that
-// was away while all control planes moved.
-func (s *services) saveAnnounced() error {
-	announced := s.announced.Load()
-	if announced == nil {
+// savePendingControlPlanes writes each update from the cluster only once. So a manual edit is kept, which can
+// recover a node that was offline while all control plane addresses changed.
+func (s *services) savePendingControlPlanes() error {
+	pending := s.pendingControlPlanes.Load()
+	if pending == nil {
 		return nil
 	}
 	data, err := os.ReadFile(s.host.ConfigFile)
@@ -114,8 +116,8 @@ func (s *services) saveAnnounced() error {
 	if err != nil {
 		return fmt.Errorf("save the control planes in %s: %w", s.host.ConfigFile, err)
 	}
-	if followsCluster(config) && !slices.Equal(config.ControlPlanes, *announced) {
-		config.ControlPlanes = *announced
+	if shouldWatchCluster(config) && !slices.Equal(config.ControlPlanes, *pending) {
+		config.ControlPlanes = *pending
 		if data, err = yaml.Marshal(config); err != nil {
 			return err
 		}
@@ -123,6 +125,6 @@ func (s *services) saveAnnounced() error {
 			return fmt.Errorf("save the control planes: %w", err)
 		}
 	}
-	s.announced.CompareAndSwap(announced, nil)
+	s.pendingControlPlanes.CompareAndSwap(pending, nil)
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package watch follows objects in the Kubernetes API. It decodes a few fields and keeps no objects,
-// where an informer would bring client-go to every host.
+// Package watch lists and watches objects in the Kubernetes API. It decodes only a few fields and caches no
+// full objects. An informer would add client-go to the program on every host.
 package watch
 
 import (
@@ -15,10 +15,10 @@ import (
 	"time"
 )
 
-// requestTimeout leaves a page of a list the time to cross a thin link.
+// requestTimeout is long enough for one page of a list on a slow network.
 const requestTimeout = 2 * time.Minute
 
-// ErrNotFound says that the API has no such object.
+// ErrNotFound means that the API has no such object.
 var ErrNotFound = errors.New("404 Not Found")
 
 // Client reads the API at URL.
@@ -38,10 +38,12 @@ type Meta struct {
 	} `json:"metadata"`
 }
 
-func (m Meta) identity() (name, version string) { return m.Metadata.Name, m.Metadata.ResourceVersion }
+func (m Meta) nameAndVersion() (name, version string) {
+	return m.Metadata.Name, m.Metadata.ResourceVersion
+}
 
 // Object is a type that embeds Meta.
-type Object interface{ identity() (name, version string) }
+type Object interface{ nameAndVersion() (name, version string) }
 
 // Get reads one object.
 func Get[T Object](ctx context.Context, c Client, path string) (object T, err error) {
@@ -93,25 +95,25 @@ func (c Client) send(req *http.Request, read func(*json.Decoder) error) error {
 	return read(json.NewDecoder(resp.Body))
 }
 
-// statusError is a refusal by the API, or by a proxy before it.
+// statusError is an error response from the API server, or from a proxy in front of it.
 type statusError struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
 }
 
-// newStatusError reads a Status. code is for data that is none.
+// newStatusError parses a Status. code is used if data is not a Status.
 func newStatusError(code int, data []byte) *statusError {
 	status := &statusError{Code: code}
 	if json.Unmarshal(data, status) != nil || status.Message == "" {
-		status.Message = fmt.Sprintf("the API said %q", data)
+		status.Message = fmt.Sprintf("the API server responded with %q", data)
 	}
 	return status
 }
 
 func (e *statusError) Error() string { return e.Message }
 
-// isExpired reports whether a watch cannot go on from its version. One from the future, as after etcd
-// was restored, is reported as a timeout.
+// isExpired reports whether a watch cannot resume from its resource version. The API server reports a version
+// that is too new, as after an etcd restore, as a timeout.
 func isExpired(err error) bool {
 	status, is := errors.AsType[*statusError](err)
 	return is && (status.Code == http.StatusGone || status.Code == http.StatusGatewayTimeout)

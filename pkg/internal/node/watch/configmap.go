@@ -5,19 +5,19 @@ import (
 	"net/url"
 )
 
-// ConfigMap is what matters of a ConfigMap.
+// ConfigMap has the fields of a ConfigMap that yurt-node uses.
 type ConfigMap struct {
 	Meta
 	Data map[string]string `json:"data"`
 }
 
-// FollowConfigMap hands each state of a ConfigMap in kube-system to apply, until ctx ends. While it
-// does not exist, or apply refuses it, the state before stays in force.
-func (c Client) FollowConfigMap(ctx context.Context, name string, apply func(ConfigMap) error) {
-	followOne(ctx, c, "ConfigMap", "configmaps", name, apply)
+// WatchConfigMap calls apply with each version of a ConfigMap in kube-system, until ctx ends. While the
+// ConfigMap does not exist, or apply rejects it, the previous version stays in effect.
+func (c Client) WatchConfigMap(ctx context.Context, name string, apply func(ConfigMap) error) {
+	watchOne(ctx, c, "ConfigMap", "configmaps", name, apply)
 }
 
-func followOne[T Object](ctx context.Context, c Client, kind, resource, name string, apply func(T) error) {
+func watchOne[T Object](ctx context.Context, c Client, kind, resource, name string, apply func(T) error) {
 	Collection[T, *T]{
 		Client:   c,
 		Path:     "/api/v1/namespaces/kube-system/" + resource,

@@ -7,13 +7,13 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Repeat calls try until ctx ends, with pauses that grow while it returns early. It logs an
-// unchanging failure once.
+// Repeat calls try until ctx ends, with exponential backoff while it returns early. It logs a repeated error
+// only once.
 func (c Client) Repeat(ctx context.Context, subject string, try func() error) {
 	var last string
-	pauses := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 15 * time.Second, RandomizationFactor: 0.25}
+	delays := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 15 * time.Second, RandomizationFactor: 0.25}
 	for {
-		began := time.Now()
+		started := time.Now()
 		err := try()
 		if ctx.Err() != nil {
 			return
@@ -22,15 +22,15 @@ func (c Client) Repeat(ctx context.Context, subject string, try func() error) {
 			last = ""
 		} else if err.Error() != last {
 			last = err.Error()
-			c.Log.Warn("cannot follow "+subject+", so what was last seen stays in force", "cause", err)
+			c.Log.Warn("cannot sync "+subject+", so the last known state stays in effect", "cause", err)
 		}
-		if time.Since(began) > time.Minute {
-			pauses.Reset()
+		if time.Since(started) > time.Minute {
+			delays.Reset()
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }

@@ -2,13 +2,13 @@ package watch
 
 import "context"
 
-// Secret is what matters of a Secret.
+// Secret has the fields of a Secret that yurt-node uses.
 type Secret struct {
 	Meta
 	Data map[string][]byte `json:"data"`
 }
 
-// FollowSecret is FollowConfigMap for a Secret.
-func (c Client) FollowSecret(ctx context.Context, name string, apply func(Secret) error) {
-	followOne(ctx, c, "Secret", "secrets", name, apply)
+// WatchSecret is WatchConfigMap for a Secret.
+func (c Client) WatchSecret(ctx context.Context, name string, apply func(Secret) error) {
+	watchOne(ctx, c, "Secret", "secrets", name, apply)
 }

@@ -1,8 +1,8 @@
-# Leaves the traces of an installation and of a running cluster, one paragraph after another.
+# Simulates an installation and a running cluster. Each paragraph is one stage.
 put() { mkdir -p "${1%/*}"; printf '%s\n' "${2-ours}" >"$1.new"; mv -f "$1.new" "$1"; }
 unit() { put "/etc/systemd/system/$1"; put "/etc/systemd/system/$1.d/10-yurtadm.conf"; put "/test/active/$1"; link "/etc/systemd/system/$1" "/etc/systemd/system/multi-user.target.wants/$1"; }
 link() { mkdir -p "${2%/*}"; ln -sfn "$1" "$2"; }
-ship() { put "/opt/yurtadm/releases/1$1"; link "/opt/yurtadm/current$1" "$1"; }
+add_to_release() { put "/opt/yurtadm/releases/1$1"; link "/opt/yurtadm/current$1" "$1"; }
 # shellcheck disable=SC2217 # It must not keep the caller's input open.
 start() { mkdir -p "/sys/fs/cgroup/$1"; sleep 600 </dev/null >/dev/null 2>&1 & echo $! >"/sys/fs/cgroup/$1/cgroup.procs"; }
 socket=${1-}
@@ -20,14 +20,14 @@ put /etc/systemd/system/yurt-node.service
 
 put /opt/yurtadm/releases/1/release.json '{"files": [{"path": "/opt/acme/bin/a tool"}]}'
 link releases/1 /opt/yurtadm/current
-for file in /usr/local/bin/yurt-node /usr/local/bin/kubelet '/opt/acme/bin/a tool'; do ship "$file"; done
+for file in /usr/local/bin/yurt-node /usr/local/bin/kubelet '/opt/acme/bin/a tool'; do add_to_release "$file"; done
 install /test/yurt-node /opt/yurtadm/releases/1/usr/local/bin/yurt-node
 for name in yurt-node.service kubelet.service yurthub.service yurt-switch.path; do unit $name; done
 put /etc/containerd/certs.d/_default/hosts.toml
 
 if [ -z "$socket" ]; then
 	unit containerd.service
-	for file in /usr/local/bin/runc /etc/containerd/conf.d/a.toml; do ship $file; done
+	for file in /usr/local/bin/runc /etc/containerd/conf.d/a.toml; do add_to_release $file; done
 	put /etc/containerd/config.toml
 	put /var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db
 	mkdir -p /opt/containerd/bin /run/containerd/task/rootfs

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for systemd: a unit is active while it has a file in /test/active.
+# Fakes systemctl: a unit is active while it has a file in /test/active.
 for unit; do :; done
 case $1 in
 show) if [ -e "/test/active/$unit" ]; then echo active; else echo inactive; fi ;;

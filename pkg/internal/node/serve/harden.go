@@ -11,17 +11,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 )
 
-// Protect reserves this machine's loopback ports and updates its files, and keeps both so until ctx ends.
-// It comes before Run, as yurthub, the kubelet and containerd wait for yurt-node at boot. No failure may
-// keep the node from its cluster, since nobody may be there to repair it. The result says, at any
-// time, what is wrong with the ports.
-func Protect(ctx context.Context, log *slog.Logger) func() portguard.Problem {
+// Harden reserves this host's loopback ports and migrates its files, and repeats both until ctx ends. Call it
+// before Run, because yurthub, the kubelet and containerd wait for yurt-node at boot. A failure must not
+// disconnect the node from its cluster, since nobody may be on site to repair it. The returned function
+// reports the current problem with the port filter.
+func Harden(ctx context.Context, log *slog.Logger) func() portguard.Problem {
 	guard, host, migrated, last := portguard.New(), migrate.Local(), false, ""
 	var problem atomic.Pointer[portguard.Problem]
 	problem.Store(&portguard.Problem{})
 	repair := func() {
 		if now := guard.Ensure(); *problem.Swap(&now) != now && now.Reason != "" {
-			log.Error("the filter on the loopback ports is not complete", "reason", now.Reason, "cause", now.Cause)
+			log.Error("the loopback port filter is incomplete", "reason", now.Reason, "cause", now.Cause)
 		}
 		var err error
 		if !migrated {
@@ -33,7 +33,7 @@ func Protect(ctx context.Context, log *slog.Logger) func() portguard.Problem {
 			last = ""
 		case err.Error() != last:
 			last = err.Error()
-			log.Error("cannot protect the host", "cause", err)
+			log.Error("cannot migrate the host's configuration files", "cause", err)
 		}
 	}
 	repair()

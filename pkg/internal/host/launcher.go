@@ -8,14 +8,14 @@ import (
 	"strings"
 )
 
-// sshd hands a command line to the user's login shell, which may be csh or fish and may print a
-// greeting. So that line is a constant which every shell reads alike. It starts sh, which takes
-// the real command from the first line of its input, and prints a mark where its output begins.
+// sshd passes the command line to the user's login shell, which may be csh or fish, and may print text at
+// startup. So that line is a constant that every shell parses the same way. It starts sh, which reads the real
+// command from the first line of its input, and prints a marker where the command's output begins.
 const (
-	readAndRun = `read -r line && eval "$line"`
-	launcher   = `sh -c '` + readAndRun + `'`
-	outputMark = "\x01yurtadm\x02"
-	preamble   = `nl=$(printf '\n.'); nl=${nl%.}; ` +
+	readAndRun   = `read -r line && eval "$line"`
+	launcher     = `sh -c '` + readAndRun + `'`
+	outputMarker = "\x01yurtadm\x02"
+	preamble     = `nl=$(printf '\n.'); nl=${nl%.}; ` +
 		`export LC_ALL=C PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin; ` +
 		`printf '\001yurtadm\002'; exec`
 )
@@ -27,16 +27,16 @@ func commandLine(args []string) (string, error) {
 	line.WriteString(preamble)
 	for _, arg := range args {
 		if strings.Contains(arg, "\x00") {
-			return "", errors.New("a command's argument holds a NUL byte")
+			return "", errors.New("a command's argument contains a NUL byte")
 		}
 		line.WriteString(" '" + quote.Replace(arg) + "'")
 	}
 	return line.String() + "\n", nil
 }
 
-// feed copies inputs to a command in the background, and skips those that are nil. The function
-// that it returns says whether one could not be read. A command that stops reading is no error.
-func feed(stdin io.WriteCloser, inputs ...io.Reader) (unreadable func() error) {
+// copyInput copies inputs to a command in the background, and skips those that are nil. The returned function
+// reports an error from reading an input. It is not an error if the command stops reading.
+func copyInput(stdin io.WriteCloser, inputs ...io.Reader) (inputErr func() error) {
 	failed := make(chan error, 1)
 	go func() {
 		defer stdin.Close()
@@ -65,19 +65,19 @@ func feed(stdin io.WriteCloser, inputs ...io.Reader) (unreadable func() error) {
 	}
 }
 
-// afterMark passes on what follows outputMark.
-type afterMark struct {
+// markerFilter discards everything up to and including outputMarker.
+type markerFilter struct {
 	to      io.Writer
 	pending []byte
 	found   bool
 }
 
-func (w *afterMark) Write(p []byte) (int, error) {
+func (w *markerFilter) Write(p []byte) (int, error) {
 	if w.found {
 		return w.to.Write(p)
 	}
 	w.pending = append(w.pending, p...)
-	if _, rest, found := bytes.Cut(w.pending, []byte(outputMark)); found {
+	if _, rest, found := bytes.Cut(w.pending, []byte(outputMarker)); found {
 		w.found, w.pending = true, nil
 		if len(rest) > 0 {
 			if _, err := w.to.Write(rest); err != nil {
@@ -88,17 +88,19 @@ func (w *afterMark) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// tail keeps the end of what is written to it.
-type tail struct{ kept []byte }
+// tailBuffer keeps the end of what is written to it.
+type tailBuffer struct{ kept []byte }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *tailBuffer) Write(p []byte) (int, error) {
 	const limit = 2048
 	t.kept = append(t.kept, p...)
 	t.kept = t.kept[max(0, len(t.kept)-limit):]
 	return len(p), nil
 }
 
-func (t *tail) String() string { return strings.TrimSpace(strings.ToValidUTF8(string(t.kept), "")) }
+func (t *tailBuffer) String() string {
+	return strings.TrimSpace(strings.ToValidUTF8(string(t.kept), ""))
+}
 
 // exitStatus returns the status of the failed command behind err, or 0.
 func exitStatus(err error) int {

@@ -7,11 +7,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// spareMargin is left for etcd and logs to grow into, above what the kubelet keeps free.
-const spareMargin = 512 << 20
+// safetyMargin is left for etcd and logs to grow into, above what the kubelet keeps free.
+const safetyMargin = 512 << 20
 
-// SpareBytes returns how much may be written in a folder without bringing its disk near the point at
-// which the kubelet evicts pods. It is negative on a disk that is already there.
+// SpareBytes returns how much can be written to a directory before its disk gets close to the kubelet's
+// eviction threshold. It is negative if the disk is already past that point.
 func SpareBytes(ctx context.Context, h Host, dir string) (int64, error) {
 	out, err := Output(ctx, h, Cmd("stat", "-f", "-c", "%a %b %S", dir))
 	if err != nil {
@@ -21,5 +21,5 @@ func SpareBytes(ctx context.Context, h Host, dir string) (int64, error) {
 	if _, err := fmt.Sscan(string(out), &free, &total, &blockSize); err != nil {
 		return 0, fmt.Errorf("read the free space of %s: %w", dir, err)
 	}
-	return (free-total*nodeconfig.DiskReserve/100)*blockSize - spareMargin, nil
+	return (free-total*nodeconfig.DiskReserve/100)*blockSize - safetyMargin, nil
 }

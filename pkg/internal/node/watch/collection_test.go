@@ -19,7 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 )
 
-// reply is one answer of the API. Without a code, the request fails with err. With one, the body ends in it.
+// reply is one API response. Without a code, the request fails with err. With a code, reading the body ends with err.
 type reply struct {
 	code int
 	body string
@@ -46,7 +46,7 @@ func event(kind, object string) string {
 	return fmt.Sprintf(`{"type": %q, "object": %s}`, kind, object)
 }
 
-// api gives its replies in order, and ends the client's context at the request after the last.
+// api returns its replies in order, and cancels the client's context at the request after the last.
 type api struct {
 	replies  []reply
 	stop     context.CancelFunc
@@ -76,8 +76,8 @@ func (a *api) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: next.code, Status: http.StatusText(next.code), Body: io.NopCloser(body)}, nil
 }
 
-// asked describes the requests, such as "list, list next, watch 7".
-func (a *api) asked() string {
+// requestLog describes the requests, such as "list, list next, watch 7".
+func (a *api) requestLog() string {
 	var all []string
 	for _, request := range a.requests {
 		if query := request.Query(); query.Has("watch") {
@@ -103,8 +103,8 @@ func serve(t *testing.T, replies []reply, use func(context.Context, watch.Client
 
 type values = map[string]string
 
-// follow returns each state that a collection reported.
-func follow(t *testing.T, replies ...reply) (a *api, states []values) {
+// runCollection returns each state that a collection reported.
+func runCollection(t *testing.T, replies ...reply) (a *api, states []values) {
 	a = serve(t, replies, func(ctx context.Context, client watch.Client) {
 		watch.Collection[watch.ConfigMap, string]{
 			Client: client, Path: "/api/v1/configmaps", Selector: url.Values{"labelSelector": {"site=north"}},
@@ -115,8 +115,8 @@ func follow(t *testing.T, replies ...reply) (a *api, states []values) {
 	return a, states
 }
 
-func TestAListIsReportedWholeAndThenEachChange(t *testing.T) {
-	a, states := follow(t,
+func TestReportsTheCompleteListAndThenEachChange(t *testing.T) {
+	a, states := runCollection(t,
 		page("5", "next", object("a", "1", "one")), page("5", "", object("b", "2", "two")),
 		ok(
 			event("MODIFIED", object("a", "6", "one")), // in a field that is not kept
@@ -126,38 +126,38 @@ func TestAListIsReportedWholeAndThenEachChange(t *testing.T) {
 			event("BOOKMARK", object("", "12", "")),
 		))
 	require.Equal(t, []values{{"a": "one", "b": "two"}, {"a": "new", "b": "two"}, {"a": "new", "b": "two", "c": ""}, {"a": "new", "c": ""}}, states)
-	require.Equal(t, "list, list next, watch 5, watch 12", a.asked())
+	require.Equal(t, "list, list next, watch 5, watch 12", a.requestLog())
 	for _, request := range a.requests {
 		require.Equal(t, "site=north", request.Query().Get("labelSelector"))
 	}
 	require.Empty(t, a.log.String())
 }
 
-func TestABrokenWatchGoesOnFromItsLastEventWithoutAList(t *testing.T) {
+func TestBrokenWatchResumesFromItsLastEventWithoutAList(t *testing.T) {
 	added := event("ADDED", object("a", "6", "one"))
-	a, states := follow(t, page("5", ""),
+	a, states := runCollection(t, page("5", ""),
 		reply{http.StatusOK, added + added[:20], errors.New("connection reset")},
 		reply{err: errors.New("connection refused")},
 		stall(),
 		reply{code: http.StatusTooManyRequests, body: status(429, "slow down")},
 		ok(event("ERROR", status(500, "etcd has no leader"))))
 	require.Equal(t, []values{{}, {"a": "one"}}, states)
-	require.Equal(t, "list, watch 5, watch 6, watch 6, watch 6, watch 6, watch 6", a.asked())
+	require.Equal(t, "list, watch 5, watch 6, watch 6, watch 6, watch 6, watch 6", a.requestLog())
 	for _, cause := range []string{"connection reset", "connection refused", "deadline exceeded", "slow down", "etcd has no leader"} {
 		require.Contains(t, a.log.String(), cause)
 	}
 }
 
-func TestAVersionThatTheAPINoLongerHasLeadsToANewList(t *testing.T) {
+func TestExpiredResourceVersionCausesARelist(t *testing.T) {
 	for name, expired := range map[string]reply{
 		"as an event":           ok(event("ERROR", status(410, "too old resource version"))),
 		"as a response":         {code: http.StatusGone, body: status(410, "too old resource version")},
 		"from a proxy, as text": {code: http.StatusGone, body: "gone"},
 		"after a restore":       {code: http.StatusGatewayTimeout, body: status(504, "Too large resource version")},
 	} {
-		a, states := follow(t, page("5", "", object("a", "1", "one")), expired, page("3", "", object("b", "2", "two")))
+		a, states := runCollection(t, page("5", "", object("a", "1", "one")), expired, page("3", "", object("b", "2", "two")))
 		require.Equal(t, []values{{"a": "one"}, {"b": "two"}}, states, name)
-		require.Equal(t, "list, watch 5, list, watch 3", a.asked(), name)
+		require.Equal(t, "list, watch 5, list, watch 3", a.requestLog(), name)
 		require.Empty(t, a.log.String(), name)
 	}
 }
@@ -170,16 +170,16 @@ func TestAListThatFailsHalfWayIsNeverReported(t *testing.T) {
 		"unexpected EOF":                 ok(`{"items": [`),
 		"deadline exceeded":              stall(),
 	} {
-		a, states := follow(t, page("5", "next", object("a", "1", "one")), failure, page("6", "", object("b", "2", "two")))
+		a, states := runCollection(t, page("5", "next", object("a", "1", "one")), failure, page("6", "", object("b", "2", "two")))
 		require.Equal(t, []values{{"b": "two"}}, states, cause)
-		require.Equal(t, "list, list next, list, watch 6", a.asked(), cause)
+		require.Equal(t, "list, list next, list, watch 6", a.requestLog(), cause)
 		require.Contains(t, a.log.String(), cause)
 	}
 }
 
 func TestAFailureThatRepeatsIsLoggedOnce(t *testing.T) {
 	down := reply{err: errors.New("connection refused")}
-	a, _ := follow(t, down, down, down, page("5", ""), ok(), down, down)
+	a, _ := runCollection(t, down, down, down, page("5", ""), ok(), down, down)
 	require.Equal(t, 2, strings.Count(a.log.String(), "connection refused"), "once for each outage")
 }
 
@@ -188,7 +188,7 @@ func TestAConfigMapIsAppliedWhileItExists(t *testing.T) {
 	a := serve(t, []reply{page("1", ""), ok(
 		event("ADDED", object("nodes", "2", "bad")), event("MODIFIED", object("nodes", "3", "good")), event("DELETED", object("nodes", "4", "good")),
 	)}, func(ctx context.Context, client watch.Client) {
-		client.FollowConfigMap(ctx, "nodes", func(c watch.ConfigMap) error {
+		client.WatchConfigMap(ctx, "nodes", func(c watch.ConfigMap) error {
 			if applied = append(applied, c.Data["value"]); c.Data["value"] == "bad" {
 				return errors.New("its format is unknown")
 			}
@@ -201,10 +201,10 @@ func TestAConfigMapIsAppliedWhileItExists(t *testing.T) {
 	require.Equal(t, "metadata.name=nodes", a.requests[1].Query().Get("fieldSelector"))
 }
 
-func TestASecretArrivesDecoded(t *testing.T) {
+func TestSecretDataIsDecoded(t *testing.T) {
 	var got []byte
 	a := serve(t, []reply{page("1", "", object("record", "1", "AP8="))}, func(ctx context.Context, client watch.Client) {
-		client.FollowSecret(ctx, "record", func(s watch.Secret) error { got = s.Data["value"]; return nil })
+		client.WatchSecret(ctx, "record", func(s watch.Secret) error { got = s.Data["value"]; return nil })
 	})
 	require.Equal(t, []byte{0, 0xff}, got)
 	require.Equal(t, "/api/v1/namespaces/kube-system/secrets", a.requests[0].Path)

@@ -12,28 +12,28 @@ import (
 	"time"
 )
 
-// Collection is the objects at a path that the server selects. Of each T it keeps a V.
+// Collection is the objects at an API path that match a selector. For each object T it caches a value V.
 type Collection[T Object, V comparable] struct {
 	Client   Client
 	Path     string
 	Selector url.Values
 	Keep     func(T) V
-	// Changed gets what is kept, by name, after each list and each change. The map is only lent.
+	// Changed is called with the cached values by name, after each list and each change. It must not keep the map.
 	Changed func(map[string]V)
 }
 
 // Follow lists and watches until ctx ends.
 func (c Collection[T, V]) Follow(ctx context.Context) {
-	var kept map[string]V
-	var version string // a watch goes on from here, so a link that drops costs no new list
+	var cache map[string]V
+	var version string // a watch resumes from here, so a lost connection needs no new list
 	c.Client.Repeat(ctx, c.Path, func() (err error) {
 		if version == "" {
-			if kept, version, err = c.list(ctx); err != nil {
+			if cache, version, err = c.list(ctx); err != nil {
 				return err
 			}
-			c.Changed(kept)
+			c.Changed(cache)
 		}
-		if version, err = c.watch(ctx, kept, version); isExpired(err) {
+		if version, err = c.watch(ctx, cache, version); isExpired(err) {
 			version = ""
 			return nil
 		}
@@ -42,7 +42,7 @@ func (c Collection[T, V]) Follow(ctx context.Context) {
 }
 
 func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error) {
-	kept := map[string]V{}
+	cache := map[string]V{}
 	query := url.Values{"limit": {"100"}}
 	maps.Copy(query, c.Selector)
 	for {
@@ -57,27 +57,27 @@ func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error
 			return nil, "", err
 		}
 		for _, object := range page.Items {
-			name, _ := object.identity()
-			kept[name] = c.Keep(object)
+			name, _ := object.nameAndVersion()
+			cache[name] = c.Keep(object)
 		}
 		if page.Metadata.Continue == "" {
-			return kept, page.Metadata.ResourceVersion, nil
+			return cache, page.Metadata.ResourceVersion, nil
 		}
 		query.Set("continue", page.Metadata.Continue)
 	}
 }
 
 // watch returns the last version that it saw.
-func (c Collection[T, V]) watch(ctx context.Context, kept map[string]V, version string) (string, error) {
-	length := 5*time.Minute + rand.N(5*time.Minute)
+func (c Collection[T, V]) watch(ctx context.Context, cache map[string]V, version string) (string, error) {
+	timeout := 5*time.Minute + rand.N(5*time.Minute)
 	query := url.Values{
 		"watch":               {"true"},
 		"allowWatchBookmarks": {"true"},
 		"resourceVersion":     {version},
-		"timeoutSeconds":      {strconv.Itoa(int(length.Seconds()))},
+		"timeoutSeconds":      {strconv.Itoa(int(timeout.Seconds()))},
 	}
 	maps.Copy(query, c.Selector)
-	err := c.Client.get(ctx, c.Path, query, length+30*time.Second, func(body *json.Decoder) error {
+	err := c.Client.get(ctx, c.Path, query, timeout+30*time.Second, func(body *json.Decoder) error {
 		for ctx.Err() == nil {
 			var event struct {
 				Type   string          `json:"type"`
@@ -95,24 +95,24 @@ func (c Collection[T, V]) watch(ctx context.Context, kept map[string]V, version 
 			if err := json.Unmarshal(event.Object, &object); err != nil {
 				return err
 			}
-			_, version = object.identity()
-			c.record(kept, event.Type, object)
+			_, version = object.nameAndVersion()
+			c.applyEvent(cache, event.Type, object)
 		}
 		return ctx.Err()
 	})
 	return version, err
 }
 
-func (c Collection[T, V]) record(kept map[string]V, event string, object T) {
-	name, _ := object.identity()
-	before, known := kept[name]
+func (c Collection[T, V]) applyEvent(cache map[string]V, event string, object T) {
+	name, _ := object.nameAndVersion()
+	before, known := cache[name]
 	switch event {
 	case "ADDED", "MODIFIED":
-		if kept[name] = c.Keep(object); !known || kept[name] != before {
-			c.Changed(kept)
+		if cache[name] = c.Keep(object); !known || cache[name] != before {
+			c.Changed(cache)
 		}
 	case "DELETED":
-		delete(kept, name)
-		c.Changed(kept)
+		delete(cache, name)
+		c.Changed(cache)
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 )
 
-// chains returns those that stand in for the tc filters. They are in the pod network's table, which
-// every release removes at a reset, and whose daemon leaves other chains alone.
-func chains() (output, prerouting *nftables.Chain) {
+// fallbackChains returns the chains that replace the tc filters. They are in the pod network's table, which
+// every release removes on reset, and whose daemon does not change other chains.
+func fallbackChains() (output, prerouting *nftables.Chain) {
 	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: network.Table}
 	chain := func(name string, hook *nftables.ChainHook) *nftables.Chain {
 		return &nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw}
@@ -23,33 +23,33 @@ func chains() (output, prerouting *nftables.Chain) {
 
 func ensureRules(s scope, replace bool) error {
 	conn := &nftables.Conn{}
-	output, prerouting := chains()
-	filled := func(chain *nftables.Chain) bool {
+	output, prerouting := fallbackChains()
+	hasRules := func(chain *nftables.Chain) bool {
 		rules, err := conn.GetRules(chain.Table, chain)
 		return err == nil && len(rules) > 0
 	}
-	if !replace && filled(output) && filled(prerouting) {
+	if !replace && hasRules(output) && hasRules(prerouting) {
 		return nil
 	}
 	conn.AddTable(output.Table)
-	fill := func(chain *nftables.Chain, rules ...[]expr.Any) {
+	setRules := func(chain *nftables.Chain, rules ...[]expr.Any) {
 		conn.FlushChain(conn.AddChain(chain))
 		for _, rule := range rules {
 			conn.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: rule})
 		}
 	}
-	fill(output, onlyRootRules(Ports(), s)...)
-	fill(prerouting, slices.Concat(
+	setRules(output, rootOnlyRules(Ports(), s)...)
+	setRules(prerouting, slices.Concat(
 		compare(&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, expr.CmpOpNeq, append([]byte(loopback), 0)),
-		field(expr.PayloadBaseNetworkHeader, destination, 127),
+		matchField(expr.PayloadBaseNetworkHeader, destination, 127),
 		verdict(expr.VerdictDrop),
 	))
 	return conn.Flush()
 }
 
-// onlyRootRules does what onlyRoot does. A packet that has no socket does not match "meta skuid 0".
-func onlyRootRules(ports []uint16, s scope) [][]expr.Any {
-	opening := slices.Concat(
+// rootOnlyRules is the nftables equivalent of rootOnlyProgram. A packet that has no socket does not match "meta skuid 0".
+func rootOnlyRules(ports []uint16, s scope) [][]expr.Any {
+	matchSYN := slices.Concat(
 		compare(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, expr.CmpOpEq, []byte{unix.IPPROTO_TCP}),
 		[]expr.Any{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: tcpFlags - ipHeader, Len: 1}},
 		compare(&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{syn}, Xor: []byte{0}}, expr.CmpOpEq, []byte{syn}),
@@ -58,8 +58,8 @@ func onlyRootRules(ports []uint16, s scope) [][]expr.Any {
 	drop := func(address, port uint32) {
 		for _, number := range ports {
 			rules = append(rules, slices.Concat(
-				field(expr.PayloadBaseNetworkHeader, address, 127, 0, 0, 1), opening,
-				field(expr.PayloadBaseTransportHeader, port, binary.BigEndian.AppendUint16(nil, number)...), verdict(expr.VerdictDrop),
+				matchField(expr.PayloadBaseNetworkHeader, address, 127, 0, 0, 1), matchSYN,
+				matchField(expr.PayloadBaseTransportHeader, port, binary.BigEndian.AppendUint16(nil, number)...), verdict(expr.VerdictDrop),
 			))
 		}
 	}
@@ -69,8 +69,8 @@ func onlyRootRules(ports []uint16, s scope) [][]expr.Any {
 	return rules
 }
 
-// field matches the bytes at one of the offsets of programs.go, which count an Ethernet header.
-func field(base expr.PayloadBase, offset uint32, value ...byte) []expr.Any {
+// matchField matches the bytes at one of the offsets in bpf.go, which include an Ethernet header.
+func matchField(base expr.PayloadBase, offset uint32, value ...byte) []expr.Any {
 	return compare(&expr.Payload{DestRegister: 1, Base: base, Offset: offset - ipHeader, Len: uint32(len(value))}, expr.CmpOpEq, value)
 }
 
@@ -82,7 +82,7 @@ func verdict(kind expr.VerdictKind) []expr.Any { return []expr.Any{&expr.Verdict
 
 func removeRules() error {
 	conn := &nftables.Conn{}
-	output, prerouting := chains()
+	output, prerouting := fallbackChains()
 	for _, chain := range []*nftables.Chain{output, prerouting} {
 		// This also fails on a kernel that has no nftables.
 		if _, err := conn.ListChain(chain.Table, chain.Name); err == nil {

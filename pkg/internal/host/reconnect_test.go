@@ -15,46 +15,46 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// interrupted returns a command that never ends, and calls fault once it runs.
-func interrupted(fault func()) Command {
+// blockingCommand returns a command that never exits, and calls fault once it runs.
+func blockingCommand(fault func()) Command {
 	cmd := Script(`echo; exec sleep 600`)
 	cmd.Stdout = onWrite(fault)
 	return cmd
 }
 
-func TestALostConnectionIsMadeAgain(t *testing.T) {
-	alone(t)
+func TestReconnectsAfterALostConnection(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{})
-	wire := newCable(t, s)
-	h := dial(t, &Dialer{Patience: 2 * time.Second}, wire.login)
+	proxy := newFaultyProxy(t, s)
+	h := dial(t, &Dialer{ReconnectTimeout: 2 * time.Second}, proxy.login)
 
-	require.ErrorIs(t, h.Run(t.Context(), interrupted(wire.cut)), ErrLost)
+	require.ErrorIs(t, h.Run(t.Context(), blockingCommand(proxy.disconnect)), ErrLost)
 	require.NoError(t, h.Run(t.Context(), Cmd("true")))
-	wire.cut()
-	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a loss between two calls is not seen")
+	proxy.disconnect()
+	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a disconnect between two calls is not an error")
 
 	file := NewFile(s.dir+"/big", 0o600, make([]byte, 2*batchBytes))
 	broken := file
 	broken.Open = func() (io.ReadCloser, error) {
 		content, err := file.Open()
-		return io.NopCloser(io.TeeReader(content, onWrite(wire.cut))), err
+		return io.NopCloser(io.TeeReader(content, onWrite(proxy.disconnect))), err
 	}
 	require.ErrorIs(t, h.Write(t.Context(), broken), ErrLost)
 	require.NoFileExists(t, file.Path)
 	require.NoError(t, h.Write(t.Context(), file))
 
-	wire.unplugged.Store(true)
-	wire.cut()
-	time.AfterFunc(300*time.Millisecond, func() { wire.unplugged.Store(false) })
+	proxy.rejecting.Store(true)
+	proxy.disconnect()
+	time.AfterFunc(300*time.Millisecond, func() { proxy.rejecting.Store(false) })
 	require.NoError(t, h.Run(t.Context(), Cmd("true")))
 
-	wire.unplugged.Store(true)
-	wire.cut()
+	proxy.rejecting.Store(true)
+	proxy.disconnect()
 	err := h.Run(t.Context(), Cmd("true"))
 	require.True(t, isUnreachable(err), err)
 	require.ErrorContains(t, err, "after 2s")
 	require.NotErrorIs(t, err, ErrLost)
-	wire.unplugged.Store(false)
+	proxy.rejecting.Store(false)
 	require.NoError(t, h.Run(t.Context(), Cmd("true")))
 
 	require.NoError(t, h.Close())
@@ -62,9 +62,9 @@ func TestALostConnectionIsMadeAgain(t *testing.T) {
 }
 
 func TestASpareSessionThatHasEndedIsReplaced(t *testing.T) {
-	alone(t)
+	isolateHome(t)
 	h := dial(t, newDialer(t), newSSHD(t, sshdOptions{}).login())
-	c, err := h.(sshHost).link.get(t.Context())
+	c, err := h.(sshHost).reconnector.get(t.Context())
 	require.NoError(t, err)
 	require.Eventually(t, func() bool { return c.spare.Load() != nil }, 20*time.Second, time.Millisecond)
 	require.NoError(t, c.spare.Load().Close())
@@ -74,11 +74,11 @@ func TestASpareSessionThatHasEndedIsReplaced(t *testing.T) {
 	out, err := Output(t.Context(), h, cat)
 	require.NoError(t, err)
 	require.Equal(t, "whole", string(out))
-	require.True(t, c.alive())
+	require.True(t, c.isAlive())
 }
 
-func TestABusySSHDIsTriedAgain(t *testing.T) {
-	alone(t)
+func TestBusySSHDIsRetried(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{config: "MaxStartups 1"})
 	other, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", s.port))
 	require.NoError(t, err)
@@ -93,44 +93,44 @@ func TestABusySSHDIsTriedAgain(t *testing.T) {
 }
 
 func TestAHostThatHangsTimesOut(t *testing.T) {
-	alone(t)
-	wire := newCable(t, newSSHD(t, sshdOptions{}))
-	d := &Dialer{Silence: 1500 * time.Millisecond}
-	h := dial(t, d, wire.login)
-	require.NoError(t, h.Run(t.Context(), Cmd("sleep", "2")), "a quiet command is no silent host")
+	isolateHome(t)
+	proxy := newFaultyProxy(t, newSSHD(t, sshdOptions{}))
+	d := &Dialer{ReadTimeout: 1500 * time.Millisecond}
+	h := dial(t, d, proxy.login)
+	require.NoError(t, h.Run(t.Context(), Cmd("sleep", "2")), "a command without output must not time out")
 
-	err := h.Run(t.Context(), interrupted(func() { wire.frozen.Store(true) }))
+	err := h.Run(t.Context(), blockingCommand(func() { proxy.frozen.Store(true) }))
 	require.ErrorIs(t, err, ErrLost)
-	require.ErrorContains(t, err, "said nothing for 1.5s")
+	require.ErrorContains(t, err, "no response from the host for 1.5s")
 
-	_, _, err = d.Dial(t.Context(), wire.login)
+	_, _, err = d.Dial(t.Context(), proxy.login)
 	require.True(t, isUnreachable(err), err)
-	require.ErrorContains(t, err, "said nothing for 1.5s")
+	require.ErrorContains(t, err, "no response from the host for 1.5s")
 }
 
 func TestALoginShellThatHangsTimesOut(t *testing.T) {
-	alone(t)
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{config: "ForceCommand sleep 10"})
-	d := &Dialer{Silence: time.Second}
+	d := &Dialer{ReadTimeout: time.Second}
 	defer d.Close()
 	_, _, err := d.Dial(t.Context(), s.login())
-	require.ErrorContains(t, err, "its shell ran nothing in 4s")
+	require.ErrorContains(t, err, "login shell timed out after 4s")
 }
 
-func TestALockOutlivesItsConnectionOrSaysSo(t *testing.T) {
-	alone(t)
+func TestLockIsReacquiredAfterReconnectOrReportedLost(t *testing.T) {
+	isolateHome(t)
 	s := newSSHD(t, sshdOptions{})
-	wire, path, lost := newCable(t, s), s.dir+"/lock", make(chan error, 1)
-	h := dial(t, newDialer(t), wire.login)
+	proxy, path, lost := newFaultyProxy(t, s), s.dir+"/lock", make(chan error, 1)
+	h := dial(t, newDialer(t), proxy.login)
 	unlock, err := Hold(t.Context(), h, path, "first", func(err error) { lost <- err })
 	require.NoError(t, err)
 	defer unlock()
 
 	long := time.Unix(1, 0)
 	require.NoError(t, os.Chtimes(path, long, long))
-	tellHost := wire.cutNear()
+	disconnectServer := proxy.disconnectClient()
 	require.Eventually(t, func() bool { return strings.Count(s.log(), "Accepted") == 2 }, 20*time.Second, 10*time.Millisecond)
-	tellHost()
+	disconnectServer()
 	require.Eventually(t, func() bool {
 		info, err := os.Stat(path)
 		return err == nil && info.Size() > 0 && info.ModTime().After(long)
@@ -139,8 +139,8 @@ func TestALockOutlivesItsConnectionOrSaysSo(t *testing.T) {
 	require.Equal(t, &LockedError{Holder: "first"}, err)
 	require.Empty(t, lost)
 
-	wire.unplugged.Store(true)
-	wire.cut()
+	proxy.rejecting.Store(true)
+	proxy.disconnect()
 	require.Eventually(t, func() bool {
 		unlock, err := Lock(t.Context(), Local(), path, "second")
 		if err == nil {
@@ -148,7 +148,7 @@ func TestALockOutlivesItsConnectionOrSaysSo(t *testing.T) {
 		}
 		return err == nil
 	}, 20*time.Second, 10*time.Millisecond)
-	wire.unplugged.Store(false)
+	proxy.rejecting.Store(false)
 	locked, _ := errors.AsType[*LockedError](<-lost)
-	require.Equal(t, &LockedError{Holder: "second"}, locked, "even though the other has left")
+	require.Equal(t, &LockedError{Holder: "second"}, locked, "even though the other holder has released it")
 }

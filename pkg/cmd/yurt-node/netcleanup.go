@@ -9,7 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/netcleanup"
 )
 
-func newUnplumb() *cobra.Command {
+// newNetCleanup keeps the command name "unplumb", because yurtadm reset also runs it on nodes of earlier releases.
+func newNetCleanup() *cobra.Command {
 	var (
 		dryRun bool
 		socket string
@@ -17,7 +18,7 @@ func newUnplumb() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "unplumb",
-		Short: "Remove the cluster's links, nftables tables and tc filter, as a step of yurtadm reset",
+		Short: "Remove the cluster's network interfaces, nftables tables and tc filter, as a step of yurtadm reset",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var found []netcleanup.Leftover
@@ -40,6 +41,6 @@ func newUnplumb() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only print what would be removed")
 	cmd.Flags().StringVar(&socket, "pods", "", "remove the kubelet's pods from the container runtime at this `socket` instead")
-	cmd.Flags().StringSliceVar(&keep, "keep", nil, `shared tables that the host had before, such as "ip nat"`)
+	cmd.Flags().StringSliceVar(&keep, "keep", nil, `shared nftables tables to keep because they existed before the installation, such as "ip nat"`)
 	return cmd
 }

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Offsets in an Ethernet frame that holds IPv4. The loopback link has such a header too.
+// Offsets in an Ethernet frame that contains IPv4. The loopback interface has such a header too.
 const (
 	etherType   = 12
 	ipHeader    = 14
@@ -15,7 +15,7 @@ const (
 	protocol    = ipHeader + 9
 	source      = ipHeader + 12
 	destination = ipHeader + 16
-	// These are behind an IP header of any length.
+	// Add the length of the IP header to these.
 	sourcePort      = ipHeader
 	destinationPort = ipHeader + 2
 	tcpFlags        = ipHeader + 13
@@ -27,10 +27,10 @@ const (
 	syn            = 0x02
 )
 
-// onlyRoot drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
-// A SYN cookie has no socket, and is dropped too: any listener can bring one about by a full backlog.
-// With the scope clients, what comes from the ports passes.
-func onlyRoot(ports []uint16, s scope) asm.Instructions {
+// rootOnlyProgram drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
+// A SYN cookie has no socket, and is dropped too: any listener can trigger one by filling its backlog.
+// With the scope clients, packets from the ports pass.
+func rootOnlyProgram(ports []uint16, s scope) asm.Instructions {
 	const packet, headerLength = asm.R6, asm.R7
 	matchPort := func(offset int32) asm.Instructions {
 		match := asm.Instructions{asm.LoadInd(asm.R0, headerLength, offset, asm.Half)}
@@ -39,11 +39,11 @@ func onlyRoot(ports []uint16, s scope) asm.Instructions {
 		}
 		return match
 	}
-	var answers asm.Instructions
+	var replies asm.Instructions
 	if s == clientsAndServers {
-		answers = matchPort(sourcePort)
+		replies = matchPort(sourcePort)
 	}
-	return ofIPv4(slices.Concat(
+	return ipv4Classifier(slices.Concat(
 		asm.Instructions{
 			asm.LoadAbs(protocol, asm.Byte),
 			asm.JNE.Imm(asm.R0, unix.IPPROTO_TCP, "pass"),
@@ -64,7 +64,7 @@ func onlyRoot(ports []uint16, s scope) asm.Instructions {
 			asm.LoadAbs(source, asm.Word).WithSymbol("source"),
 			asm.JNE.Imm(asm.R0, localhost, "pass"),
 		},
-		answers,
+		replies,
 		asm.Instructions{
 			asm.Ja.Label("pass"),
 			asm.Mov.Reg(asm.R1, packet).WithSymbol("owner"),
@@ -74,17 +74,17 @@ func onlyRoot(ports []uint16, s scope) asm.Instructions {
 	))
 }
 
-// notFromLoopback drops what comes from 127.0.0.0/8. It looks at the host's answers and not at what
-// pods send, which br_netfilter has by then made like the answer of a hostPort to a local client.
-func notFromLoopback() asm.Instructions {
-	return ofIPv4(asm.Instructions{
+// dropLoopbackSourceProgram drops packets from 127.0.0.0/8. It filters the host's replies and not the pods'
+// packets, because after br_netfilter those look like a hostPort's reply to a local client.
+func dropLoopbackSourceProgram() asm.Instructions {
+	return ipv4Classifier(asm.Instructions{
 		asm.LoadAbs(source, asm.Byte),
 		asm.JNE.Imm(asm.R0, 127, "pass"),
 	})
 }
 
-// ofIPv4 makes a classifier that drops the IPv4 packets for which the checks do not jump to "pass".
-func ofIPv4(checks asm.Instructions) asm.Instructions {
+// ipv4Classifier makes a classifier that drops the IPv4 packets for which the checks do not jump to "pass".
+func ipv4Classifier(checks asm.Instructions) asm.Instructions {
 	const nextFilter, drop = -1, 2 // TC_ACT_UNSPEC and TC_ACT_SHOT
 	return slices.Concat(
 		asm.Instructions{
