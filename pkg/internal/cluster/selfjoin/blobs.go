@@ -14,13 +14,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// remoteBlobs reads the image store as a node does, and resumes a download that breaks.
+// remoteBlobs reads the image store as a node does, and resumes an interrupted download.
 type remoteBlobs struct{ *noderegistry.Remote }
 
-func storeFromNode(planes []nodeconfig.Endpoint) remoteBlobs {
+func newRemoteBlobs(controlPlanes []nodeconfig.Endpoint) remoteBlobs {
 	var stores []nodeconfig.Endpoint
-	for _, plane := range planes {
-		stores = append(stores, plane.Store())
+	for _, controlPlane := range controlPlanes {
+		stores = append(stores, controlPlane.Store())
 	}
 	return remoteBlobs{&noderegistry.Remote{
 		Stores:    func() []nodeconfig.Endpoint { return stores },
@@ -33,7 +33,7 @@ func storeFromNode(planes []nodeconfig.Endpoint) remoteBlobs {
 func (b remoteBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	content, err := b.Remote.Open(ctx, noderegistry.Ref{Kind: noderegistry.Blob, Digest: digest}, true)
 	if err != nil {
-		return nil, fmt.Errorf("%w\na forwarded address must also forward the port that is %d above the API's", err, nodeconfig.StorePort-nodeconfig.APIServerPort)
+		return nil, fmt.Errorf("%w\na forwarded address must also forward the image store port, which is the API server port plus %d", err, nodeconfig.StorePort-nodeconfig.APIServerPort)
 	}
 	return content, nil
 }

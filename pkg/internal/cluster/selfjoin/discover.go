@@ -27,42 +27,42 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-var errUnsigned = errors.New("not signed for this token yet")
+var errUnsigned = errors.New("cluster-info is not signed for this token yet")
 
-// discovery is what a control plane tells anybody.
+// discovery is the result of an unauthenticated request for cluster-info.
 type discovery struct {
 	ca []byte
-	// from is the address by which this host reached it.
+	// from is the local address from which this host reached the control plane.
 	from       netip.Addr
 	clockAhead time.Duration
 }
 
-// discover asks all control planes for the cluster's CA, and takes the first answer that checks out.
+// discover requests the cluster's CA from all control planes, and returns the first verified response.
 func (o Options) discover(ctx context.Context) (*discovery, error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	type answer struct {
+	type result struct {
 		found *discovery
 		err   error
 	}
-	answers := make(chan answer, len(o.ControlPlanes))
+	results := make(chan result, len(o.ControlPlanes))
 	for _, endpoint := range o.ControlPlanes {
 		go func() {
-			// The cluster takes a moment to sign its description for a new token.
-			found, err := o.ask(ctx, endpoint, true)
-			for left := 5; errors.Is(err, errUnsigned); left-- {
+			// The cluster takes a moment to sign cluster-info for a new token.
+			found, err := o.fetchClusterInfo(ctx, endpoint, true)
+			for retriesLeft := 5; errors.Is(err, errUnsigned); retriesLeft-- {
 				time.Sleep(time.Second)
-				found, err = o.ask(ctx, endpoint, left > 1)
+				found, err = o.fetchClusterInfo(ctx, endpoint, retriesLeft > 1)
 			}
 			if err != nil {
 				err = fmt.Errorf("%s: %w", endpoint, err)
 			}
-			answers <- answer{found, err}
+			results <- result{found, err}
 		}()
 	}
 	var failures []error
 	for range o.ControlPlanes {
-		got := <-answers
+		got := <-results
 		if got.err == nil {
 			return got.found, nil
 		}
@@ -71,11 +71,12 @@ func (o Options) discover(ctx context.Context) (*discovery, error) {
 	if i := slices.IndexFunc(failures, failure.IsPermanent); i >= 0 {
 		return nil, failures[i]
 	}
-	return nil, fmt.Errorf("no control plane answers. Nothing was changed.\n%w\ncheck the addresses and the link; --wait keeps trying", errors.Join(failures...))
+	return nil, fmt.Errorf("no control plane is reachable. Nothing was changed.\n%w\ncheck the addresses and the network connection, or add --wait to keep retrying", errors.Join(failures...))
 }
 
-// ask trusts nothing and shows no token. The answer counts only if a hash or the token verifies it.
-func (o Options) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient bool) (*discovery, error) {
+// fetchClusterInfo does not verify TLS, and so does not send the token. The response is accepted only if a CA hash or the
+// token's signature verifies it.
+func (o Options) fetchClusterInfo(ctx context.Context, endpoint nodeconfig.Endpoint, canRetry bool) (*discovery, error) {
 	found := &discovery{}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		found.from = got.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
@@ -91,21 +92,21 @@ func (o Options) ask(ctx context.Context, endpoint nodeconfig.Endpoint, patient 
 	defer resp.Body.Close()
 	var info corev1.ConfigMap
 	if resp.StatusCode != http.StatusOK || json.NewDecoder(io.LimitReader(resp.Body, 2<<20)).Decode(&info) != nil {
-		return nil, fmt.Errorf("it answers %s, and not with Kubernetes' %s", resp.Status, tokenapi.ConfigMapClusterInfo)
+		return nil, fmt.Errorf("the response (%s) is not the Kubernetes %s ConfigMap", resp.Status, tokenapi.ConfigMapClusterInfo)
 	}
 	if now, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
 		found.clockAhead = time.Since(now).Truncate(time.Second)
 	}
-	found.ca, err = o.verifyCA(info, patient)
+	found.ca, err = o.verifyCA(info, canRetry)
 	return found, err
 }
 
-// verifyCA returns the CA in a cluster's public description, if the hashes or the token verify it.
-func (o Options) verifyCA(info corev1.ConfigMap, patient bool) ([]byte, error) {
+// verifyCA returns the CA in the cluster-info ConfigMap, if the hashes or the token verify it.
+func (o Options) verifyCA(info corev1.ConfigMap, canRetry bool) ([]byte, error) {
 	text := info.Data[tokenapi.KubeConfigKey]
 	kubeconfig, err := clientcmd.Load([]byte(text))
 	if err != nil || len(kubeconfig.Clusters) != 1 {
-		return nil, errors.New("its " + tokenapi.ConfigMapClusterInfo + " names no cluster")
+		return nil, errors.New("its " + tokenapi.ConfigMapClusterInfo + " does not contain exactly one cluster")
 	}
 	ca := slices.Collect(maps.Values(kubeconfig.Clusters))[0].CertificateAuthorityData
 	certs, err := certutil.ParseCertsPEM(ca)
@@ -114,24 +115,24 @@ func (o Options) verifyCA(info corev1.ConfigMap, patient bool) ([]byte, error) {
 	}
 	if len(o.CACertHashes) == 0 {
 		id, secret, _ := strings.Cut(o.Token, ".")
-		if info.Data[tokenapi.JWSSignatureKeyPrefix+id] == "" && patient {
+		if info.Data[tokenapi.JWSSignatureKeyPrefix+id] == "" && canRetry {
 			return nil, errUnsigned
 		}
 		if !jws.DetachedTokenIsValid(info.Data[tokenapi.JWSSignatureKeyPrefix+id], text, id, secret) {
-			return nil, o.badToken()
+			return nil, o.invalidTokenError()
 		}
 		return ca, nil
 	}
-	// Every certificate is checked, as an impostor could add its own to the real one.
+	// Every certificate is checked, because an attacker could add its own to the real one.
 	for _, cert := range certs {
 		if hash := pubkeypin.Hash(cert); !slices.Contains(o.CACertHashes, hash) {
-			return nil, failure.Refuse("its CA has the hash "+hash+", which --discovery-token-ca-cert-hash does not name",
-				"this may be another cluster, or somebody posing as yours; take the hash from yurtadm token create --print-join-command")
+			return nil, failure.Refuse("its CA has the hash "+hash+", which does not match --discovery-token-ca-cert-hash",
+				"this may be another cluster, or a server that impersonates yours; get the hash from yurtadm token create --print-join-command")
 		}
 	}
 	return ca, nil
 }
 
-func (o Options) badToken() error {
-	return failure.Refuse("the token "+o.tokenID()+" has expired, or this cluster never had it", "make a new one with yurtadm token create")
+func (o Options) invalidTokenError() error {
+	return failure.Refuse("token "+o.tokenID()+" has expired or is invalid for this cluster", "create a new one with yurtadm token create")
 }

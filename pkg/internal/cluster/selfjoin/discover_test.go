@@ -15,10 +15,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-func TestAJoiningNodeTrustsOnlyTheCAThatIsVouchedFor(t *testing.T) {
-	ours, err := pki.New()
+func TestJoiningNodeTrustsOnlyVerifiedCA(t *testing.T) {
+	keys, err := pki.New()
 	require.NoError(t, err)
-	certs, err := certutil.ParseCertsPEM(ours.CA.Public)
+	certs, err := certutil.ParseCertsPEM(keys.CA.Public)
 	require.NoError(t, err)
 	info := func(ca []byte, secret string) corev1.ConfigMap {
 		text, err := clientcmd.Write(clientcmdapi.Config{Clusters: map[string]*clientcmdapi.Cluster{"": {CertificateAuthorityData: ca}}})
@@ -31,12 +31,12 @@ func TestAJoiningNodeTrustsOnlyTheCAThatIsVouchedFor(t *testing.T) {
 	byToken := Options{Token: "abcdef." + secret}
 	byHash := Options{Token: byToken.Token, CACertHashes: []string{pubkeypin.Hash(certs[0])}}
 	for _, join := range []Options{byToken, byHash} {
-		ca, err := join.verifyCA(info(ours.CA.Public, secret), true)
+		ca, err := join.verifyCA(info(keys.CA.Public, secret), true)
 		require.NoError(t, err)
-		require.Equal(t, ours.CA.Public, ca)
+		require.Equal(t, keys.CA.Public, ca)
 	}
-	_, err = byToken.verifyCA(info(ours.CA.Public, "fedcba9876543210"), true)
+	_, err = byToken.verifyCA(info(keys.CA.Public, "fedcba9876543210"), true)
 	require.True(t, failure.IsPermanent(err))
-	_, err = byHash.verifyCA(info(append(ours.CA.Public, ours.EtcdCA.Public...), secret), true)
-	require.True(t, failure.IsPermanent(err), "a second CA must not ride along with the right one")
+	_, err = byHash.verifyCA(info(append(keys.CA.Public, keys.EtcdCA.Public...), secret), true)
+	require.True(t, failure.IsPermanent(err), "a second CA must not be accepted together with the correct one")
 }

@@ -1,4 +1,4 @@
-// Package selfjoin makes the machine that it runs on a node, by a token and with no SSH.
+// Package selfjoin joins the local machine to a cluster as a node, with a token and without SSH.
 package selfjoin
 
 import (
@@ -29,49 +29,49 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-const retryPause = 5 * time.Second
+const retryInterval = 5 * time.Second
 
-// Options say which cluster this machine joins, and as what node.
+// Options specify the cluster that this machine joins, and its node settings.
 type Options struct {
 	state.NodeOptions
 	ControlPlanes []nodeconfig.Endpoint
 	Token         string
 	// CACertHashes are in lower case. Without any, only the token verifies the cluster.
 	CACertHashes []string
-	// Address is the node's own. The default is the one from which it reaches the control planes.
+	// Address is the node's IP address. The default is the one from which it reaches the control planes.
 	Address netip.Addr
-	// Wait keeps trying until the node is Ready or is refused.
+	// Wait retries until the node is Ready or is rejected.
 	Wait bool
 }
 
-// Run joins, or finishes an earlier try.
+// Run joins the cluster, or resumes an earlier attempt.
 func (o Options) Run(ctx context.Context, out *ui.Progress) error {
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
-		return errors.New("this makes the machine that it runs on a node\nrun it there, as root")
+		return errors.New("this command joins the local machine as a node\nrun it on that Linux machine, as root")
 	}
 	unlock, err := host.Lock(ctx, host.Local(), nodeconfig.LockFile, session.LockHolder())
 	if err != nil {
 		return fmt.Errorf("this host is %w", err)
 	}
 	defer unlock()
-	for said := ""; ; {
-		err := o.try(ctx, out)
+	for lastError := ""; ; {
+		err := o.tryJoin(ctx, out)
 		if err == nil || !o.Wait || failure.IsPermanent(err) || ctx.Err() != nil {
 			return err
 		}
-		if err.Error() != said {
-			said = err.Error()
-			out.Warn(said + "\nTrying again.")
+		if err.Error() != lastError {
+			lastError = err.Error()
+			out.Warn(lastError + "\nRetrying.")
 		}
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(retryPause):
+		case <-time.After(retryInterval):
 		}
 	}
 }
 
-func (o Options) try(ctx context.Context, out *ui.Progress) error {
+func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 	found, err := o.discover(ctx)
 	if err != nil {
 		return err
@@ -86,28 +86,28 @@ func (o Options) try(ctx context.Context, out *ui.Progress) error {
 	}
 	if h.Has.Facts.ClockAhead = found.clockAhead; o.Address.IsValid() {
 		if h.Has.IP = o.Address; !slices.Contains(h.Has.Facts.Addresses, h.Has.IP) {
-			return failure.Refuse(fmt.Sprintf("this host has not the address %s, only %v", h.Has.IP, h.Has.Facts.Addresses), "correct --node-ip")
+			return failure.Refuse(fmt.Sprintf("this host does not have the address %s; its addresses are %v", h.Has.IP, h.Has.Facts.Addresses), "correct --node-ip")
 		}
 	}
 	if h.Has.Config != nil && h.Has.Config.ServeStore {
 		return failure.Refuse("this host is a control plane", "run the command on the new node")
 	}
 	if problem := plan.ClockProblem(found.clockAhead, "the cluster's"); problem != "" && !plan.Ignores(o.Ignore, "Clock") {
-		return errors.New("this host: " + problem) // It may yet get the time, once its link is up.
+		return errors.New("this host: " + problem) // Not permanent: the clock may synchronize once the network is up.
 	}
 
-	e := &enrolment{options: o, session: s, desired: &state.Desired{CACert: found.ca}, host: h}
-	if err := e.logIn(ctx); err != nil {
+	j := &joiner{options: o, session: s, desired: &state.Desired{CACert: found.ca}, host: h}
+	if err := j.authenticate(ctx); err != nil {
 		return err
 	}
-	if err := e.plan(ctx); err != nil {
+	if err := j.plan(ctx); err != nil {
 		return err
 	}
-	if err := e.enrol(ctx); err != nil {
+	if err := j.bootstrapTLS(ctx); err != nil {
 		return err
 	}
-	hosts := provision.Builder{Session: s, Desired: e.desired}
-	changed, err := steps.Run(ctx, s, append(hosts.NodeSteps(e.hosts(), e.keepCertificate(), e.label()), hosts.AwaitNodes(e.hosts()))...)
+	provisioner := provision.Builder{Session: s, Desired: j.desired}
+	changed, err := steps.Run(ctx, s, append(provisioner.NodeSteps(j.hosts(), j.installCertificate(), j.setLabels()), provisioner.AwaitNodes(j.hosts()))...)
 	switch {
 	case err != nil:
 		return err
@@ -119,53 +119,53 @@ func (o Options) try(ctx context.Context, out *ui.Progress) error {
 	return nil
 }
 
-// plan finds what the node is to get, and whether it is fit for that.
-func (e *enrolment) plan(ctx context.Context) (err error) {
-	h := e.host
-	if e.desired.Shared, err = e.session.ReadShared(ctx); err != nil {
+// plan determines the node's programs and settings, and runs the preflight checks.
+func (j *joiner) plan(ctx context.Context) (err error) {
+	h := j.host
+	if j.desired.Shared, err = j.session.ReadShared(ctx); err != nil {
 		return err
 	}
 	var pool openyurt.NodePool
-	if err := e.session.API.Get(ctx, client.ObjectKey{Name: h.Pool}, &pool); apierrors.IsNotFound(err) {
-		return failure.Refuse("the pool "+h.Pool+" is gone", "make it and a new token with yurtadm token create")
+	if err := j.session.API.Get(ctx, client.ObjectKey{Name: h.Pool}, &pool); apierrors.IsNotFound(err) {
+		return failure.Refuse("pool "+h.Pool+" no longer exists", "create the pool and a new token with yurtadm token create")
 	} else if err != nil {
 		return err
 	}
-	offer, err := e.session.PoolOffer(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+	offer, err := j.session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 	if err != nil {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}
 	h.Offer(offer)
-	h.Want.Files = e.desired.Shared.Files[h.Has.Facts.Arch]
-	for key := range e.options.Labels {
-		if !kubeletMaySet(key) {
-			return failure.Refuse("a node may not give itself the label "+key, "set it with kubectl label, or in the NodePool's spec.labels")
+	h.Want.Files = j.desired.Shared.Files[h.Has.Facts.Arch]
+	for key := range j.options.Labels {
+		if !isAllowedKubeletLabel(key) {
+			return failure.Refuse("a node is not allowed to set its own label "+key, "set it with kubectl label, or in the NodePool's spec.labels")
 		}
 	}
-	if err := provision.ApplyOptions(ctx, e.options.NodeOptions, h, pool.Spec.Type == openyurt.Cloud); err != nil {
+	if err := provision.ApplyOptions(ctx, j.options.NodeOptions, h, pool.Spec.Type == openyurt.Cloud); err != nil {
 		return err
 	}
 
-	// Addresses that the cluster does not know as its own are forwarded ones, and the node keeps them.
-	if h.Want.Forwarded = nil; slices.ContainsFunc(e.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !e.desired.Shared.HasEndpoint(given) }) {
-		if h.Want.Forwarded = e.options.ControlPlanes; len(h.Want.Forwarded) < len(e.desired.Shared.ControlPlanes) {
-			e.session.Out.Warn("logs and exec work only through control planes that this node reaches; name them all, unless one address balances among them")
+	// Addresses that are not the cluster's own endpoints are port-forwarded, and the node keeps using them.
+	if h.Want.Forwarded = nil; slices.ContainsFunc(j.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !j.desired.Shared.HasEndpoint(given) }) {
+		if h.Want.Forwarded = j.options.ControlPlanes; len(h.Want.Forwarded) < len(j.desired.Shared.ControlPlanes) {
+			j.session.Out.Warn("logs and exec work only through control planes that this node can reach; list all of them, unless the address is a load balancer")
 		}
 		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !h.Has.Managed {
-			e.session.Out.Warn(fmt.Sprintf("pool %s shares the control planes' site, so its pods are taken to reach theirs directly; "+
-				"if they do not, run yurtadm pool create %[1]s --site %[1]s", pool.Name))
+			j.session.Out.Warn(fmt.Sprintf("pool %s is in the control planes' site, so its pods are assumed to reach pods there directly; "+
+				"if they cannot, run yurtadm pool create %[1]s --site %[1]s", pool.Name))
 		}
 	}
-	e.desired.Blobs = storeFromNode(e.options.ControlPlanes)
+	j.desired.Blobs = newRemoteBlobs(j.options.ControlPlanes)
 
-	spec := &clusterfile.Cluster{PodSubnet: e.desired.Shared.PodSubnet, ServiceSubnet: e.desired.Shared.ServiceSubnet}
-	check := plan.Preflight{Record: &state.Record{Spec: spec}, CACertHash: e.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: e.options.Ignore}
-	hosts := session.States(e.hosts())
+	spec := &clusterfile.Cluster{PodSubnet: j.desired.Shared.PodSubnet, ServiceSubnet: j.desired.Shared.ServiceSubnet}
+	check := plan.Preflight{Record: &state.Record{Spec: spec}, CACertHash: j.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: j.options.Ignore}
+	hosts := session.States(j.hosts())
 	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.Ignored, plan.Adaptations(hosts), plan.AddressConflicts(hosts, e.desired.Shared.Cluster)) {
-		e.session.Out.Warn(warning)
+	for _, warning := range slices.Concat(check.Ignored, plan.Adaptations(hosts), plan.AddressConflicts(hosts, j.desired.Shared.Cluster)) {
+		j.session.Out.Warn(warning)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// ListPools returns the pools by name: each NodePool, and each name that only nodes' labels give.
+// ListPools returns the pools, sorted by name: each NodePool, and each pool that exists only as a node label.
 func (s *Session) ListPools(ctx context.Context) ([]daemons.Pool, error) {
 	var objects openyurt.NodePoolList
 	if err := s.API.List(ctx, &objects); err != nil && !kube.IsAbsent(err) {
@@ -41,11 +41,11 @@ func (s *Session) ListPools(ctx context.Context) ([]daemons.Pool, error) {
 	if len(known) > 0 {
 		selector += fmt.Sprintf(",%s notin (%s)", openyurt.NodePoolLabel, strings.Join(known, ","))
 	}
-	var strays corev1.NodeList
-	if err := s.API.List(ctx, &strays, &client.ListOptions{Raw: &metav1.ListOptions{LabelSelector: selector}}); err != nil {
+	var withoutNodePool corev1.NodeList
+	if err := s.API.List(ctx, &withoutNodePool, &client.ListOptions{Raw: &metav1.ListOptions{LabelSelector: selector}}); err != nil {
 		return nil, err
 	}
-	for _, node := range strays.Items {
+	for _, node := range withoutNodePool.Items {
 		if name := node.Labels[openyurt.NodePoolLabel]; name != "" {
 			pools = append(pools, daemons.Pool{Name: name})
 		}
@@ -54,7 +54,7 @@ func (s *Session) ListPools(ctx context.Context) ([]daemons.Pool, error) {
 	return slices.CompactFunc(pools, func(a, b daemons.Pool) bool { return a.Name == b.Name }), nil
 }
 
-// FindPool returns a pool, or an error that lists the others.
+// FindPool returns a pool, or an error that lists the existing pools.
 func (s *Session) FindPool(ctx context.Context, name string) (daemons.Pool, error) {
 	pools, err := s.ListPools(ctx)
 	if err != nil {
@@ -63,7 +63,7 @@ func (s *Session) FindPool(ctx context.Context, name string) (daemons.Pool, erro
 	return PoolNamed(pools, name)
 }
 
-// PoolNamed is FindPool among pools that are already listed.
+// PoolNamed is FindPool for a list of pools that was already read.
 func PoolNamed(pools []daemons.Pool, name string) (daemons.Pool, error) {
 	var names []string
 	for _, pool := range pools {
@@ -73,9 +73,9 @@ func PoolNamed(pools []daemons.Pool, name string) (daemons.Pool, error) {
 		names = append(names, pool.Name)
 	}
 	if len(names) == 0 {
-		return daemons.Pool{}, fmt.Errorf("there is no pool %q, nor any other\nyurtadm join --pool makes one", name)
+		return daemons.Pool{}, fmt.Errorf("pool %q not found, and the cluster has no pools\ncreate one with yurtadm join --pool", name)
 	}
-	return daemons.Pool{}, fmt.Errorf("there is no pool %q\nthe pools are: %s", name, ui.Some(names))
+	return daemons.Pool{}, fmt.Errorf("pool %q not found\nthe pools are: %s", name, ui.Some(names))
 }
 
 // PoolNodes returns the Nodes that have a pool's label.
@@ -90,14 +90,14 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 	node := &corev1.Node{}
 	err := s.API.Get(ctx, client.ObjectKey{Name: name}, node)
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no node %q\nyurtadm status lists them", name)
+		return nil, fmt.Errorf("node %q not found\nlist the nodes with yurtadm status", name)
 	}
 	return node, err
 }
 
-// PoolOffer returns the programs that have last proved themselves in a pool. A node that joins in
-// mid-rollout starts on those, and moves with the others.
-func (s *Session) PoolOffer(ctx context.Context, pool daemons.Pool) (release.Offer, error) {
+// StablePrograms returns the programs of a pool's last stable revision. A node that joins during a rollout starts
+// with those, and is upgraded with the other nodes.
+func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (release.Offer, error) {
 	d := daemons.Ref(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {
 		return release.Offer{}, err
@@ -117,31 +117,31 @@ func (s *Session) PoolOffer(ctx context.Context, pool daemons.Pool) (release.Off
 			return release.Parse[release.Offer]([]byte(variable.Value))
 		}
 	}
-	return release.Offer{}, errors.New("the daemon " + render.ProgramsKey + " names no programs\nmend it with yurtadm upgrade --pool " + pool.Name + " --unpin")
+	return release.Offer{}, errors.New("the daemon " + render.ProgramsKey + " specifies no programs\nrepair it with yurtadm upgrade --pool " + pool.Name + " --unpin")
 }
 
-// ReadShared returns what the cluster tells its nodes about itself.
+// ReadShared returns the configuration that the cluster publishes for its nodes.
 func (s *Session) ReadShared(ctx context.Context) (shared state.Shared, err error) {
 	stored := &corev1.ConfigMap{ObjectMeta: render.SystemObject(nodeconfig.NodesConfigMap)}
 	if err := s.API.Get(ctx, client.ObjectKeyFromObject(stored), stored); apierrors.IsNotFound(err) {
-		return shared, errors.New("this needs a cluster that yurtadm made, and this one has no ConfigMap kube-system/" + stored.Name)
+		return shared, errors.New("this command requires a cluster created by yurtadm, but ConfigMap kube-system/" + stored.Name + " was not found")
 	} else if err != nil {
 		return shared, err
 	}
 	if err := yaml.Unmarshal([]byte(stored.Data[nodeconfig.ClusterKey]), &shared); err != nil {
-		return shared, fmt.Errorf("the ConfigMap kube-system/%s is damaged: %w\nyurtadm apply mends it", stored.Name, err)
+		return shared, fmt.Errorf("ConfigMap kube-system/%s is invalid: %w\nrun yurtadm apply to repair it", stored.Name, err)
 	}
 	if shared.APIVersion != nodeconfig.APIVersion {
-		return shared, fmt.Errorf("the cluster describes itself in the format %q, and this yurtadm reads %q\nuse the yurtadm that made the cluster", shared.APIVersion, nodeconfig.APIVersion)
+		return shared, fmt.Errorf("the cluster's node configuration has format %q, but this yurtadm supports %q\nuse the yurtadm version that created the cluster", shared.APIVersion, nodeconfig.APIVersion)
 	}
 	return shared, nil
 }
 
-// PublishedCACertHash returns the hash of the CA that the cluster gives its pods.
+// PublishedCACertHash returns the hash of the CA certificate that the cluster publishes for its pods.
 func (s *Session) PublishedCACertHash(ctx context.Context) (string, error) {
-	var published corev1.ConfigMap
-	if err := s.API.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt"}, &published); err != nil {
+	var rootCA corev1.ConfigMap
+	if err := s.API.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "kube-root-ca.crt"}, &rootCA); err != nil {
 		return "", err
 	}
-	return state.HashCACert([]byte(published.Data[corev1.ServiceAccountRootCAKey]))
+	return state.HashCACert([]byte(rootCA.Data[corev1.ServiceAccountRootCAKey]))
 }

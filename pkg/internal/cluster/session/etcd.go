@@ -13,11 +13,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// EtcdViews returns what the member on each control plane says, or nil for one that does not answer.
-func EtcdViews(ctx context.Context, planes []*Host) []*etcd.View {
-	views := make([]*etcd.View, len(planes))
+// EtcdViews returns the status that each control plane's etcd member reports, or nil for an unreachable member.
+func EtcdViews(ctx context.Context, controlPlanes []*Host) []*etcd.View {
+	views := make([]*etcd.View, len(controlPlanes))
 	var wg sync.WaitGroup
-	for i, h := range planes {
+	for i, h := range controlPlanes {
 		if h.Has.Err == nil && h.Has.EtcdData {
 			wg.Go(func() { views[i], _ = etcd.Ask(ctx, h.Conn) })
 		}
@@ -26,30 +26,30 @@ func EtcdViews(ctx context.Context, planes []*Host) []*etcd.View {
 	return views
 }
 
-// AskEtcd sums up what the members on some control planes say.
-func AskEtcd(ctx context.Context, planes []*Host) etcd.Health {
-	return etcd.HealthOf(EtcdViews(ctx, planes)...)
+// AskEtcd combines the status of the control planes' etcd members.
+func AskEtcd(ctx context.Context, controlPlanes []*Host) etcd.Health {
+	return etcd.HealthOf(EtcdViews(ctx, controlPlanes)...)
 }
 
 // EtcdHosts returns the control planes that this command has logged in to and that have run etcd.
 func (s *Session) EtcdHosts() []*Host {
-	return lists.Filter(s.Installed(s.loggedIn()), func(h *Host) bool { return h.Has.EtcdData })
+	return lists.Filter(s.Installed(s.attemptedHosts()), func(h *Host) bool { return h.Has.EtcdData })
 }
 
-// Voter returns a control plane whose etcd works and has a vote, and is not the member with that ID.
-// It waits out an election, or a link that drops for a moment.
-func (s *Session) Voter(ctx context.Context, other uint64) (found *Host, err error) {
-	err = await.Until(ctx, "an etcd member that can take the change", 30*time.Second, func(ctx context.Context) error {
-		planes := s.EtcdHosts()
-		views := EtcdViews(ctx, planes)
+// Voter returns a control plane with a healthy voting etcd member, other than the member with excludedID. It
+// retries during a leader election or a short connection loss.
+func (s *Session) Voter(ctx context.Context, excludedID uint64) (found *Host, err error) {
+	err = await.Until(ctx, "a healthy voting etcd member", 30*time.Second, func(ctx context.Context) error {
+		controlPlanes := s.EtcdHosts()
+		views := EtcdViews(ctx, controlPlanes)
 		for i, view := range views {
-			if view != nil && view.Problem == "" && view.Self != other &&
+			if view != nil && view.Problem == "" && view.Self != excludedID &&
 				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.Self && !m.Learner }) {
-				found = planes[i]
+				found = controlPlanes[i]
 				return nil
 			}
 		}
-		return cmp.Or(etcd.HealthOf(views...).CheckQuorum(), errors.New("no other member is healthy and has a vote"))
+		return cmp.Or(etcd.HealthOf(views...).CheckQuorum(), errors.New("no other voting member is healthy"))
 	})
 	return found, err
 }

@@ -19,19 +19,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Home is the operator's folder of clusters. It only saves flags: the truth is in each cluster.
+// Home is the operator's local directory of saved clusters. It only avoids repeating flags: each cluster is
+// the source of truth.
 type Home string
 
-// DefaultHome is $YURTADM_HOME, or else ~/.yurtadm.
+// DefaultHome returns $YURTADM_HOME, or ~/.yurtadm if that is not set.
 func DefaultHome() (Home, error) {
 	if dir := os.Getenv("YURTADM_HOME"); dir != "" {
 		return Home(dir), nil
 	}
-	user, err := os.UserHomeDir()
+	userHome, err := os.UserHomeDir()
 	if err != nil {
 		return "", fmt.Errorf("%w: set YURTADM_HOME", err)
 	}
-	return Home(filepath.Join(user, ".yurtadm")), nil
+	return Home(filepath.Join(userHome, ".yurtadm")), nil
 }
 
 func (h Home) dir(name string) string { return filepath.Join(string(h), "clusters", name) }
@@ -40,7 +41,7 @@ func (h Home) clusterfile(name string) string { return filepath.Join(h.dir(name)
 
 func (h Home) kubeconfig(name string) string { return filepath.Join(h.dir(name), "kubeconfig") }
 
-// Names lists the clusters.
+// Names lists the saved clusters.
 func (h Home) Names() ([]string, error) {
 	entries, err := os.ReadDir(h.dir(""))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -55,20 +56,20 @@ func (h Home) Names() ([]string, error) {
 	return names, nil
 }
 
-// Load reads the named cluster, or without a name the only one.
+// Load reads the named cluster. The name may be empty if only one cluster is saved.
 func (h Home) Load(name string) (*clusterfile.Cluster, error) {
 	names, err := h.Names()
 	switch {
 	case err != nil:
 		return nil, err
 	case len(names) == 0:
-		return nil, fmt.Errorf("%s holds no cluster\nmake one with yurtadm init, or name its Clusterfile with -f", h)
+		return nil, fmt.Errorf("no cluster found in %s\ncreate one with yurtadm init, or specify its Clusterfile with -f", h)
 	case name == "" && len(names) > 1:
-		return nil, fmt.Errorf("there are several clusters: %s\npick one with --cluster", strings.Join(names, ", "))
+		return nil, fmt.Errorf("there are several clusters: %s\nselect one with --cluster", strings.Join(names, ", "))
 	case name == "":
 		name = names[0]
 	case !slices.Contains(names, name):
-		return nil, fmt.Errorf("there is no cluster %q\n--cluster takes one of: %s", name, strings.Join(names, ", "))
+		return nil, fmt.Errorf("cluster %q not found\n--cluster must be one of: %s", name, strings.Join(names, ", "))
 	}
 	spec, _, err := clusterfile.Load(h.clusterfile(name))
 	if err != nil {
@@ -94,7 +95,7 @@ func (h Home) kubeconfigCA(name string) string {
 	return ""
 }
 
-// SavedKubeconfig returns the path of the named cluster's kubeconfig, or without a name the only one's.
+// SavedKubeconfig returns the path of the named cluster's kubeconfig. The name may be empty, as for Load.
 func (h Home) SavedKubeconfig(name string) (string, error) {
 	spec, err := h.Load(name)
 	if err != nil {
@@ -103,22 +104,22 @@ func (h Home) SavedKubeconfig(name string) (string, error) {
 	return h.kubeconfig(spec.Name), nil
 }
 
-// CheckFree keeps one cluster from taking the folder of another with the same name. A cluster that
-// is on the other's control planes has replaced it, and may.
+// CheckFree prevents a cluster from overwriting the directory of another cluster with the same name. That is
+// allowed if it runs on the other's control planes, because it has then replaced the other.
 func (h Home) CheckFree(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	saved, err := h.Load(spec.Name)
 	if err != nil {
 		return nil // Nothing usable would be lost.
 	}
-	replaced := slices.ContainsFunc(state.ControlPlanes(saved), func(plane clusterfile.Host) bool { return state.FindHost(spec, plane.Address) != nil })
+	replaced := slices.ContainsFunc(state.ControlPlanes(saved), func(controlPlane clusterfile.Host) bool { return state.FindHost(spec, controlPlane.Address) != nil })
 	if replaced || cluster.CACertHash != "" && cluster.CACertHash == saved.CACertHash {
 		return nil
 	}
-	return fmt.Errorf("you already have a cluster named %s, on other hosts\ngive this one another name, or remove %s if that cluster is gone",
+	return fmt.Errorf("you already have a cluster named %s, on other hosts\nuse a different name, or remove %s if that cluster no longer exists",
 		spec.Name, h.dir(spec.Name))
 }
 
-// Forget removes what is saved of a cluster that is gone, unless that is of another with its name.
+// Forget removes the saved files of a deleted cluster, unless they belong to another cluster with the same name.
 func (h Home) Forget(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	saved, err := h.Load(spec.Name)
 	if err == nil && (h.CheckFree(spec, cluster) != nil || cluster.CACertHash != "" && cmp.Or(saved.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
@@ -127,13 +128,13 @@ func (h Home) Forget(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	return os.RemoveAll(h.dir(spec.Name))
 }
 
-// WithLogins returns a copy of the cluster's spec, as this operator would write it.
+// WithLogins returns a copy of the cluster's spec with this operator's SSH settings.
 func (s *Session) WithLogins() *clusterfile.Cluster {
 	spec := state.CloneSpec(s.Stored.Spec)
-	spec.Generation, spec.ImageKey = s.Stored.Generation, "" // The cluster has the key itself.
+	spec.Generation, spec.ImageKey = s.Stored.Generation, "" // The cluster record stores the key.
 	spec.CACertHash = s.Cluster.CACertHash
 	if !spec.Protected() {
-		spec.DeletionProtection = nil // A file that says false would turn off a protection that came later.
+		spec.DeletionProtection = nil // Applying a file with false would disable protection that was enabled later.
 	}
 	if s.Local != nil {
 		spec.SSH = s.flags.Or(s.Local.SSH)
@@ -154,12 +155,12 @@ func (s *Session) Export() ([]byte, error) {
 	return clusterfile.Marshal(spec)
 }
 
-// OldBackups returns the plain backups that upgrades used to leave in the home folder, the first time
-// that it is asked.
+// OldBackups returns the unencrypted backups that earlier releases left in the home directory during upgrades.
+// It writes a marker file, so it returns them only once.
 func (h Home) OldBackups() []string {
 	dir := filepath.Join(string(h), "backups")
 	names, _ := fs.Glob(os.DirFS(dir), "*-before-*.backup")
-	if mark := filepath.Join(dir, ".reported"); len(names) == 0 || IsFile(mark) || writePrivate(mark, []byte("\n")) != nil {
+	if marker := filepath.Join(dir, ".reported"); len(names) == 0 || IsFile(marker) || writePrivateFile(marker, []byte("\n")) != nil {
 		return nil
 	}
 	return lists.Map(names, func(name string) string { return filepath.Join(dir, name) })
@@ -171,7 +172,7 @@ func IsFile(path string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// Save keeps the cluster's spec with this operator's logins, and the kubeconfig.
+// Save writes the kubeconfig, and the cluster's spec with this operator's SSH settings, to the home directory.
 func (s *Session) Save() error {
 	if s.Local == nil || s.Stored == nil {
 		return nil
@@ -189,10 +190,10 @@ func (s *Session) Save() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(writePrivate(s.Home.kubeconfig(spec.Name), kubeconfig), writePrivate(s.Home.clusterfile(spec.Name), file))
+	return errors.Join(writePrivateFile(s.Home.kubeconfig(spec.Name), kubeconfig), writePrivateFile(s.Home.clusterfile(spec.Name), file))
 }
 
-func writePrivate(path string, data []byte) error {
+func writePrivateFile(path string, data []byte) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ParallelHosts is how many hosts are worked on at once.
+// ParallelHosts is the maximum number of hosts that are processed concurrently.
 const ParallelHosts = 64
 
 // Host is a host with its connection, which is nil if Has.Err is set.
@@ -25,12 +25,12 @@ type Host struct {
 	Conn  host.Host
 }
 
-// Reached returns the hosts that we could log in to.
+// Reached returns the hosts where the login succeeded.
 func Reached(hosts []*Host) []*Host {
 	return lists.Filter(hosts, func(h *Host) bool { return h.Has.Err == nil })
 }
 
-// ControlPlanes returns the hosts that the spec calls so.
+// ControlPlanes returns the hosts that have the control plane role in the spec.
 func ControlPlanes(hosts []*Host) []*Host {
 	return lists.Filter(hosts, func(h *Host) bool { return h.ControlPlane })
 }
@@ -40,29 +40,29 @@ func States(hosts []*Host) []*state.Host {
 	return lists.Map(hosts, func(h *Host) *state.Host { return &h.Host })
 }
 
-// Installed returns those of some hosts that are set up as control planes of this cluster. One that
-// was reinstalled, or is another machine by now, has neither the keys nor the image store.
-func (s *Session) Installed(planes []*Host) []*Host {
-	return lists.Filter(planes, func(h *Host) bool {
+// Installed returns the hosts that are installed as control planes of this cluster. A host that was
+// reinstalled or replaced has neither the keys nor the image store.
+func (s *Session) Installed(controlPlanes []*Host) []*Host {
+	return lists.Filter(controlPlanes, func(h *Host) bool {
 		return h.Has.BelongsTo(s.Cluster.CACertHash) && (h.Has.Config == nil || h.Has.Config.ServeStore)
 	})
 }
 
-// LogInControlPlanes logs in to a spec's control planes, and refuses them if they are another cluster's.
+// LogInControlPlanes logs in to a spec's control planes, and fails if they belong to another cluster.
 func (s *Session) LogInControlPlanes(ctx context.Context, spec *clusterfile.Cluster) ([]*Host, error) {
-	planes := s.LogIn(ctx, state.ControlPlanes(spec))
-	found, err := state.IdentifyCluster(s.Cluster, States(planes))
+	controlPlanes := s.LogIn(ctx, state.ControlPlanes(spec))
+	found, err := state.IdentifyCluster(s.Cluster, States(controlPlanes))
 	if err == nil && found != s.Cluster {
 		s.Cluster = found
 	}
-	return planes, err
+	return controlPlanes, err
 }
 
-// LogIn returns a Host for each of a spec's. It tries each once for the whole command.
+// LogIn returns a Host for each listed host. It attempts each login only once per command.
 func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host {
 	s.hostsMu.Lock()
 	defer s.hostsMu.Unlock()
-	// An old file may call a host a control plane that is a node by now.
+	// An outdated Clusterfile may list a host as a control plane that is now a node.
 	type key struct {
 		address      string
 		controlPlane bool
@@ -96,27 +96,27 @@ func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host 
 
 func (s *Session) connect(ctx context.Context, h *Host, login host.Login) error {
 	end := s.Out.Detail(h.Address, "log in")
-	conn, answered, err := s.dialer.Dial(ctx, login)
+	conn, remoteIP, err := s.dialer.Dial(ctx, login)
 	if end(err); err != nil {
 		return err
 	}
-	h.Conn = loggedHost{conn, h.Address, s.Out}
-	return h.inspect(ctx, answered)
+	h.Conn = loggingHost{conn, h.Address, s.Out}
+	return h.inspect(ctx, remoteIP)
 }
 
-// LocalHost returns the machine that the command runs on. from is an address of it that the cluster
-// can reach, if one is known.
+// LocalHost returns the machine that the command runs on. from is a local address that the cluster can reach,
+// if one is known.
 func (s *Session) LocalHost(ctx context.Context, from netip.Addr) (*Host, error) {
 	const address = "this host"
-	h := &Host{Host: state.Host{Host: clusterfile.Host{Address: address}}, Conn: loggedHost{host.Local(), address, s.Out}}
+	h := &Host{Host: state.Host{Host: clusterfile.Host{Address: address}}, Conn: loggingHost{host.Local(), address, s.Out}}
 	return h, h.inspect(ctx, from)
 }
 
-// Reinspect observes the hosts that we are logged in to again.
+// Reinspect refreshes the observed state of all connected hosts.
 func (s *Session) Reinspect(ctx context.Context) {
 	var group errgroup.Group
 	group.SetLimit(ParallelHosts)
-	for _, h := range Reached(s.loggedIn()) {
+	for _, h := range Reached(s.attemptedHosts()) {
 		group.Go(func() error {
 			if err := h.inspect(ctx, h.Has.IP); err != nil {
 				h.Has = state.ObservedHost{Err: err}
@@ -127,15 +127,15 @@ func (s *Session) Reinspect(ctx context.Context) {
 	_ = group.Wait()
 }
 
-// RetryUnreachable has the next LogIn try the hosts again that did not answer. A refused login is not
-// tried again, as that would lock the account or ask for a password each time.
+// RetryUnreachable makes the next LogIn retry the unreachable hosts. A rejected login is not retried, because
+// that would lock the account or prompt for a password each time.
 func (s *Session) RetryUnreachable() {
 	s.hostsMu.Lock()
 	defer s.hostsMu.Unlock()
 	s.hosts = lists.Filter(s.hosts, func(h *Host) bool { return h.Has.Err == nil || h.Conn == nil && !h.Unreachable() })
 }
 
-func (s *Session) loggedIn() []*Host {
+func (s *Session) attemptedHosts() []*Host {
 	s.hostsMu.Lock()
 	defer s.hostsMu.Unlock()
 	return slices.Clone(s.hosts)
@@ -147,7 +147,7 @@ func (h *Host) close() {
 	}
 }
 
-// WarnSkipped names those of the hosts that we could not log in to.
+// WarnSkipped prints a warning for each host where the login failed.
 func (s *Session) WarnSkipped(hosts ...*Host) {
 	for _, h := range hosts {
 		if h.Has.Err != nil {
@@ -156,7 +156,7 @@ func (s *Session) WarnSkipped(hosts ...*Host) {
 	}
 }
 
-// LoginProblems says why we could not log in to some of the hosts.
+// LoginProblems returns the cause of each failed login.
 func LoginProblems(hosts []*Host) []failure.Problem {
 	var problems []failure.Problem
 	for _, h := range hosts {
@@ -167,12 +167,12 @@ func LoginProblems(hosts []*Host) []failure.Problem {
 	return problems
 }
 
-// NoControlPlane is the error for when none could be logged in to.
-func NoControlPlane(tried []*Host) error {
-	return &failure.List{Headline: "No control plane can be reached.", Problems: LoginProblems(tried)}
+// NewNoControlPlaneError returns the error for when the login failed on every control plane.
+func NewNoControlPlaneError(tried []*Host) error {
+	return &failure.List{Headline: "No control plane is reachable.", Problems: LoginProblems(tried)}
 }
 
-// InstalledControlPlanes returns the control planes that answer and are set up. It needs no API.
+// InstalledControlPlanes returns the reachable, installed control planes. It does not need the API server.
 func (s *Session) InstalledControlPlanes(ctx context.Context) ([]*Host, error) {
 	spec, err := s.Spec()
 	if err != nil {
@@ -182,10 +182,10 @@ func (s *Session) InstalledControlPlanes(ctx context.Context) ([]*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	planes := lists.Filter(s.Installed(all), func(h *Host) bool { return h.Has.Release != nil })
-	if len(planes) == 0 {
-		return nil, NoControlPlane(all)
+	controlPlanes := lists.Filter(s.Installed(all), func(h *Host) bool { return h.Has.Release != nil })
+	if len(controlPlanes) == 0 {
+		return nil, NewNoControlPlaneError(all)
 	}
 	s.WarnSkipped(all...)
-	return planes, nil
+	return controlPlanes, nil
 }

@@ -26,9 +26,9 @@ import (
 type StoreBlobs []*Host
 
 // Open implements image.Blobs.
-func (planes StoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (controlPlanes StoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	errs := []error{fmt.Errorf("no control plane has the blob %s", digest)}
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		blob := host.Open(ctx, h.Conn, store.BlobPath(nodeconfig.StoreDir, digest))
 		buffered := bufio.NewReader(blob)
 		_, err := buffered.Peek(1)
@@ -44,21 +44,21 @@ func (planes StoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadClose
 	return nil, errors.Join(errs...)
 }
 
-// either reads a blob from the first place, and failing that from the second.
-type either [2]image.Blobs
+// fallbackBlobs reads a blob from the first source, and from the second if that fails.
+type fallbackBlobs [2]image.Blobs
 
-// FirstOf returns the blobs of two places, of which the first is asked first.
-func FirstOf(first, second image.Blobs) image.Blobs { return either{first, second} }
+// FirstOf returns a blob source that tries primary, and then fallback.
+func FirstOf(primary, fallback image.Blobs) image.Blobs { return fallbackBlobs{primary, fallback} }
 
 // Open implements image.Blobs.
-func (e either) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	if blob, err := e[0].Open(ctx, digest); err == nil {
+func (b fallbackBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	if blob, err := b[0].Open(ctx, digest); err == nil {
 		return blob, nil
 	}
-	return e[1].Open(ctx, digest)
+	return b[1].Open(ctx, digest)
 }
 
-// LazyStore logs in to the control planes only if a blob is asked for.
+// LazyStore reads the image store, and logs in to the control planes only when a blob is requested.
 type LazyStore struct{ Session *Session }
 
 // Open implements image.Blobs.
@@ -68,24 +68,24 @@ func (s LazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, err
 
 type registryKey struct{}
 
-// WithRegistry returns a context in which sessions reach registries with these options.
+// WithRegistry returns a context in which sessions use these options for registries.
 func WithRegistry(ctx context.Context, options registry.Options) context.Context {
 	return context.WithValue(ctx, registryKey{}, options)
 }
 
-func withRegistry(ctx context.Context, options source.Options) source.Options {
+func addRegistryOptions(ctx context.Context, options source.Options) source.Options {
 	options.Registry, _ = ctx.Value(registryKey{}).(registry.Options)
 	return options
 }
 
 // PeekImage opens a cluster image without reading or pulling its files and layers. The caller closes it.
 func PeekImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
-	return source.Peek(ctx, ref, withRegistry(ctx, options))
+	return source.Peek(ctx, ref, addRegistryOptions(ctx, options))
 }
 
-// OpenImage opens and checks a cluster image, until the session is closed.
+// OpenImage opens and verifies a cluster image. It stays open until the session is closed.
 func (s *Session) OpenImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
-	img, err := source.Open(ctx, ref, withRegistry(ctx, options))
+	img, err := source.Open(ctx, ref, addRegistryOptions(ctx, options))
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +93,8 @@ func (s *Session) OpenImage(ctx context.Context, ref string, options source.Opti
 	return img, nil
 }
 
-// ReadImageKey returns a public key in one spelling, so that keys can be compared. key is its path
-// or its PEM text, or empty for none.
+// ReadImageKey returns a public key in normalized form, so that keys can be compared. key is a path, PEM text,
+// or empty for no key.
 func ReadImageKey(key string) (text []byte, err error) {
 	path := key
 	if key == "" {
@@ -106,16 +106,16 @@ func ReadImageKey(key string) (text []byte, err error) {
 	}
 	block, _ := pem.Decode(text)
 	if block == nil || block.Type != "PUBLIC KEY" {
-		return nil, fmt.Errorf("%s holds no public key\nthe image key is the public half of the pair, such as cosign.pub", path)
+		return nil, fmt.Errorf("%s does not contain a public key\nthe image key is the public key of the signing key pair, such as cosign.pub", path)
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
 }
 
-// LoadImage reads a cluster image from the image store on some control planes.
-func LoadImage(ctx context.Context, planes []*Host, ref state.ImageRef) (*source.Cluster, error) {
-	img, err := image.Load(ctx, StoreBlobs(planes), ref.Root)
+// LoadImage reads a cluster image from the image store on the given control planes.
+func LoadImage(ctx context.Context, controlPlanes []*Host, ref state.ImageRef) (*source.Cluster, error) {
+	img, err := image.Load(ctx, StoreBlobs(controlPlanes), ref.Root)
 	if err != nil {
-		return nil, fmt.Errorf("read the image %s from the cluster's store: %w", ref, err)
+		return nil, fmt.Errorf("read image %s from the image store: %w", ref, err)
 	}
-	return &source.Cluster{Image: img, Blobs: StoreBlobs(planes)}, nil
+	return &source.Cluster{Image: img, Blobs: StoreBlobs(controlPlanes)}, nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// installStateScript prints pairs of a key and a value, each ended by a NUL. No private key leaves the host.
+// installStateScript prints pairs of a key and a value, each terminated by a NUL. No private key leaves the host.
 const installStateScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 file() { [ ! -e "$2" ] || pair "$1" "$(cat "$2")"; }
 etcd() { sed -n "s/^ *- --$1=//p" ` + state.GoodManifests + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }
@@ -33,8 +33,8 @@ pair etcd-state "$(etcd initial-cluster-state)"
 [ ! -e "$1" ] || pair cert "$(sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "$1")"
 [ ! -e /var/lib/kubelet/kubeadm-flags.env ] || file release "$2"`
 
-// inspect gathers all that a command needs to know of a host. reached is an address at which it answered.
-func (h *Host) inspect(ctx context.Context, reached netip.Addr) error {
+// inspect gathers all facts that a command needs about a host. connectedIP is an address at which it was reached.
+func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 	return ReadWithTimeout(ctx, func(ctx context.Context) error {
 		facts, err := host.Gather(ctx, h.Conn, lists.Map(state.Folders(), func(f state.Folder) string { return f.Path })...)
 		if err != nil {
@@ -44,53 +44,53 @@ func (h *Host) inspect(ctx context.Context, reached netip.Addr) error {
 		if err := readInstallState(ctx, h.Conn, &found); err != nil {
 			return err
 		}
-		if own := found.Has.Config; own != nil {
-			found.Want.Name, found.Want.Edge, found.Want.CRISocket = own.Name, own.Edge, own.CRISocket
-			if own.Forwarded {
-				found.Want.Forwarded = own.ControlPlanes
+		if config := found.Has.Config; config != nil {
+			found.Want.Name, found.Want.Edge, found.Want.CRISocket = config.Name, config.Edge, config.CRISocket
+			if config.Forwarded {
+				found.Want.Forwarded = config.ControlPlanes
 			}
 		}
-		found.Has.IP = pickIP(&found, reached)
+		found.Has.IP = selectNodeIP(&found, connectedIP)
 		found.Want.Name, found.Want.ID = cmp.Or(found.Want.Name, found.Has.Identity.Node), cmp.Or(found.Has.Identity.ID, rand.Text())
 		h.Host = found
 		return nil
 	})
 }
 
-// pickIP prefers the address that a host already has in the cluster, and then the one by which the
-// user names it, which ssh's configuration may lead to another network.
-func pickIP(h *state.Host, reached netip.Addr) netip.Addr {
-	var kept netip.Addr
+// selectNodeIP prefers the address that a host already has in the cluster, and then the one that the user listed.
+// The SSH configuration may map the listed address to another network.
+func selectNodeIP(h *state.Host, connectedIP netip.Addr) netip.Addr {
+	var configured netip.Addr
 	if h.Has.Config != nil {
-		kept = h.Has.Config.Address
+		configured = h.Has.Config.Address
 	}
-	named, _ := netip.ParseAddr(h.Address)
-	address, _ := h.Has.Facts.ClusterAddress(kept, named, reached)
+	listed, _ := netip.ParseAddr(h.Address)
+	address, _ := h.Has.Facts.ClusterAddress(configured, listed, connectedIP)
 	return address
 }
 
-// CheckIdentity fails unless the connection leads to the expected machine now. After a dropped link
-// it may lead to another that has taken over the address.
+// CheckIdentity verifies that the connection still goes to the expected machine. After a reconnect, another
+// machine may have the address.
 func (h *Host) CheckIdentity(ctx context.Context, expected state.Fingerprint) error {
 	found := state.Host{Has: state.ObservedHost{Facts: &host.Facts{}}}
 	if err := readInstallState(ctx, h.Conn, &found); err != nil {
 		return err
 	}
 	if !expected.Matches(found.Has.Fingerprint()) {
-		return fmt.Errorf("%s is no longer the machine that the plan was made for, so it was left alone\nrun the command again for a new plan", h.Address)
+		return fmt.Errorf("%s is no longer the machine that the plan was made for, so it was skipped\nrun the command again to make a new plan", h.Address)
 	}
 	return nil
 }
 
 func readInstallState(ctx context.Context, conn host.Host, h *state.Host) error {
 	out, err := host.Output(ctx, conn, host.Script(installStateScript, nodeconfig.KubeletCert, release.Current+"/"+release.Manifest))
-	for words := strings.Split(string(out), "\x00"); len(words) >= 2 && err == nil; words = words[2:] {
-		err = setInstallState(h, words[0], words[1])
+	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2 && err == nil; fields = fields[2:] {
+		err = setInstallState(h, fields[0], fields[1])
 	}
 	return err
 }
 
-// setInstallState passes over a certificate or settings that are damaged, since a run writes those anew.
+// setInstallState ignores an invalid certificate or configuration file, because a run rewrites those.
 func setInstallState(h *state.Host, key, value string) (err error) {
 	switch key {
 	case "managed":
@@ -101,7 +101,7 @@ func setInstallState(h *state.Host, key, value string) (err error) {
 		h.Has.Identity, err = state.ParseIdentity([]byte(value))
 	case "ca":
 		if h.Has.CACertHash, err = state.HashCACert([]byte(value)); err != nil && h.Has.Identity.ID == "" {
-			h.Has.CACertHash = "unreadable" // With nothing else to go by, it counts as another cluster's.
+			h.Has.CACertHash = "unreadable" // Without an identity file, the host is treated as part of another cluster.
 		}
 		return nil
 	case "cluster":
@@ -117,8 +117,8 @@ func setInstallState(h *state.Host, key, value string) (err error) {
 			h.Has.KubeletCert = certs[0]
 		}
 	case "settings":
-		if own, err := nodeconfig.Parse([]byte(value)); err == nil {
-			h.Has.Config = &own
+		if config, err := nodeconfig.Parse([]byte(value)); err == nil {
+			h.Has.Config = &config
 		}
 	case "release":
 		installed, err := release.Parse[release.Release]([]byte(value))

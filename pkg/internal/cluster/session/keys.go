@@ -10,14 +10,14 @@ import (
 )
 
 // ReadKeys reads the keys that all control planes share, from one that has them.
-func (s *Session) ReadKeys(ctx context.Context, planes []*Host) (*pki.Shared, error) {
-	planes = lists.Filter(s.Installed(planes), func(h *Host) bool { return h.Has.CACertHash != "" })
-	if len(planes) == 0 {
+func (s *Session) ReadKeys(ctx context.Context, controlPlanes []*Host) (*pki.Shared, error) {
+	controlPlanes = lists.Filter(s.Installed(controlPlanes), func(h *Host) bool { return h.Has.CACertHash != "" })
+	if len(controlPlanes) == 0 {
 		return nil, errors.New("no control plane has the cluster's keys\nrestore a backup with yurtadm restore")
 	}
-	shared, err := pki.Read(ctx, planes[0].Conn)
+	shared, err := pki.Read(ctx, controlPlanes[0].Conn)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", planes[0].Address, err)
+		return nil, fmt.Errorf("%s: %w", controlPlanes[0].Address, err)
 	}
 	return shared, nil
 }

@@ -23,10 +23,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Kubeconfig returns the administrator's kubeconfig. Its current context is a control plane that answers.
-func (s *Session) Kubeconfig() ([]byte, error) { return clientcmd.Write(*s.answeringKubeconfig()) }
+// Kubeconfig returns the admin kubeconfig. Its current context is a reachable control plane.
+func (s *Session) Kubeconfig() ([]byte, error) { return clientcmd.Write(*s.reachableKubeconfig()) }
 
-// MergeKubeconfig adds the administrator's kubeconfig to the one that kubectl writes to.
+// MergeKubeconfig merges the admin kubeconfig into kubectl's default kubeconfig file.
 func (s *Session) MergeKubeconfig() error {
 	path := clientcmd.NewDefaultPathOptions().GetDefaultFilename()
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -36,23 +36,23 @@ func (s *Session) MergeKubeconfig() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		config = clientcmdapi.NewConfig()
 	} else if err != nil {
-		return fmt.Errorf("%s cannot be read as a kubeconfig, and was left alone\nkubectl config view says why", path) // The cause could quote a key.
+		return fmt.Errorf("%s cannot be read as a kubeconfig, and was not changed\nrun kubectl config view to see the cause", path) // The cause could contain a private key.
 	}
-	ours := s.answeringKubeconfig()
-	if err := kube.Merge(config, ours); err != nil {
+	admin := s.reachableKubeconfig()
+	if err := kube.Merge(config, admin); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	text, err := clientcmd.Write(*config)
 	if err == nil {
-		err = writePrivate(path, text)
+		err = writePrivateFile(path, text)
 	}
 	if err == nil {
-		s.Out.Say(fmt.Sprintf("%s has the cluster. Try: kubectl --context %s get nodes", path, ours.CurrentContext))
+		s.Out.Say(fmt.Sprintf("Added the cluster to %s. Try: kubectl --context %s get nodes", path, admin.CurrentContext))
 	}
 	return err
 }
 
-func (s *Session) answeringKubeconfig() *clientcmdapi.Config {
+func (s *Session) reachableKubeconfig() *clientcmdapi.Config {
 	kubeconfig := s.kubeconfig.DeepCopy()
 	for name, context := range kubeconfig.Contexts {
 		if cluster := kubeconfig.Clusters[context.Cluster]; cluster != nil && cluster.Server == s.API.Server() {
@@ -62,14 +62,14 @@ func (s *Session) answeringKubeconfig() *clientcmdapi.Config {
 	return kubeconfig
 }
 
-// FetchKubeconfig takes the administrator's credentials from the first control plane that has them.
-func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster, planes []*Host) error {
+// FetchKubeconfig reads the admin credentials from the first control plane that has them.
+func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) error {
 	var servers []string
-	for _, plane := range state.ControlPlanes(spec) {
-		servers = append(servers, apiServerAddress(s.Route(ctx, plane)))
+	for _, controlPlane := range state.ControlPlanes(spec) {
+		servers = append(servers, apiServerAddress(s.Route(ctx, controlPlane)))
 	}
 	var problems []failure.Problem
-	for _, h := range Reached(planes) {
+	for _, h := range Reached(controlPlanes) {
 		if s.Cluster.CACertHash != "" && h.Has.Foreign(s.Cluster.CACertHash) {
 			continue
 		}
@@ -86,26 +86,26 @@ func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster
 	return &failure.List{Headline: "No control plane has the cluster's credentials. If there is no cluster yet, run yurtadm init.", Problems: problems}
 }
 
-// operatorKubeconfig turns a host's admin.conf, which dials its own balancer, into one with a
-// context for each control plane.
+// operatorKubeconfig converts a host's admin.conf, which points to the host's local load balancer, into a
+// kubeconfig with a context for each control plane.
 func operatorKubeconfig(cluster string, servers []string, adminConf []byte) (*clientcmdapi.Config, error) {
 	admin, err := clientcmd.Load(adminConf)
 	if err != nil {
-		return nil, fmt.Errorf("%s is damaged", state.AdminKubeconfig) // The cause could quote the key.
+		return nil, fmt.Errorf("%s is not a valid kubeconfig", state.AdminKubeconfig) // The cause could contain the private key.
 	}
 	current := admin.Contexts[admin.CurrentContext]
 	if current == nil || admin.Clusters[current.Cluster] == nil || admin.AuthInfos[current.AuthInfo] == nil {
 		return nil, errors.New(state.AdminKubeconfig + " has no current context")
 	}
-	// Only data is taken over: a kubeconfig can also name programs to run and files to read.
+	// Copy only inline data: a kubeconfig can also specify programs to run and files to read.
 	credentials := admin.AuthInfos[current.AuthInfo]
-	return KubeconfigOf(cluster, servers, admin.Clusters[current.Cluster].CertificateAuthorityData, clientcmdapi.AuthInfo{
+	return NewKubeconfig(cluster, servers, admin.Clusters[current.Cluster].CertificateAuthorityData, clientcmdapi.AuthInfo{
 		ClientCertificateData: credentials.ClientCertificateData, ClientKeyData: credentials.ClientKeyData,
 	}), nil
 }
 
-// KubeconfigOf returns a kubeconfig with a context for each API server, which is given as HOST:PORT.
-func KubeconfigOf(cluster string, servers []string, ca []byte, credentials clientcmdapi.AuthInfo) *clientcmdapi.Config {
+// NewKubeconfig returns a kubeconfig with a context for each API server, which is given as HOST:PORT.
+func NewKubeconfig(cluster string, servers []string, ca []byte, credentials clientcmdapi.AuthInfo) *clientcmdapi.Config {
 	kubeconfig, user := clientcmdapi.NewConfig(), cluster+"-admin"
 	kubeconfig.AuthInfos[user] = &credentials
 	for _, server := range slices.Backward(servers) {

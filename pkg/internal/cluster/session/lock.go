@@ -22,14 +22,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// lock is what a session holds of the cluster's lock.
+// lock is a session's part of the cluster lock, which is a file lock on each control plane.
 type lock struct {
 	mu     sync.Mutex
 	holder string
 	held   []heldLock
-	// cancels end the contexts that Lock has returned, and loss says why.
+	// cancels cancel the contexts that Lock has returned, with lostErr as the cause.
 	cancels []context.CancelCauseFunc
-	loss    error
+	lostErr error
 }
 
 type heldLock struct {
@@ -46,55 +46,56 @@ func (l *lock) hosts() []*Host {
 func (l *lock) lost() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.loss
+	return l.lostErr
 }
 
-func (l *lock) lose(h *Host, cause error) error {
+func (l *lock) markLost(h *Host, cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.loss == nil {
-		l.loss = &failure.UnfinishedError{List: failure.List{
-			Headline: "This run lost the cluster's lock, and stopped. Run the same command again to go on from there.",
+	if l.lostErr == nil {
+		l.lostErr = &failure.UnfinishedError{List: failure.List{
+			Headline: "This run lost the cluster lock and stopped. Run the same command again to resume.",
 			Problems: []failure.Problem{{Where: h.Address, Text: cause.Error()}},
 		}}
 	}
 	for _, cancel := range l.cancels {
-		cancel(l.loss)
+		cancel(l.lostErr)
 	}
-	return l.loss
+	return l.lostErr
 }
 
-// LockHolder describes this run to those that find the lock taken.
+// LockHolder returns the description of this run that other runs show when they find the cluster locked.
 func LockHolder() string {
-	who := "somebody"
+	username := "somebody"
 	if current, err := user.Current(); err == nil {
-		who = current.Username
+		username = current.Username
 	}
-	where, _ := os.Hostname()
-	return fmt.Sprintf("%s on %s, process %d, since %s", who, where, os.Getpid(), time.Now().Format(time.RFC3339))
+	hostname, _ := os.Hostname()
+	return fmt.Sprintf("%s on %s, process %d, since %s", username, hostname, os.Getpid(), time.Now().Format(time.RFC3339))
 }
 
-// Lock keeps other runs off the cluster until Unlock or Close. Two runs that each reach most control
-// planes meet on at least one. The context that it returns is cancelled if the lock is lost on any.
-func (s *Session) Lock(ctx context.Context, planes []*Host) (context.Context, error) {
+// Lock prevents other runs from changing the cluster until Unlock or Close. Two runs that each reach a
+// majority of the control planes overlap on at least one. The returned context is cancelled if the lock is
+// lost on any control plane.
+func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Context, error) {
 	l := &s.lock
 	locked, cancel := context.WithCancelCause(ctx)
 	l.mu.Lock()
 	l.holder, l.cancels = cmp.Or(l.holder, LockHolder()), append(l.cancels, cancel)
 	l.mu.Unlock()
-	for _, h := range Reached(planes) {
+	for _, h := range Reached(controlPlanes) {
 		if h.Has.Foreign(s.Cluster.CACertHash) || slices.Contains(l.hosts(), h) {
 			continue
 		}
-		release, err := s.hold(ctx, h)
-		other, taken := errors.AsType[*host.LockedError](err)
+		release, err := s.acquireHostLock(ctx, h)
+		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
 		switch {
-		case taken && other.Holder == l.holder: // We hold it under another address of that host.
+		case isLocked && lockedErr.Holder == l.holder: // This run already locked the host through another address.
 			continue
-		case taken:
-			return nil, fmt.Errorf("another run is changing this cluster: %s\nwait for it to end; if it died, its lock is gone within a minute", other.Holder)
+		case isLocked:
+			return nil, fmt.Errorf("another run is changing this cluster: %s\nwait for it to finish; if it was killed, its lock expires within a minute", lockedErr.Holder)
 		case err != nil:
-			return nil, fmt.Errorf("%s: take the lock: %w", h.Address, err)
+			return nil, fmt.Errorf("%s: acquire the lock: %w", h.Address, err)
 		}
 		l.mu.Lock()
 		l.held = append(l.held, heldLock{h, release})
@@ -103,18 +104,19 @@ func (s *Session) Lock(ctx context.Context, planes []*Host) (context.Context, er
 	return locked, l.lost()
 }
 
-// hold takes the lock on one host. It waits for yurt-maintenance, which nobody could have seen coming.
-func (s *Session) hold(ctx context.Context, h *Host) (release func(), err error) {
-	const limit = 10 * time.Minute
+// acquireHostLock acquires the lock on one host. It waits if yurt-maintenance has the lock, because the user cannot
+// predict when that runs.
+func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(), err error) {
+	const timeout = 10 * time.Minute
 	var waiting *ui.Task
 	for start := time.Now(); ; {
-		release, err = host.Hold(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.lose(h, err) })
-		other, taken := errors.AsType[*host.LockedError](err)
-		if !taken || !strings.HasPrefix(other.Holder, maintenance.Name+" ") || time.Since(start) > limit {
+		release, err = host.Hold(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h, err) })
+		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
+		if !isLocked || !strings.HasPrefix(lockedErr.Holder, maintenance.Name+" ") || time.Since(start) > timeout {
 			return release, err
 		}
 		if waiting == nil {
-			waiting = s.Out.Begin(ui.InCluster, stepid.WaitLock.Named("wait for lock held by "+other.Holder))
+			waiting = s.Out.Begin(ui.InCluster, stepid.WaitLock.Named("wait for lock held by "+lockedErr.Holder))
 			defer waiting.End()
 		}
 		select {
@@ -125,77 +127,78 @@ func (s *Session) hold(ctx context.Context, h *Host) (release func(), err error)
 	}
 }
 
-// CheckLock asks each locked host whether the lock is still ours. Call it just before a destructive
-// action, as a loss can take a minute to show by itself.
+// CheckLock verifies on each locked host that this run still holds the lock. Call it just before a destructive
+// action, because a lost lock can otherwise go unnoticed for a minute.
 func (s *Session) CheckLock(ctx context.Context) error {
 	for _, h := range s.lock.hosts() {
-		// After a dropped link it takes a moment until the lock is held again.
+		// After a reconnect, it takes a moment to acquire the lock again.
 		err := await.Until(ctx, "the lock", 10*time.Second, func(ctx context.Context) error {
 			err := host.CheckLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder)
-			if _, taken := errors.AsType[*host.LockedError](err); taken {
+			if _, isLocked := errors.AsType[*host.LockedError](err); isLocked {
 				return await.GiveUp(err)
 			}
 			return err
 		})
 		if err != nil && ctx.Err() == nil {
-			return s.lock.lose(h, err)
+			return s.lock.markLost(h, err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// Unlock gives up the lock.
+// Unlock releases the lock.
 func (s *Session) Unlock() { s.unlock(func(*Host) bool { return true }) }
 
-// UnlockHost gives up the lock on a control plane that has left the cluster.
-func (s *Session) UnlockHost(left *Host) {
-	s.unlock(func(h *Host) bool { return h.Has.SameMachine(left.Has) })
+// UnlockHost releases the lock on a control plane that has left the cluster.
+func (s *Session) UnlockHost(removed *Host) {
+	s.unlock(func(h *Host) bool { return h.Has.SameMachine(removed.Has) })
 }
 
-func (s *Session) unlock(on func(*Host) bool) {
+func (s *Session) unlock(matches func(*Host) bool) {
 	l := &s.lock
 	l.mu.Lock()
-	ending := lists.Filter(l.held, func(held heldLock) bool { return on(held.host) })
-	l.held = lists.Filter(l.held, func(held heldLock) bool { return !on(held.host) })
+	releasing := lists.Filter(l.held, func(held heldLock) bool { return matches(held.host) })
+	l.held = lists.Filter(l.held, func(held heldLock) bool { return !matches(held.host) })
 	l.mu.Unlock()
-	for _, held := range ending {
+	for _, held := range releasing {
 		held.release()
 	}
 }
 
-// LockCluster logs in to the recorded control planes, takes the lock and reads the record again. It
-// returns the lock's context, and the control planes that are there to work with.
+// LockCluster logs in to the control planes in the cluster record, acquires the lock and reads the record
+// again. It returns the lock's context, and the reachable, installed control planes.
 func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, error) {
 	if err := s.NeedRecord(); err != nil {
 		return nil, nil, err
 	}
-	planes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
 	if err == nil {
-		err = CheckMajority(planes)
+		err = CheckMajority(controlPlanes)
 	}
 	if err == nil {
-		ctx, err = s.Lock(ctx, planes)
+		ctx, err = s.Lock(ctx, controlPlanes)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	s.WarnSkipped(planes...)
+	s.WarnSkipped(controlPlanes...)
 	if err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord()); err != nil {
 		return nil, nil, err
 	}
-	installed := s.Installed(planes)
+	installed := s.Installed(controlPlanes)
 	if len(installed) == 0 {
-		return nil, nil, failure.Refuse("none of the recorded addresses leads to a control plane of this cluster", "correct them in the Clusterfile, and run yurtadm apply")
+		return nil, nil, failure.Refuse("none of the addresses in the cluster record is a control plane of this cluster", "correct them in the Clusterfile, and run yurtadm apply")
 	}
 	return ctx, installed, nil
 }
 
-// CheckMajority refuses a change for which the lock could not keep another run away.
-func CheckMajority(planes []*Host) error {
-	if up := len(Reached(planes)); up <= len(planes)/2 {
+// CheckMajority requires a majority of the control planes to be reachable. With fewer, the lock cannot exclude
+// another run.
+func CheckMajority(controlPlanes []*Host) error {
+	if reachable := len(Reached(controlPlanes)); reachable <= len(controlPlanes)/2 {
 		return &failure.List{
-			Headline: fmt.Sprintf("%d of %d control planes can be reached, and a change needs %d. Nothing was changed.", up, len(planes), len(planes)/2+1),
-			Problems: LoginProblems(planes),
+			Headline: fmt.Sprintf("%d of %d control planes are reachable, but a change requires %d. Nothing was changed.", reachable, len(controlPlanes), len(controlPlanes)/2+1),
+			Problems: LoginProblems(controlPlanes),
 		}
 	}
 	return nil

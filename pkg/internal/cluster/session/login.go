@@ -16,13 +16,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Variables that give the secrets which neither a flag nor the Clusterfile does.
+// Environment variables for SSH secrets that are set neither by a flag nor in the Clusterfile.
 const (
-	passwordVariable   = "YURTADM_SSH_PASSWORD"
-	passphraseVariable = "YURTADM_SSH_PASSPHRASE"
+	passwordEnvVar   = "YURTADM_SSH_PASSWORD"
+	passphraseEnvVar = "YURTADM_SSH_PASSPHRASE"
 )
 
-// Login returns how this operator logs in to a host. The cluster's record knows only user and port.
+// Login returns this operator's SSH settings for a host. The cluster record stores only the user and port.
 func (s *Session) Login(h clusterfile.Host) clusterfile.SSH {
 	if login, joining := s.logins[h.Address]; joining {
 		return login
@@ -36,38 +36,38 @@ func (s *Session) Login(h clusterfile.Host) clusterfile.SSH {
 	return s.flags.Or(h.SSH).Or(s.Local.SSH)
 }
 
-// SSHLogin adds the secrets from the environment, and the terminal, to Login.
+// SSHLogin extends SSHSettings with the secrets from the environment and with terminal prompts.
 func (s *Session) SSHLogin(h clusterfile.Host) host.Login {
 	login := s.Login(h)
 	return host.Login{
 		Address: h.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts, ConfigFile: login.Config,
-		Password:   cmp.Or(string(login.Password), os.Getenv(passwordVariable), string(s.spare)),
-		Passphrase: cmp.Or(string(login.Passphrase), os.Getenv(passphraseVariable)),
+		Password:   cmp.Or(string(login.Password), os.Getenv(passwordEnvVar), string(s.fallbackPassword)),
+		Passphrase: cmp.Or(string(login.Passphrase), os.Getenv(passphraseEnvVar)),
 		Prompter:   s.prompter(),
 	}
 }
 
-// Route says where ssh's configuration leads for a host. If that cannot be read, the login will say why.
+// Route resolves a host through the SSH configuration. It ignores an error, because the login reports it.
 func (s *Session) Route(ctx context.Context, h clusterfile.Host) host.Target {
 	target, _ := s.dialer.Resolve(ctx, s.SSHLogin(h))
 	target.HostName = cmp.Or(target.HostName, h.Address)
 	return target
 }
 
-func (s *Session) behindJumpHost(ctx context.Context, spec *clusterfile.Cluster) bool {
+func (s *Session) isBehindJumpHost(ctx context.Context, spec *clusterfile.Cluster) bool {
 	return slices.ContainsFunc(state.ControlPlanes(spec), func(h clusterfile.Host) bool { return s.Route(ctx, h).Proxied })
 }
 
-// dialAPI goes through SSH to a control plane that SSH itself reaches only through a jump host.
+// dialAPI tunnels through SSH to a control plane that is reachable only through a jump host.
 func (s *Session) dialAPI(ctx context.Context, network, address string) (net.Conn, error) {
-	planes := lists.Filter(Reached(ControlPlanes(s.loggedIn())), func(h *Host) bool { return h.Route.Proxied && apiServerAddress(h.Route) == address })
-	if len(planes) > 0 {
-		return planes[0].Conn.Dial(ctx, netip.AddrPortFrom(planes[0].Has.IP, nodeconfig.APIServerPort).String())
+	controlPlanes := lists.Filter(Reached(ControlPlanes(s.attemptedHosts())), func(h *Host) bool { return h.Route.Proxied && apiServerAddress(h.Route) == address })
+	if len(controlPlanes) > 0 {
+		return controlPlanes[0].Conn.Dial(ctx, netip.AddrPortFrom(controlPlanes[0].Has.IP, nodeconfig.APIServerPort).String())
 	}
 	return (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
 }
 
-// SetLogin gives one host a login of its own.
+// SetLogin overrides the SSH settings for one host.
 func (s *Session) SetLogin(address string, login clusterfile.SSH) {
 	if s.logins == nil {
 		s.logins = map[string]clusterfile.SSH{}

@@ -8,10 +8,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// keptLogs is how many runs' logs stay in Home.
-const keptLogs = 200
+// maxLogFiles is the number of log files that are kept in Home.
+const maxLogFiles = 200
 
-// NewLog makes a run's log file, and removes the oldest.
+// NewLog creates a run's log file, and removes the oldest ones.
 func (h Home) NewLog(command string) (*os.File, error) {
 	dir := filepath.Join(string(h), "logs")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -21,12 +21,12 @@ func (h Home) NewLog(command string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours := lists.Filter(entries, func(entry os.DirEntry) bool {
-		is, _ := filepath.Match("????????T??????Z-*.log", entry.Name())
-		return is
+	logs := lists.Filter(entries, func(entry os.DirEntry) bool {
+		matched, _ := filepath.Match("????????T??????Z-*.log", entry.Name())
+		return matched
 	})
-	for _, old := range ours[:max(len(ours)-keptLogs+1, 0)] {
-		_ = os.Remove(filepath.Join(dir, old.Name())) // Another run may be quicker.
+	for _, old := range logs[:max(len(logs)-maxLogFiles+1, 0)] {
+		_ = os.Remove(filepath.Join(dir, old.Name())) // Another run may have removed it already.
 	}
 	return os.CreateTemp(dir, time.Now().UTC().Format("20060102T150405Z")+"-"+command+"-*.log")
 }

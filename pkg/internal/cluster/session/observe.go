@@ -9,8 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// Observe reads what the planner needs: the Nodes, the revoked certificates, etcd's members, and what
-// was found on some hosts. Of a cluster that has no record yet it has only the hosts.
+// Observe reads what the planner needs: the Nodes, the revoked certificates, the etcd members, and the state
+// of the given hosts. For a cluster that has no record yet, it returns only the hosts.
 func (s *Session) Observe(ctx context.Context, hosts []*Host) (*state.Observed, error) {
 	observed := &state.Observed{Record: s.Stored, CACertHash: s.Cluster.CACertHash, Hosts: map[string]*state.Host{}, Nodes: map[string]state.Node{}}
 	for _, h := range hosts {

@@ -32,10 +32,10 @@ const recordType = "yurtadm.io/cluster-record"
 func (s *Session) ReadRecord(ctx context.Context) error {
 	secret := &corev1.Secret{}
 	err := s.API.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: nodeconfig.RecordSecret}, secret)
-	s.forbidden = nil
+	s.forbiddenErr = nil
 	switch {
-	case apierrors.IsForbidden(err) && s.Local == nil: // Whoever may only roll out daemons need not read it.
-		s.forbidden = err
+	case apierrors.IsForbidden(err) && s.Local == nil: // A user who only rolls out daemons does not need it.
+		s.forbiddenErr = err
 		fallthrough
 	case apierrors.IsNotFound(err):
 		s.Stored, s.secret = nil, nil
@@ -51,16 +51,16 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 		return err
 	}
 	if s.secret = secret; s.Cluster.CACertHash == "" {
-		s.Cluster.CACertHash, _ = s.PublishedCACertHash(ctx) // Failing that, the control planes will say.
+		s.Cluster.CACertHash, _ = s.PublishedCACertHash(ctx) // On failure, the hash is read from the control planes later.
 	}
 	return nil
 }
 
-// useRecord refuses the record of another cluster than the session's.
+// useRecord sets Stored. It rejects a record that belongs to another cluster.
 func (s *Session) useRecord(record *state.Record, from string) error {
 	found := state.ClusterID{Name: record.Spec.Name, CACertHash: cmp.Or(record.CACertHash, s.Cluster.CACertHash)}
-	if asked := s.Cluster; cmp.Or(asked.Name, found.Name) != found.Name || cmp.Or(asked.CACertHash, found.CACertHash) != found.CACertHash {
-		return &state.WrongClusterError{Host: from, Asked: asked, Found: found}
+	if expected := s.Cluster; cmp.Or(expected.Name, found.Name) != found.Name || cmp.Or(expected.CACertHash, found.CACertHash) != found.CACertHash {
+		return &state.WrongClusterError{Host: from, Asked: expected, Found: found}
 	}
 	if s.Stored = record; s.Cluster != found {
 		s.Cluster = found
@@ -69,46 +69,46 @@ func (s *Session) useRecord(record *state.Record, from string) error {
 }
 
 // RecordForbidden reports whether Stored is nil because this user may not read it.
-func (s *Session) RecordForbidden() bool { return s.forbidden != nil }
+func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
 
-// RecordDeleted reports whether Stored comes from a control plane's copy, as the API has none.
+// RecordDeleted reports whether Stored comes from a control plane's copy, because the Secret is missing.
 func (s *Session) RecordDeleted() bool { return s.Stored != nil && s.secret == nil }
 
-// NeedRecord refuses work that needs the record, if there is none to be had.
+// NeedRecord returns an error if the cluster record is not available.
 func (s *Session) NeedRecord() error {
 	const secret = "kube-system/" + nodeconfig.RecordSecret
 	switch {
 	case s.Stored != nil:
 		return nil
-	case s.forbidden != nil:
-		return errors.New("you may not read the cluster's record, the Secret " + secret + "\n" +
-			"ask for the permission to get secrets of that name, or use an administrator's kubeconfig")
+	case s.forbiddenErr != nil:
+		return errors.New("permission denied: cannot read the cluster record (Secret " + secret + ")\n" +
+			"request permission to get that Secret, or use an admin kubeconfig")
 	}
-	return errors.New("this needs a cluster that yurtadm made, and this one has no record of that (the Secret " + secret + ")\n" +
+	return errors.New("this command requires a cluster created by yurtadm, but the cluster record (Secret " + secret + ") was not found\n" +
 		"if it was deleted, yurtadm apply restores it; if yurtadm init was interrupted, run it again")
 }
 
-// IsStored reports whether the API holds this record.
+// IsStored reports whether this record equals the one in the API server.
 func (s *Session) IsStored(record *state.Record) bool {
-	return s.secret != nil && s.next(record, 0).Equal(s.next(s.Stored, 0))
+	return s.secret != nil && s.withGeneration(record, 0).Equal(s.withGeneration(s.Stored, 0))
 }
 
-// next returns a record as it is stored with that generation.
-func (s *Session) next(record *state.Record, generation int64) *state.Record {
-	next := record.Clone()
-	next.Generation, next.CACertHash = generation, s.Cluster.CACertHash
-	return next
+// withGeneration returns a copy of a record as it would be stored with that generation.
+func (s *Session) withGeneration(record *state.Record, generation int64) *state.Record {
+	clone := record.Clone()
+	clone.Generation, clone.CACertHash = generation, s.Cluster.CACertHash
+	return clone
 }
 
-// StoreRecord replaces the record. It fails with a conflict if somebody has changed that since it was read.
+// StoreRecord replaces the record. It fails with a conflict if the record has changed since it was read.
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
-	next := s.next(record, record.Generation)
+	updated := s.withGeneration(record, record.Generation)
 	if s.Stored != nil {
-		next.Advance(s.Stored, s.FileID)
+		updated.Advance(s.Stored, s.FileID)
 	} else {
-		next.Generation++
+		updated.Generation++
 	}
-	data, err := next.Encode()
+	data, err := updated.Encode()
 	if err != nil {
 		return err
 	}
@@ -120,9 +120,9 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 		err = s.API.Update(ctx, secret)
 	}
 	if err != nil {
-		return fmt.Errorf("store the cluster's record: %w", err)
+		return fmt.Errorf("store the cluster record: %w", err)
 	}
-	s.Stored, s.secret = next, secret
+	s.Stored, s.secret = updated, secret
 	s.copyRecord(ctx)
 	return nil
 }
@@ -130,12 +130,12 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 // EditRecord changes the latest record, if the cluster has one. It needs no lock.
 func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		had := s.Stored != nil
+		hadRecord := s.Stored != nil
 		if err := s.ReadRecord(ctx); err != nil {
 			return err
 		}
 		if s.Stored == nil {
-			if had {
+			if hadRecord {
 				return s.NeedRecord()
 			}
 			return nil
@@ -152,52 +152,52 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 	})
 }
 
-// copyRecord writes the record to the control planes that we hold the lock on. yurt-node does the
-// same on each, a moment later, for changes that are made without SSH.
+// copyRecord writes the record to the locked control planes. yurt-node does the same on each control plane a
+// moment later, which covers changes that are made without SSH.
 func (s *Session) copyRecord(ctx context.Context) {
 	text, _ := json.Marshal(s.secret.Data)
 	var wg sync.WaitGroup
-	// A node may have taken over a control plane's address.
+	// A node may now have a control plane's address.
 	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Has.IsNode() }) {
 		wg.Go(func() {
-			// A host gets nothing before its state has been saved for a later reset.
+			// Write nothing to a host before its state has been saved for a later reset.
 			managed, err := host.Holds(ctx, h.Conn, nodeconfig.IsInstalled)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))
 			}
 			if err != nil && ctx.Err() == nil {
-				s.Out.Warn(fmt.Sprintf("%s did not get a copy of the cluster's record: %s", h.Address, failure.FirstLine(err)))
+				s.Out.Warn(fmt.Sprintf("%s: cannot save a copy of the cluster record: %s", h.Address, failure.FirstLine(err)))
 			}
 		})
 	}
 	wg.Wait()
 }
 
-// ErrAPIDown is in the error of FindRecord if the control planes hold a cluster that does not answer.
-var ErrAPIDown = errors.New("these hosts already hold a cluster, but its API cannot be read")
+// ErrAPIDown is wrapped by FindRecord if the control planes have a cluster whose API server is unavailable.
+var ErrAPIDown = errors.New("these hosts already have a cluster, but its Kubernetes API is unavailable")
 
-// FindRecord connects to the cluster on some control planes, and sets Stored from the API or, if the
-// record was deleted there, from its newest copy. On hosts that hold no cluster yet Stored stays nil,
-// and begun is the record that an interrupted init left, if any.
-func (s *Session) FindRecord(ctx context.Context, planes []*Host) (begun *state.Record, err error) {
-	planes = s.Installed(planes)
-	apiErr := s.FetchKubeconfig(ctx, s.Local, planes)
+// FindRecord connects to the cluster on the given control planes, and sets Stored from the API server or, if
+// the Secret was deleted, from the newest copy. If the hosts have no cluster yet, Stored stays nil, and
+// bootstrapRecord is the record that an interrupted init left, if any.
+func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootstrapRecord *state.Record, err error) {
+	controlPlanes = s.Installed(controlPlanes)
+	apiErr := s.FetchKubeconfig(ctx, s.Local, controlPlanes)
 	if apiErr == nil {
 		if apiErr = s.ReadRecord(ctx); s.Stored != nil || isWrongCluster(apiErr) {
 			return nil, apiErr
 		}
 	}
-	copied, copyErr := NewestRecord(ctx, planes, nodeconfig.RecordCopyFile)
-	if copied != nil && apiErr == nil {
-		return nil, s.useRecord(copied, planes[0].Address)
+	recordCopy, copyErr := NewestRecord(ctx, controlPlanes, nodeconfig.RecordCopyFile)
+	if recordCopy != nil && apiErr == nil {
+		return nil, s.useRecord(recordCopy, controlPlanes[0].Address)
 	}
-	if copied == nil {
-		if begun, err = NewestRecord(ctx, planes, state.BootstrapRecordFile); begun != nil || err != nil {
-			return begun, err
+	if recordCopy == nil {
+		if bootstrapRecord, err = NewestRecord(ctx, controlPlanes, state.BootstrapRecordFile); bootstrapRecord != nil || err != nil {
+			return bootstrapRecord, err
 		}
 	}
 	switch {
-	case copied == nil && !slices.ContainsFunc(planes, func(h *Host) bool { return h.Has.EtcdData }):
+	case recordCopy == nil && !slices.ContainsFunc(controlPlanes, func(h *Host) bool { return h.Has.EtcdData }):
 		return nil, nil
 	case apiErr != nil:
 		return nil, fmt.Errorf("%w: %w", ErrAPIDown, apiErr)
@@ -206,10 +206,10 @@ func (s *Session) FindRecord(ctx context.Context, planes []*Host) (begun *state.
 		"restore a backup with yurtadm restore"))
 }
 
-// NewestRecord reads a file that holds a record from each host that has it. It fails only if there
-// are such files and none can be read.
-func NewestRecord(ctx context.Context, planes []*Host, path string) (newest *state.Record, err error) {
-	for _, h := range planes {
+// NewestRecord reads a record file from each host that has it, and returns the highest generation. It fails
+// only if such files exist and none is readable.
+func NewestRecord(ctx context.Context, controlPlanes []*Host, path string) (newest *state.Record, err error) {
+	for _, h := range controlPlanes {
 		record, readErr := readRecordFile(ctx, h, path)
 		if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
 			err = errors.Join(err, fmt.Errorf("%s: %s: %w", h.Address, path, readErr))

@@ -11,14 +11,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// ReadRevoked returns the names of the nodes that were removed, with the certificates that count under them now.
+// ReadRevoked returns the names of the revoked nodes, each with the certificates that are now allowed for it.
 func (s *Session) ReadRevoked(ctx context.Context) (nodeconfig.Removed, error) {
 	list := render.RevokedNodes()
 	err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list)
 	return list.Data, client.IgnoreNotFound(err)
 }
 
-// EditRevoked changes that list.
+// EditRevoked changes the list of revoked nodes.
 func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)) error {
 	backoff := retry.DefaultRetry
 	backoff.Steps = 2 * ParallelHosts
@@ -37,11 +37,11 @@ func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)
 	})
 }
 
-// AllowCertificates lets the hosts' present certificates count, under names that were once removed.
-func (s *Session) AllowCertificates(ctx context.Context, machines []*Host) error {
-	return s.EditRevoked(ctx, func(removed nodeconfig.Removed) {
-		for _, h := range machines {
-			removed.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
+// AllowCertificates allows the hosts' current certificates, for node names that were revoked earlier.
+func (s *Session) AllowCertificates(ctx context.Context, hosts []*Host) error {
+	return s.EditRevoked(ctx, func(revoked nodeconfig.Removed) {
+		for _, h := range hosts {
+			revoked.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
 		}
 	})
 }

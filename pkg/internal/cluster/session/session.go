@@ -1,5 +1,5 @@
-// Package session connects one command to a cluster: logins, the lock, the API and etcd clients, the
-// stored record, and the operator's home folder.
+// Package session connects one command to a cluster: SSH logins, the lock, the API and etcd clients, the
+// cluster record, and the operator's home directory.
 package session
 
 import (
@@ -27,31 +27,31 @@ import (
 type Session struct {
 	Home Home
 	Out  *ui.Progress
-	// Local is the operator's own Clusterfile, which says how to log in. It is nil with --kubeconfig.
+	// Local is the operator's own Clusterfile, which has the SSH settings. It is nil with --kubeconfig.
 	Local *clusterfile.Cluster
-	// Cluster is the one that the command is for. Its CA is unknown until a file or a host gives it.
+	// Cluster identifies the target cluster. Its CA hash is empty until it is read from a file or a host.
 	Cluster state.ClusterID
-	// API is nil until a control plane or a kubeconfig has given credentials.
+	// API is nil until credentials are read from a control plane or a kubeconfig.
 	API *kube.Client
-	// Stored is the record as it was last read or written. It is nil if the cluster has none, or this
+	// Stored is the cluster record as last read or written. It is nil if the cluster has none, or this
 	// user may not read it. Only the session changes it: edit a clone.
 	Stored *state.Record
 
-	// secret holds Stored in the API. It is nil if Stored comes from a control plane's copy.
+	// secret is the Secret that contains Stored. It is nil if Stored comes from a control plane's copy.
 	secret *corev1.Secret
-	// forbidden is the API's answer to a user who may not read the record.
-	forbidden error
-	// FileID identifies the Clusterfile that changes to the record come from. It is empty for a command.
+	// forbiddenErr is the API server's error if the user may not read the record.
+	forbiddenErr error
+	// FileID identifies the Clusterfile that changes to the record come from. It is empty for an imperative command.
 	FileID       string
 	localIsSaved bool
 	kubeconfig   *clientcmdapi.Config
 
-	// flags are SSH settings from the command line, and logins those of hosts that are joining.
-	flags  clusterfile.SSH
-	logins map[string]clusterfile.SSH
-	spare  clusterfile.Secret
-	dialer host.Dialer
-	// hosts are those that we have tried to log in to.
+	// flags are the SSH settings from the command line. logins are those of joining hosts, by address.
+	flags            clusterfile.SSH
+	logins           map[string]clusterfile.SSH
+	fallbackPassword clusterfile.Secret
+	dialer           host.Dialer
+	// hosts are those where a login was attempted.
 	hosts   []*Host
 	hostsMu sync.Mutex
 
@@ -59,20 +59,20 @@ type Session struct {
 	closers []func()
 }
 
-// Target names the cluster that a command acts on. With no field set, it is the only one in Home.
+// Target selects the cluster that a command acts on. With no field set, it is the only cluster in Home.
 type Target struct {
 	Name        string
 	Clusterfile *clusterfile.Cluster
 	Kubeconfig  string
 	SSH         clusterfile.SSH
-	// SparePassword is for the hosts that have no other.
+	// SparePassword is used for hosts that have no other password.
 	SparePassword clusterfile.Secret
 	// AllowAPIDown is for commands that need only SSH.
 	AllowAPIDown bool
 }
 
-// New returns a session that has yet to connect, for the cluster that a spec with defaults describes.
-// flags override its logins.
+// New returns an unconnected session for the cluster that local describes. local must have its defaults set.
+// flags override its SSH settings.
 func New(home Home, local *clusterfile.Cluster, flags clusterfile.SSH, out *ui.Progress) *Session {
 	s := &Session{Home: home, Out: out, flags: flags}
 	if local != nil {
@@ -81,31 +81,31 @@ func New(home Home, local *clusterfile.Cluster, flags clusterfile.SSH, out *ui.P
 	return s
 }
 
-// ForFile is New for init and apply, whose spec is as the user wrote it.
-func ForFile(home Home, asked *clusterfile.Cluster, out *ui.Progress) (*Session, error) {
-	spec := state.CloneSpec(asked)
+// ForFile is New for init and apply. It sets the defaults on a copy of the user's spec, and validates it.
+func ForFile(home Home, userSpec *clusterfile.Cluster, out *ui.Progress) (*Session, error) {
+	spec := state.CloneSpec(userSpec)
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, out)
-	if asked.Origin != "" {
-		machine, _ := os.Hostname()
-		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", machine, home, fileIdentity(asked)))[:12]
+	if userSpec.Origin != "" {
+		hostname, _ := os.Hostname()
+		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", hostname, home, fileIdentity(userSpec)))[:12]
 	}
 	return s, spec.Validate()
 }
 
-// fileIdentity returns the absolute path of the file that a spec was read from. Any file may come
-// from standard input, so there only the same content is the same file.
+// fileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
+// it is identified by its content.
 func fileIdentity(spec *clusterfile.Cluster) string {
 	name := spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)]
 	if name == clusterfile.StdinName {
-		content, _ := clusterfile.Marshal(spec) // a spec that cannot be written cannot be stored either
+		content, _ := clusterfile.Marshal(spec) // A spec that cannot be marshalled fails later, when it is stored.
 		return string(content)
 	}
 	path, _ := filepath.Abs(name)
 	return path
 }
 
-// LocalIsSaved reports whether Local is the copy in the home folder, and not a file that the user wrote.
+// LocalIsSaved reports whether Local is the copy in the home directory, and not a file that the user wrote.
 func (s *Session) LocalIsSaved() bool { return s.localIsSaved }
 
 func (s *Session) useLocal(spec *clusterfile.Cluster) {
@@ -114,7 +114,7 @@ func (s *Session) useLocal(spec *clusterfile.Cluster) {
 
 // Open connects to a running cluster.
 func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Session, error) {
-	s := &Session{Home: home, Out: out, flags: target.SSH, spare: target.SparePassword}
+	s := &Session{Home: home, Out: out, flags: target.SSH, fallbackPassword: target.SparePassword}
 	err := s.open(ctx, target)
 	if err != nil && target.AllowAPIDown && s.Local != nil && s.Local.Validate() == nil && !isWrongCluster(err) {
 		s.Stored, s.API, err = nil, nil, nil
@@ -126,8 +126,8 @@ func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Ses
 }
 
 func isWrongCluster(err error) bool {
-	_, is := errors.AsType[*state.WrongClusterError](err)
-	return is
+	_, ok := errors.AsType[*state.WrongClusterError](err)
+	return ok
 }
 
 func (s *Session) open(ctx context.Context, target Target) error {
@@ -149,13 +149,13 @@ func (s *Session) open(ctx context.Context, target Target) error {
 		return err
 	}
 	s.localIsSaved = true
-	if s.useLocal(spec); s.behindJumpHost(ctx, spec) {
+	if s.useLocal(spec); s.isBehindJumpHost(ctx, spec) {
 		return s.openOverSSH(ctx)
 	}
 	if err = s.openKubeconfig(ctx, s.Home.kubeconfig(spec.Name)); err == nil {
 		return nil
 	}
-	// The saved credentials are only a convenience: they may be gone, or have expired.
+	// The saved credentials are only a convenience: they may be missing or expired.
 	if sshErr := s.openOverSSH(ctx); sshErr == nil || isWrongCluster(sshErr) {
 		return sshErr
 	}
@@ -174,32 +174,32 @@ func (s *Session) openKubeconfig(ctx context.Context, path string) error {
 }
 
 func (s *Session) openOverSSH(ctx context.Context) error {
-	planes, err := s.LogInControlPlanes(ctx, s.Local)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.Local)
 	if err != nil {
 		return err
 	}
-	if len(Reached(planes)) == 0 {
-		return NoControlPlane(planes)
+	if len(Reached(controlPlanes)) == 0 {
+		return NewNoControlPlaneError(controlPlanes)
 	}
-	if err := s.FetchKubeconfig(ctx, s.Local, planes); err != nil {
+	if err := s.FetchKubeconfig(ctx, s.Local, controlPlanes); err != nil {
 		return err
 	}
 	return s.ReadRecord(ctx)
 }
 
-// UseKubeconfig gives the session its API client.
+// UseKubeconfig creates the session's API client.
 func (s *Session) UseKubeconfig(kubeconfig *clientcmdapi.Config) (err error) {
 	s.kubeconfig = kubeconfig
 	s.API, err = kube.NewClient(kubeconfig, s.dialAPI)
 	return err
 }
 
-// Close gives up the lock and every connection. It returns the error that the command ended with, or
-// in its place the loss of the lock, if that is what stopped the command.
+// Close releases the lock and closes all connections. It returns err, the command's result. If the command
+// failed and the lock was lost, it returns the lock error instead.
 func (s *Session) Close(err error) error {
 	s.Unlock()
-	for _, release := range slices.Backward(s.closers) {
-		release()
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
 	}
 	s.closers = nil
 	s.dialer.Close()
@@ -209,7 +209,7 @@ func (s *Session) Close(err error) error {
 	return err
 }
 
-// Spec returns the cluster's spec, or the operator's if the record cannot be read.
+// Spec returns the cluster's spec, or the local one if the record cannot be read.
 func (s *Session) Spec() (*clusterfile.Cluster, error) {
 	switch {
 	case s.Stored != nil:

@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-func saved(t *testing.T, home Home, name, caCertHash string) *clusterfile.Cluster {
+func saveCluster(t *testing.T, home Home, name, caCertHash string) *clusterfile.Cluster {
 	spec := &clusterfile.Cluster{Name: name, CACertHash: caCertHash, Hosts: []clusterfile.Host{{Address: "10.0.0.11", ControlPlane: true}}}
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
@@ -29,36 +29,36 @@ func saved(t *testing.T, home Home, name, caCertHash string) *clusterfile.Cluste
 
 func hash(digit string) string { return "sha256:" + strings.Repeat(digit, 64) }
 
-func TestHomeNeverGuessesAClusterOrLosesOne(t *testing.T) {
+func TestHomeNeverGuessesOrOverwritesACluster(t *testing.T) {
 	home := Home(t.TempDir())
-	shops := saved(t, home, "shops", hash("1"))
+	shops := saveCluster(t, home, "shops", hash("1"))
 	only, err := home.Load("")
 	require.NoError(t, err)
 	require.Equal(t, hash("1"), only.CACertHash)
 
-	saved(t, home, "masts", hash("2"))
+	saveCluster(t, home, "farms", hash("2"))
 	_, err = home.Load("")
-	require.ErrorContains(t, err, "several clusters: masts, shops")
+	require.ErrorContains(t, err, "several clusters: farms, shops")
 	_, err = home.Load("../shops")
-	require.ErrorContains(t, err, "--cluster takes one of: masts, shops")
+	require.ErrorContains(t, err, "--cluster must be one of: farms, shops")
 
-	ours, namesake := state.ClusterID{CACertHash: hash("1")}, state.ClusterID{CACertHash: hash("3")}
-	require.NoError(t, home.Forget(shops, namesake))
+	ours, sameName := state.ClusterID{CACertHash: hash("1")}, state.ClusterID{CACertHash: hash("3")}
+	require.NoError(t, home.Forget(shops, sameName))
 	require.FileExists(t, home.clusterfile("shops"))
-	require.NoError(t, home.CheckFree(shops, namesake))
+	require.NoError(t, home.CheckFree(shops, sameName))
 	shops.Hosts[0].Address = "10.9.9.9"
-	require.ErrorContains(t, home.CheckFree(shops, namesake), "already have a cluster named shops")
+	require.ErrorContains(t, home.CheckFree(shops, sameName), "already have a cluster named shops")
 	require.NoError(t, home.CheckFree(shops, ours))
 	require.NoError(t, home.Forget(shops, ours))
 	require.NoDirExists(t, home.dir("shops"))
 }
 
-func TestAClusterThatWasSavedWithoutItsHashIsKnownByItsKubeconfig(t *testing.T) {
+func TestClusterSavedWithoutCAHashIsIdentifiedByKubeconfig(t *testing.T) {
 	home := Home(t.TempDir())
-	saved(t, home, "shops", "")
+	saveCluster(t, home, "shops", "")
 	keys, err := pki.New()
 	require.NoError(t, err)
-	require.NoError(t, clientcmd.WriteToFile(*KubeconfigOf("shops", []string{"10.0.0.11:6443"}, keys.CA.Public, clientcmdapi.AuthInfo{}), home.kubeconfig("shops")))
+	require.NoError(t, clientcmd.WriteToFile(*NewKubeconfig("shops", []string{"10.0.0.11:6443"}, keys.CA.Public, clientcmdapi.AuthInfo{}), home.kubeconfig("shops")))
 	want, err := state.HashCACert(keys.CA.Public)
 	require.NoError(t, err)
 	spec, err := home.Load("shops")
@@ -66,31 +66,31 @@ func TestAClusterThatWasSavedWithoutItsHashIsKnownByItsKubeconfig(t *testing.T) 
 	require.Equal(t, want, spec.CACertHash)
 }
 
-func TestAHostKeepsItsAddressAndElseHasTheOneThatNamesIt(t *testing.T) {
+func TestSelectNodeIPPrefersConfiguredThenListedAddress(t *testing.T) {
 	own, management := netip.MustParseAddr("192.168.0.1"), netip.MustParseAddr("172.16.0.1")
 	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Has: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{management, own}}}}
-	require.Equal(t, own, pickIP(h, management))
-	h.Address = "till"
-	require.Equal(t, management, pickIP(h, management))
+	require.Equal(t, own, selectNodeIP(h, management))
+	h.Address = "node1"
+	require.Equal(t, management, selectNodeIP(h, management))
 	h.Has.Config = &nodeconfig.Config{Address: own}
-	require.Equal(t, own, pickIP(h, netip.IPv6Loopback()))
+	require.Equal(t, own, selectNodeIP(h, netip.IPv6Loopback()))
 }
 
-func TestALostLockEndsItsContextAndIsTheCommandsError(t *testing.T) {
+func TestLostLockCancelsContextAndFailsCommand(t *testing.T) {
 	s := New("", nil, clusterfile.SSH{}, nil)
 	ctx, err := s.Lock(t.Context(), nil)
 	require.NoError(t, err)
 	require.NoError(t, s.CheckLock(ctx))
-	_ = s.lock.lose(&Host{}, &host.LockedError{Holder: "another run"})
-	require.ErrorContains(t, s.CheckLock(ctx), "lost the cluster's lock")
+	_ = s.lock.markLost(&Host{}, &host.LockedError{Holder: "another run"})
+	require.ErrorContains(t, s.CheckLock(ctx), "lost the cluster lock")
 	require.ErrorContains(t, s.Close(ctx.Err()), "locked by another run")
 }
 
-func TestAnExportHasTheImageKeyAndNeverTurnsProtectionOff(t *testing.T) {
+func TestExportIncludesImageKeyAndNeverDisablesDeletionProtection(t *testing.T) {
 	keys, err := pki.New()
 	require.NoError(t, err)
 	home := Home(t.TempDir())
-	s := New(home, saved(t, home, "shops", ""), clusterfile.SSH{}, nil)
+	s := New(home, saveCluster(t, home, "shops", ""), clusterfile.SSH{}, nil)
 	s.Stored = &state.Record{Spec: s.Local, ImageKey: string(keys.ServiceAccount.Public)}
 	s.Local.DeletionProtection, s.Local.Backup.Schedule, s.Local.Backup.Keep = new(false), "0 3 * * *", 9
 	text, err := s.Export()
@@ -104,17 +104,17 @@ func TestAnExportHasTheImageKeyAndNeverTurnsProtectionOff(t *testing.T) {
 	require.Equal(t, s.Local.Backup, exported.Backup)
 }
 
-func TestBackupsThatUpgradesLeftAreNamedOnceAndKept(t *testing.T) {
+func TestLegacyBackupsAreReportedOnceAndKept(t *testing.T) {
 	home := Home(t.TempDir())
 	require.Empty(t, home.OldBackups())
-	left := string(home) + "/backups/shops-before-0123456789ab.backup"
-	require.NoError(t, writePrivate(left, []byte("keys")))
-	require.Equal(t, []string{left}, home.OldBackups())
+	backup := string(home) + "/backups/shops-before-0123456789ab.backup"
+	require.NoError(t, writePrivateFile(backup, []byte("keys")))
+	require.Equal(t, []string{backup}, home.OldBackups())
 	require.Empty(t, home.OldBackups())
-	require.FileExists(t, left)
+	require.FileExists(t, backup)
 }
 
-func TestFilesFromStandardInputAreTheSameOnlyByTheirContent(t *testing.T) {
+func TestClusterfileFromStdinIsIdentifiedByContent(t *testing.T) {
 	id := func(name, image string) string {
 		spec, _, err := clusterfile.Parse(name, []byte("apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nspec: {image: "+image+", hosts: [{ips: 10.0.0.1, roles: master}]}"), "/")
 		require.NoError(t, err)

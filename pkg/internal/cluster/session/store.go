@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// CheckStore has a control plane check its image store. The report is nil if its yurt-node comes
-// from a cluster image that has no such check.
+// CheckStore verifies the image store on a control plane. The report is nil if the host's yurt-node is too old
+// to have this check.
 func (h *Host) CheckStore(ctx context.Context) (*store.Report, error) {
 	out, err := host.Output(ctx, h.Conn, host.Cmd(nodeconfig.Program, "check-store"))
 	if exit, ok := errors.AsType[*host.ExitError](err); ok && strings.Contains(exit.Stderr, "unknown command") {
@@ -26,7 +26,7 @@ func (h *Host) CheckStore(ctx context.Context) (*store.Report, error) {
 		return nil, fmt.Errorf("read the output of yurt-node check-store: %w", err)
 	}
 	if report.Format != store.ReportFormat {
-		return nil, fmt.Errorf("yurt-node check-store reports in format %d, and this yurtadm reads %d\nuse a newer yurtadm", report.Format, store.ReportFormat)
+		return nil, fmt.Errorf("yurt-node check-store reports in format %d, but this yurtadm supports %d\nuse a newer yurtadm", report.Format, store.ReportFormat)
 	}
 	return &report, nil
 }

@@ -6,16 +6,16 @@ import (
 	"time"
 )
 
-// readTimeout is for work that only reads a host. Work that acts has no such limit: a download may take hours.
+// readTimeout limits read-only work on a host. Changes have no timeout, because a download may take hours.
 const readTimeout = 3 * time.Minute
 
-// ReadWithTimeout gives up on a host whose sshd answers while its commands hang.
-func ReadWithTimeout(ctx context.Context, look func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, readTimeout)
+// ReadWithTimeout runs read with a timeout, for a host whose sshd responds while its commands hang.
+func ReadWithTimeout(ctx context.Context, read func(context.Context) error) error {
+	timeoutCtx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	err := look(limited)
-	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("a command that only reads has hung for %s\nlook for a stuck disk or network mount", readTimeout)
+	err := read(timeoutCtx)
+	if err != nil && timeoutCtx.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("a read-only command timed out after %s\ncheck for an unresponsive disk or network mount", readTimeout)
 	}
 	return err
 }

@@ -14,21 +14,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// StartLimit is how long a service or a node may take to come up.
+// StartLimit is how long a service or a node may take to start.
 const StartLimit = 5 * time.Minute
 
 const checksPerSecond = 8
 
-// Await is a step that only waits for what earlier steps have set going. The log of unit explains a failure.
-func Await(name stepid.Name, on []*session.Host, unit string, what func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
-	// However many hosts wait, they must not crowd out the work that they wait for.
-	checks := rate.NewLimiter(checksPerSecond, checksPerSecond)
+// Await returns a step that only waits for something that earlier steps started. On failure, the error
+// includes the log of unit.
+func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
+	// Limit the polling of all hosts together, so that it does not slow down the work that they wait for.
+	limiter := rate.NewLimiter(checksPerSecond, checksPerSecond)
 	return &Step{
-		Name: name, On: on,
+		Name: name, On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return ready(ctx, h) == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
-			err := await.Until(ctx, what(h), StartLimit, func(ctx context.Context) error {
-				if err := checks.Wait(ctx); err != nil {
+			err := await.Until(ctx, describe(h), StartLimit, func(ctx context.Context) error {
+				if err := limiter.Wait(ctx); err != nil {
 					return err
 				}
 				return ready(ctx, h)
@@ -47,5 +48,5 @@ func WithLog(ctx context.Context, h *session.Host, unit string, err error) error
 	if logErr != nil || len(log) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w\njournalctl -u %s ends with:\n%s", err, unit, strings.TrimSpace(string(log)))
+	return fmt.Errorf("%w\nlast lines of journalctl -u %s:\n%s", err, unit, strings.TrimSpace(string(log)))
 }

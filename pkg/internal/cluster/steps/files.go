@@ -17,21 +17,21 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// FileSet collects the files of one step, and the first error in making them.
+// FileSet collects the files of one step, and the first error from generating them.
 type FileSet struct {
 	Files []host.File
 	err   error
 }
 
-// Add adds a file, and the error of making its content, if any.
+// Add adds a file. err is the error from generating its content, if any.
 func (s *FileSet) Add(path string, mode fs.FileMode, data []byte, err error) {
 	s.Files = append(s.Files, host.NewFile(path, mode, data))
 	if s.err == nil && err != nil {
-		s.err = fmt.Errorf("make %s: %w", path, err)
+		s.err = fmt.Errorf("generate %s: %w", path, err)
 	}
 }
 
-// AddMarker adds a file that matters only by being there.
+// AddMarker adds a marker file, whose content does not matter.
 func (s *FileSet) AddMarker(path string) { s.Add(path, 0o644, []byte("\n"), nil) }
 
 // AddYAML adds a value as a YAML file.
@@ -46,7 +46,7 @@ func (s *FileSet) AddTemplate(path string, template templates.Template) {
 	s.Add(path, 0o644, data, err)
 }
 
-// InPlace reports whether a host has all the files.
+// InPlace reports whether all the files are up to date on a host.
 func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 	if s.err != nil {
 		return false, s.err
@@ -55,19 +55,19 @@ func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 	return len(differing) == 0, err
 }
 
-// WriteFiles is a step that only puts files in place, in order.
-func WriteFiles(name stepid.Name, on []*session.Host, files func(*session.Host) *FileSet) *Step {
+// WriteFiles returns a step that only writes files, in order.
+func WriteFiles(name stepid.Name, hosts []*session.Host, files func(*session.Host) *FileSet) *Step {
 	return &Step{
-		Name: name, On: on,
+		Name: name, On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).InPlace(ctx, h) },
 		Do:   func(ctx context.Context, h *session.Host) error { return host.Sync(ctx, h.Conn, files(h).Files...) },
 	}
 }
 
-// RemoveFile is a step that removes one file.
-func RemoveFile(name stepid.Name, on []*session.Host, path string) *Step {
+// RemoveFile returns a step that removes one file.
+func RemoveFile(name stepid.Name, hosts []*session.Host, path string) *Step {
 	return &Step{
-		Name: name, On: on,
+		Name: name, On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			return host.Holds(ctx, h.Conn, `[ ! -e "$1" ]`, path)
 		},
@@ -77,13 +77,13 @@ func RemoveFile(name stepid.Name, on []*session.Host, path string) *Step {
 	}
 }
 
-// ThenRun gives a step that writes files the command that puts them into effect, and maybe one that
-// checks that they are.
-func ThenRun(step *Step, check, act func(*session.Host) host.Command) *Step {
-	written, write := step.Done, step.Do
+// ThenRun extends a step that writes files with a command that applies them. The optional check command
+// verifies that they are applied.
+func ThenRun(step *Step, check, apply func(*session.Host) host.Command) *Step {
+	filesDone, write := step.Done, step.Do
 	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
-		if is, err := written(ctx, h); !is || err != nil || check == nil {
-			return is, err
+		if done, err := filesDone(ctx, h); !done || err != nil || check == nil {
+			return done, err
 		}
 		return host.Succeeds(ctx, h.Conn, check(h))
 	}
@@ -91,12 +91,12 @@ func ThenRun(step *Step, check, act func(*session.Host) host.Command) *Step {
 		if err := write(ctx, h); err != nil {
 			return err
 		}
-		return h.Conn.Run(ctx, act(h))
+		return h.Conn.Run(ctx, apply(h))
 	}
 	return step
 }
 
-// HostFile returns a file of an image that is unpacked as it is sent.
+// HostFile returns a file of an image that is unpacked while it is uploaded.
 func HostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File {
 	return host.File{
 		Path: file.Path, Mode: file.Mode, Size: file.Size, SHA256: file.Digest.Hex,
@@ -108,8 +108,8 @@ func HostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File
 	}
 }
 
-// WithJSON gives a command a value as its input.
-func WithJSON[T any](cmd host.Command, value T) (host.Command, error) {
+// WithJSONInput returns the command with a value, as JSON, on its standard input.
+func WithJSONInput[T any](cmd host.Command, value T) (host.Command, error) {
 	data, err := json.Marshal(value)
 	cmd.Stdin = bytes.NewReader(data)
 	return cmd, err

@@ -11,11 +11,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Plan is a command's work: what it tells the user, and the stages that do it.
+// Plan is a command's work: the summary that is shown to the user, and the stages to run.
 type Plan struct {
 	Summary *plan.Summary
 	stages  []stage
-	// deferred are the failures that held no later stage up.
+	// deferred are the failures that did not stop later stages.
 	deferred []error
 }
 
@@ -24,15 +24,15 @@ type stage struct {
 	run  func(context.Context) error
 }
 
-// NewPlan returns a plan with nothing to do.
+// NewPlan returns an empty plan.
 func NewPlan(cluster string) *Plan { return &Plan{Summary: plan.NewSummary(cluster)} }
 
-// AddStage adds work, to be done after all that was added before. The name is for the log.
+// AddStage appends a stage. The name is for the log.
 func (p *Plan) AddStage(name stepid.Name, run func(context.Context) error) {
 	p.stages = append(p.stages, stage{name, run})
 }
 
-// AddSteps adds a stage for steps on the whole cluster, if any of them has something to do.
+// AddSteps appends a stage for cluster-wide steps, if any of them is pending.
 func (p *Plan) AddSteps(ctx context.Context, s *session.Session, list ...*Step) {
 	if names := Due(ctx, list)[nil]; len(names) > 0 {
 		p.Summary.Add("", names...)
@@ -40,10 +40,10 @@ func (p *Plan) AddSteps(ctx context.Context, s *session.Session, list ...*Step) 
 	}
 }
 
-// Defer keeps the failure of some hosts for the end of the plan, so that it costs the others nothing.
-// It returns any other error.
+// Defer saves a failure of individual hosts until the end of the plan, so that the other hosts continue. It
+// returns any other error.
 func (p *Plan) Defer(err error) error {
-	if _, some := errors.AsType[*failure.UnfinishedError](err); some {
+	if _, partial := errors.AsType[*failure.UnfinishedError](err); partial {
 		p.deferred = append(p.deferred, err)
 		return nil
 	}

@@ -17,49 +17,49 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-func TestACheckThatHangsIsGivenUp(t *testing.T) {
+func TestHangingCheckTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		began := time.Now()
+		start := time.Now()
 		_, err := isDone(t.Context(), func(ctx context.Context, _ *session.Host) (bool, error) {
 			<-ctx.Done()
 			return false, ctx.Err()
 		}, nil)
-		require.ErrorContains(t, err, "has hung for 3m0s")
-		require.Equal(t, 3*time.Minute, time.Since(began))
+		require.ErrorContains(t, err, "timed out after 3m0s")
+		require.Equal(t, 3*time.Minute, time.Since(start))
 	})
 }
 
-func named(id stepid.ID) stepid.Name { return id.Named("some text") }
+func stepName(id stepid.ID) stepid.Name { return id.Named("some text") }
 
-func quiet() *ui.Progress { return ui.NewProgress(io.Discard, ui.Options{}) }
+func discardProgress() *ui.Progress { return ui.NewProgress(io.Discard, ui.Options{}) }
 
-func TestAPlanGoesOnAfterFailedNodesAndStillFails(t *testing.T) {
-	p, failed, wentOn := NewPlan("shops"), &failure.UnfinishedError{}, false
-	p.AddStage(named("first"), func(context.Context) error { return p.Defer(failed) })
-	p.AddStage(named("second"), func(context.Context) error {
-		wentOn = true
+func TestPlanContinuesAfterNodeFailureAndStillFails(t *testing.T) {
+	p, failed, continued := NewPlan("shops"), &failure.UnfinishedError{}, false
+	p.AddStage(stepName("first"), func(context.Context) error { return p.Defer(failed) })
+	p.AddStage(stepName("second"), func(context.Context) error {
+		continued = true
 		return nil
 	})
-	require.ErrorIs(t, p.Run(t.Context(), quiet()), failed)
-	require.True(t, wentOn)
+	require.ErrorIs(t, p.Run(t.Context(), discardProgress()), failed)
+	require.True(t, continued)
 	require.ErrorIs(t, p.Defer(context.Canceled), context.Canceled)
 }
 
-func TestNoStepOrStageActsOnceItsContextHasEnded(t *testing.T) {
+func TestNoStepOrStageRunsAfterContextIsCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	lost, acted := errors.New("lock lost"), false
 	act := func(context.Context, *session.Host) error {
 		acted = true
 		return errors.New("acted without the lock")
 	}
-	lose := func(context.Context, *session.Host) error {
+	loseLock := func(context.Context, *session.Host) error {
 		cancel(lost)
 		return nil
 	}
-	s := session.New("", nil, clusterfile.SSH{}, quiet())
-	require.ErrorIs(t, Do(ctx, s, Always(named("lose"), WholeCluster(), lose), Always(named("act"), WholeCluster(), act)), lost)
+	s := session.New("", nil, clusterfile.SSH{}, discardProgress())
+	require.ErrorIs(t, Do(ctx, s, Always(stepName("lose"), WholeCluster(), loseLock), Always(stepName("act"), WholeCluster(), act)), lost)
 	p := NewPlan("shops")
-	p.AddStage(named("act"), func(ctx context.Context) error { return act(ctx, nil) })
-	require.ErrorIs(t, p.Run(ctx, quiet()), lost)
+	p.AddStage(stepName("act"), func(ctx context.Context) error { return act(ctx, nil) })
+	require.ErrorIs(t, p.Run(ctx, discardProgress()), lost)
 	require.False(t, acted)
 }

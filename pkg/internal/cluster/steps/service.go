@@ -13,79 +13,79 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// UnitDir holds the units that yurtadm installs.
+// UnitDir is the directory of the units that yurtadm installs.
 const UnitDir = "/etc/systemd/system/"
 
-// Service is a systemd unit from the templates, with the files that it reads. Its program is not
-// among them: whoever switches releases restarts it.
+// Service is a systemd unit from the templates, with the files that it reads. The binary is not one of them:
+// the release switch restarts the service when that changes.
 type Service struct {
 	unit templates.UnitName
-	// Settings are read at start, so a change means a restart.
+	// Settings are read at start, so a change requires a restart.
 	Settings FileSet
-	// Followed are files whose changes the program notices itself.
-	Followed FileSet
+	// Watched are files that the program reloads without a restart.
+	Watched FileSet
 }
 
-// files returns all the service's files, and the variable by which a process shows that it was
-// started from them. With it, a run that died between writing and restarting is noticed.
+// files returns all the service's files, and an environment variable with the digest of its settings. A
+// process with another digest reveals a run that was interrupted between writing and restarting.
 func (s *Service) files(h *session.Host) (*FileSet, string) {
 	unit := UnitDir + string(s.unit)
-	// Preflight has seen that both names are DNS names.
+	// Preflight has verified that both names are DNS names.
 	s.Settings.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Want.Edge})
 	var sums []string
 	for _, file := range s.Settings.Files {
 		sums = append(sums, file.SHA256)
 	}
-	stamp := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
-	s.Settings.AddTemplate(unit+".d/10-yurtadm.conf", templates.Environment{Variable: stamp})
+	digestVar := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
+	s.Settings.AddTemplate(unit+".d/10-yurtadm.conf", templates.Environment{Variable: digestVar})
 
-	all := &FileSet{Files: slices.Concat(s.Followed.Files, s.Settings.Files), err: s.Settings.err}
+	all := &FileSet{Files: slices.Concat(s.Watched.Files, s.Settings.Files), err: s.Settings.err}
 	if all.err == nil {
-		all.err = s.Followed.err
+		all.err = s.Watched.err
 	}
-	return all, stamp
+	return all, digestVar
 }
 
-// runsWithStamp takes an environment that cannot be read for a "no", as the process may end at any moment.
-const runsWithStamp = `running() {
+// runningWithDigestScript treats an unreadable process environment as "not running", because the process may exit at any time.
+const runningWithDigestScript = `running() {
 	pid=$(systemctl show -p MainPID --value "$1") || exit 2
 	grep -qszxF "$2" "/proc/$pid/environ" || return $(($? == 2 ? 1 : $?))
 }
 `
 
-// EnableUnit begins a script whose first argument is a unit to start at each boot. A reload is slow,
-// and a unit that systemd has not read before needs none.
-const EnableUnit = `systemctl -q enable --no-reload "$1"
+// EnableUnitScript enables the unit in the script's first argument. It avoids daemon-reload, which is slow and is
+// not needed for a unit that systemd has not loaded before.
+const EnableUnitScript = `systemctl -q enable --no-reload "$1"
 sync /etc/systemd/system /etc/systemd/system/multi-user.target.wants
 [ "$(systemctl show -p NeedDaemonReload --value "$1")" = no ] || systemctl daemon-reload
 `
 
-// startUnit takes a unit, its stamp, and whether to restart it in any case. NeedDaemonReload goes by
-// the files' times, so it misses a change after the clock was set back; the stamp does not.
-const startUnit = runsWithStamp + EnableUnit + `systemctl show -p Environment --value "$1" | grep -qF "$2" || systemctl daemon-reload
+// startUnitScript takes a unit, its digest variable, and whether to force a restart. NeedDaemonReload compares
+// modification times, so it misses a change after the clock was set back; the digest does not.
+const startUnitScript = runningWithDigestScript + EnableUnitScript + `systemctl show -p Environment --value "$1" | grep -qF "$2" || systemctl daemon-reload
 if [ "$3" = true ] || ! running "$1" "$2"; then systemctl restart "$1"; fi`
 
-// RunService is a step that has a service running on its current files, now and after a reboot.
-func RunService(id stepid.ID, on []*session.Host, unit templates.UnitName, describe func(*session.Host, *Service)) *Step {
+// RunService returns a step that ensures that a service is enabled, and is running with its current files.
+func RunService(id stepid.ID, hosts []*session.Host, unit templates.UnitName, configure func(*session.Host, *Service)) *Step {
 	name := strings.TrimSuffix(string(unit), ".service")
 	files := func(h *session.Host) (*FileSet, string) {
 		s := &Service{unit: unit}
-		if describe != nil {
-			describe(h, s)
+		if configure != nil {
+			configure(h, s)
 		}
 		return s.files(h)
 	}
 	return &Step{
-		Name: id.Named("start " + name), On: on,
+		Name: id.Named("start " + name), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			set, stamp := files(h)
-			if inPlace, err := set.InPlace(ctx, h); !inPlace || err != nil {
+			set, digestVar := files(h)
+			if upToDate, err := set.InPlace(ctx, h); !upToDate || err != nil {
 				return false, err
 			}
-			return host.Holds(ctx, h.Conn, runsWithStamp+`running "$1" "$2" && systemctl -q is-enabled "$1"`, name, stamp)
+			return host.Holds(ctx, h.Conn, runningWithDigestScript+`running "$1" "$2" && systemctl -q is-enabled "$1"`, name, digestVar)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			set, stamp := files(h)
+			set, digestVar := files(h)
 			differing, err := host.Differing(ctx, h.Conn, set.Files)
 			if err != nil {
 				return err
@@ -93,9 +93,9 @@ func RunService(id stepid.ID, on []*session.Host, unit templates.UnitName, descr
 			if err := h.Conn.Write(ctx, differing...); err != nil {
 				return err
 			}
-			// A process may have been started from a unit that somebody edited.
+			// A process may have been started from a manually edited unit.
 			edited := slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+string(unit) })
-			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnit, name, stamp, strconv.FormatBool(edited))))
+			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnitScript, name, digestVar, strconv.FormatBool(edited))))
 		},
 	}
 }

@@ -1,6 +1,7 @@
-// Package steps runs a command's actions, and has the kinds of step that the packages beneath it share.
+// Package steps runs a command's steps, and provides the common step types for its subpackages.
 //
-// A step looks before it acts. So running a command again resumes it, and on a finished cluster changes nothing.
+// A step checks the current state before it changes anything. So running a command again resumes it, and
+// changes nothing on an up-to-date cluster.
 package steps
 
 import (
@@ -17,8 +18,8 @@ type Step = runbook.Step[*session.Host]
 // WholeCluster is the target of a step that runs once.
 func WholeCluster() []*session.Host { return []*session.Host{nil} }
 
-// OnceFor is the target of a step that runs once, and only if there are such hosts.
-func OnceFor(hosts []*session.Host) []*session.Host { return WholeCluster()[:min(1, len(hosts))] }
+// OnceIfAny is the target of a step that runs once, and only if hosts is not empty.
+func OnceIfAny(hosts []*session.Host) []*session.Host { return WholeCluster()[:min(1, len(hosts))] }
 
 // After makes a step wait until an earlier one has succeeded on all its hosts, and returns it.
 func After(earlier, step *Step) *Step {
@@ -26,7 +27,7 @@ func After(earlier, step *Step) *Step {
 	return step
 }
 
-// Always is a step that has no check, and acts each time.
-func Always(name stepid.Name, on []*session.Host, do func(context.Context, *session.Host) error) *Step {
-	return &Step{Name: name, On: on, Do: do, Done: func(context.Context, *session.Host) (bool, error) { return false, nil }}
+// Always returns a step that has no check, and runs every time.
+func Always(name stepid.Name, hosts []*session.Host, do func(context.Context, *session.Host) error) *Step {
+	return &Step{Name: name, On: hosts, Do: do, Done: func(context.Context, *session.Host) (bool, error) { return false, nil }}
 }

@@ -30,8 +30,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/version"
 )
 
-// WriteBundle writes logs, facts and objects to an archive. It takes what it can get: the API and
-// any host may be down.
+// WriteBundle writes logs, host facts and objects to an archive. It collects whatever is available: the API
+// server and any host may be down.
 func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	spec, err := s.Spec()
 	if err != nil {
@@ -39,9 +39,9 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return fmt.Errorf("%w\nname another file with -o", err)
+		return fmt.Errorf("%w\nspecify another file with -o", err)
 	}
-	w := bundle.NewWriter(file, secrets(s, spec)...)
+	w := bundle.NewWriter(file, secretValues(s, spec)...)
 	w.Add("version.txt", []byte("support bundle, format 1\nyurtadm "+version.String()+"\n"), nil)
 	view, err := clusterfile.View(withoutFileData(*spec))
 	w.Add("Clusterfile", view, err)
@@ -58,31 +58,31 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	if s.API != nil {
 		addObjects(ctx, s, w)
 	} else {
-		s.Out.Warn("the API does not answer, so the bundle has no objects")
+		s.Out.Warn("the API server is unreachable, so the bundle has no objects")
 	}
 	if err := errors.Join(group.Wait(), ctx.Err(), w.Close(), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(name))
 	}
 	s.WarnSkipped(hosts...)
-	s.Out.Say(fmt.Sprintf("%s has the logs of %s.", name, ui.Count(len(session.Reached(hosts)), "host")))
+	s.Out.Say(fmt.Sprintf("Wrote %s with the logs of %s.", name, ui.Count(len(session.Reached(hosts)), "host")))
 	return nil
 }
 
 func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
-	folder := path.Join("hosts", strings.ReplaceAll(h.Address, ":", "-"))
+	dir := path.Join("hosts", strings.ReplaceAll(h.Address, ":", "-"))
 	if h.Has.Err != nil {
-		w.Add(folder+"/facts.json", nil, h.Has.Err)
+		w.Add(dir+"/facts.json", nil, h.Has.Err)
 		return
 	}
 	facts, err := json.MarshalIndent(h.Has.Facts, "", "  ")
-	w.Add(folder+"/facts.json", facts, err)
+	w.Add(dir+"/facts.json", facts, err)
 	add := func(name, script string, args ...string) {
 		var out []byte
 		err := session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
 			out, err = host.Output(ctx, h.Conn, host.Script("set +e; exec 2>&1\n"+script+"\ntrue", args...))
 			return err
 		})
-		w.Add(folder+"/"+name, out, err)
+		w.Add(dir+"/"+name, out, err)
 	}
 	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
 	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
@@ -93,7 +93,7 @@ func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 	add("system-pods.log", `tail -v -n 500 /var/log/pods/kube-system_*/*/*.log | cut -c1-2000`)
 }
 
-// addObjects leaves out Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.
+// addObjects omits Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.
 func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 	found, err := status.Check(ctx, s)
 	addValue(w, "status", found, err)
@@ -108,22 +108,22 @@ func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 	for name, list := range map[string]client.ObjectList{"nodes": &nodes, "nodepools": &pools, "events": &events} {
 		addValue(w, name, list, s.API.List(ctx, list))
 	}
-	identity := func(m metav1.ObjectMeta) metav1.ObjectMeta {
+	basicMetadata := func(m metav1.ObjectMeta) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp}
 	}
 	err = s.API.List(ctx, &pods)
 	for i, pod := range pods.Items {
-		pods.Items[i] = corev1.Pod{ObjectMeta: identity(pod.ObjectMeta), Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: pod.Status}
+		pods.Items[i] = corev1.Pod{ObjectMeta: basicMetadata(pod.ObjectMeta), Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: pod.Status}
 	}
 	addValue(w, "pods", pods, err)
 	err = s.API.List(ctx, &daemons)
 	for i, d := range daemons.Items {
-		daemons.Items[i] = apps.UnitedDaemonSet{ObjectMeta: identity(d.ObjectMeta), Status: d.Status}
+		daemons.Items[i] = apps.UnitedDaemonSet{ObjectMeta: basicMetadata(d.ObjectMeta), Status: d.Status}
 	}
 	addValue(w, "uniteddaemonsets", daemons, err)
 }
 
-func addValue[T any](w *bundle.Writer, name string, value T, reason error) {
+func addValue[T any](w *bundle.Writer, name string, value T, readErr error) {
 	text, err := yaml.Marshal(value)
-	w.Add("cluster/"+name+".yaml", text, errors.Join(reason, err))
+	w.Add("cluster/"+name+".yaml", text, errors.Join(readErr, err))
 }

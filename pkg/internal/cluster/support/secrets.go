@@ -8,8 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-// secrets returns the values that the user gave and that may be secret.
-func secrets(s *session.Session, spec *clusterfile.Cluster) []string {
+// secretValues returns the values from the user that may be secret.
+func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	values := slices.Collect(maps.Values(spec.Env))
 	for _, h := range spec.Hosts {
 		login := s.SSHLogin(h)
@@ -18,7 +18,7 @@ func secrets(s *session.Session, spec *clusterfile.Cluster) []string {
 	for _, app := range spec.Application.Apps {
 		values = slices.AppendSeq(values, maps.Values(app.Env))
 	}
-	// These are in the static pods' manifests, where a name and its value have a line each.
+	// These are in the static pods' manifests, where a name and its value are on separate lines.
 	if k := spec.Kubeadm; k != nil {
 		variables := slices.Concat(k.APIServer.ExtraEnvs, k.ControllerManager.ExtraEnvs, k.Scheduler.ExtraEnvs)
 		if k.Etcd.Local != nil {
@@ -31,18 +31,18 @@ func secrets(s *session.Session, spec *clusterfile.Cluster) []string {
 	return values
 }
 
-// withoutFileData leaves out what the user puts in the image's files, which may be a secret of any shape.
+// withoutFileData removes the data that the user writes to the image's files, which may contain secrets in any format.
 func withoutFileData(spec clusterfile.Cluster) *clusterfile.Cluster {
-	emptied := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
+	clearData := func(edits []clusterfile.FileEdit) []clusterfile.FileEdit {
 		edits = slices.Clone(edits)
 		for i := range edits {
 			edits[i].Data = ""
 		}
 		return edits
 	}
-	spec.Configs, spec.Application.Apps = emptied(spec.Configs), slices.Clone(spec.Application.Apps)
+	spec.Configs, spec.Application.Apps = clearData(spec.Configs), slices.Clone(spec.Application.Apps)
 	for i, app := range spec.Application.Apps {
-		spec.Application.Apps[i].Files = emptied(app.Files)
+		spec.Application.Apps[i].Files = clearData(app.Files)
 	}
 	return &spec
 }

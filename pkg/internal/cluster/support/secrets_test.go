@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-func TestTheBundleHasNoFileDataAndKnowsTheControlPlanesVariables(t *testing.T) {
+func TestBundleOmitsFileDataAndRedactsControlPlaneEnv(t *testing.T) {
 	spec, _, err := clusterfile.Parse("Clusterfile", []byte(`apiVersion: yurtadm.io/v1alpha1
 kind: Cluster
 metadata: {name: shops}
@@ -30,5 +30,5 @@ apiServer: {extraEnvs: [{name: KMS, value: hunter2}]}
 	require.Regexp(t, `(?s)[ab]\.env.*[ab]\.env`, string(view))
 	require.NotContains(t, string(view), "planted")
 	require.Equal(t, "PIN=planted", spec.Application.Apps[0].Files[0].Data)
-	require.Contains(t, secrets(&session.Session{}, spec), "hunter2")
+	require.Contains(t, secretValues(&session.Session{}, spec), "hunter2")
 }

@@ -30,17 +30,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Token describes a join token, without its secret half.
+// Token describes a join token, without its secret.
 type Token struct {
 	ID   string `json:"id"`
 	Pool string `json:"pool"`
-	// Replaces is the name in use that the token may take.
+	// Replaces is the name of an existing node that a host with this token may replace.
 	Replaces string `json:"replaces,omitempty"`
-	// Expires is absent for a token that never does.
+	// Expires is absent for a token that never expires.
 	Expires *metav1.Time `json:"expires,omitempty"`
 }
 
-// Invitation is a new token, and all else that a node needs to join.
+// Invitation is a new token, and everything else that a node needs to join.
 type Invitation struct {
 	Token
 	Secret        string                `json:"token"`
@@ -48,7 +48,7 @@ type Invitation struct {
 	CACertHash    string                `json:"caCertHash"`
 }
 
-// Command returns what to run on the node.
+// Command returns the join command to run on the node.
 func (i Invitation) Command() string {
 	command := fmt.Sprintf("yurtadm join %s --token %s --discovery-token-ca-cert-hash %s --pool %s", state.JoinEndpoints(i.ControlPlanes), i.Secret, i.CACertHash, i.Pool)
 	if i.Replaces != "" {
@@ -57,9 +57,9 @@ func (i Invitation) Command() string {
 	return command
 }
 
-// Create makes a token for a pool, and the pool if need be. With replaces it is for new hardware
-// under that node's name, by default in that node's pool. A life of zero never ends.
-func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, replaces string, life time.Duration) (*Invitation, error) {
+// Create creates a token for a pool, and the pool if it is missing. If replaces is set, the token lets a new
+// host use that node's name, by default in that node's pool. A ttl of zero never expires.
+func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, replaces string, ttl time.Duration) (*Invitation, error) {
 	cluster, err := s.ReadShared(ctx)
 	if err != nil {
 		return nil, err
@@ -67,13 +67,13 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	if replaces != "" {
 		node, err := s.FindNode(ctx, replaces)
 		if err != nil {
-			return nil, fmt.Errorf("--replace: %w; the name of a node that was removed is free for any token", err)
+			return nil, fmt.Errorf("--replace: %w; any token can reuse the name of a removed node", err)
 		}
 		if metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
 			return nil, fmt.Errorf("%s is a control plane\nreplace it in the Clusterfile, and run yurtadm apply", replaces)
 		}
 		if pool.Name = cmp.Or(pool.Name, node.Labels[openyurt.NodePoolLabel]); pool.Name == "" {
-			return nil, fmt.Errorf("node %s is in no pool\nname one with --pool", replaces)
+			return nil, fmt.Errorf("node %s is not in a pool\nspecify one with --pool", replaces)
 		}
 	}
 	hash, err := s.PublishedCACertHash(ctx)
@@ -87,13 +87,13 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	if _, err := pools.Ensure(ctx, s, pool); err != nil {
 		return nil, err
 	}
-	// From now on the name is not that of a host which apply looks after.
+	// From now on, apply no longer manages a host with this node name.
 	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(replaces) }); err != nil {
 		return nil, err
 	}
 
 	if replaces != "" {
-		if err := forgetExpired(ctx, s); err != nil {
+		if err := pruneUsedTokenAnnotations(ctx, s); err != nil {
 			return nil, err
 		}
 	}
@@ -108,8 +108,8 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	if token.Token, err = bootstraptoken.NewBootstrapTokenString(text); err != nil {
 		return nil, err
 	}
-	if life > 0 {
-		token.Expires = new(metav1.NewTime(time.Now().Add(life)))
+	if ttl > 0 {
+		token.Expires = new(metav1.NewTime(time.Now().Add(ttl)))
 	}
 	if err := s.API.Create(ctx, bootstraptoken.BootstrapTokenToSecret(token)); err != nil {
 		return nil, err
@@ -117,8 +117,9 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	return &Invitation{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
 }
 
-// forgetExpired drops the controller's notes of which key a token has admitted, once that token is gone.
-func forgetExpired(ctx context.Context, s *session.Session) error {
+// pruneUsedTokenAnnotations removes the annotations in which the controller records the key that used each token, for
+// tokens that no longer exist.
+func pruneUsedTokenAnnotations(ctx context.Context, s *session.Session) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		list := render.RevokedNodes()
 		if err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list); err != nil {
@@ -128,12 +129,12 @@ func forgetExpired(ctx context.Context, s *session.Session) error {
 		if err != nil {
 			return err
 		}
-		notes := len(list.Annotations)
+		count := len(list.Annotations)
 		maps.DeleteFunc(list.Annotations, func(key, _ string) bool {
-			id, isNote := strings.CutPrefix(key, nodeconfig.UsedTokenPrefix)
-			return isNote && !slices.ContainsFunc(tokens, func(token Token) bool { return token.ID == id })
+			id, isUsedToken := strings.CutPrefix(key, nodeconfig.UsedTokenPrefix)
+			return isUsedToken && !slices.ContainsFunc(tokens, func(token Token) bool { return token.ID == id })
 		})
-		if len(list.Annotations) == notes {
+		if len(list.Annotations) == count {
 			return nil
 		}
 		return s.API.Update(ctx, list)
@@ -145,7 +146,7 @@ func describeToken(token *bootstraptoken.BootstrapToken) Token {
 	return Token{ID: token.Token.ID, Pool: grant.Pool(), Replaces: grant.Replaces(), Expires: token.Expires}
 }
 
-// List lists the join tokens. kubeadm's own are not among them.
+// List lists the join tokens. It omits kubeadm's own bootstrap tokens.
 func List(ctx context.Context, s *session.Session) ([]Token, error) {
 	var secrets corev1.SecretList
 	if err := s.API.List(ctx, &secrets, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)}); err != nil {
@@ -160,15 +161,15 @@ func List(ctx context.Context, s *session.Session) ([]Token, error) {
 	return tokens, nil
 }
 
-// Delete ends a token, which is given whole or by its id. Nodes that it admitted stay.
+// Delete deletes a token, given in full or by its ID. Nodes that joined with it stay in the cluster.
 func Delete(ctx context.Context, s *session.Session, token string) error {
 	id, _, _ := strings.Cut(token, ".")
 	if !tokenutil.IsValidBootstrapTokenID(id) {
-		return errors.New("that is neither a token nor its id, which has six letters and digits\nyurtadm token list shows the ids")
+		return errors.New("invalid token or token ID; an ID has six letters and digits\nlist the IDs with yurtadm token list")
 	}
 	err := s.API.Delete(ctx, &corev1.Secret{ObjectMeta: render.SystemObject(tokenutil.BootstrapTokenSecretName(id))})
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("there is no token %s; it may have expired\nyurtadm token list shows the others", id)
+		return fmt.Errorf("token %s not found; it may have expired\nlist the tokens with yurtadm token list", id)
 	}
 	if err == nil {
 		s.Out.Say(fmt.Sprintf("Token %s was deleted.", id))

@@ -31,10 +31,10 @@ const (
 	tunnelDir         = "/run/yurtadm/tunnel"
 )
 
-// adaptAPIServer has the API server encrypt Secrets, reach nodes by name through their tunnels, and
-// refuse nodes that were removed. An argument that the user gave is left as it is.
-func adaptAPIServer(server *kubeadm.APIServer) {
-	given := func(name string) bool {
+// addAPIServerDefaults configures the API server to encrypt Secrets, to reach nodes by name through their tunnels,
+// and to deny revoked nodes. Arguments that the user set take precedence.
+func addAPIServerDefaults(server *kubeadm.APIServer) {
+	isSet := func(name string) bool {
 		return slices.ContainsFunc(server.ExtraArgs, func(arg kubeadm.Arg) bool { return arg.Name == name })
 	}
 	for _, arg := range []kubeadm.Arg{
@@ -42,10 +42,10 @@ func adaptAPIServer(server *kubeadm.APIServer) {
 		{Name: "egress-selector-config-file", Value: egressFile},
 		{Name: "kubelet-preferred-address-types", Value: string(corev1.NodeHostName)},
 		{Name: "kubelet-certificate-authority", Value: nodeconfig.CACert},
-		{Name: "shutdown-watch-termination-grace-period", Value: "2s"}, // Else open watches hold up each restart.
+		{Name: "shutdown-watch-termination-grace-period", Value: "2s"}, // Otherwise open watches delay each restart.
 		{Name: "authorization-config", Value: authorizationFile},
 	} {
-		if !given(arg.Name) && (arg.Value != authorizationFile || !given("authorization-mode")) {
+		if !isSet(arg.Name) && (arg.Value != authorizationFile || !isSet("authorization-mode")) {
 			server.ExtraArgs = append(server.ExtraArgs, arg)
 		}
 	}
@@ -54,8 +54,8 @@ func adaptAPIServer(server *kubeadm.APIServer) {
 		kubeadm.HostPathMount{Name: "yurtadm-tunnel", HostPath: tunnelDir, MountPath: tunnelDir, PathType: corev1.HostPathDirectoryOrCreate})
 }
 
-func (b Builder) configureAPIServer(planes []*session.Host) *steps.Step {
-	return steps.WriteFiles(stepid.WriteAPIServerConfig.Named("write API server configuration"), planes, func(h *session.Host) *steps.FileSet {
+func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
+	return steps.WriteFiles(stepid.WriteAPIServerConfig.Named("write API server configuration"), controlPlanes, func(h *session.Host) *steps.FileSet {
 		var set steps.FileSet
 		steps.AddYAML(&set, egressFile, apiserverbeta.EgressSelectorConfiguration{
 			TypeMeta: metav1.TypeMeta{APIVersion: apiserverbeta.SchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
@@ -69,14 +69,14 @@ func (b Builder) configureAPIServer(planes []*session.Host) *steps.Step {
 			CertificateAuthority: nodeconfig.CACert, TLSServerName: nodeconfig.ServerName,
 		}, clientcmdapi.AuthInfo{ClientCertificate: pki.Dir + "/apiserver-kubelet-client.crt", ClientKey: pki.Dir + "/apiserver-kubelet-client.key"})
 		set.Add(webhookFile, 0o644, webhook, err)
-		steps.AddYAML(&set, authorizationFile, authorization())
+		steps.AddYAML(&set, authorizationFile, authorizationConfig())
 		return &set
 	})
 }
 
-// authorization asks this host's yurt-node about every request of a node, before the usual rules.
-// Without an answer those rules decide: else one stopped unit would lock all nodes out.
-func authorization() apiserver.AuthorizationConfiguration {
+// authorizationConfig sends every request from a node to this host's yurt-node webhook, before the Node and RBAC
+// authorizers. If the webhook is unreachable, those decide: otherwise one stopped unit would deny all nodes.
+func authorizationConfig() apiserver.AuthorizationConfiguration {
 	ttl := metav1.Duration{Duration: time.Second}
 	return apiserver.AuthorizationConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: apiserver.SchemeGroupVersion.String(), Kind: "AuthorizationConfiguration"},
@@ -96,25 +96,25 @@ func authorization() apiserver.AuthorizationConfiguration {
 	}
 }
 
-// AwaitAPIServer also gives the run its API client, if the cluster was not there before.
-func (b Builder) AwaitAPIServer(planes []*session.Host) *steps.Step {
-	var connecting sync.Mutex
+// AwaitAPIServer waits until the API servers are ready. For a new cluster, it also creates the session's API client.
+func (b Builder) AwaitAPIServer(controlPlanes []*session.Host) *steps.Step {
+	var connectMu sync.Mutex
 	ready := func(ctx context.Context, h *session.Host) error {
-		connecting.Lock()
+		connectMu.Lock()
 		var err error
 		if b.Session.API == nil {
 			err = b.Session.FetchKubeconfig(ctx, b.Desired.Record.Spec, []*session.Host{h})
 		}
-		connecting.Unlock()
+		connectMu.Unlock()
 		if err != nil {
 			return err
 		}
 		return b.Session.API.Ready(ctx, session.APIServerURL(h.Route))
 	}
-	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), planes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
+	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), controlPlanes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		return podsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))
+		return staticPodsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))
 	}
 	return step
 }

@@ -19,15 +19,15 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
-// Builder makes the steps that lead to a desired state.
+// Builder builds the steps that bring control planes to the desired state.
 type Builder struct {
 	Session *session.Session
 	Desired *state.Desired
 }
 
-// ShareKeys gives control planes the CAs and keys that all of them have.
-func (b Builder) ShareKeys(planes []*session.Host) *steps.Step {
-	return steps.WriteFiles(stepid.CopySharedCertificates.Named("copy shared certificates and keys"), planes, func(*session.Host) *steps.FileSet {
+// ShareKeys copies the CAs and keys that all control planes share.
+func (b Builder) ShareKeys(controlPlanes []*session.Host) *steps.Step {
+	return steps.WriteFiles(stepid.CopySharedCertificates.Named("copy shared certificates and keys"), controlPlanes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, file := range b.Desired.PKI.Files() {
 			set.Add(file.Path, file.Mode, *file.Data, nil)
@@ -38,59 +38,62 @@ func (b Builder) ShareKeys(planes []*session.Host) *steps.Step {
 
 func (b Builder) provision() provision.Builder { return provision.Builder(b) }
 
-func podsOn(h *session.Host) staticpod.ControlPlane {
+func staticPodsOn(h *session.Host) staticpod.ControlPlane {
 	return staticpod.ControlPlane{Conn: h.Conn, Name: h.Name(), IP: h.Has.IP}
 }
 
-// PrepareSteps come first on control planes that have the cluster's keys. After the last, they serve the image store.
-func (b Builder) PrepareSteps(planes []*session.Host) []*steps.Step {
-	hosts := b.provision()
-	return append(hosts.SystemSteps(planes), hosts.WriteHostConfig(planes), hosts.IssueKubeletCertificate(planes), hosts.SendYurtNode(planes), hosts.StartYurtNode(planes))
+// PrepareSteps are the first steps on control planes that have the shared keys. After them, the hosts serve
+// the image store.
+func (b Builder) PrepareSteps(controlPlanes []*session.Host) []*steps.Step {
+	provisioner := b.provision()
+	return append(provisioner.SystemSteps(controlPlanes), provisioner.WriteHostConfig(controlPlanes), provisioner.IssueKubeletCertificate(controlPlanes), provisioner.UploadYurtNode(controlPlanes), provisioner.StartYurtNode(controlPlanes))
 }
 
-// StartSteps follow PrepareSteps. What makes the static pods differs from one command to the next.
-func (b Builder) StartSteps(planes []*session.Host, staticPods ...*steps.Step) []*steps.Step {
-	hosts := b.provision()
+// StartSteps follow PrepareSteps. staticPods are the steps that write the static pods, which depend on the command.
+func (b Builder) StartSteps(controlPlanes []*session.Host, staticPods ...*steps.Step) []*steps.Step {
+	provisioner := b.provision()
 	return slices.Concat([]*steps.Step{
-		hosts.InstallPrograms(planes),
-		b.configureAPIServer(planes),
-		b.pinImages(planes),
-		b.recordDataDir(planes),
+		provisioner.InstallPrograms(controlPlanes),
+		b.configureAPIServer(controlPlanes),
+		b.pinImages(controlPlanes),
+		b.recordDataDir(controlPlanes),
 	}, staticPods, []*steps.Step{
-		hosts.StartContainerd(planes),
-		hosts.PullImages(planes),
-		hosts.StartKubelet(planes),
-		hosts.StartTunnelServer(planes),
-		hosts.StartTunnelAgent(planes),
-		hosts.EnableSwitchUnit(planes),
+		provisioner.StartContainerd(controlPlanes),
+		provisioner.PullImages(controlPlanes),
+		provisioner.StartKubelet(controlPlanes),
+		provisioner.StartTunnelServer(controlPlanes),
+		provisioner.StartTunnelAgent(controlPlanes),
+		provisioner.EnableSwitchUnit(controlPlanes),
 	})
 }
 
 // Steps are PrepareSteps and StartSteps.
-func (b Builder) Steps(planes []*session.Host, staticPods ...*steps.Step) []*steps.Step {
-	return append(b.PrepareSteps(planes), b.StartSteps(planes, staticPods...)...)
+func (b Builder) Steps(controlPlanes []*session.Host, staticPods ...*steps.Step) []*steps.Step {
+	return append(b.PrepareSteps(controlPlanes), b.StartSteps(controlPlanes, staticPods...)...)
 }
 
-// FinishSteps bring control planes whose static pods are in place to their programs, and wait for them.
-func (b Builder) FinishSteps(planes []*session.Host) []*steps.Step {
-	hosts := b.provision()
-	return []*steps.Step{hosts.SwitchPrograms(planes), b.AwaitAPIServer(planes), hosts.RegisterNodes(planes), b.awaitStore(planes), b.StartMaintenance(planes)}
+// FinishSteps run once the static pods are written. They switch control planes to the desired release, and
+// wait until they are ready.
+func (b Builder) FinishSteps(controlPlanes []*session.Host) []*steps.Step {
+	provisioner := b.provision()
+	return []*steps.Step{provisioner.SwitchPrograms(controlPlanes), b.AwaitAPIServer(controlPlanes), provisioner.RegisterNodes(controlPlanes), b.awaitStore(controlPlanes), b.StartMaintenance(controlPlanes)}
 }
 
-// recordDataDir has a later reset remove etcd's data from a folder other than the usual one.
-func (b Builder) recordDataDir(planes []*session.Host) *steps.Step {
+// recordDataDir saves a non-default etcd data directory on the host, so that a later reset removes it.
+func (b Builder) recordDataDir(controlPlanes []*session.Host) *steps.Step {
 	dir := state.EtcdDataDir(b.Desired.Record.Spec)
 	if dir == kubeadm.DefaultEtcdDataDir {
-		planes = nil
+		controlPlanes = nil
 	}
 	return &steps.Step{
-		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), On: planes,
+		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return wipe.Recorded(ctx, h.Conn, dir) },
 		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Record(ctx, h.Conn, dir) },
 	}
 }
 
-// FindEtcdData looks for a database in a spec's data directory, on control planes that yurtadm has yet to set up.
+// FindEtcdData checks for an etcd database in the spec's data directory, on control planes that yurtadm has
+// not set up yet.
 func FindEtcdData(ctx context.Context, spec *clusterfile.Cluster, hosts []*session.Host) error {
 	for _, h := range session.Reached(session.ControlPlanes(hosts)) {
 		if !h.Has.Managed {

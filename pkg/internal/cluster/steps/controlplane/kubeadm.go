@@ -27,8 +27,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// clusterConfig is the kubeadm configuration that the cluster keeps: the user's, with what the
-// image and the balancer dictate.
+// clusterConfig returns the kubeadm configuration that the cluster stores: the user's, with the values that
+// the cluster image and the load balancer require.
 func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	spec, config := b.Desired.Record.Spec, &kubeadm.ClusterConfiguration{}
 	if spec.Kubeadm != nil {
@@ -43,13 +43,13 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	// The daemon controller runs these two.
 	config.DNS.Disabled, config.Proxy.Disabled = true, true
 
-	// kubeadm itself puts each host's own address, and the endpoint's, in that host's certificate.
+	// kubeadm already adds each host's own address and the endpoint to that host's certificate.
 	config.ControlPlaneEndpoint = render.Loopback(nodeconfig.BalancerPort)
 	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
-	if outside, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
-		config.APIServer.CertSANs = append(config.APIServer.CertSANs, outside.Host)
+	if endpoint, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
+		config.APIServer.CertSANs = append(config.APIServer.CertSANs, endpoint.Host)
 	}
-	adaptAPIServer(&config.APIServer)
+	addAPIServerDefaults(&config.APIServer)
 
 	if config.Etcd.Local == nil {
 		config.Etcd.Local = &kubeadm.LocalEtcd{}
@@ -58,8 +58,8 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	return config
 }
 
-// hostConfig adds the name by which the operator knows a host.
-func (b Builder) hostConfig(h *session.Host) *kubeadm.ClusterConfiguration {
+// clusterConfigForHost adds the host's DNS name from the Clusterfile to the certificate SANs.
+func (b Builder) clusterConfigForHost(h *session.Host) *kubeadm.ClusterConfiguration {
 	config := b.clusterConfig()
 	if h.Address != h.Has.IP.String() && len(validation.IsDNS1123Subdomain(h.Address)) == 0 {
 		config.APIServer.CertSANs = append(config.APIServer.CertSANs, h.Address)
@@ -67,22 +67,22 @@ func (b Builder) hostConfig(h *session.Host) *kubeadm.ClusterConfiguration {
 	return config
 }
 
-// kubeadmFile returns the documents with which "kubeadm init" runs all but the given phases on a host.
+// kubeadmFile returns the configuration file with which "kubeadm init" runs on a host, skipping the given phases.
 func (b Builder) kubeadmFile(h *session.Host, config *kubeadm.ClusterConfiguration, skip ...string) ([]byte, error) {
-	never := []string{"preflight", "kubeconfig/kubelet", "kubelet-start", "wait-control-plane", "upload-certs",
+	alwaysSkipped := []string{"preflight", "kubeconfig/kubelet", "kubelet-start", "wait-control-plane", "upload-certs",
 		"mark-control-plane", "kubelet-finalize", "addon", "show-join-command"}
-	own, ownErr := podsOn(h).KubeadmFile(*config, append(never, skip...)...)
+	kubeadmYAML, kubeadmErr := staticPodsOn(h).KubeadmFile(*config, append(alwaysSkipped, skip...)...)
 	kubelet, kubeletErr := yaml.Marshal(render.KubeletConfig(b.Desired.Record.Spec))
-	return slices.Concat(own, []byte("---\n"), kubelet), errors.Join(ownErr, kubeletErr)
+	return slices.Concat(kubeadmYAML, []byte("---\n"), kubelet), errors.Join(kubeadmErr, kubeletErr)
 }
 
-// StoreKubeadmConfig adds what makes this a stock kubeadm cluster: its ConfigMaps, and the roles of
+// StoreKubeadmConfig creates the objects of a standard kubeadm cluster: its ConfigMaps, and the RBAC rules for
 // administrators and joining nodes.
-func (b Builder) StoreKubeadmConfig(planes []*session.Host) *steps.Step {
+func (b Builder) StoreKubeadmConfig(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), On: steps.OnceFor(planes),
+		Name: stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), On: steps.OnceIfAny(controlPlanes),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			// This binding is the last thing that kubeadm makes. Our own rights are the first.
+			// kubeadm creates this RoleBinding last. It creates the admin's permissions first, so Forbidden also means not done.
 			last := client.ObjectKey{Namespace: metav1.NamespacePublic, Name: "kubeadm:bootstrap-signer-clusterinfo"}
 			err := b.Session.API.Get(ctx, last, &rbacv1.RoleBinding{})
 			if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
@@ -90,7 +90,7 @@ func (b Builder) StoreKubeadmConfig(planes []*session.Host) *steps.Step {
 			}
 			return err == nil, err
 		},
-		Do: func(ctx context.Context, _ *session.Host) error { return b.UploadKubeadmConfig(ctx, planes[0]) },
+		Do: func(ctx context.Context, _ *session.Host) error { return b.UploadKubeadmConfig(ctx, controlPlanes[0]) },
 	}
 }
 

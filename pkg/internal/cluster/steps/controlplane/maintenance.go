@@ -12,14 +12,14 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// StartMaintenance runs yurt-maintenance on the control planes whose release has it. It comes after
+// StartMaintenance runs yurt-maintenance on the control planes whose release includes it. It must run after
 // SwitchPrograms, which does not restart it.
-func (b Builder) StartMaintenance(planes []*session.Host) *steps.Step {
+func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
 	program := func(h *session.Host) *image.File {
 		return lists.Find(h.Want.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
 	}
-	planes = lists.Filter(planes, func(h *session.Host) bool { return program(h) != nil })
-	return steps.RunService(stepid.StartYurtMaintenance, planes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
+	controlPlanes = lists.Filter(controlPlanes, func(h *session.Host) bool { return program(h) != nil })
+	return steps.RunService(stepid.StartYurtMaintenance, controlPlanes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
 		spec := b.Desired.Record.Spec
 		steps.AddYAML(&service.Settings, maintenance.SettingsFile, maintenance.Settings{
 			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,

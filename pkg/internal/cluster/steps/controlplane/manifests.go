@@ -19,33 +19,33 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// generatedMark says that kubeadm's certificates, kubeconfigs and manifests are whole on disk.
-// It holds the digest of the configuration that they were made from.
-const generatedMark = state.ConfigDir + "/control-plane-generated"
+// generatedMarker is the marker file that kubeadm's certificates, kubeconfigs and manifests are completely
+// written. It contains the digest of the configuration that they were generated from.
+const generatedMarker = state.ConfigDir + "/control-plane-generated"
 
-// staticPodSettings returns kubeadm's file for a host, and a digest that leaves out what only matters once.
+// staticPodSettings returns a host's kubeadm configuration file, and a digest that excludes first-boot settings.
 func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string, err error) {
-	config := b.hostConfig(h)
-	lasting, err := yaml.Marshal(config)
+	config := b.clusterConfigForHost(h)
+	persistent, err := yaml.Marshal(config)
 	if err != nil {
 		return nil, "", err
 	}
 	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, h.Want.EtcdStart.Args()...)
 	file, err = b.kubeadmFile(h, config, "upload-config", "bootstrap-token")
 	for _, pod := range state.StaticPods(b.Desired.Image) {
-		lasting = append(lasting, pod.Image...)
+		persistent = append(persistent, pod.Image...)
 	}
-	return file, host.Sum(lasting), err
+	return file, host.Sum(persistent), err
 }
 
-// pinImages has kubeadm name each static pod's image by its digest.
-func (b Builder) pinImages(planes []*session.Host) *steps.Step {
+// pinImages writes kubeadm patches that reference each static pod's image by digest.
+func (b Builder) pinImages(controlPlanes []*session.Host) *steps.Step {
 	type replace struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`
 		Value string `json:"value"`
 	}
-	return steps.WriteFiles(stepid.PinStaticPodImages.Named("pin static pod images"), planes, func(*session.Host) *steps.FileSet {
+	return steps.WriteFiles(stepid.PinStaticPodImages.Named("pin static pod images"), controlPlanes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, pod := range state.StaticPods(b.Desired.Image) {
 			steps.AddYAML(&set, staticpod.PatchesDir+"/"+pod.Name+"+json.yaml", []replace{{"replace", "/spec/containers/0/image", pod.Image}})
@@ -54,19 +54,20 @@ func (b Builder) pinImages(planes []*session.Host) *steps.Step {
 	})
 }
 
-// WriteStaticPods is for control planes that have yet to come up.
-func (b Builder) WriteStaticPods(planes []*session.Host) *steps.Step {
-	return b.writeStaticPods(planes, true)
+// WriteStaticPods generates certificates and manifests on control planes that have not started yet.
+func (b Builder) WriteStaticPods(controlPlanes []*session.Host) *steps.Step {
+	return b.writeStaticPods(controlPlanes, true)
 }
 
-// WriteMissingStaticPods leaves a control plane that has come up as it is, whatever its settings.
-func (b Builder) WriteMissingStaticPods(planes []*session.Host) *steps.Step {
-	return b.writeStaticPods(planes, false)
+// WriteMissingStaticPods is WriteStaticPods, but skips a control plane that already has them, even with other
+// settings.
+func (b Builder) WriteMissingStaticPods(controlPlanes []*session.Host) *steps.Step {
+	return b.writeStaticPods(controlPlanes, false)
 }
 
-func (b Builder) writeStaticPods(planes []*session.Host, exact bool) *steps.Step {
-	// kubeadm neither syncs nor replaces what it writes, so the remains of a cut-off run go first.
-	// A kubelet that has never reached the API replaces no static pod until it is restarted.
+func (b Builder) writeStaticPods(controlPlanes []*session.Host, requireDigest bool) *steps.Step {
+	// kubeadm neither syncs nor overwrites its files, so the leftovers of an interrupted run are removed first. A
+	// kubelet that has never reached the API server replaces no static pod until it is restarted.
 	const script = staticpod.WithoutProxies + `cd /etc/kubernetes
 [ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + staticpod.LeafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
@@ -76,7 +77,7 @@ find . "$4" -exec sync {} +
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
 	return &steps.Step{
-		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), On: planes,
+		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -84,24 +85,24 @@ sync "$1" "${1%/*}"`
 			}
 			const check = `[ -s "$1" ]; [ "$3" = false ] || grep -qxF "$2" "$1"
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "` + state.ManifestsDir + `/$pod.yaml" ]; done`
-			return host.Holds(ctx, h.Conn, check, generatedMark, digest, strconv.FormatBool(exact))
+			return host.Holds(ctx, h.Conn, check, generatedMarker, digest, strconv.FormatBool(requireDigest))
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			file, digest, err := b.staticPodSettings(h)
 			if err != nil {
 				return err
 			}
-			cmd := host.Script(script, generatedMark, digest, h.Kubeadm(), state.GoodManifests)
+			cmd := host.Script(script, generatedMarker, digest, h.Kubeadm(), state.GoodManifests)
 			cmd.Stdin = bytes.NewReader(file)
 			return h.Conn.Run(ctx, cmd)
 		},
 	}
 }
 
-// ReplaceStaticPods changes a running control plane pod by pod, and goes back if one does not come up.
-func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
+// ReplaceStaticPods updates a running control plane one pod at a time, and rolls back if a pod fails to start.
+func (b Builder) ReplaceStaticPods(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UpdateStaticPods.Named("update static pods"), On: planes,
+		Name: stepid.UpdateStaticPods.Named("update static pods"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -110,56 +111,56 @@ func (b Builder) ReplaceStaticPods(planes []*session.Host) *steps.Step {
 			const check = staticpod.SameFile + `[ -e "$1" ]; grep -qxF "$2" "$1"
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do same "$3/$pod.yaml" "$4/$pod.yaml"; done
 cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; done`
-			return host.Holds(ctx, h.Conn, check, generatedMark, digest, state.GoodManifests, state.ManifestsDir)
+			return host.Holds(ctx, h.Conn, check, generatedMarker, digest, state.GoodManifests, state.ManifestsDir)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			file, digest, err := b.staticPodSettings(h)
 			if err != nil {
 				return err
 			}
-			// Without its mark the host counts as unfinished, whichever file is applied next.
-			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMark)); err != nil {
+			// With an empty marker file the host counts as incomplete, whichever Clusterfile is applied next.
+			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMarker)); err != nil {
 				return err
 			}
-			if err := podsOn(h).Draft(ctx, "pki/apiserver.*", file, h.Kubeadm(), "init", "--skip-token-print"); err != nil {
+			if err := staticPodsOn(h).Draft(ctx, "pki/apiserver.*", file, h.Kubeadm(), "init", "--skip-token-print"); err != nil {
 				return err
 			}
-			if err := b.tryDraft(ctx, h); err != nil {
+			if err := b.applyStagedManifests(ctx, h); err != nil {
 				return b.rollBack(ctx, h, err)
 			}
-			const accept = staticpod.PlaceFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
+			const commit = staticpod.PlaceFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
 rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
-			return h.Conn.Run(ctx, host.Script(accept, generatedMark, digest, staticpod.DraftDir, state.GoodManifests))
+			return h.Conn.Run(ctx, host.Script(commit, generatedMarker, digest, staticpod.DraftDir, state.GoodManifests))
 		},
 	}
 }
 
-func (b Builder) tryDraft(ctx context.Context, h *session.Host) error {
-	const drafts = staticpod.DraftDir + "/manifests"
-	sameEtcd, err := host.Holds(ctx, h.Conn, staticpod.SameFile+`same "$1" "$2"`, staticpod.Etcd.In(drafts), staticpod.Etcd.In(state.ManifestsDir))
+func (b Builder) applyStagedManifests(ctx context.Context, h *session.Host) error {
+	const stagedManifests = staticpod.DraftDir + "/manifests"
+	sameEtcd, err := host.Holds(ctx, h.Conn, staticpod.SameFile+`same "$1" "$2"`, staticpod.Etcd.In(stagedManifests), staticpod.Etcd.In(state.ManifestsDir))
 	if err != nil {
 		return err
 	}
 	if !sameEtcd {
 		health := session.AskEtcd(ctx, b.Session.EtcdHosts())
 		member, _ := etcd.At(health.Members, etcd.PeerURL(h.Has.IP))
-		if err := health.CheckStop(member.ID); err != nil && podsOn(h).Check(ctx, staticpod.Etcd) == nil {
+		if err := health.CheckStop(member.ID); err != nil && staticPodsOn(h).Check(ctx, staticpod.Etcd) == nil {
 			return err
 		}
 		if err := b.Session.CheckLock(ctx); err != nil {
 			return err
 		}
-		if err := StopServing(ctx, b.Session, h); err != nil {
+		if err := PrepareEtcdStop(ctx, b.Session, h); err != nil {
 			return err
 		}
 	}
 	for _, p := range staticpod.All() {
-		if err := podsOn(h).Replace(ctx, p, drafts); err != nil {
+		if err := staticPodsOn(h).Replace(ctx, p, stagedManifests); err != nil {
 			return err
 		}
-		// An etcd that works is kept whatever follows: its cluster may already be on the new version.
+		// A healthy etcd is never rolled back: the etcd cluster may already be on the new version.
 		if p == staticpod.Etcd {
-			if err := h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, p.In(drafts), p.In(state.GoodManifests))); err != nil {
+			if err := h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, p.In(stagedManifests), p.In(state.GoodManifests))); err != nil {
 				return err
 			}
 		}
@@ -172,15 +173,15 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 		return cause
 	}
 	for _, p := range staticpod.All() {
-		if err := podsOn(h).Replace(ctx, p, state.GoodManifests); err != nil {
-			return fmt.Errorf("%w\nand its old settings do not work either: %w", cause, err)
+		if err := staticPodsOn(h).Replace(ctx, p, state.GoodManifests); err != nil {
+			return fmt.Errorf("%w\nthe rollback to the previous configuration also failed: %w", cause, err)
 		}
 	}
-	return fmt.Errorf("%w\nit runs with its old settings again, and no further host was changed", cause)
+	return fmt.Errorf("%w\nthe control plane was rolled back to its previous configuration, and no further host was changed", cause)
 }
 
-// clearControlPlane stops a control plane at once, and sets its etcd data aside.
-func (b Builder) clearControlPlane(ctx context.Context, h *session.Host) error {
+// stopAndMoveEtcdData stops a control plane immediately, and renames its etcd data directory.
+func (b Builder) stopAndMoveEtcdData(ctx context.Context, h *session.Host) error {
 	const stop = `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
 ! systemctl -q is-active kubelet || systemctl stop kubelet`
@@ -189,17 +190,17 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f 
 		return err
 	}
 	h.Has.EtcdData = false
-	if err := h.Conn.Run(ctx, host.Script(stop, generatedMark)); err != nil {
+	if err := h.Conn.Run(ctx, host.Script(stop, generatedMarker)); err != nil {
 		return err
 	}
-	// systemctl exits with 3 for a unit that is not active, with 4 for none, and with 1 if it fails.
+	// systemctl exits with 3 for a unit that is not active, with 4 for an unknown unit, and with 1 if it fails.
 	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd || exit $(($? == 3 || $? == 4 ? 1 : 2))`)
 	if hasRuntime {
-		err = podsOn(h).KillAll(ctx)
+		err = staticPodsOn(h).KillAll(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	const setAside = `[ ! -d "$1/member" ] || mv "$1/member" "$1/member.$2"`
-	return h.Conn.Run(ctx, host.Script(setAside, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
+	const moveData = `[ ! -d "$1/member" ] || mv "$1/member" "$1/member.$2"`
+	return h.Conn.Run(ctx, host.Script(moveData, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
 }

@@ -20,72 +20,71 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// etcdSettleLimit outlasts an election.
-const etcdSettleLimit = 30 * time.Second
+// etcdElectionTimeout is long enough for a leader election to finish.
+const etcdElectionTimeout = 30 * time.Second
 
-// addLearner lets a new member copy the data before it has a vote, so that one which never starts
-// cannot cost the quorum.
-func (b Builder) addLearner(planes []*session.Host) *steps.Step {
-	// It has no check, as the member's first boot needs the answer.
-	return steps.Always(stepid.AddEtcdLearner.Named("add etcd learner"), planes, func(ctx context.Context, h *session.Host) error {
-		via, err := b.Session.Voter(ctx, 0)
+// addLearner adds a new member as a non-voting learner, so that a member which never starts cannot break the quorum.
+func (b Builder) addLearner(controlPlanes []*session.Host) *steps.Step {
+	// The step always runs, because the member's first start needs the peer list that etcd returns.
+	return steps.Always(stepid.AddEtcdLearner.Named("add etcd learner"), controlPlanes, func(ctx context.Context, h *session.Host) error {
+		voter, err := b.Session.Voter(ctx, 0)
 		if err != nil {
 			return err
 		}
-		// Data from an earlier membership would keep the new member from starting.
-		if _, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{via}).Members, etcd.PeerURL(h.Has.IP)); !listed {
-			if err := b.clearControlPlane(ctx, h); err != nil {
+		// Data from an earlier membership would prevent the new member from starting.
+		if _, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Has.IP)); !listed {
+			if err := b.stopAndMoveEtcdData(ctx, h); err != nil {
 				return err
 			}
 		}
-		_, peers, err := etcd.AddLearner(ctx, via.Conn, h.Name(), etcd.PeerURL(h.Has.IP))
+		_, peers, err := etcd.AddLearner(ctx, voter.Conn, h.Name(), etcd.PeerURL(h.Has.IP))
 		h.Want.EtcdStart = state.EtcdStart{Peers: peers, Joins: true}
 		return err
 	})
 }
 
-func (b Builder) promote(planes []*session.Host) *steps.Step {
-	learner := func(ctx context.Context, h *session.Host) (*session.Host, etcd.Member, error) {
-		via, err := b.Session.Voter(ctx, 0)
+func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
+	findMember := func(ctx context.Context, h *session.Host) (*session.Host, etcd.Member, error) {
+		voter, err := b.Session.Voter(ctx, 0)
 		if err != nil {
 			return nil, etcd.Member{}, err
 		}
-		member, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{via}).Members, etcd.PeerURL(h.Has.IP))
+		member, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Has.IP))
 		if !listed {
 			return nil, member, fmt.Errorf("etcd has no member at %s", etcd.PeerURL(h.Has.IP))
 		}
-		return via, member, nil
+		return voter, member, nil
 	}
 	return &steps.Step{
-		Name: stepid.PromoteEtcdLearner.Named("promote etcd learner"), On: planes,
+		Name: stepid.PromoteEtcdLearner.Named("promote etcd learner"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			_, member, err := learner(ctx, h)
+			_, member, err := findMember(ctx, h)
 			return !member.Learner, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			via, member, err := learner(ctx, h)
+			voter, member, err := findMember(ctx, h)
 			if err == nil {
-				err = etcd.Promote(ctx, via.Conn, member)
+				err = etcd.Promote(ctx, voter.Conn, member)
 			}
-			return podsOn(h).WithLog(ctx, staticpod.Etcd, err)
+			return staticPodsOn(h).WithLog(ctx, staticpod.Etcd, err)
 		},
 	}
 }
 
-// awaitStore waits until a new control plane has copied the image store, whose index comes last.
-func (b Builder) awaitStore(planes []*session.Host) *steps.Step {
-	copied := func(ctx context.Context, h *session.Host) error {
-		return h.Conn.Run(ctx, host.Script(`[ -e "$1" ] || { echo "it is still copying" >&2; exit 1; }`, store.IndexPath(nodeconfig.StoreDir)))
+// awaitStore waits until a new control plane has copied the image store, whose index is copied last.
+func (b Builder) awaitStore(controlPlanes []*session.Host) *steps.Step {
+	checkReplicated := func(ctx context.Context, h *session.Host) error {
+		return h.Conn.Run(ctx, host.Script(`[ -e "$1" ] || { echo "replication is still in progress" >&2; exit 1; }`, store.IndexPath(nodeconfig.StoreDir)))
 	}
-	return steps.Await(stepid.WaitImageStore.Named("wait for image store replication"), planes, "yurt-node", func(*session.Host) string { return "the image store" }, copied)
+	return steps.Await(stepid.WaitImageStore.Named("wait for image store replication"), controlPlanes, "yurt-node", func(*session.Host) string { return "the image store" }, checkReplicated)
 }
 
-// StopServing moves clients and etcd's leadership off a control plane whose etcd is about to stop.
-func StopServing(ctx context.Context, s *session.Session, h *session.Host) error {
+// PrepareEtcdStop moves clients and etcd's leadership off a control plane whose etcd is about to stop.
+func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) error {
 	if h.Has.Err != nil || !h.Has.EtcdData {
 		return nil
 	}
-	if err := podsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
+	if err := staticPodsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
 		return fmt.Errorf("%s: %w", h.Address, err)
 	}
 	// If that fails, an election does the same a second later.
@@ -95,37 +94,37 @@ func StopServing(ctx context.Context, s *session.Session, h *session.Host) error
 
 // JoinSteps add a control plane to a running cluster.
 func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
-	one := []*session.Host{h}
+	target := []*session.Host{h}
 	return slices.Concat(
-		[]*steps.Step{provision.Remember(one), b.ShareKeys(one)},
-		b.Steps(one, b.addLearner(one), b.WriteStaticPods(one)),
-		[]*steps.Step{b.promote(one)},
-		b.FinishSteps(one),
-		[]*steps.Step{b.provision().AwaitNodes(one)})
+		[]*steps.Step{provision.Remember(target), b.ShareKeys(target)},
+		b.Steps(target, b.addLearner(target), b.WriteStaticPods(target)),
+		[]*steps.Step{b.promoteLearner(target)},
+		b.FinishSteps(target),
+		[]*steps.Step{b.provision().AwaitNodes(target)})
 }
 
-// RemoveMember takes a member out of etcd, if etcd can still do without it and the lock is still ours.
+// RemoveMember removes an etcd member, if etcd keeps its quorum without it and this run still holds the lock.
 func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) error {
 	name := stepid.RemoveEtcdMember.Named("remove etcd member " + member.String())
 	defer s.Out.Begin(ui.InCluster, name).End()
-	via, err := s.Voter(ctx, member.ID)
+	voter, err := s.Voter(ctx, member.ID)
 	if err != nil {
 		return err
 	}
 	if err := CheckRemovable(ctx, s, member); err != nil {
 		return err
 	}
-	if err := etcd.Remove(ctx, via.Conn, member); err != nil {
+	if err := etcd.Remove(ctx, voter.Conn, member); err != nil {
 		return err
 	}
 	s.Out.Step(name)
 	return nil
 }
 
-// CheckRemovable repeats the plan's quorum check on what etcd says now, and checks the lock. It waits
-// out an election.
+// CheckRemovable repeats the plan's quorum check against etcd's current state, and checks the lock. It retries
+// during a leader election.
 func CheckRemovable(ctx context.Context, s *session.Session, member etcd.Member) error {
-	err := await.Until(ctx, "etcd to be able to do without "+member.String(), etcdSettleLimit, func(ctx context.Context) error {
+	err := await.Until(ctx, "etcd to have quorum without "+member.String(), etcdElectionTimeout, func(ctx context.Context) error {
 		return session.AskEtcd(ctx, s.EtcdHosts()).CheckRemove(member.ID)
 	})
 	if err != nil {

@@ -13,40 +13,40 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// MoveSteps take a control plane to the IP address that its host has now. Its etcd keeps its data.
+// MoveSteps move a control plane to its host's new IP address. Its etcd member keeps its data.
 func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
-	one := []*session.Host{h}
-	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), one, func(ctx context.Context, h *session.Host) error {
-		via, err := b.Session.Voter(ctx, 0)
+	target := []*session.Host{h}
+	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), target, func(ctx context.Context, h *session.Host) error {
+		voter, err := b.Session.Voter(ctx, 0)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		return etcd.UpdatePeerURL(ctx, via.Conn, member, etcd.PeerURL(h.Has.IP))
+		return etcd.UpdatePeerURL(ctx, voter.Conn, member, etcd.PeerURL(h.Has.IP))
 	})
-	return slices.Concat([]*steps.Step{update}, b.ReissueSteps(h), b.FinishSteps(one), []*steps.Step{b.provision().AwaitNodes(one)})
+	return slices.Concat([]*steps.Step{update}, b.ReissueSteps(h), b.FinishSteps(target), []*steps.Step{b.provision().AwaitNodes(target)})
 }
 
-// ReissueSteps give a control plane certificates, static pods and settings for its present IP address.
+// ReissueSteps regenerate a control plane's certificates, static pods and settings for its current IP address.
 func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
-	one := []*session.Host{h}
+	target := []*session.Host{h}
 	h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), Joins: true}
-	discard := &steps.Step{
-		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), On: one,
-		Done: hasOwnAddress,
+	invalidate := &steps.Step{
+		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), On: target,
+		Done: usesCurrentAddress,
 		Do: func(ctx context.Context, h *session.Host) error {
 			if err := h.CheckIdentity(ctx, h.Has.Fingerprint()); err != nil {
 				return err
 			}
-			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, generatedMark))
+			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, generatedMarker))
 		},
 	}
-	return b.Steps(one, discard, b.WriteStaticPods(one))
+	return b.Steps(target, invalidate, b.WriteStaticPods(target))
 }
 
-// hasOwnAddress reports whether a control plane's static pods were made for the IP address that it has.
-func hasOwnAddress(ctx context.Context, h *session.Host) (bool, error) {
+// usesCurrentAddress reports whether a control plane's static pods were generated for its current IP address.
+func usesCurrentAddress(ctx context.Context, h *session.Host) (bool, error) {
 	return host.Holds(ctx, h.Conn, `[ -e "$1" ] && grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, staticpod.Etcd.In(state.GoodManifests), etcd.PeerURL(h.Has.IP))
 }

@@ -11,51 +11,52 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Renew renews the certificates of control planes and restarts what uses them. With alive it waits for each pod.
-func Renew(planes []*session.Host, policy staticpod.CertificatePolicy, alive bool) *steps.Step {
-	return steps.Always(stepid.RenewCertificates.Named("renew certificates"), planes, func(ctx context.Context, h *session.Host) error {
-		if err := podsOn(h).Reissue(ctx, policy); err != nil {
+// Renew renews the certificates of control planes, and restarts the components that use them. With waitReady
+// it waits for each pod.
+func Renew(controlPlanes []*session.Host, policy staticpod.CertificatePolicy, waitReady bool) *steps.Step {
+	return steps.Always(stepid.RenewCertificates.Named("renew certificates"), controlPlanes, func(ctx context.Context, h *session.Host) error {
+		if err := staticPodsOn(h).Reissue(ctx, policy); err != nil {
 			return err
 		}
 		if err := h.Conn.Run(ctx, host.Cmd("systemctl", "start", "kubelet", "konnectivity-agent")); err != nil {
 			return err
 		}
-		return podsOn(h).RestartStale(ctx, alive)
+		return staticPodsOn(h).RestartStale(ctx, waitReady)
 	})
 }
 
 // RenewForUpgrade renews the certificates once for the desired image. It restarts nothing, as the
-// upgrade may replace the pods anyway. RestartStalePods follows that.
-func (b Builder) RenewForUpgrade(planes []*session.Host) *steps.Step {
-	mark := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
+// upgrade may replace the pods anyway. Run RestartStalePods afterwards.
+func (b Builder) RenewForUpgrade(controlPlanes []*session.Host) *steps.Step {
+	marker := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
 	return &steps.Step{
-		Name: stepid.RenewCertificates.Named("renew certificates"), On: planes,
+		Name: stepid.RenewCertificates.Named("renew certificates"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			differing, err := host.Differing(ctx, h.Conn, []host.File{mark})
+			differing, err := host.Differing(ctx, h.Conn, []host.File{marker})
 			return len(differing) == 0, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			if err := podsOn(h).Reissue(ctx, staticpod.CertificatePolicyOf(b.Desired.Record.Spec.Kubeadm)); err != nil {
+			if err := staticPodsOn(h).Reissue(ctx, staticpod.CertificatePolicyOf(b.Desired.Record.Spec.Kubeadm)); err != nil {
 				return err
 			}
-			return h.Conn.Write(ctx, mark)
+			return h.Conn.Write(ctx, marker)
 		},
 	}
 }
 
 // RestartStalePods restarts the static pods that still run with certificates from before a renewal.
-func RestartStalePods(planes []*session.Host) *steps.Step {
+func RestartStalePods(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), On: planes,
+		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			pending, err := podsOn(h).RestartPending(ctx)
+			pending, err := staticPodsOn(h).RestartPending(ctx)
 			return !pending, err
 		},
-		Do: func(ctx context.Context, h *session.Host) error { return podsOn(h).RestartStale(ctx, true) },
+		Do: func(ctx context.Context, h *session.Host) error { return staticPodsOn(h).RestartStale(ctx, true) },
 	}
 }
 
-// APIServerReady returns nil if a control plane's API server says that it is ready.
+// APIServerReady returns nil if a control plane's API server is ready.
 func APIServerReady(ctx context.Context, h *session.Host) error {
-	return podsOn(h).Check(ctx, staticpod.APIServer)
+	return staticPodsOn(h).Check(ctx, staticpod.APIServer)
 }

@@ -13,27 +13,27 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Etcdutl loads a snapshot.
+// Etcdutl is the path of the program that restores an etcd snapshot.
 const Etcdutl = state.ProgramDir + "etcdutl"
 
-// RestoreSteps stop control planes, and give them a new etcd cluster from a backup's snapshot. They
-// always begin again, so a restore that was cut off is simply repeated.
-func (b Builder) RestoreSteps(planes []*session.Host, saved *backup.Backup) []*steps.Step {
+// RestoreSteps stop control planes, and create a new etcd cluster on them from a backup's snapshot. They
+// always start from the beginning, so an interrupted restore is simply repeated.
+func (b Builder) RestoreSteps(controlPlanes []*session.Host, saved *backup.Backup) []*steps.Step {
 	const script = `data=$1; shift
 rm -rf "$data/restored"; "$@"
 find "$data/restored" -exec sync {} +
 mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapshot.db"; chmod 700 "$data"; sync "$data"`
-	members, data := b.Desired.Record.EtcdMembers(), state.EtcdDataDir(b.Desired.Record.Spec)
-	attempt := etcd.NewRestore(members, time.Since(saved.Time))
-	stopped := steps.Always(stepid.StopControlPlane.Named("stop control plane"), planes, b.clearControlPlane)
-	loaded := steps.Always(stepid.RestoreEtcdSnapshot.Named("restore etcd snapshot"), planes, func(ctx context.Context, h *session.Host) error {
+	members, dataDir := b.Desired.Record.EtcdMembers(), state.EtcdDataDir(b.Desired.Record.Spec)
+	restore := etcd.NewRestore(members, time.Since(saved.Time))
+	stop := steps.Always(stepid.StopControlPlane.Named("stop control plane"), controlPlanes, b.stopAndMoveEtcdData)
+	load := steps.Always(stepid.RestoreEtcdSnapshot.Named("restore etcd snapshot"), controlPlanes, func(ctx context.Context, h *session.Host) error {
 		self, _ := etcd.At(members, etcd.PeerURL(h.Has.IP))
 		h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(members)}
-		if err := h.Conn.Write(ctx, saved.Snapshot(data+"/snapshot.db")); err != nil {
+		if err := h.Conn.Write(ctx, saved.Snapshot(dataDir+"/snapshot.db")); err != nil {
 			return err
 		}
-		args := append([]string{data, h.Want.Release.Folder() + Etcdutl}, attempt.Args(self, data+"/snapshot.db", data+"/restored")...)
+		args := append([]string{dataDir, h.Want.Release.Folder() + Etcdutl}, restore.Args(self, dataDir+"/snapshot.db", dataDir+"/restored")...)
 		return h.Conn.Run(ctx, host.Script(script, args...))
 	})
-	return b.Steps(planes, stopped, steps.After(stopped, loaded), b.WriteStaticPods(planes))
+	return b.Steps(controlPlanes, stop, steps.After(stop, load), b.WriteStaticPods(controlPlanes))
 }

@@ -17,56 +17,56 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// editStore locks the cluster and makes one change to its image store. It reports whether a control
-// plane needed it.
+// editStore locks the cluster and makes one change to its image store. It reports whether any control plane
+// was changed.
 func editStore(ctx context.Context, s *session.Session, edits ...Edit) (changed bool, err error) {
-	ctx, planes, err := s.LockCluster(ctx)
+	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return false, err
 	}
-	d, err := PlanDelivery(ctx, planes, edits...)
+	u, err := PlanDelivery(ctx, controlPlanes, edits...)
 	if err != nil {
 		return false, err
 	}
-	return steps.Run(ctx, s, d.FillStore(planes))
+	return steps.Run(ctx, s, u.FillStore(controlPlanes))
 }
 
-func outcome(name string, digest v1.Hash, changed bool) string {
-	verb := "already has"
+func addedMessage(name string, digest v1.Hash, changed bool) string {
+	format := "%s (%s) is already in the image store."
 	if changed {
-		verb = "now has"
+		format = "Added %s (%s) to the image store."
 	}
-	return fmt.Sprintf("The image store %s %s (%s).", verb, name, digest)
+	return fmt.Sprintf(format, name, digest)
 }
 
-// Add puts a user's container images in the image store. From a registry it takes the
-// variants for arches, or without any, for the CPUs of the cluster's nodes. Blobs that are damaged or
-// missing are sent again, also those of a cluster image that the store lists.
+// Add adds a user's container images to the image store. From a registry it pulls the variants for arches, by
+// default the architectures of the cluster's nodes. Corrupt or missing blobs are uploaded again, also for a
+// cluster image that the store lists.
 func Add(ctx context.Context, s *session.Session, ref string, options source.Options, arches []string) error {
 	if len(arches) == 0 && !source.IsPath(ref) {
 		var nodes corev1.NodeList
 		if err := s.API.List(ctx, &nodes); err != nil {
 			return err
 		}
-		cpus := sets.New[string]()
+		nodeArches := sets.New[string]()
 		for _, node := range nodes.Items {
-			cpus.Insert(node.Labels[corev1.LabelArchStable])
+			nodeArches.Insert(node.Labels[corev1.LabelArchStable])
 		}
-		arches = sets.List(cpus.Delete(""))
+		arches = sets.List(nodeArches.Delete(""))
 	}
 	found, err := source.OpenContainers(ctx, ref, options, arches...)
 	if err != nil {
-		if listed, err := refill(ctx, s, ref, options); listed {
+		if listed, err := reuploadClusterImage(ctx, s, ref, options); listed {
 			return err
 		}
 		return err
 	}
 	defer found.Close()
-	changed, err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+	changed, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
 		for _, added := range found.Containers {
-			d.index.AddContainer(added)
+			u.index.AddContainer(added)
 			for _, root := range added.Roots() {
-				if err := d.bring(ctx, found.Blobs, root); err != nil {
+				if err := u.addImageBlobs(ctx, found.Blobs, root); err != nil {
 					return err
 				}
 			}
@@ -74,16 +74,16 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 		return nil
 	}, Collect(s))
 	if err == nil {
-		s.Out.Say(lists.Map(found.Containers, func(added image.Container) string { return outcome(added.Name, added.Digest(), changed) })...)
+		s.Out.Say(lists.Map(found.Containers, func(added image.Container) string { return addedMessage(added.Name, added.Digest(), changed) })...)
 	}
 	return err
 }
 
-// Remove takes container images that a user added out of the store. Unless force is set, it
-// refuses one that a workload names.
+// Remove removes container images that a user added to the store. Unless force is set, it fails for an image
+// that a workload references.
 func Remove(ctx context.Context, s *session.Session, refs []string, force bool) error {
 	var lines []string
-	_, err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
+	_, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
 		uses, err := s.API.ImageUses(ctx)
 		if err != nil {
 			return err
@@ -93,15 +93,15 @@ func Remove(ctx context.Context, s *session.Session, refs []string, force bool) 
 			if err != nil {
 				return err
 			}
-			added := lists.Find(d.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
+			added := lists.Find(u.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
 			if added == nil {
-				return fmt.Errorf("%s was not added to the image store\nyurtadm image list --store shows what was; cluster images go by themselves once unused", name.Tagged())
+				return fmt.Errorf("%s was not added to the image store\nlist the added images with yurtadm image list --store; unused cluster images are removed automatically", name.Tagged())
 			}
-			if user := userOf(uses, *added); user != "" && !force {
-				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that first, or add --force", added.Name, user)
+			if user := findUser(uses, *added); user != "" && !force {
+				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that object first, or add --force", added.Name, user)
 			}
-			lines = append(lines, fmt.Sprintf("The image store no longer has %s.", added.Name))
-			d.index.RemoveContainer(added.Name)
+			lines = append(lines, fmt.Sprintf("Removed %s from the image store.", added.Name))
+			u.index.RemoveContainer(added.Name)
 		}
 		return nil
 	}, Collect(s))
@@ -117,7 +117,7 @@ type StoredImage struct {
 	// Kind is "cluster" or "container".
 	Kind   string  `json:"kind"`
 	Digest v1.Hash `json:"digest"`
-	// UsedBy names one reason to keep it.
+	// UsedBy is one user of the image.
 	UsedBy string `json:"usedBy,omitempty"`
 }
 
@@ -126,14 +126,14 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	if err := s.NeedRecord(); err != nil {
 		return nil, err
 	}
-	planes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
 	if err != nil {
 		return nil, err
 	}
-	if len(session.Reached(planes)) == 0 {
-		return nil, session.NoControlPlane(planes)
+	if len(session.Reached(controlPlanes)) == 0 {
+		return nil, session.NewNoControlPlaneError(controlPlanes)
 	}
-	indexes, err := ReadIndexes(ctx, s.Installed(planes))
+	indexes, err := ReadIndexes(ctx, s.Installed(controlPlanes))
 	if err != nil {
 		return nil, err
 	}
@@ -142,15 +142,15 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 		return nil, err
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
-	why := keepers(s.Stored, index.Clusters, uses)
-	if err := keepPrograms(ctx, session.StoreBlobs(s.Installed(planes)), index.Clusters, uses, why); err != nil {
+	reasons := retentionReasons(s.Stored, index.Clusters, uses)
+	if err := retainForPrograms(ctx, session.StoreBlobs(s.Installed(controlPlanes)), index.Clusters, uses, reasons); err != nil {
 		return nil, err
 	}
 	for _, cluster := range index.Clusters {
-		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, why[cluster.Root.Digest]})
+		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, reasons[cluster.Root.Digest]})
 	}
 	for _, added := range index.Added {
-		all = append(all, StoredImage{added.Name, "container", added.Digest(), userOf(uses, added)})
+		all = append(all, StoredImage{added.Name, "container", added.Digest(), findUser(uses, added)})
 	}
 	return all, nil
 }

@@ -17,21 +17,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// BlobDir is a folder of blobs on a control plane.
+// BlobDir is a directory of blobs on a control plane.
 type BlobDir struct {
 	Host *session.Host
 	Path string
 }
 
-// Stores returns the folders of some control planes' image stores.
-func Stores(planes []*session.Host) []BlobDir {
-	return lists.Map(planes, func(h *session.Host) BlobDir { return BlobDir{h, store.BlobDir(nodeconfig.StoreDir)} })
+// Stores returns the blob directory of each control plane's image store.
+func Stores(controlPlanes []*session.Host) []BlobDir {
+	return lists.Map(controlPlanes, func(h *session.Host) BlobDir { return BlobDir{h, store.BlobDir(nodeconfig.StoreDir)} })
 }
 
-// Intact says where each blob has a copy that matches its digest, by the digest's hex digits.
+// Intact maps a blob's hex digest to a directory with a copy that matches the digest.
 type Intact map[string]BlobDir
 
-// FindIntact hashes the blobs in some folders, on their hosts. It reads a second copy only if the first is damaged.
+// FindIntact hashes the blobs in the directories, on their hosts. It reads a second copy only if the first is corrupt.
 func FindIntact(ctx context.Context, dirs ...BlobDir) (Intact, error) {
 	intact := Intact{}
 	for _, dir := range dirs {

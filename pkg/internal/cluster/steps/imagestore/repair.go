@@ -19,16 +19,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Health is what some control planes say of their image stores. As image.Blobs it reads only
-// copies that are not known to be damaged.
+// Health is the state of the control planes' image stores. As image.Blobs it reads only copies that are not
+// known to be corrupt.
 type Health struct {
-	planes []*session.Host
+	controlPlanes []*session.Host
 	// reports has nil for a control plane that cannot check its store.
 	reports []*store.Report
 }
 
-// check returns no report for a host whose yurt-node does not run, as it may be about to get one.
-func check(ctx context.Context, h *session.Host) (*store.Report, error) {
+// checkStore returns no report for a host where yurt-node fails to run, because a later step may install it.
+func checkStore(ctx context.Context, h *session.Host) (*store.Report, error) {
 	report, err := h.CheckStore(ctx)
 	if _, failed := errors.AsType[*host.ExitError](err); failed {
 		return nil, nil
@@ -36,14 +36,14 @@ func check(ctx context.Context, h *session.Host) (*store.Report, error) {
 	return report, err
 }
 
-// CheckHealth has control planes check their stores.
-func CheckHealth(ctx context.Context, planes []*session.Host) (*Health, error) {
-	health := &Health{planes: planes, reports: make([]*store.Report, len(planes))}
+// CheckHealth verifies the image store on each control plane.
+func CheckHealth(ctx context.Context, controlPlanes []*session.Host) (*Health, error) {
+	health := &Health{controlPlanes: controlPlanes, reports: make([]*store.Report, len(controlPlanes))}
 	var group errgroup.Group
-	for i, h := range planes {
+	for i, h := range controlPlanes {
 		group.Go(func() error {
 			err := session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
-				health.reports[i], err = check(ctx, h)
+				health.reports[i], err = checkStore(ctx, h)
 				return err
 			})
 			if err != nil {
@@ -55,15 +55,15 @@ func CheckHealth(ctx context.Context, planes []*session.Host) (*Health, error) {
 	return health, group.Wait()
 }
 
-// Damaged reports whether an image is incomplete somewhere, or the index is lost.
-func (h *Health) Damaged() bool { return len(h.incomplete()) > 0 || h.IndexLost() }
+// Damaged reports whether an image is incomplete on any control plane, or the index is lost.
+func (h *Health) Damaged() bool { return len(h.incompleteImages()) > 0 || h.IndexLost() }
 
 // IndexLost reports whether no control plane has an index that the others could copy.
 func (h *Health) IndexLost() bool {
 	return len(h.reports) > 0 && !slices.ContainsFunc(h.reports, func(r *store.Report) bool { return r == nil || r.IndexFault == "" })
 }
 
-func (h *Health) incomplete() (all []store.IncompleteImage) {
+func (h *Health) incompleteImages() (all []store.IncompleteImage) {
 	for _, report := range lists.Filter(h.reports, func(r *store.Report) bool { return r != nil }) {
 		for _, img := range report.Incomplete {
 			if !slices.ContainsFunc(all, func(known store.IncompleteImage) bool { return known.Root.Digest == img.Root.Digest }) {
@@ -74,52 +74,52 @@ func (h *Health) incomplete() (all []store.IncompleteImage) {
 	return all
 }
 
-// holders returns the control planes that have a blob intact, or may have.
-func (h *Health) holders(digest v1.Hash) (planes []*session.Host) {
+// hostsWithBlob returns the control planes that have, or may have, an intact copy of a blob.
+func (h *Health) hostsWithBlob(digest v1.Hash) (controlPlanes []*session.Host) {
 	for i, report := range h.reports {
 		if report == nil || report.Has(digest) {
-			planes = append(planes, h.planes[i])
+			controlPlanes = append(controlPlanes, h.controlPlanes[i])
 		}
 	}
-	return planes
+	return controlPlanes
 }
 
 // Open implements image.Blobs.
 func (h *Health) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	holders := h.holders(digest)
-	if len(holders) == 0 {
-		return nil, fmt.Errorf("no control plane has the blob %s intact: %w", digest, fs.ErrNotExist)
+	hostsWithBlob := h.hostsWithBlob(digest)
+	if len(hostsWithBlob) == 0 {
+		return nil, fmt.Errorf("no control plane has an intact copy of blob %s: %w", digest, fs.ErrNotExist)
 	}
-	return session.StoreBlobs(holders).Open(ctx, digest)
+	return session.StoreBlobs(hostsWithBlob).Open(ctx, digest)
 }
 
-// Repair brings what the incomplete images lack, as far as from has it. It calls unrepaired for
+// Repair adds the missing blobs of incomplete images, if they are available in from. It calls onUnrepaired for
 // each image that stays incomplete.
-func (h *Health) Repair(from image.Blobs, unrepaired func(store.IncompleteImage)) Edit {
-	return func(ctx context.Context, d *Delivery) error {
-		for _, img := range h.incomplete() {
-			if !slices.ContainsFunc(d.index.Roots(), func(root v1.Descriptor) bool { return root.Digest == img.Root.Digest }) {
+func (h *Health) Repair(from image.Blobs, onUnrepaired func(store.IncompleteImage)) Edit {
+	return func(ctx context.Context, u *Delivery) error {
+		for _, img := range h.incompleteImages() {
+			if !slices.ContainsFunc(u.index.Roots(), func(root v1.Descriptor) bool { return root.Digest == img.Root.Digest }) {
 				continue // Only a control plane that is catching up still lists it.
 			}
 			blobs, err := image.Walk(ctx, from, img.Root)
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("repair %s in the image store: %w", img.Name, err)
 			}
-			available := lists.Filter(blobs, func(blob v1.Descriptor) bool { return h.confirms(blob.Digest) || has(ctx, from, blob.Digest) })
-			d.add(ctx, from, available)
+			available := lists.Filter(blobs, func(blob v1.Descriptor) bool { return h.isVerified(blob.Digest) || canOpen(ctx, from, blob.Digest) })
+			u.addBlobs(ctx, from, available)
 			if err != nil || len(available) < len(blobs) {
-				unrepaired(img)
+				onUnrepaired(img)
 			}
 		}
 		return nil
 	}
 }
 
-func (h *Health) confirms(digest v1.Hash) bool {
+func (h *Health) isVerified(digest v1.Hash) bool {
 	return slices.ContainsFunc(h.reports, func(r *store.Report) bool { return r != nil && r.Has(digest) })
 }
 
-func has(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
+func canOpen(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 	blob, err := blobs.Open(ctx, digest)
 	if err == nil {
 		blob.Close()
@@ -127,29 +127,29 @@ func has(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 	return err == nil
 }
 
-// Relist adds those of some cluster images that the index lacks, as after it was lost.
+// Relist adds the cluster images that are missing from the index, for example after the index was lost.
 func Relist(images ...*source.Cluster) Edit {
-	return func(ctx context.Context, d *Delivery) error {
-		return ClusterImages(lists.Filter(images, func(img *source.Cluster) bool { return !d.lists(img.Image.Root.Digest) })...)(ctx, d)
+	return func(ctx context.Context, u *Delivery) error {
+		return ClusterImages(lists.Filter(images, func(img *source.Cluster) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
 	}
 }
 
-// refill puts back the blobs of a cluster image that the store lists. It reports false if ref is none.
-func refill(ctx context.Context, s *session.Session, ref string, options source.Options) (listed bool, err error) {
+// reuploadClusterImage restores the blobs of a cluster image that the store lists. It reports false if ref is not such an image.
+func reuploadClusterImage(ctx context.Context, s *session.Session, ref string, options source.Options) (listed bool, err error) {
 	options.Base = session.LazyStore{Session: s}
 	img, err := source.Peek(ctx, ref, options)
 	if err != nil {
 		return false, nil
 	}
 	defer img.Close()
-	changed, err := editStore(ctx, s, func(ctx context.Context, d *Delivery) error {
-		if listed = d.lists(img.Image.Root.Digest); !listed {
+	changed, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
+		if listed = u.hasClusterImage(img.Image.Root.Digest); !listed {
 			return errors.New("the image store does not list it")
 		}
-		return ClusterImages(img)(ctx, d)
+		return ClusterImages(img)(ctx, u)
 	})
 	if err == nil {
-		s.Out.Say(outcome(img.Image.Name, img.Image.Root.Digest, changed))
+		s.Out.Say(addedMessage(img.Image.Name, img.Image.Root.Digest, changed))
 	}
 	return listed, err
 }

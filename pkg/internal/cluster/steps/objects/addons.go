@@ -1,4 +1,4 @@
-// Package objects keeps the cluster's own objects: addons, NodePools and the image's applications.
+// Package objects reconciles the API objects that yurtadm manages: addons, NodePools and the image's applications.
 package objects
 
 import (
@@ -15,18 +15,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Builder makes the steps that lead to a desired state.
+// Builder builds the steps that bring those objects to the desired state.
 type Builder struct {
 	Session *session.Session
 	Desired *state.Desired
 }
 
-// Publish tells nodes how to reach the cluster, and what they need to join it.
+// Publish applies the ConfigMap with what nodes need to reach and join the cluster.
 func (b Builder) Publish() *steps.Step {
 	return steps.ApplyConfigMap(b.Session, stepid.PublishNodeConfig.Named("publish node configuration"), func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.Shared) })
 }
 
-// InstallAddons creates those of the image's addons and daemons that the cluster lacks.
+// InstallAddons creates the image's addons and daemons that are missing from the cluster.
 func (b Builder) InstallAddons() *steps.Step {
 	step := steps.CreateMissing(b.Session, stepid.InstallAddons.Named("install addons and daemons"), steps.WholeCluster(), func() (kube.Objects, error) {
 		system, err := render.SystemObjects(b.Desired)
@@ -34,8 +34,8 @@ func (b Builder) InstallAddons() *steps.Step {
 	})
 	create := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		// On a cluster that has run, the list must not come back empty.
-		if err := createRevoked(ctx, b.Session); err != nil {
+		// On an existing cluster, the list of revoked nodes must not be recreated empty.
+		if err := createRevokedList(ctx, b.Session); err != nil {
 			return err
 		}
 		return create(ctx, h)
@@ -43,7 +43,7 @@ func (b Builder) InstallAddons() *steps.Step {
 	return step
 }
 
-// CreatePools creates the NodePools that the cluster lacks.
+// CreatePools creates the missing NodePools.
 func (b Builder) CreatePools() *steps.Step {
 	return steps.CreateMissing(b.Session, stepid.CreateNodePools.Named("create NodePools"), steps.WholeCluster(), func() (kube.Objects, error) {
 		var pools []client.Object

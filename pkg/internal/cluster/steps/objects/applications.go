@@ -24,41 +24,41 @@ type Applications struct {
 	session *session.Session
 	desired *state.Desired
 	plan    *launch.Plan
-	// on is the control plane that runs their commands.
-	on *session.Host
-	// reinstall has those that have changed installed again.
+	// commandHost is the control plane that runs their commands.
+	commandHost *session.Host
+	// reinstall allows changed applications to be installed again.
 	reinstall bool
 	migration commandMigration
 }
 
-// Applications renders the image's applications now, so that a bad one stops the run before any host is
+// Applications renders the image's applications now, so that an invalid one stops the run before any host is
 // changed. It also returns warnings.
-func (b Builder) Applications(ctx context.Context, on *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
+func (b Builder) Applications(ctx context.Context, commandHost *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
-	a = &Applications{session: b.Session, desired: b.Desired, on: on, reinstall: reinstall}
-	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, on.Has.Facts.Arch, render.Overrides(record.Spec, on.Host.Host, on.Has.IP)); err != nil {
+	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Has.Facts.Arch, render.Overrides(record.Spec, commandHost.Host.Host, commandHost.Has.IP)); err != nil {
 		return nil, nil, err
 	}
 	a.migration.desired = a.plan.Steps
 	if a.migration.stored, err = a.storedSteps(ctx); err != nil {
 		return nil, nil, err
 	}
-	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != on.Address && len(h.Env) > 0 }); other != nil {
-		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), on.Address))
+	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != commandHost.Address && len(h.Env) > 0 }); other != nil {
+		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), commandHost.Address))
 	}
 	for _, step := range a.plan.Steps {
-		if done := a.findLaunched(record, step); done != nil && done.Inputs != step.Inputs && !a.repeats(step) {
-			warnings = append(warnings, fmt.Sprintf("%s was installed with other settings; only apply installs an application again, and a script or command never runs twice", step))
+		if done := a.findLaunched(record, step); done != nil && done.Inputs != step.Inputs && !a.canReinstall(step) {
+			warnings = append(warnings, fmt.Sprintf("%s was installed with different settings; only apply reinstalls an application, and a script or command never runs twice", step))
 		}
 	}
 	return a, warnings, nil
 }
 
-// repeats reports whether an application that has changed is installed again. A script need not be
-// safe to repeat.
-func (a *Applications) repeats(step launch.Step) bool { return a.reinstall && step.Script == "" }
+// canReinstall reports whether a changed application is installed again. Scripts are not, because they may not be
+// idempotent.
+func (a *Applications) canReinstall(step launch.Step) bool { return a.reinstall && step.Script == "" }
 
-// findLaunched returns what a record says of a step, also before that record is migrated.
+// findLaunched returns the record's entry for a step, even if the record is not migrated yet.
 func (a *Applications) findLaunched(record *state.Record, step launch.Step) *state.Launched {
 	migrated := state.Record{Launched: a.migration.migrate(record.Launched)}
 	return migrated.FindLaunched(step.Name)
@@ -67,12 +67,12 @@ func (a *Applications) findLaunched(record *state.Record, step launch.Step) *sta
 func (a *Applications) pending() []launch.Step {
 	return lists.Filter(a.plan.Steps, func(step launch.Step) bool {
 		done := a.findLaunched(a.session.Stored, step)
-		return done == nil || done.Inputs != step.Inputs && a.repeats(step)
+		return done == nil || done.Inputs != step.Inputs && a.canReinstall(step)
 	})
 }
 
-// expected returns what the cluster must have, without the applications that are yet to be installed.
-func (a *Applications) expected() ([]render.Expected, error) {
+// expectedObjects returns the objects that must exist, excluding applications that are not installed yet.
+func (a *Applications) expectedObjects() ([]render.Expected, error) {
 	return render.ExpectedWith(a.desired, render.InstalledSteps(a.session.Stored, a.plan))
 }
 
@@ -80,10 +80,10 @@ func (a *Applications) isNetwork(name string) bool {
 	return slices.ContainsFunc(a.plan.Steps, func(step launch.Step) bool { return step.Name == name && step.Network })
 }
 
-// Plan installs those that are new or changed, and repairs the drift of the rest. It keeps the order of
-// the launch, as one may need another. PlanAddons has repaired the pod network.
+// Plan installs new and changed applications, and repairs drift in the others. It keeps their launch order,
+// because one may depend on another. PlanAddons has already repaired the pod network.
 func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) error {
-	expected, err := a.expected()
+	expectedObjects, err := a.expectedObjects()
 	if err != nil {
 		return err
 	}
@@ -101,8 +101,8 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 			continue
 		}
-		own := lists.Filter(expected, func(e render.Expected) bool { return e.Application == step.Name && !step.Network })
-		repairs, err := findDrift(ctx, a.session.API, p.Summary, own, o.ForceConflicts)
+		appObjects := lists.Filter(expectedObjects, func(e render.Expected) bool { return e.Application == step.Name && !step.Network })
+		repairs, err := findDrift(ctx, a.session.API, p.Summary, appObjects, o.ForceConflicts)
 		if err != nil {
 			return err
 		}
@@ -111,19 +111,20 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	return nil
 }
 
-// InstallNetwork installs the applications that are a pod network.
+// InstallNetwork installs the applications that provide the pod network.
 func (a *Applications) InstallNetwork() *steps.Step {
 	return a.install(stepid.InstallPodNetwork.Named("install pod network"), func(step launch.Step) bool { return step.Network })
 }
 
-// InstallOthers installs the rest.
+// InstallOthers installs the remaining applications.
 func (a *Applications) InstallOthers() *steps.Step {
 	return a.install(stepid.InstallApplications.Named("install applications"), func(step launch.Step) bool { return !step.Network })
 }
 
-// install records each application as it succeeds.
-func (a *Applications) install(name stepid.Name, which func(launch.Step) bool) *steps.Step {
-	pending := func() []launch.Step { return lists.Filter(a.pending(), which) }
+// install returns a step that installs the selected applications, and adds each to the cluster record when it
+// succeeds.
+func (a *Applications) install(name stepid.Name, selected func(launch.Step) bool) *steps.Step {
+	pending := func() []launch.Step { return lists.Filter(a.pending(), selected) }
 	return &steps.Step{
 		Name: name, On: steps.WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) { return len(pending()) == 0, nil },
@@ -146,7 +147,7 @@ func (a *Applications) install(name stepid.Name, which func(launch.Step) bool) *
 }
 
 func (a *Applications) launch(ctx context.Context, step launch.Step) error {
-	h := a.on
+	h := a.commandHost
 	if step.Script == "" {
 		objects, err := kube.Decode(step.Manifest)
 		if err != nil {

@@ -24,25 +24,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// ApplyOptions are apply's choices for the cluster's objects.
+// ApplyOptions are apply's options for the cluster's objects.
 type ApplyOptions struct {
-	// Current is what the cluster was last brought to.
+	// Current is the state that was last applied.
 	Current *state.Desired
-	// ForceConflicts reverts edits, which are otherwise only named.
+	// ForceConflicts reverts manual edits, which are otherwise only reported.
 	ForceConflicts bool
 }
 
-// PlanAddons applies only the addons that differ between the two images, so a user's own edits to
-// the others last. It repairs the drift of those others, of yurtadm's settings and of the daemons, and
-// of a pod network among the applications, without which later stages would wait in vain. It leaves
-// alone the ConfigMaps and Secrets that running daemons read directly.
+// PlanAddons applies only the addons that differ between the two images, so a user's edits to the others are
+// preserved. It repairs drift in those others, in yurtadm's settings, in the daemons, and in a pod network
+// application, without which later stages would time out. It does not change the ConfigMaps and Secrets that
+// running daemons read directly.
 func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Applications, o ApplyOptions) error {
 	before, beforeErr := render.DecodeManifests(o.Current.Image.Manifests)
-	now, nowErr := render.DecodeManifests(b.Desired.Image.Manifests)
-	if err := errors.Join(beforeErr, nowErr); err != nil {
+	after, afterErr := render.DecodeManifests(b.Desired.Image.Manifests)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return err
 	}
-	named, err := ReadDaemonSettings(ctx, b.Session.API, o.Current, b.Desired)
+	daemonSettings, err := ReadDaemonSettings(ctx, b.Session.API, o.Current, b.Desired)
 	if err != nil {
 		return err
 	}
@@ -50,16 +50,16 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 	if err != nil {
 		return err
 	}
-	changed := lists.Filter(now, func(object *unstructured.Unstructured) bool {
-		return !named.holds(RefOf(object)) && !named.returnsTo(RefOf(object)) &&
+	changed := lists.Filter(after, func(object *unstructured.Unstructured) bool {
+		return !daemonSettings.isProtected(RefOf(object)) && !daemonSettings.alreadyHasDesiredVersion(RefOf(object)) &&
 			!slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
-	expected, err := applications.expected()
+	expected, err := applications.expectedObjects()
 	if err != nil {
 		return err
 	}
 	unchanged := lists.Filter(expected, func(e render.Expected) bool {
-		return e.Upkeep != render.Managed && !named.holds(RefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
+		return e.Upkeep != render.Managed && !daemonSettings.isProtected(RefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
 			!slices.ContainsFunc(changed, func(object *unstructured.Unstructured) bool {
 				return render.DisplayName(object) == render.DisplayName(e.Object)
 			})
@@ -72,49 +72,49 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		p.Summary.Add("", stepid.UpdateObject.Named(fmt.Sprintf("update %s %s", object.GetKind(), object.GetName())))
 	}
 
-	if !named.holds(settings.Of(proxy).Original) {
+	if !daemonSettings.isProtected(settings.Of(proxy).Original) {
 		p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, stepid.UpdateKubeProxyConfig.Named("update ConfigMap kube-proxy"), func() (*corev1.ConfigMap, error) { return proxy, nil }))
 	}
 	if len(changed) == 0 {
 		addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), repairs)
 		return nil
 	}
-	// An update may need a repair, such as of its namespace, and a repair an update, such as of its CRD.
-	addons, others := inManifestOrder(now, changed, repairs)
+	// An update may depend on a repair (of its namespace, for example), and a repair on an update (of its CRD).
+	addons, others := inManifestOrder(after, changed, repairs)
 	addRepairs(p, b.Session, stepid.UpdateAddons.Named("update addons"), addons)
 	addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), others)
 	wait := stepid.WaitDaemonController.Named("wait for daemon controller")
 	p.AddStage(wait, func(ctx context.Context) error {
 		defer b.Session.Out.Begin(ui.InCluster, wait).End()
-		return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.controllerRolled)
+		return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.checkControllerRollout)
 	})
 	return nil
 }
 
-// inManifestOrder merges the changed manifests with the repairs of the unchanged ones, and returns the other repairs apart.
+// inManifestOrder merges the changed manifests with the repairs of the unchanged ones, and returns the other repairs separately.
 func inManifestOrder(manifests, changed, repairs kube.Objects) (addons, others kube.Objects) {
 	others = slices.Clone(repairs)
 	for _, object := range manifests {
-		at := slices.IndexFunc(others, func(repair *unstructured.Unstructured) bool {
+		i := slices.IndexFunc(others, func(repair *unstructured.Unstructured) bool {
 			return render.DisplayName(repair) == render.DisplayName(object)
 		})
 		if slices.Contains(changed, object) {
 			addons = append(addons, object)
-		} else if at >= 0 {
-			addons = append(addons, others[at])
-			others = slices.Delete(others, at, at+1)
+		} else if i >= 0 {
+			addons = append(addons, others[i])
+			others = slices.Delete(others, i, i+1)
 		}
 	}
 	return addons, others
 }
 
-func (b Builder) controllerRolled(ctx context.Context) error {
+func (b Builder) checkControllerRollout(ctx context.Context) error {
 	var d appsv1.Deployment
 	if err := b.Session.API.Get(ctx, client.ObjectKey{Namespace: addon.Namespace, Name: addon.Name}, &d); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if s := d.Status; s.ObservedGeneration < d.Generation || s.UpdatedReplicas < s.Replicas || s.AvailableReplicas == 0 {
-		return fmt.Errorf("%d of %d are new, and %d available", s.UpdatedReplicas, s.Replicas, s.AvailableReplicas)
+		return fmt.Errorf("%d of %d replicas are updated, and %d available", s.UpdatedReplicas, s.Replicas, s.AvailableReplicas)
 	}
 	return nil
 }

@@ -17,13 +17,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// byPosition is how records up to the format v1alpha2 name a command that has run.
-var byPosition = regexp.MustCompile(`^command-\d+$`)
+// positionalName matches the name of an executed command in records up to format v1alpha2.
+var positionalName = regexp.MustCompile(`^command-\d+$`)
 
-// unidentified starts the name of such an entry once it is migrated, if no listed command has its inputs.
-const unidentified = "command/unidentified/"
+// unidentifiedPrefix is the name prefix of a migrated entry whose inputs match no listed command.
+const unidentifiedPrefix = "command/unidentified/"
 
-// commandMigration renames the record's commands from their positions to their content.
+// commandMigration changes the names of the record's commands from position-based to content-based.
 type commandMigration struct {
 	// stored and desired are the steps of the stored spec, and of the one that is being applied.
 	stored, desired []launch.Step
@@ -32,20 +32,20 @@ type commandMigration struct {
 // storedSteps renders the stored spec's steps, if the record needs them for its migration.
 func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 	stored := a.session.Stored
-	if stored == nil || !slices.ContainsFunc(stored.Launched, func(l state.Launched) bool { return byPosition.MatchString(l.Name) }) {
+	if stored == nil || !slices.ContainsFunc(stored.Launched, func(l state.Launched) bool { return positionalName.MatchString(l.Name) }) {
 		return nil, nil
 	}
 	img, err := image.Load(ctx, a.desired.Blobs, stored.Image.Root)
 	if err != nil {
 		return nil, fmt.Errorf("read the image %s: %w", stored.Image, err)
 	}
-	on := a.on.Host.Host
-	if listed := state.FindHost(stored.Spec, on.Address); listed != nil {
-		on = *listed
+	commandHost := a.commandHost.Host.Host
+	if listed := state.FindHost(stored.Spec, commandHost.Address); listed != nil {
+		commandHost = *listed
 	}
-	// Only the commands matter here, and a bad application in the stored spec must not block its own fix.
-	overrides := render.Overrides(stored.Spec, on, a.on.Has.IP)
-	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.on.Has.Facts.Arch, overrides)
+	// Only the commands matter here, and an invalid application in the stored spec must not block its own fix.
+	overrides := render.Overrides(stored.Spec, commandHost, a.commandHost.Has.IP)
+	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.commandHost.Has.Facts.Arch, overrides)
 	if err != nil {
 		return nil, fmt.Errorf("find the commands that have run: %w", err)
 	}
@@ -60,7 +60,7 @@ func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 	var old []state.Launched
 	for _, entry := range launched {
 		isApplication := slices.ContainsFunc(m.desired, func(step launch.Step) bool { return step.Name == entry.Name })
-		if byPosition.MatchString(entry.Name) && !isApplication || strings.HasPrefix(entry.Name, unidentified) {
+		if positionalName.MatchString(entry.Name) && !isApplication || strings.HasPrefix(entry.Name, unidentifiedPrefix) {
 			old = append(old, entry)
 		} else {
 			migrated.Launched = append(migrated.Launched, entry)
@@ -85,7 +85,7 @@ func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 			}
 		}
 	}
-	if slices.ContainsFunc(unknown, func(l state.Launched) bool { return byPosition.MatchString(l.Name) }) {
+	if slices.ContainsFunc(unknown, func(l state.Launched) bool { return positionalName.MatchString(l.Name) }) {
 		for _, step := range m.stored {
 			if entry := lists.Find(old, func(l *state.Launched) bool { return l.Name == fmt.Sprint("command-", step.Position) }); entry != nil {
 				add(step.Name, entry.Inputs)
@@ -93,13 +93,13 @@ func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 		}
 	}
 	for _, entry := range unknown {
-		add(unidentified+strings.TrimPrefix(entry.Name, unidentified), entry.Inputs)
+		add(unidentifiedPrefix+strings.TrimPrefix(entry.Name, unidentifiedPrefix), entry.Inputs)
 	}
 	return migrated.Launched
 }
 
 // MigrateRecord stores the commands that have run by their content. It must come before the stored image
-// or spec changes, since those say what the positions mean.
+// or spec changes, because those define what the positions mean.
 func (a *Applications) MigrateRecord() *steps.Step {
 	return &steps.Step{
 		Name: stepid.MigrateCommandHistory.Named("migrate command history in cluster record"), On: steps.WholeCluster(),

@@ -18,30 +18,30 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// commandSite is a cluster's record over some applies. Each spec is a list of commands, and after a
-// semicolon a variable's value.
-type commandSite struct {
-	t      *testing.T
-	image  *source.Cluster
-	record *state.Record
-	on     *session.Host
+// commandFixture tracks a cluster record over several applies. Each spec is a list of commands, optionally
+// followed by a semicolon and a variable's value.
+type commandFixture struct {
+	t           *testing.T
+	image       *source.Cluster
+	record      *state.Record
+	commandHost *session.Host
 }
 
-func newCommandSite(t *testing.T) *commandSite {
-	s := &commandSite{t: t, on: &session.Host{}}
-	s.on.Address, s.on.Has.IP, s.on.Has.Facts = "192.0.2.11", netip.MustParseAddr("192.0.2.11"), &host.Facts{Arch: "amd64"}
+func newCommandFixture(t *testing.T) *commandFixture {
+	s := &commandFixture{t: t, commandHost: &session.Host{}}
+	s.commandHost.Address, s.commandHost.Has.IP, s.commandHost.Has.Facts = "192.0.2.11", netip.MustParseAddr("192.0.2.11"), &host.Facts{Arch: "amd64"}
 	s.useImage("")
 	s.record = s.recordOf("")
 	return s
 }
 
-func (s *commandSite) useImage(lines string) {
+func (s *commandFixture) useImage(lines string) {
 	s.image = imagetest.Build(s.t, imagetest.Files{"Kubefile": "FROM scratch\n" + lines}.Options(s.t))
 }
 
-func (s *commandSite) recordOf(spec string) *state.Record {
+func (s *commandFixture) recordOf(spec string) *state.Record {
 	commands, value, _ := strings.Cut(spec, ";")
-	r := &state.Record{Image: state.RefOf(s.image.Image), Spec: &clusterfile.Cluster{Hosts: []clusterfile.Host{s.on.Host.Host}, Env: map[string]string{"V": value}}}
+	r := &state.Record{Image: state.RefOf(s.image.Image), Spec: &clusterfile.Cluster{Hosts: []clusterfile.Host{s.commandHost.Host.Host}, Env: map[string]string{"V": value}}}
 	if commands != "" {
 		r.Spec.Application.Commands = strings.Fields(commands)
 	}
@@ -49,10 +49,10 @@ func (s *commandSite) recordOf(spec string) *state.Record {
 }
 
 // applyByPosition records commands as the format v1alpha1 did.
-func (s *commandSite) applyByPosition(spec string) {
+func (s *commandFixture) applyByPosition(spec string) {
 	next := s.recordOf(spec)
 	next.Launched = s.record.Launched
-	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.on.Host.Host, s.on.Has.IP))
+	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.commandHost.Host.Host, s.commandHost.Has.IP))
 	require.NoError(s.t, err)
 	for i, step := range plan.Steps {
 		if name := fmt.Sprint("command-", i+1); next.FindLaunched(name) == nil {
@@ -62,18 +62,18 @@ func (s *commandSite) applyByPosition(spec string) {
 	s.record = next
 }
 
-// store is an apply that is interrupted just before its first command. It returns those that are due.
-func (s *commandSite) store(spec string, others ...*source.Cluster) []launch.Step {
+// store simulates an apply that is interrupted just before its first command. It returns the pending commands.
+func (s *commandFixture) store(spec string, others ...*source.Cluster) []launch.Step {
 	desired := &state.Desired{Record: s.recordOf(spec), Image: s.image.Image, Blobs: s.image.Blobs}
 	for _, other := range others {
 		desired.Blobs = session.FirstOf(desired.Blobs, other.Blobs)
 	}
-	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.Applications(s.t.Context(), s.on, true)
+	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.Applications(s.t.Context(), s.commandHost, true)
 	require.NoError(s.t, err)
 	planned := a.pending()
 	desired.Record.Launched = a.migration.migrate(s.record.Launched)
 	s.record, a.session.Stored = desired.Record, desired.Record
-	require.Equal(s.t, planned, a.pending(), "what runs is what the plan said")
+	require.Equal(s.t, planned, a.pending(), "the commands that run match the plan")
 	done, err := a.MigrateRecord().Done(s.t.Context(), nil)
 	require.NoError(s.t, err)
 	require.True(s.t, done)
@@ -81,7 +81,7 @@ func (s *commandSite) store(spec string, others ...*source.Cluster) []launch.Ste
 }
 
 // apply returns the commands that run.
-func (s *commandSite) apply(spec string) string {
+func (s *commandFixture) apply(spec string) string {
 	var ran []string
 	for _, step := range s.store(spec) {
 		ran = append(ran, s.record.Spec.Application.Commands[step.Position-1])
@@ -107,7 +107,7 @@ func TestEachCommandRunsOnceWhereverItIsListed(t *testing.T) {
 		"removed, and listed at once": {[]string{"a b", "a"}, [][2]string{{"b a", ""}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newCommandSite(t)
+			s := newCommandFixture(t)
 			for _, spec := range c.byPosition {
 				s.applyByPosition(spec)
 			}
@@ -119,21 +119,21 @@ func TestEachCommandRunsOnceWhereverItIsListed(t *testing.T) {
 	}
 }
 
-func TestAnInterruptedApplyStillRunsItsNewCommand(t *testing.T) {
-	s := newCommandSite(t)
+func TestInterruptedApplyStillRunsNewCommand(t *testing.T) {
+	s := newCommandFixture(t)
 	s.applyByPosition("seed")
 	s.applyByPosition("seed;new")
 	s.store("prepare seed;newer")
 	require.Equal(t, "prepare", s.apply("prepare seed;newer"))
 }
 
-func TestAnUpgradeKnowsTheCommandsOfTheImageBefore(t *testing.T) {
-	s := newCommandSite(t)
+func TestUpgradeDoesNotRepeatCommandsOfPreviousImage(t *testing.T) {
+	s := newCommandFixture(t)
 	s.useImage("ENV VERSION=1\nCMDS [\"seed\"]")
 	s.applyByPosition("")
 	before := s.image
 	s.useImage("ENV VERSION=2\nCMDS [\"prepare\", \"seed\"]")
-	due := s.store("", before)
-	require.Len(t, due, 1)
-	require.Contains(t, due[0].Script, "prepare")
+	pending := s.store("", before)
+	require.Len(t, pending, 1)
+	require.Contains(t, pending[0].Script, "prepare")
 }

@@ -16,17 +16,18 @@ import (
 
 const forceFlag = "--force-conflicts"
 
-// findDrift names the drift of some objects in a summary, and returns what to apply to repair it.
+// findDrift reports the objects' drift in a summary, and returns the objects to apply to repair it.
 func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, expected []render.Expected, force bool) (kube.Objects, error) {
 	drifts, err := api.Drifts(ctx, render.ObjectsOf(expected), func(i int) bool { return expected[i].Upkeep == render.Exact })
 	if err != nil {
-		return nil, fmt.Errorf("look for drift: %w", err)
+		return nil, fmt.Errorf("check for drift: %w", err)
 	}
-	return nameDrift(summary, expected, drifts, force), nil
+	return reportDrift(summary, expected, drifts, force), nil
 }
 
-// nameDrift leaves an edit out of the repairs unless force is set.
-func nameDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.Drift, force bool) (repairs kube.Objects) {
+// reportDrift adds drift to the summary. It returns repairs for missing objects, and for edited ones only if
+// force is set.
+func reportDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.Drift, force bool) (repairs kube.Objects) {
 	for i, drift := range drifts {
 		name := render.DisplayName(expected[i].Object) + " of " + expected[i].Origin
 		switch {
@@ -48,7 +49,7 @@ func nameDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.
 	return repairs
 }
 
-// addRepairs adds a stage that applies some objects, if there are any.
+// addRepairs adds a stage that applies the repairs, if there are any.
 func addRepairs(p *steps.Plan, s *session.Session, name stepid.Name, repairs kube.Objects) {
 	if len(repairs) == 0 {
 		return
@@ -57,7 +58,8 @@ func addRepairs(p *steps.Plan, s *session.Session, name stepid.Name, repairs kub
 	p.AddStage(name, func(ctx context.Context) error { return steps.Do(ctx, s, step) })
 }
 
-// PlanKubeadmObjects names those of kubeadm's ConfigMaps and roles that are missing. upload creates them all.
+// PlanKubeadmObjects reports missing kubeadm ConfigMaps and roles, and adds a stage that calls upload to
+// create them all.
 func (b Builder) PlanKubeadmObjects(ctx context.Context, p *steps.Plan, upload func(context.Context) error) error {
 	missing, err := findDrift(ctx, b.Session.API, p.Summary, render.KubeadmObjects(), false)
 	if len(missing) > 0 {

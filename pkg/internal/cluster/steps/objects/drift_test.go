@@ -12,12 +12,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
+func TestManualEditIsOnlyReportedUnlessForced(t *testing.T) {
 	objects, err := kube.Decode(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: catalog, namespace: default}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: prices}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: till}}`)
+{apiVersion: v1, kind: Pod, metadata: {name: web}}`)
 	require.NoError(t, err)
 	var expected []render.Expected
 	for _, object := range objects {
@@ -26,17 +26,17 @@ func TestAnEditIsOnlyNamedUnlessForced(t *testing.T) {
 	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {Edited: []string{".data.key"}, Repair: objects[1]}, {Unchecked: errors.New("denied")}}
 
 	summary := plan.NewSummary("shops")
-	require.Equal(t, objects[:1], nameDrift(summary, expected, drifts, false))
+	require.Equal(t, objects[:1], reportDrift(summary, expected, drifts, false))
 	require.Len(t, summary.Changes, 2)
 	missing, edited := summary.Changes[0], summary.Changes[1]
 	require.Equal(t, []stepid.ID{stepid.CreateMissingObject, stepid.RevertEdit}, []stepid.ID{missing.ID, edited.ID})
 	require.Equal(t, []string{"", "--force-conflicts"}, []string{missing.Needs, edited.Needs})
 	require.Contains(t, missing.Action, "Deployment default/catalog")
 	require.Regexp(t, `ConfigMap prices.*\.data\.key`, edited.Action)
-	require.Equal(t, []string{"Pod till of the image could not be checked for edits: denied"}, summary.Notes)
+	require.Equal(t, []string{"Pod web of the image could not be checked for edits: denied"}, summary.Notes)
 
 	summary = plan.NewSummary("shops")
-	require.Equal(t, objects[:2], nameDrift(summary, expected, drifts, true))
+	require.Equal(t, objects[:2], reportDrift(summary, expected, drifts, true))
 	require.Empty(t, summary.Changes[1].Needs)
 
 	addons, others := inManifestOrder(objects[:2], objects[1:2], kube.Objects{objects[2], objects[0]})

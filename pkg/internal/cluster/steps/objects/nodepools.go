@@ -23,15 +23,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// PlanNodePools gives each pool of the spec its NodePool. A pool that a command deletes meanwhile stays deleted.
+// PlanNodePools reconciles a NodePool for each pool in the spec. A pool that another command deletes meanwhile
+// stays deleted.
 func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *state.Record) {
 	pools := b.Desired.Record.Spec.Pools
 	p.AddSteps(ctx, b.Session, lists.Map(pools, func(pool clusterfile.Pool) *steps.Step { return b.syncPool(pool, current) })...)
 	p.AddStage(stepid.StorePools.Named("store pools"), func(ctx context.Context) error {
 		return b.Session.EditRecord(ctx, func(stored *state.Record) {
 			for _, pool := range pools {
-				was := current.Pool(pool.Name)
-				if was != nil && (stored.Pool(pool.Name) == nil || maps.Equal(was.Labels, pool.Labels) && was.Site == pool.Site) {
+				previous := current.Pool(pool.Name)
+				if previous != nil && (stored.Pool(pool.Name) == nil || maps.Equal(previous.Labels, pool.Labels) && previous.Site == pool.Site) {
 					continue
 				}
 				listed := stored.EnsurePool(pool.Name)
@@ -41,31 +42,31 @@ func (b Builder) PlanNodePools(ctx context.Context, p *steps.Plan, current *stat
 	})
 }
 
-// syncPool takes away only the labels that the spec once gave.
+// syncPool reconciles one NodePool. It removes only labels that an earlier spec set.
 func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.Step {
-	was := cmp.Or(current.Pool(pool.Name), &clusterfile.Pool{})
-	has := &openyurt.NodePool{}
+	previous := cmp.Or(current.Pool(pool.Name), &clusterfile.Pool{})
+	existing := &openyurt.NodePool{}
 	edited := func() *openyurt.NodePool {
-		next := has.DeepCopy()
-		next.Labels = render.Relabel(next.Labels, was.Labels, pool.Labels)
-		next.Spec.Labels = render.Relabel(next.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
-		return next
+		updated := existing.DeepCopy()
+		updated.Labels = render.Relabel(updated.Labels, previous.Labels, pool.Labels)
+		updated.Spec.Labels = render.Relabel(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
+		return updated
 	}
 	return &steps.Step{
 		Name: stepid.ReconcileNodePool.Named("reconcile NodePool " + pool.Name), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			has = &openyurt.NodePool{}
-			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, has)
+			existing = &openyurt.NodePool{}
+			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, existing)
 			if kube.IsAbsent(err) {
 				return false, nil
 			}
-			return err == nil && equality.Semantic.DeepEqual(has, edited()), err
+			return err == nil && equality.Semantic.DeepEqual(existing, edited()), err
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			if has.Name != "" {
-				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(has))
+			if existing.Name != "" {
+				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(existing))
 			}
-			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.NeedRecord()); err != nil || was.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
+			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.NeedRecord()); err != nil || previous.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
 				return err
 			}
 			return b.createPool(ctx, pool)
@@ -75,7 +76,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 
 // createPool waits for the API to serve NodePools, whose CRD may just have been restored.
 func (b Builder) createPool(ctx context.Context, pool clusterfile.Pool) error {
-	return await.Until(ctx, "the API to serve NodePools", time.Minute, func(ctx context.Context) error {
+	return await.Until(ctx, "the API server to serve NodePools", time.Minute, func(ctx context.Context) error {
 		err := b.Session.API.Create(ctx, render.NodePool(pool))
 		if err != nil && !kube.IsAbsent(err) {
 			return await.GiveUp(err)

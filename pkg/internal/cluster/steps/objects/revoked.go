@@ -23,8 +23,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RestoreRevoked creates the list of revoked nodes if the cluster lacks it. It has the entries that
-// the control planes have saved, as an empty list would let every revoked node back in.
+// RestoreRevoked recreates the list of revoked nodes if it is missing. It uses the entries that the control
+// planes have saved, because an empty list would give every revoked node access again.
 func RestoreRevoked(s *session.Session) *steps.Step {
 	return &steps.Step{
 		Name: stepid.RestoreRevokedNodes.Named("restore revoked nodes (ConfigMap kube-system/" + nodeconfig.RemovedConfigMap + ") from the control planes' copies"),
@@ -34,11 +34,11 @@ func RestoreRevoked(s *session.Session) *steps.Step {
 			err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list)
 			return err == nil, client.IgnoreNotFound(err)
 		},
-		Do: func(ctx context.Context, _ *session.Host) error { return createRevoked(ctx, s) },
+		Do: func(ctx context.Context, _ *session.Host) error { return createRevokedList(ctx, s) },
 	}
 }
 
-func createRevoked(ctx context.Context, s *session.Session) error {
+func createRevokedList(ctx context.Context, s *session.Session) error {
 	saved, err := ReadRevokedCopies(ctx, s.EtcdHosts())
 	if err != nil {
 		return err
@@ -55,17 +55,17 @@ type RevokedCopy struct {
 	Nodes    nodeconfig.Removed
 }
 
-// ReadRevokedCopies merges the copies of some control planes. After a restore that was interrupted, the
-// copy that it saved counts as the newest: the usual one may have followed the backup's list.
-func ReadRevokedCopies(ctx context.Context, planes []*session.Host) (RevokedCopy, error) {
-	usual, usualErr := readRevokedFiles(ctx, planes, removed.SavedFile)
-	beforeRestore, err := readRevokedFiles(ctx, planes, removed.RestoreFile)
-	return mergeRevoked(slices.Concat(usual, beforeRestore)), cmp.Or(usualErr, err)
+// ReadRevokedCopies merges the control planes' copies. After an interrupted restore, the copy that the restore
+// saved counts as the newest, because the regular copy may have been overwritten with the backup's list.
+func ReadRevokedCopies(ctx context.Context, controlPlanes []*session.Host) (RevokedCopy, error) {
+	regular, regularErr := readRevokedFiles(ctx, controlPlanes, removed.SavedFile)
+	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
+	return mergeRevoked(slices.Concat(regular, beforeRestore)), cmp.Or(regularErr, err)
 }
 
 // readRevokedFiles returns a copy for each host that has the file, oldest first.
-func readRevokedFiles(ctx context.Context, planes []*session.Host, path string) (copies []RevokedCopy, err error) {
-	for _, h := range planes {
+func readRevokedFiles(ctx context.Context, controlPlanes []*session.Host, path string) (copies []RevokedCopy, err error) {
+	for _, h := range controlPlanes {
 		out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, path))
 		if err == nil && len(out) > 0 {
 			var saved RevokedCopy
@@ -87,8 +87,8 @@ func parseRevokedCopy(out []byte) (RevokedCopy, error) {
 	return RevokedCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
 }
 
-// mergeRevoked keeps every name of some copies, of which the last is the newest: a control plane that
-// was down has an older list.
+// mergeRevoked merges copies, ordered from oldest to newest. It keeps the names from all of them, because a
+// control plane that was down has an outdated list.
 func mergeRevoked(copies []RevokedCopy) RevokedCopy {
 	merged := RevokedCopy{Nodes: nodeconfig.Removed{}}
 	for _, saved := range copies {
@@ -107,9 +107,9 @@ func (c RevokedCopy) mergeAsNewer(list nodeconfig.Removed) {
 	}
 }
 
-// mergeEntries joins two entries for one name. Which is the newer is known only from clocks, so that
-// decides only between different holders: a name that either has revoked stays so, and entries that
-// share a certificate are of one holder, who keeps all.
+// mergeEntries merges two entries for one node name. Their order comes from clocks, which may be wrong, so it
+// decides only between different hosts. A name that either entry revokes stays revoked. Entries that share a
+// certificate belong to the same host, which keeps all their certificates.
 func mergeEntries(older, newer string) string {
 	if older == "" || newer == "" {
 		return ""
@@ -118,14 +118,15 @@ func mergeEntries(older, newer string) string {
 	if !sets.New(olderIDs...).HasAny(newerIDs...) {
 		return newer
 	}
-	// An entry gains certificates at its end, and loses them at its start.
+	// Certificates are appended at the end of an entry, and removed from its start.
 	if !slices.Contains(olderIDs, newerIDs[0]) {
 		olderIDs, newerIDs = newerIDs, olderIDs
 	}
 	return strings.Join(append(olderIDs, lists.Filter(newerIDs, func(id string) bool { return !slices.Contains(olderIDs, id) })...), " ")
 }
 
-// Save writes the copy to a file on a control plane, with its time. It writes none that no host had.
+// Save writes the copy to a file on a control plane, with its modification time. It writes nothing if no host
+// had a copy.
 func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) error {
 	data, err := removed.Marshal(c.Nodes)
 	if err != nil || c.Modified.IsZero() {
@@ -137,14 +138,14 @@ func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) err
 	return h.Conn.Run(ctx, host.Cmd("touch", "-d", "@"+strconv.FormatInt(c.Modified.Unix(), 10), path))
 }
 
-// MergeInto brings a backup's list up to date. listed is the time of the backup.
-func (c RevokedCopy) MergeInto(list nodeconfig.Removed, listed time.Time) {
-	copyIsOlder := c.Modified.Before(listed.Truncate(time.Second))
+// MergeInto brings a backup's list up to date. backupTime is when the backup was taken.
+func (c RevokedCopy) MergeInto(list nodeconfig.Removed, backupTime time.Time) {
+	copyIsOlder := c.Modified.Before(backupTime.Truncate(time.Second))
 	for name, entry := range c.Nodes {
 		switch inBackup, known := list[name]; {
 		case known && copyIsOlder:
 			list[name] = mergeEntries(entry, inBackup)
-		case inBackup == "": // It was removed, or got its new holder, after the backup.
+		case inBackup == "": // The name was revoked, or reused by a new host, after the backup.
 			list[name] = entry
 		default:
 			list[name] = mergeEntries(inBackup, entry)

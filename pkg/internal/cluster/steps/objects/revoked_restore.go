@@ -13,14 +13,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RemoveRestoreFile ends the list that a restore has put in force, which would refuse the next holders
-// of its names. The API must have its entries by now.
-func RemoveRestoreFile(s *session.Session, planes []*session.Host) *steps.Step {
-	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), planes, removed.RestoreFile)
+// RemoveRestoreFile removes the list of revoked nodes that a restore put into effect, which would deny new
+// hosts that reuse those names. The ConfigMap must already have its entries.
+func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
+	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, removed.RestoreFile)
 	remove := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		// Until then yurt-node may go by the backup's list.
-		err := await.Until(ctx, "yurt-node to read the list of removed nodes", 2*time.Minute, func(ctx context.Context) error { return followsAPI(ctx, s, h) })
+		// Until it has synced, yurt-node may still use the backup's list.
+		err := await.Until(ctx, "yurt-node to read the list of revoked nodes", 2*time.Minute, func(ctx context.Context) error { return checkListSynced(ctx, s, h) })
 		if err != nil {
 			return steps.WithLog(ctx, h, "yurt-node", err)
 		}
@@ -29,44 +29,45 @@ func RemoveRestoreFile(s *session.Session, planes []*session.Host) *steps.Step {
 	return step
 }
 
-// followsAPI returns nil if a control plane's own list agrees with the API on the names in its RestoreFile.
-func followsAPI(ctx context.Context, s *session.Session, h *session.Host) error {
+// checkListSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its RestoreFile.
+func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) error {
 	one := []*session.Host{h}
 	beforeRestore, restoreErr := readRevokedFiles(ctx, one, removed.RestoreFile)
-	usual, usualErr := readRevokedFiles(ctx, one, removed.SavedFile)
+	regular, regularErr := readRevokedFiles(ctx, one, removed.SavedFile)
 	wanted, err := s.ReadRevoked(ctx)
-	if err := cmp.Or(restoreErr, usualErr, err); err != nil {
+	if err := cmp.Or(restoreErr, regularErr, err); err != nil {
 		return err
 	}
-	has := mergeRevoked(usual).Nodes
+	saved := mergeRevoked(regular).Nodes
 	for name := range mergeRevoked(beforeRestore).Nodes {
-		if entry, known := has[name]; !known || entry != wanted[name] {
-			return fmt.Errorf("%s is behind for the node %s", removed.SavedFile, name)
+		if entry, known := saved[name]; !known || entry != wanted[name] {
+			return fmt.Errorf("%s is out of date for node %s", removed.SavedFile, name)
 		}
 	}
 	return nil
 }
 
-// MergeRestoreFiles takes the lists that an interrupted restore has left into the API's, and removes them.
-func MergeRestoreFiles(s *session.Session, planes []*session.Host) *steps.Step {
+// MergeRestoreFiles merges the lists that an interrupted restore left on the hosts into the ConfigMap, and
+// removes them.
+func MergeRestoreFiles(s *session.Session, controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.MergeSavedRevocations.Named("merge list of revoked nodes from an interrupted restore"), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			left, err := readRevokedFiles(ctx, planes, removed.RestoreFile)
-			return len(left) == 0, err
+			leftover, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
+			return len(leftover) == 0, err
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			left, err := readRevokedFiles(ctx, planes, removed.RestoreFile)
+			leftover, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
 			if err == nil {
-				err = createRevoked(ctx, s)
+				err = createRevokedList(ctx, s)
 			}
 			if err == nil {
-				err = s.EditRevoked(ctx, mergeRevoked(left).mergeAsNewer)
+				err = s.EditRevoked(ctx, mergeRevoked(leftover).mergeAsNewer)
 			}
 			if err != nil {
 				return err
 			}
-			return steps.Do(ctx, s, RemoveRestoreFile(s, planes))
+			return steps.Do(ctx, s, RemoveRestoreFile(s, controlPlanes))
 		},
 	}
 }

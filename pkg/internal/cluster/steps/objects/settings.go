@@ -17,32 +17,32 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// DaemonSettings is what the cluster's daemons name, beside what the images ship.
+// DaemonSettings compares the ConfigMaps and Secrets that the cluster's daemons reference with those in the images.
 type DaemonSettings struct {
-	// Daemons are those of the images that the cluster has. Each has noted all its adoptions.
+	// Daemons are the images' daemons that exist in the cluster. Each includes all its adoptions (see daemons.Adoption).
 	Daemons []daemons.Daemon
-	// Unstored has the adoptions that the cluster has yet to store, by the daemon's key.
+	// Unstored has the adoptions that are not stored in the cluster yet, by daemon key.
 	Unstored map[string][]daemons.Adoption
-	// Applied are the settings of the cluster's present image and Wanted those of its desired one.
-	// Known has both, and those of the pools' images.
+	// Applied are the settings of the cluster's current image, and Wanted those of the desired image. Known has
+	// both, and those of the pools' images.
 	Applied, Wanted, Known settings.Set
 }
 
-// ReadDaemonSettings changes nothing.
+// ReadDaemonSettings reads the daemons and their settings. It changes nothing in the cluster.
 func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired *state.Desired) (*DaemonSettings, error) {
 	before, beforeErr := render.ShipmentOf(current.Image, current.Record.Spec)
-	now, nowErr := render.AllShipments(desired)
+	after, afterErr := render.AllShipments(desired)
 	wanted, wantedErr := render.ImageSettings(desired.Image, desired.Record.Spec)
-	if err := cmp.Or(beforeErr, nowErr, wantedErr); err != nil {
+	if err := cmp.Or(beforeErr, afterErr, wantedErr); err != nil {
 		return nil, err
 	}
 	running, err := daemons.List(ctx, api)
-	if err != nil && !errors.Is(err, daemons.ErrNoController) { // A repair brings that back.
+	if err != nil && !errors.Is(err, daemons.ErrNoController) { // Drift repair reinstalls the controller.
 		return nil, err
 	}
-	s := &DaemonSettings{Unstored: map[string][]daemons.Adoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(now.Settings, before.Settings)}
+	s := &DaemonSettings{Unstored: map[string][]daemons.Adoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
 	for _, d := range running {
-		if !slices.ContainsFunc(slices.Concat(before.Daemons, now.Daemons), func(shipped daemons.Daemon) bool { return shipped.Key() == d.Key() }) {
+		if !slices.ContainsFunc(slices.Concat(before.Daemons, after.Daemons), func(shipped daemons.Daemon) bool { return shipped.Key() == d.Key() }) {
 			continue
 		}
 		history, err := d.HistorySettings(ctx, api)
@@ -58,31 +58,31 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	return s, nil
 }
 
-// Held returns the adoptions whose originals must not get the content of the desired image yet.
-func (s *DaemonSettings) Held() (held []daemons.Adoption) {
+// Held returns the adoptions whose original objects must not be updated to the desired image's content yet.
+func (s *DaemonSettings) Held() (protected []daemons.Adoption) {
 	for _, d := range s.Daemons {
-		held = append(held, lists.Filter(d.Adoptions(), func(a daemons.Adoption) bool {
-			return !a.Released && s.Wanted.Version(a.Original) != a.Version && !slices.Contains(held, a)
+		protected = append(protected, lists.Filter(d.Adoptions(), func(a daemons.Adoption) bool {
+			return !a.Released && s.Wanted.Version(a.Original) != a.Version && !slices.Contains(protected, a)
 		})...)
 	}
-	return held
+	return protected
 }
 
-// holds reports whether an object is the original of an adoption that is held.
-func (s *DaemonSettings) holds(r settings.Ref) bool {
+// isProtected reports whether an object is the original of a protected adoption.
+func (s *DaemonSettings) isProtected(r settings.Ref) bool {
 	return slices.ContainsFunc(s.Held(), func(a daemons.Adoption) bool { return a.Original == r })
 }
 
-// returnsTo reports whether an object is an original that never got the present image's content, and
-// still stands for the desired image's. Updating it would only undo edits.
-func (s *DaemonSettings) returnsTo(r settings.Ref) bool {
+// alreadyHasDesiredVersion reports whether an object is an adopted original that was never updated to the current image's
+// content, and still represents the desired image's version. Updating it would only undo manual edits.
+func (s *DaemonSettings) alreadyHasDesiredVersion(r settings.Ref) bool {
 	return slices.ContainsFunc(s.Daemons, func(d daemons.Daemon) bool {
 		a := d.Adoption(r)
 		return a != nil && !a.Released && a.Version == s.Wanted.Version(r) && a.Version != s.Applied.Version(r)
 	})
 }
 
-// RefOf names an object of an image as if it held settings.
+// RefOf returns a settings reference for an image's object, whatever its kind.
 func RefOf(object *unstructured.Unstructured) settings.Ref {
 	return settings.Ref{Kind: settings.Kind(object.GetKind()), Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), Name: object.GetName()}
 }

@@ -11,20 +11,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 )
 
-func TestAnAdoptedOriginalIsUpdatedNeitherByAChangeNorByGivingItUp(t *testing.T) {
+func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	price := func(text string) settings.Set {
 		return settings.Set{settings.Of(&corev1.ConfigMap{ObjectMeta: render.SystemObject("prices"), Data: map[string]string{"price": text}})}
 	}
 	good, bad := price("10"), price("bad")
 	original := good[0].Original
-	spared := func(applied, wanted settings.Set, released bool) bool {
-		d := daemons.Ref(original.Namespace, "till")
+	isSkipped := func(applied, wanted settings.Set, released bool) bool {
+		d := daemons.Ref(original.Namespace, "agent")
 		require.NoError(t, d.SetAdoption(daemons.Adoption{Original: original, Version: good[0].Version, Released: released}))
 		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
-		return s.holds(original) || s.returnsTo(original)
+		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)
 	}
-	require.True(t, spared(good, bad, false))
-	require.True(t, spared(bad, good, false))
-	require.False(t, spared(bad, good, true), "a released original has had the other content")
-	require.False(t, spared(good, good, false), "its labels may still change")
+	require.True(t, isSkipped(good, bad, false))
+	require.True(t, isSkipped(bad, good, false))
+	require.False(t, isSkipped(bad, good, true), "a released original has had the other content")
+	require.False(t, isSkipped(good, good, false), "its labels may still change")
 }

@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	hostsFile = "/etc/hosts"
-	aliasMark = " # yurtadm"
+	hostsFile   = "/etc/hosts"
+	aliasSuffix = " # yurtadm"
 )
 
-func (b Builder) addHostAliases(on []*session.Host) *steps.Step {
+func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
 	aliases := b.Desired.Shared.HostAliases
 	if len(aliases) == 0 {
-		on = lists.Filter(on, func(h *session.Host) bool { return h.Has.Managed }) // Only those can have old ones.
+		hosts = lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Managed }) // Only managed hosts can have old aliases.
 	}
-	wanted := func(ctx context.Context, h *session.Host) (old, edited string, err error) {
+	readAndEdit := func(ctx context.Context, h *session.Host) (old, edited string, err error) {
 		data, err := host.ReadFile(ctx, h.Conn, hostsFile)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
@@ -31,13 +31,13 @@ func (b Builder) addHostAliases(on []*session.Host) *steps.Step {
 		return string(data), withAliases(string(data), aliases), err
 	}
 	return &steps.Step{
-		Name: stepid.AddHostAliases.Named("add host aliases"), On: on,
+		Name: stepid.AddHostAliases.Named("add host aliases"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			old, edited, err := wanted(ctx, h)
+			old, edited, err := readAndEdit(ctx, h)
 			return old == edited, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			_, edited, err := wanted(ctx, h)
+			_, edited, err := readAndEdit(ctx, h)
 			if err != nil {
 				return err
 			}
@@ -46,21 +46,21 @@ func (b Builder) addHostAliases(on []*session.Host) *steps.Step {
 	}
 }
 
-// withAliases replaces our lines of a hosts file, and keeps all others.
+// withAliases replaces yurtadm's lines in a hosts file, and keeps all others.
 func withAliases(hosts string, aliases []string) string {
-	var theirs, had, ours strings.Builder
+	var otherLines, oldAliases, newAliases strings.Builder
 	for line := range strings.Lines(hosts) {
-		if line = strings.TrimSuffix(line, "\n"); strings.HasSuffix(line, aliasMark) {
-			had.WriteString(line + "\n")
+		if line = strings.TrimSuffix(line, "\n"); strings.HasSuffix(line, aliasSuffix) {
+			oldAliases.WriteString(line + "\n")
 		} else {
-			theirs.WriteString(line + "\n")
+			otherLines.WriteString(line + "\n")
 		}
 	}
 	for _, alias := range aliases {
-		ours.WriteString(alias + aliasMark + "\n")
+		newAliases.WriteString(alias + aliasSuffix + "\n")
 	}
-	if had.String() == ours.String() {
+	if oldAliases.String() == newAliases.String() {
 		return hosts
 	}
-	return theirs.String() + ours.String()
+	return otherLines.String() + newAliases.String()
 }

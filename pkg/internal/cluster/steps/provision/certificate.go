@@ -15,12 +15,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// IssueKubeletCertificate signs with the CA itself. That spares a control plane the wait for an API
-// that it starts itself, and needs no token that could be left behind.
-func (b Builder) IssueKubeletCertificate(on []*session.Host) *steps.Step {
+// IssueKubeletCertificate signs the certificate directly with the CA key. So a control plane does not wait for
+// its own API server, and no bootstrap token can be left behind.
+func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 	revoked := b.revokedNodes()
 	return &steps.Step{
-		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), On: on,
+		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			list, err := revoked(ctx)
 			cert := h.Has.KubeletCert
@@ -41,9 +41,9 @@ func (b Builder) IssueKubeletCertificate(on []*session.Host) *steps.Step {
 			}
 			h.Has.KubeletCert = certs[0]
 			if _, listed := list[h.Name()]; listed {
-				if err := b.Session.EditRevoked(ctx, func(removed nodeconfig.Removed) {
-					removed[h.Name()] = ""
-					removed.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
+				if err := b.Session.EditRevoked(ctx, func(nodes nodeconfig.Removed) {
+					nodes[h.Name()] = ""
+					nodes.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
 				}); err != nil {
 					return err
 				}
@@ -72,12 +72,12 @@ func (b Builder) revokedNodes() func(context.Context) (nodeconfig.Removed, error
 	}
 }
 
-// InstallKubeletCertificate also stops the programs that would go on with an old certificate, or
-// with what they cached in an earlier life of the node. Later steps start them.
+// InstallKubeletCertificate writes the certificate. It also stops the services that would continue with the
+// old certificate, or with data cached from an earlier join. Later steps start them.
 func InstallKubeletCertificate(ctx context.Context, h *session.Host, certAndKey []byte) error {
 	const (
-		first = "/var/lib/kubelet/pki/kubelet-client-first.pem"
-		stop  = `for unit in kubelet yurthub konnectivity-agent; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl stop $unit; done
+		initialCert = "/var/lib/kubelet/pki/kubelet-client-first.pem"
+		stop        = `for unit in kubelet yurthub konnectivity-agent; do ! systemctl -q is-enabled $unit 2>/dev/null || systemctl stop $unit; done
 rm -rf /var/lib/yurthub/cache`
 	)
 	kubeconfig, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
@@ -89,9 +89,9 @@ rm -rf /var/lib/yurthub/cache`
 			return err
 		}
 	}
-	if err := host.Sync(ctx, h.Conn, host.NewFile(nodeconfig.KubeletKubeconfig, 0o600, kubeconfig), host.NewFile(first, 0o600, certAndKey)); err != nil {
+	if err := host.Sync(ctx, h.Conn, host.NewFile(nodeconfig.KubeletKubeconfig, 0o600, kubeconfig), host.NewFile(initialCert, 0o600, certAndKey)); err != nil {
 		return err
 	}
-	// The kubelet renews only a certificate that it finds behind a link.
-	return h.Conn.Run(ctx, host.Script(`ln -sf "$1" "$2"; sync "${2%/*}"`, first, nodeconfig.KubeletCert))
+	// The kubelet rotates its certificate only if the path is a symbolic link.
+	return h.Conn.Run(ctx, host.Script(`ln -sf "$1" "$2"; sync "${2%/*}"`, initialCert, nodeconfig.KubeletCert))
 }

@@ -18,10 +18,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// WriteHostConfig tells a host who it is, and how to reach the cluster.
-func (b Builder) WriteHostConfig(on []*session.Host) *steps.Step {
+// WriteHostConfig writes a host's identity, and the settings that it needs to reach the cluster.
+func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.WriteHostConfig.Named("write host configuration"), On: on,
+		Name: stepid.WriteHostConfig.Named("write host configuration"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, err := b.hostFiles(ctx, h)
 			if err != nil {
@@ -39,30 +39,30 @@ func (b Builder) WriteHostConfig(on []*session.Host) *steps.Step {
 	}
 }
 
-// hostFiles reads a running node's settings again, and leaves them out if they are right: yurt-node may
-// change their list of control planes at any time.
+// hostFiles reads a running node's settings again, and omits that file if it is up to date, because yurt-node
+// may change its list of control planes at any time.
 func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
 	config := nodeconfig.Config{
 		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Has.IP,
 		ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Want.Edge, CRISocket: h.Want.CRISocket,
 	}
-	var has []byte
+	var current []byte
 	if h.ControlPlane {
 		config.ControlPlanes = b.Desired.Record.Endpoints()
 	} else if config.Forwarded = h.Want.Forwarded != nil; config.Forwarded {
 		config.ControlPlanes = h.Want.Forwarded
 	} else if h.Has.Config != nil && h.Has.KubeletCert != nil {
-		if has, err = host.ReadFile(ctx, h.Conn, nodeconfig.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if current, err = host.ReadFile(ctx, h.Conn, nodeconfig.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if own, err := nodeconfig.Parse(has); err == nil && slices.ContainsFunc(own.ControlPlanes, b.Desired.Shared.HasEndpoint) {
-			config.ControlPlanes = own.ControlPlanes
+		if parsed, err := nodeconfig.Parse(current); err == nil && slices.ContainsFunc(parsed.ControlPlanes, b.Desired.Shared.HasEndpoint) {
+			config.ControlPlanes = parsed.ControlPlanes
 		}
 	}
 	var set steps.FileSet
 	steps.AddYAML(&set, state.IdentityFile, b.identity(h))
-	if wants, err := yaml.Marshal(config); err != nil || !bytes.Equal(has, wants) {
-		set.Add(nodeconfig.File, 0o644, wants, err)
+	if desired, err := yaml.Marshal(config); err != nil || !bytes.Equal(current, desired) {
+		set.Add(nodeconfig.File, 0o644, desired, err)
 	}
 	set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
 	if h.Want.KeepPlugins {

@@ -22,19 +22,19 @@ func addMirror(set *steps.FileSet) {
 	set.AddTemplate(state.ContainerdDefaultHosts, templates.ContainerdHosts{MirrorPort: nodeconfig.MirrorPort})
 }
 
-func withOurRuntime(machines []*session.Host) []*session.Host {
-	return lists.Filter(machines, func(h *session.Host) bool { return h.Want.CRISocket == "" })
+func withManagedContainerd(hosts []*session.Host) []*session.Host {
+	return lists.Filter(hosts, func(h *session.Host) bool { return h.Want.CRISocket == "" })
 }
 
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
-func (b Builder) StartContainerd(on []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartContainerd, withOurRuntime(on), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
+func (b Builder) StartContainerd(hosts []*session.Host) *steps.Step {
+	return steps.RunService(stepid.StartContainerd, withManagedContainerd(hosts), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
 		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Has.Facts.CanRaiseLimits})
-		addMirror(&s.Followed)
+		addMirror(&s.Watched)
 	})
 }
 
-// inspectRuntime gives preflight the settings of a containerd that listens on the socket.
+// inspectRuntime reads the settings of an existing containerd on the socket, for the preflight checks.
 func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 	if socket == "" {
 		return nil
@@ -42,10 +42,10 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 	err := session.ReadWithTimeout(ctx, func(ctx context.Context) error {
 		found, err := host.InspectContainerd(ctx, h.Conn, socket)
 		if found != nil {
-			var absentOrOurs bool
-			absentOrOurs, err = host.Holds(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
+			var absentOrManaged bool
+			absentOrManaged, err = host.Holds(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
 				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
-			found.OwnDefaultHosts = !absentOrOurs
+			found.OwnDefaultHosts = !absentOrManaged
 		}
 		h.Has.Facts.Containerd = found
 		return err
@@ -56,9 +56,9 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 	return nil
 }
 
-// offerMirror tells a host's own containerd of the image store, unless it has a default mirror.
-func (b Builder) offerMirror(on []*session.Host) *steps.Step {
-	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(on, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
+// configureMirror adds the image store as a mirror to a host's own containerd, unless that has a default mirror.
+func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
+	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(hosts, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		addMirror(&set)
 		return &set
@@ -69,14 +69,15 @@ func (b Builder) offerMirror(on []*session.Host) *steps.Step {
 	return step
 }
 
-// PullImages pins the images that a host needs to boot, so that the kubelet does not collect them when the disk fills.
-func (b Builder) PullImages(on []*session.Host) *steps.Step {
+// PullImages pulls and pins the images that a host needs to boot, so that the kubelet does not garbage-collect
+// them when the disk is full.
+func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 	const pinned = "io.cri-containerd.pinned"
-	ctr := func(args ...string) host.Command {
+	ctrImages := func(args ...string) host.Command {
 		return host.Cmd(append([]string{state.ProgramDir + "ctr", "--namespace", "k8s.io", "images"}, args...)...)
 	}
 	missing := func(ctx context.Context, h *session.Host) ([]string, error) {
-		out, err := host.Output(ctx, h.Conn, ctr("check", "--quiet", `labels."`+pinned+`"==pinned`))
+		out, err := host.Output(ctx, h.Conn, ctrImages("check", "--quiet", `labels."`+pinned+`"==pinned`))
 		names := []string{b.Desired.Shared.Sandbox}
 		if h.ControlPlane {
 			for _, pod := range state.StaticPods(b.Desired.Image) {
@@ -86,7 +87,7 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &steps.Step{
-		Name: stepid.PullImages.Named("pull images"), On: withOurRuntime(on),
+		Name: stepid.PullImages.Named("pull images"), On: withManagedContainerd(hosts),
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			names, err := missing(ctx, h)
 			return len(names) == 0, err
@@ -99,7 +100,7 @@ func (b Builder) PullImages(on []*session.Host) *steps.Step {
 			var group errgroup.Group
 			for _, name := range names {
 				group.Go(func() error {
-					return h.Conn.Run(ctx, ctr("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
+					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
 				})
 			}
 			return steps.WithLog(ctx, h, "yurt-node", group.Wait())

@@ -13,26 +13,26 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// fileCache unpacks each file once for all hosts, and keeps it in memory. A decoder for each host would take more.
+// fileCache unpacks each file once for all hosts, and keeps it in memory. A decoder for each host would use more memory.
 type fileCache struct {
-	from image.Blobs
-	mu   sync.Mutex
-	kept map[v1.Hash][]byte
+	from   image.Blobs
+	mu     sync.Mutex
+	cached map[v1.Hash][]byte
 }
 
-func (k *fileCache) hostFile(ctx context.Context, file image.File) host.File {
-	sent := steps.HostFile(ctx, k.from, file)
-	sent.Open = func() (io.ReadCloser, error) {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if k.kept[file.Digest] == nil {
+func (c *fileCache) hostFile(ctx context.Context, file image.File) host.File {
+	result := steps.HostFile(ctx, c.from, file)
+	result.Open = func() (io.ReadCloser, error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.cached[file.Digest] == nil {
 			var data bytes.Buffer
-			if err := file.Unpack(ctx, &data, k.from); err != nil {
+			if err := file.Unpack(ctx, &data, c.from); err != nil {
 				return nil, err
 			}
-			k.kept[file.Digest] = data.Bytes()
+			c.cached[file.Digest] = data.Bytes()
 		}
-		return io.NopCloser(bytes.NewReader(k.kept[file.Digest])), nil
+		return io.NopCloser(bytes.NewReader(c.cached[file.Digest])), nil
 	}
-	return sent
+	return result
 }

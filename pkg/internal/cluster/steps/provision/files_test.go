@@ -20,7 +20,7 @@ import (
 
 var update = flag.Bool("update", false, "write testdata/files.sum")
 
-// emptyHost has no files, and lists those that it is sent.
+// emptyHost has no files, and lists those that are written to it.
 type emptyHost struct {
 	host.Host
 	name    string
@@ -56,8 +56,8 @@ func TestUnitsAndSettingsChangeOnlyOnPurpose(t *testing.T) {
 		}
 		one := []*session.Host{h}
 		for _, step := range []*steps.Step{
-			b.setUpKernel(one), openFirewall(one), excludeFromNetworkManager(one), b.StartYurtNode(one), b.EnableSwitchUnit(one), b.startYurthub(one),
-			b.StartTunnelServer(session.ControlPlanes(one)), b.StartTunnelAgent(one), b.offerMirror(one), b.StartContainerd(one), b.StartKubelet(one),
+			b.configureKernel(one), openFirewall(one), excludeFromNetworkManager(one), b.StartYurtNode(one), b.EnableSwitchUnit(one), b.startYurthub(one),
+			b.StartTunnelServer(session.ControlPlanes(one)), b.StartTunnelAgent(one), b.configureMirror(one), b.StartContainerd(one), b.StartKubelet(one),
 		} {
 			for _, target := range step.On {
 				require.NoError(t, step.Do(t.Context(), target))

@@ -14,18 +14,19 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// firewall is how one kind is opened. Its rules bear our name, so reset can tell them from the owner's.
-// Both scripts get the host's link, and then the pod network's.
+// firewall has the files and scripts that open ports in one kind of firewall. The rules are named yurtadm, so
+// reset can distinguish them from the user's. Both scripts get the host's network interface, and then the pod
+// network's interfaces.
 type firewall struct {
 	files       *steps.FileSet
 	check, open string
 }
 
-// firewallOf lets in some ports, and all that comes on the pod network's links.
-func firewallOf(h *session.Host) firewall {
+// firewallFor allows the required ports, and all traffic on the pod network's interfaces.
+func firewallFor(h *session.Host) firewall {
 	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: nodeconfig.VXLANPort}
 	if h.ControlPlane {
-		ports.TCP = append(ports.TCP, planePorts(true)...)
+		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
 	}
 	files := &steps.FileSet{}
 	if h.Has.Facts.Firewall == host.UFW {
@@ -50,23 +51,24 @@ sync /etc/firewalld/zones /etc/firewalld/zones/*; firewall-cmd -q --reload`,
 	}
 }
 
-func openFirewall(on []*session.Host) *steps.Step {
-	files := func(h *session.Host) *steps.FileSet { return firewallOf(h).files }
-	links := func(h *session.Host) []string {
-		own := "none"
+func openFirewall(hosts []*session.Host) *steps.Step {
+	files := func(h *session.Host) *steps.FileSet { return firewallFor(h).files }
+	interfaces := func(h *session.Host) []string {
+		hostInterface := "none"
 		if i := slices.IndexFunc(h.Has.Facts.Routes, func(route host.Route) bool { return route.To.Bits() > 0 && route.To.Contains(h.Has.IP) }); i >= 0 {
-			own = h.Has.Facts.Routes[i].Interface
+			hostInterface = h.Has.Facts.Routes[i].Interface
 		}
-		return []string{own, nodeconfig.PodBridge, nodeconfig.PodTunnel}
+		return []string{hostInterface, nodeconfig.PodBridge, nodeconfig.PodTunnel}
 	}
-	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.Firewall != "" }), files),
-		func(h *session.Host) host.Command { return host.Script(firewallOf(h).check, links(h)...) },
-		func(h *session.Host) host.Command { return host.Script(firewallOf(h).open, links(h)...) })
+	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Facts.Firewall != "" }), files),
+		func(h *session.Host) host.Command { return host.Script(firewallFor(h).check, interfaces(h)...) },
+		func(h *session.Host) host.Command { return host.Script(firewallFor(h).open, interfaces(h)...) })
 }
 
-// excludeFromNetworkManager keeps it from taking the pod network's links, whose addresses and routes it would drop.
-func excludeFromNetworkManager(on []*session.Host) *steps.Step {
-	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(on, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
+// excludeFromNetworkManager prevents NetworkManager from managing the pod network's interfaces, whose
+// addresses and routes it would remove.
+func excludeFromNetworkManager(hosts []*session.Host) *steps.Step {
+	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.PodTunnel})
 		return &set

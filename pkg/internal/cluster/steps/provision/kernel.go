@@ -20,7 +20,7 @@ while IFS='=' read -r key value; do
 	setting "/proc/sys/$name" "$value" "${key%"$name"}"
 done <"$1"`
 
-func (b Builder) setUpKernel(on []*session.Host) *steps.Step {
+func (b Builder) configureKernel(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) *steps.FileSet {
 		var set steps.FileSet
 		set.AddTemplate(modulesFile, templates.KernelModules{})
@@ -28,10 +28,10 @@ func (b Builder) setUpKernel(on []*session.Host) *steps.Step {
 		return &set
 	}
 	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl
-	// Preflight has seen that a module which does not load is built in.
+	// Preflight has verified that a module which does not load is built in.
 	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
 setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
-	return steps.ThenRun(steps.WriteFiles(stepid.ConfigureKernel.Named("configure kernel modules and sysctls"), on, files),
+	return steps.ThenRun(steps.WriteFiles(stepid.ConfigureKernel.Named("configure kernel modules and sysctls"), hosts, files),
 		func(*session.Host) host.Command { return host.Script(check, sysctlFile) },
 		func(*session.Host) host.Command { return host.Script(load, sysctlFile, modulesFile) })
 }

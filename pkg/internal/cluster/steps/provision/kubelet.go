@@ -19,8 +19,9 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// hostKubeletConfig holds what depends on the host. It is a drop-in, which outlives kubeadm's
-// rewriting of the main file, and a type of its own, as upstream's would write zeros over that file.
+// hostKubeletConfig has the host-specific kubelet settings. It is a drop-in, so it survives when kubeadm
+// rewrites the main file. It is a separate type, because the upstream type would override the main file with
+// zero values.
 type hostKubeletConfig struct {
 	metav1.TypeMeta          `json:",inline"`
 	ContainerRuntimeEndpoint string          `json:"containerRuntimeEndpoint,omitempty"`
@@ -30,44 +31,44 @@ type hostKubeletConfig struct {
 	FeatureGates             map[string]bool `json:"featureGates,omitempty"`
 }
 
-// namesResolver reports whether the user's settings say which resolv.conf pods get.
-func namesResolver(programs release.Release) bool {
+// setsResolvConf reports whether the user's settings specify which resolv.conf pods get.
+func setsResolvConf(programs release.Release) bool {
 	var shared hostKubeletConfig
 	settings := lists.Find(programs.Settings, func(s *release.Setting) bool { return s.Path == state.KubeletConfigFile })
 	return settings != nil && yaml.Unmarshal([]byte(settings.Text), &shared) == nil && shared.ResolverConfig != nil
 }
 
 // StartKubelet runs the kubelet with the host's own settings.
-func (b Builder) StartKubelet(on []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartKubelet, on, templates.KubeletService, func(h *session.Host, s *steps.Service) {
+func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
+	return steps.RunService(stepid.StartKubelet, hosts, templates.KubeletService, func(h *session.Host, s *steps.Service) {
 		runtime := hostKubeletConfig{TypeMeta: render.KubeletType(), ContainerRuntimeEndpoint: cmp.Or(h.Want.CRISocket, state.CRISocket)}
-		own := runtime
+		dropIn := runtime
 		if h.Has.Facts.CgroupV1 {
-			own.FailCgroupV1 = new(false)
+			dropIn.FailCgroupV1 = new(false)
 		}
-		if !namesResolver(h.Want.Release) {
-			own.ResolverConfig = &h.Has.Facts.ResolvConf
+		if !setsResolvConf(h.Want.Release) {
+			dropIn.ResolverConfig = &h.Has.Facts.ResolvConf
 		}
 		if h.Want.Edge {
-			own.FeatureGates = map[string]bool{"WatchListClient": false} // yurthub caches no streamed list.
+			dropIn.FeatureGates = map[string]bool{"WatchListClient": false} // yurthub does not cache streamed lists.
 			kubeconfig, err := render.LocalKubeconfig(nodeconfig.HubPort)
 			s.Settings.Add("/etc/kubernetes/kubelet-hub.conf", 0o600, kubeconfig, err)
 		}
 		if h.ControlPlane {
-			own.RegisterWithTaints = []corev1.Taint{constants.ControlPlaneTaint}
+			dropIn.RegisterWithTaints = []corev1.Taint{constants.ControlPlaneTaint}
 		} else {
-			// The kubelet logs an error every second while this folder is missing.
-			s.Followed.AddMarker(state.ManifestsDir + "/.keep")
+			// The kubelet logs an error every second while this directory is missing.
+			s.Watched.AddMarker(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
 		if h.Want.Edge { // Only yurthub reads it there.
-			s.Followed.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+			s.Watched.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		} else {
 			s.Settings.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		}
-		steps.AddYAML(&s.Followed, "/var/lib/kubelet/instance-config.yaml", runtime)
-		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", own)
-		// Preflight has seen that the name is a DNS name.
+		steps.AddYAML(&s.Watched, "/var/lib/kubelet/instance-config.yaml", runtime)
+		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", dropIn)
+		// Preflight has verified that the name is a DNS name.
 		s.Settings.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Has.IP})
 	})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-func TestATokenNodeGivesItselfTheFilesThatSSHWould(t *testing.T) {
+func TestTokenNodeMigratesToSameFilesAsSSHInstall(t *testing.T) {
 	const hub, agent, admin = "yurthub.service", "konnectivity-agent.service", "/etc/kubernetes/admin.conf"
 	for kind, c := range map[string]struct{ units, restarts []string }{
 		"edge":  {[]string{hub, agent}, []string{hub, agent}},

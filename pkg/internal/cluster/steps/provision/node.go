@@ -35,31 +35,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RegisterNodes makes each Node before its kubelet does, so that it is never seen outside its pool
-// and can have labels that a kubelet may not set. A control plane's kubelet is there first; its Node
-// gets them afterwards. Once a Node has had them, they are the user's to change.
-func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
+// RegisterNodes creates each Node before its kubelet does, so that it is never seen outside its pool and can
+// have labels that a kubelet may not set. A control plane's kubelet registers first, so its Node is labeled
+// afterwards. The labels are set only once, and the user may change them later.
+func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.RegisterNode.Named("register node"), On: on,
+		Name: stepid.RegisterNode.Named("register node"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			var node corev1.Node
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node)
 			return metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel), client.IgnoreNotFound(err)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-			return retry.OnError(retry.DefaultBackoff, raced, func() error {
+			isConflict := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+			return retry.OnError(retry.DefaultBackoff, isConflict, func() error {
 				node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: h.Name()}}
 				err := b.Session.API.Get(ctx, client.ObjectKeyFromObject(node), node)
 				if client.IgnoreNotFound(err) != nil {
 					return err
 				}
-				b.describeNode(h, node)
+				b.setLabelsAndTaints(h, node)
 				if err != nil {
 					if err := b.keepPodCIDR(ctx, h, node); err != nil {
 						return err
 					}
-					node.Status = firstStatus(h)
+					node.Status = initialNodeStatus(h)
 					return b.Session.API.Create(ctx, node)
 				}
 				return b.Session.API.Update(ctx, node)
@@ -68,9 +68,9 @@ func (b Builder) RegisterNodes(on []*session.Host) *steps.Step {
 	}
 }
 
-// firstStatus gives a control plane's Node a capacity until its kubelet posts the real one. A kubelet
-// that starts and finds none there may reject its static pods, and never tries them again.
-func firstStatus(h *session.Host) corev1.NodeStatus {
+// initialNodeStatus gives a control plane's Node a capacity until its kubelet reports the real one. A kubelet that
+// starts and finds no capacity may reject its static pods, and never retries them.
+func initialNodeStatus(h *session.Host) corev1.NodeStatus {
 	if !h.ControlPlane {
 		return corev1.NodeStatus{}
 	}
@@ -83,8 +83,8 @@ func firstStatus(h *session.Host) corev1.NodeStatus {
 	return corev1.NodeStatus{Capacity: capacity, Allocatable: capacity}
 }
 
-// keepPodCIDR gives a Node that was deleted the range in which its pods still run, if that is free.
-// Failing that, yurt-node restarts them in the new one.
+// keepPodCIDR gives a recreated Node the pod CIDR that its pods still use, if that is free. Otherwise
+// yurt-node restarts them in the new CIDR.
 func (b Builder) keepPodCIDR(ctx context.Context, h *session.Host, node *corev1.Node) error {
 	if !h.Has.Managed {
 		return nil
@@ -93,21 +93,21 @@ func (b Builder) keepPodCIDR(ctx context.Context, h *session.Host, node *corev1.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	had, _ := nodeconfig.ParsePodCIDR(data)
-	if !had.IsValid() || !b.Desired.Record.Spec.PodSubnet.Overlaps(had) {
+	previous, _ := nodeconfig.ParsePodCIDR(data)
+	if !previous.IsValid() || !b.Desired.Record.Spec.PodSubnet.Overlaps(previous) {
 		return nil
 	}
 	var nodes corev1.NodeList
 	if err := b.Session.API.List(ctx, &nodes); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(nodes.Items, func(other corev1.Node) bool { return other.Spec.PodCIDR == had.String() }) {
-		node.Spec.PodCIDR, node.Spec.PodCIDRs = had.String(), []string{had.String()}
+	if !slices.ContainsFunc(nodes.Items, func(other corev1.Node) bool { return other.Spec.PodCIDR == previous.String() }) {
+		node.Spec.PodCIDR, node.Spec.PodCIDRs = previous.String(), []string{previous.String()}
 	}
 	return nil
 }
 
-func (b Builder) describeNode(h *session.Host, node *corev1.Node) {
+func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 	listed := state.FindHost(b.Desired.Record.Spec, h.Address)
 	set := labels.Merge(node.Labels, render.NodeLabels(b.Desired.Record, listed))
 	maps.Copy(set, labels.Set{
@@ -126,38 +126,38 @@ func (b Builder) describeNode(h *session.Host, node *corev1.Node) {
 	addTaints(node, listed.Taints)
 }
 
-// LabelNodes gives Nodes the pool, labels and taints of their hosts, and takes away those that only
-// an earlier record gave. It needs no contact with the hosts.
-func (b Builder) LabelNodes(on []*session.Host, earlier *state.Record) *steps.Step {
-	settled := func(ctx context.Context, h *session.Host) (has, wants *corev1.Node, err error) {
-		has = &corev1.Node{}
-		if err := b.Session.API.Get(ctx, client.ObjectKey{Name: b.Desired.Record.Member(h.Address).Node}, has); err != nil {
-			return has, has, client.IgnoreNotFound(err)
+// LabelNodes sets the pool, labels and taints of the hosts' Nodes, and removes those that are only in the
+// previous record. It needs no connection to the hosts.
+func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record) *steps.Step {
+	getNodes := func(ctx context.Context, h *session.Host) (current, desired *corev1.Node, err error) {
+		current = &corev1.Node{}
+		if err := b.Session.API.Get(ctx, client.ObjectKey{Name: b.Desired.Record.Member(h.Address).Node}, current); err != nil {
+			return current, current, client.IgnoreNotFound(err)
 		}
-		wants = has.DeepCopy()
-		was, listed := cmp.Or(state.FindHost(earlier.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
-		wants.Labels = render.Relabel(wants.Labels, render.NodeLabels(earlier, was), render.NodeLabels(b.Desired.Record, listed))
-		wants.Spec.Taints = lists.Filter(wants.Spec.Taints, func(taint corev1.Taint) bool {
+		desired = current.DeepCopy()
+		previous, listed := cmp.Or(state.FindHost(previousRecord.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
+		desired.Labels = render.Relabel(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, listed))
+		desired.Spec.Taints = lists.Filter(desired.Spec.Taints, func(taint corev1.Taint) bool {
 			matches := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
 			i := slices.IndexFunc(listed.Taints, matches)
-			return i >= 0 && listed.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(was.Taints, matches)
+			return i >= 0 && listed.Taints[i].Value == taint.Value || i < 0 && !slices.ContainsFunc(previous.Taints, matches)
 		})
-		addTaints(wants, listed.Taints)
-		return has, wants, nil
+		addTaints(desired, listed.Taints)
+		return current, desired, nil
 	}
 	return &steps.Step{
-		Name: stepid.LabelNode.Named("set labels and taints"), On: on,
+		Name: stepid.LabelNode.Named("set labels and taints"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			has, wants, err := settled(ctx, h)
-			return equality.Semantic.DeepEqual(has, wants), err
+			current, desired, err := getNodes(ctx, h)
+			return equality.Semantic.DeepEqual(current, desired), err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-				_, wants, err := settled(ctx, h)
+				_, desired, err := getNodes(ctx, h)
 				if err != nil {
 					return err
 				}
-				return b.Session.API.Update(ctx, wants)
+				return b.Session.API.Update(ctx, desired)
 			})
 		},
 	}
@@ -165,19 +165,19 @@ func (b Builder) LabelNodes(on []*session.Host, earlier *state.Record) *steps.St
 
 func addTaints(node *corev1.Node, taints []corev1.Taint) {
 	for _, taint := range taints {
-		if !slices.ContainsFunc(node.Spec.Taints, func(has corev1.Taint) bool { return has.MatchTaint(&taint) }) {
+		if !slices.ContainsFunc(node.Spec.Taints, func(current corev1.Taint) bool { return current.MatchTaint(&taint) }) {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
 		}
 	}
 }
 
 // AwaitNodes waits until nodes and their system pods are Ready.
-func (b Builder) AwaitNodes(on []*session.Host) *steps.Step {
-	return steps.Await(stepid.WaitNodeReady.Named("wait for node and system pods to be Ready"), on, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.nodeReady)
+func (b Builder) AwaitNodes(hosts []*session.Host) *steps.Step {
+	return steps.Await(stepid.WaitNodeReady.Named("wait for node and system pods to be Ready"), hosts, "kubelet", func(h *session.Host) string { return "node " + h.Name() }, b.checkNodeReady)
 }
 
-// nodeReady returns nil once a node and the system pods that belong on it are Ready, and its tunnel works.
-func (b Builder) nodeReady(ctx context.Context, h *session.Host) error {
+// checkNodeReady returns nil once a node and the system pods that belong on it are Ready, and its tunnel works.
+func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 	var node corev1.Node
 	if err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node); err != nil {
 		return err
@@ -195,23 +195,23 @@ func (b Builder) nodeReady(ctx context.Context, h *session.Host) error {
 		return err
 	}
 	for _, pod := range pods.Items {
-		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		passing := ended || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
-		if err := kube.PodReady(&pod); err != nil && !passing {
+		terminated := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		transient := terminated || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
+		if err := kube.PodReady(&pod); err != nil && !transient {
 			return err
 		}
 	}
 
-	var sets appsv1.DaemonSetList
-	if err := b.Session.API.List(ctx, &sets, system, client.HasLabels{apps.RevisionLabel}); apierrors.IsForbidden(err) {
-		return nil // A node that joins by itself may see no more.
+	var daemonSets appsv1.DaemonSetList
+	if err := b.Session.API.List(ctx, &daemonSets, system, client.HasLabels{apps.RevisionLabel}); apierrors.IsForbidden(err) {
+		return nil // A node that joins by token may not list DaemonSets.
 	} else if err != nil {
 		return err
 	}
-	for _, set := range sets.Items {
-		due := labels.SelectorFromSet(set.Spec.Template.Spec.NodeSelector).Matches(labels.Set(node.Labels))
-		if due && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, &set) }) {
-			return fmt.Errorf("the DaemonSet %s has no pod on it", set.Name)
+	for _, set := range daemonSets.Items {
+		scheduled := labels.SelectorFromSet(set.Spec.Template.Spec.NodeSelector).Matches(labels.Set(node.Labels))
+		if scheduled && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, &set) }) {
+			return fmt.Errorf("DaemonSet %s has no pod on the node", set.Name)
 		}
 	}
 	if running := lists.Find(pods.Items, func(pod *corev1.Pod) bool { return kube.PodReady(pod) == nil }); running != nil {

@@ -9,11 +9,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-func TestANewControlPlanesNodeHasRoomForItsStaticPods(t *testing.T) {
+func TestNewControlPlaneNodeHasCapacityForStaticPods(t *testing.T) {
 	h := &session.Host{}
 	h.Has.Facts = &host.Facts{CPUs: 2, Memory: 4 << 30}
-	require.Zero(t, firstStatus(h))
+	require.Zero(t, initialNodeStatus(h))
 	h.ControlPlane = true
-	room := firstStatus(h).Allocatable
-	require.Equal(t, []string{"2", "4Gi", "110"}, []string{room.Cpu().String(), room.Memory().String(), room.Pods().String()})
+	allocatable := initialNodeStatus(h).Allocatable
+	require.Equal(t, []string{"2", "4Gi", "110"}, []string{allocatable.Cpu().String(), allocatable.Memory().String(), allocatable.Pods().String()})
 }

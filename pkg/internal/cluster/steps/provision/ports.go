@@ -15,8 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// planePorts are the TCP ports of a control plane that another host needs.
-func planePorts(forControlPlane bool) []uint16 {
+// controlPlanePorts are the TCP ports of a control plane that another host needs.
+func controlPlanePorts(forControlPlane bool) []uint16 {
 	ports := []uint16{nodeconfig.APIServerPort, nodeconfig.StorePort}
 	if forControlPlane {
 		ports = append(ports, constants.EtcdListenClientPort, constants.EtcdListenPeerPort)
@@ -24,10 +24,11 @@ func planePorts(forControlPlane bool) []uint16 {
 	return ports
 }
 
-// FindBlocked returns the ports of control planes that each host cannot reach, by its address. It tries only the
-// ways to and from new hosts. A node can do with one control plane, or with the endpoint.
-func FindBlocked(ctx context.Context, hosts, planes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
-	planes = lists.Filter(session.Reached(planes), func(h *session.Host) bool { return h.Has.IP.IsValid() })
+// FindBlocked returns the control plane ports that each host cannot reach, by host address. It tests only
+// connections to and from new hosts. A node needs only one reachable control plane, or the control plane
+// endpoint.
+func FindBlocked(ctx context.Context, hosts, controlPlanes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
+	controlPlanes = lists.Filter(session.Reached(controlPlanes), func(h *session.Host) bool { return h.Has.IP.IsValid() })
 	var (
 		group   errgroup.Group
 		mu      sync.Mutex
@@ -35,14 +36,14 @@ func FindBlocked(ctx context.Context, hosts, planes []*session.Host, hasEndpoint
 	)
 	group.SetLimit(8 * session.ParallelHosts)
 	for _, from := range session.Reached(hosts) {
-		for _, to := range planes {
+		for _, to := range controlPlanes {
 			// This run opens the firewall of each of its hosts.
-			yetToOpen := to.Has.Facts.Firewall != "" && slices.Contains(hosts, to)
+			firewallPending := to.Has.Facts.Firewall != "" && slices.Contains(hosts, to)
 			isNew := !from.Has.Managed || from.ControlPlane && !to.Has.Managed
-			if from == to || yetToOpen || !isNew || hasEndpoint && !from.ControlPlane {
+			if from == to || firewallPending || !isNew || hasEndpoint && !from.ControlPlane {
 				continue
 			}
-			for _, port := range planePorts(from.ControlPlane) {
+			for _, port := range controlPlanePorts(from.ControlPlane) {
 				group.Go(func() error {
 					if address := netip.AddrPortFrom(to.Has.IP, port); host.Blocked(ctx, from.Conn, address) {
 						mu.Lock()
@@ -60,7 +61,7 @@ func FindBlocked(ctx context.Context, hosts, planes []*session.Host, hasEndpoint
 		isOpen := func(to *session.Host) bool {
 			return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return address.Addr() == to.Has.IP })
 		}
-		if slices.SortFunc(addresses, netip.AddrPort.Compare); !from.ControlPlane && slices.ContainsFunc(planes, isOpen) {
+		if slices.SortFunc(addresses, netip.AddrPort.Compare); !from.ControlPlane && slices.ContainsFunc(controlPlanes, isOpen) {
 			delete(blocked, from.Address)
 		}
 	}

@@ -19,23 +19,23 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// SendYurtNode brings the one program that yurtadm carries itself, and has it link the host's paths
-// to its release. It fetches all the others.
-func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
-	files := &fileCache{from: b.Desired.Blobs, kept: map[v1.Hash][]byte{}}
+// UploadYurtNode uploads yurt-node, and runs it to link the host's paths to its release. It is the only program
+// that is sent over SSH: it downloads all the others.
+func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
+	files := &fileCache{from: b.Desired.Blobs, cached: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {
 		path := h.Running().Folder() + nodeconfig.Program
 		return files.hostFile(ctx, *lists.Find(h.Running().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, h *session.Host, flags ...string) error {
-		cmd, err := steps.WithJSON(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.Running())
+		cmd, err := steps.WithJSONInput(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.Running())
 		if err != nil {
 			return err
 		}
 		return h.Conn.Run(ctx, cmd)
 	}
 	return &steps.Step{
-		Name: stepid.UploadYurtNode.Named("upload yurt-node"), On: on,
+		Name: stepid.UploadYurtNode.Named("upload yurt-node"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			differing, err := host.Differing(ctx, h.Conn, []host.File{program(ctx, h)})
 			return h.Has.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
@@ -56,12 +56,12 @@ func (b Builder) SendYurtNode(on []*session.Host) *steps.Step {
 }
 
 // StartYurtNode runs yurt-node.
-func (b Builder) StartYurtNode(on []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartYurtNode, on, templates.YurtNodeService, nil)
+func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
+	return steps.RunService(stepid.StartYurtNode, hosts, templates.YurtNodeService, nil)
 }
 
-// InstallPrograms has yurt-node fetch the host's other programs from the image store.
-func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
+// InstallPrograms runs yurt-node to download the host's other programs from the image store.
+func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
 		if h.Running().ID() == h.Want.Release.ID() {
 			return slices.Concat(h.Want.Release.StoredFiles(), h.Want.Files)
@@ -69,17 +69,17 @@ func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 		return slices.Concat(h.Running().StoredFiles(), h.Want.Release.StoredFiles(), h.Want.Files)
 	}
 	return &steps.Step{
-		Name: stepid.InstallPrograms.Named("install programs"), On: on,
+		Name: stepid.InstallPrograms.Named("install programs"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			// Go hashes several times as fast as the sha256sum of many hosts.
-			check, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(h))
+			// On many hosts, yurt-node hashes several times faster than sha256sum.
+			check, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(h))
 			if err != nil {
 				return false, err
 			}
 			return host.Succeeds(ctx, h.Conn, check)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			fetch, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartLimit.String()), files(h))
+			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartLimit.String()), files(h))
 			if err != nil {
 				return err
 			}
@@ -88,32 +88,32 @@ func (b Builder) InstallPrograms(on []*session.Host) *steps.Step {
 	}
 }
 
-// EnableSwitchUnit installs the units by which a host tries new programs, and goes back on its own.
-func (b Builder) EnableSwitchUnit(on []*session.Host) *steps.Step {
+// EnableSwitchUnit installs the units that switch a host to a new release, and roll back automatically if it fails.
+func (b Builder) EnableSwitchUnit(hosts []*session.Host) *steps.Step {
 	const watcher = string(templates.SwitchPath)
 	var set steps.FileSet
 	for _, unit := range []templates.UnitName{templates.SwitchService, templates.SwitchPath} {
 		set.AddTemplate(steps.UnitDir+string(unit), templates.Unit{File: unit})
 	}
-	return steps.ThenRun(steps.WriteFiles(stepid.EnableYurtSwitch.Named("enable yurt-switch for upgrades"), on, func(*session.Host) *steps.FileSet { return &set }),
+	return steps.ThenRun(steps.WriteFiles(stepid.EnableYurtSwitch.Named("enable yurt-switch for upgrades"), hosts, func(*session.Host) *steps.FileSet { return &set }),
 		func(*session.Host) host.Command {
 			return host.Script(`systemctl -q is-enabled "$1" && systemctl -q is-active "$1"`, watcher)
 		},
 		func(*session.Host) host.Command {
-			return host.Script(steps.EnableUnit+`systemctl restart "$1"`, watcher)
+			return host.Script(steps.EnableUnitScript+`systemctl restart "$1"`, watcher)
 		})
 }
 
-// SwitchPrograms moves control planes to their release, as the daemon "programs" does for nodes.
-func (b Builder) SwitchPrograms(planes []*session.Host) *steps.Step {
+// SwitchPrograms switches control planes to the desired release, as the daemon "programs" does for nodes.
+func (b Builder) SwitchPrograms(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UpgradePrograms.Named("upgrade programs"), On: planes,
+		Name: stepid.UpgradePrograms.Named("upgrade programs"), On: controlPlanes,
 		Done: func(_ context.Context, h *session.Host) (bool, error) {
 			return h.Running().ID() == h.Want.Release.ID(), nil
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			offer := release.Offer{Format: release.Format, Files: map[string][]image.File{h.Has.Facts.Arch: h.Want.Release.Files}, Settings: h.Want.Release.Settings}
-			stage, err := steps.WithJSON(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
+			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
 			if err == nil {
 				err = h.Conn.Run(ctx, stage)
 			}

@@ -12,37 +12,37 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
-// Builder makes the steps that lead to a desired state.
+// Builder builds the steps that bring hosts to the desired state.
 type Builder struct {
 	Session *session.Session
 	Desired *state.Desired
 }
 
-// Remember comes before any change to a host, so that reset can give it back as it was.
-func Remember(on []*session.Host) *steps.Step {
+// Remember must run before any change to a host, so that reset can restore the host's original state.
+func Remember(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.SaveHostState.Named("save host state"), On: on,
+		Name: stepid.SaveHostState.Named("save host state"), On: hosts,
 		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Has.Managed, nil },
 		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Remember(ctx, h.Conn) },
 	}
 }
 
-// NodeSteps set up nodes, which take their software from the control planes once storeUp has run.
-// Over SSH and by token they differ only in how a node gets its certificate and its Node.
-func (b Builder) NodeSteps(nodes []*session.Host, certify, register *steps.Step, storeUp ...*steps.Step) []*steps.Step {
-	configured, installed := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)
-	configured.After, installed.After = certify.After, storeUp
+// NodeSteps set up nodes, which download their programs from the control planes after the storeReady steps.
+// Joining over SSH and by token differ only in how a node gets its certificate and its Node.
+func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *steps.Step, storeReady ...*steps.Step) []*steps.Step {
+	configure, install := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)
+	configure.After, install.After = issueCertificate.After, storeReady
 	return slices.Concat([]*steps.Step{Remember(nodes)}, b.SystemSteps(nodes), []*steps.Step{
-		configured,
-		certify,
-		b.SendYurtNode(nodes),
+		configure,
+		issueCertificate,
+		b.UploadYurtNode(nodes),
 		b.StartYurtNode(nodes),
-		installed,
+		install,
 		b.EnableSwitchUnit(nodes),
 		register,
 		b.startYurthub(nodes),
 		b.StartTunnelAgent(nodes),
-		b.offerMirror(nodes),
+		b.configureMirror(nodes),
 		b.StartContainerd(nodes),
 		b.PullImages(nodes),
 		b.awaitYurthub(nodes),
@@ -56,6 +56,6 @@ func (b Builder) SSHNodeSteps(nodes []*session.Host) []*steps.Step {
 }
 
 // SystemSteps prepare the operating system of any host.
-func (b Builder) SystemSteps(on []*session.Host) []*steps.Step {
-	return []*steps.Step{b.setUpKernel(on), openFirewall(on), excludeFromNetworkManager(on), b.addHostAliases(on)}
+func (b Builder) SystemSteps(hosts []*session.Host) []*steps.Step {
+	return []*steps.Step{b.configureKernel(hosts), openFirewall(hosts), excludeFromNetworkManager(hosts), b.addHostAliases(hosts)}
 }

@@ -11,16 +11,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-func TestAProgramIsUnpackedOnceForAllHosts(t *testing.T) {
+func TestProgramIsUnpackedOnceForAllHosts(t *testing.T) {
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(t, err)
 	blobs, program := image.Memory{}, []byte("program")
 	plain, packed := image.Memory{}.Add("", program), encoder.EncodeAll(program, nil)
 	file := image.File{Path: "/program", Size: plain.Size, Digest: plain.Digest, Blob: image.Memory{}.Add("", packed)}
-	files := &fileCache{from: blobs, kept: map[v1.Hash][]byte{}}
+	files := &fileCache{from: blobs, cached: map[v1.Hash][]byte{}}
 
 	_, err = files.hostFile(t.Context(), file).Open()
-	require.Error(t, err, "the store is away")
+	require.Error(t, err, "the image store is unavailable")
 	blobs.Add("", packed)
 	for range 2 {
 		content, err := files.hostFile(t.Context(), file).Open()
@@ -32,7 +32,7 @@ func TestAProgramIsUnpackedOnceForAllHosts(t *testing.T) {
 	}
 }
 
-func TestHostAliasesLeaveOtherLinesAlone(t *testing.T) {
+func TestHostAliasesPreserveOtherLines(t *testing.T) {
 	office := []string{"10.0.0.1 office hq"}
 	added := withAliases("127.0.0.1 localhost\n10.9.9.9 old # yurtadm\n::1 six", office)
 	require.Equal(t, "127.0.0.1 localhost\n::1 six\n10.0.0.1 office hq # yurtadm\n", added)

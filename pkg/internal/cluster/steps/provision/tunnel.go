@@ -9,13 +9,13 @@ import (
 )
 
 // StartTunnelServer runs the server through which an API server reaches nodes.
-func (b Builder) StartTunnelServer(planes []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartKonnectivityServer, planes, templates.KonnectivityServerService, nil)
+func (b Builder) StartTunnelServer(controlPlanes []*session.Host) *steps.Step {
+	return steps.RunService(stepid.StartKonnectivityServer, controlPlanes, templates.KonnectivityServerService, nil)
 }
 
 // StartTunnelAgent runs the agent that opens the tunnel.
-func (b Builder) StartTunnelAgent(on []*session.Host) *steps.Step {
-	return steps.RunService(stepid.StartKonnectivityAgent, on, templates.KonnectivityAgentService, func(h *session.Host, s *steps.Service) {
+func (b Builder) StartTunnelAgent(hosts []*session.Host) *steps.Step {
+	return steps.RunService(stepid.StartKonnectivityAgent, hosts, templates.KonnectivityAgentService, func(h *session.Host, s *steps.Service) {
 		s.Settings.AddTemplate(nodeconfig.TunnelHostsFile, templates.KonnectivityAgentHosts{Name: h.Name(), IP: h.Has.IP, ServerName: nodeconfig.ServerName})
 	})
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-func edgeNodes(machines []*session.Host) []*session.Host {
-	return lists.Filter(machines, func(h *session.Host) bool { return h.Want.Edge })
+func edgeNodes(hosts []*session.Host) []*session.Host {
+	return lists.Filter(hosts, func(h *session.Host) bool { return h.Want.Edge })
 }
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
@@ -25,14 +25,14 @@ func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
 	})
 }
 
-// awaitYurthub spares the kubelet a back-off while yurthub waits for its first certificate.
+// awaitYurthub prevents a kubelet back-off while yurthub waits for its first certificate.
 func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
-	listens := func(ctx context.Context, h *session.Host) error {
-		is, err := host.Holds(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
-		if is {
+	checkListening := func(ctx context.Context, h *session.Host) error {
+		listening, err := host.Holds(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
+		if listening {
 			return nil
 		}
-		return cmp.Or(err, errors.New("it does not listen yet; kubectl get csr shows whether its certificate was approved"))
+		return cmp.Or(err, errors.New("it is not listening yet; kubectl get csr shows whether its certificate was approved"))
 	}
-	return steps.Await(stepid.WaitYurthub.Named("wait for yurthub certificate"), edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, listens)
+	return steps.Await(stepid.WaitYurthub.Named("wait for yurthub certificate"), edgeNodes(nodes), "yurthub", func(*session.Host) string { return "yurthub" }, checkListening)
 }

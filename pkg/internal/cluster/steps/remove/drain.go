@@ -23,13 +23,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// drain evicts a node's pods as their disruption budgets allow. A limit of zero skips it.
+// drain evicts a node's pods, respecting PodDisruptionBudgets. A timeout of zero skips the drain.
 //
-// kubectl's drain.Helper does not name the budget that blocks, fails at the first server error, waits
-// out each pod's grace period on a dead node, and can overrun its limit by 100 seconds.
-func drain(ctx context.Context, s *session.Session, name string, limit time.Duration) error {
+// kubectl's drain.Helper is not used: it does not report which budget blocks, fails at the first server error,
+// waits for each pod's full grace period on a dead node, and can exceed its timeout by 100 seconds.
+func drain(ctx context.Context, s *session.Session, name string, timeout time.Duration) error {
 	var node corev1.Node
-	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || limit == 0 {
+	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || timeout == 0 {
 		return client.IgnoreNotFound(err)
 	}
 	defer s.Out.Begin(ui.InCluster, stepid.DrainNode.Named("drain node "+name)).End()
@@ -41,32 +41,32 @@ func drain(ctx context.Context, s *session.Session, name string, limit time.Dura
 			return err
 		}
 	}
-	err := await.Until(ctx, "the pods to leave node "+name, limit, func(ctx context.Context) error {
+	err := await.Until(ctx, "pods to be evicted from node "+name, timeout, func(ctx context.Context) error {
 		pods, err := evictablePods(ctx, s, name)
 		if err := errors.Join(err, s.API.Get(ctx, client.ObjectKey{Name: name}, &node)); err != nil {
 			return err
 		}
-		var staying error
+		var remaining error
 		for _, pod := range pods {
 			switch {
 			case pod.DeletionTimestamp == nil:
 				err := cmp.Or(evict(ctx, s, &pod), errors.New("it was evicted"))
-				staying = errors.Join(staying, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
-			case kube.NodeReady(&node).Status != corev1.ConditionUnknown: // A silent node will never confirm it.
-				staying = errors.Join(staying, fmt.Errorf("pod %s/%s is stopping", pod.Namespace, pod.Name))
+				remaining = errors.Join(remaining, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
+			case kube.NodeReady(&node).Status != corev1.ConditionUnknown: // An unreachable node never confirms the deletion.
+				remaining = errors.Join(remaining, fmt.Errorf("pod %s/%s is terminating", pod.Namespace, pod.Name))
 			}
 		}
-		return staying
+		return remaining
 	})
 	if err != nil {
-		return fmt.Errorf("%w\nthe node stays, cordoned; make room for its pods and try again, or skip the drain with --drain-timeout 0\n"+
+		return fmt.Errorf("%w\nthe node was not removed and is still cordoned; free up capacity for its pods and retry, or skip the drain with --drain-timeout 0\n"+
 			"to keep the node, apply a Clusterfile that lists it", err)
 	}
 	s.Out.Step(stepid.DrainNode.Named("drain node " + name))
 	return nil
 }
 
-// evictablePods returns a node's pods, other than those that belong to the node itself.
+// evictablePods returns a node's pods, except DaemonSet pods and mirror pods.
 func evictablePods(ctx context.Context, s *session.Session, node string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	err := s.API.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
@@ -84,8 +84,8 @@ func evict(ctx context.Context, s *session.Session, pod *corev1.Pod) error {
 	return client.IgnoreNotFound(err)
 }
 
-// podLosses returns a plan's lines for the pods of a node that do not simply start again elsewhere.
-func podLosses(ctx context.Context, s *session.Session, node string) (lines []stepid.Name, err error) {
+// podDataLossWarnings returns the plan's lines for a node's pods that will not be recreated, or that will lose data.
+func podDataLossWarnings(ctx context.Context, s *session.Session, node string) (lines []stepid.Name, err error) {
 	pods, err := evictablePods(ctx, s, node)
 	for _, pod := range pods {
 		name := pod.Namespace + "/" + pod.Name
@@ -100,7 +100,7 @@ func podLosses(ctx context.Context, s *session.Session, node string) (lines []st
 	return lines, err
 }
 
-// Uncordon lets a node that a removal has cordoned take pods again.
+// Uncordon makes a node schedulable again after a removal has cordoned it.
 func Uncordon(ctx context.Context, s *session.Session, name string) error {
 	var node corev1.Node
 	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {

@@ -15,23 +15,23 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 )
 
-// Options say how hosts are removed.
+// Options configure how hosts are removed.
 type Options struct {
 	// Hosts has the connection for each removal's address.
 	Hosts map[string]*session.Host
-	// Spec is the one without the hosts, and Staying are its control planes that work.
+	// Spec is the spec without the removed hosts, and RemainingControlPlanes are its working control planes.
 	Spec    *clusterfile.Cluster
 	Staying []*session.Host
-	// DrainLimit is how long a node's pods may take to leave.
+	// DrainLimit is how long the eviction of a node's pods may take.
 	DrainLimit time.Duration
 }
 
-// Hosts adds a stage for each removal to a plan. It serves both reset and apply.
+// Hosts adds a stage for each removal to a plan. Both reset and apply use it.
 func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
 		p.Summary.AddDestructive(removal.Member.Address, removal.Name())
 		if !removal.Reinstalled {
-			losses, err := podLosses(ctx, s, removal.Member.Node)
+			losses, err := podDataLossWarnings(ctx, s, removal.Member.Node)
 			if err != nil {
 				return err
 			}
@@ -42,7 +42,7 @@ func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []pl
 	return nil
 }
 
-// removeHost forgets a host last, so that a run which dies on the way finds it again.
+// removeHost removes the host from the cluster record last, so that an interrupted run finds it again.
 func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Options) error {
 	node, h := r.Member.Node, o.Hosts[r.Member.Address]
 	if err := checkTarget(ctx, s, r, h); err != nil {
@@ -54,7 +54,7 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 		}
 	}
 	if r.ControlPlane {
-		if err := leaveEtcd(ctx, s, r, h, o); err != nil {
+		if err := removeFromEtcd(ctx, s, r, h, o); err != nil {
 			return err
 		}
 	}
@@ -70,12 +70,12 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 			return err
 		}
 	} else if h.Has.Err != nil {
-		s.Out.Warn(h.Address + " keeps its files; if it comes back, run yurtadm reset on it")
+		s.Out.Warn(h.Address + " was not reset; if it becomes reachable again, run yurtadm reset on it")
 	}
 	return s.EditRecord(ctx, func(stored *state.Record) { stored.ForgetNode(node) })
 }
 
-// checkTarget makes sure that the lock is still ours, and that the host to reset is still the planned one.
+// checkTarget verifies that this run still holds the lock, and that the host to reset is still the planned one.
 func checkTarget(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host) error {
 	if err := s.CheckLock(ctx); err != nil || r.Wipe == nil {
 		return err
@@ -83,8 +83,8 @@ func checkTarget(ctx context.Context, s *session.Session, r plan.Removal, h *ses
 	return h.CheckIdentity(ctx, *r.Wipe)
 }
 
-func leaveEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host, o Options) error {
-	// The client must not be on that API server when its etcd goes.
+func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host, o Options) error {
+	// The API client must switch to another API server before this host's etcd member is removed.
 	if err := s.FetchKubeconfig(ctx, o.Spec, o.Staying); err != nil || r.Etcd.ID == 0 {
 		return err
 	}
@@ -95,26 +95,26 @@ func leaveEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *sessi
 		if err := h.CheckIdentity(ctx, *r.Wipe); err != nil {
 			return err
 		}
-		if err := controlplane.StopServing(ctx, s, h); err != nil {
+		if err := controlplane.PrepareEtcdStop(ctx, s, h); err != nil {
 			return err
 		}
 	}
 	return controlplane.RemoveMember(ctx, s, r.Etcd)
 }
 
-// Wipe resets hosts side by side. Before each part it checks that the host is the planned machine.
+// Wipe resets hosts in parallel. Before each part it checks that the host is the planned machine.
 func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Host, wipes ...plan.Wipe) error {
 	if err := s.CheckLock(ctx); err != nil {
 		return err
 	}
 	expected := map[*session.Host]state.Fingerprint{}
-	on := lists.Map(wipes, func(w plan.Wipe) *session.Host {
+	targets := lists.Map(wipes, func(w plan.Wipe) *session.Host {
 		expected[hosts[w.Address]] = w.Machine
 		return hosts[w.Address]
 	})
 	err := steps.Do(ctx, s, lists.Map(wipe.Parts(), func(part wipe.Part) *steps.Step {
 		return &steps.Step{
-			Name: part.Name, On: on,
+			Name: part.Name, On: targets,
 			Done: func(ctx context.Context, h *session.Host) (bool, error) { return part.Done(ctx, h.Conn) },
 			Do: func(ctx context.Context, h *session.Host) error {
 				if err := h.CheckIdentity(ctx, expected[h]); err != nil {
@@ -124,8 +124,8 @@ func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Hos
 			},
 		}
 	})...)
-	for _, h := range on {
-		s.UnlockHost(h) // Its lock file has gone with the rest.
+	for _, h := range targets {
+		s.UnlockHost(h) // The reset has removed its lock file.
 	}
 	return err
 }

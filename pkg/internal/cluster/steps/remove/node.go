@@ -1,4 +1,4 @@
-// Package remove takes nodes out of a cluster, and resets their hosts.
+// Package remove removes nodes from a cluster, and resets their hosts.
 package remove
 
 import (
@@ -26,13 +26,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Nodes takes nodes out of the cluster and ends their credentials, with no word to their hosts.
-// With force, a name need not be known.
+// Nodes removes nodes from the cluster and revokes their credentials, without contacting their hosts. With
+// force, it also accepts unknown node names.
 func Nodes(ctx context.Context, s *session.Session, names []string, force bool) error {
 	if _, err := s.ReadShared(ctx); err != nil {
 		return err
 	}
-	removed, err := s.ReadRevoked(ctx)
+	revoked, err := s.ReadRevoked(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,26 +41,26 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		var node corev1.Node
 		err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node)
 		pools.Insert(node.Labels[openyurt.NodePoolLabel])
-		_, before := removed[name]
+		_, alreadyRevoked := revoked[name]
 		listed := s.Stored.HostOf(name)
 		switch {
 		case client.IgnoreNotFound(err) != nil:
 			return err
 		case metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) || listed != nil && listed.ControlPlane:
-			return fmt.Errorf("%s is a control plane. Nothing was changed.\ntake it out of the Clusterfile, and run yurtadm apply --prune", name)
-		case err != nil && !before && listed == nil && !force:
-			return fmt.Errorf("there is no node %q. Nothing was changed.\nyurtadm status lists them; if its Node was deleted by hand, --force ends its credentials", name)
+			return fmt.Errorf("%s is a control plane. Nothing was changed.\nremove it from the Clusterfile, and run yurtadm apply --prune", name)
+		case err != nil && !alreadyRevoked && listed == nil && !force:
+			return fmt.Errorf("node %q not found. Nothing was changed.\nlist the nodes with yurtadm status; if its Node was deleted manually, add --force to revoke its credentials", name)
 		}
 	}
-	valid, err := tokens.List(ctx, s)
+	joinTokens, err := tokens.List(ctx, s)
 	if err != nil {
 		return err
 	}
-	for _, token := range valid {
+	for _, token := range joinTokens {
 		if slices.Contains(names, token.Replaces) {
 			err = errors.Join(err, tokens.Delete(ctx, s, token.ID))
 		} else if pools.Has(token.Pool) {
-			s.Out.Warn(fmt.Sprintf("the token %s still admits nodes to pool %s; if it may be on a stolen disk, run yurtadm token delete %[1]s", token.ID, token.Pool))
+			s.Out.Warn(fmt.Sprintf("token %s still allows nodes to join pool %s; if it may be on a stolen disk, run yurtadm token delete %[1]s", token.ID, token.Pool))
 		}
 	}
 	if err != nil {
@@ -73,18 +73,19 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(name) }); err != nil {
 			return err
 		}
-		if err := awaitRefusal(ctx, s, name); err != nil {
+		if err := awaitAccessDenied(ctx, s, name); err != nil {
 			return err
 		}
-		s.Out.Say(fmt.Sprintf("Node %s was removed, and its credentials no longer work.", name))
+		s.Out.Say(fmt.Sprintf("Node %s was removed, and its credentials were revoked.", name))
 	}
 	return nil
 }
 
-// RevokeNode ends a node's certificates and then its pods, whose tokens it holds.
+// RevokeNode revokes a node's certificates, and then deletes its Node and its pods, because the host has the
+// pods' service account tokens.
 func RevokeNode(ctx context.Context, s *session.Session, name string) error {
 	defer s.Out.Begin(ui.InCluster, stepid.DeleteNode.Named("revoke and delete node "+name)).End()
-	if err := s.EditRevoked(ctx, func(removed nodeconfig.Removed) { removed[name] = "" }); err != nil {
+	if err := s.EditRevoked(ctx, func(revoked nodeconfig.Removed) { revoked[name] = "" }); err != nil {
 		return err
 	}
 	if err := s.API.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}); client.IgnoreNotFound(err) != nil {
@@ -103,8 +104,8 @@ func RevokeNode(ctx context.Context, s *session.Session, name string) error {
 	return nil
 }
 
-func awaitRefusal(ctx context.Context, s *session.Session, name string) error {
-	return await.Until(ctx, "the API to refuse node "+name, 30*time.Second, func(ctx context.Context) error {
+func awaitAccessDenied(ctx context.Context, s *session.Session, name string) error {
+	return await.Until(ctx, "the API server to deny access to node "+name, 30*time.Second, func(ctx context.Context) error {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 			User: constants.NodesUserPrefix + name, Groups: []string{constants.NodesGroup},
 			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Resource: "nodes", Name: name},
@@ -112,6 +113,6 @@ func awaitRefusal(ctx context.Context, s *session.Session, name string) error {
 		if err := s.API.Create(ctx, review); err != nil || review.Status.Denied {
 			return err
 		}
-		return errors.New("its certificate still works; check yurt-node on the control planes, and that the API server has no authorization settings of yours")
+		return errors.New("its certificate is still accepted; check yurt-node on the control planes, and that the API server has no custom authorization settings")
 	})
 }

@@ -10,22 +10,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Due runs the checks alone, and returns the names of the steps that each host has yet to take.
-// A check that cannot be made usually rests on an earlier step, and so counts as due.
+// Due runs only the checks, and returns the names of the pending steps for each host. A check that fails with
+// an error usually depends on an earlier step, so its step counts as pending.
 func Due(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
-	lanes := map[*session.Host][]*Step{}
+	stepsByHost := map[*session.Host][]*Step{}
 	for _, step := range list {
 		for _, h := range step.On {
-			lanes[h] = append(lanes[h], step)
+			stepsByHost[h] = append(stepsByHost[h], step)
 		}
 	}
 	pending := map[*session.Host][]stepid.Name{}
 	var group errgroup.Group
 	group.SetLimit(4 * session.ParallelHosts)
-	for h, lane := range lanes {
-		names := make([]stepid.Name, len(lane))
+	for h, hostSteps := range stepsByHost {
+		names := make([]stepid.Name, len(hostSteps))
 		pending[h] = names
-		for i, step := range lane {
+		for i, step := range hostSteps {
 			group.Go(func() error {
 				if done, err := isDone(ctx, step.Done, h); !done || err != nil {
 					names[i] = step.Name
@@ -41,7 +41,7 @@ func Due(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	return pending
 }
 
-// isDone is a step's check, with a time limit.
+// isDone runs a step's check with a timeout.
 func isDone(ctx context.Context, check func(context.Context, *session.Host) (bool, error), h *session.Host) (done bool, err error) {
 	err = session.ReadWithTimeout(ctx, func(ctx context.Context) (err error) {
 		done, err = check(ctx, h)

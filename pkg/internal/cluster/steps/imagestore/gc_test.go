@@ -19,36 +19,36 @@ func root(digit string) v1.Descriptor {
 	return v1.Descriptor{Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
 }
 
-func TestTheStoreKeepsWhatRunsOrMayBeRolledBackTo(t *testing.T) {
+func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
 	r := &state.Record{Image: state.ImageRef{Root: root("1")}, Pools: []state.Pins{{Name: "one", Image: &state.ImageRef{Root: root("2")}}}}
 	shared := image.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
-	with := func(digit, name, containerDigit string) store.ClusterImage {
+	clusterImage := func(digit, name, containerDigit string) store.ClusterImage {
 		return store.ClusterImage{Root: root(digit), Containers: []image.Container{shared, {Name: name, Root: root(containerDigit)}}}
 	}
 	clusters := []store.ClusterImage{
-		with("3", "a.test/agent:3", "b"), with("4", "a.test/agent:3", "c"), with("5", "docker.io/library/web:1", "d"),
-		with("1", "a.test/agent:1", "e"), with("2", "a.test/agent:2", "f"),
+		clusterImage("3", "a.test/agent:3", "b"), clusterImage("4", "a.test/agent:3", "c"), clusterImage("5", "docker.io/library/web:1", "d"),
+		clusterImage("1", "a.test/agent:1", "e"), clusterImage("2", "a.test/agent:2", "f"),
 	}
 	require.Equal(t, map[v1.Hash]string{
 		root("1").Digest: "the cluster", root("2").Digest: "pool one", root("4").Digest: "a revision", root("5").Digest: "a Deployment",
-	}, keepers(r, clusters, []kube.ImageUse{
+	}, retentionReasons(r, clusters, []kube.ImageUse{
 		{Image: shared.Name, By: "every pod"},
 		{Image: "a.test/agent:3@" + root("c").Digest.String(), By: "a revision"},
 		{Image: "web:1", By: "a Deployment"},
 	}))
 }
 
-func TestAnImageThatCannotBeReadIsKeptOnlyForAProgramThatNoOtherHolds(t *testing.T) {
-	lost := []store.ClusterImage{{Root: root("1")}}
-	lost[0].Root.MediaType = types.OCIImageIndex
+func TestUnreadableImageIsRetainedOnlyForProgramFoundNowhereElse(t *testing.T) {
+	unreadable := []store.ClusterImage{{Root: root("1")}}
+	unreadable[0].Root.MediaType = types.OCIImageIndex
 	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
-		why := map[v1.Hash]string{}
-		require.NoError(t, keepPrograms(t.Context(), image.Memory{}, lost, []kube.ImageUse{{Image: used, By: "pod"}}, why))
-		require.Equal(t, want, why[lost[0].Root.Digest])
+		reasons := map[v1.Hash]string{}
+		require.NoError(t, retainForPrograms(t.Context(), image.Memory{}, unreadable, []kube.ImageUse{{Image: used, By: "pod"}}, reasons))
+		require.Equal(t, want, reasons[unreadable[0].Root.Digest])
 	}
 }
 
-func TestNoEditStartsANewIndexWithoutTheClustersImage(t *testing.T) {
+func TestGarbageCollectionFailsIfIndexOmitsClusterImage(t *testing.T) {
 	s := &session.Session{Stored: &state.Record{Image: state.ImageRef{Root: root("1")}}}
 	require.ErrorContains(t, Collect(s)(t.Context(), &Delivery{}), "run yurtadm apply first")
 }

@@ -21,38 +21,39 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// ApplyOptions settles what a host is to be. One that has been set up stays what it is.
+// ApplyOptions sets a host's desired node name, type and container runtime. A host that is already set up
+// keeps its own.
 func ApplyOptions(ctx context.Context, o state.NodeOptions, h *session.Host, cloudPool bool) error {
 	if err := inspectRuntime(ctx, h, o.CRISocket); err != nil {
 		return err
 	}
 	if h.Want.KeepPlugins = o.KeepPlugins; h.Has.Config != nil {
 		if o.Name != "" && o.Name != h.Name() || o.Type != "" && o.Type != h.Type() {
-			return failure.Refuse(fmt.Sprintf("%s is set up as the %s node %s", h.Address, h.Type(), h.Name()), "to make it another, run yurtadm reset first")
+			return failure.Refuse(fmt.Sprintf("%s is already set up as %s node %s", h.Address, h.Type(), h.Name()), "to change its name or type, run yurtadm reset first")
 		}
 		return nil
 	}
 	if o.Type == state.Edge && cloudPool {
-		return failure.Refuse("pool "+h.Pool+" is for cloud nodes", "leave out --node-type, or choose another pool")
+		return failure.Refuse("pool "+h.Pool+" is for cloud nodes", "omit --node-type, or choose another pool")
 	}
 	h.Want.Name = cmp.Or(o.Name, h.Want.Name)
 	h.Want.Edge = h.Pool != "" && !cloudPool && o.Type != state.Cloud
 	if o.CRISocket == "" {
 		return nil
 	}
-	listens, err := host.Holds(ctx, h.Conn, `[ -S "$1" ]`, o.CRISocket)
+	hasSocket, err := host.Holds(ctx, h.Conn, `[ -S "$1" ]`, o.CRISocket)
 	switch {
-	case listens:
+	case hasSocket:
 		h.Want.CRISocket = "unix://" + o.CRISocket
-	case err == nil && o.CRISocket != strings.TrimPrefix(state.CRISocket, "unix://"): // At that path we put our own.
-		return failure.Refuse(fmt.Sprintf("%s has no socket %s", h.Address, o.CRISocket), "start that runtime, or leave out --cri-socket to get the image's containerd")
+	case err == nil && o.CRISocket != strings.TrimPrefix(state.CRISocket, "unix://"): // yurtadm installs its own containerd at that path.
+		return failure.Refuse(fmt.Sprintf("%s has no socket %s", h.Address, o.CRISocket), "start that runtime, or omit --cri-socket to use the image's containerd")
 	}
 	return err
 }
 
-// Equip settles what each host is to be, and which files it gets. pinning has the images that this run
-// brings to their pools. Other nodes get what their pool runs.
-func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state.NodeOptions, pinning map[string]*source.Cluster) error {
+// Equip sets each host's desired node options, programs and files. poolImages has the images that this run
+// pins pools to. Other nodes get the programs that their pool runs.
+func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state.NodeOptions, poolImages map[string]*source.Cluster) error {
 	type group struct {
 		role image.Role
 		pool string
@@ -68,7 +69,7 @@ func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state
 		offer, known := offers[group{role, pool.Name}]
 		if !known {
 			var err error
-			if offer, err = b.offerFor(ctx, role, pool, pinning[pool.Name]); err != nil {
+			if offer, err = b.programsFor(ctx, role, pool, poolImages[pool.Name]); err != nil {
 				return err
 			}
 			offers[group{role, pool.Name}] = offer
@@ -82,12 +83,12 @@ func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state
 	return nil
 }
 
-func (b Builder) offerFor(ctx context.Context, role image.Role, pool clusterfile.Pool, pinning *source.Cluster) (release.Offer, error) {
+func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.Cluster) (release.Offer, error) {
 	img := b.Desired.Image
-	if pinning != nil && pinning.Image.Kubernetes != "" {
-		img = pinning.Image
+	if poolImage != nil && poolImage.Image.Kubernetes != "" {
+		img = poolImage.Image
 	} else if role == image.Nodes && b.Session.Stored != nil {
-		offer, err := b.Session.PoolOffer(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+		offer, err := b.Session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return offer, err
 		}

@@ -13,25 +13,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// ApplyConfigMap is a step for a ConfigMap that follows from the record alone.
-func ApplyConfigMap(s *session.Session, name stepid.Name, wanted func() (*corev1.ConfigMap, error)) *Step {
+// ApplyConfigMap returns a step that applies a ConfigMap which depends only on the cluster record.
+func ApplyConfigMap(s *session.Session, name stepid.Name, build func() (*corev1.ConfigMap, error)) *Step {
 	return &Step{
 		Name: name, On: WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			want, err := wanted()
+			desired, err := build()
 			if err != nil {
 				return false, err
 			}
-			var has corev1.ConfigMap
-			err = s.API.Get(ctx, client.ObjectKeyFromObject(want), &has)
-			return maps.Equal(has.Data, want.Data), client.IgnoreNotFound(err)
+			var current corev1.ConfigMap
+			err = s.API.Get(ctx, client.ObjectKeyFromObject(desired), &current)
+			return maps.Equal(current.Data, desired.Data), client.IgnoreNotFound(err)
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			want, err := wanted()
+			desired, err := build()
 			if err != nil {
 				return err
 			}
-			objects, err := s.API.Untyped(want)
+			objects, err := s.API.Untyped(desired)
 			if err != nil {
 				return err
 			}
@@ -40,12 +40,12 @@ func ApplyConfigMap(s *session.Session, name stepid.Name, wanted func() (*corev1
 	}
 }
 
-// CreateMissing is a step that creates objects. One that is there is left alone: by now it may be
-// the user's, or a pool's.
-func CreateMissing(s *session.Session, name stepid.Name, on []*session.Host, objects func() (kube.Objects, error)) *Step {
+// CreateMissing returns a step that creates missing objects. It does not change existing ones, which the user
+// or a pool's rollout may have changed.
+func CreateMissing(s *session.Session, name stepid.Name, hosts []*session.Host, objects func() (kube.Objects, error)) *Step {
 	var missing kube.Objects
 	return &Step{
-		Name: name, On: on,
+		Name: name, On: hosts,
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			all, err := objects()
 			if err == nil {
@@ -57,7 +57,7 @@ func CreateMissing(s *session.Session, name stepid.Name, on []*session.Host, obj
 	}
 }
 
-// StoreRecord is a step that makes a record the cluster's.
+// StoreRecord returns a step that stores the cluster record.
 func StoreRecord(s *session.Session, record *state.Record) *Step {
 	return &Step{
 		Name: stepid.StoreRecord.Named("store cluster record"), On: WholeCluster(),

@@ -12,21 +12,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// loggedHost tells the log of each command and file. Input and content, where secrets are, stay out.
-type loggedHost struct {
+// loggingHost logs each command and file write. It omits input and file content, which may contain secrets.
+type loggingHost struct {
 	host.Host
 	Address string
 	Out     *ui.Progress
 }
 
-func (h loggedHost) Run(ctx context.Context, cmd host.Command) error {
+func (h loggingHost) Run(ctx context.Context, cmd host.Command) error {
 	end := h.Out.Detail(h.Address, cmd.String())
 	err := h.Host.Run(ctx, cmd)
 	end(err)
 	return err
 }
 
-func (h loggedHost) Write(ctx context.Context, files ...host.File) error {
+func (h loggingHost) Write(ctx context.Context, files ...host.File) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (h loggedHost) Write(ctx context.Context, files ...host.File) error {
 	return err
 }
 
-// prompter keeps the live lines out of the way of a question, which can come with any new connection.
+// prompter pauses the progress display during a prompt, which any new connection can trigger.
 type prompter struct {
 	host.Prompter
 	out *ui.Progress

@@ -1,0 +1,142 @@
+package imagestore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/image"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
+	"github.com/yurtadm/yurtadm/pkg/internal/kube"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// Collect removes unused cluster images from the index, except those in keep. Each control plane deletes their
+// blobs later.
+func Collect(s *session.Session, keep ...v1.Hash) Edit {
+	return func(ctx context.Context, u *Delivery) error {
+		// If the new index did not list the cluster's own image, the control planes would delete it.
+		if !u.hasClusterImage(s.Stored.Image.Root.Digest) {
+			return errors.New("the image store's index is damaged or missing. Nothing was changed.\nrun yurtadm apply first")
+		}
+		unusedImages := func(reasons map[v1.Hash]string) []store.ClusterImage {
+			return lists.Filter(u.index.Clusters, func(cluster store.ClusterImage) bool {
+				return reasons[cluster.Root.Digest] == "" && !slices.Contains(keep, cluster.Root.Digest)
+			})
+		}
+		if len(unusedImages(retentionReasons(s.Stored, u.index.Clusters, nil))) == 0 {
+			return nil // Avoid listing every workload.
+		}
+		uses, err := s.API.ImageUses(ctx)
+		if err != nil {
+			return err
+		}
+		reasons := retentionReasons(s.Stored, u.index.Clusters, uses)
+		if err := retainForPrograms(ctx, session.LazyStore{Session: s}, lists.Filter(u.index.Clusters, func(cluster store.ClusterImage) bool {
+			return !slices.Contains(keep, cluster.Root.Digest) // Those may not be in the store yet.
+		}), uses, reasons); err != nil {
+			return err
+		}
+		for _, unused := range unusedImages(reasons) {
+			u.index.RemoveCluster(unused.Root.Digest)
+			s.Out.Say(fmt.Sprintf("Removing %s from the image store: it is not in use and not needed for a rollback.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
+		}
+		return nil
+	}
+}
+
+// retentionReasons returns the reason to keep each cluster image: the cluster or a pool uses it, or an object
+// references a container image that no other retained image contains.
+func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
+	reasons := map[v1.Hash]string{}
+	for _, pool := range r.Pools {
+		if pool.Image != nil {
+			reasons[pool.Image.Root.Digest] = "pool " + pool.Name
+		}
+	}
+	reasons[r.Image.Root.Digest] = "the cluster"
+	if r.Upgrading != nil {
+		reasons[r.Upgrading.Root.Digest] = "the cluster's upgrade"
+	}
+
+	type containerKey struct {
+		name   string
+		digest v1.Hash
+	}
+	retained := sets.New[containerKey]()
+	retain := func(cluster store.ClusterImage) {
+		for _, c := range cluster.Containers {
+			retained.Insert(containerKey{c.Name, c.Root.Digest})
+		}
+	}
+	for _, cluster := range clusters {
+		if reasons[cluster.Root.Digest] != "" {
+			retain(cluster)
+		}
+	}
+	for _, cluster := range clusters {
+		for _, c := range cluster.Containers {
+			if user := findUser(uses, c); user != "" && !retained.Has(containerKey{c.Name, c.Root.Digest}) {
+				reasons[cluster.Root.Digest] = user
+				retain(cluster)
+			}
+		}
+	}
+	return reasons
+}
+
+// retainForPrograms also retains each cluster image that has the only copy of a program which nodes run or may roll
+// back to.
+func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.ClusterImage, uses []kube.ImageUse, reasons map[v1.Hash]string) error {
+	kept := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return reasons[cluster.Root.Digest] != "" })
+	others := lists.Filter(clusters, func(cluster store.ClusterImage) bool { return reasons[cluster.Root.Digest] == "" })
+	retained := sets.New[v1.Hash]()
+	var unreadable []v1.Hash
+	for _, cluster := range append(kept, others...) {
+		img, err := image.Load(ctx, blobs, cluster.Root)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, image.ErrDamaged) {
+			unreadable = append(unreadable, cluster.Root.Digest)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		for _, file := range img.AllFiles() {
+			use := lists.Find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
+			if use != nil && !retained.Has(file.Blob.Digest) {
+				reasons[cluster.Root.Digest] = cmp.Or(reasons[cluster.Root.Digest], use.By)
+				retained.Insert(file.Blob.Digest)
+			}
+		}
+	}
+	// An image whose file list is unreadable may contain any program that was not found in another image.
+	for _, use := range uses {
+		if hex, isProgram := strings.CutPrefix(use.Image, "sha256:"); isProgram && !retained.Has(v1.Hash{Algorithm: "sha256", Hex: hex}) {
+			for _, digest := range unreadable {
+				reasons[digest] = cmp.Or(reasons[digest], use.By)
+			}
+		}
+	}
+	return nil
+}
+
+// findUser returns an object that references a container image, by digest or else by tag.
+func findUser(uses []kube.ImageUse, c image.Container) string {
+	for _, use := range uses {
+		name, err := container.ParseName(use.Image)
+		if err == nil && (c.HasDigest(name.Digest) || name.Digest == "" && name.Tagged() == c.Name) {
+			return use.By
+		}
+	}
+	return ""
+}
