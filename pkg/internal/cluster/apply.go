@@ -21,51 +21,51 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// ApplyOptions say how to make a cluster match a spec.
+// ApplyOptions are the options of Apply.
 type ApplyOptions struct {
-	// Prune removes the hosts, and the empty pools, that the spec lacks.
+	// Prune removes the hosts and the empty pools that are missing from the spec.
 	Prune          bool
 	AllowDowngrade bool
-	// ForceConflicts puts back the fields of the image's objects that somebody has edited.
+	// ForceConflicts overwrites manually edited fields of the image's objects.
 	ForceConflicts bool
-	// Ignore names preflight checks that only warn.
+	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore []string
-	// DrainLimit is how long a node's pods may take to leave.
+	// DrainLimit is the timeout for draining a node.
 	DrainLimit time.Duration
 	Pace       daemons.Pace
 	DryRun     bool
 	Confirm    plan.Confirm
 
-	// replaceKey lets the spec's image key take the place of the cluster's.
+	// replaceKey allows the spec's image key to replace the cluster's.
 	replaceKey bool
-	// keepAddresses refuses new addresses, for a spec that the user has not written.
+	// keepAddresses rejects address changes. It is set if the spec does not come from the user.
 	keepAddresses bool
 }
 
-// Apply makes the cluster that asked describes, or changes the one that is there. It returns the plan.
-func Apply(ctx context.Context, home session.Home, asked *clusterfile.Cluster, o ApplyOptions, out *ui.Progress) (_ *plan.Summary, err error) {
-	s, err := session.ForFile(home, asked, out)
+// Apply creates the requested cluster, or updates the existing one. It returns the plan.
+func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluster, o ApplyOptions, out *ui.Progress) (_ *plan.Summary, err error) {
+	s, err := session.ForFile(home, requested, out)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = s.Close(err) }()
-	planes, err := connect(ctx, s)
+	controlPlanes, err := connect(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	if ctx, err = o.lock(ctx, s, planes); err != nil {
+	if ctx, err = o.lock(ctx, s, controlPlanes); err != nil {
 		return nil, err
 	}
-	begun, err := s.FindRecord(ctx, planes)
+	bootstrapRecord, err := s.FindRecord(ctx, controlPlanes)
 	switch {
 	case errors.Is(err, session.ErrAPIDown):
-		return o.recoverAndChange(ctx, s, asked, planes, err)
+		return o.recoverAndUpdate(ctx, s, requested, controlPlanes, err)
 	case err != nil:
 		return nil, err
 	case s.Stored == nil:
-		return o.create(ctx, s, asked, begun)
+		return o.createCluster(ctx, s, requested, bootstrapRecord)
 	}
-	return o.change(ctx, s, asked)
+	return o.updateCluster(ctx, s, requested)
 }
 
 // UpgradeAll is Apply for the stored spec with another image.
@@ -74,18 +74,18 @@ func UpgradeAll(ctx context.Context, s *session.Session, o ApplyOptions, u pools
 	if err != nil {
 		return err
 	}
-	asked := s.WithLogins()
-	asked.Image, asked.ImageKey = u.Image, u.ImageKey
-	s.Local, o.replaceKey, o.keepAddresses = asked, u.ReplaceKey, true
-	_, err = o.change(ctx, s, asked)
+	requested := s.WithLogins()
+	requested.Image, requested.ImageKey = u.Image, u.ImageKey
+	s.Local, o.replaceKey, o.keepAddresses = requested, u.ReplaceKey, true
+	_, err = o.updateCluster(ctx, s, requested)
 	return err
 }
 
-func (o ApplyOptions) lock(ctx context.Context, s *session.Session, planes []*session.Host) (context.Context, error) {
+func (o ApplyOptions) lock(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (context.Context, error) {
 	if o.DryRun {
 		return ctx, nil
 	}
-	return s.Lock(ctx, planes)
+	return s.Lock(ctx, controlPlanes)
 }
 
 func (o ApplyOptions) confirmAndRun(ctx context.Context, s *session.Session, p *steps.Plan) error {
@@ -95,74 +95,74 @@ func (o ApplyOptions) confirmAndRun(ctx context.Context, s *session.Session, p *
 	return p.Run(ctx, s.Out)
 }
 
-// create is init with a plan.
-func (o ApplyOptions) create(ctx context.Context, s *session.Session, asked *clusterfile.Cluster, begun *state.Record) (*plan.Summary, error) {
+// createCluster runs init after showing a plan.
+func (o ApplyOptions) createCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, bootstrapRecord *state.Record) (*plan.Summary, error) {
 	if s.Local.Image == "" {
-		return nil, errors.New("there is no cluster on these hosts, and no image to make one from\nname one as spec.image")
+		return nil, errors.New("there is no cluster on these hosts, and no image to create one from\nset spec.image")
 	}
 	images, err := openImages(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	i, err := planInstall(ctx, s, images, asked, begun, o.Ignore)
+	i, err := planInstall(ctx, s, images, requested, bootstrapRecord, o.Ignore)
 	if err != nil {
 		return nil, err
 	}
 	p := steps.NewPlan(s.Local.Name)
 	p.Summary.Add("", stepid.CreateCluster.Named(fmt.Sprintf("create cluster from %s, with Kubernetes %s", i.desired.Record.Image, i.desired.Image.Kubernetes)))
-	for _, h := range slices.Concat(i.planes, i.nodes) {
-		p.Summary.Add(h.Address, h.Arrival())
+	for _, h := range slices.Concat(i.controlPlanes, i.nodes) {
+		p.Summary.Add(h.Address, h.JoinStepName())
 	}
 	p.AddStage(stepid.CreateCluster.Named("create cluster"), i.run)
 	return p.Summary, o.confirmAndRun(ctx, s, p)
 }
 
-// change plans, asks, acts, and then plans again to see what came of it.
-func (o ApplyOptions) change(ctx context.Context, s *session.Session, asked *clusterfile.Cluster) (*plan.Summary, error) {
+// updateCluster plans, asks for confirmation, runs the plan and verifies the result.
+func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) (*plan.Summary, error) {
 	ctx, err := o.lock(ctx, s, s.LogIn(ctx, state.ControlPlanes(s.Stored.Spec)))
 	if err != nil {
 		return nil, err
 	}
-	p, warnings, err := planChange(ctx, s, asked, o)
+	p, warnings, err := planUpdate(ctx, s, requested, o)
 	if err != nil {
 		return nil, err
 	}
-	warn(s, warnings)
+	printWarnings(s, warnings)
 	if err := o.confirmAndRun(ctx, s, p); err != nil || o.DryRun || p.Summary.Idle() {
 		return p.Summary, err
 	}
-	return p.Summary, o.verify(ctx, s, asked)
+	return p.Summary, o.verify(ctx, s, requested)
 }
 
-// verify prints the closing line, from a new look at the hosts and the cluster.
-func (o ApplyOptions) verify(ctx context.Context, s *session.Session, asked *clusterfile.Cluster) error {
+// verify inspects the hosts and the cluster again, and prints the result.
+func (o ApplyOptions) verify(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) error {
 	task := s.Out.Begin(ui.InCluster, stepid.VerifyCluster.Named("verify cluster state"))
 	s.Reinspect(ctx)
 	err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord())
-	var left *steps.Plan
+	var remaining *steps.Plan
 	var exceptions []string
 	if err == nil {
-		left, _, err = planChange(ctx, s, asked, o)
+		remaining, _, err = planUpdate(ctx, s, requested, o)
 	}
 	if err == nil {
 		exceptions, err = pools.Behind(ctx, s)
 	}
 	task.End()
 	if err != nil {
-		return fmt.Errorf("the changes were made, but the check of the result failed; run the same command again\nthe check said: %w", err)
+		return fmt.Errorf("the changes were made, but verification failed; run the same command again\ncause: %w", err)
 	}
-	if !left.Summary.Idle() {
+	if !remaining.Summary.Idle() {
 		return &failure.UnfinishedError{List: failure.List{
-			Headline: "The changes were made, but the cluster still differs from the spec. Run the same command again.", Problems: left.Summary.ByHost(),
+			Headline: "The changes were made, but the cluster still differs from the spec. Run the same command again.", Problems: remaining.Summary.ByHost(),
 		}}
 	}
-	if skipped := left.Summary.Skipped; len(skipped) > 0 {
+	if skipped := remaining.Summary.Skipped; len(skipped) > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(skipped), "skipped host"), ui.Some(skipped)))
 	}
-	if left.Summary.Differs() {
-		exceptions = append(exceptions, "what the plan left out")
+	if remaining.Summary.Differs() {
+		exceptions = append(exceptions, "the changes that the plan skipped")
 	}
-	line := "Cluster " + left.Summary.Cluster + " is up to date"
+	line := "Cluster " + remaining.Summary.Cluster + " is up to date"
 	if len(exceptions) > 0 {
 		line += ", except for " + strings.Join(exceptions, " and ")
 	}

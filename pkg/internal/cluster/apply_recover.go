@@ -20,83 +20,83 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// recoverAndChange is change for a cluster whose API is down. Starting the API is a plan of its own, as
-// the rest cannot be known until it answers.
-func (o ApplyOptions) recoverAndChange(ctx context.Context, s *session.Session, asked *clusterfile.Cluster, planes []*session.Host, apiErr error) (*plan.Summary, error) {
-	planes = s.Installed(planes)
-	p, err := planRecovery(ctx, s, lists.Filter(planes, func(h *session.Host) bool { return h.Has.EtcdData }))
+// recoverAndUpdate is updateCluster for a cluster whose API server is down. Starting the API server is a separate
+// plan, because the other changes cannot be planned until it is reachable.
+func (o ApplyOptions) recoverAndUpdate(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, controlPlanes []*session.Host, apiErr error) (*plan.Summary, error) {
+	controlPlanes = s.Installed(controlPlanes)
+	p, err := planRecovery(ctx, s, lists.Filter(controlPlanes, func(h *session.Host) bool { return h.Has.EtcdData }))
 	if err != nil {
 		return nil, err
 	}
-	explain := func(ctx context.Context, err error) error {
-		return errors.Join(err, session.AskEtcd(ctx, planes).CheckQuorum(), errors.New("yurtadm certs check shows whether its certificates have expired"))
+	addDiagnosis := func(ctx context.Context, err error) error {
+		return errors.Join(err, session.AskEtcd(ctx, controlPlanes).CheckQuorum(), errors.New("run yurtadm certs check to see whether its certificates have expired"))
 	}
 	if p.Summary.Idle() {
-		return nil, explain(ctx, fmt.Errorf("%w\nNothing was changed.", apiErr)) //nolint:revive,staticcheck // It ends with a sentence.
+		return nil, addDiagnosis(ctx, fmt.Errorf("%w\nNothing was changed.", apiErr)) //nolint:revive,staticcheck // It ends with a sentence.
 	}
 	p.AddStage(stepid.WaitAPI.Named("wait for API server"), func(ctx context.Context) error {
 		s.Reinspect(ctx)
-		err := await.Until(ctx, "the API", 2*time.Minute, func(ctx context.Context) error {
-			_, err := s.FindRecord(ctx, planes)
+		err := await.Until(ctx, "the API server", 2*time.Minute, func(ctx context.Context) error {
+			_, err := s.FindRecord(ctx, controlPlanes)
 			return cmp.Or(err, s.NeedRecord())
 		})
 		if err != nil {
-			return explain(ctx, err)
+			return addDiagnosis(ctx, err)
 		}
 		return nil
 	})
 	if err := o.confirmAndRun(ctx, s, p); err != nil || o.DryRun {
 		return p.Summary, err
 	}
-	summary, err := o.change(ctx, s, asked)
+	summary, err := o.updateCluster(ctx, s, requested)
 	if err != nil {
-		err = fmt.Errorf("the control plane was started, and after that: %w", err)
+		err = fmt.Errorf("the control plane was started, but the rest of the apply failed: %w", err)
 	}
 	return summary, err
 }
 
-func planRecovery(ctx context.Context, s *session.Session, planes []*session.Host) (*steps.Plan, error) {
+func planRecovery(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*steps.Plan, error) {
 	p := steps.NewPlan(s.Local.Name)
-	p.Summary.APIDown, p.Summary.Notes = true, []string{"the API does not answer, so other changes are planned once it does."}
-	list := []*steps.Step{controlplane.Revive(planes)}
-	if len(planes) == 1 {
-		moved, err := soleControlPlaneSteps(ctx, s, planes[0])
+	p.Summary.APIDown, p.Summary.Notes = true, []string{"the API server is unreachable, so other changes are planned after it has started."}
+	list := []*steps.Step{controlplane.Revive(controlPlanes)}
+	if len(controlPlanes) == 1 {
+		newAddressSteps, err := singleControlPlaneSteps(ctx, s, controlPlanes[0])
 		if err != nil {
 			return nil, err
 		}
-		if moved != nil {
-			list = moved
+		if newAddressSteps != nil {
+			list = newAddressSteps
 		}
 	}
 	pending := steps.Due(ctx, list)
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}
 	p.AddStage(stepid.StartControlPlane.Named("start control plane"), func(ctx context.Context) error { return steps.Do(ctx, s, list...) })
 	return p, nil
 }
 
-// soleControlPlaneSteps start the only control plane of a cluster on a new IP address, from its copy of
-// the record. They are nil for any other host. The next plan moves its etcd member.
-func soleControlPlaneSteps(ctx context.Context, s *session.Session, h *session.Host) ([]*steps.Step, error) {
-	one := []*session.Host{h}
-	record, err := session.NewestRecord(ctx, one, nodeconfig.RecordCopyFile)
+// singleControlPlaneSteps returns the steps that start a cluster's only control plane on a new IP address, using
+// its copy of the record. It returns nil for any other host. The next plan updates the etcd member's address.
+func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session.Host) ([]*steps.Step, error) {
+	targets := []*session.Host{h}
+	record, err := session.NewestRecord(ctx, targets, nodeconfig.RecordCopyFile)
 	if record == nil || len(state.ControlPlanes(record.Spec)) > 1 || !h.Has.IP.IsValid() {
 		return nil, err
 	}
-	known := record.MemberNamed(h.Has.Node())
-	if known == nil || known.IP == h.Has.IP {
+	member := record.MemberByNodeName(h.Has.Node())
+	if member == nil || member.IP == h.Has.IP {
 		return nil, nil
 	}
-	known.IP = h.Has.IP
-	record.UpdateAddresses([]state.AddressUpdate{{Node: known.Node, From: known.Address, To: h.Address}})
-	img, err := session.LoadImage(ctx, one, record.Image)
+	member.IP = h.Has.IP
+	record.UpdateAddresses([]state.AddressUpdate{{Node: member.Node, From: member.Address, To: h.Address}})
+	img, err := session.LoadImage(ctx, targets, record.Image)
 	if err != nil {
 		return nil, err
 	}
-	hosts := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, Shared: record.Share(img.Image)}}
-	if err := cmp.Or(readKeys(ctx, s, hosts.Desired, one), hosts.Equip(ctx, one, state.NodeOptions{}, nil)); err != nil {
+	provisioner := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, Shared: record.Share(img.Image)}}
+	if err := cmp.Or(readKeys(ctx, s, provisioner.Desired, targets), provisioner.Equip(ctx, targets, state.NodeOptions{}, nil)); err != nil {
 		return nil, err
 	}
-	return controlplane.Builder(hosts).ReissueSteps(h), nil
+	return controlplane.Builder(provisioner).ReissueSteps(h), nil
 }

@@ -25,10 +25,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Backup writes all that it takes to make the cluster again, other than its own image. Unless an
-// encryption is given, the spec's recipients count.
+// Backup writes everything that is needed to restore the cluster, except the cluster image. If no encryption is
+// given, the spec's recipients are used.
 func Backup(ctx context.Context, s *session.Session, to backup.File, encryption backup.Encryption) error {
-	ctx, planes, err := s.LockCluster(ctx)
+	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
@@ -36,37 +36,37 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 		encryption = s.Stored.Spec.Backup.Encryption()
 	}
 	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
-	source, index, err := backupSource(ctx, s, planes)
+	source, index, err := backupSource(ctx, s, controlPlanes)
 	if err != nil {
 		return err
 	}
-	intact, err := imagestore.FindIntact(ctx, imagestore.Stores(planes)...)
+	intact, err := imagestore.FindIntact(ctx, imagestore.Stores(controlPlanes)...)
 	if err != nil {
 		return err
 	}
-	damaged, blobs, err := index.DropIncomplete(ctx, intact, intact.Has)
+	corrupt, blobs, err := index.DropIncomplete(ctx, intact, intact.Has)
 	if err != nil {
 		return err
 	}
-	own, _ := image.Walk(ctx, intact, s.Stored.Image.Root) // If that is damaged, the blobs that it shares are saved too.
-	inOwn := sets.New(lists.Map(own, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
-	source.Store, source.Blobs = intact, lists.Filter(blobs, func(blob v1.Descriptor) bool { return !inOwn.Has(blob.Digest) })
+	clusterBlobs, _ := image.Walk(ctx, intact, s.Stored.Image.Root) // If the cluster image is corrupt, the blobs that it shares with other images are saved too.
+	inClusterImage := sets.New(lists.Map(clusterBlobs, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
+	source.Store, source.Blobs = intact, lists.Filter(blobs, func(blob v1.Descriptor) bool { return !inClusterImage.Has(blob.Digest) })
 	if err := os.MkdirAll(filepath.Dir(to.Path), 0o700); err != nil {
 		return err
 	}
 	if err := to.Write(ctx, source, encryption); err != nil {
 		return err
 	}
-	for _, name := range damaged {
-		s.Out.Warn("the image " + name + " is damaged on every control plane, so the backup lacks it; yurtadm status says how to repair it")
+	for _, name := range corrupt {
+		s.Out.Warn("image " + name + " is corrupt on every control plane, so it is not in the backup; run yurtadm status to see how to repair it")
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts you need the image %s too.", source.Cluster, to.Path, s.Stored.Image))
+	s.Out.Say(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts, you also need image %s.", source.Cluster, to.Path, s.Stored.Image))
 	return nil
 }
 
-// backupSource returns a backup that lists the store's images, and has none of their blobs.
-func backupSource(ctx context.Context, s *session.Session, planes []*session.Host) (source backup.Source, index store.Index, err error) {
-	indexes, err := imagestore.ReadIndexes(ctx, planes)
+// backupSource returns a backup that has the image store's index but none of its blobs.
+func backupSource(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (source backup.Source, index store.Index, err error) {
+	indexes, err := imagestore.ReadIndexes(ctx, controlPlanes)
 	if err != nil {
 		return source, index, err
 	}
@@ -75,20 +75,20 @@ func backupSource(ctx context.Context, s *session.Session, planes []*session.Hos
 	var recordErr, indexErr error
 	contents.Record, recordErr = s.Stored.Encode()
 	contents.Index, indexErr = index.Marshal()
-	via, err := s.Voter(ctx, 0)
+	voter, err := s.Voter(ctx, 0)
 	if err := cmp.Or(recordErr, indexErr, err); err != nil {
 		return source, index, err
 	}
-	if source, err = backup.FromControlPlane(ctx, via.Conn, contents); err != nil {
-		err = fmt.Errorf("%s: %w", via.Address, err)
+	if source, err = backup.FromControlPlane(ctx, voter.Conn, contents); err != nil {
+		err = fmt.Errorf("%s: %w", voter.Address, err)
 	}
 	return source, index, err
 }
 
-// backUpBeforeUpgrade leaves one backup on every control plane that has room for it, and needs at least one.
-func backUpBeforeUpgrade(ctx context.Context, s *session.Session, planes []*session.Host, policy backup.Policy) error {
+// backUpBeforeUpgrade saves a backup on every control plane that has enough disk space. It fails if none has.
+func backUpBeforeUpgrade(ctx context.Context, s *session.Session, controlPlanes []*session.Host, policy backup.Policy) error {
 	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
-	source, _, err := backupSource(ctx, s, planes)
+	source, _, err := backupSource(ctx, s, controlPlanes)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func backUpBeforeUpgrade(ctx context.Context, s *session.Session, planes []*sess
 	}
 	entry := catalog.NewEntry(catalog.PreUpgrade, source.Info, policy)
 	var problems []failure.Problem
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		if err := catalog.On(h.Conn).Save(ctx, entry, policy, func(w io.Writer) error {
 			_, err := w.Write(encoded.Bytes())
 			return err
@@ -106,42 +106,42 @@ func backUpBeforeUpgrade(ctx context.Context, s *session.Session, planes []*sess
 			problems = append(problems, failure.Problem{Where: h.Address, Text: err.Error()})
 		}
 	}
-	if len(problems) == len(planes) {
-		return &failure.List{Headline: "No control plane could keep a backup, so the upgrade has not begun.", Problems: problems}
+	if len(problems) == len(controlPlanes) {
+		return &failure.List{Headline: "The backup could not be saved on any control plane, so the upgrade was not started.", Problems: problems}
 	}
 	for _, problem := range problems {
 		s.Out.Warn(problem.Where + " has no copy of the backup: " + problem.Text)
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is backed up. To go back, run yurtadm restore %s", source.Cluster, entry.Name))
+	s.Out.Say(fmt.Sprintf("Cluster %s is backed up. To roll back, run yurtadm restore %s", source.Cluster, entry.Name))
 	return nil
 }
 
-// StoredBackup is a backup that control planes keep. Its JSON is a public format: fields are only ever added.
+// StoredBackup is a backup that is stored on control planes. Its JSON is a public format: fields are only ever added.
 type StoredBackup struct {
 	catalog.Entry
-	// Hosts have a copy each.
+	// Hosts are the control planes that have a copy.
 	Hosts []string `json:"hosts"`
 }
 
-// ListBackups returns the backups on the control planes that answer, oldest first. It needs no API.
+// ListBackups returns the backups on the reachable control planes, oldest first. It does not need the API server.
 func ListBackups(ctx context.Context, s *session.Session) ([]StoredBackup, error) {
-	planes, err := s.InstalledControlPlanes(ctx)
+	controlPlanes, err := s.InstalledControlPlanes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return listBackups(ctx, planes)
+	return listBackups(ctx, controlPlanes)
 }
 
-func listBackups(ctx context.Context, planes []*session.Host) ([]StoredBackup, error) {
+func listBackups(ctx context.Context, controlPlanes []*session.Host) ([]StoredBackup, error) {
 	all := []StoredBackup{}
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		entries, err := catalog.On(h.Conn).List(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", h.Address, err)
 		}
 		for _, entry := range entries {
-			if known := lists.Find(all, func(b *StoredBackup) bool { return b.Name == entry.Name }); known != nil {
-				known.Hosts = append(known.Hosts, h.Address)
+			if existing := lists.Find(all, func(b *StoredBackup) bool { return b.Name == entry.Name }); existing != nil {
+				existing.Hosts = append(existing.Hosts, h.Address)
 			} else {
 				all = append(all, StoredBackup{entry, []string{h.Address}})
 			}

@@ -14,37 +14,37 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/staticpod"
 )
 
-// RenewCertificates renews one control plane after the other. It needs no API, so it also revives a
-// cluster whose certificates have expired.
+// RenewCertificates renews the certificates on one control plane at a time. It does not need the API server, so it
+// also recovers a cluster whose certificates have expired.
 func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
-	planes, err := s.InstalledControlPlanes(ctx)
+	controlPlanes, err := s.InstalledControlPlanes(ctx)
 	if err != nil {
 		return err
 	}
-	if ctx, err = s.Lock(ctx, planes); err != nil {
+	if ctx, err = s.Lock(ctx, controlPlanes); err != nil {
 		return err
 	}
-	hosts := provision.Builder{Session: s, Desired: &state.Desired{}}
-	if err := readKeys(ctx, s, hosts.Desired, planes); err != nil {
+	provisioner := provision.Builder{Session: s, Desired: &state.Desired{}}
+	if err := readKeys(ctx, s, provisioner.Desired, controlPlanes); err != nil {
 		return err
 	}
 	spec, err := s.Spec()
 	if err != nil {
 		return err
 	}
-	// Where the API is down there is nothing to protect, and one host alone may not make it well.
-	alive := s.Stored != nil
-	for _, h := range planes {
-		one := []*session.Host{h}
-		if err := steps.Do(ctx, s, hosts.IssueKubeletCertificate(one), controlplane.Renew(one, staticpod.CertificatePolicyOf(spec.Kubeadm), alive)); err != nil {
+	// If the API server is down, there is no availability to protect, and renewing one host may not be enough to start it.
+	apiUp := s.Stored != nil
+	for _, h := range controlPlanes {
+		targets := []*session.Host{h}
+		if err := steps.Do(ctx, s, provisioner.IssueKubeletCertificate(targets), controlplane.Renew(targets, staticpod.CertificatePolicyOf(spec.Kubeadm), apiUp)); err != nil {
 			return err
 		}
 	}
-	err = await.Until(ctx, "the API", steps.StartLimit, func(ctx context.Context) error {
-		if err := s.FetchKubeconfig(ctx, spec, planes); err != nil {
+	err = await.Until(ctx, "the API server", steps.StartLimit, func(ctx context.Context) error {
+		if err := s.FetchKubeconfig(ctx, spec, controlPlanes); err != nil {
 			return err
 		}
-		for _, h := range planes {
+		for _, h := range controlPlanes {
 			if err := controlplane.APIServerReady(ctx, h); err != nil {
 				return fmt.Errorf("%s: %w", h.Address, err)
 			}
@@ -52,7 +52,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		return s.ReadRecord(ctx)
 	})
 	if err == nil {
-		err = errors.Join(s.AllowCertificates(ctx, planes), s.Save())
+		err = errors.Join(s.AllowCertificates(ctx, controlPlanes), s.Save())
 	}
 	if err == nil {
 		s.Out.Say("The certificates are renewed. For a new kubeconfig, run yurtadm kubeconfig.")

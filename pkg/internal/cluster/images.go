@@ -24,14 +24,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// fileImages are the images that the operator's file names, opened and checked.
+// fileImages are the images that the Clusterfile refers to, opened and verified.
 type fileImages struct {
 	key   []byte
 	base  *source.Cluster
 	pools map[string]*source.Cluster
 }
 
-// openImages is for init, which needs every image at hand.
+// openImages opens every image of the Clusterfile. init needs them all.
 func openImages(ctx context.Context, s *session.Session) (images *fileImages, err error) {
 	images = &fileImages{pools: map[string]*source.Cluster{}}
 	if images.key, err = session.ReadImageKey(s.Local.ImageKey); err != nil {
@@ -54,24 +54,24 @@ func openImages(ctx context.Context, s *session.Session) (images *fileImages, er
 	return images, nil
 }
 
-// imageLoader is for apply, which reads the images that the cluster has from its store.
+// imageLoader loads images for apply. Images that the cluster already has are read from its image store.
 type imageLoader struct {
 	session *session.Session
-	// planes have the store.
-	planes []*session.Host
-	// fresh are the images that were read from elsewhere, and that the store may lack.
-	fresh []*source.Cluster
+	// controlPlanes hold the image store.
+	controlPlanes []*session.Host
+	// external are the images that were read from other sources, and may be missing from the store.
+	external []*source.Cluster
 
 	health *imagestore.Health
-	// blobs are the store's intact ones and, if it is damaged, those of the images that the file names.
+	// blobs are the store's intact blobs. If the store is corrupt, they include the blobs of the Clusterfile's images.
 	blobs image.Blobs
 	// stored are the images that were read from blobs.
 	stored []*source.Cluster
 }
 
-// checkStore finds what is damaged in the store, and where else to read that.
+// checkStore checks the store for missing or corrupt blobs, and finds other sources for them.
 func (l *imageLoader) checkStore(ctx context.Context) (err error) {
-	if l.health, err = imagestore.CheckHealth(ctx, l.planes); err != nil {
+	if l.health, err = imagestore.CheckHealth(ctx, l.controlPlanes); err != nil {
 		return err
 	}
 	if l.blobs = l.health; !l.health.Damaged() {
@@ -81,7 +81,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	names := sets.New(lists.Map(spec.Pools, func(pool clusterfile.Pool) string { return pool.Image })...).Insert(spec.Image).Delete("")
 	sources := image.Union{l.health}
 	for _, name := range sets.List(names) {
-		// No signature is needed, as blobs are asked for by the digests that the store lists.
+		// No signature check is needed, because blobs are requested by the digests in the store's index.
 		if img, err := l.session.OpenImage(ctx, name, source.Options{Base: l.health}); err == nil {
 			sources = append(sources, img.Blobs)
 		} else {
@@ -92,7 +92,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	return nil
 }
 
-// resolveFile returns the operator's file with the digests that its image names stand for.
+// resolveFile returns the Clusterfile with its image names resolved to digests.
 func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.Record, error) {
 	stored, spec := l.session.Stored, l.session.Local
 	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
@@ -127,8 +127,8 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 	return file, nil
 }
 
-// resolve takes an image that cannot be read to be the recorded one of that name: a second operator
-// has the Clusterfile, but need not have the archive.
+// resolve resolves an image name. If the image cannot be read, it uses the recorded image of the same name:
+// another operator may have the Clusterfile but not the image archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
 	found, err := session.PeekImage(ctx, name, source.Options{Base: l.blobs})
 	if err != nil {
@@ -144,11 +144,11 @@ func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, re
 	return *recorded, nil
 }
 
-// load returns two records with their images. New images are checked whole.
+// load returns both records with their images. New images are verified completely.
 func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current, desired *state.Desired, err error) {
-	if under := from.Upgrading; under != nil && !under.Same(&to.Image) {
-		return nil, nil, failure.Refuse("the cluster is half-way to the image "+under.String(),
-			"finish that with this image, or go back with yurtadm restore and the backup that the upgrade took")
+	if target := from.Upgrading; target != nil && !target.Same(&to.Image) {
+		return nil, nil, failure.Refuse("the upgrade to image "+target.String()+" has not finished",
+			"finish the upgrade with that image, or roll back with yurtadm restore and the pre-upgrade backup")
 	}
 	base, err := l.fromStore(ctx, from.Image)
 	if err != nil {
@@ -179,10 +179,10 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 	return current, desired, render.CheckInstallable(base.Image)
 }
 
-func (l *imageLoader) open(ctx context.Context, name string, trusting *state.Record) (*source.Cluster, error) {
-	img, err := l.session.OpenImage(ctx, name, source.Options{Key: trusting.TrustedKey(), Base: l.blobs})
+func (l *imageLoader) open(ctx context.Context, name string, record *state.Record) (*source.Cluster, error) {
+	img, err := l.session.OpenImage(ctx, name, source.Options{Key: record.TrustedKey(), Base: l.blobs})
 	if err == nil {
-		l.fresh = append(l.fresh, img)
+		l.external = append(l.external, img)
 	}
 	return img, err
 }
@@ -190,30 +190,30 @@ func (l *imageLoader) open(ctx context.Context, name string, trusting *state.Rec
 func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*source.Cluster, error) {
 	img, err := image.Load(ctx, l.blobs, ref.Root)
 	if err != nil {
-		return nil, fmt.Errorf("read the image %s from the cluster's store: %w\nif the store is damaged, run yurtadm image add with that image", ref, err)
+		return nil, fmt.Errorf("read image %s from the image store: %w\nif the store is corrupt, run yurtadm image add with that image", ref, err)
 	}
 	l.stored = append(l.stored, &source.Cluster{Image: img, Blobs: l.blobs})
 	return l.stored[len(l.stored)-1], nil
 }
 
-// planStore brings the new images to the control planes, and what their stores have lost.
-func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, planes []*session.Host) error {
-	if len(l.fresh) == 0 && !l.health.Damaged() {
+// planStore uploads new images to the control planes, and repairs missing or corrupt blobs.
+func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host) error {
+	if len(l.external) == 0 && !l.health.Damaged() {
 		return nil
 	}
 	if l.health.IndexLost() {
-		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is lost, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")
+		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is missing or corrupt, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")
 	}
 	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
 		p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RepairImage, Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
 	})
-	delivery, err := imagestore.PlanDelivery(ctx, planes, repair, imagestore.Relist(l.stored...), imagestore.ClusterImages(l.fresh...))
+	delivery, err := imagestore.PlanDelivery(ctx, controlPlanes, repair, imagestore.Relist(l.stored...), imagestore.ClusterImages(l.external...))
 	if err != nil {
 		return err
 	}
-	fill := delivery.FillStore(planes)
+	fill := delivery.FillStore(controlPlanes)
 	pending := steps.Due(ctx, []*steps.Step{fill})
-	for _, h := range planes {
+	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}
 	p.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, l.session, fill) })

@@ -30,21 +30,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// storeHost is this machine, with the image store in another folder.
+// storeHost is this machine, with the image store in another directory.
 type storeHost struct {
 	host.Host
 	dir string
-	// old gives it a yurt-node without check-store.
+	// old simulates a yurt-node that has no check-store command.
 	old bool
 }
 
-func (h *storeHost) move(path string) string {
+func (h *storeHost) mapPath(path string) string {
 	return strings.Replace(path, nodeconfig.StoreDir, h.dir, 1)
 }
 
 func (h *storeHost) Run(ctx context.Context, cmd host.Command) error {
 	if cmd.Args[0] != nodeconfig.Program {
-		cmd.Args = lists.Map(cmd.Args, h.move)
+		cmd.Args = lists.Map(cmd.Args, h.mapPath)
 		return h.Host.Run(ctx, cmd)
 	}
 	if h.old {
@@ -59,55 +59,55 @@ func (h *storeHost) Run(ctx context.Context, cmd host.Command) error {
 
 func (h *storeHost) Write(ctx context.Context, files ...host.File) error {
 	return h.Host.Write(ctx, lists.Map(files, func(file host.File) host.File {
-		file.Path = h.move(file.Path)
+		file.Path = h.mapPath(file.Path)
 		return file
 	})...)
 }
 
-// stores are control planes that hold one cluster image.
-type stores struct {
-	session *session.Session
-	planes  []*session.Host
-	hosts   []*storeHost
-	image   *source.Cluster
-	blobs   []v1.Descriptor
+// storeFixture is a set of control planes that hold one cluster image.
+type storeFixture struct {
+	session       *session.Session
+	controlPlanes []*session.Host
+	hosts         []*storeHost
+	image         *source.Cluster
+	blobs         []v1.Descriptor
 }
 
-func newStores(t *testing.T, addresses ...string) (s stores) {
+func newStoreFixture(t *testing.T, addresses ...string) (s storeFixture) {
 	s.image = imagetest.Build(t, imagetest.Files{"Kubefile": "FROM scratch\nCOPY own /opt/\nCONTAINER example.com/agent:1 own", "own": "1"}.Options(t))
 	s.session = session.New(session.Home(t.TempDir()), &clusterfile.Cluster{Image: imagetest.Save(t, s.image)}, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
 	t.Cleanup(func() { _ = s.session.Close(nil) })
 	for _, address := range addresses {
 		h := &storeHost{Host: host.Local(), dir: t.TempDir()}
-		s.hosts, s.planes = append(s.hosts, h), append(s.planes, &session.Host{Host: state.Host{Host: clusterfile.Host{Address: address}}, Conn: h})
+		s.hosts, s.controlPlanes = append(s.hosts, h), append(s.controlPlanes, &session.Host{Host: state.Host{Host: clusterfile.Host{Address: address}}, Conn: h})
 	}
 	var err error
 	s.blobs, err = image.Walk(t.Context(), s.image.Blobs, s.image.Image.Root)
 	require.NoError(t, err)
-	s.deliver(t)
+	s.upload(t)
 	return s
 }
 
-func (s stores) deliver(t *testing.T) (changed bool) {
-	d, err := imagestore.PlanDelivery(t.Context(), s.planes, imagestore.ClusterImages(s.image))
+func (s storeFixture) upload(t *testing.T) (changed bool) {
+	d, err := imagestore.PlanDelivery(t.Context(), s.controlPlanes, imagestore.ClusterImages(s.image))
 	require.NoError(t, err)
-	changed, err = steps.Run(t.Context(), s.session, d.FillStore(s.planes))
+	changed, err = steps.Run(t.Context(), s.session, d.FillStore(s.controlPlanes))
 	require.NoError(t, err)
 	return changed
 }
 
-// apply does the part of apply that concerns the store.
-func (s stores) apply(t *testing.T) []plan.Change {
-	l, p := &imageLoader{session: s.session, planes: s.planes}, steps.NewPlan("shops")
+// apply runs the image store part of apply.
+func (s storeFixture) apply(t *testing.T) []plan.Change {
+	l, p := &imageLoader{session: s.session, controlPlanes: s.controlPlanes}, steps.NewPlan("shops")
 	require.NoError(t, l.checkStore(t.Context()))
 	_, err := l.fromStore(t.Context(), state.RefOf(s.image.Image))
 	require.NoError(t, err)
-	require.NoError(t, l.planStore(t.Context(), p, s.planes))
+	require.NoError(t, l.planStore(t.Context(), p, s.controlPlanes))
 	require.NoError(t, p.Run(t.Context(), s.session.Out))
 	return lists.Map(p.Summary.Changes, func(c plan.Change) plan.Change { return plan.Change{Host: c.Host, ID: c.ID, Needs: c.Needs} })
 }
 
-func (s stores) requireWhole(t *testing.T) {
+func (s storeFixture) requireIntact(t *testing.T) {
 	t.Helper()
 	for _, h := range s.hosts {
 		for _, blob := range s.blobs {
@@ -117,26 +117,26 @@ func (s stores) requireWhole(t *testing.T) {
 	require.Empty(t, s.apply(t))
 }
 
-func TestApplyRefillsAnyFileOfTheStoreFromTheImage(t *testing.T) {
-	s := newStores(t, "cp1")
+func TestApplyRepairsAnyStoreFileFromTheImage(t *testing.T) {
+	s := newStoreFixture(t, "cp1")
 	dir := s.hosts[0].dir
 	for _, path := range append(lists.Map(s.blobs, func(blob v1.Descriptor) string { return store.BlobPath(dir, blob.Digest) }), store.IndexPath(dir)) {
-		for _, harm := range []func(string) error{nodetest.Damage, os.Remove} {
-			require.NoError(t, harm(path))
+		for _, breakFile := range []func(string) error{nodetest.Damage, os.Remove} {
+			require.NoError(t, breakFile(path))
 			require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
-			s.requireWhole(t)
+			s.requireIntact(t)
 		}
 	}
 }
 
-func TestApplyWithoutTheImageRepairsFromAPeerAndNamesTheRest(t *testing.T) {
-	s := newStores(t, "cp1", "cp2")
+func TestApplyWithoutImageRepairsFromPeerAndReportsTheRest(t *testing.T) {
+	s := newStoreFixture(t, "cp1", "cp2")
 	require.NoError(t, os.Remove(s.session.Local.Image))
 	for _, blob := range s.blobs {
 		require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 	}
 	require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
-	s.requireWhole(t)
+	s.requireIntact(t)
 
 	file := s.image.Image.AllFiles()[0].Blob.Digest
 	for _, h := range s.hosts {
@@ -145,15 +145,15 @@ func TestApplyWithoutTheImageRepairsFromAPeerAndNamesTheRest(t *testing.T) {
 	require.Equal(t, []plan.Change{{ID: stepid.RepairImage, Needs: "yurtadm image add"}}, s.apply(t))
 }
 
-func TestADeliverySendsADamagedBlobAgain(t *testing.T) {
-	s := newStores(t, "cp1")
+func TestCorruptBlobIsUploadedAgain(t *testing.T) {
+	s := newStoreFixture(t, "cp1")
 	for _, old := range []bool{true, false} {
 		s.hosts[0].old = old
-		require.False(t, s.deliver(t))
+		require.False(t, s.upload(t))
 		for _, blob := range s.blobs {
 			require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 		}
-		require.True(t, s.deliver(t))
-		s.requireWhole(t)
+		require.True(t, s.upload(t))
+		s.requireIntact(t)
 	}
 }

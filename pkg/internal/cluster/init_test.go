@@ -21,14 +21,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// rehearse returns the steps of init for two control planes and a node, with other work in place of theirs.
-func rehearse(work func(id stepid.ID, h *session.Host) error) (*session.Session, []*steps.Step) {
+// fakeInitSteps returns the steps of init for two control planes and a node, with each action replaced by work.
+func fakeInitSteps(work func(id stepid.ID, h *session.Host) error) (*session.Session, []*steps.Step) {
 	spec := &clusterfile.Cluster{Hosts: []clusterfile.Host{{Address: "a", ControlPlane: true}, {Address: "b", ControlPlane: true}, {Address: "c"}}}
-	hosts := lists.Map(spec.Hosts, func(listed clusterfile.Host) *session.Host {
-		return &session.Host{Host: state.Host{Host: listed, Has: state.ObservedHost{Facts: &host.Facts{}}}}
+	hosts := lists.Map(spec.Hosts, func(specHost clusterfile.Host) *session.Host {
+		return &session.Host{Host: state.Host{Host: specHost, Has: state.ObservedHost{Facts: &host.Facts{}}}}
 	})
 	s := session.New("", spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
-	all := (&install{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, planes: hosts[:2], nodes: hosts[2:]}).steps()
+	all := (&installer{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, controlPlanes: hosts[:2], nodes: hosts[2:]}).steps()
 	for _, step := range all {
 		step.Done = func(context.Context, *session.Host) (bool, error) { return false, nil }
 		step.Do = func(_ context.Context, h *session.Host) error { return work(step.Name.ID, h) }
@@ -36,9 +36,9 @@ func rehearse(work func(id stepid.ID, h *session.Host) error) (*session.Session,
 	return s, all
 }
 
-func TestNoNodeTakesATurnToWaitForTheStore(t *testing.T) {
+func TestNodesDoNotOccupyAWorkerWhileWaitingForTheStore(t *testing.T) {
 	var stores, fetches int
-	_, all := rehearse(func(id stepid.ID, h *session.Host) error {
+	_, all := fakeInitSteps(func(id stepid.ID, h *session.Host) error {
 		if id == stepid.StartYurtNode && h.ControlPlane {
 			stores++
 		} else if id == stepid.InstallPrograms && !h.ControlPlane && stores == 2 {
@@ -50,9 +50,9 @@ func TestNoNodeTakesATurnToWaitForTheStore(t *testing.T) {
 	require.Equal(t, 1, fetches)
 }
 
-func TestAFailedNodeStopsNoControlPlaneAndWhatWaitsIsNamed(t *testing.T) {
+func TestFailedNodeDoesNotStopControlPlanesAndBlockedStepsAreReported(t *testing.T) {
 	var ready atomic.Int32
-	s, all := rehearse(func(id stepid.ID, h *session.Host) error {
+	s, all := fakeInitSteps(func(id stepid.ID, h *session.Host) error {
 		if h != nil && !h.ControlPlane {
 			return errors.New("no")
 		}
@@ -65,7 +65,7 @@ func TestAFailedNodeStopsNoControlPlaneAndWhatWaitsIsNamed(t *testing.T) {
 	require.EqualValues(t, 2, ready.Load())
 }
 
-func TestAClusterGoesOnFromTheGenerationOfTheFileThatMakesIt(t *testing.T) {
+func TestNewClusterStartsAtTheGenerationOfItsClusterfile(t *testing.T) {
 	exported := &clusterfile.Cluster{Generation: 40}
 	img := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM scratch\n"}.Options(t))
 	record, err := initRecord(session.New("", exported, clusterfile.SSH{}, nil), nil, img.Image, exported, nil)

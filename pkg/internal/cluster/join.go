@@ -17,27 +17,27 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Join puts hosts into a pool over SSH, and creates the pool if need be, in a site if one is named.
-// They get their software from the cluster's image store. login is for these hosts alone.
+// Join adds hosts to a pool over SSH. It creates a missing pool, in the site if one is given. The hosts download
+// their programs from the cluster's image store. login applies only to these hosts.
 func Join(ctx context.Context, s *session.Session, addresses []string, site string, options state.NodeOptions, login clusterfile.SSH) error {
-	listed, err := joiningHosts(s, addresses, site, options, login)
+	specHosts, err := joiningHosts(s, addresses, site, options, login)
 	if err != nil {
 		return err
 	}
-	ctx, planes, err := s.LockCluster(ctx)
+	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
-	desired, err := storedState(ctx, s, planes)
+	desired, err := desiredFromRecord(ctx, s, controlPlanes)
 	if err != nil {
 		return err
 	}
-	if known := desired.Record.Pool(options.Pool); known == nil {
+	if existing := desired.Record.Pool(options.Pool); existing == nil {
 		*desired.Record.EnsurePool(options.Pool) = clusterfile.Pool{Name: options.Pool, Site: site, Cloud: options.Type == state.Cloud}
-	} else if site != "" && site != known.Site {
-		return pools.OtherSite(known.Name, site)
+	} else if site != "" && site != existing.Site {
+		return pools.OtherSite(existing.Name, site)
 	}
-	nodes, err := admitNew(ctx, s, desired, s.LogIn(ctx, listed), planes, options)
+	nodes, err := preflightNewHosts(ctx, s, desired, s.LogIn(ctx, specHosts), controlPlanes, options)
 	if err != nil {
 		return err
 	}
@@ -53,44 +53,44 @@ func Join(ctx context.Context, s *session.Session, addresses []string, site stri
 	return nil
 }
 
-// joiningHosts returns the hosts as the spec is to list them, and gives the session their logins.
+// joiningHosts returns the spec entries for the hosts, and adds their logins to the session.
 func joiningHosts(s *session.Session, addresses []string, site string, options state.NodeOptions, login clusterfile.SSH) ([]clusterfile.Host, error) {
 	if err := s.NeedRecord(); err != nil {
 		return nil, err
 	}
 	if options.Name != "" && len(addresses) > 1 {
-		return nil, errors.New("--node-name can name only one host\njoin them one by one")
+		return nil, errors.New("--node-name can be used with only one host\njoin the hosts one at a time")
 	}
 	hosts := lists.Map(addresses, func(address string) clusterfile.Host {
 		h := clusterfile.Host{Address: address, Pool: options.Pool, Labels: options.Labels, Origin: "--hosts"}
-		if known := state.FindHost(s.Stored.Spec, address); known != nil {
-			h.SSH = known.SSH
+		if existing := state.FindHost(s.Stored.Spec, address); existing != nil {
+			h.SSH = existing.SSH
 		}
 		h.SSH = login.Or(s.Login(h))
 		s.SetLogin(address, h.SSH)
 		return h
 	})
-	asked := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.Stored.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
-	asked.Default()
-	return hosts, asked.Validate()
+	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.Stored.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
+	requested.Default()
+	return hosts, requested.Validate()
 }
 
-// storedState returns the cluster as its record describes it, for a command to change.
-func storedState(ctx context.Context, s *session.Session, planes []*session.Host) (*state.Desired, error) {
-	img, err := session.LoadImage(ctx, planes, s.Stored.Image)
+// desiredFromRecord returns a desired state that equals the cluster record, for a command to modify.
+func desiredFromRecord(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*state.Desired, error) {
+	img, err := session.LoadImage(ctx, controlPlanes, s.Stored.Image)
 	if err != nil {
 		return nil, err
 	}
 	desired := &state.Desired{Record: s.Stored.Clone(), Image: img.Image, Blobs: img.Blobs}
-	return desired, readKeys(ctx, s, desired, planes)
+	return desired, readKeys(ctx, s, desired, controlPlanes)
 }
 
 func joinSteps(s *session.Session, desired *state.Desired, nodes []*session.Host) []*steps.Step {
-	hosts := provision.Builder{Session: s, Desired: desired}
-	api := objects.Builder(hosts)
-	created := api.CreatePools()
+	provisioner := provision.Builder{Session: s, Desired: desired}
+	api := objects.Builder(provisioner)
+	createPools := api.CreatePools()
 	return slices.Concat(
-		[]*steps.Step{steps.StoreRecord(s, desired.Record), api.Publish(), created},
-		hosts.NodeSteps(nodes, hosts.IssueKubeletCertificate(nodes), steps.After(created, hosts.RegisterNodes(nodes))),
-		[]*steps.Step{hosts.AwaitNodes(nodes)})
+		[]*steps.Step{steps.StoreRecord(s, desired.Record), api.Publish(), createPools},
+		provisioner.NodeSteps(nodes, provisioner.IssueKubeletCertificate(nodes), steps.After(createPools, provisioner.RegisterNodes(nodes))),
+		[]*steps.Step{provisioner.AwaitNodes(nodes)})
 }

@@ -28,7 +28,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// ResetOptions pick hosts to give back as they were. Exactly one of Hosts, Pool and All is set.
+// ResetOptions select the hosts to reset. Exactly one of Hosts, Pool and All is set.
 type ResetOptions struct {
 	Hosts      []string
 	Pool       string
@@ -39,29 +39,29 @@ type ResetOptions struct {
 
 const resetAction = "reset host, and delete all cluster data on it"
 
-// Reset takes hosts out of the cluster, or with All ends the cluster, and cleans them.
+// Reset removes hosts from the cluster, or with All deletes the cluster, and cleans up the hosts.
 func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if o.All {
 		return resetAll(ctx, s, o.Confirm)
 	}
-	ctx, planes, err := s.LockCluster(ctx)
+	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
-	listed, err := hostsToReset(ctx, s, o)
+	specHosts, err := hostsToReset(ctx, s, o)
 	if err != nil {
 		return err
 	}
-	hosts := s.LogIn(ctx, listed)
+	hosts := s.LogIn(ctx, specHosts)
 	observed, err := s.Observe(ctx, hosts)
 	if err != nil {
 		return err
 	}
-	reset, err := plan.ResetHosts(addresses(listed), observed)
+	reset, err := plan.ResetHosts(addresses(specHosts), observed)
 	if err != nil {
 		return err
 	}
-	p, err := resetStages(ctx, s, reset, byAddress(hosts), planes, o.DrainLimit)
+	p, err := resetStages(ctx, s, reset, byAddress(hosts), controlPlanes, o.DrainLimit)
 	if err != nil {
 		return err
 	}
@@ -87,18 +87,18 @@ func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]cl
 	return hosts, nil
 }
 
-// resetStages removes hosts as an apply would that prunes these and touches no other.
-func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, planes []*session.Host, drainLimit time.Duration) (*steps.Plan, error) {
+// resetStages removes hosts in the same way as apply --prune, but makes no other changes.
+func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, controlPlanes []*session.Host, drainTimeout time.Duration) (*steps.Plan, error) {
 	p, record := steps.NewPlan(s.Stored.Spec.Name), reset.Desired
-	staying := lists.Filter(planes, func(h *session.Host) bool {
+	kept := lists.Filter(controlPlanes, func(h *session.Host) bool {
 		return record.Member(h.Address) != nil && record.Member(h.Address).Node == h.Has.Node()
 	})
 	desired := &state.Desired{Record: record}
 	var err error
-	losesPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.Stored.Spec))
-	if losesPlanes {
+	removesControlPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.Stored.Spec))
+	if removesControlPlanes {
 		if desired.Shared, err = s.ReadShared(ctx); err == nil {
-			err = readKeys(ctx, s, desired, staying)
+			err = readKeys(ctx, s, desired, kept)
 		}
 		if err != nil {
 			return nil, err
@@ -108,12 +108,12 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.Publish())
 		})
 	}
-	if err := remove.Hosts(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, Staying: staying, DrainLimit: drainLimit}); err != nil {
+	if err := remove.Hosts(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, Staying: kept, DrainLimit: drainTimeout}); err != nil {
 		return nil, err
 	}
-	if losesPlanes {
+	if removesControlPlanes {
 		p.AddStage(stepid.WriteHostConfig.Named("write host configuration on control planes"), func(ctx context.Context) error {
-			return steps.Do(ctx, s, provision.Builder{Session: s, Desired: desired}.WriteHostConfig(staying))
+			return steps.Do(ctx, s, provision.Builder{Session: s, Desired: desired}.WriteHostConfig(kept))
 		})
 	}
 	for _, leftover := range reset.Leftovers {
@@ -123,7 +123,7 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 	return p, nil
 }
 
-// resetAll needs no API, as a broken cluster is the usual reason for it.
+// resetAll does not need the API server, because it is usually run on a broken cluster.
 func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) error {
 	spec, err := s.Spec()
 	if err != nil {
@@ -134,7 +134,7 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 		spec.Hosts = append(spec.Hosts, lists.Filter(s.Local.Hosts, func(h clusterfile.Host) bool { return state.FindHost(spec, h.Address) == nil })...)
 	}
 	hosts := s.LogIn(ctx, spec.Hosts)
-	planes, err := s.LogInControlPlanes(ctx, spec)
+	controlPlanes, err := s.LogInControlPlanes(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -142,10 +142,10 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 	if err != nil {
 		return err
 	}
-	if ctx, err = s.Lock(ctx, planes); err != nil {
+	if ctx, err = s.Lock(ctx, controlPlanes); err != nil {
 		return err
 	}
-	if err := checkDeletable(ctx, s, planes); err != nil {
+	if err := checkDeletable(ctx, s, controlPlanes); err != nil {
 		return err
 	}
 	if err := confirm(describeResetAll(ctx, s, reset)); err != nil {
@@ -157,20 +157,20 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 		}
 	}
 	if problems := session.LoginProblems(hosts); len(problems) > 0 {
-		return &failure.List{Headline: "These hosts were not reset. When they are back, run yurtadm reset on them.", Problems: problems}
+		return &failure.List{Headline: "These hosts were not reset. When they are reachable, run yurtadm reset on them.", Problems: problems}
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is gone, and %s clean.", spec.Name, ui.Count(len(reset.Nodes)+len(reset.ControlPlanes), "host")))
+	s.Out.Say(fmt.Sprintf("Cluster %s is deleted: %s reset.", spec.Name, ui.Count(len(reset.Nodes)+len(reset.ControlPlanes), "host")))
 	return s.Home.Forget(spec, s.Cluster)
 }
 
-// checkDeletable goes by the control planes' copies of the record if the API is down.
-func checkDeletable(ctx context.Context, s *session.Session, planes []*session.Host) error {
+// checkDeletable uses the control planes' copies of the record if the API server is down.
+func checkDeletable(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
 	record := s.Stored
 	if record == nil {
-		record, _ = session.NewestRecord(ctx, s.Installed(planes), nodeconfig.RecordCopyFile)
+		record, _ = session.NewestRecord(ctx, s.Installed(controlPlanes), nodeconfig.RecordCopyFile)
 	}
 	var inFile *bool
-	// The home folder only has what the record said at this operator's last command.
+	// The Clusterfile saved in the home directory only reflects the record at this operator's last command.
 	if s.Local != nil && (record == nil || !s.LocalIsSaved()) {
 		inFile = s.Local.DeletionProtection
 	}
@@ -185,8 +185,8 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 	if len(reset.ControlPlanes) > 0 {
 		summary.Notes = append(summary.Notes, "the backups on the control planes are deleted too. To keep one, first run yurtadm backup -o FILE.")
 	}
-	for _, h := range reset.Foreign {
-		summary.Notes = append(summary.Notes, h.Address+" is left alone, as nothing shows that it is this cluster's; if it is, run yurtadm reset on it.")
+	for _, h := range reset.OtherCluster {
+		summary.Notes = append(summary.Notes, h.Address+" is skipped, because it does not appear to belong to this cluster; if it does, run yurtadm reset on it.")
 	}
 	var nodes corev1.NodeList
 	if s.Stored != nil && s.API.List(ctx, &nodes) == nil {
@@ -197,15 +197,15 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 	return summary
 }
 
-// ResetSelf cleans the machine that it runs on, with no word to the cluster.
-func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool, out *ui.Progress) error {
-	const others = "to reset other hosts, name them with --hosts, --pool or --all"
-	notInstalled := errors.New("yurtadm has not set this machine up\n" + others)
+// ResetSelf resets the local machine without contacting the cluster.
+func ResetSelf(ctx context.Context, confirm plan.Confirm, allowControlPlane bool, out *ui.Progress) error {
+	const otherHostsHint = "to reset other hosts, name them with --hosts, --pool or --all"
+	notInstalled := errors.New("this machine was not set up by yurtadm\n" + otherHostsHint)
 	if _, err := os.Stat(state.ConfigDir); runtime.GOOS != "linux" || err != nil {
 		return notInstalled
 	}
 	if os.Geteuid() != 0 {
-		return errors.New("this resets the machine that it runs on, which takes root\n" + others)
+		return errors.New("resetting the local machine requires root\n" + otherHostsHint)
 	}
 	s := session.New("", nil, clusterfile.SSH{}, out)
 	h, err := s.LocalHost(ctx, netip.Addr{})
@@ -215,11 +215,11 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool,
 	if !h.Has.Managed {
 		return notInstalled
 	}
-	if h.Has.EtcdData && !evenControlPlane {
-		return errors.New("this host is a control plane, and etcd would lose a member without notice\nuse yurtadm reset --hosts, or if you mean it, add --yes")
+	if h.Has.EtcdData && !allowControlPlane {
+		return errors.New("this host is a control plane, and its etcd member would not be removed from the cluster\nuse yurtadm reset --hosts, or add --yes to reset it anyway")
 	}
-	// To reset the only control plane is to end the cluster.
-	if record, _ := session.NewestRecord(ctx, []*session.Host{h}, nodeconfig.RecordCopyFile); record != nil && len(state.ControlPlanes(record.Spec)) == 1 && record.MemberNamed(h.Name()) != nil {
+	// Resetting the only control plane deletes the cluster.
+	if record, _ := session.NewestRecord(ctx, []*session.Host{h}, nodeconfig.RecordCopyFile); record != nil && len(state.ControlPlanes(record.Spec)) == 1 && record.MemberByNodeName(h.Name()) != nil {
 		if err := plan.CheckDeletable(record.Spec.Name, record, nil); err != nil {
 			return err
 		}
@@ -232,6 +232,6 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, evenControlPlane bool,
 	if err := remove.Wipe(ctx, s, byAddress([]*session.Host{h}), plan.Wipe{Address: h.Address, Machine: h.Has.Fingerprint()}); err != nil {
 		return err
 	}
-	out.Say("This host is clean. If the cluster still lists it, run there: yurtadm node remove " + h.Name())
+	out.Say("This host is reset. If the cluster still lists it, remove it with: yurtadm node remove " + h.Name())
 	return nil
 }

@@ -33,27 +33,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// RestoreOptions say where a backup goes.
+// RestoreOptions are the options of Restore.
 type RestoreOptions struct {
-	// Backup is a file, or the name of a backup that control planes keep.
+	// Backup is a file path, or the name of a backup that is stored on control planes.
 	Backup string
 	Keys   backup.Keys
 	// Cluster is the saved cluster that has a backup of that name. It may be empty if there is only one.
 	Cluster string
 	// Image is needed unless a control plane still has its image store.
 	Image string
-	// File gives logins and control planes, and ControlPlanes the latter. Without either they are the backup's.
+	// File provides logins and control planes. ControlPlanes overrides the control planes. If neither is set, those in
+	// the backup are used.
 	File          *clusterfile.Cluster
 	ControlPlanes []string
 	SSH           clusterfile.SSH
-	// StrandNodes allows control planes that no node would find.
+	// StrandNodes allows control plane addresses that no existing node connects to.
 	StrandNodes bool
-	// Ignore names preflight checks that only warn.
+	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore  []string
 	Confirm plan.Confirm
 }
 
-// Restore makes the control planes anew from a backup. Nodes are not touched: they find their way back.
+// Restore recreates the control planes from a backup. Other nodes are not changed, and reconnect automatically.
 func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.Progress) (err error) {
 	local := o.File
 	if local != nil {
@@ -63,8 +64,8 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	}
 	s := session.New(home, local, o.SSH, out)
 	defer func() { err = s.Close(err) }()
-	r := &restore{options: o, session: s}
-	defer r.undoHolds(ctx)
+	r := &restorer{options: o, session: s}
+	defer r.resumeBackupRotation(ctx)
 	if err := r.openBackup(ctx); err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if ctx, err = r.lockHosts(ctx); err != nil {
 		return err
 	}
-	for _, prepare := range []func(context.Context) error{r.findImages, r.checkHosts, r.findRemovals, r.findGeneration} {
+	for _, prepare := range []func(context.Context) error{r.findImages, r.checkHosts, r.findRevocations, r.findGeneration} {
 		if err := prepare(ctx); err != nil {
 			return err
 		}
@@ -83,36 +84,36 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if err := o.Confirm(r.summary()); err != nil {
 		return err
 	}
-	r.holds = nil // From here on the cluster depends on the backup, until a restore succeeds.
+	r.resumeRotationFuncs = nil // The cluster now depends on the backup, so keep it from being rotated until a restore succeeds.
 	if err := steps.Do(ctx, s, r.steps()...); err != nil {
 		return err
 	}
-	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes return by themselves.", r.backup.Cluster))
+	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes reconnect automatically.", r.backup.Cluster))
 	return s.Save()
 }
 
-// restore bootstraps a cluster with the keys and the data of an earlier one.
-type restore struct {
+// restorer bootstraps a cluster with the keys and the data from a backup.
+type restorer struct {
 	options RestoreOptions
 	session *session.Session
 	backup  *backup.Backup
-	// holders are the control planes that keep the backup, unless it is a file.
-	holders []*session.Host
-	// holds each let one holder rotate the backup again.
-	holds []func(context.Context) error
+	// backupHosts are the control planes that store the backup. It is empty if the backup is a file.
+	backupHosts []*session.Host
+	// resumeRotationFuncs each allow one of backupHosts to rotate the backup again.
+	resumeRotationFuncs []func(context.Context) error
 	// saved is the backup's record.
-	saved    *state.Record
-	desired  *state.Desired
-	planes   []*session.Host
-	delivery *imagestore.Delivery
-	removals objects.RevokedCopy
-	notes    []string
-	// generation is the highest that the record is known to have had.
+	saved         *state.Record
+	desired       *state.Desired
+	controlPlanes []*session.Host
+	delivery      *imagestore.Delivery
+	revocations   objects.RevokedCopy
+	notes         []string
+	// generation is the highest known generation of the record.
 	generation int64
 }
 
-// chooseHosts makes the desired record, and turns the session to the backup's cluster.
-func (r *restore) chooseHosts() (err error) {
+// chooseHosts builds the desired record, and points the session at the backup's cluster.
+func (r *restorer) chooseHosts() (err error) {
 	from, s := r.backup, r.session
 	if r.saved, err = state.DecodeRecord(from.Record); err != nil {
 		return err
@@ -121,150 +122,150 @@ func (r *restore) chooseHosts() (err error) {
 	if cluster.CACertHash, err = state.HashCACert(from.PKI.CA.Public); err != nil {
 		return err
 	}
-	if asked := s.Cluster; (r.options.File != nil || r.options.Cluster != "") && (asked.Name != cluster.Name || cmp.Or(asked.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
-		return failure.Refuse(fmt.Sprintf("the backup is of the cluster %s, not of %s", cluster, asked), "name the backup's cluster, or use another backup")
+	if requested := s.Cluster; (r.options.File != nil || r.options.Cluster != "") && (requested.Name != cluster.Name || cmp.Or(requested.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
+		return failure.Refuse(fmt.Sprintf("the backup is from cluster %s, not from %s", cluster, requested), "select the backup's cluster, or use another backup")
 	}
-	planes := state.ControlPlanes(cmp.Or(r.options.File, r.saved.Spec))
+	controlPlanes := state.ControlPlanes(cmp.Or(r.options.File, r.saved.Spec))
 	if len(r.options.ControlPlanes) > 0 {
-		planes = r.namedControlPlanes(r.saved.Spec)
+		controlPlanes = r.namedControlPlanes(r.saved.Spec)
 	}
-	record, err := plan.Restore(r.saved, planes)
+	record, err := plan.Restore(r.saved, controlPlanes)
 	if err != nil {
 		return err
 	}
-	inHome, _ := s.Home.Load(from.Cluster)
-	for _, file := range []*clusterfile.Cluster{r.options.File, inHome} {
+	savedSpec, _ := s.Home.Load(from.Cluster)
+	for _, file := range []*clusterfile.Cluster{r.options.File, savedSpec} {
 		if file != nil {
 			r.generation = max(r.generation, file.Generation)
 		}
 	}
-	s.Local, s.Cluster = cmp.Or(r.options.File, inHome, r.saved.Spec), cluster
+	s.Local, s.Cluster = cmp.Or(r.options.File, savedSpec, r.saved.Spec), cluster
 	r.desired = &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}
 	return nil
 }
 
-func (r *restore) lockHosts(ctx context.Context) (context.Context, error) {
-	r.planes = r.session.LogIn(ctx, state.ControlPlanes(r.desired.Record.Spec))
-	for _, h := range r.planes {
-		h.Host.Host = *state.FindHost(r.desired.Record.Spec, h.Address) // The search for the backup may have logged in with less.
+func (r *restorer) lockHosts(ctx context.Context) (context.Context, error) {
+	r.controlPlanes = r.session.LogIn(ctx, state.ControlPlanes(r.desired.Record.Spec))
+	for _, h := range r.controlPlanes {
+		h.Host.Host = *state.FindHost(r.desired.Record.Spec, h.Address) // The search for the backup may have logged in with incomplete host settings.
 	}
-	if problems := session.LoginProblems(r.planes); len(problems) > 0 {
-		return nil, &failure.List{Headline: "Every control plane of a restore must be reached; name those that can with --control-plane. Nothing was changed.", Problems: problems}
+	if problems := session.LoginProblems(r.controlPlanes); len(problems) > 0 {
+		return nil, &failure.List{Headline: "All control planes must be reachable for a restore; select the reachable ones with --control-plane. Nothing was changed.", Problems: problems}
 	}
-	if err := plan.CheckRestoreHosts(r.session.Cluster, session.States(r.planes)); err != nil {
+	if err := plan.CheckRestoreHosts(r.session.Cluster, session.States(r.controlPlanes)); err != nil {
 		return nil, err
 	}
-	return r.session.Lock(ctx, r.planes)
+	return r.session.Lock(ctx, r.controlPlanes)
 }
 
-func (r *restore) checkHosts(ctx context.Context) error {
-	a := admission{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{Ignore: r.options.Ignore}, replaces: true}
-	warnings, err := a.admit(ctx, r.planes, r.planes)
+func (r *restorer) checkHosts(ctx context.Context) error {
+	preflight := hostPreflight{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{Ignore: r.options.Ignore}, replacesControlPlanes: true}
+	warnings, err := preflight.run(ctx, r.controlPlanes, r.controlPlanes)
 	if err != nil {
 		return err
 	}
-	warn(r.session, warnings)
-	for _, h := range r.planes {
+	printWarnings(r.session, warnings)
+	for _, h := range r.controlPlanes {
 		if !slices.ContainsFunc(h.Want.Release.Files, func(file image.File) bool { return file.Path == controlplane.Etcdutl }) {
-			return fmt.Errorf("the image %s has no %s, which loads the snapshot. Nothing was changed", r.saved.Image, controlplane.Etcdutl)
+			return fmt.Errorf("image %s is missing %s, which restores the etcd snapshot. Nothing was changed", r.saved.Image, controlplane.Etcdutl)
 		}
 	}
 	if r.options.StrandNodes {
 		return nil
 	}
-	return plan.CheckNodesReturn(r.saved, r.desired.Record)
+	return plan.CheckNodesCanReconnect(r.saved, r.desired.Record)
 }
 
-// findGeneration lets the record go on from its last generation, so that none is used twice and apply
-// can still tell which files are stale. A damaged copy must not stop a restore.
-func (r *restore) findGeneration(ctx context.Context) error {
-	if record, _ := session.NewestRecord(ctx, r.survivors(), nodeconfig.RecordCopyFile); record != nil {
+// findGeneration finds the record's last generation, so that no generation is reused and apply can still detect
+// stale files. A corrupt copy of the record must not stop a restore.
+func (r *restorer) findGeneration(ctx context.Context) error {
+	if record, _ := session.NewestRecord(ctx, r.hostsWithState(), nodeconfig.RecordCopyFile); record != nil {
 		r.generation = max(r.generation, record.Generation)
 	}
 	return nil
 }
 
-// survivors are the hosts that still have what the cluster saved on them.
-func (r *restore) survivors() []*session.Host {
-	return r.session.Installed(slices.Concat(r.planes, r.holders))
+// hostsWithState returns the hosts that still have the cluster's files.
+func (r *restorer) hostsWithState() []*session.Host {
+	return r.session.Installed(slices.Concat(r.controlPlanes, r.backupHosts))
 }
 
-func (r *restore) summary() *plan.Summary {
+func (r *restorer) summary() *plan.Summary {
 	summary := plan.NewSummary(r.backup.Cluster)
 	summary.AddDestructive("", stepid.RestoreBackup.Named("restore backup of "+r.backup.Time.Format(time.RFC3339)+", and lose every later change"), stepid.DeleteTokens.Named("delete all join tokens"))
 	summary.Notes = append(summary.Notes, r.notes...)
-	for _, h := range r.planes {
+	for _, h := range r.controlPlanes {
 		summary.Add(h.Address, stepid.RestoreControlPlane.Named("restore control plane "+h.Name()+" from the backup"))
 	}
-	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
-		if r.desired.Record.Member(was.Address) == nil {
-			summary.Notes = append(summary.Notes, "the control plane "+was.Address+" is left out. Reset or reinstall it before it is on the network again.")
+	for _, dropped := range plan.DroppedControlPlanes(r.saved, session.States(r.controlPlanes)) {
+		if r.desired.Record.Member(dropped.Address) == nil {
+			summary.Notes = append(summary.Notes, "control plane "+dropped.Address+" is not restored. Reset or reinstall it before you reconnect it to the network.")
 		}
 	}
 	return summary
 }
 
-func (r *restore) steps() []*steps.Step {
-	hosts, planes := provision.Builder{Session: r.session, Desired: r.desired}, r.planes
-	control := controlplane.Builder(hosts)
-	serving := control.AwaitAPIServer(planes)
-	adopted := steps.Always(stepid.ReconcileRestoredObjects.Named("reconcile restored objects with current hosts"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.adopt(ctx) })
-	// A Ready node says nothing of its static pods, and a kubelet has restarted since the first wait.
-	restored := control.AwaitAPIServer(planes)
-	released := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(planes, lists.Filter(r.holders, func(h *session.Host) bool { return !slices.Contains(planes, h) })),
+func (r *restorer) steps() []*steps.Step {
+	provisioner, controlPlanes := provision.Builder{Session: r.session, Desired: r.desired}, r.controlPlanes
+	cpBuilder := controlplane.Builder(provisioner)
+	apiServerReady := cpBuilder.AwaitAPIServer(controlPlanes)
+	reconcile := steps.Always(stepid.ReconcileRestoredObjects.Named("reconcile restored objects with current hosts"), steps.WholeCluster(), func(ctx context.Context, _ *session.Host) error { return r.reconcileObjects(ctx) })
+	// Wait again: a Ready node does not mean that its static pods are ready, and a kubelet has restarted since the first wait.
+	finalWait := cpBuilder.AwaitAPIServer(controlPlanes)
+	resumeRotation := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(controlPlanes, lists.Filter(r.backupHosts, func(h *session.Host) bool { return !slices.Contains(controlPlanes, h) })),
 		func(ctx context.Context, h *session.Host) error { return catalog.On(h.Conn).Release(ctx) })
 	return slices.Concat(
-		[]*steps.Step{provision.Remember(planes), control.ShareKeys(planes), r.saveRemovals(), r.delivery.FillStore(planes)},
-		control.RestoreSteps(planes, r.backup),
+		[]*steps.Step{provision.Remember(controlPlanes), cpBuilder.ShareKeys(controlPlanes), r.saveRevocations(), r.delivery.FillStore(controlPlanes)},
+		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
-			hosts.SwitchPrograms(planes), serving, steps.After(serving, adopted), objects.Builder(hosts).Publish(),
-			steps.After(adopted, objects.RemoveRestoreFile(r.session, planes)), hosts.RegisterNodes(planes), hosts.AwaitNodes(planes),
-			control.StartMaintenance(planes), restored, steps.After(restored, released),
+			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).Publish(),
+			steps.After(reconcile, objects.RemoveRestoreFile(r.session, controlPlanes)), provisioner.RegisterNodes(controlPlanes), provisioner.AwaitNodes(controlPlanes),
+			cpBuilder.StartMaintenance(controlPlanes), finalWait, steps.After(finalWait, resumeRotation),
 		})
 }
 
-// adopt makes the restored objects agree with the hosts that they now live on.
-func (r *restore) adopt(ctx context.Context) error {
+// reconcileObjects updates the restored objects to match the current hosts.
+func (r *restorer) reconcileObjects(ctx context.Context) error {
 	s := r.session
 	if err := tokens.DeleteAll(ctx, s); err != nil {
 		return err
 	}
-	gone, err := r.restoreRemovals(ctx)
+	revoked, err := r.reapplyRevocations(ctx)
 	if err != nil {
 		return err
 	}
-	for _, was := range plan.DroppedControlPlanes(r.saved, session.States(r.planes)) {
-		if err := remove.RevokeNode(ctx, s, was.Node); err != nil {
+	for _, dropped := range plan.DroppedControlPlanes(r.saved, session.States(r.controlPlanes)) {
+		if err := remove.RevokeNode(ctx, s, dropped.Node); err != nil {
 			return err
 		}
 	}
-	if err := s.AllowCertificates(ctx, r.planes); err != nil {
+	if err := s.AllowCertificates(ctx, r.controlPlanes); err != nil {
 		return err
 	}
-	for _, h := range lists.Filter(r.planes, func(h *session.Host) bool { return !h.Has.Managed }) {
-		if err := reregister(ctx, s, h); err != nil {
+	for _, h := range lists.Filter(r.controlPlanes, func(h *session.Host) bool { return !h.Has.Managed }) {
+		if err := reregisterNode(ctx, s, h); err != nil {
 			return fmt.Errorf("%s: %w", h.Address, err)
 		}
 	}
 	if err := s.ReadRecord(ctx); err != nil {
 		return err
 	}
-	// The snapshot is a moment younger than the backup's record. It is stored even if it is unchanged, as
-	// the control planes' copies may be of a later time.
+	// The record in the etcd snapshot is slightly newer than the one in the backup. Store it even if it is unchanged,
+	// because the control planes' copies may be newer.
 	record, err := plan.Restore(cmp.Or(s.Stored, r.saved), state.ControlPlanes(r.desired.Record.Spec))
 	if err != nil {
 		return err
 	}
-	plan.AddMembers(record, session.States(r.planes))
-	for _, name := range gone {
+	plan.AddMembers(record, session.States(r.controlPlanes))
+	for _, name := range revoked {
 		record.ForgetNode(name)
 	}
 	record.Generation = max(record.Generation, r.generation)
 	return s.StoreRecord(ctx, record)
 }
 
-// reregister restarts a kubelet, which registers only once and may have found the Node of its namesake.
-func reregister(ctx context.Context, s *session.Session, h *session.Host) error {
+// reregisterNode restarts a kubelet. A kubelet registers only once, and may have found an old Node with the same name.
+func reregisterNode(ctx context.Context, s *session.Session, h *session.Host) error {
 	if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
 		return err
 	}

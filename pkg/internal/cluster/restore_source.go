@@ -23,36 +23,36 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// openBackup opens a file, or fetches a backup that control planes keep.
-func (r *restore) openBackup(ctx context.Context) (err error) {
+// openBackup opens a backup file, or downloads a backup from the control planes.
+func (r *restorer) openBackup(ctx context.Context) (err error) {
 	name, s := r.options.Backup, r.session
 	if session.IsFile(name) || !catalog.IsName(name) {
 		r.backup, err = backup.Open(ctx, name, r.options.Keys)
 		return err
 	}
 	if s.Local == nil && len(r.options.ControlPlanes) == 0 {
-		return errors.New("which cluster has the backup " + name + " is not clear\nname it with --cluster or -f, or its hosts with --control-plane")
+		return errors.New("cannot determine which cluster has backup " + name + "\nselect it with --cluster or -f, or its hosts with --control-plane")
 	}
-	// The hosts to restore come first, as a login to one that is gone takes long.
-	err = r.findHolders(ctx, r.namedControlPlanes(s.Local))
-	if err == nil && len(r.holders) == 0 && s.Local != nil {
-		err = r.findHolders(ctx, state.ControlPlanes(s.Local))
+	// Try the hosts to restore first, because a login to an unreachable host is slow.
+	err = r.findBackupHosts(ctx, r.namedControlPlanes(s.Local))
+	if err == nil && len(r.backupHosts) == 0 && s.Local != nil {
+		err = r.findBackupHosts(ctx, state.ControlPlanes(s.Local))
 	}
 	if err != nil {
 		return err
 	}
-	err = failure.Refuse("no control plane that answers has the backup "+name, "yurtadm backup list shows those that they have")
-	// A host may have rotated the backup away since it was listed.
-	r.holders = lists.Filter(r.holders, func(h *session.Host) bool {
+	err = failure.Refuse("backup "+name+" was not found on any reachable control plane", "run yurtadm backup list to see the available backups")
+	// Rotation may have deleted the backup from a host since it was listed.
+	r.backupHosts = lists.Filter(r.backupHosts, func(h *session.Host) bool {
 		undo, holdErr := catalog.On(h.Conn).Hold(ctx, name)
 		if holdErr != nil {
 			err = fmt.Errorf("%s: %w", h.Address, holdErr)
 			return false
 		}
-		r.holds = append(r.holds, undo)
+		r.resumeRotationFuncs = append(r.resumeRotationFuncs, undo)
 		return true
 	})
-	for _, h := range r.holders {
+	for _, h := range r.backupHosts {
 		if r.backup, err = catalog.On(h.Conn).Open(ctx, name, r.options.Keys); err == nil {
 			break
 		}
@@ -60,42 +60,42 @@ func (r *restore) openBackup(ctx context.Context) (err error) {
 	return err
 }
 
-// undoHolds lets the backup be rotated again, also after an interrupt.
-func (r *restore) undoHolds(ctx context.Context) {
+// resumeBackupRotation allows the backup to be rotated again, even after an interrupt.
+func (r *restorer) resumeBackupRotation(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	for _, undo := range r.holds {
+	for _, undo := range r.resumeRotationFuncs {
 		if err := undo(ctx); err != nil {
-			r.session.Out.Warn("a control plane keeps the backup " + r.options.Backup + " until a restore succeeds: " + failure.FirstLine(err))
+			r.session.Out.Warn("a control plane will not rotate backup " + r.options.Backup + " until a restore succeeds: " + failure.FirstLine(err))
 		}
 	}
 }
 
 // namedControlPlanes returns the hosts of --control-plane, with their settings from a spec if it lists them.
-func (r *restore) namedControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
+func (r *restorer) namedControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
 	return lists.Map(r.options.ControlPlanes, func(address string) clusterfile.Host {
 		if spec != nil {
-			if listed := state.FindHost(spec, address); listed != nil && listed.ControlPlane {
-				return *listed
+			if specHost := state.FindHost(spec, address); specHost != nil && specHost.ControlPlane {
+				return *specHost
 			}
 		}
 		return clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"}
 	})
 }
 
-func (r *restore) findHolders(ctx context.Context, listed []clusterfile.Host) error {
-	planes := session.Reached(r.session.LogIn(ctx, listed))
-	all, err := listBackups(ctx, planes)
+func (r *restorer) findBackupHosts(ctx context.Context, candidates []clusterfile.Host) error {
+	controlPlanes := session.Reached(r.session.LogIn(ctx, candidates))
+	all, err := listBackups(ctx, controlPlanes)
 	if found := lists.Find(all, func(b *StoredBackup) bool { return b.Name == r.options.Backup }); found != nil {
-		r.holders = lists.Filter(planes, func(h *session.Host) bool { return slices.Contains(found.Hosts, h.Address) })
+		r.backupHosts = lists.Filter(controlPlanes, func(h *session.Host) bool { return slices.Contains(found.Hosts, h.Address) })
 	}
 	return err
 }
 
-// findImages gathers the cluster's image and the store's others from the backup, --image and the hosts.
-func (r *restore) findImages(ctx context.Context) error {
-	dirs := imagestore.Stores(r.session.Installed(r.planes))
-	for _, h := range r.holders {
+// findImages collects the cluster image and the store's other images from the backup, --image and the hosts.
+func (r *restorer) findImages(ctx context.Context) error {
+	dirs := imagestore.Stores(r.session.Installed(r.controlPlanes))
+	for _, h := range r.backupHosts {
 		dirs = append(dirs, imagestore.BlobDir{Host: h, Path: catalog.On(h.Conn).BlobDir(r.options.Backup)})
 	}
 	intact, err := imagestore.FindIntact(ctx, dirs...)
@@ -103,16 +103,16 @@ func (r *restore) findImages(ctx context.Context) error {
 		return err
 	}
 	ref, name, given := r.saved.Image, r.options.Image, sets.New[v1.Hash]()
-	has := func(digest v1.Hash) bool { return r.backup.Has(digest) || given.Has(digest) || intact.Has(digest) }
+	hasBlob := func(digest v1.Hash) bool { return r.backup.Has(digest) || given.Has(digest) || intact.Has(digest) }
 	r.desired.Blobs = session.FirstOf(r.backup, intact)
-	own := store.Index{Clusters: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
-	lacking, _, err := own.DropIncomplete(ctx, r.desired.Blobs, has)
+	clusterImage := store.Index{Clusters: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
+	missing, _, err := clusterImage.DropIncomplete(ctx, r.desired.Blobs, hasBlob)
 	if err != nil {
 		return err
 	}
-	if file := r.options.File; name == "" && len(lacking) > 0 {
+	if file := r.options.File; name == "" && len(missing) > 0 {
 		if file == nil || !session.IsFile(file.Image) {
-			return failure.Refuse("these hosts lack the cluster's image "+ref.String(), "give it with --image")
+			return failure.Refuse("cluster image "+ref.String()+" is missing on these hosts", "provide it with --image")
 		}
 		name = file.Image
 	}
@@ -122,7 +122,7 @@ func (r *restore) findImages(ctx context.Context) error {
 			return err
 		}
 		if other := state.RefOf(opened.Image); !other.Same(&ref) {
-			return failure.Refuse(fmt.Sprintf("the backup is of a cluster on the image %s, not %s", ref, other), "restore it with that one, and upgrade afterwards")
+			return failure.Refuse(fmt.Sprintf("the backup is from a cluster with image %s, not %s", ref, other), "restore it with that image, and upgrade afterwards")
 		}
 		blobs, err := image.Walk(ctx, opened.Blobs, ref.Root)
 		if err != nil {
@@ -134,23 +134,23 @@ func (r *restore) findImages(ctx context.Context) error {
 	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
 		return err
 	}
-	return r.planDelivery(ctx, has)
+	return r.planImageUpload(ctx, hasBlob)
 }
 
-// planDelivery leaves out the images that are nowhere to be had: they must not keep etcd from being restored.
-func (r *restore) planDelivery(ctx context.Context, has func(v1.Hash) bool) error {
+// planImageUpload skips images that are not available from any source, because they must not block the restore of etcd.
+func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bool) error {
 	index, err := store.ParseIndex(r.backup.Index)
 	if err != nil {
-		r.notes = append(r.notes, "the backup has no list of images ("+failure.FirstLine(err)+"), so only the cluster's own is restored.")
+		r.notes = append(r.notes, "the backup has no list of images ("+failure.FirstLine(err)+"), so only the cluster image is restored.")
 	}
-	dropped, _, err := index.DropIncomplete(ctx, r.desired.Blobs, has)
+	dropped, _, err := index.DropIncomplete(ctx, r.desired.Blobs, hasBlob)
 	if err != nil {
 		return err
 	}
 	for _, name := range dropped {
-		r.notes = append(r.notes, "the image "+name+" is neither in the backup nor whole on these hosts. Add it again with yurtadm apply or yurtadm image add.")
+		r.notes = append(r.notes, "image "+name+" is not in the backup, and is missing or corrupt on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
-	own := &source.Cluster{Image: r.desired.Image, Blobs: r.desired.Blobs}
-	r.delivery, err = imagestore.PlanDelivery(ctx, r.planes, imagestore.FromIndex(index, r.desired.Blobs), imagestore.ClusterImages(own))
+	clusterImage := &source.Cluster{Image: r.desired.Image, Blobs: r.desired.Blobs}
+	r.delivery, err = imagestore.PlanDelivery(ctx, r.controlPlanes, imagestore.FromIndex(index, r.desired.Blobs), imagestore.ClusterImages(clusterImage))
 	return err
 }

@@ -1,4 +1,4 @@
-// Package failure has the errors that commands print, and that decide their exit status.
+// Package failure defines the errors that commands print and that determine their exit status.
 package failure
 
 import (
@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Problem is what is wrong with one host: a line on the cause, then lines on the next step.
+// Problem describes what is wrong with one host. Text has one line for the cause, then lines for the next step.
 type Problem struct{ Where, Text string }
 
 // List is an error that lists problems under a headline.
@@ -33,12 +33,12 @@ func (e *List) Error() string {
 	return b.String()
 }
 
-// UnfinishedError says that steps failed on some hosts, and that the others went as far as they could.
+// UnfinishedError reports that steps failed on some hosts. The other hosts continued as far as possible.
 type UnfinishedError struct{ List }
 
 type permanentError struct{ error }
 
-// Permanent marks an error that no retry will get past.
+// Permanent marks an error that a retry cannot fix.
 func Permanent(err error) error { return permanentError{err} }
 
 // IsPermanent reports whether an error comes from Permanent or Refuse.
@@ -47,7 +47,7 @@ func IsPermanent(err error) bool {
 	return is
 }
 
-// Refuse returns the permanent error of a command that has changed nothing.
+// Refuse returns a permanent error for a command that stops before it changes anything.
 func Refuse(cause, next string) error {
 	return Permanent(errors.New(cause + ". Nothing was changed.\n" + next))
 }

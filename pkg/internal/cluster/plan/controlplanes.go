@@ -15,32 +15,32 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// ControlPlanes are the changes to the control planes. Made one at a time and in the order of the
-// fields, none costs etcd its quorum.
-type ControlPlanes struct {
-	// Dead are members that will never work again, each of which makes quorum harder to keep.
+// ControlPlaneChanges lists the changes to the control planes. etcd keeps quorum if they are made one at a time,
+// in the order of the fields.
+type ControlPlaneChanges struct {
+	// Dead are members that will never work again. Each one raises the risk of losing quorum.
 	Dead []Removal
-	// Learners were left behind by joins that nothing will finish.
-	Learners []etcd.Member
-	Moving   []Move
-	// Staying has those whose etcd is down first, as mending them may be what lets the others restart.
-	Staying []Staying
+	// Learners are etcd learners from interrupted joins that will not be resumed.
+	Learners       []etcd.Member
+	AddressChanges []AddressChange
+	// Kept is sorted with unhealthy etcd members first: the others may be unable to restart until those are repaired.
+	Kept    []KeptControlPlane
 	Joining []string
-	Leaving []Removal
+	Removed []Removal
 }
 
-// Move gives a control plane's etcd member and certificates the IP address that its host has now.
-type Move struct {
+// AddressChange updates a control plane's etcd member and certificates to the host's new IP address.
+type AddressChange struct {
 	Address  string
 	Etcd     etcd.Member
 	From, To netip.Addr
 }
 
-// Staying is a control plane that keeps its etcd member.
-type Staying struct {
+// KeptControlPlane is a control plane that keeps its etcd member.
+type KeptControlPlane struct {
 	Address string
-	// NoRestart says why its etcd cannot be stopped for a while, if so.
-	NoRestart error
+	// RestartErr is set if its etcd cannot be restarted safely.
+	RestartErr error
 }
 
 // FreedNames returns the names of the nodes that are removed before any host joins.
@@ -48,185 +48,186 @@ func (m *Membership) FreedNames() []string {
 	return lists.Map(slices.Concat(m.ControlPlanes.Dead, m.Displaced), func(r Removal) string { return r.Member.Node })
 }
 
-// forecast is etcd as it will be after the changes that are planned so far.
-type forecast struct{ health etcd.Health }
+// etcdSimulation is the state of etcd after the changes that are planned so far.
+type etcdSimulation struct{ health etcd.Health }
 
-func newForecast(now etcd.Health) *forecast {
-	return &forecast{etcd.Health{Members: slices.Clone(now.Members), Healthy: slices.Clone(now.Healthy)}}
+func newEtcdSimulation(now etcd.Health) *etcdSimulation {
+	return &etcdSimulation{etcd.Health{Members: slices.Clone(now.Members), Healthy: slices.Clone(now.Healthy)}}
 }
 
-// member finds a node's member by name. One that has never started has only its URL.
-func (f *forecast) member(known state.Member) etcd.Member {
-	if named := lists.Find(f.health.Members, func(m *etcd.Member) bool { return m.Name == known.Node }); named != nil {
+// member finds a node's etcd member by name, or by peer URL if the member has never started and so has no name.
+func (sim *etcdSimulation) member(recorded state.Member) etcd.Member {
+	if named := lists.Find(sim.health.Members, func(m *etcd.Member) bool { return m.Name == recorded.Node }); named != nil {
 		return *named
 	}
-	if unnamed, is := etcd.At(f.health.Members, etcd.PeerURL(known.IP)); is && unnamed.Name == "" {
+	if unnamed, ok := etcd.At(sim.health.Members, etcd.PeerURL(recorded.IP)); ok && unnamed.Name == "" {
 		return unnamed
 	}
 	return etcd.Member{}
 }
 
-func (f *forecast) healthy(id uint64) bool { return slices.Contains(f.health.Healthy, id) }
+func (sim *etcdSimulation) healthy(id uint64) bool { return slices.Contains(sim.health.Healthy, id) }
 
-func (f *forecast) drop(id uint64) {
-	f.health.Members = lists.Filter(f.health.Members, func(m etcd.Member) bool { return m.ID != id })
-	f.health.Healthy = lists.Filter(f.health.Healthy, func(other uint64) bool { return other != id })
+func (sim *etcdSimulation) drop(id uint64) {
+	sim.health.Members = lists.Filter(sim.health.Members, func(m etcd.Member) bool { return m.ID != id })
+	sim.health.Healthy = lists.Filter(sim.health.Healthy, func(other uint64) bool { return other != id })
 }
 
-// start has a voter work at an IP address.
-func (f *forecast) start(id uint64, h *state.Host) error {
-	f.drop(id)
-	if holder, taken := etcd.At(f.health.Members, etcd.PeerURL(h.Has.IP)); taken {
-		return fmt.Errorf("etcd has its IP address %s for the member %s\nfirst list that control plane at its new address, or remove it", h.Has.IP, holder)
+// addVoter adds a healthy voting member at the host's IP address, replacing the member with that ID.
+func (sim *etcdSimulation) addVoter(id uint64, h *state.Host) error {
+	sim.drop(id)
+	if other, taken := etcd.At(sim.health.Members, etcd.PeerURL(h.Has.IP)); taken {
+		return fmt.Errorf("its IP address %s is used by etcd member %s\nfirst list that control plane at its new address, or remove it", h.Has.IP, other)
 	}
-	f.health.Members = append(f.health.Members, etcd.Member{ID: id, Name: h.Name(), PeerURLs: []string{etcd.PeerURL(h.Has.IP)}})
-	f.health.Healthy = append(f.health.Healthy, id)
+	sim.health.Members = append(sim.health.Members, etcd.Member{ID: id, Name: h.Name(), PeerURLs: []string{etcd.PeerURL(h.Has.IP)}})
+	sim.health.Healthy = append(sim.health.Healthy, id)
 	return nil
 }
 
-// remove gives a removal its etcd member, if it has one and etcd can do without it.
-func (f *forecast) remove(r Removal) (Removal, error) {
-	if r.Etcd = f.member(r.Member); r.Etcd.ID == 0 {
+// remove simulates a removal, and returns it with its etcd member set, if it has one. It fails if the removal is
+// not safe for etcd.
+func (sim *etcdSimulation) remove(r Removal) (Removal, error) {
+	if r.Etcd = sim.member(r.Member); r.Etcd.ID == 0 {
 		return r, nil
 	}
-	if err := f.health.CheckRemove(r.Etcd.ID); err != nil {
-		return r, RefuseEtcdChange("remove "+r.Member.Node, err)
+	if err := sim.health.CheckRemove(r.Etcd.ID); err != nil {
+		return r, UnsafeEtcdChangeError("remove "+r.Member.Node, err)
 	}
-	f.drop(r.Etcd.ID)
+	sim.drop(r.Etcd.ID)
 	return r, nil
 }
 
-// RefuseEtcdChange is the error for a change that etcd could not bear.
-func RefuseEtcdChange(change string, cause error) error {
+// UnsafeEtcdChangeError returns the error for a change that is not safe for etcd.
+func UnsafeEtcdChangeError(change string, cause error) error {
 	return fmt.Errorf("cannot %s: %w\nNothing was changed.", change, cause) //nolint:revive,staticcheck // It ends with a sentence.
 }
 
 func (p *planner) planControlPlanes(Request) error {
 	if err := p.Observed.Etcd.CheckQuorum(); err != nil {
-		return RefuseEtcdChange("change the cluster", err)
+		return UnsafeEtcdChangeError("change the cluster", err)
 	}
-	f := newForecast(p.Observed.Etcd)
-	// A host that preflight is going to refuse is left out.
-	planes := lists.Filter(p.planes, func(h *state.Host) bool { return h.Has.Err == nil && !h.Has.Foreign(p.Observed.CACertHash) })
+	sim := newEtcdSimulation(p.Observed.Etcd)
+	// Skip the hosts that will fail preflight.
+	controlPlanes := lists.Filter(p.controlPlanes, func(h *state.Host) bool { return h.Has.Err == nil && !h.Has.Foreign(p.Observed.CACertHash) })
 	var voters, joining []*state.Host
-	for _, h := range planes {
-		if member := p.etcdMember(f, h); member.ID != 0 && !member.Learner && h.Has.EtcdData {
+	for _, h := range controlPlanes {
+		if member := p.etcdMember(sim, h); member.ID != 0 && !member.Learner && h.Has.EtcdData {
 			voters = append(voters, h)
 		} else {
 			joining = append(joining, h)
 		}
 	}
 	if len(voters) == 0 {
-		return failure.Refuse("no control plane would stay", "add the new ones first, and remove the old ones with another apply")
+		return failure.Refuse("no existing control plane would remain", "add the new ones first, and remove the old ones with another apply")
 	}
-	if err := p.planDeadMemberRemoval(f, joining); err != nil {
+	if err := p.planDeadMemberRemoval(sim, joining); err != nil {
 		return err
 	}
-	if err := p.planVoters(f, voters); err != nil {
+	if err := p.planVoters(sim, voters); err != nil {
 		return err
 	}
-	if err := p.planJoins(f, joining); err != nil {
+	if err := p.planJoins(sim, joining); err != nil {
 		return err
 	}
-	for _, removal := range p.leavingPlanes {
-		removal, err := f.remove(removal)
+	for _, removal := range p.removedControlPlanes {
+		removal, err := sim.remove(removal)
 		if err != nil {
 			return err
 		}
-		p.result.ControlPlanes.Leaving = append(p.result.ControlPlanes.Leaving, removal)
+		p.result.ControlPlanes.Removed = append(p.result.ControlPlanes.Removed, removal)
 	}
 	return nil
 }
 
 // etcdMember returns the member that is recorded for a host's address, or zero.
-func (p *planner) etcdMember(f *forecast, h *state.Host) etcd.Member {
-	if known := p.result.Current.Member(h.Address); known != nil {
-		return f.member(*known)
+func (p *planner) etcdMember(sim *etcdSimulation, h *state.Host) etcd.Member {
+	if recorded := p.result.Current.Member(h.Address); recorded != nil {
+		return sim.member(*recorded)
 	}
 	return etcd.Member{}
 }
 
-func (p *planner) planDeadMemberRemoval(f *forecast, joining []*state.Host) error {
-	// One that is healthy leaves after its successor has come, unless its address is needed.
-	leavesLate := func(r Removal) bool {
-		return f.healthy(f.member(r.Member).ID) && !slices.Contains(p.displaced, r.Member)
+func (p *planner) planDeadMemberRemoval(sim *etcdSimulation, joining []*state.Host) error {
+	// A healthy member is removed after its replacement has joined, unless its address is needed.
+	removeAfterJoins := func(r Removal) bool {
+		return sim.healthy(sim.member(r.Member).ID) && !slices.Contains(p.displaced, r.Member)
 	}
-	dead := lists.Filter(p.leavingPlanes, func(r Removal) bool { return !leavesLate(r) })
-	p.leavingPlanes = lists.Filter(p.leavingPlanes, leavesLate)
+	dead := lists.Filter(p.removedControlPlanes, func(r Removal) bool { return !removeAfterJoins(r) })
+	p.removedControlPlanes = lists.Filter(p.removedControlPlanes, removeAfterJoins)
 
 	resumed := sets.New[uint64]()
 	for _, h := range joining {
-		known, member := p.result.Current.Member(h.Address), p.etcdMember(f, h)
-		learns := member.Learner && (h.Has.EtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))
+		recorded, member := p.result.Current.Member(h.Address), p.etcdMember(sim, h)
+		isResumableLearner := member.Learner && (h.Has.EtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))
 		switch {
-		case known == nil:
-		case h.Has.Managed && (member.ID == 0 || learns): // An earlier join goes on.
+		case recorded == nil:
+		case h.Has.Managed && (member.ID == 0 || isResumableLearner): // Resume an earlier join.
 			resumed.Insert(member.ID)
 		default:
-			dead = append(dead, Removal{Member: *known, ControlPlane: true, Reinstalled: true})
-			// It need not have its old name or IP address.
+			dead = append(dead, Removal{Member: *recorded, ControlPlane: true, Reinstalled: true})
+			// The host may have a new name or IP address.
 			p.result.Desired.Members = lists.Filter(p.result.Desired.Members, func(m state.Member) bool { return m.Address != h.Address })
 		}
 	}
-	planes := &p.result.ControlPlanes
+	changes := &p.result.ControlPlanes
 	for _, removal := range dead {
-		removal, err := f.remove(removal)
+		removal, err := sim.remove(removal)
 		if err != nil {
 			return err
 		}
-		planes.Dead = append(planes.Dead, removal)
+		changes.Dead = append(changes.Dead, removal)
 	}
-	for _, member := range slices.Clone(f.health.Members) {
-		expected := resumed.Has(member.ID) || slices.ContainsFunc(p.result.Desired.Members, func(m state.Member) bool { return f.member(m).ID == member.ID })
+	for _, member := range slices.Clone(sim.health.Members) {
+		expected := resumed.Has(member.ID) || slices.ContainsFunc(p.result.Desired.Members, func(m state.Member) bool { return sim.member(m).ID == member.ID })
 		if member.Learner && !expected {
-			f.drop(member.ID)
-			planes.Learners = append(planes.Learners, member)
+			sim.drop(member.ID)
+			changes.Learners = append(changes.Learners, member)
 		}
 	}
 	return nil
 }
 
-func (p *planner) planVoters(f *forecast, voters []*state.Host) error {
-	planes := &p.result.ControlPlanes
+func (p *planner) planVoters(sim *etcdSimulation, voters []*state.Host) error {
+	changes := &p.result.ControlPlanes
 	var down, up []*state.Host
 	for _, h := range voters {
-		member, recorded := p.etcdMember(f, h), p.result.Current.Member(h.Address).IP
+		member, oldIP := p.etcdMember(sim, h), p.result.Current.Member(h.Address).IP
 		switch {
-		case h.Has.IP.IsValid() && (recorded != h.Has.IP || !slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))):
-			if err := f.start(member.ID, h); err != nil {
-				return RefuseEtcdChange("move "+h.Name(), err)
+		case h.Has.IP.IsValid() && (oldIP != h.Has.IP || !slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))):
+			if err := sim.addVoter(member.ID, h); err != nil {
+				return UnsafeEtcdChangeError("move "+h.Name(), err)
 			}
-			planes.Moving = append(planes.Moving, Move{h.Address, member, recorded, h.Has.IP})
-		case f.healthy(member.ID):
+			changes.AddressChanges = append(changes.AddressChanges, AddressChange{h.Address, member, oldIP, h.Has.IP})
+		case sim.healthy(member.ID):
 			up = append(up, h)
 		default:
 			down = append(down, h)
 		}
 	}
-	// Their mending may fail, so only the restarts count on it: each of those checks again.
-	mended := newForecast(f.health)
+	// The repair may fail, so only the restarts rely on it. Each restart checks etcd again.
+	repaired := newEtcdSimulation(sim.health)
 	for _, h := range down {
-		mended.health.Healthy = append(mended.health.Healthy, p.etcdMember(f, h).ID)
-		planes.Staying = append(planes.Staying, Staying{Address: h.Address})
+		repaired.health.Healthy = append(repaired.health.Healthy, p.etcdMember(sim, h).ID)
+		changes.Kept = append(changes.Kept, KeptControlPlane{Address: h.Address})
 	}
 	for _, h := range up {
-		planes.Staying = append(planes.Staying, Staying{h.Address, mended.health.CheckStop(p.etcdMember(f, h).ID)})
+		changes.Kept = append(changes.Kept, KeptControlPlane{h.Address, repaired.health.CheckStop(p.etcdMember(sim, h).ID)})
 	}
 	return nil
 }
 
-func (p *planner) planJoins(f *forecast, joining []*state.Host) error {
+func (p *planner) planJoins(sim *etcdSimulation, joining []*state.Host) error {
 	for i, h := range joining {
-		learner := p.etcdMember(f, h)
+		learner := p.etcdMember(sim, h)
 		var err error
 		if learner.ID == 0 {
-			err = f.health.CheckAdd()
+			err = sim.health.CheckAdd()
 		}
 		if err == nil {
-			err = f.start(cmp.Or(learner.ID, math.MaxUint64-uint64(i)), h)
+			err = sim.addVoter(cmp.Or(learner.ID, math.MaxUint64-uint64(i)), h)
 		}
 		if err != nil {
-			return RefuseEtcdChange("add "+h.Address, err)
+			return UnsafeEtcdChangeError("add "+h.Address, err)
 		}
 		p.result.ControlPlanes.Joining = append(p.result.ControlPlanes.Joining, h.Address)
 	}

@@ -28,19 +28,19 @@ const (
 	theirCA = "sha256:theirs"
 )
 
-// machine is the truth about one computer, of which the planner sees only what observe shows it.
+// machine is the real state of one host. The planner sees only what observe returns.
 type machine struct {
 	serial, hostname string
 	ip               netip.Addr
 	down             bool
 
-	// ca is empty on a blank machine, and id on one that was set up without an id.
+	// ca is empty on a machine that is not set up. id is empty on one that was set up without an ID.
 	ca, node, id string
 	controlPlane bool
 	etcdID       uint64
 }
 
-// alias follows a machine to any IP address.
+// alias returns a DNS name that resolves to the machine at any IP address.
 func (m *machine) alias() string { return m.serial + ".example" }
 
 func (m *machine) erase() {
@@ -72,18 +72,18 @@ func (f *fleet) addMachine() *machine {
 	return m
 }
 
-// newFleet returns a healthy cluster, whose hosts are listed by IP address. Without ids it is one that
-// was made with the first record format.
-func newFleet(seed uint64, planes, nodes int, ids bool) *fleet {
+// newFleet returns a healthy cluster whose hosts are listed by IP address. If ids is false, it models a cluster
+// that was created with the v1alpha1 record format.
+func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 	f := &fleet{random: rand.New(rand.NewPCG(seed, 0)), record: &state.Record{Spec: &clusterfile.Cluster{Name: "shops"}, Generation: 1}, nodes: map[string]state.Node{}}
-	for i := range planes + nodes {
+	for i := range controlPlanes + nodes {
 		m := f.addMachine()
 		member := state.Member{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
 		if ids {
 			member.ID = "id-" + m.serial
 		}
-		f.install(m, member, i < planes)
-		f.record.PutHost(clusterfile.Host{Address: member.Address, ControlPlane: i < planes}, member)
+		f.install(m, member, i < controlPlanes)
+		f.record.PutHost(clusterfile.Host{Address: member.Address, ControlPlane: i < controlPlanes}, member)
 	}
 	f.record.Spec.Default()
 	return f
@@ -98,7 +98,7 @@ func (f *fleet) install(m *machine, member state.Member, controlPlane bool) {
 	}
 }
 
-// at returns the machine that answers at an address, or nil.
+// at returns the machine that is reachable at an address, or nil.
 func (f *fleet) at(address string) *machine {
 	for _, m := range f.machines {
 		if !m.down && (address == m.ip.String() || address == m.alias()) {
@@ -122,13 +122,13 @@ func (f *fleet) health() etcd.Health {
 
 func (f *fleet) hasQuorum() bool { return 2*len(f.health().Healthy) > len(f.members) }
 
-func (f *fleet) observeHost(listed clusterfile.Host) *state.Host {
-	m, h := f.at(listed.Address), &state.Host{Host: listed}
+func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
+	m, h := f.at(specHost.Address), &state.Host{Host: specHost}
 	if m == nil {
-		h.Has.Err = &host.UnreachableError{Cause: errors.New("no answer")}
+		h.Has.Err = &host.UnreachableError{Cause: errors.New("connection timed out")}
 		return h
 	}
-	*h = *fitHost(listed, m.ip, m.hostname, m.serial)
+	*h = *newValidHost(specHost, m.ip, m.hostname, m.serial)
 	if h.Want.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
 		return h
 	}
@@ -142,16 +142,16 @@ func (f *fleet) observeHost(listed clusterfile.Host) *state.Host {
 
 func (f *fleet) observe(file []clusterfile.Host) *state.Observed {
 	observed := &state.Observed{Record: f.record, CACertHash: ourCA, Hosts: map[string]*state.Host{}, Nodes: maps.Clone(f.nodes), Etcd: f.health()}
-	for _, listed := range slices.Concat(f.record.Spec.Hosts, file) {
-		observed.Hosts[listed.Address] = f.observeHost(listed)
+	for _, specHost := range slices.Concat(f.record.Spec.Hosts, file) {
+		observed.Hosts[specHost.Address] = f.observeHost(specHost)
 	}
 	return observed
 }
 
 func (f *fleet) pick() *machine { return f.machines[f.random.IntN(len(f.machines))] }
 
-// age lets one of the things happen that happen to machines with nobody on site.
-func (f *fleet) age() {
+// injectRandomEvent simulates one of the events that happen to unattended machines.
+func (f *fleet) injectRandomEvent() {
 	m, other := f.pick(), f.pick()
 	switch f.random.IntN(10) {
 	case 0:
@@ -161,16 +161,16 @@ func (f *fleet) age() {
 		if m.serial = fmt.Sprint("m", f.next()); f.random.IntN(2) == 0 {
 			m.hostname = "host-" + m.serial
 		}
-	case 2: // Another cluster takes it.
+	case 2: // It joins another cluster.
 		m.erase()
 		m.ca, m.node, m.id = theirCA, m.hostname, fmt.Sprint("id-", f.next())
 	case 3:
 		m.ip, other.ip = other.ip, m.ip
-	case 4: // It inherits the address of one that is off.
+	case 4: // It gets the address of a machine that is powered off.
 		if m != other {
 			other.down, m.ip, other.ip = true, other.ip, f.freeIP()
 		}
-	case 5: // So does a node that joined by token.
+	case 5: // A node that joined by token gets its address.
 		token := f.addMachine()
 		f.install(token, state.Member{Node: token.hostname, ID: "id-" + token.serial}, false)
 		m.down, token.ip, m.ip = true, m.ip, f.freeIP()
@@ -181,14 +181,14 @@ func (f *fleet) age() {
 	case 8:
 		delete(f.nodes, m.node)
 	case 9:
-		f.command(m)
+		f.joinOrRemoveNode(m)
 	}
 }
 
-// command joins or removes a node, as commands do behind the back of a file.
-func (f *fleet) command(m *machine) {
+// joinOrRemoveNode simulates a command that changes the cluster without updating the Clusterfile.
+func (f *fleet) joinOrRemoveNode(m *machine) {
 	next := f.record.Clone()
-	if listed := next.HostOf(m.node); listed != nil && !listed.ControlPlane && m.ca == ourCA {
+	if specHost := next.HostOf(m.node); specHost != nil && !specHost.ControlPlane && m.ca == ourCA {
 		next.ForgetNode(m.node)
 		delete(f.nodes, m.node)
 		m.erase()
@@ -209,21 +209,21 @@ func (f *fleet) export() *clusterfile.Cluster {
 	return file
 }
 
-// edit makes one of the changes that people make to a file.
+// edit makes a typical random change to a file.
 func (f *fleet) edit(file *clusterfile.Cluster) {
 	i := f.random.IntN(len(file.Hosts))
-	var meant *machine
-	if known := f.record.Member(file.Hosts[i].Address); known != nil {
-		meant = *cmp.Or(lists.Find(f.machines, func(m **machine) bool { return (*m).node == known.Node }), new(*machine))
+	var target *machine
+	if recorded := f.record.Member(file.Hosts[i].Address); recorded != nil {
+		target = *cmp.Or(lists.Find(f.machines, func(m **machine) bool { return (*m).node == recorded.Node }), new(*machine))
 	}
 	address := ""
 	switch choice := f.random.IntN(6); {
 	case choice < 2 && len(file.Hosts) > 1:
 		file.Hosts = slices.Delete(file.Hosts, i, i+1)
-	case choice == 2 && meant != nil:
-		address = meant.alias()
-	case choice == 3 && meant != nil:
-		address = meant.ip.String()
+	case choice == 2 && target != nil:
+		address = target.alias()
+	case choice == 3 && target != nil:
+		address = target.ip.String()
 	case choice == 4:
 		address = f.pick().alias()
 	default:
@@ -237,7 +237,7 @@ func (f *fleet) edit(file *clusterfile.Cluster) {
 // apply plans as the command does, preflight included.
 func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error) {
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{File: &state.Record{Spec: file}, Written: file, FileID: "file", Prune: prune}, observed)
+	m, err := Apply(Request{File: &state.Record{Spec: file}, Raw: file, FileID: "file", Prune: prune}, observed)
 	if err != nil {
 		return nil, err
 	}
@@ -245,7 +245,7 @@ func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error
 		return !slices.ContainsFunc(m.Skipped, func(p failure.Problem) bool { return p.Where == h.Address })
 	})
 	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNames()...)}
-	ForgetDeletedNodes(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Has.Err == nil }), check.Nodes)
+	RemoveReplacedMembers(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Has.Err == nil }), check.Nodes)
 	if err := check.Check(hosts); err != nil {
 		return nil, err
 	}
@@ -253,12 +253,12 @@ func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error
 	return m, nil
 }
 
-// remove carries out a removal, and fails the test if it harms anything else.
-func (f *fleet) remove(t *testing.T, r Removal, spared []clusterfile.Host) {
+// remove executes a removal, and fails the test if it affects anything else.
+func (f *fleet) remove(t *testing.T, r Removal, protected []clusterfile.Host) {
 	t.Helper()
 	if r.Etcd.ID != 0 {
 		require.Equal(t, r.Member.Node, r.Etcd.Name, "another node's etcd member is removed")
-		require.True(t, f.hasQuorum(), "etcd cannot take the removal")
+		require.True(t, f.hasQuorum(), "etcd has no quorum for the removal")
 		f.members = lists.Filter(f.members, func(m etcd.Member) bool { return m.ID != r.Etcd.ID })
 		require.True(t, f.hasQuorum(), "etcd loses its quorum with %s", r.Member.Node)
 	}
@@ -270,21 +270,21 @@ func (f *fleet) remove(t *testing.T, r Removal, spared []clusterfile.Host) {
 	require.Equal(t, ourCA, m.ca, "a machine of another cluster is wiped")
 	require.Equal(t, r.Member.Node, m.node, "another node is wiped")
 	require.Equal(t, m.serial, r.Wipe.MachineID)
-	for _, listed := range spared {
-		require.NotSame(t, m, f.at(listed.Address), "%s is wiped, and the file lists it", listed.Address)
+	for _, specHost := range protected {
+		require.NotSame(t, m, f.at(specHost.Address), "%s is wiped, and the file lists it", specHost.Address)
 	}
 	m.erase()
 }
 
-// carryOut does what a plan says, in its order.
-func (f *fleet) carryOut(t *testing.T, m *Membership, file *clusterfile.Cluster) {
+// execute runs the actions of a plan in order.
+func (f *fleet) execute(t *testing.T, m *Membership, file *clusterfile.Cluster) {
 	t.Helper()
-	planes := m.ControlPlanes
-	for _, r := range slices.Concat(planes.Dead, m.Displaced) {
+	controlPlanes := m.ControlPlanes
+	for _, r := range slices.Concat(controlPlanes.Dead, m.Displaced) {
 		f.remove(t, r, file.Hosts)
 	}
-	for _, move := range planes.Moving {
-		require.True(t, f.hasQuorum(), "etcd cannot take the move")
+	for _, move := range controlPlanes.AddressChanges {
+		require.True(t, f.hasQuorum(), "etcd has no quorum for the move")
 		require.Equal(t, move.Etcd.ID, f.at(move.Address).etcdID, "another machine gets the member")
 		lists.Find(f.members, func(m *etcd.Member) bool { return m.ID == move.Etcd.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
 	}
@@ -292,18 +292,18 @@ func (f *fleet) carryOut(t *testing.T, m *Membership, file *clusterfile.Cluster)
 		require.Contains(t, []string{"", ourCA}, f.at(address).ca, "a machine of another cluster is set up")
 		f.install(f.at(address), *m.Desired.Member(address), controlPlane)
 	}
-	for _, address := range planes.Joining {
+	for _, address := range controlPlanes.Joining {
 		healthy, size := len(f.health().Healthy), len(f.members)
 		require.True(t, size == 1 || 2*healthy > size+1, "etcd loses its quorum if the new member fails")
 		setUp(address, true)
 	}
-	for _, r := range planes.Leaving {
+	for _, r := range controlPlanes.Removed {
 		f.remove(t, r, file.Hosts)
 	}
 	for _, address := range slices.Concat(m.Nodes, m.NewNodes) {
 		setUp(address, false)
 	}
-	for _, r := range m.Leaving {
+	for _, r := range m.RemovedNodes {
 		f.remove(t, r, file.Hosts)
 	}
 	require.True(t, f.hasQuorum())
@@ -314,14 +314,14 @@ func (f *fleet) carryOut(t *testing.T, m *Membership, file *clusterfile.Cluster)
 	f.record = m.Desired
 }
 
-// actions names what a plan does.
+// actions returns the kinds of actions in a plan.
 func actions(m *Membership) []string {
-	planes := m.ControlPlanes
+	controlPlanes := m.ControlPlanes
 	var all []string
 	for name, count := range map[string]int{
-		"update an address": len(m.AddressUpdates), "remove a dead member": len(planes.Dead), "remove a learner": len(planes.Learners),
-		"move a member": len(planes.Moving), "add a control plane": len(planes.Joining), "remove a control plane": len(planes.Leaving),
-		"remove a displaced node": len(m.Displaced), "add a node": len(m.NewNodes), "remove a node": len(m.Leaving), "uncordon": len(m.Uncordon),
+		"update an address": len(m.AddressUpdates), "remove a dead member": len(controlPlanes.Dead), "remove a learner": len(controlPlanes.Learners),
+		"move a member": len(controlPlanes.AddressChanges), "add a control plane": len(controlPlanes.Joining), "remove a control plane": len(controlPlanes.Removed),
+		"remove a displaced node": len(m.Displaced), "add a node": len(m.NewNodes), "remove a node": len(m.RemovedNodes), "uncordon": len(m.Uncordon),
 	} {
 		if count > 0 {
 			all = append(all, name)

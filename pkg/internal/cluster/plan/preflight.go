@@ -20,28 +20,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// maxClockSkew leaves room within the five minutes by which certificates are backdated.
+// maxClockSkew is well below the five minutes by which certificates are backdated.
 const maxClockSkew = 2 * time.Minute
 
-// Preflight finds, from facts alone, every reason why hosts cannot be part of a cluster.
+// Preflight checks whether hosts can be part of a cluster. It uses only facts that were already collected.
 type Preflight struct {
 	Record        *state.Record
 	Bootstrapping bool
-	// ReplacesControlPlanes lets a control plane start without etcd data, since the run will give it some.
+	// ReplacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	ReplacesControlPlanes bool
-	// CACertHash and Nodes describe what there is of the cluster so far.
+	// CACertHash and Nodes describe the existing cluster, if any.
 	CACertHash string
 	Nodes      sets.Set[string]
 	// Blocked has the ports that each host needs and cannot reach.
 	Blocked map[string][]netip.AddrPort
-	// Ignore names the checks whose findings only go to Ignored.
+	// Ignore lists the checks whose findings are added to Ignored and are not errors.
 	Ignore, Ignored []string
 }
 
 // findings collects one host's problems.
 type findings []finding
 
-// finding is a cause and a next step. It has a check's name if the user may overrule it.
+// finding is a cause and a next step. check is set if --ignore-preflight-errors can ignore it.
 type finding struct{ check, text string }
 
 func (f *findings) add(cause, next string) { f.addIgnorable("", cause, next) }
@@ -50,7 +50,7 @@ func (f *findings) addIgnorable(check, cause, next string) {
 	*f = append(*f, finding{check, cause + "\n" + next})
 }
 
-// Ignores reports whether --ignore-preflight-errors, given those names, covers a check.
+// Ignores reports whether the values of --ignore-preflight-errors include a check.
 func Ignores(names []string, check string) bool {
 	return check != "" && slices.ContainsFunc(names, func(name string) bool {
 		name = strings.TrimSpace(name)
@@ -58,8 +58,9 @@ func Ignores(names []string, check string) bool {
 	})
 }
 
-// ClockProblem says what is wrong with a clock that is so far ahead of another, or returns "".
-func ClockProblem(ahead time.Duration, of string) string {
+// ClockProblem describes a clock that is too far ahead of or behind a reference clock. It returns "" if the skew
+// is acceptable.
+func ClockProblem(ahead time.Duration, reference string) string {
 	if ahead.Abs() <= maxClockSkew {
 		return ""
 	}
@@ -67,13 +68,13 @@ func ClockProblem(ahead time.Duration, of string) string {
 	if ahead < 0 {
 		direction = "behind"
 	}
-	return fmt.Sprintf("its clock is %s %s %s, so new certificates would be rejected\nset whichever is wrong: sudo timedatectl set-ntp true", ahead.Abs(), direction, of)
+	return fmt.Sprintf("its clock is %s %s %s, so new certificates would be rejected\nsynchronize the incorrect clock: sudo timedatectl set-ntp true", ahead.Abs(), direction, reference)
 }
 
 // Check returns an error that lists every problem of every host.
 func (p *Preflight) Check(hosts []*state.Host) error {
 	var problems []failure.Problem
-	unfit, duplicates := 0, newDuplicateFinder(p.Record)
+	failed, duplicates := 0, newDuplicateFinder(p.Record)
 	for _, h := range hosts {
 		var found findings
 		if h.Has.Err != nil {
@@ -82,7 +83,7 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 			p.checkSystem(h, &found)
 			p.checkNetwork(h, &found)
 			p.checkPorts(h, &found)
-			p.checkVacant(h, &found)
+			p.checkConflicts(h, &found)
 			checkContainerd(h, &found)
 			p.checkMembership(h, hosts, &found)
 			duplicates.check(h, &found)
@@ -96,38 +97,34 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 				problems = append(problems, failure.Problem{Where: h.Address, Text: f.text})
 			}
 		}
-		unfit += min(len(problems)-before, 1)
+		failed += min(len(problems)-before, 1)
 	}
-	if unfit > 0 {
-		verb := "are"
-		if unfit == 1 {
-			verb = "is"
-		}
-		return &failure.List{Headline: fmt.Sprintf("%d of %s %s not ready. Nothing was changed.", unfit, ui.Count(len(hosts), "host"), verb), Problems: problems}
+	if failed > 0 {
+		return &failure.List{Headline: fmt.Sprintf("%d of %s failed preflight. Nothing was changed.", failed, ui.Count(len(hosts), "host")), Problems: problems}
 	}
 	return p.checkCapacity(hosts)
 }
 
 func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 	if !h.Has.Facts.Systemd {
-		found.add("does not run systemd", "use a system that does")
+		found.add("does not run systemd", "use a Linux distribution with systemd")
 	}
 	if len(h.Want.Release.Files) == 0 {
-		found.add(fmt.Sprintf("has an %s CPU, and its image is built for %s", h.Has.Facts.Arch, strings.Join(h.Want.Architectures, " and ")),
-			"build the image for this CPU too")
+		found.add(fmt.Sprintf("has an %s CPU, but the image is built for %s", h.Has.Facts.Arch, strings.Join(h.Want.Architectures, " and ")),
+			"build the image for this architecture too")
 	}
 	if !state.IsNodeName(h.Name()) {
-		found.add(fmt.Sprintf("its host name %q cannot be a node's name", h.Name()),
-			"set one of at most 63 letters, digits, hyphens and dots: "+renameCommand(h, "NAME"))
+		found.add(fmt.Sprintf("its host name %q is not a valid node name", h.Name()),
+			"set a name of at most 63 letters, digits, hyphens and dots: "+renameCommand(h, "NAME"))
 	}
 	if problem := ClockProblem(h.Has.Facts.ClockAhead, "yours"); problem != "" {
 		*found = append(*found, finding{"Clock", problem})
 	}
 	if kernel, err := version.ParseGeneric(h.Has.Facts.Kernel); err == nil && kernel.LessThan(version.MajorMinor(5, 13)) {
-		found.addIgnorable("SystemVerification", fmt.Sprintf("runs Linux %s, and kube-proxy's nftables mode needs 5.13", h.Has.Facts.Kernel), "install a newer kernel")
+		found.addIgnorable("SystemVerification", fmt.Sprintf("runs Linux %s, but kube-proxy's nftables mode needs 5.13", h.Has.Facts.Kernel), "install a newer kernel")
 	}
 	if missing := h.Has.Facts.MissingModules; len(missing) > 0 {
-		found.addIgnorable("SystemVerification", "its kernel lacks "+strings.Join(missing, ", "), "install the kernel's extra modules")
+		found.addIgnorable("SystemVerification", "is missing the kernel modules "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
 	if h.Has.Facts.FirewalldUnsaved {
 		found.addIgnorable("Firewalld", "firewalld's runtime rules differ from its permanent ones, and opening the cluster's ports reloads it",
@@ -137,53 +134,53 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 		return
 	}
 	if need := int64(constants.ControlPlaneMem) << 20; h.ControlPlane && h.Has.Facts.Memory < need {
-		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, and a control plane needs %s", ui.Bytes(h.Has.Facts.Memory), ui.Bytes(need)), "use a larger machine")
+		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, but a control plane needs %s", ui.Bytes(h.Has.Facts.Memory), ui.Bytes(need)), "use a larger machine")
 	}
 	checkDisks(h, found)
 }
 
 func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 	if !h.Has.IP.IsValid() {
-		found.add(fmt.Sprintf("it is not clear which of its IPv4 addresses %v other nodes reach", h.Has.Facts.Addresses), "name the host by that address")
+		found.add(fmt.Sprintf("cannot determine the node IP from its IPv4 addresses %v", h.Has.Facts.Addresses), "list the host by the address that other nodes can reach")
 	}
 	if h.Has.Managed {
 		return // Its routes now include the pod network's.
 	}
-	for _, claim := range []struct {
+	for _, reserved := range []struct {
 		name, flag string
 		subnet     netip.Prefix
 	}{{"pod", "--pod-subnet", p.Record.Spec.PodSubnet}, {"service", "--service-subnet", p.Record.Spec.ServiceSubnet}} {
-		// A route wider than the range, like the default one, only says where the rest of the world is.
+		// A route that is wider than the subnet, such as the default route, is not a conflict.
 		i := slices.IndexFunc(h.Has.Facts.Routes, func(route host.Route) bool {
-			return route.To.Bits() >= claim.subnet.Bits() && route.To.Overlaps(claim.subnet)
+			return route.To.Bits() >= reserved.subnet.Bits() && route.To.Overlaps(reserved.subnet)
 		})
 		next := "move the host to another network"
 		if p.Bootstrapping {
-			next = "choose another range with " + claim.flag
+			next = "choose another range with " + reserved.flag
 		}
 		if i >= 0 {
 			route := h.Has.Facts.Routes[i]
-			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, claim.name, claim.subnet), next)
-		} else if j := slices.IndexFunc(h.Has.Facts.Addresses, claim.subnet.Contains); j >= 0 {
-			found.addIgnorable("Overlap", fmt.Sprintf("its address %s lies in the %s range %s", h.Has.Facts.Addresses[j], claim.name, claim.subnet), next)
+			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, reserved.name, reserved.subnet), next)
+		} else if j := slices.IndexFunc(h.Has.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
+			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Has.Facts.Addresses[j], reserved.name, reserved.subnet), next)
 		}
 	}
 }
 
-// checkVacant makes sure that nothing of somebody else's would be overwritten.
-func (p *Preflight) checkVacant(h *state.Host, found *findings) {
-	leave := "or leave the host out"
+// checkConflicts checks that the install would not overwrite or conflict with another cluster or other software.
+func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
+	orOmit := "or omit the host"
 	if h.Origin != "" {
-		leave += " (" + h.Origin + ")"
+		orOmit += " (" + h.Origin + ")"
 	}
 	if h.Has.Foreign(p.CACertHash) {
 		switch dataDir := state.EtcdDataDir(p.Record.Spec); {
 		case h.Has.Managed:
-			found.add("belongs to another Kubernetes cluster: "+h.Has.Cluster().String(), "run yurtadm reset on it, "+leave)
+			found.add("belongs to another Kubernetes cluster: "+h.Has.Cluster().String(), "run yurtadm reset on it, "+orOmit)
 		case h.Has.CACertHash == "":
-			found.add("has the etcd database of another Kubernetes cluster", "move "+dataDir+"/member away, "+leave)
+			found.add("has the etcd database of another Kubernetes cluster", "move "+dataDir+"/member to another location, "+orOmit)
 		default:
-			found.add("belongs to another Kubernetes cluster", "reinstall it, "+leave)
+			found.add("belongs to another Kubernetes cluster", "reinstall it, "+orOmit)
 		}
 		return
 	}
@@ -197,10 +194,10 @@ func (p *Preflight) checkVacant(h *state.Host, found *findings) {
 		})
 	}
 	if len(runtimes) > 0 {
-		found.addIgnorable("Runtime", "already has "+strings.Join(runtimes, ", ")+", whose place yurtadm's own would take", "remove that software, "+leave)
+		found.addIgnorable("Runtime", "already has "+strings.Join(runtimes, ", ")+", which conflicts with the programs that yurtadm installs", "remove that software, "+orOmit)
 	}
 	if strings.Contains(h.Want.CRISocket, "containerd") && h.Has.Facts.CgroupfsContainerd {
-		found.addIgnorable("Runtime", "its containerd has the cgroup driver cgroupfs, and the kubelet has systemd",
+		found.addIgnorable("Runtime", "its containerd uses the cgroup driver cgroupfs, but the kubelet uses systemd",
 			"set SystemdCgroup = true in its runc options and restart it, or upgrade it to version 2")
 	}
 	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.ViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
@@ -213,15 +210,15 @@ func (p *Preflight) checkVacant(h *state.Host, found *findings) {
 	}
 	for _, port := range ports {
 		if process, used := h.Has.Facts.Listeners[port]; used {
-			found.addIgnorable(fmt.Sprint("Port-", port), fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+leave)
+			found.addIgnorable(fmt.Sprint("Port-", port), fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+orOmit)
 		}
 	}
 	if slices.Contains(h.Has.Facts.UDPPorts, nodeconfig.VXLANPort) {
-		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN link", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+leave)
+		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+orOmit)
 	}
 }
 
-// renameCommand says how a host's node gets another name. The host name has no effect beside --node-name.
+// renameCommand returns the command or flag that changes a host's node name. --node-name overrides the host name.
 func renameCommand(h *state.Host, name string) string {
 	if h.Want.Name != "" && !h.Has.Managed {
 		return "--node-name " + name
@@ -229,32 +226,34 @@ func renameCommand(h *state.Host, name string) string {
 	return "sudo hostnamectl set-hostname " + name
 }
 
-// checkMembership compares a host with what the cluster knows of it.
+// checkMembership compares a host with the cluster record and the existing Nodes.
 func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *findings) {
-	if listed := state.FindHost(p.Record.Spec, h.Address); listed != nil && listed.Pool != h.Pool {
-		found.add(fmt.Sprintf("is in pool %q, not %q", listed.Pool, h.Pool), "move it with yurtadm pool move")
+	if specHost := state.FindHost(p.Record.Spec, h.Address); specHost != nil && specHost.Pool != h.Pool {
+		found.add(fmt.Sprintf("is in pool %q, not %q", specHost.Pool, h.Pool), "move it with yurtadm pool move")
 	}
-	known := p.Record.Member(h.Address)
-	namesake := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateFinder reports that
+	recorded := p.Record.Member(h.Address)
+	nameTaken := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateFinder reports that
 	switch {
-	case known == nil && !namesake && p.Nodes.Has(h.Name()) && !h.Has.Managed:
-		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "give this one another name: "+renameCommand(h, "NAME"))
-	case known != nil && known.Node != h.Name():
-		found.add(fmt.Sprintf("joined as %s, but is now called %s", known.Node, h.Name()), "give it its name back: "+renameCommand(h, known.Node))
+	case recorded == nil && !nameTaken && p.Nodes.Has(h.Name()) && !h.Has.Managed:
+		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "rename this host: "+renameCommand(h, "NAME"))
+	case recorded != nil && recorded.Node != h.Name():
+		found.add(fmt.Sprintf("joined as %s, but is now named %s", recorded.Node, h.Name()), "restore its name: "+renameCommand(h, recorded.Node))
 	}
 	if !h.ControlPlane || p.ReplacesControlPlanes {
 		return
 	}
-	// A blank etcd that starts with first-boot settings could found a second cluster.
-	started := slices.ContainsFunc(hosts, func(plane *state.Host) bool { return plane.ControlPlane && plane.Has.Managed && plane.Has.EtcdData })
+	// An etcd that starts without data and with bootstrap flags could create a second cluster.
+	started := slices.ContainsFunc(hosts, func(controlPlane *state.Host) bool {
+		return controlPlane.ControlPlane && controlPlane.Has.Managed && controlPlane.Has.EtcdData
+	})
 	if started && !h.Has.Managed || !p.Bootstrapping && !h.Has.EtcdData {
-		found.add("has lost its etcd data, and init does not replace a control plane", "yurtadm apply does")
+		found.add("has lost its etcd data, and init does not replace a control plane", "run yurtadm apply")
 	}
-	if known != nil && known.IP != h.Has.IP && h.Has.EtcdData {
-		found.add(fmt.Sprintf("had the IP address %s and has %s, and init does not move a control plane", known.IP, h.Has.IP), "yurtadm apply does")
+	if recorded != nil && recorded.IP != h.Has.IP && h.Has.EtcdData {
+		found.add(fmt.Sprintf("its IP address changed from %s to %s, and init does not change a control plane's address", recorded.IP, h.Has.IP), "run yurtadm apply")
 	}
-	if p.Bootstrapping && known == nil && h.Has.CACertHash != "" && h.Has.Managed {
-		found.add("holds the keys of another cluster", "reinstall it")
+	if p.Bootstrapping && recorded == nil && h.Has.CACertHash != "" && h.Has.Managed {
+		found.add("has the keys of another cluster", "reinstall it")
 	}
 }
 
@@ -264,51 +263,51 @@ func (p *Preflight) checkCapacity(hosts []*state.Host) error {
 		names.Insert(h.Name())
 	}
 	if capacity := state.NodeCapacity(p.Record.Spec); len(names) > capacity && len(names) > len(p.Nodes) {
-		next := "delete nodes that are gone with kubectl delete node; the range cannot grow"
+		next := "delete unused nodes with kubectl delete node; the range cannot be expanded"
 		if p.Bootstrapping {
-			next = "choose a wider range with --pod-subnet"
+			next = "choose a larger range with --pod-subnet"
 		}
-		return fmt.Errorf("the pod range %s holds %s, and this would make %d. Nothing was changed.\n%s",
+		return fmt.Errorf("the pod range %s has capacity for %s, but the cluster would have %d. Nothing was changed.\n%s",
 			p.Record.Spec.PodSubnet, ui.Count(capacity, "node"), len(names), next)
 	}
 	return nil
 }
 
-// Adaptations says how new hosts fall short in ways that yurtadm works around.
+// Adaptations returns warnings about limitations of new hosts that do not prevent the install.
 func Adaptations(hosts []*state.Host) []string {
 	var warnings []string
-	for _, kind := range []struct {
+	for _, warning := range []struct {
 		applies func(*state.Host) bool
 		text    string
 	}{
-		{func(h *state.Host) bool { return h.Has.Facts.CgroupV1 }, "cgroup v1, which Kubernetes is phasing out"},
+		{func(h *state.Host) bool { return h.Has.Facts.CgroupV1 }, "uses cgroup v1, which is deprecated in Kubernetes"},
 		{func(h *state.Host) bool { return h.Has.Facts.Swap }, "swap is on; pods will not use it"},
-		{func(h *state.Host) bool { return !h.Has.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not shielded from the OOM killer"},
-		{func(h *state.Host) bool { return h.Has.Facts.NoTCFilter }, "the kernel lacks bpf(2), sch_ingress or cls_bpf, so only nftables rules reserve the loopback ports for root"},
-		{func(h *state.Host) bool { return h.Has.Facts.AlwaysSYNCookies }, "net.ipv4.tcp_syncookies is 2, so any user can answer on a loopback port whose service is down; set it to 1"},
+		{func(h *state.Host) bool { return !h.Has.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not protected from the OOM killer"},
+		{func(h *state.Host) bool { return h.Has.Facts.NoTCFilter }, "the kernel is missing bpf(2), sch_ingress or cls_bpf, so only nftables rules reserve the loopback ports for root"},
+		{func(h *state.Host) bool { return h.Has.Facts.AlwaysSYNCookies }, "net.ipv4.tcp_syncookies is 2, so any user can accept connections on a loopback port whose service is down; set it to 1"},
 		{func(h *state.Host) bool { return h.Has.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall"},
-		{func(h *state.Host) bool { return h.Has.Facts.SELinuxEnforces }, "SELinux enforces, which yurtadm has not been tried with; containers get no labels of their own"},
-		{func(h *state.Host) bool { return h.ControlPlane && h.Has.Facts.CPUs < 2 }, "one CPU is little for a control plane"},
+		{func(h *state.Host) bool { return h.Has.Facts.SELinuxEnforces }, "SELinux is enforcing, which yurtadm has not been tested with; containers get no separate SELinux labels"},
+		{func(h *state.Host) bool { return h.ControlPlane && h.Has.Facts.CPUs < 2 }, "2 CPUs are recommended for a control plane"},
 	} {
 		var addresses []string
 		for _, h := range hosts {
-			if !h.Has.Managed && kind.applies(h) {
+			if !h.Has.Managed && warning.applies(h) {
 				addresses = append(addresses, h.Address)
 			}
 		}
 		if len(addresses) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), kind.text))
+			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), warning.text))
 		}
 	}
 	return warnings
 }
 
-// AddressConflicts warns of new nodes that have an address of the API server, as one at another site may.
-// Such a node runs pods, so it is not refused.
+// AddressConflicts returns warnings about new nodes that have the same IP address as an API server, which can
+// happen at another site. Such a node can run pods, so this is not an error.
 func AddressConflicts(hosts []*state.Host, cluster nodeconfig.Cluster) (warnings []string) {
 	for _, h := range hosts {
 		if !h.Has.Managed && !h.ControlPlane && cluster.NamesAPIServer(h.Has.IP.String()) {
-			warnings = append(warnings, fmt.Sprintf("%s: its address %s is also the API server's, so its kubelet gets no serving certificate, "+
+			warnings = append(warnings, fmt.Sprintf("%s: its address %s is also an API server address, so its kubelet gets no serving certificate, "+
 				"and kubectl logs and exec will fail on it; give the host another address", h.Address, h.Has.IP))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// checkContainerd makes sure that a host's own containerd would pull from the image store.
+// checkContainerd checks that a preinstalled containerd would pull from the image store.
 func checkContainerd(h *state.Host, found *findings) {
 	c := h.Has.Facts.Containerd
 	if c == nil || h.Want.CRISocket == "" {
@@ -22,7 +22,7 @@ func checkContainerd(h *state.Host, found *findings) {
 	if !slices.ContainsFunc(c.HostsDirs, func(dir string) bool { return path.Clean(dir) == state.ContainerdHostsDir }) {
 		cause := fmt.Sprintf("its containerd would not pull from the image store: with config_path = %q it does not read %s", c.ConfigPath, state.ContainerdHostsDir)
 		if len(c.HostsDirs) == 1 && strings.Contains(c.ConfigPath, ":") {
-			cause += ", as it takes the list for one folder"
+			cause += ", because it treats the list as a single directory"
 		}
 		next := "set this in " + c.ConfigFile + ", and restart containerd:\n"
 		if c.HasMirrors {
@@ -34,7 +34,7 @@ func checkContainerd(h *state.Host, found *findings) {
 		found.addIgnorable("Runtime", cause, fmt.Sprintf("%s  [%s]\n  config_path = %q", next, c.RegistryTable(), state.ContainerdHostsDir))
 	}
 	if c.OwnDefaultHosts {
-		found.addIgnorable("Runtime", "its containerd would not pull from the image store: it has a default mirror of its own",
+		found.addIgnorable("Runtime", "its containerd would not pull from the image store: it already has another default mirror",
 			fmt.Sprintf("add this to %s, before its other hosts:\n  [host.\"http://127.0.0.1:%d\"]\n  capabilities = [\"pull\", \"resolve\"]", state.ContainerdDefaultHosts, nodeconfig.MirrorPort))
 	}
 }

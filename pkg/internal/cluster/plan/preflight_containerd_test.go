@@ -22,13 +22,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 )
 
-// runContainerd starts containerd with a configuration in namespaces of its own, where it sees an
-// empty /etc, /run and /opt but for that and a _default/hosts.toml. It returns what preflight finds,
-// and whether a pull by CRI asks the mirror.
+// runContainerd starts containerd with a configuration in new namespaces. There, /etc, /run and /opt are empty
+// except for a _default/hosts.toml. It returns the preflight findings, and whether a CRI pull uses the mirror.
 func runContainerd(t *testing.T, program, config string) (found findings, mirrored bool) {
-	var asked atomic.Bool
+	var mirrorUsed atomic.Bool
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		asked.Store(true)
+		mirrorUsed.Store(true)
 		http.NotFound(w, r)
 	}))
 	defer mirror.Close()
@@ -42,7 +41,7 @@ func runContainerd(t *testing.T, program, config string) (found findings, mirror
 	require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	daemon := exec.CommandContext(ctx, "unshare", "--map-root-user", "--mount", "sh", "-euc", `
-		for folder in /etc /run /opt; do mount -t tmpfs none $folder; done
+		for dir in /etc /run /opt; do mount -t tmpfs none $dir; done
 		mkdir -p "${1%/*}"; printf '[host."%s"]\ncapabilities = ["pull", "resolve"]\n' "$2" >"$1"; shift 2; exec "$@"`,
 		"sh", state.ContainerdDefaultHosts, mirror.URL, program, "--config", file, "--address", socket, "--root", dir+"/root", "--state", dir+"/state")
 	var log strings.Builder
@@ -77,10 +76,10 @@ func runContainerd(t *testing.T, program, config string) (found findings, mirror
 	require.NoError(t, err)
 	require.NotNil(t, h.Has.Facts.Containerd)
 	checkContainerd(h, &found)
-	return found, asked.Load()
+	return found, mirrorUsed.Load()
 }
 
-func TestPreflightRefusesExactlyTheContainerdsThatIgnoreTheMirror(t *testing.T) {
+func TestPreflightRejectsContainerdOnlyIfItIgnoresTheMirror(t *testing.T) {
 	built, err := exec.CommandContext(t.Context(), "../../../../scripts/build-upstream.sh", "containerd").Output()
 	require.NoError(t, err)
 	program := filepath.Join(strings.TrimSpace(string(built)), "containerd")
@@ -89,16 +88,16 @@ func TestPreflightRefusesExactlyTheContainerdsThatIgnoreTheMirror(t *testing.T) 
 	for name, test := range map[string]struct {
 		config   string
 		mirrored bool
-		// advised says that the lines which preflight gives can be appended to the file.
-		advised bool
+		// appendFix is true if the lines that preflight suggests can be appended to the file.
+		appendFix bool
 	}{
-		"no file":               {advised: true},
-		"format 1":              {config: "oom_score = 0\n", advised: true},
-		"format 2":              {config: "version = 2\n", advised: true},
-		"format 3":              {config: "version = 3\n", advised: true},
-		"format 4":              {config: "version = 4\n", advised: true},
+		"no file":               {appendFix: true},
+		"format 1":              {config: "oom_score = 0\n", appendFix: true},
+		"format 2":              {config: "version = 2\n", appendFix: true},
+		"format 3":              {config: "version = 3\n", appendFix: true},
+		"format 4":              {config: "version = 4\n", appendFix: true},
 		"a list":                {config: images(path("/etc/containerd/certs.d:/etc/docker/certs.d"))},
-		"another folder":        {config: images(path("/etc/certs.d"))},
+		"another directory":     {config: images(path("/etc/certs.d"))},
 		"old mirrors":           {config: images(`registry.mirrors."docker.io".endpoint = ["http://127.0.0.1:9"]`)},
 		"CRI disabled":          {config: "disabled_plugins = ['cri']\n[plugins.cri.registry]\nconfig_path = '/etc/containerd/certs.d'"},
 		"a local pull":          {config: images("use_local_image_pull = true"), mirrored: true},
@@ -109,7 +108,7 @@ func TestPreflightRefusesExactlyTheContainerdsThatIgnoreTheMirror(t *testing.T) 
 			found, mirrored := runContainerd(t, program, test.config)
 			require.Equal(t, test.mirrored, mirrored)
 			require.Equal(t, mirrored, len(found) == 0, "%v", found)
-			if test.advised {
+			if test.appendFix {
 				_, lines, _ := strings.Cut(found[0].text, "restart containerd:\n")
 				found, mirrored = runContainerd(t, program, test.config+lines)
 				require.Empty(t, found)
@@ -119,8 +118,8 @@ func TestPreflightRefusesExactlyTheContainerdsThatIgnoreTheMirror(t *testing.T) 
 	}
 }
 
-func TestPreflightGivesTheLinesForADefaultMirrorOfTheHostsOwn(t *testing.T) {
-	p, hosts := bareHosts()
+func TestPreflightSuggestsFixForExistingDefaultMirror(t *testing.T) {
+	p, hosts := newPreflightFixture()
 	hosts[2].Want.CRISocket = state.CRISocket
 	hosts[2].Has.Facts.Containerd = &host.Containerd{HostsDirs: []string{state.ContainerdHostsDir}, OwnDefaultHosts: true}
 	require.ErrorContains(t, p.Check(hosts), `[host."http://127.0.0.1:`)

@@ -11,45 +11,45 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// checkDisks adds up what the folders on each disk need.
+// checkDisks checks that each disk has enough free space for all required directories on it.
 func checkDisks(h *state.Host, found *findings) {
-	type demand struct {
+	type requirement struct {
 		host.Disk
 		paths         []string
 		need, reserve int64
 	}
-	var demands []demand
-	for _, f := range state.Folders() {
-		disk, known := h.Has.Facts.Disks[f.Path]
-		need := f.Node
+	var requirements []requirement
+	for _, dir := range state.Folders() {
+		disk, known := h.Has.Facts.Disks[dir.Path]
+		need := dir.Node
 		if h.ControlPlane {
-			need = f.ControlPlane
+			need = dir.ControlPlane
 		}
-		if !known || need == 0 && !f.Watched {
+		if !known || need == 0 && !dir.Watched {
 			continue
 		}
 		if disk.ReadOnly {
-			found.add(f.Path+" is on a read-only file system", "mount a disk there that can be written")
-		} else if disk.NoExec && f.Path == release.Dir {
-			found.add(f.Path+", where programs go, is on a file system with noexec", "mount it without that option")
+			found.add(dir.Path+" is on a read-only file system", "mount a writable file system there")
+		} else if disk.NoExec && dir.Path == release.Dir {
+			found.add(dir.Path+", where programs are installed, is on a file system mounted with noexec", "mount it without that option")
 		}
-		d := lists.Find(demands, func(d *demand) bool { return d.Device == disk.Device })
+		d := lists.Find(requirements, func(d *requirement) bool { return d.Device == disk.Device })
 		if d == nil {
-			demands = append(demands, demand{Disk: disk})
-			d = &demands[len(demands)-1]
+			requirements = append(requirements, requirement{Disk: disk})
+			d = &requirements[len(requirements)-1]
 		}
-		if d.paths, d.need = append(d.paths, f.Path), d.need+need; f.Watched {
-			d.reserve = disk.Size * state.DiskReserve / 100
+		if d.paths, d.need = append(d.paths, dir.Path), d.need+need; dir.Watched {
+			d.reserve = disk.Size * state.DiskReservePercent / 100
 		}
 	}
-	for _, d := range demands {
+	for _, d := range requirements {
 		if d.Free >= d.need+d.reserve {
 			continue
 		}
-		cause := fmt.Sprintf("has %s free for %s, and needs %s", ui.Bytes(d.Free), strings.Join(d.paths, ", "), ui.Bytes(d.need))
+		cause := fmt.Sprintf("has %s free for %s, but needs %s", ui.Bytes(d.Free), strings.Join(d.paths, ", "), ui.Bytes(d.need))
 		if d.reserve > 0 {
-			cause += fmt.Sprintf(" beyond the %s that the kubelet keeps free", ui.Bytes(d.reserve))
+			cause += fmt.Sprintf(" in addition to the %s that the kubelet keeps free", ui.Bytes(d.reserve))
 		}
-		found.addIgnorable("Disk", cause, "make room, or mount another disk at one of those folders")
+		found.addIgnorable("Disk", cause, "free up disk space, or mount another disk at one of those directories")
 	}
 }

@@ -14,22 +14,22 @@ import (
 
 const seeds = 3000
 
-// agedFleet returns a random cluster after some bad luck, and a file that was exported before that.
-func agedFleet(seed uint64) (*fleet, *clusterfile.Cluster) {
+// newFleetWithEvents returns a random cluster after some random events, and a file that was exported before them.
+func newFleetWithEvents(seed uint64) (*fleet, *clusterfile.Cluster) {
 	f := newFleet(seed, []int{1, 2, 3, 3, 3, 5}[seed%6], int(seed/6%6), seed%7 != 0)
 	file := f.export()
 	for range f.random.IntN(4) {
-		f.age()
+		f.injectRandomEvent()
 	}
 	return f, file
 }
 
-// The checks of single actions are in fleet.remove and fleet.carryOut.
-func TestNoPlanWipesAListedOrForeignMachineOrLosesQuorumAndTheNextIsEmpty(t *testing.T) {
+// fleet.remove and fleet.execute check the individual actions.
+func TestApplyWipesOnlyRemovedMembersKeepsQuorumAndConverges(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			f, file := agedFleet(seed)
+			f, file := newFleetWithEvents(seed)
 			for range f.random.IntN(4) {
 				f.edit(file)
 			}
@@ -45,9 +45,9 @@ func TestNoPlanWipesAListedOrForeignMachineOrLosesQuorumAndTheNextIsEmpty(t *tes
 				seen[action]++
 			}
 			if !prune {
-				require.Empty(t, slices.Concat(m.Leaving, m.Displaced, m.ControlPlanes.Leaving))
+				require.Empty(t, slices.Concat(m.RemovedNodes, m.Displaced, m.ControlPlanes.Removed))
 			}
-			f.carryOut(t, m, file)
+			f.execute(t, m, file)
 
 			next, err := f.apply(file, prune)
 			require.NoError(t, err)
@@ -66,7 +66,7 @@ func TestResetWipesOnlyTheNamedNodesAndKeepsQuorum(t *testing.T) {
 	wiped := 0
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			f, file := agedFleet(seed)
+			f, file := newFleetWithEvents(seed)
 			named := lists.Filter(file.Hosts, func(clusterfile.Host) bool { return f.random.IntN(3) == 0 })
 			reset, err := ResetHosts(lists.Map(named, func(h clusterfile.Host) string { return h.Address }), f.observe(named))
 			if err != nil {
@@ -89,10 +89,10 @@ func TestResetWipesOnlyTheNamedNodesAndKeepsQuorum(t *testing.T) {
 
 func TestResetAllWipesEveryListedMachineOfTheClusterAndNoOther(t *testing.T) {
 	for seed := range uint64(seeds) {
-		f, file := agedFleet(seed)
+		f, file := newFleetWithEvents(seed)
 		reset, err := ResetCluster(state.ClusterID{Name: "shops", CACertHash: ourCA}, lists.Map(file.Hosts, f.observeHost))
 		if err != nil {
-			require.ErrorContains(t, err, "belongs to the cluster", "seed %d", seed)
+			require.ErrorContains(t, err, "belongs to cluster", "seed %d", seed)
 			continue
 		}
 		ours := lists.Filter(file.Hosts, func(h clusterfile.Host) bool { return f.at(h.Address) != nil && f.at(h.Address).ca == ourCA })

@@ -8,42 +8,41 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Removal takes one node out of the cluster.
+// Removal removes one node from the cluster.
 type Removal struct {
 	Member       state.Member
 	ControlPlane bool
 	// Etcd is the member to remove, or zero.
 	Etcd etcd.Member
-	// Reinstalled says that its host stays in the spec, and joins again with no data.
+	// Reinstalled is true if the host stays in the spec and joins again without its data.
 	Reinstalled bool
-	// Wipe is the machine to reset, which answers at the member's address. It is nil if none is, and
-	// NoWipe then says why.
-	Wipe   *state.Fingerprint
-	NoWipe string
+	// Wipe identifies the machine to reset at the member's address. If it is nil, SkipWipeReason is set.
+	Wipe           *state.Fingerprint
+	SkipWipeReason string
 }
 
-// newRemoval plans a member's removal. It wipes only that member, and never one of the spared hosts.
-// problem is set if the member's address has passed to a machine that the user has not accounted for.
-func newRemoval(observed *state.Observed, member state.Member, spared []*state.Host) (r Removal, problem string) {
+// newRemoval plans a member's removal. It wipes only that member, and never a protected host. problem is set if
+// the member's address now belongs to a machine that the user has not listed.
+func newRemoval(observed *state.Observed, member state.Member, protected []*state.Host) (r Removal, problem string) {
 	r = Removal{Member: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
 	h := observed.Hosts[member.Address]
-	other := otherOccupant(observed, h, &member)
+	other := describeOtherMachine(observed, h, &member)
 	switch {
 	case h.Has.Err != nil:
-		r.NoWipe = "cannot be reached"
-	case slices.ContainsFunc(spared, func(listed *state.Host) bool { return listed.Has.SameMachine(h.Has) }):
-		r.NoWipe = "was not found: " + h.Address + " is another host of the file"
+		r.SkipWipeReason = "is unreachable"
+	case slices.ContainsFunc(protected, func(specHost *state.Host) bool { return specHost.Has.SameMachine(h.Has) }):
+		r.SkipWipeReason = "was not found: " + h.Address + " is another host in the file"
 	case other != "" && !r.ControlPlane:
-		return r, other + "\nto remove " + member.Node + " and leave this machine alone, run yurtadm node remove " + member.Node
-	case !answersFor(observed, h, member):
-		r.NoWipe = "was not found: " + h.Address + " was reinstalled, or is another machine"
+		return r, other + "\nto remove " + member.Node + " without changing this machine, run yurtadm node remove " + member.Node
+	case !matchesMember(observed, h, member):
+		r.SkipWipeReason = "was not found: " + h.Address + " was reinstalled, or is another machine"
 	default:
 		r.Wipe = new(h.Has.Fingerprint())
 	}
 	return r, ""
 }
 
-// Name is the removal's line in a plan.
+// Name returns the line that a plan shows for the removal.
 func (r Removal) Name() stepid.Name {
 	if r.Reinstalled {
 		return stepid.RemoveEtcdMember.Named("remove etcd member " + r.Member.Node + ", which has lost its data")
@@ -53,7 +52,7 @@ func (r Removal) Name() stepid.Name {
 		id, text = stepid.RemoveControlPlane, "remove control plane "+r.Member.Node
 	}
 	if r.Wipe == nil {
-		return id.Named(text + ", whose host " + r.NoWipe)
+		return id.Named(text + ", whose host " + r.SkipWipeReason)
 	}
 	return id.Named(text + ", and reset its host")
 }

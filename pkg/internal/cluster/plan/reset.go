@@ -10,19 +10,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Wipe resets a host that is no node of a running cluster.
+// Wipe is the reset of a host that is not a node of a running cluster.
 type Wipe struct {
 	Address string
 	Machine state.Fingerprint
 }
 
-// HostReset is what reset does to some hosts of a cluster that goes on.
+// HostReset is the plan for resetting some hosts while the cluster keeps running.
 type HostReset struct {
-	// Desired is the record without them.
+	// Desired is the record without those hosts.
 	Desired *state.Record
-	// Removals has the control planes first.
+	// Removals lists the control planes first.
 	Removals []Removal
-	// Leftovers still carry the cluster's files, though they have left it.
+	// Leftovers are hosts that have left the cluster but still have its files.
 	Leftovers []Wipe
 }
 
@@ -30,29 +30,29 @@ type HostReset struct {
 func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error) {
 	record := observed.Record
 	reset := &HostReset{Desired: record.Clone()}
-	var planes, nodes []Removal
+	var controlPlanes, nodes []Removal
 	var problems []failure.Problem
 	for _, address := range sets.List(sets.New(addresses...)) {
-		h, known := observed.Hosts[address], record.Member(address)
-		refuse := func(text string) { problems = append(problems, failure.Problem{Where: address, Text: text}) }
+		h, recorded := observed.Hosts[address], record.Member(address)
+		addProblem := func(text string) { problems = append(problems, failure.Problem{Where: address, Text: text}) }
 		node, isNode := observed.Nodes[h.Has.Node()]
-		switch other := otherOccupant(observed, h, known); {
+		switch other := describeOtherMachine(observed, h, recorded); {
 		case h.Has.Err != nil:
-			refuse(h.Has.Err.Error() + "\nfor a host that is gone, use yurtadm node remove, or yurtadm apply --prune")
+			addProblem(h.Has.Err.Error() + "\nfor a host that no longer exists, use yurtadm node remove, or yurtadm apply --prune")
 		case other != "":
-			refuse(other + "\nfor a host that is gone, use yurtadm node remove, or yurtadm apply --prune")
-		case known != nil:
-			removal, _ := newRemoval(observed, *known, nil)
-			if reset.Desired.ForgetNode(known.Node); removal.ControlPlane {
-				planes = append(planes, removal)
+			addProblem(other + "\nfor a host that no longer exists, use yurtadm node remove, or yurtadm apply --prune")
+		case recorded != nil:
+			removal, _ := newRemoval(observed, *recorded, nil)
+			if reset.Desired.ForgetNode(recorded.Node); removal.ControlPlane {
+				controlPlanes = append(controlPlanes, removal)
 			} else {
 				nodes = append(nodes, removal)
 			}
 		case !h.Has.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
 		case !h.Has.BelongsTo(observed.CACertHash):
-			refuse("is no host of the cluster " + record.Spec.Name + "\nyurtadm config export lists those")
+			addProblem("is not a host of cluster " + record.Spec.Name + "\nlist its hosts with yurtadm config export")
 		case record.HostOf(h.Has.Node()) != nil && (observed.MemberOf(h) != nil || !observed.IsRevoked(h)):
-			refuse("is the node " + h.Has.Node() + "\nname it as " + record.HostOf(h.Has.Node()).Address)
+			addProblem("is node " + h.Has.Node() + "\nuse its recorded address " + record.HostOf(h.Has.Node()).Address)
 		case isNode && node.MachineID == h.Has.Facts.MachineID && !observed.IsRevoked(h): // It joined by token.
 			nodes = append(nodes, Removal{Member: state.Member{Address: address, Node: h.Has.Node()}, Wipe: new(h.Has.Fingerprint())})
 		default:
@@ -63,15 +63,15 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 		return nil, &failure.List{Headline: "These hosts cannot be reset. Nothing was changed.", Problems: problems}
 	}
 	if len(state.ControlPlanes(reset.Desired.Spec)) == 0 {
-		return nil, failure.Refuse("that would leave no control plane", "to end the cluster, use --all")
+		return nil, failure.Refuse("no control plane would remain", "to delete the cluster, use --all")
 	}
-	f := newForecast(observed.Etcd)
-	if err := observed.Etcd.CheckQuorum(); err != nil && len(planes) > 0 {
-		return nil, RefuseEtcdChange("remove "+planes[0].Member.Node, err)
+	sim := newEtcdSimulation(observed.Etcd)
+	if err := observed.Etcd.CheckQuorum(); err != nil && len(controlPlanes) > 0 {
+		return nil, UnsafeEtcdChangeError("remove "+controlPlanes[0].Member.Node, err)
 	}
-	healthy := func(r Removal) bool { return f.healthy(f.member(r.Member).ID) }
-	for _, removal := range slices.Concat(lists.Filter(planes, func(r Removal) bool { return !healthy(r) }), lists.Filter(planes, healthy)) {
-		removal, err := f.remove(removal)
+	healthy := func(r Removal) bool { return sim.healthy(sim.member(r.Member).ID) }
+	for _, removal := range slices.Concat(lists.Filter(controlPlanes, func(r Removal) bool { return !healthy(r) }), lists.Filter(controlPlanes, healthy)) {
+		removal, err := sim.remove(removal)
 		if err != nil {
 			return nil, err
 		}
@@ -81,15 +81,15 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 	return reset, nil
 }
 
-// ClusterReset ends a cluster.
+// ClusterReset is the plan for deleting a whole cluster.
 type ClusterReset struct {
-	// Nodes go first: without a saved CA, only the control planes can tell which hosts are this cluster's.
+	// Nodes are reset first: without a saved CA hash, only the control planes show which hosts belong to this cluster.
 	Nodes, ControlPlanes []Wipe
-	// Foreign are the listed hosts that are another cluster's, and Unreached those that gave no answer.
-	Foreign, Unreached []*state.Host
+	// OtherCluster are the listed hosts that belong to another cluster. Unreachable are those that could not be inspected.
+	OtherCluster, Unreachable []*state.Host
 }
 
-// ResetCluster plans the reset of those hosts that belong to a cluster. It needs no API.
+// ResetCluster plans the reset of the hosts that belong to a cluster. It does not need the API server.
 func ResetCluster(cluster state.ClusterID, hosts []*state.Host) (*ClusterReset, error) {
 	cluster, err := state.IdentifyCluster(cluster, lists.Filter(hosts, func(h *state.Host) bool { return h.ControlPlane }))
 	if err != nil {
@@ -100,10 +100,10 @@ func ResetCluster(cluster state.ClusterID, hosts []*state.Host) (*ClusterReset, 
 	for _, h := range hosts {
 		switch wipe := &reset.Nodes; {
 		case h.Has.Err != nil:
-			reset.Unreached = append(reset.Unreached, h)
+			reset.Unreachable = append(reset.Unreachable, h)
 		case !h.Has.Managed || slices.ContainsFunc(ours, func(other *state.Host) bool { return other.Has.SameMachine(h.Has) }):
 		case h.Has.Foreign(cluster.CACertHash):
-			reset.Foreign = append(reset.Foreign, h)
+			reset.OtherCluster = append(reset.OtherCluster, h)
 		default:
 			if h.ControlPlane {
 				wipe = &reset.ControlPlanes

@@ -11,42 +11,42 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Restore returns a backup's record with other control planes, which have yet to get their members.
-func Restore(saved *state.Record, planes []clusterfile.Host) (*state.Record, error) {
+// Restore returns a backup's record with its control planes replaced. AddMembers adds their members later.
+func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Record, error) {
 	desired := saved.Clone()
 	desired.Upgrading, desired.Applying = nil, nil
-	desired.ForgetHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
-	desired.Spec.Hosts = slices.Concat(planes, desired.Spec.Hosts)
+	desired.RemoveHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
+	desired.Spec.Hosts = slices.Concat(controlPlanes, desired.Spec.Hosts)
 	return desired, desired.Spec.Validate()
 }
 
-// CheckRestoreHosts refuses hosts whose data a restore must not replace: another cluster's, and this
-// one's nodes.
+// CheckRestoreHosts rejects hosts whose data a restore must not replace: the hosts of another cluster, and the
+// worker nodes of this one.
 func CheckRestoreHosts(cluster state.ClusterID, hosts []*state.Host) error {
 	for _, h := range hosts {
 		switch {
 		case h.Has.Managed && h.Has.Foreign(cluster.CACertHash):
 			return &state.WrongClusterError{Host: h.Address, Asked: cluster, Found: h.Has.Cluster()}
 		case h.Has.Config != nil && !h.Has.Config.ServeStore:
-			return failure.Refuse(fmt.Sprintf("%s is now the node %s", h.Address, h.Has.Node()), "name another host, or run yurtadm reset on this one first")
+			return failure.Refuse(fmt.Sprintf("%s is now node %s", h.Address, h.Has.Node()), "use another host, or run yurtadm reset on this one first")
 		}
 	}
 	return nil
 }
 
-// CheckNodesReturn refuses control planes that no node of the backup would find.
-func CheckNodesReturn(saved, desired *state.Record) error {
-	known := saved.APIEndpoints()
-	if slices.ContainsFunc(desired.APIEndpoints(), func(endpoint nodeconfig.Endpoint) bool { return slices.Contains(known, endpoint) }) {
+// CheckNodesCanReconnect returns an error if no new control plane has an address that the backup's nodes use.
+func CheckNodesCanReconnect(saved, desired *state.Record) error {
+	oldEndpoints := saved.APIEndpoints()
+	if slices.ContainsFunc(desired.APIEndpoints(), func(endpoint nodeconfig.Endpoint) bool { return slices.Contains(oldEndpoints, endpoint) }) {
 		return nil
 	}
-	return failure.Refuse("the nodes know the control planes as "+state.JoinEndpoints(known)+", and would find none of these",
+	return failure.Refuse("the nodes connect to the control planes at "+state.JoinEndpoints(oldEndpoints)+", and none of the new hosts has one of these addresses",
 		"give one of the new hosts an old address, or add --strand-nodes and join the nodes again")
 }
 
-// DroppedControlPlanes returns the backup's control planes that none of the hosts still is.
+// DroppedControlPlanes returns the backup's control planes that are no longer installed on any of the hosts.
 func DroppedControlPlanes(saved *state.Record, hosts []*state.Host) []state.Member {
-	return lists.Filter(saved.Members, func(was state.Member) bool {
-		return saved.HostOf(was.Node).ControlPlane && !slices.ContainsFunc(hosts, func(h *state.Host) bool { return h.Has.Managed && h.Name() == was.Node })
+	return lists.Filter(saved.Members, func(old state.Member) bool {
+		return saved.HostOf(old.Node).ControlPlane && !slices.ContainsFunc(hosts, func(h *state.Host) bool { return h.Has.Managed && h.Name() == old.Node })
 	})
 }

@@ -13,101 +13,102 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// checkFixed refuses a change to what cannot change. asked is what the user wrote, in which a range
-// that is left out means the cluster's own; spec has its defaults.
-func checkFixed(r *state.Record, asked, spec *clusterfile.Cluster) error {
-	problems := compareRanges(r, asked)
-	sameRange := *spec
-	if sameRange.PodSubnet = r.Spec.PodSubnet; state.NodeCapacity(&sameRange) != state.NodeCapacity(r.Spec) {
-		problems = append(problems, failure.Problem{Where: "node-cidr-mask-size", Text: "would change the size of each node's share of the pod range"})
+// checkImmutable rejects changes to immutable settings. requested is the user's input, in which an omitted subnet
+// means the cluster's current one. spec has defaults applied.
+func checkImmutable(r *state.Record, requested, spec *clusterfile.Cluster) error {
+	problems := compareNetworking(r, requested)
+	sameSubnet := *spec
+	if sameSubnet.PodSubnet = r.Spec.PodSubnet; state.NodeCapacity(&sameSubnet) != state.NodeCapacity(r.Spec) {
+		problems = append(problems, failure.Problem{Where: "node-cidr-mask-size", Text: "would change the size of each node's pod CIDR"})
 	}
-	if has, wants := state.EtcdDataDir(r.Spec), state.EtcdDataDir(spec); has != wants {
-		problems = append(problems, failure.Problem{Where: "etcd's dataDir", Text: fmt.Sprintf("is %s, not %s", has, wants)})
+	if current, desired := state.EtcdDataDir(r.Spec), state.EtcdDataDir(spec); current != desired {
+		problems = append(problems, failure.Problem{Where: "etcd's dataDir", Text: fmt.Sprintf("is %s, not %s", current, desired)})
 	}
 	for _, h := range spec.Hosts {
-		if has := state.FindHost(r.Spec, h.Address); has != nil && has.ControlPlane != h.ControlPlane {
+		if current := state.FindHost(r.Spec, h.Address); current != nil && current.ControlPlane != h.ControlPlane {
 			problems = append(problems, failure.Problem{Where: h.Address, Text: fmt.Sprintf("cannot change its role (%s)\nremove it with one apply, and add it with the next", h.Origin)})
 		}
 	}
-	for _, pool := range asked.Pools {
-		if has := r.Pool(pool.Name); has != nil && has.Cloud != pool.Cloud {
+	for _, pool := range requested.Pools {
+		if current := r.Pool(pool.Name); current != nil && current.Cloud != pool.Cloud {
 			problems = append(problems, failure.Problem{Where: "pool " + pool.Name, Text: fmt.Sprintf("cannot change its type (%s)", pool.Origin)})
 		}
 	}
 	if len(problems) > 0 {
-		return &failure.List{Headline: "These settings of a cluster cannot change. Nothing was changed.", Problems: problems}
+		return &failure.List{Headline: "These cluster settings are immutable. Nothing was changed.", Problems: problems}
 	}
 	return nil
 }
 
-// CheckSame refuses an init that describes another cluster than the recorded one. asked is what the
-// user wrote, in which a setting that is left out means the cluster's own; spec has its defaults.
-func CheckSame(r *state.Record, asked, spec *clusterfile.Cluster, img *image.Image, bootstrapping bool) error {
+// CheckInitMatches rejects an init whose settings differ from the cluster record. requested is the user's input,
+// in which an omitted setting means the cluster's current value. spec has defaults applied.
+func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img *image.Image, bootstrapping bool) error {
 	if spec.Name != r.Spec.Name {
 		return &state.WrongClusterError{Host: state.ControlPlanes(spec)[0].Address, Asked: state.ClusterID{Name: spec.Name}, Found: state.ClusterID{Name: r.Spec.Name}}
 	}
 	var problems []failure.Problem
-	compare := func(what string, given bool, has, wants string) {
-		if given && has != wants {
-			problems = append(problems, failure.Problem{Where: what, Text: fmt.Sprintf("is %s, not %s", has, wants)})
+	compare := func(what string, given bool, current, desired string) {
+		if given && current != desired {
+			problems = append(problems, failure.Problem{Where: what, Text: fmt.Sprintf("is %s, not %s", current, desired)})
 		}
 	}
 	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), state.RefOf(img).String())
 	compare("control planes", true, addressList(state.ControlPlanes(r.Spec)), addressList(state.ControlPlanes(spec)))
-	compare("control-plane endpoint", asked.ControlPlaneEndpoint != "", r.Spec.ControlPlaneEndpoint, asked.ControlPlaneEndpoint)
-	problems = append(problems, compareRanges(r, asked)...)
+	compare("control-plane endpoint", requested.ControlPlaneEndpoint != "", r.Spec.ControlPlaneEndpoint, requested.ControlPlaneEndpoint)
+	problems = append(problems, compareNetworking(r, requested)...)
 	if !bootstrapping {
 		problems = slices.Concat(problems,
-			compareDocument("ClusterConfiguration", r.Spec.Kubeadm, asked.Kubeadm),
-			compareDocument("KubeletConfiguration", r.Spec.Kubelet, asked.Kubelet),
-			compareDocument("KubeProxyConfiguration", r.Spec.KubeProxy, asked.KubeProxy),
-			compareDocument("hostAliases", r.Spec.HostAliases, asked.HostAliases),
-			compareDocument("backup", r.Spec.Backup, asked.Backup),
-			compareDocument("deletionProtection", new(r.Spec.Protected()), asked.DeletionProtection))
+			compareDocument("ClusterConfiguration", r.Spec.Kubeadm, requested.Kubeadm),
+			compareDocument("KubeletConfiguration", r.Spec.Kubelet, requested.Kubelet),
+			compareDocument("KubeProxyConfiguration", r.Spec.KubeProxy, requested.KubeProxy),
+			compareDocument("hostAliases", r.Spec.HostAliases, requested.HostAliases),
+			compareDocument("backup", r.Spec.Backup, requested.Backup),
+			compareDocument("deletionProtection", new(r.Spec.Protected()), requested.DeletionProtection))
 	}
 	if len(problems) == 0 {
 		return nil
 	}
-	return &failure.List{Headline: fmt.Sprintf("Cluster %s was made with other settings, and init does not change them. "+
-		"Give the same ones; yurtadm apply makes changes.", r.Spec.Name), Problems: problems}
+	return &failure.List{Headline: fmt.Sprintf("Cluster %s was created with different settings, and init does not change them. "+
+		"Use the same settings, or change them with yurtadm apply.", r.Spec.Name), Problems: problems}
 }
 
-func compareRanges(r *state.Record, asked *clusterfile.Cluster) (problems []failure.Problem) {
+func compareNetworking(r *state.Record, requested *clusterfile.Cluster) (problems []failure.Problem) {
 	for _, setting := range []struct {
-		name       string
-		given      bool
-		has, wants string
+		name             string
+		given            bool
+		current, desired string
 	}{
-		{"pod range", asked.PodSubnet.IsValid(), r.Spec.PodSubnet.String(), asked.PodSubnet.String()},
-		{"service range", asked.ServiceSubnet.IsValid(), r.Spec.ServiceSubnet.String(), asked.ServiceSubnet.String()},
-		{"DNS domain", asked.DNSDomain != "", r.Spec.DNSDomain, asked.DNSDomain},
+		{"pod range", requested.PodSubnet.IsValid(), r.Spec.PodSubnet.String(), requested.PodSubnet.String()},
+		{"service range", requested.ServiceSubnet.IsValid(), r.Spec.ServiceSubnet.String(), requested.ServiceSubnet.String()},
+		{"DNS domain", requested.DNSDomain != "", r.Spec.DNSDomain, requested.DNSDomain},
 	} {
-		if setting.given && setting.has != setting.wants {
-			problems = append(problems, failure.Problem{Where: setting.name, Text: fmt.Sprintf("is %s, not %s", setting.has, setting.wants)})
+		if setting.given && setting.current != setting.desired {
+			problems = append(problems, failure.Problem{Where: setting.name, Text: fmt.Sprintf("is %s, not %s", setting.current, setting.desired)})
 		}
 	}
 	return problems
 }
 
-// TakeCorrections takes over the settings that may be why an earlier init failed: the control
-// plane's until it has come up, and at any time those of applications, which are installed only once.
-func TakeCorrections(r *state.Record, asked *clusterfile.Cluster, bootstrapping bool) {
-	if asked.Origin == "" {
-		return // Flags say nothing of these.
+// ApplyCorrections copies the settings that may have caused an earlier init to fail. Control plane settings are
+// copied only while bootstrapping. Application settings are always copied, because applications are installed only
+// once.
+func ApplyCorrections(r *state.Record, requested *clusterfile.Cluster, bootstrapping bool) {
+	if requested.Origin == "" {
+		return // These settings have no flags.
 	}
 	if bootstrapping {
-		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = asked.Kubeadm, asked.Kubelet, asked.KubeProxy, asked.HostAliases
-		r.Spec.Backup, r.Spec.DeletionProtection = asked.Backup, asked.DeletionProtection
+		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = requested.Kubeadm, requested.Kubelet, requested.KubeProxy, requested.HostAliases
+		r.Spec.Backup, r.Spec.DeletionProtection = requested.Backup, requested.DeletionProtection
 	}
-	r.Spec.Env, r.Spec.Configs, r.Spec.Application = asked.Env, asked.Configs, asked.Application
+	r.Spec.Env, r.Spec.Configs, r.Spec.Application = requested.Env, requested.Configs, requested.Application
 }
 
-func compareDocument[T any](kind string, has, wants T) []failure.Problem {
+func compareDocument[T any](kind string, current, desired T) []failure.Problem {
 	var absent T
-	if equality.Semantic.DeepEqual(wants, absent) || equality.Semantic.DeepEqual(has, wants) {
+	if equality.Semantic.DeepEqual(desired, absent) || equality.Semantic.DeepEqual(current, desired) {
 		return nil
 	}
-	return []failure.Problem{{Where: kind, Text: "differs from the one that the cluster was made with"}}
+	return []failure.Problem{{Where: kind, Text: "differs from the one that the cluster was created with"}}
 }
 
 func addressList(hosts []clusterfile.Host) string {

@@ -18,24 +18,24 @@ import (
 )
 
 func TestVersionRules(t *testing.T) {
-	require.NoError(t, errors.Join(checkStep("v1.36.8", "v1.36.8"), checkStep("v1.36.8", "v1.37.0")))
-	require.ErrorContains(t, checkStep("v1.36.8", "v1.36.7"), "downgrade")
-	require.ErrorContains(t, checkStep("v1.36.8", "v1.38.0"), "move to 1.37 first")
+	require.NoError(t, errors.Join(checkUpgradePath("v1.36.8", "v1.36.8"), checkUpgradePath("v1.36.8", "v1.37.0")))
+	require.ErrorContains(t, checkUpgradePath("v1.36.8", "v1.36.7"), "downgrade")
+	require.ErrorContains(t, checkUpgradePath("v1.36.8", "v1.38.0"), "upgrade to 1.37 first")
 
 	for version, allowed := range map[string]bool{"v1.36.8": true, "v1.33.0": true, "v1.36.9": false, "v1.32.9": false, "": true} {
 		require.Equal(t, allowed, CheckSkew("v1.36.8", &image.Image{Kubernetes: version}) == nil, version)
 	}
 	nodes := []corev1.Node{{}, {ObjectMeta: metav1.ObjectMeta{Name: "till"}, Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{KubeletVersion: "v1.33.5"}}}}
-	require.NoError(t, errors.Join(checkKubelets(nodes, "v1.36.8"), CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.5"})))
-	require.ErrorContains(t, checkKubelets(nodes, "v1.37.0"), "node till runs the kubelet v1.33.5")
+	require.NoError(t, errors.Join(checkKubeletSkew(nodes, "v1.36.8"), CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.5"})))
+	require.ErrorContains(t, checkKubeletSkew(nodes, "v1.37.0"), "node till runs kubelet v1.33.5")
 	require.ErrorContains(t, CheckNoDowngrade(nodes, &image.Image{Kubernetes: "v1.33.4"}), "--allow-downgrade")
 }
 
-func TestSettingsThatCannotChangeAreRefusedByName(t *testing.T) {
+func TestImmutableSettingsAreRejectedByName(t *testing.T) {
 	stored := newFleet(1, 1, 1, true).record
 	stored.EnsurePool("one")
 	file := state.CloneSpec(stored.Spec)
-	require.NoError(t, checkFixed(stored, &clusterfile.Cluster{}, file))
+	require.NoError(t, checkImmutable(stored, &clusterfile.Cluster{}, file))
 
 	file.ServiceSubnet = netip.MustParsePrefix("10.97.0.0/16")
 	file.Kubeadm = &kubeadm.ClusterConfiguration{
@@ -43,21 +43,21 @@ func TestSettingsThatCannotChangeAreRefusedByName(t *testing.T) {
 		ControllerManager: kubeadm.ControlPlaneComponent{ExtraArgs: []kubeadm.Arg{{Name: "node-cidr-mask-size", Value: "25"}}},
 	}
 	file.Hosts[1].ControlPlane, file.Pools[0].Cloud = true, true
-	require.Regexp(t, `(?s)service range.*node-cidr-mask-size.*etcd's dataDir.*192.168.0.\d+ .*role.*pool one .*type`, checkFixed(stored, file, file))
+	require.Regexp(t, `(?s)service range.*node-cidr-mask-size.*etcd's dataDir.*192.168.0.\d+ .*role.*pool one .*type`, checkImmutable(stored, file, file))
 }
 
-func TestInitTakesLeftOutSettingsFromTheClusterAndRefusesOthers(t *testing.T) {
+func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
 	r, img := newFleet(1, 1, 1, true).record, &image.Image{Name: "site-v1"}
 	r.Image = state.RefOf(img)
-	require.NoError(t, CheckSame(r, &clusterfile.Cluster{}, r.Spec, img, false))
+	require.NoError(t, CheckInitMatches(r, &clusterfile.Cluster{}, r.Spec, img, false))
 
-	asked := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
-	err := CheckSame(r, asked, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
+	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
+	err := CheckInitMatches(r, requested, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
 	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod range +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
 
-	// Until the control plane has come up, a setting that kept it down can be corrected.
-	asked.PodSubnet = r.Spec.PodSubnet
-	require.NoError(t, CheckSame(r, asked, r.Spec, img, true))
-	TakeCorrections(r, asked, true)
+	// While bootstrapping, a setting that prevented the control plane from starting can be corrected.
+	requested.PodSubnet = r.Spec.PodSubnet
+	require.NoError(t, CheckInitMatches(r, requested, r.Spec, img, true))
+	ApplyCorrections(r, requested, true)
 	require.EqualValues(t, 7, r.Spec.Kubelet.MaxPods)
 }

@@ -13,72 +13,72 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// mostBehind is how many minor releases Kubernetes lets a kubelet lag behind the API server.
-const mostBehind = 3
+// maxKubeletSkew is how many minor versions a kubelet may be older than the API server.
+const maxKubeletSkew = 3
 
-// CheckSkew refuses a pool's image whose kubelet Kubernetes does not support beside the control plane.
+// CheckSkew checks a pool's image against the Kubernetes version skew policy.
 func CheckSkew(controlPlane string, img *image.Image) error {
 	if img.Kubernetes == "" {
 		return nil
 	}
-	has, hasErr := version.ParseGeneric(controlPlane)
-	wants, wantsErr := version.ParseGeneric(img.Kubernetes)
-	if err := errors.Join(hasErr, wantsErr); err != nil {
+	current, currentErr := version.ParseGeneric(controlPlane)
+	target, targetErr := version.ParseGeneric(img.Kubernetes)
+	if err := errors.Join(currentErr, targetErr); err != nil {
 		return err
 	}
-	if wants.GreaterThan(has) || wants.Minor()+mostBehind < has.Minor() {
-		return fmt.Errorf("the image %s is for Kubernetes %s, and the control plane runs %s\n"+
-			"a kubelet may not be newer than that, nor more than %d minor releases older", img.Name, img.Kubernetes, controlPlane, mostBehind)
+	if target.GreaterThan(current) || target.Minor()+maxKubeletSkew < current.Minor() {
+		return fmt.Errorf("image %s is for Kubernetes %s, but the control plane runs %s\n"+
+			"the version skew policy allows no kubelet that is newer, or more than %d minor versions older", img.Name, img.Kubernetes, controlPlane, maxKubeletSkew)
 	}
 	return nil
 }
 
-// checkStep refuses a move of the control plane that Kubernetes does not support.
-func checkStep(from, to string) error {
-	has, hasErr := version.ParseGeneric(from)
-	wants, wantsErr := version.ParseGeneric(to)
+// checkUpgradePath rejects a control plane version change that Kubernetes does not support.
+func checkUpgradePath(from, to string) error {
+	current, currentErr := version.ParseGeneric(from)
+	target, targetErr := version.ParseGeneric(to)
 	switch {
-	case hasErr != nil || wantsErr != nil:
-		return errors.Join(hasErr, wantsErr)
-	case wants.LessThan(has):
-		return fmt.Errorf("that would be a downgrade from Kubernetes %s to %s\nthe only way back is yurtadm restore, with a backup from that time", from, to)
-	case wants.Major() != has.Major() || wants.Minor() > has.Minor()+1:
-		return fmt.Errorf("that would skip a minor version, from Kubernetes %s to %s\nmove to %d.%d first", from, to, has.Major(), has.Minor()+1)
+	case currentErr != nil || targetErr != nil:
+		return errors.Join(currentErr, targetErr)
+	case target.LessThan(current):
+		return fmt.Errorf("cannot downgrade from Kubernetes %s to %s\nto roll back, run yurtadm restore with a backup from that version", from, to)
+	case target.Major() != current.Major() || target.Minor() > current.Minor()+1:
+		return fmt.Errorf("cannot skip a minor version from Kubernetes %s to %s\nupgrade to %d.%d first", from, to, current.Major(), current.Minor()+1)
 	}
 	return nil
 }
 
-// checkKubelets refuses a control plane that would leave a node too far behind.
-func checkKubelets(nodes []corev1.Node, to string) error {
-	wants, err := version.ParseGeneric(to)
+// checkKubeletSkew rejects a control plane version that is too new for the kubelet of a node.
+func checkKubeletSkew(nodes []corev1.Node, to string) error {
+	target, err := version.ParseGeneric(to)
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes {
-		if has, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && has.Minor()+mostBehind < wants.Minor() {
-			return fmt.Errorf("node %s runs the kubelet %s, more than %d minor releases behind %s\nupgrade its pool first, or remove it",
-				node.Name, node.Status.NodeInfo.KubeletVersion, mostBehind, to)
+		if current, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && current.Minor()+maxKubeletSkew < target.Minor() {
+			return fmt.Errorf("node %s runs kubelet %s, more than %d minor versions older than %s\nupgrade its pool first, or remove it",
+				node.Name, node.Status.NodeInfo.KubeletVersion, maxKubeletSkew, to)
 		}
 	}
 	return nil
 }
 
-// CheckNoDowngrade refuses an image whose kubelet is older than one that a node runs.
+// CheckNoDowngrade rejects an image that would downgrade the kubelet of a node.
 func CheckNoDowngrade(nodes []corev1.Node, img *image.Image) error {
-	wants, err := version.ParseGeneric(img.Kubernetes)
+	target, err := version.ParseGeneric(img.Kubernetes)
 	if err != nil {
 		return err
 	}
 	for _, node := range nodes {
-		if has, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && has.GreaterThan(wants) {
-			return fmt.Errorf("node %s runs the kubelet %s, and the image %s has the older %s. Nothing was changed.\nif you mean that, add --allow-downgrade",
+		if current, err := version.ParseGeneric(node.Status.NodeInfo.KubeletVersion); err == nil && current.GreaterThan(target) {
+			return fmt.Errorf("node %s runs kubelet %s, but image %s has the older version %s. Nothing was changed.\nto downgrade, add --allow-downgrade",
 				node.Name, node.Status.NodeInfo.KubeletVersion, img.Name, img.Kubernetes)
 		}
 	}
 	return nil
 }
 
-// CheckUpgrade refuses a new image for the cluster that Kubernetes or etcd could not take.
+// CheckUpgrade rejects a cluster upgrade that Kubernetes or etcd does not support.
 func CheckUpgrade(from, to *image.Image, nodes []corev1.Node) error {
-	return cmp.Or(checkStep(from.Kubernetes, to.Kubernetes), checkKubelets(nodes, to.Kubernetes), etcd.CheckUpgrade(state.EtcdTag(from), state.EtcdTag(to)))
+	return cmp.Or(checkUpgradePath(from.Kubernetes, to.Kubernetes), checkKubeletSkew(nodes, to.Kubernetes), etcd.CheckUpgrade(state.EtcdTag(from), state.EtcdTag(to)))
 }

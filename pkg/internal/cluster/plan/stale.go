@@ -7,19 +7,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// checkNotStale refuses an exported file that would undo what another file's apply has done since, and
-// one of a generation that the cluster has not had, against which nothing can be checked.
-func checkNotStale(stored, wanted *state.Record, request Request) error {
-	written := request.Written.Generation
-	if written == 0 {
+// checkNotStale rejects an exported file that would revert a later apply of another file. It also rejects a file
+// whose generation is newer than the cluster's, because such a file cannot be checked.
+func checkNotStale(stored, desired *state.Record, request Request) error {
+	fileGeneration := request.Raw.Generation
+	if fileGeneration == 0 {
 		return nil
 	}
-	if written > stored.Generation {
-		return failure.Refuse(fmt.Sprintf("%s: this file is of generation %d, and the cluster is only at %d, as after a restore of an older backup", request.Written.Origin, written, stored.Generation),
+	if fileGeneration > stored.Generation {
+		return failure.Refuse(fmt.Sprintf("%s: this file has generation %d, but the cluster is only at %d, for example because an older backup was restored", request.Raw.Origin, fileGeneration, stored.Generation),
 			fmt.Sprintf("to apply it, set metadata.generation to %d, and check the plan with --dry-run; or make your edits in a new file from yurtadm config export", stored.Generation))
 	}
 	var problems []failure.Problem
-	for _, d := range stored.ChangedByOtherFiles(wanted, request.FileID, written) {
+	for _, d := range stored.ChangedByOtherFiles(desired, request.FileID, fileGeneration) {
 		text := fmt.Sprintf("the cluster has %s, and this file has %s", d.From, d.To)
 		switch {
 		case d.From == "":
@@ -35,13 +35,14 @@ func checkNotStale(stored, wanted *state.Record, request Request) error {
 		return nil
 	}
 	return failure.Permanent(&failure.List{Problems: problems, Headline: fmt.Sprintf(
-		"%s: this file is of generation %d, and another file has been applied since. Nothing was changed.\n"+
+		"%s: this file has generation %d, and another file has been applied since. Nothing was changed.\n"+
 			"Make your edits in a new file from yurtadm config export. To overwrite these differences, set metadata.generation to %d.",
-		request.Written.Origin, written, stored.Generation)})
+		request.Raw.Origin, fileGeneration, stored.Generation)})
 }
 
-// CheckDeletable refuses to end a cluster that has deletion protection. record is nil if none can be read.
-// Only a file that says false overrules the record: that needs no API, and no export ever says so.
+// CheckDeletable rejects the deletion of a cluster that has deletion protection. record is nil if it cannot be
+// read. Only an explicit false in the file turns off the record's protection: this works without the API server,
+// and an exported file never contains false.
 func CheckDeletable(cluster string, record *state.Record, file *bool) error {
 	protected := record != nil && record.Spec.Protected()
 	if file != nil {
@@ -51,5 +52,5 @@ func CheckDeletable(cluster string, record *state.Record, file *bool) error {
 		return nil
 	}
 	return failure.Refuse("cluster "+cluster+" has deletion protection",
-		"to end it, set spec.deletionProtection to false in its Clusterfile, and run yurtadm reset --all -f with that file")
+		"to delete it, set spec.deletionProtection to false in its Clusterfile, and run yurtadm reset --all -f with that file")
 }

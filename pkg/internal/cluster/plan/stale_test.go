@@ -11,12 +11,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// applyAs plans somebody's file with --prune, and stores the result.
+// applyAs plans an operator's file with --prune, and stores the result.
 func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, error) {
 	defaulted := state.CloneSpec(file)
 	defaulted.Default()
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{File: &state.Record{Spec: defaulted}, Written: file, FileID: operator, Prune: true}, observed)
+	m, err := Apply(Request{File: &state.Record{Spec: defaulted}, Raw: file, FileID: operator, Prune: true}, observed)
 	if err != nil {
 		return nil, err
 	}
@@ -27,76 +27,76 @@ func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, e
 	return changes, nil
 }
 
-func TestAnOlderFileCannotUndoAnothersApply(t *testing.T) {
+func TestOlderFileCannotRevertAnotherOperatorsApply(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
-	alices, bobs := f.export(), f.export()
+	aliceFile, bobFile := f.export(), f.export()
 	added := f.addMachine().ip.String()
-	alices.Hosts = append(alices.Hosts, clusterfile.Host{Address: added})
-	alices.Env, alices.Kubelet = map[string]string{"PASSWORD": "hunter2"}, &kubelet.KubeletConfiguration{MaxPods: 60}
-	alices.Backup.Keep = 9
+	aliceFile.Hosts = append(aliceFile.Hosts, clusterfile.Host{Address: added})
+	aliceFile.Env, aliceFile.Kubelet = map[string]string{"PASSWORD": "hunter2"}, &kubelet.KubeletConfiguration{MaxPods: 60}
+	aliceFile.Backup.Keep = 9
 	for range 2 {
-		_, err := f.applyAs("alice", alices)
+		_, err := f.applyAs("alice", aliceFile)
 		require.NoError(t, err)
 	}
 
-	_, err := f.applyAs("bob", bobs)
+	_, err := f.applyAs("bob", bobFile)
 	require.ErrorContains(t, err, "another file has been applied since")
 	require.Regexp(t, `host `+added+` +the cluster has it, and this file does not`, err.Error())
 	require.Regexp(t, `spec.backup.keep +the cluster has 9, and this file has 5`, err.Error())
 	require.Regexp(t, `(?s)KubeletConfiguration.maxPods +differs.*spec.env.PASSWORD +differs`, err.Error())
 	require.NotContains(t, err.Error(), "hunter2")
 
-	// Alice's file works on another machine, and she may change her mind.
-	_, err = f.applyAs("ci", alices)
+	// Alice's file also works from another machine, and she can revert her own change.
+	_, err = f.applyAs("ci", aliceFile)
 	require.NoError(t, err)
-	alices.Backup.Keep = 0
-	changes, err := f.applyAs("alice", alices)
+	aliceFile.Backup.Keep = 0
+	changes, err := f.applyAs("alice", aliceFile)
 	require.NoError(t, err)
 	require.Equal(t, []string{"change spec.backup.keep from 9 to 5"}, changes)
 
-	bobs = f.export()
-	bobs.Env = nil
-	changes, err = f.applyAs("bob", bobs)
+	bobFile = f.export()
+	bobFile.Env = nil
+	changes, err = f.applyAs("bob", bobFile)
 	require.NoError(t, err)
 	require.Equal(t, []string{"change spec.env.PASSWORD"}, changes)
-	_, err = f.applyAs("alice", alices)
+	_, err = f.applyAs("alice", aliceFile)
 	require.ErrorContains(t, err, "spec.env.PASSWORD")
 }
 
-func TestAFileFromAfterTheBackupIsStillCheckedAfterARestore(t *testing.T) {
+func TestFileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
-	saved, alices := f.record, f.export()
+	saved, aliceFile := f.record, f.export()
 	for keep := range 3 {
-		alices.Backup.Keep = 7 + keep
-		_, err := f.applyAs("alice", alices)
+		aliceFile.Backup.Keep = 7 + keep
+		_, err := f.applyAs("alice", aliceFile)
 		require.NoError(t, err)
 	}
-	bobs, highest := f.export(), f.record.Generation
-	restore := func(surviving int64) {
+	bobFile, highest := f.export(), f.record.Generation
+	restore := func(lastGeneration int64) {
 		f.record = saved.Clone()
-		f.record.Generation = surviving
+		f.record.Generation = lastGeneration
 		f.record.Advance(saved, "")
 	}
 
 	restore(highest)
-	alices = f.export()
-	alices.Backup.Keep = 2
-	_, err := f.applyAs("alice", alices)
+	aliceFile = f.export()
+	aliceFile.Backup.Keep = 2
+	_, err := f.applyAs("alice", aliceFile)
 	require.NoError(t, err)
-	_, err = f.applyAs("bob", bobs)
+	_, err = f.applyAs("bob", bobFile)
 	require.ErrorContains(t, err, "another file has been applied since")
 
-	// New hosts know nothing of the later generations.
+	// New hosts have no record of the later generations.
 	restore(0)
-	_, err = f.applyAs("bob", bobs)
+	_, err = f.applyAs("bob", bobFile)
 	require.ErrorContains(t, err, "set metadata.generation to 2")
-	bobs.Generation = 2
-	changes, err := f.applyAs("bob", bobs)
+	bobFile.Generation = 2
+	changes, err := f.applyAs("bob", bobFile)
 	require.NoError(t, err)
 	require.Equal(t, []string{"change spec.backup.keep from 5 to 9"}, changes)
 }
 
-func TestAPoolThatIsOnlyImpliedKeepsItsSettings(t *testing.T) {
+func TestImplicitPoolKeepsItsSettings(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	f.record.Spec.Hosts[1].Pool = "x"
 	f.record.Spec.Pools = []clusterfile.Pool{{Name: "x", Site: "x", Labels: map[string]string{"ring": "1"}, Image: "site.tar"}}
@@ -114,7 +114,7 @@ func TestAPoolThatIsOnlyImpliedKeepsItsSettings(t *testing.T) {
 	require.Subset(t, changes, []string{"change the labels of pool x from ring=1 to none", "change the site of pool x from x to none"})
 }
 
-func TestOnlyAFileThatSaysFalseEndsDeletionProtection(t *testing.T) {
+func TestOnlyExplicitFalseDisablesDeletionProtection(t *testing.T) {
 	f := newFleet(1, 1, 0, true)
 	require.NoError(t, CheckDeletable("shops", f.record, nil))
 	require.Error(t, CheckDeletable("shops", nil, new(true)))

@@ -1,6 +1,6 @@
-// Package plan decides all that can destroy something: which host is which, what is added, removed
-// and wiped, and whether etcd keeps its quorum. It takes desired and observed state, returns actions or
-// a refusal, and does no I/O.
+// Package plan makes every decision that can be destructive: which host is which member, what is added, removed
+// and wiped, and whether etcd keeps quorum. It takes the desired and observed state, returns actions or an error,
+// and does no I/O.
 package plan
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Summary is what a command is about to do, in words. Its JSON is a public format: fields are only ever added.
+// Summary describes what a command is about to do. Its JSON is a public format: fields are only ever added.
 type Summary struct {
 	APIVersion string   `json:"apiVersion"`
 	Kind       string   `json:"kind"`
@@ -23,11 +23,11 @@ type Summary struct {
 	Changes    []Change `json:"changes"`
 	// Skipped names the hosts that are offline.
 	Skipped []string `json:"skipped"`
-	// SetAside names the values of the file that are not applied, as a command changed them later.
-	SetAside []state.Item `json:"setAside"`
-	// Notes say where the cluster stays other than the file.
+	// Overridden lists the values of the file that are not applied, because a command changed them later.
+	Overridden []state.Item `json:"setAside"`
+	// Notes explain where the cluster will still differ from the file.
 	Notes []string `json:"notes"`
-	// APIDown says that the changes only start the API, and that the rest is not known yet.
+	// APIDown is true if the changes only start the API server, and the remaining changes are not known yet.
 	APIDown bool `json:"apiDown,omitempty"`
 }
 
@@ -38,24 +38,24 @@ type Change struct {
 	// ID is stable. Action is for people, and may be reworded.
 	ID     stepid.ID `json:"id"`
 	Action string    `json:"action"`
-	// Needs is a flag without which the change is left out.
+	// Needs is a flag or command without which the change is skipped.
 	Needs string `json:"needs,omitempty"`
-	// Destructive says that it removes, wipes or restores something.
+	// Destructive is true if the change removes, wipes or restores something.
 	Destructive bool `json:"destructive,omitempty"`
 }
 
-// Confirm is shown a plan before anything is changed, and may stop it with an error.
+// Confirm is called with the plan before anything is changed. An error cancels the command.
 type Confirm func(*Summary) error
 
 // NewSummary returns a summary with no changes.
 func NewSummary(cluster string) *Summary {
 	return &Summary{
 		APIVersion: "yurtadm.io/v1alpha1", Kind: "Plan", Cluster: cluster,
-		Changes: []Change{}, Skipped: []string{}, SetAside: []state.Item{}, Notes: []string{},
+		Changes: []Change{}, Skipped: []string{}, Overridden: []state.Item{}, Notes: []string{},
 	}
 }
 
-// Add lists changes to a host, or with no address to the cluster.
+// Add adds changes to a host, or to the cluster if address is empty.
 func (s *Summary) Add(address string, actions ...stepid.Name) {
 	for _, action := range actions {
 		s.Changes = append(s.Changes, Change{Host: address, ID: action.ID, Action: action.Text})
@@ -79,8 +79,8 @@ func (s *Summary) Idle() bool {
 	return !slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Needs == "" })
 }
 
-// Differs reports whether the cluster is other than the file says, whether or not this plan changes that.
-func (s *Summary) Differs() bool { return len(s.Changes)+len(s.SetAside) > 0 }
+// Differs reports whether the cluster differs from the file, even if this plan does not change that.
+func (s *Summary) Differs() bool { return len(s.Changes)+len(s.Overridden) > 0 }
 
 // ByHost returns the changes with one entry for each host.
 func (s *Summary) ByHost() []failure.Problem {
@@ -88,7 +88,7 @@ func (s *Summary) ByHost() []failure.Problem {
 	for _, change := range s.Changes {
 		where, text := cmp.Or(change.Host, "cluster"), change.Action
 		if change.Needs != "" {
-			text += " (left out: needs " + change.Needs + ")"
+			text += " (skipped: needs " + change.Needs + ")"
 		}
 		if row := lists.Find(rows, func(row *failure.Problem) bool { return row.Where == where }); row != nil {
 			row.Text += "\n" + text

@@ -26,21 +26,21 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// ProgramsKey is the namespace and name of the daemon that moves nodes' programs.
+// ProgramsKey is the namespace and name of the daemon that upgrades the programs on nodes.
 const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
 
-// Nowhere is a node label that no node has. A daemon that only a pool's image brings selects it,
-// and that pool's subset replaces the template.
+// Nowhere is a node label that no node has. A daemon that exists only in a pool's image selects this label, so it
+// runs only where that pool's subset replaces the template.
 const Nowhere = "apps.yurtadm.io/nowhere"
 
-// ImageDaemons returns the daemons of ShipmentOf.
+// ImageDaemons is DecodeDaemonResources without the settings.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
-	shipment, err := ShipmentOf(img, spec)
-	return shipment.Daemons, err
+	resources, err := ShipmentOf(img, spec)
+	return resources.Daemons, err
 }
 
 func decodeDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
-	manifests, err := DaemonsOf(img, spec)
+	manifests, err := DaemonManifests(img, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -48,42 +48,42 @@ func decodeDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemo
 	for _, manifest := range manifests {
 		daemon := &apps.UnitedDaemonSet{}
 		if err := yaml.UnmarshalStrict([]byte(manifest.YAML), daemon); err != nil {
-			return nil, fmt.Errorf("daemon %s of the image %s: %w", manifest.Name, img.Name, err)
+			return nil, fmt.Errorf("daemon %s of image %s: %w", manifest.Name, img.Name, err)
 		}
 		if daemon.Spec.Template == nil {
-			return nil, fmt.Errorf("daemon %s of the image %s has no template", manifest.Name, img.Name)
+			return nil, fmt.Errorf("daemon %s of image %s has no template", manifest.Name, img.Name)
 		}
 		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template})
 	}
 	return all, nil
 }
 
-// pinnedDaemons returns the daemons of the cluster's image with the pools' images already in their
-// subsets, so that one which is created again never runs the cluster's version in a pinned pool.
-func pinnedDaemons(desired *state.Desired) (kube.Objects, error) {
+// daemonsWithPins returns the daemons of the cluster image, with the pinned pools' versions already in their
+// subsets. A daemon that is recreated therefore never runs the cluster's version in a pinned pool.
+func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 	spec := desired.Record.Spec
 	all, err := ImageDaemons(desired.Image, spec)
 	if err != nil {
 		return nil, err
 	}
-	offers := map[*image.Image][]daemons.Daemon{}
-	for _, listed := range spec.Pools {
-		own := desired.Pinned[listed.Name]
-		if own == nil {
+	daemonsByImage := map[*image.Image][]daemons.Daemon{}
+	for _, specPool := range spec.Pools {
+		pinned := desired.Pinned[specPool.Name]
+		if pinned == nil {
 			continue
 		}
-		if offers[own.Image] == nil {
-			if offers[own.Image], err = ImageDaemons(own.Image, spec); err != nil {
+		if daemonsByImage[pinned.Image] == nil {
+			if daemonsByImage[pinned.Image], err = ImageDaemons(pinned.Image, spec); err != nil {
 				return nil, err
 			}
 		}
-		pool := daemons.Pool{Name: listed.Name, Labels: listed.Labels}
-		for _, offered := range offers[own.Image] {
-			d := lists.Find(all, func(d *daemons.Daemon) bool { return d.Key() == offered.Key() })
-			if d == nil || daemons.SameTemplate(d.Base, offered.Base) {
+		pool := daemons.Pool{Name: specPool.Name, Labels: specPool.Labels}
+		for _, poolDaemon := range daemonsByImage[pinned.Image] {
+			d := lists.Find(all, func(d *daemons.Daemon) bool { return d.Key() == poolDaemon.Key() })
+			if d == nil || daemons.SameTemplate(d.Base, poolDaemon.Base) {
 				continue
 			}
-			if _, err := d.Pin(pool, offered.Base, nil); err != nil {
+			if _, err := d.Pin(pool, poolDaemon.Base, nil); err != nil {
 				return nil, err
 			}
 			d.SetLastMove(pool, daemons.Move{At: time.Unix(0, 0)})
@@ -101,7 +101,7 @@ func pinnedDaemons(desired *state.Desired) (kube.Objects, error) {
 	return objects, nil
 }
 
-// OfferOf returns the programs that an image holds for a role, with the cluster's kubelet settings.
+// OfferOf returns an image's programs for a role, with the cluster's kubelet configuration.
 func OfferOf(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.Offer, error) {
 	settings, err := yaml.Marshal(KubeletConfig(spec))
 	return release.Offer{
@@ -110,7 +110,7 @@ func OfferOf(img *image.Image, spec *clusterfile.Cluster, role image.Role) (rele
 	}, err
 }
 
-// programsDaemon returns the daemon that moves nodes to an image's programs.
+// programsDaemon returns the daemon that upgrades nodes to an image's programs.
 func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest, error) {
 	offer, err := OfferOf(img, spec, image.Nodes)
 	if err != nil {
@@ -129,8 +129,8 @@ func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest
 	return image.Manifest{Name: nodeconfig.ProgramsDaemon, YAML: string(manifest)}, err
 }
 
-// DaemonsOf returns an image's daemons and, if it holds Kubernetes, the one for its programs.
-func DaemonsOf(img *image.Image, spec *clusterfile.Cluster) ([]image.Manifest, error) {
+// DaemonManifests returns an image's daemons. For an image that contains Kubernetes, it adds the programs daemon.
+func DaemonManifests(img *image.Image, spec *clusterfile.Cluster) ([]image.Manifest, error) {
 	if img.Kubernetes == "" {
 		return img.Daemons, nil
 	}
@@ -141,44 +141,44 @@ func DaemonsOf(img *image.Image, spec *clusterfile.Cluster) ([]image.Manifest, e
 	return append([]image.Manifest{programs}, img.Daemons...), err
 }
 
-// CheckInstallable refuses an image from which no cluster can be made.
+// CheckInstallable returns an error if a cluster cannot be created from the image.
 func CheckInstallable(img *image.Image) error {
-	both := []string{"yurt-node", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "konnectivity-agent"}
+	common := []string{"yurt-node", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet", "konnectivity-agent"}
 	for _, need := range []struct {
 		role     image.Role
 		programs []string
 	}{
-		{image.Nodes, slices.Concat(both, []string{"yurthub"})},
-		{image.ControlPlanes, slices.Concat(both, []string{"kubeadm", "konnectivity-server"})},
+		{image.Nodes, slices.Concat(common, []string{"yurthub"})},
+		{image.ControlPlanes, slices.Concat(common, []string{"kubeadm", "konnectivity-server"})},
 	} {
-		has := state.FilesFor(img, need.role, state.IsProgram)
+		files := state.FilesFor(img, need.role, state.IsProgram)
 		for _, arch := range img.Architectures() {
 			for _, name := range need.programs {
-				if !slices.ContainsFunc(has[arch], func(file image.File) bool { return file.Path == state.ProgramDir+name }) {
-					return fmt.Errorf("the image %s has no %s for %s hosts\nbuild it FROM an edge image", img.Name, state.ProgramDir+name, arch)
+				if !slices.ContainsFunc(files[arch], func(file image.File) bool { return file.Path == state.ProgramDir+name }) {
+					return fmt.Errorf("image %s is missing %s for %s hosts\nbuild it FROM an edge image", img.Name, state.ProgramDir+name, arch)
 				}
 			}
 		}
 	}
 	for _, repository := range append(state.StaticPodImages(), state.SandboxImage, state.YurtNodeImage) {
 		if state.FindContainer(img, repository) == nil {
-			return fmt.Errorf("the image %s has no container image %s\nbuild it FROM an edge image", img.Name, repository)
+			return fmt.Errorf("image %s is missing container image %s\nbuild it FROM an edge image", img.Name, repository)
 		}
 	}
 	return nil
 }
 
-// DecodeManifests returns the objects of some manifests, each once.
+// DecodeManifests returns the objects in the manifests, without duplicates.
 func DecodeManifests(manifests []image.Manifest) (kube.Objects, error) {
 	var all kube.Objects
 	seen := map[string]bool{}
 	for _, manifest := range manifests {
 		objects, err := kube.Decode(manifest.YAML)
 		if err != nil {
-			return nil, fmt.Errorf("the image's manifest %s: %w", manifest.Name, err)
+			return nil, fmt.Errorf("image manifest %s: %w", manifest.Name, err)
 		}
 		for _, object := range objects {
-			// Of two images that hold one object, the first wins.
+			// If two images contain the same object, the first one is used.
 			if id := object.GroupVersionKind().GroupKind().String() + " " + client.ObjectKeyFromObject(object).String(); !seen[id] {
 				seen[id], all = true, append(all, object)
 			}

@@ -26,20 +26,20 @@ func ImageSettings(img *image.Image, spec *clusterfile.Cluster) (settings.Set, e
 	if err != nil {
 		return nil, err
 	}
-	shipped, err := settings.Decode(objects)
+	fromImage, err := settings.Decode(objects)
 	if err != nil {
-		return nil, fmt.Errorf("the image %s: %w", img.Name, err)
+		return nil, fmt.Errorf("image %s: %w", img.Name, err)
 	}
-	return append(settings.Set{settings.Of(proxy)}, shipped...), nil
+	return append(settings.Set{settings.Of(proxy)}, fromImage...), nil
 }
 
-// Shipment is an image's daemons, and the settings that their templates name as copies.
+// Shipment holds an image's daemons, and the ConfigMaps and Secrets that their templates can refer to as immutable copies.
 type Shipment struct {
 	Daemons  []daemons.Daemon
 	Settings settings.Set
 }
 
-// ShipmentOf decodes an image, which may be nil.
+// ShipmentOf decodes the daemons and settings of an image. img may be nil.
 func ShipmentOf(img *image.Image, spec *clusterfile.Cluster) (s Shipment, err error) {
 	if img == nil {
 		return s, nil
@@ -58,7 +58,7 @@ func ShipmentOf(img *image.Image, spec *clusterfile.Cluster) (s Shipment, err er
 	return s, nil
 }
 
-// AllShipments joins those of the cluster's image and of the pools' images, in that order.
+// AllShipments returns the daemons and settings of the cluster image, followed by those of the pools' images.
 func AllShipments(desired *state.Desired) (all Shipment, err error) {
 	images := []*image.Image{desired.Image}
 	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
@@ -76,16 +76,16 @@ func AllShipments(desired *state.Desired) (all Shipment, err error) {
 	return all, nil
 }
 
-// Versioned returns the settings that some daemon names.
+// Versioned returns the settings that at least one daemon refers to.
 func (s Shipment) Versioned() settings.Set {
-	var named []settings.Ref
+	var refs []settings.Ref
 	for _, d := range s.Daemons {
-		named = append(named, settings.Named(d.Namespace, d.Base)...)
+		refs = append(refs, settings.Named(d.Namespace, d.Base)...)
 	}
-	return lists.Filter(lists.Map(settings.Sorted(named), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
+	return lists.Filter(lists.Map(settings.Sorted(refs), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
 }
 
-// settingsCopies returns the copies that the daemons of the cluster's and the pools' images name.
+// settingsCopies returns the immutable copies that the daemons of all images refer to.
 func settingsCopies(desired *state.Desired) (kube.Objects, error) {
 	all, err := AllShipments(desired)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func TestKubeletSettingsReachNodesAsTyped(t *testing.T) {
+func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	img := &image.Image{Kubernetes: "v1.36.8", Containers: []image.Container{{Name: state.YurtNodeImage + ":1"}, {Name: state.SandboxImage + ":1"}}}
 	spec := &clusterfile.Cluster{Kubelet: &kubelet.KubeletConfiguration{ProviderID: "$(POD_UID) $$ \"'\n{{.}} 杭州"}}
 	spec.Default()
@@ -29,17 +29,17 @@ func TestKubeletSettingsReachNodesAsTyped(t *testing.T) {
 	require.NotContains(t, variable.Value, "$")
 	offer, err := release.Parse[release.Offer]([]byte(variable.Value))
 	require.NoError(t, err)
-	var arrived kubelet.KubeletConfiguration
-	require.NoError(t, yaml.Unmarshal([]byte(offer.Settings[0].Text), &arrived))
-	require.Equal(t, spec.Kubelet.ProviderID, arrived.ProviderID)
+	var received kubelet.KubeletConfiguration
+	require.NoError(t, yaml.Unmarshal([]byte(offer.Settings[0].Text), &received))
+	require.Equal(t, spec.Kubelet.ProviderID, received.ProviderID)
 }
 
-func TestADaemonIsCreatedWithItsPoolsPins(t *testing.T) {
+func TestDaemonIsCreatedWithPoolPins(t *testing.T) {
 	imageOf := func(tag string) *image.Image {
 		return &image.Image{Daemons: []image.Manifest{{YAML: `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet,
  metadata: {name: agent, namespace: shop}, spec: {template: {spec: {containers: [{name: agent, image: "agent:` + tag + `"}]}}}}`}}}
 	}
-	objects, err := pinnedDaemons(&state.Desired{
+	objects, err := daemonsWithPins(&state.Desired{
 		Record: &state.Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "ahead"}, {Name: "same"}, {Name: "unpinned"}}}},
 		Image:  imageOf("1"), Pinned: map[string]*source.Cluster{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
 	})

@@ -22,29 +22,29 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Expected is an object that a cluster must have. One of a namespaced kind that names no namespace is in "default".
+// Expected is an object that must exist in the cluster. A namespaced object without a namespace is in "default".
 type Expected struct {
 	Object *unstructured.Unstructured
 	// Origin is for messages: "yurtadm", "kubeadm", "the image" or "the application NAME".
 	Origin string
-	// Application is the name of the one that installed the object, if any.
+	// Application is the name of the application that installed the object, if any.
 	Application string
 	Upkeep      Upkeep
 }
 
-// Upkeep says what counts as drift of an object.
+// Upkeep defines what counts as drift of an object.
 type Upkeep int
 
 const (
-	// Exact objects have drifted if they are missing, or if a field that they were given is edited.
+	// Exact objects have drifted if they are missing, or if one of their specified fields was edited.
 	Exact Upkeep = iota
-	// Present objects only have to exist.
-	Present
-	// Managed objects have a step of their own, and must not be created from Expected.Object.
+	// MustExist objects have drifted only if they are missing.
+	MustExist
+	// Managed objects are reconciled by a separate step, and must not be created from ExpectedObject.Object.
 	Managed
 )
 
-// ObjectsOf returns the objects alone.
+// ObjectsOf returns the Object of each entry.
 func ObjectsOf(expected []Expected) kube.Objects {
 	return lists.Map(expected, func(e Expected) *unstructured.Unstructured { return e.Object })
 }
@@ -54,9 +54,9 @@ func DisplayName(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 }
 
-// ExpectedObjects returns what a cluster must have by its record and images, in the order of creation.
-// It leaves out NodePools, the record, and all that is meant to go away. Of desired it needs Record,
-// Image, Pinned and, if applications are installed, Blobs.
+// ExpectedObjects returns the objects that the record and the images require, in creation order. It omits
+// NodePools, the record and transient objects. It uses the fields Record, Image and Pinned of desired, and Blobs
+// if applications are installed.
 func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]Expected, error) {
 	installed, err := installedApplications(ctx, desired)
 	if err != nil {
@@ -68,56 +68,56 @@ func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]Expected, e
 // ExpectedWith is ExpectedObjects for applications that are already rendered.
 func ExpectedWith(desired *state.Desired, installed []launch.Step) ([]Expected, error) {
 	system, systemErr := SystemObjects(desired)
-	// Which copies must be there follows from what the daemons run.
+	// Which settings copies must exist depends on the revisions that the daemons run.
 	system = lists.Filter(system, func(e Expected) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
 	applications, applicationsErr := stepObjects(installed)
-	return lasting(slices.Concat(KubeadmObjects(), system, applications)), errors.Join(systemErr, applicationsErr)
+	return dropTransientAndDuplicates(slices.Concat(KubeadmObjects(), system, applications)), errors.Join(systemErr, applicationsErr)
 }
 
-// SystemObjects returns yurtadm's settings, the manifests of the cluster's and the pools' images, and the daemons
-// with the copies that they name.
+// SystemObjects returns yurtadm's own configuration objects, the manifests of the cluster image and the pools'
+// images, and the daemons with their settings copies.
 func SystemObjects(desired *state.Desired) ([]Expected, error) {
 	spec := desired.Record.Spec
 	proxy, proxyErr := KubeProxyConfig(spec)
 	nodes, nodesErr := NodesConfig(desired.Shared)
 	fixed, fixedErr := kube.Untyped(NetworkConfig(spec), dnsService(spec))
 	managed, managedErr := kube.Untyped(proxy, nodes, RevokedNodes())
-	united, daemonsErr := pinnedDaemons(desired)
+	daemonObjects, daemonsErr := daemonsWithPins(desired)
 	copies, copiesErr := settingsCopies(desired)
 
-	// A pool's image adds only what the cluster lacks, so its objects may date from any earlier image.
-	var ofPools []image.Manifest
+	// A pool's image only adds missing objects, so their content may come from any earlier image.
+	var poolManifests []image.Manifest
 	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-		ofPools = append(ofPools, desired.Pinned[pool].Image.Manifests...)
+		poolManifests = append(poolManifests, desired.Pinned[pool].Image.Manifests...)
 	}
-	own, ownErr := DecodeManifests(desired.Image.Manifests)
-	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, ofPools))
-	if err := errors.Join(proxyErr, nodesErr, fixedErr, managedErr, cmp.Or(ownErr, allErr, daemonsErr, copiesErr)); err != nil {
+	clusterObjects, clusterErr := DecodeManifests(desired.Image.Manifests)
+	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, poolManifests))
+	if err := errors.Join(proxyErr, nodesErr, fixedErr, managedErr, cmp.Or(clusterErr, allErr, daemonsErr, copiesErr)); err != nil {
 		return nil, err
 	}
 	return slices.Concat(
-		expect(fixed, Expected{Origin: "yurtadm"}),
-		expect(managed, Expected{Origin: "yurtadm", Upkeep: Managed}),
-		expect(own, Expected{Origin: "the image"}),
-		expect(slices.Concat(all[len(own):], copies, united), Expected{Origin: "the image", Upkeep: Present}),
+		wrapExpected(fixed, Expected{Origin: "yurtadm"}),
+		wrapExpected(managed, Expected{Origin: "yurtadm", Upkeep: Managed}),
+		wrapExpected(clusterObjects, Expected{Origin: "the image"}),
+		wrapExpected(slices.Concat(all[len(clusterObjects):], copies, daemonObjects), Expected{Origin: "the image", Upkeep: MustExist}),
 	), nil
 }
 
-func expect(objects kube.Objects, like Expected) []Expected {
+func wrapExpected(objects kube.Objects, template Expected) []Expected {
 	return lists.Map(objects, func(object *unstructured.Unstructured) Expected {
-		like.Object = object
-		return like
+		template.Object = object
+		return template
 	})
 }
 
-// installedApplications renders the applications that are installed with their present
-// inputs. The record does not say for which CPU that was, so each is tried.
+// installedApplications renders the applications that are installed with their current inputs. The record does not
+// store the CPU architecture that was used, so each one is tried.
 func installedApplications(ctx context.Context, desired *state.Desired) ([]launch.Step, error) {
-	record, planes := desired.Record, state.ControlPlanes(desired.Record.Spec)
-	if len(record.Launched) == 0 || len(planes) == 0 {
+	record, controlPlanes := desired.Record, state.ControlPlanes(desired.Record.Spec)
+	if len(record.Launched) == 0 || len(controlPlanes) == 0 {
 		return nil, nil
 	}
-	overrides := Overrides(record.Spec, planes[0], cmp.Or(record.Member(planes[0].Address), &state.Member{}).IP)
+	overrides := Overrides(record.Spec, controlPlanes[0], cmp.Or(record.Member(controlPlanes[0].Address), &state.Member{}).IP)
 	var installed []launch.Step
 	for _, arch := range desired.Image.Architectures() {
 		plan, err := launch.New(ctx, desired.Image, desired.Blobs, arch, overrides)
@@ -134,7 +134,7 @@ func installedApplications(ctx context.Context, desired *state.Desired) ([]launc
 	return installed, nil
 }
 
-// InstalledSteps returns the steps of a plan that have succeeded with the inputs that they now have.
+// InstalledSteps returns the steps of a plan that have succeeded with their current inputs.
 func InstalledSteps(record *state.Record, plan *launch.Plan) []launch.Step {
 	return lists.Filter(plan.Steps, func(step launch.Step) bool {
 		return slices.Contains(record.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
@@ -147,22 +147,22 @@ func stepObjects(steps []launch.Step) (all []Expected, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", step.Name, err)
 		}
-		all = append(all, expect(objects, Expected{Origin: "the application " + step.Name, Application: step.Name})...)
+		all = append(all, wrapExpected(objects, Expected{Origin: "the application " + step.Name, Application: step.Name})...)
 	}
 	return all, nil
 }
 
-// lasting drops transient objects. One that is defined twice keeps its first place and gets its last
-// content, and only has to exist, as either definition may have been applied last.
-func lasting(all []Expected) (kept []Expected) {
-	places := map[string]int{}
+// dropTransientAndDuplicates filters the objects. An object that is defined twice keeps its first position and
+// gets its last content. It only has to exist, because either definition may have been applied last.
+func dropTransientAndDuplicates(all []Expected) (kept []Expected) {
+	positions := map[string]int{}
 	for _, e := range lists.Filter(all, func(e Expected) bool { return !isTransient(e.Object) }) {
 		key := client.ObjectKey{Namespace: cmp.Or(e.Object.GetNamespace(), metav1.NamespaceDefault), Name: e.Object.GetName()}
 		id := e.Object.GroupVersionKind().GroupKind().String() + " " + key.String()
-		if at, seen := places[id]; !seen {
-			places[id], kept = len(kept), append(kept, e)
+		if at, seen := positions[id]; !seen {
+			positions[id], kept = len(kept), append(kept, e)
 		} else if kept[at].Upkeep != Managed {
-			kept[at].Object, kept[at].Upkeep = e.Object, Present
+			kept[at].Object, kept[at].Upkeep = e.Object, MustExist
 		}
 	}
 	return kept

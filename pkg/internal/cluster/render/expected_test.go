@@ -12,7 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func TestAClusterMustHaveWhatLasts(t *testing.T) {
+func TestExpectedObjectsOmitTransientAndDuplicateObjects(t *testing.T) {
 	configMap := func(name string) string {
 		return "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: " + name + "}}\n"
 	}
@@ -35,13 +35,13 @@ func TestAClusterMustHaveWhatLasts(t *testing.T) {
 	}}
 	expected, err := ExpectedWith(desired, InstalledSteps(desired.Record, plan))
 	require.NoError(t, err)
-	upkeep := map[string]Upkeep{}
+	policies := map[string]Upkeep{}
 	for _, e := range expected[len(KubeadmObjects()):] {
-		require.NotContains(t, upkeep, e.Object.GetName())
-		upkeep[e.Object.GetName()] = e.Upkeep
+		require.NotContains(t, policies, e.Object.GetName())
+		policies[e.Object.GetName()] = e.Upkeep
 	}
 	require.Equal(t, map[string]Upkeep{
-		"yurtadm-network": Exact, "kube-dns": Exact, "prices": Exact, "hours": Exact, "twice": Present, "pooled": Present,
+		"yurtadm-network": Exact, "kube-dns": Exact, "prices": Exact, "hours": Exact, "twice": MustExist, "pooled": MustExist,
 		"kube-proxy": Managed, "yurtadm-nodes": Managed, "yurtadm-removed-nodes": Managed,
-	}, upkeep)
+	}, policies)
 }

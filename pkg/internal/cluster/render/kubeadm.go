@@ -9,7 +9,7 @@ import (
 	"k8s.io/kubernetes/cmd/kubeadm/app/constants"
 )
 
-// KubeadmObjects names the ConfigMaps and roles that "kubeadm init" uploads. They have no content.
+// KubeadmObjects returns the ConfigMaps and RBAC objects that "kubeadm init" creates, with only their kinds and names.
 func KubeadmObjects() []Expected {
 	var all []Expected
 	add := func(kind schema.GroupVersionKind, namespace string, names ...string) {

@@ -10,17 +10,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Loopback returns the address of a port on the host itself.
+// Loopback returns the loopback address with a port.
 func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
-// NodeKubeconfig returns a kubeconfig that reaches the API through the host's own balancer.
+// NodeKubeconfig returns a kubeconfig that reaches the API server through the host's local load balancer.
 func NodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{
 		Server: "https://" + Loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ServerName,
 	}, user)
 }
 
-// LocalKubeconfig returns a kubeconfig for a proxy on the host that brings its own credentials.
+// LocalKubeconfig returns a kubeconfig for a local proxy that adds its own credentials.
 func LocalKubeconfig(port int) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + Loopback(port)}, clientcmdapi.AuthInfo{})
 }

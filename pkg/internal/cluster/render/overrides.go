@@ -9,14 +9,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 )
 
-// Overrides returns what a spec changes of the applications, whose commands run on a host with that IP.
-func Overrides(spec *clusterfile.Cluster, on clusterfile.Host, ip netip.Addr) launch.Overrides {
+// Overrides returns the spec's overrides for the applications. Their commands run on runHost, which has that IP address.
+func Overrides(spec *clusterfile.Cluster, runHost clusterfile.Host, ip netip.Addr) launch.Overrides {
 	o := launch.Overrides{
 		Env: map[string]string{"HostIP": ip.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
 		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},
 	}
 	maps.Copy(o.Env, spec.Env)
-	maps.Copy(o.Env, on.Env)
+	maps.Copy(o.Env, runHost.Env)
 	edits := slices.Clone(spec.Configs)
 	for _, app := range spec.Application.Apps {
 		o.AppEnv[app.Name] = app.Env

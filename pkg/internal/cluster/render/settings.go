@@ -1,5 +1,5 @@
-// Package render makes the files and objects that follow from a spec and an image. It reads
-// nothing but the image's blobs.
+// Package render generates files and Kubernetes objects from a spec and an image. Its only I/O is reading the
+// image's blobs.
 package render
 
 import (
@@ -21,25 +21,25 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// SystemObject names an object in kube-system.
+// SystemObject returns the metadata of an object in kube-system.
 func SystemObject(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}
 }
 
-// NetworkConfig holds the cluster's address ranges and DNS domain.
+// NetworkConfig returns the ConfigMap with the cluster's subnets and DNS domain.
 func NetworkConfig(spec *clusterfile.Cluster) *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: SystemObject("yurtadm-network"), Data: map[string]string{
 		"podSubnet": spec.PodSubnet.String(), "serviceSubnet": spec.ServiceSubnet.String(), "dnsDomain": spec.DNSDomain,
 	}}
 }
 
-// NodesConfig tells nodes how to reach the cluster, and what they need to join it.
+// NodesConfig returns the ConfigMap with everything that nodes need to reach and join the cluster.
 func NodesConfig(shared state.Shared) (*corev1.ConfigMap, error) {
 	text, err := yaml.Marshal(shared)
 	return &corev1.ConfigMap{ObjectMeta: SystemObject(nodeconfig.NodesConfigMap), Data: map[string]string{nodeconfig.ClusterKey: string(text)}}, err
 }
 
-// dnsService sends each pod to its own node's CoreDNS, which a cut link does not take away.
+// dnsService routes each pod to the CoreDNS on its own node, so that DNS works while the node is disconnected.
 func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 	service := &corev1.Service{ObjectMeta: SystemObject("kube-dns"), Spec: corev1.ServiceSpec{
 		ClusterIP:             state.DNSAddress(spec).String(),
@@ -54,7 +54,7 @@ func dnsService(spec *clusterfile.Cluster) *corev1.Service {
 	return service
 }
 
-// KubeProxyConfig holds the user's settings for kube-proxy, and those that yurtadm needs.
+// KubeProxyConfig returns the ConfigMap with the user's kube-proxy settings and those that yurtadm needs.
 func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	config := &kubeproxy.KubeProxyConfiguration{}
 	if spec.KubeProxy != nil {
@@ -78,11 +78,11 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	}, errors.Join(configErr, kubeconfigErr)
 }
 
-// Relabel returns has without the keys of was, and with wants.
-func Relabel(has, was, wants labels.Set) labels.Set {
-	has = maps.Clone(has)
-	maps.DeleteFunc(has, func(key, _ string) bool { return was.Has(key) })
-	return labels.Merge(has, wants)
+// Relabel returns the current labels without the keys of previous, merged with desired.
+func Relabel(current, previous, desired labels.Set) labels.Set {
+	current = maps.Clone(current)
+	maps.DeleteFunc(current, func(key, _ string) bool { return previous.Has(key) })
+	return labels.Merge(current, desired)
 }
 
 // NodePool returns the object for a pool of the spec.
@@ -109,7 +109,7 @@ func KubeletType() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: kubelet.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"}
 }
 
-// KubeletConfig is the same for every host: the user's settings, and what kubeadm would add.
+// KubeletConfig returns the kubelet configuration for all hosts: the user's settings, and what kubeadm would add.
 func KubeletConfig(spec *clusterfile.Cluster) *kubelet.KubeletConfiguration {
 	config := &kubelet.KubeletConfiguration{}
 	if spec.Kubelet != nil {
@@ -120,31 +120,31 @@ func KubeletConfig(spec *clusterfile.Cluster) *kubelet.KubeletConfiguration {
 	config.ClusterDomain = spec.DNSDomain
 	config.CgroupDriver = constants.CgroupDriverSystemd
 	config.RotateCertificates, config.ServerTLSBootstrap = true, true
-	// A host judges new programs by this port.
+	// After a switch to new programs, the host checks the kubelet's health on this port.
 	config.HealthzBindAddress, config.HealthzPort = "127.0.0.1", new(int32(constants.KubeletHealthzPort))
 	config.Authentication.X509.ClientCAFile = nodeconfig.CACert
 	if len(config.ClusterDNS) == 0 {
 		config.ClusterDNS = []string{state.DNSAddress(spec).String()}
 	}
-	// A host that gains swap later must still boot, with nobody on site. Pods get none by default.
+	// The kubelet must still start if swap is enabled later on an unattended host. By default, pods do not use swap.
 	if config.FailSwapOn == nil {
 		config.FailSwapOn = new(false)
 	}
 	if config.EvictionHard == nil {
-		reserve := fmt.Sprint(state.DiskReserve, "%")
+		reserve := fmt.Sprint(state.DiskReservePercent, "%")
 		config.EvictionHard, config.MergeDefaultEvictionSettings = map[string]string{"nodefs.available": reserve, "imagefs.available": reserve}, new(true)
 	}
-	// One large image must not hold up the pod network's.
+	// The pull of one large image must not delay the pull of the pod network's image.
 	if config.SerializeImagePulls == nil && config.MaxParallelImagePulls == nil {
 		config.SerializeImagePulls, config.MaxParallelImagePulls = new(false), new(int32(4))
 	}
 	return config
 }
 
-// NodeLabels returns the labels that a host has by the spec: its own, and those of its pool and site.
-func NodeLabels(r *state.Record, listed *clusterfile.Host) labels.Set {
-	set := labels.Merge(listed.Labels, nil)
-	if pool := r.Pool(listed.Pool); pool != nil {
+// NodeLabels returns the labels that the spec gives a host: its own, and those of its pool and site.
+func NodeLabels(r *state.Record, specHost *clusterfile.Host) labels.Set {
+	set := labels.Merge(specHost.Labels, nil)
+	if pool := r.Pool(specHost.Pool); pool != nil {
 		set[openyurt.NodePoolLabel] = pool.Name
 		maps.Copy(set, NodePool(*pool).Spec.Labels)
 	}

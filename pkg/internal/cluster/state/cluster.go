@@ -14,9 +14,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// Desired is what a command makes of a cluster: a record, and the images and keys that it stands for.
+// Desired is the target state of a cluster: a record, and the images and keys that it refers to.
 type Desired struct {
-	// Record and PKI are nil for a node that joins by itself.
+	// Record and PKI are nil for a node that joins by token.
 	Record *Record
 	PKI    *pki.Shared
 	CACert []byte
@@ -24,35 +24,35 @@ type Desired struct {
 
 	Image *image.Image
 	Blobs image.Blobs
-	// Pinned holds the images of pools that have their own.
+	// Pinned holds the image of each pinned pool.
 	Pinned map[string]*source.Cluster
 }
 
-// Observed is what a command found of a cluster before it changed anything.
+// Observed is the state of a cluster before a command changes anything.
 type Observed struct {
-	// Record is the stored one. It is nil until the cluster has one.
+	// Record is the stored cluster record. It is nil until the cluster has one.
 	Record     *Record
 	CACertHash string
-	// Hosts has what answered at each address that was asked.
+	// Hosts holds the host found at each inspected address.
 	Hosts   map[string]*Host
 	Nodes   map[string]Node
 	Etcd    etcd.Health
 	Revoked nodeconfig.Removed
 }
 
-// Node is what the planner needs to know of a Node object.
+// Node holds the fields of a Node object that the planner needs.
 type Node struct {
 	Pool, MachineID string
-	// Joined says that a kubelet has reported for it.
+	// Joined is true once a kubelet has reported the node's status.
 	Joined bool
-	// Drained says that a removal has cordoned it.
+	// Drained is true if yurtadm has cordoned the node in order to remove it.
 	Drained bool
 }
 
-// DrainedAnnotation marks a Node that yurtadm has cordoned, so that it uncordons no other.
+// DrainedAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
 const DrainedAnnotation = "yurtadm.io/cordoned-for-removal"
 
-// NodeOf sums up a Node object.
+// NodeOf converts a Node object to a Node.
 func NodeOf(node *corev1.Node) Node {
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
@@ -60,28 +60,28 @@ func NodeOf(node *corev1.Node) Node {
 	}
 }
 
-// IsRevoked reports whether the cluster has ended the certificate that a host has.
+// IsRevoked reports whether the cluster has revoked the host's kubelet certificate.
 func (o *Observed) IsRevoked(h *Host) bool {
 	return h.Has.KubeletCert != nil && o.Revoked.Refuses(h.Has.Node(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
 }
 
-// MemberOf returns the member that a host is, whatever its address, or nil. Where the host or the
-// member has no id, the node's name and its machine id decide.
+// MemberOf returns the member that matches a host, regardless of address, or nil. If the host or the member has no
+// ID, they are matched by node name and machine ID.
 func (o *Observed) MemberOf(h *Host) *Member {
 	if !h.Has.BelongsTo(o.CACertHash) || h.Has.Cluster().CACertHash == "" {
 		return nil
 	}
-	known := o.Record.MemberNamed(h.Has.Node())
-	if known == nil {
+	member := o.Record.MemberByNodeName(h.Has.Node())
+	if member == nil {
 		return nil
 	}
-	is := known.ID == h.Has.Identity.ID
-	if known.ID == "" || h.Has.Identity.ID == "" {
+	matches := member.ID == h.Has.Identity.ID
+	if member.ID == "" || h.Has.Identity.ID == "" {
 		machineID := h.Has.Facts.MachineID
-		is = cmp.Or(o.Nodes[known.Node].MachineID, machineID) == machineID && !o.IsRevoked(h)
+		matches = cmp.Or(o.Nodes[member.Node].MachineID, machineID) == machineID && !o.IsRevoked(h)
 	}
-	if !is {
+	if !matches {
 		return nil
 	}
-	return known
+	return member
 }

@@ -1,6 +1,6 @@
 package state
 
-// Where containerd learns of the image mirror.
+// Paths of containerd's registry mirror configuration.
 const (
 	ContainerdHostsDir     = "/etc/containerd/certs.d"
 	ContainerdDefaultHosts = ContainerdHostsDir + "/_default/hosts.toml"

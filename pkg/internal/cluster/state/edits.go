@@ -12,7 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Item names one thing in the spec that commands other than apply can change.
+// Item names a part of the spec that commands other than apply can change. Items are stored in the record, so
+// their text must not change.
 type Item string
 
 const (
@@ -23,30 +24,30 @@ const (
 // HostItem is the item for the host at an address.
 func HostItem(address string) Item { return Item(hostItem + address) }
 
-// Host returns the address of the host that an item is about, if it is about one.
-func (i Item) Host() (address string, is bool) { return strings.CutPrefix(string(i), hostItem) }
+// Host returns the address if the item is a host.
+func (i Item) Host() (address string, ok bool) { return strings.CutPrefix(string(i), hostItem) }
 
-// IsPool reports whether an item is about a pool's labels and site.
+// IsPool reports whether the item stands for a pool's labels and site.
 func (i Item) IsPool() bool { return strings.HasPrefix(string(i), poolItem) }
 
-// EditedAfter reports whether a command changed an item after the record had that generation.
-func (r *Record) EditedAfter(name Item, generation int64) bool {
-	return len(r.editsOf(name, generation)) > 0
+// EditedAfter reports whether a command changed an item after the given generation.
+func (r *Record) EditedAfter(item Item, generation int64) bool {
+	return len(r.editsAfter(item, generation)) > 0
 }
 
-// Edit says that a command changed an item, so that a file from before cannot undo that unnoticed.
+// Edit records that a command changed an item, so that an older Clusterfile cannot silently revert the change.
 type Edit struct {
 	Item       Item  `json:"item"`
 	Generation int64 `json:"generation"`
-	// Was holds the item's value before, or several if earlier edits are merged into this one. An item
-	// that was absent had the value "".
-	Was []string `json:"was"`
+	// OldValues holds the previous value, or several if earlier edits were merged into this one. The value of an
+	// absent item is "".
+	OldValues []string `json:"was"`
 }
 
-// keptEdits is how many edits of one item stay apart.
-const keptEdits = 4
+// maxEditsPerItem is how many edits of one item are stored before the oldest ones are merged.
+const maxEditsPerItem = 4
 
-// Items returns the value of each item that the record has.
+// Items returns the value of each item in the record.
 func (r *Record) Items() map[Item]string {
 	items := map[Item]string{imageItem: r.Image.Root.Digest.Hex}
 	for _, h := range r.Spec.Hosts {
@@ -63,86 +64,86 @@ func (r *Record) Items() map[Item]string {
 	return items
 }
 
-// Advance gives the record a generation above its own and old's, and notes who changed what. file
-// identifies the Clusterfile that asked for the changes, and is empty for a command.
-func (r *Record) Advance(old *Record, file string) {
-	before, now := old.Items(), r.Items()
-	both := maps.Clone(before)
-	maps.Copy(both, now)
+// Advance sets the generation above both r's and old's, and records the source of each change. fileID identifies
+// the Clusterfile that requested the changes. It is empty if a command requested them.
+func (r *Record) Advance(old *Record, fileID string) {
+	before, after := old.Items(), r.Items()
+	allItems := maps.Clone(before)
+	maps.Copy(allItems, after)
 	r.Generation = max(r.Generation, old.Generation) + 1
-	r.noteFileChanges(old, file)
-	for _, name := range slices.Sorted(maps.Keys(both)) {
-		if before[name] == now[name] {
+	r.recordFileChanges(old, fileID)
+	for _, item := range slices.Sorted(maps.Keys(allItems)) {
+		if before[item] == after[item] {
 			continue
 		}
-		edits := append(r.editsOf(name, 0), Edit{name, r.Generation, []string{before[name]}})
-		if len(edits) > keptEdits {
-			edits[1].Was = slices.Concat(edits[0].Was, lists.Filter(edits[1].Was, func(value string) bool { return !slices.Contains(edits[0].Was, value) }))
+		edits := append(r.editsAfter(item, 0), Edit{item, r.Generation, []string{before[item]}})
+		if len(edits) > maxEditsPerItem {
+			edits[1].OldValues = slices.Concat(edits[0].OldValues, lists.Filter(edits[1].OldValues, func(value string) bool { return !slices.Contains(edits[0].OldValues, value) }))
 			edits = edits[1:]
 		}
-		if r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return e.Item != name }); file == "" {
+		if r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return e.Item != item }); fileID == "" {
 			r.Edits = append(r.Edits, edits...)
 		}
 	}
 }
 
-// editsOf returns the edits of an item that came after a generation, oldest first.
-func (r *Record) editsOf(name Item, after int64) []Edit {
+// editsAfter returns the edits of an item that are newer than a generation, oldest first.
+func (r *Record) editsAfter(item Item, after int64) []Edit {
 	var edits []Edit
 	for _, e := range r.Edits {
-		if e.Item == name && e.Generation > after {
+		if e.Item == item && e.Generation > after {
 			edits = append(edits, e)
 		}
 	}
 	return edits
 }
 
-// KeepLaterEdits takes over from the stored record whatever a command changed after r's file was
-// written, and returns those items. The file's value stands if the item has not had it since, or if
-// the commands have cancelled each other out.
-func (r *Record) KeepLaterEdits(stored *Record, written int64) (kept []Item) {
-	wants, has := r.Items(), stored.Items()
+// KeepLaterEdits copies from the stored record the items that a command changed after fileGeneration, and returns
+// them. The file's value still applies if the item has not had that value since then, or if the commands have
+// reverted each other.
+func (r *Record) KeepLaterEdits(stored *Record, fileGeneration int64) (kept []Item) {
+	fileItems, storedItems := r.Items(), stored.Items()
 	for _, e := range stored.Edits {
-		if e.Generation <= written || wants[e.Item] == has[e.Item] || !slices.Contains(e.Was, wants[e.Item]) || slices.Contains(kept, e.Item) {
+		if e.Generation <= fileGeneration || fileItems[e.Item] == storedItems[e.Item] || !slices.Contains(e.OldValues, fileItems[e.Item]) || slices.Contains(kept, e.Item) {
 			continue
 		}
-		if first := stored.editsOf(e.Item, written)[0]; !slices.Equal(first.Was, []string{has[e.Item]}) {
+		if first := stored.editsAfter(e.Item, fileGeneration)[0]; !slices.Equal(first.OldValues, []string{storedItems[e.Item]}) {
 			r.copyItem(stored, e.Item)
 			kept = append(kept, e.Item)
 		}
 	}
-	r.Spec.Default() // A host that was kept may be in a pool that the file lacks.
+	r.Spec.Default() // A host that was kept may be in a pool that is missing from the file.
 	return kept
 }
 
-func (r *Record) copyItem(stored *Record, name Item) {
-	if name == imageItem {
+func (r *Record) copyItem(stored *Record, item Item) {
+	if item == imageItem {
 		r.Image, r.Spec.Image = stored.Image, stored.Spec.Image
-	} else if address, is := name.Host(); is {
-		switch has, wants := FindHost(stored.Spec, address), FindHost(r.Spec, address); {
-		case has == nil:
-			r.ForgetHosts(func(h clusterfile.Host) bool { return h.Address == address })
-		case wants == nil:
-			r.Spec.Hosts = append(r.Spec.Hosts, *has)
+	} else if address, ok := item.Host(); ok {
+		switch from, to := FindHost(stored.Spec, address), FindHost(r.Spec, address); {
+		case from == nil:
+			r.RemoveHosts(func(h clusterfile.Host) bool { return h.Address == address })
+		case to == nil:
+			r.Spec.Hosts = append(r.Spec.Hosts, *from)
 		default:
-			wants.Pool = has.Pool
+			to.Pool = from.Pool
 		}
-	} else if pool, is := strings.CutPrefix(string(name), poolImagePrefix); is && stored.Pool(pool) != nil {
+	} else if pool, ok := strings.CutPrefix(string(item), poolImagePrefix); ok && stored.Pool(pool) != nil {
 		r.SetPins(stored.Pins(pool))
 		r.EnsurePool(pool).Image = stored.Pool(pool).Image
-	} else if pool, is := strings.CutPrefix(string(name), poolItem); is {
-		if has := stored.Pool(pool); has != nil {
-			wants := r.EnsurePool(pool)
-			wants.Labels, wants.Site, wants.Cloud = has.Labels, has.Site, has.Cloud
+	} else if pool, ok := strings.CutPrefix(string(item), poolItem); ok {
+		if from := stored.Pool(pool); from != nil {
+			to := r.EnsurePool(pool)
+			to.Labels, to.Site, to.Cloud = from.Labels, from.Site, from.Cloud
 		} else {
 			r.dropPool(pool)
 		}
 	}
 }
 
-// DropMatchedEdits drops the edits that a file has come to agree with. Only a file without a generation
-// needs that, to be able to change them back.
+// DropMatchedEdits drops the edits of items that now have the same value in the file. Without this, a file that
+// has no generation could never revert them.
 func (r *Record) DropMatchedEdits(file map[Item]string) {
-	has := r.Items()
-	r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return file[e.Item] != has[e.Item] })
+	storedItems := r.Items()
+	r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return file[e.Item] != storedItems[e.Item] })
 }

@@ -20,58 +20,58 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Host is a host of the spec, what was observed of it, and what it is to become.
+// Host is a host of the spec with its observed and desired state.
 type Host struct {
 	clusterfile.Host
 	Has  ObservedHost
 	Want DesiredHost
 }
 
-// ObservedHost is what a command found when it logged in.
+// ObservedHost is the state of a host when a command logged in.
 type ObservedHost struct {
-	// Err says why there is no connection. With it set, no other field is.
+	// Err is the connection error. If it is set, all other fields are empty.
 	Err   error
 	Facts *host.Facts
-	// IP is its address in the cluster, if it has a clear one.
+	// IP is the node IP. It is invalid if it could not be determined.
 	IP netip.Addr
 
-	// Managed says that yurtadm has begun to set it up.
+	// Managed is true once yurtadm has started to set up the host.
 	Managed bool
 	// Identity is zero on a host that was set up with the record format v1alpha1.
 	Identity Identity
-	// CACertHash is that of the CA which it trusts, and ClusterName the name in its admin.conf.
+	// CACertHash is the hash of the CA that the host trusts. ClusterName comes from its admin.conf.
 	CACertHash, ClusterName string
 	EtcdData                bool
-	// Config is its settings file.
+	// Config is the content of the host's node.yaml.
 	Config      *nodeconfig.Config
 	KubeletCert *x509.Certificate
-	// Release is what it runs, once its kubelet has been set up.
+	// Release is the running release. It is nil until the kubelet has been set up.
 	Release *release.Release
 }
 
-// DesiredHost is what a host is to be. It starts as what the host already is.
+// DesiredHost is the target state of a host. It is initialized from the observed state.
 type DesiredHost struct {
-	// ID is for a host that has none.
+	// ID is assigned to the host if it has none.
 	ID string
-	// Name is its node's name, unless that is the host name.
+	// Name is the node name. If it is empty, the host name is used.
 	Name        string
 	Edge        bool
 	CRISocket   string
 	KeepPlugins bool
-	// Forwarded are the addresses at which it reaches the control planes, if not at their own.
+	// Forwarded are the addresses through which the host reaches the control planes, if not directly.
 	Forwarded []nodeconfig.Endpoint
 	EtcdStart EtcdStart
-	// Release is empty unless the host's CPU is among Architectures.
+	// Release is empty unless Architectures includes the host's CPU architecture.
 	Release       release.Release
 	Architectures []string
-	// Files are the image's files for it that are no programs.
+	// Files are the image's files for this host, other than programs.
 	Files []image.File
 }
 
 // Name returns the name of the host's node.
 func (h *Host) Name() string { return cmp.Or(h.Want.Name, h.Has.Facts.Hostname) }
 
-// NodeNameRule says which names IsNodeName accepts.
+// NodeNameRule describes the names that IsNodeName accepts.
 const NodeNameRule = "at most 63 letters, digits, hyphens and dots, with a letter or digit at each end and beside each dot"
 
 // IsNodeName reports whether a lower-case name is valid for a Node, and for its hostname label.
@@ -79,14 +79,14 @@ func IsNodeName(name string) bool {
 	return len(validation.IsDNS1123Subdomain(name)) == 0 && len(name) <= validation.LabelValueMaxLength
 }
 
-// Unreachable reports whether nothing answered at the host's address. A refused login is an answer.
+// Unreachable reports whether no connection to the host could be made. A rejected login does not count.
 func (h *Host) Unreachable() bool {
-	_, is := errors.AsType[*host.UnreachableError](h.Has.Err)
-	return is
+	_, ok := errors.AsType[*host.UnreachableError](h.Has.Err)
+	return ok
 }
 
-// Arrival is a plan's line for a new host.
-func (h *Host) Arrival() stepid.Name {
+// JoinStepName returns the line that a plan shows for a new host.
+func (h *Host) JoinStepName() stepid.Name {
 	switch {
 	case h.ControlPlane:
 		return stepid.JoinControlPlane.Named("join control plane " + h.Name())
@@ -96,14 +96,14 @@ func (h *Host) Arrival() stepid.Name {
 	return stepid.JoinNode.Named(fmt.Sprintf("join node %s to pool %s", h.Name(), h.Pool))
 }
 
-// EtcdStart is how a member finds the others at its first boot. One that has data ignores it, but
-// keeps it: by kubeadm's default it would found a cluster of its own if it lost that data.
+// EtcdStart configures how an etcd member finds its peers at its first start. A member that has data ignores these
+// flags, but they stay set: with kubeadm's defaults, a member that lost its data would bootstrap a new cluster.
 type EtcdStart struct {
 	Peers string
 	Joins bool
 }
 
-// Args returns etcd's flags for that.
+// Args returns the etcd flags.
 func (s EtcdStart) Args() []kubeadm.Arg {
 	args := []kubeadm.Arg{{Name: "initial-cluster", Value: s.Peers}}
 	if s.Joins {
@@ -112,8 +112,8 @@ func (s EtcdStart) Args() []kubeadm.Arg {
 	return args
 }
 
-// Offer settles which programs a machine is to have. A node whose kubelet has been set up keeps its
-// own: from then on they are the controller's to change.
+// Offer selects the host's desired release from an offer. A node whose kubelet has been set up keeps its release,
+// because from then on the controller upgrades it.
 func (h *Host) Offer(offer release.Offer) {
 	h.Want.Architectures = slices.Sorted(maps.Keys(offer.Files))
 	if h.Want.Release = offer.For(h.Has.Facts.Arch); h.Has.Release != nil && !h.ControlPlane {
@@ -121,7 +121,8 @@ func (h *Host) Offer(offer release.Offer) {
 	}
 }
 
-// Running is the release that a host is to run now. One that has another moves by SwitchPrograms.
+// Running returns the host's current release, or the desired one if it has none. SwitchPrograms moves a host to
+// the desired release.
 func (h *Host) Running() release.Release {
 	if h.Has.Release != nil {
 		return *h.Has.Release
@@ -129,5 +130,5 @@ func (h *Host) Running() release.Release {
 	return h.Want.Release
 }
 
-// Kubeadm returns the path of the kubeadm that knows the flags of the release that a host is to run.
+// Kubeadm returns the path of kubeadm in the desired release. Only that version generates the right flags for the release.
 func (h *Host) Kubeadm() string { return h.Want.Release.Folder() + ProgramDir + "kubeadm" }

@@ -22,7 +22,7 @@ type Identity struct {
 	metav1.TypeMeta `json:",inline"`
 	ID              string `json:"id"`
 	Node            string `json:"node"`
-	// Cluster is empty on a node that joined by token, which is not told the name.
+	// Cluster is empty on a node that joined by token, because such a node does not receive the cluster name.
 	Cluster    string `json:"cluster,omitempty"`
 	CACertHash string `json:"caCertHash"`
 }
@@ -35,15 +35,15 @@ func NewIdentity(id, node string, cluster ClusterID) Identity {
 // ParseIdentity reads an IdentityFile.
 func ParseIdentity(data []byte) (identity Identity, err error) {
 	if err := yaml.Unmarshal(data, &identity); err != nil || identity.Kind != identityKind {
-		return Identity{}, fmt.Errorf("%s is damaged\nremove it, and yurtadm apply writes it again", IdentityFile)
+		return Identity{}, fmt.Errorf("%s is corrupt\ndelete it, and run yurtadm apply to recreate it", IdentityFile)
 	}
 	if identity.APIVersion != identityVersion {
-		return Identity{}, fmt.Errorf("%s has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", IdentityFile, identity.APIVersion, identityVersion)
+		return Identity{}, fmt.Errorf("%s has format %q, but this yurtadm supports %q\nuse a newer yurtadm", IdentityFile, identity.APIVersion, identityVersion)
 	}
 	return identity, nil
 }
 
-// HashCACert returns the hash of a PEM CA's public key, as kubeadm's --discovery-token-ca-cert-hash takes it.
+// HashCACert returns the hash of a PEM CA's public key, in the format of kubeadm's --discovery-token-ca-cert-hash.
 func HashCACert(pem []byte) (string, error) {
 	certs, err := certutil.ParseCertsPEM(pem)
 	if err != nil {
@@ -52,7 +52,7 @@ func HashCACert(pem []byte) (string, error) {
 	return pubkeypin.Hash(certs[0]), nil
 }
 
-// ClusterID says which cluster is meant. A cluster is its CA; the name is for people. Either may be unknown.
+// ClusterID identifies a cluster by its CA. The name is only for display. Either field may be empty.
 type ClusterID struct{ Name, CACertHash string }
 
 func (c ClusterID) String() string {
@@ -62,22 +62,22 @@ func (c ClusterID) String() string {
 	return fmt.Sprintf("%s (CA %.19s)", cmp.Or(c.Name, "unnamed"), c.CACertHash)
 }
 
-// Cluster returns the cluster that a host has been part of, as far as its files say.
+// Cluster returns the cluster that the host belongs to, according to its files.
 func (o ObservedHost) Cluster() ClusterID {
 	return ClusterID{cmp.Or(o.Identity.Cluster, o.ClusterName), cmp.Or(o.CACertHash, o.Identity.CACertHash)}
 }
 
-// Foreign reports whether a host is part of a cluster other than the one with that CA.
+// Foreign reports whether the host belongs to a cluster with a different CA.
 func (o ObservedHost) Foreign(caCertHash string) bool {
 	if !o.Managed {
 		return o.CACertHash != "" || o.EtcdData
 	}
-	other := func(hash string) bool { return hash != "" && hash != caCertHash }
-	return other(o.CACertHash) || other(o.Identity.CACertHash)
+	differs := func(hash string) bool { return hash != "" && hash != caCertHash }
+	return differs(o.CACertHash) || differs(o.Identity.CACertHash)
 }
 
-// BelongsTo reports whether yurtadm has set a host up for the cluster with that CA. One that has no
-// CA was cut off early in its install or late in its reset, and counts too.
+// BelongsTo reports whether yurtadm has set up the host for the cluster with that CA. This includes a host without
+// a CA: its install was interrupted early, or its reset was interrupted late.
 func (o ObservedHost) BelongsTo(caCertHash string) bool { return o.Managed && !o.Foreign(caCertHash) }
 
 // Node returns the name of the node that a host was set up as, or "".
@@ -88,10 +88,10 @@ func (o ObservedHost) Node() string {
 	return o.Identity.Node
 }
 
-// IsNode reports whether a host was set up as a node that is no control plane.
+// IsNode reports whether the host was set up as a node that is not a control plane.
 func (o ObservedHost) IsNode() bool { return o.Config != nil && !o.Config.ServeStore }
 
-// SameMachine reports whether two addresses may lead to one machine.
+// SameMachine reports whether two addresses may belong to the same machine.
 func (o ObservedHost) SameMachine(other ObservedHost) bool {
 	if o.Err != nil || other.Err != nil {
 		return false
@@ -100,54 +100,54 @@ func (o ObservedHost) SameMachine(other ObservedHost) bool {
 		o.Facts.MachineID == other.Facts.MachineID && o.Facts.Hostname == other.Facts.Hostname && o.IP == other.IP
 }
 
-// Fingerprint is what a destructive action expects to find on its host.
+// Fingerprint is the host identity that a destructive action verifies before it runs.
 type Fingerprint struct{ ID, MachineID, CACertHash string }
 
-// Fingerprint returns what tells this host from any other.
+// Fingerprint returns the values that distinguish this host from all others.
 func (o ObservedHost) Fingerprint() Fingerprint {
 	return Fingerprint{o.Identity.ID, o.Facts.MachineID, o.Cluster().CACertHash}
 }
 
-// Matches reports whether found is of the same host. An id or CA that is gone does not count
-// against it, since a reset removes them.
+// Matches reports whether found comes from the same host. A missing ID or CA still matches, because a reset removes them.
 func (f Fingerprint) Matches(found Fingerprint) bool {
 	return found.MachineID == f.MachineID && cmp.Or(found.ID, f.ID) == f.ID && cmp.Or(found.CACertHash, f.CACertHash) == f.CACertHash
 }
 
-// WrongClusterError says that a host is part of another cluster than the one that was asked for.
+// WrongClusterError reports that a host belongs to a different cluster than expected.
 type WrongClusterError struct {
 	Host         string
 	Asked, Found ClusterID
 }
 
 func (e *WrongClusterError) Error() string {
-	return fmt.Sprintf("%s belongs to the cluster %s, not to %s. Nothing was changed.\n"+
-		"the Clusterfile or the saved cluster is out of date: use that cluster's own, or other hosts", e.Host, e.Found, e.Asked)
+	return fmt.Sprintf("%s belongs to cluster %s, not to %s. Nothing was changed.\n"+
+		"the Clusterfile or the saved cluster is out of date: use the Clusterfile of that cluster, or use other hosts", e.Host, e.Found, e.Asked)
 }
 
-// IdentifyCluster returns the cluster that asked stands for on these control planes. The result has
-// no CA if neither asked nor any of them has one.
-func IdentifyCluster(asked ClusterID, planes []*Host) (ClusterID, error) {
-	planes = lists.Filter(planes, func(h *Host) bool { return h.Has.Managed && h.Has.Cluster().CACertHash != "" })
-	matching := lists.Filter(planes, func(h *Host) bool {
+// IdentifyCluster finds the requested cluster on the control planes, and returns its ID. The result has no CA hash
+// if neither the request nor any control plane has one.
+func IdentifyCluster(requested ClusterID, controlPlanes []*Host) (ClusterID, error) {
+	controlPlanes = lists.Filter(controlPlanes, func(h *Host) bool { return h.Has.Managed && h.Has.Cluster().CACertHash != "" })
+	matching := lists.Filter(controlPlanes, func(h *Host) bool {
 		found := h.Has.Cluster()
-		if asked.CACertHash != "" {
-			return found.CACertHash == asked.CACertHash
+		if requested.CACertHash != "" {
+			return found.CACertHash == requested.CACertHash
 		}
-		// A control plane has no name early in its install. A node may never have one, so it proves nothing.
-		return found.Name == asked.Name || found.Name == "" && !h.Has.IsNode()
+		// A control plane has no cluster name early in its install. Other nodes may never have one, so for them an empty
+		// name is not a match.
+		return found.Name == requested.Name || found.Name == "" && !h.Has.IsNode()
 	})
 	switch {
-	case len(planes) == 0:
-		return asked, nil
+	case len(controlPlanes) == 0:
+		return requested, nil
 	case len(matching) == 0:
-		return asked, &WrongClusterError{planes[0].Address, asked, planes[0].Has.Cluster()}
+		return requested, &WrongClusterError{controlPlanes[0].Address, requested, controlPlanes[0].Has.Cluster()}
 	}
-	asked.CACertHash = matching[0].Has.Cluster().CACertHash
+	requested.CACertHash = matching[0].Has.Cluster().CACertHash
 	for _, h := range matching {
-		if h.Has.Foreign(asked.CACertHash) {
-			return asked, &WrongClusterError{h.Address, asked, h.Has.Cluster()}
+		if h.Has.Foreign(requested.CACertHash) {
+			return requested, &WrongClusterError{h.Address, requested, h.Has.Cluster()}
 		}
 	}
-	return asked, nil
+	return requested, nil
 }

@@ -10,49 +10,49 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func planeOf(address, name, caCertHash string) *Host {
+func newControlPlane(address, name, caCertHash string) *Host {
 	return &Host{Host: clusterfile.Host{Address: address}, Has: ObservedHost{Managed: true, ClusterName: name, CACertHash: caCertHash}}
 }
 
-func TestAClusterIsItsCA(t *testing.T) {
-	shops, namesake, masts := planeOf("a", "shops", "1"), planeOf("b", "shops", "2"), planeOf("c", "masts", "3")
+func TestClusterIsIdentifiedByCA(t *testing.T) {
+	shops, sameName, masts := newControlPlane("a", "shops", "1"), newControlPlane("b", "shops", "2"), newControlPlane("c", "masts", "3")
 	for _, test := range []struct {
-		asked  ClusterID
-		planes []*Host
-		want   string
+		requested     ClusterID
+		controlPlanes []*Host
+		want          string
 	}{
 		{ClusterID{"shops", ""}, []*Host{{}, masts, shops}, "1"},
-		{ClusterID{"shops", "1"}, []*Host{namesake, shops}, "1"},
+		{ClusterID{"shops", "1"}, []*Host{sameName, shops}, "1"},
 		{ClusterID{"shops", "1"}, []*Host{{}}, "1"},
 		{ClusterID{"shops", ""}, []*Host{{}}, ""},
 	} {
-		found, err := IdentifyCluster(test.asked, test.planes)
+		found, err := IdentifyCluster(test.requested, test.controlPlanes)
 		require.NoError(t, err)
 		require.Equal(t, test.want, found.CACertHash)
 	}
-	_, err := IdentifyCluster(ClusterID{"shops", "1"}, []*Host{namesake})
-	require.ErrorContains(t, err, "b belongs to the cluster shops (CA 2), not to shops (CA 1)")
+	_, err := IdentifyCluster(ClusterID{"shops", "1"}, []*Host{sameName})
+	require.ErrorContains(t, err, "b belongs to cluster shops (CA 2), not to shops (CA 1)")
 	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{masts})
-	require.ErrorContains(t, err, "c belongs to the cluster masts (CA 3), not to shops.")
-	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{shops, namesake})
-	require.ErrorContains(t, err, "b belongs to the cluster shops (CA 2)")
+	require.ErrorContains(t, err, "c belongs to cluster masts (CA 3), not to shops.")
+	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{shops, sameName})
+	require.ErrorContains(t, err, "b belongs to cluster shops (CA 2)")
 
-	tokenNode := planeOf("d", "", "4")
+	tokenNode := newControlPlane("d", "", "4")
 	tokenNode.Has.Config = &nodeconfig.Config{}
 	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{tokenNode})
-	require.ErrorContains(t, err, "d belongs to the cluster unnamed (CA 4), not to shops.")
+	require.ErrorContains(t, err, "d belongs to cluster unnamed (CA 4), not to shops.")
 }
 
-func TestAFingerprintOutlivesAResetAndFitsNoOtherMachine(t *testing.T) {
+func TestFingerprintMatchesAfterResetButNotOtherMachines(t *testing.T) {
 	planned := Fingerprint{"id", "machine", "ca"}
 	require.True(t, planned.Matches(Fingerprint{MachineID: "machine"}))
 	for _, other := range []Fingerprint{{"other", "machine", "ca"}, {"id", "other", "ca"}, {"", "machine", "other"}} {
 		require.False(t, planned.Matches(other), other)
 	}
-	require.False(t, Fingerprint{MachineID: "machine", CACertHash: "ca"}.Matches(planned), "it has been set up anew")
+	require.False(t, Fingerprint{MachineID: "machine", CACertHash: "ca"}.Matches(planned), "the host has been set up again")
 }
 
-func TestAnIdentityFileIsReadOrRefusedWithTheNextStep(t *testing.T) {
+func TestParseIdentity(t *testing.T) {
 	const text = "apiVersion: yurtadm.io/v1alpha1\ncaCertHash: sha256:1\ncluster: shops\nid: ABC\nkind: HostIdentity\nnode: till\n"
 	identity, err := ParseIdentity([]byte(text))
 	require.NoError(t, err)
@@ -60,5 +60,5 @@ func TestAnIdentityFileIsReadOrRefusedWithTheNextStep(t *testing.T) {
 	_, err = ParseIdentity([]byte(strings.Replace(text, "v1alpha1", "v9", 1)))
 	require.ErrorContains(t, err, "use a newer yurtadm")
 	_, err = ParseIdentity(nil)
-	require.ErrorContains(t, err, "is damaged")
+	require.ErrorContains(t, err, "is corrupt")
 }

@@ -27,7 +27,7 @@ func RefOf(img *image.Image) ImageRef {
 
 func (r ImageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }
 
-// Same reports whether two references, which may be nil, are to one image.
+// Same reports whether two references have the same digest. Either may be nil.
 func (r *ImageRef) Same(other *ImageRef) bool {
 	return r == other || r != nil && other != nil && r.Root.Digest == other.Root.Digest
 }
@@ -40,13 +40,13 @@ const (
 	etcdImage     = Registry + "/etcd"
 )
 
-// IsProgram reports whether a file of an image is part of a host's release. The others are plain
-// files, since a link would dangle in a container that mounts its folder.
+// IsProgram reports whether an image file is part of a host's release, and so is installed as a symlink. The
+// others are plain files, because a symlink would be broken in a container that mounts its directory.
 func IsProgram(file image.File) bool {
 	return slices.Contains([]string{path.Clean(ProgramDir), KubeletDropIns, "/etc/containerd/conf.d"}, path.Dir(file.Path))
 }
 
-// FilesFor returns, by CPU, the files that a role needs and that keep accepts.
+// FilesFor returns the files that a role needs and for which keep returns true, by CPU architecture.
 func FilesFor(img *image.Image, role image.Role, keep func(image.File) bool) map[string][]image.File {
 	byArch := map[string][]image.File{}
 	for arch, files := range img.Files {
@@ -60,7 +60,7 @@ func FilesFor(img *image.Image, role image.Role, keep func(image.File) bool) map
 	return byArch
 }
 
-// PlainFiles returns, by CPU, a role's files that are no programs.
+// PlainFiles returns a role's files that are not programs, by CPU architecture.
 func PlainFiles(img *image.Image, role image.Role) map[string][]image.File {
 	return FilesFor(img, role, func(file image.File) bool { return !IsProgram(file) })
 }
@@ -70,7 +70,7 @@ func EtcdTag(img *image.Image) string {
 	return strings.TrimPrefix(ContainerName(img, etcdImage), etcdImage+":")
 }
 
-// StaticPodImages are the repositories without which a control plane cannot start. etcd's is first.
+// StaticPodImages returns the image repositories that a control plane needs to start. etcd is first.
 func StaticPodImages() []string {
 	return []string{etcdImage, Registry + "/kube-apiserver", Registry + "/kube-controller-manager", Registry + "/kube-scheduler"}
 }
@@ -78,13 +78,13 @@ func StaticPodImages() []string {
 // StaticPod is a static pod and its container image.
 type StaticPod struct {
 	Name string
-	// Image has a tag and a digest, as a tag alone may stand for an earlier build.
+	// Image has a tag and a digest, because a tag alone may refer to an earlier build.
 	Image string
-	// ByDigest is the name under which the runtime looks for Image.
+	// ByDigest is the name under which the container runtime looks up Image.
 	ByDigest string
 }
 
-// StaticPods returns those of StaticPodImages, for an image that has them all.
+// StaticPods returns a StaticPod for each of StaticPodImages. img must contain them all.
 func StaticPods(img *image.Image) []StaticPod {
 	return lists.Map(StaticPodImages(), func(repository string) StaticPod {
 		c := FindContainer(img, repository)
@@ -93,12 +93,12 @@ func StaticPods(img *image.Image) []StaticPod {
 	})
 }
 
-// FindContainer returns the container image of a repository that a cluster image holds, or nil.
+// FindContainer returns the cluster image's container image from a repository, or nil.
 func FindContainer(img *image.Image, repository string) *image.Container {
 	return lists.Find(img.Containers, func(c *image.Container) bool { return strings.HasPrefix(c.Name, repository+":") })
 }
 
-// ContainerName returns the name and tag under which the image holds a repository, or "".
+// ContainerName returns the name and tag of the container image from a repository, or "".
 func ContainerName(img *image.Image, repository string) string {
 	if found := FindContainer(img, repository); found != nil {
 		return found.Name

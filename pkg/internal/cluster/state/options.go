@@ -2,16 +2,16 @@ package state
 
 import "k8s.io/apimachinery/pkg/labels"
 
-// NodeType says whether a node must get by without its link.
+// NodeType distinguishes edge nodes, which keep working when disconnected from the control plane, from cloud nodes.
 type NodeType string
 
-// The types.
+// The node types.
 const (
 	Edge  NodeType = "edge"
 	Cloud NodeType = "cloud"
 )
 
-// Type returns what kind of node the host is to be.
+// Type returns the host's desired node type.
 func (h *Host) Type() NodeType {
 	if h.Want.Edge {
 		return Edge
@@ -19,16 +19,16 @@ func (h *Host) Type() NodeType {
 	return Cloud
 }
 
-// NodeOptions are the choices for a node that joins, by either way.
+// NodeOptions are the options for a node that joins over SSH or by token.
 type NodeOptions struct {
 	Pool string
-	// Name defaults to the host's, and Type to the pool's.
+	// Name defaults to the host name, and Type to the pool's type.
 	Name   string
 	Type   NodeType
 	Labels labels.Set
-	// CRISocket is the path of a container runtime's socket, if the host has a runtime of its own.
+	// CRISocket is the socket path of a container runtime that is already installed on the host, if any.
 	CRISocket   string
 	KeepPlugins bool
-	// Ignore names preflight checks that only warn.
+	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore []string
 }

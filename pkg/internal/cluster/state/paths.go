@@ -5,12 +5,12 @@ import "github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 // Paths on a host.
 const (
 	ConfigDir = nodeconfig.ConfigDir
-	// IdentityFile says which host of which cluster this is.
+	// IdentityFile identifies the host and its cluster.
 	IdentityFile = ConfigDir + "/identity.yaml"
-	// BootstrapRecordFile holds the record until the API can, so that an interrupted init is finished
-	// with the settings that it began with.
+	// BootstrapRecordFile holds the record until the API server is up, so that an interrupted init resumes with its
+	// original settings.
 	BootstrapRecordFile = ConfigDir + "/founding.json"
-	// GoodManifests has the last static pod manifests that worked.
+	// GoodManifests holds the last static pod manifests that worked.
 	GoodManifests = ConfigDir + "/manifests"
 
 	ProgramDir        = nodeconfig.ProgramDir

@@ -1,5 +1,5 @@
-// Package state has the plain values that the other packages pass around: the cluster's record, the
-// desired state, and what was observed of hosts and of the cluster. It does no I/O.
+// Package state defines the data types that the cluster packages share: the cluster record, and the desired and
+// observed state of hosts and of the cluster. It does no I/O.
 package state
 
 import (
@@ -14,21 +14,21 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Record is what a cluster remembers of itself: the spec, and what its names stood for. It is kept in
-// a Secret, since a Clusterfile's variables often hold applications' passwords.
+// Record is the stored state of a cluster: the spec, and what its names were resolved to. It is stored in a
+// Secret, because a Clusterfile's variables often contain application passwords.
 type Record struct {
 	Spec *clusterfile.Cluster `json:"-"`
 
 	// Generation counts the record's changes.
 	Generation int64 `json:"generation,omitempty"`
-	// CACertHash identifies the cluster. It is empty in a record of the format v1alpha1.
+	// CACertHash identifies the cluster. It is empty in a v1alpha1 record.
 	CACertHash string   `json:"caCertHash,omitempty"`
 	Image      ImageRef `json:"image"`
-	// Upgrading is the image that some control planes may already run.
+	// Upgrading is the target image of an unfinished upgrade. Some control planes may already run it.
 	Upgrading *ImageRef `json:"upgrading,omitempty"`
-	// Applying is when an apply began that has yet to succeed.
+	// Applying is the start time of an apply that has not succeeded yet.
 	Applying *metav1.Time `json:"applying,omitempty"`
-	// ImageKey is the PEM public key that must have signed every cluster image.
+	// ImageKey is the PEM public key that verifies the signature of every cluster image.
 	ImageKey string   `json:"imageKey,omitempty"`
 	Members  []Member `json:"members"`
 	Pools    []Pins   `json:"pools,omitempty"`
@@ -38,28 +38,28 @@ type Record struct {
 	FileChanges []FileChange `json:"fileChanges,omitempty"`
 }
 
-// Member is a host of the spec, as the cluster knows it.
+// Member is the identity of a host of the spec.
 type Member struct {
-	// Address is how the spec names the host. It does not say who the host is.
+	// Address is the host's address in the spec. It does not identify the host.
 	Address string     `json:"address"`
 	Node    string     `json:"node"`
 	IP      netip.Addr `json:"ip"`
-	// ID is the one in the host's IdentityFile. It is empty in a record of the format v1alpha1.
+	// ID matches the host's IdentityFile. It is empty in a v1alpha1 record.
 	ID string `json:"id,omitempty"`
 }
 
-// Pins says how a pool departs from the cluster's image.
+// Pins records how a pool differs from the cluster image.
 type Pins struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
-	// Daemons were moved on their own. Their subsets say to what.
+	// Daemons lists the daemons that were upgraded individually. Their subsets hold the versions.
 	Daemons []string `json:"daemons,omitempty"`
 }
 
 // Launched is an application that is installed, or a command that has run.
 type Launched struct {
-	// Name is a command's digest. Up to the format v1alpha2 it was its position, as in "command-2",
-	// and it stays so until apply has read the image that says which command that is.
+	// Name is the application's name or the command's digest. Up to v1alpha2, a command was named by position, as in
+	// "command-2". That name stays until apply has read the image and can compute the digest.
 	Name string `json:"name"`
 	// Inputs is a digest of what it was installed from.
 	Inputs string `json:"inputs"`
@@ -74,65 +74,65 @@ func (r *Record) Clone() *Record {
 	return &clone
 }
 
-// Member returns the member that the spec lists at an address, or nil.
+// Member returns the member at an address, or nil.
 func (r *Record) Member(address string) *Member {
 	return lists.Find(r.Members, func(m *Member) bool { return m.Address == address })
 }
 
-// MemberNamed returns the member that is a node, or nil.
-func (r *Record) MemberNamed(node string) *Member {
+// MemberByNodeName returns the member with a node name, or nil.
+func (r *Record) MemberByNodeName(node string) *Member {
 	return lists.Find(r.Members, func(m *Member) bool { return m.Node == node })
 }
 
-// HostOf returns the host of the spec that a node runs on. A node that joined by token has none, and
-// neither has any node if r is nil.
+// HostOf returns the host of the spec that a node runs on. It returns nil for a node that joined by token, and if
+// r is nil.
 func (r *Record) HostOf(node string) *clusterfile.Host {
-	if r == nil || r.MemberNamed(node) == nil {
+	if r == nil || r.MemberByNodeName(node) == nil {
 		return nil
 	}
-	return FindHost(r.Spec, r.MemberNamed(node).Address)
+	return FindHost(r.Spec, r.MemberByNodeName(node).Address)
 }
 
-// PutHost lists a host and its member, in place of any with that address or node name.
+// PutHost adds a host and its member. It replaces any with the same address or node name.
 func (r *Record) PutHost(h clusterfile.Host, member Member) {
-	if namesake := r.MemberNamed(member.Node); namesake != nil && namesake.Address != h.Address {
+	if sameName := r.MemberByNodeName(member.Node); sameName != nil && sameName.Address != h.Address {
 		r.ForgetNode(member.Node)
 	}
-	if listed := FindHost(r.Spec, h.Address); listed != nil {
-		*listed = h
+	if specHost := FindHost(r.Spec, h.Address); specHost != nil {
+		*specHost = h
 	} else {
 		r.Spec.Hosts = append(r.Spec.Hosts, h)
 	}
-	if known := r.Member(h.Address); known != nil {
-		*known = member
+	if recorded := r.Member(h.Address); recorded != nil {
+		*recorded = member
 	} else {
 		r.Members = append(r.Members, member)
 	}
 }
 
-// ForgetHosts drops hosts and their members.
-func (r *Record) ForgetHosts(gone func(clusterfile.Host) bool) {
-	r.Spec.Hosts = slices.DeleteFunc(slices.Clone(r.Spec.Hosts), gone)
+// RemoveHosts removes the matching hosts and their members from the record.
+func (r *Record) RemoveHosts(matches func(clusterfile.Host) bool) {
+	r.Spec.Hosts = slices.DeleteFunc(slices.Clone(r.Spec.Hosts), matches)
 	r.Members = lists.Filter(r.Members, func(m Member) bool { return FindHost(r.Spec, m.Address) != nil })
 }
 
-// ForgetNode drops the host that a node runs on, if the spec lists one.
+// ForgetNode removes a node's host from the record, if it has one.
 func (r *Record) ForgetNode(node string) {
-	if listed := r.HostOf(node); listed != nil {
-		address := listed.Address
-		r.ForgetHosts(func(h clusterfile.Host) bool { return h.Address == address })
+	if specHost := r.HostOf(node); specHost != nil {
+		address := specHost.Address
+		r.RemoveHosts(func(h clusterfile.Host) bool { return h.Address == address })
 	}
 }
 
-// AddressUpdate says that a member is now reached at another address.
+// AddressUpdate changes the address of a member.
 type AddressUpdate struct{ Node, From, To string }
 
-// UpdateAddresses makes all updates at once, so members may trade addresses.
+// UpdateAddresses applies all updates at once, so that members can swap addresses.
 func (r *Record) UpdateAddresses(updates []AddressUpdate) {
 	moved, taken := map[string]string{}, map[string]bool{}
 	for _, u := range updates {
-		if known := r.MemberNamed(u.Node); known != nil && known.Address == u.From {
-			moved[u.From], taken[u.To], known.Address = u.To, true, u.To
+		if recorded := r.MemberByNodeName(u.Node); recorded != nil && recorded.Address == u.From {
+			moved[u.From], taken[u.To], recorded.Address = u.To, true, u.To
 		}
 	}
 	for i, h := range r.Spec.Hosts {
@@ -144,26 +144,26 @@ func (r *Record) UpdateAddresses(updates []AddressUpdate) {
 		if isHost && moved[address] != "" {
 			e.Item = HostItem(moved[address])
 		} else if isHost && taken[address] {
-			continue // It was about the host that had this address before.
+			continue // This edit belongs to the previous host at that address.
 		}
 		edits = append(edits, e)
 	}
 	r.Edits = edits
 }
 
-// EtcdMembers starts all control planes as one static cluster, which kubeadm on its own would grow
-// one member at a time.
+// EtcdMembers returns all control planes as the members of one static etcd cluster. kubeadm alone would add them
+// one at a time.
 func (r *Record) EtcdMembers() []etcd.Member {
-	return lists.Map(ControlPlanes(r.Spec), func(plane clusterfile.Host) etcd.Member {
-		known := r.Member(plane.Address)
-		return etcd.Member{Name: known.Node, PeerURLs: []string{etcd.PeerURL(known.IP)}}
+	return lists.Map(ControlPlanes(r.Spec), func(controlPlane clusterfile.Host) etcd.Member {
+		recorded := r.Member(controlPlane.Address)
+		return etcd.Member{Name: recorded.Node, PeerURLs: []string{etcd.PeerURL(recorded.IP)}}
 	})
 }
 
 // Pool returns a pool of the spec, or nil.
 func (r *Record) Pool(name string) *clusterfile.Pool { return FindPool(r.Spec, name) }
 
-// EnsurePool lists a pool in the spec.
+// EnsurePool returns a pool of the spec, and adds it first if it is missing.
 func (r *Record) EnsurePool(name string) *clusterfile.Pool {
 	if r.Pool(name) == nil {
 		r.Spec.Pools = append(r.Spec.Pools, clusterfile.Pool{Name: name})
@@ -176,13 +176,13 @@ func (r *Record) dropPool(name string) {
 	r.Spec.Pools = lists.Filter(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
 }
 
-// ForgetPool also forgets the pool's hosts, whose nodes are gone.
+// ForgetPool removes a pool and its hosts from the record. Their nodes must already be deleted.
 func (r *Record) ForgetPool(name string) {
 	r.dropPool(name)
-	r.ForgetHosts(func(h clusterfile.Host) bool { return h.Pool == name })
+	r.RemoveHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 
-// Pins returns a copy of what is recorded of a pool.
+// Pins returns a copy of a pool's pins.
 func (r *Record) Pins(pool string) Pins {
 	if found := lists.Find(r.Pools, func(p *Pins) bool { return p.Name == pool }); found != nil {
 		return *found
@@ -190,7 +190,7 @@ func (r *Record) Pins(pool string) Pins {
 	return Pins{Name: pool}
 }
 
-// SetPins replaces what is recorded of a pool.
+// SetPins replaces a pool's pins.
 func (r *Record) SetPins(pins Pins) {
 	r.Pools = lists.Filter(r.Pools, func(p Pins) bool { return p.Name != pins.Name })
 	if pins.Image != nil || len(pins.Daemons) > 0 {

@@ -24,19 +24,19 @@ import (
 const (
 	recordVersion = "yurtadm.io/v1alpha3"
 	recordKind    = "ClusterRecord"
-	// resolvedKey holds the version in every format, so that an older yurtadm refuses a newer record.
+	// resolvedKey holds the version in every format, so that an older yurtadm rejects a newer record.
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
 
-	// The second format names commands by position, and has no backup settings or deletion protection.
-	secondRecordVersion = "yurtadm.io/v1alpha2"
+	// v1alpha2 identifies commands by position, and has no backup settings or deletion protection.
+	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
 
-	// The first format keeps the spec as a Clusterfile, and has no identities.
-	firstRecordVersion = "yurtadm.io/v1alpha1"
-	firstSpecKey       = "Clusterfile"
+	// v1alpha1 stores the spec as a Clusterfile, and has no host or cluster identities.
+	recordVersionV1alpha1 = "yurtadm.io/v1alpha1"
+	specKeyV1alpha1       = "Clusterfile"
 )
 
-// RecordData is a record as its Secret, a backup and a control plane's copy hold it.
+// RecordData is an encoded record, as stored in its Secret, in a backup and in a control plane's copy.
 type RecordData map[string][]byte
 
 type storedRecord struct {
@@ -44,34 +44,34 @@ type storedRecord struct {
 	Record          `json:",inline"`
 }
 
-// Encode leaves out SSH passwords, and the key files of whoever ran the command.
+// Encode serializes the record, without SSH passwords and the operator's key file paths.
 func (r *Record) Encode() (RecordData, error) {
 	resolved, resolvedErr := yaml.Marshal(storedRecord{metav1.TypeMeta{APIVersion: recordVersion, Kind: recordKind}, *r})
 	spec, specErr := yaml.Marshal(storeSpec(r.Spec))
 	return RecordData{resolvedKey: resolved, specKey: spec}, errors.Join(resolvedErr, specErr)
 }
 
-// Equal reports whether two records would be stored alike.
+// Equal reports whether two records have the same encoding.
 func (r *Record) Equal(other *Record) bool {
 	ours, ourErr := r.Encode()
 	theirs, theirErr := other.Encode()
 	return ourErr == nil && theirErr == nil && maps.EqualFunc(ours, theirs, bytes.Equal)
 }
 
-// DecodeRecord reads a record of any format up to the present one.
+// DecodeRecord reads a record in the current format or any earlier one.
 func DecodeRecord(data RecordData) (*Record, error) {
-	damaged := func(err error) error {
-		return fmt.Errorf("the cluster's record is damaged: %w\nrestore a backup with yurtadm restore", err)
+	corruptError := func(err error) error {
+		return fmt.Errorf("the cluster record is corrupt: %w\nrestore a backup with yurtadm restore", err)
 	}
 	var format metav1.TypeMeta
 	if err := yaml.Unmarshal(data[resolvedKey], &format); err != nil {
-		return nil, damaged(err)
+		return nil, corruptError(err)
 	}
 	if format.Kind != recordKind {
-		return nil, damaged(errors.New("it has no " + recordKind))
+		return nil, corruptError(errors.New("it has no " + recordKind))
 	}
-	if !slices.Contains([]string{recordVersion, secondRecordVersion, firstRecordVersion}, format.APIVersion) {
-		return nil, fmt.Errorf("the cluster's record has the format %q, and this yurtadm reads %q\nuse a newer yurtadm", format.APIVersion, recordVersion)
+	if !slices.Contains([]string{recordVersion, recordVersionV1alpha2, recordVersionV1alpha1}, format.APIVersion) {
+		return nil, fmt.Errorf("the cluster record has format %q, but this yurtadm supports %q\nuse a newer yurtadm", format.APIVersion, recordVersion)
 	}
 	var stored storedRecord
 	err := yaml.UnmarshalStrict(data[resolvedKey], &stored)
@@ -82,14 +82,14 @@ func DecodeRecord(data RecordData) (*Record, error) {
 		err = stored.checkMembers()
 	}
 	if err != nil {
-		return nil, damaged(err)
+		return nil, corruptError(err)
 	}
 	return &stored.Record, nil
 }
 
 func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err error) {
-	if version == firstRecordVersion {
-		spec, _, err = clusterfile.Parse("the cluster's record", data[firstSpecKey], "/")
+	if version == recordVersionV1alpha1 {
+		spec, _, err = clusterfile.Parse("the cluster record", data[specKeyV1alpha1], "/")
 	} else {
 		var stored storedSpec
 		err = yaml.UnmarshalStrict(data[specKey], &stored)
@@ -105,16 +105,16 @@ func (r *Record) checkMembers() error {
 	if len(ControlPlanes(r.Spec)) == 0 {
 		return errors.New("it lists no control plane")
 	}
-	known := sets.New(lists.Map(r.Members, func(m Member) string { return m.Address })...)
+	addresses := sets.New(lists.Map(r.Members, func(m Member) string { return m.Address })...)
 	for _, h := range r.Spec.Hosts {
-		if !known.Has(h.Address) {
-			return fmt.Errorf("it names no node for the host %s", h.Address)
+		if !addresses.Has(h.Address) {
+			return fmt.Errorf("it has no member for host %s", h.Address)
 		}
 	}
 	return nil
 }
 
-// storedSpec is a spec as the record holds it. A new field needs a new recordVersion.
+// storedSpec is the stored form of a spec. A new field needs a new recordVersion.
 type storedSpec struct {
 	Name                 string                            `json:"name"`
 	Image                string                            `json:"image,omitempty"`
@@ -133,7 +133,7 @@ type storedSpec struct {
 	Env                  map[string]string                 `json:"env,omitempty"`
 	HostAliases          []corev1.HostAlias                `json:"hostAliases,omitempty"`
 	Configs              []storedEdit                      `json:"configs,omitempty"`
-	// For these two, and an application's commands, an empty list differs from none.
+	// For Commands and Launch, and for an application's commands, an empty list differs from nil.
 	Commands []string    `json:"commands,omitzero"`
 	Launch   []string    `json:"launch,omitzero"`
 	Apps     []storedApp `json:"apps,omitempty"`
@@ -201,7 +201,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 
 func (s storedSpec) load() *clusterfile.Cluster {
 	edit := func(e storedEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
-	// It is never false, as an exported file that said so would turn off a protection that came later.
+	// Never set this to false: an exported file with false would turn off protection that was enabled after the export.
 	var protection *bool
 	if s.DeletionProtection {
 		protection = new(true)

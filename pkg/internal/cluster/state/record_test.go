@@ -16,7 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-func root(digit string) v1.Descriptor {
+func rootDescriptor(digit string) v1.Descriptor {
 	return v1.Descriptor{Digest: v1.Hash{Algorithm: "sha256", Hex: strings.Repeat(digit, 64)}}
 }
 
@@ -34,33 +34,33 @@ func readRecord(t *testing.T, version string) (RecordData, *Record) {
 	return data, r
 }
 
-// firstFormat is a record as clusters have it. Every later release must read it.
-func firstFormat(t *testing.T) *Record {
+// v1alpha1Record returns a record in the first released format. Every later release must be able to read it.
+func v1alpha1Record(t *testing.T) *Record {
 	_, r := readRecord(t, "v1alpha1")
 	return r
 }
 
-func TestTheFirstFormatIsReadWhole(t *testing.T) {
-	r := firstFormat(t)
+func TestV1alpha1RecordIsDecodedCompletely(t *testing.T) {
+	r := v1alpha1Record(t)
 	require.Equal(t, Member{Address: "10.1.0.5", Node: "till-1", IP: netip.MustParseAddr("10.1.0.5")}, *r.Member("10.1.0.5"))
 	require.Equal(t, Pins{"one", &ImageRef{"site-v2", r.Pools[0].Image.Root, "v1.36.8"}, []string{"kube-system/cni"}}, r.Pins("one"))
 	_, migrated := readRecord(t, "v1alpha2")
 	require.True(t, migrated.Equal(r))
 }
 
-func TestARecordIsStoredWithoutTheOperatorsLogin(t *testing.T) {
+func TestRecordIsStoredWithoutSSHCredentials(t *testing.T) {
 	stored, r := readRecord(t, "v1alpha2")
 	r.Spec.Hosts[0].SSH = clusterfile.SSH{User: "ops", Key: "/home/a/key", KnownHosts: "/home/a/hosts", Password: "hunter2"}
 	again, err := r.Encode()
 	require.NoError(t, err)
-	stored[resolvedKey] = bytes.Replace(stored[resolvedKey], []byte(secondRecordVersion), []byte(recordVersion), 1)
+	stored[resolvedKey] = bytes.Replace(stored[resolvedKey], []byte(recordVersionV1alpha2), []byte(recordVersion), 1)
 	require.Equal(t, stored, again)
 }
 
-func TestEverySettingOfASpecOutlivesTheRecord(t *testing.T) {
+func TestEverySpecSettingSurvivesEncodeAndDecode(t *testing.T) {
 	data, _ := readRecord(t, "v1alpha1")
 	var err error
-	data[firstSpecKey], err = os.ReadFile("testdata/Clusterfile-full")
+	data[specKeyV1alpha1], err = os.ReadFile("testdata/Clusterfile-full")
 	require.NoError(t, err)
 	before, err := DecodeRecord(data)
 	require.NoError(t, err)
@@ -76,25 +76,25 @@ func TestEverySettingOfASpecOutlivesTheRecord(t *testing.T) {
 	require.Equal(t, string(want), string(got))
 	require.True(t, equality.Semantic.DeepEqual(before.Spec.Kubelet, after.Spec.Kubelet))
 
-	// Generation, CACertHash, ImageKey and Origin are not the spec's, and Application is stored as three fields.
+	// Generation, CACertHash, ImageKey and Origin are not part of the spec, and Application is stored as three fields.
 	require.Equal(t, reflect.TypeFor[clusterfile.Cluster]().NumField()-4+2, reflect.TypeFor[storedSpec]().NumField(), "a new setting must be stored too")
 }
 
-func TestARecordThatIsNewerOrDamagedIsRefused(t *testing.T) {
-	for want, spoil := range map[string][2]string{
-		"use a newer yurtadm":                 {"v1alpha2", "v9"},
-		`unknown field "memebers"`:            {"members", "memebers"},
-		"names no node for the host 10.1.0.5": {"- address: 10.1.0.5", "- address: 10.1.0.6"},
+func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
+	for want, replacement := range map[string][2]string{
+		"use a newer yurtadm":             {"v1alpha2", "v9"},
+		`unknown field "memebers"`:        {"members", "memebers"},
+		"has no member for host 10.1.0.5": {"- address: 10.1.0.5", "- address: 10.1.0.6"},
 	} {
 		data, _ := readRecord(t, "v1alpha2")
-		data[resolvedKey] = bytes.Replace(data[resolvedKey], []byte(spoil[0]), []byte(spoil[1]), 1)
+		data[resolvedKey] = bytes.Replace(data[resolvedKey], []byte(replacement[0]), []byte(replacement[1]), 1)
 		_, err := DecodeRecord(data)
 		require.ErrorContains(t, err, want)
 	}
 }
 
-func TestMembersMayTradeAddresses(t *testing.T) {
-	r := firstFormat(t)
+func TestMembersCanSwapAddresses(t *testing.T) {
+	r := v1alpha1Record(t)
 	r.Edits = []Edit{{Item: HostItem("10.1.0.5")}}
 	r.UpdateAddresses([]AddressUpdate{{"cp1", "10.0.0.11", "10.1.0.5"}, {"till-1", "10.1.0.5", "10.0.0.11"}})
 	require.Equal(t, "10.0.0.11", r.HostOf("till-1").Address)

@@ -15,19 +15,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// setting is one value that a Clusterfile gives.
+// setting is one value from a Clusterfile.
 type setting struct {
 	value string
-	// secret says that the value may hold a password, and is never shown.
+	// secret is true if the value may contain a password. Such a value is never printed.
 	secret bool
-	// of is the host or pool that it is a setting of, if any. Their presence and images are their own.
-	of Item
+	// owner is the host or pool that the setting belongs to, if any. The entry for a host, a pool or an image is its
+	// own owner.
+	owner Item
 }
 
-// Listed is the value of a host or pool that a record has.
+// Listed is the setting value that means that a host or pool is in the record.
 const Listed = "listed"
 
-// PoolOfHost is the setting that says which pool the host at an address is in.
+// PoolOfHost returns the item for the pool of the host at an address.
 func PoolOfHost(address string) Item { return "the pool of " + HostItem(address) }
 
 type settings map[Item]setting
@@ -55,25 +56,25 @@ func putFields[T any](s settings, path string, document T) {
 	}
 }
 
-// settings leaves out the SSH logins, which are each operator's own, and what cannot change.
+// settings omits the SSH logins, which differ per operator, and the immutable settings.
 func (r *Record) settings() settings {
 	s, spec := settings{}, r.Spec
-	s.put(string(imageItem), setting{value: r.Image.String(), of: imageItem})
+	s.put(string(imageItem), setting{value: r.Image.String(), owner: imageItem})
 	for _, h := range spec.Hosts {
 		item := HostItem(h.Address)
-		s.put(string(item), setting{value: Listed, of: item})
-		s.put(string(PoolOfHost(h.Address)), setting{value: h.Pool, of: item})
-		s.put("the labels of "+string(item), setting{value: labels.Set(h.Labels).String(), of: item})
-		s.put("the taints of "+string(item), setting{value: strings.Join(lists.Map(h.Taints, func(t corev1.Taint) string { return t.ToString() }), ","), of: item})
-		s.put("the env of "+string(item), setting{value: labels.Set(h.Env).String(), secret: true, of: item})
+		s.put(string(item), setting{value: Listed, owner: item})
+		s.put(string(PoolOfHost(h.Address)), setting{value: h.Pool, owner: item})
+		s.put("the labels of "+string(item), setting{value: labels.Set(h.Labels).String(), owner: item})
+		s.put("the taints of "+string(item), setting{value: strings.Join(lists.Map(h.Taints, func(t corev1.Taint) string { return t.ToString() }), ","), owner: item})
+		s.put("the env of "+string(item), setting{value: labels.Set(h.Env).String(), secret: true, owner: item})
 	}
 	for _, pool := range spec.Pools {
 		item := Item(poolItem + pool.Name)
-		s.put(string(item), setting{value: Listed, of: item})
-		s.put("the site of "+string(item), setting{value: pool.Site, of: item})
-		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), of: item})
+		s.put(string(item), setting{value: Listed, owner: item})
+		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
+		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
 		if pinned := r.Pins(pool.Name).Image; pinned != nil {
-			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), of: Item(poolImagePrefix + pool.Name)})
+			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: Item(poolImagePrefix + pool.Name)})
 		}
 	}
 	policy := spec.Backup.WithDefaults()
@@ -97,29 +98,29 @@ func (r *Record) settings() settings {
 	return s
 }
 
-// Difference is a setting that two records do not share.
+// Difference is a setting that differs between two records.
 type Difference struct {
 	Item Item
 	// From and To are "none" for a setting that is absent, and empty for one that may hold a secret.
 	From, To string
-	// Of is the host or pool whose setting it is, if any.
-	Of Item
-	// Membership says that it is a host, a pool or an image, or a setting of one that only one record has.
+	// Owner is the host or pool that the setting belongs to, if any.
+	Owner Item
+	// Membership is true for a host, a pool or an image, and for a setting whose owner is in only one of the records.
 	Membership bool
 }
 
-// Diff returns what differs from r to another record, by name.
+// Diff returns the differences from r to another record, sorted by item.
 func (r *Record) Diff(to *Record) (all []Difference) {
 	before, after := r.settings(), to.settings()
-	both := maps.Clone(before)
-	maps.Copy(both, after)
-	for _, name := range slices.Sorted(maps.Keys(both)) {
+	merged := maps.Clone(before)
+	maps.Copy(merged, after)
+	for _, name := range slices.Sorted(maps.Keys(merged)) {
 		if before[name].value == after[name].value {
 			continue
 		}
-		of := both[name].of
-		d := Difference{Item: name, Of: of, Membership: of == name || of != "" && before[of].value != after[of].value}
-		if !both[name].secret {
+		owner := merged[name].owner
+		d := Difference{Item: name, Owner: owner, Membership: owner == name || owner != "" && before[owner].value != after[owner].value}
+		if !merged[name].secret {
 			d.From, d.To = cmp.Or(before[name].value, "none"), cmp.Or(after[name].value, "none")
 		}
 		all = append(all, d)
@@ -127,7 +128,7 @@ func (r *Record) Diff(to *Record) (all []Difference) {
 	return all
 }
 
-// String is the difference's line in a plan.
+// String returns the line that a plan shows for the difference.
 func (d Difference) String() string {
 	if d.From == "" {
 		return "change " + string(d.Item)
@@ -135,32 +136,32 @@ func (d Difference) String() string {
 	return fmt.Sprintf("change %s from %s to %s", d.Item, d.From, d.To)
 }
 
-// FileChange says which Clusterfile last changed a setting, so that an older file cannot undo that.
+// FileChange records which Clusterfile last changed a setting, so that an older file cannot revert the change.
 type FileChange struct {
 	Item       Item  `json:"item"`
 	Generation int64 `json:"generation"`
-	// File is a digest of the file's path and of its operator's machine.
+	// File is a digest of the file's path and of the operator's machine.
 	File string `json:"file"`
 }
 
-func (r *Record) noteFileChanges(old *Record, file string) {
+func (r *Record) recordFileChanges(old *Record, fileID string) {
 	changed := map[Item]bool{}
-	var notes []FileChange
+	var changes []FileChange
 	for _, d := range old.Diff(r) {
-		// The settings of a host or pool that came or went need no note beside its own.
-		if changed[d.Item] = true; file != "" && (!d.Membership || d.Of == d.Item) {
-			notes = append(notes, FileChange{d.Item, r.Generation, file})
+		// If a host or pool was added or removed, one entry for it also covers its settings.
+		if changed[d.Item] = true; fileID != "" && (!d.Membership || d.Owner == d.Item) {
+			changes = append(changes, FileChange{d.Item, r.Generation, fileID})
 		}
 	}
-	r.FileChanges = append(lists.Filter(r.FileChanges, func(c FileChange) bool { return !changed[c.Item] }), notes...)
+	r.FileChanges = append(lists.Filter(r.FileChanges, func(c FileChange) bool { return !changed[c.Item] }), changes...)
 }
 
-// ChangedByOtherFiles returns the settings in which a record differs from r, and that another file
-// has changed since r had the given generation.
-func (r *Record) ChangedByOtherFiles(wanted *Record, file string, generation int64) []Difference {
-	later := map[Item]bool{}
+// ChangedByOtherFiles returns the settings in which desired differs from r, and that another Clusterfile changed
+// after the given generation.
+func (r *Record) ChangedByOtherFiles(desired *Record, fileID string, generation int64) []Difference {
+	changedLater := map[Item]bool{}
 	for _, change := range r.FileChanges {
-		later[change.Item] = change.Generation > generation && change.File != file
+		changedLater[change.Item] = change.Generation > generation && change.File != fileID
 	}
-	return lists.Filter(r.Diff(wanted), func(d Difference) bool { return later[d.Item] || later[d.Of] && !d.Membership })
+	return lists.Filter(r.Diff(desired), func(d Difference) bool { return changedLater[d.Item] || changedLater[d.Owner] && !d.Membership })
 }

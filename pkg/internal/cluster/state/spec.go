@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// NodeCapacity is how many nodes can have a part of the pod range.
+// NodeCapacity returns how many nodes can get a pod CIDR from the pod subnet.
 func NodeCapacity(spec *clusterfile.Cluster) int {
 	nodeBits := 24 // the controller manager's default
 	if spec.Kubeadm != nil {
@@ -39,7 +39,7 @@ func ControlPlanes(spec *clusterfile.Cluster) []clusterfile.Host {
 	return lists.Filter(spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane })
 }
 
-// EtcdDataDir returns the folder of etcd's data on each control plane.
+// EtcdDataDir returns etcd's data directory on each control plane.
 func EtcdDataDir(spec *clusterfile.Cluster) string {
 	if config := spec.Kubeadm; config != nil && config.Etcd.Local != nil {
 		return cmp.Or(config.Etcd.Local.DataDir, kubeadm.DefaultEtcdDataDir)
@@ -47,11 +47,12 @@ func EtcdDataDir(spec *clusterfile.Cluster) string {
 	return kubeadm.DefaultEtcdDataDir
 }
 
-// DiskReserve is the share of its disks, in percent, that the kubelet keeps free by evicting pods.
-// Its own 15 would do that just as it begins to collect images, and waste much of a large disk.
-const DiskReserve = nodeconfig.DiskReserve
+// DiskReservePercent is the share of each disk that the kubelet keeps free by evicting pods. With the kubelet's
+// default of 15, eviction would start together with image garbage collection, and would waste much of a large
+// disk.
+const DiskReservePercent = nodeconfig.DiskReserve
 
-// DNSAddress is the tenth of the service range, as in kubeadm.
+// DNSAddress returns the tenth address of the service subnet, as kubeadm does.
 func DNSAddress(spec *clusterfile.Cluster) netip.Addr {
 	address := spec.ServiceSubnet.Masked().Addr()
 	for range 10 {

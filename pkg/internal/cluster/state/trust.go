@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-// TrustedKey returns the key that must have signed images, or nil.
+// TrustedKey returns the public key that image signatures are verified with, or nil.
 func (r *Record) TrustedKey() []byte {
 	if r.ImageKey == "" {
 		return nil
@@ -16,11 +16,11 @@ func (r *Record) TrustedKey() []byte {
 	return []byte(r.ImageKey)
 }
 
-// Trust remembers a key, if one is given, and checks images against the cluster's.
+// Trust stores the key, if one is given, and verifies the signatures of images with the cluster's key.
 func (r *Record) Trust(key []byte, replace bool, images ...*source.Cluster) error {
 	if key != nil {
 		if r.ImageKey != "" && !bytes.Equal(key, r.TrustedKey()) && !replace {
-			return errors.New("the cluster trusts another image key\nleave the key out, or change it with yurtadm upgrade --image-key KEY --replace-image-key")
+			return errors.New("the cluster trusts a different image signing key\nomit the key, or replace it with yurtadm upgrade --image-key KEY --replace-image-key")
 		}
 		r.ImageKey = string(key)
 	}

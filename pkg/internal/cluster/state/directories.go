@@ -2,16 +2,16 @@ package state
 
 import "github.com/yurtadm/yurtadm/pkg/internal/release"
 
-// Folder is a place that fills up, and may be on a disk of its own.
+// Folder is a directory that needs free disk space. It may be on a separate disk.
 type Folder struct {
 	Path string
-	// Node and ControlPlane are the bytes that such a host needs there.
+	// Node and ControlPlane are the free bytes that each role needs in it.
 	Node, ControlPlane int64
-	// Watched says that the kubelet keeps DiskReserve free there.
+	// Watched is true if the kubelet evicts pods to keep DiskReservePercent of its disk free.
 	Watched bool
 }
 
-// Folders lists those whose disks preflight checks.
+// Folders lists the directories whose disks preflight checks.
 func Folders() []Folder {
 	const mib = 1 << 20
 	return []Folder{

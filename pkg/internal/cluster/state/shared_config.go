@@ -9,46 +9,46 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Shared is the part of the record that nodes may read. It is all that one needs to join.
+// Shared is the part of the record that nodes may read. It has everything that a node needs to join.
 type Shared struct {
 	nodeconfig.Cluster `json:",inline"`
 	// Sandbox is the name of the pause image.
 	Sandbox string `json:"sandbox"`
-	// Files are the image's files for nodes that are no programs, by CPU.
+	// Files are the image's files for nodes, other than programs, by CPU architecture.
 	Files map[string][]image.File `json:"files,omitempty"`
 }
 
-// Endpoints returns the control planes' own addresses.
+// Endpoints returns the API server address of each control plane.
 func (r *Record) Endpoints() []nodeconfig.Endpoint {
 	var endpoints []nodeconfig.Endpoint
-	for _, plane := range ControlPlanes(r.Spec) {
-		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.Member(plane.Address).IP.String(), Port: nodeconfig.APIServerPort})
+	for _, controlPlane := range ControlPlanes(r.Spec) {
+		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.Member(controlPlane.Address).IP.String(), Port: nodeconfig.APIServerPort})
 	}
 	slices.SortFunc(endpoints, func(a, b nodeconfig.Endpoint) int { return strings.Compare(a.Host, b.Host) })
 	return endpoints
 }
 
-// APIEndpoints adds the outside endpoint.
+// APIEndpoints returns Endpoints and, if it is set, the spec's controlPlaneEndpoint.
 func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
 	endpoints := r.Endpoints()
-	if outside, err := nodeconfig.ParseEndpoint(r.Spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, outside) {
-		return append(endpoints, outside)
+	if external, err := nodeconfig.ParseEndpoint(r.Spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, external) {
+		return append(endpoints, external)
 	}
 	return endpoints
 }
 
-// HasEndpoint reports whether the cluster knows an endpoint as its own.
+// HasEndpoint reports whether endpoint is one of the cluster's API endpoints.
 func (s Shared) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
 	return slices.Contains(s.ControlPlanes, endpoint)
 }
 
-// Share returns what nodes are told of a record with its image.
+// Share returns the configuration that is published to nodes.
 func (r *Record) Share(img *image.Image) Shared {
 	s := Shared{
 		Cluster: nodeconfig.Cluster{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
 			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
-			APIServerNames: r.apiServerNames(),
+			APIServerNames: r.extraAPIServerSANs(),
 		},
 		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes),
 	}
@@ -58,26 +58,26 @@ func (r *Record) Share(img *image.Image) Shared {
 	return s
 }
 
-// NamesAPIServer reports whether the API servers' certificates have a name or an address.
+// NamesAPIServer reports whether a name or an address is a SAN of the API server certificates.
 func (r *Record) NamesAPIServer(host string) bool {
-	return nodeconfig.Cluster{ControlPlanes: r.APIEndpoints(), APIServerNames: r.apiServerNames()}.NamesAPIServer(host)
+	return nodeconfig.Cluster{ControlPlanes: r.APIEndpoints(), APIServerNames: r.extraAPIServerSANs()}.NamesAPIServer(host)
 }
 
-// apiServerNames returns what the API servers' certificates name besides APIEndpoints.
-func (r *Record) apiServerNames() (names []string) {
+// extraAPIServerSANs returns the SANs of the API server certificates other than APIEndpoints.
+func (r *Record) extraAPIServerSANs() (names []string) {
 	if r.Spec.Kubeadm != nil {
 		names = slices.Clone(r.Spec.Kubeadm.APIServer.CertSANs)
 	}
-	for _, plane := range ControlPlanes(r.Spec) {
-		if plane.Address != r.Member(plane.Address).IP.String() {
-			names = append(names, plane.Address)
+	for _, controlPlane := range ControlPlanes(r.Spec) {
+		if controlPlane.Address != r.Member(controlPlane.Address).IP.String() {
+			names = append(names, controlPlane.Address)
 		}
 	}
 	slices.Sort(names)
 	return names
 }
 
-// JoinEndpoints returns endpoints as yurtadm join takes them.
+// JoinEndpoints formats endpoints as the argument of yurtadm join.
 func JoinEndpoints(endpoints []nodeconfig.Endpoint) string {
 	return strings.Join(lists.Map(endpoints, nodeconfig.Endpoint.String), ",")
 }

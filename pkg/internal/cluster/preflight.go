@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/controlplane"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/provision"
+	"github.com/yurtadm/yurtadm/pkg/internal/etcd"
+	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+)
+
+// hostPreflight checks hosts before a command sets them up.
+type hostPreflight struct {
+	session  *session.Session
+	desired  *state.Desired
+	observed *state.Observed
+	options  state.NodeOptions
+	// newPins holds the images that this run pins pools to before nodes join them.
+	newPins map[string]*source.Cluster
+	// replacesControlPlanes allows control planes without etcd data, because the run will provide the data.
+	replacesControlPlanes bool
+	// freedNames are the names of nodes that the run removes first.
+	freedNames []string
+}
+
+// run runs the preflight checks and returns warnings. If all hosts pass, it adds their members to the desired
+// record. The hosts must be able to reach controlPlanes.
+func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.Host) ([]string, error) {
+	s, record := p.session, p.desired.Record
+	if err := (provision.Builder{Session: s, Desired: p.desired}).Equip(ctx, hosts, p.options, p.newPins); err != nil {
+		return nil, err
+	}
+	if err := controlplane.FindEtcdData(ctx, record.Spec, hosts); err != nil {
+		return nil, err
+	}
+	check := plan.Preflight{
+		Record: record, CACertHash: s.Cluster.CACertHash, Ignore: p.options.Ignore,
+		Bootstrapping: p.observed.Record == nil && !p.replacesControlPlanes, ReplacesControlPlanes: p.replacesControlPlanes,
+		Nodes:   sets.KeySet(p.observed.Nodes).Delete(p.freedNames...),
+		Blocked: provision.FindBlocked(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
+	}
+	if p.observed.Record != nil {
+		plan.RemoveReplacedMembers(record, session.States(session.Reached(hosts)), check.Nodes)
+	}
+	if err := check.Check(session.States(hosts)); err != nil {
+		return nil, err
+	}
+	plan.AddMembers(record, session.States(hosts))
+	p.desired.Shared = record.Share(p.desired.Image)
+	for _, h := range session.ControlPlanes(hosts) {
+		if h.Want.EtcdStart.Peers == "" {
+			h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(record.EtcdMembers()), Joins: p.observed.Record != nil}
+		}
+	}
+	return slices.Concat(check.Ignored, plan.Adaptations(session.States(hosts)), plan.AddressConflicts(session.States(hosts), p.desired.Shared.Cluster)), nil
+}
+
+// preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without the
+// members that are offline.
+func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.Desired, hosts, controlPlanes []*session.Host, options state.NodeOptions) ([]*session.Host, error) {
+	observed, err := s.Observe(ctx, hosts)
+	if err != nil {
+		return nil, err
+	}
+	hosts = lists.Filter(hosts, func(h *session.Host) bool {
+		member := desired.Record.Member(h.Address)
+		offline := h.Unreachable() && member != nil && observed.Nodes[member.Node].Joined && desired.Record.HostOf(member.Node).Pool == h.Pool
+		if offline {
+			s.WarnSkipped(h)
+		}
+		return !offline
+	})
+	warnings, err := hostPreflight{session: s, desired: desired, observed: observed, options: options, newPins: desired.Pinned}.run(ctx, hosts, controlPlanes)
+	printWarnings(s, warnings)
+	return hosts, err
+}
+
+func readKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
+	if desired.PKI, err = s.ReadKeys(ctx, controlPlanes); err == nil {
+		desired.CACert = desired.PKI.CA.Public
+	}
+	return err
+}
+
+func printWarnings(s *session.Session, warnings []string) {
+	for _, warning := range warnings {
+		s.Out.Warn(warning)
+	}
+}
+
+// byAddress indexes hosts by address. If two have the same address, the later one is used.
+func byAddress(hosts []*session.Host) map[string]*session.Host {
+	index := map[string]*session.Host{}
+	for _, h := range hosts {
+		index[h.Address] = h
+	}
+	return index
+}
