@@ -27,7 +27,7 @@ func newFetch() *cobra.Command {
 				return err
 			}
 			if check {
-				return fetch.InPlace(files)
+				return fetch.CheckInstalled(files)
 			}
 			mirror.Log = logger(cmd)
 			changed, err := mirror.Install(cmd.Context(), files)
@@ -38,7 +38,7 @@ func newFetch() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file differs")
-	cmd.Flags().DurationVar(&mirror.Wait, "wait", 30*time.Second, "how long to retry while the image store is unreachable")
+	cmd.Flags().DurationVar(&mirror.RetryTimeout, "wait", 30*time.Second, "how long to retry while the image store is unreachable")
 	cmd.Flags().StringVar(&mirror.Dir, "dir", mirror.Dir, "the directory for this host's releases and partial downloads")
 	return cmd
 }

@@ -20,7 +20,7 @@ func newFixes() *cobra.Command {
 		Short: "Print the safety fixes included in this build",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(release.Report{Format: release.Format, Fixes: release.Fixes()})
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(release.FixReport{Format: release.Format, Fixes: release.Fixes()})
 		},
 	}
 }
@@ -34,7 +34,7 @@ func reportFixes(ctx context.Context, r release.Release) error {
 	} else if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, r.Folder()+nodeconfig.Program, "fixes")
+	cmd := exec.CommandContext(ctx, r.Dir()+nodeconfig.Program, "fixes")
 	cmd.Stdout = message
 	return errors.Join(cmd.Run(), message.Close())
 }

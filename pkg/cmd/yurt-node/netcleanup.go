@@ -23,9 +23,9 @@ func newNetCleanup() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			var found []netcleanup.Leftover
 			if cmd.Flags().Changed("pods") {
-				found, err = netcleanup.Pods(cmd.Context(), socket)
+				found, err = netcleanup.ListPods(cmd.Context(), socket)
 			} else {
-				found, err = netcleanup.Network(keep)
+				found, err = netcleanup.ListNetworkLeftovers(keep)
 			}
 			for _, leftover := range found {
 				fmt.Fprintln(cmd.OutOrStdout(), leftover.Name)

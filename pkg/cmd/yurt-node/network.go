@@ -27,7 +27,7 @@ func newNetwork() *cobra.Command {
 			daemon.Log = logger(cmd)
 			api.Log = daemon.Log
 			nodes := make(chan network.Nodes, 1)
-			go network.FollowSite(cmd.Context(), api, daemon.NodeName, nodes)
+			go network.WatchSiteNodes(cmd.Context(), api, daemon.NodeName, nodes)
 			return readiness.wrap(func(ready func() error) error { return daemon.Run(cmd.Context(), nodes, ready) })
 		},
 	}

@@ -19,28 +19,28 @@ func newStage() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stage --attempt ID",
 		Short: "Download a release of this host's programs, and wait until the host runs it or rejects it",
-		Long:  "Download a release of this host's programs, and wait until the host runs it or rejects it.\nThe release is read from $" + release.Variable + ", or else from standard input.",
+		Long:  "Download a release of this host's programs, and wait until the host runs it or rejects it.\nThe release is read from $" + release.EnvVar + ", or else from standard input.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if attempt == "" {
 				return errors.New("--attempt requires an ID")
 			}
-			data := []byte(os.Getenv(release.Variable))
+			data := []byte(os.Getenv(release.EnvVar))
 			if len(data) == 0 {
 				if data, err = io.ReadAll(cmd.InOrStdin()); err != nil {
 					return err
 				}
 			}
-			offer, err := release.Parse[release.Offer](data)
+			offer, err := release.Parse[release.MultiArch](data)
 			if err != nil {
 				return err
 			}
-			r := offer.For(runtime.GOARCH)
+			r := offer.ForArch(runtime.GOARCH)
 			if len(r.Files) == 0 {
 				return fmt.Errorf("the release has no programs for %s: use a cluster image that was built for this architecture", runtime.GOARCH)
 			}
 			mirror := localMirror()
-			mirror.Wait, mirror.Log = math.MaxInt64, logger(cmd)
+			mirror.RetryTimeout, mirror.Log = math.MaxInt64, logger(cmd)
 			if err := releases.New("/", mirror.Log).Stage(cmd.Context(), mirror, r, attempt); err != nil {
 				return err
 			}

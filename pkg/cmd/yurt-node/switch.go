@@ -26,11 +26,11 @@ func newSwitch() *cobra.Command {
 				Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet},
 			}
 			if settings.ControlPlane {
-				api.OwnURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)
+				api.LocalURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)
 			}
 			switcher := releases.Switcher{
 				Store: store, Host: releases.Systemd{}, Cluster: api,
-				Settle: 10 * time.Second, Patience: 3 * time.Minute, Reconnect: time.Minute, Retry: time.Minute,
+				MinHealthyDuration: 10 * time.Second, HealthTimeout: 3 * time.Minute, ReconnectTimeout: time.Minute, RetryDelay: time.Minute,
 			}
 			return switcher.Run(cmd.Context())
 		},

@@ -54,7 +54,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 				}
 				overrideSSH(spec, login)
 				summary, err := cluster.Apply(cmd.Context(), home, spec, o, out)
-				if err == nil && exitCode && summary.Differs() {
+				if err == nil && exitCode && summary.HasDifferences() {
 					return exitError{errors.New("the cluster differs from the file"), exitDrift}
 				}
 				return err
@@ -68,7 +68,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	flags.BoolVar(&o.ForceConflicts, "force-conflicts", false, "overwrite fields that others have edited in the cluster image's objects")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
-	bindDrainTimeout(cmd, &o.DrainLimit)
+	bindDrainTimeout(cmd, &o.DrainTimeout)
 	bindIgnorePreflight(flags, &o.Ignore)
 	bindSSH(flags, &login)
 	y.bind(cmd)
@@ -82,8 +82,8 @@ func printPlan(out io.Writer, summary *plan.Summary) error {
 }
 
 func overrideSSH(spec *clusterfile.Cluster, flags clusterfile.SSH) {
-	spec.SSH = flags.Or(spec.SSH)
+	spec.SSH = flags.WithDefaults(spec.SSH)
 	for i, h := range spec.Hosts {
-		spec.Hosts[i].SSH = flags.Or(h.SSH)
+		spec.Hosts[i].SSH = flags.WithDefaults(h.SSH)
 	}
 }

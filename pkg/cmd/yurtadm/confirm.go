@@ -24,13 +24,13 @@ func (y *yesFlag) bind(cmd *cobra.Command) {
 }
 
 // confirm prints a plan and asks for confirmation. Without a terminal, it continues unless the plan is destructive.
-func (y yesFlag) confirm(cmd *cobra.Command) plan.Confirm {
+func (y yesFlag) confirm(cmd *cobra.Command) plan.ConfirmFunc {
 	return func(summary *plan.Summary) error {
 		fmt.Fprintln(cmd.OutOrStdout(), summary)
 		switch {
-		case bool(y) || summary.Idle():
+		case bool(y) || summary.IsNoOp():
 			return nil
-		case !isTerminal(cmd) && summary.Destructive():
+		case !isTerminal(cmd) && summary.IsDestructive():
 			return failure.Refuse("this plan removes, wipes or restores something, and standard input is not a terminal, so it cannot be confirmed", "to continue, add --yes")
 		case !isTerminal(cmd):
 			return nil

@@ -43,7 +43,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 					return err
 				}
 			}
-			if output != "" && !built.SavedIn(cmd.Context(), output) {
+			if output != "" && !built.IsSavedIn(cmd.Context(), output) {
 				if err := built.Save(cmd.Context(), output, nil); err != nil {
 					return err
 				}

@@ -21,11 +21,11 @@ func newImageDiffCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image diff demo-v1.tar demo-v2.tar",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			before, err := inventory.Of(cmd.Context(), args[0], *sources)
+			before, err := inventory.Load(cmd.Context(), args[0], *sources)
 			if err != nil {
 				return err
 			}
-			after, err := inventory.Of(cmd.Context(), args[1], *sources)
+			after, err := inventory.Load(cmd.Context(), args[1], *sources)
 			if err != nil {
 				return err
 			}

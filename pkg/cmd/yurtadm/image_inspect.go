@@ -25,7 +25,7 @@ func newImageInspectCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image inspect edge-v1.36.tar\n  yurtadm image inspect site:v2 --spdx > site.spdx.json",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			inv, err := inventory.Of(cmd.Context(), args[0], *sources)
+			inv, err := inventory.Load(cmd.Context(), args[0], *sources)
 			if err != nil {
 				return err
 			}

@@ -18,7 +18,7 @@ func newImageLoadCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image load site-v2.tar --key cosign.pub -t site:v2",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) error {
-			if err := c.Unpack(cmd.Context()); err != nil {
+			if err := c.VerifyFiles(cmd.Context()); err != nil {
 				return err
 			}
 			name := cmp.Or(tag, c.Image.Name)

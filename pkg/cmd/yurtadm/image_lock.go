@@ -22,7 +22,7 @@ Existing pins are not changed. Afterwards the image builds on this machine witho
 		RunE: func(cmd *cobra.Command, args []string) error {
 			completeBuild(cmd, &opts, args[0], *sources)
 			if update {
-				opts.Pinning = builder.PinAfresh
+				opts.Pinning = builder.PinUpdate
 			}
 			built, err := builder.Build(cmd.Context(), opts)
 			if err != nil {

@@ -21,7 +21,7 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) (err error) {
 			var old *source.Cluster
 			if since != "" {
-				if old, err = source.Peek(cmd.Context(), since, *sources); err != nil {
+				if old, err = source.OpenMetadata(cmd.Context(), since, *sources); err != nil {
 					return err
 				}
 				defer old.Close()

@@ -57,7 +57,7 @@ func keyPassword(cmd *cobra.Command, prompt string) ([]byte, error) {
 	if password, set := os.LookupEnv(passwordVariable); set {
 		return []byte(password), nil
 	}
-	terminal := host.Terminal(os.Stdin, cmd.ErrOrStderr())
+	terminal := host.NewTerminalPrompter(os.Stdin, cmd.ErrOrStderr())
 	if terminal == nil {
 		return nil, errors.New("cannot prompt for the key's password without a terminal: set " + passwordVariable + ", which may be empty")
 	}

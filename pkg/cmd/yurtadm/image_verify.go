@@ -15,7 +15,7 @@ func newImageVerifyCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image verify site-v2.tar --key cosign.pub",
 		Args:    cobra.ExactArgs(1),
 		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
-			if err := c.Unpack(cmd.Context()); err != nil {
+			if err := c.VerifyFiles(cmd.Context()); err != nil {
 				return err
 			}
 			signed := "is signed by the key"

@@ -145,7 +145,7 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 	if t := &o.target; t.file != "" || t.Kubeconfig != "" {
 		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
-	o.target.SSH.Config, o.target.SparePassword = o.login.Config, o.login.Password
+	o.target.SSH.Config, o.target.FallbackPassword = o.login.Config, o.login.Password
 	return o.target.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 		return cluster.Join(cmd.Context(), c, hosts, o.site, o.NodeOptions, o.login)
 	})(cmd, nil)

@@ -38,7 +38,7 @@ func newPoolListCommand() *cobra.Command {
 				return err
 			}
 			if c.RecordForbidden() {
-				c.Out.Warn("the pools' images are not shown: " + c.NeedRecord().Error())
+				c.Out.Warn("the pools' images are not shown: " + c.RequireRecord().Error())
 			}
 			return printResult(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
 		}),

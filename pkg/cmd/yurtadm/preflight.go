@@ -31,7 +31,7 @@ func newPreflightCommand() *cobra.Command {
 						return errors.New("the Kubernetes API is unreachable, so no host was checked\nrun yurtadm apply to start it")
 					}
 					skipped := lists.Filter(summary.Skipped, func(address string) bool { return state.FindHost(spec, address) != nil })
-					out.Say(ui.Count(len(spec.Hosts)-len(skipped), "host") + " passed every check.")
+					out.Print(ui.Count(len(spec.Hosts)-len(skipped), "host") + " passed every check.")
 					return nil
 				}
 				_, err = cluster.Apply(cmd.Context(), home, spec, cluster.ApplyOptions{DryRun: true, Ignore: o.ignore, Confirm: passed}, out)

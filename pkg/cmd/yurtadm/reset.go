@@ -55,7 +55,7 @@ cluster, it resets the local machine.`,
 	flags.StringArrayVar(&hosts, "hosts", nil, "reset the hosts at these `addresses`")
 	flags.Var(nonEmptyFlag{&o.Pool}, "pool", "reset this `pool`'s hosts")
 	flags.BoolVar(&o.All, "all", false, "destroy the cluster, and reset every host")
-	bindDrainTimeout(cmd, &o.DrainLimit)
+	bindDrainTimeout(cmd, &o.DrainTimeout)
 	bindSSH(flags, &t.SSH)
 	t.bind(cmd)
 	y.bind(cmd)

@@ -46,7 +46,7 @@ func newTokenCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printResult(cmd, f, invitation, func(out io.Writer, invitation *tokens.Invitation) error {
+			return printResult(cmd, f, invitation, func(out io.Writer, invitation *tokens.JoinInfo) error {
 				line := invitation.Secret
 				if command {
 					line = invitation.Command()

@@ -44,6 +44,6 @@ func Until(ctx context.Context, what string, timeout time.Duration, check func(c
 }
 
 // Permanent wraps an error that retrying cannot fix, so that Until returns it at once.
-func GiveUp(err error) error { return permanentError{err} }
+func Permanent(err error) error { return permanentError{err} }
 
 type permanentError struct{ error }

@@ -36,5 +36,5 @@ func TestHungAttemptIsRetried(t *testing.T) {
 
 func TestPermanentErrorStopsWaitWithoutTimeout(t *testing.T) {
 	broken := errors.New("broken")
-	require.Equal(t, broken, Until(t.Context(), "the API server", 0, func(context.Context) error { return GiveUp(broken) }))
+	require.Equal(t, broken, Until(t.Context(), "the API server", 0, func(context.Context) error { return Permanent(broken) }))
 }

@@ -25,7 +25,7 @@ import (
 const layer = "the bytes of a layer"
 
 func sample(snapshot []byte) Source {
-	keys, store := &pki.Shared{}, image.Memory{}
+	keys, store := &pki.Shared{}, image.MemoryBlobs{}
 	for _, file := range keys.Files() {
 		*file.Data = []byte("secret of " + file.Path)
 	}
@@ -98,7 +98,7 @@ func TestBackupRoundTrips(t *testing.T) {
 		blob, err := image.ReadBlob(t.Context(), b, source.Blobs[0])
 		require.NoError(t, err)
 		require.Equal(t, layer, string(blob))
-		_, err = b.Open(t.Context(), image.Sum(sha256.New()))
+		_, err = b.Open(t.Context(), image.HashDigest(sha256.New()))
 		require.ErrorIs(t, err, fs.ErrNotExist)
 		file := b.Snapshot("/etcd.db")
 		require.Equal(t, host.Sum(snapshot), file.SHA256)
@@ -148,8 +148,8 @@ func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
 	path, old := writeBackup(t, sample(nil), Encryption{})
 	for want, corrupt := range map[string]func(*Source, *Encryption){
 		"link lost":             func(s *Source, _ *Encryption) { s.Snapshot = func(io.Writer) error { return errors.New("link lost") } },
-		"is missing":            func(s *Source, _ *Encryption) { s.Store = image.Memory{} },
-		"is damaged":            func(s *Source, _ *Encryption) { s.Store = image.Memory{s.Blobs[0].Digest: []byte("other")} },
+		"is missing":            func(s *Source, _ *Encryption) { s.Store = image.MemoryBlobs{} },
+		"is damaged":            func(s *Source, _ *Encryption) { s.Store = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
 		"ca.key is empty":       func(s *Source, _ *Encryption) { s.PKI.CA.Key = nil },
 		"not an age public key": func(_ *Source, e *Encryption) { e.Recipients = []string{""} },
 		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },

@@ -167,7 +167,7 @@ func verify(ctx context.Context, plain *io.SectionReader) error {
 	if hasTrailer {
 		sum := sha256.New()
 		err := copyWithContext(ctx, sum, io.NewSectionReader(plain, 0, bodySize))
-		if err != nil || string(tail) != trailer(image.Sum(sum)) {
+		if err != nil || string(tail) != trailer(image.HashDigest(sum)) {
 			return fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, findDamagedPart(ctx, plain))
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 // FromControlPlane returns a Source that adds the current time, and a control plane's keys and etcd snapshot, to contents.
 func FromControlPlane(ctx context.Context, h host.Host, contents Contents) (Source, error) {
-	view, err := etcd.Ask(ctx, h)
+	view, err := etcd.GetStatus(ctx, h)
 	if err != nil {
 		return Source{}, err
 	}

@@ -93,7 +93,7 @@ func (s Source) writeWithTrailer(ctx context.Context, w io.Writer) error {
 	if err := archive.Close(); err != nil {
 		return err
 	}
-	_, err = io.WriteString(w, trailer(image.Sum(sum)))
+	_, err = io.WriteString(w, trailer(image.HashDigest(sum)))
 	return err
 }
 
@@ -134,6 +134,8 @@ func (s Source) writeParts(ctx context.Context, archive *zip.Writer) (err error)
 			add(image.BlobPath(blob.Digest), zip.Store, func(w io.Writer) error { return image.CopyBlob(ctx, w, s.Store, blob) })
 		}
 	}
-	add(manifestPart, zip.Deflate, func(w io.Writer) error { return json.NewEncoder(w).Encode(manifest{s.Info, image.Sum(snapshot)}) })
+	add(manifestPart, zip.Deflate, func(w io.Writer) error {
+		return json.NewEncoder(w).Encode(manifest{s.Info, image.HashDigest(snapshot)})
+	})
 	return err
 }

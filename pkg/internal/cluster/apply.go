@@ -30,11 +30,11 @@ type ApplyOptions struct {
 	ForceConflicts bool
 	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore []string
-	// DrainLimit is the timeout for draining a node.
-	DrainLimit time.Duration
-	Pace       daemons.Pace
-	DryRun     bool
-	Confirm    plan.Confirm
+	// DrainTimeout is the timeout for draining a node.
+	DrainTimeout time.Duration
+	Pace         daemons.Pace
+	DryRun       bool
+	Confirm      plan.ConfirmFunc
 
 	// replaceKey allows the spec's image key to replace the cluster's.
 	replaceKey bool
@@ -44,7 +44,7 @@ type ApplyOptions struct {
 
 // Apply creates the requested cluster, or updates the existing one. It returns the plan.
 func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluster, o ApplyOptions, out *ui.Progress) (_ *plan.Summary, err error) {
-	s, err := session.ForFile(home, requested, out)
+	s, err := session.NewForClusterfile(home, requested, out)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func UpgradeAll(ctx context.Context, s *session.Session, o ApplyOptions, u pools
 	if err != nil {
 		return err
 	}
-	requested := s.WithLogins()
+	requested := s.SpecWithSSHSettings()
 	requested.Image, requested.ImageKey = u.Image, u.ImageKey
 	s.Local, o.replaceKey, o.keepAddresses = requested, u.ReplaceKey, true
 	_, err = o.updateCluster(ctx, s, requested)
@@ -128,7 +128,7 @@ func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, req
 		return nil, err
 	}
 	printWarnings(s, warnings)
-	if err := o.confirmAndRun(ctx, s, p); err != nil || o.DryRun || p.Summary.Idle() {
+	if err := o.confirmAndRun(ctx, s, p); err != nil || o.DryRun || p.Summary.IsNoOp() {
 		return p.Summary, err
 	}
 	return p.Summary, o.verify(ctx, s, requested)
@@ -136,36 +136,36 @@ func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, req
 
 // verify inspects the hosts and the cluster again, and prints the result.
 func (o ApplyOptions) verify(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) error {
-	task := s.Out.Begin(ui.InCluster, stepid.VerifyCluster.Named("verify cluster state"))
+	task := s.Out.StartTask(ui.ClusterTarget, stepid.VerifyCluster.Named("verify cluster state"))
 	s.Reinspect(ctx)
-	err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord())
+	err := cmp.Or(s.ReadRecord(ctx), s.RequireRecord())
 	var remaining *steps.Plan
 	var exceptions []string
 	if err == nil {
 		remaining, _, err = planUpdate(ctx, s, requested, o)
 	}
 	if err == nil {
-		exceptions, err = pools.Behind(ctx, s)
+		exceptions, err = pools.ListOutdated(ctx, s)
 	}
 	task.End()
 	if err != nil {
 		return fmt.Errorf("the changes were made, but verification failed; run the same command again\ncause: %w", err)
 	}
-	if !remaining.Summary.Idle() {
+	if !remaining.Summary.IsNoOp() {
 		return &failure.UnfinishedError{List: failure.List{
 			Headline: "The changes were made, but the cluster still differs from the spec. Run the same command again.", Problems: remaining.Summary.ByHost(),
 		}}
 	}
 	if skipped := remaining.Summary.Skipped; len(skipped) > 0 {
-		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(skipped), "skipped host"), ui.Some(skipped)))
+		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(skipped), "skipped host"), ui.JoinTruncated(skipped)))
 	}
-	if remaining.Summary.Differs() {
+	if remaining.Summary.HasDifferences() {
 		exceptions = append(exceptions, "the changes that the plan skipped")
 	}
 	line := "Cluster " + remaining.Summary.Cluster + " is up to date"
 	if len(exceptions) > 0 {
 		line += ", except for " + strings.Join(exceptions, " and ")
 	}
-	s.Out.Say(line + ".")
+	s.Out.Print(line + ".")
 	return nil
 }

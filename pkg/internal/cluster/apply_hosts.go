@@ -46,7 +46,7 @@ func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error 
 }
 
 func (u *updater) planRemovals(ctx context.Context, removals []plan.Removal) error {
-	return remove.Hosts(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, Staying: u.keptControlPlanes, DrainLimit: u.options.DrainLimit})
+	return remove.PlanHostRemovals(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, RemainingControlPlanes: u.keptControlPlanes, DrainTimeout: u.options.DrainTimeout})
 }
 
 // planAddresses removes dead and displaced members, and stores the new addresses of the others.
@@ -90,7 +90,7 @@ func (u *updater) planControlPlanes(ctx context.Context) error {
 		u.plan.Summary.Add(h.Address, h.JoinStepName())
 		u.plan.AddStage(h.JoinStepName(), func(ctx context.Context) error { return u.addControlPlane(ctx, h) })
 	}
-	u.plan.AddSteps(ctx, s, objects.Builder(u.provisionBuilder()).Publish())
+	u.plan.AddSteps(ctx, s, objects.Builder(u.provisionBuilder()).PublishNodeConfig())
 	return u.planRemovals(ctx, changes.Removed)
 }
 
@@ -107,7 +107,7 @@ func (u *updater) runAndStore(ctx context.Context, h *session.Host, list []*step
 func (u *updater) planKeptControlPlanes(ctx context.Context) error {
 	cpBuilder, kept := u.controlPlaneBuilder(), u.membership.ControlPlanes.Kept
 	staticPodSteps := func(targets ...*session.Host) []*steps.Step {
-		list := append([]*steps.Step{cpBuilder.ShareKeys(targets)}, cpBuilder.Steps(targets)...)
+		list := append([]*steps.Step{cpBuilder.CopySharedKeys(targets)}, cpBuilder.Steps(targets)...)
 		if u.isUpgrade() {
 			list = append(list, cpBuilder.RenewForUpgrade(targets))
 		}
@@ -118,7 +118,7 @@ func (u *updater) planKeptControlPlanes(ctx context.Context) error {
 		return append(cpBuilder.FinishSteps(targets), u.provisionBuilder().LabelNodes(targets, u.current.Record))
 	}
 	controlPlanes := u.hostsAt(lists.Map(kept, func(s plan.KeptControlPlane) string { return s.Address }))
-	pendingStaticPods, pendingPrograms := steps.Due(ctx, staticPodSteps(controlPlanes...)), steps.Due(ctx, programSteps(controlPlanes...))
+	pendingStaticPods, pendingPrograms := steps.FindPending(ctx, staticPodSteps(controlPlanes...)), steps.FindPending(ctx, programSteps(controlPlanes...))
 	restartsEtcd := state.StaticPods(u.current.Image)[0] != state.StaticPods(u.desired.Image)[0]
 	for i, h := range controlPlanes {
 		u.plan.Summary.Add(h.Address, slices.Concat(pendingStaticPods[h], pendingPrograms[h])...)
@@ -150,7 +150,7 @@ func (u *updater) addControlPlane(ctx context.Context, h *session.Host) error {
 	if err := steps.Do(ctx, s, u.controlPlaneBuilder().JoinSteps(h)...); err != nil {
 		return err
 	}
-	h.Has.Managed, h.Has.EtcdData = true, true
+	h.Observed.Managed, h.Observed.EtcdData = true, true
 	return errors.Join(s.FetchKubeconfig(ctx, u.desired.Record.Spec, u.keptControlPlanes), s.Save())
 }
 
@@ -162,8 +162,8 @@ func (u *updater) planNodes(ctx context.Context) error {
 		old, desired := current.Member(h.Address), u.desired.Record.Member(h.Address)
 		return !h.ControlPlane && old != nil && old.Node == desired.Node
 	})
-	drift := steps.Due(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.membership.Nodes)))
-	changes := steps.Due(ctx, []*steps.Step{provisioner.LabelNodes(existing, current)})
+	drift := steps.FindPending(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.membership.Nodes)))
+	changes := steps.FindPending(ctx, []*steps.Step{provisioner.LabelNodes(existing, current)})
 	for _, h := range existing {
 		if old := state.FindHost(current.Spec, h.Address).Pool; old != h.Pool {
 			changes[h] = []stepid.Name{stepid.ChangePool.Named("move node from " + describePool(old) + " to " + describePool(h.Pool))}
@@ -180,7 +180,7 @@ func (u *updater) planNodes(ctx context.Context) error {
 	})
 	// Drift is detected on the hosts and not in the record, so the next run retries what fails here.
 	u.plan.AddStage(stepid.RepairNodes.Named("repair nodes"), func(ctx context.Context) error {
-		return u.plan.Defer(steps.Do(ctx, u.session, append(provisioner.SSHNodeSteps(drifted), provisioner.AwaitNodes(drifted))...))
+		return u.plan.DeferFailure(steps.Do(ctx, u.session, append(provisioner.SSHNodeSteps(drifted), provisioner.AwaitNodes(drifted))...))
 	})
 	return nil
 }
@@ -202,7 +202,7 @@ func (u *updater) planNodeJoins(context.Context) error {
 		u.plan.Summary.Add(h.Address, h.JoinStepName())
 	}
 	u.plan.AddStage(stepid.JoinNodes.Named("join nodes"), func(ctx context.Context) error {
-		if err := provisioner.Equip(ctx, nodes, state.NodeOptions{}, nil); err != nil {
+		if err := provisioner.ResolveDesiredHosts(ctx, nodes, state.NodeOptions{}, nil); err != nil {
 			return err
 		}
 		if err := u.storeHosts(ctx, nodes...); err != nil {
@@ -212,7 +212,7 @@ func (u *updater) planNodeJoins(context.Context) error {
 		if len(u.membership.RemovedNodes) > 0 {
 			return err // Do not drain a node if its replacement failed to join.
 		}
-		return u.plan.Defer(err)
+		return u.plan.DeferFailure(err)
 	})
 	return nil
 }

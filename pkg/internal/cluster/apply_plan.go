@@ -117,7 +117,7 @@ func (u *updater) runPreflight(ctx context.Context, observed *state.Observed) (e
 	}
 	u.keptControlPlanes = u.hostsAt(append(lists.Map(changes.Kept, func(s plan.KeptControlPlane) string { return s.Address }), lists.Map(changes.AddressChanges, func(m plan.AddressChange) string { return m.Address })...))
 	u.controlPlanes = append(slices.Clone(u.keptControlPlanes), u.hostsAt(lists.Map(changes.Removed, func(r plan.Removal) string { return r.Member.Address }))...)
-	u.controlPlanes = lists.Filter(u.session.Installed(u.controlPlanes), func(h *session.Host) bool { return h.Has.EtcdData })
+	u.controlPlanes = lists.Filter(u.session.FilterInstalled(u.controlPlanes), func(h *session.Host) bool { return h.Observed.EtcdData })
 	if err := readKeys(ctx, u.session, u.desired, u.keptControlPlanes); err != nil {
 		return err
 	}
@@ -143,7 +143,9 @@ func (u *updater) hostsAt(addresses []string) []*session.Host {
 	return lists.Map(addresses, func(address string) *session.Host { return u.hosts[address] })
 }
 
-func (u *updater) isUpgrade() bool { return !u.desired.Record.Image.Same(&u.current.Record.Image) }
+func (u *updater) isUpgrade() bool {
+	return !u.desired.Record.Image.HasSameDigest(&u.current.Record.Image)
+}
 
 // addRecordStage adds a stage that only changes the record.
 func (u *updater) addRecordStage(name stepid.Name, edit func(stored *state.Record)) {
@@ -185,10 +187,10 @@ func (u *updater) planPreparation(ctx context.Context) error {
 		summary.Add("", stepid.RestoreRecord.Named("restore cluster record (Secret kube-system/"+nodeconfig.RecordSecret+") from a control plane's copy"))
 		u.plan.AddStage(stepid.RestoreRecord.Named("restore cluster record"), func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
 	}
-	if merge := objects.MergeRestoreFiles(s, u.controlPlanes); len(steps.Due(ctx, []*steps.Step{merge})[nil]) > 0 {
+	if merge := objects.MergeRestoreFiles(s, u.controlPlanes); len(steps.FindPending(ctx, []*steps.Step{merge})[nil]) > 0 {
 		summary.Add("", merge.Name)
 		// This needs yurt-node, which may be broken until a later stage repairs it.
-		u.plan.AddStage(merge.Name, func(ctx context.Context) error { return u.plan.Defer(steps.Do(ctx, s, merge)) })
+		u.plan.AddStage(merge.Name, func(ctx context.Context) error { return u.plan.DeferFailure(steps.Do(ctx, s, merge)) })
 	}
 	return nil
 }
@@ -217,7 +219,7 @@ func (u *updater) planImages(ctx context.Context) error {
 		if stored.ImageKey = to.ImageKey; u.isUpgrade() {
 			stored.Upgrading = &to.Image
 		}
-		if !u.plan.Summary.Idle() {
+		if !u.plan.Summary.IsNoOp() {
 			stored.Applying = new(metav1.Now())
 		}
 	})
@@ -254,7 +256,7 @@ func (u *updater) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: u.session, Desired: u.desired}
 	// The applications' commands run on the first control plane of the spec that is kept.
 	first := u.hosts[lists.Filter(addresses(u.desired.Record.Spec.Hosts), func(address string) bool { return slices.Contains(u.keptControlPlanes, u.hosts[address]) })[0]]
-	applications, warnings, err := api.Applications(ctx, first, true)
+	applications, warnings, err := api.LoadApplications(ctx, first, true)
 	if err != nil {
 		return err
 	}
@@ -310,7 +312,7 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 		if s.Local.Generation == 0 {
 			stored.DropMatchedEdits(file.Items())
 		}
-		if !u.plan.Failed() {
+		if !u.plan.HasFailures() {
 			stored.Applying = nil
 		}
 	})

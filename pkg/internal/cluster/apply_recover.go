@@ -23,22 +23,22 @@ import (
 // recoverAndUpdate is updateCluster for a cluster whose API server is down. Starting the API server is a separate
 // plan, because the other changes cannot be planned until it is reachable.
 func (o ApplyOptions) recoverAndUpdate(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, controlPlanes []*session.Host, apiErr error) (*plan.Summary, error) {
-	controlPlanes = s.Installed(controlPlanes)
-	p, err := planRecovery(ctx, s, lists.Filter(controlPlanes, func(h *session.Host) bool { return h.Has.EtcdData }))
+	controlPlanes = s.FilterInstalled(controlPlanes)
+	p, err := planRecovery(ctx, s, lists.Filter(controlPlanes, func(h *session.Host) bool { return h.Observed.EtcdData }))
 	if err != nil {
 		return nil, err
 	}
 	addDiagnosis := func(ctx context.Context, err error) error {
-		return errors.Join(err, session.AskEtcd(ctx, controlPlanes).CheckQuorum(), errors.New("run yurtadm certs check to see whether its certificates have expired"))
+		return errors.Join(err, session.EtcdHealth(ctx, controlPlanes).CheckQuorum(), errors.New("run yurtadm certs check to see whether its certificates have expired"))
 	}
-	if p.Summary.Idle() {
+	if p.Summary.IsNoOp() {
 		return nil, addDiagnosis(ctx, fmt.Errorf("%w\nNothing was changed.", apiErr)) //nolint:revive,staticcheck // It ends with a sentence.
 	}
 	p.AddStage(stepid.WaitAPI.Named("wait for API server"), func(ctx context.Context) error {
 		s.Reinspect(ctx)
 		err := await.Until(ctx, "the API server", 2*time.Minute, func(ctx context.Context) error {
 			_, err := s.FindRecord(ctx, controlPlanes)
-			return cmp.Or(err, s.NeedRecord())
+			return cmp.Or(err, s.RequireRecord())
 		})
 		if err != nil {
 			return addDiagnosis(ctx, err)
@@ -58,7 +58,7 @@ func (o ApplyOptions) recoverAndUpdate(ctx context.Context, s *session.Session, 
 func planRecovery(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*steps.Plan, error) {
 	p := steps.NewPlan(s.Local.Name)
 	p.Summary.APIDown, p.Summary.Notes = true, []string{"the API server is unreachable, so other changes are planned after it has started."}
-	list := []*steps.Step{controlplane.Revive(controlPlanes)}
+	list := []*steps.Step{controlplane.Recover(controlPlanes)}
 	if len(controlPlanes) == 1 {
 		newAddressSteps, err := singleControlPlaneSteps(ctx, s, controlPlanes[0])
 		if err != nil {
@@ -68,7 +68,7 @@ func planRecovery(ctx context.Context, s *session.Session, controlPlanes []*sess
 			list = newAddressSteps
 		}
 	}
-	pending := steps.Due(ctx, list)
+	pending := steps.FindPending(ctx, list)
 	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}
@@ -81,21 +81,21 @@ func planRecovery(ctx context.Context, s *session.Session, controlPlanes []*sess
 func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session.Host) ([]*steps.Step, error) {
 	targets := []*session.Host{h}
 	record, err := session.NewestRecord(ctx, targets, nodeconfig.RecordCopyFile)
-	if record == nil || len(state.ControlPlanes(record.Spec)) > 1 || !h.Has.IP.IsValid() {
+	if record == nil || len(state.ControlPlanes(record.Spec)) > 1 || !h.Observed.IP.IsValid() {
 		return nil, err
 	}
-	member := record.MemberByNodeName(h.Has.Node())
-	if member == nil || member.IP == h.Has.IP {
+	member := record.MemberByNodeName(h.Observed.Node())
+	if member == nil || member.IP == h.Observed.IP {
 		return nil, nil
 	}
-	member.IP = h.Has.IP
+	member.IP = h.Observed.IP
 	record.UpdateAddresses([]state.AddressUpdate{{Node: member.Node, From: member.Address, To: h.Address}})
 	img, err := session.LoadImage(ctx, targets, record.Image)
 	if err != nil {
 		return nil, err
 	}
-	provisioner := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, Shared: record.Share(img.Image)}}
-	if err := cmp.Or(readKeys(ctx, s, provisioner.Desired, targets), provisioner.Equip(ctx, targets, state.NodeOptions{}, nil)); err != nil {
+	provisioner := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, Shared: record.SharedConfig(img.Image)}}
+	if err := cmp.Or(readKeys(ctx, s, provisioner.Desired, targets), provisioner.ResolveDesiredHosts(ctx, targets, state.NodeOptions{}, nil)); err != nil {
 		return nil, err
 	}
 	return controlplane.Builder(provisioner).ReissueSteps(h), nil

@@ -35,12 +35,12 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 	if encryption.Passphrase == "" && len(encryption.Recipients) == 0 {
 		encryption = s.Stored.Spec.Backup.Encryption()
 	}
-	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.BackUp.Named("back up cluster")).End()
 	source, index, err := backupSource(ctx, s, controlPlanes)
 	if err != nil {
 		return err
 	}
-	intact, err := imagestore.FindIntact(ctx, imagestore.Stores(controlPlanes)...)
+	intact, err := imagestore.FindIntactBlobs(ctx, imagestore.BlobDirs(controlPlanes)...)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 	for _, name := range corrupt {
 		s.Out.Warn("image " + name + " is corrupt on every control plane, so it is not in the backup; run yurtadm status to see how to repair it")
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts, you also need image %s.", source.Cluster, to.Path, s.Stored.Image))
+	s.Out.Print(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts, you also need image %s.", source.Cluster, to.Path, s.Stored.Image))
 	return nil
 }
 
@@ -75,7 +75,7 @@ func backupSource(ctx context.Context, s *session.Session, controlPlanes []*sess
 	var recordErr, indexErr error
 	contents.Record, recordErr = s.Stored.Encode()
 	contents.Index, indexErr = index.Marshal()
-	voter, err := s.Voter(ctx, 0)
+	voter, err := s.FindEtcdVoter(ctx, 0)
 	if err := cmp.Or(recordErr, indexErr, err); err != nil {
 		return source, index, err
 	}
@@ -87,7 +87,7 @@ func backupSource(ctx context.Context, s *session.Session, controlPlanes []*sess
 
 // backUpBeforeUpgrade saves a backup on every control plane that has enough disk space. It fails if none has.
 func backUpBeforeUpgrade(ctx context.Context, s *session.Session, controlPlanes []*session.Host, policy backup.Policy) error {
-	defer s.Out.Begin(ui.InCluster, stepid.BackUp.Named("back up cluster")).End()
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.BackUp.Named("back up cluster")).End()
 	source, _, err := backupSource(ctx, s, controlPlanes)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func backUpBeforeUpgrade(ctx context.Context, s *session.Session, controlPlanes 
 	entry := catalog.NewEntry(catalog.PreUpgrade, source.Info, policy)
 	var problems []failure.Problem
 	for _, h := range controlPlanes {
-		if err := catalog.On(h.Conn).Save(ctx, entry, policy, func(w io.Writer) error {
+		if err := catalog.New(h.Conn).Save(ctx, entry, policy, func(w io.Writer) error {
 			_, err := w.Write(encoded.Bytes())
 			return err
 		}); err != nil {
@@ -112,7 +112,7 @@ func backUpBeforeUpgrade(ctx context.Context, s *session.Session, controlPlanes 
 	for _, problem := range problems {
 		s.Out.Warn(problem.Where + " has no copy of the backup: " + problem.Text)
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is backed up. To roll back, run yurtadm restore %s", source.Cluster, entry.Name))
+	s.Out.Print(fmt.Sprintf("Cluster %s is backed up. To roll back, run yurtadm restore %s", source.Cluster, entry.Name))
 	return nil
 }
 
@@ -135,7 +135,7 @@ func ListBackups(ctx context.Context, s *session.Session) ([]StoredBackup, error
 func listBackups(ctx context.Context, controlPlanes []*session.Host) ([]StoredBackup, error) {
 	all := []StoredBackup{}
 	for _, h := range controlPlanes {
-		entries, err := catalog.On(h.Conn).List(ctx)
+		entries, err := catalog.New(h.Conn).List(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", h.Address, err)
 		}

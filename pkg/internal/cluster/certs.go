@@ -36,11 +36,11 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 	apiUp := s.Stored != nil
 	for _, h := range controlPlanes {
 		targets := []*session.Host{h}
-		if err := steps.Do(ctx, s, provisioner.IssueKubeletCertificate(targets), controlplane.Renew(targets, staticpod.CertificatePolicyOf(spec.Kubeadm), apiUp)); err != nil {
+		if err := steps.Do(ctx, s, provisioner.IssueKubeletCertificate(targets), controlplane.RenewCertificates(targets, staticpod.CertificatePolicyOf(spec.Kubeadm), apiUp)); err != nil {
 			return err
 		}
 	}
-	err = await.Until(ctx, "the API server", steps.StartLimit, func(ctx context.Context) error {
+	err = await.Until(ctx, "the API server", steps.StartTimeout, func(ctx context.Context) error {
 		if err := s.FetchKubeconfig(ctx, spec, controlPlanes); err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		err = errors.Join(s.AllowCertificates(ctx, controlPlanes), s.Save())
 	}
 	if err == nil {
-		s.Out.Say("The certificates are renewed. For a new kubeconfig, run yurtadm kubeconfig.")
+		s.Out.Print("The certificates are renewed. For a new kubeconfig, run yurtadm kubeconfig.")
 	}
 	return err
 }

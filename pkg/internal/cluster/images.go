@@ -74,18 +74,18 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	if l.health, err = imagestore.CheckHealth(ctx, l.controlPlanes); err != nil {
 		return err
 	}
-	if l.blobs = l.health; !l.health.Damaged() {
+	if l.blobs = l.health; !l.health.IsDamaged() {
 		return nil
 	}
 	spec := l.session.Local
 	names := sets.New(lists.Map(spec.Pools, func(pool clusterfile.Pool) string { return pool.Image })...).Insert(spec.Image).Delete("")
-	sources := image.Union{l.health}
+	sources := image.UnionBlobs{l.health}
 	for _, name := range sets.List(names) {
 		// No signature check is needed, because blobs are requested by the digests in the store's index.
 		if img, err := l.session.OpenImage(ctx, name, source.Options{Base: l.health}); err == nil {
 			sources = append(sources, img.Blobs)
 		} else {
-			l.session.Out.Detail(ui.InCluster, "open "+name+" to repair the image store")(err)
+			l.session.Out.StartDetail(ui.ClusterTarget, "open "+name+" to repair the image store")(err)
 		}
 	}
 	l.blobs = sources
@@ -101,7 +101,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 	}
 	key, err := session.ReadImageKey(spec.ImageKey)
 	if err == nil {
-		err = file.Trust(key, replaceKey)
+		err = file.TrustKeyAndVerify(key, replaceKey)
 	}
 	if err == nil && spec.Image != "" {
 		file.Image, err = l.resolve(ctx, spec.Image, stored.Spec.Image, &stored.Image)
@@ -119,7 +119,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 			}
 			ref = &resolved
 		}
-		if !ref.Same(pins.Image) {
+		if !ref.HasSameDigest(pins.Image) {
 			pins = state.Pins{Name: pool.Name, Image: ref}
 		}
 		file.SetPins(pins)
@@ -138,7 +138,7 @@ func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, re
 		return state.ImageRef{}, err
 	}
 	defer found.Close()
-	if ref := state.RefOf(found.Image); !ref.Same(recorded) {
+	if ref := state.NewImageRef(found.Image); !ref.HasSameDigest(recorded) {
 		return ref, nil
 	}
 	return *recorded, nil
@@ -146,7 +146,7 @@ func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, re
 
 // load returns both records with their images. New images are verified completely.
 func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current, desired *state.Desired, err error) {
-	if target := from.Upgrading; target != nil && !target.Same(&to.Image) {
+	if target := from.Upgrading; target != nil && !target.HasSameDigest(&to.Image) {
 		return nil, nil, failure.Refuse("the upgrade to image "+target.String()+" has not finished",
 			"finish the upgrade with that image, or roll back with yurtadm restore and the pre-upgrade backup")
 	}
@@ -155,15 +155,15 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 		return nil, nil, err
 	}
 	current = &state.Desired{Record: from, Image: base.Image, Blobs: base.Blobs}
-	if !to.Image.Same(&from.Image) {
+	if !to.Image.HasSameDigest(&from.Image) {
 		if base, err = l.open(ctx, to.Spec.Image, to); err != nil {
 			return nil, nil, err
 		}
 	}
-	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.FirstOf(base.Blobs, current.Blobs), Pinned: map[string]*source.Cluster{}}
+	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), Pinned: map[string]*source.Cluster{}}
 	for _, pins := range lists.Filter(to.Pools, func(pins state.Pins) bool { return pins.Image != nil }) {
 		var img *source.Cluster
-		if pins.Image.Same(from.Pins(pins.Name).Image) {
+		if pins.Image.HasSameDigest(from.Pins(pins.Name).Image) {
 			img, err = l.fromStore(ctx, *pins.Image)
 		} else {
 			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
@@ -198,21 +198,21 @@ func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*sourc
 
 // planStore uploads new images to the control planes, and repairs missing or corrupt blobs.
 func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host) error {
-	if len(l.external) == 0 && !l.health.Damaged() {
+	if len(l.external) == 0 && !l.health.IsDamaged() {
 		return nil
 	}
-	if l.health.IndexLost() {
+	if l.health.IsIndexLost() {
 		p.Summary.Notes = append(p.Summary.Notes, "The image store's index is missing or corrupt, and the new one lists only the images of the spec. Add the others again with yurtadm image add.")
 	}
 	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
 		p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RepairImage, Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
 	})
-	delivery, err := imagestore.PlanDelivery(ctx, controlPlanes, repair, imagestore.Relist(l.stored...), imagestore.ClusterImages(l.external...))
+	delivery, err := imagestore.PlanUpdate(ctx, controlPlanes, repair, imagestore.AddMissingClusterImages(l.stored...), imagestore.AddClusterImages(l.external...))
 	if err != nil {
 		return err
 	}
-	fill := delivery.FillStore(controlPlanes)
-	pending := steps.Due(ctx, []*steps.Step{fill})
+	fill := delivery.Upload(controlPlanes)
+	pending := steps.FindPending(ctx, []*steps.Step{fill})
 	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}

@@ -89,9 +89,9 @@ func newStoreFixture(t *testing.T, addresses ...string) (s storeFixture) {
 }
 
 func (s storeFixture) upload(t *testing.T) (changed bool) {
-	d, err := imagestore.PlanDelivery(t.Context(), s.controlPlanes, imagestore.ClusterImages(s.image))
+	d, err := imagestore.PlanUpdate(t.Context(), s.controlPlanes, imagestore.AddClusterImages(s.image))
 	require.NoError(t, err)
-	changed, err = steps.Run(t.Context(), s.session, d.FillStore(s.controlPlanes))
+	changed, err = steps.Run(t.Context(), s.session, d.Upload(s.controlPlanes))
 	require.NoError(t, err)
 	return changed
 }
@@ -100,7 +100,7 @@ func (s storeFixture) upload(t *testing.T) (changed bool) {
 func (s storeFixture) apply(t *testing.T) []plan.Change {
 	l, p := &imageLoader{session: s.session, controlPlanes: s.controlPlanes}, steps.NewPlan("shops")
 	require.NoError(t, l.checkStore(t.Context()))
-	_, err := l.fromStore(t.Context(), state.RefOf(s.image.Image))
+	_, err := l.fromStore(t.Context(), state.NewImageRef(s.image.Image))
 	require.NoError(t, err)
 	require.NoError(t, l.planStore(t.Context(), p, s.controlPlanes))
 	require.NoError(t, p.Run(t.Context(), s.session.Out))
@@ -111,7 +111,7 @@ func (s storeFixture) requireIntact(t *testing.T) {
 	t.Helper()
 	for _, h := range s.hosts {
 		for _, blob := range s.blobs {
-			require.NoError(t, image.CopyBlob(t.Context(), io.Discard, image.Dir(h.dir), blob))
+			require.NoError(t, image.CopyBlob(t.Context(), io.Discard, image.DirBlobs(h.dir), blob))
 		}
 	}
 	require.Empty(t, s.apply(t))
@@ -121,7 +121,7 @@ func TestApplyRepairsAnyStoreFileFromTheImage(t *testing.T) {
 	s := newStoreFixture(t, "cp1")
 	dir := s.hosts[0].dir
 	for _, path := range append(lists.Map(s.blobs, func(blob v1.Descriptor) string { return store.BlobPath(dir, blob.Digest) }), store.IndexPath(dir)) {
-		for _, breakFile := range []func(string) error{nodetest.Damage, os.Remove} {
+		for _, breakFile := range []func(string) error{nodetest.DamageFile, os.Remove} {
 			require.NoError(t, breakFile(path))
 			require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 			s.requireIntact(t)
@@ -133,14 +133,14 @@ func TestApplyWithoutImageRepairsFromPeerAndReportsTheRest(t *testing.T) {
 	s := newStoreFixture(t, "cp1", "cp2")
 	require.NoError(t, os.Remove(s.session.Local.Image))
 	for _, blob := range s.blobs {
-		require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+		require.NoError(t, nodetest.DamageFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 	}
 	require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 	s.requireIntact(t)
 
 	file := s.image.Image.AllFiles()[0].Blob.Digest
 	for _, h := range s.hosts {
-		require.NoError(t, nodetest.Damage(store.BlobPath(h.dir, file)))
+		require.NoError(t, nodetest.DamageFile(store.BlobPath(h.dir, file)))
 	}
 	require.Equal(t, []plan.Change{{ID: stepid.RepairImage, Needs: "yurtadm image add"}}, s.apply(t))
 }
@@ -151,7 +151,7 @@ func TestCorruptBlobIsUploadedAgain(t *testing.T) {
 		s.hosts[0].old = old
 		require.False(t, s.upload(t))
 		for _, blob := range s.blobs {
-			require.NoError(t, nodetest.Damage(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+			require.NoError(t, nodetest.DamageFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 		}
 		require.True(t, s.upload(t))
 		s.requireIntact(t)

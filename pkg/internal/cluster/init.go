@@ -33,7 +33,7 @@ import (
 // Init creates the requested cluster, or resumes an interrupted init. On an existing cluster it adds new nodes and
 // pools, and rejects any other difference. Errors of the preflight checks in ignore are shown as warnings.
 func Init(ctx context.Context, home session.Home, requested *clusterfile.Cluster, ignore []string, out *ui.Progress) (err error) {
-	s, err := session.ForFile(home, requested, out)
+	s, err := session.NewForClusterfile(home, requested, out)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func connect(ctx context.Context, s *session.Session) ([]*session.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return controlPlanes, s.Home.CheckFree(s.Local, s.Cluster)
+	return controlPlanes, s.Home.CheckNameAvailable(s.Local, s.Cluster)
 }
 
 // installer creates a cluster on new hosts.
@@ -74,7 +74,7 @@ type installer struct {
 	session              *session.Session
 	desired              *state.Desired
 	controlPlanes, nodes []*session.Host
-	delivery             *imagestore.Delivery
+	delivery             *imagestore.Update
 	applications         *objects.Applications
 }
 
@@ -91,7 +91,7 @@ func planInstall(ctx context.Context, s *session.Session, images *fileImages, re
 	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
 		used = append(used, desired.Pinned[pool])
 	}
-	if err := cmp.Or(record.Trust(images.key, false, used...), initKeys(ctx, s, desired, controlPlanes)); err != nil {
+	if err := cmp.Or(record.TrustKeyAndVerify(images.key, false, used...), initKeys(ctx, s, desired, controlPlanes)); err != nil {
 		return nil, err
 	}
 	if hosts, err = preflightNewHosts(ctx, s, desired, hosts, controlPlanes, state.NodeOptions{Ignore: ignore}); err != nil {
@@ -99,11 +99,11 @@ func planInstall(ctx context.Context, s *session.Session, images *fileImages, re
 	}
 	i := &installer{session: s, desired: desired, controlPlanes: session.ControlPlanes(hosts), nodes: lists.Filter(hosts, func(h *session.Host) bool { return !h.ControlPlane })}
 	var warnings []string
-	if i.applications, warnings, err = (objects.Builder{Session: s, Desired: desired}).Applications(ctx, i.controlPlanes[0], false); err != nil {
+	if i.applications, warnings, err = (objects.Builder{Session: s, Desired: desired}).LoadApplications(ctx, i.controlPlanes[0], false); err != nil {
 		return nil, err
 	}
 	printWarnings(s, warnings)
-	i.delivery, err = imagestore.PlanDelivery(ctx, i.controlPlanes, imagestore.ClusterImages(used...))
+	i.delivery, err = imagestore.PlanUpdate(ctx, i.controlPlanes, imagestore.AddClusterImages(used...))
 	return i, err
 }
 
@@ -116,7 +116,7 @@ func initRecord(s *session.Session, controlPlanes []*session.Host, img *image.Im
 				"to restore it, use yurtadm restore; to create a new cluster, remove metadata.caCertHash from the file")
 		}
 		// Start at the file's generation, so that a file exported from another cluster is not newer than the cluster it creates.
-		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.RefOf(img), Generation: requested.Generation}
+		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.NewImageRef(img), Generation: requested.Generation}
 		record.Spec.Hosts, record.Spec.Pools = state.ControlPlanes(s.Local), nil
 		return record, nil
 	}
@@ -132,7 +132,7 @@ func initRecord(s *session.Session, controlPlanes []*session.Host, img *image.Im
 
 // initKeys reads the cluster's keys, or generates them if there are none.
 func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
-	if s.Stored != nil || slices.ContainsFunc(s.Installed(controlPlanes), func(h *session.Host) bool { return h.Has.CACertHash != "" }) {
+	if s.Stored != nil || slices.ContainsFunc(s.FilterInstalled(controlPlanes), func(h *session.Host) bool { return h.Observed.CACertHash != "" }) {
 		return readKeys(ctx, s, desired, controlPlanes)
 	}
 	if desired.PKI, err = pki.New(); err != nil {
@@ -155,9 +155,9 @@ func addPools(s *session.Session, record *state.Record, images *fileImages) map[
 		if img == nil {
 			continue
 		}
-		if ref := state.RefOf(img.Image); isNew {
+		if ref := state.NewImageRef(img.Image); isNew {
 			record.SetPins(state.Pins{Name: pool.Name, Image: &ref})
-		} else if !ref.Same(record.Pins(pool.Name).Image) {
+		} else if !ref.HasSameDigest(record.Pins(pool.Name).Image) {
 			s.Out.Warn(fmt.Sprintf("pool %s keeps its current versions; run yurtadm upgrade --pool %[1]s to upgrade it to %s", pool.Name, img.Image.Name))
 			continue
 		}
@@ -177,11 +177,11 @@ func (i *installer) run(ctx context.Context) error {
 		size += fmt.Sprintf(" (%d offline)", skipped)
 	}
 	if changed {
-		s.Out.Say(fmt.Sprintf("Cluster %s is ready: %s, Kubernetes %s.", name, size, i.desired.Image.Kubernetes))
+		s.Out.Print(fmt.Sprintf("Cluster %s is ready: %s, Kubernetes %s.", name, size, i.desired.Image.Kubernetes))
 	} else {
-		s.Out.Say(fmt.Sprintf("Cluster %s already exists, with %s. Nothing was changed.", name, size))
+		s.Out.Print(fmt.Sprintf("Cluster %s already exists, with %s. Nothing was changed.", name, size))
 	}
-	s.Out.Say(fmt.Sprintf("Its pod range %s has capacity for %s.", record.Spec.PodSubnet, ui.Count(state.NodeCapacity(record.Spec), "node")))
+	s.Out.Print(fmt.Sprintf("Its pod range %s has capacity for %s.", record.Spec.PodSubnet, ui.Count(state.NodeCapacity(record.Spec), "node")))
 	return nil
 }
 
@@ -196,7 +196,7 @@ func (i *installer) steps() []*steps.Step {
 	if s.Stored != nil {
 		saveRecord.On, staticPods = nil, cpBuilder.WriteMissingStaticPods(controlPlanes)
 	}
-	shareKeys, prepareSteps := cpBuilder.ShareKeys(controlPlanes), cpBuilder.PrepareSteps(controlPlanes)
+	shareKeys, prepareSteps := cpBuilder.CopySharedKeys(controlPlanes), cpBuilder.PrepareSteps(controlPlanes)
 	apiServerReady, storeRecord, pinPools := cpBuilder.AwaitAPIServer(controlPlanes), steps.StoreRecord(s, i.desired.Record), pools.PinPools(s, i.desired)
 	controlPlanesReady, nodesReady := provisioner.AwaitNodes(controlPlanes), provisioner.AwaitNodes(nodes)
 	// Nodes wait until the CA is saved on the control planes, because a killed run would lose it. They also wait for
@@ -205,10 +205,10 @@ func (i *installer) steps() []*steps.Step {
 	nodeSteps := provisioner.NodeSteps(nodes, steps.After(shareKeys, provisioner.IssueKubeletCertificate(nodes)), steps.After(pinPools, provisioner.RegisterNodes(nodes)), prepareSteps[len(prepareSteps)-1])
 	return slices.Concat([]*steps.Step{
 		// The control planes, in parallel.
-		provision.Remember(controlPlanes),
+		provision.SaveHostState(controlPlanes),
 		saveRecord,
 		steps.After(saveRecord, shareKeys),
-		i.delivery.FillStore(controlPlanes),
+		i.delivery.Upload(controlPlanes),
 	}, prepareSteps, cpBuilder.StartSteps(controlPlanes, staticPods), []*steps.Step{
 		provisioner.SwitchPrograms(controlPlanes),
 		apiServerReady,
@@ -216,7 +216,7 @@ func (i *installer) steps() []*steps.Step {
 		// The cluster.
 		steps.After(apiServerReady, cpBuilder.StoreKubeadmConfig(controlPlanes)),
 		storeRecord,
-		api.Publish(),
+		api.PublishNodeConfig(),
 		api.InstallAddons(),
 		i.applications.InstallNetwork(),
 		api.CreatePools(),

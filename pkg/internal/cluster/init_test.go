@@ -25,7 +25,7 @@ import (
 func fakeInitSteps(work func(id stepid.ID, h *session.Host) error) (*session.Session, []*steps.Step) {
 	spec := &clusterfile.Cluster{Hosts: []clusterfile.Host{{Address: "a", ControlPlane: true}, {Address: "b", ControlPlane: true}, {Address: "c"}}}
 	hosts := lists.Map(spec.Hosts, func(specHost clusterfile.Host) *session.Host {
-		return &session.Host{Host: state.Host{Host: specHost, Has: state.ObservedHost{Facts: &host.Facts{}}}}
+		return &session.Host{Host: state.Host{Host: specHost, Observed: state.ObservedHost{Facts: &host.Facts{}}}}
 	})
 	s := session.New("", spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
 	all := (&installer{session: s, desired: &state.Desired{Record: &state.Record{Spec: spec}}, controlPlanes: hosts[:2], nodes: hosts[2:]}).steps()

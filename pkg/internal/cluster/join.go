@@ -35,7 +35,7 @@ func Join(ctx context.Context, s *session.Session, addresses []string, site stri
 	if existing := desired.Record.Pool(options.Pool); existing == nil {
 		*desired.Record.EnsurePool(options.Pool) = clusterfile.Pool{Name: options.Pool, Site: site, Cloud: options.Type == state.Cloud}
 	} else if site != "" && site != existing.Site {
-		return pools.OtherSite(existing.Name, site)
+		return pools.NewWrongSiteError(existing.Name, site)
 	}
 	nodes, err := preflightNewHosts(ctx, s, desired, s.LogIn(ctx, specHosts), controlPlanes, options)
 	if err != nil {
@@ -46,16 +46,16 @@ func Join(ctx context.Context, s *session.Session, addresses []string, site stri
 	case err != nil:
 		return err
 	case changed:
-		s.Out.Say(fmt.Sprintf("%s joined pool %s.", ui.Count(len(nodes), "node"), options.Pool))
+		s.Out.Print(fmt.Sprintf("%s joined pool %s.", ui.Count(len(nodes), "node"), options.Pool))
 	default:
-		s.Out.Say(fmt.Sprintf("Pool %s already has %s. Nothing was changed.", options.Pool, ui.Some(addresses)))
+		s.Out.Print(fmt.Sprintf("Pool %s already has %s. Nothing was changed.", options.Pool, ui.JoinTruncated(addresses)))
 	}
 	return nil
 }
 
 // joiningHosts returns the spec entries for the hosts, and adds their logins to the session.
 func joiningHosts(s *session.Session, addresses []string, site string, options state.NodeOptions, login clusterfile.SSH) ([]clusterfile.Host, error) {
-	if err := s.NeedRecord(); err != nil {
+	if err := s.RequireRecord(); err != nil {
 		return nil, err
 	}
 	if options.Name != "" && len(addresses) > 1 {
@@ -66,8 +66,8 @@ func joiningHosts(s *session.Session, addresses []string, site string, options s
 		if existing := state.FindHost(s.Stored.Spec, address); existing != nil {
 			h.SSH = existing.SSH
 		}
-		h.SSH = login.Or(s.Login(h))
-		s.SetLogin(address, h.SSH)
+		h.SSH = login.WithDefaults(s.SSHSettings(h))
+		s.SetSSHSettings(address, h.SSH)
 		return h
 	})
 	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.Stored.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
@@ -90,7 +90,7 @@ func joinSteps(s *session.Session, desired *state.Desired, nodes []*session.Host
 	api := objects.Builder(provisioner)
 	createPools := api.CreatePools()
 	return slices.Concat(
-		[]*steps.Step{steps.StoreRecord(s, desired.Record), api.Publish(), createPools},
+		[]*steps.Step{steps.StoreRecord(s, desired.Record), api.PublishNodeConfig(), createPools},
 		provisioner.NodeSteps(nodes, provisioner.IssueKubeletCertificate(nodes), steps.After(createPools, provisioner.RegisterNodes(nodes))),
 		[]*steps.Step{provisioner.AwaitNodes(nodes)})
 }

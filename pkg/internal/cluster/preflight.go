@@ -34,7 +34,7 @@ type hostPreflight struct {
 // record. The hosts must be able to reach controlPlanes.
 func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.Host) ([]string, error) {
 	s, record := p.session, p.desired.Record
-	if err := (provision.Builder{Session: s, Desired: p.desired}).Equip(ctx, hosts, p.options, p.newPins); err != nil {
+	if err := (provision.Builder{Session: s, Desired: p.desired}).ResolveDesiredHosts(ctx, hosts, p.options, p.newPins); err != nil {
 		return nil, err
 	}
 	if err := controlplane.FindEtcdData(ctx, record.Spec, hosts); err != nil {
@@ -44,22 +44,22 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 		Record: record, CACertHash: s.Cluster.CACertHash, Ignore: p.options.Ignore,
 		Bootstrapping: p.observed.Record == nil && !p.replacesControlPlanes, ReplacesControlPlanes: p.replacesControlPlanes,
 		Nodes:   sets.KeySet(p.observed.Nodes).Delete(p.freedNames...),
-		Blocked: provision.FindBlocked(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
+		Blocked: provision.FindBlockedPorts(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
 	}
 	if p.observed.Record != nil {
-		plan.RemoveReplacedMembers(record, session.States(session.Reached(hosts)), check.Nodes)
+		plan.RemoveReplacedMembers(record, session.States(session.Reachable(hosts)), check.Nodes)
 	}
 	if err := check.Check(session.States(hosts)); err != nil {
 		return nil, err
 	}
 	plan.AddMembers(record, session.States(hosts))
-	p.desired.Shared = record.Share(p.desired.Image)
+	p.desired.Shared = record.SharedConfig(p.desired.Image)
 	for _, h := range session.ControlPlanes(hosts) {
-		if h.Want.EtcdStart.Peers == "" {
-			h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(record.EtcdMembers()), Joins: p.observed.Record != nil}
+		if h.Desired.EtcdBootstrap.InitialCluster == "" {
+			h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(record.EtcdMembers()), JoinExisting: p.observed.Record != nil}
 		}
 	}
-	return slices.Concat(check.Ignored, plan.Adaptations(session.States(hosts)), plan.AddressConflicts(session.States(hosts), p.desired.Shared.Cluster)), nil
+	return slices.Concat(check.Ignored, plan.HostWarnings(session.States(hosts)), plan.AddressConflictWarnings(session.States(hosts), p.desired.Shared.Cluster)), nil
 }
 
 // preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without the
@@ -71,7 +71,7 @@ func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.D
 	}
 	hosts = lists.Filter(hosts, func(h *session.Host) bool {
 		member := desired.Record.Member(h.Address)
-		offline := h.Unreachable() && member != nil && observed.Nodes[member.Node].Joined && desired.Record.HostOf(member.Node).Pool == h.Pool
+		offline := h.IsUnreachable() && member != nil && observed.Nodes[member.Node].Joined && desired.Record.HostOf(member.Node).Pool == h.Pool
 		if offline {
 			s.WarnSkipped(h)
 		}
@@ -83,7 +83,7 @@ func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.D
 }
 
 func readKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
-	if desired.PKI, err = s.ReadKeys(ctx, controlPlanes); err == nil {
+	if desired.PKI, err = s.ReadSharedKeys(ctx, controlPlanes); err == nil {
 		desired.CACert = desired.PKI.CA.Public
 	}
 	return err

@@ -30,11 +30,11 @@ import (
 
 // ResetOptions select the hosts to reset. Exactly one of Hosts, Pool and All is set.
 type ResetOptions struct {
-	Hosts      []string
-	Pool       string
-	All        bool
-	DrainLimit time.Duration
-	Confirm    plan.Confirm
+	Hosts        []string
+	Pool         string
+	All          bool
+	DrainTimeout time.Duration
+	Confirm      plan.ConfirmFunc
 }
 
 const resetAction = "reset host, and delete all cluster data on it"
@@ -61,7 +61,7 @@ func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 	if err != nil {
 		return err
 	}
-	p, err := resetStages(ctx, s, reset, byAddress(hosts), controlPlanes, o.DrainLimit)
+	p, err := resetStages(ctx, s, reset, byAddress(hosts), controlPlanes, o.DrainTimeout)
 	if err != nil {
 		return err
 	}
@@ -91,13 +91,13 @@ func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]cl
 func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, controlPlanes []*session.Host, drainTimeout time.Duration) (*steps.Plan, error) {
 	p, record := steps.NewPlan(s.Stored.Spec.Name), reset.Desired
 	kept := lists.Filter(controlPlanes, func(h *session.Host) bool {
-		return record.Member(h.Address) != nil && record.Member(h.Address).Node == h.Has.Node()
+		return record.Member(h.Address) != nil && record.Member(h.Address).Node == h.Observed.Node()
 	})
 	desired := &state.Desired{Record: record}
 	var err error
 	removesControlPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.Stored.Spec))
 	if removesControlPlanes {
-		if desired.Shared, err = s.ReadShared(ctx); err == nil {
+		if desired.Shared, err = s.ReadSharedConfig(ctx); err == nil {
 			err = readKeys(ctx, s, desired, kept)
 		}
 		if err != nil {
@@ -105,10 +105,10 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 		}
 		desired.Shared.ControlPlanes = record.APIEndpoints()
 		p.AddStage(stepid.PublishNodeConfig.Named("publish node configuration"), func(ctx context.Context) error {
-			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.Publish())
+			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.PublishNodeConfig())
 		})
 	}
-	if err := remove.Hosts(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, Staying: kept, DrainLimit: drainTimeout}); err != nil {
+	if err := remove.PlanHostRemovals(ctx, s, p, reset.Removals, remove.Options{Hosts: hosts, Spec: record.Spec, RemainingControlPlanes: kept, DrainTimeout: drainTimeout}); err != nil {
 		return nil, err
 	}
 	if removesControlPlanes {
@@ -124,7 +124,7 @@ func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset,
 }
 
 // resetAll does not need the API server, because it is usually run on a broken cluster.
-func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) error {
+func resetAll(ctx context.Context, s *session.Session, confirm plan.ConfirmFunc) error {
 	spec, err := s.Spec()
 	if err != nil {
 		return err
@@ -159,15 +159,15 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.Confirm) err
 	if problems := session.LoginProblems(hosts); len(problems) > 0 {
 		return &failure.List{Headline: "These hosts were not reset. When they are reachable, run yurtadm reset on them.", Problems: problems}
 	}
-	s.Out.Say(fmt.Sprintf("Cluster %s is deleted: %s reset.", spec.Name, ui.Count(len(reset.Nodes)+len(reset.ControlPlanes), "host")))
-	return s.Home.Forget(spec, s.Cluster)
+	s.Out.Print(fmt.Sprintf("Cluster %s is deleted: %s reset.", spec.Name, ui.Count(len(reset.Nodes)+len(reset.ControlPlanes), "host")))
+	return s.Home.RemoveCluster(spec, s.Cluster)
 }
 
 // checkDeletable uses the control planes' copies of the record if the API server is down.
 func checkDeletable(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
 	record := s.Stored
 	if record == nil {
-		record, _ = session.NewestRecord(ctx, s.Installed(controlPlanes), nodeconfig.RecordCopyFile)
+		record, _ = session.NewestRecord(ctx, s.FilterInstalled(controlPlanes), nodeconfig.RecordCopyFile)
 	}
 	var inFile *bool
 	// The Clusterfile saved in the home directory only reflects the record at this operator's last command.
@@ -198,7 +198,7 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 }
 
 // ResetSelf resets the local machine without contacting the cluster.
-func ResetSelf(ctx context.Context, confirm plan.Confirm, allowControlPlane bool, out *ui.Progress) error {
+func ResetSelf(ctx context.Context, confirm plan.ConfirmFunc, allowControlPlane bool, out *ui.Progress) error {
 	const otherHostsHint = "to reset other hosts, name them with --hosts, --pool or --all"
 	notInstalled := errors.New("this machine was not set up by yurtadm\n" + otherHostsHint)
 	if _, err := os.Stat(state.ConfigDir); runtime.GOOS != "linux" || err != nil {
@@ -212,10 +212,10 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, allowControlPlane bool
 	if err != nil {
 		return err
 	}
-	if !h.Has.Managed {
+	if !h.Observed.Managed {
 		return notInstalled
 	}
-	if h.Has.EtcdData && !allowControlPlane {
+	if h.Observed.EtcdData && !allowControlPlane {
 		return errors.New("this host is a control plane, and its etcd member would not be removed from the cluster\nuse yurtadm reset --hosts, or add --yes to reset it anyway")
 	}
 	// Resetting the only control plane deletes the cluster.
@@ -224,14 +224,14 @@ func ResetSelf(ctx context.Context, confirm plan.Confirm, allowControlPlane bool
 			return err
 		}
 	}
-	summary := plan.NewSummary("of " + h.Name())
+	summary := plan.NewSummary(h.Observed.Cluster().Name)
 	summary.AddDestructive(h.Address, stepid.ResetHost.Named(resetAction))
 	if err := confirm(summary); err != nil {
 		return err
 	}
-	if err := remove.Wipe(ctx, s, byAddress([]*session.Host{h}), plan.Wipe{Address: h.Address, Machine: h.Has.Fingerprint()}); err != nil {
+	if err := remove.Wipe(ctx, s, byAddress([]*session.Host{h}), plan.Wipe{Address: h.Address, Machine: h.Observed.Fingerprint()}); err != nil {
 		return err
 	}
-	out.Say("This host is reset. If the cluster still lists it, remove it with: yurtadm node remove " + h.Name())
+	out.Print("This host is reset. If the cluster still lists it, remove it with: yurtadm node remove " + h.Name())
 	return nil
 }

@@ -51,7 +51,7 @@ type RestoreOptions struct {
 	StrandNodes bool
 	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore  []string
-	Confirm plan.Confirm
+	Confirm plan.ConfirmFunc
 }
 
 // Restore recreates the control planes from a backup. Other nodes are not changed, and reconnect automatically.
@@ -88,7 +88,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 	if err := steps.Do(ctx, s, r.steps()...); err != nil {
 		return err
 	}
-	out.Say(fmt.Sprintf("Cluster %s is restored. Its nodes reconnect automatically.", r.backup.Cluster))
+	out.Print(fmt.Sprintf("Cluster %s is restored. Its nodes reconnect automatically.", r.backup.Cluster))
 	return s.Save()
 }
 
@@ -105,7 +105,7 @@ type restorer struct {
 	saved         *state.Record
 	desired       *state.Desired
 	controlPlanes []*session.Host
-	delivery      *imagestore.Delivery
+	delivery      *imagestore.Update
 	revocations   objects.RevokedCopy
 	notes         []string
 	// generation is the highest known generation of the record.
@@ -166,7 +166,7 @@ func (r *restorer) checkHosts(ctx context.Context) error {
 	}
 	printWarnings(r.session, warnings)
 	for _, h := range r.controlPlanes {
-		if !slices.ContainsFunc(h.Want.Release.Files, func(file image.File) bool { return file.Path == controlplane.Etcdutl }) {
+		if !slices.ContainsFunc(h.Desired.Release.Files, func(file image.File) bool { return file.Path == controlplane.Etcdutl }) {
 			return fmt.Errorf("image %s is missing %s, which restores the etcd snapshot. Nothing was changed", r.saved.Image, controlplane.Etcdutl)
 		}
 	}
@@ -187,7 +187,7 @@ func (r *restorer) findGeneration(ctx context.Context) error {
 
 // hostsWithState returns the hosts that still have the cluster's files.
 func (r *restorer) hostsWithState() []*session.Host {
-	return r.session.Installed(slices.Concat(r.controlPlanes, r.backupHosts))
+	return r.session.FilterInstalled(slices.Concat(r.controlPlanes, r.backupHosts))
 }
 
 func (r *restorer) summary() *plan.Summary {
@@ -213,12 +213,12 @@ func (r *restorer) steps() []*steps.Step {
 	// Wait again: a Ready node does not mean that its static pods are ready, and a kubelet has restarted since the first wait.
 	finalWait := cpBuilder.AwaitAPIServer(controlPlanes)
 	resumeRotation := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(controlPlanes, lists.Filter(r.backupHosts, func(h *session.Host) bool { return !slices.Contains(controlPlanes, h) })),
-		func(ctx context.Context, h *session.Host) error { return catalog.On(h.Conn).Release(ctx) })
+		func(ctx context.Context, h *session.Host) error { return catalog.New(h.Conn).UnprotectAll(ctx) })
 	return slices.Concat(
-		[]*steps.Step{provision.Remember(controlPlanes), cpBuilder.ShareKeys(controlPlanes), r.saveRevocations(), r.delivery.FillStore(controlPlanes)},
+		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.delivery.Upload(controlPlanes)},
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
-			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).Publish(),
+			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).PublishNodeConfig(),
 			steps.After(reconcile, objects.RemoveRestoreFile(r.session, controlPlanes)), provisioner.RegisterNodes(controlPlanes), provisioner.AwaitNodes(controlPlanes),
 			cpBuilder.StartMaintenance(controlPlanes), finalWait, steps.After(finalWait, resumeRotation),
 		})
@@ -242,7 +242,7 @@ func (r *restorer) reconcileObjects(ctx context.Context) error {
 	if err := s.AllowCertificates(ctx, r.controlPlanes); err != nil {
 		return err
 	}
-	for _, h := range lists.Filter(r.controlPlanes, func(h *session.Host) bool { return !h.Has.Managed }) {
+	for _, h := range lists.Filter(r.controlPlanes, func(h *session.Host) bool { return !h.Observed.Managed }) {
 		if err := reregisterNode(ctx, s, h); err != nil {
 			return fmt.Errorf("%s: %w", h.Address, err)
 		}
@@ -258,7 +258,7 @@ func (r *restorer) reconcileObjects(ctx context.Context) error {
 	}
 	plan.AddMembers(record, session.States(r.controlPlanes))
 	for _, name := range revoked {
-		record.ForgetNode(name)
+		record.RemoveNode(name)
 	}
 	record.Generation = max(record.Generation, r.generation)
 	return s.StoreRecord(ctx, record)

@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/objects"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps/remove"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
@@ -36,14 +36,14 @@ func (r *restorer) findRevocations(ctx context.Context) (err error) {
 // backup's older list, and is available if the restore is retried.
 func (r *restorer) saveRevocations() *steps.Step {
 	return steps.Always(stepid.SaveRevocations.Named("save list of revoked nodes"), r.controlPlanes, func(ctx context.Context, h *session.Host) error {
-		return r.revocations.Save(ctx, h, removed.RestoreFile)
+		return r.revocations.Save(ctx, h, revocation.RestoreFile)
 	})
 }
 
 // reapplyRevocations updates the restored list of revoked nodes, and removes the revoked nodes that the backup has
 // recreated.
 func (r *restorer) reapplyRevocations(ctx context.Context) (revoked []string, err error) {
-	if err := r.session.EditRevoked(ctx, func(list nodeconfig.Removed) {
+	if err := r.session.EditRevoked(ctx, func(list nodeconfig.RevokedNodes) {
 		r.revocations.MergeInto(list, r.backup.Time)
 		revoked = slices.DeleteFunc(slices.Sorted(maps.Keys(r.revocations.Nodes)), func(name string) bool { return list[name] != "" })
 	}); err != nil {

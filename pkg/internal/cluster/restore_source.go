@@ -44,7 +44,7 @@ func (r *restorer) openBackup(ctx context.Context) (err error) {
 	err = failure.Refuse("backup "+name+" was not found on any reachable control plane", "run yurtadm backup list to see the available backups")
 	// Rotation may have deleted the backup from a host since it was listed.
 	r.backupHosts = lists.Filter(r.backupHosts, func(h *session.Host) bool {
-		undo, holdErr := catalog.On(h.Conn).Hold(ctx, name)
+		undo, holdErr := catalog.New(h.Conn).Protect(ctx, name)
 		if holdErr != nil {
 			err = fmt.Errorf("%s: %w", h.Address, holdErr)
 			return false
@@ -53,7 +53,7 @@ func (r *restorer) openBackup(ctx context.Context) (err error) {
 		return true
 	})
 	for _, h := range r.backupHosts {
-		if r.backup, err = catalog.On(h.Conn).Open(ctx, name, r.options.Keys); err == nil {
+		if r.backup, err = catalog.New(h.Conn).Open(ctx, name, r.options.Keys); err == nil {
 			break
 		}
 	}
@@ -84,7 +84,7 @@ func (r *restorer) namedControlPlanes(spec *clusterfile.Cluster) []clusterfile.H
 }
 
 func (r *restorer) findBackupHosts(ctx context.Context, candidates []clusterfile.Host) error {
-	controlPlanes := session.Reached(r.session.LogIn(ctx, candidates))
+	controlPlanes := session.Reachable(r.session.LogIn(ctx, candidates))
 	all, err := listBackups(ctx, controlPlanes)
 	if found := lists.Find(all, func(b *StoredBackup) bool { return b.Name == r.options.Backup }); found != nil {
 		r.backupHosts = lists.Filter(controlPlanes, func(h *session.Host) bool { return slices.Contains(found.Hosts, h.Address) })
@@ -94,17 +94,17 @@ func (r *restorer) findBackupHosts(ctx context.Context, candidates []clusterfile
 
 // findImages collects the cluster image and the store's other images from the backup, --image and the hosts.
 func (r *restorer) findImages(ctx context.Context) error {
-	dirs := imagestore.Stores(r.session.Installed(r.controlPlanes))
+	dirs := imagestore.BlobDirs(r.session.FilterInstalled(r.controlPlanes))
 	for _, h := range r.backupHosts {
-		dirs = append(dirs, imagestore.BlobDir{Host: h, Path: catalog.On(h.Conn).BlobDir(r.options.Backup)})
+		dirs = append(dirs, imagestore.BlobDir{Host: h, Path: catalog.New(h.Conn).BlobDir(r.options.Backup)})
 	}
-	intact, err := imagestore.FindIntact(ctx, dirs...)
+	intact, err := imagestore.FindIntactBlobs(ctx, dirs...)
 	if err != nil {
 		return err
 	}
 	ref, name, given := r.saved.Image, r.options.Image, sets.New[v1.Hash]()
 	hasBlob := func(digest v1.Hash) bool { return r.backup.Has(digest) || given.Has(digest) || intact.Has(digest) }
-	r.desired.Blobs = session.FirstOf(r.backup, intact)
+	r.desired.Blobs = session.BlobsWithFallback(r.backup, intact)
 	clusterImage := store.Index{Clusters: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
 	missing, _, err := clusterImage.DropIncomplete(ctx, r.desired.Blobs, hasBlob)
 	if err != nil {
@@ -121,7 +121,7 @@ func (r *restorer) findImages(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if other := state.RefOf(opened.Image); !other.Same(&ref) {
+		if other := state.NewImageRef(opened.Image); !other.HasSameDigest(&ref) {
 			return failure.Refuse(fmt.Sprintf("the backup is from a cluster with image %s, not %s", ref, other), "restore it with that image, and upgrade afterwards")
 		}
 		blobs, err := image.Walk(ctx, opened.Blobs, ref.Root)
@@ -129,7 +129,7 @@ func (r *restorer) findImages(ctx context.Context) error {
 			return err
 		}
 		given.Insert(lists.Map(blobs, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
-		r.desired.Blobs = session.FirstOf(opened.Blobs, r.desired.Blobs)
+		r.desired.Blobs = session.BlobsWithFallback(opened.Blobs, r.desired.Blobs)
 	}
 	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
 		return err
@@ -151,6 +151,6 @@ func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bo
 		r.notes = append(r.notes, "image "+name+" is not in the backup, and is missing or corrupt on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
 	clusterImage := &source.Cluster{Image: r.desired.Image, Blobs: r.desired.Blobs}
-	r.delivery, err = imagestore.PlanDelivery(ctx, r.controlPlanes, imagestore.FromIndex(index, r.desired.Blobs), imagestore.ClusterImages(clusterImage))
+	r.delivery, err = imagestore.PlanUpdate(ctx, r.controlPlanes, imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
 	return err
 }

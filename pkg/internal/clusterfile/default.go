@@ -32,7 +32,7 @@ func (c *Cluster) Default() {
 	}
 	for i := range c.Hosts {
 		host := &c.Hosts[i]
-		host.SSH = host.SSH.Or(c.SSH)
+		host.SSH = host.SSH.WithDefaults(c.SSH)
 		if host.Pool != "" && !listed[host.Pool] {
 			listed[host.Pool] = true
 			c.Pools = append(c.Pools, Pool{Name: host.Pool, Origin: host.Origin})
@@ -40,8 +40,8 @@ func (c *Cluster) Default() {
 	}
 }
 
-// Or returns s with its empty fields taken from fallback.
-func (s SSH) Or(fallback SSH) SSH {
+// WithDefaults returns s with its empty fields taken from fallback.
+func (s SSH) WithDefaults(fallback SSH) SSH {
 	return SSH{
 		User:       cmp.Or(s.User, fallback.User),
 		Port:       cmp.Or(s.Port, fallback.Port),

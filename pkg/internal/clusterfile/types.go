@@ -59,8 +59,10 @@ type Cluster struct {
 	Origin string
 }
 
-// Protected reports whether the cluster has deletion protection.
-func (c *Cluster) Protected() bool { return c.DeletionProtection != nil && *c.DeletionProtection }
+// HasDeletionProtection reports whether the cluster has deletion protection.
+func (c *Cluster) HasDeletionProtection() bool {
+	return c.DeletionProtection != nil && *c.DeletionProtection
+}
 
 // IsPEM reports whether key is PEM text rather than a file path.
 func IsPEM(key string) bool { return strings.HasPrefix(strings.TrimSpace(key), "-----BEGIN ") }

@@ -108,7 +108,7 @@ func (d Daemon) KeepAdopted(want, current *corev1.PodTemplateSpec, inUse []setti
 	if want == nil || current == nil {
 		return want
 	}
-	referenced := settings.Named(d.Namespace, current)
+	referenced := settings.ReferencedBy(d.Namespace, current)
 	return settings.Rename(d.Namespace, want, func(r settings.Ref) settings.Ref {
 		a := d.Adoption(r.Original())
 		if a == nil || a.Released || a.Version != r {

@@ -22,8 +22,8 @@ const maxListedNodes = 10
 // PoolStatus is like SubsetStatus, but counts only the pool's nodes. If the pool shares its subset, it lists
 // the nodes and the daemon's pods for that. The phase and its causes remain those of the subset.
 func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*apps.SubsetStatus, error) {
-	if d.HasOwnSubset(pool) || d.Progress(pool) == nil {
-		return d.Progress(pool), nil
+	if d.HasOwnSubset(pool) || d.SubsetStatus(pool) == nil {
+		return d.SubsetStatus(pool), nil
 	}
 	var nodes corev1.NodeList
 	if err := api.List(ctx, &nodes, client.MatchingLabels{openyurt.NodePoolLabel: pool.Name}); err != nil {
@@ -48,7 +48,7 @@ func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*
 }
 
 func (d Daemon) countPool(pool Pool, nodes []corev1.Node, pods []corev1.Pod) *apps.SubsetStatus {
-	subsetStatus := d.Progress(pool)
+	subsetStatus := d.SubsetStatus(pool)
 	status := subsetStatus.DeepCopy()
 	status.Counts, status.OfflineNodes = apps.Counts{}, nil
 	template, _ := d.Template(pool) // Without a template, only nodes that have a pod are counted.

@@ -30,8 +30,8 @@ type Daemon struct {
 var ErrNoController = errors.New("this cluster has no daemon controller\n" +
 	"if yurtadm created it, run yurtadm apply; otherwise: yurtadm addon manifest | kubectl apply --server-side -f -")
 
-// Ref returns a daemon that has only its name, until Refresh or Edit reads it.
-func Ref(namespace, name string) Daemon {
+// NewUnloaded returns a daemon that has only its name, until Refresh or Edit reads it.
+func NewUnloaded(namespace, name string) Daemon {
 	return Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}}
 }
 

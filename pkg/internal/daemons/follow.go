@@ -100,7 +100,7 @@ func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.
 	}
 	trackers := make([]tracker, len(rollouts))
 	for i, r := range rollouts {
-		trackers[i] = tracker{rollout: r, task: out.Begin(r.daemon.Name+" in "+r.pool.Name+r.subset, stepid.WaitRollout.Named("wait for rollout"))}
+		trackers[i] = tracker{rollout: r, task: out.StartTask(r.daemon.Name+" in "+r.pool.Name+r.subset, stepid.WaitRollout.Named("wait for rollout"))}
 		defer trackers[i].task.End()
 	}
 	var failingSince time.Time
@@ -113,7 +113,7 @@ func Follow(ctx context.Context, api client.Reader, rollouts []Rollout, out *ui.
 					failingSince = time.Now()
 				}
 				if apierrors.IsNotFound(err) || errors.Is(err, errSuperseded) || time.Since(failingSince) > controllerTimeout {
-					return await.GiveUp(err)
+					return await.Permanent(err)
 				}
 				return err
 			}
@@ -189,7 +189,7 @@ func (t *tracker) printProgress(out *ui.Progress) bool {
 	if status == nil {
 		return false
 	}
-	t.task.Reached(int64(status.Updated), int64(status.Desired))
+	t.task.SetProgress(int64(status.Updated), int64(status.Desired))
 	// The message of an updating node changes every second, and is only useful if the update takes long.
 	counts := fmt.Sprintf("%s in %s: %d of %s on %s", t.rollout.daemon.Name, t.countScope, status.Updated, ui.Count(int(status.Desired), "node"), status.TargetVersion)
 	line, changed := counts+"; "+status.Message, counts != t.shownCounts || status.Phase != t.shownPhase

@@ -13,8 +13,8 @@ const updatedAtPrefix = "moved-at.apps.yurtadm.io/"
 // undoSuffix follows the time in that annotation if the update was a rollback.
 const undoSuffix = " undo"
 
-// Move describes how yurtadm last updated a daemon in a pool.
-type Move struct {
+// Update describes how yurtadm last updated a daemon in a pool.
+type Update struct {
 	// At is the same for daemons that were updated together, so that they can be rolled back together. It is zero
 	// if yurtadm has never updated the daemon in that pool.
 	At   time.Time
@@ -22,10 +22,10 @@ type Move struct {
 }
 
 // LastUpdate returns what SetLastUpdate has stored.
-func (d Daemon) LastUpdate(pool Pool) Move {
+func (d Daemon) LastUpdate(pool Pool) Update {
 	text, undo := strings.CutSuffix(d.Annotations[updatedAtPrefix+pool.Name], undoSuffix)
 	at, _ := time.Parse(metav1.RFC3339Micro, text)
-	return Move{At: at, Undo: undo}
+	return Update{At: at, Undo: undo}
 }
 
 // WasUpdated reports whether yurtadm has ever updated the daemon in a pool.
@@ -36,8 +36,8 @@ func (d Daemon) HasUserPatch(pool Pool) bool {
 	return d.Subset(pool).Patch != nil && !d.WasUpdated(pool) && !d.HasSavedPatch(pool)
 }
 
-// SetLastMove records an update in the daemon's annotations.
-func (d Daemon) SetLastMove(pool Pool, update Move) {
+// SetLastUpdate records an update in the daemon's annotations.
+func (d Daemon) SetLastUpdate(pool Pool, update Update) {
 	text := update.At.UTC().Format(metav1.RFC3339Micro)
 	if update.Undo {
 		text += undoSuffix

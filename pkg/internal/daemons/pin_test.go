@@ -23,7 +23,7 @@ func newVersion(d Daemon, tag string) *corev1.PodTemplateSpec {
 func pin(t *testing.T, d Daemon, pool Pool, want *corev1.PodTemplateSpec) (dropped []string) {
 	dropped, err := d.Pin(pool, want, nil)
 	require.NoError(t, err)
-	d.SetLastMove(pool, Move{At: time.Unix(1, 0)})
+	d.SetLastUpdate(pool, Update{At: time.Unix(1, 0)})
 	return dropped
 }
 

@@ -32,7 +32,7 @@ func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool
 		return false, err
 	}
 	err = d.Edit(ctx, api, func(d Daemon) error {
-		status := d.Progress(pool)
+		status := d.SubsetStatus(pool)
 		if retried = status != nil && status.TargetFailed(); retried {
 			return d.Retry(status.Name)
 		}
@@ -46,7 +46,7 @@ func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool
 
 // deleteFailedPods makes the failed nodes retry: a node tries to install programs only once for each pod.
 func (d *Daemon) deleteFailedPods(ctx context.Context, api client.Client, pool Pool) error {
-	status := d.Progress(pool)
+	status := d.SubsetStatus(pool)
 	for _, node := range status.FailedNodes {
 		if err := api.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(d.Namespace), client.MatchingFields{"spec.nodeName": node.Name},
 			client.MatchingLabels{apps.DaemonLabel: d.ID(), apps.RevisionLabel: status.TargetRevision}); err != nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/daemons/settings"
 )
 
-// WantedSettings returns the ConfigMaps and Secrets that the daemon's spec references, in any subset.
-func (d Daemon) WantedSettings() []settings.Ref {
+// SpecSettings returns the ConfigMaps and Secrets that the daemon's spec references, in any subset.
+func (d Daemon) SpecSettings() []settings.Ref {
 	if d.Base == nil {
 		return nil
 	}
@@ -23,7 +23,7 @@ func (d Daemon) WantedSettings() []settings.Ref {
 			templates = append(templates, template)
 		}
 	}
-	return settings.Named(d.Namespace, templates...)
+	return settings.ReferencedBy(d.Namespace, templates...)
 }
 
 // SettingsInUse returns the settings referenced by the daemon's spec, by its stable revisions, and by every
@@ -31,11 +31,11 @@ func (d Daemon) WantedSettings() []settings.Ref {
 func (d Daemon) SettingsInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	var running appsv1.DaemonSetList
 	err := api.List(ctx, &running, client.InNamespace(d.Namespace), client.MatchingLabels{apps.DaemonLabel: d.ID()})
-	refs := d.WantedSettings()
+	refs := d.SpecSettings()
 	for i := range running.Items {
-		refs = append(refs, settings.Named(d.Namespace, &running.Items[i].Spec.Template)...)
+		refs = append(refs, settings.ReferencedBy(d.Namespace, &running.Items[i].Spec.Template)...)
 	}
-	return settings.Sorted(refs), err
+	return settings.SortUnique(refs), err
 }
 
 // HistorySettings returns the settings that the daemon's stored revisions reference, including all that are in use.
@@ -51,10 +51,10 @@ func revisionSettings(ctx context.Context, api client.Reader, which ...client.Li
 	for i := range stored.Items {
 		// The controller also ignores a revision that cannot be decoded.
 		if template, err := apps.RevisionTemplate(&stored.Items[i]); err == nil {
-			refs = append(refs, settings.Named(stored.Items[i].Namespace, template)...)
+			refs = append(refs, settings.ReferencedBy(stored.Items[i].Namespace, template)...)
 		}
 	}
-	return settings.Sorted(refs), nil
+	return settings.SortUnique(refs), nil
 }
 
 // PruneSettings deletes the copies that no daemon references or can roll back to, and returns them.
@@ -67,7 +67,7 @@ func PruneSettings(ctx context.Context, api client.Client) ([]settings.Ref, erro
 		}
 		needed, err := revisionSettings(ctx, api, client.HasLabels{apps.HistoryLabel})
 		for _, d := range all {
-			needed = append(needed, d.WantedSettings()...)
+			needed = append(needed, d.SpecSettings()...)
 			for _, adoption := range d.Adoptions() {
 				if slices.Contains(needed, adoption.Original) {
 					needed = append(needed, adoption.Version)

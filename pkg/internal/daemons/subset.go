@@ -69,8 +69,10 @@ func (d Daemon) EnsureOwnSubset(pool Pool) *apps.Subset {
 	return &d.Spec.Subsets[at]
 }
 
-// Progress returns the status of the subset that the pool uses, or nil if there is none yet.
-func (d Daemon) Progress(pool Pool) *apps.SubsetStatus { return d.Status.Subset(d.Subset(pool).Name) }
+// SubsetStatus returns the status of the subset that the pool uses, or nil if there is none yet.
+func (d Daemon) SubsetStatus(pool Pool) *apps.SubsetStatus {
+	return d.Status.Subset(d.Subset(pool).Name)
+}
 
 // Template returns the pod template that the pool should run.
 func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {

@@ -93,9 +93,9 @@ func (p *testControlPlane) client(t *testing.T) *clientv3.Client {
 func awaitHealthy(t *testing.T, controlPlanes ...*testControlPlane) (health Health) {
 	t.Helper()
 	require.NoError(t, await.Until(t.Context(), "healthy members", time.Minute, func(ctx context.Context) error {
-		statuses := make([]*View, len(controlPlanes))
+		statuses := make([]*MemberStatus, len(controlPlanes))
 		for i, p := range controlPlanes {
-			statuses[i], _ = Ask(ctx, p)
+			statuses[i], _ = GetStatus(ctx, p)
 		}
 		if health = HealthOf(statuses...); len(health.Healthy) < len(controlPlanes) {
 			return fmt.Errorf("%+v", health)
@@ -127,8 +127,8 @@ func TestClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 
 	health := awaitHealthy(t, first, second)
 	require.NoError(t, health.CheckRemove(firstMember.ID))
-	require.NoError(t, StepDown(ctx, first, health))
-	memberStatus, err := Ask(ctx, first)
+	require.NoError(t, TransferLeadership(ctx, first, health))
+	memberStatus, err := GetStatus(ctx, first)
 	require.NoError(t, err)
 	require.Equal(t, learner.ID, memberStatus.Leader)
 	for range 2 {
@@ -163,7 +163,7 @@ func TestMemberGetsNewPeerURLAndReportsDatabaseSize(t *testing.T) {
 	for range 2 {
 		require.NoError(t, UpdatePeerURL(t.Context(), only, member, moved[0]))
 	}
-	memberStatus, err := Ask(t.Context(), only)
+	memberStatus, err := GetStatus(t.Context(), only)
 	require.NoError(t, err)
 	require.Equal(t, []Member{{ID: member.ID, Name: member.Name, PeerURLs: moved}}, memberStatus.Members)
 	require.Positive(t, memberStatus.Database.Size)
@@ -198,11 +198,11 @@ func TestClusterAtQuotaHasQuorumAndIsRepaired(t *testing.T) {
 	for _, p := range controlPlanes {
 		require.NoError(t, Compact(ctx, p))
 		require.NoError(t, Defragment(ctx, p, awaitHealthy(t, controlPlanes...)))
-		memberStatus, err := Ask(ctx, p)
+		memberStatus, err := GetStatus(ctx, p)
 		require.NoError(t, err)
 		require.Less(t, memberStatus.Database.Size, int64(1<<20))
 	}
-	require.NoError(t, Disarm(ctx, controlPlanes[0]))
+	require.NoError(t, DisarmNoSpaceAlarm(ctx, controlPlanes[0]))
 	kept, err := client.Put(ctx, "key", "open", clientv3.WithPrevKV())
 	require.NoError(t, err)
 	require.Equal(t, value, string(kept.PrevKv.Value))

@@ -22,22 +22,24 @@ type Database struct {
 	Quota int64
 }
 
-// NearQuota reports whether the database has reached 80% of its quota.
-func (d Database) NearQuota() bool { return d.Quota > 0 && d.Size >= d.Quota-d.Quota/5 }
+// IsNearQuota reports whether the database has reached 80% of its quota.
+func (d Database) IsNearQuota() bool { return d.Quota > 0 && d.Size >= d.Quota-d.Quota/5 }
 
 // IsFragmented reports whether defragmentation would free enough space to justify blocking the member.
 func (d Database) IsFragmented() bool {
 	free, quota := d.Size-d.InUse, cmp.Or(d.Quota, defaultQuota)
-	return free >= quota/20 && free >= d.Size/3 || free >= quota/10 && d.NearQuota()
+	return free >= quota/20 && free >= d.Size/3 || free >= quota/10 && d.IsNearQuota()
 }
 
 // IsNearQuotaFromFragmentation reports whether the database is near its quota, but would be well below it
 // after defragmentation.
-func (d Database) NearQuotaOnlyByFreePages() bool { return d.NearQuota() && d.InUse < d.Quota/10*7 }
+func (d Database) IsNearQuotaFromFragmentation() bool {
+	return d.IsNearQuota() && d.InUse < d.Quota/10*7
+}
 
 // EffectiveQuota interprets a value of QuotaFlag: zero means the default, and a negative value disables the quota.
-func Quota(flag int64) int64 { return max(cmp.Or(flag, defaultQuota), 0) }
+func EffectiveQuota(flag int64) int64 { return max(cmp.Or(flag, defaultQuota), 0) }
 
 func databaseOf(status *clientv3.StatusResponse) Database {
-	return Database{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: Quota(status.DbSizeQuota)}
+	return Database{Size: status.DbSize, InUse: status.DbSizeInUse, Quota: EffectiveQuota(status.DbSizeQuota)}
 }

@@ -21,7 +21,7 @@ func TestDatabaseIsNearQuotaFrom80Percent(t *testing.T) {
 	} {
 		got := databaseOf(&clientv3.StatusResponse{DbSize: c.size, DbSizeInUse: 7, DbSizeQuota: c.reported})
 		require.Equal(t, Database{Size: c.size, InUse: 7, Quota: c.quota}, got)
-		require.Equal(t, c.near, got.NearQuota(), "%+v", c)
+		require.Equal(t, c.near, got.IsNearQuota(), "%+v", c)
 	}
 }
 

@@ -51,7 +51,7 @@ func membersOf(listed []*etcdserverpb.Member) []Member {
 }
 
 // MemberStatus is the status that one member reports.
-type View struct {
+type MemberStatus struct {
 	Self, Leader uint64
 	Version      string
 	Members      []Member
@@ -63,7 +63,7 @@ type View struct {
 }
 
 // GetStatus returns the status of the member on a host.
-func Ask(ctx context.Context, h host.Host) (*View, error) {
+func GetStatus(ctx context.Context, h host.Host) (*MemberStatus, error) {
 	client, err := connect(ctx, h)
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func Ask(ctx context.Context, h host.Host) (*View, error) {
 	return getStatus(ctx, client)
 }
 
-func getStatus(ctx context.Context, client *clientv3.Client) (*View, error) {
+func getStatus(ctx context.Context, client *clientv3.Client) (*MemberStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	status, err := client.Status(ctx, endpoint)
@@ -86,7 +86,7 @@ func getStatus(ctx context.Context, client *clientv3.Client) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	memberStatus := &View{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
+	memberStatus := &MemberStatus{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
 	memberStatus.Problem, memberStatus.NoSpace = classifyErrors(memberStatus.Self, status.Errors)
 	return memberStatus, nil
 }
@@ -111,14 +111,14 @@ func classifyErrors(self uint64, all []string) (problem string, noSpace bool) {
 
 // GetHealth queries every member, through the control plane h.
 func GetHealth(ctx context.Context, h host.Host) (Health, error) {
-	own, err := Ask(ctx, h)
+	own, err := GetStatus(ctx, h)
 	if err != nil {
 		return Health{}, err
 	}
-	statuses := []*View{own}
+	statuses := []*MemberStatus{own}
 	for _, member := range own.Members {
 		if peer, err := url.Parse(member.PeerURLs[0]); err == nil && member.ID != own.Self {
-			memberStatus, _ := Ask(ctx, redirectedHost{h, net.JoinHostPort(peer.Hostname(), clientPort)})
+			memberStatus, _ := GetStatus(ctx, redirectedHost{h, net.JoinHostPort(peer.Hostname(), clientPort)})
 			statuses = append(statuses, memberStatus)
 		}
 	}

@@ -60,7 +60,7 @@ func TestMembershipChangeMustKeepQuorum(t *testing.T) {
 
 func TestHealthUsesLeadersMemberListAndExcludesLeaderlessMember(t *testing.T) {
 	stale, current := health("UU").Members, health("UUU").Members
-	got := HealthOf(nil, &View{Self: 1, Members: stale}, &View{Self: 2, Leader: 2, Members: current}, &View{Self: 3, Leader: 2, Problem: "NOSPACE"})
+	got := HealthOf(nil, &MemberStatus{Self: 1, Members: stale}, &MemberStatus{Self: 2, Leader: 2, Members: current}, &MemberStatus{Self: 3, Leader: 2, Problem: "NOSPACE"})
 	require.Equal(t, Health{Members: current, Healthy: []uint64{2}}, got)
 }
 

@@ -29,8 +29,8 @@ func PeerURL(address netip.Addr) string {
 	return "https://" + netip.AddrPortFrom(address, peerPort).String()
 }
 
-// At returns the member with a peer URL.
-func At(members []Member, peerURL string) (member Member, found bool) {
+// FindMember returns the member with a peer URL.
+func FindMember(members []Member, peerURL string) (member Member, found bool) {
 	for _, m := range members {
 		if slices.Contains(m.PeerURLs, peerURL) {
 			return m, true
@@ -63,11 +63,11 @@ func AddLearner(ctx context.Context, via host.Host, name, peerURL string) (added
 			return err
 		}
 		members := membersOf(list.Members)
-		if _, found := At(members, peerURL); !found {
+		if _, found := FindMember(members, peerURL); !found {
 			response, err := client.MemberAddAsLearner(ctx, []string{peerURL})
 			if errors.Is(err, rpctypes.ErrTooManyLearners) {
 				learners := slices.DeleteFunc(members, func(m Member) bool { return !m.Learner })
-				return await.GiveUp(fmt.Errorf("etcd cannot add %s while %v is still joining: finish that join or remove that learner first", name, learners))
+				return await.Permanent(fmt.Errorf("etcd cannot add %s while %v is still joining: finish that join or remove that learner first", name, learners))
 			} else if err != nil {
 				return err
 			}
@@ -97,7 +97,7 @@ func Promote(ctx context.Context, via host.Host, learner Member) error {
 		members := membersOf(list.Members)
 		switch i := slices.IndexFunc(members, func(m Member) bool { return m.ID == learner.ID }); {
 		case i < 0:
-			return await.GiveUp(fmt.Errorf("%s is no longer a member of etcd: add it again", learner))
+			return await.Permanent(fmt.Errorf("%s is no longer a member of etcd: add it again", learner))
 		case !members[i].Learner:
 			return nil
 		}
@@ -128,7 +128,7 @@ func UpdatePeerURL(ctx context.Context, via host.Host, member Member, peerURL st
 		}
 		needed, err := needsPeerURL(membersOf(list.Members), member, peerURL)
 		if err != nil {
-			return await.GiveUp(err)
+			return await.Permanent(err)
 		}
 		if needed {
 			_, err = client.MemberUpdate(ctx, member.ID, []string{peerURL})
@@ -143,7 +143,7 @@ func needsPeerURL(members []Member, member Member, peerURL string) (bool, error)
 	if i < 0 {
 		return false, fmt.Errorf("%s is no longer a member of etcd: add it again", member)
 	}
-	if other, found := At(members, peerURL); found && other.ID != member.ID {
+	if other, found := FindMember(members, peerURL); found && other.ID != member.ID {
 		return false, fmt.Errorf("etcd cannot change the peer URL of %s to %s, which is the peer URL of %s: update or remove that member first", member, peerURL, other)
 	}
 	return !slices.Equal(members[i].PeerURLs, []string{peerURL}), nil
@@ -151,7 +151,7 @@ func needsPeerURL(members []Member, member Member, peerURL string) (bool, error)
 
 // TransferLeadership moves leadership from the member on h to a healthy voting member, so that stopping it
 // causes no election. It does nothing if the member is not the leader, or there is no candidate.
-func StepDown(ctx context.Context, h host.Host, health Health) error {
+func TransferLeadership(ctx context.Context, h host.Host, health Health) error {
 	attempt := 0
 	return retryChange(ctx, h, "etcd to transfer leadership", changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		memberStatus, err := getStatus(ctx, client)

@@ -17,7 +17,7 @@ type Health struct {
 
 // HealthOf combines the members' statuses. A nil status is an unreachable member. It uses the leader's member
 // list, if the leader is among them.
-func HealthOf(statuses ...*View) Health {
+func HealthOf(statuses ...*MemberStatus) Health {
 	var h Health
 	for _, memberStatus := range statuses {
 		if memberStatus == nil {

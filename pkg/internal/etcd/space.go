@@ -34,14 +34,14 @@ func Compact(ctx context.Context, h host.Host) error {
 // Defragment shrinks the database of the member on h. That member serves no requests meanwhile, so the others
 // must keep quorum, and leadership is transferred first.
 func Defragment(ctx context.Context, h host.Host, health Health) error {
-	memberStatus, err := Ask(ctx, h)
+	memberStatus, err := GetStatus(ctx, h)
 	if err != nil {
 		return err
 	}
 	if err := health.CheckStop(memberStatus.Self); err != nil {
 		return err
 	}
-	if err := StepDown(ctx, h, health); err != nil {
+	if err := TransferLeadership(ctx, h, health); err != nil {
 		return err
 	}
 	return rewriteDatabase(ctx, h, "defragment", func(ctx context.Context, client *clientv3.Client) error {
@@ -64,8 +64,8 @@ func rewriteDatabase(ctx context.Context, h host.Host, verb string, do func(cont
 	return nil
 }
 
-// Disarm clears every member's NOSPACE alarm, through the voting member on via. Other alarms stay.
-func Disarm(ctx context.Context, via host.Host) error {
+// DisarmNoSpaceAlarm clears every member's NOSPACE alarm, through the voting member on via. Other alarms stay.
+func DisarmNoSpaceAlarm(ctx context.Context, via host.Host) error {
 	return retryChange(ctx, via, "etcd to disarm its NOSPACE alarm", changeTimeout, func(ctx context.Context, client *clientv3.Client) error {
 		list, err := client.AlarmList(ctx)
 		if err != nil {

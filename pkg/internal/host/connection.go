@@ -68,9 +68,9 @@ func (c *connection) markLost(err error) error {
 	}
 	// The cause is not wrapped, because a reader would mistake a wrapped io.EOF for the end of its data.
 	if errors.Is(err, errNotSent) {
-		return fmt.Errorf("%w %w: %s", ErrLost, errNotSent, cause.Error())
+		return fmt.Errorf("%w %w: %s", ErrConnectionLost, errNotSent, cause.Error())
 	}
-	return fmt.Errorf("%w: %s", ErrLost, cause.Error())
+	return fmt.Errorf("%w: %s", ErrConnectionLost, cause.Error())
 }
 
 func (c *connection) run(ctx context.Context, cmd Command) error {

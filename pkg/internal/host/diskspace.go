@@ -10,9 +10,9 @@ import (
 // safetyMargin is left for etcd and logs to grow into, above what the kubelet keeps free.
 const safetyMargin = 512 << 20
 
-// SpareBytes returns how much can be written to a directory before its disk gets close to the kubelet's
+// UsableBytes returns how much can be written to a directory before its disk gets close to the kubelet's
 // eviction threshold. It is negative if the disk is already past that point.
-func SpareBytes(ctx context.Context, h Host, dir string) (int64, error) {
+func UsableBytes(ctx context.Context, h Host, dir string) (int64, error) {
 	out, err := Output(ctx, h, Cmd("stat", "-f", "-c", "%a %b %S", dir))
 	if err != nil {
 		return 0, err

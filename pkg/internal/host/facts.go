@@ -90,8 +90,8 @@ type Route struct {
 	To        netip.Prefix
 }
 
-// Gather collects a host's facts, including the disks of dirs, whose names must not contain spaces.
-func Gather(ctx context.Context, h Host, dirs ...string) (*Facts, error) {
+// GatherFacts collects a host's facts, including the disks of dirs, whose names must not contain spaces.
+func GatherFacts(ctx context.Context, h Host, dirs ...string) (*Facts, error) {
 	requestedAt := time.Now()
 	out, err := Output(ctx, h, Script(FirewalldFunctions+factsScript, dirs...))
 	if err != nil {

@@ -25,8 +25,8 @@ type File struct {
 	// and the next Write sends only the missing chunks. The caller must delete partial files that are never
 	// resumed.
 	Resumable bool
-	// Skipped, if set, is called with the number of bytes that were read but not sent, because the host had them.
-	Skipped func(bytes int64)
+	// OnSkip, if set, is called with the number of bytes that were read but not sent, because the host had them.
+	OnSkip func(bytes int64)
 }
 
 // NewFile returns a File that holds data.
@@ -43,8 +43,8 @@ func Sum(data []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Differing returns the files that are missing on the host, or differ in content or mode.
-func Differing(ctx context.Context, h Host, files []File) ([]File, error) {
+// DiffFiles returns the files that are missing on the host, or differ in content or mode.
+func DiffFiles(ctx context.Context, h Host, files []File) ([]File, error) {
 	const script = `for path; do
 	if [ -f "$path" ]; then echo "$(stat -Lc %a "$path") $(sha256sum <"$path")"; else echo none; fi
 done`
@@ -71,7 +71,7 @@ done`
 
 // Sync writes those files that differ, in order.
 func Sync(ctx context.Context, h Host, files ...File) error {
-	differing, err := Differing(ctx, h, files)
+	differing, err := DiffFiles(ctx, h, files)
 	if err != nil {
 		return err
 	}

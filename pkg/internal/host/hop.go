@@ -80,7 +80,7 @@ func (h *hop) connectAsRoot(ctx context.Context) (*connection, error) {
 	}
 	if err := h.setUpRoot(ctx, c); err != nil {
 		c.close()
-		if errors.Is(err, ErrLost) {
+		if errors.Is(err, ErrConnectionLost) {
 			err = &UnreachableError{Endpoint: h.endpoint(), Cause: err}
 		}
 		return nil, err

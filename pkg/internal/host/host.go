@@ -60,10 +60,10 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Holds runs a script that tests a condition. As with test, grep and cmp, status 0 is true, 1 is false, and
+// CheckCondition runs a script that tests a condition. As with test, grep and cmp, status 0 is true, 1 is false, and
 // any other is an error: a tool failed, is missing or was killed. So if a missing file means false, the script
 // must test for that file first. It must not negate a tool with "!", which hides the tool's errors.
-func Holds(ctx context.Context, h Host, script string, args ...string) (bool, error) {
+func CheckCondition(ctx context.Context, h Host, script string, args ...string) (bool, error) {
 	// sudo and the login shell also fail with status 1, so the script confirms that this one is its own.
 	const confirm = `trap '[ $? != 1 ] || printf no' EXIT` + "\n"
 	out, err := Output(ctx, h, Script(confirm+script, args...))

@@ -89,12 +89,12 @@ func TestSyncWritesOnlyWhatDiffers(t *testing.T) {
 	h, dir := shellHost{}, t.TempDir()
 	files := []File{NewFile(dir+"/it's new/a b", 0o600, []byte("a")), NewFile(dir+"/empty", 0o755, nil)}
 	require.NoError(t, Sync(t.Context(), h, files...))
-	differing, err := Differing(t.Context(), h, files)
+	differing, err := DiffFiles(t.Context(), h, files)
 	require.NoError(t, err)
 	require.Empty(t, differing)
 
 	require.NoError(t, os.Chmod(files[0].Path, 0o644))
-	differing, err = Differing(t.Context(), h, files)
+	differing, err = DiffFiles(t.Context(), h, files)
 	require.NoError(t, err)
 	require.Len(t, differing, 1)
 	require.Equal(t, files[0].Path, differing[0].Path)
@@ -138,7 +138,7 @@ func TestBatchedFilesAreWrittenSeparately(t *testing.T) {
 		files = append(files, file)
 	}
 	require.NoError(t, Local().Write(t.Context(), files...))
-	differing, err := Differing(t.Context(), Local(), files)
+	differing, err := DiffFiles(t.Context(), Local(), files)
 	require.NoError(t, err)
 	require.Empty(t, differing)
 }
@@ -206,12 +206,12 @@ func TestCheckLockPassesOnlyForTheCurrentHolder(t *testing.T) {
 
 func TestACheckThatCannotRunIsAnError(t *testing.T) {
 	for script, want := range map[string]bool{"true": true, "false": false, "false; true": false, "echo text; grep -q a /dev/null": false} {
-		got, err := Holds(t.Context(), Local(), script)
+		got, err := CheckCondition(t.Context(), Local(), script)
 		require.NoError(t, err, script)
 		require.Equal(t, want, got, script)
 	}
 	for _, script := range []string{"no-such-program", "/dev/null", "kill -KILL $$", "sh -c 'kill $$'", "grep -q a /no/such/file", "cmp -s / /dev/null"} {
-		_, err := Holds(t.Context(), Local(), script)
+		_, err := CheckCondition(t.Context(), Local(), script)
 		require.ErrorContains(t, err, "could not check", script)
 	}
 	got, err := Succeeds(t.Context(), Local(), Cmd("no-such-program"))
@@ -226,7 +226,7 @@ func TestSudoFailureInACheckIsAnError(t *testing.T) {
 	login.User = "ops"
 	h := dial(t, newDialer(t), login)
 	writeFile(t, s.dir+"/rights", "")
-	_, err := Holds(t.Context(), h, "true")
+	_, err := CheckCondition(t.Context(), h, "true")
 	require.ErrorContains(t, err, "could not check {true}: sudo: ")
 }
 
@@ -276,7 +276,7 @@ listener 22 sshd (pid 7)
 }
 
 func TestLocalFactsCanBeGathered(t *testing.T) {
-	facts, err := Gather(t.Context(), shellHost{}, "/no/such/directory")
+	facts, err := GatherFacts(t.Context(), shellHost{}, "/no/such/directory")
 	require.NoError(t, err)
 	require.Positive(t, facts.Disks["/no/such/directory"].Size)
 	name, err := os.Hostname()

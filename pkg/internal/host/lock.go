@@ -32,15 +32,15 @@ func (e *LockedError) Error() string { return "locked by " + e.Holder }
 
 // Lock is AcquireLock without a callback: if the lock is lost it closes h, so that no more commands run there.
 func Lock(ctx context.Context, h Host, path, holder string) (unlock func(), err error) {
-	return Hold(ctx, h, path, holder, func(error) { h.Close() })
+	return AcquireLock(ctx, h, path, holder, func(error) { h.Close() })
 }
 
-// Hold acquires the lock on a file without waiting, and records holder so that other runs can report it. Each
+// AcquireLock acquires the lock on a file without waiting, and records holder so that other runs can report it. Each
 // run must use a unique holder.
 //
 // After a broken connection it acquires the lock again. If that fails it calls onLost, with a *LockedError if
 // another run had the lock in between, or an *UnreachableError. onLost must not wait for unlock.
-func Hold(ctx context.Context, h Host, path, holder string, onLost func(error)) (unlock func(), err error) {
+func AcquireLock(ctx context.Context, h Host, path, holder string, onLost func(error)) (unlock func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	current := startLockSession(ctx, h, path, holder, false)
 	select {
@@ -68,7 +68,7 @@ func Hold(ctx context.Context, h Host, path, holder string, onLost func(error)) 
 			if ctx.Err() != nil {
 				return
 			}
-			if !current.wasAcquired() && !errors.Is(current.err, ErrLost) {
+			if !current.wasAcquired() && !errors.Is(current.err, ErrConnectionLost) {
 				onLost(fmt.Errorf("the lock was lost: %w", current.err))
 				return
 			}
@@ -111,7 +111,7 @@ func CheckLock(ctx context.Context, h Host, path, holder string) error {
 		case free:
 			err = ErrLockNotHeld
 		}
-		if attempt == attempts || !errors.Is(err, ErrLockNotHeld) && !errors.Is(err, ErrLost) {
+		if attempt == attempts || !errors.Is(err, ErrLockNotHeld) && !errors.Is(err, ErrConnectionLost) {
 			return err
 		}
 		select {

@@ -110,7 +110,7 @@ func TestSSHHostsMeetTheHostContract(t *testing.T) {
 			}
 			h := dial(t, newDialer(t), login)
 			testHostContract(t, h, s.dir)
-			onTerminal, err := Holds(t.Context(), h, `(true </dev/tty) || exit 1`)
+			onTerminal, err := CheckCondition(t.Context(), h, `(true </dev/tty) || exit 1`)
 			require.NoError(t, err)
 			require.Equal(t, strings.Contains(options.sudoers, "requiretty"), onTerminal)
 		})

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// Blocked reports whether a TCP port is blocked for a host, for example by a firewall. No listener is needed:
+// IsPortBlocked reports whether a TCP port is blocked for a host, for example by a firewall. No listener is needed:
 // "connection refused" shows that the port is reachable. It returns false if the host's sshd does not allow
 // forwarding.
-func Blocked(ctx context.Context, from Host, to netip.AddrPort) bool {
+func IsPortBlocked(ctx context.Context, from Host, to netip.AddrPort) bool {
 	timedOut, err := probePort(ctx, from, to)
 	if failed, is := errors.AsType[*ssh.OpenChannelError](err); is {
 		// The message is the host's strerror.

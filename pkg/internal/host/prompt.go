@@ -19,8 +19,8 @@ type Prompter interface {
 	Confirm(ctx context.Context, question string) (bool, error)
 }
 
-// Terminal returns a Prompter that reads from in, or nil if in is not a terminal.
-func Terminal(in *os.File, out io.Writer) Prompter {
+// NewTerminalPrompter returns a Prompter that reads from in, or nil if in is not a terminal.
+func NewTerminalPrompter(in *os.File, out io.Writer) Prompter {
 	if !term.IsTerminal(int(in.Fd())) {
 		return nil
 	}

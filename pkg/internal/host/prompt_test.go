@@ -18,7 +18,7 @@ func TestTheTerminalHidesSecretsAndIsRestored(t *testing.T) {
 	null, err := os.Open(os.DevNull)
 	require.NoError(t, err)
 	defer null.Close()
-	require.Nil(t, Terminal(null, io.Discard))
+	require.Nil(t, NewTerminalPrompter(null, io.Discard))
 
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	require.NoError(t, err)
@@ -39,7 +39,7 @@ func TestTheTerminalHidesSecretsAndIsRestored(t *testing.T) {
 		}
 		act()
 	}
-	prompter := Terminal(tty, io.Discard)
+	prompter := NewTerminalPrompter(tty, io.Discard)
 
 	fmt.Fprint(keyboard, "Yes\n\n")
 	for _, want := range []bool{true, false} {

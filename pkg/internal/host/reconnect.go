@@ -11,9 +11,9 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// ErrLost means that the connection broke during a call, which may or may not have taken effect. The next call
+// ErrConnectionLost means that the connection broke during a call, which may or may not have taken effect. The next call
 // reconnects, and returns an *UnreachableError if the host stays unreachable.
-var ErrLost = errors.New("the SSH connection was lost")
+var ErrConnectionLost = errors.New("the SSH connection was lost")
 
 // reconnector provides a connection, and reconnects on demand after it was lost. Callers share each attempt.
 type reconnector struct {

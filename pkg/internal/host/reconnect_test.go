@@ -28,7 +28,7 @@ func TestReconnectsAfterALostConnection(t *testing.T) {
 	proxy := newFaultyProxy(t, s)
 	h := dial(t, &Dialer{ReconnectTimeout: 2 * time.Second}, proxy.login)
 
-	require.ErrorIs(t, h.Run(t.Context(), blockingCommand(proxy.disconnect)), ErrLost)
+	require.ErrorIs(t, h.Run(t.Context(), blockingCommand(proxy.disconnect)), ErrConnectionLost)
 	require.NoError(t, h.Run(t.Context(), Cmd("true")))
 	proxy.disconnect()
 	require.NoError(t, h.Run(t.Context(), Cmd("true")), "a disconnect between two calls is not an error")
@@ -39,7 +39,7 @@ func TestReconnectsAfterALostConnection(t *testing.T) {
 		content, err := file.Open()
 		return io.NopCloser(io.TeeReader(content, onWrite(proxy.disconnect))), err
 	}
-	require.ErrorIs(t, h.Write(t.Context(), broken), ErrLost)
+	require.ErrorIs(t, h.Write(t.Context(), broken), ErrConnectionLost)
 	require.NoFileExists(t, file.Path)
 	require.NoError(t, h.Write(t.Context(), file))
 
@@ -53,7 +53,7 @@ func TestReconnectsAfterALostConnection(t *testing.T) {
 	err := h.Run(t.Context(), Cmd("true"))
 	require.True(t, isUnreachable(err), err)
 	require.ErrorContains(t, err, "after 2s")
-	require.NotErrorIs(t, err, ErrLost)
+	require.NotErrorIs(t, err, ErrConnectionLost)
 	proxy.rejecting.Store(false)
 	require.NoError(t, h.Run(t.Context(), Cmd("true")))
 
@@ -100,7 +100,7 @@ func TestAHostThatHangsTimesOut(t *testing.T) {
 	require.NoError(t, h.Run(t.Context(), Cmd("sleep", "2")), "a command without output must not time out")
 
 	err := h.Run(t.Context(), blockingCommand(func() { proxy.frozen.Store(true) }))
-	require.ErrorIs(t, err, ErrLost)
+	require.ErrorIs(t, err, ErrConnectionLost)
 	require.ErrorContains(t, err, "no response from the host for 1.5s")
 
 	_, _, err = d.Dial(t.Context(), proxy.login)
@@ -122,7 +122,7 @@ func TestLockIsReacquiredAfterReconnectOrReportedLost(t *testing.T) {
 	s := newSSHD(t, sshdOptions{})
 	proxy, path, lost := newFaultyProxy(t, s), s.dir+"/lock", make(chan error, 1)
 	h := dial(t, newDialer(t), proxy.login)
-	unlock, err := Hold(t.Context(), h, path, "first", func(err error) { lost <- err })
+	unlock, err := AcquireLock(t.Context(), h, path, "first", func(err error) { lost <- err })
 	require.NoError(t, err)
 	defer unlock()
 

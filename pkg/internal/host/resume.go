@@ -178,8 +178,8 @@ func (t *transfer) readChunks(ctx context.Context, remoteDigests string) error {
 		digits := min(2*sha256.Size, len(remoteDigests))
 		sum := remoteDigests[:digits]
 		if remoteDigests = remoteDigests[digits:]; sum != "" && sum == Sum(data.Bytes()) {
-			if t.buffers.Put(data); t.file.Skipped != nil {
-				t.file.Skipped(size)
+			if t.buffers.Put(data); t.file.OnSkip != nil {
+				t.file.OnSkip(size)
 			}
 			continue
 		}

@@ -122,7 +122,7 @@ func (r remoteHost) sentFraction(file File, work func()) float64 {
 func (r remoteHost) interrupt(t testing.TB, file File) {
 	t.Helper()
 	r.proxy.disconnectAt.Store(r.proxy.sent.Load() + file.Size*9/10)
-	require.ErrorIs(t, r.Write(t.Context(), file), ErrLost)
+	require.ErrorIs(t, r.Write(t.Context(), file), ErrConnectionLost)
 	require.NoFileExists(t, file.Path)
 }
 
@@ -147,7 +147,7 @@ func TestInterruptedUploadResumes(t *testing.T) {
 			r, file := newRemoteHost(t, newDialer(t), test.sshdOptions), blob
 			file.Path = r.dir + "/it's new/blob"
 			var skipped int64
-			file.Skipped = func(bytes int64) { skipped += bytes }
+			file.OnSkip = func(bytes int64) { skipped += bytes }
 			total := r.sentFraction(file, func() {
 				r.interrupt(t, file)
 				partial, err := os.Stat(tempPath(file.Path, file.SHA256))

@@ -120,8 +120,8 @@ func (a *Archive) ReadJSON(name string, into any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if entry.Size() > MaxDocument {
-		return nil, fmt.Errorf("%s has %d bytes, and the limit is %d MiB: save fewer images in one archive", name, entry.Size(), MaxDocument>>20)
+	if entry.Size() > MaxDocumentSize {
+		return nil, fmt.Errorf("%s has %d bytes, and the limit is %d MiB: save fewer images in one archive", name, entry.Size(), MaxDocumentSize>>20)
 	}
 	data, err := io.ReadAll(entry)
 	if err != nil {

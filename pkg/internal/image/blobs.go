@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// MaxDocument is the size in bytes of the largest blob that is read into memory.
-const MaxDocument = 16 << 20
+// MaxDocumentSize is the size in bytes of the largest blob that is read into memory.
+const MaxDocumentSize = 16 << 20
 
 // ErrDamaged is the error for data that does not match its expected size or digest.
 var ErrDamaged = errors.New("damaged")
@@ -30,22 +30,22 @@ func BlobPath(digest v1.Hash) string {
 	return path.Join("blobs", digest.Algorithm, digest.Hex)
 }
 
-// Dir is an OCI layout directory.
-type Dir string
+// DirBlobs is an OCI layout directory.
+type DirBlobs string
 
 // Open implements Blobs.
-func (d Dir) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (d DirBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	if _, err := v1.NewHash(digest.String()); err != nil {
 		return nil, err
 	}
 	return os.Open(filepath.Join(string(d), filepath.FromSlash(BlobPath(digest))))
 }
 
-// Union reads each blob from the first of its members that has it.
-type Union []Blobs
+// UnionBlobs reads each blob from the first of its members that has it.
+type UnionBlobs []Blobs
 
 // Open implements Blobs.
-func (u Union) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (u UnionBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	for _, blobs := range u {
 		if blob, err := blobs.Open(ctx, digest); !errors.Is(err, fs.ErrNotExist) {
 			return blob, err
@@ -54,11 +54,11 @@ func (u Union) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) 
 	return nil, fs.ErrNotExist
 }
 
-// Memory holds small blobs. It is not safe to add to it while it is read.
-type Memory map[v1.Hash][]byte
+// MemoryBlobs holds small blobs. It is not safe to add to it while it is read.
+type MemoryBlobs map[v1.Hash][]byte
 
 // Open implements Blobs.
-func (m Memory) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (m MemoryBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	data, ok := m[digest]
 	if !ok {
 		return nil, fs.ErrNotExist
@@ -67,16 +67,16 @@ func (m Memory) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, error) {
 }
 
 // Add stores data and returns its descriptor.
-func (m Memory) Add(mediaType types.MediaType, data []byte) v1.Descriptor {
+func (m MemoryBlobs) Add(mediaType types.MediaType, data []byte) v1.Descriptor {
 	sum := sha256.New()
 	sum.Write(data)
-	digest := Sum(sum)
+	digest := HashDigest(sum)
 	m[digest] = data
 	return v1.Descriptor{MediaType: mediaType, Size: int64(len(data)), Digest: digest}
 }
 
-// Sum returns the digest of what was written to a SHA-256 hash.
-func Sum(h hash.Hash) v1.Hash {
+// HashDigest returns the digest of what was written to a SHA-256 hash.
+func HashDigest(h hash.Hash) v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(h.Sum(nil))}
 }
 
@@ -105,8 +105,8 @@ func CopyBlob(ctx context.Context, w io.Writer, blobs Blobs, desc v1.Descriptor)
 
 // ReadBlob returns the verified content of a small blob.
 func ReadBlob(ctx context.Context, blobs Blobs, desc v1.Descriptor) ([]byte, error) {
-	if desc.Size > MaxDocument {
-		return nil, fmt.Errorf("blob %s has %d bytes, and the limit for a document is %d", desc.Digest, desc.Size, MaxDocument)
+	if desc.Size > MaxDocumentSize {
+		return nil, fmt.Errorf("blob %s has %d bytes, and the limit for a document is %d", desc.Digest, desc.Size, MaxDocumentSize)
 	}
 	var data bytes.Buffer
 	if err := CopyBlob(ctx, &data, blobs, desc); err != nil {
@@ -162,8 +162,8 @@ func (c *verifyingReader) Read(p []byte) (int, error) {
 	case err != nil && c.read < c.size:
 		return 0, fmt.Errorf("%s is %w: it is truncated after %d of %d bytes", c.name, ErrDamaged, c.read, c.size)
 	// On a mismatch the last bytes are not returned, because a caller that knows the size may never read to EOF.
-	case c.read == c.size && Sum(c.sum) != c.want:
-		return 0, fmt.Errorf("%s is %w: its content has the digest %s", c.name, ErrDamaged, Sum(c.sum))
+	case c.read == c.size && HashDigest(c.sum) != c.want:
+		return 0, fmt.Errorf("%s is %w: its content has the digest %s", c.name, ErrDamaged, HashDigest(c.sum))
 	}
 	return n, err
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// MaxWindow limits the memory, in bytes, for decompressing one blob.
-const MaxWindow = 32 << 20
+// MaxZstdWindow limits the memory, in bytes, for decompressing one blob.
+const MaxZstdWindow = 32 << 20
 
 // Unpack writes the decompressed file to w, and never more than its expected size. After an error, the data
 // written to w must be discarded.
@@ -24,7 +24,7 @@ func (f File) Unpack(ctx context.Context, w io.Writer, blobs Blobs) error {
 		return fmt.Errorf("file %s: %w", f.Path, err)
 	}
 	defer blob.Close()
-	decoder, err := zstd.NewReader(blob, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxWindow))
+	decoder, err := zstd.NewReader(blob, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxZstdWindow))
 	if err != nil {
 		return err
 	}

@@ -66,19 +66,19 @@ func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) 
 }
 
 // Encode is the reverse of Load: it sets Root, and returns the index, manifest and config blobs that it created.
-func (i *Image) Encode() (Memory, error) {
+func (i *Image) Encode() (MemoryBlobs, error) {
 	for _, file := range i.AllFiles() {
 		if err := file.Validate(); err != nil {
 			return nil, err
 		}
 	}
-	blobs := Memory{}
+	blobs := MemoryBlobs{}
 	config, err := AddJSON(blobs, contentsType, i)
 	if err != nil {
 		return nil, err
 	}
-	if config.Size > MaxDocument {
-		return nil, fmt.Errorf("the image's manifests have %d bytes, and the limit is %d", config.Size, MaxDocument)
+	if config.Size > MaxDocumentSize {
+		return nil, fmt.Errorf("the image's manifests have %d bytes, and the limit is %d", config.Size, MaxDocumentSize)
 	}
 	contents, err := addArtifact(blobs, string(contentsType), config, nil)
 	if err != nil {
@@ -94,7 +94,7 @@ func (i *Image) Encode() (Memory, error) {
 		entries = append(entries, files)
 	}
 	for _, container := range i.Containers {
-		entries = append(entries, Named(container.Root, container.Name))
+		entries = append(entries, WithName(container.Root, container.Name))
 	}
 	if origins := i.origins(); len(origins) > 0 {
 		entry, err := addArtifact(blobs, originsType, addEmpty(blobs), origins)
@@ -127,14 +127,14 @@ func (i *Image) AllFiles() []File {
 	return files
 }
 
-// Named returns desc with the name annotation of an index entry.
-func Named(desc v1.Descriptor, name string) v1.Descriptor {
+// WithName returns desc with the name annotation of an index entry.
+func WithName(desc v1.Descriptor, name string) v1.Descriptor {
 	desc.Annotations = map[string]string{NameAnnotation: name}
 	return desc
 }
 
 // AddJSON stores a value as a JSON blob.
-func AddJSON[T any](blobs Memory, mediaType types.MediaType, value T) (v1.Descriptor, error) {
+func AddJSON[T any](blobs MemoryBlobs, mediaType types.MediaType, value T) (v1.Descriptor, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return v1.Descriptor{}, err
@@ -143,15 +143,15 @@ func AddJSON[T any](blobs Memory, mediaType types.MediaType, value T) (v1.Descri
 }
 
 // AddIndex stores an OCI index of entries.
-func AddIndex(blobs Memory, entries []v1.Descriptor) (v1.Descriptor, error) {
+func AddIndex(blobs MemoryBlobs, entries []v1.Descriptor) (v1.Descriptor, error) {
 	return AddJSON(blobs, types.OCIImageIndex, v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: entries})
 }
 
-func addEmpty(blobs Memory) v1.Descriptor {
+func addEmpty(blobs MemoryBlobs) v1.Descriptor {
 	return blobs.Add(emptyType, []byte("{}"))
 }
 
-func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, layers []v1.Descriptor) (v1.Descriptor, error) {
+func addArtifact(blobs MemoryBlobs, artifactType string, config v1.Descriptor, layers []v1.Descriptor) (v1.Descriptor, error) {
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, ArtifactType: artifactType, Config: config, Layers: layers}
 	if len(layers) == 0 { // some registries reject a manifest without layers
 		manifest.Layers = []v1.Descriptor{addEmpty(blobs)}
@@ -161,7 +161,7 @@ func addArtifact(blobs Memory, artifactType string, config v1.Descriptor, layers
 	return desc, err
 }
 
-// Bare returns a descriptor with only the media type, digest and size.
-func Bare(d v1.Descriptor) v1.Descriptor {
+// StripDescriptor returns a descriptor with only the media type, digest and size.
+func StripDescriptor(d v1.Descriptor) v1.Descriptor {
 	return v1.Descriptor{MediaType: d.MediaType, Digest: d.Digest, Size: d.Size}
 }

@@ -118,8 +118,8 @@ func (c Container) Digest() v1.Hash {
 // variants for other architectures were removed.
 const OriginAnnotation = "io.yurtadm.container.origin"
 
-// Pinned returns the name with the digest, which is how manifests refer to the image.
-func (c Container) Pinned() string { return c.Name + "@" + c.Root.Digest.String() }
+// PinnedName returns the name with the digest, which is how manifests refer to the image.
+func (c Container) PinnedName() string { return c.Name + "@" + c.Root.Digest.String() }
 
 // Manifest is Kubernetes YAML. Every container image in it that is in the cluster image is pinned,
 // as "name:tag@sha256:…". A daemon's manifest is exactly one UnitedDaemonSet with a namespace and a

@@ -56,7 +56,7 @@ func (c *countingBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser
 func TestLoadReadsThreeBlobsAndReturnsEncodedImage(t *testing.T) {
 	built := sample(t)
 	blobs := &countingBlobs{Blobs: built.Blobs}
-	loaded, err := image.Load(t.Context(), blobs, image.Named(built.Image.Root, built.Image.Name))
+	loaded, err := image.Load(t.Context(), blobs, image.WithName(built.Image.Root, built.Image.Name))
 	require.NoError(t, err)
 	require.Empty(t, cmp.Diff(built.Image, loaded, cmpopts.EquateEmpty()))
 	require.Equal(t, 3, blobs.opened)
@@ -67,7 +67,7 @@ func TestLoadRejectsOtherImagesAndNewerFormats(t *testing.T) {
 	_, err := image.Load(t.Context(), built.Blobs, built.Image.Containers[0].Root)
 	require.ErrorContains(t, err, "is not a cluster image")
 
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	root, err := image.AddIndex(blobs, []v1.Descriptor{{Digest: built.Image.Root.Digest, ArtifactType: "application/vnd.yurtadm.image.v2+json"}})
 	require.NoError(t, err)
 	_, err = image.Load(t.Context(), blobs, root)
@@ -78,12 +78,12 @@ func TestWalkListsEachBlobOnceAndBeforeItsParents(t *testing.T) {
 	built := sample(t)
 	all, err := image.Walk(t.Context(), built.Blobs, built.Image.Root, built.Image.Containers[0].Root)
 	require.NoError(t, err)
-	copied := image.Memory{}
+	copied := image.MemoryBlobs{}
 	for _, desc := range all {
 		require.NotContains(t, copied, desc.Digest)
 		copied[desc.Digest], err = image.ReadBlob(t.Context(), built.Blobs, desc)
 		require.NoError(t, err)
-		imagetest.Whole(t, copied, desc)
+		imagetest.RequireComplete(t, copied, desc)
 	}
 	require.NoError(t, built.Image.Verify(t.Context(), copied))
 }
@@ -161,7 +161,7 @@ func TestUnsafeFileIsRejected(t *testing.T) {
 func TestUnpackStopsAtExpectedSize(t *testing.T) {
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(t, err)
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	expected := blobs.Add("", []byte(strings.Repeat("a", 100)))
 	file := image.File{Path: "/big", Size: expected.Size, Digest: expected.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
 	var out bytes.Buffer
@@ -170,7 +170,7 @@ func TestUnpackStopsAtExpectedSize(t *testing.T) {
 }
 
 func TestDigestMismatchIsReportedWithoutReadingToEOF(t *testing.T) {
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	desc := blobs.Add("", []byte("right"))
 	blobs[desc.Digest] = []byte("wrong")
 	blob, err := image.OpenBlob(t.Context(), blobs, desc)

@@ -27,7 +27,7 @@ import (
 )
 
 // FieldManager is the name under which yurtadm owns fields and objects.
-const Manager = "yurtadm"
+const FieldManager = "yurtadm"
 
 // Client is an API client whose scheme includes yurtadm's types.
 type Client struct {
@@ -79,7 +79,7 @@ func NewClient(kubeconfig *clientcmdapi.Config, dial func(ctx context.Context, n
 		return nil, err
 	}
 	c.core = core.RESTClient()
-	c.Client, err = client.New(config, client.Options{HTTPClient: httpClient, Scheme: types, FieldOwner: Manager})
+	c.Client, err = client.New(config, client.Options{HTTPClient: httpClient, Scheme: types, FieldOwner: FieldManager})
 	return c, err
 }
 
@@ -94,8 +94,8 @@ func (c *Client) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
 		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).MaxRetries(0).Do(ctx).Error()
 }
 
-// Reaches returns nil if the API server can get a pod's log from its kubelet.
-func (c *Client) Reaches(ctx context.Context, pod *corev1.Pod) error {
+// CheckKubeletConnection returns nil if the API server can get a pod's log from its kubelet.
+func (c *Client) CheckKubeletConnection(ctx context.Context, pod *corev1.Pod) error {
 	log := c.core.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("log")
 	if err := log.Param("container", pod.Spec.Containers[0].Name).Param("limitBytes", "1").Do(ctx).Error(); err != nil {
 		return fmt.Errorf("the API server cannot reach its kubelet: %w", err)
@@ -123,8 +123,8 @@ func serverURLs(kubeconfig *clientcmdapi.Config) ([]*url.URL, error) {
 	return urls, nil
 }
 
-// Ready returns nil if the given API server is ready, and otherwise the reason.
-func (c *Client) Ready(ctx context.Context, server string) error {
+// CheckReady returns nil if the given API server is ready, and otherwise the reason.
+func (c *Client) CheckReady(ctx context.Context, server string) error {
 	address, err := url.Parse(server)
 	if err != nil {
 		return err

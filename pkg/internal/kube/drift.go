@@ -22,14 +22,14 @@ type Drift struct {
 	// Edited has the paths of the fields that somebody else has changed or removed.
 	Edited []string
 	// CheckErr is the error that prevented the check for edits.
-	Unchecked error
+	CheckErr error
 	// Repair is what to apply to undo the drift.
 	Repair *unstructured.Unstructured
 }
 
 // DetectDrift returns the drift of each object, and changes nothing. It looks for edits only in the objects
 // for whose index checkEdits returns true.
-func (c *Client) Drifts(ctx context.Context, objects Objects, checkEdits func(int) bool) ([]Drift, error) {
+func (c *Client) DetectDrift(ctx context.Context, objects Objects, checkEdits func(int) bool) ([]Drift, error) {
 	drifts := make([]Drift, len(objects))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
@@ -40,7 +40,7 @@ func (c *Client) Drifts(ctx context.Context, objects Objects, checkEdits func(in
 				err = c.Get(ctx, client.ObjectKeyFromObject(live), live)
 			}
 			switch {
-			case IsAbsent(err):
+			case IsNotFoundOrNoMatch(err):
 				drifts[i] = Drift{Missing: true, Repair: object}
 			case err != nil:
 				return err
@@ -71,7 +71,7 @@ func (c *Client) detectEdits(ctx context.Context, object, live *unstructured.Uns
 		edited = append(edited, removedFields("", wanted.Object, result.Object, live.Object)...)
 	}
 	if len(edited) == 0 {
-		return Drift{Unchecked: err}
+		return Drift{CheckErr: err}
 	}
 	slices.Sort(edited)
 	if isSecret {
@@ -94,7 +94,7 @@ func editedFields(err error) (fields []string) {
 	}
 	for _, cause := range conflict.ErrStatus.Details.Causes {
 		by := func(manager string) bool { return strings.Contains(cause.Message, fmt.Sprintf("with %q", manager)) }
-		intended := by(Manager) || by("kube-controller-manager") || by("clusterrole-aggregation-controller") || strings.HasSuffix(cause.Field, ".caBundle")
+		intended := by(FieldManager) || by("kube-controller-manager") || by("clusterrole-aggregation-controller") || strings.HasSuffix(cause.Field, ".caBundle")
 		if cause.Type == metav1.CauseTypeFieldManagerConflict && !intended {
 			fields = append(fields, cause.Field)
 		}

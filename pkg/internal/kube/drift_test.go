@@ -31,7 +31,7 @@ func (d dryRunner) Apply(_ context.Context, config runtime.ApplyConfiguration, o
 	if err != nil {
 		return err
 	}
-	result, err := runFieldManager(d.live, objects[0], Manager, (&client.ApplyOptions{}).ApplyOptions(options))
+	result, err := runFieldManager(d.live, objects[0], FieldManager, (&client.ApplyOptions{}).ApplyOptions(options))
 	if err != nil {
 		return err
 	}
@@ -91,14 +91,14 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			applied, edited, empty := decodeOne(t, c.applied), decodeOne(t, c.edited), &unstructured.Unstructured{}
 			empty.SetGroupVersionKind(applied.GroupVersionKind())
-			live, err := runFieldManager(empty, applied.DeepCopy(), Manager, &client.ApplyOptions{})
+			live, err := runFieldManager(empty, applied.DeepCopy(), FieldManager, &client.ApplyOptions{})
 			require.NoError(t, err)
 			edited.SetManagedFields(live.GetManagedFields())
 			live, err = runFieldManager(live, edited, cmp.Or(c.by, "kubectl-edit"), nil)
 			require.NoError(t, err)
 
 			drift := (&Client{Client: dryRunner{live: live}}).detectEdits(t.Context(), decodeOne(t, cmp.Or(c.wanted, c.applied)), live)
-			require.NoError(t, drift.Unchecked)
+			require.NoError(t, drift.CheckErr)
 			require.Equal(t, c.fields, drift.Edited)
 			if c.fields != nil {
 				require.Equal(t, applied, drift.Repair)
@@ -109,7 +109,7 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 
 func TestObjectOfUnknownKindIsMissing(t *testing.T) {
 	objects := Objects{decodeOne(t, "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}")}
-	missing, err := (&Client{Client: fake.NewClientBuilder().Build()}).Missing(t.Context(), objects)
+	missing, err := (&Client{Client: fake.NewClientBuilder().Build()}).FindMissing(t.Context(), objects)
 	require.NoError(t, err)
 	require.Equal(t, objects, missing)
 }

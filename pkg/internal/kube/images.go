@@ -25,8 +25,8 @@ var imageField = regexp.MustCompile(`"(?:image|reference)":"([^"]+)"`)
 // programField finds the files in a list of programs, which is JSON within a string.
 var programField = regexp.MustCompile(`\\"digest\\":\\"(sha256:[0-9a-f]{64})`)
 
-// ImageUses returns every container image and program that runs, may be started or may be rolled back to.
-func (c *Client) ImageUses(ctx context.Context) ([]ImageUse, error) {
+// ListImageUses returns every container image and program that runs, may be started or may be rolled back to.
+func (c *Client) ListImageUses(ctx context.Context) ([]ImageUse, error) {
 	var uses []ImageUse
 	seen := map[string]bool{}
 	for _, kind := range []schema.GroupVersionKind{

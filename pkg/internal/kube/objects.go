@@ -51,13 +51,15 @@ func Decode(text string) (Objects, error) {
 	}
 }
 
-// Untyped converts typed objects to unstructured ones.
-func (c *Client) Untyped(typed ...client.Object) (Objects, error) {
+// ToUnstructured converts typed objects to unstructured ones.
+func (c *Client) ToUnstructured(typed ...client.Object) (Objects, error) {
 	return toUnstructured(c.Scheme(), typed)
 }
 
-// Untyped converts typed objects of built-in kinds to unstructured ones.
-func Untyped(typed ...client.Object) (Objects, error) { return toUnstructured(scheme.Scheme, typed) }
+// ToUnstructured converts typed objects of built-in kinds to unstructured ones.
+func ToUnstructured(typed ...client.Object) (Objects, error) {
+	return toUnstructured(scheme.Scheme, typed)
+}
 
 func toUnstructured(types *runtime.Scheme, typed []client.Object) (Objects, error) {
 	var objects Objects
@@ -78,9 +80,9 @@ func toUnstructured(types *runtime.Scheme, typed []client.Object) (Objects, erro
 	return objects, nil
 }
 
-// Missing returns the objects that do not exist in the cluster.
-func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) {
-	drifts, err := c.Drifts(ctx, objects, func(int) bool { return false })
+// FindMissing returns the objects that do not exist in the cluster.
+func (c *Client) FindMissing(ctx context.Context, objects Objects) (Objects, error) {
+	drifts, err := c.DetectDrift(ctx, objects, func(int) bool { return false })
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +95,10 @@ func (c *Client) Missing(ctx context.Context, objects Objects) (Objects, error) 
 	return missing, nil
 }
 
-// IsAbsent reports whether an error means that an object, or its kind, does not exist in the cluster.
-func IsAbsent(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
+// IsNotFoundOrNoMatch reports whether an error means that an object, or its kind, does not exist in the cluster.
+func IsNotFoundOrNoMatch(err error) bool {
+	return apierrors.IsNotFound(err) || meta.IsNoMatchError(err)
+}
 
 // ApplyAll applies objects in order, with server-side apply. Consecutive RBAC objects and ServiceAccounts are
 // applied in parallel, because they do not affect each other. It waits for a kind whose CRD is new.
@@ -136,7 +140,7 @@ func (c *Client) apply(ctx context.Context, object *unstructured.Unstructured) e
 			err = c.Apply(ctx, client.ApplyConfigurationFromUnstructured(namespaced), client.ForceOwnership)
 		}
 		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-			return await.GiveUp(fmt.Errorf("%s: %w", name, err))
+			return await.Permanent(fmt.Errorf("%s: %w", name, err))
 		}
 		return err
 	})

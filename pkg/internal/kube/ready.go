@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// NodeReady returns a node's Ready condition, which is Unknown until the kubelet has reported.
-func NodeReady(node *corev1.Node) corev1.NodeCondition {
+// NodeReadyCondition returns a node's Ready condition, which is Unknown until the kubelet has reported.
+func NodeReadyCondition(node *corev1.Node) corev1.NodeCondition {
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			return condition
@@ -17,8 +17,8 @@ func NodeReady(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{Status: corev1.ConditionUnknown, Message: "the kubelet has not reported yet"}
 }
 
-// PodReady returns nil for a pod that is Ready, and otherwise the reason why it is not.
-func PodReady(pod *corev1.Pod) error {
+// CheckPodReady returns nil for a pod that is Ready, and otherwise the reason why it is not.
+func CheckPodReady(pod *corev1.Pod) error {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue {
 			return nil

@@ -91,7 +91,7 @@ cat "$3" 2>/dev/null || echo '{}'`
 	} else if saved.Format > failuresFormat {
 		return r, fmt.Errorf("%s has format %d: use a newer yurtadm", failuresFile, saved.Format)
 	}
-	entries, err := catalog.On(h).List(ctx)
-	r.Now, r.Configured, r.LastBackup, r.Failures = time.Unix(now, 0), time.Unix(configured, 0), catalog.Last(entries, catalog.Scheduled), saved.Failures
+	entries, err := catalog.New(h).List(ctx)
+	r.Now, r.Configured, r.LastBackup, r.Failures = time.Unix(now, 0), time.Unix(configured, 0), catalog.LastTime(entries, catalog.Scheduled), saved.Failures
 	return r, err
 }

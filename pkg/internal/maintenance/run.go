@@ -95,7 +95,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	unlock, err := host.Hold(ctx, a.host, nodeconfig.LockFile, fmt.Sprintf("%s (%s) on %s", Name, task, a.Node), cancel)
+	unlock, err := host.AcquireLock(ctx, a.host, nodeconfig.LockFile, fmt.Sprintf("%s (%s) on %s", Name, task, a.Node), cancel)
 	if _, taken := errors.AsType[*host.LockedError](err); taken {
 		return errLocked
 	} else if err != nil {

@@ -35,10 +35,10 @@ func isBackupDue(next func(time.Time) time.Time, last, now time.Time) bool {
 }
 
 func (a agent) backUp(ctx context.Context) error {
-	backups := catalog.On(a.host)
+	backups := catalog.New(a.host)
 	next, scheduleErr := a.Backup.ParseSchedule()
 	entries, err := backups.List(ctx)
-	if err := cmp.Or(scheduleErr, err); err != nil || !isBackupDue(next, catalog.Last(entries, catalog.Scheduled), time.Now()) {
+	if err := cmp.Or(scheduleErr, err); err != nil || !isBackupDue(next, catalog.LastTime(entries, catalog.Scheduled), time.Now()) {
 		return err
 	}
 	return a.withHostLock(ctx, BackUp, func(ctx context.Context) error {
@@ -57,7 +57,7 @@ func (a agent) backUp(ctx context.Context) error {
 
 // backupSource rejects an unhealthy or partitioned member, whose stale data would be mistaken for the newest backup.
 func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
-	view, err := etcd.Ask(ctx, a.host)
+	view, err := etcd.GetStatus(ctx, a.host)
 	if err == nil && view.Problem != "" {
 		err = errors.New(view.Problem)
 	}
@@ -81,7 +81,7 @@ func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 
 // checkRenewal returns how soon the certificates must be renewed. An interrupted renewal is urgent, unless the clock is wrong.
 func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
-	certs, err := staticpod.Certificates(ctx, a.host)
+	certs, err := staticpod.ReadCertificates(ctx, a.host)
 	if err != nil {
 		return staticpod.NotDue, err
 	}
@@ -97,7 +97,7 @@ func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
 
 func (a agent) renewCertificates(ctx context.Context) error {
 	renewal, err := a.checkRenewal(ctx)
-	pending, pendingErr := a.pods().RestartPending(ctx)
+	pending, pendingErr := a.pods().IsRestartPending(ctx)
 	if err := cmp.Or(err, pendingErr); err != nil || renewal == staticpod.NotDue && !pending {
 		return err
 	}
@@ -128,12 +128,12 @@ func (a agent) renewCertificates(ctx context.Context) error {
 
 // defragment skips a member that is down or has an alarm: yurtadm status and apply handle those.
 func (a agent) defragment(ctx context.Context) error {
-	view, err := etcd.Ask(ctx, a.host)
+	view, err := etcd.GetStatus(ctx, a.host)
 	if err != nil || view.NoSpace || !view.Database.IsFragmented() {
 		return nil
 	}
 	return a.withHostLock(ctx, DefragmentEtcd, func(ctx context.Context) error {
-		if available, err := host.SpareBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < view.Database.InUse {
+		if available, err := host.UsableBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < view.Database.InUse {
 			return cmp.Or(err, fmt.Errorf("not enough disk space for a copy of the database: free some space in %s", a.EtcdDataDir))
 		}
 		unlock, err := a.lockCluster(ctx)

@@ -43,8 +43,8 @@ type Cluster struct {
 	HostAliases []string `json:"hostAliases,omitempty"`
 }
 
-// NamesAPIServer reports whether a serving certificate for this name or address could be used to impersonate the API server.
-func (c Cluster) NamesAPIServer(host string) bool {
+// IsAPIServerName reports whether a serving certificate for this name or address could be used to impersonate the API server.
+func (c Cluster) IsAPIServerName(host string) bool {
 	known := append([]string{"kubernetes", "localhost", ServerName}, c.APIServerNames...)
 	for _, endpoint := range c.ControlPlanes {
 		known = append(known, endpoint.Host)
@@ -60,23 +60,23 @@ func (c Cluster) NamesAPIServer(host string) bool {
 	return server.VerifyHostname(host) == nil || strings.HasPrefix(host, "kubernetes.default")
 }
 
-// Removed has an entry for each node name that was ever removed or replaced. Kubernetes cannot revoke a
+// RevokedNodes has an entry for each node name that was ever removed or replaced. Kubernetes cannot revoke a
 // certificate, so such a name is accepted only with the space-separated credential ids in its entry: none
 // after a removal, and later those of the new node with that name. Until the new node's certificate is issued,
 // the controller keeps a placeholder for its request there.
-type Removed map[string]string
+type RevokedNodes map[string]string
 
-// Refuses reports whether a node's credential is revoked.
-func (r Removed) Refuses(node, credentialID string) bool {
+// IsRevoked reports whether a node's credential is revoked.
+func (r RevokedNodes) IsRevoked(node, credentialID string) bool {
 	allowed, listed := r[node]
 	return listed && !slices.Contains(strings.Fields(allowed), credentialID)
 }
 
 // Allow adds a credential to a name that is listed, and keeps the few before it, which programs may
 // still be using.
-func (r Removed) Allow(node, credentialID string) {
+func (r RevokedNodes) Allow(node, credentialID string) {
 	const kept = 3
-	if r.Refuses(node, credentialID) {
+	if r.IsRevoked(node, credentialID) {
 		ids := append(strings.Fields(r[node]), credentialID)
 		r[node] = strings.Join(ids[max(0, len(ids)-kept):], " ")
 	}

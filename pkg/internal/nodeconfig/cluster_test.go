@@ -7,16 +7,16 @@ import (
 )
 
 func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
-	removed := Removed{"a": ""}
-	require.True(t, removed.Refuses("a", "old"))
-	require.True(t, removed.Refuses("a", ""))
+	removed := RevokedNodes{"a": ""}
+	require.True(t, removed.IsRevoked("a", "old"))
+	require.True(t, removed.IsRevoked("a", ""))
 	for _, id := range []string{"1", "2", "3", "4", "4"} {
 		removed.Allow("a", id)
 		removed.Allow("b", id)
 	}
-	require.Equal(t, Removed{"a": "2 3 4"}, removed)
-	require.False(t, removed.Refuses("a", "2"))
-	require.False(t, removed.Refuses("b", "old"))
+	require.Equal(t, RevokedNodes{"a": "2 3 4"}, removed)
+	require.False(t, removed.IsRevoked("a", "2"))
+	require.False(t, removed.IsRevoked("b", "old"))
 }
 
 func TestAGrantKeepsItsPoolAndName(t *testing.T) {

@@ -19,16 +19,16 @@ func Fixes() []Fix {
 	return []Fix{"root-only-ports", "yurthub-certificate", VXLANPeers, "trial-checks-api", "store-checks-blobs"}
 }
 
-// Report lists the fixes in a release's yurt-node. It is the termination message of the pod that staged the
+// FixReport lists the fixes in a release's yurt-node. It is the termination message of the pod that staged the
 // release, so it always belongs to that release.
-type Report struct {
+type FixReport struct {
 	Format int   `json:"format"`
 	Fixes  []Fix `json:"fixes"`
 }
 
 // MissingFixes returns this build's fixes that a Report in JSON does not list. Programs that write no report have no fixes.
 func MissingFixes(message string) []Fix {
-	var report Report
+	var report FixReport
 	_ = json.Unmarshal([]byte(message), &report)
 	return slices.DeleteFunc(Fixes(), func(fix Fix) bool { return slices.Contains(report.Fixes, fix) })
 }

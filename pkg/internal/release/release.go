@@ -14,17 +14,17 @@ import (
 // through CurrentLink, so that one rename switches all files.
 const (
 	Dir = "/opt/yurtadm"
-	// Current links to the directory of the release in use, and GoodLink to the last healthy one.
-	Current = Dir + "/current"
-	Good    = Dir + "/good"
-	// Wanted links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
-	Wanted = Dir + "/wanted"
+	// CurrentLink links to the directory of the release in use, and GoodLink to the last healthy one.
+	CurrentLink = Dir + "/current"
+	GoodLink    = Dir + "/good"
+	// WantedLink links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
+	WantedLink = Dir + "/wanted"
 	// Manifest, in a release's directory, holds the Release as JSON.
 	Manifest = "release.json"
 )
 
-// Variable is the environment variable that holds a MultiArch, as JSON, in the pod that stages it.
-const Variable = "YURTADM_RELEASE"
+// EnvVar is the environment variable that holds a MultiArch, as JSON, in the pod that stages it.
+const EnvVar = "YURTADM_RELEASE"
 
 // Format is the version of MultiArch and Release.
 const Format = 1
@@ -35,15 +35,15 @@ type Setting struct {
 	Text string `json:"text"`
 }
 
-// Offer is a release for each architecture.
-type Offer struct {
+// MultiArch is a release for each architecture.
+type MultiArch struct {
 	Format   int                     `json:"format"`
 	Files    map[string][]image.File `json:"files"`
 	Settings []Setting               `json:"settings,omitempty"`
 }
 
-// For returns the release for one architecture. It has no files if that architecture is missing.
-func (o Offer) For(arch string) Release {
+// ForArch returns the release for one architecture. It has no files if that architecture is missing.
+func (o MultiArch) ForArch(arch string) Release {
 	return Release{Format: o.Format, Files: o.Files[arch], Settings: o.Settings}
 }
 
@@ -66,12 +66,12 @@ func (r Release) ID() string {
 	return fmt.Sprintf("%.6x", sum.Sum(nil))
 }
 
-// Folder returns the release's directory on a host.
-func (r Release) Folder() string { return path.Join(Dir, "releases", r.ID()) }
+// Dir returns the release's directory on a host.
+func (r Release) Dir() string { return path.Join(Dir, "releases", r.ID()) }
 
 // StoredFiles returns the files with their paths in the release's directory.
 func (r Release) StoredFiles() []image.File {
-	dir, files := r.Folder(), make([]image.File, len(r.Files))
+	dir, files := r.Dir(), make([]image.File, len(r.Files))
 	for i, file := range r.Files {
 		file.Path = path.Join(dir, file.Path)
 		files[i] = file
@@ -90,7 +90,7 @@ func IsRuntime(file string) bool {
 }
 
 // Parse reads a MultiArch or a Release.
-func Parse[T Offer | Release](data []byte) (parsed T, err error) {
+func Parse[T MultiArch | Release](data []byte) (parsed T, err error) {
 	var header struct {
 		Format int `json:"format"`
 	}

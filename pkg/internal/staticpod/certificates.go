@@ -32,8 +32,8 @@ type Certificate struct {
 	File string
 }
 
-// Certificates returns the CAs, and the certificates that kubeadm has issued for a control plane.
-func Certificates(ctx context.Context, h host.Host) ([]Certificate, error) {
+// ReadCertificates returns the CAs, and the certificates that kubeadm has issued for a control plane.
+func ReadCertificates(ctx context.Context, h host.Host) ([]Certificate, error) {
 	const script = `cd /etc/kubernetes
 for file in pki/*.crt pki/etcd/*.crt; do echo "$PWD/$file $(base64 -w0 "$file")"; done
 for file in *.conf; do sed -n "s|^ *client-certificate-data: |$PWD/$file |p" "$file"; done`
@@ -126,7 +126,7 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 	if err := c.Conn.Write(ctx, host.NewFile(reissueMarkerFile, 0o600, nil)); err != nil {
 		return err
 	}
-	if err := c.Draft(ctx, "", file, program, "certs", "renew", "all"); err != nil {
+	if err := c.RunKubeadmStaged(ctx, "", file, program, "certs", "renew", "all"); err != nil {
 		return err
 	}
 	// etcd reloads its certificates for each connection.
@@ -137,17 +137,17 @@ func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) err
 	if err != nil {
 		return err
 	}
-	return c.Conn.Run(ctx, host.Cmd("rm", "-rf", reissueMarkerFile, DraftDir))
+	return c.Conn.Run(ctx, host.Cmd("rm", "-rf", reissueMarkerFile, StagingDir))
 }
 
 // IsReissueInterrupted reports whether Reissue began and did not finish.
 func (c ControlPlane) IsReissueInterrupted(ctx context.Context) (bool, error) {
-	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, reissueMarkerFile)
+	return host.CheckCondition(ctx, c.Conn, `[ -e "$1" ]`, reissueMarkerFile)
 }
 
-// RestartPending reports whether RestartStale still has to run after a Reissue.
-func (c ControlPlane) RestartPending(ctx context.Context) (bool, error) {
-	return host.Holds(ctx, c.Conn, `[ -e "$1" ]`, restartMarkerFile)
+// IsRestartPending reports whether RestartStale still has to run after a Reissue.
+func (c ControlPlane) IsRestartPending(ctx context.Context) (bool, error) {
+	return host.CheckCondition(ctx, c.Conn, `[ -e "$1" ]`, restartMarkerFile)
 }
 
 // RestartStale restarts the pods that have run since before Reissue. With wait, each must be healthy before the next restarts.

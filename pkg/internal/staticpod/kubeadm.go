@@ -24,7 +24,7 @@ import (
 )
 
 // StagingDir is a copy of /etc/kubernetes, which kubeadm can change while the control plane runs.
-const DraftDir = nodeconfig.ConfigDir + "/draft"
+const StagingDir = nodeconfig.ConfigDir + "/draft"
 
 // PatchesDir has the patches that kubeadm applies to the manifests that it writes.
 const PatchesDir = nodeconfig.ConfigDir + "/patches"
@@ -36,34 +36,34 @@ const LeafFiles = `admin.conf super-admin.conf controller-manager.conf scheduler
 // UnsetProxiesScript is a prefix for scripts that run kubeadm, which would otherwise copy the host's proxy
 // settings into the static pods. The API server would then connect to its own nodes and webhooks through that
 // proxy.
-const WithoutProxies = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
+const UnsetProxiesScript = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo][Xx][Yy]\)=.*/\1/p') no_proxy
 `
 
 // RunKubeadmStaged runs kubeadm on a copy of /etc/kubernetes from which removeFiles are deleted. It then
 // backdates and installs the certificates and kubeconfigs that kubeadm created. The manifests stay in
 // StagingDir.
-func (c ControlPlane) Draft(ctx context.Context, removeFiles string, config []byte, command ...string) error {
-	const run = WithoutProxies + `draft=$1 without=$2; shift 2
+func (c ControlPlane) RunKubeadmStaged(ctx context.Context, removeFiles string, config []byte, command ...string) error {
+	const run = UnsetProxiesScript + `draft=$1 without=$2; shift 2
 rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
 cd "$draft"; rm -f $without
 unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"`
-	cmd := host.Script(run, append([]string{DraftDir, removeFiles}, command...)...)
+	cmd := host.Script(run, append([]string{StagingDir, removeFiles}, command...)...)
 	cmd.Stdin = bytes.NewReader(config)
 	if err := c.Conn.Run(ctx, cmd); err != nil {
 		return err
 	}
 	keys, err := pki.Read(ctx, c.Conn)
 	if err == nil {
-		err = backdateIssued(ctx, c.Conn, keys, DraftDir, "/etc/kubernetes")
+		err = backdateIssued(ctx, c.Conn, keys, StagingDir, "/etc/kubernetes")
 	}
 	if err != nil {
 		return err
 	}
-	const install = PlaceFile + `cd "$1"
+	const install = PlaceFileScript + `cd "$1"
 for file in ` + LeafFiles + `; do cmp -s "$file" "/etc/kubernetes/$file" || place "$file" "/etc/kubernetes/$file"; done
 rm -rf pki ./*.conf
 systemctl try-restart konnectivity-server`
-	return c.Conn.Run(ctx, host.Script(install, DraftDir))
+	return c.Conn.Run(ctx, host.Script(install, StagingDir))
 }
 
 // backdateIssued backdates the leaf certificates in the staging directory that differ from those in the live directory.

@@ -40,8 +40,8 @@ const (
 // All lists the pods so that each comes after its dependencies.
 func All() []Pod { return []Pod{Etcd, APIServer, ControllerManager, Scheduler} }
 
-// In returns the path of the pod's manifest in a directory.
-func (p Pod) In(dir string) string { return dir + "/" + string(p) + ".yaml" }
+// ManifestPath returns the path of the pod's manifest in a directory.
+func (p Pod) ManifestPath(dir string) string { return dir + "/" + string(p) + ".yaml" }
 
 // ControlPlane is a host that runs the static pods.
 type ControlPlane struct {
@@ -51,13 +51,13 @@ type ControlPlane struct {
 	IP   netip.Addr
 }
 
-// Check returns nil if the pod's health check passes.
-func (c ControlPlane) Check(ctx context.Context, p Pod) error {
+// CheckHealth returns nil if the pod's health check passes.
+func (c ControlPlane) CheckHealth(ctx context.Context, p Pod) error {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	address, path := netip.AddrPortFrom(loopback, constants.KubeControllerManagerPort), "/healthz"
 	switch p {
 	case Etcd:
-		view, err := etcd.Ask(ctx, c.Conn)
+		view, err := etcd.GetStatus(ctx, c.Conn)
 		if err == nil && view.Problem != "" {
 			err = errors.New(view.Problem)
 		}
@@ -96,9 +96,9 @@ func (c ControlPlane) waitHealthy(ctx context.Context, p Pod, old []string) erro
 		case err != nil:
 			return err
 		case len(running) > 0 && !slices.Contains(old, running[0]):
-			return c.Check(ctx, p)
+			return c.CheckHealth(ctx, p)
 		case len(exited.Insert(all...).Delete(old...)) > exitsAllowed:
-			return await.GiveUp(fmt.Errorf("%s is crash looping: it exits each time it starts", p))
+			return await.Permanent(fmt.Errorf("%s is crash looping: it exits each time it starts", p))
 		}
 		return errors.New("its new container is not running")
 	}))
@@ -106,11 +106,11 @@ func (c ControlPlane) waitHealthy(ctx context.Context, p Pod, old []string) erro
 
 // Replace installs the pod's manifest from a directory, if it differs, and waits until the pod is healthy.
 func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
-	same, err := host.Holds(ctx, c.Conn, SameFile+`same "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir))
+	same, err := host.CheckCondition(ctx, c.Conn, SameFileScript+`same "$1" "$2"`, p.ManifestPath(from), p.ManifestPath(nodeconfig.ManifestsDir))
 	var old []string
 	if !same && err == nil {
 		if old, _, err = c.listContainers(ctx, p); err == nil {
-			err = c.Conn.Run(ctx, host.Script(PlaceFile+`place "$1" "$2"`, p.In(from), p.In(nodeconfig.ManifestsDir)))
+			err = c.Conn.Run(ctx, host.Script(PlaceFileScript+`place "$1" "$2"`, p.ManifestPath(from), p.ManifestPath(nodeconfig.ManifestsDir)))
 		}
 	}
 	if err != nil {
@@ -121,17 +121,17 @@ func (c ControlPlane) Replace(ctx context.Context, p Pod, from string) error {
 
 // SameFileScript is a script prefix that defines same, which compares two files. A missing file differs, and
 // an unreadable one is an error.
-const SameFile = `same() { [ -e "$1" ] && [ -e "$2" ] && cmp "$1" "$2"; }
+const SameFileScript = `same() { [ -e "$1" ] && [ -e "$2" ] && cmp "$1" "$2"; }
 `
 
 // PlaceFileScript is a script prefix that defines place, which copies a file atomically. The kubelet never
 // sees a partial file, even after a power failure.
-const PlaceFile = `place() { mkdir -p "${2%/*}"; temp=${2%/*}/.${2##*/}.part; cp -p "$1" "$temp"; sync "$temp"; mv -f "$temp" "$2"; sync "${2%/*}"; }
+const PlaceFileScript = `place() { mkdir -p "${2%/*}"; temp=${2%/*}/.${2##*/}.part; cp -p "$1" "$temp"; sync "$temp"; mv -f "$temp" "$2"; sync "${2%/*}"; }
 `
 
 // Stop removes a pod's manifest and stops the pod gracefully.
 func (c ControlPlane) Stop(ctx context.Context, p Pod) error {
-	if err := c.Conn.Run(ctx, host.Cmd("rm", "-f", p.In(nodeconfig.ManifestsDir))); err != nil {
+	if err := c.Conn.Run(ctx, host.Cmd("rm", "-f", p.ManifestPath(nodeconfig.ManifestsDir))); err != nil {
 		return err
 	}
 	return c.terminate(ctx, p)

@@ -40,7 +40,7 @@ type Name struct {
 // It first removes abandoned files from that directory.
 func Reserve(path string) (*Name, error) {
 	dir, base := filepath.Dir(path), filepath.Base(path)
-	Sweep(dir)
+	RemoveAbandoned(dir)
 	base = strings.ToValidUTF8(base[:min(len(base), maxBase)], "_")
 	for {
 		temp := filepath.Join(dir, fmt.Sprintf(".%s.partial-%d", base, rand.Uint64()))
@@ -75,8 +75,8 @@ func (n *Name) Close() error {
 	return err
 }
 
-// Sweep removes the temporary files in dir whose process has exited. It skips what it cannot remove.
-func Sweep(dir string) {
+// RemoveAbandoned removes the temporary files in dir whose process has exited. It skips what it cannot remove.
+func RemoveAbandoned(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		name, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
@@ -104,8 +104,8 @@ func removeUnlocked(path string) {
 	}
 }
 
-// Dir creates a private directory in the system's temporary directory.
-func Dir(purpose string) (*Name, error) {
+// NewDir creates a private directory in the system's temporary directory.
+func NewDir(purpose string) (*Name, error) {
 	name, err := Reserve(filepath.Join(os.TempDir(), purpose))
 	if err == nil {
 		if err = os.Mkdir(name.Path, 0o700); err == nil {
@@ -116,8 +116,8 @@ func Dir(purpose string) (*Name, error) {
 	return nil, tempDirError(Cause(err))
 }
 
-// ExplainFull rewords an error from writing in a directory from NewDir, if the disk is full.
-func ExplainFull(err error) error {
+// ExplainDiskFull rewords an error from writing in a directory from NewDir, if the disk is full.
+func ExplainDiskFull(err error) error {
 	if IsDiskFull(err) {
 		return tempDirError(Cause(err))
 	}

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(writerVariable) == "" {
 		os.Exit(m.Run())
 	}
-	dir, err := Dir("build")
+	dir, err := NewDir("build")
 	if err != nil || os.WriteFile(filepath.Join(dir.Path, "layer"), []byte("partial"), 0o600) != nil {
 		os.Exit(1)
 	}
@@ -76,7 +76,7 @@ func TestOldFilesOfEarlierReleasesAreRemovedAndUserFilesKept(t *testing.T) {
 		require.NoError(t, os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Now().Add(-2*abandonedAge)))
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".partial-3"), nil, 0o600))
-	Sweep(dir)
+	RemoveAbandoned(dir)
 	require.ElementsMatch(t, append(users, ".partial-3"), names(t, dir))
 }
 
@@ -94,7 +94,7 @@ func TestConcurrentWritersNeverRemoveEachOthersFiles(t *testing.T) {
 				if err := os.WriteFile(name.Path, nil, 0o600); err != nil {
 					return err
 				}
-				Sweep(dir)
+				RemoveAbandoned(dir)
 				if _, err := os.Stat(name.Path + lockSuffix); err != nil {
 					return err
 				}
@@ -115,9 +115,9 @@ func TestConcurrentWritersNeverRemoveEachOthersFiles(t *testing.T) {
 func TestUnusableTemporaryDirectoryIsReportedWithFix(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
 	t.Setenv("TMPDIR", missing)
-	_, err := Dir("build")
+	_, err := NewDir("build")
 	require.ErrorContains(t, err, "temporary files in "+missing+": no such file or directory; set TMPDIR")
 	full := &fs.PathError{Op: "write", Path: ".build.partial-1/layer", Err: syscall.ENOSPC}
-	require.ErrorContains(t, ExplainFull(full), "temporary files in "+missing+": no space left on device; set TMPDIR")
-	require.Equal(t, io.ErrUnexpectedEOF, ExplainFull(io.ErrUnexpectedEOF))
+	require.ErrorContains(t, ExplainDiskFull(full), "temporary files in "+missing+": no space left on device; set TMPDIR")
+	require.Equal(t, io.ErrUnexpectedEOF, ExplainDiskFull(io.ErrUnexpectedEOF))
 }

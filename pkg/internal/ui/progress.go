@@ -40,8 +40,8 @@ func NewProgress(out io.Writer, options Options) *Progress {
 	return &Progress{options: options, start: time.Now(), screen: newScreen(out)}
 }
 
-// Say prints lines.
-func (p *Progress) Say(lines ...string) {
+// Print prints lines.
+func (p *Progress) Print(lines ...string) {
 	for _, line := range lines {
 		p.log(line)
 		p.print(line)
@@ -65,14 +65,14 @@ func (p *Progress) Warn(line string) {
 	p.print(p.screen.colorize(yellow, "Warning: ") + line)
 }
 
-// Detail records work only in the log and the trace. Call end with its result.
-func (p *Progress) Detail(target, name string) (end func(error)) {
+// StartDetail records work only in the log and the trace. Call end with its result.
+func (p *Progress) StartDetail(target, name string) (end func(error)) {
 	return p.detail(span{target: target, name: name}, name)
 }
 
-// Stage is StartDetail for a stage of a plan.
-func (p *Progress) Stage(name stepid.Name) (end func(error)) {
-	return p.detail(span{target: InCluster, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
+// StartStage is StartDetail for a stage of a plan.
+func (p *Progress) StartStage(name stepid.Name) (end func(error)) {
+	return p.detail(span{target: ClusterTarget, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
 }
 
 func (p *Progress) detail(s span, logText string) (end func(error)) {
@@ -127,5 +127,5 @@ func (p *Progress) update(change func()) {
 	}
 }
 
-// InCluster is the target of work that does not belong to a single host.
-const InCluster = "cluster"
+// ClusterTarget is the target of work that does not belong to a single host.
+const ClusterTarget = "cluster"

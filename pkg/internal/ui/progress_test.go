@@ -28,13 +28,13 @@ func TestTheLogHasWhatTheScreenLeavesOut(t *testing.T) {
 			var out, log bytes.Buffer
 			options.Log = &log
 			p := NewProgress(&out, options)
-			task, end := p.Begin("till", named("start")), p.Detail("till", "systemctl start")
+			task, end := p.StartTask("till", named("start")), p.StartDetail("till", "systemctl start")
 			time.Sleep(time.Second)
 			end(errors.New("no"))
 			task.End()
 			p.Step(named("start").ID.Named("start on 1 host"))
 			p.Warn("careful")
-			p.Say("ready")
+			p.Print("ready")
 			require.Equal(t, want, out.String())
 			require.Regexp(t, `(?s)till: \[id-start\] start \.\.\..*systemctl start \[1s\]: no.*till: \[id-start\] start \[1s\].*\[id-start\] start on 1 host.*careful.*ready`, log.String())
 		})
@@ -66,14 +66,14 @@ func TestTerminalHasALiveLineForEachTarget(t *testing.T) {
 			defer p.mu.Unlock()
 			require.Equal(t, lines, shown.lines)
 		}
-		sending, rolling := p.Begin("cp1", named("send")), p.Begin("pool", named("roll"))
+		sending, rolling := p.StartTask("cp1", named("send")), p.StartTask("pool", named("roll"))
 		sending.ExpectBytes(4 << 20)
-		rolling.Reached(2, 8)
-		_, err := io.Copy(io.Discard, sending.Counting(io.NopCloser(bytes.NewReader(make([]byte, 1<<20)))))
+		rolling.SetProgress(2, 8)
+		_, err := io.Copy(io.Discard, sending.CountReads(io.NopCloser(bytes.NewReader(make([]byte, 1<<20)))))
 		require.NoError(t, err)
-		rolling.Reached(4, 8)
+		rolling.SetProgress(4, 8)
 		time.Sleep(2 * time.Second)
-		p.Say("kept")
+		p.Print("kept")
 		shows("kept",
 			"  cp1   send  [####............] 1 MiB of 4 MiB, 512 KiB/s, 6s left",
 			"  pool  roll  [########........] 4 of 8, 60.0/min, 4s left")
@@ -82,7 +82,7 @@ func TestTerminalHasALiveLineForEachTarget(t *testing.T) {
 		shows("kept")
 		resume()
 
-		others := []*Task{p.Begin("a", named(strings.Repeat("x", 99))), p.Begin("b", named("wait"))}
+		others := []*Task{p.StartTask("a", named(strings.Repeat("x", 99))), p.StartTask("b", named("wait"))}
 		shows("kept", "  a     "+strings.Repeat("x", 71), "  b     wait  0s", "  and 2 more")
 		for _, task := range append(others, sending, rolling) {
 			task.End()
@@ -94,9 +94,9 @@ func TestTerminalHasALiveLineForEachTarget(t *testing.T) {
 func TestSkippedBytesCountForProgressButNotForTheRate(t *testing.T) {
 	var task Task
 	task.ExpectBytes(8 << 20)
-	_, err := io.Copy(io.Discard, task.Counting(io.NopCloser(bytes.NewReader(make([]byte, 6<<20)))))
+	_, err := io.Copy(io.Discard, task.CountReads(io.NopCloser(bytes.NewReader(make([]byte, 6<<20)))))
 	require.NoError(t, err)
-	task.Skipped(5 << 20)
+	task.AddSkipped(5 << 20)
 	m := task.meter.Load()
 	require.Equal(t, "[############....] 6 MiB of 8 MiB, 512 KiB/s, 4s left", m.bar(m.since.Add(2*time.Second)))
 }
@@ -105,13 +105,13 @@ func TestSpansThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var trace Trace
 		p := NewProgress(io.Discard, Options{Trace: &trace})
-		first := p.Begin("till", named("first"))
+		first := p.StartTask("till", named("first"))
 		time.Sleep(time.Second)
-		second := p.Begin("till", named("second"))
+		second := p.StartTask("till", named("second"))
 		time.Sleep(time.Second)
 		first.End()
 		time.Sleep(time.Second)
-		third := p.Begin("till", named("third"))
+		third := p.StartTask("till", named("third"))
 		time.Sleep(time.Second)
 		second.End()
 		third.End()
@@ -136,7 +136,7 @@ func TestAStageHasItsIDInTheLogAndTheTrace(t *testing.T) {
 		trace     Trace
 		log, file bytes.Buffer
 	)
-	NewProgress(io.Discard, Options{Log: &log, Trace: &trace}).Stage(named("join"))(nil)
+	NewProgress(io.Discard, Options{Log: &log, Trace: &trace}).StartStage(named("join"))(nil)
 	require.Contains(t, log.String(), "cluster:   stage: [id-join] join [")
 	require.NoError(t, trace.Write(&file))
 	require.Contains(t, file.String(), `"args":{"id":"id-join"}`)

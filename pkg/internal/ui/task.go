@@ -32,8 +32,8 @@ type meter struct {
 	since        time.Time
 }
 
-// Begin starts a task.
-func (p *Progress) Begin(target string, name stepid.Name) *Task {
+// StartTask starts a task.
+func (p *Progress) StartTask(target string, name stepid.Name) *Task {
 	t := &Task{progress: p, target: target, name: name, started: time.Now()}
 	line := target + ": " + name.String() + " ..."
 	if p.log(line); p.options.Verbose {
@@ -53,11 +53,13 @@ func (t *Task) End() {
 
 type taskKey struct{}
 
-// In returns a context that carries the task, for TaskFromContext.
-func (t *Task) In(ctx context.Context) context.Context { return context.WithValue(ctx, taskKey{}, t) }
+// AddToContext returns a context that carries the task, for TaskFromContext.
+func (t *Task) AddToContext(ctx context.Context) context.Context {
+	return context.WithValue(ctx, taskKey{}, t)
+}
 
-// TaskOf returns the task that ctx carries, or nil.
-func TaskOf(ctx context.Context) *Task {
+// TaskFromContext returns the task that ctx carries, or nil.
+func TaskFromContext(ctx context.Context) *Task {
 	t, _ := ctx.Value(taskKey{}).(*Task)
 	return t
 }
@@ -69,16 +71,16 @@ func (t *Task) ExpectBytes(total int64) {
 	}
 }
 
-// Counting adds what is read to the task's progress bar.
-func (t *Task) Counting(r io.ReadCloser) io.ReadCloser {
+// CountReads adds what is read to the task's progress bar.
+func (t *Task) CountReads(r io.ReadCloser) io.ReadCloser {
 	if t == nil || t.meter.Load() == nil {
 		return r
 	}
 	return countingReader{r, t.meter.Load()}
 }
 
-// Skipped excludes bytes that were counted but not sent from the transfer rate.
-func (t *Task) Skipped(bytes int64) {
+// AddSkipped excludes bytes that were counted but not sent from the transfer rate.
+func (t *Task) AddSkipped(bytes int64) {
 	if t != nil && t.meter.Load() != nil {
 		t.meter.Load().skipped.Add(bytes)
 	}
@@ -95,8 +97,8 @@ func (c countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Reached sets the task's progress as a number of items, such as nodes.
-func (t *Task) Reached(done, total int64) {
+// SetProgress sets the task's progress as a number of items, such as nodes.
+func (t *Task) SetProgress(done, total int64) {
 	m := t.meter.Load()
 	if m == nil || m.total != total || done < m.first {
 		m = &meter{first: done, total: total, since: time.Now()}

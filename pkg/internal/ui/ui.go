@@ -40,8 +40,8 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// Some joins the first few names, and counts the rest.
-func Some(names []string) string {
+// JoinTruncated joins the first few names, and counts the rest.
+func JoinTruncated(names []string) string {
 	const shown = 8
 	if len(names) <= shown {
 		return strings.Join(names, ", ")

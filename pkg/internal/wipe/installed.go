@@ -26,15 +26,15 @@ type installRecord struct {
 	EtcdDataDirs []string `json:"etcdDataDirs"`
 }
 
-// Record records on a host that etcd will store data in these directories, so that a reset removes it. It adds
+// RecordEtcdDataDirs records on a host that etcd will store data in these directories, so that a reset removes it. It adds
 // to the existing list, and must be called after SaveHostState.
-func Record(ctx context.Context, h host.Host, dirs ...string) error {
+func RecordEtcdDataDirs(ctx context.Context, h host.Host, dirs ...string) error {
 	record, missing, err := compareRecord(ctx, h, dirs)
 	if err != nil || len(missing) == 0 {
 		return err
 	}
 	// Writing would create the directory, which marks the host as managed without a saved host state.
-	switch managed, err := host.Holds(ctx, h, `[ -d "$1" ]`, path.Dir(installedFile)); {
+	switch managed, err := host.CheckCondition(ctx, h, `[ -d "$1" ]`, path.Dir(installedFile)); {
 	case err != nil:
 		return err
 	case !managed:
@@ -48,8 +48,8 @@ func Record(ctx context.Context, h host.Host, dirs ...string) error {
 	return h.Write(ctx, host.NewFile(installedFile, 0o644, data))
 }
 
-// Recorded reports whether RecordEtcdDataDirs has nothing to do. It changes nothing.
-func Recorded(ctx context.Context, h host.Host, dirs ...string) (bool, error) {
+// AreEtcdDataDirsRecorded reports whether RecordEtcdDataDirs has nothing to do. It changes nothing.
+func AreEtcdDataDirsRecorded(ctx context.Context, h host.Host, dirs ...string) (bool, error) {
 	_, missing, err := compareRecord(ctx, h, dirs)
 	return err == nil && len(missing) == 0, err
 }

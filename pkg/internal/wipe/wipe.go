@@ -30,17 +30,17 @@ var (
 	stepsScript string
 )
 
-// Remember saves a host's state so that a reset can restore it, and marks the host as managed by yurtadm. Call
+// SaveHostState saves a host's state so that a reset can restore it, and marks the host as managed by yurtadm. Call
 // it before any other change. On a host that is already managed, it does nothing.
-func Remember(ctx context.Context, h host.Host) error {
+func SaveHostState(ctx context.Context, h host.Host) error {
 	if err := h.Run(ctx, host.Script(pathsScript+saveStateScript)); err != nil {
 		return fmt.Errorf("save the host state for a later reset: %w", err)
 	}
 	return nil
 }
 
-// Part is one step of a reset. It can be interrupted and repeated.
-type Part struct {
+// Step is one step of a reset. It can be interrupted and repeated.
+type Step struct {
 	Name stepid.Name
 	// function is the action in steps.sh. The function with the suffix "_remaining" is the check.
 	function string
@@ -49,10 +49,10 @@ type Part struct {
 // dataStep takes etcd's data directories as its arguments.
 const dataStep = "remove_data"
 
-// Parts returns the steps, in order. A step may run only when all earlier ones are done. On a host that is not
+// Steps returns the steps, in order. A step may run only when all earlier ones are done. On a host that is not
 // managed by yurtadm, only the last one can have work to do.
-func Parts() []Part {
-	return []Part{
+func Steps() []Step {
+	return []Step{
 		{stepid.StopServices.Named("stop services"), "stop_services"},
 		{stepid.StopPods.Named("stop pods"), "stop_pods"},
 		{stepid.UnmountVolumes.Named("unmount volumes"), "unmount_volumes"},
@@ -65,24 +65,24 @@ func Parts() []Part {
 	}
 }
 
-// Left lists what the step would remove or restore. It changes nothing.
-func (p Part) Left(ctx context.Context, h host.Host) ([]string, error) {
+// ListRemaining lists what the step would remove or restore. It changes nothing.
+func (p Step) ListRemaining(ctx context.Context, h host.Host) ([]string, error) {
 	out, err := p.run(ctx, h, p.function+"_remaining")
 	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' }), err
 }
 
 // Done reports whether nothing is left. It changes nothing.
-func (p Part) Done(ctx context.Context, h host.Host) (bool, error) {
-	remaining, err := p.Left(ctx, h)
+func (p Step) Done(ctx context.Context, h host.Host) (bool, error) {
+	remaining, err := p.ListRemaining(ctx, h)
 	return err == nil && len(remaining) == 0, err
 }
 
 // Do runs the step, and fails unless it is done afterwards.
-func (p Part) Do(ctx context.Context, h host.Host) error {
+func (p Step) Do(ctx context.Context, h host.Host) error {
 	if _, err := p.run(ctx, h, p.function); err != nil {
 		return err
 	}
-	remaining, err := p.Left(ctx, h)
+	remaining, err := p.ListRemaining(ctx, h)
 	if err != nil || len(remaining) == 0 {
 		return err
 	}
@@ -93,7 +93,7 @@ func (p Part) Do(ctx context.Context, h host.Host) error {
 	return fmt.Errorf("cleanup is incomplete, still present: %s\nstop the processes that use them, or reboot the host, and reset it again", strings.Join(remaining, ", "))
 }
 
-func (p Part) run(ctx context.Context, h host.Host, function string) ([]byte, error) {
+func (p Step) run(ctx context.Context, h host.Host, function string) ([]byte, error) {
 	found, err := readInventory(ctx, h)
 	if err != nil {
 		return nil, err

@@ -100,14 +100,14 @@ func state(t *testing.T) string {
 
 func install(t *testing.T, socket string) {
 	t.Helper()
-	require.NoError(t, Remember(t.Context(), host.Local()))
+	require.NoError(t, SaveHostState(t.Context(), host.Local()))
 	sh(t, ". /test/install.sh", socket)
-	require.NoError(t, Remember(t.Context(), host.Local()))
+	require.NoError(t, SaveHostState(t.Context(), host.Local()))
 }
 
 func reset(t *testing.T, h host.Host) error {
 	t.Helper()
-	for _, step := range Parts() {
+	for _, step := range Steps() {
 		done, err := step.Done(t.Context(), h)
 		if err == nil && !done {
 			err = step.Do(t.Context(), h)
@@ -130,12 +130,12 @@ func testEveryStage(t *testing.T) {
 	want := state(t)
 	paragraphs := strings.Split(sh(t, "cat /test/install.sh"), "\n\n")
 	for stage := range paragraphs {
-		require.NoError(t, Remember(t.Context(), host.Local()))
+		require.NoError(t, SaveHostState(t.Context(), host.Local()))
 		sh(t, strings.Join(paragraphs[:stage+1], "\n"))
 		installed := state(t)
 		require.NotEqual(t, want, installed)
-		for _, step := range Parts() {
-			_, err := step.Left(t.Context(), host.Local())
+		for _, step := range Steps() {
+			_, err := step.ListRemaining(t.Context(), host.Local())
 			require.NoError(t, err)
 		}
 		require.Equal(t, installed, state(t), "a check changed the host")
@@ -175,7 +175,7 @@ func testBusyVolume(t *testing.T) {
 	user, err := os.Open("/var/lib/kubelet/pods/1/a volume/file")
 	require.NoError(t, err)
 	require.ErrorContains(t, reset(t, host.Local()), "still present: /var/lib/kubelet/pods/1/a volume")
-	require.ErrorContains(t, Part{function: dataStep}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
+	require.ErrorContains(t, Step{function: dataStep}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
 	require.NoError(t, user.Close())
 	requireResetTo(t, want)
 }
@@ -212,7 +212,7 @@ func testUnmanagedHost(t *testing.T) {
 for file in /var/lib/kubelet/config.yaml /opt/cni/bin/bridge /etc/systemd/system/kubelet.service; do echo theirs >$file; done
 nft add table ip kube-proxy`)
 	want := state(t)
-	for _, step := range Parts() {
+	for _, step := range Steps() {
 		require.NoError(t, step.Do(t.Context(), host.Local()))
 	}
 	require.Equal(t, want, state(t))
@@ -223,11 +223,11 @@ nft add table ip kube-proxy`)
 func testUserFilesInConfigDir(t *testing.T) {
 	sh(t, "mkdir -p /etc/yurtadm/keys; echo theirs | tee /etc/yurtadm/keys/a '/etc/yurtadm/.my token' >/etc/yurtadm/Clusterfile\n"+installInterrupter)
 	want := state(t)
-	installed, err := host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
+	installed, err := host.CheckCondition(t.Context(), host.Local(), nodeconfig.IsInstalled)
 	require.NoError(t, err)
 	require.False(t, installed)
 	install(t, "")
-	installed, err = host.Holds(t.Context(), host.Local(), nodeconfig.IsInstalled)
+	installed, err = host.CheckCondition(t.Context(), host.Local(), nodeconfig.IsInstalled)
 	require.NoError(t, err)
 	require.True(t, installed)
 	requireInterruptedResetTo(t, want)
@@ -260,21 +260,21 @@ func testRecordedDirs(t *testing.T) {
 mount -t tmpfs etcd /data/mounted; ln -s target /data/link`)
 	dirs := []string{"/data/new", "/data/shared", "/data/mounted", "/data/link/", "/srv/empty", "/var/lib/etcd", "/data/*", "/data/it's $(a) \\b\nother"}
 	want := state(t)
-	require.ErrorContains(t, Record(ctx, h, dirs...), "has not been saved")
+	require.ErrorContains(t, RecordEtcdDataDirs(ctx, h, dirs...), "has not been saved")
 	require.Equal(t, want, state(t))
 
 	install(t, "")
-	require.ErrorContains(t, Record(ctx, h, "data"), "not an absolute path")
+	require.ErrorContains(t, RecordEtcdDataDirs(ctx, h, "data"), "not an absolute path")
 	for _, dir := range dirs {
-		recorded, err := Recorded(ctx, h, dirs...)
+		recorded, err := AreEtcdDataDirsRecorded(ctx, h, dirs...)
 		require.NoError(t, err)
 		require.False(t, recorded)
-		require.NoError(t, Record(ctx, h, dir))
+		require.NoError(t, RecordEtcdDataDirs(ctx, h, dir))
 	}
-	recorded, err := Recorded(ctx, h, dirs...)
+	recorded, err := AreEtcdDataDirsRecorded(ctx, h, dirs...)
 	require.NoError(t, err)
 	require.True(t, recorded)
-	require.NoError(t, Record(ctx, h, "/data/never/created"))
+	require.NoError(t, RecordEtcdDataDirs(ctx, h, "/data/never/created"))
 	sh(t, createEtcdData, dirs...)
 	sh(t, createRestoreLeftovers, "/data/new", "/data/mounted", "/data/link", "/var/lib/etcd", "/data/*")
 	requireResetTo(t, want)

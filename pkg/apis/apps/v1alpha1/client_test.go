@@ -74,7 +74,7 @@ func TestADecisionNeedsACurrentStatusThatWaitsForIt(t *testing.T) {
 
 	u.Status.ObservedGeneration = 2
 	require.EqualError(t, u.Approve("b"), "agent has no subset b")
-	require.ErrorContains(t, u.Retry("a"), "no failed rollout to retry: it is WaitingForApproval")
+	require.ErrorContains(t, u.Retry("a"), "no failed rollout to retry: its phase is WaitingForApproval")
 	require.NoError(t, u.Approve("a"))
 	require.NoError(t, u.Approve("a"))
 	require.Equal(t, []v1alpha1.Approval{{RolloutReference: v1alpha1.RolloutReference{Subset: "a", Revision: "r1", Attempt: 3}, Wave: 2}}, u.Spec.Approvals)

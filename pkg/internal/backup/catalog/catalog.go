@@ -73,7 +73,7 @@ type Catalog struct {
 }
 
 // New returns the catalog of a control plane.
-func On(h host.Host) Catalog {
+func New(h host.Host) Catalog {
 	return Catalog{Host: h, Dir: nodeconfig.StateDir + "/backups", StoreDir: nodeconfig.StoreDir}
 }
 
@@ -111,8 +111,8 @@ done`
 	return all, nil
 }
 
-// Last returns the time of the last backup of a kind among entries, or zero.
-func Last(entries []Entry, kind Kind) time.Time {
+// LastTime returns the time of the last backup of a kind among entries, or zero.
+func LastTime(entries []Entry, kind Kind) time.Time {
 	for _, entry := range slices.Backward(entries) {
 		if entry.Kind == kind {
 			return entry.Time
@@ -139,7 +139,7 @@ const lockScript = `cd "$1"; exec 9<.; flock 9
 
 // Protect prevents the deletion of a backup, even across reboots, until UnprotectAll. The returned function
 // undoes only this call: protection set by an earlier, unfinished restore stays.
-func (c Catalog) Hold(ctx context.Context, name string) (undo func(context.Context) error, err error) {
+func (c Catalog) Protect(ctx context.Context, name string) (undo func(context.Context) error, err error) {
 	markerFile := path.Join(c.Dir, name, inUseFile)
 	created, err := host.Output(ctx, c.Host, host.Script(lockScript+`[ -e "$2" ] || { : >"$2"; sync "${2%/*}"; echo made; }`, c.Dir, markerFile))
 	if err != nil {
@@ -154,7 +154,7 @@ func (c Catalog) Hold(ctx context.Context, name string) (undo func(context.Conte
 }
 
 // UnprotectAll undoes every Protect.
-func (c Catalog) Release(ctx context.Context) error {
+func (c Catalog) UnprotectAll(ctx context.Context) error {
 	return c.Host.Run(ctx, host.Script(`rm -f "$1"/*/`+inUseFile, c.Dir))
 }
 

@@ -108,12 +108,12 @@ func TestNoBackupOverwritesAnother(t *testing.T) {
 
 func TestBackupInUseIsNotRotated(t *testing.T) {
 	c, disk := newCatalog(t)
-	_, err := c.Hold(t.Context(), save(t, c, Scheduled, 1, 2020))
+	_, err := c.Protect(t.Context(), save(t, c, Scheduled, 1, 2020))
 	require.NoError(t, err)
 	disk.available = 300
 	save(t, c, Scheduled, 1, 2021, 2022)
 	requireYears(t, c, 2020, 2022)
-	require.NoError(t, c.Release(t.Context()))
+	require.NoError(t, c.UnprotectAll(t.Context()))
 	save(t, c, Scheduled, 1, 2023)
 	requireYears(t, c, 2023)
 }
@@ -152,9 +152,9 @@ func TestOnlyBlobsWithoutOtherLinksAreReclaimable(t *testing.T) {
 func TestCancelledRestoreUndoesOnlyItsOwnProtection(t *testing.T) {
 	c, _ := newCatalog(t)
 	name := save(t, c, Scheduled, 1, 2020)
-	first, err := c.Hold(t.Context(), name)
+	first, err := c.Protect(t.Context(), name)
 	require.NoError(t, err)
-	second, err := c.Hold(t.Context(), name)
+	second, err := c.Protect(t.Context(), name)
 	require.NoError(t, err)
 	require.NoError(t, second(t.Context()))
 	save(t, c, Scheduled, 1, 2021)
@@ -162,7 +162,7 @@ func TestCancelledRestoreUndoesOnlyItsOwnProtection(t *testing.T) {
 	require.NoError(t, first(t.Context()))
 	save(t, c, Scheduled, 1, 2022)
 	requireYears(t, c, 2022)
-	_, err = c.Hold(t.Context(), name)
+	_, err = c.Protect(t.Context(), name)
 	require.ErrorContains(t, err, name)
 }
 

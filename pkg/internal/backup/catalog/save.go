@@ -93,7 +93,7 @@ func (c Catalog) freeSpace(ctx context.Context, old []storedEntry, size int64) e
 	if err := c.removePart(ctx); err != nil {
 		return err
 	}
-	available, err := host.SpareBytes(ctx, c.Host, c.Dir)
+	available, err := host.UsableBytes(ctx, c.Host, c.Dir)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (c Catalog) freeSpace(ctx context.Context, old []storedEntry, size int64) e
 		if err := c.remove(ctx, old[0].Name); err != nil {
 			return err
 		}
-		if available, err = host.SpareBytes(ctx, c.Host, c.Dir); err != nil {
+		if available, err = host.UsableBytes(ctx, c.Host, c.Dir); err != nil {
 			return err
 		}
 	}
@@ -161,7 +161,7 @@ func (w *limitedWriter) Write(p []byte) (int, error) {
 // upload streams a backup to the host, and checks that all of it arrived. It also returns the size of
 // one that does not fit.
 func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size int64, err error) {
-	available, err := host.SpareBytes(ctx, c.Host, c.Dir)
+	available, err := host.UsableBytes(ctx, c.Host, c.Dir)
 	if err != nil {
 		return 0, err
 	}

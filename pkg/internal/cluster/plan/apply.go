@@ -82,7 +82,7 @@ func (p *planner) updateAddresses(request Request) error {
 	var problems []failure.Problem
 	for i, h := range p.fileHosts {
 		recorded, duplicate := p.Observed.MemberOf(h), ""
-		if earlier := lists.Find(p.fileHosts[:i], func(other **state.Host) bool { return (*other).Has.SameMachine(h.Has) }); earlier != nil {
+		if earlier := lists.Find(p.fileHosts[:i], func(other **state.Host) bool { return (*other).Observed.IsSameMachine(h.Observed) }); earlier != nil {
 			duplicate = (*earlier).Address
 		} else if recorded != nil {
 			duplicate = addressByNode[recorded.Node]
@@ -107,7 +107,7 @@ func (p *planner) updateAddresses(request Request) error {
 				"list %[2]s at its new address, or remove it with --prune and a file from yurtadm config export", update.Node, earlier.Node)})
 		}
 		p.displaced = append(p.displaced, *earlier)
-		current.ForgetNode(earlier.Node)
+		current.RemoveNode(earlier.Node)
 	}
 	current.UpdateAddresses(p.result.AddressUpdates)
 	p.result.Current = current
@@ -188,26 +188,26 @@ func (p *planner) classifyHosts(request Request) error {
 	for _, specHost := range result.Desired.Spec.Hosts {
 		h, recorded := p.Observed.Hosts[specHost.Address], result.Desired.Member(specHost.Address)
 		inFile := state.FindHost(request.File.Spec, specHost.Address) != nil
-		if recorded != nil && inFile && p.Observed.Nodes[recorded.Node].Drained {
+		if recorded != nil && inFile && p.Observed.Nodes[recorded.Node].CordonedForRemoval {
 			result.Uncordon = append(result.Uncordon, *recorded)
 		}
 		isMember := recorded != nil && matchesMember(p.Observed, h, *recorded)
 		switch other := describeOtherMachine(p.Observed, h, recorded); {
-		case recorded != nil && h.Unreachable() && p.Observed.Nodes[recorded.Node].Joined, !inFile && h.Has.Err != nil:
-			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: failure.FirstLine(h.Has.Err)})
+		case recorded != nil && h.IsUnreachable() && p.Observed.Nodes[recorded.Node].Joined, !inFile && h.Observed.Err != nil:
+			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: failure.FirstLine(h.Observed.Err)})
 			continue
 		case !inFile && !isMember:
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: "it is no longer node " + recorded.Node})
 			continue
-		case other != "" && h.Has.BelongsTo(p.Observed.CACertHash):
+		case other != "" && h.Observed.BelongsTo(p.Observed.CACertHash):
 			problems = append(problems, failure.Problem{Where: h.Address, Text: other + "\nlist " + recorded.Node + " at its new address, or remove it with yurtadm node remove"})
 		case isMember:
-			recorded.IP, recorded.ID = h.Has.IP, memberID(h, recorded)
+			recorded.IP, recorded.ID = h.Observed.IP, memberID(h, recorded)
 		}
 		switch {
 		case specHost.ControlPlane:
 			p.controlPlanes = append(p.controlPlanes, h)
-		case isMember && h.Has.Release != nil:
+		case isMember && h.Observed.Release != nil:
 			result.Nodes = append(result.Nodes, h.Address)
 		default:
 			result.NewNodes = append(result.NewNodes, h.Address)

@@ -79,8 +79,8 @@ func TestInterruptedResetResumesWithRemainingHosts(t *testing.T) {
 		require.NoError(t, err)
 		before := f.record.Clone()
 		f.remove(t, first.Removals[0], nil)
-		f.record.ForgetNode(first.Removals[0].Member.Node)
-		f.record.Advance(before, "")
+		f.record.RemoveNode(first.Removals[0].Member.Node)
+		f.record.AdvanceGeneration(before, "")
 
 		second, err := ResetHosts(named, f.observe(file.Hosts))
 		require.NoError(t, err)
@@ -116,7 +116,7 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 func TestNodeIsUncordonedOnlyIfListedAgain(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		node := f.machines[4]
-		f.nodes[node.node] = state.Node{MachineID: node.serial, Joined: true, Drained: true}
+		f.nodes[node.node] = state.Node{MachineID: node.serial, Joined: true, CordonedForRemoval: true}
 		m, err := f.apply(file, false)
 		require.NoError(t, err)
 		require.Equal(t, node.node, m.Uncordon[0].Node)

@@ -60,7 +60,7 @@ func (sim *etcdSimulation) member(recorded state.Member) etcd.Member {
 	if named := lists.Find(sim.health.Members, func(m *etcd.Member) bool { return m.Name == recorded.Node }); named != nil {
 		return *named
 	}
-	if unnamed, ok := etcd.At(sim.health.Members, etcd.PeerURL(recorded.IP)); ok && unnamed.Name == "" {
+	if unnamed, ok := etcd.FindMember(sim.health.Members, etcd.PeerURL(recorded.IP)); ok && unnamed.Name == "" {
 		return unnamed
 	}
 	return etcd.Member{}
@@ -76,10 +76,10 @@ func (sim *etcdSimulation) drop(id uint64) {
 // addVoter adds a healthy voting member at the host's IP address, replacing the member with that ID.
 func (sim *etcdSimulation) addVoter(id uint64, h *state.Host) error {
 	sim.drop(id)
-	if other, taken := etcd.At(sim.health.Members, etcd.PeerURL(h.Has.IP)); taken {
-		return fmt.Errorf("its IP address %s is used by etcd member %s\nfirst list that control plane at its new address, or remove it", h.Has.IP, other)
+	if other, taken := etcd.FindMember(sim.health.Members, etcd.PeerURL(h.Observed.IP)); taken {
+		return fmt.Errorf("its IP address %s is used by etcd member %s\nfirst list that control plane at its new address, or remove it", h.Observed.IP, other)
 	}
-	sim.health.Members = append(sim.health.Members, etcd.Member{ID: id, Name: h.Name(), PeerURLs: []string{etcd.PeerURL(h.Has.IP)}})
+	sim.health.Members = append(sim.health.Members, etcd.Member{ID: id, Name: h.Name(), PeerURLs: []string{etcd.PeerURL(h.Observed.IP)}})
 	sim.health.Healthy = append(sim.health.Healthy, id)
 	return nil
 }
@@ -108,10 +108,12 @@ func (p *planner) planControlPlanes(Request) error {
 	}
 	sim := newEtcdSimulation(p.Observed.Etcd)
 	// Skip the hosts that will fail preflight.
-	controlPlanes := lists.Filter(p.controlPlanes, func(h *state.Host) bool { return h.Has.Err == nil && !h.Has.Foreign(p.Observed.CACertHash) })
+	controlPlanes := lists.Filter(p.controlPlanes, func(h *state.Host) bool {
+		return h.Observed.Err == nil && !h.Observed.BelongsToOtherCluster(p.Observed.CACertHash)
+	})
 	var voters, joining []*state.Host
 	for _, h := range controlPlanes {
-		if member := p.etcdMember(sim, h); member.ID != 0 && !member.Learner && h.Has.EtcdData {
+		if member := p.etcdMember(sim, h); member.ID != 0 && !member.Learner && h.Observed.EtcdData {
 			voters = append(voters, h)
 		} else {
 			joining = append(joining, h)
@@ -158,10 +160,10 @@ func (p *planner) planDeadMemberRemoval(sim *etcdSimulation, joining []*state.Ho
 	resumed := sets.New[uint64]()
 	for _, h := range joining {
 		recorded, member := p.result.Current.Member(h.Address), p.etcdMember(sim, h)
-		isResumableLearner := member.Learner && (h.Has.EtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))
+		isResumableLearner := member.Learner && (h.Observed.EtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))
 		switch {
 		case recorded == nil:
-		case h.Has.Managed && (member.ID == 0 || isResumableLearner): // Resume an earlier join.
+		case h.Observed.Managed && (member.ID == 0 || isResumableLearner): // Resume an earlier join.
 			resumed.Insert(member.ID)
 		default:
 			dead = append(dead, Removal{Member: *recorded, ControlPlane: true, Reinstalled: true})
@@ -193,11 +195,11 @@ func (p *planner) planVoters(sim *etcdSimulation, voters []*state.Host) error {
 	for _, h := range voters {
 		member, oldIP := p.etcdMember(sim, h), p.result.Current.Member(h.Address).IP
 		switch {
-		case h.Has.IP.IsValid() && (oldIP != h.Has.IP || !slices.Contains(member.PeerURLs, etcd.PeerURL(h.Has.IP))):
+		case h.Observed.IP.IsValid() && (oldIP != h.Observed.IP || !slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))):
 			if err := sim.addVoter(member.ID, h); err != nil {
 				return UnsafeEtcdChangeError("move "+h.Name(), err)
 			}
-			changes.AddressChanges = append(changes.AddressChanges, AddressChange{h.Address, member, oldIP, h.Has.IP})
+			changes.AddressChanges = append(changes.AddressChanges, AddressChange{h.Address, member, oldIP, h.Observed.IP})
 		case sim.healthy(member.ID):
 			up = append(up, h)
 		default:

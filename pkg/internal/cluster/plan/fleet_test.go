@@ -125,17 +125,17 @@ func (f *fleet) hasQuorum() bool { return 2*len(f.health().Healthy) > len(f.memb
 func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 	m, h := f.at(specHost.Address), &state.Host{Host: specHost}
 	if m == nil {
-		h.Has.Err = &host.UnreachableError{Cause: errors.New("connection timed out")}
+		h.Observed.Err = &host.UnreachableError{Cause: errors.New("connection timed out")}
 		return h
 	}
 	*h = *newValidHost(specHost, m.ip, m.hostname, m.serial)
-	if h.Want.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
+	if h.Desired.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
 		return h
 	}
-	h.Has.Managed, h.Has.CACertHash, h.Has.EtcdData, h.Has.Release = true, m.ca, m.etcdID != 0, &release.Release{}
-	h.Has.Config, h.Want.Name = &nodeconfig.Config{Name: m.node, ServeStore: m.controlPlane}, m.node
+	h.Observed.Managed, h.Observed.CACertHash, h.Observed.EtcdData, h.Observed.Release = true, m.ca, m.etcdID != 0, &release.Release{}
+	h.Observed.Config, h.Desired.Name = &nodeconfig.Config{Name: m.node, ServeStore: m.controlPlane}, m.node
 	if m.id != "" {
-		h.Has.Identity = state.NewIdentity(m.id, m.node, state.ClusterID{Name: "shops", CACertHash: m.ca})
+		h.Observed.Identity = state.NewIdentity(m.id, m.node, state.ClusterID{Name: "shops", CACertHash: m.ca})
 	}
 	return h
 }
@@ -189,7 +189,7 @@ func (f *fleet) injectRandomEvent() {
 func (f *fleet) joinOrRemoveNode(m *machine) {
 	next := f.record.Clone()
 	if specHost := next.HostOf(m.node); specHost != nil && !specHost.ControlPlane && m.ca == ourCA {
-		next.ForgetNode(m.node)
+		next.RemoveNode(m.node)
 		delete(f.nodes, m.node)
 		m.erase()
 	} else {
@@ -198,7 +198,7 @@ func (f *fleet) joinOrRemoveNode(m *machine) {
 		f.install(m, member, false)
 		next.PutHost(clusterfile.Host{Address: member.Address}, member)
 	}
-	next.Advance(f.record, "")
+	next.AdvanceGeneration(f.record, "")
 	f.record = next
 }
 
@@ -245,7 +245,7 @@ func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error
 		return !slices.ContainsFunc(m.Skipped, func(p failure.Problem) bool { return p.Where == h.Address })
 	})
 	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNames()...)}
-	RemoveReplacedMembers(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Has.Err == nil }), check.Nodes)
+	RemoveReplacedMembers(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Observed.Err == nil }), check.Nodes)
 	if err := check.Check(hosts); err != nil {
 		return nil, err
 	}
@@ -310,7 +310,7 @@ func (f *fleet) execute(t *testing.T, m *Membership, file *clusterfile.Cluster) 
 	// Apply stores the new addresses first, and then the rest.
 	m.Current.Generation++
 	m.Desired.Edits = m.Current.Edits
-	m.Desired.Advance(m.Current, "file")
+	m.Desired.AdvanceGeneration(m.Current, "file")
 	f.record = m.Desired
 }
 

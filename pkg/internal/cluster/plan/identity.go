@@ -13,7 +13,7 @@ import (
 // matchesMember reports whether the host at a member's address is that member. This includes a host whose install
 // or reset was interrupted, which has the member's node name or none.
 func matchesMember(observed *state.Observed, h *state.Host, member state.Member) bool {
-	return h.Has.BelongsTo(observed.CACertHash) && cmp.Or(h.Has.Node(), member.Node) == member.Node
+	return h.Observed.BelongsTo(observed.CACertHash) && cmp.Or(h.Observed.Node(), member.Node) == member.Node
 }
 
 // describeOtherMachine describes the machine at a member's address if it is not that member. It returns "" for the
@@ -22,10 +22,10 @@ func describeOtherMachine(observed *state.Observed, h *state.Host, member *state
 	switch {
 	case member == nil || matchesMember(observed, h, *member):
 		return ""
-	case h.Has.Foreign(observed.CACertHash):
-		return fmt.Sprintf("was node %s, but now belongs to cluster %s", member.Node, h.Has.Cluster())
-	case h.Has.Managed:
-		return fmt.Sprintf("was node %s, but is now node %s", member.Node, h.Has.Node())
+	case h.Observed.BelongsToOtherCluster(observed.CACertHash):
+		return fmt.Sprintf("was node %s, but now belongs to cluster %s", member.Node, h.Observed.Cluster())
+	case h.Observed.Managed:
+		return fmt.Sprintf("was node %s, but is now node %s", member.Node, h.Observed.Node())
 	}
 	return ""
 }
@@ -33,17 +33,17 @@ func describeOtherMachine(observed *state.Observed, h *state.Host, member *state
 // memberID returns the member ID for a host. A host that was set up without an ID gets the recorded one, so that a
 // run that was interrupted before it wrote the ID resumes with the same ID.
 func memberID(h *state.Host, recorded *state.Member) string {
-	if recorded != nil && h.Has.Managed {
-		return cmp.Or(h.Has.Identity.ID, recorded.ID, h.Want.ID)
+	if recorded != nil && h.Observed.Managed {
+		return cmp.Or(h.Observed.Identity.ID, recorded.ID, h.Desired.ID)
 	}
-	return h.Want.ID
+	return h.Desired.ID
 }
 
 // AddMembers adds hosts that have passed preflight, and their members, to a record.
 func AddMembers(record *state.Record, hosts []*state.Host) {
 	for _, h := range hosts {
 		specHost := cmp.Or(state.FindHost(record.Spec, h.Address), &h.Host)
-		record.PutHost(*specHost, state.Member{Address: h.Address, Node: h.Name(), IP: h.Has.IP, ID: memberID(h, record.Member(h.Address))})
+		record.PutHost(*specHost, state.Member{Address: h.Address, Node: h.Name(), IP: h.Observed.IP, ID: memberID(h, record.Member(h.Address))})
 	}
 }
 
@@ -58,10 +58,10 @@ func RemoveReplacedMembers(record *state.Record, hosts []*state.Host, nodes sets
 			return old.Address == h.Address && old.Node == h.Name() && specHost.Pool == h.Pool
 		}
 		replaces := func(h *state.Host) bool {
-			return old.Address == h.Address || old.Node == h.Name() || old.IP == h.Has.IP
+			return old.Address == h.Address || old.Node == h.Name() || old.IP == h.Observed.IP
 		}
 		if slices.ContainsFunc(hosts, replaces) && !slices.ContainsFunc(hosts, isOld) {
-			record.ForgetNode(old.Node)
+			record.RemoveNode(old.Node)
 		}
 	}
 }

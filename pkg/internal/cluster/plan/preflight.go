@@ -50,17 +50,17 @@ func (f *findings) addIgnorable(check, cause, next string) {
 	*f = append(*f, finding{check, cause + "\n" + next})
 }
 
-// Ignores reports whether the values of --ignore-preflight-errors include a check.
-func Ignores(names []string, check string) bool {
+// IsCheckIgnored reports whether the values of --ignore-preflight-errors include a check.
+func IsCheckIgnored(names []string, check string) bool {
 	return check != "" && slices.ContainsFunc(names, func(name string) bool {
 		name = strings.TrimSpace(name)
 		return strings.EqualFold(name, check) || strings.EqualFold(name, "all")
 	})
 }
 
-// ClockProblem describes a clock that is too far ahead of or behind a reference clock. It returns "" if the skew
+// DescribeClockSkew describes a clock that is too far ahead of or behind a reference clock. It returns "" if the skew
 // is acceptable.
-func ClockProblem(ahead time.Duration, reference string) string {
+func DescribeClockSkew(ahead time.Duration, reference string) string {
 	if ahead.Abs() <= maxClockSkew {
 		return ""
 	}
@@ -77,8 +77,8 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 	failed, duplicates := 0, newDuplicateFinder(p.Record)
 	for _, h := range hosts {
 		var found findings
-		if h.Has.Err != nil {
-			found = findings{{text: h.Has.Err.Error()}}
+		if h.Observed.Err != nil {
+			found = findings{{text: h.Observed.Err.Error()}}
 		} else {
 			p.checkSystem(h, &found)
 			p.checkNetwork(h, &found)
@@ -90,7 +90,7 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 		}
 		before := len(problems)
 		for _, f := range found {
-			if Ignores(p.Ignore, f.check) {
+			if IsCheckIgnored(p.Ignore, f.check) {
 				cause, _, _ := strings.Cut(f.text, "\n")
 				p.Ignored = append(p.Ignored, h.Address+": "+cause)
 			} else {
@@ -106,44 +106,44 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 }
 
 func (p *Preflight) checkSystem(h *state.Host, found *findings) {
-	if !h.Has.Facts.Systemd {
+	if !h.Observed.Facts.Systemd {
 		found.add("does not run systemd", "use a Linux distribution with systemd")
 	}
-	if len(h.Want.Release.Files) == 0 {
-		found.add(fmt.Sprintf("has an %s CPU, but the image is built for %s", h.Has.Facts.Arch, strings.Join(h.Want.Architectures, " and ")),
+	if len(h.Desired.Release.Files) == 0 {
+		found.add(fmt.Sprintf("has an %s CPU, but the image is built for %s", h.Observed.Facts.Arch, strings.Join(h.Desired.Architectures, " and ")),
 			"build the image for this architecture too")
 	}
 	if !state.IsNodeName(h.Name()) {
 		found.add(fmt.Sprintf("its host name %q is not a valid node name", h.Name()),
 			"set a name of at most 63 letters, digits, hyphens and dots: "+renameCommand(h, "NAME"))
 	}
-	if problem := ClockProblem(h.Has.Facts.ClockAhead, "yours"); problem != "" {
+	if problem := DescribeClockSkew(h.Observed.Facts.ClockAhead, "yours"); problem != "" {
 		*found = append(*found, finding{"Clock", problem})
 	}
-	if kernel, err := version.ParseGeneric(h.Has.Facts.Kernel); err == nil && kernel.LessThan(version.MajorMinor(5, 13)) {
-		found.addIgnorable("SystemVerification", fmt.Sprintf("runs Linux %s, but kube-proxy's nftables mode needs 5.13", h.Has.Facts.Kernel), "install a newer kernel")
+	if kernel, err := version.ParseGeneric(h.Observed.Facts.Kernel); err == nil && kernel.LessThan(version.MajorMinor(5, 13)) {
+		found.addIgnorable("SystemVerification", fmt.Sprintf("runs Linux %s, but kube-proxy's nftables mode needs 5.13", h.Observed.Facts.Kernel), "install a newer kernel")
 	}
-	if missing := h.Has.Facts.MissingModules; len(missing) > 0 {
+	if missing := h.Observed.Facts.MissingModules; len(missing) > 0 {
 		found.addIgnorable("SystemVerification", "is missing the kernel modules "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
-	if h.Has.Facts.FirewalldUnsaved {
+	if h.Observed.Facts.FirewalldUnsaved {
 		found.addIgnorable("Firewalld", "firewalld's runtime rules differ from its permanent ones, and opening the cluster's ports reloads it",
 			"keep them with firewall-cmd --runtime-to-permanent, or drop them with firewall-cmd --reload")
 	}
-	if h.Has.Managed {
+	if h.Observed.Managed {
 		return
 	}
-	if need := int64(constants.ControlPlaneMem) << 20; h.ControlPlane && h.Has.Facts.Memory < need {
-		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, but a control plane needs %s", ui.Bytes(h.Has.Facts.Memory), ui.Bytes(need)), "use a larger machine")
+	if need := int64(constants.ControlPlaneMem) << 20; h.ControlPlane && h.Observed.Facts.Memory < need {
+		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, but a control plane needs %s", ui.Bytes(h.Observed.Facts.Memory), ui.Bytes(need)), "use a larger machine")
 	}
 	checkDisks(h, found)
 }
 
 func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
-	if !h.Has.IP.IsValid() {
-		found.add(fmt.Sprintf("cannot determine the node IP from its IPv4 addresses %v", h.Has.Facts.Addresses), "list the host by the address that other nodes can reach")
+	if !h.Observed.IP.IsValid() {
+		found.add(fmt.Sprintf("cannot determine the node IP from its IPv4 addresses %v", h.Observed.Facts.Addresses), "list the host by the address that other nodes can reach")
 	}
-	if h.Has.Managed {
+	if h.Observed.Managed {
 		return // Its routes now include the pod network's.
 	}
 	for _, reserved := range []struct {
@@ -151,7 +151,7 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		subnet     netip.Prefix
 	}{{"pod", "--pod-subnet", p.Record.Spec.PodSubnet}, {"service", "--service-subnet", p.Record.Spec.ServiceSubnet}} {
 		// A route that is wider than the subnet, such as the default route, is not a conflict.
-		i := slices.IndexFunc(h.Has.Facts.Routes, func(route host.Route) bool {
+		i := slices.IndexFunc(h.Observed.Facts.Routes, func(route host.Route) bool {
 			return route.To.Bits() >= reserved.subnet.Bits() && route.To.Overlaps(reserved.subnet)
 		})
 		next := "move the host to another network"
@@ -159,10 +159,10 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 			next = "choose another range with " + reserved.flag
 		}
 		if i >= 0 {
-			route := h.Has.Facts.Routes[i]
+			route := h.Observed.Facts.Routes[i]
 			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, reserved.name, reserved.subnet), next)
-		} else if j := slices.IndexFunc(h.Has.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
-			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Has.Facts.Addresses[j], reserved.name, reserved.subnet), next)
+		} else if j := slices.IndexFunc(h.Observed.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
+			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet), next)
 		}
 	}
 }
@@ -173,22 +173,22 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	if h.Origin != "" {
 		orOmit += " (" + h.Origin + ")"
 	}
-	if h.Has.Foreign(p.CACertHash) {
+	if h.Observed.BelongsToOtherCluster(p.CACertHash) {
 		switch dataDir := state.EtcdDataDir(p.Record.Spec); {
-		case h.Has.Managed:
-			found.add("belongs to another Kubernetes cluster: "+h.Has.Cluster().String(), "run yurtadm reset on it, "+orOmit)
-		case h.Has.CACertHash == "":
+		case h.Observed.Managed:
+			found.add("belongs to another Kubernetes cluster: "+h.Observed.Cluster().String(), "run yurtadm reset on it, "+orOmit)
+		case h.Observed.CACertHash == "":
 			found.add("has the etcd database of another Kubernetes cluster", "move "+dataDir+"/member to another location, "+orOmit)
 		default:
 			found.add("belongs to another Kubernetes cluster", "reinstall it, "+orOmit)
 		}
 		return
 	}
-	if h.Has.Managed {
+	if h.Observed.Managed {
 		return
 	}
-	runtimes := h.Has.Facts.Runtimes
-	if h.Want.CRISocket != "" {
+	runtimes := h.Observed.Facts.Runtimes
+	if h.Desired.CRISocket != "" {
 		runtimes = lists.Filter(runtimes, func(path string) bool {
 			return !strings.Contains(path, "containerd") && !strings.Contains(path, "docker")
 		})
@@ -196,12 +196,12 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	if len(runtimes) > 0 {
 		found.addIgnorable("Runtime", "already has "+strings.Join(runtimes, ", ")+", which conflicts with the programs that yurtadm installs", "remove that software, "+orOmit)
 	}
-	if strings.Contains(h.Want.CRISocket, "containerd") && h.Has.Facts.CgroupfsContainerd {
+	if strings.Contains(h.Desired.CRISocket, "containerd") && h.Observed.Facts.CgroupfsContainerd {
 		found.addIgnorable("Runtime", "its containerd uses the cgroup driver cgroupfs, but the kubelet uses systemd",
 			"set SystemdCgroup = true in its runc options and restart it, or upgrade it to version 2")
 	}
 	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.ViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
-	if h.Want.Edge {
+	if h.Desired.Edge {
 		ports = append(ports, nodeconfig.HubPort, nodeconfig.HubHealthPort)
 	}
 	if h.ControlPlane {
@@ -209,18 +209,18 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 			constants.EtcdMetricsPort, constants.KubeControllerManagerPort, constants.KubeSchedulerPort)
 	}
 	for _, port := range ports {
-		if process, used := h.Has.Facts.Listeners[port]; used {
+		if process, used := h.Observed.Facts.Listeners[port]; used {
 			found.addIgnorable(fmt.Sprint("Port-", port), fmt.Sprintf("port %d is in use by %s", port, cmp.Or(process, "another program")), "stop that service, "+orOmit)
 		}
 	}
-	if slices.Contains(h.Has.Facts.UDPPorts, nodeconfig.VXLANPort) {
+	if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.VXLANPort) {
 		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+orOmit)
 	}
 }
 
 // renameCommand returns the command or flag that changes a host's node name. --node-name overrides the host name.
 func renameCommand(h *state.Host, name string) string {
-	if h.Want.Name != "" && !h.Has.Managed {
+	if h.Desired.Name != "" && !h.Observed.Managed {
 		return "--node-name " + name
 	}
 	return "sudo hostnamectl set-hostname " + name
@@ -234,7 +234,7 @@ func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *f
 	recorded := p.Record.Member(h.Address)
 	nameTaken := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateFinder reports that
 	switch {
-	case recorded == nil && !nameTaken && p.Nodes.Has(h.Name()) && !h.Has.Managed:
+	case recorded == nil && !nameTaken && p.Nodes.Has(h.Name()) && !h.Observed.Managed:
 		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "rename this host: "+renameCommand(h, "NAME"))
 	case recorded != nil && recorded.Node != h.Name():
 		found.add(fmt.Sprintf("joined as %s, but is now named %s", recorded.Node, h.Name()), "restore its name: "+renameCommand(h, recorded.Node))
@@ -244,15 +244,15 @@ func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *f
 	}
 	// An etcd that starts without data and with bootstrap flags could create a second cluster.
 	started := slices.ContainsFunc(hosts, func(controlPlane *state.Host) bool {
-		return controlPlane.ControlPlane && controlPlane.Has.Managed && controlPlane.Has.EtcdData
+		return controlPlane.ControlPlane && controlPlane.Observed.Managed && controlPlane.Observed.EtcdData
 	})
-	if started && !h.Has.Managed || !p.Bootstrapping && !h.Has.EtcdData {
+	if started && !h.Observed.Managed || !p.Bootstrapping && !h.Observed.EtcdData {
 		found.add("has lost its etcd data, and init does not replace a control plane", "run yurtadm apply")
 	}
-	if recorded != nil && recorded.IP != h.Has.IP && h.Has.EtcdData {
-		found.add(fmt.Sprintf("its IP address changed from %s to %s, and init does not change a control plane's address", recorded.IP, h.Has.IP), "run yurtadm apply")
+	if recorded != nil && recorded.IP != h.Observed.IP && h.Observed.EtcdData {
+		found.add(fmt.Sprintf("its IP address changed from %s to %s, and init does not change a control plane's address", recorded.IP, h.Observed.IP), "run yurtadm apply")
 	}
-	if p.Bootstrapping && recorded == nil && h.Has.CACertHash != "" && h.Has.Managed {
+	if p.Bootstrapping && recorded == nil && h.Observed.CACertHash != "" && h.Observed.Managed {
 		found.add("has the keys of another cluster", "reinstall it")
 	}
 }
@@ -273,42 +273,42 @@ func (p *Preflight) checkCapacity(hosts []*state.Host) error {
 	return nil
 }
 
-// Adaptations returns warnings about limitations of new hosts that do not prevent the install.
-func Adaptations(hosts []*state.Host) []string {
+// HostWarnings returns warnings about limitations of new hosts that do not prevent the install.
+func HostWarnings(hosts []*state.Host) []string {
 	var warnings []string
 	for _, warning := range []struct {
 		applies func(*state.Host) bool
 		text    string
 	}{
-		{func(h *state.Host) bool { return h.Has.Facts.CgroupV1 }, "uses cgroup v1, which is deprecated in Kubernetes"},
-		{func(h *state.Host) bool { return h.Has.Facts.Swap }, "swap is on; pods will not use it"},
-		{func(h *state.Host) bool { return !h.Has.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not protected from the OOM killer"},
-		{func(h *state.Host) bool { return h.Has.Facts.NoTCFilter }, "the kernel is missing bpf(2), sch_ingress or cls_bpf, so only nftables rules reserve the loopback ports for root"},
-		{func(h *state.Host) bool { return h.Has.Facts.AlwaysSYNCookies }, "net.ipv4.tcp_syncookies is 2, so any user can accept connections on a loopback port whose service is down; set it to 1"},
-		{func(h *state.Host) bool { return h.Has.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall"},
-		{func(h *state.Host) bool { return h.Has.Facts.SELinuxEnforces }, "SELinux is enforcing, which yurtadm has not been tested with; containers get no separate SELinux labels"},
-		{func(h *state.Host) bool { return h.ControlPlane && h.Has.Facts.CPUs < 2 }, "2 CPUs are recommended for a control plane"},
+		{func(h *state.Host) bool { return h.Observed.Facts.CgroupV1 }, "uses cgroup v1, which is deprecated in Kubernetes"},
+		{func(h *state.Host) bool { return h.Observed.Facts.Swap }, "swap is on; pods will not use it"},
+		{func(h *state.Host) bool { return !h.Observed.Facts.CanRaiseLimits }, "no CAP_SYS_RESOURCE, so system pods are not protected from the OOM killer"},
+		{func(h *state.Host) bool { return h.Observed.Facts.NoTCFilter }, "the kernel is missing bpf(2), sch_ingress or cls_bpf, so only nftables rules reserve the loopback ports for root"},
+		{func(h *state.Host) bool { return h.Observed.Facts.AlwaysSYNCookies }, "net.ipv4.tcp_syncookies is 2, so any user can accept connections on a loopback port whose service is down; set it to 1"},
+		{func(h *state.Host) bool { return h.Observed.Facts.Firewall != "" }, "the cluster's ports will be opened in the firewall"},
+		{func(h *state.Host) bool { return h.Observed.Facts.SELinuxEnforces }, "SELinux is enforcing, which yurtadm has not been tested with; containers get no separate SELinux labels"},
+		{func(h *state.Host) bool { return h.ControlPlane && h.Observed.Facts.CPUs < 2 }, "2 CPUs are recommended for a control plane"},
 	} {
 		var addresses []string
 		for _, h := range hosts {
-			if !h.Has.Managed && warning.applies(h) {
+			if !h.Observed.Managed && warning.applies(h) {
 				addresses = append(addresses, h.Address)
 			}
 		}
 		if len(addresses) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.Some(addresses), warning.text))
+			warnings = append(warnings, fmt.Sprintf("%s: %s", ui.JoinTruncated(addresses), warning.text))
 		}
 	}
 	return warnings
 }
 
-// AddressConflicts returns warnings about new nodes that have the same IP address as an API server, which can
+// AddressConflictWarnings returns warnings about new nodes that have the same IP address as an API server, which can
 // happen at another site. Such a node can run pods, so this is not an error.
-func AddressConflicts(hosts []*state.Host, cluster nodeconfig.Cluster) (warnings []string) {
+func AddressConflictWarnings(hosts []*state.Host, cluster nodeconfig.Cluster) (warnings []string) {
 	for _, h := range hosts {
-		if !h.Has.Managed && !h.ControlPlane && cluster.NamesAPIServer(h.Has.IP.String()) {
+		if !h.Observed.Managed && !h.ControlPlane && cluster.IsAPIServerName(h.Observed.IP.String()) {
 			warnings = append(warnings, fmt.Sprintf("%s: its address %s is also an API server address, so its kubelet gets no serving certificate, "+
-				"and kubectl logs and exec will fail on it; give the host another address", h.Address, h.Has.IP))
+				"and kubectl logs and exec will fail on it; give the host another address", h.Address, h.Observed.IP))
 		}
 	}
 	return warnings
@@ -316,7 +316,7 @@ func AddressConflicts(hosts []*state.Host, cluster nodeconfig.Cluster) (warnings
 
 func (p *Preflight) checkPorts(h *state.Host, found *findings) {
 	if blocked := p.Blocked[h.Address]; len(blocked) > 0 {
-		found.addIgnorable("Blocked", "cannot reach "+ui.Some(lists.Map(blocked, netip.AddrPort.String)),
+		found.addIgnorable("Blocked", "cannot reach "+ui.JoinTruncated(lists.Map(blocked, netip.AddrPort.String)),
 			"open those TCP ports in the firewall between the hosts, or add the route")
 	}
 }

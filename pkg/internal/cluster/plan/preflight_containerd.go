@@ -12,8 +12,8 @@ import (
 
 // checkContainerd checks that a preinstalled containerd would pull from the image store.
 func checkContainerd(h *state.Host, found *findings) {
-	c := h.Has.Facts.Containerd
-	if c == nil || h.Want.CRISocket == "" {
+	c := h.Observed.Facts.Containerd
+	if c == nil || h.Desired.CRISocket == "" {
 		return
 	}
 	if c.CRIDisabled {

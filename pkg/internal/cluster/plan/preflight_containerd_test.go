@@ -71,10 +71,10 @@ func runContainerd(t *testing.T, program, config string) (found findings, mirror
 	if config == "" {
 		require.NoError(t, os.Remove(file)) // containerd starts without a file only at its default path.
 	}
-	h := &state.Host{Want: state.DesiredHost{CRISocket: "unix://" + socket}, Has: state.ObservedHost{Facts: &host.Facts{}}}
-	h.Has.Facts.Containerd, err = host.InspectContainerd(ctx, host.Local(), socket)
+	h := &state.Host{Desired: state.DesiredHost{CRISocket: "unix://" + socket}, Observed: state.ObservedHost{Facts: &host.Facts{}}}
+	h.Observed.Facts.Containerd, err = host.InspectContainerd(ctx, host.Local(), socket)
 	require.NoError(t, err)
-	require.NotNil(t, h.Has.Facts.Containerd)
+	require.NotNil(t, h.Observed.Facts.Containerd)
 	checkContainerd(h, &found)
 	return found, mirrorUsed.Load()
 }
@@ -120,7 +120,7 @@ func TestPreflightRejectsContainerdOnlyIfItIgnoresTheMirror(t *testing.T) {
 
 func TestPreflightSuggestsFixForExistingDefaultMirror(t *testing.T) {
 	p, hosts := newPreflightFixture()
-	hosts[2].Want.CRISocket = state.CRISocket
-	hosts[2].Has.Facts.Containerd = &host.Containerd{HostsDirs: []string{state.ContainerdHostsDir}, OwnDefaultHosts: true}
+	hosts[2].Desired.CRISocket = state.CRISocket
+	hosts[2].Observed.Facts.Containerd = &host.Containerd{HostsDirs: []string{state.ContainerdHostsDir}, OwnDefaultHosts: true}
 	require.ErrorContains(t, p.Check(hosts), `[host."http://127.0.0.1:`)
 }

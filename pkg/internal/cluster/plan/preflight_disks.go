@@ -19,13 +19,13 @@ func checkDisks(h *state.Host, found *findings) {
 		need, reserve int64
 	}
 	var requirements []requirement
-	for _, dir := range state.Folders() {
-		disk, known := h.Has.Facts.Disks[dir.Path]
+	for _, dir := range state.RequiredDirs() {
+		disk, known := h.Observed.Facts.Disks[dir.Path]
 		need := dir.Node
 		if h.ControlPlane {
 			need = dir.ControlPlane
 		}
-		if !known || need == 0 && !dir.Watched {
+		if !known || need == 0 && !dir.HasEvictionThreshold {
 			continue
 		}
 		if disk.ReadOnly {
@@ -38,7 +38,7 @@ func checkDisks(h *state.Host, found *findings) {
 			requirements = append(requirements, requirement{Disk: disk})
 			d = &requirements[len(requirements)-1]
 		}
-		if d.paths, d.need = append(d.paths, dir.Path), d.need+need; dir.Watched {
+		if d.paths, d.need = append(d.paths, dir.Path), d.need+need; dir.HasEvictionThreshold {
 			d.reserve = disk.Size * state.DiskReservePercent / 100
 		}
 	}

@@ -37,14 +37,14 @@ func newDuplicateFinder(r *state.Record) *duplicateFinder {
 }
 
 func (d *duplicateFinder) check(h *state.Host, found *findings) {
-	if other := registerUnique(d.byIP, d.siteAddressOf(&h.Host, h.Has.IP), h.Address); other != "" {
-		found.add(fmt.Sprintf("has the same IP address (%s) as %s", h.Has.IP, other), "if they are the same host, list it only once")
+	if other := registerUnique(d.byIP, d.siteAddressOf(&h.Host, h.Observed.IP), h.Address); other != "" {
+		found.add(fmt.Sprintf("has the same IP address (%s) as %s", h.Observed.IP, other), "if they are the same host, list it only once")
 		return
 	}
 	if other := registerUnique(d.byName, h.Name(), h.Address); other != "" {
 		found.add(fmt.Sprintf("has the same name (%s) as %s", h.Name(), other), "rename one of them: "+renameCommand(h, "NAME"))
 	}
-	if other := registerUnique(d.byID, h.Has.Facts.MachineID, h.Address); other != "" {
+	if other := registerUnique(d.byID, h.Observed.Facts.MachineID, h.Address); other != "" {
 		found.addIgnorable("MachineID", "has the same machine ID as "+other,
 			"if they are the same host, list it only once; on a clone, run: sudo rm /etc/machine-id && sudo systemd-machine-id-setup")
 	}

@@ -28,16 +28,16 @@ func newRemoval(observed *state.Observed, member state.Member, protected []*stat
 	h := observed.Hosts[member.Address]
 	other := describeOtherMachine(observed, h, &member)
 	switch {
-	case h.Has.Err != nil:
+	case h.Observed.Err != nil:
 		r.SkipWipeReason = "is unreachable"
-	case slices.ContainsFunc(protected, func(specHost *state.Host) bool { return specHost.Has.SameMachine(h.Has) }):
+	case slices.ContainsFunc(protected, func(specHost *state.Host) bool { return specHost.Observed.IsSameMachine(h.Observed) }):
 		r.SkipWipeReason = "was not found: " + h.Address + " is another host in the file"
 	case other != "" && !r.ControlPlane:
 		return r, other + "\nto remove " + member.Node + " without changing this machine, run yurtadm node remove " + member.Node
 	case !matchesMember(observed, h, member):
 		r.SkipWipeReason = "was not found: " + h.Address + " was reinstalled, or is another machine"
 	default:
-		r.Wipe = new(h.Has.Fingerprint())
+		r.Wipe = new(h.Observed.Fingerprint())
 	}
 	return r, ""
 }

@@ -35,28 +35,28 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 	for _, address := range sets.List(sets.New(addresses...)) {
 		h, recorded := observed.Hosts[address], record.Member(address)
 		addProblem := func(text string) { problems = append(problems, failure.Problem{Where: address, Text: text}) }
-		node, isNode := observed.Nodes[h.Has.Node()]
+		node, isNode := observed.Nodes[h.Observed.Node()]
 		switch other := describeOtherMachine(observed, h, recorded); {
-		case h.Has.Err != nil:
-			addProblem(h.Has.Err.Error() + "\nfor a host that no longer exists, use yurtadm node remove, or yurtadm apply --prune")
+		case h.Observed.Err != nil:
+			addProblem(h.Observed.Err.Error() + "\nfor a host that no longer exists, use yurtadm node remove, or yurtadm apply --prune")
 		case other != "":
 			addProblem(other + "\nfor a host that no longer exists, use yurtadm node remove, or yurtadm apply --prune")
 		case recorded != nil:
 			removal, _ := newRemoval(observed, *recorded, nil)
-			if reset.Desired.ForgetNode(recorded.Node); removal.ControlPlane {
+			if reset.Desired.RemoveNode(recorded.Node); removal.ControlPlane {
 				controlPlanes = append(controlPlanes, removal)
 			} else {
 				nodes = append(nodes, removal)
 			}
-		case !h.Has.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
-		case !h.Has.BelongsTo(observed.CACertHash):
+		case !h.Observed.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
+		case !h.Observed.BelongsTo(observed.CACertHash):
 			addProblem("is not a host of cluster " + record.Spec.Name + "\nlist its hosts with yurtadm config export")
-		case record.HostOf(h.Has.Node()) != nil && (observed.MemberOf(h) != nil || !observed.IsRevoked(h)):
-			addProblem("is node " + h.Has.Node() + "\nuse its recorded address " + record.HostOf(h.Has.Node()).Address)
-		case isNode && node.MachineID == h.Has.Facts.MachineID && !observed.IsRevoked(h): // It joined by token.
-			nodes = append(nodes, Removal{Member: state.Member{Address: address, Node: h.Has.Node()}, Wipe: new(h.Has.Fingerprint())})
+		case record.HostOf(h.Observed.Node()) != nil && (observed.MemberOf(h) != nil || !observed.IsRevoked(h)):
+			addProblem("is node " + h.Observed.Node() + "\nuse its recorded address " + record.HostOf(h.Observed.Node()).Address)
+		case isNode && node.MachineID == h.Observed.Facts.MachineID && !observed.IsRevoked(h): // It joined by token.
+			nodes = append(nodes, Removal{Member: state.Member{Address: address, Node: h.Observed.Node()}, Wipe: new(h.Observed.Fingerprint())})
 		default:
-			reset.Leftovers = append(reset.Leftovers, Wipe{address, h.Has.Fingerprint()})
+			reset.Leftovers = append(reset.Leftovers, Wipe{address, h.Observed.Fingerprint()})
 		}
 	}
 	if len(problems) > 0 {
@@ -99,16 +99,16 @@ func ResetCluster(cluster state.ClusterID, hosts []*state.Host) (*ClusterReset, 
 	var ours []*state.Host
 	for _, h := range hosts {
 		switch wipe := &reset.Nodes; {
-		case h.Has.Err != nil:
+		case h.Observed.Err != nil:
 			reset.Unreachable = append(reset.Unreachable, h)
-		case !h.Has.Managed || slices.ContainsFunc(ours, func(other *state.Host) bool { return other.Has.SameMachine(h.Has) }):
-		case h.Has.Foreign(cluster.CACertHash):
+		case !h.Observed.Managed || slices.ContainsFunc(ours, func(other *state.Host) bool { return other.Observed.IsSameMachine(h.Observed) }):
+		case h.Observed.BelongsToOtherCluster(cluster.CACertHash):
 			reset.OtherCluster = append(reset.OtherCluster, h)
 		default:
 			if h.ControlPlane {
 				wipe = &reset.ControlPlanes
 			}
-			ours, *wipe = append(ours, h), append(*wipe, Wipe{h.Address, h.Has.Fingerprint()})
+			ours, *wipe = append(ours, h), append(*wipe, Wipe{h.Address, h.Observed.Fingerprint()})
 		}
 	}
 	return reset, nil

@@ -25,10 +25,10 @@ func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Reco
 func CheckRestoreHosts(cluster state.ClusterID, hosts []*state.Host) error {
 	for _, h := range hosts {
 		switch {
-		case h.Has.Managed && h.Has.Foreign(cluster.CACertHash):
-			return &state.WrongClusterError{Host: h.Address, Asked: cluster, Found: h.Has.Cluster()}
-		case h.Has.Config != nil && !h.Has.Config.ServeStore:
-			return failure.Refuse(fmt.Sprintf("%s is now node %s", h.Address, h.Has.Node()), "use another host, or run yurtadm reset on this one first")
+		case h.Observed.Managed && h.Observed.BelongsToOtherCluster(cluster.CACertHash):
+			return &state.WrongClusterError{Host: h.Address, Expected: cluster, Found: h.Observed.Cluster()}
+		case h.Observed.Config != nil && !h.Observed.Config.ServeStore:
+			return failure.Refuse(fmt.Sprintf("%s is now node %s", h.Address, h.Observed.Node()), "use another host, or run yurtadm reset on this one first")
 		}
 	}
 	return nil
@@ -40,13 +40,13 @@ func CheckNodesCanReconnect(saved, desired *state.Record) error {
 	if slices.ContainsFunc(desired.APIEndpoints(), func(endpoint nodeconfig.Endpoint) bool { return slices.Contains(oldEndpoints, endpoint) }) {
 		return nil
 	}
-	return failure.Refuse("the nodes connect to the control planes at "+state.JoinEndpoints(oldEndpoints)+", and none of the new hosts has one of these addresses",
+	return failure.Refuse("the nodes connect to the control planes at "+state.FormatEndpoints(oldEndpoints)+", and none of the new hosts has one of these addresses",
 		"give one of the new hosts an old address, or add --strand-nodes and join the nodes again")
 }
 
 // DroppedControlPlanes returns the backup's control planes that are no longer installed on any of the hosts.
 func DroppedControlPlanes(saved *state.Record, hosts []*state.Host) []state.Member {
 	return lists.Filter(saved.Members, func(old state.Member) bool {
-		return saved.HostOf(old.Node).ControlPlane && !slices.ContainsFunc(hosts, func(h *state.Host) bool { return h.Has.Managed && h.Name() == old.Node })
+		return saved.HostOf(old.Node).ControlPlane && !slices.ContainsFunc(hosts, func(h *state.Host) bool { return h.Observed.Managed && h.Name() == old.Node })
 	})
 }

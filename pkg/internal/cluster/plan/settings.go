@@ -44,7 +44,7 @@ func checkImmutable(r *state.Record, requested, spec *clusterfile.Cluster) error
 // in which an omitted setting means the cluster's current value. spec has defaults applied.
 func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img *image.Image, bootstrapping bool) error {
 	if spec.Name != r.Spec.Name {
-		return &state.WrongClusterError{Host: state.ControlPlanes(spec)[0].Address, Asked: state.ClusterID{Name: spec.Name}, Found: state.ClusterID{Name: r.Spec.Name}}
+		return &state.WrongClusterError{Host: state.ControlPlanes(spec)[0].Address, Expected: state.ClusterID{Name: spec.Name}, Found: state.ClusterID{Name: r.Spec.Name}}
 	}
 	var problems []failure.Problem
 	compare := func(what string, given bool, current, desired string) {
@@ -52,7 +52,7 @@ func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img
 			problems = append(problems, failure.Problem{Where: what, Text: fmt.Sprintf("is %s, not %s", current, desired)})
 		}
 	}
-	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), state.RefOf(img).String())
+	compare("image", r.Image.Root.Digest != img.Root.Digest, r.Image.String(), state.NewImageRef(img).String())
 	compare("control planes", true, addressList(state.ControlPlanes(r.Spec)), addressList(state.ControlPlanes(spec)))
 	compare("control-plane endpoint", requested.ControlPlaneEndpoint != "", r.Spec.ControlPlaneEndpoint, requested.ControlPlaneEndpoint)
 	problems = append(problems, compareNetworking(r, requested)...)
@@ -63,7 +63,7 @@ func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img
 			compareDocument("KubeProxyConfiguration", r.Spec.KubeProxy, requested.KubeProxy),
 			compareDocument("hostAliases", r.Spec.HostAliases, requested.HostAliases),
 			compareDocument("backup", r.Spec.Backup, requested.Backup),
-			compareDocument("deletionProtection", new(r.Spec.Protected()), requested.DeletionProtection))
+			compareDocument("deletionProtection", new(r.Spec.HasDeletionProtection()), requested.DeletionProtection))
 	}
 	if len(problems) == 0 {
 		return nil

@@ -48,7 +48,7 @@ func TestImmutableSettingsAreRejectedByName(t *testing.T) {
 
 func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
 	r, img := newFleet(1, 1, 1, true).record, &image.Image{Name: "site-v1"}
-	r.Image = state.RefOf(img)
+	r.Image = state.NewImageRef(img)
 	require.NoError(t, CheckInitMatches(r, &clusterfile.Cluster{}, r.Spec, img, false))
 
 	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}

@@ -44,7 +44,7 @@ func checkNotStale(stored, desired *state.Record, request Request) error {
 // read. Only an explicit false in the file turns off the record's protection: this works without the API server,
 // and an exported file never contains false.
 func CheckDeletable(cluster string, record *state.Record, file *bool) error {
-	protected := record != nil && record.Spec.Protected()
+	protected := record != nil && record.Spec.HasDeletionProtection()
 	if file != nil {
 		protected = *file
 	}

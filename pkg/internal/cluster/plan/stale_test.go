@@ -22,7 +22,7 @@ func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, e
 	}
 	AddMembers(m.Desired, hostsOf(m.Desired.Spec, observed))
 	changes := lists.Map(f.record.Diff(m.Desired), state.Difference.String)
-	m.Desired.Advance(f.record, operator)
+	m.Desired.AdvanceGeneration(f.record, operator)
 	f.record = m.Desired
 	return changes, nil
 }
@@ -75,7 +75,7 @@ func TestFileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
 	restore := func(lastGeneration int64) {
 		f.record = saved.Clone()
 		f.record.Generation = lastGeneration
-		f.record.Advance(saved, "")
+		f.record.AdvanceGeneration(saved, "")
 	}
 
 	restore(highest)

@@ -44,8 +44,8 @@ type Change struct {
 	Destructive bool `json:"destructive,omitempty"`
 }
 
-// Confirm is called with the plan before anything is changed. An error cancels the command.
-type Confirm func(*Summary) error
+// ConfirmFunc is called with the plan before anything is changed. An error cancels the command.
+type ConfirmFunc func(*Summary) error
 
 // NewSummary returns a summary with no changes.
 func NewSummary(cluster string) *Summary {
@@ -69,18 +69,18 @@ func (s *Summary) AddDestructive(address string, actions ...stepid.Name) {
 	}
 }
 
-// Destructive reports whether the plan removes, wipes or restores anything.
-func (s *Summary) Destructive() bool {
+// IsDestructive reports whether the plan removes, wipes or restores anything.
+func (s *Summary) IsDestructive() bool {
 	return slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Destructive })
 }
 
-// Idle reports whether there is nothing to do, with the flags that were given.
-func (s *Summary) Idle() bool {
+// IsNoOp reports whether there is nothing to do, with the flags that were given.
+func (s *Summary) IsNoOp() bool {
 	return !slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Needs == "" })
 }
 
-// Differs reports whether the cluster differs from the file, even if this plan does not change that.
-func (s *Summary) Differs() bool { return len(s.Changes)+len(s.Overridden) > 0 }
+// HasDifferences reports whether the cluster differs from the file, even if this plan does not change that.
+func (s *Summary) HasDifferences() bool { return len(s.Changes)+len(s.Overridden) > 0 }
 
 // ByHost returns the changes with one entry for each host.
 func (s *Summary) ByHost() []failure.Problem {

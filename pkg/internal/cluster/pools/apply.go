@@ -98,7 +98,7 @@ func (r baseUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
 // planDefaultSubsets waits for the control planes and the nodes without a pool, which get a new base
 // immediately. So a version that fails there reaches no pool, in this run or the next.
 func (a *Applier) planDefaultSubsets(p *steps.Plan) {
-	toWatch := lists.Map(a.baseUpdates, func(r baseUpdate) daemons.Daemon { return daemons.Ref(r.wanted.Namespace, r.wanted.Name) })
+	toWatch := lists.Map(a.baseUpdates, func(r baseUpdate) daemons.Daemon { return daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name) })
 	for _, d := range a.settings.Daemons {
 		status := d.Status.Subset(apps.DefaultSubset)
 		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.IsObserved() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
@@ -136,7 +136,7 @@ func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
 	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
 	for i := range inv.running {
 		d := &inv.running[i]
-		if err := errors.Join(lists.Map(a.settings.Unstored[d.Key()], d.SetAdoption)...); err != nil {
+		if err := errors.Join(lists.Map(a.settings.UnsavedAdoptions[d.Key()], d.SetAdoption)...); err != nil {
 			return inv, err
 		}
 		if r := a.baseUpdateOf(*d); r != nil && d.Spec.Template != nil {
@@ -175,7 +175,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 			}
 		}
 		// The updates of a new pool are known only after it is created.
-		if _, err := session.PoolNamed(inv.pools, pool.Name); err != nil {
+		if _, err := session.FindPoolIn(inv.pools, pool.Name); err != nil {
 			a.hasRollouts = a.hasRollouts || pins.Image != nil
 		} else if err := a.summarizeUpdates(ctx, p.Summary, inv, before, pool.Name); err != nil {
 			return err
@@ -188,7 +188,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 
 func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.Pins) error {
 	switch {
-	case pins.Image.Same(a.Current.Record.Pins(pins.Name).Image):
+	case pins.Image.HasSameDigest(a.Current.Record.Pins(pins.Name).Image):
 	case pins.Image == nil:
 		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
 	default:
@@ -233,11 +233,11 @@ func (a *Applier) updateBases(ctx context.Context) error {
 	}
 	now := time.Now()
 	for _, r := range a.baseUpdates {
-		d := daemons.Ref(r.wanted.Namespace, r.wanted.Name)
+		d := daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name)
 		if err := d.Refresh(ctx, a.Session.API); err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
-		err := withSettings(ctx, a.Session, a.settings.Known, settings.Named(d.Namespace, r.template(d)), func() error {
+		err := withSettings(ctx, a.Session, a.settings.Known, settings.ReferencedBy(d.Namespace, r.template(d)), func() error {
 			return d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error { return a.setBase(d, r, pools, now) })
 		})
 		if err != nil {
@@ -262,7 +262,7 @@ func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, 
 			return err
 		}
 		if !ownVersion && !userPatch {
-			d.SetLastMove(pool, daemons.Move{At: now})
+			d.SetLastUpdate(pool, daemons.Update{At: now})
 		}
 	}
 	d.SetBase(template)
@@ -285,7 +285,7 @@ func planPoolUpdates(ctx context.Context, inv inventory, desired *state.Desired,
 func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error {
 	pins, previous := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
 	// Only what the file changes is stored, so that a command which ran meanwhile is not reverted.
-	if previous == nil || previous.Image != pool.Image || !pins.Image.Same(a.Current.Record.Pins(pool.Name).Image) {
+	if previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.Pins(pool.Name).Image) {
 		err := a.Session.EditRecord(ctx, func(stored *state.Record) {
 			if listed := stored.Pool(pool.Name); listed != nil {
 				listed.Image = pool.Image
@@ -300,7 +300,7 @@ func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error 
 		return nil
 	}
 	inv, err := a.readInventory(ctx)
-	if _, deleted := session.PoolNamed(inv.pools, pool.Name); err != nil || deleted != nil {
+	if _, deleted := session.FindPoolIn(inv.pools, pool.Name); err != nil || deleted != nil {
 		return err
 	}
 	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool.Name, a.Pace)

@@ -63,7 +63,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 	img, types := agentImage("1", "10"), runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apps.AddToScheme, openyurt.AddToScheme)
 	require.NoError(t, builder.AddToScheme(types))
-	shipment, err := render.ShipmentOf(img, spec)
+	shipment, err := render.DecodeDaemonResources(img, spec)
 	require.NoError(t, err)
 	agent := shipment.Daemons[0].UnitedDaemonSet
 	agent.Spec.Template = settings.WithoutVersions(agent.Spec.Template)
@@ -82,7 +82,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 }
 
 func (s *fakeCluster) agent() daemons.Daemon {
-	d := daemons.Ref(metav1.NamespaceSystem, "agent")
+	d := daemons.NewUnloaded(metav1.NamespaceSystem, "agent")
 	require.NoError(s, d.Refresh(s.Context(), s.session.API))
 	return d
 }
@@ -105,7 +105,7 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 	pools, err := s.session.ListPools(s.Context())
 	require.NoError(s, err)
 	require.NoError(s, d.Edit(s.Context(), s.session.API, func(d daemons.Daemon) error {
-		for _, adoption := range a.settings.Unstored[d.Key()] {
+		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
 			require.NoError(s, d.SetAdoption(adoption))
 		}
 		return a.setBase(d, a.baseUpdates[0], pools, time.Now())
@@ -203,7 +203,7 @@ func TestRollingBackReturnsToAnOriginalOnlyWhileANodeRunsIt(t *testing.T) {
 		s := newFakeCluster(t, "[]")
 		good, d := s.current.Image, s.agent()
 		if runs {
-			stable := &appsv1.DaemonSet{ObjectMeta: render.SystemObject("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.Base}}
+			stable := &appsv1.DaemonSet{ObjectMeta: render.KubeSystemMeta("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.Base}}
 			stable.Labels = map[string]string{apps.DaemonLabel: d.ID()}
 			require.NoError(t, s.session.API.Create(t.Context(), stable))
 		}

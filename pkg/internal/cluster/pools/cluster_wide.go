@@ -41,7 +41,7 @@ func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) (
 	}
 	shipped, err := render.DecodeManifests(img.Manifests)
 	for _, object := range shipped {
-		if versioned.Find(objects.RefOf(object)) != nil {
+		if versioned.Find(objects.SettingsRefOf(object)) != nil {
 			continue
 		}
 		for _, old := range previous {

@@ -24,7 +24,7 @@ func waitForRollout(ctx context.Context, s *session.Session, updates []*daemonUp
 		}
 	}
 	if noWait {
-		s.Out.Say(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
+		s.Out.Print(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
 		return nil
 	}
 	return follow(ctx, s, pool, rollouts)
@@ -39,7 +39,7 @@ func follow(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts
 	if count, names := listOutdatedOffline(statuses); count > 0 {
 		line += fmt.Sprintf(", except for %s that will be updated after reconnecting: %s", ui.Count(count, "offline node"), names)
 	}
-	s.Out.Say(line + ".")
+	s.Out.Print(line + ".")
 	return nil
 }
 
@@ -58,8 +58,8 @@ func listOutdatedOffline(statuses []apps.SubsetStatus) (count int, list string) 
 	return max(count, len(names)), list
 }
 
-// Behind describes the unfinished rollouts, and the offline nodes whose daemons are not up to date.
-func Behind(ctx context.Context, s *session.Session) (exceptions []string, err error) {
+// ListOutdated describes the unfinished rollouts, and the offline nodes whose daemons are not up to date.
+func ListOutdated(ctx context.Context, s *session.Session) (exceptions []string, err error) {
 	all, err := daemons.List(ctx, s.API)
 	var rolling []string
 	var statuses []apps.SubsetStatus
@@ -70,7 +70,7 @@ func Behind(ctx context.Context, s *session.Session) (exceptions []string, err e
 		}
 	}
 	if len(rolling) > 0 {
-		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(rolling), "unfinished rollout"), ui.Some(rolling)))
+		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(len(rolling), "unfinished rollout"), ui.JoinTruncated(rolling)))
 	}
 	if count, names := listOutdatedOffline(statuses); count > 0 {
 		exceptions = append(exceptions, fmt.Sprintf("%s (%s)", ui.Count(count, "offline node"), names))

@@ -62,7 +62,7 @@ func selectPools(ctx context.Context, s *session.Session, names []string, select
 func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool) error {
 	outcome, err := Ensure(ctx, s, pool)
 	if err == nil {
-		s.Out.Say(fmt.Sprintf("Pool %s %s.", pool.Name, outcome))
+		s.Out.Print(fmt.Sprintf("Pool %s %s.", pool.Name, outcome))
 	}
 	return err
 }
@@ -102,7 +102,7 @@ func Ensure(ctx context.Context, s *session.Session, pool clusterfile.Pool) (out
 // apply does not create it again.
 func Delete(ctx context.Context, s *session.Session, name string) error {
 	if s.RecordForbidden() {
-		return s.NeedRecord()
+		return s.RequireRecord()
 	}
 	if _, err := s.FindPool(ctx, name); err != nil && (s.Stored == nil || s.Stored.Pool(name) == nil) {
 		return err
@@ -116,7 +116,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 		members = append(members, node.Name)
 	}
 	if len(members) > 0 {
-		return fmt.Errorf("pool %s still has %s: %s\nmove them first with yurtadm pool move", name, ui.Count(len(members), "node"), ui.Some(members))
+		return fmt.Errorf("pool %s still has %s: %s\nmove them first with yurtadm pool move", name, ui.Count(len(members), "node"), ui.JoinTruncated(members))
 	}
 	all, err := daemons.List(ctx, s.API)
 	if err != nil {
@@ -130,13 +130,13 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 			return err
 		}
 	}
-	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetPool(name) }); err != nil {
+	if err := s.EditRecord(ctx, func(r *state.Record) { r.RemovePool(name) }); err != nil {
 		return err
 	}
 	if err := deleteNodePool(ctx, s, name); err != nil {
 		return err
 	}
-	s.Out.Say(fmt.Sprintf("Pool %s was deleted.", name))
+	s.Out.Print(fmt.Sprintf("Pool %s was deleted.", name))
 	return nil
 }
 
@@ -146,7 +146,7 @@ func deleteNodePool(ctx context.Context, s *session.Session, name string) error 
 	return await.Until(ctx, "the daemon controller to observe that pool "+name+" is empty", time.Minute, func(ctx context.Context) error {
 		err := client.IgnoreNotFound(s.API.Delete(ctx, render.NodePool(clusterfile.Pool{Name: name})))
 		if err != nil && !strings.Contains(err.Error(), "still has nodes") {
-			return await.GiveUp(err)
+			return await.Permanent(err)
 		}
 		return err
 	})
@@ -185,7 +185,7 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 		if err := s.API.Patch(ctx, node, before); err != nil {
 			return err
 		}
-		s.Out.Say(fmt.Sprintf("Node %s is in pool %s.", node.Name, pool))
+		s.Out.Print(fmt.Sprintf("Node %s is in pool %s.", node.Name, pool))
 	}
 	return nil
 }
@@ -208,7 +208,7 @@ func CheckImage(ctx context.Context, s *session.Session, pool string, img *image
 	return plan.CheckNoDowngrade(nodes, img)
 }
 
-// OtherSite returns the error for a pool that is not in the site given to a command.
-func OtherSite(pool, site string) error {
+// NewWrongSiteError returns the error for a pool that is not in the site given to a command.
+func NewWrongSiteError(pool, site string) error {
 	return fmt.Errorf("pool %s is not in the site %s. Nothing was changed.\nmove it there first: yurtadm pool create %[1]s --site %s", pool, site)
 }

@@ -60,7 +60,7 @@ func (r *Rollouts) Status(ctx context.Context) ([]RolloutStatus, error) {
 		status := RolloutStatus{Daemon: d.Name, Namespace: d.Namespace, Subset: apps.SubsetStatus{Name: d.Subset(r.pool).Name}}
 		progress, err := d.PoolStatus(ctx, r.session.API, r.pool)
 		if apierrors.IsForbidden(err) {
-			progress, denied = d.Progress(r.pool), err
+			progress, denied = d.SubsetStatus(r.pool), err
 		} else if err != nil {
 			return nil, err
 		}
@@ -116,7 +116,7 @@ func (r *Rollouts) History(ctx context.Context) ([]Revision, error) {
 }
 
 func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, error) {
-	status := d.Progress(r.pool)
+	status := d.SubsetStatus(r.pool)
 	if status == nil {
 		return nil, nil
 	}
@@ -143,7 +143,7 @@ func (r *Rollouts) Pause(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		r.session.Out.Say(fmt.Sprintf("%s is paused in pool %s.", d.Name, r.pool.Name))
+		r.session.Out.Print(fmt.Sprintf("%s is paused in pool %s.", d.Name, r.pool.Name))
 	}
 	return nil
 }
@@ -168,14 +168,14 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 		case d.Spec.Paused:
 			r.session.Out.Warn(fmt.Sprintf("%s is still paused in every pool, because its spec.paused is set", d.Key()))
 		case retried:
-			r.session.Out.Say(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.Progress(r.pool).TargetVersion, r.pool.Name))
+			r.session.Out.Print(fmt.Sprintf("Retrying %s %s in pool %s.", d.Name, d.SubsetStatus(r.pool).TargetVersion, r.pool.Name))
 		case paused:
-			r.session.Out.Say(fmt.Sprintf("%s is resumed in pool %s.", d.Name, r.pool.Name))
+			r.session.Out.Print(fmt.Sprintf("%s is resumed in pool %s.", d.Name, r.pool.Name))
 		}
 		resumed = resumed || retried || paused
 	}
 	if !resumed {
-		r.session.Out.Say(fmt.Sprintf("Nothing is paused or has failed in pool %s.", r.pool.Name))
+		r.session.Out.Print(fmt.Sprintf("Nothing is paused or has failed in pool %s.", r.pool.Name))
 	}
 	return nil
 }
@@ -187,7 +187,7 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 		if err := d.AwaitObserved(ctx, r.session.API); err != nil {
 			return err
 		}
-		status := d.Progress(r.pool)
+		status := d.SubsetStatus(r.pool)
 		if status == nil || status.Phase != apps.PhaseWaitingForApproval {
 			continue
 		}
@@ -195,7 +195,7 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 			return err
 		}
 		approved = true
-		r.session.Out.Say(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
+		r.session.Out.Print(fmt.Sprintf("Wave %d of %s %s is approved for the subset %s.", status.Wave, d.Name, status.TargetVersion, status.Name))
 	}
 	if !approved {
 		return fmt.Errorf("no wave is waiting for approval in pool %s\nsee yurtadm rollout status --pool %[1]s", r.pool.Name)
@@ -243,6 +243,6 @@ func Request(ctx context.Context, s *session.Session, nodeName, daemon string) e
 	if err := s.API.Patch(ctx, node, before); err != nil {
 		return err
 	}
-	s.Out.Say(lines...)
+	s.Out.Print(lines...)
 	return nil
 }

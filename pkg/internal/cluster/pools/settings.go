@@ -27,7 +27,7 @@ var errStillReferenced = errors.New("the daemon references the original again")
 // planSettings stores the adoptions, and creates the settings that daemons reference but that do not exist.
 func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	for _, d := range a.settings.Daemons {
-		for _, adoption := range a.settings.Unstored[d.Key()] {
+		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
 			p.Summary.Add("", stepid.AdoptDaemonSettings.Named(fmt.Sprintf("adopt %s into the revisions of %s, which restarts no pod", adoption.Original, d.Name)))
 		}
 	}
@@ -43,7 +43,7 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 				"Upgrade the pools that reference it to an image with yurtadm upgrade --pool.", r))
 		}
 	}
-	for _, held := range a.settings.Held() {
+	for _, held := range a.settings.ProtectedAdoptions() {
 		if a.settings.Wanted.Find(held.Original) != nil {
 			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its previous content while a pool or a node runs a daemon that reads it directly.", held.Original))
 		}
@@ -63,12 +63,12 @@ func (a *Applier) missingSettings(ctx context.Context, all []daemons.Daemon) ([]
 		}
 		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	referenced = append(referenced, lists.Map(a.settings.Held(), func(held daemons.Adoption) settings.Ref { return held.Original })...)
-	return settings.FindMissing(ctx, a.Session.API, settings.Sorted(referenced))
+	referenced = append(referenced, lists.Map(a.settings.ProtectedAdoptions(), func(held daemons.Adoption) settings.Ref { return held.Original })...)
+	return settings.FindMissing(ctx, a.Session.API, settings.SortUnique(referenced))
 }
 
 func (a *Applier) findHeldAdoption(original settings.Ref) *daemons.Adoption {
-	return lists.Find(a.settings.Held(), func(held *daemons.Adoption) bool { return held.Original == original })
+	return lists.Find(a.settings.ProtectedAdoptions(), func(held *daemons.Adoption) bool { return held.Original == original })
 }
 
 // contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
@@ -82,7 +82,7 @@ func (a *Applier) contentOf(r settings.Ref) *settings.Content {
 func (a *Applier) storeSettings(ctx context.Context) error {
 	api := a.Session.API
 	for _, d := range a.settings.Daemons {
-		unstored := a.settings.Unstored[d.Key()]
+		unstored := a.settings.UnsavedAdoptions[d.Key()]
 		if len(unstored) == 0 {
 			continue
 		}
@@ -116,7 +116,7 @@ func (a *Applier) finishSettings(ctx context.Context) error {
 	for _, d := range a.settings.Daemons {
 		adopted = append(adopted, lists.Map(d.Adoptions(), func(adoption daemons.Adoption) settings.Ref { return adoption.Original })...)
 	}
-	for _, original := range settings.Sorted(adopted) {
+	for _, original := range settings.SortUnique(adopted) {
 		if err := a.release(ctx, original); err != nil && !errors.Is(err, errStillReferenced) {
 			return fmt.Errorf("update %s: %w", original, err)
 		}
@@ -147,7 +147,7 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	if err != nil {
 		return err
 	}
-	if shipped = lists.Filter(shipped, func(o *unstructured.Unstructured) bool { return objects.RefOf(o) == original }); len(shipped) > 0 {
+	if shipped = lists.Filter(shipped, func(o *unstructured.Unstructured) bool { return objects.SettingsRefOf(o) == original }); len(shipped) > 0 {
 		return api.ApplyAll(ctx, shipped)
 	}
 	return settings.Apply(ctx, api, wanted.AsOriginal())
@@ -170,7 +170,7 @@ func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, ad
 		err := withSettings(ctx, a.Session, previous, []settings.Ref{adoption.Version}, func() error {
 			return d.Edit(ctx, api, func(d daemons.Daemon) error {
 				// Check again: rollout undo takes no lock, so it may have run in the meantime.
-				if slices.Contains(d.WantedSettings(), adoption.Original) {
+				if slices.Contains(d.SpecSettings(), adoption.Original) {
 					return errStillReferenced
 				}
 				return d.SetAdoption(adoption)
@@ -200,7 +200,7 @@ func pruneSettings(ctx context.Context, s *session.Session) error {
 		return fmt.Errorf("delete unused daemon settings: %w", err)
 	}
 	if len(deleted) > 0 {
-		s.Out.Say("Deleted the daemon settings that no revision uses any more: " + ui.Some(lists.Map(deleted, settings.Ref.String)) + ".")
+		s.Out.Print("Deleted the daemon settings that no revision uses any more: " + ui.JoinTruncated(lists.Map(deleted, settings.Ref.String)) + ".")
 	}
 	return nil
 }
@@ -219,8 +219,8 @@ func (inv inventory) describeSettingsChanges(ctx context.Context, namespace stri
 		}
 		return inv.contents[r]
 	}
-	previous := settings.Named(namespace, from)
-	for _, r := range settings.Named(namespace, to) {
+	previous := settings.ReferencedBy(namespace, from)
+	for _, r := range settings.ReferencedBy(namespace, to) {
 		old := lists.Find(previous, func(old *settings.Ref) bool { return old.Original() == r.Original() })
 		if old == nil || slices.Contains(previous, r) {
 			continue

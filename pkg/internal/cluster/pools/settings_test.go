@@ -61,7 +61,7 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 		require.NoError(t, os.RemoveAll(cluster.Dir))
 	})
 	// The controller runs as a process here, so apply would wait forever for its Deployment's pods.
-	require.NoError(t, cluster.Delete(t.Context(), &appsv1.Deployment{ObjectMeta: render.SystemObject(addon.Name)}))
+	require.NoError(t, cluster.Delete(t.Context(), &appsv1.Deployment{ObjectMeta: render.KubeSystemMeta(addon.Name)}))
 	s := &testCluster{T: t, cluster: cluster}
 	s.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.Target{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
 	require.NoError(t, err)
@@ -72,7 +72,7 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{"two": {Image: img}}}
 	proxy, err := render.KubeProxyConfig(spec)
 	require.NoError(t, err)
-	own, err := s.session.API.Untyped(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
+	own, err := s.session.API.ToUnstructured(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
 	require.NoError(t, err)
 	shipped, err := kube.Decode(img.Manifests[0].YAML + "\n" + img.Daemons[0].YAML)
 	require.NoError(t, err)
@@ -124,7 +124,7 @@ func (s *testCluster) prices() (prices []string) {
 	pods := s.pods()
 	for _, node := range []string{"plane", "one", "two"} {
 		from := pods[node].Spec.Containers[0].EnvFrom
-		config, secret := &corev1.ConfigMap{ObjectMeta: render.SystemObject(from[0].ConfigMapRef.Name)}, &corev1.Secret{ObjectMeta: render.SystemObject(from[1].SecretRef.Name)}
+		config, secret := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(from[0].ConfigMapRef.Name)}, &corev1.Secret{ObjectMeta: render.KubeSystemMeta(from[1].SecretRef.Name)}
 		for _, object := range []client.Object{config, secret} {
 			require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(object), object))
 		}
@@ -135,7 +135,7 @@ func (s *testCluster) prices() (prices []string) {
 }
 
 func (s *testCluster) original() string {
-	config := &corev1.ConfigMap{ObjectMeta: render.SystemObject("agent")}
+	config := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta("agent")}
 	require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(config), config))
 	return config.Data["price"]
 }
@@ -145,7 +145,7 @@ func (s *testCluster) plan(desired *state.Desired) *steps.Plan {
 	s.Helper()
 	ctx, p := s.Context(), steps.NewPlan("shops")
 	builder := objects.Builder{Session: s.session, Desired: desired}
-	applications, _, err := builder.Applications(ctx, &session.Host{Host: state.Host{Has: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
+	applications, _, err := builder.LoadApplications(ctx, &session.Host{Host: state.Host{Observed: state.ObservedHost{Facts: &host.Facts{Arch: "amd64"}}}}, true)
 	require.NoError(s, err)
 	require.NoError(s, builder.PlanAddons(ctx, p, applications, objects.ApplyOptions{Current: s.current}))
 	a := &Applier{Session: s.session, Current: s.current, Desired: desired}
@@ -171,7 +171,7 @@ func (s *testCluster) apply(edit func(*state.Desired)) []plan.Change {
 	p := s.plan(s.changed(edit))
 	require.NoError(s, p.Run(s.Context(), s.session.Out))
 	left := s.plan(s.current).Summary
-	require.True(s, left.Idle(), "%+v", left.Changes)
+	require.True(s, left.IsNoOp(), "%+v", left.Changes)
 	return p.Summary.Changes
 }
 
@@ -231,7 +231,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 
 	t.Log("A deleted copy is restored.")
 	name := s.pods()["one"].Spec.Containers[0].EnvFrom[1].SecretRef.Name
-	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.SystemObject(name)}))
+	require.NoError(t, s.cluster.Delete(t.Context(), &corev1.Secret{ObjectMeta: render.KubeSystemMeta(name)}))
 	require.Contains(t, actions(s.apply(noChange), stepid.CreateMissingObject), "Secret kube-system/"+name)
 	require.Equal(t, []string{"20", "20", "10"}, s.prices())
 
@@ -240,7 +240,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 		d.Record.Spec.KubeProxy = &kubeproxy.KubeProxyConfiguration{MetricsBindAddress: "127.0.0.1:10349"}
 	}), stepid.UpdateDaemon), `+"metricsBindAddress: 127.0.0.1:10349"`)
 	for node, pod := range s.pods() {
-		config := &corev1.ConfigMap{ObjectMeta: render.SystemObject(pod.Spec.Volumes[0].ConfigMap.Name)}
+		config := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(pod.Spec.Volumes[0].ConfigMap.Name)}
 		require.NoError(t, s.cluster.Get(t.Context(), client.ObjectKeyFromObject(config), config))
 		require.Contains(t, config.Data["config.conf"], "10349", node)
 	}

@@ -57,14 +57,14 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 	}
 
 	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs }) {
-		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.Named(u.daemon.Namespace, u.after), settings.Ref.IsCopy))
+		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.after), settings.Ref.IsCopy))
 		if err != nil && !apierrors.IsForbidden(err) {
 			return err
 		}
 		if len(missing) > 0 {
 			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.to, missing[0], r.pool.Name)
 		}
-		r.session.Out.Say(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
+		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
 	}
 	warnUnrecorded(r.session)
 	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, inv.running, updates) }); err != nil {
@@ -103,10 +103,10 @@ func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, update
 	r.EnsurePool(pool.Name).Image = ""
 }
 
-func (u *daemonUpdate) lastUpdate() daemons.Move { return u.daemon.LastUpdate(u.pool) }
+func (u *daemonUpdate) lastUpdate() daemons.Update { return u.daemon.LastUpdate(u.pool) }
 
 func (u *daemonUpdate) isUndoInProgress() bool {
-	return u.isSubsetIncomplete() && !u.daemon.Progress(u.pool).Phase.Stalled() && u.lastUpdate().Undo
+	return u.isSubsetIncomplete() && !u.daemon.SubsetStatus(u.pool).Phase.Stalled() && u.lastUpdate().Undo
 }
 
 // selectRollbackTarget selects the revision for Undo: the stable one during a rollout, otherwise the latest

@@ -68,14 +68,14 @@ type inventory struct {
 	// known has settings that the cluster may not have stored yet.
 	known settings.Set
 	// These caches avoid decoding and reading the same objects for each pool.
-	shipments map[*image.Image]render.Shipment
+	shipments map[*image.Image]render.DaemonResources
 	contents  map[settings.Ref]*settings.Content
 	adopted   map[string][]settings.Ref
 }
 
 func newInventory(s *session.Session) inventory {
 	return inventory{
-		session: s, shipments: map[*image.Image]render.Shipment{},
+		session: s, shipments: map[*image.Image]render.DaemonResources{},
 		contents: map[settings.Ref]*settings.Content{}, adopted: map[string][]settings.Ref{},
 	}
 }
@@ -100,7 +100,7 @@ func readInventory(ctx context.Context, s *session.Session) (inv inventory, err 
 
 // planUpdates returns an update for each daemon that the upgrade selects. It changes nothing.
 func (inv inventory) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
-	pool, err := session.PoolNamed(inv.pools, poolName)
+	pool, err := session.FindPoolIn(inv.pools, poolName)
 	if err != nil {
 		return nil, err
 	}
@@ -162,14 +162,14 @@ func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, cu
 
 // referencedSettings returns the settings that a daemon's base and another template reference. Either may be nil.
 func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []settings.Ref {
-	return settings.Named(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.Base, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
+	return settings.ReferencedBy(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.Base, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
 }
 
 // candidates returns the daemons of an image or else of the cluster, or only the one with that name.
 func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Daemon, err error) {
 	if all = inv.running; img != nil {
 		if _, decoded := inv.shipments[img]; !decoded {
-			if inv.shipments[img], err = render.ShipmentOf(img, inv.spec); err != nil {
+			if inv.shipments[img], err = render.DecodeDaemonResources(img, inv.spec); err != nil {
 				return nil, err
 			}
 		}
@@ -219,11 +219,11 @@ func (u *daemonUpdate) simulate(ctx context.Context, inv inventory) (err error) 
 	u.from, u.to, u.differs, u.after = "none", apps.Version(to), true, to
 	u.unpins = u.daemon.IsPinned(u.pool) && !edited.IsPinned(u.pool)
 	// The upgrade may be meant to repair an invalid patch.
-	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.Nowhere] == "" {
+	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
 		u.from, u.differs = apps.Version(from), !daemons.SameTemplate(from, to)
 		u.changes = inv.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.shipped, inv.known))
 	}
-	if to.Spec.NodeSelector[render.Nowhere] != "" {
+	if to.Spec.NodeSelector[render.NoNodeLabel] != "" {
 		u.to, u.differs = "none", u.from != "none"
 	}
 	return nil
@@ -232,13 +232,13 @@ func (u *daemonUpdate) simulate(ctx context.Context, inv inventory) (err error) 
 // describeOverwrittenEdits returns a line for each update that overwrites a user's edit.
 func describeOverwrittenEdits(updates []*daemonUpdate) []string {
 	return lists.Map(lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs && len(u.dropped) > 0 }), func(u *daemonUpdate) string {
-		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.Some(u.dropped))
+		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.JoinTruncated(u.dropped))
 	})
 }
 
 // isSubsetIncomplete reports whether the pool's subset has an online node that is not updated yet.
 func (u *daemonUpdate) isSubsetIncomplete() bool {
-	status := u.daemon.Progress(u.pool)
+	status := u.daemon.SubsetStatus(u.pool)
 	return status != nil && !status.Phase.Complete()
 }
 
@@ -247,7 +247,7 @@ func (u *daemonUpdate) isPending() bool { return u.differs || u.unpins || u.isSu
 
 // hasOutdatedNodes reports whether an earlier rollout has not updated every node of the pool yet.
 func (u *daemonUpdate) hasOutdatedNodes(ctx context.Context, s *session.Session) bool {
-	status := u.daemon.Progress(u.pool)
+	status := u.daemon.SubsetStatus(u.pool)
 	if u.daemon.HasOwnSubset(u.pool) {
 		return !u.daemon.IsObserved() || status == nil || status.Phase != apps.PhaseDone
 	}
@@ -263,17 +263,17 @@ func newDisabledDaemon(shipped daemons.Daemon) daemons.Daemon {
 	daemon := shipped.DeepCopy()
 	daemon.Spec.Subsets = nil
 	daemon.Spec.Strategy.OnExcluded = apps.ExclusionRemove // so that unpinning the pool stops it again
-	daemon.Spec.Template.Spec.NodeSelector = map[string]string{render.Nowhere: "true"}
+	daemon.Spec.Template.Spec.NodeSelector = map[string]string{render.NoNodeLabel: "true"}
 	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
 }
 
 func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate) error {
-	defer s.Out.Begin(ui.InCluster, stepid.StartRollouts.Named("start rollouts")).End()
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.StartRollouts.Named("start rollouts")).End()
 	now := time.Now()
 	for _, u := range updates {
 		var referenced []settings.Ref
 		if u.differs {
-			referenced = settings.Named(u.daemon.Namespace, u.after)
+			referenced = settings.ReferencedBy(u.daemon.Namespace, u.after)
 		}
 		if err := withSettings(ctx, s, u.shipped, referenced, func() error { return u.start(ctx, s, now) }); err != nil {
 			return fmt.Errorf("daemon %s: %w", u.name(), err)
@@ -284,9 +284,9 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpda
 
 func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.Time) error {
 	if u.isNew {
-		objects, err := s.API.Untyped(u.daemon.UnitedDaemonSet)
+		objects, err := s.API.ToUnstructured(u.daemon.UnitedDaemonSet)
 		if err == nil {
-			objects, err = s.API.Missing(ctx, objects)
+			objects, err = s.API.FindMissing(ctx, objects)
 		}
 		if err == nil {
 			err = s.API.ApplyAll(ctx, objects)
@@ -303,7 +303,7 @@ func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.T
 			updated = d.IsPinned(u.pool) // A restored patch still counts as user-written.
 		}
 		if updated {
-			d.SetLastMove(u.pool, daemons.Move{At: now, Undo: u.isUndo})
+			d.SetLastUpdate(u.pool, daemons.Update{At: now, Undo: u.isUndo})
 		}
 		return err
 	})

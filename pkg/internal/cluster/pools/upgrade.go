@@ -84,7 +84,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	}
 	warnUnrecorded(s)
 	if opts.DryRun {
-		s.Out.Say("Dry run: nothing was changed.")
+		s.Out.Print("Dry run: nothing was changed.")
 		return nil
 	}
 	if from != nil {
@@ -108,7 +108,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 
 // openPoolImage returns an upgrade's verified image, and the public key that the user gave for it.
 func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions) (from *source.Cluster, key []byte, err error) {
-	if err := s.NeedRecord(); err != nil {
+	if err := s.RequireRecord(); err != nil {
 		return nil, nil, fmt.Errorf("--image: %w\nwithout the cluster record, use --daemon with --set", err)
 	}
 	if opts.ImageKey == "" && s.Local != nil {
@@ -118,7 +118,7 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 		return nil, nil, err
 	}
 	withKey := s.Stored.Clone()
-	if err := withKey.Trust(key, opts.ReplaceKey); err != nil {
+	if err := withKey.TrustKeyAndVerify(key, opts.ReplaceKey); err != nil {
 		return nil, nil, err
 	}
 	// An archive saved with --since omits the blobs that the image store already has.
@@ -139,7 +139,7 @@ func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOpti
 		return nil, err
 	}
 	if img != nil {
-		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.differs && u.name() == render.ProgramsKey })
+		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.differs && u.name() == render.ProgramsDaemonKey })
 		if err := CheckImage(ctx, s, pool, img, opts.AllowDowngrade || !updatesKubelet); err != nil {
 			return nil, err
 		}
@@ -152,7 +152,7 @@ func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOpti
 		if !u.differs {
 			continue
 		}
-		s.Out.Say(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
+		s.Out.Print(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
 		for _, node := range nodes {
 			subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: u.pool.Labels})
 			if err == nil && subset != u.daemon.Subset(u.pool).Name {
@@ -168,18 +168,18 @@ func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOpti
 
 // warnClusterWideChanges warns about the parts of an image that only an upgrade of the whole cluster installs.
 func warnClusterWideChanges(ctx context.Context, s *session.Session, img *image.Image) error {
-	if s.Stored.Image.Same(new(state.RefOf(img))) {
+	if s.Stored.Image.HasSameDigest(new(state.NewImageRef(img))) {
 		return nil
 	}
 	cluster, err := loadClusterImage(ctx, s)
 	if err != nil {
 		return err
 	}
-	shipment, err := render.ShipmentOf(img, s.Stored.Spec)
+	shipment, err := render.DecodeDaemonResources(img, s.Stored.Spec)
 	if err != nil {
 		return err
 	}
-	names, err := listClusterWideChanges(cluster, img, shipment.Versioned())
+	names, err := listClusterWideChanges(cluster, img, shipment.ReferencedSettings())
 	if len(names) > 0 {
 		s.Out.Warn(fmt.Sprintf("upgrade --pool does not install these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
 	}
@@ -210,14 +210,14 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.Cluster, 
 		return nil, err
 	}
 	withKey := s.Stored.Clone()
-	if err := withKey.Trust(key, replaceKey, from); err != nil {
+	if err := withKey.TrustKeyAndVerify(key, replaceKey, from); err != nil {
 		return nil, err
 	}
-	d, err := imagestore.PlanDelivery(ctx, controlPlanes, imagestore.ClusterImages(from), imagestore.Collect(s, from.Image.Root.Digest))
+	d, err := imagestore.PlanUpdate(ctx, controlPlanes, imagestore.AddClusterImages(from), imagestore.GarbageCollect(s, from.Image.Root.Digest))
 	if err != nil {
 		return nil, err
 	}
-	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.FillStore(controlPlanes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
+	return ctx, steps.Do(ctx, s, steps.StoreRecord(s, withKey), d.Upload(controlPlanes), steps.CreateMissing(s, stepid.CreateNewObjects.Named("create new objects of the image"), steps.WholeCluster(), func() (kube.Objects, error) {
 		return render.DecodeManifests(from.Image.Manifests)
 	}))
 }
@@ -232,7 +232,7 @@ func upgradePool(ctx context.Context, s *session.Session, pool string, opts Upgr
 	}
 	s.Unlock() // A rollout can take days.
 	if len(rolling) == 0 {
-		s.Out.Say(fmt.Sprintf("Pool %s already runs these versions.", pool))
+		s.Out.Print(fmt.Sprintf("Pool %s already runs these versions.", pool))
 		return nil
 	}
 	return waitForRollout(ctx, s, rolling, opts.NoWait)
@@ -246,7 +246,7 @@ func (opts UpgradeOptions) record(r *state.Record, pool string, img *image.Image
 	switch {
 	case opts.Daemon != "":
 	case img != nil:
-		pins.Image, listed.Image = new(state.RefOf(img)), opts.Image
+		pins.Image, listed.Image = new(state.NewImageRef(img)), opts.Image
 	case opts.Unpin:
 		pins.Image, listed.Image = nil, ""
 	}

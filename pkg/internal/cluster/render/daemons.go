@@ -26,16 +26,16 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// ProgramsKey is the namespace and name of the daemon that upgrades the programs on nodes.
-const ProgramsKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
+// ProgramsDaemonKey is the namespace and name of the daemon that upgrades the programs on nodes.
+const ProgramsDaemonKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaemon
 
-// Nowhere is a node label that no node has. A daemon that exists only in a pool's image selects this label, so it
+// NoNodeLabel is a node label that no node has. A daemon that exists only in a pool's image selects this label, so it
 // runs only where that pool's subset replaces the template.
-const Nowhere = "apps.yurtadm.io/nowhere"
+const NoNodeLabel = "apps.yurtadm.io/nowhere"
 
 // ImageDaemons is DecodeDaemonResources without the settings.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
-	resources, err := ShipmentOf(img, spec)
+	resources, err := DecodeDaemonResources(img, spec)
 	return resources.Daemons, err
 }
 
@@ -86,7 +86,7 @@ func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 			if _, err := d.Pin(pool, poolDaemon.Base, nil); err != nil {
 				return nil, err
 			}
-			d.SetLastMove(pool, daemons.Move{At: time.Unix(0, 0)})
+			d.SetLastUpdate(pool, daemons.Update{At: time.Unix(0, 0)})
 		}
 	}
 	var objects kube.Objects
@@ -101,10 +101,10 @@ func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 	return objects, nil
 }
 
-// OfferOf returns an image's programs for a role, with the cluster's kubelet configuration.
-func OfferOf(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.Offer, error) {
+// ReleaseOffer returns an image's programs for a role, with the cluster's kubelet configuration.
+func ReleaseOffer(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
 	settings, err := yaml.Marshal(KubeletConfig(spec))
-	return release.Offer{
+	return release.MultiArch{
 		Format: release.Format, Files: state.FilesFor(img, role, state.IsProgram),
 		Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}},
 	}, err
@@ -112,7 +112,7 @@ func OfferOf(img *image.Image, spec *clusterfile.Cluster, role image.Role) (rele
 
 // programsDaemon returns the daemon that upgrades nodes to an image's programs.
 func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest, error) {
-	offer, err := OfferOf(img, spec, image.Nodes)
+	offer, err := ReleaseOffer(img, spec, image.Nodes)
 	if err != nil {
 		return image.Manifest{}, err
 	}
@@ -123,8 +123,8 @@ func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest
 	manifest, err := templates.ProgramsDaemon{
 		Name: nodeconfig.ProgramsDaemon, Version: img.Kubernetes + "+" + host.Sum(text)[:7], Label: nodeconfig.ProgramsLabel,
 		// The kubelet would expand $(NAME) in a variable.
-		Variable: release.Variable, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
-		Stager: state.FindContainer(img, state.YurtNodeImage).Pinned(), Pause: state.FindContainer(img, state.SandboxImage).Pinned(),
+		Variable: release.EnvVar, Offer: strings.ReplaceAll(string(text), "$", `\u0024`), Dir: release.Dir,
+		Stager: state.FindContainer(img, state.YurtNodeImage).PinnedName(), Pause: state.FindContainer(img, state.SandboxImage).PinnedName(),
 	}.Render()
 	return image.Manifest{Name: nodeconfig.ProgramsDaemon, YAML: string(manifest)}, err
 }

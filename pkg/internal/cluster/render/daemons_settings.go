@@ -30,17 +30,17 @@ func ImageSettings(img *image.Image, spec *clusterfile.Cluster) (settings.Set, e
 	if err != nil {
 		return nil, fmt.Errorf("image %s: %w", img.Name, err)
 	}
-	return append(settings.Set{settings.Of(proxy)}, fromImage...), nil
+	return append(settings.Set{settings.ContentOf(proxy)}, fromImage...), nil
 }
 
-// Shipment holds an image's daemons, and the ConfigMaps and Secrets that their templates can refer to as immutable copies.
-type Shipment struct {
+// DaemonResources holds an image's daemons, and the ConfigMaps and Secrets that their templates can refer to as immutable copies.
+type DaemonResources struct {
 	Daemons  []daemons.Daemon
 	Settings settings.Set
 }
 
-// ShipmentOf decodes the daemons and settings of an image. img may be nil.
-func ShipmentOf(img *image.Image, spec *clusterfile.Cluster) (s Shipment, err error) {
+// DecodeDaemonResources decodes the daemons and settings of an image. img may be nil.
+func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s DaemonResources, err error) {
 	if img == nil {
 		return s, nil
 	}
@@ -58,8 +58,8 @@ func ShipmentOf(img *image.Image, spec *clusterfile.Cluster) (s Shipment, err er
 	return s, nil
 }
 
-// AllShipments returns the daemons and settings of the cluster image, followed by those of the pools' images.
-func AllShipments(desired *state.Desired) (all Shipment, err error) {
+// AllDaemonResources returns the daemons and settings of the cluster image, followed by those of the pools' images.
+func AllDaemonResources(desired *state.Desired) (all DaemonResources, err error) {
 	images := []*image.Image{desired.Image}
 	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
 		if img := desired.Pinned[pool].Image; !slices.Contains(images, img) {
@@ -67,7 +67,7 @@ func AllShipments(desired *state.Desired) (all Shipment, err error) {
 		}
 	}
 	for _, img := range images {
-		s, err := ShipmentOf(img, desired.Record.Spec)
+		s, err := DecodeDaemonResources(img, desired.Record.Spec)
 		if err != nil {
 			return all, err
 		}
@@ -76,20 +76,20 @@ func AllShipments(desired *state.Desired) (all Shipment, err error) {
 	return all, nil
 }
 
-// Versioned returns the settings that at least one daemon refers to.
-func (s Shipment) Versioned() settings.Set {
+// ReferencedSettings returns the settings that at least one daemon refers to.
+func (s DaemonResources) ReferencedSettings() settings.Set {
 	var refs []settings.Ref
 	for _, d := range s.Daemons {
-		refs = append(refs, settings.Named(d.Namespace, d.Base)...)
+		refs = append(refs, settings.ReferencedBy(d.Namespace, d.Base)...)
 	}
-	return lists.Filter(lists.Map(settings.Sorted(refs), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
+	return lists.Filter(lists.Map(settings.SortUnique(refs), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
 }
 
 // settingsCopies returns the immutable copies that the daemons of all images refer to.
 func settingsCopies(desired *state.Desired) (kube.Objects, error) {
-	all, err := AllShipments(desired)
+	all, err := AllDaemonResources(desired)
 	if err != nil {
 		return nil, err
 	}
-	return kube.Untyped(lists.Map(all.Versioned(), func(c *settings.Content) client.Object { return c.Copy() })...)
+	return kube.ToUnstructured(lists.Map(all.ReferencedSettings(), func(c *settings.Content) client.Object { return c.Copy() })...)
 }

@@ -27,7 +27,7 @@ func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	require.NoError(t, yaml.UnmarshalStrict([]byte(manifest.YAML), &daemon))
 	variable := daemon.Spec.Template.Spec.InitContainers[0].Env[1]
 	require.NotContains(t, variable.Value, "$")
-	offer, err := release.Parse[release.Offer]([]byte(variable.Value))
+	offer, err := release.Parse[release.MultiArch]([]byte(variable.Value))
 	require.NoError(t, err)
 	var received kubelet.KubeletConfiguration
 	require.NoError(t, yaml.Unmarshal([]byte(offer.Settings[0].Text), &received))
@@ -45,7 +45,7 @@ func TestDaemonIsCreatedWithPoolPins(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Len(t, objects, 1)
-	d := daemons.Ref("", "")
+	d := daemons.NewUnloaded("", "")
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[0].Object, d.UnitedDaemonSet))
 	d.Base = d.Spec.Template
 	for pool, version := range map[string]string{"ahead": "2", "same": "1", "unpinned": "1"} {

@@ -22,31 +22,31 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Expected is an object that must exist in the cluster. A namespaced object without a namespace is in "default".
-type Expected struct {
+// ExpectedObject is an object that must exist in the cluster. A namespaced object without a namespace is in "default".
+type ExpectedObject struct {
 	Object *unstructured.Unstructured
 	// Origin is for messages: "yurtadm", "kubeadm", "the image" or "the application NAME".
 	Origin string
 	// Application is the name of the application that installed the object, if any.
 	Application string
-	Upkeep      Upkeep
+	DriftPolicy DriftPolicy
 }
 
-// Upkeep defines what counts as drift of an object.
-type Upkeep int
+// DriftPolicy defines what counts as drift of an object.
+type DriftPolicy int
 
 const (
-	// Exact objects have drifted if they are missing, or if one of their specified fields was edited.
-	Exact Upkeep = iota
+	// MustMatch objects have drifted if they are missing, or if one of their specified fields was edited.
+	MustMatch DriftPolicy = iota
 	// MustExist objects have drifted only if they are missing.
 	MustExist
-	// Managed objects are reconciled by a separate step, and must not be created from ExpectedObject.Object.
-	Managed
+	// ManagedSeparately objects are reconciled by a separate step, and must not be created from ExpectedObject.Object.
+	ManagedSeparately
 )
 
 // ObjectsOf returns the Object of each entry.
-func ObjectsOf(expected []Expected) kube.Objects {
-	return lists.Map(expected, func(e Expected) *unstructured.Unstructured { return e.Object })
+func ObjectsOf(expected []ExpectedObject) kube.Objects {
+	return lists.Map(expected, func(e ExpectedObject) *unstructured.Unstructured { return e.Object })
 }
 
 // DisplayName returns an object's kind, namespace and name.
@@ -57,31 +57,31 @@ func DisplayName(object *unstructured.Unstructured) string {
 // ExpectedObjects returns the objects that the record and the images require, in creation order. It omits
 // NodePools, the record and transient objects. It uses the fields Record, Image and Pinned of desired, and Blobs
 // if applications are installed.
-func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]Expected, error) {
+func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]ExpectedObject, error) {
 	installed, err := installedApplications(ctx, desired)
 	if err != nil {
 		return nil, err
 	}
-	return ExpectedWith(desired, installed)
+	return ExpectedObjectsWithApplications(desired, installed)
 }
 
-// ExpectedWith is ExpectedObjects for applications that are already rendered.
-func ExpectedWith(desired *state.Desired, installed []launch.Step) ([]Expected, error) {
+// ExpectedObjectsWithApplications is ExpectedObjects for applications that are already rendered.
+func ExpectedObjectsWithApplications(desired *state.Desired, installed []launch.Step) ([]ExpectedObject, error) {
 	system, systemErr := SystemObjects(desired)
 	// Which settings copies must exist depends on the revisions that the daemons run.
-	system = lists.Filter(system, func(e Expected) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
+	system = lists.Filter(system, func(e ExpectedObject) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
 	applications, applicationsErr := stepObjects(installed)
 	return dropTransientAndDuplicates(slices.Concat(KubeadmObjects(), system, applications)), errors.Join(systemErr, applicationsErr)
 }
 
 // SystemObjects returns yurtadm's own configuration objects, the manifests of the cluster image and the pools'
 // images, and the daemons with their settings copies.
-func SystemObjects(desired *state.Desired) ([]Expected, error) {
+func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 	spec := desired.Record.Spec
 	proxy, proxyErr := KubeProxyConfig(spec)
 	nodes, nodesErr := NodesConfig(desired.Shared)
-	fixed, fixedErr := kube.Untyped(NetworkConfig(spec), dnsService(spec))
-	managed, managedErr := kube.Untyped(proxy, nodes, RevokedNodes())
+	fixed, fixedErr := kube.ToUnstructured(NetworkConfig(spec), dnsService(spec))
+	managed, managedErr := kube.ToUnstructured(proxy, nodes, RevokedNodes())
 	daemonObjects, daemonsErr := daemonsWithPins(desired)
 	copies, copiesErr := settingsCopies(desired)
 
@@ -96,15 +96,15 @@ func SystemObjects(desired *state.Desired) ([]Expected, error) {
 		return nil, err
 	}
 	return slices.Concat(
-		wrapExpected(fixed, Expected{Origin: "yurtadm"}),
-		wrapExpected(managed, Expected{Origin: "yurtadm", Upkeep: Managed}),
-		wrapExpected(clusterObjects, Expected{Origin: "the image"}),
-		wrapExpected(slices.Concat(all[len(clusterObjects):], copies, daemonObjects), Expected{Origin: "the image", Upkeep: MustExist}),
+		wrapExpected(fixed, ExpectedObject{Origin: "yurtadm"}),
+		wrapExpected(managed, ExpectedObject{Origin: "yurtadm", DriftPolicy: ManagedSeparately}),
+		wrapExpected(clusterObjects, ExpectedObject{Origin: "the image"}),
+		wrapExpected(slices.Concat(all[len(clusterObjects):], copies, daemonObjects), ExpectedObject{Origin: "the image", DriftPolicy: MustExist}),
 	), nil
 }
 
-func wrapExpected(objects kube.Objects, template Expected) []Expected {
-	return lists.Map(objects, func(object *unstructured.Unstructured) Expected {
+func wrapExpected(objects kube.Objects, template ExpectedObject) []ExpectedObject {
+	return lists.Map(objects, func(object *unstructured.Unstructured) ExpectedObject {
 		template.Object = object
 		return template
 	})
@@ -141,28 +141,28 @@ func InstalledSteps(record *state.Record, plan *launch.Plan) []launch.Step {
 	})
 }
 
-func stepObjects(steps []launch.Step) (all []Expected, err error) {
+func stepObjects(steps []launch.Step) (all []ExpectedObject, err error) {
 	for _, step := range steps {
 		objects, err := kube.Decode(step.Manifest)
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", step.Name, err)
 		}
-		all = append(all, wrapExpected(objects, Expected{Origin: "the application " + step.Name, Application: step.Name})...)
+		all = append(all, wrapExpected(objects, ExpectedObject{Origin: "the application " + step.Name, Application: step.Name})...)
 	}
 	return all, nil
 }
 
 // dropTransientAndDuplicates filters the objects. An object that is defined twice keeps its first position and
 // gets its last content. It only has to exist, because either definition may have been applied last.
-func dropTransientAndDuplicates(all []Expected) (kept []Expected) {
+func dropTransientAndDuplicates(all []ExpectedObject) (kept []ExpectedObject) {
 	positions := map[string]int{}
-	for _, e := range lists.Filter(all, func(e Expected) bool { return !isTransient(e.Object) }) {
+	for _, e := range lists.Filter(all, func(e ExpectedObject) bool { return !isTransient(e.Object) }) {
 		key := client.ObjectKey{Namespace: cmp.Or(e.Object.GetNamespace(), metav1.NamespaceDefault), Name: e.Object.GetName()}
 		id := e.Object.GroupVersionKind().GroupKind().String() + " " + key.String()
 		if at, seen := positions[id]; !seen {
 			positions[id], kept = len(kept), append(kept, e)
-		} else if kept[at].Upkeep != Managed {
-			kept[at].Object, kept[at].Upkeep = e.Object, MustExist
+		} else if kept[at].DriftPolicy != ManagedSeparately {
+			kept[at].Object, kept[at].DriftPolicy = e.Object, MustExist
 		}
 	}
 	return kept

@@ -33,15 +33,15 @@ func TestExpectedObjectsOmitTransientAndDuplicateObjects(t *testing.T) {
 		{Name: "changed", Inputs: "new", Manifest: configMap("changed")},
 		{Name: "new", Manifest: configMap("new")},
 	}}
-	expected, err := ExpectedWith(desired, InstalledSteps(desired.Record, plan))
+	expected, err := ExpectedObjectsWithApplications(desired, InstalledSteps(desired.Record, plan))
 	require.NoError(t, err)
-	policies := map[string]Upkeep{}
+	policies := map[string]DriftPolicy{}
 	for _, e := range expected[len(KubeadmObjects()):] {
 		require.NotContains(t, policies, e.Object.GetName())
-		policies[e.Object.GetName()] = e.Upkeep
+		policies[e.Object.GetName()] = e.DriftPolicy
 	}
-	require.Equal(t, map[string]Upkeep{
-		"yurtadm-network": Exact, "kube-dns": Exact, "prices": Exact, "hours": Exact, "twice": MustExist, "pooled": MustExist,
-		"kube-proxy": Managed, "yurtadm-nodes": Managed, "yurtadm-removed-nodes": Managed,
+	require.Equal(t, map[string]DriftPolicy{
+		"yurtadm-network": MustMatch, "kube-dns": MustMatch, "prices": MustMatch, "hours": MustMatch, "twice": MustExist, "pooled": MustExist,
+		"kube-proxy": ManagedSeparately, "yurtadm-nodes": ManagedSeparately, "yurtadm-removed-nodes": ManagedSeparately,
 	}, policies)
 }

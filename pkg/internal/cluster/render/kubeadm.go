@@ -10,15 +10,15 @@ import (
 )
 
 // KubeadmObjects returns the ConfigMaps and RBAC objects that "kubeadm init" creates, with only their kinds and names.
-func KubeadmObjects() []Expected {
-	var all []Expected
+func KubeadmObjects() []ExpectedObject {
+	var all []ExpectedObject
 	add := func(kind schema.GroupVersionKind, namespace string, names ...string) {
 		for _, name := range names {
 			object := &unstructured.Unstructured{}
 			object.SetGroupVersionKind(kind)
 			object.SetNamespace(namespace)
 			object.SetName(name)
-			all = append(all, Expected{Object: object, Origin: "kubeadm", Upkeep: Managed})
+			all = append(all, ExpectedObject{Object: object, Origin: "kubeadm", DriftPolicy: ManagedSeparately})
 		}
 	}
 	configMap, rbac := corev1.SchemeGroupVersion.WithKind("ConfigMap"), rbacv1.SchemeGroupVersion

@@ -10,19 +10,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Loopback returns the loopback address with a port.
-func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+// LoopbackAddress returns the loopback address with a port.
+func LoopbackAddress(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
 
 // NodeKubeconfig returns a kubeconfig that reaches the API server through the host's local load balancer.
 func NodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{
-		Server: "https://" + Loopback(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ServerName,
+		Server: "https://" + LoopbackAddress(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ServerName,
 	}, user)
 }
 
 // LocalKubeconfig returns a kubeconfig for a local proxy that adds its own credentials.
 func LocalKubeconfig(port int) ([]byte, error) {
-	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + Loopback(port)}, clientcmdapi.AuthInfo{})
+	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + LoopbackAddress(port)}, clientcmdapi.AuthInfo{})
 }
 
 // KubeconfigFor returns a kubeconfig with one context.

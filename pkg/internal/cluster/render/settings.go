@@ -21,27 +21,27 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// SystemObject returns the metadata of an object in kube-system.
-func SystemObject(name string) metav1.ObjectMeta {
+// KubeSystemMeta returns the metadata of an object in kube-system.
+func KubeSystemMeta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name}
 }
 
 // NetworkConfig returns the ConfigMap with the cluster's subnets and DNS domain.
 func NetworkConfig(spec *clusterfile.Cluster) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: SystemObject("yurtadm-network"), Data: map[string]string{
+	return &corev1.ConfigMap{ObjectMeta: KubeSystemMeta("yurtadm-network"), Data: map[string]string{
 		"podSubnet": spec.PodSubnet.String(), "serviceSubnet": spec.ServiceSubnet.String(), "dnsDomain": spec.DNSDomain,
 	}}
 }
 
 // NodesConfig returns the ConfigMap with everything that nodes need to reach and join the cluster.
-func NodesConfig(shared state.Shared) (*corev1.ConfigMap, error) {
+func NodesConfig(shared state.SharedConfig) (*corev1.ConfigMap, error) {
 	text, err := yaml.Marshal(shared)
-	return &corev1.ConfigMap{ObjectMeta: SystemObject(nodeconfig.NodesConfigMap), Data: map[string]string{nodeconfig.ClusterKey: string(text)}}, err
+	return &corev1.ConfigMap{ObjectMeta: KubeSystemMeta(nodeconfig.NodesConfigMap), Data: map[string]string{nodeconfig.ClusterKey: string(text)}}, err
 }
 
 // dnsService routes each pod to the CoreDNS on its own node, so that DNS works while the node is disconnected.
 func dnsService(spec *clusterfile.Cluster) *corev1.Service {
-	service := &corev1.Service{ObjectMeta: SystemObject("kube-dns"), Spec: corev1.ServiceSpec{
+	service := &corev1.Service{ObjectMeta: KubeSystemMeta("kube-dns"), Spec: corev1.ServiceSpec{
 		ClusterIP:             state.DNSAddress(spec).String(),
 		Selector:              map[string]string{"k8s-app": "kube-dns"},
 		InternalTrafficPolicy: new(corev1.ServiceInternalTrafficPolicyLocal),
@@ -73,7 +73,7 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	text, configErr := yaml.Marshal(config)
 	kubeconfig, kubeconfigErr := LocalKubeconfig(nodeconfig.ViewPort)
 	return &corev1.ConfigMap{
-		ObjectMeta: SystemObject("kube-proxy"),
+		ObjectMeta: KubeSystemMeta("kube-proxy"),
 		Data:       map[string]string{"config.conf": string(text), "kubeconfig.conf": string(kubeconfig)},
 	}, errors.Join(configErr, kubeconfigErr)
 }
@@ -99,13 +99,13 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 
 // RevokedNodes returns the list of revoked nodes, with no entries.
 func RevokedNodes() *corev1.ConfigMap {
-	list := &corev1.ConfigMap{ObjectMeta: SystemObject(nodeconfig.RemovedConfigMap)}
+	list := &corev1.ConfigMap{ObjectMeta: KubeSystemMeta(nodeconfig.RemovedConfigMap)}
 	metav1.SetMetaDataAnnotation(&list.ObjectMeta, nodeconfig.FormatAnnotation, nodeconfig.APIVersion)
 	return list
 }
 
-// KubeletType returns the version and kind of a KubeletConfiguration.
-func KubeletType() metav1.TypeMeta {
+// KubeletTypeMeta returns the version and kind of a KubeletConfiguration.
+func KubeletTypeMeta() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: kubelet.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"}
 }
 
@@ -115,7 +115,7 @@ func KubeletConfig(spec *clusterfile.Cluster) *kubelet.KubeletConfiguration {
 	if spec.Kubelet != nil {
 		config = spec.Kubelet.DeepCopy()
 	}
-	config.TypeMeta = KubeletType()
+	config.TypeMeta = KubeletTypeMeta()
 	config.StaticPodPath = state.ManifestsDir
 	config.ClusterDomain = spec.DNSDomain
 	config.CgroupDriver = constants.CgroupDriverSystemd

@@ -23,9 +23,9 @@ func newRemoteBlobs(controlPlanes []nodeconfig.Endpoint) remoteBlobs {
 		stores = append(stores, controlPlane.Store())
 	}
 	return remoteBlobs{&noderegistry.Remote{
-		Stores:    func() []nodeconfig.Endpoint { return stores },
-		Transport: &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.Kubelet{CertFile: nodeconfig.KubeletCert}},
-		Stall:     15 * time.Second, Patience: steps.StartLimit,
+		Stores:       func() []nodeconfig.Endpoint { return stores },
+		Transport:    &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.Kubelet{CertFile: nodeconfig.KubeletCert}},
+		StallTimeout: 15 * time.Second, RetryTimeout: steps.StartTimeout,
 	}}
 }
 

@@ -67,7 +67,7 @@ type joiner struct {
 // also determines the pool.
 func (j *joiner) authenticate(ctx context.Context) error {
 	h := j.host
-	if h.Has.KubeletCert != nil && h.Has.CACertHash == j.session.Cluster.CACertHash {
+	if h.Observed.KubeletCert != nil && h.Observed.CACertHash == j.session.Cluster.CACertHash {
 		if err := j.connect(render.KubeletUser()); err != nil {
 			return err
 		}
@@ -160,7 +160,7 @@ func (j *joiner) requestCertificate(ctx context.Context, keyPEM []byte) ([]byte,
 	}
 	request := &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "join-", Annotations: labels.Set{
-			nodeconfig.ArchAnnotation: j.host.Has.Facts.Arch, nodeconfig.NodeTypeAnnotation: string(j.host.Type()),
+			nodeconfig.ArchAnnotation: j.host.Observed.Facts.Arch, nodeconfig.NodeTypeAnnotation: string(j.host.Type()),
 		}},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
@@ -180,7 +180,7 @@ func (j *joiner) requestCertificate(ctx context.Context, keyPEM []byte) ([]byte,
 		}
 		for _, condition := range request.Status.Conditions {
 			if condition.Type != certificatesv1.CertificateApproved {
-				return await.GiveUp(failure.Permanent(fmt.Errorf("the cluster denied this node's certificate signing request. Nothing was changed.\n%s", condition.Message)))
+				return await.Permanent(failure.Permanent(fmt.Errorf("the cluster denied this node's certificate signing request. Nothing was changed.\n%s", condition.Message)))
 			}
 		}
 		if len(request.Status.Certificate) == 0 {

@@ -84,15 +84,15 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 	if err != nil {
 		return err
 	}
-	if h.Has.Facts.ClockAhead = found.clockAhead; o.Address.IsValid() {
-		if h.Has.IP = o.Address; !slices.Contains(h.Has.Facts.Addresses, h.Has.IP) {
-			return failure.Refuse(fmt.Sprintf("this host does not have the address %s; its addresses are %v", h.Has.IP, h.Has.Facts.Addresses), "correct --node-ip")
+	if h.Observed.Facts.ClockAhead = found.clockAhead; o.Address.IsValid() {
+		if h.Observed.IP = o.Address; !slices.Contains(h.Observed.Facts.Addresses, h.Observed.IP) {
+			return failure.Refuse(fmt.Sprintf("this host does not have the address %s; its addresses are %v", h.Observed.IP, h.Observed.Facts.Addresses), "correct --node-ip")
 		}
 	}
-	if h.Has.Config != nil && h.Has.Config.ServeStore {
+	if h.Observed.Config != nil && h.Observed.Config.ServeStore {
 		return failure.Refuse("this host is a control plane", "run the command on the new node")
 	}
-	if problem := plan.ClockProblem(found.clockAhead, "the cluster's"); problem != "" && !plan.Ignores(o.Ignore, "Clock") {
+	if problem := plan.DescribeClockSkew(found.clockAhead, "the cluster's"); problem != "" && !plan.IsCheckIgnored(o.Ignore, "Clock") {
 		return errors.New("this host: " + problem) // Not permanent: the clock may synchronize once the network is up.
 	}
 
@@ -112,9 +112,9 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 	case err != nil:
 		return err
 	case changed:
-		out.Say(fmt.Sprintf("Node %s joined pool %s.", h.Name(), h.Pool))
+		out.Print(fmt.Sprintf("Node %s joined pool %s.", h.Name(), h.Pool))
 	default:
-		out.Say(fmt.Sprintf("Node %s is already in pool %s. Nothing was changed.", h.Name(), h.Pool))
+		out.Print(fmt.Sprintf("Node %s is already in pool %s. Nothing was changed.", h.Name(), h.Pool))
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 // plan determines the node's programs and settings, and runs the preflight checks.
 func (j *joiner) plan(ctx context.Context) (err error) {
 	h := j.host
-	if j.desired.Shared, err = j.session.ReadShared(ctx); err != nil {
+	if j.desired.Shared, err = j.session.ReadSharedConfig(ctx); err != nil {
 		return err
 	}
 	var pool openyurt.NodePool
@@ -135,23 +135,23 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}
-	h.Offer(offer)
-	h.Want.Files = j.desired.Shared.Files[h.Has.Facts.Arch]
+	h.SelectRelease(offer)
+	h.Desired.Files = j.desired.Shared.Files[h.Observed.Facts.Arch]
 	for key := range j.options.Labels {
 		if !isAllowedKubeletLabel(key) {
 			return failure.Refuse("a node is not allowed to set its own label "+key, "set it with kubectl label, or in the NodePool's spec.labels")
 		}
 	}
-	if err := provision.ApplyOptions(ctx, j.options.NodeOptions, h, pool.Spec.Type == openyurt.Cloud); err != nil {
+	if err := provision.ApplyNodeOptions(ctx, j.options.NodeOptions, h, pool.Spec.Type == openyurt.Cloud); err != nil {
 		return err
 	}
 
 	// Addresses that are not the cluster's own endpoints are port-forwarded, and the node keeps using them.
-	if h.Want.Forwarded = nil; slices.ContainsFunc(j.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !j.desired.Shared.HasEndpoint(given) }) {
-		if h.Want.Forwarded = j.options.ControlPlanes; len(h.Want.Forwarded) < len(j.desired.Shared.ControlPlanes) {
+	if h.Desired.Forwarded = nil; slices.ContainsFunc(j.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !j.desired.Shared.HasEndpoint(given) }) {
+		if h.Desired.Forwarded = j.options.ControlPlanes; len(h.Desired.Forwarded) < len(j.desired.Shared.ControlPlanes) {
 			j.session.Out.Warn("logs and exec work only through control planes that this node can reach; list all of them, unless the address is a load balancer")
 		}
-		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !h.Has.Managed {
+		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !h.Observed.Managed {
 			j.session.Out.Warn(fmt.Sprintf("pool %s is in the control planes' site, so its pods are assumed to reach pods there directly; "+
 				"if they cannot, run yurtadm pool create %[1]s --site %[1]s", pool.Name))
 		}
@@ -164,7 +164,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.Ignored, plan.Adaptations(hosts), plan.AddressConflicts(hosts, j.desired.Shared.Cluster)) {
+	for _, warning := range slices.Concat(check.Ignored, plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.Shared.Cluster)) {
 		j.session.Out.Warn(warning)
 	}
 	return nil

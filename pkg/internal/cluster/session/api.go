@@ -29,7 +29,7 @@ import (
 // ListPools returns the pools, sorted by name: each NodePool, and each pool that exists only as a node label.
 func (s *Session) ListPools(ctx context.Context) ([]daemons.Pool, error) {
 	var objects openyurt.NodePoolList
-	if err := s.API.List(ctx, &objects); err != nil && !kube.IsAbsent(err) {
+	if err := s.API.List(ctx, &objects); err != nil && !kube.IsNotFoundOrNoMatch(err) {
 		return nil, err
 	}
 	var pools []daemons.Pool
@@ -60,11 +60,11 @@ func (s *Session) FindPool(ctx context.Context, name string) (daemons.Pool, erro
 	if err != nil {
 		return daemons.Pool{}, err
 	}
-	return PoolNamed(pools, name)
+	return FindPoolIn(pools, name)
 }
 
-// PoolNamed is FindPool for a list of pools that was already read.
-func PoolNamed(pools []daemons.Pool, name string) (daemons.Pool, error) {
+// FindPoolIn is FindPool for a list of pools that was already read.
+func FindPoolIn(pools []daemons.Pool, name string) (daemons.Pool, error) {
 	var names []string
 	for _, pool := range pools {
 		if pool.Name == name {
@@ -75,7 +75,7 @@ func PoolNamed(pools []daemons.Pool, name string) (daemons.Pool, error) {
 	if len(names) == 0 {
 		return daemons.Pool{}, fmt.Errorf("pool %q not found, and the cluster has no pools\ncreate one with yurtadm join --pool", name)
 	}
-	return daemons.Pool{}, fmt.Errorf("pool %q not found\nthe pools are: %s", name, ui.Some(names))
+	return daemons.Pool{}, fmt.Errorf("pool %q not found\nthe pools are: %s", name, ui.JoinTruncated(names))
 }
 
 // PoolNodes returns the Nodes that have a pool's label.
@@ -97,32 +97,32 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 
 // StablePrograms returns the programs of a pool's last stable revision. A node that joins during a rollout starts
 // with those, and is upgraded with the other nodes.
-func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (release.Offer, error) {
-	d := daemons.Ref(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
+func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (release.MultiArch, error) {
+	d := daemons.NewUnloaded(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {
-		return release.Offer{}, err
+		return release.MultiArch{}, err
 	}
 	template, err := d.Template(pool)
-	if status := d.Progress(pool); status != nil && status.StableRevision != "" {
+	if status := d.SubsetStatus(pool); status != nil && status.StableRevision != "" {
 		var stable appsv1.ControllerRevision
 		if err = s.API.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Name + "-" + status.StableRevision}, &stable); err == nil {
 			template, err = apps.RevisionTemplate(&stable)
 		}
 	}
 	if err != nil {
-		return release.Offer{}, err
+		return release.MultiArch{}, err
 	}
 	for _, container := range template.Spec.InitContainers {
-		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.Variable }); variable != nil {
-			return release.Parse[release.Offer]([]byte(variable.Value))
+		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.EnvVar }); variable != nil {
+			return release.Parse[release.MultiArch]([]byte(variable.Value))
 		}
 	}
-	return release.Offer{}, errors.New("the daemon " + render.ProgramsKey + " specifies no programs\nrepair it with yurtadm upgrade --pool " + pool.Name + " --unpin")
+	return release.MultiArch{}, errors.New("the daemon " + render.ProgramsDaemonKey + " specifies no programs\nrepair it with yurtadm upgrade --pool " + pool.Name + " --unpin")
 }
 
-// ReadShared returns the configuration that the cluster publishes for its nodes.
-func (s *Session) ReadShared(ctx context.Context) (shared state.Shared, err error) {
-	stored := &corev1.ConfigMap{ObjectMeta: render.SystemObject(nodeconfig.NodesConfigMap)}
+// ReadSharedConfig returns the configuration that the cluster publishes for its nodes.
+func (s *Session) ReadSharedConfig(ctx context.Context) (shared state.SharedConfig, err error) {
+	stored := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 	if err := s.API.Get(ctx, client.ObjectKeyFromObject(stored), stored); apierrors.IsNotFound(err) {
 		return shared, errors.New("this command requires a cluster created by yurtadm, but ConfigMap kube-system/" + stored.Name + " was not found")
 	} else if err != nil {

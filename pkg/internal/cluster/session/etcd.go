@@ -14,31 +14,31 @@ import (
 )
 
 // EtcdViews returns the status that each control plane's etcd member reports, or nil for an unreachable member.
-func EtcdViews(ctx context.Context, controlPlanes []*Host) []*etcd.View {
-	views := make([]*etcd.View, len(controlPlanes))
+func EtcdViews(ctx context.Context, controlPlanes []*Host) []*etcd.MemberStatus {
+	views := make([]*etcd.MemberStatus, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, h := range controlPlanes {
-		if h.Has.Err == nil && h.Has.EtcdData {
-			wg.Go(func() { views[i], _ = etcd.Ask(ctx, h.Conn) })
+		if h.Observed.Err == nil && h.Observed.EtcdData {
+			wg.Go(func() { views[i], _ = etcd.GetStatus(ctx, h.Conn) })
 		}
 	}
 	wg.Wait()
 	return views
 }
 
-// AskEtcd combines the status of the control planes' etcd members.
-func AskEtcd(ctx context.Context, controlPlanes []*Host) etcd.Health {
+// EtcdHealth combines the status of the control planes' etcd members.
+func EtcdHealth(ctx context.Context, controlPlanes []*Host) etcd.Health {
 	return etcd.HealthOf(EtcdViews(ctx, controlPlanes)...)
 }
 
 // EtcdHosts returns the control planes that this command has logged in to and that have run etcd.
 func (s *Session) EtcdHosts() []*Host {
-	return lists.Filter(s.Installed(s.attemptedHosts()), func(h *Host) bool { return h.Has.EtcdData })
+	return lists.Filter(s.FilterInstalled(s.attemptedHosts()), func(h *Host) bool { return h.Observed.EtcdData })
 }
 
-// Voter returns a control plane with a healthy voting etcd member, other than the member with excludedID. It
+// FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID. It
 // retries during a leader election or a short connection loss.
-func (s *Session) Voter(ctx context.Context, excludedID uint64) (found *Host, err error) {
+func (s *Session) FindEtcdVoter(ctx context.Context, excludedID uint64) (found *Host, err error) {
 	err = await.Until(ctx, "a healthy voting etcd member", 30*time.Second, func(ctx context.Context) error {
 		controlPlanes := s.EtcdHosts()
 		views := EtcdViews(ctx, controlPlanes)

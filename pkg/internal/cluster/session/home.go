@@ -104,9 +104,9 @@ func (h Home) SavedKubeconfig(name string) (string, error) {
 	return h.kubeconfig(spec.Name), nil
 }
 
-// CheckFree prevents a cluster from overwriting the directory of another cluster with the same name. That is
+// CheckNameAvailable prevents a cluster from overwriting the directory of another cluster with the same name. That is
 // allowed if it runs on the other's control planes, because it has then replaced the other.
-func (h Home) CheckFree(spec *clusterfile.Cluster, cluster state.ClusterID) error {
+func (h Home) CheckNameAvailable(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	saved, err := h.Load(spec.Name)
 	if err != nil {
 		return nil // Nothing usable would be lost.
@@ -119,45 +119,45 @@ func (h Home) CheckFree(spec *clusterfile.Cluster, cluster state.ClusterID) erro
 		spec.Name, h.dir(spec.Name))
 }
 
-// Forget removes the saved files of a deleted cluster, unless they belong to another cluster with the same name.
-func (h Home) Forget(spec *clusterfile.Cluster, cluster state.ClusterID) error {
+// RemoveCluster removes the saved files of a deleted cluster, unless they belong to another cluster with the same name.
+func (h Home) RemoveCluster(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	saved, err := h.Load(spec.Name)
-	if err == nil && (h.CheckFree(spec, cluster) != nil || cluster.CACertHash != "" && cmp.Or(saved.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
+	if err == nil && (h.CheckNameAvailable(spec, cluster) != nil || cluster.CACertHash != "" && cmp.Or(saved.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
 		return nil
 	}
 	return os.RemoveAll(h.dir(spec.Name))
 }
 
-// WithLogins returns a copy of the cluster's spec with this operator's SSH settings.
-func (s *Session) WithLogins() *clusterfile.Cluster {
+// SpecWithSSHSettings returns a copy of the cluster's spec with this operator's SSH settings.
+func (s *Session) SpecWithSSHSettings() *clusterfile.Cluster {
 	spec := state.CloneSpec(s.Stored.Spec)
 	spec.Generation, spec.ImageKey = s.Stored.Generation, "" // The cluster record stores the key.
 	spec.CACertHash = s.Cluster.CACertHash
-	if !spec.Protected() {
+	if !spec.HasDeletionProtection() {
 		spec.DeletionProtection = nil // Applying a file with false would disable protection that was enabled later.
 	}
 	if s.Local != nil {
-		spec.SSH = s.flags.Or(s.Local.SSH)
+		spec.SSH = s.flags.WithDefaults(s.Local.SSH)
 	}
 	for i, h := range spec.Hosts {
-		spec.Hosts[i].SSH = s.Login(h)
+		spec.Hosts[i].SSH = s.SSHSettings(h)
 	}
 	return spec
 }
 
 // Export returns the cluster's spec as a Clusterfile, without SSH passwords.
 func (s *Session) Export() ([]byte, error) {
-	if err := s.NeedRecord(); err != nil {
+	if err := s.RequireRecord(); err != nil {
 		return nil, err
 	}
-	spec := s.WithLogins()
+	spec := s.SpecWithSSHSettings()
 	spec.ImageKey = s.Stored.ImageKey
 	return clusterfile.Marshal(spec)
 }
 
-// OldBackups returns the unencrypted backups that earlier releases left in the home directory during upgrades.
+// LegacyBackupsToReport returns the unencrypted backups that earlier releases left in the home directory during upgrades.
 // It writes a marker file, so it returns them only once.
-func (h Home) OldBackups() []string {
+func (h Home) LegacyBackupsToReport() []string {
 	dir := filepath.Join(string(h), "backups")
 	names, _ := fs.Glob(os.DirFS(dir), "*-before-*.backup")
 	if marker := filepath.Join(dir, ".reported"); len(names) == 0 || IsFile(marker) || writePrivateFile(marker, []byte("\n")) != nil {
@@ -177,8 +177,8 @@ func (s *Session) Save() error {
 	if s.Local == nil || s.Stored == nil {
 		return nil
 	}
-	spec := s.WithLogins()
-	if err := s.Home.CheckFree(spec, s.Cluster); err != nil {
+	spec := s.SpecWithSSHSettings()
+	if err := s.Home.CheckNameAvailable(spec, s.Cluster); err != nil {
 		s.Out.Warn("the cluster is not saved for later commands: " + err.Error())
 		return nil
 	}

@@ -21,13 +21,13 @@ const ParallelHosts = 64
 // Host is a host with its connection, which is nil if Has.Err is set.
 type Host struct {
 	state.Host
-	Route host.Target
-	Conn  host.Host
+	SSHTarget host.Target
+	Conn      host.Host
 }
 
-// Reached returns the hosts where the login succeeded.
-func Reached(hosts []*Host) []*Host {
-	return lists.Filter(hosts, func(h *Host) bool { return h.Has.Err == nil })
+// Reachable returns the hosts where the login succeeded.
+func Reachable(hosts []*Host) []*Host {
+	return lists.Filter(hosts, func(h *Host) bool { return h.Observed.Err == nil })
 }
 
 // ControlPlanes returns the hosts that have the control plane role in the spec.
@@ -40,11 +40,11 @@ func States(hosts []*Host) []*state.Host {
 	return lists.Map(hosts, func(h *Host) *state.Host { return &h.Host })
 }
 
-// Installed returns the hosts that are installed as control planes of this cluster. A host that was
+// FilterInstalled returns the hosts that are installed as control planes of this cluster. A host that was
 // reinstalled or replaced has neither the keys nor the image store.
-func (s *Session) Installed(controlPlanes []*Host) []*Host {
+func (s *Session) FilterInstalled(controlPlanes []*Host) []*Host {
 	return lists.Filter(controlPlanes, func(h *Host) bool {
-		return h.Has.BelongsTo(s.Cluster.CACertHash) && (h.Has.Config == nil || h.Has.Config.ServeStore)
+		return h.Observed.BelongsTo(s.Cluster.CACertHash) && (h.Observed.Config == nil || h.Observed.Config.ServeStore)
 	})
 }
 
@@ -83,9 +83,9 @@ func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host 
 		hosts[i], tried[k], s.hosts = h, h, append(s.hosts, h)
 		s.closers = append(s.closers, h.close)
 		group.Go(func() error {
-			h.Route = s.Route(ctx, spec)
+			h.SSHTarget = s.ResolveSSHTarget(ctx, spec)
 			if err := s.connect(ctx, h, s.SSHLogin(spec)); err != nil {
-				h.Has = state.ObservedHost{Err: err}
+				h.Observed = state.ObservedHost{Err: err}
 			}
 			return nil
 		})
@@ -95,7 +95,7 @@ func (s *Session) LogIn(ctx context.Context, listed []clusterfile.Host) []*Host 
 }
 
 func (s *Session) connect(ctx context.Context, h *Host, login host.Login) error {
-	end := s.Out.Detail(h.Address, "log in")
+	end := s.Out.StartDetail(h.Address, "log in")
 	conn, remoteIP, err := s.dialer.Dial(ctx, login)
 	if end(err); err != nil {
 		return err
@@ -116,10 +116,10 @@ func (s *Session) LocalHost(ctx context.Context, from netip.Addr) (*Host, error)
 func (s *Session) Reinspect(ctx context.Context) {
 	var group errgroup.Group
 	group.SetLimit(ParallelHosts)
-	for _, h := range Reached(s.attemptedHosts()) {
+	for _, h := range Reachable(s.attemptedHosts()) {
 		group.Go(func() error {
-			if err := h.inspect(ctx, h.Has.IP); err != nil {
-				h.Has = state.ObservedHost{Err: err}
+			if err := h.inspect(ctx, h.Observed.IP); err != nil {
+				h.Observed = state.ObservedHost{Err: err}
 			}
 			return nil
 		})
@@ -132,7 +132,7 @@ func (s *Session) Reinspect(ctx context.Context) {
 func (s *Session) RetryUnreachable() {
 	s.hostsMu.Lock()
 	defer s.hostsMu.Unlock()
-	s.hosts = lists.Filter(s.hosts, func(h *Host) bool { return h.Has.Err == nil || h.Conn == nil && !h.Unreachable() })
+	s.hosts = lists.Filter(s.hosts, func(h *Host) bool { return h.Observed.Err == nil || h.Conn == nil && !h.IsUnreachable() })
 }
 
 func (s *Session) attemptedHosts() []*Host {
@@ -150,8 +150,8 @@ func (h *Host) close() {
 // WarnSkipped prints a warning for each host where the login failed.
 func (s *Session) WarnSkipped(hosts ...*Host) {
 	for _, h := range hosts {
-		if h.Has.Err != nil {
-			s.Out.Warn(fmt.Sprintf("%s is skipped: %s", h.Address, failure.FirstLine(h.Has.Err)))
+		if h.Observed.Err != nil {
+			s.Out.Warn(fmt.Sprintf("%s is skipped: %s", h.Address, failure.FirstLine(h.Observed.Err)))
 		}
 	}
 }
@@ -160,8 +160,8 @@ func (s *Session) WarnSkipped(hosts ...*Host) {
 func LoginProblems(hosts []*Host) []failure.Problem {
 	var problems []failure.Problem
 	for _, h := range hosts {
-		if h.Has.Err != nil {
-			problems = append(problems, failure.Problem{Where: h.Address, Text: h.Has.Err.Error()})
+		if h.Observed.Err != nil {
+			problems = append(problems, failure.Problem{Where: h.Address, Text: h.Observed.Err.Error()})
 		}
 	}
 	return problems
@@ -182,7 +182,7 @@ func (s *Session) InstalledControlPlanes(ctx context.Context) ([]*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	controlPlanes := lists.Filter(s.Installed(all), func(h *Host) bool { return h.Has.Release != nil })
+	controlPlanes := lists.Filter(s.FilterInstalled(all), func(h *Host) bool { return h.Observed.Release != nil })
 	if len(controlPlanes) == 0 {
 		return nil, NewNoControlPlaneError(all)
 	}

@@ -20,7 +20,7 @@ type loggingHost struct {
 }
 
 func (h loggingHost) Run(ctx context.Context, cmd host.Command) error {
-	end := h.Out.Detail(h.Address, cmd.String())
+	end := h.Out.StartDetail(h.Address, cmd.String())
 	err := h.Host.Run(ctx, cmd)
 	end(err)
 	return err
@@ -34,16 +34,16 @@ func (h loggingHost) Write(ctx context.Context, files ...host.File) error {
 	counted := slices.Clone(files)
 	for i, file := range files {
 		names = append(names, fmt.Sprintf("%s (%s)", file.Path, ui.Bytes(file.Size)))
-		counted[i].Skipped = ui.TaskOf(ctx).Skipped
+		counted[i].OnSkip = ui.TaskFromContext(ctx).AddSkipped
 		counted[i].Open = func() (io.ReadCloser, error) {
 			content, err := file.Open()
 			if err != nil {
 				return nil, err
 			}
-			return ui.TaskOf(ctx).Counting(content), nil
+			return ui.TaskFromContext(ctx).CountReads(content), nil
 		}
 	}
-	end := h.Out.Detail(h.Address, "write "+strings.Join(names, ", "))
+	end := h.Out.StartDetail(h.Address, "write "+strings.Join(names, ", "))
 	err := h.Host.Write(ctx, counted...)
 	end(err)
 	return err
@@ -56,7 +56,7 @@ type prompter struct {
 }
 
 func (s *Session) prompter() host.Prompter {
-	if terminal := host.Terminal(os.Stdin, os.Stderr); terminal != nil {
+	if terminal := host.NewTerminalPrompter(os.Stdin, os.Stderr); terminal != nil {
 		return prompter{terminal, s.Out}
 	}
 	return nil

@@ -47,8 +47,10 @@ func (controlPlanes StoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.Re
 // fallbackBlobs reads a blob from the first source, and from the second if that fails.
 type fallbackBlobs [2]image.Blobs
 
-// FirstOf returns a blob source that tries primary, and then fallback.
-func FirstOf(primary, fallback image.Blobs) image.Blobs { return fallbackBlobs{primary, fallback} }
+// BlobsWithFallback returns a blob source that tries primary, and then fallback.
+func BlobsWithFallback(primary, fallback image.Blobs) image.Blobs {
+	return fallbackBlobs{primary, fallback}
+}
 
 // Open implements image.Blobs.
 func (b fallbackBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
@@ -63,7 +65,7 @@ type LazyStore struct{ Session *Session }
 
 // Open implements image.Blobs.
 func (s LazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	return StoreBlobs(s.Session.Installed(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.Stored.Spec)))).Open(ctx, digest)
+	return StoreBlobs(s.Session.FilterInstalled(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.Stored.Spec)))).Open(ctx, digest)
 }
 
 type registryKey struct{}
@@ -80,7 +82,7 @@ func addRegistryOptions(ctx context.Context, options source.Options) source.Opti
 
 // PeekImage opens a cluster image without reading or pulling its files and layers. The caller closes it.
 func PeekImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
-	return source.Peek(ctx, ref, addRegistryOptions(ctx, options))
+	return source.OpenMetadata(ctx, ref, addRegistryOptions(ctx, options))
 }
 
 // OpenImage opens and verifies a cluster image. It stays open until the session is closed.

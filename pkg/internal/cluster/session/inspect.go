@@ -20,7 +20,7 @@ import (
 // installStateScript prints pairs of a key and a value, each terminated by a NUL. No private key leaves the host.
 const installStateScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 file() { [ ! -e "$2" ] || pair "$1" "$(cat "$2")"; }
-etcd() { sed -n "s/^ *- --$1=//p" ` + state.GoodManifests + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }
+etcd() { sed -n "s/^ *- --$1=//p" ` + state.LastGoodManifestsDir + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }
 ! ` + nodeconfig.IsInstalled + ` || pair managed ''
 pair machine-id "$(cat /etc/machine-id 2>/dev/null || true)"
 file identity ` + state.IdentityFile + `
@@ -36,22 +36,22 @@ pair etcd-state "$(etcd initial-cluster-state)"
 // inspect gathers all facts that a command needs about a host. connectedIP is an address at which it was reached.
 func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 	return ReadWithTimeout(ctx, func(ctx context.Context) error {
-		facts, err := host.Gather(ctx, h.Conn, lists.Map(state.Folders(), func(f state.Folder) string { return f.Path })...)
+		facts, err := host.GatherFacts(ctx, h.Conn, lists.Map(state.RequiredDirs(), func(f state.RequiredDir) string { return f.Path })...)
 		if err != nil {
 			return err
 		}
-		found := state.Host{Host: h.Host.Host, Has: state.ObservedHost{Facts: facts}}
+		found := state.Host{Host: h.Host.Host, Observed: state.ObservedHost{Facts: facts}}
 		if err := readInstallState(ctx, h.Conn, &found); err != nil {
 			return err
 		}
-		if config := found.Has.Config; config != nil {
-			found.Want.Name, found.Want.Edge, found.Want.CRISocket = config.Name, config.Edge, config.CRISocket
+		if config := found.Observed.Config; config != nil {
+			found.Desired.Name, found.Desired.Edge, found.Desired.CRISocket = config.Name, config.Edge, config.CRISocket
 			if config.Forwarded {
-				found.Want.Forwarded = config.ControlPlanes
+				found.Desired.Forwarded = config.ControlPlanes
 			}
 		}
-		found.Has.IP = selectNodeIP(&found, connectedIP)
-		found.Want.Name, found.Want.ID = cmp.Or(found.Want.Name, found.Has.Identity.Node), cmp.Or(found.Has.Identity.ID, rand.Text())
+		found.Observed.IP = selectNodeIP(&found, connectedIP)
+		found.Desired.Name, found.Desired.ID = cmp.Or(found.Desired.Name, found.Observed.Identity.Node), cmp.Or(found.Observed.Identity.ID, rand.Text())
 		h.Host = found
 		return nil
 	})
@@ -61,29 +61,29 @@ func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 // The SSH configuration may map the listed address to another network.
 func selectNodeIP(h *state.Host, connectedIP netip.Addr) netip.Addr {
 	var configured netip.Addr
-	if h.Has.Config != nil {
-		configured = h.Has.Config.Address
+	if h.Observed.Config != nil {
+		configured = h.Observed.Config.Address
 	}
 	listed, _ := netip.ParseAddr(h.Address)
-	address, _ := h.Has.Facts.ClusterAddress(configured, listed, connectedIP)
+	address, _ := h.Observed.Facts.ClusterAddress(configured, listed, connectedIP)
 	return address
 }
 
 // CheckIdentity verifies that the connection still goes to the expected machine. After a reconnect, another
 // machine may have the address.
 func (h *Host) CheckIdentity(ctx context.Context, expected state.Fingerprint) error {
-	found := state.Host{Has: state.ObservedHost{Facts: &host.Facts{}}}
+	found := state.Host{Observed: state.ObservedHost{Facts: &host.Facts{}}}
 	if err := readInstallState(ctx, h.Conn, &found); err != nil {
 		return err
 	}
-	if !expected.Matches(found.Has.Fingerprint()) {
+	if !expected.Matches(found.Observed.Fingerprint()) {
 		return fmt.Errorf("%s is no longer the machine that the plan was made for, so it was skipped\nrun the command again to make a new plan", h.Address)
 	}
 	return nil
 }
 
 func readInstallState(ctx context.Context, conn host.Host, h *state.Host) error {
-	out, err := host.Output(ctx, conn, host.Script(installStateScript, nodeconfig.KubeletCert, release.Current+"/"+release.Manifest))
+	out, err := host.Output(ctx, conn, host.Script(installStateScript, nodeconfig.KubeletCert, release.CurrentLink+"/"+release.Manifest))
 	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2 && err == nil; fields = fields[2:] {
 		err = setInstallState(h, fields[0], fields[1])
 	}
@@ -94,38 +94,38 @@ func readInstallState(ctx context.Context, conn host.Host, h *state.Host) error 
 func setInstallState(h *state.Host, key, value string) (err error) {
 	switch key {
 	case "managed":
-		h.Has.Managed = true
+		h.Observed.Managed = true
 	case "machine-id":
-		h.Has.Facts.MachineID = strings.TrimSpace(value)
+		h.Observed.Facts.MachineID = strings.TrimSpace(value)
 	case "identity":
-		h.Has.Identity, err = state.ParseIdentity([]byte(value))
+		h.Observed.Identity, err = state.ParseIdentity([]byte(value))
 	case "ca":
-		if h.Has.CACertHash, err = state.HashCACert([]byte(value)); err != nil && h.Has.Identity.ID == "" {
-			h.Has.CACertHash = "unreadable" // Without an identity file, the host is treated as part of another cluster.
+		if h.Observed.CACertHash, err = state.HashCACert([]byte(value)); err != nil && h.Observed.Identity.ID == "" {
+			h.Observed.CACertHash = "unreadable" // Without an identity file, the host is treated as part of another cluster.
 		}
 		return nil
 	case "cluster":
-		h.Has.ClusterName = value
+		h.Observed.ClusterName = value
 	case "etcd-data":
-		h.Has.EtcdData = true
+		h.Observed.EtcdData = true
 	case "etcd-peers":
-		h.Want.EtcdStart.Peers = value
+		h.Desired.EtcdBootstrap.InitialCluster = value
 	case "etcd-state":
-		h.Want.EtcdStart.Joins = value == "existing"
+		h.Desired.EtcdBootstrap.JoinExisting = value == "existing"
 	case "cert":
 		if certs, err := certutil.ParseCertsPEM([]byte(value)); err == nil {
-			h.Has.KubeletCert = certs[0]
+			h.Observed.KubeletCert = certs[0]
 		}
 	case "settings":
 		if config, err := nodeconfig.Parse([]byte(value)); err == nil {
-			h.Has.Config = &config
+			h.Observed.Config = &config
 		}
 	case "release":
 		installed, err := release.Parse[release.Release]([]byte(value))
 		if err != nil {
-			return fmt.Errorf("%s: %w", release.Current, err)
+			return fmt.Errorf("%s: %w", release.CurrentLink, err)
 		}
-		h.Has.Release = &installed
+		h.Observed.Release = &installed
 	}
 	return err
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// ReadKeys reads the keys that all control planes share, from one that has them.
-func (s *Session) ReadKeys(ctx context.Context, controlPlanes []*Host) (*pki.Shared, error) {
-	controlPlanes = lists.Filter(s.Installed(controlPlanes), func(h *Host) bool { return h.Has.CACertHash != "" })
+// ReadSharedKeys reads the keys that all control planes share, from one that has them.
+func (s *Session) ReadSharedKeys(ctx context.Context, controlPlanes []*Host) (*pki.Shared, error) {
+	controlPlanes = lists.Filter(s.FilterInstalled(controlPlanes), func(h *Host) bool { return h.Observed.CACertHash != "" })
 	if len(controlPlanes) == 0 {
 		return nil, errors.New("no control plane has the cluster's keys\nrestore a backup with yurtadm restore")
 	}

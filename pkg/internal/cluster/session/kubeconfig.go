@@ -47,7 +47,7 @@ func (s *Session) MergeKubeconfig() error {
 		err = writePrivateFile(path, text)
 	}
 	if err == nil {
-		s.Out.Say(fmt.Sprintf("Added the cluster to %s. Try: kubectl --context %s get nodes", path, admin.CurrentContext))
+		s.Out.Print(fmt.Sprintf("Added the cluster to %s. Try: kubectl --context %s get nodes", path, admin.CurrentContext))
 	}
 	return err
 }
@@ -66,11 +66,11 @@ func (s *Session) reachableKubeconfig() *clientcmdapi.Config {
 func (s *Session) FetchKubeconfig(ctx context.Context, spec *clusterfile.Cluster, controlPlanes []*Host) error {
 	var servers []string
 	for _, controlPlane := range state.ControlPlanes(spec) {
-		servers = append(servers, apiServerAddress(s.Route(ctx, controlPlane)))
+		servers = append(servers, apiServerAddress(s.ResolveSSHTarget(ctx, controlPlane)))
 	}
 	var problems []failure.Problem
-	for _, h := range Reached(controlPlanes) {
-		if s.Cluster.CACertHash != "" && h.Has.Foreign(s.Cluster.CACertHash) {
+	for _, h := range Reachable(controlPlanes) {
+		if s.Cluster.CACertHash != "" && h.Observed.BelongsToOtherCluster(s.Cluster.CACertHash) {
 			continue
 		}
 		admin, err := host.ReadFile(ctx, h.Conn, state.AdminKubeconfig)

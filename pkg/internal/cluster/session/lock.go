@@ -83,8 +83,8 @@ func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Cont
 	l.mu.Lock()
 	l.holder, l.cancels = cmp.Or(l.holder, LockHolder()), append(l.cancels, cancel)
 	l.mu.Unlock()
-	for _, h := range Reached(controlPlanes) {
-		if h.Has.Foreign(s.Cluster.CACertHash) || slices.Contains(l.hosts(), h) {
+	for _, h := range Reachable(controlPlanes) {
+		if h.Observed.BelongsToOtherCluster(s.Cluster.CACertHash) || slices.Contains(l.hosts(), h) {
 			continue
 		}
 		release, err := s.acquireHostLock(ctx, h)
@@ -110,13 +110,13 @@ func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(),
 	const timeout = 10 * time.Minute
 	var waiting *ui.Task
 	for start := time.Now(); ; {
-		release, err = host.Hold(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h, err) })
+		release, err = host.AcquireLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder, func(err error) { _ = s.lock.markLost(h, err) })
 		lockedErr, isLocked := errors.AsType[*host.LockedError](err)
 		if !isLocked || !strings.HasPrefix(lockedErr.Holder, maintenance.Name+" ") || time.Since(start) > timeout {
 			return release, err
 		}
 		if waiting == nil {
-			waiting = s.Out.Begin(ui.InCluster, stepid.WaitLock.Named("wait for lock held by "+lockedErr.Holder))
+			waiting = s.Out.StartTask(ui.ClusterTarget, stepid.WaitLock.Named("wait for lock held by "+lockedErr.Holder))
 			defer waiting.End()
 		}
 		select {
@@ -135,7 +135,7 @@ func (s *Session) CheckLock(ctx context.Context) error {
 		err := await.Until(ctx, "the lock", 10*time.Second, func(ctx context.Context) error {
 			err := host.CheckLock(ctx, h.Conn, nodeconfig.LockFile, s.lock.holder)
 			if _, isLocked := errors.AsType[*host.LockedError](err); isLocked {
-				return await.GiveUp(err)
+				return await.Permanent(err)
 			}
 			return err
 		})
@@ -151,7 +151,7 @@ func (s *Session) Unlock() { s.unlock(func(*Host) bool { return true }) }
 
 // UnlockHost releases the lock on a control plane that has left the cluster.
 func (s *Session) UnlockHost(removed *Host) {
-	s.unlock(func(h *Host) bool { return h.Has.SameMachine(removed.Has) })
+	s.unlock(func(h *Host) bool { return h.Observed.IsSameMachine(removed.Observed) })
 }
 
 func (s *Session) unlock(matches func(*Host) bool) {
@@ -168,7 +168,7 @@ func (s *Session) unlock(matches func(*Host) bool) {
 // LockCluster logs in to the control planes in the cluster record, acquires the lock and reads the record
 // again. It returns the lock's context, and the reachable, installed control planes.
 func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, error) {
-	if err := s.NeedRecord(); err != nil {
+	if err := s.RequireRecord(); err != nil {
 		return nil, nil, err
 	}
 	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
@@ -182,10 +182,10 @@ func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, er
 		return nil, nil, err
 	}
 	s.WarnSkipped(controlPlanes...)
-	if err := cmp.Or(s.ReadRecord(ctx), s.NeedRecord()); err != nil {
+	if err := cmp.Or(s.ReadRecord(ctx), s.RequireRecord()); err != nil {
 		return nil, nil, err
 	}
-	installed := s.Installed(controlPlanes)
+	installed := s.FilterInstalled(controlPlanes)
 	if len(installed) == 0 {
 		return nil, nil, failure.Refuse("none of the addresses in the cluster record is a control plane of this cluster", "correct them in the Clusterfile, and run yurtadm apply")
 	}
@@ -195,7 +195,7 @@ func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, er
 // CheckMajority requires a majority of the control planes to be reachable. With fewer, the lock cannot exclude
 // another run.
 func CheckMajority(controlPlanes []*Host) error {
-	if reachable := len(Reached(controlPlanes)); reachable <= len(controlPlanes)/2 {
+	if reachable := len(Reachable(controlPlanes)); reachable <= len(controlPlanes)/2 {
 		return &failure.List{
 			Headline: fmt.Sprintf("%d of %d control planes are reachable, but a change requires %d. Nothing was changed.", reachable, len(controlPlanes), len(controlPlanes)/2+1),
 			Problems: LoginProblems(controlPlanes),

@@ -22,23 +22,23 @@ const (
 	passphraseEnvVar = "YURTADM_SSH_PASSPHRASE"
 )
 
-// Login returns this operator's SSH settings for a host. The cluster record stores only the user and port.
-func (s *Session) Login(h clusterfile.Host) clusterfile.SSH {
+// SSHSettings returns this operator's SSH settings for a host. The cluster record stores only the user and port.
+func (s *Session) SSHSettings(h clusterfile.Host) clusterfile.SSH {
 	if login, joining := s.logins[h.Address]; joining {
 		return login
 	}
 	if s.Local == nil {
-		return s.flags.Or(h.SSH)
+		return s.flags.WithDefaults(h.SSH)
 	}
 	if known := state.FindHost(s.Local, h.Address); known != nil {
-		return s.flags.Or(known.SSH)
+		return s.flags.WithDefaults(known.SSH)
 	}
-	return s.flags.Or(h.SSH).Or(s.Local.SSH)
+	return s.flags.WithDefaults(h.SSH).WithDefaults(s.Local.SSH)
 }
 
 // SSHLogin extends SSHSettings with the secrets from the environment and with terminal prompts.
 func (s *Session) SSHLogin(h clusterfile.Host) host.Login {
-	login := s.Login(h)
+	login := s.SSHSettings(h)
 	return host.Login{
 		Address: h.Address, Port: login.Port, User: login.User, Key: login.Key, KnownHosts: login.KnownHosts, ConfigFile: login.Config,
 		Password:   cmp.Or(string(login.Password), os.Getenv(passwordEnvVar), string(s.fallbackPassword)),
@@ -47,28 +47,28 @@ func (s *Session) SSHLogin(h clusterfile.Host) host.Login {
 	}
 }
 
-// Route resolves a host through the SSH configuration. It ignores an error, because the login reports it.
-func (s *Session) Route(ctx context.Context, h clusterfile.Host) host.Target {
+// ResolveSSHTarget resolves a host through the SSH configuration. It ignores an error, because the login reports it.
+func (s *Session) ResolveSSHTarget(ctx context.Context, h clusterfile.Host) host.Target {
 	target, _ := s.dialer.Resolve(ctx, s.SSHLogin(h))
 	target.HostName = cmp.Or(target.HostName, h.Address)
 	return target
 }
 
 func (s *Session) isBehindJumpHost(ctx context.Context, spec *clusterfile.Cluster) bool {
-	return slices.ContainsFunc(state.ControlPlanes(spec), func(h clusterfile.Host) bool { return s.Route(ctx, h).Proxied })
+	return slices.ContainsFunc(state.ControlPlanes(spec), func(h clusterfile.Host) bool { return s.ResolveSSHTarget(ctx, h).Proxied })
 }
 
 // dialAPI tunnels through SSH to a control plane that is reachable only through a jump host.
 func (s *Session) dialAPI(ctx context.Context, network, address string) (net.Conn, error) {
-	controlPlanes := lists.Filter(Reached(ControlPlanes(s.attemptedHosts())), func(h *Host) bool { return h.Route.Proxied && apiServerAddress(h.Route) == address })
+	controlPlanes := lists.Filter(Reachable(ControlPlanes(s.attemptedHosts())), func(h *Host) bool { return h.SSHTarget.Proxied && apiServerAddress(h.SSHTarget) == address })
 	if len(controlPlanes) > 0 {
-		return controlPlanes[0].Conn.Dial(ctx, netip.AddrPortFrom(controlPlanes[0].Has.IP, nodeconfig.APIServerPort).String())
+		return controlPlanes[0].Conn.Dial(ctx, netip.AddrPortFrom(controlPlanes[0].Observed.IP, nodeconfig.APIServerPort).String())
 	}
 	return (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
 }
 
-// SetLogin overrides the SSH settings for one host.
-func (s *Session) SetLogin(address string, login clusterfile.SSH) {
+// SetSSHSettings overrides the SSH settings for one host.
+func (s *Session) SetSSHSettings(address string, login clusterfile.SSH) {
 	if s.logins == nil {
 		s.logins = map[string]clusterfile.SSH{}
 	}

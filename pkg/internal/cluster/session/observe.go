@@ -26,10 +26,10 @@ func (s *Session) Observe(ctx context.Context, hosts []*Host) (*state.Observed, 
 		observed.Revoked, err = s.ReadRevoked(groupCtx)
 		return err
 	})
-	observed.Etcd = AskEtcd(groupCtx, s.EtcdHosts())
+	observed.Etcd = EtcdHealth(groupCtx, s.EtcdHosts())
 	err := group.Wait()
 	for i := range nodes.Items {
-		observed.Nodes[nodes.Items[i].Name] = state.NodeOf(&nodes.Items[i])
+		observed.Nodes[nodes.Items[i].Name] = state.NewNode(&nodes.Items[i])
 	}
 	return observed, err
 }

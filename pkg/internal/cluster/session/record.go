@@ -60,7 +60,7 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 func (s *Session) useRecord(record *state.Record, from string) error {
 	found := state.ClusterID{Name: record.Spec.Name, CACertHash: cmp.Or(record.CACertHash, s.Cluster.CACertHash)}
 	if expected := s.Cluster; cmp.Or(expected.Name, found.Name) != found.Name || cmp.Or(expected.CACertHash, found.CACertHash) != found.CACertHash {
-		return &state.WrongClusterError{Host: from, Asked: expected, Found: found}
+		return &state.WrongClusterError{Host: from, Expected: expected, Found: found}
 	}
 	if s.Stored = record; s.Cluster != found {
 		s.Cluster = found
@@ -74,8 +74,8 @@ func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
 // RecordDeleted reports whether Stored comes from a control plane's copy, because the Secret is missing.
 func (s *Session) RecordDeleted() bool { return s.Stored != nil && s.secret == nil }
 
-// NeedRecord returns an error if the cluster record is not available.
-func (s *Session) NeedRecord() error {
+// RequireRecord returns an error if the cluster record is not available.
+func (s *Session) RequireRecord() error {
 	const secret = "kube-system/" + nodeconfig.RecordSecret
 	switch {
 	case s.Stored != nil:
@@ -104,7 +104,7 @@ func (s *Session) withGeneration(record *state.Record, generation int64) *state.
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 	updated := s.withGeneration(record, record.Generation)
 	if s.Stored != nil {
-		updated.Advance(s.Stored, s.FileID)
+		updated.AdvanceGeneration(s.Stored, s.FileID)
 	} else {
 		updated.Generation++
 	}
@@ -112,7 +112,7 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 	if err != nil {
 		return err
 	}
-	secret := &corev1.Secret{ObjectMeta: render.SystemObject(nodeconfig.RecordSecret), Type: recordType, Data: data}
+	secret := &corev1.Secret{ObjectMeta: render.KubeSystemMeta(nodeconfig.RecordSecret), Type: recordType, Data: data}
 	if s.secret == nil {
 		err = s.API.Create(ctx, secret)
 	} else {
@@ -136,7 +136,7 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 		}
 		if s.Stored == nil {
 			if hadRecord {
-				return s.NeedRecord()
+				return s.RequireRecord()
 			}
 			return nil
 		}
@@ -144,7 +144,7 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 		if edit(edited); s.IsStored(edited) {
 			return nil
 		}
-		defer s.Out.Begin(ui.InCluster, stepid.UpdateRecord.Named("update cluster record")).End()
+		defer s.Out.StartTask(ui.ClusterTarget, stepid.UpdateRecord.Named("update cluster record")).End()
 		if err := s.StoreRecord(ctx, edited); err != nil {
 			return err
 		}
@@ -158,10 +158,10 @@ func (s *Session) copyRecord(ctx context.Context) {
 	text, _ := json.Marshal(s.secret.Data)
 	var wg sync.WaitGroup
 	// A node may now have a control plane's address.
-	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Has.IsNode() }) {
+	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Observed.IsNode() }) {
 		wg.Go(func() {
 			// Write nothing to a host before its state has been saved for a later reset.
-			managed, err := host.Holds(ctx, h.Conn, nodeconfig.IsInstalled)
+			managed, err := host.CheckCondition(ctx, h.Conn, nodeconfig.IsInstalled)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))
 			}
@@ -180,7 +180,7 @@ var ErrAPIDown = errors.New("these hosts already have a cluster, but its Kuberne
 // the Secret was deleted, from the newest copy. If the hosts have no cluster yet, Stored stays nil, and
 // bootstrapRecord is the record that an interrupted init left, if any.
 func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootstrapRecord *state.Record, err error) {
-	controlPlanes = s.Installed(controlPlanes)
+	controlPlanes = s.FilterInstalled(controlPlanes)
 	apiErr := s.FetchKubeconfig(ctx, s.Local, controlPlanes)
 	if apiErr == nil {
 		if apiErr = s.ReadRecord(ctx); s.Stored != nil || isWrongCluster(apiErr) {
@@ -197,7 +197,7 @@ func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootst
 		}
 	}
 	switch {
-	case recordCopy == nil && !slices.ContainsFunc(controlPlanes, func(h *Host) bool { return h.Has.EtcdData }):
+	case recordCopy == nil && !slices.ContainsFunc(controlPlanes, func(h *Host) bool { return h.Observed.EtcdData }):
 		return nil, nil
 	case apiErr != nil:
 		return nil, fmt.Errorf("%w: %w", ErrAPIDown, apiErr)

@@ -12,14 +12,14 @@ import (
 )
 
 // ReadRevoked returns the names of the revoked nodes, each with the certificates that are now allowed for it.
-func (s *Session) ReadRevoked(ctx context.Context) (nodeconfig.Removed, error) {
+func (s *Session) ReadRevoked(ctx context.Context) (nodeconfig.RevokedNodes, error) {
 	list := render.RevokedNodes()
 	err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list)
 	return list.Data, client.IgnoreNotFound(err)
 }
 
 // EditRevoked changes the list of revoked nodes.
-func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)) error {
+func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.RevokedNodes)) error {
 	backoff := retry.DefaultRetry
 	backoff.Steps = 2 * ParallelHosts
 	return retry.RetryOnConflict(backoff, func() error {
@@ -27,7 +27,7 @@ func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)
 		if err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list); err != nil {
 			return err
 		}
-		edited := nodeconfig.Removed{}
+		edited := nodeconfig.RevokedNodes{}
 		maps.Copy(edited, list.Data)
 		if edit(edited); maps.Equal(edited, list.Data) {
 			return nil
@@ -39,9 +39,9 @@ func (s *Session) EditRevoked(ctx context.Context, edit func(nodeconfig.Removed)
 
 // AllowCertificates allows the hosts' current certificates, for node names that were revoked earlier.
 func (s *Session) AllowCertificates(ctx context.Context, hosts []*Host) error {
-	return s.EditRevoked(ctx, func(revoked nodeconfig.Removed) {
+	return s.EditRevoked(ctx, func(revoked nodeconfig.RevokedNodes) {
 		for _, h := range hosts {
-			revoked.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
+			revoked.Allow(h.Name(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 		}
 	})
 }

@@ -65,8 +65,8 @@ type Target struct {
 	Clusterfile *clusterfile.Cluster
 	Kubeconfig  string
 	SSH         clusterfile.SSH
-	// SparePassword is used for hosts that have no other password.
-	SparePassword clusterfile.Secret
+	// FallbackPassword is used for hosts that have no other password.
+	FallbackPassword clusterfile.Secret
 	// AllowAPIDown is for commands that need only SSH.
 	AllowAPIDown bool
 }
@@ -81,8 +81,8 @@ func New(home Home, local *clusterfile.Cluster, flags clusterfile.SSH, out *ui.P
 	return s
 }
 
-// ForFile is New for init and apply. It sets the defaults on a copy of the user's spec, and validates it.
-func ForFile(home Home, userSpec *clusterfile.Cluster, out *ui.Progress) (*Session, error) {
+// NewForClusterfile is New for init and apply. It sets the defaults on a copy of the user's spec, and validates it.
+func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progress) (*Session, error) {
 	spec := state.CloneSpec(userSpec)
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, out)
@@ -114,7 +114,7 @@ func (s *Session) useLocal(spec *clusterfile.Cluster) {
 
 // Open connects to a running cluster.
 func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Session, error) {
-	s := &Session{Home: home, Out: out, flags: target.SSH, fallbackPassword: target.SparePassword}
+	s := &Session{Home: home, Out: out, flags: target.SSH, fallbackPassword: target.FallbackPassword}
 	err := s.open(ctx, target)
 	if err != nil && target.AllowAPIDown && s.Local != nil && s.Local.Validate() == nil && !isWrongCluster(err) {
 		s.Stored, s.API, err = nil, nil, nil
@@ -178,7 +178,7 @@ func (s *Session) openOverSSH(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(Reached(controlPlanes)) == 0 {
+	if len(Reachable(controlPlanes)) == 0 {
 		return NewNoControlPlaneError(controlPlanes)
 	}
 	if err := s.FetchKubeconfig(ctx, s.Local, controlPlanes); err != nil {
@@ -217,5 +217,5 @@ func (s *Session) Spec() (*clusterfile.Cluster, error) {
 	case s.Local != nil:
 		return s.Local, nil
 	}
-	return nil, s.NeedRecord()
+	return nil, s.RequireRecord()
 }

@@ -43,13 +43,13 @@ func TestHomeNeverGuessesOrOverwritesACluster(t *testing.T) {
 	require.ErrorContains(t, err, "--cluster must be one of: farms, shops")
 
 	ours, sameName := state.ClusterID{CACertHash: hash("1")}, state.ClusterID{CACertHash: hash("3")}
-	require.NoError(t, home.Forget(shops, sameName))
+	require.NoError(t, home.RemoveCluster(shops, sameName))
 	require.FileExists(t, home.clusterfile("shops"))
-	require.NoError(t, home.CheckFree(shops, sameName))
+	require.NoError(t, home.CheckNameAvailable(shops, sameName))
 	shops.Hosts[0].Address = "10.9.9.9"
-	require.ErrorContains(t, home.CheckFree(shops, sameName), "already have a cluster named shops")
-	require.NoError(t, home.CheckFree(shops, ours))
-	require.NoError(t, home.Forget(shops, ours))
+	require.ErrorContains(t, home.CheckNameAvailable(shops, sameName), "already have a cluster named shops")
+	require.NoError(t, home.CheckNameAvailable(shops, ours))
+	require.NoError(t, home.RemoveCluster(shops, ours))
 	require.NoDirExists(t, home.dir("shops"))
 }
 
@@ -68,11 +68,11 @@ func TestClusterSavedWithoutCAHashIsIdentifiedByKubeconfig(t *testing.T) {
 
 func TestSelectNodeIPPrefersConfiguredThenListedAddress(t *testing.T) {
 	own, management := netip.MustParseAddr("192.168.0.1"), netip.MustParseAddr("172.16.0.1")
-	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Has: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{management, own}}}}
+	h := &state.Host{Host: clusterfile.Host{Address: own.String()}, Observed: state.ObservedHost{Facts: &host.Facts{Addresses: []netip.Addr{management, own}}}}
 	require.Equal(t, own, selectNodeIP(h, management))
 	h.Address = "node1"
 	require.Equal(t, management, selectNodeIP(h, management))
-	h.Has.Config = &nodeconfig.Config{Address: own}
+	h.Observed.Config = &nodeconfig.Config{Address: own}
 	require.Equal(t, own, selectNodeIP(h, netip.IPv6Loopback()))
 }
 
@@ -106,11 +106,11 @@ func TestExportIncludesImageKeyAndNeverDisablesDeletionProtection(t *testing.T) 
 
 func TestLegacyBackupsAreReportedOnceAndKept(t *testing.T) {
 	home := Home(t.TempDir())
-	require.Empty(t, home.OldBackups())
+	require.Empty(t, home.LegacyBackupsToReport())
 	backup := string(home) + "/backups/shops-before-0123456789ab.backup"
 	require.NoError(t, writePrivateFile(backup, []byte("keys")))
-	require.Equal(t, []string{backup}, home.OldBackups())
-	require.Empty(t, home.OldBackups())
+	require.Equal(t, []string{backup}, home.LegacyBackupsToReport())
+	require.Empty(t, home.LegacyBackupsToReport())
 	require.FileExists(t, backup)
 }
 
@@ -118,7 +118,7 @@ func TestClusterfileFromStdinIsIdentifiedByContent(t *testing.T) {
 	id := func(name, image string) string {
 		spec, _, err := clusterfile.Parse(name, []byte("apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nspec: {image: "+image+", hosts: [{ips: 10.0.0.1, roles: master}]}"), "/")
 		require.NoError(t, err)
-		s, err := ForFile("home", spec, ui.NewProgress(io.Discard, ui.Options{}))
+		s, err := NewForClusterfile("home", spec, ui.NewProgress(io.Discard, ui.Options{}))
 		require.NoError(t, err)
 		return s.FileID
 	}

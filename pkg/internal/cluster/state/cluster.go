@@ -20,7 +20,7 @@ type Desired struct {
 	Record *Record
 	PKI    *pki.Shared
 	CACert []byte
-	Shared Shared
+	Shared SharedConfig
 
 	Image *image.Image
 	Blobs image.Blobs
@@ -37,7 +37,7 @@ type Observed struct {
 	Hosts   map[string]*Host
 	Nodes   map[string]Node
 	Etcd    etcd.Health
-	Revoked nodeconfig.Removed
+	Revoked nodeconfig.RevokedNodes
 }
 
 // Node holds the fields of a Node object that the planner needs.
@@ -45,39 +45,39 @@ type Node struct {
 	Pool, MachineID string
 	// Joined is true once a kubelet has reported the node's status.
 	Joined bool
-	// Drained is true if yurtadm has cordoned the node in order to remove it.
-	Drained bool
+	// CordonedForRemoval is true if yurtadm has cordoned the node in order to remove it.
+	CordonedForRemoval bool
 }
 
-// DrainedAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
-const DrainedAnnotation = "yurtadm.io/cordoned-for-removal"
+// CordonedForRemovalAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
+const CordonedForRemovalAnnotation = "yurtadm.io/cordoned-for-removal"
 
-// NodeOf converts a Node object to a Node.
-func NodeOf(node *corev1.Node) Node {
+// NewNode converts a Node object to a Node.
+func NewNode(node *corev1.Node) Node {
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
-		Joined: node.Status.NodeInfo.KubeletVersion != "", Drained: metav1.HasAnnotation(node.ObjectMeta, DrainedAnnotation),
+		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
 	}
 }
 
 // IsRevoked reports whether the cluster has revoked the host's kubelet certificate.
 func (o *Observed) IsRevoked(h *Host) bool {
-	return h.Has.KubeletCert != nil && o.Revoked.Refuses(h.Has.Node(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
+	return h.Observed.KubeletCert != nil && o.Revoked.IsRevoked(h.Observed.Node(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 }
 
 // MemberOf returns the member that matches a host, regardless of address, or nil. If the host or the member has no
 // ID, they are matched by node name and machine ID.
 func (o *Observed) MemberOf(h *Host) *Member {
-	if !h.Has.BelongsTo(o.CACertHash) || h.Has.Cluster().CACertHash == "" {
+	if !h.Observed.BelongsTo(o.CACertHash) || h.Observed.Cluster().CACertHash == "" {
 		return nil
 	}
-	member := o.Record.MemberByNodeName(h.Has.Node())
+	member := o.Record.MemberByNodeName(h.Observed.Node())
 	if member == nil {
 		return nil
 	}
-	matches := member.ID == h.Has.Identity.ID
-	if member.ID == "" || h.Has.Identity.ID == "" {
-		machineID := h.Has.Facts.MachineID
+	matches := member.ID == h.Observed.Identity.ID
+	if member.ID == "" || h.Observed.Identity.ID == "" {
+		machineID := h.Observed.Facts.MachineID
 		matches = cmp.Or(o.Nodes[member.Node].MachineID, machineID) == machineID && !o.IsRevoked(h)
 	}
 	if !matches {

@@ -64,9 +64,9 @@ func (r *Record) Items() map[Item]string {
 	return items
 }
 
-// Advance sets the generation above both r's and old's, and records the source of each change. fileID identifies
+// AdvanceGeneration sets the generation above both r's and old's, and records the source of each change. fileID identifies
 // the Clusterfile that requested the changes. It is empty if a command requested them.
-func (r *Record) Advance(old *Record, fileID string) {
+func (r *Record) AdvanceGeneration(old *Record, fileID string) {
 	before, after := old.Items(), r.Items()
 	allItems := maps.Clone(before)
 	maps.Copy(allItems, after)

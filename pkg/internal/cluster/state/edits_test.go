@@ -17,7 +17,7 @@ func recordAfterCommands(t *testing.T) *Record {
 	now.EnsurePool("new").Site = "mast"
 	FindHost(now.Spec, "10.1.0.5").Pool = "new"
 	now.SetPins(Pins{Name: "one", Image: &ImageRef{Name: "site-v3", Root: rootDescriptor("3")}})
-	now.Advance(old, "")
+	now.AdvanceGeneration(old, "")
 	return now
 }
 
@@ -51,8 +51,8 @@ func TestManuallyUpdatedFileCanRevertCommands(t *testing.T) {
 func TestOldFileDoesNotAddRemovedNodeAgain(t *testing.T) {
 	file := v1alpha1Record(t)
 	stored := v1alpha1Record(t)
-	stored.ForgetNode("till-1")
-	stored.Advance(file, "")
+	stored.RemoveNode("till-1")
+	stored.AdvanceGeneration(file, "")
 	require.Equal(t, []Item{"host 10.1.0.5"}, file.KeepLaterEdits(stored, 0))
 	require.Nil(t, FindHost(file.Spec, "10.1.0.5"))
 }
@@ -65,7 +65,7 @@ func pinInTurn(r *Record, digits ...string) *Record {
 			pins.Image = &ImageRef{Root: rootDescriptor(digit)}
 		}
 		next.SetPins(pins)
-		next.Advance(r, "")
+		next.AdvanceGeneration(r, "")
 		r = next
 	}
 	return r

@@ -23,8 +23,8 @@ import (
 // Host is a host of the spec with its observed and desired state.
 type Host struct {
 	clusterfile.Host
-	Has  ObservedHost
-	Want DesiredHost
+	Observed ObservedHost
+	Desired  DesiredHost
 }
 
 // ObservedHost is the state of a host when a command logged in.
@@ -59,8 +59,8 @@ type DesiredHost struct {
 	CRISocket   string
 	KeepPlugins bool
 	// Forwarded are the addresses through which the host reaches the control planes, if not directly.
-	Forwarded []nodeconfig.Endpoint
-	EtcdStart EtcdStart
+	Forwarded     []nodeconfig.Endpoint
+	EtcdBootstrap EtcdBootstrap
 	// Release is empty unless Architectures includes the host's CPU architecture.
 	Release       release.Release
 	Architectures []string
@@ -69,7 +69,7 @@ type DesiredHost struct {
 }
 
 // Name returns the name of the host's node.
-func (h *Host) Name() string { return cmp.Or(h.Want.Name, h.Has.Facts.Hostname) }
+func (h *Host) Name() string { return cmp.Or(h.Desired.Name, h.Observed.Facts.Hostname) }
 
 // NodeNameRule describes the names that IsNodeName accepts.
 const NodeNameRule = "at most 63 letters, digits, hyphens and dots, with a letter or digit at each end and beside each dot"
@@ -79,9 +79,9 @@ func IsNodeName(name string) bool {
 	return len(validation.IsDNS1123Subdomain(name)) == 0 && len(name) <= validation.LabelValueMaxLength
 }
 
-// Unreachable reports whether no connection to the host could be made. A rejected login does not count.
-func (h *Host) Unreachable() bool {
-	_, ok := errors.AsType[*host.UnreachableError](h.Has.Err)
+// IsUnreachable reports whether no connection to the host could be made. A rejected login does not count.
+func (h *Host) IsUnreachable() bool {
+	_, ok := errors.AsType[*host.UnreachableError](h.Observed.Err)
 	return ok
 }
 
@@ -96,39 +96,39 @@ func (h *Host) JoinStepName() stepid.Name {
 	return stepid.JoinNode.Named(fmt.Sprintf("join node %s to pool %s", h.Name(), h.Pool))
 }
 
-// EtcdStart configures how an etcd member finds its peers at its first start. A member that has data ignores these
+// EtcdBootstrap configures how an etcd member finds its peers at its first start. A member that has data ignores these
 // flags, but they stay set: with kubeadm's defaults, a member that lost its data would bootstrap a new cluster.
-type EtcdStart struct {
-	Peers string
-	Joins bool
+type EtcdBootstrap struct {
+	InitialCluster string
+	JoinExisting   bool
 }
 
 // Args returns the etcd flags.
-func (s EtcdStart) Args() []kubeadm.Arg {
-	args := []kubeadm.Arg{{Name: "initial-cluster", Value: s.Peers}}
-	if s.Joins {
+func (s EtcdBootstrap) Args() []kubeadm.Arg {
+	args := []kubeadm.Arg{{Name: "initial-cluster", Value: s.InitialCluster}}
+	if s.JoinExisting {
 		args = append(args, kubeadm.Arg{Name: "initial-cluster-state", Value: "existing"})
 	}
 	return args
 }
 
-// Offer selects the host's desired release from an offer. A node whose kubelet has been set up keeps its release,
+// SelectRelease selects the host's desired release from an offer. A node whose kubelet has been set up keeps its release,
 // because from then on the controller upgrades it.
-func (h *Host) Offer(offer release.Offer) {
-	h.Want.Architectures = slices.Sorted(maps.Keys(offer.Files))
-	if h.Want.Release = offer.For(h.Has.Facts.Arch); h.Has.Release != nil && !h.ControlPlane {
-		h.Want.Release = *h.Has.Release
+func (h *Host) SelectRelease(offer release.MultiArch) {
+	h.Desired.Architectures = slices.Sorted(maps.Keys(offer.Files))
+	if h.Desired.Release = offer.ForArch(h.Observed.Facts.Arch); h.Observed.Release != nil && !h.ControlPlane {
+		h.Desired.Release = *h.Observed.Release
 	}
 }
 
-// Running returns the host's current release, or the desired one if it has none. SwitchPrograms moves a host to
+// CurrentRelease returns the host's current release, or the desired one if it has none. SwitchPrograms moves a host to
 // the desired release.
-func (h *Host) Running() release.Release {
-	if h.Has.Release != nil {
-		return *h.Has.Release
+func (h *Host) CurrentRelease() release.Release {
+	if h.Observed.Release != nil {
+		return *h.Observed.Release
 	}
-	return h.Want.Release
+	return h.Desired.Release
 }
 
-// Kubeadm returns the path of kubeadm in the desired release. Only that version generates the right flags for the release.
-func (h *Host) Kubeadm() string { return h.Want.Release.Folder() + ProgramDir + "kubeadm" }
+// KubeadmPath returns the path of kubeadm in the desired release. Only that version generates the right flags for the release.
+func (h *Host) KubeadmPath() string { return h.Desired.Release.Dir() + ProgramDir + "kubeadm" }

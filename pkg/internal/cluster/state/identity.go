@@ -67,8 +67,8 @@ func (o ObservedHost) Cluster() ClusterID {
 	return ClusterID{cmp.Or(o.Identity.Cluster, o.ClusterName), cmp.Or(o.CACertHash, o.Identity.CACertHash)}
 }
 
-// Foreign reports whether the host belongs to a cluster with a different CA.
-func (o ObservedHost) Foreign(caCertHash string) bool {
+// BelongsToOtherCluster reports whether the host belongs to a cluster with a different CA.
+func (o ObservedHost) BelongsToOtherCluster(caCertHash string) bool {
 	if !o.Managed {
 		return o.CACertHash != "" || o.EtcdData
 	}
@@ -78,7 +78,9 @@ func (o ObservedHost) Foreign(caCertHash string) bool {
 
 // BelongsTo reports whether yurtadm has set up the host for the cluster with that CA. This includes a host without
 // a CA: its install was interrupted early, or its reset was interrupted late.
-func (o ObservedHost) BelongsTo(caCertHash string) bool { return o.Managed && !o.Foreign(caCertHash) }
+func (o ObservedHost) BelongsTo(caCertHash string) bool {
+	return o.Managed && !o.BelongsToOtherCluster(caCertHash)
+}
 
 // Node returns the name of the node that a host was set up as, or "".
 func (o ObservedHost) Node() string {
@@ -91,8 +93,8 @@ func (o ObservedHost) Node() string {
 // IsNode reports whether the host was set up as a node that is not a control plane.
 func (o ObservedHost) IsNode() bool { return o.Config != nil && !o.Config.ServeStore }
 
-// SameMachine reports whether two addresses may belong to the same machine.
-func (o ObservedHost) SameMachine(other ObservedHost) bool {
+// IsSameMachine reports whether two addresses may belong to the same machine.
+func (o ObservedHost) IsSameMachine(other ObservedHost) bool {
 	if o.Err != nil || other.Err != nil {
 		return false
 	}
@@ -115,38 +117,38 @@ func (f Fingerprint) Matches(found Fingerprint) bool {
 
 // WrongClusterError reports that a host belongs to a different cluster than expected.
 type WrongClusterError struct {
-	Host         string
-	Asked, Found ClusterID
+	Host            string
+	Expected, Found ClusterID
 }
 
 func (e *WrongClusterError) Error() string {
 	return fmt.Sprintf("%s belongs to cluster %s, not to %s. Nothing was changed.\n"+
-		"the Clusterfile or the saved cluster is out of date: use the Clusterfile of that cluster, or use other hosts", e.Host, e.Found, e.Asked)
+		"the Clusterfile or the saved cluster is out of date: use the Clusterfile of that cluster, or use other hosts", e.Host, e.Found, e.Expected)
 }
 
 // IdentifyCluster finds the requested cluster on the control planes, and returns its ID. The result has no CA hash
 // if neither the request nor any control plane has one.
 func IdentifyCluster(requested ClusterID, controlPlanes []*Host) (ClusterID, error) {
-	controlPlanes = lists.Filter(controlPlanes, func(h *Host) bool { return h.Has.Managed && h.Has.Cluster().CACertHash != "" })
+	controlPlanes = lists.Filter(controlPlanes, func(h *Host) bool { return h.Observed.Managed && h.Observed.Cluster().CACertHash != "" })
 	matching := lists.Filter(controlPlanes, func(h *Host) bool {
-		found := h.Has.Cluster()
+		found := h.Observed.Cluster()
 		if requested.CACertHash != "" {
 			return found.CACertHash == requested.CACertHash
 		}
 		// A control plane has no cluster name early in its install. Other nodes may never have one, so for them an empty
 		// name is not a match.
-		return found.Name == requested.Name || found.Name == "" && !h.Has.IsNode()
+		return found.Name == requested.Name || found.Name == "" && !h.Observed.IsNode()
 	})
 	switch {
 	case len(controlPlanes) == 0:
 		return requested, nil
 	case len(matching) == 0:
-		return requested, &WrongClusterError{controlPlanes[0].Address, requested, controlPlanes[0].Has.Cluster()}
+		return requested, &WrongClusterError{controlPlanes[0].Address, requested, controlPlanes[0].Observed.Cluster()}
 	}
-	requested.CACertHash = matching[0].Has.Cluster().CACertHash
+	requested.CACertHash = matching[0].Observed.Cluster().CACertHash
 	for _, h := range matching {
-		if h.Has.Foreign(requested.CACertHash) {
-			return requested, &WrongClusterError{h.Address, requested, h.Has.Cluster()}
+		if h.Observed.BelongsToOtherCluster(requested.CACertHash) {
+			return requested, &WrongClusterError{h.Address, requested, h.Observed.Cluster()}
 		}
 	}
 	return requested, nil

@@ -11,7 +11,7 @@ import (
 )
 
 func newControlPlane(address, name, caCertHash string) *Host {
-	return &Host{Host: clusterfile.Host{Address: address}, Has: ObservedHost{Managed: true, ClusterName: name, CACertHash: caCertHash}}
+	return &Host{Host: clusterfile.Host{Address: address}, Observed: ObservedHost{Managed: true, ClusterName: name, CACertHash: caCertHash}}
 }
 
 func TestClusterIsIdentifiedByCA(t *testing.T) {
@@ -38,7 +38,7 @@ func TestClusterIsIdentifiedByCA(t *testing.T) {
 	require.ErrorContains(t, err, "b belongs to cluster shops (CA 2)")
 
 	tokenNode := newControlPlane("d", "", "4")
-	tokenNode.Has.Config = &nodeconfig.Config{}
+	tokenNode.Observed.Config = &nodeconfig.Config{}
 	_, err = IdentifyCluster(ClusterID{Name: "shops"}, []*Host{tokenNode})
 	require.ErrorContains(t, err, "d belongs to cluster unnamed (CA 4), not to shops.")
 }

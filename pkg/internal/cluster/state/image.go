@@ -19,16 +19,16 @@ type ImageRef struct {
 	Kubernetes string        `json:"kubernetes,omitempty"`
 }
 
-// RefOf returns an image's reference.
-func RefOf(img *image.Image) ImageRef {
+// NewImageRef returns an image's reference.
+func NewImageRef(img *image.Image) ImageRef {
 	root := v1.Descriptor{MediaType: img.Root.MediaType, Size: img.Root.Size, Digest: img.Root.Digest}
 	return ImageRef{Name: img.Name, Root: root, Kubernetes: img.Kubernetes}
 }
 
 func (r ImageRef) String() string { return fmt.Sprintf("%s (%.19s)", r.Name, r.Root.Digest) }
 
-// Same reports whether two references have the same digest. Either may be nil.
-func (r *ImageRef) Same(other *ImageRef) bool {
+// HasSameDigest reports whether two references have the same digest. Either may be nil.
+func (r *ImageRef) HasSameDigest(other *ImageRef) bool {
 	return r == other || r != nil && other != nil && r.Root.Digest == other.Root.Digest
 }
 

@@ -13,7 +13,7 @@ const (
 
 // Type returns the host's desired node type.
 func (h *Host) Type() NodeType {
-	if h.Want.Edge {
+	if h.Desired.Edge {
 		return Edge
 	}
 	return Cloud

@@ -10,8 +10,8 @@ const (
 	// BootstrapRecordFile holds the record until the API server is up, so that an interrupted init resumes with its
 	// original settings.
 	BootstrapRecordFile = ConfigDir + "/founding.json"
-	// GoodManifests holds the last static pod manifests that worked.
-	GoodManifests = ConfigDir + "/manifests"
+	// LastGoodManifestsDir holds the last static pod manifests that worked.
+	LastGoodManifestsDir = ConfigDir + "/manifests"
 
 	ProgramDir        = nodeconfig.ProgramDir
 	ManifestsDir      = nodeconfig.ManifestsDir

@@ -96,7 +96,7 @@ func (r *Record) HostOf(node string) *clusterfile.Host {
 // PutHost adds a host and its member. It replaces any with the same address or node name.
 func (r *Record) PutHost(h clusterfile.Host, member Member) {
 	if sameName := r.MemberByNodeName(member.Node); sameName != nil && sameName.Address != h.Address {
-		r.ForgetNode(member.Node)
+		r.RemoveNode(member.Node)
 	}
 	if specHost := FindHost(r.Spec, h.Address); specHost != nil {
 		*specHost = h
@@ -116,8 +116,8 @@ func (r *Record) RemoveHosts(matches func(clusterfile.Host) bool) {
 	r.Members = lists.Filter(r.Members, func(m Member) bool { return FindHost(r.Spec, m.Address) != nil })
 }
 
-// ForgetNode removes a node's host from the record, if it has one.
-func (r *Record) ForgetNode(node string) {
+// RemoveNode removes a node's host from the record, if it has one.
+func (r *Record) RemoveNode(node string) {
 	if specHost := r.HostOf(node); specHost != nil {
 		address := specHost.Address
 		r.RemoveHosts(func(h clusterfile.Host) bool { return h.Address == address })
@@ -176,8 +176,8 @@ func (r *Record) dropPool(name string) {
 	r.Spec.Pools = lists.Filter(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
 }
 
-// ForgetPool removes a pool and its hosts from the record. Their nodes must already be deleted.
-func (r *Record) ForgetPool(name string) {
+// RemovePool removes a pool and its hosts from the record. Their nodes must already be deleted.
+func (r *Record) RemovePool(name string) {
 	r.dropPool(name)
 	r.RemoveHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }

@@ -184,11 +184,11 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 	return storedSpec{
 		Name: c.Name, Image: c.Image, SSH: storedLogin{c.SSH.User, c.SSH.Port}, ControlPlaneEndpoint: c.ControlPlaneEndpoint,
 		Hosts: lists.Map(c.Hosts, func(h clusterfile.Host) storedHost {
-			login := h.SSH.Or(c.SSH)
+			login := h.SSH.WithDefaults(c.SSH)
 			return storedHost{h.Address, h.ControlPlane, h.Pool, h.Labels, h.Taints, storedLogin{login.User, login.Port}, h.Env}
 		}),
 		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
-		DeletionProtection: c.Protected(), Backup: c.Backup,
+		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup,
 		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain,
 		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
 		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),

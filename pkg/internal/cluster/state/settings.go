@@ -81,7 +81,7 @@ func (r *Record) settings() settings {
 	s.put("spec.backup.schedule", setting{value: policy.Schedule})
 	s.put("spec.backup.keep", setting{value: strconv.Itoa(policy.Keep)})
 	s.put("spec.backup.recipients", setting{value: strings.Join(policy.Recipients, ",")})
-	s.put("spec.deletionProtection", setting{value: strconv.FormatBool(spec.Protected())})
+	s.put("spec.deletionProtection", setting{value: strconv.FormatBool(spec.HasDeletionProtection())})
 	s.put("spec.controlPlaneEndpoint", setting{value: spec.ControlPlaneEndpoint})
 	for name, value := range spec.Env {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})

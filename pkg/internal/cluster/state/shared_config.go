@@ -9,8 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Shared is the part of the record that nodes may read. It has everything that a node needs to join.
-type Shared struct {
+// SharedConfig is the part of the record that nodes may read. It has everything that a node needs to join.
+type SharedConfig struct {
 	nodeconfig.Cluster `json:",inline"`
 	// Sandbox is the name of the pause image.
 	Sandbox string `json:"sandbox"`
@@ -38,13 +38,13 @@ func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
 }
 
 // HasEndpoint reports whether endpoint is one of the cluster's API endpoints.
-func (s Shared) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
+func (s SharedConfig) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
 	return slices.Contains(s.ControlPlanes, endpoint)
 }
 
-// Share returns the configuration that is published to nodes.
-func (r *Record) Share(img *image.Image) Shared {
-	s := Shared{
+// SharedConfig returns the configuration that is published to nodes.
+func (r *Record) SharedConfig(img *image.Image) SharedConfig {
+	s := SharedConfig{
 		Cluster: nodeconfig.Cluster{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
 			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
@@ -58,9 +58,9 @@ func (r *Record) Share(img *image.Image) Shared {
 	return s
 }
 
-// NamesAPIServer reports whether a name or an address is a SAN of the API server certificates.
-func (r *Record) NamesAPIServer(host string) bool {
-	return nodeconfig.Cluster{ControlPlanes: r.APIEndpoints(), APIServerNames: r.extraAPIServerSANs()}.NamesAPIServer(host)
+// IsAPIServerSAN reports whether a name or an address is a SAN of the API server certificates.
+func (r *Record) IsAPIServerSAN(host string) bool {
+	return nodeconfig.Cluster{ControlPlanes: r.APIEndpoints(), APIServerNames: r.extraAPIServerSANs()}.IsAPIServerName(host)
 }
 
 // extraAPIServerSANs returns the SANs of the API server certificates other than APIEndpoints.
@@ -77,7 +77,7 @@ func (r *Record) extraAPIServerSANs() (names []string) {
 	return names
 }
 
-// JoinEndpoints formats endpoints as the argument of yurtadm join.
-func JoinEndpoints(endpoints []nodeconfig.Endpoint) string {
+// FormatEndpoints formats endpoints as the argument of yurtadm join.
+func FormatEndpoints(endpoints []nodeconfig.Endpoint) string {
 	return strings.Join(lists.Map(endpoints, nodeconfig.Endpoint.String), ",")
 }

@@ -44,15 +44,15 @@ func Certificates(ctx context.Context, s *session.Session) ([]Certificate, error
 func readCertificates(ctx context.Context, controlPlanes []*session.Host) ([]Certificate, error) {
 	all := []Certificate{}
 	for _, h := range controlPlanes {
-		certs, err := staticpod.Certificates(ctx, h.Conn)
+		certs, err := staticpod.ReadCertificates(ctx, h.Conn)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", h.Address, err)
 		}
 		for _, cert := range certs {
 			all = append(all, Certificate{h.Address, cert.File, cert.IsCA, metav1.NewTime(cert.NotAfter)})
 		}
-		if h.Has.KubeletCert != nil {
-			all = append(all, Certificate{h.Address, nodeconfig.KubeletCert, false, metav1.NewTime(h.Has.KubeletCert.NotAfter)})
+		if h.Observed.KubeletCert != nil {
+			all = append(all, Certificate{h.Address, nodeconfig.KubeletCert, false, metav1.NewTime(h.Observed.KubeletCert.NotAfter)})
 		}
 	}
 	return all, nil
@@ -95,7 +95,7 @@ func (o *observed) checkCertificates() (findings []Finding) {
 // checkOfflineCertificates assumes the worst case, as an offline node cannot renew its certificate or be queried.
 func (o *observed) checkOfflineCertificates() (findings []Finding) {
 	for _, node := range o.nodes {
-		ready := kube.NodeReady(&node)
+		ready := kube.NodeReadyCondition(&node)
 		expires := ready.LastTransitionTime.Add(minCertRemaining)
 		if ready.Status != corev1.ConditionUnknown || ready.LastTransitionTime.IsZero() || expires.Sub(o.now) > certWarningPeriod {
 			continue

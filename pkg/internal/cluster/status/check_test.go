@@ -44,7 +44,7 @@ func testNode(name string, ready corev1.ConditionStatus, since time.Duration) co
 }
 
 func reachableHost(node string) observedHost {
-	return observedHost{node: node, Host: state.Host{Host: clusterfile.Host{Address: node + ".example"}, Has: state.ObservedHost{
+	return observedHost{node: node, Host: state.Host{Host: clusterfile.Host{Address: node + ".example"}, Observed: state.ObservedHost{
 		Identity: state.Identity{Node: node}, Facts: &host.Facts{Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.1")}},
 	}}}
 }
@@ -53,11 +53,11 @@ func reachableHost(node string) observedHost {
 func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) corev1.Pod {
 	settings, err := yaml.Marshal(render.KubeletConfig(spec))
 	require.NoError(t, err)
-	offer, err := json.Marshal(release.Offer{Format: release.Format, Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}}})
+	offer, err := json.Marshal(release.MultiArch{Format: release.Format, Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}}})
 	require.NoError(t, err)
 	return corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: "programs-a", Labels: labels.Set{apps.DaemonLabel: d.ID(), apps.RevisionLabel: "r1"}},
-		Spec:       corev1.PodSpec{NodeName: "edge1", InitContainers: []corev1.Container{{Env: []corev1.EnvVar{{Name: release.Variable, Value: string(offer)}}}}},
+		Spec:       corev1.PodSpec{NodeName: "edge1", InitContainers: []corev1.Container{{Env: []corev1.EnvVar{{Name: release.EnvVar, Value: string(offer)}}}}},
 		Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 	}
 }
@@ -65,7 +65,7 @@ func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) core
 func newHealthyCluster(t *testing.T) *observed {
 	spec := &clusterfile.Cluster{ServiceSubnet: netip.MustParsePrefix("10.96.0.0/12"), Hosts: []clusterfile.Host{{Address: "edge1.example", Pool: "one"}}}
 	programs := daemons.Daemon{Base: &corev1.PodTemplateSpec{}, UnitedDaemonSet: &apps.UnitedDaemonSet{
-		ObjectMeta: render.SystemObject(nodeconfig.ProgramsDaemon),
+		ObjectMeta: render.KubeSystemMeta(nodeconfig.ProgramsDaemon),
 		Status:     apps.UnitedDaemonSetStatus{Subsets: []apps.SubsetStatus{{Name: apps.DefaultSubset, Phase: apps.PhaseDone, TargetRevision: "r1"}}},
 	}}
 	return &observed{
@@ -167,13 +167,13 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		}},
 		{"address of another node", none, func(o *observed) { o.nodes[0].Labels[openyurt.EdgeWorkerLabel] = "true" }},
 		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
-		{"unreachable address", NodeAddressStale, func(o *observed) { o.hosts[0].Has = unreachable }},
-		{"address reused by another host", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Identity.Node = "edge2" }},
-		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Has.Facts.Addresses = nil }},
-		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Has, o.hosts[0].noHeartbeat = unreachable, true }},
-		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Has, o.hosts[0].reachableInCluster = unreachable, true }},
-		{"unreachable site", CheckFailed, func(o *observed) { o.hosts[0].Has, o.nodes[0].Labels[nodeconfig.SiteLabel] = unreachable, "far" }},
-		{"refused login", CheckFailed, func(o *observed) { o.hosts[0].Has = state.ObservedHost{Err: errors.New("refused")} }},
+		{"unreachable address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed = unreachable }},
+		{"address reused by another host", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Identity.Node = "edge2" }},
+		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Facts.Addresses = nil }},
+		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Observed, o.hosts[0].noHeartbeat = unreachable, true }},
+		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true }},
+		{"unreachable site", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.nodes[0].Labels[nodeconfig.SiteLabel] = unreachable, "far" }},
+		{"refused login", CheckFailed, func(o *observed) { o.hosts[0].Observed = state.ObservedHost{Err: errors.New("refused")} }},
 		{"failed list", CheckFailed, func(o *observed) { o.recordFailure("the pods", errors.New("timeout")) }},
 		{"system pod", SystemPodNotRunning, func(o *observed) { o.addPod("kube-system", "CreateContainerError", old) }},
 		{"crash loop", WorkloadCrashing, func(o *observed) { o.addPod("shop", "CrashLoopBackOff", old) }},
@@ -198,7 +198,7 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"apply that has just begun", none, func(o *observed) { o.record.Applying = new(ago(recent)) }},
 		{"unfinished upgrade", ApplyUnfinished, func(o *observed) { o.record.Upgrading = &state.ImageRef{} }},
 		{"different kubelet settings", KubeletConfigStale, func(o *observed) { o.record.Spec.DNSDomain = "other" }},
-		{"different settings on a control plane", KubeletConfigStale, func(o *observed) { o.hosts[0].ControlPlane, o.hosts[0].Has.Release = true, &release.Release{} }},
+		{"different settings on a control plane", KubeletConfigStale, func(o *observed) { o.hosts[0].ControlPlane, o.hosts[0].Observed.Release = true, &release.Release{} }},
 		{"paused programs", KubeletConfigStale, rollout(apps.PhasePaused, "r2")},
 		{"programs being updated", none, rollout(apps.PhaseProgressing, "r2")},
 		{"failed rollout", RolloutStalled, rollout(apps.PhaseFailed, "r1")},

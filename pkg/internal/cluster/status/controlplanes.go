@@ -21,7 +21,7 @@ func observeAPIServers(ctx context.Context, s *session.Session) []ControlPlaneSt
 	var wg sync.WaitGroup
 	for i, controlPlane := range controlPlanes {
 		wg.Go(func() {
-			err := s.API.Ready(ctx, session.APIServerURL(s.Route(ctx, controlPlane)))
+			err := s.API.CheckReady(ctx, session.APIServerURL(s.ResolveSSHTarget(ctx, controlPlane)))
 			all[i] = ControlPlaneStatus{Node: s.Stored.Member(controlPlane.Address).Node, Address: controlPlane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
 		})
 	}
@@ -31,11 +31,11 @@ func observeAPIServers(ctx context.Context, s *session.Session) []ControlPlaneSt
 
 // observeEtcd reads the member list from any reachable member, and each member's health from that member.
 func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Host) {
-	views, errs := make([]*etcd.View, len(controlPlanes)), make([]error, len(controlPlanes))
+	views, errs := make([]*etcd.MemberStatus, len(controlPlanes)), make([]error, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, h := range controlPlanes {
-		if errs[i] = h.Has.Err; h.Has.Err == nil {
-			wg.Go(func() { views[i], errs[i] = etcd.Ask(ctx, h.Conn) })
+		if errs[i] = h.Observed.Err; h.Observed.Err == nil {
+			wg.Go(func() { views[i], errs[i] = etcd.GetStatus(ctx, h.Conn) })
 		}
 	}
 	wg.Wait()
@@ -43,7 +43,7 @@ func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Hos
 	members := map[string]EtcdMemberStatus{}
 	o.databases = map[string]etcd.Database{}
 	for i, h := range controlPlanes {
-		own := EtcdMemberStatus{Name: o.record.Member(h.Address).Node, Unknown: h.Has.Err != nil, Problem: failure.FirstLine(errs[i])}
+		own := EtcdMemberStatus{Name: o.record.Member(h.Address).Node, Unknown: h.Observed.Err != nil, Problem: failure.FirstLine(errs[i])}
 		if view := views[i]; view != nil {
 			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.Leader == view.Self
 			o.databases[own.Name], o.noSpace = view.Database, o.noSpace || view.NoSpace
@@ -82,9 +82,9 @@ func (o *observed) checkEtcd() (findings []Finding) {
 			add(EtcdMemberUnhealthy, fmt.Sprintf("etcd on %s: %s", member.Name, member.Problem),
 				"see the etcd log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
 		}
-		if db := o.databases[member.Name]; db.NearQuota() {
+		if db := o.databases[member.Name]; db.IsNearQuota() {
 			next := freeSpace
-			if !o.noSpace && !db.NearQuotaOnlyByFreePages() {
+			if !o.noSpace && !db.IsNearQuotaFromFragmentation() {
 				next = "before etcd starts to reject writes, " + makeRoom
 			}
 			add(EtcdNearQuota, fmt.Sprintf("the etcd database on %s is near its quota: size %s, quota %s, in use %s", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), next)

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Code identifies the kind of a finding. Programs rely on the values; docs/output.md lists them.
+// Code identifies the kind of a finding. Programs rely on the values; docs/troubleshooting.md lists them.
 type Code string
 
 // The codes of findings.
@@ -156,7 +156,7 @@ func describeGroup(group []Finding) string {
 	case len(names) == 1:
 		return fmt.Sprintf("%s %s%s: %s; %s", first.noun, first.name, where, first.Cause, first.NextStep)
 	}
-	return fmt.Sprintf("%s, %s%s: %s; %s", ui.Count(len(names), first.noun), ui.Some(sets.List(names)), where, first.Cause, first.NextStep)
+	return fmt.Sprintf("%s, %s%s: %s; %s", ui.Count(len(names), first.noun), ui.JoinTruncated(sets.List(names)), where, first.Cause, first.NextStep)
 }
 
 func listOf(noun string, names sets.Set[string]) string {
@@ -166,6 +166,6 @@ func listOf(noun string, names sets.Set[string]) string {
 	case 1:
 		return noun + " " + list[0]
 	default:
-		return noun + "s " + ui.Some(list)
+		return noun + "s " + ui.JoinTruncated(list)
 	}
 }

@@ -21,7 +21,7 @@ func (o *observed) checkFixes() (findings []Finding) {
 	for _, d := range o.daemons {
 		var missing func(*corev1.Pod) []release.Fix
 		switch d.Key() {
-		case render.ProgramsKey:
+		case render.ProgramsDaemonKey:
 			missing = missingFromPrograms
 		case podNetworkKey:
 			missing = missingFromPodNetwork

@@ -20,7 +20,7 @@ func TestAPinnedPoolWithoutAFixIsReported(t *testing.T) {
 	stage := func(exit int32, fixes []release.Fix) []string {
 		terminated := &corev1.ContainerStateTerminated{ExitCode: exit}
 		if fixes != nil {
-			report, err := json.Marshal(release.Report{Format: release.Format, Fixes: fixes})
+			report, err := json.Marshal(release.FixReport{Format: release.Format, Fixes: fixes})
 			require.NoError(t, err)
 			terminated.Message = string(report)
 		}
@@ -53,7 +53,7 @@ func TestVXLANIsCheckedOnThePodNetworksPod(t *testing.T) {
 
 	network.Annotations = nil
 	require.Len(t, o.checkFixes(), 1)
-	report, err := json.Marshal(release.Report{Fixes: release.Fixes()})
+	report, err := json.Marshal(release.FixReport{Fixes: release.Fixes()})
 	require.NoError(t, err)
 	staged.Message = string(report)
 	require.Equal(t, "running programs without the safety fixes vxlan-peers", o.checkFixes()[0].Cause)

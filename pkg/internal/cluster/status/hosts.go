@@ -52,7 +52,7 @@ func (o *observed) hostsToInspect() []clusterfile.Host {
 }
 
 func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts []*session.Host) {
-	controlPlanes := s.Installed(session.ControlPlanes(hosts))
+	controlPlanes := s.FilterInstalled(session.ControlPlanes(hosts))
 	nodes := o.nodesByName()
 	o.hosts = make([]observedHost, len(hosts))
 	var unreachable []*observedHost
@@ -62,14 +62,14 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 		result := &o.hosts[i]
 		*result = observedHost{Host: h.Host, node: o.record.Member(h.Address).Node}
 		switch node := nodes[result.node]; {
-		case h.Unreachable() && isReady(node) && len(controlPlanes) > 0:
+		case h.IsUnreachable() && isReady(node) && len(controlPlanes) > 0:
 			unreachable = append(unreachable, result)
-			address := net.JoinHostPort(internalIP(node), strconv.Itoa(cmp.Or(s.Login(h.Host.Host).Port, 22)))
+			address := net.JoinHostPort(internalIP(node), strconv.Itoa(cmp.Or(s.SSHSettings(h.Host.Host).Port, 22)))
 			probes.Go(func() error {
 				result.reachableInCluster = canReach(ctx, controlPlanes[0], address)
 				return nil
 			})
-		case h.ControlPlane && h.Has.EtcdData:
+		case h.ControlPlane && h.Observed.EtcdData:
 			certs, err := readCertificates(ctx, []*session.Host{h})
 			o.certificates = append(o.certificates, certs...)
 			o.recordFailure("the certificates", err)
@@ -77,8 +77,8 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 			if o.recordFailure("the backups on "+h.Address, err); err == nil {
 				result.maintenance = &report
 			}
-		case h.Has.KubeletCert != nil:
-			o.certificates = append(o.certificates, Certificate{Host: h.Address, File: nodeconfig.KubeletCert, Expires: metav1.NewTime(h.Has.KubeletCert.NotAfter)})
+		case h.Observed.KubeletCert != nil:
+			o.certificates = append(o.certificates, Certificate{Host: h.Address, File: nodeconfig.KubeletCert, Expires: metav1.NewTime(h.Observed.KubeletCert.NotAfter)})
 		}
 	}
 	_ = probes.Wait()
@@ -133,7 +133,7 @@ func (o *observed) checkHosts() (findings []Finding) {
 	// If no host of a site is reachable, the likely cause is that this machine has no route there.
 	sitesReached := map[string]bool{}
 	for _, h := range o.hosts {
-		if node := nodes[h.node]; node != nil && h.Has.Err == nil {
+		if node := nodes[h.node]; node != nil && h.Observed.Err == nil {
 			sitesReached[node.Labels[nodeconfig.SiteLabel]] = true
 		}
 	}
@@ -151,14 +151,14 @@ func (o *observed) checkHosts() (findings []Finding) {
 		switch {
 		case h.noHeartbeat:
 			add(NodeNotReady, "it is unreachable, and has stopped renewing its Lease", "check the host's power and network").Severity = transient
-		case h.Unreachable() && !h.reachableInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
+		case h.IsUnreachable() && !h.reachableInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
 			add(NodeAddressStale, "its kubelet is posting status, but the host is unreachable at "+h.Address, update+"; if the address is right, check sshd")
-		case h.Has.Err != nil && h.ControlPlane: // checkEtcd reports it.
-		case h.Has.Err != nil:
-			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Has.Err), loginNextStep).group = "login"
-		case h.Has.Node() != h.node:
-			add(NodeAddressStale, "a different host, "+h.Has.Facts.Hostname+", is using its address "+h.Address, update)
-		case ip.IsValid() && !slices.Contains(h.Has.Facts.Addresses, ip):
+		case h.Observed.Err != nil && h.ControlPlane: // checkEtcd reports it.
+		case h.Observed.Err != nil:
+			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Observed.Err), loginNextStep).group = "login"
+		case h.Observed.Node() != h.node:
+			add(NodeAddressStale, "a different host, "+h.Observed.Facts.Hostname+", is using its address "+h.Address, update)
+		case ip.IsValid() && !slices.Contains(h.Observed.Facts.Addresses, ip):
 			add(NodeAddressStale, "the host no longer has the node's InternalIP "+ip.String(), update)
 		}
 	}

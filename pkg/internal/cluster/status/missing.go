@@ -37,7 +37,7 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 		if err != nil {
 			return err
 		}
-		missing, err := s.API.Missing(ctx, expected)
+		missing, err := s.API.FindMissing(ctx, expected)
 		o.missing = append(o.missing, missing...)
 		return err
 	})
@@ -50,7 +50,7 @@ func (o *observed) findMissingPools(ctx context.Context, s *session.Session) err
 	}
 	present := sets.New(lists.Map(list.Items, func(pool openyurt.NodePool) string { return pool.Name })...)
 	absent := lists.Filter(o.record.Spec.Pools, func(pool clusterfile.Pool) bool { return !present.Has(pool.Name) })
-	objects, err := s.API.Untyped(lists.Map(absent, func(pool clusterfile.Pool) client.Object { return render.NodePool(pool) })...)
+	objects, err := s.API.ToUnstructured(lists.Map(absent, func(pool clusterfile.Pool) client.Object { return render.NodePool(pool) })...)
 	o.missing = append(o.missing, objects...)
 	return err
 }
@@ -69,7 +69,7 @@ func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) 
 		}
 		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	missing, err := settings.FindMissing(ctx, s.API, settings.Sorted(referenced))
+	missing, err := settings.FindMissing(ctx, s.API, settings.SortUnique(referenced))
 	for _, r := range missing {
 		object := &unstructured.Unstructured{}
 		object.SetKind(string(r.Kind))

@@ -20,7 +20,7 @@ import (
 func nodeStatus(nodes []corev1.Node) []NodeStatus {
 	all := []NodeStatus{}
 	for _, node := range nodes {
-		ready := kube.NodeReady(&node).Status
+		ready := kube.NodeReadyCondition(&node).Status
 		all = append(all, NodeStatus{
 			Name: node.Name, Address: internalIP(&node), Pool: poolOf(&node), Kubelet: node.Status.NodeInfo.KubeletVersion,
 			ControlPlane: isControlPlane(&node),
@@ -38,7 +38,7 @@ func isControlPlane(node *corev1.Node) bool {
 
 // isReady returns false for a nil node.
 func isReady(node *corev1.Node) bool {
-	return node != nil && kube.NodeReady(node).Status == corev1.ConditionTrue
+	return node != nil && kube.NodeReadyCondition(node).Status == corev1.ConditionTrue
 }
 
 func internalIP(node *corev1.Node) string {
@@ -67,7 +67,7 @@ func (o *observed) checkNodes() (findings []Finding) {
 		}
 		if since := cordonedSince(&node); o.isPastGrace(since) {
 			cause, next := "cordoned, so no new pods are scheduled on it", "run kubectl uncordon "+node.Name
-			if state.NodeOf(&node).Drained {
+			if state.NewNode(&node).CordonedForRemoval {
 				cause, next = "cordoned for a removal that has not finished", "run yurtadm reset or yurtadm apply --prune again"
 			}
 			findings = append(findings, newNodeFinding(NodeCordoned, &node, since, cause, next))
@@ -77,7 +77,7 @@ func (o *observed) checkNodes() (findings []Finding) {
 }
 
 func (o *observed) notReadyFinding(node *corev1.Node) Finding {
-	ready := kube.NodeReady(node)
+	ready := kube.NodeReadyCondition(node)
 	since := cmp.Or(ready.LastTransitionTime, node.CreationTimestamp).Time
 	f := newNodeFinding(NodeNotReady, node, since, "offline", "check the host's power and network, then run journalctl -u kubelet on it")
 	if ready.Status == corev1.ConditionFalse {
@@ -116,7 +116,7 @@ func (o *observed) checkAddressConflicts() (findings []Finding) {
 		if ip == "" || isControlPlane(&node) || !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) {
 			continue
 		}
-		if o.record.NamesAPIServer(ip) || slices.ContainsFunc(controlPlanes, func(controlPlane corev1.Node) bool { return internalIP(&controlPlane) == ip }) {
+		if o.record.IsAPIServerSAN(ip) || slices.ContainsFunc(controlPlanes, func(controlPlane corev1.Node) bool { return internalIP(&controlPlane) == ip }) {
 			findings = append(findings, newNodeFinding(NodeAddressConflict, &node, time.Time{},
 				"its address "+ip+" is also an address of the API server, so its kubelet gets no new serving certificate, which kubectl logs and exec need",
 				"give the host a different address, and run yurtadm apply or join it again"))

@@ -78,9 +78,9 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 			controlPlanes := session.ControlPlanes(hosts)
 			wg.Go(func() { o.observeEtcd(ctx, controlPlanes) })
 			wg.Go(func() { o.observeHosts(ctx, s, hosts) })
-			wg.Go(func() { o.observeStores(ctx, s.Installed(controlPlanes)) })
+			wg.Go(func() { o.observeStores(ctx, s.FilterInstalled(controlPlanes)) })
 			if apiReachable {
-				o.recordFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.Installed(controlPlanes)))
+				o.recordFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.FilterInstalled(controlPlanes)))
 			}
 		})
 	}

@@ -36,7 +36,7 @@ func (o *observed) checkPods() (findings []Finding) {
 	nodes := o.nodesByName()
 	for i := range o.pods {
 		pod := &o.pods[i]
-		if !shouldRun(pod) || kube.PodReady(pod) == nil {
+		if !shouldRun(pod) || kube.CheckPodReady(pod) == nil {
 			continue
 		}
 		f := Finding{Severity: Problem, Node: nodeOf(pod), Object: "Pod " + keyOf(pod), noun: "pod", name: keyOf(pod)}
@@ -47,7 +47,7 @@ func (o *observed) checkPods() (findings []Finding) {
 			if !isReady(node) {
 				continue // The node is reported instead.
 			}
-			f.Pool, pastGrace = poolOf(node), pastGrace && o.isPastGrace(kube.NodeReady(node).LastTransitionTime.Time)
+			f.Pool, pastGrace = poolOf(node), pastGrace && o.isPastGrace(kube.NodeReadyCondition(node).LastTransitionTime.Time)
 		}
 		f.Pool = cmp.Or(f.Pool, pod.Spec.NodeSelector[openyurt.NodePoolLabel])
 

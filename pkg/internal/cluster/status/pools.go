@@ -65,7 +65,7 @@ func (o *observed) poolStatus() []PoolStatus {
 			if len(cell.Running) == 0 && isDisabledInPool(d, pool) {
 				continue
 			}
-			if progress := d.Progress(pool); progress != nil {
+			if progress := d.SubsetStatus(pool); progress != nil {
 				cell.Version, cell.Phase = progress.TargetVersion, progress.Phase
 			}
 			row.Daemons = append(row.Daemons, cell)
@@ -78,7 +78,7 @@ func (o *observed) poolStatus() []PoolStatus {
 // isDisabledInPool reports whether a daemon comes only from another pool's image, and so does not run in this pool.
 func isDisabledInPool(d daemons.Daemon, pool daemons.Pool) bool {
 	template, err := d.Template(pool)
-	return err == nil && template.Spec.NodeSelector[render.Nowhere] != ""
+	return err == nil && template.Spec.NodeSelector[render.NoNodeLabel] != ""
 }
 
 // podsOf includes the pods of a DaemonSet that the daemon adopts.
@@ -107,7 +107,7 @@ func runningVersions(pods []*corev1.Pod, nodes map[string]*corev1.Node) map[stri
 		if !found {
 			byPool[pool] = slices.Insert(byPool[pool], at, RunningVersion{Version: version})
 		}
-		if byPool[pool][at].Pods++; kube.PodReady(pod) == nil {
+		if byPool[pool][at].Pods++; kube.CheckPodReady(pod) == nil {
 			byPool[pool][at].Ready++
 		}
 	}

@@ -30,11 +30,11 @@ func (o *observed) checkPrograms() (findings []Finding) {
 	wanted := release.Setting{Path: state.KubeletConfigFile, Text: string(settings)}
 	nodes := o.nodesByName()
 	for _, h := range o.hosts {
-		if node := nodes[h.node]; node != nil && h.ControlPlane && h.Has.Release != nil && !slices.Contains(h.Has.Release.Settings, wanted) {
+		if node := nodes[h.node]; node != nil && h.ControlPlane && h.Observed.Release != nil && !slices.Contains(h.Observed.Release.Settings, wanted) {
 			findings = append(findings, staleKubeletConfigFinding(node))
 		}
 	}
-	if d := lists.Find(o.daemons, func(d *daemons.Daemon) bool { return d.Key() == render.ProgramsKey }); d != nil {
+	if d := lists.Find(o.daemons, func(d *daemons.Daemon) bool { return d.Key() == render.ProgramsDaemonKey }); d != nil {
 		findings = append(findings, o.checkProgramsDaemon(*d, wanted)...)
 	}
 	return findings
@@ -53,7 +53,7 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting)
 	hasSettings := map[string]bool{}
 	for _, pod := range o.podsOf(d) {
 		node, revision := nodes[pod.Spec.NodeName], pod.Labels[apps.RevisionLabel]
-		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastGrace(kube.NodeReady(node).LastTransitionTime.Time) {
+		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastGrace(kube.NodeReadyCondition(node).LastTransitionTime.Time) {
 			continue
 		}
 		subset, _ := d.Spec.SubsetOf(node, poolLabels) // An invalid subset is a stalled rollout.
@@ -81,8 +81,8 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting)
 
 func releaseSettingsOf(pod *corev1.Pod) []release.Setting {
 	for _, container := range pod.Spec.InitContainers {
-		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.Variable }); variable != nil {
-			offer, _ := release.Parse[release.Offer]([]byte(variable.Value)) // An invalid one has no settings.
+		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.EnvVar }); variable != nil {
+			offer, _ := release.Parse[release.MultiArch]([]byte(variable.Value)) // An invalid one has no settings.
 			return offer.Settings
 		}
 	}

@@ -16,11 +16,11 @@ func (o *observed) observeRecord(ctx context.Context, s *session.Session) {
 	switch {
 	case s.Stored != nil:
 	case s.RecordForbidden():
-		o.recordFailure("the cluster against its spec", s.NeedRecord())
+		o.recordFailure("the cluster against its spec", s.RequireRecord())
 	case s.Local != nil:
 		o.recordDeleted = true
 	default:
-		configMap := &corev1.ConfigMap{ObjectMeta: render.SystemObject(nodeconfig.NodesConfigMap)}
+		configMap := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 		err := s.API.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 		o.recordDeleted = err == nil
 		o.recordFailure("whether yurtadm created this cluster", client.IgnoreNotFound(err))

@@ -52,17 +52,17 @@ func (o *observed) checkStores() (findings []Finding) {
 				"run yurtadm apply, and then yurtadm image add for the images that you had added")
 		}
 		for _, img := range s.Incomplete {
-			blob, next := img.Lacks[0], "run yurtadm image add with that image"
-			i := slices.IndexFunc(img.Lacks, isLost)
+			blob, next := img.MissingBlobs[0], "run yurtadm image add with that image"
+			i := slices.IndexFunc(img.MissingBlobs, isLost)
 			if i >= 0 {
-				blob = img.Lacks[i]
+				blob = img.MissingBlobs[i]
 			}
 			if img.Cluster {
 				next += ", or yurtadm apply if the Clusterfile references it"
 			}
 			cause := fmt.Sprintf("blob %s of the image %s is corrupt or missing in the image store", blob, img.Name)
-			if len(img.Lacks) > 1 {
-				cause += fmt.Sprintf(" (and %d more)", len(img.Lacks)-1)
+			if len(img.MissingBlobs) > 1 {
+				cause += fmt.Sprintf(" (and %d more)", len(img.MissingBlobs)-1)
 			}
 			add("Image "+img.Name, cause, i < 0, next)
 		}

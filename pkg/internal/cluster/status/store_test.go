@@ -13,7 +13,7 @@ func TestCorruptionIsAProblemIfNoOtherStoreCanRepairIt(t *testing.T) {
 	blobs := []v1.Hash{{Algorithm: "sha256", Hex: "aa"}, {Algorithm: "sha256", Hex: "bb"}}
 	o := newHealthyCluster(t)
 	peer := &store.Report{Intact: blobs}
-	o.stores = []observedStore{{"cp1", &store.Report{Incomplete: []store.IncompleteImage{{Name: "web:7", Lacks: blobs}}}}, {"cp2", peer}}
+	o.stores = []observedStore{{"cp1", &store.Report{Incomplete: []store.IncompleteImage{{Name: "web:7", MissingBlobs: blobs}}}}, {"cp2", peer}}
 	require.Empty(t, o.status().Problems)
 	require.Len(t, o.status().Warnings, 1)
 

@@ -31,7 +31,7 @@ func ApplyConfigMap(s *session.Session, name stepid.Name, build func() (*corev1.
 			if err != nil {
 				return err
 			}
-			objects, err := s.API.Untyped(desired)
+			objects, err := s.API.ToUnstructured(desired)
 			if err != nil {
 				return err
 			}
@@ -49,7 +49,7 @@ func CreateMissing(s *session.Session, name stepid.Name, hosts []*session.Host, 
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			all, err := objects()
 			if err == nil {
-				missing, err = s.API.Missing(ctx, all)
+				missing, err = s.API.FindMissing(ctx, all)
 			}
 			return len(missing) == 0, err
 		},

@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// StartLimit is how long a service or a node may take to start.
-const StartLimit = 5 * time.Minute
+// StartTimeout is how long a service or a node may take to start.
+const StartTimeout = 5 * time.Minute
 
 const checksPerSecond = 8
 
@@ -28,19 +28,19 @@ func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*
 		Name: name, On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return ready(ctx, h) == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
-			err := await.Until(ctx, describe(h), StartLimit, func(ctx context.Context) error {
+			err := await.Until(ctx, describe(h), StartTimeout, func(ctx context.Context) error {
 				if err := limiter.Wait(ctx); err != nil {
 					return err
 				}
 				return ready(ctx, h)
 			})
-			return WithLog(ctx, h, unit, err)
+			return WithUnitLog(ctx, h, unit, err)
 		},
 	}
 }
 
-// WithLog adds the last lines of a unit's log to an error.
-func WithLog(ctx context.Context, h *session.Host, unit string, err error) error {
+// WithUnitLog adds the last lines of a unit's log to an error.
+func WithUnitLog(ctx context.Context, h *session.Host, unit string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -46,12 +46,12 @@ func (s *FileSet) AddTemplate(path string, template templates.Template) {
 	s.Add(path, 0o644, data, err)
 }
 
-// InPlace reports whether all the files are up to date on a host.
-func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
+// IsUpToDate reports whether all the files are up to date on a host.
+func (s *FileSet) IsUpToDate(ctx context.Context, h *session.Host) (bool, error) {
 	if s.err != nil {
 		return false, s.err
 	}
-	differing, err := host.Differing(ctx, h.Conn, s.Files)
+	differing, err := host.DiffFiles(ctx, h.Conn, s.Files)
 	return len(differing) == 0, err
 }
 
@@ -59,7 +59,7 @@ func (s *FileSet) InPlace(ctx context.Context, h *session.Host) (bool, error) {
 func WriteFiles(name stepid.Name, hosts []*session.Host, files func(*session.Host) *FileSet) *Step {
 	return &Step{
 		Name: name, On: hosts,
-		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).InPlace(ctx, h) },
+		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).IsUpToDate(ctx, h) },
 		Do:   func(ctx context.Context, h *session.Host) error { return host.Sync(ctx, h.Conn, files(h).Files...) },
 	}
 }
@@ -69,7 +69,7 @@ func RemoveFile(name stepid.Name, hosts []*session.Host, path string) *Step {
 	return &Step{
 		Name: name, On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			return host.Holds(ctx, h.Conn, `[ ! -e "$1" ]`, path)
+			return host.CheckCondition(ctx, h.Conn, `[ ! -e "$1" ]`, path)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, path))

@@ -10,9 +10,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Due runs only the checks, and returns the names of the pending steps for each host. A check that fails with
+// FindPending runs only the checks, and returns the names of the pending steps for each host. A check that fails with
 // an error usually depends on an earlier step, so its step counts as pending.
-func Due(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
+func FindPending(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	stepsByHost := map[*session.Host][]*Step{}
 	for _, step := range list {
 		for _, h := range step.On {

@@ -34,15 +34,15 @@ func (p *Plan) AddStage(name stepid.Name, run func(context.Context) error) {
 
 // AddSteps appends a stage for cluster-wide steps, if any of them is pending.
 func (p *Plan) AddSteps(ctx context.Context, s *session.Session, list ...*Step) {
-	if names := Due(ctx, list)[nil]; len(names) > 0 {
+	if names := FindPending(ctx, list)[nil]; len(names) > 0 {
 		p.Summary.Add("", names...)
 		p.AddStage(names[0], func(ctx context.Context) error { return Do(ctx, s, list...) })
 	}
 }
 
-// Defer saves a failure of individual hosts until the end of the plan, so that the other hosts continue. It
+// DeferFailure saves a failure of individual hosts until the end of the plan, so that the other hosts continue. It
 // returns any other error.
-func (p *Plan) Defer(err error) error {
+func (p *Plan) DeferFailure(err error) error {
 	if _, partial := errors.AsType[*failure.UnfinishedError](err); partial {
 		p.deferred = append(p.deferred, err)
 		return nil
@@ -50,15 +50,15 @@ func (p *Plan) Defer(err error) error {
 	return err
 }
 
-// Failed reports whether a failure has been deferred.
-func (p *Plan) Failed() bool { return len(p.deferred) > 0 }
+// HasFailures reports whether a failure has been deferred.
+func (p *Plan) HasFailures() bool { return len(p.deferred) > 0 }
 
 // Run runs the stages in order, and stops at the first that fails.
 func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
 	for _, stage := range p.stages {
 		err := context.Cause(ctx)
 		if err == nil {
-			end := out.Stage(stage.name)
+			end := out.StartStage(stage.name)
 			err = stage.run(ctx)
 			end(err)
 		}

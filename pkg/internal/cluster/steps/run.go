@@ -18,7 +18,7 @@ import (
 
 func targetName(h *session.Host) string {
 	if h == nil {
-		return ui.InCluster
+		return ui.ClusterTarget
 	}
 	return h.Address
 }
@@ -57,7 +57,7 @@ func blockedProblems(blocked []runbook.Blocked[*session.Host]) (problems []failu
 	}
 	for _, step := range slices.SortedFunc(maps.Keys(targets), func(a, b stepid.Name) int { return strings.Compare(a.String(), b.String()) }) {
 		slices.Sort(targets[step])
-		problems = append(problems, failure.Problem{Where: "waiting", Text: fmt.Sprintf("%s: %s", ui.Some(targets[step]), step)})
+		problems = append(problems, failure.Problem{Where: "waiting", Text: fmt.Sprintf("%s: %s", ui.JoinTruncated(targets[step]), step)})
 	}
 	return problems
 }
@@ -74,21 +74,21 @@ func wrapStep(s *session.Session, step *Step) {
 	done, do := step.Done, step.Do
 	step.Done = func(ctx context.Context, h *session.Host) (isComplete bool, err error) {
 		for range maxAttempts {
-			if isComplete, err = isDone(ctx, done, h); !errors.Is(err, host.ErrLost) {
+			if isComplete, err = isDone(ctx, done, h); !errors.Is(err, host.ErrConnectionLost) {
 				break
 			}
 		}
 		return isComplete, err
 	}
 	step.Do = func(ctx context.Context, h *session.Host) error {
-		task := s.Out.Begin(targetName(h), step.Name)
+		task := s.Out.StartTask(targetName(h), step.Name)
 		defer task.End()
 		for attempt := 1; ; attempt++ {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			err := do(task.In(ctx), h)
-			if h == nil || attempt == maxAttempts || !errors.Is(err, host.ErrLost) {
+			err := do(task.AddToContext(ctx), h)
+			if h == nil || attempt == maxAttempts || !errors.Is(err, host.ErrConnectionLost) {
 				return err
 			}
 			if isComplete, err := step.Done(ctx, h); isComplete || err != nil {

@@ -35,14 +35,14 @@ func discardProgress() *ui.Progress { return ui.NewProgress(io.Discard, ui.Optio
 
 func TestPlanContinuesAfterNodeFailureAndStillFails(t *testing.T) {
 	p, failed, continued := NewPlan("shops"), &failure.UnfinishedError{}, false
-	p.AddStage(stepName("first"), func(context.Context) error { return p.Defer(failed) })
+	p.AddStage(stepName("first"), func(context.Context) error { return p.DeferFailure(failed) })
 	p.AddStage(stepName("second"), func(context.Context) error {
 		continued = true
 		return nil
 	})
 	require.ErrorIs(t, p.Run(t.Context(), discardProgress()), failed)
 	require.True(t, continued)
-	require.ErrorIs(t, p.Defer(context.Canceled), context.Canceled)
+	require.ErrorIs(t, p.DeferFailure(context.Canceled), context.Canceled)
 }
 
 func TestNoStepOrStageRunsAfterContextIsCancelled(t *testing.T) {

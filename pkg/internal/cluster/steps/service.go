@@ -31,7 +31,7 @@ type Service struct {
 func (s *Service) files(h *session.Host) (*FileSet, string) {
 	unit := UnitDir + string(s.unit)
 	// Preflight has verified that both names are DNS names.
-	s.Settings.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Want.Edge})
+	s.Settings.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Desired.Edge})
 	var sums []string
 	for _, file := range s.Settings.Files {
 		sums = append(sums, file.SHA256)
@@ -79,14 +79,14 @@ func RunService(id stepid.ID, hosts []*session.Host, unit templates.UnitName, co
 		Name: id.Named("start " + name), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, digestVar := files(h)
-			if upToDate, err := set.InPlace(ctx, h); !upToDate || err != nil {
+			if upToDate, err := set.IsUpToDate(ctx, h); !upToDate || err != nil {
 				return false, err
 			}
-			return host.Holds(ctx, h.Conn, runningWithDigestScript+`running "$1" "$2" && systemctl -q is-enabled "$1"`, name, digestVar)
+			return host.CheckCondition(ctx, h.Conn, runningWithDigestScript+`running "$1" "$2" && systemctl -q is-enabled "$1"`, name, digestVar)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			set, digestVar := files(h)
-			differing, err := host.Differing(ctx, h.Conn, set.Files)
+			differing, err := host.DiffFiles(ctx, h.Conn, set.Files)
 			if err != nil {
 				return err
 			}
@@ -95,7 +95,7 @@ func RunService(id stepid.ID, hosts []*session.Host, unit templates.UnitName, co
 			}
 			// A process may have been started from a manually edited unit.
 			edited := slices.ContainsFunc(differing, func(file host.File) bool { return file.Path == UnitDir+string(unit) })
-			return WithLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnitScript, name, digestVar, strconv.FormatBool(edited))))
+			return WithUnitLog(ctx, h, name, h.Conn.Run(ctx, host.Script(startUnitScript, name, digestVar, strconv.FormatBool(edited))))
 		},
 	}
 }

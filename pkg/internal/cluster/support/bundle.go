@@ -64,17 +64,17 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 		return errors.Join(err, os.Remove(name))
 	}
 	s.WarnSkipped(hosts...)
-	s.Out.Say(fmt.Sprintf("Wrote %s with the logs of %s.", name, ui.Count(len(session.Reached(hosts)), "host")))
+	s.Out.Print(fmt.Sprintf("Wrote %s with the logs of %s.", name, ui.Count(len(session.Reachable(hosts)), "host")))
 	return nil
 }
 
 func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 	dir := path.Join("hosts", strings.ReplaceAll(h.Address, ":", "-"))
-	if h.Has.Err != nil {
-		w.Add(dir+"/facts.json", nil, h.Has.Err)
+	if h.Observed.Err != nil {
+		w.Add(dir+"/facts.json", nil, h.Observed.Err)
 		return
 	}
-	facts, err := json.MarshalIndent(h.Has.Facts, "", "  ")
+	facts, err := json.MarshalIndent(h.Observed.Facts, "", "  ")
 	w.Add(dir+"/facts.json", facts, err)
 	add := func(name, script string, args ...string) {
 		var out []byte

@@ -40,8 +40,8 @@ type Token struct {
 	Expires *metav1.Time `json:"expires,omitempty"`
 }
 
-// Invitation is a new token, and everything else that a node needs to join.
-type Invitation struct {
+// JoinInfo is a new token, and everything else that a node needs to join.
+type JoinInfo struct {
 	Token
 	Secret        string                `json:"token"`
 	ControlPlanes []nodeconfig.Endpoint `json:"controlPlanes"`
@@ -49,8 +49,8 @@ type Invitation struct {
 }
 
 // Command returns the join command to run on the node.
-func (i Invitation) Command() string {
-	command := fmt.Sprintf("yurtadm join %s --token %s --discovery-token-ca-cert-hash %s --pool %s", state.JoinEndpoints(i.ControlPlanes), i.Secret, i.CACertHash, i.Pool)
+func (i JoinInfo) Command() string {
+	command := fmt.Sprintf("yurtadm join %s --token %s --discovery-token-ca-cert-hash %s --pool %s", state.FormatEndpoints(i.ControlPlanes), i.Secret, i.CACertHash, i.Pool)
 	if i.Replaces != "" {
 		command += " --node-name " + i.Replaces
 	}
@@ -59,8 +59,8 @@ func (i Invitation) Command() string {
 
 // Create creates a token for a pool, and the pool if it is missing. If replaces is set, the token lets a new
 // host use that node's name, by default in that node's pool. A ttl of zero never expires.
-func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, replaces string, ttl time.Duration) (*Invitation, error) {
-	cluster, err := s.ReadShared(ctx)
+func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, replaces string, ttl time.Duration) (*JoinInfo, error) {
+	cluster, err := s.ReadSharedConfig(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -82,13 +82,13 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	}
 	var existing openyurt.NodePool
 	if s.API.Get(ctx, client.ObjectKey{Name: pool.Name}, &existing) == nil && pool.Site != "" && pool.Site != existing.Spec.Labels[nodeconfig.SiteLabel] {
-		return nil, pools.OtherSite(pool.Name, pool.Site)
+		return nil, pools.NewWrongSiteError(pool.Name, pool.Site)
 	}
 	if _, err := pools.Ensure(ctx, s, pool); err != nil {
 		return nil, err
 	}
 	// From now on, apply no longer manages a host with this node name.
-	if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(replaces) }); err != nil {
+	if err := s.EditRecord(ctx, func(r *state.Record) { r.RemoveNode(replaces) }); err != nil {
 		return nil, err
 	}
 
@@ -114,7 +114,7 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	if err := s.API.Create(ctx, bootstraptoken.BootstrapTokenToSecret(token)); err != nil {
 		return nil, err
 	}
-	return &Invitation{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
+	return &JoinInfo{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
 }
 
 // pruneUsedTokenAnnotations removes the annotations in which the controller records the key that used each token, for
@@ -167,12 +167,12 @@ func Delete(ctx context.Context, s *session.Session, token string) error {
 	if !tokenutil.IsValidBootstrapTokenID(id) {
 		return errors.New("invalid token or token ID; an ID has six letters and digits\nlist the IDs with yurtadm token list")
 	}
-	err := s.API.Delete(ctx, &corev1.Secret{ObjectMeta: render.SystemObject(tokenutil.BootstrapTokenSecretName(id))})
+	err := s.API.Delete(ctx, &corev1.Secret{ObjectMeta: render.KubeSystemMeta(tokenutil.BootstrapTokenSecretName(id))})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("token %s not found; it may have expired\nlist the tokens with yurtadm token list", id)
 	}
 	if err == nil {
-		s.Out.Say(fmt.Sprintf("Token %s was deleted.", id))
+		s.Out.Print(fmt.Sprintf("Token %s was deleted.", id))
 	}
 	return err
 }

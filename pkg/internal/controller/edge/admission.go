@@ -90,7 +90,7 @@ func (a joinRequest) admit(s clusterState) (joinKind, error) {
 	case s.existingNode != nil && metav1.HasLabel(s.existingNode.ObjectMeta, controlPlaneLabel),
 		slices.ContainsFunc(s.cluster.ControlPlanes, func(e nodeconfig.Endpoint) bool { return e.Host == a.name }):
 		return 0, fmt.Errorf("the name %s is in use by a control plane, which no token can replace; pass another --node-name", a.name)
-	case s.cluster.NamesAPIServer(a.name):
+	case s.cluster.IsAPIServerName(a.name):
 		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
 	case a.grant.Replaces() != "" && s.tokenKey != "" && s.tokenKey != a.key:
 		return 0, fmt.Errorf("the token has already replaced the node %s with another machine; create a new one with `yurtadm token create --replace %[1]s`", a.name)
@@ -123,7 +123,7 @@ func (a joinRequest) isEdge(p *openyurt.NodePool) bool {
 
 // applyTo sets the name, labels, annotations and taints of a new or existing Node for this request.
 func (a joinRequest) applyTo(node *corev1.Node, p *openyurt.NodePool) error {
-	if err := pool.Give(p, node); err != nil {
+	if err := pool.ApplyAttributes(p, node); err != nil {
 		return err
 	}
 	node.Name = a.name

@@ -33,7 +33,7 @@ func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconci
 // allowIssued allows a certificate that the current node of a listed name got by joining or by renewal.
 // Processing a request again changes nothing: a renewed credential is newer than the one that requested it, so
 // it is dropped from the entry later.
-func allowIssued(removed nodeconfig.Removed, csr *signingRequest) {
+func allowIssued(removed nodeconfig.RevokedNodes, csr *signingRequest) {
 	chain, err := cert.ParseCertsPEM(csr.Status.Certificate)
 	if err != nil {
 		return
@@ -63,7 +63,7 @@ func (a api) updateRevokedNodes(ctx context.Context, edit func(list *corev1.Conf
 		}
 		edited := configMap.DeepCopy()
 		if edited.Data == nil {
-			edited.Data = nodeconfig.Removed{}
+			edited.Data = nodeconfig.RevokedNodes{}
 		}
 		if edit(edited); maps.Equal(edited.Data, configMap.Data) && maps.Equal(edited.Annotations, configMap.Annotations) {
 			return nil

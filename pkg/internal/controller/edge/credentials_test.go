@@ -29,7 +29,7 @@ func issue(t *testing.T, name, requesterID string) (*signingRequest, string) {
 }
 
 func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
-	removed := nodeconfig.Removed{"till": ""}
+	removed := nodeconfig.RevokedNodes{"till": ""}
 	join, id := issue(t, "till", "")
 	removed.Allow("till", pendingID(join))
 	allowIssued(removed, join)
@@ -48,7 +48,7 @@ func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 		var renewal *signingRequest
 		renewal, id = issue(t, "till", id)
 		allowIssued(removed, renewal)
-		require.False(t, removed.Refuses("till", id))
+		require.False(t, removed.IsRevoked("till", id))
 		history = append(history, renewal)
 		replayChangesNothing()
 	}
@@ -65,5 +65,5 @@ func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 	removed.Allow("till", pendingID(rejoin))
 	replayChangesNothing()
 	allowIssued(removed, rejoin)
-	require.Equal(t, nodeconfig.Removed{"till": id}, removed)
+	require.Equal(t, nodeconfig.RevokedNodes{"till": id}, removed)
 }

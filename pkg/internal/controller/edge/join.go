@@ -43,7 +43,7 @@ func (a api) join(ctx context.Context, csr *signingRequest) (done reconcile.Resu
 	}
 	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
 		req.bindToken(list)
-		nodeconfig.Removed(list.Data).Allow(req.name, pendingID(csr))
+		nodeconfig.RevokedNodes(list.Data).Allow(req.name, pendingID(csr))
 	}); err != nil {
 		return done, err
 	}

@@ -109,7 +109,7 @@ func validateServingCert(node *corev1.Node, x509Request *x509.CertificateRequest
 		switch {
 		case name != node.Name:
 			return fmt.Errorf("the node %s may not have a serving certificate for %.300q, only for its own name", node.Name, name)
-		case !trusted && cluster.NamesAPIServer(name):
+		case !trusted && cluster.IsAPIServerName(name):
 			return reservedError(name)
 		}
 	}
@@ -123,7 +123,7 @@ func validateServingCert(node *corev1.Node, x509Request *x509.CertificateRequest
 		switch {
 		case !address.IsGlobalUnicast() || cluster.ServiceSubnet.Contains(address) || cluster.PodSubnet.Contains(address):
 			return fmt.Errorf("the node %s may not have a serving certificate for %s: loopback, link-local, multicast, pod and Service addresses are not allowed", node.Name, address)
-		case !trusted && cluster.NamesAPIServer(address.String()):
+		case !trusted && cluster.IsAPIServerName(address.String()):
 			return reservedError(address.String())
 		case !hasAddress(node, address):
 			notReported = fmt.Errorf("%w %s among the addresses of the node %s; check its kubelet's --node-ip", errNotReported, address, node.Name)

@@ -42,9 +42,9 @@ func attributesOf(pool *openyurt.NodePool) (wanted attributes, reserved []string
 	return wanted, reserved
 }
 
-// Give applies a pool's attributes to a node, as the controller would once the node is in that pool.
+// ApplyAttributes applies a pool's attributes to a node, as the controller would once the node is in that pool.
 // Afterwards the node's labels and annotations are not nil.
-func Give(pool *openyurt.NodePool, node *corev1.Node) error {
+func ApplyAttributes(pool *openyurt.NodePool, node *corev1.Node) error {
 	wanted, _ := attributesOf(pool)
 	return wanted.apply(node)
 }

@@ -37,9 +37,9 @@ type Content struct {
 	binary     map[string][]byte
 }
 
-// Of returns the content of a ConfigMap or a Secret. It returns nil for any other object, and for one
+// ContentOf returns the content of a ConfigMap or a Secret. It returns nil for any other object, and for one
 // that cannot be copied: Kubernetes fills in a ServiceAccount's token itself.
-func Of(object client.Object) *Content {
+func ContentOf(object client.Object) *Content {
 	c := &Content{Original: Ref{Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), Name: object.GetName()}.Original()}
 	switch object := object.(type) {
 	case *corev1.ConfigMap:
@@ -139,7 +139,7 @@ func Decode(objects kube.Objects) (set Set, err error) {
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed); err != nil {
 			return nil, fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
 		}
-		if content := Of(typed); content != nil {
+		if content := ContentOf(typed); content != nil {
 			set = append(set, content)
 		}
 	}

@@ -41,17 +41,17 @@ func (r Ref) Original() Ref {
 // IsCopy reports whether the name is that of a copy.
 func (r Ref) IsCopy() bool { return r != r.Original() }
 
-// Named returns the ConfigMaps and Secrets that the pod templates reference, sorted and without duplicates.
-func Named(namespace string, templates ...*corev1.PodTemplateSpec) []Ref {
+// ReferencedBy returns the ConfigMaps and Secrets that the pod templates reference, sorted and without duplicates.
+func ReferencedBy(namespace string, templates ...*corev1.PodTemplateSpec) []Ref {
 	var refs []Ref
 	for _, template := range templates {
 		visit(&template.Spec, func(kind Kind, name *string) { refs = append(refs, Ref{kind, namespace, *name}) })
 	}
-	return Sorted(refs)
+	return SortUnique(refs)
 }
 
-// Sorted sorts refs, and removes duplicates.
-func Sorted(refs []Ref) []Ref {
+// SortUnique sorts refs, and removes duplicates.
+func SortUnique(refs []Ref) []Ref {
 	slices.SortFunc(refs, func(a, b Ref) int { return cmp.Compare(a.String(), b.String()) })
 	return slices.Compact(refs)
 }
@@ -70,7 +70,7 @@ func WithoutVersions(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 
 // WithVersionsOf returns a copy of a template that uses model's versions of the settings that both reference.
 func WithVersionsOf(template, model *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
-	versions := Named("", model)
+	versions := ReferencedBy("", model)
 	return Rename("", template, func(r Ref) Ref {
 		at := slices.IndexFunc(versions, func(version Ref) bool { return version.Original() == r.Original() })
 		if at < 0 {

@@ -59,7 +59,7 @@ func TestEveryNameThatAKubeletReadsIsRenamed(t *testing.T) {
 	require.True(t, podutil.VisitPodSecretNames(&corev1.Pod{Spec: renamed.Spec}, record(settings.Secret)))
 	require.True(t, podutil.VisitPodConfigmapNames(&corev1.Pod{Spec: renamed.Spec}, record(settings.ConfigMap)))
 	require.Len(t, read, 18)
-	require.ElementsMatch(t, read, settings.Named("shop", renamed))
+	require.ElementsMatch(t, read, settings.ReferencedBy("shop", renamed))
 	require.Equal(t, &template, settings.WithoutVersions(renamed))
 	require.Equal(t, renamed, settings.WithVersionsOf(&template, renamed))
 }
@@ -75,9 +75,9 @@ func TestACopysNameDependsOnWhatAPodReadsAndOnNothingElse(t *testing.T) {
 	require.Equal(t, "key-rev-4df92a3ea5", set[0].Version.Name, "another name would restart the pods of existing clusters")
 	require.Equal(t, set[0].Version, set[1].Version)
 	require.NotEqual(t, set[0].Version, set[2].Version)
-	require.Equal(t, set[0], settings.Of(set[0].Copy()))
+	require.Equal(t, set[0], settings.ContentOf(set[0].Copy()))
 
-	long := settings.Of(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a.", 126) + "a"}})
+	long := settings.ContentOf(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a.", 126) + "a"}})
 	require.Empty(t, validation.IsDNS1123Subdomain(long.Version.Name))
 }
 

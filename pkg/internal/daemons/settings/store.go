@@ -29,11 +29,11 @@ func Read(ctx context.Context, api client.Reader, r Ref) (*Live, error) {
 	object := newObject(r.Kind)
 	if err := api.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, object); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("read %s: %w", r, err)
-	} else if err != nil || Of(object) == nil {
+	} else if err != nil || ContentOf(object) == nil {
 		return nil, nil //nolint:nilerr // It does not exist.
 	}
-	return &Live{Of(object), slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager != kube.Manager && entry.FieldsV1 != nil &&
+	return &Live{ContentOf(object), slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager != kube.FieldManager && entry.FieldsV1 != nil &&
 			(bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:data"`)) || bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:binaryData"`)))
 	})}, nil
 }
@@ -66,7 +66,7 @@ func (s Set) Store(ctx context.Context, api *kube.Client, refs ...Ref) error {
 
 // Apply writes ConfigMaps and Secrets.
 func Apply(ctx context.Context, api *kube.Client, typed ...client.Object) error {
-	objects, err := kube.Untyped(typed...)
+	objects, err := kube.ToUnstructured(typed...)
 	if err != nil {
 		return err
 	}
@@ -104,5 +104,5 @@ func Prune(ctx context.Context, api client.Client, needed func(context.Context) 
 			return nil, fmt.Errorf("delete %s: %w", r, err)
 		}
 	}
-	return Sorted(deleted), nil
+	return SortUnique(deleted), nil
 }

@@ -65,8 +65,8 @@ func (o Options) LoadKubefile() (*kubefile.File, error) {
 type build struct {
 	opts   Options
 	file   *kubefile.File
-	cache  layout.Folder
-	blobs  image.Union
+	cache  layout.Directory
+	blobs  image.UnionBlobs
 	client *registry.Client
 	lock   *lock
 	base   *source.Cluster
@@ -113,7 +113,7 @@ func newBuild(opts Options) (*build, error) {
 		}
 	}
 	b := &build{
-		opts: opts, file: file, cache: layout.At(opts.Cache), blobs: image.Union{image.Dir(opts.Cache)},
+		opts: opts, file: file, cache: layout.NewDirectory(opts.Cache), blobs: image.UnionBlobs{image.DirBlobs(opts.Cache)},
 		args: map[string]map[string]string{"": {}}, files: map[string]map[string]image.File{}, origins: map[string]string{},
 		image: image.Image{Labels: map[string]string{}, Env: map[string]string{}},
 	}
@@ -155,9 +155,9 @@ func (b *build) run(ctx context.Context) (*source.Cluster, error) {
 	if dir, err := filepath.Abs(b.opts.Dir); err == nil && b.image.Name == "" {
 		b.image.Name = filepath.Base(dir)
 	}
-	built := &source.Cluster{Image: &b.image, Blobs: append(image.Union{encoded}, b.blobs...)}
+	built := &source.Cluster{Image: &b.image, Blobs: append(image.UnionBlobs{encoded}, b.blobs...)}
 	if b.base != nil {
-		built.Holder = b.base
+		built.Closer = b.base
 	}
 	return built, b.lock.save(b.opts.Log)
 }

@@ -216,7 +216,7 @@ func TestInheritedDaemonsUseReplacedContainer(t *testing.T) {
 	require.Equal(t, "daemons/agent", child.Manifests[0].Name)
 	require.Len(t, child.Containers, 2)
 	require.Equal(t, "example.com/agent:2", child.Containers[0].Name)
-	require.Equal(t, strings.Replace(base.Image.Daemons[0].YAML, base.Image.Containers[0].Pinned(), child.Containers[0].Pinned(), 1), child.Daemons[0].YAML)
+	require.Equal(t, strings.Replace(base.Image.Daemons[0].YAML, base.Image.Containers[0].PinnedName(), child.Containers[0].PinnedName(), 1), child.Daemons[0].YAML)
 	require.Contains(t, child.Daemons[0].YAML, "image: example.com/agent:2@sha256:")
 	require.Equal(t, base.Image.Daemons[1], child.Daemons[1])
 }
@@ -227,7 +227,7 @@ func TestDaemonReplacesInheritedDaemonWithSameName(t *testing.T) {
 	require.NoError(t, opts.Sources.Store.Add(t.Context(), "site:v1", base))
 	child := imagetest.Build(t, opts).Image
 	require.Len(t, child.Daemons, 2)
-	require.Contains(t, child.Daemons[0].YAML, base.Image.Containers[1].Pinned())
+	require.Contains(t, child.Daemons[0].YAML, base.Image.Containers[1].PinnedName())
 }
 
 func TestLaunchedCNIReplacesPodNetwork(t *testing.T) {

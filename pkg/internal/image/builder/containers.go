@@ -53,7 +53,7 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 		return err
 	}
 	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.Container) bool {
-		at := slices.IndexFunc(b.inherited, func(base image.Container) bool { return base.Pinned() == old.Pinned() })
+		at := slices.IndexFunc(b.inherited, func(base image.Container) bool { return base.PinnedName() == old.PinnedName() })
 		if at >= 0 && container.Repository(old) == name.Repository {
 			b.replaced, b.inherited = append(b.replaced, old), slices.Delete(b.inherited, at, at+1)
 			return true
@@ -134,7 +134,7 @@ func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name 
 		return err
 	})
 	if err == nil {
-		c.Root, err = container.Join(ctx, b.cache, variants)
+		c.Root, err = container.JoinPlatforms(ctx, b.cache, variants)
 	}
 	return c, err
 }
@@ -192,14 +192,14 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 		return err
 	})
 	if err == nil {
-		c.Root, err = container.Join(ctx, b.cache, variants)
+		c.Root, err = container.JoinPlatforms(ctx, b.cache, variants)
 	}
 	return c, err
 }
 
 // newRecipe puts each program and each directory in its own layer, so that images can share the layers.
-func newRecipe(l expandedInstruction, from *buildContext) (container.Recipe, error) {
-	recipe := container.Recipe{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
+func newRecipe(l expandedInstruction, from *buildContext) (container.PackSpec, error) {
+	recipe := container.PackSpec{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
 	needsLibraries, hasDirectory := "", false
 	for _, arg := range l.args[1:] {
 		pattern, dir, _ := strings.Cut(arg, ":")

@@ -59,8 +59,8 @@ func (b *build) addDocuments(l expandedInstruction) error {
 
 // addDocument adds a file. In a DAEMON file, the objects that are not daemons become a manifest.
 func (b *build) addDocument(in input, isDaemonFile bool) error {
-	if in.size > image.MaxDocument {
-		return fmt.Errorf("%s has %d bytes, and the limit for a manifest is %d", in.displayName, in.size, image.MaxDocument)
+	if in.size > image.MaxDocumentSize {
+		return fmt.Errorf("%s has %d bytes, and the limit for a manifest is %d", in.displayName, in.size, image.MaxDocumentSize)
 	}
 	var data bytes.Buffer
 	if err := in.write(&data); err != nil {
@@ -136,7 +136,7 @@ func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manif
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", ref.Origin(), err)
 			}
-			ref.Pin(c.Pinned())
+			ref.Pin(c.PinnedName())
 		}
 		text, err := manifest.Encode(d.objects)
 		if err != nil {

@@ -83,7 +83,7 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, erro
 // built under a registry name can be used as a base offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
 	return b.pin(name, func() (string, error) {
-		if local, err := b.opts.Sources.Store.Open(ctx, ref); err == nil && b.opts.Pinning != PinAfresh {
+		if local, err := b.opts.Sources.Store.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
 			return local.Image.Root.Digest.String(), nil
 		}
 		return b.resolve(ctx, name)
@@ -116,7 +116,7 @@ func chooseArches(requested []string, platform string, available []string) ([]st
 }
 
 func (b *build) inherit(ctx context.Context, base *image.Image) error {
-	b.blobs = append(image.Union{b.base.Blobs}, b.blobs...)
+	b.blobs = append(image.UnionBlobs{b.base.Blobs}, b.blobs...)
 	b.image.Kubernetes, b.image.Launch, b.image.Commands = base.Kubernetes, base.Launch, base.Commands
 	b.image.Applications = slices.Clone(base.Applications)
 	maps.Copy(b.image.Env, base.Env)

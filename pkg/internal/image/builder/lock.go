@@ -27,8 +27,8 @@ const (
 	PinNothing
 	// PinAll pins every new tag and download.
 	PinAll
-	// PinAfresh ignores the lock file, and pins everything to its current digest.
-	PinAfresh
+	// PinUpdate ignores the lock file, and pins everything to its current digest.
+	PinUpdate
 )
 
 const lockVersion = 1
@@ -53,11 +53,11 @@ func loadLock(path string, pinning Pinning) (*lock, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if data, err = textfile.DecodeUTF8(path, data); err != nil && pinning != PinAfresh {
+	if data, err = textfile.DecodeUTF8(path, data); err != nil && pinning != PinUpdate {
 		return nil, err
 	}
 	err = l.saved.decode(data)
-	if pinning == PinAfresh {
+	if pinning == PinUpdate {
 		l.saved.Version = -1 // forces a write, so that even a damaged file is replaced
 		return l, nil
 	} else if err != nil {

@@ -74,7 +74,7 @@ func TestPinnedTagNeedsNoRegistry(t *testing.T) {
 	opts.Cache, opts.Pinning = t.TempDir(), builder.PinAll
 	require.Equal(t, first.Root, imagetest.Build(t, opts).Image.Root, "the pinned digest is used after the tag has moved")
 
-	opts.Pinning = builder.PinAfresh
+	opts.Pinning = builder.PinUpdate
 	updated := imagetest.Build(t, opts).Image
 	require.Contains(t, lockFile(t, opts), moved)
 
@@ -93,7 +93,7 @@ func TestLatestIsRejectedUntilLocked(t *testing.T) {
 		opts.Pinning = builder.PinAll
 		imagetest.Build(t, opts)
 		opts.Pinning = builder.PinTags
-		require.Equal(t, host+"/agent:latest@"+digest, imagetest.Build(t, opts).Image.Containers[0].Pinned())
+		require.Equal(t, host+"/agent:latest@"+digest, imagetest.Build(t, opts).Image.Containers[0].PinnedName())
 	}
 }
 
@@ -106,7 +106,7 @@ func TestOnlyTheImagesOwnArchitecturesArePulled(t *testing.T) {
 	index, err := image.ReadJSON[v1.IndexManifest](t.Context(), built.Blobs, built.Image.Containers[0].Root)
 	require.NoError(t, err)
 	require.Len(t, index.Manifests, 1)
-	require.Contains(t, built.Image.Daemons[0].YAML, built.Image.Containers[0].Pinned())
+	require.Contains(t, built.Image.Daemons[0].YAML, built.Image.Containers[0].PinnedName())
 
 	opts.Arches = []string{"arm64"}
 	require.Contains(t, buildError(t, opts), "/agent:1: the image has nothing for linux/arm64")
@@ -127,7 +127,7 @@ func TestMirrorIsTriedBeforeRegistry(t *testing.T) {
 	build := func(repository string) string {
 		opts := files{"Kubefile": "FROM scratch\nCONTAINER " + host + repository}.Options(t)
 		opts.Sources.Registry.Mirrors = []string{host + "=" + mirror + "/cache"}
-		return imagetest.Build(t, opts).Image.Containers[0].Pinned()
+		return imagetest.Build(t, opts).Image.Containers[0].PinnedName()
 	}
 	require.Equal(t, host+"/b:1@"+direct, build("/b:1"))
 	registry.Close()
@@ -187,7 +187,7 @@ func TestDownloadMustBePinnedAndMatchChecksum(t *testing.T) {
 		_, _ = io.WriteString(w, body.Load().(string))
 	}))
 	defer server.Close()
-	digest := image.Memory{}.Add("", []byte("one")).Digest.String()
+	digest := image.MemoryBlobs{}.Add("", []byte("one")).Digest.String()
 
 	opts := files{"Kubefile": "FROM scratch\nADD " + server.URL + "/tool?v=1 /opt/"}.Options(t)
 	require.Contains(t, buildError(t, opts), "Kubefile:2: "+server.URL+"/tool?v=1 is not pinned")
@@ -218,7 +218,7 @@ func TestDamagedLockFileIsReportedAndCanBeRegenerated(t *testing.T) {
 	for _, text := range []string{"<<<<<<< HEAD", "version: 2", "version: 1\nimages: {a: b}"} {
 		opts := files{"Kubefile": "FROM scratch", "Kubefile.lock": text}.Options(t)
 		require.Regexp(t, "^Kubefile.lock: .*image lock --update", buildError(t, opts))
-		opts.Pinning = builder.PinAfresh
+		opts.Pinning = builder.PinUpdate
 		imagetest.Build(t, opts)
 		require.True(t, strings.HasSuffix(lockFile(t, opts), "\nversion: 1\n"))
 	}

@@ -17,7 +17,7 @@ type tempDir struct {
 }
 
 func newTempDir() (*tempDir, error) {
-	dir, err := tempfile.Dir("yurtadm-build")
+	dir, err := tempfile.NewDir("yurtadm-build")
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func newTempDir() (*tempDir, error) {
 func (s *tempDir) Close() error { return errors.Join(s.root.Close(), s.dir.Close()) }
 
 func (s *tempDir) create(name string, mode fs.FileMode, write func(io.Writer) error) (err error) {
-	defer func() { err = tempfile.ExplainFull(err) }()
+	defer func() { err = tempfile.ExplainDiskFull(err) }()
 	if err := s.root.MkdirAll(path.Dir(name), 0o700); err != nil {
 		return err
 	}

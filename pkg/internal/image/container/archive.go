@@ -42,7 +42,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		if name, err = normalize(cmp.Or(root.Annotations[containerdName], name)); err != nil {
 			return nil, nil, err
 		}
-		found = append(found, image.Container{Name: name, Root: image.Bare(root)})
+		found = append(found, image.Container{Name: name, Root: image.StripDescriptor(root)})
 	}
 	return found, archive, nil
 }
@@ -80,7 +80,7 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 	if len(listed) == 0 {
 		return nil, nil, fmt.Errorf("%s lists no image", dockerManifest)
 	}
-	generated, blobs := image.Memory{}, dockerBlobs{archive, map[v1.Hash]string{}}
+	generated, blobs := image.MemoryBlobs{}, dockerBlobs{archive, map[v1.Hash]string{}}
 	var found []image.Container
 	for _, saved := range listed {
 		root, err := blobs.describe(generated, saved)
@@ -98,11 +98,11 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 			found = append(found, image.Container{Name: name, Root: root})
 		}
 	}
-	return found, image.Union{generated, blobs}, nil
+	return found, image.UnionBlobs{generated, blobs}, nil
 }
 
 // describe builds an OCI manifest, because a Docker archive has none.
-func (d dockerBlobs) describe(generated image.Memory, saved tarball.Descriptor) (v1.Descriptor, error) {
+func (d dockerBlobs) describe(generated image.MemoryBlobs, saved tarball.Descriptor) (v1.Descriptor, error) {
 	var config v1.ConfigFile
 	raw, err := d.archive.ReadJSON(saved.Config, &config)
 	if err != nil {

@@ -41,13 +41,13 @@ func TestDockerArchiveLayersAreDescribedAsStored(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, found, 1)
 		require.Equal(t, "docker.io/library/shop:3", found[0].Name)
-		require.Equal(t, []v1.Descriptor{image.Memory{}.Add(mediaType, []byte(layer))}, read[v1.Manifest](t, blobs, found[0].Root).Layers)
-		imagetest.Whole(t, blobs, found[0].Root)
+		require.Equal(t, []v1.Descriptor{image.MemoryBlobs{}.Add(mediaType, []byte(layer))}, read[v1.Manifest](t, blobs, found[0].Root).Layers)
+		imagetest.RequireComplete(t, blobs, found[0].Root)
 	}
 }
 
 func TestUnreadableArchiveReportsCause(t *testing.T) {
-	tooLarge := strings.Repeat(" ", image.MaxDocument) + "{}"
+	tooLarge := strings.Repeat(" ", image.MaxDocumentSize) + "{}"
 	for want, change := range map[string][2]string{
 		"layer layer.tar is damaged: it does not decompress to": {"layer.tar", gzipCompress(t, "other")},
 		"layer layer.tar: it is compressed with a zstd window":  {"layer.tar", withWindow(28)},
@@ -68,7 +68,7 @@ func TestUnreadableArchiveReportsCause(t *testing.T) {
 }
 
 func TestOCIArchiveImageIsNamedOnlyIfRepositoryIsGiven(t *testing.T) {
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	root := variant(t, blobs, "linux/amd64", types.OCILayer)
 	all, err := image.Walk(t.Context(), blobs, root)
 	require.NoError(t, err)
@@ -82,6 +82,6 @@ func TestOCIArchiveImageIsNamedOnlyIfRepositoryIsGiven(t *testing.T) {
 		require.NoError(t, layout.WriteArchive(t.Context(), &archive, blobs, []v1.Descriptor{root}, all))
 		found, _, err := list(t, archive.String())
 		require.NoError(t, err)
-		require.Equal(t, []image.Container{{Name: want, Root: image.Bare(root)}}, found)
+		require.Equal(t, []image.Container{{Name: want, Root: image.StripDescriptor(root)}}, found)
 	}
 }

@@ -29,7 +29,7 @@ func Find(containers []image.Container, name Name) (image.Container, error) {
 		case c.Name == name.Tagged() && (name.Digest == "" || sameDigest), name.Tag == "" && sameDigest:
 			return c, nil
 		case c.Name == name.Tagged():
-			return c, fmt.Errorf("%s was requested, but the cluster image contains %s: one tag cannot have two digests", name, c.Pinned())
+			return c, fmt.Errorf("%s was requested, but the cluster image contains %s: one tag cannot have two digests", name, c.PinnedName())
 		}
 		sameRepository = append(sameRepository, c)
 	}

@@ -25,7 +25,7 @@ type ImportOptions struct {
 
 // Import copies the Linux variants of a container image into a directory, and returns the imported image. It
 // can still be pulled by its original digest, unless a layer was compressed.
-func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
+func Import(ctx context.Context, into layout.Directory, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
 	listed, err := listVariants(ctx, from, c.Root)
 	if err != nil {
 		return c, err
@@ -53,9 +53,9 @@ func Import(ctx context.Context, into layout.Folder, from image.Blobs, c image.C
 	case len(kept) == 0:
 		return c, errors.New("the image has no variant for Linux")
 	case c.Root.MediaType.IsImage():
-		c.Root = image.Bare(kept[0])
+		c.Root = image.StripDescriptor(kept[0])
 	case !compressed && len(kept) == len(listed):
-		c.Root, err = image.Bare(c.Root), into.Copy(ctx, from, c.Root)
+		c.Root, err = image.StripDescriptor(c.Root), into.Copy(ctx, from, c.Root)
 	default:
 		if !compressed && c.Origin == nil {
 			c.Origin = new(withMediaType(c.Root, image.OriginType))
@@ -104,7 +104,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 	return variants, nil
 }
 
-func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, variant v1.Descriptor, verbatim bool) (v1.Descriptor, error) {
+func importVariant(ctx context.Context, into layout.Directory, from image.Blobs, variant v1.Descriptor, verbatim bool) (v1.Descriptor, error) {
 	manifest, err := image.ReadJSON[v1.Manifest](ctx, from, variant)
 	if errors.Is(err, fs.ErrNotExist) {
 		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errVariantMissing)
@@ -132,8 +132,8 @@ func importVariant(ctx context.Context, into layout.Folder, from image.Blobs, va
 	return addManifest(ctx, into, manifest.Config, manifest.Layers, variant.Platform)
 }
 
-func addManifest(ctx context.Context, into layout.Folder, config v1.Descriptor, layers []v1.Descriptor, platform *v1.Platform) (v1.Descriptor, error) {
-	generated := image.Memory{}
+func addManifest(ctx context.Context, into layout.Directory, config v1.Descriptor, layers []v1.Descriptor, platform *v1.Platform) (v1.Descriptor, error) {
+	generated := image.MemoryBlobs{}
 	desc, err := image.AddJSON(generated, types.OCIManifestSchema1, newManifest(config, layers))
 	if err != nil {
 		return desc, err
@@ -146,8 +146,8 @@ func newManifest(config v1.Descriptor, layers []v1.Descriptor) v1.Manifest {
 	return v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: withMediaType(config, types.OCIConfigJSON), Layers: layers}
 }
 
-func addIndex(ctx context.Context, into layout.Folder, variants []v1.Descriptor) (v1.Descriptor, error) {
-	generated := image.Memory{}
+func addIndex(ctx context.Context, into layout.Directory, variants []v1.Descriptor) (v1.Descriptor, error) {
+	generated := image.MemoryBlobs{}
 	desc, err := image.AddIndex(generated, variants)
 	if err != nil {
 		return desc, err

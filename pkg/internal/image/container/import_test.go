@@ -20,7 +20,7 @@ func read[T any](t *testing.T, blobs image.Blobs, desc v1.Descriptor) *T {
 }
 
 // variant adds an image whose only layer holds the name of its platform.
-func variant(t *testing.T, blobs image.Memory, platform string, layerType types.MediaType) v1.Descriptor {
+func variant(t *testing.T, blobs image.MemoryBlobs, platform string, layerType types.MediaType) v1.Descriptor {
 	parsed, err := v1.ParsePlatform(platform)
 	require.NoError(t, err)
 	config, err := image.AddJSON(blobs, types.OCIConfigJSON, v1.ConfigFile{OS: parsed.OS, Architecture: parsed.Architecture})
@@ -31,8 +31,8 @@ func variant(t *testing.T, blobs image.Memory, platform string, layerType types.
 	return desc
 }
 
-func index(t *testing.T, layerType types.MediaType, platforms ...string) (image.Memory, v1.Descriptor) {
-	blobs := image.Memory{}
+func index(t *testing.T, layerType types.MediaType, platforms ...string) (image.MemoryBlobs, v1.Descriptor) {
+	blobs := image.MemoryBlobs{}
 	var variants []v1.Descriptor
 	for _, platform := range platforms {
 		variants = append(variants, variant(t, blobs, platform, layerType))
@@ -50,12 +50,12 @@ func platforms(t *testing.T, blobs image.Blobs, root v1.Descriptor) (all []strin
 }
 
 // importImage checks that the directory contains every blob of the result.
-func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container.ImportOptions) (image.Container, layout.Folder, error) {
-	into := layout.At(t.TempDir())
+func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container.ImportOptions) (image.Container, layout.Directory, error) {
+	into := layout.NewDirectory(t.TempDir())
 	c, err := container.Import(t.Context(), into, from, image.Container{Name: "a.lan/shop:1", Root: root}, o)
 	if err == nil {
 		for _, root := range c.Roots() {
-			imagetest.Whole(t, into, root)
+			imagetest.RequireComplete(t, into, root)
 		}
 	}
 	return c, into, err
@@ -67,7 +67,7 @@ func withArches(arches ...string) container.ImportOptions {
 
 func TestCompleteImageKeepsItsDigest(t *testing.T) {
 	blobs, root := index(t, types.OCILayer, "linux/amd64", "linux/arm64")
-	for _, root := range []v1.Descriptor{root, image.Bare(variant(t, blobs, "linux/amd64", types.DockerLayer))} {
+	for _, root := range []v1.Descriptor{root, image.StripDescriptor(variant(t, blobs, "linux/amd64", types.DockerLayer))} {
 		c, _, err := importImage(t, blobs, root, withArches())
 		require.NoError(t, err)
 		require.Equal(t, image.Container{Name: "a.lan/shop:1", Root: root}, c)
@@ -81,7 +81,7 @@ func TestDroppedVariantsAreNotCopiedAndOriginalDigestStillMatches(t *testing.T) 
 	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, directory, both.Root))
 	require.False(t, directory.Has(describe("windows/amd64")))
 
-	into := layout.At(t.TempDir())
+	into := layout.NewDirectory(t.TempDir())
 	one, err := container.Import(t.Context(), into, directory, both, withArches("arm64"))
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/arm64"}, platforms(t, into, one.Root))
@@ -132,7 +132,7 @@ func TestImageThatNodesCannotRunIsRejected(t *testing.T) {
 		_, _, err := importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, want)
 	}
-	_, _, err = importImage(t, blobs, image.Bare(variant(t, blobs, "linux/amd64", types.OCILayer)), withArches("arm64"))
+	_, _, err = importImage(t, blobs, image.StripDescriptor(variant(t, blobs, "linux/amd64", types.OCILayer)), withArches("arm64"))
 	require.ErrorContains(t, err, "no variant for linux/arm64")
 }
 

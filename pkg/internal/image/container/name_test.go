@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
 )
 
-func describe(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
+func describe(text string) v1.Descriptor { return image.MemoryBlobs{}.Add("", []byte(text)) }
 
 func TestNameIsNormalizedLikeContainerd(t *testing.T) {
 	digest := describe("a").Digest

@@ -18,8 +18,8 @@ import (
 // ProgramDir is the default directory for programs. It is on the PATH of a packed image.
 const ProgramDir = "/usr/local/bin"
 
-// Recipe describes one architecture of an image to pack.
-type Recipe struct {
+// PackSpec describes one architecture of an image to pack.
+type PackSpec struct {
 	Arch             string
 	Entrypoint, User string
 	Layers           [][]Entry
@@ -37,7 +37,7 @@ type Entry struct {
 }
 
 // JoinPlatforms builds one multi-platform index from images in a directory that have different architectures.
-func Join(ctx context.Context, into layout.Folder, roots []v1.Descriptor) (v1.Descriptor, error) {
+func JoinPlatforms(ctx context.Context, into layout.Directory, roots []v1.Descriptor) (v1.Descriptor, error) {
 	var variants []v1.Descriptor
 	for _, root := range roots {
 		more, err := listVariants(ctx, into, root)
@@ -51,7 +51,7 @@ func Join(ctx context.Context, into layout.Folder, roots []v1.Descriptor) (v1.De
 
 // Pack builds an image for one architecture in a directory. The digest depends only on the spec: every file is
 // owned by root and has the modification time 1970-01-01.
-func Pack(ctx context.Context, into layout.Folder, spec Recipe) (v1.Descriptor, error) {
+func Pack(ctx context.Context, into layout.Directory, spec PackSpec) (v1.Descriptor, error) {
 	config := v1.ConfigFile{
 		OS: "linux", Architecture: spec.Arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{User: spec.User, Env: []string{"PATH=" + ProgramDir + ":/usr/sbin:/usr/bin:/sbin:/bin"}},
@@ -68,7 +68,7 @@ func Pack(ctx context.Context, into layout.Folder, spec Recipe) (v1.Descriptor, 
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Plain.Digest)
 		layers = append(layers, withMediaType(layer.Blob, types.OCILayerZStd))
 	}
-	generated := image.Memory{}
+	generated := image.MemoryBlobs{}
 	configDesc, err := image.AddJSON(generated, types.OCIConfigJSON, config)
 	if err != nil {
 		return v1.Descriptor{}, err

@@ -17,23 +17,23 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-func spec(arch string) container.Recipe {
-	return container.Recipe{Arch: arch, Entrypoint: "/opt/bin/agent", User: "65532", Layers: [][]container.Entry{{
+func spec(arch string) container.PackSpec {
+	return container.PackSpec{Arch: arch, Entrypoint: "/opt/bin/agent", User: "65532", Layers: [][]container.Entry{{
 		{Path: "/opt/bin/agent", Mode: 0o750, Size: 5, Write: layout.Bytes([]byte("agent"))},
 		{Path: "/opt/agent", Link: "bin/agent"},
 	}}}
 }
 
-func pack(t *testing.T, into layout.Folder, arch string) v1.Descriptor {
+func pack(t *testing.T, into layout.Directory, arch string) v1.Descriptor {
 	root, err := container.Pack(t.Context(), into, spec(arch))
 	require.NoError(t, err)
 	return root
 }
 
 func TestPackedImageDependsOnlyOnItsSpec(t *testing.T) {
-	directory := layout.At(t.TempDir())
+	directory := layout.NewDirectory(t.TempDir())
 	root := pack(t, directory, "arm64")
-	require.Equal(t, root, pack(t, layout.At(t.TempDir()), "arm64"))
+	require.Equal(t, root, pack(t, layout.NewDirectory(t.TempDir()), "arm64"))
 	manifest := read[v1.Manifest](t, directory, root)
 	config := read[v1.ConfigFile](t, directory, manifest.Config)
 	require.Equal(t, "linux/arm64", config.Platform().String())
@@ -67,17 +67,17 @@ func TestPackFailsIfFileSizeChanges(t *testing.T) {
 	for _, content := range []string{"age", "agent 2"} {
 		changed := spec("amd64")
 		changed.Layers[0][0].Write = layout.Bytes([]byte(content))
-		_, err := container.Pack(t.Context(), layout.At(t.TempDir()), changed)
+		_, err := container.Pack(t.Context(), layout.NewDirectory(t.TempDir()), changed)
 		require.Error(t, err, content)
 	}
 }
 
 func TestJoinPlatformsMergesManifestsAndIndexes(t *testing.T) {
-	directory := layout.At(t.TempDir())
-	first, err := container.Join(t.Context(), directory, []v1.Descriptor{pack(t, directory, "amd64")})
+	directory := layout.NewDirectory(t.TempDir())
+	first, err := container.JoinPlatforms(t.Context(), directory, []v1.Descriptor{pack(t, directory, "amd64")})
 	require.NoError(t, err)
-	both, err := container.Join(t.Context(), directory, []v1.Descriptor{first, image.Bare(pack(t, directory, "arm64"))})
+	both, err := container.JoinPlatforms(t.Context(), directory, []v1.Descriptor{first, image.StripDescriptor(pack(t, directory, "arm64"))})
 	require.NoError(t, err)
 	require.Equal(t, []string{"linux/amd64", "linux/arm64"}, platforms(t, directory, both))
-	imagetest.Whole(t, directory, both)
+	imagetest.RequireComplete(t, directory, both)
 }

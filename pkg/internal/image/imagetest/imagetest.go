@@ -113,8 +113,8 @@ func Registry(t testing.TB) (*httptest.Server, string) {
 	return server, strings.TrimPrefix(server.URL, "http://")
 }
 
-// Whole verifies root and every blob that it references.
-func Whole(t testing.TB, blobs image.Blobs, root v1.Descriptor) {
+// RequireComplete verifies root and every blob that it references.
+func RequireComplete(t testing.TB, blobs image.Blobs, root v1.Descriptor) {
 	t.Helper()
 	all, err := image.Walk(t.Context(), blobs, root)
 	require.NoError(t, err)

@@ -70,9 +70,9 @@ type Component struct {
 	Module string     `json:"module,omitempty"`
 }
 
-// Of returns the inventory of the image that ref refers to. It reads no file and no layer.
-func Of(ctx context.Context, ref string, opts source.Options) (*Inventory, error) {
-	c, err := source.Peek(ctx, ref, opts)
+// Load returns the inventory of the image that ref refers to. It reads no file and no layer.
+func Load(ctx context.Context, ref string, opts source.Options) (*Inventory, error) {
+	c, err := source.OpenMetadata(ctx, ref, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +134,7 @@ func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, contai
 	for _, m := range manifests {
 		var tags []string
 		for _, c := range containers {
-			if strings.Contains(m.YAML, c.Pinned()) && !slices.Contains(tags, tag(c)) {
+			if strings.Contains(m.YAML, c.PinnedName()) && !slices.Contains(tags, tag(c)) {
 				tags = append(tags, tag(c))
 			}
 		}
@@ -145,7 +145,7 @@ func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, contai
 
 func tag(c image.Container) string { return strings.TrimPrefix(c.Name, container.Repository(c)+":") }
 
-func textDescriptor(text string) v1.Descriptor { return image.Memory{}.Add("", []byte(text)) }
+func textDescriptor(text string) v1.Descriptor { return image.MemoryBlobs{}.Add("", []byte(text)) }
 
 func totalSize(blobs []v1.Descriptor) (size int64) {
 	for _, blob := range blobs {
@@ -162,7 +162,7 @@ func List(ctx context.Context, store source.Store) ([]Summary, error) {
 	}
 	summaries := make([]Summary, len(names))
 	for i, name := range names {
-		inv, err := Of(ctx, name, source.Options{Store: store})
+		inv, err := Load(ctx, name, source.Options{Store: store})
 		if err != nil {
 			return nil, err
 		}

@@ -18,7 +18,7 @@ func newSiteInventory(t *testing.T, version, more string) *inventory.Inventory {
 		"Kubefile": "FROM scratch\nCOPY same /opt/\nCONTAINER example.com/agent:" + version + " agent\nDAEMON d.yaml\nAPP a local://d.yaml\n" + more,
 		"same":     "same", "agent": version, "d.yaml": imagetest.Daemon("agent", "example.com/agent"),
 	}.Options(t))
-	inv, err := inventory.Of(t.Context(), imagetest.Save(t, built), source.Options{})
+	inv, err := inventory.Load(t.Context(), imagetest.Save(t, built), source.Options{})
 	require.NoError(t, err)
 	return inv
 }
@@ -42,7 +42,7 @@ func TestInventoryAndSBOMListEveryComponentWithItsDigest(t *testing.T) {
 	require.Equal(t, []string{
 		"file:/opt/same:", "file:" + image.WorkDir + "/application/apps/a/d.yaml:", "container:example.com/agent:1", "daemon:agent:1", "application:a:",
 	}, labels)
-	require.Equal(t, image.Memory{}.Add("", []byte("same")).Digest, inv.Components[0].Digest)
+	require.Equal(t, image.MemoryBlobs{}.Add("", []byte("same")).Digest, inv.Components[0].Digest)
 	require.Equal(t, "pkg:oci/agent@sha256%3A"+inv.Components[2].Digest.Hex+"?repository_url=example.com%2Fagent&tag=1", sbom.Packages[3].References[0].Locator)
 }
 

@@ -124,8 +124,8 @@ func (w *workspace) applicationStep(ctx context.Context, app image.Application) 
 	for _, ref := range refs {
 		// An override may name an image that the user adds to the cluster's store, or that nodes can pull.
 		if found, err := container.Find(w.image.Containers, ref.Name); err == nil {
-			ref.Pin(found.Pinned())
-			pins = append(pins, found.Pinned())
+			ref.Pin(found.PinnedName())
+			pins = append(pins, found.PinnedName())
 		} else if !errors.Is(err, container.ErrNotBundled) {
 			return Step{}, fmt.Errorf("%s: %w", ref.Origin(), err)
 		}
@@ -186,5 +186,5 @@ func (w *workspace) digestInputs(dir string, texts ...string) string {
 		fmt.Fprintf(sum, "%q %s\n", file.Path, file.Digest)
 	}
 	fmt.Fprintf(sum, "%q", texts)
-	return image.Sum(sum).String()
+	return image.HashDigest(sum).String()
 }

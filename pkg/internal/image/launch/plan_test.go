@@ -63,7 +63,7 @@ func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 	built := build(t, chart(), "APP web local://shop\nLAUNCH web")
 	first := plan(t, built, launch.Overrides{})
 	require.Equal(t, "crd first pdb v1.36.8 web-red after", names(t, first.Steps[0]))
-	require.Contains(t, first.Steps[0].Manifest, built.Image.Containers[0].Pinned())
+	require.Contains(t, first.Steps[0].Manifest, built.Image.Containers[0].PinnedName())
 	require.Empty(t, first.Files)
 
 	again := plan(t, built, launch.Overrides{})

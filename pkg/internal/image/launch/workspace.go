@@ -28,7 +28,7 @@ type workspace struct {
 	env       map[string]string
 	apps      []image.Application
 	files     map[string]image.File
-	generated image.Memory
+	generated image.MemoryBlobs
 	blobs     image.Blobs
 }
 
@@ -36,8 +36,8 @@ func newWorkspace(ctx context.Context, img *image.Image, blobs image.Blobs, arch
 	if _, ok := img.Files[arch]; !ok {
 		return nil, fmt.Errorf("the image %s is not built for %s", img.Name, arch)
 	}
-	w := &workspace{image: img, env: mergeEnv(img.Env, overrides.Env), files: map[string]image.File{}, generated: image.Memory{}}
-	w.blobs = image.Union{w.generated, blobs}
+	w := &workspace{image: img, env: mergeEnv(img.Env, overrides.Env), files: map[string]image.File{}, generated: image.MemoryBlobs{}}
+	w.blobs = image.UnionBlobs{w.generated, blobs}
 	for _, app := range img.Applications {
 		app.Env = mergeEnv(img.Env, app.Env, overrides.Env, overrides.AppEnv[app.Name])
 		if commands, ok := overrides.AppCommands[app.Name]; ok {
@@ -98,8 +98,8 @@ func (w *workspace) read(ctx context.Context, name string) ([]byte, error) {
 	switch {
 	case !ok:
 		return nil, fmt.Errorf("the image has no file %s", displayPath(name))
-	case file.Size > image.MaxDocument:
-		return nil, fmt.Errorf("%s has %d bytes, and the limit for a manifest, template or chart file is %d", displayPath(name), file.Size, image.MaxDocument)
+	case file.Size > image.MaxDocumentSize:
+		return nil, fmt.Errorf("%s has %d bytes, and the limit for a manifest, template or chart file is %d", displayPath(name), file.Size, image.MaxDocumentSize)
 	}
 	var data bytes.Buffer
 	err := file.Unpack(ctx, &data, w.blobs)
@@ -113,7 +113,7 @@ func (w *workspace) write(name string, mode fs.FileMode, data []byte) error {
 		return err
 	}
 	defer encoder.Close()
-	plain := image.Memory{}.Add("", data)
+	plain := image.MemoryBlobs{}.Add("", data)
 	w.files[name] = image.File{
 		Path: name, Mode: mode&0o100 | 0o600, Role: image.ControlPlanes,
 		Size: plain.Size, Digest: plain.Digest, Blob: w.generated.Add(image.FileType, encoder.EncodeAll(data, nil)),

@@ -26,7 +26,7 @@ type Compressed struct {
 
 // Compress stores the output of write as a zstd blob. It calls write once to compute the digest, and again
 // only if that data is not in the cache.
-func (f Folder) Compress(write func(io.Writer) error) (Compressed, error) {
+func (f Directory) Compress(write func(io.Writer) error) (Compressed, error) {
 	plain, err := computeDescriptor(write)
 	if err != nil {
 		return Compressed{}, err

@@ -25,24 +25,24 @@ const (
 )
 
 // Directory is a directory of blobs. Several processes may add to it concurrently.
-type Folder struct{ image.Dir }
+type Directory struct{ image.DirBlobs }
 
 // NewDirectory returns the Directory at a path. It is created when the first blob is added.
-func At(dir string) Folder { return Folder{image.Dir(dir)} }
+func NewDirectory(dir string) Directory { return Directory{image.DirBlobs(dir)} }
 
 // Path returns the path of a file in the directory, given its slash-separated name.
-func (f Folder) Path(name string) string {
-	return filepath.Join(string(f.Dir), filepath.FromSlash(name))
+func (f Directory) Path(name string) string {
+	return filepath.Join(string(f.DirBlobs), filepath.FromSlash(name))
 }
 
 // Has reports whether the directory has an intact copy of a blob. It verifies the content, so that the next
 // Copy repairs a damaged blob.
-func (f Folder) Has(desc v1.Descriptor) bool {
+func (f Directory) Has(desc v1.Descriptor) bool {
 	return image.CopyBlob(context.Background(), io.Discard, f, desc) == nil
 }
 
 // Add stores the output of write as a blob. The descriptor has no media type.
-func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
+func (f Directory) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 	var desc v1.Descriptor
 	dir := f.Path(blobDir)
 	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
@@ -57,7 +57,7 @@ func (f Folder) Add(write func(io.Writer) error) (v1.Descriptor, error) {
 }
 
 // Copy adds the blobs in descs that are missing from the directory.
-func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descriptor) error {
+func (f Directory) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descriptor) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCopies)
 	for _, desc := range descs {
@@ -73,7 +73,7 @@ func (f Folder) Copy(ctx context.Context, from image.Blobs, descs ...v1.Descript
 }
 
 // RemoveAllExcept removes every blob that is not in descs. It must not run concurrently with Add.
-func (f Folder) RemoveAllExcept(descs []v1.Descriptor) error {
+func (f Directory) RemoveAllExcept(descs []v1.Descriptor) error {
 	needed := map[string]bool{}
 	for _, desc := range descs {
 		needed[desc.Digest.Hex] = true
@@ -91,7 +91,7 @@ func (f Folder) RemoveAllExcept(descs []v1.Descriptor) error {
 }
 
 // Index returns the directory's roots. A directory that does not exist has none.
-func (f Folder) Index() ([]v1.Descriptor, error) {
+func (f Directory) Index() ([]v1.Descriptor, error) {
 	data, err := os.ReadFile(f.Path(image.IndexFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -106,7 +106,7 @@ func (f Folder) Index() ([]v1.Descriptor, error) {
 }
 
 // SetIndex replaces the directory's roots.
-func (f Folder) SetIndex(roots []v1.Descriptor) error {
+func (f Directory) SetIndex(roots []v1.Descriptor) error {
 	index, err := encodeIndex(roots)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func Bytes(data []byte) func(io.Writer) error {
 func computeDescriptor(write func(io.Writer) error) (v1.Descriptor, error) {
 	sum, count := sha256.New(), byteCounter(0)
 	err := write(io.MultiWriter(sum, &count))
-	return v1.Descriptor{Digest: image.Sum(sum), Size: int64(count)}, err
+	return v1.Descriptor{Digest: image.HashDigest(sum), Size: int64(count)}, err
 }
 
 type byteCounter int64

@@ -21,14 +21,14 @@ func writeSquares(w io.Writer) error {
 }
 
 func TestEncoderOutputMatchesCacheVersion(t *testing.T) {
-	packed, err := At(t.TempDir()).Compress(writeSquares)
+	packed, err := NewDirectory(t.TempDir()).Compress(writeSquares)
 	require.NoError(t, err)
 	require.Equal(t, "compressed/v2/ 314d761c012813c3bc572d264bd05ad3031e15df3be85818ac7706cb88fffddc", compressCacheDir+" "+packed.Blob.Digest.Hex,
 		"the encoder has changed: change the version in compressCacheDir, and update this value")
 }
 
 func TestCompressUsesCacheUnlessBlobIsDamaged(t *testing.T) {
-	directory, reads := At(t.TempDir()), 0
+	directory, reads := NewDirectory(t.TempDir()), 0
 	compress := func() (Compressed, int) {
 		reads = 0
 		packed, err := directory.Compress(func(w io.Writer) error { reads++; return writeSquares(w) })
@@ -46,7 +46,7 @@ func TestCompressUsesCacheUnlessBlobIsDamaged(t *testing.T) {
 
 func TestCompressRejectsChangingInput(t *testing.T) {
 	reads := 0
-	_, err := At(t.TempDir()).Compress(func(w io.Writer) error { reads++; _, err := fmt.Fprint(w, reads); return err })
+	_, err := NewDirectory(t.TempDir()).Compress(func(w io.Writer) error { reads++; _, err := fmt.Fprint(w, reads); return err })
 	require.ErrorContains(t, err, "changed while it was read")
 }
 

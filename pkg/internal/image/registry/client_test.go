@@ -100,7 +100,7 @@ func (n *fakeNetwork) repository(name string, mirrors ...string) *registry.Repos
 }
 
 func (n *fakeNetwork) push(name string) error {
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	root, err := image.AddJSON(blobs, types.OCIManifestSchema1, v1.Manifest{SchemaVersion: 2, Config: blobs.Add(types.OCIConfigJSON, []byte("{}"))})
 	require.NoError(n.t, err)
 	return n.repository(name).Push(n.t.Context(), blobs, root, "1")

@@ -23,16 +23,16 @@ func Describe(ctx context.Context, blobs image.Blobs, digest string) (v1.Descrip
 		return v1.Descriptor{}, err
 	}
 	defer blob.Close()
-	data, err := io.ReadAll(io.LimitReader(blob, image.MaxDocument+1))
+	data, err := io.ReadAll(io.LimitReader(blob, image.MaxDocumentSize+1))
 	if err != nil {
 		return v1.Descriptor{}, err
 	}
-	if len(data) > image.MaxDocument {
-		return v1.Descriptor{}, fmt.Errorf("blob %s exceeds the manifest size limit of %d MiB: check that this is an image's digest, not a layer's", digest, image.MaxDocument>>20)
+	if len(data) > image.MaxDocumentSize {
+		return v1.Descriptor{}, fmt.Errorf("blob %s exceeds the manifest size limit of %d MiB: check that this is an image's digest, not a layer's", digest, image.MaxDocumentSize>>20)
 	}
 	var document v1.IndexManifest
 	err = json.Unmarshal(data, &document)
-	desc := image.Memory{}.Add(document.MediaType, data)
+	desc := image.MemoryBlobs{}.Add(document.MediaType, data)
 	switch {
 	case err != nil || desc.Digest != want:
 		return desc, fmt.Errorf("blob %s is %w, or is not a manifest", digest, image.ErrDamaged)

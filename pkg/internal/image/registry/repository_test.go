@@ -20,8 +20,8 @@ import (
 )
 
 // sample returns an index of one manifest, with a layer for each text.
-func sample(t *testing.T, texts ...string) (image.Memory, v1.Descriptor) {
-	blobs := image.Memory{}
+func sample(t *testing.T, texts ...string) (image.MemoryBlobs, v1.Descriptor) {
+	blobs := image.MemoryBlobs{}
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: blobs.Add(types.OCIConfigJSON, []byte("{}"))}
 	for _, text := range texts {
 		manifest.Layers = append(manifest.Layers, blobs.Add(types.OCILayer, []byte(text)))
@@ -33,7 +33,9 @@ func sample(t *testing.T, texts ...string) (image.Memory, v1.Descriptor) {
 	return blobs, root
 }
 
-func describe(text string) v1.Descriptor { return image.Memory{}.Add(types.OCILayer, []byte(text)) }
+func describe(text string) v1.Descriptor {
+	return image.MemoryBlobs{}.Add(types.OCILayer, []byte(text))
+}
 
 func countRequests(count *atomic.Int32, method string, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -67,7 +69,7 @@ func TestPushRoundTripsAndUploadsOnlyNewBlobs(t *testing.T) {
 		found, err := repository.Resolve(t.Context(), "1")
 		require.NoError(t, err)
 		require.Equal(t, root, found)
-		imagetest.Whole(t, repository, found)
+		imagetest.RequireComplete(t, repository, found)
 	}
 }
 
@@ -126,7 +128,7 @@ func TestMirrorsAreTriedInOrderAndNeverPushedTo(t *testing.T) {
 
 	blobs, root := sample(t, "layer")
 	require.NoError(t, repository.Push(t.Context(), blobs, root, "2"))
-	imagetest.Whole(t, repository, root)
+	imagetest.RequireComplete(t, repository, root)
 	_, err = n.repository("localhost:5002/hub/shop").Resolve(t.Context(), "2")
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	require.Zero(t, toOther.Load())
@@ -141,7 +143,7 @@ func TestNotFoundFromMirrorDoesNotHideRegistryError(t *testing.T) {
 }
 
 func TestDescribeDetectsMediaTypeFromContent(t *testing.T) {
-	blobs := image.Memory{}
+	blobs := image.MemoryBlobs{}
 	for text, want := range map[string]types.MediaType{
 		`{"mediaType": "` + string(types.DockerManifestList) + `", "manifests": []}`: types.DockerManifestList,
 		`{"manifests": []}`: types.OCIImageIndex,
@@ -156,7 +158,7 @@ func TestDescribeDetectsMediaTypeFromContent(t *testing.T) {
 	for want, digest := range map[string]v1.Hash{
 		"is damaged":           describe("{}").Digest,
 		"is not a manifest":    blobs.Add("", []byte("layer")).Digest,
-		"size limit of 16 MiB": blobs.Add("", bytes.Repeat([]byte(" "), image.MaxDocument+1)).Digest,
+		"size limit of 16 MiB": blobs.Add("", bytes.Repeat([]byte(" "), image.MaxDocumentSize+1)).Digest,
 		"does not exist":       describe("other").Digest,
 	} {
 		_, err := registry.Describe(t.Context(), blobs, digest.String())

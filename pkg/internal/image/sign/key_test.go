@@ -28,7 +28,7 @@ func TestKeyPairNeedsItsPasswordAndIsNeverOverwritten(t *testing.T) {
 	signer, err := ParsePrivateKey(private, []byte("pässword"))
 	require.NoError(t, err)
 
-	img := &image.Image{Root: image.Memory{}.Add("", []byte("index"))}
+	img := &image.Image{Root: image.MemoryBlobs{}.Add("", []byte("index"))}
 	signatures, err := Signatures{}.Sign(signer, img)
 	require.NoError(t, err)
 	require.NoError(t, signatures.Verify(public, img.Root.Digest))
@@ -49,7 +49,7 @@ func TestKeysFromReleasedVersionAndCosignCanBeRead(t *testing.T) {
 		for _, block := range []string{privateBlock, legacyBlock} {
 			signer, err := ParsePrivateKey(bytes.ReplaceAll(private, []byte(privateBlock), []byte(block)), []byte("correct horse"))
 			require.NoError(t, err, name)
-			img := &image.Image{Root: image.Memory{}.Add("", []byte("index"))}
+			img := &image.Image{Root: image.MemoryBlobs{}.Add("", []byte("index"))}
 			signatures, err := Signatures{}.Sign(signer, img)
 			require.NoError(t, err)
 			require.NoError(t, signatures.Verify(public, img.Root.Digest), name)

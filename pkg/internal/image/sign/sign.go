@@ -74,7 +74,7 @@ func (s Signatures) Sign(signer crypto.Signer, img *image.Image) (Signatures, er
 		return nil, err
 	}
 	value, err := signer.Sign(rand.Reader, digest(data), crypto.SHA256)
-	layer := image.Memory{}.Add(payloadType, data)
+	layer := image.MemoryBlobs{}.Add(payloadType, data)
 	layer.Annotations = map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(value)}
 	return s.Merge(Signatures{{Payload: data, Layer: layer}}), err
 }
@@ -146,7 +146,7 @@ func Read(ctx context.Context, blobs image.Blobs, desc v1.Descriptor) (Signature
 }
 
 // Write adds the signatures to blobs as a manifest, and returns its descriptor.
-func (s Signatures) Write(blobs image.Memory) (v1.Descriptor, error) {
+func (s Signatures) Write(blobs image.MemoryBlobs) (v1.Descriptor, error) {
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1}
 	config := v1.ConfigFile{RootFS: v1.RootFS{Type: "layers"}}
 	for _, signature := range s {

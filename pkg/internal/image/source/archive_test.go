@@ -49,7 +49,7 @@ func TestArchiveIsCompressedByExtensionAndSigningKeepsCompression(t *testing.T) 
 	for name, magic := range map[string]string{"a.tar": "oci-", "a.tar.gz": "\x1f\x8b", "a.tgz": "\x1f\x8b", "a.tar.zst": "\x28\xb5"} {
 		path, renamed := filepath.Join(dir, name), filepath.Join(dir, "renamed")
 		require.NoError(t, built.Save(t.Context(), path, nil))
-		require.True(t, built.SavedIn(t.Context(), path))
+		require.True(t, built.IsSavedIn(t.Context(), path))
 		require.NoError(t, os.Rename(path, renamed))
 		require.NoError(t, open(t, renamed, source.Options{}).Sign(t.Context(), signer, ""))
 		require.Equal(t, magic, readFile(t, renamed)[:len(magic)], name)

@@ -23,8 +23,8 @@ type Cluster struct {
 	Signatures sign.Signatures
 	// Archive is the path of the image's archive, or empty if it was not opened from a file.
 	Archive string
-	// Holder is closed with the image. It may be nil.
-	Holder io.Closer
+	// Closer is closed with the image. It may be nil.
+	Closer io.Closer
 
 	// since is the base image of a partial archive. storeName is the image's name in the local store.
 	since, storeName string
@@ -34,15 +34,15 @@ type Cluster struct {
 
 // Close releases the blobs. It is safe to call more than once.
 func (c *Cluster) Close() error {
-	closer := c.Holder
-	if c.Holder = nil; closer == nil {
+	closer := c.Closer
+	if c.Closer = nil; closer == nil {
 		return nil
 	}
 	return closer.Close()
 }
 
 // VerifyFiles checks that every file decompresses to its recorded size and digest. Open does not check that.
-func (c *Cluster) Unpack(ctx context.Context) error {
+func (c *Cluster) VerifyFiles(ctx context.Context) error {
 	for _, file := range c.Image.AllFiles() {
 		if err := file.Unpack(ctx, io.Discard, c.Blobs); err != nil {
 			return fmt.Errorf("%s: %w", cmp.Or(c.Archive, c.Image.Name), err)
@@ -74,17 +74,17 @@ func nameOf(entry v1.Descriptor) string { return entry.Annotations[image.NameAnn
 
 // entries returns the image's entries for an OCI layout index, and the blobs that they reference.
 func (c *Cluster) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
-	entries := []v1.Descriptor{image.Named(c.Image.Root, name)}
+	entries := []v1.Descriptor{image.WithName(c.Image.Root, name)}
 	if len(c.Signatures) == 0 {
 		return entries, c.Blobs, nil
 	}
-	generated := image.Memory{}
+	generated := image.MemoryBlobs{}
 	signatures, err := c.Signatures.Write(generated)
-	return append(entries, image.Named(signatures, sign.Tag(c.Image.Root.Digest))), image.Union{generated, c.Blobs}, err
+	return append(entries, image.WithName(signatures, sign.Tag(c.Image.Root.Digest))), image.UnionBlobs{generated, c.Blobs}, err
 }
 
-// SavedIn reports whether an archive already holds the whole image, undamaged and under its name.
-func (c *Cluster) SavedIn(ctx context.Context, path string) bool {
+// IsSavedIn reports whether an archive already holds the whole image, undamaged and under its name.
+func (c *Cluster) IsSavedIn(ctx context.Context, path string) bool {
 	saved, err := Options{}.openArchive(ctx, path)
 	if err != nil {
 		return false

@@ -32,16 +32,16 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		}
 		defer archive.Close()
 	}
-	temp, err := tempfile.Dir("yurtadm-images")
+	temp, err := tempfile.NewDir("yurtadm-images")
 	if err != nil {
 		return nil, err
 	}
 	dir := temp.Path
-	opened := &Containers{Blobs: image.Dir(dir), dir: temp}
+	opened := &Containers{Blobs: image.DirBlobs(dir), dir: temp}
 	defer func() {
 		if err != nil {
 			opened.Close()
-			err = fmt.Errorf("%s: %w", ref, tempfile.ExplainFull(err))
+			err = fmt.Errorf("%s: %w", ref, tempfile.ExplainDiskFull(err))
 		}
 	}()
 	var blobs image.Blobs
@@ -58,7 +58,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		}
 		// An image that was referenced only by digest has that digest in its tag.
 		byDigest := strings.HasSuffix(ref, "@"+c.Root.Digest.String()) || strings.HasSuffix(c.Name, "-"+c.Root.Digest.Hex)
-		if opened.Containers[i], err = container.Import(ctx, layout.At(dir), blobs, c, container.ImportOptions{Arches: arches, Verbatim: byDigest}); err != nil {
+		if opened.Containers[i], err = container.Import(ctx, layout.NewDirectory(dir), blobs, c, container.ImportOptions{Arches: arches, Verbatim: byDigest}); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Name, err)
 		}
 	}

@@ -53,7 +53,7 @@ func serveStore(t *testing.T, index store.Index, blobs image.Blobs) (host string
 	reached, err := image.Walk(t.Context(), blobs, index.Roots()...)
 	require.NoError(t, err)
 	dir := t.TempDir()
-	require.NoError(t, layout.At(dir).Copy(t.Context(), blobs, reached...))
+	require.NoError(t, layout.NewDirectory(dir).Copy(t.Context(), blobs, reached...))
 	server := httptest.NewServer(registry.Handler(slog.New(slog.DiscardHandler), registry.Layout(dir)))
 	t.Cleanup(server.Close)
 	return strings.TrimPrefix(server.URL, "http://")
@@ -118,5 +118,5 @@ func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
 	// The cluster image has the original index without all its manifests. That must not hide the manifests of a complete copy.
 	whole := openAddedImage(t, host+"/shop@"+digest, "amd64", "arm64")
 	index.Added = whole.Containers
-	require.NoError(t, pullFrom(t, serveStore(t, index, image.Union{c.Blobs, whole.Blobs}), digest, "arm64"))
+	require.NoError(t, pullFrom(t, serveStore(t, index, image.UnionBlobs{c.Blobs, whole.Blobs}), digest, "arm64"))
 }

@@ -36,7 +36,7 @@ func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	c, err := readCluster(ctx, repository, image.Named(root, ref), nil)
+	c, err := readCluster(ctx, repository, image.WithName(root, ref), nil)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
@@ -63,7 +63,7 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 			return err
 		}
 		if !existing.ContainsAll(c.Signatures) {
-			generated := image.Memory{}
+			generated := image.MemoryBlobs{}
 			manifest, err := existing.Merge(c.Signatures).Write(generated)
 			if err != nil {
 				return err

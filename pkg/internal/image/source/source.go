@@ -66,7 +66,7 @@ func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 }
 
 // OpenMetadata is like Open, but does not read or pull files and layers.
-func Peek(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+func OpenMetadata(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 	return opts.open(ctx, ref, openRemote)
 }
 
@@ -111,10 +111,10 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c.Archive, c.Holder, c.since = name, archive, index.Manifests[0].Annotations[sinceAnnotation]
+	c.Archive, c.Closer, c.since = name, archive, index.Manifests[0].Annotations[sinceAnnotation]
 	c.compression = compression
 	if c.since != "" {
-		blobs := image.Union{archive}
+		blobs := image.UnionBlobs{archive}
 		if directory, err := o.Store.directory(); err == nil {
 			blobs = append(blobs, directory)
 		}

@@ -135,7 +135,7 @@ func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
 	own, shared := current.Image.Files["amd64"][0], current.Image.Files["amd64"][1]
 	require.True(t, bytes.Contains(data, []byte(image.BlobPath(own.Blob.Digest))))
 	require.False(t, bytes.Contains(data, []byte(image.BlobPath(shared.Blob.Digest))))
-	require.False(t, current.SavedIn(t.Context(), path))
+	require.False(t, current.IsSavedIn(t.Context(), path))
 
 	require.Contains(t, openErrorText(t, path, opts), "delta.tar is a partial archive based on site-1@sha256:")
 	open(t, path, source.Options{Store: opts.Store, Base: old.Blobs})
@@ -143,7 +143,7 @@ func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
 	require.NoError(t, opts.Store.Add(t.Context(), "site-1", old))
 	require.NoError(t, opts.Store.Add(t.Context(), "site-2", open(t, path, opts)))
 	require.NoError(t, opts.Store.Remove(t.Context(), "site-1"))
-	require.True(t, current.SavedIn(t.Context(), imagetest.Save(t, open(t, "site-2", opts))))
+	require.True(t, current.IsSavedIn(t.Context(), imagetest.Save(t, open(t, "site-2", opts))))
 }
 
 func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
@@ -172,7 +172,7 @@ func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 func TestStoreRejectsDamagedBlobsAndReloadRepairsIt(t *testing.T) {
 	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
-	bad.Blobs = image.Union{image.Memory{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
+	bad.Blobs = image.UnionBlobs{image.MemoryBlobs{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
 	require.ErrorIs(t, opts.Store.Add(t.Context(), "site", bad), image.ErrDamaged)
 	require.Zero(t, blobCount(t, opts.Store))
 	dir := t.TempDir()
@@ -251,7 +251,7 @@ func openContainers(t *testing.T, archive string) (*source.Containers, error) {
 	if err == nil {
 		t.Cleanup(func() { found.Close() })
 		for _, c := range found.Containers {
-			imagetest.Whole(t, found.Blobs, c.Root)
+			imagetest.RequireComplete(t, found.Blobs, c.Root)
 		}
 	}
 	return found, err
@@ -259,7 +259,7 @@ func openContainers(t *testing.T, archive string) (*source.Containers, error) {
 
 func TestDockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
 	layer := imagetest.Files{"app": "app"}.Tar(t)
-	diffID := image.Memory{}.Add("", []byte(layer)).Digest
+	diffID := image.MemoryBlobs{}.Add("", []byte(layer)).Digest
 	saved := func(tags, layer string) string {
 		return imagetest.Files{
 			"manifest.json": `[{"Config": "c.json", "RepoTags": ` + tags + `, "Layers": ["1/layer.tar", "2/layer.tar"]}]`,

@@ -28,18 +28,18 @@ type Store string
 
 var storeNamePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.:/@+-]*$`)
 
-func (s Store) directory() (layout.Folder, error) {
+func (s Store) directory() (layout.Directory, error) {
 	if s != "" {
-		return layout.At(string(s)), nil
+		return layout.NewDirectory(string(s)), nil
 	}
 	if home := os.Getenv("YURTADM_HOME"); home != "" {
-		return layout.At(filepath.Join(home, "images")), nil
+		return layout.NewDirectory(filepath.Join(home, "images")), nil
 	}
 	home, err := os.UserHomeDir()
-	return layout.At(filepath.Join(home, ".yurtadm", "images")), err
+	return layout.NewDirectory(filepath.Join(home, ".yurtadm", "images")), err
 }
 
-func (s Store) list() (layout.Folder, []v1.Descriptor, error) {
+func (s Store) list() (layout.Directory, []v1.Descriptor, error) {
 	directory, err := s.directory()
 	if err != nil {
 		return directory, nil, err
@@ -75,7 +75,7 @@ func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
 	}
 	c, err := readCluster(ctx, directory, entries[at], entries)
 	if err != nil {
-		return nil, fmt.Errorf("%s in %s: %w", ref, directory.Dir, err)
+		return nil, fmt.Errorf("%s in %s: %w", ref, directory.DirBlobs, err)
 	}
 	c.storeName = nameOf(entries[at])
 	return c, nil
@@ -90,7 +90,7 @@ func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
 	if !storeNamePattern.MatchString(name) || pathPattern.MatchString(name) || strings.HasSuffix(name, ".sig") {
 		return fmt.Errorf("%q is not a valid image name: choose one like site:v1 with --tag", name)
 	}
-	return s.update(ctx, func(directory layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
+	return s.update(ctx, func(directory layout.Directory, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		merged := *c
 		if at := indexOf(entries, sign.Tag(c.Image.Root.Digest)); at >= 0 {
 			if existing, err := sign.Read(ctx, directory, entries[at]); err == nil { // damaged signatures are replaced
@@ -114,7 +114,7 @@ func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
 
 // Remove deletes the names, and every blob that no other image uses. If one name is not found, it deletes nothing.
 func (s Store) Remove(ctx context.Context, names ...string) error {
-	return s.update(ctx, func(_ layout.Folder, entries []v1.Descriptor) ([]v1.Descriptor, error) {
+	return s.update(ctx, func(_ layout.Directory, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		for _, name := range names {
 			if indexOf(entries, name) < 0 {
 				return nil, fmt.Errorf("%s %w: run `yurtadm image list` to see the available images", name, errNotInStore)
@@ -125,17 +125,17 @@ func (s Store) Remove(ctx context.Context, names ...string) error {
 }
 
 // update changes the index entries under a lock, and then deletes unreferenced blobs.
-func (s Store) update(ctx context.Context, change func(layout.Folder, []v1.Descriptor) ([]v1.Descriptor, error)) error {
+func (s Store) update(ctx context.Context, change func(layout.Directory, []v1.Descriptor) ([]v1.Descriptor, error)) error {
 	directory, err := s.directory()
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(string(directory.Dir), 0o700); err != nil {
+	if err := os.MkdirAll(string(directory.DirBlobs), 0o700); err != nil {
 		return err
 	}
 	lock := flock.New(directory.Path("lock"))
 	if _, err := lock.TryLockContext(ctx, 100*time.Millisecond); err != nil {
-		return fmt.Errorf("waiting for another yurtadm to finish with %s: %w", directory.Dir, err)
+		return fmt.Errorf("waiting for another yurtadm to finish with %s: %w", directory.DirBlobs, err)
 	}
 	defer lock.Close()
 	before, err := directory.Index()
@@ -161,10 +161,10 @@ func (s Store) update(ctx context.Context, change func(layout.Folder, []v1.Descr
 	return removeUnusedBlobs(ctx, directory, after)
 }
 
-func removeUnusedBlobs(ctx context.Context, directory layout.Folder, entries []v1.Descriptor) error {
+func removeUnusedBlobs(ctx context.Context, directory layout.Directory, entries []v1.Descriptor) error {
 	needed, err := image.Walk(ctx, directory, entries...)
 	if err != nil {
-		return fmt.Errorf("cannot remove unused blobs from %s, because an image there is damaged: %w", directory.Dir, err)
+		return fmt.Errorf("cannot remove unused blobs from %s, because an image there is damaged: %w", directory.DirBlobs, err)
 	}
 	return directory.RemoveAllExcept(needed)
 }

@@ -30,7 +30,7 @@ const (
 func (x *Index) Marshal() ([]byte, error) {
 	entries := []v1.Descriptor{}
 	add := func(kind, name string, root v1.Descriptor) {
-		entry := image.Bare(root)
+		entry := image.StripDescriptor(root)
 		entry.Annotations = map[string]string{kindKey: kind, image.NameAnnotation: name}
 		entries = append(entries, entry)
 	}
@@ -41,7 +41,7 @@ func (x *Index) Marshal() ([]byte, error) {
 		}
 		for _, container := range containers {
 			if container.Origin != nil {
-				add(kind, container.Pinned(), *container.Origin)
+				add(kind, container.PinnedName(), *container.Origin)
 			}
 		}
 	}
@@ -85,7 +85,7 @@ func ParseIndex(data []byte) (Index, error) {
 		case entry.Digest.Hex == "":
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has no digest", i+1, name)
 		case kind == kindCluster:
-			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.Bare(entry)})
+			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.StripDescriptor(entry)})
 		case kind == kindBundled && len(index.Clusters) > 0:
 			owner := &index.Clusters[len(index.Clusters)-1]
 			owner.Containers = appendEntry(owner.Containers, name, entry)
@@ -101,11 +101,11 @@ func ParseIndex(data []byte) (Index, error) {
 // appendEntry adds a container, or sets the origin of one. An origin without a container is ignored.
 func appendEntry(containers []image.Container, name string, entry v1.Descriptor) []image.Container {
 	if entry.MediaType != image.OriginType {
-		return append(containers, image.Container{Name: name, Root: image.Bare(entry)})
+		return append(containers, image.Container{Name: name, Root: image.StripDescriptor(entry)})
 	}
 	for i, container := range containers {
-		if container.Pinned() == name {
-			containers[i].Origin = new(image.Bare(entry))
+		if container.PinnedName() == name {
+			containers[i].Origin = new(image.StripDescriptor(entry))
 		}
 	}
 	return containers

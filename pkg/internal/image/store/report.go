@@ -28,14 +28,14 @@ type IncompleteImage struct {
 	Cluster bool `json:"cluster,omitempty"`
 	// MissingBlobs lists the missing or damaged blobs. If the manifest is one of them, only it is listed, because
 	// the rest is then unknown.
-	Lacks []v1.Hash `json:"lacks"`
+	MissingBlobs []v1.Hash `json:"lacks"`
 }
 
 // Has reports whether the store has an intact copy of a blob.
 func (r *Report) Has(digest v1.Hash) bool { return slices.Contains(r.Intact, digest) }
 
-// IndexIsDamaged reports whether ParseIndex fails for a reason other than a newer format.
-func IndexIsDamaged(data []byte) bool {
+// IsIndexDamaged reports whether ParseIndex fails for a reason other than a newer format.
+func IsIndexDamaged(data []byte) bool {
 	var header struct {
 		Annotations map[string]string `json:"annotations"`
 	}

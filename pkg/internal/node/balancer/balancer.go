@@ -60,8 +60,8 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint,
 	}
 }
 
-// Ranked returns the control planes, the healthiest first.
-func (b *Balancer) Ranked() []nodeconfig.Endpoint {
+// RankedEndpoints returns the control planes, the healthiest first.
+func (b *Balancer) RankedEndpoints() []nodeconfig.Endpoint {
 	var addrs []nodeconfig.Endpoint
 	for _, be := range b.rankedBackends() {
 		addrs = append(addrs, be.addr)
@@ -69,8 +69,8 @@ func (b *Balancer) Ranked() []nodeconfig.Endpoint {
 	return addrs
 }
 
-// Silent reports whether the last probe of a control plane got no response at all.
-func (b *Balancer) Silent(addr nodeconfig.Endpoint) bool {
+// IsUnreachable reports whether the last probe of a control plane got no response at all.
+func (b *Balancer) IsUnreachable(addr nodeconfig.Endpoint) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.ContainsFunc(b.backends, func(be *backend) bool { return be.addr == addr && be.health == unreachable })

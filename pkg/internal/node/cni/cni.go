@@ -63,8 +63,8 @@ func (in Installer) Run(ctx context.Context, ready func() error) error {
 	if err != nil {
 		return err
 	}
-	tempfile.Sweep(in.BinDir)
-	tempfile.Sweep(in.ConfDir)
+	tempfile.RemoveAbandoned(in.BinDir)
+	tempfile.RemoveAbandoned(in.ConfDir)
 	in.Log.Info("installing the CNI plugins; the CNI configuration is written when the pod network is up")
 	for isReady := false; ; {
 		for i := range binaries {

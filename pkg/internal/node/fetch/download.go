@@ -104,7 +104,7 @@ func (d *download) fetchWithRetry(ctx context.Context, m Mirror, transport http.
 			lastProgress = time.Now()
 			delays.Reset()
 		}
-		if time.Since(lastProgress) > m.Wait {
+		if time.Since(lastProgress) > m.RetryTimeout {
 			return err
 		}
 		if err.Error() != lastLogged {
@@ -168,7 +168,7 @@ func (d *download) truncate() error {
 }
 
 func (d *download) decompress() (io.ReadCloser, error) {
-	decoder, err := zstd.NewReader(io.NewSectionReader(d.file, 0, d.size), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(image.MaxWindow))
+	decoder, err := zstd.NewReader(io.NewSectionReader(d.file, 0, d.size), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(image.MaxZstdWindow))
 	if err != nil {
 		return nil, err
 	}

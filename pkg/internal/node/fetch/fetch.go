@@ -56,8 +56,8 @@ func ValidateList(files []image.File) error {
 	return nil
 }
 
-// InPlace returns an error for the first file that Install would change.
-func InPlace(files []image.File) error {
+// CheckInstalled returns an error for the first file that Install would change.
+func CheckInstalled(files []image.File) error {
 	for _, file := range files {
 		if !TargetFile(file).Matches() {
 			return fmt.Errorf("%s is missing or differs", file.Path)
@@ -69,8 +69,8 @@ func InPlace(files []image.File) error {
 // Mirror is this host's image mirror.
 type Mirror struct {
 	URL string
-	// Wait is how long a download that makes no progress waits for the mirror or an image store.
-	Wait time.Duration
+	// RetryTimeout is how long a download that makes no progress waits for the mirror or an image store.
+	RetryTimeout time.Duration
 	// Dir contains partial downloads and the host's releases, whose files are reused without a download.
 	Dir string
 	Log *slog.Logger

@@ -40,7 +40,7 @@ func newFixture(t *testing.T) *fixture {
 		registry.Handler(nodetest.Log(), registry.Layout(f.store)).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	f.Mirror = Mirror{URL: server.URL, Wait: time.Minute, Dir: t.TempDir(), Log: nodetest.Log()}
+	f.Mirror = Mirror{URL: server.URL, RetryTimeout: time.Minute, Dir: t.TempDir(), Log: nodetest.Log()}
 	return f
 }
 
@@ -65,9 +65,9 @@ func TestOnlyFilesThatDifferAreFetched(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{files[0].Path, files[1].Path}, changed)
 
-	require.NoError(t, InPlace(files))
+	require.NoError(t, CheckInstalled(files))
 	require.NoError(t, os.WriteFile(files[0].Path, []byte("bin/kubeleT"), 0o755))
-	require.ErrorContains(t, InPlace(files), files[0].Path)
+	require.ErrorContains(t, CheckInstalled(files), files[0].Path)
 	changed, err = f.Install(t.Context(), files)
 	require.NoError(t, err)
 	require.Equal(t, []string{files[0].Path}, changed)

@@ -18,8 +18,8 @@ import (
 // Name is the plugin's type, and the name of its file.
 const Name = "yurt-ipam"
 
-// HoldsDir has a file for each address that is allocated to a sandbox.
-const HoldsDir = "/run/yurtadm/ipam"
+// AllocationsDir has a file for each address that is allocated to a sandbox.
+const AllocationsDir = "/run/yurtadm/ipam"
 
 // Config is the "ipam" part of a network's configuration.
 type Config struct {
@@ -34,7 +34,7 @@ type netConf struct {
 
 // Main handles the one CNI request that this process was started for, and exits if that fails.
 func Main(about string) {
-	d := dirs{leases: nodeconfig.StateDir + "/ipam", allocations: HoldsDir, pods: "/var/lib/kubelet/pods"}
+	d := dirs{leases: nodeconfig.StateDir + "/ipam", allocations: AllocationsDir, pods: "/var/lib/kubelet/pods"}
 	add := func(args *skel.CmdArgs) error {
 		result, err := d.add(args)
 		if err != nil {

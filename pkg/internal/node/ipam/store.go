@@ -63,7 +63,7 @@ func (d dirs) withLock(change func(*store) error) (err error) {
 }
 
 func readTable(dir string) (addressTable, error) {
-	tempfile.Sweep(dir)
+	tempfile.RemoveAbandoned(dir)
 	files, err := os.ReadDir(dir)
 	t := addressTable{}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -14,9 +14,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Network lists the cluster's network interfaces, nftables tables and tc filter. A table that other
+// ListNetworkLeftovers lists the cluster's network interfaces, nftables tables and tc filter. A table that other
 // programs also use is skipped if keep names it, such as "ip nat".
-func Network(keep []string) ([]Leftover, error) {
+func ListNetworkLeftovers(keep []string) ([]Leftover, error) {
 	found, err := listLinks()
 	if err != nil {
 		return nil, fmt.Errorf("list the network interfaces: %w", err)
@@ -25,7 +25,7 @@ func Network(keep []string) ([]Leftover, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the nftables tables: %w", err)
 	}
-	attached, err := portguard.Attached()
+	attached, err := portguard.IsAttached()
 	if err != nil {
 		return nil, fmt.Errorf("list the tc filters: %w", err)
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 )
 
-// Pods lists the pods that a kubelet created in the container runtime at socket.
-func Pods(ctx context.Context, socket string) ([]Leftover, error) {
+// ListPods lists the pods that a kubelet created in the container runtime at socket.
+func ListPods(ctx context.Context, socket string) ([]Leftover, error) {
 	runtime := cri.New(socket)
 	sandboxes, err := runtime.ListSandboxes(ctx)
 	if err != nil {

@@ -43,7 +43,7 @@ func (r fakeRuntime) RemovePodSandbox(_ context.Context, request *cri.RemovePodS
 
 func TestOnlyKubeletPodsAreRemoved(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
-	_, err := Pods(t.Context(), socket)
+	_, err := ListPods(t.Context(), socket)
 	require.ErrorContains(t, err, "start the host's container runtime")
 
 	listener, err := net.Listen("unix", socket)
@@ -53,7 +53,7 @@ func TestOnlyKubeletPodsAreRemoved(t *testing.T) {
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 
-	pods, err := Pods(t.Context(), "unix://"+socket)
+	pods, err := ListPods(t.Context(), "unix://"+socket)
 	require.NoError(t, err)
 	require.Len(t, pods, 2)
 	require.Equal(t, "pod shop/till", pods[0].Name)

@@ -59,11 +59,11 @@ func (o nodeObject) siteSelector() string {
 	return "!" + nodeconfig.SiteLabel
 }
 
-// FollowSite sends the nodes of self's site that have an IPv4 address and podCIDR to latest, at the
+// WatchSiteNodes sends the nodes of self's site that have an IPv4 address and podCIDR to latest, at the
 // start and after each change, until ctx is done. The channel must have a buffer of one. A value that
 // was not received yet is replaced.
-func FollowSite(ctx context.Context, api watch.Client, self string, latest chan Nodes) {
-	api.Repeat(ctx, "the node "+self, func() error {
+func WatchSiteNodes(ctx context.Context, api watch.Client, self string, latest chan Nodes) {
+	api.RunWithBackoff(ctx, "the node "+self, func() error {
 		own, err := watch.Get[nodeObject](ctx, api, nodesPath+"/"+url.PathEscape(self))
 		if err != nil {
 			return err
@@ -72,11 +72,11 @@ func FollowSite(ctx context.Context, api watch.Client, self string, latest chan 
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		watch.Collection[nodeObject, Node]{
-			Client:   api,
-			Path:     nodesPath,
-			Selector: url.Values{"labelSelector": {own.siteSelector()}},
-			Keep:     nodeObject.node,
-			Changed: func(site map[string]Node) {
+			Client:    api,
+			Path:      nodesPath,
+			Selector:  url.Values{"labelSelector": {own.siteSelector()}},
+			Transform: nodeObject.node,
+			OnChange: func(site map[string]Node) {
 				if _, member := site[self]; !member {
 					cancel()
 					return
@@ -89,7 +89,7 @@ func FollowSite(ctx context.Context, api watch.Client, self string, latest chan 
 				}
 				latest <- nodes
 			},
-		}.Follow(ctx)
+		}.Run(ctx)
 		return nil
 	})
 }

@@ -39,7 +39,7 @@ func TestSiteIsListedOnceAndWatchedUntilResourceVersionExpiresOrNodeLeaves(t *te
 	}))
 	t.Cleanup(server.Close)
 	latest := make(chan Nodes, 1)
-	go FollowSite(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport, Log: nodetest.Log()}, "n2", latest)
+	go WatchSiteNodes(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport, Log: nodetest.Log()}, "n2", latest)
 	event := func(kind, object string) string { return fmt.Sprintf(`{"type": %q, "object": %s}`, kind, object) }
 
 	const own, site, noSite = "/api/v1/nodes/n2  ", "/api/v1/nodes yurtadm.io/site=a ", "/api/v1/nodes !yurtadm.io/site "

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Damage changes the first four bytes of a file, and keeps its size and modification time.
-func Damage(path string) error {
+// DamageFile changes the first four bytes of a file, and keeps its size and modification time.
+func DamageFile(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err

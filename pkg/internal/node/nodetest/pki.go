@@ -141,8 +141,8 @@ func Endpoint(addr net.Addr) nodeconfig.Endpoint {
 	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
 }
 
-// APIOfStore returns the API server endpoint that belongs to an image store endpoint.
-func APIOfStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
+// APIEndpointForStore returns the API server endpoint that belongs to an image store endpoint.
+func APIEndpointForStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
 	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
 	return store
 }

@@ -34,7 +34,7 @@ func Ports() []uint16 {
 // ensureFilters replaces a filter atomically. The pod bridge may not exist yet.
 func ensureFilters(s scope, replace bool) error {
 	if err := ensureFilter(loopback, rootOnlyProgram(Ports(), s), replace); err != nil {
-		if attached, _ := Attached(); attached && s == clients {
+		if attached, _ := IsAttached(); attached && s == clients {
 			_ = Detach() // The old filter would drop every reply.
 		}
 		return err
@@ -83,8 +83,8 @@ func attach(link netlink.Link, instructions asm.Instructions) error {
 	return err
 }
 
-// Attached reports whether the loopback interface has its filter. The bridge's filter is deleted with the bridge.
-func Attached() (bool, error) {
+// IsAttached reports whether the loopback interface has its filter. The bridge's filter is deleted with the bridge.
+func IsAttached() (bool, error) {
 	link, err := netlink.LinkByName(loopback)
 	if err != nil {
 		return false, err

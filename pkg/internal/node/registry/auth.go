@@ -16,8 +16,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// Guard accepts requests with a client certificate that TLS verified, or with a bootstrap token.
-type Guard struct {
+// Authenticator accepts requests with a client certificate that TLS verified, or with a bootstrap token.
+type Authenticator struct {
 	// API is the URL of the Kubernetes API. Transport must be allowed to create TokenReviews there.
 	API       string
 	Transport http.RoundTripper
@@ -26,7 +26,7 @@ type Guard struct {
 	Log   *slog.Logger
 }
 
-func (a *Guard) wrap(next http.Handler) http.Handler {
+func (a *Authenticator) wrap(next http.Handler) http.Handler {
 	bootstrapToken := regexp.MustCompile(`^Bearer ([a-z0-9]{6}\.[a-z0-9]{16})$`)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if peer := trust.Peer(r); peer != nil {
@@ -72,7 +72,7 @@ type tokenReview struct {
 }
 
 // reviewToken caches nothing, so that a token stops working as soon as it expires or is deleted.
-func (a *Guard) reviewToken(ctx context.Context, token string) (bool, error) {
+func (a *Authenticator) reviewToken(ctx context.Context, token string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	review := tokenReview{APIVersion: "authentication.k8s.io/v1", Kind: "TokenReview"}

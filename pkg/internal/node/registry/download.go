@@ -49,7 +49,7 @@ func (d *download) Read(p []byte) (int, error) {
 	if d.offset >= d.size {
 		return 0, io.EOF
 	}
-	deadline := time.Now().Add(d.remote.Patience)
+	deadline := time.Now().Add(d.remote.RetryTimeout)
 	delays := backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, Multiplier: 3, MaxInterval: 5 * time.Second}
 	for {
 		n, err := d.readOnce(p)
@@ -80,7 +80,7 @@ func (d *download) readOnce(p []byte) (int, error) {
 			d.resumes++
 		}
 	}
-	stall := time.AfterFunc(d.remote.Stall, d.current.cancel)
+	stall := time.AfterFunc(d.remote.StallTimeout, d.current.cancel)
 	n, err := d.current.Body.Read(p)
 	if !stall.Stop() {
 		d.remote.markUnreachable(d.current.store)

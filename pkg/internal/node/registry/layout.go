@@ -102,7 +102,7 @@ func (o observedSource) Open(ctx context.Context, ref Ref, fromStart bool) (Cont
 }
 
 // StoreHandler serves a layout and its index to the clients that auth accepts, and calls onServed for each blob.
-func StoreHandler(layout Layout, auth *Guard, onServed func(v1.Hash)) http.Handler {
+func StoreHandler(layout Layout, auth *Authenticator, onServed func(v1.Hash)) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", Handler(auth.Log, observedSource{layout, onServed}))
 	mux.Handle(indexPath, readOnly(func(w http.ResponseWriter, _ *http.Request) {

@@ -25,7 +25,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -57,7 +57,7 @@ func reviewTokens(w http.ResponseWriter, r *http.Request) {
 type cluster struct {
 	t       *testing.T
 	ca      *nodetest.CA
-	auth    *registry.Guard
+	auth    *registry.Authenticator
 	stopAPI func()
 }
 
@@ -65,7 +65,7 @@ func newCluster(t *testing.T) cluster {
 	t.Helper()
 	ca := nodetest.NewCA(t)
 	api, stop := ca.Serve("127.0.0.1:0", http.HandlerFunc(reviewTokens))
-	return cluster{t, ca, &registry.Guard{API: "https://" + api.String(), Transport: ca.Kubelet(), Check: new(removed.List).Check, Log: nodetest.Log()}, stop}
+	return cluster{t, ca, &registry.Authenticator{API: "https://" + api.String(), Transport: ca.Kubelet(), Check: new(revocation.List).Check, Log: nodetest.Log()}, stop}
 }
 
 func (c cluster) store(dir string) nodeconfig.Endpoint {
@@ -82,7 +82,7 @@ func (c cluster) stoppedStore() nodeconfig.Endpoint {
 func (c cluster) mirror(local string, stores ...nodeconfig.Endpoint) string {
 	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(local), &registry.Remote{
 		Stores: func() []nodeconfig.Endpoint { return stores }, Transport: c.ca.Kubelet(),
-		Stall: 500 * time.Millisecond, Patience: 10 * time.Second,
+		StallTimeout: 500 * time.Millisecond, RetryTimeout: 10 * time.Second,
 	}))
 	c.t.Cleanup(server.Close)
 	return server.URL
@@ -265,7 +265,7 @@ func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var log bytes.Buffer
 	mirror := httptest.NewServer(registry.Handler(nodetest.Log(), &registry.Remote{
 		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{stalls, disconnects} }, Transport: c.ca.Kubelet(),
-		Stall: 500 * time.Millisecond, Patience: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
+		StallTimeout: 500 * time.Millisecond, RetryTimeout: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
 	require.True(t, get(t, mirror.URL+path).body == string(data))
 	mirror.Close()

@@ -29,10 +29,10 @@ type Remote struct {
 	// Stores returns the image stores in the order to try them.
 	Stores    func() []nodeconfig.Endpoint
 	Transport http.RoundTripper
-	// Stall is how long a download may receive no data before it is resumed on a new connection.
-	Stall time.Duration
-	// Patience is how long a started download may receive no data before it fails.
-	Patience time.Duration
+	// StallTimeout is how long a download may receive no data before it is resumed on a new connection.
+	StallTimeout time.Duration
+	// RetryTimeout is how long a started download may receive no data before it fails.
+	RetryTimeout time.Duration
 	// Log, if set, gets a line for each blob that was fetched.
 	Log *slog.Logger
 
@@ -71,7 +71,7 @@ func (r *Remote) Open(ctx context.Context, ref Ref, fromStart bool) (Content, er
 
 // Index returns the index of one image store.
 func (r *Remote) Index(ctx context.Context, addr nodeconfig.Endpoint) (store.Index, error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Stall)
+	ctx, cancel := context.WithTimeout(ctx, r.StallTimeout)
 	defer cancel()
 	got, err := r.request(ctx, addr, http.MethodGet, indexPath, 0)
 	if err != nil {

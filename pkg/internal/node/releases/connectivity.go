@@ -51,16 +51,16 @@ type Cluster interface {
 // cache while the network is down.
 type API struct {
 	// URL is the balancer's URL. LocalURL is that of this host's API server, if it has one.
-	URL, OwnURL string
-	Node        string
-	Transport   http.RoundTripper
+	URL, LocalURL string
+	Node          string
+	Transport     http.RoundTripper
 }
 
 // CheckConnectivity implements Cluster.
 func (a API) CheckConnectivity(ctx context.Context, since time.Time) (connectivity Connectivity, err error) {
-	if a.OwnURL != "" {
+	if a.LocalURL != "" {
 		// etcd's health depends on the other control planes.
-		status, _, _ := a.get(ctx, a.OwnURL+"/livez?exclude=etcd")
+		status, _, _ := a.get(ctx, a.LocalURL+"/livez?exclude=etcd")
 		connectivity.LocalAPIServer = status == http.StatusOK
 	}
 	status, body, err := a.get(ctx, a.URL+"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+url.PathEscape(a.Node))

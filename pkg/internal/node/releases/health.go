@@ -40,11 +40,11 @@ func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) e
 			if healthErr == nil {
 				continue
 			}
-			if healthySince = time.Now(); healthySince.Sub(start) > s.Patience {
-				return s.wrapUnitError(ctx, u, fmt.Errorf("is not healthy after %s: %w", s.Patience, healthErr))
+			if healthySince = time.Now(); healthySince.Sub(start) > s.HealthTimeout {
+				return s.wrapUnitError(ctx, u, fmt.Errorf("is not healthy after %s: %w", s.HealthTimeout, healthErr))
 			}
 		}
-		if time.Since(healthySince) >= s.Settle {
+		if time.Since(healthySince) >= s.MinHealthyDuration {
 			break
 		}
 		if err := s.waitPollInterval(ctx); err != nil {

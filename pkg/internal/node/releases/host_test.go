@@ -52,9 +52,9 @@ type fakeHost struct {
 func newFakeHost(t *testing.T, nodeYAML string) (*fakeHost, release.Release) {
 	t.Helper()
 	h := &fakeHost{t: t, store: t.TempDir(), before: func(string) error { return nil }}
-	h.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: h, Cluster: h, Patience: time.Minute, Reconnect: 10 * time.Millisecond, Retry: time.Millisecond}
+	h.Switcher = Switcher{Store: New(t.TempDir(), nodetest.Log()), Host: h, Cluster: h, HealthTimeout: time.Minute, ReconnectTimeout: 10 * time.Millisecond, RetryDelay: time.Millisecond}
 	h.linkDown = func() bool { return false }
-	h.pollInterval, h.Settle = time.Millisecond, time.Millisecond
+	h.pollInterval, h.MinHealthyDuration = time.Millisecond, time.Millisecond
 	h.fileOps = fileOps{
 		write: func(path string, mode fs.FileMode, data []byte) (bool, error) {
 			if err := h.step("write " + filepath.Base(path)); err != nil {
@@ -124,7 +124,7 @@ func (h *fakeHost) stage(r release.Release, attemptID string) error {
 		case err := <-result:
 			return err
 		case <-time.After(h.pollInterval):
-			if _, err := os.Stat(h.path(release.Wanted)); err == nil {
+			if _, err := os.Stat(h.path(release.WantedLink)); err == nil {
 				require.NoError(h.t, h.Run(h.t.Context()))
 			}
 		}

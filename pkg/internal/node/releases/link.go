@@ -60,7 +60,7 @@ func (s *Store) link(r release.Release) error {
 			if st.good = st.current; st.good == "" {
 				st.good = r.ID()
 			}
-			if err := s.setLink(release.Good, st.good); err != nil {
+			if err := s.setLink(release.GoodLink, st.good); err != nil {
 				return err
 			}
 		}
@@ -73,7 +73,7 @@ func (s *Store) link(r release.Release) error {
 
 // setCurrent makes a release the current one. The caller holds the lock.
 func (s *Store) setCurrent(id string) error {
-	if err := s.setLink(release.Current, id); err != nil {
+	if err := s.setLink(release.CurrentLink, id); err != nil {
 		return err
 	}
 	return s.reconcileLinks(id)
@@ -93,10 +93,10 @@ func (s *Store) reconcileLinks(current string) error {
 	maps.DeleteFunc(files, func(file string, _ durable.File) bool { return externalRuntime && release.IsRuntime(file) })
 	var errs []error
 	for _, file := range slices.Sorted(maps.Keys(files)) {
-		errs = append(errs, s.fileOps.symlink(s.path(release.Current, file), s.path(file)))
+		errs = append(errs, s.fileOps.symlink(s.path(release.CurrentLink, file), s.path(file)))
 	}
 	for _, file := range s.listAllPaths() {
-		if _, included := files[file]; !included && isLinkTo(s.path(file), s.path(release.Current, file)) {
+		if _, included := files[file]; !included && isLinkTo(s.path(file), s.path(release.CurrentLink, file)) {
 			errs = append(errs, s.fileOps.remove(s.path(file)))
 		}
 	}

@@ -67,7 +67,7 @@ func (s Switcher) prepareTrial(ctx context.Context, id string, controlPlane bool
 	rec := s.readConnectivityRecord(id)
 	if rec.LastError != "" {
 		// If connectivity returns after the rollback, the cause was the release and not a network outage.
-		switch err := s.waitForReconnect(ctx, id, rec.Before, time.Now(), s.Reconnect); {
+		switch err := s.waitForReconnect(ctx, id, rec.Before, time.Now(), s.ReconnectTimeout); {
 		case err == nil:
 			rec.Disconnects++
 		case !errors.Is(err, errDisconnected):
@@ -83,7 +83,7 @@ func (s Switcher) prepareTrial(ctx context.Context, id string, controlPlane bool
 		}
 	}
 	if rec.Postponed > 0 {
-		delay := s.Retry << min(rec.Postponed-1, maxBackoffDoublings)
+		delay := s.RetryDelay << min(rec.Postponed-1, maxBackoffDoublings)
 		s.log.Info("waiting before retrying the release", "release", id, "delay", delay, "disconnects", rec.Disconnects)
 		if err := s.sleep(ctx, id, delay); err != nil {
 			return err
@@ -106,7 +106,7 @@ func (s Switcher) waitForConnectivity(ctx context.Context, id string) (Connectiv
 		connectivity, err := s.Cluster.CheckConnectivity(ctx, time.Now().Add(-maxHeartbeatAge))
 		if !connectivity.API {
 			lastUnreachable = time.Now()
-		} else if connectivity.Heartbeat || time.Since(lastUnreachable) > s.Reconnect {
+		} else if connectivity.Heartbeat || time.Since(lastUnreachable) > s.ReconnectTimeout {
 			return connectivity, nil
 		}
 		if err != nil && !logged {

@@ -39,7 +39,7 @@ func TestRepeatedNetworkOutagesOnlyPostponeRelease(t *testing.T) {
 
 func TestRetryWaitsForRetryDelay(t *testing.T) {
 	h, first := newFakeHost(t, "")
-	h.Retry = time.Hour
+	h.RetryDelay = time.Hour
 	bad := h.release(programs{"yurt-node": "no-network"}, first.Settings...)
 	h.requestRelease(bad, "a")
 	done := make(chan error)
@@ -81,12 +81,12 @@ func TestPowerFailureDoesNotSkipConnectivityCheck(t *testing.T) {
 
 func TestControlPlaneNeedsOnlyItsPreviousConnectivity(t *testing.T) {
 	h, first := newFakeHost(t, "serveStore: true")
-	h.Patience = time.Second
+	h.HealthTimeout = time.Second
 	require.ErrorContains(t, h.stage(h.release(programs{"kubelet": "no-apiserver"}), "a"), "API server is unreachable or unhealthy")
 	require.Len(t, h.restarts(), 2, "a control plane does not retry")
 	h.requireRunning(first)
 
-	h.Patience, h.steps = time.Minute, nil
+	h.HealthTimeout, h.steps = time.Minute, nil
 	failingChecks := 10 // Longer than a node would wait.
 	h.linkDown = func() bool {
 		failingChecks -= len(h.restarts())
@@ -120,7 +120,7 @@ func TestConnectivityIsReadFromNodeLease(t *testing.T) {
 			fmt.Fprint(w, test.body)
 		})
 		server := httptest.NewServer(mux)
-		connectivity, err := API{URL: server.URL, OwnURL: server.URL, Node: "till", Transport: server.Client().Transport}.CheckConnectivity(t.Context(), since)
+		connectivity, err := API{URL: server.URL, LocalURL: server.URL, Node: "till", Transport: server.Client().Transport}.CheckConnectivity(t.Context(), since)
 		server.Close()
 		require.Equal(t, test.want, connectivity)
 		require.Equal(t, test.want.API, err == nil)

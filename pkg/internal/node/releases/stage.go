@@ -23,17 +23,17 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	var dir *os.File
 	err := s.withLock(func(st state) (err error) {
 		if st.good == "" {
-			return fmt.Errorf("%s is missing, so this host cannot switch releases: run yurtadm apply, or join it again", release.Good)
+			return fmt.Errorf("%s is missing, so this host cannot switch releases: run yurtadm apply, or join it again", release.GoodLink)
 		}
 		if finished, err = s.outcome(st, id, attemptID); finished {
 			return err
 		}
 		inUse = st.good == id
-		if err := atomicfile.MkdirAll(s.path(r.Folder()), 0o755); err != nil {
+		if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
 			return err
 		}
 		// The lock prevents a switch that finishes meanwhile from deleting the directory.
-		dir, err = lockDir(s.path(r.Folder()), syscall.LOCK_SH)
+		dir, err = lockDir(s.path(r.Dir()), syscall.LOCK_SH)
 		return err
 	})
 	if err != nil || finished {
@@ -77,7 +77,7 @@ func (s *Store) request(st state, id, attemptID string) error {
 	if requested.RejectReason != "" && st.good != id {
 		return nil
 	}
-	return s.setLink(release.Wanted, id)
+	return s.setLink(release.WantedLink, id)
 }
 
 func (s *Store) waitForOutcome(ctx context.Context, id, attemptID string) error {

@@ -68,7 +68,7 @@ type state struct{ current, good, wanted, trial, previous string }
 
 func (s *Store) state() (st state, err error) {
 	for link, id := range map[string]*string{
-		release.Current: &st.current, release.Good: &st.good, release.Wanted: &st.wanted, trialLink: &st.trial, previousLink: &st.previous,
+		release.CurrentLink: &st.current, release.GoodLink: &st.good, release.WantedLink: &st.wanted, trialLink: &st.trial, previousLink: &st.previous,
 	} {
 		target, err := os.Readlink(s.path(link))
 		if err == nil {
@@ -135,7 +135,7 @@ func (s *Store) readManifest(id string) (release.Release, error) {
 // writeMetadata writes the parts of a release that need no download.
 func (s *Store) writeMetadata(r release.Release) error {
 	for _, setting := range r.Settings {
-		if _, err := s.fileOps.write(s.path(r.Folder(), setting.Path), 0o644, []byte(setting.Text)); err != nil {
+		if _, err := s.fileOps.write(s.path(r.Dir(), setting.Path), 0o644, []byte(setting.Text)); err != nil {
 			return err
 		}
 	}
@@ -147,7 +147,7 @@ func (s *Store) writeMetadata(r release.Release) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.fileOps.write(s.path(r.Folder(), release.Manifest), 0o644, append(data, '\n'))
+	_, err = s.fileOps.write(s.path(r.Dir(), release.Manifest), 0o644, append(data, '\n'))
 	return err
 }
 

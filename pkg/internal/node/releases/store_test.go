@@ -29,7 +29,7 @@ func TestSwitchChangesDiskInFixedOrder(t *testing.T) {
 		"write attempts.json", "link previous", "link good", "remove contact.json", "remove trial", "remove wanted",
 	}, h.steps)
 	h.requireRunning(next)
-	require.True(t, isLinkTo(h.path(release.Good), "releases/"+next.ID()))
+	require.True(t, isLinkTo(h.path(release.GoodLink), "releases/"+next.ID()))
 
 	h.mirror.URL = "offline"
 	require.NoError(t, h.stage(next, "after a reboot"))
@@ -50,8 +50,8 @@ func TestSwitchKilledAtAnyStepIsFinishedOrRolledBack(t *testing.T) {
 					next := h.release(programs{"containerd": "2", "kubelet": kubelet}, dropIn())
 					h.requestRelease(next, "a")
 					if killed = h.killAt(n); killed {
-						require.FileExists(t, h.path(release.Wanted), "nothing would start the switch again")
-						require.FileExists(t, h.path(release.Good, binDir, "yurt-node"))
+						require.FileExists(t, h.path(release.WantedLink), "nothing would start the switch again")
+						require.FileExists(t, h.path(release.GoodLink, binDir, "yurt-node"))
 					} else {
 						require.Greater(t, n, 10)
 					}
@@ -88,7 +88,7 @@ func TestBadReleaseIsRejectedOncePerAttempt(t *testing.T) {
 		"/usr/local/bin/runc failed to run":                                     {programs{"runc": "exits", "kubelet": "2"}, time.Hour, nil},
 	} {
 		h, first := newFakeHost(t, "")
-		h.Patience = test.timeout
+		h.HealthTimeout = test.timeout
 		bad := h.release(test.changes, first.Settings...)
 		for range 2 {
 			require.ErrorContains(t, h.stage(bad, "a"), reason)
@@ -148,7 +148,7 @@ func TestDamagedReleaseIsNeverRun(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	next := h.release(programs{"kubelet": "2"})
 	h.requestRelease(next, "a")
-	require.NoError(t, os.WriteFile(h.path(next.Folder(), binDir, "kubelet"), []byte("kubelet 3"), 0o755))
+	require.NoError(t, os.WriteFile(h.path(next.Dir(), binDir, "kubelet"), []byte("kubelet 3"), 0o755))
 	require.NoError(t, h.Run(t.Context()))
 	require.ErrorContains(t, h.stage(next, "a"), "kubelet is missing or damaged")
 	require.Empty(t, h.restarts())
@@ -158,14 +158,14 @@ func TestDamagedReleaseIsNeverRun(t *testing.T) {
 
 func TestOnlyPreviousReleaseAndReleaseBeingStagedAreKept(t *testing.T) {
 	h, first := newFakeHost(t, "")
-	staging, err := lockDir(h.path(first.Folder()), syscall.LOCK_SH)
+	staging, err := lockDir(h.path(first.Dir()), syscall.LOCK_SH)
 	require.NoError(t, err)
 	defer staging.Close()
 	var dirs []string
 	for i := range 3 {
 		r := h.release(programs{"kubelet": fmt.Sprint(i + 2)})
 		require.NoError(t, h.stage(r, "a"))
-		dirs = append(dirs, h.path(r.Folder()))
+		dirs = append(dirs, h.path(r.Dir()))
 	}
 	require.DirExists(t, staging.Name())
 	require.NoDirExists(t, dirs[0])
@@ -186,7 +186,7 @@ func TestLinkRepairsWhatCheckLinkFindsAndNeverSwitches(t *testing.T) {
 	empty := New(t.TempDir(), h.log)
 	require.Error(t, empty.CheckLink(first))
 	require.NoDirExists(t, empty.path("/opt"))
-	for _, path := range []string{binDir + "kubelet", release.Good, release.Current, first.Folder() + first.Settings[0].Path} {
+	for _, path := range []string{binDir + "kubelet", release.GoodLink, release.CurrentLink, first.Dir() + first.Settings[0].Path} {
 		require.NoError(t, os.Remove(h.path(path)))
 		require.ErrorContains(t, h.CheckLink(first), path)
 		require.NoFileExists(t, h.path(path))
@@ -200,7 +200,7 @@ func TestLinkRepairsWhatCheckLinkFindsAndNeverSwitches(t *testing.T) {
 func TestInvalidReleaseIsRejected(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	for path, want := range map[string]string{
-		"/etc/../x": "clean", binDir + "kubelet": "listed once", release.Good: "under /opt/yurtadm", "/release.json": "directly in /",
+		"/etc/../x": "clean", binDir + "kubelet": "listed once", release.GoodLink: "under /opt/yurtadm", "/release.json": "directly in /",
 	} {
 		require.ErrorContains(t, h.Link(h.release(nil, release.Setting{Path: path})), want)
 	}

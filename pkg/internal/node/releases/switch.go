@@ -25,13 +25,13 @@ type Switcher struct {
 	*Store
 	Host    Host
 	Cluster Cluster
-	// Settle is how long the units must stay healthy, and HealthTimeout how long they have to become healthy.
-	Settle, Patience time.Duration
-	// Reconnect is how long a node has to reconnect to its cluster. A control plane, whose API server
+	// MinHealthyDuration is how long the units must stay healthy, and HealthTimeout how long they have to become healthy.
+	MinHealthyDuration, HealthTimeout time.Duration
+	// ReconnectTimeout is how long a node has to reconnect to its cluster. A control plane, whose API server
 	// may restart, has HealthTimeout.
-	Reconnect time.Duration
-	// Retry is the first delay after a trial in which a node did not reconnect.
-	Retry time.Duration
+	ReconnectTimeout time.Duration
+	// RetryDelay is the first delay after a trial in which a node did not reconnect.
+	RetryDelay time.Duration
 }
 
 // Run returns once no release is wanted. Rejecting a release is not an error.
@@ -51,7 +51,7 @@ func (s Switcher) Run(ctx context.Context) error {
 		err := s.withLock(func(st state) error {
 			switch {
 			case st.good == "":
-				return fmt.Errorf("%s is missing, so there is no release to roll back to: run yurtadm apply", release.Good)
+				return fmt.Errorf("%s is missing, so there is no release to roll back to: run yurtadm apply", release.GoodLink)
 			case st.trial == st.good:
 				s.removeUnusedReleases(st)
 				return s.fileOps.remove(s.path(trialLink))
@@ -64,7 +64,7 @@ func (s Switcher) Run(ctx context.Context) error {
 			case st.wanted == "":
 				done = true
 			case st.wanted == st.good || s.readAttempts(st.wanted).isRejected():
-				return s.fileOps.remove(s.path(release.Wanted))
+				return s.fileOps.remove(s.path(release.WantedLink))
 			default:
 				st.trial = st.wanted
 				slowStep = func() error { return s.runTrial(ctx, st, false) }
@@ -112,14 +112,14 @@ func (s Switcher) runTrial(ctx context.Context, st state, resumed bool) error {
 			if err := errors.Join(s.writeAttempts(st.trial, rec), s.setLink(previousLink, st.good)); err != nil {
 				s.log.Warn("cannot record the result of the switch", "cause", err)
 			}
-			return s.setLink(release.Good, st.trial)
+			return s.setLink(release.GoodLink, st.trial)
 		}
 		s.log.Error("rejected the release", "release", st.trial, "cause", trialErr)
 		rec.reject(trialErr.Error())
 		if err := s.writeAttempts(st.trial, rec); err != nil {
 			// A full disk must not keep the host on a bad release. A short symbolic link needs no disk block.
 			s.log.Error("cannot record the rejection", "cause", err)
-			return s.setLink(release.Wanted, st.good)
+			return s.setLink(release.WantedLink, st.good)
 		}
 		return nil
 	})
@@ -127,7 +127,7 @@ func (s Switcher) runTrial(ctx context.Context, st state, resumed bool) error {
 
 // switchAndVerify switches to the release under trial, and returns an error if it fails a check.
 func (s Switcher) switchAndVerify(ctx context.Context, st state, controlPlane bool) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*s.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*s.HealthTimeout)
 	defer cancel()
 	if err := s.withLock(func(state) error { return s.countTrial(st.trial) }); err != nil {
 		return err
@@ -169,12 +169,12 @@ func (s Switcher) switchAndVerify(ctx context.Context, st state, controlPlane bo
 			return s.wrapUnitError(ctx, u, fmt.Errorf("failed to start: %w", err))
 		}
 	}
-	restarted, limit := time.Now(), s.Reconnect
+	restarted, limit := time.Now(), s.ReconnectTimeout
 	if err := s.waitForHealthy(ctx, st.trial, plan.watch); err != nil || len(plan.restart) == 0 {
 		return err
 	}
 	if controlPlane {
-		limit = s.Patience
+		limit = s.HealthTimeout
 	}
 	return s.waitForReconnect(ctx, st.trial, s.readConnectivityRecord(st.trial).Before, restarted, limit)
 }
@@ -192,7 +192,7 @@ func (s Switcher) countTrial(id string) error {
 func (s Switcher) rollBack(ctx context.Context, st state) error {
 	s.log.Info("rolling back", "release", st.good, "from", st.trial)
 	err := s.withLock(func(state) error {
-		if err := s.setLink(release.Current, st.good); err != nil {
+		if err := s.setLink(release.CurrentLink, st.good); err != nil {
 			return err
 		}
 		if err := s.reconcileLinks(st.good); err != nil {

@@ -108,14 +108,14 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 // readLocalIndex treats a damaged index as empty, so that a peer's index replaces it. An index in a
 // newer format is an error.
 func (r *Replica) readLocalIndex() (store.Index, error) {
-	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IndexIsDamaged(data) {
+	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexDamaged(data) {
 		return store.Index{}, nil
 	}
 	return registry.Layout(r.Dir).Index()
 }
 
 func (r *Replica) newRemote(stores ...nodeconfig.Endpoint) *registry.Remote {
-	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, Stall: downloadTimeout, Patience: downloadTimeout}
+	return &registry.Remote{Stores: func() []nodeconfig.Endpoint { return stores }, Transport: r.Transport, StallTimeout: downloadTimeout, RetryTimeout: downloadTimeout}
 }
 
 // fetchPeerIndexes returns the reachable peers and their indexes. An unreachable peer is not an error here.
@@ -140,7 +140,7 @@ func (r *Replica) fetchPeerIndexes(ctx context.Context) (peers []nodeconfig.Endp
 func (r *Replica) fetchMissingBlobs(ctx context.Context, index store.Index, peers []nodeconfig.Endpoint) (referenced []v1.Descriptor, errs []error) {
 	seen := map[v1.Hash]bool{}
 	for _, root := range index.Roots() {
-		parts, err := image.Walk(ctx, image.Union{image.Dir(r.Dir), remoteBlobs{r.newRemote(peers...)}}, root)
+		parts, err := image.Walk(ctx, image.UnionBlobs{image.DirBlobs(r.Dir), remoteBlobs{r.newRemote(peers...)}}, root)
 		if err != nil {
 			errs = append(errs, err)
 		}

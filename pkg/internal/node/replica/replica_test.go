@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -26,7 +26,7 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	stop()
 	peers := []nodeconfig.Endpoint{stopped}
 	for _, dir := range peerDirs {
-		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Guard{Check: new(removed.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
+		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Authenticator{Check: new(revocation.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
 		peers = append(peers, addr)
 	}
 	dir := t.TempDir()
@@ -92,7 +92,7 @@ func TestMissingAndDamagedFilesAreRepaired(t *testing.T) {
 	r := newReplica(t, peer)
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))
 	for _, path := range []string{store.BlobPath(r.Dir, layers[0].Digest), store.BlobPath(r.Dir, manifest), store.IndexPath(r.Dir)} {
-		for _, corrupt := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.Damage} {
+		for _, corrupt := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.DamageFile} {
 			require.NoError(t, corrupt(path))
 			require.NoError(t, r.Sync(t.Context(), time.Now()))
 			require.Equal(t, readStore(t, peer), readStore(t, r.Dir))

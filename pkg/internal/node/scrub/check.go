@@ -25,7 +25,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		report.IndexFault, err = "missing", nil
-	case isDiskError(err), err == nil && store.IndexIsDamaged(data):
+	case isDiskError(err), err == nil && store.IsIndexDamaged(data):
 		report.IndexFault, err = "damaged", nil
 	case err == nil:
 		index, err = store.ParseIndex(data)
@@ -50,10 +50,10 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 		}
 	}
 	for _, img := range images {
-		if img.Lacks, err = findMissingBlobs(ctx, intactBlobs{image.Dir(dir), intact}, img.Root); err != nil {
+		if img.MissingBlobs, err = findMissingBlobs(ctx, intactBlobs{image.DirBlobs(dir), intact}, img.Root); err != nil {
 			return report, fmt.Errorf("image %s: %w", img.Name, err)
 		}
-		if len(img.Lacks) > 0 {
+		if len(img.MissingBlobs) > 0 {
 			report.Incomplete = append(report.Incomplete, img)
 		}
 	}
@@ -75,7 +75,7 @@ func findMissingBlobs(ctx context.Context, blobs intactBlobs, root v1.Descriptor
 
 // intactBlobs is an image store without its damaged blobs.
 type intactBlobs struct {
-	dir    image.Dir
+	dir    image.DirBlobs
 	intact fingerprints
 }
 

@@ -28,7 +28,7 @@ func missingBlobs(t *testing.T, s *Scrubber) (all []v1.Hash) {
 	require.NoError(t, err)
 	for _, img := range report.Incomplete {
 		require.Equal(t, "a.test/app:1", img.Name)
-		all = append(all, img.Lacks...)
+		all = append(all, img.MissingBlobs...)
 	}
 	return all
 }
@@ -36,7 +36,7 @@ func missingBlobs(t *testing.T, s *Scrubber) (all []v1.Hash) {
 // simulateBitRot damages a blob like a failing disk does, without a change that its fingerprint would show.
 func simulateBitRot(t *testing.T, s *Scrubber, digest v1.Hash) {
 	path, saved := store.BlobPath(s.Dir, digest), loadFingerprints(s.Dir)
-	require.NoError(t, nodetest.Damage(path))
+	require.NoError(t, nodetest.DamageFile(path))
 	current, err := readFingerprint(path)
 	require.NoError(t, err)
 	saved[digest] = current
@@ -52,9 +52,9 @@ func TestCheckDetectsRecentDamageToAnyBlob(t *testing.T) {
 		for current := verified; current == verified; current, _ = readFingerprint(path) {
 			require.NoError(t, os.Chmod(path, 0o600))
 		}
-		require.NoError(t, nodetest.Damage(path))
+		require.NoError(t, nodetest.DamageFile(path))
 		require.Equal(t, []v1.Hash{digest}, missingBlobs(t, s))
-		require.NoError(t, nodetest.Damage(path), "the second time undoes the first")
+		require.NoError(t, nodetest.DamageFile(path), "the second time undoes the first")
 		require.Empty(t, missingBlobs(t, s))
 	}
 }
@@ -78,7 +78,7 @@ func TestUnchangedBlobIsRereadOnlyAfterScrubInterval(t *testing.T) {
 func TestServedBlobIsScrubbedEarlier(t *testing.T) {
 	s, layer, now := newVerifiedStore(t)
 	simulateBitRot(t, s, layer)
-	s.Served(layer)
+	s.MarkServed(layer)
 	require.NoError(t, s.RunOnce(t.Context(), now.Add(servedScrubInterval)))
 	require.Equal(t, []v1.Hash{layer}, missingBlobs(t, s))
 }
@@ -96,7 +96,7 @@ func TestCheckReportsDamagedOrMissingIndex(t *testing.T) {
 	for _, test := range []struct {
 		want string
 		do   func(string) error
-	}{{"damaged", nodetest.Damage}, {"missing", os.Remove}} {
+	}{{"damaged", nodetest.DamageFile}, {"missing", os.Remove}} {
 		require.NoError(t, test.do(store.IndexPath(s.Dir)))
 		report, err := Check(t.Context(), s.Dir)
 		require.NoError(t, err)

@@ -40,8 +40,8 @@ type Scrubber struct {
 	served map[v1.Hash]bool
 }
 
-// Served records that a blob was requested, so that it is scrubbed earlier.
-func (s *Scrubber) Served(digest v1.Hash) {
+// MarkServed records that a blob was requested, so that it is scrubbed earlier.
+func (s *Scrubber) MarkServed(digest v1.Hash) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.served == nil {

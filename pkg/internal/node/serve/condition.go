@@ -35,7 +35,7 @@ type nodeObject struct {
 // reportPortFilter keeps the Node's condition in sync with the problem, until ctx ends. While there is no
 // problem it reads the Node once, and writes nothing.
 func reportPortFilter(ctx context.Context, api watch.Client, node string, problem func() portguard.Problem) {
-	api.Repeat(ctx, "the Node's condition "+nodeconfig.PortFilterCondition, func() error {
+	api.RunWithBackoff(ctx, "the Node's condition "+nodeconfig.PortFilterCondition, func() error {
 		for ticks := time.Tick(time.Second); ; {
 			reported, at := problem(), time.Now()
 			if err := setCondition(ctx, api, node, reported); err != nil {

@@ -30,14 +30,14 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	if err := s.removed.Load(); err != nil {
 		s.log.Error("cannot load the revoked nodes, so they are not denied until the list is read from the API again", "cause", err)
 	}
-	guard := &registry.Guard{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
+	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
 	mux := http.NewServeMux()
-	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard, scrubber.Served))
+	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard, scrubber.MarkServed))
 	mux.Handle("POST "+tunnel.Path, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.removed.Authorize)
 	server := s.httpServer(mux)
-	tunnel.Configure(server)
+	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
 
 	ctx, cancel := context.WithCancel(ctx)

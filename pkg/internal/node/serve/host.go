@@ -3,7 +3,7 @@ package serve
 import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -34,10 +34,10 @@ func DefaultHost() Host {
 		ConfigFile:  nodeconfig.File,
 		StoreDir:    nodeconfig.StoreDir,
 		NetworkDir:  nodeconfig.NetworkDir,
-		RemovedFile: removed.SavedFile,
+		RemovedFile: revocation.SavedFile,
 		RecordFile:  nodeconfig.RecordCopyFile,
 		CNIConfig:   "/etc/cni/net.d/" + cni.ConfigName,
-		IPAMDir:     ipam.HoldsDir,
+		IPAMDir:     ipam.AllocationsDir,
 		CRISocket:   "/run/containerd/containerd.sock",
 		ViewSocket:  view.Socket,
 		CACert:      nodeconfig.CACert,

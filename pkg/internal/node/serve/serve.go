@@ -16,7 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/sandbox"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
@@ -33,7 +33,7 @@ type services struct {
 	api         watch.Client
 	agentProxy  *tunnel.AgentProxy
 	serverProxy *tunnel.ServerProxy
-	removed     *removed.List
+	removed     *revocation.List
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
@@ -52,10 +52,10 @@ func newServices(host Host, log *slog.Logger) *services {
 		log:       log,
 		balancer:  balancer.New(host.CACert, balancer.DefaultTiming(), log),
 		transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet},
-		removed:   &removed.List{File: host.RemovedFile},
+		removed:   &revocation.List{File: host.RemovedFile},
 	}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
-	s.agentProxy = &tunnel.AgentProxy{Silent: s.balancer.Silent, Log: log}
+	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.serverProxy = &tunnel.ServerProxy{
 		Server:    "https://" + loopback(host.TunnelServerPort).String(),
 		Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet, HTTP2: true},
@@ -90,7 +90,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 		return fmt.Errorf("start the image mirror: %w", err)
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
-	remote := &registry.Remote{Stores: s.stores, Transport: s.transport, Stall: 15 * time.Second, Patience: 5 * time.Minute, Log: log}
+	remote := &registry.Remote{Stores: s.stores, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
 	defer s.serveHTTP(mirror, s.httpServer(registry.Handler(log, registry.Layout(host.StoreDir), remote)))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
@@ -161,7 +161,7 @@ func (s *services) startPodBalancer(ctx context.Context, addr netip.Addr) (stop 
 }
 
 func (s *services) stores() []nodeconfig.Endpoint {
-	stores := s.balancer.Ranked()
+	stores := s.balancer.RankedEndpoints()
 	for i, api := range stores {
 		stores[i] = api.Store()
 	}

@@ -73,7 +73,7 @@ func await(t *testing.T, ca *nodetest.CA, url, want string) {
 func TestEdgeHostReachesTheAPIAndTheStoreAndReloadsItsSettings(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	controlPlane := newHost(t, ca, "")
-	first := nodetest.APIOfStore(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
+	first := nodetest.APIEndpointForStore(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
 	second := nodeconfig.Endpoint{Host: "127.0.0.3", Port: first.Port}
 	for _, api := range []nodeconfig.Endpoint{first, second} {
 		ca.Serve(api.String(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", api.Host) }))

@@ -29,9 +29,9 @@ const (
 
 // AgentProxy runs on every host. konnectivity-agent dials it until the agent has a stream to each server.
 type AgentProxy struct {
-	// Silent reports whether a control plane is known to be unreachable.
-	Silent func(nodeconfig.Endpoint) bool
-	Log    *slog.Logger
+	// IsUnreachable reports whether a control plane is known to be unreachable.
+	IsUnreachable func(nodeconfig.Endpoint) bool
+	Log           *slog.Logger
 
 	mu     sync.Mutex
 	routes []*route
@@ -94,7 +94,7 @@ func (p *AgentProxy) candidates(now time.Time) []*route {
 		// An external endpoint is last in the list. If it is the only reachable one, several servers
 		// may be behind it.
 		mayHaveMoreServers := i == len(p.routes)-1 && inUse == 1
-		if (len(r.open) == 0 || mayHaveMoreServers) && !now.Before(r.backoffUntil) && !p.Silent(r.api) {
+		if (len(r.open) == 0 || mayHaveMoreServers) && !now.Before(r.backoffUntil) && !p.IsUnreachable(r.api) {
 			eligible = append(eligible, r)
 		}
 	}

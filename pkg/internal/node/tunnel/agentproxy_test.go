@@ -31,7 +31,7 @@ func startControlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 			_, _ = io.Copy(io.Discard, conn)
 		})
 	}
-	return nodetest.APIOfStore(nodetest.Endpoint(listener.Addr()))
+	return nodetest.APIEndpointForStore(nodetest.Endpoint(listener.Addr()))
 }
 
 // startAgentProxy also returns a dial function, which returns the name of the control plane that it
@@ -40,7 +40,7 @@ func startAgentProxy(t *testing.T, endpoints ...nodeconfig.Endpoint) (*AgentProx
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	proxy := &AgentProxy{Silent: func(nodeconfig.Endpoint) bool { return false }, Log: nodetest.Log()}
+	proxy := &AgentProxy{IsUnreachable: func(nodeconfig.Endpoint) bool { return false }, Log: nodetest.Log()}
 	proxy.SetControlPlanes(endpoints)
 	go proxy.Serve(t.Context(), listener)
 	return proxy, func() (net.Conn, string) {

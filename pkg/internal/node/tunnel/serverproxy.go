@@ -54,8 +54,8 @@ type stream struct {
 
 type connKey struct{}
 
-// Configure lets ServerProxy close a server's connections, and makes the server detect dead ones.
-func Configure(server *http.Server) {
+// ConfigureServer lets ServerProxy close a server's connections, and makes the server detect dead ones.
+func ConfigureServer(server *http.Server) {
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		if tlsConn, ok := conn.(*tls.Conn); ok {
 			conn = tlsConn.NetConn()

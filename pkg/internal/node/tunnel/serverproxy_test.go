@@ -68,7 +68,7 @@ func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	outer, err := tls.Listen("tcp", "127.0.0.1:0", config)
 	require.NoError(t, err)
 	server := &http.Server{Handler: f.ServerProxy}
-	Configure(server)
+	ConfigureServer(server)
 	go func() { _ = server.Serve(outer) }()
 	t.Cleanup(func() { _ = server.Close() })
 	f.address = outer.Addr().String()

@@ -14,24 +14,24 @@ import (
 
 // Collection is the objects at an API path that match a selector. For each object T it caches a value V.
 type Collection[T Object, V comparable] struct {
-	Client   Client
-	Path     string
-	Selector url.Values
-	Keep     func(T) V
-	// Changed is called with the cached values by name, after each list and each change. It must not keep the map.
-	Changed func(map[string]V)
+	Client    Client
+	Path      string
+	Selector  url.Values
+	Transform func(T) V
+	// OnChange is called with the cached values by name, after each list and each change. It must not keep the map.
+	OnChange func(map[string]V)
 }
 
-// Follow lists and watches until ctx ends.
-func (c Collection[T, V]) Follow(ctx context.Context) {
+// Run lists and watches until ctx ends.
+func (c Collection[T, V]) Run(ctx context.Context) {
 	var cache map[string]V
 	var version string // a watch resumes from here, so a lost connection needs no new list
-	c.Client.Repeat(ctx, c.Path, func() (err error) {
+	c.Client.RunWithBackoff(ctx, c.Path, func() (err error) {
 		if version == "" {
 			if cache, version, err = c.list(ctx); err != nil {
 				return err
 			}
-			c.Changed(cache)
+			c.OnChange(cache)
 		}
 		if version, err = c.watch(ctx, cache, version); isExpired(err) {
 			version = ""
@@ -58,7 +58,7 @@ func (c Collection[T, V]) list(ctx context.Context) (map[string]V, string, error
 		}
 		for _, object := range page.Items {
 			name, _ := object.nameAndVersion()
-			cache[name] = c.Keep(object)
+			cache[name] = c.Transform(object)
 		}
 		if page.Metadata.Continue == "" {
 			return cache, page.Metadata.ResourceVersion, nil
@@ -108,11 +108,11 @@ func (c Collection[T, V]) applyEvent(cache map[string]V, event string, object T)
 	before, known := cache[name]
 	switch event {
 	case "ADDED", "MODIFIED":
-		if cache[name] = c.Keep(object); !known || cache[name] != before {
-			c.Changed(cache)
+		if cache[name] = c.Transform(object); !known || cache[name] != before {
+			c.OnChange(cache)
 		}
 	case "DELETED":
 		delete(cache, name)
-		c.Changed(cache)
+		c.OnChange(cache)
 	}
 }

@@ -108,9 +108,9 @@ func runCollection(t *testing.T, replies ...reply) (a *api, states []values) {
 	a = serve(t, replies, func(ctx context.Context, client watch.Client) {
 		watch.Collection[watch.ConfigMap, string]{
 			Client: client, Path: "/api/v1/configmaps", Selector: url.Values{"labelSelector": {"site=north"}},
-			Keep:    func(c watch.ConfigMap) string { return c.Data["value"] },
-			Changed: func(all values) { states = append(states, maps.Clone(all)) },
-		}.Follow(ctx)
+			Transform: func(c watch.ConfigMap) string { return c.Data["value"] },
+			OnChange:  func(all values) { states = append(states, maps.Clone(all)) },
+		}.Run(ctx)
 	})
 	return a, states
 }

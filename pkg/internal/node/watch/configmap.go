@@ -19,16 +19,16 @@ func (c Client) WatchConfigMap(ctx context.Context, name string, apply func(Conf
 
 func watchOne[T Object](ctx context.Context, c Client, kind, resource, name string, apply func(T) error) {
 	Collection[T, *T]{
-		Client:   c,
-		Path:     "/api/v1/namespaces/kube-system/" + resource,
-		Selector: url.Values{"fieldSelector": {"metadata.name=" + name}},
-		Keep:     func(object T) *T { return &object },
-		Changed: func(all map[string]*T) {
+		Client:    c,
+		Path:      "/api/v1/namespaces/kube-system/" + resource,
+		Selector:  url.Values{"fieldSelector": {"metadata.name=" + name}},
+		Transform: func(object T) *T { return &object },
+		OnChange: func(all map[string]*T) {
 			if object := all[name]; object != nil {
 				if err := apply(*object); err != nil {
 					c.Log.Error("cannot apply the "+kind+" "+name, "cause", err)
 				}
 			}
 		},
-	}.Follow(ctx)
+	}.Run(ctx)
 }

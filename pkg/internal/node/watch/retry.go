@@ -7,9 +7,9 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Repeat calls try until ctx ends, with exponential backoff while it returns early. It logs a repeated error
+// RunWithBackoff calls try until ctx ends, with exponential backoff while it returns early. It logs a repeated error
 // only once.
-func (c Client) Repeat(ctx context.Context, subject string, try func() error) {
+func (c Client) RunWithBackoff(ctx context.Context, subject string, try func() error) {
 	var last string
 	delays := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 15 * time.Second, RandomizationFactor: 0.25}
 	for {

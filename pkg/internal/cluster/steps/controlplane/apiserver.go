@@ -65,7 +65,7 @@ func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
 			}}},
 		})
 		webhook, err := render.KubeconfigFor(clientcmdapi.Cluster{
-			Server:               "https://" + netip.AddrPortFrom(h.Has.IP, nodeconfig.StorePort).String() + nodeconfig.AuthorizePath,
+			Server:               "https://" + netip.AddrPortFrom(h.Observed.IP, nodeconfig.StorePort).String() + nodeconfig.AuthorizePath,
 			CertificateAuthority: nodeconfig.CACert, TLSServerName: nodeconfig.ServerName,
 		}, clientcmdapi.AuthInfo{ClientCertificate: pki.Dir + "/apiserver-kubelet-client.crt", ClientKey: pki.Dir + "/apiserver-kubelet-client.key"})
 		set.Add(webhookFile, 0o644, webhook, err)
@@ -109,9 +109,9 @@ func (b Builder) AwaitAPIServer(controlPlanes []*session.Host) *steps.Step {
 		if err != nil {
 			return err
 		}
-		return b.Session.API.Ready(ctx, session.APIServerURL(h.Route))
+		return b.Session.API.CheckReady(ctx, session.APIServerURL(h.SSHTarget))
 	}
-	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), controlPlanes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.Route) }, ready)
+	step := steps.Await(stepid.WaitControlPlane.Named("wait for etcd and API server"), controlPlanes, "kubelet", func(h *session.Host) string { return "the API server at " + session.APIServerURL(h.SSHTarget) }, ready)
 	wait := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		return staticPodsOn(h).WithLog(ctx, staticpod.APIServer, wait(ctx, h))

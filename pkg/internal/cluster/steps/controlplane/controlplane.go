@@ -25,8 +25,8 @@ type Builder struct {
 	Desired *state.Desired
 }
 
-// ShareKeys copies the CAs and keys that all control planes share.
-func (b Builder) ShareKeys(controlPlanes []*session.Host) *steps.Step {
+// CopySharedKeys copies the CAs and keys that all control planes share.
+func (b Builder) CopySharedKeys(controlPlanes []*session.Host) *steps.Step {
 	return steps.WriteFiles(stepid.CopySharedCertificates.Named("copy shared certificates and keys"), controlPlanes, func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		for _, file := range b.Desired.PKI.Files() {
@@ -39,7 +39,7 @@ func (b Builder) ShareKeys(controlPlanes []*session.Host) *steps.Step {
 func (b Builder) provision() provision.Builder { return provision.Builder(b) }
 
 func staticPodsOn(h *session.Host) staticpod.ControlPlane {
-	return staticpod.ControlPlane{Conn: h.Conn, Name: h.Name(), IP: h.Has.IP}
+	return staticpod.ControlPlane{Conn: h.Conn, Name: h.Name(), IP: h.Observed.IP}
 }
 
 // PrepareSteps are the first steps on control planes that have the shared keys. After them, the hosts serve
@@ -87,21 +87,23 @@ func (b Builder) recordDataDir(controlPlanes []*session.Host) *steps.Step {
 	}
 	return &steps.Step{
 		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), On: controlPlanes,
-		Done: func(ctx context.Context, h *session.Host) (bool, error) { return wipe.Recorded(ctx, h.Conn, dir) },
-		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Record(ctx, h.Conn, dir) },
+		Done: func(ctx context.Context, h *session.Host) (bool, error) {
+			return wipe.AreEtcdDataDirsRecorded(ctx, h.Conn, dir)
+		},
+		Do: func(ctx context.Context, h *session.Host) error { return wipe.RecordEtcdDataDirs(ctx, h.Conn, dir) },
 	}
 }
 
 // FindEtcdData checks for an etcd database in the spec's data directory, on control planes that yurtadm has
 // not set up yet.
 func FindEtcdData(ctx context.Context, spec *clusterfile.Cluster, hosts []*session.Host) error {
-	for _, h := range session.Reached(session.ControlPlanes(hosts)) {
-		if !h.Has.Managed {
-			found, err := host.Holds(ctx, h.Conn, `[ -d "$1/member" ]`, state.EtcdDataDir(spec))
+	for _, h := range session.Reachable(session.ControlPlanes(hosts)) {
+		if !h.Observed.Managed {
+			found, err := host.CheckCondition(ctx, h.Conn, `[ -d "$1/member" ]`, state.EtcdDataDir(spec))
 			if err != nil {
 				return fmt.Errorf("%s: %w", h.Address, err)
 			}
-			h.Has.EtcdData = found
+			h.Observed.EtcdData = found
 		}
 	}
 	return nil

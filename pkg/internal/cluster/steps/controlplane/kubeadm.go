@@ -44,7 +44,7 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	config.DNS.Disabled, config.Proxy.Disabled = true, true
 
 	// kubeadm already adds each host's own address and the endpoint to that host's certificate.
-	config.ControlPlaneEndpoint = render.Loopback(nodeconfig.BalancerPort)
+	config.ControlPlaneEndpoint = render.LoopbackAddress(nodeconfig.BalancerPort)
 	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
 	if endpoint, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
 		config.APIServer.CertSANs = append(config.APIServer.CertSANs, endpoint.Host)
@@ -61,7 +61,7 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 // clusterConfigForHost adds the host's DNS name from the Clusterfile to the certificate SANs.
 func (b Builder) clusterConfigForHost(h *session.Host) *kubeadm.ClusterConfiguration {
 	config := b.clusterConfig()
-	if h.Address != h.Has.IP.String() && len(validation.IsDNS1123Subdomain(h.Address)) == 0 {
+	if h.Address != h.Observed.IP.String() && len(validation.IsDNS1123Subdomain(h.Address)) == 0 {
 		config.APIServer.CertSANs = append(config.APIServer.CertSANs, h.Address)
 	}
 	return config
@@ -100,7 +100,7 @@ func (b Builder) UploadKubeadmConfig(ctx context.Context, h *session.Host) error
 	if err != nil {
 		return err
 	}
-	cmd := host.Script(staticpod.WithoutProxies+`"$1" init --skip-token-print --config /dev/stdin`, h.Kubeadm())
+	cmd := host.Script(staticpod.UnsetProxiesScript+`"$1" init --skip-token-print --config /dev/stdin`, h.KubeadmPath())
 	cmd.Stdin = bytes.NewReader(config)
 	if err := h.Conn.Run(ctx, cmd); err != nil {
 		return fmt.Errorf("on %s: %w", h.Address, err)

@@ -16,14 +16,14 @@ import (
 // SwitchPrograms, which does not restart it.
 func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
 	program := func(h *session.Host) *image.File {
-		return lists.Find(h.Want.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
+		return lists.Find(h.Desired.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })
 	}
 	controlPlanes = lists.Filter(controlPlanes, func(h *session.Host) bool { return program(h) != nil })
 	return steps.RunService(stepid.StartYurtMaintenance, controlPlanes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
 		spec := b.Desired.Record.Spec
 		steps.AddYAML(&service.Settings, maintenance.SettingsFile, maintenance.Settings{
 			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,
-			Node: h.Name(), Address: h.Has.IP, EtcdDataDir: state.EtcdDataDir(spec),
+			Node: h.Name(), Address: h.Observed.IP, EtcdDataDir: state.EtcdDataDir(spec),
 			Backup: spec.Backup.WithDefaults(), Certificates: staticpod.CertificatePolicyOf(spec.Kubeadm),
 			ProgramDigest: program(h).Digest.String(),
 		})

@@ -30,7 +30,7 @@ func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string,
 	if err != nil {
 		return nil, "", err
 	}
-	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, h.Want.EtcdStart.Args()...)
+	config.Etcd.Local.ExtraArgs = append(config.Etcd.Local.ExtraArgs, h.Desired.EtcdBootstrap.Args()...)
 	file, err = b.kubeadmFile(h, config, "upload-config", "bootstrap-token")
 	for _, pod := range state.StaticPods(b.Desired.Image) {
 		persistent = append(persistent, pod.Image...)
@@ -68,7 +68,7 @@ func (b Builder) WriteMissingStaticPods(controlPlanes []*session.Host) *steps.St
 func (b Builder) writeStaticPods(controlPlanes []*session.Host, requireDigest bool) *steps.Step {
 	// kubeadm neither syncs nor overwrites its files, so the leftovers of an interrupted run are removed first. A
 	// kubelet that has never reached the API server replaces no static pod until it is restarted.
-	const script = staticpod.WithoutProxies + `cd /etc/kubernetes
+	const script = staticpod.UnsetProxiesScript + `cd /etc/kubernetes
 [ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + staticpod.LeafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
 mkdir -p "$4"; cp -p manifests/*.yaml "$4"
@@ -85,14 +85,14 @@ sync "$1" "${1%/*}"`
 			}
 			const check = `[ -s "$1" ]; [ "$3" = false ] || grep -qxF "$2" "$1"
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "` + state.ManifestsDir + `/$pod.yaml" ]; done`
-			return host.Holds(ctx, h.Conn, check, generatedMarker, digest, strconv.FormatBool(requireDigest))
+			return host.CheckCondition(ctx, h.Conn, check, generatedMarker, digest, strconv.FormatBool(requireDigest))
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			file, digest, err := b.staticPodSettings(h)
 			if err != nil {
 				return err
 			}
-			cmd := host.Script(script, generatedMarker, digest, h.Kubeadm(), state.GoodManifests)
+			cmd := host.Script(script, generatedMarker, digest, h.KubeadmPath(), state.LastGoodManifestsDir)
 			cmd.Stdin = bytes.NewReader(file)
 			return h.Conn.Run(ctx, cmd)
 		},
@@ -108,10 +108,10 @@ func (b Builder) ReplaceStaticPods(controlPlanes []*session.Host) *steps.Step {
 			if err != nil {
 				return false, err
 			}
-			const check = staticpod.SameFile + `[ -e "$1" ]; grep -qxF "$2" "$1"
+			const check = staticpod.SameFileScript + `[ -e "$1" ]; grep -qxF "$2" "$1"
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do same "$3/$pod.yaml" "$4/$pod.yaml"; done
 cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; done`
-			return host.Holds(ctx, h.Conn, check, generatedMarker, digest, state.GoodManifests, state.ManifestsDir)
+			return host.CheckCondition(ctx, h.Conn, check, generatedMarker, digest, state.LastGoodManifestsDir, state.ManifestsDir)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			file, digest, err := b.staticPodSettings(h)
@@ -122,29 +122,29 @@ cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; 
 			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMarker)); err != nil {
 				return err
 			}
-			if err := staticPodsOn(h).Draft(ctx, "pki/apiserver.*", file, h.Kubeadm(), "init", "--skip-token-print"); err != nil {
+			if err := staticPodsOn(h).RunKubeadmStaged(ctx, "pki/apiserver.*", file, h.KubeadmPath(), "init", "--skip-token-print"); err != nil {
 				return err
 			}
 			if err := b.applyStagedManifests(ctx, h); err != nil {
 				return b.rollBack(ctx, h, err)
 			}
-			const commit = staticpod.PlaceFile + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
+			const commit = staticpod.PlaceFileScript + `for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do place "$3/manifests/$pod.yaml" "$4/$pod.yaml"; done
 rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
-			return h.Conn.Run(ctx, host.Script(commit, generatedMarker, digest, staticpod.DraftDir, state.GoodManifests))
+			return h.Conn.Run(ctx, host.Script(commit, generatedMarker, digest, staticpod.StagingDir, state.LastGoodManifestsDir))
 		},
 	}
 }
 
 func (b Builder) applyStagedManifests(ctx context.Context, h *session.Host) error {
-	const stagedManifests = staticpod.DraftDir + "/manifests"
-	sameEtcd, err := host.Holds(ctx, h.Conn, staticpod.SameFile+`same "$1" "$2"`, staticpod.Etcd.In(stagedManifests), staticpod.Etcd.In(state.ManifestsDir))
+	const stagedManifests = staticpod.StagingDir + "/manifests"
+	sameEtcd, err := host.CheckCondition(ctx, h.Conn, staticpod.SameFileScript+`same "$1" "$2"`, staticpod.Etcd.ManifestPath(stagedManifests), staticpod.Etcd.ManifestPath(state.ManifestsDir))
 	if err != nil {
 		return err
 	}
 	if !sameEtcd {
-		health := session.AskEtcd(ctx, b.Session.EtcdHosts())
-		member, _ := etcd.At(health.Members, etcd.PeerURL(h.Has.IP))
-		if err := health.CheckStop(member.ID); err != nil && staticPodsOn(h).Check(ctx, staticpod.Etcd) == nil {
+		health := session.EtcdHealth(ctx, b.Session.EtcdHosts())
+		member, _ := etcd.FindMember(health.Members, etcd.PeerURL(h.Observed.IP))
+		if err := health.CheckStop(member.ID); err != nil && staticPodsOn(h).CheckHealth(ctx, staticpod.Etcd) == nil {
 			return err
 		}
 		if err := b.Session.CheckLock(ctx); err != nil {
@@ -160,7 +160,7 @@ func (b Builder) applyStagedManifests(ctx context.Context, h *session.Host) erro
 		}
 		// A healthy etcd is never rolled back: the etcd cluster may already be on the new version.
 		if p == staticpod.Etcd {
-			if err := h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, p.In(stagedManifests), p.In(state.GoodManifests))); err != nil {
+			if err := h.Conn.Run(ctx, host.Script(staticpod.PlaceFileScript+`place "$1" "$2"`, p.ManifestPath(stagedManifests), p.ManifestPath(state.LastGoodManifestsDir))); err != nil {
 				return err
 			}
 		}
@@ -173,7 +173,7 @@ func (b Builder) rollBack(ctx context.Context, h *session.Host, cause error) err
 		return cause
 	}
 	for _, p := range staticpod.All() {
-		if err := staticPodsOn(h).Replace(ctx, p, state.GoodManifests); err != nil {
+		if err := staticPodsOn(h).Replace(ctx, p, state.LastGoodManifestsDir); err != nil {
 			return fmt.Errorf("%w\nthe rollback to the previous configuration also failed: %w", cause, err)
 		}
 	}
@@ -185,16 +185,16 @@ func (b Builder) stopAndMoveEtcdData(ctx context.Context, h *session.Host) error
 	const stop = `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
 ! systemctl -q is-active kubelet || systemctl stop kubelet`
-	expected := state.Fingerprint{MachineID: h.Has.Facts.MachineID, ID: b.Desired.Record.Member(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
+	expected := state.Fingerprint{MachineID: h.Observed.Facts.MachineID, ID: b.Desired.Record.Member(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
 	if err := cmp.Or(b.Session.CheckLock(ctx), h.CheckIdentity(ctx, expected)); err != nil {
 		return err
 	}
-	h.Has.EtcdData = false
+	h.Observed.EtcdData = false
 	if err := h.Conn.Run(ctx, host.Script(stop, generatedMarker)); err != nil {
 		return err
 	}
 	// systemctl exits with 3 for a unit that is not active, with 4 for an unknown unit, and with 1 if it fails.
-	hasRuntime, err := host.Holds(ctx, h.Conn, `systemctl -q is-active containerd || exit $(($? == 3 || $? == 4 ? 1 : 2))`)
+	hasRuntime, err := host.CheckCondition(ctx, h.Conn, `systemctl -q is-active containerd || exit $(($? == 3 || $? == 4 ? 1 : 2))`)
 	if hasRuntime {
 		err = staticPodsOn(h).KillAll(ctx)
 	}

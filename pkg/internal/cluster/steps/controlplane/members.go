@@ -27,31 +27,31 @@ const etcdElectionTimeout = 30 * time.Second
 func (b Builder) addLearner(controlPlanes []*session.Host) *steps.Step {
 	// The step always runs, because the member's first start needs the peer list that etcd returns.
 	return steps.Always(stepid.AddEtcdLearner.Named("add etcd learner"), controlPlanes, func(ctx context.Context, h *session.Host) error {
-		voter, err := b.Session.Voter(ctx, 0)
+		voter, err := b.Session.FindEtcdVoter(ctx, 0)
 		if err != nil {
 			return err
 		}
 		// Data from an earlier membership would prevent the new member from starting.
-		if _, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Has.IP)); !listed {
+		if _, listed := etcd.FindMember(session.EtcdHealth(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Observed.IP)); !listed {
 			if err := b.stopAndMoveEtcdData(ctx, h); err != nil {
 				return err
 			}
 		}
-		_, peers, err := etcd.AddLearner(ctx, voter.Conn, h.Name(), etcd.PeerURL(h.Has.IP))
-		h.Want.EtcdStart = state.EtcdStart{Peers: peers, Joins: true}
+		_, peers, err := etcd.AddLearner(ctx, voter.Conn, h.Name(), etcd.PeerURL(h.Observed.IP))
+		h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: peers, JoinExisting: true}
 		return err
 	})
 }
 
 func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
 	findMember := func(ctx context.Context, h *session.Host) (*session.Host, etcd.Member, error) {
-		voter, err := b.Session.Voter(ctx, 0)
+		voter, err := b.Session.FindEtcdVoter(ctx, 0)
 		if err != nil {
 			return nil, etcd.Member{}, err
 		}
-		member, listed := etcd.At(session.AskEtcd(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Has.IP))
+		member, listed := etcd.FindMember(session.EtcdHealth(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Observed.IP))
 		if !listed {
-			return nil, member, fmt.Errorf("etcd has no member at %s", etcd.PeerURL(h.Has.IP))
+			return nil, member, fmt.Errorf("etcd has no member at %s", etcd.PeerURL(h.Observed.IP))
 		}
 		return voter, member, nil
 	}
@@ -81,14 +81,14 @@ func (b Builder) awaitStore(controlPlanes []*session.Host) *steps.Step {
 
 // PrepareEtcdStop moves clients and etcd's leadership off a control plane whose etcd is about to stop.
 func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) error {
-	if h.Has.Err != nil || !h.Has.EtcdData {
+	if h.Observed.Err != nil || !h.Observed.EtcdData {
 		return nil
 	}
 	if err := staticPodsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
 		return fmt.Errorf("%s: %w", h.Address, err)
 	}
 	// If that fails, an election does the same a second later.
-	_ = etcd.StepDown(ctx, h.Conn, session.AskEtcd(ctx, s.EtcdHosts()))
+	_ = etcd.TransferLeadership(ctx, h.Conn, session.EtcdHealth(ctx, s.EtcdHosts()))
 	return nil
 }
 
@@ -96,7 +96,7 @@ func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) e
 func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
 	target := []*session.Host{h}
 	return slices.Concat(
-		[]*steps.Step{provision.Remember(target), b.ShareKeys(target)},
+		[]*steps.Step{provision.SaveHostState(target), b.CopySharedKeys(target)},
 		b.Steps(target, b.addLearner(target), b.WriteStaticPods(target)),
 		[]*steps.Step{b.promoteLearner(target)},
 		b.FinishSteps(target),
@@ -106,8 +106,8 @@ func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
 // RemoveMember removes an etcd member, if etcd keeps its quorum without it and this run still holds the lock.
 func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) error {
 	name := stepid.RemoveEtcdMember.Named("remove etcd member " + member.String())
-	defer s.Out.Begin(ui.InCluster, name).End()
-	voter, err := s.Voter(ctx, member.ID)
+	defer s.Out.StartTask(ui.ClusterTarget, name).End()
+	voter, err := s.FindEtcdVoter(ctx, member.ID)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) e
 // during a leader election.
 func CheckRemovable(ctx context.Context, s *session.Session, member etcd.Member) error {
 	err := await.Until(ctx, "etcd to have quorum without "+member.String(), etcdElectionTimeout, func(ctx context.Context) error {
-		return session.AskEtcd(ctx, s.EtcdHosts()).CheckRemove(member.ID)
+		return session.EtcdHealth(ctx, s.EtcdHosts()).CheckRemove(member.ID)
 	})
 	if err != nil {
 		return err

@@ -17,14 +17,14 @@ import (
 func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	target := []*session.Host{h}
 	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), target, func(ctx context.Context, h *session.Host) error {
-		voter, err := b.Session.Voter(ctx, 0)
+		voter, err := b.Session.FindEtcdVoter(ctx, 0)
 		if err == nil {
 			err = b.Session.CheckLock(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		return etcd.UpdatePeerURL(ctx, voter.Conn, member, etcd.PeerURL(h.Has.IP))
+		return etcd.UpdatePeerURL(ctx, voter.Conn, member, etcd.PeerURL(h.Observed.IP))
 	})
 	return slices.Concat([]*steps.Step{update}, b.ReissueSteps(h), b.FinishSteps(target), []*steps.Step{b.provision().AwaitNodes(target)})
 }
@@ -32,12 +32,12 @@ func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
 // ReissueSteps regenerate a control plane's certificates, static pods and settings for its current IP address.
 func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 	target := []*session.Host{h}
-	h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), Joins: true}
+	h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), JoinExisting: true}
 	invalidate := &steps.Step{
 		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), On: target,
 		Done: usesCurrentAddress,
 		Do: func(ctx context.Context, h *session.Host) error {
-			if err := h.CheckIdentity(ctx, h.Has.Fingerprint()); err != nil {
+			if err := h.CheckIdentity(ctx, h.Observed.Fingerprint()); err != nil {
 				return err
 			}
 			return h.Conn.Run(ctx, host.Script(`rm -f "$1"; sync "${1%/*}"`, generatedMarker))
@@ -48,5 +48,5 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 
 // usesCurrentAddress reports whether a control plane's static pods were generated for its current IP address.
 func usesCurrentAddress(ctx context.Context, h *session.Host) (bool, error) {
-	return host.Holds(ctx, h.Conn, `[ -e "$1" ] && grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, staticpod.Etcd.In(state.GoodManifests), etcd.PeerURL(h.Has.IP))
+	return host.CheckCondition(ctx, h.Conn, `[ -e "$1" ] && grep -qF -- "--initial-advertise-peer-urls=$2" "$1"`, staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir), etcd.PeerURL(h.Observed.IP))
 }

@@ -29,7 +29,7 @@ func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, controlPlanes
 	s, quota := b.Session, etcdQuota(b.Desired.Record.Spec)
 	var members []*session.Host
 	for i, view := range session.EtcdViews(ctx, controlPlanes) {
-		if view == nil || !noSpace && !view.Database.NearQuotaOnlyByFreePages() {
+		if view == nil || !noSpace && !view.Database.IsNearQuotaFromFragmentation() {
 			continue
 		}
 		h := controlPlanes[i]
@@ -60,15 +60,15 @@ func etcdQuota(spec *clusterfile.Cluster) int64 {
 			}
 		}
 	}
-	return etcd.Quota(flag)
+	return etcd.EffectiveQuota(flag)
 }
 
 // awaitSafeToStop waits until etcd keeps its quorum without this member, as the previous member may still be
 // restarting. It returns the members' health.
 func awaitSafeToStop(ctx context.Context, s *session.Session, h *session.Host) (health etcd.Health, err error) {
 	err = await.Until(ctx, "etcd to have quorum without "+h.Name(), etcdElectionTimeout, func(ctx context.Context) error {
-		health = session.AskEtcd(ctx, s.EtcdHosts())
-		member, _ := etcd.At(health.Members, etcd.PeerURL(h.Has.IP))
+		health = session.EtcdHealth(ctx, s.EtcdHosts())
+		member, _ := etcd.FindMember(health.Members, etcd.PeerURL(h.Observed.IP))
 		return health.CheckStop(member.ID)
 	})
 	if err != nil {
@@ -93,13 +93,13 @@ func (b Builder) defragmentEtcd(h *session.Host) *steps.Step {
 // raiseQuota changes only the quota flag, because applying the rest of the spec may need a writable API.
 func (b Builder) raiseQuota(h *session.Host, quota int64) *steps.Step {
 	return steps.Always(stepid.RaiseEtcdQuota.Named("raise etcd quota"), []*session.Host{h}, func(ctx context.Context, h *session.Host) error {
-		const stagedManifests = staticpod.DraftDir + "/manifests"
-		manifest, err := host.ReadFile(ctx, h.Conn, staticpod.Etcd.In(state.GoodManifests))
+		const stagedManifests = staticpod.StagingDir + "/manifests"
+		manifest, err := host.ReadFile(ctx, h.Conn, staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir))
 		if err == nil {
 			manifest, err = withQuota(manifest, quota)
 		}
 		if err == nil {
-			err = h.Conn.Write(ctx, host.NewFile(staticpod.Etcd.In(stagedManifests), 0o600, manifest))
+			err = h.Conn.Write(ctx, host.NewFile(staticpod.Etcd.ManifestPath(stagedManifests), 0o600, manifest))
 		}
 		if err == nil {
 			_, err = awaitSafeToStop(ctx, b.Session, h)
@@ -110,7 +110,7 @@ func (b Builder) raiseQuota(h *session.Host, quota int64) *steps.Step {
 		if err := staticPodsOn(h).Replace(ctx, staticpod.Etcd, stagedManifests); err != nil {
 			return b.rollBack(ctx, h, err)
 		}
-		return h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"; rm -rf "$3"`, staticpod.Etcd.In(stagedManifests), staticpod.Etcd.In(state.GoodManifests), staticpod.DraftDir))
+		return h.Conn.Run(ctx, host.Script(staticpod.PlaceFileScript+`place "$1" "$2"; rm -rf "$3"`, staticpod.Etcd.ManifestPath(stagedManifests), staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir), staticpod.StagingDir))
 	})
 }
 
@@ -118,7 +118,7 @@ func (b Builder) raiseQuota(h *session.Host, quota int64) *steps.Step {
 func withQuota(manifest []byte, quota int64) ([]byte, error) {
 	var pod corev1.Pod
 	if err := yaml.Unmarshal(manifest, &pod); err != nil || len(pod.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("%s is not a valid Pod manifest", staticpod.Etcd.In(state.GoodManifests))
+		return nil, fmt.Errorf("%s is not a valid Pod manifest", staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir))
 	}
 	if quota == 0 {
 		quota = -1
@@ -140,9 +140,9 @@ func disarmNoSpaceAlarm(ctx context.Context, s *session.Session, members []*sess
 				fmt.Sprintf("delete objects, or set etcd's %s to %d in the Clusterfile's ClusterConfiguration; then run yurtadm apply again", etcd.QuotaFlag, 2*db.Quota))
 		}
 	}
-	voter, err := s.Voter(ctx, 0)
+	voter, err := s.FindEtcdVoter(ctx, 0)
 	if err != nil {
 		return err
 	}
-	return etcd.Disarm(ctx, voter.Conn)
+	return etcd.DisarmNoSpaceAlarm(ctx, voter.Conn)
 }

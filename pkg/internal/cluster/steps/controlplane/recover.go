@@ -15,26 +15,26 @@ import (
 
 // recoverScript lists the manifests that differ from the last working ones, and the units that are not running.
 // If $3 is "true", it also restores and starts them. $4 is a manifest to skip.
-const recoverScript = staticpod.PlaceFile + `for file in "$1"/*.yaml; do
+const recoverScript = staticpod.PlaceFileScript + `for file in "$1"/*.yaml; do
 	name=${file##*/}
 	[ ! -e "$file" ] || [ "$name" = "$4" ] || cmp -s "$file" "$2/$name" || { echo "$name"; ! "$3" || place "$file" "$2/$name"; }
 done
 for unit in yurt-node containerd kubelet; do systemctl -q is-active $unit || { echo $unit; ! "$3" || systemctl start $unit; }; done`
 
-// Revive starts control planes from their last working manifests. It is for a cluster whose API is down: a run
+// Recover starts control planes from their last working manifests. It is for a cluster whose API is down: a run
 // may have been interrupted between stopping and starting an API server, or a service was stopped manually.
-func Revive(controlPlanes []*session.Host) *steps.Step {
+func Recover(controlPlanes []*session.Host) *steps.Step {
 	run := func(ctx context.Context, h *session.Host, repair bool) ([]byte, error) {
 		// A healthy etcd may have been upgraded just before the interruption, and cannot be downgraded.
 		skipped := ""
-		if staticPodsOn(h).Check(ctx, staticpod.Etcd) == nil {
-			skipped = path.Base(staticpod.Etcd.In(state.ManifestsDir))
+		if staticPodsOn(h).CheckHealth(ctx, staticpod.Etcd) == nil {
+			skipped = path.Base(staticpod.Etcd.ManifestPath(state.ManifestsDir))
 		}
 		if skipped != "" && repair {
 			// The control plane must start even if this copy cannot be saved.
-			_ = h.Conn.Run(ctx, host.Script(staticpod.PlaceFile+`place "$1" "$2"`, staticpod.Etcd.In(state.ManifestsDir), staticpod.Etcd.In(state.GoodManifests)))
+			_ = h.Conn.Run(ctx, host.Script(staticpod.PlaceFileScript+`place "$1" "$2"`, staticpod.Etcd.ManifestPath(state.ManifestsDir), staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir)))
 		}
-		return host.Output(ctx, h.Conn, host.Script(recoverScript, state.GoodManifests, state.ManifestsDir, strconv.FormatBool(repair), skipped))
+		return host.Output(ctx, h.Conn, host.Script(recoverScript, state.LastGoodManifestsDir, state.ManifestsDir, strconv.FormatBool(repair), skipped))
 	}
 	return &steps.Step{
 		Name: stepid.RecoverControlPlane.Named("start control plane from last working manifests"), On: controlPlanes,

@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// Renew renews the certificates of control planes, and restarts the components that use them. With waitReady
+// RenewCertificates renews the certificates of control planes, and restarts the components that use them. With waitReady
 // it waits for each pod.
-func Renew(controlPlanes []*session.Host, policy staticpod.CertificatePolicy, waitReady bool) *steps.Step {
+func RenewCertificates(controlPlanes []*session.Host, policy staticpod.CertificatePolicy, waitReady bool) *steps.Step {
 	return steps.Always(stepid.RenewCertificates.Named("renew certificates"), controlPlanes, func(ctx context.Context, h *session.Host) error {
 		if err := staticPodsOn(h).Reissue(ctx, policy); err != nil {
 			return err
@@ -32,7 +32,7 @@ func (b Builder) RenewForUpgrade(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.RenewCertificates.Named("renew certificates"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			differing, err := host.Differing(ctx, h.Conn, []host.File{marker})
+			differing, err := host.DiffFiles(ctx, h.Conn, []host.File{marker})
 			return len(differing) == 0, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
@@ -49,7 +49,7 @@ func RestartStalePods(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			pending, err := staticPodsOn(h).RestartPending(ctx)
+			pending, err := staticPodsOn(h).IsRestartPending(ctx)
 			return !pending, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error { return staticPodsOn(h).RestartStale(ctx, true) },
@@ -58,5 +58,5 @@ func RestartStalePods(controlPlanes []*session.Host) *steps.Step {
 
 // APIServerReady returns nil if a control plane's API server is ready.
 func APIServerReady(ctx context.Context, h *session.Host) error {
-	return staticPodsOn(h).Check(ctx, staticpod.APIServer)
+	return staticPodsOn(h).CheckHealth(ctx, staticpod.APIServer)
 }

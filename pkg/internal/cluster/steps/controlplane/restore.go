@@ -27,12 +27,12 @@ mv "$data/restored/member" "$data/member"; rm -rf "$data/restored" "$data/snapsh
 	restore := etcd.NewRestore(members, time.Since(saved.Time))
 	stop := steps.Always(stepid.StopControlPlane.Named("stop control plane"), controlPlanes, b.stopAndMoveEtcdData)
 	load := steps.Always(stepid.RestoreEtcdSnapshot.Named("restore etcd snapshot"), controlPlanes, func(ctx context.Context, h *session.Host) error {
-		self, _ := etcd.At(members, etcd.PeerURL(h.Has.IP))
-		h.Want.EtcdStart = state.EtcdStart{Peers: etcd.InitialCluster(members)}
+		self, _ := etcd.FindMember(members, etcd.PeerURL(h.Observed.IP))
+		h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(members)}
 		if err := h.Conn.Write(ctx, saved.Snapshot(dataDir+"/snapshot.db")); err != nil {
 			return err
 		}
-		args := append([]string{dataDir, h.Want.Release.Folder() + Etcdutl}, restore.Args(self, dataDir+"/snapshot.db", dataDir+"/restored")...)
+		args := append([]string{dataDir, h.Desired.Release.Dir() + Etcdutl}, restore.Args(self, dataDir+"/snapshot.db", dataDir+"/restored")...)
 		return h.Conn.Run(ctx, host.Script(script, args...))
 	})
 	return b.Steps(controlPlanes, stop, steps.After(stop, load), b.WriteStaticPods(controlPlanes))

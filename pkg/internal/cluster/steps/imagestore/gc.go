@@ -21,10 +21,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Collect removes unused cluster images from the index, except those in keep. Each control plane deletes their
+// GarbageCollect removes unused cluster images from the index, except those in keep. Each control plane deletes their
 // blobs later.
-func Collect(s *session.Session, keep ...v1.Hash) Edit {
-	return func(ctx context.Context, u *Delivery) error {
+func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
+	return func(ctx context.Context, u *Update) error {
 		// If the new index did not list the cluster's own image, the control planes would delete it.
 		if !u.hasClusterImage(s.Stored.Image.Root.Digest) {
 			return errors.New("the image store's index is damaged or missing. Nothing was changed.\nrun yurtadm apply first")
@@ -37,7 +37,7 @@ func Collect(s *session.Session, keep ...v1.Hash) Edit {
 		if len(unusedImages(retentionReasons(s.Stored, u.index.Clusters, nil))) == 0 {
 			return nil // Avoid listing every workload.
 		}
-		uses, err := s.API.ImageUses(ctx)
+		uses, err := s.API.ListImageUses(ctx)
 		if err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func Collect(s *session.Session, keep ...v1.Hash) Edit {
 		}
 		for _, unused := range unusedImages(reasons) {
 			u.index.RemoveCluster(unused.Root.Digest)
-			s.Out.Say(fmt.Sprintf("Removing %s from the image store: it is not in use and not needed for a rollback.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
+			s.Out.Print(fmt.Sprintf("Removing %s from the image store: it is not in use and not needed for a rollback.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
 		}
 		return nil
 	}

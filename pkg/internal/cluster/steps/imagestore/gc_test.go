@@ -43,12 +43,12 @@ func TestUnreadableImageIsRetainedOnlyForProgramFoundNowhereElse(t *testing.T) {
 	unreadable[0].Root.MediaType = types.OCIImageIndex
 	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
 		reasons := map[v1.Hash]string{}
-		require.NoError(t, retainForPrograms(t.Context(), image.Memory{}, unreadable, []kube.ImageUse{{Image: used, By: "pod"}}, reasons))
+		require.NoError(t, retainForPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, By: "pod"}}, reasons))
 		require.Equal(t, want, reasons[unreadable[0].Root.Digest])
 	}
 }
 
 func TestGarbageCollectionFailsIfIndexOmitsClusterImage(t *testing.T) {
 	s := &session.Session{Stored: &state.Record{Image: state.ImageRef{Root: root("1")}}}
-	require.ErrorContains(t, Collect(s)(t.Context(), &Delivery{}), "run yurtadm apply first")
+	require.ErrorContains(t, GarbageCollect(s)(t.Context(), &Update{}), "run yurtadm apply first")
 }

@@ -24,11 +24,11 @@ func editStore(ctx context.Context, s *session.Session, edits ...Edit) (changed 
 	if err != nil {
 		return false, err
 	}
-	u, err := PlanDelivery(ctx, controlPlanes, edits...)
+	u, err := PlanUpdate(ctx, controlPlanes, edits...)
 	if err != nil {
 		return false, err
 	}
-	return steps.Run(ctx, s, u.FillStore(controlPlanes))
+	return steps.Run(ctx, s, u.Upload(controlPlanes))
 }
 
 func addedMessage(name string, digest v1.Hash, changed bool) string {
@@ -62,7 +62,7 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 		return err
 	}
 	defer found.Close()
-	changed, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
+	changed, err := editStore(ctx, s, func(ctx context.Context, u *Update) error {
 		for _, added := range found.Containers {
 			u.index.AddContainer(added)
 			for _, root := range added.Roots() {
@@ -72,9 +72,9 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 			}
 		}
 		return nil
-	}, Collect(s))
+	}, GarbageCollect(s))
 	if err == nil {
-		s.Out.Say(lists.Map(found.Containers, func(added image.Container) string { return addedMessage(added.Name, added.Digest(), changed) })...)
+		s.Out.Print(lists.Map(found.Containers, func(added image.Container) string { return addedMessage(added.Name, added.Digest(), changed) })...)
 	}
 	return err
 }
@@ -83,8 +83,8 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 // that a workload references.
 func Remove(ctx context.Context, s *session.Session, refs []string, force bool) error {
 	var lines []string
-	_, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
-		uses, err := s.API.ImageUses(ctx)
+	_, err := editStore(ctx, s, func(ctx context.Context, u *Update) error {
+		uses, err := s.API.ListImageUses(ctx)
 		if err != nil {
 			return err
 		}
@@ -104,9 +104,9 @@ func Remove(ctx context.Context, s *session.Session, refs []string, force bool) 
 			u.index.RemoveContainer(added.Name)
 		}
 		return nil
-	}, Collect(s))
+	}, GarbageCollect(s))
 	if err == nil {
-		s.Out.Say(lines...)
+		s.Out.Print(lines...)
 	}
 	return err
 }
@@ -123,27 +123,27 @@ type StoredImage struct {
 
 // List lists the store's cluster images, and the container images that users added.
 func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
-	if err := s.NeedRecord(); err != nil {
+	if err := s.RequireRecord(); err != nil {
 		return nil, err
 	}
 	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
 	if err != nil {
 		return nil, err
 	}
-	if len(session.Reached(controlPlanes)) == 0 {
+	if len(session.Reachable(controlPlanes)) == 0 {
 		return nil, session.NewNoControlPlaneError(controlPlanes)
 	}
-	indexes, err := ReadIndexes(ctx, s.Installed(controlPlanes))
+	indexes, err := ReadIndexes(ctx, s.FilterInstalled(controlPlanes))
 	if err != nil {
 		return nil, err
 	}
-	uses, err := s.API.ImageUses(ctx)
+	uses, err := s.API.ListImageUses(ctx)
 	if err != nil {
 		return nil, err
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
 	reasons := retentionReasons(s.Stored, index.Clusters, uses)
-	if err := retainForPrograms(ctx, session.StoreBlobs(s.Installed(controlPlanes)), index.Clusters, uses, reasons); err != nil {
+	if err := retainForPrograms(ctx, session.StoreBlobs(s.FilterInstalled(controlPlanes)), index.Clusters, uses, reasons); err != nil {
 		return nil, err
 	}
 	for _, cluster := range index.Clusters {

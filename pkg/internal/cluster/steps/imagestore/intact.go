@@ -23,17 +23,17 @@ type BlobDir struct {
 	Path string
 }
 
-// Stores returns the blob directory of each control plane's image store.
-func Stores(controlPlanes []*session.Host) []BlobDir {
+// BlobDirs returns the blob directory of each control plane's image store.
+func BlobDirs(controlPlanes []*session.Host) []BlobDir {
 	return lists.Map(controlPlanes, func(h *session.Host) BlobDir { return BlobDir{h, store.BlobDir(nodeconfig.StoreDir)} })
 }
 
-// Intact maps a blob's hex digest to a directory with a copy that matches the digest.
-type Intact map[string]BlobDir
+// IntactBlobs maps a blob's hex digest to a directory with a copy that matches the digest.
+type IntactBlobs map[string]BlobDir
 
-// FindIntact hashes the blobs in the directories, on their hosts. It reads a second copy only if the first is corrupt.
-func FindIntact(ctx context.Context, dirs ...BlobDir) (Intact, error) {
-	intact := Intact{}
+// FindIntactBlobs hashes the blobs in the directories, on their hosts. It reads a second copy only if the first is corrupt.
+func FindIntactBlobs(ctx context.Context, dirs ...BlobDir) (IntactBlobs, error) {
+	intact := IntactBlobs{}
 	for _, dir := range dirs {
 		names, err := host.List(ctx, dir.Host.Conn, dir.Path)
 		if err != nil {
@@ -55,10 +55,10 @@ func FindIntact(ctx context.Context, dirs ...BlobDir) (Intact, error) {
 }
 
 // Has reports whether a blob has an intact copy.
-func (i Intact) Has(digest v1.Hash) bool { return i[digest.Hex].Host != nil }
+func (i IntactBlobs) Has(digest v1.Hash) bool { return i[digest.Hex].Host != nil }
 
 // Open implements image.Blobs.
-func (i Intact) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+func (i IntactBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	dir, found := i[digest.Hex]
 	if !found {
 		return nil, fs.ErrNotExist

@@ -55,11 +55,11 @@ func CheckHealth(ctx context.Context, controlPlanes []*session.Host) (*Health, e
 	return health, group.Wait()
 }
 
-// Damaged reports whether an image is incomplete on any control plane, or the index is lost.
-func (h *Health) Damaged() bool { return len(h.incompleteImages()) > 0 || h.IndexLost() }
+// IsDamaged reports whether an image is incomplete on any control plane, or the index is lost.
+func (h *Health) IsDamaged() bool { return len(h.incompleteImages()) > 0 || h.IsIndexLost() }
 
-// IndexLost reports whether no control plane has an index that the others could copy.
-func (h *Health) IndexLost() bool {
+// IsIndexLost reports whether no control plane has an index that the others could copy.
+func (h *Health) IsIndexLost() bool {
 	return len(h.reports) > 0 && !slices.ContainsFunc(h.reports, func(r *store.Report) bool { return r == nil || r.IndexFault == "" })
 }
 
@@ -96,7 +96,7 @@ func (h *Health) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error
 // Repair adds the missing blobs of incomplete images, if they are available in from. It calls onUnrepaired for
 // each image that stays incomplete.
 func (h *Health) Repair(from image.Blobs, onUnrepaired func(store.IncompleteImage)) Edit {
-	return func(ctx context.Context, u *Delivery) error {
+	return func(ctx context.Context, u *Update) error {
 		for _, img := range h.incompleteImages() {
 			if !slices.ContainsFunc(u.index.Roots(), func(root v1.Descriptor) bool { return root.Digest == img.Root.Digest }) {
 				continue // Only a control plane that is catching up still lists it.
@@ -127,29 +127,29 @@ func canOpen(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 	return err == nil
 }
 
-// Relist adds the cluster images that are missing from the index, for example after the index was lost.
-func Relist(images ...*source.Cluster) Edit {
-	return func(ctx context.Context, u *Delivery) error {
-		return ClusterImages(lists.Filter(images, func(img *source.Cluster) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
+// AddMissingClusterImages adds the cluster images that are missing from the index, for example after the index was lost.
+func AddMissingClusterImages(images ...*source.Cluster) Edit {
+	return func(ctx context.Context, u *Update) error {
+		return AddClusterImages(lists.Filter(images, func(img *source.Cluster) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
 	}
 }
 
 // reuploadClusterImage restores the blobs of a cluster image that the store lists. It reports false if ref is not such an image.
 func reuploadClusterImage(ctx context.Context, s *session.Session, ref string, options source.Options) (listed bool, err error) {
 	options.Base = session.LazyStore{Session: s}
-	img, err := source.Peek(ctx, ref, options)
+	img, err := source.OpenMetadata(ctx, ref, options)
 	if err != nil {
 		return false, nil
 	}
 	defer img.Close()
-	changed, err := editStore(ctx, s, func(ctx context.Context, u *Delivery) error {
+	changed, err := editStore(ctx, s, func(ctx context.Context, u *Update) error {
 		if listed = u.hasClusterImage(img.Image.Root.Digest); !listed {
 			return errors.New("the image store does not list it")
 		}
-		return ClusterImages(img)(ctx, u)
+		return AddClusterImages(img)(ctx, u)
 	})
 	if err == nil {
-		s.Out.Say(addedMessage(img.Image.Name, img.Image.Root.Digest, changed))
+		s.Out.Print(addedMessage(img.Image.Name, img.Image.Root.Digest, changed))
 	}
 	return listed, err
 }

@@ -26,20 +26,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Delivery is one change to the image store: the blobs that it needs, and the resulting index.
-type Delivery struct {
+// Update is one change to the image store: the blobs that it needs, and the resulting index.
+type Update struct {
 	index store.Index
 	blobs []host.File
 }
 
 // Edit changes an update's index, and adds the blobs that the change needs.
-type Edit func(context.Context, *Delivery) error
+type Edit func(context.Context, *Update) error
 
-// ClusterImages adds cluster images.
-func ClusterImages(images ...*source.Cluster) Edit {
-	return func(ctx context.Context, u *Delivery) error {
+// AddClusterImages adds cluster images.
+func AddClusterImages(images ...*source.Cluster) Edit {
+	return func(ctx context.Context, u *Update) error {
 		for _, img := range images {
-			entry := store.ClusterImage{Name: img.Image.Name, Root: state.RefOf(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
+			entry := store.ClusterImage{Name: img.Image.Name, Root: state.NewImageRef(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
 			u.index.AddCluster(entry)
 			if err := u.addImageBlobs(ctx, img.Blobs, entry.Root); err != nil {
 				return err
@@ -49,9 +49,9 @@ func ClusterImages(images ...*source.Cluster) Edit {
 	}
 }
 
-// FromIndex adds all images that a saved index lists.
-func FromIndex(index store.Index, blobs image.Blobs) Edit {
-	return func(ctx context.Context, u *Delivery) (err error) {
+// AddFromIndex adds all images that a saved index lists.
+func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
+	return func(ctx context.Context, u *Update) (err error) {
 		for _, cluster := range index.Clusters {
 			u.index.AddCluster(cluster)
 		}
@@ -65,17 +65,17 @@ func FromIndex(index store.Index, blobs image.Blobs) Edit {
 	}
 }
 
-func (u *Delivery) addImageBlobs(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
+func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
 	blobs, err := image.Walk(ctx, from, root)
 	u.addBlobs(ctx, from, blobs)
 	return err
 }
 
-func (u *Delivery) hasClusterImage(cluster v1.Hash) bool {
+func (u *Update) hasClusterImage(cluster v1.Hash) bool {
 	return slices.ContainsFunc(u.index.Clusters, func(c store.ClusterImage) bool { return c.Root.Digest == cluster })
 }
 
-func (u *Delivery) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
+func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
 	for _, blob := range blobs {
 		u.blobs = append(u.blobs, host.File{
 			Path: store.BlobPath(nodeconfig.StoreDir, blob.Digest), Mode: 0o600, Size: blob.Size, SHA256: blob.Digest.Hex, Resumable: true,
@@ -89,7 +89,7 @@ func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.In
 	var indexes []store.Index
 	for _, h := range controlPlanes {
 		data, err := host.ReadFile(ctx, h.Conn, store.IndexPath(nodeconfig.StoreDir))
-		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IndexIsDamaged(data) {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IsIndexDamaged(data) {
 			continue
 		}
 		var index store.Index
@@ -104,13 +104,13 @@ func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.In
 	return indexes, nil
 }
 
-// PlanDelivery applies edits to the newest index. Control planes that were down later copy the higher generation.
-func PlanDelivery(ctx context.Context, controlPlanes []*session.Host, edits ...Edit) (*Delivery, error) {
+// PlanUpdate applies edits to the newest index. Control planes that were down later copy the higher generation.
+func PlanUpdate(ctx context.Context, controlPlanes []*session.Host, edits ...Edit) (*Update, error) {
 	indexes, err := ReadIndexes(ctx, controlPlanes)
 	if err != nil {
 		return nil, err
 	}
-	u := &Delivery{index: store.Newest(indexes...)}
+	u := &Update{index: store.Newest(indexes...)}
 	for _, edit := range edits {
 		if err := edit(ctx, u); err != nil {
 			return nil, err
@@ -130,7 +130,7 @@ func PlanDelivery(ctx context.Context, controlPlanes []*session.Host, edits ...E
 }
 
 // blobsExcept returns the blobs whose digests are not in names, without duplicates.
-func (u *Delivery) blobsExcept(names []string) []host.File {
+func (u *Update) blobsExcept(names []string) []host.File {
 	present := sets.New(names...)
 	return lists.Filter(u.blobs, func(blob host.File) bool {
 		isMissing := !present.Has(blob.SHA256)
@@ -141,7 +141,7 @@ func (u *Delivery) blobsExcept(names []string) []host.File {
 
 // missingBlobs returns the blobs that are missing or corrupt on a host. yurt-node skips the blobs that it has
 // already verified. If it is not available, all blobs are hashed.
-func (u *Delivery) missingBlobs(ctx context.Context, h *session.Host) ([]host.File, error) {
+func (u *Update) missingBlobs(ctx context.Context, h *session.Host) ([]host.File, error) {
 	if len(u.blobs) == 0 {
 		return nil, nil
 	}
@@ -150,7 +150,7 @@ func (u *Delivery) missingBlobs(ctx context.Context, h *session.Host) ([]host.Fi
 	case err != nil:
 		return nil, err
 	case report == nil:
-		return host.Differing(ctx, h.Conn, u.blobsExcept(nil))
+		return host.DiffFiles(ctx, h.Conn, u.blobsExcept(nil))
 	}
 	return u.blobsExcept(lists.Map(report.Intact, func(digest v1.Hash) string { return digest.Hex })), nil
 }
@@ -160,12 +160,12 @@ func uploadBlobs(ctx context.Context, h *session.Host, missingBlobs []host.File)
 	for _, blob := range missingBlobs {
 		size += blob.Size
 	}
-	ui.TaskOf(ctx).ExpectBytes(size)
+	ui.TaskFromContext(ctx).ExpectBytes(size)
 	return host.WriteAll(ctx, h.Conn, missingBlobs)
 }
 
-// FillStore returns the step that uploads the blobs and the index to the control planes.
-func (u *Delivery) FillStore(controlPlanes []*session.Host) *steps.Step {
+// Upload returns the step that uploads the blobs and the index to the control planes.
+func (u *Update) Upload(controlPlanes []*session.Host) *steps.Step {
 	indexFiles := func() *steps.FileSet {
 		var set steps.FileSet
 		set.Add(store.MarkerPath(nodeconfig.StoreDir), 0o644, []byte(store.Marker), nil)
@@ -176,7 +176,7 @@ func (u *Delivery) FillStore(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.UploadImages.Named("upload images to image store"), On: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			if upToDate, err := indexFiles().InPlace(ctx, h); !upToDate || err != nil {
+			if upToDate, err := indexFiles().IsUpToDate(ctx, h); !upToDate || err != nil {
 				return false, err
 			}
 			missingBlobs, err := u.missingBlobs(ctx, h)

@@ -21,8 +21,8 @@ type Builder struct {
 	Desired *state.Desired
 }
 
-// Publish applies the ConfigMap with what nodes need to reach and join the cluster.
-func (b Builder) Publish() *steps.Step {
+// PublishNodeConfig applies the ConfigMap with what nodes need to reach and join the cluster.
+func (b Builder) PublishNodeConfig() *steps.Step {
 	return steps.ApplyConfigMap(b.Session, stepid.PublishNodeConfig.Named("publish node configuration"), func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.Shared) })
 }
 
@@ -50,6 +50,6 @@ func (b Builder) CreatePools() *steps.Step {
 		for _, pool := range b.Desired.Record.Spec.Pools {
 			pools = append(pools, render.NodePool(pool))
 		}
-		return b.Session.API.Untyped(pools...)
+		return b.Session.API.ToUnstructured(pools...)
 	})
 }

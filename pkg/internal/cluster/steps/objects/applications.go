@@ -31,12 +31,12 @@ type Applications struct {
 	migration commandMigration
 }
 
-// Applications renders the image's applications now, so that an invalid one stops the run before any host is
+// LoadApplications renders the image's applications now, so that an invalid one stops the run before any host is
 // changed. It also returns warnings.
-func (b Builder) Applications(ctx context.Context, commandHost *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
+func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
 	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
-	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Has.Facts.Arch, render.Overrides(record.Spec, commandHost.Host.Host, commandHost.Has.IP)); err != nil {
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, render.Overrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)); err != nil {
 		return nil, nil, err
 	}
 	a.migration.desired = a.plan.Steps
@@ -72,8 +72,8 @@ func (a *Applications) pending() []launch.Step {
 }
 
 // expectedObjects returns the objects that must exist, excluding applications that are not installed yet.
-func (a *Applications) expectedObjects() ([]render.Expected, error) {
-	return render.ExpectedWith(a.desired, render.InstalledSteps(a.session.Stored, a.plan))
+func (a *Applications) expectedObjects() ([]render.ExpectedObject, error) {
+	return render.ExpectedObjectsWithApplications(a.desired, render.InstalledSteps(a.session.Stored, a.plan))
 }
 
 func (a *Applications) isNetwork(name string) bool {
@@ -101,7 +101,7 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 			continue
 		}
-		appObjects := lists.Filter(expectedObjects, func(e render.Expected) bool { return e.Application == step.Name && !step.Network })
+		appObjects := lists.Filter(expectedObjects, func(e render.ExpectedObject) bool { return e.Application == step.Name && !step.Network })
 		repairs, err := findDrift(ctx, a.session.API, p.Summary, appObjects, o.ForceConflicts)
 		if err != nil {
 			return err

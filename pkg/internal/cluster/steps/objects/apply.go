@@ -51,15 +51,15 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		return err
 	}
 	changed := lists.Filter(after, func(object *unstructured.Unstructured) bool {
-		return !daemonSettings.isProtected(RefOf(object)) && !daemonSettings.alreadyHasDesiredVersion(RefOf(object)) &&
+		return !daemonSettings.isProtected(SettingsRefOf(object)) && !daemonSettings.alreadyHasDesiredVersion(SettingsRefOf(object)) &&
 			!slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return equality.Semantic.DeepEqual(old, object) })
 	})
 	expected, err := applications.expectedObjects()
 	if err != nil {
 		return err
 	}
-	unchanged := lists.Filter(expected, func(e render.Expected) bool {
-		return e.Upkeep != render.Managed && !daemonSettings.isProtected(RefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
+	unchanged := lists.Filter(expected, func(e render.ExpectedObject) bool {
+		return e.DriftPolicy != render.ManagedSeparately && !daemonSettings.isProtected(SettingsRefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
 			!slices.ContainsFunc(changed, func(object *unstructured.Unstructured) bool {
 				return render.DisplayName(object) == render.DisplayName(e.Object)
 			})
@@ -72,7 +72,7 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		p.Summary.Add("", stepid.UpdateObject.Named(fmt.Sprintf("update %s %s", object.GetKind(), object.GetName())))
 	}
 
-	if !daemonSettings.isProtected(settings.Of(proxy).Original) {
+	if !daemonSettings.isProtected(settings.ContentOf(proxy).Original) {
 		p.AddSteps(ctx, b.Session, steps.ApplyConfigMap(b.Session, stepid.UpdateKubeProxyConfig.Named("update ConfigMap kube-proxy"), func() (*corev1.ConfigMap, error) { return proxy, nil }))
 	}
 	if len(changed) == 0 {
@@ -85,8 +85,8 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 	addRepairs(p, b.Session, stepid.RepairDrift.Named("repair drift"), others)
 	wait := stepid.WaitDaemonController.Named("wait for daemon controller")
 	p.AddStage(wait, func(ctx context.Context) error {
-		defer b.Session.Out.Begin(ui.InCluster, wait).End()
-		return await.Until(ctx, "the daemon controller's new pods", steps.StartLimit, b.checkControllerRollout)
+		defer b.Session.Out.StartTask(ui.ClusterTarget, wait).End()
+		return await.Until(ctx, "the daemon controller's new pods", steps.StartTimeout, b.checkControllerRollout)
 	})
 	return nil
 }

@@ -44,8 +44,8 @@ func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 		commandHost = *listed
 	}
 	// Only the commands matter here, and an invalid application in the stored spec must not block its own fix.
-	overrides := render.Overrides(stored.Spec, commandHost, a.commandHost.Has.IP)
-	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.commandHost.Has.Facts.Arch, overrides)
+	overrides := render.Overrides(stored.Spec, commandHost, a.commandHost.Observed.IP)
+	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.commandHost.Observed.Facts.Arch, overrides)
 	if err != nil {
 		return nil, fmt.Errorf("find the commands that have run: %w", err)
 	}

@@ -29,7 +29,7 @@ type commandFixture struct {
 
 func newCommandFixture(t *testing.T) *commandFixture {
 	s := &commandFixture{t: t, commandHost: &session.Host{}}
-	s.commandHost.Address, s.commandHost.Has.IP, s.commandHost.Has.Facts = "192.0.2.11", netip.MustParseAddr("192.0.2.11"), &host.Facts{Arch: "amd64"}
+	s.commandHost.Address, s.commandHost.Observed.IP, s.commandHost.Observed.Facts = "192.0.2.11", netip.MustParseAddr("192.0.2.11"), &host.Facts{Arch: "amd64"}
 	s.useImage("")
 	s.record = s.recordOf("")
 	return s
@@ -41,7 +41,7 @@ func (s *commandFixture) useImage(lines string) {
 
 func (s *commandFixture) recordOf(spec string) *state.Record {
 	commands, value, _ := strings.Cut(spec, ";")
-	r := &state.Record{Image: state.RefOf(s.image.Image), Spec: &clusterfile.Cluster{Hosts: []clusterfile.Host{s.commandHost.Host.Host}, Env: map[string]string{"V": value}}}
+	r := &state.Record{Image: state.NewImageRef(s.image.Image), Spec: &clusterfile.Cluster{Hosts: []clusterfile.Host{s.commandHost.Host.Host}, Env: map[string]string{"V": value}}}
 	if commands != "" {
 		r.Spec.Application.Commands = strings.Fields(commands)
 	}
@@ -52,7 +52,7 @@ func (s *commandFixture) recordOf(spec string) *state.Record {
 func (s *commandFixture) applyByPosition(spec string) {
 	next := s.recordOf(spec)
 	next.Launched = s.record.Launched
-	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.commandHost.Host.Host, s.commandHost.Has.IP))
+	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.commandHost.Host.Host, s.commandHost.Observed.IP))
 	require.NoError(s.t, err)
 	for i, step := range plan.Steps {
 		if name := fmt.Sprint("command-", i+1); next.FindLaunched(name) == nil {
@@ -66,9 +66,9 @@ func (s *commandFixture) applyByPosition(spec string) {
 func (s *commandFixture) store(spec string, others ...*source.Cluster) []launch.Step {
 	desired := &state.Desired{Record: s.recordOf(spec), Image: s.image.Image, Blobs: s.image.Blobs}
 	for _, other := range others {
-		desired.Blobs = session.FirstOf(desired.Blobs, other.Blobs)
+		desired.Blobs = session.BlobsWithFallback(desired.Blobs, other.Blobs)
 	}
-	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.Applications(s.t.Context(), s.commandHost, true)
+	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.LoadApplications(s.t.Context(), s.commandHost, true)
 	require.NoError(s.t, err)
 	planned := a.pending()
 	desired.Record.Launched = a.migration.migrate(s.record.Launched)

@@ -17,8 +17,8 @@ import (
 const forceFlag = "--force-conflicts"
 
 // findDrift reports the objects' drift in a summary, and returns the objects to apply to repair it.
-func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, expected []render.Expected, force bool) (kube.Objects, error) {
-	drifts, err := api.Drifts(ctx, render.ObjectsOf(expected), func(i int) bool { return expected[i].Upkeep == render.Exact })
+func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, expected []render.ExpectedObject, force bool) (kube.Objects, error) {
+	drifts, err := api.DetectDrift(ctx, render.ObjectsOf(expected), func(i int) bool { return expected[i].DriftPolicy == render.MustMatch })
 	if err != nil {
 		return nil, fmt.Errorf("check for drift: %w", err)
 	}
@@ -27,7 +27,7 @@ func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, exp
 
 // reportDrift adds drift to the summary. It returns repairs for missing objects, and for edited ones only if
 // force is set.
-func reportDrift(summary *plan.Summary, expected []render.Expected, drifts []kube.Drift, force bool) (repairs kube.Objects) {
+func reportDrift(summary *plan.Summary, expected []render.ExpectedObject, drifts []kube.Drift, force bool) (repairs kube.Objects) {
 	for i, drift := range drifts {
 		name := render.DisplayName(expected[i].Object) + " of " + expected[i].Origin
 		switch {
@@ -35,15 +35,15 @@ func reportDrift(summary *plan.Summary, expected []render.Expected, drifts []kub
 			summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+name))
 			repairs = append(repairs, drift.Repair)
 		case len(drift.Edited) > 0:
-			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.Some(drift.Edited))}
+			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.JoinTruncated(drift.Edited))}
 			if force {
 				repairs = append(repairs, drift.Repair)
 			} else {
 				change.Needs = forceFlag
 			}
 			summary.Changes = append(summary.Changes, change)
-		case drift.Unchecked != nil:
-			summary.Notes = append(summary.Notes, fmt.Sprintf("%s could not be checked for edits: %s", name, failure.FirstLine(drift.Unchecked)))
+		case drift.CheckErr != nil:
+			summary.Notes = append(summary.Notes, fmt.Sprintf("%s could not be checked for edits: %s", name, failure.FirstLine(drift.CheckErr)))
 		}
 	}
 	return repairs

@@ -19,11 +19,11 @@ func TestManualEditIsOnlyReportedUnlessForced(t *testing.T) {
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: web}}`)
 	require.NoError(t, err)
-	var expected []render.Expected
+	var expected []render.ExpectedObject
 	for _, object := range objects {
-		expected = append(expected, render.Expected{Object: object, Origin: "the image"})
+		expected = append(expected, render.ExpectedObject{Object: object, Origin: "the image"})
 	}
-	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {Edited: []string{".data.key"}, Repair: objects[1]}, {Unchecked: errors.New("denied")}}
+	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {Edited: []string{".data.key"}, Repair: objects[1]}, {CheckErr: errors.New("denied")}}
 
 	summary := plan.NewSummary("shops")
 	require.Equal(t, objects[:1], reportDrift(summary, expected, drifts, false))

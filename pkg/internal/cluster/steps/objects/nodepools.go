@@ -57,7 +57,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			existing = &openyurt.NodePool{}
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, existing)
-			if kube.IsAbsent(err) {
+			if kube.IsNotFoundOrNoMatch(err) {
 				return false, nil
 			}
 			return err == nil && equality.Semantic.DeepEqual(existing, edited()), err
@@ -66,7 +66,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 			if existing.Name != "" {
 				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(existing))
 			}
-			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.NeedRecord()); err != nil || previous.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
+			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.RequireRecord()); err != nil || previous.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
 				return err
 			}
 			return b.createPool(ctx, pool)
@@ -78,8 +78,8 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 func (b Builder) createPool(ctx context.Context, pool clusterfile.Pool) error {
 	return await.Until(ctx, "the API server to serve NodePools", time.Minute, func(ctx context.Context) error {
 		err := b.Session.API.Create(ctx, render.NodePool(pool))
-		if err != nil && !kube.IsAbsent(err) {
-			return await.GiveUp(err)
+		if err != nil && !kube.IsNotFoundOrNoMatch(err) {
+			return await.Permanent(err)
 		}
 		return err
 	})

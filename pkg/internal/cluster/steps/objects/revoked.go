@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
@@ -52,14 +52,14 @@ func createRevokedList(ctx context.Context, s *session.Session) error {
 type RevokedCopy struct {
 	// Modified is the time of its last change. It is zero if no host has a copy.
 	Modified time.Time
-	Nodes    nodeconfig.Removed
+	Nodes    nodeconfig.RevokedNodes
 }
 
 // ReadRevokedCopies merges the control planes' copies. After an interrupted restore, the copy that the restore
 // saved counts as the newest, because the regular copy may have been overwritten with the backup's list.
 func ReadRevokedCopies(ctx context.Context, controlPlanes []*session.Host) (RevokedCopy, error) {
-	regular, regularErr := readRevokedFiles(ctx, controlPlanes, removed.SavedFile)
-	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
+	regular, regularErr := readRevokedFiles(ctx, controlPlanes, revocation.SavedFile)
+	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
 	return mergeRevoked(slices.Concat(regular, beforeRestore)), cmp.Or(regularErr, err)
 }
 
@@ -83,14 +83,14 @@ func readRevokedFiles(ctx context.Context, controlPlanes []*session.Host, path s
 func parseRevokedCopy(out []byte) (RevokedCopy, error) {
 	first, content, _ := bytes.Cut(out, []byte("\n"))
 	modified, timeErr := strconv.ParseInt(string(first), 10, 64)
-	nodes, err := removed.Parse(content)
+	nodes, err := revocation.Parse(content)
 	return RevokedCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
 }
 
 // mergeRevoked merges copies, ordered from oldest to newest. It keeps the names from all of them, because a
 // control plane that was down has an outdated list.
 func mergeRevoked(copies []RevokedCopy) RevokedCopy {
-	merged := RevokedCopy{Nodes: nodeconfig.Removed{}}
+	merged := RevokedCopy{Nodes: nodeconfig.RevokedNodes{}}
 	for _, saved := range copies {
 		saved.mergeAsNewer(merged.Nodes)
 		merged.Modified = saved.Modified
@@ -98,7 +98,7 @@ func mergeRevoked(copies []RevokedCopy) RevokedCopy {
 	return merged
 }
 
-func (c RevokedCopy) mergeAsNewer(list nodeconfig.Removed) {
+func (c RevokedCopy) mergeAsNewer(list nodeconfig.RevokedNodes) {
 	for name, entry := range c.Nodes {
 		if older, known := list[name]; known {
 			entry = mergeEntries(older, entry)
@@ -128,7 +128,7 @@ func mergeEntries(older, newer string) string {
 // Save writes the copy to a file on a control plane, with its modification time. It writes nothing if no host
 // had a copy.
 func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) error {
-	data, err := removed.Marshal(c.Nodes)
+	data, err := revocation.Marshal(c.Nodes)
 	if err != nil || c.Modified.IsZero() {
 		return err
 	}
@@ -139,7 +139,7 @@ func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) err
 }
 
 // MergeInto brings a backup's list up to date. backupTime is when the backup was taken.
-func (c RevokedCopy) MergeInto(list nodeconfig.Removed, backupTime time.Time) {
+func (c RevokedCopy) MergeInto(list nodeconfig.RevokedNodes, backupTime time.Time) {
 	copyIsOlder := c.Modified.Before(backupTime.Truncate(time.Second))
 	for name, entry := range c.Nodes {
 		switch inBackup, known := list[name]; {

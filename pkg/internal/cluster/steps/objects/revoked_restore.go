@@ -9,20 +9,20 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/await"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
 // RemoveRestoreFile removes the list of revoked nodes that a restore put into effect, which would deny new
 // hosts that reuse those names. The ConfigMap must already have its entries.
 func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
-	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, removed.RestoreFile)
+	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, revocation.RestoreFile)
 	remove := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		// Until it has synced, yurt-node may still use the backup's list.
 		err := await.Until(ctx, "yurt-node to read the list of revoked nodes", 2*time.Minute, func(ctx context.Context) error { return checkListSynced(ctx, s, h) })
 		if err != nil {
-			return steps.WithLog(ctx, h, "yurt-node", err)
+			return steps.WithUnitLog(ctx, h, "yurt-node", err)
 		}
 		return remove(ctx, h)
 	}
@@ -32,8 +32,8 @@ func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps
 // checkListSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its RestoreFile.
 func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) error {
 	one := []*session.Host{h}
-	beforeRestore, restoreErr := readRevokedFiles(ctx, one, removed.RestoreFile)
-	regular, regularErr := readRevokedFiles(ctx, one, removed.SavedFile)
+	beforeRestore, restoreErr := readRevokedFiles(ctx, one, revocation.RestoreFile)
+	regular, regularErr := readRevokedFiles(ctx, one, revocation.SavedFile)
 	wanted, err := s.ReadRevoked(ctx)
 	if err := cmp.Or(restoreErr, regularErr, err); err != nil {
 		return err
@@ -41,7 +41,7 @@ func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) e
 	saved := mergeRevoked(regular).Nodes
 	for name := range mergeRevoked(beforeRestore).Nodes {
 		if entry, known := saved[name]; !known || entry != wanted[name] {
-			return fmt.Errorf("%s is out of date for node %s", removed.SavedFile, name)
+			return fmt.Errorf("%s is out of date for node %s", revocation.SavedFile, name)
 		}
 	}
 	return nil
@@ -53,11 +53,11 @@ func MergeRestoreFiles(s *session.Session, controlPlanes []*session.Host) *steps
 	return &steps.Step{
 		Name: stepid.MergeSavedRevocations.Named("merge list of revoked nodes from an interrupted restore"), On: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			leftover, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
+			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
 			return len(leftover) == 0, err
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			leftover, err := readRevokedFiles(ctx, controlPlanes, removed.RestoreFile)
+			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
 			if err == nil {
 				err = createRevokedList(ctx, s)
 			}

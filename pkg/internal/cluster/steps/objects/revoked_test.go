@@ -16,7 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
-	"github.com/yurtadm/yurtadm/pkg/internal/node/removed"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
@@ -37,7 +37,7 @@ func (l fakeHost) Run(ctx context.Context, cmd host.Command) error {
 		cmd.Args[4] = "/" // Run the check locally, on a path that exists.
 		return host.Local().Run(ctx, cmd)
 	case exists:
-		data, err := removed.Marshal(saved.Nodes)
+		data, err := revocation.Marshal(saved.Nodes)
 		fmt.Fprintf(cmd.Stdout, "%d\n%s", saved.Modified.Unix(), data)
 		return err
 	}
@@ -51,7 +51,7 @@ func controlPlaneWith(files map[string]RevokedCopy) *session.Host {
 // fakeAPI has only the list of revoked nodes.
 type fakeAPI struct {
 	client.Client
-	list    nodeconfig.Removed
+	list    nodeconfig.RevokedNodes
 	updated func()
 }
 
@@ -71,14 +71,14 @@ func (a *fakeAPI) Update(_ context.Context, from client.Object, _ ...client.Upda
 func TestRestoredListHasRevokedNodesOfAllCopies(t *testing.T) {
 	merged, err := ReadRevokedCopies(t.Context(), []*session.Host{
 		controlPlaneWith(map[string]RevokedCopy{
-			removed.SavedFile:   {time.Unix(30, 0), nodeconfig.Removed{"later": "", "replaced": "first", "renewed": "b c", "stolen": ""}},
-			removed.RestoreFile: {time.Unix(20, 0), nodeconfig.Removed{"replaced": "second", "renewed": "a b", "stolen": "id"}},
+			revocation.SavedFile:   {time.Unix(30, 0), nodeconfig.RevokedNodes{"later": "", "replaced": "first", "renewed": "b c", "stolen": ""}},
+			revocation.RestoreFile: {time.Unix(20, 0), nodeconfig.RevokedNodes{"replaced": "second", "renewed": "a b", "stolen": "id"}},
 		}),
-		controlPlaneWith(map[string]RevokedCopy{removed.SavedFile: {time.Unix(25, 0), nodeconfig.Removed{"moved": "new"}}}),
-		controlPlaneWith(map[string]RevokedCopy{removed.SavedFile: {time.Unix(10, 0), nodeconfig.Removed{"moved": "old", "earlier": ""}}}),
+		controlPlaneWith(map[string]RevokedCopy{revocation.SavedFile: {time.Unix(25, 0), nodeconfig.RevokedNodes{"moved": "new"}}}),
+		controlPlaneWith(map[string]RevokedCopy{revocation.SavedFile: {time.Unix(10, 0), nodeconfig.RevokedNodes{"moved": "old", "earlier": ""}}}),
 	})
 	require.NoError(t, err)
-	require.Equal(t, RevokedCopy{time.Unix(20, 0), nodeconfig.Removed{
+	require.Equal(t, RevokedCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{
 		"later": "", "replaced": "second", "renewed": "a b c", "stolen": "", "moved": "new", "earlier": "",
 	}}, merged)
 	_, err = parseRevokedCopy([]byte("20\n{"))
@@ -86,13 +86,13 @@ func TestRestoredListHasRevokedNodesOfAllCopies(t *testing.T) {
 }
 
 func TestBackupListGetsLaterRevocationsAndRenewals(t *testing.T) {
-	hostCopy := RevokedCopy{time.Unix(20, 0), nodeconfig.Removed{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id"}}
-	mergedWithBackupOf := func(second int64) nodeconfig.Removed {
-		list := nodeconfig.Removed{"stolen again": "id", "renewed": "a", "replaced": "", "earlier": ""}
+	hostCopy := RevokedCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id"}}
+	mergedWithBackupOf := func(second int64) nodeconfig.RevokedNodes {
+		list := nodeconfig.RevokedNodes{"stolen again": "id", "renewed": "a", "replaced": "", "earlier": ""}
 		hostCopy.MergeInto(list, time.Unix(second, 0))
 		return list
 	}
-	want := nodeconfig.Removed{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id", "earlier": ""}
+	want := nodeconfig.RevokedNodes{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id", "earlier": ""}
 	require.Equal(t, want, mergedWithBackupOf(10))
 
 	// Neither a host that has been down since before the backup nor a wrong clock undoes a revocation.
@@ -102,15 +102,15 @@ func TestBackupListGetsLaterRevocationsAndRenewals(t *testing.T) {
 
 func TestRestoreFileIsRemovedOnlyAfterItIsMergedAndSynced(t *testing.T) {
 	files := map[string]RevokedCopy{
-		removed.SavedFile:   {Nodes: nodeconfig.Removed{"later": ""}},
-		removed.RestoreFile: {Nodes: nodeconfig.Removed{"stolen": "", "later": "id"}},
+		revocation.SavedFile:   {Nodes: nodeconfig.RevokedNodes{"later": ""}},
+		revocation.RestoreFile: {Nodes: nodeconfig.RevokedNodes{"stolen": "", "later": "id"}},
 	}
-	api, controlPlane := &fakeAPI{list: nodeconfig.Removed{"later": ""}}, controlPlaneWith(files)
+	api, controlPlane := &fakeAPI{list: nodeconfig.RevokedNodes{"later": ""}}, controlPlaneWith(files)
 	s := &session.Session{API: &kube.Client{Client: api}, Out: ui.NewProgress(io.Discard, ui.Options{})}
-	api.updated = func() { files[removed.SavedFile] = RevokedCopy{Nodes: api.list} }
+	api.updated = func() { files[revocation.SavedFile] = RevokedCopy{Nodes: api.list} }
 	require.ErrorContains(t, checkListSynced(t.Context(), s, controlPlane), "stolen")
 
 	require.NoError(t, steps.Do(t.Context(), s, MergeRestoreFiles(s, []*session.Host{controlPlane})))
-	require.Equal(t, nodeconfig.Removed{"stolen": "", "later": ""}, api.list)
-	require.NotContains(t, files, removed.RestoreFile)
+	require.Equal(t, nodeconfig.RevokedNodes{"stolen": "", "later": ""}, api.list)
+	require.NotContains(t, files, revocation.RestoreFile)
 }

@@ -21,8 +21,8 @@ import (
 type DaemonSettings struct {
 	// Daemons are the images' daemons that exist in the cluster. Each includes all its adoptions (see daemons.Adoption).
 	Daemons []daemons.Daemon
-	// Unstored has the adoptions that are not stored in the cluster yet, by daemon key.
-	Unstored map[string][]daemons.Adoption
+	// UnsavedAdoptions has the adoptions that are not stored in the cluster yet, by daemon key.
+	UnsavedAdoptions map[string][]daemons.Adoption
 	// Applied are the settings of the cluster's current image, and Wanted those of the desired image. Known has
 	// both, and those of the pools' images.
 	Applied, Wanted, Known settings.Set
@@ -30,8 +30,8 @@ type DaemonSettings struct {
 
 // ReadDaemonSettings reads the daemons and their settings. It changes nothing in the cluster.
 func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired *state.Desired) (*DaemonSettings, error) {
-	before, beforeErr := render.ShipmentOf(current.Image, current.Record.Spec)
-	after, afterErr := render.AllShipments(desired)
+	before, beforeErr := render.DecodeDaemonResources(current.Image, current.Record.Spec)
+	after, afterErr := render.AllDaemonResources(desired)
 	wanted, wantedErr := render.ImageSettings(desired.Image, desired.Record.Spec)
 	if err := cmp.Or(beforeErr, afterErr, wantedErr); err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // Drift repair reinstalls the controller.
 		return nil, err
 	}
-	s := &DaemonSettings{Unstored: map[string][]daemons.Adoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
+	s := &DaemonSettings{UnsavedAdoptions: map[string][]daemons.Adoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
 	for _, d := range running {
 		if !slices.ContainsFunc(slices.Concat(before.Daemons, after.Daemons), func(shipped daemons.Daemon) bool { return shipped.Key() == d.Key() }) {
 			continue
@@ -49,7 +49,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 		if err != nil {
 			return nil, err
 		}
-		s.Unstored[d.Key()], err = d.Adopt(ctx, api, slices.Concat(d.WantedSettings(), history), s.Known, func() (settings.Set, error) { return s.Applied, nil })
+		s.UnsavedAdoptions[d.Key()], err = d.Adopt(ctx, api, slices.Concat(d.SpecSettings(), history), s.Known, func() (settings.Set, error) { return s.Applied, nil })
 		if err != nil {
 			return nil, err
 		}
@@ -58,8 +58,8 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	return s, nil
 }
 
-// Held returns the adoptions whose original objects must not be updated to the desired image's content yet.
-func (s *DaemonSettings) Held() (protected []daemons.Adoption) {
+// ProtectedAdoptions returns the adoptions whose original objects must not be updated to the desired image's content yet.
+func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.Adoption) {
 	for _, d := range s.Daemons {
 		protected = append(protected, lists.Filter(d.Adoptions(), func(a daemons.Adoption) bool {
 			return !a.Released && s.Wanted.Version(a.Original) != a.Version && !slices.Contains(protected, a)
@@ -70,7 +70,7 @@ func (s *DaemonSettings) Held() (protected []daemons.Adoption) {
 
 // isProtected reports whether an object is the original of a protected adoption.
 func (s *DaemonSettings) isProtected(r settings.Ref) bool {
-	return slices.ContainsFunc(s.Held(), func(a daemons.Adoption) bool { return a.Original == r })
+	return slices.ContainsFunc(s.ProtectedAdoptions(), func(a daemons.Adoption) bool { return a.Original == r })
 }
 
 // alreadyHasDesiredVersion reports whether an object is an adopted original that was never updated to the current image's
@@ -82,7 +82,7 @@ func (s *DaemonSettings) alreadyHasDesiredVersion(r settings.Ref) bool {
 	})
 }
 
-// RefOf returns a settings reference for an image's object, whatever its kind.
-func RefOf(object *unstructured.Unstructured) settings.Ref {
+// SettingsRefOf returns a settings reference for an image's object, whatever its kind.
+func SettingsRefOf(object *unstructured.Unstructured) settings.Ref {
 	return settings.Ref{Kind: settings.Kind(object.GetKind()), Namespace: cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), Name: object.GetName()}
 }

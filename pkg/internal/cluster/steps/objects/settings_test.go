@@ -13,12 +13,12 @@ import (
 
 func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	price := func(text string) settings.Set {
-		return settings.Set{settings.Of(&corev1.ConfigMap{ObjectMeta: render.SystemObject("prices"), Data: map[string]string{"price": text}})}
+		return settings.Set{settings.ContentOf(&corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta("prices"), Data: map[string]string{"price": text}})}
 	}
 	good, bad := price("10"), price("bad")
 	original := good[0].Original
 	isSkipped := func(applied, wanted settings.Set, released bool) bool {
-		d := daemons.Ref(original.Namespace, "agent")
+		d := daemons.NewUnloaded(original.Namespace, "agent")
 		require.NoError(t, d.SetAdoption(daemons.Adoption{Original: original, Version: good[0].Version, Released: released}))
 		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
 		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)

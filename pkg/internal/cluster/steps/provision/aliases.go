@@ -21,7 +21,7 @@ const (
 func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
 	aliases := b.Desired.Shared.HostAliases
 	if len(aliases) == 0 {
-		hosts = lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Managed }) // Only managed hosts can have old aliases.
+		hosts = lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Managed }) // Only managed hosts can have old aliases.
 	}
 	readAndEdit := func(ctx context.Context, h *session.Host) (old, edited string, err error) {
 		data, err := host.ReadFile(ctx, h.Conn, hostsFile)

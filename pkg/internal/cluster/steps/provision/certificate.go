@@ -23,8 +23,8 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			list, err := revoked(ctx)
-			cert := h.Has.KubeletCert
-			return cert != nil && time.Now().Before(cert.NotAfter) && !list.Refuses(h.Name(), nodeconfig.CredentialID(cert.Raw)), err
+			cert := h.Observed.KubeletCert
+			return cert != nil && time.Now().Before(cert.NotAfter) && !list.IsRevoked(h.Name(), nodeconfig.CredentialID(cert.Raw)), err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			list, err := revoked(ctx)
@@ -39,11 +39,11 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 			if err != nil {
 				return err
 			}
-			h.Has.KubeletCert = certs[0]
+			h.Observed.KubeletCert = certs[0]
 			if _, listed := list[h.Name()]; listed {
-				if err := b.Session.EditRevoked(ctx, func(nodes nodeconfig.Removed) {
+				if err := b.Session.EditRevoked(ctx, func(nodes nodeconfig.RevokedNodes) {
 					nodes[h.Name()] = ""
-					nodes.Allow(h.Name(), nodeconfig.CredentialID(h.Has.KubeletCert.Raw))
+					nodes.Allow(h.Name(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 				}); err != nil {
 					return err
 				}
@@ -55,13 +55,13 @@ func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 
 // revokedNodes returns a function that reads the revoked certificates once for all hosts. A cluster
 // whose API is not up has none.
-func (b Builder) revokedNodes() func(context.Context) (nodeconfig.Removed, error) {
+func (b Builder) revokedNodes() func(context.Context) (nodeconfig.RevokedNodes, error) {
 	var (
 		mu   sync.Mutex
-		list nodeconfig.Removed
+		list nodeconfig.RevokedNodes
 		read = b.Session.Stored == nil
 	)
-	return func(ctx context.Context) (_ nodeconfig.Removed, err error) {
+	return func(ctx context.Context) (_ nodeconfig.RevokedNodes, err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if !read {
@@ -84,7 +84,7 @@ rm -rf /var/lib/yurthub/cache`
 	if err != nil {
 		return err
 	}
-	if h.Has.Managed {
+	if h.Observed.Managed {
 		if err := h.Conn.Run(ctx, host.Script(stop)); err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 			if err != nil {
 				return false, err
 			}
-			return set.InPlace(ctx, h)
+			return set.IsUpToDate(ctx, h)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			set, err := b.hostFiles(ctx, h)
@@ -43,15 +43,15 @@ func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 // may change its list of control planes at any time.
 func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
 	config := nodeconfig.Config{
-		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Has.IP,
-		ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Want.Edge, CRISocket: h.Want.CRISocket,
+		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Observed.IP,
+		ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Desired.Edge, CRISocket: h.Desired.CRISocket,
 	}
 	var current []byte
 	if h.ControlPlane {
 		config.ControlPlanes = b.Desired.Record.Endpoints()
-	} else if config.Forwarded = h.Want.Forwarded != nil; config.Forwarded {
-		config.ControlPlanes = h.Want.Forwarded
-	} else if h.Has.Config != nil && h.Has.KubeletCert != nil {
+	} else if config.Forwarded = h.Desired.Forwarded != nil; config.Forwarded {
+		config.ControlPlanes = h.Desired.Forwarded
+	} else if h.Observed.Config != nil && h.Observed.KubeletCert != nil {
 		if current, err = host.ReadFile(ctx, h.Conn, nodeconfig.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -65,17 +65,17 @@ func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileS
 		set.Add(nodeconfig.File, 0o644, desired, err)
 	}
 	set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
-	if h.Want.KeepPlugins {
+	if h.Desired.KeepPlugins {
 		set.AddMarker(nodeconfig.KeepPluginsFile)
 	}
 	return &set, nil
 }
 
 func (b Builder) identity(h *session.Host) state.Identity {
-	id, cluster := h.Want.ID, b.Session.Cluster
+	id, cluster := h.Desired.ID, b.Session.Cluster
 	if record := b.Desired.Record; record != nil {
 		id = cmp.Or(record.Member(h.Address).ID, id)
 	}
-	cluster.Name = cmp.Or(cluster.Name, h.Has.Identity.Cluster)
+	cluster.Name = cmp.Or(cluster.Name, h.Observed.Identity.Cluster)
 	return state.NewIdentity(id, h.Name(), cluster)
 }

@@ -23,13 +23,13 @@ func addMirror(set *steps.FileSet) {
 }
 
 func withManagedContainerd(hosts []*session.Host) []*session.Host {
-	return lists.Filter(hosts, func(h *session.Host) bool { return h.Want.CRISocket == "" })
+	return lists.Filter(hosts, func(h *session.Host) bool { return h.Desired.CRISocket == "" })
 }
 
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartContainerd, withManagedContainerd(hosts), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
-		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Has.Facts.CanRaiseLimits})
+		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Observed.Facts.CanRaiseLimits})
 		addMirror(&s.Watched)
 	})
 }
@@ -43,11 +43,11 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 		found, err := host.InspectContainerd(ctx, h.Conn, socket)
 		if found != nil {
 			var absentOrManaged bool
-			absentOrManaged, err = host.Holds(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
+			absentOrManaged, err = host.CheckCondition(ctx, h.Conn, `[ ! -e "$1" ] || grep -qF "$2" "$1"`,
 				state.ContainerdDefaultHosts, fmt.Sprint("//127.0.0.1:", nodeconfig.MirrorPort))
 			found.OwnDefaultHosts = !absentOrManaged
 		}
-		h.Has.Facts.Containerd = found
+		h.Observed.Facts.Containerd = found
 		return err
 	})
 	if err != nil {
@@ -58,13 +58,13 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 
 // configureMirror adds the image store as a mirror to a host's own containerd, unless that has a default mirror.
 func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
-	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(hosts, func(h *session.Host) bool { return h.Want.CRISocket != "" }), func(*session.Host) *steps.FileSet {
+	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(hosts, func(h *session.Host) bool { return h.Desired.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		addMirror(&set)
 		return &set
 	})
 	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
-		return host.Holds(ctx, h.Conn, `[ -e "$1" ]`, state.ContainerdDefaultHosts)
+		return host.CheckCondition(ctx, h.Conn, `[ -e "$1" ]`, state.ContainerdDefaultHosts)
 	}
 	return step
 }
@@ -103,7 +103,7 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
 				})
 			}
-			return steps.WithLog(ctx, h, "yurt-node", group.Wait())
+			return steps.WithUnitLog(ctx, h, "yurt-node", group.Wait())
 		},
 	}
 }

@@ -21,13 +21,13 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// ApplyOptions sets a host's desired node name, type and container runtime. A host that is already set up
+// ApplyNodeOptions sets a host's desired node name, type and container runtime. A host that is already set up
 // keeps its own.
-func ApplyOptions(ctx context.Context, o state.NodeOptions, h *session.Host, cloudPool bool) error {
+func ApplyNodeOptions(ctx context.Context, o state.NodeOptions, h *session.Host, cloudPool bool) error {
 	if err := inspectRuntime(ctx, h, o.CRISocket); err != nil {
 		return err
 	}
-	if h.Want.KeepPlugins = o.KeepPlugins; h.Has.Config != nil {
+	if h.Desired.KeepPlugins = o.KeepPlugins; h.Observed.Config != nil {
 		if o.Name != "" && o.Name != h.Name() || o.Type != "" && o.Type != h.Type() {
 			return failure.Refuse(fmt.Sprintf("%s is already set up as %s node %s", h.Address, h.Type(), h.Name()), "to change its name or type, run yurtadm reset first")
 		}
@@ -36,30 +36,30 @@ func ApplyOptions(ctx context.Context, o state.NodeOptions, h *session.Host, clo
 	if o.Type == state.Edge && cloudPool {
 		return failure.Refuse("pool "+h.Pool+" is for cloud nodes", "omit --node-type, or choose another pool")
 	}
-	h.Want.Name = cmp.Or(o.Name, h.Want.Name)
-	h.Want.Edge = h.Pool != "" && !cloudPool && o.Type != state.Cloud
+	h.Desired.Name = cmp.Or(o.Name, h.Desired.Name)
+	h.Desired.Edge = h.Pool != "" && !cloudPool && o.Type != state.Cloud
 	if o.CRISocket == "" {
 		return nil
 	}
-	hasSocket, err := host.Holds(ctx, h.Conn, `[ -S "$1" ]`, o.CRISocket)
+	hasSocket, err := host.CheckCondition(ctx, h.Conn, `[ -S "$1" ]`, o.CRISocket)
 	switch {
 	case hasSocket:
-		h.Want.CRISocket = "unix://" + o.CRISocket
+		h.Desired.CRISocket = "unix://" + o.CRISocket
 	case err == nil && o.CRISocket != strings.TrimPrefix(state.CRISocket, "unix://"): // yurtadm installs its own containerd at that path.
 		return failure.Refuse(fmt.Sprintf("%s has no socket %s", h.Address, o.CRISocket), "start that runtime, or omit --cri-socket to use the image's containerd")
 	}
 	return err
 }
 
-// Equip sets each host's desired node options, programs and files. poolImages has the images that this run
+// ResolveDesiredHosts sets each host's desired node options, programs and files. poolImages has the images that this run
 // pins pools to. Other nodes get the programs that their pool runs.
-func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state.NodeOptions, poolImages map[string]*source.Cluster) error {
+func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host, options state.NodeOptions, poolImages map[string]*source.Cluster) error {
 	type group struct {
 		role image.Role
 		pool string
 	}
-	offers := map[group]release.Offer{}
-	for _, h := range session.Reached(hosts) {
+	offers := map[group]release.MultiArch{}
+	for _, h := range session.Reachable(hosts) {
 		role, pool := image.Nodes, clusterfile.Pool{}
 		if h.ControlPlane {
 			role = image.ControlPlanes
@@ -74,16 +74,16 @@ func (b Builder) Equip(ctx context.Context, hosts []*session.Host, options state
 			}
 			offers[group{role, pool.Name}] = offer
 		}
-		h.Offer(offer)
-		h.Want.Files = state.PlainFiles(b.Desired.Image, role)[h.Has.Facts.Arch]
-		if err := ApplyOptions(ctx, options, h, pool.Cloud); err != nil {
+		h.SelectRelease(offer)
+		h.Desired.Files = state.PlainFiles(b.Desired.Image, role)[h.Observed.Facts.Arch]
+		if err := ApplyNodeOptions(ctx, options, h, pool.Cloud); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.Cluster) (release.Offer, error) {
+func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.Cluster) (release.MultiArch, error) {
 	img := b.Desired.Image
 	if poolImage != nil && poolImage.Image.Kubernetes != "" {
 		img = poolImage.Image
@@ -93,5 +93,5 @@ func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterf
 			return offer, err
 		}
 	}
-	return render.OfferOf(img, b.Desired.Record.Spec, role)
+	return render.ReleaseOffer(img, b.Desired.Record.Spec, role)
 }

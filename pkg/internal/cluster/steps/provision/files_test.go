@@ -40,7 +40,7 @@ func (h emptyHost) Write(_ context.Context, files ...host.File) error {
 func TestUnitsAndSettingsChangeOnlyOnPurpose(t *testing.T) {
 	const golden = "testdata/files.sum"
 	var written strings.Builder
-	b := Builder{Desired: &state.Desired{Shared: state.Shared{Sandbox: "yurtadm.local/pause:1"}}}
+	b := Builder{Desired: &state.Desired{Shared: state.SharedConfig{Sandbox: "yurtadm.local/pause:1"}}}
 	for _, c := range []struct {
 		listed clusterfile.Host
 		facts  host.Facts
@@ -51,7 +51,7 @@ func TestUnitsAndSettingsChangeOnlyOnPurpose(t *testing.T) {
 		{clusterfile.Host{}, host.Facts{Hostname: "cloud1", CPUs: 8}, state.DesiredHost{CRISocket: "unix:///run/own.sock"}},
 	} {
 		h := &session.Host{
-			Host: state.Host{Host: c.listed, Has: state.ObservedHost{Facts: &c.facts, IP: netip.MustParseAddr("10.0.0.1")}, Want: c.want},
+			Host: state.Host{Host: c.listed, Observed: state.ObservedHost{Facts: &c.facts, IP: netip.MustParseAddr("10.0.0.1")}, Desired: c.want},
 			Conn: emptyHost{name: c.facts.Hostname, written: &written},
 		}
 		one := []*session.Host{h}

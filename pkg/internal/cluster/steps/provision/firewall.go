@@ -29,7 +29,7 @@ func firewallFor(h *session.Host) firewall {
 		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
 	}
 	files := &steps.FileSet{}
-	if h.Has.Facts.Firewall == host.UFW {
+	if h.Observed.Facts.Firewall == host.UFW {
 		files.AddTemplate("/etc/ufw/applications.d/yurtadm", templates.UFWProfile(ports))
 		const rules = `shift; rules() { echo "allow yurtadm"; for link; do echo "allow in on $link"; echo "route allow in on $link"; done; }
 `
@@ -55,12 +55,12 @@ func openFirewall(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) *steps.FileSet { return firewallFor(h).files }
 	interfaces := func(h *session.Host) []string {
 		hostInterface := "none"
-		if i := slices.IndexFunc(h.Has.Facts.Routes, func(route host.Route) bool { return route.To.Bits() > 0 && route.To.Contains(h.Has.IP) }); i >= 0 {
-			hostInterface = h.Has.Facts.Routes[i].Interface
+		if i := slices.IndexFunc(h.Observed.Facts.Routes, func(route host.Route) bool { return route.To.Bits() > 0 && route.To.Contains(h.Observed.IP) }); i >= 0 {
+			hostInterface = h.Observed.Facts.Routes[i].Interface
 		}
 		return []string{hostInterface, nodeconfig.PodBridge, nodeconfig.PodTunnel}
 	}
-	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Facts.Firewall != "" }), files),
+	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Facts.Firewall != "" }), files),
 		func(h *session.Host) host.Command { return host.Script(firewallFor(h).check, interfaces(h)...) },
 		func(h *session.Host) host.Command { return host.Script(firewallFor(h).open, interfaces(h)...) })
 }
@@ -68,7 +68,7 @@ func openFirewall(hosts []*session.Host) *steps.Step {
 // excludeFromNetworkManager prevents NetworkManager from managing the pod network's interfaces, whose
 // addresses and routes it would remove.
 func excludeFromNetworkManager(hosts []*session.Host) *steps.Step {
-	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(hosts, func(h *session.Host) bool { return h.Has.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
+	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
 		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.PodTunnel})
 		return &set

@@ -24,7 +24,7 @@ func (b Builder) configureKernel(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) *steps.FileSet {
 		var set steps.FileSet
 		set.AddTemplate(modulesFile, templates.KernelModules{})
-		set.AddTemplate(sysctlFile, templates.Sysctl{ConntrackMax: 32768 * max(8, h.Has.Facts.CPUs)})
+		set.AddTemplate(sysctlFile, templates.Sysctl{ConntrackMax: 32768 * max(8, h.Observed.Facts.CPUs)})
 		return &set
 	}
 	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl

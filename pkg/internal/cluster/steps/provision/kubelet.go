@@ -41,15 +41,15 @@ func setsResolvConf(programs release.Release) bool {
 // StartKubelet runs the kubelet with the host's own settings.
 func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartKubelet, hosts, templates.KubeletService, func(h *session.Host, s *steps.Service) {
-		runtime := hostKubeletConfig{TypeMeta: render.KubeletType(), ContainerRuntimeEndpoint: cmp.Or(h.Want.CRISocket, state.CRISocket)}
+		runtime := hostKubeletConfig{TypeMeta: render.KubeletTypeMeta(), ContainerRuntimeEndpoint: cmp.Or(h.Desired.CRISocket, state.CRISocket)}
 		dropIn := runtime
-		if h.Has.Facts.CgroupV1 {
+		if h.Observed.Facts.CgroupV1 {
 			dropIn.FailCgroupV1 = new(false)
 		}
-		if !setsResolvConf(h.Want.Release) {
-			dropIn.ResolverConfig = &h.Has.Facts.ResolvConf
+		if !setsResolvConf(h.Desired.Release) {
+			dropIn.ResolverConfig = &h.Observed.Facts.ResolvConf
 		}
-		if h.Want.Edge {
+		if h.Desired.Edge {
 			dropIn.FeatureGates = map[string]bool{"WatchListClient": false} // yurthub does not cache streamed lists.
 			kubeconfig, err := render.LocalKubeconfig(nodeconfig.HubPort)
 			s.Settings.Add("/etc/kubernetes/kubelet-hub.conf", 0o600, kubeconfig, err)
@@ -61,7 +61,7 @@ func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 			s.Watched.AddMarker(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
-		if h.Want.Edge { // Only yurthub reads it there.
+		if h.Desired.Edge { // Only yurthub reads it there.
 			s.Watched.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		} else {
 			s.Settings.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
@@ -69,6 +69,6 @@ func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 		steps.AddYAML(&s.Watched, "/var/lib/kubelet/instance-config.yaml", runtime)
 		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", dropIn)
 		// Preflight has verified that the name is a DNS name.
-		s.Settings.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Has.IP})
+		s.Settings.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Observed.IP})
 	})
 }

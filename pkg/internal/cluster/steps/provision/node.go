@@ -76,8 +76,8 @@ func initialNodeStatus(h *session.Host) corev1.NodeStatus {
 	}
 	const defaultMaxPods = 110
 	capacity := corev1.ResourceList{
-		corev1.ResourceCPU:    *resource.NewQuantity(int64(h.Has.Facts.CPUs), resource.DecimalSI),
-		corev1.ResourceMemory: *resource.NewQuantity(h.Has.Facts.Memory, resource.BinarySI),
+		corev1.ResourceCPU:    *resource.NewQuantity(int64(h.Observed.Facts.CPUs), resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(h.Observed.Facts.Memory, resource.BinarySI),
 		corev1.ResourcePods:   *resource.NewQuantity(defaultMaxPods, resource.DecimalSI),
 	}
 	return corev1.NodeStatus{Capacity: capacity, Allocatable: capacity}
@@ -86,7 +86,7 @@ func initialNodeStatus(h *session.Host) corev1.NodeStatus {
 // keepPodCIDR gives a recreated Node the pod CIDR that its pods still use, if that is free. Otherwise
 // yurt-node restarts them in the new CIDR.
 func (b Builder) keepPodCIDR(ctx context.Context, h *session.Host, node *corev1.Node) error {
-	if !h.Has.Managed {
+	if !h.Observed.Managed {
 		return nil
 	}
 	data, err := host.ReadFile(ctx, h.Conn, nodeconfig.NetworkStateFile)
@@ -113,8 +113,8 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 	maps.Copy(set, labels.Set{
 		corev1.LabelHostname:     h.Name(),
 		corev1.LabelOSStable:     "linux",
-		corev1.LabelArchStable:   h.Has.Facts.Arch,
-		openyurt.EdgeWorkerLabel: strconv.FormatBool(h.Want.Edge),
+		corev1.LabelArchStable:   h.Observed.Facts.Arch,
+		openyurt.EdgeWorkerLabel: strconv.FormatBool(h.Desired.Edge),
 	})
 	if h.ControlPlane {
 		set[constants.LabelNodeRoleControlPlane], set[corev1.LabelNodeExcludeBalancers] = "", ""
@@ -182,11 +182,11 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 	if err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node); err != nil {
 		return err
 	}
-	if ready := kube.NodeReady(&node); ready.Status != corev1.ConditionTrue {
+	if ready := kube.NodeReadyCondition(&node); ready.Status != corev1.ConditionTrue {
 		return fmt.Errorf("it is not Ready: %s", ready.Message)
 	}
-	if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: h.Has.IP.String()}) {
-		return fmt.Errorf("its InternalIP is not yet %s", h.Has.IP)
+	if !slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: h.Observed.IP.String()}) {
+		return fmt.Errorf("its InternalIP is not yet %s", h.Observed.IP)
 	}
 
 	system := client.InNamespace(metav1.NamespaceSystem)
@@ -197,7 +197,7 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 	for _, pod := range pods.Items {
 		terminated := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 		transient := terminated || pod.DeletionTimestamp != nil || metav1.HasLabel(pod.ObjectMeta, apps.PullLabel)
-		if err := kube.PodReady(&pod); err != nil && !transient {
+		if err := kube.CheckPodReady(&pod); err != nil && !transient {
 			return err
 		}
 	}
@@ -214,8 +214,8 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 			return fmt.Errorf("DaemonSet %s has no pod on the node", set.Name)
 		}
 	}
-	if running := lists.Find(pods.Items, func(pod *corev1.Pod) bool { return kube.PodReady(pod) == nil }); running != nil {
-		return b.Session.API.Reaches(ctx, running)
+	if running := lists.Find(pods.Items, func(pod *corev1.Pod) bool { return kube.CheckPodReady(pod) == nil }); running != nil {
+		return b.Session.API.CheckKubeletConnection(ctx, running)
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 
 func TestNewControlPlaneNodeHasCapacityForStaticPods(t *testing.T) {
 	h := &session.Host{}
-	h.Has.Facts = &host.Facts{CPUs: 2, Memory: 4 << 30}
+	h.Observed.Facts = &host.Facts{CPUs: 2, Memory: 4 << 30}
 	require.Zero(t, initialNodeStatus(h))
 	h.ControlPlane = true
 	allocatable := initialNodeStatus(h).Allocatable

@@ -24,28 +24,28 @@ func controlPlanePorts(forControlPlane bool) []uint16 {
 	return ports
 }
 
-// FindBlocked returns the control plane ports that each host cannot reach, by host address. It tests only
+// FindBlockedPorts returns the control plane ports that each host cannot reach, by host address. It tests only
 // connections to and from new hosts. A node needs only one reachable control plane, or the control plane
 // endpoint.
-func FindBlocked(ctx context.Context, hosts, controlPlanes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
-	controlPlanes = lists.Filter(session.Reached(controlPlanes), func(h *session.Host) bool { return h.Has.IP.IsValid() })
+func FindBlockedPorts(ctx context.Context, hosts, controlPlanes []*session.Host, hasEndpoint bool) map[string][]netip.AddrPort {
+	controlPlanes = lists.Filter(session.Reachable(controlPlanes), func(h *session.Host) bool { return h.Observed.IP.IsValid() })
 	var (
 		group   errgroup.Group
 		mu      sync.Mutex
 		blocked = map[string][]netip.AddrPort{}
 	)
 	group.SetLimit(8 * session.ParallelHosts)
-	for _, from := range session.Reached(hosts) {
+	for _, from := range session.Reachable(hosts) {
 		for _, to := range controlPlanes {
 			// This run opens the firewall of each of its hosts.
-			firewallPending := to.Has.Facts.Firewall != "" && slices.Contains(hosts, to)
-			isNew := !from.Has.Managed || from.ControlPlane && !to.Has.Managed
+			firewallPending := to.Observed.Facts.Firewall != "" && slices.Contains(hosts, to)
+			isNew := !from.Observed.Managed || from.ControlPlane && !to.Observed.Managed
 			if from == to || firewallPending || !isNew || hasEndpoint && !from.ControlPlane {
 				continue
 			}
 			for _, port := range controlPlanePorts(from.ControlPlane) {
 				group.Go(func() error {
-					if address := netip.AddrPortFrom(to.Has.IP, port); host.Blocked(ctx, from.Conn, address) {
+					if address := netip.AddrPortFrom(to.Observed.IP, port); host.IsPortBlocked(ctx, from.Conn, address) {
 						mu.Lock()
 						defer mu.Unlock()
 						blocked[from.Address] = append(blocked[from.Address], address)
@@ -59,7 +59,7 @@ func FindBlocked(ctx context.Context, hosts, controlPlanes []*session.Host, hasE
 	for _, from := range hosts {
 		addresses := blocked[from.Address]
 		isOpen := func(to *session.Host) bool {
-			return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return address.Addr() == to.Has.IP })
+			return !slices.ContainsFunc(addresses, func(address netip.AddrPort) bool { return address.Addr() == to.Observed.IP })
 		}
 		if slices.SortFunc(addresses, netip.AddrPort.Compare); !from.ControlPlane && slices.ContainsFunc(controlPlanes, isOpen) {
 			delete(blocked, from.Address)

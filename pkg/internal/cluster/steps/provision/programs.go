@@ -24,11 +24,11 @@ import (
 func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 	files := &fileCache{from: b.Desired.Blobs, cached: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {
-		path := h.Running().Folder() + nodeconfig.Program
-		return files.hostFile(ctx, *lists.Find(h.Running().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
+		path := h.CurrentRelease().Dir() + nodeconfig.Program
+		return files.hostFile(ctx, *lists.Find(h.CurrentRelease().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, h *session.Host, flags ...string) error {
-		cmd, err := steps.WithJSONInput(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.Running())
+		cmd, err := steps.WithJSONInput(host.Cmd(append([]string{program(ctx, h).Path, "link"}, flags...)...), h.CurrentRelease())
 		if err != nil {
 			return err
 		}
@@ -37,16 +37,16 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.UploadYurtNode.Named("upload yurt-node"), On: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
-			differing, err := host.Differing(ctx, h.Conn, []host.File{program(ctx, h)})
-			return h.Has.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
+			differing, err := host.DiffFiles(ctx, h.Conn, []host.File{program(ctx, h)})
+			return h.Observed.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			ui.TaskOf(ctx).ExpectBytes(program(ctx, h).Size)
+			ui.TaskFromContext(ctx).ExpectBytes(program(ctx, h).Size)
 			if err := host.Sync(ctx, h.Conn, program(ctx, h)); err != nil {
 				return err
 			}
-			if h.Has.Release == nil { // An interrupted run may have begun with another release.
-				if err := h.Conn.Run(ctx, host.Cmd("rm", "-f", release.Current, release.Good)); err != nil {
+			if h.Observed.Release == nil { // An interrupted run may have begun with another release.
+				if err := h.Conn.Run(ctx, host.Cmd("rm", "-f", release.CurrentLink, release.GoodLink)); err != nil {
 					return err
 				}
 			}
@@ -63,10 +63,10 @@ func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
 // InstallPrograms runs yurt-node to download the host's other programs from the image store.
 func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
-		if h.Running().ID() == h.Want.Release.ID() {
-			return slices.Concat(h.Want.Release.StoredFiles(), h.Want.Files)
+		if h.CurrentRelease().ID() == h.Desired.Release.ID() {
+			return slices.Concat(h.Desired.Release.StoredFiles(), h.Desired.Files)
 		}
-		return slices.Concat(h.Running().StoredFiles(), h.Want.Release.StoredFiles(), h.Want.Files)
+		return slices.Concat(h.CurrentRelease().StoredFiles(), h.Desired.Release.StoredFiles(), h.Desired.Files)
 	}
 	return &steps.Step{
 		Name: stepid.InstallPrograms.Named("install programs"), On: hosts,
@@ -79,11 +79,11 @@ func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 			return host.Succeeds(ctx, h.Conn, check)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartLimit.String()), files(h))
+			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartTimeout.String()), files(h))
 			if err != nil {
 				return err
 			}
-			return steps.WithLog(ctx, h, "yurt-node", h.Conn.Run(ctx, fetch))
+			return steps.WithUnitLog(ctx, h, "yurt-node", h.Conn.Run(ctx, fetch))
 		},
 	}
 }
@@ -109,16 +109,16 @@ func (b Builder) SwitchPrograms(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.UpgradePrograms.Named("upgrade programs"), On: controlPlanes,
 		Done: func(_ context.Context, h *session.Host) (bool, error) {
-			return h.Running().ID() == h.Want.Release.ID(), nil
+			return h.CurrentRelease().ID() == h.Desired.Release.ID(), nil
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			offer := release.Offer{Format: release.Format, Files: map[string][]image.File{h.Has.Facts.Arch: h.Want.Release.Files}, Settings: h.Want.Release.Settings}
+			offer := release.MultiArch{Format: release.Format, Files: map[string][]image.File{h.Observed.Facts.Arch: h.Desired.Release.Files}, Settings: h.Desired.Release.Settings}
 			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
 			if err == nil {
 				err = h.Conn.Run(ctx, stage)
 			}
 			if err == nil {
-				h.Has.Release = &h.Want.Release
+				h.Observed.Release = &h.Desired.Release
 			}
 			return err
 		},

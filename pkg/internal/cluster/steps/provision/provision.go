@@ -18,12 +18,12 @@ type Builder struct {
 	Desired *state.Desired
 }
 
-// Remember must run before any change to a host, so that reset can restore the host's original state.
-func Remember(hosts []*session.Host) *steps.Step {
+// SaveHostState must run before any change to a host, so that reset can restore the host's original state.
+func SaveHostState(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.SaveHostState.Named("save host state"), On: hosts,
-		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Has.Managed, nil },
-		Do:   func(ctx context.Context, h *session.Host) error { return wipe.Remember(ctx, h.Conn) },
+		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Observed.Managed, nil },
+		Do:   func(ctx context.Context, h *session.Host) error { return wipe.SaveHostState(ctx, h.Conn) },
 	}
 }
 
@@ -32,7 +32,7 @@ func Remember(hosts []*session.Host) *steps.Step {
 func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *steps.Step, storeReady ...*steps.Step) []*steps.Step {
 	configure, install := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)
 	configure.After, install.After = issueCertificate.After, storeReady
-	return slices.Concat([]*steps.Step{Remember(nodes)}, b.SystemSteps(nodes), []*steps.Step{
+	return slices.Concat([]*steps.Step{SaveHostState(nodes)}, b.SystemSteps(nodes), []*steps.Step{
 		configure,
 		issueCertificate,
 		b.UploadYurtNode(nodes),

@@ -14,9 +14,9 @@ import (
 func TestProgramIsUnpackedOnceForAllHosts(t *testing.T) {
 	encoder, err := zstd.NewWriter(nil)
 	require.NoError(t, err)
-	blobs, program := image.Memory{}, []byte("program")
-	plain, packed := image.Memory{}.Add("", program), encoder.EncodeAll(program, nil)
-	file := image.File{Path: "/program", Size: plain.Size, Digest: plain.Digest, Blob: image.Memory{}.Add("", packed)}
+	blobs, program := image.MemoryBlobs{}, []byte("program")
+	plain, packed := image.MemoryBlobs{}.Add("", program), encoder.EncodeAll(program, nil)
+	file := image.File{Path: "/program", Size: plain.Size, Digest: plain.Digest, Blob: image.MemoryBlobs{}.Add("", packed)}
 	files := &fileCache{from: blobs, cached: map[v1.Hash][]byte{}}
 
 	_, err = files.hostFile(t.Context(), file).Open()

@@ -16,7 +16,7 @@ import (
 )
 
 func edgeNodes(hosts []*session.Host) []*session.Host {
-	return lists.Filter(hosts, func(h *session.Host) bool { return h.Want.Edge })
+	return lists.Filter(hosts, func(h *session.Host) bool { return h.Desired.Edge })
 }
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
@@ -28,7 +28,7 @@ func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
 // awaitYurthub prevents a kubelet back-off while yurthub waits for its first certificate.
 func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
 	checkListening := func(ctx context.Context, h *session.Host) error {
-		listening, err := host.Holds(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
+		listening, err := host.CheckCondition(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
 		if listening {
 			return nil
 		}

@@ -32,11 +32,11 @@ func drain(ctx context.Context, s *session.Session, name string, timeout time.Du
 	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || timeout == 0 {
 		return client.IgnoreNotFound(err)
 	}
-	defer s.Out.Begin(ui.InCluster, stepid.DrainNode.Named("drain node "+name)).End()
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.DrainNode.Named("drain node "+name)).End()
 	if !node.Spec.Unschedulable {
 		before := client.MergeFrom(node.DeepCopy())
 		node.Spec.Unschedulable = true
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, state.DrainedAnnotation, time.Now().UTC().Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, state.CordonedForRemovalAnnotation, time.Now().UTC().Format(time.RFC3339))
 		if err := s.API.Patch(ctx, &node, before); err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func drain(ctx context.Context, s *session.Session, name string, timeout time.Du
 			case pod.DeletionTimestamp == nil:
 				err := cmp.Or(evict(ctx, s, &pod), errors.New("it was evicted"))
 				remaining = errors.Join(remaining, fmt.Errorf("pod %s/%s: %w", pod.Namespace, pod.Name, err))
-			case kube.NodeReady(&node).Status != corev1.ConditionUnknown: // An unreachable node never confirms the deletion.
+			case kube.NodeReadyCondition(&node).Status != corev1.ConditionUnknown: // An unreachable node never confirms the deletion.
 				remaining = errors.Join(remaining, fmt.Errorf("pod %s/%s is terminating", pod.Namespace, pod.Name))
 			}
 		}
@@ -108,7 +108,7 @@ func Uncordon(ctx context.Context, s *session.Session, name string) error {
 	}
 	before := client.MergeFrom(node.DeepCopy())
 	node.Spec.Unschedulable = false
-	delete(node.Annotations, state.DrainedAnnotation)
+	delete(node.Annotations, state.CordonedForRemovalAnnotation)
 	if err := s.API.Patch(ctx, &node, before); err != nil {
 		return err
 	}

@@ -20,14 +20,14 @@ type Options struct {
 	// Hosts has the connection for each removal's address.
 	Hosts map[string]*session.Host
 	// Spec is the spec without the removed hosts, and RemainingControlPlanes are its working control planes.
-	Spec    *clusterfile.Cluster
-	Staying []*session.Host
-	// DrainLimit is how long the eviction of a node's pods may take.
-	DrainLimit time.Duration
+	Spec                   *clusterfile.Cluster
+	RemainingControlPlanes []*session.Host
+	// DrainTimeout is how long the eviction of a node's pods may take.
+	DrainTimeout time.Duration
 }
 
-// Hosts adds a stage for each removal to a plan. Both reset and apply use it.
-func Hosts(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
+// PlanHostRemovals adds a stage for each removal to a plan. Both reset and apply use it.
+func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
 		p.Summary.AddDestructive(removal.Member.Address, removal.Name())
 		if !removal.Reinstalled {
@@ -49,7 +49,7 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 		return err
 	}
 	if !r.Reinstalled {
-		if err := drain(ctx, s, node, o.DrainLimit); err != nil {
+		if err := drain(ctx, s, node, o.DrainTimeout); err != nil {
 			return err
 		}
 	}
@@ -69,10 +69,10 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 		if err := Wipe(ctx, s, o.Hosts, plan.Wipe{Address: h.Address, Machine: *r.Wipe}); err != nil {
 			return err
 		}
-	} else if h.Has.Err != nil {
+	} else if h.Observed.Err != nil {
 		s.Out.Warn(h.Address + " was not reset; if it becomes reachable again, run yurtadm reset on it")
 	}
-	return s.EditRecord(ctx, func(stored *state.Record) { stored.ForgetNode(node) })
+	return s.EditRecord(ctx, func(stored *state.Record) { stored.RemoveNode(node) })
 }
 
 // checkTarget verifies that this run still holds the lock, and that the host to reset is still the planned one.
@@ -85,7 +85,7 @@ func checkTarget(ctx context.Context, s *session.Session, r plan.Removal, h *ses
 
 func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host, o Options) error {
 	// The API client must switch to another API server before this host's etcd member is removed.
-	if err := s.FetchKubeconfig(ctx, o.Spec, o.Staying); err != nil || r.Etcd.ID == 0 {
+	if err := s.FetchKubeconfig(ctx, o.Spec, o.RemainingControlPlanes); err != nil || r.Etcd.ID == 0 {
 		return err
 	}
 	if r.Wipe != nil {
@@ -112,7 +112,7 @@ func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Hos
 		expected[hosts[w.Address]] = w.Machine
 		return hosts[w.Address]
 	})
-	err := steps.Do(ctx, s, lists.Map(wipe.Parts(), func(part wipe.Part) *steps.Step {
+	err := steps.Do(ctx, s, lists.Map(wipe.Steps(), func(part wipe.Step) *steps.Step {
 		return &steps.Step{
 			Name: part.Name, On: targets,
 			Done: func(ctx context.Context, h *session.Host) (bool, error) { return part.Done(ctx, h.Conn) },

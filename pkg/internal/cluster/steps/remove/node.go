@@ -29,7 +29,7 @@ import (
 // Nodes removes nodes from the cluster and revokes their credentials, without contacting their hosts. With
 // force, it also accepts unknown node names.
 func Nodes(ctx context.Context, s *session.Session, names []string, force bool) error {
-	if _, err := s.ReadShared(ctx); err != nil {
+	if _, err := s.ReadSharedConfig(ctx); err != nil {
 		return err
 	}
 	revoked, err := s.ReadRevoked(ctx)
@@ -70,13 +70,13 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		if err := RevokeNode(ctx, s, name); err != nil {
 			return fmt.Errorf("node %s: %w", name, err)
 		}
-		if err := s.EditRecord(ctx, func(r *state.Record) { r.ForgetNode(name) }); err != nil {
+		if err := s.EditRecord(ctx, func(r *state.Record) { r.RemoveNode(name) }); err != nil {
 			return err
 		}
 		if err := awaitAccessDenied(ctx, s, name); err != nil {
 			return err
 		}
-		s.Out.Say(fmt.Sprintf("Node %s was removed, and its credentials were revoked.", name))
+		s.Out.Print(fmt.Sprintf("Node %s was removed, and its credentials were revoked.", name))
 	}
 	return nil
 }
@@ -84,8 +84,8 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 // RevokeNode revokes a node's certificates, and then deletes its Node and its pods, because the host has the
 // pods' service account tokens.
 func RevokeNode(ctx context.Context, s *session.Session, name string) error {
-	defer s.Out.Begin(ui.InCluster, stepid.DeleteNode.Named("revoke and delete node "+name)).End()
-	if err := s.EditRevoked(ctx, func(revoked nodeconfig.Removed) { revoked[name] = "" }); err != nil {
+	defer s.Out.StartTask(ui.ClusterTarget, stepid.DeleteNode.Named("revoke and delete node "+name)).End()
+	if err := s.EditRevoked(ctx, func(revoked nodeconfig.RevokedNodes) { revoked[name] = "" }); err != nil {
 		return err
 	}
 	if err := s.API.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}); client.IgnoreNotFound(err) != nil {

@@ -1,4 +1,4 @@
-package removed
+package revocation
 
 import (
 	"os"
@@ -13,7 +13,7 @@ import (
 
 func TestNodeStaysRevokedWhileRestoredAPIHasOlderList(t *testing.T) {
 	list := &List{File: filepath.Join(t.TempDir(), "removed.json")}
-	before, err := Marshal(nodeconfig.Removed{"stolen": ""})
+	before, err := Marshal(nodeconfig.RevokedNodes{"stolen": ""})
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(list.File+restoreSuffix, before, 0o600))
 	require.NoError(t, list.Apply(watch.ConfigMap{}))

@@ -1,4 +1,4 @@
-package removed
+package revocation
 
 import (
 	"bytes"

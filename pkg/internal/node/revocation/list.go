@@ -1,5 +1,5 @@
-// Package removed denies revoked nodes, which were removed from the cluster, access to a control plane.
-package removed
+// Package revocation denies revoked nodes, which were removed from the cluster, access to a control plane.
+package revocation
 
 import (
 	"crypto/x509"
@@ -29,8 +29,8 @@ const (
 const savedVersion = 1
 
 type savedList struct {
-	Version int                `json:"version"`
-	Nodes   nodeconfig.Removed `json:"nodes"`
+	Version int                     `json:"version"`
+	Nodes   nodeconfig.RevokedNodes `json:"nodes"`
 }
 
 // List is a control plane's copy of the list of revoked nodes. It must work without the API server,
@@ -40,7 +40,7 @@ type List struct {
 	File string
 
 	mu    sync.RWMutex
-	nodes nodeconfig.Removed
+	nodes nodeconfig.RevokedNodes
 }
 
 // Load reads File, if it exists.
@@ -60,7 +60,7 @@ func (l *List) Load() error {
 }
 
 // Parse reads the content of a List's file.
-func Parse(data []byte) (nodeconfig.Removed, error) {
+func Parse(data []byte) (nodeconfig.RevokedNodes, error) {
 	var content savedList
 	if err := json.Unmarshal(data, &content); err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func Parse(data []byte) (nodeconfig.Removed, error) {
 }
 
 // Marshal returns the content of a List's file.
-func Marshal(nodes nodeconfig.Removed) ([]byte, error) {
+func Marshal(nodes nodeconfig.RevokedNodes) ([]byte, error) {
 	return json.Marshal(savedList{Version: savedVersion, Nodes: nodes})
 }
 
@@ -85,7 +85,7 @@ func (l *List) Apply(source watch.ConfigMap) error {
 	return durable.WriteJSON(l.File, savedList{Version: savedVersion, Nodes: source.Data})
 }
 
-func (l *List) set(nodes nodeconfig.Removed) {
+func (l *List) set(nodes nodeconfig.RevokedNodes) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.nodes = nodes
@@ -101,13 +101,13 @@ func (l *List) Check(certificate *x509.Certificate) error {
 }
 
 func (l *List) check(name, credentialID string) error {
-	var beforeRestore nodeconfig.Removed
+	var beforeRestore nodeconfig.RevokedNodes
 	if data, err := os.ReadFile(l.File + restoreSuffix); err == nil {
 		beforeRestore, _ = Parse(data)
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if l.nodes.Refuses(name, credentialID) || beforeRestore.Refuses(name, credentialID) {
+	if l.nodes.IsRevoked(name, credentialID) || beforeRestore.IsRevoked(name, credentialID) {
 		return fmt.Errorf("the node %s was removed from the cluster: to join it again, run yurtadm reset on it, then yurtadm join with a new token", name)
 	}
 	return nil
