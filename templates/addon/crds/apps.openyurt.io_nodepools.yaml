@@ -54,24 +54,24 @@ spec:
             type: object
           spec:
             default: {}
-            description: Spec says what the pool's nodes have in common.
+            description: Spec defines what the pool's nodes have in common.
             properties:
               annotations:
                 additionalProperties:
                   type: string
-                description: Annotations are put on each of the pool's nodes.
+                description: Annotations are applied to each of the pool's nodes.
                 type: object
               hostNetwork:
-                description: HostNetwork tells OpenYurt's programs that the pool has
-                  no pod network. yurtadm does not read it.
+                description: HostNetwork indicates to OpenYurt's components that the
+                  pool has no pod network. yurtadm does not read it.
                 type: boolean
               labels:
                 additionalProperties:
                   type: string
-                description: Labels are put on each of the pool's nodes.
+                description: Labels are applied to each of the pool's nodes.
                 type: object
               taints:
-                description: Taints are put on each of the pool's nodes.
+                description: Taints are applied to each of the pool's nodes.
                 items:
                   description: |-
                     The node this Taint is attached to has the "effect" on
@@ -112,7 +112,7 @@ spec:
             description: Status counts the pool's nodes.
             properties:
               nodes:
-                description: Nodes names the pool's nodes.
+                description: Nodes lists the pool's nodes.
                 items:
                   type: string
                 type: array

@@ -46,8 +46,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          PacePolicy makes the new pods of a Deployment or DaemonSet start slowly and then speed up. It
-          holds them at a scheduling gate, and never writes the workload's spec. Deleting it lifts every gate.
+          PacePolicy makes the new pods of a Deployment or DaemonSet start slowly and then speed up. It uses a
+          scheduling gate, and never modifies the workload's spec. Deleting it ungates every pod.
         properties:
           apiVersion:
             description: |-
@@ -67,22 +67,23 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec names the workload and its pace.
+            description: Spec selects the workload and limits how fast its pods start.
             properties:
               maxStarting:
                 anyOf:
                 - type: integer
                 - type: string
                 description: |-
-                  MaxStarting is how many pods may be past the gate and not yet available: a count or a share.
-                  By default only the waves limit them.
+                  MaxStarting is how many pods may be ungated and not yet available: a count or a percentage. By
+                  default only the waves limit them.
                 maxLength: 4
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: must be a count of at least 1, or a share from 1% to 100%
+                - message: must be a count of at least 1, or a percentage from 1%
+                    to 100%
                   rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
               targetRef:
-                description: TargetRef names the workload, in this namespace.
+                description: TargetRef refers to the workload, in this namespace.
                 properties:
                   kind:
                     description: Kind is Deployment or DaemonSet.
@@ -104,8 +105,8 @@ spec:
                     another
                   rule: self == oldSelf
               waves:
-                description: Waves are the steps in which new pods start. Pods beyond
-                  the last one form a further wave.
+                description: Waves are the steps in which new pods start. Pods that
+                  remain after the last one form an additional wave.
                 items:
                   description: PaceWave is one step of a paced start.
                   properties:
@@ -113,13 +114,13 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: MaxStarting replaces the policy's limit during
+                      description: MaxStarting overrides the policy's limit during
                         this wave.
                       maxLength: 4
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: must be a count of at least 1, or a share from 1%
-                          to 100%
+                      - message: must be a count of at least 1, or a percentage from
+                          1% to 100%
                         rule: 'type(self) == int ? self >= 1 && self <= 1000000 :
                           self.matches(''^(100|[1-9][0-9]?)%$'')'
                     soak:
@@ -133,13 +134,13 @@ spec:
                       - type: integer
                       - type: string
                       description: |-
-                        UpTo is how many pods have started when this wave ends, those of earlier waves included: a
-                        count or a share.
+                        UpTo is how many pods have started when this wave ends, including those of earlier waves: a count or
+                        a percentage.
                       maxLength: 4
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - message: must be a count of at least 1, or a share from 1%
-                          to 100%
+                      - message: must be a count of at least 1, or a percentage from
+                          1% to 100%
                         rule: 'type(self) == int ? self >= 1 && self <= 1000000 :
                           self.matches(''^(100|[1-9][0-9]?)%$'')'
                   required:
@@ -158,7 +159,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says how many pods wait, and for what.
+            description: Status shows how many pods are waiting, and why.
             properties:
               available:
                 description: Available is how many pods are available.
@@ -166,8 +167,8 @@ spec:
                 type: integer
               baseline:
                 description: |-
-                  Baseline is how many pods the workload had before the current ramp. Up to that number a new
-                  pod replaces one that is gone, and passes the gate at once.
+                  Baseline is how many pods the workload had before the current ramp. Up to that number, a new pod
+                  replaces one that is gone, and is ungated immediately.
                 format: int32
                 type: integer
               conditions:
@@ -232,12 +233,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               gated:
-                description: Gated is how many pods wait at the gate.
+                description: Gated is how many pods still have the scheduling gate.
                 format: int32
                 type: integer
               message:
-                description: Message is a sentence on what the gated pods wait for,
-                  or on why pods are not gated.
+                description: Message describes what the gated pods are waiting for,
+                  or why pods are not gated.
                 type: string
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
@@ -249,15 +250,16 @@ spec:
                   any.
                 properties:
                   id:
-                    description: ID marks the pods that this ramp let through.
+                    description: ID identifies the ramp in an annotation of the pods
+                      that it has ungated.
                     type: string
                   soakingSince:
-                    description: SoakingSince is when the current wave's soak began.
+                    description: SoakingSince is when the current wave's soak started.
                     format: date-time
                     type: string
                   template:
                     description: Template is a digest of the workload's pod template.
-                      Another template begins another ramp.
+                      A new template starts a new ramp.
                     type: string
                   wave:
                     description: Wave is the current wave, counted from 1.
@@ -269,8 +271,8 @@ spec:
                 - wave
                 type: object
               starting:
-                description: Starting is how many pods of the ramp are past the gate
-                  and not yet available.
+                description: Starting is how many pods of the ramp are ungated and
+                  not yet available.
                 format: int32
                 type: integer
             type: object

@@ -45,8 +45,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own, and
-          every change moves through a subset in waves, within a budget.
+          UnitedDaemonSet runs one daemon in many versions. Each subset of the nodes runs its own version, and
+          every change rolls out to a subset in waves, within a budget (maxUnavailable or maxSurge).
         properties:
           apiVersion:
             description: |-
@@ -66,14 +66,15 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec says what runs where, and how changes roll out.
+            description: Spec defines what runs on which nodes, and how changes roll
+              out.
             properties:
               approvals:
-                description: Approvals let waves begin that have approval set. "yurtadm
-                  rollout approve" writes them.
+                description: Approvals allow the waves that have approval set to begin.
+                  "yurtadm rollout approve" writes them.
                 items:
-                  description: Approval lets the waves of one rollout begin, up to
-                    a given one.
+                  description: Approval allows the waves of one rollout to begin,
+                    up to a given wave.
                   properties:
                     attempt:
                       description: Attempt is the subset's attempt.
@@ -108,12 +109,12 @@ spec:
                 description: Paused pauses every subset.
                 type: boolean
               retries:
-                description: Retries ask for a failed revision to be tried again,
-                  from its first wave.
+                description: Retries request that a failed revision is retried from
+                  its first wave.
                 items:
                   description: |-
-                    RolloutReference names one attempt of one subset at one revision. Copy it from that subset's
-                    status; once the subset has gone on to another attempt it has no effect.
+                    RolloutReference identifies one attempt of one subset at one revision. Copy it from that subset's
+                    status. It has no effect once the subset has started another attempt.
                   properties:
                     attempt:
                       description: Attempt is the subset's attempt.
@@ -146,19 +147,19 @@ spec:
                 minimum: 0
                 type: integer
               sequence:
-                description: Sequence makes the daemon take turns with others on each
-                  node.
+                description: Sequence makes this daemon and others move one at a time
+                  on each node.
                 properties:
                   group:
-                    description: Group names the daemons of this namespace that take
-                      turns.
+                    description: Group is the name of the group. Only daemons of the
+                      same namespace share a group.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   position:
                     description: |-
-                      Position orders the group: where several daemons have a move due on a node, the lowest goes
-                      first. One that is paused, has failed or waits for a person lets the others pass.
+                      Position orders the group: when several daemons have a pending move on a node, the lowest moves
+                      first. A daemon that is paused, has failed or waits for user action does not block the others.
                     format: int32
                     minimum: 0
                     type: integer
@@ -167,58 +168,58 @@ spec:
                 - position
                 type: object
               strategy:
-                description: Strategy says how nodes move from one version to another.
-                  A subset may override each field.
+                description: Strategy determines how nodes move from one version to
+                  another. A subset may override each field.
                 properties:
                   maxFailed:
                     anyOf:
                     - type: integer
                     - type: string
                     description: 'MaxFailed is how many failed nodes a rollout tolerates:
-                      a count or a share. The default is 0.'
+                      a count or a percentage. The default is 0.'
                     maxLength: 4
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a count, or a share from 0% to 100%
+                    - message: must be a count, or a percentage from 0% to 100%
                       rule: 'type(self) == int ? self >= 0 && self <= 1000000 : self.matches(''^(100|[1-9]?[0-9])%$'')'
                   maxStarting:
                     anyOf:
                     - type: integer
                     - type: string
                     description: |-
-                      MaxStarting is how many first pods, on nodes that had none, may be starting at once: a count
-                      or a share. By default there is no limit.
+                      MaxStarting is how many first pods, on nodes that had none, may be starting at the same time: a
+                      count or a percentage. By default there is no limit.
                     maxLength: 4
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a count of at least 1, or a share from 1% to
-                        100%
+                    - message: must be a count of at least 1, or a percentage from
+                        1% to 100%
                       rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
                   maxSurge:
                     anyOf:
                     - type: integer
                     - type: string
                     description: |-
-                      MaxSurge is how many nodes may run the new pod beside the old one: a count or a share. The
-                      old pod stops once the new one is available.
+                      MaxSurge is how many nodes may run the new pod and the old one at the same time: a count or a
+                      percentage. The old pod stops once the new one is available.
                     maxLength: 4
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a count of at least 1, or a share from 1% to
-                        100%
+                    - message: must be a count of at least 1, or a percentage from
+                        1% to 100%
                       rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
                   maxUnavailable:
                     anyOf:
                     - type: integer
                     - type: string
                     description: |-
-                      MaxUnavailable is how many nodes may lack an available pod because they are moving: a count
-                      or a share. The old pod is gone before the new one starts. The default is 1.
+                      MaxUnavailable is how many nodes may have no available pod because they are moving: a count or a
+                      percentage. The old pod is deleted before the new one starts. The default is 1.
                     maxLength: 4
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a count of at least 1, or a share from 1% to
-                        100%
+                    - message: must be a count of at least 1, or a percentage from
+                        1% to 100%
                       rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
                   minReadySeconds:
                     description: MinReadySeconds is how long a pod must be ready to
@@ -228,25 +229,25 @@ spec:
                     type: integer
                   onExcluded:
                     description: |-
-                      OnExcluded says what becomes of a node's pod when the new revision's selectors or tolerations
-                      rule the node out. Keep, the default, reports the node as blocked, so that a typing mistake
-                      stops no pod. Remove stops the pod, which is how a daemon is turned off on some nodes.
+                      OnExcluded determines what happens to a node's pod when the new revision's selectors or tolerations
+                      exclude the node. Keep, the default, reports the node as blocked, so that a typo does not stop any
+                      pod. Remove stops the pod; use it to turn a daemon off on some nodes.
                     enum:
                     - Keep
                     - Remove
                     type: string
                   onFailure:
                     description: |-
-                      OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which moves
-                      the nodes back to the stable revision.
+                      OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which rolls the
+                      nodes back to the stable revision.
                     enum:
                     - Pause
                     - Rollback
                     type: string
                   prePull:
                     description: |-
-                      PrePull puts the new images on a node before its old pod stops, so that a failed pull costs
-                      no downtime. The default is true.
+                      PrePull pulls the new images to a node before its old pod stops, so that a failed pull causes no
+                      downtime. The default is true.
                     type: boolean
                   progressDeadline:
                     description: |-
@@ -260,15 +261,15 @@ spec:
                       rule: duration(self) >= duration('1s')
                   type:
                     description: |-
-                      Type is Rolling, the default, or OnRequest, under which a node moves only once it is asked to
-                      by "yurtadm rollout request". Requests take the place of waves.
+                      Type is Rolling, the default, or OnRequest, under which a node moves only after "yurtadm rollout
+                      request". Requests replace waves.
                     enum:
                     - Rolling
                     - OnRequest
                     type: string
                   waves:
-                    description: Waves are the steps of a rollout. Nodes beyond the
-                      last one form a further wave.
+                    description: Waves are the steps of a rollout. Nodes that remain
+                      after the last one form an additional wave.
                     items:
                       description: Wave is one step of a rollout.
                       properties:
@@ -280,33 +281,33 @@ spec:
                           anyOf:
                           - type: integer
                           - type: string
-                          description: MaxSurge replaces the strategy's budget during
-                            this wave.
+                          description: MaxSurge overrides the strategy's maxUnavailable
+                            or maxSurge during this wave.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         maxUnavailable:
                           anyOf:
                           - type: integer
                           - type: string
-                          description: MaxUnavailable replaces the strategy's budget
-                            during this wave.
+                          description: MaxUnavailable overrides the strategy's maxUnavailable
+                            or maxSurge during this wave.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         soak:
                           description: |-
-                            Soak is how long the new pods must stay healthy before the wave has passed, such as 5m.
-                            Without it each new pod is watched for 20s. The first pod of a rollout must stay up for that
-                            long before a second node moves. 0s turns both off.
+                            Soak is how long the new pods must stay healthy before the wave has passed, such as 5m. Without it,
+                            each new pod is monitored for 20s. The first pod of a rollout must stay healthy for that long before
+                            a second node moves. 0s disables both.
                           maxLength: 32
                           pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                           type: string
@@ -315,13 +316,13 @@ spec:
                           - type: integer
                           - type: string
                           description: |-
-                            UpTo is how many nodes run the new revision when this wave ends, those of earlier waves
-                            included: a count or a share.
+                            UpTo is how many nodes run the new revision when this wave ends, including those of earlier waves: a
+                            count or a percentage.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                       required:
@@ -352,8 +353,8 @@ spec:
                         pattern: ^[-0-9A-Za-z*?,/]+( +[-0-9A-Za-z*?,/]+){4}$
                         type: string
                       timeZone:
-                        description: TimeZone is the IANA zone in which start is read,
-                          such as Asia/Shanghai. The default is UTC.
+                        description: TimeZone is the IANA time zone of start, such
+                          as Asia/Shanghai. The default is UTC.
                         maxLength: 64
                         type: string
                     required:
@@ -367,7 +368,7 @@ spec:
               subsets:
                 description: |-
                   Subsets divide the nodes. A node belongs to the first that matches it, or else to the subset
-                  "default". List "default", with nothing that selects nodes, to patch or pause those nodes alone.
+                  "default". To patch or pause only those nodes, list "default" without any selector.
                 items:
                   description: |-
                     Subset is a group of nodes that run one version. A node must match every one of pool,
@@ -436,14 +437,14 @@ spec:
                       x-kubernetes-map-type: atomic
                     patch:
                       description: |-
-                        Patch is a strategic merge patch on the pod template, so its top-level keys are metadata and
-                        spec. With "$patch: replace" beside them it is the whole template.
+                        Patch is a strategic merge patch on the pod template, so its top-level keys are metadata and spec.
+                        With "$patch: replace" at the top level, it replaces the whole template.
                       type: object
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     paused:
-                      description: Paused keeps further nodes from moving. Moves under
-                        way finish, and new nodes get their pod.
+                      description: Paused prevents new moves. Moves in progress finish,
+                        and new nodes get their pod.
                       type: boolean
                     pool:
                       description: Pool matches the nodes whose label apps.openyurt.io/nodepool
@@ -508,11 +509,11 @@ spec:
                           - type: integer
                           - type: string
                           description: 'MaxFailed is how many failed nodes a rollout
-                            tolerates: a count or a share. The default is 0.'
+                            tolerates: a count or a percentage. The default is 0.'
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count, or a share from 0% to 100%
+                          - message: must be a count, or a percentage from 0% to 100%
                             rule: 'type(self) == int ? self >= 0 && self <= 1000000
                               : self.matches(''^(100|[1-9]?[0-9])%$'')'
                         maxStarting:
@@ -520,13 +521,13 @@ spec:
                           - type: integer
                           - type: string
                           description: |-
-                            MaxStarting is how many first pods, on nodes that had none, may be starting at once: a count
-                            or a share. By default there is no limit.
+                            MaxStarting is how many first pods, on nodes that had none, may be starting at the same time: a
+                            count or a percentage. By default there is no limit.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         maxSurge:
@@ -534,13 +535,13 @@ spec:
                           - type: integer
                           - type: string
                           description: |-
-                            MaxSurge is how many nodes may run the new pod beside the old one: a count or a share. The
-                            old pod stops once the new one is available.
+                            MaxSurge is how many nodes may run the new pod and the old one at the same time: a count or a
+                            percentage. The old pod stops once the new one is available.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         maxUnavailable:
@@ -548,13 +549,13 @@ spec:
                           - type: integer
                           - type: string
                           description: |-
-                            MaxUnavailable is how many nodes may lack an available pod because they are moving: a count
-                            or a share. The old pod is gone before the new one starts. The default is 1.
+                            MaxUnavailable is how many nodes may have no available pod because they are moving: a count or a
+                            percentage. The old pod is deleted before the new one starts. The default is 1.
                           maxLength: 4
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: must be a count of at least 1, or a share from
-                              1% to 100%
+                          - message: must be a count of at least 1, or a percentage
+                              from 1% to 100%
                             rule: 'type(self) == int ? self >= 1 && self <= 1000000
                               : self.matches(''^(100|[1-9][0-9]?)%$'')'
                         minReadySeconds:
@@ -565,25 +566,25 @@ spec:
                           type: integer
                         onExcluded:
                           description: |-
-                            OnExcluded says what becomes of a node's pod when the new revision's selectors or tolerations
-                            rule the node out. Keep, the default, reports the node as blocked, so that a typing mistake
-                            stops no pod. Remove stops the pod, which is how a daemon is turned off on some nodes.
+                            OnExcluded determines what happens to a node's pod when the new revision's selectors or tolerations
+                            exclude the node. Keep, the default, reports the node as blocked, so that a typo does not stop any
+                            pod. Remove stops the pod; use it to turn a daemon off on some nodes.
                           enum:
                           - Keep
                           - Remove
                           type: string
                         onFailure:
                           description: |-
-                            OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which moves
-                            the nodes back to the stable revision.
+                            OnFailure is Pause, the default, which leaves every node as it is, or Rollback, which rolls the
+                            nodes back to the stable revision.
                           enum:
                           - Pause
                           - Rollback
                           type: string
                         prePull:
                           description: |-
-                            PrePull puts the new images on a node before its old pod stops, so that a failed pull costs
-                            no downtime. The default is true.
+                            PrePull pulls the new images to a node before its old pod stops, so that a failed pull causes no
+                            downtime. The default is true.
                           type: boolean
                         progressDeadline:
                           description: |-
@@ -597,15 +598,15 @@ spec:
                             rule: duration(self) >= duration('1s')
                         type:
                           description: |-
-                            Type is Rolling, the default, or OnRequest, under which a node moves only once it is asked to
-                            by "yurtadm rollout request". Requests take the place of waves.
+                            Type is Rolling, the default, or OnRequest, under which a node moves only after "yurtadm rollout
+                            request". Requests replace waves.
                           enum:
                           - Rolling
                           - OnRequest
                           type: string
                         waves:
-                          description: Waves are the steps of a rollout. Nodes beyond
-                            the last one form a further wave.
+                          description: Waves are the steps of a rollout. Nodes that
+                            remain after the last one form an additional wave.
                           items:
                             description: Wave is one step of a rollout.
                             properties:
@@ -617,12 +618,12 @@ spec:
                                 anyOf:
                                 - type: integer
                                 - type: string
-                                description: MaxSurge replaces the strategy's budget
-                                  during this wave.
+                                description: MaxSurge overrides the strategy's maxUnavailable
+                                  or maxSurge during this wave.
                                 maxLength: 4
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
-                                - message: must be a count of at least 1, or a share
+                                - message: must be a count of at least 1, or a percentage
                                     from 1% to 100%
                                   rule: 'type(self) == int ? self >= 1 && self <=
                                     1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
@@ -630,20 +631,20 @@ spec:
                                 anyOf:
                                 - type: integer
                                 - type: string
-                                description: MaxUnavailable replaces the strategy's
-                                  budget during this wave.
+                                description: MaxUnavailable overrides the strategy's
+                                  maxUnavailable or maxSurge during this wave.
                                 maxLength: 4
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
-                                - message: must be a count of at least 1, or a share
+                                - message: must be a count of at least 1, or a percentage
                                     from 1% to 100%
                                   rule: 'type(self) == int ? self >= 1 && self <=
                                     1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
                               soak:
                                 description: |-
-                                  Soak is how long the new pods must stay healthy before the wave has passed, such as 5m.
-                                  Without it each new pod is watched for 20s. The first pod of a rollout must stay up for that
-                                  long before a second node moves. 0s turns both off.
+                                  Soak is how long the new pods must stay healthy before the wave has passed, such as 5m. Without it,
+                                  each new pod is monitored for 20s. The first pod of a rollout must stay healthy for that long before
+                                  a second node moves. 0s disables both.
                                 maxLength: 32
                                 pattern: ^([0-9]{1,5}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$
                                 type: string
@@ -652,12 +653,12 @@ spec:
                                 - type: integer
                                 - type: string
                                 description: |-
-                                  UpTo is how many nodes run the new revision when this wave ends, those of earlier waves
-                                  included: a count or a share.
+                                  UpTo is how many nodes run the new revision when this wave ends, including those of earlier waves: a
+                                  count or a percentage.
                                 maxLength: 4
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
-                                - message: must be a count of at least 1, or a share
+                                - message: must be a count of at least 1, or a percentage
                                     from 1% to 100%
                                   rule: 'type(self) == int ? self >= 1 && self <=
                                     1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
@@ -690,8 +691,8 @@ spec:
                               pattern: ^[-0-9A-Za-z*?,/]+( +[-0-9A-Za-z*?,/]+){4}$
                               type: string
                             timeZone:
-                              description: TimeZone is the IANA zone in which start
-                                is read, such as Asia/Shanghai. The default is UTC.
+                              description: TimeZone is the IANA time zone of start,
+                                such as Asia/Shanghai. The default is UTC.
                               maxLength: 64
                               type: string
                           required:
@@ -717,8 +718,8 @@ spec:
                 x-kubernetes-list-type: map
               targetRef:
                 description: |-
-                  TargetRef takes over a DaemonSet of this namespace without restarting its pods. Its template
-                  stays the base that subsets patch. Deleting this object hands the nodes back to it.
+                  TargetRef adopts a DaemonSet of this namespace without restarting its pods. Its template stays the
+                  base that subsets patch. Deleting this object returns the nodes to that DaemonSet.
                 properties:
                   name:
                     description: Name is the DaemonSet's name.
@@ -734,8 +735,8 @@ spec:
                   rule: self == oldSelf
               template:
                 description: |-
-                  Template is the daemon's pod, as in a DaemonSet. Subsets patch it. A node that its
-                  nodeSelector, affinity or tolerations rule out runs no pod.
+                  Template is the daemon's pod, as in a DaemonSet. Subsets patch it. A node that its nodeSelector,
+                  affinity or tolerations exclude runs no pod.
                 properties:
                   metadata:
                     properties:
@@ -4563,7 +4564,8 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Status says how far each subset is, and what it waits for.
+            description: Status shows each subset's progress, and what it is waiting
+              for.
             properties:
               available:
                 description: Available is how many of them are online with an available
@@ -4661,12 +4663,12 @@ spec:
                 format: int32
                 type: integer
               offlineBehind:
-                description: OfflineBehind is how many of the offline ones have yet
+                description: OfflineBehind is how many of the offline ones still have
                   to move.
                 format: int32
                 type: integer
               phase:
-                description: Phase is that of the subset that most needs attention.
+                description: Phase is the phase of the subset that most needs attention.
                 type: string
               subsets:
                 description: Subsets has an entry for each subset, in the order of
@@ -4680,7 +4682,7 @@ spec:
                       format: int32
                       type: integer
                     attempt:
-                      description: Attempt goes up by one with each new target revision
+                      description: Attempt increases by one with each new target revision
                         and each retry.
                       format: int32
                       type: integer
@@ -4695,15 +4697,15 @@ spec:
                       format: int32
                       type: integer
                     blockedNodes:
-                      description: BlockedNodes names the first ten blocked nodes.
+                      description: BlockedNodes lists the first ten blocked nodes.
                       items:
-                        description: NodeProblem says what is wrong on a node.
+                        description: NodeProblem describes what is wrong on a node.
                         properties:
                           name:
                             description: Name is the node's name.
                             type: string
                           reason:
-                            description: Reason is the cause, for people.
+                            description: Reason is the human-readable cause.
                             type: string
                         required:
                         - name
@@ -4713,8 +4715,8 @@ spec:
                       x-kubernetes-list-type: atomic
                     canaryPassed:
                       description: |-
-                        CanaryPassed is whether this attempt's pod has stayed up on one node, so that others may move.
-                        It is absent once the target revision is stable.
+                        CanaryPassed is whether this attempt's pod has stayed healthy on one node, so that other nodes may
+                        move. It is absent once the target revision is stable.
                       type: boolean
                     desired:
                       description: Desired is how many nodes should run the daemon,
@@ -4727,16 +4729,16 @@ spec:
                       format: int32
                       type: integer
                     failedNodes:
-                      description: FailedNodes names the first ten failed nodes. They
+                      description: FailedNodes lists the first ten failed nodes. They
                         stay listed after a rollback.
                       items:
-                        description: NodeProblem says what is wrong on a node.
+                        description: NodeProblem describes what is wrong on a node.
                         properties:
                           name:
                             description: Name is the node's name.
                             type: string
                           reason:
-                            description: Reason is the cause, for people.
+                            description: Reason is the human-readable cause.
                             type: string
                         required:
                         - name
@@ -4746,15 +4748,14 @@ spec:
                       x-kubernetes-list-type: atomic
                     failedRevisions:
                       description: |-
-                        FailedRevisions are the last ten revisions that failed here. None is tried again without an
-                        entry in spec.retries, even if the spec leaves it and comes back to it.
+                        FailedRevisions are the last ten revisions that failed in this subset. None is retried without an
+                        entry in spec.retries, even if the spec changes to another revision and back.
                       items:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
                     message:
-                      description: Message is a sentence on what the subset waits
-                        for.
+                      description: Message describes what the subset is waiting for.
                       type: string
                     moving:
                       description: Moving is how many of them are between two revisions.
@@ -4769,13 +4770,13 @@ spec:
                       format: int32
                       type: integer
                     offlineBehind:
-                      description: OfflineBehind is how many of the offline ones have
-                        yet to move.
+                      description: OfflineBehind is how many of the offline ones still
+                        have to move.
                       format: int32
                       type: integer
                     offlineNodes:
-                      description: OfflineNodes names the first ten nodes that are
-                        offline and have yet to move.
+                      description: OfflineNodes lists the first ten nodes that are
+                        offline and still have to move.
                       items:
                         type: string
                       type: array
@@ -4786,7 +4787,7 @@ spec:
                         WaitingForRequest, Paused, Blocked, RollingBack, RolledBack, Failed or Invalid.
                       type: string
                     soakingSince:
-                      description: SoakingSince is when the current wave's soak began.
+                      description: SoakingSince is when the current wave's soak started.
                       format: date-time
                       type: string
                     stableRevision:
@@ -4795,24 +4796,24 @@ spec:
                       type: string
                     stableVersion:
                       description: |-
-                        StableVersion is its version for people: the template's label or annotation
+                        StableVersion is its human-readable version: the template's label or annotation
                         app.kubernetes.io/version, or else the tag of its first container's image.
                       type: string
                     startedAt:
-                      description: StartedAt is when this attempt began.
+                      description: StartedAt is when this attempt started.
                       format: date-time
                       type: string
                     targetRevision:
-                      description: TargetRevision is the revision that the spec asks
-                        for.
+                      description: TargetRevision is the revision that results from
+                        the spec.
                       type: string
                     targetVersion:
-                      description: TargetVersion is its version for people.
+                      description: TargetVersion is its human-readable version.
                       type: string
                     unprovenRevisions:
                       description: |-
-                        UnprovenRevisions are the last hundred revisions that the subset left before they were stable,
-                        or while they crashed on every node. "yurtadm rollout undo" skips them.
+                        UnprovenRevisions are the last hundred revisions that were replaced before they became stable, or
+                        while they crashed on every node. "yurtadm rollout undo" skips them.
                       items:
                         type: string
                       type: array

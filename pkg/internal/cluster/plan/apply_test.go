@@ -134,7 +134,7 @@ func TestDeadMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
 		f.machines[2].down = true
 		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.addMachine().ip.String(), ControlPlane: true})
 		_, err := f.apply(file, true)
-		require.ErrorContains(t, err, "etcd would lose its quorum if a new member failed")
+		require.ErrorContains(t, err, "etcd would lose quorum if a new member failed")
 
 		file.Hosts = slices.Delete(file.Hosts, 2, 3)
 		m, err := f.apply(file, true)

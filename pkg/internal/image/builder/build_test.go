@@ -112,7 +112,7 @@ func TestPathTraversalIsRejectedAndLeavesNoFiles(t *testing.T) {
 		"ADD absolute.tar /x":               "it is outside the target directory",
 		"ADD link.tar /x":                   `link.tar: the entry "out": it is a link to`,
 		"ADD device.tar /x":                 `device.tar: the entry "null": it is not a file`,
-		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is damaged: it is cut off",
+		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is damaged: it is truncated",
 	} {
 		inputs["Kubefile"] = "FROM scratch\n" + instruction
 		opts := inputs.Options(t)
@@ -157,7 +157,7 @@ func TestInvalidInstructionIsReportedWithItsLine(t *testing.T) {
 		"MANIFEST bad.yaml":                    "Kubefile:2: bad.yaml:1: this is not a Kubernetes object",
 		"APP x local://a":                      "Kubefile:2: x is not a chart, a set of manifests or a set of scripts",
 		"APP x local://bad.yaml":               "application x: application/apps/x/bad.yaml:1: this is not a Kubernetes object",
-		"CONTAINER example.com/a:1 a\nCONTAINER example.com/a:2 a\nDAEMON copy.yaml": "copy.yaml:8: example.com/a could mean",
+		"CONTAINER example.com/a:1 a\nCONTAINER example.com/a:2 a\nDAEMON copy.yaml": "copy.yaml:8: example.com/a is ambiguous",
 	} {
 		inputs["Kubefile"] = "FROM scratch\n" + lines
 		require.Contains(t, buildError(t, inputs.Options(t)), want)

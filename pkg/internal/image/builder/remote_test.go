@@ -109,7 +109,7 @@ func TestOnlyTheImagesOwnArchitecturesArePulled(t *testing.T) {
 	require.Contains(t, built.Image.Daemons[0].YAML, built.Image.Containers[0].PinnedName())
 
 	opts.Arches = []string{"arm64"}
-	require.Contains(t, buildError(t, opts), "/agent:1: the image has nothing for linux/arm64")
+	require.Contains(t, buildError(t, opts), "/agent:1: the image has no variant for linux/arm64")
 }
 
 func TestOneTagCannotHaveTwoDigests(t *testing.T) {
@@ -173,7 +173,7 @@ func TestBaseImageFromRegistryIsPinned(t *testing.T) {
 	require.Contains(t, lockFile(t, opts), base.Image.Root.Digest.String())
 
 	opts = files{"Kubefile": "FROM kubernetes:v1.22.15"}.Options(t)
-	require.Contains(t, buildError(t, opts), "Kubefile:1: kubernetes:v1.22.15 is no file, and is not in the local store")
+	require.Contains(t, buildError(t, opts), "Kubefile:1: kubernetes:v1.22.15 is not a file, and is not in the local store")
 }
 
 func TestDownloadMustBePinnedAndMatchChecksum(t *testing.T) {
