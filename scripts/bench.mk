@@ -3,7 +3,7 @@
 # As in: make bench-rollout NODES=500,2000 BENCH_FLAGS='-pod-start 2s'
 NODES ?= 500,5000
 
-# PART is init, join or bytes. init/delay is only the init from 100 ms away.
+# PART is init, join or bytes. init/delay measures only init with 100 ms of latency.
 bench: root packages images
 	$(E2E) -timeout 3h -run '^TestSpeed$$/$(PART)' $(BENCH_FLAGS)
 

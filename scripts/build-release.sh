@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds yurtadm and the demo images of the released commit, and prints the folder that holds their bin
-# and dist. The result is cached outside the checkout.
+# Builds yurtadm and the demo images of the released commit, and prints the directory that contains
+# their bin and dist. The result is cached outside the checkout.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,7 +9,7 @@ out=${YURTADM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/yurtadm}/released/$commit
 
 if [[ ! -d $out ]]; then
   git cat-file -e "$commit^{commit}" 2>/dev/null ||
-    { echo "this checkout lacks the released commit $commit: run git fetch --unshallow" >&2 && exit 1; }
+    { echo "the released commit $commit is missing from this checkout: run git fetch --unshallow" >&2 && exit 1; }
   mkdir -p "$(dirname "$out")"
   tmp=$(mktemp -d "$out.XXXXXX")
   trap 'rm -rf "$tmp"' EXIT

@@ -8,7 +8,7 @@ lab() { bin/lab --name demo "$@"; }
 
 case ${1:-up} in
   shell)
-    # The lab has no route out and none in, so its operator's side is a network namespace.
+    # The lab is isolated from other networks, so the shell runs in the operator's network namespace.
     PATH=$PWD/bin:$(scripts/build-upstream.sh kubernetes-1.36):$PATH KUBECONFIG=$YURTADM_HOME/clusters/demo/kubeconfig \
       lab run "${SHELL:-bash}"
     exit

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints a folder that holds Debian packages and their dependencies, unpacked and not installed.
+# Prints a directory that contains Debian packages and their dependencies, unpacked and not installed.
 #
 #   fetch-debian.sh ARCH PACKAGE[,PACKAGE]...
 #

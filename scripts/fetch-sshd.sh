@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Prints a folder that holds sshd, sftp-server, sudo and tcsh for the SSH tests. They are unpacked and
-# not installed, since installing would start a server on this machine.
+# Prints a directory that contains sshd, sftp-server, sudo and tcsh for the SSH tests. They are unpacked and not
+# installed, because installing would start a server on this machine.
 set -euo pipefail
 
 out=${YURTADM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/yurtadm}/debian/sshd-sftp-$(dpkg-query -W -f '${Version}' openssh-client | tr : _)
@@ -13,7 +13,7 @@ if [[ ! -d $out ]]; then
   download() { apt-get -qq -o APT::Sandbox::User=root download openssh-server openssh-sftp-server libwrap0 sudo tcsh >&2; }
   download || { apt-get -qq update >&2 && download; }
   for deb in *.deb; do dpkg-deb --extract "$deb" root; done
-  # The tests lay only /usr over the machine's.
+  # The tests overlay only /usr on the machine's file system.
   [[ ! -f root/bin/tcsh ]] || cp --remove-destination root/bin/tcsh root/usr/bin/
   mv -T root "$out"
 fi

@@ -1,4 +1,4 @@
-# Every rule here always runs: Go and the image builder know by content what is up to date.
+# Every rule here always runs: Go and the image builder have their own content-based caches.
 ARCHES ?= amd64
 
 STAGE = ARCHES='$(ARCHES)' VERSION='$(VERSION)' scripts/stage-parts.sh
@@ -17,7 +17,7 @@ dist/edge-v1.36.tar: dist/parts/base.tar
 	@$(STAGE) kubernetes-1.36 etcd-3.6 coredns
 	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.36
 
-# Not among `images`, as it takes ten more minutes of compiling.
+# Not part of `images`, because it takes ten more minutes of compiling.
 dist/edge-v1.37.tar: dist/edge-v1.36.tar
 	@$(STAGE) kubernetes-1.37 etcd-3.7
 	@$(BUILD_IMAGE) --locked cluster-images/edge-v1.37

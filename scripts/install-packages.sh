@@ -24,6 +24,6 @@ done
 sudo=()
 ((EUID == 0)) || sudo=(sudo)
 echo "installing ${missing[*]}" >&2
-# A third party's list that fails must not keep Debian's own packages away.
+# A failing third-party repository must not prevent installing Debian's own packages.
 "${sudo[@]}" apt-get -qq update || true
 "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,4 +1,4 @@
-# Goes before any command that boots lab hosts. Under cgroup v2, systemd gives a login session too few
+# A prefix for any command that boots lab hosts. Under cgroup v2, systemd gives a login session too few
 # controllers for a kubelet, so the command gets a cgroup of its own with all of them.
 IN_LAB_SCOPE := $(shell test -e /sys/fs/cgroup/cgroup.controllers -a -d /run/systemd/system && \
 	echo systemd-run --quiet --scope -p Delegate=yes)

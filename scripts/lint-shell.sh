@@ -16,7 +16,7 @@ status=0
 shellcheck "${programs[@]}" || status=1
 # Hosts run these with sh.
 shellcheck --shell=sh "${fragments[@]}" || status=1
-# These share variables, and wipe.go joins them before they run.
+# These share variables, and wipe.go concatenates them before they run.
 {
   echo '. pkg/internal/wipe/places.sh'
   for file in pkg/internal/wipe/*.sh; do [[ $file == */places.sh ]] || echo ". $file"; done

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Fills a folder with Debian's nft and the libraries it loads, laid out as a container's root.
+# Copies Debian's nft and its libraries to a directory, as a container's root file system.
 #
-#   pack-nft.sh ARCH FOLDER
+#   pack-nft.sh ARCH DIR
 set -euo pipefail
 shopt -s inherit_errexit
 
@@ -9,28 +9,28 @@ debian=$("$(dirname "$0")/fetch-debian.sh" "$1" nftables,netbase)
 rm -rf "$2" && mkdir -p "$2"
 root=$(realpath "$2")
 
-locate() {
+find_library() {
   local path
   for path in "$debian"/{usr/,}lib/*-linux-gnu/"$1"; do
     [[ ! -e $path ]] || { echo "$path" && return; }
   done
-  echo "pack-nft.sh: Debian's packages lack $1" >&2 && return 1
+  echo "pack-nft.sh: $1 not found in Debian's packages" >&2 && return 1
 }
 
-# take FILE PLACE: copies a program or library, and every library that it needs.
-take() {
+# copy_with_libraries FILE DESTINATION: copies a program or library, and every library that it needs.
+copy_with_libraries() {
   local needed library path
   [[ ! -e $root/$2 ]] || return 0
   install -D -m 755 "$1" "$root/$2"
   needed=$(readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p')
   for library in $needed; do
-    path=$(locate "$library")
-    take "$path" "lib/$library"
+    path=$(find_library "$library")
+    copy_with_libraries "$path" "lib/$library"
   done
 }
 
 export LC_ALL=C
-take "$debian/usr/sbin/nft" usr/sbin/nft
+copy_with_libraries "$debian/usr/sbin/nft" usr/sbin/nft
 loader=$(readelf --program-headers "$debian/usr/sbin/nft" | sed -n 's/.*interpreter: \/\(.*\)\]/\1/p')
 if [[ ! -e $root/$loader ]]; then
   mkdir -p "$root/$(dirname "$loader")"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Gives this machine's kernel, until its next boot, what lab hosts need and cannot get for themselves.
+# Loads the kernel modules and raises the limit that lab hosts need but cannot set up themselves. The changes
+# last until the next boot.
 set -euo pipefail
 
 if ((EUID != 0)); then
@@ -8,7 +9,7 @@ if ((EUID != 0)); then
   exit 1
 fi
 
-# They may be built in. If one is really missing, preflight names it.
+# They may be built in. If one is really missing, preflight reports it.
 modprobe -qa overlay br_netfilter vxlan nf_tables nf_conntrack sch_tbf nft_numgen 2>/dev/null || true
 
 instances=/proc/sys/fs/inotify/max_user_instances

@@ -2,7 +2,7 @@
 
 PLATFORMS ?= $(foreach os,linux darwin windows,$(os)/amd64 $(os)/arm64)
 
-# The Go that compiles our own programs for a release. govulncheck must find nothing in its library.
+# The Go version that compiles our own programs for a release. govulncheck must find nothing in its standard library.
 release release-programs: export RELEASE_GO ?= go1.27.3
 
 # As in: make release VERSION=v0.1.0

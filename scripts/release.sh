@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 
 export VERSION=$1 CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 shift
-[[ $VERSION =~ ^v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$ ]] || { echo "give a version, as in: make release VERSION=v0.1.0" >&2 && exit 2; }
-# Packages hold this date and not today's, so two builds are the same.
+[[ $VERSION =~ ^v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$ ]] || { echo "a version is required, for example: make release VERSION=v0.1.0" >&2 && exit 2; }
+# Packages use the commit's date instead of today's, so that builds are reproducible.
 SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)
 export SOURCE_DATE_EPOCH
 

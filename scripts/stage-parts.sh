@@ -3,19 +3,19 @@
 #
 #   [ARCHES="amd64 arm64"] [VERSION=v1.2.3] [RELEASE_GO=go1.N.N] stage-parts.sh PART...
 #
-# A PART is a folder of cluster-images/upstream, nft, yurtadm (our own programs) or hello-VERSION.
+# A PART is a directory in cluster-images/upstream, nft, yurtadm (our own programs) or hello-VERSION.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0 GOFLAGS='-trimpath -buildvcs=false'
 # The compiler spends much of a cold build collecting garbage.
 export GOGC=300
 
-# compile FOLDER SETTING PACKAGE...: Go leaves a program alone that is up to date.
+# compile DIR SETTING PACKAGE...: Go does not rebuild a program that is up to date.
 compile() {
   GOTOOLCHAIN=${RELEASE_GO:-${GOTOOLCHAIN:-}} GOOS=linux GOARCH=$arch go build -ldflags "-s -w ${2:+-X $2}" -o "$1/" "${@:3}"
 }
 
-# upstream PART FOLDER
+# upstream PART DIR
 upstream() (
   if [[ $1 == runc && $arch != "$(go env GOHOSTARCH)" ]]; then
     # runc is the one part with C in it.
@@ -26,7 +26,7 @@ upstream() (
   fi
   from=$(scripts/build-upstream.sh "$1" "$arch")
   rm -rf "$2"
-  # Hard links cost nothing, but do not reach across file systems.
+  # Hard links use no space, but do not work across file systems.
   cp -al "$from" "$2" 2>/dev/null || { rm -rf "$2" && cp -a "$from" "$2"; }
 )
 

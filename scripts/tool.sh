@@ -3,8 +3,8 @@
 #
 #   tool.sh NAME
 #
-# With micromamba it takes conda-forge's build, which saves minutes; otherwise it compiles the
-# makers' Go module.
+# With micromamba it installs conda-forge's build, which saves minutes; otherwise it compiles the
+# upstream Go module.
 set -euo pipefail
 
 name=$1 conda='' deb=''
@@ -17,7 +17,7 @@ case $name in
   helm) version=4.2.0 package=helm.sh/helm/v4/cmd/helm conda=kubernetes-helm ;;
   kwok) version=0.8.0 package=sigs.k8s.io/kwok/cmd/kwok ;;
   nfpm) version=2.45.2 package=github.com/goreleaser/nfpm/v2/cmd/nfpm ;;
-  *) echo "tool.sh: no tool is called $name" >&2 && exit 2 ;;
+  *) echo "tool.sh: unknown tool $name" >&2 && exit 2 ;;
 esac
 
 dir=${YURTADM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/yurtadm}/tools/$name-$version

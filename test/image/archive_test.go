@@ -19,16 +19,16 @@ import (
 // archive reads a cluster image with tar and an OCI library, and with none of yurtadm's code.
 type archive struct {
 	t       *testing.T
-	folder  layout.Path
+	dir     layout.Path
 	root    v1.ImageIndex
 	entries []v1.Descriptor
 }
 
 // unpack stops the test on any error, as do the archive's methods.
 func unpack(t *testing.T, path string) archive {
-	a := archive{t: t, folder: layout.Path(t.TempDir())}
-	require.NoError(t, exec.Command("tar", "-C", string(a.folder), "-xf", path).Run())
-	top, err := a.folder.ImageIndex()
+	a := archive{t: t, dir: layout.Path(t.TempDir())}
+	require.NoError(t, exec.Command("tar", "-C", string(a.dir), "-xf", path).Run())
+	top, err := a.dir.ImageIndex()
 	require.NoError(t, err)
 	a.root, err = top.ImageIndex(a.list(top)[0].Digest)
 	require.NoError(t, err)
@@ -80,22 +80,22 @@ func (a archive) layers(container v1.ImageIndex, arch string) []v1.Descriptor {
 			return manifest.Layers
 		}
 	}
-	require.FailNow(a.t, "a container lacks "+arch)
+	require.FailNow(a.t, "a container has no image for "+arch)
 	return nil
 }
 
-// decompress writes a blob's plain bytes to an executable file, and returns their number.
+// decompress writes a blob's uncompressed content to an executable file, and returns its size.
 func (a archive) decompress(blob v1.Descriptor, to string) int64 {
-	packed, err := a.folder.Blob(blob.Digest)
+	compressed, err := a.dir.Blob(blob.Digest)
 	require.NoError(a.t, err)
-	defer packed.Close()
-	plain, err := zstd.NewReader(packed)
+	defer compressed.Close()
+	uncompressed, err := zstd.NewReader(compressed)
 	require.NoError(a.t, err)
-	defer plain.Close()
+	defer uncompressed.Close()
 	require.NoError(a.t, os.MkdirAll(filepath.Dir(to), 0o755))
 	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
 	require.NoError(a.t, err)
-	size, err := io.Copy(out, plain)
+	size, err := io.Copy(out, uncompressed)
 	require.NoError(a.t, err)
 	require.NoError(a.t, out.Close())
 	return size

@@ -20,16 +20,16 @@ import (
 )
 
 func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
-	usual, err := os.Stat(inCheckout(t, "dist/edge-v1.36.tar"))
+	usual, err := os.Stat(repositoryPath(t, "dist/edge-v1.36.tar"))
 	require.NoError(t, err)
 	r, u := startRegistry(t, false), newUser(t)
-	size := 10 * usual.Size() / int64(len(u.inspect(inCheckout(t, "dist/edge-v1.36.tar")).Architectures))
+	size := 10 * usual.Size() / int64(len(u.inspect(repositoryPath(t, "dist/edge-v1.36.tar")).Architectures))
 	u.write("big/Kubefile", "FROM scratch\nCOPY file-* /opt/\nCONTAINER example.com/big:1 layer")
-	noise := rand.NewChaCha8([32]byte{})
+	random := rand.NewChaCha8([32]byte{})
 	for _, name := range []string{"file-1", "file-2", "layer"} {
 		file, err := os.Create(u.path("big/" + name))
 		require.NoError(t, err)
-		_, err = io.CopyN(file, noise, size/3)
+		_, err = io.CopyN(file, random, size/3)
 		require.NoError(t, err)
 		require.NoError(t, file.Close())
 	}
@@ -38,20 +38,20 @@ func TestFullAnImageTenTimesTheUsualSizeTakesUnder200MiB(t *testing.T) {
 		{"build", "big", "-o", "big.tar"}, {"verify", "big.tar"}, {"push", "big.tar", ref}, {"pull", ref}, {"save", ref, "-o", "big.tar"},
 	} {
 		u.image(args...)
-		t.Logf("%s of %d MiB: %d MiB", args[0], size>>20, u.peak>>20)
-		require.Less(t, u.peak, int64(200<<20), args[0])
+		t.Logf("%s of %d MiB: %d MiB", args[0], size>>20, u.peakMemory>>20)
+		require.Less(t, u.peakMemory, int64(200<<20), args[0])
 	}
 }
 
 func TestFullKubernetes137HasItsOwnVersions(t *testing.T) {
 	requirePinned(t, "dist/edge-v1.37.tar", "kubernetes-1.37", "etcd-3.7", "cni-plugins-1.9")
-	require.Contains(t, newUser(t).changes(inCheckout(t, "dist/edge-v1.36.tar"), inCheckout(t, "dist/edge-v1.37.tar")), "daemon kube-proxy")
+	require.Contains(t, newUser(t).changes(repositoryPath(t, "dist/edge-v1.36.tar"), repositoryPath(t, "dist/edge-v1.37.tar")), "daemon kube-proxy")
 }
 
-func TestFullEveryArm64ProgramIsOneAndRuns(t *testing.T) {
+func TestFullEveryArm64ProgramHasThatArchitectureAndRuns(t *testing.T) {
 	seen := map[string]bool{}
 	for _, image := range []string{"edge-v1.36", "demo-v1", "demo-v2", "edge-v1.37"} {
-		a := unpack(t, inCheckout(t, "dist/"+image+".tar"))
+		a := unpack(t, repositoryPath(t, "dist/"+image+".tar"))
 		require.NotEmpty(t, a.files("arm64"), "%s was built without arm64", image)
 		for _, file := range a.files("arm64") {
 			if !seen[file.Blob.Digest.Hex] {
@@ -65,9 +65,9 @@ func TestFullEveryArm64ProgramIsOneAndRuns(t *testing.T) {
 			for _, layer := range a.layers(container, "arm64") {
 				if !seen[layer.Digest.Hex] {
 					seen[layer.Digest.Hex] = true
-					root, packed := t.TempDir(), filepath.Join(t.TempDir(), "layer.tar")
-					a.decompress(layer, packed)
-					require.NoError(t, exec.Command("tar", "-C", root, "-xf", packed).Run())
+					root, layerTar := t.TempDir(), filepath.Join(t.TempDir(), "layer.tar")
+					a.decompress(layer, layerTar)
+					require.NoError(t, exec.Command("tar", "-C", root, "-xf", layerTar).Run())
 					runAll(t, root)
 				}
 			}
@@ -75,7 +75,7 @@ func TestFullEveryArm64ProgramIsOneAndRuns(t *testing.T) {
 	}
 }
 
-// runAll checks the header of every executable file under root, and runs those that are no library.
+// runAll checks the header of every executable file under root, and runs those that are not libraries.
 func runAll(t *testing.T, root string) {
 	require.NoError(t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || info.IsDir() || info.Mode()&0o100 == 0 {
@@ -95,7 +95,7 @@ func runAll(t *testing.T, root string) {
 }
 
 func emulate(t *testing.T, root, path string) {
-	args, says := []string{"--version"}, `\d+\.\d+\.\d+`
+	args, wantOutput := []string{"--version"}, `\d+\.\d+\.\d+`
 	switch name := filepath.Base(path); {
 	case name == "kubeadm" || name == "etcdutl":
 		args = []string{"version"}
@@ -104,9 +104,9 @@ func emulate(t *testing.T, root, path string) {
 	case name == "containerd-shim-runc-v2":
 		args = []string{"-v"}
 	case strings.HasPrefix(name, "yurt-") || strings.HasPrefix(name, "konnectivity-"):
-		args, says = []string{"--help"}, "Usage"
-	case name == "nft": // it opens netfilter's socket first of all, and qemu-user has none
-		says = "nftables v|Unable to initialize Netlink socket"
+		args, wantOutput = []string{"--help"}, "Usage"
+	case name == "nft": // it first opens a netfilter socket, which qemu-user does not support
+		wantOutput = "nftables v|Unable to initialize Netlink socket"
 	case name == "pause" || name == "hello":
 		emulateDaemon(t, path)
 		return
@@ -115,10 +115,10 @@ func emulate(t *testing.T, root, path string) {
 	if filepath.Base(path) != "nft" {
 		require.NoError(t, err, "%s", out)
 	}
-	require.Regexp(t, says, string(out))
+	require.Regexp(t, wantOutput, string(out))
 }
 
-// emulateDaemon starts a program that has no flags, in a network of its own, and requires a clean stop.
+// emulateDaemon starts a program that has no flags, in its own network namespace, and requires a clean exit.
 func emulateDaemon(t *testing.T, path string) {
 	require.Eventually(t, func() bool {
 		var log bytes.Buffer
@@ -128,7 +128,7 @@ func emulateDaemon(t *testing.T, path string) {
 			t.Log(err)
 			return false
 		}
-		// Nothing shows when it has begun to catch the signal, so an early one means another try.
+		// There is no way to know when its signal handler is installed, so retry if the signal was too early.
 		time.Sleep(2 * time.Second)
 		_ = cmd.Process.Signal(syscall.SIGTERM)
 		err := cmd.Wait()

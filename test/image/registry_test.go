@@ -33,7 +33,7 @@ type registry struct {
 	stop func()
 }
 
-// startRegistry starts a registry. A private one has TLS, and lets only logIn's user in.
+// startRegistry starts a registry. A private one has TLS, and accepts only logIn's user.
 func startRegistry(t *testing.T, private bool) *registry {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -77,29 +77,29 @@ func (u *user) logIn(r *registry) {
 }
 
 func tool(t *testing.T, name string) string {
-	cmd := exec.Command(inCheckout(t, "scripts/tool.sh"), name)
+	cmd := exec.Command(repositoryPath(t, "scripts/tool.sh"), name)
 	cmd.Stderr = os.Stderr
 	path, err := cmd.Output()
 	require.NoError(t, err)
 	return strings.TrimSpace(string(path))
 }
 
-func TestASignedImageCrossesAPrivateRegistryAndCosignAgrees(t *testing.T) {
+func TestASignedImageIsPushedToAPrivateRegistryAndVerifiedByCosign(t *testing.T) {
 	cosign, r, author := tool(t, "cosign"), startRegistry(t, true), newUser(t)
 	ref := r.host + "/shops/site:v1"
-	author.write("site/Kubefile", "FROM "+inCheckout(t, "dist/demo-v2.tar")+"\nAPP shop local://chart\nLAUNCH shop")
+	author.write("site/Kubefile", "FROM "+repositoryPath(t, "dist/demo-v2.tar")+"\nAPP shop local://chart\nLAUNCH shop")
 	author.write("site/chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
 	author.write("site/chart/templates/pod.yaml", "{apiVersion: v1, kind: Pod, spec: {containers: [{image: 'yurtadm.local/hello:2'}]}}")
 	author.image("build", "site", "-o", "site.tar")
 	author.run(cosign, "generate-key-pair")
 	author.image("sign", "site.tar", "--key", "cosign.key")
 
-	require.Contains(t, author.refused("push", "site.tar", ref), "--registry-ca")
-	require.Contains(t, author.refused("push", "site.tar", ref, "--registry-ca", r.ca), "docker login "+r.host)
+	require.Contains(t, author.imageError("push", "site.tar", ref), "--registry-ca")
+	require.Contains(t, author.imageError("push", "site.tar", ref, "--registry-ca", r.ca), "docker login "+r.host)
 	author.logIn(r)
 	author.image("push", "site.tar", ref, "--registry-ca", r.ca)
 	digest := author.inspect("site.tar").Digest
-	// With a key and no transparency log, cosign talks to the registry alone.
+	// With a key and no transparency log, cosign contacts only the registry.
 	verify := []string{"verify", "--insecure-ignore-tlog", "--registry-cacert", r.ca, ref, "--key"}
 	require.Contains(t, author.run(cosign, append(verify, "cosign.pub")...), digest)
 
@@ -107,7 +107,7 @@ func TestASignedImageCrossesAPrivateRegistryAndCosignAgrees(t *testing.T) {
 	operator.logIn(r)
 	operator.env = append(operator.env, "YURTADM_REGISTRY_CA="+r.ca)
 	operator.image("keygen", "mine")
-	require.Contains(t, operator.refused("pull", ref, "--key", "mine.pub"), "no signature of the image matches")
+	require.Contains(t, operator.imageError("pull", ref, "--key", "mine.pub"), "no signature of the image matches")
 	_, _, err := operator.try(cosign, append(verify, "mine.pub")...)
 	require.Error(t, err)
 
@@ -115,16 +115,16 @@ func TestASignedImageCrossesAPrivateRegistryAndCosignAgrees(t *testing.T) {
 	operator.image("save", ref, "-o", "stick.tar")
 	require.Contains(t, operator.image("verify", "stick.tar", "--key", author.path("cosign.pub")), digest)
 
-	// The other way round: cosign signs, with a key that yurtadm made.
+	// The other way round: cosign signs, with a key that yurtadm generated.
 	operator.run(cosign, "sign", "--key", "mine.key", "--use-signing-config=false", "--new-bundle-format=false", "--tlog-upload=false",
 		"--registry-cacert", r.ca, ref+"@"+digest)
 	operator.image("pull", ref, "--key", "mine.pub")
 }
 
-// The compiled programs stand in for the official ones, served the way that those are.
+// The compiled programs replace the official ones, and are served in the same layout.
 func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	r, u := startRegistry(t, false), newUser(t)
-	compiled := inCheckout(t, "dist/edge-v1.36.tar")
+	compiled := repositoryPath(t, "dist/edge-v1.36.tar")
 	archive := unpack(t, compiled)
 	for ref, index := range archive.containers() {
 		if repository, official := strings.CutPrefix(ref, "registry.k8s.io/"); official {
@@ -141,13 +141,13 @@ func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	server := httptest.NewServer(downloads)
 	defer server.Close()
 
-	require.NoError(t, os.CopyFS(u.path("edge"), os.DirFS(inCheckout(t, "cluster-images/edge-v1.36"))))
+	require.NoError(t, os.CopyFS(u.path("edge"), os.DirFS(repositoryPath(t, "cluster-images/edge-v1.36"))))
 	flags := []string{
-		"edge", "-f", "edge/Kubefile.official", "--build-arg", "BASE=" + inCheckout(t, "dist/parts/base.tar"),
-		"--build-arg", "DOWNLOADS=" + server.URL, "--build-arg", "REGISTRY=" + r.host, "--build-context", "parts=" + inCheckout(t, "dist/parts"),
+		"edge", "-f", "edge/Kubefile.official", "--build-arg", "BASE=" + repositoryPath(t, "dist/parts/base.tar"),
+		"--build-arg", "DOWNLOADS=" + server.URL, "--build-arg", "REGISTRY=" + r.host, "--build-context", "parts=" + repositoryPath(t, "dist/parts"),
 	}
 	build := append([]string{"build", "--locked", "-o", "official.tar"}, flags...)
-	require.Regexp(t, `Kubefile.official:\d+: http://.*/kubelet is not pinned`, u.refused(build...))
+	require.Regexp(t, `Kubefile.official:\d+: http://.*/kubelet is not pinned`, u.imageError(build...))
 	u.image(append([]string{"lock"}, flags...)...)
 	server.Close()
 	r.stop()

@@ -16,21 +16,21 @@ func TestTheDemoImagesDifferInOneDaemonAndTheCNIPlugins(t *testing.T) {
 	u := newUser(t)
 	require.Equal(t,
 		[]string{"container yurtadm.local/cni-plugins", "container yurtadm.local/hello", "daemon cni", "daemon hello", "settings labels"},
-		u.changes(inCheckout(t, "dist/demo-v1.tar"), inCheckout(t, "dist/demo-v2.tar")))
+		u.changes(repositoryPath(t, "dist/demo-v1.tar"), repositoryPath(t, "dist/demo-v2.tar")))
 	require.Equal(t,
 		[]string{"container yurtadm.local/hello", "daemon hello", "settings labels"},
-		u.changes(inCheckout(t, "dist/edge-v1.36.tar"), inCheckout(t, "dist/demo-v2.tar")))
+		u.changes(repositoryPath(t, "dist/edge-v1.36.tar"), repositoryPath(t, "dist/demo-v2.tar")))
 }
 
 func TestAColdCacheGivesTheSameDigest(t *testing.T) {
 	u := newUser(t)
-	u.image("build", "--locked", inCheckout(t, "cluster-images/demo"), "--build-context", "parts="+inCheckout(t, "dist/parts"), "-o", "again.tar")
-	require.Equal(t, u.inspect(inCheckout(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
+	u.image("build", "--locked", repositoryPath(t, "cluster-images/demo"), "--build-context", "parts="+repositoryPath(t, "dist/parts"), "-o", "again.tar")
+	require.Equal(t, u.inspect(repositoryPath(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
 }
 
-// requirePinned compares the versions that Kubefiles spell out with the modules that were compiled.
+// requirePinned compares the versions in the Kubefiles with the modules that were compiled.
 func requirePinned(t *testing.T, image, kubernetes, etcd, cni string) {
-	inv := newUser(t).inspect(inCheckout(t, image))
+	inv := newUser(t).inspect(repositoryPath(t, image))
 	pins := map[string][2]string{
 		"registry.k8s.io/kube-apiserver":  {kubernetes, "k8s.io/kubernetes"},
 		"/usr/local/bin/kubelet":          {kubernetes, "k8s.io/kubernetes"},
@@ -42,7 +42,7 @@ func requirePinned(t *testing.T, image, kubernetes, etcd, cni string) {
 		at := slices.IndexFunc(inv.Components, func(c component) bool { return c.Name == name })
 		require.GreaterOrEqual(t, at, 0, name)
 		version := "v" + strings.TrimSuffix(strings.TrimPrefix(inv.Components[at].Version, "v"), "-0")
-		module, err := os.ReadFile(inCheckout(t, "cluster-images/upstream/"+pin[0]+"/go.mod"))
+		module, err := os.ReadFile(repositoryPath(t, "cluster-images/upstream/"+pin[0]+"/go.mod"))
 		require.NoError(t, err)
 		require.Regexp(t, pin[1]+" "+version+`\s`, string(module), name)
 		if pin[0] == kubernetes {
@@ -57,7 +57,7 @@ func TestTagsStateTheVersionsThatWereCompiled(t *testing.T) {
 }
 
 func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
-	a := unpack(t, inCheckout(t, "dist/edge-v1.36.tar"))
+	a := unpack(t, repositoryPath(t, "dist/edge-v1.36.tar"))
 	blobs := map[v1.Hash]v1.Descriptor{}
 	for _, file := range a.files("amd64") {
 		if file.Role != "control-plane" {
@@ -72,10 +72,10 @@ func TestAnEdgeNodeNeedsAtMost35PercentOfTheUnpackedBytes(t *testing.T) {
 			}
 		}
 	}
-	var packed, plain int64
+	var compressed, uncompressed int64
 	for _, blob := range blobs {
-		packed, plain = packed+blob.Size, plain+a.decompress(blob, os.DevNull)
+		compressed, uncompressed = compressed+blob.Size, uncompressed+a.decompress(blob, os.DevNull)
 	}
-	t.Logf("%.1f MiB for %.1f MiB: %.1f%%", float64(packed)/(1<<20), float64(plain)/(1<<20), 100*float64(packed)/float64(plain))
-	require.LessOrEqual(t, 100*packed, 35*plain)
+	t.Logf("%.1f MiB for %.1f MiB: %.1f%%", float64(compressed)/(1<<20), float64(uncompressed)/(1<<20), 100*float64(compressed)/float64(uncompressed))
+	require.LessOrEqual(t, 100*compressed, 35*uncompressed)
 }

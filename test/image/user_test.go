@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// inCheckout returns the absolute path of a file of the project, which must exist.
-func inCheckout(t *testing.T, name string) string {
+// repositoryPath returns the absolute path of a file of the project, which must exist.
+func repositoryPath(t *testing.T, name string) string {
 	path, err := filepath.Abs(filepath.Join("../..", name))
 	require.NoError(t, err)
 	_, err = os.Stat(path)
@@ -24,13 +24,13 @@ func inCheckout(t *testing.T, name string) string {
 	return path
 }
 
-// user works in an empty home folder.
+// user runs commands in an empty home directory.
 type user struct {
 	t    *testing.T
 	home string
 	env  []string
-	// peak is the most memory, in bytes, that the last command held.
-	peak int64
+	// peakMemory is the peak memory use of the last command, in bytes.
+	peakMemory int64
 }
 
 func newUser(t *testing.T) *user {
@@ -50,7 +50,7 @@ func (u *user) try(program string, args ...string) (stdout, stderr string, err e
 	cmd := exec.CommandContext(u.t.Context(), program, args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = u.home, u.env, &out, &log
 	if err = cmd.Run(); cmd.ProcessState != nil {
-		u.peak = cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
+		u.peakMemory = cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
 	}
 	return out.String(), log.String(), err
 }
@@ -65,13 +65,13 @@ func (u *user) run(program string, args ...string) string {
 // image runs `yurtadm image`.
 func (u *user) image(args ...string) string {
 	u.t.Helper()
-	return u.run(inCheckout(u.t, "bin/yurtadm"), append([]string{"image"}, args...)...)
+	return u.run(repositoryPath(u.t, "bin/yurtadm"), append([]string{"image"}, args...)...)
 }
 
-// refused returns the error of a `yurtadm image` that must fail.
-func (u *user) refused(args ...string) string {
+// imageError returns the error of a `yurtadm image` that must fail.
+func (u *user) imageError(args ...string) string {
 	u.t.Helper()
-	out, log, err := u.try(inCheckout(u.t, "bin/yurtadm"), append([]string{"image"}, args...)...)
+	out, log, err := u.try(repositoryPath(u.t, "bin/yurtadm"), append([]string{"image"}, args...)...)
 	require.Error(u.t, err, out)
 	return log
 }

@@ -33,35 +33,35 @@ type Request struct {
 	Code            int
 }
 
-// IsWrite says whether the call tried to change something, even if it changed nothing.
+// IsWrite reports whether the call tried to change something, even if it changed nothing.
 func (r Request) IsWrite() bool {
 	return !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
 }
 
-// Audit reads the API server's own record of calls: all writes, and the daemon controller's reads.
-// Writes to Leases, which are heartbeats, are left out.
+// Audit reads the API server's audit log: all writes, and the daemon controller's reads. Writes to Leases are
+// excluded, because they are heartbeats.
 type Audit struct {
 	cluster *Cluster
 	offset  int64
 }
 
-// Audit starts a reader at the present.
+// Audit returns a reader that starts at the current end of the log.
 func (c *Cluster) Audit() (*Audit, error) {
 	log, err := os.Open(filepath.Join(c.Dir, auditLog))
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	offset, err := endOfWholeLines(log)
+	offset, err := endOfLastLine(log)
 	if err != nil {
 		return nil, err
 	}
 	return &Audit{cluster: c, offset: offset}, nil
 }
 
-// endOfWholeLines returns the offset after the last newline. The file's size will not do: it grows
-// page by page during a write, so it can lie within a line.
-func endOfWholeLines(log *os.File) (int64, error) {
+// endOfLastLine returns the offset after the last newline. The file's size is not usable: it grows page by
+// page during a write, so it can be in the middle of a line.
+func endOfLastLine(log *os.File) (int64, error) {
 	end, err := log.Seek(0, io.SeekEnd)
 	if err != nil {
 		return 0, err
@@ -74,7 +74,7 @@ func endOfWholeLines(log *os.File) (int64, error) {
 	return 0, nil
 }
 
-// Next returns the calls that have been answered since it last returned.
+// Next returns the requests that have completed since the previous call.
 func (a *Audit) Next() ([]Request, error) {
 	log, err := os.Open(filepath.Join(a.cluster.Dir, auditLog))
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-func TestThePromisesHoldWhileEverythingChangesAtRandom(t *testing.T) {
+func TestTheInvariantsHoldWhileEverythingChangesAtRandom(t *testing.T) {
 	t.Parallel()
 	for stream, c := range []struct {
 		name     string
@@ -25,32 +25,32 @@ func TestThePromisesHoldWhileEverythingChangesAtRandom(t *testing.T) {
 		{"overlap", v1alpha1.Strategy{MaxSurge: count(2)}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s := newSite(t, "random-"+c.name)
+			s := newScenario(t, "random-"+c.name)
 			random := rand.New(rand.NewPCG(*seed, uint64(stream+1)))
 			pools := []string{"a", "b"}
 			present := slices.Concat(s.join(6, "a"), s.join(6, "b"))
-			d := s.running(c.strategy, v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b"})
+			d := s.createRunningDaemon(c.strategy, v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b"})
 
-			var dark []string
-			for end := time.Now().Add(*chaos); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) {
+			var disconnected []string
+			for end := time.Now().Add(*chaosDuration); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) {
 				node, subset := present[random.IntN(len(present))], random.IntN(len(pools))
 				image := []string{v1, v2, v3, v2, v3, "agent:missing"}[random.IntN(6)]
 				switch random.IntN(10) {
 				case 0:
-					present = append(present, s.add(1, pools[subset])...)
+					present = append(present, s.addNodes(1, pools[subset])...)
 				case 1:
 					if len(present) > 10 {
-						s.must(cluster.Leave(t.Context(), node))
+						s.must(cluster.DeleteNodes(t.Context(), node))
 						present = slices.DeleteFunc(present, func(name string) bool { return name == node })
-						dark = slices.DeleteFunc(dark, func(name string) bool { return name == node })
+						disconnected = slices.DeleteFunc(disconnected, func(name string) bool { return name == node })
 					}
 				case 2:
-					s.must(cluster.Darken(t.Context(), node))
-					dark = append(dark, node)
+					s.must(cluster.Disconnect(t.Context(), node))
+					disconnected = append(disconnected, node)
 				case 3:
-					if len(dark) > 0 {
-						s.must(cluster.Return(t.Context(), dark[0]))
-						dark = dark[1:]
+					if len(disconnected) > 0 {
+						s.must(cluster.Reconnect(t.Context(), disconnected[0]))
+						disconnected = disconnected[1:]
 					}
 				case 4, 5:
 					s.must(cluster.MoveToPool(t.Context(), pools[subset], node))
@@ -61,8 +61,8 @@ func TestThePromisesHoldWhileEverythingChangesAtRandom(t *testing.T) {
 				}
 			}
 
-			// Whatever came before, new versions reach every node.
-			s.must(cluster.Return(t.Context(), dark...))
+			// After any sequence of changes, new versions must reach every node.
+			s.must(cluster.Reconnect(t.Context(), disconnected...))
 			last := map[string]string{"a": "agent:last-a", "b": "agent:last-b"}
 			d.edit(func() {
 				for i, pool := range pools {
@@ -73,10 +73,10 @@ func TestThePromisesHoldWhileEverythingChangesAtRandom(t *testing.T) {
 			for _, node := range present {
 				s.awaitImage(last[s.history.now().nodes[node].Labels[openyurt.NodePoolLabel]], node)
 			}
-			s.quiet()
-			verdict := judgeHistory(s.history)
-			t.Logf("%d moves, and at most %d nodes of a subset down at once", verdict.moves, verdict.mostDown)
-			require.Equal(t, c.strategy.MaxSurge == nil, verdict.moves > 0)
+			s.requireNoWrites()
+			result := checkInvariants(s.history)
+			t.Logf("%d updates, and at most %d nodes of a subset unavailable at once", result.updates, result.peakUnavailable)
+			require.Equal(t, c.strategy.MaxSurge == nil, result.updates > 0)
 		})
 	}
 }

@@ -1,9 +1,9 @@
 //go:build linux
 
 // Package kwok runs a real control plane and the real daemon controller on loopback, with nodes
-// and pods that kwok plays.
+// and pods that kwok simulates.
 //
-// A word in an image's name says how its pods behave:
+// A keyword in an image's name sets how its pods behave:
 //
 //	missing    the image cannot be pulled, for a container or as a volume
 //	crash      the container is in a crash loop and is never ready
@@ -59,31 +59,31 @@ const (
 
 const (
 	admin = "admin"
-	// trusted is the group of the programs that have every right.
-	trusted = "trusted"
+	// adminGroup is the group of the programs that are bound to cluster-admin.
+	adminGroup = "trusted"
 )
 
 //go:embed kwok.yaml
 var kwokConfig []byte
 
-// Options tune a cluster.
+// Options configure a cluster.
 type Options struct {
-	// Lease is how long a node's Lease lasts, and so how long a dark node takes to turn Unknown.
-	// It is renewed four times as often. The default is 12 s.
+	// Lease is the duration of a node's Lease, and so the time until a disconnected node becomes Unknown. It is
+	// renewed four times per duration. The default is 12 s.
 	Lease time.Duration
-	// Stock leaves out the addon and the daemon controller.
-	Stock bool
-	// ControllerArgs are further flags for the daemon controller.
+	// WithoutAddon skips installing the addon and starting the daemon controller.
+	WithoutAddon bool
+	// ControllerArgs are additional flags for the daemon controller.
 	ControllerArgs []string
 }
 
-// Cluster is a running control plane. The embedded client has every right and no rate limit.
+// Cluster is a running control plane. The embedded client has admin permissions and no rate limit.
 type Cluster struct {
 	client.WithWatch
-	// Config and Kubeconfig, a path, hold the same credentials as the client.
+	// Config and the file at Kubeconfig have the same credentials as the client.
 	Config     *rest.Config
 	Kubeconfig string
-	// Dir holds each program's log.
+	// Dir contains each program's log.
 	Dir string
 
 	options  Options
@@ -97,11 +97,11 @@ type Cluster struct {
 	processes map[string]*process
 }
 
-// Start brings up a cluster without nodes, installs the addon and starts the daemon controller.
-// Every program ends with Stop, or with the calling process.
+// Start starts a cluster without nodes, installs the addon and starts the daemon controller. The programs run
+// until Stop is called or the calling process exits.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
 	options.Lease = cmp.Or(options.Lease, 12*time.Second)
-	programs, err := buildPrograms(ctx, !options.Stock)
+	programs, err := buildPrograms(ctx, !options.WithoutAddon)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	}
 	c := &Cluster{Dir: dir, options: options, programs: programs, processes: map[string]*process{}}
 	steps := []func(context.Context) error{c.startAPI, c.startClients}
-	if !options.Stock {
+	if !options.WithoutAddon {
 		steps = append(steps, c.installAddon, c.StartController)
 	}
 	for _, step := range steps {
@@ -123,7 +123,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	return c, nil
 }
 
-// Stop ends every program and drops etcd's data. The logs stay in Dir for the caller to remove.
+// Stop kills every program and deletes etcd's data. The logs stay in Dir for the caller to remove.
 func (c *Cluster) Stop() {
 	for _, name := range []string{Controller, Kwok, Scheduler, ControllerManager, APIServer, Etcd} {
 		c.kill(name)
@@ -131,18 +131,18 @@ func (c *Cluster) Stop() {
 	_ = os.RemoveAll(filepath.Join(c.Dir, "etcd"))
 }
 
-// Err names the programs that have ended unasked.
+// Err reports the programs that have exited unexpectedly.
 func (c *Cluster) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var errs []error
 	for _, p := range c.processes {
-		errs = append(errs, p.failure())
+		errs = append(errs, p.exitError())
 	}
 	return errors.Join(errs...)
 }
 
-// Usage returns what one of the cluster's programs has cost since it last started.
+// Usage returns the resource usage of one of the cluster's programs since it last started.
 func (c *Cluster) Usage(program string) (Usage, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -153,11 +153,11 @@ func (c *Cluster) Usage(program string) (Usage, error) {
 	return p.usage()
 }
 
-// Await calls check until it returns nil. It gives up with check's last error when ctx is done,
-// and at once when one of the cluster's programs has died.
+// Await calls check until it returns nil. It fails with check's last error when ctx is done, and immediately
+// when one of the cluster's programs has exited.
 func (c *Cluster) Await(ctx context.Context, what string, check func() error) error {
 	var last error
-	pauses := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
+	delays := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	for {
 		err := check()
 		if err == nil {
@@ -171,14 +171,14 @@ func (c *Cluster) Await(ctx context.Context, what string, check func() error) er
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("gave up waiting for %s; last seen: %w", what, last)
-		case <-time.After(pauses.NextBackOff()):
+			return fmt.Errorf("timed out waiting for %s; last error: %w", what, last)
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }
 
 func (c *Cluster) run(path string, args ...string) error {
-	// Cores are scarcer than memory. The daemon controller is measured, and so runs as it ships.
+	// Use more memory to save CPU. The daemon controller keeps its defaults, because it is benchmarked.
 	var env []string
 	if filepath.Base(path) != Controller {
 		env = []string{"GOGC=400", "GOMEMLIMIT=4GiB"}
@@ -244,18 +244,18 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The controller manager gives up on an API server that is not healthy within ten seconds.
+	// The controller manager exits if the API server is not healthy within ten seconds.
 	return c.Await(ctx, "the API server", func() error {
 		return api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	})
 }
 
-// startClients starts the programs that act on the API, with their own rate limits too high to matter.
+// startClients starts the API's clients, with rate limits that are too high to have an effect.
 func (c *Cluster) startClients(ctx context.Context) error {
 	if err := c.Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: trusted},
+		ObjectMeta: metav1.ObjectMeta{Name: adminGroup},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: trusted}},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: adminGroup}},
 	}); err != nil {
 		return err
 	}
@@ -290,9 +290,9 @@ func (c *Cluster) writeCredentials() error {
 	}
 	c.ca = certificate
 	var tokens []byte
-	// Under these names priority and fairness treats each program as on any cluster. Were they
-	// exempt, their bursts would crowd out the daemon controller and every Lease.
-	for user, groups := range map[string]string{admin: "system:masters", ControllerManager: trusted, Scheduler: trusted, Kwok: trusted + ",system:nodes"} {
+	// With these user names, API Priority and Fairness treats each program as on a real cluster. If they were
+	// exempt, their bursts would starve the daemon controller and the Lease updates.
+	for user, groups := range map[string]string{admin: "system:masters", ControllerManager: adminGroup, Scheduler: adminGroup, Kwok: adminGroup + ",system:nodes"} {
 		token := rand.Text()
 		tokens = fmt.Appendf(tokens, "%s,system:%s,%[2]s,%q\n", token, user, groups)
 		if err := c.writeKubeconfig(user, token); err != nil {

@@ -22,7 +22,7 @@ import (
 
 // Yurtadm runs the real yurtadm and returns what it printed on standard output.
 func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
-	cmd := exec.CommandContext(ctx, filepath.Join(c.programs.own, "yurtadm"), args...)
+	cmd := exec.CommandContext(ctx, filepath.Join(c.programs.yurtadm, "yurtadm"), args...)
 	cmd.Env = []string{"HOME=" + c.Dir}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
@@ -52,7 +52,7 @@ func (c *Cluster) installAddon(ctx context.Context) error {
 		case "ServiceAccount":
 			c.account = client.ObjectKeyFromObject(&object)
 		case "Deployment":
-			// kwok would only pretend to run it; StartController runs the program itself.
+			// kwok would only simulate its pods. StartController runs the real program.
 			if err := unstructured.SetNestedField(object.Object, int64(0), "spec", "replicas"); err != nil {
 				return err
 			}
@@ -74,20 +74,20 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: c.account.Namespace, Name: Controller}}
 }
 
-// StartController starts the daemon controller under its ServiceAccount, and waits until it leads.
+// StartController starts the daemon controller under its ServiceAccount, and waits until it is the leader.
 func (c *Cluster) StartController(ctx context.Context) error {
 	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge"}, c.options.ControllerArgs...)
-	if err := c.run(filepath.Join(c.programs.own, Controller), args...); err != nil {
+	if err := c.run(filepath.Join(c.programs.yurtadm, Controller), args...); err != nil {
 		return err
 	}
 	lease := c.leaderLease()
-	return c.Await(ctx, "the daemon controller to lead", func() error {
+	return c.Await(ctx, "the daemon controller to become the leader", func() error {
 		return c.Get(ctx, client.ObjectKeyFromObject(lease), lease)
 	})
 }
 
-// KillController ends the daemon controller with SIGKILL. It removes the leader's Lease, so that
-// the next one need not wait for it to run out.
+// KillController kills the daemon controller with SIGKILL. It deletes the leader's Lease, so that the next
+// controller does not have to wait for it to expire.
 func (c *Cluster) KillController(ctx context.Context) error {
 	if err := c.Err(); err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 )
 
 // helm installs or upgrades the chart in testdata.
-func (s *site) helm(image string, args ...string) {
+func (s *scenario) helm(image string, args ...string) {
 	s.Helper()
 	tool := exec.CommandContext(s.Context(), "../../scripts/tool.sh", "helm")
 	tool.Stderr = os.Stderr
@@ -32,16 +32,17 @@ func (s *site) helm(image string, args ...string) {
 	require.NoError(s, err, "%s", out)
 }
 
-func adopting(subsets ...v1alpha1.Subset) v1alpha1.UnitedDaemonSetSpec {
+func adoptionSpec(subsets ...v1alpha1.Subset) v1alpha1.UnitedDaemonSetSpec {
 	return v1alpha1.UnitedDaemonSetSpec{TargetRef: &v1alpha1.DaemonSetReference{Name: "agent"}, Subsets: subsets}
 }
 
-// awaitReleased waits until a DaemonSet has the spec that it had before, and knows all its pods to be current.
-func (s *site) awaitReleased(before *appsv1.DaemonSet) {
+// awaitReleased waits until a DaemonSet has its spec from before adoption, and reports all its pods as up to
+// date.
+func (s *scenario) awaitReleased(before *appsv1.DaemonSet) {
 	s.Helper()
 	set := &appsv1.DaemonSet{ObjectMeta: s.meta(before.Name)}
 	s.awaitGone(&v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent")})
-	s.await("the DaemonSet to be current", func() error {
+	s.await("the DaemonSet to be up to date", func() error {
 		if err := read(s, set); err != nil {
 			return err
 		}
@@ -62,30 +63,30 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 		"helm-apply": {"--server-side=true"}, "helm-merge": {"--server-side=false", "--set=duplicates=true"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t, name)
+			s := newScenario(t, name)
 			a, b := s.join(2, "a"), s.join(2, "b")
 			s.helm(v1, mode...)
 			s.awaitImage(v1, s.nodes...)
 			before := &appsv1.DaemonSet{ObjectMeta: s.meta("agent")}
 			s.must(read(s, before))
 
-			d := s.unjudged("agent", adopting(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
+			d := s.createUncheckedDaemon("agent", adoptionSpec(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
 			s.awaitImage(v2, b...)
 			s.helm(v1, mode...)
 			d.awaitPhase(v1alpha1.PhaseDone)
 			require.Equal(t, []string{v1, v1, v1, v1, v2, v2}, imagesStarted(s), "neither adoption nor the same release again restarts a pod")
 
-			// The chart would move every node at once. The judge allows one in each subset.
+			// The chart would update every node at once. The invariants allow one in each subset.
 			s.helm(v3, mode...)
 			s.awaitImage(v3, a...)
 			d.awaitPhase(v1alpha1.PhaseDone)
-			require.Len(t, s.started(v2), len(b))
+			require.Len(t, s.startedOn(v2), len(b))
 
 			s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 			before.Spec.Template.Spec.Containers[0].Image = v3
 			s.awaitReleased(before)
-			require.Len(t, s.started(v3), len(a)+len(s.nodes), "each node is handed back once")
-			require.Empty(t, judgeHistory(s.history).faults)
+			require.Len(t, s.startedOn(v3), len(a)+len(s.nodes), "releasing the DaemonSet restarts each node's pod once")
+			require.Empty(t, checkInvariants(s.history).violations)
 
 			// The controller owns no field that the chart could conflict with.
 			s.helm(v3, append(mode, "--set=otherPool=d,maxUnavailable=4")...)
@@ -93,21 +94,21 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 	}
 }
 
-func TestPodsThatNeverMovedSurviveTheHandBack(t *testing.T) {
+func TestReleasingADaemonSetKeepsPodsThatWereNeverUpdated(t *testing.T) {
 	for name, propagation := range map[string]metav1.DeletionPropagation{
 		"background": metav1.DeletePropagationBackground, "foreground": metav1.DeletePropagationForeground,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t, name)
+			s := newScenario(t, name)
 			s.join(3, "a")
 			b := s.join(1, "b")
 			set := s.daemonSet(v1)
 			s.create(set)
 			s.awaitImage(v1, s.nodes...)
-			d := s.daemon(adopting(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
+			d := s.createDaemon(adoptionSpec(v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}))
 			s.awaitImage(v2, b...)
 
-			// With the foreground policy Kubernetes stops the moved pods itself, and no image is pulled first.
+			// With the foreground policy Kubernetes stops the updated pods itself, and no image is pulled first.
 			d.edit(func() { d.Spec.Strategy.PrePull = new(false) })
 			s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet, client.PropagationPolicy(propagation)))
 			s.awaitReleased(set)
@@ -117,19 +118,19 @@ func TestPodsThatNeverMovedSurviveTheHandBack(t *testing.T) {
 }
 
 func TestATargetThatIsMissingOrHasAnotherOwnerIsReported(t *testing.T) {
-	s := newSite(t, "target")
+	s := newScenario(t, "target")
 	s.join(1, "a")
-	d := s.unjudged("agent", adopting())
+	d := s.createUncheckedDaemon("agent", adoptionSpec())
 	d.awaitPhase(v1alpha1.PhaseInvalid)
 	require.Equal(t, "DaemonSet agent does not exist in namespace target", d.Status.Subsets[0].Message)
 	s.create(s.daemonSet(v1))
 	d.awaitPhase(v1alpha1.PhaseDone)
 
-	rival := s.unjudged("rival", adopting(v1alpha1.Subset{Name: "a", Pool: "a", Patch: imagePatch(v2)}))
-	rival.awaitPhase(v1alpha1.PhaseInvalid)
-	require.Contains(t, rival.Status.Subsets[0].Message, "belongs to the UnitedDaemonSet with the ID "+d.ID())
-	s.must(cluster.Delete(t.Context(), rival.UnitedDaemonSet))
-	s.awaitGone(rival.UnitedDaemonSet)
+	second := s.createUncheckedDaemon("rival", adoptionSpec(v1alpha1.Subset{Name: "a", Pool: "a", Patch: imagePatch(v2)}))
+	second.awaitPhase(v1alpha1.PhaseInvalid)
+	require.Contains(t, second.Status.Subsets[0].Message, "belongs to the UnitedDaemonSet with the ID "+d.ID())
+	s.must(cluster.Delete(t.Context(), second.UnitedDaemonSet))
+	s.awaitGone(second.UnitedDaemonSet)
 
 	set := &appsv1.DaemonSet{ObjectMeta: s.meta("agent")}
 	s.must(read(s, set))

@@ -17,8 +17,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// unjudged makes a daemon for a test that does what the judge cannot follow, such as deleting it.
-func (s *site) unjudged(name string, spec v1alpha1.UnitedDaemonSetSpec) daemon {
+// createUncheckedDaemon creates a daemon whose invariants are not checked. It is for tests that do something that
+// invariantChecker does not support, such as deleting the daemon.
+func (s *scenario) createUncheckedDaemon(name string, spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	s.Helper()
 	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: spec}}
@@ -57,9 +58,9 @@ func (d daemon) children() []appsv1.DaemonSet {
 	return list.Items
 }
 
-func (s *site) awaitGone(object client.Object) {
+func (s *scenario) awaitGone(object client.Object) {
 	s.Helper()
-	s.await(object.GetName()+" to be gone", func() error {
+	s.await(object.GetName()+" to be deleted", func() error {
 		err := cluster.Get(s.Context(), client.ObjectKeyFromObject(object), object)
 		if err != nil {
 			return client.IgnoreNotFound(err)
@@ -68,7 +69,7 @@ func (s *site) awaitGone(object client.Object) {
 	})
 }
 
-func (s *site) awaitUnlabelledNodes() {
+func (s *scenario) awaitUnlabelledNodes() {
 	s.Helper()
 	s.await("nodes without the daemon's labels", func() error {
 		for name, node := range s.history.now().nodes {
@@ -83,9 +84,9 @@ func (s *site) awaitUnlabelledNodes() {
 }
 
 func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
-	s := newSite(t, "history")
+	s := newScenario(t, "history")
 	a, _ := s.join(1, "a"), s.join(1, "b")
-	d := s.running(v1alpha1.Strategy{PrePull: new(false)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{PrePull: new(false)})
 	pin := func(patch *runtime.RawExtension) {
 		d.edit(func() {
 			d.Spec.RevisionHistoryLimit, d.Spec.Subsets = new(int32(1)), []v1alpha1.Subset{{Name: "a", Pool: "a", Patch: patch}}
@@ -94,7 +95,7 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 	}
 
 	pin(imagePatch(v2))
-	require.Equal(t, []string{v1, v2}, d.imagesIn("a"), "a new subset can go back to what its nodes ran")
+	require.Equal(t, []string{v1, v2}, d.imagesIn("a"), "a new subset can roll back to what its nodes ran")
 	pin(imagePatch(v3))
 	require.Equal(t, []string{v2, v3}, d.imagesIn("a"))
 	require.Len(t, d.revisions(), 3, "the other subset still runs the first")
@@ -118,40 +119,40 @@ func TestHistoryIsBoundedHasNoDuplicatesAndKeepsWhatIsInUse(t *testing.T) {
 }
 
 func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
-	s := newSite(t, "collision")
+	s := newScenario(t, "collision")
 	s.join(1, "a")
 	spec := v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1)}
-	d := s.unjudged("agent", spec)
+	d := s.createUncheckedDaemon("agent", spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	taken := d.revisions()[0]
 	s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 	s.awaitGone(&taken)
 	s.awaitUnlabelledNodes()
 
-	// The same name, as a hash collision would give it, for another template.
-	impostor := &appsv1.ControllerRevision{ObjectMeta: s.meta(taken.Name), Data: taken.Data, Revision: 1}
-	impostor.Labels = taken.Labels
-	impostor.Data.Raw = []byte(strings.ReplaceAll(string(taken.Data.Raw), v1, v3))
-	s.create(impostor)
-	d = s.unjudged("agent", spec)
+	// Simulate a hash collision: the same name with another template.
+	colliding := &appsv1.ControllerRevision{ObjectMeta: s.meta(taken.Name), Data: taken.Data, Revision: 1}
+	colliding.Labels = taken.Labels
+	colliding.Data.Raw = []byte(strings.ReplaceAll(string(taken.Data.Raw), v1, v3))
+	s.create(colliding)
+	d = s.createUncheckedDaemon("agent", spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	require.NotEqual(t, taken.Labels[v1alpha1.RevisionLabel], d.Status.Subsets[0].TargetRevision)
 	require.Equal(t, []string{v1, v1}, imagesStarted(s))
 }
 
-// imagesStarted returns the image of every pod that the site has had, in sorted order.
-func imagesStarted(s *site) []string {
+// imagesStarted returns the image of every pod that the scenario has had, in sorted order.
+func imagesStarted(s *scenario) []string {
 	var images []string
 	for _, image := range []string{v1, v2, v3} {
-		images = append(images, slices.Repeat([]string{image}, len(s.started(image)))...)
+		images = append(images, slices.Repeat([]string{image}, len(s.startedOn(image)))...)
 	}
 	return images
 }
 
-func TestWhatAnOrphaningDeleteLeavesIsAdoptedAgain(t *testing.T) {
-	s := newSite(t, "orphan")
+func TestOrphanedObjectsAreAdoptedAgain(t *testing.T) {
+	s := newScenario(t, "orphan")
 	s.join(2, "a")
-	d := s.running(v1alpha1.Strategy{})
+	d := s.createRunningDaemon(v1alpha1.Strategy{})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	spec := d.Spec
@@ -160,7 +161,7 @@ func TestWhatAnOrphaningDeleteLeavesIsAdoptedAgain(t *testing.T) {
 	s.awaitGone(d.DeepCopy())
 	require.Empty(t, d.children()[0].OwnerReferences)
 
-	d = s.daemon(spec)
+	d = s.createDaemon(spec)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	require.Equal(t, []string{v1, v1, v2, v2}, imagesStarted(s), "no pod was restarted")
 	require.Equal(t, []string{v1, v2}, d.imagesIn(v1alpha1.DefaultSubset))
@@ -170,10 +171,10 @@ func TestWhatAnOrphaningDeleteLeavesIsAdoptedAgain(t *testing.T) {
 	}
 }
 
-func TestAChildThatIsEditedOrDeletedIsPutBack(t *testing.T) {
-	s := newSite(t, "drift")
+func TestAnEditedOrDeletedChildDaemonSetIsRestored(t *testing.T) {
+	s := newScenario(t, "drift")
 	s.join(1, "a")
-	d := s.running(v1alpha1.Strategy{})
+	d := s.createRunningDaemon(v1alpha1.Strategy{})
 	child := &d.children()[0]
 	restored := func() error {
 		if err := read(s, child); err != nil {
@@ -186,8 +187,8 @@ func TestAChildThatIsEditedOrDeletedIsPutBack(t *testing.T) {
 	}
 
 	edit(s, child, func() { child.Spec.Template.Spec.Containers[0].Image = v2 })
-	s.await("the edit to be undone", restored)
+	s.await("the edit to be reverted", restored)
 	s.must(cluster.Delete(t.Context(), child, client.PropagationPolicy(metav1.DeletePropagationOrphan)))
-	s.await("the DaemonSet to be back", restored)
+	s.await("the DaemonSet to be recreated", restored)
 	require.Equal(t, []string{v1}, imagesStarted(s))
 }

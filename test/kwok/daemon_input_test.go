@@ -18,7 +18,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-func TestTheSchemaRefusesWhatCannotWork(t *testing.T) {
+func TestTheSchemaRejectsInvalidSpecs(t *testing.T) {
 	t.Parallel()
 	create := func(spec string) error {
 		object := &unstructured.Unstructured{}
@@ -58,10 +58,10 @@ func TestTheSchemaRefusesWhatCannotWork(t *testing.T) {
 	}
 }
 
-func TestABadPatchIsShownInItsSubsetAndHarmsNoPod(t *testing.T) {
-	s := newSite(t, "patch")
+func TestAnInvalidPatchIsReportedInItsSubsetAndAffectsNoPod(t *testing.T) {
+	s := newScenario(t, "patch")
 	a, b := s.join(1, "a"), s.join(1, "b")
-	d := s.unjudged("agent", v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Subsets: []v1alpha1.Subset{{Name: "a", Pool: "a"}}})
+	d := s.createUncheckedDaemon("agent", v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Subsets: []v1alpha1.Subset{{Name: "a", Pool: "a"}}})
 	d.awaitPhase(v1alpha1.PhaseDone)
 	for patch, reason := range map[string]string{
 		`{"spec":{"containers":[{"name":"agent","imag":"x"}]}}`: `unknown field "spec.containers[0].imag"`,
@@ -81,15 +81,15 @@ func TestABadPatchIsShownInItsSubsetAndHarmsNoPod(t *testing.T) {
 	require.Equal(t, []string{v1, v1, v1, v2}, imagesStarted(s))
 }
 
-func TestAPatchTurnsADaemonOnForThePoolsThatASelectorPicksAndOffAgain(t *testing.T) {
-	s := newSite(t, "switch")
+func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
+	s := newScenario(t, "switch")
 	canary, _ := s.join(2, "switch-a"), s.join(1, "switch-b")
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "switch-a"}}
 	s.create(pool)
 	template := s.template(v1)
 	template.Spec.NodeSelector["example.com/off"] = "true"
 	ring := map[string]string{"ring": s.name}
-	d := s.unjudged("agent", v1alpha1.UnitedDaemonSetSpec{
+	d := s.createUncheckedDaemon("agent", v1alpha1.UnitedDaemonSetSpec{
 		Template: template,
 		Strategy: v1alpha1.Strategy{OnExcluded: v1alpha1.ExclusionRemove},
 		Subsets: []v1alpha1.Subset{{
@@ -104,13 +104,13 @@ func TestAPatchTurnsADaemonOnForThePoolsThatASelectorPicksAndOffAgain(t *testing
 	s.awaitImage(v1, canary...)
 	edit(s, pool, func() { pool.Labels = nil })
 	s.awaitUnlabelledNodes()
-	require.ElementsMatch(t, canary, s.started(v1))
+	require.ElementsMatch(t, canary, s.startedOn(v1))
 }
 
-func TestARequestMovesOneNodeAndARolloutIsAnnounced(t *testing.T) {
-	s := newSite(t, "request")
+func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
+	s := newScenario(t, "request")
 	nodes := s.join(2, "a")
-	d := s.running(v1alpha1.Strategy{Type: v1alpha1.StrategyOnRequest})
+	d := s.createRunningDaemon(v1alpha1.Strategy{Type: v1alpha1.StrategyOnRequest})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForRequest)
 
@@ -121,9 +121,9 @@ func TestARequestMovesOneNodeAndARolloutIsAnnounced(t *testing.T) {
 	})
 	s.awaitImage(v2, nodes[1])
 	d.awaitPhase(v1alpha1.PhaseWaitingForRequest)
-	require.Equal(t, nodes[1:], s.started(v2))
+	require.Equal(t, nodes[1:], s.startedOn(v2))
 
-	// A controller that is killed may take an Event with it, so ask until one arrives.
+	// An Event can be lost when the controller is killed, so retry until one arrives.
 	attempt := 0
 	s.await("an Event", func() error {
 		var events corev1.EventList

@@ -11,14 +11,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-func TestTheDaemonsOfASequenceMoveOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
-	s := newSite(t, "sequence")
+func TestTheDaemonsOfASequenceAreUpdatedOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
+	s := newScenario(t, "sequence")
 	nodes := s.join(3, "a")
 	var daemons []daemon
 	for position, name := range []string{"first", "second"} {
 		d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta(name), Spec: v1alpha1.UnitedDaemonSetSpec{
 			Template: s.template(v1), Sequence: &v1alpha1.Sequence{Group: "system", Position: int32(position)},
-			// Left to itself, the second would be done long before the first.
+			// Without the sequence, the second would finish long before the first.
 			Strategy: withoutDefaultSoak(v1alpha1.Strategy{MaxUnavailable: count(int32(1 + 2*position)), PrePull: new(position == 0)}),
 		}}}
 		s.create(d.UnitedDaemonSet)
@@ -34,21 +34,21 @@ func TestTheDaemonsOfASequenceMoveOnEachNodeOneAtATimeAndInOrder(t *testing.T) {
 		d.awaitPhase(v1alpha1.PhaseDone)
 	}
 
-	moves := map[string][]string{}
+	updates := map[string][]string{}
 	s.history.replay(func(_ change, now state) {
 		for name, node := range now.nodes {
-			var moving []string
+			var updating []string
 			for _, d := range daemons {
 				if node.Labels[v1alpha1.NodeLabelPrefix+d.ID()+".move"] != "" {
-					moving = append(moving, d.Name)
+					updating = append(updating, d.Name)
 				}
 			}
-			if who, seen := strings.Join(moving, " and "), moves[name]; who != "" && (len(seen) == 0 || seen[len(seen)-1] != who) {
-				moves[name] = append(seen, who)
+			if who, seen := strings.Join(updating, " and "), updates[name]; who != "" && (len(seen) == 0 || seen[len(seen)-1] != who) {
+				updates[name] = append(seen, who)
 			}
 		}
 	})
 	for _, node := range nodes {
-		require.Equal(t, []string{"first", "second"}, moves[node], node)
+		require.Equal(t, []string{"first", "second"}, updates[node], node)
 	}
 }

@@ -23,29 +23,30 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// Pods that take a moment to start and to stop leave time for a fault to show.
+// These pods take a moment to start and stop, so that a violation lasts long enough to be observed.
 const (
 	v1 = "agent:v1-slow-300ms-linger-200ms"
 	v2 = "agent:v2-slow-300ms-linger-200ms"
 	v3 = "agent:v3-slow-300ms-linger-200ms"
 )
 
-// daemon is a site's UnitedDaemonSet. The judge reads the site's history when the test ends.
+// daemon is a scenario's UnitedDaemonSet. Its invariants are checked against the scenario's history when the
+// test ends.
 type daemon struct {
-	*site
+	*scenario
 	*v1alpha1.UnitedDaemonSet
 }
 
-func (s *site) daemon(spec v1alpha1.UnitedDaemonSetSpec) daemon {
+func (s *scenario) createDaemon(spec v1alpha1.UnitedDaemonSetSpec) daemon {
 	s.Helper()
 	spec.Strategy = withoutDefaultSoak(spec.Strategy)
 	d := daemon{s, &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent"), Spec: spec}}
 	s.create(d.UnitedDaemonSet)
-	s.Cleanup(func() { require.Empty(s, judgeHistory(s.history).faults) })
+	s.Cleanup(func() { require.Empty(s, checkInvariants(s.history).violations) })
 	return d
 }
 
-// withoutDefaultSoak spares a test that is about something else the wait.
+// withoutDefaultSoak disables the default soak, so that tests of other behaviour do not wait for it.
 func withoutDefaultSoak(strategy v1alpha1.Strategy) v1alpha1.Strategy {
 	if n := len(strategy.Waves); n == 0 || strategy.Waves[n-1].UpTo.Type == intstr.Int {
 		strategy.Waves = append(slices.Clip(strategy.Waves), v1alpha1.Wave{UpTo: intstr.FromString("100%")})
@@ -56,10 +57,10 @@ func withoutDefaultSoak(strategy v1alpha1.Strategy) v1alpha1.Strategy {
 	return strategy
 }
 
-// running makes a daemon of v1, and waits until every node of the site runs it.
-func (s *site) running(strategy v1alpha1.Strategy, subsets ...v1alpha1.Subset) daemon {
+// createRunningDaemon creates a daemon with the image v1, and waits until every node of the scenario runs it.
+func (s *scenario) createRunningDaemon(strategy v1alpha1.Strategy, subsets ...v1alpha1.Subset) daemon {
 	s.Helper()
-	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Strategy: strategy, Subsets: subsets})
+	d := s.createDaemon(v1alpha1.UnitedDaemonSetSpec{Template: s.template(v1), Strategy: strategy, Subsets: subsets})
 	s.awaitImage(v1, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	return d
@@ -67,7 +68,7 @@ func (s *site) running(strategy v1alpha1.Strategy, subsets ...v1alpha1.Subset) d
 
 func (d daemon) edit(change func()) {
 	d.Helper()
-	edit(d.site, d.UnitedDaemonSet, change)
+	edit(d.scenario, d.UnitedDaemonSet, change)
 }
 
 func (d daemon) setImage(image string) {
@@ -78,7 +79,7 @@ func (d daemon) setImage(image string) {
 func (d daemon) awaitPhase(phase v1alpha1.Phase) {
 	d.Helper()
 	d.await("phase "+string(phase), func() error {
-		if err := read(d.site, d.UnitedDaemonSet); err != nil {
+		if err := read(d.scenario, d.UnitedDaemonSet); err != nil {
 			return err
 		}
 		if d.Status.ObservedGeneration != d.Generation || d.Status.Phase != phase {
@@ -89,31 +90,31 @@ func (d daemon) awaitPhase(phase v1alpha1.Phase) {
 }
 
 // awaitImage waits until each node has just one pod, of that image and ready.
-func (s *site) awaitImage(image string, nodes ...string) {
+func (s *scenario) awaitImage(image string, nodes ...string) {
 	s.Helper()
 	s.await("pods of "+image, func() error {
 		now := s.history.now()
 		for _, node := range nodes {
-			if pods := now.daemons(node); len(pods) != 1 || imageOf(pods[0]) != image || !kwok.PodReady(pods[0]) {
+			if pods := now.daemonPods(node); len(pods) != 1 || imageOf(pods[0]) != image || !kwok.PodReady(pods[0]) {
 				var has []string
 				for _, pod := range pods {
 					has = append(has, fmt.Sprintf("%s (ready: %t)", imageOf(pod), kwok.PodReady(pod)))
 				}
 				u := &v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("agent")}
 				_ = read(s, u)
-				return fmt.Errorf("%s has %v, and status says %+v", node, has, u.Status.Subsets)
+				return fmt.Errorf("%s has %v, and the status is %+v", node, has, u.Status.Subsets)
 			}
 		}
 		return nil
 	})
 }
 
-// started returns the node of each pod of an image that there has ever been, in order.
-func (s *site) started(image string) []string {
+// startedOn returns the node of every pod that was ever created with an image, in order of creation.
+func (s *scenario) startedOn(image string) []string {
 	var nodes []string
 	seen := sets.New[types.UID]()
 	s.history.replay(func(c change, _ state) {
-		if pod, ok := c.object.(*corev1.Pod); ok && !pulls(pod) && imageOf(pod) == image && !seen.Has(pod.UID) {
+		if pod, ok := c.object.(*corev1.Pod); ok && !isPrePullPod(pod) && imageOf(pod) == image && !seen.Has(pod.UID) {
 			seen.Insert(pod.UID)
 			nodes = append(nodes, nodeOf(pod))
 		}
@@ -126,12 +127,12 @@ func imagePatch(image string) *runtime.RawExtension {
 }
 
 func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
-	s := newSite(t, "arch")
+	s := newScenario(t, "arch")
 	amd, arm := s.join(3, "a"), s.join(6, "a", corev1.LabelArchStable, "arm64")
 	byArch := func(arch string) v1alpha1.Subset {
 		return v1alpha1.Subset{Name: arch, NodeSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelArchStable: arch}}}
 	}
-	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(2)}, byArch("amd64"), byArch("arm64"))
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(2)}, byArch("amd64"), byArch("arm64"))
 
 	d.edit(func() { d.Spec.Subsets[1].Patch = imagePatch(v2) })
 	s.awaitImage(v2, arm...)
@@ -144,96 +145,96 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 		d.Spec.Strategy.MaxUnavailable = count(3)
 	})
 	d.awaitPhase(v1alpha1.PhaseDone)
-	s.quiet()
-	require.ElementsMatch(t, s.nodes, s.started(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
-	require.ElementsMatch(t, arm, s.started(v2))
-	require.Equal(t, len(arm), judgeHistory(s.history).moves)
+	s.requireNoWrites()
+	require.ElementsMatch(t, s.nodes, s.startedOn(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
+	require.ElementsMatch(t, arm, s.startedOn(v2))
+	require.Equal(t, len(arm), checkInvariants(s.history).updates)
 }
 
-func TestARolloutGoesOnWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
-	s := newSite(t, "offline")
-	online, dark, notReady := s.join(3, "a"), s.join(4, "a"), s.join(1, "a")
+func TestARolloutContinuesWhenMoreNodesAreOfflineThanTheBudget(t *testing.T) {
+	s := newScenario(t, "offline")
+	online, disconnected, notReady := s.join(3, "a"), s.join(4, "a"), s.join(1, "a")
 	template := s.template(v1)
 	template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{Template: template})
+	d := s.createDaemon(v1alpha1.UnitedDaemonSetSpec{Template: template})
 	s.awaitImage(v1, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	s.must(cluster.SetNotReady(t.Context(), notReady...))
-	s.must(cluster.Darken(t.Context(), dark...))
-	s.awaitNodes(corev1.ConditionUnknown, dark...)
+	s.must(cluster.Disconnect(t.Context(), disconnected...))
+	s.awaitNodes(corev1.ConditionUnknown, disconnected...)
 
 	d.setImage(v2)
 	s.awaitImage(v2, slices.Concat(online, notReady)...)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
-	require.ElementsMatch(t, dark, d.Status.Subset(v1alpha1.DefaultSubset).OfflineNodes)
-	s.quiet()
+	require.ElementsMatch(t, disconnected, d.Status.Subset(v1alpha1.DefaultSubset).OfflineNodes)
+	s.requireNoWrites()
 
-	// Their pods look broken at first. The judge holds them to the budget all the same.
-	s.must(cluster.Return(t.Context(), dark...))
+	// Their pods look unhealthy at first. The budget must still apply to them.
+	s.must(cluster.Reconnect(t.Context(), disconnected...))
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 }
 
-func TestNoMoveBeginsOnANodeWhoseLeaseHasStopped(t *testing.T) {
-	s := newSite(t, "silent")
-	silent, online := s.join(3, "a"), s.join(2, "a")
-	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
-	s.must(cluster.Darken(t.Context(), silent...))
+func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
+	s := newScenario(t, "silent")
+	disconnected, online := s.join(3, "a"), s.join(2, "a")
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
+	s.must(cluster.Disconnect(t.Context(), disconnected...))
 	// Past two periods of the Lease, and before the nodes are Unknown.
 	time.Sleep(lease * 7 / 12)
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
-	require.ElementsMatch(t, online, s.started(v2))
-	require.Equal(t, len(online), judgeHistory(s.history).moves)
+	require.ElementsMatch(t, online, s.startedOn(v2))
+	require.Equal(t, len(online), checkInvariants(s.history).updates)
 }
 
-func TestANodeThatGoesDarkInMidMoveKeepsItsSlotAndThenFails(t *testing.T) {
-	s := newSite(t, "cut")
+func TestANodeThatDisconnectsDuringItsUpdateKeepsItsSlotAndThenFails(t *testing.T) {
+	s := newScenario(t, "cut")
 	s.join(4, "a")
-	d := s.running(v1alpha1.Strategy{ProgressDeadline: seconds(25)})
-	const cutsOff = "agent:v2-stuck"
-	d.setImage(cutsOff)
-	s.await("the first move", func() error { return atLeast(1, len(s.started(cutsOff))) })
-	first := s.started(cutsOff)
-	s.must(cluster.Darken(t.Context(), first...))
+	d := s.createRunningDaemon(v1alpha1.Strategy{ProgressDeadline: seconds(25)})
+	const neverReady = "agent:v2-stuck"
+	d.setImage(neverReady)
+	s.await("the first update", func() error { return atLeast(1, len(s.startedOn(neverReady))) })
+	first := s.startedOn(neverReady)
+	s.must(cluster.Disconnect(t.Context(), first...))
 	s.awaitNodes(corev1.ConditionUnknown, first...)
 
 	d.awaitPhase(v1alpha1.PhaseFailed)
 	require.Equal(t, first[0], d.Status.Subset(v1alpha1.DefaultSubset).FailedNodes[0].Name)
-	require.Equal(t, first, s.started(cutsOff))
+	require.Equal(t, first, s.startedOn(neverReady))
 }
 
-func TestNodesThatChangePoolMoveWithinTheBudget(t *testing.T) {
-	s := newSite(t, "relabel")
-	movers, same := s.join(6, "a"), s.join(2, "a")
-	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(2)},
+func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
+	s := newScenario(t, "relabel")
+	relabelled, same := s.join(6, "a"), s.join(2, "a")
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(2)},
 		v1alpha1.Subset{Name: "a", Pool: "a"}, v1alpha1.Subset{Name: "b", Pool: "b", Patch: imagePatch(v2)}, v1alpha1.Subset{Name: "c", Pool: "c"})
-	s.must(cluster.MoveToPool(t.Context(), "b", movers...))
+	s.must(cluster.MoveToPool(t.Context(), "b", relabelled...))
 	s.must(cluster.MoveToPool(t.Context(), "c", same...))
-	s.awaitImage(v2, movers...)
+	s.awaitImage(v2, relabelled...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	require.Equal(t, len(movers), judgeHistory(s.history).moves, "a move between subsets of one version restarts nothing")
+	require.Equal(t, len(relabelled), checkInvariants(s.history).updates, "moving between subsets with the same version restarts nothing")
 }
 
 func TestNodesThatJoinAtOnceStartTheirPodsAtTheSetPace(t *testing.T) {
-	s := newSite(t, "flood")
-	limit := *flood / 10
-	d := s.running(v1alpha1.Strategy{MaxStarting: count(int32(limit))})
-	s.awaitImage(v1, s.add(*flood, "a")...)
+	s := newScenario(t, "flood")
+	limit := *joiningNodes / 10
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxStarting: count(int32(limit))})
+	s.awaitImage(v1, s.addNodes(*joiningNodes, "a")...)
 	d.awaitPhase(v1alpha1.PhaseDone)
-	peak := s.history.peak(func(pod *corev1.Pod) bool { return !pulls(pod) && !kwok.PodReady(pod) })
+	peak := s.history.peak(func(pod *corev1.Pod) bool { return !isPrePullPod(pod) && !kwok.PodReady(pod) })
 	require.LessOrEqual(t, peak, limit)
 	require.Greater(t, peak, 1)
 }
 
 func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
-	s := newSite(t, "blocked")
+	s := newScenario(t, "blocked")
 	tainted, others := s.join(2, "a"), s.join(3, "a")
-	d := s.running(v1alpha1.Strategy{})
+	d := s.createRunningDaemon(v1alpha1.Strategy{})
 
 	d.setImage("agent:missing")
 	d.awaitPhase(v1alpha1.PhaseBlocked)
-	require.Zero(t, judgeHistory(s.history).moves, "a failed pull costs no downtime")
+	require.Zero(t, checkInvariants(s.history).updates, "a failed pull costs no downtime")
 
 	taint := func(taints ...corev1.Taint) {
 		for _, name := range tainted {
@@ -253,83 +254,83 @@ func TestAnOldPodStaysWhereTheNewOneCouldNotStart(t *testing.T) {
 	s.awaitImage(v2, s.nodes...)
 }
 
-func TestBrokenPodsMoveFirstAndOutsideTheBudgetButNotWhilePaused(t *testing.T) {
-	s := newSite(t, "broken")
+func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testing.T) {
+	s := newScenario(t, "broken")
 	s.join(3, "a")
 	broken := s.join(3, "a")
-	d := s.running(v1alpha1.Strategy{PrePull: new(false)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{PrePull: new(false)})
 	for _, node := range broken {
-		s.must(cluster.Break(t.Context(), s.history.now().daemons(node)[0].DeepCopy()))
+		s.must(cluster.CrashPod(t.Context(), s.history.now().daemonPods(node)[0].DeepCopy()))
 	}
 	const fix = "agent:v2-slow-4s"
 	d.edit(func() { d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, fix })
 	d.awaitPhase(v1alpha1.PhasePaused)
-	s.linger()
-	require.Empty(t, s.started(fix))
+	s.waitForUnwantedActions()
+	require.Empty(t, s.startedOn(fix))
 
 	d.edit(func() { d.Spec.Paused = false })
 	s.awaitImage(fix, s.nodes...)
-	require.Subset(t, s.started(fix)[:len(broken)+1], broken, "one healthy node may move beside them")
+	require.Subset(t, s.startedOn(fix)[:len(broken)+1], broken, "one healthy node may be updated at the same time")
 	require.Greater(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == fix && !kwok.PodReady(pod) }), 1)
 }
 
 func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
-	s := newSite(t, "waves")
+	s := newScenario(t, "waves")
 	s.join(5, "a")
-	d := s.running(v1alpha1.Strategy{Waves: []v1alpha1.Wave{
+	d := s.createRunningDaemon(v1alpha1.Strategy{Waves: []v1alpha1.Wave{
 		{UpTo: *count(1), Soak: seconds(2)},
 		{UpTo: intstr.FromString("100%"), MaxUnavailable: count(3), Approval: true},
 	}})
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForApproval)
 	s.awaitImage(v1, s.join(1, "a")...)
-	require.Len(t, s.started(v2), 1)
+	require.Len(t, s.startedOn(v2), 1)
 
 	d.edit(func() { s.must(d.Approve(v1alpha1.DefaultSubset)) })
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	late := s.join(1, "a")
 	s.awaitImage(v2, late...)
-	require.NotContains(t, s.started(v1), late[0])
+	require.NotContains(t, s.startedOn(v1), late[0])
 }
 
-func TestAVersionThatCrashesIsRolledBackAndNotRetriedUnasked(t *testing.T) {
+func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	// The second is ready at first, and crashes during the soak.
 	for name, image := range map[string]string{"crash": "agent:crash", "soak": "agent:flaky"} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t, name)
+			s := newScenario(t, name)
 			s.join(5, "a")
-			d := s.running(v1alpha1.Strategy{
+			d := s.createRunningDaemon(v1alpha1.Strategy{
 				MaxUnavailable: count(3), OnFailure: v1alpha1.FailureRollback, ProgressDeadline: seconds(20),
 				Waves: []v1alpha1.Wave{{UpTo: *count(2), Soak: seconds(60)}},
 			})
 			d.setImage(image)
 			d.awaitPhase(v1alpha1.PhaseRolledBack)
 			s.awaitImage(v1, s.nodes...)
-			s.quiet()
-			tried := len(s.started(image))
+			s.requireNoWrites()
+			tried := len(s.startedOn(image))
 			require.Contains(t, []int{1, 2}, tried, "only the first wave gets it")
 
 			d.edit(func() { s.must(d.Retry(v1alpha1.DefaultSubset)) })
-			s.await("the retry", func() error { return atLeast(tried+1, len(s.started(image))) })
+			s.await("the retry", func() error { return atLeast(tried+1, len(s.startedOn(image))) })
 		})
 	}
 }
 
 func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
-	s := newSite(t, "canary")
+	s := newScenario(t, "canary")
 	s.join(3, "a")
-	d := s.running(v1alpha1.Strategy{MaxUnavailable: count(3)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(3)})
 	d.edit(func() { d.Spec.Strategy.Waves = nil })
 	d.setImage("agent:flaky")
 	d.awaitPhase(v1alpha1.PhaseFailed)
-	require.Len(t, s.started("agent:flaky"), 1)
+	require.Len(t, s.startedOn("agent:flaky"), 1)
 
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseSoaking)
-	require.Equal(t, s.started("agent:flaky")[0], s.started(v2)[0])
+	require.Equal(t, s.startedOn("agent:flaky")[0], s.startedOn(v2)[0])
 	status := d.Status.Subsets[0]
 	require.True(t, status.CanaryPassed)
 	require.Equal(t, status.FailedRevisions, status.UnprovenRevisions)
@@ -337,26 +338,26 @@ func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 }
 
 func TestWithSurgeNoNodeIsEverWithoutAPod(t *testing.T) {
-	s := newSite(t, "surge")
+	s := newScenario(t, "surge")
 	s.join(6, "a")
-	d := s.running(v1alpha1.Strategy{MaxSurge: count(2)})
+	d := s.createRunningDaemon(v1alpha1.Strategy{MaxSurge: count(2)})
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
-	require.Zero(t, judgeHistory(s.history).moves)
+	require.Zero(t, checkInvariants(s.history).updates)
 	require.Contains(t, []int{1, 2}, s.history.peak(func(pod *corev1.Pod) bool {
-		return !pulls(pod) && imageOf(pod) == v2 && !kwok.PodReady(pod)
+		return !isPrePullPod(pod) && imageOf(pod) == v2 && !kwok.PodReady(pod)
 	}))
 }
 
-func TestADaemonSetIsTakenOverAndHandedBackWithoutNeedlessRestarts(t *testing.T) {
-	s := newSite(t, "adopt")
+func TestADaemonSetIsAdoptedAndReleasedWithoutUnnecessaryRestarts(t *testing.T) {
+	s := newScenario(t, "adopt")
 	a, b := s.join(3, "a"), s.join(3, "b")
 	set := s.daemonSet(v1)
 	s.create(set)
 	s.awaitImage(v1, s.nodes...)
 	before := slices.Collect(maps.Keys(s.history.now().pods))
 
-	d := s.daemon(v1alpha1.UnitedDaemonSetSpec{
+	d := s.createDaemon(v1alpha1.UnitedDaemonSetSpec{
 		TargetRef: &v1alpha1.DaemonSetReference{Name: set.Name},
 		Subsets:   []v1alpha1.Subset{{Name: "b", Pool: "b"}},
 	})
@@ -372,7 +373,7 @@ func TestADaemonSetIsTakenOverAndHandedBackWithoutNeedlessRestarts(t *testing.T)
 
 	s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 	s.awaitImage(v3, s.nodes...)
-	s.await("the DaemonSet to be its own again", func() error {
+	s.await("the DaemonSet to be released", func() error {
 		if err := read(s, set); err != nil {
 			return err
 		}
@@ -384,21 +385,21 @@ func TestADaemonSetIsTakenOverAndHandedBackWithoutNeedlessRestarts(t *testing.T)
 	s.awaitImage(v3, s.nodes...)
 }
 
-func (s *site) daemonSet(image string) *appsv1.DaemonSet {
+func (s *scenario) daemonSet(image string) *appsv1.DaemonSet {
 	template := s.template(image)
 	return &appsv1.DaemonSet{ObjectMeta: s.meta("agent"), Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: *template}}
 }
 
-// The judge would be worthless if it passed everything. A stock DaemonSet with a larger budget
-// plays a controller that breaks the rules of a UnitedDaemonSet that selects no node.
-func TestTheJudgeFindsBrokenPromises(t *testing.T) {
-	s := newSite(t, "judge")
+// This verifies that invariantChecker can fail. A standard DaemonSet with a larger budget simulates a
+// controller that violates the rules of a UnitedDaemonSet, which itself selects no node.
+func TestTheInvariantCheckerFindsViolations(t *testing.T) {
+	s := newScenario(t, "judge")
 	s.join(4, "a")
 	set := s.daemonSet(v1)
 	set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(4)}
 	s.create(set)
 	nowhere := s.template(v1)
-	nowhere.Spec.NodeSelector[siteLabel] = "nowhere"
+	nowhere.Spec.NodeSelector[scenarioLabel] = "nowhere"
 	s.create(&v1alpha1.UnitedDaemonSet{ObjectMeta: s.meta("promise"), Spec: v1alpha1.UnitedDaemonSetSpec{Template: nowhere}})
 	s.awaitImage(v1, s.nodes...)
 
@@ -410,9 +411,9 @@ func TestTheJudgeFindsBrokenPromises(t *testing.T) {
 		set.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: count(0), MaxSurge: count(4)}
 	})
 	s.awaitImage(v3, s.nodes...)
-	faults := fmt.Sprint(judgeHistory(s.history).faults)
-	for _, fault := range []string{"nodes of subset default without a pod", "as its subset asks", "without surge"} {
-		require.Contains(t, faults, fault)
+	violations := fmt.Sprint(checkInvariants(s.history).violations)
+	for _, violation := range []string{"nodes of subset default without a pod", "which is its subset's target", "without surge"} {
+		require.Contains(t, violations, violation)
 	}
 }
 

@@ -28,12 +28,12 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// joinSite is the only one in which the controller may delete pods.
-const joinSite = "join"
+// joinScenario is the only scenario in which the controller may delete pods.
+const joinScenario = "join"
 
 type csr = certificatesv1.CertificateSigningRequest
 
-func (s *site) as(user string, groups ...string) client.Client {
+func (s *scenario) as(user string, groups ...string) client.Client {
 	config := rest.CopyConfig(cluster.Config)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user, Groups: groups}
 	c, err := client.New(config, client.Options{Scheme: cluster.Scheme(), Mapper: cluster.RESTMapper()})
@@ -41,21 +41,21 @@ func (s *site) as(user string, groups ...string) client.Client {
 	return c
 }
 
-func (s *site) newKey() *ecdsa.PrivateKey {
+func (s *scenario) newKey() *ecdsa.PrivateKey {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	s.must(err)
 	return key
 }
 
-// ask requests a node's serving certificate, or without addresses its client certificate.
-func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, addresses ...net.IP) *csr { //nolint:unparam // One test has one node.
+// requestCertificate requests a node's serving certificate, or without addresses its client certificate.
+func (s *scenario) requestCertificate(as client.Client, node string, key *ecdsa.PrivateKey, addresses ...net.IP) *csr { //nolint:unparam // One test has one node.
 	request := &csr{ObjectMeta: metav1.ObjectMeta{GenerateName: node + "-", Annotations: map[string]string{"yurtadm.io/arch": "arm64"}}}
 	signer, use := certificatesv1.KubeAPIServerClientKubeletSignerName, certificatesv1.UsageClientAuth
 	if len(addresses) > 0 {
 		signer, use = certificatesv1.KubeletServingSignerName, certificatesv1.UsageServerAuth
 	}
 	var names []string
-	if slices.ContainsFunc(addresses, net.IP.IsLoopback) { // as yurthub asks
+	if slices.ContainsFunc(addresses, net.IP.IsLoopback) { // as in yurthub's request
 		names = []string{"kubernetes.default"}
 	}
 	text, err := cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, names, addresses)
@@ -65,10 +65,10 @@ func (s *site) ask(as client.Client, node string, key *ecdsa.PrivateKey, address
 	return request
 }
 
-// answer returns the id of the issued certificate, or the reason for the denial.
-func (s *site) answer(request *csr) string {
+// awaitDecision returns the id of the issued certificate, or the reason for the denial.
+func (s *scenario) awaitDecision(request *csr) string {
 	s.Helper()
-	s.await("an answer to "+request.Name, func() error {
+	s.await("a decision on "+request.Name, func() error {
 		s.must(read(s, request))
 		if status := request.Status; len(status.Certificate) == 0 && (len(status.Conditions) == 0 || status.Conditions[0].Type != certificatesv1.CertificateDenied) {
 			return fmt.Errorf("%+v", status)
@@ -81,8 +81,8 @@ func (s *site) answer(request *csr) string {
 	return request.Status.Conditions[0].Message
 }
 
-// boundPod tolerates a silent node for ten seconds.
-func (s *site) boundPod(node string) *corev1.Pod {
+// createBoundPod creates a pod that tolerates an unreachable node for ten seconds.
+func (s *scenario) createBoundPod(node string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: s.meta(node), Spec: corev1.PodSpec{NodeName: node, Containers: s.template(v1).Spec.Containers}}
 	pod.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(10))}}
 	s.create(pod)
@@ -90,14 +90,14 @@ func (s *site) boundPod(node string) *corev1.Pod {
 }
 
 func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
-	s, ctx := newSite(t, joinSite), t.Context()
+	s, ctx := newScenario(t, joinScenario), t.Context()
 	const name, issued = "join-a", "X509SHA256="
 	const joiners = "system:bootstrappers:yurtadm"
 	const ofPool = joiners + ":pool:join-pool"
 	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-nodes"}}
 	removed := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-removed-nodes"}}
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "join-pool"}, Spec: openyurt.NodePoolSpec{Labels: map[string]string{"yurtadm.io/site": "north"}}}
-	// Stands in for the Node authorizer.
+	// This replaces the Node authorizer.
 	kubelets := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "join-kubelets"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:node"},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: "system:nodes"}},
@@ -112,13 +112,13 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	token, key := s.as("system:bootstrap:abcdef", joiners, ofPool), s.newKey()
 	kubelet, node := s.as("system:node:"+name, "system:nodes"), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 
-	s.add(2, "")
+	s.addNodes(2, "")
 	setCapacity(2)
-	require.Contains(t, s.answer(s.ask(token, name, key)), "is full")
+	require.Contains(t, s.awaitDecision(s.requestCertificate(token, name, key)), "is full")
 	setCapacity(4096)
-	require.Contains(t, s.answer(s.ask(token, name, key)), issued)
-	require.Contains(t, s.answer(s.ask(token, name, key)), issued, "an interrupted join")
-	require.Contains(t, s.answer(s.ask(token, name, s.newKey())), "the name join-a is in use")
+	require.Contains(t, s.awaitDecision(s.requestCertificate(token, name, key)), issued)
+	require.Contains(t, s.awaitDecision(s.requestCertificate(token, name, key)), issued, "an interrupted join")
+	require.Contains(t, s.awaitDecision(s.requestCertificate(token, name, s.newKey())), "the name join-a is in use")
 	s.must(read(s, node))
 	require.Subset(t, node.Labels, map[string]string{openyurt.NodePoolLabel: pool.Name, openyurt.EdgeWorkerLabel: "true", "yurtadm.io/site": "north"})
 
@@ -130,7 +130,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	register := func(labels map[string]string) error {
 		return kubelet.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
 	}
-	awaitRefusal := func(reason string, try func() error) {
+	awaitForbidden := func(reason string, try func() error) {
 		t.Helper()
 		s.await(reason, func() error {
 			if err := try(); !apierrors.IsForbidden(err) {
@@ -140,7 +140,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		})
 		require.ErrorContains(t, try(), reason)
 	}
-	awaitRefusal("may not set", func() error { return register(map[string]string{openyurt.NodePoolLabel: pool.Name}) })
+	awaitForbidden("may not set", func() error { return register(map[string]string{openyurt.NodePoolLabel: pool.Name}) })
 	require.True(t, apierrors.IsAlreadyExists(register(nil)))
 	for _, change := range []string{
 		`{"labels":{"apps.openyurt.io/nodepool":"other"}}`, `{"labels":{"yurtadm.io/site":null}}`, `{"labels":null}`, `{"annotations":{"yurtadm.io/joined-with-key":""}}`,
@@ -150,12 +150,12 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		require.ErrorContains(t, kubelet.Status().Patch(ctx, node, patch), "a node may not set", change)
 	}
 
-	early := s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))
-	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not serve at 10.96.0.10")
+	early := s.requestCertificate(kubelet, name, key, net.ParseIP("192.0.2.7"))
+	require.Contains(t, s.awaitDecision(s.requestCertificate(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not serve at 10.96.0.10")
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"}]}}`))))
-	require.Contains(t, s.answer(early), issued)
+	require.Contains(t, s.awaitDecision(early), issued)
 
-	hub := s.ask(kubelet, name, key, net.ParseIP("10.96.0.1"), net.ParseIP("127.0.0.1"))
+	hub := s.requestCertificate(kubelet, name, key, net.ParseIP("10.96.0.1"), net.ParseIP("127.0.0.1"))
 	s.await("yurthub's request to be approved", func() error {
 		if s.must(read(s, hub)); len(hub.Status.Conditions) == 0 {
 			return errors.New("it is pending")
@@ -168,7 +168,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	require.Equal(t, "untrusted.yurtadm.internal", chain[0].Issuer.CommonName)
 	require.True(t, key.PublicKey.Equal(chain[0].PublicKey))
 
-	// The site's other node has an address, and this one has it too, as behind NAT.
+	// Two nodes of the site report the same address, as can happen behind NAT.
 	neighbour := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "join-c", Labels: pool.Spec.Labels},
 		Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.8"}}},
@@ -176,50 +176,50 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	s.create(neighbour)
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType,
 		[]byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"},{"type":"InternalIP","address":"192.0.2.8"}]}}`))))
-	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
-	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("192.0.2.8"))), issued)
+	require.Contains(t, s.awaitDecision(s.requestCertificate(kubelet, name, key, net.ParseIP("192.0.2.7"))), issued)
+	require.Contains(t, s.awaitDecision(s.requestCertificate(kubelet, name, key, net.ParseIP("192.0.2.8"))), issued)
 	s.must(cluster.Delete(ctx, neighbour))
 
-	pod := s.boundPod(name)
+	pod := s.createBoundPod(name)
 	replacing, newKey := s.as("system:bootstrap:ghijkl", joiners, ofPool, joiners+":replace:"+name), s.newKey()
-	successor := s.answer(s.ask(replacing, name, newKey))
-	require.Contains(t, s.answer(s.ask(replacing, name, s.newKey())), "has already replaced")
+	replacement := s.awaitDecision(s.requestCertificate(replacing, name, newKey))
+	require.Contains(t, s.awaitDecision(s.requestCertificate(replacing, name, s.newKey())), "has already replaced")
 	require.True(t, apierrors.IsNotFound(read(s, pod)))
-	s.await("only the successor to be allowed", func() error {
-		if s.must(kubelet.Get(ctx, client.ObjectKeyFromObject(removed), removed)); removed.Data[name] != successor {
-			return fmt.Errorf("%q is not %q", removed.Data[name], successor)
+	s.await("only the replacement to be allowed", func() error {
+		if s.must(kubelet.Get(ctx, client.ObjectKeyFromObject(removed), removed)); removed.Data[name] != replacement {
+			return fmt.Errorf("%q is not %q", removed.Data[name], replacement)
 		}
 		return nil
 	})
 
-	retried := s.answer(s.ask(replacing, name, newKey))
-	s.await("the successor's second try to be allowed", func() error {
-		if s.must(read(s, removed)); removed.Data[name] != successor+" "+retried {
-			return fmt.Errorf("%q lacks %q", removed.Data[name], retried)
+	retried := s.awaitDecision(s.requestCertificate(replacing, name, newKey))
+	s.await("the replacement's second certificate to be allowed", func() error {
+		if s.must(read(s, removed)); removed.Data[name] != replacement+" "+retried {
+			return fmt.Errorf("%q does not contain %q", removed.Data[name], retried)
 		}
 		return nil
 	})
 
 	edit(s, removed, func() { removed.Data[name] = "" })
-	awaitRefusal("was removed", func() error { return register(nil) })
+	awaitForbidden("was removed", func() error { return register(nil) })
 	s.must(cluster.Delete(ctx, node))
 	unlisted := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "join-b"}}
 	s.must(s.as("system:node:join-b", "system:nodes").Create(ctx, unlisted, client.DryRunAll))
 }
 
-func TestThePodsOfASilentEdgeNodeOutlastTheirEvictionTimer(t *testing.T) {
-	s := newSite(t, "autonomy")
-	silence := func(name, atEdge, duration string) *corev1.Pod {
+func TestThePodsOfAnUnreachableEdgeNodeAreNotEvicted(t *testing.T) {
+	s := newScenario(t, "autonomy")
+	createUnreachableNodeWithPod := func(name, atEdge, duration string) *corev1.Pod {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: atEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},
 		}}
 		s.nodes = append(s.nodes, name)
 		s.create(node)
-		return s.boundPod(name)
+		return s.createBoundPod(name)
 	}
-	kept, bounded, evicted := silence("autonomy-edge", "true", "0"), silence("autonomy-bounded", "true", "1h"), silence("autonomy-cloud", "false", "")
+	kept, bounded, evicted := createUnreachableNodeWithPod("autonomy-edge", "true", "0"), createUnreachableNodeWithPod("autonomy-bounded", "true", "1h"), createUnreachableNodeWithPod("autonomy-cloud", "false", "")
 	s.await("the cloud node's pod to be evicted, and the bounded one to have its limit", func() error {
-		// Again and again, since Kubernetes takes this taint off a node when it first sees it.
+		// Reapply the taint on each attempt, because Kubernetes removes it when it first sees a node.
 		for _, name := range s.nodes {
 			taint := fmt.Appendf(nil, `{"spec":{"taints":[{"key":%q,"effect":"NoExecute"}]}}`, corev1.TaintNodeUnreachable)
 			s.must(cluster.Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, taint)))

@@ -31,7 +31,7 @@ type change struct {
 	seen     time.Time
 }
 
-// state is a site at one moment.
+// state is a scenario's pods and nodes at one moment.
 type state struct {
 	pods  map[types.UID]*corev1.Pod
 	nodes map[string]*corev1.Node
@@ -54,18 +54,18 @@ func (s state) apply(c change) {
 	}
 }
 
-// history is every change to a site, as the API server reported it.
+// history is every change to a scenario's objects, as the API server reported it.
 type history struct {
 	mu      sync.Mutex
 	changes []change
 	latest  state
 }
 
-func record(s *site) *history {
+func recordHistory(s *scenario) *history {
 	h := &history{latest: newState()}
 	for list, scope := range map[client.ObjectList]client.ListOption{
 		&corev1.PodList{}:               client.InNamespace(s.name),
-		&corev1.NodeList{}:              client.MatchingLabels{siteLabel: s.name},
+		&corev1.NodeList{}:              client.MatchingLabels{scenarioLabel: s.name},
 		&v1alpha1.UnitedDaemonSetList{}: client.InNamespace(s.name),
 	} {
 		s.must(cluster.List(s.Context(), list, scope))
@@ -130,22 +130,22 @@ func (h *history) peak(match func(*corev1.Pod) bool) int {
 	return peak
 }
 
-// daemons returns the daemon's pods on a node, or on their way to it.
-func (s state) daemons(node string) []*corev1.Pod {
+// daemonPods returns the daemon's pods on a node, including those that are not scheduled yet.
+func (s state) daemonPods(node string) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, pod := range s.pods {
-		if nodeOf(pod) == node && !pulls(pod) {
+		if nodeOf(pod) == node && !isPrePullPod(pod) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods
 }
 
-func pulls(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.PullLabel] != "" }
+func isPrePullPod(pod *corev1.Pod) bool { return pod.Labels[v1alpha1.PullLabel] != "" }
 
 func imageOf(pod *corev1.Pod) string { return pod.Spec.Containers[0].Image }
 
-// nodeOf returns the node to which a DaemonSet has tied its pod.
+// nodeOf returns the node that a DaemonSet created the pod for.
 func nodeOf(pod *corev1.Pod) string {
 	if pod.Spec.NodeName != "" || pod.Spec.Affinity == nil {
 		return pod.Spec.NodeName

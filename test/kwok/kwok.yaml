@@ -1,4 +1,4 @@
-# How kwok plays the kubelet. The package comment lists the words that image names may hold.
+# How kwok simulates the kubelet. The Go package's comment lists the keywords in image names.
 apiVersion: config.kwok.x-k8s.io/v1alpha1
 kind: KwokConfiguration
 options:
@@ -8,7 +8,7 @@ options:
   podsOnNodeSyncParallelism: 4
   enablePodsOnNodeSyncListPager: false
 ---
-# A node that is new, is back, or has changed its health reports.
+# A node reports its status when it is new, has reconnected, or its health has changed.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: node-report}
@@ -40,7 +40,7 @@ spec:
           lastTransitionTime: {{ $now | Quote }}
         {{ end }}
 ---
-# A healthy pod turns ready, also after its node was dark.
+# A healthy pod becomes ready, also after its node was disconnected.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: pod-ready}
@@ -84,7 +84,7 @@ spec:
           state: {running: {startedAt: {{ $now }}}}
         {{ end }}
 ---
-# It runs, and its readiness probe never passes.
+# The pod runs, but its readiness probe never passes.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: pod-stuck}
@@ -154,7 +154,7 @@ spec:
           state: {waiting: {reason: ImagePullBackOff, message: the registry has no such image}}
         {{ end }}
 ---
-# A crash loop: at once, or for a flaky pod two seconds after it turned ready.
+# A crash loop: at once, or for a flaky pod two seconds after it became ready.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata: {name: pod-crash}

@@ -18,14 +18,14 @@ import (
 )
 
 var (
-	seed  = flag.Uint64("seed", 1, "seed of the moments at which the controller is killed, and of the random test")
-	chaos = flag.Duration("chaos", 40*time.Second, "how long the random test goes on")
-	flood = flag.Int("flood", 60, "how many nodes join at once in the tests of pace")
+	seed          = flag.Uint64("seed", 1, "seed for the times at which the controller is killed, and for the random test")
+	chaosDuration = flag.Duration("chaos", 40*time.Second, "how long the random test runs")
+	joiningNodes  = flag.Int("flood", 60, "how many nodes join at once in the pacing tests")
 )
 
 const lease = 12 * time.Second
 
-// cluster serves every test. Each has nodes and a namespace of its own.
+// cluster is shared by all tests. Each test has its own nodes and namespace.
 var cluster *kwok.Cluster
 
 func TestMain(m *testing.M) {
@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 
 func run(m *testing.M) error {
 	// The first run builds Kubernetes.
-	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*chaos)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour+*chaosDuration)
 	defer cancel()
 	var err error
 	if cluster, err = kwok.Start(ctx, kwok.Options{Lease: lease}); err != nil {
@@ -52,12 +52,12 @@ func run(m *testing.M) error {
 	}
 
 	done, killed := make(chan struct{}), make(chan error)
-	go func() { killed <- keepKilling(ctx, done) }()
+	go func() { killed <- killControllerRepeatedly(ctx, done) }()
 	if m.Run() != 0 {
 		err = errors.New("tests failed")
 	}
 	close(done)
-	err = errors.Join(err, <-killed, checkCalls(audit))
+	err = errors.Join(err, <-killed, checkControllerRequests(audit))
 	cluster.Stop()
 	if err != nil {
 		return fmt.Errorf("%w\nThe seed was %d, and logs are in %s", err, *seed, cluster.Dir)
@@ -65,8 +65,8 @@ func run(m *testing.M) error {
 	return os.RemoveAll(cluster.Dir)
 }
 
-// keepKilling makes every test one of a controller that dies at any moment.
-func keepKilling(ctx context.Context, done <-chan struct{}) error {
+// killControllerRepeatedly kills and restarts the controller at random times, so that every test also covers crash recovery.
+func killControllerRepeatedly(ctx context.Context, done <-chan struct{}) error {
 	random := rand.New(rand.NewPCG(*seed, 0))
 	for kills := 0; ; kills++ {
 		select {
@@ -84,18 +84,19 @@ func keepKilling(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// checkCalls holds the controller's calls to what its roles allow, and to the pods that concern it.
-func checkCalls(audit *kwok.Audit) error {
+// checkControllerRequests verifies that the controller makes only requests that its roles allow, leaves creating and
+// deleting pods to DaemonSets, and does not list all pods.
+func checkControllerRequests(audit *kwok.Audit) error {
 	requests, err := audit.Next()
 	for _, r := range requests {
 		switch {
 		case r.User != kwok.Controller || r.Resource == "":
 		case r.Code == http.StatusForbidden:
-			return fmt.Errorf("the controller was refused: %+v", r)
-		case r.Resource == "pods" && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinSite)):
-			return fmt.Errorf("the controller did a DaemonSet's job: %+v", r)
+			return fmt.Errorf("a request of the controller was forbidden: %+v", r)
+		case r.Resource == "pods" && (r.Verb == "create" || (r.Verb == "delete" && r.Namespace != joinScenario)):
+			return fmt.Errorf("the controller created or deleted a pod: %+v", r)
 		case r.Resource == "pods" && !r.IsWrite() && !strings.Contains(r.URI, "labelSelector=") && !strings.Contains(r.URI, "fieldSelector=spec.nodeName"):
-			return fmt.Errorf("the controller asked for every pod: %+v", r)
+			return fmt.Errorf("the controller read pods without a selector: %+v", r)
 		}
 	}
 	return err

@@ -18,48 +18,48 @@ import (
 )
 
 const (
-	// kwok plays only the nodes whose link is up. The others' Leases and pods stand still.
+	// kwok simulates only the nodes whose link is up. The Leases and pods of the others are not updated.
 	linkLabel = "kwok.yurtadm.io/link"
 	linkUp    = "up"
 	// kwok.yaml reads this from nodes and pods.
 	brokenLabel = "kwok.yurtadm.io/broken"
 )
 
-// Join adds amd64 Linux nodes, unless labels say otherwise. They turn Ready a moment later.
+// Join adds amd64 Linux nodes, unless labels override that. They become Ready a moment later.
 func (c *Cluster) Join(ctx context.Context, labels map[string]string, names ...string) error {
-	room := corev1.ResourceList{
+	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    resource.MustParse("64"),
 		corev1.ResourceMemory: resource.MustParse("256Gi"),
 		corev1.ResourcePods:   resource.MustParse("250"),
 	}
-	return each(names, func(name string) error {
+	return forEachNode(names, func(name string) error {
 		all := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64", linkLabel: linkUp}
 		maps.Copy(all, labels)
 		return c.Create(ctx, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: all},
-			Status:     corev1.NodeStatus{Capacity: room.DeepCopy(), Allocatable: room.DeepCopy()},
+			Status:     corev1.NodeStatus{Capacity: capacity.DeepCopy(), Allocatable: capacity.DeepCopy()},
 		})
 	})
 }
 
-// Leave deletes nodes. As on any cluster, their pods are collected about a minute later.
-func (c *Cluster) Leave(ctx context.Context, names ...string) error {
-	return each(names, func(name string) error { return client.IgnoreNotFound(c.Delete(ctx, node(name))) })
+// DeleteNodes deletes nodes. As on any cluster, their pods are garbage-collected about a minute later.
+func (c *Cluster) DeleteNodes(ctx context.Context, names ...string) error {
+	return forEachNode(names, func(name string) error { return client.IgnoreNotFound(c.Delete(ctx, node(name))) })
 }
 
-// Darken cuts nodes off: their Leases stop, and their pods neither start nor stop. The controller
-// manager notices once Options.Lease has passed.
-func (c *Cluster) Darken(ctx context.Context, names ...string) error {
+// Disconnect takes nodes offline: their Leases are not renewed, and their pods neither start nor stop. The
+// controller manager notices once Options.Lease has passed.
+func (c *Cluster) Disconnect(ctx context.Context, names ...string) error {
 	return c.Label(ctx, linkLabel, "down", names...)
 }
 
-// Return mends the link of dark nodes.
-func (c *Cluster) Return(ctx context.Context, names ...string) error {
+// Reconnect undoes Disconnect.
+func (c *Cluster) Reconnect(ctx context.Context, names ...string) error {
 	return c.Label(ctx, linkLabel, linkUp, names...)
 }
 
-// SetNotReady makes nodes report Ready=False while their Leases and pods go on, as a node does
-// that lacks a pod network.
+// SetNotReady makes nodes report Ready=False while their Leases and pods keep working, like a node without a
+// pod network.
 func (c *Cluster) SetNotReady(ctx context.Context, names ...string) error {
 	return c.Label(ctx, brokenLabel, "true", names...)
 }
@@ -71,16 +71,16 @@ func (c *Cluster) MoveToPool(ctx context.Context, pool string, names ...string) 
 
 // Label sets one label on nodes.
 func (c *Cluster) Label(ctx context.Context, key, value string, names ...string) error {
-	return each(names, func(name string) error { return c.label(ctx, node(name), key, value) })
+	return forEachNode(names, func(name string) error { return c.label(ctx, node(name), key, value) })
 }
 
-// Break puts one pod into a crash loop, whatever its image.
-func (c *Cluster) Break(ctx context.Context, pod *corev1.Pod) error {
+// CrashPod puts one pod into a crash loop, whatever its image.
+func (c *Cluster) CrashPod(ctx context.Context, pod *corev1.Pod) error {
 	return c.label(ctx, pod, brokenLabel, "true")
 }
 
-// Dark says whether a node is cut off, whether or not the cluster has noticed.
-func Dark(node *corev1.Node) bool {
+// IsDisconnected reports whether a node is offline, whether or not the cluster has noticed.
+func IsDisconnected(node *corev1.Node) bool {
 	return node.Labels[linkLabel] != linkUp
 }
 
@@ -94,7 +94,7 @@ func NodeReady(node *corev1.Node) corev1.ConditionStatus {
 	return ""
 }
 
-// PodReady says whether a pod is ready and has not been told to stop.
+// PodReady reports whether a pod is ready and not terminating.
 func PodReady(pod *corev1.Pod) bool {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodReady {
@@ -112,7 +112,7 @@ func node(name string) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
-func each(names []string, do func(name string) error) error {
+func forEachNode(names []string, do func(name string) error) error {
 	var group errgroup.Group
 	group.SetLimit(16)
 	for _, name := range names {

@@ -21,7 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-func (s *site) deployment(name, image string, replicas int32) *appsv1.Deployment {
+func (s *scenario) deployment(name, image string, replicas int32) *appsv1.Deployment {
 	template := s.template(image)
 	template.Labels["app"] = name
 	return &appsv1.Deployment{ObjectMeta: s.meta(name), Spec: appsv1.DeploymentSpec{
@@ -29,15 +29,15 @@ func (s *site) deployment(name, image string, replicas int32) *appsv1.Deployment
 	}}
 }
 
-// scale writes what an autoscaler writes.
-func (s *site) scale(deployment *appsv1.Deployment, replicas int32) {
+// scale updates the scale subresource, as an autoscaler does.
+func (s *scenario) scale(deployment *appsv1.Deployment, replicas int32) {
 	s.Helper()
 	scale := &autoscalingv1.Scale{ObjectMeta: s.meta(deployment.Name), Spec: autoscalingv1.ScaleSpec{Replicas: replicas}}
 	s.must(cluster.SubResource("scale").Update(s.Context(), deployment, client.WithSubResourceBody(scale)))
 }
 
-// pace makes a policy, and waits until admission acts on it.
-func (s *site) pace(namespace string, kind v1alpha1.WorkloadKind, name string, spec v1alpha1.PacePolicySpec) *v1alpha1.PacePolicy {
+// createPacePolicy creates a PacePolicy, and waits until admission enforces it.
+func (s *scenario) createPacePolicy(namespace string, kind v1alpha1.WorkloadKind, name string, spec v1alpha1.PacePolicySpec) *v1alpha1.PacePolicy {
 	s.Helper()
 	spec.TargetRef = v1alpha1.WorkloadReference{Kind: kind, Name: name}
 	policy := &v1alpha1.PacePolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: spec}
@@ -45,7 +45,7 @@ func (s *site) pace(namespace string, kind v1alpha1.WorkloadKind, name string, s
 	if namespace == s.name {
 		s.await("admission to gate a pod", func() error {
 			if !s.wouldGate(policy, *s.template(v1)) {
-				return fmt.Errorf("a pod of %s passes", name)
+				return fmt.Errorf("a pod of %s is not gated", name)
 			}
 			return nil
 		})
@@ -53,8 +53,8 @@ func (s *site) pace(namespace string, kind v1alpha1.WorkloadKind, name string, s
 	return policy
 }
 
-// wouldGate asks admission about a pod of the policy's workload.
-func (s *site) wouldGate(policy *v1alpha1.PacePolicy, template corev1.PodTemplateSpec) bool {
+// wouldGate reports whether admission gates a pod of the policy's workload, using a dry run.
+func (s *scenario) wouldGate(policy *v1alpha1.PacePolicy, template corev1.PodTemplateSpec) bool {
 	s.Helper()
 	pod := &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
 	pod.Namespace, pod.Name = policy.Namespace, "probe"
@@ -64,12 +64,12 @@ func (s *site) wouldGate(policy *v1alpha1.PacePolicy, template corev1.PodTemplat
 	}
 	pod.OwnerReferences = []metav1.OwnerReference{owner}
 	s.must(cluster.Create(s.Context(), pod, client.DryRunAll))
-	return gated(pod)
+	return isGated(pod)
 }
 
-func (s *site) awaitPolicy(policy *v1alpha1.PacePolicy, reason string) {
+func (s *scenario) awaitPolicy(policy *v1alpha1.PacePolicy, reason string) {
 	s.Helper()
-	s.await("PacePolicy "+policy.Name+" to say "+reason, func() error {
+	s.await("PacePolicy "+policy.Name+" to have the reason "+reason, func() error {
 		if err := read(s, policy); err != nil {
 			return err
 		}
@@ -80,8 +80,8 @@ func (s *site) awaitPolicy(policy *v1alpha1.PacePolicy, reason string) {
 	})
 }
 
-// awaitBaseline waits until the policy has seen the workload at rest with n pods.
-func (s *site) awaitBaseline(policy *v1alpha1.PacePolicy, n int32) {
+// awaitBaseline waits until the policy has observed the workload stable with n pods.
+func (s *scenario) awaitBaseline(policy *v1alpha1.PacePolicy, n int32) {
 	s.Helper()
 	s.await(fmt.Sprintf("a baseline of %d", n), func() error {
 		if err := read(s, policy); err != nil {
@@ -94,7 +94,7 @@ func (s *site) awaitBaseline(policy *v1alpha1.PacePolicy, n int32) {
 	})
 }
 
-func (s *site) awaitPods(n int, what string, match func(*corev1.Pod) bool) {
+func (s *scenario) awaitPods(n int, what string, match func(*corev1.Pod) bool) {
 	s.Helper()
 	s.await(fmt.Sprintf("%d pods that are %s", n, what), func() error {
 		if got := len(s.pods(match)); got != n {
@@ -104,7 +104,7 @@ func (s *site) awaitPods(n int, what string, match func(*corev1.Pod) bool) {
 	})
 }
 
-func (s *site) pods(match func(*corev1.Pod) bool) []*corev1.Pod {
+func (s *scenario) pods(match func(*corev1.Pod) bool) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, pod := range s.history.now().pods {
 		if match(pod) {
@@ -114,29 +114,29 @@ func (s *site) pods(match func(*corev1.Pod) bool) []*corev1.Pod {
 	return pods
 }
 
-func gated(pod *corev1.Pod) bool {
+func isGated(pod *corev1.Pod) bool {
 	return slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: v1alpha1.PaceGate})
 }
 
-func starting(pod *corev1.Pod) bool {
-	return !gated(pod) && !kwok.PodReady(pod) && pod.DeletionTimestamp == nil
+func isStarting(pod *corev1.Pod) bool {
+	return !isGated(pod) && !kwok.PodReady(pod) && pod.DeletionTimestamp == nil
 }
 
-func readyOn(image string) func(*corev1.Pod) bool {
+func isReadyWith(image string) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return kwok.PodReady(pod) && imageOf(pod) == image }
 }
 
-// firstWaveThenSoak lets two pods through, and no more while a test runs.
+// firstWaveThenSoak lets two pods start, and then soaks for longer than a test runs.
 func firstWaveThenSoak() v1alpha1.PacePolicySpec {
 	return v1alpha1.PacePolicySpec{Waves: []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3600)}}}
 }
 
 func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
-	s := newSite(t, "scale")
+	s := newScenario(t, "scale")
 	s.join(2, "a")
 	web := s.deployment("web", v1, 0)
 	s.create(web)
-	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", v1alpha1.PacePolicySpec{
+	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", v1alpha1.PacePolicySpec{
 		MaxStarting: count(8),
 		Waves:       []v1alpha1.PaceWave{{UpTo: *count(2), Soak: seconds(3)}, {UpTo: intstr.FromString("40%"), MaxStarting: count(4)}},
 	})
@@ -145,109 +145,109 @@ func TestADeploymentThatIsScaledUpStartsSlowlyAndSpeedsUp(t *testing.T) {
 	s.scale(web, 30)
 	s.awaitBaseline(policy, 30)
 
-	var soakBegan time.Time
+	var soakStart time.Time
 	s.history.replay(func(c change, now state) {
-		var ready, underWay int
+		var ready, inProgress int
 		for _, pod := range now.pods {
 			if kwok.PodReady(pod) {
 				ready++
-			} else if starting(pod) {
-				underWay++
+			} else if isStarting(pod) {
+				inProgress++
 			}
 		}
-		if ready == 2 && soakBegan.IsZero() {
-			soakBegan = c.seen
+		if ready == 2 && soakStart.IsZero() {
+			soakStart = c.seen
 		}
 		// The watch may have reported the second pod late.
-		if soakBegan.IsZero() || c.seen.Sub(soakBegan) < 2*time.Second {
-			require.LessOrEqual(t, ready+underWay, 2)
+		if soakStart.IsZero() || c.seen.Sub(soakStart) < 2*time.Second {
+			require.LessOrEqual(t, ready+inProgress, 2)
 		}
 		if ready < 8 {
-			require.LessOrEqual(t, underWay, 4)
+			require.LessOrEqual(t, inProgress, 4)
 		}
-		require.LessOrEqual(t, underWay, 8)
+		require.LessOrEqual(t, inProgress, 8)
 	})
-	require.Greater(t, s.history.peak(starting), 4)
+	require.Greater(t, s.history.peak(isStarting), 4)
 	s.must(read(s, web))
 	require.EqualValues(t, 3, web.Generation, "only the two scalings wrote the spec")
-	s.quiet()
+	s.requireNoWrites()
 }
 
 func TestASurgingUpdateIsPacedAndOneThatStopsPodsFirstIsNot(t *testing.T) {
-	s := newSite(t, "update")
+	s := newScenario(t, "update")
 	s.join(1, "a")
 	web := s.deployment("web", v1, 6)
 	web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(0), MaxSurge: count(6)}
 	s.create(web)
 	s.awaitPods(6, "ready", kwok.PodReady)
-	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	s.awaitBaseline(policy, 6)
 
 	edit(s, web, func() { web.Spec.Template.Spec.Containers[0].Image = v2 })
-	s.awaitPods(2, "updated", readyOn(v2))
-	s.linger()
-	require.Len(t, s.pods(readyOn(v2)), 2)
-	require.Len(t, s.pods(readyOn(v1)), 4)
+	s.awaitPods(2, "updated", isReadyWith(v2))
+	s.waitForUnwantedActions()
+	require.Len(t, s.pods(isReadyWith(v2)), 2)
+	require.Len(t, s.pods(isReadyWith(v1)), 4)
 
 	edit(s, web, func() {
 		web.Spec.Template.Spec.Containers[0].Image = v3
 		web.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: count(3), MaxSurge: count(1)}
 	})
-	s.awaitPods(6, "updated", readyOn(v3))
+	s.awaitPods(6, "updated", isReadyWith(v3))
 	s.awaitBaseline(policy, 6)
 	require.Contains(t, policy.Status.Message, "maxUnavailable is not 0")
 }
 
-func TestPodsThatReplaceEvictedOnesAreNotHeld(t *testing.T) {
-	s := newSite(t, "evict")
+func TestPodsThatReplaceEvictedOnesAreNotDelayed(t *testing.T) {
+	s := newScenario(t, "evict")
 	s.join(1, "a")
 	s.create(s.deployment("web", v1, 8))
 	s.awaitPods(8, "ready", kwok.PodReady)
-	s.awaitBaseline(s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak()), 8)
+	s.awaitBaseline(s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak()), 8)
 	s.must(cluster.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(s.name)))
-	s.await("new pods", func() error { return atLeast(16, len(s.started(v1))) })
+	s.await("new pods", func() error { return atLeast(16, len(s.startedOn(v1))) })
 	s.awaitPods(8, "ready", kwok.PodReady)
 }
 
 func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
-	s := newSite(t, "match")
-	s.join(*flood/2, "a")
-	limit := *flood / 10
-	policy := s.pace(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: count(int32(limit))})
+	s := newScenario(t, "match")
+	s.join(*joiningNodes/2, "a")
+	limit := *joiningNodes / 10
+	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, "agent", v1alpha1.PacePolicySpec{MaxStarting: count(int32(limit))})
 	s.awaitPolicy(policy, "NoTarget")
 	s.create(s.daemonSet(v1))
 	s.awaitBaseline(policy, int32(len(s.nodes)))
-	require.LessOrEqual(t, s.history.peak(starting), limit)
-	require.Greater(t, s.history.peak(starting), 1)
+	require.LessOrEqual(t, s.history.peak(isStarting), limit)
+	require.Greater(t, s.history.peak(isStarting), 1)
 }
 
-func TestDeletingAPolicyLiftsItsGatesAndNoOthers(t *testing.T) {
-	s := newSite(t, "lift")
+func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
+	s := newScenario(t, "lift")
 	s.join(1, "a")
-	policy := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
-	web, theirs := s.deployment("web", v1, 6), corev1.PodSchedulingGate{Name: "example.com/theirs"}
-	web.Spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{theirs}
+	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	web, otherGate := s.deployment("web", v1, 6), corev1.PodSchedulingGate{Name: "example.com/theirs"}
+	web.Spec.Template.Spec.SchedulingGates = []corev1.PodSchedulingGate{otherGate}
 	s.create(web)
 	s.create(s.deployment("web-other", v2, 5))
-	s.awaitPods(5, "ready", readyOn(v2))
-	s.await("all pods", func() error { return atLeast(6, len(s.started(v1))) })
-	s.awaitPods(4, "gated", gated)
+	s.awaitPods(5, "ready", isReadyWith(v2))
+	s.await("all pods", func() error { return atLeast(6, len(s.startedOn(v1))) })
+	s.awaitPods(4, "gated", isGated)
 
 	s.must(cluster.Delete(t.Context(), policy))
-	s.awaitPods(6, "as their Deployment made them", func(pod *corev1.Pod) bool {
-		return slices.Equal(pod.Spec.SchedulingGates, []corev1.PodSchedulingGate{theirs}) && pod.Labels[v1alpha1.PacedByLabel] == "" && len(pod.Annotations) == 0
+	s.awaitPods(6, "as their Deployment created them", func(pod *corev1.Pod) bool {
+		return slices.Equal(pod.Spec.SchedulingGates, []corev1.PodSchedulingGate{otherGate}) && pod.Labels[v1alpha1.PacedByLabel] == "" && len(pod.Annotations) == 0
 	})
 	require.Zero(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == v2 && pod.Labels[v1alpha1.PacedByLabel] != "" }))
 }
 
-func TestWhatTheClusterNeedsToRunIsNeverGated(t *testing.T) {
-	s := newSite(t, "exempt")
+func TestCriticalPodsAreNeverGated(t *testing.T) {
+	s := newScenario(t, "exempt")
 	var addon appsv1.DeploymentList
 	s.must(cluster.List(t.Context(), &addon, client.MatchingFields{metav1.ObjectNameField: kwok.Controller}))
 	controller := addon.Items[0]
-	own := s.pace(controller.Namespace, v1alpha1.WorkloadDeployment, controller.Name, firstWaveThenSoak())
-	s.awaitPolicy(own, "Exempt")
-	require.False(t, s.wouldGate(own, controller.Spec.Template))
+	controllerPolicy := s.createPacePolicy(controller.Namespace, v1alpha1.WorkloadDeployment, controller.Name, firstWaveThenSoak())
+	s.awaitPolicy(controllerPolicy, "Exempt")
+	require.False(t, s.wouldGate(controllerPolicy, controller.Spec.Template))
 
 	for name, change := range map[string]func(*corev1.PodTemplateSpec){
 		"host-network":     func(p *corev1.PodTemplateSpec) { p.Spec.HostNetwork = true },
@@ -256,22 +256,22 @@ func TestWhatTheClusterNeedsToRunIsNeverGated(t *testing.T) {
 		"node-name":        func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = "one" },
 		"united":           func(p *corev1.PodTemplateSpec) { p.Labels[v1alpha1.DaemonLabel] = "agent" },
 	} {
-		policy := s.pace(s.name, v1alpha1.WorkloadDaemonSet, name, firstWaveThenSoak())
+		policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDaemonSet, name, firstWaveThenSoak())
 		set := s.daemonSet(v1)
 		set.Name = name
 		change(&set.Spec.Template)
 		require.False(t, s.wouldGate(policy, set.Spec.Template), name)
 		s.create(set)
-		// The controller looks at once after a change of the policy.
+		// A change of the policy triggers an immediate reconcile.
 		edit(s, policy, func() { policy.Spec.MaxStarting = count(1) })
 		s.awaitPolicy(policy, "Exempt")
 	}
 }
 
-func TestASecondPolicyForAWorkloadWaitsForTheFirstToGo(t *testing.T) {
-	s := newSite(t, "rival")
+func TestASecondPolicyForAWorkloadWaitsUntilTheFirstIsDeleted(t *testing.T) {
+	s := newScenario(t, "rival")
 	s.join(1, "a")
-	first := s.pace(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
+	first := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	second := &v1alpha1.PacePolicy{ObjectMeta: s.meta("web-too"), Spec: *first.Spec.DeepCopy()}
 	second.Spec.Waves[0].UpTo = *count(3)
 	s.create(second)
@@ -280,7 +280,7 @@ func TestASecondPolicyForAWorkloadWaitsForTheFirstToGo(t *testing.T) {
 	web := s.deployment("web", v1, 6)
 	s.create(web)
 	s.awaitPods(2, "ready", kwok.PodReady)
-	s.awaitPods(4, "gated", gated)
+	s.awaitPods(4, "gated", isGated)
 
 	s.must(cluster.Delete(t.Context(), first))
 	s.awaitPods(6, "ready", kwok.PodReady)
@@ -288,5 +288,5 @@ func TestASecondPolicyForAWorkloadWaitsForTheFirstToGo(t *testing.T) {
 	s.awaitBaseline(second, 6)
 	s.scale(web, 12)
 	s.awaitPods(9, "ready", kwok.PodReady)
-	s.awaitPods(3, "gated", gated)
+	s.awaitPods(3, "gated", isGated)
 }

@@ -18,11 +18,11 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
-	s := newSite(t, "pool")
+func TestAPoolsAttributesAreAppliedToItsNodesAndRemoved(t *testing.T) {
+	s := newScenario(t, "pool")
 	const key = "example.com/site"
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "pool-north"}}
-	give := func(value string) {
+	setAttributes := func(value string) {
 		pool.Spec.Labels, pool.Spec.Annotations = map[string]string{key: value}, map[string]string{key: value}
 		pool.Spec.Taints = []corev1.Taint{{Key: key, Value: value, Effect: corev1.TaintEffectNoSchedule}}
 	}
@@ -56,15 +56,15 @@ func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
 			return nil
 		})
 	}
-	give("north")
+	setAttributes("north")
 	s.create(pool)
 	nodes := s.join(4, pool.Name)
 	s.must(cluster.SetNotReady(t.Context(), nodes[0]))
 	awaitValue("north", nodes...)
 	awaitStatus(openyurt.NodePoolStatus{ReadyNodeNum: 3, UnreadyNodeNum: 1, Nodes: nodes})
-	s.quiet()
+	s.requireNoWrites()
 
-	edit(s, pool, func() { give("arctic") })
+	edit(s, pool, func() { setAttributes("arctic") })
 	awaitValue("arctic", nodes...)
 
 	s.must(cluster.MoveToPool(t.Context(), "pool-unknown", nodes[2]))
@@ -74,17 +74,17 @@ func TestAPoolsAttributesReachItsNodesAndAreTakenBack(t *testing.T) {
 
 	s.await("the API to refuse the deletion", func() error {
 		if err := cluster.Delete(t.Context(), pool, client.DryRunAll); !strings.Contains(fmt.Sprint(err), "pool pool-north still has nodes") {
-			return fmt.Errorf("it answers %w", err)
+			return fmt.Errorf("it returned %w", err)
 		}
 		return nil
 	})
 
-	// A pool may also go along with its CRD, which no policy sees.
+	// A pool is also deleted with its CRD, which bypasses admission policies.
 	s.await("the pool to be deleted", func() error {
 		return cmp.Or(cluster.Status().Patch(t.Context(), pool, client.RawPatch(types.MergePatchType, []byte(`{"status": {"nodes": null}}`))), cluster.Delete(t.Context(), pool))
 	})
 	s.must(cluster.MoveToPool(t.Context(), "", nodes[0]))
 	awaitValue("", nodes[0])
-	s.quiet()
+	s.requireNoWrites()
 	awaitValue("arctic", nodes[1])
 }

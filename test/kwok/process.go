@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// process is a child that cannot outlive this program.
+// process is a child process that is killed when this program exits.
 type process struct {
 	name   string
 	log    string
@@ -40,13 +40,13 @@ func spawn(dir string, env []string, path string, args ...string) (*process, err
 
 	started := make(chan error)
 	go func() {
-		// The kernel sends Pdeathsig when the thread that forked ends, so keep that thread.
+		// The kernel sends Pdeathsig when the parent thread exits, so keep that thread alive.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		err := p.cmd.Start()
 		started <- err
 		if err == nil {
-			_ = p.cmd.Wait() // failure reports the exit status.
+			_ = p.cmd.Wait() // exitError reports the exit status.
 			close(p.exited)
 		}
 	}()
@@ -57,22 +57,22 @@ func spawn(dir string, env []string, path string, args ...string) (*process, err
 }
 
 func (p *process) kill() {
-	_ = p.cmd.Process.Kill() // It fails only when the process has ended.
+	_ = p.cmd.Process.Kill() // It fails only when the process has exited.
 	<-p.exited
 }
 
-// failure is nil while the process runs.
-func (p *process) failure() error {
+// exitError is nil while the process runs.
+func (p *process) exitError() error {
 	select {
 	case <-p.exited:
 	default:
 		return nil
 	}
 	log, _ := os.ReadFile(p.log)
-	return fmt.Errorf("%s ended (%s); %s ends with:\n%s", p.name, p.cmd.ProcessState, p.log, log[max(0, len(log)-2000):])
+	return fmt.Errorf("%s exited (%s); the last lines of %s are:\n%s", p.name, p.cmd.ProcessState, p.log, log[max(0, len(log)-2000):])
 }
 
-// Usage is what a process has cost since it started.
+// Usage is the resource usage of a process since it started.
 type Usage struct {
 	CPU time.Duration
 	// PeakMemory is the largest resident set, in bytes.

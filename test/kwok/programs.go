@@ -14,12 +14,12 @@ import (
 // programs holds the paths of what a cluster runs.
 type programs struct {
 	etcd, kwok string
-	// These two are folders.
-	kubernetes, own string
+	// These two are directories.
+	kubernetes, yurtadm string
 }
 
 // buildPrograms builds whatever is not in a cache yet. It must run inside the checkout.
-func buildPrograms(ctx context.Context, own bool) (programs, error) {
+func buildPrograms(ctx context.Context, withAddon bool) (programs, error) {
 	var root string
 	var failed error
 	run := func(name string, args ...string) string {
@@ -39,10 +39,10 @@ func buildPrograms(ctx context.Context, own bool) (programs, error) {
 		etcd:       filepath.Join(run("scripts/build-upstream.sh", "etcd-3.6"), "etcd"),
 		kubernetes: run("scripts/build-upstream.sh", "kubernetes-1.36"),
 		kwok:       run("scripts/tool.sh", "kwok"),
-		own:        filepath.Join(root, "bin", "kwok"),
+		yurtadm:    filepath.Join(root, "bin", "kwok"),
 	}
-	if own {
-		run("go", "build", "-ldflags=-s -w", "-o", p.own+"/", "./cmd/yurtadm", "./cmd/"+Controller)
+	if withAddon {
+		run("go", "build", "-ldflags=-s -w", "-o", p.yurtadm+"/", "./cmd/yurtadm", "./cmd/"+Controller)
 	}
 	return p, failed
 }

@@ -15,11 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SetAddress gives a running host another address of its network, as DHCP might. The host keeps it across
-// boots. Its /etc/hosts and the lab's known_hosts follow, and its programs are not told.
+// SetAddress gives a running host another address of its network, as DHCP might. The address persists across
+// reboots. The host's /etc/hosts and the lab's known_hosts are updated, but its programs are not notified.
 func (h *Host) SetAddress(ctx context.Context, address string) error {
-	if err := h.lab.locked(func() error { return h.setAddress(address) }); err != nil {
-		return h.explain("change the address of", err)
+	if err := h.lab.withLock(func() error { return h.setAddress(address) }); err != nil {
+		return h.wrapError("change the address of", err)
 	}
 	_, err := h.Run(ctx, fmt.Sprintf("sed -i 's/^[0-9.]* %s$/%s %[1]s/' /etc/hosts", h.Name, address))
 	return err
@@ -41,9 +41,9 @@ func (h *Host) setAddress(address string) error {
 	}
 	others := slices.DeleteFunc(h.lab.allHosts(state), func(other *Host) bool { return other.lan != h.lan || other.Name == h.Name })
 	if other := hostAt(others, address); other != nil {
-		return fmt.Errorf("%s has the address %s: give it another one first", other.Name, address)
+		return fmt.Errorf("%s has the address %s: change its address first", other.Name, address)
 	}
-	if err := networkOf(pid).do(func() error { return h.lan.replaceAddresses(address) }); err != nil {
+	if err := networkNamespaceOf(pid).do(func() error { return h.lan.replaceAddresses(address) }); err != nil {
 		return err
 	}
 	if state.Addresses == nil {
@@ -52,11 +52,11 @@ func (h *Host) setAddress(address string) error {
 	h.Address, state.Addresses[h.Name] = address, address
 	errs := []error{writeState(h.lab.path("lab.json"), state), writeKnownHosts(h.lan.knownHosts, append(others, h))}
 
-	// ARP caches would lead to the address's last owner for up to a minute.
-	errs = append(errs, h.lan.router.forgetNeighbor(bridgeName, address))
+	// Otherwise ARP caches would point to the address's previous owner for up to a minute.
+	errs = append(errs, h.lan.router.deleteNeighbor(bridgeName, address))
 	for _, other := range others {
 		if pid, err := other.pid(); err == nil {
-			errs = append(errs, networkOf(pid).forgetNeighbor("eth0", address))
+			errs = append(errs, networkNamespaceOf(pid).deleteNeighbor("eth0", address))
 		}
 	}
 	return errors.Join(errs...)
@@ -69,19 +69,19 @@ func hostAt(hosts []*Host, address string) *Host {
 	return nil
 }
 
-// replaceAddresses leaves the network card of the thread's namespace with one IPv4 address.
+// replaceAddresses makes address the only IPv4 address of eth0 in the current thread's namespace.
 func (n lan) replaceAddresses(address string) error {
-	card, err := netlink.LinkByName("eth0")
+	link, err := netlink.LinkByName("eth0")
 	if err != nil {
 		return err
 	}
-	old, err := netlink.AddrList(card, netlink.FAMILY_V4)
+	old, err := netlink.AddrList(link, netlink.FAMILY_V4)
 	if err != nil {
 		return err
 	}
-	// Secondary addresses go first, since the kernel may remove them with the primary one.
+	// Remove secondary addresses first, because the kernel may remove them with the primary one.
 	for _, addr := range slices.Backward(old) {
-		if err := netlink.AddrDel(card, &addr); err != nil {
+		if err := netlink.AddrDel(link, &addr); err != nil {
 			return fmt.Errorf("remove %s: %w", addr.IP, err)
 		}
 	}
@@ -91,7 +91,7 @@ func (n lan) replaceAddresses(address string) error {
 	return netlink.RouteReplace(&netlink.Route{Gw: net.ParseIP(n.address(gateway))})
 }
 
-func (n namespace) forgetNeighbor(linkName, address string) error {
+func (n namespace) deleteNeighbor(linkName, address string) error {
 	return n.do(func() error {
 		link, err := netlink.LinkByName(linkName)
 		if err != nil {

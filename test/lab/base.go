@@ -20,7 +20,8 @@ const (
 	packages = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,kmod,procps,curl,nftables"
 )
 
-// buildBase returns the folder of the Debian system that all hosts start from, and builds it if need be.
+// buildBase returns the directory of the Debian root file system that all hosts share, and builds it if
+// necessary.
 func buildBase(ctx context.Context) (string, error) {
 	cache := os.Getenv("YURTADM_CACHE")
 	if cache == "" {
@@ -55,12 +56,12 @@ func buildBase(ctx context.Context) (string, error) {
 }
 
 func bootstrap(ctx context.Context, dir string) error {
-	// The mirror is named here because this machine's own sources may be another system's.
+	// The mirror is explicit, because this machine's apt sources may be for another distribution.
 	mirror := cmp.Or(os.Getenv("YURTADM_DEBIAN_MIRROR"), "http://deb.debian.org/debian")
 	cmd := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", "--include="+packages,
 		`--customize-hook=rm "$1"/etc/ssh/ssh_host_*`, suite, dir, mirror)
-	// mmdebstrap mounts /dev, /proc and /sys in dir. In namespaces of its own, neither those mounts nor
-	// its children outlive it.
+	// mmdebstrap mounts /dev, /proc and /sys in dir. In separate namespaces, those mounts and its child
+	// processes are removed when it exits.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the hosts' file system, which needs the packages mmdebstrap and debian-archive-keyring: %w\n%s",

@@ -20,11 +20,11 @@ const (
 	maxTasks     = 16384
 )
 
-// cgroup is a host's place in one hierarchy: Owner/Lab/Host. Limits go on Lab, which no host can see.
+// cgroup is a host's cgroup in one hierarchy: Owner/Lab/Host. Limits are set on Lab, which no host can see.
 type cgroup struct {
-	// Controllers are those of a v1 hierarchy. The v2 hierarchy has none here.
+	// Controllers lists the controllers of a v1 hierarchy. It is empty for v2.
 	Controllers []string `json:"controllers,omitempty"`
-	// Owner is the folder of the cgroup of the process that booted the host.
+	// Owner is the cgroup directory of the process that booted the host.
 	Owner string `json:"owner"`
 	Lab   string `json:"lab"`
 	Host  string `json:"host"`
@@ -36,10 +36,10 @@ func (g cgroup) isV2() bool                 { return len(g.Controllers) == 0 }
 func (g cgroup) has(controller string) bool { return slices.Contains(g.Controllers, controller) }
 func (g cgroup) labDir() string             { return filepath.Join(g.Owner, cgroupPrefix+g.Lab) }
 
-// The suffix keeps a host's name from being that of a control file, such as "tasks".
+// The suffix prevents a conflict between a host's name and a control file, such as "tasks".
 func (g cgroup) hostDir() string { return filepath.Join(g.labDir(), g.Host+".host") }
 
-func (groups cgroups) onlyV2() bool { return len(groups) == 1 && groups[0].isV2() }
+func (groups cgroups) isV2Only() bool { return len(groups) == 1 && groups[0].isV2() }
 
 func planCgroups(lab, host string) (cgroups, error) {
 	membership, err := os.ReadFile("/proc/self/cgroup")
@@ -51,7 +51,7 @@ func planCgroups(lab, host string) (cgroups, error) {
 		return nil, err
 	}
 	groups := ownCgroups(string(membership), mounts)
-	if forcedV2() {
+	if isV2Forced() {
 		groups = slices.DeleteFunc(groups, func(g cgroup) bool { return !g.isV2() })
 	}
 	if len(groups) == 0 {
@@ -63,11 +63,11 @@ func planCgroups(lab, host string) (cgroups, error) {
 	return groups, nil
 }
 
-// forcedV2 boots hosts on the v2 hierarchy of a machine whose controllers are on v1. That is enough
+// isV2Forced reports whether hosts boot on the v2 hierarchy although the controllers are on v1. That is enough
 // for systemd, but not for a kubelet.
-func forcedV2() bool { return os.Getenv("YURTADM_LAB_CGROUP") == "v2" }
+func isV2Forced() bool { return os.Getenv("YURTADM_LAB_CGROUP") == "v2" }
 
-// ownCgroups finds the folder of each cgroup in membership, the text of /proc/self/cgroup.
+// ownCgroups finds the directory of each cgroup in membership, the content of /proc/self/cgroup.
 func ownCgroups(membership string, mounts []mountEntry) cgroups {
 	var groups cgroups
 	for line := range strings.Lines(membership) {
@@ -82,7 +82,7 @@ func ownCgroups(membership string, mounts []mountEntry) cgroups {
 		for _, m := range mounts {
 			v1 := m.fsType == "cgroup" && !g.isV2() && slices.Contains(m.options, g.Controllers[0])
 			v2 := m.fsType == "cgroup2" && g.isV2()
-			if (v1 || v2) && within(path+"/", m.root) && !strings.HasPrefix(path, "/..") {
+			if (v1 || v2) && isWithin(path+"/", m.root) && !strings.HasPrefix(path, "/..") {
 				g.Owner = filepath.Join(m.point, strings.TrimPrefix(path, m.root))
 				groups = append(groups, g)
 				break
@@ -92,8 +92,8 @@ func ownCgroups(membership string, mounts []mountEntry) cgroups {
 	return groups
 }
 
-// check keeps a damaged record from pointing anywhere but at a lab's own cgroups.
-func (groups cgroups) check() error {
+// validate rejects a corrupt state file that points outside a lab's own cgroups.
+func (groups cgroups) validate() error {
 	for _, g := range groups {
 		if g.Lab == "" || !validName.MatchString(g.Host) || strings.ContainsAny(g.Lab, "/.") || !filepath.IsAbs(g.Owner) {
 			return fmt.Errorf("%s is not a cgroup of a lab", g.hostDir())
@@ -102,10 +102,10 @@ func (groups cgroups) check() error {
 	return nil
 }
 
-// create makes the cgroups and moves the process pid into them.
+// create creates the cgroups and moves the process pid into them.
 func (groups cgroups) create(pid int) error {
 	for _, g := range groups {
-		if groups.onlyV2() {
+		if groups.isV2Only() {
 			if err := delegate(g.Owner); err != nil {
 				return err
 			}
@@ -118,7 +118,7 @@ func (groups cgroups) create(pid int) error {
 				return err
 			}
 		}
-		if err := g.confine(groups.onlyV2()); err != nil {
+		if err := g.setLimits(groups.isV2Only()); err != nil {
 			return err
 		}
 		if err := writeControl(g.hostDir(), "cgroup.procs", strconv.Itoa(pid)); err != nil {
@@ -128,7 +128,7 @@ func (groups cgroups) create(pid int) error {
 	return nil
 }
 
-// inheritCPUs is needed because a new v1 cpuset is empty and takes no process.
+// inheritCPUs is needed because a new v1 cpuset is empty and accepts no processes.
 func (g cgroup) inheritCPUs(dir string) error {
 	if !g.has("cpuset") {
 		return nil
@@ -141,8 +141,9 @@ func (g cgroup) inheritCPUs(dir string) error {
 	return nil
 }
 
-// confine makes a lab run out of memory or processes before this machine does, and shuts off its devices.
-func (g cgroup) confine(onlyV2 bool) error {
+// setLimits makes a lab run out of memory or processes before this machine does, and denies access to the
+// machine's devices.
+func (g cgroup) setLimits(isV2Only bool) error {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
 		return err
@@ -156,7 +157,7 @@ func (g cgroup) confine(onlyV2 bool) error {
 		}
 	}
 	switch {
-	case onlyV2:
+	case isV2Only:
 		return errors.Join(enableControllers(dir), denyDevicesV2(g.hostDir()))
 	case g.has("devices"):
 		return denyDevicesV1(dir)
@@ -164,11 +165,11 @@ func (g cgroup) confine(onlyV2 bool) error {
 	return nil
 }
 
-// weigh gives the host as much of a busy CPU as so many others get together.
-func (groups cgroups) weigh(hosts int) error {
+// setCPUWeight sets the host's CPU weight to that many times the default.
+func (groups cgroups) setCPUWeight(hosts int) error {
 	for _, g := range groups {
 		switch {
-		case groups.onlyV2():
+		case groups.isV2Only():
 			return writeControl(g.hostDir(), "cpu.weight", strconv.Itoa(100*hosts))
 		case g.has("cpu"):
 			return writeControl(g.hostDir(), "cpu.shares", strconv.Itoa(1024*hosts))
@@ -177,7 +178,7 @@ func (groups cgroups) weigh(hosts int) error {
 	return errors.New("this machine has no cpu controller")
 }
 
-// readControl returns the words of a control file. A cgroup that is gone has none.
+// readControl returns the fields of a control file, or none if the cgroup was removed.
 func readControl(dir, name string) []string {
 	text, _ := os.ReadFile(filepath.Join(dir, name))
 	return strings.Fields(string(text))

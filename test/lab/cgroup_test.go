@@ -14,11 +14,11 @@ func TestOwnCgroupsAreFoundInEveryLayout(t *testing.T) {
 		membership, mounts string
 		want               cgroups
 	}{
-		"v2":                             {"0::/system.slice/run-1.scope\n", v2, cgroups{{Owner: "/sys/fs/cgroup/system.slice/run-1.scope"}}},
-		"v2, moved aside by another lab": {"0::/a.scope/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup/a.scope"}}},
-		"v2, moved aside in a container": {"0::/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup"}}},
-		"outside of what is mounted":     {"0::/../other\n", v2, nil},
-		"v1 with joint and unmounted controllers": {
+		"v2":                                 {"0::/system.slice/run-1.scope\n", v2, cgroups{{Owner: "/sys/fs/cgroup/system.slice/run-1.scope"}}},
+		"v2, moved to a leaf by another lab": {"0::/a.scope/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup/a.scope"}}},
+		"v2, moved to a leaf in a container": {"0::/" + callersCgroup + "\n", v2, cgroups{{Owner: "/sys/fs/cgroup"}}},
+		"outside the mounted hierarchy":      {"0::/../other\n", v2, nil},
+		"v1 with co-mounted and unmounted controllers": {
 			"3:cpu,cpuacct:/user\n2:rdma:/\n1:name=systemd:/\n0::/\n",
 			"31 30 0:27 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n" +
 				"32 30 0:28 / /sys/fs/cgroup/systemd rw - cgroup cgroup rw,xattr,name=systemd\n",
@@ -27,7 +27,7 @@ func TestOwnCgroupsAreFoundInEveryLayout(t *testing.T) {
 				{Controllers: []string{"name=systemd"}, Owner: "/sys/fs/cgroup/systemd"},
 			},
 		},
-		"v1 in a container that sees a part": {
+		"v1 in a container that sees a subtree": {
 			"1:memory:/docker/abc/job\n",
 			"31 30 0:27 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n",
 			cgroups{{Controllers: []string{"memory"}, Owner: "/sys/fs/cgroup/memory/job"}},
@@ -39,9 +39,9 @@ func TestOwnCgroupsAreFoundInEveryLayout(t *testing.T) {
 	}
 }
 
-func TestARecordCannotPointOutsideALab(t *testing.T) {
-	require.NoError(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "demo-X", Host: "cp1"}}.check())
-	require.Error(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "x/..", Host: "cp1"}}.check())
-	require.Error(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "demo-X", Host: "../other"}}.check())
-	require.Error(t, cgroups{{}}.check())
+func TestCgroupsOutsideALabAreRejected(t *testing.T) {
+	require.NoError(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "demo-X", Host: "cp1"}}.validate())
+	require.Error(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "x/..", Host: "cp1"}}.validate())
+	require.Error(t, cgroups{{Owner: "/sys/fs/cgroup", Lab: "demo-X", Host: "../other"}}.validate())
+	require.Error(t, cgroups{{}}.validate())
 }

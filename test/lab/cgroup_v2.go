@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// callersCgroup takes in the processes of the caller's cgroup while labs run, since on v2 a cgroup that
-// hands controllers down may hold no process itself.
+// callersCgroup is the leaf to which the processes of the caller's cgroup are moved while labs run. On v2, a
+// cgroup that enables controllers for its children must not contain processes.
 const callersCgroup = "yurtadm-lab.callers"
 
 var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
@@ -24,12 +24,12 @@ var kubeletControllers = []string{"cpu", "cpuset", "memory", "pids"}
 func delegate(owner string) error {
 	available := readControl(owner, "cgroup.controllers")
 	for _, controller := range kubeletControllers {
-		if !slices.Contains(available, controller) && !forcedV2() {
-			return fmt.Errorf("the cgroup %s lacks the %s controller: put `systemd-run --scope -p Delegate=yes` before the command", owner, controller)
+		if !slices.Contains(available, controller) && !isV2Forced() {
+			return fmt.Errorf("the cgroup %s does not have the %s controller: put `systemd-run --scope -p Delegate=yes` before the command", owner, controller)
 		}
 	}
 	err := enableControllers(owner)
-	// A process that forks meanwhile leaves its child behind.
+	// Retry, because a process that forks during the move leaves its child in the old cgroup.
 	for try := 0; try < 20 && errors.Is(err, unix.EBUSY); try++ {
 		leaf := filepath.Join(owner, callersCgroup)
 		if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -43,7 +43,7 @@ func delegate(owner string) error {
 	return err
 }
 
-// undelegate undoes delegate once the last lab beneath owner is gone.
+// undelegate undoes delegate once the last lab under owner is removed.
 func undelegate(owner string) error {
 	leaf := filepath.Join(owner, callersCgroup)
 	if !slices.Equal(subtree(owner), []string{owner, leaf}) {

@@ -14,41 +14,41 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The delay line joins two taps in this process, as many kernels lack netem. The near one takes the
-// operator's address over from the bridge, and the far one is plugged into that.
-const nearTap, farTap = "near", "far"
+// Latency is simulated by copying frames between two tap devices in this process, because many kernels have no
+// netem. The operator's address moves from the bridge to operatorTap, and bridgeTap is attached to the bridge.
+const operatorTap, bridgeTap = "near", "far"
 
-// Delay puts the operator a round trip of this length away from every host, until undo is called.
-// The hosts stay as close to each other as they were.
+// Delay adds this round-trip time between the operator and every host, until undo is called. The latency
+// between hosts does not change.
 func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 	var (
-		near, far *os.File
-		lines     sync.WaitGroup
+		operatorSide, bridgeSide *os.File
+		copiers                  sync.WaitGroup
 	)
 	bridge, address := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}, l.lan(nil).address(gateway)
-	err = l.operator().do(func() (err error) {
-		if near, err = openTap(nearTap); err != nil {
+	err = l.operatorNamespace().do(func() (err error) {
+		if operatorSide, err = openTap(operatorTap); err != nil {
 			return err
 		}
-		if far, err = openTap(farTap); err != nil {
+		if bridgeSide, err = openTap(bridgeTap); err != nil {
 			return err
 		}
 		own, err := netlink.ParseAddr(address + "/24")
 		return errors.Join(err,
 			netlink.AddrDel(bridge, own), netlink.LinkSetARPOff(bridge), netlink.LinkSetHardwareAddr(bridge, hardwareAddress(0)),
-			netlink.LinkSetHardwareAddr(device(nearTap), hardwareAddress(gateway)), bringUp(nearTap, address),
-			netlink.LinkSetMaster(device(farTap), bridge), netlink.LinkSetUp(device(farTap)))
+			netlink.LinkSetHardwareAddr(device(operatorTap), hardwareAddress(gateway)), bringUp(operatorTap, address),
+			netlink.LinkSetMaster(device(bridgeTap), bridge), netlink.LinkSetUp(device(bridgeTap)))
 	})
 	if err != nil {
-		_, _ = near.Close(), far.Close()
-		return nil, fmt.Errorf("add the delay line: %w", err)
+		_, _ = operatorSide.Close(), bridgeSide.Close()
+		return nil, fmt.Errorf("create the tap devices for latency: %w", err)
 	}
-	lines.Go(func() { carry(near, far, roundTrip/2) })
-	lines.Go(func() { carry(far, near, roundTrip/2) })
+	copiers.Go(func() { copyDelayed(operatorSide, bridgeSide, roundTrip/2) })
+	copiers.Go(func() { copyDelayed(bridgeSide, operatorSide, roundTrip/2) })
 	return func() error {
-		err := errors.Join(near.Close(), far.Close())
-		lines.Wait()
-		return errors.Join(err, l.operator().do(func() error {
+		err := errors.Join(operatorSide.Close(), bridgeSide.Close())
+		copiers.Wait()
+		return errors.Join(err, l.operatorNamespace().do(func() error {
 			return errors.Join(netlink.LinkSetHardwareAddr(bridge, hardwareAddress(gateway)), netlink.LinkSetARPOn(bridge), bringUp(bridgeName, address))
 		}))
 	}, nil
@@ -56,7 +56,8 @@ func (l *Lab) Delay(roundTrip time.Duration) (undo func() error, err error) {
 
 func device(name string) netlink.Link { return &netlink.Device{LinkAttrs: linkAttrs(name)} }
 
-// openTap makes a tap that lasts until it is closed. It passes on 64 KiB as one frame, so carrying costs little.
+// openTap creates a tap device that exists until it is closed. TSO lets it pass 64 KiB as one frame, which
+// makes copying cheap.
 func openTap(name string) (*os.File, error) {
 	request, err := unix.NewIfreq(name)
 	if err != nil {
@@ -73,24 +74,24 @@ func openTap(name string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// carry copies frames in order, each after the delay, until from is closed.
-func carry(from, to *os.File, delay time.Duration) {
+// copyDelayed copies frames in order, each after the delay, until from is closed.
+func copyDelayed(from, to *os.File, delay time.Duration) {
 	type frame struct {
 		data []byte
 		due  time.Time
 	}
-	underway := make(chan frame, 1<<14)
+	inFlight := make(chan frame, 1<<14)
 	go func() {
-		defer close(underway)
+		defer close(inFlight)
 		for buffer := make([]byte, 1<<17); ; {
 			n, err := from.Read(buffer)
 			if err != nil {
 				return
 			}
-			underway <- frame{bytes.Clone(buffer[:n]), time.Now().Add(delay)}
+			inFlight <- frame{bytes.Clone(buffer[:n]), time.Now().Add(delay)}
 		}
 	}()
-	for f := range underway {
+	for f := range inFlight {
 		time.Sleep(time.Until(f.due))
 		_, _ = to.Write(f.data) // A link may lose a frame.
 	}

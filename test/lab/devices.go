@@ -14,9 +14,9 @@ import (
 
 const anyMinor = -1
 
-// deniedCharacterDevices, and every block device, cannot be opened in a host, whoever makes a node for
-// them. This is a list of what is denied because v1 fails a privileged container, which asks for "all
-// devices", beneath a list of what is allowed.
+// deniedCharacterDevices, and all block devices, cannot be opened in a host, even with a manually created
+// device node. It is a deny list because on v1 a privileged container requests all devices, which fails under
+// an allow list.
 var deniedCharacterDevices = []struct{ major, minor int32 }{
 	{1, 11},       // kmsg
 	{4, anyMinor}, // consoles and serial ports
@@ -27,7 +27,8 @@ var deniedCharacterDevices = []struct{ major, minor int32 }{
 	{10, 237},     // loop-control
 }
 
-// denyDevicesV1 leaves mknod allowed, as runc allows it to every container and may not exceed its parent.
+// denyDevicesV1 still allows mknod, because runc allows it in every container, and a cgroup cannot allow more
+// than its parent.
 func denyDevicesV1(dir string) error {
 	rules := []string{"b *:* rw"}
 	for _, d := range deniedCharacterDevices {
@@ -62,15 +63,15 @@ func deviceFilter() []instruction {
 	skipUnless := func(register uint8, value int32, count int16) instruction {
 		return instruction{unix.BPF_JMP | unix.BPF_JNE | unix.BPF_K, register, count, value}
 	}
-	answer := func(value int32) instruction {
+	setResult := func(value int32) instruction {
 		return instruction{unix.BPF_ALU64 | unix.BPF_MOV | unix.BPF_K, result, 0, value}
 	}
 	exit := instruction{code: unix.BPF_JMP | unix.BPF_EXIT}
 
 	program := []instruction{
 		load(unix.BPF_H, kind, 0), load(unix.BPF_H, access, 2), load(unix.BPF_W, major, 4), load(unix.BPF_W, minor, 8),
-		answer(1), skipUnless(access, unix.BPF_DEVCG_ACC_MKNOD, 1), exit,
-		answer(0), skipUnless(kind, unix.BPF_DEVCG_DEV_BLOCK, 1), exit,
+		setResult(1), skipUnless(access, unix.BPF_DEVCG_ACC_MKNOD, 1), exit,
+		setResult(0), skipUnless(kind, unix.BPF_DEVCG_DEV_BLOCK, 1), exit,
 	}
 	for _, d := range deniedCharacterDevices {
 		if d.minor == anyMinor {
@@ -79,10 +80,10 @@ func deviceFilter() []instruction {
 			program = append(program, skipUnless(major, d.major, 2), skipUnless(minor, d.minor, 1), exit)
 		}
 	}
-	return append(program, answer(1), exit)
+	return append(program, setResult(1), exit)
 }
 
-// denyDevicesV2 attaches the filter to a cgroup. Programs attached beneath it can only deny more.
+// denyDevicesV2 attaches the filter to a cgroup. Programs attached to its children can only deny more.
 func denyDevicesV2(dir string) error {
 	cgroup, err := os.Open(dir)
 	if err != nil {
@@ -113,7 +114,7 @@ func bpf[T any](command uintptr, attributes *T) (int, error) {
 		switch errno {
 		case 0:
 			return int(result), nil
-		case unix.EAGAIN: // A signal broke into the verifier.
+		case unix.EAGAIN: // A signal interrupted the verifier.
 		default:
 			return 0, errno
 		}

@@ -16,8 +16,8 @@ import (
 
 const hostKeyFile = "etc/ssh/ssh_host_ed25519_key"
 
-// maskedUnits would reach for the one real kernel or its devices, or only burn time. systemd-sysctl
-// stays: it can write only the host's own network settings and the stand-ins.
+// maskedUnits would access the shared kernel or its devices, or only waste time. systemd-sysctl is not masked:
+// it can write only the host's own network settings and the fake sysctl files.
 var maskedUnits = []string{
 	"systemd-modules-load.service", "systemd-binfmt.service", "systemd-random-seed.service", "systemd-pstore.service",
 	"systemd-remount-fs.service", "systemd-journald-audit.socket", "modprobe@.service", "getty.target",
@@ -26,8 +26,8 @@ var maskedUnits = []string{
 	"fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service", "apt-daily.timer", "apt-daily-upgrade.timer",
 }
 
-// createDisk lays out the host's folder: upper and work make an overlay on the base, mounted at root.
-// var is a plain folder, since containerd cannot stack its overlay on another.
+// createDisk creates the host's directory. upper and work form an overlay on the base, which is mounted at
+// root. var is a plain directory, because containerd cannot mount its overlay on another overlay.
 func (h *Host) createDisk() error {
 	if err := removeTree(h.path()); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (h *Host) createDisk() error {
 	if err := generateKey(h.path("upper", hostKeyFile)); err != nil {
 		return err
 	}
-	operator, err := readKey(h.lab.Key())
+	operatorKey, err := readKey(h.lab.Key())
 	if err != nil {
 		return err
 	}
@@ -57,9 +57,9 @@ func (h *Host) createDisk() error {
 		"etc/hosts":                 fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", h.Address, h.Name),
 		"etc/resolv.conf":           fmt.Sprintf("nameserver %s\n", h.lan.address(gateway)),
 		"etc/machine-id":            fmt.Sprintf("%x\n", machineID),
-		"root/.ssh/authorized_keys": string(ssh.MarshalAuthorizedKey(operator.PublicKey())),
+		"root/.ssh/authorized_keys": string(ssh.MarshalAuthorizedKey(operatorKey.PublicKey())),
 	} {
-		if err := writePublic(h.path("upper", name), text); err != nil {
+		if err := writeWorldReadable(h.path("upper", name), text); err != nil {
 			return err
 		}
 	}
@@ -93,7 +93,7 @@ func (h *Host) replaceDisk() error {
 	return nil
 }
 
-// makeDirs and writePublic set modes outright, so that the caller's umask does not show in a host.
+// makeDirs and writePublic set modes explicitly, so that the caller's umask does not affect a host.
 func makeDirs(root, dir string) error {
 	if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
 		return err
@@ -106,7 +106,7 @@ func makeDirs(root, dir string) error {
 	return nil
 }
 
-func writePublic(path, text string) error {
+func writeWorldReadable(path, text string) error {
 	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
 		return err
 	}

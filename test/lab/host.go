@@ -15,7 +15,7 @@ import (
 
 const bootTimeout = 90 * time.Second
 
-var errOff = errors.New("the power is off")
+var errPoweredOff = errors.New("the host is powered off")
 
 // Host is one machine of a lab.
 type Host struct {
@@ -27,19 +27,20 @@ type Host struct {
 	number int
 }
 
-// bootState is boot.json, which is written before the things it names exist and removed after they are gone.
+// bootState is the content of boot.json. The file is written before its cgroups are created, and removed after
+// them.
 type bootState struct {
-	// Machine is the real kernel's boot id. Under another, the rest means nothing.
+	// Machine is the real kernel's boot id. If that has changed, the other fields are stale.
 	Machine string  `json:"machine"`
 	Cgroups cgroups `json:"cgroups"`
-	// PID is the host's systemd, but only as long as it is found in Cgroups.
+	// PID is that of the host's systemd. It is valid only while the process is in Cgroups.
 	PID int `json:"pid"`
 }
 
-// PowerOn boots the host from its disk, unless it is on, and returns once it takes logins.
+// PowerOn boots the host from its disk, unless it is on, and returns once it accepts SSH logins.
 func (h *Host) PowerOn(ctx context.Context) error {
-	err := h.lab.locked(func() error {
-		if _, err := h.pid(); !errors.Is(err, errOff) {
+	err := h.lab.withLock(func() error {
+		if _, err := h.pid(); !errors.Is(err, errPoweredOff) {
 			return err
 		}
 		if err := h.stop(); err != nil {
@@ -53,49 +54,49 @@ func (h *Host) PowerOn(ctx context.Context) error {
 	if err == nil {
 		err = h.awaitLogin(ctx)
 	}
-	return h.explain("power on", err)
+	return h.wrapError("power on", err)
 }
 
-// PowerOff kills all the host's processes at once. Mounts, links and firewall rules go with them.
-func (h *Host) PowerOff() error { return h.explain("power off", h.lab.locked(h.stop)) }
+// PowerOff kills all the host's processes at once. That also removes its mounts, links and firewall rules.
+func (h *Host) PowerOff() error { return h.wrapError("power off", h.lab.withLock(h.stop)) }
 
-// Reinstall cuts the power and boots the host from a fresh disk. It keeps its name, address and SSH key.
+// Reinstall powers the host off and boots it from a fresh disk. It keeps its name, address and SSH key.
 func (h *Host) Reinstall(ctx context.Context) error {
-	err := h.lab.locked(func() error {
+	err := h.lab.withLock(func() error {
 		if err := h.stop(); err != nil {
 			return err
 		}
 		return h.replaceDisk()
 	})
 	if err != nil {
-		return h.explain("reinstall", err)
+		return h.wrapError("reinstall", err)
 	}
 	return h.PowerOn(ctx)
 }
 
-// Weigh gives the host as much of the machine's busy CPUs as so many other hosts get together, until its power is cut.
+// Weigh sets the host's CPU weight to that of this many other hosts together, until it is powered off.
 func (h *Host) Weigh(hosts int) error {
 	state, err := h.bootState()
 	if err == nil {
-		err = state.Cgroups.weigh(hosts)
+		err = state.Cgroups.setCPUWeight(hosts)
 	}
-	return h.explain("weigh", err)
+	return h.wrapError("set the CPU weight of", err)
 }
 
-// Cut makes the network drop all that the host sends or is sent, until Mend, also across a boot.
+// Cut drops all traffic to and from the host until Reconnect, also after a reboot.
 func (h *Host) Cut() error {
-	return h.setLink("cut off", func(marker string) error { return os.WriteFile(marker, nil, 0o600) })
+	return h.setLink("disconnect", func(marker string) error { return os.WriteFile(marker, nil, 0o600) })
 }
 
-// Mend undoes Cut.
+// Mend undoes Disconnect.
 func (h *Host) Mend() error { return h.setLink("reconnect", os.RemoveAll) }
 
-func (h *Host) setLink(verb string, mark func(marker string) error) error {
-	return h.explain(verb, h.lab.locked(func() error {
-		if err := mark(h.path("cut")); err != nil {
+func (h *Host) setLink(verb string, updateMarker func(marker string) error) error {
+	return h.wrapError(verb, h.lab.withLock(func() error {
+		if err := updateMarker(h.path("cut")); err != nil {
 			return err
 		}
-		return h.plug()
+		return h.syncBridgePort()
 	}))
 }
 
@@ -105,7 +106,7 @@ func (h *Host) start() error {
 		return err
 	}
 	state := bootState{}
-	if state.Machine, err = machineBoot(); err != nil {
+	if state.Machine, err = readBootID(); err != nil {
 		return err
 	}
 	if state.Cgroups, err = planCgroups(h.lab.Name+"-"+lab.ID, h.Name); err != nil {
@@ -115,7 +116,7 @@ func (h *Host) start() error {
 	if err != nil {
 		return err
 	}
-	defer process.gate.Close()
+	defer process.stdin.Close()
 	state.PID = process.pid
 	if err := writeState(h.path("boot.json"), state); err != nil {
 		return err
@@ -123,15 +124,15 @@ func (h *Host) start() error {
 	if err := state.Cgroups.create(process.pid); err != nil {
 		return err
 	}
-	if err := h.wire(process.pid); err != nil {
+	if err := h.createInterface(process.pid); err != nil {
 		return err
 	}
-	return process.release(bootPlan{Name: h.Name, Dir: h.path(), Cgroups: state.Cgroups})
+	return process.sendConfig(bootConfig{Name: h.Name, Dir: h.path(), Cgroups: state.Cgroups})
 }
 
 func (h *Host) stop() error {
 	state, err := h.bootState()
-	if errors.Is(err, errOff) {
+	if errors.Is(err, errPoweredOff) {
 		return nil
 	}
 	if err != nil {
@@ -146,34 +147,34 @@ func (h *Host) stop() error {
 func (h *Host) bootState() (bootState, error) {
 	state, err := readState[bootState](h.path("boot.json"))
 	if errors.Is(err, fs.ErrNotExist) {
-		return state, errOff
+		return state, errPoweredOff
 	}
 	if err != nil {
 		return state, err
 	}
-	machine, err := machineBoot()
+	machine, err := readBootID()
 	if err != nil {
 		return state, err
 	}
 	if state.Machine != machine {
-		return state, errOff
+		return state, errPoweredOff
 	}
-	return state, state.Cgroups.check()
+	return state, state.Cgroups.validate()
 }
 
-// pid is that of the host's systemd.
+// pid returns the PID of the host's systemd.
 func (h *Host) pid() (int, error) {
 	state, err := h.bootState()
 	if err != nil {
 		return 0, err
 	}
-	// A process that moves between two cgroups can slip past one look.
+	// A single scan can miss a process that is moving between two cgroups.
 	for range 3 {
 		if slices.Contains(state.Cgroups.processes(), state.PID) {
 			return state.PID, nil
 		}
 	}
-	return 0, errOff
+	return 0, errPoweredOff
 }
 
 func (h *Host) awaitLogin(ctx context.Context) error {
@@ -184,9 +185,9 @@ func (h *Host) awaitLogin(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if errors.Is(err, errOff) || ctx.Err() != nil {
+		if errors.Is(err, errPoweredOff) || ctx.Err() != nil {
 			console, _ := os.ReadFile(h.path("console"))
-			return fmt.Errorf("waited for a login, and last saw: %w\n%s", err, console)
+			return fmt.Errorf("wait for SSH login: %w\n%s", err, console)
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
@@ -196,14 +197,14 @@ func (h *Host) path(parts ...string) string {
 	return h.lab.path(append([]string{"hosts", h.Name}, parts...)...)
 }
 
-func (h *Host) explain(verb string, err error) error {
+func (h *Host) wrapError(verb string, err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s %s: %w", verb, h.Name, err)
 }
 
-func machineBoot() (string, error) {
+func readBootID() (string, error) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id)), err
 }

@@ -30,7 +30,7 @@ func generateKey(path string) error {
 	if err := os.WriteFile(path, pem.EncodeToMemory(block), 0o600); err != nil {
 		return err
 	}
-	return writePublic(path+".pub", string(ssh.MarshalAuthorizedKey(public)))
+	return writeWorldReadable(path+".pub", string(ssh.MarshalAuthorizedKey(public)))
 }
 
 func readKey(path string) (ssh.Signer, error) {

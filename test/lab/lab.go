@@ -1,7 +1,8 @@
 //go:build linux
 
-// Package lab makes Linux hosts out of namespaces on this machine, for tests and the demo. Each has its
-// own systemd, sshd, disk and network card, and no route out. It needs root. See docs/lab.md.
+// Package lab simulates Linux hosts with namespaces on this machine, for tests and the demo. Each host has its
+// own systemd, sshd, disk and network interface, and no route to other networks. It needs root. See
+// docs/lab.md.
 package lab
 
 import (
@@ -21,36 +22,36 @@ import (
 
 const maxHosts = 240
 
-// ErrNotRunning is Open's answer for a lab that was never made, or not since this machine started.
+// ErrNotRunning is returned by Open for a lab that has not been created since this machine booted.
 var ErrNotRunning = errors.New("not running")
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,62}$`)
 
-// Lab is a network of hosts. All its state is on disk, so it outlives the process that made it, and
-// several goroutines and processes may use it at once.
+// Lab is a network of hosts. All its state is on disk, so it keeps running after the process that created it
+// exits, and several goroutines and processes may use it concurrently.
 type Lab struct {
 	Name string
 	dir  string
 }
 
-// labState is lab.json.
+// labState is the content of lab.json.
 type labState struct {
-	// ID makes the names of the lab's cgroups its own.
+	// ID makes the names of the lab's cgroups unique.
 	ID string `json:"id"`
 	// Hosts are in the order of their first addresses.
 	Hosts []string `json:"hosts"`
-	// Addresses has those that SetAddress gave, by the host's name.
+	// Addresses maps a host's name to the address that SetAddress assigned.
 	Addresses map[string]string `json:"addresses,omitempty"`
 	// Sites are in the order of their routers' addresses.
 	Sites []siteState `json:"sites,omitempty"`
 }
 
-func locate(name string) (*Lab, error) {
+func resolveLab(name string) (*Lab, error) {
 	if !validName.MatchString(name) {
-		return nil, fmt.Errorf("%q cannot name a lab: use letters, digits and dashes", name)
+		return nil, fmt.Errorf("invalid lab name %q: use letters, digits and dashes", name)
 	}
 	if os.Geteuid() != 0 {
-		return nil, errors.New("the lab makes namespaces and cgroups: run it as root")
+		return nil, errors.New("the lab creates namespaces and cgroups: run it as root")
 	}
 	root, err := filepath.Abs(cmp.Or(os.Getenv("YURTADM_LAB_DIR"), "/var/lib/yurtadm-lab"))
 	if err != nil {
@@ -59,16 +60,16 @@ func locate(name string) (*Lab, error) {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return nil, err
 	}
-	// The table of mounts, which guards removal, knows only real paths.
+	// removeTree compares paths with the mount table, in which symlinks are resolved.
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return nil, err
 	}
 	return &Lab{Name: name, dir: filepath.Join(root, name+".lab")}, nil
 }
 
-// Create makes a lab with no hosts, after it has removed any lab of that name.
+// Create creates a lab with no hosts. It first removes any existing lab of that name.
 func Create(ctx context.Context, name string) (*Lab, error) {
-	l, err := locate(name)
+	l, err := resolveLab(name)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func Create(ctx context.Context, name string) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = l.locked(func() error {
+	err = l.withLock(func() error {
 		if err := l.destroy(); err != nil {
 			return err
 		}
@@ -109,12 +110,12 @@ func (l *Lab) create(base string) error {
 
 // Open finds a running lab.
 func Open(name string) (*Lab, error) {
-	l, err := locate(name)
+	l, err := resolveLab(name)
 	if err != nil {
 		return nil, err
 	}
 	_, err = l.state()
-	if errors.Is(err, fs.ErrNotExist) || !l.operator().exists() {
+	if errors.Is(err, fs.ErrNotExist) || !l.operatorNamespace().exists() {
 		return nil, fmt.Errorf("lab %s is %w", name, ErrNotRunning)
 	}
 	if err != nil {
@@ -123,9 +124,9 @@ func Open(name string) (*Lab, error) {
 	return l, nil
 }
 
-// Remove removes all that is left of a lab, whether it runs, crashed or is gone already.
+// Remove removes a lab, whether it is running, has crashed or is already removed.
 func Remove(name string) error {
-	l, err := locate(name)
+	l, err := resolveLab(name)
 	if err != nil {
 		return err
 	}
@@ -134,14 +135,14 @@ func Remove(name string) error {
 
 // Destroy removes the lab's processes, cgroups, network and disks.
 func (l *Lab) Destroy() error {
-	if err := l.locked(l.destroy); err != nil {
+	if err := l.withLock(l.destroy); err != nil {
 		return fmt.Errorf("remove lab %s: %w", l.Name, err)
 	}
 	return nil
 }
 
-// destroy goes by the folders and not by lab.json, which a crash may have left behind them. It keeps the
-// folders until the rest is gone, since they say where the rest is.
+// destroy lists the directories instead of reading lab.json, which may be outdated after a crash. It removes
+// the directories last, because their state files are needed to find everything else.
 func (l *Lab) destroy() error {
 	entries, err := os.ReadDir(l.path("hosts"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -154,20 +155,20 @@ func (l *Lab) destroy() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	if err := errors.Join(l.removeRouters(), l.operator().remove()); err != nil {
+	if err := errors.Join(l.removeRouters(), l.operatorNamespace().remove()); err != nil {
 		return err
 	}
 	return removeTree(l.dir)
 }
 
-// AddHosts makes and boots hosts, and returns once they take logins. The Nth host of a lab has the
+// AddHosts creates and boots hosts, and returns once they accept SSH logins. The Nth host of a lab has the
 // address 10.77.0.(10+N).
 func (l *Lab) AddHosts(ctx context.Context, names ...string) error {
 	return l.addHosts(ctx, nil, names)
 }
 
 func (l *Lab) addHosts(ctx context.Context, site *Site, names []string) error {
-	if err := l.locked(func() error { return l.register(site, names) }); err != nil {
+	if err := l.withLock(func() error { return l.register(site, names) }); err != nil {
 		return fmt.Errorf("lab %s: %w", l.Name, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -190,11 +191,11 @@ func (l *Lab) register(site *Site, names []string) error {
 	for _, name := range names {
 		switch {
 		case !validName.MatchString(name):
-			return fmt.Errorf("%q cannot name a host: use letters, digits and dashes", name)
+			return fmt.Errorf("invalid host name %q: use letters, digits and dashes", name)
 		case slices.ContainsFunc(l.allHosts(state), func(h *Host) bool { return h.Name == name }):
-			return fmt.Errorf("there is a host %s already", name)
+			return fmt.Errorf("host %s already exists", name)
 		case len(*members) == maxHosts:
-			return fmt.Errorf("there is room for %d hosts only", maxHosts)
+			return fmt.Errorf("a network can have at most %d hosts", maxHosts)
 		}
 		*members = append(*members, name)
 	}
@@ -204,7 +205,7 @@ func (l *Lab) register(site *Site, names []string) error {
 			return fmt.Errorf("%s would get the address %s, which %s has", h.Name, h.Address, other.Name)
 		}
 		if err := h.createDisk(); err != nil {
-			return fmt.Errorf("make the disk of %s: %w", h.Name, err)
+			return fmt.Errorf("create the disk of %s: %w", h.Name, err)
 		}
 	}
 	if err := writeKnownHosts(l.lan(site).knownHosts, hosts); err != nil {
@@ -213,8 +214,8 @@ func (l *Lab) register(site *Site, names []string) error {
 	return writeState(l.path("lab.json"), state)
 }
 
-// Hosts lists the hosts in the order in which they were added, and then those of each site. A lab that is
-// gone has none.
+// Hosts lists the hosts in the order in which they were added, and then those of each site. A removed lab has
+// none.
 func (l *Lab) Hosts() []*Host {
 	state, err := l.state()
 	if err != nil {
@@ -253,12 +254,12 @@ func (l *Lab) Host(name string) *Host {
 // Key is the path of the private key that logs in as root on every host.
 func (l *Lab) Key() string { return l.path("id_ed25519") }
 
-// KnownHosts is the path of a known_hosts file with the key of every host that is in no site.
+// KnownHosts is the path of a known_hosts file with the key of every host that is not in a site.
 func (l *Lab) KnownHosts() string { return l.path("known_hosts") }
 
 func (l *Lab) path(parts ...string) string { return filepath.Join(l.dir, filepath.Join(parts...)) }
 
 func (l *Lab) state() (labState, error) { return readState[labState](l.path("lab.json")) }
 
-// locked uses one lock for all labs, as they may share the caller's cgroup.
-func (l *Lab) locked(action func() error) error { return withLock(filepath.Dir(l.dir), action) }
+// withLock uses one lock for all labs, as they may share the caller's cgroup.
+func (l *Lab) withLock(action func() error) error { return withLock(filepath.Dir(l.dir), action) }

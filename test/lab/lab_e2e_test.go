@@ -34,13 +34,14 @@ func run(t *testing.T, h *Host, script string) string {
 	return strings.TrimSpace(out)
 }
 
-// greet is a script that succeeds if the host's sshd answers.
-func greet(h *Host) string {
+// sshProbe returns a script that succeeds if the host's sshd is reachable.
+func sshProbe(h *Host) string {
 	return fmt.Sprintf("timeout 2 bash -c 'head -c 4 </dev/tcp/%s/22' | grep -q SSH-", h.Address)
 }
 
-// requireGoneLater notes what a running host consists of, and returns a check that none of it is left.
-func requireGoneLater(t *testing.T, h *Host) func() {
+// newRemovalCheck records the processes and cgroups of a running host, and returns a check that they were
+// removed.
+func newRemovalCheck(t *testing.T, h *Host) func() {
 	t.Helper()
 	state, err := h.bootState()
 	require.NoError(t, err)
@@ -78,7 +79,7 @@ func eachCgroupVersion(t *testing.T, test func(t *testing.T)) {
 	}
 }
 
-func TestHostsLosePowerAndLinks(t *testing.T) {
+func TestHostsCanBePoweredOffAndDisconnected(t *testing.T) {
 	l := newLab(t, "selftest", "one", "two")
 	one, two := l.Host("one"), l.Host("two")
 	require.Equal(t, "10.77.0.12", two.Address)
@@ -101,26 +102,26 @@ func TestHostsLosePowerAndLinks(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, banner, "OpenSSH")
 
-	run(t, one, greet(two))
+	run(t, one, sshProbe(two))
 	require.NoError(t, two.Cut())
-	run(t, one, "if "+greet(two)+"; then exit 1; fi")
+	run(t, one, "if "+sshProbe(two)+"; then exit 1; fi")
 
 	firstBoot := run(t, two, `echo net.ipv4.ip_forward=1 >/etc/sysctl.d/test.conf; echo kept >/var/kept; touch /run/lost
 		nft add table lost; cat /proc/sys/kernel/random/boot_id`)
 	require.NoError(t, two.PowerOff())
 	_, err = two.Run(t.Context(), "true")
-	require.ErrorIs(t, err, errOff)
+	require.ErrorIs(t, err, errPoweredOff)
 	require.NoError(t, two.PowerOn(t.Context()))
 	require.NotEqual(t, firstBoot, run(t, two, "cat /proc/sys/kernel/random/boot_id"))
 	require.Equal(t, "kept\n1", run(t, two, "test ! -e /run/lost; nft list tables; cat /var/kept /proc/sys/net/ipv4/ip_forward"))
 	require.Equal(t, "0", run(t, one, "cat /proc/sys/net/ipv4/ip_forward"))
 
-	run(t, one, "if "+greet(two)+"; then exit 1; fi")
+	run(t, one, "if "+sshProbe(two)+"; then exit 1; fi")
 	require.NoError(t, two.Mend())
-	run(t, one, "ip neighbour flush all; "+greet(two))
+	run(t, one, "ip neighbour flush all; "+sshProbe(two))
 }
 
-func TestHostsAreKeptFromTheRealMachine(t *testing.T) {
+func TestHostsAreIsolatedFromTheRealMachine(t *testing.T) {
 	eachCgroupVersion(t, func(t *testing.T) {
 		h := newLab(t, "selftest", "one").Host("one")
 		require.Equal(t, "running", run(t, h, "systemctl is-system-running --wait || systemctl --failed"))
@@ -132,7 +133,7 @@ func TestHostsAreKeptFromTheRealMachine(t *testing.T) {
 		require.NoError(t, err)
 		require.Zero(t, bounding&(1<<unix.CAP_SYS_BOOT|1<<unix.CAP_SYS_TIME|1<<unix.CAP_SYS_MODULE))
 
-		// No driver has major number 60, so without the guard the answer would be "No such device".
+		// No driver has major number 60, so without the device filter the error would be "No such device".
 		require.Contains(t, run(t, h, "mknod /dev/none b 60 0; cat /dev/none 2>&1 || true"), "Operation not permitted")
 
 		run(t, h, "mkdir /var/inner; mount -t tmpfs tmpfs /var/inner; touch /var/inner/file")
@@ -146,21 +147,21 @@ func TestAFrozenHostIsRemoved(t *testing.T) {
 		run(t, l.Host("one"), `sleep 1000 &>/dev/null &
 			if cd /sys/fs/cgroup/freezer; then file=freezer.state value=FROZEN; else cd /sys/fs/cgroup; file=cgroup.freeze value=1; fi
 			mkdir ice; echo $! >ice/cgroup.procs; echo $value >ice/$file`)
-		requireGone := requireGoneLater(t, l.Host("one"))
+		requireRemoved := newRemovalCheck(t, l.Host("one"))
 		require.NoError(t, l.Destroy())
-		requireGone()
+		requireRemoved()
 		require.NoDirExists(t, l.dir)
 	})
 }
 
 func TestAHostThatShutItselfDownBootsAgain(t *testing.T) {
 	h := newLab(t, "selftest", "one").Host("one")
-	_, _ = h.Run(t.Context(), "systemctl poweroff") // The login may die before it answers.
+	_, _ = h.Run(t.Context(), "systemctl poweroff") // The connection may close before the command returns.
 	require.Eventually(t, func() bool { _, err := h.pid(); return err != nil }, 30*time.Second, 50*time.Millisecond)
 	require.NoError(t, h.PowerOn(t.Context()))
 }
 
-func TestACrashedRunIsClearedAwayAndOtherLabsStay(t *testing.T) {
+func TestACrashedLabIsRemovedWithoutAffectingOtherLabs(t *testing.T) {
 	if os.Getenv(crashVariable) != "" {
 		newLab(t, "selftest", "one")
 		require.NoError(t, unix.Kill(os.Getpid(), unix.SIGKILL))
@@ -174,9 +175,9 @@ func TestACrashedRunIsClearedAwayAndOtherLabsStay(t *testing.T) {
 
 	crashed, err := Open("selftest")
 	require.NoError(t, err)
-	requireGone := requireGoneLater(t, crashed.Host("one"))
+	requireRemoved := newRemovalCheck(t, crashed.Host("one"))
 	fresh := newLab(t, "selftest")
-	requireGone()
+	requireRemoved()
 	require.Empty(t, fresh.Hosts())
 	require.NoError(t, fresh.Destroy())
 	require.NoDirExists(t, fresh.dir)
@@ -186,29 +187,29 @@ func TestACrashedRunIsClearedAwayAndOtherLabsStay(t *testing.T) {
 }
 
 func TestAStalePidIsNotKilled(t *testing.T) {
-	bystander := exec.CommandContext(t.Context(), "sleep", "60")
-	require.NoError(t, bystander.Start())
+	unrelated := exec.CommandContext(t.Context(), "sleep", "60")
+	require.NoError(t, unrelated.Start())
 	l := newLab(t, "selftest", "one")
 	h := l.Host("one")
 	state, err := h.bootState()
 	require.NoError(t, err)
 	require.NoError(t, h.PowerOff())
-	state.PID = bystander.Process.Pid
+	state.PID = unrelated.Process.Pid
 
 	require.NoError(t, writeState(h.path("boot.json"), state))
 	require.NoError(t, h.PowerOff())
 
-	// What a restart of this machine leaves: files, with no mount behind them.
+	// Simulate a reboot of this machine: the files remain, but the namespace is no longer mounted.
 	state.Machine = "an earlier boot"
 	require.NoError(t, writeState(h.path("boot.json"), state))
-	require.NoError(t, l.operator().remove())
+	require.NoError(t, l.operatorNamespace().remove())
 	_, err = Open(l.Name)
 	require.ErrorIs(t, err, ErrNotRunning)
 	require.NoError(t, Remove(l.Name))
 	require.NoDirExists(t, l.dir)
 
-	require.NoError(t, bystander.Process.Signal(unix.SIGTERM))
-	require.ErrorContains(t, bystander.Wait(), "terminated")
+	require.NoError(t, unrelated.Process.Signal(unix.SIGTERM))
+	require.ErrorContains(t, unrelated.Wait(), "terminated")
 }
 
 func TestRemovalStopsAtAMount(t *testing.T) {
@@ -223,11 +224,11 @@ func TestRemovalStopsAtAMount(t *testing.T) {
 	require.FileExists(t, filepath.Join(data, "file"))
 }
 
-func TestAHostInheritsAnotherHostsAddress(t *testing.T) {
+func TestAHostCanReuseAnotherHostsAddress(t *testing.T) {
 	l := newLab(t, "selftest", "one", "two", "three")
 	one, two, three := l.Host("one"), l.Host("two"), l.Host("three")
 	inherited := two.Address
-	run(t, three, greet(two)) // This fills its ARP cache.
+	run(t, three, sshProbe(two)) // This fills its ARP cache.
 
 	require.ErrorContains(t, one.SetAddress(t.Context(), inherited), "two has")
 	require.ErrorContains(t, one.SetAddress(t.Context(), "10.77.0.1"), "from 10.77.0.11 to 10.77.0.250")
@@ -241,7 +242,7 @@ func TestAHostInheritsAnotherHostsAddress(t *testing.T) {
 			"-o", "UserKnownHostsFile="+l.KnownHosts(), "root@"+inherited, "hostname").CombinedOutput()
 		require.NoError(t, err, "%s", out)
 		require.Equal(t, "one\n", string(out))
-		run(t, three, greet(one)+"; "+greet(two))
+		run(t, three, sshProbe(one)+"; "+sshProbe(two))
 		require.Equal(t, inherited+" one", run(t, l.Host("one"), "ip route get 192.0.2.1 >/dev/null; grep one /etc/hosts"))
 	}
 	requireMoved()

@@ -32,20 +32,20 @@ func parseMounts(table string) []mountEntry {
 	return mounts
 }
 
-// removeTree is os.RemoveAll, except that it does not walk into a file system that is mounted below.
+// removeTree is os.RemoveAll, except that it fails if a file system is mounted at or under dir.
 func removeTree(dir string) error {
 	mounts, err := readMounts()
 	if err != nil {
 		return err
 	}
 	for _, m := range mounts {
-		if within(m.point, dir) {
+		if isWithin(m.point, dir) {
 			return fmt.Errorf("something is mounted at %s: unmount it and try again", m.point)
 		}
 	}
 	return os.RemoveAll(dir)
 }
 
-func within(path, dir string) bool {
+func isWithin(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }

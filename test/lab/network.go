@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The network is one bridge in the operator's namespace. A site is one more such namespace,
-// plugged in here as a host is.
+// The network is one bridge in the operator's namespace. Each site is another such namespace, attached to that
+// bridge like a host.
 const (
 	bridgeName = "br0"
 	gateway    = 1
@@ -29,22 +29,22 @@ const (
 type lan struct {
 	router namespace
 	prefix string
-	// knownHosts is apart for each, as all sites use the same addresses.
+	// Each network has its own known_hosts file, because all sites use the same addresses.
 	knownHosts string
-	private    bool
+	behindNAT  bool
 }
 
 // lan returns a site's network, or for nil the lab's own.
 func (l *Lab) lan(site *Site) lan {
 	if site == nil {
-		return lan{router: l.operator(), prefix: "10.77.0.", knownHosts: l.KnownHosts()}
+		return lan{router: l.operatorNamespace(), prefix: "10.77.0.", knownHosts: l.KnownHosts()}
 	}
-	return lan{router: site.router(), prefix: "192.168.7.", knownHosts: l.path("sites", site.Name, "known_hosts"), private: true}
+	return lan{router: site.router(), prefix: "192.168.7.", knownHosts: l.path("sites", site.Name, "known_hosts"), behindNAT: true}
 }
 
 func (n lan) address(number int) string { return n.prefix + strconv.Itoa(number) }
 
-// hardwareAddress is the same on every boot, so that the neighbours' ARP caches stay right.
+// hardwareAddress is the same on every boot, so that the neighbours' ARP caches stay valid.
 func hardwareAddress(number int) net.HardwareAddr {
 	return net.HardwareAddr{0x02, 0x77, 0, 0, 0, byte(number)}
 }
@@ -54,7 +54,7 @@ type namespace string
 
 // do runs action on a thread that is in the namespace. Goroutines that action starts are not in it.
 func (n namespace) do(action func() error) error {
-	return onThread(func() error { return enter(string(n)) }, action)
+	return runOnLockedThread(func() error { return enter(string(n)) }, action)
 }
 
 func enter(path string) error {
@@ -69,21 +69,21 @@ func enter(path string) error {
 	return nil
 }
 
-func onThread(move, action func() error) error {
+func runOnLockedThread(switchNamespace, action func() error) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		home, err := os.Open(threadNetwork)
+		original, err := os.Open(threadNetwork)
 		if err != nil {
 			result <- err
 			return
 		}
-		defer home.Close()
-		if err = move(); err == nil {
+		defer original.Close()
+		if err = switchNamespace(); err == nil {
 			err = action()
 		}
-		// A thread that cannot go home stays locked, and so ends with this goroutine.
-		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+		// A thread that cannot return to its original namespace stays locked, so it exits with this goroutine.
+		if unix.Setns(int(original.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
 		}
 		result <- err
@@ -91,8 +91,9 @@ func onThread(move, action func() error) error {
 	return <-result
 }
 
-// operator is the operator's namespace. The lab adds no mounts to this machine but its and the sites'.
-func (l *Lab) operator() namespace { return namespace(l.path("netns")) }
+// operatorNamespace returns the operator's network namespace. This and the sites' namespaces are the only mounts that
+// the lab adds to this machine.
+func (l *Lab) operatorNamespace() namespace { return namespace(l.path("netns")) }
 
 func (n namespace) exists() bool {
 	var stat unix.Statfs_t
@@ -106,14 +107,14 @@ func (n namespace) remove() error {
 	return unix.Unmount(string(n), unix.MNT_DETACH)
 }
 
-// create makes the router's namespace, and pins it by a mount.
+// create creates the router's namespace, and bind-mounts it so that it persists.
 func (n lan) create() error {
-	pin := string(n.router)
-	if err := os.WriteFile(pin, nil, 0o600); err != nil {
+	mountPoint := string(n.router)
+	if err := os.WriteFile(mountPoint, nil, 0o600); err != nil {
 		return err
 	}
-	return onThread(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
-		if err := mount(threadNetwork, pin, "", unix.MS_BIND, ""); err != nil {
+	return runOnLockedThread(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() error {
+		if err := mount(threadNetwork, mountPoint, "", unix.MS_BIND, ""); err != nil {
 			return err
 		}
 		bridge := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}
@@ -124,7 +125,8 @@ func (n lan) create() error {
 		if err := bringUp(bridgeName, n.address(gateway)); err != nil {
 			return err
 		}
-		// A router with no routes answers "unreachable", where a mere host would let the sender wait.
+		// With forwarding and no routes, the kernel replies "unreachable". Without forwarding, the sender would
+		// time out.
 		return setForwarding("1")
 	})
 }
@@ -139,10 +141,10 @@ func setForwarding(value string) error {
 	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte(value), 0)
 }
 
-// bringUp starts the loopback and the named link of the thread's namespace.
+// bringUp sets lo and the named link up in the current thread's namespace, and adds the address.
 func bringUp(name, address string) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: linkAttrs("lo")}); err != nil {
-		return fmt.Errorf("start the loopback: %w", err)
+		return fmt.Errorf("set lo up: %w", err)
 	}
 	link, err := netlink.LinkByName(name)
 	if err != nil {
@@ -150,40 +152,40 @@ func bringUp(name, address string) error {
 	}
 	ip := &net.IPNet{IP: net.ParseIP(address), Mask: net.CIDRMask(24, 32)}
 	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ip}); err != nil {
-		return fmt.Errorf("give %s its address: %w", name, err)
+		return fmt.Errorf("set the address of %s: %w", name, err)
 	}
 	return netlink.LinkSetUp(link)
 }
 
 func (h *Host) port() string { return fmt.Sprintf("port%d", h.number) }
 
-// wire gives the process pid, which has a new network namespace, the host's network card.
-func (h *Host) wire(pid int) error {
+// createInterface creates the host's eth0 in the new network namespace of the process pid.
+func (h *Host) createInterface(pid int) error {
 	err := h.lan.router.do(func() error {
-		// The kernel clears a dead namespace away in its own time, so the last boot's port may linger.
+		// The kernel removes an unused namespace asynchronously, so the previous boot's port may still exist.
 		if old, err := netlink.LinkByName(h.port()); err == nil {
 			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
 				return err
 			}
 		}
-		cable := netlink.NewVeth(linkAttrs(h.port()))
-		cable.Flags = net.FlagUp
-		cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = "eth0", hardwareAddress(h.number), netlink.NsPid(pid)
-		return netlink.LinkAdd(cable)
+		veth := netlink.NewVeth(linkAttrs(h.port()))
+		veth.Flags = net.FlagUp
+		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = "eth0", hardwareAddress(h.number), netlink.NsPid(pid)
+		return netlink.LinkAdd(veth)
 	})
 	if err != nil {
-		return fmt.Errorf("add a network card: %w", err)
+		return fmt.Errorf("add a network interface: %w", err)
 	}
-	err = networkOf(pid).do(func() error {
+	err = networkNamespaceOf(pid).do(func() error {
 		if err := bringUp("eth0", h.Address); err != nil {
 			return err
 		}
-		if h.lan.private {
-			if err := sendSingly("eth0"); err != nil {
+		if h.lan.behindNAT {
+			if err := disableGSO("eth0"); err != nil {
 				return err
 			}
 		}
-		// A new namespace takes this over from the real machine, but a bare host has it off.
+		// A new namespace inherits this setting from the real machine, but a freshly installed host has it off.
 		if err := setForwarding("0"); err != nil {
 			return err
 		}
@@ -192,27 +194,27 @@ func (h *Host) wire(pid int) error {
 	if err != nil {
 		return err
 	}
-	return h.plug()
+	return h.syncBridgePort()
 }
 
-func networkOf(pid int) namespace { return namespace(fmt.Sprintf("/proc/%d/ns/net", pid)) }
+func networkNamespaceOf(pid int) namespace { return namespace(fmt.Sprintf("/proc/%d/ns/net", pid)) }
 
-// plug puts the host's port on the bridge, or takes it off if the host's link is cut.
-func (h *Host) plug() error {
+// syncBridgePort attaches the host's port to the bridge, or detaches it if the host is disconnected.
+func (h *Host) syncBridgePort() error {
 	_, err := os.Stat(h.path("cut"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	cut := err == nil
+	disconnected := err == nil
 	return h.lan.router.do(func() error {
 		port, err := netlink.LinkByName(h.port())
 		if errors.As(err, &netlink.LinkNotFoundError{}) {
-			return nil // The host is off, and wire will call again.
+			return nil // The host is off, and createInterface calls this again at boot.
 		}
 		if err != nil {
 			return err
 		}
-		if cut {
+		if disconnected {
 			err = netlink.LinkSetNoMaster(port)
 		} else {
 			err = netlink.LinkSetMaster(port, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)})

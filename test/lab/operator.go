@@ -13,15 +13,15 @@ import (
 	"strings"
 )
 
-// Command is exec.CommandContext on the operator's side of the lab. The program has this machine's
-// files and the lab's network, so its Env lacks the proxy settings, which would lead nowhere.
+// Command is exec.CommandContext in the operator's network namespace. The program sees this machine's files and
+// the lab's network. Proxy variables are removed from its Env, because the proxy is unreachable from there.
 func (l *Lab) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	return l.operator().command(ctx, program, args...)
+	return l.operatorNamespace().command(ctx, program, args...)
 }
 
-// DialContext connects from the operator's side of the lab. The address holds an IP address, not a name.
+// DialContext connects from the operator's network namespace. The address must have an IP address, not a name.
 func (l *Lab) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return l.operator().dial(ctx, network, address)
+	return l.operatorNamespace().dial(ctx, network, address)
 }
 
 func (n namespace) command(ctx context.Context, program string, args ...string) *exec.Cmd {
@@ -34,9 +34,9 @@ func (n namespace) command(ctx context.Context, program string, args ...string) 
 }
 
 func (n namespace) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	// For a name, the dialer would start goroutines, and those are on the real network.
+	// To resolve a name, the dialer would start goroutines, which run in the real machine's network namespace.
 	if _, err := netip.ParseAddrPort(address); err != nil {
-		return nil, fmt.Errorf("dial %s: the lab has no DNS, so give an IP address and a port", address)
+		return nil, fmt.Errorf("dial %s: the lab has no DNS, so use an IP address and a port", address)
 	}
 	err = n.do(func() error {
 		conn, err = new(net.Dialer).DialContext(ctx, network, address)

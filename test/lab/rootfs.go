@@ -13,21 +13,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// kubeletSettings belong to the whole kernel, yet the kubelet will not start unless it can set them.
-var kubeletSettings = []string{
+// kubeletSysctls are not namespaced, but the kubelet does not start unless it can set them.
+var kubeletSysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops",
 	"kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 
-// enterRoot makes the host's disk the root. The real machine's files are out of reach before anything
-// is mounted in it, so that no link on the host's disk can lead there.
-func enterRoot(plan bootPlan) error {
-	// Relative paths keep commas and colons in the folder's name out of the overlay's options.
-	if err := os.Chdir(plan.Dir); err != nil {
+// enterRoot makes the host's disk the root. It unmounts the real machine's files before it mounts anything
+// else, so that no symlink on the host's disk can point to them.
+func enterRoot(config bootConfig) error {
+	// Relative paths keep commas and colons in the directory's name out of the overlay's options.
+	if err := os.Chdir(config.Dir); err != nil {
 		return err
 	}
 	if err := mount("overlay", "root", "overlay", 0, "lowerdir=../../base,upperdir=upper,workdir=work"); err != nil {
-		return fmt.Errorf("%w: YURTADM_LAB_DIR must name a folder on ext4, XFS or the like", err)
+		return fmt.Errorf("%w: YURTADM_LAB_DIR must be a directory on a file system such as ext4 or XFS", err)
 	}
 	if err := mount("var", "root/var", "", unix.MS_BIND, ""); err != nil {
 		return err
@@ -39,15 +39,15 @@ func enterRoot(plan bootPlan) error {
 		return err
 	}
 	if err := unix.Unmount("/mnt", unix.MNT_DETACH); err != nil {
-		return fmt.Errorf("let go of the old root: %w", err)
+		return fmt.Errorf("unmount the old root: %w", err)
 	}
-	if err := mountTemporary("/run"); err != nil {
+	if err := mountTmpfs("/run"); err != nil {
 		return err
 	}
-	if err := errors.Join(mountProc(), mountSys(plan.Cgroups), mountDev()); err != nil {
+	if err := errors.Join(mountProc(), mountSys(config.Cgroups), mountDev()); err != nil {
 		return err
 	}
-	// Pods need propagation. These peer groups are new, so they end at the host.
+	// Pods need mount propagation. These peer groups are new, so nothing propagates out of the host.
 	return mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "")
 }
 
@@ -56,42 +56,42 @@ func mountProc() error {
 		return err
 	}
 	for _, name := range []string{"sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "mtrr"} {
-		if err := bindOnItself("/proc/"+name, unix.MS_RDONLY); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := bindMountSelf("/proc/"+name, unix.MS_RDONLY); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	if err := bindOnItself("/proc/sys/net", 0); err != nil {
+	if err := bindMountSelf("/proc/sys/net", 0); err != nil {
 		return err
 	}
-	for _, setting := range kubeletSettings {
-		if err := standIn("/proc/sys/"+setting, "/proc/sys/"+setting); err != nil {
+	for _, setting := range kubeletSysctls {
+		if err := maskWithCopy("/proc/sys/"+setting, "/proc/sys/"+setting); err != nil {
 			return err
 		}
 	}
-	if err := standIn("/proc/sys/kernel/random/boot_id", "/proc/sys/kernel/random/uuid"); err != nil {
+	if err := maskWithCopy("/proc/sys/kernel/random/boot_id", "/proc/sys/kernel/random/uuid"); err != nil {
 		return err
 	}
-	// With no swap in sight, swapoff -a leaves the real machine's alone.
-	return cover("/proc/swaps", "Filename\tType\tSize\tUsed\tPriority\n")
+	// With an empty list, swapoff -a does not affect the real machine's swap.
+	return maskWithText("/proc/swaps", "Filename\tType\tSize\tUsed\tPriority\n")
 }
 
-func bindOnItself(path string, flags uintptr) error {
+func bindMountSelf(path string, flags uintptr) error {
 	if err := mount(path, path, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
 	return mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|flags, "")
 }
 
-// standIn covers path with a plain file that starts as a copy of source.
-func standIn(path, source string) error {
+// maskWithCopy bind-mounts a plain file over path. The file starts as a copy of source.
+func maskWithCopy(path, source string) error {
 	value, err := os.ReadFile(source)
 	if err != nil {
 		return err
 	}
-	return cover(path, string(value))
+	return maskWithText(path, string(value))
 }
 
-func cover(path, text string) error {
+func maskWithText(path, text string) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -105,17 +105,17 @@ func cover(path, text string) error {
 	return mount(file, path, "", unix.MS_BIND, "")
 }
 
-// mountSys shows the host only its own cgroups. The release_agent file is at a hierarchy's true root,
-// and so out of sight.
+// mountSys shows the host only its own cgroups. The release_agent file is at a hierarchy's real root, so the
+// host cannot access it.
 func mountSys(groups cgroups) error {
 	const root = "/sys/fs/cgroup"
 	if err := mount("sysfs", "/sys", "sysfs", unix.MS_RDONLY, ""); err != nil {
 		return err
 	}
-	if groups.onlyV2() {
+	if groups.isV2Only() {
 		return mount("cgroup2", root, "cgroup2", 0, "")
 	}
-	if err := mountTemporary(root); err != nil {
+	if err := mountTmpfs(root); err != nil {
 		return err
 	}
 	for _, g := range groups {
@@ -143,7 +143,7 @@ func mountSys(groups cgroups) error {
 }
 
 func mountDev() error {
-	if err := mountTemporary("/dev"); err != nil {
+	if err := mountTmpfs("/dev"); err != nil {
 		return err
 	}
 	for name, number := range map[string]uint64{
@@ -151,17 +151,17 @@ func mountDev() error {
 		"random": unix.Mkdev(1, 8), "urandom": unix.Mkdev(1, 9), "tty": unix.Mkdev(5, 0),
 	} {
 		if err := unix.Mknod("/dev/"+name, unix.S_IFCHR|0o666, int(number)); err != nil {
-			return fmt.Errorf("make /dev/%s: %w", name, err)
+			return fmt.Errorf("create /dev/%s: %w", name, err)
 		}
 	}
 	return errors.Join(
 		mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=666,mode=620,gid=5"),
 		os.Symlink("pts/ptmx", "/dev/ptmx"),
-		os.Symlink("null", "/dev/kmsg"), // The kubelet insists on opening it.
+		os.Symlink("null", "/dev/kmsg"), // The kubelet fails if it cannot open this.
 	)
 }
 
-func mountTemporary(dir string) error { return mount("tmpfs", dir, "tmpfs", 0, "mode=755") }
+func mountTmpfs(dir string) error { return mount("tmpfs", dir, "tmpfs", 0, "mode=755") }
 
 func mountNew(fsType, dir, options string) error {
 	if err := os.Mkdir(dir, 0o755); err != nil {

@@ -29,8 +29,8 @@ const (
 
 func forwardedPort(number int) int { return 10000 + apiServerPort + number - firstHost }
 
-// ruleset takes the forwards, the rule for a cut and the rule for loss. Counters and tracked
-// connections outlive the flush.
+// ruleset is a format string. Its arguments are the DNAT rules, the rule for a disconnected uplink and the rule
+// for packet loss. The flush preserves counters and tracked connections.
 const ruleset = `
 add table ip site
 flush table ip site
@@ -81,19 +81,19 @@ func (s *Site) createRouter() error {
 	}
 	defer router.Close()
 	number := firstRouter + s.index
-	err = s.lab.operator().do(func() error {
+	err = s.lab.operatorNamespace().do(func() error {
 		if old, err := netlink.LinkByName(s.port()); err == nil {
 			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
 				return err
 			}
 		}
-		cable := netlink.NewVeth(linkAttrs(s.port()))
-		cable.Flags = net.FlagUp
-		cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = uplink, hardwareAddress(number), netlink.NsFd(router.Fd())
-		if err := netlink.LinkAdd(cable); err != nil {
+		veth := netlink.NewVeth(linkAttrs(s.port()))
+		veth.Flags = net.FlagUp
+		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = uplink, hardwareAddress(number), netlink.NsFd(router.Fd())
+		if err := netlink.LinkAdd(veth); err != nil {
 			return err
 		}
-		return errors.Join(sendSingly(s.port()), netlink.LinkSetMaster(cable, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}))
+		return errors.Join(disableGSO(s.port()), netlink.LinkSetMaster(veth, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}))
 	})
 	if err != nil {
 		return fmt.Errorf("add the uplink: %w", err)
@@ -101,8 +101,8 @@ func (s *Site) createRouter() error {
 	return s.router().do(func() error { return bringUp(uplink, s.lab.lan(nil).address(number)) })
 }
 
-// sendSingly keeps a link from passing on 64 KiB as one packet, which would be lost and counted as one.
-func sendSingly(name string) error {
+// disableGSO stops a link from sending 64 KiB as one packet, which would be dropped and counted as one.
+func disableGSO(name string) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func sendSingly(name string) error {
 	return netlink.LinkSetGSOMaxSegs(link, 1)
 }
 
-// removeRouters goes by the folders, as a crash may have kept a site out of lab.json.
+// removeRouters lists the directories, because a site may be missing from lab.json after a crash.
 func (l *Lab) removeRouters() error {
 	entries, err := os.ReadDir(l.path("sites"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -122,8 +122,8 @@ func (l *Lab) removeRouters() error {
 	return err
 }
 
-// filter replaces all of the router's rules in one transaction.
-func (s *Site) filter(ctx context.Context, site siteState) error {
+// applyRules replaces all of the router's rules in one transaction.
+func (s *Site) applyRules(ctx context.Context, site siteState) error {
 	var forwards strings.Builder
 	for _, number := range site.Forwards {
 		for _, port := range []int{apiServerPort, storePort} {
@@ -132,7 +132,7 @@ func (s *Site) filter(ctx context.Context, site siteState) error {
 		}
 	}
 	var cut, loss string
-	if site.Cut {
+	if site.Disconnected {
 		cut = "drop"
 	}
 	if lost := int(math.Round(site.Loss * 1000)); lost > 0 {
@@ -142,15 +142,15 @@ func (s *Site) filter(ctx context.Context, site siteState) error {
 	return err
 }
 
-// shape limits what each end of the uplink sends.
-func (s *Site) shape(ctx context.Context, rate int64) error {
+// setRateLimit limits what each end of the uplink sends.
+func (s *Site) setRateLimit(ctx context.Context, rate int64) error {
 	queue := []string{"pfifo"}
 	if rate > 0 {
 		// The bucket holds 20 ms of traffic, and at least two packets.
 		burst := max(rate/8/50, 3200)
 		queue = []string{"tbf", "rate", fmt.Sprintf("%dbit", rate), "burst", strconv.FormatInt(burst, 10), "latency", "200ms"}
 	}
-	for link, n := range map[string]namespace{uplink: s.router(), s.port(): s.lab.operator()} {
+	for link, n := range map[string]namespace{uplink: s.router(), s.port(): s.lab.operatorNamespace()} {
 		if _, err := n.output(ctx, "", "tc", append([]string{"qdisc", "replace", "dev", link, "root"}, queue...)...); err != nil {
 			return err
 		}
@@ -158,8 +158,8 @@ func (s *Site) shape(ctx context.Context, rate int64) error {
 	return nil
 }
 
-// Traffic returns the bytes, with IP headers, that the uplink has carried into and out of the site.
-// Packets that it lost count, and those sent during a cut do not.
+// Traffic returns the bytes that the site has received and sent on its uplink, including IP headers. It counts
+// packets dropped by simulated loss, but not those sent while the site was disconnected.
 func (s *Site) Traffic() (in, out uint64, err error) {
 	var list struct {
 		Nftables []struct {
@@ -181,7 +181,7 @@ func (s *Site) Traffic() (in, out uint64, err error) {
 			out = item.Counter.Bytes
 		}
 	}
-	return in, out, s.explain("count the traffic of", err)
+	return in, out, s.wrapError("count the traffic of", err)
 }
 
 func (n namespace) output(ctx context.Context, stdin, program string, args ...string) ([]byte, error) {

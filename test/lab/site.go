@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// firstRouter is the first site's number on the lab's network. Sites fill the gap below the hosts.
+	// firstRouter is the first site's number on the lab's network. Sites use the numbers below firstHost.
 	firstRouter = gateway + 1
 	maxSites    = firstHost - firstRouter
 )
@@ -18,22 +18,22 @@ const (
 // SiteOptions describe a site and its uplink.
 type SiteOptions struct {
 	Name string `json:"name"`
-	// Rate is in bits a second each way, or 0 for no limit.
+	// Rate is in bits per second in each direction, or 0 for no limit.
 	Rate int64 `json:"rate"`
-	// Loss is the percentage of packets that are dropped each way.
+	// Loss is the percentage of packets that are dropped in each direction.
 	Loss float64 `json:"loss"`
 }
 
-func (o SiteOptions) check() error {
+func (o SiteOptions) validate() error {
 	switch {
 	case !validName.MatchString(o.Name):
-		return fmt.Errorf("%q cannot name a site: use letters, digits and dashes", o.Name)
+		return fmt.Errorf("invalid site name %q: use letters, digits and dashes", o.Name)
 	case o.Rate != 0 && o.Rate < 1000:
-		return fmt.Errorf("the rate is %d bits a second: give 1000 or more, or 0 for no limit", o.Rate)
+		return fmt.Errorf("invalid rate of %d bits per second: use 1000 or more, or 0 for no limit", o.Rate)
 	case o.Loss >= 0 && o.Loss <= 100:
 		return nil
 	}
-	return fmt.Errorf("the loss is %v%%: give 0 to 100", o.Loss)
+	return fmt.Errorf("invalid packet loss of %v%%: use 0 to 100", o.Loss)
 }
 
 // siteState is a site's part of lab.json.
@@ -42,11 +42,11 @@ type siteState struct {
 	// Hosts are in the order of their addresses.
 	Hosts []string `json:"hosts"`
 	// Forwards are the numbers of the lab's hosts that the site reaches.
-	Forwards []int `json:"forwards"`
-	Cut      bool  `json:"cut"`
+	Forwards     []int `json:"forwards"`
+	Disconnected bool  `json:"cut"`
 }
 
-// Site is the subnet 192.168.7.0/24 behind a router that lets nothing in.
+// Site is the subnet 192.168.7.0/24 behind a NAT router that accepts no inbound connections.
 type Site struct {
 	Name string
 
@@ -54,32 +54,32 @@ type Site struct {
 	index int
 }
 
-// AddSite makes a site with no hosts.
+// AddSite creates a site with no hosts.
 func (l *Lab) AddSite(ctx context.Context, options SiteOptions) (*Site, error) {
 	s := &Site{Name: options.Name, lab: l}
-	err := l.locked(func() error {
+	err := l.withLock(func() error {
 		state, err := l.state()
-		if err := errors.Join(err, options.check()); err != nil {
+		if err := errors.Join(err, options.validate()); err != nil {
 			return err
 		}
 		if l.Site(s.Name) != nil {
-			return errors.New("the lab has it already")
+			return errors.New("it already exists")
 		}
 		if s.index = len(state.Sites); s.index == maxSites {
-			return fmt.Errorf("there is room for %d sites only", maxSites)
+			return fmt.Errorf("a lab can have at most %d sites", maxSites)
 		}
 		site := siteState{SiteOptions: options}
 		if err := s.createRouter(); err != nil {
 			return err
 		}
-		if err := errors.Join(s.filter(ctx, site), s.shape(ctx, site.Rate)); err != nil {
+		if err := errors.Join(s.applyRules(ctx, site), s.setRateLimit(ctx, site.Rate)); err != nil {
 			return err
 		}
 		state.Sites = append(state.Sites, site)
 		return writeState(l.path("lab.json"), state)
 	})
 	if err != nil {
-		return nil, s.explain("add", err)
+		return nil, s.wrapError("add", err)
 	}
 	return s, nil
 }
@@ -93,18 +93,18 @@ func (l *Lab) Site(name string) *Site {
 	return nil
 }
 
-// AddHosts makes and boots hosts, and returns once they take logins. The Nth host of a site has the
-// address 192.168.7.(10+N). Lab.Host finds them, so their names are unique in the lab.
+// AddHosts creates and boots hosts, and returns once they accept SSH logins. The Nth host of a site has the
+// address 192.168.7.(10+N). Names must be unique in the whole lab, because Lab.Host finds these hosts too.
 func (s *Site) AddHosts(ctx context.Context, names ...string) error {
 	return s.lab.addHosts(ctx, s, names)
 }
 
-// Forward lets the site reach a host of the lab, and returns the address that leads to its API server.
-// The port 1004 higher leads to its image store.
+// Forward lets the site reach a host of the lab, and returns the address that is forwarded to its API server.
+// That port plus 1004 is forwarded to its image store.
 func (s *Site) Forward(h *Host) (string, error) {
 	err := s.change("forward to "+h.Name+" from", func(site *siteState) error {
-		if h.lan.private {
-			return errors.New("that host is in a site, where nothing gets in")
+		if h.lan.behindNAT {
+			return errors.New("that host is in a site, which accepts no inbound connections")
 		}
 		if !slices.Contains(site.Forwards, h.number) {
 			site.Forwards = append(site.Forwards, h.number)
@@ -117,29 +117,29 @@ func (s *Site) Forward(h *Host) (string, error) {
 	return fmt.Sprintf("%s:%d", forwardedAddress, forwardedPort(h.number)), nil
 }
 
-// Cut makes the uplink drop all traffic in silence, until Mend. The site's hosts still reach each other.
+// Cut silently drops all traffic on the uplink until Reconnect. The site's hosts still reach each other.
 func (s *Site) Cut() error {
-	return s.change("cut off", func(site *siteState) error { site.Cut = true; return nil })
+	return s.change("disconnect", func(site *siteState) error { site.Disconnected = true; return nil })
 }
 
-// Mend undoes Cut.
+// Mend undoes Disconnect.
 func (s *Site) Mend() error {
-	return s.change("reconnect", func(site *siteState) error { site.Cut = false; return nil })
+	return s.change("reconnect", func(site *siteState) error { site.Disconnected = false; return nil })
 }
 
 // SetLink changes the uplink's rate and loss, which are as in SiteOptions. Connections stay open.
 func (s *Site) SetLink(rate int64, loss float64) error {
 	return s.change("set the link of", func(site *siteState) error {
 		site.Rate, site.Loss = rate, loss
-		if err := site.check(); err != nil {
+		if err := site.validate(); err != nil {
 			return err
 		}
-		return s.shape(context.Background(), rate)
+		return s.setRateLimit(context.Background(), rate)
 	})
 }
 
 func (s *Site) change(verb string, edit func(*siteState) error) error {
-	return s.explain(verb, s.lab.locked(func() error {
+	return s.wrapError(verb, s.lab.withLock(func() error {
 		state, err := s.lab.state()
 		if err != nil {
 			return err
@@ -148,14 +148,14 @@ func (s *Site) change(verb string, edit func(*siteState) error) error {
 		if err := edit(site); err != nil {
 			return err
 		}
-		if err := s.filter(context.Background(), *site); err != nil {
+		if err := s.applyRules(context.Background(), *site); err != nil {
 			return err
 		}
 		return writeState(s.lab.path("lab.json"), state)
 	}))
 }
 
-func (s *Site) explain(verb string, err error) error {
+func (s *Site) wrapError(verb string, err error) error {
 	if err == nil {
 		return nil
 	}

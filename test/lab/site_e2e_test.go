@@ -13,21 +13,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const bulk = 500_000
+const bulkSize = 500_000
 
-// serve answers on a port of a host with that port, or at /bulk with many bytes.
+// serve starts an HTTP server on a host. It responds with its port and the client's address, or at /bulk with
+// bulkSize bytes.
 func serve(t *testing.T, h *Host, port int) {
 	t.Helper()
 	pid, err := h.pid()
 	require.NoError(t, err)
 	var listener net.Listener
-	require.NoError(t, networkOf(pid).do(func() (err error) {
+	require.NoError(t, networkNamespaceOf(pid).do(func() (err error) {
 		listener, err = net.Listen("tcp4", fmt.Sprintf("%s:%d", h.Address, port))
 		return err
 	}))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/bulk" {
-			_, _ = w.Write(make([]byte, bulk))
+			_, _ = w.Write(make([]byte, bulkSize))
 			return
 		}
 		peer, _, _ := net.SplitHostPort(r.RemoteAddr)
@@ -37,7 +38,7 @@ func serve(t *testing.T, h *Host, port int) {
 	t.Cleanup(func() { _ = server.Close() })
 }
 
-func TestSitesLiveBehindNAT(t *testing.T) {
+func TestSitesAreBehindNAT(t *testing.T) {
 	l := newLab(t, "selftest-sites", "cp")
 	serve(t, l.Host("cp"), 6443)
 	serve(t, l.Host("cp"), 7447)
@@ -50,7 +51,7 @@ func TestSitesLiveBehindNAT(t *testing.T) {
 	require.ErrorContains(t, west.AddHosts(t.Context(), "e1"), "already")
 	e1, w1 := l.Host("e1"), l.Host("w1")
 	require.Equal(t, []string{"192.168.7.11", "192.168.7.11"}, []string{e1.Address, w1.Address})
-	// curl's status is 7 for a connection that is turned away, and 28 for silence.
+	// curl's exit status is 7 for a rejected connection, and 28 for a timeout.
 	get := func(h *Host, address string) string {
 		return run(t, h, "curl -s -m 1 http://"+address+" || echo status $?")
 	}
@@ -81,7 +82,7 @@ func TestSitesLiveBehindNAT(t *testing.T) {
 	run(t, e1, "curl -sf -o /dev/null http://"+address+"/bulk")
 	in, out, err := east.Traffic()
 	require.NoError(t, err)
-	require.InDelta(t, 2.2*bulk, in, 0.2*bulk)
+	require.InDelta(t, 2.2*bulkSize, in, 0.2*bulkSize)
 	require.Positive(t, out)
 	require.Less(t, out, in/5)
 	require.NoError(t, east.SetLink(0, 0))

@@ -14,13 +14,13 @@ import (
 
 const stateVersion = 1
 
-type stored[T any] struct {
+type stateFile[T any] struct {
 	Version int `json:"version"`
 	State   T   `json:"state"`
 }
 
 func writeState[T any](path string, state T) error {
-	data, err := json.Marshal(stored[T]{stateVersion, state})
+	data, err := json.Marshal(stateFile[T]{stateVersion, state})
 	if err != nil {
 		return err
 	}
@@ -28,7 +28,7 @@ func writeState[T any](path string, state T) error {
 }
 
 func readState[T any](path string) (T, error) {
-	var s stored[T]
+	var s stateFile[T]
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return s.State, err
@@ -37,12 +37,12 @@ func readState[T any](path string) (T, error) {
 		return s.State, fmt.Errorf("%s: %w", path, err)
 	}
 	if s.Version != stateVersion {
-		return s.State, fmt.Errorf("%s has version %d: remove the lab with the program that made it", path, s.Version)
+		return s.State, fmt.Errorf("%s has version %d: remove the lab with the program that created it", path, s.Version)
 	}
 	return s.State, nil
 }
 
-// withLock runs action under a lock on dir, which the kernel frees if the process dies.
+// withLock runs action under a lock on dir, which the kernel releases if the process exits.
 func withLock(dir string, action func() error) error {
 	f, err := os.Open(dir)
 	if err != nil {

@@ -17,7 +17,8 @@ import (
 
 const teardownTimeout = time.Minute
 
-// destroy kills what runs in a host's cgroups and removes them. systemd is the host's first process.
+// destroy kills the processes in a host's cgroups and removes the cgroups. systemd is the PID of the host's
+// init process.
 func (groups cgroups) destroy(systemd int) error {
 	deadline := time.Now().Add(teardownTimeout)
 	for {
@@ -28,14 +29,14 @@ func (groups cgroups) destroy(systemd int) error {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("waited %s for the processes %v to die: %w", teardownTimeout, groups.processes(), err)
+			return fmt.Errorf("timed out after %s waiting for the processes %v to exit: %w", teardownTimeout, groups.processes(), err)
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
 }
 
-// kill signals only processes that were in the cgroups after a handle on them was taken, so a pid that
-// has passed to another process is never hit. systemd goes first, or it would restart the others.
+// kill signals only processes that are still in the cgroups after their pidfd was opened, so it never kills a
+// process that reuses a PID. systemd is killed first, because it would restart the others.
 func (groups cgroups) kill(systemd int) {
 	handles := map[int]*os.Process{}
 	for _, pid := range groups.processes() {
@@ -49,7 +50,7 @@ func (groups cgroups) kill(systemd int) {
 	}
 	for _, pid := range members {
 		if process := handles[pid]; process != nil {
-			_ = process.Kill() // It may be dead already. If it lives on, destroy says so.
+			_ = process.Kill() // It may have exited already. If it keeps running, destroy reports that.
 		}
 	}
 	for _, process := range handles {
@@ -57,7 +58,8 @@ func (groups cgroups) kill(systemd int) {
 	}
 }
 
-// thaw lets frozen processes die: on v1, even SIGKILL waits for that. runc freezes a container to change it.
+// thaw unfreezes the cgroups, because on v1 a frozen process does not exit even on SIGKILL. runc freezes a
+// container while it updates it.
 func (groups cgroups) thaw() {
 	for _, g := range groups {
 		if g.has("freezer") {
@@ -84,7 +86,7 @@ func (groups cgroups) remove() error {
 		if err := removeCgroup(g.labDir()); err != nil {
 			return err
 		}
-		if groups.onlyV2() {
+		if groups.isV2Only() {
 			// systemd removes a scope as soon as it is empty.
 			if err := undelegate(g.Owner); err != nil && len(subtree(g.Owner)) > 0 {
 				return err
@@ -94,7 +96,7 @@ func (groups cgroups) remove() error {
 	return nil
 }
 
-// processes lists what runs in the cgroups. Every process is in every hierarchy, so the first will do.
+// processes lists the PIDs in the cgroups. Every process is in every hierarchy, so reading the first is enough.
 func (groups cgroups) processes() []int {
 	if len(groups) == 0 {
 		return nil
@@ -112,7 +114,7 @@ func (groups cgroups) processes() []int {
 	return slices.Compact(pids)
 }
 
-// subtree lists a cgroup and those beneath it, parents first. They may come and go meanwhile.
+// subtree lists a cgroup and its descendants, parents first. They may be created or removed concurrently.
 func subtree(root string) []string {
 	var dirs []string
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {

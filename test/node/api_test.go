@@ -29,7 +29,8 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// api is the cluster behind a control plane's certificate. A caller has its own certificate's rights.
+// api is a proxy to the cluster that serves with a control plane's certificate. It impersonates the user in
+// each client's certificate.
 type api struct {
 	*kwok.Cluster
 	t                *testing.T
@@ -42,7 +43,7 @@ type api struct {
 func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
 	t.Helper()
 	a := &api{Cluster: cluster, t: t, program: t.TempDir() + "/yurt-node"}
-	inCheckout(t, "go", "build", "-o", a.program, "./cmd/yurt-node")
+	runInRepository(t, "go", "build", "-o", a.program, "./cmd/yurt-node")
 	var err error
 	a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
@@ -54,7 +55,7 @@ func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
 	require.NoError(t, err)
 	transport, err := rest.TransportFor(cluster.Config)
 	require.NoError(t, err)
-	front := httptest.NewUnstartedServer(&httputil.ReverseProxy{Transport: transport, ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(p *httputil.ProxyRequest) {
+	proxy := httptest.NewUnstartedServer(&httputil.ReverseProxy{Transport: transport, ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(p *httputil.ProxyRequest) {
 		p.SetURL(target)
 		p.Out.Header.Set("Impersonate-User", "system:anonymous")
 		for _, peer := range p.In.TLS.PeerCertificates {
@@ -64,13 +65,13 @@ func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
 	}})
 	pair, err := tls.X509KeyPair(a.serving, a.serving)
 	require.NoError(t, err)
-	front.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert}
-	front.StartTLS()
+	proxy.TLS = &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequestClientCert}
+	proxy.StartTLS()
 	t.Cleanup(func() {
-		front.CloseClientConnections()
-		front.Close()
+		proxy.CloseClientConnections()
+		proxy.Close()
 	})
-	a.address = front.Listener.Addr().String()
+	a.address = proxy.Listener.Addr().String()
 	return a
 }
 
@@ -97,7 +98,7 @@ const (
 	kubeletCert = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
-// serve runs yurt-node serve as a node, with these further settings.
+// serve runs yurt-node serve as a node, with these additional settings.
 func (a *api) serve(ns namespace, name, settings string) (stop func()) {
 	ns.t.Helper()
 	ns.write(caFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.ca.Raw})))
@@ -108,7 +109,7 @@ func (a *api) serve(ns namespace, name, settings string) (stop func()) {
 	return stop
 }
 
-// connect makes a namespace a node that has the API on its own loopback.
+// connect runs yurt-node in a namespace, and forwards the namespace's 127.0.0.1:6443 to the API.
 func (a *api) connect(ns namespace, name string) (stop func()) {
 	ns.t.Helper()
 	ns.forward("127.0.0.1:6443", a.address)
@@ -120,7 +121,7 @@ func (ns namespace) awaitPort(address string) {
 	require.Eventually(ns.t, func() bool {
 		conn, err := ns.dial("tcp", address)
 		return err == nil && conn.Close() == nil
-	}, patience, tick, "nothing listens at %s", address)
+	}, waitTimeout, pollInterval, "nothing listens at %s", address)
 }
 
 func (ns namespace) client() *http.Client {

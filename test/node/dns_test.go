@@ -16,7 +16,7 @@ import (
 )
 
 func testDNS(t *testing.T, cluster *api) {
-	program := filepath.Join(inCheckout(t, "scripts/build-upstream.sh", "coredns"), "coredns")
+	program := filepath.Join(runInRepository(t, "scripts/build-upstream.sh", "coredns"), "coredns")
 	var config corev1.ConfigMap
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "coredns"}, &config))
 	node := newNamespace(t)
@@ -30,14 +30,14 @@ func testDNS(t *testing.T, cluster *api) {
 			pod := newNamespace(t)
 			pod.write("/run/Corefile", config.Data["Corefile"])
 			pod.write("/etc/resolv.conf", resolvConf)
-			// The capability stands in for the mount of the socket's folder.
+			// With this capability it reaches the socket through /proc, which replaces the pod's volume mount.
 			pod.start("+sys_ptrace", cluster.program, "relay", "--socket", node.path("/run/yurtadm/view/api.sock"))
 			pod.start("+net_bind_service", "env", "DNS_DOMAIN=shops.test", program, "-conf", "/run/Corefile")
 
 			require.Eventually(t, func() bool {
 				resp, err := pod.client().Get("http://127.0.0.1:8181/ready")
 				return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
-			}, patience, tick)
+			}, waitTimeout, pollInterval)
 			// It reports ready a moment before it listens.
 			pod.awaitPort("127.0.0.1:53")
 

@@ -25,11 +25,11 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-const rootUser, kiosk, nobody = 0, 1000, 65534
+const rootUser, regularUser, nobody = 0, 1000, 65534
 
-// as makes a socket that belongs to a user.
-func as[T any](ns namespace, user int, open func() (T, error)) (T, error) {
-	return inside(ns, func() (socket T, err error) {
+// openAsUser opens a socket that is owned by a user.
+func openAsUser[T any](ns namespace, user int, open func() (T, error)) (T, error) {
+	return openInNamespace(ns, func() (socket T, err error) {
 		if err := unix.Setfsuid(user); err != nil {
 			return socket, err
 		}
@@ -38,8 +38,8 @@ func as[T any](ns namespace, user int, open func() (T, error)) (T, error) {
 	})
 }
 
-func (ns namespace) connects(user int, address string) bool {
-	conn, err := as(ns, user, func() (net.Conn, error) { return net.DialTimeout("tcp", address, 500*time.Millisecond) })
+func (ns namespace) canConnect(user int, address string) bool {
+	conn, err := openAsUser(ns, user, func() (net.Conn, error) { return net.DialTimeout("tcp", address, 500*time.Millisecond) })
 	return err == nil && conn.Close() == nil
 }
 
@@ -49,7 +49,7 @@ func startYurthub(ns namespace, name string) {
 	require.NoError(ns.t, err)
 	flags := regexp.MustCompile(`(?m)^  --.*`).FindAllString(strings.ReplaceAll(string(unit), ` \`, ""), -1)
 	ns.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal\n")
-	ns.spawn(append([]string{inCheckout(ns.t, "scripts/build-upstream.sh", "yurthub") + "/yurthub"}, strings.Fields(strings.Join(flags, " "))...)...)
+	ns.spawn(append([]string{runInRepository(ns.t, "scripts/build-upstream.sh", "yurthub") + "/yurthub"}, strings.Fields(strings.Join(flags, " "))...)...)
 }
 
 func testLoopbackPorts(t *testing.T, cluster *api) {
@@ -70,67 +70,67 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 	ns.run("ln -s /var/lib/yurthub/pki/yurthub-server-old.pem /var/lib/yurthub/pki/yurthub-server-current.pem")
 	stop := cluster.connect(ns, name)
 
-	t.Log("A user who listens where a service is down gets no client, also by SYN cookies.")
-	squatter, err := as(ns, kiosk, func() (net.Listener, error) { return net.Listen("tcp", ":10261") })
+	t.Log("A user who listens on the port of a stopped service gets no connections, even with SYN cookies.")
+	userListener, err := openAsUser(ns, regularUser, func() (net.Listener, error) { return net.Listen("tcp", ":10261") })
 	require.NoError(t, err)
-	socket, err := squatter.(*net.TCPListener).SyscallConn()
+	socket, err := userListener.(*net.TCPListener).SyscallConn()
 	require.NoError(t, err)
 	require.NoError(t, socket.Control(func(fd uintptr) { require.NoError(t, unix.Listen(int(fd), 0)) }))
-	var each sync.WaitGroup
+	var group sync.WaitGroup
 	for range 4 {
-		each.Go(func() { assert.False(t, ns.connects(rootUser, "127.0.0.1:10261"), "root reached a user's server") })
+		group.Go(func() { assert.False(t, ns.canConnect(rootUser, "127.0.0.1:10261"), "root reached a user's server") })
 	}
-	each.Wait()
-	require.NoError(t, squatter.Close())
+	group.Wait()
+	require.NoError(t, userListener.Close())
 
-	t.Log("yurthub reaches the API by the control planes' name, and serves with a certificate that nobody trusts.")
+	t.Log("yurthub reaches the API by the control planes' name, and serves with an untrusted certificate.")
 	startYurthub(ns, name)
 	require.Eventually(t, func() bool {
 		resp, err := ns.client().Get("http://127.0.0.1:10261/api/v1/nodes/" + name)
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
-	}, patience, 10*tick)
+	}, waitTimeout, 10*pollInterval)
 	ns.awaitPort("127.0.0.1:10269")
 	conn, err := ns.dial("tcp", "127.0.0.1:10268")
 	require.NoError(t, err)
 	defer conn.Close()
-	assert.ErrorContains(t, tls.Client(conn, &tls.Config{RootCAs: cluster.roots(), ServerName: "kubernetes.default"}).HandshakeContext(bounded(t)), "unknown authority")
+	assert.ErrorContains(t, tls.Client(conn, &tls.Config{RootCAs: cluster.roots(), ServerName: "kubernetes.default"}).HandshakeContext(timeoutContext(t)), "unknown authority")
 	assert.NoFileExists(t, ns.path("/var/lib/yurthub/pki/yurthub-server-old.pem"))
 
-	t.Log("Only root reaches a port that has no authentication, whatever nftables holds.")
+	t.Log("Only root reaches a port that has no authentication, regardless of the nftables rules.")
 	ns.run("nft flush ruleset")
 	for _, port := range []string{"7444", "7446", "7449", "10261", "10267", "10268", "10269"} {
-		require.True(t, ns.connects(rootUser, "127.0.0.1:"+port), port)
+		require.True(t, ns.canConnect(rootUser, "127.0.0.1:"+port), port)
 		for _, address := range []string{"127.0.0.1:", "0.0.0.0:"} {
-			each.Go(func() {
-				assert.False(t, ns.connects(kiosk, address+port) || ns.connects(nobody, address+port), "a user reached %s%s", address, port)
+			group.Go(func() {
+				assert.False(t, ns.canConnect(regularUser, address+port) || ns.canConnect(nobody, address+port), "a user reached %s%s", address, port)
 			})
 		}
 	}
-	each.Wait()
-	require.True(t, ns.connects(kiosk, "127.0.0.1:7445"), "the API authenticates by itself")
-	asKiosk := ns.command("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "test", "-w", "/run/yurtadm/view/api.sock")
-	assert.Error(t, asKiosk.Run(), "a user may dial the view's socket")
+	group.Wait()
+	require.True(t, ns.canConnect(regularUser, "127.0.0.1:7445"), "the API has its own authentication")
+	asRegularUser := ns.command("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "test", "-w", "/run/yurtadm/view/api.sock")
+	assert.Error(t, asRegularUser.Run(), "a user may dial the API view's socket")
 
-	t.Log("The filter comes back, outlasts yurt-node, and goes with a reset.")
+	t.Log("The filter is restored, remains after yurt-node stops, and is removed by a reset.")
 	ns.run("tc qdisc delete dev lo clsact")
-	require.Eventually(t, func() bool { return !ns.connects(kiosk, "127.0.0.1:10261") }, patience, tick)
+	require.Eventually(t, func() bool { return !ns.canConnect(regularUser, "127.0.0.1:10261") }, waitTimeout, pollInterval)
 	stop()
-	require.False(t, ns.connects(kiosk, "127.0.0.1:10261"))
+	require.False(t, ns.canConnect(regularUser, "127.0.0.1:10261"))
 	require.Equal(t, "tc filter on lo\n", ns.run(cluster.program+" unplumb"))
 	require.Empty(t, ns.run(cluster.program+" unplumb --dry-run"))
 	require.NotContains(t, ns.run("tc qdisc show dev lo"), "clsact")
-	require.True(t, ns.connects(kiosk, "127.0.0.1:10261"))
+	require.True(t, ns.canConnect(regularUser, "127.0.0.1:10261"))
 }
 
-// receives sends a datagram and reports whether it arrives.
-func receives(server net.PacketConn, from namespace, address string, payload []byte) bool {
+// canSendUDP sends a datagram and reports whether it arrives.
+func canSendUDP(server net.PacketConn, from namespace, address string, payload []byte) bool {
 	conn, err := from.dial("udp", address)
 	require.NoError(from.t, err)
 	defer conn.Close()
-	return arrives(server, conn, payload)
+	return isDelivered(server, conn, payload)
 }
 
-func arrives(server net.PacketConn, from net.Conn, payload []byte) bool {
+func isDelivered(server net.PacketConn, from net.Conn, payload []byte) bool {
 	_, _ = from.Write(payload)
 	_ = server.SetReadDeadline(time.Now().Add(500 * time.Millisecond))
 	_, _, err := server.ReadFrom(make([]byte, 64))
@@ -138,7 +138,7 @@ func arrives(server net.PacketConn, from net.Conn, payload []byte) bool {
 }
 
 func (ns namespace) listenUDP(address string) net.PacketConn {
-	server, err := inside(ns, func() (net.PacketConn, error) { return net.ListenPacket("udp4", address) })
+	server, err := openInNamespace(ns, func() (net.PacketConn, error) { return net.ListenPacket("udp4", address) })
 	require.NoError(ns.t, err)
 	ns.t.Cleanup(func() { _ = server.Close() })
 	return server
@@ -147,23 +147,23 @@ func (ns namespace) listenUDP(address string) net.PacketConn {
 func testHostPort(t *testing.T, h *host) {
 	h.newPod(`{"hostPort": 8007, "containerPort": 7, "protocol": "tcp"}`).serve(":7", echo)
 	require.Equal(t, "1\n", h.run("sysctl -n net.ipv4.conf.yurt0.route_localnet"))
-	assert.Eventually(t, func() bool { return strings.Contains(h.run("tc filter show dev yurt0 egress"), "yurtadm") }, 3*time.Second, tick)
-	call(h.namespace, "127.0.0.1:8007")
+	assert.Eventually(t, func() bool { return strings.Contains(h.run("tc filter show dev yurt0 egress"), "yurtadm") }, 3*time.Second, pollInterval)
+	dialEcho(h.namespace, "127.0.0.1:8007")
 
 	pod := h.newPod()
 	pod.run("ip address flush dev lo")
 	pod.run("sysctl -w net.ipv4.conf.eth0.route_localnet=1")
-	assert.False(t, receives(h.listenUDP("127.0.0.1:9"), pod, "127.0.0.1:9", []byte("x")), "a pod's datagram reached the host's loopback")
-	assert.False(t, pod.connects(rootUser, "127.0.0.1:7444"), "a pod reached the view")
+	assert.False(t, canSendUDP(h.listenUDP("127.0.0.1:9"), pod, "127.0.0.1:9", []byte("x")), "a pod's datagram reached the host's loopback")
+	assert.False(t, pod.canConnect(rootUser, "127.0.0.1:7444"), "a pod reached the API view")
 
 	h.stopNetwork()
 	h.run("nft flush ruleset")
-	require.True(t, receives(h.listenUDP("127.0.0.1:10"), pod, "127.0.0.1:10", []byte("x")), "the pod has no route to the host's loopback")
-	assert.False(t, pod.connects(rootUser, "127.0.0.1:7444"), "a pod reached the view after a flush")
+	require.True(t, canSendUDP(h.listenUDP("127.0.0.1:10"), pod, "127.0.0.1:10", []byte("x")), "the pod has no route to the host's loopback")
+	assert.False(t, pod.canConnect(rootUser, "127.0.0.1:7444"), "a pod reached the API view after a flush")
 	h.stopNetwork = h.startNetwork()
 }
 
-// vxlanFrame holds a datagram for port 9 of the first pod of a node.
+// vxlanFrame returns a VXLAN frame with a datagram for port 9 of the first pod of a node.
 func vxlanFrame(node byte, source net.IP) []byte {
 	ip := append(append([]byte{0x45, 0, 0, 29, 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0}, source...), 10, 244, node, 2)
 	var sum int
@@ -176,13 +176,13 @@ func vxlanFrame(node byte, source net.IP) []byte {
 	return append(append(frame, ip...), 0, 9, 0, 9, 0, 9, 0, 0, 'x')
 }
 
-func testVXLANSources(t *testing.T, peer, stranger, podOfPeer, pod namespace) {
+func testVXLANSources(t *testing.T, peer, nonPeer, podOfPeer, pod namespace) {
 	const node = "10.0.2.2:8472"
 	server, ofPod := pod.listenUDP(":9"), vxlanFrame(2, net.IP{10, 244, 1, 2})
-	require.True(t, receives(server, peer, node, ofPod))
-	assert.False(t, receives(server, peer, node, vxlanFrame(2, net.IP{10, 0, 1, 77})), "a source that is no pod")
-	assert.False(t, receives(server, stranger, node, ofPod), "a host that is no peer")
-	assert.False(t, receives(server, stranger, "10.0.2.255:8472", ofPod), "a broadcast")
-	assert.False(t, receives(server, podOfPeer, node, ofPod), "a peer's pod")
-	assert.False(t, receives(server, pod, node, ofPod), "the node's own pod")
+	require.True(t, canSendUDP(server, peer, node, ofPod))
+	assert.False(t, canSendUDP(server, peer, node, vxlanFrame(2, net.IP{10, 0, 1, 77})), "a source that is not a pod")
+	assert.False(t, canSendUDP(server, nonPeer, node, ofPod), "a host that is not a peer")
+	assert.False(t, canSendUDP(server, nonPeer, "10.0.2.255:8472", ofPod), "a broadcast")
+	assert.False(t, canSendUDP(server, podOfPeer, node, ofPod), "a peer's pod")
+	assert.False(t, canSendUDP(server, pod, node, ofPod), "the node's own pod")
 }

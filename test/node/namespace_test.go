@@ -21,7 +21,8 @@ import (
 	"github.com/vishvananda/netns"
 )
 
-// namespace is a network, and a /run, /etc and /var/lib, of its own with no way out. It ends with the test's process.
+// namespace is an isolated network namespace with its own /run, /etc and /var/lib. It is removed when the test
+// process exits.
 type namespace struct {
 	t   *testing.T
 	pid string
@@ -29,17 +30,17 @@ type namespace struct {
 
 func newNamespace(t *testing.T) namespace {
 	t.Helper()
-	holder := exec.Command("cat")
+	initProcess := exec.Command("cat")
 	// Go makes every mount private when it unshares them.
-	holder.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
-	stdin, err := holder.StdinPipe()
+	initProcess.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
+	stdin, err := initProcess.StdinPipe()
 	require.NoError(t, err)
-	require.NoError(t, holder.Start(), "this test needs root")
+	require.NoError(t, initProcess.Start(), "this test needs root")
 	t.Cleanup(func() {
 		_ = stdin.Close()
-		_ = holder.Wait()
+		_ = initProcess.Wait()
 	})
-	ns := namespace{t, strconv.Itoa(holder.Process.Pid)}
+	ns := namespace{t, strconv.Itoa(initProcess.Process.Pid)}
 	for _, dir := range []string{"/run", "/etc", "/var/lib"} {
 		ns.run("mount -t tmpfs tmpfs " + dir)
 	}
@@ -59,7 +60,7 @@ func (ns namespace) run(line string) string {
 	return string(out)
 }
 
-// start runs a program with only the capabilities named. stop requires that it then exits cleanly.
+// start runs a program with only the given capabilities. stop requires that it then exits cleanly.
 func (ns namespace) start(capabilities string, args ...string) (stop func()) {
 	ns.t.Helper()
 	cmd := ns.command(append([]string{"setpriv", "--pdeathsig=KILL", "--bounding-set=-all," + capabilities}, args...)...)
@@ -79,7 +80,7 @@ func (ns namespace) start(capabilities string, args ...string) (stop func()) {
 	return stop
 }
 
-// spawn runs another project's program, and kills it when the test ends.
+// spawn runs a third-party program, and kills it when the test ends.
 func (ns namespace) spawn(args ...string) *os.Process {
 	ns.t.Helper()
 	cmd := ns.command(append([]string{"setpriv", "--pdeathsig=KILL"}, args...)...)
@@ -95,17 +96,17 @@ func (ns namespace) spawn(args ...string) *os.Process {
 	return cmd.Process
 }
 
-// inside calls open on a thread in the namespace. Its socket stays there.
-func inside[T any](ns namespace, open func() (T, error)) (socket T, err error) {
+// openInNamespace calls open on a thread in the namespace. The socket stays in that namespace.
+func openInNamespace[T any](ns namespace, open func() (T, error)) (socket T, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		runtime.LockOSThread()
-		var home, target netns.NsHandle
-		if home, err = netns.Get(); err != nil {
+		var original, target netns.NsHandle
+		if original, err = netns.Get(); err != nil {
 			return
 		}
-		defer home.Close()
+		defer original.Close()
 		if target, err = netns.GetFromPath(ns.netPath()); err != nil {
 			return
 		}
@@ -114,7 +115,7 @@ func inside[T any](ns namespace, open func() (T, error)) (socket T, err error) {
 			return
 		}
 		socket, err = open()
-		if netns.Set(home) == nil {
+		if netns.Set(original) == nil {
 			runtime.UnlockOSThread()
 		}
 	}()
@@ -125,7 +126,7 @@ func inside[T any](ns namespace, open func() (T, error)) (socket T, err error) {
 func (ns namespace) netPath() string { return "/proc/" + ns.pid + "/ns/net" }
 
 func (ns namespace) dial(network, address string) (net.Conn, error) {
-	return inside(ns, func() (net.Conn, error) { return net.DialTimeout(network, address, 3*time.Second) })
+	return openInNamespace(ns, func() (net.Conn, error) { return net.DialTimeout(network, address, 3*time.Second) })
 }
 
 func (ns namespace) dialContext(_ context.Context, network, address string) (net.Conn, error) {
@@ -134,7 +135,7 @@ func (ns namespace) dialContext(_ context.Context, network, address string) (net
 
 func (ns namespace) serve(address string, handle func(net.Conn)) {
 	ns.t.Helper()
-	listener, err := inside(ns, func() (net.Listener, error) { return net.Listen("tcp4", address) })
+	listener, err := openInNamespace(ns, func() (net.Listener, error) { return net.Listen("tcp4", address) })
 	require.NoError(ns.t, err)
 	ns.t.Cleanup(func() { _ = listener.Close() })
 	go func() {
@@ -151,7 +152,7 @@ func (ns namespace) serve(address string, handle func(net.Conn)) {
 	}()
 }
 
-// forward leads an address in the namespace to one on the test's own loopback.
+// forward proxies an address in the namespace to one on the test's own loopback.
 func (ns namespace) forward(address, to string) {
 	ns.serve(address, func(conn net.Conn) {
 		if server, err := net.Dial("tcp", to); err == nil {
@@ -164,10 +165,10 @@ func (ns namespace) forward(address, to string) {
 	})
 }
 
-// path leads to a file in the namespace.
+// path returns the path by which the test can access a file in the namespace.
 func (ns namespace) path(file string) string { return "/proc/" + ns.pid + "/root" + file }
 
-// write puts a file in one of the namespace's own folders.
+// write writes a file in one of the namespace's private directories.
 func (ns namespace) write(file, text string) {
 	ns.t.Helper()
 	require.NoError(ns.t, os.MkdirAll(filepath.Dir(ns.path(file)), 0o755))

@@ -51,20 +51,20 @@ func newHost(t *testing.T, cluster *api, router namespace, n int) *host {
 	}
 	require.NoError(t, cluster.Create(t.Context(), h.node))
 	h.stopNetwork = h.startNetwork()
-	h.daemon("+dac_override,+fowner", "install", "--from", inCheckout(t, "scripts/build-upstream.sh", "cni-plugins-1.9"), "--bin-dir", h.dir, "--conf-dir", h.dir)
+	h.startDaemon("+dac_override,+fowner", "install", "--from", runInRepository(t, "scripts/build-upstream.sh", "cni-plugins-1.9"), "--bin-dir", h.dir, "--conf-dir", h.dir)
 	return h
 }
 
 func (h *host) startNetwork() (stop func()) {
-	return h.daemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms")
+	return h.startDaemon("+net_admin", "network", "--node-name", h.node.Name, "--pod-subnet=10.244.0.0/16", "--service-subnet=10.96.0.0/16", "--resync=200ms")
 }
 
-// daemon returns once the daemon's probe passes.
-func (h *host) daemon(capabilities string, args ...string) (stop func()) {
+// startDaemon starts a yurt-node subcommand, and returns once its probe passes.
+func (h *host) startDaemon(capabilities string, args ...string) (stop func()) {
 	h.t.Helper()
-	mark := "--ready-file=" + filepath.Join(h.t.TempDir(), "ready")
-	stop = h.start(capabilities, append(append([]string{h.program}, args...), mark)...)
-	require.Eventually(h.t, func() bool { return h.command(h.program, "ready", mark).Run() == nil }, patience, tick)
+	readyFlag := "--ready-file=" + filepath.Join(h.t.TempDir(), "ready")
+	stop = h.start(capabilities, append(append([]string{h.program}, args...), readyFlag)...)
+	require.Eventually(h.t, func() bool { return h.command(h.program, "ready", readyFlag).Run() == nil }, waitTimeout, pollInterval)
 	return stop
 }
 
@@ -102,25 +102,25 @@ func (h *host) newPod(portMappings ...string) namespace {
 	return pod
 }
 
-// echo tells a client its address, and then sends back what it gets.
+// echo sends a client the client's own address, and then echoes what it receives.
 func echo(conn net.Conn) {
 	fmt.Fprintln(conn, conn.RemoteAddr().(*net.TCPAddr).IP)
 	_, _ = io.Copy(conn, conn)
 }
 
-// call returns a connection to an echo server, and the address that the server sees.
-func call(from namespace, address string) (net.Conn, string) {
+// dialEcho returns a connection to an echo server, and the address that the server sees.
+func dialEcho(from namespace, address string) (net.Conn, string) {
 	from.t.Helper()
 	conn, err := from.dial("tcp", address)
 	require.NoError(from.t, err)
 	from.t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(from.t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(from.t, conn.SetDeadline(time.Now().Add(waitTimeout)))
 	seen, err := bufio.NewReader(conn).ReadString('\n')
 	require.NoError(from.t, err)
 	return conn, strings.TrimSpace(seen)
 }
 
-func requireCarries(t *testing.T, conn net.Conn) {
+func requireEchoes(t *testing.T, conn net.Conn) {
 	t.Helper()
 	const size = 1 << 20
 	go func() { _, _ = conn.Write(make([]byte, size)) }()
@@ -135,62 +135,62 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	a, b := newHost(t, cluster, router, 1), newHost(t, cluster, router, 2)
 	podA, podB := a.newPod(), b.newPod()
 	podB.serve(":7", echo)
-	routed := func() bool {
+	hasRoute := func() bool {
 		out, _ := a.command("ip", "route", "show", "10.244.2.0/24").Output()
 		return len(out) > 0
 	}
-	require.Eventually(t, routed, patience, tick)
+	require.Eventually(t, hasRoute, waitTimeout, pollInterval)
 
-	require.Eventually(t, func() bool { return b.run("ip route show 10.244.1.0/24") != "" }, patience, tick)
+	require.Eventually(t, func() bool { return b.run("ip route show 10.244.1.0/24") != "" }, waitTimeout, pollInterval)
 
-	t.Log("VXLAN is taken only from peers, and only with pods' sources.")
+	t.Log("VXLAN is accepted only from peers, and only with a pod's source address.")
 	testVXLANSources(t, a.namespace, router, podA, podB)
 
 	t.Log("A hostPort does not open the host's loopback to pods.")
 	testHostPort(t, a)
 
 	t.Log("Pods see one another's own addresses, and packets of full size pass.")
-	stream, seen := call(podA, "10.244.2.2:7")
+	stream, seen := dialEcho(podA, "10.244.2.2:7")
 	require.Equal(t, "10.244.1.2", seen)
 	require.Contains(t, podA.run("ip link show eth0"), "mtu 1350")
-	requireCarries(t, stream)
+	requireEchoes(t, stream)
 
 	t.Log("Outside the pod range a pod has its node's address.")
-	outbound, seen := call(podA, "10.0.2.1:7")
+	outbound, seen := dialEcho(podA, "10.0.2.1:7")
 	require.Equal(t, "10.0.1.2", seen)
 
-	t.Log("A host reaches a far pod, also by a Service's address.")
+	t.Log("A host reaches a pod on another node, also by a Service's address.")
 	a.run("nft add table ip proxy ; add chain ip proxy out { type nat hook output priority 0 ; } ; add rule ip proxy out ip daddr 10.96.0.7 dnat to 10.244.2.2")
 	for _, address := range []string{"10.244.2.2:7", "10.96.0.7:7"} {
-		_, seen = call(a.namespace, address)
+		_, seen = dialEcho(a.namespace, address)
 		require.Equal(t, "10.244.1.0", seen)
 	}
 
-	t.Log("A second daemon, and then none, break no connection and change nothing.")
+	t.Log("Starting a second daemon and then stopping both breaks no connection and changes nothing.")
 	link := a.run("ip link show yurt-vxlan")
 	monitor := a.command("timeout", "2", "ip", "-4", "monitor", "route", "address")
 	var changes bytes.Buffer
 	monitor.Stdout = &changes
 	require.NoError(t, monitor.Start())
 	stopSecond := a.startNetwork()
-	requireCarries(t, stream)
+	requireEchoes(t, stream)
 	_ = monitor.Wait()
 	a.stopNetwork()
 	stopSecond()
-	requireCarries(t, stream)
-	requireCarries(t, outbound)
+	requireEchoes(t, stream)
+	requireEchoes(t, outbound)
 	require.Empty(t, changes.String())
 	require.Equal(t, link, a.run("ip link show yurt-vxlan"))
 
-	t.Log("A lost link and lost rules come back, and peers need to learn nothing.")
+	t.Log("A deleted link and deleted rules are restored, and peers need no update.")
 	b.stopNetwork()
 	a.run("ip link delete yurt-vxlan")
 	a.startNetwork()
-	requireCarries(t, stream)
+	requireEchoes(t, stream)
 	a.run("nft delete table ip yurtadm")
-	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, patience, tick)
+	require.Eventually(t, func() bool { return a.command("nft", "list", "table", "ip", "yurtadm").Run() == nil }, waitTimeout, pollInterval)
 
-	t.Log("The Service kubernetes leads to the node's own balancer, whatever kube-proxy says.")
+	t.Log("The Service kubernetes is routed to the node's own load balancer, regardless of kube-proxy's rules.")
 	const unreachable = "10.0.9.9"
 	require.NoError(t, cluster.Create(t.Context(), &discoveryv1.EndpointSlice{
 		ObjectMeta:  metav1.ObjectMeta{Name: "behind-nat", Namespace: metav1.NamespaceDefault, Labels: map[string]string{discoveryv1.LabelServiceName: "kubernetes"}},
@@ -199,25 +199,25 @@ func testPodNetwork(t *testing.T, cluster *api) {
 		Ports:       []discoveryv1.EndpointPort{{Name: new("https"), Port: new(int32(6443))}},
 	}))
 	a.write("/run/kubeconfig", "{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:7444'}}]}")
-	a.spawn(filepath.Join(inCheckout(t, "scripts/build-upstream.sh", "kubernetes-1.36"), "kube-proxy"), "--kubeconfig=/run/kubeconfig", "--hostname-override=node1",
+	a.spawn(filepath.Join(runInRepository(t, "scripts/build-upstream.sh", "kubernetes-1.36"), "kube-proxy"), "--kubeconfig=/run/kubeconfig", "--hostname-override=node1",
 		"--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0")
 	require.Eventually(t, func() bool {
 		out, _ := a.command("nft", "list", "table", "ip", "kube-proxy").Output()
 		return bytes.Contains(out, []byte(unreachable))
-	}, patience, 10*tick)
+	}, waitTimeout, 10*pollInterval)
 	for _, from := range []namespace{podA, a.namespace} {
 		conn, err := from.dial("tcp", "10.96.0.1:443")
 		require.NoError(t, err)
-		secured := tls.Client(conn, &tls.Config{RootCAs: cluster.roots(), ServerName: "control-plane.yurtadm.internal"})
-		require.NoError(t, secured.HandshakeContext(bounded(t)))
-		require.NoError(t, secured.Close())
+		tlsConn := tls.Client(conn, &tls.Config{RootCAs: cluster.roots(), ServerName: "control-plane.yurtadm.internal"})
+		require.NoError(t, tlsConn.HandshakeContext(timeoutContext(t)))
+		require.NoError(t, tlsConn.Close())
 	}
 
-	t.Log("Without the API, a node comes up with the peers that it last knew.")
+	t.Log("Without the API, a node starts with its saved peers.")
 	b.stopServe()
 	b.run("ip link delete yurt-vxlan")
 	b.startNetwork()
-	requireCarries(t, stream)
+	requireEchoes(t, stream)
 
 	t.Log("Peers are the nodes of one site.")
 	moveTo := func(h *host, site string) {
@@ -225,19 +225,19 @@ func testPodNetwork(t *testing.T, cluster *api) {
 		require.NoError(t, cluster.Patch(t.Context(), h.node, client.RawPatch(types.MergePatchType, patch)))
 	}
 	moveTo(b, "shop")
-	require.Eventually(t, func() bool { return !routed() }, patience, tick)
+	require.Eventually(t, func() bool { return !hasRoute() }, waitTimeout, pollInterval)
 	moveTo(a, "shop")
-	require.Eventually(t, routed, patience, tick)
+	require.Eventually(t, hasRoute, waitTimeout, pollInterval)
 
-	t.Log("A node that leaves is forgotten, and its open flows are judged anew.")
+	t.Log("A deleted node is no longer a peer, and its open flows are filtered too.")
 	flow, err := b.dial("udp", "10.0.1.2:8472")
 	require.NoError(t, err)
 	defer flow.Close()
 	server := podA.listenUDP(":9")
-	require.True(t, arrives(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
+	require.True(t, isDelivered(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
 	require.NoError(t, cluster.Delete(t.Context(), b.node))
-	require.Eventually(t, func() bool { return !routed() }, patience, tick)
-	require.False(t, arrives(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
+	require.Eventually(t, func() bool { return !hasRoute() }, waitTimeout, pollInterval)
+	require.False(t, isDelivered(server, flow, vxlanFrame(1, net.IP{10, 244, 2, 2})))
 	require.Empty(t, a.run("bridge fdb show dev yurt-vxlan"))
 	require.Empty(t, a.run("ip -4 neighbour show dev yurt-vxlan nud permanent"))
 }

@@ -1,7 +1,7 @@
 //go:build e2e && linux
 
 // Package node runs the daemons of every node in network namespaces, against a real API server and
-// with the rights that their manifests grant.
+// with the permissions that their manifests grant.
 package node
 
 import (
@@ -28,15 +28,15 @@ import (
 )
 
 const (
-	root           = "../.."
-	imageDir       = root + "/cluster-images/edge-v1.36"
-	patience, tick = time.Minute, 20 * time.Millisecond
+	root                      = "../.."
+	imageDir                  = root + "/cluster-images/edge-v1.36"
+	waitTimeout, pollInterval = time.Minute, 20 * time.Millisecond
 )
 
 func TestDaemons(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
-	cluster, err := kwok.Start(ctx, kwok.Options{Stock: true, Lease: time.Hour})
+	cluster, err := kwok.Start(ctx, kwok.Options{WithoutAddon: true, Lease: time.Hour})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		cluster.Stop()
@@ -52,15 +52,15 @@ func TestDaemons(t *testing.T) {
 	}
 	api := newAPI(t, cluster)
 	t.Run("are valid", func(t *testing.T) { testManifests(t, cluster) })
-	t.Run("join the pods of two nodes", func(t *testing.T) { testPodNetwork(t, api) })
-	t.Run("answer cluster names whatever the host's resolver", func(t *testing.T) { testDNS(t, api) })
+	t.Run("connect the pods of two nodes", func(t *testing.T) { testPodNetwork(t, api) })
+	t.Run("resolve cluster names with any host resolver", func(t *testing.T) { testDNS(t, api) })
 	t.Run("reserve the loopback ports for root", func(t *testing.T) { testLoopbackPorts(t, api) })
-	t.Run("carry konnectivity", func(t *testing.T) { testTunnel(t, api) })
+	t.Run("tunnel konnectivity traffic", func(t *testing.T) { testTunnel(t, api) })
 }
 
 func testManifests(t *testing.T, cluster *kwok.Cluster) {
 	for _, object := range readObjects(t, imageDir+"/daemons/*.yaml") {
-		require.NoError(t, cluster.Await(bounded(t), "the API to take "+object.GetName(), func() error {
+		require.NoError(t, cluster.Await(timeoutContext(t), "the API to accept "+object.GetName(), func() error {
 			return cluster.Create(t.Context(), object, client.DryRunAll, client.FieldValidation("Strict"))
 		}))
 		var daemon v1alpha1.UnitedDaemonSet
@@ -75,8 +75,8 @@ func testManifests(t *testing.T, cluster *kwok.Cluster) {
 	}
 }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func timeoutContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -105,8 +105,8 @@ func readObjects(t *testing.T, pattern string) []*unstructured.Unstructured {
 	return objects
 }
 
-// inCheckout runs a command at the top of the checkout and returns its output.
-func inCheckout(t *testing.T, name string, args ...string) string {
+// runInRepository runs a command in the repository's root and returns its output.
+func runInRepository(t *testing.T, name string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), name, args...)
 	cmd.Dir, cmd.Stderr = root, os.Stderr

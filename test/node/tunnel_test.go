@@ -20,7 +20,7 @@ import (
 )
 
 func testTunnel(t *testing.T, cluster *api) {
-	programs := inCheckout(t, "scripts/build-upstream.sh", "konnectivity")
+	programs := runInRepository(t, "scripts/build-upstream.sh", "konnectivity")
 	const list = "controlPlanes: [10.0.0.1, 10.0.0.2]"
 	agent := func(ns namespace) *os.Process {
 		return ns.spawn(programs+"/agent", "--proxy-server-host=control-plane.yurtadm.internal", "--proxy-server-port=7449", "--ca-cert="+caFile, "--agent-cert="+kubeletCert, "--agent-key="+kubeletCert,
@@ -58,8 +58,8 @@ func testTunnel(t *testing.T, cluster *api) {
 	cluster.serve(edge, "edge", list)
 	first := agent(edge)
 
-	// reach dials a kubelet as an API server does, and returns who answered.
-	reach := func(from namespace, host string) (net.Conn, string) {
+	// dialKubelet dials a kubelet as an API server does, and returns the name of the node that responded.
+	dialKubelet := func(from namespace, host string) (net.Conn, string) {
 		conn, err := net.Dial("unix", from.path("/run/egress"))
 		if err != nil {
 			return nil, ""
@@ -67,40 +67,40 @@ func testTunnel(t *testing.T, cluster *api) {
 		t.Cleanup(func() { _ = conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(time.Second))
 		fmt.Fprintf(conn, "CONNECT %s:10250 HTTP/1.1\r\nHost: %[1]s:10250\r\n\r\n", host)
-		answer := bufio.NewReader(conn)
-		if resp, err := http.ReadResponse(answer, nil); err != nil || resp.StatusCode != http.StatusOK { //nolint:bodyclose // the body is the tunnel
+		reader := bufio.NewReader(conn)
+		if resp, err := http.ReadResponse(reader, nil); err != nil || resp.StatusCode != http.StatusOK { //nolint:bodyclose // the body is the tunnel
 			return nil, ""
 		}
-		name, _ := answer.ReadString('\n')
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		name, _ := reader.ReadString('\n')
+		_ = conn.SetDeadline(time.Now().Add(waitTimeout))
 		return conn, strings.TrimSpace(name)
 	}
 	await := func(from namespace, host, want string) (conn net.Conn) {
 		t.Helper()
 		require.Eventually(t, func() bool {
 			var got string
-			conn, got = reach(from, host)
+			conn, got = dialKubelet(from, host)
 			return got == want
-		}, patience, 10*tick, "%s does not lead to %q", host, want)
+		}, waitTimeout, 10*pollInterval, "%s is not routed to %q", host, want)
 		return conn
 	}
 
 	t.Log("Each control plane reaches a node by its name, and anything else from its own host.")
 	for i, ns := range controlPlanes {
-		requireCarries(t, await(ns, "edge", "edge"))
+		requireEchoes(t, await(ns, "edge", "edge"))
 		await(ns, "127.0.0.1", fmt.Sprint("cp", i+1))
 	}
 
-	t.Log("A new agent takes over from one that went silent.")
+	t.Log("A new agent replaces one that stopped responding.")
 	require.NoError(t, first.Signal(syscall.SIGSTOP))
-	reborn := newNode(10, "edge2")
-	reborn.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal edge\n")
-	cluster.serve(reborn, "edge", list)
-	agent(reborn)
+	replacement := newNode(10, "edge2")
+	replacement.write("/etc/hosts", "127.0.0.1 control-plane.yurtadm.internal edge\n")
+	cluster.serve(replacement, "edge", list)
+	agent(replacement)
 	await(controlPlanes[0], "edge", "edge2")
 	open := await(controlPlanes[1], "edge", "edge2")
 
-	t.Log("Removing the node ends its tunnels.")
+	t.Log("Removing the node closes its tunnels.")
 	require.NoError(t, cluster.Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "yurtadm-removed-nodes", Namespace: metav1.NamespaceSystem},
 		Data:       map[string]string{"edge": ""},
@@ -108,5 +108,5 @@ func testTunnel(t *testing.T, cluster *api) {
 	_, err := open.Read(make([]byte, 1))
 	require.ErrorIs(t, err, io.EOF)
 	await(controlPlanes[0], "edge", "")
-	require.Never(t, func() bool { _, got := reach(controlPlanes[0], "edge"); return got != "" }, 2*time.Second, 10*tick)
+	require.Never(t, func() bool { _, got := dialKubelet(controlPlanes[0], "edge"); return got != "" }, 2*time.Second, 10*pollInterval)
 }

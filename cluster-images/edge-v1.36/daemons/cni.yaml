@@ -1,4 +1,4 @@
-# Keeps the CNI plugins and their configuration on every node.
+# Installs the CNI plugins and their configuration on every node.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:
@@ -24,7 +24,7 @@ spec:
       - name: install
         image: yurtadm.local/cni-plugins
         command: [/usr/local/bin/yurt-node, install]
-        # The program exits when it cannot do its job, so an idle node needs no further probe.
+        # The program exits on failure, so an idle node needs no further probe.
         startupProbe:
           exec:
             command: [/usr/local/bin/yurt-node, ready]
@@ -39,7 +39,7 @@ spec:
           readOnlyRootFilesystem: true
           capabilities:
             drop: [ALL]
-            # Unpacking a release of the plugins by hand leaves their folder to another user.
+            # If the plugins were unpacked manually, their directory may be owned by another user.
             add: [DAC_OVERRIDE, FOWNER]
           seLinuxOptions: {type: spc_t}
         volumeMounts:
@@ -56,7 +56,8 @@ spec:
         hostPath: {path: /var/lib/yurtadm/network, type: DirectoryOrCreate}
       - name: pod
         emptyDir: {}
-      # Never mounted. The kubelet reads no ConfigMap for a pod that waits for the network, unless another
-      # pod names it too. CoreDNS's mount would then fail, and back off for up to as long as it had waited.
+      # Never mounted. The kubelet does not fetch the ConfigMaps of a pod that waits for the network, unless
+      # another pod refers to them too. CoreDNS's mount would then fail, and back off for up to as long as it
+      # had waited.
       - name: coredns
         configMap: {name: coredns, optional: true}

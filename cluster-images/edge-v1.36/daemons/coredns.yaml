@@ -7,7 +7,7 @@ metadata:
 spec:
   sequence: {group: system, position: 50}
   strategy:
-    # A node has no other DNS server, so the new pod must be ready before the old one goes.
+    # A node has no other DNS server, so the new pod must be ready before the old one stops.
     maxSurge: 10%
   template:
     metadata:
@@ -47,7 +47,7 @@ spec:
           periodSeconds: 1
           timeoutSeconds: 5
           failureThreshold: 600
-        # Not /ready, since a restart would throw away the records that a node without its link needs.
+        # Not /ready, because a restart would lose the records that an offline node needs.
         livenessProbe:
           tcpSocket: {port: 53}
           periodSeconds: 30
@@ -59,11 +59,11 @@ spec:
           readOnlyRootFilesystem: true
           capabilities:
             drop: [ALL]
-            # Upstream's own build carries this as a file capability, and does not start without it.
+            # The upstream binary has this as a file capability, and does not start without it.
             add: [NET_BIND_SERVICE]
         volumeMounts:
         - {name: config, mountPath: /etc/coredns, readOnly: true}
-      # Brings the host's view of the API to 127.0.0.1:7444 in this pod.
+      # Makes the host's API view available at 127.0.0.1:7444 in this pod.
       - name: relay
         image: yurtadm.local/yurt-node
         command: [/usr/local/bin/yurt-node, relay]

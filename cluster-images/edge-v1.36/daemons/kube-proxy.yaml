@@ -1,5 +1,5 @@
 # Turns Services into nftables rules. yurtadm writes the ConfigMap kube-proxy, which points it at
-# the host's view of the API.
+# the host's API view.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:

@@ -1,4 +1,4 @@
-# Joins the pod ranges of a site's nodes by VXLAN.
+# Connects the pod CIDRs of a site's nodes by VXLAN.
 apiVersion: apps.yurtadm.io/v1alpha1
 kind: UnitedDaemonSet
 metadata:
@@ -7,14 +7,15 @@ metadata:
 spec:
   sequence: {group: system, position: 30}
   strategy:
-    # A node that loses its link in mid-upgrade still has a pod. The two take turns by a lock on the host.
+    # A node that goes offline during an upgrade still has a pod. A lock on the host lets only one of the two
+    # work at a time.
     maxSurge: 10%
   template:
     metadata:
       labels:
         app.kubernetes.io/name: pod-network
       annotations:
-        # yurtadm status names the nodes whose pod lacks this.
+        # yurtadm status reports the nodes whose pod does not have this annotation.
         apps.yurtadm.io/fixes: vxlan-peers
     spec:
       priorityClassName: system-node-critical
@@ -42,7 +43,7 @@ spec:
         - name: SERVICE_SUBNET
           valueFrom:
             configMapKeyRef: {name: yurtadm-network, key: serviceSubnet}
-        # The program exits when it cannot do its job, so an idle node needs no further probe.
+        # The program exits on failure, so an idle node needs no further probe.
         startupProbe:
           exec:
             command: [/usr/local/bin/yurt-node, ready]

@@ -1,4 +1,4 @@
-# What yurt-node's view shows to kube-proxy, CoreDNS and the pod network. It asks as the node.
+# What yurt-node's API view serves to kube-proxy, CoreDNS and the pod network. It uses the node's credentials.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -27,7 +27,7 @@ subjects:
   kind: Group
   name: system:nodes
 ---
-# What yurt-node follows itself.
+# What yurt-node itself watches.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

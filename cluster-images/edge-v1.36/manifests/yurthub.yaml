@@ -1,4 +1,4 @@
-# What yurthub needs beyond a kubelet's own rights. It asks as the node.
+# What yurthub needs beyond a kubelet's permissions. It uses the node's credentials.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

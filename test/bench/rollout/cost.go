@@ -11,14 +11,15 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// cost is what a span of time used up.
+// cost is the resource usage during a period.
 type cost struct {
 	time time.Duration
-	// writes are by anyone, and ownWrites by the daemon controller. Leases are left out.
-	writes, ownWrites int
-	// cpu is by program.
+	// writes counts the API writes of all clients, and controllerWrites those of the daemon controller. Leases
+	// are excluded.
+	writes, controllerWrites int
+	// cpu is the CPU time of each program.
 	cpu map[string]time.Duration
-	// otherLoad is how many cores were busy with work that is no part of the benchmark.
+	// otherLoad is how many cores were busy with work that is not part of the benchmark.
 	otherLoad float64
 }
 
@@ -35,14 +36,14 @@ func measure(cluster *kwok.Cluster, do func() error) (*cost, error) {
 	if err != nil {
 		return nil, err
 	}
-	before, err := readClocks(cluster)
+	before, err := sampleCPU(cluster)
 	if err != nil {
 		return nil, err
 	}
 	if err := do(); err != nil {
 		return nil, err
 	}
-	after, err := readClocks(cluster)
+	after, err := sampleCPU(cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -56,21 +57,21 @@ func measure(cluster *kwok.Cluster, do func() error) (*cost, error) {
 		if request.IsWrite() {
 			c.writes++
 			if request.User == kwok.Controller {
-				c.ownWrites++
+				c.controllerWrites++
 			}
 		}
 	}
 	return c, err
 }
 
-type clocks struct {
+type cpuSample struct {
 	wall  time.Time
 	cpu   map[string]time.Duration
 	other time.Duration
 }
 
-func readClocks(cluster *kwok.Cluster) (clocks, error) {
-	c := clocks{wall: time.Now(), cpu: map[string]time.Duration{}}
+func sampleCPU(cluster *kwok.Cluster) (cpuSample, error) {
+	c := cpuSample{wall: time.Now(), cpu: map[string]time.Duration{}}
 	for _, program := range []string{kwok.Etcd, kwok.APIServer, kwok.ControllerManager, kwok.Scheduler, kwok.Kwok, kwok.Controller} {
 		usage, err := cluster.Usage(program)
 		if err != nil {

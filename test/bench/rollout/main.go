@@ -1,6 +1,7 @@
 //go:build linux
 
-// Rollout times a UnitedDaemonSet beside a stock DaemonSet with the same budget, on kwok nodes.
+// Rollout compares the rollout time of a UnitedDaemonSet and a standard DaemonSet with the same budget, on kwok
+// nodes.
 package main
 
 import (
@@ -30,11 +31,11 @@ func main() {
 
 func run() error {
 	var s settings
-	list := flag.String("nodes", "500,5000", "the sizes to run, each on a cluster of its own")
-	limit := flag.Duration("limit", 30*time.Minute, "when to give up and print what has been measured")
+	list := flag.String("nodes", "500,5000", "the node counts to measure, each on a separate cluster")
+	limit := flag.Duration("limit", 30*time.Minute, "timeout, after which the results so far are printed")
 	flag.IntVar(&s.pools, "pools", 50, "how many pools, each of which is a subset")
-	flag.DurationVar(&s.lease, "lease", 2*time.Minute, "how long a node's Lease lasts")
-	flag.DurationVar(&s.start, "pod-start", 0, "how long a pod takes to turn ready")
+	flag.DurationVar(&s.lease, "lease", 2*time.Minute, "duration of a node's Lease")
+	flag.DurationVar(&s.start, "pod-start", 0, "how long a pod takes to become ready")
 	flag.IntVar(&s.prePullUpTo, "pre-pull-up-to", 500, "the largest size at which a rollout with prePull is timed too")
 	flag.Parse()
 

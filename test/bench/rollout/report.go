@@ -16,12 +16,12 @@ const mebibyte = 1 << 20
 func report(out io.Writer, s settings, results []*result) {
 	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.start, s.lease, runtime.NumCPU())
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tMOST DOWN\tWRITES/NODE\tOF THEM OURS\tCPU: OURS\tAPI+ETCD\tMANAGER\tSCHEDULER\tKWOK\tOTHER LOAD")
+	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tPEAK UNAVAILABLE\tWRITES/NODE\tBY CONTROLLER\tCPU: CONTROLLER\tAPI+ETCD\tMANAGER\tSCHEDULER\tKWOK\tOTHER LOAD")
 	for _, r := range results {
-		r.stock.print(table, r.nodes, "DaemonSet")
+		r.standard.print(table, r.nodes, "DaemonSet")
 		r.united.print(table, r.nodes, "UnitedDaemonSet")
 		r.prePull.print(table, r.nodes, "UnitedDaemonSet, prePull")
-		r.stockOffline.print(table, r.nodes, "DaemonSet, 20% offline")
+		r.standardOffline.print(table, r.nodes, "DaemonSet, 20% offline")
 		r.unitedOffline.print(table, r.nodes, "UnitedDaemonSet, 20% offline")
 	}
 	fmt.Fprintln(table, "\nNODES\tTARGET\tMEASURED\tMET")
@@ -31,18 +31,18 @@ func report(out io.Writer, s settings, results []*result) {
 	_ = table.Flush()
 }
 
-func (r *row) finished() bool { return r != nil && r.updated == r.online }
+func (r *row) isFinished() bool { return r != nil && r.updated == r.online }
 
 func (r *row) print(out io.Writer, nodes int, name string) {
 	if r == nil {
 		return
 	}
 	took := fmt.Sprintf("%.1f s", r.time.Seconds())
-	if !r.finished() {
+	if !r.isFinished() {
 		took = fmt.Sprintf("stuck at %d of %d", r.updated, r.online)
 	}
-	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f cores\n", nodes, name, took, r.mostDown,
-		float64(r.writes)/float64(r.online), float64(r.ownWrites)/float64(r.online),
+	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f cores\n", nodes, name, took, r.peakUnavailable,
+		float64(r.writes)/float64(r.online), float64(r.controllerWrites)/float64(r.online),
 		r.seconds(kwok.Controller), r.seconds(kwok.APIServer, kwok.Etcd), r.seconds(kwok.ControllerManager), r.seconds(kwok.Scheduler), r.seconds(kwok.Kwok), r.otherLoad)
 }
 
@@ -54,21 +54,21 @@ func (r *result) printTargets(out io.Writer, first *result) {
 		}
 		fmt.Fprintf(out, "%d\t%s\t%s\t%s\n", r.nodes, name, fmt.Sprintf(format, args...), verdict)
 	}
-	if r.stock.finished() && r.united.finished() {
-		ratio := r.united.time.Seconds() / r.stock.time.Seconds()
+	if r.standard.isFinished() && r.united.isFinished() {
+		ratio := r.united.time.Seconds() / r.standard.time.Seconds()
 		target("at most 1.25 times a DaemonSet's time", ratio <= 1.25, "%.2f times", ratio)
 	}
 	if r.unitedOffline != nil {
-		target("finishes with 20% offline", r.unitedOffline.finished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)
+		target("finishes with 20% offline", r.unitedOffline.isFinished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)
 	}
-	if r != first && r.united.finished() && first.united.finished() {
+	if r != first && r.united.isFinished() && first.united.isFinished() {
 		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.seconds(kwok.Controller)/first.united.seconds(kwok.Controller)
 		target(fmt.Sprintf("at most %.3g times the CPU of %d nodes", allowed, first.nodes), ratio <= allowed, "%.1f times", ratio)
 	}
-	if r.peakMemory > 0 && r.united.finished() {
+	if r.peakMemory > 0 && r.united.isFinished() {
 		target("under 200 MiB", r.peakMemory < 200*mebibyte, "%d MiB", r.peakMemory/mebibyte)
 	}
 	if r.idle != nil {
-		target("no writes when idle", r.idle.ownWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.ownWrites, r.idle.seconds(kwok.Controller), idle)
+		target("no writes when idle", r.idle.controllerWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.controllerWrites, r.idle.seconds(kwok.Controller), idle)
 	}
 }

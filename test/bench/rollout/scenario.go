@@ -23,34 +23,34 @@ import (
 
 const (
 	budget = "10%"
-	// stall is how long a rollout may go without a new ready pod before it counts as stuck.
-	stall = time.Minute
-	idle  = 30 * time.Second
+	// stallTimeout is how long a rollout may go without a new ready pod before it counts as stuck.
+	stallTimeout = time.Minute
+	idle         = 30 * time.Second
 )
 
-// result holds the figures of one size. A row that was not reached is nil.
+// result has the measurements for one node count. A row that was not measured is nil.
 type result struct {
-	nodes                                               int
-	stock, united, prePull, stockOffline, unitedOffline *row
-	idle                                                *cost
-	peakMemory                                          int64
+	nodes                                                     int
+	standard, united, prePull, standardOffline, unitedOffline *row
+	idle                                                      *cost
+	peakMemory                                                int64
 }
 
 // row is one rollout.
 type row struct {
 	cost
-	updated, online, mostDown int
+	updated, online, peakUnavailable int
 }
 
-// bench is one cluster that runs both daemons, of which one at a time changes.
+// bench is one cluster that runs both daemons. Only one is updated at a time.
 type bench struct {
 	*kwok.Cluster
 	settings
 	nodes, online int
 	version       int
-	stock         *appsv1.DaemonSet
+	standard      *appsv1.DaemonSet
 	united        *v1alpha1.UnitedDaemonSet
-	pods          *tally
+	pods          *podCounter
 }
 
 func (r *result) measure(ctx context.Context, s settings) (err error) {
@@ -61,7 +61,7 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	defer func() {
-		usage, _ := cluster.Usage(kwok.Controller) // If it has died, err says so.
+		usage, _ := cluster.Usage(kwok.Controller) // If it has exited, err reports that.
 		r.peakMemory = usage.PeakMemory
 		cancel()
 		cluster.Stop()
@@ -82,23 +82,23 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 	}{
 		{"join", func() error { return b.join(ctx) }},
 		{"first pods", func() error { return b.install(ctx) }},
-		{"stock rollout", func() (err error) { r.stock, err = b.rollStock(ctx); return }},
-		{"united rollout", func() (err error) { r.united, err = b.rollUnited(ctx, false); return }},
-		{"united rollout with prePull", func() (err error) {
+		{"DaemonSet rollout", func() (err error) { r.standard, err = b.rollOutStandard(ctx); return }},
+		{"UnitedDaemonSet rollout", func() (err error) { r.united, err = b.rollOutUnited(ctx, false); return }},
+		{"UnitedDaemonSet rollout with prePull", func() (err error) {
 			if b.nodes <= b.prePullUpTo {
-				r.prePull, err = b.rollUnited(ctx, true)
+				r.prePull, err = b.rollOutUnited(ctx, true)
 			}
 			return
 		}},
 		{"idle", func() (err error) { r.idle, err = measure(b.Cluster, func() error { return sleep(ctx, idle) }); return }},
-		{"cut off 20%", func() error { return b.cutOff(ctx) }},
-		{"united rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollUnited(ctx, false); return }},
-		{"stock rollout, 20% offline", func() (err error) { r.stockOffline, err = b.rollStock(ctx); return }},
+		{"disconnect 20%", func() error { return b.disconnectNodes(ctx) }},
+		{"UnitedDaemonSet rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollOutUnited(ctx, false); return }},
+		{"DaemonSet rollout, 20% offline", func() (err error) { r.standardOffline, err = b.rollOutStandard(ctx); return }},
 	} {
 		log.Printf("%d nodes: %s", r.nodes, step.name)
 		err := step.run()
 		if err == nil {
-			err = b.settle(ctx)
+			err = b.awaitIdle(ctx)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
@@ -109,8 +109,8 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 
 func poolName(pool int) string { return fmt.Sprintf("pool-%02d", pool) }
 
-// names returns the first n nodes of a pool.
-func names(pool, n int) []string {
+// nodeNames returns the first n nodes of a pool.
+func nodeNames(pool, n int) []string {
 	var nodes []string
 	for i := range n {
 		nodes = append(nodes, fmt.Sprintf("node-%02d-%03d", pool, i))
@@ -122,7 +122,7 @@ func (b *bench) join(ctx context.Context) error {
 	for pool := range b.pools {
 		if err := errors.Join(
 			b.Create(ctx, &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: poolName(pool)}}),
-			b.Join(ctx, map[string]string{openyurt.NodePoolLabel: poolName(pool)}, names(pool, b.nodes/b.pools)...),
+			b.Join(ctx, map[string]string{openyurt.NodePoolLabel: poolName(pool)}, nodeNames(pool, b.nodes/b.pools)...),
 		); err != nil {
 			return err
 		}
@@ -130,19 +130,19 @@ func (b *bench) join(ctx context.Context) error {
 	return b.awaitOnline(ctx)
 }
 
-func (b *bench) cutOff(ctx context.Context) error {
+func (b *bench) disconnectNodes(ctx context.Context) error {
 	for pool := range b.pools {
-		dark := names(pool, b.nodes/b.pools/5)
-		b.online -= len(dark)
-		if err := b.Darken(ctx, dark...); err != nil {
+		offline := nodeNames(pool, b.nodes/b.pools/5)
+		b.online -= len(offline)
+		if err := b.Disconnect(ctx, offline...); err != nil {
 			return err
 		}
 	}
 	if err := b.awaitOnline(ctx); err != nil {
 		return err
 	}
-	return b.Await(ctx, "the pods of offline nodes to be marked", func() error {
-		for _, object := range []client.Object{b.stock, b.united} {
+	return b.Await(ctx, "the pods of offline nodes to be marked not ready", func() error {
+		for _, object := range []client.Object{b.standard, b.united} {
 			if ready := b.pods.ready(object.GetName(), ""); ready != b.online {
 				return fmt.Errorf("%s has %d ready pods", object.GetName(), ready)
 			}
@@ -162,7 +162,7 @@ func (b *bench) awaitOnline(ctx context.Context) error {
 			ready += int(pool.Status.ReadyNodeNum)
 		}
 		if ready != b.online {
-			return errors.Join(fmt.Errorf("%d are", ready), sleep(ctx, time.Second))
+			return errors.Join(fmt.Errorf("%d are ready", ready), sleep(ctx, time.Second))
 		}
 		return nil
 	})
@@ -185,87 +185,87 @@ func (b *bench) install(ctx context.Context) error {
 			},
 		}
 	}
-	b.stock = &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "stock"}}
-	b.stock.Spec.Template = template(b.stock.Name)
-	b.stock.Spec.Selector = &metav1.LabelSelector{MatchLabels: b.stock.Spec.Template.Labels}
-	b.stock.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString(budget))}
+	b.standard = &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "stock"}}
+	b.standard.Spec.Template = template(b.standard.Name)
+	b.standard.Spec.Selector = &metav1.LabelSelector{MatchLabels: b.standard.Spec.Template.Labels}
+	b.standard.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString(budget))}
 
 	b.united = &v1alpha1.UnitedDaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "united"}}
 	b.united.Spec.Template = new(template(b.united.Name))
 	b.united.Spec.Strategy.MaxUnavailable = new(intstr.FromString(budget))
-	// A stock DaemonSet has no soak either.
+	// A standard DaemonSet has no soak either.
 	b.united.Spec.Strategy.Waves = []v1alpha1.Wave{{UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}}}
 	for pool := range b.pools {
 		b.united.Spec.Subsets = append(b.united.Spec.Subsets, v1alpha1.Subset{Name: poolName(pool), Pool: poolName(pool)})
 	}
 
-	for _, object := range []client.Object{b.stock, b.united} {
+	for _, object := range []client.Object{b.standard, b.united} {
 		if err := b.Create(ctx, object); err != nil {
 			return err
 		}
-		if updated, err := b.follow(ctx, object.GetName(), image); err != nil || updated < b.online {
+		if updated, err := b.awaitReadyPods(ctx, object.GetName(), image); err != nil || updated < b.online {
 			return errors.Join(fmt.Errorf("%s started %d of %d pods", object.GetName(), updated, b.online), err)
 		}
 	}
 	return nil
 }
 
-func (b *bench) rollStock(ctx context.Context) (*row, error) {
-	return b.roll(ctx, b.stock, func(image string) { b.stock.Spec.Template.Spec.Containers[0].Image = image })
+func (b *bench) rollOutStandard(ctx context.Context) (*row, error) {
+	return b.rollOut(ctx, b.standard, func(image string) { b.standard.Spec.Template.Spec.Containers[0].Image = image })
 }
 
-func (b *bench) rollUnited(ctx context.Context, prePull bool) (*row, error) {
-	return b.roll(ctx, b.united, func(image string) {
+func (b *bench) rollOutUnited(ctx context.Context, prePull bool) (*row, error) {
+	return b.rollOut(ctx, b.united, func(image string) {
 		b.united.Spec.Template.Spec.Containers[0].Image, b.united.Spec.Strategy.PrePull = image, &prePull
 	})
 }
 
-// roll times a change of image, from the write to the last ready pod. Writes and CPU are counted
-// until the cluster is quiet again, so that cleaning up is paid for.
-func (b *bench) roll(ctx context.Context, daemon client.Object, setImage func(string)) (*row, error) {
+// rollOut times a change of image, from the write to the last ready pod. Writes and CPU are counted
+// until the cluster is idle again, so that they include the cleanup.
+func (b *bench) rollOut(ctx context.Context, daemon client.Object, setImage func(string)) (*row, error) {
 	image, patch := b.nextImage(), client.MergeFrom(daemon.DeepCopyObject().(client.Object))
 	setImage(image)
 	b.pods.resetLowest(daemon.GetName())
 	r := &row{online: b.online}
 	var took time.Duration
 	spent, err := measure(b.Cluster, func() (err error) {
-		began := time.Now()
+		start := time.Now()
 		if err := b.Patch(ctx, daemon, patch); err != nil {
 			return err
 		}
-		r.updated, err = b.follow(ctx, daemon.GetName(), image)
-		took = time.Since(began)
-		return errors.Join(err, b.settle(ctx))
+		r.updated, err = b.awaitReadyPods(ctx, daemon.GetName(), image)
+		took = time.Since(start)
+		return errors.Join(err, b.awaitIdle(ctx))
 	})
 	if err != nil {
 		return nil, err
 	}
-	r.cost, r.mostDown = *spent, b.online-b.pods.lowest(daemon.GetName())
+	r.cost, r.peakUnavailable = *spent, b.online-b.pods.lowest(daemon.GetName())
 	r.time = took
 	return r, nil
 }
 
-// follow returns how many pods of an image are ready, once every online node has one or they stall.
-func (b *bench) follow(ctx context.Context, daemon, image string) (int, error) {
-	updated, moved := 0, time.Now()
-	for updated < b.online && time.Since(moved) < stall {
+// awaitReadyPods returns how many pods of an image are ready, once every online node has one or they stall.
+func (b *bench) awaitReadyPods(ctx context.Context, daemon, image string) (int, error) {
+	updated, lastProgress := 0, time.Now()
+	for updated < b.online && time.Since(lastProgress) < stallTimeout {
 		if err := errors.Join(sleep(ctx, 20*time.Millisecond), b.Err(), b.pods.err()); err != nil {
 			return updated, err
 		}
 		if now := b.pods.ready(daemon, image); now != updated {
-			updated, moved = now, time.Now()
+			updated, lastProgress = now, time.Now()
 		}
 	}
 	return updated, nil
 }
 
-// settle waits for two seconds in which nothing but heartbeats is written.
-func (b *bench) settle(ctx context.Context) error {
+// awaitIdle waits for two seconds in which nothing but heartbeats is written.
+func (b *bench) awaitIdle(ctx context.Context) error {
 	audit, err := b.Audit()
 	if err != nil {
 		return err
 	}
-	return b.Await(ctx, "the cluster to be quiet", func() error {
+	return b.Await(ctx, "the cluster to be idle", func() error {
 		if err := sleep(ctx, 2*time.Second); err != nil {
 			return err
 		}

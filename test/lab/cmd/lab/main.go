@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command lab starts, uses and removes labs by hand. See docs/lab.md.
+// Command lab starts, uses and removes labs from the command line. See docs/lab.md.
 package main
 
 import (
@@ -18,22 +18,22 @@ import (
 
 const usage = `Usage: lab [--name LAB] COMMAND
 
-  up HOST...          start the lab if need be, and add hosts
+  up HOST...          start the lab if necessary, and add hosts
   down                remove the lab
-  off|on HOST...      cut the power, or boot again from the same disk
-  cut|mend HOST...    drop all traffic, or carry it again
+  off|on HOST...      power off, or boot again from the same disk
+  cut|mend HOST...    drop all traffic, or restore it
   reinstall HOST...   boot from a fresh disk
   address HOST IP     give a running host another address
   put HOST FILE PATH  copy a file onto a host
   ssh HOST [CMD...]   log in as root
-  run CMD...          run a command on the operator's side of the network
+  run CMD...          run a command on this machine, with the lab's network
   env                 print the key, the known_hosts file and the addresses, for eval
 
-  site up SITE HOST...      make the site behind NAT if need be, and add hosts
+  site up SITE HOST...      create the site behind NAT if necessary, and add hosts
   site forward SITE HOST    let the site reach a host, and print the address
-  site link SITE RATE LOSS  set the uplink's bits a second (0: no limit) and loss in percent
-  site cut|mend SITE        drop the uplink's traffic, or carry it again
-  site traffic SITE         print the bytes that the uplink carried in and out
+  site link SITE RATE LOSS  set the uplink's bits per second (0: no limit) and packet loss in percent
+  site cut|mend SITE        drop the uplink's traffic, or restore it
+  site traffic SITE         print the bytes received and sent on the uplink
 `
 
 var errUsage = errors.New("bad usage")
@@ -57,7 +57,7 @@ func main() {
 }
 
 func run(ctx context.Context, name, verb string, args []string) error {
-	if takesNone := verb == "down" || verb == "env"; takesNone != (len(args) == 0) {
+	if takesNoArgs := verb == "down" || verb == "env"; takesNoArgs != (len(args) == 0) {
 		return errUsage
 	}
 	if verb == "down" {
@@ -74,40 +74,40 @@ func run(ctx context.Context, name, verb string, args []string) error {
 	case "up":
 		return l.AddHosts(ctx, args...)
 	case "on":
-		return each(l, args, func(h *lab.Host) error { return h.PowerOn(ctx) })
+		return forEachHost(l, args, func(h *lab.Host) error { return h.PowerOn(ctx) })
 	case "off":
-		return each(l, args, (*lab.Host).PowerOff)
+		return forEachHost(l, args, (*lab.Host).PowerOff)
 	case "cut":
-		return each(l, args, (*lab.Host).Cut)
+		return forEachHost(l, args, (*lab.Host).Cut)
 	case "mend":
-		return each(l, args, (*lab.Host).Mend)
+		return forEachHost(l, args, (*lab.Host).Mend)
 	case "reinstall":
-		return each(l, args, func(h *lab.Host) error { return h.Reinstall(ctx) })
+		return forEachHost(l, args, func(h *lab.Host) error { return h.Reinstall(ctx) })
 	case "address":
 		if len(args) != 2 {
 			return errUsage
 		}
-		return each(l, args[:1], func(h *lab.Host) error { return h.SetAddress(ctx, args[1]) })
+		return forEachHost(l, args[:1], func(h *lab.Host) error { return h.SetAddress(ctx, args[1]) })
 	case "put":
 		if len(args) != 3 {
 			return errUsage
 		}
-		return each(l, args[:1], func(h *lab.Host) error { return h.Put(args[1], args[2]) })
+		return forEachHost(l, args[:1], func(h *lab.Host) error { return h.Put(args[1], args[2]) })
 	case "site":
 		if len(args) < 2 {
 			return errUsage
 		}
 		return runSite(ctx, l, args[0], args[1], args[2:])
 	case "ssh":
-		return each(l, args[:1], func(h *lab.Host) error {
+		return forEachHost(l, args[:1], func(h *lab.Host) error {
 			cmd, err := h.Shell(ctx, args[1:]...)
 			if err != nil {
 				return err
 			}
-			return become(cmd)
+			return execCommand(cmd)
 		})
 	case "run":
-		return become(l.Command(ctx, args[0], args[1:]...))
+		return execCommand(l.Command(ctx, args[0], args[1:]...))
 	case "env":
 		printEnv(l)
 		return nil
@@ -115,7 +115,7 @@ func run(ctx context.Context, name, verb string, args []string) error {
 	return errUsage
 }
 
-func each(l *lab.Lab, names []string, action func(*lab.Host) error) error {
+func forEachHost(l *lab.Lab, names []string, action func(*lab.Host) error) error {
 	for _, name := range names {
 		if l.Host(name) == nil {
 			return fmt.Errorf("lab %s has no host %q: `lab --name %[1]s env` lists them", l.Name, name)
@@ -129,8 +129,8 @@ func each(l *lab.Lab, names []string, action func(*lab.Host) error) error {
 	return nil
 }
 
-// become hands this process over to cmd, with its terminal, signals and exit status.
-func become(cmd *exec.Cmd) error {
+// execCommand replaces this process with cmd, so cmd gets the terminal and signals, and sets the exit status.
+func execCommand(cmd *exec.Cmd) error {
 	if cmd.Err != nil {
 		return cmd.Err
 	}

@@ -20,7 +20,7 @@ func runSite(ctx context.Context, l *lab.Lab, verb, name string, args []string) 
 	}
 	switch {
 	case site == nil:
-		return fmt.Errorf("lab %s has no site %q: `lab --name %[1]s site up %[2]s` makes it", l.Name, name)
+		return fmt.Errorf("lab %s has no site %q: `lab --name %[1]s site up %[2]s` creates it", l.Name, name)
 	case verb == "up":
 		return site.AddHosts(ctx, args...)
 	case verb == "cut" && len(args) == 0:
@@ -28,7 +28,7 @@ func runSite(ctx context.Context, l *lab.Lab, verb, name string, args []string) 
 	case verb == "mend" && len(args) == 0:
 		return site.Mend()
 	case verb == "forward" && len(args) == 1:
-		return each(l, args, func(h *lab.Host) error {
+		return forEachHost(l, args, func(h *lab.Host) error {
 			address, err := site.Forward(h)
 			if err == nil {
 				fmt.Println(address)

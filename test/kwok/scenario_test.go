@@ -21,48 +21,48 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-const siteLabel = "kwok.yurtadm.io/site"
+const scenarioLabel = "kwok.yurtadm.io/site"
 
-// site is one test's share of the cluster: a namespace, and nodes that only its pods select.
-type site struct {
+// scenario is one test's part of the shared cluster: a namespace, and nodes that only its pods select.
+type scenario struct {
 	*testing.T
 	name    string
 	nodes   []string
 	history *history
 }
 
-func newSite(t *testing.T, name string) *site {
+func newScenario(t *testing.T, name string) *scenario {
 	t.Parallel()
-	s := &site{T: t, name: name}
+	s := &scenario{T: t, name: name}
 	s.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 	s.await("the namespace's ServiceAccount", func() error {
 		return cluster.Get(t.Context(), client.ObjectKey{Namespace: name, Name: "default"}, &corev1.ServiceAccount{})
 	})
-	s.history = record(s)
+	s.history = recordHistory(s)
 	// Their heartbeats would slow the tests that still run.
-	t.Cleanup(func() { require.NoError(t, cluster.Leave(context.WithoutCancel(t.Context()), s.nodes...)) })
+	t.Cleanup(func() { require.NoError(t, cluster.DeleteNodes(context.WithoutCancel(t.Context()), s.nodes...)) })
 	return s
 }
 
-func (s *site) must(err error) {
+func (s *scenario) must(err error) {
 	s.Helper()
 	require.NoError(s, err)
 }
 
-func (s *site) create(object client.Object) {
+func (s *scenario) create(object client.Object) {
 	s.Helper()
 	s.must(cluster.Create(s.Context(), object))
 }
 
-func (s *site) meta(name string) metav1.ObjectMeta {
+func (s *scenario) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: s.name, Name: name}
 }
 
-// read fills an object anew. Decoding alone would keep what the stored one no longer has.
+// read replaces an object with the stored one. Decoding into it would keep fields that have been removed.
 func read[T any, P interface {
 	*T
 	client.Object
-}](s *site, object P) error {
+}](s *scenario, object P) error {
 	key := client.ObjectKeyFromObject(object)
 	var fresh T
 	if err := cluster.Get(s.Context(), key, P(&fresh)); err != nil {
@@ -76,7 +76,7 @@ func read[T any, P interface {
 func edit[T any, P interface {
 	*T
 	client.Object
-}](s *site, object P, change func()) {
+}](s *scenario, object P, change func()) {
 	s.Helper()
 	backoff := retry.DefaultRetry
 	backoff.Steps = 100
@@ -89,17 +89,17 @@ func edit[T any, P interface {
 	}))
 }
 
-func (s *site) await(what string, check func() error) {
+func (s *scenario) await(what string, check func() error) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), 90*time.Second+time.Duration(*flood)*time.Second/2)
+	ctx, cancel := context.WithTimeout(s.Context(), 90*time.Second+time.Duration(*joiningNodes)*time.Second/2)
 	defer cancel()
 	s.must(cluster.Await(ctx, what, check))
 }
 
-// add makes n nodes in a pool. labels are further keys and values.
-func (s *site) add(n int, pool string, labels ...string) []string {
+// addNodes creates n nodes in a pool. labels are additional keys and values.
+func (s *scenario) addNodes(n int, pool string, labels ...string) []string {
 	s.Helper()
-	all := map[string]string{siteLabel: s.name, openyurt.NodePoolLabel: pool}
+	all := map[string]string{scenarioLabel: s.name, openyurt.NodePoolLabel: pool}
 	for pair := range slices.Chunk(labels, 2) {
 		all[pair[0]] = pair[1]
 	}
@@ -113,21 +113,21 @@ func (s *site) add(n int, pool string, labels ...string) []string {
 }
 
 // join adds nodes and waits until pods can be scheduled on them.
-func (s *site) join(n int, pool string, labels ...string) []string {
+func (s *scenario) join(n int, pool string, labels ...string) []string {
 	s.Helper()
-	names := s.add(n, pool, labels...)
+	names := s.addNodes(n, pool, labels...)
 	s.awaitNodes(corev1.ConditionTrue, names...)
 	return names
 }
 
-func (s *site) awaitNodes(ready corev1.ConditionStatus, names ...string) {
+func (s *scenario) awaitNodes(ready corev1.ConditionStatus, names ...string) {
 	s.Helper()
 	s.await("nodes with Ready="+string(ready), func() error {
 		nodes := s.history.now().nodes
 		for _, name := range names {
 			node := nodes[name]
 			if node == nil || kwok.NodeReady(node) != ready {
-				return fmt.Errorf("%s is not", name)
+				return fmt.Errorf("%s is missing or has another status", name)
 			}
 			tainted := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.kubernetes.io/") })
 			if tainted == (ready == corev1.ConditionTrue) {
@@ -138,19 +138,19 @@ func (s *site) awaitNodes(ready corev1.ConditionStatus, names ...string) {
 	})
 }
 
-func (s *site) template(image string) *corev1.PodTemplateSpec {
+func (s *scenario) template(image string) *corev1.PodTemplateSpec {
 	return &corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": "agent"}},
 		Spec: corev1.PodSpec{
-			NodeSelector: map[string]string{siteLabel: s.name},
+			NodeSelector: map[string]string{scenarioLabel: s.name},
 			Containers:   []corev1.Container{{Name: "agent", Image: image}},
 		},
 	}
 }
 
-// quiet fails if the controller goes on writing to the site. It watches for longer than the
-// controller lives, so that a restart is included.
-func (s *site) quiet() {
+// requireNoWrites fails if the controller keeps writing to the scenario's objects. It watches for longer than the
+// interval between kills, so that a restart is included.
+func (s *scenario) requireNoWrites() {
 	s.Helper()
 	time.Sleep(3 * time.Second)
 	audit, err := cluster.Audit()
@@ -160,11 +160,11 @@ func (s *site) quiet() {
 	s.must(err)
 	require.Empty(s, slices.DeleteFunc(requests, func(r kwok.Request) bool {
 		return r.User != kwok.Controller || !r.IsWrite() || (r.Namespace != s.name && !strings.HasPrefix(r.Name, s.name+"-"))
-	}), "writes to a quiet cluster")
+	}), "writes to an idle cluster")
 }
 
-// linger gives the controller time to do something that it must not.
-func (s *site) linger() { time.Sleep(5 * time.Second) }
+// waitForUnwantedActions gives the controller time to act, before a test checks that it did not.
+func (s *scenario) waitForUnwantedActions() { time.Sleep(5 * time.Second) }
 
 func count(n int32) *intstr.IntOrString { return new(intstr.FromInt32(n)) }
 

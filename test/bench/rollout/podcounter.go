@@ -20,19 +20,19 @@ import (
 
 const appLabel = "app"
 
-// tally counts ready pods from a watch, so that neither daemon reports on itself.
-type tally struct {
+// podCounter counts ready pods from a watch, so that the result does not depend on either daemon's own status.
+type podCounter struct {
 	mu sync.Mutex
 	// counts has an entry without an image for all of a daemon's pods.
-	counts map[version]int
-	pods   map[types.UID]version
-	least  map[string]int
-	failed error
+	counts   map[version]int
+	pods     map[types.UID]version
+	minReady map[string]int
+	failed   error
 }
 
 type version struct{ daemon, image string }
 
-func watchPods(ctx context.Context, cluster *kwok.Cluster) (*tally, error) {
+func watchPods(ctx context.Context, cluster *kwok.Cluster) (*podCounter, error) {
 	var none corev1.PodList
 	if err := cluster.List(ctx, &none); err != nil {
 		return nil, err
@@ -45,21 +45,21 @@ func watchPods(ctx context.Context, cluster *kwok.Cluster) (*tally, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &tally{counts: map[version]int{}, pods: map[types.UID]version{}, least: map[string]int{}}
+	t := &podCounter{counts: map[version]int{}, pods: map[types.UID]version{}, minReady: map[string]int{}}
 	go func() {
 		for event := range watcher.ResultChan() {
-			t.note(event)
+			t.handleEvent(event)
 		}
 	}()
 	return t, nil
 }
 
-func (t *tally) note(event watch.Event) {
+func (t *podCounter) handleEvent(event watch.Event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	pod, ok := event.Object.(*corev1.Pod)
 	if !ok {
-		t.failed = fmt.Errorf("the watch of pods broke: %v", event.Object)
+		t.failed = fmt.Errorf("the pod watch failed: %v", event.Object)
 		return
 	}
 	v, change := version{pod.Labels[appLabel], pod.Spec.Containers[0].Image}, 0
@@ -73,30 +73,30 @@ func (t *tally) note(event watch.Event) {
 	all := version{daemon: v.daemon}
 	t.counts[v] += change
 	t.counts[all] += change
-	t.least[v.daemon] = min(t.least[v.daemon], t.counts[all])
+	t.minReady[v.daemon] = min(t.minReady[v.daemon], t.counts[all])
 }
 
 // ready counts a daemon's ready pods of one image or, without one, of all.
-func (t *tally) ready(daemon, image string) int {
+func (t *podCounter) ready(daemon, image string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.counts[version{daemon, image}]
 }
 
 // lowest returns the fewest ready pods that a daemon has had since resetLowest.
-func (t *tally) lowest(daemon string) int {
+func (t *podCounter) lowest(daemon string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.least[daemon]
+	return t.minReady[daemon]
 }
 
-func (t *tally) resetLowest(daemon string) {
+func (t *podCounter) resetLowest(daemon string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.least[daemon] = t.counts[version{daemon: daemon}]
+	t.minReady[daemon] = t.counts[version{daemon: daemon}]
 }
 
-func (t *tally) err() error {
+func (t *podCounter) err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.failed

@@ -17,16 +17,16 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 )
 
-// Run runs a bash script as root, under set -e, and returns its standard output. An error holds its
-// standard error. The login starts inside the host's own network, so it works while the link is cut.
+// Run runs a bash script as root, with set -e, and returns its standard output. An error includes its standard
+// error. It connects from the host's own network namespace, so it works while the host is disconnected.
 func (h *Host) Run(ctx context.Context, script string) (string, error) {
 	out, err := h.run(ctx, "set -e\n"+script, nil)
-	return out, h.explain(fmt.Sprintf("run %q on", script), err)
+	return out, h.wrapError(fmt.Sprintf("run %q on", script), err)
 }
 
-// Put copies a file of this machine, with its mode, onto the running host. It works while the link is cut.
+// Put copies a file of this machine, with its mode, onto the running host. It works while the host is disconnected.
 func (h *Host) Put(localPath, hostPath string) error {
-	return h.explain("copy "+localPath+" to", h.put(localPath, hostPath))
+	return h.wrapError("copy "+localPath+" to", h.put(localPath, hostPath))
 }
 
 // Unpack unpacks a tar file of this machine at the root of the running host.
@@ -36,7 +36,7 @@ func (h *Host) Unpack(ctx context.Context, localPath string) error {
 		defer file.Close()
 		_, err = h.run(ctx, "tar -C / -x --no-overwrite-dir", file)
 	}
-	return h.explain("unpack "+localPath+" on", err)
+	return h.wrapError("unpack "+localPath+" on", err)
 }
 
 func (h *Host) put(localPath, hostPath string) error {
@@ -54,17 +54,17 @@ func (h *Host) put(localPath, hostPath string) error {
 	return err
 }
 
-// Shell returns an ssh command that logs in as Run does. With no words it starts a shell.
-func (h *Host) Shell(ctx context.Context, words ...string) (*exec.Cmd, error) {
+// Shell returns an ssh command that logs in as Run does. Without arguments it starts a shell.
+func (h *Host) Shell(ctx context.Context, remoteArgs ...string) (*exec.Cmd, error) {
 	pid, err := h.pid()
 	if err != nil {
-		return nil, h.explain("log in to", err)
+		return nil, h.wrapError("log in to", err)
 	}
 	args := []string{
 		"-F", "none", "-i", h.lab.Key(), "-o", "IdentitiesOnly=yes",
 		"-o", `UserKnownHostsFile="` + h.lan.knownHosts + `"`, "--", "root@" + h.Address,
 	}
-	return networkOf(pid).command(ctx, "ssh", append(args, words...)...), nil
+	return networkNamespaceOf(pid).command(ctx, "ssh", append(args, remoteArgs...)...), nil
 }
 
 func (h *Host) run(ctx context.Context, command string, stdin io.Reader) (string, error) {
@@ -81,7 +81,7 @@ func (h *Host) run(ctx context.Context, command string, stdin io.Reader) (string
 		return "", err
 	}
 	target := net.JoinHostPort(h.Address, "22")
-	conn, err := networkOf(pid).dial(ctx, "tcp", target)
+	conn, err := networkNamespaceOf(pid).dial(ctx, "tcp", target)
 	if err != nil {
 		return "", err
 	}
