@@ -150,11 +150,11 @@ func (c *chain) at(t *testing.T, yurtadm *os.Process, place, step string) (kille
 		return true
 	case link:
 		// A short cut only delays TCP, so the host also gives its connections up, as it would after a long one.
-		require.NoError(t, victim.Cut())
+		require.NoError(t, victim.Disconnect())
 		c.on(t, victim.Name, fmt.Sprintf("ss -K not dst %s and not dst 127.0.0.0/8 >/dev/null; sleep 1", victim.Address))
-		require.NoError(t, victim.Mend())
+		require.NoError(t, victim.Reconnect())
 	case power:
-		require.NoError(t, errors.Join(victim.Cut(), victim.PowerOff(), victim.PowerOn(t.Context()), victim.Mend()))
+		require.NoError(t, errors.Join(victim.Disconnect(), victim.PowerOff(), victim.PowerOn(t.Context()), victim.Reconnect()))
 	}
 	require.NoError(t, yurtadm.Signal(syscall.SIGCONT))
 	return false

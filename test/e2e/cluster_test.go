@@ -343,7 +343,7 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 	before := readySince()
 	// A machine that loses power says no goodbye, so its link goes first.
 	cp1 := s.lab.Host("cp1")
-	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
+	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
 
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge4")), s.addresses("cp1")+" is skipped")
 	s.connect(t)
@@ -367,7 +367,7 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 	delete(after, "edge4")
 	require.Equal(t, before, after)
 
-	require.NoError(t, errors.Join(cp1.Mend(), cp1.PowerOn(t.Context())))
+	require.NoError(t, errors.Join(cp1.Reconnect(), cp1.PowerOn(t.Context())))
 	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two", "edge4": "two"}
 	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })
 	const listStore = "cd /var/lib/yurtadm/store; sha256sum index.json; ls blobs/sha256"

@@ -84,11 +84,11 @@ func (e *edge) received(t *testing.T) uint64 {
 func (e *edge) joinOverBadLink(t *testing.T) {
 	i := e.invite(t, "--pool", "north")
 	e.on(t, "north1", "echo "+i.Token+" >/root/token")
-	require.NoError(t, e.north.Cut())
+	require.NoError(t, e.north.Disconnect())
 	e.on(t, "north1", fmt.Sprintf("systemd-run -q --unit join --remain-after-exit /root/yurtadm join %s --token-file /root/token --discovery-token-ca-cert-hash %s --pool north --wait",
 		e.north.planes, i.CACertHash))
 	time.Sleep(2 * time.Second)
-	require.NoError(t, e.north.Mend())
+	require.NoError(t, e.north.Reconnect())
 	for _, mark := range []uint64{15 << 20, 50 << 20} {
 		eventually(t, 3*time.Minute, func() error {
 			if got := e.received(t); got < mark {
@@ -96,9 +96,9 @@ func (e *edge) joinOverBadLink(t *testing.T) {
 			}
 			return nil
 		})
-		require.NoError(t, e.north.Cut())
+		require.NoError(t, e.north.Disconnect())
 		time.Sleep(20 * time.Second) // Long enough that every download is given up.
-		require.NoError(t, e.north.Mend())
+		require.NoError(t, e.north.Reconnect())
 	}
 	e.until(t, "north1", `[ "$(systemctl show -p SubState --value join)" = exited ] || { journalctl -u join >&2; false; }`)
 	t.Log(e.on(t, "north1", "journalctl -q -o cat -u join"))
@@ -195,7 +195,7 @@ func (e *edge) linkCutPowerCut(t *testing.T) {
 	pods := e.pods(t, onNode("north1"), client.InNamespace("default"))
 
 	north1 := e.lab.Host("north1")
-	require.NoError(t, errors.Join(e.north.Cut(), north1.PowerOff(), north1.PowerOn(t.Context())))
+	require.NoError(t, errors.Join(e.north.Disconnect(), north1.PowerOff(), north1.PowerOn(t.Context())))
 	for _, pod := range pods {
 		e.until(t, "north1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = %s ]`, pod.Status.PodIP, pod.Name))
 	}
@@ -205,7 +205,7 @@ func (e *edge) linkCutPowerCut(t *testing.T) {
 	e.awaitNode(t, "north1", corev1.ConditionUnknown)
 	time.Sleep(25 * time.Second) // The pods' own tolerance, and the wait for the taint.
 	running := e.on(t, "north1", tasks)
-	require.NoError(t, e.north.Mend())
+	require.NoError(t, e.north.Reconnect())
 	for _, node := range []string{"north1", "north2"} {
 		e.awaitNode(t, node, corev1.ConditionTrue)
 	}
@@ -295,7 +295,7 @@ func (e *edge) upgradePrograms(t *testing.T) {
 	e.yurtadm(t, append(older, "--allow-downgrade")...)
 
 	north2 := e.lab.Host("north2")
-	require.NoError(t, north2.Cut())
+	require.NoError(t, north2.Disconnect())
 	e.awaitNode(t, "north2", corev1.ConditionUnknown)
 	e.awaitPods(t, 1, named("first"))
 	before := lives(e.pods(t, onNode("north1"), client.InNamespace("default")))
@@ -304,7 +304,7 @@ func (e *edge) upgradePrograms(t *testing.T) {
 	require.Equal(t, before, lives(e.pods(t, onNode("north1"), client.InNamespace("default"))))
 	require.NotEqual(t, strings.Join(want, "\n"), e.on(t, "north2", runningPrograms))
 
-	require.NoError(t, north2.Mend())
+	require.NoError(t, north2.Reconnect())
 	e.awaitNode(t, "north2", corev1.ConditionTrue)
 	require.Contains(t, e.yurtadm(t, "rollout", "status", "--pool", "north", "--wait"), "Pool north is up to date.")
 	require.Equal(t, strings.Join(want, "\n"), e.on(t, "north2", runningPrograms))
@@ -321,10 +321,10 @@ func (e *edge) badKubelet(t *testing.T) {
 	// The power goes while the bad one is on trial, and the link does not come back with it.
 	e.on(t, "north1", `timeout 120 sh -c 'while [ "$(readlink /opt/yurtadm/current)" = "$(readlink /opt/yurtadm/good)" ]; do sleep 0.05; done'`)
 	north1 := e.lab.Host("north1")
-	require.NoError(t, errors.Join(north1.PowerOff(), north1.Cut(), north1.PowerOn(t.Context())))
+	require.NoError(t, errors.Join(north1.PowerOff(), north1.Disconnect(), north1.PowerOn(t.Context())))
 	e.until(t, "north1", "[ ! -L /opt/yurtadm/wanted ] && curl -sf http://127.0.0.1:10248/healthz")
 	require.Equal(t, good, e.on(t, "north1", runningPrograms))
-	require.NoError(t, north1.Mend())
+	require.NoError(t, north1.Reconnect())
 
 	e.awaitNode(t, "north1", corev1.ConditionTrue)
 	e.refused(t, []string{"rollout", "status", "--pool", "north", "--daemon", "programs", "--wait"}, "north1", "kubelet")

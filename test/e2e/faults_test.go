@@ -57,7 +57,7 @@ func (f faulty) upgradePool(t *testing.T) {
 
 func (f faulty) replace(t *testing.T) {
 	cp1 := f.lab.Host("cp1")
-	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
+	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
 	file := f.file(t, layout{image: checkout(t, "dist", "demo-v1.tar"), planes: "cp2 cp3 cp4", nodes: []string{"edge1 pool: one", "edge2 pool: two"}})
 	f.survive(t, "cp2 cp3", "apply", "--prune", "--yes", "-f", file)
 	f.requireEtcd(t, "cp2", "cp3", "cp4")

@@ -184,7 +184,7 @@ func (g guarded) blackout(t *testing.T) {
 	server := g.awaitPods(t, 1, named("server"))[0]
 
 	for _, host := range g.lab.Hosts() {
-		require.NoError(t, host.Cut())
+		require.NoError(t, host.Disconnect())
 	}
 	for _, host := range g.lab.Hosts() {
 		require.NoError(t, host.PowerOff())
@@ -192,7 +192,7 @@ func (g guarded) blackout(t *testing.T) {
 	for _, host := range g.lab.Hosts() {
 		require.NoError(t, host.PowerOn(t.Context()))
 		if host.Name != "edge3" {
-			require.NoError(t, host.Mend())
+			require.NoError(t, host.Reconnect())
 		}
 	}
 	// That one is still offline when its kubelet collects images, which it does every five minutes.
@@ -200,7 +200,7 @@ func (g guarded) blackout(t *testing.T) {
 		_, err := g.lab.Host("edge3").Run(t.Context(), fmt.Sprintf("curl -sf -m 2 http://%s:8080/; ! ctr -n k8s.io images ls -q | grep example.com/unused", server.Status.PodIP))
 		return err
 	})
-	require.NoError(t, g.lab.Host("edge3").Mend())
+	require.NoError(t, g.lab.Host("edge3").Reconnect())
 
 	g.awaitWell(t)
 	require.Equal(t, "value", g.kubectl(t, "get", "configmap", "last-words", "-o", "jsonpath={.data.key}"))

@@ -65,9 +65,9 @@ func (l lifecycle) requireWayIn(t *testing.T, node string, planes ...string) {
 
 func (l lifecycle) grow(t *testing.T) {
 	edge2 := l.lab.Host("edge2")
-	require.NoError(t, edge2.Cut())
+	require.NoError(t, edge2.Disconnect())
 	require.Contains(t, l.change(t, l.layout(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp1 cp2 cp3"), edge2.Address+" is skipped")
-	require.NoError(t, edge2.Mend())
+	require.NoError(t, edge2.Reconnect())
 	for _, node := range []string{"edge1", "edge2", "token1"} {
 		l.requireWayIn(t, node, "cp1", "cp2", "cp3")
 	}
@@ -192,7 +192,7 @@ func (l lifecycle) changeSettings(t *testing.T) {
 
 func (l lifecycle) replaceDead(t *testing.T) {
 	cp1 := l.lab.Host("cp1")
-	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
+	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
 	next := l.withSettings(t, "cp2 cp3 cp4")
 	l.reconnect(t, l.file(t, next))
 	require.Contains(t, l.stranger(t).read(t, "status", "-f", l.file(t, next)), "Problem: cannot log in to cp1 to ask its etcd")

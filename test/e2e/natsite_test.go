@@ -148,13 +148,13 @@ func (s *site) joinsThroughNAT(t *testing.T) {
 	s.requireTunnel(t, "mast")
 
 	mast1 := s.lab.Host("mast1")
-	require.NoError(t, o.Cut())
+	require.NoError(t, o.Disconnect())
 	require.NoError(t, mast1.PowerOff())
 	require.NoError(t, mast1.PowerOn(t.Context()))
 	s.until(t, "mast1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = mast ]`, pod.Status.PodIP))
 
 	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "the token "+i.ID+" still admits")
-	require.NoError(t, o.Mend())
+	require.NoError(t, o.Reconnect())
 	api, _, _ := strings.Cut(o.planes, ",")
 	require.Equal(t, "403", s.asNode(t, "mast1", "GET", api, "/api/v1/services", ""))
 	require.Contains(t, s.on(t, "mast1", "! "+o.joinCommand(i)), "was removed")

@@ -62,7 +62,7 @@ func (r fromRelease) create(t *testing.T) {
 	}
 	r.awaitPods(t, 4, named("user"))
 	require.Equal(t, []string{"1", "1", "2", "1"}, r.answers(t, "hello", "edge1", "edge2", "edge3", "token1"))
-	require.NoError(t, r.lab.Host("token1").Cut())
+	require.NoError(t, r.lab.Host("token1").Disconnect())
 
 	// The rollout moves one node of the pool, and then waits for as long as the test needs it to.
 	r.kubectl(t, "-n", "kube-system", "patch", "uniteddaemonset", "hello", "--type=json", "-p", `[{"op": "add", "path": "/spec/subsets/-",
@@ -209,7 +209,7 @@ func (r fromRelease) finishRollout(t *testing.T) {
 }
 
 func (r fromRelease) catchUp(t *testing.T) {
-	require.NoError(t, r.lab.Host("token1").Mend())
+	require.NoError(t, r.lab.Host("token1").Reconnect())
 	r.awaitNode(t, "token1", corev1.ConditionTrue)
 	// Until the controller has seen the node return, the rollout counts as complete without it.
 	eventually(t, 3*time.Minute, func() error {

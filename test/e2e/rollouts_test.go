@@ -226,11 +226,11 @@ func (s *site) scaleUpIsPaced(t *testing.T) {
 
 func (s *site) offlineNodeCatchesUp(t *testing.T) {
 	s.awaitPhase(t, "one", "Done")
-	require.NoError(t, s.lab.Host("edge2").Cut())
+	require.NoError(t, s.lab.Host("edge2").Disconnect())
 	s.kubectl(t, "wait", "node/edge2", "--for=condition=Ready=Unknown", "--timeout=2m")
 	require.Contains(t, s.yurtadm(t, s.setAgent("one", "3")...), "except for 1 offline node that will move on return: edge2")
 	require.Equal(t, []string{"3", "3", "3"}, s.answers(t, "agent", "edge1", "edge3", "edge4"))
-	require.NoError(t, s.lab.Host("edge2").Mend())
+	require.NoError(t, s.lab.Host("edge2").Reconnect())
 	s.awaitPhase(t, "one", "Done")
 	require.Equal(t, "3", s.answer(t, "agent", "edge2"))
 }

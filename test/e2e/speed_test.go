@@ -109,7 +109,7 @@ func (b speed) join(t *testing.T) {
 	}
 	s := newSite(t, hosts...)
 	// An equal share would be a twelfth of a core, on which a control plane loses its leases.
-	require.NoError(t, s.lab.Host("cp1").Weigh(len(hosts)))
+	require.NoError(t, s.lab.Host("cp1").SetCPUWeight(len(hosts)))
 	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "edge-v1.36.tar")))
 	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
 	var peak float64

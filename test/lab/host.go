@@ -74,8 +74,8 @@ func (h *Host) Reinstall(ctx context.Context) error {
 	return h.PowerOn(ctx)
 }
 
-// Weigh sets the host's CPU weight to that of this many other hosts together, until it is powered off.
-func (h *Host) Weigh(hosts int) error {
+// SetCPUWeight sets the host's CPU weight to that of this many other hosts together, until it is powered off.
+func (h *Host) SetCPUWeight(hosts int) error {
 	state, err := h.bootState()
 	if err == nil {
 		err = state.Cgroups.setCPUWeight(hosts)
@@ -83,13 +83,13 @@ func (h *Host) Weigh(hosts int) error {
 	return h.wrapError("set the CPU weight of", err)
 }
 
-// Cut drops all traffic to and from the host until Reconnect, also after a reboot.
-func (h *Host) Cut() error {
+// Disconnect drops all traffic to and from the host until Reconnect, also after a reboot.
+func (h *Host) Disconnect() error {
 	return h.setLink("disconnect", func(marker string) error { return os.WriteFile(marker, nil, 0o600) })
 }
 
-// Mend undoes Disconnect.
-func (h *Host) Mend() error { return h.setLink("reconnect", os.RemoveAll) }
+// Reconnect undoes Disconnect.
+func (h *Host) Reconnect() error { return h.setLink("reconnect", os.RemoveAll) }
 
 func (h *Host) setLink(verb string, updateMarker func(marker string) error) error {
 	return h.wrapError(verb, h.lab.withLock(func() error {

@@ -103,7 +103,7 @@ func TestHostsCanBePoweredOffAndDisconnected(t *testing.T) {
 	require.Contains(t, banner, "OpenSSH")
 
 	run(t, one, sshProbe(two))
-	require.NoError(t, two.Cut())
+	require.NoError(t, two.Disconnect())
 	run(t, one, "if "+sshProbe(two)+"; then exit 1; fi")
 
 	firstBoot := run(t, two, `echo net.ipv4.ip_forward=1 >/etc/sysctl.d/test.conf; echo kept >/var/kept; touch /run/lost
@@ -117,7 +117,7 @@ func TestHostsCanBePoweredOffAndDisconnected(t *testing.T) {
 	require.Equal(t, "0", run(t, one, "cat /proc/sys/net/ipv4/ip_forward"))
 
 	run(t, one, "if "+sshProbe(two)+"; then exit 1; fi")
-	require.NoError(t, two.Mend())
+	require.NoError(t, two.Reconnect())
 	run(t, one, "ip neighbour flush all; "+sshProbe(two))
 }
 

@@ -117,13 +117,13 @@ func (s *Site) Forward(h *Host) (string, error) {
 	return fmt.Sprintf("%s:%d", forwardedAddress, forwardedPort(h.number)), nil
 }
 
-// Cut silently drops all traffic on the uplink until Reconnect. The site's hosts still reach each other.
-func (s *Site) Cut() error {
+// Disconnect silently drops all traffic on the uplink until Reconnect. The site's hosts still reach each other.
+func (s *Site) Disconnect() error {
 	return s.change("disconnect", func(site *siteState) error { site.Disconnected = true; return nil })
 }
 
-// Mend undoes Disconnect.
-func (s *Site) Mend() error {
+// Reconnect undoes Disconnect.
+func (s *Site) Reconnect() error {
 	return s.change("reconnect", func(site *siteState) error { site.Disconnected = false; return nil })
 }
 

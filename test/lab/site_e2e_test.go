@@ -67,10 +67,10 @@ func TestSitesAreBehindNAT(t *testing.T) {
 	run(t, l.Host("cp"), "ip route add 192.168.7.0/24 via 10.77.0.2")
 	require.Equal(t, "status 28", get(l.Host("cp"), "192.168.7.12"))
 
-	require.NoError(t, east.Cut())
+	require.NoError(t, east.Disconnect())
 	require.Equal(t, "status 28", get(e1, address))
 	require.Equal(t, "80 from 192.168.7.11", get(e1, "192.168.7.12"))
-	require.NoError(t, east.Mend())
+	require.NoError(t, east.Reconnect())
 
 	var speed float64
 	_, err = fmt.Sscan(run(t, e1, "curl -sf -o /dev/null -w '%{speed_download}' http://"+address+"/bulk"), &speed)

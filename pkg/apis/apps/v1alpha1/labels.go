@@ -24,10 +24,10 @@ const (
 	// NodeLabelPrefix is the prefix of the node labels that select which pods run on a node. Kubelets
 	// cannot set them.
 	NodeLabelPrefix = "daemons.node-restriction.kubernetes.io/"
-	// HistoryAnnotationPrefix, followed by a subset's name, is the annotation of a ControllerRevision that
+	// HistoryAnnotationPrefix followed by a subset's name is the annotation of a ControllerRevision that
 	// holds its number in that subset's history.
 	HistoryAnnotationPrefix = "history.apps.yurtadm.io/"
-	// RequestAnnotationPrefix, followed by [UnitedDaemonSet.ID], is the annotation of a node that holds
+	// RequestAnnotationPrefix followed by [UnitedDaemonSet.ID] is the annotation of a node that holds
 	// the revision to which it may move under the strategy OnRequest.
 	RequestAnnotationPrefix = "request.apps.yurtadm.io/"
 )

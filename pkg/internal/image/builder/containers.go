@@ -204,7 +204,7 @@ func newRecipe(l expandedInstruction, from *buildContext) (container.PackSpec, e
 	for _, arg := range l.args[1:] {
 		pattern, dir, _ := strings.Cut(arg, ":")
 		if dir != "" && (!path.IsAbs(dir) || slices.Contains(strings.Split(dir, "/"), "..")) {
-			return recipe, fmt.Errorf("the directory in %q must be an absolute path without ..", arg)
+			return recipe, fmt.Errorf("the directory in %q must be an absolute path with no \"..\" in it", arg)
 		}
 		matches, err := from.match(pattern)
 		if err != nil {

@@ -78,9 +78,9 @@ func run(ctx context.Context, name, verb string, args []string) error {
 	case "off":
 		return forEachHost(l, args, (*lab.Host).PowerOff)
 	case "cut":
-		return forEachHost(l, args, (*lab.Host).Cut)
+		return forEachHost(l, args, (*lab.Host).Disconnect)
 	case "mend":
-		return forEachHost(l, args, (*lab.Host).Mend)
+		return forEachHost(l, args, (*lab.Host).Reconnect)
 	case "reinstall":
 		return forEachHost(l, args, func(h *lab.Host) error { return h.Reinstall(ctx) })
 	case "address":

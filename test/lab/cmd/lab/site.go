@@ -24,9 +24,9 @@ func runSite(ctx context.Context, l *lab.Lab, verb, name string, args []string) 
 	case verb == "up":
 		return site.AddHosts(ctx, args...)
 	case verb == "cut" && len(args) == 0:
-		return site.Cut()
+		return site.Disconnect()
 	case verb == "mend" && len(args) == 0:
-		return site.Mend()
+		return site.Reconnect()
 	case verb == "forward" && len(args) == 1:
 		return forEachHost(l, args, func(h *lab.Host) error {
 			address, err := site.Forward(h)
