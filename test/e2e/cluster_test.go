@@ -110,7 +110,7 @@ func (s *site) badInputChangesNoHost(t *testing.T) {
 
 	otherKey := filepath.Join(t.TempDir(), "other")
 	require.NoError(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", otherKey).Run())
-	s.refused(t, s.initArgs(t, "--ssh-key", otherKey), "3 of 3 hosts", "refused the login of root", otherKey)
+	s.refused(t, s.initArgs(t, "--ssh-key", otherKey), "3 of 3 hosts", "SSH authentication failed for root", otherKey)
 	s.refused(t, s.initArgs(t, "--known-hosts", s.write(t, "no_hosts", "")), "is not in", "--known-hosts")
 	public, err := os.ReadFile(otherKey + ".pub")
 	require.NoError(t, err)
@@ -118,7 +118,7 @@ func (s *site) badInputChangesNoHost(t *testing.T) {
 
 	s.refused(t, s.initArgs(t, "--image", damagedImage(t, "demo-v1.tar")), "damaged.tar", "sha256:")
 	s.refused(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod range 10.76.0.0/14")
-	s.refused(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "holds 2 nodes, and this would make 3")
+	s.refused(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "has capacity for 2 nodes, but the cluster would have 3")
 	file := s.write(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
 	s.refused(t, []string{"init", "-f", file}, "Clusterfile:5", "imgae")
 
@@ -130,11 +130,11 @@ func (s *site) badInputChangesNoHost(t *testing.T) {
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		s.requireClean(t, host)
 	}
-	s.refused(t, []string{"status"}, "holds no cluster")
+	s.refused(t, []string{"status"}, "no cluster found")
 }
 
 func (s *site) initAndJoin(t *testing.T) {
-	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "holds 4096 nodes")
+	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "has capacity for 4096 nodes")
 	s.connect(t)
 
 	firstSeen, err := s.api.Watch(t.Context(), &corev1.NodeList{}, client.MatchingFields{"metadata.name": "edge1"})
@@ -255,18 +255,18 @@ func (s *site) rerunChangesNothing(t *testing.T) {
 
 func (s *site) badInputChangesNoCluster(t *testing.T) {
 	before, v2 := s.snapshot(t), checkout(t, "dist", "demo-v2.tar")
-	s.refused(t, []string{"upgrade", "--pool", "", "--image", v2}, "never means all pools")
-	s.refused(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `no pool "tow"`, "one, two")
-	s.refused(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `no daemon "helo"`, "kube-system/hello")
+	s.refused(t, []string{"upgrade", "--pool", "", "--image", v2}, "does not select all pools")
+	s.refused(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `pool "tow" not found`, "one, two")
+	s.refused(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `daemon "helo" not found`, "kube-system/hello")
 	s.refused(t, []string{"upgrade", "--pool", "one", "--daemon", "hello", "--set", "nope=example.com/web:7"}, `no container "nope"`)
 	s.refused(t, []string{"upgrade", "--pool", "one", "--image", damagedImage(t, "demo-v2.tar")}, "damaged.tar")
-	require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2, "--dry-run"), "hello moves from 1 to 2")
+	require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2, "--dry-run"), "Pool one: update hello from 1 to 2")
 	s.refused(t, []string{"join", "--pool", "three", "--hosts", s.addresses("edge4") + ",10.77.0.200"}, "10.77.0.200", "Nothing was changed")
 	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge1")}, `is in pool "one"`)
-	s.refused(t, s.initArgs(t, "--image", v2), "was made with other settings", "demo-v2")
+	s.refused(t, s.initArgs(t, "--image", v2), "was created with different settings", "demo-v2")
 
 	s.on(t, "edge4", "hostname EDGE1")
-	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge4")}, "is called edge1, as "+s.addresses("edge1")+" is")
+	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge4")}, "has the same name (edge1) as "+s.addresses("edge1"))
 	s.on(t, "edge4", "hostname Edge4; test ! -e /etc/yurtadm")
 
 	saved, err := os.ReadFile(filepath.Join(s.home, ".yurtadm/clusters/shops/Clusterfile"))

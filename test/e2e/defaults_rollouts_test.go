@@ -25,7 +25,7 @@ func (d defaults) crashStopsAtOneNode(t *testing.T) {
 		seen := d.record(t, "till", func() {
 			d.refused(t, till("upgrade", "--set", "till="+ref), "did not reach "+bad.tag+" in pool one (Failed)", "crash loop")
 			require.Regexp(t, bad.tag+` .* failed`, d.yurtadm(t, till("rollout", "history")...))
-			require.Contains(t, d.yurtadm(t, till("rollout", "undo")...), "goes back from "+bad.tag+" to 7")
+			require.Contains(t, d.yurtadm(t, till("rollout", "undo")...), "roll back till from "+bad.tag+" to 7")
 		})
 		require.Len(t, seen.nodesThatRan(ref), 1)
 		require.Equal(t, 1, seen.mostDown("edge1", "edge2"))

@@ -82,10 +82,10 @@ func (d defaults) storeIsRepaired(t *testing.T) {
 		d.on(t, "cp1", fault.harm+blobs+fault.blob)
 		out, _ := d.try(t, "status")
 		require.Contains(t, out, "blob sha256:"+fault.blob+" of the image")
-		require.NotContains(t, d.yurtadm(t, fault.repair...), "already has")
+		require.NotContains(t, d.yurtadm(t, fault.repair...), "is already in the image store")
 		require.Equal(t, fault.blob+"  -", d.on(t, "cp1", "sha256sum <"+blobs+fault.blob))
 	}
-	require.Contains(t, d.yurtadm(t, "image", "add", archive), "already has")
+	require.Contains(t, d.yurtadm(t, "image", "add", archive), "is already in the image store")
 	d.yurtadm(t, "image", "rm", "--store", "example.com/spare:1")
 }
 

@@ -69,7 +69,7 @@ func (e *edge) badJoins(t *testing.T) {
 	e.refusedOn(t, "north1", e.north.joinCommand(good, "--pool north --wait"), "the token is for pool south, not north")
 	e.refusedOn(t, "north1", e.north.joinCommand(expired, "--wait"), expired.ID+" has expired")
 	e.refusedOn(t, "north1", e.north.joinCommand(good, "--node-name cp1"), "control plane")
-	e.refusedOn(t, "north1", e.north.joinCommand(good, "--node-labels yurtadm.io/site=north"), "may not give itself the label")
+	e.refusedOn(t, "north1", e.north.joinCommand(good, "--node-labels yurtadm.io/site=north"), "is not allowed to set its own label")
 	deleted := e.invite(t, "--pool", "north")
 	e.yurtadm(t, "token", "delete", deleted.ID)
 	e.refusedOn(t, "north1", e.north.joinCommand(deleted), deleted.ID+" has expired")
@@ -289,9 +289,9 @@ func (e *edge) upgradePrograms(t *testing.T) {
 	}
 	base := checkout(t, "dist", "demo-v2.tar")
 	next := e.derive(t, base, "COPY kubelet containerd yurt-node runc /usr/local/bin/\nCOPY --role=node yurthub /usr/local/bin/\nCOPY 50-pods.conf /etc/kubernetes/kubelet.conf.d/", files)
-	e.refused(t, []string{"upgrade", "--pool", "north", "--image", e.derive(t, base, "KUBERNETES v1.36.9", nil)}, "may not be newer")
+	e.refused(t, []string{"upgrade", "--pool", "north", "--image", e.derive(t, base, "KUBERNETES v1.36.9", nil)}, "allows no kubelet that is newer")
 	older := []string{"upgrade", "--pool", "north", "--dry-run", "--image", e.derive(t, base, "KUBERNETES v1.36.7", nil)}
-	e.refused(t, older, "has the older v1.36.7", "--allow-downgrade")
+	e.refused(t, older, "has the older version v1.36.7", "--allow-downgrade")
 	e.yurtadm(t, append(older, "--allow-downgrade")...)
 
 	north2 := e.lab.Host("north2")
@@ -299,7 +299,7 @@ func (e *edge) upgradePrograms(t *testing.T) {
 	e.awaitNode(t, "north2", corev1.ConditionUnknown)
 	e.awaitPods(t, 1, named("first"))
 	before := lives(e.pods(t, onNode("north1"), client.InNamespace("default")))
-	require.Contains(t, e.yurtadm(t, "upgrade", "--pool", "north", "--image", next, "--soak", "0"), "will move on return: north2")
+	require.Contains(t, e.yurtadm(t, "upgrade", "--pool", "north", "--image", next, "--soak", "0"), "will be updated after reconnecting: north2")
 	require.Equal(t, strings.Join(want, "\n"), e.on(t, "north1", runningPrograms))
 	require.Equal(t, before, lives(e.pods(t, onNode("north1"), client.InNamespace("default"))))
 	require.NotEqual(t, strings.Join(want, "\n"), e.on(t, "north2", runningPrograms))
@@ -360,7 +360,7 @@ func (e *edge) removedNode(t *testing.T) {
 
 	south1 := e.lab.Host("south1")
 	require.NoError(t, south1.PowerOff())
-	e.refused(t, []string{"node", "remove", "tll"}, `no node "tll"`)
+	e.refused(t, []string{"node", "remove", "tll"}, `node "tll" not found`)
 	e.yurtadm(t, "node", "remove", "till")
 	require.NoError(t, south1.PowerOn(t.Context()))
 	e.until(t, "south1", "journalctl -b -u kubelet | grep -q 'was removed'")

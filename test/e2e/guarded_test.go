@@ -216,13 +216,13 @@ func (g guarded) fullDisk(t *testing.T) {
 	env := g.env
 	g.env = nil // For these joins, the password for cp3 comes from a file.
 	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge2", "edge4"), "--ssh-password-file", g.write(t, "password", plantedPassword)}
-	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, and needs 512 MiB")
+	g.refused(t, join, "has 100 MiB free for /opt/yurtadm, but needs 512 MiB")
 
 	out, err := g.try(t, append(join, "--ignore-preflight-errors=Disk")...)
 	exit, _ := errors.AsType[*exec.ExitError](err)
 	require.Equal(t, 3, exit.ExitCode())
 	require.Regexp(t, g.addresses("edge2")+`  \[install-programs\] .*/opt/yurtadm/.*no space left on device`, out)
-	require.Contains(t, out, "journalctl -u yurt-node ends with:")
+	require.Contains(t, out, "last lines of journalctl -u yurt-node:")
 	require.NotContains(t, out, "is skipped")
 	require.Empty(t, g.on(t, "edge2", "find /opt/yurtadm -type f -name '.*'"), "half a file is left")
 	g.awaitPods(t, 1, named("coredns"), onNode("edge4"))
@@ -241,7 +241,7 @@ func (g guarded) ownRuntime(t *testing.T) {
 	before := g.on(t, "edge5", "systemctl start containerd; "+state)
 	join := []string{"join", "--pool", "one", "--hosts", g.addresses("edge5")}
 	g.refused(t, join, "already has /usr/bin/containerd")
-	g.refused(t, append(join, "--cri-socket", "/run/containerd/containerd.sock"), "has the cgroup driver cgroupfs", "SystemdCgroup = true",
+	g.refused(t, append(join, "--cri-socket", "/run/containerd/containerd.sock"), "uses the cgroup driver cgroupfs", "SystemdCgroup = true",
 		`[plugins."io.containerd.grpc.v1.cri".registry]`, `config_path = "/etc/containerd/certs.d"`)
 	require.Equal(t, before, g.on(t, "edge5", state))
 }

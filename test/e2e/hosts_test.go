@@ -95,7 +95,7 @@ spec:
 		}},
 		chapter{"join refuses when the pod range is full", func(t *testing.T) {
 			require.NoError(t, s.lab.AddHosts(t.Context(), "edge4"))
-			s.refused(t, []string{"join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge4")}, "10.208.0.0/22 holds 4 nodes, and this would make 5")
+			s.refused(t, []string{"join", "-f", file, "--pool", "two", "--hosts", s.addresses("edge4")}, "10.208.0.0/22 has capacity for 4 nodes, but the cluster would have 5")
 			s.on(t, "edge4", "test ! -e /etc/yurtadm")
 		}},
 	)

@@ -145,8 +145,8 @@ func (i identity) inheritedAddress(t *testing.T) {
 	// The lab's known_hosts follows, so the host key gives no warning.
 	i.setAddress(t, "edge2", freeAddress)
 	i.setAddress(t, "edge1", inherited)
-	i.refused(t, []string{"reset", "--yes", "--hosts", inherited}, "is now the node edge1")
-	i.refused(t, []string{"apply", "--prune", "--yes", "-f", i.save(t, without)}, "is now the node edge1")
+	i.refused(t, []string{"reset", "--yes", "--hosts", inherited}, "is now node edge1")
+	i.refused(t, []string{"apply", "--prune", "--yes", "-f", i.save(t, without)}, "is now node edge1")
 	i.setAddress(t, "edge1", own)
 	i.setAddress(t, "edge2", inherited)
 
@@ -437,7 +437,7 @@ func (i identity) replacedCluster(t *testing.T) {
 	t.Run("a stale home folder or file is refused", func(t *testing.T) {
 		before := i.fingerprint(t, "cp1")
 		for _, args := range [][]string{{"reset", "--all", "--yes"}, {"reset", "--all", "--yes", "-f", staleFile}, {"apply", "--prune", "--yes", "-f", staleFile}} {
-			stale.refused(t, args, "belongs to the cluster masts", "shops", "Nothing was changed")
+			stale.refused(t, args, "belongs to cluster masts", "shops", "Nothing was changed")
 		}
 		require.Equal(t, before, i.fingerprint(t, "cp1"))
 		i.requireClean(t, "edge1")

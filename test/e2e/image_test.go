@@ -174,7 +174,7 @@ func (u supply) upgrade(t *testing.T) {
 		return []string{"upgrade", "--pool", "one", "--image", archive, "--soak", "0"}
 	}
 	u.refused(t, upgrade(v2), "not signed")
-	u.refused(t, append(upgrade(v2), "--image-key", u.path("other.pub")), "trusts another image key")
+	u.refused(t, append(upgrade(v2), "--image-key", u.path("other.pub")), "trusts a different image signing key")
 
 	u.sign(t, v2, "site")
 	u.author.yurtadm(t, "image", "save", v2, "--since", u.path("site-v1.tar"), "-o", partial)

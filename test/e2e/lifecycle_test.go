@@ -114,7 +114,7 @@ func (l lifecycle) removeNode(t *testing.T) {
 	without := l.layout(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.file(t, without)
 	require.Equal(t, "--prune", l.plan(t, file).find(t, "remove-node", "edge3").Needs)
-	require.Contains(t, l.stranger(t).yurtadm(t, "apply", "-f", file), "(left out: needs --prune)")
+	require.Contains(t, l.stranger(t).yurtadm(t, "apply", "-f", file), "(skipped: needs --prune)")
 	l.stranger(t).refused(t, []string{"apply", "-f", file, "--prune", "--yes", "--drain-timeout", "3s"}, "disruption budget guard", "default/guarded")
 	l.awaitPods(t, 1, named("guarded"))
 
@@ -131,7 +131,7 @@ func (l lifecycle) oldFile(t *testing.T) {
 	l.stranger(t).yurtadm(t, "join", "-f", file, "--pool", "three", "--hosts", l.addresses("edge3"))
 	l.stranger(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
 	out := l.change(t, old, "", "--prune")
-	require.Contains(t, out, "host "+l.addresses("edge3")+" stays")
+	require.Contains(t, out, "host "+l.addresses("edge3")+" is left unchanged")
 	require.Equal(t, "2", l.answer(t, "hello", "edge2"))
 
 	exported := l.stranger(t).read(t, "config", "export", "-f", file)
@@ -165,7 +165,7 @@ func (l lifecycle) withSettings(t *testing.T, planes string) layout {
 func (l lifecycle) changeSettings(t *testing.T) {
 	bad := l.withSettings(t, "cp1 cp2 cp3")
 	bad.more = "  networking: {podSubnet: 10.200.0.0/16}\n"
-	l.stranger(t).refused(t, []string{"apply", "-f", l.file(t, bad)}, "cannot change", "pod range  is 10.208.0.0/12, not 10.200.0.0/16")
+	l.stranger(t).refused(t, []string{"apply", "-f", l.file(t, bad)}, "settings are immutable", "pod range  is 10.208.0.0/12, not 10.200.0.0/16")
 
 	bad.more = "---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n"
 	apply, untouched := []string{"apply", "-f", l.file(t, bad)}, l.fingerprint(t, "cp2")
@@ -178,7 +178,7 @@ func (l lifecycle) changeSettings(t *testing.T) {
 	require.Error(t, first.Wait())
 	t.Log(out.String())
 	require.Contains(t, out.String(), "unknown flag: --no-such-flag")
-	require.Contains(t, out.String(), "runs with its old settings again")
+	require.Contains(t, out.String(), "was rolled back to its previous configuration")
 	require.Equal(t, untouched, l.fingerprint(t, "cp2"))
 
 	l.change(t, l.withSettings(t, "cp1 cp2 cp3"), "cp1 cp2 cp3")
@@ -195,7 +195,7 @@ func (l lifecycle) replaceDead(t *testing.T) {
 	require.NoError(t, errors.Join(cp1.Cut(), cp1.PowerOff()))
 	next := l.withSettings(t, "cp2 cp3 cp4")
 	l.reconnect(t, l.file(t, next))
-	require.Contains(t, l.stranger(t).read(t, "status", "-f", l.file(t, next)), "Problem: cannot log in to cp1 to ask its etcd")
+	require.Contains(t, l.stranger(t).read(t, "status", "-f", l.file(t, next)), "Problem: cannot log in to cp1 to check its etcd member")
 	l.stranger(t).refused(t, []string{"apply", "-f", l.file(t, next)}, "cannot add "+l.addresses("cp4"), "quorum", "Nothing was changed")
 	l.stranger(t).refused(t, []string{"apply", "--prune", "--yes", "-f", l.file(t, l.withSettings(t, "cp1 cp2"))}, "cannot remove cp3", "quorum", "Nothing was changed")
 

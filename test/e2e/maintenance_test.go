@@ -106,7 +106,7 @@ END
 touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"))
 
 	out := m.yurtadm(t, "restore", m.awaitBackups(t, "scheduled", 3)[0].Name, "--yes")
-	require.NotContains(t, out, "none of these hosts knows")
+	require.NotContains(t, out, "none of these hosts has a list")
 	m.connect(t)
 	m.requireEtcd(t, "cp1", "cp2", "cp3")
 	require.Empty(t, m.kubectl(t, "get", "configmap", "too-late", "--ignore-not-found", "-o", "name"))
@@ -170,7 +170,7 @@ func (m maintenance) fullOfObjects(t *testing.T) {
 		stored = append(stored, m.fill(t, func(n int) string { return fmt.Sprint("object-", round, "-", n) })...)
 		out, err := m.try(t, "apply", "-f", m.clusterfile(t, smallQuota, ""))
 		if err != nil {
-			require.Regexp(t, "(?s)goes on refusing writes.*quota-backend-bytes", out)
+			require.Regexp(t, "(?s)continues to reject writes.*quota-backend-bytes", out)
 			break
 		}
 		require.Less(t, round, 4, "apply keeps disarming an etcd that is full")

@@ -153,7 +153,7 @@ func (s *site) joinsThroughNAT(t *testing.T) {
 	require.NoError(t, mast1.PowerOn(t.Context()))
 	s.until(t, "mast1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = mast ]`, pod.Status.PodIP))
 
-	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "the token "+i.ID+" still admits")
+	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "token "+i.ID+" still allows nodes to join")
 	require.NoError(t, o.Mend())
 	api, _, _ := strings.Cut(o.planes, ",")
 	require.Equal(t, "403", s.asNode(t, "mast1", "GET", api, "/api/v1/services", ""))

@@ -180,7 +180,7 @@ func (r fromRelease) requireTodaysYurtNode(t *testing.T, host string) {
 func (r fromRelease) upgradeAll(t *testing.T) {
 	before := r.leafCertificates(t, "cp1")
 	// This upgrade keeps the default soak, which most other cases turn off.
-	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", checkout(t, "dist", "demo-v2.tar")), "will move on return: token1")
+	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", checkout(t, "dist", "demo-v2.tar")), "will be updated after reconnecting: token1")
 	r.connect(t)
 	for _, host := range []string{"cp1", "edge1", "edge2"} {
 		r.requireTodaysYurtNode(t, host)

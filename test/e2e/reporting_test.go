@@ -109,9 +109,9 @@ func (r reporting) missingPermission(t *testing.T) {
 
 	for _, args := range [][]string{{"pool", "list"}, {"config", "export"}, {"upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar")}} {
 		out, err := user.try(t, append(args, "--kubeconfig", kubeconfig)...)
-		assert.Contains(t, out, "may not", args)
-		assert.Contains(t, out, "secrets", args)
-		assert.NotRegexp(t, `has no record|yurtadm init|is starting`, out, args)
+		assert.Contains(t, out, "permission denied", args)
+		assert.Contains(t, out, "Secret kube-system/yurtadm-cluster", args)
+		assert.NotRegexp(t, `cluster record .* was not found|yurtadm init|while it starts`, out, args)
 		// pool list may still print what it could read.
 		assert.True(t, err != nil || args[0] == "pool", "%s succeeded", args)
 	}
@@ -179,7 +179,7 @@ func (r reporting) poolDeleteDuringApply(t *testing.T) {
 
 func (r reporting) upgradeNamesWhatStays(t *testing.T) {
 	out := r.yurtadm(t, "upgrade", "--pool", "two", "--image", r.buildImage(t, "second"), "--soak", "0")
-	for _, text := range []string{"does not move", "catalog", "/etc/till.conf"} {
+	for _, text := range []string{"does not install", "catalog", "/etc/till.conf"} {
 		assert.Contains(t, out, text)
 	}
 	require.Equal(t, "first", r.on(t, "edge3", "cat /etc/till.conf"))
@@ -213,7 +213,7 @@ func (r reporting) fileAfterUnpin(t *testing.T) {
 	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2, "--soak", "0")
 	status, out := r.exitStatus(t, "apply", "-f", r.file(t, r.layout()), "--dry-run", "--exit-code")
 	assert.Equal(t, 2, status, "the file has no image for the pool, and that is set aside")
-	assert.Contains(t, out, "the image of pool two stays")
+	assert.Contains(t, out, "the image of pool two is left unchanged")
 
 	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
 	require.Equal(t, "1", r.answer(t, "hello", "edge3"))

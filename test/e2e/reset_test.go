@@ -44,7 +44,7 @@ func testReset(t *testing.T) {
 		s.on(t, plane, "rm /etc/kubernetes/manifests/kube-apiserver.yaml; kill -9 $(pidof kube-apiserver)")
 	}
 	s.stranger(t).refused(t, resetAll("", "--yes"), "has deletion protection")
-	require.Contains(t, s.stranger(t).yurtadm(t, resetAll(off, "--yes")...), "is gone")
+	require.Contains(t, s.stranger(t).yurtadm(t, resetAll(off, "--yes")...), "Cluster shops is deleted")
 	s.on(t, "token1", "/root/yurtadm reset --yes")
 	s.kubeconfig = ""
 	s.requireAsBefore(t, hosts...)

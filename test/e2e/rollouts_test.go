@@ -156,7 +156,7 @@ func (s *site) operatorSteers(t *testing.T) {
 	s.rollout(t, "approve", "one")
 	s.rollout(t, "status", "one", "--wait")
 	require.Equal(t, []string{"2", "2", "2"}, s.answers(t, "agent", poolOne()...))
-	s.refused(t, []string{"rollout", "approve", "--pool", "one"}, "no wave waits for approval")
+	s.refused(t, []string{"rollout", "approve", "--pool", "one"}, "no wave is waiting for approval")
 
 	s.editStrategy(t, "two", func(strategy *apps.Strategy) { strategy.Type = apps.StrategyOnRequest })
 	s.yurtadm(t, s.setAgent("two", "3", "--no-wait")...)
@@ -228,7 +228,7 @@ func (s *site) offlineNodeCatchesUp(t *testing.T) {
 	s.awaitPhase(t, "one", "Done")
 	require.NoError(t, s.lab.Host("edge2").Cut())
 	s.kubectl(t, "wait", "node/edge2", "--for=condition=Ready=Unknown", "--timeout=2m")
-	require.Contains(t, s.yurtadm(t, s.setAgent("one", "3")...), "except for 1 offline node that will move on return: edge2")
+	require.Contains(t, s.yurtadm(t, s.setAgent("one", "3")...), "except for 1 offline node that will be updated after reconnecting: edge2")
 	require.Equal(t, []string{"3", "3", "3"}, s.answers(t, "agent", "edge1", "edge3", "edge4"))
 	require.NoError(t, s.lab.Host("edge2").Mend())
 	s.awaitPhase(t, "one", "Done")

@@ -46,7 +46,7 @@ func (u upgrade) upgrade(t *testing.T) {
 	require.Contains(t, u.stranger(t).yurtadm(t, append(all, next.image, "--dry-run")...), "v1.37.3")
 
 	pinned, workloads := lives(u.pods(t, onNode("edge2"))), u.workloads(t)
-	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "To go back, run yurtadm restore pre-upgrade-")
+	require.Contains(t, u.change(t, next, "cp1 cp2 cp3"), "To roll back, run yurtadm restore pre-upgrade-")
 	require.LessOrEqual(t, u.requireTraffic(t), 5.0)
 	require.Equal(t, pinned, lives(u.pods(t, onNode("edge2"))))
 	require.Equal(t, workloads, u.workloads(t))
@@ -109,8 +109,8 @@ func (u upgrade) restoreElsewhere(t *testing.T) {
 
 	restore := append([]string{"restore", saved, "--yes"}, u.sshFlags()...)
 	image := []string{"--image", checkout(t, "dist", "edge-v1.37.tar")}
-	u.stranger(t).refused(t, append(restore, "--control-plane", u.addresses("cp3", "cp4", "cp5")), "give it with --image")
-	u.stranger(t).refused(t, append(append(restore, image...), "--control-plane", u.addresses("cp4")), "would find none of these")
+	u.stranger(t).refused(t, append(restore, "--control-plane", u.addresses("cp3", "cp4", "cp5")), "provide it with --image")
+	u.stranger(t).refused(t, append(append(restore, image...), "--control-plane", u.addresses("cp4")), "none of the new hosts has one of these addresses")
 	u.stranger(t).yurtadm(t, append(append(restore, image...), "--control-plane", u.addresses("cp3", "cp4", "cp5"))...)
 	file := u.file(t, u.layout(t, "edge-v1.37.tar", "cp3 cp4 cp5"))
 	u.requireBack(t, file, objects, "cp3", "cp4", "cp5")

@@ -151,7 +151,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	}
 
 	early := s.ask(kubelet, name, key, net.ParseIP("192.0.2.7"))
-	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not serve at 10.96.0.10")
+	require.Contains(t, s.answer(s.ask(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not have a serving certificate for 10.96.0.10: loopback")
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"}]}}`))))
 	require.Contains(t, s.answer(early), issued)
 
