@@ -107,7 +107,7 @@ func TestPathTraversalIsRejectedAndLeavesNoFiles(t *testing.T) {
 		"COPY dir /x":                       "dir/link cannot be read, or is a link that points outside the build context",
 		"COPY a ../x":                       `the target "../x" is outside its base directory`,
 		"COPY a /etc/../../x":               `the target "/etc/../../x" is outside its base directory`,
-		"CONTAINER example.com/x:1 a:/../x": `the directory in "a:/../x" must be an absolute path without ..`,
+		"CONTAINER example.com/x:1 a:/../x": `the directory in "a:/../x" must be an absolute path with no ".." in it`,
 		"ADD up.tar /x":                     `up.tar: the entry "../up": it is outside the target directory`,
 		"ADD absolute.tar /x":               "it is outside the target directory",
 		"ADD link.tar /x":                   `link.tar: the entry "out": it is a link to`,
