@@ -20,82 +20,82 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// chapter is one part of a story. It builds on those before it, so the first failure ends the test.
+// chapter is a named subtest. In runChapters it depends on the earlier ones, so the first failure ends the test.
 type chapter struct {
 	name string
 	run  func(*testing.T)
 }
 
-func tell(t *testing.T, chapters ...chapter) {
-	for _, c := range remaining(t, chapters) {
+func runChapters(t *testing.T, chapters ...chapter) {
+	for _, c := range chaptersToRun(t, chapters) {
 		if !t.Run(c.name, c.run) {
 			t.FailNow()
 		}
 	}
 }
 
-// remaining leaves out the chapters that -resume skips.
-func remaining(t *testing.T, chapters []chapter) []chapter {
+// chaptersToRun returns the chapters from the one that -resume selects.
+func chaptersToRun(t *testing.T, chapters []chapter) []chapter {
 	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
-	require.NotEqual(t, -1, first, "-resume names no chapter")
+	require.NotEqual(t, -1, first, "-resume matches no chapter")
 	return chapters[first:]
 }
 
-// runIndependently runs chapters that each need only the cluster that create makes, and must leave it
-// healthy. After a failure the next one gets a new cluster, unless -keep asks for the failed one.
-func (s *site) runIndependently(t *testing.T, create func(*testing.T), chapters ...chapter) {
+// runIndependently runs chapters that each need only the cluster from create, and must leave it
+// healthy. After a failure the next one gets a new cluster, unless -keep is set.
+func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chapters ...chapter) {
 	if *resume == "" {
 		create(t)
 	}
-	for i, c := range remaining(t, chapters) {
+	for i, c := range chaptersToRun(t, chapters) {
 		passed := t.Run(c.name, func(t *testing.T) {
 			c.run(t)
-			s.awaitWell(t)
+			s.awaitHealthy(t)
 		})
 		if passed {
 			continue
 		}
-		if *keep || i == len(remaining(t, chapters))-1 {
+		if *keep || i == len(chaptersToRun(t, chapters))-1 {
 			t.FailNow()
 		}
-		s.describe(t)
+		s.logClusterState(t)
 		s.rebuild(t)
 		create(t)
 	}
 }
 
-// TestSharedCluster is the one lab cluster of make test.
+// TestSharedCluster is the part of make test that runs on a lab cluster.
 func TestSharedCluster(t *testing.T) {
-	s := newSite(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4")
-	tell(t,
+	s := newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4")
+	runChapters(t,
 		chapter{"bad input changes no host", s.badInputChangesNoHost},
-		chapter{"init and two joins make a cluster", s.initAndJoin},
+		chapter{"init and two joins create a cluster", s.initAndJoin},
 		chapter{"pods reach each other across nodes", s.podsReachEachOther},
 		chapter{"kubeadm works on a control plane", s.kubeadmWorks},
-		chapter{"keys are private, and only the known ports listen", s.secureByDefault},
-		chapter{"a support bundle holds no secret", s.bundleHoldsNoSecret},
+		chapter{"keys are private, and only the expected ports are open", s.secureByDefault},
+		chapter{"a support bundle contains no secret", s.bundleContainsNoSecret},
 		chapter{"a second init, join and apply change nothing", s.rerunChangesNothing},
 		chapter{"bad input changes no cluster", s.badInputChangesNoCluster},
-		chapter{"an upgrade moves one pool only", s.upgradeMovesOnePool},
+		chapter{"an upgrade changes only one pool", s.upgradeChangesOnePool},
 		chapter{"a node joins through NAT, boots offline and is removed", s.joinsThroughNAT},
-		chapter{"the first control plane may die", s.firstControlPlaneDies},
+		chapter{"the cluster survives the loss of the first control plane", s.firstControlPlaneFails},
 		chapter{"apply --prune removes and resets a node", s.pruneRemovesANode},
 		chapter{"reset removes and resets a node", s.resetRemovesANode},
-		chapter{"restore goes back to a backup", s.restoreGoesBack},
+		chapter{"restore rolls back to a backup", s.restoreRollsBack},
 	)
 }
 
-func (s *site) initArgs(t *testing.T, extra ...string) []string {
-	args := []string{"init", "--ha", "--name", "shops", "--image", checkout(t, "dist", "demo-v1.tar")}
+func (s *testSetup) initArgs(t *testing.T, extra ...string) []string {
+	args := []string{"init", "--ha", "--name", "shops", "--image", repoPath(t, "dist", "demo-v1.tar")}
 	if !slices.Contains(extra, "--control-plane") {
 		args = append(args, "--control-plane", s.addresses("cp1", "cp2", "cp3"))
 	}
 	return slices.Concat(args, s.sshFlags(), extra)
 }
 
-// damagedImage is a copy of an image with one bit flipped.
-func damagedImage(t *testing.T, name string) string {
-	data, err := os.ReadFile(checkout(t, "dist", name))
+// writeDamagedImage writes a copy of an image with one bit flipped.
+func writeDamagedImage(t *testing.T, name string) string {
+	data, err := os.ReadFile(repoPath(t, "dist", name))
 	require.NoError(t, err)
 	data[len(data)/2] ^= 1
 	path := filepath.Join(t.TempDir(), "damaged.tar")
@@ -103,69 +103,69 @@ func damagedImage(t *testing.T, name string) string {
 	return path
 }
 
-func (s *site) badInputChangesNoHost(t *testing.T) {
-	const nobody = "10.77.0.200"
-	s.refused(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")), "--ha needs at least three")
-	s.refused(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")+","+nobody), nobody, "unreachable", "Nothing was changed")
+func (s *testSetup) badInputChangesNoHost(t *testing.T) {
+	const unusedAddress = "10.77.0.200"
+	s.requireFailure(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")), "--ha needs at least three")
+	s.requireFailure(t, s.initArgs(t, "--control-plane", s.addresses("cp1", "cp2")+","+unusedAddress), unusedAddress, "unreachable", "Nothing was changed")
 
 	otherKey := filepath.Join(t.TempDir(), "other")
 	require.NoError(t, exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", otherKey).Run())
-	s.refused(t, s.initArgs(t, "--ssh-key", otherKey), "3 of 3 hosts", "SSH authentication failed for root", otherKey)
-	s.refused(t, s.initArgs(t, "--known-hosts", s.write(t, "no_hosts", "")), "is not in", "--known-hosts")
+	s.requireFailure(t, s.initArgs(t, "--ssh-key", otherKey), "3 of 3 hosts", "SSH authentication failed for root", otherKey)
+	s.requireFailure(t, s.initArgs(t, "--known-hosts", s.writeFile(t, "no_hosts", "")), "is not in", "--known-hosts")
 	public, err := os.ReadFile(otherKey + ".pub")
 	require.NoError(t, err)
-	s.refused(t, s.initArgs(t, "--known-hosts", s.write(t, "wrong_hosts", "10.77.0.* "+string(public))), "differs from the one in")
+	s.requireFailure(t, s.initArgs(t, "--known-hosts", s.writeFile(t, "wrong_hosts", "10.77.0.* "+string(public))), "differs from the one in")
 
-	s.refused(t, s.initArgs(t, "--image", damagedImage(t, "demo-v1.tar")), "damaged.tar", "sha256:")
-	s.refused(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod range 10.76.0.0/14")
-	s.refused(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "has capacity for 2 nodes, but the cluster would have 3")
-	file := s.write(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
-	s.refused(t, []string{"init", "-f", file}, "Clusterfile:5", "imgae")
+	s.requireFailure(t, s.initArgs(t, "--image", writeDamagedImage(t, "demo-v1.tar")), "damaged.tar", "sha256:")
+	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod range 10.76.0.0/14")
+	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "has capacity for 2 nodes, but the cluster would have 3")
+	file := s.writeFile(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
+	s.requireFailure(t, []string{"init", "-f", file}, "Clusterfile:5", "imgae")
 
-	s.on(t, "cp3", "systemd-run -q --unit squatter systemd-socket-activate -l 10250 true; until ss -ltn | grep -q :10250; do sleep 0.1; done")
-	s.refused(t, s.initArgs(t), "1 of 3 hosts", "port 10250 is in use by systemd-socket-")
-	s.on(t, "cp3", "systemctl stop squatter")
+	s.runOn(t, "cp3", "systemd-run -q --unit squatter systemd-socket-activate -l 10250 true; until ss -ltn | grep -q :10250; do sleep 0.1; done")
+	s.requireFailure(t, s.initArgs(t), "1 of 3 hosts", "port 10250 is in use by systemd-socket-")
+	s.runOn(t, "cp3", "systemctl stop squatter")
 
 	require.Contains(t, s.yurtadm(t, append([]string{"preflight"}, s.initArgs(t)[1:]...)...), "3 hosts passed every check")
 	for _, host := range []string{"cp1", "cp2", "cp3"} {
 		s.requireClean(t, host)
 	}
-	s.refused(t, []string{"status"}, "no cluster found")
+	s.requireFailure(t, []string{"status"}, "no cluster found")
 }
 
-func (s *site) initAndJoin(t *testing.T) {
+func (s *testSetup) initAndJoin(t *testing.T) {
 	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "has capacity for 4096 nodes")
 	s.connect(t)
 
-	firstSeen, err := s.api.Watch(t.Context(), &corev1.NodeList{}, client.MatchingFields{"metadata.name": "edge1"})
+	nodeEvents, err := s.api.Watch(t.Context(), &corev1.NodeList{}, client.MatchingFields{"metadata.name": "edge1"})
 	require.NoError(t, err)
-	defer firstSeen.Stop()
+	defer nodeEvents.Stop()
 	join := []string{"join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")}
-	status, said := s.signalWhen(t, os.Interrupt, stepEnd{id: "upload-yurt-node"}, join, func() {})
+	status, stderr := s.signalAfterStep(t, os.Interrupt, stepEnd{id: "upload-yurt-node"}, join, func() {})
 	require.Equal(t, 130, status)
-	require.Contains(t, said, "run the same command again")
+	require.Contains(t, stderr, "run the same command again")
 	s.yurtadm(t, join...)
-	require.Equal(t, 3, s.interrupt(t, few(14), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3")))
-	born := (<-firstSeen.ResultChan()).Object.(*corev1.Node)
-	require.Equal(t, "one", born.Labels["apps.openyurt.io/nodepool"])
-	require.Equal(t, "true", born.Labels["openyurt.io/is-edge-worker"])
+	require.Equal(t, 3, s.runWithFaults(t, oneFaultOfEachKind(14), "edge3", "join", "--pool", "two", "--hosts", s.addresses("edge3")))
+	created := (<-nodeEvents.ResultChan()).Object.(*corev1.Node)
+	require.Equal(t, "one", created.Labels["apps.openyurt.io/nodepool"])
+	require.Equal(t, "true", created.Labels["openyurt.io/is-edge-worker"])
 
-	s.awaitWell(t)
-	require.Equal(t, "one,one\none,two\n:4\n", s.read(t, "__complete", "upgrade", "--pool", "one,"))
-	require.Contains(t, s.read(t, "__complete", "rollout", "undo", "--daemon", ""), "hello\n")
-	merging := &site{lab: s.lab, home: s.home}
+	s.awaitHealthy(t)
+	require.Equal(t, "one,one\none,two\n:4\n", s.yurtadmOutput(t, "__complete", "upgrade", "--pool", "one,"))
+	require.Contains(t, s.yurtadmOutput(t, "__complete", "rollout", "undo", "--daemon", ""), "hello\n")
+	merging := &testSetup{lab: s.lab, home: s.home}
 	merging.yurtadm(t, "kubeconfig", "--merge")
 	require.Contains(t, merging.kubectl(t, "get", "nodes"), "edge3")
-	require.NoError(t, s.status(t).healthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two"}))
+	require.NoError(t, s.status(t).checkHealthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two"}))
 	require.Equal(t, "2", s.kubectl(t, "-n", "kube-system", "get", "deployment", "yurt-daemon-controller", "-o", "jsonpath={.status.readyReplicas}"))
-	require.Empty(t, s.on(t, "edge1", "find /etc/kubernetes -name '*.key' -o -name 'bootstrap*'"))
+	require.Empty(t, s.runOn(t, "edge1", "find /etc/kubernetes -name '*.key' -o -name 'bootstrap*'"))
 }
 
-// healthy checks that these nodes are Ready in these pools, beside three voting etcd members.
-func (st status) healthy(pools map[string]string) error {
+// checkHealthy checks that these nodes are Ready in these pools, and that there are three healthy control planes and voting etcd members.
+func (st status) checkHealthy(pools map[string]string) error {
 	var errs []error
 	if len(st.Nodes) != len(pools) || len(st.Etcd) != 3 || len(st.ControlPlanes) != 3 {
-		errs = append(errs, fmt.Errorf("wrong members: %+v", st))
+		errs = append(errs, fmt.Errorf("wrong number of nodes, etcd members or control planes: %+v", st))
 	}
 	for _, node := range st.Nodes {
 		if !node.Ready || node.Pool != pools[node.Name] || node.ControlPlane != (node.Pool == "") {
@@ -177,29 +177,29 @@ func (st status) healthy(pools map[string]string) error {
 			errs = append(errs, fmt.Errorf("etcd member: %+v", member))
 		}
 	}
-	for _, plane := range st.ControlPlanes {
-		if !plane.Ready {
-			errs = append(errs, fmt.Errorf("control plane: %+v", plane))
+	for _, controlPlane := range st.ControlPlanes {
+		if !controlPlane.Ready {
+			errs = append(errs, fmt.Errorf("control plane: %+v", controlPlane))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (s *site) podsReachEachOther(t *testing.T) {
-	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+func (s *testSetup) podsReachEachOther(t *testing.T) {
+	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	for pod, node := range map[string]string{"server": "edge3", "client": "edge1"} {
-		s.apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app.kubernetes.io/name: %[1]s}},
+		s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app.kubernetes.io/name: %[1]s}},
 			spec: {nodeName: %s, containers: [{name: web, image: "example.com/web:7"}]}}`, pod, node))
 	}
 	s.kubectl(t, "expose", "pod", "server", "--port=80", "--target-port=8080")
-	s.awaitPods(t, 1, named("client"))
-	s.reachServer(t, "client")
+	s.awaitPods(t, 1, withAppName("client"))
+	s.requireServerReachable(t, "client")
 	require.Equal(t, "serving 7\n", s.kubectl(t, "logs", "server"))
 }
 
-// reachServer has a pod call the pod "server" by address and by Service name.
-func (s *site) reachServer(t *testing.T, from string) {
-	server := s.awaitPods(t, 1, named("server"))[0]
+// requireServerReachable checks that a pod can reach the pod "server" by IP address and by Service name.
+func (s *testSetup) requireServerReachable(t *testing.T, from string) {
+	server := s.awaitPods(t, 1, withAppName("server"))[0]
 	for _, address := range []string{server.Status.PodIP + ":8080", "server.default", "server.default.svc.cluster.local"} {
 		// A new Service takes a moment to reach each node.
 		call := `for try in 1 2 3 4 5 6 7 8; do wget -qO- "http://$0/" && exit; sleep 2; done; exit 1`
@@ -207,16 +207,16 @@ func (s *site) reachServer(t *testing.T, from string) {
 	}
 }
 
-func (s *site) kubeadmWorks(t *testing.T) {
+func (s *testSetup) kubeadmWorks(t *testing.T) {
 	for _, host := range []string{"cp1", "cp3"} {
-		certs := s.on(t, host, "kubeadm certs check-expiration 2>&1")
+		certs := s.runOn(t, host, "kubeadm certs check-expiration 2>&1")
 		require.Regexp(t, `apiserver-etcd-client .* 36\dd +etcd-ca +no`, certs)
 		require.NotRegexp(t, `(?i)MISSING|error`, certs)
 	}
-	require.Empty(t, s.on(t, "cp2", "kubeadm token list"), "yurtadm left a token behind")
-	token := s.on(t, "cp2", "kubeadm token create --ttl 1m")
-	require.Contains(t, s.on(t, "cp1", "kubeadm token list"), token)
-	s.on(t, "cp3", "kubeadm token delete "+token)
+	require.Empty(t, s.runOn(t, "cp2", "kubeadm token list"), "yurtadm did not delete its bootstrap token")
+	token := s.runOn(t, "cp2", "kubeadm token create --ttl 1m")
+	require.Contains(t, s.runOn(t, "cp1", "kubeadm token list"), token)
+	s.runOn(t, "cp3", "kubeadm token delete "+token)
 
 	stored := s.kubectl(t, "-n", "kube-system", "get", "configmap", "kubeadm-config", "-o", "jsonpath={.data.ClusterConfiguration}")
 	require.Contains(t, stored, "kubernetesVersion: v1.36.8")
@@ -225,97 +225,97 @@ func (s *site) kubeadmWorks(t *testing.T) {
 	s.kubectl(t, "create", "secret", "generic", "plain", "--from-literal=key=planted-in-a-secret")
 	s.kubectl(t, "create", "configmap", "plain", "--from-literal=key=planted-in-a-configmap")
 	eventually(t, 10*time.Second, func() error {
-		if found := s.on(t, "cp1", "grep -rhao 'planted-in-a-[a-z]\\{6\\}' /var/lib/etcd | sort -u"); found != "planted-in-a-config" {
-			return fmt.Errorf("etcd's files hold %q, and should hold the ConfigMap's text alone", found)
+		if found := s.runOn(t, "cp1", "grep -rhao 'planted-in-a-[a-z]\\{6\\}' /var/lib/etcd | sort -u"); found != "planted-in-a-config" {
+			return fmt.Errorf("etcd's files contain %q, want only the ConfigMap's value", found)
 		}
 		return nil
 	})
 }
 
-// snapshot changes when anything that yurtadm made is written or restarted.
-func (s *site) snapshot(t *testing.T) []string {
-	all := lives(s.pods(t))
+// snapshot changes when anything that yurtadm created is written or restarted.
+func (s *testSetup) snapshot(t *testing.T) []string {
+	all := podInstances(s.pods(t))
 	for _, host := range []string{"cp1", "cp2", "cp3", "edge1", "edge2", "edge3"} {
 		all = append(all, s.fingerprint(t, host))
 	}
 	return append(all,
-		s.on(t, "cp1", "find /var/lib/yurtadm/store -type f -printf '%p %i %T@\n' | sort"),
+		s.runOn(t, "cp1", "find /var/lib/yurtadm/store -type f -printf '%p %i %T@\n' | sort"),
 		s.kubectl(t, "get", "configmaps,secrets,services,clusterrolebindings", "-A", "-o", "custom-columns=:.metadata.name,:.metadata.resourceVersion"),
 		s.kubectl(t, "get", "uniteddaemonsets,daemonsets,deployments,nodepools", "-A", "-o", "custom-columns=:.metadata.name,:.metadata.generation"))
 }
 
-func (s *site) rerunChangesNothing(t *testing.T) {
+func (s *testSetup) rerunChangesNothing(t *testing.T) {
 	before := s.snapshot(t)
 	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "Nothing was changed")
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses("edge1", "edge2")), "Nothing was changed")
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge3")), "Nothing was changed")
-	require.Contains(t, s.yurtadm(t, "apply", "-f", s.write(t, "Exported", s.read(t, "config", "export")), "--prune"), "nothing to do")
+	require.Contains(t, s.yurtadm(t, "apply", "-f", s.writeFile(t, "Exported", s.yurtadmOutput(t, "config", "export")), "--prune"), "nothing to do")
 	require.Equal(t, before, s.snapshot(t))
 }
 
-func (s *site) badInputChangesNoCluster(t *testing.T) {
-	before, v2 := s.snapshot(t), checkout(t, "dist", "demo-v2.tar")
-	s.refused(t, []string{"upgrade", "--pool", "", "--image", v2}, "does not select all pools")
-	s.refused(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `pool "tow" not found`, "one, two")
-	s.refused(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `daemon "helo" not found`, "kube-system/hello")
-	s.refused(t, []string{"upgrade", "--pool", "one", "--daemon", "hello", "--set", "nope=example.com/web:7"}, `no container "nope"`)
-	s.refused(t, []string{"upgrade", "--pool", "one", "--image", damagedImage(t, "demo-v2.tar")}, "damaged.tar")
+func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
+	before, v2 := s.snapshot(t), repoPath(t, "dist", "demo-v2.tar")
+	s.requireFailure(t, []string{"upgrade", "--pool", "", "--image", v2}, "does not select all pools")
+	s.requireFailure(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `pool "tow" not found`, "one, two")
+	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `daemon "helo" not found`, "kube-system/hello")
+	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--daemon", "hello", "--set", "nope=example.com/web:7"}, `no container "nope"`)
+	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--image", writeDamagedImage(t, "demo-v2.tar")}, "damaged.tar")
 	require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2, "--dry-run"), "Pool one: update hello from 1 to 2")
-	s.refused(t, []string{"join", "--pool", "three", "--hosts", s.addresses("edge4") + ",10.77.0.200"}, "10.77.0.200", "Nothing was changed")
-	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge1")}, `is in pool "one"`)
-	s.refused(t, s.initArgs(t, "--image", v2), "was created with different settings", "demo-v2")
+	s.requireFailure(t, []string{"join", "--pool", "three", "--hosts", s.addresses("edge4") + ",10.77.0.200"}, "10.77.0.200", "Nothing was changed")
+	s.requireFailure(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge1")}, `is in pool "one"`)
+	s.requireFailure(t, s.initArgs(t, "--image", v2), "was created with different settings", "demo-v2")
 
-	s.on(t, "edge4", "hostname EDGE1")
-	s.refused(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge4")}, "has the same name (edge1) as "+s.addresses("edge1"))
-	s.on(t, "edge4", "hostname Edge4; test ! -e /etc/yurtadm")
+	s.runOn(t, "edge4", "hostname EDGE1")
+	s.requireFailure(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge4")}, "has the same name (edge1) as "+s.addresses("edge1"))
+	s.runOn(t, "edge4", "hostname Edge4; test ! -e /etc/yurtadm")
 
 	saved, err := os.ReadFile(filepath.Join(s.home, ".yurtadm/clusters/shops/Clusterfile"))
 	require.NoError(t, err)
-	other := s.write(t, ".yurtadm/clusters/masts/Clusterfile", strings.ReplaceAll(string(saved), "shops", "masts"))
-	s.refused(t, []string{"status"}, "several clusters: masts, shops", "--cluster")
-	require.Contains(t, s.read(t, "status", "--cluster", "shops"), "Cluster shops")
+	other := s.writeFile(t, ".yurtadm/clusters/masts/Clusterfile", strings.ReplaceAll(string(saved), "shops", "masts"))
+	s.requireFailure(t, []string{"status"}, "several clusters: masts, shops", "--cluster")
+	require.Contains(t, s.yurtadmOutput(t, "status", "--cluster", "shops"), "Cluster shops")
 	require.NoError(t, os.RemoveAll(filepath.Dir(other)))
 
 	require.Equal(t, before, s.snapshot(t))
 }
 
 // requireCNI checks that a host has exactly the plugins that were built from a release.
-func (s *site) requireCNI(t *testing.T, host, release string) {
+func (s *testSetup) requireCNI(t *testing.T, host, release string) {
 	t.Helper()
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		require.Equal(t, builtSum(t, "cni-plugins-"+release, plugin), s.on(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
+		require.Equal(t, builtChecksum(t, "cni-plugins-"+release, plugin), s.runOn(t, host, "sha256sum </opt/cni/bin/"+plugin), "%s on %s", plugin, host)
 	}
 }
 
-func builtSum(t *testing.T, part, program string) string {
-	data, err := os.ReadFile(filepath.Join(script(t, "build-upstream.sh", part), program))
+func builtChecksum(t *testing.T, part, program string) string {
+	data, err := os.ReadFile(filepath.Join(runRepoScript(t, "build-upstream.sh", part), program))
 	require.NoError(t, err)
-	return sumOf(data)
+	return sha256sumOutput(data)
 }
 
-// sumOf returns what sha256sum prints for its input.
-func sumOf(data []byte) string { return fmt.Sprintf("%x  -", sha256.Sum256(data)) }
+// sha256sumOutput returns what sha256sum prints for its input.
+func sha256sumOutput(data []byte) string { return fmt.Sprintf("%x  -", sha256.Sum256(data)) }
 
-func (s *site) upgradeMovesOnePool(t *testing.T) {
-	require.Equal(t, "1", s.answer(t, "hello", "edge1"))
+func (s *testSetup) upgradeChangesOnePool(t *testing.T) {
+	require.Equal(t, "1", s.servedVersion(t, "hello", "edge1"))
 	s.requireCNI(t, "edge1", "1.8")
 	untouched := func() []string {
 		return slices.Concat(
-			lives(s.pods(t, onNode("edge3"))), lives(s.pods(t, onNode("cp2"))),
-			lives(s.pods(t, named("pod-network"))), lives(s.pods(t, named("kube-proxy"))), lives(s.pods(t, named("coredns"))),
+			podInstances(s.pods(t, onNode("edge3"))), podInstances(s.pods(t, onNode("cp2"))),
+			podInstances(s.pods(t, withAppName("pod-network"))), podInstances(s.pods(t, withAppName("kube-proxy"))), podInstances(s.pods(t, withAppName("coredns"))),
 			[]string{s.fingerprint(t, "edge3"), s.fingerprint(t, "cp2")})
 	}
 	before := untouched()
 
-	upgrade := []string{"upgrade", "--pool", "one", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0"}
+	upgrade := []string{"upgrade", "--pool", "one", "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0"}
 	s.yurtadm(t, upgrade...)
 	for _, node := range []string{"edge1", "edge2"} {
-		pods := s.pods(t, named("hello"), onNode(node))
-		require.True(t, len(pods) == 1 && isReady(&pods[0]), "upgrade ended before the rollout")
+		pods := s.pods(t, withAppName("hello"), onNode(node))
+		require.True(t, len(pods) == 1 && isReady(&pods[0]), "upgrade exited before the rollout completed")
 		s.requireCNI(t, node, "1.9")
-		require.Equal(t, "2", s.answer(t, "hello", node))
+		require.Equal(t, "2", s.servedVersion(t, "hello", node))
 	}
-	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
+	require.Equal(t, "1", s.servedVersion(t, "hello", "edge3"))
 	s.requireCNI(t, "edge3", "1.8")
 	require.Equal(t, before, untouched())
 
@@ -326,7 +326,7 @@ func (s *site) upgradeMovesOnePool(t *testing.T) {
 	require.Contains(t, s.yurtadm(t, s.initArgs(t)...), "Nothing was changed", "init must not undo an upgrade")
 }
 
-func (s *site) firstControlPlaneDies(t *testing.T) {
+func (s *testSetup) firstControlPlaneFails(t *testing.T) {
 	readySince := func() map[string]metav1.Time {
 		var nodes corev1.NodeList
 		require.NoError(t, s.api.List(t.Context(), &nodes))
@@ -341,21 +341,21 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 		return since
 	}
 	before := readySince()
-	// A machine that loses power says no goodbye, so its link goes first.
+	// A real power failure closes no connections, so disconnect the host first.
 	cp1 := s.lab.Host("cp1")
 	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
 
 	require.Contains(t, s.yurtadm(t, "join", "--pool", "two", "--hosts", s.addresses("edge4")), s.addresses("cp1")+" is skipped")
 	s.connect(t)
-	s.yurtadm(t, "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--daemon", "hello", "--soak", "0")
-	require.Equal(t, "2", s.answer(t, "hello", "edge4"))
+	s.yurtadm(t, "upgrade", "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--daemon", "hello", "--soak", "0")
+	require.Equal(t, "2", s.servedVersion(t, "hello", "edge4"))
 	s.requireCNI(t, "edge4", "1.8")
 	s.yurtadm(t, "upgrade", "--pool", "two", "--daemon", "hello", "--set", "hello=yurtadm.local/hello:1", "--soak", "0")
-	require.Equal(t, "1", s.answer(t, "hello", "edge3"))
-	s.yurtadm(t, "image", "add", shellImage(t, "example.com/web:8", serveVersion))
+	require.Equal(t, "1", s.servedVersion(t, "hello", "edge3"))
+	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:8", serveVersion))
 	require.Contains(t, strings.Join(s.status(t).Problems, "\n"), "the API server on cp1: ")
 
-	// By the time that Kubernetes has noticed the dead node, it would have noticed any other.
+	// By the time that cp1 is not Ready, any other failed node would not be Ready either.
 	eventually(t, 3*time.Minute, func() error {
 		if _, ready := readySince()["cp1"]; ready {
 			return errors.New("cp1 is still Ready")
@@ -369,35 +369,35 @@ func (s *site) firstControlPlaneDies(t *testing.T) {
 
 	require.NoError(t, errors.Join(cp1.Reconnect(), cp1.PowerOn(t.Context())))
 	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one", "edge3": "two", "edge4": "two"}
-	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })
+	eventually(t, 3*time.Minute, func() error { return s.status(t).checkHealthy(pools) })
 	const listStore = "cd /var/lib/yurtadm/store; sha256sum index.json; ls blobs/sha256"
 	eventually(t, 2*time.Minute, func() error {
-		if s.on(t, "cp1", listStore) != s.on(t, "cp2", listStore) {
-			return errors.New("the image store on cp1 has not caught up")
+		if s.runOn(t, "cp1", listStore) != s.runOn(t, "cp2", listStore) {
+			return errors.New("the image store on cp1 is not in sync with cp2")
 		}
 		return nil
 	})
-	s.awaitPods(t, 1, named("coredns"), onNode("cp1"))
-	s.reachServer(t, "client")
+	s.awaitPods(t, 1, withAppName("coredns"), onNode("cp1"))
+	s.requireServerReachable(t, "client")
 }
 
 // requireClean checks that a host has no file and no process of a cluster.
-func (s *site) requireClean(t *testing.T, host string) {
+func (s *testSetup) requireClean(t *testing.T, host string) {
 	t.Helper()
-	require.Empty(t, s.on(t, host, `find /etc /var/lib /usr/local /opt ! -path '/var/lib/systemd/*' \( -ipath '*yurt*' -o -ipath '*kube*' \)
+	require.Empty(t, s.runOn(t, host, `find /etc /var/lib /usr/local /opt ! -path '/var/lib/systemd/*' \( -ipath '*yurt*' -o -ipath '*kube*' \)
 		pidof kubelet containerd yurt-node etcd || true`), host)
 }
 
-func (s *site) nodeNames(t *testing.T) string {
+func (s *testSetup) nodeNames(t *testing.T) string {
 	return s.kubectl(t, "get", "nodes", "-o", "jsonpath={.items[*].metadata.name}")
 }
 
-func (s *site) pruneRemovesANode(t *testing.T) {
+func (s *testSetup) pruneRemovesANode(t *testing.T) {
 	before, without := s.workloads(t), s.export(t)
 	without.removeHost(t, s.addresses("edge4"))
-	file := s.save(t, without)
+	file := s.saveClusterfile(t, without)
 	require.Equal(t, "--prune", s.dryRun(t, "apply", "-f", file).find(t, "remove-node", "edge4").Needs)
-	s.refused(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
+	s.requireFailure(t, []string{"apply", "-f", file, "--prune"}, "add --yes")
 	s.yurtadm(t, "apply", "-f", file, "--prune", "--yes")
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge2 edge3", s.nodeNames(t))
 	require.NotContains(t, s.export(t).addresses(), s.addresses("edge4"))
@@ -405,7 +405,7 @@ func (s *site) pruneRemovesANode(t *testing.T) {
 	require.Equal(t, before, s.workloads(t))
 }
 
-func (s *site) resetRemovesANode(t *testing.T) {
+func (s *testSetup) resetRemovesANode(t *testing.T) {
 	before := s.workloads(t)
 	s.yurtadm(t, "reset", "--yes", "--hosts", s.addresses("edge2"))
 	require.Equal(t, "cp1 cp2 cp3 edge1 edge3", s.nodeNames(t))
@@ -414,23 +414,23 @@ func (s *site) resetRemovesANode(t *testing.T) {
 	require.Equal(t, before, s.workloads(t))
 }
 
-func (s *site) restoreGoesBack(t *testing.T) {
+func (s *testSetup) restoreRollsBack(t *testing.T) {
 	before := s.workloads(t)
 	saved := filepath.Join(t.TempDir(), "shops.backup")
 	s.yurtadm(t, "token", "create", "--pool", "one")
 	s.yurtadm(t, "backup", "-o", saved)
-	s.refused(t, []string{"backup", "-o", saved}, "already exists")
+	s.requireFailure(t, []string{"backup", "-o", saved}, "already exists")
 	require.Len(t, s.awaitBackups(t, "scheduled", 3), 3)
 	s.kubectl(t, "delete", "secret", "plain")
 	s.kubectl(t, "create", "configmap", "too-late")
 
-	s.refused(t, []string{"restore", saved}, "add --yes")
+	s.requireFailure(t, []string{"restore", saved}, "add --yes")
 	s.yurtadm(t, "restore", saved, "--yes")
 	s.connect(t)
-	require.JSONEq(t, "[]", s.read(t, "token", "list", "-o", "json"))
+	require.JSONEq(t, "[]", s.yurtadmOutput(t, "token", "list", "-o", "json"))
 	require.Equal(t, "secret/plain\n", s.kubectl(t, "get", "secret/plain", "configmap/too-late", "--ignore-not-found", "-o", "name"))
 	pools := map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge3": "two"}
-	eventually(t, 3*time.Minute, func() error { return s.status(t).healthy(pools) })
+	eventually(t, 3*time.Minute, func() error { return s.status(t).checkHealthy(pools) })
 	require.Equal(t, before, s.workloads(t))
 	s.runPod(t, "after", "edge1")
 }

@@ -17,16 +17,16 @@ import (
 const conformanceFocus = `(Daemon set|\] DNS should|Networking Granular Checks: Pods).*\[Conformance\]`
 
 func testConformance(t *testing.T) {
-	built := script(t, "pack-conformance.sh")
+	built := runRepoScript(t, "pack-conformance.sh")
 	suite := filepath.Join(built, "e2e.test")
-	s := newSite(t, "cp1", "edge1", "edge2")
-	tell(t,
+	s := newTestSetup(t, "cp1", "edge1", "edge2")
+	runChapters(t,
 		chapter{"a cluster gets the test images", func(t *testing.T) {
-			s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "edge-v1.36.tar"), "one edge1 edge2"))
+			s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar"), "one edge1 edge2"))
 			s.connect(t)
 			files, err := os.ReadFile(filepath.Join(built, "agnhost.tar"))
 			require.NoError(t, err)
-			layer := layerOf(t, files)
+			layer := newLayer(t, files)
 			for _, ref := range regexp.MustCompile(`\S+/e2e-test-images/(agnhost|glibc-dns-testing):\S+`).FindAllString(s.run(t, "", suite, "--list-images"), -1) {
 				config := v1.Config{Env: []string{"PATH=/usr/bin:/bin"}, Entrypoint: []string{"/agnhost"}, Cmd: []string{"pause"}}
 				s.yurtadm(t, "image", "add", writeImage(t, filepath.Join(t.TempDir(), "image.tar"), ref, layer, config))

@@ -14,8 +14,9 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 )
 
-// unauthenticated begins a script. Its function "answers" prints each URL that answers the command before curl.
-const unauthenticated = `answers() {
+// loopbackProbeFunctions defines two shell functions. "answers WRAPPER" runs curl through WRAPPER, and prints
+// each unauthenticated loopback URL that responds. "kiosk" is a wrapper that runs as an unprivileged user.
+const loopbackProbeFunctions = `answers() {
 	for url in 10261/api/v1/nodes 10267/pods 7444/api/v1/nodes 7446/v2/; do
 		{ [ "$("$@" curl -s -m 2 -o /dev/null -w '%{http_code}' "http://127.0.0.1:$url")" = 000 ] || echo "$url"; } &
 	done
@@ -24,45 +25,45 @@ const unauthenticated = `answers() {
 kiosk() { setpriv --reuid=1000 --regid=1000 --clear-groups "$@"; }
 `
 
-// intruder has a hostPort, which makes its node accept what pods send to 127.0.0.1. It is not privileged,
-// since it could then change the kernel that the lab shares with its machine.
-const intruder = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
+// intruderPod has a hostPort, which makes its node accept what pods send to 127.0.0.1. It is not privileged,
+// since it could then change the kernel that the lab shares with the test machine.
+const intruderPod = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
   containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}]}]}}`
 
-func (d defaults) onlyRootReachesYurthub(t *testing.T) {
+func (d defaultsSuite) onlyRootReachesYurthub(t *testing.T) {
 	const host = "edge3"
-	d.apply(t, intruder)
-	address := d.awaitPods(t, 1, named("intruder"))[0].Status.PodIP
-	requireShut := func(when string) {
+	d.kubectlApply(t, intruderPod)
+	address := d.awaitPods(t, 1, withAppName("intruder"))[0].Status.PodIP
+	requireRootOnly := func(when string) {
 		eventually(t, time.Minute, func() error {
-			if answered := strings.Fields(d.on(t, host, unauthenticated+"answers env")); len(answered) != 4 {
-				return fmt.Errorf("%s, root gets an answer only from %v", when, answered)
+			if reachable := strings.Fields(d.runOn(t, host, loopbackProbeFunctions+"answers env")); len(reachable) != 4 {
+				return fmt.Errorf("%s, root can reach only %v", when, reachable)
 			}
 			return nil
 		})
-		require.Empty(t, d.on(t, host, unauthenticated+`answers kiosk
-			for file in /run/yurtadm/view/api.sock /var/lib/yurthub/cache/kubelet; do [ -e $file ] || echo "no $file"; ! kiosk test -e $file || echo $file; done`), "a user, "+when)
+		require.Empty(t, d.runOn(t, host, loopbackProbeFunctions+`answers kiosk
+			for file in /run/yurtadm/view/api.sock /var/lib/yurthub/cache/kubelet; do [ -e $file ] || echo "no $file"; ! kiosk test -e $file || echo $file; done`), "an unprivileged user has access "+when)
 	}
-	requireShut("at rest")
+	requireRootOnly("in normal operation")
 
-	require.Equal(t, "1", d.on(t, host, "cat /proc/sys/net/ipv4/conf/yurt0/route_localnet"))
-	inPod := func(script string) string {
+	require.Equal(t, "1", d.runOn(t, host, "cat /proc/sys/net/ipv4/conf/yurt0/route_localnet"))
+	execInPod := func(script string) string {
 		return strings.TrimSpace(d.kubectl(t, "exec", "intruder", "--", "sh", "-c", script))
 	}
-	require.Equal(t, "rerouted", d.on(t, host, `for ns in /run/netns/*; do
+	require.Equal(t, "rerouted", d.runOn(t, host, `for ns in /run/netns/*; do
 		nsenter --net=$ns ip -4 -o address | grep -qF " `+address+`/" || continue
 		nsenter --net=$ns sh -ec 'ip address flush dev lo; echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet; echo rerouted'
 	done`))
-	// It must time out: a refusal would come from the pod's own loopback.
-	const ask, timedOut = "busybox timeout 2 wget -q -O - http://127.0.0.1:10267/v1/healthz; echo $?", "143"
-	require.Equal(t, timedOut, inPod(ask))
-	d.on(t, host, "nft flush ruleset")
-	require.Equal(t, timedOut, inPod(ask))
-	requireShut("after a flush")
+	// It must time out: "connection refused" would come from the pod's own loopback.
+	const request, timedOut = "busybox timeout 2 wget -q -O - http://127.0.0.1:10267/v1/healthz; echo $?", "143"
+	require.Equal(t, timedOut, execInPod(request))
+	d.runOn(t, host, "nft flush ruleset")
+	require.Equal(t, timedOut, execInPod(request))
+	requireRootOnly("after an nftables flush")
 	d.kubectl(t, "delete", "pod", "intruder")
 
-	// A user's service asks from early in the boot until the test stops it.
-	d.on(t, host, `printf '%s\n' '[Service]' User=nobody StandardOutput=append:/run/kiosk.log \
+	// An unprivileged service sends requests from early in the boot until the test stops it.
+	d.runOn(t, host, `printf '%s\n' '[Service]' User=nobody StandardOutput=append:/run/kiosk.log \
 		'ExecStart=/bin/sh -c "echo asking; while :; do curl -s -m 0.2 http://127.0.0.1:10267/v1/healthz; sleep 0.05; done"' \
 		'[Install]' WantedBy=multi-user.target >/etc/systemd/system/kiosk.service && systemctl -q enable kiosk`)
 	require.NoError(t, errors.Join(d.lab.Host(host).PowerOff(), d.lab.Host(host).PowerOn(t.Context())))
@@ -70,38 +71,38 @@ func (d defaults) onlyRootReachesYurthub(t *testing.T) {
 		_, err := d.lab.Host(host).Run(t.Context(), "curl -sf -m 2 http://127.0.0.1:10267/v1/healthz")
 		return err
 	})
-	requireShut("after a boot")
-	require.Equal(t, "asking", d.on(t, host, "systemctl -q disable --now kiosk && rm /etc/systemd/system/kiosk.service && systemctl daemon-reload && cat /run/kiosk.log"))
+	requireRootOnly("after a reboot")
+	require.Equal(t, "asking", d.runOn(t, host, "systemctl -q disable --now kiosk && rm /etc/systemd/system/kiosk.service && systemctl daemon-reload && cat /run/kiosk.log"))
 }
 
-func (d defaults) noNodePassesForTheAPIServer(t *testing.T) {
+func (d defaultsSuite) noNodeImpersonatesAPIServer(t *testing.T) {
 	roots := x509.NewCertPool()
-	require.True(t, roots.AppendCertsFromPEM([]byte(d.on(t, "edge1", "cat /etc/kubernetes/pki/ca.crt"))))
+	require.True(t, roots.AppendCertsFromPEM([]byte(d.runOn(t, "edge1", "cat /etc/kubernetes/pki/ca.crt"))))
 	certificates := func(host, files string) []*x509.Certificate {
-		certs, err := certutil.ParseCertsPEM([]byte(d.on(t, host, "sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "+files)))
+		certs, err := certutil.ParseCertsPEM([]byte(d.runOn(t, host, "sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' "+files)))
 		require.NoError(t, err)
 		return certs
 	}
-	passes := func(cert *x509.Certificate, name string) bool {
+	isValidFor := func(cert *x509.Certificate, name string) bool {
 		_, err := cert.Verify(x509.VerifyOptions{Roots: roots, DNSName: name})
 		return err == nil
 	}
-	// The names that yurtadm and a kubelet check, and those that pods and other clients do.
+	// The names that yurtadm and a kubelet check, and those that pods and other clients check.
 	const serverName = "control-plane.yurtadm.internal"
-	own := certificates("edge1", "/var/lib/kubelet/pki/kubelet-*-current.pem /var/lib/yurthub/pki/*.pem")
-	require.GreaterOrEqual(t, len(own), 3)
+	nodeCerts := certificates("edge1", "/var/lib/kubelet/pki/kubelet-*-current.pem /var/lib/yurthub/pki/*.pem")
+	require.GreaterOrEqual(t, len(nodeCerts), 3)
 	server := certificates("cp1", "/etc/kubernetes/pki/apiserver.crt")[0]
 	for _, name := range []string{serverName, "127.0.0.1", "kubernetes.default.svc", d.lab.Host("cp1").Address,
 		d.kubectl(t, "get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}")} {
-		require.True(t, passes(server, name), name)
-		for _, cert := range own {
-			require.False(t, passes(cert, name), "%s of %s passes for %s", cert.Subject, cert.Issuer, name)
+		require.True(t, isValidFor(server, name), name)
+		for _, cert := range nodeCerts {
+			require.False(t, isValidFor(cert, name), "%s, issued by %s, is valid for %s", cert.Subject, cert.Issuer, name)
 		}
 	}
-	require.Contains(t, d.read(t, "kubeconfig"), "tls-server-name: "+serverName)
-	require.Empty(t, d.on(t, "cp1", "cd /etc/kubernetes; grep -L 'tls-server-name: "+serverName+"' kubelet.conf admin.conf super-admin.conf; true"))
+	require.Contains(t, d.yurtadmOutput(t, "kubeconfig"), "tls-server-name: "+serverName)
+	require.Empty(t, d.runOn(t, "cp1", "cd /etc/kubernetes; grep -L 'tls-server-name: "+serverName+"' kubelet.conf admin.conf super-admin.conf; true"))
 	for _, unit := range []string{"yurthub", "konnectivity-agent"} {
-		require.Contains(t, d.on(t, "edge1", "cat /proc/$(systemctl show -p MainPID --value "+unit+")/cmdline"), serverName)
+		require.Contains(t, d.runOn(t, "edge1", "cat /proc/$(systemctl show -p MainPID --value "+unit+")/cmdline"), serverName)
 	}
-	require.NotContains(t, d.read(t, "status"), "safety fixes")
+	require.NotContains(t, d.yurtadmOutput(t, "status"), "safety fixes")
 }

@@ -21,31 +21,31 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-func (d defaults) commandsRunOnce(t *testing.T) {
+func (d defaultsSuite) commandsRunOnce(t *testing.T) {
 	const seed, prepare = `"echo seed >>/run/commands"`, `"echo prepare >>/run/commands"`
 	apply := func(commands string) []string {
 		l := d.layout(t)
-		l.more += "  cmd: [" + commands + "]\n"
-		return []string{"apply", "--yes", "-f", d.file(t, l)}
+		l.extraYAML += "  cmd: [" + commands + "]\n"
+		return []string{"apply", "--yes", "-f", d.writeClusterfile(t, l)}
 	}
 	d.yurtadm(t, apply(seed)...)
 
-	// Earlier formats name a command by its position.
+	// Earlier record formats identify a command by its position.
 	var record corev1.Secret
 	require.NoError(t, d.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "yurtadm-cluster"}, &record))
 	record.Data["resolved.yaml"] = regexp.MustCompile(`command/\w{64}/1`).ReplaceAll(record.Data["resolved.yaml"], []byte("command-1"))
 	require.NoError(t, d.api.Update(t.Context(), &record))
 
 	d.requireStep(t, "migrate-command-history", apply(prepare+", "+seed)...)
-	require.Equal(t, "seed\nprepare", d.on(t, "cp1", "cat /run/commands"))
-	d.yurtadm(t, "apply", "--yes", "-f", d.file(t, d.layout(t)))
+	require.Equal(t, "seed\nprepare", d.runOn(t, "cp1", "cat /run/commands"))
+	d.yurtadm(t, "apply", "--yes", "-f", d.writeClusterfile(t, d.layout(t)))
 }
 
-func (d defaults) indexIsPulledByDigest(t *testing.T) {
-	supply{site: d.site, author: d.site}.startRegistry(t)
-	ours, err := tarball.ImageFromPath(shellImage(t, "example.com/multi:9", serveVersion), nil)
+func (d defaultsSuite) indexIsPulledByDigest(t *testing.T) {
+	ownImageSuite{testSetup: d.testSetup, author: d.testSetup}.startRegistry(t)
+	native, err := tarball.ImageFromPath(writeShellImage(t, "example.com/multi:9", serveVersion), nil)
 	require.NoError(t, err)
-	index := mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: ours, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
+	index := mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: native, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}}})
 	for _, platform := range []v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {
 		other, err := random.Image(64, 1)
 		require.NoError(t, err)
@@ -57,10 +57,10 @@ func (d defaults) indexIsPulledByDigest(t *testing.T) {
 	ref := registry + "/multi@" + digest.String()
 
 	require.Contains(t, d.yurtadm(t, "image", "add", ref), "("+digest.String()+")")
-	d.apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: multi, labels: {app.kubernetes.io/name: multi}},
+	d.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: multi, labels: {app.kubernetes.io/name: multi}},
 		spec: {nodeName: edge1, terminationGracePeriodSeconds: 1, containers: [{name: web, image: %q}]}}`, ref))
-	require.Equal(t, "9", d.answer(t, "multi", "edge1"))
-	d.refused(t, []string{"image", "rm", "--store", ref}, "is used by")
+	require.Equal(t, "9", d.servedVersion(t, "multi", "edge1"))
+	d.requireFailure(t, []string{"image", "rm", "--store", ref}, "is used by")
 	d.kubectl(t, "delete", "pod", "multi")
 	d.yurtadm(t, "image", "rm", "--store", ref)
 }

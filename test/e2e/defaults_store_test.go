@@ -32,8 +32,8 @@ type hostRelease struct {
 	Settings json.RawMessage
 }
 
-func (d defaults) release(t *testing.T, host string) (r hostRelease) {
-	require.NoError(t, json.Unmarshal([]byte(d.on(t, host, "cat /opt/yurtadm/good/release.json")), &r))
+func (d defaultsSuite) release(t *testing.T, host string) (r hostRelease) {
+	require.NoError(t, json.Unmarshal([]byte(d.runOn(t, host, "cat /opt/yurtadm/good/release.json")), &r))
 	return r
 }
 
@@ -43,24 +43,24 @@ func (r hostRelease) program(t *testing.T, name string) *programFile {
 			return &r.Files[i]
 		}
 	}
-	require.FailNow(t, "the release lacks "+name)
+	require.FailNow(t, "the release does not contain "+name)
 	return nil
 }
 
-// writeOffer returns the shell command that saves the release as yurt-node stage reads it.
-func (r hostRelease) writeOffer(t *testing.T, path string) string {
+// writeStageInputScript returns the shell command that saves the release in the input format of yurt-node stage.
+func (r hostRelease) writeStageInputScript(t *testing.T, path string) string {
 	files, err := json.Marshal(r.Files)
 	require.NoError(t, err)
 	return fmt.Sprintf("cat >%s <<'END'\n{\"format\":1,\"files\":{%q:%s},\"settings\":%s}\nEND\n", path, runtime.GOARCH, files, r.Settings)
 }
 
-func (d defaults) storeIsRepaired(t *testing.T) {
+func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 	const blobs = "/var/lib/yurtadm/store/blobs/sha256/"
-	file, archive := d.file(t, d.layout(t)), shellImage(t, "example.com/spare:1", "echo spare")
-	before := d.on(t, "cp1", "ls "+blobs)
+	file, archive := d.writeClusterfile(t, d.layout(t)), writeShellImage(t, "example.com/spare:1", "echo spare")
+	before := d.runOn(t, "cp1", "ls "+blobs)
 	d.yurtadm(t, "image", "add", archive)
 	var added string
-	for name := range strings.FieldsSeq(d.on(t, "cp1", "ls "+blobs)) {
+	for name := range strings.FieldsSeq(d.runOn(t, "cp1", "ls "+blobs)) {
 		if !strings.Contains(before, name) {
 			added = name
 		}
@@ -70,8 +70,8 @@ func (d defaults) storeIsRepaired(t *testing.T) {
 
 	const damage, remove = "printf XXXX | dd bs=1 seek=20 conv=notrunc status=none of=", "rm "
 	for _, fault := range []struct {
-		harm, blob string
-		repair     []string
+		command, blob string
+		repair        []string
 	}{
 		{damage, kubelet, []string{"apply", "-f", file}},
 		{remove, kubelet, []string{"apply", "-f", file}},
@@ -79,32 +79,32 @@ func (d defaults) storeIsRepaired(t *testing.T) {
 		{damage, added, []string{"image", "add", archive}},
 		{remove, added, []string{"image", "add", archive}},
 	} {
-		d.on(t, "cp1", fault.harm+blobs+fault.blob)
-		out, _ := d.try(t, "status")
+		d.runOn(t, "cp1", fault.command+blobs+fault.blob)
+		out, _ := d.tryYurtadm(t, "status")
 		require.Contains(t, out, "blob sha256:"+fault.blob+" of the image")
 		require.NotContains(t, d.yurtadm(t, fault.repair...), "is already in the image store")
-		require.Equal(t, fault.blob+"  -", d.on(t, "cp1", "sha256sum <"+blobs+fault.blob))
+		require.Equal(t, fault.blob+"  -", d.runOn(t, "cp1", "sha256sum <"+blobs+fault.blob))
 	}
 	require.Contains(t, d.yurtadm(t, "image", "add", archive), "is already in the image store")
 	d.yurtadm(t, "image", "rm", "--store", "example.com/spare:1")
 }
 
-// cutOffNodeGoesBack stages a yurthub that is healthy on loopback and never reaches the API.
-func (d defaults) cutOffNodeGoesBack(t *testing.T) {
+// disconnectedNodeRollsBack stages a yurthub that is healthy on loopback and never reaches the API.
+func (d defaultsSuite) disconnectedNodeRollsBack(t *testing.T) {
 	const hub = "#!/bin/sh\nexec /opt/yurtadm/good/usr/local/bin/yurthub \"$@\" --server-addr=https://127.0.0.1:9\n"
 	good, bad := d.release(t, "edge3"), d.release(t, "edge3")
 	file := bad.program(t, "yurthub")
 	file.Size, file.Digest = len(hub), fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(hub)))
-	running := d.on(t, "edge3", runningPrograms)
+	running := d.runOn(t, "edge3", runningProgramsScript)
 
-	// stage downloads nothing that the folder of releases holds.
-	d.on(t, "edge3", good.writeOffer(t, "/run/good.json")+bad.writeOffer(t, "/run/bad.json")+
+	// stage does not download a file that is already in the releases directory.
+	d.runOn(t, "edge3", good.writeStageInputScript(t, "/run/good.json")+bad.writeStageInputScript(t, "/run/bad.json")+
 		"mkdir /opt/yurtadm/releases/spare; cat >/opt/yurtadm/releases/spare/yurthub <<'END'\n"+hub+"END\n"+
 		"systemd-run -q --collect --unit stage-bad sh -c 'exec /usr/local/bin/yurt-node stage --attempt bad </run/bad.json'")
-	d.until(t, "edge3", "[ -L /opt/yurtadm/trial ]")
-	d.until(t, "edge3", `grep -q '"cutOffs":1' /opt/yurtadm/wanted/contact.json`)
-	require.Contains(t, d.on(t, "edge3", "journalctl -u yurt-switch"), "Lease is not renewed")
-	require.Equal(t, running, d.on(t, "edge3", runningPrograms))
+	d.awaitScript(t, "edge3", "[ -L /opt/yurtadm/trial ]")
+	d.awaitScript(t, "edge3", `grep -q '"cutOffs":1' /opt/yurtadm/wanted/contact.json`)
+	require.Contains(t, d.runOn(t, "edge3", "journalctl -u yurt-switch"), "Lease is not renewed")
+	require.Equal(t, running, d.runOn(t, "edge3", runningProgramsScript))
 
-	d.on(t, "edge3", "yurt-node stage --attempt good </run/good.json; rm -r /opt/yurtadm/releases/spare /run/good.json /run/bad.json")
+	d.runOn(t, "edge3", "yurt-node stage --attempt good </run/good.json; rm -r /opt/yurtadm/releases/spare /run/good.json /run/bad.json")
 }

@@ -4,32 +4,32 @@ package e2e
 
 import "testing"
 
-// defaults is a cluster on which nobody has set anything, and which must neither lose nor leak.
-type defaults struct{ shops }
+// defaultsSuite checks that a cluster with default settings loses no data and allows no unauthorized access.
+type defaultsSuite struct{ clusterfileSetup }
 
 func testDefaults(t *testing.T) {
-	d := defaults{shops{newSite(t, "cp1", "edge1", "edge2", "edge3")}}
+	d := defaultsSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3")}}
 	d.runIndependently(t, d.create,
 		chapter{"a version that crashes stops at one node", d.crashStopsAtOneNode},
 		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
-		chapter{"no node passes for the API server", d.noNodePassesForTheAPIServer},
-		chapter{"a damaged image store is named and refilled", d.storeIsRepaired},
-		chapter{"a node that a release cuts off goes back", d.cutOffNodeGoesBack},
+		chapter{"no node can impersonate the API server", d.noNodeImpersonatesAPIServer},
+		chapter{"a damaged image store is reported and repaired", d.storeIsRepaired},
+		chapter{"a node rolls back a release that disconnects it", d.disconnectedNodeRollsBack},
 		chapter{"a command runs once, wherever it is listed", d.commandsRunOnce},
 		chapter{"an index is pulled by its own digest", d.indexIsPulledByDigest},
-		chapter{"nothing is lost unasked", d.nothingIsLostUnasked},
+		chapter{"nothing is deleted without confirmation", d.deletionNeedsConfirmation},
 		chapter{"upgrades keep their backups on the control plane", d.upgradesKeepTheirBackups},
-		chapter{"settings belong to a version", d.settingsBelongToAVersion},
+		chapter{"a ConfigMap is versioned with its daemon", d.configMapIsVersioned},
 	)
 }
 
-func (d defaults) layout(t *testing.T) layout {
-	return layout{image: checkout(t, "dist", "demo-v1.tar"), planes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
+func (d defaultsSuite) layout(t *testing.T) layout {
+	return layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
 }
 
-func (d defaults) create(t *testing.T) {
-	d.yurtadm(t, "init", "-f", d.file(t, d.layout(t)))
+func (d defaultsSuite) create(t *testing.T) {
+	d.yurtadm(t, "init", "-f", d.writeClusterfile(t, d.layout(t)))
 	d.connect(t)
-	d.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
-	d.awaitWell(t)
+	d.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	d.awaitHealthy(t)
 }

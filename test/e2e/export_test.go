@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// exported is what yurtadm config export prints. The fields that no test edits pass through as they are.
-type exported struct {
+// exportedClusterfile is the output of yurtadm config export. Fields that no test edits are preserved.
+type exportedClusterfile struct {
 	Metadata struct {
 		CACertHash string      `yaml:"caCertHash,omitempty"`
 		Other      otherFields `yaml:",inline"`
@@ -24,7 +24,7 @@ type exported struct {
 	} `yaml:"spec"`
 	Other otherFields `yaml:",inline"`
 
-	// documents are those after the Cluster, each with its leading "---".
+	// documents are the YAML documents after the Cluster, each with its leading "---".
 	documents string
 }
 
@@ -41,14 +41,14 @@ type exportedPool struct {
 
 type otherFields map[string]yaml.Node
 
-func (s *site) export(t *testing.T) *exported {
+func (s *testSetup) export(t *testing.T) *exportedClusterfile {
 	t.Helper()
-	return parseExported(t, s.read(t, "config", "export"))
+	return parseExported(t, s.yurtadmOutput(t, "config", "export"))
 }
 
-func parseExported(t *testing.T, text string) *exported {
+func parseExported(t *testing.T, text string) *exportedClusterfile {
 	t.Helper()
-	e := &exported{}
+	e := &exportedClusterfile{}
 	if end := strings.Index(text, "\n---\n"); end >= 0 {
 		text, e.documents = text[:end+1], text[end+1:]
 	}
@@ -56,37 +56,37 @@ func parseExported(t *testing.T, text string) *exported {
 	return e
 }
 
-// save writes a file, over the one that it wrote before, and returns its path.
-func (s *site) save(t *testing.T, e *exported) string {
+// saveClusterfile writes the file, always to the same path, and returns that path.
+func (s *testSetup) saveClusterfile(t *testing.T, e *exportedClusterfile) string {
 	text, err := yaml.Marshal(e)
 	require.NoError(t, err)
-	return s.write(t, "Exported", string(text)+e.documents)
+	return s.writeFile(t, "Exported", string(text)+e.documents)
 }
 
-func (e *exported) addresses() (all []string) {
+func (e *exportedClusterfile) addresses() (all []string) {
 	for _, hosts := range e.Spec.Hosts {
 		all = append(all, hosts.IPs...)
 	}
 	return all
 }
 
-// entryOf returns the item of spec.hosts that lists an address. Other hosts may share it.
-func (e *exported) entryOf(t *testing.T, address string) *exportedHosts {
+// hostEntry returns the item of spec.hosts that lists an address. Other hosts may share it.
+func (e *exportedClusterfile) hostEntry(t *testing.T, address string) *exportedHosts {
 	t.Helper()
 	i := slices.IndexFunc(e.Spec.Hosts, func(hosts exportedHosts) bool { return slices.Contains(hosts.IPs, address) })
-	require.NotEqual(t, -1, i, "the file lacks %s, and lists %s", address, e.addresses())
+	require.NotEqual(t, -1, i, "the file does not list %s, only %s", address, e.addresses())
 	return &e.Spec.Hosts[i]
 }
 
-func (e *exported) replaceAddress(t *testing.T, from, to string) {
+func (e *exportedClusterfile) replaceAddress(t *testing.T, from, to string) {
 	t.Helper()
-	ips := e.entryOf(t, from).IPs
+	ips := e.hostEntry(t, from).IPs
 	ips[slices.Index(ips, from)] = to
 }
 
-func (e *exported) removeHost(t *testing.T, address string) {
+func (e *exportedClusterfile) removeHost(t *testing.T, address string) {
 	t.Helper()
-	entry := e.entryOf(t, address)
+	entry := e.hostEntry(t, address)
 	entry.IPs = slices.DeleteFunc(entry.IPs, func(ip string) bool { return ip == address })
 	e.Spec.Hosts = slices.DeleteFunc(e.Spec.Hosts, func(hosts exportedHosts) bool { return len(hosts.IPs) == 0 })
 }

@@ -9,16 +9,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// faulty is one cluster whose every change is interrupted at every step, by one kind of fault.
-type faulty struct {
-	shops
+// faultsSuite injects one kind of fault at every step of each command.
+type faultsSuite struct {
+	clusterfileSetup
 	fault fault
 }
 
 func testFaults(kind fault) func(*testing.T) {
 	return func(t *testing.T) {
-		f := faulty{shops{newSite(t, "cp1", "cp2", "cp3", "cp4", "edge1", "edge2")}, kind}
-		tell(t,
+		f := faultsSuite{clusterfileSetup{newTestSetup(t, "cp1", "cp2", "cp3", "cp4", "edge1", "edge2")}, kind}
+		runChapters(t,
 			chapter{"init", f.init},
 			chapter{"join", f.join},
 			chapter{"upgrade --pool", f.upgradePool},
@@ -28,43 +28,43 @@ func testFaults(kind fault) func(*testing.T) {
 	}
 }
 
-// survive runs a chain, which must end in a cluster that is well and has nothing left to do.
-func (f faulty) survive(t *testing.T, hosts string, args ...string) {
-	require.Positive(t, f.interrupt(t, always(f.fault), hosts, args...))
-	f.awaitWell(t)
+// runAndVerify runs a command with fault injection. Afterwards the cluster must be healthy and up to date.
+func (f faultsSuite) runAndVerify(t *testing.T, hosts string, args ...string) {
+	require.Positive(t, f.runWithFaults(t, faultAtEveryStep(f.fault), hosts, args...))
+	f.awaitHealthy(t)
 	f.connect(t)
-	require.Empty(t, f.plan(t, f.write(t, "Exported", f.read(t, "config", "export"))).Changes)
+	require.Empty(t, f.plan(t, f.writeFile(t, "Exported", f.yurtadmOutput(t, "config", "export"))).Changes)
 }
 
-func (f faulty) init(t *testing.T) {
-	file := f.file(t, layout{image: checkout(t, "dist", "demo-v1.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
-	f.survive(t, "cp1 cp2 cp3", "init", "-f", file)
+func (f faultsSuite) init(t *testing.T) {
+	file := f.writeClusterfile(t, layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
+	f.runAndVerify(t, "cp1 cp2 cp3", "init", "-f", file)
 	f.requireEtcd(t, "cp1", "cp2", "cp3")
-	require.Equal(t, "1", f.answer(t, "hello", "edge1"))
+	require.Equal(t, "1", f.servedVersion(t, "hello", "edge1"))
 }
 
-func (f faulty) join(t *testing.T) {
-	f.survive(t, "cp1 cp2 cp3", "join", "--pool", "two", "--hosts", f.addresses("edge2"))
-	require.Equal(t, "1", f.answer(t, "hello", "edge2"))
+func (f faultsSuite) join(t *testing.T) {
+	f.runAndVerify(t, "cp1 cp2 cp3", "join", "--pool", "two", "--hosts", f.addresses("edge2"))
+	require.Equal(t, "1", f.servedVersion(t, "hello", "edge2"))
 }
 
-func (f faulty) upgradePool(t *testing.T) {
-	f.survive(t, "cp1 cp2 cp3 edge2", "upgrade", "--pool", "two", "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
-	require.Equal(t, "2", f.answer(t, "hello", "edge2"))
+func (f faultsSuite) upgradePool(t *testing.T) {
+	f.runAndVerify(t, "cp1 cp2 cp3 edge2", "upgrade", "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
+	require.Equal(t, "2", f.servedVersion(t, "hello", "edge2"))
 	f.requireCNI(t, "edge2", "1.9")
-	require.Equal(t, "1", f.answer(t, "hello", "edge1"))
+	require.Equal(t, "1", f.servedVersion(t, "hello", "edge1"))
 }
 
-func (f faulty) replace(t *testing.T) {
+func (f faultsSuite) replace(t *testing.T) {
 	cp1 := f.lab.Host("cp1")
 	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
-	file := f.file(t, layout{image: checkout(t, "dist", "demo-v1.tar"), planes: "cp2 cp3 cp4", nodes: []string{"edge1 pool: one", "edge2 pool: two"}})
-	f.survive(t, "cp2 cp3", "apply", "--prune", "--yes", "-f", file)
+	file := f.writeClusterfile(t, layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp2 cp3 cp4", nodes: []string{"edge1 pool: one", "edge2 pool: two"}})
+	f.runAndVerify(t, "cp2 cp3", "apply", "--prune", "--yes", "-f", file)
 	f.requireEtcd(t, "cp2", "cp3", "cp4")
 }
 
-func (f faulty) upgradeAll(t *testing.T) {
-	f.survive(t, "cp2 cp3 cp4 edge1", "upgrade", "--all", "--image", checkout(t, "dist", "edge-v1.37.tar"), "--soak", "0")
+func (f faultsSuite) upgradeAll(t *testing.T) {
+	f.runAndVerify(t, "cp2 cp3 cp4 edge1", "upgrade", "--all", "--image", repoPath(t, "dist", "edge-v1.37.tar"), "--soak", "0")
 	require.Equal(t, "v1.37.3 v1.37.3 v1.37.3 v1.37.3 v1.36.8", f.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	f.requireEtcd(t, "cp2", "cp3", "cp4")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// TestFull holds the cases of make test-full. Each has a lab of its own.
+// TestFull runs the cases of make test-full, each in its own lab.
 func TestFull(t *testing.T) {
 	t.Run("rollouts", testRollouts)
 	t.Run("edge", testEdge)
@@ -26,7 +26,7 @@ func TestFull(t *testing.T) {
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("guarded-hosts", testGuardedHosts)
-	for _, kind := range []fault{kill, link, power} {
+	for _, kind := range []fault{killFault, linkFault, powerFault} {
 		t.Run("faults-"+string(kind), testFaults(kind))
 	}
 	t.Run("installed", testInstalled)
@@ -35,8 +35,8 @@ func TestFull(t *testing.T) {
 	t.Run("edge-v1.37", func(t *testing.T) { testShippedImage(t, "edge-v1.37.tar", "v1.37.3") })
 }
 
-// clusterfile writes a Clusterfile with the control plane cp1. Each of pools is "POOL HOST...".
-func (s *site) clusterfile(t *testing.T, image string, pools ...string) string {
+// writeSimpleClusterfile writes a Clusterfile with the control plane cp1. Each of pools is "POOL HOST...".
+func (s *testSetup) writeSimpleClusterfile(t *testing.T, image string, pools ...string) string {
 	text := fmt.Appendf(nil, `apiVersion: yurtadm.io/v1alpha1
 kind: Cluster
 metadata: {name: shops}
@@ -50,16 +50,16 @@ spec:
 		words := strings.Fields(pool)
 		text = fmt.Appendf(text, "  - {ips: [%s], roles: [node], pool: %s}\n", s.addresses(words[1:]...), words[0])
 	}
-	return s.write(t, "Clusterfile", string(text))
+	return s.writeFile(t, "Clusterfile", string(text))
 }
 
 func testShippedImage(t *testing.T, image, release string) {
-	s := newSite(t, "cp1", "edge1", "edge3")
-	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", image), "one edge1 edge3"))
+	s := newTestSetup(t, "cp1", "edge1", "edge3")
+	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", image), "one edge1 edge3"))
 	s.connect(t)
 	versions := strings.Fields(s.kubectl(t, "get", "nodes", "-o", "jsonpath={..kubeletVersion}"))
 	require.Equal(t, slices.Repeat([]string{release}, 3), versions)
 	require.Contains(t, s.kubectl(t, "get", "--raw", "/version"), release)
 	s.podsReachEachOther(t)
-	require.NotContains(t, s.on(t, "cp1", "kubeadm certs check-expiration"), "MISSING")
+	require.NotContains(t, s.runOn(t, "cp1", "kubeadm certs check-expiration"), "MISSING")
 }

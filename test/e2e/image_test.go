@@ -50,38 +50,38 @@ spec:
 
 const registry = "127.0.0.1:5000"
 
-// greeting must reach a host's shell as it is.
+// greeting must reach a host's shell unchanged.
 const greeting = `it's "$(id)" für alle`
 
-// supply is the way of a user's own image from its author to a cluster.
-type supply struct {
-	*site
+// ownImageSuite tests a user's own cluster image, from its build to its use in a cluster.
+type ownImageSuite struct {
+	*testSetup
 	// author shares the lab's network with the operator, and nothing else.
-	author *site
+	author *testSetup
 }
 
 func testOwnImage(t *testing.T) {
-	s := newSite(t, "cp1", "edge1")
-	u := supply{site: s, author: &site{lab: s.lab, home: t.TempDir()}}
-	tell(t,
-		chapter{"an image is built, signed, pushed and pulled", u.publish},
-		chapter{"it boots an air-gapped cluster", u.boot},
-		chapter{"the store admits only the cluster's own", s.storeIsGuarded},
-		chapter{"upgrades need the same key, and may be partial", u.upgrade},
-		chapter{"the store keeps what is used", u.collect},
-		chapter{"an image ten times the usual size is sent in little memory", u.sendLarge},
+	s := newTestSetup(t, "cp1", "edge1")
+	o := ownImageSuite{testSetup: s, author: &testSetup{lab: s.lab, home: t.TempDir()}}
+	runChapters(t,
+		chapter{"an image is built, signed, pushed and pulled", o.publish},
+		chapter{"it boots an air-gapped cluster", o.boot},
+		chapter{"the image store accepts only node credentials", s.storeRequiresAuthentication},
+		chapter{"upgrades need the same key, and may be partial", o.upgrade},
+		chapter{"the image store keeps images that are in use", o.garbageCollect},
+		chapter{"an image ten times the usual size is uploaded with little memory", o.uploadLargeImage},
 	)
 }
 
 // startRegistry runs Docker's registry on the operator's loopback, until the end of t.
-func (u supply) startRegistry(t *testing.T) {
-	config := u.author.write(t, "registry.yaml",
-		fmt.Sprintf("version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", u.path("registry"), registry))
-	server := u.command(t.Context(), script(t, "tool.sh", "docker-registry"), "serve", config)
+func (o ownImageSuite) startRegistry(t *testing.T) {
+	config := o.author.writeFile(t, "registry.yaml",
+		fmt.Sprintf("version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", o.path("registry"), registry))
+	server := o.command(t.Context(), runRepoScript(t, "tool.sh", "docker-registry"), "serve", config)
 	require.NoError(t, server.Start())
-	t.Cleanup(func() { _ = server.Wait() }) // The end of t kills it.
+	t.Cleanup(func() { _ = server.Wait() }) // It is killed when t ends.
 	eventually(t, 30*time.Second, func() error {
-		conn, err := u.lab.DialContext(t.Context(), "tcp", registry)
+		conn, err := o.lab.DialContext(t.Context(), "tcp", registry)
 		if err == nil {
 			conn.Close()
 		}
@@ -89,138 +89,138 @@ func (u supply) startRegistry(t *testing.T) {
 	})
 }
 
-func (u supply) path(name string) string { return filepath.Join(u.author.home, name) }
+func (o ownImageSuite) path(name string) string { return filepath.Join(o.author.home, name) }
 
-func (u supply) build(t *testing.T, version string) string {
-	archive := u.path("site-v" + version + ".tar")
-	require.NoError(t, os.Rename(shellImage(t, "example.com/meter:"+version, serveVersion), u.path("site/meter-"+version+".tar")))
-	u.author.yurtadm(t, "image", "build", u.path("site"), "--build-arg", "METER="+version, "-o", archive)
+func (o ownImageSuite) build(t *testing.T, version string) string {
+	archive := o.path("site-v" + version + ".tar")
+	require.NoError(t, os.Rename(writeShellImage(t, "example.com/meter:"+version, serveVersion), o.path("site/meter-"+version+".tar")))
+	o.author.yurtadm(t, "image", "build", o.path("site"), "--build-arg", "METER="+version, "-o", archive)
 	return archive
 }
 
-func (u supply) sign(t *testing.T, archive, key string) {
-	u.author.yurtadm(t, "image", "sign", archive, "--key", u.path(key+".key"))
+func (o ownImageSuite) sign(t *testing.T, archive, key string) {
+	o.author.yurtadm(t, "image", "sign", archive, "--key", o.path(key+".key"))
 }
 
-func (u supply) publish(t *testing.T) {
-	u.startRegistry(t)
-	agent, err := tarball.ImageFromPath(shellImage(t, "example.com/agent:5", serveVersion), nil)
+func (o ownImageSuite) publish(t *testing.T) {
+	o.startRegistry(t)
+	agent, err := tarball.ImageFromPath(writeShellImage(t, "example.com/agent:5", serveVersion), nil)
 	require.NoError(t, err)
-	require.NoError(t, remote.Write(name.MustParseReference(registry+"/agent:5"), agent, remote.WithTransport(&http.Transport{DialContext: u.lab.DialContext})))
+	require.NoError(t, remote.Write(name.MustParseReference(registry+"/agent:5"), agent, remote.WithTransport(&http.Transport{DialContext: o.lab.DialContext})))
 
-	u.author.write(t, "site/Kubefile", fmt.Sprintf(siteKubefile, checkout(t, "dist", "edge-v1.36.tar")))
-	u.author.write(t, "site/meter.yaml", meterDaemon)
-	u.author.write(t, "site/note.sh", `kubectl create configmap note --from-literal="greeting=$GREETING"`+"\n")
-	require.NoError(t, os.CopyFS(u.path("site/agent"), os.DirFS("testdata/agent")))
-	u.author.write(t, "site/agent/values.yaml", fmt.Sprintf("{repository: %s/agent, tag: '5', setting: first}", registry))
-	archive := u.build(t, "1")
+	o.author.writeFile(t, "site/Kubefile", fmt.Sprintf(siteKubefile, repoPath(t, "dist", "edge-v1.36.tar")))
+	o.author.writeFile(t, "site/meter.yaml", meterDaemon)
+	o.author.writeFile(t, "site/note.sh", `kubectl create configmap note --from-literal="greeting=$GREETING"`+"\n")
+	require.NoError(t, os.CopyFS(o.path("site/agent"), os.DirFS("testdata/agent")))
+	o.author.writeFile(t, "site/agent/values.yaml", fmt.Sprintf("{repository: %s/agent, tag: '5', setting: first}", registry))
+	archive := o.build(t, "1")
 	for _, key := range []string{"site", "other"} {
-		u.author.run(t, "", script(t, "tool.sh", "cosign"), "generate-key-pair", "--output-key-prefix", u.path(key))
+		o.author.run(t, "", runRepoScript(t, "tool.sh", "cosign"), "generate-key-pair", "--output-key-prefix", o.path(key))
 	}
 
-	u.refused(t, []string{"init", "-f", u.clusterfile(t, archive), "--image-key", u.path("site.pub")}, "not signed")
-	u.sign(t, archive, "site")
-	u.refused(t, []string{"init", "-f", u.clusterfile(t, archive), "--image-key", u.path("other.pub")}, "sign")
-	u.on(t, "cp1", "test ! -e /etc/yurtadm")
+	o.requireFailure(t, []string{"init", "-f", o.writeSimpleClusterfile(t, archive), "--image-key", o.path("site.pub")}, "not signed")
+	o.sign(t, archive, "site")
+	o.requireFailure(t, []string{"init", "-f", o.writeSimpleClusterfile(t, archive), "--image-key", o.path("other.pub")}, "sign")
+	o.runOn(t, "cp1", "test ! -e /etc/yurtadm")
 
 	ref := registry + "/site:v1"
-	u.author.yurtadm(t, "image", "push", archive, ref)
-	verified := u.run(t, "", script(t, "tool.sh", "cosign"), "verify", "--key", u.path("site.pub"), "--insecure-ignore-tlog", "--allow-http-registry", ref)
+	o.author.yurtadm(t, "image", "push", archive, ref)
+	verified := o.run(t, "", runRepoScript(t, "tool.sh", "cosign"), "verify", "--key", o.path("site.pub"), "--insecure-ignore-tlog", "--allow-http-registry", ref)
 	require.Contains(t, verified, "docker-manifest-digest")
-	u.yurtadm(t, "image", "pull", ref, "--key", u.path("site.pub"))
+	o.yurtadm(t, "image", "pull", ref, "--key", o.path("site.pub"))
 }
 
-func (u supply) boot(t *testing.T) {
-	file := u.clusterfile(t, registry+"/site:v1", "one edge1")
+func (o ownImageSuite) boot(t *testing.T) {
+	file := o.writeSimpleClusterfile(t, registry+"/site:v1", "one edge1")
 	text, err := os.ReadFile(file)
 	require.NoError(t, err)
-	u.write(t, "Clusterfile", string(text)+fmt.Sprintf("  imageKey: %s\n  env: [%q]\n  hostAliases: [{ip: 10.77.0.1, hostnames: [office]}]\n",
-		u.path("site.pub"), "GREETING="+greeting))
-	u.yurtadm(t, "init", "-f", file)
-	u.connect(t)
+	o.writeFile(t, "Clusterfile", string(text)+fmt.Sprintf("  imageKey: %s\n  env: [%q]\n  hostAliases: [{ip: 10.77.0.1, hostnames: [office]}]\n",
+		o.path("site.pub"), "GREETING="+greeting))
+	o.yurtadm(t, "init", "-f", file)
+	o.connect(t)
 
-	require.Equal(t, "5", u.answer(t, "agent", "edge1"))
-	require.Equal(t, "1", u.answer(t, "meter", "edge1"))
-	require.Equal(t, greeting, u.kubectl(t, "get", "configmap", "note", "-o", "jsonpath={.data.greeting}"))
-	require.Contains(t, u.on(t, "edge1", "getent hosts office"), "10.77.0.1")
+	require.Equal(t, "5", o.servedVersion(t, "agent", "edge1"))
+	require.Equal(t, "1", o.servedVersion(t, "meter", "edge1"))
+	require.Equal(t, greeting, o.kubectl(t, "get", "configmap", "note", "-o", "jsonpath={.data.greeting}"))
+	require.Contains(t, o.runOn(t, "edge1", "getent hosts office"), "10.77.0.1")
 	// The script would fail if it ran again.
-	require.Contains(t, u.yurtadm(t, "init", "-f", file), "Nothing was changed")
+	require.Contains(t, o.yurtadm(t, "init", "-f", file), "Nothing was changed")
 }
 
-func (s *site) storeIsGuarded(t *testing.T) {
-	ask := func(options string) string {
-		return s.on(t, "edge1", fmt.Sprintf(`curl -s -o /dev/null -w '%%{http_code}' --cacert /etc/kubernetes/pki/ca.crt %s \
+func (s *testSetup) storeRequiresAuthentication(t *testing.T) {
+	request := func(options string) string {
+		return s.runOn(t, "edge1", fmt.Sprintf(`curl -s -o /dev/null -w '%%{http_code}' --cacert /etc/kubernetes/pki/ca.crt %s \
 			'https://%s:7447/v2/pause/manifests/3.10.2?ns=registry.k8s.io'`, options, s.addresses("cp1")))
 	}
 	const asKubelet = "--cert /var/lib/kubelet/pki/kubelet-client-current.pem"
 	bearer := func(token string) string { return "-H 'Authorization: Bearer " + strings.TrimSpace(token) + "'" }
-	expired := s.on(t, "cp1", "kubeadm token create --ttl 1s")
-	valid := s.on(t, "cp1", "kubeadm token create --ttl 5m; sleep 2")
+	expired := s.runOn(t, "cp1", "kubeadm token create --ttl 1s")
+	valid := s.runOn(t, "cp1", "kubeadm token create --ttl 5m; sleep 2")
 
-	require.Equal(t, "200", ask(asKubelet))
-	require.Equal(t, "200", ask(bearer(valid)))
-	require.Equal(t, "401", ask(""))
-	require.Equal(t, "401", ask(bearer(expired)))
-	require.Equal(t, "401", ask(bearer(s.kubectl(t, "create", "token", "default"))))
+	require.Equal(t, "200", request(asKubelet))
+	require.Equal(t, "200", request(bearer(valid)))
+	require.Equal(t, "401", request(""))
+	require.Equal(t, "401", request(bearer(expired)))
+	require.Equal(t, "401", request(bearer(s.kubectl(t, "create", "token", "default"))))
 	for _, method := range []string{"PUT", "POST", "PATCH", "DELETE"} {
-		require.Equal(t, "405", ask(asKubelet+" -X "+method))
+		require.Equal(t, "405", request(asKubelet+" -X "+method))
 	}
 }
 
-func (u supply) upgrade(t *testing.T) {
-	u.startRegistry(t)
-	v2, partial := u.build(t, "2"), u.path("v1-to-v2.tar")
+func (o ownImageSuite) upgrade(t *testing.T) {
+	o.startRegistry(t)
+	v2, partial := o.build(t, "2"), o.path("v1-to-v2.tar")
 	upgrade := func(archive string) []string {
 		return []string{"upgrade", "--pool", "one", "--image", archive, "--soak", "0"}
 	}
-	u.refused(t, upgrade(v2), "not signed")
-	u.refused(t, append(upgrade(v2), "--image-key", u.path("other.pub")), "trusts a different image signing key")
+	o.requireFailure(t, upgrade(v2), "not signed")
+	o.requireFailure(t, append(upgrade(v2), "--image-key", o.path("other.pub")), "trusts a different image signing key")
 
-	u.sign(t, v2, "site")
-	u.author.yurtadm(t, "image", "save", v2, "--since", u.path("site-v1.tar"), "-o", partial)
+	o.sign(t, v2, "site")
+	o.author.yurtadm(t, "image", "save", v2, "--since", o.path("site-v1.tar"), "-o", partial)
 	info, err := os.Stat(partial)
 	require.NoError(t, err)
 	require.Less(t, info.Size(), int64(2<<20))
-	// What the archive leaves out must come from the cluster, not from the operator's disk.
-	u.yurtadm(t, "image", "rm", registry+"/site:v1")
-	u.yurtadm(t, upgrade(partial)...)
-	require.Equal(t, "2", u.answer(t, "meter", "edge1"))
+	// The blobs that the archive omits must come from the cluster, not from the operator's disk.
+	o.yurtadm(t, "image", "rm", registry+"/site:v1")
+	o.yurtadm(t, upgrade(partial)...)
+	require.Equal(t, "2", o.servedVersion(t, "meter", "edge1"))
 
-	u.yurtadm(t, "image", "add", registry+"/agent:5")
+	o.yurtadm(t, "image", "add", registry+"/agent:5")
 }
 
-func (u supply) collect(t *testing.T) {
-	stored := func() string { return u.yurtadm(t, "image", "list", "--store") }
-	u.yurtadm(t, "upgrade", "--pool", "one", "--unpin")
-	u.yurtadm(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+func (o ownImageSuite) garbageCollect(t *testing.T) {
+	stored := func() string { return o.yurtadm(t, "image", "list", "--store") }
+	o.yurtadm(t, "upgrade", "--pool", "one", "--unpin")
+	o.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	require.Regexp(t, `site-v2 +cluster +\w+ +ControllerRevision default/meter`, stored(), "the pool may roll back to it")
 
-	u.kubectl(t, "create", "deployment", "web", "--image=example.com/web:7", "--replicas=0")
-	u.refused(t, []string{"image", "rm", "--store", "example.com/web:7"}, "used by Deployment default/web")
-	u.kubectl(t, "delete", "deployment", "web", "--cascade=foreground")
-	u.kubectl(t, "patch", "uniteddaemonset", "meter", "--type=merge", "-p", `{"spec": {"revisionHistoryLimit": 0}}`)
+	o.kubectl(t, "create", "deployment", "web", "--image=example.com/web:7", "--replicas=0")
+	o.requireFailure(t, []string{"image", "rm", "--store", "example.com/web:7"}, "used by Deployment default/web")
+	o.kubectl(t, "delete", "deployment", "web", "--cascade=foreground")
+	o.kubectl(t, "patch", "uniteddaemonset", "meter", "--type=merge", "-p", `{"spec": {"revisionHistoryLimit": 0}}`)
 	eventually(t, time.Minute, func() error {
-		if strings.Contains(u.read(t, "image", "list", "--store"), "/meter") {
-			return errors.New("something still names the second meter")
+		if strings.Contains(o.yurtadmOutput(t, "image", "list", "--store"), "/meter") {
+			return errors.New("version 2 of meter is still referenced")
 		}
 		return nil
 	})
-	require.Contains(t, u.yurtadm(t, "image", "rm", "--store", "example.com/web:7"), "site-v2")
+	require.Contains(t, o.yurtadm(t, "image", "rm", "--store", "example.com/web:7"), "site-v2")
 	require.NotRegexp(t, "site-v2|example.com/web", stored())
 	require.Contains(t, stored(), "site-v1")
 }
 
-func (u supply) sendLarge(t *testing.T) {
+func (o ownImageSuite) uploadLargeImage(t *testing.T) {
 	const size = 2000 << 20
-	u.author.write(t, "large/Kubefile", fmt.Sprintf("FROM %s\nCOPY noise /opt/\n", u.path("site-v1.tar")))
-	noise, err := os.Create(u.path("large/noise"))
+	o.author.writeFile(t, "large/Kubefile", fmt.Sprintf("FROM %s\nCOPY noise /opt/\n", o.path("site-v1.tar")))
+	noise, err := os.Create(o.path("large/noise"))
 	require.NoError(t, err)
 	_, err = io.CopyN(noise, rand.NewChaCha8([32]byte{}), size)
 	require.NoError(t, errors.Join(err, noise.Close()))
-	u.author.yurtadm(t, "image", "build", u.path("large"), "-o", u.path("large.tar"))
-	u.sign(t, u.path("large.tar"), "site")
+	o.author.yurtadm(t, "image", "build", o.path("large"), "-o", o.path("large.tar"))
+	o.sign(t, o.path("large.tar"), "site")
 
-	upgrade := u.command(t.Context(), checkout(t, "bin", "yurtadm"), "upgrade", "--pool", "one", "--image", u.path("large.tar"), "--soak", "0")
+	upgrade := o.command(t.Context(), repoPath(t, "bin", "yurtadm"), "upgrade", "--pool", "one", "--image", o.path("large.tar"), "--soak", "0")
 	upgrade.Stdout, upgrade.Stderr = t.Output(), t.Output()
 	require.NoError(t, upgrade.Start())
 	// The peak that wait(2) reports would include this test's own memory from before the exec.
@@ -237,5 +237,5 @@ func (u supply) sendLarge(t *testing.T) {
 	require.NoError(t, upgrade.Wait())
 	t.Logf("peak memory: %d MiB", peakKiB>>10)
 	require.Less(t, peakKiB, 200<<10)
-	require.NotEmpty(t, u.on(t, "cp1", "find /var/lib/yurtadm/store -size +1999M"))
+	require.NotEmpty(t, o.runOn(t, "cp1", "find /var/lib/yurtadm/store -size +1999M"))
 }

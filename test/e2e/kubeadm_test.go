@@ -20,11 +20,11 @@ import (
 )
 
 // payloads are tar files of what a node and a control plane need for kubeadm's documented procedure,
-// made from the programs that the cluster image has.
-type payloads struct{ node, plane string }
+// built from the same programs as the cluster image.
+type payloads struct{ node, controlPlane string }
 
 func packPayloads(t *testing.T) payloads {
-	root, parts := t.TempDir(), checkout(t, "dist", "parts", runtime.GOARCH)
+	root, parts := t.TempDir(), repoPath(t, "dist", "parts", runtime.GOARCH)
 	shell := func(script string, args ...string) string {
 		cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
 		cmd.Dir, cmd.Env, cmd.Stderr = root, append(os.Environ(), "PARTS="+parts), t.Output()
@@ -41,11 +41,11 @@ func packPayloads(t *testing.T) payloads {
 		files := shell(`rm -rf layer; mkdir -p layer/usr/local/bin; [ "$1" != kube-proxy ] || cp -a "$PARTS/nft/." layer
 			cp "$(ls "$PARTS"/*/"$1" | head -n 1)" layer/usr/local/bin; tar -C layer -c .`, program)
 		config := v1.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin"}, Entrypoint: []string{program}}
-		writeImage(t, filepath.Join(root, "var/lib/images", program+".tar"), ref, layerOf(t, []byte(files)), config)
+		writeImage(t, filepath.Join(root, "var/lib/images", program+".tar"), ref, newLayer(t, []byte(files)), config)
 	}
 	shell(`tar -cf plane.tar etc usr opt var/lib/images
 		tar -cf node.tar --exclude kubectl etc usr opt var/lib/images/pause.tar var/lib/images/coredns.tar var/lib/images/kube-proxy.tar`)
-	return payloads{node: filepath.Join(root, "node.tar"), plane: filepath.Join(root, "plane.tar")}
+	return payloads{node: filepath.Join(root, "node.tar"), controlPlane: filepath.Join(root, "plane.tar")}
 }
 
 const kubeadmConfig = `apiVersion: kubeadm.k8s.io/v1beta4
@@ -72,9 +72,9 @@ conntrack: {maxPerCore: 0}
 
 const adminKubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf "
 
-// kubeadmByHand prepares hosts side by side, joins control planes one by one, and then the nodes side
-// by side. It has no balancer and only static routes for a pod network, which both save it time.
-func (s *site) kubeadmByHand(t *testing.T, p payloads, planes, nodes []string) {
+// installWithKubeadm prepares hosts in parallel, joins control planes one by one, and then the nodes in
+// parallel. It has no load balancer and only static routes for a pod network, which both save it time.
+func (s *testSetup) installWithKubeadm(t *testing.T, p payloads, controlPlanes, nodes []string) {
 	const skip = " --ignore-preflight-errors=SystemVerification,Swap" // A lab host cannot read the kernel's configuration.
 	each := func(hosts []string, work func(*lab.Host) error) {
 		var group errgroup.Group
@@ -89,26 +89,26 @@ func (s *site) kubeadmByHand(t *testing.T, p payloads, planes, nodes []string) {
 			return err
 		}
 	}
-	all, first := slices.Concat(planes, nodes), planes[0]
+	all, first := slices.Concat(controlPlanes, nodes), controlPlanes[0]
 	each(all, func(h *lab.Host) error {
 		payload := p.node
-		if slices.Contains(planes, h.Name) {
-			payload = p.plane
+		if slices.Contains(controlPlanes, h.Name) {
+			payload = p.controlPlane
 		}
 		return h.Unpack(t.Context(), payload)
 	})
 	each(all, run(`sysctl -qw net.ipv4.ip_forward=1; systemctl -q enable kubelet; systemctl -q enable --now containerd
 		for image in /var/lib/images/*.tar; do ctr -n k8s.io images import "$image"; done`))
 
-	key := s.on(t, first, "kubeadm certs certificate-key")
-	s.on(t, first, "kubeadm init --upload-certs --config /dev/stdin"+skip+" <<END\n"+fmt.Sprintf(kubeadmConfig, key, s.addresses(first))+"END")
-	join := s.on(t, first, "kubeadm token create --print-join-command") + skip
-	for _, plane := range planes[1:] {
-		s.on(t, plane, join+" --control-plane --certificate-key "+key)
+	key := s.runOn(t, first, "kubeadm certs certificate-key")
+	s.runOn(t, first, "kubeadm init --upload-certs --config /dev/stdin"+skip+" <<END\n"+fmt.Sprintf(kubeadmConfig, key, s.addresses(first))+"END")
+	join := s.runOn(t, first, "kubeadm token create --print-join-command") + skip
+	for _, controlPlane := range controlPlanes[1:] {
+		s.runOn(t, controlPlane, join+" --control-plane --certificate-key "+key)
 	}
 	each(nodes, run(join))
 
-	ranges := s.on(t, first, adminKubectl+"wait --for='jsonpath={.spec.podCIDR}' nodes --all >/dev/null\n"+
+	ranges := s.runOn(t, first, adminKubectl+"wait --for='jsonpath={.spec.podCIDR}' nodes --all >/dev/null\n"+
 		adminKubectl+"get nodes --no-headers -o 'custom-columns=:.metadata.name,:.spec.podCIDR,:.status.addresses[0].address'")
 	each(all, run(`mkdir -p /etc/cni/net.d; while read -r name pods address; do
 		if [ $name != $(hostname) ]; then ip route add $pods via $address; continue; fi

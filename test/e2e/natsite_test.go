@@ -21,11 +21,11 @@ import (
 // natSite is a site behind NAT whose hosts have the yurtadm binary and nothing else.
 type natSite struct {
 	*lab.Site
-	// planes are the forwarded addresses of the control planes.
-	planes string
+	// controlPlanes are the forwarded addresses of the control planes.
+	controlPlanes string
 }
 
-func (s *site) addNATSite(t *testing.T, options lab.SiteOptions, planes []string, hosts ...string) natSite {
+func (s *testSetup) addNATSite(t *testing.T, options lab.SiteOptions, controlPlanes []string, hosts ...string) natSite {
 	behindNAT := s.lab.Site(options.Name)
 	if behindNAT == nil {
 		var err error
@@ -34,46 +34,46 @@ func (s *site) addNATSite(t *testing.T, options lab.SiteOptions, planes []string
 		require.NoError(t, behindNAT.AddHosts(t.Context(), hosts...))
 	}
 	for _, host := range hosts {
-		require.NoError(t, s.lab.Host(host).Put(checkout(t, "bin", "yurtadm"), "/root/yurtadm"))
+		require.NoError(t, s.lab.Host(host).Put(repoPath(t, "bin", "yurtadm"), "/root/yurtadm"))
 	}
 	var forwarded []string
-	for _, plane := range planes {
-		address, err := behindNAT.Forward(s.lab.Host(plane))
+	for _, controlPlane := range controlPlanes {
+		address, err := behindNAT.Forward(s.lab.Host(controlPlane))
 		require.NoError(t, err)
 		forwarded = append(forwarded, address)
 	}
 	return natSite{behindNAT, strings.Join(forwarded, ",")}
 }
 
-// invitation is the JSON of yurtadm token create.
-type invitation struct{ ID, Token, CACertHash string }
+// joinToken is the JSON of yurtadm token create.
+type joinToken struct{ ID, Token, CACertHash string }
 
-func (s *site) invite(t *testing.T, flags ...string) (i invitation) {
-	require.NoError(t, json.Unmarshal([]byte(s.read(t, append([]string{"token", "create", "-o", "json"}, flags...)...)), &i))
-	return i
+func (s *testSetup) createToken(t *testing.T, flags ...string) (token joinToken) {
+	require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, append([]string{"token", "create", "-o", "json"}, flags...)...)), &token))
+	return token
 }
 
-func (o natSite) joinCommand(i invitation, flags ...string) string {
-	return fmt.Sprintf("/root/yurtadm join %s --token %s --discovery-token-ca-cert-hash %s %s 2>&1", o.planes, i.Token, i.CACertHash, strings.Join(flags, " "))
+func (nat natSite) joinCommand(token joinToken, flags ...string) string {
+	return fmt.Sprintf("/root/yurtadm join %s --token %s --discovery-token-ca-cert-hash %s %s 2>&1", nat.controlPlanes, token.Token, token.CACertHash, strings.Join(flags, " "))
 }
 
-// footprint changes when anything is added to a host.
-func (s *site) footprint(t *testing.T, host string) string {
-	return s.on(t, host, `find /etc /opt /usr/local /usr/libexec /var/lib -xdev ! -path '/var/lib/systemd/*' | sort; systemctl list-unit-files --no-legend`)
+// listFilesAndUnits returns a list that changes when anything is installed on a host.
+func (s *testSetup) listFilesAndUnits(t *testing.T, host string) string {
+	return s.runOn(t, host, `find /etc /opt /usr/local /usr/libexec /var/lib -xdev ! -path '/var/lib/systemd/*' | sort; systemctl list-unit-files --no-legend`)
 }
 
-// refusedOn runs a command on a host, which must fail, say all of want and leave the host as it was.
-func (s *site) refusedOn(t *testing.T, host, command string, want ...string) {
+// requireFailureOn runs a command on a host, which must fail, print every string in want and leave the host unchanged.
+func (s *testSetup) requireFailureOn(t *testing.T, host, command string, want ...string) {
 	t.Helper()
-	before := s.footprint(t, host)
-	out := s.on(t, host, "! "+command)
+	before := s.listFilesAndUnits(t, host)
+	out := s.runOn(t, host, "! "+command)
 	for _, text := range want {
 		require.Contains(t, out, text)
 	}
-	require.Equal(t, before, s.footprint(t, host))
+	require.Equal(t, before, s.listFilesAndUnits(t, host))
 }
 
-func (s *site) node(t *testing.T, name string) *corev1.Node {
+func (s *testSetup) node(t *testing.T, name string) *corev1.Node {
 	t.Helper()
 	node := &corev1.Node{}
 	require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Name: name}, node))
@@ -81,7 +81,7 @@ func (s *site) node(t *testing.T, name string) *corev1.Node {
 }
 
 // awaitNode waits until a node's Ready condition has a status.
-func (s *site) awaitNode(t *testing.T, name string, want corev1.ConditionStatus) {
+func (s *testSetup) awaitNode(t *testing.T, name string, want corev1.ConditionStatus) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		for _, condition := range s.node(t, name).Status.Conditions {
@@ -93,8 +93,8 @@ func (s *site) awaitNode(t *testing.T, name string, want corev1.ConditionStatus)
 	})
 }
 
-// until waits until a script succeeds on a host.
-func (s *site) until(t *testing.T, host, script string) {
+// awaitScript waits until a script succeeds on a host.
+func (s *testSetup) awaitScript(t *testing.T, host, script string) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		_, err := s.lab.Host(host).Run(t.Context(), script)
@@ -102,63 +102,63 @@ func (s *site) until(t *testing.T, host, script string) {
 	})
 }
 
-// derive builds a cluster image from another, some lines of a Kubefile, and files by name.
-func (s *site) derive(t *testing.T, from, lines string, files map[string][]byte) string {
+// deriveImage builds a cluster image from another, some lines of a Kubefile, and files by name.
+func (s *testSetup) deriveImage(t *testing.T, from, lines string, files map[string][]byte) string {
 	dir := t.TempDir()
 	for name, content := range files {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), content, 0o755))
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "Kubefile"), []byte("FROM "+from+"\n"+lines+"\n"), 0o600))
 	archive := filepath.Join(s.home, filepath.Base(t.Name())+"-"+filepath.Base(dir)+".tar")
-	s.read(t, "image", "build", dir, "-o", archive)
+	s.yurtadmOutput(t, "image", "build", dir, "-o", archive)
 	return archive
 }
 
-// runPod starts a pod that answers HTTP with its name. Kubernetes by itself would evict it from a
-// silent node within seconds.
-func (s *site) runPod(t *testing.T, name, node string) corev1.Pod {
-	s.apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[1]s}}, spec: {
+// runPod starts a pod that serves its name over HTTP. Its toleration is short, so plain Kubernetes
+// would evict it from an unreachable node within seconds.
+func (s *testSetup) runPod(t *testing.T, name, node string) corev1.Pod {
+	s.kubectlApply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[1]s}}, spec: {
 		nodeName: %[2]s, terminationGracePeriodSeconds: 1,
 		tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}],
 		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[3]q, %[1]s]}]}}`, name, node, serveVersion))
-	return s.awaitPods(t, 1, named(name))[0]
+	return s.awaitPods(t, 1, withAppName(name))[0]
 }
 
 // requireTunnel checks that logs and exec reach a pod that runPod started.
-func (s *site) requireTunnel(t *testing.T, pod string) {
+func (s *testSetup) requireTunnel(t *testing.T, pod string) {
 	require.Equal(t, "serving "+pod+"\n", s.kubectl(t, "logs", pod))
 	require.Equal(t, pod, s.kubectl(t, "exec", pod, "--", "cat", "/www/index.html"))
 }
 
-// asNode returns the HTTP status of a request that a host makes with its kubelet's certificate.
-func (s *site) asNode(t *testing.T, host, method, address, path, body string) string {
-	return s.on(t, host, fmt.Sprintf(`curl -sk -m 20 -o /dev/null -w '%%{http_code}' --cert /var/lib/kubelet/pki/kubelet-client-current.pem \
+// requestAsNode returns the HTTP status of a request that a host makes with its kubelet's certificate.
+func (s *testSetup) requestAsNode(t *testing.T, host, method, address, path, body string) string {
+	return s.runOn(t, host, fmt.Sprintf(`curl -sk -m 20 -o /dev/null -w '%%{http_code}' --cert /var/lib/kubelet/pki/kubelet-client-current.pem \
 		-X %s -H 'Content-Type: application/%s' %s 'https://%s%s' || true`,
 		method, map[bool]string{true: "merge-patch+json", false: "json"}[method == "PATCH"], map[bool]string{true: "-d '" + body + "'"}[body != ""], address, path))
 }
 
-// joinsThroughNAT is the part of the case "edge" that make test has time for.
-func (s *site) joinsThroughNAT(t *testing.T) {
-	o := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
-	i := s.invite(t, "--pool", "masts", "--site", "mast")
-	s.refusedOn(t, "mast1", o.joinCommand(i, "--pool one"), "the token is for pool masts, not one")
-	s.refusedOn(t, "mast1", o.joinCommand(i, "--node-name edge1"), "edge1", "in use")
-	t.Log(s.on(t, "mast1", o.joinCommand(i, "--pool masts")))
+// joinsThroughNAT is the part of the case "edge" that is fast enough for make test.
+func (s *testSetup) joinsThroughNAT(t *testing.T) {
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1", "cp2", "cp3"}, "mast1")
+	token := s.createToken(t, "--pool", "masts", "--site", "mast")
+	s.requireFailureOn(t, "mast1", nat.joinCommand(token, "--pool one"), "the token is for pool masts, not one")
+	s.requireFailureOn(t, "mast1", nat.joinCommand(token, "--node-name edge1"), "edge1", "in use")
+	t.Log(s.runOn(t, "mast1", nat.joinCommand(token, "--pool masts")))
 	pod := s.runPod(t, "mast", "mast1")
 	s.requireTunnel(t, "mast")
 
 	mast1 := s.lab.Host("mast1")
-	require.NoError(t, o.Disconnect())
+	require.NoError(t, nat.Disconnect())
 	require.NoError(t, mast1.PowerOff())
 	require.NoError(t, mast1.PowerOn(t.Context()))
-	s.until(t, "mast1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = mast ]`, pod.Status.PodIP))
+	s.awaitScript(t, "mast1", fmt.Sprintf(`[ "$(curl -sf -m 2 http://%s:8080/)" = mast ]`, pod.Status.PodIP))
 
-	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "token "+i.ID+" still allows nodes to join")
-	require.NoError(t, o.Reconnect())
-	api, _, _ := strings.Cut(o.planes, ",")
-	require.Equal(t, "403", s.asNode(t, "mast1", "GET", api, "/api/v1/services", ""))
-	require.Contains(t, s.on(t, "mast1", "! "+o.joinCommand(i)), "was removed")
-	s.yurtadm(t, "token", "delete", i.ID)
+	require.Contains(t, s.yurtadm(t, "node", "remove", "mast1"), "token "+token.ID+" still allows nodes to join")
+	require.NoError(t, nat.Reconnect())
+	api, _, _ := strings.Cut(nat.controlPlanes, ",")
+	require.Equal(t, "403", s.requestAsNode(t, "mast1", "GET", api, "/api/v1/services", ""))
+	require.Contains(t, s.runOn(t, "mast1", "! "+nat.joinCommand(token)), "was removed")
+	s.yurtadm(t, "token", "delete", token.ID)
 	require.NoError(t, mast1.PowerOff())
 	s.yurtadm(t, "pool", "delete", "masts")
 }

@@ -18,106 +18,106 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// fromRelease is a cluster that the released yurtadm makes, and that today's takes over with the same home folder.
-type fromRelease struct {
-	shops
-	// folder has the released bin and dist.
-	folder string
+// fromReleaseSuite creates a cluster with the released yurtadm, and manages it with the current build and the same home directory.
+type fromReleaseSuite struct {
+	clusterfileSetup
+	// releaseDir contains the bin and dist directories of the release.
+	releaseDir string
 }
 
 func testFromRelease(t *testing.T) {
-	folder := script(t, "build-release.sh")
-	r := fromRelease{shops{newSite(t, "cp1", "edge1", "edge2", "edge3", "token1")}, folder}
-	tell(t,
-		chapter{"the release makes a cluster and a backup", r.create},
+	releaseDir := runRepoScript(t, "build-release.sh")
+	r := fromReleaseSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3", "token1")}, releaseDir}
+	runChapters(t,
+		chapter{"the release creates a cluster and a backup", r.create},
 		chapter{"status shows the released cluster", r.showStatus},
 		chapter{"restore reads the released backup", r.restore},
 		chapter{"upgrade --all restarts no user pod", r.upgradeAll},
-		chapter{"the unfinished rollout goes on", r.finishRollout},
-		chapter{"the offline node catches up", r.catchUp},
+		chapter{"the unfinished rollout continues", r.finishRollout},
+		chapter{"the offline node is updated when it reconnects", r.updateOfflineNode},
 	)
 }
 
-// released runs the released yurtadm, and returns its standard output.
-func (r fromRelease) released(t *testing.T, args ...string) string {
+// runReleased runs the released yurtadm, and returns its standard output.
+func (r fromReleaseSuite) runReleased(t *testing.T, args ...string) string {
 	t.Helper()
-	return r.run(t, "", filepath.Join(r.folder, "bin", "yurtadm"), args...)
+	return r.run(t, "", filepath.Join(r.releaseDir, "bin", "yurtadm"), args...)
 }
 
-func (r fromRelease) backupFile() string { return filepath.Join(r.home, "released.backup") }
+func (r fromReleaseSuite) backupFile() string { return filepath.Join(r.home, "released.backup") }
 
-func (r fromRelease) create(t *testing.T) {
-	v1, v2 := filepath.Join(r.folder, "dist", "demo-v1.tar"), filepath.Join(r.folder, "dist", "demo-v2.tar")
-	t.Log(r.released(t, "init", "-f", r.file(t, layout{
-		image: v1, planes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: pinned"},
-		more: "  pools:\n  - {name: pinned, image: " + v2 + "}\n",
+func (r fromReleaseSuite) create(t *testing.T) {
+	v1, v2 := filepath.Join(r.releaseDir, "dist", "demo-v1.tar"), filepath.Join(r.releaseDir, "dist", "demo-v2.tar")
+	t.Log(r.runReleased(t, "init", "-f", r.writeClusterfile(t, layout{
+		image: v1, controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: pinned"},
+		extraYAML: "  pools:\n  - {name: pinned, image: " + v2 + "}\n",
 	})))
-	r.useKubeconfig(t, r.released(t, "kubeconfig"))
-	require.NoError(t, r.lab.Host("token1").Put(filepath.Join(r.folder, "bin", "yurtadm"), "/root/yurtadm"))
-	r.on(t, "token1", "/root/"+r.released(t, "token", "create", "--pool", "far", "--print-join-command"))
+	r.useKubeconfig(t, r.runReleased(t, "kubeconfig"))
+	require.NoError(t, r.lab.Host("token1").Put(filepath.Join(r.releaseDir, "bin", "yurtadm"), "/root/yurtadm"))
+	r.runOn(t, "token1", "/root/"+r.runReleased(t, "token", "create", "--pool", "far", "--print-join-command"))
 
-	r.released(t, "image", "add", shellImage(t, "example.com/web:7", serveVersion))
+	r.runReleased(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	for _, node := range []string{"edge1", "edge2", "edge3", "token1"} {
-		r.apply(t, webPod("on-"+node, "user", node))
+		r.kubectlApply(t, webPodYAML("on-"+node, "user", node))
 	}
-	r.awaitPods(t, 4, named("user"))
-	require.Equal(t, []string{"1", "1", "2", "1"}, r.answers(t, "hello", "edge1", "edge2", "edge3", "token1"))
+	r.awaitPods(t, 4, withAppName("user"))
+	require.Equal(t, []string{"1", "1", "2", "1"}, r.servedVersions(t, "hello", "edge1", "edge2", "edge3", "token1"))
 	require.NoError(t, r.lab.Host("token1").Disconnect())
 
-	// The rollout moves one node of the pool, and then waits for as long as the test needs it to.
+	// The rollout updates one node of the pool, and then waits for approval.
 	r.kubectl(t, "-n", "kube-system", "patch", "uniteddaemonset", "hello", "--type=json", "-p", `[{"op": "add", "path": "/spec/subsets/-",
 		"value": {"name": "one", "pool": "one", "strategy": {"waves": [{"upTo": 1}, {"upTo": "100%", "approval": true}]}}}]`)
-	r.released(t, "upgrade", "--pool", "one", "--daemon", "hello", "--image", v2, "--no-wait")
+	r.runReleased(t, "upgrade", "--pool", "one", "--daemon", "hello", "--image", v2, "--no-wait")
 	r.kubectl(t, "-n", "kube-system", "wait", "uniteddaemonset/hello", "--timeout=3m", `--for=jsonpath={.status.subsets[?(@.name=="one")].phase}=WaitingForApproval`)
-	require.ElementsMatch(t, []string{"1", "2"}, r.answers(t, "hello", "edge1", "edge2"))
+	require.ElementsMatch(t, []string{"1", "2"}, r.servedVersions(t, "hello", "edge1", "edge2"))
 	r.awaitNode(t, "token1", corev1.ConditionUnknown)
 
 	r.kubectl(t, "create", "secret", "generic", "prices", "--from-literal=key=value")
-	t.Log(r.released(t, "backup", "-o", r.backupFile()))
-	r.write(t, "undisturbed", r.undisturbed(t))
+	t.Log(r.runReleased(t, "backup", "-o", r.backupFile()))
+	r.writeFile(t, "undisturbed", r.protectedState(t))
 }
 
-// webPod is a pod that answers HTTP with its name.
-func webPod(name, app, node string) string {
+// webPodYAML is a pod that serves its name over HTTP.
+func webPodYAML(name, app, node string) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app.kubernetes.io/name: %[2]s}}, spec: {
 		nodeName: %[3]s, terminationGracePeriodSeconds: 1,
 		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[4]q, %[1]s]}]}}`, name, app, node, serveVersion)
 }
 
-// undisturbed changes if a user's pod restarts, or the pinned pool moves.
-func (r fromRelease) undisturbed(t *testing.T) string {
-	return strings.Join(slices.Concat(r.workloads(t), lives(r.pods(t, named("hello"), onNode("edge3"))), []string{r.on(t, "edge3", runningPrograms)}), "\n")
+// protectedState changes if a user's pod restarts, or the pinned pool is updated.
+func (r fromReleaseSuite) protectedState(t *testing.T) string {
+	return strings.Join(slices.Concat(r.workloads(t), podInstances(r.pods(t, withAppName("hello"), onNode("edge3"))), []string{r.runOn(t, "edge3", runningProgramsScript)}), "\n")
 }
 
-func (r fromRelease) requireUndisturbed(t *testing.T) {
+func (r fromReleaseSuite) requireProtectedStateUnchanged(t *testing.T) {
 	t.Helper()
 	before, err := os.ReadFile(filepath.Join(r.home, "undisturbed"))
 	require.NoError(t, err)
-	require.Equal(t, string(before), r.undisturbed(t))
-	// The API may show a pod that has died, and does for a node that is offline.
+	require.Equal(t, string(before), r.protectedState(t))
+	// A pod's status in the API can be stale, and always is for an offline node.
 	for _, pod := range r.pods(t, client.InNamespace("default")) {
-		require.Equal(t, pod.Name, r.on(t, pod.Spec.NodeName, "curl -sSf -m 10 http://"+pod.Status.PodIP+":8080/"))
+		require.Equal(t, pod.Name, r.runOn(t, pod.Spec.NodeName, "curl -sSf -m 10 http://"+pod.Status.PodIP+":8080/"))
 	}
 }
 
 // requireUnfinishedRollout checks that pool one is still between its two waves.
-func (r fromRelease) requireUnfinishedRollout(t *testing.T) {
+func (r fromReleaseSuite) requireUnfinishedRollout(t *testing.T) {
 	t.Helper()
 	r.awaitRollout(t, "one", "hello", func(subset subsetStatus) bool { return subset.Phase == "WaitingForApproval" })
-	require.ElementsMatch(t, []string{"1", "2"}, r.answers(t, "hello", "edge1", "edge2"))
+	require.ElementsMatch(t, []string{"1", "2"}, r.servedVersions(t, "hello", "edge1", "edge2"))
 }
 
 // subsetStatus is a part of the JSON of yurtadm rollout status.
 type subsetStatus struct{ Phase, TargetVersion string }
 
-func (s *site) awaitRollout(t *testing.T, pool, daemon string, reached func(subsetStatus) bool) {
+func (s *testSetup) awaitRollout(t *testing.T, pool, daemon string, reached func(subsetStatus) bool) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		var all []struct {
 			Current bool
 			Subset  subsetStatus
 		}
-		require.NoError(t, json.Unmarshal([]byte(s.read(t, "rollout", "status", "--pool", pool, "--daemon", daemon, "-o", "json")), &all))
+		require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, "rollout", "status", "--pool", pool, "--daemon", daemon, "-o", "json")), &all))
 		require.Len(t, all, 1)
 		if !all[0].Current || !reached(all[0].Subset) {
 			return fmt.Errorf("the rollout of %s in pool %s is at %+v", daemon, pool, all[0])
@@ -126,9 +126,9 @@ func (s *site) awaitRollout(t *testing.T, pool, daemon string, reached func(subs
 	})
 }
 
-func (r fromRelease) showStatus(t *testing.T) {
+func (r fromReleaseSuite) showStatus(t *testing.T) {
 	require.Contains(t, r.yurtadm(t, "status"), "Cluster shops")
-	st := r.awaitFindings(t, expected{code: "NodeNotReady", subject: "token1"}, expected{code: "MaintenanceNotRunning", subject: "cp1"})
+	st := r.awaitFindings(t, expectedFinding{code: "NodeNotReady", subject: "token1"}, expectedFinding{code: "MaintenanceNotRunning", subject: "cp1"})
 	require.Len(t, st.Nodes, 5)
 	for _, node := range st.Nodes {
 		require.Equal(t, node.Name != "token1", node.Ready, node.Name)
@@ -141,7 +141,7 @@ func (r fromRelease) showStatus(t *testing.T) {
 	r.requireUnfinishedRollout(t)
 }
 
-// image returns the name of the image that status says a pool is pinned to.
+// image returns the name of the image that a pool is pinned to.
 func (st status) image(pool string) string {
 	for _, p := range st.Pools {
 		if p.Name == pool {
@@ -151,7 +151,7 @@ func (st status) image(pool string) string {
 	return ""
 }
 
-func (r fromRelease) restore(t *testing.T) {
+func (r fromReleaseSuite) restore(t *testing.T) {
 	r.kubectl(t, "delete", "secret", "prices")
 	r.kubectl(t, "create", "configmap", "too-late")
 	r.yurtadm(t, "restore", r.backupFile(), "--yes")
@@ -159,41 +159,41 @@ func (r fromRelease) restore(t *testing.T) {
 	require.Equal(t, "dmFsdWU=", r.kubectl(t, "get", "secret", "prices", "-o", "jsonpath={.data.key}"))
 	require.Empty(t, r.kubectl(t, "get", "configmap", "too-late", "--ignore-not-found", "-o", "name"))
 
-	// The Nodes in the backup are Ready in any case. A new pod shows that a kubelet is back.
+	// The Nodes in the backup are Ready in any case. A new pod shows that a kubelet has reconnected.
 	for _, node := range []string{"edge1", "edge2", "edge3"} {
-		r.apply(t, webPod("after-"+node, "after", node))
+		r.kubectlApply(t, webPodYAML("after-"+node, "after", node))
 	}
-	r.awaitPods(t, 3, named("after"))
+	r.awaitPods(t, 3, withAppName("after"))
 	r.kubectl(t, "delete", "pods", "-l", "app.kubernetes.io/name=after")
 	r.requireUnfinishedRollout(t)
-	r.requireUndisturbed(t)
+	r.requireProtectedStateUnchanged(t)
 }
 
-// requireTodaysYurtNode checks the program that runs, and not the file.
-func (r fromRelease) requireTodaysYurtNode(t *testing.T, host string) {
+// requireCurrentYurtNode checks the running process, not the installed file.
+func (r fromReleaseSuite) requireCurrentYurtNode(t *testing.T, host string) {
 	t.Helper()
-	built, err := os.ReadFile(checkout(t, "dist", "parts", "amd64", "yurtadm", "yurt-node"))
+	built, err := os.ReadFile(repoPath(t, "dist", "parts", "amd64", "yurtadm", "yurt-node"))
 	require.NoError(t, err)
-	require.Equal(t, sumOf(built), r.on(t, host, "sha256sum </proc/$(systemctl show -p MainPID --value yurt-node)/exe"), host)
+	require.Equal(t, sha256sumOutput(built), r.runOn(t, host, "sha256sum </proc/$(systemctl show -p MainPID --value yurt-node)/exe"), host)
 }
 
-func (r fromRelease) upgradeAll(t *testing.T) {
+func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	before := r.leafCertificates(t, "cp1")
 	// This upgrade keeps the default soak, which most other cases turn off.
-	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", checkout(t, "dist", "demo-v2.tar")), "will be updated after reconnecting: token1")
+	require.Contains(t, r.yurtadm(t, "upgrade", "--all", "--image", repoPath(t, "dist", "demo-v2.tar")), "will be updated after reconnecting: token1")
 	r.connect(t)
 	for _, host := range []string{"cp1", "edge1", "edge2"} {
-		r.requireTodaysYurtNode(t, host)
+		r.requireCurrentYurtNode(t, host)
 		r.requireCNI(t, host, "1.9")
 	}
 	r.requireCNI(t, "token1", "1.8")
 	require.Equal(t, "demo-v2", r.status(t).image("pinned"))
-	r.requireUndisturbed(t)
+	r.requireProtectedStateUnchanged(t)
 
 	for _, host := range []string{"cp1", "edge1", "edge2", "edge3"} {
-		r.on(t, host, "test -s /etc/yurtadm/identity.yaml")
+		r.runOn(t, host, "test -s /etc/yurtadm/identity.yaml")
 	}
-	r.on(t, "cp1", "test -s /var/lib/yurtadm/record.json")
+	r.runOn(t, "cp1", "test -s /var/lib/yurtadm/record.json")
 	r.requireRenewed(t, "cp1", before)
 	r.awaitBackups(t, "pre-upgrade", 1)
 	r.awaitBackups(t, "scheduled", 1)
@@ -201,14 +201,14 @@ func (r fromRelease) upgradeAll(t *testing.T) {
 	require.NotEmpty(t, r.export(t).Metadata.CACertHash)
 }
 
-func (r fromRelease) finishRollout(t *testing.T) {
+func (r fromReleaseSuite) finishRollout(t *testing.T) {
 	r.requireUnfinishedRollout(t)
 	r.yurtadm(t, "rollout", "approve", "--pool", "one", "--daemon", "hello")
 	r.yurtadm(t, "rollout", "status", "--pool", "one", "--daemon", "hello", "--wait")
-	require.Equal(t, []string{"2", "2"}, r.answers(t, "hello", "edge1", "edge2"))
+	require.Equal(t, []string{"2", "2"}, r.servedVersions(t, "hello", "edge1", "edge2"))
 }
 
-func (r fromRelease) catchUp(t *testing.T) {
+func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 	require.NoError(t, r.lab.Host("token1").Reconnect())
 	r.awaitNode(t, "token1", corev1.ConditionTrue)
 	// Until the controller has seen the node return, the rollout counts as complete without it.
@@ -218,9 +218,9 @@ func (r fromRelease) catchUp(t *testing.T) {
 		}
 		return nil
 	})
-	require.Equal(t, "2", r.answer(t, "hello", "token1"))
+	require.Equal(t, "2", r.servedVersion(t, "hello", "token1"))
 	r.requireCNI(t, "token1", "1.9")
-	r.requireTodaysYurtNode(t, "token1")
+	r.requireCurrentYurtNode(t, "token1")
 	// Only the pinned pool is left on the released programs.
 	eventually(t, 3*time.Minute, func() error {
 		if found := r.status(t).Findings; len(found) != 1 || found[0].Code != "FixMissing" || found[0].Pool != "pinned" {
@@ -229,8 +229,8 @@ func (r fromRelease) catchUp(t *testing.T) {
 		}
 		return nil
 	})
-	require.Contains(t, r.on(t, "token1", "cat /proc/$(systemctl show -p MainPID --value yurthub)/cmdline"), "control-plane.yurtadm.internal")
-	require.Empty(t, r.on(t, "token1", unauthenticated+"answers kiosk"))
-	r.requireUndisturbed(t)
-	require.Empty(t, r.plan(t, r.save(t, r.export(t)), "--prune").Changes)
+	require.Contains(t, r.runOn(t, "token1", "cat /proc/$(systemctl show -p MainPID --value yurthub)/cmdline"), "control-plane.yurtadm.internal")
+	require.Empty(t, r.runOn(t, "token1", loopbackProbeFunctions+"answers kiosk"))
+	r.requireProtectedStateUnchanged(t)
+	require.Empty(t, r.plan(t, r.saveClusterfile(t, r.export(t)), "--prune").Changes)
 }

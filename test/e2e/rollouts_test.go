@@ -23,45 +23,45 @@ import (
 )
 
 func testRollouts(t *testing.T) {
-	s := newSite(t, "cp1", "edge1", "edge2", "edge3", "edge4")
-	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "demo-v1.tar"), "one edge1 edge2 edge3", "two edge4"))
+	s := newTestSetup(t, "cp1", "edge1", "edge2", "edge3", "edge4")
+	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar"), "one edge1 edge2 edge3", "two edge4"))
 	s.connect(t)
 	for _, tag := range []string{"1", "2", "3"} {
-		s.yurtadm(t, "image", "add", shellImage(t, "example.com/agent:"+tag, serveVersion))
+		s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:"+tag, serveVersion))
 	}
-	// It is Ready for a while first, so that only a soak can catch it.
-	s.yurtadm(t, "image", "add", shellImage(t, "example.com/agent:crash", `mkdir /www; echo >/www/index.html; httpd -p 8080 -h /www; sleep 4; exit 1`))
-	tell(t,
+	// It is Ready for a while first, so that only a soak can detect the crash.
+	s.yurtadm(t, "image", "add", writeShellImage(t, "example.com/agent:crash", `mkdir /www; echo >/www/index.html; httpd -p 8080 -h /www; sleep 4; exit 1`))
+	runChapters(t,
 		chapter{"a DaemonSet from Helm runs in two versions", s.helmDaemonInTwoVersions},
 		chapter{"a version that crashes is rolled back in wave one", s.crashIsRolledBack},
-		chapter{"a wrong tag costs no downtime", s.wrongTagCostsNothing},
-		chapter{"an operator steers a rollout", s.operatorSteers},
-		chapter{"pools are selected, undone, unpinned and left", s.poolsAreManaged},
+		chapter{"a wrong tag causes no downtime", s.wrongTagCausesNoDowntime},
+		chapter{"an operator pauses, approves and requests a rollout", s.manualRolloutControl},
+		chapter{"pools are selected, rolled back, unpinned and deleted", s.poolsAreManaged},
 		chapter{"a scale-up is paced", s.scaleUpIsPaced},
-		chapter{"an offline node is named and catches up", s.offlineNodeCatchesUp},
+		chapter{"an offline node is reported, and updated when it reconnects", s.offlineNodeIsUpdatedLater},
 	)
 }
 
 func poolOne() []string { return []string{"edge1", "edge2", "edge3"} }
 
-// setAgent goes through --kubeconfig, as on a cluster that yurtadm did not make.
-func (s *site) setAgent(pool, tag string, extra ...string) []string {
+// upgradeAgentArgs uses --kubeconfig, as for a cluster that yurtadm did not create.
+func (s *testSetup) upgradeAgentArgs(pool, tag string, extra ...string) []string {
 	return slices.Concat([]string{"upgrade", "--kubeconfig", s.kubeconfig, "--pool", pool, "--daemon", "agent", "--set", "agent=example.com/agent:" + tag}, extra)
 }
 
-func (s *site) rollout(t *testing.T, verb, pool string, extra ...string) string {
+func (s *testSetup) rollout(t *testing.T, verb, pool string, extra ...string) string {
 	t.Helper()
 	return s.yurtadm(t, slices.Concat([]string{"rollout", verb, "--kubeconfig", s.kubeconfig, "--pool", pool, "--daemon", "agent"}, extra)...)
 }
 
-func (s *site) awaitPhase(t *testing.T, pool, phase string) {
+func (s *testSetup) awaitPhase(t *testing.T, pool, phase string) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		var all []struct {
 			Current bool
 			Subset  struct{ Phase, Message string }
 		}
-		require.NoError(t, json.Unmarshal([]byte(s.read(t, "rollout", "status", "--pool", pool, "--daemon", "agent", "-o", "json")), &all))
+		require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, "rollout", "status", "--pool", pool, "--daemon", "agent", "-o", "json")), &all))
 		if !all[0].Current || all[0].Subset.Phase != phase {
 			return fmt.Errorf("pool %s is not %s: %+v", pool, phase, all[0])
 		}
@@ -69,16 +69,16 @@ func (s *site) awaitPhase(t *testing.T, pool, phase string) {
 	})
 }
 
-func (s *site) answers(t *testing.T, app string, nodes ...string) (all []string) {
+func (s *testSetup) servedVersions(t *testing.T, app string, nodes ...string) (all []string) {
 	t.Helper()
 	for _, node := range nodes {
-		all = append(all, s.answer(t, app, node))
+		all = append(all, s.servedVersion(t, app, node))
 	}
 	return all
 }
 
 // editStrategy gives the agent's subset of a pool a new strategy.
-func (s *site) editStrategy(t *testing.T, pool string, edit func(*apps.Strategy)) {
+func (s *testSetup) editStrategy(t *testing.T, pool string, edit func(*apps.Strategy)) {
 	require.NoError(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		var agent apps.UnitedDaemonSet
 		require.NoError(t, s.api.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: "agent"}, &agent))
@@ -89,22 +89,22 @@ func (s *site) editStrategy(t *testing.T, pool string, edit func(*apps.Strategy)
 	}))
 }
 
-func (s *site) helmDaemonInTwoVersions(t *testing.T) {
-	helm := func(args ...string) { s.run(t, "", script(t, "tool.sh", "helm"), args...) }
+func (s *testSetup) helmDaemonInTwoVersions(t *testing.T) {
+	helm := func(args ...string) { s.run(t, "", runRepoScript(t, "tool.sh", "helm"), args...) }
 	helm("install", "agent", "testdata/agent")
-	installed := lives(s.awaitPods(t, 4, named("agent")))
-	s.apply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},
+	installed := podInstances(s.awaitPods(t, 4, withAppName("agent")))
+	s.kubectlApply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: agent},
 		spec: {targetRef: {name: agent}, strategy: {maxUnavailable: 1, onFailure: Rollback, waves: [{upTo: 100%, soak: 0s}]}}}`)
 	s.kubectl(t, "wait", "uniteddaemonset/agent", "--for=condition=Ready", "--timeout=2m")
-	require.Equal(t, installed, lives(s.pods(t, named("agent"))), "taking over restarted a pod")
+	require.Equal(t, installed, podInstances(s.pods(t, withAppName("agent"))), "adopting the DaemonSet restarted a pod")
 
-	s.yurtadm(t, s.setAgent("two", "2")...)
-	require.Equal(t, []string{"1", "1", "1", "2"}, s.answers(t, "agent", "edge1", "edge2", "edge3", "edge4"))
+	s.yurtadm(t, s.upgradeAgentArgs("two", "2")...)
+	require.Equal(t, []string{"1", "1", "1", "2"}, s.servedVersions(t, "agent", "edge1", "edge2", "edge3", "edge4"))
 
-	seen := s.record(t, "agent", func() {
+	history := s.watchPods(t, "agent", func() {
 		helm("upgrade", "agent", "testdata/agent", "--set", "setting=second")
 		eventually(t, 3*time.Minute, func() error {
-			for _, pod := range s.awaitPods(t, 4, named("agent")) {
+			for _, pod := range s.awaitPods(t, 4, withAppName("agent")) {
 				if setting := pod.Spec.Containers[0].Env[0].Value; setting != "second" {
 					return fmt.Errorf("pod %s still has the setting %s", pod.Name, setting)
 				}
@@ -112,100 +112,100 @@ func (s *site) helmDaemonInTwoVersions(t *testing.T) {
 			return nil
 		})
 	})
-	require.Equal(t, 1, seen.mostDown(poolOne()...))
-	require.Equal(t, []string{"1", "1", "1", "2"}, s.answers(t, "agent", "edge1", "edge2", "edge3", "edge4"))
+	require.Equal(t, 1, history.maxUnavailable(poolOne()...))
+	require.Equal(t, []string{"1", "1", "1", "2"}, s.servedVersions(t, "agent", "edge1", "edge2", "edge3", "edge4"))
 }
 
-func (s *site) crashIsRolledBack(t *testing.T) {
+func (s *testSetup) crashIsRolledBack(t *testing.T) {
 	s.awaitPhase(t, "one", "Done")
-	seen := s.record(t, "agent", func() {
-		s.refused(t, s.setAgent("one", "crash", "--waves", "1,100%", "--soak", "60s"), "did not reach crash in pool one (RolledBack)")
+	history := s.watchPods(t, "agent", func() {
+		s.requireFailure(t, s.upgradeAgentArgs("one", "crash", "--waves", "1,100%", "--soak", "60s"), "did not reach crash in pool one (RolledBack)")
 	})
-	require.Len(t, seen.nodesThatRan("example.com/agent:crash"), 1)
-	require.Equal(t, 1, seen.mostDown(poolOne()...))
-	require.Equal(t, []string{"1", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	require.Len(t, history.nodesThatRan("example.com/agent:crash"), 1)
+	require.Equal(t, 1, history.maxUnavailable(poolOne()...))
+	require.Equal(t, []string{"1", "1", "1"}, s.servedVersions(t, "agent", poolOne()...))
 	require.Regexp(t, `crash .* failed`, s.rollout(t, "history", "one"))
 
-	back := lives(s.pods(t, named("agent")))
+	rolledBack := podInstances(s.pods(t, withAppName("agent")))
 	s.rollout(t, "undo", "one")
-	require.Equal(t, back, lives(s.pods(t, named("agent"))), "giving up a version that was rolled back restarted a pod")
+	require.Equal(t, rolledBack, podInstances(s.pods(t, withAppName("agent"))), "undo after an automatic rollback restarted a pod")
 }
 
-func (s *site) wrongTagCostsNothing(t *testing.T) {
-	before := lives(s.pods(t, named("agent")))
-	seen := s.record(t, "agent", func() {
-		s.refused(t, s.setAgent("one", "typo"), "did not reach typo in pool one (Blocked)", "example.com/agent:typo")
+func (s *testSetup) wrongTagCausesNoDowntime(t *testing.T) {
+	before := podInstances(s.pods(t, withAppName("agent")))
+	history := s.watchPods(t, "agent", func() {
+		s.requireFailure(t, s.upgradeAgentArgs("one", "typo"), "did not reach typo in pool one (Blocked)", "example.com/agent:typo")
 		s.rollout(t, "undo", "one")
 	})
-	require.Zero(t, seen.mostDown(poolOne()...))
-	require.Equal(t, before, lives(s.pods(t, named("agent"))))
+	require.Zero(t, history.maxUnavailable(poolOne()...))
+	require.Equal(t, before, podInstances(s.pods(t, withAppName("agent"))))
 }
 
-func (s *site) operatorSteers(t *testing.T) {
+func (s *testSetup) manualRolloutControl(t *testing.T) {
 	s.editStrategy(t, "one", func(strategy *apps.Strategy) {
 		strategy.Waves = []apps.Wave{{UpTo: intstr.FromInt32(1), Soak: &metav1.Duration{}}, {UpTo: intstr.FromString("100%"), Soak: &metav1.Duration{}, Approval: true}}
 	})
 	s.rollout(t, "pause", "one")
-	s.yurtadm(t, s.setAgent("one", "2", "--no-wait")...)
+	s.yurtadm(t, s.upgradeAgentArgs("one", "2", "--no-wait")...)
 	s.awaitPhase(t, "one", "Paused")
-	require.Equal(t, []string{"1", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	require.Equal(t, []string{"1", "1", "1"}, s.servedVersions(t, "agent", poolOne()...))
 	s.rollout(t, "resume", "one")
 	s.awaitPhase(t, "one", "WaitingForApproval")
-	require.ElementsMatch(t, []string{"2", "1", "1"}, s.answers(t, "agent", poolOne()...))
+	require.ElementsMatch(t, []string{"2", "1", "1"}, s.servedVersions(t, "agent", poolOne()...))
 	s.rollout(t, "status", "one")
 	s.rollout(t, "approve", "one")
 	s.rollout(t, "status", "one", "--wait")
-	require.Equal(t, []string{"2", "2", "2"}, s.answers(t, "agent", poolOne()...))
-	s.refused(t, []string{"rollout", "approve", "--pool", "one"}, "no wave is waiting for approval")
+	require.Equal(t, []string{"2", "2", "2"}, s.servedVersions(t, "agent", poolOne()...))
+	s.requireFailure(t, []string{"rollout", "approve", "--pool", "one"}, "no wave is waiting for approval")
 
 	s.editStrategy(t, "two", func(strategy *apps.Strategy) { strategy.Type = apps.StrategyOnRequest })
-	s.yurtadm(t, s.setAgent("two", "3", "--no-wait")...)
+	s.yurtadm(t, s.upgradeAgentArgs("two", "3", "--no-wait")...)
 	s.awaitPhase(t, "two", "WaitingForRequest")
-	require.Equal(t, "2", s.answer(t, "agent", "edge4"))
+	require.Equal(t, "2", s.servedVersion(t, "agent", "edge4"))
 	s.yurtadm(t, "rollout", "request", "--node", "edge4")
 	s.rollout(t, "status", "two", "--wait")
-	require.Equal(t, "3", s.answer(t, "agent", "edge4"))
+	require.Equal(t, "3", s.servedVersion(t, "agent", "edge4"))
 	for _, pool := range []string{"one", "two"} {
 		s.editStrategy(t, pool, func(*apps.Strategy) {})
 	}
 }
 
-func (s *site) poolsAreManaged(t *testing.T) {
-	v2 := checkout(t, "dist", "demo-v2.tar")
+func (s *testSetup) poolsAreManaged(t *testing.T) {
+	v2 := repoPath(t, "dist", "demo-v2.tar")
 	s.yurtadm(t, "pool", "create", "two", "--labels", "ring=canary")
 	s.yurtadm(t, "upgrade", "--pool-selector", "ring=canary", "--image", v2, "--soak", "0")
-	require.Equal(t, []string{"1", "2"}, s.answers(t, "hello", "edge1", "edge4"))
+	require.Equal(t, []string{"1", "2"}, s.servedVersions(t, "hello", "edge1", "edge4"))
 	require.Regexp(t, `two +1/1 +demo-v2 +ring=canary`, s.yurtadm(t, "pool", "list"))
 
 	s.yurtadm(t, "rollout", "pause", "--pool", "two", "--daemon", "hello")
 	s.yurtadm(t, "rollout", "undo", "--pool", "two", "--no-wait")
-	s.yurtadm(t, "rollout", "undo", "--pool", "two") // This follows the first, and must not undo it.
-	require.Equal(t, "1", s.answer(t, "hello", "edge4"))
+	s.yurtadm(t, "rollout", "undo", "--pool", "two") // This waits for the first undo, and must not revert it.
+	require.Equal(t, "1", s.servedVersion(t, "hello", "edge4"))
 	s.requireCNI(t, "edge4", "1.8")
-	require.Equal(t, "3", s.answer(t, "agent", "edge4"), "undo went further back than the last upgrade")
+	require.Equal(t, "3", s.servedVersion(t, "agent", "edge4"), "undo rolled back more than the last upgrade")
 
-	seen := s.record(t, "hello", func() {
+	history := s.watchPods(t, "hello", func() {
 		s.yurtadm(t, "upgrade", "--pool", "two,one", "--image", v2, "--max-unavailable", "2", "--soak", "0")
 	})
-	require.Equal(t, 2, seen.mostDown("edge1", "edge2", "edge3", "edge4"))
+	require.Equal(t, 2, history.maxUnavailable("edge1", "edge2", "edge3", "edge4"))
 	s.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
-	require.Equal(t, []string{"2", "1"}, s.answers(t, "hello", "edge1", "edge4"))
+	require.Equal(t, []string{"2", "1"}, s.servedVersions(t, "hello", "edge1", "edge4"))
 
-	s.refused(t, []string{"pool", "delete", "two"}, "still has 1 node: edge4")
+	s.requireFailure(t, []string{"pool", "delete", "two"}, "still has 1 node: edge4")
 	s.yurtadm(t, "pool", "move", "edge4", "--pool", "one")
 	eventually(t, 2*time.Minute, func() error {
-		if pods := s.awaitPods(t, 1, named("hello"), onNode("edge4")); !strings.Contains(pods[0].Spec.Containers[0].Image, "hello:2") {
-			return errors.New("edge4 has not taken its new pool's version")
+		if pods := s.awaitPods(t, 1, withAppName("hello"), onNode("edge4")); !strings.Contains(pods[0].Spec.Containers[0].Image, "hello:2") {
+			return errors.New("edge4 does not run its new pool's version")
 		}
 		return nil
 	})
 	s.yurtadm(t, "pool", "delete", "two")
 	require.NotContains(t, s.yurtadm(t, "pool", "list"), "two")
-	s.refused(t, []string{"init", "-f", filepath.Join(s.home, "Clusterfile")}, `is in pool "one", not "two"`)
+	s.requireFailure(t, []string{"init", "-f", filepath.Join(s.home, "Clusterfile")}, `is in pool "one", not "two"`)
 }
 
-func (s *site) scaleUpIsPaced(t *testing.T) {
-	s.apply(t, `
+func (s *testSetup) scaleUpIsPaced(t *testing.T) {
+	s.kubectlApply(t, `
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {replicas: 0,
  selector: {matchLabels: {app.kubernetes.io/name: web}},
  template: {metadata: {labels: {app.kubernetes.io/name: web}}, spec: {containers: [{name: web, image: "example.com/agent:1"}]}}}}
@@ -213,24 +213,24 @@ func (s *site) scaleUpIsPaced(t *testing.T) {
 {apiVersion: apps.yurtadm.io/v1alpha1, kind: PacePolicy, metadata: {name: web},
  spec: {targetRef: {kind: Deployment, name: web}, maxStarting: 4, waves: [{upTo: 2, soak: 5s}, {upTo: 100%}]}}`)
 	s.kubectl(t, "wait", "pacepolicy/web", "--for=condition=Ready", "--timeout=1m")
-	seen := s.record(t, "web", func() {
+	history := s.watchPods(t, "web", func() {
 		s.kubectl(t, "scale", "deployment/web", "--replicas=30")
-		s.awaitPods(t, 30, named("web"))
+		s.awaitPods(t, 30, withAppName("web"))
 	})
 	starting := func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) == 0 && !isReady(pod) }
-	require.Equal(t, 4, seen.most(starting))
-	firstWave := slices.IndexFunc(seen, func(frame []corev1.Pod) bool { return film{frame}.most(isReady) == 2 })
-	require.Equal(t, 2, seen[:firstWave+1].most(func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) == 0 }))
+	require.Equal(t, 4, history.maxMatching(starting))
+	firstWave := slices.IndexFunc(history, func(snapshot []corev1.Pod) bool { return podHistory{snapshot}.maxMatching(isReady) == 2 })
+	require.Equal(t, 2, history[:firstWave+1].maxMatching(func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) == 0 }))
 	s.kubectl(t, "delete", "deployment/web", "--cascade=foreground")
 }
 
-func (s *site) offlineNodeCatchesUp(t *testing.T) {
+func (s *testSetup) offlineNodeIsUpdatedLater(t *testing.T) {
 	s.awaitPhase(t, "one", "Done")
 	require.NoError(t, s.lab.Host("edge2").Disconnect())
 	s.kubectl(t, "wait", "node/edge2", "--for=condition=Ready=Unknown", "--timeout=2m")
-	require.Contains(t, s.yurtadm(t, s.setAgent("one", "3")...), "except for 1 offline node that will be updated after reconnecting: edge2")
-	require.Equal(t, []string{"3", "3", "3"}, s.answers(t, "agent", "edge1", "edge3", "edge4"))
+	require.Contains(t, s.yurtadm(t, s.upgradeAgentArgs("one", "3")...), "except for 1 offline node that will be updated after reconnecting: edge2")
+	require.Equal(t, []string{"3", "3", "3"}, s.servedVersions(t, "agent", "edge1", "edge3", "edge4"))
 	require.NoError(t, s.lab.Host("edge2").Reconnect())
 	s.awaitPhase(t, "one", "Done")
-	require.Equal(t, "3", s.answer(t, "agent", "edge2"))
+	require.Equal(t, "3", s.servedVersion(t, "agent", "edge2"))
 }

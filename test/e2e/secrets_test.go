@@ -11,18 +11,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func (s *site) secureByDefault(t *testing.T) {
+func (s *testSetup) secureByDefault(t *testing.T) {
 	for host, ports := range map[string]string{"cp1": "22 2379 2380 6443 7445 7447 8472 10250", "edge1": "22 7445 8472 10250"} {
-		require.Equal(t, ports, s.on(t, host, `ss -Hltnu | grep -v '127\.0\.0\|\[::1\]' | awk '{ sub(/.*:/, "", $5); print $5 }' | sort -nu | xargs`))
-		require.Equal(t, "600", s.on(t, host, `grep -rlIs 'PRIVATE KEY\|client-key-data\|kind: EncryptionConfiguration' /etc /var/lib/kubelet/pki /var/lib/yurthub | xargs stat -c %a | sort -u`))
+		require.Equal(t, ports, s.runOn(t, host, `ss -Hltnu | grep -v '127\.0\.0\|\[::1\]' | awk '{ sub(/.*:/, "", $5); print $5 }' | sort -nu | xargs`))
+		require.Equal(t, "600", s.runOn(t, host, `grep -rlIs 'PRIVATE KEY\|client-key-data\|kind: EncryptionConfiguration' /etc /var/lib/kubelet/pki /var/lib/yurthub | xargs stat -c %a | sort -u`))
 	}
 }
 
-func (s *site) bundleHoldsNoSecret(t *testing.T) {
-	token := s.invite(t, "--pool", "one")
-	// The kubelet deletes log folders that belong to no pod, so this log goes beside those of a real one.
-	pod := s.awaitPods(t, 1, named("kube-proxy"), onNode("edge1"))[0]
-	s.on(t, "edge1", fmt.Sprintf("cd /var/log/pods/kube-system_%s_%s; mkdir talker; echo the talker joins with %s >talker/0.log", pod.Name, pod.UID, token.Token))
+func (s *testSetup) bundleContainsNoSecret(t *testing.T) {
+	token := s.createToken(t, "--pool", "one")
+	// The kubelet deletes log directories that belong to no pod, so write this log in the directory of a real pod.
+	pod := s.awaitPods(t, 1, withAppName("kube-proxy"), onNode("edge1"))[0]
+	s.runOn(t, "edge1", fmt.Sprintf("cd /var/log/pods/kube-system_%s_%s; mkdir talker; echo the talker joins with %s >talker/0.log", pod.Name, pod.UID, token.Token))
 	s.kubectl(t, "run", "keeper", "--image=example.com/web:7", "--env=PIN=planted-in-a-pod", "--overrides", `{"spec":{"nodeName":"nowhere"}}`)
 	archive := filepath.Join(t.TempDir(), "bundle.tar.gz")
 	s.yurtadm(t, "support-bundle", "-o", archive)
@@ -31,10 +31,10 @@ func (s *site) bundleHoldsNoSecret(t *testing.T) {
 
 	text := s.run(t, "", "tar", "-xzOf", archive)
 	for _, kept := range []string{"the talker joins with ", "keeper", "Started kubelet", `"Hostname": "edge3"`, "--etcd-servers"} {
-		require.True(t, strings.Contains(text, kept), "the bundle lacks %q", kept)
+		require.True(t, strings.Contains(text, kept), "the bundle is missing %q", kept)
 	}
-	key := s.on(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")
+	key := s.runOn(t, "cp1", "sed -n 3p /etc/kubernetes/pki/ca.key")
 	for _, secret := range []string{token.Token, "planted-in-a", "PRIVATE KEY", key} {
-		require.False(t, strings.Contains(text, secret), "the bundle holds %q", secret)
+		require.False(t, strings.Contains(text, secret), "the bundle contains %q", secret)
 	}
 }

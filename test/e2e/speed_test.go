@@ -21,16 +21,16 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 3, "how often make bench builds a cluster each way")
-	traces = flag.String("traces", "", "a `folder` in which make bench keeps the trace of each command")
+	rounds = flag.Int("rounds", 3, "how many times make bench builds a cluster with each method")
+	traces = flag.String("traces", "", "a `directory` in which make bench saves the trace of each command")
 )
 
-// speed collects the figures of make bench.
-type speed struct{ table *tabwriter.Writer }
+// benchmark collects the results of make bench.
+type benchmark struct{ table *tabwriter.Writer }
 
-// TestSpeed is make bench. It reports a missed target, and does not fail on it.
+// TestSpeed implements make bench. It reports a missed target, and does not fail on it.
 func TestSpeed(t *testing.T) {
-	b := speed{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
+	b := benchmark{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
 	fmt.Fprintln(b.table, "WORK\tMEASURED\tBESIDE\tRATIO\tTARGET")
 	t.Run("init", b.init)
 	t.Run("join", b.join)
@@ -38,14 +38,14 @@ func TestSpeed(t *testing.T) {
 	require.NoError(t, b.table.Flush())
 }
 
-func (b speed) row(work, unit string, measured, beside float64, what string, target float64) {
-	fmt.Fprintf(b.table, "%s\t%.4g %s\t%.4g %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, beside, what, measured/beside, target)
+func (b benchmark) addRow(work, unit string, measured, baseline float64, what string, target float64) {
+	fmt.Fprintf(b.table, "%s\t%.4g %s\t%.4g %[3]s, %[5]s\t%.2f\t%.2f\n", work, measured, unit, baseline, what, measured/baseline, target)
 }
 
-func timed(work func()) float64 {
-	began := time.Now()
+func measureSeconds(work func()) float64 {
+	startTime := time.Now()
 	work()
-	return time.Since(began).Seconds()
+	return time.Since(startTime).Seconds()
 }
 
 // median is NaN for a part that was not run.
@@ -56,75 +56,77 @@ func median(values []float64) float64 {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
-func traced(name string, args ...string) []string {
+func withTraceFlag(name string, args ...string) []string {
 	if *traces == "" {
 		return args
 	}
 	return append(args, "--trace", *traces+"/"+name+".json")
 }
 
-func (b speed) init(t *testing.T) {
-	planes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
+func (b benchmark) init(t *testing.T) {
+	controlPlanes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
 	const allReady = adminKubectl + "wait --for=condition=Ready nodes --all --timeout=5m; " + adminKubectl + "wait --for=condition=Ready pods --all -n kube-system --timeout=5m"
-	create := func(t *testing.T, s shops, trace string, times *[]float64) string {
-		file := s.file(t, layout{image: checkout(t, "dist", "edge-v1.36.tar"), planes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
-		*times = append(*times, timed(func() {
-			s.yurtadm(t, traced(trace, "init", "-f", file)...)
-			s.on(t, "cp1", allReady)
+	create := func(t *testing.T, s clusterfileSetup, trace string, times *[]float64) string {
+		file := s.writeClusterfile(t, layout{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
+		*times = append(*times, measureSeconds(func() {
+			s.yurtadm(t, withTraceFlag(trace, "init", "-f", file)...)
+			s.runOn(t, "cp1", allReady)
 		}))
 		return file
 	}
-	var theirs, ours, far, idle []float64
+	var kubeadmTimes, initTimes, delayedTimes, noopApplyTimes []float64
 	for range *rounds {
 		require.True(t, t.Run("kubeadm", func(t *testing.T) {
-			s := newSite(t, slices.Concat(planes, nodes)...)
-			theirs = append(theirs, timed(func() {
-				s.kubeadmByHand(t, p, planes, nodes)
-				s.on(t, "cp1", allReady)
+			s := newTestSetup(t, slices.Concat(controlPlanes, nodes)...)
+			kubeadmTimes = append(kubeadmTimes, measureSeconds(func() {
+				s.installWithKubeadm(t, p, controlPlanes, nodes)
+				s.runOn(t, "cp1", allReady)
 			}))
 		}))
 		require.True(t, t.Run("yurtadm", func(t *testing.T) {
-			s := shops{newSite(t, slices.Concat(planes, nodes)...)}
-			file := create(t, s, "init", &ours)
-			idle = append(idle, timed(func() { require.Contains(t, s.yurtadm(t, traced("apply", "apply", "-f", file)...), "nothing to do") }))
+			s := clusterfileSetup{newTestSetup(t, slices.Concat(controlPlanes, nodes)...)}
+			file := create(t, s, "init", &initTimes)
+			noopApplyTimes = append(noopApplyTimes, measureSeconds(func() {
+				require.Contains(t, s.yurtadm(t, withTraceFlag("apply", "apply", "-f", file)...), "nothing to do")
+			}))
 		}))
 		require.True(t, t.Run("delay", func(t *testing.T) {
-			s := shops{newSite(t, slices.Concat(planes, nodes)...)}
+			s := clusterfileSetup{newTestSetup(t, slices.Concat(controlPlanes, nodes)...)}
 			undo, err := s.lab.Delay(100 * time.Millisecond)
 			require.NoError(t, err)
 			t.Cleanup(func() { require.NoError(t, undo()) })
-			create(t, s, "delay", &far)
+			create(t, s, "delay", &delayedTimes)
 		}))
 	}
-	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, with delay %.1f, apply %.1f", theirs, ours, far, idle)
-	b.row("3 control planes and 3 nodes", "s", median(ours), median(theirs), "kubeadm", 0.5)
-	b.row("the same from 100 ms away", "s", median(far), median(ours), "no delay", 1.3)
-	b.row("apply with nothing to do", "s", median(idle), median(ours), "init", 0.1)
+	t.Logf("seconds in each round: kubeadm %.1f, init %.1f, with delay %.1f, apply %.1f", kubeadmTimes, initTimes, delayedTimes, noopApplyTimes)
+	b.addRow("3 control planes and 3 nodes", "s", median(initTimes), median(kubeadmTimes), "kubeadm", 0.5)
+	b.addRow("the same from 100 ms away", "s", median(delayedTimes), median(initTimes), "no delay", 1.3)
+	b.addRow("apply with nothing to do", "s", median(noopApplyTimes), median(initTimes), "init", 0.1)
 }
 
-func (b speed) join(t *testing.T) {
+func (b benchmark) join(t *testing.T) {
 	hosts := []string{"cp1"}
 	for i := range 22 {
 		hosts = append(hosts, fmt.Sprint("edge", i+1))
 	}
-	s := newSite(t, hosts...)
+	s := newTestSetup(t, hosts...)
 	// An equal share would be a twelfth of a core, on which a control plane loses its leases.
 	require.NoError(t, s.lab.Host("cp1").SetCPUWeight(len(hosts)))
-	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "edge-v1.36.tar")))
-	two := timed(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
+	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "edge-v1.36.tar")))
+	two := measureSeconds(func() { s.yurtadm(t, "join", "--pool", "one", "--hosts", s.addresses(hosts[1:3]...)) })
 	var peak float64
-	twenty := timed(func() {
-		cmd := s.command(t.Context(), checkout(t, "bin", "yurtadm"), traced("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
+	twenty := measureSeconds(func() {
+		cmd := s.command(t.Context(), repoPath(t, "bin", "yurtadm"), withTraceFlag("join", "join", "--pool", "one", "--hosts", s.addresses(hosts[3:]...))...)
 		cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 		peak = peakMemory(t, cmd)
 		require.NoError(t, cmd.Wait())
 	})
-	b.row("joining 20 nodes", "s", twenty, two, "2 nodes", 10)
-	b.row("yurtadm's peak memory for that", "MiB", peak, 200, "the limit", 1)
+	b.addRow("joining 20 nodes", "s", twenty, two, "2 nodes", 10)
+	b.addRow("yurtadm's peak memory for that", "MiB", peak, 200, "the limit", 1)
 }
 
-// peakMemory starts a command and returns its largest resident set in MiB, once it has ended. The figure
-// in rusage would begin at this process's own.
+// peakMemory starts a command and returns its peak resident memory in MiB when it exits. The value
+// in rusage would include this test's own memory from before the exec.
 func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 	require.NoError(t, cmd.Start())
 	for ; ; time.Sleep(100 * time.Millisecond) {
@@ -139,20 +141,20 @@ func peakMemory(t *testing.T, cmd *exec.Cmd) (peak float64) {
 	}
 }
 
-func (b speed) bytes(t *testing.T) {
-	s := newSite(t, "cp1")
-	o := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
-	s.yurtadm(t, "init", "-f", s.clusterfile(t, checkout(t, "dist", "demo-v1.tar")))
+func (b benchmark) bytes(t *testing.T) {
+	s := newTestSetup(t, "cp1")
+	nat := s.addNATSite(t, lab.SiteOptions{Name: "mast"}, []string{"cp1"}, "mast1")
+	s.yurtadm(t, "init", "-f", s.writeSimpleClusterfile(t, repoPath(t, "dist", "demo-v1.tar")))
 	received := func(work func()) float64 {
-		before, _, err := o.Traffic()
+		before, _, err := nat.Traffic()
 		require.NoError(t, err)
 		work()
-		after, _, err := o.Traffic()
+		after, _, err := nat.Traffic()
 		require.NoError(t, err)
 		return float64(after-before) / 1e6
 	}
-	size := func(folders string) float64 {
-		bytes, err := strconv.ParseFloat(strings.Fields(s.on(t, "mast1", "find "+folders+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
+	size := func(dirs string) float64 {
+		bytes, err := strconv.ParseFloat(strings.Fields(s.runOn(t, "mast1", "find "+dirs+` -type f -printf '%s\n' | awk '{ sum += $1 } END { printf "%.0f", sum }'`))[0], 64)
 		require.NoError(t, err)
 		return bytes / 1e6
 	}
@@ -166,20 +168,20 @@ func (b speed) bytes(t *testing.T) {
 	}
 	const snapshots, layers = "/var/lib/containerd/*.overlayfs/snapshots", "/var/lib/containerd/*.content/blobs"
 
-	join := o.joinCommand(s.invite(t, "--pool", "masts", "--site", "mast"))
+	join := nat.joinCommand(s.createToken(t, "--pool", "masts", "--site", "mast"))
 	sent := received(func() {
-		s.on(t, "mast1", join)
+		s.runOn(t, "mast1", join)
 		s.connect(t)
-		s.awaitPods(t, 1, named("hello"), onNode("mast1"))
+		s.awaitPods(t, 1, withAppName("hello"), onNode("mast1"))
 	})
-	b.row("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
+	b.addRow("bytes to an edge node at join", "MB", sent, size("/opt/yurtadm/releases "+snapshots), "unpacked", 0.35)
 
 	for _, daemon := range []string{"hello", "cni"} {
-		had, api := size(layers), -fromAPI()
+		sizeBefore, api := size(layers), -fromAPI()
 		sent = received(func() {
-			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", checkout(t, "dist", "demo-v2.tar"), "--soak", "0")
+			s.yurtadm(t, "upgrade", "--pool", "masts", "--daemon", daemon, "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
 		})
 		t.Logf("of %.0f kB for %s, the API server sent %d kB", sent*1000, daemon, (api+fromAPI())/1000)
-		b.row("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-had, "its new layers", 1.05)
+		b.addRow("bytes for an upgrade of "+daemon, "MB", sent, size(layers)-sizeBefore, "its new layers", 1.05)
 	}
 }

@@ -16,71 +16,71 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// film is every state that an app's pods went through.
-type film [][]corev1.Pod
+// podHistory has a snapshot of an app's pods after each change.
+type podHistory [][]corev1.Pod
 
-// record returns all states of an app's pods while action runs.
-func (s *site) record(t *testing.T, app string, action func()) film {
+// watchPods returns all states of an app's pods while action runs.
+func (s *testSetup) watchPods(t *testing.T, app string, action func()) podHistory {
 	var list corev1.PodList
-	require.NoError(t, s.api.List(t.Context(), &list, named(app)))
+	require.NoError(t, s.api.List(t.Context(), &list, withAppName(app)))
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	events, err := s.api.Watch(ctx, &corev1.PodList{}, named(app), &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
+	events, err := s.api.Watch(ctx, &corev1.PodList{}, withAppName(app), &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
 	require.NoError(t, err)
 
 	pods := map[types.UID]corev1.Pod{}
 	for _, pod := range list.Items {
 		pods[pod.UID] = pod
 	}
-	frames, broke := film{list.Items}, make(chan bool, 1)
+	snapshots, endedEarly := podHistory{list.Items}, make(chan bool, 1)
 	go func() {
 		for event := range events.ResultChan() {
 			if pod, ok := event.Object.(*corev1.Pod); ok {
 				if pods[pod.UID] = *pod; event.Type == watch.Deleted {
 					delete(pods, pod.UID)
 				}
-				frames = append(frames, slices.Collect(maps.Values(pods)))
+				snapshots = append(snapshots, slices.Collect(maps.Values(pods)))
 			}
 		}
-		broke <- ctx.Err() == nil
+		endedEarly <- ctx.Err() == nil
 	}()
 	action()
 	stop()
-	require.False(t, <-broke, "the watch ended early, so it may have missed a state")
-	return frames
+	require.False(t, <-endedEarly, "the watch ended early, so it may have missed an event")
+	return snapshots
 }
 
-// most returns the largest number of pods that matched at one time.
-func (f film) most(matches func(*corev1.Pod) bool) int {
-	most := 0
-	for _, frame := range f {
+// maxMatching returns the largest number of pods that matched at one time.
+func (h podHistory) maxMatching(matches func(*corev1.Pod) bool) int {
+	peak := 0
+	for _, snapshot := range h {
 		n := 0
-		for i := range frame {
-			if matches(&frame[i]) {
+		for i := range snapshot {
+			if matches(&snapshot[i]) {
 				n++
 			}
 		}
-		most = max(most, n)
+		peak = max(peak, n)
 	}
-	return most
+	return peak
 }
 
-// mostDown returns the largest number of these nodes that had no Ready pod at one time.
-func (f film) mostDown(nodes ...string) int {
-	most := 0
-	for _, frame := range f {
+// maxUnavailable returns the largest number of these nodes that had no Ready pod at one time.
+func (h podHistory) maxUnavailable(nodes ...string) int {
+	peak := 0
+	for _, snapshot := range h {
 		down := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool {
-			return slices.ContainsFunc(frame, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && isReady(&pod) })
+			return slices.ContainsFunc(snapshot, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && isReady(&pod) })
 		})
-		most = max(most, len(down))
+		peak = max(peak, len(down))
 	}
-	return most
+	return peak
 }
 
 // nodesThatRan returns the nodes that ever had a pod with that image.
-func (f film) nodesThatRan(image string) []string {
+func (h podHistory) nodesThatRan(image string) []string {
 	nodes := map[string]bool{}
-	for _, pod := range slices.Concat(f...) {
+	for _, pod := range slices.Concat(h...) {
 		if pod.Spec.Containers[0].Image == image && pod.Spec.NodeName != "" {
 			nodes[pod.Spec.NodeName] = true
 		}

@@ -25,12 +25,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// serveVersion is a shell script that answers HTTP on port 8080 with its argument.
+// serveVersion is a shell script that serves its argument over HTTP on port 8080.
 const serveVersion = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
 
-// shellImage writes an image of busybox running a script with its tag as argument.
-func shellImage(t *testing.T, ref, shell string) string {
-	busybox, err := os.ReadFile(script(t, "tool.sh", "busybox"))
+// writeShellImage writes an image of busybox running a script with its tag as argument.
+func writeShellImage(t *testing.T, ref, shell string) string {
+	busybox, err := os.ReadFile(runRepoScript(t, "tool.sh", "busybox"))
 	require.NoError(t, err)
 	var files bytes.Buffer
 	w := tar.NewWriter(&files)
@@ -42,10 +42,10 @@ func shellImage(t *testing.T, ref, shell string) string {
 	}
 	require.NoError(t, w.Close())
 	config := v1.Config{Env: []string{"PATH=/bin"}, Entrypoint: []string{"sh", "-c", shell, ref[strings.LastIndex(ref, ":")+1:]}}
-	return writeImage(t, filepath.Join(t.TempDir(), "image.tar"), ref, layerOf(t, files.Bytes()), config)
+	return writeImage(t, filepath.Join(t.TempDir(), "image.tar"), ref, newLayer(t, files.Bytes()), config)
 }
 
-func layerOf(t *testing.T, archive []byte) v1.Layer {
+func newLayer(t *testing.T, archive []byte) v1.Layer {
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, tarball.WithCompressedCaching)
 	require.NoError(t, err)
 	return layer
@@ -63,14 +63,16 @@ func writeImage(t *testing.T, path, ref string, layer v1.Layer, config v1.Config
 	return path
 }
 
-func (s *site) pods(t *testing.T, options ...client.ListOption) []corev1.Pod {
+func (s *testSetup) pods(t *testing.T, options ...client.ListOption) []corev1.Pod {
 	t.Helper()
 	var list corev1.PodList
 	require.NoError(t, s.api.List(t.Context(), &list, options...))
 	return list.Items
 }
 
-func named(app string) client.ListOption { return client.MatchingLabels{"app.kubernetes.io/name": app} }
+func withAppName(app string) client.ListOption {
+	return client.MatchingLabels{"app.kubernetes.io/name": app}
+}
 
 func onNode(node string) client.ListOption { return client.MatchingFields{"spec.nodeName": node} }
 
@@ -81,11 +83,11 @@ func isReady(pod *corev1.Pod) bool {
 }
 
 // awaitPods waits for exactly n pods, all of them Ready.
-func (s *site) awaitPods(t *testing.T, n int, options ...client.ListOption) (pods []corev1.Pod) {
+func (s *testSetup) awaitPods(t *testing.T, n int, options ...client.ListOption) (pods []corev1.Pod) {
 	t.Helper()
 	eventually(t, 3*time.Minute, func() error {
 		if pods = s.pods(t, options...); len(pods) != n {
-			return fmt.Errorf("%d pods, not %d", len(pods), n)
+			return fmt.Errorf("found %d pods, want %d", len(pods), n)
 		}
 		for _, pod := range pods {
 			if !isReady(&pod) {
@@ -97,31 +99,31 @@ func (s *site) awaitPods(t *testing.T, n int, options ...client.ListOption) (pod
 	return pods
 }
 
-// answer asks the one pod of an app on a node for its version.
-func (s *site) answer(t *testing.T, app, node string) string {
+// servedVersion returns the HTTP response of an app's only pod on a node.
+func (s *testSetup) servedVersion(t *testing.T, app, node string) string {
 	t.Helper()
-	pod := s.awaitPods(t, 1, named(app), onNode(node))[0]
-	return s.on(t, node, fmt.Sprintf("curl -sSf -m 10 http://%s:8080/", pod.Status.PodIP))
+	pod := s.awaitPods(t, 1, withAppName(app), onNode(node))[0]
+	return s.runOn(t, node, fmt.Sprintf("curl -sSf -m 10 http://%s:8080/", pod.Status.PodIP))
 }
 
-// lives identifies pods and their containers: any restart or replacement changes it.
-func lives(pods []corev1.Pod) []string {
+// podInstances identifies pods and their containers: any restart or replacement changes it.
+func podInstances(pods []corev1.Pod) []string {
 	var all []string
 	for _, pod := range pods {
-		life := fmt.Append(nil, pod.Name, " ", pod.UID)
+		instance := fmt.Append(nil, pod.Name, " ", pod.UID)
 		for _, container := range pod.Status.ContainerStatuses {
-			life = fmt.Append(life, " ", container.ContainerID, " ", container.RestartCount)
+			instance = fmt.Append(instance, " ", container.ContainerID, " ", container.RestartCount)
 		}
-		all = append(all, string(life))
+		all = append(all, string(instance))
 	}
 	slices.Sort(all)
 	return all
 }
 
-// fingerprint changes when a file of ours on a host is written, even with the same content, or a
-// service restarts. The large programs go by inode, size and time, as reading them takes minutes.
-func (s *site) fingerprint(t *testing.T, host string) string {
-	return s.on(t, host, `
+// fingerprint changes when a file that yurtadm manages on a host is written, even with the same content, or a
+// service restarts. Programs are compared by inode, size and time, because hashing them takes minutes.
+func (s *testSetup) fingerprint(t *testing.T, host string) string {
+	return s.runOn(t, host, `
 		find /opt/yurtadm /opt/cni /etc/cni /etc/kubernetes /etc/containerd /etc/yurtadm /etc/systemd/system /var/lib/kubelet/*.* \
 			-type f -printf '%p %i %s %T@ ' \( -path '/opt/yurtadm/*' -printf '\n' -o -exec sha256sum {} \; \) | sort
 		systemctl show -p Id,InvocationID yurt-node containerd kubelet yurthub konnectivity-agent`)

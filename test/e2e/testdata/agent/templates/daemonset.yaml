@@ -5,7 +5,7 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: agent}
-  # Left to itself, it would replace every pod at once.
+  # Without yurtadm, this would replace every pod at once.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 100%}

@@ -29,32 +29,32 @@ import (
 )
 
 var (
-	keep   = flag.Bool("keep", false, "leave the lab of a failed test up, under the name e2e")
-	resume = flag.String("resume", "", "go on in the lab that -keep left, at the chapter whose name begins so")
+	keep   = flag.Bool("keep", false, "keep the lab of a failed test running, under the name e2e")
+	resume = flag.String("resume", "", "continue in the lab kept by -keep, at the first chapter whose name has this prefix")
 )
 
-// site is a lab and an operator with an empty home folder.
-type site struct {
+// testSetup is a lab and one operator, whose home directory is empty at first.
+type testSetup struct {
 	lab  *lab.Lab
 	home string
-	// env is added to that of every program.
+	// env is added to the environment of every command.
 	env []string
 	// api and kubeconfig are set by connect.
 	api        client.WithWatch
 	kubeconfig string
 }
 
-func newSite(t *testing.T, hosts ...string) *site {
+func newTestSetup(t *testing.T, hosts ...string) *testSetup {
 	l, err := lab.Open("e2e")
 	if *resume == "" {
 		l, err = lab.Create(t.Context(), "e2e")
 	}
 	require.NoError(t, err)
-	s := &site{lab: l, home: filepath.Join(filepath.Dir(l.Key()), "home")}
+	s := &testSetup{lab: l, home: filepath.Join(filepath.Dir(l.Key()), "home")}
 	require.NoError(t, os.MkdirAll(s.home, 0o700))
 	t.Cleanup(func() {
 		if t.Failed() {
-			s.describe(t)
+			s.logClusterState(t)
 		}
 		if !t.Failed() || !*keep {
 			require.NoError(t, l.Destroy())
@@ -68,38 +68,39 @@ func newSite(t *testing.T, hosts ...string) *site {
 	return s
 }
 
-// rebuild replaces the lab with a new one that has the same hosts, and empties the home folder.
-func (s *site) rebuild(t *testing.T) {
+// rebuild replaces the lab with a new one that has the same hosts, and empties the home directory.
+func (s *testSetup) rebuild(t *testing.T) {
 	var hosts []string
 	for _, host := range s.lab.Hosts() {
 		hosts = append(hosts, host.Name)
 	}
 	l, err := lab.Create(t.Context(), s.lab.Name)
 	require.NoError(t, err)
-	*s = site{lab: l, home: s.home}
+	*s = testSetup{lab: l, home: s.home}
 	require.NoError(t, errors.Join(os.MkdirAll(s.home, 0o700), l.AddHosts(t.Context(), hosts...)))
 }
 
-// describe logs what helps most with a failure.
-func (s *site) describe(t *testing.T) {
+// logClusterState logs the nodes, pods and daemons, to help debug a failure.
+func (s *testSetup) logClusterState(t *testing.T) {
 	if s.kubeconfig == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 20*time.Second)
 	defer cancel()
 	out, _ := s.command(ctx, kubectlProgram(t), "get", "nodes,pods,uniteddaemonsets", "-A", "-o", "wide").CombinedOutput()
-	t.Logf("the cluster at the end:\n%s", out)
+	t.Logf("final cluster state:\n%s", out)
 }
 
-func checkout(t *testing.T, path ...string) string {
+// repoPath returns the absolute path of a file in this repository.
+func repoPath(t *testing.T, path ...string) string {
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	return filepath.Join(append([]string{root}, path...)...)
 }
 
-// script returns what one of the project's scripts prints.
-func script(t *testing.T, name string, args ...string) string {
-	cmd := exec.Command(checkout(t, "scripts", name), args...)
+// runRepoScript runs a file in scripts/, and returns its standard output.
+func runRepoScript(t *testing.T, name string, args ...string) string {
+	cmd := exec.Command(repoPath(t, "scripts", name), args...)
 	cmd.Stderr = t.Output()
 	out, err := cmd.Output()
 	require.NoError(t, err)
@@ -107,10 +108,10 @@ func script(t *testing.T, name string, args ...string) string {
 }
 
 func kubectlProgram(t *testing.T) string {
-	return filepath.Join(script(t, "build-upstream.sh", "kubernetes-1.36"), "kubectl")
+	return filepath.Join(runRepoScript(t, "build-upstream.sh", "kubernetes-1.36"), "kubectl")
 }
 
-func (s *site) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+func (s *testSetup) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := s.lab.Command(ctx, program, args...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.home, "KUBECONFIG=" + s.kubeconfig, "COSIGN_PASSWORD=open sesame"}
 	cmd.Env = append(cmd.Env, s.env...)
@@ -118,7 +119,7 @@ func (s *site) command(ctx context.Context, program string, args ...string) *exe
 }
 
 // run returns a program's standard output, and fails the test unless it succeeds.
-func (s *site) run(t *testing.T, input, program string, args ...string) string {
+func (s *testSetup) run(t *testing.T, input, program string, args ...string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
@@ -129,20 +130,20 @@ func (s *site) run(t *testing.T, input, program string, args ...string) string {
 	return stdout.String()
 }
 
-// read runs a yurtadm command that prints data.
-func (s *site) read(t *testing.T, args ...string) string {
+// yurtadmOutput runs yurtadm, which must succeed, and returns its standard output.
+func (s *testSetup) yurtadmOutput(t *testing.T, args ...string) string {
 	t.Helper()
-	return s.run(t, "", checkout(t, "bin", "yurtadm"), args...)
+	return s.run(t, "", repoPath(t, "bin", "yurtadm"), args...)
 }
 
-// try runs yurtadm, logs what it prints and returns that.
-func (s *site) try(t *testing.T, args ...string) (string, error) {
+// tryYurtadm runs yurtadm, and logs and returns its combined output. The command may fail.
+func (s *testSetup) tryYurtadm(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	t.Log("$ yurtadm", strings.Join(args, " "))
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
 	var out bytes.Buffer
-	cmd := s.command(ctx, checkout(t, "bin", "yurtadm"), args...)
+	cmd := s.command(ctx, repoPath(t, "bin", "yurtadm"), args...)
 	cmd.Stdout = io.MultiWriter(&out, t.Output())
 	cmd.Stderr = cmd.Stdout
 	err := cmd.Run()
@@ -150,42 +151,42 @@ func (s *site) try(t *testing.T, args ...string) (string, error) {
 	return out.String(), err
 }
 
-func (s *site) yurtadm(t *testing.T, args ...string) string {
+func (s *testSetup) yurtadm(t *testing.T, args ...string) string {
 	t.Helper()
-	out, err := s.try(t, args...)
+	out, err := s.tryYurtadm(t, args...)
 	require.NoError(t, err)
 	return out
 }
 
-// refused runs yurtadm, which must fail and say all of want.
-func (s *site) refused(t *testing.T, args []string, want ...string) {
+// requireFailure runs yurtadm, which must fail and print every string in want.
+func (s *testSetup) requireFailure(t *testing.T, args []string, want ...string) {
 	t.Helper()
-	out, err := s.try(t, args...)
+	out, err := s.tryYurtadm(t, args...)
 	require.Error(t, err)
 	for _, text := range want {
 		require.Contains(t, out, text)
 	}
 }
 
-func (s *site) kubectl(t *testing.T, args ...string) string {
+func (s *testSetup) kubectl(t *testing.T, args ...string) string {
 	t.Helper()
 	return s.run(t, "", kubectlProgram(t), args...)
 }
 
-func (s *site) apply(t *testing.T, yaml string) {
+func (s *testSetup) kubectlApply(t *testing.T, yaml string) {
 	t.Helper()
 	s.run(t, yaml, kubectlProgram(t), "apply", "-f", "-")
 }
 
-// on runs a script on a host.
-func (s *site) on(t *testing.T, host, script string) string {
+// runOn runs a shell script on a host, and returns its output. The script must succeed.
+func (s *testSetup) runOn(t *testing.T, host, script string) string {
 	t.Helper()
 	out, err := s.lab.Host(host).Run(t.Context(), script)
 	require.NoError(t, err)
 	return strings.TrimSpace(out)
 }
 
-func (s *site) addresses(hosts ...string) string {
+func (s *testSetup) addresses(hosts ...string) string {
 	var all []string
 	for _, host := range hosts {
 		all = append(all, s.lab.Host(host).Address)
@@ -193,22 +194,22 @@ func (s *site) addresses(hosts ...string) string {
 	return strings.Join(all, ",")
 }
 
-func (s *site) sshFlags() []string {
+func (s *testSetup) sshFlags() []string {
 	return []string{"--ssh-key", s.lab.Key(), "--known-hosts", s.lab.KnownHosts()}
 }
 
-func (s *site) write(t *testing.T, name, content string) string {
+func (s *testSetup) writeFile(t *testing.T, name, content string) string {
 	path := filepath.Join(s.home, name)
 	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
-// connect points kubectl and the client at whatever yurtadm kubeconfig prints now.
-func (s *site) connect(t *testing.T) { s.useKubeconfig(t, s.read(t, "kubeconfig")) }
+// connect configures kubectl and the API client with the current output of yurtadm kubeconfig.
+func (s *testSetup) connect(t *testing.T) { s.useKubeconfig(t, s.yurtadmOutput(t, "kubeconfig")) }
 
-func (s *site) useKubeconfig(t *testing.T, text string) {
-	s.kubeconfig = s.write(t, "kubeconfig", text)
+func (s *testSetup) useKubeconfig(t *testing.T, text string) {
+	s.kubeconfig = s.writeFile(t, "kubeconfig", text)
 	config, err := clientcmd.BuildConfigFromFlags("", s.kubeconfig)
 	require.NoError(t, err)
 	config.Dial, config.QPS = s.lab.DialContext, -1
@@ -219,7 +220,7 @@ func (s *site) useKubeconfig(t *testing.T, text string) {
 	require.NoError(t, err)
 }
 
-// status is the JSON of yurtadm status, spelled out again here since programs rely on it.
+// status is the JSON of yurtadm status, declared separately so that an incompatible change fails the tests.
 type status struct {
 	Name          string
 	Image         struct{ Digest string }
@@ -248,17 +249,17 @@ type status struct {
 // finding is one problem or warning of status.
 type finding struct{ Code, Severity, Pool, Node, Object, Since, Cause, NextStep string }
 
-func (s *site) status(t *testing.T, flags ...string) status {
+func (s *testSetup) status(t *testing.T, flags ...string) status {
 	var parsed status
-	require.NoError(t, json.Unmarshal([]byte(s.read(t, append([]string{"status", "-o", "json"}, flags...)...)), &parsed))
+	require.NoError(t, json.Unmarshal([]byte(s.yurtadmOutput(t, append([]string{"status", "-o", "json"}, flags...)...)), &parsed))
 	return parsed
 }
 
-// awaitWell waits until status answers and finds nothing wrong.
-func (s *site) awaitWell(t *testing.T) {
+// awaitHealthy waits until yurtadm status succeeds and reports no problem.
+func (s *testSetup) awaitHealthy(t *testing.T) {
 	t.Helper()
 	eventually(t, 5*time.Minute, func() error {
-		out, err := s.command(t.Context(), checkout(t, "bin", "yurtadm"), "status").CombinedOutput()
+		out, err := s.command(t.Context(), repoPath(t, "bin", "yurtadm"), "status").CombinedOutput()
 		if err != nil || !bytes.Contains(out, []byte("Nothing is wrong.")) {
 			time.Sleep(2 * time.Second)
 			return errors.New(string(out))
@@ -267,7 +268,7 @@ func (s *site) awaitWell(t *testing.T) {
 	})
 }
 
-// version returns what status says that a pool runs of a daemon.
+// version returns the version of a daemon in a pool.
 func (st status) version(pool, daemon string) string {
 	for _, p := range st.Pools {
 		for _, d := range p.Daemons {
@@ -279,7 +280,7 @@ func (st status) version(pool, daemon string) string {
 	return ""
 }
 
-// eventually waits until check returns nil, and otherwise fails with what it last returned.
+// eventually waits until check returns nil, and otherwise fails with its last error.
 func eventually(t *testing.T, limit time.Duration, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(limit)
