@@ -117,7 +117,7 @@ func (s *testSetup) badInputChangesNoHost(t *testing.T) {
 	s.requireFailure(t, s.initArgs(t, "--known-hosts", s.writeFile(t, "wrong_hosts", "10.77.0.* "+string(public))), "differs from the one in")
 
 	s.requireFailure(t, s.initArgs(t, "--image", writeDamagedImage(t, "demo-v1.tar")), "damaged.tar", "sha256:")
-	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod range 10.76.0.0/14")
+	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod subnet 10.76.0.0/14")
 	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "has capacity for 2 nodes, but the cluster would have 3")
 	file := s.writeFile(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
 	s.requireFailure(t, []string{"init", "-f", file}, "Clusterfile:5", "imgae")

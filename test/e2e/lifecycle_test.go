@@ -165,7 +165,7 @@ func (l lifecycleSuite) withSettings(t *testing.T, controlPlanes string) layout 
 func (l lifecycleSuite) changeSettings(t *testing.T) {
 	bad := l.withSettings(t, "cp1 cp2 cp3")
 	bad.extraYAML = "  networking: {podSubnet: 10.200.0.0/16}\n"
-	l.newOperator(t).requireFailure(t, []string{"apply", "-f", l.writeClusterfile(t, bad)}, "settings are immutable", "pod range  is 10.208.0.0/12, not 10.200.0.0/16")
+	l.newOperator(t).requireFailure(t, []string{"apply", "-f", l.writeClusterfile(t, bad)}, "settings are immutable", "pod subnet  is 10.208.0.0/12, not 10.200.0.0/16")
 
 	bad.extraYAML = "---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n"
 	apply, untouched := []string{"apply", "-f", l.writeClusterfile(t, bad)}, l.fingerprint(t, "cp2")

@@ -155,7 +155,7 @@ func testPodNetwork(t *testing.T, cluster *api) {
 	require.Contains(t, podA.run("ip link show eth0"), "mtu 1350")
 	requireEchoes(t, stream)
 
-	t.Log("Outside the pod range a pod has its node's address.")
+	t.Log("Outside the pod subnet a pod has its node's address.")
 	outbound, seen := dialEcho(podA, "10.0.2.1:7")
 	require.Equal(t, "10.0.1.2", seen)
 

@@ -18,7 +18,7 @@ import (
 
 func newBackupCommand() *cobra.Command {
 	var (
-		t              target
+		conn           target
 		file           backup.File
 		passphraseFile string
 		encryption     backup.Encryption
@@ -41,7 +41,7 @@ or --passphrase-file, the backup is encrypted to the recipients in spec.backup, 
 			}
 			return errors.Join(requireFlags(cmd, "output"), encryption.Check(), file.Check())
 		},
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return cluster.Backup(cmd.Context(), c, file, encryption)
 		}),
 	}
@@ -50,8 +50,8 @@ or --passphrase-file, the backup is encrypted to the recipients in spec.backup, 
 	flags.BoolVar(&file.Overwrite, "overwrite", false, "replace the file if it exists")
 	flags.StringArrayVar(&encryption.Recipients, "recipient", nil, "encrypt the backup to this age public `key`; may be repeated")
 	flags.Var(pathFlag{&passphraseFile}, "passphrase-file", "encrypt the backup with the passphrase in this `file`")
-	bindSSH(flags, &t.SSH)
-	t.bind(cmd)
+	bindSSH(flags, &conn.SSH)
+	conn.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("recipient", "passphrase-file")
 	cmd.AddCommand(newBackupListCommand())
 	return cmd
@@ -59,13 +59,13 @@ or --passphrase-file, the backup is encrypted to the recipients in spec.backup, 
 
 func newBackupListCommand() *cobra.Command {
 	var f outputFormat
-	t := target{Target: session.Target{AllowAPIDown: true}}
+	conn := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the backups stored on the control planes, even if the Kubernetes API is down",
 		Example: "  yurtadm backup list",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			backups, err := cluster.ListBackups(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -79,8 +79,8 @@ func newBackupListCommand() *cobra.Command {
 			})
 		}),
 	}
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }

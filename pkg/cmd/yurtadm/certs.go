@@ -19,13 +19,13 @@ func newCertsCommand() *cobra.Command {
 
 func newCertsCheckCommand() *cobra.Command {
 	var f outputFormat
-	t := target{Target: session.Target{AllowAPIDown: true}}
+	conn := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "Show when each certificate expires",
 		Example: "  yurtadm certs check",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			certs, err := status.Certificates(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -40,24 +40,24 @@ func newCertsCheckCommand() *cobra.Command {
 			})
 		}),
 	}
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
 
 func newCertsRenewCommand() *cobra.Command {
-	t := target{Target: session.Target{AllowAPIDown: true}}
+	conn := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "renew",
 		Short:   "Renew the certificates, one control plane at a time, even if they have expired",
 		Example: "  yurtadm certs renew",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return cluster.RenewCertificates(cmd.Context(), c)
 		}),
 	}
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	return cmd
 }

@@ -68,14 +68,14 @@ func completeFromCluster(list func(context.Context, *session.Session) ([]string,
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
 		home, _ := session.DefaultHome()
-		target := session.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
-		if target.Kubeconfig == "" && !cmd.Flag("file").Changed {
-			target.Kubeconfig, _ = home.SavedKubeconfig(target.Name)
+		selection := session.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
+		if selection.Kubeconfig == "" && !cmd.Flag("file").Changed {
+			selection.Kubeconfig, _ = home.SavedKubeconfig(selection.Name)
 		}
-		if target.Kubeconfig == "" {
+		if selection.Kubeconfig == "" {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		c, err := session.Open(ctx, home, target, ui.NewProgress(io.Discard, ui.Options{}))
+		c, err := session.Open(ctx, home, selection, ui.NewProgress(io.Discard, ui.Options{}))
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}

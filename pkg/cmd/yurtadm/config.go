@@ -15,14 +15,14 @@ func newConfigCommand() *cobra.Command {
 }
 
 func newConfigExportCommand() *cobra.Command {
-	var t target
+	var conn target
 	cmd := &cobra.Command{
 		Use:         "export",
 		Short:       "Print the Clusterfile of a running cluster, including every join and upgrade",
 		Example:     "  yurtadm config export >Clusterfile",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{dataOutputAnnotation: "true"},
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			file, err := c.Export()
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(file)
@@ -30,8 +30,8 @@ func newConfigExportCommand() *cobra.Command {
 			return err
 		}),
 	}
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	return cmd
 }
 

@@ -142,8 +142,8 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 		return fmt.Errorf("--hosts: %w", err)
 	}
 	// Only a cluster that is saved locally is known to have working SSH settings for its control planes.
-	if t := &o.target; t.file != "" || t.Kubeconfig != "" {
-		t.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
+	if conn := &o.target; conn.file != "" || conn.Kubeconfig != "" {
+		conn.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
 	o.target.SSH.Config, o.target.FallbackPassword = o.login.Config, o.login.Password
 	return o.target.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {

@@ -8,7 +8,7 @@ import (
 
 func newKubeconfigCommand() *cobra.Command {
 	var (
-		t     target
+		conn  target
 		merge bool
 	)
 	cmd := &cobra.Command{
@@ -18,7 +18,7 @@ func newKubeconfigCommand() *cobra.Command {
 		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{dataOutputAnnotation: "true"},
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if merge {
 				return c.MergeKubeconfig()
 			}
@@ -30,8 +30,8 @@ func newKubeconfigCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&merge, "merge", false, "add its contexts to $KUBECONFIG or ~/.kube/config, and keep the existing contexts")
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("merge", "kubeconfig")
 	return cmd
 }

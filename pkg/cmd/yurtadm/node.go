@@ -13,7 +13,7 @@ func newNodeCommand() *cobra.Command {
 
 func newNodeRemoveCommand() *cobra.Command {
 	var (
-		t     target
+		conn  target
 		force bool
 	)
 	cmd := &cobra.Command{
@@ -23,13 +23,13 @@ func newNodeRemoveCommand() *cobra.Command {
 
 It does not connect to the nodes, so it works for a node that is broken, lost or stolen. Their pods are
 deleted immediately. The host itself is not changed: use yurtadm reset to clean it up.`,
-		Example: "  yurtadm node remove till-7",
+		Example: "  yurtadm node remove edge-7",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, names []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, names []string) error {
 			return remove.Nodes(cmd.Context(), c, names, force)
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "revoke the credentials even if the node is no longer in the cluster")
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }

@@ -24,15 +24,15 @@ func newPoolCommand() *cobra.Command {
 
 func newPoolListCommand() *cobra.Command {
 	var (
-		t target
-		f outputFormat
+		conn target
+		f    outputFormat
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the pools",
 		Example: "  yurtadm pool list -o json",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			all, err := status.Pools(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -43,7 +43,7 @@ func newPoolListCommand() *cobra.Command {
 			return printResult(cmd, f, all, func(out io.Writer, all []status.PoolStatus) error { return ui.Table(out, poolRows(all)) })
 		}),
 	}
-	t.bind(cmd)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
@@ -70,7 +70,7 @@ func poolRows(all []status.PoolStatus) [][]string {
 
 func newPoolCreateCommand() *cobra.Command {
 	var (
-		t    target
+		conn target
 		pool clusterfile.Pool
 		text string
 	)
@@ -79,7 +79,7 @@ func newPoolCreateCommand() *cobra.Command {
 		Short:   "Create an empty pool, or set the labels or site of an existing pool",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			set, err := labels.ConvertSelectorToLabelsMap(text)
 			if err != nil {
 				return fmt.Errorf("--labels: %w", err)
@@ -91,41 +91,41 @@ func newPoolCreateCommand() *cobra.Command {
 	cmd.Flags().Var(nonEmptyFlag{&text}, "labels", "`labels` for the pool itself, which upgrade --pool-selector matches")
 	cmd.Flags().Var(nonEmptyFlag{&pool.Site}, "site", siteUsage)
 	cmd.Flags().BoolVar(&pool.Cloud, "cloud", false, "the pool's nodes have a reliable network connection, and need no local API cache")
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }
 
 func newPoolDeleteCommand() *cobra.Command {
-	var t target
+	var conn target
 	cmd := &cobra.Command{
 		Use:     "delete POOL",
 		Short:   "Delete a pool that has no nodes",
 		Example: "  yurtadm pool delete hangzhou",
 		Args:    cobra.ExactArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			return pools.Delete(cmd.Context(), c, args[0])
 		}),
 	}
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }
 
 func newPoolMoveCommand() *cobra.Command {
 	var (
-		t    target
+		conn target
 		pool string
 	)
 	cmd := &cobra.Command{
 		Use:     "move NODE... --pool POOL",
 		Short:   "Move nodes to another pool, whose versions they will then run",
-		Example: "  yurtadm pool move till-7 till-8 --pool hangzhou",
+		Example: "  yurtadm pool move edge-7 edge-8 --pool hangzhou",
 		Args:    cobra.MinimumNArgs(1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
 			return pools.MoveNodes(cmd.Context(), c, pool, nodes)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&pool}, "pool", "the `pool` to move the nodes to")
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }

@@ -14,7 +14,7 @@ import (
 
 func newResetCommand() *cobra.Command {
 	var (
-		t     target
+		conn  target
 		o     cluster.ResetOptions
 		hosts []string
 		y     yesFlag
@@ -31,7 +31,7 @@ cluster, it resets the local machine.`,
   sudo yurtadm reset`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			o.Confirm, t.AllowAPIDown = y.confirm(cmd), o.All
+			o.Confirm, conn.AllowAPIDown = y.confirm(cmd), o.All
 			switch {
 			case hosts != nil:
 				if o.Hosts, err = clusterfile.ParseAddresses(hosts); err == nil && len(o.Hosts) == 0 {
@@ -41,12 +41,12 @@ cluster, it resets the local machine.`,
 					return fmt.Errorf("--hosts: %w", err)
 				}
 			case o.Pool != "" || o.All:
-			case t.isSet() || cmd.Flags().Changed("all"):
+			case conn.isSet() || cmd.Flags().Changed("all"):
 				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
 				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
-			return t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			return conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 				return cluster.Reset(cmd.Context(), c, o)
 			})(cmd, nil)
 		},
@@ -56,8 +56,8 @@ cluster, it resets the local machine.`,
 	flags.Var(nonEmptyFlag{&o.Pool}, "pool", "reset this `pool`'s hosts")
 	flags.BoolVar(&o.All, "all", false, "destroy the cluster, and reset every host")
 	bindDrainTimeout(cmd, &o.DrainTimeout)
-	bindSSH(flags, &t.SSH)
-	t.bind(cmd)
+	bindSSH(flags, &conn.SSH)
+	conn.bind(cmd)
 	y.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("hosts", "pool", "all")
 	return cmd

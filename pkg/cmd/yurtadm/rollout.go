@@ -33,7 +33,7 @@ func newRolloutCommand() *cobra.Command {
 // newPoolRolloutCommand returns a command that takes --pool and --daemon.
 func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
-		t            target
+		conn         target
 		pool, daemon string
 	)
 	cmd := &cobra.Command{
@@ -41,7 +41,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			rollouts, err := pools.FindRollouts(cmd.Context(), c, pool, daemon)
 			if err != nil {
 				return err
@@ -51,7 +51,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 	}
 	cmd.Flags().Var(nonEmptyFlag{&pool}, "pool", "the `pool`")
 	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }
 
@@ -156,21 +156,21 @@ are none, it rolls back those that the pool's last upgrade changed.`
 
 func newRolloutRequestCommand() *cobra.Command {
 	var (
-		t            target
+		conn         target
 		node, daemon string
 	)
 	cmd := &cobra.Command{
 		Use:     "request --node NODE",
 		Short:   "Request the update of one node that uses the OnRequest strategy",
-		Example: "  yurtadm rollout request --node till-7",
+		Example: "  yurtadm rollout request --node edge-7",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "node") },
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return pools.Request(cmd.Context(), c, node, daemon)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&node}, "node", "the node's `name`")
 	cmd.Flags().Var(nonEmptyFlag{&daemon}, "daemon", "only the daemon with this `name`")
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }

@@ -19,7 +19,7 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	var (
-		t               target
+		conn            target
 		f               outputFormat
 		watch, exitCode bool
 	)
@@ -28,7 +28,7 @@ func newStatusCommand() *cobra.Command {
 		Short:   "Show the cluster's problems, control planes, etcd members, nodes and the versions in each pool",
 		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, s *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, s *session.Session, _ []string) error {
 			if watch {
 				return watchStatus(cmd, f, s)
 			}
@@ -48,8 +48,8 @@ func newStatusCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "print the status again whenever it changes, until interrupted")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 2 if there is a problem")
 	cmd.MarkFlagsMutuallyExclusive("watch", "exit-code")
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
@@ -58,7 +58,7 @@ func newStatusCommand() *cobra.Command {
 func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 	ctx := cmd.Context()
 	for shown, inspected := "", time.Now(); ; {
-		// A session caches the host facts that it collected at login.
+		// The session caches what it read from each host at the SSH login.
 		if time.Since(inspected) > 30*time.Second {
 			s.Reinspect(ctx)
 			inspected = time.Now()

@@ -12,7 +12,7 @@ import (
 
 func newSupportBundleCommand() *cobra.Command {
 	var file string
-	t := target{Target: session.Target{AllowAPIDown: true}}
+	conn := target{Target: session.Target{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:   "support-bundle",
 		Short: "Collect logs, host facts and Kubernetes objects in one archive, without secrets",
@@ -21,12 +21,12 @@ func newSupportBundleCommand() *cobra.Command {
 It logs in to every reachable host in the cluster's spec, and works while the Kubernetes API is down.`,
 		Example: "  yurtadm support-bundle -o shops.tar.gz",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return support.WriteBundle(cmd.Context(), c, cmp.Or(file, time.Now().Format("yurtadm-support-20060102-150405.tar.gz")))
 		}),
 	}
 	cmd.Flags().VarP(pathFlag{&file}, "output", "o", "the `file` to write (default: yurtadm-support-DATE-TIME.tar.gz)")
-	bindSSH(cmd.Flags(), &t.SSH)
-	t.bind(cmd)
+	bindSSH(cmd.Flags(), &conn.SSH)
+	conn.bind(cmd)
 	return cmd
 }

@@ -19,7 +19,7 @@ func newTokenCommand() *cobra.Command {
 
 func newTokenCreateCommand() *cobra.Command {
 	var (
-		t        target
+		conn     target
 		f        outputFormat
 		pool     clusterfile.Pool
 		replaces string
@@ -30,7 +30,7 @@ func newTokenCreateCommand() *cobra.Command {
 		Use:   "create --pool POOL",
 		Short: "Create and print a token with which nodes can join one pool",
 		Example: `  yurtadm token create --pool hangzhou --site hangzhou --print-join-command
-  yurtadm token create --replace till-7 --ttl 2h`,
+  yurtadm token create --replace edge-7 --ttl 2h`,
 		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if ttl < 0 {
@@ -41,15 +41,15 @@ func newTokenCreateCommand() *cobra.Command {
 			}
 			return requireFlags(cmd, "pool")
 		},
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			invitation, err := tokens.Create(cmd.Context(), c, pool, replaces, ttl)
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			joinInfo, err := tokens.Create(cmd.Context(), c, pool, replaces, ttl)
 			if err != nil {
 				return err
 			}
-			return printResult(cmd, f, invitation, func(out io.Writer, invitation *tokens.JoinInfo) error {
-				line := invitation.Secret
+			return printResult(cmd, f, joinInfo, func(out io.Writer, joinInfo *tokens.JoinInfo) error {
+				line := joinInfo.Secret
 				if command {
-					line = invitation.Command()
+					line = joinInfo.Command()
 				}
 				_, err := fmt.Fprintln(out, line)
 				return err
@@ -62,22 +62,22 @@ func newTokenCreateCommand() *cobra.Command {
 	flags.Var(nonEmptyFlag{&replaces}, "replace", "allow a new host to join with this `node`'s name, which revokes the old host's credentials")
 	flags.DurationVar(&ttl, "ttl", 24*time.Hour, "how long the token is valid; 0 means that it never expires")
 	flags.BoolVar(&command, "print-join-command", false, "print the full join command to run on the node")
-	t.bind(cmd)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
 
 func newTokenListCommand() *cobra.Command {
 	var (
-		t target
-		f outputFormat
+		conn target
+		f    outputFormat
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the tokens, without their secrets",
 		Example: "  yurtadm token list",
 		Args:    cobra.NoArgs,
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			all, err := tokens.List(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -95,19 +95,19 @@ func newTokenListCommand() *cobra.Command {
 			})
 		}),
 	}
-	t.bind(cmd)
+	conn.bind(cmd)
 	f.bind(cmd)
 	return cmd
 }
 
 func newTokenDeleteCommand() *cobra.Command {
-	var t target
+	var conn target
 	cmd := &cobra.Command{
 		Use:     "delete ID...",
 		Short:   "Delete tokens; nodes that joined with them stay in the cluster",
 		Example: "  yurtadm token delete 07401b",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, ids []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, ids []string) error {
 			for _, id := range ids {
 				if err := tokens.Delete(cmd.Context(), c, id); err != nil {
 					return err
@@ -116,6 +116,6 @@ func newTokenDeleteCommand() *cobra.Command {
 			return nil
 		}),
 	}
-	t.bind(cmd)
+	conn.bind(cmd)
 	return cmd
 }

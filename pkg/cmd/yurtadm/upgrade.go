@@ -28,8 +28,8 @@ type upgradeOptions struct {
 
 func newUpgradeCommand() *cobra.Command {
 	var (
-		t target
-		o upgradeOptions
+		conn target
+		o    upgradeOptions
 	)
 	cmd := &cobra.Command{
 		Use:   "upgrade {--pool POOL | --all}",
@@ -49,7 +49,7 @@ addons, and then every pool that is not pinned to its own image.`,
   yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return o.complete(cmd) },
-		RunE: t.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
 				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.UpgradeOptions)
@@ -78,8 +78,8 @@ addons, and then every pool that is not pinned to its own image.`,
 	for _, name := range []string{"pool", "pool-selector", "unpin", "daemon", "set", "no-wait", "allow-downgrade"} {
 		cmd.MarkFlagsMutuallyExclusive("all", name)
 	}
-	bindSSH(flags, &t.SSH)
-	t.bind(cmd)
+	bindSSH(flags, &conn.SSH)
+	conn.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("pool", "pool-selector")
 	cmd.MarkFlagsMutuallyExclusive("image", "unpin")
 	return cmd

@@ -22,7 +22,8 @@ import (
 // Daemon is a UnitedDaemonSet and the template that its subsets patch.
 type Daemon struct {
 	*apps.UnitedDaemonSet
-	// Base is nil while the DaemonSet in targetRef is missing.
+	// Base is spec.template, or the template of the adopted DaemonSet that spec.targetRef names. It is nil
+	// while that DaemonSet is missing.
 	Base *corev1.PodTemplateSpec
 }
 
@@ -60,10 +61,10 @@ func (d *Daemon) readBase(ctx context.Context, api client.Reader) error {
 	if d.Base = d.Spec.Template; d.Spec.TargetRef == nil {
 		return nil
 	}
-	var target appsv1.DaemonSet
-	err := api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Spec.TargetRef.Name}, &target)
+	var adopted appsv1.DaemonSet
+	err := api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Spec.TargetRef.Name}, &adopted)
 	if err == nil {
-		d.Base = &target.Spec.Template
+		d.Base = &adopted.Spec.Template
 	}
 	return client.IgnoreNotFound(err)
 }

@@ -22,8 +22,8 @@ type savedPatch struct {
 	Patch *runtime.RawExtension `json:"patch"`
 }
 
-// Freeze pins a pool that follows the base to its current template, so that a change of the base does not
-// affect it. A user-written patch is saved, and Unpin restores it.
+// Freeze pins a pool that follows the daemon's base template to its current template, so that a change of the
+// base template does not affect it. A user-written patch is saved, and Unpin restores it.
 func (d Daemon) Freeze(pool Pool) error {
 	current, err := d.Template(pool)
 	if err != nil {
@@ -44,19 +44,19 @@ func (d Daemon) HasSavedPatch(pool Pool) bool { return d.savedPatch(pool) != nil
 
 // IsFrozenAt reports whether the pool runs this template plus the patch that Freeze has saved.
 func (d Daemon) IsFrozenAt(pool Pool, template *corev1.PodTemplateSpec) bool {
-	origin := d.origin(pool)
-	return d.HasSavedPatch(pool) && origin != nil && template != nil && SameTemplate(origin, template)
+	unedited := d.origin(pool)
+	return d.HasSavedPatch(pool) && unedited != nil && template != nil && SameTemplate(unedited, template)
 }
 
 // restoreUserPatch undoes Freeze, unless the pool's template has been edited since. It reports whether it did.
 func (d Daemon) restoreUserPatch(pool Pool, current *corev1.PodTemplateSpec) bool {
-	userPatch, origin := d.savedPatch(pool), d.origin(pool)
+	userPatch, unedited := d.savedPatch(pool), d.origin(pool)
 	if userPatch == nil {
 		return false
 	}
-	// The origin may have been dropped to make room for newer ones. Without it, an edit cannot be detected.
-	if origin != nil {
-		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, Base: origin}.templateOf(apps.Subset{Patch: userPatch})
+	// The unedited template may have been dropped from its size-limited annotation. Then no edit can be detected.
+	if unedited != nil {
+		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, Base: unedited}.templateOf(apps.Subset{Patch: userPatch})
 		if err != nil || !SameTemplate(previous, current) {
 			return false
 		}

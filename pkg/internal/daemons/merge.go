@@ -16,16 +16,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// mergeTemplates applies the changes between origin and edited to next. If both changed a field, next wins and
-// the field is returned as a conflict. Versions of images and settings do not count as edits: they always come
-// from next.
-func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
-	origin, edited = normalize(settings.WithoutVersions(origin)), normalize(settings.WithoutVersions(edited))
-	if resetVersions(edited, origin); SameTemplate(origin, edited) {
-		return next, nil, nil
+// mergeTemplates carries a user's edits of a pod template over to a new version of it. The edits are the
+// differences between unedited and edited, and incoming is the new version. If both changed a field, incoming wins
+// and the field is returned as a conflict. Container images, and the hash suffixes of ConfigMap and Secret names,
+// do not count as edits: they always come from incoming.
+func mergeTemplates(unedited, edited, incoming *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
+	unedited, edited = normalize(settings.WithoutVersions(unedited)), normalize(settings.WithoutVersions(edited))
+	if resetVersions(edited, unedited); SameTemplate(unedited, edited) {
+		return incoming, nil, nil
 	}
 	var fields [3]map[string]any
-	for i, template := range []*corev1.PodTemplateSpec{origin, edited, normalize(settings.WithoutVersions(next))} {
+	for i, template := range []*corev1.PodTemplateSpec{unedited, edited, normalize(settings.WithoutVersions(incoming))} {
 		if fields[i], err = runtime.DefaultUnstructuredConverter.ToUnstructured(template); err != nil {
 			return nil, nil, err
 		}
@@ -33,20 +34,21 @@ func mergeTemplates(origin, edited, next *corev1.PodTemplateSpec) (merged *corev
 	var m merger
 	merged = &corev1.PodTemplateSpec{}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.mergeObject("", fields[0], fields[1], fields[2]), merged)
-	return settings.WithVersionsOf(merged, next), m.conflicts, err
+	return settings.WithVersionsOf(merged, incoming), m.conflicts, err
 }
 
-func resetVersions(edited, origin *corev1.PodTemplateSpec) {
-	originContainers := slices.Concat(origin.Spec.InitContainers, origin.Spec.Containers)
+// resetVersions gives edited the container images and the version label of unedited.
+func resetVersions(edited, unedited *corev1.PodTemplateSpec) {
+	uneditedContainers := slices.Concat(unedited.Spec.InitContainers, unedited.Spec.Containers)
 	for _, containers := range [][]corev1.Container{edited.Spec.InitContainers, edited.Spec.Containers} {
 		for i := range containers {
 			c := &containers[i]
-			if old := lists.Find(originContainers, func(old *corev1.Container) bool { return old.Name == c.Name }); old != nil && old.Image != c.Image {
+			if old := lists.Find(uneditedContainers, func(old *corev1.Container) bool { return old.Name == c.Name }); old != nil && old.Image != c.Image {
 				c.Image, c.ImagePullPolicy = old.Image, old.ImagePullPolicy // The policy's default depends on the tag.
 			}
 		}
 	}
-	for _, pair := range [][2]map[string]string{{edited.Labels, origin.Labels}, {edited.Annotations, origin.Annotations}} {
+	for _, pair := range [][2]map[string]string{{edited.Labels, unedited.Labels}, {edited.Annotations, unedited.Annotations}} {
 		if current, old := pair[0], pair[1][apps.VersionLabel]; current[apps.VersionLabel] != "" && old != "" {
 			current[apps.VersionLabel] = old
 		}
@@ -56,59 +58,59 @@ func resetVersions(edited, origin *corev1.PodTemplateSpec) {
 // merger is a three-way merge of JSON values, in which nil is a value that is absent.
 type merger struct{ conflicts []string }
 
-func (m *merger) mergeValue(path string, origin, edited, next any) any {
+func (m *merger) mergeValue(path string, unedited, edited, incoming any) any {
 	switch {
-	case reflect.DeepEqual(edited, origin), reflect.DeepEqual(edited, next):
-		return next
-	case reflect.DeepEqual(next, origin):
+	case reflect.DeepEqual(edited, unedited), reflect.DeepEqual(edited, incoming):
+		return incoming
+	case reflect.DeepEqual(incoming, unedited):
 		return edited
 	}
 	// If one side emptied a list or map, the other side's additions are still merged. That does not apply to a
 	// deleted list item.
-	if isItem := strings.HasSuffix(path, "]"); !isItem || origin != nil && edited != nil && next != nil {
-		if objects, ok := convertAll[map[string]any](origin, edited, next); ok && (edited != nil && next != nil || isStringMap(path)) {
+	if isItem := strings.HasSuffix(path, "]"); !isItem || unedited != nil && edited != nil && incoming != nil {
+		if objects, ok := convertAll[map[string]any](unedited, edited, incoming); ok && (edited != nil && incoming != nil || isStringMap(path)) {
 			return m.mergeObject(path, objects[0], objects[1], objects[2])
 		}
-		if items, ok := convertAll[[]any](origin, edited, next); ok {
+		if items, ok := convertAll[[]any](unedited, edited, incoming); ok {
 			return m.mergeList(path, items[0], items[1], items[2])
 		}
 	}
 	m.conflicts = append(m.conflicts, strings.TrimPrefix(path, "."))
-	return next
+	return incoming
 }
 
 func isStringMap(path string) bool {
 	return slices.Contains([]string{".metadata.labels", ".metadata.annotations", ".spec.nodeSelector"}, path)
 }
 
-func (m *merger) mergeObject(path string, origin, edited, next map[string]any) map[string]any {
+func (m *merger) mergeObject(path string, unedited, edited, incoming map[string]any) map[string]any {
 	merged := map[string]any{}
-	for _, key := range sets.List(sets.KeySet(edited).Insert(slices.Collect(maps.Keys(next))...)) {
-		if value := m.mergeValue(path+"."+key, origin[key], edited[key], next[key]); value != nil {
+	for _, key := range sets.List(sets.KeySet(edited).Insert(slices.Collect(maps.Keys(incoming))...)) {
+		if value := m.mergeValue(path+"."+key, unedited[key], edited[key], incoming[key]); value != nil {
 			merged[key] = value
 		}
 	}
 	return merged
 }
 
-func (m *merger) mergeList(path string, origin, edited, next []any) []any {
-	key := mergeKey(origin, edited, next)
+func (m *merger) mergeList(path string, unedited, edited, incoming []any) []any {
+	key := mergeKey(unedited, edited, incoming)
 	if key == "" {
 		// Items that were only appended, as tolerations and arguments are, can be appended again.
-		if len(edited) < len(origin) || len(origin) > 0 && !reflect.DeepEqual(edited[:len(origin)], origin) {
+		if len(edited) < len(unedited) || len(unedited) > 0 && !reflect.DeepEqual(edited[:len(unedited)], unedited) {
 			m.conflicts = append(m.conflicts, strings.TrimPrefix(path, "."))
-			return next
+			return incoming
 		}
-		return slices.Concat(next, lists.Filter(edited[len(origin):], func(item any) bool {
-			return !slices.ContainsFunc(next, func(other any) bool { return reflect.DeepEqual(item, other) })
+		return slices.Concat(incoming, lists.Filter(edited[len(unedited):], func(item any) bool {
+			return !slices.ContainsFunc(incoming, func(other any) bool { return reflect.DeepEqual(item, other) })
 		}))
 	}
 	var merged []any
-	originItems, editedItems, nextItems, seen := byKey(origin, key), byKey(edited, key), byKey(next, key), sets.New[string]()
-	for _, item := range slices.Concat(next, edited) {
+	uneditedItems, editedItems, incomingItems, seen := byKey(unedited, key), byKey(edited, key), byKey(incoming, key), sets.New[string]()
+	for _, item := range slices.Concat(incoming, edited) {
 		if name := keyOf(item, key); !seen.Has(name) {
 			seen.Insert(name)
-			if value := m.mergeValue(path+"["+name+"]", originItems[name], editedItems[name], nextItems[name]); value != nil {
+			if value := m.mergeValue(path+"["+name+"]", uneditedItems[name], editedItems[name], incomingItems[name]); value != nil {
 				merged = append(merged, value)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// IsPinned reports whether the pool's patch is a whole template, which ignores the base.
+// IsPinned reports whether the pool's patch is a whole template, which ignores the base template.
 func (d Daemon) IsPinned(pool Pool) bool {
 	var top struct {
 		Directive string `json:"$patch"`
@@ -23,9 +23,9 @@ func (d Daemon) IsPinned(pool Pool) bool {
 }
 
 // Pin sets the pool's template, and keeps the user's edits of the previous one. It returns the fields whose
-// edits were overwritten. inferred is the result of InferOrigin, or nil.
-func (d Daemon) Pin(pool Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
-	merged, dropped, err := d.mergeUserEdits(pool, want, inferred)
+// edits were overwritten. inferredUnedited is the result of InferUneditedTemplate, or nil.
+func (d Daemon) Pin(pool Pool, want, inferredUnedited *corev1.PodTemplateSpec) (dropped []string, err error) {
+	merged, dropped, err := d.mergeUserEdits(pool, want, inferredUnedited)
 	if err == nil {
 		err = d.setTemplate(pool, merged)
 	}
@@ -35,8 +35,8 @@ func (d Daemon) Pin(pool Pool, want, inferred *corev1.PodTemplateSpec) (dropped 
 	return dropped, err
 }
 
-// Unpin makes the pool follow the base again. Only the user's edits remain in its patch.
-func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
+// Unpin makes the pool follow the base template again. Only the user's edits remain in its patch.
+func (d Daemon) Unpin(pool Pool, inferredUnedited *corev1.PodTemplateSpec) (dropped []string, err error) {
 	current, err := d.Template(pool)
 	if err != nil {
 		d.RemovePatch(pool)
@@ -45,7 +45,7 @@ func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []st
 	if d.restoreUserPatch(pool, current) {
 		return nil, nil
 	}
-	merged, dropped, err := d.mergeUserEdits(pool, d.Base, inferred)
+	merged, dropped, err := d.mergeUserEdits(pool, d.Base, inferredUnedited)
 	switch {
 	case err != nil:
 		return nil, err
@@ -59,11 +59,11 @@ func (d Daemon) Unpin(pool Pool, inferred *corev1.PodTemplateSpec) (dropped []st
 }
 
 // Revert makes the pool run exactly an earlier template. Edits in it still count as the user's.
-func (d Daemon) Revert(pool Pool, earlier, inferred *corev1.PodTemplateSpec) error {
+func (d Daemon) Revert(pool Pool, earlier, inferredUnedited *corev1.PodTemplateSpec) error {
 	earlier = d.resolveReleased(earlier)
 	unedited := earlier
 	if current, err := d.Template(pool); err == nil {
-		if unedited, _, err = mergeTemplates(current, cmp.Or(d.origin(pool), inferred, current), earlier); err != nil {
+		if unedited, _, err = mergeTemplates(current, cmp.Or(d.origin(pool), inferredUnedited, current), earlier); err != nil {
 			return err
 		}
 	}
@@ -74,7 +74,7 @@ func (d Daemon) Revert(pool Pool, earlier, inferred *corev1.PodTemplateSpec) err
 	return err
 }
 
-// RemovePatch makes the pool run the base, without any edit.
+// RemovePatch makes the pool run the base template, without any edit.
 func (d Daemon) RemovePatch(pool Pool) {
 	if d.Subset(pool).Patch != nil {
 		d.EnsureOwnSubset(pool).Patch = nil
@@ -89,18 +89,18 @@ func (d Daemon) RemovePool(pool Pool) {
 	d.setOrigin(pool, nil)
 }
 
-func (d Daemon) mergeUserEdits(pool Pool, want, inferred *corev1.PodTemplateSpec) (*corev1.PodTemplateSpec, []string, error) {
+func (d Daemon) mergeUserEdits(pool Pool, want, inferredUnedited *corev1.PodTemplateSpec) (*corev1.PodTemplateSpec, []string, error) {
 	current, err := d.Template(pool)
 	if err != nil {
 		return want, nil, nil //nolint:nilerr // An invalid patch has no edits to keep.
 	}
-	origin := cmp.Or(d.origin(pool), inferred)
-	merged, dropped, err := mergeTemplates(cmp.Or(origin, current), current, want)
+	unedited := cmp.Or(d.origin(pool), inferredUnedited)
+	merged, dropped, err := mergeTemplates(cmp.Or(unedited, current), current, want)
 	switch {
 	case d.WasUpdated(pool):
-	case origin == nil:
+	case unedited == nil:
 		dropped = []string{"the whole template"}
-	case slices.ContainsFunc(images(origin), func(image string) bool { return !slices.Contains(images(current), image) }):
+	case slices.ContainsFunc(images(unedited), func(image string) bool { return !slices.Contains(images(current), image) }):
 		dropped = append(dropped, "the containers' images")
 	}
 	return merged, dropped, err

@@ -5,8 +5,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// restartAnnotation is what earlier releases set on a pod template to restart its pods when settings changed.
-// A template that has it keeps it, because removing it would restart the pods again.
+// restartAnnotation is what earlier releases set on a pod template to restart its pods when a ConfigMap or Secret
+// changed. A template that has it keeps it, because removing it would restart the pods again.
 const restartAnnotation = "apps.yurtadm.io/settings"
 
 func (d Daemon) restartValue() string {

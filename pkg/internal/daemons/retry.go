@@ -44,7 +44,8 @@ func (d *Daemon) RetryIfFailed(ctx context.Context, api client.Client, pool Pool
 	return retried, err
 }
 
-// deleteFailedPods makes the failed nodes retry: a node tries to install programs only once for each pod.
+// deleteFailedPods makes the failed nodes retry: a node tries to install its programs (the kubelet and other
+// binaries) only once for each pod.
 func (d *Daemon) deleteFailedPods(ctx context.Context, api client.Client, pool Pool) error {
 	status := d.SubsetStatus(pool)
 	for _, node := range status.FailedNodes {

@@ -26,8 +26,8 @@ func (d Daemon) SpecSettings() []settings.Ref {
 	return settings.ReferencedBy(d.Namespace, templates...)
 }
 
-// SettingsInUse returns the settings referenced by the daemon's spec, by its stable revisions, and by every
-// revision that a node runs, including offline nodes.
+// SettingsInUse returns the ConfigMaps and Secrets referenced by the daemon's spec, by its stable revisions, and by
+// every revision that a node runs, including offline nodes.
 func (d Daemon) SettingsInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	var running appsv1.DaemonSetList
 	err := api.List(ctx, &running, client.InNamespace(d.Namespace), client.MatchingLabels{apps.DaemonLabel: d.ID()})
@@ -38,7 +38,8 @@ func (d Daemon) SettingsInUse(ctx context.Context, api client.Reader) ([]setting
 	return settings.SortUnique(refs), err
 }
 
-// HistorySettings returns the settings that the daemon's stored revisions reference, including all that are in use.
+// HistorySettings returns the ConfigMaps and Secrets that the daemon's stored revisions reference, including all
+// that are in use.
 func (d Daemon) HistorySettings(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
 	return revisionSettings(ctx, api, client.InNamespace(d.Namespace), client.MatchingLabelsSelector{Selector: d.HistorySelector()})
 }
@@ -57,7 +58,8 @@ func revisionSettings(ctx context.Context, api client.Reader, which ...client.Li
 	return settings.SortUnique(refs), nil
 }
 
-// PruneSettings deletes the copies that no daemon references or can roll back to, and returns them.
+// PruneSettings deletes the immutable copies of ConfigMaps and Secrets that no daemon references or can roll back
+// to, and returns them.
 func PruneSettings(ctx context.Context, api client.Client) ([]settings.Ref, error) {
 	return settings.Prune(ctx, api, func(ctx context.Context) ([]settings.Ref, error) {
 		// A template is first in a spec and later in the history, so reading in this order misses none.

@@ -179,8 +179,8 @@ func mergePatches(first, second []byte) ([]byte, error) {
 	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(first, second, schema)
 }
 
-// setTemplate makes the pool run exactly this template, regardless of the base. A patch that already produces
-// it is kept.
+// setTemplate makes the pool run exactly this template, regardless of the base template. A patch that already
+// produces it is kept.
 func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error) {
 	if current, err := d.Template(pool); err == nil && SameTemplate(current, want) {
 		return nil

@@ -41,7 +41,7 @@ func (f File) Validate() error {
 		return fmt.Errorf("the path %q is not a clean absolute path, and could point outside its directory", f.Path)
 	case f.Mode&^fs.ModePerm != 0:
 		return fmt.Errorf("file %s has the mode %s, and only permission bits are allowed", f.Path, f.Mode)
-	case !f.Role.IsValid():
+	case !f.Role.IsValid(): // It must be "control-plane", "node", or empty for all hosts.
 		return fmt.Errorf("file %s has the unknown role %q", f.Path, f.Role)
 	}
 	return nil

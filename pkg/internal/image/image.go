@@ -54,7 +54,7 @@ func (i *Image) Architectures() []string {
 	return slices.Sorted(maps.Keys(i.Files))
 }
 
-// Role selects the hosts that a file is installed on.
+// Role selects the hosts that a file is installed on: control planes, nodes, or both.
 type Role string
 
 // The roles.

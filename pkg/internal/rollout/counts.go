@@ -16,16 +16,16 @@ type subsetCounts struct {
 
 	// newNodes are online and wait for their first pod.
 	newNodes []*node
-	// outdated nodes are online, not on the destination, and not blocked.
+	// outdated nodes are online, not on the destination revision, and not blocked.
 	outdated []*node
 	// soaking nodes have finished their move during this wave, and have not failed.
 	soaking []*node
 
-	// admitted nodes have begun their move to the destination. Each is finished, in progress or failed.
+	// admitted counts the nodes that have begun their move to the destination revision. Each is finished, in progress or failed.
 	admitted, finished, inProgress int32
 	// firstInProgress is one of the nodes in progress, to show in status.
 	firstInProgress *node
-	// canaries are admitted, have not failed, and can show whether the target's pod stays healthy.
+	// canaries have begun their move, have not failed, and can show whether the target's pod stays healthy.
 	canaries int32
 	// soakingUnavailable nodes are soaking and have no available pod.
 	soakingUnavailable int32

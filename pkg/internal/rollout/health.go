@@ -43,7 +43,7 @@ func (s *subset) mayBeUnreachable(n *node) bool {
 	if s.now.Before(n.AliveUntil) && !unreachable {
 		return false
 	}
-	s.hasPassed(s.now.Add(leasePollInterval))
+	s.hasPassed(s.now.Add(leasePollInterval)) // Requeues.
 	return true
 }
 
@@ -61,7 +61,7 @@ func (s *subset) isBroken(n *node) bool {
 	return pod == nil || pod.CrashLooping || pod.PullFailed || s.hasPassed(pod.Created.Add(gracePeriod))
 }
 
-// failureReason returns why a node that has begun its move to the destination has failed, or "".
+// failureReason returns why a node that has begun its move to the destination revision has failed, or "".
 func (s *subset) failureReason(n *node) string {
 	move, pod := n.next.Move, n.pod(n.activeDaemonSet())
 	if n.Offline && move.Stage == "" {

@@ -9,7 +9,7 @@ import (
 // DaemonSet controller may have been about to create one.
 const settleTime = 5 * time.Second
 
-// beginMove takes the first step of a node's move to the destination.
+// beginMove takes the first step of a node's move to the destination revision.
 func (s *subset) beginMove(n *node, surge, skipsBudget bool) {
 	move := Move{Stage: Moving, To: s.destination(), Since: s.now.Unix(), SkipsBudget: skipsBudget}
 	var daemonSets []string

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// AdoptedDaemonSet identifies the DaemonSet that targetRef refers to. In this package every other
-// DaemonSet is identified by the name of the revision that it runs.
+// AdoptedDaemonSet identifies the existing DaemonSet that a daemon has adopted with spec.targetRef. In
+// this package every other DaemonSet is identified by the name of the revision that it runs.
 // The value is stored in node labels.
 const AdoptedDaemonSet = "origin"
 
@@ -18,14 +18,14 @@ type Node struct {
 	Name   string
 	Labels labels.Set
 	Taints []corev1.Taint
-	// Offline is whether the Ready condition is Unknown, and Since is when that condition last changed.
+	// Offline is whether the Ready condition is Unknown, and ReadyChangedAt is when that condition last changed.
 	Offline bool
 	Since   time.Time
 	// AliveUntil is two renewal periods after the node last renewed its Lease.
 	AliveUntil time.Time
 	// Requested is the revision to which the node may move under the strategy OnRequest.
 	Requested string
-	// PeerMove is the move of another daemon in the same sequence, if there is one.
+	// PeerMove is the move of another daemon in the same spec.sequence group, if there is one.
 	PeerMove PeerMove
 
 	State State
@@ -54,7 +54,7 @@ type Stage string
 const (
 	// Moving lasts until the node has one pod, and that pod is the new one and available.
 	Moving Stage = "moving"
-	// Settling is Moving on a node that had no old pod to wait for: see settleTime.
+	// Settling is Moving on a node that had no old pod. It first waits settleTime, in case one is being created.
 	Settling Stage = "settling"
 	// Removing lasts until the pod is gone from a node that must have none.
 	Removing Stage = "leaving"
@@ -94,7 +94,7 @@ type Pod struct {
 	DaemonSet, Revision string
 	Created             time.Time
 	Terminating         bool
-	// Ready is the pod's Ready condition, and Since is when it last changed.
+	// Ready is the pod's Ready condition, and ReadyChangedAt is when it last changed.
 	Ready bool
 	Since time.Time
 	// Restarts is the highest restart count among the pod's containers.

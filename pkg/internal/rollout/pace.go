@@ -33,8 +33,9 @@ type Workload struct {
 type PacedPod struct {
 	Name    string
 	Created time.Time
-	Gated   bool
-	// Ramp is the ID of the ramp that ungated the pod, if any.
+	// Gated is whether the pod still has the scheduling gate. To ungate it lets it start.
+	Gated bool
+	// Ramp is the ID of the ramp (one pass through the waves) that ungated the pod, if any.
 	Ramp string
 	// ReadySince is zero unless the pod is ready.
 	ReadySince time.Time
@@ -191,6 +192,8 @@ func (p *pacer) ungate(n int) []string {
 	return names
 }
 
+// raiseBaseline updates the number of pods that the workload had before a ramp. Up to that number,
+// a new pod is a replacement and is ungated at once.
 func (p *pacer) raiseBaseline() {
 	p.Status.Baseline = max(p.Status.Baseline, int32(min(p.ungated, p.workload.Desired)))
 }

@@ -22,9 +22,11 @@ type Input struct {
 	Targets map[string]Target
 	// Revisions are the known revisions, by name.
 	Revisions map[string]*Revision
-	// Base is the revision of the adopted DaemonSet's own template, if there is an adopted DaemonSet.
+	// Base is the revision of the adopted DaemonSet's own pod template. The adopted DaemonSet is the
+	// existing one that spec.targetRef names. Without one, this is empty.
 	Base string
-	// UndoAdoption moves every node to [AdoptedDaemonSet], within the budget but ignoring waves and pauses.
+	// UndoAdoption is set while the daemon is being deleted. It moves every node back to the adopted
+	// DaemonSet, within the budget but ignoring waves and pauses.
 	UndoAdoption bool
 
 	Pools v1alpha1.PoolLabels
@@ -42,11 +44,12 @@ type Target struct {
 type Result struct {
 	Status  v1alpha1.UnitedDaemonSetStatus
 	Changes []Change
-	// Run lists the revisions that need a DaemonSet, and Pull those that need a pre-pull DaemonSet.
+	// Run each need a DaemonSet, and RevisionsToPull each need one that pre-pulls their images.
 	Run, Pull sets.Set[string]
 	// Renamed maps each subset that has just been renamed to its former name.
 	Renamed map[string]string
-	// MoveStatuses are for the other daemons of the sequence, by node. It is nil without a sequence.
+	// MoveStatuses are this daemon's moves by node, for the other daemons of its sequence. It is nil without
+	// spec.sequence.
 	MoveStatuses map[string]MoveStatus
 	// RequeueAfter is when to plan again even if nothing changes, or 0 for never.
 	RequeueAfter time.Duration
@@ -130,7 +133,7 @@ func (p *planner) revision(daemonSet string) *Revision {
 }
 
 // activeRevision returns the name of the revision that a node runs, or will run after its move. It can
-// be compared with a subset's stable and target.
+// be compared with a subset's stable and target revisions.
 func (p *planner) activeRevision(n *node) string {
 	daemonSet := n.activeDaemonSet()
 	if daemonSet != AdoptedDaemonSet || p.UndoAdoption {

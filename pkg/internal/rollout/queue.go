@@ -66,12 +66,12 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 		if remaining <= 0 {
 			break
 		}
-		vacant := s.isVacant(n)
-		skipsBudget := vacant || n.next.Move.SkipsBudget || (!n.usesBudget() && s.isBroken(n))
+		noPod := s.isVacant(n)
+		skipsBudget := noPod || n.next.Move.SkipsBudget || (!n.usesBudget() && s.isBroken(n))
 		needsBudget := !skipsBudget && !n.usesBudget()
 		canBeCanary := s.awaitsCanary() && s.revision(s.target).fit(n).ok()
 		switch {
-		case (vacant && starts <= 0) || ((vacant || surge) && n.hasOldPods()):
+		case (noPod && starts <= 0) || ((noPod || surge) && n.hasOldPods()):
 			q.awaitingStart++
 			continue
 		case s.mustPull(n):
@@ -87,7 +87,7 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 			// Reserve the canary for this node. If a healthy node pulled sooner and moved first, two bad versions
 			// would break two nodes.
 			hasCanary = hasCanary || (canBeCanary && (skipsBudget || s.runsFailedRevision(n)))
-		case canBeCanary && hasCanary && (vacant || needsBudget):
+		case canBeCanary && hasCanary && (noPod || needsBudget):
 			pulls -= countIf(needsBudget)
 			q.awaitingCanary++
 		case needsBudget && freeBudget <= 0:
@@ -97,7 +97,7 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 			s.beginMove(n, surge, skipsBudget)
 			freeBudget -= countIf(needsBudget)
 			pulls -= countIf(needsBudget)
-			starts -= countIf(vacant)
+			starts -= countIf(noPod)
 			q.begun++
 			hasCanary = hasCanary || canBeCanary
 		}
@@ -163,12 +163,12 @@ func (s *subset) runsFailedRevision(n *node) bool {
 	return slices.Contains(s.status.FailedRevisions, s.activeRevision(n))
 }
 
-// mayRemovePod reports whether the pod is removed from a node that the destination excludes.
+// mayRemovePod reports whether the pod is removed from a node that the destination revision excludes.
 func (s *subset) mayRemovePod(n *node) bool {
 	return s.removeExcluded || s.isRollingBack(n)
 }
 
-// mustPull reports whether a node is not yet known to have the destination's images.
+// mustPull reports whether a node is not yet known to have the destination revision's images.
 func (s *subset) mustPull(n *node) bool {
 	if !s.prePull {
 		return false

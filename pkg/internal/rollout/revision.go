@@ -67,7 +67,7 @@ type fit struct {
 
 func (f fit) ok() bool { return f.reason == "" }
 
-// fit accepts a nil revision, which fits no node.
+// fit checks a node against the revision's selectors and tolerations. A nil revision fits no node.
 func (r *Revision) fit(n *node) fit {
 	if r == nil {
 		return fit{true, true, "the revision is unknown"}

@@ -17,7 +17,8 @@ const (
 )
 
 // MoveStatus is the status of a daemon's move on one node, as the other daemons of its sequence see
-// it. A greater value blocks them in more cases.
+// it. A sequence is a group of daemons that update each node one at a time, lowest position first.
+// A greater value blocks the others in more cases.
 type MoveStatus int8
 
 const (
@@ -41,16 +42,16 @@ type PeerMove struct {
 
 // blockingMove returns the status of the other daemon's move that prevents a move on a node, or NoMove.
 func (s *subset) blockingMove(n *node) MoveStatus {
-	peerStatus := n.PeerMove.Status
+	otherStatus := n.PeerMove.Status
 	switch {
-	case peerStatus == NoMove || s.isVacant(n) || n.next.Move.InProgress():
+	case otherStatus == NoMove || s.isVacant(n) || n.next.Move.InProgress():
 		return NoMove
 	// The other daemon may be stuck because it needs this repair.
-	case peerStatus != MoveActive && (s.isRollingBack(n) || s.isBroken(n)):
+	case otherStatus != MoveActive && (s.isRollingBack(n) || s.isBroken(n)):
 		return NoMove
 	}
-	s.hasPassed(s.now.Add(peerPollInterval))
-	return peerStatus
+	s.hasPassed(s.now.Add(peerPollInterval)) // Requeues.
+	return otherStatus
 }
 
 func (m PeerMove) String() string {

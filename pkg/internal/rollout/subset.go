@@ -29,12 +29,13 @@ type subset struct {
 	// windowOpens is when the maintenance window opened or will open. It is the zero time without a window.
 	windowOpens time.Time
 
-	// stable and target identify DaemonSets. Either is empty if an invalid subset has never had one.
+	// stable and target identify the DaemonSets of the stable and the target revision. Either is empty if
+	// an invalid subset has never had one.
 	stable, target string
 	status         v1alpha1.SubsetStatus
 }
 
-func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
+func (p *planner) newSubset(entry *v1alpha1.Subset, invalidReason string) *subset {
 	spec := &p.Daemon.Spec
 	s := &subset{planner: p, name: entry.Name, strategy: newStrategy(&spec.Strategy, entry.Strategy)}
 	if p.UndoAdoption {
@@ -42,7 +43,7 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
 		return s
 	}
 	s.paused = spec.Paused || entry.Paused
-	s.problem = cmp.Or(problem, p.Targets[s.name].Problem)
+	s.problem = cmp.Or(invalidReason, p.Targets[s.name].Problem)
 	if s.window != nil {
 		var err error
 		if s.windowOpens, err = windowStart(s.window, p.now); err != nil {
@@ -151,14 +152,15 @@ func (s *subset) beginAttempt() {
 	}
 }
 
-// unprovenRevisions adds the target of the ending attempt, unless it has worked.
+// unprovenRevisions returns the revisions that were replaced before they had worked. It adds the target
+// of the ending attempt, if that is one.
 func (s *subset) unprovenRevisions() []string {
-	unproven, left := s.status.UnprovenRevisions, s.status.TargetRevision
-	if left == "" || left == s.target || (left == s.status.StableRevision && !s.crashesEverywhere(left)) {
+	unproven, previous := s.status.UnprovenRevisions, s.status.TargetRevision
+	if previous == "" || previous == s.target || (previous == s.status.StableRevision && !s.crashesEverywhere(previous)) {
 		return unproven
 	}
 	// A revision that is no longer stored cannot be a rollback target.
-	unproven = slices.DeleteFunc(append(without(unproven, left), left), func(name string) bool { return s.Revisions[name] == nil })
+	unproven = slices.DeleteFunc(append(without(unproven, previous), previous), func(name string) bool { return s.Revisions[name] == nil })
 	return unproven[max(0, len(unproven)-maxUnprovenRevisions):]
 }
 

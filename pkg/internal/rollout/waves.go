@@ -26,7 +26,7 @@ func (s *subset) waveSoak() time.Duration {
 	return s.wave().Soak.Duration
 }
 
-// remainingInWave returns how many more nodes may begin a move to the destination.
+// remainingInWave returns how many more nodes may begin a move to the destination revision.
 func (s *subset) remainingInWave(c *subsetCounts) int32 {
 	if !s.isRolling() {
 		return unlimited

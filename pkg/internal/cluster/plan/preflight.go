@@ -160,9 +160,9 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		}
 		if i >= 0 {
 			route := h.Observed.Facts.Routes[i]
-			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, reserved.name, reserved.subnet), next)
+			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s subnet %s", route.To, route.Interface, reserved.name, reserved.subnet), next)
 		} else if j := slices.IndexFunc(h.Observed.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
-			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet), next)
+			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s subnet %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet), next)
 		}
 	}
 }
@@ -267,7 +267,7 @@ func (p *Preflight) checkCapacity(hosts []*state.Host) error {
 		if p.Bootstrapping {
 			next = "choose a larger range with --pod-subnet"
 		}
-		return fmt.Errorf("the pod range %s has capacity for %s, but the cluster would have %d. Nothing was changed.\n%s",
+		return fmt.Errorf("the pod subnet %s has capacity for %s, but the cluster would have %d. Nothing was changed.\n%s",
 			p.Record.Spec.PodSubnet, ui.Count(capacity, "node"), len(names), next)
 	}
 	return nil

@@ -84,19 +84,19 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 		"/opt/yurtadm is on a read-only file system":                                          func(m *state.Host) { m.Observed.Facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, ReadOnly: true} },
 		"/opt/yurtadm, where programs are installed, is on a file system mounted with noexec": func(m *state.Host) { m.Observed.Facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, NoExec: true} },
 		"cannot determine the node IP":                                                        func(m *state.Host) { m.Observed.IP = netip.Addr{} },
-		"its address 10.96.0.5 is in the service range 10.96.0.0/16": func(m *state.Host) {
+		"its address 10.96.0.5 is in the service subnet 10.96.0.0/16": func(m *state.Host) {
 			m.Observed.Facts.Addresses = append(m.Observed.Facts.Addresses, netip.MustParseAddr("10.96.0.5"))
 		},
-		"its network 10.209.0.0/24 on eth0 overlaps the pod range": func(m *state.Host) { m.Observed.Facts.Routes[1].To = netip.MustParsePrefix("10.209.0.0/24") },
-		"already has /usr/bin/dockerd":                             func(m *state.Host) { m.Observed.Facts.Runtimes = []string{"/usr/bin/dockerd"} },
-		"its containerd uses the cgroup driver cgroupfs":           func(m *state.Host) { m.Desired.CRISocket, m.Observed.Facts.CgroupfsContainerd = state.CRISocket, true },
-		"port 2379 is in use by etcd (pid 8)":                      func(m *state.Host) { m.Observed.Facts.Listeners = map[int]string{2379: "etcd (pid 8)"} },
-		"UDP port 8472 is in use":                                  func(m *state.Host) { m.Observed.Facts.UDPPorts = []int{53, 8472} },
-		"belongs to another Kubernetes cluster":                    func(m *state.Host) { m.Observed.CACertHash = "other" },
-		"has the keys of another cluster":                          func(m *state.Host) { m.Observed.Managed, m.Observed.CACertHash = true, "ours" },
-		"has the same name (host1) as 192.168.0.1":                 func(m *state.Host) { m.Observed.Facts.Hostname = "host1" },
-		"has the same machine ID as 192.168.0.1":                   func(m *state.Host) { m.Observed.Facts.MachineID = "0" },
-		"has the same IP address (192.168.0.1) as 192.168.0.1":     func(m *state.Host) { m.Observed.IP = netip.MustParseAddr("192.168.0.1") },
+		"its network 10.209.0.0/24 on eth0 overlaps the pod subnet": func(m *state.Host) { m.Observed.Facts.Routes[1].To = netip.MustParsePrefix("10.209.0.0/24") },
+		"already has /usr/bin/dockerd":                              func(m *state.Host) { m.Observed.Facts.Runtimes = []string{"/usr/bin/dockerd"} },
+		"its containerd uses the cgroup driver cgroupfs":            func(m *state.Host) { m.Desired.CRISocket, m.Observed.Facts.CgroupfsContainerd = state.CRISocket, true },
+		"port 2379 is in use by etcd (pid 8)":                       func(m *state.Host) { m.Observed.Facts.Listeners = map[int]string{2379: "etcd (pid 8)"} },
+		"UDP port 8472 is in use":                                   func(m *state.Host) { m.Observed.Facts.UDPPorts = []int{53, 8472} },
+		"belongs to another Kubernetes cluster":                     func(m *state.Host) { m.Observed.CACertHash = "other" },
+		"has the keys of another cluster":                           func(m *state.Host) { m.Observed.Managed, m.Observed.CACertHash = true, "ours" },
+		"has the same name (host1) as 192.168.0.1":                  func(m *state.Host) { m.Observed.Facts.Hostname = "host1" },
+		"has the same machine ID as 192.168.0.1":                    func(m *state.Host) { m.Observed.Facts.MachineID = "0" },
+		"has the same IP address (192.168.0.1) as 192.168.0.1":      func(m *state.Host) { m.Observed.IP = netip.MustParseAddr("192.168.0.1") },
 	} {
 		p, hosts := newPreflightFixture()
 		breakHost(hosts[1])

@@ -78,8 +78,8 @@ func compareNetworking(r *state.Record, requested *clusterfile.Cluster) (problem
 		given            bool
 		current, desired string
 	}{
-		{"pod range", requested.PodSubnet.IsValid(), r.Spec.PodSubnet.String(), requested.PodSubnet.String()},
-		{"service range", requested.ServiceSubnet.IsValid(), r.Spec.ServiceSubnet.String(), requested.ServiceSubnet.String()},
+		{"pod subnet", requested.PodSubnet.IsValid(), r.Spec.PodSubnet.String(), requested.PodSubnet.String()},
+		{"service subnet", requested.ServiceSubnet.IsValid(), r.Spec.ServiceSubnet.String(), requested.ServiceSubnet.String()},
 		{"DNS domain", requested.DNSDomain != "", r.Spec.DNSDomain, requested.DNSDomain},
 	} {
 		if setting.given && setting.current != setting.desired {

@@ -43,7 +43,7 @@ func TestImmutableSettingsAreRejectedByName(t *testing.T) {
 		ControllerManager: kubeadm.ControlPlaneComponent{ExtraArgs: []kubeadm.Arg{{Name: "node-cidr-mask-size", Value: "25"}}},
 	}
 	file.Hosts[1].ControlPlane, file.Pools[0].Cloud = true, true
-	require.Regexp(t, `(?s)service range.*node-cidr-mask-size.*etcd's dataDir.*192.168.0.\d+ .*role.*pool one .*type`, checkImmutable(stored, file, file))
+	require.Regexp(t, `(?s)service subnet.*node-cidr-mask-size.*etcd's dataDir.*192.168.0.\d+ .*role.*pool one .*type`, checkImmutable(stored, file, file))
 }
 
 func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
@@ -53,7 +53,7 @@ func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
 
 	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
 	err := CheckInitMatches(r, requested, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
-	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod range +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
+	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod subnet +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
 
 	// While bootstrapping, a setting that prevented the control plane from starting can be corrected.
 	requested.PodSubnet = r.Spec.PodSubnet

@@ -69,7 +69,7 @@ type Finding struct {
 	Severity Severity `json:"severity"`
 	Pool     string   `json:"pool"`
 	Node     string   `json:"node"`
-	// Object is a kind and a name, such as "Pod shop/till-0", or a file.
+	// Object is a kind and a name, such as "Pod shop/web-0", or a file.
 	Object string `json:"object"`
 	// Since is in RFC 3339, in UTC.
 	Since    string `json:"since"`

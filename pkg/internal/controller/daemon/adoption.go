@@ -20,10 +20,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// The annotations of an adopted DaemonSet. The admission policy in the addon reads them.
+// The annotations of an adopted DaemonSet: an existing one that a daemon names in spec.targetRef, and
+// whose template the subsets patch. The admission policy in the controller's manifest reads them.
 const (
 	// adoptedByAnnotation holds the daemon's ID. While it does, the policy keeps the DaemonSet OnDelete
-	// and excludes the nodes with the takenField label. Only setting it to "" ends that.
+	// and excludes the nodes with the excludeAdoptedField label. Only setting it to "" ends that.
 	adoptedByAnnotation = "apps.yurtadm.io/adopted-by"
 	// strategyAnnotation holds the type of update strategy to restore.
 	strategyAnnotation = "apps.yurtadm.io/update-strategy"
@@ -35,43 +36,43 @@ const policyRetryInterval = 5 * time.Second
 
 // adoptDaemonSet adopts the DaemonSet that targetRef refers to. The controller writes only annotations
 // and the policy changes the spec, so the controller owns no field that Helm applies.
-func (inv *inventory) adoptDaemonSet(ctx context.Context) error {
-	name, ds := inv.daemon.Spec.TargetRef.Name, inv.adoptedSet
+func (objs *inventory) adoptDaemonSet(ctx context.Context) error {
+	name, ds := objs.daemon.Spec.TargetRef.Name, objs.adoptedSet
 	if ds == nil {
-		return configError(fmt.Sprintf("DaemonSet %s does not exist in namespace %s", name, inv.daemon.Namespace))
+		return configError(fmt.Sprintf("DaemonSet %s does not exist in namespace %s", name, objs.daemon.Namespace))
 	}
 	switch adoptedBy := cmp.Or(ds.Annotations[adoptedByAnnotation], ds.Labels[v1alpha1.DaemonLabel]); {
-	case adoptedBy == inv.id && inv.isPolicyApplied(ds):
+	case adoptedBy == objs.id && objs.isPolicyApplied(ds):
 		return nil
-	case adoptedBy != "" && (adoptedBy != inv.id || ds.Labels[v1alpha1.DaemonLabel] != ""):
+	case adoptedBy != "" && (adoptedBy != objs.id || ds.Labels[v1alpha1.DaemonLabel] != ""):
 		return configError(fmt.Sprintf("DaemonSet %s belongs to the UnitedDaemonSet with the ID %s", name, adoptedBy))
 	}
 
 	annotate := func(ds *appsv1.DaemonSet) func() {
 		return func() {
-			metav1.SetMetaDataAnnotation(&ds.ObjectMeta, adoptedByAnnotation, inv.id)
+			metav1.SetMetaDataAnnotation(&ds.ObjectMeta, adoptedByAnnotation, objs.id)
 			metav1.SetMetaDataAnnotation(&ds.ObjectMeta, strategyAnnotation, cmp.Or(ds.Annotations[strategyAnnotation], string(ds.Spec.UpdateStrategy.Type)))
 		}
 	}
 	dryRun := ds.DeepCopy()
-	if err := inv.edit(ctx, dryRun, annotate(dryRun), client.DryRunAll); err != nil {
-		return inv.wrapRejection("DaemonSet "+name+" cannot be adopted", err)
+	if err := objs.edit(ctx, dryRun, annotate(dryRun), client.DryRunAll); err != nil {
+		return objs.wrapRejection("DaemonSet "+name+" cannot be adopted", err)
 	}
-	if inv.isPolicyApplied(dryRun) {
-		if err := inv.edit(ctx, ds, annotate(ds)); err != nil {
+	if objs.isPolicyApplied(dryRun) {
+		if err := objs.edit(ctx, ds, annotate(ds)); err != nil {
 			return fmt.Errorf("adopt DaemonSet %s: %w", name, err)
 		}
 	}
 	// The write may have reached a different API server than the dry run.
-	if !inv.isPolicyApplied(ds) {
-		inv.expires = time.Now().Add(policyRetryInterval)
+	if !objs.isPolicyApplied(ds) {
+		objs.expires = time.Now().Add(policyRetryInterval)
 		return configError(`the MutatingAdmissionPolicy adoption.apps.yurtadm.io is not in effect; apply the complete output of "yurtadm addon manifest"`)
 	}
 	return nil
 }
 
-func (inv *inventory) isPolicyRequirement(requirement corev1.NodeSelectorRequirement) bool {
-	return requirement.Key == nodeLabel(inv.id, takenField)
+func (objs *inventory) isPolicyRequirement(requirement corev1.NodeSelectorRequirement) bool {
+	return requirement.Key == nodeLabel(objs.id, takenField)
 }
 
 func requiredTerms(template *corev1.PodTemplateSpec) []corev1.NodeSelectorTerm {
@@ -82,21 +83,21 @@ func requiredTerms(template *corev1.PodTemplateSpec) []corev1.NodeSelectorTerm {
 }
 
 // isPolicyApplied reports whether the admission policy has mutated a DaemonSet. An empty term matches no node.
-func (inv *inventory) isPolicyApplied(ds *appsv1.DaemonSet) bool {
+func (objs *inventory) isPolicyApplied(ds *appsv1.DaemonSet) bool {
 	terms := requiredTerms(&ds.Spec.Template)
 	return ds.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType && len(terms) > 0 &&
 		!slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool {
-			return term.Size() > 0 && !slices.ContainsFunc(term.MatchExpressions, inv.isPolicyRequirement)
+			return term.Size() > 0 && !slices.ContainsFunc(term.MatchExpressions, objs.isPolicyRequirement)
 		})
 }
 
 // withoutPolicyAffinity returns a template of the adopted DaemonSet as its owner wrote it.
-func (inv *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+func (objs *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	template = template.DeepCopy()
 	terms := requiredTerms(template)
 	for i := range terms {
-		ours := slices.ContainsFunc(terms[i].MatchExpressions, inv.isPolicyRequirement)
-		terms[i].MatchExpressions = slices.DeleteFunc(terms[i].MatchExpressions, inv.isPolicyRequirement)
+		ours := slices.ContainsFunc(terms[i].MatchExpressions, objs.isPolicyRequirement)
+		terms[i].MatchExpressions = slices.DeleteFunc(terms[i].MatchExpressions, objs.isPolicyRequirement)
 		if ours && len(terms) == 1 && terms[0].Size() == 0 {
 			template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
 		}
@@ -107,19 +108,19 @@ func (inv *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *c
 
 // adoptedTemplates returns the current and past templates of the adopted DaemonSet, by
 // controller-revision-hash.
-func (inv *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1.PodTemplateSpec, error) {
-	selector, err := adoptedSelector(inv.adoptedSet)
+func (objs *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1.PodTemplateSpec, error) {
+	selector, err := adoptedSelector(objs.adoptedSet)
 	if err != nil {
 		return nil, err
 	}
 	var history appsv1.ControllerRevisionList
-	if err := inv.apiReader.List(ctx, &history, client.InNamespace(inv.adoptedSet.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
-		return nil, fmt.Errorf("list the revisions of DaemonSet %s: %w", inv.adoptedSet.Name, err)
+	if err := objs.apiReader.List(ctx, &history, client.InNamespace(objs.adoptedSet.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, fmt.Errorf("list the revisions of DaemonSet %s: %w", objs.adoptedSet.Name, err)
 	}
 	templates := map[string]*corev1.PodTemplateSpec{}
 	for _, stored := range history.Items {
 		var patch appsv1.DaemonSet
-		if metav1.IsControlledBy(&stored, inv.adoptedSet) && json.Unmarshal(stored.Data.Raw, &patch) == nil {
+		if metav1.IsControlledBy(&stored, objs.adoptedSet) && json.Unmarshal(stored.Data.Raw, &patch) == nil {
 			templates[stored.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]] = &patch.Spec.Template
 		}
 	}
@@ -127,12 +128,12 @@ func (inv *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1.
 }
 
 // addAdoptedPods adds the adopted DaemonSet's pods to each node, and returns the revisions that they run.
-func (inv *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes []rollout.Node) (sets.Set[string], error) {
+func (objs *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes []rollout.Node) (sets.Set[string], error) {
 	running := sets.New[string]()
 	for i := range nodes {
 		for _, pod := range pods.podsOn(nodes[i].Name) {
 			var err error
-			if pod.Revision, err = inv.adoptedRevision(ctx, pod.Revision); err != nil {
+			if pod.Revision, err = objs.adoptedRevision(ctx, pod.Revision); err != nil {
 				return nil, err
 			}
 			running.Insert(pod.Revision)
@@ -143,48 +144,48 @@ func (inv *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes 
 }
 
 // adoptedRevision returns "" for a hash whose template is missing or is no longer accepted.
-func (inv *inventory) adoptedRevision(ctx context.Context, hash string) (string, error) {
-	if name, known := inv.adoptedRevisions[hash]; known {
+func (objs *inventory) adoptedRevision(ctx context.Context, hash string) (string, error) {
+	if name, known := objs.adoptedRevisions[hash]; known {
 		return name, nil
 	}
-	templates, err := inv.adoptedTemplates(ctx)
+	templates, err := objs.adoptedTemplates(ctx)
 	if err != nil {
 		return "", err
 	}
 	var name string
 	if template := templates[hash]; template != nil {
-		name, err = inv.resolveRevision(ctx, inv.withoutPolicyAffinity(template))
+		name, err = objs.resolveRevision(ctx, objs.withoutPolicyAffinity(template))
 		if _, err := splitConfigError(err); err != nil {
 			return "", err
 		}
 	}
-	inv.adoptedRevisions[hash] = name
+	objs.adoptedRevisions[hash] = name
 	return name, nil
 }
 
 // releaseDaemonSet undoes the adoption one step at a time, and reports whether it is done.
-func (inv *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
-	ds := inv.adoptedSet
+func (objs *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
+	ds := objs.adoptedSet
 	if ds.Annotations[adoptedByAnnotation] != "" {
-		return false, inv.edit(ctx, ds, func() {
+		return false, objs.edit(ctx, ds, func() {
 			ds.Annotations[adoptedByAnnotation] = ""
-			ds.Spec.Template = *inv.withoutPolicyAffinity(&ds.Spec.Template)
+			ds.Spec.Template = *objs.withoutPolicyAffinity(&ds.Spec.Template)
 		})
 	}
 	// Kubernetes computes the restored template's hash only after it has observed the change.
-	if err := inv.apiReader.Get(ctx, client.ObjectKeyFromObject(ds), ds); err != nil || ds.Status.ObservedGeneration < ds.Generation {
+	if err := objs.apiReader.Get(ctx, client.ObjectKeyFromObject(ds), ds); err != nil || ds.Status.ObservedGeneration < ds.Generation {
 		return false, err
 	}
-	if err := inv.updatePodHashes(ctx); err != nil {
+	if err := objs.updatePodHashes(ctx); err != nil {
 		return false, err
 	}
 	if strategy := appsv1.DaemonSetUpdateStrategyType(ds.Annotations[strategyAnnotation]); strategy == appsv1.RollingUpdateDaemonSetStrategyType {
-		if err := inv.edit(ctx, ds, func() { ds.Spec.UpdateStrategy.Type = strategy }); err != nil {
+		if err := objs.edit(ctx, ds, func() { ds.Spec.UpdateStrategy.Type = strategy }); err != nil {
 			return false, err
 		}
 	}
 	// A field that the controller still owned would be a conflict for Helm's next server-side apply.
-	return true, inv.edit(ctx, ds, func() {
+	return true, objs.edit(ctx, ds, func() {
 		delete(ds.Annotations, adoptedByAnnotation)
 		delete(ds.Annotations, strategyAnnotation)
 		ds.ManagedFields = slices.DeleteFunc(ds.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager })
@@ -193,9 +194,9 @@ func (inv *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
 
 // updatePodHashes labels as up to date the pods that differ from the template only by what adoption
 // added. A rolling update would otherwise restart them all.
-func (inv *inventory) updatePodHashes(ctx context.Context) error {
-	ds := inv.adoptedSet
-	templates, err := inv.adoptedTemplates(ctx)
+func (objs *inventory) updatePodHashes(ctx context.Context) error {
+	ds := objs.adoptedSet
+	templates, err := objs.adoptedTemplates(ctx)
 	if err != nil {
 		return err
 	}
@@ -204,7 +205,7 @@ func (inv *inventory) updatePodHashes(ctx context.Context) error {
 	for hash, template := range templates {
 		if equality.Semantic.DeepEqual(template, &ds.Spec.Template) {
 			current = hash
-		} else if equality.Semantic.DeepEqual(canonicalize(inv.withoutPolicyAffinity(template)), canonicalize(&ds.Spec.Template)) {
+		} else if equality.Semantic.DeepEqual(canonicalize(objs.withoutPolicyAffinity(template)), canonicalize(&ds.Spec.Template)) {
 			equivalent.Insert(hash)
 		}
 	}
@@ -218,14 +219,14 @@ func (inv *inventory) updatePodHashes(ctx context.Context) error {
 	}
 	pods := &metav1.PartialObjectMetadataList{}
 	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	if err := inv.apiReader.List(ctx, pods, client.InNamespace(ds.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+	if err := objs.apiReader.List(ctx, pods, client.InNamespace(ds.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
 		return fmt.Errorf("list the pods of DaemonSet %s: %w", ds.Name, err)
 	}
-	stale := slices.DeleteFunc(pods.Items, func(pod metav1.PartialObjectMetadata) bool {
+	outdated := slices.DeleteFunc(pods.Items, func(pod metav1.PartialObjectMetadata) bool {
 		return !metav1.IsControlledBy(&pod, ds) || !equivalent.Has(pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey])
 	})
 	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"labels":{%q:%q}}}`, appsv1.DefaultDaemonSetUniqueLabelKey, current))
-	return runInParallel(stale, func(pod metav1.PartialObjectMetadata) error {
-		return client.IgnoreNotFound(inv.client.Patch(ctx, &pod, patch))
+	return runInParallel(outdated, func(pod metav1.PartialObjectMetadata) error {
+		return client.IgnoreNotFound(objs.client.Patch(ctx, &pod, patch))
 	})
 }

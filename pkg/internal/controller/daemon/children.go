@@ -22,23 +22,23 @@ import (
 const pauseUser = 65535
 
 // childName truncates the name, to leave space for the suffix that Kubernetes adds to pod names.
-func (inv *inventory) childName(suffix string) string {
-	return strings.TrimRight(fmt.Sprintf("%.40s", inv.daemon.Name), ".-") + "-" + suffix
+func (objs *inventory) childName(suffix string) string {
+	return strings.TrimRight(fmt.Sprintf("%.40s", objs.daemon.Name), ".-") + "-" + suffix
 }
 
-func (inv *inventory) childMeta(suffix string, labels map[string]string) metav1.ObjectMeta {
+func (objs *inventory) childMeta(suffix string, labels map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Namespace: inv.daemon.Namespace, Name: inv.childName(suffix), Labels: labels,
-		OwnerReferences: []metav1.OwnerReference{inv.ownerReference()},
+		Namespace: objs.daemon.Namespace, Name: objs.childName(suffix), Labels: labels,
+		OwnerReferences: []metav1.OwnerReference{objs.ownerReference()},
 	}
 }
 
 // newChild returns a DaemonSet that runs a template on the nodes that have a label.
-func (inv *inventory) newChild(suffix string, ownLabels labels.Set, template corev1.PodTemplateSpec, nodeSelector labels.Set) *appsv1.DaemonSet {
+func (objs *inventory) newChild(suffix string, ownLabels labels.Set, template corev1.PodTemplateSpec, nodeSelector labels.Set) *appsv1.DaemonSet {
 	template.Labels = labels.Merge(template.Labels, ownLabels)
 	template.Spec.NodeSelector = labels.Merge(template.Spec.NodeSelector, nodeSelector)
 	return &appsv1.DaemonSet{
-		ObjectMeta: inv.childMeta(suffix, labels.Merge(ownLabels, nil)),
+		ObjectMeta: objs.childMeta(suffix, labels.Merge(ownLabels, nil)),
 		Spec: appsv1.DaemonSetSpec{
 			Selector:             &metav1.LabelSelector{MatchLabels: ownLabels},
 			Template:             template,
@@ -49,15 +49,15 @@ func (inv *inventory) newChild(suffix string, ownLabels labels.Set, template cor
 }
 
 // newRevisionDaemonSet returns the DaemonSet that runs a revision.
-func (inv *inventory) newRevisionDaemonSet(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
-	ownLabels := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.RevisionLabel: name}
-	return inv.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(inv.id, name): ""})
+func (objs *inventory) newRevisionDaemonSet(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
+	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.RevisionLabel: name}
+	return objs.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(objs.id, name): ""})
 }
 
 // newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images. Its pod mounts them and
 // does not run them. It needs no more privileges than the daemon's own pod, so a namespace that admits
 // one admits the other.
-func (inv *inventory) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
+func (objs *inventory) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
 	daemon := r.template.Spec.DeepCopy()
 	container := corev1.Container{
 		Name: "pull", Image: pauseImage, ImagePullPolicy: corev1.PullIfNotPresent,
@@ -88,22 +88,22 @@ func (inv *inventory) newPullDaemonSet(r *revision, pauseImage string) *appsv1.D
 		ServiceAccountName:            daemon.ServiceAccountName,
 		Tolerations:                   daemon.Tolerations,
 	}}
-	ownLabels := labels.Set{v1alpha1.DaemonLabel: inv.id, v1alpha1.PullLabel: r.Name}
-	return inv.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(inv.id, pullField): r.Name})
+	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.PullLabel: r.Name}
+	return objs.newChild(pullSuffix(r.Name), ownLabels, template, labels.Set{nodeLabel(objs.id, pullField): r.Name})
 }
 
 func pullSuffix(revision string) string { return revision + "-pull" }
 
 // ensureRevisionDaemonSets creates the DaemonSets that a plan needs. They must exist before any node
 // is labelled for them.
-func (inv *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions sets.Set[string]) error {
+func (objs *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions sets.Set[string]) error {
 	for name := range revisions {
-		child, revision := inv.children[inv.childName(name)], inv.revisions[name]
+		child, revision := objs.children[objs.childName(name)], objs.revisions[name]
 		switch {
 		case child != nil && child.DeletionTimestamp != nil:
 			return fmt.Errorf("DaemonSet %s is being deleted, and will be created again once it is gone", child.Name)
 		case child == nil && revision != nil:
-			if err := inv.create(ctx, inv.newRevisionDaemonSet(name, revision.template)); err != nil {
+			if err := objs.create(ctx, objs.newRevisionDaemonSet(name, revision.template)); err != nil {
 				return err
 			}
 		}
@@ -111,51 +111,51 @@ func (inv *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions se
 	return nil
 }
 
-func (inv *inventory) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
+func (objs *inventory) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
 	var errs []error
 	for name := range revisions {
-		if revision := inv.revisions[name]; revision != nil && inv.children[inv.childName(pullSuffix(name))] == nil {
-			errs = append(errs, inv.create(ctx, inv.newPullDaemonSet(revision, pauseImage)))
+		if revision := objs.revisions[name]; revision != nil && objs.children[objs.childName(pullSuffix(name))] == nil {
+			errs = append(errs, objs.create(ctx, objs.newPullDaemonSet(revision, pauseImage)))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (inv *inventory) create(ctx context.Context, child *appsv1.DaemonSet) error {
-	if err := inv.client.Create(ctx, child); err != nil {
+func (objs *inventory) create(ctx context.Context, child *appsv1.DaemonSet) error {
+	if err := objs.client.Create(ctx, child); err != nil {
 		return fmt.Errorf("create DaemonSet %s: %w", child.Name, err)
 	}
-	inv.children[child.Name] = child
+	objs.children[child.Name] = child
 	return nil
 }
 
 // pruneChildren deletes the DaemonSets that a plan does not need. None of them runs a pod of the daemon.
-func (inv *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) error {
-	for name, child := range inv.children {
+func (objs *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) error {
+	for name, child := range objs.children {
 		if plan.Run.Has(child.Labels[v1alpha1.RevisionLabel]) || plan.Pull.Has(child.Labels[v1alpha1.PullLabel]) {
 			continue
 		}
-		if err := inv.remove(ctx, child); err != nil {
+		if err := objs.remove(ctx, child); err != nil {
 			return err
 		}
-		delete(inv.children, name)
+		delete(objs.children, name)
 	}
 	return nil
 }
 
 // revertEdits reverts changes by others to the child DaemonSets, so that a revision always has the
 // same template.
-func (inv *inventory) revertEdits(ctx context.Context) error {
-	for _, child := range inv.children {
-		revision := inv.revisions[child.Labels[v1alpha1.RevisionLabel]]
+func (objs *inventory) revertEdits(ctx context.Context) error {
+	for _, child := range objs.children {
+		revision := objs.revisions[child.Labels[v1alpha1.RevisionLabel]]
 		if revision == nil || child.Generation <= 1 {
 			continue
 		}
-		wanted := inv.newRevisionDaemonSet(revision.Name, revision.template).Spec
+		wanted := objs.newRevisionDaemonSet(revision.Name, revision.template).Spec
 		if child.Spec.UpdateStrategy.Type == wanted.UpdateStrategy.Type && equality.Semantic.DeepEqual(canonicalize(&child.Spec.Template), &wanted.Template) {
 			continue
 		}
-		if err := inv.edit(ctx, child, func() { child.Spec = wanted }); err != nil {
+		if err := objs.edit(ctx, child, func() { child.Spec = wanted }); err != nil {
 			return fmt.Errorf("restore DaemonSet %s: %w", child.Name, err)
 		}
 	}

@@ -22,51 +22,51 @@ const finalizer = "apps.yurtadm.io/node-labels"
 const releasePollInterval = 250 * time.Millisecond
 
 // finalize performs the next step of a daemon's deletion.
-func (r *reconciler) finalize(ctx context.Context, s *session) error {
-	if !controllerutil.ContainsFinalizer(s.daemon, finalizer) {
+func (r *reconciler) finalize(ctx context.Context, d *session) error {
+	if !controllerutil.ContainsFinalizer(d.daemon, finalizer) {
 		return nil
 	}
 	// In an orphaning delete, the garbage collector may already have finished and removed its finalizer.
-	if !controllerutil.ContainsFinalizer(s.daemon, metav1.FinalizerOrphanDependents) && len(s.orphans()) == 0 {
-		if done, err := r.cleanUp(ctx, s); err != nil || !done {
+	if !controllerutil.ContainsFinalizer(d.daemon, metav1.FinalizerOrphanDependents) && len(d.orphans()) == 0 {
+		if done, err := r.cleanUp(ctx, d); err != nil || !done {
 			return err
 		}
 	}
-	return client.IgnoreNotFound(s.edit(ctx, s.daemon, func() { controllerutil.RemoveFinalizer(s.daemon, finalizer) }))
+	return client.IgnoreNotFound(d.edit(ctx, d.daemon, func() { controllerutil.RemoveFinalizer(d.daemon, finalizer) }))
 }
 
 // cleanUp reverts the daemon's changes to nodes and to an adopted DaemonSet, and reports whether it is done.
-func (r *reconciler) cleanUp(ctx context.Context, s *session) (bool, error) {
+func (r *reconciler) cleanUp(ctx context.Context, d *session) (bool, error) {
 	var adoptedBy string
 	var adopted bool
-	if s.adoptedSet != nil {
-		adoptedBy, adopted = s.adoptedSet.Annotations[adoptedByAnnotation]
+	if d.adoptedSet != nil {
+		adoptedBy, adopted = d.adoptedSet.Annotations[adoptedByAnnotation]
 	}
-	if adoptedBy == s.id {
-		if done, err := r.returnNodesToAdopted(ctx, s); err != nil || !done {
+	if adoptedBy == d.id {
+		if done, err := r.returnNodesToAdopted(ctx, d); err != nil || !done {
 			return false, err
 		}
 	}
-	if err := r.unlabelNodes(ctx, s); err != nil {
+	if err := r.unlabelNodes(ctx, d); err != nil {
 		return false, err
 	}
-	if !adopted || (adoptedBy != s.id && adoptedBy != "") {
+	if !adopted || (adoptedBy != d.id && adoptedBy != "") {
 		return true, nil
 	}
-	s.requeueAfter(releasePollInterval)
-	done, err := s.releaseDaemonSet(ctx)
+	d.requeueAfter(releasePollInterval)
+	done, err := d.releaseDaemonSet(ctx)
 	if err != nil {
-		return false, fmt.Errorf("release DaemonSet %s: %w", s.adoptedSet.Name, err)
+		return false, fmt.Errorf("release DaemonSet %s: %w", d.adoptedSet.Name, err)
 	}
 	return done, nil
 }
 
 // returnNodesToAdopted moves nodes back to the adopted DaemonSet, and reports whether all have moved.
-func (r *reconciler) returnNodesToAdopted(ctx context.Context, s *session) (done bool, err error) {
-	if s.base, err = s.resolveRevision(ctx, s.withoutPolicyAffinity(&s.adoptedSet.Spec.Template)); err != nil {
+func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *session) (done bool, err error) {
+	if d.base, err = d.resolveRevision(ctx, d.withoutPolicyAffinity(&d.adoptedSet.Spec.Template)); err != nil {
 		return false, err
 	}
-	observed, err := r.observe(ctx, s)
+	observed, err := r.observe(ctx, d)
 	if err != nil {
 		return false, err
 	}
@@ -77,19 +77,19 @@ func (r *reconciler) returnNodesToAdopted(ctx context.Context, s *session) (done
 	}) {
 		return true, nil
 	}
-	return false, r.planAndApply(ctx, s, observed)
+	return false, r.planAndApply(ctx, d, observed)
 }
 
-func (r *reconciler) unlabelNodes(ctx context.Context, s *session) error {
-	_, views, err := r.watcher.nodes.snapshot(ctx, s.id, s.hasTargetRef())
+func (r *reconciler) unlabelNodes(ctx context.Context, d *session) error {
+	_, cachedNodes, err := r.watcher.nodes.snapshot(ctx, d.id, d.hasTargetRef())
 	if err != nil {
 		return err
 	}
-	labelled := slices.DeleteFunc(views, func(node *nodeView) bool { return !node.hasStateOf(s.id) })
+	labelled := slices.DeleteFunc(cachedNodes, func(node *nodeView) bool { return !node.hasStateOf(d.id) })
 	return runInParallel(labelled, func(node *nodeView) error {
 		return r.watcher.nodes.patch(ctx, node.Name, nodePatch{
-			Labels:      labelChanges(s.id, node.Labels, nil),
-			Annotations: map[string]*string{v1alpha1.RequestAnnotationPrefix + s.id: nil},
+			Labels:      labelChanges(d.id, node.Labels, nil),
+			Annotations: map[string]*string{v1alpha1.RequestAnnotationPrefix + d.id: nil},
 		})
 	})
 }

@@ -61,9 +61,9 @@ func (h histories) forSubset(subset string) map[string]int64 {
 	return h[subset]
 }
 
-func (inv *inventory) readHistories() histories {
+func (objs *inventory) readHistories() histories {
 	h := histories{}
-	for name, revision := range inv.revisions {
+	for name, revision := range objs.revisions {
 		for key := range revision.stored.Annotations {
 			subset, ours := strings.CutPrefix(key, v1alpha1.HistoryAnnotationPrefix)
 			if number := v1alpha1.HistoryNumber(subset, revision.stored); ours && number > 0 {
@@ -76,19 +76,19 @@ func (inv *inventory) readHistories() histories {
 
 // syncHistory records each subset's target in its history, and deletes the revisions that are neither
 // in use nor in a history. adoptedInUse are the revisions that the adopted DaemonSet's pods run.
-func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, adoptedInUse sets.Set[string]) error {
-	keep := plan.Run.Union(plan.Pull).Union(adoptedInUse).Insert(inv.base)
-	for _, target := range inv.targets {
+func (objs *inventory) syncHistory(ctx context.Context, plan *rollout.Result, adoptedInUse sets.Set[string]) error {
+	keep := plan.Run.Union(plan.Pull).Union(adoptedInUse).Insert(objs.base)
+	for _, target := range objs.targets {
 		keep.Insert(target.Revision)
 	}
-	// The targets never change during an inventory's lifetime, so only these can have changed.
+	// The target revisions change only when the daemon's objects are reloaded, so only these can have changed.
 	inUse := strings.Join(sets.List(keep), ",")
-	if inUse == inv.historySyncedFor {
+	if inUse == objs.historySyncedFor {
 		return nil
 	}
 
-	limit := int(*cmp.Or(inv.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
-	h := inv.readHistories()
+	limit := int(*cmp.Or(objs.daemon.Spec.RevisionHistoryLimit, new(int32(defaultHistoryLimit))))
+	h := objs.readHistories()
 	for name, former := range plan.Renamed {
 		h.rename(former, name)
 	}
@@ -100,25 +100,25 @@ func (inv *inventory) syncHistory(ctx context.Context, plan *rollout.Result, ado
 
 	// Removed subsets share one additional limit, so that a subset that is added again has its history.
 	remaining := limit
-	newestFirst := slices.SortedFunc(maps.Values(inv.revisions), func(a, b *revision) int { return cmp.Compare(b.stored.Revision, a.stored.Revision) })
+	newestFirst := slices.SortedFunc(maps.Values(objs.revisions), func(a, b *revision) int { return cmp.Compare(b.stored.Revision, a.stored.Revision) })
 	for _, revision := range newestFirst {
 		entries := h.annotations(revision.Name)
 		if !keep.Has(revision.Name) {
 			if len(entries) == 0 || remaining == 0 {
-				if err := inv.remove(ctx, revision.stored); err != nil {
+				if err := objs.remove(ctx, revision.stored); err != nil {
 					return err
 				}
-				delete(inv.revisions, revision.Name)
-				maps.DeleteFunc(inv.adoptedRevisions, func(_, name string) bool { return name == revision.Name })
+				delete(objs.revisions, revision.Name)
+				maps.DeleteFunc(objs.adoptedRevisions, func(_, name string) bool { return name == revision.Name })
 				continue
 			}
 			remaining--
 		}
-		if err := inv.annotate(ctx, revision, entries); err != nil {
+		if err := objs.annotate(ctx, revision, entries); err != nil {
 			return err
 		}
 	}
-	inv.historySyncedFor = inUse
+	objs.historySyncedFor = inUse
 	return nil
 }
 
@@ -132,7 +132,7 @@ func (h histories) annotations(revision string) map[string]string {
 	return annotations
 }
 
-func (inv *inventory) annotate(ctx context.Context, revision *revision, wanted map[string]string) error {
+func (objs *inventory) annotate(ctx context.Context, revision *revision, wanted map[string]string) error {
 	for key, value := range revision.stored.Annotations {
 		if !strings.HasPrefix(key, v1alpha1.HistoryAnnotationPrefix) {
 			wanted[key] = value
@@ -141,7 +141,7 @@ func (inv *inventory) annotate(ctx context.Context, revision *revision, wanted m
 	if maps.Equal(wanted, revision.stored.Annotations) {
 		return nil
 	}
-	if err := inv.edit(ctx, revision.stored, func() { revision.stored.Annotations = wanted }); err != nil {
+	if err := objs.edit(ctx, revision.stored, func() { revision.stored.Annotations = wanted }); err != nil {
 		return fmt.Errorf("record the history in ControllerRevision %s: %w", revision.stored.Name, err)
 	}
 	return nil

@@ -15,7 +15,8 @@ const (
 	moveField      = "move"
 	pullField      = "pull"
 	pullSinceField = "pull-since"
-	// takenField excludes the node from an adopted DaemonSet. The admission policy also uses this name.
+	// takenField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy
+	// also uses this name.
 	takenField = "taken"
 )
 
@@ -26,7 +27,7 @@ const moveFormat = "v1 %s %s %d %d %t"
 func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
 
 // decodeStates returns the state of each daemon that has labels on a node, by ID. It assumes that each
-// has adopted a DaemonSet: [rollout.AdoptedDaemonSet] is included unless the takenField label is set.
+// has adopted a DaemonSet: [rollout.AdoptedDaemonSet] is included unless the excludeAdoptedField label is set.
 func decodeStates(labels map[string]string) map[string]rollout.State {
 	var states map[string]rollout.State
 	for key, value := range labels {

@@ -59,7 +59,7 @@ func (s *nodeStore) observe(node *corev1.Node) bool {
 	} else if !s.update(node) {
 		return false
 	}
-	// No plan uses this view yet, so it can be modified.
+	// No plan uses this cachedNode yet, so it can be modified.
 	s.epoch++
 	s.nodes[node.Name].epoch = s.epoch
 	return true
@@ -71,9 +71,9 @@ func (s *nodeStore) update(node *corev1.Node) bool {
 	if old == nil || isOlder(node.ResourceVersion, old.ResourceVersion) {
 		return false
 	}
-	view := newNodeView(node, old)
-	s.nodes[node.Name] = view
-	return view.offline != old.offline || !view.since.Equal(old.since) || !maps.Equal(old.Labels, node.Labels) ||
+	cached := newNodeView(node, old)
+	s.nodes[node.Name] = cached
+	return cached.offline != old.offline || !cached.since.Equal(old.since) || !maps.Equal(old.Labels, node.Labels) ||
 		!maps.Equal(old.Annotations, node.Annotations) || !equality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)
 }
 
@@ -140,7 +140,7 @@ func (s *nodeStore) waitUntilCurrent(ctx context.Context) error {
 }
 
 // snapshot returns every node, sorted by name, in two forms: as planner input without pods, and as
-// views for patch.
+// the cached objects, which a patch needs.
 func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*nodeView, error) {
 	if err := s.refreshUnconfirmed(ctx); err != nil {
 		return nil, nil, err
@@ -150,18 +150,18 @@ func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]ro
 	if s.names == nil {
 		s.names = slices.Sorted(maps.Keys(s.nodes))
 	}
-	nodes, views := make([]rollout.Node, len(s.names)), make([]*nodeView, len(s.names))
+	nodes, cachedNodes := make([]rollout.Node, len(s.names)), make([]*nodeView, len(s.names))
 	request := v1alpha1.RequestAnnotationPrefix + id
 	for i, name := range s.names {
-		view := s.nodes[name]
-		views[i] = view
+		cached := s.nodes[name]
+		cachedNodes[i] = cached
 		nodes[i] = rollout.Node{
-			Name: name, Labels: view.Labels, Taints: view.Spec.Taints,
-			Offline: view.offline, Since: view.since, AliveUntil: s.aliveUntil[name],
-			Requested: view.Annotations[request], State: view.state(id, adopted),
+			Name: name, Labels: cached.Labels, Taints: cached.Spec.Taints,
+			Offline: cached.offline, Since: cached.since, AliveUntil: s.aliveUntil[name],
+			Requested: cached.Annotations[request], State: cached.state(id, adopted),
 		}
 	}
-	return nodes, views, nil
+	return nodes, cachedNodes, nil
 }
 
 // refreshUnconfirmed reads the nodes whose last patch may or may not have been applied.

@@ -20,25 +20,29 @@ import (
 // observation is the planner's input, and the data needed to apply the result.
 type observation struct {
 	rollout.Input
+	// views are the Node objects that Input.Nodes were made from, in the same order. A patch needs
+	// their resource versions, which the planner's input does not have.
 	views []*nodeView
-	// adoptedInUse are the revisions that the adopted DaemonSet's pods run.
+	// adoptedInUse are the revisions that the adopted DaemonSet's pods run. That is the existing
+	// DaemonSet that spec.targetRef names, if any.
 	adoptedInUse sets.Set[string]
 }
 
-func (r *reconciler) observe(ctx context.Context, s *session) (observed observation, err error) {
-	pods := r.watcher.subscribe(s.daemon)
+// observe collects the nodes, pods, pools and revisions for one plan.
+func (r *reconciler) observe(ctx context.Context, d *session) (observed observation, err error) {
+	pods := r.watcher.subscribe(d.daemon)
 	var adoptedPods *podStore
-	if s.hasTargetRef() {
-		if adoptedPods, err = r.watcher.adoptedPods(ctx, client.ObjectKeyFromObject(s.daemon), s.adoptedSet); err != nil {
+	if d.hasTargetRef() {
+		if adoptedPods, err = r.watcher.adoptedPods(ctx, client.ObjectKeyFromObject(d.daemon), d.adoptedSet); err != nil {
 			return observed, err
 		}
 	}
-	if observed.Nodes, observed.views, err = r.watcher.nodes.snapshot(ctx, s.id, s.hasTargetRef()); err != nil {
+	if observed.Nodes, observed.views, err = r.watcher.nodes.snapshot(ctx, d.id, d.hasTargetRef()); err != nil {
 		return observed, err
 	}
 	pods.fill(observed.Nodes)
-	if s.hasTargetRef() {
-		if observed.adoptedInUse, err = s.addAdoptedPods(ctx, adoptedPods, observed.Nodes); err != nil {
+	if d.hasTargetRef() {
+		if observed.adoptedInUse, err = d.addAdoptedPods(ctx, adoptedPods, observed.Nodes); err != nil {
 			return observed, err
 		}
 	}
@@ -51,66 +55,67 @@ func (r *reconciler) observe(ctx context.Context, s *session) (observed observat
 	for i := range pools.Items {
 		observed.Pools[pools.Items[i].Name] = pools.Items[i].Labels
 	}
-	for name, revision := range s.revisions {
+	for name, revision := range d.revisions {
 		observed.Revisions[name] = revision.Revision
 	}
-	observed.Daemon, observed.Targets, observed.Base, observed.UndoAdoption = s.daemon, s.targets, s.base, s.isDeleting()
-	return observed, r.addPeerMoves(ctx, s.daemon, observed)
+	// A daemon that is being deleted returns its nodes to the adopted DaemonSet.
+	observed.Daemon, observed.Targets, observed.Base, observed.UndoAdoption = d.daemon, d.targets, d.base, d.isDeleting()
+	return observed, r.addPeerMoves(ctx, d.daemon, observed)
 }
 
 // planAndApply makes one plan and applies it.
-func (r *reconciler) planAndApply(ctx context.Context, s *session, observed observation) error {
+func (r *reconciler) planAndApply(ctx context.Context, d *session, observed observation) error {
 	now := time.Now()
 	plan := rollout.Plan(observed.Input, now)
 	r.metrics.planSeconds.Observe(time.Since(now).Seconds())
-	s.publishSummary(planSummary{moveStatuses: plan.MoveStatuses}, observed.views)
-	s.nextPlanAt = now.Add(minDelay + time.Duration(len(observed.Nodes))*planDelayPerNode)
+	d.publishSummary(planSummary{moveStatuses: plan.MoveStatuses}, observed.views)
+	d.nextPlanAt = now.Add(minDelay + time.Duration(len(observed.Nodes))*planDelayPerNode)
 	if plan.RequeueAfter > 0 {
-		s.requeueAfter(plan.RequeueAfter)
+		d.requeueAfter(plan.RequeueAfter)
 	}
 
 	// Once the daemon is being deleted, the garbage collector may be deleting its objects.
-	if !s.isDeleting() {
-		if err := s.ensureRevisionDaemonSets(ctx, plan.Run); err != nil {
-			return r.recordCreateError(s, err)
+	if !d.isDeleting() {
+		if err := d.ensureRevisionDaemonSets(ctx, plan.Run); err != nil {
+			return r.recordCreateError(d, err)
 		}
-		if err := errors.Join(s.pruneChildren(ctx, &plan), s.syncHistory(ctx, &plan, observed.adoptedInUse)); err != nil {
+		if err := errors.Join(d.pruneChildren(ctx, &plan), d.syncHistory(ctx, &plan, observed.adoptedInUse)); err != nil {
 			return err
 		}
 	}
 	// A missing pre-pull DaemonSet only delays its own nodes, so the other nodes continue.
 	var pullErr error
-	if !controllerutil.ContainsFinalizer(s.daemon, metav1.FinalizerDeleteDependents) {
-		pullErr = r.recordCreateError(s, s.ensurePullDaemonSets(ctx, plan.Pull, r.pauseImage))
+	if !controllerutil.ContainsFinalizer(d.daemon, metav1.FinalizerDeleteDependents) {
+		pullErr = r.recordCreateError(d, d.ensurePullDaemonSets(ctx, plan.Pull, r.pauseImage))
 	}
-	if err := r.writeStatus(ctx, s, plan.Status); err != nil {
+	if err := r.writeStatus(ctx, d, plan.Status); err != nil {
 		return err
 	}
-	return errors.Join(pullErr, r.changeNodes(ctx, s, observed.views, plan.Changes))
+	return errors.Join(pullErr, r.changeNodes(ctx, d, observed.views, plan.Changes))
 }
 
-func (r *reconciler) changeNodes(ctx context.Context, s *session, views []*nodeView, changes []rollout.Change) error {
+func (r *reconciler) changeNodes(ctx context.Context, d *session, cachedNodes []*nodeView, changes []rollout.Change) error {
 	if len(changes) > 0 {
-		s.requeueAfter(0)
+		d.requeueAfter(0)
 	}
 	expiry := time.Now().Add(planTTL)
 	return runInParallel(changes, func(change rollout.Change) error {
-		if time.Now().After(expiry) || s.stale.Load() {
+		if time.Now().After(expiry) || d.stale.Load() {
 			return nil
 		}
-		node := views[change.Node]
+		node := cachedNodes[change.Node]
 		r.metrics.nodePatches.Inc()
 		return r.watcher.nodes.patch(ctx, node.Name, nodePatch{
 			ResourceVersion: node.ResourceVersion,
-			Labels:          labelChanges(s.id, node.Labels, encodeState(s.id, s.hasTargetRef(), change.State)),
+			Labels:          labelChanges(d.id, node.Labels, encodeState(d.id, d.hasTargetRef(), change.State)),
 		})
 	})
 }
 
 // recordCreateError records an error as an Event, for users who cannot read the controller's log.
-func (r *reconciler) recordCreateError(s *session, err error) error {
+func (r *reconciler) recordCreateError(d *session, err error) error {
 	if err != nil {
-		r.events.Eventf(s.daemon, nil, corev1.EventTypeWarning, "FailedCreate", "CreateDaemonSet", "%.900s", err.Error())
+		r.events.Eventf(d.daemon, nil, corev1.EventTypeWarning, "FailedCreate", "CreateDaemonSet", "%.900s", err.Error())
 	}
 	return err
 }

@@ -37,7 +37,7 @@ func stripPod(in *corev1.Pod) *pod {
 		pulls:      in.Labels[v1alpha1.PullLabel] != "",
 		observed:   rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, Since: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil},
 	}
-	// A pod without a target node, even by affinity, belongs to no DaemonSet, and is stored under "".
+	// A pod that names no node, even by affinity, belongs to no DaemonSet, and is stored under "".
 	out.node, _ = daemonutil.GetTargetNodeName(in)
 	if owner := metav1.GetControllerOfNoCopy(in); owner != nil {
 		out.owner = owner.UID
@@ -162,7 +162,7 @@ func (s *podStore) isEmpty() bool {
 	return len(s.pods)+len(s.pulls) == 0
 }
 
-// fill sets the pods of each node.
+// fill sets Pods and PullPods of each node.
 func (s *podStore) fill(nodes []rollout.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -45,11 +45,12 @@ type reconciler struct {
 	sessions map[types.NamespacedName]*session
 }
 
-// session caches work between the plans of one daemon. It is safe to discard.
+// session is what the controller keeps in memory for one daemon, from one reconcile to the next. It is
+// safe to discard.
 type session struct {
-	// stale is set by watches.
+	// stale is set by watches when daemonObjects must be read again.
 	stale atomic.Bool
-	// The other daemons of a sequence read these.
+	// The reconciles of the other daemons in the same spec.sequence group read these.
 	summary      atomic.Pointer[planSummary]
 	failingSince atomic.Pointer[time.Time]
 
@@ -68,84 +69,84 @@ func (r *reconciler) session(name types.NamespacedName) *session {
 }
 
 // requeueAfter schedules another reconcile, unless an earlier one is scheduled.
-func (s *session) requeueAfter(delay time.Duration) {
-	if at := time.Now().Add(delay); s.requeueAt.IsZero() || at.Before(s.requeueAt) {
-		s.requeueAt = at
+func (d *session) requeueAfter(delay time.Duration) {
+	if at := time.Now().Add(delay); d.requeueAt.IsZero() || at.Before(d.requeueAt) {
+		d.requeueAt = at
 	}
 }
 
 // Reconcile implements reconcile.Reconciler.
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	s := r.session(request.NamespacedName)
-	if delay := time.Until(s.nextPlanAt); delay > 0 {
+	d := r.session(request.NamespacedName)
+	if delay := time.Until(d.nextPlanAt); delay > 0 {
 		return reconcile.Result{RequeueAfter: delay}, nil
 	}
-	s.requeueAt = time.Time{}
-	switch err := r.reconcile(ctx, s, request.NamespacedName); {
+	d.requeueAt = time.Time{}
+	switch err := r.reconcile(ctx, d, request.NamespacedName); {
 	case apierrors.IsConflict(err):
-		s.inventory = nil
-		s.requeueAfter(minDelay)
+		d.inventory = nil
+		d.requeueAfter(minDelay)
 	case err != nil:
-		s.inventory = nil
-		s.failingSince.CompareAndSwap(nil, new(time.Now()))
+		d.inventory = nil
+		d.failingSince.CompareAndSwap(nil, new(time.Now()))
 		return reconcile.Result{}, err
-	case s.inventory != nil && !s.expires.IsZero():
-		s.requeueAfter(time.Until(s.expires))
+	case d.inventory != nil && !d.expires.IsZero():
+		d.requeueAfter(time.Until(d.expires))
 	}
-	s.failingSince.Store(nil)
-	if s.requeueAt.IsZero() {
+	d.failingSince.Store(nil)
+	if d.requeueAt.IsZero() {
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{RequeueAfter: max(time.Until(s.requeueAt), time.Millisecond)}, nil
+	return reconcile.Result{RequeueAfter: max(time.Until(d.requeueAt), time.Millisecond)}, nil
 }
 
-func (r *reconciler) reconcile(ctx context.Context, s *session, name types.NamespacedName) error {
+func (r *reconciler) reconcile(ctx context.Context, d *session, name types.NamespacedName) error {
 	if !r.nodesCurrent.Load() {
 		if err := r.watcher.nodes.waitUntilCurrent(ctx); err != nil {
 			return err
 		}
 		r.nodesCurrent.Store(true)
 	}
-	if err := r.refresh(ctx, s, name); err != nil {
+	if err := r.refresh(ctx, d, name); err != nil {
 		return err
 	}
 	switch {
-	case s.inventory == nil:
+	case d.inventory == nil:
 		r.watcher.unsubscribe(name)
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.sessions, name)
 		return nil
-	case s.isDeleting():
-		return r.finalize(ctx, s)
-	case s.invalidReason != "":
-		s.publishSummary(planSummary{cannotPlan: true}, nil)
-		return r.writeStatus(ctx, s, rollout.InvalidStatus(s.daemon, s.invalidReason, time.Now()))
+	case d.isDeleting():
+		return r.finalize(ctx, d)
+	case d.invalidReason != "":
+		d.publishSummary(planSummary{cannotPlan: true}, nil)
+		return r.writeStatus(ctx, d, rollout.InvalidStatus(d.daemon, d.invalidReason, time.Now()))
 	}
-	observed, err := r.observe(ctx, s)
+	observed, err := r.observe(ctx, d)
 	if err != nil {
 		return err
 	}
-	return r.planAndApply(ctx, s, observed)
+	return r.planAndApply(ctx, d, observed)
 }
 
-// refresh reloads the inventory if it is out of date.
-func (r *reconciler) refresh(ctx context.Context, s *session, name types.NamespacedName) (err error) {
-	if !s.stale.Swap(false) && s.inventory != nil && (s.expires.IsZero() || time.Now().Before(s.expires)) {
+// refresh reloads the daemon's objects if they are out of date.
+func (r *reconciler) refresh(ctx context.Context, d *session, name types.NamespacedName) (err error) {
+	if !d.stale.Swap(false) && d.inventory != nil && (d.expires.IsZero() || time.Now().Before(d.expires)) {
 		return nil
 	}
-	// The session must never get a partly prepared inventory, even after a panic.
-	s.inventory = nil
-	inv, err := loadInventory(ctx, r.client, r.apiReader, name)
-	if inv == nil {
+	// The cache must never hold partly prepared objects, even after a panic.
+	d.inventory = nil
+	objs, err := loadInventory(ctx, r.client, r.apiReader, name)
+	if objs == nil {
 		return err
 	}
-	if !inv.isDeleting() {
-		if inv.invalidReason, err = splitConfigError(inv.prepare(ctx)); err != nil {
+	if !objs.isDeleting() {
+		if objs.invalidReason, err = splitConfigError(objs.prepare(ctx)); err != nil {
 			return err
 		}
 	}
-	s.inventory = inv
+	d.inventory = objs
 	return nil
 }
 

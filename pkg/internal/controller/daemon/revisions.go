@@ -61,49 +61,49 @@ func encodeTemplate(template *corev1.PodTemplateSpec) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-func (inv *inventory) addRevision(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
+func (objs *inventory) addRevision(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
 	data, err := encodeTemplate(template)
 	if err != nil {
 		return err
 	}
-	inv.revisions[name] = &revision{rollout.NewRevision(name, template), template, string(data), stored}
+	objs.revisions[name] = &revision{rollout.NewRevision(name, template), template, string(data), stored}
 	return nil
 }
 
 // resolveTargets finds the target revision of each subset.
-func (inv *inventory) resolveTargets(ctx context.Context, base *corev1.PodTemplateSpec) error {
+func (objs *inventory) resolveTargets(ctx context.Context, base *corev1.PodTemplateSpec) error {
 	patches := map[string]*runtime.RawExtension{v1alpha1.DefaultSubset: nil}
-	for _, subset := range inv.daemon.Spec.Subsets {
+	for _, subset := range objs.daemon.Spec.Subsets {
 		patches[subset.Name] = subset.Patch
 	}
-	inv.targets = map[string]rollout.Target{}
+	objs.targets = map[string]rollout.Target{}
 	for _, subset := range slices.Sorted(maps.Keys(patches)) {
 		template, err := applyPatch(base, patches[subset])
 		if err != nil {
-			inv.targets[subset] = rollout.Target{Problem: fmt.Sprintf("the patch does not apply: %.500s", strings.ReplaceAll(err.Error(), "\n", "; "))}
+			objs.targets[subset] = rollout.Target{Problem: fmt.Sprintf("the patch does not apply: %.500s", strings.ReplaceAll(err.Error(), "\n", "; "))}
 			continue
 		}
-		name, err := inv.resolveRevision(ctx, template)
+		name, err := objs.resolveRevision(ctx, template)
 		problem, err := splitConfigError(err)
 		if err != nil {
 			return fmt.Errorf("subset %s: %w", subset, err)
 		}
-		inv.targets[subset] = rollout.Target{Revision: name, Problem: problem}
+		objs.targets[subset] = rollout.Target{Revision: name, Problem: problem}
 	}
 	return nil
 }
 
 // resolveRevision returns the name of a template's revision, and stores the revision if it is new.
 // Whole templates are compared, so a hash collision only results in a different name.
-func (inv *inventory) resolveRevision(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
+func (objs *inventory) resolveRevision(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
 	template = canonicalize(template)
 	data, err := encodeTemplate(template)
 	if err != nil {
 		return "", err
 	}
 	var number int64
-	for _, name := range slices.Sorted(maps.Keys(inv.revisions)) {
-		known := inv.revisions[name]
+	for _, name := range slices.Sorted(maps.Keys(objs.revisions)) {
+		known := objs.revisions[name]
 		if known.data == string(data) {
 			return name, nil
 		}
@@ -112,16 +112,16 @@ func (inv *inventory) resolveRevision(ctx context.Context, template *corev1.PodT
 		}
 	}
 	for collisions := 0; ; collisions++ {
-		name := revisionName(inv.id, data, collisions)
-		if inv.revisions[name] != nil {
+		name := revisionName(objs.id, data, collisions)
+		if objs.revisions[name] != nil {
 			continue
 		}
-		stored, err := inv.storeRevision(ctx, name, number+1, template, data)
+		stored, err := objs.storeRevision(ctx, name, number+1, template, data)
 		if apierrors.IsAlreadyExists(err) {
 			continue
 		}
 		if err == nil {
-			err = inv.addRevision(name, template, stored)
+			err = objs.addRevision(name, template, stored)
 		}
 		if err != nil {
 			return "", err
@@ -138,25 +138,25 @@ func revisionName(id string, data []byte, collisions int) string {
 
 // storeRevision creates a ControllerRevision, after a dry run of the revision's DaemonSet has
 // succeeded. That is the only validation that a template needs.
-func (inv *inventory) storeRevision(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
-	if inv.isDeleting() {
+func (objs *inventory) storeRevision(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
+	if objs.isDeleting() {
 		return nil, nil
 	}
-	if child := inv.newRevisionDaemonSet(name, template); inv.children[child.Name] == nil {
-		if err := inv.client.Create(ctx, child, client.DryRunAll); err != nil {
-			return nil, inv.wrapRejection("the pod template was rejected", err)
+	if child := objs.newRevisionDaemonSet(name, template); objs.children[child.Name] == nil {
+		if err := objs.client.Create(ctx, child, client.DryRunAll); err != nil {
+			return nil, objs.wrapRejection("the pod template was rejected", err)
 		}
 	}
 	stored := &appsv1.ControllerRevision{
-		ObjectMeta: inv.childMeta(name, map[string]string{v1alpha1.HistoryLabel: inv.id, v1alpha1.RevisionLabel: name}),
+		ObjectMeta: objs.childMeta(name, map[string]string{v1alpha1.HistoryLabel: objs.id, v1alpha1.RevisionLabel: name}),
 		Data:       runtime.RawExtension{Raw: data},
 		Revision:   number,
 	}
-	return stored, inv.client.Create(ctx, stored)
+	return stored, objs.client.Create(ctx, stored)
 }
 
 // wrapRejection converts a rejection by the API server to a configError, and returns other errors unchanged.
-func (inv *inventory) wrapRejection(what string, err error) error {
+func (objs *inventory) wrapRejection(what string, err error) error {
 	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) {
 		return err
 	}
@@ -165,7 +165,7 @@ func (inv *inventory) wrapRejection(what string, err error) error {
 	status, _ := errors.AsType[*apierrors.StatusError](err)
 	if status == nil || status.ErrStatus.Details == nil ||
 		!slices.ContainsFunc(status.ErrStatus.Details.Causes, func(cause metav1.StatusCause) bool { return cause.Field != "" }) {
-		inv.expires = time.Now().Add(rejectionRetryInterval)
+		objs.expires = time.Now().Add(rejectionRetryInterval)
 	}
 	return configError(fmt.Sprintf("%s: %.500s", what, err))
 }

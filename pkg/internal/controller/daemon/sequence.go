@@ -18,6 +18,7 @@ import (
 const failingLimit = time.Minute
 
 // planSummary is the immutable part of a daemon's last plan that the other daemons of its sequence read.
+// A sequence is a group of daemons that update each node one at a time, lowest position first.
 //
 // Only the order of moves depends on summaries. Mutual exclusion of moves depends on a node's labels,
 // and on patches that apply only to the version of the node that the plan used.
@@ -27,19 +28,20 @@ type planSummary struct {
 	// cannotPlan is whether the daemon is invalid or keeps failing to reconcile.
 	cannotPlan   bool
 	moveStatuses map[string]rollout.MoveStatus
-	// epochs are those of the nodes that the plan saw.
+	// epochs hold each cachedNode's changeNumber as the plan saw it, by node name.
 	epochs map[string]uint64
 }
 
-func (s *session) publishSummary(summary planSummary, views []*nodeView) {
-	if s.daemon.Spec.Sequence == nil {
+// publishSummary stores a summary in memory, where summaryOf finds it for the other daemons.
+func (d *session) publishSummary(summary planSummary, cachedNodes []*nodeView) {
+	if d.daemon.Spec.Sequence == nil {
 		return
 	}
-	summary.uid, summary.generation, summary.epochs = s.daemon.UID, s.daemon.Generation, make(map[string]uint64, len(views))
-	for _, view := range views {
-		summary.epochs[view.Name] = view.epoch
+	summary.uid, summary.generation, summary.epochs = d.daemon.UID, d.daemon.Generation, make(map[string]uint64, len(cachedNodes))
+	for _, cached := range cachedNodes {
+		summary.epochs[cached.Name] = cached.epoch
 	}
-	s.summary.Store(&summary)
+	d.summary.Store(&summary)
 }
 
 // peer is another daemon of a sequence.
@@ -51,8 +53,8 @@ type peer struct {
 	planSummary
 }
 
-// moveStatus returns the status of the peer's move on a node. An earlier peer that has not planned for
-// the node's current version may have a pending move.
+// moveStatus returns the status of the other daemon's move on a node. An earlier daemon that has not planned
+// for the node's current version may have a pending move.
 func (p *peer) moveStatus(node *nodeView) rollout.MoveStatus {
 	status, moving := p.moveStatuses[node.Name], node.states[p.id].Move.InProgress()
 	switch {
@@ -92,8 +94,8 @@ func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDa
 			continue
 		}
 		p := peer{id: other.ID(), earlier: other.Spec.Sequence.Position < sequence.Position && other.DeletionTimestamp == nil, planSummary: r.summaryOf(other)}
-		for j, view := range observed.views {
-			if status := p.moveStatus(view); status > observed.Nodes[j].PeerMove.Status {
+		for j, cached := range observed.views {
+			if status := p.moveStatus(cached); status > observed.Nodes[j].PeerMove.Status {
 				observed.Nodes[j].PeerMove = rollout.PeerMove{Status: status, Daemon: other.Name}
 			}
 		}
@@ -103,15 +105,15 @@ func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDa
 
 func (r *reconciler) summaryOf(daemon *v1alpha1.UnitedDaemonSet) planSummary {
 	r.mu.Lock()
-	s := r.sessions[client.ObjectKeyFromObject(daemon)]
+	d := r.sessions[client.ObjectKeyFromObject(daemon)]
 	r.mu.Unlock()
-	if s == nil {
+	if d == nil {
 		return planSummary{}
 	}
-	if since := s.failingSince.Load(); since != nil && time.Since(*since) > failingLimit {
+	if since := d.failingSince.Load(); since != nil && time.Since(*since) > failingLimit {
 		return planSummary{cannotPlan: true}
 	}
-	if n := s.summary.Load(); n != nil && n.uid == daemon.UID && n.generation >= daemon.Generation {
+	if n := d.summary.Load(); n != nil && n.uid == daemon.UID && n.generation >= daemon.Generation {
 		return *n
 	}
 	return planSummary{}

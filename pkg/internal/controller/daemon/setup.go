@@ -83,7 +83,7 @@ func changedMoreThanStatus(e event.UpdateEvent) bool {
 		!equality.Semantic.DeepEqual(old.GetOwnerReferences(), current.GetOwnerReferences())
 }
 
-// invalidate marks as stale the inventories that include an object, and returns their daemons.
+// invalidate returns the daemons that an object belongs to, and marks their cached objects as outdated.
 func (r *reconciler) invalidate(ctx context.Context, object client.Object) []reconcile.Request {
 	if _, isDaemon := object.(*v1alpha1.UnitedDaemonSet); isDaemon {
 		return []reconcile.Request{r.markStale(object)}

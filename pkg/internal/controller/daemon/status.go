@@ -18,25 +18,25 @@ const progressInterval = time.Second
 
 // writeStatus stores a status immediately if it contains a decision or a new phase, and otherwise
 // after progressInterval. The write fails if the spec has changed since it was read.
-func (r *reconciler) writeStatus(ctx context.Context, s *session, status v1alpha1.UnitedDaemonSetStatus) error {
-	old := s.daemon.Status
+func (r *reconciler) writeStatus(ctx context.Context, d *session, status v1alpha1.UnitedDaemonSetStatus) error {
+	old := d.daemon.Status
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil
 	}
 	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase ||
 		!slices.EqualFunc(old.Subsets, status.Subsets, haveSameDecisions)
-	if wait := time.Until(s.statusWritten.Add(progressInterval)); !urgent && wait > 0 {
-		s.requeueAfter(wait)
+	if wait := time.Until(d.statusWritten.Add(progressInterval)); !urgent && wait > 0 {
+		d.requeueAfter(wait)
 		return nil
 	}
 
 	// Use a copy, because the client decodes the response into the existing fields of the object.
-	daemon := s.daemon.DeepCopy()
+	daemon := d.daemon.DeepCopy()
 	status.DeepCopyInto(&daemon.Status)
 	if err := r.client.Status().Update(ctx, daemon); err != nil {
 		return fmt.Errorf("write the status: %w", err)
 	}
-	s.daemon, s.statusWritten = daemon, time.Now()
+	d.daemon, d.statusWritten = daemon, time.Now()
 	for i := range status.Subsets {
 		r.recordEvents(ctx, daemon, old.Subset(status.Subsets[i].Name), &status.Subsets[i])
 	}

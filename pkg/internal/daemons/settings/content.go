@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// CopyLabel is set on every copy. Its value is the version of the naming scheme for copies.
+	// CopyLabel is set on every immutable copy of a ConfigMap or Secret. Its value is the version of the naming scheme for copies.
 	CopyLabel  = "apps.yurtadm.io/settings-copy"
 	copyFormat = "v1"
 	// maxName leaves room in an object's name for the suffix of a copy.
@@ -29,7 +29,8 @@ const (
 
 // Content is what a pod can read of a ConfigMap or a Secret.
 type Content struct {
-	// Original is the object that the content is a version of, and Version is its copy.
+	// Original names the object as it is in a cluster image. CopyRef names the immutable copy with this content,
+	// which is the original's name plus a hash suffix.
 	Original, Version Ref
 
 	secretType corev1.SecretType
@@ -126,7 +127,7 @@ func quoteLinesNotIn(text, other, sign string) (quoted []string) {
 	return quoted
 }
 
-// Set is a list of contents. If several are versions of the same original, a lookup of the original finds the first.
+// Set is a list of contents. If several belong to the same original, a lookup of the original finds the first.
 type Set []*Content
 
 // Decode returns the contents of the ConfigMaps and Secrets among the objects.

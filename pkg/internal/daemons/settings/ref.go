@@ -1,5 +1,6 @@
 // Package settings versions the ConfigMaps and Secrets that a daemon reads together with its pod template.
-// Each content gets an immutable copy with a unique name, so changing the content changes the template.
+// Each content of an original object NAME gets an immutable copy NAME-rev-HASH, and templates reference the copy.
+// So changing the content changes the template.
 package settings
 
 import (
@@ -14,13 +15,13 @@ import (
 // Kind is ConfigMap or Secret.
 type Kind string
 
-// The kinds that hold settings.
+// The kinds of object that are copied.
 const (
 	ConfigMap Kind = "ConfigMap"
 	Secret    Kind = "Secret"
 )
 
-// Ref names a ConfigMap or a Secret: an original, as an image ships it, or a copy.
+// Ref names a ConfigMap or a Secret: an original, as it is in a cluster image, or an immutable copy of one.
 type Ref struct {
 	Kind      Kind
 	Namespace string
@@ -63,20 +64,20 @@ func Rename(namespace string, template *corev1.PodTemplateSpec, to func(Ref) Ref
 	return template
 }
 
-// WithoutVersions returns a copy of a template that references only originals.
+// WithoutVersions returns a template without the hash suffixes in its ConfigMap and Secret names.
 func WithoutVersions(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return Rename("", template, Ref.Original)
 }
 
-// WithVersionsOf returns a copy of a template that uses model's versions of the settings that both reference.
-func WithVersionsOf(template, model *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
-	versions := ReferencedBy("", model)
+// WithVersionsOf returns a template with other's hash suffixes, for the ConfigMaps and Secrets that both reference.
+func WithVersionsOf(template, other *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	copies := ReferencedBy("", other)
 	return Rename("", template, func(r Ref) Ref {
-		at := slices.IndexFunc(versions, func(version Ref) bool { return version.Original() == r.Original() })
+		at := slices.IndexFunc(copies, func(ref Ref) bool { return ref.Original() == r.Original() })
 		if at < 0 {
 			return r
 		}
-		return versions[at]
+		return copies[at]
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/kube"
 )
 
-// storedAtAnnotation gives a copy a new resource version whenever it is stored.
+// storedAtAnnotation gives the immutable copy of a ConfigMap or Secret a new resource version whenever it is stored.
 const storedAtAnnotation = "apps.yurtadm.io/stored-at"
 
 // Live is a ConfigMap or a Secret as read from the cluster.

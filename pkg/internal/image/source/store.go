@@ -23,7 +23,7 @@ import (
 // errNotInStore means that the local store has no image with that name.
 var errNotInStore = errors.New("is not in the local store")
 
-// Store is the path of the local store: an OCI layout of named cluster images.
+// Store is the path of the local store on the operator's machine: an OCI layout of named cluster images.
 type Store string
 
 var storeNamePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.:/@+-]*$`)

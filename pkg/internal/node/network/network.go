@@ -33,7 +33,7 @@ type Daemon struct {
 // which makes its pod unready.
 func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() error) error {
 	if !d.PodSubnet.Addr().Is4() || !d.ServiceSubnet.Addr().Is4() {
-		return fmt.Errorf("the pod range %s and the service range %s must both be IPv4", d.PodSubnet, d.ServiceSubnet)
+		return fmt.Errorf("the pod subnet %s and the service subnet %s must both be IPv4", d.PodSubnet, d.ServiceSubnet)
 	}
 	nft, err := knftables.New(knftables.IPv4Family, Table)
 	if err != nil {
@@ -106,7 +106,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 
 func (d Daemon) apply(self Node, peers []Node) error {
 	if !d.inPodSubnet(self) {
-		return fmt.Errorf("the node's podCIDR %s is outside the pod range %s: check the ConfigMap yurtadm-network", self.PodCIDR, d.PodSubnet)
+		return fmt.Errorf("the node's podCIDR %s is outside the pod subnet %s: check the ConfigMap yurtadm-network", self.PodCIDR, d.PodSubnet)
 	}
 	link, err := ensureDevice(self)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// fallbackMetric is the metric of the routes for the pod and service ranges, so that any other route wins.
+// fallbackMetric is the metric of the routes for the pod and service subnets, so that any other route wins.
 const fallbackMetric = 4096
 
 // ensurePeers adds a forwarding entry, a neighbour entry and a route for each peer, in that order.

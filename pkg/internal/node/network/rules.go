@@ -44,7 +44,7 @@ func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self N
 	)
 	replaceNATChain(knftables.PostroutingHook, knftables.SNATPriority,
 		fmt.Sprintf("ip saddr %s ip daddr != %[1]s ip daddr != 224.0.0.0/4 masquerade fully-random", pods),
-		// Without this, the reply to an address outside the pod range would leave the pod's node by
+		// Without this, the reply to an address outside the pod subnet would leave the pod's node by
 		// another route.
 		fmt.Sprintf("ip saddr != %s oifname %q masquerade fully-random", pods, Device),
 	)

@@ -16,7 +16,7 @@ const stateVersion = 1
 // no API access, and writes no configuration before the network exists.
 type State struct {
 	Version int `json:"version"`
-	// PodCIDR is this node's part of the pod range.
+	// PodCIDR is this node's part of the pod subnet.
 	PodCIDR netip.Prefix `json:"podCIDR"`
 	// MTU is the size of the largest packet that a pod may send.
 	MTU int `json:"mtu"`
@@ -40,7 +40,7 @@ func ReadState(dir string) (State, error) {
 	return state, nil
 }
 
-// WriteState records a node's pod range and MTU in dir.
+// WriteState records a node's pod CIDR and MTU in dir.
 func WriteState(dir string, podCIDR netip.Prefix, mtu int) error {
 	return durable.WriteJSON(statePath(dir), State{Version: stateVersion, PodCIDR: podCIDR, MTU: mtu})
 }

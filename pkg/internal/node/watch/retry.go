@@ -7,8 +7,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// RunWithBackoff calls try until ctx ends, with exponential backoff while it returns early. It logs a repeated error
-// only once.
+// RunWithBackoff calls try again each time it returns, until ctx ends. The delay between calls grows exponentially,
+// and is reset after a call that ran for more than a minute. It logs a repeated error only once.
 func (c Client) RunWithBackoff(ctx context.Context, subject string, try func() error) {
 	var last string
 	delays := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 2, MaxInterval: 15 * time.Second, RandomizationFactor: 0.25}

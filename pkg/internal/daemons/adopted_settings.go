@@ -14,15 +14,16 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// adoptionsAnnotation holds a daemon's adoptions, as JSON. The key ends in the format's version.
+// adoptionsAnnotation holds a daemon's [SettingsAdoption] list, as JSON. The key ends in the format's version.
 const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
 
 // Adoption is a ConfigMap or Secret that revisions reference by its original name, as all did before immutable
 // copies were introduced. Switching them to the copy would restart their pods. So the original is treated as
-// one version, and is not changed while such a revision is in use.
+// one of the copies, and is not changed while such a revision is in use. This is unrelated to adopting a DaemonSet.
 type Adoption struct {
+	// Original is the object, and CopyRef is the copy that it stands for.
 	Original, Version settings.Ref
-	// Released is true if the original follows the cluster's image again. Version then has its previous content.
+	// Released is true if the original follows the cluster's image again. CopyRef then has its previous content.
 	Released bool
 }
 
@@ -60,28 +61,28 @@ func (d Daemon) SetAdoption(adoption Adoption) error {
 	return err
 }
 
-// Adopt records an adoption for each referenced original that an image ships, and returns the new adoptions.
+// Adopt records an adoption for each referenced original that is in an image, and returns the new ones.
 // It changes only d, not the cluster. applied returns what yurtadm last wrote to the originals.
-func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []settings.Ref, shipped settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
+func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []settings.Ref, inImage settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
 	for _, r := range referenced {
-		if r.IsCopy() || shipped.Find(r) == nil || d.Adoption(r) != nil {
+		if r.IsCopy() || inImage.Find(r) == nil || d.Adoption(r) != nil {
 			continue
 		}
 		live, err := settings.Read(ctx, api, r)
 		if err != nil {
 			return nil, err
 		}
-		// A manual edit is not a new version. It is kept until an image changes the edited content.
-		var versions settings.Set
+		// A manual edit gets no copy of its own. It is kept until an image changes the edited content.
+		var contents settings.Set
 		if live == nil || live.Edited {
-			if versions, err = applied(); err != nil {
+			if contents, err = applied(); err != nil {
 				return nil, fmt.Errorf("find the original content of %s: %w", r, err)
 			}
 		}
 		if live != nil {
-			versions = slices.Concat(versions, settings.Set{live.Content})
+			contents = slices.Concat(contents, settings.Set{live.Content})
 		}
-		adoption := Adoption{Original: r, Version: slices.Concat(versions, shipped).Version(r)}
+		adoption := Adoption{Original: r, Version: slices.Concat(contents, inImage).Version(r)}
 		if err := d.SetAdoption(adoption); err != nil {
 			return nil, err
 		}
@@ -90,20 +91,21 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []setti
 	return added, nil
 }
 
-// AdoptedInUse returns the originals that are not released, and that the spec or a revision in use references.
+// AdoptedInUse returns the originals whose adoption has not ended, and that the spec or a revision in use
+// references.
 func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
-	kept := lists.Map(lists.Filter(d.Adoptions(), func(a Adoption) bool { return !a.Released }), func(a Adoption) settings.Ref { return a.Original })
-	if len(kept) == 0 {
+	adopted := lists.Map(lists.Filter(d.Adoptions(), func(a Adoption) bool { return !a.Released }), func(a Adoption) settings.Ref { return a.Original })
+	if len(adopted) == 0 {
 		return nil, nil
 	}
 	inUse, err := d.SettingsInUse(ctx, api)
-	return lists.Filter(kept, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
+	return lists.Filter(adopted, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
 }
 
-// KeepAdopted returns want, with each copy replaced by the adopted original of the same version. That applies
-// to the originals that current references, and to those in inUse (see AdoptedInUse) unless current references
-// the copy. So unchanged settings restart no pod, and neither does reverting a change that has not reached the
-// pod.
+// KeepAdopted returns want, with each copy replaced by the adopted original that stands for it. That
+// applies to the originals that current references, and to those in inUse (see AdoptedSettingsInUse) unless current
+// references the copy. So unchanged content restarts no pod, and neither does reverting a change that has not
+// reached the pod.
 func (d Daemon) KeepAdopted(want, current *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
 	if want == nil || current == nil {
 		return want

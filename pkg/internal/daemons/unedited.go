@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// originsAnnotation stores each pool's origin: the template that yurtadm pinned it to. Any difference between
-	// a pool's template and its origin is a user's edit.
+	// originsAnnotation stores each pool's unedited template: the pod template that yurtadm pinned it
+	// to. Any difference from the pool's current template is a user's edit.
 	originsAnnotation = "apps.yurtadm.io/pinned-templates"
 	// originsLimit is half of what the API allows for all of an object's annotations.
 	originsLimit = 128 << 10
@@ -25,6 +25,7 @@ const (
 	revisionDelay = 5 * time.Second
 )
 
+// origin is one unedited template, and the pools that share it.
 type origin struct {
 	Pools    []string                `json:"pools"`
 	Template *corev1.PodTemplateSpec `json:"template"`
@@ -49,8 +50,9 @@ func (d Daemon) origin(pool Pool) *corev1.PodTemplateSpec {
 	return nil
 }
 
-// setOrigin stores a pool's origin, or deletes it if template is nil. The oldest origins are dropped if the
-// annotation gets too large. A saved patch belongs to the previous origin, so it is deleted.
+// setOrigin stores a pool's unedited template, or deletes it if template is nil. The oldest entries are
+// dropped if the annotation gets too large. A patch that Freeze saved belongs to the previous template, so it is
+// deleted.
 func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
 	d.setSavedPatch(pool, nil)
 	all, placed := d.origins(), template == nil
@@ -83,8 +85,8 @@ func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]ap
 	return apps.History(d.Subset(pool).Name, stored.Items)
 }
 
-// InferOrigin finds a pool's origin in the revision history, because earlier releases of yurtadm did not store
-// it. It returns nil if that is not needed, or if there is no history.
+// InferOrigin finds a pool's unedited template in the revision history, because earlier releases of
+// yurtadm did not store it. It returns nil if that is not needed, or if there is no history.
 func (d Daemon) InferOrigin(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
 	if d.origin(pool) != nil || !d.WasUpdated(pool) {
 		return nil, nil

@@ -27,16 +27,18 @@ type inventory struct {
 
 	daemon *v1alpha1.UnitedDaemonSet
 	id     string
-	// adoptedSet is the DaemonSet that targetRef refers to, if it exists.
+	// adoptedSet is the existing DaemonSet that spec.targetRef names, or nil if there is none.
 	adoptedSet *appsv1.DaemonSet
-	// children are keyed by DaemonSet name, and revisions by revision name.
+	// children are the DaemonSets that the controller created, by name. revisions are by revision name.
 	children  map[string]*appsv1.DaemonSet
 	revisions map[string]*revision
 
 	// prepare sets these. invalidReason is why the daemon cannot be planned.
 	invalidReason string
-	base          string
-	targets       map[string]rollout.Target
+	// base is the revision of the adopted DaemonSet's own template.
+	base string
+	// targets are by subset name.
+	targets map[string]rollout.Target
 	// adoptedRevisions maps each controller-revision-hash of the adopted DaemonSet to a revision.
 	adoptedRevisions map[string]string
 
@@ -52,18 +54,18 @@ func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader
 	if err := apiReader.Get(ctx, name, daemon); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	inv := &inventory{
+	objs := &inventory{
 		client: c, apiReader: apiReader, daemon: daemon, id: daemon.ID(),
 		children: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, adoptedRevisions: map[string]string{},
 	}
 
 	var children appsv1.DaemonSetList
-	if err := apiReader.List(ctx, &children, client.InNamespace(name.Namespace), client.MatchingLabels{v1alpha1.DaemonLabel: inv.id}); err != nil {
+	if err := apiReader.List(ctx, &children, client.InNamespace(name.Namespace), client.MatchingLabels{v1alpha1.DaemonLabel: objs.id}); err != nil {
 		return nil, fmt.Errorf("list DaemonSets: %w", err)
 	}
 	for i := range children.Items {
-		if child := &children.Items[i]; inv.mayOwn(child) {
-			inv.children[child.Name] = child
+		if child := &children.Items[i]; objs.mayOwn(child) {
+			objs.children[child.Name] = child
 		}
 	}
 
@@ -74,53 +76,53 @@ func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader
 	for i := range history.Items {
 		stored := &history.Items[i]
 		// An unreadable ControllerRevision is not changed, and its name is not reused.
-		if template, err := v1alpha1.RevisionTemplate(stored); err == nil && inv.mayOwn(stored) {
-			if err := inv.addRevision(stored.Labels[v1alpha1.RevisionLabel], canonicalize(template), stored); err != nil {
+		if template, err := v1alpha1.RevisionTemplate(stored); err == nil && objs.mayOwn(stored) {
+			if err := objs.addRevision(stored.Labels[v1alpha1.RevisionLabel], canonicalize(template), stored); err != nil {
 				return nil, err
 			}
 		}
 	}
 
 	if ref := daemon.Spec.TargetRef; ref != nil {
-		adoptedSet := &appsv1.DaemonSet{}
-		if err := apiReader.Get(ctx, client.ObjectKey{Namespace: name.Namespace, Name: ref.Name}, adoptedSet); err == nil {
-			inv.adoptedSet = adoptedSet
+		adopted := &appsv1.DaemonSet{}
+		if err := apiReader.Get(ctx, client.ObjectKey{Namespace: name.Namespace, Name: ref.Name}, adopted); err == nil {
+			objs.adoptedSet = adopted
 		} else if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read DaemonSet %s: %w", ref.Name, err)
 		}
 	}
-	return inv, nil
+	return objs, nil
 }
 
 // mayOwn reports whether an object belongs to the daemon, to no owner, or to an earlier daemon with this name.
-func (inv *inventory) mayOwn(object client.Object) bool {
+func (objs *inventory) mayOwn(object client.Object) bool {
 	owner := metav1.GetControllerOfNoCopy(object)
-	return owner == nil || (owner.Kind == daemonKind && owner.Name == inv.daemon.Name)
+	return owner == nil || (owner.Kind == daemonKind && owner.Name == objs.daemon.Name)
 }
 
-func (inv *inventory) ownerReference() metav1.OwnerReference {
-	return *metav1.NewControllerRef(inv.daemon, v1alpha1.GroupVersion.WithKind(daemonKind))
+func (objs *inventory) ownerReference() metav1.OwnerReference {
+	return *metav1.NewControllerRef(objs.daemon, v1alpha1.GroupVersion.WithKind(daemonKind))
 }
 
-// orphans returns the children and stored revisions that the daemon does not own.
-func (inv *inventory) orphans() []client.Object {
+// orphans returns the child DaemonSets and stored revisions that the daemon does not own.
+func (objs *inventory) orphans() []client.Object {
 	var objects []client.Object
-	for _, child := range inv.children {
+	for _, child := range objs.children {
 		objects = append(objects, child)
 	}
-	for _, revision := range inv.revisions {
+	for _, revision := range objs.revisions {
 		if revision.stored != nil {
 			objects = append(objects, revision.stored)
 		}
 	}
-	return slices.DeleteFunc(objects, func(object client.Object) bool { return metav1.IsControlledBy(object, inv.daemon) })
+	return slices.DeleteFunc(objects, func(object client.Object) bool { return metav1.IsControlledBy(object, objs.daemon) })
 }
 
-func (inv *inventory) adoptOrphans(ctx context.Context) error {
-	for _, orphan := range inv.orphans() {
-		if err := inv.edit(ctx, orphan, func() {
+func (objs *inventory) adoptOrphans(ctx context.Context) error {
+	for _, orphan := range objs.orphans() {
+		if err := objs.edit(ctx, orphan, func() {
 			others := slices.DeleteFunc(orphan.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == daemonKind })
-			orphan.SetOwnerReferences(append(others, inv.ownerReference()))
+			orphan.SetOwnerReferences(append(others, objs.ownerReference()))
 		}); err != nil {
 			return fmt.Errorf("adopt %s: %w", orphan.GetName(), err)
 		}
@@ -129,45 +131,45 @@ func (inv *inventory) adoptOrphans(ctx context.Context) error {
 }
 
 // edit applies change to an object and patches it. It fails if the object was modified since it was read.
-func (inv *inventory) edit(ctx context.Context, object client.Object, change func(), options ...client.PatchOption) error {
+func (objs *inventory) edit(ctx context.Context, object client.Object, change func(), options ...client.PatchOption) error {
 	before := object.DeepCopyObject().(client.Object)
 	change()
-	return inv.client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), options...)
+	return objs.client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), options...)
 }
 
-func (inv *inventory) remove(ctx context.Context, object client.Object) error {
-	if err := inv.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
+func (objs *inventory) remove(ctx context.Context, object client.Object) error {
+	if err := objs.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
 	return nil
 }
 
-func (inv *inventory) isDeleting() bool { return inv.daemon.DeletionTimestamp != nil }
+func (objs *inventory) isDeleting() bool { return objs.daemon.DeletionTimestamp != nil }
 
-func (inv *inventory) hasTargetRef() bool { return inv.daemon.Spec.TargetRef != nil }
+func (objs *inventory) hasTargetRef() bool { return objs.daemon.Spec.TargetRef != nil }
 
-// prepare does the work that depends only on the inventory, and not on nodes or pods.
-func (inv *inventory) prepare(ctx context.Context) (err error) {
-	if !controllerutil.ContainsFinalizer(inv.daemon, finalizer) {
-		if err := inv.edit(ctx, inv.daemon, func() { controllerutil.AddFinalizer(inv.daemon, finalizer) }); err != nil {
+// prepare does the work that depends only on these objects, and not on nodes or pods.
+func (objs *inventory) prepare(ctx context.Context) (err error) {
+	if !controllerutil.ContainsFinalizer(objs.daemon, finalizer) {
+		if err := objs.edit(ctx, objs.daemon, func() { controllerutil.AddFinalizer(objs.daemon, finalizer) }); err != nil {
 			return fmt.Errorf("add the finalizer: %w", err)
 		}
 	}
-	if err := inv.adoptOrphans(ctx); err != nil {
+	if err := objs.adoptOrphans(ctx); err != nil {
 		return err
 	}
-	if err := inv.revertEdits(ctx); err != nil {
+	if err := objs.revertEdits(ctx); err != nil {
 		return err
 	}
-	base := inv.daemon.Spec.Template
-	if inv.hasTargetRef() {
-		if err := inv.adoptDaemonSet(ctx); err != nil {
+	base := objs.daemon.Spec.Template
+	if objs.hasTargetRef() {
+		if err := objs.adoptDaemonSet(ctx); err != nil {
 			return err
 		}
-		base = inv.withoutPolicyAffinity(&inv.adoptedSet.Spec.Template)
-		if inv.base, err = inv.resolveRevision(ctx, base); err != nil {
+		base = objs.withoutPolicyAffinity(&objs.adoptedSet.Spec.Template)
+		if objs.base, err = objs.resolveRevision(ctx, base); err != nil {
 			return err
 		}
 	}
-	return inv.resolveTargets(ctx, base)
+	return objs.resolveTargets(ctx, base)
 }

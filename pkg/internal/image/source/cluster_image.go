@@ -26,7 +26,8 @@ type Cluster struct {
 	// Closer is closed with the image. It may be nil.
 	Closer io.Closer
 
-	// since is the base image of a partial archive. storeName is the image's name in the local store.
+	// since names the older image whose files and layers a partial archive omits. storeName is the
+	// image's name in the local store.
 	since, storeName string
 	// compression is the compression format of Archive.
 	compression types.MediaType
@@ -94,10 +95,10 @@ func (c *Cluster) IsSavedIn(ctx context.Context, path string) bool {
 		saved.Image.Verify(ctx, saved.Blobs) == nil
 }
 
-// Save writes the image to an archive. If since is set, it omits the files and layers of that image. The
-// archive still contains every manifest, so it can be inspected alone. The file extension selects the
+// Save writes the image to an archive. If base is set, the archive is partial: it omits the files and layers of
+// that image. It still contains every manifest, so it can be inspected alone. The file extension selects the
 // compression, except that the image's own archive keeps its current compression.
-func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
+func (c *Cluster) Save(ctx context.Context, path string, base *Cluster) error {
 	entries, blobs, err := c.entries(c.Image.Name)
 	if err != nil {
 		return err
@@ -106,8 +107,8 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 	if err != nil {
 		return err
 	}
-	if since != nil {
-		old, err := image.Walk(ctx, since.Blobs, since.Image.Root)
+	if base != nil {
+		old, err := image.Walk(ctx, base.Blobs, base.Image.Root)
 		if err != nil {
 			return err
 		}
@@ -115,7 +116,7 @@ func (c *Cluster) Save(ctx context.Context, path string, since *Cluster) error {
 			return (desc.MediaType == image.FileType || desc.MediaType.IsLayer()) &&
 				slices.ContainsFunc(old, func(existing v1.Descriptor) bool { return existing.Digest == desc.Digest })
 		})
-		entries[0].Annotations[sinceAnnotation] = since.Image.Name + "@" + since.Image.Root.Digest.String()
+		entries[0].Annotations[sinceAnnotation] = base.Image.Name + "@" + base.Image.Root.Digest.String()
 	}
 	compression := compressionFor(path)
 	if path == c.Archive {

@@ -10,37 +10,37 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// target holds the flags that select a running cluster.
+// target holds the flags that select a running cluster, and that set how to connect to it.
 type target struct {
 	session.Target
-	// file is read into Target.Clusterfile when the command runs.
+	// file is read into the field Clusterfile when the command runs.
 	file string
 }
 
 // isSet reports whether any of the flags is set.
-func (t *target) isSet() bool { return *t != target{} }
+func (conn *target) isSet() bool { return *conn != target{} }
 
-func (t *target) bind(cmd *cobra.Command) {
-	t.addFlags(cmd.Flags())
+func (conn *target) bind(cmd *cobra.Command) {
+	conn.addFlags(cmd.Flags())
 	cmd.MarkFlagsMutuallyExclusive("cluster", "file", "kubeconfig")
 }
 
-func (t *target) addFlags(flags *pflag.FlagSet) {
-	flags.Var(nonEmptyFlag{&t.Name}, "cluster", "the cluster's `name`, if you have several")
-	flags.VarP(pathOrStdinFlag{&t.file}, "file", "f", "connect to the cluster in this `Clusterfile`, or - for standard input")
-	flags.Var(pathFlag{&t.Kubeconfig}, "kubeconfig", "connect to the cluster with this kubeconfig `file`")
+func (conn *target) addFlags(flags *pflag.FlagSet) {
+	flags.Var(nonEmptyFlag{&conn.Name}, "cluster", "the cluster's `name`, if you have several")
+	flags.VarP(pathOrStdinFlag{&conn.file}, "file", "f", "connect to the cluster in this `Clusterfile`, or - for standard input")
+	flags.Var(pathFlag{&conn.Kubeconfig}, "kubeconfig", "connect to the cluster with this kubeconfig `file`")
 }
 
-// run returns a RunE function that opens a session to the cluster and passes it to body.
-func (t *target) run(body func(*cobra.Command, *session.Session, []string) error) func(*cobra.Command, []string) error {
+// run returns a RunE function that connects to the cluster, and passes that session to body.
+func (conn *target) run(body func(*cobra.Command, *session.Session, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		return runWithHome(cmd, func(home session.Home, out *ui.Progress) (err error) {
-			if t.file != "" {
-				if t.Clusterfile, err = readClusterfile(cmd, t.file, out); err != nil {
+			if conn.file != "" {
+				if conn.Clusterfile, err = readClusterfile(cmd, conn.file, out); err != nil {
 					return err
 				}
 			}
-			c, err := session.Open(cmd.Context(), home, t.Target, out)
+			c, err := session.Open(cmd.Context(), home, conn.Target, out)
 			if err != nil {
 				return err
 			}

@@ -24,9 +24,10 @@ func StripNode(node *corev1.Node) *corev1.Node {
 	return stripped
 }
 
-// nodeView is one immutable version of a node.
+// nodeView is one immutable version of a Node object, and the values derived from it.
 type nodeView struct {
 	*corev1.Node
+	// states are decoded from the node's labels, by daemon ID.
 	states  map[string]rollout.State
 	offline bool
 	since   time.Time
@@ -35,28 +36,28 @@ type nodeView struct {
 }
 
 func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
-	view := &nodeView{Node: node, states: decodeStates(node.Labels)}
+	cached := &nodeView{Node: node, states: decodeStates(node.Labels)}
 	if old != nil {
-		view.epoch = old.epoch
+		cached.epoch = old.epoch
 	}
 	if len(node.Status.Conditions) == 0 {
-		return view
+		return cached
 	}
 	// The condition's time comes from the node's clock, which may be wrong after a power failure.
 	ready, now := node.Status.Conditions[0], time.Now()
-	view.offline, view.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
+	cached.offline, cached.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
 	switch {
 	case old != nil && equality.Semantic.DeepEqual(old.Status.Conditions, node.Status.Conditions):
-		view.since = old.since
-	case view.since.After(now) || (old != nil && old.offline):
-		view.since = now
+		cached.since = old.since
+	case cached.since.After(now) || (old != nil && old.offline):
+		cached.since = now
 	}
-	return view
+	return cached
 }
 
-// state returns a daemon's state on the node.
-func (v *nodeView) state(id string, adopted bool) rollout.State {
-	state, labelled := v.states[id]
+// state returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
+func (n *nodeView) state(id string, adopted bool) rollout.State {
+	state, labelled := n.states[id]
 	switch {
 	case adopted && !labelled:
 		state.DaemonSets = []string{rollout.AdoptedDaemonSet}
@@ -69,7 +70,7 @@ func (v *nodeView) state(id string, adopted bool) rollout.State {
 	return state
 }
 
-func (v *nodeView) hasStateOf(id string) bool {
-	_, labelled := v.states[id]
-	return labelled || v.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
+func (n *nodeView) hasStateOf(id string) bool {
+	_, labelled := n.states[id]
+	return labelled || n.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
 }
