@@ -53,7 +53,8 @@ func TestDaemons(t *testing.T) {
 	api := newAPI(t, cluster)
 	t.Run("are valid", func(t *testing.T) { testManifests(t, cluster) })
 	t.Run("connect the pods of two nodes", func(t *testing.T) { testPodNetwork(t, api) })
-	t.Run("resolve cluster names with any host resolver", func(t *testing.T) { testDNS(t, api) })
+	t.Run("restore the pod network's sysctls", func(t *testing.T) { testSysctls(t, api) })
+	t.Run("resolve names with any host resolver", func(t *testing.T) { testDNS(t, api) })
 	t.Run("reserve the loopback ports for root", func(t *testing.T) { testLoopbackPorts(t, api) })
 	t.Run("tunnel konnectivity traffic", func(t *testing.T) { testTunnel(t, api) })
 }

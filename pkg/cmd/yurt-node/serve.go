@@ -5,6 +5,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/serve"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/sysctl"
 )
 
 func newServe() *cobra.Command {
@@ -15,6 +16,7 @@ func newServe() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)
+			go (&sysctl.Reconciler{Dir: "/proc/sys", Log: log}).Run(cmd.Context())
 			ports := serve.Harden(cmd.Context(), log)
 			return serve.Run(cmd.Context(), host, log, ports, func() {
 				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
