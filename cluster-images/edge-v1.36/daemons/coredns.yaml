@@ -63,7 +63,8 @@ spec:
             add: [NET_BIND_SERVICE]
         volumeMounts:
         - {name: config, mountPath: /etc/coredns, readOnly: true}
-      # Makes the host's API view available at 127.0.0.1:7444 in this pod.
+      # Makes the host's API view available at 127.0.0.1:7444 in this pod, and the host's resolvers at
+      # 127.0.0.1:5301. It must run as the same user as CoreDNS, because they may share port 53.
       - name: relay
         image: yurtadm.local/yurt-node
         command: [/usr/local/bin/yurt-node, relay]

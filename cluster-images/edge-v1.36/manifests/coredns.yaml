@@ -16,9 +16,10 @@ data:
             fallthrough in-addr.arpa ip6.arpa
             ttl 30
         }
-        # The plugin "loop" is left out: on a host whose resolver is 127.0.0.1 it would end CoreDNS,
-        # and the cluster's own names with it. max_concurrent bounds such a loop.
-        forward . /etc/resolv.conf 127.0.0.1:5300 {
+        # The container "relay" forwards port 5301, and each loopback address in resolv.conf, to the
+        # host's current resolvers. The plugin "loop" is left out: a forwarding loop would stop CoreDNS,
+        # and cluster names with it. max_concurrent limits such a loop.
+        forward . /etc/resolv.conf 127.0.0.1:5301 127.0.0.1:5300 {
             policy sequential
             max_concurrent 256
         }
@@ -29,8 +30,8 @@ data:
         reload
         loadbalance
     }
-    # The upstream of last resort fails every query at once. Without it CoreDNS would not start on a
-    # host that names no resolver, and queries would hang on one whose link is down.
+    # The upstream of last resort fails every query at once. Without it queries would hang on a
+    # host whose link is down.
     .:5300 {
         errors {
             consolidate 1h ".*"

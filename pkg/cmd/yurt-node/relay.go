@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/relay"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
@@ -15,14 +16,19 @@ func newRelay() *cobra.Command {
 	var address, socket string
 	cmd := &cobra.Command{
 		Use:   "relay",
-		Short: "Forward a port in this pod to the host's view of the Kubernetes API",
+		Short: "Forward ports in this pod to the host's view of the Kubernetes API, and to the host's DNS resolvers",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			listener, err := (&net.ListenConfig{}).Listen(cmd.Context(), "tcp", address)
 			if err != nil {
 				return err
 			}
-			relay.ToSocket(cmd.Context(), listener, socket, logger(cmd))
+			log := logger(cmd)
+			// Cluster names must work even if this fails.
+			if err := hostdns.NewProxy(hostdns.Socket(socket), log).Start(cmd.Context(), "/etc/resolv.conf"); err != nil {
+				log.Error("cannot forward DNS queries to the host's resolvers", "cause", err)
+			}
+			relay.ToSocket(cmd.Context(), listener, socket, log)
 			return nil
 		},
 	}

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -22,6 +23,8 @@ type Host struct {
 	CNIConfig, IPAMDir string
 	// CRISocket is the container runtime's, unless the settings specify another.
 	CRISocket string
+	// KubeletConfig selects the resolvers for pods.
+	KubeletConfig hostdns.Kubelet
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -47,6 +50,11 @@ func DefaultHost() Host {
 			CertFile:            nodeconfig.KubeletCert,
 			Kubeconfig:          nodeconfig.KubeletKubeconfig,
 			BootstrapKubeconfig: nodeconfig.BootstrapKubeconfig,
+		},
+		KubeletConfig: hostdns.Kubelet{
+			ConfigFile:        "/var/lib/kubelet/config.yaml",
+			DropInDir:         "/etc/kubernetes/kubelet.conf.d",
+			DefaultResolvConf: "/etc/resolv.conf",
 		},
 		Admin:            "/etc/kubernetes/admin.conf",
 		ViewPort:         nodeconfig.ViewPort,

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
@@ -104,6 +105,12 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 		return fmt.Errorf("start the API view: %w", err)
 	}
 	defer stopView()
+
+	if socket, err := view.Listen(hostdns.Socket(host.ViewSocket)); err != nil {
+		log.Error("cannot forward DNS queries to the host's resolvers", "cause", err) // Most hosts do not need it.
+	} else {
+		defer s.serveHTTP(socket, s.httpServer(&hostdns.Forwarder{Kubelet: host.KubeletConfig, Port: hostdns.Port}))()
+	}
 
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
