@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -24,6 +25,8 @@ type Revision struct {
 	nodeName    string
 	affinity    nodeaffinity.RequiredNodeAffinity
 	tolerations []corev1.Toleration
+	// hostPort describes a port that the pod reserves on its node. It is empty if there is none.
+	hostPort string
 }
 
 // NewRevision describes a template whose defaults have been set.
@@ -34,6 +37,7 @@ func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
 		Name:     name,
 		version:  v1alpha1.Version(template),
 		nodeName: pod.Spec.NodeName,
+		hostPort: describeHostPort(&pod.Spec),
 		affinity: nodeaffinity.GetRequiredNodeAffinity(pod),
 		// An offline node still belongs to the daemon. The planner handles it separately.
 		tolerations: append(pod.Spec.Tolerations, corev1.Toleration{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists}),
@@ -52,6 +56,25 @@ func NewRevision(name string, template *corev1.PodTemplateSpec) *Revision {
 		}
 	}
 	return r
+}
+
+// describeHostPort follows the scheduler, which ignores the ports of init containers other than sidecars. With
+// hostNetwork, the API server sets hostPort only in the pod, not in its template.
+func describeHostPort(pod *corev1.PodSpec) string {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.InitContainers), func(c corev1.Container) bool {
+		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
+	})
+	for _, container := range slices.Concat(pod.Containers, sidecars) {
+		for _, port := range container.Ports {
+			switch {
+			case pod.HostNetwork:
+				return fmt.Sprintf("container %s has port %d with hostNetwork", container.Name, port.ContainerPort)
+			case port.HostPort > 0:
+				return fmt.Sprintf("container %s has hostPort %d", container.Name, port.HostPort)
+			}
+		}
+	}
+	return ""
 }
 
 // fit is whether a DaemonSet would start a revision's pod on a node.

@@ -77,6 +77,11 @@ func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	return s
 }
 
+// maySurge reports whether any move would surge. A rollback uses the budget even if every wave overrides it.
+func (s strategy) maySurge() bool {
+	return s.budget.surge || slices.ContainsFunc(s.waves, func(wave v1alpha1.Wave) bool { return wave.MaxSurge != nil })
+}
+
 // scale converts a count or a percentage to a count, rounded up. The schema rejects anything else.
 func scale(amount *intstr.IntOrString, total int32) int32 {
 	count, _ := intstr.GetScaledValueFromIntOrPercent(amount, int(total), true)

@@ -43,6 +43,10 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, problem string) *subset {
 	}
 	s.paused = spec.Paused || entry.Paused
 	s.problem = cmp.Or(problem, p.Targets[s.name].Problem)
+	if target := p.Revisions[p.Targets[s.name].Revision]; target != nil && target.hostPort != "" && s.maySurge() {
+		s.problem = cmp.Or(s.problem, target.hostPort+", so with maxSurge a new pod cannot start while the old one has that port; "+
+			"replace maxSurge with maxUnavailable in the strategy and its waves, or remove the port")
+	}
 	if s.window != nil {
 		var err error
 		if s.windowOpens, err = windowStart(s.window, p.now); err != nil {
