@@ -41,7 +41,7 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 		return nil, err
 	}
 	check := plan.Preflight{
-		Record: record, CACertHash: s.Cluster.CACertHash, Ignore: p.options.Ignore,
+		Record: record, CACertHash: s.Cluster.CACertHash, Ignore: p.options.Ignore, OtherPodNetwork: state.HasOtherPodNetwork(p.desired.Image),
 		Bootstrapping: p.observed.Record == nil && !p.replacesControlPlanes, ReplacesControlPlanes: p.replacesControlPlanes,
 		Nodes:   sets.KeySet(p.observed.Nodes).Delete(p.freedNames...),
 		Blocked: provision.FindBlockedPorts(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
@@ -59,7 +59,8 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 			h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(record.EtcdMembers()), JoinExisting: p.observed.Record != nil}
 		}
 	}
-	return slices.Concat(check.Ignored, plan.HostWarnings(session.States(hosts)), plan.AddressConflictWarnings(session.States(hosts), p.desired.Shared.Cluster)), nil
+	return slices.Concat(check.Ignored, check.LeftoverWarnings(session.States(hosts)), plan.HostWarnings(session.States(hosts)),
+		plan.AddressConflictWarnings(session.States(hosts), p.desired.Shared.Cluster)), nil
 }
 
 // preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without the

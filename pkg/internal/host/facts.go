@@ -38,6 +38,8 @@ type Facts struct {
 	Systemd  bool
 	CgroupV1 bool
 	Swap     bool
+	// MissingCgroups are the cgroup controllers that a node needs and that are not enabled.
+	MissingCgroups []string
 	// Firewall is the active one, if any.
 	Firewall                        Firewall
 	NetworkManager, SELinuxEnforces bool
@@ -129,7 +131,7 @@ func (f *Facts) set(key, value string, requestedAt time.Time) (err error) {
 	case "cpus":
 		f.CPUs, err = strconv.Atoi(value)
 	case "cgroup":
-		f.CgroupV1 = value != "cgroup2fs"
+		f.setCgroups(value)
 	case "disk":
 		err = f.addDisk(value)
 	case "firewall":
@@ -183,6 +185,19 @@ func (f *Facts) set(key, value string, requestedAt time.Time) (err error) {
 		f.Listeners[int(n)] = process
 	}
 	return err
+}
+
+// setCgroups requires the same controllers as kubeadm. In cgroup v2, the other three are built in.
+func (f *Facts) setCgroups(row string) {
+	fields, required := strings.Fields(row), []string{"cpu", "cpuset", "memory", "pids"}
+	if f.CgroupV1 = !slices.Contains(fields, "cgroup2fs"); f.CgroupV1 {
+		required = append(required, "cpuacct", "devices", "freezer")
+	}
+	for _, controller := range required {
+		if !slices.Contains(fields, controller) {
+			f.MissingCgroups = append(f.MissingCgroups, controller)
+		}
+	}
 }
 
 func (f *Facts) addDisk(row string) error {

@@ -8,7 +8,14 @@ echo "kernel $(uname -r)"
 echo "machine-id $(cat /etc/machine-id 2>/dev/null)"
 echo "time $(date +%s)"
 echo "cpus $(nproc)"
-echo "cgroup $(stat -fc %T /sys/fs/cgroup)"
+# The version, and then the controllers: those of the v2 root, or the options of the v1 mounts. The kubelet
+# reads the same. /proc/cgroups also lists controllers that are not mounted.
+cgroup=$(stat -fc %T /sys/fs/cgroup)
+if [ "$cgroup" = cgroup2fs ]; then
+	echo "cgroup $cgroup $(cat /sys/fs/cgroup/cgroup.controllers)"
+else
+	echo "cgroup $cgroup $(sed -n 's/^[^ ]* [^ ]* cgroup \([^ ]*\) .*/\1/p' /proc/mounts | tr ',\n' '  ')"
+fi
 sed -n 's/^MemTotal: *\([0-9]*\).*/memory-kib \1/p; s/^SwapTotal: *\([0-9]*\).*/swap-kib \1/p' /proc/meminfo
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 [ -d /run/systemd/system ] && echo "systemd yes"

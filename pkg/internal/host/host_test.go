@@ -234,7 +234,7 @@ func TestFactsAreParsed(t *testing.T) {
 	facts, err := parseFacts(`hostname Till-7
 machine aarch64
 time 1000
-cgroup cgroup2fs
+cgroup cgroup2fs cpuset cpu io memory pids
 disk /opt/yurtadm 2049 10 20 4096 ,rw,noexec,errors=remount-ro,
 firewall firewalld
 selinux enforcing
@@ -275,6 +275,20 @@ listener 22 sshd (pid 7)
 	require.Equal(t, "invalid IP", pick("203.0.113.9"), "two networks and no default route")
 }
 
+func TestMissingCgroupControllersDependOnTheVersion(t *testing.T) {
+	for row, want := range map[string][]string{
+		"cgroup2fs cpuset cpu io pids": {"memory"},
+		"cgroup2fs":                    {"cpu", "cpuset", "memory", "pids"},
+		"tmpfs rw cpu cpuacct rw cpuset rw memory rw devices rw freezer rw pids rw name=systemd": nil,
+		"tmpfs rw cpuacct rw cpuset rw devices rw pids":                                          {"cpu", "memory", "freezer"},
+	} {
+		facts, err := parseFacts("cgroup "+row, time.Time{})
+		require.NoError(t, err)
+		require.Equal(t, want, facts.MissingCgroups, row)
+		require.Equal(t, strings.HasPrefix(row, "tmpfs"), facts.CgroupV1, row)
+	}
+}
+
 func TestLocalFactsCanBeGathered(t *testing.T) {
 	facts, err := GatherFacts(t.Context(), shellHost{}, "/no/such/directory")
 	require.NoError(t, err)
@@ -283,4 +297,5 @@ func TestLocalFactsCanBeGathered(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, strings.ToLower(name), facts.Hostname)
 	require.Positive(t, facts.Memory)
+	require.NotContains(t, facts.MissingCgroups, "pids")
 }

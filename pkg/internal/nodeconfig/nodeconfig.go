@@ -56,6 +56,9 @@ const (
 	BootstrapKubeconfig = "/etc/kubernetes/bootstrap-kubelet.conf"
 )
 
+// CNIConfigName is the name of the pod network's file in the host's CNI configuration directory.
+const CNIConfigName = "10-yurtadm.conflist"
+
 // RecordSecret is the Secret in kube-system that holds the cluster record.
 const RecordSecret = "yurtadm-cluster"
 

@@ -29,6 +29,8 @@ type Preflight struct {
 	Bootstrapping bool
 	// ReplacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	ReplacesControlPlanes bool
+	// OtherPodNetwork is true if the image replaces the built-in pod network.
+	OtherPodNetwork bool
 	// CACertHash and Nodes describe the existing cluster, if any.
 	CACertHash string
 	Nodes      sets.Set[string]
@@ -126,6 +128,9 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 	if missing := h.Observed.Facts.MissingModules; len(missing) > 0 {
 		found.addIgnorable("SystemVerification", "is missing the kernel modules "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
+	if missing := h.Observed.Facts.MissingCgroups; len(missing) > 0 {
+		found.addIgnorable("SystemVerification", "is missing the cgroup controllers "+strings.Join(missing, ", "), adviseOnCgroups(missing))
+	}
 	if h.Observed.Facts.FirewalldUnsaved {
 		found.addIgnorable("Firewalld", "firewalld's runtime rules differ from its permanent ones, and opening the cluster's ports reloads it",
 			"keep them with firewall-cmd --runtime-to-permanent, or drop them with firewall-cmd --reload")
@@ -137,6 +142,16 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, but a control plane needs %s", ui.Bytes(h.Observed.Facts.Memory), ui.Bytes(need)), "use a larger machine")
 	}
 	checkDisks(h, found)
+}
+
+// adviseOnCgroups returns the next step for missing controllers. Raspberry Pi OS disables memory in its device tree,
+// so its cmdline.txt has no argument to remove.
+func adviseOnCgroups(missing []string) string {
+	const general = "remove cgroup_disable= from the kernel command line or install a kernel that has them, and reboot"
+	if slices.Contains(missing, "memory") {
+		return "on Raspberry Pi OS, add cgroup_enable=memory to the line in /boot/firmware/cmdline.txt, and reboot\non other systems, " + general
+	}
+	return general
 }
 
 func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
@@ -160,9 +175,11 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		}
 		if i >= 0 {
 			route := h.Observed.Facts.Routes[i]
-			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, reserved.name, reserved.subnet), next)
+			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s range %s", route.To, route.Interface, reserved.name, reserved.subnet),
+				adviseOnLinks(h, next, route.Interface))
 		} else if j := slices.IndexFunc(h.Observed.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
-			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet), next)
+			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s range %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet),
+				adviseOnLinks(h, next, "kube-ipvs0"))
 		}
 	}
 }
@@ -187,6 +204,7 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	if h.Observed.Managed {
 		return
 	}
+	p.checkLeftovers(h, found)
 	runtimes := h.Observed.Facts.Runtimes
 	if h.Desired.CRISocket != "" {
 		runtimes = lists.Filter(runtimes, func(path string) bool {
@@ -214,7 +232,8 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 		}
 	}
 	if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.VXLANPort) {
-		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort), "remove it (ip -d link shows which), "+orOmit)
+		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort),
+			adviseOnLinks(h, "remove it (ip -d link shows which), "+orOmit, "flannel.1", "cilium_vxlan"))
 	}
 }
 

@@ -104,6 +104,16 @@ func TestPreflightNamesTheHostAndTheCause(t *testing.T) {
 	}
 }
 
+func TestMissingCgroupControllerIsRejectedWithTheKernelArgument(t *testing.T) {
+	p, hosts := newPreflightFixture()
+	hosts[2].Observed.Facts.MissingCgroups = []string{"memory"}
+	require.Regexp(t, `192.168.0.3  is missing the cgroup controllers memory\n.*add cgroup_enable=memory`, p.Check(hosts))
+	hosts[2].Observed.Facts.MissingCgroups = []string{"cpuset", "pids"}
+	require.Regexp(t, `controllers cpuset, pids\n +remove cgroup_disable=`, p.Check(hosts))
+	p.Ignore = []string{"SystemVerification"}
+	require.NoError(t, p.Check(hosts))
+}
+
 func TestSmallRootDiskPassesWithLargeDataDisk(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	hosts[0].Observed.Facts.Disks["/opt/yurtadm"] = host.Disk{Device: 2, Free: 1 << 30, Size: 4 << 30}

@@ -159,12 +159,15 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	j.desired.Blobs = newRemoteBlobs(j.options.ControlPlanes)
 
 	spec := &clusterfile.Cluster{PodSubnet: j.desired.Shared.PodSubnet, ServiceSubnet: j.desired.Shared.ServiceSubnet}
-	check := plan.Preflight{Record: &state.Record{Spec: spec}, CACertHash: j.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: j.options.Ignore}
+	check := plan.Preflight{
+		Record: &state.Record{Spec: spec}, CACertHash: j.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: j.options.Ignore,
+		OtherPodNetwork: j.desired.Shared.OtherPodNetwork,
+	}
 	hosts := session.States(j.hosts())
 	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.Ignored, plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.Shared.Cluster)) {
+	for _, warning := range slices.Concat(check.Ignored, check.LeftoverWarnings(hosts), plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.Shared.Cluster)) {
 		j.session.Out.Warn(warning)
 	}
 	return nil

@@ -44,6 +44,11 @@ func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 		if err := readInstallState(ctx, h.Conn, &found); err != nil {
 			return err
 		}
+		if !found.Observed.Managed {
+			if found.Observed.Leftovers, err = host.FindLeftovers(ctx, h.Conn, "/"); err != nil {
+				return err
+			}
+		}
 		if config := found.Observed.Config; config != nil {
 			found.Desired.Name, found.Desired.Edge, found.Desired.CRISocket = config.Name, config.Edge, config.CRISocket
 			if config.Forwarded {

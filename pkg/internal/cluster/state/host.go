@@ -37,6 +37,8 @@ type ObservedHost struct {
 
 	// Managed is true once yurtadm has started to set up the host.
 	Managed bool
+	// Leftovers is empty on a managed host.
+	Leftovers host.Leftovers
 	// Identity is zero on a host that was set up with the record format v1alpha1.
 	Identity Identity
 	// CACertHash is the hash of the CA that the host trusts. ClusterName comes from its admin.conf.

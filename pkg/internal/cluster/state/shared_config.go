@@ -16,6 +16,8 @@ type SharedConfig struct {
 	Sandbox string `json:"sandbox"`
 	// Files are the image's files for nodes, other than programs, by CPU architecture.
 	Files map[string][]image.File `json:"files,omitempty"`
+	// OtherPodNetwork is true if the image replaces the built-in pod network.
+	OtherPodNetwork bool `json:"otherPodNetwork,omitempty"`
 }
 
 // Endpoints returns the API server address of each control plane.
@@ -50,7 +52,7 @@ func (r *Record) SharedConfig(img *image.Image) SharedConfig {
 			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
 			APIServerNames: r.extraAPIServerSANs(),
 		},
-		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes),
+		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes), OtherPodNetwork: HasOtherPodNetwork(img),
 	}
 	for _, alias := range r.Spec.HostAliases {
 		s.HostAliases = append(s.HostAliases, alias.IP+" "+strings.Join(alias.Hostnames, " "))

@@ -168,7 +168,7 @@ func (in Installer) ensureConfig(state network.State) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(in.ConfDir, ConfigName)
+	path := filepath.Join(in.ConfDir, nodeconfig.CNIConfigName)
 	changed, err := durable.Write(path, 0o644, data)
 	if changed {
 		in.Log.Info("installed", "path", path, "podCIDR", state.PodCIDR, "mtu", state.MTU)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/nodetest"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func newInstaller(t *testing.T) Installer {
@@ -39,7 +40,7 @@ func waitForContent(t *testing.T, path, want string) {
 
 func TestFilesAreInstalledRepairedAndKeptOnExit(t *testing.T) {
 	in := newInstaller(t)
-	config, bridge := filepath.Join(in.ConfDir, ConfigName), filepath.Join(in.BinDir, "bridge")
+	config, bridge := filepath.Join(in.ConfDir, nodeconfig.CNIConfigName), filepath.Join(in.BinDir, "bridge")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	ready, done := make(chan struct{}, 1), make(chan error)
@@ -73,7 +74,7 @@ func TestPluginsOnlyWritesNoConfiguration(t *testing.T) {
 	require.NoError(t, in.Run(ctx, func() error { stop(); return nil }))
 	require.ErrorIs(t, ctx.Err(), context.Canceled, "it never became ready")
 	require.FileExists(t, filepath.Join(in.BinDir, "portmap"))
-	require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
+	require.NoFileExists(t, filepath.Join(in.ConfDir, nodeconfig.CNIConfigName))
 }
 
 func TestNoConfigurationIsWrittenWhileBinaryIsMissing(t *testing.T) {
@@ -85,7 +86,7 @@ func TestNoConfigurationIsWrittenWhileBinaryIsMissing(t *testing.T) {
 		writeNetworkState(t, in, "10.244.1.0/24")
 		require.NoError(t, corrupt(in))
 		require.ErrorContains(t, in.Run(t.Context(), nil), want)
-		require.NoFileExists(t, filepath.Join(in.ConfDir, ConfigName))
+		require.NoFileExists(t, filepath.Join(in.ConfDir, nodeconfig.CNIConfigName))
 	}
 }
 
@@ -102,6 +103,6 @@ func TestKeepPluginsKeepsExistingPluginsButNotTemporaryFiles(t *testing.T) {
 	for name, want := range map[string]string{"bridge": "existing", "portmap": "portmap", "yurt-ipam": "yurt-node"} {
 		waitForContent(t, filepath.Join(in.BinDir, name), want)
 	}
-	waitForContent(t, filepath.Join(in.ConfDir, ConfigName), `"type": "yurt-ipam"`)
+	waitForContent(t, filepath.Join(in.ConfDir, nodeconfig.CNIConfigName), `"type": "yurt-ipam"`)
 	require.NoFileExists(t, filepath.Join(in.BinDir, ".bridge.partial-1"))
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// ConfigName is the name of the network's file in the host's CNI configuration directory.
-const ConfigName = "10-yurtadm.conflist"
-
 type conflist struct {
 	CNIVersion string   `json:"cniVersion"`
 	Name       string   `json:"name"`

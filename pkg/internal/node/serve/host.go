@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"github.com/yurtadm/yurtadm/pkg/internal/node/cni"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -36,7 +35,7 @@ func DefaultHost() Host {
 		NetworkDir:  nodeconfig.NetworkDir,
 		RemovedFile: revocation.SavedFile,
 		RecordFile:  nodeconfig.RecordCopyFile,
-		CNIConfig:   "/etc/cni/net.d/" + cni.ConfigName,
+		CNIConfig:   "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
 		IPAMDir:     ipam.AllocationsDir,
 		CRISocket:   "/run/containerd/containerd.sock",
 		ViewSocket:  view.Socket,
