@@ -18,7 +18,7 @@ import (
 
 func newBackupCommand() *cobra.Command {
 	var (
-		conn           target
+		conn           connectionFlags
 		file           backup.File
 		passphraseFile string
 		encryption     backup.Encryption
@@ -41,7 +41,7 @@ or --passphrase-file, the backup is encrypted to the recipients in spec.backup, 
 			}
 			return errors.Join(requireFlags(cmd, "output"), encryption.Check(), file.Check())
 		},
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return cluster.Backup(cmd.Context(), c, file, encryption)
 		}),
 	}
@@ -59,13 +59,13 @@ or --passphrase-file, the backup is encrypted to the recipients in spec.backup, 
 
 func newBackupListCommand() *cobra.Command {
 	var f outputFormat
-	conn := target{Target: session.Target{AllowAPIDown: true}}
+	conn := connectionFlags{ClusterSelection: session.ClusterSelection{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the backups stored on the control planes, even if the Kubernetes API is down",
 		Example: "  yurtadm backup list",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			backups, err := cluster.ListBackups(cmd.Context(), c)
 			if err != nil {
 				return err

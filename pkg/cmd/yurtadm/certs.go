@@ -19,13 +19,13 @@ func newCertsCommand() *cobra.Command {
 
 func newCertsCheckCommand() *cobra.Command {
 	var f outputFormat
-	conn := target{Target: session.Target{AllowAPIDown: true}}
+	conn := connectionFlags{ClusterSelection: session.ClusterSelection{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "Show when each certificate expires",
 		Example: "  yurtadm certs check",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			certs, err := status.Certificates(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -47,13 +47,13 @@ func newCertsCheckCommand() *cobra.Command {
 }
 
 func newCertsRenewCommand() *cobra.Command {
-	conn := target{Target: session.Target{AllowAPIDown: true}}
+	conn := connectionFlags{ClusterSelection: session.ClusterSelection{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:     "renew",
 		Short:   "Renew the certificates, one control plane at a time, even if they have expired",
 		Example: "  yurtadm certs renew",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return cluster.RenewCertificates(cmd.Context(), c)
 		}),
 	}

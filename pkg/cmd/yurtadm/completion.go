@@ -58,7 +58,7 @@ func completeClusters(*cobra.Command, []string, string) ([]string, cobra.ShellCo
 
 // completeImages completes the names in the local store, or file names if none matches.
 func completeImages(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	names, _ := source.Options{}.Store.Names()
+	names, _ := source.Options{}.LocalStore.Names()
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveDefault
 }
 
@@ -68,7 +68,7 @@ func completeFromCluster(list func(context.Context, *session.Session) ([]string,
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
 		home, _ := session.DefaultHome()
-		selection := session.Target{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
+		selection := session.ClusterSelection{Name: cmd.Flag("cluster").Value.String(), Kubeconfig: cmd.Flag("kubeconfig").Value.String()}
 		if selection.Kubeconfig == "" && !cmd.Flag("file").Changed {
 			selection.Kubeconfig, _ = home.SavedKubeconfig(selection.Name)
 		}

@@ -15,14 +15,14 @@ func newConfigCommand() *cobra.Command {
 }
 
 func newConfigExportCommand() *cobra.Command {
-	var conn target
+	var conn connectionFlags
 	cmd := &cobra.Command{
 		Use:         "export",
 		Short:       "Print the Clusterfile of a running cluster, including every join and upgrade",
 		Example:     "  yurtadm config export >Clusterfile",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{dataOutputAnnotation: "true"},
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			file, err := c.Export()
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(file)

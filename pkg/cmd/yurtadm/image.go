@@ -34,7 +34,7 @@ an archive, a name in the local store, or a registry reference.`
 }
 
 // withImage opens and verifies the image in the first argument, and runs body with it.
-func withImage(sources *source.Options, body func(*cobra.Command, *source.Cluster, []string) error) func(*cobra.Command, []string) error {
+func withImage(sources *source.Options, body func(*cobra.Command, *source.ClusterImage, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := source.Open(cmd.Context(), args[0], *sources)
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 
 func newImageAddCommand(sources *source.Options) *cobra.Command {
 	var (
-		conn   target
+		conn   connectionFlags
 		arches []string
 	)
 	cmd := &cobra.Command{
@@ -19,7 +19,7 @@ func newImageAddCommand(sources *source.Options) *cobra.Command {
 		Long:    "Add the container images of an OCI or Docker archive, or one from a registry, to the cluster's image store.\nPods then pull them by their usual names, without internet access.",
 		Example: "  docker save example.com/shop:3.1 -o shop.tar\n  yurtadm image add shop.tar",
 		Args:    cobra.ExactArgs(1),
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			return imagestore.Add(cmd.Context(), c, args[0], *sources, arches)
 		}),
 	}

@@ -39,7 +39,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
 			defer built.Close()
 			built.Image.Name = cmp.Or(tag, built.Image.Name)
 			if tag != "" || output == "" {
-				if err := sources.Store.Add(cmd.Context(), built.Image.Name, built); err != nil {
+				if err := sources.LocalStore.Add(cmd.Context(), built.Image.Name, built); err != nil {
 					return err
 				}
 			}

@@ -17,7 +17,7 @@ import (
 func newImageListCommand(sources *source.Options) *cobra.Command {
 	var (
 		output outputFormat
-		store  clusterStore
+		store  imageStoreFlag
 	)
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -26,7 +26,7 @@ func newImageListCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image list -o json\n  yurtadm image list --store",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			images, err := inventory.List(cmd.Context(), sources.Store)
+			images, err := inventory.List(cmd.Context(), sources.LocalStore)
 			if err != nil {
 				return err
 			}

@@ -17,12 +17,12 @@ func newImageLoadCommand(sources *source.Options) *cobra.Command {
 		Long:    "Verify an archive and load its image into the local store. An archive that was saved with --since requires\nthe older image to be in the local store.",
 		Example: "  yurtadm image load site-v2.tar --key cosign.pub -t site:v2",
 		Args:    cobra.ExactArgs(1),
-		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) error {
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.ClusterImage, _ []string) error {
 			if err := c.VerifyFiles(cmd.Context()); err != nil {
 				return err
 			}
 			name := cmp.Or(tag, c.Image.Name)
-			if err := sources.Store.Add(cmd.Context(), name, c); err != nil {
+			if err := sources.LocalStore.Add(cmd.Context(), name, c); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Loaded %s %s\n", name, c.Image.Root.Digest)

@@ -13,7 +13,7 @@ import (
 
 func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 	var (
-		store clusterStore
+		store imageStoreFlag
 		force bool
 	)
 	cmd := &cobra.Command{
@@ -22,7 +22,7 @@ func newImageRemoveCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image rm site:v1\n  yurtadm image rm --store example.com/shop:3.1",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := sources.Store.Remove(cmd.Context(), args...); err != nil {
+			if err := sources.LocalStore.Remove(cmd.Context(), args...); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Removed %s\n", strings.Join(args, ", "))

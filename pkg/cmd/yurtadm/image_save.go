@@ -18,8 +18,8 @@ func newImageSaveCommand(sources *source.Options) *cobra.Command {
 		Example: "  yurtadm image save site:v2 -o site-v2.tar\n  yurtadm image save site:v2 --since site:v1 -o site-v1-to-v2.tar",
 		Args:    cobra.ExactArgs(1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "output") },
-		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, _ []string) (err error) {
-			var old *source.Cluster
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.ClusterImage, _ []string) (err error) {
+			var old *source.ClusterImage
 			if since != "" {
 				if old, err = source.OpenMetadata(cmd.Context(), since, *sources); err != nil {
 					return err

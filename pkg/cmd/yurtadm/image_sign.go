@@ -25,7 +25,7 @@ func newImageSignCommand(sources *source.Options) *cobra.Command {
 saved, loaded or pushed. The key's password is read from $` + passwordVariable + ", or from a prompt.",
 		Example: "  yurtadm image sign site-v2.tar --key cosign.key",
 		Args:    cobra.ExactArgs(1),
-		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.ClusterImage, args []string) error {
 			key, err := textfile.Read(keyPath)
 			if err != nil {
 				return err
@@ -38,7 +38,7 @@ saved, loaded or pushed. The key's password is read from $` + passwordVariable +
 			if err != nil {
 				return fmt.Errorf("%s: %w", keyPath, err)
 			}
-			if err := c.Sign(cmd.Context(), signer, sources.Store); err != nil {
+			if err := c.Sign(cmd.Context(), signer, sources.LocalStore); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "Signed %s %s\n", args[0], c.Image.Root.Digest)

@@ -14,7 +14,7 @@ func newImageVerifyCommand(sources *source.Options) *cobra.Command {
 		Short:   "Verify an image's content against its digests, and with --key its signature",
 		Example: "  yurtadm image verify site-v2.tar --key cosign.pub",
 		Args:    cobra.ExactArgs(1),
-		RunE: withImage(sources, func(cmd *cobra.Command, c *source.Cluster, args []string) error {
+		RunE: withImage(sources, func(cmd *cobra.Command, c *source.ClusterImage, args []string) error {
 			if err := c.VerifyFiles(cmd.Context()); err != nil {
 				return err
 			}

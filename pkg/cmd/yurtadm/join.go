@@ -25,10 +25,10 @@ type joinOptions struct {
 	selfjoin.Options
 	nodeType, labels string
 	// Flags for joining over SSH.
-	target target
-	hosts  []string
-	site   string
-	login  clusterfile.SSH
+	connection connectionFlags
+	hosts      []string
+	site       string
+	login      clusterfile.SSH
 	// Flags for joining by token.
 	tokenFile string
 	skipCA    bool
@@ -89,7 +89,7 @@ func (o *joinOptions) sshFlags() *pflag.FlagSet {
 	flags.StringArrayVar(&o.hosts, "hosts", nil, "the hosts' `addresses`, such as 10.1.0.5,10.1.0.10-10.1.0.19")
 	flags.Var(nonEmptyFlag{&o.site}, "site", siteUsage)
 	bindSSH(flags, &o.login)
-	o.target.addFlags(flags)
+	o.connection.addFlags(flags)
 	return flags
 }
 
@@ -142,11 +142,11 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 		return fmt.Errorf("--hosts: %w", err)
 	}
 	// Only a cluster that is saved locally is known to have working SSH settings for its control planes.
-	if conn := &o.target; conn.file != "" || conn.Kubeconfig != "" {
+	if conn := &o.connection; conn.file != "" || conn.Kubeconfig != "" {
 		conn.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}
-	o.target.SSH.Config, o.target.FallbackPassword = o.login.Config, o.login.Password
-	return o.target.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+	o.connection.SSH.Config, o.connection.FallbackPassword = o.login.Config, o.login.Password
+	return o.connection.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 		return cluster.Join(cmd.Context(), c, hosts, o.site, o.NodeOptions, o.login)
 	})(cmd, nil)
 }

@@ -8,7 +8,7 @@ import (
 
 func newKubeconfigCommand() *cobra.Command {
 	var (
-		conn  target
+		conn  connectionFlags
 		merge bool
 	)
 	cmd := &cobra.Command{
@@ -18,7 +18,7 @@ func newKubeconfigCommand() *cobra.Command {
 		Example:     "  yurtadm kubeconfig --merge\n  (umask 077; yurtadm kubeconfig >shops.conf)",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{dataOutputAnnotation: "true"},
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if merge {
 				return c.MergeKubeconfig()
 			}

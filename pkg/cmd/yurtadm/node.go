@@ -13,7 +13,7 @@ func newNodeCommand() *cobra.Command {
 
 func newNodeRemoveCommand() *cobra.Command {
 	var (
-		conn  target
+		conn  connectionFlags
 		force bool
 	)
 	cmd := &cobra.Command{
@@ -25,7 +25,7 @@ It does not connect to the nodes, so it works for a node that is broken, lost or
 deleted immediately. The host itself is not changed: use yurtadm reset to clean it up.`,
 		Example: "  yurtadm node remove edge-7",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, names []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, names []string) error {
 			return remove.Nodes(cmd.Context(), c, names, force)
 		}),
 	}

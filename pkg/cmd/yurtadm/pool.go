@@ -24,7 +24,7 @@ func newPoolCommand() *cobra.Command {
 
 func newPoolListCommand() *cobra.Command {
 	var (
-		conn target
+		conn connectionFlags
 		f    outputFormat
 	)
 	cmd := &cobra.Command{
@@ -32,7 +32,7 @@ func newPoolListCommand() *cobra.Command {
 		Short:   "List the pools",
 		Example: "  yurtadm pool list -o json",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			all, err := status.Pools(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -70,7 +70,7 @@ func poolRows(all []status.PoolStatus) [][]string {
 
 func newPoolCreateCommand() *cobra.Command {
 	var (
-		conn target
+		conn connectionFlags
 		pool clusterfile.Pool
 		text string
 	)
@@ -79,7 +79,7 @@ func newPoolCreateCommand() *cobra.Command {
 		Short:   "Create an empty pool, or set the labels or site of an existing pool",
 		Example: "  yurtadm pool create hangzhou --labels ring=canary",
 		Args:    cobra.ExactArgs(1),
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			set, err := labels.ConvertSelectorToLabelsMap(text)
 			if err != nil {
 				return fmt.Errorf("--labels: %w", err)
@@ -96,13 +96,13 @@ func newPoolCreateCommand() *cobra.Command {
 }
 
 func newPoolDeleteCommand() *cobra.Command {
-	var conn target
+	var conn connectionFlags
 	cmd := &cobra.Command{
 		Use:     "delete POOL",
 		Short:   "Delete a pool that has no nodes",
 		Example: "  yurtadm pool delete hangzhou",
 		Args:    cobra.ExactArgs(1),
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, args []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, args []string) error {
 			return pools.Delete(cmd.Context(), c, args[0])
 		}),
 	}
@@ -112,7 +112,7 @@ func newPoolDeleteCommand() *cobra.Command {
 
 func newPoolMoveCommand() *cobra.Command {
 	var (
-		conn target
+		conn connectionFlags
 		pool string
 	)
 	cmd := &cobra.Command{
@@ -121,7 +121,7 @@ func newPoolMoveCommand() *cobra.Command {
 		Example: "  yurtadm pool move edge-7 edge-8 --pool hangzhou",
 		Args:    cobra.MinimumNArgs(1),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, nodes []string) error {
 			return pools.MoveNodes(cmd.Context(), c, pool, nodes)
 		}),
 	}

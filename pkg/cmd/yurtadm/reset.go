@@ -14,7 +14,7 @@ import (
 
 func newResetCommand() *cobra.Command {
 	var (
-		conn  target
+		conn  connectionFlags
 		o     cluster.ResetOptions
 		hosts []string
 		y     yesFlag
@@ -46,7 +46,7 @@ cluster, it resets the local machine.`,
 			default:
 				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
-			return conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+			return conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 				return cluster.Reset(cmd.Context(), c, o)
 			})(cmd, nil)
 		},

@@ -33,7 +33,7 @@ func newRolloutCommand() *cobra.Command {
 // newPoolRolloutCommand returns a command that takes --pool and --daemon.
 func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.Rollouts) error) *cobra.Command {
 	var (
-		conn         target
+		conn         connectionFlags
 		pool, daemon string
 	)
 	cmd := &cobra.Command{
@@ -41,7 +41,7 @@ func newPoolRolloutCommand(name, short string, body func(*cobra.Command, *pools.
 		Example: fmt.Sprintf("  yurtadm rollout %s --pool hangzhou --daemon log-agent", name),
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "pool") },
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			rollouts, err := pools.FindRollouts(cmd.Context(), c, pool, daemon)
 			if err != nil {
 				return err
@@ -156,7 +156,7 @@ are none, it rolls back those that the pool's last upgrade changed.`
 
 func newRolloutRequestCommand() *cobra.Command {
 	var (
-		conn         target
+		conn         connectionFlags
 		node, daemon string
 	)
 	cmd := &cobra.Command{
@@ -165,7 +165,7 @@ func newRolloutRequestCommand() *cobra.Command {
 		Example: "  yurtadm rollout request --node edge-7",
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "node") },
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return pools.Request(cmd.Context(), c, node, daemon)
 		}),
 	}

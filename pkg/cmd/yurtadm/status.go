@@ -19,7 +19,7 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	var (
-		conn            target
+		conn            connectionFlags
 		f               outputFormat
 		watch, exitCode bool
 	)
@@ -28,7 +28,7 @@ func newStatusCommand() *cobra.Command {
 		Short:   "Show the cluster's problems, control planes, etcd members, nodes and the versions in each pool",
 		Example: "  yurtadm status --watch\n  yurtadm status --cluster shops -o json",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, s *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, s *session.Session, _ []string) error {
 			if watch {
 				return watchStatus(cmd, f, s)
 			}

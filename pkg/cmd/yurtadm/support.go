@@ -12,7 +12,7 @@ import (
 
 func newSupportBundleCommand() *cobra.Command {
 	var file string
-	conn := target{Target: session.Target{AllowAPIDown: true}}
+	conn := connectionFlags{ClusterSelection: session.ClusterSelection{AllowAPIDown: true}}
 	cmd := &cobra.Command{
 		Use:   "support-bundle",
 		Short: "Collect logs, host facts and Kubernetes objects in one archive, without secrets",
@@ -21,7 +21,7 @@ func newSupportBundleCommand() *cobra.Command {
 It logs in to every reachable host in the cluster's spec, and works while the Kubernetes API is down.`,
 		Example: "  yurtadm support-bundle -o shops.tar.gz",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			return support.WriteBundle(cmd.Context(), c, cmp.Or(file, time.Now().Format("yurtadm-support-20060102-150405.tar.gz")))
 		}),
 	}

@@ -19,7 +19,7 @@ func newTokenCommand() *cobra.Command {
 
 func newTokenCreateCommand() *cobra.Command {
 	var (
-		conn     target
+		conn     connectionFlags
 		f        outputFormat
 		pool     clusterfile.Pool
 		replaces string
@@ -41,7 +41,7 @@ func newTokenCreateCommand() *cobra.Command {
 			}
 			return requireFlags(cmd, "pool")
 		},
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			joinInfo, err := tokens.Create(cmd.Context(), c, pool, replaces, ttl)
 			if err != nil {
 				return err
@@ -69,7 +69,7 @@ func newTokenCreateCommand() *cobra.Command {
 
 func newTokenListCommand() *cobra.Command {
 	var (
-		conn target
+		conn connectionFlags
 		f    outputFormat
 	)
 	cmd := &cobra.Command{
@@ -77,7 +77,7 @@ func newTokenListCommand() *cobra.Command {
 		Short:   "List the tokens, without their secrets",
 		Example: "  yurtadm token list",
 		Args:    cobra.NoArgs,
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			all, err := tokens.List(cmd.Context(), c)
 			if err != nil {
 				return err
@@ -101,13 +101,13 @@ func newTokenListCommand() *cobra.Command {
 }
 
 func newTokenDeleteCommand() *cobra.Command {
-	var conn target
+	var conn connectionFlags
 	cmd := &cobra.Command{
 		Use:     "delete ID...",
 		Short:   "Delete tokens; nodes that joined with them stay in the cluster",
 		Example: "  yurtadm token delete 07401b",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, ids []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, ids []string) error {
 			for _, id := range ids {
 				if err := tokens.Delete(cmd.Context(), c, id); err != nil {
 					return err

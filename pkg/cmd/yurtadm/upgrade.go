@@ -28,7 +28,7 @@ type upgradeOptions struct {
 
 func newUpgradeCommand() *cobra.Command {
 	var (
-		conn target
+		conn connectionFlags
 		o    upgradeOptions
 	)
 	cmd := &cobra.Command{
@@ -49,7 +49,7 @@ addons, and then every pool that is not pinned to its own image.`,
   yurtadm upgrade --all --image edge-v1.37.tar`,
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return o.complete(cmd) },
-		RunE: conn.run(func(cmd *cobra.Command, c *session.Session, _ []string) error {
+		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
 				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.UpgradeOptions)

@@ -27,13 +27,13 @@ import (
 // fileImages are the images that the Clusterfile refers to, opened and verified.
 type fileImages struct {
 	key   []byte
-	base  *source.Cluster
-	pools map[string]*source.Cluster
+	base  *source.ClusterImage
+	pools map[string]*source.ClusterImage
 }
 
 // openImages opens every image of the Clusterfile. init needs them all.
 func openImages(ctx context.Context, s *session.Session) (images *fileImages, err error) {
-	images = &fileImages{pools: map[string]*source.Cluster{}}
+	images = &fileImages{pools: map[string]*source.ClusterImage{}}
 	if images.key, err = session.ReadImageKey(s.Local.ImageKey); err != nil {
 		return nil, err
 	}
@@ -60,13 +60,13 @@ type imageLoader struct {
 	// controlPlanes hold the image store.
 	controlPlanes []*session.Host
 	// external are the images that were read from other sources, and may be missing from the store.
-	external []*source.Cluster
+	external []*source.ClusterImage
 
 	health *imagestore.Health
 	// blobs are the store's intact blobs. If the store is corrupt, they include the blobs of the Clusterfile's images.
 	blobs image.Blobs
 	// stored are the images that were read from blobs.
-	stored []*source.Cluster
+	stored []*source.ClusterImage
 }
 
 // checkStore checks the store for missing or corrupt blobs, and finds other sources for them.
@@ -82,7 +82,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	sources := image.UnionBlobs{l.health}
 	for _, name := range sets.List(names) {
 		// No signature check is needed, because blobs are requested by the digests in the store's index.
-		if img, err := l.session.OpenImage(ctx, name, source.Options{Base: l.health}); err == nil {
+		if img, err := l.session.OpenImage(ctx, name, source.Options{BaseImageBlobs: l.health}); err == nil {
 			sources = append(sources, img.Blobs)
 		} else {
 			l.session.Out.StartDetail(ui.ClusterTarget, "open "+name+" to repair the image store")(err)
@@ -130,7 +130,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 // resolve resolves an image name. If the image cannot be read, it uses the recorded image of the same name:
 // another operator may have the Clusterfile but not the image archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
-	found, err := session.PeekImage(ctx, name, source.Options{Base: l.blobs})
+	found, err := session.PeekImage(ctx, name, source.Options{BaseImageBlobs: l.blobs})
 	if err != nil {
 		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
 			return *recorded, nil
@@ -160,9 +160,9 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 			return nil, nil, err
 		}
 	}
-	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), Pinned: map[string]*source.Cluster{}}
+	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), Pinned: map[string]*source.ClusterImage{}}
 	for _, pins := range lists.Filter(to.Pools, func(pins state.Pins) bool { return pins.Image != nil }) {
-		var img *source.Cluster
+		var img *source.ClusterImage
 		if pins.Image.HasSameDigest(from.Pins(pins.Name).Image) {
 			img, err = l.fromStore(ctx, *pins.Image)
 		} else {
@@ -179,20 +179,20 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 	return current, desired, render.CheckInstallable(base.Image)
 }
 
-func (l *imageLoader) open(ctx context.Context, name string, record *state.Record) (*source.Cluster, error) {
-	img, err := l.session.OpenImage(ctx, name, source.Options{Key: record.TrustedKey(), Base: l.blobs})
+func (l *imageLoader) open(ctx context.Context, name string, record *state.Record) (*source.ClusterImage, error) {
+	img, err := l.session.OpenImage(ctx, name, source.Options{Key: record.TrustedKey(), BaseImageBlobs: l.blobs})
 	if err == nil {
 		l.external = append(l.external, img)
 	}
 	return img, err
 }
 
-func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*source.Cluster, error) {
+func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*source.ClusterImage, error) {
 	img, err := image.Load(ctx, l.blobs, ref.Root)
 	if err != nil {
 		return nil, fmt.Errorf("read image %s from the image store: %w\nif the store is corrupt, run yurtadm image add with that image", ref, err)
 	}
-	l.stored = append(l.stored, &source.Cluster{Image: img, Blobs: l.blobs})
+	l.stored = append(l.stored, &source.ClusterImage{Image: img, Blobs: l.blobs})
 	return l.stored[len(l.stored)-1], nil
 }
 

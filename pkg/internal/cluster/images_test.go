@@ -69,7 +69,7 @@ type storeFixture struct {
 	session       *session.Session
 	controlPlanes []*session.Host
 	hosts         []*storeHost
-	image         *source.Cluster
+	image         *source.ClusterImage
 	blobs         []v1.Descriptor
 }
 

@@ -87,7 +87,7 @@ func planInstall(ctx context.Context, s *session.Session, images *fileImages, re
 		return nil, err
 	}
 	desired := &state.Desired{Record: record, Image: images.base.Image, Blobs: images.base.Blobs, Pinned: addPools(s, record, images)}
-	used := []*source.Cluster{images.base}
+	used := []*source.ClusterImage{images.base}
 	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
 		used = append(used, desired.Pinned[pool])
 	}
@@ -145,8 +145,8 @@ func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, c
 
 // addPools records the new pools of the Clusterfile, and returns the images that pools are pinned to. An existing
 // pool keeps its image, so that an old file never reverts an upgrade.
-func addPools(s *session.Session, record *state.Record, images *fileImages) map[string]*source.Cluster {
-	pinned := map[string]*source.Cluster{}
+func addPools(s *session.Session, record *state.Record, images *fileImages) map[string]*source.ClusterImage {
+	pinned := map[string]*source.ClusterImage{}
 	for _, pool := range s.Local.Pools {
 		img, isNew := images.pools[pool.Name], record.Pool(pool.Name) == nil
 		if isNew {

@@ -23,7 +23,7 @@ type hostPreflight struct {
 	observed *state.Observed
 	options  state.NodeOptions
 	// newPins holds the images that this run pins pools to before nodes join them.
-	newPins map[string]*source.Cluster
+	newPins map[string]*source.ClusterImage
 	// replacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	replacesControlPlanes bool
 	// freedNames are the names of nodes that the run removes first.

@@ -150,7 +150,7 @@ func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bo
 	for _, name := range dropped {
 		r.notes = append(r.notes, "image "+name+" is not in the backup, and is missing or corrupt on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
-	clusterImage := &source.Cluster{Image: r.desired.Image, Blobs: r.desired.Blobs}
+	clusterImage := &source.ClusterImage{Image: r.desired.Image, Blobs: r.desired.Blobs}
 	r.delivery, err = imagestore.PlanUpdate(ctx, r.controlPlanes, imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
 	return err
 }

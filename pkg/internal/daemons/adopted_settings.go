@@ -17,14 +17,14 @@ import (
 // adoptionsAnnotation holds a daemon's [SettingsAdoption] list, as JSON. The key ends in the format's version.
 const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
 
-// Adoption is a ConfigMap or Secret that revisions reference by its original name, as all did before immutable
+// SettingsAdoption is a ConfigMap or Secret that revisions reference by its original name, as all did before immutable
 // copies were introduced. Switching them to the copy would restart their pods. So the original is treated as
 // one of the copies, and is not changed while such a revision is in use. This is unrelated to adopting a DaemonSet.
-type Adoption struct {
+type SettingsAdoption struct {
 	// Original is the object, and CopyRef is the copy that it stands for.
-	Original, Version settings.Ref
-	// Released is true if the original follows the cluster's image again. CopyRef then has its previous content.
-	Released bool
+	Original, CopyRef settings.Ref
+	// Ended is true if the original follows the cluster's image again. CopyRef then has its previous content.
+	Ended bool
 }
 
 type storedAdoption struct {
@@ -34,38 +34,38 @@ type storedAdoption struct {
 	Released bool          `json:"released,omitempty"`
 }
 
-// Adoptions returns the adoptions in the daemon's annotation.
-func (d Daemon) Adoptions() []Adoption {
+// SettingsAdoptions returns the adoptions in the daemon's annotation.
+func (d Daemon) SettingsAdoptions() []SettingsAdoption {
 	var stored []storedAdoption
 	if json.Unmarshal([]byte(d.Annotations[adoptionsAnnotation]), &stored) != nil {
 		return nil
 	}
-	return lists.Map(stored, func(a storedAdoption) Adoption {
+	return lists.Map(stored, func(a storedAdoption) SettingsAdoption {
 		ref := func(name string) settings.Ref { return settings.Ref{Kind: a.Kind, Namespace: d.Namespace, Name: name} }
-		return Adoption{ref(a.Name), ref(a.Version), a.Released}
+		return SettingsAdoption{ref(a.Name), ref(a.Version), a.Released}
 	})
 }
 
-// Adoption returns the adoption of an original, or nil.
-func (d Daemon) Adoption(original settings.Ref) *Adoption {
-	return lists.Find(d.Adoptions(), func(a *Adoption) bool { return a.Original == original })
+// SettingsAdoption returns the adoption of an original, or nil.
+func (d Daemon) SettingsAdoption(original settings.Ref) *SettingsAdoption {
+	return lists.Find(d.SettingsAdoptions(), func(a *SettingsAdoption) bool { return a.Original == original })
 }
 
-// SetAdoption records an adoption, replacing any earlier one of the same original.
-func (d Daemon) SetAdoption(adoption Adoption) error {
-	all := append(lists.Filter(d.Adoptions(), func(a Adoption) bool { return a.Original != adoption.Original }), adoption)
-	text, err := json.Marshal(lists.Map(all, func(a Adoption) storedAdoption {
-		return storedAdoption{a.Original.Kind, a.Original.Name, a.Version.Name, a.Released}
+// SetSettingsAdoption records an adoption, replacing any earlier one of the same original.
+func (d Daemon) SetSettingsAdoption(adoption SettingsAdoption) error {
+	all := append(lists.Filter(d.SettingsAdoptions(), func(a SettingsAdoption) bool { return a.Original != adoption.Original }), adoption)
+	text, err := json.Marshal(lists.Map(all, func(a SettingsAdoption) storedAdoption {
+		return storedAdoption{a.Original.Kind, a.Original.Name, a.CopyRef.Name, a.Ended}
 	}))
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, adoptionsAnnotation, string(text))
 	return err
 }
 
-// Adopt records an adoption for each referenced original that is in an image, and returns the new ones.
+// AdoptSettings records an adoption for each referenced original that is in an image, and returns the new ones.
 // It changes only d, not the cluster. applied returns what yurtadm last wrote to the originals.
-func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []settings.Ref, inImage settings.Set, applied func() (settings.Set, error)) (added []Adoption, err error) {
+func (d Daemon) AdoptSettings(ctx context.Context, api client.Reader, referenced []settings.Ref, inImage settings.Set, applied func() (settings.Set, error)) (added []SettingsAdoption, err error) {
 	for _, r := range referenced {
-		if r.IsCopy() || inImage.Find(r) == nil || d.Adoption(r) != nil {
+		if r.IsCopy() || inImage.Find(r) == nil || d.SettingsAdoption(r) != nil {
 			continue
 		}
 		live, err := settings.Read(ctx, api, r)
@@ -82,8 +82,8 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []setti
 		if live != nil {
 			contents = slices.Concat(contents, settings.Set{live.Content})
 		}
-		adoption := Adoption{Original: r, Version: slices.Concat(contents, inImage).Version(r)}
-		if err := d.SetAdoption(adoption); err != nil {
+		adoption := SettingsAdoption{Original: r, CopyRef: slices.Concat(contents, inImage).CopyRefOf(r)}
+		if err := d.SetSettingsAdoption(adoption); err != nil {
 			return nil, err
 		}
 		added = append(added, adoption)
@@ -91,10 +91,10 @@ func (d Daemon) Adopt(ctx context.Context, api client.Reader, referenced []setti
 	return added, nil
 }
 
-// AdoptedInUse returns the originals whose adoption has not ended, and that the spec or a revision in use
+// AdoptedSettingsInUse returns the originals whose adoption has not ended, and that the spec or a revision in use
 // references.
-func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
-	adopted := lists.Map(lists.Filter(d.Adoptions(), func(a Adoption) bool { return !a.Released }), func(a Adoption) settings.Ref { return a.Original })
+func (d Daemon) AdoptedSettingsInUse(ctx context.Context, api client.Reader) ([]settings.Ref, error) {
+	adopted := lists.Map(lists.Filter(d.SettingsAdoptions(), func(a SettingsAdoption) bool { return !a.Ended }), func(a SettingsAdoption) settings.Ref { return a.Original })
 	if len(adopted) == 0 {
 		return nil, nil
 	}
@@ -102,18 +102,18 @@ func (d Daemon) AdoptedInUse(ctx context.Context, api client.Reader) ([]settings
 	return lists.Filter(adopted, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
 }
 
-// KeepAdopted returns want, with each copy replaced by the adopted original that stands for it. That
+// KeepAdoptedSettings returns want, with each copy replaced by the adopted original that stands for it. That
 // applies to the originals that current references, and to those in inUse (see AdoptedSettingsInUse) unless current
 // references the copy. So unchanged content restarts no pod, and neither does reverting a change that has not
 // reached the pod.
-func (d Daemon) KeepAdopted(want, current *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
+func (d Daemon) KeepAdoptedSettings(want, current *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
 	if want == nil || current == nil {
 		return want
 	}
 	referenced := settings.ReferencedBy(d.Namespace, current)
 	return settings.Rename(d.Namespace, want, func(r settings.Ref) settings.Ref {
-		a := d.Adoption(r.Original())
-		if a == nil || a.Released || a.Version != r {
+		a := d.SettingsAdoption(r.Original())
+		if a == nil || a.Ended || a.CopyRef != r {
 			return r
 		}
 		if slices.Contains(referenced, a.Original) || slices.Contains(inUse, a.Original) && !slices.Contains(referenced, r) {
@@ -123,11 +123,11 @@ func (d Daemon) KeepAdopted(want, current *corev1.PodTemplateSpec, inUse []setti
 	})
 }
 
-// resolveReleased returns an earlier template, with each original that has changed since replaced by its copy.
-func (d Daemon) resolveReleased(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// replaceChangedOriginals returns an earlier template, with each original that has changed since replaced by its copy.
+func (d Daemon) replaceChangedOriginals(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return settings.Rename(d.Namespace, earlier, func(r settings.Ref) settings.Ref {
-		if a := d.Adoption(r); a != nil && a.Released {
-			return a.Version
+		if a := d.SettingsAdoption(r); a != nil && a.Ended {
+			return a.CopyRef
 		}
 		return r
 	})

@@ -33,9 +33,9 @@ func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*
 	if err := api.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabels{apps.DaemonLabel: d.ID()}, client.HasLabels{apps.RevisionLabel}); err != nil {
 		return nil, err
 	}
-	if d.Spec.TargetRef != nil && d.Base != nil {
+	if d.Spec.TargetRef != nil && d.BaseTemplate != nil {
 		var adoptedPods corev1.PodList
-		if err := api.List(ctx, &adoptedPods, client.InNamespace(d.Namespace), client.MatchingLabels(d.Base.Labels)); err != nil {
+		if err := api.List(ctx, &adoptedPods, client.InNamespace(d.Namespace), client.MatchingLabels(d.BaseTemplate.Labels)); err != nil {
 			return nil, err
 		}
 		for _, pod := range adoptedPods.Items {

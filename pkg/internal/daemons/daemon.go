@@ -22,9 +22,9 @@ import (
 // Daemon is a UnitedDaemonSet and the template that its subsets patch.
 type Daemon struct {
 	*apps.UnitedDaemonSet
-	// Base is spec.template, or the template of the adopted DaemonSet that spec.targetRef names. It is nil
+	// BaseTemplate is spec.template, or the template of the adopted DaemonSet that spec.targetRef names. It is nil
 	// while that DaemonSet is missing.
-	Base *corev1.PodTemplateSpec
+	BaseTemplate *corev1.PodTemplateSpec
 }
 
 // ErrNoController means that the UnitedDaemonSet CRD is not installed.
@@ -37,7 +37,9 @@ func NewUnloaded(namespace, name string) Daemon {
 }
 
 // Copy returns a daemon that can be edited without changing d.
-func (d Daemon) Copy() Daemon { return Daemon{UnitedDaemonSet: d.DeepCopy(), Base: d.Base.DeepCopy()} }
+func (d Daemon) Copy() Daemon {
+	return Daemon{UnitedDaemonSet: d.DeepCopy(), BaseTemplate: d.BaseTemplate.DeepCopy()}
+}
 
 // List returns every daemon, ordered by namespace and name.
 func List(ctx context.Context, api client.Reader) ([]Daemon, error) {
@@ -50,21 +52,21 @@ func List(ctx context.Context, api client.Reader) ([]Daemon, error) {
 	all := make([]Daemon, len(list.Items))
 	for i := range list.Items {
 		all[i].UnitedDaemonSet = &list.Items[i]
-		if err := all[i].readBase(ctx, api); err != nil {
+		if err := all[i].readBaseTemplate(ctx, api); err != nil {
 			return nil, err
 		}
 	}
 	return all, nil
 }
 
-func (d *Daemon) readBase(ctx context.Context, api client.Reader) error {
-	if d.Base = d.Spec.Template; d.Spec.TargetRef == nil {
+func (d *Daemon) readBaseTemplate(ctx context.Context, api client.Reader) error {
+	if d.BaseTemplate = d.Spec.Template; d.Spec.TargetRef == nil {
 		return nil
 	}
 	var adopted appsv1.DaemonSet
 	err := api.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: d.Spec.TargetRef.Name}, &adopted)
 	if err == nil {
-		d.Base = &adopted.Spec.Template
+		d.BaseTemplate = &adopted.Spec.Template
 	}
 	return client.IgnoreNotFound(err)
 }
@@ -108,7 +110,7 @@ func (d *Daemon) Refresh(ctx context.Context, api client.Reader) error {
 		return err
 	}
 	d.UnitedDaemonSet = latest
-	return d.readBase(ctx, api)
+	return d.readBaseTemplate(ctx, api)
 }
 
 // Edit applies a change to the latest spec. It retries on conflict, because the controller updates the status
@@ -130,7 +132,7 @@ func (d *Daemon) Edit(ctx context.Context, api client.Client, edit func(Daemon) 
 		}
 		err := api.Patch(ctx, d.UnitedDaemonSet, patch)
 		if d.Spec.TargetRef == nil {
-			d.Base = d.Spec.Template
+			d.BaseTemplate = d.Spec.Template
 		}
 		return err
 	})

@@ -22,7 +22,7 @@ func newDaemon(t *testing.T, spec string) Daemon {
     initContainers: [{name: setup, image: "setup:1"}]
     containers: [{name: agent, image: "agent:1", ports: [{containerPort: 80}]}, {name: side, image: "side:1"}]
 `+spec), &d.Spec))
-	d.Base = d.Spec.Template
+	d.BaseTemplate = d.Spec.Template
 	return d
 }
 
@@ -56,7 +56,7 @@ func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 	pool := Pool{Name: "one"}
 	for _, replaced := range []bool{false, true} {
 		d := newDaemon(t, "")
-		want := d.Base.DeepCopy()
+		want := d.BaseTemplate.DeepCopy()
 		if replaced {
 			want.Spec.HostPID = true
 			require.NoError(t, d.setTemplate(pool, want))
@@ -66,7 +66,7 @@ func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 		want.Spec.Containers[0].Image, want.Spec.InitContainers[0].Image, want.Labels[apps.VersionLabel] = "agent:2", "setup:3", "2"
 		require.Equal(t, want, template(t, d, pool))
 
-		d.Base.Spec.Containers[1].Image = "side:9"
+		d.BaseTemplate.Spec.Containers[1].Image = "side:9"
 		require.Equal(t, replaced, template(t, d, pool).Spec.Containers[1].Image == "side:1", "only a whole template ignores the base")
 		require.ErrorContains(t, d.SetImage(pool, "nope", "x:1"), "setup, agent, side")
 	}
@@ -74,7 +74,7 @@ func TestSetImageChangesOneImageWhateverThePatchWas(t *testing.T) {
 
 func TestATemplateThatDiffersOnlyInDefaultsCreatesNoSubset(t *testing.T) {
 	d := newDaemon(t, "")
-	same := d.Base.DeepCopy()
+	same := d.BaseTemplate.DeepCopy()
 	same.Spec.Containers[0].Ports[0].Protocol = corev1.ProtocolTCP
 	require.NoError(t, d.setTemplate(Pool{Name: "one"}, same))
 	require.Empty(t, d.Spec.Subsets)

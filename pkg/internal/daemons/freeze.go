@@ -34,7 +34,7 @@ func (d Daemon) Freeze(pool Pool) error {
 		userPatch = d.Subset(pool).Patch
 	}
 	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(current)
-	d.setOrigin(pool, d.Base)
+	d.setUneditedTemplate(pool, d.BaseTemplate)
 	d.setSavedPatch(pool, userPatch)
 	return err
 }
@@ -44,25 +44,25 @@ func (d Daemon) HasSavedPatch(pool Pool) bool { return d.savedPatch(pool) != nil
 
 // IsFrozenAt reports whether the pool runs this template plus the patch that Freeze has saved.
 func (d Daemon) IsFrozenAt(pool Pool, template *corev1.PodTemplateSpec) bool {
-	unedited := d.origin(pool)
+	unedited := d.uneditedTemplate(pool)
 	return d.HasSavedPatch(pool) && unedited != nil && template != nil && SameTemplate(unedited, template)
 }
 
 // restoreUserPatch undoes Freeze, unless the pool's template has been edited since. It reports whether it did.
 func (d Daemon) restoreUserPatch(pool Pool, current *corev1.PodTemplateSpec) bool {
-	userPatch, unedited := d.savedPatch(pool), d.origin(pool)
+	userPatch, unedited := d.savedPatch(pool), d.uneditedTemplate(pool)
 	if userPatch == nil {
 		return false
 	}
 	// The unedited template may have been dropped from its size-limited annotation. Then no edit can be detected.
 	if unedited != nil {
-		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, Base: unedited}.templateOf(apps.Subset{Patch: userPatch})
+		previous, err := Daemon{UnitedDaemonSet: d.UnitedDaemonSet, BaseTemplate: unedited}.templateOf(apps.Subset{Patch: userPatch})
 		if err != nil || !SameTemplate(previous, current) {
 			return false
 		}
 	}
 	d.EnsureOwnSubset(pool).Patch = userPatch
-	d.setOrigin(pool, nil)
+	d.setUneditedTemplate(pool, nil)
 	return true
 }
 

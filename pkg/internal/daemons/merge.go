@@ -21,12 +21,12 @@ import (
 // and the field is returned as a conflict. Container images, and the hash suffixes of ConfigMap and Secret names,
 // do not count as edits: they always come from incoming.
 func mergeTemplates(unedited, edited, incoming *corev1.PodTemplateSpec) (merged *corev1.PodTemplateSpec, conflicts []string, err error) {
-	unedited, edited = normalize(settings.WithoutVersions(unedited)), normalize(settings.WithoutVersions(edited))
-	if resetVersions(edited, unedited); SameTemplate(unedited, edited) {
+	unedited, edited = normalize(settings.WithOriginalNames(unedited)), normalize(settings.WithOriginalNames(edited))
+	if resetImageVersions(edited, unedited); SameTemplate(unedited, edited) {
 		return incoming, nil, nil
 	}
 	var fields [3]map[string]any
-	for i, template := range []*corev1.PodTemplateSpec{unedited, edited, normalize(settings.WithoutVersions(incoming))} {
+	for i, template := range []*corev1.PodTemplateSpec{unedited, edited, normalize(settings.WithOriginalNames(incoming))} {
 		if fields[i], err = runtime.DefaultUnstructuredConverter.ToUnstructured(template); err != nil {
 			return nil, nil, err
 		}
@@ -34,11 +34,11 @@ func mergeTemplates(unedited, edited, incoming *corev1.PodTemplateSpec) (merged 
 	var m merger
 	merged = &corev1.PodTemplateSpec{}
 	err = runtime.DefaultUnstructuredConverter.FromUnstructured(m.mergeObject("", fields[0], fields[1], fields[2]), merged)
-	return settings.WithVersionsOf(merged, incoming), m.conflicts, err
+	return settings.WithCopyNamesOf(merged, incoming), m.conflicts, err
 }
 
-// resetVersions gives edited the container images and the version label of unedited.
-func resetVersions(edited, unedited *corev1.PodTemplateSpec) {
+// resetImageVersions gives edited the container images and the version label of unedited.
+func resetImageVersions(edited, unedited *corev1.PodTemplateSpec) {
 	uneditedContainers := slices.Concat(unedited.Spec.InitContainers, unedited.Spec.Containers)
 	for _, containers := range [][]corev1.Container{edited.Spec.InitContainers, edited.Spec.Containers} {
 		for i := range containers {

@@ -30,7 +30,7 @@ func (d Daemon) Pin(pool Pool, want, inferredUnedited *corev1.PodTemplateSpec) (
 		err = d.setTemplate(pool, merged)
 	}
 	if err == nil && d.IsPinned(pool) {
-		d.setOrigin(pool, want)
+		d.setUneditedTemplate(pool, want)
 	}
 	return dropped, err
 }
@@ -45,31 +45,31 @@ func (d Daemon) Unpin(pool Pool, inferredUnedited *corev1.PodTemplateSpec) (drop
 	if d.restoreUserPatch(pool, current) {
 		return nil, nil
 	}
-	merged, dropped, err := d.mergeUserEdits(pool, d.Base, inferredUnedited)
+	merged, dropped, err := d.mergeUserEdits(pool, d.BaseTemplate, inferredUnedited)
 	switch {
 	case err != nil:
 		return nil, err
-	case SameTemplate(merged, d.Base):
+	case SameTemplate(merged, d.BaseTemplate):
 		d.RemovePatch(pool)
 	case d.IsPinned(pool) || !SameTemplate(merged, current):
-		d.EnsureOwnSubset(pool).Patch, err = createPatch(normalize(d.Base), merged)
-		d.setOrigin(pool, nil)
+		d.EnsureOwnSubset(pool).Patch, err = createPatch(normalize(d.BaseTemplate), merged)
+		d.setUneditedTemplate(pool, nil)
 	}
 	return dropped, err
 }
 
 // Revert makes the pool run exactly an earlier template. Edits in it still count as the user's.
 func (d Daemon) Revert(pool Pool, earlier, inferredUnedited *corev1.PodTemplateSpec) error {
-	earlier = d.resolveReleased(earlier)
+	earlier = d.replaceChangedOriginals(earlier)
 	unedited := earlier
 	if current, err := d.Template(pool); err == nil {
-		if unedited, _, err = mergeTemplates(current, cmp.Or(d.origin(pool), inferredUnedited, current), earlier); err != nil {
+		if unedited, _, err = mergeTemplates(current, cmp.Or(d.uneditedTemplate(pool), inferredUnedited, current), earlier); err != nil {
 			return err
 		}
 	}
 	err := d.setTemplate(pool, earlier)
 	if err == nil && d.IsPinned(pool) {
-		d.setOrigin(pool, unedited)
+		d.setUneditedTemplate(pool, unedited)
 	}
 	return err
 }
@@ -79,14 +79,14 @@ func (d Daemon) RemovePatch(pool Pool) {
 	if d.Subset(pool).Patch != nil {
 		d.EnsureOwnSubset(pool).Patch = nil
 	}
-	d.setOrigin(pool, nil)
+	d.setUneditedTemplate(pool, nil)
 }
 
 // RemovePool removes the pool's own subsets, and its entries in the daemon's annotations.
 func (d Daemon) RemovePool(pool Pool) {
 	d.Spec.Subsets = lists.Filter(d.Spec.Subsets, func(subset apps.Subset) bool { return subset.Pool != pool.Name })
 	delete(d.Annotations, updatedAtPrefix+pool.Name)
-	d.setOrigin(pool, nil)
+	d.setUneditedTemplate(pool, nil)
 }
 
 func (d Daemon) mergeUserEdits(pool Pool, want, inferredUnedited *corev1.PodTemplateSpec) (*corev1.PodTemplateSpec, []string, error) {
@@ -94,7 +94,7 @@ func (d Daemon) mergeUserEdits(pool Pool, want, inferredUnedited *corev1.PodTemp
 	if err != nil {
 		return want, nil, nil //nolint:nilerr // An invalid patch has no edits to keep.
 	}
-	unedited := cmp.Or(d.origin(pool), inferredUnedited)
+	unedited := cmp.Or(d.uneditedTemplate(pool), inferredUnedited)
 	merged, dropped, err := mergeTemplates(cmp.Or(unedited, current), current, want)
 	switch {
 	case d.WasUpdated(pool):

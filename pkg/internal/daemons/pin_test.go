@@ -14,7 +14,7 @@ import (
 
 // newVersion returns the base as a different image would ship it.
 func newVersion(d Daemon, tag string) *corev1.PodTemplateSpec {
-	next := d.Base.DeepCopy()
+	next := d.BaseTemplate.DeepCopy()
 	next.Labels[apps.VersionLabel], next.Spec.Containers[0].Image = tag, "agent:"+tag
 	next.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "MODE", Value: tag}}
 	return next
@@ -67,13 +67,13 @@ func TestEditsOfAPinnedTemplateSurviveEveryUpdate(t *testing.T) {
 		require.NoError(t, err)
 		require.Empty(t, dropped)
 		require.False(t, d.IsPinned(pool))
-		requireRuns(t, d, pool, d.Base, addVolume)
+		requireRuns(t, d, pool, d.BaseTemplate, addVolume)
 	}
 
 	require.NoError(t, d.Freeze(pool))
-	frozen := d.Base
-	d.SetBase(newVersion(d, "4"))
-	d.Base = d.Spec.Template
+	frozen := d.BaseTemplate
+	d.SetBaseTemplate(newVersion(d, "4"))
+	d.BaseTemplate = d.Spec.Template
 	requireRuns(t, d, pool, frozen, addVolume)
 	_, err := d.Unpin(pool, nil)
 	require.NoError(t, err)
@@ -119,7 +119,7 @@ func TestTheOriginOfAPinByAnEarlierReleaseIsTheRevisionOfItsUpdate(t *testing.T)
 	edited := newVersion(d, "2")
 	addVolume(&edited.Spec)
 	history := []apps.HistoryEntry{
-		{Template: d.Base, Created: metav1.NewTime(updatedAt.Add(-time.Hour))},
+		{Template: d.BaseTemplate, Created: metav1.NewTime(updatedAt.Add(-time.Hour))},
 		{Template: newVersion(d, "2"), Created: metav1.NewTime(updatedAt.Add(time.Second))},
 		{Template: edited, Created: metav1.NewTime(updatedAt.Add(time.Hour))},
 	}
@@ -128,7 +128,7 @@ func TestTheOriginOfAPinByAnEarlierReleaseIsTheRevisionOfItsUpdate(t *testing.T)
 
 func TestTheRestartAnnotationOfAnEarlierReleaseIsKept(t *testing.T) {
 	d, pinned, other := newDaemon(t, "subsets: [{name: two, pool: two, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}, Pool{Name: "two"}
-	d.Base.Annotations = map[string]string{restartAnnotation: "7"}
+	d.BaseTemplate.Annotations = map[string]string{restartAnnotation: "7"}
 	pin(t, d, pinned, withRestartAnnotation(newVersion(d, "2"), ""))
 	for pool, want := range map[string]string{pinned.Name: "2", other.Name: "1", "rest": "1"} {
 		current := template(t, d, Pool{Name: pool})
@@ -153,7 +153,7 @@ func TestAnotherTemplateSupersedesARollout(t *testing.T) {
 func TestChangedSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
 	d, pool := newDaemon(t, ""), Pool{Name: "one"}
 	withConfigMaps := func(first, second string) *corev1.PodTemplateSpec {
-		template := d.Base.DeepCopy()
+		template := d.BaseTemplate.DeepCopy()
 		for _, name := range []string{first, second} {
 			source := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}
 			template.Spec.Volumes = append(template.Spec.Volumes, corev1.Volume{Name: fmt.Sprint("v", len(template.Spec.Volumes)), VolumeSource: corev1.VolumeSource{ConfigMap: source}})
@@ -171,10 +171,10 @@ func TestChangedSettingsAreAVersionAndAUsersOwnConfigMapIsAnEdit(t *testing.T) {
 func TestAnEditOfAFrozenPoolIsKept(t *testing.T) {
 	d, pool := newDaemon(t, "subsets: [{name: one, pool: one, patch: {spec: {hostPID: true}}}]"), Pool{Name: "one"}
 	require.NoError(t, d.Freeze(pool))
-	d.Base = newVersion(d, "2")
+	d.BaseTemplate = newVersion(d, "2")
 	editByHand(t, d, pool, addVolume)
 	_, err := d.Unpin(pool, nil)
 	require.NoError(t, err)
-	requireRuns(t, d, pool, d.Base, addVolume, func(spec *corev1.PodSpec) { spec.HostPID = true })
+	requireRuns(t, d, pool, d.BaseTemplate, addVolume, func(spec *corev1.PodSpec) { spec.HostPID = true })
 	require.Empty(t, d.Annotations)
 }

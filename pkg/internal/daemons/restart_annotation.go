@@ -9,16 +9,16 @@ import (
 // changed. A template that has it keeps it, because removing it would restart the pods again.
 const restartAnnotation = "apps.yurtadm.io/settings"
 
-func (d Daemon) restartValue() string {
-	if d.Base == nil {
+func (d Daemon) restartAnnotationValue() string {
+	if d.BaseTemplate == nil {
 		return ""
 	}
-	return d.Base.Annotations[restartAnnotation]
+	return d.BaseTemplate.Annotations[restartAnnotation]
 }
 
-// SetBase replaces the daemon's base template, and keeps its restart annotation.
-func (d Daemon) SetBase(template *corev1.PodTemplateSpec) {
-	d.Spec.Template = withRestartAnnotation(template, d.restartValue())
+// SetBaseTemplate replaces the daemon's base template, and keeps its restart annotation.
+func (d Daemon) SetBaseTemplate(template *corev1.PodTemplateSpec) {
+	d.Spec.Template = withRestartAnnotation(template, d.restartAnnotationValue())
 }
 
 func withRestartAnnotation(template *corev1.PodTemplateSpec, value string) *corev1.PodTemplateSpec {

@@ -14,10 +14,10 @@ import (
 
 // SpecSettings returns the ConfigMaps and Secrets that the daemon's spec references, in any subset.
 func (d Daemon) SpecSettings() []settings.Ref {
-	if d.Base == nil {
+	if d.BaseTemplate == nil {
 		return nil
 	}
-	templates := []*corev1.PodTemplateSpec{d.Base}
+	templates := []*corev1.PodTemplateSpec{d.BaseTemplate}
 	for _, subset := range d.Spec.Subsets {
 		if template, err := d.templateOf(subset); err == nil {
 			templates = append(templates, template)
@@ -70,9 +70,9 @@ func PruneSettings(ctx context.Context, api client.Client) ([]settings.Ref, erro
 		needed, err := revisionSettings(ctx, api, client.HasLabels{apps.HistoryLabel})
 		for _, d := range all {
 			needed = append(needed, d.SpecSettings()...)
-			for _, adoption := range d.Adoptions() {
+			for _, adoption := range d.SettingsAdoptions() {
 				if slices.Contains(needed, adoption.Original) {
-					needed = append(needed, adoption.Version)
+					needed = append(needed, adoption.CopyRef)
 				}
 			}
 		}

@@ -80,14 +80,14 @@ func (d Daemon) Template(pool Pool) (*corev1.PodTemplateSpec, error) {
 }
 
 func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) {
-	if d.Base == nil {
+	if d.BaseTemplate == nil {
 		return nil, fmt.Errorf("%s adopts the DaemonSet %s, which is missing", d.Key(), d.Spec.TargetRef.Name)
 	}
 	if subset.Patch == nil {
-		return d.Base.DeepCopy(), nil
+		return d.BaseTemplate.DeepCopy(), nil
 	}
 	var patched corev1.PodTemplateSpec
-	text, err := json.Marshal(d.Base)
+	text, err := json.Marshal(d.BaseTemplate)
 	if err == nil {
 		text, err = strategicpatch.StrategicMergePatch(text, subset.Patch.Raw, patched)
 	}
@@ -185,7 +185,7 @@ func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error)
 	if current, err := d.Template(pool); err == nil && SameTemplate(current, want) {
 		return nil
 	}
-	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(withRestartAnnotation(want, d.restartValue()))
+	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(withRestartAnnotation(want, d.restartAnnotationValue()))
 	return err
 }
 

@@ -16,46 +16,46 @@ import (
 )
 
 const (
-	// originsAnnotation stores each pool's unedited template: the pod template that yurtadm pinned it
+	// uneditedTemplatesAnnotation stores each pool's unedited template: the pod template that yurtadm pinned it
 	// to. Any difference from the pool's current template is a user's edit.
-	originsAnnotation = "apps.yurtadm.io/pinned-templates"
-	// originsLimit is half of what the API allows for all of an object's annotations.
-	originsLimit = 128 << 10
+	uneditedTemplatesAnnotation = "apps.yurtadm.io/pinned-templates"
+	// uneditedTemplatesLimit is half of what the API allows for all of an object's annotations.
+	uneditedTemplatesLimit = 128 << 10
 	// revisionDelay is how long after an update the controller may have stored its revision.
 	revisionDelay = 5 * time.Second
 )
 
-// origin is one unedited template, and the pools that share it.
-type origin struct {
+// uneditedEntry is one unedited template, and the pools that share it.
+type uneditedEntry struct {
 	Pools    []string                `json:"pools"`
 	Template *corev1.PodTemplateSpec `json:"template"`
 }
 
-func (d Daemon) origins() []origin {
-	var all []origin
-	if json.Unmarshal([]byte(d.Annotations[originsAnnotation]), &all) != nil {
+func (d Daemon) uneditedEntries() []uneditedEntry {
+	var all []uneditedEntry
+	if json.Unmarshal([]byte(d.Annotations[uneditedTemplatesAnnotation]), &all) != nil {
 		return nil
 	}
-	return lists.Filter(all, func(o origin) bool { return o.Template != nil })
+	return lists.Filter(all, func(o uneditedEntry) bool { return o.Template != nil })
 }
 
-// origin returns the pool's template without the user's edits, or nil if that is not stored.
-func (d Daemon) origin(pool Pool) *corev1.PodTemplateSpec {
+// uneditedTemplate returns the pool's template without the user's edits, or nil if that is not stored.
+func (d Daemon) uneditedTemplate(pool Pool) *corev1.PodTemplateSpec {
 	if !d.IsPinned(pool) {
-		return d.Base
+		return d.BaseTemplate
 	}
-	if found := lists.Find(d.origins(), func(o *origin) bool { return slices.Contains(o.Pools, pool.Name) }); found != nil {
+	if found := lists.Find(d.uneditedEntries(), func(o *uneditedEntry) bool { return slices.Contains(o.Pools, pool.Name) }); found != nil {
 		return found.Template
 	}
 	return nil
 }
 
-// setOrigin stores a pool's unedited template, or deletes it if template is nil. The oldest entries are
+// setUneditedTemplate stores a pool's unedited template, or deletes it if template is nil. The oldest entries are
 // dropped if the annotation gets too large. A patch that Freeze saved belongs to the previous template, so it is
 // deleted.
-func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
+func (d Daemon) setUneditedTemplate(pool Pool, template *corev1.PodTemplateSpec) {
 	d.setSavedPatch(pool, nil)
-	all, placed := d.origins(), template == nil
+	all, placed := d.uneditedEntries(), template == nil
 	for i := range all {
 		o := &all[i]
 		o.Pools = lists.Filter(o.Pools, func(name string) bool { return name != pool.Name })
@@ -65,12 +65,12 @@ func (d Daemon) setOrigin(pool Pool, template *corev1.PodTemplateSpec) {
 		}
 	}
 	if !placed {
-		all = append(all, origin{[]string{pool.Name}, withRestartAnnotation(template, "")})
+		all = append(all, uneditedEntry{[]string{pool.Name}, withRestartAnnotation(template, "")})
 	}
-	delete(d.Annotations, originsAnnotation)
-	for all = lists.Filter(all, func(o origin) bool { return len(o.Pools) > 0 }); len(all) > 0; all = all[1:] {
-		if text, err := json.Marshal(all); err == nil && len(text) <= originsLimit {
-			metav1.SetMetaDataAnnotation(&d.ObjectMeta, originsAnnotation, string(text))
+	delete(d.Annotations, uneditedTemplatesAnnotation)
+	for all = lists.Filter(all, func(o uneditedEntry) bool { return len(o.Pools) > 0 }); len(all) > 0; all = all[1:] {
+		if text, err := json.Marshal(all); err == nil && len(text) <= uneditedTemplatesLimit {
+			metav1.SetMetaDataAnnotation(&d.ObjectMeta, uneditedTemplatesAnnotation, string(text))
 			return
 		}
 	}
@@ -85,10 +85,10 @@ func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]ap
 	return apps.History(d.Subset(pool).Name, stored.Items)
 }
 
-// InferOrigin finds a pool's unedited template in the revision history, because earlier releases of
+// InferUneditedTemplate finds a pool's unedited template in the revision history, because earlier releases of
 // yurtadm did not store it. It returns nil if that is not needed, or if there is no history.
-func (d Daemon) InferOrigin(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
-	if d.origin(pool) != nil || !d.WasUpdated(pool) {
+func (d Daemon) InferUneditedTemplate(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
+	if d.uneditedTemplate(pool) != nil || !d.WasUpdated(pool) {
 		return nil, nil
 	}
 	history, err := d.History(ctx, api, pool)

@@ -25,7 +25,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func sample(t *testing.T) *source.Cluster {
+func sample(t *testing.T) *source.ClusterImage {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile":   "FROM scratch\nKUBERNETES v1.36.8\nCOPY agent /usr/local/bin/\nCOPY agent.yaml .\nCONTAINER example.com/agent:1 agent\nDAEMON agent.yaml",
 		"agent":      imagetest.Program(elf.EM_X86_64, "agent"),

@@ -116,7 +116,7 @@ func (r *checker) checkPlan(result rollout.Result) {
 		}
 		deadline := cmp.Or(rules.ProgressDeadline, minutes(10)).Duration
 		lost := rules.count(func(node *simNode) bool {
-			return node.Offline && node.State.Move.To == status.TargetRevision && r.now.Sub(node.Since) > deadline &&
+			return node.Offline && node.State.Move.To == status.TargetRevision && r.now.Sub(node.ReadyChangedAt) > deadline &&
 				r.now.Sub(time.Unix(node.State.Move.Since, 0)) > deadline && r.now.Sub(status.StartedAt.Time) > deadline
 		})
 		r.expect(!rules.rolling || lost <= rules.scale(cmp.Or(rules.MaxFailed, intOrPercent("0"))), 5, "subset %s continues with %d nodes offline past the deadline", status.Name, lost)
@@ -124,10 +124,10 @@ func (r *checker) checkPlan(result rollout.Result) {
 	}
 	for _, change := range result.Changes {
 		for _, daemonSet := range change.State.DaemonSets {
-			r.expect(daemonSet == rollout.AdoptedDaemonSet || result.Run.Has(daemonSet), 4, "%s gets no DaemonSet", daemonSet)
+			r.expect(daemonSet == rollout.AdoptedDaemonSet || result.RevisionsToRun.Has(daemonSet), 4, "%s gets no DaemonSet", daemonSet)
 		}
 		pulling := r.nodes[change.Node].State.Pull.Revision
-		r.expect(pulling == "" || result.Pull.Has(pulling), 4, "the pull of %s is lost if the node's patch is lost", pulling)
+		r.expect(pulling == "" || result.RevisionsToPull.Has(pulling), 4, "the pull of %s is lost if the node's patch is lost", pulling)
 	}
 	r.checkConverges(result)
 }
@@ -161,7 +161,7 @@ func (r *checker) checkBrokenFirst(result rollout.Result, rules rules) {
 	}
 	healthy := rules.count(func(node *simNode) bool { return isIdle(node) && node.Pods[0].Ready && next[node].Move.To == target })
 	skipped := rules.count(func(node *simNode) bool {
-		return isIdle(node) && node.Pods[0].CrashLooping && !node.disconnected && r.now.Sub(node.Since) > 2*time.Minute && node.accepts(target) &&
+		return isIdle(node) && node.Pods[0].CrashLooping && !node.disconnected && r.now.Sub(node.ReadyChangedAt) > 2*time.Minute && node.accepts(target) &&
 			slices.Equal(node.State.DaemonSets, []string{node.Pods[0].DaemonSet}) && next[node].Move.To != target &&
 			next[node].Pull.Revision != target && node.State.Pull.Revision != target
 	})
@@ -229,7 +229,7 @@ func (r *checker) checkMoveStart(node *simNode, next rollout.State, rules rules)
 	r.expect(status.Phase != v1alpha1.PhaseInvalid, 3, "%s moves in an invalid subset", node.Name)
 	r.expect(!node.Offline && r.now.Sub(node.renewed) < 2*leasePeriod, 5, "%s moves while it is disconnected", node.Name)
 	r.expect(!rules.paused, 6, "%s moves while paused", node.Name)
-	r.expect(rules.Type != v1alpha1.StrategyOnRequest || node.Requested == destination || rollback || old.Terminating || r.undoAdoption, 6, "%s moves without a request", node.Name)
+	r.expect(rules.Type != v1alpha1.StrategyOnRequest || node.RequestedRevision == destination || rollback || old.Terminating || r.undoAdoption, 6, "%s moves without a request", node.Name)
 	if rules.rolling {
 		ahead := rules.count(func(node *simNode) bool {
 			return node.accepts(destination) && (node.State.Move.To == destination || (node.State.Move.To == "" && slices.Contains(node.State.DaemonSets, destination)))

@@ -21,8 +21,8 @@ type subsetCounts struct {
 	// soaking nodes have finished their move during this wave, and have not failed.
 	soaking []*node
 
-	// admitted counts the nodes that have begun their move to the destination revision. Each is finished, in progress or failed.
-	admitted, finished, inProgress int32
+	// begunMoves counts the nodes that have begun their move to the destination revision. Each is finished, in progress or failed.
+	begunMoves, finished, inProgress int32
 	// firstInProgress is one of the nodes in progress, to show in status.
 	firstInProgress *node
 	// canaries have begun their move, have not failed, and can show whether the target's pod stays healthy.
@@ -44,23 +44,23 @@ type subsetCounts struct {
 func (s *subset) count() *subsetCounts {
 	c := &subsetCounts{}
 	for _, n := range s.nodes {
-		if s.isVacant(n) {
-			s.countVacant(c, n)
+		if s.runsNoPod(n) {
+			s.countNodeWithoutPod(c, n)
 		} else {
-			s.countOccupied(c, n)
+			s.countNodeWithPod(c, n)
 		}
 	}
 	return c
 }
 
-func (s *subset) countVacant(c *subsetCounts, n *node) {
-	fitsStable := s.revision(s.stable).fit(n).ok()
+func (s *subset) countNodeWithoutPod(c *subsetCounts, n *node) {
+	fitsStable := s.revision(s.stable).checkNodeFit(n).ok()
 	switch {
-	case fitsStable && s.isRolling() && s.removeExcluded && s.revision(s.target).fit(n).excluded:
+	case fitsStable && s.isRolling() && s.removeExcluded && s.revision(s.target).checkNodeFit(n).excluded:
 		c.Updated++
-		c.admitted++
+		c.begunMoves++
 		c.finished++
-	case !fitsStable && (!s.isRolling() || !s.revision(s.target).fit(n).ok()):
+	case !fitsStable && (!s.isRolling() || !s.revision(s.target).checkNodeFit(n).ok()):
 		return
 	case n.Offline:
 		c.addOfflineBehind(n)
@@ -73,8 +73,8 @@ func (s *subset) countVacant(c *subsetCounts, n *node) {
 	c.Offline += countIf(n.Offline)
 }
 
-func (s *subset) countOccupied(c *subsetCounts, n *node) {
-	move := n.next.Move
+func (s *subset) countNodeWithPod(c *subsetCounts, n *node) {
+	move := n.nextState.Move
 	c.Desired++
 	c.Offline += countIf(n.Offline)
 	c.Moving += countIf(move.InProgress())
@@ -87,15 +87,15 @@ func (s *subset) countOccupied(c *subsetCounts, n *node) {
 
 	switch {
 	case s.activeRevision(n) == s.destination():
-		s.countAdmitted(c, n)
+		s.countBegunMove(c, n)
 	case n.Offline:
 		c.addOfflineBehind(n)
-	case len(n.next.DaemonSets) != 1:
+	case len(n.nextState.DaemonSets) != 1:
 		c.movingElsewhere++
 	default:
 		reason, pulling := s.blockedReason(n)
-		if reason == "" && n.PeerMove.Status == MoveStuck && s.blockingMove(n) == MoveStuck {
-			reason = n.PeerMove.String()
+		if reason == "" && n.OtherDaemonMove.Status == MoveStuck && s.blockingMove(n) == MoveStuck {
+			reason = n.OtherDaemonMove.String()
 		}
 		if reason == "" {
 			c.outdated = append(c.outdated, n)
@@ -107,10 +107,10 @@ func (s *subset) countOccupied(c *subsetCounts, n *node) {
 	}
 }
 
-func (s *subset) countAdmitted(c *subsetCounts, n *node) {
-	move := n.next.Move
+func (s *subset) countBegunMove(c *subsetCounts, n *node) {
+	move := n.nextState.Move
 	available := s.isAvailable(n, n.pod(n.activeDaemonSet()))
-	c.admitted++
+	c.begunMoves++
 	// While a revision is not yet stable, a pod of it that stops working counts against the budget.
 	c.usedBudget += countIf(s.isRolling() && !move.InProgress() && !n.Offline && !available)
 
@@ -147,17 +147,17 @@ func (s *subset) startsFirstPod(n *node) bool {
 		return false
 	}
 	pod := n.pod(n.activeDaemonSet())
-	return pod == nil || (!s.isAvailable(n, pod) && !s.hasPassed(pod.Created.Add(s.deadline)))
+	return pod == nil || (!s.isAvailable(n, pod) && !s.hasPassed(pod.Created.Add(s.progressDeadline)))
 }
 
 // blockedReason returns why the destination's pod could not start on a node, and whether an image pull
 // is the cause.
 func (s *subset) blockedReason(n *node) (reason string, pulling bool) {
-	if s.problem != "" {
+	if s.invalidReason != "" {
 		return "", false
 	}
 	destination := s.revision(s.destination())
-	switch f := destination.fit(n); {
+	switch f := destination.checkNodeFit(n); {
 	case f.excluded && s.mayRemovePod(n):
 		return "", false
 	case f.excluded:
@@ -166,19 +166,19 @@ func (s *subset) blockedReason(n *node) (reason string, pulling bool) {
 		return f.reason, false
 	}
 
-	if n.next.Pull.Revision != destination.Name || !s.mustPull(n) {
+	if n.nextState.Pull.Revision != destination.Name || !s.mustPull(n) {
 		return "", false
 	}
 	pod := n.pullPod(destination.Name)
 	switch {
 	case pod != nil && pod.PullFailed:
 		return pod.Problem, true
-	case !s.hasPassed(time.Unix(n.next.Pull.Since, 0).Add(s.deadline)):
+	case !s.hasPassed(time.Unix(n.nextState.Pull.Since, 0).Add(s.progressDeadline)):
 		return "", false
 	case pod == nil:
-		return fmt.Sprintf("after %s, no pod was created to pull the images; see the events of the DaemonSet that pulls them", s.deadline), true
+		return fmt.Sprintf("after %s, no pod was created to pull the images; see the events of the DaemonSet that pulls them", s.progressDeadline), true
 	default:
-		return fmt.Sprintf("after %s, pod %s has not pulled the images", s.deadline, pod.Name), true
+		return fmt.Sprintf("after %s, pod %s has not pulled the images", s.progressDeadline, pod.Name), true
 	}
 }
 

@@ -29,9 +29,9 @@ func TestOnlyAReservedHostPortMakesMaxSurgeInvalid(t *testing.T) {
 		"hostNetwork without ports": {corev1.PodSpec{HostNetwork: true, Containers: []corev1.Container{{}}}, ""},
 	} {
 		status := rollout.Plan(rollout.Input{
-			Daemon:    &v1alpha1.UnitedDaemonSet{Spec: v1alpha1.UnitedDaemonSetSpec{Strategy: v1alpha1.Strategy{MaxSurge: intOrPercent("1")}}},
-			Targets:   map[string]rollout.Target{defaultSubset: {Revision: v1}},
-			Revisions: map[string]*rollout.Revision{v1: rollout.NewRevision(v1, &corev1.PodTemplateSpec{Spec: c.pod})},
+			Daemon:          &v1alpha1.UnitedDaemonSet{Spec: v1alpha1.UnitedDaemonSetSpec{Strategy: v1alpha1.Strategy{MaxSurge: intOrPercent("1")}}},
+			TargetRevisions: map[string]rollout.Target{defaultSubset: {Revision: v1}},
+			Revisions:       map[string]*rollout.Revision{v1: rollout.NewRevision(v1, &corev1.PodTemplateSpec{Spec: c.pod})},
 		}, time.Now()).Status.Subsets[0]
 		require.Equal(t, c.message != "", status.Phase == v1alpha1.PhaseInvalid, name)
 		require.Contains(t, status.Message, c.message, name)

@@ -14,21 +14,21 @@ func (s *subset) beginMove(n *node, surge, skipsBudget bool) {
 	move := Move{Stage: Moving, To: s.destination(), Since: s.now.Unix(), SkipsBudget: skipsBudget}
 	var daemonSets []string
 	switch {
-	case s.isVacant(n):
+	case s.runsNoPod(n):
 		daemonSets = []string{move.To}
-	case !s.revision(move.To).fit(n).ok():
+	case !s.revision(move.To).checkNodeFit(n).ok():
 		move.Stage = Removing
 	case surge:
 		daemonSets = []string{min(n.activeDaemonSet(), move.To), max(n.activeDaemonSet(), move.To)}
 	case n.pod(n.activeDaemonSet()) == nil:
 		move.Stage = Settling
 	}
-	n.next = State{DaemonSets: daemonSets, Move: move}
+	n.nextState = State{DaemonSets: daemonSets, Move: move}
 }
 
 // continueMove takes the next step on a node, if there is one. These steps need no budget or approval.
 func (s *subset) continueMove(n *node) {
-	state := &n.next
+	state := &n.nextState
 	if state.Move.Stage == Soaking && (!s.soaksNewPods() || state.Move.To != s.target) {
 		state.Move = Move{}
 	}
@@ -56,44 +56,44 @@ func (s *subset) continueMove(n *node) {
 // node when it matches again.
 func (s *subset) dropUnusedDaemonSets(n *node) {
 	unused := func(daemonSet string) bool { return daemonSet != AdoptedDaemonSet && !s.isInUse(n, daemonSet) }
-	if slices.ContainsFunc(n.next.DaemonSets, unused) {
-		n.next = State{DaemonSets: slices.DeleteFunc(slices.Clone(n.next.DaemonSets), unused)}
+	if slices.ContainsFunc(n.nextState.DaemonSets, unused) {
+		n.nextState = State{DaemonSets: slices.DeleteFunc(slices.Clone(n.nextState.DaemonSets), unused)}
 	}
 }
 
 // isStillWanted reports whether a move in progress should still end at a DaemonSet.
 func (s *subset) isStillWanted(daemonSet string) bool {
-	return daemonSet == s.stable || daemonSet == s.destination() || (s.problem != "" && s.revision(daemonSet) != nil && !slices.Contains(s.status.FailedRevisions, daemonSet))
+	return daemonSet == s.stable || daemonSet == s.destination() || (s.invalidReason != "" && s.revision(daemonSet) != nil && !slices.Contains(s.status.FailedRevisions, daemonSet))
 }
 
 // startNewPod waits for the old pod to be gone even if the node gets the same revision again: a pod
 // that looks healthy may be about to be deleted.
 func (s *subset) startNewPod(n *node) {
-	move := n.next.Move
+	move := n.nextState.Move
 	if len(n.Pods) > 0 || (move.Stage == Settling && !s.hasPassed(time.Unix(move.Since, 0).Add(settleTime))) {
 		return
 	}
 	if !s.isStillWanted(move.To) {
 		move.To = s.stable
 	}
-	if move.Stage == Removing || s.revision(move.To).fit(n).unselected {
-		n.next = State{}
+	if move.Stage == Removing || s.revision(move.To).checkNodeFit(n).selectorMismatch {
+		n.nextState = State{}
 		return
 	}
-	n.next = State{DaemonSets: []string{move.To}, Move: Move{Stage: Moving, To: move.To, Since: s.now.Unix(), SkipsBudget: move.SkipsBudget}}
+	n.nextState = State{DaemonSets: []string{move.To}, Move: Move{Stage: Moving, To: move.To, Since: s.now.Unix(), SkipsBudget: move.SkipsBudget}}
 }
 
 // endSurge removes one of the two DaemonSets from a node.
 func (s *subset) endSurge(n *node) {
-	to := n.next.Move.To
+	to := n.nextState.Move.To
 	if n.Offline || (to == s.target && s.status.TargetFailed() && !s.rollBack) {
 		return
 	}
-	from := n.next.DaemonSets[slices.IndexFunc(n.next.DaemonSets, func(daemonSet string) bool { return daemonSet != to })]
+	from := n.nextState.DaemonSets[slices.IndexFunc(n.nextState.DaemonSets, func(daemonSet string) bool { return daemonSet != to })]
 	newWorks, oldWorks := s.isAvailable(n, n.pod(to)), s.isAvailable(n, n.pod(from))
-	abandoned := !s.isStillWanted(to) || (!newWorks && to != s.destination()) || (!n.hasPodOf(to) && s.revision(to).fit(n).excluded)
+	abandoned := !s.isStillWanted(to) || (!newWorks && to != s.destination()) || (!n.hasPodOf(to) && s.revision(to).checkNodeFit(n).excluded)
 
-	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), SkipsBudget: n.next.Move.SkipsBudget}
+	move := Move{Stage: Moving, To: to, Since: s.now.Unix(), SkipsBudget: n.nextState.Move.SkipsBudget}
 	switch {
 	case abandoned && (oldWorks || !newWorks):
 		move.To, move.SkipsBudget = from, move.SkipsBudget || !oldWorks
@@ -103,20 +103,20 @@ func (s *subset) endSurge(n *node) {
 	if pod := n.pod(move.To); pod != nil {
 		move.Restarts = pod.Restarts
 	}
-	n.next = State{DaemonSets: []string{move.To}, Move: move}
+	n.nextState = State{DaemonSets: []string{move.To}, Move: move}
 }
 
 func (s *subset) finishMove(n *node) {
-	to := n.next.Move.To
+	to := n.nextState.Move.To
 	pod := n.pod(to)
 	switch {
 	case n.hasOldPods():
 	case s.isAvailable(n, pod) && to == s.target && s.soaksNewPods():
 		s.startSoak(n, pod)
 	case s.isAvailable(n, pod):
-		n.next.Move = Move{}
-	case !n.hasPodOf(to) && s.revision(to).fit(n).unselected:
-		n.next.Move = Move{}
+		n.nextState.Move = Move{}
+	case !n.hasPodOf(to) && s.revision(to).checkNodeFit(n).selectorMismatch:
+		n.nextState.Move = Move{}
 		s.dropUnusedDaemonSets(n)
 	}
 }

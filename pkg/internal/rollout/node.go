@@ -19,14 +19,14 @@ type Node struct {
 	Labels labels.Set
 	Taints []corev1.Taint
 	// Offline is whether the Ready condition is Unknown, and ReadyChangedAt is when that condition last changed.
-	Offline bool
-	Since   time.Time
-	// AliveUntil is two renewal periods after the node last renewed its Lease.
-	AliveUntil time.Time
-	// Requested is the revision to which the node may move under the strategy OnRequest.
-	Requested string
-	// PeerMove is the move of another daemon in the same spec.sequence group, if there is one.
-	PeerMove PeerMove
+	Offline        bool
+	ReadyChangedAt time.Time
+	// LeaseFreshUntil is two renewal periods after the node last renewed its Lease.
+	LeaseFreshUntil time.Time
+	// RequestedRevision is the revision to which the node may move under the strategy OnRequest.
+	RequestedRevision string
+	// OtherDaemonMove is the move of another daemon in the same spec.sequence group, if there is one.
+	OtherDaemonMove OtherDaemonMove
 
 	State State
 	Pods  []Pod
@@ -95,8 +95,8 @@ type Pod struct {
 	Created             time.Time
 	Terminating         bool
 	// Ready is the pod's Ready condition, and ReadyChangedAt is when it last changed.
-	Ready bool
-	Since time.Time
+	Ready          bool
+	ReadyChangedAt time.Time
 	// Restarts is the highest restart count among the pod's containers.
 	Restarts     int32
 	CrashLooping bool
@@ -109,8 +109,8 @@ type Pod struct {
 // node is a Node during one plan.
 type node struct {
 	*Node
-	// next is initially the observed state, and finally the state to write.
-	next State
+	// nextState is initially the observed state, and finally the state to write.
+	nextState State
 }
 
 // pod returns the pod of a DaemonSet, unless that pod is missing or terminating.
@@ -129,21 +129,23 @@ func (n *node) hasPodOf(daemonSet string) bool {
 
 // hasOldPods reports whether a DaemonSet that was removed from the node still has a pod on it.
 func (n *node) hasOldPods() bool {
-	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return !slices.Contains(n.next.DaemonSets, pod.DaemonSet) })
+	return slices.ContainsFunc(n.Pods, func(pod Pod) bool { return !slices.Contains(n.nextState.DaemonSets, pod.DaemonSet) })
 }
 
 // activeDaemonSet returns the DaemonSet that runs the node's pod or, during a move, will run it.
 func (n *node) activeDaemonSet() string {
-	if n.next.Move.InProgress() {
-		return n.next.Move.To
+	if n.nextState.Move.InProgress() {
+		return n.nextState.Move.To
 	}
-	if len(n.next.DaemonSets) == 0 {
+	if len(n.nextState.DaemonSets) == 0 {
 		return ""
 	}
-	return n.next.DaemonSets[0]
+	return n.nextState.DaemonSets[0]
 }
 
-func (n *node) usesBudget() bool { return n.next.Move.InProgress() && !n.next.Move.SkipsBudget }
+func (n *node) usesBudget() bool {
+	return n.nextState.Move.InProgress() && !n.nextState.Move.SkipsBudget
+}
 
 func (n *node) pullPod(revision string) *Pod {
 	for i := range n.PullPods {

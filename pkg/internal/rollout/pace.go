@@ -144,7 +144,7 @@ func (p *pacer) advanceRamp() string {
 	ramp := p.Status.Ramp
 	for ; ; ramp.Wave, ramp.SoakingSince = ramp.Wave+1, nil {
 		wave, listed := p.wave(int(ramp.Wave))
-		upTo := int(scale(&wave.UpTo, int32(size)))
+		upTo := int(resolveIntOrPercent(&wave.UpTo, int32(size)))
 		if listed && upTo < size && p.started >= upTo && len(p.starting) == 0 {
 			if wave.Soak == nil {
 				continue
@@ -162,7 +162,7 @@ func (p *pacer) advanceRamp() string {
 		ramp.SoakingSince = nil
 		remaining := upTo - p.started
 		if limit := cmp.Or(wave.MaxStarting, p.spec.MaxStarting); limit != nil {
-			remaining = min(remaining, int(scale(limit, int32(size)))-len(p.starting))
+			remaining = min(remaining, int(resolveIntOrPercent(limit, int32(size)))-len(p.starting))
 		}
 		p.Start = p.ungate(remaining)
 		p.starting = append(p.starting, p.Start...)

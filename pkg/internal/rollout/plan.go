@@ -18,13 +18,13 @@ import (
 type Input struct {
 	// Daemon holds the spec, and the status of the last plan.
 	Daemon *v1alpha1.UnitedDaemonSet
-	// Targets has an entry for each subset, "default" included.
-	Targets map[string]Target
+	// TargetRevisions has an entry for each subset, "default" included.
+	TargetRevisions map[string]Target
 	// Revisions are the known revisions, by name.
 	Revisions map[string]*Revision
-	// Base is the revision of the adopted DaemonSet's own pod template. The adopted DaemonSet is the
+	// AdoptedTemplateRevision is the revision of the adopted DaemonSet's own pod template. The adopted DaemonSet is the
 	// existing one that spec.targetRef names. Without one, this is empty.
-	Base string
+	AdoptedTemplateRevision string
 	// UndoAdoption is set while the daemon is being deleted. It moves every node back to the adopted
 	// DaemonSet, within the budget but ignoring waves and pauses.
 	UndoAdoption bool
@@ -44,8 +44,8 @@ type Target struct {
 type Result struct {
 	Status  v1alpha1.UnitedDaemonSetStatus
 	Changes []Change
-	// Run each need a DaemonSet, and RevisionsToPull each need one that pre-pulls their images.
-	Run, Pull sets.Set[string]
+	// RevisionsToRun each need a DaemonSet, and RevisionsToPull each need one that pre-pulls their images.
+	RevisionsToRun, RevisionsToPull sets.Set[string]
 	// Renamed maps each subset that has just been renamed to its former name.
 	Renamed map[string]string
 	// MoveStatuses are this daemon's moves by node, for the other daemons of its sequence. It is nil without
@@ -70,34 +70,34 @@ func Plan(in Input, now time.Time) Result {
 	}
 	nodes := make([]node, len(in.Nodes))
 	for i := range nodes {
-		nodes[i] = node{Node: &in.Nodes[i], next: in.Nodes[i].State}
+		nodes[i] = node{Node: &in.Nodes[i], nextState: in.Nodes[i].State}
 	}
 
-	result := Result{Run: sets.New[string](), Pull: sets.New[string](), Renamed: p.renamed, MoveStatuses: p.moveStatuses}
+	result := Result{RevisionsToRun: sets.New[string](), RevisionsToPull: sets.New[string](), Renamed: p.renamed, MoveStatuses: p.moveStatuses}
 	var statuses []v1alpha1.SubsetStatus
 	for _, s := range p.assignSubsets(nodes) {
 		s.plan()
 		statuses = append(statuses, s.status)
-		result.Run.Insert(s.stable, s.target)
+		result.RevisionsToRun.Insert(s.stable, s.target)
 	}
 	result.Status = summarize(in.Daemon, statuses, now)
 
 	for i := range nodes {
 		n := &nodes[i]
-		if !n.next.Equal(n.State) {
-			result.Changes = append(result.Changes, Change{i, n.next})
+		if !n.nextState.Equal(n.State) {
+			result.Changes = append(result.Changes, Change{i, n.nextState})
 		}
 		// A change may not be applied, so the DaemonSets that the node uses now are also needed.
-		for _, state := range []State{n.State, n.next} {
-			result.Run.Insert(state.DaemonSets...).Insert(state.Move.To)
-			result.Pull.Insert(state.Pull.Revision)
+		for _, state := range []State{n.State, n.nextState} {
+			result.RevisionsToRun.Insert(state.DaemonSets...).Insert(state.Move.To)
+			result.RevisionsToPull.Insert(state.Pull.Revision)
 		}
 		for _, pod := range n.Pods {
-			result.Run.Insert(pod.DaemonSet)
+			result.RevisionsToRun.Insert(pod.DaemonSet)
 		}
 	}
-	result.Run.Delete("", AdoptedDaemonSet)
-	result.Pull.Delete("")
+	result.RevisionsToRun.Delete("", AdoptedDaemonSet)
+	result.RevisionsToPull.Delete("")
 	if !p.requeueAt.IsZero() {
 		result.RequeueAfter = p.requeueAt.Sub(now)
 	}
@@ -127,7 +127,7 @@ func (p *planner) hasPassed(when time.Time) bool {
 // revision returns what a new pod of a DaemonSet would run, or nil if that is unknown.
 func (p *planner) revision(daemonSet string) *Revision {
 	if daemonSet == AdoptedDaemonSet {
-		return p.Revisions[p.Base]
+		return p.Revisions[p.AdoptedTemplateRevision]
 	}
 	return p.Revisions[daemonSet]
 }
@@ -142,7 +142,7 @@ func (p *planner) activeRevision(n *node) string {
 	if pod := n.pod(AdoptedDaemonSet); pod != nil {
 		return pod.Revision
 	}
-	return p.Base
+	return p.AdoptedTemplateRevision
 }
 
 // assignSubsets assigns each node to the first subset that matches it.

@@ -266,7 +266,7 @@ func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 
 	sim.template = v1
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Empty(t, sim.reconcile(0).Pull)
+	require.Empty(t, sim.reconcile(0).RevisionsToPull)
 }
 
 func TestChangeWithoutNewImageSkipsThePull(t *testing.T) {
@@ -330,7 +330,7 @@ func TestMovesBeginOnlyInTheWindowOfItsTimeZoneAndRollbacksAtAnyTime(t *testing.
 func TestOnRequestMovesOnlyNodesThatRequestTheTarget(t *testing.T) {
 	sim := newSimulator(t, 3, v1alpha1.Strategy{Type: v1alpha1.StrategyOnRequest})
 	sim.template = v3
-	sim.nodes[0].Requested, sim.nodes[1].Requested = v2, v3
+	sim.nodes[0].RequestedRevision, sim.nodes[1].RequestedRevision = v2, v3
 	sim.run(time.Hour)
 	require.Equal(t, v1alpha1.PhaseWaitingForRequest, sim.daemon.Status.Phase)
 	require.Equal(t, []string{v1, v3}, sim.nodes[1].started)

@@ -12,13 +12,13 @@ const maxFailedPulls = 10
 // startFirstPods assigns the stable revision to new nodes. Only maxStarting limits them, because they
 // may need the daemon to become ready.
 func (s *subset) startFirstPods(c *subsetCounts) {
-	limit := scale(s.maxStarting, c.Desired)
+	limit := resolveIntOrPercent(s.maxStarting, c.Desired)
 	for _, n := range c.newNodes {
 		if c.starting >= limit {
 			return
 		}
 		if len(n.Pods) == 0 {
-			n.next = State{DaemonSets: []string{s.stable}}
+			n.nextState = State{DaemonSets: []string{s.stable}}
 			c.starting++
 		}
 	}
@@ -28,9 +28,9 @@ func (s *subset) startFirstPods(c *subsetCounts) {
 type queueCounts struct {
 	begun, pulling int32
 	// The other nodes, by what they wait for. They are not counted if the wave is full or the subset is stopped.
-	awaitingWindow, awaitingRequest, awaitingLease, awaitingPeer, awaitingBudget, awaitingCanary, awaitingStart int32
-	// firstAwaitingPeer is one of the nodes that wait for another daemon, to show in status.
-	firstAwaitingPeer *node
+	awaitingWindow, awaitingRequest, awaitingLease, awaitingOtherDaemon, awaitingBudget, awaitingCanary, awaitingStart int32
+	// firstAwaitingOtherDaemon is one of the nodes that wait for another daemon, to show in status.
+	firstAwaitingOtherDaemon *node
 }
 
 // isStopped reports whether no move may begin, in any wave.
@@ -38,13 +38,13 @@ func (s *subset) isStopped(c *subsetCounts) bool {
 	if s.status.TargetFailed() && !s.rollBack {
 		return true
 	}
-	return s.problem != "" || s.paused || s.failsOnStable(c)
+	return s.invalidReason != "" || s.paused || s.failsOnStable(c)
 }
 
 // failsOnStable reports whether too many of the nodes that are moving to the stable revision have
 // failed. There is nothing to roll back to, so this lasts only while they fail.
 func (s *subset) failsOnStable(c *subsetCounts) bool {
-	return s.target == s.stable && !s.UndoAdoption && c.failedMoves > scale(s.maxFailed, c.Desired)
+	return s.target == s.stable && !s.UndoAdoption && c.failedMoves > resolveIntOrPercent(s.maxFailed, c.Desired)
 }
 
 // beginMoves starts moves on as many outdated nodes as the wave and the budget allow, and starts image
@@ -56,31 +56,31 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 		return q
 	}
 	size, surge := s.currentBudget(c)
-	remaining, freeBudget, starts := s.remainingInWave(c), size-c.usedBudget, scale(s.maxStarting, c.Desired)-c.starting
+	remaining, freeBudget, starts := s.remainingInWave(c), size-c.usedBudget, resolveIntOrPercent(s.maxStarting, c.Desired)-c.starting
 	// Pre-pull on enough nodes to fill the budget once more.
 	pulls := size + max(freeBudget, 0)
-	mayPull := c.admitted > 0 || c.failedPulls < maxFailedPulls
+	mayPull := c.begunMoves > 0 || c.failedPulls < maxFailedPulls
 	hasCanary := c.canaries > 0
 
 	for _, n := range s.sortByPriority(s.filterEligible(c.outdated, &q)) {
 		if remaining <= 0 {
 			break
 		}
-		noPod := s.isVacant(n)
-		skipsBudget := noPod || n.next.Move.SkipsBudget || (!n.usesBudget() && s.isBroken(n))
+		noPod := s.runsNoPod(n)
+		skipsBudget := noPod || n.nextState.Move.SkipsBudget || (!n.usesBudget() && s.isBroken(n))
 		needsBudget := !skipsBudget && !n.usesBudget()
-		canBeCanary := s.awaitsCanary() && s.revision(s.target).fit(n).ok()
+		canBeCanary := s.awaitsCanary() && s.revision(s.target).checkNodeFit(n).ok()
 		switch {
 		case (noPod && starts <= 0) || ((noPod || surge) && n.hasOldPods()):
 			q.awaitingStart++
 			continue
 		case s.mustPull(n):
 			destination := s.revision(s.destination()).Name
-			if n.next.Pull.Revision != destination {
+			if n.nextState.Pull.Revision != destination {
 				if !mayPull || (needsBudget && pulls <= 0) {
 					continue
 				}
-				n.next.Pull = Pull{Revision: destination, Since: s.now.Unix()}
+				n.nextState.Pull = Pull{Revision: destination, Since: s.now.Unix()}
 			}
 			pulls -= countIf(needsBudget)
 			q.pulling++
@@ -115,11 +115,11 @@ func (s *subset) filterEligible(outdated []*node, q *queueCounts) []*node {
 			q.awaitingRequest++
 		case !rollback && !s.hasPassed(s.windowOpens):
 			q.awaitingWindow++
-		case !s.isVacant(n) && s.mayBeUnreachable(n):
+		case !s.runsNoPod(n) && s.mayBeUnreachable(n):
 			q.awaitingLease++
 		case s.blockingMove(n) != NoMove:
-			q.awaitingPeer++
-			q.firstAwaitingPeer = cmp.Or(q.firstAwaitingPeer, n)
+			q.awaitingOtherDaemon++
+			q.firstAwaitingOtherDaemon = cmp.Or(q.firstAwaitingOtherDaemon, n)
 		default:
 			nodes = append(nodes, n)
 		}
@@ -127,7 +127,9 @@ func (s *subset) filterEligible(outdated []*node, q *queueCounts) []*node {
 	return nodes
 }
 
-func (s *subset) awaitsRequest(n *node) bool { return s.onRequest && n.Requested != s.destination() }
+func (s *subset) awaitsRequest(n *node) bool {
+	return s.onRequest && n.RequestedRevision != s.destination()
+}
 
 // sortByPriority puts first the nodes that have no healthy pod, then those whose pull is furthest.
 func (s *subset) sortByPriority(nodes []*node) []*node {
@@ -135,13 +137,13 @@ func (s *subset) sortByPriority(nodes []*node) []*node {
 	for _, n := range nodes {
 		rank := 4
 		switch pod := n.pod(n.activeDaemonSet()); {
-		case n.next.Move.InProgress() || s.isBroken(n):
+		case n.nextState.Move.InProgress() || s.isBroken(n):
 			rank = 0
 		case pod == nil || !pod.Ready || s.runsFailedRevision(n):
 			rank = 1
 		case !s.mustPull(n):
 			rank = 2
-		case n.next.Pull.Revision != "":
+		case n.nextState.Pull.Revision != "":
 			rank = 3
 		}
 		ranks[rank] = append(ranks[rank], n)
@@ -180,19 +182,19 @@ func (s *subset) mustPull(n *node) bool {
 	if pod := n.pod(n.activeDaemonSet()); pod != nil && pod.Pulled && destination.canStartWithImagesOf(s.Revisions[pod.Revision]) {
 		return false
 	}
-	return !s.isVacant(n) && destination.fit(n).ok()
+	return !s.runsNoPod(n) && destination.checkNodeFit(n).ok()
 }
 
 // dropUnusedPulls cancels the pulls that no move will follow. A pull that fails stays, so that the
 // kubelet keeps retrying and status keeps the reason.
 func (s *subset) dropUnusedPulls(c *subsetCounts) {
 	for _, n := range s.nodes {
-		if n.next.Pull.Revision == "" {
+		if n.nextState.Pull.Revision == "" {
 			continue
 		}
 		destination := s.revision(s.destination())
-		if s.isStopped(c) || !s.prePull || n.Offline || s.isVacant(n) || s.activeRevision(n) == s.destination() || !destination.fit(n).ok() || n.next.Pull.Revision != destination.Name {
-			n.next.Pull = Pull{}
+		if s.isStopped(c) || !s.prePull || n.Offline || s.runsNoPod(n) || s.activeRevision(n) == s.destination() || !destination.checkNodeFit(n).ok() || n.nextState.Pull.Revision != destination.Name {
+			n.nextState.Pull = Pull{}
 		}
 	}
 }

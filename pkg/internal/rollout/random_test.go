@@ -107,7 +107,7 @@ func (sim *simulator) applyRandomEvents() {
 		{0.02, func() { node.Labels[openyurt.NodePoolLabel] = sim.randomPool() }},
 		{0.01, func() { crashPods(node) }},
 		{0.1, func() { node.tainted = !node.tainted && sim.chance(0.05) }},
-		{0.3, func() { node.Requested = cmp.Or(sim.patches[sim.checker.subsetOf(node)], sim.template) }},
+		{0.3, func() { node.RequestedRevision = cmp.Or(sim.patches[sim.checker.subsetOf(node)], sim.template) }},
 		{0.01, func() {
 			for i := range node.Pods {
 				node.Pods[i].Terminating = true
@@ -188,5 +188,5 @@ func (sim *simulator) checkRecovery() {
 	require.Equal(sim, status, result.Status)
 	require.Empty(sim, result.Changes)
 	require.Zero(sim, result.RequeueAfter)
-	require.Empty(sim, result.Pull)
+	require.Empty(sim, result.RevisionsToPull)
 }

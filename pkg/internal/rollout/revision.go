@@ -77,36 +77,36 @@ func describeHostPort(pod *corev1.PodSpec) string {
 	return ""
 }
 
-// fit is whether a DaemonSet would start a revision's pod on a node.
-type fit struct {
+// nodeFit is whether a DaemonSet would start a revision's pod on a node.
+type nodeFit struct {
 	// excluded is whether the cause is permanent, unlike a taint that reflects the node's health.
 	excluded bool
-	// unselected is whether the cause is not a taint. A taint that is added during a move does not end the
+	// selectorMismatch is whether the cause is not a taint. A taint that is added during a move does not end the
 	// move, since the missing pod may have caused it.
-	unselected bool
+	selectorMismatch bool
 	// reason is empty if the pod would start.
 	reason string
 }
 
-func (f fit) ok() bool { return f.reason == "" }
+func (f nodeFit) ok() bool { return f.reason == "" }
 
-// fit checks a node against the revision's selectors and tolerations. A nil revision fits no node.
-func (r *Revision) fit(n *node) fit {
+// checkNodeFit checks a node against the revision's selectors and tolerations. A nil revision fits no node.
+func (r *Revision) checkNodeFit(n *node) nodeFit {
 	if r == nil {
-		return fit{true, true, "the revision is unknown"}
+		return nodeFit{true, true, "the revision is unknown"}
 	}
 	// An invalid affinity matches no node, as in the DaemonSet controller.
 	selected, _ := r.affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}})
 	if !selected || (r.nodeName != "" && r.nodeName != n.Name) {
-		return fit{true, true, "the new pod's node selector or affinity does not match this node"}
+		return nodeFit{true, true, "the new pod's node selector or affinity does not match this node"}
 	}
-	var result fit
+	var result nodeFit
 	for i := range n.Taints {
 		taint := &n.Taints[i]
 		if taint.Effect == corev1.TaintEffectPreferNoSchedule || scheduling.TolerationsTolerateTaint(klog.Logger{}, r.tolerations, taint, true) {
 			continue
 		}
-		result = fit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), false, "the new pod does not tolerate the taint " + taint.ToString()}
+		result = nodeFit{!strings.HasPrefix(taint.Key, "node.kubernetes.io/"), false, "the new pod does not tolerate the taint " + taint.ToString()}
 		if result.excluded {
 			break
 		}

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// peerPollInterval is how often to recheck a node that waits for another daemon's move.
-	peerPollInterval = time.Second
+	// otherDaemonPollInterval is how often to recheck a node that waits for another daemon's move.
+	otherDaemonPollInterval = time.Second
 	// windowLeadTime is how long before its window a move becomes pending, so that daemons which share a
 	// window keep their order when it opens.
 	windowLeadTime = time.Minute
@@ -33,8 +33,8 @@ const (
 	MoveActive
 )
 
-// PeerMove is the move of another daemon of the sequence that blocks a node the most.
-type PeerMove struct {
+// OtherDaemonMove is the move of another daemon of the sequence that blocks a node the most.
+type OtherDaemonMove struct {
 	Status MoveStatus
 	// Daemon is the name of that other daemon.
 	Daemon string
@@ -42,19 +42,19 @@ type PeerMove struct {
 
 // blockingMove returns the status of the other daemon's move that prevents a move on a node, or NoMove.
 func (s *subset) blockingMove(n *node) MoveStatus {
-	otherStatus := n.PeerMove.Status
+	otherStatus := n.OtherDaemonMove.Status
 	switch {
-	case otherStatus == NoMove || s.isVacant(n) || n.next.Move.InProgress():
+	case otherStatus == NoMove || s.runsNoPod(n) || n.nextState.Move.InProgress():
 		return NoMove
 	// The other daemon may be stuck because it needs this repair.
 	case otherStatus != MoveActive && (s.isRollingBack(n) || s.isBroken(n)):
 		return NoMove
 	}
-	s.hasPassed(s.now.Add(peerPollInterval)) // Requeues.
+	s.hasPassed(s.now.Add(otherDaemonPollInterval)) // Requeues.
 	return otherStatus
 }
 
-func (m PeerMove) String() string {
+func (m OtherDaemonMove) String() string {
 	switch m.Status {
 	case MovePending:
 		return m.Daemon + " moves first"
@@ -82,7 +82,7 @@ func (s *subset) recordMoveStatuses(c *subsetCounts) {
 		switch {
 		// A move that this plan begins stays pending until the node's labels show it.
 		case !n.State.Move.InProgress():
-		case n.next.Equal(n.State) && s.isStuck(n):
+		case n.nextState.Equal(n.State) && s.isStuck(n):
 			s.moveStatuses[n.Name] = MoveStuck
 		default:
 			s.moveStatuses[n.Name] = MoveActive
@@ -91,10 +91,10 @@ func (s *subset) recordMoveStatuses(c *subsetCounts) {
 }
 
 func (s *subset) isStuck(n *node) bool {
-	move := n.next.Move
+	move := n.nextState.Move
 	if s.status.TargetFailed() && !s.rollBack && move.To == s.target {
 		return true
 	}
-	since := slices.MaxFunc([]time.Time{s.status.StartedAt.Time, n.Since, time.Unix(move.Since, 0)}, time.Time.Compare)
-	return s.failureReason(n) != "" || s.hasPassed(since.Add(s.deadline+s.minReady))
+	since := slices.MaxFunc([]time.Time{s.status.StartedAt.Time, n.ReadyChangedAt, time.Unix(move.Since, 0)}, time.Time.Compare)
+	return s.failureReason(n) != "" || s.hasPassed(since.Add(s.progressDeadline+s.minReady))
 }

@@ -38,9 +38,9 @@ func (p *pair) step(sim, other *simulator) {
 	moveStatuses := rollout.Plan(other.input(), other.now).MoveStatuses
 	var moving []bool
 	for _, node := range sim.nodes {
-		node.PeerMove = rollout.PeerMove{}
+		node.OtherDaemonMove = rollout.OtherDaemonMove{}
 		if moveStatus := moveStatuses[node.Name]; moveStatus != rollout.MovePending || other == p.first {
-			node.PeerMove = rollout.PeerMove{Status: moveStatus, Daemon: other.daemon.Name}
+			node.OtherDaemonMove = rollout.OtherDaemonMove{Status: moveStatus, Daemon: other.daemon.Name}
 		}
 		moving = append(moving, node.State.Move.InProgress())
 	}
@@ -120,7 +120,7 @@ func TestFailedMoveBlocksOnlyItsNodeUntilItIsUndone(t *testing.T) {
 func TestRepairWaitsOnlyForAnActiveMove(t *testing.T) {
 	for moveStatus, want := range map[rollout.MoveStatus]string{rollout.MovePending: v2, rollout.MoveStuck: v2, rollout.MoveActive: v1} {
 		sim := newSimulator(t, 1, v1alpha1.Strategy{})
-		sim.nodes[0].PeerMove = rollout.PeerMove{Status: moveStatus, Daemon: "other"}
+		sim.nodes[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: moveStatus, Daemon: "other"}
 		crashPods(sim.nodes...)
 		sim.template = v2
 		sim.run(5 * time.Minute)
@@ -130,7 +130,7 @@ func TestRepairWaitsOnlyForAnActiveMove(t *testing.T) {
 
 func TestFirstPodsDoNotWaitForOtherDaemons(t *testing.T) {
 	sim := newEmptySimulator(t, 1)
-	sim.join(1, "")[0].PeerMove = rollout.PeerMove{Status: rollout.MoveActive, Daemon: "other"}
+	sim.join(1, "")[0].OtherDaemonMove = rollout.OtherDaemonMove{Status: rollout.MoveActive, Daemon: "other"}
 	sim.run(time.Minute)
 	require.Equal(t, counts{v1: 1}, sim.versions())
 	require.Nil(t, sim.reconcile(0).MoveStatuses, "a daemon without a sequence reports no move statuses")

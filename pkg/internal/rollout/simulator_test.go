@@ -134,7 +134,7 @@ func (sim *simulator) join(n int, pool string) []*simNode {
 	for range n {
 		sim.joined++
 		node := &simNode{renewed: sim.now, images: sets.New[string](), crashing: sets.New[string](), wasReady: sets.New[string]()}
-		node.Name, node.Since = fmt.Sprintf("node-%03d", sim.joined), sim.now
+		node.Name, node.ReadyChangedAt = fmt.Sprintf("node-%03d", sim.joined), sim.now
 		node.Labels = labels.Set{openyurt.NodePoolLabel: pool, corev1.LabelArchStable: "amd64"}
 		if sim.adopted {
 			node.State.DaemonSets = []string{rollout.AdoptedDaemonSet}
@@ -153,20 +153,20 @@ func (sim *simulator) revisionOf(daemonSet string) string {
 
 func (sim *simulator) input() rollout.Input {
 	in := rollout.Input{Daemon: sim.daemon.DeepCopy(), Revisions: sim.revisions, UndoAdoption: sim.undoAdoption}
-	in.Targets = map[string]rollout.Target{defaultSubset: {Revision: cmp.Or(sim.patches[defaultSubset], sim.template)}}
+	in.TargetRevisions = map[string]rollout.Target{defaultSubset: {Revision: cmp.Or(sim.patches[defaultSubset], sim.template)}}
 	for _, subset := range sim.daemon.Spec.Subsets {
-		in.Targets[subset.Name] = rollout.Target{Revision: cmp.Or(sim.patches[subset.Name], sim.template)}
+		in.TargetRevisions[subset.Name] = rollout.Target{Revision: cmp.Or(sim.patches[subset.Name], sim.template)}
 	}
-	for name, target := range in.Targets {
+	for name, target := range in.TargetRevisions {
 		if sim.revisions[target.Revision] == nil {
-			in.Targets[name] = rollout.Target{Problem: "the patch does not apply"}
+			in.TargetRevisions[name] = rollout.Target{Problem: "the patch does not apply"}
 		}
 	}
 	if sim.adopted {
-		in.Base = sim.template
+		in.AdoptedTemplateRevision = sim.template
 	}
 	for _, node := range sim.nodes {
-		node.AliveUntil, node.Taints = node.renewed.Add(2*leasePeriod), nil
+		node.LeaseFreshUntil, node.Taints = node.renewed.Add(2*leasePeriod), nil
 		if node.tainted {
 			node.Taints = append(node.Taints, corev1.Taint{Key: "example.com/busy", Effect: corev1.TaintEffectNoSchedule})
 		}
@@ -250,9 +250,9 @@ func (sim *simulator) syncNodeLifecycle(node *simNode) {
 		node.renewed = sim.now
 	}
 	if offline := sim.now.Sub(node.renewed) >= nodeGrace; offline != node.Offline {
-		node.Offline, node.Since = offline, sim.now
+		node.Offline, node.ReadyChangedAt = offline, sim.now
 		for i := range node.Pods {
-			node.Pods[i].Ready, node.Pods[i].Since = false, sim.now
+			node.Pods[i].Ready, node.Pods[i].ReadyChangedAt = false, sim.now
 		}
 	}
 }
@@ -268,7 +268,7 @@ func (sim *simulator) syncDaemonSets(node *simNode) {
 			exists := slices.ContainsFunc(pods, func(pod rollout.Pod) bool { return pod.DaemonSet == daemonSet })
 			if revision := sim.revisionOf(daemonSet); !exists && !node.Offline && node.accepts(revision) {
 				sim.pods++
-				pods = append(pods, rollout.Pod{Name: fmt.Sprint("pod-", sim.pods), DaemonSet: daemonSet, Revision: revision, Created: sim.now, Since: sim.now})
+				pods = append(pods, rollout.Pod{Name: fmt.Sprint("pod-", sim.pods), DaemonSet: daemonSet, Revision: revision, Created: sim.now, ReadyChangedAt: sim.now})
 			}
 		}
 		return pods
@@ -304,7 +304,7 @@ func (sim *simulator) syncKubelet(node *simNode) {
 	for i := range node.Pods {
 		pod := &node.Pods[i]
 		pull(pod)
-		ready := pod.Pulled && pod.Revision != stuck && (pod.Created.After(node.Since) || sim.now.Sub(node.Since) >= 6*tick || !node.wasReady.Has(pod.Name))
+		ready := pod.Pulled && pod.Revision != stuck && (pod.Created.After(node.ReadyChangedAt) || sim.now.Sub(node.ReadyChangedAt) >= 6*tick || !node.wasReady.Has(pod.Name))
 		if pod.Revision == crash || node.crashing.Has(pod.Name) || (pod.Revision == flaky && sim.now.Sub(pod.Created) > 4*tick) {
 			ready, pod.CrashLooping = false, true
 			pod.Restarts++
@@ -318,7 +318,7 @@ func (sim *simulator) syncKubelet(node *simNode) {
 			pod.Restarts++
 		}
 		if ready != pod.Ready {
-			pod.Ready, pod.Since = ready, sim.now
+			pod.Ready, pod.ReadyChangedAt = ready, sim.now
 		}
 		if ready {
 			node.disconnected = node.disconnected || (pod.Revision == disconnectsNode && !node.wasReady.Has(pod.Name))

@@ -33,7 +33,7 @@ func (s *subset) awaitsCanary() bool { return s.soaksNewPods() && !s.status.Cana
 // recordRestarts timestamps a restart of a node's new pod with the controller's clock, as the node's
 // clock may be wrong.
 func (s *subset) recordRestarts(n *node) {
-	move := &n.next.Move
+	move := &n.nextState.Move
 	pod := n.pod(move.To)
 	if move.Stage == "" || s.minUptime() == 0 || n.Offline || pod == nil || !pod.Ready || pod.Restarts == move.Restarts {
 		return
@@ -45,7 +45,7 @@ func (s *subset) recordRestarts(n *node) {
 // recentlyRestarted reports whether a node's new pod has restarted, and has not stayed up for
 // minUptime since. Without a probe it is ready whenever it runs, even briefly.
 func (s *subset) recentlyRestarted(n *node, pod *Pod) bool {
-	move := n.next.Move
+	move := n.nextState.Move
 	if move.Stage == "" || move.To != pod.DaemonSet || s.minUptime() == 0 {
 		return false
 	}
@@ -54,7 +54,7 @@ func (s *subset) recentlyRestarted(n *node, pod *Pod) bool {
 
 // startSoak starts the soak of a node whose pod of the target is available.
 func (s *subset) startSoak(n *node, pod *Pod) {
-	n.next.Move = Move{Stage: Soaking, To: s.target, Since: s.now.Unix(), Restarts: pod.Restarts}
+	n.nextState.Move = Move{Stage: Soaking, To: s.target, Since: s.now.Unix(), Restarts: pod.Restarts}
 }
 
 // continueSoak records that a node's new pod has stayed up. Unless the wave has its own soak, that
@@ -65,22 +65,22 @@ func (s *subset) continueSoak(n *node) {
 		return
 	}
 	// After a retry the pod already exists, but has not passed a soak.
-	if n.next.Move.Stage == "" && s.awaitsCanary() {
+	if n.nextState.Move.Stage == "" && s.awaitsCanary() {
 		s.startSoak(n, pod)
 	}
-	if n.next.Move.Stage != Soaking || s.failureReason(n) != "" || !s.hasPassed(s.soakEnd(n)) || s.mayBeUnreachable(n) {
+	if n.nextState.Move.Stage != Soaking || s.failureReason(n) != "" || !s.hasPassed(s.soakEnd(n)) || s.mayBeUnreachable(n) {
 		return
 	}
 	if s.status.CanaryPassed = true; s.waveSoak() == 0 {
-		n.next.Move = Move{}
+		n.nextState.Move = Move{}
 	}
 }
 
 // soakEnd returns when a soaking node's pod will have stayed up for minUptime.
 func (s *subset) soakEnd(n *node) time.Time {
-	since := time.Unix(n.next.Move.Since, 0)
-	if pod := n.pod(s.target); pod != nil && pod.Since.After(since) {
-		since = pod.Since
+	since := time.Unix(n.nextState.Move.Since, 0)
+	if pod := n.pod(s.target); pod != nil && pod.ReadyChangedAt.After(since) {
+		since = pod.ReadyChangedAt
 	}
 	return since.Add(s.minUptime())
 }
@@ -99,7 +99,7 @@ func (s *subset) crashesEverywhere(revision string) (crashes bool) {
 		if n.Offline || pod == nil || s.activeRevision(n) != revision {
 			continue
 		}
-		if pod.Restarts < crashLoopRestarts || (!pod.CrashLooping && s.now.Sub(pod.Since) >= defaultSoak) {
+		if pod.Restarts < crashLoopRestarts || (!pod.CrashLooping && s.now.Sub(pod.ReadyChangedAt) >= defaultSoak) {
 			return false
 		}
 		crashes = true

@@ -91,7 +91,7 @@ func TestZeroSoakAlsoAppliesToTheImplicitLastWave(t *testing.T) {
 		sim := newSimulator(t, 3, v1alpha1.Strategy{Type: kind, Waves: []v1alpha1.Wave{{UpTo: *intOrPercent("1"), Soak: &metav1.Duration{}}}})
 		sim.template = v2
 		for _, node := range sim.nodes {
-			node.Requested = v2
+			node.RequestedRevision = v2
 		}
 		sim.runUntil(v1alpha1.PhaseDone)
 		require.Zero(t, sim.checker.seen["Soaking"])

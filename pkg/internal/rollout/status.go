@@ -39,8 +39,8 @@ func (s *subset) nameAndVersion(daemonSet string) (name, version string) {
 
 func (s *subset) phase(c *subsetCounts, q queueCounts) (v1alpha1.Phase, string) {
 	switch {
-	case s.problem != "":
-		return v1alpha1.PhaseInvalid, s.problem
+	case s.invalidReason != "":
+		return v1alpha1.PhaseInvalid, s.invalidReason
 	case s.status.TargetFailed():
 		return s.phaseAfterFailure(c, q)
 	case s.failsOnStable(c):
@@ -72,7 +72,7 @@ func (s *subset) phase(c *subsetCounts, q queueCounts) (v1alpha1.Phase, string) 
 		return v1alpha1.PhaseBlocked, describeProblems(c.Blocked, "cannot move", c.blockedNodes)
 	case q.awaitingRequest > 0:
 		return v1alpha1.PhaseWaitingForRequest, formatNodeCount(q.awaitingRequest) + " will move on request"
-	case c.Failed > scale(s.maxFailed, c.Desired):
+	case c.Failed > resolveIntOrPercent(s.maxFailed, c.Desired):
 		return v1alpha1.PhaseFailed, describeProblems(c.Failed, "failed", c.failedNodes)
 	case c.OfflineBehind > 0:
 		return v1alpha1.PhaseOnlyOfflineLeft, fmt.Sprintf("%s will move once back online, such as %s", formatNodeCount(c.OfflineBehind), c.offlineNodes[0])
@@ -124,9 +124,9 @@ func (s *subset) describeProgress(c *subsetCounts, q queueCounts) string {
 		return "waiting to start a pod on " + formatNodeCount(int32(len(c.newNodes))+q.awaitingStart)
 	case q.awaitingLease > 0:
 		return fmt.Sprintf("waiting for %s to renew a Lease or be marked offline", formatNodeCount(q.awaitingLease))
-	case q.awaitingPeer > 0:
-		return fmt.Sprintf("waiting for another daemon on %s, such as %s (%s)", formatNodeCount(q.awaitingPeer), q.firstAwaitingPeer.Name, q.firstAwaitingPeer.PeerMove)
-	case slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.next.Equal(n.State) }):
+	case q.awaitingOtherDaemon > 0:
+		return fmt.Sprintf("waiting for another daemon on %s, such as %s (%s)", formatNodeCount(q.awaitingOtherDaemon), q.firstAwaitingOtherDaemon.Name, q.firstAwaitingOtherDaemon.OtherDaemonMove)
+	case slices.ContainsFunc(s.nodes, func(n *node) bool { return !n.nextState.Equal(n.State) }):
 		return "updating node labels"
 	}
 	return ""
@@ -140,7 +140,7 @@ func describeMovingNode(n *node) string {
 		return n.Name + " (the old pod is stopping)"
 	case pod == nil:
 		return n.Name + " (its DaemonSet has not created the pod)"
-	case pod.Ready && n.next.Move.NewRestarts > 0:
+	case pod.Ready && n.nextState.Move.NewRestarts > 0:
 		return n.Name + " (its pod has restarted, and must stay healthy for a while)"
 	case !pod.Ready && pod.Problem != "":
 		return fmt.Sprintf("%s (%s)", n.Name, pod.Problem)

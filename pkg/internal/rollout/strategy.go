@@ -21,9 +21,9 @@ const (
 
 // strategy is a subset's strategy with overrides and defaults applied.
 type strategy struct {
-	budget                 budget
-	maxStarting, maxFailed *intstr.IntOrString
-	minReady, deadline     time.Duration
+	budget                     budget
+	maxStarting, maxFailed     *intstr.IntOrString
+	minReady, progressDeadline time.Duration
 	// waves is never empty, and its last wave covers every node.
 	waves  []v1alpha1.Wave
 	window *v1alpha1.Window
@@ -48,17 +48,17 @@ func (b budget) with(maxUnavailable, maxSurge *intstr.IntOrString) budget {
 func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	override = cmp.Or(override, &v1alpha1.Strategy{})
 	s := strategy{
-		budget:         budget{size: new(intstr.FromInt32(1))}.with(base.MaxUnavailable, base.MaxSurge).with(override.MaxUnavailable, override.MaxSurge),
-		maxStarting:    cmp.Or(override.MaxStarting, base.MaxStarting, new(intstr.FromInt32(unlimited))),
-		maxFailed:      cmp.Or(override.MaxFailed, base.MaxFailed, new(intstr.FromInt32(0))),
-		minReady:       time.Duration(*cmp.Or(override.MinReadySeconds, base.MinReadySeconds, new(int32))) * time.Second,
-		deadline:       cmp.Or(override.ProgressDeadline, base.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}).Duration,
-		waves:          base.Waves,
-		window:         cmp.Or(override.Window, base.Window),
-		onRequest:      cmp.Or(override.Type, base.Type) == v1alpha1.StrategyOnRequest,
-		prePull:        *cmp.Or(override.PrePull, base.PrePull, new(true)),
-		rollBack:       cmp.Or(override.OnFailure, base.OnFailure) == v1alpha1.FailureRollback,
-		removeExcluded: cmp.Or(override.OnExcluded, base.OnExcluded) == v1alpha1.ExclusionRemove,
+		budget:           budget{size: new(intstr.FromInt32(1))}.with(base.MaxUnavailable, base.MaxSurge).with(override.MaxUnavailable, override.MaxSurge),
+		maxStarting:      cmp.Or(override.MaxStarting, base.MaxStarting, new(intstr.FromInt32(unlimited))),
+		maxFailed:        cmp.Or(override.MaxFailed, base.MaxFailed, new(intstr.FromInt32(0))),
+		minReady:         time.Duration(*cmp.Or(override.MinReadySeconds, base.MinReadySeconds, new(int32))) * time.Second,
+		progressDeadline: cmp.Or(override.ProgressDeadline, base.ProgressDeadline, &metav1.Duration{Duration: defaultDeadline}).Duration,
+		waves:            base.Waves,
+		window:           cmp.Or(override.Window, base.Window),
+		onRequest:        cmp.Or(override.Type, base.Type) == v1alpha1.StrategyOnRequest,
+		prePull:          *cmp.Or(override.PrePull, base.PrePull, new(true)),
+		rollBack:         cmp.Or(override.OnFailure, base.OnFailure) == v1alpha1.FailureRollback,
+		removeExcluded:   cmp.Or(override.OnExcluded, base.OnExcluded) == v1alpha1.ExclusionRemove,
 	}
 	if len(override.Waves) > 0 {
 		s.waves = override.Waves
@@ -82,8 +82,8 @@ func (s strategy) maySurge() bool {
 	return s.budget.surge || slices.ContainsFunc(s.waves, func(wave v1alpha1.Wave) bool { return wave.MaxSurge != nil })
 }
 
-// scale converts a count or a percentage to a count, rounded up. The schema rejects anything else.
-func scale(amount *intstr.IntOrString, total int32) int32 {
+// resolveIntOrPercent converts a count or a percentage to a count, rounded up. The schema rejects anything else.
+func resolveIntOrPercent(amount *intstr.IntOrString, total int32) int32 {
 	count, _ := intstr.GetScaledValueFromIntOrPercent(amount, int(total), true)
 	return int32(count)
 }

@@ -24,8 +24,8 @@ type subset struct {
 	name   string
 	nodes  []*node
 	paused bool
-	// problem is why the subset's spec is invalid.
-	problem string
+	// invalidReason is why the subset's spec is invalid.
+	invalidReason string
 	// windowOpens is when the maintenance window opened or will open. It is the zero time without a window.
 	windowOpens time.Time
 
@@ -43,15 +43,15 @@ func (p *planner) newSubset(entry *v1alpha1.Subset, invalidReason string) *subse
 		return s
 	}
 	s.paused = spec.Paused || entry.Paused
-	s.problem = cmp.Or(invalidReason, p.Targets[s.name].Problem)
-	if target := p.Revisions[p.Targets[s.name].Revision]; target != nil && target.hostPort != "" && s.maySurge() {
-		s.problem = cmp.Or(s.problem, target.hostPort+", so with maxSurge a new pod cannot start while the old one has that port; "+
+	s.invalidReason = cmp.Or(invalidReason, p.TargetRevisions[s.name].Problem)
+	if target := p.Revisions[p.TargetRevisions[s.name].Revision]; target != nil && target.hostPort != "" && s.maySurge() {
+		s.invalidReason = cmp.Or(s.invalidReason, target.hostPort+", so with maxSurge a new pod cannot start while the old one has that port; "+
 			"replace maxSurge with maxUnavailable in the strategy and its waves, or remove the port")
 	}
 	if s.window != nil {
 		var err error
 		if s.windowOpens, err = windowStart(s.window, p.now); err != nil {
-			s.problem = cmp.Or(s.problem, err.Error())
+			s.invalidReason = cmp.Or(s.invalidReason, err.Error())
 		}
 	}
 	return s
@@ -74,7 +74,7 @@ func (s *subset) plan() {
 
 // isRolling reports whether the target revision is rolling out: it is neither stable nor failed.
 func (s *subset) isRolling() bool {
-	return s.problem == "" && s.target != s.stable && !s.status.TargetFailed()
+	return s.invalidReason == "" && s.target != s.stable && !s.status.TargetFailed()
 }
 
 // destination returns the DaemonSet that the subset's nodes must move to: the target, or the stable
@@ -95,8 +95,8 @@ func (s *subset) selectRevisions() {
 		return
 	}
 	s.stable, s.target = s.status.StableRevision, s.status.TargetRevision
-	if s.problem == "" {
-		s.target = s.Targets[s.name].Revision
+	if s.invalidReason == "" {
+		s.target = s.TargetRevisions[s.name].Revision
 		retry := s.status.TargetFailed() && slices.Contains(s.Daemon.Spec.Retries, s.status.Rollout())
 		if retry {
 			s.status.FailedRevisions = without(s.status.FailedRevisions, s.status.TargetRevision)
@@ -123,8 +123,8 @@ func (s *subset) lastStatus() v1alpha1.SubsetStatus {
 		return *status.DeepCopy()
 	}
 	for _, old := range s.Daemon.Status.Subsets {
-		_, listed := s.Targets[old.Name]
-		if !listed && old.TargetRevision == s.Targets[s.name].Revision && !slices.Contains(slices.Collect(maps.Values(s.renamed)), old.Name) {
+		_, listed := s.TargetRevisions[old.Name]
+		if !listed && old.TargetRevision == s.TargetRevisions[s.name].Revision && !slices.Contains(slices.Collect(maps.Values(s.renamed)), old.Name) {
 			s.renamed[s.name] = old.Name
 			status := *old.DeepCopy()
 			status.Name = s.name
@@ -177,7 +177,7 @@ func without(revisions []string, name string) []string {
 func (s *subset) mostCommonRevision() string {
 	votes := map[string]int{}
 	for _, n := range s.nodes {
-		if revision := s.activeRevision(n); s.revision(revision) != nil && !s.isVacant(n) {
+		if revision := s.activeRevision(n); s.revision(revision) != nil && !s.runsNoPod(n) {
 			votes[revision] += 2
 		}
 	}
@@ -203,7 +203,7 @@ func (s *subset) checkMaxFailed() {
 	if !s.isRolling() {
 		return
 	}
-	if c := s.count(); c.Failed > scale(s.maxFailed, c.Desired) {
+	if c := s.count(); c.Failed > resolveIntOrPercent(s.maxFailed, c.Desired) {
 		s.fail(c)
 	}
 }

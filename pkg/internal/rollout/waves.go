@@ -31,7 +31,7 @@ func (s *subset) remainingInWave(c *subsetCounts) int32 {
 	if !s.isRolling() {
 		return unlimited
 	}
-	return scale(&s.wave().UpTo, c.Desired) - c.admitted
+	return resolveIntOrPercent(&s.wave().UpTo, c.Desired) - c.begunMoves
 }
 
 // currentBudget returns how many moves may be in progress, and whether they surge.
@@ -40,7 +40,7 @@ func (s *subset) currentBudget(c *subsetCounts) (size int32, surge bool) {
 	if s.isRolling() {
 		b = b.with(s.wave().MaxUnavailable, s.wave().MaxSurge)
 	}
-	return scale(b.size, c.Desired), b.surge
+	return resolveIntOrPercent(b.size, c.Desired), b.surge
 }
 
 // advanceWave ends the current wave if it has passed, and reports whether it did.
@@ -67,8 +67,8 @@ func (s *subset) advanceWave(c *subsetCounts) bool {
 	s.status.SoakingSince = nil
 	s.status.CanaryPassed = s.status.CanaryPassed || (c.finished > 0 && !s.soaksNewPods())
 	for _, n := range s.nodes {
-		if n.next.Move.Stage == Soaking {
-			n.next.Move = Move{}
+		if n.nextState.Move.Stage == Soaking {
+			n.nextState.Move = Move{}
 		}
 	}
 	switch {

@@ -58,17 +58,17 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 	for _, wanted := range after {
 		r := baseUpdate{wanted: wanted}
 		old, err := daemons.FindByName(before, wanted.Key())
-		r.replace = err != nil || !daemons.SameTemplate(settings.WithoutVersions(old.Base), settings.WithoutVersions(wanted.Base))
-		changes, changed := []string(nil), r.replace || !daemons.SameTemplate(old.Base, wanted.Base)
+		r.replace = err != nil || !daemons.SameTemplate(settings.WithOriginalNames(old.BaseTemplate), settings.WithOriginalNames(wanted.BaseTemplate))
+		changes, changed := []string(nil), r.replace || !daemons.SameTemplate(old.BaseTemplate, wanted.BaseTemplate)
 		if live, err := daemons.FindByName(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
-			if r.adopted, err = live.AdoptedInUse(ctx, a.Session.API); err != nil {
+			if r.adopted, err = live.AdoptedSettingsInUse(ctx, a.Session.API); err != nil {
 				return err
 			}
-			changes = inv.describeSettingsChanges(ctx, live.Namespace, live.Base, r.template(live), a.settings.Known)
-			changed = changed || !daemons.SameTemplate(live.Base, r.template(live))
+			changes = inv.describeSettingsChanges(ctx, live.Namespace, live.BaseTemplate, r.template(live), a.settings.Known)
+			changed = changed || !daemons.SameTemplate(live.BaseTemplate, r.template(live))
 		}
 		if changed {
-			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.Base), formatChanges(changes))))
+			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.BaseTemplate), formatChanges(changes))))
 			a.baseUpdates = append(a.baseUpdates, r)
 		}
 	}
@@ -88,11 +88,11 @@ type baseUpdate struct {
 }
 
 func (r baseUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
-	template := r.wanted.Base
-	if !r.replace && live.Base != nil {
-		template = settings.WithVersionsOf(live.Base, template)
+	template := r.wanted.BaseTemplate
+	if !r.replace && live.BaseTemplate != nil {
+		template = settings.WithCopyNamesOf(live.BaseTemplate, template)
 	}
-	return live.KeepAdopted(template, live.Base, r.adopted)
+	return live.KeepAdoptedSettings(template, live.BaseTemplate, r.adopted)
 }
 
 // planDefaultSubsets waits for the control planes and the nodes without a pool, which get a new base
@@ -136,14 +136,14 @@ func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
 	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
 	for i := range inv.running {
 		d := &inv.running[i]
-		if err := errors.Join(lists.Map(a.settings.UnsavedAdoptions[d.Key()], d.SetAdoption)...); err != nil {
+		if err := errors.Join(lists.Map(a.settings.UnsavedAdoptions[d.Key()], d.SetSettingsAdoption)...); err != nil {
 			return inv, err
 		}
 		if r := a.baseUpdateOf(*d); r != nil && d.Spec.Template != nil {
 			if err := a.setBase(*d, *r, inv.pools, time.Now()); err != nil {
 				return inv, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
-			d.Base = d.Spec.Template
+			d.BaseTemplate = d.Spec.Template
 		}
 	}
 	return inv, nil
@@ -249,7 +249,7 @@ func (a *Applier) updateBases(ctx context.Context) error {
 
 func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, now time.Time) error {
 	template := r.template(d)
-	if daemons.SameTemplate(d.Base, template) {
+	if daemons.SameTemplate(d.BaseTemplate, template) {
 		return nil
 	}
 	for _, pool := range pools {
@@ -265,7 +265,7 @@ func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, 
 			d.SetLastUpdate(pool, daemons.Update{At: now})
 		}
 	}
-	d.SetBase(template)
+	d.SetBaseTemplate(template)
 	d.Spec.Sequence = r.wanted.Spec.Sequence
 	return nil
 }

@@ -66,7 +66,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 	shipment, err := render.DecodeDaemonResources(img, spec)
 	require.NoError(t, err)
 	agent := shipment.Daemons[0].UnitedDaemonSet
-	agent.Spec.Template = settings.WithoutVersions(agent.Spec.Template)
+	agent.Spec.Template = settings.WithOriginalNames(agent.Spec.Template)
 	require.NoError(t, yaml.UnmarshalStrict([]byte(subsets), &agent.Spec.Subsets))
 	api := fake.NewClientBuilder().WithScheme(types).WithObjects(agent)
 	for _, content := range shipment.Settings {
@@ -77,7 +77,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 	}
 	return &fakeCluster{
 		T: t, session: &session.Session{API: &kube.Client{Client: api.Build()}},
-		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{}},
+		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.ClusterImage{}},
 	}
 }
 
@@ -106,7 +106,7 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 	require.NoError(s, err)
 	require.NoError(s, d.Edit(s.Context(), s.session.API, func(d daemons.Daemon) error {
 		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
-			require.NoError(s, d.SetAdoption(adoption))
+			require.NoError(s, d.SetSettingsAdoption(adoption))
 		}
 		return a.setBase(d, a.baseUpdates[0], pools, time.Now())
 	}))
@@ -145,7 +145,7 @@ func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
 	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
 		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
-	s.current.Pinned["pinned"] = &source.Cluster{Image: s.current.Image}
+	s.current.Pinned["pinned"] = &source.ClusterImage{Image: s.current.Image}
 	s.current.Record.SetPins(state.Pins{Name: "set", Daemons: []string{"kube-system/agent"}})
 	written, before := s.agent(), lists.Map(all, s.template)
 
@@ -163,7 +163,7 @@ func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
 			pool := daemons.Pool{Name: name}
 			require.Equal(t, written.Subset(pool).Patch, d.Subset(pool).Patch, name)
 			require.True(t, d.HasUserPatch(pool), name)
-			require.Equal(t, configMapOf(d.Base), configMapOf(s.template(name)), name)
+			require.Equal(t, configMapOf(d.BaseTemplate), configMapOf(s.template(name)), name)
 		}
 		require.Equal(t, before[1], s.template("pinned"))
 		require.Equal(t, before[3], s.template("set"))
@@ -172,20 +172,20 @@ func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
 	delete(s.current.Pinned, "pinned")
 	require.Equal(t, []string{"pinned"}, s.rollOut(all...))
 	require.Equal(t, "agent:mine", s.template("pinned").Spec.Containers[0].Image)
-	require.Equal(t, configMapOf(s.agent().Base), configMapOf(s.template("pinned")))
+	require.Equal(t, configMapOf(s.agent().BaseTemplate), configMapOf(s.template("pinned")))
 }
 
 func TestRollingBackSettingsUpdatesOnlyThePoolsThatGotThem(t *testing.T) {
 	all := []string{"first", "patched", "waiting"}
 	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}]`, all...)
-	good, base, before := s.current.Image, s.agent().Base, lists.Map(all, s.template)
+	good, base, before := s.current.Image, s.agent().BaseTemplate, lists.Map(all, s.template)
 	require.Empty(t, linesAbout(s.updateBase(agentImage("1", "bad")), ""), "one line covers all pools that follow the base")
 	s.rollOut("first")
 
 	summary := s.updateBase(good)
 	require.Empty(t, slices.Concat(linesAbout(summary, "patched"), linesAbout(summary, "waiting")))
 	require.Equal(t, []string{"first"}, s.rollOut(all...))
-	require.Equal(t, base, s.agent().Base)
+	require.Equal(t, base, s.agent().BaseTemplate)
 	require.Equal(t, before, lists.Map(all, s.template))
 	require.True(t, s.agent().HasUserPatch(daemons.Pool{Name: "patched"}))
 }
@@ -203,12 +203,12 @@ func TestRollingBackReturnsToAnOriginalOnlyWhileANodeRunsIt(t *testing.T) {
 		s := newFakeCluster(t, "[]")
 		good, d := s.current.Image, s.agent()
 		if runs {
-			stable := &appsv1.DaemonSet{ObjectMeta: render.KubeSystemMeta("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.Base}}
+			stable := &appsv1.DaemonSet{ObjectMeta: render.KubeSystemMeta("stable"), Spec: appsv1.DaemonSetSpec{Template: *d.BaseTemplate}}
 			stable.Labels = map[string]string{apps.DaemonLabel: d.ID()}
 			require.NoError(t, s.session.API.Create(t.Context(), stable))
 		}
 		s.updateBase(agentImage("1", "bad"))
 		s.updateBase(good)
-		require.Equal(t, runs, configMapOf(s.agent().Base) == "agent")
+		require.Equal(t, runs, configMapOf(s.agent().BaseTemplate) == "agent")
 	}
 }

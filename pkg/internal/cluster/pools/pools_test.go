@@ -17,7 +17,7 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 	pool := daemons.Pool{Name: "one"}
 	updatedAt := func(name string, second int64) daemons.Daemon {
 		d := daemons.NewUnloaded("ns", name)
-		d.Base = &corev1.PodTemplateSpec{}
+		d.BaseTemplate = &corev1.PodTemplateSpec{}
 		_, err := d.Pin(pool, &corev1.PodTemplateSpec{Spec: corev1.PodSpec{HostPID: true}}, nil)
 		require.NoError(t, err)
 		d.SetLastUpdate(pool, daemons.Update{At: time.Unix(second, 0)})

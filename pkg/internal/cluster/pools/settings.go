@@ -63,18 +63,18 @@ func (a *Applier) missingSettings(ctx context.Context, all []daemons.Daemon) ([]
 		}
 		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	referenced = append(referenced, lists.Map(a.settings.ProtectedAdoptions(), func(held daemons.Adoption) settings.Ref { return held.Original })...)
+	referenced = append(referenced, lists.Map(a.settings.ProtectedAdoptions(), func(held daemons.SettingsAdoption) settings.Ref { return held.Original })...)
 	return settings.FindMissing(ctx, a.Session.API, settings.SortUnique(referenced))
 }
 
-func (a *Applier) findHeldAdoption(original settings.Ref) *daemons.Adoption {
-	return lists.Find(a.settings.ProtectedAdoptions(), func(held *daemons.Adoption) bool { return held.Original == original })
+func (a *Applier) findHeldAdoption(original settings.Ref) *daemons.SettingsAdoption {
+	return lists.Find(a.settings.ProtectedAdoptions(), func(held *daemons.SettingsAdoption) bool { return held.Original == original })
 }
 
 // contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
 func (a *Applier) contentOf(r settings.Ref) *settings.Content {
 	if held := a.findHeldAdoption(r); held != nil {
-		r = held.Version
+		r = held.CopyRef
 	}
 	return a.settings.Known.Find(r)
 }
@@ -86,7 +86,7 @@ func (a *Applier) storeSettings(ctx context.Context) error {
 		if len(unstored) == 0 {
 			continue
 		}
-		if err := d.Edit(ctx, api, func(d daemons.Daemon) error { return errors.Join(lists.Map(unstored, d.SetAdoption)...) }); err != nil {
+		if err := d.Edit(ctx, api, func(d daemons.Daemon) error { return errors.Join(lists.Map(unstored, d.SetSettingsAdoption)...) }); err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
 	}
@@ -114,7 +114,7 @@ func (a *Applier) storeSettings(ctx context.Context) error {
 func (a *Applier) finishSettings(ctx context.Context) error {
 	var adopted []settings.Ref
 	for _, d := range a.settings.Daemons {
-		adopted = append(adopted, lists.Map(d.Adoptions(), func(adoption daemons.Adoption) settings.Ref { return adoption.Original })...)
+		adopted = append(adopted, lists.Map(d.SettingsAdoptions(), func(adoption daemons.SettingsAdoption) settings.Ref { return adoption.Original })...)
 	}
 	for _, original := range settings.SortUnique(adopted) {
 		if err := a.release(ctx, original); err != nil && !errors.Is(err, errStillReferenced) {
@@ -131,16 +131,16 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	if err != nil || wanted == nil {
 		return err
 	}
-	adopters := lists.Filter(a.settings.Daemons, func(d daemons.Daemon) bool { return d.Adoption(original) != nil })
+	adopters := lists.Filter(a.settings.Daemons, func(d daemons.Daemon) bool { return d.SettingsAdoption(original) != nil })
 	if held := a.findHeldAdoption(original); held != nil {
 		previous := a.settings.Known
 		if live != nil {
-			previous, held.Version = settings.Set{live.Content}, live.Version
+			previous, held.CopyRef = settings.Set{live.Content}, live.CopyRef
 		}
 		if err := a.releaseFrom(ctx, adopters, *held, previous); err != nil {
 			return err
 		}
-	} else if recorded := adopters[0].Adoption(original); live == nil || !recorded.Released || recorded.Version != live.Version || live.Version == wanted.Version {
+	} else if recorded := adopters[0].SettingsAdoption(original); live == nil || !recorded.Ended || recorded.CopyRef != live.CopyRef || live.CopyRef == wanted.CopyRef {
 		return nil // Otherwise an earlier run stopped between the two steps.
 	}
 	shipped, err := render.DecodeManifests(a.Desired.Image.Manifests)
@@ -153,9 +153,9 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	return settings.Apply(ctx, api, wanted.AsOriginal())
 }
 
-func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.Adoption, previous settings.Set) error {
+func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.SettingsAdoption, previous settings.Set) error {
 	api := a.Session.API
-	adoption.Released = true
+	adoption.Ended = true
 	for _, d := range adopters {
 		if err := d.Refresh(ctx, api); err != nil {
 			return err
@@ -167,13 +167,13 @@ func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, ad
 		}
 	}
 	for _, d := range adopters {
-		err := withSettings(ctx, a.Session, previous, []settings.Ref{adoption.Version}, func() error {
+		err := withSettings(ctx, a.Session, previous, []settings.Ref{adoption.CopyRef}, func() error {
 			return d.Edit(ctx, api, func(d daemons.Daemon) error {
 				// Check again: rollout undo takes no lock, so it may have run in the meantime.
 				if slices.Contains(d.SpecSettings(), adoption.Original) {
 					return errStillReferenced
 				}
-				return d.SetAdoption(adoption)
+				return d.SetSettingsAdoption(adoption)
 			})
 		})
 		if err != nil {

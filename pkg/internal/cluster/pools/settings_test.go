@@ -63,13 +63,13 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	// The controller runs as a process here, so apply would wait forever for its Deployment's pods.
 	require.NoError(t, cluster.Delete(t.Context(), &appsv1.Deployment{ObjectMeta: render.KubeSystemMeta(addon.Name)}))
 	s := &testCluster{T: t, cluster: cluster}
-	s.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.Target{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
+	s.session, err = session.Open(t.Context(), session.Home(t.TempDir()), session.ClusterSelection{Kubeconfig: cluster.Kubeconfig}, ui.NewProgress(t.Output(), ui.Options{}))
 	require.NoError(t, err)
 
 	spec := &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "one"}, {Name: "two"}}}
 	spec.Default()
 	spec.ServiceSubnet = s.serviceRange()
-	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.Cluster{"two": {Image: img}}}
+	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.ClusterImage{"two": {Image: img}}}
 	proxy, err := render.KubeProxyConfig(spec)
 	require.NoError(t, err)
 	own, err := s.session.API.ToUnstructured(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
@@ -193,7 +193,7 @@ func noChange(*state.Desired) {}
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
 
 func pinTwo(img *image.Image) func(*state.Desired) {
-	return func(d *state.Desired) { d.Pinned = map[string]*source.Cluster{"two": {Image: img}} }
+	return func(d *state.Desired) { d.Pinned = map[string]*source.ClusterImage{"two": {Image: img}} }
 }
 
 func TestSettingsBelongToARevision(t *testing.T) {
@@ -254,7 +254,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	t.Log("A copy that gets referenced during pruning is kept.")
 	shipped, err := render.ImageSettings(agentImage("1", "50"), s.current.Record.Spec)
 	require.NoError(t, err)
-	version := shipped[1].Version
+	version := shipped[1].CopyRef
 	require.NoError(t, shipped.Store(t.Context(), s.session.API, version))
 	deleted, err := settings.Prune(t.Context(), s.session.API, func(ctx context.Context) ([]settings.Ref, error) {
 		return nil, shipped.Store(ctx, s.session.API, version)

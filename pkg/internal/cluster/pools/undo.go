@@ -37,7 +37,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if target == nil || len(r.daemons) > 1 && !d.HasOwnSubset(r.pool) {
 			continue
 		}
-		inferred, err := d.InferOrigin(ctx, r.session.API, r.pool)
+		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, r.pool)
 		if err != nil {
 			return err
 		}

@@ -113,17 +113,17 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 		u := &daemonUpdate{pool: pool, shipped: inv.shipments[img].Settings}
 		var want *corev1.PodTemplateSpec
 		if img != nil {
-			want = candidate.Base
+			want = candidate.BaseTemplate
 		}
 		if u.daemon, err = daemons.FindByName(inv.running, candidate.Key()); err != nil {
 			u.daemon, u.isNew = newDisabledDaemon(candidate), true
 		}
 		current, _ := u.daemon.Template(pool) // The upgrade may be meant to repair an invalid patch.
-		if _, err := u.daemon.Adopt(ctx, inv.session.API, referencedSettings(u.daemon, current), u.shipped, inv.applied); err != nil {
+		if _, err := u.daemon.AdoptSettings(ctx, inv.session.API, referencedSettings(u.daemon, current), u.shipped, inv.applied); err != nil {
 			return nil, err
 		}
 		// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
-		sameVersion := want != nil && u.daemon.Base != nil && daemons.SameTemplate(u.daemon.Base, u.daemon.KeepAdopted(want, u.daemon.Base, nil))
+		sameVersion := want != nil && u.daemon.BaseTemplate != nil && daemons.SameTemplate(u.daemon.BaseTemplate, u.daemon.KeepAdoptedSettings(want, u.daemon.BaseTemplate, nil))
 		if u.daemon.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
 			continue
 		}
@@ -138,7 +138,7 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 		case u.daemon.IsFrozenAt(pool, want):
 			continue
 		}
-		inferred, err := u.daemon.InferOrigin(ctx, inv.session.API, pool)
+		inferred, err := u.daemon.InferUneditedTemplate(ctx, inv.session.API, pool)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
@@ -155,14 +155,14 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 
 func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
 	if _, read := inv.adopted[d.Key()]; !read && want != nil {
-		inv.adopted[d.Key()], err = d.AdoptedInUse(ctx, inv.session.API)
+		inv.adopted[d.Key()], err = d.AdoptedSettingsInUse(ctx, inv.session.API)
 	}
-	return d.KeepAdopted(want, current, inv.adopted[d.Key()]), err
+	return d.KeepAdoptedSettings(want, current, inv.adopted[d.Key()]), err
 }
 
 // referencedSettings returns the settings that a daemon's base and another template reference. Either may be nil.
 func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []settings.Ref {
-	return settings.ReferencedBy(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.Base, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
+	return settings.ReferencedBy(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.BaseTemplate, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
 }
 
 // candidates returns the daemons of an image or else of the cluster, or only the one with that name.
@@ -264,7 +264,7 @@ func newDisabledDaemon(shipped daemons.Daemon) daemons.Daemon {
 	daemon.Spec.Subsets = nil
 	daemon.Spec.Strategy.OnExcluded = apps.ExclusionRemove // so that unpinning the pool stops it again
 	daemon.Spec.Template.Spec.NodeSelector = map[string]string{render.NoNodeLabel: "true"}
-	return daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template}
+	return daemons.Daemon{UnitedDaemonSet: daemon, BaseTemplate: daemon.Spec.Template}
 }
 
 func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpdate) error {

@@ -55,7 +55,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		return err
 	}
 	var (
-		from *source.Cluster
+		from *source.ClusterImage
 		img  *image.Image
 		key  []byte
 	)
@@ -107,7 +107,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 }
 
 // openPoolImage returns an upgrade's verified image, and the public key that the user gave for it.
-func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions) (from *source.Cluster, key []byte, err error) {
+func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions) (from *source.ClusterImage, key []byte, err error) {
 	if err := s.RequireRecord(); err != nil {
 		return nil, nil, fmt.Errorf("--image: %w\nwithout the cluster record, use --daemon with --set", err)
 	}
@@ -122,7 +122,7 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 		return nil, nil, err
 	}
 	// An archive saved with --since omits the blobs that the image store already has.
-	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), Base: session.LazyStore{Session: s}}); err != nil {
+	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStore{Session: s}}); err != nil {
 		return nil, nil, err
 	}
 	if opts.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {
@@ -204,7 +204,7 @@ func warnUnrecorded(s *session.Session) {
 // uploadImage uploads an image to the image store, and creates the missing objects that its daemons need. It
 // leaves the cluster locked, so that no other run garbage-collects the image before a subset references it,
 // and returns the lock's context.
-func uploadImage(ctx context.Context, s *session.Session, from *source.Cluster, key []byte, replaceKey bool) (context.Context, error) {
+func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterImage, key []byte, replaceKey bool) (context.Context, error) {
 	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return nil, err

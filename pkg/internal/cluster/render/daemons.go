@@ -53,7 +53,7 @@ func decodeDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemo
 		if daemon.Spec.Template == nil {
 			return nil, fmt.Errorf("daemon %s of image %s has no template", manifest.Name, img.Name)
 		}
-		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, Base: daemon.Spec.Template})
+		all = append(all, daemons.Daemon{UnitedDaemonSet: daemon, BaseTemplate: daemon.Spec.Template})
 	}
 	return all, nil
 }
@@ -80,10 +80,10 @@ func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 		pool := daemons.Pool{Name: specPool.Name, Labels: specPool.Labels}
 		for _, poolDaemon := range daemonsByImage[pinned.Image] {
 			d := lists.Find(all, func(d *daemons.Daemon) bool { return d.Key() == poolDaemon.Key() })
-			if d == nil || daemons.SameTemplate(d.Base, poolDaemon.Base) {
+			if d == nil || daemons.SameTemplate(d.BaseTemplate, poolDaemon.BaseTemplate) {
 				continue
 			}
-			if _, err := d.Pin(pool, poolDaemon.Base, nil); err != nil {
+			if _, err := d.Pin(pool, poolDaemon.BaseTemplate, nil); err != nil {
 				return nil, err
 			}
 			d.SetLastUpdate(pool, daemons.Update{At: time.Unix(0, 0)})

@@ -52,8 +52,8 @@ func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s Daemo
 	}
 	for i := range s.Daemons {
 		d := &s.Daemons[i]
-		d.Spec.Template = settings.Rename(d.Namespace, d.Base, s.Settings.Version)
-		d.Base = d.Spec.Template
+		d.Spec.Template = settings.Rename(d.Namespace, d.BaseTemplate, s.Settings.CopyRefOf)
+		d.BaseTemplate = d.Spec.Template
 	}
 	return s, nil
 }
@@ -80,7 +80,7 @@ func AllDaemonResources(desired *state.Desired) (all DaemonResources, err error)
 func (s DaemonResources) ReferencedSettings() settings.Set {
 	var refs []settings.Ref
 	for _, d := range s.Daemons {
-		refs = append(refs, settings.ReferencedBy(d.Namespace, d.Base)...)
+		refs = append(refs, settings.ReferencedBy(d.Namespace, d.BaseTemplate)...)
 	}
 	return lists.Filter(lists.Map(settings.SortUnique(refs), s.Settings.Find), func(c *settings.Content) bool { return c != nil })
 }

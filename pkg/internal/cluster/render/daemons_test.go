@@ -41,13 +41,13 @@ func TestDaemonIsCreatedWithPoolPins(t *testing.T) {
 	}
 	objects, err := daemonsWithPins(&state.Desired{
 		Record: &state.Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "ahead"}, {Name: "same"}, {Name: "unpinned"}}}},
-		Image:  imageOf("1"), Pinned: map[string]*source.Cluster{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
+		Image:  imageOf("1"), Pinned: map[string]*source.ClusterImage{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
 	})
 	require.NoError(t, err)
 	require.Len(t, objects, 1)
 	d := daemons.NewUnloaded("", "")
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(objects[0].Object, d.UnitedDaemonSet))
-	d.Base = d.Spec.Template
+	d.BaseTemplate = d.Spec.Template
 	for pool, version := range map[string]string{"ahead": "2", "same": "1", "unpinned": "1"} {
 		template, err := d.Template(daemons.Pool{Name: pool})
 		require.NoError(t, err)

@@ -22,7 +22,7 @@ func TestExpectedObjectsOmitTransientAndDuplicateObjects(t *testing.T) {
 	desired := &state.Desired{
 		Record: &state.Record{Spec: spec, Launched: []state.Launched{{Name: "catalog", Inputs: "same"}, {Name: "changed", Inputs: "old"}}},
 		Image:  imageOf(configMap("prices") + configMap("twice")),
-		Pinned: map[string]*source.Cluster{"one": {Image: imageOf(configMap("prices") + configMap("pooled"))}},
+		Pinned: map[string]*source.ClusterImage{"one": {Image: imageOf(configMap("prices") + configMap("pooled"))}},
 	}
 	plan := &launch.Plan{Steps: []launch.Step{
 		{Name: "catalog", Inputs: "same", Manifest: configMap("hours") + configMap("twice, namespace: default") +

@@ -81,12 +81,12 @@ func addRegistryOptions(ctx context.Context, options source.Options) source.Opti
 }
 
 // PeekImage opens a cluster image without reading or pulling its files and layers. The caller closes it.
-func PeekImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
+func PeekImage(ctx context.Context, ref string, options source.Options) (*source.ClusterImage, error) {
 	return source.OpenMetadata(ctx, ref, addRegistryOptions(ctx, options))
 }
 
 // OpenImage opens and verifies a cluster image. It stays open until the session is closed.
-func (s *Session) OpenImage(ctx context.Context, ref string, options source.Options) (*source.Cluster, error) {
+func (s *Session) OpenImage(ctx context.Context, ref string, options source.Options) (*source.ClusterImage, error) {
 	img, err := source.Open(ctx, ref, addRegistryOptions(ctx, options))
 	if err != nil {
 		return nil, err
@@ -114,10 +114,10 @@ func ReadImageKey(key string) (text []byte, err error) {
 }
 
 // LoadImage reads a cluster image from the image store on the given control planes.
-func LoadImage(ctx context.Context, controlPlanes []*Host, ref state.ImageRef) (*source.Cluster, error) {
+func LoadImage(ctx context.Context, controlPlanes []*Host, ref state.ImageRef) (*source.ClusterImage, error) {
 	img, err := image.Load(ctx, StoreBlobs(controlPlanes), ref.Root)
 	if err != nil {
 		return nil, fmt.Errorf("read image %s from the image store: %w", ref, err)
 	}
-	return &source.Cluster{Image: img, Blobs: StoreBlobs(controlPlanes)}, nil
+	return &source.ClusterImage{Image: img, Blobs: StoreBlobs(controlPlanes)}, nil
 }

@@ -59,8 +59,8 @@ type Session struct {
 	closers []func()
 }
 
-// Target selects the cluster that a command acts on. With no field set, it is the only cluster in Home.
-type Target struct {
+// ClusterSelection selects the cluster that a command acts on. With no field set, it is the only cluster in Home.
+type ClusterSelection struct {
 	Name        string
 	Clusterfile *clusterfile.Cluster
 	Kubeconfig  string
@@ -113,7 +113,7 @@ func (s *Session) useLocal(spec *clusterfile.Cluster) {
 }
 
 // Open connects to a running cluster.
-func Open(ctx context.Context, home Home, target Target, out *ui.Progress) (*Session, error) {
+func Open(ctx context.Context, home Home, target ClusterSelection, out *ui.Progress) (*Session, error) {
 	s := &Session{Home: home, Out: out, flags: target.SSH, fallbackPassword: target.FallbackPassword}
 	err := s.open(ctx, target)
 	if err != nil && target.AllowAPIDown && s.Local != nil && s.Local.Validate() == nil && !isWrongCluster(err) {
@@ -130,7 +130,7 @@ func isWrongCluster(err error) bool {
 	return ok
 }
 
-func (s *Session) open(ctx context.Context, target Target) error {
+func (s *Session) open(ctx context.Context, target ClusterSelection) error {
 	switch {
 	case target.Kubeconfig != "":
 		return s.openKubeconfig(ctx, target.Kubeconfig)

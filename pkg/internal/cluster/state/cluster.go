@@ -25,7 +25,7 @@ type Desired struct {
 	Image *image.Image
 	Blobs image.Blobs
 	// Pinned holds the image of each pinned pool.
-	Pinned map[string]*source.Cluster
+	Pinned map[string]*source.ClusterImage
 }
 
 // Observed is the state of a cluster before a command changes anything.

@@ -17,7 +17,7 @@ func (r *Record) TrustedKey() []byte {
 }
 
 // TrustKeyAndVerify stores the key, if one is given, and verifies the signatures of images with the cluster's key.
-func (r *Record) TrustKeyAndVerify(key []byte, replace bool, images ...*source.Cluster) error {
+func (r *Record) TrustKeyAndVerify(key []byte, replace bool, images ...*source.ClusterImage) error {
 	if key != nil {
 		if r.ImageKey != "" && !bytes.Equal(key, r.TrustedKey()) && !replace {
 			return errors.New("the cluster trusts a different image signing key\nomit the key, or replace it with yurtadm upgrade --image-key KEY --replace-image-key")

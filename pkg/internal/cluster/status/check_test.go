@@ -64,7 +64,7 @@ func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) core
 
 func newHealthyCluster(t *testing.T) *observed {
 	spec := &clusterfile.Cluster{ServiceSubnet: netip.MustParsePrefix("10.96.0.0/12"), Hosts: []clusterfile.Host{{Address: "edge1.example", Pool: "one"}}}
-	programs := daemons.Daemon{Base: &corev1.PodTemplateSpec{}, UnitedDaemonSet: &apps.UnitedDaemonSet{
+	programs := daemons.Daemon{BaseTemplate: &corev1.PodTemplateSpec{}, UnitedDaemonSet: &apps.UnitedDaemonSet{
 		ObjectMeta: render.KubeSystemMeta(nodeconfig.ProgramsDaemon),
 		Status:     apps.UnitedDaemonSetStatus{Subsets: []apps.SubsetStatus{{Name: apps.DefaultSubset, Phase: apps.PhaseDone, TargetRevision: "r1"}}},
 	}}

@@ -120,8 +120,8 @@ func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []
 	if err != nil {
 		return nil, err
 	}
-	desired := &state.Desired{Record: record, Image: own.Image, Blobs: own.Blobs, Pinned: map[string]*source.Cluster{}}
-	loaded := map[string]*source.Cluster{record.Image.Root.Digest.String(): own}
+	desired := &state.Desired{Record: record, Image: own.Image, Blobs: own.Blobs, Pinned: map[string]*source.ClusterImage{}}
+	loaded := map[string]*source.ClusterImage{record.Image.Root.Digest.String(): own}
 	for _, pool := range record.Pools {
 		if pool.Image == nil {
 			continue

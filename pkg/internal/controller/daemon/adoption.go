@@ -36,8 +36,8 @@ const policyRetryInterval = 5 * time.Second
 
 // adoptDaemonSet adopts the DaemonSet that targetRef refers to. The controller writes only annotations
 // and the policy changes the spec, so the controller owns no field that Helm applies.
-func (objs *inventory) adoptDaemonSet(ctx context.Context) error {
-	name, ds := objs.daemon.Spec.TargetRef.Name, objs.adoptedSet
+func (objs *daemonObjects) adoptDaemonSet(ctx context.Context) error {
+	name, ds := objs.daemon.Spec.TargetRef.Name, objs.adoptedDaemonSet
 	if ds == nil {
 		return configError(fmt.Sprintf("DaemonSet %s does not exist in namespace %s", name, objs.daemon.Namespace))
 	}
@@ -65,14 +65,14 @@ func (objs *inventory) adoptDaemonSet(ctx context.Context) error {
 	}
 	// The write may have reached a different API server than the dry run.
 	if !objs.isPolicyApplied(ds) {
-		objs.expires = time.Now().Add(policyRetryInterval)
+		objs.retryAt = time.Now().Add(policyRetryInterval)
 		return configError(`the MutatingAdmissionPolicy adoption.apps.yurtadm.io is not in effect; apply the complete output of "yurtadm addon manifest"`)
 	}
 	return nil
 }
 
-func (objs *inventory) isPolicyRequirement(requirement corev1.NodeSelectorRequirement) bool {
-	return requirement.Key == nodeLabel(objs.id, takenField)
+func (objs *daemonObjects) isPolicyRequirement(requirement corev1.NodeSelectorRequirement) bool {
+	return requirement.Key == nodeLabel(objs.id, excludeAdoptedField)
 }
 
 func requiredTerms(template *corev1.PodTemplateSpec) []corev1.NodeSelectorTerm {
@@ -83,7 +83,7 @@ func requiredTerms(template *corev1.PodTemplateSpec) []corev1.NodeSelectorTerm {
 }
 
 // isPolicyApplied reports whether the admission policy has mutated a DaemonSet. An empty term matches no node.
-func (objs *inventory) isPolicyApplied(ds *appsv1.DaemonSet) bool {
+func (objs *daemonObjects) isPolicyApplied(ds *appsv1.DaemonSet) bool {
 	terms := requiredTerms(&ds.Spec.Template)
 	return ds.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType && len(terms) > 0 &&
 		!slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool {
@@ -92,7 +92,7 @@ func (objs *inventory) isPolicyApplied(ds *appsv1.DaemonSet) bool {
 }
 
 // withoutPolicyAffinity returns a template of the adopted DaemonSet as its owner wrote it.
-func (objs *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+func (objs *daemonObjects) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	template = template.DeepCopy()
 	terms := requiredTerms(template)
 	for i := range terms {
@@ -108,19 +108,19 @@ func (objs *inventory) withoutPolicyAffinity(template *corev1.PodTemplateSpec) *
 
 // adoptedTemplates returns the current and past templates of the adopted DaemonSet, by
 // controller-revision-hash.
-func (objs *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1.PodTemplateSpec, error) {
-	selector, err := adoptedSelector(objs.adoptedSet)
+func (objs *daemonObjects) adoptedTemplates(ctx context.Context) (map[string]*corev1.PodTemplateSpec, error) {
+	selector, err := adoptedSelector(objs.adoptedDaemonSet)
 	if err != nil {
 		return nil, err
 	}
 	var history appsv1.ControllerRevisionList
-	if err := objs.apiReader.List(ctx, &history, client.InNamespace(objs.adoptedSet.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
-		return nil, fmt.Errorf("list the revisions of DaemonSet %s: %w", objs.adoptedSet.Name, err)
+	if err := objs.apiReader.List(ctx, &history, client.InNamespace(objs.adoptedDaemonSet.Namespace), client.MatchingLabelsSelector{Selector: selector}); err != nil {
+		return nil, fmt.Errorf("list the revisions of DaemonSet %s: %w", objs.adoptedDaemonSet.Name, err)
 	}
 	templates := map[string]*corev1.PodTemplateSpec{}
 	for _, stored := range history.Items {
 		var patch appsv1.DaemonSet
-		if metav1.IsControlledBy(&stored, objs.adoptedSet) && json.Unmarshal(stored.Data.Raw, &patch) == nil {
+		if metav1.IsControlledBy(&stored, objs.adoptedDaemonSet) && json.Unmarshal(stored.Data.Raw, &patch) == nil {
 			templates[stored.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]] = &patch.Spec.Template
 		}
 	}
@@ -128,7 +128,7 @@ func (objs *inventory) adoptedTemplates(ctx context.Context) (map[string]*corev1
 }
 
 // addAdoptedPods adds the adopted DaemonSet's pods to each node, and returns the revisions that they run.
-func (objs *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes []rollout.Node) (sets.Set[string], error) {
+func (objs *daemonObjects) addAdoptedPods(ctx context.Context, pods *podStore, nodes []rollout.Node) (sets.Set[string], error) {
 	running := sets.New[string]()
 	for i := range nodes {
 		for _, pod := range pods.podsOn(nodes[i].Name) {
@@ -144,7 +144,7 @@ func (objs *inventory) addAdoptedPods(ctx context.Context, pods *podStore, nodes
 }
 
 // adoptedRevision returns "" for a hash whose template is missing or is no longer accepted.
-func (objs *inventory) adoptedRevision(ctx context.Context, hash string) (string, error) {
+func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (string, error) {
 	if name, known := objs.adoptedRevisions[hash]; known {
 		return name, nil
 	}
@@ -164,8 +164,8 @@ func (objs *inventory) adoptedRevision(ctx context.Context, hash string) (string
 }
 
 // releaseDaemonSet undoes the adoption one step at a time, and reports whether it is done.
-func (objs *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
-	ds := objs.adoptedSet
+func (objs *daemonObjects) releaseDaemonSet(ctx context.Context) (bool, error) {
+	ds := objs.adoptedDaemonSet
 	if ds.Annotations[adoptedByAnnotation] != "" {
 		return false, objs.edit(ctx, ds, func() {
 			ds.Annotations[adoptedByAnnotation] = ""
@@ -194,8 +194,8 @@ func (objs *inventory) releaseDaemonSet(ctx context.Context) (bool, error) {
 
 // updatePodHashes labels as up to date the pods that differ from the template only by what adoption
 // added. A rolling update would otherwise restart them all.
-func (objs *inventory) updatePodHashes(ctx context.Context) error {
-	ds := objs.adoptedSet
+func (objs *daemonObjects) updatePodHashes(ctx context.Context) error {
+	ds := objs.adoptedDaemonSet
 	templates, err := objs.adoptedTemplates(ctx)
 	if err != nil {
 		return err

@@ -24,39 +24,39 @@ func StripNode(node *corev1.Node) *corev1.Node {
 	return stripped
 }
 
-// nodeView is one immutable version of a Node object, and the values derived from it.
-type nodeView struct {
+// cachedNode is one immutable version of a Node object, and the values derived from it.
+type cachedNode struct {
 	*corev1.Node
 	// states are decoded from the node's labels, by daemon ID.
-	states  map[string]rollout.State
-	offline bool
-	since   time.Time
-	// epoch increases with each change of the node that requeues every daemon.
-	epoch uint64
+	states         map[string]rollout.State
+	offline        bool
+	readyChangedAt time.Time
+	// changeNumber increases with each change of the node that requeues every daemon.
+	changeNumber uint64
 }
 
-func newNodeView(node *corev1.Node, old *nodeView) *nodeView {
-	cached := &nodeView{Node: node, states: decodeStates(node.Labels)}
+func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
+	cached := &cachedNode{Node: node, states: decodeStates(node.Labels)}
 	if old != nil {
-		cached.epoch = old.epoch
+		cached.changeNumber = old.changeNumber
 	}
 	if len(node.Status.Conditions) == 0 {
 		return cached
 	}
 	// The condition's time comes from the node's clock, which may be wrong after a power failure.
 	ready, now := node.Status.Conditions[0], time.Now()
-	cached.offline, cached.since = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
+	cached.offline, cached.readyChangedAt = ready.Status == corev1.ConditionUnknown, ready.LastTransitionTime.Time
 	switch {
 	case old != nil && equality.Semantic.DeepEqual(old.Status.Conditions, node.Status.Conditions):
-		cached.since = old.since
-	case cached.since.After(now) || (old != nil && old.offline):
-		cached.since = now
+		cached.readyChangedAt = old.readyChangedAt
+	case cached.readyChangedAt.After(now) || (old != nil && old.offline):
+		cached.readyChangedAt = now
 	}
 	return cached
 }
 
 // state returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
-func (n *nodeView) state(id string, adopted bool) rollout.State {
+func (n *cachedNode) state(id string, adopted bool) rollout.State {
 	state, labelled := n.states[id]
 	switch {
 	case adopted && !labelled:
@@ -70,7 +70,7 @@ func (n *nodeView) state(id string, adopted bool) rollout.State {
 	return state
 }
 
-func (n *nodeView) hasStateOf(id string) bool {
+func (n *cachedNode) hasStateOf(id string) bool {
 	_, labelled := n.states[id]
 	return labelled || n.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""
 }

@@ -22,11 +22,11 @@ import (
 const pauseUser = 65535
 
 // childName truncates the name, to leave space for the suffix that Kubernetes adds to pod names.
-func (objs *inventory) childName(suffix string) string {
+func (objs *daemonObjects) childName(suffix string) string {
 	return strings.TrimRight(fmt.Sprintf("%.40s", objs.daemon.Name), ".-") + "-" + suffix
 }
 
-func (objs *inventory) childMeta(suffix string, labels map[string]string) metav1.ObjectMeta {
+func (objs *daemonObjects) childMeta(suffix string, labels map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: objs.daemon.Namespace, Name: objs.childName(suffix), Labels: labels,
 		OwnerReferences: []metav1.OwnerReference{objs.ownerReference()},
@@ -34,7 +34,7 @@ func (objs *inventory) childMeta(suffix string, labels map[string]string) metav1
 }
 
 // newChild returns a DaemonSet that runs a template on the nodes that have a label.
-func (objs *inventory) newChild(suffix string, ownLabels labels.Set, template corev1.PodTemplateSpec, nodeSelector labels.Set) *appsv1.DaemonSet {
+func (objs *daemonObjects) newChild(suffix string, ownLabels labels.Set, template corev1.PodTemplateSpec, nodeSelector labels.Set) *appsv1.DaemonSet {
 	template.Labels = labels.Merge(template.Labels, ownLabels)
 	template.Spec.NodeSelector = labels.Merge(template.Spec.NodeSelector, nodeSelector)
 	return &appsv1.DaemonSet{
@@ -49,7 +49,7 @@ func (objs *inventory) newChild(suffix string, ownLabels labels.Set, template co
 }
 
 // newRevisionDaemonSet returns the DaemonSet that runs a revision.
-func (objs *inventory) newRevisionDaemonSet(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
+func (objs *daemonObjects) newRevisionDaemonSet(name string, template *corev1.PodTemplateSpec) *appsv1.DaemonSet {
 	ownLabels := labels.Set{v1alpha1.DaemonLabel: objs.id, v1alpha1.RevisionLabel: name}
 	return objs.newChild(name, ownLabels, *template.DeepCopy(), labels.Set{nodeLabel(objs.id, name): ""})
 }
@@ -57,7 +57,7 @@ func (objs *inventory) newRevisionDaemonSet(name string, template *corev1.PodTem
 // newPullDaemonSet returns the DaemonSet that pre-pulls a revision's images. Its pod mounts them and
 // does not run them. It needs no more privileges than the daemon's own pod, so a namespace that admits
 // one admits the other.
-func (objs *inventory) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
+func (objs *daemonObjects) newPullDaemonSet(r *revision, pauseImage string) *appsv1.DaemonSet {
 	daemon := r.template.Spec.DeepCopy()
 	container := corev1.Container{
 		Name: "pull", Image: pauseImage, ImagePullPolicy: corev1.PullIfNotPresent,
@@ -96,9 +96,9 @@ func pullSuffix(revision string) string { return revision + "-pull" }
 
 // ensureRevisionDaemonSets creates the DaemonSets that a plan needs. They must exist before any node
 // is labelled for them.
-func (objs *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions sets.Set[string]) error {
+func (objs *daemonObjects) ensureRevisionDaemonSets(ctx context.Context, revisions sets.Set[string]) error {
 	for name := range revisions {
-		child, revision := objs.children[objs.childName(name)], objs.revisions[name]
+		child, revision := objs.childDaemonSets[objs.childName(name)], objs.revisions[name]
 		switch {
 		case child != nil && child.DeletionTimestamp != nil:
 			return fmt.Errorf("DaemonSet %s is being deleted, and will be created again once it is gone", child.Name)
@@ -111,42 +111,42 @@ func (objs *inventory) ensureRevisionDaemonSets(ctx context.Context, revisions s
 	return nil
 }
 
-func (objs *inventory) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
+func (objs *daemonObjects) ensurePullDaemonSets(ctx context.Context, revisions sets.Set[string], pauseImage string) error {
 	var errs []error
 	for name := range revisions {
-		if revision := objs.revisions[name]; revision != nil && objs.children[objs.childName(pullSuffix(name))] == nil {
+		if revision := objs.revisions[name]; revision != nil && objs.childDaemonSets[objs.childName(pullSuffix(name))] == nil {
 			errs = append(errs, objs.create(ctx, objs.newPullDaemonSet(revision, pauseImage)))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (objs *inventory) create(ctx context.Context, child *appsv1.DaemonSet) error {
+func (objs *daemonObjects) create(ctx context.Context, child *appsv1.DaemonSet) error {
 	if err := objs.client.Create(ctx, child); err != nil {
 		return fmt.Errorf("create DaemonSet %s: %w", child.Name, err)
 	}
-	objs.children[child.Name] = child
+	objs.childDaemonSets[child.Name] = child
 	return nil
 }
 
-// pruneChildren deletes the DaemonSets that a plan does not need. None of them runs a pod of the daemon.
-func (objs *inventory) pruneChildren(ctx context.Context, plan *rollout.Result) error {
-	for name, child := range objs.children {
-		if plan.Run.Has(child.Labels[v1alpha1.RevisionLabel]) || plan.Pull.Has(child.Labels[v1alpha1.PullLabel]) {
+// pruneChildDaemonSets deletes the DaemonSets that a plan does not need. None of them runs a pod of the daemon.
+func (objs *daemonObjects) pruneChildDaemonSets(ctx context.Context, plan *rollout.Result) error {
+	for name, child := range objs.childDaemonSets {
+		if plan.RevisionsToRun.Has(child.Labels[v1alpha1.RevisionLabel]) || plan.RevisionsToPull.Has(child.Labels[v1alpha1.PullLabel]) {
 			continue
 		}
 		if err := objs.remove(ctx, child); err != nil {
 			return err
 		}
-		delete(objs.children, name)
+		delete(objs.childDaemonSets, name)
 	}
 	return nil
 }
 
 // revertEdits reverts changes by others to the child DaemonSets, so that a revision always has the
 // same template.
-func (objs *inventory) revertEdits(ctx context.Context) error {
-	for _, child := range objs.children {
+func (objs *daemonObjects) revertEdits(ctx context.Context) error {
+	for _, child := range objs.childDaemonSets {
 		revision := objs.revisions[child.Labels[v1alpha1.RevisionLabel]]
 		if revision == nil || child.Generation <= 1 {
 			continue

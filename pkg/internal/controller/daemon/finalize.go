@@ -22,7 +22,7 @@ const finalizer = "apps.yurtadm.io/node-labels"
 const releasePollInterval = 250 * time.Millisecond
 
 // finalize performs the next step of a daemon's deletion.
-func (r *reconciler) finalize(ctx context.Context, d *session) error {
+func (r *reconciler) finalize(ctx context.Context, d *daemonCache) error {
 	if !controllerutil.ContainsFinalizer(d.daemon, finalizer) {
 		return nil
 	}
@@ -36,11 +36,11 @@ func (r *reconciler) finalize(ctx context.Context, d *session) error {
 }
 
 // cleanUp reverts the daemon's changes to nodes and to an adopted DaemonSet, and reports whether it is done.
-func (r *reconciler) cleanUp(ctx context.Context, d *session) (bool, error) {
+func (r *reconciler) cleanUp(ctx context.Context, d *daemonCache) (bool, error) {
 	var adoptedBy string
 	var adopted bool
-	if d.adoptedSet != nil {
-		adoptedBy, adopted = d.adoptedSet.Annotations[adoptedByAnnotation]
+	if d.adoptedDaemonSet != nil {
+		adoptedBy, adopted = d.adoptedDaemonSet.Annotations[adoptedByAnnotation]
 	}
 	if adoptedBy == d.id {
 		if done, err := r.returnNodesToAdopted(ctx, d); err != nil || !done {
@@ -56,14 +56,14 @@ func (r *reconciler) cleanUp(ctx context.Context, d *session) (bool, error) {
 	d.requeueAfter(releasePollInterval)
 	done, err := d.releaseDaemonSet(ctx)
 	if err != nil {
-		return false, fmt.Errorf("release DaemonSet %s: %w", d.adoptedSet.Name, err)
+		return false, fmt.Errorf("release DaemonSet %s: %w", d.adoptedDaemonSet.Name, err)
 	}
 	return done, nil
 }
 
 // returnNodesToAdopted moves nodes back to the adopted DaemonSet, and reports whether all have moved.
-func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *session) (done bool, err error) {
-	if d.base, err = d.resolveRevision(ctx, d.withoutPolicyAffinity(&d.adoptedSet.Spec.Template)); err != nil {
+func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *daemonCache) (done bool, err error) {
+	if d.adoptedTemplateRevision, err = d.resolveRevision(ctx, d.withoutPolicyAffinity(&d.adoptedDaemonSet.Spec.Template)); err != nil {
 		return false, err
 	}
 	observed, err := r.observe(ctx, d)
@@ -80,13 +80,13 @@ func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *session) (done
 	return false, r.planAndApply(ctx, d, observed)
 }
 
-func (r *reconciler) unlabelNodes(ctx context.Context, d *session) error {
-	_, cachedNodes, err := r.watcher.nodes.snapshot(ctx, d.id, d.hasTargetRef())
+func (r *reconciler) unlabelNodes(ctx context.Context, d *daemonCache) error {
+	_, cachedNodes, err := r.watcher.nodes.snapshot(ctx, d.id, d.usesAdoptedDaemonSet())
 	if err != nil {
 		return err
 	}
-	labelled := slices.DeleteFunc(cachedNodes, func(node *nodeView) bool { return !node.hasStateOf(d.id) })
-	return runInParallel(labelled, func(node *nodeView) error {
+	labelled := slices.DeleteFunc(cachedNodes, func(node *cachedNode) bool { return !node.hasStateOf(d.id) })
+	return runInParallel(labelled, func(node *cachedNode) error {
 		return r.watcher.nodes.patch(ctx, node.Name, nodePatch{
 			Labels:      labelChanges(d.id, node.Labels, nil),
 			Annotations: map[string]*string{v1alpha1.RequestAnnotationPrefix + d.id: nil},

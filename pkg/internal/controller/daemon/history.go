@@ -61,7 +61,7 @@ func (h histories) forSubset(subset string) map[string]int64 {
 	return h[subset]
 }
 
-func (objs *inventory) readHistories() histories {
+func (objs *daemonObjects) readHistories() histories {
 	h := histories{}
 	for name, revision := range objs.revisions {
 		for key := range revision.stored.Annotations {
@@ -76,9 +76,9 @@ func (objs *inventory) readHistories() histories {
 
 // syncHistory records each subset's target in its history, and deletes the revisions that are neither
 // in use nor in a history. adoptedInUse are the revisions that the adopted DaemonSet's pods run.
-func (objs *inventory) syncHistory(ctx context.Context, plan *rollout.Result, adoptedInUse sets.Set[string]) error {
-	keep := plan.Run.Union(plan.Pull).Union(adoptedInUse).Insert(objs.base)
-	for _, target := range objs.targets {
+func (objs *daemonObjects) syncHistory(ctx context.Context, plan *rollout.Result, adoptedInUse sets.Set[string]) error {
+	keep := plan.RevisionsToRun.Union(plan.RevisionsToPull).Union(adoptedInUse).Insert(objs.adoptedTemplateRevision)
+	for _, target := range objs.targetRevisions {
 		keep.Insert(target.Revision)
 	}
 	// The target revisions change only when the daemon's objects are reloaded, so only these can have changed.
@@ -132,7 +132,7 @@ func (h histories) annotations(revision string) map[string]string {
 	return annotations
 }
 
-func (objs *inventory) annotate(ctx context.Context, revision *revision, wanted map[string]string) error {
+func (objs *daemonObjects) annotate(ctx context.Context, revision *revision, wanted map[string]string) error {
 	for key, value := range revision.stored.Annotations {
 		if !strings.HasPrefix(key, v1alpha1.HistoryAnnotationPrefix) {
 			wanted[key] = value

@@ -15,9 +15,9 @@ const (
 	moveField      = "move"
 	pullField      = "pull"
 	pullSinceField = "pull-since"
-	// takenField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy
+	// excludeAdoptedField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy
 	// also uses this name.
-	takenField = "taken"
+	excludeAdoptedField = "taken"
 )
 
 // moveFormat is the value of the move label: format version, then Stage, To, Since, Restarts and
@@ -41,7 +41,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 		id, field, _ := strings.Cut(name, ".")
 		state := states[id]
 		switch field {
-		case takenField:
+		case excludeAdoptedField:
 		case moveField:
 			state.Move = decodeMove(value)
 		case pullField:
@@ -54,7 +54,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 		states[id] = state
 	}
 	for id, state := range states {
-		if _, taken := labels[nodeLabel(id, takenField)]; !taken {
+		if _, taken := labels[nodeLabel(id, excludeAdoptedField)]; !taken {
 			state.DaemonSets = append(state.DaemonSets, rollout.AdoptedDaemonSet)
 		}
 		slices.Sort(state.DaemonSets)
@@ -83,7 +83,7 @@ func encodeState(id string, adopted bool, state rollout.State) map[string]string
 		}
 	}
 	if adopted && !slices.Contains(state.DaemonSets, rollout.AdoptedDaemonSet) {
-		labels[nodeLabel(id, takenField)] = ""
+		labels[nodeLabel(id, excludeAdoptedField)] = ""
 	}
 	if m := state.Move; m.Stage != "" {
 		value := fmt.Sprintf(moveFormat, m.Stage, m.To, m.Since, m.Restarts, m.SkipsBudget)

@@ -32,17 +32,17 @@ type nodeStore struct {
 	apiReader client.Reader
 
 	mu    sync.Mutex
-	nodes map[string]*nodeView
+	nodes map[string]*cachedNode
 	// names are the sorted keys of nodes, or nil after a node was added or removed.
-	names      []string
-	aliveUntil map[string]time.Time
+	names           []string
+	leaseFreshUntil map[string]time.Time
 	// unconfirmed are the nodes whose last patch may or may not have been applied.
-	unconfirmed sets.Set[string]
-	epoch       uint64
+	unconfirmed      sets.Set[string]
+	lastChangeNumber uint64
 }
 
 func newNodeStore(c client.Client, apiReader client.Reader) *nodeStore {
-	return &nodeStore{client: c, apiReader: apiReader, nodes: map[string]*nodeView{}, aliveUntil: map[string]time.Time{}, unconfirmed: sets.New[string]()}
+	return &nodeStore{client: c, apiReader: apiReader, nodes: map[string]*cachedNode{}, leaseFreshUntil: map[string]time.Time{}, unconfirmed: sets.New[string]()}
 }
 
 func isOlder(version, than string) bool {
@@ -55,13 +55,13 @@ func (s *nodeStore) observe(node *corev1.Node) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nodes[node.Name] == nil {
-		s.nodes[node.Name], s.names = newNodeView(node, nil), nil
+		s.nodes[node.Name], s.names = newCachedNode(node, nil), nil
 	} else if !s.update(node) {
 		return false
 	}
 	// No plan uses this cachedNode yet, so it can be modified.
-	s.epoch++
-	s.nodes[node.Name].epoch = s.epoch
+	s.lastChangeNumber++
+	s.nodes[node.Name].changeNumber = s.lastChangeNumber
 	return true
 }
 
@@ -71,9 +71,9 @@ func (s *nodeStore) update(node *corev1.Node) bool {
 	if old == nil || isOlder(node.ResourceVersion, old.ResourceVersion) {
 		return false
 	}
-	cached := newNodeView(node, old)
+	cached := newCachedNode(node, old)
 	s.nodes[node.Name] = cached
-	return cached.offline != old.offline || !cached.since.Equal(old.since) || !maps.Equal(old.Labels, node.Labels) ||
+	return cached.offline != old.offline || !cached.readyChangedAt.Equal(old.readyChangedAt) || !maps.Equal(old.Labels, node.Labels) ||
 		!maps.Equal(old.Annotations, node.Annotations) || !equality.Semantic.DeepEqual(old.Spec.Taints, node.Spec.Taints)
 }
 
@@ -107,11 +107,11 @@ func (s *nodeStore) observeLease(old, current *lease) {
 	// A kubelet renews four times in a Lease's duration.
 	switch now := time.Now(); {
 	case current == nil:
-		delete(s.aliveUntil, old.Name)
+		delete(s.leaseFreshUntil, old.Name)
 	case old == nil && current.renewed.Before(now.Add(time.Second)):
-		s.aliveUntil[current.Name] = current.renewed.Add(current.duration / 2)
+		s.leaseFreshUntil[current.Name] = current.renewed.Add(current.duration / 2)
 	case old != nil && !old.renewed.Equal(current.renewed):
-		s.aliveUntil[current.Name] = now.Add(current.duration / 2)
+		s.leaseFreshUntil[current.Name] = now.Add(current.duration / 2)
 	}
 }
 
@@ -141,7 +141,7 @@ func (s *nodeStore) waitUntilCurrent(ctx context.Context) error {
 
 // snapshot returns every node, sorted by name, in two forms: as planner input without pods, and as
 // the cached objects, which a patch needs.
-func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*nodeView, error) {
+func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]rollout.Node, []*cachedNode, error) {
 	if err := s.refreshUnconfirmed(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -150,15 +150,15 @@ func (s *nodeStore) snapshot(ctx context.Context, id string, adopted bool) ([]ro
 	if s.names == nil {
 		s.names = slices.Sorted(maps.Keys(s.nodes))
 	}
-	nodes, cachedNodes := make([]rollout.Node, len(s.names)), make([]*nodeView, len(s.names))
+	nodes, cachedNodes := make([]rollout.Node, len(s.names)), make([]*cachedNode, len(s.names))
 	request := v1alpha1.RequestAnnotationPrefix + id
 	for i, name := range s.names {
 		cached := s.nodes[name]
 		cachedNodes[i] = cached
 		nodes[i] = rollout.Node{
 			Name: name, Labels: cached.Labels, Taints: cached.Spec.Taints,
-			Offline: cached.offline, Since: cached.since, AliveUntil: s.aliveUntil[name],
-			Requested: cached.Annotations[request], State: cached.state(id, adopted),
+			Offline: cached.offline, ReadyChangedAt: cached.readyChangedAt, LeaseFreshUntil: s.leaseFreshUntil[name],
+			RequestedRevision: cached.Annotations[request], State: cached.state(id, adopted),
 		}
 	}
 	return nodes, cachedNodes, nil

@@ -39,7 +39,7 @@ func TestStateRoundTripsThroughNodeLabels(t *testing.T) {
 		labels := encodeState(id, c.adopted, c.state)
 		require.Empty(t, validation.ValidateLabels(labels, nil))
 		labels[nodeLabel(testID, old)] = ""
-		got := newNodeView(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}, nil).state(id, c.adopted)
+		got := newCachedNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}, nil).state(id, c.adopted)
 		require.True(t, c.state.Equal(got), "wrote %+v, read %+v", c.state, got)
 		require.NotContains(t, labelChanges(id, labels, nil), nodeLabel(testID, old), "another daemon's label stays")
 	}
@@ -109,9 +109,9 @@ func TestNodeClockSkewDoesNotAffectLivenessOrReconnectTime(t *testing.T) {
 		store, node := newStoreWithNode(t, interceptor.Funcs{})
 		first := &lease{ObjectMeta: node.ObjectMeta, renewed: time.Now().Add(skew), duration: 40 * time.Second}
 		store.observeLease(nil, first)
-		require.True(t, onlyNode(t, store).AliveUntil.Before(time.Now()))
+		require.True(t, onlyNode(t, store).LeaseFreshUntil.Before(time.Now()))
 		store.observeLease(first, &lease{ObjectMeta: node.ObjectMeta, renewed: first.renewed.Add(time.Second), duration: first.duration})
-		require.WithinDuration(t, time.Now().Add(20*time.Second), onlyNode(t, store).AliveUntil, 10*time.Second)
+		require.WithinDuration(t, time.Now().Add(20*time.Second), onlyNode(t, store).LeaseFreshUntil, 10*time.Second)
 
 		for _, ready := range []corev1.ConditionStatus{corev1.ConditionUnknown, corev1.ConditionFalse} {
 			node = node.DeepCopy()
@@ -119,6 +119,6 @@ func TestNodeClockSkewDoesNotAffectLivenessOrReconnectTime(t *testing.T) {
 			require.True(t, store.observe(node))
 			require.Equal(t, ready == corev1.ConditionUnknown, onlyNode(t, store).Offline)
 		}
-		require.WithinDuration(t, time.Now(), onlyNode(t, store).Since, time.Minute)
+		require.WithinDuration(t, time.Now(), onlyNode(t, store).ReadyChangedAt, time.Minute)
 	}
 }

@@ -18,45 +18,45 @@ import (
 
 const daemonKind = "UnitedDaemonSet"
 
-// inventory is a UnitedDaemonSet and its related objects. It is read from the API server, not from a
+// daemonObjects is a UnitedDaemonSet and its related objects. It is read from the API server, not from a
 // cache, and is updated with the controller's own writes. Every plan reuses it until one of those
 // objects changes or a step fails.
-type inventory struct {
+type daemonObjects struct {
 	client    client.Client
 	apiReader client.Reader
 
 	daemon *v1alpha1.UnitedDaemonSet
 	id     string
-	// adoptedSet is the existing DaemonSet that spec.targetRef names, or nil if there is none.
-	adoptedSet *appsv1.DaemonSet
-	// children are the DaemonSets that the controller created, by name. revisions are by revision name.
-	children  map[string]*appsv1.DaemonSet
-	revisions map[string]*revision
+	// adoptedDaemonSet is the existing DaemonSet that spec.targetRef names, or nil if there is none.
+	adoptedDaemonSet *appsv1.DaemonSet
+	// childDaemonSets are the DaemonSets that the controller created, by name. revisions are by revision name.
+	childDaemonSets map[string]*appsv1.DaemonSet
+	revisions       map[string]*revision
 
 	// prepare sets these. invalidReason is why the daemon cannot be planned.
 	invalidReason string
-	// base is the revision of the adopted DaemonSet's own template.
-	base string
-	// targets are by subset name.
-	targets map[string]rollout.Target
+	// adoptedTemplateRevision is the revision of the adopted DaemonSet's own template.
+	adoptedTemplateRevision string
+	// targetRevisions are by subset name.
+	targetRevisions map[string]rollout.Target
 	// adoptedRevisions maps each controller-revision-hash of the adopted DaemonSet to a revision.
 	adoptedRevisions map[string]string
 
-	// expires, if set, is when to retry a request that the API server may have rejected only temporarily.
-	expires time.Time
+	// retryAt, if set, is when to retry a request that the API server may have rejected only temporarily.
+	retryAt time.Time
 	// historySyncedFor lists the revisions that were in use when the history was last synced.
 	historySyncedFor string
 }
 
-// loadInventory returns nil if the daemon does not exist.
-func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader, name types.NamespacedName) (*inventory, error) {
+// loadDaemonObjects returns nil if the daemon does not exist.
+func loadDaemonObjects(ctx context.Context, c client.Client, apiReader client.Reader, name types.NamespacedName) (*daemonObjects, error) {
 	daemon := &v1alpha1.UnitedDaemonSet{}
 	if err := apiReader.Get(ctx, name, daemon); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	objs := &inventory{
+	objs := &daemonObjects{
 		client: c, apiReader: apiReader, daemon: daemon, id: daemon.ID(),
-		children: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, adoptedRevisions: map[string]string{},
+		childDaemonSets: map[string]*appsv1.DaemonSet{}, revisions: map[string]*revision{}, adoptedRevisions: map[string]string{},
 	}
 
 	var children appsv1.DaemonSetList
@@ -65,7 +65,7 @@ func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader
 	}
 	for i := range children.Items {
 		if child := &children.Items[i]; objs.mayOwn(child) {
-			objs.children[child.Name] = child
+			objs.childDaemonSets[child.Name] = child
 		}
 	}
 
@@ -86,7 +86,7 @@ func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader
 	if ref := daemon.Spec.TargetRef; ref != nil {
 		adopted := &appsv1.DaemonSet{}
 		if err := apiReader.Get(ctx, client.ObjectKey{Namespace: name.Namespace, Name: ref.Name}, adopted); err == nil {
-			objs.adoptedSet = adopted
+			objs.adoptedDaemonSet = adopted
 		} else if client.IgnoreNotFound(err) != nil {
 			return nil, fmt.Errorf("read DaemonSet %s: %w", ref.Name, err)
 		}
@@ -95,19 +95,19 @@ func loadInventory(ctx context.Context, c client.Client, apiReader client.Reader
 }
 
 // mayOwn reports whether an object belongs to the daemon, to no owner, or to an earlier daemon with this name.
-func (objs *inventory) mayOwn(object client.Object) bool {
+func (objs *daemonObjects) mayOwn(object client.Object) bool {
 	owner := metav1.GetControllerOfNoCopy(object)
 	return owner == nil || (owner.Kind == daemonKind && owner.Name == objs.daemon.Name)
 }
 
-func (objs *inventory) ownerReference() metav1.OwnerReference {
+func (objs *daemonObjects) ownerReference() metav1.OwnerReference {
 	return *metav1.NewControllerRef(objs.daemon, v1alpha1.GroupVersion.WithKind(daemonKind))
 }
 
 // orphans returns the child DaemonSets and stored revisions that the daemon does not own.
-func (objs *inventory) orphans() []client.Object {
+func (objs *daemonObjects) orphans() []client.Object {
 	var objects []client.Object
-	for _, child := range objs.children {
+	for _, child := range objs.childDaemonSets {
 		objects = append(objects, child)
 	}
 	for _, revision := range objs.revisions {
@@ -118,7 +118,7 @@ func (objs *inventory) orphans() []client.Object {
 	return slices.DeleteFunc(objects, func(object client.Object) bool { return metav1.IsControlledBy(object, objs.daemon) })
 }
 
-func (objs *inventory) adoptOrphans(ctx context.Context) error {
+func (objs *daemonObjects) adoptOrphans(ctx context.Context) error {
 	for _, orphan := range objs.orphans() {
 		if err := objs.edit(ctx, orphan, func() {
 			others := slices.DeleteFunc(orphan.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == daemonKind })
@@ -131,25 +131,25 @@ func (objs *inventory) adoptOrphans(ctx context.Context) error {
 }
 
 // edit applies change to an object and patches it. It fails if the object was modified since it was read.
-func (objs *inventory) edit(ctx context.Context, object client.Object, change func(), options ...client.PatchOption) error {
+func (objs *daemonObjects) edit(ctx context.Context, object client.Object, change func(), options ...client.PatchOption) error {
 	before := object.DeepCopyObject().(client.Object)
 	change()
 	return objs.client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), options...)
 }
 
-func (objs *inventory) remove(ctx context.Context, object client.Object) error {
+func (objs *daemonObjects) remove(ctx context.Context, object client.Object) error {
 	if err := objs.client.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete %s: %w", object.GetName(), err)
 	}
 	return nil
 }
 
-func (objs *inventory) isDeleting() bool { return objs.daemon.DeletionTimestamp != nil }
+func (objs *daemonObjects) isDeleting() bool { return objs.daemon.DeletionTimestamp != nil }
 
-func (objs *inventory) hasTargetRef() bool { return objs.daemon.Spec.TargetRef != nil }
+func (objs *daemonObjects) usesAdoptedDaemonSet() bool { return objs.daemon.Spec.TargetRef != nil }
 
 // prepare does the work that depends only on these objects, and not on nodes or pods.
-func (objs *inventory) prepare(ctx context.Context) (err error) {
+func (objs *daemonObjects) prepare(ctx context.Context) (err error) {
 	if !controllerutil.ContainsFinalizer(objs.daemon, finalizer) {
 		if err := objs.edit(ctx, objs.daemon, func() { controllerutil.AddFinalizer(objs.daemon, finalizer) }); err != nil {
 			return fmt.Errorf("add the finalizer: %w", err)
@@ -162,14 +162,14 @@ func (objs *inventory) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	base := objs.daemon.Spec.Template
-	if objs.hasTargetRef() {
+	if objs.usesAdoptedDaemonSet() {
 		if err := objs.adoptDaemonSet(ctx); err != nil {
 			return err
 		}
-		base = objs.withoutPolicyAffinity(&objs.adoptedSet.Spec.Template)
-		if objs.base, err = objs.resolveRevision(ctx, base); err != nil {
+		base = objs.withoutPolicyAffinity(&objs.adoptedDaemonSet.Spec.Template)
+		if objs.adoptedTemplateRevision, err = objs.resolveRevision(ctx, base); err != nil {
 			return err
 		}
 	}
-	return objs.resolveTargets(ctx, base)
+	return objs.resolveTargetRevisions(ctx, base)
 }

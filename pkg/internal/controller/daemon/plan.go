@@ -20,28 +20,28 @@ import (
 // observation is the planner's input, and the data needed to apply the result.
 type observation struct {
 	rollout.Input
-	// views are the Node objects that Input.Nodes were made from, in the same order. A patch needs
+	// cachedNodes are the Node objects that Input.Nodes were made from, in the same order. A patch needs
 	// their resource versions, which the planner's input does not have.
-	views []*nodeView
+	cachedNodes []*cachedNode
 	// adoptedInUse are the revisions that the adopted DaemonSet's pods run. That is the existing
 	// DaemonSet that spec.targetRef names, if any.
 	adoptedInUse sets.Set[string]
 }
 
 // observe collects the nodes, pods, pools and revisions for one plan.
-func (r *reconciler) observe(ctx context.Context, d *session) (observed observation, err error) {
+func (r *reconciler) observe(ctx context.Context, d *daemonCache) (observed observation, err error) {
 	pods := r.watcher.subscribe(d.daemon)
 	var adoptedPods *podStore
-	if d.hasTargetRef() {
-		if adoptedPods, err = r.watcher.adoptedPods(ctx, client.ObjectKeyFromObject(d.daemon), d.adoptedSet); err != nil {
+	if d.usesAdoptedDaemonSet() {
+		if adoptedPods, err = r.watcher.adoptedPods(ctx, client.ObjectKeyFromObject(d.daemon), d.adoptedDaemonSet); err != nil {
 			return observed, err
 		}
 	}
-	if observed.Nodes, observed.views, err = r.watcher.nodes.snapshot(ctx, d.id, d.hasTargetRef()); err != nil {
+	if observed.Nodes, observed.cachedNodes, err = r.watcher.nodes.snapshot(ctx, d.id, d.usesAdoptedDaemonSet()); err != nil {
 		return observed, err
 	}
-	pods.fill(observed.Nodes)
-	if d.hasTargetRef() {
+	pods.setPodsOf(observed.Nodes)
+	if d.usesAdoptedDaemonSet() {
 		if observed.adoptedInUse, err = d.addAdoptedPods(ctx, adoptedPods, observed.Nodes); err != nil {
 			return observed, err
 		}
@@ -59,16 +59,16 @@ func (r *reconciler) observe(ctx context.Context, d *session) (observed observat
 		observed.Revisions[name] = revision.Revision
 	}
 	// A daemon that is being deleted returns its nodes to the adopted DaemonSet.
-	observed.Daemon, observed.Targets, observed.Base, observed.UndoAdoption = d.daemon, d.targets, d.base, d.isDeleting()
-	return observed, r.addPeerMoves(ctx, d.daemon, observed)
+	observed.Daemon, observed.TargetRevisions, observed.AdoptedTemplateRevision, observed.UndoAdoption = d.daemon, d.targetRevisions, d.adoptedTemplateRevision, d.isDeleting()
+	return observed, r.addOtherDaemonMoves(ctx, d.daemon, observed)
 }
 
 // planAndApply makes one plan and applies it.
-func (r *reconciler) planAndApply(ctx context.Context, d *session, observed observation) error {
+func (r *reconciler) planAndApply(ctx context.Context, d *daemonCache, observed observation) error {
 	now := time.Now()
 	plan := rollout.Plan(observed.Input, now)
 	r.metrics.planSeconds.Observe(time.Since(now).Seconds())
-	d.publishSummary(planSummary{moveStatuses: plan.MoveStatuses}, observed.views)
+	d.shareSummaryWithSequence(planSummary{moveStatuses: plan.MoveStatuses}, observed.cachedNodes)
 	d.nextPlanAt = now.Add(minDelay + time.Duration(len(observed.Nodes))*planDelayPerNode)
 	if plan.RequeueAfter > 0 {
 		d.requeueAfter(plan.RequeueAfter)
@@ -76,44 +76,44 @@ func (r *reconciler) planAndApply(ctx context.Context, d *session, observed obse
 
 	// Once the daemon is being deleted, the garbage collector may be deleting its objects.
 	if !d.isDeleting() {
-		if err := d.ensureRevisionDaemonSets(ctx, plan.Run); err != nil {
+		if err := d.ensureRevisionDaemonSets(ctx, plan.RevisionsToRun); err != nil {
 			return r.recordCreateError(d, err)
 		}
-		if err := errors.Join(d.pruneChildren(ctx, &plan), d.syncHistory(ctx, &plan, observed.adoptedInUse)); err != nil {
+		if err := errors.Join(d.pruneChildDaemonSets(ctx, &plan), d.syncHistory(ctx, &plan, observed.adoptedInUse)); err != nil {
 			return err
 		}
 	}
 	// A missing pre-pull DaemonSet only delays its own nodes, so the other nodes continue.
 	var pullErr error
 	if !controllerutil.ContainsFinalizer(d.daemon, metav1.FinalizerDeleteDependents) {
-		pullErr = r.recordCreateError(d, d.ensurePullDaemonSets(ctx, plan.Pull, r.pauseImage))
+		pullErr = r.recordCreateError(d, d.ensurePullDaemonSets(ctx, plan.RevisionsToPull, r.pauseImage))
 	}
 	if err := r.writeStatus(ctx, d, plan.Status); err != nil {
 		return err
 	}
-	return errors.Join(pullErr, r.changeNodes(ctx, d, observed.views, plan.Changes))
+	return errors.Join(pullErr, r.changeNodes(ctx, d, observed.cachedNodes, plan.Changes))
 }
 
-func (r *reconciler) changeNodes(ctx context.Context, d *session, cachedNodes []*nodeView, changes []rollout.Change) error {
+func (r *reconciler) changeNodes(ctx context.Context, d *daemonCache, cachedNodes []*cachedNode, changes []rollout.Change) error {
 	if len(changes) > 0 {
 		d.requeueAfter(0)
 	}
 	expiry := time.Now().Add(planTTL)
 	return runInParallel(changes, func(change rollout.Change) error {
-		if time.Now().After(expiry) || d.stale.Load() {
+		if time.Now().After(expiry) || d.objectsOutdated.Load() {
 			return nil
 		}
 		node := cachedNodes[change.Node]
 		r.metrics.nodePatches.Inc()
 		return r.watcher.nodes.patch(ctx, node.Name, nodePatch{
 			ResourceVersion: node.ResourceVersion,
-			Labels:          labelChanges(d.id, node.Labels, encodeState(d.id, d.hasTargetRef(), change.State)),
+			Labels:          labelChanges(d.id, node.Labels, encodeState(d.id, d.usesAdoptedDaemonSet(), change.State)),
 		})
 	})
 }
 
 // recordCreateError records an error as an Event, for users who cannot read the controller's log.
-func (r *reconciler) recordCreateError(d *session, err error) error {
+func (r *reconciler) recordCreateError(d *daemonCache, err error) error {
 	if err != nil {
 		r.events.Eventf(d.daemon, nil, corev1.EventTypeWarning, "FailedCreate", "CreateDaemonSet", "%.900s", err.Error())
 	}

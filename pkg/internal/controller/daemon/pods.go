@@ -21,11 +21,11 @@ import (
 // pod is the cached part of a pod.
 type pod struct {
 	metav1.ObjectMeta
-	observed rollout.Pod
-	node     string
-	daemon   string
-	owner    types.UID
-	pulls    bool
+	observed  rollout.Pod
+	node      string
+	daemon    string
+	owner     types.UID
+	isPullPod bool
 }
 
 // stripPod converts a pod for the cache. A pod without the daemon label belongs to an adopted
@@ -34,8 +34,8 @@ func stripPod(in *corev1.Pod) *pod {
 	out := &pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: in.Namespace, Name: in.Name, ResourceVersion: in.ResourceVersion},
 		daemon:     in.Labels[v1alpha1.DaemonLabel],
-		pulls:      in.Labels[v1alpha1.PullLabel] != "",
-		observed:   rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, Since: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil},
+		isPullPod:  in.Labels[v1alpha1.PullLabel] != "",
+		observed:   rollout.Pod{Name: in.Name, Created: in.CreationTimestamp.Time, ReadyChangedAt: in.CreationTimestamp.Time, Terminating: in.DeletionTimestamp != nil},
 	}
 	// A pod that names no node, even by affinity, belongs to no DaemonSet, and is stored under "".
 	out.node, _ = daemonutil.GetTargetNodeName(in)
@@ -53,7 +53,7 @@ func stripPod(in *corev1.Pod) *pod {
 	for _, c := range in.Status.Conditions {
 		switch {
 		case c.Type == corev1.PodReady:
-			observed.Ready, observed.Since = c.Status == corev1.ConditionTrue, clampTime(c.LastTransitionTime.Time, observed.Created)
+			observed.Ready, observed.ReadyChangedAt = c.Status == corev1.ConditionTrue, clampTime(c.LastTransitionTime.Time, observed.Created)
 		case c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse:
 			problem = "it is not scheduled: " + c.Message
 		}
@@ -125,12 +125,12 @@ func describeExit(container string, terminated *corev1.ContainerStateTerminated)
 // podStore holds the pods of one daemon or one adopted DaemonSet, by node. Its slices are
 // replaced and never changed, so a plan can read them without a copy.
 type podStore struct {
-	mu          sync.Mutex
-	pods, pulls map[string][]rollout.Pod
+	mu             sync.Mutex
+	pods, pullPods map[string][]rollout.Pod
 }
 
 func newPodStore() *podStore {
-	return &podStore{pods: map[string][]rollout.Pod{}, pulls: map[string][]rollout.Pod{}}
+	return &podStore{pods: map[string][]rollout.Pod{}, pullPods: map[string][]rollout.Pod{}}
 }
 
 // replace replaces one version of a pod with the next. Either may be nil.
@@ -138,8 +138,8 @@ func (s *podStore) replace(old, current *pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	byNode := func(p *pod) map[string][]rollout.Pod {
-		if p.pulls {
-			return s.pulls
+		if p.isPullPod {
+			return s.pullPods
 		}
 		return s.pods
 	}
@@ -159,15 +159,15 @@ func (s *podStore) replace(old, current *pod) {
 func (s *podStore) isEmpty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.pods)+len(s.pulls) == 0
+	return len(s.pods)+len(s.pullPods) == 0
 }
 
-// fill sets Pods and PullPods of each node.
-func (s *podStore) fill(nodes []rollout.Node) {
+// setPodsOf sets Pods and PullPods of each node.
+func (s *podStore) setPodsOf(nodes []rollout.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range nodes {
-		nodes[i].Pods, nodes[i].PullPods = s.pods[nodes[i].Name], s.pulls[nodes[i].Name]
+		nodes[i].Pods, nodes[i].PullPods = s.pods[nodes[i].Name], s.pullPods[nodes[i].Name]
 	}
 }
 

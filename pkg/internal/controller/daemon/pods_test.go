@@ -56,7 +56,7 @@ func TestTimesFromASkewedNodeClockAreClampedToThePodLifetime(t *testing.T) {
 	for _, years := range []int{-1, 1} {
 		in := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)}}
 		in.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(created.AddDate(years, 0, 0))}}
-		since := stripPod(in).observed.Since
+		since := stripPod(in).observed.ReadyChangedAt
 		require.WithinRange(t, since, created, time.Now())
 	}
 }

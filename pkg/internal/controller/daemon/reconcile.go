@@ -41,35 +41,35 @@ type reconciler struct {
 	pauseImage   string
 	nodesCurrent atomic.Bool
 
-	mu       sync.Mutex
-	sessions map[types.NamespacedName]*session
+	mu           sync.Mutex
+	daemonCaches map[types.NamespacedName]*daemonCache
 }
 
-// session is what the controller keeps in memory for one daemon, from one reconcile to the next. It is
+// daemonCache is what the controller keeps in memory for one daemon, from one reconcile to the next. It is
 // safe to discard.
-type session struct {
-	// stale is set by watches when daemonObjects must be read again.
-	stale atomic.Bool
+type daemonCache struct {
+	// objectsOutdated is set by watches when daemonObjects must be read again.
+	objectsOutdated atomic.Bool
 	// The reconciles of the other daemons in the same spec.sequence group read these.
 	summary      atomic.Pointer[planSummary]
 	failingSince atomic.Pointer[time.Time]
 
 	// Only the goroutine that reconciles the daemon uses the remaining fields.
-	*inventory
+	*daemonObjects
 	nextPlanAt, statusWritten, requeueAt time.Time
 }
 
-func (r *reconciler) session(name types.NamespacedName) *session {
+func (r *reconciler) cacheOf(name types.NamespacedName) *daemonCache {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sessions[name] == nil {
-		r.sessions[name] = &session{}
+	if r.daemonCaches[name] == nil {
+		r.daemonCaches[name] = &daemonCache{}
 	}
-	return r.sessions[name]
+	return r.daemonCaches[name]
 }
 
 // requeueAfter schedules another reconcile, unless an earlier one is scheduled.
-func (d *session) requeueAfter(delay time.Duration) {
+func (d *daemonCache) requeueAfter(delay time.Duration) {
 	if at := time.Now().Add(delay); d.requeueAt.IsZero() || at.Before(d.requeueAt) {
 		d.requeueAt = at
 	}
@@ -77,21 +77,21 @@ func (d *session) requeueAfter(delay time.Duration) {
 
 // Reconcile implements reconcile.Reconciler.
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	d := r.session(request.NamespacedName)
+	d := r.cacheOf(request.NamespacedName)
 	if delay := time.Until(d.nextPlanAt); delay > 0 {
 		return reconcile.Result{RequeueAfter: delay}, nil
 	}
 	d.requeueAt = time.Time{}
 	switch err := r.reconcile(ctx, d, request.NamespacedName); {
 	case apierrors.IsConflict(err):
-		d.inventory = nil
+		d.daemonObjects = nil
 		d.requeueAfter(minDelay)
 	case err != nil:
-		d.inventory = nil
+		d.daemonObjects = nil
 		d.failingSince.CompareAndSwap(nil, new(time.Now()))
 		return reconcile.Result{}, err
-	case d.inventory != nil && !d.expires.IsZero():
-		d.requeueAfter(time.Until(d.expires))
+	case d.daemonObjects != nil && !d.retryAt.IsZero():
+		d.requeueAfter(time.Until(d.retryAt))
 	}
 	d.failingSince.Store(nil)
 	if d.requeueAt.IsZero() {
@@ -100,7 +100,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: max(time.Until(d.requeueAt), time.Millisecond)}, nil
 }
 
-func (r *reconciler) reconcile(ctx context.Context, d *session, name types.NamespacedName) error {
+func (r *reconciler) reconcile(ctx context.Context, d *daemonCache, name types.NamespacedName) error {
 	if !r.nodesCurrent.Load() {
 		if err := r.watcher.nodes.waitUntilCurrent(ctx); err != nil {
 			return err
@@ -111,16 +111,16 @@ func (r *reconciler) reconcile(ctx context.Context, d *session, name types.Names
 		return err
 	}
 	switch {
-	case d.inventory == nil:
+	case d.daemonObjects == nil:
 		r.watcher.unsubscribe(name)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(r.sessions, name)
+		delete(r.daemonCaches, name)
 		return nil
 	case d.isDeleting():
 		return r.finalize(ctx, d)
 	case d.invalidReason != "":
-		d.publishSummary(planSummary{cannotPlan: true}, nil)
+		d.shareSummaryWithSequence(planSummary{cannotPlan: true}, nil)
 		return r.writeStatus(ctx, d, rollout.InvalidStatus(d.daemon, d.invalidReason, time.Now()))
 	}
 	observed, err := r.observe(ctx, d)
@@ -131,13 +131,13 @@ func (r *reconciler) reconcile(ctx context.Context, d *session, name types.Names
 }
 
 // refresh reloads the daemon's objects if they are out of date.
-func (r *reconciler) refresh(ctx context.Context, d *session, name types.NamespacedName) (err error) {
-	if !d.stale.Swap(false) && d.inventory != nil && (d.expires.IsZero() || time.Now().Before(d.expires)) {
+func (r *reconciler) refresh(ctx context.Context, d *daemonCache, name types.NamespacedName) (err error) {
+	if !d.objectsOutdated.Swap(false) && d.daemonObjects != nil && (d.retryAt.IsZero() || time.Now().Before(d.retryAt)) {
 		return nil
 	}
 	// The cache must never hold partly prepared objects, even after a panic.
-	d.inventory = nil
-	objs, err := loadInventory(ctx, r.client, r.apiReader, name)
+	d.daemonObjects = nil
+	objs, err := loadDaemonObjects(ctx, r.client, r.apiReader, name)
 	if objs == nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (r *reconciler) refresh(ctx context.Context, d *session, name types.Namespa
 			return err
 		}
 	}
-	d.inventory = objs
+	d.daemonObjects = objs
 	return nil
 }
 

@@ -61,7 +61,7 @@ func encodeTemplate(template *corev1.PodTemplateSpec) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-func (objs *inventory) addRevision(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
+func (objs *daemonObjects) addRevision(name string, template *corev1.PodTemplateSpec, stored *appsv1.ControllerRevision) error {
 	data, err := encodeTemplate(template)
 	if err != nil {
 		return err
@@ -70,17 +70,17 @@ func (objs *inventory) addRevision(name string, template *corev1.PodTemplateSpec
 	return nil
 }
 
-// resolveTargets finds the target revision of each subset.
-func (objs *inventory) resolveTargets(ctx context.Context, base *corev1.PodTemplateSpec) error {
+// resolveTargetRevisions finds the target revision of each subset.
+func (objs *daemonObjects) resolveTargetRevisions(ctx context.Context, base *corev1.PodTemplateSpec) error {
 	patches := map[string]*runtime.RawExtension{v1alpha1.DefaultSubset: nil}
 	for _, subset := range objs.daemon.Spec.Subsets {
 		patches[subset.Name] = subset.Patch
 	}
-	objs.targets = map[string]rollout.Target{}
+	objs.targetRevisions = map[string]rollout.Target{}
 	for _, subset := range slices.Sorted(maps.Keys(patches)) {
 		template, err := applyPatch(base, patches[subset])
 		if err != nil {
-			objs.targets[subset] = rollout.Target{Problem: fmt.Sprintf("the patch does not apply: %.500s", strings.ReplaceAll(err.Error(), "\n", "; "))}
+			objs.targetRevisions[subset] = rollout.Target{Problem: fmt.Sprintf("the patch does not apply: %.500s", strings.ReplaceAll(err.Error(), "\n", "; "))}
 			continue
 		}
 		name, err := objs.resolveRevision(ctx, template)
@@ -88,14 +88,14 @@ func (objs *inventory) resolveTargets(ctx context.Context, base *corev1.PodTempl
 		if err != nil {
 			return fmt.Errorf("subset %s: %w", subset, err)
 		}
-		objs.targets[subset] = rollout.Target{Revision: name, Problem: problem}
+		objs.targetRevisions[subset] = rollout.Target{Revision: name, Problem: problem}
 	}
 	return nil
 }
 
 // resolveRevision returns the name of a template's revision, and stores the revision if it is new.
 // Whole templates are compared, so a hash collision only results in a different name.
-func (objs *inventory) resolveRevision(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
+func (objs *daemonObjects) resolveRevision(ctx context.Context, template *corev1.PodTemplateSpec) (string, error) {
 	template = canonicalize(template)
 	data, err := encodeTemplate(template)
 	if err != nil {
@@ -138,11 +138,11 @@ func revisionName(id string, data []byte, collisions int) string {
 
 // storeRevision creates a ControllerRevision, after a dry run of the revision's DaemonSet has
 // succeeded. That is the only validation that a template needs.
-func (objs *inventory) storeRevision(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
+func (objs *daemonObjects) storeRevision(ctx context.Context, name string, number int64, template *corev1.PodTemplateSpec, data []byte) (*appsv1.ControllerRevision, error) {
 	if objs.isDeleting() {
 		return nil, nil
 	}
-	if child := objs.newRevisionDaemonSet(name, template); objs.children[child.Name] == nil {
+	if child := objs.newRevisionDaemonSet(name, template); objs.childDaemonSets[child.Name] == nil {
 		if err := objs.client.Create(ctx, child, client.DryRunAll); err != nil {
 			return nil, objs.wrapRejection("the pod template was rejected", err)
 		}
@@ -156,7 +156,7 @@ func (objs *inventory) storeRevision(ctx context.Context, name string, number in
 }
 
 // wrapRejection converts a rejection by the API server to a configError, and returns other errors unchanged.
-func (objs *inventory) wrapRejection(what string, err error) error {
+func (objs *daemonObjects) wrapRejection(what string, err error) error {
 	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !apierrors.IsBadRequest(err) {
 		return err
 	}
@@ -165,7 +165,7 @@ func (objs *inventory) wrapRejection(what string, err error) error {
 	status, _ := errors.AsType[*apierrors.StatusError](err)
 	if status == nil || status.ErrStatus.Details == nil ||
 		!slices.ContainsFunc(status.ErrStatus.Details.Causes, func(cause metav1.StatusCause) bool { return cause.Field != "" }) {
-		objs.expires = time.Now().Add(rejectionRetryInterval)
+		objs.retryAt = time.Now().Add(rejectionRetryInterval)
 	}
 	return configError(fmt.Sprintf("%s: %.500s", what, err))
 }

@@ -28,24 +28,24 @@ type planSummary struct {
 	// cannotPlan is whether the daemon is invalid or keeps failing to reconcile.
 	cannotPlan   bool
 	moveStatuses map[string]rollout.MoveStatus
-	// epochs hold each cachedNode's changeNumber as the plan saw it, by node name.
-	epochs map[string]uint64
+	// nodeChangeNumbers hold each cachedNode's changeNumber as the plan saw it, by node name.
+	nodeChangeNumbers map[string]uint64
 }
 
-// publishSummary stores a summary in memory, where summaryOf finds it for the other daemons.
-func (d *session) publishSummary(summary planSummary, cachedNodes []*nodeView) {
+// shareSummaryWithSequence stores a summary in memory, where summaryOf finds it for the other daemons.
+func (d *daemonCache) shareSummaryWithSequence(summary planSummary, cachedNodes []*cachedNode) {
 	if d.daemon.Spec.Sequence == nil {
 		return
 	}
-	summary.uid, summary.generation, summary.epochs = d.daemon.UID, d.daemon.Generation, make(map[string]uint64, len(cachedNodes))
+	summary.uid, summary.generation, summary.nodeChangeNumbers = d.daemon.UID, d.daemon.Generation, make(map[string]uint64, len(cachedNodes))
 	for _, cached := range cachedNodes {
-		summary.epochs[cached.Name] = cached.epoch
+		summary.nodeChangeNumbers[cached.Name] = cached.changeNumber
 	}
 	d.summary.Store(&summary)
 }
 
-// peer is another daemon of a sequence.
-type peer struct {
+// otherDaemon is another daemon of a sequence.
+type otherDaemon struct {
 	id string
 	// earlier is whether its position is the lower one.
 	earlier bool
@@ -55,21 +55,21 @@ type peer struct {
 
 // moveStatus returns the status of the other daemon's move on a node. An earlier daemon that has not planned
 // for the node's current version may have a pending move.
-func (p *peer) moveStatus(node *nodeView) rollout.MoveStatus {
+func (p *otherDaemon) moveStatus(node *cachedNode) rollout.MoveStatus {
 	status, moving := p.moveStatuses[node.Name], node.states[p.id].Move.InProgress()
 	switch {
 	case moving && (p.cannotPlan || status == rollout.MoveStuck):
 		return rollout.MoveStuck
 	case moving:
 		return rollout.MoveActive
-	case p.earlier && !p.cannotPlan && (status != rollout.NoMove || p.epochs[node.Name] < node.epoch):
+	case p.earlier && !p.cannotPlan && (status != rollout.NoMove || p.nodeChangeNumbers[node.Name] < node.changeNumber):
 		return rollout.MovePending
 	}
 	return rollout.NoMove
 }
 
-// addPeerMoves sets, for each node, the most blocking move of the other daemons of the sequence.
-func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, observed observation) error {
+// addOtherDaemonMoves sets, for each node, the most blocking move of the other daemons of the sequence.
+func (r *reconciler) addOtherDaemonMoves(ctx context.Context, daemon *v1alpha1.UnitedDaemonSet, observed observation) error {
 	sequence := daemon.Spec.Sequence
 	if sequence == nil {
 		return nil
@@ -93,10 +93,10 @@ func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDa
 		if other.Name == daemon.Name || other.Spec.Sequence == nil || other.Spec.Sequence.Group != sequence.Group {
 			continue
 		}
-		p := peer{id: other.ID(), earlier: other.Spec.Sequence.Position < sequence.Position && other.DeletionTimestamp == nil, planSummary: r.summaryOf(other)}
-		for j, cached := range observed.views {
-			if status := p.moveStatus(cached); status > observed.Nodes[j].PeerMove.Status {
-				observed.Nodes[j].PeerMove = rollout.PeerMove{Status: status, Daemon: other.Name}
+		p := otherDaemon{id: other.ID(), earlier: other.Spec.Sequence.Position < sequence.Position && other.DeletionTimestamp == nil, planSummary: r.summaryOf(other)}
+		for j, cached := range observed.cachedNodes {
+			if status := p.moveStatus(cached); status > observed.Nodes[j].OtherDaemonMove.Status {
+				observed.Nodes[j].OtherDaemonMove = rollout.OtherDaemonMove{Status: status, Daemon: other.Name}
 			}
 		}
 	}
@@ -105,7 +105,7 @@ func (r *reconciler) addPeerMoves(ctx context.Context, daemon *v1alpha1.UnitedDa
 
 func (r *reconciler) summaryOf(daemon *v1alpha1.UnitedDaemonSet) planSummary {
 	r.mu.Lock()
-	d := r.sessions[client.ObjectKeyFromObject(daemon)]
+	d := r.daemonCaches[client.ObjectKeyFromObject(daemon)]
 	r.mu.Unlock()
 	if d == nil {
 		return planSummary{}

@@ -12,19 +12,19 @@ import (
 
 func TestPeerMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 	store := newNodeStore(nil, nil)
-	observe := func(labels map[string]string) *nodeView {
+	observe := func(labels map[string]string) *cachedNode {
 		store.observe(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: labels}})
 		return store.nodes["n"]
 	}
-	planned := func(view *nodeView, status rollout.MoveStatus) planSummary {
-		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, epochs: map[string]uint64{"n": view.epoch}}
+	planned := func(view *cachedNode, status rollout.MoveStatus) planSummary {
+		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, nodeChangeNumbers: map[string]uint64{"n": view.changeNumber}}
 	}
 	idle, heartbeat, relabelled := observe(nil), observe(nil), observe(map[string]string{"pool": "other"})
 	moving := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))
 	soaking := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Soaking, To: "r1"}}))
 
 	for name, c := range map[string]struct {
-		node           *nodeView
+		node           *cachedNode
 		summary        planSummary
 		earlier, later rollout.MoveStatus
 	}{
@@ -38,7 +38,7 @@ func TestPeerMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 		"cannot plan":               {idle, planSummary{cannotPlan: true}, rollout.NoMove, rollout.NoMove},
 		"cannot plan during a move": {moving, planSummary{cannotPlan: true}, rollout.MoveStuck, rollout.MoveStuck},
 	} {
-		require.Equal(t, c.earlier, (&peer{id: "cni", earlier: true, planSummary: c.summary}).moveStatus(c.node), name)
-		require.Equal(t, c.later, (&peer{id: "cni", planSummary: c.summary}).moveStatus(c.node), name)
+		require.Equal(t, c.earlier, (&otherDaemon{id: "cni", earlier: true, planSummary: c.summary}).moveStatus(c.node), name)
+		require.Equal(t, c.later, (&otherDaemon{id: "cni", planSummary: c.summary}).moveStatus(c.node), name)
 	}
 }

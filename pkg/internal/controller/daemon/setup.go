@@ -47,7 +47,7 @@ func Setup(mgr manager.Manager, pauseImage string) error {
 	c := client.WithFieldOwner(mgr.GetClient(), fieldManager)
 	r := &reconciler{
 		client: c, apiReader: mgr.GetAPIReader(), events: mgr.GetEventRecorder(fieldManager), metrics: metrics, pauseImage: pauseImage,
-		sessions: map[types.NamespacedName]*session{},
+		daemonCaches: map[types.NamespacedName]*daemonCache{},
 		watcher: &watcher{
 			cache: mgr.GetCache(), clientset: clientset, nodes: newNodeStore(c, mgr.GetAPIReader()),
 			daemons: map[daemonKey]types.NamespacedName{}, pods: map[daemonKey]*podStore{}, adoptedWatches: map[types.NamespacedName]*adoptedWatch{},
@@ -86,7 +86,7 @@ func changedMoreThanStatus(e event.UpdateEvent) bool {
 // invalidate returns the daemons that an object belongs to, and marks their cached objects as outdated.
 func (r *reconciler) invalidate(ctx context.Context, object client.Object) []reconcile.Request {
 	if _, isDaemon := object.(*v1alpha1.UnitedDaemonSet); isDaemon {
-		return []reconcile.Request{r.markStale(object)}
+		return []reconcile.Request{r.markObjectsOutdated(object)}
 	}
 	var daemons v1alpha1.UnitedDaemonSetList
 	if err := r.client.List(ctx, &daemons, client.InNamespace(object.GetNamespace()), client.UnsafeDisableDeepCopy); err != nil {
@@ -97,14 +97,14 @@ func (r *reconciler) invalidate(ctx context.Context, object client.Object) []rec
 		daemon := &daemons.Items[i]
 		id, ref, labels := daemon.ID(), daemon.Spec.TargetRef, object.GetLabels()
 		if labels[v1alpha1.DaemonLabel] == id || labels[v1alpha1.HistoryLabel] == id || (ref != nil && ref.Name == object.GetName()) {
-			requests = append(requests, r.markStale(daemon))
+			requests = append(requests, r.markObjectsOutdated(daemon))
 		}
 	}
 	return requests
 }
 
-func (r *reconciler) markStale(daemon client.Object) reconcile.Request {
+func (r *reconciler) markObjectsOutdated(daemon client.Object) reconcile.Request {
 	name := client.ObjectKeyFromObject(daemon)
-	r.session(name).stale.Store(true)
+	r.cacheOf(name).objectsOutdated.Store(true)
 	return reconcile.Request{NamespacedName: name}
 }

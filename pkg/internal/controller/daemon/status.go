@@ -18,7 +18,7 @@ const progressInterval = time.Second
 
 // writeStatus stores a status immediately if it contains a decision or a new phase, and otherwise
 // after progressInterval. The write fails if the spec has changed since it was read.
-func (r *reconciler) writeStatus(ctx context.Context, d *session, status v1alpha1.UnitedDaemonSetStatus) error {
+func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1alpha1.UnitedDaemonSetStatus) error {
 	old := d.daemon.Status
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil

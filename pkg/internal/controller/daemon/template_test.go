@@ -74,7 +74,7 @@ func TestPullPodMountsEveryImageWithTheDaemonsCredentialsAndRunsNone(t *testing.
 		initContainers: [{name: init, image: "agent:1"}],
 		containers: [{name: agent, image: "agent:1"}, {name: helper, image: helper}],
 		volumes: [{name: data, image: {reference: "data:1"}}, {name: host, hostPath: {path: /}}]}}`))
-	inv := &inventory{daemon: &v1alpha1.UnitedDaemonSet{}, id: testID}
+	inv := &daemonObjects{daemon: &v1alpha1.UnitedDaemonSet{}, id: testID}
 	pullTemplate := inv.newPullDaemonSet(&revision{Revision: rollout.NewRevision("r1", template), template: template}, "pause:3").Spec.Template
 
 	var images []corev1.ImageVolumeSource

@@ -31,7 +31,7 @@ const (
 type Content struct {
 	// Original names the object as it is in a cluster image. CopyRef names the immutable copy with this content,
 	// which is the original's name plus a hash suffix.
-	Original, Version Ref
+	Original, CopyRef Ref
 
 	secretType corev1.SecretType
 	text       map[string]string
@@ -62,8 +62,8 @@ func ContentOf(object client.Object) *Content {
 		_, isText := c.text[key]
 		fmt.Fprintf(hash, "%s %t %x\n", key, isText, c.value(key))
 	}
-	c.Version = c.Original
-	c.Version.Name = fmt.Sprintf("%s-rev-%x", strings.TrimRight(c.Original.Name[:min(len(c.Original.Name), maxName)], ".-"), hash.Sum(nil)[:5])
+	c.CopyRef = c.Original
+	c.CopyRef.Name = fmt.Sprintf("%s-rev-%x", strings.TrimRight(c.Original.Name[:min(len(c.Original.Name), maxName)], ".-"), hash.Sum(nil)[:5])
 	return c
 }
 
@@ -74,7 +74,7 @@ func (c *Content) value(key string) string { return c.text[key] + string(c.binar
 // Copy returns the immutable object that templates reference. It omits the original's labels and annotations,
 // because other controllers may select on them.
 func (c *Content) Copy() client.Object {
-	return c.object(metav1.ObjectMeta{Name: c.Version.Name, Labels: map[string]string{CopyLabel: copyFormat}}, new(true))
+	return c.object(metav1.ObjectMeta{Name: c.CopyRef.Name, Labels: map[string]string{CopyLabel: copyFormat}}, new(true))
 }
 
 // AsOriginal returns the content under the original's name.
@@ -160,17 +160,17 @@ func newObject(kind Kind) client.Object {
 // Find returns the content of an original or of a copy, or nil.
 func (s Set) Find(r Ref) *Content {
 	for _, content := range s {
-		if content.Original == r || content.Version == r {
+		if content.Original == r || content.CopyRef == r {
 			return content
 		}
 	}
 	return nil
 }
 
-// Version returns the copy of an original in the set. Any other ref is returned unchanged.
-func (s Set) Version(r Ref) Ref {
+// CopyRefOf returns the copy of an original in the set. Any other ref is returned unchanged.
+func (s Set) CopyRefOf(r Ref) Ref {
 	if content := s.Find(r); content != nil {
-		return content.Version
+		return content.CopyRef
 	}
 	return r
 }

@@ -64,13 +64,13 @@ func Rename(namespace string, template *corev1.PodTemplateSpec, to func(Ref) Ref
 	return template
 }
 
-// WithoutVersions returns a template without the hash suffixes in its ConfigMap and Secret names.
-func WithoutVersions(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// WithOriginalNames returns a template without the hash suffixes in its ConfigMap and Secret names.
+func WithOriginalNames(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return Rename("", template, Ref.Original)
 }
 
-// WithVersionsOf returns a template with other's hash suffixes, for the ConfigMaps and Secrets that both reference.
-func WithVersionsOf(template, other *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// WithCopyNamesOf returns a template with other's hash suffixes, for the ConfigMaps and Secrets that both reference.
+func WithCopyNamesOf(template, other *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	copies := ReferencedBy("", other)
 	return Rename("", template, func(r Ref) Ref {
 		at := slices.IndexFunc(copies, func(ref Ref) bool { return ref.Original() == r.Original() })

@@ -60,8 +60,8 @@ func TestEveryNameThatAKubeletReadsIsRenamed(t *testing.T) {
 	require.True(t, podutil.VisitPodConfigmapNames(&corev1.Pod{Spec: renamed.Spec}, record(settings.ConfigMap)))
 	require.Len(t, read, 18)
 	require.ElementsMatch(t, read, settings.ReferencedBy("shop", renamed))
-	require.Equal(t, &template, settings.WithoutVersions(renamed))
-	require.Equal(t, renamed, settings.WithVersionsOf(&template, renamed))
+	require.Equal(t, &template, settings.WithOriginalNames(renamed))
+	require.Equal(t, renamed, settings.WithCopyNamesOf(&template, renamed))
 }
 
 func TestACopysNameDependsOnWhatAPodReadsAndOnNothingElse(t *testing.T) {
@@ -72,13 +72,13 @@ func TestACopysNameDependsOnWhatAPodReadsAndOnNothingElse(t *testing.T) {
 		`{apiVersion: v1, kind: Secret, metadata: {name: key}, type: kubernetes.io/service-account-token}`,
 		`{apiVersion: example.com/v1, kind: Secret, metadata: {name: key}}`)
 	require.Len(t, set, 3)
-	require.Equal(t, "key-rev-4df92a3ea5", set[0].Version.Name, "another name would restart the pods of existing clusters")
-	require.Equal(t, set[0].Version, set[1].Version)
-	require.NotEqual(t, set[0].Version, set[2].Version)
+	require.Equal(t, "key-rev-4df92a3ea5", set[0].CopyRef.Name, "another name would restart the pods of existing clusters")
+	require.Equal(t, set[0].CopyRef, set[1].CopyRef)
+	require.NotEqual(t, set[0].CopyRef, set[2].CopyRef)
 	require.Equal(t, set[0], settings.ContentOf(set[0].Copy()))
 
 	long := settings.ContentOf(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: strings.Repeat("a.", 126) + "a"}})
-	require.Empty(t, validation.IsDNS1123Subdomain(long.Version.Name))
+	require.Empty(t, validation.IsDNS1123Subdomain(long.CopyRef.Name))
 }
 
 func TestChangesQuoteAConfigMapsLinesAndListOnlyASecretsKeys(t *testing.T) {

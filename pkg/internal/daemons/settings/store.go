@@ -55,7 +55,7 @@ func FindMissing(ctx context.Context, api client.Reader, refs []Ref) (missing []
 func (s Set) Store(ctx context.Context, api *kube.Client, refs ...Ref) error {
 	var copies []client.Object
 	for _, r := range refs {
-		if content := s.Find(r); content != nil && content.Version == r {
+		if content := s.Find(r); content != nil && content.CopyRef == r {
 			object := content.Copy()
 			object.SetAnnotations(map[string]string{storedAtAnnotation: time.Now().UTC().Format(time.RFC3339Nano)})
 			copies = append(copies, object)

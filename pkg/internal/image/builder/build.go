@@ -69,7 +69,7 @@ type build struct {
 	blobs  image.UnionBlobs
 	client *registry.Client
 	lock   *lock
-	base   *source.Cluster
+	base   *source.ClusterImage
 
 	arches []string
 	// args holds the values of ARG by architecture, and under "" those from before FROM.
@@ -86,7 +86,7 @@ type build struct {
 }
 
 // Build runs a Kubefile. The same inputs give the same digest on any machine.
-func Build(ctx context.Context, opts Options) (*source.Cluster, error) {
+func Build(ctx context.Context, opts Options) (*source.ClusterImage, error) {
 	b, err := newBuild(opts)
 	if err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func defaultCache() (string, error) {
 	return filepath.Join(dir, "yurtadm", "build"), err
 }
 
-func (b *build) run(ctx context.Context) (*source.Cluster, error) {
+func (b *build) run(ctx context.Context) (*source.ClusterImage, error) {
 	for _, i := range b.file.Instructions {
 		if err := cmp.Or(ctx.Err(), b.execute(ctx, i)); err != nil {
 			return nil, b.file.WrapError(i, err)
@@ -155,7 +155,7 @@ func (b *build) run(ctx context.Context) (*source.Cluster, error) {
 	if dir, err := filepath.Abs(b.opts.Dir); err == nil && b.image.Name == "" {
 		b.image.Name = filepath.Base(dir)
 	}
-	built := &source.Cluster{Image: &b.image, Blobs: append(image.UnionBlobs{encoded}, b.blobs...)}
+	built := &source.ClusterImage{Image: &b.image, Blobs: append(image.UnionBlobs{encoded}, b.blobs...)}
 	if b.base != nil {
 		built.Closer = b.base
 	}

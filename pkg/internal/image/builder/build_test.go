@@ -27,7 +27,7 @@ func amd64(text string) string { return imagetest.Program(elf.EM_X86_64, text) }
 func arm64(text string) string { return imagetest.Program(elf.EM_AARCH64, text) }
 
 // listFiles returns "PATH MODE CONTENT" for each file of an architecture. Workspace paths are relative.
-func listFiles(t *testing.T, c *source.Cluster, arch string) []string {
+func listFiles(t *testing.T, c *source.ClusterImage, arch string) []string {
 	var lines []string
 	for _, file := range c.Image.FilesFor(arch) {
 		var content bytes.Buffer
@@ -224,7 +224,7 @@ func TestInheritedDaemonsUseReplacedContainer(t *testing.T) {
 func TestDaemonReplacesInheritedDaemonWithSameName(t *testing.T) {
 	base := imagetest.Build(t, siteFiles().Options(t))
 	opts := files{"Kubefile": "FROM site:v1\nDAEMON mine.yaml", "mine.yaml": imagetest.Daemon("agent", "example.com/other")}.Options(t)
-	require.NoError(t, opts.Sources.Store.Add(t.Context(), "site:v1", base))
+	require.NoError(t, opts.Sources.LocalStore.Add(t.Context(), "site:v1", base))
 	child := imagetest.Build(t, opts).Image
 	require.Len(t, child.Daemons, 2)
 	require.Contains(t, child.Daemons[0].YAML, base.Image.Containers[1].PinnedName())

@@ -51,7 +51,7 @@ func (b *build) loadBase(ctx context.Context, i kubefile.Instruction) error {
 	return b.inherit(ctx, b.base.Image)
 }
 
-func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, error) {
+func (b *build) openBase(ctx context.Context, ref string) (*source.ClusterImage, error) {
 	if ref == "" {
 		return nil, errors.New("the image name is empty: give the ARG a value")
 	}
@@ -83,7 +83,7 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.Cluster, erro
 // built under a registry name can be used as a base offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
 	return b.pin(name, func() (string, error) {
-		if local, err := b.opts.Sources.Store.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
+		if local, err := b.opts.Sources.LocalStore.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
 			return local.Image.Root.Digest.String(), nil
 		}
 		return b.resolve(ctx, name)

@@ -60,11 +60,11 @@ func (f Files) Tar(t testing.TB, more ...tar.Header) string {
 // Options returns the options for building files, with a cache and a local store of their own.
 func (f Files) Options(t testing.TB) builder.Options {
 	t.Helper()
-	return builder.Options{Dir: f.Write(t), Cache: t.TempDir(), Sources: source.Options{Store: source.Store(t.TempDir())}}
+	return builder.Options{Dir: f.Write(t), Cache: t.TempDir(), Sources: source.Options{LocalStore: source.LocalStore(t.TempDir())}}
 }
 
 // Build builds an image that stays open until the test ends.
-func Build(t testing.TB, opts builder.Options) *source.Cluster {
+func Build(t testing.TB, opts builder.Options) *source.ClusterImage {
 	t.Helper()
 	built, err := builder.Build(t.Context(), opts)
 	require.NoError(t, err)
@@ -74,7 +74,7 @@ func Build(t testing.TB, opts builder.Options) *source.Cluster {
 }
 
 // Save writes an image to a new archive and returns its path.
-func Save(t testing.TB, c *source.Cluster) string {
+func Save(t testing.TB, c *source.ClusterImage) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "image.tar")
 	require.NoError(t, c.Save(t.Context(), path, nil))

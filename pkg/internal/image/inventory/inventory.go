@@ -84,7 +84,7 @@ func Load(ctx context.Context, ref string, opts source.Options) (*Inventory, err
 	return inv, nil
 }
 
-func newInventory(ctx context.Context, c *source.Cluster) (*Inventory, error) {
+func newInventory(ctx context.Context, c *source.ClusterImage) (*Inventory, error) {
 	img := c.Image
 	blobs, err := image.Walk(ctx, c.Blobs, img.Root)
 	if err != nil {
@@ -155,14 +155,14 @@ func totalSize(blobs []v1.Descriptor) (size int64) {
 }
 
 // List summarizes the images of a local store, under the names that they have there.
-func List(ctx context.Context, store source.Store) ([]Summary, error) {
+func List(ctx context.Context, store source.LocalStore) ([]Summary, error) {
 	names, err := store.Names()
 	if err != nil {
 		return nil, err
 	}
 	summaries := make([]Summary, len(names))
 	for i, name := range names {
-		inv, err := Load(ctx, name, source.Options{Store: store})
+		inv, err := Load(ctx, name, source.Options{LocalStore: store})
 		if err != nil {
 			return nil, err
 		}

@@ -38,12 +38,12 @@ func chart() imagetest.Files {
 	}
 }
 
-func build(t *testing.T, inputs imagetest.Files, lines string) *source.Cluster {
+func build(t *testing.T, inputs imagetest.Files, lines string) *source.ClusterImage {
 	inputs["Kubefile"], inputs["program"] = "FROM scratch\nKUBERNETES v1.36.8\nCONTAINER example.com/shop:1 program\n"+lines, ""
 	return imagetest.Build(t, inputs.Options(t))
 }
 
-func plan(t *testing.T, c *source.Cluster, overrides launch.Overrides) *launch.Plan {
+func plan(t *testing.T, c *source.ClusterImage, overrides launch.Overrides) *launch.Plan {
 	planned, err := launch.New(t.Context(), c.Image, c.Blobs, "amd64", overrides)
 	require.NoError(t, err)
 	return planned

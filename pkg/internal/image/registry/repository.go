@@ -27,8 +27,10 @@ type Repository struct {
 	mirrors []name.Repository
 }
 
-// Origin returns the repository without its mirrors.
-func (r *Repository) Origin() *Repository { return &Repository{client: r.client, origin: r.origin} }
+// WithoutMirrors returns the repository without its mirrors.
+func (r *Repository) WithoutMirrors() *Repository {
+	return &Repository{client: r.client, origin: r.origin}
+}
 
 // Resolve returns the descriptor for a tag. The error for an unknown tag matches fs.ErrNotExist.
 func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, error) {

@@ -121,7 +121,7 @@ func TestMirrorsAreTriedInOrderAndNeverPushedTo(t *testing.T) {
 	require.Zero(t, toOrigin.Load())
 
 	repository := n.repository("localhost:5000/shop", mirrors...)
-	_, err := repository.Origin().Resolve(t.Context(), "1")
+	_, err := repository.WithoutMirrors().Resolve(t.Context(), "1")
 	require.ErrorIs(t, err, fs.ErrNotExist)
 	_, err = repository.Resolve(t.Context(), "2")
 	require.Regexp(t, `(?s)localhost:5001/shop denied.*not found in localhost:5002/hub/shop.*not found in localhost:5000/shop`, err)

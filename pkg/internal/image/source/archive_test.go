@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func saveGzipped(t *testing.T, c *source.Cluster) string {
+func saveGzipped(t *testing.T, c *source.ClusterImage) string {
 	path := imagetest.Save(t, c)
 	require.NoError(t, exec.CommandContext(t.Context(), "gzip", path).Run())
 	return path + ".gz"

@@ -16,8 +16,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/sign"
 )
 
-// Cluster is an open cluster image.
-type Cluster struct {
+// ClusterImage is an open cluster image.
+type ClusterImage struct {
 	Image      *image.Image
 	Blobs      image.Blobs
 	Signatures sign.Signatures
@@ -26,15 +26,15 @@ type Cluster struct {
 	// Closer is closed with the image. It may be nil.
 	Closer io.Closer
 
-	// since names the older image whose files and layers a partial archive omits. storeName is the
+	// baseImage names the older image whose files and layers a partial archive omits. storeName is the
 	// image's name in the local store.
-	since, storeName string
+	baseImage, storeName string
 	// compression is the compression format of Archive.
 	compression types.MediaType
 }
 
 // Close releases the blobs. It is safe to call more than once.
-func (c *Cluster) Close() error {
+func (c *ClusterImage) Close() error {
 	closer := c.Closer
 	if c.Closer = nil; closer == nil {
 		return nil
@@ -43,7 +43,7 @@ func (c *Cluster) Close() error {
 }
 
 // VerifyFiles checks that every file decompresses to its recorded size and digest. Open does not check that.
-func (c *Cluster) VerifyFiles(ctx context.Context) error {
+func (c *ClusterImage) VerifyFiles(ctx context.Context) error {
 	for _, file := range c.Image.AllFiles() {
 		if err := file.Unpack(ctx, io.Discard, c.Blobs); err != nil {
 			return fmt.Errorf("%s: %w", cmp.Or(c.Archive, c.Image.Name), err)
@@ -52,13 +52,13 @@ func (c *Cluster) VerifyFiles(ctx context.Context) error {
 	return nil
 }
 
-// readCluster loads the image at root, with its signatures if they are among entries.
-func readCluster(ctx context.Context, blobs image.Blobs, root v1.Descriptor, entries []v1.Descriptor) (*Cluster, error) {
+// readClusterImage loads the image at root, with its signatures if they are among entries.
+func readClusterImage(ctx context.Context, blobs image.Blobs, root v1.Descriptor, entries []v1.Descriptor) (*ClusterImage, error) {
 	img, err := image.Load(ctx, blobs, root)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Image: img, Blobs: blobs}
+	c := &ClusterImage{Image: img, Blobs: blobs}
 	if at := indexOf(entries, sign.Tag(root.Digest)); at >= 0 {
 		if c.Signatures, err = sign.Read(ctx, blobs, entries[at]); err != nil {
 			return nil, fmt.Errorf("signature: %w", err)
@@ -74,7 +74,7 @@ func indexOf(entries []v1.Descriptor, name string) int {
 func nameOf(entry v1.Descriptor) string { return entry.Annotations[image.NameAnnotation] }
 
 // entries returns the image's entries for an OCI layout index, and the blobs that they reference.
-func (c *Cluster) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
+func (c *ClusterImage) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
 	entries := []v1.Descriptor{image.WithName(c.Image.Root, name)}
 	if len(c.Signatures) == 0 {
 		return entries, c.Blobs, nil
@@ -85,20 +85,20 @@ func (c *Cluster) entries(name string) ([]v1.Descriptor, image.Blobs, error) {
 }
 
 // IsSavedIn reports whether an archive already holds the whole image, undamaged and under its name.
-func (c *Cluster) IsSavedIn(ctx context.Context, path string) bool {
+func (c *ClusterImage) IsSavedIn(ctx context.Context, path string) bool {
 	saved, err := Options{}.openArchive(ctx, path)
 	if err != nil {
 		return false
 	}
 	defer saved.Close()
-	return saved.Image.Root.Digest == c.Image.Root.Digest && saved.Image.Name == c.Image.Name && saved.since == "" &&
+	return saved.Image.Root.Digest == c.Image.Root.Digest && saved.Image.Name == c.Image.Name && saved.baseImage == "" &&
 		saved.Image.Verify(ctx, saved.Blobs) == nil
 }
 
 // Save writes the image to an archive. If base is set, the archive is partial: it omits the files and layers of
 // that image. It still contains every manifest, so it can be inspected alone. The file extension selects the
 // compression, except that the image's own archive keeps its current compression.
-func (c *Cluster) Save(ctx context.Context, path string, base *Cluster) error {
+func (c *ClusterImage) Save(ctx context.Context, path string, base *ClusterImage) error {
 	entries, blobs, err := c.entries(c.Image.Name)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (c *Cluster) Save(ctx context.Context, path string, base *Cluster) error {
 			return (desc.MediaType == image.FileType || desc.MediaType.IsLayer()) &&
 				slices.ContainsFunc(old, func(existing v1.Descriptor) bool { return existing.Digest == desc.Digest })
 		})
-		entries[0].Annotations[sinceAnnotation] = base.Image.Name + "@" + base.Image.Root.Digest.String()
+		entries[0].Annotations[baseImageAnnotation] = base.Image.Name + "@" + base.Image.Root.Digest.String()
 	}
 	compression := compressionFor(path)
 	if path == c.Archive {
@@ -132,9 +132,9 @@ func (c *Cluster) Save(ctx context.Context, path string, base *Cluster) error {
 }
 
 // Sign adds a signature, and writes it back to where the image was opened from.
-func (c *Cluster) Sign(ctx context.Context, signer crypto.Signer, store Store) (err error) {
-	if c.since != "" {
-		return fmt.Errorf("%s is a partial archive based on %s: sign the full image, then save it again", c.Archive, c.since)
+func (c *ClusterImage) Sign(ctx context.Context, signer crypto.Signer, store LocalStore) (err error) {
+	if c.baseImage != "" {
+		return fmt.Errorf("%s is a partial archive based on %s: sign the full image, then save it again", c.Archive, c.baseImage)
 	}
 	if c.Signatures, err = c.Signatures.Sign(signer, c.Image); err != nil {
 		return err

@@ -16,18 +16,18 @@ import (
 
 // Pull copies a cluster image from a registry to the local store. With a key, it checks the signature
 // before it downloads any file or layer.
-func Pull(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+func Pull(ctx context.Context, ref string, opts Options) (*ClusterImage, error) {
 	c, err := openRemote(ctx, ref, opts)
 	if err != nil {
 		return nil, err
 	}
-	if err := opts.Store.Add(ctx, ref, c); err != nil {
+	if err := opts.LocalStore.Add(ctx, ref, c); err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	return opts.Store.Open(ctx, ref)
+	return opts.LocalStore.Open(ctx, ref)
 }
 
-func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+func openRemote(ctx context.Context, ref string, opts Options) (*ClusterImage, error) {
 	name, repository, err := opts.remote(ref)
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
-	c, err := readCluster(ctx, repository, image.WithName(root, ref), nil)
+	c, err := readClusterImage(ctx, repository, image.WithName(root, ref), nil)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
@@ -47,7 +47,7 @@ func openRemote(ctx context.Context, ref string, opts Options) (*Cluster, error)
 }
 
 // Push uploads the image to a registry, and adds its signatures to those already in the registry.
-func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
+func (c *ClusterImage) Push(ctx context.Context, ref string, opts Options) error {
 	name, repository, err := opts.remote(ref)
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (c *Cluster) Push(ctx context.Context, ref string, opts Options) error {
 	if name.Tag == "" || name.Digest != "" {
 		return fmt.Errorf("%s: push to a tag, without a digest", ref)
 	}
-	repository = repository.Origin()
+	repository = repository.WithoutMirrors()
 	// Push the signatures first, so that the image can be verified as soon as the tag exists.
 	if len(c.Signatures) > 0 {
 		existing, err := pullSignatures(ctx, repository, c.Image.Root.Digest)

@@ -30,7 +30,7 @@ func keylessSignature() mutate.Addendum {
 	}
 }
 
-func signatureTag(t *testing.T, repository string, c *source.Cluster) name.Tag {
+func signatureTag(t *testing.T, repository string, c *source.ClusterImage) name.Tag {
 	tag, err := name.NewTag(repository + ":" + sign.Tag(c.Image.Root.Digest))
 	require.NoError(t, err)
 	return tag
@@ -59,7 +59,7 @@ func TestOtherSignaturesAreCopiedUnchanged(t *testing.T) {
 	original := getSignatures(t, tag)
 
 	signer, public := newKey(t)
-	require.NoError(t, open(t, host+"/site:1", opts).Sign(t.Context(), signer, opts.Store))
+	require.NoError(t, open(t, host+"/site:1", opts).Sign(t.Context(), signer, opts.LocalStore))
 	copied := open(t, imagetest.Save(t, open(t, host+"/site:1", opts)), source.Options{Key: public})
 	for _, repository := range []string{host + "/site", host + "/copy", host + "/copy"} {
 		require.NoError(t, copied.Push(t.Context(), repository+":1", opts))

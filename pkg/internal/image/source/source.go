@@ -13,18 +13,18 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/registry"
 )
 
-// sinceAnnotation names the base image of a partial archive, which omits that image's blobs.
-const sinceAnnotation = "io.yurtadm.image.since"
+// baseImageAnnotation names the base image of a partial archive, which omits that image's blobs.
+const baseImageAnnotation = "io.yurtadm.image.since"
 
 // Options configure how an image is opened. The zero value is valid.
 type Options struct {
 	// Key is a PEM public key. If it is set, an image without a signature by that key is rejected.
 	Key []byte
-	// Base is searched, after the local store, for the blobs that a partial archive omits.
-	Base image.Blobs
-	// Store is the local store. It defaults to the directory "images" in yurtadm's home.
-	Store    Store
-	Registry registry.Options
+	// BaseImageBlobs is searched, after the local store, for the blobs that a partial archive omits.
+	BaseImageBlobs image.Blobs
+	// LocalStore is the local store. It defaults to the directory "images" in yurtadm's home.
+	LocalStore LocalStore
+	Registry   registry.Options
 }
 
 var (
@@ -50,15 +50,15 @@ func IsRemote(ref string) bool {
 // Open opens a cluster image, and verifies every blob and, if a key is set, the signature. ref is tried as an
 // archive path, then as a name in the local store, then as a registry reference, which is pulled into the
 // store.
-func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+func Open(ctx context.Context, ref string, opts Options) (*ClusterImage, error) {
 	c, err := opts.open(ctx, ref, Pull)
 	if err != nil {
 		return nil, err
 	}
 	if err := c.Image.Verify(ctx, c.Blobs); err != nil {
 		c.Close()
-		if c.since != "" && errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s is a partial archive based on %s: load that image first with `yurtadm image load`: %w", ref, c.since, err)
+		if c.baseImage != "" && errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s is a partial archive based on %s: load that image first with `yurtadm image load`: %w", ref, c.baseImage, err)
 		}
 		return nil, fmt.Errorf("%s: %w", ref, err)
 	}
@@ -66,15 +66,15 @@ func Open(ctx context.Context, ref string, opts Options) (*Cluster, error) {
 }
 
 // OpenMetadata is like Open, but does not read or pull files and layers.
-func OpenMetadata(ctx context.Context, ref string, opts Options) (*Cluster, error) {
+func OpenMetadata(ctx context.Context, ref string, opts Options) (*ClusterImage, error) {
 	return opts.open(ctx, ref, openRemote)
 }
 
-func (o Options) open(ctx context.Context, ref string, remote func(context.Context, string, Options) (*Cluster, error)) (*Cluster, error) {
+func (o Options) open(ctx context.Context, ref string, remote func(context.Context, string, Options) (*ClusterImage, error)) (*ClusterImage, error) {
 	if IsPath(ref) {
 		return o.openArchive(ctx, ref)
 	}
-	c, err := o.Store.Open(ctx, ref)
+	c, err := o.LocalStore.Open(ctx, ref)
 	if errors.Is(err, errNotInStore) && IsRemote(ref) {
 		return remote(ctx, ref, o)
 	} else if err != nil {
@@ -83,7 +83,7 @@ func (o Options) open(ctx context.Context, ref string, remote func(context.Conte
 	return c, o.verifySignature(ref, c)
 }
 
-func (o Options) verifySignature(ref string, c *Cluster) error {
+func (o Options) verifySignature(ref string, c *ClusterImage) error {
 	if o.Key == nil {
 		return nil
 	}
@@ -93,7 +93,7 @@ func (o Options) verifySignature(ref string, c *Cluster) error {
 	return nil
 }
 
-func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err error) {
+func (o Options) openArchive(ctx context.Context, name string) (_ *ClusterImage, err error) {
 	archive, compression, err := OpenArchive(ctx, name)
 	if err != nil {
 		return nil, err
@@ -107,19 +107,19 @@ func (o Options) openArchive(ctx context.Context, name string) (_ *Cluster, err 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c, err := readCluster(ctx, archive, index.Manifests[0], index.Manifests)
+	c, err := readClusterImage(ctx, archive, index.Manifests[0], index.Manifests)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	c.Archive, c.Closer, c.since = name, archive, index.Manifests[0].Annotations[sinceAnnotation]
+	c.Archive, c.Closer, c.baseImage = name, archive, index.Manifests[0].Annotations[baseImageAnnotation]
 	c.compression = compression
-	if c.since != "" {
+	if c.baseImage != "" {
 		blobs := image.UnionBlobs{archive}
-		if directory, err := o.Store.directory(); err == nil {
+		if directory, err := o.LocalStore.directory(); err == nil {
 			blobs = append(blobs, directory)
 		}
-		if o.Base != nil {
-			blobs = append(blobs, o.Base)
+		if o.BaseImageBlobs != nil {
+			blobs = append(blobs, o.BaseImageBlobs)
 		}
 		c.Blobs = blobs
 	}

@@ -29,7 +29,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
-func buildSiteImage(t *testing.T, version string) *source.Cluster {
+func buildSiteImage(t *testing.T, version string) *source.ClusterImage {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY shared own /opt/\nCONTAINER example.com/agent:" + version + " shared own",
 		"shared":   "shared", "own": version,
@@ -44,9 +44,11 @@ func newKey(t *testing.T) (crypto.Signer, []byte) {
 	return key, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
 }
 
-func newOptions(t *testing.T) source.Options { return source.Options{Store: source.Store(t.TempDir())} }
+func newOptions(t *testing.T) source.Options {
+	return source.Options{LocalStore: source.LocalStore(t.TempDir())}
+}
 
-func open(t *testing.T, ref string, opts source.Options) *source.Cluster {
+func open(t *testing.T, ref string, opts source.Options) *source.ClusterImage {
 	t.Helper()
 	c, err := source.Open(t.Context(), ref, opts)
 	require.NoError(t, err)
@@ -61,7 +63,7 @@ func openErrorText(t *testing.T, ref string, opts source.Options) string {
 	return err.Error()
 }
 
-func blobCount(t *testing.T, store source.Store) int {
+func blobCount(t *testing.T, store source.LocalStore) int {
 	blobs, err := filepath.Glob(filepath.Join(string(store), "blobs/*/*"))
 	require.NoError(t, err)
 	return len(blobs)
@@ -96,8 +98,8 @@ func TestSignaturesSurviveStoreRegistryAndArchive(t *testing.T) {
 	for range 2 { // two people push the same image, each with a signature of their own
 		signer, public := newKey(t)
 		opts := newOptions(t)
-		require.NoError(t, opts.Store.Add(t.Context(), ref, buildSiteImage(t, "1")))
-		require.NoError(t, open(t, ref, opts).Sign(t.Context(), signer, opts.Store))
+		require.NoError(t, opts.LocalStore.Add(t.Context(), ref, buildSiteImage(t, "1")))
+		require.NoError(t, open(t, ref, opts).Sign(t.Context(), signer, opts.LocalStore))
 		require.NoError(t, open(t, ref, opts).Push(t.Context(), ref, opts))
 		keys = append(keys, public)
 	}
@@ -110,7 +112,7 @@ func TestSignaturesSurviveStoreRegistryAndArchive(t *testing.T) {
 	opts := newOptions(t)
 	_, opts.Key = newKey(t)
 	require.Contains(t, openErrorText(t, ref, opts), "no signature of the image matches")
-	require.Zero(t, blobCount(t, opts.Store))
+	require.Zero(t, blobCount(t, opts.LocalStore))
 }
 
 func TestUnresolvableReferenceReportsCause(t *testing.T) {
@@ -138,17 +140,17 @@ func TestPartialArchiveHasOnlyNewBlobsAndNeedsBaseImage(t *testing.T) {
 	require.False(t, current.IsSavedIn(t.Context(), path))
 
 	require.Contains(t, openErrorText(t, path, opts), "delta.tar is a partial archive based on site-1@sha256:")
-	open(t, path, source.Options{Store: opts.Store, Base: old.Blobs})
+	open(t, path, source.Options{LocalStore: opts.LocalStore, BaseImageBlobs: old.Blobs})
 
-	require.NoError(t, opts.Store.Add(t.Context(), "site-1", old))
-	require.NoError(t, opts.Store.Add(t.Context(), "site-2", open(t, path, opts)))
-	require.NoError(t, opts.Store.Remove(t.Context(), "site-1"))
+	require.NoError(t, opts.LocalStore.Add(t.Context(), "site-1", old))
+	require.NoError(t, opts.LocalStore.Add(t.Context(), "site-2", open(t, path, opts)))
+	require.NoError(t, opts.LocalStore.Remove(t.Context(), "site-1"))
 	require.True(t, current.IsSavedIn(t.Context(), imagetest.Save(t, open(t, "site-2", opts))))
 }
 
 func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 	opts := newOptions(t)
-	store := opts.Store
+	store := opts.LocalStore
 	require.NoError(t, store.Add(t.Context(), "site", buildSiteImage(t, "1")))
 	one := blobCount(t, store)
 	signer, _ := newKey(t)
@@ -173,18 +175,18 @@ func TestStoreRejectsDamagedBlobsAndReloadRepairsIt(t *testing.T) {
 	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
 	bad.Blobs = image.UnionBlobs{image.MemoryBlobs{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
-	require.ErrorIs(t, opts.Store.Add(t.Context(), "site", bad), image.ErrDamaged)
-	require.Zero(t, blobCount(t, opts.Store))
+	require.ErrorIs(t, opts.LocalStore.Add(t.Context(), "site", bad), image.ErrDamaged)
+	require.Zero(t, blobCount(t, opts.LocalStore))
 	dir := t.TempDir()
 	require.ErrorIs(t, bad.Save(t.Context(), filepath.Join(dir, "site.tar"), nil), image.ErrDamaged)
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Empty(t, left)
 
-	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
-	require.NoError(t, os.Truncate(filepath.Join(string(opts.Store), image.BlobPath(blob.Digest)), 1))
+	require.NoError(t, opts.LocalStore.Add(t.Context(), "site", good))
+	require.NoError(t, os.Truncate(filepath.Join(string(opts.LocalStore), image.BlobPath(blob.Digest)), 1))
 	require.Contains(t, openErrorText(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is damaged")
-	require.NoError(t, opts.Store.Add(t.Context(), "site", good))
+	require.NoError(t, opts.LocalStore.Add(t.Context(), "site", good))
 	open(t, "site", opts)
 }
 
@@ -193,7 +195,7 @@ const storeVariable, archiveVariable = "YURTADM_TEST_STORE", "YURTADM_TEST_ARCHI
 
 func TestConcurrentProcessesCanAddToStore(t *testing.T) {
 	const tags = 5
-	if store := source.Store(os.Getenv(storeVariable)); store != "" {
+	if store := source.LocalStore(os.Getenv(storeVariable)); store != "" {
 		c := open(t, os.Getenv(archiveVariable), source.Options{})
 		fmt.Println("ready")
 		_, err := io.Copy(io.Discard, os.Stdin)
@@ -213,7 +215,7 @@ func TestConcurrentProcessesCanAddToStore(t *testing.T) {
 	var want []string
 	for _, version := range []string{"a", "b", "c"} {
 		process := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-		process.Env = append(os.Environ(), storeVariable+"="+string(opts.Store), archiveVariable+"="+imagetest.Save(t, buildSiteImage(t, version)))
+		process.Env = append(os.Environ(), storeVariable+"="+string(opts.LocalStore), archiveVariable+"="+imagetest.Save(t, buildSiteImage(t, version)))
 		process.Stdin = wait
 		output, err := process.StdoutPipe()
 		require.NoError(t, err)
@@ -231,7 +233,7 @@ func TestConcurrentProcessesCanAddToStore(t *testing.T) {
 		text, err := io.ReadAll(output)
 		require.NoError(t, errors.Join(err, process.Wait()), "%s", text)
 	}
-	names, err := opts.Store.Names()
+	names, err := opts.LocalStore.Names()
 	require.NoError(t, err)
 	require.Equal(t, want, names)
 	for _, name := range names {
@@ -315,7 +317,7 @@ func TestOCIArchiveKeepsDigestUnlessVariantIsOmitted(t *testing.T) {
 func TestContainerImageIsPulledByReference(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	built := buildSiteImage(t, "1")
-	only := &source.Cluster{Image: &image.Image{Root: built.Image.Containers[0].Root}, Blobs: built.Blobs}
+	only := &source.ClusterImage{Image: &image.Image{Root: built.Image.Containers[0].Root}, Blobs: built.Blobs}
 	require.NoError(t, only.Push(t.Context(), host+"/agent:1", source.Options{}))
 	found, err := source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "amd64")
 	require.NoError(t, err)

@@ -23,12 +23,12 @@ import (
 // errNotInStore means that the local store has no image with that name.
 var errNotInStore = errors.New("is not in the local store")
 
-// Store is the path of the local store on the operator's machine: an OCI layout of named cluster images.
-type Store string
+// LocalStore is the path of the local store on the operator's machine: an OCI layout of named cluster images.
+type LocalStore string
 
 var storeNamePattern = regexp.MustCompile(`^[A-Za-z0-9][\w.:/@+-]*$`)
 
-func (s Store) directory() (layout.Directory, error) {
+func (s LocalStore) directory() (layout.Directory, error) {
 	if s != "" {
 		return layout.NewDirectory(string(s)), nil
 	}
@@ -39,7 +39,7 @@ func (s Store) directory() (layout.Directory, error) {
 	return layout.NewDirectory(filepath.Join(home, ".yurtadm", "images")), err
 }
 
-func (s Store) list() (layout.Directory, []v1.Descriptor, error) {
+func (s LocalStore) list() (layout.Directory, []v1.Descriptor, error) {
 	directory, err := s.directory()
 	if err != nil {
 		return directory, nil, err
@@ -51,7 +51,7 @@ func (s Store) list() (layout.Directory, []v1.Descriptor, error) {
 func isSignature(entry v1.Descriptor) bool { return !entry.MediaType.IsIndex() }
 
 // Names returns the names in the store, sorted.
-func (s Store) Names() ([]string, error) {
+func (s LocalStore) Names() ([]string, error) {
 	_, entries, err := s.list()
 	var names []string
 	for _, entry := range slices.DeleteFunc(entries, isSignature) {
@@ -61,7 +61,7 @@ func (s Store) Names() ([]string, error) {
 }
 
 // Open opens an image by name or by digest (sha256:... or NAME@sha256:...). It does not verify blobs.
-func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
+func (s LocalStore) Open(ctx context.Context, ref string) (*ClusterImage, error) {
 	directory, entries, err := s.list()
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (s Store) Open(ctx context.Context, ref string) (*Cluster, error) {
 	if at < 0 {
 		return nil, notFoundError(ref)
 	}
-	c, err := readCluster(ctx, directory, entries[at], entries)
+	c, err := readClusterImage(ctx, directory, entries[at], entries)
 	if err != nil {
 		return nil, fmt.Errorf("%s in %s: %w", ref, directory.DirBlobs, err)
 	}
@@ -86,7 +86,7 @@ func notFoundError(ref string) error {
 }
 
 // Add copies an image into the store under a name. Its signatures are merged with those already stored.
-func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
+func (s LocalStore) Add(ctx context.Context, name string, c *ClusterImage) error {
 	if !storeNamePattern.MatchString(name) || pathPattern.MatchString(name) || strings.HasSuffix(name, ".sig") {
 		return fmt.Errorf("%q is not a valid image name: choose one like site:v1 with --tag", name)
 	}
@@ -113,7 +113,7 @@ func (s Store) Add(ctx context.Context, name string, c *Cluster) error {
 }
 
 // Remove deletes the names, and every blob that no other image uses. If one name is not found, it deletes nothing.
-func (s Store) Remove(ctx context.Context, names ...string) error {
+func (s LocalStore) Remove(ctx context.Context, names ...string) error {
 	return s.update(ctx, func(_ layout.Directory, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		for _, name := range names {
 			if indexOf(entries, name) < 0 {
@@ -125,7 +125,7 @@ func (s Store) Remove(ctx context.Context, names ...string) error {
 }
 
 // update changes the index entries under a lock, and then deletes unreferenced blobs.
-func (s Store) update(ctx context.Context, change func(layout.Directory, []v1.Descriptor) ([]v1.Descriptor, error)) error {
+func (s LocalStore) update(ctx context.Context, change func(layout.Directory, []v1.Descriptor) ([]v1.Descriptor, error)) error {
 	directory, err := s.directory()
 	if err != nil {
 		return err

@@ -128,15 +128,15 @@ func canOpen(ctx context.Context, blobs image.Blobs, digest v1.Hash) bool {
 }
 
 // AddMissingClusterImages adds the cluster images that are missing from the index, for example after the index was lost.
-func AddMissingClusterImages(images ...*source.Cluster) Edit {
+func AddMissingClusterImages(images ...*source.ClusterImage) Edit {
 	return func(ctx context.Context, u *Update) error {
-		return AddClusterImages(lists.Filter(images, func(img *source.Cluster) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
+		return AddClusterImages(lists.Filter(images, func(img *source.ClusterImage) bool { return !u.hasClusterImage(img.Image.Root.Digest) })...)(ctx, u)
 	}
 }
 
 // reuploadClusterImage restores the blobs of a cluster image that the store lists. It reports false if ref is not such an image.
 func reuploadClusterImage(ctx context.Context, s *session.Session, ref string, options source.Options) (listed bool, err error) {
-	options.Base = session.LazyStore{Session: s}
+	options.BaseImageBlobs = session.LazyStore{Session: s}
 	img, err := source.OpenMetadata(ctx, ref, options)
 	if err != nil {
 		return false, nil

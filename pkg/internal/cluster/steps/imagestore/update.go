@@ -36,7 +36,7 @@ type Update struct {
 type Edit func(context.Context, *Update) error
 
 // AddClusterImages adds cluster images.
-func AddClusterImages(images ...*source.Cluster) Edit {
+func AddClusterImages(images ...*source.ClusterImage) Edit {
 	return func(ctx context.Context, u *Update) error {
 		for _, img := range images {
 			entry := store.ClusterImage{Name: img.Image.Name, Root: state.NewImageRef(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}

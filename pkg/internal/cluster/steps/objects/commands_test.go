@@ -22,7 +22,7 @@ import (
 // followed by a semicolon and a variable's value.
 type commandFixture struct {
 	t           *testing.T
-	image       *source.Cluster
+	image       *source.ClusterImage
 	record      *state.Record
 	commandHost *session.Host
 }
@@ -63,7 +63,7 @@ func (s *commandFixture) applyByPosition(spec string) {
 }
 
 // store simulates an apply that is interrupted just before its first command. It returns the pending commands.
-func (s *commandFixture) store(spec string, others ...*source.Cluster) []launch.Step {
+func (s *commandFixture) store(spec string, others ...*source.ClusterImage) []launch.Step {
 	desired := &state.Desired{Record: s.recordOf(spec), Image: s.image.Image, Blobs: s.image.Blobs}
 	for _, other := range others {
 		desired.Blobs = session.BlobsWithFallback(desired.Blobs, other.Blobs)

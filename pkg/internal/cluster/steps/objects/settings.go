@@ -22,7 +22,7 @@ type DaemonSettings struct {
 	// Daemons are the images' daemons that exist in the cluster. Each includes all its adoptions (see daemons.Adoption).
 	Daemons []daemons.Daemon
 	// UnsavedAdoptions has the adoptions that are not stored in the cluster yet, by daemon key.
-	UnsavedAdoptions map[string][]daemons.Adoption
+	UnsavedAdoptions map[string][]daemons.SettingsAdoption
 	// Applied are the settings of the cluster's current image, and Wanted those of the desired image. Known has
 	// both, and those of the pools' images.
 	Applied, Wanted, Known settings.Set
@@ -40,7 +40,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // Drift repair reinstalls the controller.
 		return nil, err
 	}
-	s := &DaemonSettings{UnsavedAdoptions: map[string][]daemons.Adoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
+	s := &DaemonSettings{UnsavedAdoptions: map[string][]daemons.SettingsAdoption{}, Applied: before.Settings, Wanted: wanted, Known: slices.Concat(after.Settings, before.Settings)}
 	for _, d := range running {
 		if !slices.ContainsFunc(slices.Concat(before.Daemons, after.Daemons), func(shipped daemons.Daemon) bool { return shipped.Key() == d.Key() }) {
 			continue
@@ -49,7 +49,7 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 		if err != nil {
 			return nil, err
 		}
-		s.UnsavedAdoptions[d.Key()], err = d.Adopt(ctx, api, slices.Concat(d.SpecSettings(), history), s.Known, func() (settings.Set, error) { return s.Applied, nil })
+		s.UnsavedAdoptions[d.Key()], err = d.AdoptSettings(ctx, api, slices.Concat(d.SpecSettings(), history), s.Known, func() (settings.Set, error) { return s.Applied, nil })
 		if err != nil {
 			return nil, err
 		}
@@ -59,10 +59,10 @@ func ReadDaemonSettings(ctx context.Context, api client.Reader, current, desired
 }
 
 // ProtectedAdoptions returns the adoptions whose original objects must not be updated to the desired image's content yet.
-func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.Adoption) {
+func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.SettingsAdoption) {
 	for _, d := range s.Daemons {
-		protected = append(protected, lists.Filter(d.Adoptions(), func(a daemons.Adoption) bool {
-			return !a.Released && s.Wanted.Version(a.Original) != a.Version && !slices.Contains(protected, a)
+		protected = append(protected, lists.Filter(d.SettingsAdoptions(), func(a daemons.SettingsAdoption) bool {
+			return !a.Ended && s.Wanted.CopyRefOf(a.Original) != a.CopyRef && !slices.Contains(protected, a)
 		})...)
 	}
 	return protected
@@ -70,15 +70,15 @@ func (s *DaemonSettings) ProtectedAdoptions() (protected []daemons.Adoption) {
 
 // isProtected reports whether an object is the original of a protected adoption.
 func (s *DaemonSettings) isProtected(r settings.Ref) bool {
-	return slices.ContainsFunc(s.ProtectedAdoptions(), func(a daemons.Adoption) bool { return a.Original == r })
+	return slices.ContainsFunc(s.ProtectedAdoptions(), func(a daemons.SettingsAdoption) bool { return a.Original == r })
 }
 
 // alreadyHasDesiredVersion reports whether an object is an adopted original that was never updated to the current image's
 // content, and still represents the desired image's version. Updating it would only undo manual edits.
 func (s *DaemonSettings) alreadyHasDesiredVersion(r settings.Ref) bool {
 	return slices.ContainsFunc(s.Daemons, func(d daemons.Daemon) bool {
-		a := d.Adoption(r)
-		return a != nil && !a.Released && a.Version == s.Wanted.Version(r) && a.Version != s.Applied.Version(r)
+		a := d.SettingsAdoption(r)
+		return a != nil && !a.Ended && a.CopyRef == s.Wanted.CopyRefOf(r) && a.CopyRef != s.Applied.CopyRefOf(r)
 	})
 }
 

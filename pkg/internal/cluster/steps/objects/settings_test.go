@@ -19,7 +19,7 @@ func TestAdoptedOriginalIsNotUpdatedByChangeOrRollback(t *testing.T) {
 	original := good[0].Original
 	isSkipped := func(applied, wanted settings.Set, released bool) bool {
 		d := daemons.NewUnloaded(original.Namespace, "agent")
-		require.NoError(t, d.SetAdoption(daemons.Adoption{Original: original, Version: good[0].Version, Released: released}))
+		require.NoError(t, d.SetSettingsAdoption(daemons.SettingsAdoption{Original: original, CopyRef: good[0].CopyRef, Ended: released}))
 		s := &DaemonSettings{Daemons: []daemons.Daemon{d}, Applied: applied, Wanted: wanted}
 		return s.isProtected(original) || s.alreadyHasDesiredVersion(original)
 	}

@@ -53,7 +53,7 @@ func ApplyNodeOptions(ctx context.Context, o state.NodeOptions, h *session.Host,
 
 // ResolveDesiredHosts sets each host's desired node options, programs and files. poolImages has the images that this run
 // pins pools to. Other nodes get the programs that their pool runs.
-func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host, options state.NodeOptions, poolImages map[string]*source.Cluster) error {
+func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host, options state.NodeOptions, poolImages map[string]*source.ClusterImage) error {
 	type group struct {
 		role image.Role
 		pool string
@@ -83,7 +83,7 @@ func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host,
 	return nil
 }
 
-func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.Cluster) (release.MultiArch, error) {
+func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterfile.Pool, poolImage *source.ClusterImage) (release.MultiArch, error) {
 	img := b.Desired.Image
 	if poolImage != nil && poolImage.Image.Kubernetes != "" {
 		img = poolImage.Image
