@@ -43,8 +43,9 @@ const UnsetProxiesScript = `unset $(env | sed -n 's/^\([A-Za-z0-9_]*_[Pp][Rr][Oo
 // backdates and installs the certificates and kubeconfigs that kubeadm created. The manifests stay in
 // StagingDir.
 func (c ControlPlane) RunKubeadmStaged(ctx context.Context, removeFiles string, config []byte, command ...string) error {
+	// Hidden files are not copied: they are yurt-node's temporary files, and may disappear at any moment.
 	const run = UnsetProxiesScript + `draft=$1 without=$2; shift 2
-rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/. "$draft"; chmod 700 "$draft"
+rm -rf "$draft"; mkdir -m 700 "$draft"; cp -a /etc/kubernetes/* "$draft"
 cd "$draft"; rm -f $without
 unshare -m sh -euc 'mount --bind "$1" /etc/kubernetes; shift; exec "$@" --config /dev/stdin' sh "$draft" "$@"`
 	cmd := host.Script(run, append([]string{StagingDir, removeFiles}, command...)...)

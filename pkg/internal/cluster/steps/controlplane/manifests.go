@@ -68,11 +68,12 @@ func (b Builder) WriteMissingStaticPods(controlPlanes []*session.Host) *steps.St
 func (b Builder) writeStaticPods(controlPlanes []*session.Host, requireDigest bool) *steps.Step {
 	// kubeadm neither syncs nor overwrites its files, so the leftovers of an interrupted run are removed first. A
 	// kubelet that has never reached the API server replaces no static pod until it is restarted.
+	// Hidden files are skipped: they are yurt-node's temporary files, and may disappear at any moment.
 	const script = staticpod.UnsetProxiesScript + `cd /etc/kubernetes
 [ "$(cat "$1" 2>/dev/null)" = "$2" ] || rm -f "$1" ` + staticpod.LeafFiles + `
 "$3" init --skip-token-print --config /dev/stdin
 mkdir -p "$4"; cp -p manifests/*.yaml "$4"
-find . "$4" -exec sync {} +
+find . "$4" -name '.?*' -prune -o -exec sync {} +
 ! systemctl -q is-active kubelet || systemctl restart kubelet konnectivity-server
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
