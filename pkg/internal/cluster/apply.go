@@ -32,9 +32,10 @@ type ApplyOptions struct {
 	Ignore []string
 	// DrainTimeout is the timeout for draining a node.
 	DrainTimeout time.Duration
-	Pace         daemons.Pace
-	DryRun       bool
-	Confirm      plan.ConfirmFunc
+	// Pace overrides the speed of the daemon rollouts.
+	Pace    daemons.Pace
+	DryRun  bool
+	Confirm plan.ConfirmFunc
 
 	// replaceKey allows the spec's image key to replace the cluster's.
 	replaceKey bool
@@ -95,7 +96,7 @@ func (o ApplyOptions) confirmAndRun(ctx context.Context, s *session.Session, p *
 	return p.Run(ctx, s.Out)
 }
 
-// createCluster runs init after showing a plan.
+// createCluster runs init after showing a plan. bootstrapRecord is the record of an interrupted init, or nil.
 func (o ApplyOptions) createCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, bootstrapRecord *state.Record) (*plan.Summary, error) {
 	if s.Local.Image == "" {
 		return nil, errors.New("there is no cluster on these hosts, and no image to create one from\nset spec.image")

@@ -31,7 +31,7 @@ func (u *updater) controlPlaneBuilder() controlplane.Builder {
 func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error {
 	return u.session.EditRecord(ctx, func(stored *state.Record) {
 		for _, h := range hosts {
-			// An unchanged member is not stored again, so that its removal by a concurrent command is not reverted.
+			// An unchanged host entry is not stored again, so that its removal by a concurrent command is not reverted.
 			member, old := *u.desired.Record.Member(h.Address), u.current.Record.Member(h.Address)
 			if stored.Member(h.Address) == nil && old != nil && *old == member {
 				continue
@@ -49,7 +49,8 @@ func (u *updater) planRemovals(ctx context.Context, removals []plan.Removal) err
 	return remove.PlanHostRemovals(ctx, u.session, u.plan, removals, remove.Options{Hosts: u.hosts, Spec: u.desired.Record.Spec, RemainingControlPlanes: u.keptControlPlanes, DrainTimeout: u.options.DrainTimeout})
 }
 
-// planAddresses removes dead and displaced members, and stores the new addresses of the others.
+// planAddresses removes dead control planes and the nodes whose address another node has taken. It then stores the
+// new addresses of the other hosts.
 func (u *updater) planAddresses(ctx context.Context) error {
 	m := u.membership
 	if err := u.planRemovals(ctx, slices.Concat(m.ControlPlanes.Dead, m.Displaced)); err != nil {

@@ -32,8 +32,8 @@ type updater struct {
 	membership       *plan.Membership
 	current, desired *state.Desired
 	images           *imageLoader
-	// hosts holds the host found at each address in the file and in the record. controlPlanes are those that have the
-	// cluster's data, and keptControlPlanes are those that stay in the cluster.
+	// hosts holds the host found at each address in the Clusterfile and in the record. controlPlanes are those that have
+	// the cluster's data, and keptControlPlanes are those that stay in the cluster.
 	hosts                            map[string]*session.Host
 	controlPlanes, keptControlPlanes []*session.Host
 
@@ -78,8 +78,8 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 	return u.plan, u.warnings, nil
 }
 
-// observe logs in to every host, plans the membership changes and runs preflight. It returns the file with its
-// images resolved.
+// observe logs in to every host, plans which hosts to add and remove, and runs preflight. It returns the
+// Clusterfile with its image names resolved to digests.
 func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (*state.Record, error) {
 	s := u.session
 	all := s.LogIn(ctx, slices.Concat(s.Stored.Spec.Hosts, s.Local.Hosts))
@@ -254,7 +254,7 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 // planObjects updates the addons and the NodePools, and repairs what was deleted or edited in the API.
 func (u *updater) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: u.session, Desired: u.desired}
-	// The applications' commands run on the first control plane of the spec that is kept.
+	// The applications' shell commands run on the first control plane of the spec that is kept.
 	first := u.hosts[lists.Filter(addresses(u.desired.Record.Spec.Hosts), func(address string) bool { return slices.Contains(u.keptControlPlanes, u.hosts[address]) })[0]]
 	applications, warnings, err := api.LoadApplications(ctx, first, true)
 	if err != nil {

@@ -26,7 +26,7 @@ import (
 )
 
 // Backup writes everything that is needed to restore the cluster, except the cluster image. If no encryption is
-// given, the spec's recipients are used.
+// given, it encrypts to the public keys in spec.backup.recipients.
 func Backup(ctx context.Context, s *session.Session, to backup.File, encryption backup.Encryption) error {
 	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {

@@ -115,7 +115,7 @@ func initRecord(s *session.Session, controlPlanes []*session.Host, img *image.Im
 			return nil, failure.Refuse(fmt.Sprintf("the Clusterfile describes cluster %s, which was not found on these hosts", s.Cluster),
 				"to restore it, use yurtadm restore; to create a new cluster, remove metadata.caCertHash from the file")
 		}
-		// Start at the file's generation, so that a file exported from another cluster is not newer than the cluster it creates.
+		// Start at the Clusterfile's generation, so that a file exported from another cluster is not newer than the cluster it creates.
 		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.NewImageRef(img), Generation: requested.Generation}
 		record.Spec.Hosts, record.Spec.Pools = state.ControlPlanes(s.Local), nil
 		return record, nil
@@ -130,7 +130,7 @@ func initRecord(s *session.Session, controlPlanes []*session.Host, img *image.Im
 	return record, session.CheckMajority(controlPlanes)
 }
 
-// initKeys reads the cluster's keys, or generates them if there are none.
+// initKeys reads the cluster's CAs and keys, or generates them if there are none.
 func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
 	if s.Stored != nil || slices.ContainsFunc(s.FilterInstalled(controlPlanes), func(h *session.Host) bool { return h.Observed.CACertHash != "" }) {
 		return readKeys(ctx, s, desired, controlPlanes)
@@ -144,7 +144,7 @@ func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, c
 }
 
 // addPools records the new pools of the Clusterfile, and returns the images that pools are pinned to. An existing
-// pool keeps its image, so that an old file never reverts an upgrade.
+// pool keeps its image, so that an old Clusterfile never reverts an upgrade.
 func addPools(s *session.Session, record *state.Record, images *fileImages) map[string]*source.ClusterImage {
 	pinned := map[string]*source.ClusterImage{}
 	for _, pool := range s.Local.Pools {
@@ -231,6 +231,7 @@ func (i *installer) steps() []*steps.Step {
 	})
 }
 
+// saveBootstrapRecord keeps the record in a file until the API server is up, so that an interrupted init can resume.
 func saveBootstrapRecord(controlPlanes []*session.Host, record *state.Record) *steps.Step {
 	var set steps.FileSet
 	data, encodeErr := record.Encode()

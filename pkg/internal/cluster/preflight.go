@@ -30,7 +30,7 @@ type hostPreflight struct {
 	freedNames []string
 }
 
-// run runs the preflight checks and returns warnings. If all hosts pass, it adds their members to the desired
+// run runs the preflight checks and returns warnings. If all hosts pass, it adds their entries to the desired
 // record. The hosts must be able to reach controlPlanes.
 func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.Host) ([]string, error) {
 	s, record := p.session, p.desired.Record
@@ -63,8 +63,8 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 		plan.AddressConflictWarnings(session.States(hosts), p.desired.Shared.Cluster)), nil
 }
 
-// preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without the
-// members that are offline.
+// preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without those
+// that have already joined and are offline.
 func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.Desired, hosts, controlPlanes []*session.Host, options state.NodeOptions) ([]*session.Host, error) {
 	observed, err := s.Observe(ctx, hosts)
 	if err != nil {

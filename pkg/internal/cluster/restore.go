@@ -37,17 +37,18 @@ import (
 type RestoreOptions struct {
 	// Backup is a file path, or the name of a backup that is stored on control planes.
 	Backup string
-	Keys   backup.Keys
+	// Keys decrypt the backup.
+	Keys backup.Keys
 	// Cluster is the saved cluster that has a backup of that name. It may be empty if there is only one.
 	Cluster string
 	// Image is needed unless a control plane still has its image store.
 	Image string
-	// File provides logins and control planes. ControlPlanes overrides the control planes. If neither is set, those in
-	// the backup are used.
+	// File provides logins and control planes. ControlPlanes overrides the control planes. If neither is set,
+	// those in the backup are used.
 	File          *clusterfile.Cluster
 	ControlPlanes []string
 	SSH           clusterfile.SSH
-	// StrandNodes allows control plane addresses that no existing node connects to.
+	// StrandNodes allows control plane addresses that no existing node connects to. The nodes must then join again.
 	StrandNodes bool
 	// Ignore lists the preflight checks whose errors are shown as warnings.
 	Ignore  []string
@@ -99,7 +100,7 @@ type restorer struct {
 	backup  *backup.Backup
 	// backupHosts are the control planes that store the backup. It is empty if the backup is a file.
 	backupHosts []*session.Host
-	// resumeRotationFuncs each allow one of backupHosts to rotate the backup again.
+	// resumeRotationFuncs each allow one of backupHosts to delete the backup again when newer ones replace it.
 	resumeRotationFuncs []func(context.Context) error
 	// saved is the backup's record.
 	saved         *state.Record
@@ -177,7 +178,7 @@ func (r *restorer) checkHosts(ctx context.Context) error {
 }
 
 // findGeneration finds the record's last generation, so that no generation is reused and apply can still detect
-// stale files. A corrupt copy of the record must not stop a restore.
+// outdated Clusterfiles. A corrupt copy of the record must not stop a restore.
 func (r *restorer) findGeneration(ctx context.Context) error {
 	if record, _ := session.NewestRecord(ctx, r.hostsWithState(), nodeconfig.RecordCopyFile); record != nil {
 		r.generation = max(r.generation, record.Generation)

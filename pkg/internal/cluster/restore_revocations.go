@@ -22,7 +22,7 @@ func (r *restorer) findRevocations(ctx context.Context) (err error) {
 		return err
 	}
 	for _, h := range r.controlPlanes {
-		delete(r.revocations.Nodes, h.Name()) // The restored control planes are members, even if they were revoked later.
+		delete(r.revocations.Nodes, h.Name()) // The restored control planes belong to the cluster, even if they were revoked later.
 	}
 	if r.revocations.Modified.IsZero() {
 		r.notes = append(r.notes, fmt.Sprintf("none of these hosts has a list of the nodes that were removed or replaced after %s. "+

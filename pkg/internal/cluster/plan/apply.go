@@ -15,40 +15,41 @@ import (
 
 // Request is the input of Apply.
 type Request struct {
-	// File holds the Clusterfile with defaults applied and image names resolved.
+	// File has defaults applied, and image names resolved to digests.
 	File *state.Record
-	// Raw is the Clusterfile without defaults.
+	// Raw is the Clusterfile as the user wrote it, without defaults.
 	Raw *clusterfile.Cluster
-	// FileID distinguishes this file from the files of other operators.
+	// FileID distinguishes this Clusterfile from those of other operators.
 	FileID string
-	Prune  bool
+	// Prune removes the hosts and the empty pools that are missing from the Clusterfile.
+	Prune bool
 }
 
 // Membership is the plan for adding, keeping and removing hosts. Hosts are named by address.
 type Membership struct {
-	// Current is the stored record with AddressUpdates applied, and Desired is the target record. AddMembers adds the
-	// members for new hosts to Desired after they have passed preflight.
+	// Current is the stored record with AddressUpdates applied, and Desired is the target record. AddHostEntries adds
+	// the entries for new hosts to Desired after they have passed preflight.
 	Current, Desired *state.Record
 	AddressUpdates   []state.AddressUpdate
 	ControlPlanes    ControlPlaneChanges
-	// Displaced are the nodes whose address now belongs to another member. They are removed first.
+	// Displaced are the nodes whose address now belongs to another node. They are removed first.
 	Displaced []Removal
 	// Nodes are already set up and are kept. NewNodes are set up after the rollouts. RemovedNodes are removed last.
 	Nodes, NewNodes []string
 	RemovedNodes    []Removal
-	// Uncordon are the members that were cordoned by an unfinished removal, and that the file lists again.
+	// Uncordon are the nodes that were cordoned by an unfinished removal, and that the Clusterfile lists again.
 	Uncordon []state.Member
 
-	// Skipped are the members whose hosts are unreachable or were replaced.
+	// Skipped are the recorded hosts that are unreachable or were replaced.
 	Skipped []failure.Problem
-	// Unpruned are the members that are missing from the file, and are kept because Prune is not set.
+	// Unpruned are the hosts that are missing from the Clusterfile, and are kept because Prune is not set.
 	Unpruned []state.Member
-	// Overridden are the values of the file that are not applied, because a command changed them later.
+	// Overridden are the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
 	Overridden []state.Item
 }
 
-// Apply plans the changes from the observed cluster to the one that a file describes. observed must contain a host
-// for each address in the file and in the record.
+// Apply plans the changes from the observed cluster to the one that a Clusterfile describes. observed must contain a
+// host for each address in the Clusterfile and in the record.
 func Apply(request Request, observed *state.Observed) (*Membership, error) {
 	p := &planner{Observed: observed, fileHosts: hostsOf(request.File.Spec, observed), result: &Membership{}}
 	for _, phase := range []func(Request) error{p.updateAddresses, p.mergeFile, p.classifyHosts, p.planRemovals, p.planControlPlanes} {
@@ -62,9 +63,9 @@ func Apply(request Request, observed *state.Observed) (*Membership, error) {
 // planner holds the state that the phases of Apply share.
 type planner struct {
 	Observed *state.Observed
-	// fileHosts are the hosts in the file. None of them may be wiped.
+	// fileHosts are the hosts in the Clusterfile. None of them may be reset.
 	fileHosts []*state.Host
-	// controlPlanes are the desired control planes. displaced are the members whose address now belongs to another member.
+	// controlPlanes are the desired control planes. displaced are the nodes whose address now belongs to another node.
 	controlPlanes []*state.Host
 	displaced     []state.Member
 	// removedControlPlanes are the control planes to remove.
@@ -76,7 +77,7 @@ func hostsOf(spec *clusterfile.Cluster, observed *state.Observed) []*state.Host 
 	return lists.Map(spec.Hosts, func(h clusterfile.Host) *state.Host { return observed.Hosts[h.Address] })
 }
 
-// updateAddresses finds the members that the file lists under new addresses.
+// updateAddresses finds the recorded hosts that the Clusterfile lists under new addresses.
 func (p *planner) updateAddresses(request Request) error {
 	stored, addressByNode := p.Observed.Record, map[string]string{}
 	var problems []failure.Problem
@@ -121,7 +122,7 @@ func unexpectedHostsError(problems []failure.Problem) error {
 	return &failure.List{Headline: "These hosts are not the expected machines. Nothing was changed.", Problems: problems}
 }
 
-// mergeFile builds the desired record from the file and from the stored values that the file does not override.
+// mergeFile builds the desired record from the Clusterfile and from the stored values that it does not override.
 func (p *planner) mergeFile(request Request) error {
 	current, file := p.result.Current, request.File
 	if err := checkImmutable(current, request.Raw, file.Spec); err != nil {
@@ -216,7 +217,7 @@ func (p *planner) classifyHosts(request Request) error {
 	return unexpectedHostsError(problems)
 }
 
-// planRemovals plans the removal of the members that are missing from the desired record.
+// planRemovals plans the removal of the hosts that are missing from the desired record.
 func (p *planner) planRemovals(Request) error {
 	result := p.result
 	removed := lists.Filter(result.Current.Members, func(m state.Member) bool { return state.FindHost(result.Desired.Spec, m.Address) == nil })

@@ -21,7 +21,7 @@ func forEachRecordFormat(t *testing.T, test func(t *testing.T, f *fleet, file *c
 	}
 }
 
-func TestAliasOnlyUpdatesAddress(t *testing.T) {
+func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		controlPlane, node := f.machines[0], f.machines[4]
 		file.Hosts[0].Address, file.Hosts[4].Address = controlPlane.alias(), node.alias()
@@ -129,7 +129,7 @@ func TestNodeIsUncordonedOnlyIfListedAgain(t *testing.T) {
 	})
 }
 
-func TestDeadMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
+func TestDeadEtcdMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		f.machines[2].down = true
 		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.addMachine().ip.String(), ControlPlane: true})

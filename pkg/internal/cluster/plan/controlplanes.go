@@ -18,7 +18,7 @@ import (
 // ControlPlaneChanges lists the changes to the control planes. etcd keeps quorum if they are made one at a time,
 // in the order of the fields.
 type ControlPlaneChanges struct {
-	// Dead are members that will never work again. Each one raises the risk of losing quorum.
+	// Dead are control planes whose etcd members will never work again. Each one raises the risk of losing quorum.
 	Dead []Removal
 	// Learners are etcd learners from interrupted joins that will not be resumed.
 	Learners       []etcd.Member
@@ -141,7 +141,7 @@ func (p *planner) planControlPlanes(Request) error {
 	return nil
 }
 
-// etcdMember returns the member that is recorded for a host's address, or zero.
+// etcdMember returns the etcd member of the node that is recorded for a host's address, or zero.
 func (p *planner) etcdMember(sim *etcdSimulation, h *state.Host) etcd.Member {
 	if recorded := p.result.Current.Member(h.Address); recorded != nil {
 		return sim.member(*recorded)

@@ -10,14 +10,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// matchesMember reports whether the host at a member's address is that member. This includes a host whose install
-// or reset was interrupted, which has the member's node name or none.
+// matchesMember reports whether the host at the address of a record's entry is the recorded one. This includes a
+// host whose install or reset was interrupted, which has the entry's node name or none.
 func matchesMember(observed *state.Observed, h *state.Host, member state.Member) bool {
 	return h.Observed.BelongsTo(observed.CACertHash) && cmp.Or(h.Observed.Node(), member.Node) == member.Node
 }
 
-// describeOtherMachine describes the machine at a member's address if it is not that member. It returns "" for the
-// member itself, for a host that is not set up and for an unreachable host.
+// describeOtherMachine describes the machine at an entry's address if it is not the recorded host. It returns ""
+// for the recorded host, for a host that is not set up and for an unreachable host.
 func describeOtherMachine(observed *state.Observed, h *state.Host, member *state.Member) string {
 	switch {
 	case member == nil || matchesMember(observed, h, *member):
@@ -30,7 +30,7 @@ func describeOtherMachine(observed *state.Observed, h *state.Host, member *state
 	return ""
 }
 
-// memberID returns the member ID for a host. A host that was set up without an ID gets the recorded one, so that a
+// memberID returns the ID for a host's entry in the record. A host that was set up without an ID gets the recorded one, so that a
 // run that was interrupted before it wrote the ID resumes with the same ID.
 func memberID(h *state.Host, recorded *state.Member) string {
 	if recorded != nil && h.Observed.Managed {
@@ -39,7 +39,7 @@ func memberID(h *state.Host, recorded *state.Member) string {
 	return h.Desired.ID
 }
 
-// AddMembers adds hosts that have passed preflight, and their members, to a record.
+// AddMembers adds hosts that have passed preflight, and their entries, to a record.
 func AddMembers(record *state.Record, hosts []*state.Host) {
 	for _, h := range hosts {
 		specHost := cmp.Or(state.FindHost(record.Spec, h.Address), &h.Host)
@@ -47,7 +47,8 @@ func AddMembers(record *state.Record, hosts []*state.Host) {
 	}
 }
 
-// RemoveReplacedMembers removes the members whose Node was deleted and whose name or address is now used by another host.
+// RemoveReplacedMembers removes from the record the hosts whose Node was deleted, and whose name or address is now used
+// by another host.
 func RemoveReplacedMembers(record *state.Record, hosts []*state.Host, nodes sets.Set[string]) {
 	for _, old := range slices.Clone(record.Members) {
 		specHost := state.FindHost(record.Spec, old.Address)

@@ -25,7 +25,8 @@ const maxClockSkew = 2 * time.Minute
 
 // Preflight checks whether hosts can be part of a cluster. It uses only facts that were already collected.
 type Preflight struct {
-	Record        *state.Record
+	Record *state.Record
+	// Bootstrapping is true while init creates the cluster.
 	Bootstrapping bool
 	// ReplacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	ReplacesControlPlanes bool
@@ -36,8 +37,10 @@ type Preflight struct {
 	Nodes      sets.Set[string]
 	// Blocked has the ports that each host needs and cannot reach.
 	Blocked map[string][]netip.AddrPort
-	// Ignore lists the checks whose findings are added to Ignored and are not errors.
-	Ignore, Ignored []string
+	// Ignore lists the checks whose findings are not errors.
+	Ignore []string
+	// Ignored is set by Check to the findings of those checks.
+	Ignored []string
 }
 
 // findings collects one host's problems.
@@ -251,7 +254,7 @@ func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *f
 		found.add(fmt.Sprintf("is in pool %q, not %q", specHost.Pool, h.Pool), "move it with yurtadm pool move")
 	}
 	recorded := p.Record.Member(h.Address)
-	nameTaken := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateFinder reports that
+	nameTaken := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateHostFinder reports that
 	switch {
 	case recorded == nil && !nameTaken && p.Nodes.Has(h.Name()) && !h.Observed.Managed:
 		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "rename this host: "+renameCommand(h, "NAME"))

@@ -88,8 +88,8 @@ func overridesManagedUnit(h *state.Host, dropIn string) bool {
 	return true
 }
 
-// adviseOnLinks returns the next step for a network conflict: to delete the first of the links that an earlier
-// cluster left, or else otherwise.
+// adviseOnLinks returns the next step for a network conflict: to delete the first of the network interfaces in
+// links that an earlier cluster left. If it left none, the result is the text in otherwise.
 func adviseOnLinks(h *state.Host, otherwise string, links ...string) string {
 	for _, link := range links {
 		if slices.Contains(h.Observed.Leftovers.Links, link) {

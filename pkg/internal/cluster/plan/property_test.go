@@ -25,7 +25,7 @@ func newFleetWithEvents(seed uint64) (*fleet, *clusterfile.Cluster) {
 }
 
 // fleet.remove and fleet.execute check the individual actions.
-func TestApplyWipesOnlyRemovedMembersKeepsQuorumAndConverges(t *testing.T) {
+func TestApplyWipesOnlyRemovedHostsKeepsQuorumAndConverges(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -12,17 +12,17 @@ import (
 type Removal struct {
 	Member       state.Member
 	ControlPlane bool
-	// Etcd is the member to remove, or zero.
+	// Etcd is zero if the node has no etcd member.
 	Etcd etcd.Member
 	// Reinstalled is true if the host stays in the spec and joins again without its data.
 	Reinstalled bool
-	// Wipe identifies the machine to reset at the member's address. If it is nil, SkipWipeReason is set.
+	// Wipe identifies the machine to reset at the entry's address. If it is nil, SkipWipeReason is set.
 	Wipe           *state.Fingerprint
 	SkipWipeReason string
 }
 
-// newRemoval plans a member's removal. It wipes only that member, and never a protected host. problem is set if
-// the member's address now belongs to a machine that the user has not listed.
+// newRemoval plans the removal of a recorded host. It resets only that host, and never one in protected. problem is
+// set if the recorded address now belongs to a machine that the user has not listed.
 func newRemoval(observed *state.Observed, member state.Member, protected []*state.Host) (r Removal, problem string) {
 	r = Removal{Member: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
 	h := observed.Hosts[member.Address]

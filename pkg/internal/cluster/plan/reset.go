@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Wipe is the reset of a host that is not a node of a running cluster.
+// Wipe deletes the cluster's programs and data from a host that is not a node of a running cluster.
 type Wipe struct {
 	Address string
 	Machine state.Fingerprint

@@ -11,7 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Restore returns a backup's record with its control planes replaced. AddMembers adds their members later.
+// Restore returns a backup's record with its control planes replaced. AddHostEntries adds their entries later.
 func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Record, error) {
 	desired := saved.Clone()
 	desired.Upgrading, desired.Applying = nil, nil

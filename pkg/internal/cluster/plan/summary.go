@@ -1,6 +1,6 @@
-// Package plan makes every decision that can be destructive: which host is which member, what is added, removed
-// and wiped, and whether etcd keeps quorum. It takes the desired and observed state, returns actions or an error,
-// and does no I/O.
+// Package plan makes every decision that can be destructive: which machine is which recorded host, what is added,
+// removed and reset, and whether etcd keeps quorum. It takes the desired and observed state, returns actions or an
+// error, and does no I/O.
 package plan
 
 import (
@@ -23,9 +23,9 @@ type Summary struct {
 	Changes    []Change `json:"changes"`
 	// Skipped names the hosts that are offline.
 	Skipped []string `json:"skipped"`
-	// Overridden lists the values of the file that are not applied, because a command changed them later.
+	// Overridden lists the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
 	Overridden []state.Item `json:"setAside"`
-	// Notes explain where the cluster will still differ from the file.
+	// Notes explain where the cluster will still differ from the Clusterfile.
 	Notes []string `json:"notes"`
 	// APIDown is true if the changes only start the API server, and the remaining changes are not known yet.
 	APIDown bool `json:"apiDown,omitempty"`
@@ -79,7 +79,7 @@ func (s *Summary) IsNoOp() bool {
 	return !slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Needs == "" })
 }
 
-// HasDifferences reports whether the cluster differs from the file, even if this plan does not change that.
+// HasDifferences reports whether the cluster differs from the Clusterfile, even if this plan does not change that.
 func (s *Summary) HasDifferences() bool { return len(s.Changes)+len(s.Overridden) > 0 }
 
 // ByHost returns the changes with one entry for each host.

@@ -33,7 +33,7 @@ const ProgramsDaemonKey = metav1.NamespaceSystem + "/" + nodeconfig.ProgramsDaem
 // runs only where that pool's subset replaces the template.
 const NoNodeLabel = "apps.yurtadm.io/nowhere"
 
-// ImageDaemons is DecodeDaemonResources without the settings.
+// ImageDaemons is DecodeDaemonResources without the ConfigMaps and Secrets.
 func ImageDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemon, error) {
 	resources, err := DecodeDaemonResources(img, spec)
 	return resources.Daemons, err

@@ -34,7 +34,7 @@ func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	require.Equal(t, spec.Kubelet.ProviderID, received.ProviderID)
 }
 
-func TestDaemonIsCreatedWithPoolPins(t *testing.T) {
+func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {
 	imageOf := func(tag string) *image.Image {
 		return &image.Image{Daemons: []image.Manifest{{YAML: `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet,
  metadata: {name: agent, namespace: shop}, spec: {template: {spec: {containers: [{name: agent, image: "agent:` + tag + `"}]}}}}`}}}

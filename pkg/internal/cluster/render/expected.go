@@ -55,8 +55,8 @@ func DisplayName(object *unstructured.Unstructured) string {
 }
 
 // ExpectedObjects returns the objects that the record and the images require, in creation order. It omits
-// NodePools, the record and transient objects. It uses the fields Record, Image and Pinned of desired, and Blobs
-// if applications are installed.
+// NodePools, the record and transient objects. It uses the fields Record, Image and PinnedImages of desired, and
+// Blobs if applications are installed.
 func ExpectedObjects(ctx context.Context, desired *state.Desired) ([]ExpectedObject, error) {
 	installed, err := installedApplications(ctx, desired)
 	if err != nil {
@@ -110,8 +110,8 @@ func wrapExpected(objects kube.Objects, template ExpectedObject) []ExpectedObjec
 	})
 }
 
-// installedApplications renders the applications that are installed with their current inputs. The record does not
-// store the CPU architecture that was used, so each one is tried.
+// installedApplications renders the applications that are installed with their current files and variables. The
+// record does not store the CPU architecture that was used, so each one is tried.
 func installedApplications(ctx context.Context, desired *state.Desired) ([]launch.Step, error) {
 	record, controlPlanes := desired.Record, state.ControlPlanes(desired.Record.Spec)
 	if len(record.Launched) == 0 || len(controlPlanes) == 0 {
@@ -134,7 +134,8 @@ func installedApplications(ctx context.Context, desired *state.Desired) ([]launc
 	return installed, nil
 }
 
-// InstalledSteps returns the steps of a plan that have succeeded with their current inputs.
+// InstalledSteps returns a plan's applications and shell commands that have succeeded with their current files and
+// variables.
 func InstalledSteps(record *state.Record, plan *launch.Plan) []launch.Step {
 	return lists.Filter(plan.Steps, func(step launch.Step) bool {
 		return slices.Contains(record.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})

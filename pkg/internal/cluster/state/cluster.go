@@ -65,8 +65,8 @@ func (o *Observed) IsRevoked(h *Host) bool {
 	return h.Observed.KubeletCert != nil && o.Revoked.IsRevoked(h.Observed.Node(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 }
 
-// MemberOf returns the member that matches a host, regardless of address, or nil. If the host or the member has no
-// ID, they are matched by node name and machine ID.
+// MemberOf returns the record's entry that matches a host, regardless of address, or nil. If the host or the entry
+// has no ID, they are matched by node name and machine ID.
 func (o *Observed) MemberOf(h *Host) *Member {
 	if !h.Observed.BelongsTo(o.CACertHash) || h.Observed.Cluster().CACertHash == "" {
 		return nil

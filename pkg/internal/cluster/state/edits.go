@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Item names a part of the spec that commands other than apply can change. Items are stored in the record, so
-// their text must not change.
+// Item names a part of the spec in words, such as "host 10.0.0.1", "pool east" or "the image". Items are stored in
+// the record, so their text must not change.
 type Item string
 
 const (
@@ -35,7 +35,8 @@ func (r *Record) EditedAfter(item Item, generation int64) bool {
 	return len(r.editsAfter(item, generation)) > 0
 }
 
-// Edit records that a command changed an item, so that an older Clusterfile cannot silently revert the change.
+// Edit records that a yurtadm command other than apply, such as join or upgrade, changed an item. An older
+// Clusterfile then cannot silently revert the change.
 type Edit struct {
 	Item       Item  `json:"item"`
 	Generation int64 `json:"generation"`
@@ -141,7 +142,7 @@ func (r *Record) copyItem(stored *Record, item Item) {
 	}
 }
 
-// DropMatchedEdits drops the edits of items that now have the same value in the file. Without this, a file that
+// DropMatchedEdits drops the edits of items that now have the same value in the Clusterfile. Without this, a file that
 // has no generation could never revert them.
 func (r *Record) DropMatchedEdits(file map[Item]string) {
 	storedItems := r.Items()

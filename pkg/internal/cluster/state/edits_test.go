@@ -21,34 +21,34 @@ func recordAfterCommands(t *testing.T) *Record {
 	return now
 }
 
-func TestOldFileDoesNotRevertCommands(t *testing.T) {
+func TestOldClusterfileDoesNotRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	file := v1alpha1Record(t)
 	require.Equal(t, []Item{"host 10.1.0.5", "host 10.1.0.6", "pool new", "the image of pool one"}, file.KeepLaterEdits(stored, 0))
 	require.Equal(t, stored.Items(), file.Items())
 }
 
-func TestOldFileCanSetNewValue(t *testing.T) {
+func TestOldClusterfileCanSetNewValue(t *testing.T) {
 	file := v1alpha1Record(t)
 	file.SetPins(Pins{Name: "one", Image: &ImageRef{Name: "site-v4", Root: rootDescriptor("4")}})
 	require.NotContains(t, file.KeepLaterEdits(recordAfterCommands(t), 0), Item("the image of pool one"))
 	require.Equal(t, "site-v4", file.Pins("one").Image.Name)
 }
 
-func TestCurrentFileCanRevertCommands(t *testing.T) {
+func TestCurrentClusterfileCanRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	file := v1alpha1Record(t)
 	require.Empty(t, file.KeepLaterEdits(stored, stored.Generation))
 }
 
-func TestManuallyUpdatedFileCanRevertCommands(t *testing.T) {
+func TestManuallyUpdatedClusterfileCanRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	stored.DropMatchedEdits(stored.Items())
 	file := v1alpha1Record(t)
 	require.Empty(t, file.KeepLaterEdits(stored, 0))
 }
 
-func TestOldFileDoesNotAddRemovedNodeAgain(t *testing.T) {
+func TestOldClusterfileDoesNotAddRemovedNodeAgain(t *testing.T) {
 	file := v1alpha1Record(t)
 	stored := v1alpha1Record(t)
 	stored.RemoveNode("till-1")
@@ -71,7 +71,7 @@ func pinInTurn(r *Record, digits ...string) *Record {
 	return r
 }
 
-func TestFileCanPinPoolThatWasPinnedAndUnpinned(t *testing.T) {
+func TestClusterfileCanPinPoolThatWasPinnedAndUnpinned(t *testing.T) {
 	unpinned := pinInTurn(v1alpha1Record(t), "")
 	unpinned.Edits = nil
 	stored, file := pinInTurn(unpinned, "4", ""), pinInTurn(unpinned, "4")

@@ -37,7 +37,7 @@ type ObservedHost struct {
 
 	// Managed is true once yurtadm has started to set up the host.
 	Managed bool
-	// Leftovers is empty on a managed host.
+	// Leftovers is what an earlier cluster left on the host. It is empty on a managed host.
 	Leftovers host.Leftovers
 	// Identity is zero on a host that was set up with the record format v1alpha1.
 	Identity Identity
@@ -60,7 +60,8 @@ type DesiredHost struct {
 	Edge        bool
 	CRISocket   string
 	KeepPlugins bool
-	// Forwarded are the addresses through which the host reaches the control planes, if not directly.
+	// Forwarded are the addresses through which the host reaches the control planes, such as ports forwarded by NAT.
+	// It is nil if the host uses the addresses that the cluster publishes.
 	Forwarded     []nodeconfig.Endpoint
 	EtcdBootstrap EtcdBootstrap
 	// Release is empty unless Architectures includes the host's CPU architecture.
@@ -114,8 +115,8 @@ func (s EtcdBootstrap) Args() []kubeadm.Arg {
 	return args
 }
 
-// SelectRelease selects the host's desired release from an offer. A node whose kubelet has been set up keeps its release,
-// because from then on the controller upgrades it.
+// SelectRelease selects the desired release for the host's CPU architecture. A node whose kubelet has been set up
+// keeps its release, because from then on the controller upgrades it.
 func (h *Host) SelectRelease(offer release.MultiArch) {
 	h.Desired.Architectures = slices.Sorted(maps.Keys(offer.Files))
 	if h.Desired.Release = offer.ForArch(h.Observed.Facts.Arch); h.Observed.Release != nil && !h.ControlPlane {

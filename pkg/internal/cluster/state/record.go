@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Record is the stored state of a cluster: the spec, and what its names were resolved to. It is stored in a
-// Secret, because a Clusterfile's variables often contain application passwords.
+// Record is the stored state of a cluster: the spec, the identities of its hosts, and the digests of its images. It
+// is stored in a Secret, because a Clusterfile's variables often contain application passwords.
 type Record struct {
 	Spec *clusterfile.Cluster `json:"-"`
 
@@ -32,13 +32,13 @@ type Record struct {
 	ImageKey string   `json:"imageKey,omitempty"`
 	Members  []Member `json:"members"`
 	Pools    []Pins   `json:"pools,omitempty"`
-	// Launched holds the applications that are installed, and the commands that have run.
+	// Launched holds the applications that are installed, and the image's shell commands that have run.
 	Launched    []Launched   `json:"launched,omitempty"`
 	Edits       []Edit       `json:"edits,omitempty"`
 	FileChanges []FileChange `json:"fileChanges,omitempty"`
 }
 
-// Member is the identity of a host of the spec.
+// Member is the record's entry for a host of the spec: it identifies the machine and its node.
 type Member struct {
 	// Address is the host's address in the spec. It does not identify the host.
 	Address string     `json:"address"`
@@ -48,7 +48,7 @@ type Member struct {
 	ID string `json:"id,omitempty"`
 }
 
-// Pins records how a pool differs from the cluster image.
+// Pins records the versions that a pool runs instead of the cluster image's.
 type Pins struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
@@ -56,12 +56,12 @@ type Pins struct {
 	Daemons []string `json:"daemons,omitempty"`
 }
 
-// Launched is an application that is installed, or a command that has run.
+// Launched is an application that is installed, or a shell command of the image or Clusterfile that has run.
 type Launched struct {
 	// Name is the application's name or the command's digest. Up to v1alpha2, a command was named by position, as in
 	// "command-2". That name stays until apply has read the image and can compute the digest.
 	Name string `json:"name"`
-	// Inputs is a digest of what it was installed from.
+	// Inputs is a digest of the files and variables that it was installed from.
 	Inputs string `json:"inputs"`
 }
 
@@ -74,12 +74,12 @@ func (r *Record) Clone() *Record {
 	return &clone
 }
 
-// Member returns the member at an address, or nil.
+// Member returns the entry for the host at an address, or nil.
 func (r *Record) Member(address string) *Member {
 	return lists.Find(r.Members, func(m *Member) bool { return m.Address == address })
 }
 
-// MemberByNodeName returns the member with a node name, or nil.
+// MemberByNodeName returns the entry with a node name, or nil.
 func (r *Record) MemberByNodeName(node string) *Member {
 	return lists.Find(r.Members, func(m *Member) bool { return m.Node == node })
 }
@@ -93,7 +93,7 @@ func (r *Record) HostOf(node string) *clusterfile.Host {
 	return FindHost(r.Spec, r.MemberByNodeName(node).Address)
 }
 
-// PutHost adds a host and its member. It replaces any with the same address or node name.
+// PutHost adds a host and its entry. It replaces any with the same address or node name.
 func (r *Record) PutHost(h clusterfile.Host, member Member) {
 	if sameName := r.MemberByNodeName(member.Node); sameName != nil && sameName.Address != h.Address {
 		r.RemoveNode(member.Node)
@@ -110,7 +110,7 @@ func (r *Record) PutHost(h clusterfile.Host, member Member) {
 	}
 }
 
-// RemoveHosts removes the matching hosts and their members from the record.
+// RemoveHosts removes the matching hosts and their entries from the record.
 func (r *Record) RemoveHosts(matches func(clusterfile.Host) bool) {
 	r.Spec.Hosts = slices.DeleteFunc(slices.Clone(r.Spec.Hosts), matches)
 	r.Members = lists.Filter(r.Members, func(m Member) bool { return FindHost(r.Spec, m.Address) != nil })
@@ -124,10 +124,10 @@ func (r *Record) RemoveNode(node string) {
 	}
 }
 
-// AddressUpdate changes the address of a member.
+// AddressUpdate changes the address of a recorded host.
 type AddressUpdate struct{ Node, From, To string }
 
-// UpdateAddresses applies all updates at once, so that members can swap addresses.
+// UpdateAddresses applies all updates at once, so that hosts can swap addresses.
 func (r *Record) UpdateAddresses(updates []AddressUpdate) {
 	moved, taken := map[string]string{}, map[string]bool{}
 	for _, u := range updates {
@@ -182,7 +182,7 @@ func (r *Record) RemovePool(name string) {
 	r.RemoveHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 
-// Pins returns a copy of a pool's pins.
+// Pins returns a copy of a pool's pinned versions.
 func (r *Record) Pins(pool string) Pins {
 	if found := lists.Find(r.Pools, func(p *Pins) bool { return p.Name == pool }); found != nil {
 		return *found
@@ -190,7 +190,7 @@ func (r *Record) Pins(pool string) Pins {
 	return Pins{Name: pool}
 }
 
-// SetPins replaces a pool's pins.
+// SetPins replaces a pool's pinned versions.
 func (r *Record) SetPins(pins Pins) {
 	r.Pools = lists.Filter(r.Pools, func(p Pins) bool { return p.Name != pins.Name })
 	if pins.Image != nil || len(pins.Daemons) > 0 {

@@ -24,11 +24,12 @@ import (
 const (
 	recordVersion = "yurtadm.io/v1alpha3"
 	recordKind    = "ClusterRecord"
-	// resolvedKey holds the version in every format, so that an older yurtadm rejects a newer record.
+	// resolvedKey is the Secret key for everything but the spec. It holds the version in every format, so that an older
+	// yurtadm rejects a newer record.
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
 
-	// v1alpha2 identifies commands by position, and has no backup settings or deletion protection.
+	// v1alpha2 identifies the image's shell commands by their position in the list, and has no backup settings or deletion protection.
 	recordVersionV1alpha2 = "yurtadm.io/v1alpha2"
 
 	// v1alpha1 stores the spec as a Clusterfile, and has no host or cluster identities.

@@ -93,7 +93,7 @@ func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
 	}
 }
 
-func TestMembersCanSwapAddresses(t *testing.T) {
+func TestHostsCanSwapAddresses(t *testing.T) {
 	r := v1alpha1Record(t)
 	r.Edits = []Edit{{Item: HostItem("10.1.0.5")}}
 	r.UpdateAddresses([]AddressUpdate{{"cp1", "10.0.0.11", "10.1.0.5"}, {"till-1", "10.1.0.5", "10.0.0.11"}})

@@ -105,7 +105,7 @@ type Difference struct {
 	From, To string
 	// Owner is the host or pool that the setting belongs to, if any.
 	Owner Item
-	// Membership is true for a host, a pool or an image, and for a setting whose owner is in only one of the records.
+	// Membership is true if the item is itself a host, a pool or an image, or if its owner is in only one of the records.
 	Membership bool
 }
 

@@ -30,7 +30,7 @@ func (r *Record) Endpoints() []nodeconfig.Endpoint {
 	return endpoints
 }
 
-// APIEndpoints returns Endpoints and, if it is set, the spec's controlPlaneEndpoint.
+// APIEndpoints returns DirectAPIEndpoints and, if it is set, the spec's controlPlaneEndpoint.
 func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
 	endpoints := r.Endpoints()
 	if external, err := nodeconfig.ParseEndpoint(r.Spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, external) {

@@ -7,8 +7,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// checkNotStale rejects an exported file that would revert a later apply of another file. It also rejects a file
-// whose generation is newer than the cluster's, because such a file cannot be checked.
+// checkNotStale rejects an exported Clusterfile that would revert a later apply of another one. It also rejects
+// a file whose generation is newer than the cluster's, because such a file cannot be checked.
 func checkNotStale(stored, desired *state.Record, request Request) error {
 	fileGeneration := request.Raw.Generation
 	if fileGeneration == 0 {
@@ -41,8 +41,8 @@ func checkNotStale(stored, desired *state.Record, request Request) error {
 }
 
 // CheckDeletable rejects the deletion of a cluster that has deletion protection. record is nil if it cannot be
-// read. Only an explicit false in the file turns off the record's protection: this works without the API server,
-// and an exported file never contains false.
+// read. Only an explicit false in the Clusterfile turns off the record's protection: this works without the API
+// server, and an exported file never contains false.
 func CheckDeletable(cluster string, record *state.Record, file *bool) error {
 	protected := record != nil && record.Spec.HasDeletionProtection()
 	if file != nil {

@@ -27,7 +27,7 @@ func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, e
 	return changes, nil
 }
 
-func TestOlderFileCannotRevertAnotherOperatorsApply(t *testing.T) {
+func TestOlderClusterfileCannotRevertAnotherOperatorsApply(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	aliceFile, bobFile := f.export(), f.export()
 	added := f.addMachine().ip.String()
@@ -63,7 +63,7 @@ func TestOlderFileCannotRevertAnotherOperatorsApply(t *testing.T) {
 	require.ErrorContains(t, err, "spec.env.PASSWORD")
 }
 
-func TestFileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
+func TestClusterfileNewerThanBackupIsCheckedAfterRestore(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	saved, aliceFile := f.record, f.export()
 	for keep := range 3 {
