@@ -39,9 +39,10 @@ type Applier struct {
 	settings    *objects.DaemonSettings
 }
 
-// PlanTemplates plans the update of the daemons' base templates, with every pool frozen at its current
-// template. Its stages must run before the image and the settings are stored, and do not wait for a rollout: a
-// failed rollout is rolled back by applying the previous image, which an unfinished upgrade would reject.
+// PlanTemplates plans the update of the daemons' base templates, with every pool frozen: pinned to its
+// current template until PlanPools updates it. The stages must run before the image and the settings are
+// stored, and do not wait for a rollout: a failed rollout is rolled back by applying the previous image, which an
+// unfinished upgrade would reject.
 func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
 	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
 		return err
@@ -81,9 +82,9 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 // baseUpdate is a new base template for a daemon.
 type baseUpdate struct {
 	wanted daemons.Daemon
-	// replace is true if more than the settings differ. Otherwise the user's edits of the base are kept.
+	// replace is true if more than the settings differ. Otherwise the user's edits of the base template are kept.
 	replace bool
-	// adopted are the originals that the daemon still uses.
+	// adopted are the ConfigMaps and Secrets that the daemon still reads by their original names.
 	adopted []settings.Ref
 }
 
@@ -96,7 +97,7 @@ func (r baseUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
 }
 
 // planDefaultSubsets waits for the control planes and the nodes without a pool, which get a new base
-// immediately. So a version that fails there reaches no pool, in this run or the next.
+// template immediately. So a version that fails there reaches no pool, in this run or the next.
 func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 	toWatch := lists.Map(a.baseUpdates, func(r baseUpdate) daemons.Daemon { return daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name) })
 	for _, d := range a.settings.Daemons {
@@ -123,7 +124,7 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 	})
 }
 
-// readInventory returns an inventory with the desired spec's settings, whether or not they are stored yet.
+// readInventory returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.
 func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
 	inv, err := readInventory(ctx, a.Session)
 	inv.spec, inv.applied = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
@@ -131,7 +132,7 @@ func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
 	return inv, err
 }
 
-// simulateBaseUpdates returns an inventory with copies of the daemons as they will be after PlanTemplates' stages.
+// simulateBaseUpdates returns inv with copies of the daemons as they will be after PlanTemplates' stages.
 func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
 	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
 	for i := range inv.running {
@@ -186,6 +187,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 	return nil
 }
 
+// planPin adds a change of the image that a pool is pinned to, if any, to the summary.
 func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.Pins) error {
 	switch {
 	case pins.Image.HasSameDigest(a.Current.Record.Pins(pins.Name).Image):
@@ -284,7 +286,7 @@ func planPoolUpdates(ctx context.Context, inv inventory, desired *state.Desired,
 // rollOutPool also waits for rollouts that an earlier run left unfinished, so that a failed pool stops the next.
 func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error {
 	pins, previous := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
-	// Only what the file changes is stored, so that a command which ran meanwhile is not reverted.
+	// Only what the Clusterfile changes is stored, so that a command which ran meanwhile is not reverted.
 	if previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.Pins(pool.Name).Image) {
 		err := a.Session.EditRecord(ctx, func(stored *state.Record) {
 			if listed := stored.Pool(pool.Name); listed != nil {

@@ -141,7 +141,7 @@ func linesAbout(summary *plan.Summary, pool string) []plan.Change {
 
 const ownImage = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
 
-func TestNewSettingsReachAPoolWithAPatchOnlyInItsTurn(t *testing.T) {
+func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
 	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
 		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)

@@ -30,6 +30,7 @@ func waitForRollout(ctx context.Context, s *session.Session, updates []*daemonUp
 	return follow(ctx, s, pool, rollouts)
 }
 
+// follow prints the rollouts' progress until they finish.
 func follow(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts []daemons.Rollout) error {
 	statuses, err := daemons.Follow(ctx, s.API, rollouts, s.Out)
 	if err != nil {
@@ -58,7 +59,8 @@ func listOutdatedOffline(statuses []apps.SubsetStatus) (count int, list string) 
 	return max(count, len(names)), list
 }
 
-// ListOutdated describes the unfinished rollouts, and the offline nodes whose daemons are not up to date.
+// ListOutdated describes the unfinished rollouts, and the offline nodes whose daemons are not up to date. These
+// are the exceptions to a message that the cluster is up to date.
 func ListOutdated(ctx context.Context, s *session.Session) (exceptions []string, err error) {
 	all, err := daemons.List(ctx, s.API)
 	var rolling []string

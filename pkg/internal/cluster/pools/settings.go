@@ -24,7 +24,9 @@ import (
 
 var errStillReferenced = errors.New("the daemon references the original again")
 
-// planSettings stores the adoptions, and creates the settings that daemons reference but that do not exist.
+// planSettings stores the adoptions, and creates the settings (ConfigMaps and Secrets) that daemons reference but
+// that do not exist. An adoption notes that revisions read an object by its original name, and not as an immutable
+// copy. It is protected while that original must keep its previous content.
 func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	for _, d := range a.settings.Daemons {
 		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
@@ -153,6 +155,7 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	return settings.Apply(ctx, api, wanted.AsOriginal())
 }
 
+// releaseFrom stores the original's previous content as a copy, and marks its adoption as ended in each daemon.
 func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.SettingsAdoption, previous settings.Set) error {
 	api := a.Session.API
 	adoption.Ended = true

@@ -29,20 +29,20 @@ type daemonUpdate struct {
 	pool   daemons.Pool
 	daemon daemons.Daemon
 	isNew  bool
-	// edit returns the user's edits that it overwrites.
+	// edit makes the update in the daemon's spec. It returns the user's edits that it overwrites.
 	edit func(daemons.Daemon) (dropped []string, err error)
 
 	from, to string
 	// differs is true if the pool's pods will be replaced.
 	differs bool
-	// unpins is true if the pool will follow the base again.
+	// unpins is true if the pool will follow the daemon's base template again.
 	unpins  bool
 	isUndo  bool
 	dropped []string
 
 	// after is the pool's template after the edit.
 	after *corev1.PodTemplateSpec
-	// shipped has the content of the settings copies that the update needs, and changes describes how they changed.
+	// shipped has the content of the settings copies that the update needs, and settingsChanges describes how they changed.
 	shipped settings.Set
 	changes []string
 }
@@ -153,6 +153,7 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 	return updates, nil
 }
 
+// keepAdopted is Daemon.KeepAdoptedSettings, but reads the adopted originals only once for each daemon.
 func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
 	if _, read := inv.adopted[d.Key()]; !read && want != nil {
 		inv.adopted[d.Key()], err = d.AdoptedSettingsInUse(ctx, inv.session.API)
@@ -160,7 +161,7 @@ func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, cu
 	return d.KeepAdoptedSettings(want, current, inv.adopted[d.Key()]), err
 }
 
-// referencedSettings returns the settings that a daemon's base and another template reference. Either may be nil.
+// referencedSettings returns the settings that a daemon's base template and another template reference. Either may be nil.
 func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []settings.Ref {
 	return settings.ReferencedBy(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.BaseTemplate, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
 }
@@ -182,7 +183,8 @@ func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Da
 	return []daemons.Daemon{one}, err
 }
 
-// edit applies the upgrade to the pool's subset. want is the image's template, if any.
+// edit applies the upgrade to the pool's subset. want is the image's template, if any. inferred is
+// the pool's unedited template, if it had to be found in the revision history.
 func (opts UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
 	switch {
 	case want != nil:

@@ -32,7 +32,7 @@ type UpgradeOptions struct {
 	PoolSelector string
 
 	Image string
-	// ImageKey is the path of a public key for the cluster to trust from now on. Unless ReplaceKey is
+	// ImageKey is the path of a public key for the cluster to trust from now on. Unless ReplaceImageKey is
 	// set, it must be the one that the cluster already trusts, if any.
 	ImageKey   string
 	ReplaceKey bool
@@ -40,7 +40,7 @@ type UpgradeOptions struct {
 	Unpin bool
 	// AllowDowngrade allows nodes to downgrade to an older kubelet than they run.
 	AllowDowngrade bool
-	// Daemon limits the upgrade to one daemon. Set maps the names of its containers to images.
+	// Daemon limits the upgrade to one daemon. ContainerImages maps the names of its containers to images.
 	Daemon string
 	Set    map[string]string
 

@@ -57,8 +57,8 @@ type joiner struct {
 	session *session.Session
 	desired *state.Desired
 	host    *session.Host
-	// hasValidCert is true if the host's existing certificate is accepted. Otherwise bootstrapTLS sets issued to a new
-	// certificate and its key.
+	// hasValidCert is true if the host's existing certificate is accepted. Otherwise bootstrapTLS sets issuedCertAndKey
+	// to a new certificate and its key.
 	hasValidCert bool
 	issued       []byte
 }

@@ -33,7 +33,8 @@ var errUnsigned = errors.New("cluster-info is not signed for this token yet")
 type discovery struct {
 	ca []byte
 	// from is the local address from which this host reached the control plane.
-	from       netip.Addr
+	from netip.Addr
+	// clockAhead is how far this host's clock is ahead of the API server's.
 	clockAhead time.Duration
 }
 

@@ -120,7 +120,7 @@ func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (releas
 	return release.MultiArch{}, errors.New("the daemon " + render.ProgramsDaemonKey + " specifies no programs\nrepair it with yurtadm upgrade --pool " + pool.Name + " --unpin")
 }
 
-// ReadSharedConfig returns the configuration that the cluster publishes for its nodes.
+// ReadSharedConfig returns the configuration that is the same on all nodes, from the cluster's ConfigMap.
 func (s *Session) ReadSharedConfig(ctx context.Context) (shared state.SharedConfig, err error) {
 	stored := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 	if err := s.API.Get(ctx, client.ObjectKeyFromObject(stored), stored); apierrors.IsNotFound(err) {

@@ -18,7 +18,7 @@ import (
 // ParallelHosts is the maximum number of hosts that are processed concurrently.
 const ParallelHosts = 64
 
-// Host is a host with its connection, which is nil if Has.Err is set.
+// Host is a host with its connection, which is nil if Observed.Err is set.
 type Host struct {
 	state.Host
 	SSHTarget host.Target

@@ -9,7 +9,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// ReadSharedKeys reads the keys that all control planes share, from one that has them.
+// ReadSharedKeys reads the CAs and keys that all control planes share, from one that has them.
 func (s *Session) ReadSharedKeys(ctx context.Context, controlPlanes []*Host) (*pki.Shared, error) {
 	controlPlanes = lists.Filter(s.FilterInstalled(controlPlanes), func(h *Host) bool { return h.Observed.CACertHash != "" })
 	if len(controlPlanes) == 0 {

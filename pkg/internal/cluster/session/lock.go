@@ -32,6 +32,7 @@ type lock struct {
 	lostErr error
 }
 
+// heldLock is the file lock on one control plane.
 type heldLock struct {
 	host    *Host
 	release func()
@@ -104,8 +105,8 @@ func (s *Session) Lock(ctx context.Context, controlPlanes []*Host) (context.Cont
 	return locked, l.lost()
 }
 
-// acquireHostLock acquires the lock on one host. It waits if yurt-maintenance has the lock, because the user cannot
-// predict when that runs.
+// acquireHostLock acquires the lock on one host. It waits if yurt-maintenance, the service for backups and
+// certificate renewal, has the lock, because the user cannot predict when that runs.
 func (s *Session) acquireHostLock(ctx context.Context, h *Host) (release func(), err error) {
 	const timeout = 10 * time.Minute
 	var waiting *ui.Task

@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// maxLogFiles is the number of log files that are kept in Home.
+// maxLogFiles is the number of log files that are kept in yurtadm's home directory, ~/.yurtadm by default.
 const maxLogFiles = 200
 
 // NewLog creates a run's log file, and removes the oldest ones.

@@ -28,7 +28,7 @@ import (
 
 const recordType = "yurtadm.io/cluster-record"
 
-// ReadRecord sets Stored, to nil if the cluster has no record or this user may not read it.
+// ReadRecord sets StoredRecord, to nil if the cluster has no record or this user may not read it.
 func (s *Session) ReadRecord(ctx context.Context) error {
 	secret := &corev1.Secret{}
 	err := s.API.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: nodeconfig.RecordSecret}, secret)
@@ -56,7 +56,7 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 	return nil
 }
 
-// useRecord sets Stored. It rejects a record that belongs to another cluster.
+// useRecord sets StoredRecord. It rejects a record that belongs to another cluster.
 func (s *Session) useRecord(record *state.Record, from string) error {
 	found := state.ClusterID{Name: record.Spec.Name, CACertHash: cmp.Or(record.CACertHash, s.Cluster.CACertHash)}
 	if expected := s.Cluster; cmp.Or(expected.Name, found.Name) != found.Name || cmp.Or(expected.CACertHash, found.CACertHash) != found.CACertHash {
@@ -68,10 +68,10 @@ func (s *Session) useRecord(record *state.Record, from string) error {
 	return nil
 }
 
-// RecordForbidden reports whether Stored is nil because this user may not read it.
+// RecordForbidden reports whether StoredRecord is nil because this user may not read it.
 func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
 
-// RecordDeleted reports whether Stored comes from a control plane's copy, because the Secret is missing.
+// RecordDeleted reports whether StoredRecord comes from a control plane's copy, because the Secret is missing.
 func (s *Session) RecordDeleted() bool { return s.Stored != nil && s.secret == nil }
 
 // RequireRecord returns an error if the cluster record is not available.
@@ -176,8 +176,8 @@ func (s *Session) copyRecord(ctx context.Context) {
 // ErrAPIDown is wrapped by FindRecord if the control planes have a cluster whose API server is unavailable.
 var ErrAPIDown = errors.New("these hosts already have a cluster, but its Kubernetes API is unavailable")
 
-// FindRecord connects to the cluster on the given control planes, and sets Stored from the API server or, if
-// the Secret was deleted, from the newest copy. If the hosts have no cluster yet, Stored stays nil, and
+// FindRecord connects to the cluster on the given control planes, and sets StoredRecord from the API server or, if
+// the Secret was deleted, from the newest copy. If the hosts have no cluster yet, StoredRecord stays nil, and
 // bootstrapRecord is the record that an interrupted init left, if any.
 func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootstrapRecord *state.Record, err error) {
 	controlPlanes = s.FilterInstalled(controlPlanes)

@@ -33,20 +33,21 @@ type Session struct {
 	Cluster state.ClusterID
 	// API is nil until credentials are read from a control plane or a kubeconfig.
 	API *kube.Client
-	// Stored is the cluster record as last read or written. It is nil if the cluster has none, or this
+	// StoredRecord is the cluster record as last read or written. It is nil if the cluster has none, or this
 	// user may not read it. Only the session changes it: edit a clone.
 	Stored *state.Record
 
-	// secret is the Secret that contains Stored. It is nil if Stored comes from a control plane's copy.
+	// secret is the Secret that contains StoredRecord. It is nil if StoredRecord comes from a control plane's copy.
 	secret *corev1.Secret
 	// forbiddenErr is the API server's error if the user may not read the record.
 	forbiddenErr error
-	// FileID identifies the Clusterfile that changes to the record come from. It is empty for an imperative command.
+	// FileID identifies the Clusterfile that changes to the record come from. It is empty for a command
+	// that applies no Clusterfile, such as join.
 	FileID       string
 	localIsSaved bool
 	kubeconfig   *clientcmdapi.Config
 
-	// flags are the SSH settings from the command line. logins are those of joining hosts, by address.
+	// flags are the SSH settings from the command line. joiningHostSSH has those of joining hosts, by address.
 	flags            clusterfile.SSH
 	logins           map[string]clusterfile.SSH
 	fallbackPassword clusterfile.Secret
@@ -105,7 +106,7 @@ func fileIdentity(spec *clusterfile.Cluster) string {
 	return path
 }
 
-// LocalIsSaved reports whether Local is the copy in the home directory, and not a file that the user wrote.
+// LocalIsSaved reports whether LocalClusterfile is the copy in the home directory, and not a file that the user wrote.
 func (s *Session) LocalIsSaved() bool { return s.localIsSaved }
 
 func (s *Session) useLocal(spec *clusterfile.Cluster) {

@@ -29,7 +29,7 @@ func saveCluster(t *testing.T, home Home, name, caCertHash string) *clusterfile.
 
 func hash(digit string) string { return "sha256:" + strings.Repeat(digit, 64) }
 
-func TestHomeNeverGuessesOrOverwritesACluster(t *testing.T) {
+func TestHomeDirectoryNeverGuessesOrOverwritesACluster(t *testing.T) {
 	home := Home(t.TempDir())
 	shops := saveCluster(t, home, "shops", hash("1"))
 	only, err := home.Load("")

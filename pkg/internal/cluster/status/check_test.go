@@ -96,7 +96,7 @@ func (o *observed) reportPorts(reason string) {
 	*conditions = append(*conditions, corev1.NodeCondition{Type: nodeconfig.PortFilterCondition, Status: corev1.ConditionTrue, Reason: reason, Message: "the cause"})
 }
 
-func TestOnlyPortsWithNoFilterAtAllAreAProblem(t *testing.T) {
+func TestOnlyUnfilteredLoopbackPortsAreAProblem(t *testing.T) {
 	for reason, want := range map[string]Severity{
 		nodeconfig.FilterClientsOnly: Warning, nodeconfig.FilterByNftables: Warning, nodeconfig.FilterMissing: Problem, "OfALaterRelease": Problem,
 	} {
@@ -237,7 +237,7 @@ func TestNodesWithOneCauseShareALine(t *testing.T) {
 	require.Len(t, got.Transient, 1)
 }
 
-func TestStatusWarnsOncePerHostThirtyDaysAhead(t *testing.T) {
+func TestCertificateExpiryIsReportedOncePerHostThirtyDaysAhead(t *testing.T) {
 	in := func(days int) metav1.Time { return metav1.NewTime(now().AddDate(0, 0, days)) }
 	o := newHealthyCluster(t)
 	o.certificates = []Certificate{{"one", "a.crt", false, in(31)}, {"two", "a.crt", false, in(5)}, {"two", "b.crt", false, in(-1)}, {"three", "ca.crt", true, in(30)}}

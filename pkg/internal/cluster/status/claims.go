@@ -33,6 +33,7 @@ func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) er
 	return nil
 }
 
+// checkClaims reports PersistentVolumeClaims that stay Pending.
 func (o *observed) checkClaims() (findings []Finding) {
 	nodes := o.nodesByName()
 	for _, claim := range o.claims {

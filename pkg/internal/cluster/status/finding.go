@@ -76,7 +76,8 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	NextStep string `json:"nextStep"`
 
-	// noun and name start the finding's line. They are empty if Cause already names the subject.
+	// subjectKind and subjectName start the finding's line, as in "node edge-1".
+	// They are empty if Cause already names the subject.
 	noun, name string
 	// group replaces Cause as the key for combining findings on one line, if their causes differ only in details.
 	group string

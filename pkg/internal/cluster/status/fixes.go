@@ -15,7 +15,8 @@ import (
 
 const podNetworkKey = "kube-system/pod-network"
 
-// checkFixes returns one finding for each node whose programs or pod network are missing a safety fix.
+// checkFixes returns one finding for each node whose programs or pod network are missing a safety fix: a
+// correction in a later yurtadm that a node gets only when those are upgraded.
 func (o *observed) checkFixes() (findings []Finding) {
 	missingByNode := map[string][]release.Fix{}
 	for _, d := range o.daemons {
@@ -52,7 +53,7 @@ func (o *observed) checkFixes() (findings []Finding) {
 	return findings
 }
 
-// missingFromPrograms reads what a node's programs reported when they were staged.
+// missingFromPrograms reads what a node's programs reported when their init container downloaded them.
 func missingFromPrograms(pod *corev1.Pod) []release.Fix {
 	staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0

@@ -15,7 +15,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func TestAPinnedPoolWithoutAFixIsReported(t *testing.T) {
+func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 	o := newHealthyCluster(t)
 	stage := func(exit int32, fixes []release.Fix) []string {
 		terminated := &corev1.ContainerStateTerminated{ExitCode: exit}
@@ -37,7 +37,7 @@ func TestAPinnedPoolWithoutAFixIsReported(t *testing.T) {
 	require.Contains(t, o.findings(), o.checkFixes()[0])
 }
 
-func TestVXLANIsCheckedOnThePodNetworksPod(t *testing.T) {
+func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
 	text, err := os.ReadFile("../../../../cluster-images/edge-v1.36/daemons/pod-network.yaml")
 	require.NoError(t, err)
 	d := daemons.Daemon{UnitedDaemonSet: &apps.UnitedDaemonSet{}}

@@ -12,6 +12,8 @@ import (
 // backupGrace allows for a backup that has to wait for a yurtadm run to finish.
 const backupGrace = time.Hour
 
+// checkMaintenance checks yurt-maintenance, the service that takes backups and renews certificates on each
+// control plane.
 func (o *observed) checkMaintenance() (findings []Finding) {
 	for _, h := range o.hosts {
 		report := h.maintenance

@@ -114,7 +114,8 @@ func (o *observed) checkMissing() (findings []Finding) {
 	return findings
 }
 
-// expectedObjects reads the cluster's and the pools' images from the store.
+// expectedObjects reads the cluster's and the pools' images from the image store, and returns the API objects
+// that they define.
 func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []*session.Host) (kube.Objects, error) {
 	own, err := session.LoadImage(ctx, controlPlanes, record.Image)
 	if err != nil {

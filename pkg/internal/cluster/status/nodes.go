@@ -125,7 +125,8 @@ func (o *observed) checkAddressConflicts() (findings []Finding) {
 	return findings
 }
 
-// checkPortFilters reports the port filter condition that yurt-node sets on each Node.
+// checkPortFilters reports the port filter condition that yurt-node sets on each Node. The filter lets only root
+// use the loopback ports of the node's local proxies.
 func (o *observed) checkPortFilters() (findings []Finding) {
 	for _, node := range o.nodes {
 		c := lists.Find(node.Status.Conditions, func(c *corev1.NodeCondition) bool { return c.Type == nodeconfig.PortFilterCondition })

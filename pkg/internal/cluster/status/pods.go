@@ -70,7 +70,8 @@ func (o *observed) checkPods() (findings []Finding) {
 
 func keyOf(object client.Object) string { return client.ObjectKeyFromObject(object).String() }
 
-// shouldRun is false for pods that have terminated or are terminating, and for those that a rollout watches.
+// shouldRun is false for pods that have terminated or are terminating, and for those that a rollout watches:
+// pods that only pre-pull images or are still downloading programs.
 func shouldRun(pod *corev1.Pod) bool {
 	switch {
 	case pod.DeletionTimestamp != nil, pod.Status.Phase == corev1.PodSucceeded, len(pod.Spec.SchedulingGates) > 0,

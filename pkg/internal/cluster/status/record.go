@@ -54,6 +54,7 @@ func (o *observed) checkRecord() []Finding {
 	return []Finding{f}
 }
 
+// isApplyRecent reports whether an unfinished apply started within the grace period, and so may still be running.
 func (o *observed) isApplyRecent() bool {
 	return o.record.Applying != nil && !o.isPastGrace(o.record.Applying.Time)
 }

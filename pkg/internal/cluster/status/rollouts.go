@@ -7,7 +7,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// checkRollouts reports a stalled subset once for each pool that uses it, or once if none does.
+// checkRollouts reports a subset whose rollout has stalled once for each pool that uses it, or once if none does.
 func (o *observed) checkRollouts() (findings []Finding) {
 	for _, d := range o.daemons {
 		for _, subset := range d.Status.Subsets {

@@ -17,7 +17,7 @@ import (
 const UnitDir = "/etc/systemd/system/"
 
 // Service is a systemd unit from the templates, with the files that it reads. The binary is not one of them:
-// the release switch restarts the service when that changes.
+// yurt-switch, which activates a new release, restarts the service when that changes.
 type Service struct {
 	unit templates.UnitName
 	// Settings are read at start, so a change requires a restart.

@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// StartMaintenance runs yurt-maintenance on the control planes whose release includes it. It must run after
-// SwitchPrograms, which does not restart it.
+// StartMaintenance runs yurt-maintenance, the service for backups and certificate renewal, on the control planes
+// whose release includes it. It must run after SwitchPrograms, which does not restart it.
 func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
 	program := func(h *session.Host) *image.File {
 		return lists.Find(h.Desired.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })

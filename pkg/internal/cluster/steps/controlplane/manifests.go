@@ -23,7 +23,8 @@ import (
 // written. It contains the digest of the configuration that they were generated from.
 const generatedMarker = state.ConfigDir + "/control-plane-generated"
 
-// staticPodSettings returns a host's kubeadm configuration file, and a digest that excludes first-boot settings.
+// staticPodSettings returns a host's kubeadm configuration file, and a digest that excludes the etcd flags
+// which only a member's first start needs.
 func (b Builder) staticPodSettings(h *session.Host) (file []byte, digest string, err error) {
 	config := b.clusterConfigForHost(h)
 	persistent, err := yaml.Marshal(config)
@@ -136,6 +137,7 @@ rm -rf "$3"; echo "$2" >"$1"; sync "$1"`
 	}
 }
 
+// applyStagedManifests replaces each static pod with the manifest that kubeadm wrote to the staging directory.
 func (b Builder) applyStagedManifests(ctx context.Context, h *session.Host) error {
 	const stagedManifests = staticpod.StagingDir + "/manifests"
 	sameEtcd, err := host.CheckCondition(ctx, h.Conn, staticpod.SameFileScript+`same "$1" "$2"`, staticpod.Etcd.ManifestPath(stagedManifests), staticpod.Etcd.ManifestPath(state.ManifestsDir))

@@ -31,7 +31,7 @@ func (b Builder) addLearner(controlPlanes []*session.Host) *steps.Step {
 		if err != nil {
 			return err
 		}
-		// Data from an earlier membership would prevent the new member from starting.
+		// Data from an earlier etcd member on this host would prevent the new member from starting.
 		if _, listed := etcd.FindMember(session.EtcdHealth(ctx, []*session.Host{voter}).Members, etcd.PeerURL(h.Observed.IP)); !listed {
 			if err := b.stopAndMoveEtcdData(ctx, h); err != nil {
 				return err

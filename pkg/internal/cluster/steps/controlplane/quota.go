@@ -50,7 +50,7 @@ func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, controlPlanes
 	}
 }
 
-// etcdQuota returns the etcd quota that a spec sets, in the form that etcd.Database uses.
+// etcdQuota returns the etcd quota that a spec sets, in bytes. As in etcd.Database, 0 means no quota.
 func etcdQuota(spec *clusterfile.Cluster) int64 {
 	var flag int64
 	if spec.Kubeadm != nil && spec.Kubeadm.Etcd.Local != nil {

@@ -26,7 +26,7 @@ func RenewCertificates(controlPlanes []*session.Host, policy staticpod.Certifica
 }
 
 // RenewForUpgrade renews the certificates once for the desired image. It restarts nothing, as the
-// upgrade may replace the pods anyway. Run RestartStalePods afterwards.
+// upgrade may replace the pods anyway. Run RestartPodsWithOldCertificates afterwards.
 func (b Builder) RenewForUpgrade(controlPlanes []*session.Host) *steps.Step {
 	marker := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
 	return &steps.Step{

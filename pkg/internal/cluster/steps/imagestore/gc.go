@@ -21,8 +21,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// GarbageCollect removes unused cluster images from the index, except those in keep. Each control plane deletes their
-// blobs later.
+// GarbageCollect removes unused cluster images from the image store's index, except those in keep. Each control
+// plane deletes their blobs later.
 func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 	return func(ctx context.Context, u *Update) error {
 		// If the new index did not list the cluster's own image, the control planes would delete it.

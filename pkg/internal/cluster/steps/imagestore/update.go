@@ -26,7 +26,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Update is one change to the image store: the blobs that it needs, and the resulting index.
+// Update is one change to the image store: the blobs that it needs, and the resulting index, which is the
+// store's list of images.
 type Update struct {
 	index store.Index
 	blobs []host.File

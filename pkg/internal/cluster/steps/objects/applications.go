@@ -58,7 +58,8 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 // idempotent.
 func (a *Applications) canReinstall(step launch.Step) bool { return a.reinstall && step.Script == "" }
 
-// findLaunched returns the record's entry for a step, even if the record is not migrated yet.
+// findLaunched returns the cluster record's entry for an application or command that has already run, even if
+// the entry still has its old, position-based name.
 func (a *Applications) findLaunched(record *state.Record, step launch.Step) *state.Launched {
 	migrated := state.Record{Launched: a.migration.migrate(record.Launched)}
 	return migrated.FindLaunched(step.Name)

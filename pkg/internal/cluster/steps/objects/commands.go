@@ -23,9 +23,10 @@ var positionalName = regexp.MustCompile(`^command-\d+$`)
 // unidentifiedPrefix is the name prefix of a migrated entry whose inputs match no listed command.
 const unidentifiedPrefix = "command/unidentified/"
 
-// commandMigration changes the names of the record's commands from position-based to content-based.
+// commandMigration renames the image's commands in the cluster record's list of what has already run. The old
+// name is the command's position, such as command-2. The new name has a digest of the command.
 type commandMigration struct {
-	// stored and desired are the steps of the stored spec, and of the one that is being applied.
+	// storedSteps and desiredSteps are the steps of the stored spec, and of the one that is being applied.
 	stored, desired []launch.Step
 }
 
@@ -52,8 +53,8 @@ func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 	return commands, nil
 }
 
-// migrate identifies each command by its inputs, which cover its text. They also cover the variables and
-// files, so an entry may match nothing. Then it is unknown what ran, and every command of the stored spec
+// migrate identifies each command by the digest of its inputs, which covers its text. It also covers the variables
+// and files, so an entry may match nothing. Then it is unknown what ran, and every command of the stored spec
 // whose position has an entry counts as run.
 func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 	var migrated state.Record

@@ -107,9 +107,12 @@ func (c RevokedCopy) mergeAsNewer(list nodeconfig.RevokedNodes) {
 	}
 }
 
-// mergeEntries merges two entries for one node name. Their order comes from clocks, which may be wrong, so it
-// decides only between different hosts. A name that either entry revokes stays revoked. Entries that share a
-// certificate belong to the same host, which keeps all their certificates.
+// mergeEntries merges two entries for one node name. An entry lists the IDs of the certificates that are
+// allowed for that name, and is empty if all are revoked.
+//
+// The entries' order comes from clocks, which may be wrong, so it decides only between different hosts. A name
+// that either entry revokes stays revoked. Entries that share a certificate belong to the same host, which keeps
+// all their certificates.
 func mergeEntries(older, newer string) string {
 	if older == "" || newer == "" {
 		return ""

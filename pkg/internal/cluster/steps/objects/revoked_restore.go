@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RemoveRestoreFile removes the list of revoked nodes that a restore put into effect, which would deny new
-// hosts that reuse those names. The ConfigMap must already have its entries.
+// RemoveRestoreFile removes the list of revoked nodes that was saved before a backup was restored. It would deny
+// new hosts that reuse those names. The ConfigMap must already have its entries.
 func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
 	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, revocation.RestoreFile)
 	remove := step.Do
@@ -29,7 +29,7 @@ func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps
 	return step
 }
 
-// checkListSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its RestoreFile.
+// checkListSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its PreRestoreFile.
 func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) error {
 	one := []*session.Host{h}
 	beforeRestore, restoreErr := readRevokedFiles(ctx, one, revocation.RestoreFile)

@@ -19,7 +19,8 @@ import (
 
 // DaemonSettings compares the ConfigMaps and Secrets that the cluster's daemons reference with those in the images.
 type DaemonSettings struct {
-	// Daemons are the images' daemons that exist in the cluster. Each includes all its adoptions (see daemons.Adoption).
+	// Daemons are the images' daemons that exist in the cluster. Each includes all its adoptions: the
+	// objects that its revisions read by their original names (see daemons.SettingsAdoption).
 	Daemons []daemons.Daemon
 	// UnsavedAdoptions has the adoptions that are not stored in the cluster yet, by daemon key.
 	UnsavedAdoptions map[string][]daemons.SettingsAdoption

@@ -18,7 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// WriteHostConfig writes a host's identity, and the settings that it needs to reach the cluster.
+// WriteHostConfig writes a host's identity file (its ID, node name and cluster), and the settings
+// that it needs to reach the cluster.
 func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
 		Name: stepid.WriteHostConfig.Named("write host configuration"), On: hosts,

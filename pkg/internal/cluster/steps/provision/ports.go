@@ -15,7 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// controlPlanePorts are the TCP ports of a control plane that another host needs.
+// controlPlanePorts are the TCP ports of a control plane that another host needs. With forControlPlane,
+// that host is a control plane too, and also needs etcd's ports.
 func controlPlanePorts(forControlPlane bool) []uint16 {
 	ports := []uint16{nodeconfig.APIServerPort, nodeconfig.StorePort}
 	if forControlPlane {

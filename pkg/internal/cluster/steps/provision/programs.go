@@ -19,8 +19,8 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-// UploadYurtNode uploads yurt-node, and runs it to link the host's paths to its release. It is the only program
-// that is sent over SSH: it downloads all the others.
+// UploadYurtNode uploads yurt-node, and runs it to create the symbolic links to the host's release. It is the
+// only program that is sent over SSH: it downloads all the others.
 func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 	files := &fileCache{from: b.Desired.Blobs, cached: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {

@@ -27,7 +27,8 @@ func SaveHostState(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// NodeSteps set up nodes, which download their programs from the control planes after the storeReady steps.
+// NodeSteps set up nodes, which download their programs from the control planes after the storeReady steps
+// have filled the image store.
 // Joining over SSH and by token differ only in how a node gets its certificate and its Node.
 func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *steps.Step, storeReady ...*steps.Step) []*steps.Step {
 	configure, install := b.WriteHostConfig(nodes), b.InstallPrograms(nodes)

@@ -102,7 +102,8 @@ func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *
 	return controlplane.RemoveMember(ctx, s, r.Etcd)
 }
 
-// Wipe resets hosts in parallel. Before each part it checks that the host is the planned machine.
+// Wipe resets hosts in parallel: it removes what yurtadm installed. Before each step it
+// checks that the host is the planned machine.
 func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Host, wipes ...plan.Wipe) error {
 	if err := s.CheckLock(ctx); err != nil {
 		return err
