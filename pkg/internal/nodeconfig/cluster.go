@@ -17,10 +17,11 @@ const (
 	ClusterKey     = "cluster.yaml"
 	// RemovedConfigMap's data is a RevokedNodes.
 	RemovedConfigMap = "yurtadm-removed-nodes"
-	// FormatAnnotation on RemovedConfigMap is APIVersion.
+	// FormatAnnotation on RevokedNodesConfigMap is APIVersion.
 	FormatAnnotation = "yurtadm.io/format"
-	// UsedTokenPrefix and the id of a replacement token form the key of an annotation on RemovedConfigMap. Its
-	// value is the KeyAnnotation of the one machine that the token admits.
+	// UsedTokenPrefix and the id of a replacement token form the key of an annotation on RevokedNodesConfigMap. Its
+	// value is the JoinKeyAnnotation of the one machine that the token admits. A replacement token is a join token
+	// that lets a new machine take an existing node's name.
 	UsedTokenPrefix = "token.yurtadm.io/"
 )
 
@@ -95,8 +96,8 @@ const (
 	KeyAnnotation = "yurtadm.io/joined-with-key"
 )
 
-// PortFilterCondition is a condition that yurt-node sets on its Node only while the loopback port filter is
-// incomplete. Its reasons are listed below.
+// PortFilterCondition is a condition that yurt-node sets on its Node only while the loopback port filter,
+// which reserves unauthenticated ports for root, is incomplete. Its reasons are listed below.
 const PortFilterCondition = "LoopbackPortFilterProblem"
 
 // The reasons of PortFilterCondition, from least to most severe.

@@ -19,7 +19,7 @@ func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
 	require.False(t, removed.IsRevoked("b", "old"))
 }
 
-func TestAGrantKeepsItsPoolAndName(t *testing.T) {
+func TestTokenScopeKeepsItsPoolAndNodeToReplace(t *testing.T) {
 	grant := NewGrant("shops", "till.example")
 	require.Equal(t, "shops", grant.Pool())
 	require.Equal(t, "till.example", grant.Replaces())

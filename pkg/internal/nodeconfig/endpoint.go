@@ -15,7 +15,7 @@ const storeOffset = StorePort - APIServerPort
 
 var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 
-// Endpoint is the address of an API server.
+// Endpoint is the address of an API server, or of the image store on the same control plane.
 type Endpoint struct {
 	// Host is an IP address or a name.
 	Host string

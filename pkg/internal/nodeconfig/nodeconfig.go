@@ -63,23 +63,23 @@ const CNIConfigName = "10-yurtadm.conflist"
 const RecordSecret = "yurtadm-cluster"
 
 // ServerName is in every control plane's certificate and in no node's. Clients check this name and
-// not the address, which may be a forwarded one.
+// not the address, which may be port-forwarded.
 const ServerName = "control-plane.yurtadm.internal"
 
-// ServerHostsLine resolves ServerName to the host's own yurt-node, for programs that verify the name they dial.
+// ServerHostsLine resolves ControlPlaneServerName to the host's own yurt-node, for programs that verify the name they dial.
 const ServerHostsLine = "127.0.0.1 " + ServerName
 
 // AuthorizePath is where a control plane's yurt-node answers its API server's SubjectAccessReviews,
 // on StorePort.
 const AuthorizePath = "/authorize"
 
-// The format of File.
+// The format of SettingsFile, yurt-node's configuration on a host.
 const (
 	APIVersion = "yurtadm.io/v1alpha1"
 	Kind       = "NodeConfig"
 )
 
-// Config is the content of File.
+// Config is the content of SettingsFile, yurt-node's configuration on a host.
 type Config struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -87,10 +87,11 @@ type Config struct {
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
 	// ControlPlanes are where this host reaches the API. On a node, yurt-node keeps them in sync
-	// with the cluster's list, unless Forwarded is set.
+	// with the cluster's list, unless Forwarded is set: then they are port-forwarded (NAT) addresses that
+	// the cluster does not know.
 	ControlPlanes []Endpoint `json:"controlPlanes"`
 	Forwarded     bool       `json:"forwarded,omitempty"`
-	// ServeStore is set on control planes.
+	// ServeStore is set on control planes, which serve the image store.
 	ServeStore bool `json:"serveStore,omitempty"`
 	// Edge is set on hosts that run yurthub.
 	Edge bool `json:"edge,omitempty"`

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Parse reads and checks the content of File.
+// Parse reads and checks the content of SettingsFile, yurt-node's configuration on a host.
 func Parse(data []byte) (Config, error) {
 	var c Config
 	if err := yaml.UnmarshalStrict(data, &c); err != nil {

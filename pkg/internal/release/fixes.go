@@ -8,7 +8,8 @@ import (
 // Fix identifies a safety fix that a node gets only by upgrading its own programs.
 type Fix string
 
-// VXLANPeers is in the pod network's daemon, which can be from a different release than the node's programs.
+// VXLANPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
+// which can be from a different release than the node's programs.
 const VXLANPeers Fix = "vxlan-peers"
 
 // FixesAnnotation on the pod network's pods lists their fixes, separated by commas.
@@ -19,14 +20,14 @@ func Fixes() []Fix {
 	return []Fix{"root-only-ports", "yurthub-certificate", VXLANPeers, "trial-checks-api", "store-checks-blobs"}
 }
 
-// FixReport lists the fixes in a release's yurt-node. It is the termination message of the pod that staged the
+// FixReport lists the fixes in a release's yurt-node. It is the termination message of the pod that downloaded the
 // release, so it always belongs to that release.
 type FixReport struct {
 	Format int   `json:"format"`
 	Fixes  []Fix `json:"fixes"`
 }
 
-// MissingFixes returns this build's fixes that a Report in JSON does not list. Programs that write no report have no fixes.
+// MissingFixes returns this build's fixes that a FixReport in JSON does not list. Programs that write no report have no fixes.
 func MissingFixes(message string) []Fix {
 	var report FixReport
 	_ = json.Unmarshal([]byte(message), &report)

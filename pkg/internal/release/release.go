@@ -14,7 +14,7 @@ import (
 // through CurrentLink, so that one rename switches all files.
 const (
 	Dir = "/opt/yurtadm"
-	// CurrentLink links to the directory of the release in use, and GoodLink to the last healthy one.
+	// CurrentLink links to the directory of the release in use, and LastGoodLink to the last healthy one.
 	CurrentLink = Dir + "/current"
 	GoodLink    = Dir + "/good"
 	// WantedLink links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
@@ -23,7 +23,8 @@ const (
 	Manifest = "release.json"
 )
 
-// EnvVar is the environment variable that holds a MultiArch, as JSON, in the pod that stages it.
+// EnvVar is the environment variable that holds a MultiArch, as JSON, in the pod that downloads it
+// to a host (yurt-node stage).
 const EnvVar = "YURTADM_RELEASE"
 
 // Format is the version of MultiArch and Release.

@@ -24,11 +24,13 @@ const (
 	edgeType, cloudType = "edge", "cloud"
 )
 
-// joinRequest is a machine's request to join. The errors in this file are shown to the user who runs the join.
+// joinRequest is a machine's request to join. Its key is identified by the SHA-256 digest of the public key.
+// The errors in this file are shown to the user who runs the join.
 type joinRequest struct {
 	name, key, arch, nodeType string
 	grant                     nodeconfig.Grant
-	tokenAnnotation           string
+	// tokenAnnotation is the name of the annotation that records which key has used the join token.
+	tokenAnnotation string
 }
 
 func parseJoinRequest(csr *signingRequest) (joinRequest, error) {
@@ -67,7 +69,7 @@ type clusterState struct {
 	pool         *openyurt.NodePool
 	existingNode *corev1.Node
 	nodes        int
-	// tokenKey is the key of the machine that already used this replacement token, if any.
+	// tokenKey is the key of the machine that already used this token, if it is from `token create --replace`.
 	tokenKey string
 }
 

@@ -38,6 +38,7 @@ func isNotReadyEdgeNode(node *corev1.Node) bool {
 	return isEdge(node) && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return isNotReadyTaint(t.Key, t.Effect) })
 }
 
+// preventEviction keeps the pods of an offline edge node bound to it, which OpenYurt calls node autonomy.
 func (a api) preventEviction(ctx context.Context, node *corev1.Node) (reconcile.Result, error) {
 	limit, err := autonomySeconds(node)
 	if err != nil {
@@ -76,7 +77,7 @@ func autonomySeconds(node *corev1.Node) (int64, error) {
 }
 
 // updateTolerations moves a pod's not-ready and unreachable tolerations one step towards a limit in seconds,
-// or towards no limit if that is 0.
+// or towards no limit if that is 0. settled is false if another step must follow.
 func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, settled bool) {
 	var unlimited []*corev1.Toleration
 	for i := range pod.Spec.Tolerations {

@@ -40,13 +40,13 @@ func TestTolerationSecondsAreUnsetBeforeTheyChange(t *testing.T) {
 	}
 }
 
-func TestAPodThatNeverHadALimitGetsNone(t *testing.T) {
+func TestPodThatNeverHadTolerationSecondsGetsNone(t *testing.T) {
 	pod := podTolerating(nil)
 	updateTolerations(pod, 60, time.Now())
 	require.Equal(t, podTolerating(nil), pod)
 }
 
-func TestOnlyAPositiveDurationIsALimit(t *testing.T) {
+func TestOnlyAPositiveAutonomyDurationIsALimit(t *testing.T) {
 	for text, want := range map[string]int64{"": 0, "0": 0, "-5m": 0, "soon": 0, "1ms": 1, "2h": 7200} {
 		got, err := autonomySeconds(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{autonomyAnnotation: text}}})
 		require.Equal(t, want, got, text)

@@ -16,7 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// pendingID is the placeholder for a join's certificate in an entry of the removed nodes, from approval until
+// pendingID is the placeholder for a join's certificate in the list of revoked nodes, from approval until
 // it is issued. Removing the node clears it with the rest of the entry, and it is used only once. The Node's
 // key would not work: it still exists after a removal has started, and a machine may join again with the same
 // key.
@@ -30,7 +30,7 @@ func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconci
 	return reconcile.Result{}, a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) { allowIssued(list.Data, csr) })
 }
 
-// allowIssued allows a certificate that the current node of a listed name got by joining or by renewal.
+// allowIssued allows a certificate that a new node with a revoked node's name got by joining or by renewal.
 // Processing a request again changes nothing: a renewed credential is newer than the one that requested it, so
 // it is dropped from the entry later.
 func allowIssued(removed nodeconfig.RevokedNodes, csr *signingRequest) {

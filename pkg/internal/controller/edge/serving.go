@@ -30,6 +30,7 @@ func isPendingServingCert(csr *signingRequest) bool {
 	return csr.Spec.SignerName == certificatesv1.KubeletServingSignerName && isPending(csr)
 }
 
+// approveServing approves or denies a request for a kubelet's or yurthub's serving certificate.
 func (a api) approveServing(ctx context.Context, csr *signingRequest) (done reconcile.Result, err error) {
 	x509Request, name, err := parseServingRequest(csr)
 	if err != nil {

@@ -10,8 +10,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// usedTokenAnnotation returns the annotation that stores the key which used a replacement token. It is on the
-// ConfigMap of removed nodes, which outlives the Node, and is updated in the same write as the old node's
+// usedTokenAnnotation returns the annotation that stores the key which used a replacement token, that is
+// a join token that lets one new machine take an existing node's name. The annotation is on the
+// ConfigMap of revoked nodes, which outlives the Node, and is updated in the same write as the old node's
 // entry.
 func usedTokenAnnotation(csr *signingRequest) string {
 	return nodeconfig.UsedTokenPrefix + strings.TrimPrefix(csr.Spec.Username, tokenapi.BootstrapUserPrefix)

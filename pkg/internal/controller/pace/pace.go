@@ -1,4 +1,5 @@
 // Package pace removes the scheduling gates that admission adds to the pods of a PacePolicy's workload.
+// It does so in waves, which limits how fast the pods start. One pass through the waves is a ramp.
 package pace
 
 import (
@@ -84,7 +85,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 
-	// Pods that are older than the policy also count, so adopt them before the count is used.
+	// Pods that are older than the policy also count, so label them before the count is used.
 	if policy.Status.Ramp == nil && (len(pods) < target.workload.Desired || anyGated(pods)) {
 		if err := r.pods.adopt(ctx, policy, target); err != nil {
 			return reconcile.Result{}, err

@@ -39,7 +39,7 @@ const (
 	parallelPatches = 16
 )
 
-// pod is the cached part of a paced pod.
+// pod is the cached part of a paced pod: one whose start a PacePolicy delays with a scheduling gate.
 type pod struct {
 	metav1.ObjectMeta
 	paced       rollout.PacedPod

@@ -35,6 +35,7 @@ type backend struct {
 	responseTimer    *time.Timer
 
 	// Balancer.mu guards the rest.
+	// local is true for the API server on this host.
 	local         bool
 	health        health
 	lastProbe     time.Time // when the last probe finished

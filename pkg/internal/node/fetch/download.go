@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// downloadsDir is the directory, in Mirror.Dir, for blobs that are not yet decompressed.
+	// downloadsDir is the directory, in Mirror.ReleaseRootDir, for blobs that are not yet decompressed.
 	downloadsDir = "downloads"
 	// syncInterval limits how much of a download is lost in a power failure.
 	syncInterval = 2 * time.Second
@@ -183,7 +183,7 @@ func (d *download) close(installed bool) {
 	_ = d.file.Close()
 }
 
-// RemovePartialDownloads removes the partial downloads under a Mirror's Dir that no process has locked.
+// RemovePartialDownloads removes the partial downloads under a Mirror's ReleaseRootDir that no process has locked.
 func RemovePartialDownloads(parent string) {
 	dir := filepath.Join(parent, downloadsDir)
 	entries, _ := os.ReadDir(dir)

@@ -75,7 +75,7 @@ func listenUDP(t *testing.T, address string, replies ...string) uint16 {
 	return netip.MustParseAddrPort(conn.LocalAddr().String()).Port()
 }
 
-func TestASilentResolverAndAResponseWithAnotherIDAreIgnored(t *testing.T) {
+func TestAnUnresponsiveResolverAndAResponseWithAnotherIDAreIgnored(t *testing.T) {
 	port := listenUDP(t, "127.0.0.2:0")
 	listenUDP(t, fmt.Sprint("127.0.0.3:", port), "xx of another query", "id response")
 	f := &Forwarder{Port: port, Kubelet: newKubelet(t, map[string]string{"resolv.conf": "nameserver 127.0.0.2\nnameserver 127.0.0.3"})}

@@ -19,7 +19,7 @@ type owner struct {
 	Pod string `json:"pod,omitempty"`
 }
 
-// lease returns the fields that stay the same when the pod gets a new sandbox.
+// lease returns the owner to record in a lease: the fields that stay the same when the pod gets a new sandbox.
 func (o owner) lease() owner { return owner{Interface: o.Interface, Pod: o.Pod} }
 
 func gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }

@@ -30,13 +30,15 @@ type dirs struct {
 
 // store is the state of all addresses, read under the lock.
 type store struct {
-	dirs                dirs
+	dirs dirs
+	// An allocation binds an address to a sandbox until a reboot. A lease keeps it for the pod, across reboots.
 	leases, allocations addressTable
 }
 
 // addressTable mirrors a directory with one file per address. An unreadable file gives an empty owner.
 type addressTable map[netip.Addr]owner
 
+// entry is the content of an address's file.
 type entry struct {
 	Format int `json:"format"`
 	owner

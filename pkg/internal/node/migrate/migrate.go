@@ -134,6 +134,7 @@ func (h Host) write(file string, mode fs.FileMode, text string, readers ...strin
 	return err
 }
 
+// restartPending restarts the units that have a marker file in restartDir.
 func (h Host) restartPending(ctx context.Context) error {
 	var units []string
 	for _, unit := range []string{hubUnit, agentUnit, kubeletUnit} {

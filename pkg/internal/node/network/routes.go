@@ -15,6 +15,7 @@ import (
 const fallbackMetric = 4096
 
 // ensurePeers adds a forwarding entry, a neighbour entry and a route for each peer, in that order.
+// Peers are the other nodes of this node's site.
 func (d Daemon) ensurePeers(link netlink.Link, self Node, peers []Node) error {
 	index := link.Attrs().Index
 	var forwarding, neighbours []netlink.Neigh

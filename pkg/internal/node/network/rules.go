@@ -17,6 +17,7 @@ import (
 const Table = "yurtadm"
 
 // ensureRules replaces the rules in one transaction. Open connections keep their NAT mapping.
+// peers are the other nodes of this node's site.
 func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self Node, peers []Node) error {
 	tx := nft.NewTransaction()
 	tx.Add(&knftables.Table{})

@@ -11,6 +11,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 )
 
+// savedVersion is the format version of the saved node list.
 const savedVersion = 1
 
 // savedNodes lets the pod network start after a reboot while the API server is unreachable.

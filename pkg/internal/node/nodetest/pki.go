@@ -141,7 +141,8 @@ func Endpoint(addr net.Addr) nodeconfig.Endpoint {
 	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
 }
 
-// APIEndpointForStore returns the API server endpoint that belongs to an image store endpoint.
+// APIEndpointForStore returns the API server endpoint of a control plane that serves its image store
+// and accepts tunnels at the given endpoint. The two ports differ by a fixed offset.
 func APIEndpointForStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
 	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
 	return store

@@ -29,7 +29,7 @@ const (
 
 // rootOnlyProgram drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
 // A SYN cookie has no socket, and is dropped too: any listener can trigger one by filling its backlog.
-// With the scope clients, packets from the ports pass.
+// With scopeClients, packets from the ports pass.
 func rootOnlyProgram(ports []uint16, s scope) asm.Instructions {
 	const packet, headerLength = asm.R6, asm.R7
 	matchPort := func(offset int32) asm.Instructions {

@@ -18,9 +18,9 @@ type Problem struct {
 	Reason, Cause string
 }
 
-// Guard keeps the ports reserved, as far as the host allows.
+// Guard keeps the unauthenticated loopback ports reserved for root, as far as the host allows.
 type Guard struct {
-	// filters and rules install the tc filters and the nftables rules. Without replace they keep existing ones.
+	// installFilters and installRules install the tc filters and the nftables rules. Without replace they keep existing ones.
 	filters, rules   func(s scope, replace bool) error
 	removeRules      func() error
 	alwaysSYNCookies func() bool

@@ -10,7 +10,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-func TestTheGuardFallsBackAndRecovers(t *testing.T) {
+func TestGuardFallsBackToNftablesAndReturnsToTCFilters(t *testing.T) {
 	var (
 		filterScope, rulesScope scope
 		filterErr, rulesErr     error

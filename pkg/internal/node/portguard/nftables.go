@@ -11,7 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 )
 
-// fallbackChains returns the chains that replace the tc filters. They are in the pod network's table, which
+// fallbackChains returns the chains that reserve ports for root on a kernel without tc filters.
+// They are in the pod network's table, which
 // every release removes on reset, and whose daemon does not change other chains.
 func fallbackChains() (output, prerouting *nftables.Chain) {
 	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: network.Table}

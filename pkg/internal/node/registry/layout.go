@@ -21,7 +21,7 @@ const maxManifestSize = 4 << 20
 // indexPath is where an image store serves its index to its peers.
 const indexPath = "/yurtadm/v1/index.json"
 
-// Layout is a Source in a directory on this host. A directory that does not exist counts as empty.
+// Layout is a Source in an OCI image layout on this host. A directory that does not exist counts as empty.
 type Layout string
 
 // Index returns the layout's index.

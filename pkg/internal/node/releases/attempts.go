@@ -11,7 +11,8 @@ const (
 	attemptsFormat = 1
 )
 
-// attemptRecord, in a release's directory, holds the requests for the release and their results.
+// attemptRecord, in a release's directory, holds the requests to switch to the release and their results.
+// A trial is a switch to a release followed by health checks, and is rolled back if they fail.
 type attemptRecord struct {
 	Format   int       `json:"format"`
 	Attempts []attempt `json:"attempts"`
@@ -40,7 +41,7 @@ func (r attemptRecord) isRejected() bool {
 // reject rejects all pending attempts.
 func (r *attemptRecord) reject(reason string) {
 	if len(r.Attempts) == 0 {
-		r.Attempts = []attempt{{}} // The wanted link was set by hand.
+		r.Attempts = []attempt{{}} // The release was requested by creating release.WantedLink by hand.
 	}
 	for i, a := range r.Attempts {
 		if a.RejectReason == "" {

@@ -47,7 +47,7 @@ type Cluster interface {
 	CheckConnectivity(ctx context.Context, since time.Time) (Connectivity, error)
 }
 
-// API implements Cluster through the host's balancer. It does not use yurthub, which responds from its
+// API implements ConnectivityChecker through the host's balancer. It does not use yurthub, which responds from its
 // cache while the network is down.
 type API struct {
 	// URL is the balancer's URL. LocalURL is that of this host's API server, if it has one.
@@ -56,7 +56,7 @@ type API struct {
 	Transport     http.RoundTripper
 }
 
-// CheckConnectivity implements Cluster.
+// CheckConnectivity implements ConnectivityChecker.
 func (a API) CheckConnectivity(ctx context.Context, since time.Time) (connectivity Connectivity, err error) {
 	if a.LocalURL != "" {
 		// etcd's health depends on the other control planes.

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// maxExits is how often a unit may exit during a trial before the trial fails early.
+	// maxExits is how often a unit may exit during a trial (the health checks after a switch to a new
+	// release) before the trial fails early.
 	maxExits = 5
 	// maxJournalBytes leaves room for the error itself in the 2 KiB of a container's log that the
 	// kubelet reports.

@@ -27,7 +27,7 @@ type Host interface {
 	Exec(ctx context.Context, program string, args ...string) error
 }
 
-// Status is the state of a unit.
+// Status is the state of a systemd unit.
 type Status struct {
 	Enabled bool
 	// State is systemd's ActiveState, such as "active" or "failed".

@@ -13,8 +13,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Link records a release, makes it the current and good one on a host that has none, and links the
-// host's paths to the current release. The release's programs need not be downloaded yet.
+// Link records a release, and links the host's paths to the current release. On a host that has no release
+// yet, it becomes the current one and the good one, which a failed switch rolls back to. The release's
+// programs need not be downloaded yet.
 func (s *Store) Link(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err

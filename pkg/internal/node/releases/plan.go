@@ -48,10 +48,13 @@ type tool struct{ path, flag string }
 
 // plan lists the actions to switch between two releases, in either direction.
 type plan struct {
+	// The units to restart, and those whose health is checked afterwards.
 	restart, watch []unit
-	tools          []tool
+	// The changed programs that are run once before the switch, to check that they can start.
+	tools []tool
 }
 
+// plan compares the last healthy release with the one on trial, which is the new release being checked.
 func (s Switcher) plan(ctx context.Context, st state) (p plan, err error) {
 	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 	"time"
 )
 
+// A trial is a switch to a release followed by health checks, and is rolled back if they fail.
+// The good release is the last one that passed its trial.
 const (
 	connectivityFile   = "contact.json"
 	connectivityFormat = 1

@@ -79,7 +79,7 @@ func TestPowerFailureDoesNotSkipConnectivityCheck(t *testing.T) {
 	h.requireRunning(first)
 }
 
-func TestControlPlaneNeedsOnlyItsPreviousConnectivity(t *testing.T) {
+func TestControlPlaneNeedsOnlyTheConnectivityItHadBeforeTheSwitch(t *testing.T) {
 	h, first := newFakeHost(t, "serveStore: true")
 	h.HealthTimeout = time.Second
 	require.ErrorContains(t, h.stage(h.release(programs{"kubelet": "no-apiserver"}), "a"), "API server is unreachable or unhealthy")

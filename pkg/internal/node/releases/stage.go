@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Stage downloads a release, requests a switch to it, and waits for the outcome. An attempt that the
-// host has rejected stays rejected. It changes nothing outside release.Dir.
+// Stage downloads a release, requests a switch to it, and waits for the outcome. An attempt, the request with
+// one ID, stays rejected once the host has rejected it. Stage changes nothing outside release.Dir.
 func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Release, attemptID string) error {
 	if err := validate(r); err != nil {
 		return err
@@ -40,7 +40,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		return err
 	}
 	defer dir.Close()
-	// A rollback to the good release must work offline.
+	// A rollback to the last healthy release must work offline.
 	if !inUse {
 		if err := s.download(ctx, mirror, r); err != nil {
 			return err

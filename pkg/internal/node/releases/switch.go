@@ -20,7 +20,8 @@ const maxTrials = 5
 // errSuperseded stops a trial whose release is no longer wanted.
 var errSuperseded = errors.New("another release was requested")
 
-// Switcher switches a host to the wanted release, or rolls it back to the good one.
+// Switcher switches a host to the wanted (requested) release, or rolls it back to the good one, which is the
+// last that passed its trial. A trial is a switch to a release followed by health checks, and is rolled back if they fail.
 type Switcher struct {
 	*Store
 	Host    Host

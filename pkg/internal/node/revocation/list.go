@@ -26,6 +26,7 @@ const (
 	restoreSuffix = ".restore"
 )
 
+// savedVersion is the format version of a List's file.
 const savedVersion = 1
 
 type savedList struct {
@@ -76,7 +77,7 @@ func Marshal(nodes nodeconfig.RevokedNodes) ([]byte, error) {
 	return json.Marshal(savedList{Version: savedVersion, Nodes: nodes})
 }
 
-// Apply enforces the content of nodeconfig.RemovedConfigMap, even if saving it fails.
+// Apply enforces the content of nodeconfig.RevokedNodesConfigMap, even if saving it fails.
 func (l *List) Apply(source watch.ConfigMap) error {
 	if format := source.Metadata.Annotations[nodeconfig.FormatAnnotation]; format != "" && format != nodeconfig.APIVersion {
 		return fmt.Errorf("it has the format %q, but this yurt-node supports %q: upgrade this control plane", format, nodeconfig.APIVersion)

@@ -27,7 +27,8 @@ const (
 	quarantineSuffix = ".damaged"
 )
 
-// Scrubber quarantines the damaged blobs of an image store. After that they count as missing.
+// Scrubber scrubs an image store: it reads the blobs periodically and compares them with their digests. It
+// quarantines (renames) the damaged ones, which then count as missing.
 type Scrubber struct {
 	Dir string
 	Log *slog.Logger

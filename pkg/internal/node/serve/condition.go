@@ -32,8 +32,9 @@ type nodeObject struct {
 	Status nodeStatus `json:"status"`
 }
 
-// reportPortFilter keeps the Node's condition in sync with the problem, until ctx ends. While there is no
-// problem it reads the Node once, and writes nothing.
+// reportPortFilter reports, as a Node condition, any problem with the filter that reserves the host's
+// loopback ports for root, until ctx ends. While there is no problem it
+// reads the Node once, and writes nothing.
 func reportPortFilter(ctx context.Context, api watch.Client, node string, problem func() portguard.Problem) {
 	api.RunWithBackoff(ctx, "the Node's condition "+nodeconfig.PortFilterCondition, func() error {
 		for ticks := time.Tick(time.Second); ; {

@@ -54,7 +54,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	return func() { cancel(); stopServing() }, nil
 }
 
-// saveRecord keeps the copy from which yurtadm restores a deleted record. yurtadm writes the same
+// saveRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm writes the same
 // bytes, so neither overwrites the other's changes.
 func (s *services) saveRecord(secret watch.Secret) error {
 	if len(secret.Data) == 0 {

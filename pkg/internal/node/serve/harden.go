@@ -11,7 +11,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 )
 
-// Harden reserves this host's loopback ports and migrates its files, and repeats both until ctx ends. Call it
+// Harden reserves this host's unauthenticated loopback ports for root, with a port filter, and updates the
+// configuration files that an earlier yurtadm wrote. It repeats both until ctx ends. Call it
 // before Run, because yurthub, the kubelet and containerd wait for yurt-node at boot. A failure must not
 // disconnect the node from its cluster, since nobody may be on site to repair it. The returned function
 // reports the current problem with the port filter.

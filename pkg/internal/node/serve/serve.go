@@ -41,9 +41,10 @@ type services struct {
 	// pendingControlPlanes is the cluster's list of control planes, until it is saved in the settings file.
 	pendingControlPlanes atomic.Pointer[[]nodeconfig.Endpoint]
 
-	name                      string // the node's
-	applied                   []byte // the current settings
-	stopClusterWatch          func() // nil unless the cluster's list is watched
+	name             string // the node's
+	applied          []byte // the current settings
+	stopClusterWatch func() // nil unless the cluster's list is watched
+	// controlPlane serves the image store, the tunnels and the webhook. podBalancer is the API load balancer for pods.
 	controlPlane, podBalancer rebindableService
 }
 

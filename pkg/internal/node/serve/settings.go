@@ -70,8 +70,8 @@ func (s *services) reload(ctx context.Context) error {
 	return nil
 }
 
-// shouldWatchCluster is false if yurtadm manages the list of control planes, or if the list has forwarded
-// addresses that are unknown to the cluster.
+// shouldWatchCluster is false if yurtadm manages the list of control planes, or if the list has
+// port-forwarded (NAT) addresses that are unknown to the cluster.
 func shouldWatchCluster(config nodeconfig.Config) bool {
 	return !config.ServeStore && !config.Forwarded
 }

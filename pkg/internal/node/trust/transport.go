@@ -17,7 +17,7 @@ import (
 )
 
 // Transport is an http.RoundTripper for the control planes. It verifies a server's certificate against
-// the cluster's CA and nodeconfig.ServerName, since the address may be a forwarded one. It adds
+// the cluster's CA and nodeconfig.ControlPlaneServerName, since the address may be port-forwarded. It adds
 // credentials to every request, so it must not be used to follow redirects.
 type Transport struct {
 	// CAFile holds the cluster's CA.

@@ -28,7 +28,8 @@ const (
 	serverCountHeader = "serverCount"
 )
 
-// ServerProxy runs on a control plane. Its http.Server must be set up by ConfigureServer.
+// ServerProxy runs on a control plane, and forwards the nodes' tunnels to its konnectivity-server.
+// Its http.Server must be set up by ConfigureServer.
 type ServerProxy struct {
 	// Server is the URL of konnectivity-server's port for agents. Transport must use HTTP/2.
 	Server    string
@@ -77,7 +78,7 @@ func (p *ServerProxy) SetCluster(self string, servers int) {
 	}
 }
 
-// Recheck closes the tunnels that Check now rejects.
+// Recheck closes the tunnels that CheckRevoked now rejects.
 func (p *ServerProxy) Recheck() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -151,7 +152,7 @@ func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (
 	return p.Transport.RoundTrip(req)
 }
 
-// addStream calls Check under the lock, so that a concurrent Recheck cannot miss the tunnel.
+// addStream calls CheckRevoked under the lock, so that a concurrent CloseRevokedTunnels cannot miss the tunnel.
 func (p *ServerProxy) addStream(node string, s *stream) (self string, servers int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

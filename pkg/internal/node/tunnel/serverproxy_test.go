@@ -133,7 +133,7 @@ func TestNewTunnelClosesStaleTunnelOfSameNode(t *testing.T) {
 	require.True(t, other.isWorking())
 }
 
-func TestClosingDuplicateKeepsExistingTunnel(t *testing.T) {
+func TestClosingDuplicateTunnelKeepsExistingTunnel(t *testing.T) {
 	f := startServerProxy(t, time.Hour)
 	live := f.node("edge")
 	require.NoError(t, f.node("edge").conn.Close())

@@ -8,7 +8,8 @@ import (
 	"path/filepath"
 )
 
-// Socket is where pods connect to the view. They mount its directory, which remains when the socket is replaced.
+// Socket is where pods connect to the API view, the host's read-only proxy for the Kubernetes API.
+// They mount its directory, which remains when the socket is replaced.
 const Socket = "/run/yurtadm/view/api.sock"
 
 // Listen replaces the socket at path with one that any user may connect to.
