@@ -21,6 +21,7 @@ const (
 	trailerPrefix = "\nend of backup, sha256:"
 	trailerSize   = int64(len(trailerPrefix) + 64 + len("\n"))
 
+	// A part is one file in the ZIP archive.
 	manifestPart = "backup.json"
 	recordPart   = "record.json"
 	snapshotPart = "etcd.db"

@@ -37,7 +37,8 @@ var (
 // Backup is an open, fully verified backup. It is safe for concurrent use.
 type Backup struct {
 	Contents
-	file     io.Closer
+	file io.Closer
+	// parts holds the files of the ZIP archive, by name.
 	parts    map[string]*zip.File
 	snapshot v1.Hash
 }

@@ -23,7 +23,8 @@ type Source struct {
 	Contents
 	// Snapshot writes etcd's snapshot. It is called once for each Encode.
 	Snapshot func(io.Writer) error
-	// Blobs are read from Store and verified. Duplicates are allowed.
+	// Blobs are the image blobs to include. They are read from BlobSource and verified. A blob that is listed twice is
+	// written once.
 	Blobs []v1.Descriptor
 	Store image.Blobs
 }
@@ -97,6 +98,7 @@ func (s Source) writeWithTrailer(ctx context.Context, w io.Writer) error {
 	return err
 }
 
+// writeParts writes the parts of the backup, each as one file of the ZIP archive.
 func (s Source) writeParts(ctx context.Context, archive *zip.Writer) (err error) {
 	// add does nothing after an error.
 	add := func(name string, method uint16, write func(io.Writer) error) {

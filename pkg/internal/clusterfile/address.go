@@ -22,7 +22,7 @@ var (
 )
 
 // ParseAddresses expands items such as "10.0.0.1, edge-7" and "10.0.0.1-10.0.0.9" into one address per host, in
-// order. Duplicates are kept for Validate to report.
+// order. An address that is listed twice is kept twice, for Validate to report.
 func ParseAddresses(list []string) ([]string, error) {
 	var all []string
 	for _, item := range list {

@@ -63,6 +63,8 @@ func (r *reader) decodeNull(n *yaml.Node, v reflect.Value, path string) {
 	}
 }
 
+// decodeStruct decodes a mapping. It also accepts the files of sealer, the cluster installer whose Clusterfile
+// format yurtadm reads.
 func (r *reader) decodeStruct(n *yaml.Node, v reflect.Value, path string) {
 	fields := fieldsOf(v.Type())
 	afterSecret := false

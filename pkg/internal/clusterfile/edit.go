@@ -9,7 +9,8 @@ import (
 	k8syaml "sigs.k8s.io/yaml"
 )
 
-// Processor is a transformation of a FileEdit's data.
+// Processor is a transformation, such as base64 encoding, of the data that a FileEdit writes to a file of the
+// cluster image.
 type Processor string
 
 // The processors. Their names are sealer's.

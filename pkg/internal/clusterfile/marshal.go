@@ -9,8 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Marshal returns a Clusterfile that parses to the same cluster, except for Origin and Secret fields. Variables
-// and the data of file edits are kept, so protect the result like the original file.
+// Marshal returns a Clusterfile that parses to the same cluster, except for source locations (Origin) and Secret
+// fields. Variables and the data of file edits are kept, so protect the result like the original file.
 func Marshal(c *Cluster) ([]byte, error) {
 	documents, err := c.encodeDocuments(func(Secret) Secret { return "" })
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// StdinName is the file name in errors and origins for a Clusterfile from standard input.
+// StdinName is the file name in errors and warnings for a Clusterfile from standard input.
 const StdinName = "<stdin>"
 
 // Load parses the Clusterfile at path.
@@ -86,6 +86,7 @@ type documentKind struct {
 	read       func(*reader, *yaml.Node)
 }
 
+// sealerVersions returns the apiVersions of sealer, the cluster installer whose Clusterfiles yurtadm also reads.
 func sealerVersions() []string {
 	return []string{
 		"sealer.io/v2", "sealer.io/v1", "sealer.cloud/v2", "sealer.cloud/v1", "sealer.com/v1alpha1",
@@ -200,6 +201,7 @@ func ignoreDocument(reason string) func(*reader, *yaml.Node) {
 	}
 }
 
+// origin returns the location of a line, as "Clusterfile:14".
 func (r *reader) origin(line int) string { return fmt.Sprintf("%s:%d", r.name, line) }
 
 func (r *reader) failf(line int, format string, args ...any) {

@@ -10,6 +10,7 @@ const maxProblems = 50
 
 // Warning describes a setting in a Clusterfile that is accepted but has no effect.
 type Warning struct {
+	// Origin is where the setting is, as "Clusterfile:14".
 	Origin  string
 	Message string
 }

@@ -15,6 +15,7 @@ const (
 	strategyMerge     = "merge"
 )
 
+// readConfig reads a document of the kind Config, which changes one file of the cluster image.
 func (r *reader) readConfig(root *yaml.Node) {
 	var d document[configSpec]
 	r.decode(root, &d)

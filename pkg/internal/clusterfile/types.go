@@ -76,7 +76,7 @@ type SSH struct {
 	Port       int
 	Key        string // a private key's path
 	KnownHosts string // a path
-	// Config is the path of ssh's configuration file, or NoConfig.
+	// Config is the path of ssh's configuration file, or NoSSHConfig.
 	Config     string
 	Password   Secret
 	Passphrase Secret // of Key
@@ -136,9 +136,11 @@ type FileEdit struct {
 	Name string
 	// Path has forward slashes and stays within the directory of App or, without App, within the image.
 	Path string
-	App  string
+	// App is the name of the application that has the file. It may be empty.
+	App string
 	// Merge merges Data into each YAML document of the file. Otherwise Data replaces the file.
-	Merge   bool
+	Merge bool
+	// Process lists the transformations of Data, in order.
 	Process []Processor
 	Data    string
 }

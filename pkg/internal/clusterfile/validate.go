@@ -32,8 +32,8 @@ func ValidateName(kind, name string) error {
 	return nil
 }
 
-// Validate reports every problem of a defaulted cluster, one per line. It does not require an image, which may
-// come from a flag or from the running cluster.
+// Validate reports every problem of a defaulted cluster, one per line, each after its Origin: the file and line, or
+// the flag. It does not require an image, which may come from a flag or from the running cluster.
 func (c *Cluster) Validate() error {
 	var p problems
 	p.add(c.Origin, ValidateName("cluster", c.Name))

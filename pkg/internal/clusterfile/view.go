@@ -22,7 +22,7 @@ func View(c *Cluster) ([]byte, error) {
 	return writeYAML(documents...)
 }
 
-// ViewJSON is View as one object: the Cluster, with the other documents in its field "documents".
+// ViewJSON is RedactedYAML as one object: the Cluster, with the other documents in its field "documents".
 func ViewJSON(c *Cluster) ([]byte, error) {
 	documents, err := c.viewDocuments()
 	if err != nil {

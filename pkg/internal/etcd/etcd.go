@@ -52,6 +52,7 @@ func membersOf(listed []*etcdserverpb.Member) []Member {
 
 // MemberStatus is the status that one member reports.
 type MemberStatus struct {
+	// MemberID is the ID of the member that reports. LeaderID is zero if it has no leader.
 	Self, Leader uint64
 	Version      string
 	Members      []Member

@@ -77,7 +77,8 @@ func (a *checksumWriter) Write(p []byte) (int, error) {
 type Restore struct {
 	members []Member
 	token   string
-	bump    int64
+	// bump is added to the revision of the snapshot.
+	bump int64
 }
 
 // NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of the given age.

@@ -73,6 +73,7 @@ func (c *connection) markLost(err error) error {
 	return fmt.Errorf("%w: %s", ErrConnectionLost, cause.Error())
 }
 
+// run runs cmd through the launcher, a constant shell command that reads the real command from its input.
 func (c *connection) run(ctx context.Context, cmd Command) error {
 	line, err := commandLine(cmd.Args)
 	if err != nil {

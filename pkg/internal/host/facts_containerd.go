@@ -52,7 +52,8 @@ type containerdDump struct {
 }
 
 type containerdImages struct {
-	// LocalPull is nil before containerd 2.1, which always uses the local pull.
+	// LocalPull is true if the CRI plugin pulls images itself, without containerd's transfer service. It is nil before
+	// containerd 2.1, where the plugin always does.
 	LocalPull          *bool `toml:"use_local_image_pull"`
 	DisableAnnotations bool  `toml:"disable_snapshot_annotations"`
 	DiscardLayers      bool  `toml:"discard_unpacked_layers"`

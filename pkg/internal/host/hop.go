@@ -73,6 +73,7 @@ func (h *hop) connectAsJump(ctx context.Context) (*connection, error) {
 	return c, nil
 }
 
+// connectAsRoot logs in to the host itself, and sets up sudo if the user is not root.
 func (h *hop) connectAsRoot(ctx context.Context) (*connection, error) {
 	c, err := h.connect(ctx)
 	if err != nil {

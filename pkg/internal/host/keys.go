@@ -119,7 +119,7 @@ func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.
 	}}, nil
 }
 
-// keyring caches the result of unlocking each key. The promptQueue guards it.
+// keyring caches the result of decrypting each private key. The promptQueue guards it.
 type keyring map[keyID]func() (ssh.Signer, error)
 
 type keyID struct{ path, passphrase string }

@@ -23,7 +23,7 @@ func (h pathHost) Run(ctx context.Context, cmd Command) error {
 	return h.shellHost.Run(ctx, cmd)
 }
 
-func TestLeftoversAreOnlyWhatANewNodeWouldUse(t *testing.T) {
+func TestLeftoversOfEarlierClusterAreOnlyWhatANewNodeWouldUse(t *testing.T) {
 	root := t.TempDir()
 	put := func(text string, paths ...string) {
 		for _, path := range paths {

@@ -215,7 +215,7 @@ func TestHostKeys(t *testing.T) {
 	requireLoginError(t, login, "revoked by "+s.knownHosts+":2")
 }
 
-func TestCertificates(t *testing.T) {
+func TestSSHCertificates(t *testing.T) {
 	home := isolateHome(t)
 	ca := authorizedKey(newKey(t, home+"/ca", "").PublicKey())
 	s := newSSHD(t, sshdOptions{
@@ -294,7 +294,7 @@ func TestAKeyWithAPassphrase(t *testing.T) {
 	dial(t, newDialer(t), login)
 }
 
-func TestNamesAndIPv6(t *testing.T) {
+func TestLoginByHostNameAndIPv6Address(t *testing.T) {
 	isolateHome(t)
 	listener, err := net.Listen("tcp", "[::1]:0")
 	if err != nil {

@@ -13,7 +13,8 @@ type promptQueue struct {
 	lock chan struct{}
 	// passwords has the latest answer for each account.
 	passwords map[string]string
-	declined  map[string]bool
+	// declined has the hosts whose keys the user did not trust.
+	declined map[string]bool
 }
 
 // run calls ask when no other prompt is active.

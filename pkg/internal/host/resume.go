@@ -122,8 +122,8 @@ func (h sshHost) upload(ctx context.Context, file File) error {
 	return h.Run(ctx, Script(commitPartialScript, t.partial, file.Path, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256))
 }
 
-// transfer is one attempt to complete a partial file. It reads the source once, in order, and
-// whichever session is free writes the next chunk.
+// transfer is one attempt to complete a partial file, the temporary file on the host that holds the chunks sent so
+// far. It reads the source once, in order, and whichever session is free writes the next chunk.
 type transfer struct {
 	host    sshHost
 	file    File

@@ -196,7 +196,7 @@ func TestOnlyALargeResumableFileUsesSFTPAndOverSeveralSessions(t *testing.T) {
 	}
 }
 
-func TestUploadsShareTheOneSessionThatTheLockLeaves(t *testing.T) {
+func TestUploadsShareTheOnlySSHSessionThatTheLockDoesNotUse(t *testing.T) {
 	r := newRemoteHost(t, newDialer(t), sshdOptions{config: "MaxSessions 2"})
 	unlock, err := Lock(t.Context(), r, r.dir+"/lock", "us")
 	require.NoError(t, err)

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// maxSessions stays below sshd's default MaxSessions of 10, with room for the spare.
+// maxSessions stays below sshd's default MaxSessions of 10, with room for the spare session, which is opened in
+// advance to save the next command a round trip.
 const maxSessions = 8
 
 // reserve opens the sessions for one command. If ctx is done when release is called, release terminates the command.

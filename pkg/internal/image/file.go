@@ -47,7 +47,8 @@ func (f File) Validate() error {
 	return nil
 }
 
-// FilesFor returns the host files and the workspace files for one architecture.
+// FilesFor returns the host files and the workspace files (those under WorkDir, for the image's applications and
+// commands) for one architecture.
 func (i *Image) FilesFor(arch string) []File { return slices.Concat(i.Files[arch], i.Workspace[arch]) }
 
 // FilesUnder returns the files under a directory, sorted. The map's keys are their paths.

@@ -15,7 +15,8 @@ import (
 
 // The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
 // a manifest for each architecture whose layers are the files, every container image, and a manifest
-// whose layers are their origins, if any has one. So any OCI tool can copy the image.
+// whose layers are their original indexes (Container.Origin), if any has one.
+// So any OCI tool can copy the image.
 const (
 	// FileType is the media type of a file's blob.
 	FileType types.MediaType = "application/vnd.yurtadm.file.v1+zstd"
@@ -118,7 +119,7 @@ func (i *Image) origins() []v1.Descriptor {
 	return origins
 }
 
-// AllFiles returns the files of every architecture, including the workspace.
+// AllFiles returns the files of every architecture, including those under WorkDir.
 func (i *Image) AllFiles() []File {
 	var files []File
 	for _, arch := range i.Architectures() {

@@ -39,7 +39,7 @@ type Image struct {
 
 	// Package launch turns the remaining fields into steps.
 
-	// Workspace holds the files under WorkDir, by architecture.
+	// Workspace holds the files under WorkDir, which the image's applications and commands use, by architecture.
 	Workspace    map[string][]File `json:"workspace,omitempty"`
 	Env          map[string]string `json:"env,omitempty"`
 	Applications []Application     `json:"applications,omitempty"`

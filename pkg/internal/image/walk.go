@@ -26,7 +26,8 @@ func Walk(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) ([]v1.Descri
 				if first.MediaType != OriginType || !desc.MediaType.IsIndex() {
 					continue
 				}
-				// One container's origin is another's root, whose children are needed.
+				// One container's original index, which is stored as an opaque blob, is also another container's
+				// complete index. So its children are needed.
 				order = slices.DeleteFunc(order, func(d v1.Descriptor) bool { return d.Digest == desc.Digest })
 			}
 			if depth > maxDepth {

@@ -15,7 +15,8 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// ImageUse is a container image, or the digest of a node's program, and the first object found that references it.
+// ImageUse is a container image, or the digest of a node's program, and the first object found that references it,
+// as "Kind namespace/name".
 type ImageUse struct{ Image, By string }
 
 // imageField finds the images of containers and of image volumes in an object's JSON, wherever they

@@ -49,7 +49,7 @@ type Shared struct {
 	Encryption                               []byte
 }
 
-// File is one part of Shared and its path on a control plane.
+// File is one part of ClusterKeys and its path on a control plane.
 type File struct {
 	Path string
 	Mode fs.FileMode

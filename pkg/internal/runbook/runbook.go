@@ -15,7 +15,8 @@ import (
 // other targets only as specified by After.
 type Step[T comparable] struct {
 	Name stepid.Name
-	On   []T
+	// On lists the targets, usually hosts, that run the step.
+	On []T
 	// After holds earlier steps that must have succeeded on all their targets.
 	After []*Step[T]
 	// Done reports whether there is nothing to do. It changes nothing.

@@ -108,7 +108,7 @@ func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (Ren
 	return renewal, nil
 }
 
-// Reissue replaces the leaf certificates and kubeconfigs. RestartStale must follow.
+// Reissue replaces the leaf certificates and kubeconfigs. RestartWithNewCertificates must follow.
 func (c ControlPlane) Reissue(ctx context.Context, policy CertificatePolicy) error {
 	const program = nodeconfig.ProgramDir + "kubeadm"
 	// The new certificates copy their names from the old ones. The version is set only so that kubeadm does not look it up online.
@@ -145,12 +145,13 @@ func (c ControlPlane) IsReissueInterrupted(ctx context.Context) (bool, error) {
 	return host.CheckCondition(ctx, c.Conn, `[ -e "$1" ]`, reissueMarkerFile)
 }
 
-// IsRestartPending reports whether RestartStale still has to run after a Reissue.
+// IsRestartPending reports whether RestartWithNewCertificates still has to run after a Reissue.
 func (c ControlPlane) IsRestartPending(ctx context.Context) (bool, error) {
 	return host.CheckCondition(ctx, c.Conn, `[ -e "$1" ]`, restartMarkerFile)
 }
 
-// RestartStale restarts the pods that have run since before Reissue. With wait, each must be healthy before the next restarts.
+// RestartStale restarts the pods that still use the certificates from before Reissue. With wait, each must be
+// healthy before the next restarts.
 func (c ControlPlane) RestartStale(ctx context.Context, wait bool) error {
 	stale, err := host.ReadFile(ctx, c.Conn, restartMarkerFile)
 	if err != nil {

@@ -67,7 +67,8 @@ systemctl try-restart konnectivity-server`
 	return c.Conn.Run(ctx, host.Script(install, StagingDir))
 }
 
-// backdateIssued backdates the leaf certificates in the staging directory that differ from those in the live directory.
+// backdateIssued backdates the leaf certificates in the staging directory that differ from those in the live
+// directory. That makes them valid from the NotBefore of their CA, so that a host with a slower clock accepts them.
 func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, staging, live string) error {
 	const list = `cd "$1"; for file in ` + LeafFiles + `; do [ ! -e "$file" ] || cmp -s "$file" "$2/$file" || echo "$file"; done`
 	issued, err := host.Output(ctx, h, host.Script(list, staging, live))

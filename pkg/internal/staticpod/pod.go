@@ -45,6 +45,7 @@ func (p Pod) ManifestPath(dir string) string { return dir + "/" + string(p) + ".
 
 // ControlPlane is a host that runs the static pods.
 type ControlPlane struct {
+	// Conn runs commands on the host.
 	Conn host.Host
 	// Name and IP are those of its node.
 	Name string

@@ -16,7 +16,7 @@ type Options struct {
 	Quiet, Verbose bool
 	// Log receives everything, regardless of Quiet and Verbose.
 	Log io.Writer
-	// Trace, if set, gets a span for each task and detail.
+	// Trace, if set, gets a span for each task and each StartDetail.
 	Trace *Trace
 }
 

@@ -16,10 +16,12 @@ type Trace struct {
 	spans []span
 }
 
+// span is one piece of timed work on a target: a host, the cluster, or a daemon in a pool.
 type span struct {
 	target, name string
 	// id is empty for a command or a file.
-	id             stepid.ID
+	id stepid.ID
+	// detail is set for work that is not shown on the screen, such as one command on a host.
 	detail         bool
 	started, ended time.Time
 }

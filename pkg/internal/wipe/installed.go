@@ -54,6 +54,7 @@ func AreEtcdDataDirsRecorded(ctx context.Context, h host.Host, dirs ...string) (
 	return err == nil && len(missing) == 0, err
 }
 
+// compareRecord returns the content of installedFile, and those of dirs that it does not list.
 func compareRecord(ctx context.Context, h host.Host, dirs []string) (record installRecord, missing []string, err error) {
 	data, err := host.Output(ctx, h, host.Script(`[ ! -e "$1" ] || cat "$1"`, installedFile))
 	if err != nil {

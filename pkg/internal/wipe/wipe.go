@@ -110,8 +110,10 @@ func (p Step) run(ctx context.Context, h host.Host, function string) ([]byte, er
 // inventory is what the scripts need from files that a shell cannot parse.
 type inventory struct {
 	// criSocket is that of the host's own runtime, if it has one.
-	criSocket     string
-	releasePaths  []string
+	criSocket string
+	// releasePaths are the paths of the programs and settings of every release on the host.
+	releasePaths []string
+	// installRecord lists etcd's data directories.
 	installRecord installRecord
 }
 

@@ -68,7 +68,7 @@ type storedEntry struct {
 // Catalog is the backups of one control plane.
 type Catalog struct {
 	Host host.Host
-	// Dir holds the backups, and StoreDir is the image store.
+	// Dir holds the backups, and ImageStoreDir is the image store.
 	Dir, StoreDir string
 }
 

@@ -24,7 +24,7 @@ const partDir = ".part"
 // ErrNoSpace means that a backup would leave too little free disk space.
 var ErrNoSpace = errors.New("not enough disk space for a backup")
 
-// NewEntry returns the entry for a new backup, with a unique name.
+// NewEntry returns the description of a new backup, with a unique name.
 func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 	var suffix [2]byte
 	rand.Read(suffix[:])

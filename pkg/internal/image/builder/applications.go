@@ -133,7 +133,8 @@ func (b *build) configureApplication(l expandedInstruction) error {
 	return nil
 }
 
-// setLaunch implements CMD, CMDS and LAUNCH. The first of them clears the base image's launch list and commands.
+// setLaunch implements CMD, CMDS and LAUNCH, which choose the commands to run and the applications to install once
+// the cluster is up. The first of them clears the base image's choice.
 func (b *build) setLaunch(l expandedInstruction) error {
 	if !b.launchOverridden {
 		b.launchOverridden, b.image.Launch, b.image.Commands = true, nil, nil

@@ -75,13 +75,15 @@ type build struct {
 	// args holds the values of ARG by architecture, and under "" those from before FROM.
 	args  map[string]map[string]string
 	image image.Image
-	// files holds the host and workspace files, by architecture and path.
+	// files holds the files for hosts and those under image.WorkDir, by architecture and path.
 	files map[string]map[string]image.File
-	// replaced holds the base image's containers that were replaced by one from the same repository.
+	// inheritedContainers holds the base image's containers that are kept, and replacedContainers those that were
+	// replaced by one from the same repository.
 	inherited, replaced []image.Container
 	manifests, daemons  []document
-	// origins holds the line of each application.
-	origins          map[string]string
+	// origins holds the Kubefile line that defines each application, as "Kubefile:3".
+	origins map[string]string
+	// launchOverridden is set once CMD, CMDS or LAUNCH has cleared the base image's commands and launch list.
 	launchOverridden bool
 }
 

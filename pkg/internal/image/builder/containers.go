@@ -64,6 +64,7 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 	return nil
 }
 
+// pullAs pulls the image that --pull names, or else name, and stores it under name.
 func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
 	l, err := b.expandShared(i)
 	if err != nil {
@@ -109,6 +110,8 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 	return b.importContainer(ctx, c, repository, byDigest)
 }
 
+// importContainer copies an image into the cache, with only the architectures of the build. If that changes its
+// digest, an annotation records the original one.
 func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs, verbatim bool) (image.Container, error) {
 	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, Verbatim: verbatim})
 	if err != nil {
@@ -173,6 +176,7 @@ func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name con
 	return imported.Root, nil
 }
 
+// packContainer builds a container image from the files that a CONTAINER instruction lists.
 func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
 	c := image.Container{Name: name.Tagged()}
 	var variants []v1.Descriptor
@@ -197,7 +201,8 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 	return c, err
 }
 
-// newRecipe puts each program and each directory in its own layer, so that images can share the layers.
+// newRecipe describes the container image to build. It puts each program and each directory in its own layer, so
+// that images can share the layers.
 func newRecipe(l expandedInstruction, from *buildContext) (container.PackSpec, error) {
 	recipe := container.PackSpec{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
 	needsLibraries, hasDirectory := "", false

@@ -26,6 +26,7 @@ type target struct {
 	isDirectory bool
 	// mode is zero if each file keeps its own mode.
 	mode fs.FileMode
+	// role selects the hosts that get the files.
 	role image.Role
 }
 
@@ -167,7 +168,8 @@ func (b *build) compressFile(arch string, in input, to target) (image.File, erro
 	return file, err
 }
 
-// splitFiles splits the files into host files and workspace files.
+// splitFiles separates the files that are installed on hosts from the workspace: the files under image.WorkDir,
+// which the image's applications and commands use.
 func (b *build) splitFiles(context.Context) error {
 	b.image.Files, b.image.Workspace = map[string][]image.File{}, map[string][]image.File{}
 	for _, arch := range b.arches {

@@ -17,7 +17,8 @@ type program struct {
 	displayName string
 	machine     elf.Machine
 	dynamic     bool
-	module      string
+	// module is the Go module that it was built from, as PATH@VERSION, or empty.
+	module string
 }
 
 // inspectProgram returns nil for an input that is not a Linux executable.

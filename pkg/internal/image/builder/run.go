@@ -12,8 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// runCommand runs a RUN instruction on this machine in a copy of the workspace. The result becomes the new
-// workspace.
+// runCommand runs a RUN instruction on this machine in a copy of the workspace, which is the files under
+// image.WorkDir. The result becomes the new workspace.
 func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 	if !b.opts.AllowRun {
 		return errors.New("RUN runs on this machine, as your user and without a sandbox: review the command, then pass --allow-run")

@@ -23,8 +23,9 @@ type ImportOptions struct {
 	Verbatim bool
 }
 
-// Import copies the Linux variants of a container image into a directory, and returns the imported image. It
-// can still be pulled by its original digest, unless a layer was compressed.
+// Import copies the Linux variants (one for each platform) of a container image into a directory, and returns the
+// imported image. It can still be pulled by its original digest, unless a layer was compressed: if variants are
+// dropped, the original index is kept as the container's Origin.
 func Import(ctx context.Context, into layout.Directory, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
 	listed, err := listVariants(ctx, from, c.Root)
 	if err != nil {

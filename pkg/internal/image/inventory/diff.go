@@ -44,7 +44,8 @@ func Compare(before, after *Inventory) Difference {
 	return diff
 }
 
-// withSettings returns the components, and one more for each setting.
+// withSettings returns the components, and one more for each of the image's settings: its Kubernetes version, its
+// labels, its variables, and the applications and commands that it runs.
 func (inv *Inventory) withSettings() []Component {
 	setting := func(name, version, text string) Component {
 		return Component{Kind: Settings, Name: name, Version: version, Digest: textDescriptor(text).Digest}

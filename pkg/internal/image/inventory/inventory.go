@@ -28,11 +28,12 @@ type Summary struct {
 // Inventory lists the contents of a cluster image.
 type Inventory struct {
 	Summary
-	Labels     map[string]string `json:"labels,omitempty"`
-	Env        map[string]string `json:"env,omitempty"`
-	Launch     []string          `json:"launch,omitempty"`
-	Commands   []string          `json:"commands,omitempty"`
-	Components []Component       `json:"components"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
+	// Launch names the applications that the image installs, in order.
+	Launch     []string    `json:"launch,omitempty"`
+	Commands   []string    `json:"commands,omitempty"`
+	Components []Component `json:"components"`
 
 	blobs []v1.Descriptor
 }

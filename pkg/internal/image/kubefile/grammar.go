@@ -57,6 +57,7 @@ const (
 	styleVerbatim
 )
 
+// rule is the syntax that one or more instructions share.
 type rule struct {
 	keywords         []Keyword
 	usage            string

@@ -9,7 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Commands returns only the command steps of the plan that New creates.
+// Commands returns only those steps of New's plan that run the image's shell commands (CMD and CMDS). It omits the
+// steps that install applications.
 func Commands(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) ([]Step, error) {
 	w, err := newWorkspace(ctx, img, blobs, arch, overrides)
 	if err != nil {

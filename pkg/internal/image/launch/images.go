@@ -13,9 +13,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// RequiredImage is a container image that a workspace file refers to.
+// RequiredImage is a container image that a cluster image's file under image.WorkDir refers to.
 type RequiredImage struct {
-	Name   container.Name
+	Name container.Name
+	// Origin is where the reference is, as "file:line".
 	Origin string
 }
 

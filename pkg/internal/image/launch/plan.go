@@ -38,7 +38,7 @@ func (o Overrides) selectLaunch(img *image.Image) (applications, commands []stri
 	return img.Launch, img.Commands
 }
 
-// Edit changes or adds one file of the workspace.
+// Edit changes or adds one of the image's files under image.WorkDir.
 type Edit struct {
 	// Path is relative to the directory of Application, or, if that is empty, to image.WorkDir.
 	Application, Path string
@@ -73,7 +73,8 @@ type Step struct {
 	Script string
 }
 
-// New plans the launch of an image whose commands run on a host with the architecture arch.
+// New plans the installation of an image's applications and the run of its commands, on a host with the
+// architecture arch.
 func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, overrides Overrides) (*Plan, error) {
 	w, err := newWorkspace(ctx, img, blobs, arch, overrides)
 	if err != nil {

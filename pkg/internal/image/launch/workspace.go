@@ -22,12 +22,14 @@ import (
 // TemplateSuffix marks a file that is rendered with the environment variables, and stored without the suffix.
 const TemplateSuffix = ".tmpl"
 
-// workspace is the files and applications of an image, with templates rendered and overrides applied.
+// workspace is an image's applications and its files under image.WorkDir, with templates rendered and the
+// Clusterfile's overrides applied.
 type workspace struct {
-	image     *image.Image
-	env       map[string]string
-	apps      []image.Application
-	files     map[string]image.File
+	image *image.Image
+	env   map[string]string
+	apps  []image.Application
+	files map[string]image.File
+	// generated holds the content of rendered and edited files.
 	generated image.MemoryBlobs
 	blobs     image.Blobs
 }

@@ -17,8 +17,8 @@ const (
 	marker     = `{"imageLayoutVersion":"1.0.0"}`
 )
 
-// WriteArchive writes a tar file that lists roots and contains the blobs in descs. It verifies each blob.
-// The output is reproducible.
+// WriteArchive writes a tar file that lists roots in its index.json, and contains the blobs in descs. It verifies
+// each blob. The output is reproducible.
 func WriteArchive(ctx context.Context, w io.Writer, blobs image.Blobs, roots, descs []v1.Descriptor) error {
 	index, err := encodeIndex(roots)
 	if err != nil {

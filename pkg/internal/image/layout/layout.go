@@ -90,7 +90,7 @@ func (f Directory) RemoveAllExcept(descs []v1.Descriptor) error {
 	return err
 }
 
-// Index returns the directory's roots. A directory that does not exist has none.
+// Index returns the directory's roots: the descriptors in its index.json. A directory that does not exist has none.
 func (f Directory) Index() ([]v1.Descriptor, error) {
 	data, err := os.ReadFile(f.Path(image.IndexFile))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -34,7 +34,8 @@ func (x *Index) Marshal() ([]byte, error) {
 		entry.Annotations = map[string]string{kindKey: kind, image.NameAnnotation: name}
 		entries = append(entries, entry)
 	}
-	// A container's origin is an entry of the same kind, which is named after the container and its root.
+	// A container's origin is its original OCI index, from before other platforms were removed. It is an entry of
+	// the same kind, which is named after the container and its digest.
 	addContainers := func(kind string, containers []image.Container) {
 		for _, container := range containers {
 			add(kind, container.Name, container.Root)

@@ -14,13 +14,14 @@ type Index struct {
 	Generation int64
 	// Clusters are in the order they were added. Two may share a name, but not a digest.
 	Clusters []ClusterImage
-	// Added are the container images that users added on their own, one for each name.
+	// Added are the container images that users added separately from any cluster image, one for each name.
 	Added []image.Container
 }
 
 // ClusterImage is a cluster image and the container images bundled with it.
 type ClusterImage struct {
-	Name       string
+	Name string
+	// Root points at the OCI index of the cluster image.
 	Root       v1.Descriptor
 	Containers []image.Container
 }
@@ -128,7 +129,8 @@ func (x *Index) Roots() []v1.Descriptor {
 	for _, container := range x.Containers() {
 		add(container.Root)
 	}
-	// Origins come last, so that one which is also a root keeps its own type.
+	// Original indexes, from before other platforms were removed, come last. So one that is also a container's
+	// Root keeps that media type.
 	for _, container := range x.Containers() {
 		if container.Origin != nil {
 			add(*container.Origin)
