@@ -12,7 +12,7 @@ import (
 )
 
 func localMirror() fetch.Mirror {
-	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), Dir: release.Dir}
+	return fetch.Mirror{URL: fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.MirrorPort), ReleaseRootDir: release.Dir}
 }
 
 func newFetch() *cobra.Command {
@@ -39,6 +39,6 @@ func newFetch() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail if a file differs")
 	cmd.Flags().DurationVar(&mirror.RetryTimeout, "wait", 30*time.Second, "how long to retry while the image store is unreachable")
-	cmd.Flags().StringVar(&mirror.Dir, "dir", mirror.Dir, "the directory for this host's releases and partial downloads")
+	cmd.Flags().StringVar(&mirror.ReleaseRootDir, "dir", mirror.ReleaseRootDir, "the directory for this host's releases and partial downloads")
 	return cmd
 }

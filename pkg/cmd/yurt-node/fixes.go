@@ -34,7 +34,7 @@ func reportFixes(ctx context.Context, r release.Release) error {
 	} else if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, r.Dir()+nodeconfig.Program, "fixes")
+	cmd := exec.CommandContext(ctx, r.Dir()+nodeconfig.YurtNodePath, "fixes")
 	cmd.Stdout = message
 	return errors.Join(cmd.Run(), message.Close())
 }

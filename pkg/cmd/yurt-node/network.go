@@ -37,7 +37,7 @@ func newNetwork() *cobra.Command {
 	flags.TextVar(&daemon.ServiceSubnet, "service-subnet", netip.Prefix{}, "the cluster's service `CIDR`")
 	flags.StringVar(&daemon.StateDir, "state-dir", nodeconfig.NetworkDir, "the host's directory for the node's pod CIDR, MTU and peers")
 	flags.DurationVar(&daemon.Resync, "resync", 30*time.Second, "how often to repair network interfaces, routes and rules that other programs changed")
-	flags.StringVar(&api.URL, "server", fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.ViewPort), "the URL of the host's read-only view of the Kubernetes API")
+	flags.StringVar(&api.URL, "server", fmt.Sprintf("http://127.0.0.1:%d", nodeconfig.APIViewPort), "the URL of the host's read-only view of the Kubernetes API")
 	readiness.addFlag(cmd)
 	for _, name := range []string{"node-name", "pod-subnet", "service-subnet"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))

@@ -32,7 +32,7 @@ func newRelay() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&address, "listen", fmt.Sprintf("127.0.0.1:%d", nodeconfig.ViewPort), "the address to listen on")
+	cmd.Flags().StringVar(&address, "listen", fmt.Sprintf("127.0.0.1:%d", nodeconfig.APIViewPort), "the address to listen on")
 	cmd.Flags().StringVar(&socket, "socket", view.Socket, "the API view's socket, in a directory mounted from the host")
 	return cmd
 }

@@ -21,9 +21,9 @@ func newSwitch() *cobra.Command {
 			store, host := releases.New("/", logger(cmd)), serve.DefaultHost()
 			// Unreadable settings fail the health check, and must not prevent a rollback.
 			settings, _ := store.Settings()
-			api := releases.API{
+			api := releases.APIChecker{
 				URL: fmt.Sprintf("https://127.0.0.1:%d", host.BalancerPort), Node: settings.Name,
-				Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet},
+				Transport: &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity},
 			}
 			if settings.ControlPlane {
 				api.LocalURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)

@@ -69,7 +69,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only print the plan")
 	flags.BoolVar(&exitCode, "exit-code", false, "with --dry-run, exit 2 if the cluster differs from the file")
 	bindDrainTimeout(cmd, &o.DrainTimeout)
-	bindIgnorePreflight(flags, &o.Ignore)
+	bindIgnorePreflight(flags, &o.IgnoredChecks)
 	bindSSH(flags, &login)
 	y.bind(cmd)
 	f.bind(cmd)

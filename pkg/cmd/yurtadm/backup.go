@@ -19,7 +19,7 @@ import (
 func newBackupCommand() *cobra.Command {
 	var (
 		conn           connectionFlags
-		file           backup.File
+		file           backup.OutputFile
 		passphraseFile string
 		encryption     backup.Encryption
 	)
@@ -116,7 +116,7 @@ Nodes reconnect automatically if one old address, or the control plane endpoint,
 			}
 			return runWithHome(cmd, func(home session.Home, out *ui.Progress) (err error) {
 				if file != "" {
-					if o.File, err = readClusterfile(cmd, file, out); err != nil {
+					if o.Clusterfile, err = readClusterfile(cmd, file, out); err != nil {
 						return err
 					}
 				}
@@ -132,7 +132,7 @@ Nodes reconnect automatically if one old address, or the control plane endpoint,
 	flags.BoolVar(&o.StrandNodes, "strand-nodes", false, "continue even though no node will be able to reach the new control planes")
 	flags.Var(pathListFlag{&o.Keys.IdentityFiles}, "identity", "decrypt the backup with the age key in this `file`")
 	flags.Var(pathFlag{&passphraseFile}, "passphrase-file", "decrypt the backup with the passphrase in this `file`")
-	bindIgnorePreflight(flags, &o.Ignore)
+	bindIgnorePreflight(flags, &o.IgnoredChecks)
 	bindSSH(flags, &o.SSH)
 	y.bind(cmd)
 	cmd.MarkFlagsMutuallyExclusive("cluster", "file")

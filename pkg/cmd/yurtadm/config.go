@@ -54,9 +54,9 @@ It contacts no host and needs no image.`,
 					return err
 				}
 			}
-			view := clusterfile.View
+			view := clusterfile.RedactedYAML
 			if output == "json" {
-				view = clusterfile.ViewJSON
+				view = clusterfile.RedactedJSON
 			} else if output != "yaml" {
 				return fmt.Errorf("--output %q is invalid: use yaml or json", output)
 			}

@@ -103,7 +103,7 @@ func (pathListFlag) Type() string     { return "file" }
 type sshConfigFlag struct{ pathFlag }
 
 func (c sshConfigFlag) Set(text string) error {
-	if *c.dest = text; text == clusterfile.NoConfig {
+	if *c.dest = text; text == clusterfile.NoSSHConfig {
 		return nil
 	}
 	return c.pathFlag.Set(text)

@@ -34,7 +34,7 @@ func newPreflightCommand() *cobra.Command {
 					out.Print(ui.Count(len(spec.Hosts)-len(skipped), "host") + " passed every check.")
 					return nil
 				}
-				_, err = cluster.Apply(cmd.Context(), home, spec, cluster.ApplyOptions{DryRun: true, Ignore: o.ignore, Confirm: passed}, out)
+				_, err = cluster.Apply(cmd.Context(), home, spec, cluster.ApplyOptions{DryRun: true, IgnoredChecks: o.ignore, Confirm: passed}, out)
 				return err
 			})
 		},

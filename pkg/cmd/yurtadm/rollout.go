@@ -166,7 +166,7 @@ func newRolloutRequestCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return requireFlags(cmd, "node") },
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
-			return pools.Request(cmd.Context(), c, node, daemon)
+			return pools.RequestNodeUpdate(cmd.Context(), c, node, daemon)
 		}),
 	}
 	cmd.Flags().Var(nonEmptyFlag{&node}, "node", "the node's `name`")

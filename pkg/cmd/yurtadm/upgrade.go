@@ -52,7 +52,7 @@ addons, and then every pool that is not pinned to its own image.`,
 		RunE: conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {
 			if o.all {
 				confirm := (o.skipPrompt || yesFlag(o.DryRun)).confirm(cmd)
-				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, Ignore: o.ignore, Confirm: confirm}, o.UpgradeOptions)
+				return cluster.UpgradeAll(cmd.Context(), c, cluster.ApplyOptions{Pace: o.Pace, DryRun: o.DryRun, IgnoredChecks: o.ignore, Confirm: confirm}, o.UpgradeOptions)
 			}
 			return pools.Upgrade(cmd.Context(), c, o.UpgradeOptions)
 		}),
@@ -62,7 +62,7 @@ addons, and then every pool that is not pinned to its own image.`,
 	flags.Var(nonEmptyFlag{&o.PoolSelector}, "pool-selector", "upgrade the pools with these `labels`, in the order of their names")
 	flags.Var(imageFlag{nonEmptyFlag{&o.Image}}, "image", "upgrade to the versions in this cluster `image`")
 	flags.Var(pathFlag{&o.ImageKey}, "image-key", "from now on, require image signatures that match the public key in this `file`")
-	flags.BoolVar(&o.ReplaceKey, "replace-image-key", false, "allow --image-key to replace the key that the cluster trusts")
+	flags.BoolVar(&o.ReplaceImageKey, "replace-image-key", false, "allow --image-key to replace the key that the cluster trusts")
 	flags.BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "allow nodes to downgrade to an older kubelet")
 	flags.BoolVar(&o.Unpin, "unpin", false, "unpin the pool, so that it follows the cluster's image again")
 	flags.Var(nonEmptyFlag{&o.Daemon}, "daemon", "upgrade only the daemon with this `name`")
@@ -102,12 +102,12 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 	switch {
 	case len(o.set) > 0 && o.Daemon == "":
 		return errors.New("--set changes a container of one daemon\nselect that daemon with --daemon")
-	case o.ImageKey != "" && o.Image == "", o.ReplaceKey && o.ImageKey == "":
+	case o.ImageKey != "" && o.Image == "", o.ReplaceImageKey && o.ImageKey == "":
 		return errors.New("--image-key requires --image, and --replace-image-key requires both")
 	case len(o.set) == 0 && o.Image == "" && !o.Unpin:
 		return errors.New("no target version was specified\npass --image, --daemon with --set, or --unpin")
 	}
-	o.Set = map[string]string{}
+	o.ContainerImages = map[string]string{}
 	for _, item := range o.set {
 		name, ref, _ := strings.Cut(item, "=")
 		if name == "" || ref == "" {
@@ -116,7 +116,7 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 		if _, err := container.ParseName(ref); err != nil {
 			return fmt.Errorf("--set %s: %w", name, err)
 		}
-		o.Set[name] = ref
+		o.ContainerImages[name] = ref
 	}
 	return o.completePace(cmd)
 }

@@ -56,8 +56,8 @@ func TestEdgeControllersRunOnlyInYurtadmClusters(t *testing.T) {
 	require.Contains(t, renderPodSpec(t, own).Containers[0].Args, "--edge")
 	require.NotContains(t, renderPodSpec(t, foreign).Containers[0].Args, "--edge")
 	for _, name := range []string{
-		nodeconfig.JoinGroup, nodeconfig.NodesConfigMap, nodeconfig.RemovedConfigMap,
-		nodeconfig.SiteLabel, nodeconfig.ProgramsLabel, nodeconfig.KeyAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
+		nodeconfig.JoinGroup, nodeconfig.NodesConfigMap, nodeconfig.RevokedNodesConfigMap,
+		nodeconfig.SiteLabel, nodeconfig.ProgramsLabel, nodeconfig.JoinKeyAnnotation, "[" + nodeconfig.ProgramsDaemon + "]", "certificatesigningrequests",
 	} {
 		require.Contains(t, strings.Join(renderDocuments(t, own), ""), name)
 		require.NotContains(t, strings.Join(renderDocuments(t, foreign), ""), name)

@@ -25,7 +25,7 @@ import (
 const layer = "the bytes of a layer"
 
 func sample(snapshot []byte) Source {
-	keys, store := &pki.Shared{}, image.MemoryBlobs{}
+	keys, store := &pki.ClusterKeys{}, image.MemoryBlobs{}
 	for _, file := range keys.Files() {
 		*file.Data = []byte("secret of " + file.Path)
 	}
@@ -33,13 +33,13 @@ func sample(snapshot []byte) Source {
 	return Source{
 		Contents: Contents{
 			Info:   Info{Cluster: "shops", Time: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Kubernetes: "v1.36.8", Etcd: "3.6.17"},
-			Record: map[string][]byte{"Clusterfile": []byte("kind: Cluster"), "../odd": {0, 255}}, PKI: keys, Index: []byte("{}"),
+			Record: map[string][]byte{"Clusterfile": []byte("kind: Cluster"), "../odd": {0, 255}}, PKI: keys, ImageStoreIndex: []byte("{}"),
 		},
 		Snapshot: func(w io.Writer) error {
 			_, err := w.Write(snapshot)
 			return err
 		},
-		Blobs: []v1.Descriptor{blob, blob}, Store: store,
+		Blobs: []v1.Descriptor{blob, blob}, BlobSource: store,
 	}
 }
 
@@ -55,7 +55,7 @@ func newKey(t *testing.T) (Encryption, Keys) {
 func writeBackup(t *testing.T, source Source, encryption Encryption) (path string, data []byte) {
 	t.Helper()
 	path = filepath.Join(t.TempDir(), "shops.backup")
-	require.NoError(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption))
+	require.NoError(t, OutputFile{Path: path, Overwrite: true}.Write(t.Context(), source, encryption))
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return path, data
@@ -148,15 +148,15 @@ func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
 	path, old := writeBackup(t, sample(nil), Encryption{})
 	for want, corrupt := range map[string]func(*Source, *Encryption){
 		"link lost":             func(s *Source, _ *Encryption) { s.Snapshot = func(io.Writer) error { return errors.New("link lost") } },
-		"is missing":            func(s *Source, _ *Encryption) { s.Store = image.MemoryBlobs{} },
-		"is damaged":            func(s *Source, _ *Encryption) { s.Store = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
+		"is missing":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{} },
+		"is damaged":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
 		"ca.key is empty":       func(s *Source, _ *Encryption) { s.PKI.CA.Key = nil },
 		"not an age public key": func(_ *Source, e *Encryption) { e.Recipients = []string{""} },
 		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },
 	} {
 		source, encryption := sample([]byte("newer")), Encryption{}
 		corrupt(&source, &encryption)
-		require.ErrorContains(t, File{Path: path, Overwrite: true}.Write(t.Context(), source, encryption), want)
+		require.ErrorContains(t, OutputFile{Path: path, Overwrite: true}.Write(t.Context(), source, encryption), want)
 		now, err := os.ReadFile(path)
 		require.NoError(t, err)
 		require.Equal(t, old, now)
@@ -164,11 +164,11 @@ func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, entries, 1)
 	}
-	require.ErrorContains(t, File{Path: t.TempDir()}.Write(t.Context(), sample(nil), Encryption{}), "specify a regular file")
+	require.ErrorContains(t, OutputFile{Path: t.TempDir()}.Write(t.Context(), sample(nil), Encryption{}), "specify a regular file")
 }
 
 func TestExistingFileIsReplacedOnlyWithOverwrite(t *testing.T) {
-	file := File{Path: filepath.Join(t.TempDir(), "shops.backup")}
+	file := OutputFile{Path: filepath.Join(t.TempDir(), "shops.backup")}
 	require.NoError(t, file.Write(t.Context(), sample([]byte("first")), Encryption{}))
 	first, err := os.ReadFile(file.Path)
 	require.NoError(t, err)

@@ -41,9 +41,9 @@ type Contents struct {
 	Info
 	// Record is the cluster record.
 	Record map[string][]byte
-	PKI    *pki.Shared
-	// Index is the image store's index.json.
-	Index []byte
+	PKI    *pki.ClusterKeys
+	// ImageStoreIndex is the image store's index.json.
+	ImageStoreIndex []byte
 }
 
 type manifest struct {
@@ -51,6 +51,8 @@ type manifest struct {
 	SnapshotDigest v1.Hash `json:"snapshotDigest"`
 }
 
-func keyPart(file pki.File) string { return path.Join("pki", strings.TrimPrefix(file.Path, pki.Dir)) }
+func keyPartName(file pki.KeyFile) string {
+	return path.Join("pki", strings.TrimPrefix(file.Path, pki.Dir))
+}
 
 func trailer(digest v1.Hash) string { return trailerPrefix + digest.Hex + "\n" }

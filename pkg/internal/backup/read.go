@@ -39,8 +39,8 @@ type Backup struct {
 	Contents
 	file io.Closer
 	// parts holds the files of the ZIP archive, by name.
-	parts    map[string]*zip.File
-	snapshot v1.Hash
+	parts          map[string]*zip.File
+	snapshotDigest v1.Hash
 }
 
 // Open opens a backup, and verifies the checksum of the whole file.
@@ -89,7 +89,7 @@ func (b *Backup) Close() error { return b.file.Close() }
 // Snapshot returns etcd's snapshot as a file for a path on a host.
 func (b *Backup) Snapshot(path string) host.File {
 	part := b.parts[snapshotPart]
-	return host.File{Path: path, Mode: 0o600, Size: int64(part.UncompressedSize64), SHA256: b.snapshot.Hex, Open: part.Open, Resumable: true}
+	return host.File{Path: path, Mode: 0o600, Size: int64(part.UncompressedSize64), SHA256: b.snapshotDigest.Hex, Open: part.Open, Resumable: true}
 }
 
 // Has reports whether the backup holds a blob.
@@ -130,13 +130,13 @@ func (b *Backup) readParts(archive *zip.Reader) (err error) {
 	if err := errors.Join(readJSON(archive, manifestPart, &m), readJSON(archive, recordPart, &b.Record)); err != nil {
 		return err
 	}
-	b.Info, b.snapshot, b.PKI = m.Info, m.SnapshotDigest, &pki.Shared{}
+	b.Info, b.snapshotDigest, b.PKI = m.Info, m.SnapshotDigest, &pki.ClusterKeys{}
 	for _, file := range b.PKI.Files() {
-		if *file.Data, err = fs.ReadFile(archive, keyPart(file)); err != nil {
+		if *file.Data, err = fs.ReadFile(archive, keyPartName(file)); err != nil {
 			return err
 		}
 	}
-	b.Index, err = fs.ReadFile(archive, indexPart)
+	b.ImageStoreIndex, err = fs.ReadFile(archive, indexPart)
 	return err
 }
 

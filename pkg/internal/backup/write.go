@@ -25,8 +25,8 @@ type Source struct {
 	Snapshot func(io.Writer) error
 	// Blobs are the image blobs to include. They are read from BlobSource and verified. A blob that is listed twice is
 	// written once.
-	Blobs []v1.Descriptor
-	Store image.Blobs
+	Blobs      []v1.Descriptor
+	BlobSource image.Blobs
 }
 
 // Encode writes a backup to a stream.
@@ -42,15 +42,15 @@ func (s Source) Encode(ctx context.Context, to io.Writer, encryption Encryption)
 	return errors.Join(w.Close(), buffered.Flush())
 }
 
-// File is the destination of a backup on the operator's machine.
-type File struct {
+// OutputFile is the destination of a backup on the operator's machine.
+type OutputFile struct {
 	Path string
 	// Overwrite allows replacing an existing file.
 	Overwrite bool
 }
 
 // Check returns an error if the backup must not be written to the path.
-func (f File) Check() error {
+func (f OutputFile) Check() error {
 	switch existing, err := os.Lstat(f.Path); {
 	case err != nil:
 	case !existing.Mode().IsRegular():
@@ -62,14 +62,14 @@ func (f File) Check() error {
 }
 
 // Write atomically writes a backup to the file, readable only by its owner.
-func (f File) Write(ctx context.Context, source Source, encryption Encryption) error {
+func (f OutputFile) Write(ctx context.Context, source Source, encryption Encryption) error {
 	if err := f.replace(func(w io.Writer) error { return source.Encode(ctx, w, encryption) }); err != nil {
 		return fmt.Errorf("write the backup %s: %w", f.Path, err)
 	}
 	return nil
 }
 
-func (f File) replace(write func(io.Writer) error) error {
+func (f OutputFile) replace(write func(io.Writer) error) error {
 	return atomicfile.Write(f.Path, 0o600, func(file *atomicfile.File) error {
 		if err := write(file); err != nil {
 			return err
@@ -123,17 +123,17 @@ func (s Source) writeParts(ctx context.Context, archive *zip.Writer) (err error)
 		if len(*file.Data) == 0 {
 			return fmt.Errorf("%s is empty, but is required to restore the cluster", file.Path)
 		}
-		addBytes(keyPart(file), *file.Data)
+		addBytes(keyPartName(file), *file.Data)
 	}
 	add(recordPart, zip.Deflate, func(w io.Writer) error { return json.NewEncoder(w).Encode(s.Record) })
-	addBytes(indexPart, s.Index)
+	addBytes(indexPart, s.ImageStoreIndex)
 	snapshot := sha256.New()
 	add(snapshotPart, zip.Deflate, func(w io.Writer) error { return s.Snapshot(io.MultiWriter(w, snapshot)) })
 	written := map[v1.Hash]bool{}
 	for _, blob := range s.Blobs {
 		if !written[blob.Digest] {
 			written[blob.Digest] = true
-			add(image.BlobPath(blob.Digest), zip.Store, func(w io.Writer) error { return image.CopyBlob(ctx, w, s.Store, blob) })
+			add(image.BlobPath(blob.Digest), zip.Store, func(w io.Writer) error { return image.CopyBlob(ctx, w, s.BlobSource, blob) })
 		}
 	}
 	add(manifestPart, zip.Deflate, func(w io.Writer) error {

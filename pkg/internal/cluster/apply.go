@@ -28,8 +28,8 @@ type ApplyOptions struct {
 	AllowDowngrade bool
 	// ForceConflicts overwrites manually edited fields of the image's objects.
 	ForceConflicts bool
-	// Ignore lists the preflight checks whose errors are shown as warnings.
-	Ignore []string
+	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
+	IgnoredChecks []string
 	// DrainTimeout is the timeout for draining a node.
 	DrainTimeout time.Duration
 	// Pace overrides the speed of the daemon rollouts.
@@ -37,8 +37,8 @@ type ApplyOptions struct {
 	DryRun  bool
 	Confirm plan.ConfirmFunc
 
-	// replaceKey allows the spec's image key to replace the cluster's.
-	replaceKey bool
+	// replaceImageKey allows the spec's image key to replace the cluster's.
+	replaceImageKey bool
 	// keepAddresses rejects address changes. It is set if the spec does not come from the user.
 	keepAddresses bool
 }
@@ -63,7 +63,7 @@ func Apply(ctx context.Context, home session.Home, requested *clusterfile.Cluste
 		return o.recoverAndUpdate(ctx, s, requested, controlPlanes, err)
 	case err != nil:
 		return nil, err
-	case s.Stored == nil:
+	case s.StoredRecord == nil:
 		return o.createCluster(ctx, s, requested, bootstrapRecord)
 	}
 	return o.updateCluster(ctx, s, requested)
@@ -77,7 +77,7 @@ func UpgradeAll(ctx context.Context, s *session.Session, o ApplyOptions, u pools
 	}
 	requested := s.SpecWithSSHSettings()
 	requested.Image, requested.ImageKey = u.Image, u.ImageKey
-	s.Local, o.replaceKey, o.keepAddresses = requested, u.ReplaceKey, true
+	s.LocalClusterfile, o.replaceImageKey, o.keepAddresses = requested, u.ReplaceImageKey, true
 	_, err = o.updateCluster(ctx, s, requested)
 	return err
 }
@@ -98,18 +98,18 @@ func (o ApplyOptions) confirmAndRun(ctx context.Context, s *session.Session, p *
 
 // createCluster runs init after showing a plan. bootstrapRecord is the record of an interrupted init, or nil.
 func (o ApplyOptions) createCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, bootstrapRecord *state.Record) (*plan.Summary, error) {
-	if s.Local.Image == "" {
+	if s.LocalClusterfile.Image == "" {
 		return nil, errors.New("there is no cluster on these hosts, and no image to create one from\nset spec.image")
 	}
 	images, err := openImages(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	i, err := planInstall(ctx, s, images, requested, bootstrapRecord, o.Ignore)
+	i, err := planInstall(ctx, s, images, requested, bootstrapRecord, o.IgnoredChecks)
 	if err != nil {
 		return nil, err
 	}
-	p := steps.NewPlan(s.Local.Name)
+	p := steps.NewPlan(s.LocalClusterfile.Name)
 	p.Summary.Add("", stepid.CreateCluster.Named(fmt.Sprintf("create cluster from %s, with Kubernetes %s", i.desired.Record.Image, i.desired.Image.Kubernetes)))
 	for _, h := range slices.Concat(i.controlPlanes, i.nodes) {
 		p.Summary.Add(h.Address, h.JoinStepName())
@@ -120,7 +120,7 @@ func (o ApplyOptions) createCluster(ctx context.Context, s *session.Session, req
 
 // updateCluster plans, asks for confirmation, runs the plan and verifies the result.
 func (o ApplyOptions) updateCluster(ctx context.Context, s *session.Session, requested *clusterfile.Cluster) (*plan.Summary, error) {
-	ctx, err := o.lock(ctx, s, s.LogIn(ctx, state.ControlPlanes(s.Stored.Spec)))
+	ctx, err := o.lock(ctx, s, s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec)))
 	if err != nil {
 		return nil, err
 	}

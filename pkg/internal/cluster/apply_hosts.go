@@ -32,8 +32,8 @@ func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error 
 	return u.session.EditRecord(ctx, func(stored *state.Record) {
 		for _, h := range hosts {
 			// An unchanged host entry is not stored again, so that its removal by a concurrent command is not reverted.
-			member, old := *u.desired.Record.Member(h.Address), u.current.Record.Member(h.Address)
-			if stored.Member(h.Address) == nil && old != nil && *old == member {
+			member, old := *u.desired.Record.HostEntry(h.Address), u.current.Record.HostEntry(h.Address)
+			if stored.HostEntry(h.Address) == nil && old != nil && *old == member {
 				continue
 			}
 			specHost := h.Host.Host
@@ -52,7 +52,7 @@ func (u *updater) planRemovals(ctx context.Context, removals []plan.Removal) err
 // planAddresses removes dead control planes and the nodes whose address another node has taken. It then stores the
 // new addresses of the other hosts.
 func (u *updater) planAddresses(ctx context.Context) error {
-	m := u.membership
+	m := u.hostChanges
 	if err := u.planRemovals(ctx, slices.Concat(m.ControlPlanes.Dead, m.Displaced)); err != nil {
 		return err
 	}
@@ -71,17 +71,17 @@ func (u *updater) planAddresses(ctx context.Context) error {
 
 // planControlPlanes changes one control plane at a time.
 func (u *updater) planControlPlanes(ctx context.Context) error {
-	s, changes := u.session, u.membership.ControlPlanes
+	s, changes := u.session, u.hostChanges.ControlPlanes
 	for _, learner := range changes.Learners {
 		u.plan.Summary.AddDestructive("", stepid.RemoveEtcdLearner.Named("remove etcd learner "+learner.String()+" of an unfinished join"))
-		u.plan.AddStage(stepid.RemoveEtcdLearner.Named("remove etcd learner"), func(ctx context.Context) error { return controlplane.RemoveMember(ctx, s, learner) })
+		u.plan.AddStage(stepid.RemoveEtcdLearner.Named("remove etcd learner"), func(ctx context.Context) error { return controlplane.RemoveEtcdMember(ctx, s, learner) })
 	}
 	for _, move := range changes.AddressChanges {
 		h := u.hosts[move.Address]
 		u.plan.Summary.Add(h.Address, stepid.ChangeControlPlaneAddress.Named(fmt.Sprintf("change address of etcd member %s from %s to %s, and reissue its certificates", h.Name(), move.From, move.To)))
 		u.plan.AddStage(stepid.ChangeControlPlaneAddress.Named("change address of "+h.Name()), func(ctx context.Context) error {
 			label := u.provisionBuilder().LabelNodes([]*session.Host{h}, u.current.Record)
-			return u.runAndStore(ctx, h, append(u.controlPlaneBuilder().MoveSteps(h, move.Etcd), label))
+			return u.runAndStore(ctx, h, append(u.controlPlaneBuilder().ChangeAddressSteps(h, move.EtcdMember), label))
 		})
 	}
 	if err := u.planKeptControlPlanes(ctx); err != nil {
@@ -106,13 +106,13 @@ func (u *updater) runAndStore(ctx context.Context, h *session.Host, list []*step
 // planKeptControlPlanes repairs each control plane and applies the new settings. Kubelets are upgraded only after
 // all API servers, because a kubelet must not be newer than any API server that it connects to.
 func (u *updater) planKeptControlPlanes(ctx context.Context) error {
-	cpBuilder, kept := u.controlPlaneBuilder(), u.membership.ControlPlanes.Kept
+	cpBuilder, kept := u.controlPlaneBuilder(), u.hostChanges.ControlPlanes.Kept
 	staticPodSteps := func(targets ...*session.Host) []*steps.Step {
 		list := append([]*steps.Step{cpBuilder.CopySharedKeys(targets)}, cpBuilder.Steps(targets)...)
 		if u.isUpgrade() {
-			list = append(list, cpBuilder.RenewForUpgrade(targets))
+			list = append(list, cpBuilder.RenewCertificatesForUpgrade(targets))
 		}
-		return append(list, cpBuilder.ReplaceStaticPods(targets), controlplane.RestartStalePods(targets))
+		return append(list, cpBuilder.ReplaceStaticPods(targets), controlplane.RestartPodsWithOldCertificates(targets))
 	}
 	// A static pod's UID is a hash of a kubelet-internal struct, so a new kubelet may restart all static pods.
 	programSteps := func(targets ...*session.Host) []*steps.Step {
@@ -151,8 +151,8 @@ func (u *updater) addControlPlane(ctx context.Context, h *session.Host) error {
 	if err := steps.Do(ctx, s, u.controlPlaneBuilder().JoinSteps(h)...); err != nil {
 		return err
 	}
-	h.Observed.Managed, h.Observed.EtcdData = true, true
-	return errors.Join(s.FetchKubeconfig(ctx, u.desired.Record.Spec, u.keptControlPlanes), s.Save())
+	h.Observed.Managed, h.Observed.HasEtcdData = true, true
+	return errors.Join(s.FetchKubeconfig(ctx, u.desired.Record.Spec, u.keptControlPlanes), s.SaveToHome())
 }
 
 // planNodes repairs the nodes that have drifted. It also sets the pool, labels and taints of all nodes, including
@@ -160,10 +160,10 @@ func (u *updater) addControlPlane(ctx context.Context, h *session.Host) error {
 func (u *updater) planNodes(ctx context.Context) error {
 	provisioner, current := u.provisionBuilder(), u.current.Record
 	existing := lists.Filter(u.hostsAt(addresses(u.desired.Record.Spec.Hosts)), func(h *session.Host) bool {
-		old, desired := current.Member(h.Address), u.desired.Record.Member(h.Address)
+		old, desired := current.HostEntry(h.Address), u.desired.Record.HostEntry(h.Address)
 		return !h.ControlPlane && old != nil && old.Node == desired.Node
 	})
-	drift := steps.FindPending(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.membership.Nodes)))
+	drift := steps.FindPending(ctx, provisioner.SSHNodeSteps(u.hostsAt(u.hostChanges.Nodes)))
 	changes := steps.FindPending(ctx, []*steps.Step{provisioner.LabelNodes(existing, current)})
 	for _, h := range existing {
 		if old := state.FindHost(current.Spec, h.Address).Pool; old != h.Pool {
@@ -195,7 +195,7 @@ func describePool(pool string) string {
 
 // planNodeJoins comes after the rollouts, so that new nodes start with the new versions of their pools.
 func (u *updater) planNodeJoins(context.Context) error {
-	provisioner, nodes := u.provisionBuilder(), u.hostsAt(u.membership.NewNodes)
+	provisioner, nodes := u.provisionBuilder(), u.hostsAt(u.hostChanges.NewNodes)
 	if len(nodes) == 0 {
 		return nil
 	}
@@ -210,7 +210,7 @@ func (u *updater) planNodeJoins(context.Context) error {
 			return err
 		}
 		err := steps.Do(ctx, u.session, append(provisioner.SSHNodeSteps(nodes), provisioner.AwaitNodes(nodes))...)
-		if len(u.membership.RemovedNodes) > 0 {
+		if len(u.hostChanges.RemovedNodes) > 0 {
 			return err // Do not drain a node if its replacement failed to join.
 		}
 		return u.plan.DeferFailure(err)
@@ -220,7 +220,7 @@ func (u *updater) planNodeJoins(context.Context) error {
 
 // planNodeAndPoolRemovals comes after the joins, so that evicted pods can be scheduled on the new nodes.
 func (u *updater) planNodeAndPoolRemovals(ctx context.Context) error {
-	if err := u.planRemovals(ctx, u.membership.RemovedNodes); err != nil {
+	if err := u.planRemovals(ctx, u.hostChanges.RemovedNodes); err != nil {
 		return err
 	}
 	for _, pool := range u.current.Record.Spec.Pools {

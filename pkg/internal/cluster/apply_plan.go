@@ -29,7 +29,7 @@ import (
 type updater struct {
 	options          ApplyOptions
 	session          *session.Session
-	membership       *plan.Membership
+	hostChanges      *plan.HostChanges
 	current, desired *state.Desired
 	images           *imageLoader
 	// hosts holds the host found at each address in the Clusterfile and in the record. controlPlanes are those that have
@@ -37,8 +37,8 @@ type updater struct {
 	hosts                            map[string]*session.Host
 	controlPlanes, keptControlPlanes []*session.Host
 
-	// noSpace is true if etcd rejects writes because it is out of space.
-	noSpace bool
+	// etcdOutOfSpace is true if etcd rejects writes because it is out of space.
+	etcdOutOfSpace bool
 
 	// applications are rendered once, by planObjects.
 	applications *objects.Applications
@@ -49,7 +49,7 @@ type updater struct {
 
 // planUpdate observes the cluster and plans every stage. It changes nothing, and also returns warnings.
 func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, o ApplyOptions) (*steps.Plan, []string, error) {
-	u := &updater{options: o, session: s, plan: steps.NewPlan(s.Stored.Spec.Name)}
+	u := &updater{options: o, session: s, plan: steps.NewPlan(s.StoredRecord.Spec.Name)}
 	file, err := u.observe(ctx, requested)
 	if err != nil {
 		return nil, nil, err
@@ -82,28 +82,28 @@ func planUpdate(ctx context.Context, s *session.Session, requested *clusterfile.
 // Clusterfile with its image names resolved to digests.
 func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (*state.Record, error) {
 	s := u.session
-	all := s.LogIn(ctx, slices.Concat(s.Stored.Spec.Hosts, s.Local.Hosts))
+	all := s.LogIn(ctx, slices.Concat(s.StoredRecord.Spec.Hosts, s.LocalClusterfile.Hosts))
 	u.hosts = byAddress(all)
 	observed, err := s.Observe(ctx, all)
 	if err != nil {
 		return nil, err
 	}
 	if err := observed.Etcd.CheckQuorum(); err != nil {
-		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.Stored.Spec)))}
+		return nil, &failure.List{Headline: err.Error() + "\nNothing was changed.", Problems: session.LoginProblems(s.LogIn(ctx, state.ControlPlanes(s.StoredRecord.Spec)))}
 	}
-	u.noSpace = observed.Etcd.NoSpace
+	u.etcdOutOfSpace = observed.Etcd.NoSpace
 	images := &imageLoader{session: s, controlPlanes: s.EtcdHosts()}
-	file, err := images.resolveFile(ctx, u.options.replaceKey)
+	file, err := images.resolveClusterfile(ctx, u.options.replaceImageKey)
 	if err != nil {
 		return nil, err
 	}
-	if u.membership, err = plan.Apply(plan.Request{File: file, Raw: requested, FileID: s.FileID, Prune: u.options.Prune}, observed); err != nil {
+	if u.hostChanges, err = plan.Apply(plan.Request{Clusterfile: file, RawClusterfile: requested, ClusterfileID: s.ClusterfileID, Prune: u.options.Prune}, observed); err != nil {
 		return nil, err
 	}
-	if updates := u.membership.AddressUpdates; len(updates) > 0 && u.options.keepAddresses {
+	if updates := u.hostChanges.AddressUpdates; len(updates) > 0 && u.options.keepAddresses {
 		return nil, failure.Refuse(fmt.Sprintf("%s is now node %s", updates[0].To, updates[0].Node), "correct the addresses in the Clusterfile, and run yurtadm apply first")
 	}
-	if u.current, u.desired, err = images.load(ctx, u.membership.Current, u.membership.Desired); err != nil {
+	if u.current, u.desired, err = images.load(ctx, u.hostChanges.Current, u.hostChanges.Desired); err != nil {
 		return nil, err
 	}
 	u.images = images
@@ -111,14 +111,14 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 }
 
 func (u *updater) runPreflight(ctx context.Context, observed *state.Observed) (err error) {
-	m, changes := u.membership, u.membership.ControlPlanes
+	m, changes := u.hostChanges, u.hostChanges.ControlPlanes
 	for _, specHost := range m.Desired.Spec.Hosts {
 		u.hosts[specHost.Address].Host.Host = specHost
 	}
 	u.keptControlPlanes = u.hostsAt(append(lists.Map(changes.Kept, func(s plan.KeptControlPlane) string { return s.Address }), lists.Map(changes.AddressChanges, func(m plan.AddressChange) string { return m.Address })...))
-	u.controlPlanes = append(slices.Clone(u.keptControlPlanes), u.hostsAt(lists.Map(changes.Removed, func(r plan.Removal) string { return r.Member.Address }))...)
-	u.controlPlanes = lists.Filter(u.session.FilterInstalled(u.controlPlanes), func(h *session.Host) bool { return h.Observed.EtcdData })
-	if err := readKeys(ctx, u.session, u.desired, u.keptControlPlanes); err != nil {
+	u.controlPlanes = append(slices.Clone(u.keptControlPlanes), u.hostsAt(lists.Map(changes.Removed, func(r plan.Removal) string { return r.HostEntry.Address }))...)
+	u.controlPlanes = lists.Filter(u.session.FilterInstalledControlPlanes(u.controlPlanes), func(h *session.Host) bool { return h.Observed.HasEtcdData })
+	if err := readPKI(ctx, u.session, u.desired, u.keptControlPlanes); err != nil {
 		return err
 	}
 
@@ -129,7 +129,7 @@ func (u *updater) runPreflight(ctx context.Context, observed *state.Observed) (e
 		u.warnings = append(u.warnings, host.Where+" is skipped: "+host.Text)
 	}
 	hosts := u.hostsAt(lists.Filter(addresses(m.Desired.Spec.Hosts), func(address string) bool { return !skipped.Has(address) }))
-	preflight := hostPreflight{session: u.session, desired: u.desired, observed: observed, options: state.NodeOptions{Ignore: u.options.Ignore}, replacesControlPlanes: true, freedNames: m.FreedNames()}
+	preflight := hostPreflight{session: u.session, desired: u.desired, observed: observed, options: state.NodeOptions{IgnoredChecks: u.options.IgnoredChecks}, replacesControlPlanes: true, freedNodeNames: m.FreedNodeNames()}
 	warnings, err := preflight.run(ctx, hosts, session.ControlPlanes(hosts))
 	u.warnings = append(u.warnings, warnings...)
 	return err
@@ -153,7 +153,7 @@ func (u *updater) addRecordStage(name stepid.Name, edit func(stored *state.Recor
 }
 
 func (u *updater) planEtcdSpace(ctx context.Context) error {
-	u.controlPlaneBuilder().PlanEtcdSpace(ctx, u.plan, u.controlPlanes, u.noSpace)
+	u.controlPlaneBuilder().PlanEtcdSpace(ctx, u.plan, u.controlPlanes, u.etcdOutOfSpace)
 	return nil
 }
 
@@ -162,7 +162,7 @@ func (u *updater) summarizeSettings() {
 	for _, d := range u.current.Record.Diff(u.desired.Record) {
 		address, ownedByHost := d.Owner.Host()
 		switch {
-		case d.Membership, d.Item == state.PoolOfHost(address):
+		case d.OwnerChanged, d.Item == state.PoolOfHost(address):
 		case !ownedByHost:
 			u.plan.Summary.Add("", stepid.ChangeSetting.Named(d.String()))
 		case !u.hosts[address].ControlPlane || !slices.Contains(u.plan.Summary.Skipped, address):
@@ -176,18 +176,18 @@ func (u *updater) summarizeSettings() {
 func (u *updater) planPreparation(ctx context.Context) error {
 	s, summary := u.session, u.plan.Summary
 	u.summarizeSettings()
-	for _, item := range u.membership.Overridden {
+	for _, item := range u.hostChanges.Overridden {
 		summary.Overridden = append(summary.Overridden, item)
 		summary.Notes = append(summary.Notes, fmt.Sprintf("%s is left unchanged: a command changed it after this file was written. Run yurtadm config export to get the current Clusterfile.", item))
 	}
-	for _, member := range u.membership.Unpruned {
+	for _, member := range u.hostChanges.Unpruned {
 		summary.Changes = append(summary.Changes, plan.Change{Host: member.Address, ID: stepid.RemoveNode, Action: "remove node " + member.Node, Needs: "--prune"})
 	}
 	if s.RecordDeleted() {
 		summary.Add("", stepid.RestoreRecord.Named("restore cluster record (Secret kube-system/"+nodeconfig.RecordSecret+") from a control plane's copy"))
-		u.plan.AddStage(stepid.RestoreRecord.Named("restore cluster record"), func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.Stored)) })
+		u.plan.AddStage(stepid.RestoreRecord.Named("restore cluster record"), func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.StoredRecord)) })
 	}
-	if merge := objects.MergeRestoreFiles(s, u.controlPlanes); len(steps.FindPending(ctx, []*steps.Step{merge})[nil]) > 0 {
+	if merge := objects.MergePreRestoreFiles(s, u.controlPlanes); len(steps.FindPending(ctx, []*steps.Step{merge})[nil]) > 0 {
 		summary.Add("", merge.Name)
 		// This needs yurt-node, which may be broken until a later stage repairs it.
 		u.plan.AddStage(merge.Name, func(ctx context.Context) error { return u.plan.DeferFailure(steps.Do(ctx, s, merge)) })
@@ -210,17 +210,17 @@ func (u *updater) planImages(ctx context.Context) error {
 	if err := u.images.planStore(ctx, u.plan, u.controlPlanes); err != nil {
 		return err
 	}
-	if u.isUpgrade() && from.Upgrading == nil {
+	if u.isUpgrade() && from.UpgradeTarget == nil {
 		u.plan.Summary.Add("", stepid.BackUp.Named("back up cluster to the control planes first"))
 		u.plan.AddStage(stepid.BackUp.Named("back up cluster"), func(ctx context.Context) error { return backUpBeforeUpgrade(ctx, s, u.controlPlanes, to.Spec.Backup) })
 	}
 	u.addRecordStage(stepid.MarkApplyStarted.Named("mark apply as started"), func(stored *state.Record) {
 		stored.Spec.Backup, stored.Spec.DeletionProtection = to.Spec.Backup, to.Spec.DeletionProtection
 		if stored.ImageKey = to.ImageKey; u.isUpgrade() {
-			stored.Upgrading = &to.Image
+			stored.UpgradeTarget = &to.Image
 		}
 		if !u.plan.Summary.IsNoOp() {
-			stored.Applying = new(metav1.Now())
+			stored.ApplyStartTime = new(metav1.Now())
 		}
 	})
 	return nil
@@ -238,11 +238,11 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 	if unreachable := session.ControlPlanes(u.hostsAt(u.plan.Summary.Skipped)); len(unreachable) > 0 {
 		return fmt.Errorf("control plane %s is unreachable, and would not be upgraded\nrepair or replace it first", unreachable[0].Address)
 	}
-	if changed := u.membership.ControlPlanes.AddressChanges; len(changed) > 0 {
+	if changed := u.hostChanges.ControlPlanes.AddressChanges; len(changed) > 0 {
 		return fmt.Errorf("control plane %s has a new IP address\napply that change first, with the cluster's current image", changed[0].Address)
 	}
 	for _, pool := range u.desired.Record.Spec.Pools {
-		if u.desired.Pinned[pool.Name] == nil {
+		if u.desired.PinnedImages[pool.Name] == nil {
 			if err := pools.CheckImage(ctx, u.session, pool.Name, u.desired.Image, true); err != nil {
 				return err
 			}
@@ -261,8 +261,8 @@ func (u *updater) planObjects(ctx context.Context) error {
 		return err
 	}
 	u.applications, u.warnings = applications, append(u.warnings, warnings...)
-	u.plan.AddSteps(ctx, u.session, objects.RestoreRevoked(u.session))
-	u.plan.AddSteps(ctx, u.session, applications.MigrateRecord())
+	u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session))
+	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
 	if err := api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) }); err != nil {
 		return err
 	}
@@ -292,7 +292,7 @@ func (u *updater) planSettings(context.Context) error {
 		spec.Kubeadm, spec.Kubelet, spec.KubeProxy = to.Kubeadm, to.Kubelet, to.KubeProxy
 		spec.HostAliases, spec.ControlPlaneEndpoint = to.HostAliases, to.ControlPlaneEndpoint
 		if u.isUpgrade() {
-			stored.Image, stored.Upgrading, spec.Image = u.desired.Record.Image, nil, to.Image
+			stored.Image, stored.UpgradeTarget, spec.Image = u.desired.Record.Image, nil, to.Image
 		}
 	})
 	return nil
@@ -309,13 +309,13 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 		return err
 	}
 	u.addRecordStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {
-		if s.Local.Generation == 0 {
-			stored.DropMatchedEdits(file.Items())
+		if s.LocalClusterfile.Generation == 0 {
+			stored.DropMatchedEdits(file.SpecItemValues())
 		}
 		if !u.plan.HasFailures() {
-			stored.Applying = nil
+			stored.ApplyStartTime = nil
 		}
 	})
-	u.plan.AddStage(stepid.SaveLocalConfig.Named("save Clusterfile and kubeconfig"), func(context.Context) error { return s.Save() })
+	u.plan.AddStage(stepid.SaveLocalConfig.Named("save Clusterfile and kubeconfig"), func(context.Context) error { return s.SaveToHome() })
 	return nil
 }

@@ -23,8 +23,8 @@ import (
 // recoverAndUpdate is updateCluster for a cluster whose API server is down. Starting the API server is a separate
 // plan, because the other changes cannot be planned until it is reachable.
 func (o ApplyOptions) recoverAndUpdate(ctx context.Context, s *session.Session, requested *clusterfile.Cluster, controlPlanes []*session.Host, apiErr error) (*plan.Summary, error) {
-	controlPlanes = s.FilterInstalled(controlPlanes)
-	p, err := planRecovery(ctx, s, lists.Filter(controlPlanes, func(h *session.Host) bool { return h.Observed.EtcdData }))
+	controlPlanes = s.FilterInstalledControlPlanes(controlPlanes)
+	p, err := planRecovery(ctx, s, lists.Filter(controlPlanes, func(h *session.Host) bool { return h.Observed.HasEtcdData }))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (o ApplyOptions) recoverAndUpdate(ctx context.Context, s *session.Session, 
 }
 
 func planRecovery(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*steps.Plan, error) {
-	p := steps.NewPlan(s.Local.Name)
+	p := steps.NewPlan(s.LocalClusterfile.Name)
 	p.Summary.APIDown, p.Summary.Notes = true, []string{"the API server is unreachable, so other changes are planned after it has started."}
 	list := []*steps.Step{controlplane.Recover(controlPlanes)}
 	if len(controlPlanes) == 1 {
@@ -84,7 +84,7 @@ func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session
 	if record == nil || len(state.ControlPlanes(record.Spec)) > 1 || !h.Observed.IP.IsValid() {
 		return nil, err
 	}
-	member := record.MemberByNodeName(h.Observed.Node())
+	member := record.HostEntryByNodeName(h.Observed.Node())
 	if member == nil || member.IP == h.Observed.IP {
 		return nil, nil
 	}
@@ -94,8 +94,8 @@ func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session
 	if err != nil {
 		return nil, err
 	}
-	provisioner := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, Shared: record.SharedConfig(img.Image)}}
-	if err := cmp.Or(readKeys(ctx, s, provisioner.Desired, targets), provisioner.ResolveDesiredHosts(ctx, targets, state.NodeOptions{}, nil)); err != nil {
+	provisioner := provision.Builder{Session: s, Desired: &state.Desired{Record: record, Image: img.Image, Blobs: img.Blobs, SharedNodeConfig: record.SharedNodeConfig(img.Image)}}
+	if err := cmp.Or(readPKI(ctx, s, provisioner.Desired, targets), provisioner.ResolveDesiredHosts(ctx, targets, state.NodeOptions{}, nil)); err != nil {
 		return nil, err
 	}
 	return controlplane.Builder(provisioner).ReissueSteps(h), nil

@@ -27,13 +27,13 @@ import (
 
 // Backup writes everything that is needed to restore the cluster, except the cluster image. If no encryption is
 // given, it encrypts to the public keys in spec.backup.recipients.
-func Backup(ctx context.Context, s *session.Session, to backup.File, encryption backup.Encryption) error {
+func Backup(ctx context.Context, s *session.Session, to backup.OutputFile, encryption backup.Encryption) error {
 	ctx, controlPlanes, err := s.LockCluster(ctx)
 	if err != nil {
 		return err
 	}
 	if encryption.Passphrase == "" && len(encryption.Recipients) == 0 {
-		encryption = s.Stored.Spec.Backup.Encryption()
+		encryption = s.StoredRecord.Spec.Backup.Encryption()
 	}
 	defer s.Out.StartTask(ui.ClusterTarget, stepid.BackUp.Named("back up cluster")).End()
 	source, index, err := backupSource(ctx, s, controlPlanes)
@@ -48,9 +48,9 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 	if err != nil {
 		return err
 	}
-	clusterBlobs, _ := image.Walk(ctx, intact, s.Stored.Image.Root) // If the cluster image is corrupt, the blobs that it shares with other images are saved too.
+	clusterBlobs, _ := image.Walk(ctx, intact, s.StoredRecord.Image.Root) // If the cluster image is corrupt, the blobs that it shares with other images are saved too.
 	inClusterImage := sets.New(lists.Map(clusterBlobs, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
-	source.Store, source.Blobs = intact, lists.Filter(blobs, func(blob v1.Descriptor) bool { return !inClusterImage.Has(blob.Digest) })
+	source.BlobSource, source.Blobs = intact, lists.Filter(blobs, func(blob v1.Descriptor) bool { return !inClusterImage.Has(blob.Digest) })
 	if err := os.MkdirAll(filepath.Dir(to.Path), 0o700); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func Backup(ctx context.Context, s *session.Session, to backup.File, encryption 
 	for _, name := range corrupt {
 		s.Out.Warn("image " + name + " is corrupt on every control plane, so it is not in the backup; run yurtadm status to see how to repair it")
 	}
-	s.Out.Print(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts, you also need image %s.", source.Cluster, to.Path, s.Stored.Image))
+	s.Out.Print(fmt.Sprintf("Cluster %s is backed up to %s. To restore it on new hosts, you also need image %s.", source.Cluster, to.Path, s.StoredRecord.Image))
 	return nil
 }
 
@@ -71,10 +71,10 @@ func backupSource(ctx context.Context, s *session.Session, controlPlanes []*sess
 		return source, index, err
 	}
 	index = store.Newest(indexes...)
-	contents := backup.Contents{Info: backup.Info{Cluster: s.Stored.Spec.Name, Kubernetes: s.Stored.Image.Kubernetes}}
+	contents := backup.Contents{Info: backup.Info{Cluster: s.StoredRecord.Spec.Name, Kubernetes: s.StoredRecord.Image.Kubernetes}}
 	var recordErr, indexErr error
-	contents.Record, recordErr = s.Stored.Encode()
-	contents.Index, indexErr = index.Marshal()
+	contents.Record, recordErr = s.StoredRecord.Encode()
+	contents.ImageStoreIndex, indexErr = index.Marshal()
 	voter, err := s.FindEtcdVoter(ctx, 0)
 	if err := cmp.Or(recordErr, indexErr, err); err != nil {
 		return source, index, err

@@ -25,7 +25,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		return err
 	}
 	provisioner := provision.Builder{Session: s, Desired: &state.Desired{}}
-	if err := readKeys(ctx, s, provisioner.Desired, controlPlanes); err != nil {
+	if err := readPKI(ctx, s, provisioner.Desired, controlPlanes); err != nil {
 		return err
 	}
 	spec, err := s.Spec()
@@ -33,7 +33,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		return err
 	}
 	// If the API server is down, there is no availability to protect, and renewing one host may not be enough to start it.
-	apiUp := s.Stored != nil
+	apiUp := s.StoredRecord != nil
 	for _, h := range controlPlanes {
 		targets := []*session.Host{h}
 		if err := steps.Do(ctx, s, provisioner.IssueKubeletCertificate(targets), controlplane.RenewCertificates(targets, staticpod.CertificatePolicyOf(spec.Kubeadm), apiUp)); err != nil {
@@ -52,7 +52,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 		return s.ReadRecord(ctx)
 	})
 	if err == nil {
-		err = errors.Join(s.AllowCertificates(ctx, controlPlanes), s.Save())
+		err = errors.Join(s.AllowCertificates(ctx, controlPlanes), s.SaveToHome())
 	}
 	if err == nil {
 		s.Out.Print("The certificates are renewed. For a new kubeconfig, run yurtadm kubeconfig.")

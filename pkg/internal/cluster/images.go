@@ -24,28 +24,28 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// fileImages are the images that the Clusterfile refers to, opened and verified.
-type fileImages struct {
-	key   []byte
-	base  *source.ClusterImage
-	pools map[string]*source.ClusterImage
+// clusterfileImages are the images that the Clusterfile refers to, opened and verified.
+type clusterfileImages struct {
+	imageKey     []byte
+	clusterImage *source.ClusterImage
+	pools        map[string]*source.ClusterImage
 }
 
 // openImages opens every image of the Clusterfile. init needs them all.
-func openImages(ctx context.Context, s *session.Session) (images *fileImages, err error) {
-	images = &fileImages{pools: map[string]*source.ClusterImage{}}
-	if images.key, err = session.ReadImageKey(s.Local.ImageKey); err != nil {
+func openImages(ctx context.Context, s *session.Session) (images *clusterfileImages, err error) {
+	images = &clusterfileImages{pools: map[string]*source.ClusterImage{}}
+	if images.imageKey, err = session.ReadImageKey(s.LocalClusterfile.ImageKey); err != nil {
 		return nil, err
 	}
-	if images.base, err = s.OpenImage(ctx, s.Local.Image, source.Options{Key: images.key}); err != nil {
+	if images.clusterImage, err = s.OpenImage(ctx, s.LocalClusterfile.Image, source.Options{Key: images.imageKey}); err != nil {
 		return nil, err
 	}
-	if err := render.CheckInstallable(images.base.Image); err != nil {
+	if err := render.CheckInstallable(images.clusterImage.Image); err != nil {
 		return nil, err
 	}
-	for _, pool := range lists.Filter(s.Local.Pools, func(pool clusterfile.Pool) bool { return pool.Image != "" }) {
-		if images.pools[pool.Name], err = s.OpenImage(ctx, pool.Image, source.Options{Key: images.key}); err == nil {
-			err = plan.CheckSkew(images.base.Image.Kubernetes, images.pools[pool.Name].Image)
+	for _, pool := range lists.Filter(s.LocalClusterfile.Pools, func(pool clusterfile.Pool) bool { return pool.Image != "" }) {
+		if images.pools[pool.Name], err = s.OpenImage(ctx, pool.Image, source.Options{Key: images.imageKey}); err == nil {
+			err = plan.CheckSkew(images.clusterImage.Image.Kubernetes, images.pools[pool.Name].Image)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
@@ -77,7 +77,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	if l.blobs = l.health; !l.health.IsDamaged() {
 		return nil
 	}
-	spec := l.session.Local
+	spec := l.session.LocalClusterfile
 	names := sets.New(lists.Map(spec.Pools, func(pool clusterfile.Pool) string { return pool.Image })...).Insert(spec.Image).Delete("")
 	sources := image.UnionBlobs{l.health}
 	for _, name := range sets.List(names) {
@@ -92,9 +92,9 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	return nil
 }
 
-// resolveFile returns the Clusterfile with its image names resolved to digests.
-func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.Record, error) {
-	stored, spec := l.session.Stored, l.session.Local
+// resolveClusterfile returns the Clusterfile with its image names resolved to digests.
+func (l *imageLoader) resolveClusterfile(ctx context.Context, replaceKey bool) (*state.Record, error) {
+	stored, spec := l.session.StoredRecord, l.session.LocalClusterfile
 	file := &state.Record{Spec: spec, Image: stored.Image, ImageKey: stored.ImageKey}
 	if err := l.checkStore(ctx); err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 		return nil, err
 	}
 	for _, pool := range spec.Pools {
-		pins := stored.Pins(pool.Name)
+		pins := stored.PinnedVersions(pool.Name)
 		var ref *state.ImageRef
 		if pool.Image != "" {
 			resolved, err := l.resolve(ctx, pool.Image, cmp.Or(stored.Pool(pool.Name), &clusterfile.Pool{}).Image, pins.Image)
@@ -120,9 +120,9 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 			ref = &resolved
 		}
 		if !ref.HasSameDigest(pins.Image) {
-			pins = state.Pins{Name: pool.Name, Image: ref}
+			pins = state.PinnedVersions{Name: pool.Name, Image: ref}
 		}
-		file.SetPins(pins)
+		file.SetPinnedVersions(pins)
 	}
 	return file, nil
 }
@@ -130,7 +130,7 @@ func (l *imageLoader) resolveFile(ctx context.Context, replaceKey bool) (*state.
 // resolve resolves an image name. If the image cannot be read, it uses the recorded image of the same name:
 // another operator may have the Clusterfile but not the image archive.
 func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, recorded *state.ImageRef) (state.ImageRef, error) {
-	found, err := session.PeekImage(ctx, name, source.Options{BaseImageBlobs: l.blobs})
+	found, err := session.OpenImageMetadata(ctx, name, source.Options{BaseImageBlobs: l.blobs})
 	if err != nil {
 		if recorded != nil && filepath.Base(name) == filepath.Base(recordedName) && (name == recordedName || source.LooksLikePath(name)) && !session.IsFile(name) {
 			return *recorded, nil
@@ -146,7 +146,7 @@ func (l *imageLoader) resolve(ctx context.Context, name, recordedName string, re
 
 // load returns both records with their images. New images are verified completely.
 func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current, desired *state.Desired, err error) {
-	if target := from.Upgrading; target != nil && !target.HasSameDigest(&to.Image) {
+	if target := from.UpgradeTarget; target != nil && !target.HasSameDigest(&to.Image) {
 		return nil, nil, failure.Refuse("the upgrade to image "+target.String()+" has not finished",
 			"finish the upgrade with that image, or roll back with yurtadm restore and the pre-upgrade backup")
 	}
@@ -160,10 +160,10 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 			return nil, nil, err
 		}
 	}
-	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), Pinned: map[string]*source.ClusterImage{}}
-	for _, pins := range lists.Filter(to.Pools, func(pins state.Pins) bool { return pins.Image != nil }) {
+	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), PinnedImages: map[string]*source.ClusterImage{}}
+	for _, pins := range lists.Filter(to.PinnedPools, func(pins state.PinnedVersions) bool { return pins.Image != nil }) {
 		var img *source.ClusterImage
-		if pins.Image.HasSameDigest(from.Pins(pins.Name).Image) {
+		if pins.Image.HasSameDigest(from.PinnedVersions(pins.Name).Image) {
 			img, err = l.fromStore(ctx, *pins.Image)
 		} else {
 			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
@@ -174,7 +174,7 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 		if err != nil {
 			return nil, nil, fmt.Errorf("pool %s: %w", pins.Name, err)
 		}
-		desired.Pinned[pins.Name] = img
+		desired.PinnedImages[pins.Name] = img
 	}
 	return current, desired, render.CheckInstallable(base.Image)
 }

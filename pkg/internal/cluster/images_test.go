@@ -43,7 +43,7 @@ func (h *storeHost) mapPath(path string) string {
 }
 
 func (h *storeHost) Run(ctx context.Context, cmd host.Command) error {
-	if cmd.Args[0] != nodeconfig.Program {
+	if cmd.Args[0] != nodeconfig.YurtNodePath {
 		cmd.Args = lists.Map(cmd.Args, h.mapPath)
 		return h.Host.Run(ctx, cmd)
 	}
@@ -131,7 +131,7 @@ func TestApplyRepairsAnyStoreFileFromTheImage(t *testing.T) {
 
 func TestApplyWithoutImageRepairsFromPeerAndReportsTheRest(t *testing.T) {
 	s := newStoreFixture(t, "cp1", "cp2")
-	require.NoError(t, os.Remove(s.session.Local.Image))
+	require.NoError(t, os.Remove(s.session.LocalClusterfile.Image))
 	for _, blob := range s.blobs {
 		require.NoError(t, nodetest.DamageFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 	}

@@ -62,11 +62,11 @@ func Init(ctx context.Context, home session.Home, requested *clusterfile.Cluster
 
 // connect logs in to the Clusterfile's control planes, and identifies their cluster.
 func connect(ctx context.Context, s *session.Session) ([]*session.Host, error) {
-	controlPlanes, err := s.LogInControlPlanes(ctx, s.Local)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.LocalClusterfile)
 	if err != nil {
 		return nil, err
 	}
-	return controlPlanes, s.Home.CheckNameAvailable(s.Local, s.Cluster)
+	return controlPlanes, s.Home.CheckNameAvailable(s.LocalClusterfile, s.Cluster)
 }
 
 // installer creates a cluster on new hosts.
@@ -74,27 +74,27 @@ type installer struct {
 	session              *session.Session
 	desired              *state.Desired
 	controlPlanes, nodes []*session.Host
-	delivery             *imagestore.Update
+	imageStoreUpdate     *imagestore.Update
 	applications         *objects.Applications
 }
 
 // planInstall checks everything that init needs. bootstrapRecord is the record of an interrupted init, or nil.
-func planInstall(ctx context.Context, s *session.Session, images *fileImages, requested *clusterfile.Cluster, bootstrapRecord *state.Record, ignore []string) (*installer, error) {
-	hosts := s.LogIn(ctx, s.Local.Hosts)
+func planInstall(ctx context.Context, s *session.Session, images *clusterfileImages, requested *clusterfile.Cluster, bootstrapRecord *state.Record, ignore []string) (*installer, error) {
+	hosts := s.LogIn(ctx, s.LocalClusterfile.Hosts)
 	controlPlanes := session.ControlPlanes(hosts)
-	record, err := initRecord(s, controlPlanes, images.base.Image, requested, bootstrapRecord)
+	record, err := initRecord(s, controlPlanes, images.clusterImage.Image, requested, bootstrapRecord)
 	if err != nil {
 		return nil, err
 	}
-	desired := &state.Desired{Record: record, Image: images.base.Image, Blobs: images.base.Blobs, Pinned: addPools(s, record, images)}
-	used := []*source.ClusterImage{images.base}
-	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-		used = append(used, desired.Pinned[pool])
+	desired := &state.Desired{Record: record, Image: images.clusterImage.Image, Blobs: images.clusterImage.Blobs, PinnedImages: addPools(s, record, images)}
+	used := []*source.ClusterImage{images.clusterImage}
+	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
+		used = append(used, desired.PinnedImages[pool])
 	}
-	if err := cmp.Or(record.TrustKeyAndVerify(images.key, false, used...), initKeys(ctx, s, desired, controlPlanes)); err != nil {
+	if err := cmp.Or(record.TrustKeyAndVerify(images.imageKey, false, used...), readOrCreatePKI(ctx, s, desired, controlPlanes)); err != nil {
 		return nil, err
 	}
-	if hosts, err = preflightNewHosts(ctx, s, desired, hosts, controlPlanes, state.NodeOptions{Ignore: ignore}); err != nil {
+	if hosts, err = preflightNewHosts(ctx, s, desired, hosts, controlPlanes, state.NodeOptions{IgnoredChecks: ignore}); err != nil {
 		return nil, err
 	}
 	i := &installer{session: s, desired: desired, controlPlanes: session.ControlPlanes(hosts), nodes: lists.Filter(hosts, func(h *session.Host) bool { return !h.ControlPlane })}
@@ -103,37 +103,37 @@ func planInstall(ctx context.Context, s *session.Session, images *fileImages, re
 		return nil, err
 	}
 	printWarnings(s, warnings)
-	i.delivery, err = imagestore.PlanUpdate(ctx, i.controlPlanes, imagestore.AddClusterImages(used...))
+	i.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, i.controlPlanes, imagestore.AddClusterImages(used...))
 	return i, err
 }
 
 // initRecord returns the record that init starts from: the cluster's, an interrupted init's, or a new one.
 func initRecord(s *session.Session, controlPlanes []*session.Host, img *image.Image, requested *clusterfile.Cluster, bootstrapRecord *state.Record) (*state.Record, error) {
-	record, bootstrapping := cmp.Or(s.Stored, bootstrapRecord), s.Stored == nil
+	record, bootstrapping := cmp.Or(s.StoredRecord, bootstrapRecord), s.StoredRecord == nil
 	if record == nil {
 		if requested.CACertHash != "" && len(session.LoginProblems(controlPlanes)) == 0 {
 			return nil, failure.Refuse(fmt.Sprintf("the Clusterfile describes cluster %s, which was not found on these hosts", s.Cluster),
 				"to restore it, use yurtadm restore; to create a new cluster, remove metadata.caCertHash from the file")
 		}
 		// Start at the Clusterfile's generation, so that a file exported from another cluster is not newer than the cluster it creates.
-		record = &state.Record{Spec: state.CloneSpec(s.Local), Image: state.NewImageRef(img), Generation: requested.Generation}
-		record.Spec.Hosts, record.Spec.Pools = state.ControlPlanes(s.Local), nil
+		record = &state.Record{Spec: state.CloneSpec(s.LocalClusterfile), Image: state.NewImageRef(img), Generation: requested.Generation}
+		record.Spec.Hosts, record.Spec.Pools = state.ControlPlanes(s.LocalClusterfile), nil
 		return record, nil
 	}
-	if err := plan.CheckInitMatches(record, requested, s.Local, img, bootstrapping); err != nil {
+	if err := plan.CheckInitMatches(record, requested, s.LocalClusterfile, img, bootstrapping); err != nil {
 		return nil, err
 	}
 	record = record.Clone()
-	if plan.ApplyCorrections(record, requested, bootstrapping); bootstrapping {
+	if plan.CopySettingsForRetry(record, requested, bootstrapping); bootstrapping {
 		return record, nil
 	}
 	return record, session.CheckMajority(controlPlanes)
 }
 
-// initKeys reads the cluster's CAs and keys, or generates them if there are none.
-func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
-	if s.Stored != nil || slices.ContainsFunc(s.FilterInstalled(controlPlanes), func(h *session.Host) bool { return h.Observed.CACertHash != "" }) {
-		return readKeys(ctx, s, desired, controlPlanes)
+// readOrCreatePKI reads the cluster's CAs and keys, or generates them if there are none.
+func readOrCreatePKI(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
+	if s.StoredRecord != nil || slices.ContainsFunc(s.FilterInstalledControlPlanes(controlPlanes), func(h *session.Host) bool { return h.Observed.CACertHash != "" }) {
+		return readPKI(ctx, s, desired, controlPlanes)
 	}
 	if desired.PKI, err = pki.New(); err != nil {
 		return err
@@ -145,9 +145,9 @@ func initKeys(ctx context.Context, s *session.Session, desired *state.Desired, c
 
 // addPools records the new pools of the Clusterfile, and returns the images that pools are pinned to. An existing
 // pool keeps its image, so that an old Clusterfile never reverts an upgrade.
-func addPools(s *session.Session, record *state.Record, images *fileImages) map[string]*source.ClusterImage {
+func addPools(s *session.Session, record *state.Record, images *clusterfileImages) map[string]*source.ClusterImage {
 	pinned := map[string]*source.ClusterImage{}
-	for _, pool := range s.Local.Pools {
+	for _, pool := range s.LocalClusterfile.Pools {
 		img, isNew := images.pools[pool.Name], record.Pool(pool.Name) == nil
 		if isNew {
 			record.Spec.Pools = append(record.Spec.Pools, pool)
@@ -156,8 +156,8 @@ func addPools(s *session.Session, record *state.Record, images *fileImages) map[
 			continue
 		}
 		if ref := state.NewImageRef(img.Image); isNew {
-			record.SetPins(state.Pins{Name: pool.Name, Image: &ref})
-		} else if !ref.HasSameDigest(record.Pins(pool.Name).Image) {
+			record.SetPinnedVersions(state.PinnedVersions{Name: pool.Name, Image: &ref})
+		} else if !ref.HasSameDigest(record.PinnedVersions(pool.Name).Image) {
 			s.Out.Warn(fmt.Sprintf("pool %s keeps its current versions; run yurtadm upgrade --pool %[1]s to upgrade it to %s", pool.Name, img.Image.Name))
 			continue
 		}
@@ -169,11 +169,11 @@ func addPools(s *session.Session, record *state.Record, images *fileImages) map[
 func (i *installer) run(ctx context.Context) error {
 	s, record := i.session, i.desired.Record
 	changed, err := steps.Run(ctx, s, i.steps()...)
-	if err := errors.Join(err, s.Save()); err != nil {
+	if err := errors.Join(err, s.SaveToHome()); err != nil {
 		return err
 	}
-	name, size := record.Spec.Name, ui.Count(len(record.Members), "host")
-	if skipped := len(s.Local.Hosts) - len(i.controlPlanes) - len(i.nodes); skipped > 0 {
+	name, size := record.Spec.Name, ui.Count(len(record.HostEntries), "host")
+	if skipped := len(s.LocalClusterfile.Hosts) - len(i.controlPlanes) - len(i.nodes); skipped > 0 {
 		size += fmt.Sprintf(" (%d offline)", skipped)
 	}
 	if changed {
@@ -193,8 +193,8 @@ func (i *installer) steps() []*steps.Step {
 	cpBuilder, api := controlplane.Builder(provisioner), objects.Builder(provisioner)
 
 	saveRecord, staticPods := saveBootstrapRecord(controlPlanes, i.desired.Record), cpBuilder.WriteStaticPods(controlPlanes)
-	if s.Stored != nil {
-		saveRecord.On, staticPods = nil, cpBuilder.WriteMissingStaticPods(controlPlanes)
+	if s.StoredRecord != nil {
+		saveRecord.Targets, staticPods = nil, cpBuilder.WriteMissingStaticPods(controlPlanes)
 	}
 	shareKeys, prepareSteps := cpBuilder.CopySharedKeys(controlPlanes), cpBuilder.PrepareSteps(controlPlanes)
 	apiServerReady, storeRecord, pinPools := cpBuilder.AwaitAPIServer(controlPlanes), steps.StoreRecord(s, i.desired.Record), pools.PinPools(s, i.desired)
@@ -208,7 +208,7 @@ func (i *installer) steps() []*steps.Step {
 		provision.SaveHostState(controlPlanes),
 		saveRecord,
 		steps.After(saveRecord, shareKeys),
-		i.delivery.Upload(controlPlanes),
+		i.imageStoreUpdate.Upload(controlPlanes),
 	}, prepareSteps, cpBuilder.StartSteps(controlPlanes, staticPods), []*steps.Step{
 		provisioner.SwitchPrograms(controlPlanes),
 		apiServerReady,
@@ -218,7 +218,7 @@ func (i *installer) steps() []*steps.Step {
 		storeRecord,
 		api.PublishNodeConfig(),
 		api.InstallAddons(),
-		i.applications.InstallNetwork(),
+		i.applications.InstallPodNetwork(),
 		api.CreatePools(),
 		pinPools,
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),
@@ -227,7 +227,7 @@ func (i *installer) steps() []*steps.Step {
 	}, nodeSteps, []*steps.Step{
 		steps.After(pinPools, controlPlanesReady),
 		nodesReady,
-		steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallOthers())),
+		steps.After(controlPlanesReady, steps.After(nodesReady, i.applications.InstallExceptPodNetwork())),
 	})
 }
 

@@ -42,7 +42,7 @@ func Join(ctx context.Context, s *session.Session, addresses []string, site stri
 		return err
 	}
 	changed, err := steps.Run(ctx, s, joinSteps(s, desired, nodes)...)
-	switch err = errors.Join(err, s.Save()); {
+	switch err = errors.Join(err, s.SaveToHome()); {
 	case err != nil:
 		return err
 	case changed:
@@ -63,26 +63,26 @@ func joiningHosts(s *session.Session, addresses []string, site string, options s
 	}
 	hosts := lists.Map(addresses, func(address string) clusterfile.Host {
 		h := clusterfile.Host{Address: address, Pool: options.Pool, Labels: options.Labels, Origin: "--hosts"}
-		if existing := state.FindHost(s.Stored.Spec, address); existing != nil {
+		if existing := state.FindHost(s.StoredRecord.Spec, address); existing != nil {
 			h.SSH = existing.SSH
 		}
 		h.SSH = login.WithDefaults(s.SSHSettings(h))
 		s.SetSSHSettings(address, h.SSH)
 		return h
 	})
-	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.Stored.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
+	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.StoredRecord.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
 	requested.Default()
 	return hosts, requested.Validate()
 }
 
 // desiredFromRecord returns a desired state that equals the cluster record, for a command to modify.
 func desiredFromRecord(ctx context.Context, s *session.Session, controlPlanes []*session.Host) (*state.Desired, error) {
-	img, err := session.LoadImage(ctx, controlPlanes, s.Stored.Image)
+	img, err := session.LoadImage(ctx, controlPlanes, s.StoredRecord.Image)
 	if err != nil {
 		return nil, err
 	}
-	desired := &state.Desired{Record: s.Stored.Clone(), Image: img.Image, Blobs: img.Blobs}
-	return desired, readKeys(ctx, s, desired, controlPlanes)
+	desired := &state.Desired{Record: s.StoredRecord.Clone(), Image: img.Image, Blobs: img.Blobs}
+	return desired, readPKI(ctx, s, desired, controlPlanes)
 }
 
 func joinSteps(s *session.Session, desired *state.Desired, nodes []*session.Host) []*steps.Step {

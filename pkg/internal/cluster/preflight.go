@@ -22,45 +22,45 @@ type hostPreflight struct {
 	desired  *state.Desired
 	observed *state.Observed
 	options  state.NodeOptions
-	// newPins holds the images that this run pins pools to before nodes join them.
-	newPins map[string]*source.ClusterImage
+	// newPinnedImages holds the images that this run pins pools to before nodes join them.
+	newPinnedImages map[string]*source.ClusterImage
 	// replacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	replacesControlPlanes bool
-	// freedNames are the names of nodes that the run removes first.
-	freedNames []string
+	// freedNodeNames are the names of nodes that the run removes first.
+	freedNodeNames []string
 }
 
 // run runs the preflight checks and returns warnings. If all hosts pass, it adds their entries to the desired
 // record. The hosts must be able to reach controlPlanes.
 func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.Host) ([]string, error) {
 	s, record := p.session, p.desired.Record
-	if err := (provision.Builder{Session: s, Desired: p.desired}).ResolveDesiredHosts(ctx, hosts, p.options, p.newPins); err != nil {
+	if err := (provision.Builder{Session: s, Desired: p.desired}).ResolveDesiredHosts(ctx, hosts, p.options, p.newPinnedImages); err != nil {
 		return nil, err
 	}
 	if err := controlplane.FindEtcdData(ctx, record.Spec, hosts); err != nil {
 		return nil, err
 	}
 	check := plan.Preflight{
-		Record: record, CACertHash: s.Cluster.CACertHash, Ignore: p.options.Ignore, OtherPodNetwork: state.HasOtherPodNetwork(p.desired.Image),
+		Record: record, CACertHash: s.Cluster.CACertHash, IgnoredChecks: p.options.IgnoredChecks, CustomPodNetwork: state.HasCustomPodNetwork(p.desired.Image),
 		Bootstrapping: p.observed.Record == nil && !p.replacesControlPlanes, ReplacesControlPlanes: p.replacesControlPlanes,
-		Nodes:   sets.KeySet(p.observed.Nodes).Delete(p.freedNames...),
-		Blocked: provision.FindBlockedPorts(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
+		Nodes:        sets.KeySet(p.observed.Nodes).Delete(p.freedNodeNames...),
+		BlockedPorts: provision.FindBlockedPorts(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
 	}
 	if p.observed.Record != nil {
-		plan.RemoveReplacedMembers(record, session.States(session.Reachable(hosts)), check.Nodes)
+		plan.RemoveReplacedHosts(record, session.HostStates(session.Reachable(hosts)), check.Nodes)
 	}
-	if err := check.Check(session.States(hosts)); err != nil {
+	if err := check.Check(session.HostStates(hosts)); err != nil {
 		return nil, err
 	}
-	plan.AddMembers(record, session.States(hosts))
-	p.desired.Shared = record.SharedConfig(p.desired.Image)
+	plan.AddHostEntries(record, session.HostStates(hosts))
+	p.desired.SharedNodeConfig = record.SharedNodeConfig(p.desired.Image)
 	for _, h := range session.ControlPlanes(hosts) {
 		if h.Desired.EtcdBootstrap.InitialCluster == "" {
 			h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(record.EtcdMembers()), JoinExisting: p.observed.Record != nil}
 		}
 	}
-	return slices.Concat(check.Ignored, check.LeftoverWarnings(session.States(hosts)), plan.HostWarnings(session.States(hosts)),
-		plan.AddressConflictWarnings(session.States(hosts), p.desired.Shared.Cluster)), nil
+	return slices.Concat(check.IgnoredFindings, check.LeftoverWarnings(session.HostStates(hosts)), plan.HostWarnings(session.HostStates(hosts)),
+		plan.AddressConflictWarnings(session.HostStates(hosts), p.desired.SharedNodeConfig.Cluster)), nil
 }
 
 // preflightNewHosts runs preflight for init and join, which replace nothing. It returns the hosts without those
@@ -71,19 +71,19 @@ func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.D
 		return nil, err
 	}
 	hosts = lists.Filter(hosts, func(h *session.Host) bool {
-		member := desired.Record.Member(h.Address)
+		member := desired.Record.HostEntry(h.Address)
 		offline := h.IsUnreachable() && member != nil && observed.Nodes[member.Node].Joined && desired.Record.HostOf(member.Node).Pool == h.Pool
 		if offline {
 			s.WarnSkipped(h)
 		}
 		return !offline
 	})
-	warnings, err := hostPreflight{session: s, desired: desired, observed: observed, options: options, newPins: desired.Pinned}.run(ctx, hosts, controlPlanes)
+	warnings, err := hostPreflight{session: s, desired: desired, observed: observed, options: options, newPinnedImages: desired.PinnedImages}.run(ctx, hosts, controlPlanes)
 	printWarnings(s, warnings)
 	return hosts, err
 }
 
-func readKeys(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
+func readPKI(ctx context.Context, s *session.Session, desired *state.Desired, controlPlanes []*session.Host) (err error) {
 	if desired.PKI, err = s.ReadSharedKeys(ctx, controlPlanes); err == nil {
 		desired.CACert = desired.PKI.CA.Public
 	}

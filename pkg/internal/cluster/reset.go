@@ -74,13 +74,13 @@ func Reset(ctx context.Context, s *session.Session, o ResetOptions) error {
 func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]clusterfile.Host, error) {
 	if o.Pool == "" {
 		return lists.Map(o.Hosts, func(address string) clusterfile.Host {
-			return *cmp.Or(state.FindHost(s.Stored.Spec, address), &clusterfile.Host{Address: address})
+			return *cmp.Or(state.FindHost(s.StoredRecord.Spec, address), &clusterfile.Host{Address: address})
 		}), nil
 	}
 	if _, err := s.FindPool(ctx, o.Pool); err != nil {
 		return nil, err
 	}
-	hosts := lists.Filter(s.Stored.Spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool })
+	hosts := lists.Filter(s.StoredRecord.Spec.Hosts, func(h clusterfile.Host) bool { return h.Pool == o.Pool })
 	if len(hosts) == 0 {
 		return nil, fmt.Errorf("pool %s has no host that joined over SSH\nfor a node that joined by token, run yurtadm node remove, and yurtadm reset on the node", o.Pool)
 	}
@@ -89,21 +89,21 @@ func hostsToReset(ctx context.Context, s *session.Session, o ResetOptions) ([]cl
 
 // resetStages removes hosts in the same way as apply --prune, but makes no other changes.
 func resetStages(ctx context.Context, s *session.Session, reset *plan.HostReset, hosts map[string]*session.Host, controlPlanes []*session.Host, drainTimeout time.Duration) (*steps.Plan, error) {
-	p, record := steps.NewPlan(s.Stored.Spec.Name), reset.Desired
+	p, record := steps.NewPlan(s.StoredRecord.Spec.Name), reset.Desired
 	kept := lists.Filter(controlPlanes, func(h *session.Host) bool {
-		return record.Member(h.Address) != nil && record.Member(h.Address).Node == h.Observed.Node()
+		return record.HostEntry(h.Address) != nil && record.HostEntry(h.Address).Node == h.Observed.Node()
 	})
 	desired := &state.Desired{Record: record}
 	var err error
-	removesControlPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.Stored.Spec))
+	removesControlPlanes := len(state.ControlPlanes(record.Spec)) < len(state.ControlPlanes(s.StoredRecord.Spec))
 	if removesControlPlanes {
-		if desired.Shared, err = s.ReadSharedConfig(ctx); err == nil {
-			err = readKeys(ctx, s, desired, kept)
+		if desired.SharedNodeConfig, err = s.ReadSharedConfig(ctx); err == nil {
+			err = readPKI(ctx, s, desired, kept)
 		}
 		if err != nil {
 			return nil, err
 		}
-		desired.Shared.ControlPlanes = record.APIEndpoints()
+		desired.SharedNodeConfig.ControlPlanes = record.APIEndpoints()
 		p.AddStage(stepid.PublishNodeConfig.Named("publish node configuration"), func(ctx context.Context) error {
 			return steps.Do(ctx, s, objects.Builder{Session: s, Desired: desired}.PublishNodeConfig())
 		})
@@ -130,15 +130,15 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.ConfirmFunc)
 		return err
 	}
 	spec = state.CloneSpec(spec)
-	if s.Local != nil {
-		spec.Hosts = append(spec.Hosts, lists.Filter(s.Local.Hosts, func(h clusterfile.Host) bool { return state.FindHost(spec, h.Address) == nil })...)
+	if s.LocalClusterfile != nil {
+		spec.Hosts = append(spec.Hosts, lists.Filter(s.LocalClusterfile.Hosts, func(h clusterfile.Host) bool { return state.FindHost(spec, h.Address) == nil })...)
 	}
 	hosts := s.LogIn(ctx, spec.Hosts)
 	controlPlanes, err := s.LogInControlPlanes(ctx, spec)
 	if err != nil {
 		return err
 	}
-	reset, err := plan.ResetCluster(s.Cluster, session.States(hosts))
+	reset, err := plan.ResetCluster(s.Cluster, session.HostStates(hosts))
 	if err != nil {
 		return err
 	}
@@ -165,14 +165,14 @@ func resetAll(ctx context.Context, s *session.Session, confirm plan.ConfirmFunc)
 
 // checkDeletable uses the control planes' copies of the record if the API server is down.
 func checkDeletable(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
-	record := s.Stored
+	record := s.StoredRecord
 	if record == nil {
-		record, _ = session.NewestRecord(ctx, s.FilterInstalled(controlPlanes), nodeconfig.RecordCopyFile)
+		record, _ = session.NewestRecord(ctx, s.FilterInstalledControlPlanes(controlPlanes), nodeconfig.RecordCopyFile)
 	}
 	var inFile *bool
 	// The Clusterfile saved in the home directory only reflects the record at this operator's last command.
-	if s.Local != nil && (record == nil || !s.LocalIsSaved()) {
-		inFile = s.Local.DeletionProtection
+	if s.LocalClusterfile != nil && (record == nil || !s.UsesSavedClusterfile()) {
+		inFile = s.LocalClusterfile.DeletionProtection
 	}
 	return plan.CheckDeletable(s.Cluster.Name, record, inFile)
 }
@@ -189,8 +189,8 @@ func describeResetAll(ctx context.Context, s *session.Session, reset *plan.Clust
 		summary.Notes = append(summary.Notes, h.Address+" is skipped, because it does not appear to belong to this cluster; if it does, run yurtadm reset on it.")
 	}
 	var nodes corev1.NodeList
-	if s.Stored != nil && s.API.List(ctx, &nodes) == nil {
-		for _, node := range lists.Filter(nodes.Items, func(node corev1.Node) bool { return s.Stored.HostOf(node.Name) == nil }) {
+	if s.StoredRecord != nil && s.API.List(ctx, &nodes) == nil {
+		for _, node := range lists.Filter(nodes.Items, func(node corev1.Node) bool { return s.StoredRecord.HostOf(node.Name) == nil }) {
 			summary.Notes = append(summary.Notes, "node "+node.Name+" joined by token; run yurtadm reset on it.")
 		}
 	}
@@ -215,11 +215,11 @@ func ResetSelf(ctx context.Context, confirm plan.ConfirmFunc, allowControlPlane 
 	if !h.Observed.Managed {
 		return notInstalled
 	}
-	if h.Observed.EtcdData && !allowControlPlane {
+	if h.Observed.HasEtcdData && !allowControlPlane {
 		return errors.New("this host is a control plane, and its etcd member would not be removed from the cluster\nuse yurtadm reset --hosts, or add --yes to reset it anyway")
 	}
 	// Resetting the only control plane deletes the cluster.
-	if record, _ := session.NewestRecord(ctx, []*session.Host{h}, nodeconfig.RecordCopyFile); record != nil && len(state.ControlPlanes(record.Spec)) == 1 && record.MemberByNodeName(h.Name()) != nil {
+	if record, _ := session.NewestRecord(ctx, []*session.Host{h}, nodeconfig.RecordCopyFile); record != nil && len(state.ControlPlanes(record.Spec)) == 1 && record.HostEntryByNodeName(h.Name()) != nil {
 		if err := plan.CheckDeletable(record.Spec.Name, record, nil); err != nil {
 			return err
 		}

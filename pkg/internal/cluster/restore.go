@@ -43,21 +43,21 @@ type RestoreOptions struct {
 	Cluster string
 	// Image is needed unless a control plane still has its image store.
 	Image string
-	// File provides logins and control planes. ControlPlanes overrides the control planes. If neither is set,
+	// Clusterfile provides logins and control planes. ControlPlanes overrides the control planes. If neither is set,
 	// those in the backup are used.
-	File          *clusterfile.Cluster
+	Clusterfile   *clusterfile.Cluster
 	ControlPlanes []string
 	SSH           clusterfile.SSH
 	// StrandNodes allows control plane addresses that no existing node connects to. The nodes must then join again.
 	StrandNodes bool
-	// Ignore lists the preflight checks whose errors are shown as warnings.
-	Ignore  []string
-	Confirm plan.ConfirmFunc
+	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
+	IgnoredChecks []string
+	Confirm       plan.ConfirmFunc
 }
 
 // Restore recreates the control planes from a backup. Other nodes are not changed, and reconnect automatically.
 func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.Progress) (err error) {
-	local := o.File
+	local := o.Clusterfile
 	if local != nil {
 		local.Default()
 	} else if local, err = home.Load(o.Cluster); err != nil && o.Cluster != "" {
@@ -90,7 +90,7 @@ func Restore(ctx context.Context, home session.Home, o RestoreOptions, out *ui.P
 		return err
 	}
 	out.Print(fmt.Sprintf("Cluster %s is restored. Its nodes reconnect automatically.", r.backup.Cluster))
-	return s.Save()
+	return s.SaveToHome()
 }
 
 // restorer bootstraps a cluster with the keys and the data from a backup.
@@ -102,13 +102,13 @@ type restorer struct {
 	backupHosts []*session.Host
 	// resumeRotationFuncs each allow one of backupHosts to delete the backup again when newer ones replace it.
 	resumeRotationFuncs []func(context.Context) error
-	// saved is the backup's record.
-	saved         *state.Record
-	desired       *state.Desired
-	controlPlanes []*session.Host
-	delivery      *imagestore.Update
-	revocations   objects.RevokedCopy
-	notes         []string
+	// backupRecord is the backup's record.
+	backupRecord     *state.Record
+	desired          *state.Desired
+	controlPlanes    []*session.Host
+	imageStoreUpdate *imagestore.Update
+	revocations      objects.RevokedNodesCopy
+	notes            []string
 	// generation is the highest known generation of the record.
 	generation int64
 }
@@ -116,31 +116,31 @@ type restorer struct {
 // chooseHosts builds the desired record, and points the session at the backup's cluster.
 func (r *restorer) chooseHosts() (err error) {
 	from, s := r.backup, r.session
-	if r.saved, err = state.DecodeRecord(from.Record); err != nil {
+	if r.backupRecord, err = state.DecodeRecord(from.Record); err != nil {
 		return err
 	}
 	cluster := state.ClusterID{Name: from.Cluster}
 	if cluster.CACertHash, err = state.HashCACert(from.PKI.CA.Public); err != nil {
 		return err
 	}
-	if requested := s.Cluster; (r.options.File != nil || r.options.Cluster != "") && (requested.Name != cluster.Name || cmp.Or(requested.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
+	if requested := s.Cluster; (r.options.Clusterfile != nil || r.options.Cluster != "") && (requested.Name != cluster.Name || cmp.Or(requested.CACertHash, cluster.CACertHash) != cluster.CACertHash) {
 		return failure.Refuse(fmt.Sprintf("the backup is from cluster %s, not from %s", cluster, requested), "select the backup's cluster, or use another backup")
 	}
-	controlPlanes := state.ControlPlanes(cmp.Or(r.options.File, r.saved.Spec))
+	controlPlanes := state.ControlPlanes(cmp.Or(r.options.Clusterfile, r.backupRecord.Spec))
 	if len(r.options.ControlPlanes) > 0 {
-		controlPlanes = r.namedControlPlanes(r.saved.Spec)
+		controlPlanes = r.namedControlPlanes(r.backupRecord.Spec)
 	}
-	record, err := plan.Restore(r.saved, controlPlanes)
+	record, err := plan.Restore(r.backupRecord, controlPlanes)
 	if err != nil {
 		return err
 	}
 	savedSpec, _ := s.Home.Load(from.Cluster)
-	for _, file := range []*clusterfile.Cluster{r.options.File, savedSpec} {
+	for _, file := range []*clusterfile.Cluster{r.options.Clusterfile, savedSpec} {
 		if file != nil {
 			r.generation = max(r.generation, file.Generation)
 		}
 	}
-	s.Local, s.Cluster = cmp.Or(r.options.File, savedSpec, r.saved.Spec), cluster
+	s.LocalClusterfile, s.Cluster = cmp.Or(r.options.Clusterfile, savedSpec, r.backupRecord.Spec), cluster
 	r.desired = &state.Desired{Record: record, PKI: from.PKI, CACert: from.PKI.CA.Public}
 	return nil
 }
@@ -153,14 +153,14 @@ func (r *restorer) lockHosts(ctx context.Context) (context.Context, error) {
 	if problems := session.LoginProblems(r.controlPlanes); len(problems) > 0 {
 		return nil, &failure.List{Headline: "All control planes must be reachable for a restore; select the reachable ones with --control-plane. Nothing was changed.", Problems: problems}
 	}
-	if err := plan.CheckRestoreHosts(r.session.Cluster, session.States(r.controlPlanes)); err != nil {
+	if err := plan.CheckRestoreHosts(r.session.Cluster, session.HostStates(r.controlPlanes)); err != nil {
 		return nil, err
 	}
 	return r.session.Lock(ctx, r.controlPlanes)
 }
 
 func (r *restorer) checkHosts(ctx context.Context) error {
-	preflight := hostPreflight{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{Ignore: r.options.Ignore}, replacesControlPlanes: true}
+	preflight := hostPreflight{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{IgnoredChecks: r.options.IgnoredChecks}, replacesControlPlanes: true}
 	warnings, err := preflight.run(ctx, r.controlPlanes, r.controlPlanes)
 	if err != nil {
 		return err
@@ -168,13 +168,13 @@ func (r *restorer) checkHosts(ctx context.Context) error {
 	printWarnings(r.session, warnings)
 	for _, h := range r.controlPlanes {
 		if !slices.ContainsFunc(h.Desired.Release.Files, func(file image.File) bool { return file.Path == controlplane.Etcdutl }) {
-			return fmt.Errorf("image %s is missing %s, which restores the etcd snapshot. Nothing was changed", r.saved.Image, controlplane.Etcdutl)
+			return fmt.Errorf("image %s is missing %s, which restores the etcd snapshot. Nothing was changed", r.backupRecord.Image, controlplane.Etcdutl)
 		}
 	}
 	if r.options.StrandNodes {
 		return nil
 	}
-	return plan.CheckNodesCanReconnect(r.saved, r.desired.Record)
+	return plan.CheckNodesCanReconnect(r.backupRecord, r.desired.Record)
 }
 
 // findGeneration finds the record's last generation, so that no generation is reused and apply can still detect
@@ -188,7 +188,7 @@ func (r *restorer) findGeneration(ctx context.Context) error {
 
 // hostsWithState returns the hosts that still have the cluster's files.
 func (r *restorer) hostsWithState() []*session.Host {
-	return r.session.FilterInstalled(slices.Concat(r.controlPlanes, r.backupHosts))
+	return r.session.FilterInstalledControlPlanes(slices.Concat(r.controlPlanes, r.backupHosts))
 }
 
 func (r *restorer) summary() *plan.Summary {
@@ -198,8 +198,8 @@ func (r *restorer) summary() *plan.Summary {
 	for _, h := range r.controlPlanes {
 		summary.Add(h.Address, stepid.RestoreControlPlane.Named("restore control plane "+h.Name()+" from the backup"))
 	}
-	for _, dropped := range plan.DroppedControlPlanes(r.saved, session.States(r.controlPlanes)) {
-		if r.desired.Record.Member(dropped.Address) == nil {
+	for _, dropped := range plan.DroppedControlPlanes(r.backupRecord, session.HostStates(r.controlPlanes)) {
+		if r.desired.Record.HostEntry(dropped.Address) == nil {
 			summary.Notes = append(summary.Notes, "control plane "+dropped.Address+" is not restored. Reset or reinstall it before you reconnect it to the network.")
 		}
 	}
@@ -216,11 +216,11 @@ func (r *restorer) steps() []*steps.Step {
 	resumeRotation := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(controlPlanes, lists.Filter(r.backupHosts, func(h *session.Host) bool { return !slices.Contains(controlPlanes, h) })),
 		func(ctx context.Context, h *session.Host) error { return catalog.New(h.Conn).UnprotectAll(ctx) })
 	return slices.Concat(
-		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.delivery.Upload(controlPlanes)},
+		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload(controlPlanes)},
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
 		[]*steps.Step{
 			provisioner.SwitchPrograms(controlPlanes), apiServerReady, steps.After(apiServerReady, reconcile), objects.Builder(provisioner).PublishNodeConfig(),
-			steps.After(reconcile, objects.RemoveRestoreFile(r.session, controlPlanes)), provisioner.RegisterNodes(controlPlanes), provisioner.AwaitNodes(controlPlanes),
+			steps.After(reconcile, objects.RemovePreRestoreFile(r.session, controlPlanes)), provisioner.RegisterNodes(controlPlanes), provisioner.AwaitNodes(controlPlanes),
 			cpBuilder.StartMaintenance(controlPlanes), finalWait, steps.After(finalWait, resumeRotation),
 		})
 }
@@ -235,7 +235,7 @@ func (r *restorer) reconcileObjects(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, dropped := range plan.DroppedControlPlanes(r.saved, session.States(r.controlPlanes)) {
+	for _, dropped := range plan.DroppedControlPlanes(r.backupRecord, session.HostStates(r.controlPlanes)) {
 		if err := remove.RevokeNode(ctx, s, dropped.Node); err != nil {
 			return err
 		}
@@ -253,11 +253,11 @@ func (r *restorer) reconcileObjects(ctx context.Context) error {
 	}
 	// The record in the etcd snapshot is slightly newer than the one in the backup. Store it even if it is unchanged,
 	// because the control planes' copies may be newer.
-	record, err := plan.Restore(cmp.Or(s.Stored, r.saved), state.ControlPlanes(r.desired.Record.Spec))
+	record, err := plan.Restore(cmp.Or(s.StoredRecord, r.backupRecord), state.ControlPlanes(r.desired.Record.Spec))
 	if err != nil {
 		return err
 	}
-	plan.AddMembers(record, session.States(r.controlPlanes))
+	plan.AddHostEntries(record, session.HostStates(r.controlPlanes))
 	for _, name := range revoked {
 		record.RemoveNode(name)
 	}

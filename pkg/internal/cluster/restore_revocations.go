@@ -36,7 +36,7 @@ func (r *restorer) findRevocations(ctx context.Context) (err error) {
 // backup's older list, and is available if the restore is retried.
 func (r *restorer) saveRevocations() *steps.Step {
 	return steps.Always(stepid.SaveRevocations.Named("save list of revoked nodes"), r.controlPlanes, func(ctx context.Context, h *session.Host) error {
-		return r.revocations.Save(ctx, h, revocation.RestoreFile)
+		return r.revocations.Save(ctx, h, revocation.PreRestoreFile)
 	})
 }
 

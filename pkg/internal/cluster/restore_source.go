@@ -30,13 +30,13 @@ func (r *restorer) openBackup(ctx context.Context) (err error) {
 		r.backup, err = backup.Open(ctx, name, r.options.Keys)
 		return err
 	}
-	if s.Local == nil && len(r.options.ControlPlanes) == 0 {
+	if s.LocalClusterfile == nil && len(r.options.ControlPlanes) == 0 {
 		return errors.New("cannot determine which cluster has backup " + name + "\nselect it with --cluster or -f, or its hosts with --control-plane")
 	}
 	// Try the hosts to restore first, because a login to an unreachable host is slow.
-	err = r.findBackupHosts(ctx, r.namedControlPlanes(s.Local))
-	if err == nil && len(r.backupHosts) == 0 && s.Local != nil {
-		err = r.findBackupHosts(ctx, state.ControlPlanes(s.Local))
+	err = r.findBackupHosts(ctx, r.namedControlPlanes(s.LocalClusterfile))
+	if err == nil && len(r.backupHosts) == 0 && s.LocalClusterfile != nil {
+		err = r.findBackupHosts(ctx, state.ControlPlanes(s.LocalClusterfile))
 	}
 	if err != nil {
 		return err
@@ -94,7 +94,7 @@ func (r *restorer) findBackupHosts(ctx context.Context, candidates []clusterfile
 
 // findImages collects the cluster image and the store's other images from the backup, --image and the hosts.
 func (r *restorer) findImages(ctx context.Context) error {
-	dirs := imagestore.BlobDirs(r.session.FilterInstalled(r.controlPlanes))
+	dirs := imagestore.BlobDirs(r.session.FilterInstalledControlPlanes(r.controlPlanes))
 	for _, h := range r.backupHosts {
 		dirs = append(dirs, imagestore.BlobDir{Host: h, Path: catalog.New(h.Conn).BlobDir(r.options.Backup)})
 	}
@@ -102,15 +102,15 @@ func (r *restorer) findImages(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ref, name, given := r.saved.Image, r.options.Image, sets.New[v1.Hash]()
+	ref, name, given := r.backupRecord.Image, r.options.Image, sets.New[v1.Hash]()
 	hasBlob := func(digest v1.Hash) bool { return r.backup.Has(digest) || given.Has(digest) || intact.Has(digest) }
 	r.desired.Blobs = session.BlobsWithFallback(r.backup, intact)
-	clusterImage := store.Index{Clusters: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
+	clusterImage := store.Index{ClusterImages: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
 	missing, _, err := clusterImage.DropIncomplete(ctx, r.desired.Blobs, hasBlob)
 	if err != nil {
 		return err
 	}
-	if file := r.options.File; name == "" && len(missing) > 0 {
+	if file := r.options.Clusterfile; name == "" && len(missing) > 0 {
 		if file == nil || !session.IsFile(file.Image) {
 			return failure.Refuse("cluster image "+ref.String()+" is missing on these hosts", "provide it with --image")
 		}
@@ -139,7 +139,7 @@ func (r *restorer) findImages(ctx context.Context) error {
 
 // planImageUpload skips images that are not available from any source, because they must not block the restore of etcd.
 func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bool) error {
-	index, err := store.ParseIndex(r.backup.Index)
+	index, err := store.ParseIndex(r.backup.ImageStoreIndex)
 	if err != nil {
 		r.notes = append(r.notes, "the backup has no list of images ("+failure.FirstLine(err)+"), so only the cluster image is restored.")
 	}
@@ -151,6 +151,6 @@ func (r *restorer) planImageUpload(ctx context.Context, hasBlob func(v1.Hash) bo
 		r.notes = append(r.notes, "image "+name+" is not in the backup, and is missing or corrupt on these hosts. Add it again with yurtadm apply or yurtadm image add.")
 	}
 	clusterImage := &source.ClusterImage{Image: r.desired.Image, Blobs: r.desired.Blobs}
-	r.delivery, err = imagestore.PlanUpdate(ctx, r.controlPlanes, imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
+	r.imageStoreUpdate, err = imagestore.PlanUpdate(ctx, r.controlPlanes, imagestore.AddFromIndex(index, r.desired.Blobs), imagestore.AddClusterImages(clusterImage))
 	return err
 }

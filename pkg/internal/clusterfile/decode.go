@@ -28,7 +28,7 @@ func (r *reader) decode(n *yaml.Node, target any) {
 
 func (r *reader) decodeValue(n *yaml.Node, v reflect.Value, path string) {
 	n = resolveAlias(n)
-	r.lines[v.Addr().Interface()] = n.Line
+	r.valueLines[v.Addr().Interface()] = n.Line
 	switch {
 	case !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!merge", "!!map", "!!seq"}, n.Tag):
 		r.failf(n.Line, "%s starts with !, which makes it a YAML tag: put the value in single quotes", path)
@@ -200,9 +200,9 @@ func (r *reader) decodeEnv(n *yaml.Node, path string) envSpec {
 	r.decodeList(n, reflect.ValueOf(&items).Elem(), path)
 	for i, item := range items {
 		if name, value, ok := strings.Cut(item, "="); ok {
-			set(r.lines[&items[i]], name, value)
+			set(r.valueLines[&items[i]], name, value)
 		} else if item != "" {
-			set(r.lines[&items[i]], "", "")
+			set(r.valueLines[&items[i]], "", "")
 		}
 	}
 	return env

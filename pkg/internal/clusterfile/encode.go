@@ -18,7 +18,7 @@ var (
 	plainText = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?$`)
 	blockText = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?\n(([ -~]*[!-~])?\n)*$`)
 	// YAML 1.1 parsers, such as the one in Kubernetes, do not read these as strings.
-	specialText = regexp.MustCompile(`(?i)^(y|n|yes|no|on|off|<<|=|[-+]?[0-9_]+(:[0-9_.]+)+)$`)
+	yaml11NonStringPattern = regexp.MustCompile(`(?i)^(y|n|yes|no|on|off|<<|=|[-+]?[0-9_]+(:[0-9_.]+)+)$`)
 )
 
 // encode is the reverse of decode. It omits zero values. Unlike encoding/json it keeps an empty list or mapping,
@@ -100,7 +100,7 @@ func textNode(text string) *yaml.Node {
 	switch {
 	case blockText.MatchString(text) && !strings.HasSuffix(text, "\n\n"):
 		n.Style = yaml.LiteralStyle
-	case !plainText.MatchString(text) || specialText.MatchString(text):
+	case !plainText.MatchString(text) || yaml11NonStringPattern.MatchString(text):
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n

@@ -54,7 +54,7 @@ func TestEmptyStaysDistinctFromUnset(t *testing.T) {
 func TestSecretsAreNeverPrinted(t *testing.T) {
 	c := parse(t, sample(t, "sealer-v2.yaml"))
 	c.Default()
-	for _, write := range []func(*Cluster) ([]byte, error){View, ViewJSON} {
+	for _, write := range []func(*Cluster) ([]byte, error){RedactedYAML, RedactedJSON} {
 		text, err := write(c)
 		require.NoError(t, err)
 		require.NotContains(t, string(text), "planted")
@@ -67,7 +67,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 
 	ssh := c.Hosts[1].SSH
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%x", "%d", "%10.3s"} {
-		require.Equal(t, hidden, fmt.Sprintf(verb, ssh.Password))
+		require.Equal(t, secretPlaceholder, fmt.Sprintf(verb, ssh.Password))
 		require.NotContains(t, fmt.Sprintf(verb, ssh), "planted")
 	}
 	text, err := json.Marshal(ssh)
@@ -115,7 +115,7 @@ func FuzzParse(f *testing.F) {
 		c.Default()
 		_ = c.Validate()
 		requireRoundTrip(t, c)
-		_, err = ViewJSON(c)
+		_, err = RedactedJSON(c)
 		require.NoError(t, err)
 	})
 }

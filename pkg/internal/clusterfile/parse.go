@@ -48,7 +48,7 @@ func load(name string, in io.Reader, dir string) (*Cluster, []Warning, error) {
 // Parse parses a Clusterfile. name is used in errors, and paths are relative to dir. It returns only the values in
 // the file: apply flags, then call Default and Validate. It does not access the disk.
 func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
-	r := &reader{name: name, dir: dir, lines: map[any]int{}, kinds: map[string]int{}}
+	r := &reader{name: name, dir: dir, valueLines: map[any]int{}, kindLines: map[string]int{}}
 	r.read(data)
 	// Origins differ only in their line number, so a shorter string is an earlier line.
 	slices.SortStableFunc(r.warnings, func(a, b Warning) int {
@@ -67,10 +67,10 @@ type reader struct {
 	problems  problems
 	warnings  []Warning
 
-	// lines maps the address of each decoded value to its line.
-	lines map[any]int
-	// kinds maps each kind to the line of its first document.
-	kinds map[string]int
+	// valueLines maps the address of each decoded value to its line.
+	valueLines map[any]int
+	// kindLines maps each kind to the line of its first document.
+	kindLines map[string]int
 	// isSealer is set if the current document has a sealer apiVersion.
 	isSealer bool
 	// valueCount and textSize are checked against maxValues and maxTextSize.
@@ -160,7 +160,7 @@ func (r *reader) identifyKind(root *yaml.Node, kinds []documentKind) (string, bo
 	kind, version := r.lookup(root, "kind"), r.lookup(root, "apiVersion")
 	names := kindNames()
 	i := slices.Index(names, kind.Value)
-	first, duplicate := r.kinds[kind.Value]
+	first, duplicate := r.kindLines[kind.Value]
 	otherFormat := explainOtherFormat(version.Value, kind.Value)
 	switch {
 	case otherFormat != "" && (i < 0 || kinds[i].versions != nil):
@@ -176,7 +176,7 @@ func (r *reader) identifyKind(root *yaml.Node, kinds []documentKind) (string, bo
 	case version.Value != "" && kinds[i].versions != nil && !slices.Contains(kinds[i].versions, version.Value):
 		r.failf(version.Line, "this yurtadm does not support %s with apiVersion %q: %s", kind.Value, version.Value, versionHint(version.Value, kinds[i].versions[0]))
 	default:
-		r.kinds[kind.Value] = kind.Line
+		r.kindLines[kind.Value] = kind.Line
 		return kind.Value, true
 	}
 	return "", false

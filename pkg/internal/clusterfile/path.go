@@ -31,14 +31,14 @@ func resolveImage(image, dir string) (string, error) {
 	return resolvePath(image, dir)
 }
 
-func resolveConfig(path, dir string) (string, error) {
-	if path == NoConfig {
+func resolveSSHConfigPath(path, dir string) (string, error) {
+	if path == NoSSHConfig {
 		return path, nil
 	}
 	return resolvePath(path, dir)
 }
 
-func resolveKey(key, dir string) (string, error) {
+func resolveImageKey(key, dir string) (string, error) {
 	if IsPEM(key) {
 		return key, nil
 	}

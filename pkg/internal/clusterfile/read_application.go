@@ -26,11 +26,11 @@ func (r *reader) readConfig(root *yaml.Node) {
 		if name = strings.TrimSpace(name); slices.Contains(choices, name) && !slices.Contains(edit.Process, Processor(name)) {
 			edit.Process = append(edit.Process, Processor(name))
 		} else if name != "" {
-			r.failf(r.lines[&spec.Process], "the processor %q is unknown or repeated: %s", name, suggestChoice(name, choices))
+			r.failf(r.valueLines[&spec.Process], "the processor %q is unknown or repeated: %s", name, suggestChoice(name, choices))
 		}
 	}
 	if spec.App != "" {
-		r.checkAppName(r.lines[&spec.App], spec.App)
+		r.checkAppName(r.valueLines[&spec.App], spec.App)
 	}
 	r.cluster.Configs = append(r.cluster.Configs, r.readFileEdit(edit, root.Line, &spec.Path, &spec.Strategy, &spec.Data))
 }
@@ -46,15 +46,15 @@ func (r *reader) readApplication(root *yaml.Node) {
 	seen := map[string]bool{}
 	for i := range d.Spec.Apps {
 		spec := &d.Spec.Apps[i]
-		r.checkAppName(r.lines[spec], spec.Name)
+		r.checkAppName(r.valueLines[spec], spec.Name)
 		if seen[spec.Name] {
-			r.failf(r.lines[spec], "the application %q is listed twice: merge the two entries", spec.Name)
+			r.failf(r.valueLines[spec], "the application %q is listed twice: merge the two entries", spec.Name)
 		}
 		seen[spec.Name] = true
 		app := App{Name: spec.Name, Env: nilIfEmpty(spec.Env), Commands: spec.Launch.Commands}
 		for j := range spec.Files {
 			file := &spec.Files[j]
-			app.Files = append(app.Files, r.readFileEdit(FileEdit{App: spec.Name}, r.lines[file], &file.Path, &file.Strategy, &file.Data))
+			app.Files = append(app.Files, r.readFileEdit(FileEdit{App: spec.Name}, r.valueLines[file], &file.Path, &file.Strategy, &file.Data))
 		}
 		a.Apps = append(a.Apps, app)
 	}
@@ -77,17 +77,17 @@ func (r *reader) readFileEdit(edit FileEdit, line int, file, strategy, data *str
 	// In sealer, a leading slash means the root of the image.
 	edit.Path, edit.Data = path.Clean(strings.TrimLeft(*file, "/")), *data
 	if edit.Path == "." || !fs.ValidPath(edit.Path) || strings.ContainsAny(edit.Path, "\\\x00") {
-		r.failf(cmp.Or(r.lines[file], line), "the path %q is not a file path inside the image: write one such as manifests/app.yaml", *file)
+		r.failf(cmp.Or(r.valueLines[file], line), "the path %q is not a file path inside the image: write one such as manifests/app.yaml", *file)
 	}
 	choices := []string{strategyOverwrite, strategyMerge}
 	if !slices.Contains(choices, cmp.Or(*strategy, strategyOverwrite)) {
-		r.failf(r.lines[strategy], "the strategy %q is unknown: %s", *strategy, suggestChoice(*strategy, choices))
+		r.failf(r.valueLines[strategy], "the strategy %q is unknown: %s", *strategy, suggestChoice(*strategy, choices))
 	}
 	edit.Merge = *strategy == strategyMerge
 	if edit.Data == "" {
 		r.failf(line, "the change to %q has no data: add it", edit.Path)
 	} else if edit.Merge || len(edit.Process) > 0 {
-		r.checkData(r.lines[data], edit)
+		r.checkData(r.valueLines[data], edit)
 	}
 	return edit
 }

@@ -24,15 +24,15 @@ func (r *reader) readCluster(root *yaml.Node) {
 	c, spec := &r.cluster, &d.Spec
 	c.Name, c.Origin, c.Env = d.Metadata.Name, r.origin(root.Line), nilIfEmpty(spec.Env)
 	// A name that is present but empty is probably a templating error, and must not select the default cluster.
-	if line, named := r.lines[&d.Metadata.Name]; named {
+	if line, named := r.valueLines[&d.Metadata.Name]; named {
 		r.problems.add(r.origin(line), ValidateName("cluster", c.Name))
 	}
 	if c.Generation = d.Metadata.Generation; c.Generation < 0 {
-		r.failf(r.lines[&d.Metadata.Generation], "metadata.generation is negative: remove it, or export the file again")
+		r.failf(r.valueLines[&d.Metadata.Generation], "metadata.generation is negative: remove it, or export the file again")
 	}
 	c.CACertHash = strings.ToLower(strings.TrimSpace(d.Metadata.CACertHash))
-	r.problems.add(r.origin(r.lines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
-	c.Image, c.ImageKey = r.readPath(&spec.Image, resolveImage), r.readPath(&spec.ImageKey, resolveKey)
+	r.problems.add(r.origin(r.valueLines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
+	c.Image, c.ImageKey = r.readPath(&spec.Image, resolveImage), r.readPath(&spec.ImageKey, resolveImageKey)
 	c.DeletionProtection, c.Backup = spec.DeletionProtection, r.readBackup(&spec.Backup)
 	c.SSH = r.readSSH(&spec.SSH, false)
 	if r.isSealer {
@@ -64,27 +64,27 @@ func (r *reader) readCluster(root *yaml.Node) {
 func (r *reader) readBackup(spec *backupSpec) backup.Policy {
 	policy := backup.Policy{Schedule: strings.TrimSpace(spec.Schedule)}
 	_, err := policy.ParseSchedule()
-	r.problems.add(r.origin(r.lines[&spec.Schedule]), err)
+	r.problems.add(r.origin(r.valueLines[&spec.Schedule]), err)
 	if spec.Keep != nil {
 		if policy.Keep = *spec.Keep; policy.Keep < 1 || policy.Keep > backup.MaxKeep {
-			r.failf(r.lines[&spec.Keep], "spec.backup.keep is %d: use a number from 1 to %d", policy.Keep, backup.MaxKeep)
+			r.failf(r.valueLines[&spec.Keep], "spec.backup.keep is %d: use a number from 1 to %d", policy.Keep, backup.MaxKeep)
 		}
 	}
 	for _, recipient := range spec.Recipients {
 		policy.Recipients = append(policy.Recipients, strings.TrimSpace(recipient))
 	}
-	r.problems.add(r.origin(r.lines[&spec.Recipients]), policy.Encryption().Check())
+	r.problems.add(r.origin(r.valueLines[&spec.Recipients]), policy.Encryption().Check())
 	return policy
 }
 
 func (r *reader) readPool(spec *poolSpec) Pool {
 	kind := strings.ToLower(strings.TrimSpace(spec.Type))
 	if types := []string{typeEdge, typeCloud}; kind != "" && !slices.Contains(types, kind) {
-		r.failf(r.lines[&spec.Type], "the pool type %q is unknown: %s", spec.Type, suggestChoice(kind, types))
+		r.failf(r.valueLines[&spec.Type], "the pool type %q is unknown: %s", spec.Type, suggestChoice(kind, types))
 	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
-		Site: spec.Site, Cloud: kind == typeCloud, Origin: r.origin(r.lines[spec]),
+		Site: spec.Site, Cloud: kind == typeCloud, Origin: r.origin(r.valueLines[spec]),
 	}
 }
 
@@ -94,13 +94,13 @@ func (r *reader) readEndpoint(spec *clusterSpec) {
 		fromKubeadm = &c.Kubeadm.ControlPlaneEndpoint
 	}
 	endpoint := r.chooseSetting("control-plane endpoint", &spec.Endpoint, fromKubeadm)
-	r.problems.add(r.origin(r.lines[endpoint]), validateEndpoint(*endpoint))
+	r.problems.add(r.origin(r.valueLines[endpoint]), validateEndpoint(*endpoint))
 	c.ControlPlaneEndpoint, *fromKubeadm = *endpoint, ""
 }
 
 func (r *reader) readPath(value *string, resolver func(path, dir string) (string, error)) string {
 	path, err := resolver(*value, r.dir)
-	r.problems.add(r.origin(r.lines[value]), err)
+	r.problems.add(r.origin(r.valueLines[value]), err)
 	return path
 }
 
@@ -114,7 +114,7 @@ func (r *reader) readNetwork(spec *clusterSpec) {
 	var envPods, envServices string
 	if r.isSealer {
 		envPods, envServices = spec.Env["PodCIDR"], spec.Env["SvcCIDR"]
-		r.lines[&envPods], r.lines[&envServices] = r.lines[&spec.Env], r.lines[&spec.Env]
+		r.valueLines[&envPods], r.valueLines[&envServices] = r.valueLines[&spec.Env], r.valueLines[&spec.Env]
 	}
 	c.PodSubnet = r.readSubnet(validatePodSubnet, r.chooseSetting("pod subnet", &spec.Networking.PodSubnet, &spec.Network.PodCIDR, &fromKubeadm.PodSubnet, &envPods))
 	c.ServiceSubnet = r.readSubnet(validateServiceSubnet, r.chooseSetting("service subnet", &spec.Networking.ServiceSubnet, &spec.Network.SvcCIDR, &fromKubeadm.ServiceSubnet, &envServices))
@@ -129,7 +129,7 @@ func (r *reader) chooseSetting(what string, values ...*string) *string {
 		if *chosen == "" {
 			chosen = value
 		} else if *value != "" && *value != *chosen {
-			r.failf(r.lines[value], "the %s is %q here but %q on line %d: remove one", what, *value, *chosen, r.lines[chosen])
+			r.failf(r.valueLines[value], "the %s is %q here but %q on line %d: remove one", what, *value, *chosen, r.valueLines[chosen])
 		}
 	}
 	return chosen
@@ -138,19 +138,19 @@ func (r *reader) chooseSetting(what string, values ...*string) *string {
 func (r *reader) readSubnet(validate func(netip.Prefix) error, text *string) netip.Prefix {
 	prefix, err := netip.ParsePrefix(strings.TrimSpace(*text))
 	if err == nil {
-		r.problems.add(r.origin(r.lines[text]), validate(prefix))
+		r.problems.add(r.origin(r.valueLines[text]), validate(prefix))
 	} else if *text != "" {
-		r.failf(r.lines[text], "%q is not a valid CIDR: write one IPv4 CIDR, such as 10.32.0.0/16", *text)
+		r.failf(r.valueLines[text], "%q is not a valid CIDR: write one IPv4 CIDR, such as 10.32.0.0/16", *text)
 	}
 	return prefix
 }
 
 func (r *reader) readHostAlias(spec *hostAliasSpec) corev1.HostAlias {
 	if ip, err := netip.ParseAddr(spec.IP); err != nil || ip.Zone() != "" {
-		r.failf(r.lines[spec], "a host alias needs an IP address as its ip, not %q", spec.IP)
+		r.failf(r.valueLines[spec], "a host alias needs an IP address as its ip, not %q", spec.IP)
 	}
 	if len(spec.Hostnames) == 0 || slices.ContainsFunc(spec.Hostnames, func(name string) bool { return !hostNamePattern.MatchString(name) }) {
-		r.failf(r.lines[spec], "a host alias needs a list of host names as its hostnames, not %q", spec.Hostnames)
+		r.failf(r.valueLines[spec], "a host alias needs a list of host names as its hostnames, not %q", spec.Hostnames)
 	}
 	return corev1.HostAlias(*spec)
 }

@@ -45,7 +45,7 @@ func TestInvalidEndpointPoolOrGenerationIsReported(t *testing.T) {
 }
 
 func TestSSHConfigRoundTrips(t *testing.T) {
-	for typed, want := range map[string]string{"ssh/config": "/site/ssh/config", NoConfig: NoConfig} {
+	for typed, want := range map[string]string{"ssh/config": "/site/ssh/config", NoSSHConfig: NoSSHConfig} {
 		c, _, err := Parse("Clusterfile", []byte(minimal+"  ssh: {config: "+typed+"}\n"), "/site")
 		require.NoError(t, err)
 		stored, err := Marshal(c)

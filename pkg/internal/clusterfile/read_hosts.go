@@ -29,10 +29,10 @@ func (r *reader) readHosts(spec *clusterSpec) {
 	for i := range spec.Hosts {
 		entry := &spec.Hosts[i]
 		if decoded && len(entry.IPs) == 0 {
-			r.failf(r.lines[entry], "this entry has no addresses: list them in ips")
+			r.failf(r.valueLines[entry], "this entry has no addresses: list them in ips")
 		}
 		if decoded && len(entry.Roles) == 0 && entry.Pool == "" {
-			r.failf(r.lines[entry], "this entry has no role: add roles: [master] or roles: [node]")
+			r.failf(r.valueLines[entry], "this entry has no role: add roles: [master] or roles: [node]")
 		}
 		template := Host{
 			ControlPlane: r.isControlPlane(entry.Roles), Pool: entry.Pool, Labels: nilIfEmpty(entry.Labels),
@@ -47,7 +47,7 @@ func (r *reader) readHosts(spec *clusterSpec) {
 // addHosts adds a copy of template for each address. It returns false if a limit is reached.
 func (r *reader) addHosts(items []string, template Host) bool {
 	for i, item := range items {
-		line, ok := r.lines[&items[i]]
+		line, ok := r.valueLines[&items[i]]
 		if !ok {
 			continue
 		}
@@ -77,7 +77,7 @@ func (r *reader) isControlPlane(items []string) bool {
 	var others []string
 	line := 0
 	for i, item := range items {
-		line = max(line, r.lines[&items[i]])
+		line = max(line, r.valueLines[&items[i]])
 		for _, role := range strings.FieldsFunc(strings.ToLower(item), func(c rune) bool { return c == ',' || unicode.IsSpace(c) }) {
 			switch {
 			case slices.Contains(masters, role):
@@ -108,7 +108,7 @@ func (r *reader) isControlPlane(items []string) bool {
 
 func (r *reader) readTaints(items []string) (taints []corev1.Taint) {
 	for i, item := range items {
-		line, text := r.lines[&items[i]], strings.TrimSpace(item)
+		line, text := r.valueLines[&items[i]], strings.TrimSpace(item)
 		pair, effect, hasEffect := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
 		switch {
@@ -128,13 +128,13 @@ func (r *reader) readTaints(items []string) (taints []corev1.Taint) {
 func (r *reader) readSSH(spec *sshSpec, encrypted bool) SSH {
 	s := SSH{
 		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,
-		Key: r.readPath(&spec.Key, resolvePath), KnownHosts: r.readPath(&spec.KnownHosts, resolvePath), Config: r.readPath(&spec.Config, resolveConfig),
+		Key: r.readPath(&spec.Key, resolvePath), KnownHosts: r.readPath(&spec.KnownHosts, resolvePath), Config: r.readPath(&spec.Config, resolveSSHConfigPath),
 	}
-	r.problems.add(r.origin(r.lines[&spec.Port]), SSH{Port: s.Port}.validate())
+	r.problems.add(r.origin(r.valueLines[&spec.Port]), SSH{Port: s.Port}.validate())
 	if (encrypted || spec.Encrypted) && s.Password != "" {
 		var ok bool
 		if s.Password, ok = decryptPassword(s.Password); !ok {
-			r.failf(r.lines[&spec.Password], "passwd is not in sealer's encrypted format: write the plain-text password, and remove encrypted")
+			r.failf(r.valueLines[&spec.Password], "passwd is not in sealer's encrypted format: write the plain-text password, and remove encrypted")
 		}
 	}
 	return s

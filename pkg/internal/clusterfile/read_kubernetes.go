@@ -23,11 +23,11 @@ func (r *reader) readKubeadm(root *yaml.Node) {
 	k := &kubeadm.ClusterConfiguration{}
 	r.decode(root, k)
 	if host, _, _ := strings.Cut(k.ControlPlaneEndpoint, ":"); host == sealerEndpoint && k.APIVersion != kubeadmVersion {
-		r.warnf(r.lines[&k.ControlPlaneEndpoint], "controlPlaneEndpoint %s has no effect: each node connects to the control planes through its local load balancer", sealerEndpoint)
+		r.warnf(r.valueLines[&k.ControlPlaneEndpoint], "controlPlaneEndpoint %s has no effect: each node connects to the control planes through its local load balancer", sealerEndpoint)
 		k.ControlPlaneEndpoint = ""
 	}
 	if k.Etcd.External != nil {
-		r.failf(r.lines[&k.Etcd.External], "etcd.external is not supported: remove it, and etcd runs on the control planes")
+		r.failf(r.valueLines[&k.Etcd.External], "etcd.external is not supported: remove it, and etcd runs on the control planes")
 	}
 	k.TypeMeta, r.cluster.Kubeadm = typeMeta(kubeadmVersion, kindKubeadm), k
 }
@@ -44,11 +44,11 @@ func (r *reader) readKubeProxy(root *yaml.Node) {
 	k.TypeMeta, r.cluster.KubeProxy = typeMeta(kubeProxyVersion, kindKubeProxy), k
 }
 
-func (r *reader) readInit(root *yaml.Node) { r.readPerNode(root, &kubeadm.InitConfiguration{}) }
-func (r *reader) readJoin(root *yaml.Node) { r.readPerNode(root, &kubeadm.JoinConfiguration{}) }
+func (r *reader) readInit(root *yaml.Node) { r.readPerNodeConfig(root, &kubeadm.InitConfiguration{}) }
+func (r *reader) readJoin(root *yaml.Node) { r.readPerNodeConfig(root, &kubeadm.JoinConfiguration{}) }
 
-// readPerNode validates the field names of a per-node kubeadm document, and warns that each field is ignored.
-func (r *reader) readPerNode(root *yaml.Node, target any) {
+// readPerNodeConfig validates the field names of a per-node kubeadm document, and warns that each field is ignored.
+func (r *reader) readPerNodeConfig(root *yaml.Node, target any) {
 	earlier := len(r.warnings)
 	r.decode(root, target)
 	r.warnings = r.warnings[:earlier]

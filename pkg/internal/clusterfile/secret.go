@@ -5,7 +5,7 @@ import (
 	"io"
 )
 
-const hidden = "(hidden)"
+const secretPlaceholder = "(hidden)"
 
 // Secret is text that must not be printed or stored. Only string(s) returns the text.
 type Secret string
@@ -14,7 +14,7 @@ func (s Secret) String() string {
 	if s == "" {
 		return ""
 	}
-	return hidden
+	return secretPlaceholder
 }
 
 // Format hides the text for the verbs that do not call String, such as %d and %#v.

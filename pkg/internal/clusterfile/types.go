@@ -67,8 +67,8 @@ func (c *Cluster) HasDeletionProtection() bool {
 // IsPEM reports whether key is PEM text rather than a file path.
 func IsPEM(key string) bool { return strings.HasPrefix(strings.TrimSpace(key), "-----BEGIN ") }
 
-// NoConfig is the value of SSH.Config that disables reading an ssh configuration file.
-const NoConfig = "none"
+// NoSSHConfig is the value of SSH.Config that disables reading an ssh configuration file.
+const NoSSHConfig = "none"
 
 // SSH holds the settings for logging in to a host. Empty fields use the defaults of ssh(1).
 type SSH struct {

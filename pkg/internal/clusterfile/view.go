@@ -12,19 +12,19 @@ import (
 // secretPattern matches common names for secrets, and URLs that contain a password.
 var secretPattern = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
 
-// View returns the cluster as a Clusterfile for display. It hides every Secret, and also the variables, arguments,
+// RedactedYAML returns the cluster as a Clusterfile for display. It hides every Secret, and also the variables, arguments,
 // commands and file data that look like they contain a secret.
-func View(c *Cluster) ([]byte, error) {
-	documents, err := c.viewDocuments()
+func RedactedYAML(c *Cluster) ([]byte, error) {
+	documents, err := c.redactedDocuments()
 	if err != nil {
 		return nil, err
 	}
 	return writeYAML(documents...)
 }
 
-// ViewJSON is RedactedYAML as one object: the Cluster, with the other documents in its field "documents".
-func ViewJSON(c *Cluster) ([]byte, error) {
-	documents, err := c.viewDocuments()
+// RedactedJSON is RedactedYAML as one object: the Cluster, with the other documents in its field "documents".
+func RedactedJSON(c *Cluster) ([]byte, error) {
+	documents, err := c.redactedDocuments()
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func writeJSON(value any) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func (c *Cluster) viewDocuments() ([]*yaml.Node, error) {
+func (c *Cluster) redactedDocuments() ([]*yaml.Node, error) {
 	documents, err := c.encodeDocuments(func(s Secret) Secret { return Secret(s.String()) })
 	for _, document := range documents {
 		hideLikelySecrets(document)
@@ -91,6 +91,6 @@ func hide(n *yaml.Node, always bool) {
 		hide(item, always)
 	}
 	if n.Kind == yaml.ScalarNode && (always || secretPattern.MatchString(n.Value)) {
-		*n = *textNode(hidden)
+		*n = *textNode(secretPlaceholder)
 	}
 }

@@ -97,7 +97,7 @@ func awaitHealthy(t *testing.T, controlPlanes ...*testControlPlane) (health Heal
 		for i, p := range controlPlanes {
 			statuses[i], _ = GetStatus(ctx, p)
 		}
-		if health = HealthOf(statuses...); len(health.Healthy) < len(controlPlanes) {
+		if health = HealthOf(statuses...); len(health.HealthyIDs) < len(controlPlanes) {
 			return fmt.Errorf("%+v", health)
 		}
 		return nil
@@ -130,7 +130,7 @@ func TestClusterMovesToAnotherHostAndIsRestoredOnThree(t *testing.T) {
 	require.NoError(t, TransferLeadership(ctx, first, health))
 	memberStatus, err := GetStatus(ctx, first)
 	require.NoError(t, err)
-	require.Equal(t, learner.ID, memberStatus.Leader)
+	require.Equal(t, learner.ID, memberStatus.LeaderID)
 	for range 2 {
 		require.NoError(t, Remove(ctx, second, firstMember))
 	}

@@ -53,9 +53,9 @@ func membersOf(listed []*etcdserverpb.Member) []Member {
 // MemberStatus is the status that one member reports.
 type MemberStatus struct {
 	// MemberID is the ID of the member that reports. LeaderID is zero if it has no leader.
-	Self, Leader uint64
-	Version      string
-	Members      []Member
+	MemberID, LeaderID uint64
+	Version            string
+	Members            []Member
 	// Problem is empty for a healthy member.
 	Problem string
 	// NoSpace is true if any member has reached its quota. All members reject writes until that alarm is disarmed.
@@ -87,8 +87,8 @@ func getStatus(ctx context.Context, client *clientv3.Client) (*MemberStatus, err
 	if err != nil {
 		return nil, err
 	}
-	memberStatus := &MemberStatus{Self: status.Header.MemberId, Leader: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
-	memberStatus.Problem, memberStatus.NoSpace = classifyErrors(memberStatus.Self, status.Errors)
+	memberStatus := &MemberStatus{MemberID: status.Header.MemberId, LeaderID: status.Leader, Version: status.Version, Members: membersOf(list.Members), Database: databaseOf(status)}
+	memberStatus.Problem, memberStatus.NoSpace = classifyErrors(memberStatus.MemberID, status.Errors)
 	return memberStatus, nil
 }
 
@@ -118,7 +118,7 @@ func GetHealth(ctx context.Context, h host.Host) (Health, error) {
 	}
 	statuses := []*MemberStatus{own}
 	for _, member := range own.Members {
-		if peer, err := url.Parse(member.PeerURLs[0]); err == nil && member.ID != own.Self {
+		if peer, err := url.Parse(member.PeerURLs[0]); err == nil && member.ID != own.MemberID {
 			memberStatus, _ := GetStatus(ctx, redirectedHost{h, net.JoinHostPort(peer.Hostname(), clientPort)})
 			statuses = append(statuses, memberStatus)
 		}

@@ -28,7 +28,7 @@ func health(states string) (h Health) {
 		id := uint64(i + 1)
 		h.Members = append(h.Members, Member{ID: id, Name: fmt.Sprintf("cp%d", id), Learner: state == 'L'})
 		if state != 'D' {
-			h.Healthy = append(h.Healthy, id)
+			h.HealthyIDs = append(h.HealthyIDs, id)
 		}
 	}
 	return h
@@ -60,8 +60,8 @@ func TestMembershipChangeMustKeepQuorum(t *testing.T) {
 
 func TestHealthUsesLeadersMemberListAndExcludesLeaderlessMember(t *testing.T) {
 	stale, current := health("UU").Members, health("UUU").Members
-	got := HealthOf(nil, &MemberStatus{Self: 1, Members: stale}, &MemberStatus{Self: 2, Leader: 2, Members: current}, &MemberStatus{Self: 3, Leader: 2, Problem: "NOSPACE"})
-	require.Equal(t, Health{Members: current, Healthy: []uint64{2}}, got)
+	got := HealthOf(nil, &MemberStatus{MemberID: 1, Members: stale}, &MemberStatus{MemberID: 2, LeaderID: 2, Members: current}, &MemberStatus{MemberID: 3, LeaderID: 2, Problem: "NOSPACE"})
+	require.Equal(t, Health{Members: current, HealthyIDs: []uint64{2}}, got)
 }
 
 func TestCheckUpgradeFollowsEtcdRules(t *testing.T) {
@@ -97,8 +97,8 @@ func TestSnapshotMustMatchItsChecksum(t *testing.T) {
 
 func TestLaterRestoreGetsHigherRevision(t *testing.T) {
 	first, second := NewRestore(nil, -time.Hour), NewRestore(nil, time.Minute)
-	require.Positive(t, first.bump)
-	require.Greater(t, second.bump, first.bump+1_000_000)
+	require.Positive(t, first.revisionBump)
+	require.Greater(t, second.revisionBump, first.revisionBump+1_000_000)
 	require.NotEqual(t, first.token, second.token)
 }
 

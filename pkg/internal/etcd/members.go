@@ -158,8 +158,8 @@ func TransferLeadership(ctx context.Context, h host.Host, health Health) error {
 		if err != nil {
 			return err
 		}
-		candidates := health.without(memberStatus.Self).healthyVoters()
-		if memberStatus.Leader != memberStatus.Self || len(candidates) == 0 {
+		candidates := health.without(memberStatus.MemberID).healthyVoters()
+		if memberStatus.LeaderID != memberStatus.MemberID || len(candidates) == 0 {
 			return nil
 		}
 		attempt++

@@ -9,8 +9,8 @@ import (
 // Health is the members of a cluster, and which of them are healthy.
 type Health struct {
 	Members []Member
-	// Healthy holds members' IDs.
-	Healthy []uint64
+	// HealthyIDs holds members' IDs.
+	HealthyIDs []uint64
 	// NoSpace is true if the cluster accepts only reads and deletes: see MemberStatus.
 	NoSpace bool
 }
@@ -23,12 +23,12 @@ func HealthOf(statuses ...*MemberStatus) Health {
 		if memberStatus == nil {
 			continue
 		}
-		if h.Members == nil || memberStatus.Self == memberStatus.Leader {
+		if h.Members == nil || memberStatus.MemberID == memberStatus.LeaderID {
 			h.Members = memberStatus.Members
 		}
 		h.NoSpace = h.NoSpace || memberStatus.NoSpace
-		if memberStatus.Problem == "" && memberStatus.Leader != 0 {
-			h.Healthy = append(h.Healthy, memberStatus.Self)
+		if memberStatus.Problem == "" && memberStatus.LeaderID != 0 {
+			h.HealthyIDs = append(h.HealthyIDs, memberStatus.MemberID)
 		}
 	}
 	return h
@@ -55,7 +55,7 @@ func (h Health) CheckAdd() error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
-	after := Health{Members: append(h.voters(), Member{}), Healthy: h.Healthy}
+	after := Health{Members: append(h.voters(), Member{}), HealthyIDs: h.HealthyIDs}
 	if len(h.voters()) > 1 && !after.hasQuorum() {
 		return fmt.Errorf("etcd would lose quorum if a new member failed: %s\nfirst recover or remove %s", after.describeQuorum(), h.unhealthyNames())
 	}
@@ -68,7 +68,7 @@ func (h Health) CheckStop(id uint64) error {
 	if err := h.CheckQuorum(); err != nil {
 		return err
 	}
-	during := Health{Members: h.Members, Healthy: slices.DeleteFunc(slices.Clone(h.Healthy), func(other uint64) bool { return other == id })}
+	during := Health{Members: h.Members, HealthyIDs: slices.DeleteFunc(slices.Clone(h.HealthyIDs), func(other uint64) bool { return other == id })}
 	if h.unhealthyNames() != "" && !during.hasQuorum() {
 		return fmt.Errorf("etcd would lose quorum while %s restarts: %s\nfirst recover or replace %s", h.member(id), during.describeQuorum(), h.unhealthyNames())
 	}
@@ -99,11 +99,11 @@ func (h Health) voters() []Member {
 }
 
 func (h Health) healthyVoters() []Member {
-	return slices.DeleteFunc(h.voters(), func(m Member) bool { return !slices.Contains(h.Healthy, m.ID) })
+	return slices.DeleteFunc(h.voters(), func(m Member) bool { return !slices.Contains(h.HealthyIDs, m.ID) })
 }
 
 func (h Health) without(id uint64) Health {
-	return Health{Members: slices.DeleteFunc(slices.Clone(h.Members), func(m Member) bool { return m.ID == id }), Healthy: h.Healthy}
+	return Health{Members: slices.DeleteFunc(slices.Clone(h.Members), func(m Member) bool { return m.ID == id }), HealthyIDs: h.HealthyIDs}
 }
 
 func (h Health) member(id uint64) Member {
@@ -113,7 +113,7 @@ func (h Health) member(id uint64) Member {
 func (h Health) unhealthyNames() string {
 	var names []string
 	for _, m := range h.voters() {
-		if !slices.Contains(h.Healthy, m.ID) {
+		if !slices.Contains(h.HealthyIDs, m.ID) {
 			names = append(names, m.String())
 		}
 	}

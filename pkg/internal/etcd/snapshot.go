@@ -28,7 +28,7 @@ func Snapshot(ctx context.Context, h host.Host, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if memberStatus.Leader != 0 {
+	if memberStatus.LeaderID != 0 {
 		// A linearizable read returns once the member has applied all that is committed.
 		readCtx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
@@ -77,8 +77,8 @@ func (a *checksumWriter) Write(p []byte) (int, error) {
 type Restore struct {
 	members []Member
 	token   string
-	// bump is added to the revision of the snapshot.
-	bump int64
+	// revisionBump is added to the revision of the snapshot.
+	revisionBump int64
 }
 
 // NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of the given age.
@@ -87,7 +87,7 @@ func NewRestore(members []Member, age time.Duration) Restore {
 	// restore of it. So the bump grows faster with age than etcd can write, and has a margin for clock skew.
 	const margin, perMillisecond = 1_000_000_000, 100
 	// A new token makes a new cluster ID, which keeps surviving members of the old cluster out.
-	return Restore{members: members, token: rand.Text(), bump: margin + perMillisecond*max(0, age.Milliseconds())}
+	return Restore{members: members, token: rand.Text(), revisionBump: margin + perMillisecond*max(0, age.Milliseconds())}
 }
 
 // Args returns the etcdutl arguments that create one member's data directory, which must be empty or missing.
@@ -100,7 +100,7 @@ func (r Restore) Args(self Member, snapshot, dataDir string) []string {
 		"--initial-advertise-peer-urls=" + strings.Join(self.PeerURLs, ","),
 		"--initial-cluster=" + InitialCluster(r.members),
 		"--initial-cluster-token=" + r.token,
-		"--bump-revision=" + strconv.FormatInt(r.bump, 10),
+		"--bump-revision=" + strconv.FormatInt(r.revisionBump, 10),
 		"--mark-compacted",
 	}
 }

@@ -38,7 +38,7 @@ func Defragment(ctx context.Context, h host.Host, health Health) error {
 	if err != nil {
 		return err
 	}
-	if err := health.CheckStop(memberStatus.Self); err != nil {
+	if err := health.CheckStop(memberStatus.MemberID); err != nil {
 		return err
 	}
 	if err := TransferLeadership(ctx, h, health); err != nil {

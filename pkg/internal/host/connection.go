@@ -25,11 +25,11 @@ type connection struct {
 
 	// sessionSlots limits how many commands run at once. openLock lets one command at a time open its sessions.
 	sessionSlots, openLock chan struct{}
-	running                atomic.Int32
+	runningCommands        atomic.Int32
 
-	// spare is a session that was opened during the last command, which saves the next a round trip.
-	spare     atomic.Pointer[ssh.Session]
-	preparing atomic.Bool
+	// spareSession is a session that was opened during the last command, which saves the next a round trip.
+	spareSession   atomic.Pointer[ssh.Session]
+	preparingSpare atomic.Bool
 }
 
 func newConnection(client *ssh.Client, stream *timeoutConn) *connection {
@@ -84,7 +84,7 @@ func (c *connection) run(ctx context.Context, cmd Command) error {
 
 // launch runs a constant command as root through the login shell. It sends line before cmd's input.
 func (c *connection) launch(ctx context.Context, command, line string, cmd Command) error {
-	sessions, release, err := c.reserve(ctx)
+	sessions, release, err := c.reserveSessions(ctx)
 	if err != nil {
 		return err
 	}

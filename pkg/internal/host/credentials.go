@@ -29,9 +29,9 @@ type credentials struct {
 	passwords passwordSource
 	// password is the last one sent.
 	password string
-	// allowed are the methods that the host last offered.
-	allowed  []string
-	attempts int
+	// allowedMethods are the methods that the host last offered.
+	allowedMethods []string
+	attempts       int
 
 	// triedNames lists the credentials that were tried, and problem is why one could not be used. Both are for errors.
 	triedNames []string
@@ -42,7 +42,7 @@ func (h *hop) loadCredentials(ctx context.Context) (*credentials, error) {
 	c := &credentials{hop: h, passwords: passwordSource{hop: h}, close: func() {}}
 	var agentKeys []ssh.Signer
 	// An agent that is missing or does not respond is treated as having no keys.
-	if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", h.agent); err == nil {
+	if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", h.agentSocket); err == nil {
 		stop := context.AfterFunc(ctx, func() { conn.Close() })
 		c.close = func() {
 			stop()
@@ -71,7 +71,7 @@ func (c *credentials) authCallback(ctx context.Context, stream *timeoutConn) ssh
 		if err := cmp.Or(stop, stream.failure()); err != nil {
 			return nil, err
 		}
-		c.allowed = state.AllowedMethods
+		c.allowedMethods = state.AllowedMethods
 		c.attempts++
 		switch {
 		case c.allows("publickey") && c.nextKey < len(c.keys):
@@ -99,7 +99,7 @@ func (c *credentials) authCallback(ctx context.Context, stream *timeoutConn) ssh
 	}
 }
 
-func (c *credentials) allows(method string) bool { return slices.Contains(c.allowed, method) }
+func (c *credentials) allows(method string) bool { return slices.Contains(c.allowedMethods, method) }
 
 func (c *credentials) nextPassword(ctx context.Context) (string, error) {
 	if c.hop.password == "" || len(c.passwords.tried) > 0 {
@@ -155,7 +155,7 @@ func (c *credentials) recordProblem(problem error) { c.problem = cmp.Or(problem,
 
 func (c *credentials) authError() error {
 	user, advice := c.hop.loginUser(), "specify the correct user and key with --ssh-user and --ssh-key"
-	if c.hop.jump {
+	if c.hop.isJumpHost {
 		advice = "set its User and IdentityFile in ~/.ssh/config"
 	}
 	switch {

@@ -62,17 +62,17 @@ type Dialer struct {
 	// ReconnectTimeout is how long to retry after a connection was lost: a minute if zero.
 	ReconnectTimeout time.Duration
 
-	configs lazyMap[string, [][]directive]
-	jumps   lazyMap[jumpID, *reconnector]
-	keys    keyring
-	known   knownHosts
-	prompts promptQueue
+	configs    lazyMap[string, [][]directive]
+	jumps      lazyMap[jumpID, *reconnector]
+	keys       decryptedKeyCache
+	knownHosts knownHosts
+	prompts    promptQueue
 }
 
 // jumpID identifies a connection to a jump host.
 type jumpID struct {
-	via                                  *reconnector
-	alias, user, endpoint, known, config string
+	via                                           *reconnector
+	alias, user, endpoint, knownHostsFile, config string
 }
 
 // Dial logs in to a host. It also returns the IP address that it connected to. Behind a jump host, that is the
@@ -139,7 +139,7 @@ func (d *Dialer) hop(ctx context.Context, login Login, s settings, depth int) (*
 	if err := s.configure(ctx, files); err != nil {
 		return nil, err
 	}
-	h := &hop{settings: s, dialer: d, login: login, jump: depth > 0}
+	h := &hop{settings: s, dialer: d, login: login, isJumpHost: depth > 0}
 	if err := h.setDefaults(); err != nil {
 		return nil, err
 	}

@@ -21,5 +21,5 @@ func UsableBytes(ctx context.Context, h Host, dir string) (int64, error) {
 	if _, err := fmt.Sscan(string(out), &free, &total, &blockSize); err != nil {
 		return 0, fmt.Errorf("read the free space of %s: %w", dir, err)
 	}
-	return (free-total*nodeconfig.DiskReserve/100)*blockSize - safetyMargin, nil
+	return (free-total*nodeconfig.DiskReservePercent/100)*blockSize - safetyMargin, nil
 }

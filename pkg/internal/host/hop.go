@@ -19,25 +19,25 @@ import (
 // hop is one SSH server on the route to a host: a jump host, or the host itself.
 type hop struct {
 	settings
-	dialer *Dialer
-	login  Login
-	jump   bool
-	via    *reconnector // the jump host before this one, if any
+	dialer     *Dialer
+	login      Login
+	isJumpHost bool
+	via        *reconnector // the jump host before this one, if any
 	// password is the one that was given, or else the last that worked.
 	password string
 }
 
 // setDefaults fills in defaults, and expands what depends on other settings.
 func (h *hop) setDefaults() error {
-	switch h.agent {
+	switch h.agentSocket {
 	case "", "SSH_AUTH_SOCK":
-		h.agent = os.Getenv("SSH_AUTH_SOCK")
+		h.agentSocket = os.Getenv("SSH_AUTH_SOCK")
 	default:
-		paths, err := h.expandPaths(os.ExpandEnv(h.agent))
+		paths, err := h.expandPaths(os.ExpandEnv(h.agentSocket))
 		if err != nil {
 			return err
 		}
-		h.agent = strings.Join(paths, "")
+		h.agentSocket = strings.Join(paths, "")
 	}
 	if h.key == "" && h.identities == nil {
 		h.defaultKeys = true
@@ -125,7 +125,7 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 			if creds.attempts == before || !creds.hasMore() {
 				return nil, creds.authError()
 			}
-		case w.paused.Load() && restarts < 2:
+		case w.wasPaused.Load() && restarts < 2:
 			restarts++
 			creds.reset()
 		case creds.attempts == 0 && isClosedByPeer(cause) && h.proxyCommand == "" && restarts < 3:

@@ -29,7 +29,7 @@ func (h *hop) configureHostKeyCheck(ctx context.Context, config *ssh.ClientConfi
 			if trusted, err := h.verifyHostKey(key); trusted || err != nil {
 				return err
 			}
-			return h.acceptNewHostKey(ctx, plainKey(key))
+			return h.acceptNewHostKey(ctx, keyWithoutCertificate(key))
 		})
 	}
 	return nil
@@ -43,8 +43,8 @@ func (h *hop) knownHostsName() string {
 	return fmt.Sprintf("[%s]:%d", h.host(), h.loginPort())
 }
 
-// hostsFile returns the file to which new keys are added.
-func (h *hop) hostsFile() string {
+// writableKnownHostsFile returns the file to which new keys are added.
+func (h *hop) writableKnownHostsFile() string {
 	if len(h.knownHosts) == 0 {
 		return os.DevNull
 	}
@@ -52,7 +52,7 @@ func (h *hop) hostsFile() string {
 }
 
 func (h *hop) knownKeys(name string) ([]knownKey, error) {
-	return h.dialer.known.lookup(name, appendUnique(slices.Concat(h.knownHosts, h.globalKnownHosts), h.hostsFile()))
+	return h.dialer.knownHosts.lookup(name, appendUnique(slices.Concat(h.knownHosts, h.globalKnownHosts), h.writableKnownHostsFile()))
 }
 
 // verifyHostKey returns false and no error for an unknown host.
@@ -76,14 +76,14 @@ func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
 	}
 
 	certificate, certified := key.(*ssh.Certificate)
-	key = plainKey(key)
+	key = keyWithoutCertificate(key)
 	revoked := find("revoked", key)
 	if certified {
 		revoked = max(revoked, find("revoked", certificate), find("revoked", certificate.SignatureKey))
 	}
 	switch {
 	case revoked >= 0:
-		return false, permanentErrorf("its host key (%s) is revoked by %s\ngenerate a new host key", fingerprint(key), known[revoked].where)
+		return false, permanentErrorf("its host key (%s) is revoked by %s\ngenerate a new host key", fingerprint(key), known[revoked].location)
 	case find("", key) >= 0:
 		return true, nil
 	case certified && certificate.CertType == ssh.HostCert && find("cert-authority", certificate.SignatureKey) >= 0:
@@ -94,7 +94,7 @@ func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
 	case old >= 0:
 		return false, permanentErrorf("its host key (%s) differs from the one in %s\n"+
 			"this may be a man-in-the-middle attack; if the host was reinstalled, remove the old key with ssh-keygen -R '%s'",
-			fingerprint(key), own[old].where, h.knownHostsName())
+			fingerprint(key), own[old].location, h.knownHostsName())
 	}
 	return false, nil
 }
@@ -103,7 +103,7 @@ func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
 // OpenSSH, principals are patterns, but cannot be negated.
 func matchPrincipal(name string, certificate *ssh.Certificate) string {
 	for _, pattern := range certificate.ValidPrincipals {
-		if !strings.HasPrefix(pattern, "!") && matches(name, []string{pattern}) {
+		if !strings.HasPrefix(pattern, "!") && matchesPatterns(name, []string{pattern}) {
 			return pattern
 		}
 	}
@@ -112,7 +112,7 @@ func matchPrincipal(name string, certificate *ssh.Certificate) string {
 
 // acceptNewHostKey decides whether to trust an unknown host, and saves its key. Call it inside promptQueue.run.
 func (h *hop) acceptNewHostKey(ctx context.Context, key ssh.PublicKey) error {
-	name, declined := h.knownHostsName(), h.dialer.prompts.declined
+	name, declined := h.knownHostsName(), h.dialer.prompts.declinedHosts
 	trusted := slices.Contains([]string{"accept-new", "no", "off", "false"}, h.strictHostKeys)
 	if !trusted && !declined[name] && !isYes(h.strictHostKeys) && h.login.Prompter != nil {
 		var err error
@@ -124,9 +124,9 @@ func (h *hop) acceptNewHostKey(ctx context.Context, key ssh.PublicKey) error {
 	}
 	if !trusted {
 		return permanentErrorf("its host key (%s) is not in %s\n"+
-			"log in once with ssh and check the key, or specify another file with --known-hosts", fingerprint(key), h.hostsFile())
+			"log in once with ssh and check the key, or specify another file with --known-hosts", fingerprint(key), h.writableKnownHostsFile())
 	}
-	if err := h.dialer.known.add(h.hostsFile(), name, key, isYes(h.hashedHosts)); err != nil {
+	if err := h.dialer.knownHosts.add(h.writableKnownHostsFile(), name, key, isYes(h.hashedHosts)); err != nil {
 		return permanentErrorf("cannot save its host key: %w\nspecify another file with --known-hosts", err)
 	}
 	return nil
@@ -157,7 +157,7 @@ func hostKeyAlgorithms(known []knownKey) []string {
 	return algorithms
 }
 
-func plainKey(key ssh.PublicKey) ssh.PublicKey {
+func keyWithoutCertificate(key ssh.PublicKey) ssh.PublicKey {
 	if certificate, ok := key.(*ssh.Certificate); ok {
 		return certificate.Key
 	}

@@ -107,11 +107,11 @@ func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.
 	if !isLocked {
 		return nil, fmt.Errorf("%s is not a private SSH key, and is not loaded in ssh-agent: %w\ncheck --ssh-key", path, err)
 	}
-	unlock := func() (ssh.Signer, error) { return c.hop.unlock(ctx, path, pem) }
+	unlock := func() (ssh.Signer, error) { return c.hop.decryptKeyOnce(ctx, path, pem) }
 	if public == nil {
 		return unlock()
 	}
-	return lockedKey{public, func() (ssh.Signer, error) {
+	return encryptedKey{public, func() (ssh.Signer, error) {
 		defer c.stream.pause()()
 		signer, err := unlock()
 		c.recordProblem(err)
@@ -119,16 +119,16 @@ func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.
 	}}, nil
 }
 
-// keyring caches the result of decrypting each private key. The promptQueue guards it.
-type keyring map[keyID]func() (ssh.Signer, error)
+// decryptedKeyCache caches the result of decrypting each private key. The promptQueue guards it.
+type decryptedKeyCache map[keyID]func() (ssh.Signer, error)
 
 type keyID struct{ path, passphrase string }
 
-func (h *hop) unlock(ctx context.Context, path string, pem []byte) (signer ssh.Signer, err error) {
+func (h *hop) decryptKeyOnce(ctx context.Context, path string, pem []byte) (signer ssh.Signer, err error) {
 	d, id := h.dialer, keyID{path, h.login.Passphrase}
 	err = d.prompts.run(ctx, func() (err error) {
 		if d.keys == nil {
-			d.keys = keyring{}
+			d.keys = decryptedKeyCache{}
 		}
 		if d.keys[id] == nil {
 			d.keys[id] = sync.OnceValues(func() (ssh.Signer, error) { return decrypt(ctx, h.login, path, pem) })
@@ -165,19 +165,19 @@ func decrypt(ctx context.Context, login Login, path string, pem []byte) (signer 
 	return nil, fmt.Errorf("cannot decrypt the key %s: %w\ncheck its passphrase", path, err)
 }
 
-// lockedKey needs its passphrase only after a host has accepted the public key.
-type lockedKey struct {
+// encryptedKey needs its passphrase only after a host has accepted the public key.
+type encryptedKey struct {
 	public ssh.PublicKey
 	unlock func() (ssh.Signer, error)
 }
 
-func (k lockedKey) PublicKey() ssh.PublicKey { return k.public }
+func (k encryptedKey) PublicKey() ssh.PublicKey { return k.public }
 
-func (k lockedKey) Sign(random io.Reader, data []byte) (*ssh.Signature, error) {
+func (k encryptedKey) Sign(random io.Reader, data []byte) (*ssh.Signature, error) {
 	return k.SignWithAlgorithm(random, data, "")
 }
 
-func (k lockedKey) SignWithAlgorithm(random io.Reader, data []byte, algorithm string) (*ssh.Signature, error) {
+func (k encryptedKey) SignWithAlgorithm(random io.Reader, data []byte, algorithm string) (*ssh.Signature, error) {
 	signer, err := k.unlock()
 	if err != nil {
 		return nil, err

@@ -26,12 +26,12 @@ type knownKey struct {
 	patterns   []string
 	salt, hash []byte // instead of patterns
 	key        ssh.PublicKey
-	where      string
+	location   string
 }
 
 func (k knownKey) matchesHost(name string) bool {
 	if k.hash == nil {
-		return matches(name, k.patterns)
+		return matchesPatterns(name, k.patterns)
 	}
 	mac := hmac.New(sha1.New, k.salt)
 	mac.Write([]byte(name))
@@ -50,7 +50,7 @@ func readKnownKeys(path string) ([]knownKey, error) {
 	}
 	var keys []knownKey
 	for i, line := range strings.Split(string(text), "\n") {
-		k, fields := knownKey{where: fmt.Sprintf("%s:%d", path, i+1)}, strings.Fields(line)
+		k, fields := knownKey{location: fmt.Sprintf("%s:%d", path, i+1)}, strings.Fields(line)
 		if len(fields) > 0 && fields[0][0] == '@' {
 			k.marker, fields = fields[0][1:], fields[1:]
 		}
@@ -131,6 +131,6 @@ func (k *knownHosts) add(path, name string, key ssh.PublicKey, hashed bool) erro
 	if k.accepted == nil {
 		k.accepted = map[string][]knownKey{}
 	}
-	k.accepted[path] = append(k.accepted[path], knownKey{patterns: []string{name}, key: key, where: path})
+	k.accepted[path] = append(k.accepted[path], knownKey{patterns: []string{name}, key: key, location: path})
 	return nil
 }

@@ -21,8 +21,8 @@ type Leftovers struct {
 	KubeletState []string
 	// ControlPlaneFiles are the certificates and kubeconfigs that kubeadm reuses if they exist.
 	ControlPlaneFiles []string
-	// HubState is yurthub's directories that are not empty.
-	HubState []string
+	// YurthubState is yurthub's directories that are not empty.
+	YurthubState []string
 	// UnitOverrides are the systemd drop-ins that set ExecStart for the kubelet, containerd or yurthub.
 	UnitOverrides []string
 	// Links are the network interfaces of well-known pod networks and of kube-proxy.
@@ -40,7 +40,7 @@ func FindLeftovers(ctx context.Context, h Host, root string) (Leftovers, error) 
 	}
 	byKind := map[string]*[]string{
 		"cni-config": &found.CNIConfigs, "static-pod": &found.StaticPods, "kubelet-drop-in": &found.KubeletDropIns,
-		"kubelet-state": &found.KubeletState, "control-plane": &found.ControlPlaneFiles, "hub-state": &found.HubState,
+		"kubelet-state": &found.KubeletState, "control-plane": &found.ControlPlaneFiles, "hub-state": &found.YurthubState,
 		"unit-override": &found.UnitOverrides, "link": &found.Links,
 	}
 	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2; fields = fields[2:] {

@@ -49,7 +49,7 @@ func TestLeftoversOfEarlierClusterAreOnlyWhatANewNodeWouldUse(t *testing.T) {
 		KubeletDropIns:    []string{"/etc/kubernetes/kubelet.conf.d/50-old.conf"},
 		KubeletState:      []string{"/var/lib/kubelet/pki/kubelet-client-current.pem", "/var/lib/kubelet/cpu_manager_state"},
 		ControlPlaneFiles: []string{"/etc/kubernetes/admin.conf", "/etc/kubernetes/pki/etcd/peer.crt"},
-		HubState:          []string{"/var/lib/yurthub/cache"},
+		YurthubState:      []string{"/var/lib/yurthub/cache"},
 		UnitOverrides:     []string{"/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"},
 		Links:             []string{"cni0", "flannel.1"},
 		ServiceIPs:        []netip.Addr{netip.MustParseAddr("10.96.0.10")},

@@ -13,14 +13,14 @@ type promptQueue struct {
 	lock chan struct{}
 	// passwords has the latest answer for each account.
 	passwords map[string]string
-	// declined has the hosts whose keys the user did not trust.
-	declined map[string]bool
+	// declinedHosts has the hosts whose keys the user did not trust.
+	declinedHosts map[string]bool
 }
 
 // run calls ask when no other prompt is active.
 func (q *promptQueue) run(ctx context.Context, ask func() error) error {
 	q.once.Do(func() {
-		q.lock, q.passwords, q.declined = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
+		q.lock, q.passwords, q.declinedHosts = make(chan struct{}, 1), map[string]string{}, map[string]bool{}
 	})
 	select {
 	case q.lock <- struct{}{}:
@@ -46,7 +46,7 @@ type passwordSource struct {
 
 func (g *passwordSource) hasMore() bool {
 	return g.hop.password != "" && len(g.tried) == 0 ||
-		g.hop.login.Prompter != nil && (g.hop.jump || g.hop.login.Password == "") && g.prompted < maxPrompts
+		g.hop.login.Prompter != nil && (g.hop.isJumpHost || g.hop.login.Password == "") && g.prompted < maxPrompts
 }
 
 // next returns "" when there are no more.
@@ -60,7 +60,7 @@ func (g *passwordSource) next(ctx context.Context, purpose string) (password str
 		return h.password, nil
 	}
 	account, prompts := h.loginUser(), &h.dialer.prompts
-	if h.jump {
+	if h.isJumpHost {
 		account += " " + h.endpoint()
 	}
 	err = prompts.run(ctx, func() (err error) {

@@ -66,8 +66,8 @@ func TestASpareSessionThatHasEndedIsReplaced(t *testing.T) {
 	h := dial(t, newDialer(t), newSSHD(t, sshdOptions{}).login())
 	c, err := h.(sshHost).reconnector.get(t.Context())
 	require.NoError(t, err)
-	require.Eventually(t, func() bool { return c.spare.Load() != nil }, 20*time.Second, time.Millisecond)
-	require.NoError(t, c.spare.Load().Close())
+	require.Eventually(t, func() bool { return c.spareSession.Load() != nil }, 20*time.Second, time.Millisecond)
+	require.NoError(t, c.spareSession.Load().Close())
 
 	cat := Cmd("cat")
 	cat.Stdin = strings.NewReader("whole")

@@ -104,7 +104,7 @@ func (h sshHost) writeResumable(ctx context.Context, file File) error {
 
 // upload sends the chunks that are missing from the partial file, and commits it.
 func (h sshHost) upload(ctx context.Context, file File) error {
-	t := &transfer{host: h, file: file, partial: tempPath(file.Path, file.SHA256), chunks: make(chan chunk)}
+	t := &transfer{host: h, file: file, partialPath: tempPath(file.Path, file.SHA256), chunks: make(chan chunk)}
 	sending, fail := context.WithCancelCause(ctx)
 	t.fail = fail
 	// The servers exit while the file is checked, so that costs no round trip.
@@ -114,25 +114,25 @@ func (h sshHost) upload(ctx context.Context, file File) error {
 	err := t.send(sending)
 	if _, rejected := errors.AsType[*sftp.StatusError](err); rejected {
 		t.sessions.Wait()
-		cause := cmp.Or(h.Run(ctx, Script(diagnoseWriteScript, t.partial, strconv.Itoa(chunkBytes))), err)
+		cause := cmp.Or(h.Run(ctx, Script(diagnoseWriteScript, t.partialPath, strconv.Itoa(chunkBytes))), err)
 		return fmt.Errorf("%w\ncheck the free space and the health of that disk", cause)
 	} else if err != nil {
 		return err
 	}
-	return h.Run(ctx, Script(commitPartialScript, t.partial, file.Path, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256))
+	return h.Run(ctx, Script(commitPartialScript, t.partialPath, file.Path, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256))
 }
 
 // transfer is one attempt to complete a partial file, the temporary file on the host that holds the chunks sent so
 // far. It reads the source once, in order, and whichever session is free writes the next chunk.
 type transfer struct {
-	host    sshHost
-	file    File
-	partial string
+	host        sshHost
+	file        File
+	partialPath string
 
-	chunks              chan chunk
-	buffers             sync.Pool
-	unwritten, sessions sync.WaitGroup
-	fail                context.CancelCauseFunc
+	chunks                  chan chunk
+	buffers                 sync.Pool
+	pendingChunks, sessions sync.WaitGroup
+	fail                    context.CancelCauseFunc
 }
 
 type chunk struct {
@@ -142,7 +142,7 @@ type chunk struct {
 
 // send returns when the host has confirmed every chunk. The sessions may still be ending.
 func (t *transfer) send(ctx context.Context) error {
-	first, err := t.host.startSFTP(ctx, Script(resumeScript, t.partial, strconv.Itoa(chunkBytes)))
+	first, err := t.host.startSFTP(ctx, Script(resumeScript, t.partialPath, strconv.Itoa(chunkBytes)))
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (t *transfer) send(ctx context.Context) error {
 		t.fail(err)
 	}
 	close(t.chunks)
-	t.unwritten.Wait()
+	t.pendingChunks.Wait()
 	return context.Cause(ctx)
 }
 
@@ -187,11 +187,11 @@ func (t *transfer) readChunks(ctx context.Context, remoteDigests string) error {
 		for ; sessions < sessionsPerFile && t.file.Size-offset > extraSessionBytes && t.host.uploads.takeExtraSession(); sessions++ {
 			t.sessions.Go(func() { t.runExtraSession(ctx, reading) })
 		}
-		t.unwritten.Add(1)
+		t.pendingChunks.Add(1)
 		select {
 		case t.chunks <- chunk{offset, data}:
 		case <-ctx.Done():
-			t.unwritten.Done()
+			t.pendingChunks.Done()
 		}
 	}
 	return nil
@@ -218,7 +218,7 @@ func (t *transfer) runExtraSession(ctx, reading context.Context) {
 func (t *transfer) writeChunks(s *sftpSession) {
 	defer s.close()
 	// A complete file is not opened, because that would create it again if it has just been committed.
-	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partial, os.O_WRONLY|os.O_CREATE) })
+	open := sync.OnceValues(func() (*sftp.File, error) { return s.client.OpenFile(t.partialPath, os.O_WRONLY|os.O_CREATE) })
 	var writers sync.WaitGroup
 	for range chunksPerSession {
 		writers.Go(func() {
@@ -235,7 +235,7 @@ func (t *transfer) writeChunks(s *sftpSession) {
 				} else {
 					t.buffers.Put(c.data)
 				}
-				t.unwritten.Done()
+				t.pendingChunks.Done()
 			}
 		})
 	}

@@ -13,8 +13,8 @@ import (
 // advance to save the next command a round trip.
 const maxSessions = 8
 
-// reserve opens the sessions for one command. If ctx is done when release is called, release terminates the command.
-func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release func(), _ error) {
+// reserveSessions opens the sessions for one command. If ctx is done when release is called, release terminates the command.
+func (c *connection) reserveSessions(ctx context.Context) (_ []*ssh.Session, release func(), _ error) {
 	select {
 	case c.sessionSlots <- struct{}{}:
 	case <-ctx.Done():
@@ -48,12 +48,12 @@ func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release fun
 		}
 		sessions = append(sessions, session)
 	}
-	c.running.Add(1)
+	c.runningCommands.Add(1)
 	if !c.sudo.terminal {
 		go c.prepareSpare()
 	}
 	return sessions, func() {
-		c.running.Add(-1)
+		c.runningCommands.Add(-1)
 		// Sending blocks while the send queue to a hung host is full.
 		closed := make(chan struct{})
 		go func() {
@@ -68,13 +68,13 @@ func (c *connection) reserve(ctx context.Context) (_ []*ssh.Session, release fun
 }
 
 func (c *connection) prepareSpare() {
-	if !c.preparing.CompareAndSwap(false, true) {
+	if !c.preparingSpare.CompareAndSwap(false, true) {
 		return
 	}
-	defer c.preparing.Store(false)
-	if c.spare.Load() == nil {
+	defer c.preparingSpare.Store(false)
+	if c.spareSession.Load() == nil {
 		session, _ := c.client.NewSession() // If sshd refuses it, the next command waits for a free session.
-		c.spare.Store(session)
+		c.spareSession.Store(session)
 	}
 }
 
@@ -82,7 +82,7 @@ func (c *connection) prepareSpare() {
 func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
 	const retryDelay, timeout = 100 * time.Millisecond, 30 * time.Second
 	for waited := time.Duration(0); ctx.Err() == nil; waited += retryDelay {
-		if spare := c.spare.Swap(nil); spare != nil {
+		if spare := c.spareSession.Swap(nil); spare != nil {
 			return spare, nil
 		}
 		session, err := await(ctx, c.client.NewSession, func(late *ssh.Session) { late.Close() })
@@ -94,7 +94,7 @@ func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
 			return nil, c.markLost(errNotSent)
 		}
 		// The cluster's lock is one command that never exits.
-		if c.running.Load() > 1 {
+		if c.runningCommands.Load() > 1 {
 			waited = 0
 		} else if waited > timeout {
 			return nil, fmt.Errorf("sshd refuses to open another session: %w\nset MaxSessions to 4 or more in sshd_config", err)

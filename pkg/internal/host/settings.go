@@ -28,10 +28,10 @@ type settings struct {
 	port                  int
 
 	// key is Login.Key. Unlike the identities, it must exist.
-	key                      string
-	identities, certificates []string
-	identitiesOnly, agent    string
-	defaultKeys              bool // no key is configured
+	key                         string
+	identities, certificates    []string
+	identitiesOnly, agentSocket string
+	defaultKeys                 bool // no key is configured
 
 	knownHosts, globalKnownHosts              []string
 	hostKeyAlias, strictHostKeys, hashedHosts string
@@ -40,7 +40,7 @@ type settings struct {
 	proxyJump, proxyCommand string
 
 	// These options are unsupported. They are tracked only so that an earlier "no" overrides a later "yes".
-	canonicalize, passDescriptor, revokedKeys string
+	canonicalize, proxyUseFdpass, revokedKeys string
 }
 
 // set applies a directive, and reports whether yurtadm uses its keyword.
@@ -70,7 +70,7 @@ func (s *settings) set(d directive) (used bool, err error) {
 	case "identitiesonly":
 		setOnce(&s.identitiesOnly, value)
 	case "identityagent":
-		setOnce(&s.agent, value)
+		setOnce(&s.agentSocket, value)
 	case "userknownhostsfile":
 		if s.knownHosts == nil {
 			s.knownHosts = d.args
@@ -96,7 +96,7 @@ func (s *settings) set(d directive) (used bool, err error) {
 	case "canonicalizehostname":
 		rejectIfEnabled(&s.canonicalize)
 	case "proxyusefdpass":
-		rejectIfEnabled(&s.passDescriptor)
+		rejectIfEnabled(&s.proxyUseFdpass)
 	case "revokedhostkeys":
 		rejectIfEnabled(&s.revokedKeys)
 	default:

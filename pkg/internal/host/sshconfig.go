@@ -18,10 +18,10 @@ import (
 
 // directive is one line of an ssh_config file.
 type directive struct {
-	keyword string // in lower case
-	args    []string
-	raw     string // the arguments as written, for a shell
-	where   string
+	keyword  string // in lower case
+	args     []string
+	raw      string // the arguments as written, for a shell
+	location string
 	// included holds the files of an Include.
 	included [][]directive
 }
@@ -81,20 +81,20 @@ func readDirectives(name, dir string, depth int) ([]directive, error) {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}
-		d := directive{where: fmt.Sprintf("%s:%d", name, i+1)}
+		d := directive{location: fmt.Sprintf("%s:%d", name, i+1)}
 		if end := strings.IndexAny(line, " \t="); end > 0 {
 			d.keyword, d.raw = strings.ToLower(line[:end]), strings.TrimLeft(line[end:], " \t=")
 		}
 		d.args, err = splitArgs(d.raw)
 		switch {
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w", d.where, err)
+			return nil, fmt.Errorf("%s: %w", d.location, err)
 		case len(d.args) == 0:
-			return nil, fmt.Errorf("%s: %q has no value", d.where, line)
+			return nil, fmt.Errorf("%s: %q has no value", d.location, line)
 		case d.keyword == "include" && depth == maxDepth:
-			return nil, fmt.Errorf("%s: Include is nested more than %d deep", d.where, maxDepth)
+			return nil, fmt.Errorf("%s: Include is nested more than %d deep", d.location, maxDepth)
 		case d.keyword == "include" && (strings.Contains(d.raw, "%") || strings.Contains(d.raw, "${")):
-			return nil, fmt.Errorf("%s: yurtadm does not expand %% or ${} in Include", d.where)
+			return nil, fmt.Errorf("%s: yurtadm does not expand %% or ${} in Include", d.location)
 		case d.keyword == "include":
 			if d.included, err = readIncluded(dir, depth+1, d.args...); err != nil {
 				return nil, err
@@ -134,8 +134,8 @@ func splitArgs(line string) ([]string, error) {
 	}
 }
 
-// matches reports whether name matches one of the patterns, and none of those that begin with "!".
-func matches(name string, patterns []string) bool {
+// matchesPatterns reports whether name matches one of the patterns, and none of those that begin with "!".
+func matchesPatterns(name string, patterns []string) bool {
 	found := false
 	for _, pattern := range patterns {
 		pattern, negated := strings.CutPrefix(pattern, "!")
@@ -177,9 +177,9 @@ func (r *evaluator) walk(ctx context.Context, files [][]directive, outerUnsuppor
 			var err error
 			switch {
 			case d.keyword == "host" && r.final:
-				active, unsupported = matches(r.host(), d.args), ""
+				active, unsupported = matchesPatterns(r.host(), d.args), ""
 			case d.keyword == "host":
-				active, unsupported = matches(r.alias, d.args), ""
+				active, unsupported = matchesPatterns(r.alias, d.args), ""
 			case d.keyword == "match":
 				active, unsupported, err = r.match(ctx, d.args)
 			case !active:
@@ -194,7 +194,7 @@ func (r *evaluator) walk(ctx context.Context, files [][]directive, outerUnsuppor
 				}
 			}
 			if err != nil {
-				return fmt.Errorf("%s: %w", d.where, err)
+				return fmt.Errorf("%s: %w", d.location, err)
 			}
 		}
 	}
@@ -221,13 +221,13 @@ func (r *evaluator) match(ctx context.Context, args []string) (active bool, unsu
 		case "final", "canonical":
 			result, r.wantsFinal = r.final, r.wantsFinal || criterion == "final"
 		case "host":
-			result = matches(r.host(), strings.Split(strings.ToLower(value), ","))
+			result = matchesPatterns(r.host(), strings.Split(strings.ToLower(value), ","))
 		case "originalhost":
-			result = matches(strings.ToLower(r.alias), strings.Split(strings.ToLower(value), ","))
+			result = matchesPatterns(strings.ToLower(r.alias), strings.Split(strings.ToLower(value), ","))
 		case "user":
-			result = matches(r.loginUser(), strings.Split(value, ","))
+			result = matchesPatterns(r.loginUser(), strings.Split(value, ","))
 		case "localuser":
-			result = matches(localUser().Username, strings.Split(value, ","))
+			result = matchesPatterns(localUser().Username, strings.Split(value, ","))
 		case "exec":
 			if active {
 				if result, err = r.matchExec(ctx, value); err != nil {

@@ -67,7 +67,7 @@ func TestLoginOverridesSSHConfig(t *testing.T) {
 	writeFile(t, isolateHome(t)+"/.ssh/config", "Host a\nHostName 127.0.0.9\nUser file\nPort 1\nProxyCommand false\nUserKnownHostsFile /file")
 	h, err := newDialer(t).route(t.Context(), Login{Address: "a", User: "flag", Port: 2, KnownHosts: "/flag"})
 	require.NoError(t, err)
-	require.Equal(t, []string{"flag", "127.0.0.9:2", "false", "/flag"}, []string{h.loginUser(), h.endpoint(), h.proxyCommand, h.hostsFile()})
+	require.Equal(t, []string{"flag", "127.0.0.9:2", "false", "/flag"}, []string{h.loginUser(), h.endpoint(), h.proxyCommand, h.writableKnownHostsFile()})
 }
 
 func TestInvalidOrUnsupportedSSHConfigIsRejected(t *testing.T) {

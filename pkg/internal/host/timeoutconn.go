@@ -15,7 +15,7 @@ type timeoutConn struct {
 	failed  atomic.Pointer[error]
 	// activePrompts counts the prompts that wait for the user. paused is true if there ever was one.
 	activePrompts atomic.Int32
-	paused        atomic.Bool
+	wasPaused     atomic.Bool
 }
 
 func newTimeoutConn(conn net.Conn, timeout time.Duration) *timeoutConn {
@@ -60,7 +60,7 @@ func (w *timeoutConn) failure() error {
 
 // pause suspends the timeout while a prompt waits for the user.
 func (w *timeoutConn) pause() (resume func()) {
-	w.paused.Store(true)
+	w.wasPaused.Store(true)
 	w.activePrompts.Add(1)
 	return func() {
 		w.timer.Reset(w.timeout)

@@ -18,9 +18,9 @@ const (
 	batchFiles = 50
 )
 
-// commitScript writes each file to a temporary file, verifies and renames that, and prints a dot. It also
+// writeFilesScript writes each file to a temporary file, verifies and renames that, and prints a dot. It also
 // removes temporary files that a power failure left.
-const commitScript = `trap 'rm -f "$temp"' EXIT
+const writeFilesScript = `trap 'rm -f "$temp"' EXIT
 commit() {
 	path=$1 temp=$2 mode=$3 sum=$4 size=$5
 	umask 022
@@ -55,7 +55,7 @@ func write(ctx context.Context, h Host, files []File) error {
 }
 
 func writeBatch(ctx context.Context, h Host, files []File) (failed int, _ error) {
-	commit := Script(commitScript)
+	commit := Script(writeFilesScript)
 	var input []io.Reader
 	for i, file := range files {
 		content, err := file.content()

@@ -97,7 +97,7 @@ func (i *Image) Encode() (MemoryBlobs, error) {
 	for _, container := range i.Containers {
 		entries = append(entries, WithName(container.Root, container.Name))
 	}
-	if origins := i.origins(); len(origins) > 0 {
+	if origins := i.originalIndexes(); len(origins) > 0 {
 		entry, err := addArtifact(blobs, originsType, addEmpty(blobs), origins)
 		if err != nil {
 			return nil, err
@@ -108,8 +108,8 @@ func (i *Image) Encode() (MemoryBlobs, error) {
 	return blobs, err
 }
 
-// origins returns the containers' original indexes, except those that are the complete Root of another container.
-func (i *Image) origins() []v1.Descriptor {
+// originalIndexes returns the containers' original indexes, except those that are the complete Root of another container.
+func (i *Image) originalIndexes() []v1.Descriptor {
 	var origins []v1.Descriptor
 	for _, c := range i.Containers {
 		if c.Origin != nil && !slices.ContainsFunc(i.Containers, func(other Container) bool { return other.Root.Digest == c.Origin.Digest }) {

@@ -19,8 +19,8 @@ import (
 // Drift is how an object in the cluster differs from the one that was applied.
 type Drift struct {
 	Missing bool
-	// Edited has the paths of the fields that somebody else has changed or removed.
-	Edited []string
+	// EditedFields has the paths of the fields that somebody else has changed or removed.
+	EditedFields []string
 	// CheckErr is the error that prevented the check for edits.
 	CheckErr error
 	// Repair is what to apply to undo the drift.
@@ -77,7 +77,7 @@ func (c *Client) detectEdits(ctx context.Context, object, live *unstructured.Uns
 	if isSecret {
 		keepUnedited(wanted, live, edited)
 	}
-	return Drift{Edited: slices.Compact(edited), Repair: wanted}
+	return Drift{EditedFields: slices.Compact(edited), Repair: wanted}
 }
 
 func (c *Client) dryRun(ctx context.Context, object *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {

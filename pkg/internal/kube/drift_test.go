@@ -99,7 +99,7 @@ func TestOnlyChangesToAppliedFieldsAreEdits(t *testing.T) {
 
 			drift := (&Client{Client: dryRunner{live: live}}).detectEdits(t.Context(), decodeOne(t, cmp.Or(c.wanted, c.applied)), live)
 			require.NoError(t, drift.CheckErr)
-			require.Equal(t, c.fields, drift.Edited)
+			require.Equal(t, c.fields, drift.EditedFields)
 			if c.fields != nil {
 				require.Equal(t, applied, drift.Repair)
 			}

@@ -17,7 +17,7 @@ import (
 
 // ImageUse is a container image, or the digest of a node's program, and the first object found that references it,
 // as "Kind namespace/name".
-type ImageUse struct{ Image, By string }
+type ImageUse struct{ Image, UsedBy string }
 
 // imageField finds the images of containers and of image volumes in an object's JSON, wherever they
 // are: in a pod, a template, a subset's patch or a revision's data.

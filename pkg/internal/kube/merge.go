@@ -9,9 +9,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Merge adds a kubeconfig that yurtadm wrote to the user's, and drops the entries of control planes
+// MergeKubeconfig adds a kubeconfig that yurtadm wrote to the user's, and drops the entries of control planes
 // that the cluster no longer has. It changes nothing if that would overwrite another cluster's entries.
-func Merge(into, ours *clientcmdapi.Config) error {
+func MergeKubeconfig(into, ours *clientcmdapi.Config) error {
 	current := ours.Contexts[ours.CurrentContext]
 	user, ca := current.AuthInfo, ours.Clusters[current.Cluster].CertificateAuthorityData
 	isManaged := func(cluster string) bool {

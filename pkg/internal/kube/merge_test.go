@@ -28,22 +28,22 @@ func TestMergePreservesOtherContexts(t *testing.T) {
 	config.Contexts["work"], config.CurrentContext = &clientcmdapi.Context{Cluster: "work", AuthInfo: "me"}, "work"
 	contexts := func() []string { return slices.Sorted(maps.Keys(config.Contexts)) }
 
-	require.NoError(t, Merge(config, newKubeconfig("first", "a", "b")))
+	require.NoError(t, MergeKubeconfig(config, newKubeconfig("first", "a", "b")))
 	require.Equal(t, []string{"a", "b", "work"}, contexts())
 	require.Equal(t, "work", config.CurrentContext)
 
 	config.Contexts["b"].Namespace, config.CurrentContext = "tills", "a"
-	require.NoError(t, Merge(config, newKubeconfig("first", "b", "c")), "a control plane was replaced")
+	require.NoError(t, MergeKubeconfig(config, newKubeconfig("first", "b", "c")), "a control plane was replaced")
 	require.Equal(t, []string{"b", "c", "work"}, contexts())
 	require.Equal(t, "tills", config.Contexts["b"].Namespace)
 	require.Equal(t, "c", config.CurrentContext)
 
 	before := config.DeepCopy()
-	require.ErrorContains(t, Merge(config, newKubeconfig("second", "x")), "belongs to another cluster", "a cluster with the same name on other hosts")
-	require.ErrorContains(t, Merge(config, newKubeconfig("first", "b", "c", "work")), "its context work belongs to another cluster")
+	require.ErrorContains(t, MergeKubeconfig(config, newKubeconfig("second", "x")), "belongs to another cluster", "a cluster with the same name on other hosts")
+	require.ErrorContains(t, MergeKubeconfig(config, newKubeconfig("first", "b", "c", "work")), "its context work belongs to another cluster")
 	require.Equal(t, before, config)
 
-	require.NoError(t, Merge(config, newKubeconfig("second", "b", "c")), "the cluster was recreated")
+	require.NoError(t, MergeKubeconfig(config, newKubeconfig("second", "b", "c")), "the cluster was recreated")
 	require.Equal(t, "second", config.AuthInfos["shops-admin"].Token)
 	require.Equal(t, "mine", config.AuthInfos["me"].Token)
 }

@@ -66,9 +66,9 @@ func (l *failureLog) save() {
 type Report struct {
 	// Installed is true if the host's release includes the program.
 	Installed, Running bool
-	// Configured is when SettingsFile was written, and LastBackup is zero until a scheduled one is taken.
-	Now, Configured, LastBackup time.Time
-	Failures                    []Failure
+	// SettingsWrittenAt is when SettingsFile was written, and LastBackup is zero until a scheduled one is taken.
+	Now, SettingsWrittenAt, LastBackup time.Time
+	Failures                           []Failure
 }
 
 // Observe reads a control plane's Report.
@@ -92,6 +92,6 @@ cat "$3" 2>/dev/null || echo '{}'`
 		return r, fmt.Errorf("%s has format %d: use a newer yurtadm", failuresFile, saved.Format)
 	}
 	entries, err := catalog.New(h).List(ctx)
-	r.Now, r.Configured, r.LastBackup, r.Failures = time.Unix(now, 0), time.Unix(configured, 0), catalog.LastTime(entries, catalog.Scheduled), saved.Failures
+	r.Now, r.SettingsWrittenAt, r.LastBackup, r.Failures = time.Unix(now, 0), time.Unix(configured, 0), catalog.LastTime(entries, catalog.Scheduled), saved.Failures
 	return r, err
 }

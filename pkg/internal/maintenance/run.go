@@ -33,7 +33,7 @@ type agent struct {
 	log  *slog.Logger
 }
 
-func (a agent) pods() staticpod.ControlPlane {
+func (a agent) staticPods() staticpod.ControlPlane {
 	return staticpod.ControlPlane{Conn: a.host, Name: a.Node, IP: a.Address}
 }
 
@@ -44,8 +44,8 @@ type job struct {
 	run      func(context.Context) error
 	interval time.Duration
 
-	next  time.Time
-	retry time.Duration
+	next       time.Time
+	retryDelay time.Duration
 }
 
 // scheduleNext sets the time of the next run.
@@ -54,10 +54,10 @@ func (j *job) scheduleNext(now time.Time, err error) {
 	case errors.Is(err, errLocked):
 		j.next = now
 	case err != nil:
-		j.retry = min(max(2*j.retry, initialRetryDelay), maxRetryDelay)
-		j.next = now.Add(j.retry)
+		j.retryDelay = min(max(2*j.retryDelay, initialRetryDelay), maxRetryDelay)
+		j.next = now.Add(j.retryDelay)
 	default:
-		j.next, j.retry = now.Add(j.interval), 0
+		j.next, j.retryDelay = now.Add(j.interval), 0
 	}
 }
 
@@ -105,8 +105,8 @@ func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Co
 	return work(ctx)
 }
 
-// lockCluster keeps the other control planes from doing maintenance.
-func (a agent) lockCluster(ctx context.Context) (unlock func(), err error) {
+// lockMaintenanceInEtcd keeps the other control planes from doing maintenance.
+func (a agent) lockMaintenanceInEtcd(ctx context.Context) (unlock func(), err error) {
 	unlock, err = etcd.TryLock(ctx, a.host)
 	if errors.Is(err, etcd.ErrLocked) {
 		return nil, errLocked

@@ -73,14 +73,14 @@ func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
 		return backup.Source{}, fmt.Errorf("read the cluster record: %w", err)
 	}
 	// etcd is backed up whatever the state of the image store.
-	if contents.Index, err = host.ReadFile(ctx, a.host, store.IndexPath(nodeconfig.StoreDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if contents.ImageStoreIndex, err = host.ReadFile(ctx, a.host, store.IndexPath(nodeconfig.StoreDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return backup.Source{}, err
 	}
 	return backup.FromControlPlane(ctx, a.host, contents)
 }
 
 // checkRenewal returns how soon the certificates must be renewed. An interrupted renewal is urgent, unless the clock is wrong.
-func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
+func (a agent) checkRenewal(ctx context.Context) (staticpod.RenewalUrgency, error) {
 	certs, err := staticpod.ReadCertificates(ctx, a.host)
 	if err != nil {
 		return staticpod.NotDue, err
@@ -89,7 +89,7 @@ func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
 	if err != nil {
 		return staticpod.NotDue, err
 	}
-	if interrupted, err := a.pods().IsReissueInterrupted(ctx); interrupted || err != nil {
+	if interrupted, err := a.staticPods().IsReissueInterrupted(ctx); interrupted || err != nil {
 		return staticpod.Urgent, err
 	}
 	return renewal, nil
@@ -97,13 +97,13 @@ func (a agent) checkRenewal(ctx context.Context) (staticpod.Renewal, error) {
 
 func (a agent) renewCertificates(ctx context.Context) error {
 	renewal, err := a.checkRenewal(ctx)
-	pending, pendingErr := a.pods().IsRestartPending(ctx)
+	pending, pendingErr := a.staticPods().IsRestartPending(ctx)
 	if err := cmp.Or(err, pendingErr); err != nil || renewal == staticpod.NotDue && !pending {
 		return err
 	}
 	return a.withHostLock(ctx, RenewCertificates, func(ctx context.Context) error {
 		// If etcd is down, there is no API server to keep available, and expired certificates may be the cause.
-		unlock, err := a.lockCluster(ctx)
+		unlock, err := a.lockMaintenanceInEtcd(ctx)
 		coordinated := err == nil
 		if coordinated {
 			defer unlock()
@@ -111,11 +111,11 @@ func (a agent) renewCertificates(ctx context.Context) error {
 			return err
 		}
 		if renewal != staticpod.NotDue {
-			if err := a.pods().Reissue(ctx, a.Certificates); err != nil {
+			if err := a.staticPods().Reissue(ctx, a.Certificates); err != nil {
 				return err
 			}
 		}
-		if err := a.pods().RestartStale(ctx, coordinated); err != nil {
+		if err := a.staticPods().RestartWithNewCertificates(ctx, coordinated); err != nil {
 			return err
 		}
 		if after, err := a.checkRenewal(ctx); err != nil || after != staticpod.NotDue {
@@ -136,7 +136,7 @@ func (a agent) defragment(ctx context.Context) error {
 		if available, err := host.UsableBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < view.Database.InUse {
 			return cmp.Or(err, fmt.Errorf("not enough disk space for a copy of the database: free some space in %s", a.EtcdDataDir))
 		}
-		unlock, err := a.lockCluster(ctx)
+		unlock, err := a.lockMaintenanceInEtcd(ctx)
 		if err != nil {
 			return err
 		}

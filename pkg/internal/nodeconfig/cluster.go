@@ -15,8 +15,8 @@ const (
 	// NodesConfigMap holds a Cluster, as YAML, under ClusterKey. Join tokens may read it too.
 	NodesConfigMap = "yurtadm-nodes"
 	ClusterKey     = "cluster.yaml"
-	// RemovedConfigMap's data is a RevokedNodes.
-	RemovedConfigMap = "yurtadm-removed-nodes"
+	// RevokedNodesConfigMap's data is a RevokedNodes.
+	RevokedNodesConfigMap = "yurtadm-removed-nodes"
 	// FormatAnnotation on RevokedNodesConfigMap is APIVersion.
 	FormatAnnotation = "yurtadm.io/format"
 	// UsedTokenPrefix and the id of a replacement token form the key of an annotation on RevokedNodesConfigMap. Its
@@ -46,7 +46,7 @@ type Cluster struct {
 
 // IsAPIServerName reports whether a serving certificate for this name or address could be used to impersonate the API server.
 func (c Cluster) IsAPIServerName(host string) bool {
-	known := append([]string{"kubernetes", "localhost", ServerName}, c.APIServerNames...)
+	known := append([]string{"kubernetes", "localhost", ControlPlaneServerName}, c.APIServerNames...)
 	for _, endpoint := range c.ControlPlanes {
 		known = append(known, endpoint.Host)
 	}
@@ -92,8 +92,8 @@ const (
 	SiteLabel = "yurtadm.io/site"
 	// ProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
 	ProgramsLabel = "yurtadm.io/programs"
-	// KeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
-	KeyAnnotation = "yurtadm.io/joined-with-key"
+	// JoinKeyAnnotation is the SHA-256 digest, in hex, of the public key with which a node joined by token.
+	JoinKeyAnnotation = "yurtadm.io/joined-with-key"
 )
 
 // PortFilterCondition is a condition that yurt-node sets on its Node only while the loopback port filter,
@@ -126,12 +126,12 @@ const JoinGroup = "system:bootstrappers:yurtadm"
 
 const poolGroup, replaceGroup = JoinGroup + ":pool:", JoinGroup + ":replace:"
 
-// Grant is what a join token allows, encoded in the groups that the API server authenticates.
-type Grant []string
+// TokenScope is what a join token allows, encoded in the groups that the API server authenticates.
+type TokenScope []string
 
-// NewGrant admits nodes to a pool or, if replaces is set, only new hardware under that name.
-func NewGrant(pool, replaces string) Grant {
-	grant := Grant{JoinGroup, poolGroup + pool}
+// NewTokenScope admits nodes to a pool or, if replaces is set, only new hardware under that name.
+func NewTokenScope(pool, replaces string) TokenScope {
+	grant := TokenScope{JoinGroup, poolGroup + pool}
 	if replaces != "" {
 		// A group cannot contain a dot, and a node name cannot contain a colon.
 		grant = append(grant, replaceGroup+strings.ReplaceAll(replaces, ".", ":"))
@@ -140,12 +140,14 @@ func NewGrant(pool, replaces string) Grant {
 }
 
 // Pool is empty for credentials that are not a join token.
-func (g Grant) Pool() string { return g.value(poolGroup) }
+func (g TokenScope) Pool() string { return g.value(poolGroup) }
 
-// Replaces returns the name that the token may take although it is in use, if any.
-func (g Grant) Replaces() string { return strings.ReplaceAll(g.value(replaceGroup), ":", ".") }
+// NodeToReplace returns the name that the token may take although it is in use, if any.
+func (g TokenScope) NodeToReplace() string {
+	return strings.ReplaceAll(g.value(replaceGroup), ":", ".")
+}
 
-func (g Grant) value(prefix string) string {
+func (g TokenScope) value(prefix string) string {
 	for _, group := range g {
 		if value, found := strings.CutPrefix(group, prefix); found {
 			return value

@@ -20,8 +20,8 @@ func TestRemovedNameAcceptsOnlyTheNewNodesLatestCredentials(t *testing.T) {
 }
 
 func TestTokenScopeKeepsItsPoolAndNodeToReplace(t *testing.T) {
-	grant := NewGrant("shops", "till.example")
+	grant := NewTokenScope("shops", "till.example")
 	require.Equal(t, "shops", grant.Pool())
-	require.Equal(t, "till.example", grant.Replaces())
-	require.Empty(t, NewGrant("shops", "").Replaces())
+	require.Equal(t, "till.example", grant.NodeToReplace())
+	require.Empty(t, NewTokenScope("shops", "").NodeToReplace())
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// storeOffset is the image store's port minus the API server's port. It also applies to forwarded ports.
-const storeOffset = StorePort - APIServerPort
+// storePortOffset is the image store's port minus the API server's port. It also applies to forwarded ports.
+const storePortOffset = StorePort - APIServerPort
 
 var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
 
@@ -33,16 +33,16 @@ func ParseEndpoint(text string) (Endpoint, error) {
 	if _, err := netip.ParseAddr(name); err != nil && !hostName.MatchString(name) || portErr != nil || port == 0 {
 		return Endpoint{}, fmt.Errorf("%q is not an address such as 10.0.0.11:%d", text, APIServerPort)
 	}
-	if port > math.MaxUint16-storeOffset {
-		return Endpoint{}, fmt.Errorf("%q has a port that is too high: the image store uses the port that is %d higher", text, storeOffset)
+	if port > math.MaxUint16-storePortOffset {
+		return Endpoint{}, fmt.Errorf("%q has a port that is too high: the image store uses the port that is %d higher", text, storePortOffset)
 	}
 	return Endpoint{name, uint16(port)}, nil
 }
 
 func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
 
-// Store returns where the same control plane serves images and accepts tunnels.
-func (e Endpoint) Store() Endpoint { return Endpoint{e.Host, e.Port + storeOffset} }
+// ImageStoreEndpoint returns where the same control plane serves images and accepts tunnels.
+func (e Endpoint) ImageStoreEndpoint() Endpoint { return Endpoint{e.Host, e.Port + storePortOffset} }
 
 // MarshalText implements encoding.TextMarshaler.
 func (e Endpoint) MarshalText() ([]byte, error) { return []byte(e.String()), nil }

@@ -6,15 +6,15 @@ const (
 	ConfigDir = "/etc/yurtadm"
 	// SavedStateDir contains the saved host state from before the installation.
 	SavedStateDir = ConfigDir + "/before"
-	// IsInstalled is a shell condition that is true once yurtadm has started to set up the host. ConfigDir alone
+	// IsInstalledShellTest is a shell condition that is true once yurtadm has started to set up the host. ConfigDir alone
 	// does not prove that: users keep a Clusterfile or a token in it.
-	IsInstalled  = "{ [ -e " + SavedStateDir + " ] || [ -e " + File + " ]; }"
-	ProgramDir   = "/usr/local/bin/"
-	ManifestsDir = "/etc/kubernetes/manifests"
-	CRISocket    = "unix:///run/containerd/containerd.sock"
+	IsInstalledShellTest = "{ [ -e " + SavedStateDir + " ] || [ -e " + SettingsFile + " ]; }"
+	ProgramDir           = "/usr/local/bin/"
+	ManifestsDir         = "/etc/kubernetes/manifests"
+	CRISocket            = "unix:///run/containerd/containerd.sock"
 	// LockFile is on each control plane, and on a node while it joins by token.
 	LockFile = "/run/yurtadm.lock"
 
-	// DiskReserve is the percentage of a disk that the kubelet keeps free.
-	DiskReserve = 5
+	// DiskReservePercent is the percentage of a disk that the kubelet keeps free.
+	DiskReservePercent = 5
 )

@@ -7,33 +7,33 @@ import "net/netip"
 // Ports on a host.
 const (
 	APIServerPort = 6443 // control planes
-	ViewPort      = 7444 // every host, loopback: the read-only API view for system daemons, which also works offline
+	APIViewPort   = 7444 // every host, loopback: the read-only API view for system daemons, which also works offline
 	BalancerPort  = 7445 // every host, loopback: the API load balancer
 	MirrorPort    = 7446 // every host, loopback: containerd's mirror of the image store
 	StorePort     = 7447 // control planes, TLS: the image store, and the tunnel's server proxy
 	TunnelPort    = 7449 // every host, loopback: konnectivity-agent's proxy to the control planes
 	VXLANPort     = 8472 // every host, UDP: the pod network
 
-	TunnelServerPort = 8091  // control planes, loopback: where konnectivity-server accepts agents
-	HubPort          = 10261 // edge nodes, loopback: yurthub's API proxy, with the node's credentials
-	HubHealthPort    = 10267 // edge nodes, loopback
+	TunnelServerPort  = 8091  // control planes, loopback: where konnectivity-server accepts agents
+	YurthubPort       = 10261 // edge nodes, loopback: yurthub's API proxy, with the node's credentials
+	YurthubHealthPort = 10267 // edge nodes, loopback
 
-	HubSecurePort      = 10268 // edge nodes, loopback: unused, but yurthub cannot turn it off
-	HubMultiplexerPort = 10269 // the same
+	YurthubSecurePort      = 10268 // edge nodes, loopback: unused, but yurthub cannot turn it off
+	YurthubMultiplexerPort = 10269 // the same
 )
 
 // Network interfaces on a host.
 const (
-	PodBridge = "yurt0"      // connects the node's pods
-	PodTunnel = "yurt-vxlan" // carries traffic to pods on other nodes
+	PodBridge      = "yurt0"      // connects the node's pods
+	VXLANInterface = "yurt-vxlan" // carries traffic to pods on other nodes
 )
 
 // Paths on a host.
 const (
-	Program  = "/usr/local/bin/yurt-node"
-	File     = "/etc/yurtadm/node.yaml"
-	StateDir = "/var/lib/yurtadm"
-	StoreDir = StateDir + "/store" // control planes: an OCI layout
+	YurtNodePath = "/usr/local/bin/yurt-node"
+	SettingsFile = "/etc/yurtadm/node.yaml"
+	StateDir     = "/var/lib/yurtadm"
+	StoreDir     = StateDir + "/store" // control planes: an OCI layout
 	// RecordCopyFile is a control plane's copy of the data of RecordSecret, as JSON.
 	RecordCopyFile = StateDir + "/record.json"
 	// NetworkDir is where the pod network records its state for the CNI daemon.
@@ -41,9 +41,9 @@ const (
 	// KeepPluginsFile is a marker file that tells the CNI daemon not to replace the plugins that the host already has.
 	KeepPluginsFile = NetworkDir + "/keep-plugins"
 
-	// HubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.
-	HubHostsFile    = "/etc/yurtadm/yurthub-hosts"
-	TunnelHostsFile = "/etc/yurtadm/tunnel-hosts"
+	// YurthubHostsFile and TunnelHostsFile are /etc/hosts for yurthub and for konnectivity-agent.
+	YurthubHostsFile = "/etc/yurtadm/yurthub-hosts"
+	TunnelHostsFile  = "/etc/yurtadm/tunnel-hosts"
 
 	CACert        = "/etc/kubernetes/pki/ca.crt"
 	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store serves with it too
@@ -62,12 +62,12 @@ const CNIConfigName = "10-yurtadm.conflist"
 // RecordSecret is the Secret in kube-system that holds the cluster record.
 const RecordSecret = "yurtadm-cluster"
 
-// ServerName is in every control plane's certificate and in no node's. Clients check this name and
+// ControlPlaneServerName is in every control plane's certificate and in no node's. Clients check this name and
 // not the address, which may be port-forwarded.
-const ServerName = "control-plane.yurtadm.internal"
+const ControlPlaneServerName = "control-plane.yurtadm.internal"
 
-// ServerHostsLine resolves ControlPlaneServerName to the host's own yurt-node, for programs that verify the name they dial.
-const ServerHostsLine = "127.0.0.1 " + ServerName
+// ControlPlaneHostsLine resolves ControlPlaneServerName to the host's own yurt-node, for programs that verify the name they dial.
+const ControlPlaneHostsLine = "127.0.0.1 " + ControlPlaneServerName
 
 // AuthorizePath is where a control plane's yurt-node answers its API server's SubjectAccessReviews,
 // on StorePort.
@@ -75,8 +75,8 @@ const AuthorizePath = "/authorize"
 
 // The format of SettingsFile, yurt-node's configuration on a host.
 const (
-	APIVersion = "yurtadm.io/v1alpha1"
-	Kind       = "NodeConfig"
+	APIVersion   = "yurtadm.io/v1alpha1"
+	SettingsKind = "NodeConfig"
 )
 
 // Config is the content of SettingsFile, yurt-node's configuration on a host.

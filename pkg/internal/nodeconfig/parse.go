@@ -15,8 +15,8 @@ func Parse(data []byte) (Config, error) {
 		return Config{}, err
 	}
 	switch {
-	case c.APIVersion != APIVersion || c.Kind != Kind:
-		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, Kind)
+	case c.APIVersion != APIVersion || c.Kind != SettingsKind:
+		return Config{}, fmt.Errorf("has apiVersion %q and kind %q, want %q and %q", c.APIVersion, c.Kind, APIVersion, SettingsKind)
 	case len(c.ControlPlanes) == 0 || slices.Contains(c.ControlPlanes, Endpoint{}):
 		return Config{}, errors.New("controlPlanes must list at least one address")
 	case c.ServeStore && !c.Address.IsValid():

@@ -14,7 +14,7 @@ import (
 
 // Backdate re-signs a certificate that kubeadm has just issued, so that it is valid from its CA's NotBefore.
 // kubeadm uses its host's clock, and if that is ahead, every other host rejects the certificate.
-func (s *Shared) Backdate(certPEM []byte) ([]byte, error) {
+func (s *ClusterKeys) Backdate(certPEM []byte) ([]byte, error) {
 	certs, err := certutil.ParseCertsPEM(certPEM)
 	if err != nil {
 		return nil, err

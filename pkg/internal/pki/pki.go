@@ -43,22 +43,22 @@ const (
 // KeyPair is a certificate (or a public key) and its private key, in PEM.
 type KeyPair struct{ Public, Key []byte }
 
-// Shared holds the keys that must be identical on all control planes. kubeadm issues each host's own certificates from it.
-type Shared struct {
+// ClusterKeys holds the keys that must be identical on all control planes. kubeadm issues each host's own certificates from it.
+type ClusterKeys struct {
 	CA, FrontProxyCA, EtcdCA, ServiceAccount KeyPair
 	Encryption                               []byte
 }
 
-// File is one part of ClusterKeys and its path on a control plane.
-type File struct {
+// KeyFile is one part of ClusterKeys and its path on a control plane.
+type KeyFile struct {
 	Path string
 	Mode fs.FileMode
 	Data *[]byte
 }
 
 // Files lists the parts. The CA's certificate is last: a host that has it has them all.
-func (s *Shared) Files() []File {
-	return []File{
+func (s *ClusterKeys) Files() []KeyFile {
+	return []KeyFile{
 		{EncryptionConfig, privateMode, &s.Encryption},
 		{Dir + "/sa.key", privateMode, &s.ServiceAccount.Key},
 		{Dir + "/sa.pub", privateMode, &s.ServiceAccount.Public},
@@ -72,8 +72,8 @@ func (s *Shared) Files() []File {
 }
 
 // Read reads the keys from a control plane.
-func Read(ctx context.Context, h host.Host) (s *Shared, err error) {
-	s = &Shared{}
+func Read(ctx context.Context, h host.Host) (s *ClusterKeys, err error) {
+	s = &ClusterKeys{}
 	for _, file := range s.Files() {
 		if *file.Data, err = host.ReadFile(ctx, h, file.Path); err != nil {
 			return nil, err
@@ -83,8 +83,8 @@ func Read(ctx context.Context, h host.Host) (s *Shared, err error) {
 }
 
 // New generates the keys of a new cluster.
-func New() (s *Shared, err error) {
-	s = &Shared{}
+func New() (s *ClusterKeys, err error) {
+	s = &ClusterKeys{}
 	for name, pair := range map[string]*KeyPair{"kubernetes": &s.CA, "front-proxy-ca": &s.FrontProxyCA, "etcd-ca": &s.EtcdCA} {
 		if *pair, err = newCA(name); err != nil {
 			return nil, err
@@ -102,7 +102,7 @@ func New() (s *Shared, err error) {
 
 // KubeletCertificate issues a kubelet's first client certificate, followed by its key, as the
 // kubelet stores them. The kubelet renews it from then on.
-func (s *Shared) KubeletCertificate(node string) ([]byte, error) {
+func (s *ClusterKeys) KubeletCertificate(node string) ([]byte, error) {
 	ca, err := tls.X509KeyPair(s.CA.Public, s.CA.Key)
 	if err != nil {
 		return nil, fmt.Errorf("read the cluster's CA: %w", err)

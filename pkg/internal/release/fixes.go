@@ -8,16 +8,16 @@ import (
 // Fix identifies a safety fix that a node gets only by upgrading its own programs.
 type Fix string
 
-// VXLANPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
+// FixVXLANPeers accepts VXLAN packets only from the nodes of the same site. It is in the pod network's daemon,
 // which can be from a different release than the node's programs.
-const VXLANPeers Fix = "vxlan-peers"
+const FixVXLANPeers Fix = "vxlan-peers"
 
 // FixesAnnotation on the pod network's pods lists their fixes, separated by commas.
 const FixesAnnotation = "apps.yurtadm.io/fixes"
 
 // Fixes returns the fixes in this build. A name is never changed or reused; docs/security.md explains them.
 func Fixes() []Fix {
-	return []Fix{"root-only-ports", "yurthub-certificate", VXLANPeers, "trial-checks-api", "store-checks-blobs"}
+	return []Fix{"root-only-ports", "yurthub-certificate", FixVXLANPeers, "trial-checks-api", "store-checks-blobs"}
 }
 
 // FixReport lists the fixes in a release's yurt-node. It is the termination message of the pod that downloaded the

@@ -15,12 +15,12 @@ import (
 const (
 	Dir = "/opt/yurtadm"
 	// CurrentLink links to the directory of the release in use, and LastGoodLink to the last healthy one.
-	CurrentLink = Dir + "/current"
-	GoodLink    = Dir + "/good"
+	CurrentLink  = Dir + "/current"
+	LastGoodLink = Dir + "/good"
 	// WantedLink links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
 	WantedLink = Dir + "/wanted"
-	// Manifest, in a release's directory, holds the Release as JSON.
-	Manifest = "release.json"
+	// ManifestFile, in a release's directory, holds the Release as JSON.
+	ManifestFile = "release.json"
 )
 
 // EnvVar is the environment variable that holds a MultiArch, as JSON, in the pod that downloads it
@@ -30,8 +30,8 @@ const EnvVar = "YURTADM_RELEASE"
 // Format is the version of MultiArch and Release.
 const Format = 1
 
-// Setting is a small configuration file whose text is stored inline. Its mode is 0644.
-type Setting struct {
+// ConfigFile is a small configuration file whose text is stored inline. Its mode is 0644.
+type ConfigFile struct {
 	Path string `json:"path"`
 	Text string `json:"text"`
 }
@@ -40,7 +40,7 @@ type Setting struct {
 type MultiArch struct {
 	Format   int                     `json:"format"`
 	Files    map[string][]image.File `json:"files"`
-	Settings []Setting               `json:"settings,omitempty"`
+	Settings []ConfigFile            `json:"settings,omitempty"`
 }
 
 // ForArch returns the release for one architecture. It has no files if that architecture is missing.
@@ -52,7 +52,7 @@ func (o MultiArch) ForArch(arch string) Release {
 type Release struct {
 	Format   int          `json:"format"`
 	Files    []image.File `json:"files"`
-	Settings []Setting    `json:"settings,omitempty"`
+	Settings []ConfigFile `json:"settings,omitempty"`
 }
 
 // ID depends only on what ends up on disk, so every version of yurtadm and yurt-node agrees on it.
@@ -80,9 +80,9 @@ func (r Release) StoredFiles() []image.File {
 	return files
 }
 
-// IsRuntime reports whether a path belongs to the container runtime. A host that has its own gets no
+// IsContainerRuntimeFile reports whether a path belongs to the container runtime. A host that has its own gets no
 // link for it.
-func IsRuntime(file string) bool {
+func IsContainerRuntimeFile(file string) bool {
 	switch path.Base(file) {
 	case "containerd", "containerd-shim-runc-v2", "ctr", "runc":
 		return true

@@ -15,8 +15,8 @@ import (
 // other targets only as specified by After.
 type Step[T comparable] struct {
 	Name stepid.Name
-	// On lists the targets, usually hosts, that run the step.
-	On []T
+	// Targets lists the targets, usually hosts, that run the step.
+	Targets []T
 	// After holds earlier steps that must have succeeded on all their targets.
 	After []*Step[T]
 	// Done reports whether there is nothing to do. It changes nothing.
@@ -78,12 +78,12 @@ func Run[T comparable](ctx context.Context, steps []*Step[T], parallel int, repo
 			}
 		}
 		p := &progress{finished: make(chan struct{})}
-		p.pending.Store(int32(len(step.On)))
-		if len(step.On) == 0 {
+		p.pending.Store(int32(len(step.Targets)))
+		if len(step.Targets) == 0 {
 			close(p.finished)
 		}
 		r.progress[step] = p
-		for _, target := range step.On {
+		for _, target := range step.Targets {
 			if stepsByTarget[target] == nil {
 				targets = append(targets, target)
 			}

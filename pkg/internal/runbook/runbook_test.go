@@ -21,7 +21,7 @@ func stepName(id string) stepid.Name { return stepid.ID(id).Named("some text") }
 
 func (l *recorder) step(name string, failOn string, on ...string) *Step[string] {
 	return &Step[string]{
-		Name: stepName(name), On: on,
+		Name: stepName(name), Targets: on,
 		Done: func(_ context.Context, target string) (bool, error) { return target == "finished", nil },
 		Do: func(_ context.Context, target string) error {
 			l.mu.Lock()

@@ -79,12 +79,12 @@ func CertificatePolicyOf(config *kubeadm.ClusterConfiguration) CertificatePolicy
 	return policy
 }
 
-// Renewal is how soon a control plane needs new certificates.
-type Renewal int
+// RenewalUrgency is how soon a control plane needs new certificates.
+type RenewalUrgency int
 
 // The levels of urgency.
 const (
-	NotDue Renewal = iota
+	NotDue RenewalUrgency = iota
 	Due
 	// Urgent cannot wait for the other control planes.
 	Urgent
@@ -92,7 +92,7 @@ const (
 
 // CheckRenewal returns Due after half of the validity period, so that a site can be powered off for months. A
 // certificate that is valid for too long is also due: the policy has changed, or the clock was ahead.
-func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (Renewal, error) {
+func (p CertificatePolicy) CheckRenewal(certs []Certificate, now time.Time) (RenewalUrgency, error) {
 	renewal, validity := NotDue, p.Validity.Duration
 	for _, cert := range certs {
 		switch left := cert.NotAfter.Sub(now); {
@@ -150,9 +150,9 @@ func (c ControlPlane) IsRestartPending(ctx context.Context) (bool, error) {
 	return host.CheckCondition(ctx, c.Conn, `[ -e "$1" ]`, restartMarkerFile)
 }
 
-// RestartStale restarts the pods that still use the certificates from before Reissue. With wait, each must be
+// RestartWithNewCertificates restarts the pods that still use the certificates from before Reissue. With wait, each must be
 // healthy before the next restarts.
-func (c ControlPlane) RestartStale(ctx context.Context, wait bool) error {
+func (c ControlPlane) RestartWithNewCertificates(ctx context.Context, wait bool) error {
 	stale, err := host.ReadFile(ctx, c.Conn, restartMarkerFile)
 	if err != nil {
 		return err

@@ -69,7 +69,7 @@ systemctl try-restart konnectivity-server`
 
 // backdateIssued backdates the leaf certificates in the staging directory that differ from those in the live
 // directory. That makes them valid from the NotBefore of their CA, so that a host with a slower clock accepts them.
-func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, staging, live string) error {
+func backdateIssued(ctx context.Context, h host.Host, keys *pki.ClusterKeys, staging, live string) error {
 	const list = `cd "$1"; for file in ` + LeafFiles + `; do [ ! -e "$file" ] || cmp -s "$file" "$2/$file" || echo "$file"; done`
 	issued, err := host.Output(ctx, h, host.Script(list, staging, live))
 	if err != nil {
@@ -97,7 +97,7 @@ func backdateIssued(ctx context.Context, h host.Host, keys *pki.Shared, staging,
 	return h.Write(ctx, files...)
 }
 
-func backdateKubeconfig(keys *pki.Shared, text []byte) ([]byte, error) {
+func backdateKubeconfig(keys *pki.ClusterKeys, text []byte) ([]byte, error) {
 	kubeconfig, err := clientcmd.Load(text)
 	if err != nil {
 		return nil, errors.New("it is not a kubeconfig") // The cause could quote the key.

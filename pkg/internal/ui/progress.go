@@ -67,15 +67,15 @@ func (p *Progress) Warn(line string) {
 
 // StartDetail records work only in the log and the trace. Call end with its result.
 func (p *Progress) StartDetail(target, name string) (end func(error)) {
-	return p.detail(span{target: target, name: name}, name)
+	return p.startDetailSpan(span{target: target, name: name}, name)
 }
 
 // StartStage is StartDetail for a stage of a plan.
 func (p *Progress) StartStage(name stepid.Name) (end func(error)) {
-	return p.detail(span{target: ClusterTarget, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
+	return p.startDetailSpan(span{target: ClusterTarget, id: name.ID, name: "stage: " + name.Text}, "stage: "+name.String())
 }
 
-func (p *Progress) detail(s span, logText string) (end func(error)) {
+func (p *Progress) startDetailSpan(s span, logText string) (end func(error)) {
 	s.detail, s.started = true, time.Now()
 	return func(err error) {
 		s.ended = time.Now()

@@ -20,9 +20,9 @@ const (
 type screen struct {
 	out io.Writer
 	// size is nil unless out is a terminal that can move its cursor.
-	size  func() (width, height int)
-	color bool
-	drawn int
+	size          func() (width, height int)
+	color         bool
+	liveLineCount int
 }
 
 func newScreen(out io.Writer) screen {
@@ -59,16 +59,16 @@ func (s *screen) draw(lines []string) {
 	for _, line := range lines {
 		fmt.Fprintf(&frame, "%.*s\n", width-1, line)
 	}
-	s.drawn = len(lines)
+	s.liveLineCount = len(lines)
 	fmt.Fprint(s.out, frame.String())
 }
 
 func (s *screen) erase() string {
-	if s.drawn == 0 {
+	if s.liveLineCount == 0 {
 		return ""
 	}
-	code := fmt.Sprintf("\r\x1b[%dA\x1b[J", s.drawn)
-	s.drawn = 0
+	code := fmt.Sprintf("\r\x1b[%dA\x1b[J", s.liveLineCount)
+	s.liveLineCount = 0
 	return code
 }
 

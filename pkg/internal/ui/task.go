@@ -25,11 +25,11 @@ type Task struct {
 
 // meter counts bytes, or items.
 type meter struct {
-	bytes        bool
-	first, total int64
-	done         atomic.Int64
-	skipped      atomic.Int64 // the part of done that took no work
-	since        time.Time
+	bytes              bool
+	initialDone, total int64
+	done               atomic.Int64
+	skipped            atomic.Int64 // the part of done that took no work
+	since              time.Time
 }
 
 // StartTask starts a task.
@@ -100,8 +100,8 @@ func (c countingReader) Read(p []byte) (int, error) {
 // SetProgress sets the task's progress as a number of items, such as nodes.
 func (t *Task) SetProgress(done, total int64) {
 	m := t.meter.Load()
-	if m == nil || m.total != total || done < m.first {
-		m = &meter{first: done, total: total, since: time.Now()}
+	if m == nil || m.total != total || done < m.initialDone {
+		m = &meter{initialDone: done, total: total, since: time.Now()}
 		t.meter.Store(m)
 	}
 	m.done.Store(done)
@@ -141,7 +141,7 @@ func (m *meter) bar(now time.Time) string {
 		text += fmt.Sprintf("%d of %d", done, m.total)
 	}
 	elapsed := now.Sub(m.since).Seconds()
-	worked := done - m.first - m.skipped.Load()
+	worked := done - m.initialDone - m.skipped.Load()
 	if worked <= 0 || elapsed < 1 {
 		return text
 	}

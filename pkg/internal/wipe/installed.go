@@ -29,7 +29,7 @@ type installRecord struct {
 // RecordEtcdDataDirs records on a host that etcd will store data in these directories, so that a reset removes it. It adds
 // to the existing list, and must be called after SaveHostState.
 func RecordEtcdDataDirs(ctx context.Context, h host.Host, dirs ...string) error {
-	record, missing, err := compareRecord(ctx, h, dirs)
+	record, missing, err := findUnrecordedDirs(ctx, h, dirs)
 	if err != nil || len(missing) == 0 {
 		return err
 	}
@@ -50,12 +50,12 @@ func RecordEtcdDataDirs(ctx context.Context, h host.Host, dirs ...string) error 
 
 // AreEtcdDataDirsRecorded reports whether RecordEtcdDataDirs has nothing to do. It changes nothing.
 func AreEtcdDataDirsRecorded(ctx context.Context, h host.Host, dirs ...string) (bool, error) {
-	_, missing, err := compareRecord(ctx, h, dirs)
+	_, missing, err := findUnrecordedDirs(ctx, h, dirs)
 	return err == nil && len(missing) == 0, err
 }
 
-// compareRecord returns the content of installedFile, and those of dirs that it does not list.
-func compareRecord(ctx context.Context, h host.Host, dirs []string) (record installRecord, missing []string, err error) {
+// findUnrecordedDirs returns the content of installedFile, and those of dirs that it does not list.
+func findUnrecordedDirs(ctx context.Context, h host.Host, dirs []string) (record installRecord, missing []string, err error) {
 	data, err := host.Output(ctx, h, host.Script(`[ ! -e "$1" ] || cat "$1"`, installedFile))
 	if err != nil {
 		return installRecord{}, nil, err

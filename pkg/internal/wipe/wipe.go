@@ -130,7 +130,7 @@ func readInventory(ctx context.Context, h host.Host) (inventory, error) {
 printf '\0'
 [ ! -e "$2" ] || tr '\0' '?' <"$2"
 for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; cat "$manifest"; }; done`
-	out, err := host.Output(ctx, h, host.Script(script, nodeconfig.File, installedFile, release.Dir, release.Manifest))
+	out, err := host.Output(ctx, h, host.Script(script, nodeconfig.SettingsFile, installedFile, release.Dir, release.ManifestFile))
 	if err != nil {
 		return inventory{}, err
 	}
@@ -144,7 +144,7 @@ for manifest in "$3"/releases/*/"$4"; do [ ! -e "$manifest" ] || { printf '\0'; 
 		CRISocket string `json:"criSocket"`
 	}
 	if err := yaml.Unmarshal(settings, &config); err != nil {
-		return inventory{}, fmt.Errorf("%s cannot be parsed, so it is unknown whether yurtadm installed the container runtime: %w\nrepair it, or remove it", nodeconfig.File, err)
+		return inventory{}, fmt.Errorf("%s cannot be parsed, so it is unknown whether yurtadm installed the container runtime: %w\nrepair it, or remove it", nodeconfig.SettingsFile, err)
 	}
 	var paths []string
 	for _, manifest := range files[1:] {

@@ -69,12 +69,12 @@ type storedEntry struct {
 type Catalog struct {
 	Host host.Host
 	// Dir holds the backups, and ImageStoreDir is the image store.
-	Dir, StoreDir string
+	Dir, ImageStoreDir string
 }
 
 // New returns the catalog of a control plane.
 func New(h host.Host) Catalog {
-	return Catalog{Host: h, Dir: nodeconfig.StateDir + "/backups", StoreDir: nodeconfig.StoreDir}
+	return Catalog{Host: h, Dir: nodeconfig.StateDir + "/backups", ImageStoreDir: nodeconfig.StoreDir}
 }
 
 // List returns the backups in the order in which they were taken.

@@ -47,7 +47,7 @@ func (d *smallDisk) Run(ctx context.Context, cmd host.Command) error {
 func newCatalog(t *testing.T) (Catalog, *smallDisk) {
 	root := t.TempDir()
 	disk := &smallDisk{Host: host.Local(), dir: filepath.Join(root, "backups"), available: 1 << 30}
-	return Catalog{Host: disk, Dir: disk.dir, StoreDir: filepath.Join(root, "store")}, disk
+	return Catalog{Host: disk, Dir: disk.dir, ImageStoreDir: filepath.Join(root, "store")}, disk
 }
 
 func entryOfYear(kind Kind, year int) Entry {
@@ -133,7 +133,7 @@ func TestBackupNeverFillsDisk(t *testing.T) {
 
 func TestOnlyBlobsWithoutOtherLinksAreReclaimable(t *testing.T) {
 	c, _ := newCatalog(t)
-	blobs := store.BlobDir(c.StoreDir)
+	blobs := store.BlobDir(c.ImageStoreDir)
 	require.NoError(t, os.MkdirAll(blobs, 0o700))
 	for name, size := range map[string]int{"kept": 1000, "dropped": 7} {
 		require.NoError(t, os.WriteFile(filepath.Join(blobs, name), make([]byte, size), 0o600))
@@ -177,10 +177,10 @@ func TestFailedBackupKeepsExistingOnes(t *testing.T) {
 func TestBackupKeepsBlobsDeletedFromStore(t *testing.T) {
 	c, _ := newCatalog(t)
 	digest := v1.Hash{Algorithm: "sha256", Hex: host.Sum([]byte("layer"))}
-	require.NoError(t, os.MkdirAll(store.BlobDir(c.StoreDir), 0o700))
-	require.NoError(t, os.WriteFile(store.BlobPath(c.StoreDir, digest), []byte("layer"), 0o600))
+	require.NoError(t, os.MkdirAll(store.BlobDir(c.ImageStoreDir), 0o700))
+	require.NoError(t, os.WriteFile(store.BlobPath(c.ImageStoreDir, digest), []byte("layer"), 0o600))
 	name := save(t, c, PreUpgrade, 0, 2020)
-	require.NoError(t, os.RemoveAll(c.StoreDir))
+	require.NoError(t, os.RemoveAll(c.ImageStoreDir))
 	kept, err := os.ReadFile(filepath.Join(c.BlobDir(name), digest.Hex))
 	require.NoError(t, err)
 	require.Equal(t, "layer", string(kept))

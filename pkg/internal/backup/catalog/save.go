@@ -18,8 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-// partDir holds the backup that is being written.
-const partDir = ".part"
+// partialDir holds the backup that is being written.
+const partialDir = ".part"
 
 // ErrNoSpace means that a backup would leave too little free disk space.
 var ErrNoSpace = errors.New("not enough disk space for a backup")
@@ -35,7 +35,7 @@ func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 // Save adds a backup, and then deletes the oldest ones of its kind that exceed the policy's limit. The caller
 // must hold the host lock. write is called again if older backups had to be deleted to free space.
 func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, write func(io.Writer) error) error {
-	if err := c.Host.Run(ctx, host.Script(`mkdir -p "$1"; chmod 700 "$1"; cd "$1"; rm -rf .deleted `+partDir, c.Dir)); err != nil {
+	if err := c.Host.Run(ctx, host.Script(`mkdir -p "$1"; chmod 700 "$1"; cd "$1"; rm -rf .deleted `+partialDir, c.Dir)); err != nil {
 		return err
 	}
 	existing, err := c.list(ctx)
@@ -48,7 +48,7 @@ func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, wr
 	}
 	next.Size, err = c.upload(ctx, write)
 	if errors.Is(err, ErrNoSpace) {
-		if err = c.freeSpace(ctx, oldBackups(existing, 1), next.Size); err == nil {
+		if err = c.deleteOldUntilFits(ctx, oldBackups(existing, 1), next.Size); err == nil {
 			next.Size, err = c.upload(ctx, write)
 		}
 	}
@@ -56,7 +56,7 @@ func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, wr
 		err = c.commit(ctx, next)
 	}
 	if err != nil {
-		return errors.Join(err, c.removePart(ctx))
+		return errors.Join(err, c.removePartialBackup(ctx))
 	}
 	return c.rotate(ctx, entry.Kind, policy.WithDefaults().Keep)
 }
@@ -87,10 +87,10 @@ func (c Catalog) noSpaceError() error {
 	return fmt.Errorf("%w: free some space in %s", ErrNoSpace, c.Dir)
 }
 
-// freeSpace deletes backups from the start of old until one of the given size fits, with a margin for etcd's
+// deleteOldUntilFits deletes backups from the start of old until one of the given size fits, with a margin for etcd's
 // growth. It deletes nothing if deleting all of them would not be enough.
-func (c Catalog) freeSpace(ctx context.Context, old []storedEntry, size int64) error {
-	if err := c.removePart(ctx); err != nil {
+func (c Catalog) deleteOldUntilFits(ctx context.Context, old []storedEntry, size int64) error {
+	if err := c.removePartialBackup(ctx); err != nil {
 		return err
 	}
 	available, err := host.UsableBytes(ctx, c.Host, c.Dir)
@@ -172,7 +172,7 @@ func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size 
 		written <- write(limited)
 		w.Close()
 	}()
-	cmd := host.Script(`umask 077; mkdir "$1"; cat >"$1/$2"; sha256sum <"$1/$2"`, path.Join(c.Dir, partDir), backupFile)
+	cmd := host.Script(`umask 077; mkdir "$1"; cat >"$1/$2"; sha256sum <"$1/$2"`, path.Join(c.Dir, partialDir), backupFile)
 	cmd.Stdin = r
 	checksum, err := host.Output(ctx, c.Host, cmd)
 	r.Close()
@@ -189,22 +189,22 @@ func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size 
 	return limited.total, nil
 }
 
-func (c Catalog) removePart(ctx context.Context) error {
-	return c.Host.Run(ctx, host.Cmd("rm", "-rf", path.Join(c.Dir, partDir)))
+func (c Catalog) removePartialBackup(ctx context.Context) error {
+	return c.Host.Run(ctx, host.Cmd("rm", "-rf", path.Join(c.Dir, partialDir)))
 }
 
 // commit renames the backup to its final name. mv fails if that name exists. Blobs cannot be hard-linked from
 // a store on another file system, and a restore can then use only the blobs that the store still has.
 func (c Catalog) commit(ctx context.Context, entry storedEntry) error {
-	const script = `cd "$1/` + partDir + `"
+	const script = `cd "$1/` + partialDir + `"
 printf '%s\n' "$3" >` + entryFile + `
 mkdir ` + blobsDir + `
 find "$4" -type f ! -name '.*' -exec ln -t ` + blobsDir + ` {} + 2>/dev/null || true
 sync ` + backupFile + ` ` + entryFile + ` ` + blobsDir + ` .
-cd ..; mv -T ` + partDir + ` "$2"; sync . ..`
+cd ..; mv -T ` + partialDir + ` "$2"; sync . ..`
 	text, err := json.Marshal(entry)
 	if err != nil {
 		return err
 	}
-	return c.Host.Run(ctx, host.Script(script, c.Dir, entry.Name, string(text), store.BlobDir(c.StoreDir)))
+	return c.Host.Run(ctx, host.Script(script, c.Dir, entry.Name, string(text), store.BlobDir(c.ImageStoreDir)))
 }

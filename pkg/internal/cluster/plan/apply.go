@@ -15,18 +15,18 @@ import (
 
 // Request is the input of Apply.
 type Request struct {
-	// File has defaults applied, and image names resolved to digests.
-	File *state.Record
-	// Raw is the Clusterfile as the user wrote it, without defaults.
-	Raw *clusterfile.Cluster
-	// FileID distinguishes this Clusterfile from those of other operators.
-	FileID string
+	// Clusterfile has defaults applied, and image names resolved to digests.
+	Clusterfile *state.Record
+	// RawClusterfile is the Clusterfile as the user wrote it, without defaults.
+	RawClusterfile *clusterfile.Cluster
+	// ClusterfileID distinguishes this Clusterfile from those of other operators.
+	ClusterfileID string
 	// Prune removes the hosts and the empty pools that are missing from the Clusterfile.
 	Prune bool
 }
 
-// Membership is the plan for adding, keeping and removing hosts. Hosts are named by address.
-type Membership struct {
+// HostChanges is the plan for adding, keeping and removing hosts. Hosts are named by address.
+type HostChanges struct {
 	// Current is the stored record with AddressUpdates applied, and Desired is the target record. AddHostEntries adds
 	// the entries for new hosts to Desired after they have passed preflight.
 	Current, Desired *state.Record
@@ -38,21 +38,21 @@ type Membership struct {
 	Nodes, NewNodes []string
 	RemovedNodes    []Removal
 	// Uncordon are the nodes that were cordoned by an unfinished removal, and that the Clusterfile lists again.
-	Uncordon []state.Member
+	Uncordon []state.HostEntry
 
 	// Skipped are the recorded hosts that are unreachable or were replaced.
 	Skipped []failure.Problem
 	// Unpruned are the hosts that are missing from the Clusterfile, and are kept because Prune is not set.
-	Unpruned []state.Member
+	Unpruned []state.HostEntry
 	// Overridden are the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
-	Overridden []state.Item
+	Overridden []state.SpecItem
 }
 
 // Apply plans the changes from the observed cluster to the one that a Clusterfile describes. observed must contain a
 // host for each address in the Clusterfile and in the record.
-func Apply(request Request, observed *state.Observed) (*Membership, error) {
-	p := &planner{Observed: observed, fileHosts: hostsOf(request.File.Spec, observed), result: &Membership{}}
-	for _, phase := range []func(Request) error{p.updateAddresses, p.mergeFile, p.classifyHosts, p.planRemovals, p.planControlPlanes} {
+func Apply(request Request, observed *state.Observed) (*HostChanges, error) {
+	p := &planner{Observed: observed, clusterfileHosts: hostsOf(request.Clusterfile.Spec, observed), result: &HostChanges{}}
+	for _, phase := range []func(Request) error{p.updateAddresses, p.mergeClusterfile, p.classifyHosts, p.planRemovals, p.planControlPlanes} {
 		if err := phase(request); err != nil {
 			return nil, err
 		}
@@ -63,14 +63,14 @@ func Apply(request Request, observed *state.Observed) (*Membership, error) {
 // planner holds the state that the phases of Apply share.
 type planner struct {
 	Observed *state.Observed
-	// fileHosts are the hosts in the Clusterfile. None of them may be reset.
-	fileHosts []*state.Host
+	// clusterfileHosts are the hosts in the Clusterfile. None of them may be reset.
+	clusterfileHosts []*state.Host
 	// controlPlanes are the desired control planes. displaced are the nodes whose address now belongs to another node.
 	controlPlanes []*state.Host
-	displaced     []state.Member
+	displaced     []state.HostEntry
 	// removedControlPlanes are the control planes to remove.
 	removedControlPlanes []Removal
-	result               *Membership
+	result               *HostChanges
 }
 
 func hostsOf(spec *clusterfile.Cluster, observed *state.Observed) []*state.Host {
@@ -81,9 +81,9 @@ func hostsOf(spec *clusterfile.Cluster, observed *state.Observed) []*state.Host 
 func (p *planner) updateAddresses(request Request) error {
 	stored, addressByNode := p.Observed.Record, map[string]string{}
 	var problems []failure.Problem
-	for i, h := range p.fileHosts {
-		recorded, duplicate := p.Observed.MemberOf(h), ""
-		if earlier := lists.Find(p.fileHosts[:i], func(other **state.Host) bool { return (*other).Observed.IsSameMachine(h.Observed) }); earlier != nil {
+	for i, h := range p.clusterfileHosts {
+		recorded, duplicate := p.Observed.HostEntryOf(h), ""
+		if earlier := lists.Find(p.clusterfileHosts[:i], func(other **state.Host) bool { return (*other).Observed.IsSameMachine(h.Observed) }); earlier != nil {
 			duplicate = (*earlier).Address
 		} else if recorded != nil {
 			duplicate = addressByNode[recorded.Node]
@@ -99,11 +99,11 @@ func (p *planner) updateAddresses(request Request) error {
 	}
 	current := stored.Clone()
 	for _, update := range p.result.AddressUpdates {
-		earlier := stored.Member(update.To)
+		earlier := stored.HostEntry(update.To)
 		if earlier == nil || addressByNode[earlier.Node] != "" {
 			continue
 		}
-		if !request.Prune || stored.EditedAfter(state.HostItem(update.To), request.Raw.Generation) {
+		if !request.Prune || stored.EditedAfter(state.HostItem(update.To), request.RawClusterfile.Generation) {
 			problems = append(problems, failure.Problem{Where: update.To, Text: fmt.Sprintf("is now node %s, and no host in the file is node %s\n"+
 				"list %[2]s at its new address, or remove it with --prune and a file from yurtadm config export", update.Node, earlier.Node)})
 		}
@@ -122,40 +122,40 @@ func unexpectedHostsError(problems []failure.Problem) error {
 	return &failure.List{Headline: "These hosts are not the expected machines. Nothing was changed.", Problems: problems}
 }
 
-// mergeFile builds the desired record from the Clusterfile and from the stored values that it does not override.
-func (p *planner) mergeFile(request Request) error {
-	current, file := p.result.Current, request.File
-	if err := checkImmutable(current, request.Raw, file.Spec); err != nil {
+// mergeClusterfile builds the desired record from the Clusterfile and from the stored values that it does not override.
+func (p *planner) mergeClusterfile(request Request) error {
+	current, file := p.result.Current, request.Clusterfile
+	if err := checkImmutable(current, request.RawClusterfile, file.Spec); err != nil {
 		return err
 	}
 	desired := current.Clone()
-	desired.Spec, desired.Image, desired.ImageKey, desired.Pools = state.CloneSpec(file.Spec), file.Image, file.ImageKey, slices.Clone(file.Pools)
+	desired.Spec, desired.Image, desired.ImageKey, desired.PinnedPools = state.CloneSpec(file.Spec), file.Image, file.ImageKey, slices.Clone(file.PinnedPools)
 	spec := desired.Spec
 	spec.PodSubnet, spec.ServiceSubnet, spec.DNSDomain = current.Spec.PodSubnet, current.Spec.ServiceSubnet, current.Spec.DNSDomain
 
 	spec.DeletionProtection = cmp.Or(spec.DeletionProtection, current.Spec.DeletionProtection)
 	// A pool that the file names only in its hosts keeps all its settings.
 	for i, pool := range spec.Pools {
-		if existing := current.Pool(pool.Name); existing != nil && state.FindPool(request.Raw, pool.Name) == nil {
+		if existing := current.Pool(pool.Name); existing != nil && state.FindPool(request.RawClusterfile, pool.Name) == nil {
 			spec.Pools[i] = *existing
-			desired.SetPins(current.Pins(pool.Name))
+			desired.SetPinnedVersions(current.PinnedVersions(pool.Name))
 		}
 	}
 
-	inFile := desired.Items()
-	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(current, request.Raw.Generation), func(kept state.Item) bool {
+	inFile := desired.SpecItemValues()
+	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
 		return !kept.IsPool() || inFile[kept] != "" // A file does not have to list pools that only nodes with a token join.
 	})
-	if err := checkNotStale(p.Observed.Record, desired, request); err != nil {
+	if err := checkClusterfileNotOutdated(p.Observed.Record, desired, request); err != nil {
 		return err
 	}
 	for _, h := range current.Spec.Hosts {
 		if state.FindHost(spec, h.Address) == nil && !request.Prune {
 			spec.Hosts = append(spec.Hosts, h)
-			p.result.Unpruned = append(p.result.Unpruned, *current.Member(h.Address))
+			p.result.Unpruned = append(p.result.Unpruned, *current.HostEntry(h.Address))
 		}
 	}
-	desired.Members = lists.Filter(current.Members, func(m state.Member) bool { return state.FindHost(spec, m.Address) != nil })
+	desired.HostEntries = lists.Filter(current.HostEntries, func(m state.HostEntry) bool { return state.FindHost(spec, m.Address) != nil })
 	p.result.Desired = desired
 	p.keepUnlistedPools(request)
 	spec.Default()
@@ -175,9 +175,9 @@ func (p *planner) keepUnlistedPools(request Request) {
 		nonEmpty.Insert(h.Pool)
 	}
 	for _, pool := range current.Spec.Pools {
-		if state.FindPool(request.File.Spec, pool.Name) == nil && (!request.Prune || nonEmpty.Has(pool.Name) || desired.Pool(pool.Name) != nil) {
+		if state.FindPool(request.Clusterfile.Spec, pool.Name) == nil && (!request.Prune || nonEmpty.Has(pool.Name) || desired.Pool(pool.Name) != nil) {
 			*desired.EnsurePool(pool.Name) = pool
-			desired.SetPins(current.Pins(pool.Name))
+			desired.SetPinnedVersions(current.PinnedVersions(pool.Name))
 		}
 	}
 }
@@ -187,12 +187,12 @@ func (p *planner) classifyHosts(request Request) error {
 	result := p.result
 	var problems []failure.Problem
 	for _, specHost := range result.Desired.Spec.Hosts {
-		h, recorded := p.Observed.Hosts[specHost.Address], result.Desired.Member(specHost.Address)
-		inFile := state.FindHost(request.File.Spec, specHost.Address) != nil
+		h, recorded := p.Observed.Hosts[specHost.Address], result.Desired.HostEntry(specHost.Address)
+		inFile := state.FindHost(request.Clusterfile.Spec, specHost.Address) != nil
 		if recorded != nil && inFile && p.Observed.Nodes[recorded.Node].CordonedForRemoval {
 			result.Uncordon = append(result.Uncordon, *recorded)
 		}
-		isMember := recorded != nil && matchesMember(p.Observed, h, *recorded)
+		isMember := recorded != nil && matchesHostEntry(p.Observed, h, *recorded)
 		switch other := describeOtherMachine(p.Observed, h, recorded); {
 		case recorded != nil && h.IsUnreachable() && p.Observed.Nodes[recorded.Node].Joined, !inFile && h.Observed.Err != nil:
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: failure.FirstLine(h.Observed.Err)})
@@ -203,7 +203,7 @@ func (p *planner) classifyHosts(request Request) error {
 		case other != "" && h.Observed.BelongsTo(p.Observed.CACertHash):
 			problems = append(problems, failure.Problem{Where: h.Address, Text: other + "\nlist " + recorded.Node + " at its new address, or remove it with yurtadm node remove"})
 		case isMember:
-			recorded.IP, recorded.ID = h.Observed.IP, memberID(h, recorded)
+			recorded.IP, recorded.ID = h.Observed.IP, chooseHostID(h, recorded)
 		}
 		switch {
 		case specHost.ControlPlane:
@@ -220,10 +220,10 @@ func (p *planner) classifyHosts(request Request) error {
 // planRemovals plans the removal of the hosts that are missing from the desired record.
 func (p *planner) planRemovals(Request) error {
 	result := p.result
-	removed := lists.Filter(result.Current.Members, func(m state.Member) bool { return state.FindHost(result.Desired.Spec, m.Address) == nil })
+	removed := lists.Filter(result.Current.HostEntries, func(m state.HostEntry) bool { return state.FindHost(result.Desired.Spec, m.Address) == nil })
 	var problems []failure.Problem
 	for _, member := range slices.Concat(p.displaced, removed) {
-		removal, problem := newRemoval(p.Observed, member, p.fileHosts)
+		removal, problem := newRemoval(p.Observed, member, p.clusterfileHosts)
 		switch {
 		case problem != "":
 			problems = append(problems, failure.Problem{Where: member.Address, Text: problem})

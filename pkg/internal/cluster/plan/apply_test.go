@@ -31,7 +31,7 @@ func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 		require.Equal(t, []state.AddressUpdate{
 			{Node: controlPlane.node, From: controlPlane.ip.String(), To: controlPlane.alias()}, {Node: node.node, From: node.ip.String(), To: node.alias()},
 		}, m.AddressUpdates)
-		require.NotEmpty(t, m.Desired.Member(node.alias()).ID)
+		require.NotEmpty(t, m.Desired.HostEntry(node.alias()).ID)
 	})
 }
 
@@ -67,7 +67,7 @@ func TestAddressReusedByAnotherNodeIsRejected(t *testing.T) {
 		file.Hosts[3].Address = address
 		m, err := f.apply(file, true)
 		require.NoError(t, err)
-		require.Equal(t, oldOwner.node, m.Displaced[0].Member.Node)
+		require.Equal(t, oldOwner.node, m.Displaced[0].HostEntry.Node)
 		require.Nil(t, m.Displaced[0].Wipe)
 	})
 }
@@ -79,7 +79,7 @@ func TestInterruptedResetResumesWithRemainingHosts(t *testing.T) {
 		require.NoError(t, err)
 		before := f.record.Clone()
 		f.remove(t, first.Removals[0], nil)
-		f.record.RemoveNode(first.Removals[0].Member.Node)
+		f.record.RemoveNode(first.Removals[0].HostEntry.Node)
 		f.record.AdvanceGeneration(before, "")
 
 		second, err := ResetHosts(named, f.observe(file.Hosts))
@@ -174,8 +174,8 @@ func TestRestoreRequiresAnEndpointThatNodesUse(t *testing.T) {
 		specHost := clusterfile.Host{Address: m.ip.String(), ControlPlane: true}
 		desired, err := Restore(f.record, []clusterfile.Host{specHost})
 		require.NoError(t, err)
-		AddMembers(desired, []*state.Host{f.observeHost(specHost)})
-		require.Len(t, desired.Members, 2)
+		AddHostEntries(desired, []*state.Host{f.observeHost(specHost)})
+		require.Len(t, desired.HostEntries, 2)
 		return CheckNodesCanReconnect(f.record, desired)
 	}
 	require.NoError(t, restoreOn(f.machines[1]))

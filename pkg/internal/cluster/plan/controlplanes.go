@@ -31,9 +31,9 @@ type ControlPlaneChanges struct {
 
 // AddressChange updates a control plane's etcd member and certificates to the host's new IP address.
 type AddressChange struct {
-	Address  string
-	Etcd     etcd.Member
-	From, To netip.Addr
+	Address    string
+	EtcdMember etcd.Member
+	From, To   netip.Addr
 }
 
 // KeptControlPlane is a control plane that keeps its etcd member.
@@ -43,20 +43,20 @@ type KeptControlPlane struct {
 	RestartErr error
 }
 
-// FreedNames returns the names of the nodes that are removed before any host joins.
-func (m *Membership) FreedNames() []string {
-	return lists.Map(slices.Concat(m.ControlPlanes.Dead, m.Displaced), func(r Removal) string { return r.Member.Node })
+// FreedNodeNames returns the names of the nodes that are removed before any host joins.
+func (m *HostChanges) FreedNodeNames() []string {
+	return lists.Map(slices.Concat(m.ControlPlanes.Dead, m.Displaced), func(r Removal) string { return r.HostEntry.Node })
 }
 
 // etcdSimulation is the state of etcd after the changes that are planned so far.
 type etcdSimulation struct{ health etcd.Health }
 
 func newEtcdSimulation(now etcd.Health) *etcdSimulation {
-	return &etcdSimulation{etcd.Health{Members: slices.Clone(now.Members), Healthy: slices.Clone(now.Healthy)}}
+	return &etcdSimulation{etcd.Health{Members: slices.Clone(now.Members), HealthyIDs: slices.Clone(now.HealthyIDs)}}
 }
 
 // member finds a node's etcd member by name, or by peer URL if the member has never started and so has no name.
-func (sim *etcdSimulation) member(recorded state.Member) etcd.Member {
+func (sim *etcdSimulation) member(recorded state.HostEntry) etcd.Member {
 	if named := lists.Find(sim.health.Members, func(m *etcd.Member) bool { return m.Name == recorded.Node }); named != nil {
 		return *named
 	}
@@ -66,11 +66,11 @@ func (sim *etcdSimulation) member(recorded state.Member) etcd.Member {
 	return etcd.Member{}
 }
 
-func (sim *etcdSimulation) healthy(id uint64) bool { return slices.Contains(sim.health.Healthy, id) }
+func (sim *etcdSimulation) healthy(id uint64) bool { return slices.Contains(sim.health.HealthyIDs, id) }
 
 func (sim *etcdSimulation) drop(id uint64) {
 	sim.health.Members = lists.Filter(sim.health.Members, func(m etcd.Member) bool { return m.ID != id })
-	sim.health.Healthy = lists.Filter(sim.health.Healthy, func(other uint64) bool { return other != id })
+	sim.health.HealthyIDs = lists.Filter(sim.health.HealthyIDs, func(other uint64) bool { return other != id })
 }
 
 // addVoter adds a healthy voting member at the host's IP address, replacing the member with that ID.
@@ -80,20 +80,20 @@ func (sim *etcdSimulation) addVoter(id uint64, h *state.Host) error {
 		return fmt.Errorf("its IP address %s is used by etcd member %s\nfirst list that control plane at its new address, or remove it", h.Observed.IP, other)
 	}
 	sim.health.Members = append(sim.health.Members, etcd.Member{ID: id, Name: h.Name(), PeerURLs: []string{etcd.PeerURL(h.Observed.IP)}})
-	sim.health.Healthy = append(sim.health.Healthy, id)
+	sim.health.HealthyIDs = append(sim.health.HealthyIDs, id)
 	return nil
 }
 
 // remove simulates a removal, and returns it with its etcd member set, if it has one. It fails if the removal is
 // not safe for etcd.
 func (sim *etcdSimulation) remove(r Removal) (Removal, error) {
-	if r.Etcd = sim.member(r.Member); r.Etcd.ID == 0 {
+	if r.EtcdMember = sim.member(r.HostEntry); r.EtcdMember.ID == 0 {
 		return r, nil
 	}
-	if err := sim.health.CheckRemove(r.Etcd.ID); err != nil {
-		return r, UnsafeEtcdChangeError("remove "+r.Member.Node, err)
+	if err := sim.health.CheckRemove(r.EtcdMember.ID); err != nil {
+		return r, UnsafeEtcdChangeError("remove "+r.HostEntry.Node, err)
 	}
-	sim.drop(r.Etcd.ID)
+	sim.drop(r.EtcdMember.ID)
 	return r, nil
 }
 
@@ -113,7 +113,7 @@ func (p *planner) planControlPlanes(Request) error {
 	})
 	var voters, joining []*state.Host
 	for _, h := range controlPlanes {
-		if member := p.etcdMember(sim, h); member.ID != 0 && !member.Learner && h.Observed.EtcdData {
+		if member := p.etcdMember(sim, h); member.ID != 0 && !member.Learner && h.Observed.HasEtcdData {
 			voters = append(voters, h)
 		} else {
 			joining = append(joining, h)
@@ -143,7 +143,7 @@ func (p *planner) planControlPlanes(Request) error {
 
 // etcdMember returns the etcd member of the node that is recorded for a host's address, or zero.
 func (p *planner) etcdMember(sim *etcdSimulation, h *state.Host) etcd.Member {
-	if recorded := p.result.Current.Member(h.Address); recorded != nil {
+	if recorded := p.result.Current.HostEntry(h.Address); recorded != nil {
 		return sim.member(*recorded)
 	}
 	return etcd.Member{}
@@ -152,23 +152,23 @@ func (p *planner) etcdMember(sim *etcdSimulation, h *state.Host) etcd.Member {
 func (p *planner) planDeadMemberRemoval(sim *etcdSimulation, joining []*state.Host) error {
 	// A healthy member is removed after its replacement has joined, unless its address is needed.
 	removeAfterJoins := func(r Removal) bool {
-		return sim.healthy(sim.member(r.Member).ID) && !slices.Contains(p.displaced, r.Member)
+		return sim.healthy(sim.member(r.HostEntry).ID) && !slices.Contains(p.displaced, r.HostEntry)
 	}
 	dead := lists.Filter(p.removedControlPlanes, func(r Removal) bool { return !removeAfterJoins(r) })
 	p.removedControlPlanes = lists.Filter(p.removedControlPlanes, removeAfterJoins)
 
 	resumed := sets.New[uint64]()
 	for _, h := range joining {
-		recorded, member := p.result.Current.Member(h.Address), p.etcdMember(sim, h)
-		isResumableLearner := member.Learner && (h.Observed.EtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))
+		recorded, member := p.result.Current.HostEntry(h.Address), p.etcdMember(sim, h)
+		isResumableLearner := member.Learner && (h.Observed.HasEtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))
 		switch {
 		case recorded == nil:
 		case h.Observed.Managed && (member.ID == 0 || isResumableLearner): // Resume an earlier join.
 			resumed.Insert(member.ID)
 		default:
-			dead = append(dead, Removal{Member: *recorded, ControlPlane: true, Reinstalled: true})
+			dead = append(dead, Removal{HostEntry: *recorded, ControlPlane: true, Reinstalled: true})
 			// The host may have a new name or IP address.
-			p.result.Desired.Members = lists.Filter(p.result.Desired.Members, func(m state.Member) bool { return m.Address != h.Address })
+			p.result.Desired.HostEntries = lists.Filter(p.result.Desired.HostEntries, func(m state.HostEntry) bool { return m.Address != h.Address })
 		}
 	}
 	changes := &p.result.ControlPlanes
@@ -180,7 +180,7 @@ func (p *planner) planDeadMemberRemoval(sim *etcdSimulation, joining []*state.Ho
 		changes.Dead = append(changes.Dead, removal)
 	}
 	for _, member := range slices.Clone(sim.health.Members) {
-		expected := resumed.Has(member.ID) || slices.ContainsFunc(p.result.Desired.Members, func(m state.Member) bool { return sim.member(m).ID == member.ID })
+		expected := resumed.Has(member.ID) || slices.ContainsFunc(p.result.Desired.HostEntries, func(m state.HostEntry) bool { return sim.member(m).ID == member.ID })
 		if member.Learner && !expected {
 			sim.drop(member.ID)
 			changes.Learners = append(changes.Learners, member)
@@ -193,7 +193,7 @@ func (p *planner) planVoters(sim *etcdSimulation, voters []*state.Host) error {
 	changes := &p.result.ControlPlanes
 	var down, up []*state.Host
 	for _, h := range voters {
-		member, oldIP := p.etcdMember(sim, h), p.result.Current.Member(h.Address).IP
+		member, oldIP := p.etcdMember(sim, h), p.result.Current.HostEntry(h.Address).IP
 		switch {
 		case h.Observed.IP.IsValid() && (oldIP != h.Observed.IP || !slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))):
 			if err := sim.addVoter(member.ID, h); err != nil {
@@ -209,7 +209,7 @@ func (p *planner) planVoters(sim *etcdSimulation, voters []*state.Host) error {
 	// The repair may fail, so only the restarts rely on it. Each restart checks etcd again.
 	repaired := newEtcdSimulation(sim.health)
 	for _, h := range down {
-		repaired.health.Healthy = append(repaired.health.Healthy, p.etcdMember(sim, h).ID)
+		repaired.health.HealthyIDs = append(repaired.health.HealthyIDs, p.etcdMember(sim, h).ID)
 		changes.Kept = append(changes.Kept, KeptControlPlane{Address: h.Address})
 	}
 	for _, h := range up {

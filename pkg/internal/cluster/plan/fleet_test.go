@@ -78,7 +78,7 @@ func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 	f := &fleet{random: rand.New(rand.NewPCG(seed, 0)), record: &state.Record{Spec: &clusterfile.Cluster{Name: "shops"}, Generation: 1}, nodes: map[string]state.Node{}}
 	for i := range controlPlanes + nodes {
 		m := f.addMachine()
-		member := state.Member{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
+		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
 		if ids {
 			member.ID = "id-" + m.serial
 		}
@@ -89,7 +89,7 @@ func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 	return f
 }
 
-func (f *fleet) install(m *machine, member state.Member, controlPlane bool) {
+func (f *fleet) install(m *machine, member state.HostEntry, controlPlane bool) {
 	m.ca, m.node, m.id, m.controlPlane = ourCA, member.Node, member.ID, controlPlane
 	f.nodes[m.node] = state.Node{MachineID: m.serial, Joined: true}
 	if controlPlane {
@@ -114,13 +114,13 @@ func (f *fleet) health() etcd.Health {
 		if slices.ContainsFunc(f.machines, func(m *machine) bool {
 			return !m.down && m.etcdID == member.ID && etcd.PeerURL(m.ip) == member.PeerURLs[0]
 		}) {
-			health.Healthy = append(health.Healthy, member.ID)
+			health.HealthyIDs = append(health.HealthyIDs, member.ID)
 		}
 	}
 	return health
 }
 
-func (f *fleet) hasQuorum() bool { return 2*len(f.health().Healthy) > len(f.members) }
+func (f *fleet) hasQuorum() bool { return 2*len(f.health().HealthyIDs) > len(f.members) }
 
 func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 	m, h := f.at(specHost.Address), &state.Host{Host: specHost}
@@ -132,7 +132,7 @@ func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 	if h.Desired.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
 		return h
 	}
-	h.Observed.Managed, h.Observed.CACertHash, h.Observed.EtcdData, h.Observed.Release = true, m.ca, m.etcdID != 0, &release.Release{}
+	h.Observed.Managed, h.Observed.CACertHash, h.Observed.HasEtcdData, h.Observed.Release = true, m.ca, m.etcdID != 0, &release.Release{}
 	h.Observed.Config, h.Desired.Name = &nodeconfig.Config{Name: m.node, ServeStore: m.controlPlane}, m.node
 	if m.id != "" {
 		h.Observed.Identity = state.NewIdentity(m.id, m.node, state.ClusterID{Name: "shops", CACertHash: m.ca})
@@ -172,7 +172,7 @@ func (f *fleet) injectRandomEvent() {
 		}
 	case 5: // A node that joined by token gets its address.
 		token := f.addMachine()
-		f.install(token, state.Member{Node: token.hostname, ID: "id-" + token.serial}, false)
+		f.install(token, state.HostEntry{Node: token.hostname, ID: "id-" + token.serial}, false)
 		m.down, token.ip, m.ip = true, m.ip, f.freeIP()
 	case 6:
 		m.ip = f.freeIP()
@@ -194,7 +194,7 @@ func (f *fleet) joinOrRemoveNode(m *machine) {
 		m.erase()
 	} else {
 		m = f.addMachine()
-		member := state.Member{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.serial}
+		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.serial}
 		f.install(m, member, false)
 		next.PutHost(clusterfile.Host{Address: member.Address}, member)
 	}
@@ -213,7 +213,7 @@ func (f *fleet) export() *clusterfile.Cluster {
 func (f *fleet) edit(file *clusterfile.Cluster) {
 	i := f.random.IntN(len(file.Hosts))
 	var target *machine
-	if recorded := f.record.Member(file.Hosts[i].Address); recorded != nil {
+	if recorded := f.record.HostEntry(file.Hosts[i].Address); recorded != nil {
 		target = *cmp.Or(lists.Find(f.machines, func(m **machine) bool { return (*m).node == recorded.Node }), new(*machine))
 	}
 	address := ""
@@ -235,40 +235,40 @@ func (f *fleet) edit(file *clusterfile.Cluster) {
 }
 
 // apply plans as the command does, preflight included.
-func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*Membership, error) {
+func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*HostChanges, error) {
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{File: &state.Record{Spec: file}, Raw: file, FileID: "file", Prune: prune}, observed)
+	m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, ClusterfileID: "file", Prune: prune}, observed)
 	if err != nil {
 		return nil, err
 	}
 	hosts := lists.Filter(hostsOf(m.Desired.Spec, observed), func(h *state.Host) bool {
 		return !slices.ContainsFunc(m.Skipped, func(p failure.Problem) bool { return p.Where == h.Address })
 	})
-	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNames()...)}
-	RemoveReplacedMembers(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Observed.Err == nil }), check.Nodes)
+	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNodeNames()...)}
+	RemoveReplacedHosts(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Observed.Err == nil }), check.Nodes)
 	if err := check.Check(hosts); err != nil {
 		return nil, err
 	}
-	AddMembers(m.Desired, hosts)
+	AddHostEntries(m.Desired, hosts)
 	return m, nil
 }
 
 // remove executes a removal, and fails the test if it affects anything else.
 func (f *fleet) remove(t *testing.T, r Removal, protected []clusterfile.Host) {
 	t.Helper()
-	if r.Etcd.ID != 0 {
-		require.Equal(t, r.Member.Node, r.Etcd.Name, "another node's etcd member is removed")
+	if r.EtcdMember.ID != 0 {
+		require.Equal(t, r.HostEntry.Node, r.EtcdMember.Name, "another node's etcd member is removed")
 		require.True(t, f.hasQuorum(), "etcd has no quorum for the removal")
-		f.members = lists.Filter(f.members, func(m etcd.Member) bool { return m.ID != r.Etcd.ID })
-		require.True(t, f.hasQuorum(), "etcd loses its quorum with %s", r.Member.Node)
+		f.members = lists.Filter(f.members, func(m etcd.Member) bool { return m.ID != r.EtcdMember.ID })
+		require.True(t, f.hasQuorum(), "etcd loses its quorum with %s", r.HostEntry.Node)
 	}
-	delete(f.nodes, r.Member.Node)
+	delete(f.nodes, r.HostEntry.Node)
 	if r.Wipe == nil {
 		return
 	}
-	m := f.at(r.Member.Address)
+	m := f.at(r.HostEntry.Address)
 	require.Equal(t, ourCA, m.ca, "a machine of another cluster is wiped")
-	require.Equal(t, r.Member.Node, m.node, "another node is wiped")
+	require.Equal(t, r.HostEntry.Node, m.node, "another node is wiped")
 	require.Equal(t, m.serial, r.Wipe.MachineID)
 	for _, specHost := range protected {
 		require.NotSame(t, m, f.at(specHost.Address), "%s is wiped, and the file lists it", specHost.Address)
@@ -277,7 +277,7 @@ func (f *fleet) remove(t *testing.T, r Removal, protected []clusterfile.Host) {
 }
 
 // execute runs the actions of a plan in order.
-func (f *fleet) execute(t *testing.T, m *Membership, file *clusterfile.Cluster) {
+func (f *fleet) execute(t *testing.T, m *HostChanges, file *clusterfile.Cluster) {
 	t.Helper()
 	controlPlanes := m.ControlPlanes
 	for _, r := range slices.Concat(controlPlanes.Dead, m.Displaced) {
@@ -285,15 +285,15 @@ func (f *fleet) execute(t *testing.T, m *Membership, file *clusterfile.Cluster) 
 	}
 	for _, move := range controlPlanes.AddressChanges {
 		require.True(t, f.hasQuorum(), "etcd has no quorum for the move")
-		require.Equal(t, move.Etcd.ID, f.at(move.Address).etcdID, "another machine gets the member")
-		lists.Find(f.members, func(m *etcd.Member) bool { return m.ID == move.Etcd.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
+		require.Equal(t, move.EtcdMember.ID, f.at(move.Address).etcdID, "another machine gets the member")
+		lists.Find(f.members, func(m *etcd.Member) bool { return m.ID == move.EtcdMember.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
 	}
 	setUp := func(address string, controlPlane bool) {
 		require.Contains(t, []string{"", ourCA}, f.at(address).ca, "a machine of another cluster is set up")
-		f.install(f.at(address), *m.Desired.Member(address), controlPlane)
+		f.install(f.at(address), *m.Desired.HostEntry(address), controlPlane)
 	}
 	for _, address := range controlPlanes.Joining {
-		healthy, size := len(f.health().Healthy), len(f.members)
+		healthy, size := len(f.health().HealthyIDs), len(f.members)
 		require.True(t, size == 1 || 2*healthy > size+1, "etcd loses its quorum if the new member fails")
 		setUp(address, true)
 	}
@@ -309,13 +309,13 @@ func (f *fleet) execute(t *testing.T, m *Membership, file *clusterfile.Cluster) 
 	require.True(t, f.hasQuorum())
 	// Apply stores the new addresses first, and then the rest.
 	m.Current.Generation++
-	m.Desired.Edits = m.Current.Edits
+	m.Desired.CommandEdits = m.Current.CommandEdits
 	m.Desired.AdvanceGeneration(m.Current, "file")
 	f.record = m.Desired
 }
 
 // actions returns the kinds of actions in a plan.
-func actions(m *Membership) []string {
+func actions(m *HostChanges) []string {
 	controlPlanes := m.ControlPlanes
 	var all []string
 	for name, count := range map[string]int{

@@ -10,17 +10,17 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// matchesMember reports whether the host at the address of a record's entry is the recorded one. This includes a
+// matchesHostEntry reports whether the host at the address of a record's entry is the recorded one. This includes a
 // host whose install or reset was interrupted, which has the entry's node name or none.
-func matchesMember(observed *state.Observed, h *state.Host, member state.Member) bool {
+func matchesHostEntry(observed *state.Observed, h *state.Host, member state.HostEntry) bool {
 	return h.Observed.BelongsTo(observed.CACertHash) && cmp.Or(h.Observed.Node(), member.Node) == member.Node
 }
 
 // describeOtherMachine describes the machine at an entry's address if it is not the recorded host. It returns ""
 // for the recorded host, for a host that is not set up and for an unreachable host.
-func describeOtherMachine(observed *state.Observed, h *state.Host, member *state.Member) string {
+func describeOtherMachine(observed *state.Observed, h *state.Host, member *state.HostEntry) string {
 	switch {
-	case member == nil || matchesMember(observed, h, *member):
+	case member == nil || matchesHostEntry(observed, h, *member):
 		return ""
 	case h.Observed.BelongsToOtherCluster(observed.CACertHash):
 		return fmt.Sprintf("was node %s, but now belongs to cluster %s", member.Node, h.Observed.Cluster())
@@ -30,27 +30,27 @@ func describeOtherMachine(observed *state.Observed, h *state.Host, member *state
 	return ""
 }
 
-// memberID returns the ID for a host's entry in the record. A host that was set up without an ID gets the recorded one, so that a
+// chooseHostID returns the ID for a host's entry in the record. A host that was set up without an ID gets the recorded one, so that a
 // run that was interrupted before it wrote the ID resumes with the same ID.
-func memberID(h *state.Host, recorded *state.Member) string {
+func chooseHostID(h *state.Host, recorded *state.HostEntry) string {
 	if recorded != nil && h.Observed.Managed {
 		return cmp.Or(h.Observed.Identity.ID, recorded.ID, h.Desired.ID)
 	}
 	return h.Desired.ID
 }
 
-// AddMembers adds hosts that have passed preflight, and their entries, to a record.
-func AddMembers(record *state.Record, hosts []*state.Host) {
+// AddHostEntries adds hosts that have passed preflight, and their entries, to a record.
+func AddHostEntries(record *state.Record, hosts []*state.Host) {
 	for _, h := range hosts {
 		specHost := cmp.Or(state.FindHost(record.Spec, h.Address), &h.Host)
-		record.PutHost(*specHost, state.Member{Address: h.Address, Node: h.Name(), IP: h.Observed.IP, ID: memberID(h, record.Member(h.Address))})
+		record.PutHost(*specHost, state.HostEntry{Address: h.Address, Node: h.Name(), IP: h.Observed.IP, ID: chooseHostID(h, record.HostEntry(h.Address))})
 	}
 }
 
-// RemoveReplacedMembers removes from the record the hosts whose Node was deleted, and whose name or address is now used
+// RemoveReplacedHosts removes from the record the hosts whose Node was deleted, and whose name or address is now used
 // by another host.
-func RemoveReplacedMembers(record *state.Record, hosts []*state.Host, nodes sets.Set[string]) {
-	for _, old := range slices.Clone(record.Members) {
+func RemoveReplacedHosts(record *state.Record, hosts []*state.Host, nodes sets.Set[string]) {
+	for _, old := range slices.Clone(record.HostEntries) {
 		specHost := state.FindHost(record.Spec, old.Address)
 		if nodes.Has(old.Node) || specHost.ControlPlane {
 			continue

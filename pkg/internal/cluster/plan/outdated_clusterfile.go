@@ -7,19 +7,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// checkNotStale rejects an exported Clusterfile that would revert a later apply of another one. It also rejects
+// checkClusterfileNotOutdated rejects an exported Clusterfile that would revert a later apply of another one. It also rejects
 // a file whose generation is newer than the cluster's, because such a file cannot be checked.
-func checkNotStale(stored, desired *state.Record, request Request) error {
-	fileGeneration := request.Raw.Generation
+func checkClusterfileNotOutdated(stored, desired *state.Record, request Request) error {
+	fileGeneration := request.RawClusterfile.Generation
 	if fileGeneration == 0 {
 		return nil
 	}
 	if fileGeneration > stored.Generation {
-		return failure.Refuse(fmt.Sprintf("%s: this file has generation %d, but the cluster is only at %d, for example because an older backup was restored", request.Raw.Origin, fileGeneration, stored.Generation),
+		return failure.Refuse(fmt.Sprintf("%s: this file has generation %d, but the cluster is only at %d, for example because an older backup was restored", request.RawClusterfile.Origin, fileGeneration, stored.Generation),
 			fmt.Sprintf("to apply it, set metadata.generation to %d, and check the plan with --dry-run; or make your edits in a new file from yurtadm config export", stored.Generation))
 	}
 	var problems []failure.Problem
-	for _, d := range stored.ChangedByOtherFiles(desired, request.FileID, fileGeneration) {
+	for _, d := range stored.ChangedByOtherClusterfiles(desired, request.ClusterfileID, fileGeneration) {
 		text := fmt.Sprintf("the cluster has %s, and this file has %s", d.From, d.To)
 		switch {
 		case d.From == "":
@@ -37,7 +37,7 @@ func checkNotStale(stored, desired *state.Record, request Request) error {
 	return failure.Permanent(&failure.List{Problems: problems, Headline: fmt.Sprintf(
 		"%s: this file has generation %d, and another file has been applied since. Nothing was changed.\n"+
 			"Make your edits in a new file from yurtadm config export. To overwrite these differences, set metadata.generation to %d.",
-		request.Raw.Origin, fileGeneration, stored.Generation)})
+		request.RawClusterfile.Origin, fileGeneration, stored.Generation)})
 }
 
 // CheckDeletable rejects the deletion of a cluster that has deletion protection. record is nil if it cannot be

@@ -16,11 +16,11 @@ func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, e
 	defaulted := state.CloneSpec(file)
 	defaulted.Default()
 	observed := f.observe(file.Hosts)
-	m, err := Apply(Request{File: &state.Record{Spec: defaulted}, Raw: file, FileID: operator, Prune: true}, observed)
+	m, err := Apply(Request{Clusterfile: &state.Record{Spec: defaulted}, RawClusterfile: file, ClusterfileID: operator, Prune: true}, observed)
 	if err != nil {
 		return nil, err
 	}
-	AddMembers(m.Desired, hostsOf(m.Desired.Spec, observed))
+	AddHostEntries(m.Desired, hostsOf(m.Desired.Spec, observed))
 	changes := lists.Map(f.record.Diff(m.Desired), state.Difference.String)
 	m.Desired.AdvanceGeneration(f.record, operator)
 	f.record = m.Desired
@@ -100,13 +100,13 @@ func TestImplicitPoolKeepsItsSettings(t *testing.T) {
 	f := newFleet(1, 1, 1, true)
 	f.record.Spec.Hosts[1].Pool = "x"
 	f.record.Spec.Pools = []clusterfile.Pool{{Name: "x", Site: "x", Labels: map[string]string{"ring": "1"}, Image: "site.tar"}}
-	f.record.SetPins(state.Pins{Name: "x", Image: &state.ImageRef{Name: "site"}, Daemons: []string{"cni"}})
+	f.record.SetPinnedVersions(state.PinnedVersions{Name: "x", Image: &state.ImageRef{Name: "site"}, Daemons: []string{"cni"}})
 	before, file := f.record, f.export()
 	file.Pools = nil
 	changes, err := f.applyAs("alice", file)
 	require.NoError(t, err)
 	require.Empty(t, changes)
-	require.Equal(t, before.Pools, f.record.Pools)
+	require.Equal(t, before.PinnedPools, f.record.PinnedPools)
 
 	file.Pools = []clusterfile.Pool{{Name: "x"}}
 	changes, err = f.applyAs("alice", file)

@@ -30,17 +30,17 @@ type Preflight struct {
 	Bootstrapping bool
 	// ReplacesControlPlanes allows control planes without etcd data, because the run will provide the data.
 	ReplacesControlPlanes bool
-	// OtherPodNetwork is true if the image replaces the built-in pod network.
-	OtherPodNetwork bool
+	// CustomPodNetwork is true if the image replaces the built-in pod network.
+	CustomPodNetwork bool
 	// CACertHash and Nodes describe the existing cluster, if any.
 	CACertHash string
 	Nodes      sets.Set[string]
-	// Blocked has the ports that each host needs and cannot reach.
-	Blocked map[string][]netip.AddrPort
-	// Ignore lists the checks whose findings are not errors.
-	Ignore []string
-	// Ignored is set by Check to the findings of those checks.
-	Ignored []string
+	// BlockedPorts has the ports that each host needs and cannot reach.
+	BlockedPorts map[string][]netip.AddrPort
+	// IgnoredChecks lists the checks whose findings are not errors.
+	IgnoredChecks []string
+	// IgnoredFindings is set by Check to the findings of those checks.
+	IgnoredFindings []string
 }
 
 // findings collects one host's problems.
@@ -79,7 +79,7 @@ func DescribeClockSkew(ahead time.Duration, reference string) string {
 // Check returns an error that lists every problem of every host.
 func (p *Preflight) Check(hosts []*state.Host) error {
 	var problems []failure.Problem
-	failed, duplicates := 0, newDuplicateFinder(p.Record)
+	failed, duplicates := 0, newDuplicateHostFinder(p.Record)
 	for _, h := range hosts {
 		var found findings
 		if h.Observed.Err != nil {
@@ -90,14 +90,14 @@ func (p *Preflight) Check(hosts []*state.Host) error {
 			p.checkPorts(h, &found)
 			p.checkConflicts(h, &found)
 			checkContainerd(h, &found)
-			p.checkMembership(h, hosts, &found)
+			p.checkAgainstRecord(h, hosts, &found)
 			duplicates.check(h, &found)
 		}
 		before := len(problems)
 		for _, f := range found {
-			if IsCheckIgnored(p.Ignore, f.check) {
+			if IsCheckIgnored(p.IgnoredChecks, f.check) {
 				cause, _, _ := strings.Cut(f.text, "\n")
-				p.Ignored = append(p.Ignored, h.Address+": "+cause)
+				p.IgnoredFindings = append(p.IgnoredFindings, h.Address+": "+cause)
 			} else {
 				problems = append(problems, failure.Problem{Where: h.Address, Text: f.text})
 			}
@@ -179,10 +179,10 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		if i >= 0 {
 			route := h.Observed.Facts.Routes[i]
 			found.addIgnorable("Overlap", fmt.Sprintf("its network %s on %s overlaps the %s subnet %s", route.To, route.Interface, reserved.name, reserved.subnet),
-				adviseOnLinks(h, next, route.Interface))
+				adviseOnInterfaces(h, next, route.Interface))
 		} else if j := slices.IndexFunc(h.Observed.Facts.Addresses, reserved.subnet.Contains); j >= 0 {
 			found.addIgnorable("Overlap", fmt.Sprintf("its address %s is in the %s subnet %s", h.Observed.Facts.Addresses[j], reserved.name, reserved.subnet),
-				adviseOnLinks(h, next, "kube-ipvs0"))
+				adviseOnInterfaces(h, next, "kube-ipvs0"))
 		}
 	}
 }
@@ -221,9 +221,9 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 		found.addIgnorable("Runtime", "its containerd uses the cgroup driver cgroupfs, but the kubelet uses systemd",
 			"set SystemdCgroup = true in its runc options and restart it, or upgrade it to version 2")
 	}
-	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.ViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
+	ports := []int{constants.KubeletPort, constants.KubeletHealthzPort, nodeconfig.APIViewPort, nodeconfig.BalancerPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort}
 	if h.Desired.Edge {
-		ports = append(ports, nodeconfig.HubPort, nodeconfig.HubHealthPort)
+		ports = append(ports, nodeconfig.YurthubPort, nodeconfig.YurthubHealthPort)
 	}
 	if h.ControlPlane {
 		ports = append(ports, nodeconfig.APIServerPort, nodeconfig.StorePort, nodeconfig.TunnelServerPort, constants.EtcdListenClientPort, constants.EtcdListenPeerPort,
@@ -236,7 +236,7 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	}
 	if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.VXLANPort) {
 		found.addIgnorable("Port-8472", fmt.Sprintf("UDP port %d is in use, probably by another VXLAN interface", nodeconfig.VXLANPort),
-			adviseOnLinks(h, "remove it (ip -d link shows which), "+orOmit, "flannel.1", "cilium_vxlan"))
+			adviseOnInterfaces(h, "remove it (ip -d link shows which), "+orOmit, "flannel.1", "cilium_vxlan"))
 	}
 }
 
@@ -248,13 +248,13 @@ func renameCommand(h *state.Host, name string) string {
 	return "sudo hostnamectl set-hostname " + name
 }
 
-// checkMembership compares a host with the cluster record and the existing Nodes.
-func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *findings) {
+// checkAgainstRecord compares a host with the cluster record and the existing Nodes.
+func (p *Preflight) checkAgainstRecord(h *state.Host, hosts []*state.Host, found *findings) {
 	if specHost := state.FindHost(p.Record.Spec, h.Address); specHost != nil && specHost.Pool != h.Pool {
 		found.add(fmt.Sprintf("is in pool %q, not %q", specHost.Pool, h.Pool), "move it with yurtadm pool move")
 	}
-	recorded := p.Record.Member(h.Address)
-	nameTaken := slices.ContainsFunc(p.Record.Members, func(other state.Member) bool { return other.Node == h.Name() }) // duplicateHostFinder reports that
+	recorded := p.Record.HostEntry(h.Address)
+	nameTaken := slices.ContainsFunc(p.Record.HostEntries, func(other state.HostEntry) bool { return other.Node == h.Name() }) // duplicateHostFinder reports that
 	switch {
 	case recorded == nil && !nameTaken && p.Nodes.Has(h.Name()) && !h.Observed.Managed:
 		found.add(fmt.Sprintf("the cluster already has a node named %s", h.Name()), "rename this host: "+renameCommand(h, "NAME"))
@@ -266,12 +266,12 @@ func (p *Preflight) checkMembership(h *state.Host, hosts []*state.Host, found *f
 	}
 	// An etcd that starts without data and with bootstrap flags could create a second cluster.
 	started := slices.ContainsFunc(hosts, func(controlPlane *state.Host) bool {
-		return controlPlane.ControlPlane && controlPlane.Observed.Managed && controlPlane.Observed.EtcdData
+		return controlPlane.ControlPlane && controlPlane.Observed.Managed && controlPlane.Observed.HasEtcdData
 	})
-	if started && !h.Observed.Managed || !p.Bootstrapping && !h.Observed.EtcdData {
+	if started && !h.Observed.Managed || !p.Bootstrapping && !h.Observed.HasEtcdData {
 		found.add("has lost its etcd data, and init does not replace a control plane", "run yurtadm apply")
 	}
-	if recorded != nil && recorded.IP != h.Observed.IP && h.Observed.EtcdData {
+	if recorded != nil && recorded.IP != h.Observed.IP && h.Observed.HasEtcdData {
 		found.add(fmt.Sprintf("its IP address changed from %s to %s, and init does not change a control plane's address", recorded.IP, h.Observed.IP), "run yurtadm apply")
 	}
 	if p.Bootstrapping && recorded == nil && h.Observed.CACertHash != "" && h.Observed.Managed {
@@ -337,7 +337,7 @@ func AddressConflictWarnings(hosts []*state.Host, cluster nodeconfig.Cluster) (w
 }
 
 func (p *Preflight) checkPorts(h *state.Host, found *findings) {
-	if blocked := p.Blocked[h.Address]; len(blocked) > 0 {
+	if blocked := p.BlockedPorts[h.Address]; len(blocked) > 0 {
 		found.addIgnorable("Blocked", "cannot reach "+ui.JoinTruncated(lists.Map(blocked, netip.AddrPort.String)),
 			"open those TCP ports in the firewall between the hosts, or add the route")
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-// duplicateFinder detects hosts that are clones of each other, and hosts that are listed under two addresses.
-type duplicateFinder struct {
+// duplicateHostFinder detects hosts that are clones of each other, and hosts that are listed under two addresses.
+type duplicateHostFinder struct {
 	byName, byID map[string]string
 	byIP         map[siteAddress]string
 	record       *state.Record
@@ -21,22 +21,22 @@ type siteAddress struct {
 	ip   netip.Addr
 }
 
-func (d *duplicateFinder) siteAddressOf(specHost *clusterfile.Host, ip netip.Addr) siteAddress {
+func (d *duplicateHostFinder) siteAddressOf(specHost *clusterfile.Host, ip netip.Addr) siteAddress {
 	if specHost != nil && d.record.Pool(specHost.Pool) != nil && ip.IsValid() {
 		return siteAddress{d.record.Pool(specHost.Pool).Site, ip}
 	}
 	return siteAddress{ip: ip}
 }
 
-func newDuplicateFinder(r *state.Record) *duplicateFinder {
-	d := &duplicateFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[siteAddress]string{}, record: r}
-	for _, member := range r.Members {
+func newDuplicateHostFinder(r *state.Record) *duplicateHostFinder {
+	d := &duplicateHostFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[siteAddress]string{}, record: r}
+	for _, member := range r.HostEntries {
 		d.byName[member.Node], d.byIP[d.siteAddressOf(state.FindHost(r.Spec, member.Address), member.IP)] = member.Address, member.Address
 	}
 	return d
 }
 
-func (d *duplicateFinder) check(h *state.Host, found *findings) {
+func (d *duplicateHostFinder) check(h *state.Host, found *findings) {
 	if other := registerUnique(d.byIP, d.siteAddressOf(&h.Host, h.Observed.IP), h.Address); other != "" {
 		found.add(fmt.Sprintf("has the same IP address (%s) as %s", h.Observed.IP, other), "if they are the same host, list it only once")
 		return

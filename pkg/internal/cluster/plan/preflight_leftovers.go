@@ -24,7 +24,7 @@ func (p *Preflight) checkLeftovers(h *state.Host, found *findings) {
 				"delete each path, or move it to another directory")
 		}
 	}
-	if !p.OtherPodNetwork {
+	if !p.CustomPodNetwork {
 		// The runtime loads only the first file in byte order, even if that file is invalid.
 		reject(lists.Filter(left.CNIConfigs, func(file string) bool { return path.Base(file) < nodeconfig.CNIConfigName }),
 			"CNI configuration", "the container runtime would use instead of "+nodeconfig.CNIConfigName)
@@ -37,7 +37,7 @@ func (p *Preflight) checkLeftovers(h *state.Host, found *findings) {
 		reject(left.ControlPlaneFiles, "control plane certificates or kubeconfigs", "are not signed by this cluster's CA")
 	}
 	if h.Desired.Edge {
-		reject(left.HubState, "yurthub data", "the new yurthub would load")
+		reject(left.YurthubState, "yurthub data", "the new yurthub would load")
 	}
 	if services := p.Record.Spec.ServiceSubnet; slices.ContainsFunc(left.ServiceIPs, services.Contains) {
 		found.addIgnorable("Leftovers", fmt.Sprintf("has leftover iptables rules of kube-proxy in the chain KUBE-SERVICES, which would redirect traffic for the service subnet %s", services),
@@ -54,7 +54,7 @@ func (p *Preflight) LeftoverWarnings(hosts []*state.Host) (warnings []string) {
 				warnings = append(warnings, fmt.Sprintf("%s: %s: %s; delete any that an earlier cluster left", h.Address, effect, strings.Join(paths, ", ")))
 			}
 		}
-		if p.OtherPodNetwork { // The name of its file is unknown.
+		if p.CustomPodNetwork { // The name of its file is unknown.
 			warn(left.CNIConfigs, "the container runtime may use these CNI configurations instead of the image's")
 		}
 		warn(lists.Filter(left.StaticPods, func(file string) bool { return !isSystemStaticPod(file) }), "the kubelet will run these static pods")
@@ -67,7 +67,7 @@ func (p *Preflight) LeftoverWarnings(hosts []*state.Host) (warnings []string) {
 func withoutImageFiles(h *state.Host, paths []string) []string {
 	files := slices.Concat(h.Desired.Files, h.Desired.Release.Files)
 	installed := slices.Concat(lists.Map(files, func(file image.File) string { return file.Path }),
-		lists.Map(h.Desired.Release.Settings, func(setting release.Setting) string { return setting.Path }))
+		lists.Map(h.Desired.Release.Settings, func(setting release.ConfigFile) string { return setting.Path }))
 	return lists.Filter(paths, func(file string) bool { return !slices.Contains(installed, file) })
 }
 
@@ -88,9 +88,9 @@ func overridesManagedUnit(h *state.Host, dropIn string) bool {
 	return true
 }
 
-// adviseOnLinks returns the next step for a network conflict: to delete the first of the network interfaces in
+// adviseOnInterfaces returns the next step for a network conflict: to delete the first of the network interfaces in
 // links that an earlier cluster left. If it left none, the result is the text in otherwise.
-func adviseOnLinks(h *state.Host, otherwise string, links ...string) string {
+func adviseOnInterfaces(h *state.Host, otherwise string, links ...string) string {
 	for _, link := range links {
 		if slices.Contains(h.Observed.Leftovers.Links, link) {
 			return fmt.Sprintf("an earlier cluster left the interface %s: reboot the host, or run sudo ip link delete %[1]s", link)

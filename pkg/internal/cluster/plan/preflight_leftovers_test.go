@@ -25,16 +25,16 @@ func TestHarmfulLeftoversAreRejectedByName(t *testing.T) {
 		{node, host.Leftovers{KubeletState: []string{"/var/lib/kubelet/cpu_manager_state"}}, "would load: /var/lib/kubelet/cpu_manager_state\n"},
 		{node, host.Leftovers{UnitOverrides: []string{"/etc/systemd/system/kubelet.service.d/10-kubeadm.conf"}}, "kubelet.service.d/10-kubeadm.conf\n"},
 		{node, host.Leftovers{UnitOverrides: []string{"/etc/systemd/system/containerd.service.d/a.conf"}}, "containerd.service.d/a.conf\n"},
-		{node, host.Leftovers{HubState: []string{"/var/lib/yurthub/cache"}}, "would load: /var/lib/yurthub/cache\n"},
+		{node, host.Leftovers{YurthubState: []string{"/var/lib/yurthub/cache"}}, "would load: /var/lib/yurthub/cache\n"},
 		{node, host.Leftovers{ServiceIPs: []netip.Addr{netip.MustParseAddr("10.96.0.10")}}, "KUBE-SERVICES"},
 		{controlPlane, host.Leftovers{ControlPlaneFiles: []string{"/etc/kubernetes/admin.conf"}}, "/etc/kubernetes/admin.conf\n"},
 	} {
 		p, hosts := newPreflightFixture()
 		hosts[node].Desired.Edge, hosts[c.host].Observed.Leftovers = true, c.left
 		require.ErrorContains(t, p.Check(hosts), c.want)
-		p.Ignore = []string{"Leftovers"}
+		p.IgnoredChecks = []string{"Leftovers"}
 		require.NoError(t, p.Check(hosts))
-		require.Len(t, p.Ignored, 1)
+		require.Len(t, p.IgnoredFindings, 1)
 	}
 }
 
@@ -49,7 +49,7 @@ func TestHarmlessLeftoversPassWithoutWarning(t *testing.T) {
 		StaticPods:        []string{"/etc/kubernetes/manifests/agent.yaml"},
 		KubeletDropIns:    []string{"/etc/kubernetes/kubelet.conf.d/50-pods.conf"},
 		ControlPlaneFiles: []string{"/etc/kubernetes/admin.conf"},
-		HubState:          []string{"/var/lib/yurthub/cache"},
+		YurthubState:      []string{"/var/lib/yurthub/cache"},
 		UnitOverrides:     []string{"/etc/systemd/system/containerd.service.d/a.conf", "/etc/systemd/system/yurthub.service.d/a.conf"},
 		Links:             []string{"cni0"},
 		ServiceIPs:        []netip.Addr{netip.MustParseAddr("10.43.0.10")},
@@ -61,9 +61,9 @@ func TestHarmlessLeftoversPassWithoutWarning(t *testing.T) {
 func TestLeftoversThatMayBeIntendedOnlyWarn(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	calico := &image.Image{Applications: []image.Application{{Name: "calico", Network: true}}}
-	require.False(t, state.HasOtherPodNetwork(calico), "bundled, but not launched")
+	require.False(t, state.HasCustomPodNetwork(calico), "bundled, but not launched")
 	calico.Launch = []string{"calico"}
-	p.OtherPodNetwork = state.HasOtherPodNetwork(calico)
+	p.CustomPodNetwork = state.HasCustomPodNetwork(calico)
 	hosts[2].Observed.Leftovers = host.Leftovers{
 		CNIConfigs:     []string{"/etc/cni/net.d/10-calico.conflist"},
 		StaticPods:     []string{"/etc/kubernetes/manifests/kube-vip.yaml"},

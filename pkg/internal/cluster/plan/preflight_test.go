@@ -56,7 +56,7 @@ func markManaged(h *state.Host, caCertHash string) {
 func TestLeftoverEtcdDataIsReportedWithItsPath(t *testing.T) {
 	p, hosts := newPreflightFixture()
 	p.Record.Spec.Kubeadm = &kubeadm.ClusterConfiguration{Etcd: kubeadm.Etcd{Local: &kubeadm.LocalEtcd{DataDir: "/data/etcd"}}}
-	hosts[0].Observed.EtcdData = true
+	hosts[0].Observed.HasEtcdData = true
 	require.Regexp(t, `(?s)1 of 3 hosts.*has the etcd database of another.*/data/etcd/member`, p.Check(hosts))
 }
 
@@ -110,7 +110,7 @@ func TestMissingCgroupControllerIsRejectedWithTheKernelArgument(t *testing.T) {
 	require.Regexp(t, `192.168.0.3  is missing the cgroup controllers memory\n.*add cgroup_enable=memory`, p.Check(hosts))
 	hosts[2].Observed.Facts.MissingCgroups = []string{"cpuset", "pids"}
 	require.Regexp(t, `controllers cpuset, pids\n +remove cgroup_disable=`, p.Check(hosts))
-	p.Ignore = []string{"SystemVerification"}
+	p.IgnoredChecks = []string{"SystemVerification"}
 	require.NoError(t, p.Check(hosts))
 }
 
@@ -162,9 +162,9 @@ func TestPreflightReportsEveryProblemAtOnce(t *testing.T) {
 func TestReinstalledControlPlaneNeverStartsEmptyEtcd(t *testing.T) {
 	for _, bootstrapping := range []bool{true, false} {
 		p, hosts := newPreflightFixture()
-		p.Bootstrapping, p.Record.Members = bootstrapping, []state.Member{{Address: hosts[0].Address, Node: "host1", IP: hosts[0].Observed.IP}, {Address: hosts[1].Address, Node: "host2", IP: hosts[1].Observed.IP}}
+		p.Bootstrapping, p.Record.HostEntries = bootstrapping, []state.HostEntry{{Address: hosts[0].Address, Node: "host1", IP: hosts[0].Observed.IP}, {Address: hosts[1].Address, Node: "host2", IP: hosts[1].Observed.IP}}
 		markManaged(hosts[0], "ours")
-		hosts[0].Observed.EtcdData = true
+		hosts[0].Observed.HasEtcdData = true
 		require.ErrorContains(t, p.Check(hosts), "192.168.0.2  has lost its etcd data")
 
 		// A control plane that an interrupted init has not started yet is allowed.
@@ -175,7 +175,7 @@ func TestReinstalledControlPlaneNeverStartsEmptyEtcd(t *testing.T) {
 
 func TestInterruptedInitAcceptsItsOwnNodes(t *testing.T) {
 	p, hosts := newPreflightFixture()
-	p.Record.Members = []state.Member{{Address: hosts[0].Address, Node: "host1", IP: hosts[0].Observed.IP}}
+	p.Record.HostEntries = []state.HostEntry{{Address: hosts[0].Address, Node: "host1", IP: hosts[0].Observed.IP}}
 	markManaged(hosts[0], "ours")
 	markManaged(hosts[2], "ours")
 	require.NoError(t, p.Check(hosts))
@@ -193,12 +193,12 @@ func TestNodeOfAnotherYurtadmClusterIsRejected(t *testing.T) {
 func TestHostCanReplaceDeletedNode(t *testing.T) {
 	for _, deleted := range []bool{true, false} {
 		p, hosts := newPreflightFixture()
-		p.Bootstrapping, p.Record.Members = false, []state.Member{{Address: "192.168.0.9", Node: "host3", IP: netip.MustParseAddr("192.168.0.9")}}
+		p.Bootstrapping, p.Record.HostEntries = false, []state.HostEntry{{Address: "192.168.0.9", Node: "host3", IP: netip.MustParseAddr("192.168.0.9")}}
 		p.Record.Spec.Hosts = append(p.Record.Spec.Hosts, clusterfile.Host{Address: "192.168.0.9"})
 		if !deleted {
 			p.Nodes.Insert("host3")
 		}
-		RemoveReplacedMembers(p.Record, hosts[2:], p.Nodes)
+		RemoveReplacedHosts(p.Record, hosts[2:], p.Nodes)
 		require.Equal(t, deleted, p.Check(hosts[2:]) == nil)
 		require.Equal(t, deleted, state.FindHost(p.Record.Spec, "192.168.0.9") == nil)
 	}
@@ -215,10 +215,10 @@ func TestFullPodSubnetRejectsOnlyNewNodes(t *testing.T) {
 
 func TestOnlyNamedChecksCanBeIgnored(t *testing.T) {
 	p, hosts := newPreflightFixture()
-	hosts[2].Observed.Facts.Listeners, hosts[2].Observed.Facts.Disks, p.Ignore = map[int]string{10250: ""}, oneDisk(1), []string{"port-10250"}
+	hosts[2].Observed.Facts.Listeners, hosts[2].Observed.Facts.Disks, p.IgnoredChecks = map[int]string{10250: ""}, oneDisk(1), []string{"port-10250"}
 	require.ErrorContains(t, p.Check(hosts), "has 1 B free")
-	require.Equal(t, []string{"192.168.0.3: port 10250 is in use by another program"}, p.Ignored)
-	p.Ignore = []string{"all"}
+	require.Equal(t, []string{"192.168.0.3: port 10250 is in use by another program"}, p.IgnoredFindings)
+	p.IgnoredChecks = []string{"all"}
 	require.NoError(t, p.Check(hosts))
 	hosts[2].Observed.CACertHash = "theirs"
 	require.ErrorContains(t, p.Check(hosts), "belongs to another Kubernetes cluster")

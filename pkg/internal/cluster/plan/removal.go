@@ -10,10 +10,10 @@ import (
 
 // Removal removes one node from the cluster.
 type Removal struct {
-	Member       state.Member
+	HostEntry    state.HostEntry
 	ControlPlane bool
-	// Etcd is zero if the node has no etcd member.
-	Etcd etcd.Member
+	// EtcdMember is zero if the node has no etcd member.
+	EtcdMember etcd.Member
 	// Reinstalled is true if the host stays in the spec and joins again without its data.
 	Reinstalled bool
 	// Wipe identifies the machine to reset at the entry's address. If it is nil, SkipWipeReason is set.
@@ -23,8 +23,8 @@ type Removal struct {
 
 // newRemoval plans the removal of a recorded host. It resets only that host, and never one in protected. problem is
 // set if the recorded address now belongs to a machine that the user has not listed.
-func newRemoval(observed *state.Observed, member state.Member, protected []*state.Host) (r Removal, problem string) {
-	r = Removal{Member: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
+func newRemoval(observed *state.Observed, member state.HostEntry, protected []*state.Host) (r Removal, problem string) {
+	r = Removal{HostEntry: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
 	h := observed.Hosts[member.Address]
 	other := describeOtherMachine(observed, h, &member)
 	switch {
@@ -34,7 +34,7 @@ func newRemoval(observed *state.Observed, member state.Member, protected []*stat
 		r.SkipWipeReason = "was not found: " + h.Address + " is another host in the file"
 	case other != "" && !r.ControlPlane:
 		return r, other + "\nto remove " + member.Node + " without changing this machine, run yurtadm node remove " + member.Node
-	case !matchesMember(observed, h, member):
+	case !matchesHostEntry(observed, h, member):
 		r.SkipWipeReason = "was not found: " + h.Address + " was reinstalled, or is another machine"
 	default:
 		r.Wipe = new(h.Observed.Fingerprint())
@@ -45,11 +45,11 @@ func newRemoval(observed *state.Observed, member state.Member, protected []*stat
 // Name returns the line that a plan shows for the removal.
 func (r Removal) Name() stepid.Name {
 	if r.Reinstalled {
-		return stepid.RemoveEtcdMember.Named("remove etcd member " + r.Member.Node + ", which has lost its data")
+		return stepid.RemoveEtcdMember.Named("remove etcd member " + r.HostEntry.Node + ", which has lost its data")
 	}
-	id, text := stepid.RemoveNode, "drain and remove node "+r.Member.Node
+	id, text := stepid.RemoveNode, "drain and remove node "+r.HostEntry.Node
 	if r.ControlPlane {
-		id, text = stepid.RemoveControlPlane, "remove control plane "+r.Member.Node
+		id, text = stepid.RemoveControlPlane, "remove control plane "+r.HostEntry.Node
 	}
 	if r.Wipe == nil {
 		return id.Named(text + ", whose host " + r.SkipWipeReason)

@@ -33,7 +33,7 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 	var controlPlanes, nodes []Removal
 	var problems []failure.Problem
 	for _, address := range sets.List(sets.New(addresses...)) {
-		h, recorded := observed.Hosts[address], record.Member(address)
+		h, recorded := observed.Hosts[address], record.HostEntry(address)
 		addProblem := func(text string) { problems = append(problems, failure.Problem{Where: address, Text: text}) }
 		node, isNode := observed.Nodes[h.Observed.Node()]
 		switch other := describeOtherMachine(observed, h, recorded); {
@@ -51,10 +51,10 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 		case !h.Observed.Managed && record.EditedAfter(state.HostItem(address), 0): // An earlier run has reset it.
 		case !h.Observed.BelongsTo(observed.CACertHash):
 			addProblem("is not a host of cluster " + record.Spec.Name + "\nlist its hosts with yurtadm config export")
-		case record.HostOf(h.Observed.Node()) != nil && (observed.MemberOf(h) != nil || !observed.IsRevoked(h)):
+		case record.HostOf(h.Observed.Node()) != nil && (observed.HostEntryOf(h) != nil || !observed.IsRevoked(h)):
 			addProblem("is node " + h.Observed.Node() + "\nuse its recorded address " + record.HostOf(h.Observed.Node()).Address)
 		case isNode && node.MachineID == h.Observed.Facts.MachineID && !observed.IsRevoked(h): // It joined by token.
-			nodes = append(nodes, Removal{Member: state.Member{Address: address, Node: h.Observed.Node()}, Wipe: new(h.Observed.Fingerprint())})
+			nodes = append(nodes, Removal{HostEntry: state.HostEntry{Address: address, Node: h.Observed.Node()}, Wipe: new(h.Observed.Fingerprint())})
 		default:
 			reset.Leftovers = append(reset.Leftovers, Wipe{address, h.Observed.Fingerprint()})
 		}
@@ -67,9 +67,9 @@ func ResetHosts(addresses []string, observed *state.Observed) (*HostReset, error
 	}
 	sim := newEtcdSimulation(observed.Etcd)
 	if err := observed.Etcd.CheckQuorum(); err != nil && len(controlPlanes) > 0 {
-		return nil, UnsafeEtcdChangeError("remove "+controlPlanes[0].Member.Node, err)
+		return nil, UnsafeEtcdChangeError("remove "+controlPlanes[0].HostEntry.Node, err)
 	}
-	healthy := func(r Removal) bool { return sim.healthy(sim.member(r.Member).ID) }
+	healthy := func(r Removal) bool { return sim.healthy(sim.member(r.HostEntry).ID) }
 	for _, removal := range slices.Concat(lists.Filter(controlPlanes, func(r Removal) bool { return !healthy(r) }), lists.Filter(controlPlanes, healthy)) {
 		removal, err := sim.remove(removal)
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 // Restore returns a backup's record with its control planes replaced. AddHostEntries adds their entries later.
 func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Record, error) {
 	desired := saved.Clone()
-	desired.Upgrading, desired.Applying = nil, nil
+	desired.UpgradeTarget, desired.ApplyStartTime = nil, nil
 	desired.RemoveHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
 	desired.Spec.Hosts = slices.Concat(controlPlanes, desired.Spec.Hosts)
 	return desired, desired.Spec.Validate()
@@ -45,8 +45,8 @@ func CheckNodesCanReconnect(saved, desired *state.Record) error {
 }
 
 // DroppedControlPlanes returns the backup's control planes that are no longer installed on any of the hosts.
-func DroppedControlPlanes(saved *state.Record, hosts []*state.Host) []state.Member {
-	return lists.Filter(saved.Members, func(old state.Member) bool {
+func DroppedControlPlanes(saved *state.Record, hosts []*state.Host) []state.HostEntry {
+	return lists.Filter(saved.HostEntries, func(old state.HostEntry) bool {
 		return saved.HostOf(old.Node).ControlPlane && !slices.ContainsFunc(hosts, func(h *state.Host) bool { return h.Observed.Managed && h.Name() == old.Node })
 	})
 }

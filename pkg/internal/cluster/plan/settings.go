@@ -89,10 +89,10 @@ func compareNetworking(r *state.Record, requested *clusterfile.Cluster) (problem
 	return problems
 }
 
-// ApplyCorrections copies the settings that may have caused an earlier init to fail. Control plane settings are
+// CopySettingsForRetry copies the settings that may have caused an earlier init to fail. Control plane settings are
 // copied only while bootstrapping. Application settings are always copied, because applications are installed only
 // once.
-func ApplyCorrections(r *state.Record, requested *clusterfile.Cluster, bootstrapping bool) {
+func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, bootstrapping bool) {
 	if requested.Origin == "" {
 		return // These settings have no flags.
 	}

@@ -58,6 +58,6 @@ func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
 	// While bootstrapping, a setting that prevented the control plane from starting can be corrected.
 	requested.PodSubnet = r.Spec.PodSubnet
 	require.NoError(t, CheckInitMatches(r, requested, r.Spec, img, true))
-	ApplyCorrections(r, requested, true)
+	CopySettingsForRetry(r, requested, true)
 	require.EqualValues(t, 7, r.Spec.Kubelet.MaxPods)
 }

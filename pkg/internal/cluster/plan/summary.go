@@ -24,7 +24,7 @@ type Summary struct {
 	// Skipped names the hosts that are offline.
 	Skipped []string `json:"skipped"`
 	// Overridden lists the values of the Clusterfile that are not applied, because another yurtadm command changed them later.
-	Overridden []state.Item `json:"setAside"`
+	Overridden []state.SpecItem `json:"setAside"`
 	// Notes explain where the cluster will still differ from the Clusterfile.
 	Notes []string `json:"notes"`
 	// APIDown is true if the changes only start the API server, and the remaining changes are not known yet.
@@ -51,7 +51,7 @@ type ConfirmFunc func(*Summary) error
 func NewSummary(cluster string) *Summary {
 	return &Summary{
 		APIVersion: "yurtadm.io/v1alpha1", Kind: "Plan", Cluster: cluster,
-		Changes: []Change{}, Skipped: []string{}, Overridden: []state.Item{}, Notes: []string{},
+		Changes: []Change{}, Skipped: []string{}, Overridden: []state.SpecItem{}, Notes: []string{},
 	}
 }
 

@@ -34,9 +34,9 @@ type Applier struct {
 	AllowDowngrade   bool
 
 	// hasRollouts is true if at least one daemon will be updated.
-	hasRollouts bool
-	baseUpdates []baseUpdate
-	settings    *objects.DaemonSettings
+	hasRollouts         bool
+	baseTemplateUpdates []baseTemplateUpdate
+	settings            *objects.DaemonSettings
 }
 
 // PlanTemplates plans the update of the daemons' base templates, with every pool frozen: pinned to its
@@ -55,14 +55,14 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return err
 	}
-	inv := newInventory(a.Session)
+	inv := newPoolsAndDaemons(a.Session)
 	for _, wanted := range after {
-		r := baseUpdate{wanted: wanted}
+		r := baseTemplateUpdate{wanted: wanted}
 		old, err := daemons.FindByName(before, wanted.Key())
-		r.replace = err != nil || !daemons.SameTemplate(settings.WithOriginalNames(old.BaseTemplate), settings.WithOriginalNames(wanted.BaseTemplate))
-		changes, changed := []string(nil), r.replace || !daemons.SameTemplate(old.BaseTemplate, wanted.BaseTemplate)
+		r.replaceTemplate = err != nil || !daemons.SameTemplate(settings.WithOriginalNames(old.BaseTemplate), settings.WithOriginalNames(wanted.BaseTemplate))
+		changes, changed := []string(nil), r.replaceTemplate || !daemons.SameTemplate(old.BaseTemplate, wanted.BaseTemplate)
 		if live, err := daemons.FindByName(a.settings.Daemons, wanted.Key()); err == nil && live.Spec.Template != nil {
-			if r.adopted, err = live.AdoptedSettingsInUse(ctx, a.Session.API); err != nil {
+			if r.adoptedOriginals, err = live.AdoptedSettingsInUse(ctx, a.Session.API); err != nil {
 				return err
 			}
 			changes = inv.describeSettingsChanges(ctx, live.Namespace, live.BaseTemplate, r.template(live), a.settings.Known)
@@ -70,39 +70,41 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 		}
 		if changed {
 			p.Summary.Add("", stepid.UpdateDaemon.Named(fmt.Sprintf("update %s to %s, pool by pool%s", wanted.Name, apps.Version(wanted.BaseTemplate), formatChanges(changes))))
-			a.baseUpdates = append(a.baseUpdates, r)
+			a.baseTemplateUpdates = append(a.baseTemplateUpdates, r)
 		}
 	}
-	if a.hasRollouts = len(a.baseUpdates) > 0; a.hasRollouts {
-		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.updateBases)
+	if a.hasRollouts = len(a.baseTemplateUpdates) > 0; a.hasRollouts {
+		p.AddStage(stepid.UpdateDaemonTemplates.Named("update daemon templates"), a.updateBaseTemplates)
 	}
 	return nil
 }
 
-// baseUpdate is a new base template for a daemon.
-type baseUpdate struct {
+// baseTemplateUpdate is a new base template for a daemon.
+type baseTemplateUpdate struct {
 	wanted daemons.Daemon
-	// replace is true if more than the settings differ. Otherwise the user's edits of the base template are kept.
-	replace bool
-	// adopted are the ConfigMaps and Secrets that the daemon still reads by their original names.
-	adopted []settings.Ref
+	// replaceTemplate is true if more than the settings differ. Otherwise the user's edits of the base template are kept.
+	replaceTemplate bool
+	// adoptedOriginals are the ConfigMaps and Secrets that the daemon still reads by their original names.
+	adoptedOriginals []settings.Ref
 }
 
-func (r baseUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
+func (r baseTemplateUpdate) template(live daemons.Daemon) *corev1.PodTemplateSpec {
 	template := r.wanted.BaseTemplate
-	if !r.replace && live.BaseTemplate != nil {
+	if !r.replaceTemplate && live.BaseTemplate != nil {
 		template = settings.WithCopyNamesOf(live.BaseTemplate, template)
 	}
-	return live.KeepAdoptedSettings(template, live.BaseTemplate, r.adopted)
+	return live.KeepAdoptedSettings(template, live.BaseTemplate, r.adoptedOriginals)
 }
 
 // planDefaultSubsets waits for the control planes and the nodes without a pool, which get a new base
 // template immediately. So a version that fails there reaches no pool, in this run or the next.
 func (a *Applier) planDefaultSubsets(p *steps.Plan) {
-	toWatch := lists.Map(a.baseUpdates, func(r baseUpdate) daemons.Daemon { return daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name) })
+	toWatch := lists.Map(a.baseTemplateUpdates, func(r baseTemplateUpdate) daemons.Daemon {
+		return daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name)
+	})
 	for _, d := range a.settings.Daemons {
 		status := d.Status.Subset(apps.DefaultSubset)
-		unfinished := a.Current.Record.Applying != nil && status != nil && (!d.IsObserved() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
+		unfinished := a.Current.Record.ApplyStartTime != nil && status != nil && (!d.IsObserved() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
 		if _, err := daemons.FindByName(toWatch, d.Key()); err != nil && unfinished {
 			p.Summary.Add("", stepid.FinishRollout.Named(fmt.Sprintf("finish rollout of %s %s outside the pools", d.Name, status.TargetVersion)))
 			toWatch = append(toWatch, d)
@@ -124,24 +126,24 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 	})
 }
 
-// readInventory returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.
-func (a *Applier) readInventory(ctx context.Context) (inventory, error) {
-	inv, err := readInventory(ctx, a.Session)
-	inv.spec, inv.applied = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
-	inv.known = a.settings.Known
+// readPoolsAndDaemons returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.
+func (a *Applier) readPoolsAndDaemons(ctx context.Context) (poolsAndDaemons, error) {
+	inv, err := readPoolsAndDaemons(ctx, a.Session)
+	inv.spec, inv.appliedSettings = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
+	inv.knownSettings = a.settings.Known
 	return inv, err
 }
 
 // simulateBaseUpdates returns inv with copies of the daemons as they will be after PlanTemplates' stages.
-func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
-	inv.running = lists.Map(inv.running, daemons.Daemon.Copy)
-	for i := range inv.running {
-		d := &inv.running[i]
+func (a *Applier) simulateBaseUpdates(inv poolsAndDaemons) (poolsAndDaemons, error) {
+	inv.clusterDaemons = lists.Map(inv.clusterDaemons, daemons.Daemon.Copy)
+	for i := range inv.clusterDaemons {
+		d := &inv.clusterDaemons[i]
 		if err := errors.Join(lists.Map(a.settings.UnsavedAdoptions[d.Key()], d.SetSettingsAdoption)...); err != nil {
 			return inv, err
 		}
 		if r := a.baseUpdateOf(*d); r != nil && d.Spec.Template != nil {
-			if err := a.setBase(*d, *r, inv.pools, time.Now()); err != nil {
+			if err := a.setBaseTemplate(*d, *r, inv.pools, time.Now()); err != nil {
 				return inv, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
 			d.BaseTemplate = d.Spec.Template
@@ -150,28 +152,28 @@ func (a *Applier) simulateBaseUpdates(inv inventory) (inventory, error) {
 	return inv, nil
 }
 
-func (a *Applier) baseUpdateOf(d daemons.Daemon) *baseUpdate {
-	return lists.Find(a.baseUpdates, func(r *baseUpdate) bool { return r.wanted.Key() == d.Key() })
+func (a *Applier) baseUpdateOf(d daemons.Daemon) *baseTemplateUpdate {
+	return lists.Find(a.baseTemplateUpdates, func(r *baseTemplateUpdate) bool { return r.wanted.Key() == d.Key() })
 }
 
 // PlanPools plans the rollouts in the pools, one pool at a time. Call it after PlanTemplates.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
-	inv, err := a.readInventory(ctx)
+	inv, err := a.readPoolsAndDaemons(ctx)
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage reinstalls it.
 		return err
 	}
-	before := inv.running
+	before := inv.clusterDaemons
 	if inv, err = a.simulateBaseUpdates(inv); err != nil {
 		return err
 	}
 	a.planDefaultSubsets(p)
 	for _, pool := range a.Desired.Record.Spec.Pools {
-		pins := a.Desired.Record.Pins(pool.Name)
+		pins := a.Desired.Record.PinnedVersions(pool.Name)
 		if err := a.planPin(ctx, p.Summary, pins); err != nil {
 			return err
 		}
 		for _, key := range pins.Daemons {
-			if _, err := daemons.FindByName(inv.running, key); err != nil {
+			if _, err := daemons.FindByName(inv.clusterDaemons, key); err != nil {
 				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the daemon %s was deleted, so its version override in pool %s is lost. Set it again with yurtadm upgrade --daemon.", key, pool.Name))
 			}
 		}
@@ -188,35 +190,35 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 }
 
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
-func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.Pins) error {
+func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.PinnedVersions) error {
 	switch {
-	case pins.Image.HasSameDigest(a.Current.Record.Pins(pins.Name).Image):
+	case pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pins.Name).Image):
 	case pins.Image == nil:
 		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
 	default:
 		summary.Add("", stepid.PinPool.Named(fmt.Sprintf("pin pool %s to %s", pins.Name, pins.Image)))
-		return CheckImage(ctx, a.Session, pins.Name, a.Desired.Pinned[pins.Name].Image, a.AllowDowngrade)
+		return CheckImage(ctx, a.Session, pins.Name, a.Desired.PinnedImages[pins.Name].Image, a.AllowDowngrade)
 	}
 	return nil
 }
 
 // summarizeUpdates adds a pool's updates to the summary. inv is the result of simulateBaseUpdates, and before
 // has the unchanged daemons.
-func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, inv inventory, before []daemons.Daemon, pool string) error {
+func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, inv poolsAndDaemons, before []daemons.Daemon, pool string) error {
 	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool, a.Pace)
 	for _, u := range updates {
-		previous, notFound := daemons.FindByName(before, u.name())
+		previous, notFound := daemons.FindByName(before, u.daemonKey())
 		frozen := notFound == nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
 		if shared := u.daemon.Subset(u.pool); frozen && !previous.HasOwnSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
 				pool, shared.Name, u.daemon.Name, previous.Subset(u.pool).Name))
 		}
 		switch {
-		case u.differs && frozen && u.unpins: // The plan's line for the base template covers all such pools.
-		case u.differs:
-			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.from, u.to, pool, formatChanges(u.changes))))
-		case a.Current.Record.Applying != nil && u.isSubsetIncomplete() && u.daemon.HasOwnSubset(u.pool):
-			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.to, pool)))
+		case u.replacesPods && frozen && u.unpins: // The plan's line for the base template covers all such pools.
+		case u.replacesPods:
+			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
+		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasOwnSubset(u.pool):
+			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.toVersion, pool)))
 		default:
 			continue
 		}
@@ -226,21 +228,21 @@ func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, i
 	return err
 }
 
-// updateBases sets the daemons' new base templates. Only the control planes and the nodes without a pool get
+// updateBaseTemplates sets the daemons' new base templates. Only the control planes and the nodes without a pool get
 // them immediately.
-func (a *Applier) updateBases(ctx context.Context) error {
+func (a *Applier) updateBaseTemplates(ctx context.Context) error {
 	pools, err := a.Session.ListPools(ctx)
 	if err != nil {
 		return err
 	}
 	now := time.Now()
-	for _, r := range a.baseUpdates {
+	for _, r := range a.baseTemplateUpdates {
 		d := daemons.NewUnloaded(r.wanted.Namespace, r.wanted.Name)
 		if err := d.Refresh(ctx, a.Session.API); err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
 		}
 		err := withSettings(ctx, a.Session, a.settings.Known, settings.ReferencedBy(d.Namespace, r.template(d)), func() error {
-			return d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error { return a.setBase(d, r, pools, now) })
+			return d.Edit(ctx, a.Session.API, func(d daemons.Daemon) error { return a.setBaseTemplate(d, r, pools, now) })
 		})
 		if err != nil {
 			return fmt.Errorf("daemon %s: %w", d.Key(), err)
@@ -249,7 +251,7 @@ func (a *Applier) updateBases(ctx context.Context) error {
 	return nil
 }
 
-func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, now time.Time) error {
+func (a *Applier) setBaseTemplate(d daemons.Daemon, r baseTemplateUpdate, pools []daemons.Pool, now time.Time) error {
 	template := r.template(d)
 	if daemons.SameTemplate(d.BaseTemplate, template) {
 		return nil
@@ -258,7 +260,7 @@ func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, 
 		if a.Desired.Record.Pool(pool.Name) == nil || d.IsPinned(pool) {
 			continue
 		}
-		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.Pins(pool.Name).Daemons, d.Key())
+		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.PinnedVersions(pool.Name).Daemons, d.Key())
 		userPatch := d.HasUserPatch(pool)
 		if err := d.Freeze(pool); err != nil {
 			return err
@@ -274,24 +276,26 @@ func (a *Applier) setBase(d daemons.Daemon, r baseUpdate, pools []daemons.Pool, 
 
 // planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
 // skips daemons with a version override.
-func planPoolUpdates(ctx context.Context, inv inventory, desired *state.Desired, pool string, pace daemons.Pace) ([]*daemonUpdate, error) {
+func planPoolUpdates(ctx context.Context, inv poolsAndDaemons, desired *state.Desired, pool string, pace daemons.Pace) ([]*daemonUpdate, error) {
 	var img *image.Image
-	if own := desired.Pinned[pool]; own != nil {
+	if own := desired.PinnedImages[pool]; own != nil {
 		img = own.Image
 	}
 	updates, err := inv.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
-	return lists.Filter(updates, func(u *daemonUpdate) bool { return !slices.Contains(desired.Record.Pins(pool).Daemons, u.name()) }), err
+	return lists.Filter(updates, func(u *daemonUpdate) bool {
+		return !slices.Contains(desired.Record.PinnedVersions(pool).Daemons, u.daemonKey())
+	}), err
 }
 
 // rollOutPool also waits for rollouts that an earlier run left unfinished, so that a failed pool stops the next.
 func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error {
-	pins, previous := a.Desired.Record.Pins(pool.Name), a.Current.Record.Pool(pool.Name)
+	pins, previous := a.Desired.Record.PinnedVersions(pool.Name), a.Current.Record.Pool(pool.Name)
 	// Only what the Clusterfile changes is stored, so that a command which ran meanwhile is not reverted.
-	if previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.Pins(pool.Name).Image) {
+	if previous == nil || previous.Image != pool.Image || !pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pool.Name).Image) {
 		err := a.Session.EditRecord(ctx, func(stored *state.Record) {
 			if listed := stored.Pool(pool.Name); listed != nil {
 				listed.Image = pool.Image
-				stored.SetPins(pins)
+				stored.SetPinnedVersions(pins)
 			}
 		})
 		if err != nil {
@@ -301,7 +305,7 @@ func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error 
 	if !a.hasRollouts {
 		return nil
 	}
-	inv, err := a.readInventory(ctx)
+	inv, err := a.readPoolsAndDaemons(ctx)
 	if _, deleted := session.FindPoolIn(inv.pools, pool.Name); err != nil || deleted != nil {
 		return err
 	}
@@ -322,22 +326,22 @@ func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error 
 func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 	var updates []*daemonUpdate
 	return &steps.Step{
-		Name: stepid.PinPools.Named("pin pools to their images"), On: steps.WholeCluster(),
+		Name: stepid.PinPools.Named("pin pools to their images"), Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			if updates = nil; len(desired.Pinned) == 0 {
+			if updates = nil; len(desired.PinnedImages) == 0 {
 				return true, nil
 			}
-			inv, err := readInventory(ctx, s)
+			inv, err := readPoolsAndDaemons(ctx, s)
 			if err != nil {
 				return false, err
 			}
-			inv.spec, inv.applied = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
-			for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
+			inv.spec, inv.appliedSettings = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
+			for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
 				planned, err := planPoolUpdates(ctx, inv, desired, pool, daemons.Pace{})
 				if err != nil {
 					return false, err
 				}
-				updates = append(updates, lists.Filter(planned, func(u *daemonUpdate) bool { return u.differs })...)
+				updates = append(updates, lists.Filter(planned, func(u *daemonUpdate) bool { return u.replacesPods })...)
 			}
 			return len(updates) == 0, nil
 		},

@@ -77,7 +77,7 @@ func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster 
 	}
 	return &fakeCluster{
 		T: t, session: &session.Session{API: &kube.Client{Client: api.Build()}},
-		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.ClusterImage{}},
+		current: &state.Desired{Record: &state.Record{Spec: spec}, Image: img, PinnedImages: map[string]*source.ClusterImage{}},
 	}
 }
 
@@ -108,7 +108,7 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
 			require.NoError(s, d.SetSettingsAdoption(adoption))
 		}
-		return a.setBase(d, a.baseUpdates[0], pools, time.Now())
+		return a.setBaseTemplate(d, a.baseTemplateUpdates[0], pools, time.Now())
 	}))
 	s.applier, s.current = a, &desired
 	return p.Summary
@@ -117,13 +117,13 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 // rollOut updates the pools, and returns those whose pods are replaced.
 func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 	for _, pool := range pools {
-		inv, err := s.applier.readInventory(s.Context())
+		inv, err := s.applier.readPoolsAndDaemons(s.Context())
 		require.NoError(s, err)
 		updates, err := planPoolUpdates(s.Context(), inv, s.current, pool, daemons.Pace{})
 		require.NoError(s, err)
 		for _, u := range lists.Filter(updates, (*daemonUpdate).isPending) {
 			require.NoError(s, u.start(s.Context(), s.session, time.Now()))
-			if u.differs {
+			if u.replacesPods {
 				replaced = append(replaced, pool)
 			}
 		}
@@ -145,8 +145,8 @@ func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
 	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
 		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
-	s.current.Pinned["pinned"] = &source.ClusterImage{Image: s.current.Image}
-	s.current.Record.SetPins(state.Pins{Name: "set", Daemons: []string{"kube-system/agent"}})
+	s.current.PinnedImages["pinned"] = &source.ClusterImage{Image: s.current.Image}
+	s.current.Record.SetPinnedVersions(state.PinnedVersions{Name: "set", Daemons: []string{"kube-system/agent"}})
 	written, before := s.agent(), lists.Map(all, s.template)
 
 	summary := s.updateBase(agentImage("1", "20"))
@@ -169,7 +169,7 @@ func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
 		require.Equal(t, before[3], s.template("set"))
 	}
 
-	delete(s.current.Pinned, "pinned")
+	delete(s.current.PinnedImages, "pinned")
 	require.Equal(t, []string{"pinned"}, s.rollOut(all...))
 	require.Equal(t, "agent:mine", s.template("pinned").Spec.Containers[0].Image)
 	require.Equal(t, configMapOf(s.agent().BaseTemplate), configMapOf(s.template("pinned")))

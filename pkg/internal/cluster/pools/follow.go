@@ -27,11 +27,11 @@ func waitForRollout(ctx context.Context, s *session.Session, updates []*daemonUp
 		s.Out.Print(fmt.Sprintf("Rollout started in pool %s. To watch it: yurtadm rollout status --pool %[1]s --wait", pool.Name))
 		return nil
 	}
-	return follow(ctx, s, pool, rollouts)
+	return followRollouts(ctx, s, pool, rollouts)
 }
 
-// follow prints the rollouts' progress until they finish.
-func follow(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts []daemons.Rollout) error {
+// followRollouts prints the rollouts' progress until they finish.
+func followRollouts(ctx context.Context, s *session.Session, pool daemons.Pool, rollouts []daemons.Rollout) error {
 	statuses, err := daemons.Follow(ctx, s.API, rollouts, s.Out)
 	if err != nil {
 		return err

@@ -104,7 +104,7 @@ func Delete(ctx context.Context, s *session.Session, name string) error {
 	if s.RecordForbidden() {
 		return s.RequireRecord()
 	}
-	if _, err := s.FindPool(ctx, name); err != nil && (s.Stored == nil || s.Stored.Pool(name) == nil) {
+	if _, err := s.FindPool(ctx, name); err != nil && (s.StoredRecord == nil || s.StoredRecord.Pool(name) == nil) {
 		return err
 	}
 	nodes, err := s.PoolNodes(ctx, name)
@@ -163,15 +163,15 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 		if err != nil {
 			return err
 		}
-		if s.Stored != nil && metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
+		if s.StoredRecord != nil && metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) {
 			return fmt.Errorf("%s is a control plane node, and cannot be in a pool. Nothing was changed", name)
 		}
 		nodes = append(nodes, node)
 	}
-	warnUnrecorded(s)
+	warnIfRecordForbidden(s)
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		r.EnsurePool(pool)
-		for _, member := range r.Members {
+		for _, member := range r.HostEntries {
 			if listed := state.FindHost(r.Spec, member.Address); listed != nil && slices.Contains(names, member.Node) {
 				listed.Pool = pool
 			}

@@ -26,16 +26,16 @@ func TestAPoolLosesItsImageOnlyWhenAllOfItsUpgradeIsUndone(t *testing.T) {
 	all := []daemons.Daemon{updatedAt("earlier", 1), updatedAt("agent", 2), updatedAt("cni", 2), updatedAt("single", 3), daemons.NewUnloaded("ns", "unmoved")}
 	v2 := &state.ImageRef{Name: "v2"}
 	record := &state.Record{
-		Spec:  &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: pool.Name, Image: "v2.tar"}}},
-		Pools: []state.Pins{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
+		Spec:        &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: pool.Name, Image: "v2.tar"}}},
+		PinnedPools: []state.PinnedVersions{{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}},
 	}
-	undo := func(d daemons.Daemon) state.Pins {
-		recordUndo(record, pool, all, []*daemonUpdate{{pool: pool, daemon: d, differs: true}})
-		return record.Pins(pool.Name)
+	undo := func(d daemons.Daemon) state.PinnedVersions {
+		recordUndo(record, pool, all, []*daemonUpdate{{pool: pool, daemon: d, replacesPods: true}})
+		return record.PinnedVersions(pool.Name)
 	}
-	require.Equal(t, state.Pins{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))
-	require.Equal(t, state.Pins{Name: pool.Name, Image: v2, Daemons: []string{"ns/agent", "ns/single"}}, undo(all[1]))
-	require.Equal(t, state.Pins{Name: pool.Name, Daemons: []string{"ns/agent", "ns/cni", "ns/earlier", "ns/single"}}, undo(all[2]))
+	require.Equal(t, state.PinnedVersions{Name: pool.Name, Image: v2, Daemons: []string{"ns/single"}}, undo(all[3]))
+	require.Equal(t, state.PinnedVersions{Name: pool.Name, Image: v2, Daemons: []string{"ns/agent", "ns/single"}}, undo(all[1]))
+	require.Equal(t, state.PinnedVersions{Name: pool.Name, Daemons: []string{"ns/agent", "ns/cni", "ns/earlier", "ns/single"}}, undo(all[2]))
 	require.Empty(t, record.Pool(pool.Name).Image)
 }
 

@@ -82,7 +82,7 @@ func (r *Rollouts) Wait(ctx context.Context) error {
 			return err
 		}
 	}
-	return follow(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(r.pool) }))
+	return followRollouts(ctx, r.session, r.pool, lists.Map(r.daemons, func(d daemons.Daemon) daemons.Rollout { return d.LatestPoolRollout(r.pool) }))
 }
 
 // Revision is one entry of a daemon's history in a pool.
@@ -203,8 +203,8 @@ func (r *Rollouts) Approve(ctx context.Context) error {
 	return nil
 }
 
-// Request allows a node whose subset has the OnRequest strategy to update to that subset's current target.
-func Request(ctx context.Context, s *session.Session, nodeName, daemon string) error {
+// RequestNodeUpdate allows a node whose subset has the OnRequest strategy to update to that subset's current target.
+func RequestNodeUpdate(ctx context.Context, s *session.Session, nodeName, daemon string) error {
 	node, err := s.FindNode(ctx, nodeName)
 	if err != nil {
 		return err

@@ -69,13 +69,13 @@ func (a *Applier) missingSettings(ctx context.Context, all []daemons.Daemon) ([]
 	return settings.FindMissing(ctx, a.Session.API, settings.SortUnique(referenced))
 }
 
-func (a *Applier) findHeldAdoption(original settings.Ref) *daemons.SettingsAdoption {
+func (a *Applier) findProtectedAdoption(original settings.Ref) *daemons.SettingsAdoption {
 	return lists.Find(a.settings.ProtectedAdoptions(), func(held *daemons.SettingsAdoption) bool { return held.Original == original })
 }
 
 // contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
 func (a *Applier) contentOf(r settings.Ref) *settings.Content {
-	if held := a.findHeldAdoption(r); held != nil {
+	if held := a.findProtectedAdoption(r); held != nil {
 		r = held.CopyRef
 	}
 	return a.settings.Known.Find(r)
@@ -119,27 +119,27 @@ func (a *Applier) finishSettings(ctx context.Context) error {
 		adopted = append(adopted, lists.Map(d.SettingsAdoptions(), func(adoption daemons.SettingsAdoption) settings.Ref { return adoption.Original })...)
 	}
 	for _, original := range settings.SortUnique(adopted) {
-		if err := a.release(ctx, original); err != nil && !errors.Is(err, errStillReferenced) {
+		if err := a.updateAdoptedOriginal(ctx, original); err != nil && !errors.Is(err, errStillReferenced) {
 			return fmt.Errorf("update %s: %w", original, err)
 		}
 	}
 	return pruneSettings(ctx, a.Session)
 }
 
-// release saves an adopted original's content in a copy, for rollback, and then writes the desired content to it.
-func (a *Applier) release(ctx context.Context, original settings.Ref) error {
+// updateAdoptedOriginal saves an adopted original's content in a copy, for rollback, and then writes the desired content to it.
+func (a *Applier) updateAdoptedOriginal(ctx context.Context, original settings.Ref) error {
 	api, wanted := a.Session.API, a.settings.Wanted.Find(original)
 	live, err := settings.Read(ctx, api, original)
 	if err != nil || wanted == nil {
 		return err
 	}
 	adopters := lists.Filter(a.settings.Daemons, func(d daemons.Daemon) bool { return d.SettingsAdoption(original) != nil })
-	if held := a.findHeldAdoption(original); held != nil {
+	if held := a.findProtectedAdoption(original); held != nil {
 		previous := a.settings.Known
 		if live != nil {
 			previous, held.CopyRef = settings.Set{live.Content}, live.CopyRef
 		}
-		if err := a.releaseFrom(ctx, adopters, *held, previous); err != nil {
+		if err := a.endAdoption(ctx, adopters, *held, previous); err != nil {
 			return err
 		}
 	} else if recorded := adopters[0].SettingsAdoption(original); live == nil || !recorded.Ended || recorded.CopyRef != live.CopyRef || live.CopyRef == wanted.CopyRef {
@@ -155,8 +155,8 @@ func (a *Applier) release(ctx context.Context, original settings.Ref) error {
 	return settings.Apply(ctx, api, wanted.AsOriginal())
 }
 
-// releaseFrom stores the original's previous content as a copy, and marks its adoption as ended in each daemon.
-func (a *Applier) releaseFrom(ctx context.Context, adopters []daemons.Daemon, adoption daemons.SettingsAdoption, previous settings.Set) error {
+// endAdoption stores the original's previous content as a copy, and marks its adoption as ended in each daemon.
+func (a *Applier) endAdoption(ctx context.Context, adopters []daemons.Daemon, adoption daemons.SettingsAdoption, previous settings.Set) error {
 	api := a.Session.API
 	adoption.Ended = true
 	for _, d := range adopters {
@@ -210,17 +210,17 @@ func pruneSettings(ctx context.Context, s *session.Session) error {
 
 // describeSettingsChanges describes how the settings of two templates differ. For an object that it cannot
 // read, it gives only the name.
-func (inv inventory) describeSettingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
+func (inv poolsAndDaemons) describeSettingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
 	content := func(r settings.Ref) *settings.Content {
 		if shipped := known.Find(r); shipped != nil && r.IsCopy() {
 			return shipped
 		}
-		if _, read := inv.contents[r]; !read {
+		if _, read := inv.settingsContents[r]; !read {
 			if live, _ := settings.Read(ctx, inv.session.API, r); live != nil {
-				inv.contents[r] = live.Content
+				inv.settingsContents[r] = live.Content
 			}
 		}
-		return inv.contents[r]
+		return inv.settingsContents[r]
 	}
 	previous := settings.ReferencedBy(namespace, from)
 	for _, r := range settings.ReferencedBy(namespace, to) {

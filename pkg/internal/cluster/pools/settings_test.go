@@ -69,7 +69,7 @@ func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	spec := &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "one"}, {Name: "two"}}}
 	spec.Default()
 	spec.ServiceSubnet = s.serviceRange()
-	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, Pinned: map[string]*source.ClusterImage{"two": {Image: img}}}
+	s.current = &state.Desired{Record: &state.Record{Spec: spec}, Image: img, PinnedImages: map[string]*source.ClusterImage{"two": {Image: img}}}
 	proxy, err := render.KubeProxyConfig(spec)
 	require.NoError(t, err)
 	own, err := s.session.API.ToUnstructured(proxy, render.NodePool(spec.Pools[0]), render.NodePool(spec.Pools[1]))
@@ -193,7 +193,7 @@ func noChange(*state.Desired) {}
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
 
 func pinTwo(img *image.Image) func(*state.Desired) {
-	return func(d *state.Desired) { d.Pinned = map[string]*source.ClusterImage{"two": {Image: img}} }
+	return func(d *state.Desired) { d.PinnedImages = map[string]*source.ClusterImage{"two": {Image: img}} }
 }
 
 func TestSettingsBelongToARevision(t *testing.T) {
@@ -222,7 +222,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	t.Log("A version that fails outside the pools reaches no pool, and the previous image rolls it back.")
 	good, before := s.current.Image, s.uids()
 	s.current = s.changed(pinTwo(agentImage("1", "10")))
-	s.current.Record.Applying = new(metav1.Now())
+	s.current.Record.ApplyStartTime = new(metav1.Now())
 	require.ErrorContains(t, s.plan(s.changed(toImage(agentImage("crash", "40")))).Run(t.Context(), s.session.Out), "did not reach crash in the subset default")
 	require.Contains(t, actions(s.plan(s.current).Summary.Changes, stepid.FinishRollout), "agent crash")
 	s.apply(toImage(good))

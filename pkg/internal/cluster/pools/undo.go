@@ -16,7 +16,7 @@ import (
 // Undo rolls the pool back to the revision with that number, or to the last good one if number is 0. With
 // several daemons, it selects those whose rollout is unfinished, or else those that were updated last.
 func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
-	inv, err := readInventory(ctx, r.session)
+	inv, err := readPoolsAndDaemons(ctx, r.session)
 	if err != nil {
 		return err
 	}
@@ -56,18 +56,18 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		return fmt.Errorf("pool %s has no such earlier revision to roll back to\nsee yurtadm rollout history --pool %[1]s", r.pool.Name)
 	}
 
-	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs }) {
-		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.after), settings.Ref.IsCopy))
+	for _, u := range lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods }) {
+		missing, err := settings.FindMissing(ctx, r.session.API, lists.Filter(settings.ReferencedBy(u.daemon.Namespace, u.newTemplate), settings.Ref.IsCopy))
 		if err != nil && !apierrors.IsForbidden(err) {
 			return err
 		}
 		if len(missing) > 0 {
-			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.to, missing[0], r.pool.Name)
+			return fmt.Errorf("%s %s needs %s, which was deleted\nroll back with its image: yurtadm upgrade --pool %s --daemon %[1]s --image IMAGE", u.daemon.Name, u.toVersion, missing[0], r.pool.Name)
 		}
-		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
+		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
 	}
-	warnUnrecorded(r.session)
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, inv.running, updates) }); err != nil {
+	warnIfRecordForbidden(r.session)
+	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, inv.clusterDaemons, updates) }); err != nil {
 		return err
 	}
 	if err := startUpdates(ctx, r.session, updates); err != nil {
@@ -90,16 +90,16 @@ func selectForUndo(updates []*daemonUpdate) []*daemonUpdate {
 // pool runs.
 func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, updates []*daemonUpdate) {
 	isFromImage := func(d daemons.Daemon) bool {
-		return d.WasUpdated(pool) && !slices.Contains(r.Pins(pool.Name).Daemons, d.Key())
+		return d.WasUpdated(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
 	}
-	undone := lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs && isFromImage(u.daemon) })
-	recordOverrides(r, pool.Name, updates, true)
-	pins, remaining := r.Pins(pool.Name), lists.Filter(all, isFromImage)
+	undone := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && isFromImage(u.daemon) })
+	recordVersionOverrides(r, pool.Name, updates, true)
+	pins, remaining := r.PinnedVersions(pool.Name), lists.Filter(all, isFromImage)
 	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(remaining, func(d daemons.Daemon) bool { return !d.LastUpdate(pool).At.Before(undone[0].lastUpdate().At) }) {
 		return
 	}
 	own := lists.Map(lists.Filter(remaining, func(d daemons.Daemon) bool { return d.IsPinned(pool) }), daemons.Daemon.Key)
-	r.SetPins(state.Pins{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, own)))})
+	r.SetPinnedVersions(state.PinnedVersions{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, own)))})
 	r.EnsurePool(pool.Name).Image = ""
 }
 

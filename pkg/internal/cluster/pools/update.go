@@ -32,59 +32,59 @@ type daemonUpdate struct {
 	// edit makes the update in the daemon's spec. It returns the user's edits that it overwrites.
 	edit func(daemons.Daemon) (dropped []string, err error)
 
-	from, to string
-	// differs is true if the pool's pods will be replaced.
-	differs bool
+	fromVersion, toVersion string
+	// replacesPods is true if the pool's pods will be replaced.
+	replacesPods bool
 	// unpins is true if the pool will follow the daemon's base template again.
-	unpins  bool
-	isUndo  bool
-	dropped []string
+	unpins           bool
+	isUndo           bool
+	overwrittenEdits []string
 
-	// after is the pool's template after the edit.
-	after *corev1.PodTemplateSpec
-	// shipped has the content of the settings copies that the update needs, and settingsChanges describes how they changed.
-	shipped settings.Set
-	changes []string
+	// newTemplate is the pool's template after the edit.
+	newTemplate *corev1.PodTemplateSpec
+	// imageSettings has the content of the settings copies that the update needs, and settingsChanges describes how they changed.
+	imageSettings   settings.Set
+	settingsChanges []string
 }
 
-func (u *daemonUpdate) name() string { return u.daemon.Key() }
+func (u *daemonUpdate) daemonKey() string { return u.daemon.Key() }
 
-func (u *daemonUpdate) position() int32 {
+func (u *daemonUpdate) sequencePosition() int32 {
 	if sequence := u.daemon.Spec.Sequence; sequence != nil {
 		return sequence.Position
 	}
 	return 0
 }
 
-// inventory is the cluster's pools and daemons, read once for planning any number of pools.
-type inventory struct {
-	session *session.Session
-	pools   []daemons.Pool
-	running []daemons.Daemon
+// poolsAndDaemons is the cluster's pools and daemons, read once for planning any number of pools.
+type poolsAndDaemons struct {
+	session        *session.Session
+	pools          []daemons.Pool
+	clusterDaemons []daemons.Daemon
 	// spec provides the settings for an image's daemons. It is nil if there is no cluster record.
 	spec *clusterfile.Cluster
-	// applied returns the settings of the cluster's image.
-	applied func() (settings.Set, error)
-	// known has settings that the cluster may not have stored yet.
-	known settings.Set
+	// appliedSettings returns the settings of the cluster's image.
+	appliedSettings func() (settings.Set, error)
+	// knownSettings has settings that the cluster may not have stored yet.
+	knownSettings settings.Set
 	// These caches avoid decoding and reading the same objects for each pool.
-	shipments map[*image.Image]render.DaemonResources
-	contents  map[settings.Ref]*settings.Content
-	adopted   map[string][]settings.Ref
+	resourcesByImage map[*image.Image]render.DaemonResources
+	settingsContents map[settings.Ref]*settings.Content
+	adoptedOriginals map[string][]settings.Ref
 }
 
-func newInventory(s *session.Session) inventory {
-	return inventory{
-		session: s, shipments: map[*image.Image]render.DaemonResources{},
-		contents: map[settings.Ref]*settings.Content{}, adopted: map[string][]settings.Ref{},
+func newPoolsAndDaemons(s *session.Session) poolsAndDaemons {
+	return poolsAndDaemons{
+		session: s, resourcesByImage: map[*image.Image]render.DaemonResources{},
+		settingsContents: map[settings.Ref]*settings.Content{}, adoptedOriginals: map[string][]settings.Ref{},
 	}
 }
 
-func readInventory(ctx context.Context, s *session.Session) (inv inventory, err error) {
-	inv = newInventory(s)
-	if stored := s.Stored; stored != nil {
+func readPoolsAndDaemons(ctx context.Context, s *session.Session) (inv poolsAndDaemons, err error) {
+	inv = newPoolsAndDaemons(s)
+	if stored := s.StoredRecord; stored != nil {
 		inv.spec = stored.Spec
-		inv.applied = sync.OnceValues(func() (settings.Set, error) {
+		inv.appliedSettings = sync.OnceValues(func() (settings.Set, error) {
 			img, err := loadClusterImage(ctx, s)
 			if err != nil {
 				return nil, err
@@ -93,33 +93,33 @@ func readInventory(ctx context.Context, s *session.Session) (inv inventory, err 
 		})
 	}
 	if inv.pools, err = s.ListPools(ctx); err == nil {
-		inv.running, err = daemons.List(ctx, s.API)
+		inv.clusterDaemons, err = daemons.List(ctx, s.API)
 	}
 	return inv, err
 }
 
 // planUpdates returns an update for each daemon that the upgrade selects. It changes nothing.
-func (inv inventory) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+func (inv poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
 	pool, err := session.FindPoolIn(inv.pools, poolName)
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := inv.candidates(opts.Daemon, img)
+	candidates, err := inv.selectDaemons(opts.Daemon, img)
 	if err != nil {
 		return nil, err
 	}
 	var updates []*daemonUpdate
 	for _, candidate := range candidates {
-		u := &daemonUpdate{pool: pool, shipped: inv.shipments[img].Settings}
+		u := &daemonUpdate{pool: pool, imageSettings: inv.resourcesByImage[img].Settings}
 		var want *corev1.PodTemplateSpec
 		if img != nil {
 			want = candidate.BaseTemplate
 		}
-		if u.daemon, err = daemons.FindByName(inv.running, candidate.Key()); err != nil {
+		if u.daemon, err = daemons.FindByName(inv.clusterDaemons, candidate.Key()); err != nil {
 			u.daemon, u.isNew = newDisabledDaemon(candidate), true
 		}
 		current, _ := u.daemon.Template(pool) // The upgrade may be meant to repair an invalid patch.
-		if _, err := u.daemon.AdoptSettings(ctx, inv.session.API, referencedSettings(u.daemon, current), u.shipped, inv.applied); err != nil {
+		if _, err := u.daemon.AdoptSettings(ctx, inv.session.API, referencedSettings(u.daemon, current), u.imageSettings, inv.appliedSettings); err != nil {
 			return nil, err
 		}
 		// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
@@ -127,7 +127,7 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 		if u.daemon.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
 			continue
 		}
-		if want, err = inv.keepAdopted(ctx, u.daemon, want, current); err != nil {
+		if want, err = inv.keepAdoptedSettings(ctx, u.daemon, want, current); err != nil {
 			return nil, err
 		}
 		daemonOpts := opts
@@ -142,23 +142,23 @@ func (inv inventory) planUpdates(ctx context.Context, poolName string, opts Upgr
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
-		u.edit = func(d daemons.Daemon) ([]string, error) { return daemonOpts.edit(d, pool, want, inferred) }
+		u.edit = func(d daemons.Daemon) ([]string, error) { return daemonOpts.editSubset(d, pool, want, inferred) }
 		if err := u.simulate(ctx, inv); err != nil {
 			return nil, err
 		}
 		updates = append(updates, u)
 	}
 	// Start the updates in sequence order: a node must see each one before those that have to wait for it.
-	slices.SortStableFunc(updates, func(a, b *daemonUpdate) int { return cmp.Compare(a.position(), b.position()) })
+	slices.SortStableFunc(updates, func(a, b *daemonUpdate) int { return cmp.Compare(a.sequencePosition(), b.sequencePosition()) })
 	return updates, nil
 }
 
-// keepAdopted is Daemon.KeepAdoptedSettings, but reads the adopted originals only once for each daemon.
-func (inv inventory) keepAdopted(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
-	if _, read := inv.adopted[d.Key()]; !read && want != nil {
-		inv.adopted[d.Key()], err = d.AdoptedSettingsInUse(ctx, inv.session.API)
+// keepAdoptedSettings is Daemon.KeepAdoptedSettings, but reads the adopted originals only once for each daemon.
+func (inv poolsAndDaemons) keepAdoptedSettings(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
+	if _, read := inv.adoptedOriginals[d.Key()]; !read && want != nil {
+		inv.adoptedOriginals[d.Key()], err = d.AdoptedSettingsInUse(ctx, inv.session.API)
 	}
-	return d.KeepAdoptedSettings(want, current, inv.adopted[d.Key()]), err
+	return d.KeepAdoptedSettings(want, current, inv.adoptedOriginals[d.Key()]), err
 }
 
 // referencedSettings returns the settings that a daemon's base template and another template reference. Either may be nil.
@@ -166,15 +166,15 @@ func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []se
 	return settings.ReferencedBy(d.Namespace, lists.Filter([]*corev1.PodTemplateSpec{d.BaseTemplate, template}, func(t *corev1.PodTemplateSpec) bool { return t != nil })...)
 }
 
-// candidates returns the daemons of an image or else of the cluster, or only the one with that name.
-func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Daemon, err error) {
-	if all = inv.running; img != nil {
-		if _, decoded := inv.shipments[img]; !decoded {
-			if inv.shipments[img], err = render.DecodeDaemonResources(img, inv.spec); err != nil {
+// selectDaemons returns the daemons of an image or else of the cluster, or only the one with that name.
+func (inv poolsAndDaemons) selectDaemons(name string, img *image.Image) (all []daemons.Daemon, err error) {
+	if all = inv.clusterDaemons; img != nil {
+		if _, decoded := inv.resourcesByImage[img]; !decoded {
+			if inv.resourcesByImage[img], err = render.DecodeDaemonResources(img, inv.spec); err != nil {
 				return nil, err
 			}
 		}
-		all = inv.shipments[img].Daemons
+		all = inv.resourcesByImage[img].Daemons
 	}
 	if name == "" {
 		return all, nil
@@ -183,9 +183,9 @@ func (inv inventory) candidates(name string, img *image.Image) (all []daemons.Da
 	return []daemons.Daemon{one}, err
 }
 
-// edit applies the upgrade to the pool's subset. want is the image's template, if any. inferred is
+// editSubset applies the upgrade to the pool's subset. want is the image's template, if any. inferred is
 // the pool's unedited template, if it had to be found in the revision history.
-func (opts UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
+func (opts UpgradeOptions) editSubset(d daemons.Daemon, pool daemons.Pool, want, inferred *corev1.PodTemplateSpec) (dropped []string, err error) {
 	switch {
 	case want != nil:
 		dropped, err = d.Pin(pool, want, inferred)
@@ -197,8 +197,8 @@ func (opts UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, infer
 	if err != nil {
 		return nil, err
 	}
-	for _, container := range slices.Sorted(maps.Keys(opts.Set)) {
-		if err := d.SetImage(pool, container, opts.Set[container]); err != nil {
+	for _, container := range slices.Sorted(maps.Keys(opts.ContainerImages)) {
+		if err := d.SetImage(pool, container, opts.ContainerImages[container]); err != nil {
 			return nil, err
 		}
 	}
@@ -209,32 +209,32 @@ func (opts UpgradeOptions) edit(d daemons.Daemon, pool daemons.Pool, want, infer
 }
 
 // simulate runs the edit on a copy of the daemon, and records the result.
-func (u *daemonUpdate) simulate(ctx context.Context, inv inventory) (err error) {
+func (u *daemonUpdate) simulate(ctx context.Context, inv poolsAndDaemons) (err error) {
 	edited := u.daemon.Copy()
-	if u.dropped, err = u.edit(edited); err != nil {
+	if u.overwrittenEdits, err = u.edit(edited); err != nil {
 		return err
 	}
 	to, err := edited.Template(u.pool)
 	if err != nil {
 		return err
 	}
-	u.from, u.to, u.differs, u.after = "none", apps.Version(to), true, to
+	u.fromVersion, u.toVersion, u.replacesPods, u.newTemplate = "none", apps.Version(to), true, to
 	u.unpins = u.daemon.IsPinned(u.pool) && !edited.IsPinned(u.pool)
 	// The upgrade may be meant to repair an invalid patch.
 	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
-		u.from, u.differs = apps.Version(from), !daemons.SameTemplate(from, to)
-		u.changes = inv.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.shipped, inv.known))
+		u.fromVersion, u.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
+		u.settingsChanges = inv.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.imageSettings, inv.knownSettings))
 	}
 	if to.Spec.NodeSelector[render.NoNodeLabel] != "" {
-		u.to, u.differs = "none", u.from != "none"
+		u.toVersion, u.replacesPods = "none", u.fromVersion != "none"
 	}
 	return nil
 }
 
 // describeOverwrittenEdits returns a line for each update that overwrites a user's edit.
 func describeOverwrittenEdits(updates []*daemonUpdate) []string {
-	return lists.Map(lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs && len(u.dropped) > 0 }), func(u *daemonUpdate) string {
-		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.JoinTruncated(u.dropped))
+	return lists.Map(lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && len(u.overwrittenEdits) > 0 }), func(u *daemonUpdate) string {
+		return fmt.Sprintf("in pool %s, the new version of %s overwrites these parts of your patch in the subset %s: %s", u.pool.Name, u.daemon.Name, u.daemon.Subset(u.pool).Name, ui.JoinTruncated(u.overwrittenEdits))
 	})
 }
 
@@ -245,7 +245,7 @@ func (u *daemonUpdate) isSubsetIncomplete() bool {
 }
 
 // isPending reports whether apply has anything to change or to wait for.
-func (u *daemonUpdate) isPending() bool { return u.differs || u.unpins || u.isSubsetIncomplete() }
+func (u *daemonUpdate) isPending() bool { return u.replacesPods || u.unpins || u.isSubsetIncomplete() }
 
 // hasOutdatedNodes reports whether an earlier rollout has not updated every node of the pool yet.
 func (u *daemonUpdate) hasOutdatedNodes(ctx context.Context, s *session.Session) bool {
@@ -274,11 +274,11 @@ func startUpdates(ctx context.Context, s *session.Session, updates []*daemonUpda
 	now := time.Now()
 	for _, u := range updates {
 		var referenced []settings.Ref
-		if u.differs {
-			referenced = settings.ReferencedBy(u.daemon.Namespace, u.after)
+		if u.replacesPods {
+			referenced = settings.ReferencedBy(u.daemon.Namespace, u.newTemplate)
 		}
-		if err := withSettings(ctx, s, u.shipped, referenced, func() error { return u.start(ctx, s, now) }); err != nil {
-			return fmt.Errorf("daemon %s: %w", u.name(), err)
+		if err := withSettings(ctx, s, u.imageSettings, referenced, func() error { return u.start(ctx, s, now) }); err != nil {
+			return fmt.Errorf("daemon %s: %w", u.daemonKey(), err)
 		}
 	}
 	return nil
@@ -300,7 +300,7 @@ func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.T
 	return u.daemon.Edit(ctx, s.API, func(d daemons.Daemon) error {
 		wasSaved := d.HasSavedPatch(u.pool)
 		_, err := u.edit(d)
-		updated := u.differs
+		updated := u.replacesPods
 		if wasSaved && !d.HasSavedPatch(u.pool) {
 			updated = d.IsPinned(u.pool) // A restored patch still counts as user-written.
 		}

@@ -34,15 +34,15 @@ type UpgradeOptions struct {
 	Image string
 	// ImageKey is the path of a public key for the cluster to trust from now on. Unless ReplaceImageKey is
 	// set, it must be the one that the cluster already trusts, if any.
-	ImageKey   string
-	ReplaceKey bool
+	ImageKey        string
+	ReplaceImageKey bool
 	// Unpin makes the pools follow the daemons' base templates again.
 	Unpin bool
 	// AllowDowngrade allows nodes to downgrade to an older kubelet than they run.
 	AllowDowngrade bool
 	// Daemon limits the upgrade to one daemon. ContainerImages maps the names of its containers to images.
-	Daemon string
-	Set    map[string]string
+	Daemon          string
+	ContainerImages map[string]string
 
 	Pace           daemons.Pace
 	DryRun, NoWait bool
@@ -65,7 +65,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 		img = from.Image
 	}
-	inv, err := readInventory(ctx, s)
+	inv, err := readPoolsAndDaemons(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -82,13 +82,13 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 			return err
 		}
 	}
-	warnUnrecorded(s)
+	warnIfRecordForbidden(s)
 	if opts.DryRun {
 		s.Out.Print("Dry run: nothing was changed.")
 		return nil
 	}
 	if from != nil {
-		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceKey); err != nil {
+		if ctx, err = uploadImage(ctx, s, from, key, opts.ReplaceImageKey); err != nil {
 			return err
 		}
 	}
@@ -111,35 +111,35 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 	if err := s.RequireRecord(); err != nil {
 		return nil, nil, fmt.Errorf("--image: %w\nwithout the cluster record, use --daemon with --set", err)
 	}
-	if opts.ImageKey == "" && s.Local != nil {
-		opts.ImageKey = s.Local.ImageKey
+	if opts.ImageKey == "" && s.LocalClusterfile != nil {
+		opts.ImageKey = s.LocalClusterfile.ImageKey
 	}
 	if key, err = session.ReadImageKey(opts.ImageKey); err != nil {
 		return nil, nil, err
 	}
-	withKey := s.Stored.Clone()
-	if err := withKey.TrustKeyAndVerify(key, opts.ReplaceKey); err != nil {
+	withKey := s.StoredRecord.Clone()
+	if err := withKey.TrustKeyAndVerify(key, opts.ReplaceImageKey); err != nil {
 		return nil, nil, err
 	}
 	// An archive saved with --since omits the blobs that the image store already has.
-	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStore{Session: s}}); err != nil {
+	if from, err = s.OpenImage(ctx, opts.Image, source.Options{Key: withKey.TrustedKey(), BaseImageBlobs: session.LazyStoreBlobs{Session: s}}); err != nil {
 		return nil, nil, err
 	}
 	if opts.Daemon == "" || slices.Contains([]string{"kube-proxy", nodeconfig.ProgramsDaemon}, path.Base(opts.Daemon)) {
-		err = plan.CheckSkew(s.Stored.Image.Kubernetes, from.Image)
+		err = plan.CheckSkew(s.StoredRecord.Image.Kubernetes, from.Image)
 	}
 	return from, key, err
 }
 
 // planPool prints and returns the updates for a pool.
-func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+func (inv poolsAndDaemons) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
 	s := inv.session
 	updates, err := inv.planUpdates(ctx, pool, opts, img)
 	if err != nil {
 		return nil, err
 	}
 	if img != nil {
-		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.differs && u.name() == render.ProgramsDaemonKey })
+		updatesKubelet := slices.ContainsFunc(updates, func(u *daemonUpdate) bool { return u.replacesPods && u.daemonKey() == render.ProgramsDaemonKey })
 		if err := CheckImage(ctx, s, pool, img, opts.AllowDowngrade || !updatesKubelet); err != nil {
 			return nil, err
 		}
@@ -149,10 +149,10 @@ func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOpti
 		return nil, err
 	}
 	for _, u := range updates {
-		if !u.differs {
+		if !u.replacesPods {
 			continue
 		}
-		s.Out.Print(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.from, u.to, formatChanges(u.changes)))
+		s.Out.Print(fmt.Sprintf("Pool %s: update %s from %s to %s%s.", pool, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
 		for _, node := range nodes {
 			subset, err := u.daemon.Spec.SubsetOf(&node, apps.PoolLabels{pool: u.pool.Labels})
 			if err == nil && subset != u.daemon.Subset(u.pool).Name {
@@ -168,14 +168,14 @@ func (inv inventory) planPool(ctx context.Context, pool string, opts UpgradeOpti
 
 // warnClusterWideChanges warns about the parts of an image that only an upgrade of the whole cluster installs.
 func warnClusterWideChanges(ctx context.Context, s *session.Session, img *image.Image) error {
-	if s.Stored.Image.HasSameDigest(new(state.NewImageRef(img))) {
+	if s.StoredRecord.Image.HasSameDigest(new(state.NewImageRef(img))) {
 		return nil
 	}
 	cluster, err := loadClusterImage(ctx, s)
 	if err != nil {
 		return err
 	}
-	shipment, err := render.DecodeDaemonResources(img, s.Stored.Spec)
+	shipment, err := render.DecodeDaemonResources(img, s.StoredRecord.Spec)
 	if err != nil {
 		return err
 	}
@@ -187,15 +187,15 @@ func warnClusterWideChanges(ctx context.Context, s *session.Session, img *image.
 }
 
 func loadClusterImage(ctx context.Context, s *session.Session) (*image.Image, error) {
-	img, err := image.Load(ctx, session.LazyStore{Session: s}, s.Stored.Image.Root)
+	img, err := image.Load(ctx, session.LazyStoreBlobs{Session: s}, s.StoredRecord.Image.Root)
 	if err != nil {
-		return nil, fmt.Errorf("read the image %s from the cluster's image store: %w", s.Stored.Image, err)
+		return nil, fmt.Errorf("read the image %s from the cluster's image store: %w", s.StoredRecord.Image, err)
 	}
 	return img, nil
 }
 
-// warnUnrecorded warns if this user is allowed to make a change, but not to save it in the cluster record.
-func warnUnrecorded(s *session.Session) {
+// warnIfRecordForbidden warns if this user is allowed to make a change, but not to save it in the cluster record.
+func warnIfRecordForbidden(s *session.Session) {
 	if s.RecordForbidden() {
 		s.Out.Warn("you have no permission to read the Secret kube-system/" + nodeconfig.RecordSecret + ", so this change is not saved in the cluster's spec, and the next apply may revert it")
 	}
@@ -209,7 +209,7 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 	if err != nil {
 		return nil, err
 	}
-	withKey := s.Stored.Clone()
+	withKey := s.StoredRecord.Clone()
 	if err := withKey.TrustKeyAndVerify(key, replaceKey, from); err != nil {
 		return nil, err
 	}
@@ -223,10 +223,10 @@ func uploadImage(ctx context.Context, s *session.Session, from *source.ClusterIm
 }
 
 func upgradePool(ctx context.Context, s *session.Session, pool string, opts UpgradeOptions, img *image.Image, updates []*daemonUpdate) error {
-	if err := s.EditRecord(ctx, func(r *state.Record) { opts.record(r, pool, img, updates) }); err != nil {
+	if err := s.EditRecord(ctx, func(r *state.Record) { opts.recordUpgrade(r, pool, img, updates) }); err != nil {
 		return err
 	}
-	rolling := lists.Filter(updates, func(u *daemonUpdate) bool { return u.differs || u.hasOutdatedNodes(ctx, s) })
+	rolling := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods || u.hasOutdatedNodes(ctx, s) })
 	if err := startUpdates(ctx, s, updates); err != nil {
 		return err
 	}
@@ -238,11 +238,11 @@ func upgradePool(ctx context.Context, s *session.Session, pool string, opts Upgr
 	return waitForRollout(ctx, s, rolling, opts.NoWait)
 }
 
-// record writes the upgrade of one pool to the cluster record.
-func (opts UpgradeOptions) record(r *state.Record, pool string, img *image.Image, updates []*daemonUpdate) {
+// recordUpgrade writes the upgrade of one pool to the cluster record.
+func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *image.Image, updates []*daemonUpdate) {
 	// Unpinning a single daemon is a version override only if the pool is pinned to its own image.
-	recordOverrides(r, pool, updates, opts.Daemon != "" && (!opts.Unpin || r.Pins(pool).Image != nil))
-	pins, listed := r.Pins(pool), r.EnsurePool(pool)
+	recordVersionOverrides(r, pool, updates, opts.Daemon != "" && (!opts.Unpin || r.PinnedVersions(pool).Image != nil))
+	pins, listed := r.PinnedVersions(pool), r.EnsurePool(pool)
 	switch {
 	case opts.Daemon != "":
 	case img != nil:
@@ -250,18 +250,18 @@ func (opts UpgradeOptions) record(r *state.Record, pool string, img *image.Image
 	case opts.Unpin:
 		pins.Image, listed.Image = nil, ""
 	}
-	r.SetPins(pins)
+	r.SetPinnedVersions(pins)
 }
 
-// recordOverrides records whether the updated daemons now have a different version than their pool's image.
-func recordOverrides(r *state.Record, pool string, updates []*daemonUpdate, overridden bool) {
-	pins := r.Pins(pool)
+// recordVersionOverrides records whether the updated daemons now have a different version than their pool's image.
+func recordVersionOverrides(r *state.Record, pool string, updates []*daemonUpdate, overridden bool) {
+	pins := r.PinnedVersions(pool)
 	names := sets.New(pins.Daemons...)
 	for _, u := range updates {
-		if names.Delete(u.name()); overridden {
-			names.Insert(u.name())
+		if names.Delete(u.daemonKey()); overridden {
+			names.Insert(u.daemonKey())
 		}
 	}
 	pins.Daemons = sets.List(names)
-	r.SetPins(pins)
+	r.SetPinnedVersions(pins)
 }

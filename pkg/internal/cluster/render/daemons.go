@@ -58,9 +58,9 @@ func decodeDaemons(img *image.Image, spec *clusterfile.Cluster) ([]daemons.Daemo
 	return all, nil
 }
 
-// daemonsWithPins returns the daemons of the cluster image, with the pinned pools' versions already in their
+// daemonsWithPinnedVersions returns the daemons of the cluster image, with the pinned pools' versions already in their
 // subsets. A daemon that is recreated therefore never runs the cluster's version in a pinned pool.
-func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
+func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 	spec := desired.Record.Spec
 	all, err := ImageDaemons(desired.Image, spec)
 	if err != nil {
@@ -68,7 +68,7 @@ func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 	}
 	daemonsByImage := map[*image.Image][]daemons.Daemon{}
 	for _, specPool := range spec.Pools {
-		pinned := desired.Pinned[specPool.Name]
+		pinned := desired.PinnedImages[specPool.Name]
 		if pinned == nil {
 			continue
 		}
@@ -101,18 +101,18 @@ func daemonsWithPins(desired *state.Desired) (kube.Objects, error) {
 	return objects, nil
 }
 
-// ReleaseOffer returns an image's programs for a role, with the cluster's kubelet configuration.
-func ReleaseOffer(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
+// MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration.
+func MultiArchRelease(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
 	settings, err := yaml.Marshal(KubeletConfig(spec))
 	return release.MultiArch{
 		Format: release.Format, Files: state.FilesFor(img, role, state.IsProgram),
-		Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}},
+		Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}},
 	}, err
 }
 
 // programsDaemon returns the daemon that upgrades nodes to an image's programs.
 func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest, error) {
-	offer, err := ReleaseOffer(img, spec, image.Nodes)
+	offer, err := MultiArchRelease(img, spec, image.Nodes)
 	if err != nil {
 		return image.Manifest{}, err
 	}

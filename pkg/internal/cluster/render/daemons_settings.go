@@ -61,8 +61,8 @@ func DecodeDaemonResources(img *image.Image, spec *clusterfile.Cluster) (s Daemo
 // AllDaemonResources returns the daemons and settings of the cluster image, followed by those of the pools' images.
 func AllDaemonResources(desired *state.Desired) (all DaemonResources, err error) {
 	images := []*image.Image{desired.Image}
-	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-		if img := desired.Pinned[pool].Image; !slices.Contains(images, img) {
+	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
+		if img := desired.PinnedImages[pool].Image; !slices.Contains(images, img) {
 			images = append(images, img)
 		}
 	}

@@ -39,9 +39,9 @@ func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {
 		return &image.Image{Daemons: []image.Manifest{{YAML: `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet,
  metadata: {name: agent, namespace: shop}, spec: {template: {spec: {containers: [{name: agent, image: "agent:` + tag + `"}]}}}}`}}}
 	}
-	objects, err := daemonsWithPins(&state.Desired{
+	objects, err := daemonsWithPinnedVersions(&state.Desired{
 		Record: &state.Record{Spec: &clusterfile.Cluster{Pools: []clusterfile.Pool{{Name: "ahead"}, {Name: "same"}, {Name: "unpinned"}}}},
-		Image:  imageOf("1"), Pinned: map[string]*source.ClusterImage{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
+		Image:  imageOf("1"), PinnedImages: map[string]*source.ClusterImage{"ahead": {Image: imageOf("2")}, "same": {Image: imageOf("1")}},
 	})
 	require.NoError(t, err)
 	require.Len(t, objects, 1)

@@ -25,8 +25,8 @@ import (
 // ExpectedObject is an object that must exist in the cluster. A namespaced object without a namespace is in "default".
 type ExpectedObject struct {
 	Object *unstructured.Unstructured
-	// Origin is for messages: "yurtadm", "kubeadm", "the image" or "the application NAME".
-	Origin string
+	// DefinedBy is for messages: "yurtadm", "kubeadm", "the image" or "the application NAME".
+	DefinedBy string
 	// Application is the name of the application that installed the object, if any.
 	Application string
 	DriftPolicy DriftPolicy
@@ -70,7 +70,7 @@ func ExpectedObjectsWithApplications(desired *state.Desired, installed []launch.
 	system, systemErr := SystemObjects(desired)
 	// Which settings copies must exist depends on the revisions that the daemons run.
 	system = lists.Filter(system, func(e ExpectedObject) bool { return e.Object.GetLabels()[settings.CopyLabel] == "" })
-	applications, applicationsErr := stepObjects(installed)
+	applications, applicationsErr := applicationObjects(installed)
 	return dropTransientAndDuplicates(slices.Concat(KubeadmObjects(), system, applications)), errors.Join(systemErr, applicationsErr)
 }
 
@@ -79,16 +79,16 @@ func ExpectedObjectsWithApplications(desired *state.Desired, installed []launch.
 func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 	spec := desired.Record.Spec
 	proxy, proxyErr := KubeProxyConfig(spec)
-	nodes, nodesErr := NodesConfig(desired.Shared)
+	nodes, nodesErr := NodesConfig(desired.SharedNodeConfig)
 	fixed, fixedErr := kube.ToUnstructured(NetworkConfig(spec), dnsService(spec))
 	managed, managedErr := kube.ToUnstructured(proxy, nodes, RevokedNodes())
-	daemonObjects, daemonsErr := daemonsWithPins(desired)
+	daemonObjects, daemonsErr := daemonsWithPinnedVersions(desired)
 	copies, copiesErr := settingsCopies(desired)
 
 	// A pool's image only adds missing objects, so their content may come from any earlier image.
 	var poolManifests []image.Manifest
-	for _, pool := range slices.Sorted(maps.Keys(desired.Pinned)) {
-		poolManifests = append(poolManifests, desired.Pinned[pool].Image.Manifests...)
+	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
+		poolManifests = append(poolManifests, desired.PinnedImages[pool].Image.Manifests...)
 	}
 	clusterObjects, clusterErr := DecodeManifests(desired.Image.Manifests)
 	all, allErr := DecodeManifests(slices.Concat(desired.Image.Manifests, poolManifests))
@@ -96,10 +96,10 @@ func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 		return nil, err
 	}
 	return slices.Concat(
-		wrapExpected(fixed, ExpectedObject{Origin: "yurtadm"}),
-		wrapExpected(managed, ExpectedObject{Origin: "yurtadm", DriftPolicy: ManagedSeparately}),
-		wrapExpected(clusterObjects, ExpectedObject{Origin: "the image"}),
-		wrapExpected(slices.Concat(all[len(clusterObjects):], copies, daemonObjects), ExpectedObject{Origin: "the image", DriftPolicy: MustExist}),
+		wrapExpected(fixed, ExpectedObject{DefinedBy: "yurtadm"}),
+		wrapExpected(managed, ExpectedObject{DefinedBy: "yurtadm", DriftPolicy: ManagedSeparately}),
+		wrapExpected(clusterObjects, ExpectedObject{DefinedBy: "the image"}),
+		wrapExpected(slices.Concat(all[len(clusterObjects):], copies, daemonObjects), ExpectedObject{DefinedBy: "the image", DriftPolicy: MustExist}),
 	), nil
 }
 
@@ -117,7 +117,7 @@ func installedApplications(ctx context.Context, desired *state.Desired) ([]launc
 	if len(record.Launched) == 0 || len(controlPlanes) == 0 {
 		return nil, nil
 	}
-	overrides := Overrides(record.Spec, controlPlanes[0], cmp.Or(record.Member(controlPlanes[0].Address), &state.Member{}).IP)
+	overrides := ApplicationOverrides(record.Spec, controlPlanes[0], cmp.Or(record.HostEntry(controlPlanes[0].Address), &state.HostEntry{}).IP)
 	var installed []launch.Step
 	for _, arch := range desired.Image.Architectures() {
 		plan, err := launch.New(ctx, desired.Image, desired.Blobs, arch, overrides)
@@ -138,17 +138,17 @@ func installedApplications(ctx context.Context, desired *state.Desired) ([]launc
 // variables.
 func InstalledSteps(record *state.Record, plan *launch.Plan) []launch.Step {
 	return lists.Filter(plan.Steps, func(step launch.Step) bool {
-		return slices.Contains(record.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
+		return slices.Contains(record.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
 	})
 }
 
-func stepObjects(steps []launch.Step) (all []ExpectedObject, err error) {
+func applicationObjects(steps []launch.Step) (all []ExpectedObject, err error) {
 	for _, step := range steps {
 		objects, err := kube.Decode(step.Manifest)
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", step.Name, err)
 		}
-		all = append(all, wrapExpected(objects, ExpectedObject{Origin: "the application " + step.Name, Application: step.Name})...)
+		all = append(all, wrapExpected(objects, ExpectedObject{DefinedBy: "the application " + step.Name, Application: step.Name})...)
 	}
 	return all, nil
 }

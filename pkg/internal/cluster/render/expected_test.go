@@ -20,17 +20,17 @@ func TestExpectedObjectsOmitTransientAndDuplicateObjects(t *testing.T) {
 	spec := &clusterfile.Cluster{}
 	spec.Default()
 	desired := &state.Desired{
-		Record: &state.Record{Spec: spec, Launched: []state.Launched{{Name: "catalog", Inputs: "same"}, {Name: "changed", Inputs: "old"}}},
-		Image:  imageOf(configMap("prices") + configMap("twice")),
-		Pinned: map[string]*source.ClusterImage{"one": {Image: imageOf(configMap("prices") + configMap("pooled"))}},
+		Record:       &state.Record{Spec: spec, Launched: []state.Launched{{Name: "catalog", InputsDigest: "same"}, {Name: "changed", InputsDigest: "old"}}},
+		Image:        imageOf(configMap("prices") + configMap("twice")),
+		PinnedImages: map[string]*source.ClusterImage{"one": {Image: imageOf(configMap("prices") + configMap("pooled"))}},
 	}
 	plan := &launch.Plan{Steps: []launch.Step{
-		{Name: "catalog", Inputs: "same", Manifest: configMap("hours") + configMap("twice, namespace: default") +
+		{Name: "catalog", InputsDigest: "same", Manifest: configMap("hours") + configMap("twice, namespace: default") +
 			configMap("hook, annotations: {helm.sh/hook: pre-install}") + `---
 {apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: once}, spec: {restartPolicy: Never}}`},
-		{Name: "changed", Inputs: "new", Manifest: configMap("changed")},
+		{Name: "changed", InputsDigest: "new", Manifest: configMap("changed")},
 		{Name: "new", Manifest: configMap("new")},
 	}}
 	expected, err := ExpectedObjectsWithApplications(desired, InstalledSteps(desired.Record, plan))

@@ -18,7 +18,7 @@ func KubeadmObjects() []ExpectedObject {
 			object.SetGroupVersionKind(kind)
 			object.SetNamespace(namespace)
 			object.SetName(name)
-			all = append(all, ExpectedObject{Object: object, Origin: "kubeadm", DriftPolicy: ManagedSeparately})
+			all = append(all, ExpectedObject{Object: object, DefinedBy: "kubeadm", DriftPolicy: ManagedSeparately})
 		}
 	}
 	configMap, rbac := corev1.SchemeGroupVersion.WithKind("ConfigMap"), rbacv1.SchemeGroupVersion

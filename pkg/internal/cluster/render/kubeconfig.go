@@ -16,12 +16,12 @@ func LoopbackAddress(port int) string { return net.JoinHostPort("127.0.0.1", str
 // NodeKubeconfig returns a kubeconfig that reaches the API server through the host's local load balancer.
 func NodeKubeconfig(caFile string, user clientcmdapi.AuthInfo) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{
-		Server: "https://" + LoopbackAddress(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ServerName,
+		Server: "https://" + LoopbackAddress(nodeconfig.BalancerPort), CertificateAuthority: caFile, TLSServerName: nodeconfig.ControlPlaneServerName,
 	}, user)
 }
 
-// LocalKubeconfig returns a kubeconfig for a local proxy that adds its own credentials.
-func LocalKubeconfig(port int) ([]byte, error) {
+// LocalProxyKubeconfig returns a kubeconfig for a local proxy that adds its own credentials.
+func LocalProxyKubeconfig(port int) ([]byte, error) {
 	return KubeconfigFor(clientcmdapi.Cluster{Server: "http://" + LoopbackAddress(port)}, clientcmdapi.AuthInfo{})
 }
 

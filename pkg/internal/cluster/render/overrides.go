@@ -9,9 +9,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/launch"
 )
 
-// Overrides returns the spec's variables, file edits and shell commands for the image's applications. The commands
+// ApplicationOverrides returns the spec's variables, file edits and shell commands for the image's applications. The commands
 // run on runHost, which has that IP address.
-func Overrides(spec *clusterfile.Cluster, runHost clusterfile.Host, ip netip.Addr) launch.Overrides {
+func ApplicationOverrides(spec *clusterfile.Cluster, runHost clusterfile.Host, ip netip.Addr) launch.Overrides {
 	o := launch.Overrides{
 		Env: map[string]string{"HostIP": ip.String()}, Launch: spec.Application.Launch, Commands: spec.Application.Commands,
 		AppEnv: map[string]map[string]string{}, AppCommands: map[string][]string{},

@@ -34,7 +34,7 @@ func NetworkConfig(spec *clusterfile.Cluster) *corev1.ConfigMap {
 }
 
 // NodesConfig returns the ConfigMap with everything that nodes need to reach and join the cluster.
-func NodesConfig(shared state.SharedConfig) (*corev1.ConfigMap, error) {
+func NodesConfig(shared state.SharedNodeConfig) (*corev1.ConfigMap, error) {
 	text, err := yaml.Marshal(shared)
 	return &corev1.ConfigMap{ObjectMeta: KubeSystemMeta(nodeconfig.NodesConfigMap), Data: map[string]string{nodeconfig.ClusterKey: string(text)}}, err
 }
@@ -71,7 +71,7 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 		config.Conntrack.MaxPerCore = new(int32(0)) // yurtadm sets the limit on each host.
 	}
 	text, configErr := yaml.Marshal(config)
-	kubeconfig, kubeconfigErr := LocalKubeconfig(nodeconfig.ViewPort)
+	kubeconfig, kubeconfigErr := LocalProxyKubeconfig(nodeconfig.APIViewPort)
 	return &corev1.ConfigMap{
 		ObjectMeta: KubeSystemMeta("kube-proxy"),
 		Data:       map[string]string{"config.conf": string(text), "kubeconfig.conf": string(kubeconfig)},
@@ -99,7 +99,7 @@ func NodePool(pool clusterfile.Pool) *openyurt.NodePool {
 
 // RevokedNodes returns the list of revoked nodes, with no entries.
 func RevokedNodes() *corev1.ConfigMap {
-	list := &corev1.ConfigMap{ObjectMeta: KubeSystemMeta(nodeconfig.RemovedConfigMap)}
+	list := &corev1.ConfigMap{ObjectMeta: KubeSystemMeta(nodeconfig.RevokedNodesConfigMap)}
 	metav1.SetMetaDataAnnotation(&list.ObjectMeta, nodeconfig.FormatAnnotation, nodeconfig.APIVersion)
 	return list
 }

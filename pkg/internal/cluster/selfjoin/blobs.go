@@ -20,11 +20,11 @@ type remoteBlobs struct{ *noderegistry.Remote }
 func newRemoteBlobs(controlPlanes []nodeconfig.Endpoint) remoteBlobs {
 	var stores []nodeconfig.Endpoint
 	for _, controlPlane := range controlPlanes {
-		stores = append(stores, controlPlane.Store())
+		stores = append(stores, controlPlane.ImageStoreEndpoint())
 	}
 	return remoteBlobs{&noderegistry.Remote{
 		Stores:       func() []nodeconfig.Endpoint { return stores },
-		Transport:    &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.Kubelet{CertFile: nodeconfig.KubeletCert}},
+		Transport:    &trust.Transport{CAFile: nodeconfig.CACert, Identity: trust.KubeletIdentity{CertFile: nodeconfig.KubeletCert}},
 		StallTimeout: 15 * time.Second, RetryTimeout: steps.StartTimeout,
 	}}
 }

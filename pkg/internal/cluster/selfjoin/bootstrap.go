@@ -59,8 +59,8 @@ type joiner struct {
 	host    *session.Host
 	// hasValidCert is true if the host's existing certificate is accepted. Otherwise bootstrapTLS sets issuedCertAndKey
 	// to a new certificate and its key.
-	hasValidCert bool
-	issued       []byte
+	hasValidCert     bool
+	issuedCertAndKey []byte
 }
 
 // authenticate connects as the node if an earlier attempt installed a certificate, and otherwise with the token. It
@@ -96,14 +96,14 @@ func (j *joiner) authenticate(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	grant := nodeconfig.Grant(review.Status.UserInfo.Groups)
+	grant := nodeconfig.TokenScope(review.Status.UserInfo.Groups)
 	switch h.Pool = grant.Pool(); {
 	case h.Pool == "":
 		return failure.Refuse("the token has no pool", "create one with yurtadm token create --pool")
 	case j.options.Pool != "" && j.options.Pool != h.Pool:
 		return failure.Refuse(fmt.Sprintf("the token is for pool %s, not %s", h.Pool, j.options.Pool), "create one for that pool: yurtadm token create --pool "+j.options.Pool)
 	}
-	j.options.Name = cmp.Or(j.options.Name, grant.Replaces())
+	j.options.Name = cmp.Or(j.options.Name, grant.NodeToReplace())
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (j *joiner) bootstrapTLS(ctx context.Context) error {
 		return nil
 	}
 	hadKey := session.IsFile(joinKeyFile) // An earlier attempt may have reserved a name with it.
-	keyPEM, err := j.joinKey(ctx)
+	keyPEM, err := j.readOrCreateJoinKey(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (j *joiner) bootstrapTLS(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	j.issued = slices.Concat(cert, keyPEM)
+	j.issuedCertAndKey = slices.Concat(cert, keyPEM)
 	j.session.Out.Step(stepid.TLSBootstrap.Named(fmt.Sprintf("bootstrap node %s in pool %s", j.host.Name(), j.host.Pool)))
 	if err := j.connect(clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: keyPEM}); err != nil {
 		return err
@@ -142,7 +142,7 @@ func (j *joiner) bootstrapTLS(ctx context.Context) error {
 	})
 }
 
-func (j *joiner) joinKey(ctx context.Context) ([]byte, error) {
+func (j *joiner) readOrCreateJoinKey(ctx context.Context) ([]byte, error) {
 	keyPEM, err := os.ReadFile(joinKeyFile)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return keyPEM, err
@@ -193,10 +193,10 @@ func (j *joiner) requestCertificate(ctx context.Context, keyPEM []byte) ([]byte,
 
 func (j *joiner) installCertificate() *steps.Step {
 	return &steps.Step{
-		Name: stepid.InstallKubeletCertificate.Named("install kubelet certificate"), On: j.hosts(),
-		Done: func(context.Context, *session.Host) (bool, error) { return j.issued == nil, nil },
+		Name: stepid.InstallKubeletCertificate.Named("install kubelet certificate"), Targets: j.hosts(),
+		Done: func(context.Context, *session.Host) (bool, error) { return j.issuedCertAndKey == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
-			if err := provision.InstallKubeletCertificate(ctx, h, j.issued); err != nil {
+			if err := provision.InstallKubeletCertificate(ctx, h, j.issuedCertAndKey); err != nil {
 				return err
 			}
 			return errors.Join(h.Conn.Write(ctx, host.NewFile(tokenIDFile, 0o644, []byte(j.options.tokenID()))), os.Remove(joinKeyFile))
@@ -220,7 +220,7 @@ func isAllowedKubeletLabel(label string) bool {
 func (j *joiner) setLabels() *steps.Step {
 	node := &corev1.Node{}
 	return &steps.Step{
-		Name: stepid.LabelNode.Named("set labels"), On: j.hosts()[:min(1, len(j.options.Labels))],
+		Name: stepid.LabelNode.Named("set labels"), Targets: j.hosts()[:min(1, len(j.options.Labels))],
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			err := j.session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, node)
 			return j.options.Labels.AsSelector().Matches(labels.Set(node.Labels)), err

@@ -32,8 +32,8 @@ var errUnsigned = errors.New("cluster-info is not signed for this token yet")
 // discovery is the result of an unauthenticated request for cluster-info.
 type discovery struct {
 	ca []byte
-	// from is the local address from which this host reached the control plane.
-	from netip.Addr
+	// localAddress is the local address from which this host reached the control plane.
+	localAddress netip.Addr
 	// clockAhead is how far this host's clock is ahead of the API server's.
 	clockAhead time.Duration
 }
@@ -80,7 +80,7 @@ func (o Options) discover(ctx context.Context) (*discovery, error) {
 func (o Options) fetchClusterInfo(ctx context.Context, endpoint nodeconfig.Endpoint, canRetry bool) (*discovery, error) {
 	found := &discovery{}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		found.from = got.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+		found.localAddress = got.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 	}})
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+endpoint.String()+"/api/v1/namespaces/kube-public/configmaps/"+tokenapi.ConfigMapClusterInfo, nil)
 	if err != nil {

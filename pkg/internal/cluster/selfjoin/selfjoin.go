@@ -80,7 +80,7 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 	if s.Cluster.CACertHash, err = state.HashCACert(found.ca); err != nil {
 		return err
 	}
-	h, err := s.LocalHost(ctx, found.from)
+	h, err := s.LocalHost(ctx, found.localAddress)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 	if h.Observed.Config != nil && h.Observed.Config.ServeStore {
 		return failure.Refuse("this host is a control plane", "run the command on the new node")
 	}
-	if problem := plan.DescribeClockSkew(found.clockAhead, "the cluster's"); problem != "" && !plan.IsCheckIgnored(o.Ignore, "Clock") {
+	if problem := plan.DescribeClockSkew(found.clockAhead, "the cluster's"); problem != "" && !plan.IsCheckIgnored(o.IgnoredChecks, "Clock") {
 		return errors.New("this host: " + problem) // Not permanent: the clock may synchronize once the network is up.
 	}
 
@@ -122,7 +122,7 @@ func (o Options) tryJoin(ctx context.Context, out *ui.Progress) error {
 // plan determines the node's programs and settings, and runs the preflight checks.
 func (j *joiner) plan(ctx context.Context) (err error) {
 	h := j.host
-	if j.desired.Shared, err = j.session.ReadSharedConfig(ctx); err != nil {
+	if j.desired.SharedNodeConfig, err = j.session.ReadSharedConfig(ctx); err != nil {
 		return err
 	}
 	var pool openyurt.NodePool
@@ -136,7 +136,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}
 	h.SelectRelease(offer)
-	h.Desired.Files = j.desired.Shared.Files[h.Observed.Facts.Arch]
+	h.Desired.Files = j.desired.SharedNodeConfig.Files[h.Observed.Facts.Arch]
 	for key := range j.options.Labels {
 		if !isAllowedKubeletLabel(key) {
 			return failure.Refuse("a node is not allowed to set its own label "+key, "set it with kubectl label, or in the NodePool's spec.labels")
@@ -147,8 +147,8 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	}
 
 	// Addresses that are not the cluster's own endpoints are port-forwarded, and the node keeps using them.
-	if h.Desired.Forwarded = nil; slices.ContainsFunc(j.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !j.desired.Shared.HasEndpoint(given) }) {
-		if h.Desired.Forwarded = j.options.ControlPlanes; len(h.Desired.Forwarded) < len(j.desired.Shared.ControlPlanes) {
+	if h.Desired.ForwardedEndpoints = nil; slices.ContainsFunc(j.options.ControlPlanes, func(given nodeconfig.Endpoint) bool { return !j.desired.SharedNodeConfig.HasEndpoint(given) }) {
+		if h.Desired.ForwardedEndpoints = j.options.ControlPlanes; len(h.Desired.ForwardedEndpoints) < len(j.desired.SharedNodeConfig.ControlPlanes) {
 			j.session.Out.Warn("logs and exec work only through control planes that this node can reach; list all of them, unless the address is a load balancer")
 		}
 		if pool.Spec.Labels[nodeconfig.SiteLabel] == "" && !h.Observed.Managed {
@@ -158,16 +158,16 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	}
 	j.desired.Blobs = newRemoteBlobs(j.options.ControlPlanes)
 
-	spec := &clusterfile.Cluster{PodSubnet: j.desired.Shared.PodSubnet, ServiceSubnet: j.desired.Shared.ServiceSubnet}
+	spec := &clusterfile.Cluster{PodSubnet: j.desired.SharedNodeConfig.PodSubnet, ServiceSubnet: j.desired.SharedNodeConfig.ServiceSubnet}
 	check := plan.Preflight{
-		Record: &state.Record{Spec: spec}, CACertHash: j.session.Cluster.CACertHash, Nodes: sets.New[string](), Ignore: j.options.Ignore,
-		OtherPodNetwork: j.desired.Shared.OtherPodNetwork,
+		Record: &state.Record{Spec: spec}, CACertHash: j.session.Cluster.CACertHash, Nodes: sets.New[string](), IgnoredChecks: j.options.IgnoredChecks,
+		CustomPodNetwork: j.desired.SharedNodeConfig.CustomPodNetwork,
 	}
-	hosts := session.States(j.hosts())
+	hosts := session.HostStates(j.hosts())
 	if err := check.Check(hosts); err != nil {
 		return failure.Permanent(err)
 	}
-	for _, warning := range slices.Concat(check.Ignored, check.LeftoverWarnings(hosts), plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.Shared.Cluster)) {
+	for _, warning := range slices.Concat(check.IgnoredFindings, check.LeftoverWarnings(hosts), plan.HostWarnings(hosts), plan.AddressConflictWarnings(hosts, j.desired.SharedNodeConfig.Cluster)) {
 		j.session.Out.Warn(warning)
 	}
 	return nil

@@ -121,7 +121,7 @@ func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (releas
 }
 
 // ReadSharedConfig returns the configuration that is the same on all nodes, from the cluster's ConfigMap.
-func (s *Session) ReadSharedConfig(ctx context.Context) (shared state.SharedConfig, err error) {
+func (s *Session) ReadSharedConfig(ctx context.Context) (shared state.SharedNodeConfig, err error) {
 	stored := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 	if err := s.API.Get(ctx, client.ObjectKeyFromObject(stored), stored); apierrors.IsNotFound(err) {
 		return shared, errors.New("this command requires a cluster created by yurtadm, but ConfigMap kube-system/" + stored.Name + " was not found")

@@ -13,12 +13,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// EtcdViews returns the status that each control plane's etcd member reports, or nil for an unreachable member.
-func EtcdViews(ctx context.Context, controlPlanes []*Host) []*etcd.MemberStatus {
+// EtcdMemberStatuses returns the status that each control plane's etcd member reports, or nil for an unreachable member.
+func EtcdMemberStatuses(ctx context.Context, controlPlanes []*Host) []*etcd.MemberStatus {
 	views := make([]*etcd.MemberStatus, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, h := range controlPlanes {
-		if h.Observed.Err == nil && h.Observed.EtcdData {
+		if h.Observed.Err == nil && h.Observed.HasEtcdData {
 			wg.Go(func() { views[i], _ = etcd.GetStatus(ctx, h.Conn) })
 		}
 	}
@@ -28,12 +28,12 @@ func EtcdViews(ctx context.Context, controlPlanes []*Host) []*etcd.MemberStatus 
 
 // EtcdHealth combines the status of the control planes' etcd members.
 func EtcdHealth(ctx context.Context, controlPlanes []*Host) etcd.Health {
-	return etcd.HealthOf(EtcdViews(ctx, controlPlanes)...)
+	return etcd.HealthOf(EtcdMemberStatuses(ctx, controlPlanes)...)
 }
 
 // EtcdHosts returns the control planes that this command has logged in to and that have run etcd.
 func (s *Session) EtcdHosts() []*Host {
-	return lists.Filter(s.FilterInstalled(s.attemptedHosts()), func(h *Host) bool { return h.Observed.EtcdData })
+	return lists.Filter(s.FilterInstalledControlPlanes(s.attemptedHosts()), func(h *Host) bool { return h.Observed.HasEtcdData })
 }
 
 // FindEtcdVoter returns a control plane with a healthy voting etcd member, other than the member with excludedID. It
@@ -41,10 +41,10 @@ func (s *Session) EtcdHosts() []*Host {
 func (s *Session) FindEtcdVoter(ctx context.Context, excludedID uint64) (found *Host, err error) {
 	err = await.Until(ctx, "a healthy voting etcd member", 30*time.Second, func(ctx context.Context) error {
 		controlPlanes := s.EtcdHosts()
-		views := EtcdViews(ctx, controlPlanes)
+		views := EtcdMemberStatuses(ctx, controlPlanes)
 		for i, view := range views {
-			if view != nil && view.Problem == "" && view.Self != excludedID &&
-				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.Self && !m.Learner }) {
+			if view != nil && view.Problem == "" && view.MemberID != excludedID &&
+				slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return m.ID == view.MemberID && !m.Learner }) {
 				found = controlPlanes[i]
 				return nil
 			}

@@ -76,13 +76,13 @@ func (h Home) Load(name string) (*clusterfile.Cluster, error) {
 		return nil, err
 	}
 	spec.Default()
-	spec.CACertHash = cmp.Or(spec.CACertHash, h.kubeconfigCA(name))
+	spec.CACertHash = cmp.Or(spec.CACertHash, h.kubeconfigCAHash(name))
 	return spec, nil
 }
 
-// kubeconfigCA returns the hash of the CA in a cluster's saved kubeconfig, or "". It identifies a
+// kubeconfigCAHash returns the hash of the CA in a cluster's saved kubeconfig, or "". It identifies a
 // cluster whose Clusterfile was saved without metadata.caCertHash.
-func (h Home) kubeconfigCA(name string) string {
+func (h Home) kubeconfigCAHash(name string) string {
 	kubeconfig, err := clientcmd.LoadFromFile(h.kubeconfig(name))
 	if err != nil {
 		return ""
@@ -130,14 +130,14 @@ func (h Home) RemoveCluster(spec *clusterfile.Cluster, cluster state.ClusterID) 
 
 // SpecWithSSHSettings returns a copy of the cluster's spec with this operator's SSH settings.
 func (s *Session) SpecWithSSHSettings() *clusterfile.Cluster {
-	spec := state.CloneSpec(s.Stored.Spec)
-	spec.Generation, spec.ImageKey = s.Stored.Generation, "" // The cluster record stores the key.
+	spec := state.CloneSpec(s.StoredRecord.Spec)
+	spec.Generation, spec.ImageKey = s.StoredRecord.Generation, "" // The cluster record stores the key.
 	spec.CACertHash = s.Cluster.CACertHash
 	if !spec.HasDeletionProtection() {
 		spec.DeletionProtection = nil // Applying a file with false would disable protection that was enabled later.
 	}
-	if s.Local != nil {
-		spec.SSH = s.flags.WithDefaults(s.Local.SSH)
+	if s.LocalClusterfile != nil {
+		spec.SSH = s.sshFlags.WithDefaults(s.LocalClusterfile.SSH)
 	}
 	for i, h := range spec.Hosts {
 		spec.Hosts[i].SSH = s.SSHSettings(h)
@@ -151,7 +151,7 @@ func (s *Session) Export() ([]byte, error) {
 		return nil, err
 	}
 	spec := s.SpecWithSSHSettings()
-	spec.ImageKey = s.Stored.ImageKey
+	spec.ImageKey = s.StoredRecord.ImageKey
 	return clusterfile.Marshal(spec)
 }
 
@@ -172,9 +172,9 @@ func IsFile(path string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// Save writes the kubeconfig, and the cluster's spec with this operator's SSH settings, to the home directory.
-func (s *Session) Save() error {
-	if s.Local == nil || s.Stored == nil {
+// SaveToHome writes the kubeconfig, and the cluster's spec with this operator's SSH settings, to the home directory.
+func (s *Session) SaveToHome() error {
+	if s.LocalClusterfile == nil || s.StoredRecord == nil {
 		return nil
 	}
 	spec := s.SpecWithSSHSettings()

@@ -35,14 +35,14 @@ func ControlPlanes(hosts []*Host) []*Host {
 	return lists.Filter(hosts, func(h *Host) bool { return h.ControlPlane })
 }
 
-// States returns hosts without their connections, for the planner.
-func States(hosts []*Host) []*state.Host {
+// HostStates returns hosts without their connections, for the planner.
+func HostStates(hosts []*Host) []*state.Host {
 	return lists.Map(hosts, func(h *Host) *state.Host { return &h.Host })
 }
 
-// FilterInstalled returns the hosts that are installed as control planes of this cluster. A host that was
+// FilterInstalledControlPlanes returns the hosts that are installed as control planes of this cluster. A host that was
 // reinstalled or replaced has neither the keys nor the image store.
-func (s *Session) FilterInstalled(controlPlanes []*Host) []*Host {
+func (s *Session) FilterInstalledControlPlanes(controlPlanes []*Host) []*Host {
 	return lists.Filter(controlPlanes, func(h *Host) bool {
 		return h.Observed.BelongsTo(s.Cluster.CACertHash) && (h.Observed.Config == nil || h.Observed.Config.ServeStore)
 	})
@@ -51,7 +51,7 @@ func (s *Session) FilterInstalled(controlPlanes []*Host) []*Host {
 // LogInControlPlanes logs in to a spec's control planes, and fails if they belong to another cluster.
 func (s *Session) LogInControlPlanes(ctx context.Context, spec *clusterfile.Cluster) ([]*Host, error) {
 	controlPlanes := s.LogIn(ctx, state.ControlPlanes(spec))
-	found, err := state.IdentifyCluster(s.Cluster, States(controlPlanes))
+	found, err := state.IdentifyCluster(s.Cluster, HostStates(controlPlanes))
 	if err == nil && found != s.Cluster {
 		s.Cluster = found
 	}
@@ -182,7 +182,7 @@ func (s *Session) InstalledControlPlanes(ctx context.Context) ([]*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	controlPlanes := lists.Filter(s.FilterInstalled(all), func(h *Host) bool { return h.Observed.Release != nil })
+	controlPlanes := lists.Filter(s.FilterInstalledControlPlanes(all), func(h *Host) bool { return h.Observed.Release != nil })
 	if len(controlPlanes) == 0 {
 		return nil, NewNoControlPlaneError(all)
 	}

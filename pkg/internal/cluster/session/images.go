@@ -60,12 +60,12 @@ func (b fallbackBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser,
 	return b[1].Open(ctx, digest)
 }
 
-// LazyStore reads the image store, and logs in to the control planes only when a blob is requested.
-type LazyStore struct{ Session *Session }
+// LazyStoreBlobs reads the image store, and logs in to the control planes only when a blob is requested.
+type LazyStoreBlobs struct{ Session *Session }
 
 // Open implements image.Blobs.
-func (s LazyStore) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
-	return StoreBlobs(s.Session.FilterInstalled(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.Stored.Spec)))).Open(ctx, digest)
+func (s LazyStoreBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	return StoreBlobs(s.Session.FilterInstalledControlPlanes(s.Session.LogIn(ctx, state.ControlPlanes(s.Session.StoredRecord.Spec)))).Open(ctx, digest)
 }
 
 type registryKey struct{}
@@ -80,8 +80,8 @@ func addRegistryOptions(ctx context.Context, options source.Options) source.Opti
 	return options
 }
 
-// PeekImage opens a cluster image without reading or pulling its files and layers. The caller closes it.
-func PeekImage(ctx context.Context, ref string, options source.Options) (*source.ClusterImage, error) {
+// OpenImageMetadata opens a cluster image without reading or pulling its files and layers. The caller closes it.
+func OpenImageMetadata(ctx context.Context, ref string, options source.Options) (*source.ClusterImage, error) {
 	return source.OpenMetadata(ctx, ref, addRegistryOptions(ctx, options))
 }
 

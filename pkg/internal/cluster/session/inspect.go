@@ -22,11 +22,11 @@ import (
 const installStateScript = `pair() { printf '%s\0%s\0' "$1" "$2"; }
 file() { [ ! -e "$2" ] || pair "$1" "$(cat "$2")"; }
 etcd() { sed -n "s/^ *- --$1=//p" ` + state.LastGoodManifestsDir + `/etcd.yaml ` + state.ManifestsDir + `/etcd.yaml 2>/dev/null | sed -n 1p || true; }
-! ` + nodeconfig.IsInstalled + ` || pair managed ''
+! ` + nodeconfig.IsInstalledShellTest + ` || pair managed ''
 pair machine-id "$(cat /etc/machine-id 2>/dev/null || true)"
 file identity ` + state.IdentityFile + `
 file ca ` + nodeconfig.CACert + `
-file settings ` + nodeconfig.File + `
+file settings ` + nodeconfig.SettingsFile + `
 pair cluster "$(sed -n 's/^current-context: kubernetes-admin@//p' ` + state.AdminKubeconfig + ` 2>/dev/null || true)"
 data=$(etcd data-dir); [ ! -d "${data:-/var/lib/etcd}/member" ] || pair etcd-data ''
 pair etcd-peers "$(etcd initial-cluster)"
@@ -53,7 +53,7 @@ func (h *Host) inspect(ctx context.Context, connectedIP netip.Addr) error {
 		if config := found.Observed.Config; config != nil {
 			found.Desired.Name, found.Desired.Edge, found.Desired.CRISocket = config.Name, config.Edge, config.CRISocket
 			if config.Forwarded {
-				found.Desired.Forwarded = config.ControlPlanes
+				found.Desired.ForwardedEndpoints = config.ControlPlanes
 			}
 		}
 		found.Observed.IP = selectNodeIP(&found, connectedIP)
@@ -89,7 +89,7 @@ func (h *Host) CheckIdentity(ctx context.Context, expected state.Fingerprint) er
 }
 
 func readInstallState(ctx context.Context, conn host.Host, h *state.Host) error {
-	out, err := host.Output(ctx, conn, host.Script(installStateScript, nodeconfig.KubeletCert, release.CurrentLink+"/"+release.Manifest))
+	out, err := host.Output(ctx, conn, host.Script(installStateScript, nodeconfig.KubeletCert, release.CurrentLink+"/"+release.ManifestFile))
 	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2 && err == nil; fields = fields[2:] {
 		err = setInstallState(h, fields[0], fields[1])
 	}
@@ -113,7 +113,7 @@ func setInstallState(h *state.Host, key, value string) (err error) {
 	case "cluster":
 		h.Observed.ClusterName = value
 	case "etcd-data":
-		h.Observed.EtcdData = true
+		h.Observed.HasEtcdData = true
 	case "etcd-peers":
 		h.Desired.EtcdBootstrap.InitialCluster = value
 	case "etcd-state":

@@ -10,8 +10,8 @@ import (
 )
 
 // ReadSharedKeys reads the CAs and keys that all control planes share, from one that has them.
-func (s *Session) ReadSharedKeys(ctx context.Context, controlPlanes []*Host) (*pki.Shared, error) {
-	controlPlanes = lists.Filter(s.FilterInstalled(controlPlanes), func(h *Host) bool { return h.Observed.CACertHash != "" })
+func (s *Session) ReadSharedKeys(ctx context.Context, controlPlanes []*Host) (*pki.ClusterKeys, error) {
+	controlPlanes = lists.Filter(s.FilterInstalledControlPlanes(controlPlanes), func(h *Host) bool { return h.Observed.CACertHash != "" })
 	if len(controlPlanes) == 0 {
 		return nil, errors.New("no control plane has the cluster's keys\nrestore a backup with yurtadm restore")
 	}

@@ -39,7 +39,7 @@ func (s *Session) MergeKubeconfig() error {
 		return fmt.Errorf("%s cannot be read as a kubeconfig, and was not changed\nrun kubectl config view to see the cause", path) // The cause could contain a private key.
 	}
 	admin := s.reachableKubeconfig()
-	if err := kube.Merge(config, admin); err != nil {
+	if err := kube.MergeKubeconfig(config, admin); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	text, err := clientcmd.Write(*config)
@@ -111,7 +111,7 @@ func NewKubeconfig(cluster string, servers []string, ca []byte, credentials clie
 	for _, server := range slices.Backward(servers) {
 		name := cluster + "-" + strings.TrimSuffix(server, ":"+strconv.Itoa(nodeconfig.APIServerPort))
 		kubeconfig.Clusters[name] = &clientcmdapi.Cluster{
-			Server: "https://" + server, CertificateAuthorityData: ca, TLSServerName: nodeconfig.ServerName,
+			Server: "https://" + server, CertificateAuthorityData: ca, TLSServerName: nodeconfig.ControlPlaneServerName,
 			Extensions: map[string]runtime.Object{kube.ControlPlaneExtension: &runtime.Unknown{Raw: []byte("{}")}},
 		}
 		kubeconfig.Contexts[name], kubeconfig.CurrentContext = &clientcmdapi.Context{Cluster: name, AuthInfo: user}, name

@@ -172,7 +172,7 @@ func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, er
 	if err := s.RequireRecord(); err != nil {
 		return nil, nil, err
 	}
-	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.StoredRecord.Spec)
 	if err == nil {
 		err = CheckMajority(controlPlanes)
 	}
@@ -186,7 +186,7 @@ func (s *Session) LockCluster(ctx context.Context) (context.Context, []*Host, er
 	if err := cmp.Or(s.ReadRecord(ctx), s.RequireRecord()); err != nil {
 		return nil, nil, err
 	}
-	installed := s.FilterInstalled(controlPlanes)
+	installed := s.FilterInstalledControlPlanes(controlPlanes)
 	if len(installed) == 0 {
 		return nil, nil, failure.Refuse("none of the addresses in the cluster record is a control plane of this cluster", "correct them in the Clusterfile, and run yurtadm apply")
 	}

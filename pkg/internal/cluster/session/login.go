@@ -24,16 +24,16 @@ const (
 
 // SSHSettings returns this operator's SSH settings for a host. The cluster record stores only the user and port.
 func (s *Session) SSHSettings(h clusterfile.Host) clusterfile.SSH {
-	if login, joining := s.logins[h.Address]; joining {
+	if login, joining := s.joiningHostSSH[h.Address]; joining {
 		return login
 	}
-	if s.Local == nil {
-		return s.flags.WithDefaults(h.SSH)
+	if s.LocalClusterfile == nil {
+		return s.sshFlags.WithDefaults(h.SSH)
 	}
-	if known := state.FindHost(s.Local, h.Address); known != nil {
-		return s.flags.WithDefaults(known.SSH)
+	if known := state.FindHost(s.LocalClusterfile, h.Address); known != nil {
+		return s.sshFlags.WithDefaults(known.SSH)
 	}
-	return s.flags.WithDefaults(h.SSH).WithDefaults(s.Local.SSH)
+	return s.sshFlags.WithDefaults(h.SSH).WithDefaults(s.LocalClusterfile.SSH)
 }
 
 // SSHLogin extends SSHSettings with the secrets from the environment and with terminal prompts.
@@ -69,8 +69,8 @@ func (s *Session) dialAPI(ctx context.Context, network, address string) (net.Con
 
 // SetSSHSettings overrides the SSH settings for one host.
 func (s *Session) SetSSHSettings(address string, login clusterfile.SSH) {
-	if s.logins == nil {
-		s.logins = map[string]clusterfile.SSH{}
+	if s.joiningHostSSH == nil {
+		s.joiningHostSSH = map[string]clusterfile.SSH{}
 	}
-	s.logins[address] = login
+	s.joiningHostSSH[address] = login
 }

@@ -12,11 +12,11 @@ import (
 // Observe reads what the planner needs: the Nodes, the revoked certificates, the etcd members, and the state
 // of the given hosts. For a cluster that has no record yet, it returns only the hosts.
 func (s *Session) Observe(ctx context.Context, hosts []*Host) (*state.Observed, error) {
-	observed := &state.Observed{Record: s.Stored, CACertHash: s.Cluster.CACertHash, Hosts: map[string]*state.Host{}, Nodes: map[string]state.Node{}}
+	observed := &state.Observed{Record: s.StoredRecord, CACertHash: s.Cluster.CACertHash, Hosts: map[string]*state.Host{}, Nodes: map[string]state.Node{}}
 	for _, h := range hosts {
 		observed.Hosts[h.Address] = &h.Host
 	}
-	if s.Stored == nil {
+	if s.StoredRecord == nil {
 		return observed, nil
 	}
 	var nodes corev1.NodeList

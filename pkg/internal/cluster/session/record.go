@@ -34,11 +34,11 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 	err := s.API.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: nodeconfig.RecordSecret}, secret)
 	s.forbiddenErr = nil
 	switch {
-	case apierrors.IsForbidden(err) && s.Local == nil: // A user who only rolls out daemons does not need it.
+	case apierrors.IsForbidden(err) && s.LocalClusterfile == nil: // A user who only rolls out daemons does not need it.
 		s.forbiddenErr = err
 		fallthrough
 	case apierrors.IsNotFound(err):
-		s.Stored, s.secret = nil, nil
+		s.StoredRecord, s.recordSecret = nil, nil
 		return nil
 	case err != nil:
 		return err
@@ -50,7 +50,7 @@ func (s *Session) ReadRecord(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.secret = secret; s.Cluster.CACertHash == "" {
+	if s.recordSecret = secret; s.Cluster.CACertHash == "" {
 		s.Cluster.CACertHash, _ = s.PublishedCACertHash(ctx) // On failure, the hash is read from the control planes later.
 	}
 	return nil
@@ -62,7 +62,7 @@ func (s *Session) useRecord(record *state.Record, from string) error {
 	if expected := s.Cluster; cmp.Or(expected.Name, found.Name) != found.Name || cmp.Or(expected.CACertHash, found.CACertHash) != found.CACertHash {
 		return &state.WrongClusterError{Host: from, Expected: expected, Found: found}
 	}
-	if s.Stored = record; s.Cluster != found {
+	if s.StoredRecord = record; s.Cluster != found {
 		s.Cluster = found
 	}
 	return nil
@@ -72,13 +72,13 @@ func (s *Session) useRecord(record *state.Record, from string) error {
 func (s *Session) RecordForbidden() bool { return s.forbiddenErr != nil }
 
 // RecordDeleted reports whether StoredRecord comes from a control plane's copy, because the Secret is missing.
-func (s *Session) RecordDeleted() bool { return s.Stored != nil && s.secret == nil }
+func (s *Session) RecordDeleted() bool { return s.StoredRecord != nil && s.recordSecret == nil }
 
 // RequireRecord returns an error if the cluster record is not available.
 func (s *Session) RequireRecord() error {
 	const secret = "kube-system/" + nodeconfig.RecordSecret
 	switch {
-	case s.Stored != nil:
+	case s.StoredRecord != nil:
 		return nil
 	case s.forbiddenErr != nil:
 		return errors.New("permission denied: cannot read the cluster record (Secret " + secret + ")\n" +
@@ -88,9 +88,9 @@ func (s *Session) RequireRecord() error {
 		"if it was deleted, yurtadm apply restores it; if yurtadm init was interrupted, run it again")
 }
 
-// IsStored reports whether this record equals the one in the API server.
-func (s *Session) IsStored(record *state.Record) bool {
-	return s.secret != nil && s.withGeneration(record, 0).Equal(s.withGeneration(s.Stored, 0))
+// IsRecordStored reports whether this record equals the one in the API server.
+func (s *Session) IsRecordStored(record *state.Record) bool {
+	return s.recordSecret != nil && s.withGeneration(record, 0).Equal(s.withGeneration(s.StoredRecord, 0))
 }
 
 // withGeneration returns a copy of a record as it would be stored with that generation.
@@ -103,8 +103,8 @@ func (s *Session) withGeneration(record *state.Record, generation int64) *state.
 // StoreRecord replaces the record. It fails with a conflict if the record has changed since it was read.
 func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 	updated := s.withGeneration(record, record.Generation)
-	if s.Stored != nil {
-		updated.AdvanceGeneration(s.Stored, s.FileID)
+	if s.StoredRecord != nil {
+		updated.AdvanceGeneration(s.StoredRecord, s.ClusterfileID)
 	} else {
 		updated.Generation++
 	}
@@ -113,16 +113,16 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 		return err
 	}
 	secret := &corev1.Secret{ObjectMeta: render.KubeSystemMeta(nodeconfig.RecordSecret), Type: recordType, Data: data}
-	if s.secret == nil {
+	if s.recordSecret == nil {
 		err = s.API.Create(ctx, secret)
 	} else {
-		secret.ObjectMeta = *s.secret.ObjectMeta.DeepCopy()
+		secret.ObjectMeta = *s.recordSecret.ObjectMeta.DeepCopy()
 		err = s.API.Update(ctx, secret)
 	}
 	if err != nil {
 		return fmt.Errorf("store the cluster record: %w", err)
 	}
-	s.Stored, s.secret = updated, secret
+	s.StoredRecord, s.recordSecret = updated, secret
 	s.copyRecord(ctx)
 	return nil
 }
@@ -130,38 +130,38 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 // EditRecord changes the latest record, if the cluster has one. It needs no lock.
 func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		hadRecord := s.Stored != nil
+		hadRecord := s.StoredRecord != nil
 		if err := s.ReadRecord(ctx); err != nil {
 			return err
 		}
-		if s.Stored == nil {
+		if s.StoredRecord == nil {
 			if hadRecord {
 				return s.RequireRecord()
 			}
 			return nil
 		}
-		edited := s.Stored.Clone()
-		if edit(edited); s.IsStored(edited) {
+		edited := s.StoredRecord.Clone()
+		if edit(edited); s.IsRecordStored(edited) {
 			return nil
 		}
 		defer s.Out.StartTask(ui.ClusterTarget, stepid.UpdateRecord.Named("update cluster record")).End()
 		if err := s.StoreRecord(ctx, edited); err != nil {
 			return err
 		}
-		return s.Save()
+		return s.SaveToHome()
 	})
 }
 
 // copyRecord writes the record to the locked control planes. yurt-node does the same on each control plane a
 // moment later, which covers changes that are made without SSH.
 func (s *Session) copyRecord(ctx context.Context) {
-	text, _ := json.Marshal(s.secret.Data)
+	text, _ := json.Marshal(s.recordSecret.Data)
 	var wg sync.WaitGroup
 	// A node may now have a control plane's address.
-	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Observed.IsNode() }) {
+	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Observed.IsWorkerNode() }) {
 		wg.Go(func() {
 			// Write nothing to a host before its state has been saved for a later reset.
-			managed, err := host.CheckCondition(ctx, h.Conn, nodeconfig.IsInstalled)
+			managed, err := host.CheckCondition(ctx, h.Conn, nodeconfig.IsInstalledShellTest)
 			if managed {
 				err = h.Conn.Write(ctx, host.NewFile(nodeconfig.RecordCopyFile, 0o600, text))
 			}
@@ -180,10 +180,10 @@ var ErrAPIDown = errors.New("these hosts already have a cluster, but its Kuberne
 // the Secret was deleted, from the newest copy. If the hosts have no cluster yet, StoredRecord stays nil, and
 // bootstrapRecord is the record that an interrupted init left, if any.
 func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootstrapRecord *state.Record, err error) {
-	controlPlanes = s.FilterInstalled(controlPlanes)
-	apiErr := s.FetchKubeconfig(ctx, s.Local, controlPlanes)
+	controlPlanes = s.FilterInstalledControlPlanes(controlPlanes)
+	apiErr := s.FetchKubeconfig(ctx, s.LocalClusterfile, controlPlanes)
 	if apiErr == nil {
-		if apiErr = s.ReadRecord(ctx); s.Stored != nil || isWrongCluster(apiErr) {
+		if apiErr = s.ReadRecord(ctx); s.StoredRecord != nil || isWrongCluster(apiErr) {
 			return nil, apiErr
 		}
 	}
@@ -197,7 +197,7 @@ func (s *Session) FindRecord(ctx context.Context, controlPlanes []*Host) (bootst
 		}
 	}
 	switch {
-	case recordCopy == nil && !slices.ContainsFunc(controlPlanes, func(h *Host) bool { return h.Observed.EtcdData }):
+	case recordCopy == nil && !slices.ContainsFunc(controlPlanes, func(h *Host) bool { return h.Observed.HasEtcdData }):
 		return nil, nil
 	case apiErr != nil:
 		return nil, fmt.Errorf("%w: %w", ErrAPIDown, apiErr)

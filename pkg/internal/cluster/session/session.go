@@ -27,29 +27,29 @@ import (
 type Session struct {
 	Home Home
 	Out  *ui.Progress
-	// Local is the operator's own Clusterfile, which has the SSH settings. It is nil with --kubeconfig.
-	Local *clusterfile.Cluster
+	// LocalClusterfile is the operator's own Clusterfile, which has the SSH settings. It is nil with --kubeconfig.
+	LocalClusterfile *clusterfile.Cluster
 	// Cluster identifies the target cluster. Its CA hash is empty until it is read from a file or a host.
 	Cluster state.ClusterID
 	// API is nil until credentials are read from a control plane or a kubeconfig.
 	API *kube.Client
 	// StoredRecord is the cluster record as last read or written. It is nil if the cluster has none, or this
 	// user may not read it. Only the session changes it: edit a clone.
-	Stored *state.Record
+	StoredRecord *state.Record
 
-	// secret is the Secret that contains StoredRecord. It is nil if StoredRecord comes from a control plane's copy.
-	secret *corev1.Secret
+	// recordSecret is the Secret that contains StoredRecord. It is nil if StoredRecord comes from a control plane's copy.
+	recordSecret *corev1.Secret
 	// forbiddenErr is the API server's error if the user may not read the record.
 	forbiddenErr error
-	// FileID identifies the Clusterfile that changes to the record come from. It is empty for a command
+	// ClusterfileID identifies the Clusterfile that changes to the record come from. It is empty for a command
 	// that applies no Clusterfile, such as join.
-	FileID       string
-	localIsSaved bool
-	kubeconfig   *clientcmdapi.Config
+	ClusterfileID        string
+	usesSavedClusterfile bool
+	kubeconfig           *clientcmdapi.Config
 
-	// flags are the SSH settings from the command line. joiningHostSSH has those of joining hosts, by address.
-	flags            clusterfile.SSH
-	logins           map[string]clusterfile.SSH
+	// sshFlags are the SSH settings from the command line. joiningHostSSH has those of joining hosts, by address.
+	sshFlags         clusterfile.SSH
+	joiningHostSSH   map[string]clusterfile.SSH
 	fallbackPassword clusterfile.Secret
 	dialer           host.Dialer
 	// hosts are those where a login was attempted.
@@ -75,9 +75,9 @@ type ClusterSelection struct {
 // New returns an unconnected session for the cluster that local describes. local must have its defaults set.
 // flags override its SSH settings.
 func New(home Home, local *clusterfile.Cluster, flags clusterfile.SSH, out *ui.Progress) *Session {
-	s := &Session{Home: home, Out: out, flags: flags}
+	s := &Session{Home: home, Out: out, sshFlags: flags}
 	if local != nil {
-		s.useLocal(local)
+		s.useClusterfile(local)
 	}
 	return s
 }
@@ -89,14 +89,14 @@ func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progres
 	s := New(home, spec, clusterfile.SSH{}, out)
 	if userSpec.Origin != "" {
 		hostname, _ := os.Hostname()
-		s.FileID = host.Sum(fmt.Appendf(nil, "%q %q %q", hostname, home, fileIdentity(userSpec)))[:12]
+		s.ClusterfileID = host.Sum(fmt.Appendf(nil, "%q %q %q", hostname, home, clusterfileIdentity(userSpec)))[:12]
 	}
 	return s, spec.Validate()
 }
 
-// fileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
+// clusterfileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
 // it is identified by its content.
-func fileIdentity(spec *clusterfile.Cluster) string {
+func clusterfileIdentity(spec *clusterfile.Cluster) string {
 	name := spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)]
 	if name == clusterfile.StdinName {
 		content, _ := clusterfile.Marshal(spec) // A spec that cannot be marshalled fails later, when it is stored.
@@ -106,19 +106,19 @@ func fileIdentity(spec *clusterfile.Cluster) string {
 	return path
 }
 
-// LocalIsSaved reports whether LocalClusterfile is the copy in the home directory, and not a file that the user wrote.
-func (s *Session) LocalIsSaved() bool { return s.localIsSaved }
+// UsesSavedClusterfile reports whether LocalClusterfile is the copy in the home directory, and not a file that the user wrote.
+func (s *Session) UsesSavedClusterfile() bool { return s.usesSavedClusterfile }
 
-func (s *Session) useLocal(spec *clusterfile.Cluster) {
-	s.Local, s.Cluster = spec, state.ClusterID{Name: spec.Name, CACertHash: spec.CACertHash}
+func (s *Session) useClusterfile(spec *clusterfile.Cluster) {
+	s.LocalClusterfile, s.Cluster = spec, state.ClusterID{Name: spec.Name, CACertHash: spec.CACertHash}
 }
 
 // Open connects to a running cluster.
 func Open(ctx context.Context, home Home, target ClusterSelection, out *ui.Progress) (*Session, error) {
-	s := &Session{Home: home, Out: out, flags: target.SSH, fallbackPassword: target.FallbackPassword}
+	s := &Session{Home: home, Out: out, sshFlags: target.SSH, fallbackPassword: target.FallbackPassword}
 	err := s.open(ctx, target)
-	if err != nil && target.AllowAPIDown && s.Local != nil && s.Local.Validate() == nil && !isWrongCluster(err) {
-		s.Stored, s.API, err = nil, nil, nil
+	if err != nil && target.AllowAPIDown && s.LocalClusterfile != nil && s.LocalClusterfile.Validate() == nil && !isWrongCluster(err) {
+		s.StoredRecord, s.API, err = nil, nil, nil
 	}
 	if err != nil {
 		return nil, s.Close(err)
@@ -138,7 +138,7 @@ func (s *Session) open(ctx context.Context, target ClusterSelection) error {
 	case target.Clusterfile != nil:
 		spec := state.CloneSpec(target.Clusterfile)
 		spec.Default()
-		s.useLocal(spec)
+		s.useClusterfile(spec)
 		if err := spec.Validate(); err != nil {
 			return err
 		}
@@ -149,8 +149,8 @@ func (s *Session) open(ctx context.Context, target ClusterSelection) error {
 	if err != nil {
 		return err
 	}
-	s.localIsSaved = true
-	if s.useLocal(spec); s.isBehindJumpHost(ctx, spec) {
+	s.usesSavedClusterfile = true
+	if s.useClusterfile(spec); s.isBehindJumpHost(ctx, spec) {
 		return s.openOverSSH(ctx)
 	}
 	if err = s.openKubeconfig(ctx, s.Home.kubeconfig(spec.Name)); err == nil {
@@ -175,14 +175,14 @@ func (s *Session) openKubeconfig(ctx context.Context, path string) error {
 }
 
 func (s *Session) openOverSSH(ctx context.Context) error {
-	controlPlanes, err := s.LogInControlPlanes(ctx, s.Local)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.LocalClusterfile)
 	if err != nil {
 		return err
 	}
 	if len(Reachable(controlPlanes)) == 0 {
 		return NewNoControlPlaneError(controlPlanes)
 	}
-	if err := s.FetchKubeconfig(ctx, s.Local, controlPlanes); err != nil {
+	if err := s.FetchKubeconfig(ctx, s.LocalClusterfile, controlPlanes); err != nil {
 		return err
 	}
 	return s.ReadRecord(ctx)
@@ -213,10 +213,10 @@ func (s *Session) Close(err error) error {
 // Spec returns the cluster's spec, or the local one if the record cannot be read.
 func (s *Session) Spec() (*clusterfile.Cluster, error) {
 	switch {
-	case s.Stored != nil:
-		return s.Stored.Spec, nil
-	case s.Local != nil:
-		return s.Local, nil
+	case s.StoredRecord != nil:
+		return s.StoredRecord.Spec, nil
+	case s.LocalClusterfile != nil:
+		return s.LocalClusterfile, nil
 	}
 	return nil, s.RequireRecord()
 }

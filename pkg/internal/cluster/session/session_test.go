@@ -22,8 +22,8 @@ func saveCluster(t *testing.T, home Home, name, caCertHash string) *clusterfile.
 	spec := &clusterfile.Cluster{Name: name, CACertHash: caCertHash, Hosts: []clusterfile.Host{{Address: "10.0.0.11", ControlPlane: true}}}
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, ui.NewProgress(io.Discard, ui.Options{}))
-	s.Stored, s.kubeconfig = &state.Record{Spec: spec}, clientcmdapi.NewConfig()
-	require.NoError(t, s.Save())
+	s.StoredRecord, s.kubeconfig = &state.Record{Spec: spec}, clientcmdapi.NewConfig()
+	require.NoError(t, s.SaveToHome())
 	return spec
 }
 
@@ -91,17 +91,17 @@ func TestExportIncludesImageKeyAndNeverDisablesDeletionProtection(t *testing.T) 
 	require.NoError(t, err)
 	home := Home(t.TempDir())
 	s := New(home, saveCluster(t, home, "shops", ""), clusterfile.SSH{}, nil)
-	s.Stored = &state.Record{Spec: s.Local, ImageKey: string(keys.ServiceAccount.Public)}
-	s.Local.DeletionProtection, s.Local.Backup.Schedule, s.Local.Backup.Keep = new(false), "0 3 * * *", 9
+	s.StoredRecord = &state.Record{Spec: s.LocalClusterfile, ImageKey: string(keys.ServiceAccount.Public)}
+	s.LocalClusterfile.DeletionProtection, s.LocalClusterfile.Backup.Schedule, s.LocalClusterfile.Backup.Keep = new(false), "0 3 * * *", 9
 	text, err := s.Export()
 	require.NoError(t, err)
 	exported, _, err := clusterfile.Parse("Clusterfile", text, "/elsewhere")
 	require.NoError(t, err)
 	key, err := ReadImageKey(exported.ImageKey)
 	require.NoError(t, err)
-	require.Equal(t, s.Stored.ImageKey, string(key))
+	require.Equal(t, s.StoredRecord.ImageKey, string(key))
 	require.Nil(t, exported.DeletionProtection)
-	require.Equal(t, s.Local.Backup, exported.Backup)
+	require.Equal(t, s.LocalClusterfile.Backup, exported.Backup)
 }
 
 func TestLegacyBackupsAreReportedOnceAndKept(t *testing.T) {
@@ -120,7 +120,7 @@ func TestClusterfileFromStdinIsIdentifiedByContent(t *testing.T) {
 		require.NoError(t, err)
 		s, err := NewForClusterfile("home", spec, ui.NewProgress(io.Discard, ui.Options{}))
 		require.NoError(t, err)
-		return s.FileID
+		return s.ClusterfileID
 	}
 	require.Equal(t, id("/Clusterfile", "a"), id("/Clusterfile", "b"))
 	require.Equal(t, id(clusterfile.StdinName, "a"), id(clusterfile.StdinName, "a"))

@@ -12,10 +12,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// CheckStore verifies the image store on a control plane. The report is nil if the host's yurt-node is too old
+// CheckImageStore verifies the image store on a control plane. The report is nil if the host's yurt-node is too old
 // to have this check.
-func (h *Host) CheckStore(ctx context.Context) (*store.Report, error) {
-	out, err := host.Output(ctx, h.Conn, host.Cmd(nodeconfig.Program, "check-store"))
+func (h *Host) CheckImageStore(ctx context.Context) (*store.Report, error) {
+	out, err := host.Output(ctx, h.Conn, host.Cmd(nodeconfig.YurtNodePath, "check-store"))
 	if exit, ok := errors.AsType[*host.ExitError](err); ok && strings.Contains(exit.Stderr, "unknown command") {
 		return nil, nil
 	} else if err != nil {

@@ -17,15 +17,15 @@ import (
 // Desired is the target state of a cluster: a record, and the images and keys that it refers to.
 type Desired struct {
 	// Record and PKI are nil for a node that joins by token.
-	Record *Record
-	PKI    *pki.Shared
-	CACert []byte
-	Shared SharedConfig
+	Record           *Record
+	PKI              *pki.ClusterKeys
+	CACert           []byte
+	SharedNodeConfig SharedNodeConfig
 
 	Image *image.Image
 	Blobs image.Blobs
-	// Pinned holds the image of each pinned pool.
-	Pinned map[string]*source.ClusterImage
+	// PinnedImages holds the image of each pinned pool.
+	PinnedImages map[string]*source.ClusterImage
 }
 
 // Observed is the state of a cluster before a command changes anything.
@@ -65,13 +65,13 @@ func (o *Observed) IsRevoked(h *Host) bool {
 	return h.Observed.KubeletCert != nil && o.Revoked.IsRevoked(h.Observed.Node(), nodeconfig.CredentialID(h.Observed.KubeletCert.Raw))
 }
 
-// MemberOf returns the record's entry that matches a host, regardless of address, or nil. If the host or the entry
+// HostEntryOf returns the record's entry that matches a host, regardless of address, or nil. If the host or the entry
 // has no ID, they are matched by node name and machine ID.
-func (o *Observed) MemberOf(h *Host) *Member {
+func (o *Observed) HostEntryOf(h *Host) *HostEntry {
 	if !h.Observed.BelongsTo(o.CACertHash) || h.Observed.Cluster().CACertHash == "" {
 		return nil
 	}
-	member := o.Record.MemberByNodeName(h.Observed.Node())
+	member := o.Record.HostEntryByNodeName(h.Observed.Node())
 	if member == nil {
 		return nil
 	}

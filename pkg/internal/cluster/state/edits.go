@@ -12,34 +12,34 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// Item names a part of the spec in words, such as "host 10.0.0.1", "pool east" or "the image". Items are stored in
+// SpecItem names a part of the spec in words, such as "host 10.0.0.1", "pool east" or "the image". Items are stored in
 // the record, so their text must not change.
-type Item string
+type SpecItem string
 
 const (
-	imageItem                           Item = "the image"
-	hostItem, poolItem, poolImagePrefix      = "host ", "pool ", "the image of pool "
+	imageItem                           SpecItem = "the image"
+	hostItem, poolItem, poolImagePrefix          = "host ", "pool ", "the image of pool "
 )
 
 // HostItem is the item for the host at an address.
-func HostItem(address string) Item { return Item(hostItem + address) }
+func HostItem(address string) SpecItem { return SpecItem(hostItem + address) }
 
 // Host returns the address if the item is a host.
-func (i Item) Host() (address string, ok bool) { return strings.CutPrefix(string(i), hostItem) }
+func (i SpecItem) Host() (address string, ok bool) { return strings.CutPrefix(string(i), hostItem) }
 
 // IsPool reports whether the item stands for a pool's labels and site.
-func (i Item) IsPool() bool { return strings.HasPrefix(string(i), poolItem) }
+func (i SpecItem) IsPool() bool { return strings.HasPrefix(string(i), poolItem) }
 
 // EditedAfter reports whether a command changed an item after the given generation.
-func (r *Record) EditedAfter(item Item, generation int64) bool {
+func (r *Record) EditedAfter(item SpecItem, generation int64) bool {
 	return len(r.editsAfter(item, generation)) > 0
 }
 
-// Edit records that a yurtadm command other than apply, such as join or upgrade, changed an item. An older
+// CommandEdit records that a yurtadm command other than apply, such as join or upgrade, changed an item. An older
 // Clusterfile then cannot silently revert the change.
-type Edit struct {
-	Item       Item  `json:"item"`
-	Generation int64 `json:"generation"`
+type CommandEdit struct {
+	Item       SpecItem `json:"item"`
+	Generation int64    `json:"generation"`
 	// OldValues holds the previous value, or several if earlier edits were merged into this one. The value of an
 	// absent item is "".
 	OldValues []string `json:"was"`
@@ -48,18 +48,18 @@ type Edit struct {
 // maxEditsPerItem is how many edits of one item are stored before the oldest ones are merged.
 const maxEditsPerItem = 4
 
-// Items returns the value of each item in the record.
-func (r *Record) Items() map[Item]string {
-	items := map[Item]string{imageItem: r.Image.Root.Digest.Hex}
+// SpecItemValues returns the value of each item in the record.
+func (r *Record) SpecItemValues() map[SpecItem]string {
+	items := map[SpecItem]string{imageItem: r.Image.Root.Digest.Hex}
 	for _, h := range r.Spec.Hosts {
 		items[HostItem(h.Address)] = "in " + h.Pool
 	}
 	for _, pool := range r.Spec.Pools {
-		items[Item(poolItem+pool.Name)] = fmt.Sprint(labels.Set(pool.Labels), " at ", pool.Site)
+		items[SpecItem(poolItem+pool.Name)] = fmt.Sprint(labels.Set(pool.Labels), " at ", pool.Site)
 	}
-	for _, pins := range r.Pools {
+	for _, pins := range r.PinnedPools {
 		if pins.Image != nil {
-			items[Item(poolImagePrefix+pins.Name)] = pins.Image.Root.Digest.Hex
+			items[SpecItem(poolImagePrefix+pins.Name)] = pins.Image.Root.Digest.Hex
 		}
 	}
 	return items
@@ -68,30 +68,30 @@ func (r *Record) Items() map[Item]string {
 // AdvanceGeneration sets the generation above both r's and old's, and records the source of each change. fileID identifies
 // the Clusterfile that requested the changes. It is empty if a command requested them.
 func (r *Record) AdvanceGeneration(old *Record, fileID string) {
-	before, after := old.Items(), r.Items()
+	before, after := old.SpecItemValues(), r.SpecItemValues()
 	allItems := maps.Clone(before)
 	maps.Copy(allItems, after)
 	r.Generation = max(r.Generation, old.Generation) + 1
-	r.recordFileChanges(old, fileID)
+	r.recordClusterfileChanges(old, fileID)
 	for _, item := range slices.Sorted(maps.Keys(allItems)) {
 		if before[item] == after[item] {
 			continue
 		}
-		edits := append(r.editsAfter(item, 0), Edit{item, r.Generation, []string{before[item]}})
+		edits := append(r.editsAfter(item, 0), CommandEdit{item, r.Generation, []string{before[item]}})
 		if len(edits) > maxEditsPerItem {
 			edits[1].OldValues = slices.Concat(edits[0].OldValues, lists.Filter(edits[1].OldValues, func(value string) bool { return !slices.Contains(edits[0].OldValues, value) }))
 			edits = edits[1:]
 		}
-		if r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return e.Item != item }); fileID == "" {
-			r.Edits = append(r.Edits, edits...)
+		if r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return e.Item != item }); fileID == "" {
+			r.CommandEdits = append(r.CommandEdits, edits...)
 		}
 	}
 }
 
 // editsAfter returns the edits of an item that are newer than a generation, oldest first.
-func (r *Record) editsAfter(item Item, after int64) []Edit {
-	var edits []Edit
-	for _, e := range r.Edits {
+func (r *Record) editsAfter(item SpecItem, after int64) []CommandEdit {
+	var edits []CommandEdit
+	for _, e := range r.CommandEdits {
 		if e.Item == item && e.Generation > after {
 			edits = append(edits, e)
 		}
@@ -102,9 +102,9 @@ func (r *Record) editsAfter(item Item, after int64) []Edit {
 // KeepLaterEdits copies from the stored record the items that a command changed after fileGeneration, and returns
 // them. The file's value still applies if the item has not had that value since then, or if the commands have
 // reverted each other.
-func (r *Record) KeepLaterEdits(stored *Record, fileGeneration int64) (kept []Item) {
-	fileItems, storedItems := r.Items(), stored.Items()
-	for _, e := range stored.Edits {
+func (r *Record) KeepLaterEdits(stored *Record, fileGeneration int64) (kept []SpecItem) {
+	fileItems, storedItems := r.SpecItemValues(), stored.SpecItemValues()
+	for _, e := range stored.CommandEdits {
 		if e.Generation <= fileGeneration || fileItems[e.Item] == storedItems[e.Item] || !slices.Contains(e.OldValues, fileItems[e.Item]) || slices.Contains(kept, e.Item) {
 			continue
 		}
@@ -117,7 +117,7 @@ func (r *Record) KeepLaterEdits(stored *Record, fileGeneration int64) (kept []It
 	return kept
 }
 
-func (r *Record) copyItem(stored *Record, item Item) {
+func (r *Record) copyItem(stored *Record, item SpecItem) {
 	if item == imageItem {
 		r.Image, r.Spec.Image = stored.Image, stored.Spec.Image
 	} else if address, ok := item.Host(); ok {
@@ -130,7 +130,7 @@ func (r *Record) copyItem(stored *Record, item Item) {
 			to.Pool = from.Pool
 		}
 	} else if pool, ok := strings.CutPrefix(string(item), poolImagePrefix); ok && stored.Pool(pool) != nil {
-		r.SetPins(stored.Pins(pool))
+		r.SetPinnedVersions(stored.PinnedVersions(pool))
 		r.EnsurePool(pool).Image = stored.Pool(pool).Image
 	} else if pool, ok := strings.CutPrefix(string(item), poolItem); ok {
 		if from := stored.Pool(pool); from != nil {
@@ -144,7 +144,7 @@ func (r *Record) copyItem(stored *Record, item Item) {
 
 // DropMatchedEdits drops the edits of items that now have the same value in the Clusterfile. Without this, a file that
 // has no generation could never revert them.
-func (r *Record) DropMatchedEdits(file map[Item]string) {
-	storedItems := r.Items()
-	r.Edits = lists.Filter(r.Edits, func(e Edit) bool { return file[e.Item] != storedItems[e.Item] })
+func (r *Record) DropMatchedEdits(file map[SpecItem]string) {
+	storedItems := r.SpecItemValues()
+	r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return file[e.Item] != storedItems[e.Item] })
 }

@@ -16,7 +16,7 @@ func recordAfterCommands(t *testing.T) *Record {
 	now.Spec.Hosts = append(now.Spec.Hosts, clusterfile.Host{Address: "10.1.0.6", Pool: "new"})
 	now.EnsurePool("new").Site = "mast"
 	FindHost(now.Spec, "10.1.0.5").Pool = "new"
-	now.SetPins(Pins{Name: "one", Image: &ImageRef{Name: "site-v3", Root: rootDescriptor("3")}})
+	now.SetPinnedVersions(PinnedVersions{Name: "one", Image: &ImageRef{Name: "site-v3", Root: rootDescriptor("3")}})
 	now.AdvanceGeneration(old, "")
 	return now
 }
@@ -24,15 +24,15 @@ func recordAfterCommands(t *testing.T) *Record {
 func TestOldClusterfileDoesNotRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
 	file := v1alpha1Record(t)
-	require.Equal(t, []Item{"host 10.1.0.5", "host 10.1.0.6", "pool new", "the image of pool one"}, file.KeepLaterEdits(stored, 0))
-	require.Equal(t, stored.Items(), file.Items())
+	require.Equal(t, []SpecItem{"host 10.1.0.5", "host 10.1.0.6", "pool new", "the image of pool one"}, file.KeepLaterEdits(stored, 0))
+	require.Equal(t, stored.SpecItemValues(), file.SpecItemValues())
 }
 
 func TestOldClusterfileCanSetNewValue(t *testing.T) {
 	file := v1alpha1Record(t)
-	file.SetPins(Pins{Name: "one", Image: &ImageRef{Name: "site-v4", Root: rootDescriptor("4")}})
-	require.NotContains(t, file.KeepLaterEdits(recordAfterCommands(t), 0), Item("the image of pool one"))
-	require.Equal(t, "site-v4", file.Pins("one").Image.Name)
+	file.SetPinnedVersions(PinnedVersions{Name: "one", Image: &ImageRef{Name: "site-v4", Root: rootDescriptor("4")}})
+	require.NotContains(t, file.KeepLaterEdits(recordAfterCommands(t), 0), SpecItem("the image of pool one"))
+	require.Equal(t, "site-v4", file.PinnedVersions("one").Image.Name)
 }
 
 func TestCurrentClusterfileCanRevertCommands(t *testing.T) {
@@ -43,7 +43,7 @@ func TestCurrentClusterfileCanRevertCommands(t *testing.T) {
 
 func TestManuallyUpdatedClusterfileCanRevertCommands(t *testing.T) {
 	stored := recordAfterCommands(t)
-	stored.DropMatchedEdits(stored.Items())
+	stored.DropMatchedEdits(stored.SpecItemValues())
 	file := v1alpha1Record(t)
 	require.Empty(t, file.KeepLaterEdits(stored, 0))
 }
@@ -53,18 +53,18 @@ func TestOldClusterfileDoesNotAddRemovedNodeAgain(t *testing.T) {
 	stored := v1alpha1Record(t)
 	stored.RemoveNode("till-1")
 	stored.AdvanceGeneration(file, "")
-	require.Equal(t, []Item{"host 10.1.0.5"}, file.KeepLaterEdits(stored, 0))
+	require.Equal(t, []SpecItem{"host 10.1.0.5"}, file.KeepLaterEdits(stored, 0))
 	require.Nil(t, FindHost(file.Spec, "10.1.0.5"))
 }
 
 // pinInTurn returns the record after commands have pinned pool "one" to each image in turn. "" unpins it.
 func pinInTurn(r *Record, digits ...string) *Record {
 	for _, digit := range digits {
-		next, pins := r.Clone(), Pins{Name: "one"}
+		next, pins := r.Clone(), PinnedVersions{Name: "one"}
 		if digit != "" {
 			pins.Image = &ImageRef{Root: rootDescriptor(digit)}
 		}
-		next.SetPins(pins)
+		next.SetPinnedVersions(pins)
 		next.AdvanceGeneration(r, "")
 		r = next
 	}
@@ -73,19 +73,19 @@ func pinInTurn(r *Record, digits ...string) *Record {
 
 func TestClusterfileCanPinPoolThatWasPinnedAndUnpinned(t *testing.T) {
 	unpinned := pinInTurn(v1alpha1Record(t), "")
-	unpinned.Edits = nil
+	unpinned.CommandEdits = nil
 	stored, file := pinInTurn(unpinned, "4", ""), pinInTurn(unpinned, "4")
 	for _, fileGeneration := range []int64{0, unpinned.Generation} {
 		require.Empty(t, file.Clone().KeepLaterEdits(stored, fileGeneration))
 	}
 	// A file that was exported while the pool was pinned is only out of date.
-	require.Equal(t, []Item{"the image of pool one"}, file.Clone().KeepLaterEdits(stored, file.Generation))
+	require.Equal(t, []SpecItem{"the image of pool one"}, file.Clone().KeepLaterEdits(stored, file.Generation))
 }
 
 func TestEditsPerItemAreLimitedAndKeepAllOldValues(t *testing.T) {
 	digits := strings.Split("3456789", "")
 	stored := pinInTurn(v1alpha1Record(t), append(digits, "a")...)
-	require.Len(t, stored.Edits, maxEditsPerItem)
+	require.Len(t, stored.CommandEdits, maxEditsPerItem)
 	for _, digit := range append(digits, "2") {
 		require.NotEmpty(t, pinInTurn(v1alpha1Record(t), digit).KeepLaterEdits(stored, 0), digit)
 	}

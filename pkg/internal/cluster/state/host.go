@@ -43,7 +43,7 @@ type ObservedHost struct {
 	Identity Identity
 	// CACertHash is the hash of the CA that the host trusts. ClusterName comes from its admin.conf.
 	CACertHash, ClusterName string
-	EtcdData                bool
+	HasEtcdData             bool
 	// Config is the content of the host's node.yaml.
 	Config      *nodeconfig.Config
 	KubeletCert *x509.Certificate
@@ -56,14 +56,14 @@ type DesiredHost struct {
 	// ID is assigned to the host if it has none.
 	ID string
 	// Name is the node name. If it is empty, the host name is used.
-	Name        string
-	Edge        bool
-	CRISocket   string
-	KeepPlugins bool
-	// Forwarded are the addresses through which the host reaches the control planes, such as ports forwarded by NAT.
+	Name           string
+	Edge           bool
+	CRISocket      string
+	KeepCNIPlugins bool
+	// ForwardedEndpoints are the addresses through which the host reaches the control planes, such as ports forwarded by NAT.
 	// It is nil if the host uses the addresses that the cluster publishes.
-	Forwarded     []nodeconfig.Endpoint
-	EtcdBootstrap EtcdBootstrap
+	ForwardedEndpoints []nodeconfig.Endpoint
+	EtcdBootstrap      EtcdBootstrap
 	// Release is empty unless Architectures includes the host's CPU architecture.
 	Release       release.Release
 	Architectures []string

@@ -70,7 +70,7 @@ func (o ObservedHost) Cluster() ClusterID {
 // BelongsToOtherCluster reports whether the host belongs to a cluster with a different CA.
 func (o ObservedHost) BelongsToOtherCluster(caCertHash string) bool {
 	if !o.Managed {
-		return o.CACertHash != "" || o.EtcdData
+		return o.CACertHash != "" || o.HasEtcdData
 	}
 	differs := func(hash string) bool { return hash != "" && hash != caCertHash }
 	return differs(o.CACertHash) || differs(o.Identity.CACertHash)
@@ -90,8 +90,8 @@ func (o ObservedHost) Node() string {
 	return o.Identity.Node
 }
 
-// IsNode reports whether the host was set up as a node that is not a control plane.
-func (o ObservedHost) IsNode() bool { return o.Config != nil && !o.Config.ServeStore }
+// IsWorkerNode reports whether the host was set up as a node that is not a control plane.
+func (o ObservedHost) IsWorkerNode() bool { return o.Config != nil && !o.Config.ServeStore }
 
 // IsSameMachine reports whether two addresses may belong to the same machine.
 func (o ObservedHost) IsSameMachine(other ObservedHost) bool {
@@ -137,7 +137,7 @@ func IdentifyCluster(requested ClusterID, controlPlanes []*Host) (ClusterID, err
 		}
 		// A control plane has no cluster name early in its install. Other nodes may never have one, so for them an empty
 		// name is not a match.
-		return found.Name == requested.Name || found.Name == "" && !h.Observed.IsNode()
+		return found.Name == requested.Name || found.Name == "" && !h.Observed.IsWorkerNode()
 	})
 	switch {
 	case len(controlPlanes) == 0:

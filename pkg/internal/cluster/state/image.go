@@ -65,8 +65,8 @@ func PlainFiles(img *image.Image, role image.Role) map[string][]image.File {
 	return FilesFor(img, role, func(file image.File) bool { return !IsProgram(file) })
 }
 
-// HasOtherPodNetwork reports whether an image launches a CNI application, which replaces the built-in pod network.
-func HasOtherPodNetwork(img *image.Image) bool {
+// HasCustomPodNetwork reports whether an image launches a CNI application, which replaces the built-in pod network.
+func HasCustomPodNetwork(img *image.Image) bool {
 	return slices.ContainsFunc(img.Applications, func(app image.Application) bool { return app.Network && slices.Contains(img.Launch, app.Name) })
 }
 

@@ -27,8 +27,8 @@ type NodeOptions struct {
 	Type   NodeType
 	Labels labels.Set
 	// CRISocket is the socket path of a container runtime that is already installed on the host, if any.
-	CRISocket   string
-	KeepPlugins bool
-	// Ignore lists the preflight checks whose errors are shown as warnings.
-	Ignore []string
+	CRISocket      string
+	KeepCNIPlugins bool
+	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
+	IgnoredChecks []string
 }

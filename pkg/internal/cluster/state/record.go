@@ -24,22 +24,22 @@ type Record struct {
 	// CACertHash identifies the cluster. It is empty in a v1alpha1 record.
 	CACertHash string   `json:"caCertHash,omitempty"`
 	Image      ImageRef `json:"image"`
-	// Upgrading is the target image of an unfinished upgrade. Some control planes may already run it.
-	Upgrading *ImageRef `json:"upgrading,omitempty"`
-	// Applying is the start time of an apply that has not succeeded yet.
-	Applying *metav1.Time `json:"applying,omitempty"`
+	// UpgradeTarget is the target image of an unfinished upgrade. Some control planes may already run it.
+	UpgradeTarget *ImageRef `json:"upgrading,omitempty"`
+	// ApplyStartTime is the start time of an apply that has not succeeded yet.
+	ApplyStartTime *metav1.Time `json:"applying,omitempty"`
 	// ImageKey is the PEM public key that verifies the signature of every cluster image.
-	ImageKey string   `json:"imageKey,omitempty"`
-	Members  []Member `json:"members"`
-	Pools    []Pins   `json:"pools,omitempty"`
+	ImageKey    string           `json:"imageKey,omitempty"`
+	HostEntries []HostEntry      `json:"members"`
+	PinnedPools []PinnedVersions `json:"pools,omitempty"`
 	// Launched holds the applications that are installed, and the image's shell commands that have run.
-	Launched    []Launched   `json:"launched,omitempty"`
-	Edits       []Edit       `json:"edits,omitempty"`
-	FileChanges []FileChange `json:"fileChanges,omitempty"`
+	Launched           []Launched          `json:"launched,omitempty"`
+	CommandEdits       []CommandEdit       `json:"edits,omitempty"`
+	ClusterfileChanges []ClusterfileChange `json:"fileChanges,omitempty"`
 }
 
-// Member is the record's entry for a host of the spec: it identifies the machine and its node.
-type Member struct {
+// HostEntry is the record's entry for a host of the spec: it identifies the machine and its node.
+type HostEntry struct {
 	// Address is the host's address in the spec. It does not identify the host.
 	Address string     `json:"address"`
 	Node    string     `json:"node"`
@@ -48,8 +48,8 @@ type Member struct {
 	ID string `json:"id,omitempty"`
 }
 
-// Pins records the versions that a pool runs instead of the cluster image's.
-type Pins struct {
+// PinnedVersions records the versions that a pool runs instead of the cluster image's.
+type PinnedVersions struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
 	// Daemons lists the daemons that were upgraded individually. Their subsets hold the versions.
@@ -61,41 +61,41 @@ type Launched struct {
 	// Name is the application's name or the command's digest. Up to v1alpha2, a command was named by position, as in
 	// "command-2". That name stays until apply has read the image and can compute the digest.
 	Name string `json:"name"`
-	// Inputs is a digest of the files and variables that it was installed from.
-	Inputs string `json:"inputs"`
+	// InputsDigest is a digest of the files and variables that it was installed from.
+	InputsDigest string `json:"inputs"`
 }
 
 // Clone returns a record whose fields and lists can be changed without changing r.
 func (r *Record) Clone() *Record {
 	clone := *r
 	clone.Spec = CloneSpec(r.Spec)
-	clone.Members, clone.Pools = slices.Clone(r.Members), slices.Clone(r.Pools)
-	clone.Launched, clone.Edits, clone.FileChanges = slices.Clone(r.Launched), slices.Clone(r.Edits), slices.Clone(r.FileChanges)
+	clone.HostEntries, clone.PinnedPools = slices.Clone(r.HostEntries), slices.Clone(r.PinnedPools)
+	clone.Launched, clone.CommandEdits, clone.ClusterfileChanges = slices.Clone(r.Launched), slices.Clone(r.CommandEdits), slices.Clone(r.ClusterfileChanges)
 	return &clone
 }
 
-// Member returns the entry for the host at an address, or nil.
-func (r *Record) Member(address string) *Member {
-	return lists.Find(r.Members, func(m *Member) bool { return m.Address == address })
+// HostEntry returns the entry for the host at an address, or nil.
+func (r *Record) HostEntry(address string) *HostEntry {
+	return lists.Find(r.HostEntries, func(m *HostEntry) bool { return m.Address == address })
 }
 
-// MemberByNodeName returns the entry with a node name, or nil.
-func (r *Record) MemberByNodeName(node string) *Member {
-	return lists.Find(r.Members, func(m *Member) bool { return m.Node == node })
+// HostEntryByNodeName returns the entry with a node name, or nil.
+func (r *Record) HostEntryByNodeName(node string) *HostEntry {
+	return lists.Find(r.HostEntries, func(m *HostEntry) bool { return m.Node == node })
 }
 
 // HostOf returns the host of the spec that a node runs on. It returns nil for a node that joined by token, and if
 // r is nil.
 func (r *Record) HostOf(node string) *clusterfile.Host {
-	if r == nil || r.MemberByNodeName(node) == nil {
+	if r == nil || r.HostEntryByNodeName(node) == nil {
 		return nil
 	}
-	return FindHost(r.Spec, r.MemberByNodeName(node).Address)
+	return FindHost(r.Spec, r.HostEntryByNodeName(node).Address)
 }
 
 // PutHost adds a host and its entry. It replaces any with the same address or node name.
-func (r *Record) PutHost(h clusterfile.Host, member Member) {
-	if sameName := r.MemberByNodeName(member.Node); sameName != nil && sameName.Address != h.Address {
+func (r *Record) PutHost(h clusterfile.Host, member HostEntry) {
+	if sameName := r.HostEntryByNodeName(member.Node); sameName != nil && sameName.Address != h.Address {
 		r.RemoveNode(member.Node)
 	}
 	if specHost := FindHost(r.Spec, h.Address); specHost != nil {
@@ -103,17 +103,17 @@ func (r *Record) PutHost(h clusterfile.Host, member Member) {
 	} else {
 		r.Spec.Hosts = append(r.Spec.Hosts, h)
 	}
-	if recorded := r.Member(h.Address); recorded != nil {
+	if recorded := r.HostEntry(h.Address); recorded != nil {
 		*recorded = member
 	} else {
-		r.Members = append(r.Members, member)
+		r.HostEntries = append(r.HostEntries, member)
 	}
 }
 
 // RemoveHosts removes the matching hosts and their entries from the record.
 func (r *Record) RemoveHosts(matches func(clusterfile.Host) bool) {
 	r.Spec.Hosts = slices.DeleteFunc(slices.Clone(r.Spec.Hosts), matches)
-	r.Members = lists.Filter(r.Members, func(m Member) bool { return FindHost(r.Spec, m.Address) != nil })
+	r.HostEntries = lists.Filter(r.HostEntries, func(m HostEntry) bool { return FindHost(r.Spec, m.Address) != nil })
 }
 
 // RemoveNode removes a node's host from the record, if it has one.
@@ -131,15 +131,15 @@ type AddressUpdate struct{ Node, From, To string }
 func (r *Record) UpdateAddresses(updates []AddressUpdate) {
 	moved, taken := map[string]string{}, map[string]bool{}
 	for _, u := range updates {
-		if recorded := r.MemberByNodeName(u.Node); recorded != nil && recorded.Address == u.From {
+		if recorded := r.HostEntryByNodeName(u.Node); recorded != nil && recorded.Address == u.From {
 			moved[u.From], taken[u.To], recorded.Address = u.To, true, u.To
 		}
 	}
 	for i, h := range r.Spec.Hosts {
 		r.Spec.Hosts[i].Address = cmp.Or(moved[h.Address], h.Address)
 	}
-	var edits []Edit
-	for _, e := range r.Edits {
+	var edits []CommandEdit
+	for _, e := range r.CommandEdits {
 		address, isHost := e.Item.Host()
 		if isHost && moved[address] != "" {
 			e.Item = HostItem(moved[address])
@@ -148,14 +148,14 @@ func (r *Record) UpdateAddresses(updates []AddressUpdate) {
 		}
 		edits = append(edits, e)
 	}
-	r.Edits = edits
+	r.CommandEdits = edits
 }
 
 // EtcdMembers returns all control planes as the members of one static etcd cluster. kubeadm alone would add them
 // one at a time.
 func (r *Record) EtcdMembers() []etcd.Member {
 	return lists.Map(ControlPlanes(r.Spec), func(controlPlane clusterfile.Host) etcd.Member {
-		recorded := r.Member(controlPlane.Address)
+		recorded := r.HostEntry(controlPlane.Address)
 		return etcd.Member{Name: recorded.Node, PeerURLs: []string{etcd.PeerURL(recorded.IP)}}
 	})
 }
@@ -172,7 +172,7 @@ func (r *Record) EnsurePool(name string) *clusterfile.Pool {
 }
 
 func (r *Record) dropPool(name string) {
-	r.SetPins(Pins{Name: name})
+	r.SetPinnedVersions(PinnedVersions{Name: name})
 	r.Spec.Pools = lists.Filter(r.Spec.Pools, func(pool clusterfile.Pool) bool { return pool.Name != name })
 }
 
@@ -182,20 +182,20 @@ func (r *Record) RemovePool(name string) {
 	r.RemoveHosts(func(h clusterfile.Host) bool { return h.Pool == name })
 }
 
-// Pins returns a copy of a pool's pinned versions.
-func (r *Record) Pins(pool string) Pins {
-	if found := lists.Find(r.Pools, func(p *Pins) bool { return p.Name == pool }); found != nil {
+// PinnedVersions returns a copy of a pool's pinned versions.
+func (r *Record) PinnedVersions(pool string) PinnedVersions {
+	if found := lists.Find(r.PinnedPools, func(p *PinnedVersions) bool { return p.Name == pool }); found != nil {
 		return *found
 	}
-	return Pins{Name: pool}
+	return PinnedVersions{Name: pool}
 }
 
-// SetPins replaces a pool's pinned versions.
-func (r *Record) SetPins(pins Pins) {
-	r.Pools = lists.Filter(r.Pools, func(p Pins) bool { return p.Name != pins.Name })
+// SetPinnedVersions replaces a pool's pinned versions.
+func (r *Record) SetPinnedVersions(pins PinnedVersions) {
+	r.PinnedPools = lists.Filter(r.PinnedPools, func(p PinnedVersions) bool { return p.Name != pins.Name })
 	if pins.Image != nil || len(pins.Daemons) > 0 {
-		at := len(lists.Filter(r.Pools, func(p Pins) bool { return p.Name < pins.Name }))
-		r.Pools = slices.Insert(r.Pools, at, pins)
+		at := len(lists.Filter(r.PinnedPools, func(p PinnedVersions) bool { return p.Name < pins.Name }))
+		r.PinnedPools = slices.Insert(r.PinnedPools, at, pins)
 	}
 }
 

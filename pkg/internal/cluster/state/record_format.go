@@ -80,7 +80,7 @@ func DecodeRecord(data RecordData) (*Record, error) {
 		stored.Spec, err = decodeSpec(format.APIVersion, data)
 	}
 	if err == nil {
-		err = stored.checkMembers()
+		err = stored.checkHostEntries()
 	}
 	if err != nil {
 		return nil, corruptError(err)
@@ -102,11 +102,11 @@ func decodeSpec(version string, data RecordData) (spec *clusterfile.Cluster, err
 	return spec, err
 }
 
-func (r *Record) checkMembers() error {
+func (r *Record) checkHostEntries() error {
 	if len(ControlPlanes(r.Spec)) == 0 {
 		return errors.New("it lists no control plane")
 	}
-	addresses := sets.New(lists.Map(r.Members, func(m Member) string { return m.Address })...)
+	addresses := sets.New(lists.Map(r.HostEntries, func(m HostEntry) string { return m.Address })...)
 	for _, h := range r.Spec.Hosts {
 		if !addresses.Has(h.Address) {
 			return fmt.Errorf("it has no member for host %s", h.Address)
@@ -133,7 +133,7 @@ type storedSpec struct {
 	KubeProxy            *kubeproxy.KubeProxyConfiguration `json:"kubeProxy,omitempty"`
 	Env                  map[string]string                 `json:"env,omitempty"`
 	HostAliases          []corev1.HostAlias                `json:"hostAliases,omitempty"`
-	Configs              []storedEdit                      `json:"configs,omitempty"`
+	Configs              []storedFileEdit                  `json:"configs,omitempty"`
 	// For Commands and Launch, and for an application's commands, an empty list differs from nil.
 	Commands []string    `json:"commands,omitzero"`
 	Launch   []string    `json:"launch,omitzero"`
@@ -167,11 +167,11 @@ type storedPool struct {
 type storedApp struct {
 	Name     string            `json:"name"`
 	Env      map[string]string `json:"env,omitempty"`
-	Files    []storedEdit      `json:"files,omitempty"`
+	Files    []storedFileEdit  `json:"files,omitempty"`
 	Commands []string          `json:"commands,omitzero"`
 }
 
-type storedEdit struct {
+type storedFileEdit struct {
 	Name    string                  `json:"name,omitempty"`
 	Path    string                  `json:"path"`
 	App     string                  `json:"app,omitempty"`
@@ -181,7 +181,7 @@ type storedEdit struct {
 }
 
 func storeSpec(c *clusterfile.Cluster) storedSpec {
-	edit := func(e clusterfile.FileEdit) storedEdit { return storedEdit(e) }
+	edit := func(e clusterfile.FileEdit) storedFileEdit { return storedFileEdit(e) }
 	return storedSpec{
 		Name: c.Name, Image: c.Image, SSH: storedLogin{c.SSH.User, c.SSH.Port}, ControlPlaneEndpoint: c.ControlPlaneEndpoint,
 		Hosts: lists.Map(c.Hosts, func(h clusterfile.Host) storedHost {
@@ -201,7 +201,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 }
 
 func (s storedSpec) load() *clusterfile.Cluster {
-	edit := func(e storedEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
+	edit := func(e storedFileEdit) clusterfile.FileEdit { return clusterfile.FileEdit(e) }
 	// Never set this to false: an exported file with false would turn off protection that was enabled after the export.
 	var protection *bool
 	if s.DeletionProtection {

@@ -42,8 +42,8 @@ func v1alpha1Record(t *testing.T) *Record {
 
 func TestV1alpha1RecordIsDecodedCompletely(t *testing.T) {
 	r := v1alpha1Record(t)
-	require.Equal(t, Member{Address: "10.1.0.5", Node: "till-1", IP: netip.MustParseAddr("10.1.0.5")}, *r.Member("10.1.0.5"))
-	require.Equal(t, Pins{"one", &ImageRef{"site-v2", r.Pools[0].Image.Root, "v1.36.8"}, []string{"kube-system/cni"}}, r.Pins("one"))
+	require.Equal(t, HostEntry{Address: "10.1.0.5", Node: "till-1", IP: netip.MustParseAddr("10.1.0.5")}, *r.HostEntry("10.1.0.5"))
+	require.Equal(t, PinnedVersions{"one", &ImageRef{"site-v2", r.PinnedPools[0].Image.Root, "v1.36.8"}, []string{"kube-system/cni"}}, r.PinnedVersions("one"))
 	_, migrated := readRecord(t, "v1alpha2")
 	require.True(t, migrated.Equal(r))
 }
@@ -95,10 +95,10 @@ func TestNewerOrCorruptRecordIsRejected(t *testing.T) {
 
 func TestHostsCanSwapAddresses(t *testing.T) {
 	r := v1alpha1Record(t)
-	r.Edits = []Edit{{Item: HostItem("10.1.0.5")}}
+	r.CommandEdits = []CommandEdit{{Item: HostItem("10.1.0.5")}}
 	r.UpdateAddresses([]AddressUpdate{{"cp1", "10.0.0.11", "10.1.0.5"}, {"till-1", "10.1.0.5", "10.0.0.11"}})
 	require.Equal(t, "10.0.0.11", r.HostOf("till-1").Address)
 	require.Equal(t, "one", r.HostOf("till-1").Pool)
 	require.True(t, r.HostOf("cp1").ControlPlane)
-	require.Equal(t, []Edit{{Item: HostItem("10.0.0.11")}}, r.Edits)
+	require.Equal(t, []CommandEdit{{Item: HostItem("10.0.0.11")}}, r.CommandEdits)
 }

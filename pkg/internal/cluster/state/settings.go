@@ -22,20 +22,20 @@ type setting struct {
 	secret bool
 	// owner is the host or pool that the setting belongs to, if any. The entry for a host, a pool or an image is its
 	// own owner.
-	owner Item
+	owner SpecItem
 }
 
 // Listed is the setting value that means that a host or pool is in the record.
 const Listed = "listed"
 
 // PoolOfHost returns the item for the pool of the host at an address.
-func PoolOfHost(address string) Item { return "the pool of " + HostItem(address) }
+func PoolOfHost(address string) SpecItem { return "the pool of " + HostItem(address) }
 
-type settings map[Item]setting
+type settings map[SpecItem]setting
 
 func (s settings) put(name string, value setting) {
 	if value.value != "" {
-		s[Item(name)] = value
+		s[SpecItem(name)] = value
 	}
 }
 
@@ -69,12 +69,12 @@ func (r *Record) settings() settings {
 		s.put("the env of "+string(item), setting{value: labels.Set(h.Env).String(), secret: true, owner: item})
 	}
 	for _, pool := range spec.Pools {
-		item := Item(poolItem + pool.Name)
+		item := SpecItem(poolItem + pool.Name)
 		s.put(string(item), setting{value: Listed, owner: item})
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
-		if pinned := r.Pins(pool.Name).Image; pinned != nil {
-			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: Item(poolImagePrefix + pool.Name)})
+		if pinned := r.PinnedVersions(pool.Name).Image; pinned != nil {
+			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: SpecItem(poolImagePrefix + pool.Name)})
 		}
 	}
 	policy := spec.Backup.WithDefaults()
@@ -100,13 +100,13 @@ func (r *Record) settings() settings {
 
 // Difference is a setting that differs between two records.
 type Difference struct {
-	Item Item
+	Item SpecItem
 	// From and To are "none" for a setting that is absent, and empty for one that may hold a secret.
 	From, To string
 	// Owner is the host or pool that the setting belongs to, if any.
-	Owner Item
-	// Membership is true if the item is itself a host, a pool or an image, or if its owner is in only one of the records.
-	Membership bool
+	Owner SpecItem
+	// OwnerChanged is true if the item is itself a host, a pool or an image, or if its owner is in only one of the records.
+	OwnerChanged bool
 }
 
 // Diff returns the differences from r to another record, sorted by item.
@@ -119,7 +119,7 @@ func (r *Record) Diff(to *Record) (all []Difference) {
 			continue
 		}
 		owner := merged[name].owner
-		d := Difference{Item: name, Owner: owner, Membership: owner == name || owner != "" && before[owner].value != after[owner].value}
+		d := Difference{Item: name, Owner: owner, OwnerChanged: owner == name || owner != "" && before[owner].value != after[owner].value}
 		if !merged[name].secret {
 			d.From, d.To = cmp.Or(before[name].value, "none"), cmp.Or(after[name].value, "none")
 		}
@@ -136,32 +136,32 @@ func (d Difference) String() string {
 	return fmt.Sprintf("change %s from %s to %s", d.Item, d.From, d.To)
 }
 
-// FileChange records which Clusterfile last changed a setting, so that an older file cannot revert the change.
-type FileChange struct {
-	Item       Item  `json:"item"`
-	Generation int64 `json:"generation"`
-	// File is a digest of the file's path and of the operator's machine.
-	File string `json:"file"`
+// ClusterfileChange records which Clusterfile last changed a setting, so that an older file cannot revert the change.
+type ClusterfileChange struct {
+	Item       SpecItem `json:"item"`
+	Generation int64    `json:"generation"`
+	// ClusterfileID is a digest of the file's path and of the operator's machine.
+	ClusterfileID string `json:"file"`
 }
 
-func (r *Record) recordFileChanges(old *Record, fileID string) {
-	changed := map[Item]bool{}
-	var changes []FileChange
+func (r *Record) recordClusterfileChanges(old *Record, fileID string) {
+	changed := map[SpecItem]bool{}
+	var changes []ClusterfileChange
 	for _, d := range old.Diff(r) {
 		// If a host or pool was added or removed, one entry for it also covers its settings.
-		if changed[d.Item] = true; fileID != "" && (!d.Membership || d.Owner == d.Item) {
-			changes = append(changes, FileChange{d.Item, r.Generation, fileID})
+		if changed[d.Item] = true; fileID != "" && (!d.OwnerChanged || d.Owner == d.Item) {
+			changes = append(changes, ClusterfileChange{d.Item, r.Generation, fileID})
 		}
 	}
-	r.FileChanges = append(lists.Filter(r.FileChanges, func(c FileChange) bool { return !changed[c.Item] }), changes...)
+	r.ClusterfileChanges = append(lists.Filter(r.ClusterfileChanges, func(c ClusterfileChange) bool { return !changed[c.Item] }), changes...)
 }
 
-// ChangedByOtherFiles returns the settings in which desired differs from r, and that another Clusterfile changed
+// ChangedByOtherClusterfiles returns the settings in which desired differs from r, and that another Clusterfile changed
 // after the given generation.
-func (r *Record) ChangedByOtherFiles(desired *Record, fileID string, generation int64) []Difference {
-	changedLater := map[Item]bool{}
-	for _, change := range r.FileChanges {
-		changedLater[change.Item] = change.Generation > generation && change.File != fileID
+func (r *Record) ChangedByOtherClusterfiles(desired *Record, fileID string, generation int64) []Difference {
+	changedLater := map[SpecItem]bool{}
+	for _, change := range r.ClusterfileChanges {
+		changedLater[change.Item] = change.Generation > generation && change.ClusterfileID != fileID
 	}
-	return lists.Filter(r.Diff(desired), func(d Difference) bool { return changedLater[d.Item] || changedLater[d.Owner] && !d.Membership })
+	return lists.Filter(r.Diff(desired), func(d Difference) bool { return changedLater[d.Item] || changedLater[d.Owner] && !d.OwnerChanged })
 }

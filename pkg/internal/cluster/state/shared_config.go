@@ -9,22 +9,22 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// SharedConfig is the part of the record that nodes may read. It has everything that a node needs to join.
-type SharedConfig struct {
+// SharedNodeConfig is the part of the record that nodes may read. It has everything that a node needs to join.
+type SharedNodeConfig struct {
 	nodeconfig.Cluster `json:",inline"`
 	// Sandbox is the name of the pause image.
 	Sandbox string `json:"sandbox"`
 	// Files are the image's files for nodes, other than programs, by CPU architecture.
 	Files map[string][]image.File `json:"files,omitempty"`
-	// OtherPodNetwork is true if the image replaces the built-in pod network.
-	OtherPodNetwork bool `json:"otherPodNetwork,omitempty"`
+	// CustomPodNetwork is true if the image replaces the built-in pod network.
+	CustomPodNetwork bool `json:"otherPodNetwork,omitempty"`
 }
 
-// Endpoints returns the API server address of each control plane.
-func (r *Record) Endpoints() []nodeconfig.Endpoint {
+// DirectAPIEndpoints returns the API server address of each control plane.
+func (r *Record) DirectAPIEndpoints() []nodeconfig.Endpoint {
 	var endpoints []nodeconfig.Endpoint
 	for _, controlPlane := range ControlPlanes(r.Spec) {
-		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.Member(controlPlane.Address).IP.String(), Port: nodeconfig.APIServerPort})
+		endpoints = append(endpoints, nodeconfig.Endpoint{Host: r.HostEntry(controlPlane.Address).IP.String(), Port: nodeconfig.APIServerPort})
 	}
 	slices.SortFunc(endpoints, func(a, b nodeconfig.Endpoint) int { return strings.Compare(a.Host, b.Host) })
 	return endpoints
@@ -32,7 +32,7 @@ func (r *Record) Endpoints() []nodeconfig.Endpoint {
 
 // APIEndpoints returns DirectAPIEndpoints and, if it is set, the spec's controlPlaneEndpoint.
 func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
-	endpoints := r.Endpoints()
+	endpoints := r.DirectAPIEndpoints()
 	if external, err := nodeconfig.ParseEndpoint(r.Spec.ControlPlaneEndpoint); err == nil && !slices.Contains(endpoints, external) {
 		return append(endpoints, external)
 	}
@@ -40,19 +40,19 @@ func (r *Record) APIEndpoints() []nodeconfig.Endpoint {
 }
 
 // HasEndpoint reports whether endpoint is one of the cluster's API endpoints.
-func (s SharedConfig) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
+func (s SharedNodeConfig) HasEndpoint(endpoint nodeconfig.Endpoint) bool {
 	return slices.Contains(s.ControlPlanes, endpoint)
 }
 
-// SharedConfig returns the configuration that is published to nodes.
-func (r *Record) SharedConfig(img *image.Image) SharedConfig {
-	s := SharedConfig{
+// SharedNodeConfig returns the configuration that is published to nodes.
+func (r *Record) SharedNodeConfig(img *image.Image) SharedNodeConfig {
+	s := SharedNodeConfig{
 		Cluster: nodeconfig.Cluster{
 			APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.ClusterKind, ControlPlanes: r.APIEndpoints(),
 			PodSubnet: r.Spec.PodSubnet, ServiceSubnet: r.Spec.ServiceSubnet, NodeCapacity: NodeCapacity(r.Spec),
 			APIServerNames: r.extraAPIServerSANs(),
 		},
-		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes), OtherPodNetwork: HasOtherPodNetwork(img),
+		Sandbox: ContainerName(img, SandboxImage), Files: PlainFiles(img, image.Nodes), CustomPodNetwork: HasCustomPodNetwork(img),
 	}
 	for _, alias := range r.Spec.HostAliases {
 		s.HostAliases = append(s.HostAliases, alias.IP+" "+strings.Join(alias.Hostnames, " "))
@@ -71,7 +71,7 @@ func (r *Record) extraAPIServerSANs() (names []string) {
 		names = slices.Clone(r.Spec.Kubeadm.APIServer.CertSANs)
 	}
 	for _, controlPlane := range ControlPlanes(r.Spec) {
-		if controlPlane.Address != r.Member(controlPlane.Address).IP.String() {
+		if controlPlane.Address != r.HostEntry(controlPlane.Address).IP.String() {
 			names = append(names, controlPlane.Address)
 		}
 	}

@@ -50,7 +50,7 @@ func EtcdDataDir(spec *clusterfile.Cluster) string {
 // DiskReservePercent is the share of each disk that the kubelet keeps free by evicting pods. With the kubelet's
 // default of 15, eviction would start together with image garbage collection, and would waste much of a large
 // disk.
-const DiskReservePercent = nodeconfig.DiskReserve
+const DiskReservePercent = nodeconfig.DiskReservePercent
 
 // DNSAddress returns the tenth address of the service subnet, as kubeadm does.
 func DNSAddress(spec *clusterfile.Cluster) netip.Addr {

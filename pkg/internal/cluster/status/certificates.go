@@ -77,7 +77,7 @@ func (o *observed) checkCertificates() (findings []Finding) {
 		if cert.Expires.Time.Before(o.now) {
 			verb, f.Severity, f.Since = "expired", Problem, timestamp(cert.Expires.Time)
 		}
-		if member := o.record.Member(cert.Host); member != nil {
+		if member := o.record.HostEntry(cert.Host); member != nil {
 			f.Node, f.Pool = member.Node, o.record.HostOf(member.Node).Pool
 		}
 		switch {
@@ -103,7 +103,7 @@ func (o *observed) checkOfflineCertificates() (findings []Finding) {
 		f := newNodeFinding(CertificateExpiring, &node, ready.LastTransitionTime.Time,
 			"an offline node cannot renew its certificate, which may expire as early as "+expires.UTC().Format(time.DateOnly),
 			"bring it online, and join it again if the certificate has expired")
-		f.Severity, f.group = Warning, "offline"
+		f.Severity, f.groupKey = Warning, "offline"
 		findings = append(findings, f)
 	}
 	return findings

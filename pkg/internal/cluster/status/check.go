@@ -10,8 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// grace is how long a state may last before it is a problem.
-const grace = time.Minute
+// gracePeriod is how long a state may last before it is a problem.
+const gracePeriod = time.Minute
 
 // Check inspects the cluster. Problems, and checks that could not be run, are part of the result. It fails
 // only if the API is unreachable, and then still returns what it read from the hosts.
@@ -47,14 +47,14 @@ func (o *observed) status() *Status {
 // findings runs every check. Causes come before their effects, and problems before warnings.
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
-		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkStores(), o.checkMissing(),
+		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkImageStores(), o.checkMissing(),
 		o.checkNodes(), o.checkAddressConflicts(), o.checkPortFilters(), o.checkKubelets(), o.checkHosts(),
-		o.checkRollouts(), o.checkPrograms(), o.checkFixes(), o.checkPods(), o.checkClaims(),
-		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failed,
+		o.checkRollouts(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkClaims(),
+		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failedChecks,
 	)
 	slices.SortStableFunc(all, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	return all
 }
 
 // isPastGrace reports whether a state that began at that time is no longer transient.
-func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= grace }
+func (o *observed) isPastGrace(since time.Time) bool { return o.now.Sub(since) >= gracePeriod }

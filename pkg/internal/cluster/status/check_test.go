@@ -53,7 +53,7 @@ func reachableHost(node string) observedHost {
 func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) corev1.Pod {
 	settings, err := yaml.Marshal(render.KubeletConfig(spec))
 	require.NoError(t, err)
-	offer, err := json.Marshal(release.MultiArch{Format: release.Format, Settings: []release.Setting{{Path: state.KubeletConfigFile, Text: string(settings)}}})
+	offer, err := json.Marshal(release.MultiArch{Format: release.Format, Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}}})
 	require.NoError(t, err)
 	return corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: "programs-a", Labels: labels.Set{apps.DaemonLabel: d.ID(), apps.RevisionLabel: "r1"}},
@@ -69,7 +69,7 @@ func newHealthyCluster(t *testing.T) *observed {
 		Status:     apps.UnitedDaemonSetStatus{Subsets: []apps.SubsetStatus{{Name: apps.DefaultSubset, Phase: apps.PhaseDone, TargetRevision: "r1"}}},
 	}}
 	return &observed{
-		now: now(), record: &state.Record{Spec: spec, Members: []state.Member{{Address: "edge1.example", Node: "edge1"}}},
+		now: now(), record: &state.Record{Spec: spec, HostEntries: []state.HostEntry{{Address: "edge1.example", Node: "edge1"}}},
 		nodesListed: true, nodes: []corev1.Node{testNode("edge1", corev1.ConditionTrue, time.Hour), testNode("edge2", corev1.ConditionTrue, time.Hour)},
 		hosts: []observedHost{reachableHost("edge1"), reachableHost("edge2")},
 		pools: []daemons.Pool{{Name: "one"}}, daemons: []daemons.Daemon{programs}, pods: []corev1.Pod{programsPod(t, programs, spec)},
@@ -87,8 +87,8 @@ func (o *observed) addPod(namespace, waitsFor string, age time.Duration) *corev1
 }
 
 func (o *observed) addClaim(class string, annotations map[string]string) {
-	o.classes = []storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "local"}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)}}
-	o.claims = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data", Annotations: annotations}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: &class}}}
+	o.storageClasses = []storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "local"}, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)}}
+	o.pendingPVCs = []corev1.PersistentVolumeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "data", Annotations: annotations}, Spec: corev1.PersistentVolumeClaimSpec{StorageClassName: &class}}}
 }
 
 func (o *observed) reportPorts(reason string) {
@@ -109,7 +109,7 @@ func TestOnlyUnfilteredLoopbackPortsAreAProblem(t *testing.T) {
 }
 
 func (o *observed) setMissing(kind, name string) {
-	o.missing, _ = kube.Decode(fmt.Sprintf("apiVersion: v1\nkind: %s\nmetadata: {name: %s}", kind, name))
+	o.missingObjects, _ = kube.Decode(fmt.Sprintf("apiVersion: v1\nkind: %s\nmetadata: {name: %s}", kind, name))
 }
 
 func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
@@ -174,7 +174,7 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true }},
 		{"unreachable site", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.nodes[0].Labels[nodeconfig.SiteLabel] = unreachable, "far" }},
 		{"refused login", CheckFailed, func(o *observed) { o.hosts[0].Observed = state.ObservedHost{Err: errors.New("refused")} }},
-		{"failed list", CheckFailed, func(o *observed) { o.recordFailure("the pods", errors.New("timeout")) }},
+		{"failed list", CheckFailed, func(o *observed) { o.addCheckFailure("the pods", errors.New("timeout")) }},
 		{"system pod", SystemPodNotRunning, func(o *observed) { o.addPod("kube-system", "CreateContainerError", old) }},
 		{"crash loop", WorkloadCrashing, func(o *observed) { o.addPod("shop", "CrashLoopBackOff", old) }},
 		{"crash loop that was Ready for a moment", WorkloadCrashing, func(o *observed) {
@@ -194,9 +194,9 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"deleted pool", NodePoolMissing, func(o *observed) { o.setMissing("NodePool", "two") }},
 		{"deleted record", RecordMissing, func(o *observed) { o.record, o.recordDeleted = nil, true }},
 		{"cluster of another installer", none, func(o *observed) { o.record = nil }},
-		{"unfinished apply", ApplyUnfinished, func(o *observed) { o.record.Applying = new(ago(old)) }},
-		{"apply that has just begun", none, func(o *observed) { o.record.Applying = new(ago(recent)) }},
-		{"unfinished upgrade", ApplyUnfinished, func(o *observed) { o.record.Upgrading = &state.ImageRef{} }},
+		{"unfinished apply", ApplyUnfinished, func(o *observed) { o.record.ApplyStartTime = new(ago(old)) }},
+		{"apply that has just begun", none, func(o *observed) { o.record.ApplyStartTime = new(ago(recent)) }},
+		{"unfinished upgrade", ApplyUnfinished, func(o *observed) { o.record.UpgradeTarget = &state.ImageRef{} }},
 		{"different kubelet settings", KubeletConfigStale, func(o *observed) { o.record.Spec.DNSDomain = "other" }},
 		{"different settings on a control plane", KubeletConfigStale, func(o *observed) { o.hosts[0].ControlPlane, o.hosts[0].Observed.Release = true, &release.Release{} }},
 		{"paused programs", KubeletConfigStale, rollout(apps.PhasePaused, "r2")},
@@ -205,7 +205,7 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"node's certificate", CertificateExpiring, func(o *observed) {
 			o.certificates = []Certificate{{Host: "edge1.example", File: nodeconfig.KubeletCert, Expires: ago(-old)}}
 		}},
-		{"etcd's quota", EtcdNearQuota, func(o *observed) { o.databases = map[string]etcd.Database{"cp1": {Size: 90, Quota: 100}} }},
+		{"etcd's quota", EtcdNearQuota, func(o *observed) { o.etcdDatabases = map[string]etcd.Database{"cp1": {Size: 90, Quota: 100}} }},
 		{"etcd down", EtcdMemberUnhealthy, func(o *observed) { o.etcdMembers[0].Healthy = false }},
 		{"etcd not queried", CheckFailed, func(o *observed) { o.etcdMembers[0] = EtcdMemberStatus{Unknown: true} }},
 		{"API server down", APIServerNotReady, func(o *observed) { o.apiServers[0].Ready = false }},

@@ -29,14 +29,14 @@ func (o *observed) listPendingClaims(ctx context.Context, s *session.Session) er
 	if err := s.API.List(ctx, &classes); err != nil {
 		return err
 	}
-	o.claims, o.classes = pending, classes.Items
+	o.pendingPVCs, o.storageClasses = pending, classes.Items
 	return nil
 }
 
 // checkClaims reports PersistentVolumeClaims that stay Pending.
 func (o *observed) checkClaims() (findings []Finding) {
 	nodes := o.nodesByName()
-	for _, claim := range o.claims {
+	for _, claim := range o.pendingPVCs {
 		cause := o.pendingReason(&claim)
 		if cause == "" || claim.DeletionTimestamp != nil || !o.isPastGrace(claim.CreationTimestamp.Time) {
 			continue
@@ -44,7 +44,7 @@ func (o *observed) checkClaims() (findings []Finding) {
 		f := Finding{
 			Code: ClaimPending, Severity: Problem, Node: claim.Annotations[selectedNodeAnnotation], Object: "PersistentVolumeClaim " + keyOf(&claim),
 			Since: timestamp(claim.CreationTimestamp.Time), Cause: "Pending: " + cause,
-			NextStep: fmt.Sprintf("run kubectl -n %s describe pvc %s", claim.Namespace, claim.Name), noun: "claim", name: keyOf(&claim),
+			NextStep: fmt.Sprintf("run kubectl -n %s describe pvc %s", claim.Namespace, claim.Name), subjectKind: "claim", subjectName: keyOf(&claim),
 		}
 		if node := nodes[f.Node]; node != nil {
 			f.Pool = poolOf(node)
@@ -63,7 +63,7 @@ func (o *observed) pendingReason(claim *corev1.PersistentVolumeClaim) string {
 	if name == nil || *name == "" {
 		return "it has no StorageClass, and no PersistentVolume matches"
 	}
-	class := lists.Find(o.classes, func(c *storagev1.StorageClass) bool { return c.Name == *name })
+	class := lists.Find(o.storageClasses, func(c *storagev1.StorageClass) bool { return c.Name == *name })
 	switch {
 	case class == nil:
 		return "the StorageClass " + *name + " does not exist"

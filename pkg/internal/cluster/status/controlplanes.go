@@ -16,13 +16,13 @@ import (
 )
 
 func observeAPIServers(ctx context.Context, s *session.Session) []ControlPlaneStatus {
-	controlPlanes := state.ControlPlanes(s.Stored.Spec)
+	controlPlanes := state.ControlPlanes(s.StoredRecord.Spec)
 	all := make([]ControlPlaneStatus, len(controlPlanes))
 	var wg sync.WaitGroup
 	for i, controlPlane := range controlPlanes {
 		wg.Go(func() {
 			err := s.API.CheckReady(ctx, session.APIServerURL(s.ResolveSSHTarget(ctx, controlPlane)))
-			all[i] = ControlPlaneStatus{Node: s.Stored.Member(controlPlane.Address).Node, Address: controlPlane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
+			all[i] = ControlPlaneStatus{Node: s.StoredRecord.HostEntry(controlPlane.Address).Node, Address: controlPlane.Address, Ready: err == nil, Problem: failure.FirstLine(err)}
 		})
 	}
 	wg.Wait()
@@ -41,12 +41,12 @@ func (o *observed) observeEtcd(ctx context.Context, controlPlanes []*session.Hos
 	wg.Wait()
 
 	members := map[string]EtcdMemberStatus{}
-	o.databases = map[string]etcd.Database{}
+	o.etcdDatabases = map[string]etcd.Database{}
 	for i, h := range controlPlanes {
-		own := EtcdMemberStatus{Name: o.record.Member(h.Address).Node, Unknown: h.Observed.Err != nil, Problem: failure.FirstLine(errs[i])}
+		own := EtcdMemberStatus{Name: o.record.HostEntry(h.Address).Node, Unknown: h.Observed.Err != nil, Problem: failure.FirstLine(errs[i])}
 		if view := views[i]; view != nil {
-			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.Leader == view.Self
-			o.databases[own.Name], o.noSpace = view.Database, o.noSpace || view.NoSpace
+			own.Version, own.Problem, own.Healthy, own.Leader = view.Version, view.Problem, view.Problem == "", view.LeaderID == view.MemberID
+			o.etcdDatabases[own.Name], o.etcdOutOfSpace = view.Database, o.etcdOutOfSpace || view.NoSpace
 		}
 		members[own.Name] = own
 	}
@@ -68,7 +68,7 @@ func (o *observed) checkEtcd() (findings []Finding) {
 		makeRoom  = "delete objects, or raise " + etcd.QuotaFlag + " in the Clusterfile"
 		freeSpace = "run yurtadm apply, which compacts and defragments etcd; if that frees too little, " + makeRoom
 	)
-	if o.noSpace {
+	if o.etcdOutOfSpace {
 		findings = append(findings, Finding{Code: EtcdNoSpace, Severity: Problem, Cause: "etcd has reached its quota, and rejects writes (alarm NOSPACE)", NextStep: freeSpace})
 	}
 	for _, member := range o.etcdMembers {
@@ -82,9 +82,9 @@ func (o *observed) checkEtcd() (findings []Finding) {
 			add(EtcdMemberUnhealthy, fmt.Sprintf("etcd on %s: %s", member.Name, member.Problem),
 				"see the etcd log in /var/log/pods on the host; yurtadm apply repairs or replaces a control plane")
 		}
-		if db := o.databases[member.Name]; db.IsNearQuota() {
+		if db := o.etcdDatabases[member.Name]; db.IsNearQuota() {
 			next := freeSpace
-			if !o.noSpace && !db.IsNearQuotaFromFragmentation() {
+			if !o.etcdOutOfSpace && !db.IsNearQuotaFromFragmentation() {
 				next = "before etcd starts to reject writes, " + makeRoom
 			}
 			add(EtcdNearQuota, fmt.Sprintf("the etcd database on %s is near its quota: size %s, quota %s, in use %s", member.Name, ui.Bytes(db.Size), ui.Bytes(db.Quota), ui.Bytes(db.InUse)), next)

@@ -78,9 +78,9 @@ type Finding struct {
 
 	// subjectKind and subjectName start the finding's line, as in "node edge-1".
 	// They are empty if Cause already names the subject.
-	noun, name string
-	// group replaces Cause as the key for combining findings on one line, if their causes differ only in details.
-	group string
+	subjectKind, subjectName string
+	// groupKey replaces Cause as the key for combining findings on one line, if their causes differ only in details.
+	groupKey string
 }
 
 func timestamp(t time.Time) string {
@@ -116,7 +116,7 @@ func describe(findings []Finding, severity Severity) []string {
 		if f.Severity != severity {
 			continue
 		}
-		k := key{f.Code, f.noun, cmp.Or(f.group, f.Cause)}
+		k := key{f.Code, f.subjectKind, cmp.Or(f.groupKey, f.Cause)}
 		if groups[k] == nil {
 			order = append(order, k)
 		}
@@ -134,9 +134,9 @@ func describeGroup(group []Finding) string {
 	first, since := group[0], ""
 	names, pools, nodes := sets.New[string](), sets.New[string](), sets.New[string]()
 	for _, f := range group {
-		names.Insert(f.name)
+		names.Insert(f.subjectName)
 		pools.Insert(f.Pool)
-		if f.noun != "" && f.name != f.Node {
+		if f.subjectKind != "" && f.subjectName != f.Node {
 			nodes.Insert(f.Node)
 		}
 		if f.Since != "" && (since == "" || f.Since < since) {
@@ -152,12 +152,12 @@ func describeGroup(group []Finding) string {
 		where = " (" + strings.Join(details, "; ") + ")"
 	}
 	switch {
-	case first.noun == "":
+	case first.subjectKind == "":
 		return first.Cause + where + "; " + first.NextStep
 	case len(names) == 1:
-		return fmt.Sprintf("%s %s%s: %s; %s", first.noun, first.name, where, first.Cause, first.NextStep)
+		return fmt.Sprintf("%s %s%s: %s; %s", first.subjectKind, first.subjectName, where, first.Cause, first.NextStep)
 	}
-	return fmt.Sprintf("%s, %s%s: %s; %s", ui.Count(len(names), first.noun), ui.JoinTruncated(sets.List(names)), where, first.Cause, first.NextStep)
+	return fmt.Sprintf("%s, %s%s: %s; %s", ui.Count(len(names), first.subjectKind), ui.JoinTruncated(sets.List(names)), where, first.Cause, first.NextStep)
 }
 
 func listOf(noun string, names sets.Set[string]) string {

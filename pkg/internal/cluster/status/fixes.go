@@ -15,17 +15,17 @@ import (
 
 const podNetworkKey = "kube-system/pod-network"
 
-// checkFixes returns one finding for each node whose programs or pod network are missing a safety fix: a
+// checkSafetyFixes returns one finding for each node whose programs or pod network are missing a safety fix: a
 // correction in a later yurtadm that a node gets only when those are upgraded.
-func (o *observed) checkFixes() (findings []Finding) {
+func (o *observed) checkSafetyFixes() (findings []Finding) {
 	missingByNode := map[string][]release.Fix{}
 	for _, d := range o.daemons {
 		var missing func(*corev1.Pod) []release.Fix
 		switch d.Key() {
 		case render.ProgramsDaemonKey:
-			missing = missingFromPrograms
+			missing = fixesMissingFromPrograms
 		case podNetworkKey:
-			missing = missingFromPodNetwork
+			missing = fixesMissingFromPodNetwork
 		default:
 			continue
 		}
@@ -53,30 +53,32 @@ func (o *observed) checkFixes() (findings []Finding) {
 	return findings
 }
 
-// missingFromPrograms reads what a node's programs reported when their init container downloaded them.
-func missingFromPrograms(pod *corev1.Pod) []release.Fix {
+// fixesMissingFromPrograms reads what a node's programs reported when their init container downloaded them.
+func fixesMissingFromPrograms(pod *corev1.Pod) []release.Fix {
 	staged := lists.Find(pod.Status.InitContainerStatuses, func(s *corev1.ContainerStatus) bool {
 		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
 	})
 	if staged == nil {
 		return nil
 	}
-	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.VXLANPeers })
+	return lists.Filter(release.MissingFixes(staged.State.Terminated.Message), func(fix release.Fix) bool { return fix != release.FixVXLANPeers })
 }
 
-// missingFromPodNetwork skips a third-party program that an image ships under the daemon's name.
-func missingFromPodNetwork(pod *corev1.Pod) []release.Fix {
-	isYurtNode := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return slices.Equal(c.Command, []string{nodeconfig.Program, "network"}) })
-	if !isYurtNode || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.VXLANPeers)) {
+// fixesMissingFromPodNetwork skips a third-party program that an image ships under the daemon's name.
+func fixesMissingFromPodNetwork(pod *corev1.Pod) []release.Fix {
+	isYurtNode := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.Equal(c.Command, []string{nodeconfig.YurtNodePath, "network"})
+	})
+	if !isYurtNode || slices.Contains(strings.Split(pod.Annotations[release.FixesAnnotation], ","), string(release.FixVXLANPeers)) {
 		return nil
 	}
-	return []release.Fix{release.VXLANPeers}
+	return []release.Fix{release.FixVXLANPeers}
 }
 
 func (o *observed) isPinned(pool string) bool {
 	if o.record == nil {
 		return false
 	}
-	pins := o.record.Pins(pool)
+	pins := o.record.PinnedVersions(pool)
 	return pins.Image != nil || len(pins.Daemons) > 0
 }

@@ -25,16 +25,16 @@ func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 			terminated.Message = string(report)
 		}
 		o.pods[0].Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: terminated}}}
-		return describe(o.checkFixes(), Warning)
+		return describe(o.checkSafetyFixes(), Warning)
 	}
 	require.Empty(t, stage(0, append(release.Fixes(), "of-a-later-release")))
 	require.Empty(t, stage(1, nil), "a rejected release is not the one that runs")
 	require.Contains(t, stage(0, nil)[0], "yurtadm upgrade --all")
 
-	o.record.SetPins(state.Pins{Name: "one", Image: &state.ImageRef{Name: "old"}})
+	o.record.SetPinnedVersions(state.PinnedVersions{Name: "one", Image: &state.ImageRef{Name: "old"}})
 	require.Equal(t, []string{"node edge1 (pool one): running programs without the safety fixes root-only-ports, because pool one is pinned; " +
 		"run yurtadm upgrade --pool one with an image of this release"}, stage(0, release.Fixes()[1:]))
-	require.Contains(t, o.findings(), o.checkFixes()[0])
+	require.Contains(t, o.findings(), o.checkSafetyFixes()[0])
 }
 
 func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
@@ -49,15 +49,15 @@ func TestVXLANFixIsCheckedOnPodNetworkPod(t *testing.T) {
 	network.Labels[apps.DaemonLabel], network.Labels[apps.RevisionLabel] = d.ID(), "r1"
 	staged := &corev1.ContainerStateTerminated{}
 	programs.Status.InitContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: staged}}}
-	require.NotContains(t, o.checkFixes()[0].Cause, release.VXLANPeers, "old programs, and this release's pod network")
+	require.NotContains(t, o.checkSafetyFixes()[0].Cause, release.FixVXLANPeers, "old programs, and this release's pod network")
 
 	network.Annotations = nil
-	require.Len(t, o.checkFixes(), 1)
+	require.Len(t, o.checkSafetyFixes(), 1)
 	report, err := json.Marshal(release.FixReport{Fixes: release.Fixes()})
 	require.NoError(t, err)
 	staged.Message = string(report)
-	require.Equal(t, "running programs without the safety fixes vxlan-peers", o.checkFixes()[0].Cause)
+	require.Equal(t, "running programs without the safety fixes vxlan-peers", o.checkSafetyFixes()[0].Cause)
 
 	network.Spec.Containers[0].Command = []string{"flanneld"}
-	require.Empty(t, o.checkFixes())
+	require.Empty(t, o.checkSafetyFixes())
 }

@@ -45,14 +45,14 @@ type observedHost struct {
 // hostsToInspect skips nodes that are down, because a login would only time out.
 func (o *observed) hostsToInspect() []clusterfile.Host {
 	nodes, up := o.nodesByName(), map[string]bool{}
-	for _, member := range o.record.Members {
+	for _, member := range o.record.HostEntries {
 		up[member.Address] = isReady(nodes[member.Node])
 	}
 	return lists.Filter(o.record.Spec.Hosts, func(h clusterfile.Host) bool { return h.ControlPlane || up[h.Address] })
 }
 
 func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts []*session.Host) {
-	controlPlanes := s.FilterInstalled(session.ControlPlanes(hosts))
+	controlPlanes := s.FilterInstalledControlPlanes(session.ControlPlanes(hosts))
 	nodes := o.nodesByName()
 	o.hosts = make([]observedHost, len(hosts))
 	var unreachable []*observedHost
@@ -60,7 +60,7 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 	probes.SetLimit(session.ParallelHosts)
 	for i, h := range hosts {
 		result := &o.hosts[i]
-		*result = observedHost{Host: h.Host, node: o.record.Member(h.Address).Node}
+		*result = observedHost{Host: h.Host, node: o.record.HostEntry(h.Address).Node}
 		switch node := nodes[result.node]; {
 		case h.IsUnreachable() && isReady(node) && len(controlPlanes) > 0:
 			unreachable = append(unreachable, result)
@@ -69,12 +69,12 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 				result.reachableInCluster = canReach(ctx, controlPlanes[0], address)
 				return nil
 			})
-		case h.ControlPlane && h.Observed.EtcdData:
+		case h.ControlPlane && h.Observed.HasEtcdData:
 			certs, err := readCertificates(ctx, []*session.Host{h})
 			o.certificates = append(o.certificates, certs...)
-			o.recordFailure("the certificates", err)
+			o.addCheckFailure("the certificates", err)
 			report, err := maintenance.Observe(ctx, h.Conn)
-			if o.recordFailure("the backups on "+h.Address, err); err == nil {
+			if o.addCheckFailure("the backups on "+h.Address, err); err == nil {
 				result.maintenance = &report
 			}
 		case h.Observed.KubeletCert != nil:
@@ -82,7 +82,7 @@ func (o *observed) observeHosts(ctx context.Context, s *session.Session, hosts [
 		}
 	}
 	_ = probes.Wait()
-	o.recordFailure("the nodes' heartbeats", awaitHeartbeats(ctx, s, lists.Filter(unreachable, func(h *observedHost) bool { return !h.reachableInCluster })))
+	o.addCheckFailure("the nodes' heartbeats", awaitHeartbeats(ctx, s, lists.Filter(unreachable, func(h *observedHost) bool { return !h.reachableInCluster })))
 }
 
 func canReach(ctx context.Context, from *session.Host, address string) bool {
@@ -155,7 +155,7 @@ func (o *observed) checkHosts() (findings []Finding) {
 			add(NodeAddressStale, "its kubelet is posting status, but the host is unreachable at "+h.Address, update+"; if the address is right, check sshd")
 		case h.Observed.Err != nil && h.ControlPlane: // checkEtcd reports it.
 		case h.Observed.Err != nil:
-			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Observed.Err), loginNextStep).group = "login"
+			add(CheckFailed, "cannot log in to check the address and certificate: "+failure.FirstLine(h.Observed.Err), loginNextStep).groupKey = "login"
 		case h.Observed.Node() != h.node:
 			add(NodeAddressStale, "a different host, "+h.Observed.Facts.Hostname+", is using its address "+h.Address, update)
 		case ip.IsValid() && !slices.Contains(h.Observed.Facts.Addresses, ip):

@@ -21,7 +21,7 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 			continue
 		}
 		add := func(code Code, severity Severity, since time.Time, cause, next string) {
-			findings = append(findings, Finding{Code: code, Severity: severity, Node: h.node, Since: timestamp(since), Cause: cause, NextStep: next, noun: "control plane", name: h.node})
+			findings = append(findings, Finding{Code: code, Severity: severity, Node: h.node, Since: timestamp(since), Cause: cause, NextStep: next, subjectKind: "control plane", subjectName: h.node})
 		}
 		const consequence, seeLog = "so it takes no backups and does not renew its certificates", "run journalctl -u " + maintenance.Name + " on the host"
 		if !report.Installed {
@@ -39,7 +39,7 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 			}
 			add(BackupOverdue, Problem, due, cause, seeLog)
 		}
-		for _, f := range lists.Filter(failures, func(f maintenance.Failure) bool { return report.Now.Sub(f.Since) >= 2*grace }) {
+		for _, f := range lists.Filter(failures, func(f maintenance.Failure) bool { return report.Now.Sub(f.Since) >= 2*gracePeriod }) {
 			add(MaintenanceFailing, Warning, f.Since, fmt.Sprintf("it cannot %s: %s", f.Task, oneLine(f.Cause)), seeLog)
 		}
 	}
@@ -49,11 +49,11 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 // isBackupOverdue reports whether a backup is late by backupGrace, or by a whole interval if that is shorter.
 func (o *observed) isBackupOverdue(report *maintenance.Report) (due time.Time, overdue bool) {
 	next, err := o.record.Spec.Backup.ParseSchedule()
-	if due = report.Configured; err != nil {
+	if due = report.SettingsWrittenAt; err != nil {
 		return due, false
 	}
 	if !report.LastBackup.IsZero() {
 		due = next(report.LastBackup)
 	}
-	return due, report.Now.Sub(due) > min(backupGrace, next(due).Sub(due))+grace
+	return due, report.Now.Sub(due) > min(backupGrace, next(due).Sub(due))+gracePeriod
 }

@@ -14,7 +14,7 @@ import (
 
 func TestAnOverdueBackupIsAProblemWithItsCause(t *testing.T) {
 	check := func(edit func(*maintenance.Report)) []Finding {
-		report := &maintenance.Report{Installed: true, Running: true, Now: now(), Configured: ago(time.Minute).Time}
+		report := &maintenance.Report{Installed: true, Running: true, Now: now(), SettingsWrittenAt: ago(time.Minute).Time}
 		edit(report)
 		o := &observed{record: &state.Record{Spec: &clusterfile.Cluster{}}, hosts: []observedHost{{node: "cp1", maintenance: report}}}
 		return o.checkMaintenance()
@@ -25,7 +25,7 @@ func TestAnOverdueBackupIsAProblemWithItsCause(t *testing.T) {
 	diskFull := []maintenance.Failure{{Task: maintenance.BackUp, Since: ago(time.Hour).Time, Cause: "the disk is full"}}
 	require.Empty(t, codes(func(*maintenance.Report) {}))
 	require.Empty(t, codes(func(r *maintenance.Report) { r.LastBackup = ago(13 * time.Hour).Time }))
-	require.Equal(t, []Code{BackupOverdue}, codes(func(r *maintenance.Report) { r.Configured = ago(2 * time.Hour).Time }))
+	require.Equal(t, []Code{BackupOverdue}, codes(func(r *maintenance.Report) { r.SettingsWrittenAt = ago(2 * time.Hour).Time }))
 	require.Equal(t, []Code{MaintenanceNotRunning}, codes(func(r *maintenance.Report) { r.Running = false }))
 	require.Equal(t, []Code{MaintenanceFailing}, codes(func(r *maintenance.Report) { r.Failures = diskFull }))
 

@@ -27,8 +27,8 @@ const nodePoolKind = "NodePool"
 
 // findMissing looks for the spec's NodePools, which needs no SSH, and then for the objects of the images.
 func (o *observed) findMissing(ctx context.Context, s *session.Session, controlPlanes []*session.Host) error {
-	o.recordFailure("the NodePools", o.findMissingPools(ctx, s))
-	o.recordFailure("the daemons' settings", o.findMissingSettings(ctx, s))
+	o.addCheckFailure("the NodePools", o.findMissingPools(ctx, s))
+	o.addCheckFailure("the daemons' settings", o.findMissingSettings(ctx, s))
 	if len(controlPlanes) == 0 {
 		return errors.New("the image is stored on the control planes, and the SSH login to all of them failed\n" + loginNextStep)
 	}
@@ -38,7 +38,7 @@ func (o *observed) findMissing(ctx context.Context, s *session.Session, controlP
 			return err
 		}
 		missing, err := s.API.FindMissing(ctx, expected)
-		o.missing = append(o.missing, missing...)
+		o.missingObjects = append(o.missingObjects, missing...)
 		return err
 	})
 }
@@ -51,7 +51,7 @@ func (o *observed) findMissingPools(ctx context.Context, s *session.Session) err
 	present := sets.New(lists.Map(list.Items, func(pool openyurt.NodePool) string { return pool.Name })...)
 	absent := lists.Filter(o.record.Spec.Pools, func(pool clusterfile.Pool) bool { return !present.Has(pool.Name) })
 	objects, err := s.API.ToUnstructured(lists.Map(absent, func(pool clusterfile.Pool) client.Object { return render.NodePool(pool) })...)
-	o.missing = append(o.missing, objects...)
+	o.missingObjects = append(o.missingObjects, objects...)
 	return err
 }
 
@@ -75,7 +75,7 @@ func (o *observed) findMissingSettings(ctx context.Context, s *session.Session) 
 		object.SetKind(string(r.Kind))
 		object.SetNamespace(r.Namespace)
 		object.SetName(r.Name)
-		o.missing = append(o.missing, object)
+		o.missingObjects = append(o.missingObjects, object)
 	}
 	return err
 }
@@ -85,20 +85,20 @@ func (o *observed) checkMissing() (findings []Finding) {
 	if o.record == nil {
 		return nil
 	}
-	for _, object := range o.missing {
+	for _, object := range o.missingObjects {
 		name := object.GetKind() + " " + strings.TrimPrefix(keyOf(object), "/")
-		f := Finding{Code: ObjectMissing, Object: name, Cause: "missing from the cluster", NextStep: "run yurtadm apply to create what is missing", noun: "object", name: name}
+		f := Finding{Code: ObjectMissing, Object: name, Cause: "missing from the cluster", NextStep: "run yurtadm apply to create what is missing", subjectKind: "object", subjectName: name}
 		if object.GetKind() == nodePoolKind {
 			f.Code, f.Pool = NodePoolMissing, object.GetName()
 		}
 		findings = append(findings, f)
 	}
 	nodes := o.nodesByName()
-	for _, member := range o.record.Members {
+	for _, member := range o.record.HostEntries {
 		if o.nodesListed && nodes[member.Node] == nil {
 			f := Finding{
 				Code: NodeMissing, Node: member.Node, Cause: "it is in the spec, but has no Node object",
-				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", noun: "node", name: member.Node,
+				NextStep: "run yurtadm apply to register it again, or remove it from the Clusterfile and add --prune", subjectKind: "node", subjectName: member.Node,
 			}
 			if listed := state.FindHost(o.record.Spec, member.Address); listed != nil {
 				f.Pool = listed.Pool
@@ -121,9 +121,9 @@ func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []
 	if err != nil {
 		return nil, err
 	}
-	desired := &state.Desired{Record: record, Image: own.Image, Blobs: own.Blobs, Pinned: map[string]*source.ClusterImage{}}
+	desired := &state.Desired{Record: record, Image: own.Image, Blobs: own.Blobs, PinnedImages: map[string]*source.ClusterImage{}}
 	loaded := map[string]*source.ClusterImage{record.Image.Root.Digest.String(): own}
-	for _, pool := range record.Pools {
+	for _, pool := range record.PinnedPools {
 		if pool.Image == nil {
 			continue
 		}
@@ -132,7 +132,7 @@ func expectedObjects(ctx context.Context, record *state.Record, controlPlanes []
 			if loaded[digest], err = session.LoadImage(ctx, controlPlanes, *pool.Image); err != nil {
 				return nil, err
 			}
-			desired.Pinned[pool.Name] = loaded[digest]
+			desired.PinnedImages[pool.Name] = loaded[digest]
 		}
 	}
 	expected, err := render.ExpectedObjects(ctx, desired)

@@ -51,7 +51,7 @@ func internalIP(node *corev1.Node) string {
 func newNodeFinding(code Code, node *corev1.Node, since time.Time, cause, next string) Finding {
 	return Finding{
 		Code: code, Severity: Problem, Pool: poolOf(node), Node: node.Name, Since: timestamp(since),
-		Cause: cause, NextStep: next, noun: "node", name: node.Name,
+		Cause: cause, NextStep: next, subjectKind: "node", subjectName: node.Name,
 	}
 }
 

@@ -28,36 +28,36 @@ type observed struct {
 	recordDeleted bool
 
 	// nodesListed distinguishes a cluster without nodes from a failed list request.
-	nodesListed bool
-	nodes       []corev1.Node
-	pools       []daemons.Pool
-	daemons     []daemons.Daemon
-	pods        []corev1.Pod
-	claims      []corev1.PersistentVolumeClaim
-	classes     []storagev1.StorageClass
+	nodesListed    bool
+	nodes          []corev1.Node
+	pools          []daemons.Pool
+	daemons        []daemons.Daemon
+	pods           []corev1.Pod
+	pendingPVCs    []corev1.PersistentVolumeClaim
+	storageClasses []storagev1.StorageClass
 	// kubeletStarts has the start times, by node name.
 	kubeletStarts map[string][]time.Time
-	// missing are the objects of the spec and its images that do not exist in the cluster.
-	missing kube.Objects
+	// missingObjects are the objects of the spec and its images that do not exist in the cluster.
+	missingObjects kube.Objects
 
-	hosts        []observedHost
-	stores       []observedStore
-	apiServers   []ControlPlaneStatus
-	etcdMembers  []EtcdMemberStatus
-	databases    map[string]etcd.Database
-	noSpace      bool
-	certificates []Certificate
+	hosts          []observedHost
+	imageStores    []observedImageStore
+	apiServers     []ControlPlaneStatus
+	etcdMembers    []EtcdMemberStatus
+	etcdDatabases  map[string]etcd.Database
+	etcdOutOfSpace bool
+	certificates   []Certificate
 
-	// failed has a finding for each thing that could not be observed.
-	failed   []Finding
-	failedMu sync.Mutex
+	// failedChecks has a finding for each thing that could not be observed.
+	failedChecks   []Finding
+	failedChecksMu sync.Mutex
 }
 
 // observe queries the API and the hosts in parallel. It returns an error only if the API is unreachable.
 func observe(ctx context.Context, s *session.Session) (*observed, error) {
-	o := &observed{record: s.Stored}
+	o := &observed{record: s.StoredRecord}
 	err := o.listNodes(ctx, s)
-	o.recordFailure("the nodes", err)
+	o.addCheckFailure("the nodes", err)
 	if apierrors.IsForbidden(err) {
 		err = nil
 	}
@@ -65,11 +65,11 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 
 	var wg sync.WaitGroup
 	if apiReachable {
-		wg.Go(func() { o.recordFailure("the pools", o.listPools(ctx, s)) })
+		wg.Go(func() { o.addCheckFailure("the pools", o.listPools(ctx, s)) })
 		wg.Go(func() { o.observePods(ctx, s) })
-		wg.Go(func() { o.recordFailure("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
-		wg.Go(func() { o.recordFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
-		wg.Go(func() { o.observeRecord(ctx, s) })
+		wg.Go(func() { o.addCheckFailure("the PersistentVolumeClaims", o.listPendingClaims(ctx, s)) })
+		wg.Go(func() { o.addCheckFailure("the kubelets' events", o.listKubeletStarts(ctx, s)) })
+		wg.Go(func() { o.observeClusterRecord(ctx, s) })
 	}
 	if o.record != nil {
 		wg.Go(func() { o.apiServers = observeAPIServers(ctx, s) })
@@ -78,23 +78,23 @@ func observe(ctx context.Context, s *session.Session) (*observed, error) {
 			controlPlanes := session.ControlPlanes(hosts)
 			wg.Go(func() { o.observeEtcd(ctx, controlPlanes) })
 			wg.Go(func() { o.observeHosts(ctx, s, hosts) })
-			wg.Go(func() { o.observeStores(ctx, s.FilterInstalled(controlPlanes)) })
+			wg.Go(func() { o.observeImageStores(ctx, s.FilterInstalledControlPlanes(controlPlanes)) })
 			if apiReachable {
-				o.recordFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.FilterInstalled(controlPlanes)))
+				o.addCheckFailure("the objects of the cluster's image", o.findMissing(ctx, s, s.FilterInstalledControlPlanes(controlPlanes)))
 			}
 		})
 	}
 	wg.Wait()
-	slices.SortFunc(o.failed, func(a, b Finding) int { return cmp.Compare(a.Cause, b.Cause) })
+	slices.SortFunc(o.failedChecks, func(a, b Finding) int { return cmp.Compare(a.Cause, b.Cause) })
 	return o, err
 }
 
-// recordFailure adds a finding for a check that could not be run, if err is not nil.
-func (o *observed) recordFailure(what string, err error) {
+// addCheckFailure adds a finding for a check that could not be run, if err is not nil.
+func (o *observed) addCheckFailure(what string, err error) {
 	if err != nil {
-		o.failedMu.Lock()
-		defer o.failedMu.Unlock()
-		o.failed = append(o.failed, newCheckFailedFinding(what, err))
+		o.failedChecksMu.Lock()
+		defer o.failedChecksMu.Unlock()
+		o.failedChecks = append(o.failedChecks, newCheckFailedFinding(what, err))
 	}
 }
 
@@ -114,12 +114,12 @@ func (o *observed) listPools(ctx context.Context, s *session.Session) (err error
 func (o *observed) observePods(ctx context.Context, s *session.Session) {
 	var err error
 	o.daemons, err = daemons.List(ctx, s.API)
-	o.recordFailure("the daemons", err)
+	o.addCheckFailure("the daemons", err)
 
 	var list corev1.PodList
 	err = s.API.List(ctx, &list)
 	o.pods = list.Items
-	if o.recordFailure("the pods", err); apierrors.IsForbidden(err) {
+	if o.addCheckFailure("the pods", err); apierrors.IsForbidden(err) {
 		_ = o.listDaemonPods(ctx, s) // The user may have permissions in those namespaces. If not, that is reported above.
 	}
 }

@@ -28,8 +28,8 @@ type podFault struct {
 	code           Code
 	reason, detail string
 	// container is set if its log has the cause.
-	container string
-	looping   bool
+	container    string
+	crashLooping bool
 }
 
 func (o *observed) checkPods() (findings []Finding) {
@@ -39,9 +39,9 @@ func (o *observed) checkPods() (findings []Finding) {
 		if !shouldRun(pod) || kube.CheckPodReady(pod) == nil {
 			continue
 		}
-		f := Finding{Severity: Problem, Node: nodeOf(pod), Object: "Pod " + keyOf(pod), noun: "pod", name: keyOf(pod)}
+		f := Finding{Severity: Problem, Node: nodeOf(pod), Object: "Pod " + keyOf(pod), subjectKind: "pod", subjectName: keyOf(pod)}
 		since, fault := notReadySince(pod), faultOf(pod)
-		pastGrace := o.isPastGrace(since) || fault.looping && o.isPastGrace(pod.CreationTimestamp.Time)
+		pastGrace := o.isPastGrace(since) || fault.crashLooping && o.isPastGrace(pod.CreationTimestamp.Time)
 		if f.Node != "" && o.nodesListed {
 			node := nodes[f.Node]
 			if !isReady(node) {
@@ -62,7 +62,7 @@ func (o *observed) checkPods() (findings []Finding) {
 			f.Severity = transient
 		}
 		f.Since, f.Cause, f.NextStep = timestamp(since), withDetail(fault.reason, fault.detail), fault.nextStep(pod)
-		f.group = pod.Namespace + " " + cmp.Or(pod.GenerateName, pod.Name) + " " + fault.reason
+		f.groupKey = pod.Namespace + " " + cmp.Or(pod.GenerateName, pod.Name) + " " + fault.reason
 		findings = append(findings, f)
 	}
 	return findings
@@ -149,7 +149,7 @@ func containerFault(c corev1.ContainerStatus) podFault {
 	waiting, terminated := c.State.Waiting, c.State.Terminated
 	switch {
 	case terminated != nil && terminated.ExitCode != 0, waiting != nil && waiting.Reason == "CrashLoopBackOff":
-		fault := podFault{code: WorkloadCrashing, reason: "CrashLoopBackOff", container: c.Name, looping: c.RestartCount >= crashLoopRestarts}
+		fault := podFault{code: WorkloadCrashing, reason: "CrashLoopBackOff", container: c.Name, crashLooping: c.RestartCount >= crashLoopRestarts}
 		if c.RestartCount == 0 {
 			fault.reason = "Error"
 		}

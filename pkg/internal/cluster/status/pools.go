@@ -19,7 +19,7 @@ import (
 
 // Pools returns the pools' part of a Status, using only the API. Without the cluster record, no pool has an image.
 func Pools(ctx context.Context, s *session.Session) (_ []PoolStatus, err error) {
-	o := &observed{record: s.Stored}
+	o := &observed{record: s.StoredRecord}
 	if err := o.listNodes(ctx, s); err != nil {
 		return nil, err
 	}
@@ -52,9 +52,9 @@ func (o *observed) poolStatus() []PoolStatus {
 	versions := lists.Map(o.daemons, func(d daemons.Daemon) map[string][]RunningVersion { return runningVersions(o.podsOf(d), nodes) })
 	all := []PoolStatus{}
 	for _, pool := range o.pools {
-		var pins state.Pins
+		var pins state.PinnedVersions
 		if o.record != nil {
-			pins = o.record.Pins(pool.Name)
+			pins = o.record.PinnedVersions(pool.Name)
 		}
 		row := PoolStatus{Name: pool.Name, Labels: pool.Labels, Image: imageStatus(pins.Image), Nodes: total[pool.Name], Ready: ready[pool.Name], Daemons: []DaemonStatus{}}
 		for i, d := range o.daemons {

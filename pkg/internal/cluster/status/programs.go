@@ -27,7 +27,7 @@ func (o *observed) checkPrograms() (findings []Finding) {
 	if err != nil {
 		return []Finding{newCheckFailedFinding("the kubelet settings", err)}
 	}
-	wanted := release.Setting{Path: state.KubeletConfigFile, Text: string(settings)}
+	wanted := release.ConfigFile{Path: state.KubeletConfigFile, Text: string(settings)}
 	nodes := o.nodesByName()
 	for _, h := range o.hosts {
 		if node := nodes[h.node]; node != nil && h.ControlPlane && h.Observed.Release != nil && !slices.Contains(h.Observed.Release.Settings, wanted) {
@@ -44,7 +44,7 @@ func staleKubeletConfigFinding(node *corev1.Node) Finding {
 	return newNodeFinding(KubeletConfigStale, node, time.Time{}, "its kubelet configuration differs from the spec", "run yurtadm apply")
 }
 
-func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting) (findings []Finding) {
+func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFile) (findings []Finding) {
 	nodes, poolLabels := o.nodesByName(), apps.PoolLabels{}
 	for _, pool := range o.pools {
 		poolLabels[pool.Name] = pool.Labels
@@ -79,7 +79,7 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.Setting)
 	return findings
 }
 
-func releaseSettingsOf(pod *corev1.Pod) []release.Setting {
+func releaseSettingsOf(pod *corev1.Pod) []release.ConfigFile {
 	for _, container := range pod.Spec.InitContainers {
 		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.EnvVar }); variable != nil {
 			offer, _ := release.Parse[release.MultiArch]([]byte(variable.Value)) // An invalid one has no settings.

@@ -11,19 +11,19 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// observeRecord finds out why there is no record. A cluster that yurtadm did not create never had one.
-func (o *observed) observeRecord(ctx context.Context, s *session.Session) {
+// observeClusterRecord finds out why there is no record. A cluster that yurtadm did not create never had one.
+func (o *observed) observeClusterRecord(ctx context.Context, s *session.Session) {
 	switch {
-	case s.Stored != nil:
+	case s.StoredRecord != nil:
 	case s.RecordForbidden():
-		o.recordFailure("the cluster against its spec", s.RequireRecord())
-	case s.Local != nil:
+		o.addCheckFailure("the cluster against its spec", s.RequireRecord())
+	case s.LocalClusterfile != nil:
 		o.recordDeleted = true
 	default:
 		configMap := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta(nodeconfig.NodesConfigMap)}
 		err := s.API.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 		o.recordDeleted = err == nil
-		o.recordFailure("whether yurtadm created this cluster", client.IgnoreNotFound(err))
+		o.addCheckFailure("whether yurtadm created this cluster", client.IgnoreNotFound(err))
 	}
 }
 
@@ -39,11 +39,11 @@ func (o *observed) checkRecord() []Finding {
 		return nil
 	}
 	f := Finding{Code: ApplyUnfinished, Severity: Problem, NextStep: "if the command is no longer running, run it again"}
-	if started := o.record.Applying; started != nil {
+	if started := o.record.ApplyStartTime; started != nil {
 		f.Since, f.Cause = timestamp(started.Time), "yurtadm apply started and has not finished"
 	}
-	if o.record.Upgrading != nil {
-		f.Cause = "the upgrade to " + o.record.Upgrading.String() + " has not finished"
+	if o.record.UpgradeTarget != nil {
+		f.Cause = "the upgrade to " + o.record.UpgradeTarget.String() + " has not finished"
 	}
 	if f.Cause == "" {
 		return nil
@@ -56,5 +56,5 @@ func (o *observed) checkRecord() []Finding {
 
 // isApplyRecent reports whether an unfinished apply started within the grace period, and so may still be running.
 func (o *observed) isApplyRecent() bool {
-	return o.record.Applying != nil && !o.isPastGrace(o.record.Applying.Time)
+	return o.record.ApplyStartTime != nil && !o.isPastGrace(o.record.ApplyStartTime.Time)
 }

@@ -16,7 +16,7 @@ import (
 // ApplyConfigMap returns a step that applies a ConfigMap which depends only on the cluster record.
 func ApplyConfigMap(s *session.Session, name stepid.Name, build func() (*corev1.ConfigMap, error)) *Step {
 	return &Step{
-		Name: name, On: WholeCluster(),
+		Name: name, Targets: WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			desired, err := build()
 			if err != nil {
@@ -45,7 +45,7 @@ func ApplyConfigMap(s *session.Session, name stepid.Name, build func() (*corev1.
 func CreateMissing(s *session.Session, name stepid.Name, hosts []*session.Host, objects func() (kube.Objects, error)) *Step {
 	var missing kube.Objects
 	return &Step{
-		Name: name, On: hosts,
+		Name: name, Targets: hosts,
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			all, err := objects()
 			if err == nil {
@@ -60,8 +60,8 @@ func CreateMissing(s *session.Session, name stepid.Name, hosts []*session.Host, 
 // StoreRecord returns a step that stores the cluster record.
 func StoreRecord(s *session.Session, record *state.Record) *Step {
 	return &Step{
-		Name: stepid.StoreRecord.Named("store cluster record"), On: WholeCluster(),
-		Done: func(context.Context, *session.Host) (bool, error) { return s.IsStored(record), nil },
+		Name: stepid.StoreRecord.Named("store cluster record"), Targets: WholeCluster(),
+		Done: func(context.Context, *session.Host) (bool, error) { return s.IsRecordStored(record), nil },
 		Do:   func(ctx context.Context, _ *session.Host) error { return s.StoreRecord(ctx, record) },
 	}
 }

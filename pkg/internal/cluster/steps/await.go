@@ -25,7 +25,7 @@ func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*
 	// Limit the polling of all hosts together, so that it does not slow down the work that they wait for.
 	limiter := rate.NewLimiter(checksPerSecond, checksPerSecond)
 	return &Step{
-		Name: name, On: hosts,
+		Name: name, Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return ready(ctx, h) == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
 			err := await.Until(ctx, describe(h), StartTimeout, func(ctx context.Context) error {

@@ -58,7 +58,7 @@ func (s *FileSet) IsUpToDate(ctx context.Context, h *session.Host) (bool, error)
 // WriteFiles returns a step that only writes files, in order.
 func WriteFiles(name stepid.Name, hosts []*session.Host, files func(*session.Host) *FileSet) *Step {
 	return &Step{
-		Name: name, On: hosts,
+		Name: name, Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return files(h).IsUpToDate(ctx, h) },
 		Do:   func(ctx context.Context, h *session.Host) error { return host.Sync(ctx, h.Conn, files(h).Files...) },
 	}
@@ -67,7 +67,7 @@ func WriteFiles(name stepid.Name, hosts []*session.Host, files func(*session.Hos
 // RemoveFile returns a step that removes one file.
 func RemoveFile(name stepid.Name, hosts []*session.Host, path string) *Step {
 	return &Step{
-		Name: name, On: hosts,
+		Name: name, Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			return host.CheckCondition(ctx, h.Conn, `[ ! -e "$1" ]`, path)
 		},
@@ -96,8 +96,8 @@ func ThenRun(step *Step, check, apply func(*session.Host) host.Command) *Step {
 	return step
 }
 
-// HostFile returns a file of an image that is unpacked while it is uploaded.
-func HostFile(ctx context.Context, blobs image.Blobs, file image.File) host.File {
+// HostFileFromImage returns a file of an image that is unpacked while it is uploaded.
+func HostFileFromImage(ctx context.Context, blobs image.Blobs, file image.File) host.File {
 	return host.File{
 		Path: file.Path, Mode: file.Mode, Size: file.Size, SHA256: file.Digest.Hex,
 		Open: func() (io.ReadCloser, error) {

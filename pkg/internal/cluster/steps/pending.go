@@ -15,7 +15,7 @@ import (
 func FindPending(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	stepsByHost := map[*session.Host][]*Step{}
 	for _, step := range list {
-		for _, h := range step.On {
+		for _, h := range step.Targets {
 			stepsByHost[h] = append(stepsByHost[h], step)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 type Plan struct {
 	Summary *plan.Summary
 	stages  []stage
-	// deferred are the failures that did not stop later stages.
-	deferred []error
+	// deferredFailures are the failures that did not stop later stages.
+	deferredFailures []error
 }
 
 type stage struct {
@@ -44,14 +44,14 @@ func (p *Plan) AddSteps(ctx context.Context, s *session.Session, list ...*Step) 
 // returns any other error.
 func (p *Plan) DeferFailure(err error) error {
 	if _, partial := errors.AsType[*failure.UnfinishedError](err); partial {
-		p.deferred = append(p.deferred, err)
+		p.deferredFailures = append(p.deferredFailures, err)
 		return nil
 	}
 	return err
 }
 
 // HasFailures reports whether a failure has been deferred.
-func (p *Plan) HasFailures() bool { return len(p.deferred) > 0 }
+func (p *Plan) HasFailures() bool { return len(p.deferredFailures) > 0 }
 
 // Run runs the stages in order, and stops at the first that fails.
 func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
@@ -63,8 +63,8 @@ func (p *Plan) Run(ctx context.Context, out *ui.Progress) error {
 			end(err)
 		}
 		if err != nil {
-			return errors.Join(append(p.deferred, err)...)
+			return errors.Join(append(p.deferredFailures, err)...)
 		}
 	}
-	return errors.Join(p.deferred...)
+	return errors.Join(p.deferredFailures...)
 }

@@ -29,7 +29,7 @@ func Run(ctx context.Context, s *session.Session, list ...*Step) (changed bool, 
 		wrapStep(s, step)
 	}
 	result := runbook.Run(ctx, list, session.ParallelHosts, func(step *Step, hostCount int) {
-		if slices.Contains(step.On, nil) {
+		if slices.Contains(step.Targets, nil) {
 			s.Out.Step(step.Name)
 		} else {
 			s.Out.Step(step.Name.ID.Named(step.Name.Text + " on " + ui.Count(hostCount, "host")))

@@ -20,10 +20,10 @@ const UnitDir = "/etc/systemd/system/"
 // yurt-switch, which activates a new release, restarts the service when that changes.
 type Service struct {
 	unit templates.UnitName
-	// Settings are read at start, so a change requires a restart.
-	Settings FileSet
-	// Watched are files that the program reloads without a restart.
-	Watched FileSet
+	// RestartFiles are read at start, so a change requires a restart.
+	RestartFiles FileSet
+	// NoRestartFiles are files that the program reloads without a restart.
+	NoRestartFiles FileSet
 }
 
 // files returns all the service's files, and an environment variable with the digest of its settings. A
@@ -31,17 +31,17 @@ type Service struct {
 func (s *Service) files(h *session.Host) (*FileSet, string) {
 	unit := UnitDir + string(s.unit)
 	// Preflight has verified that both names are DNS names.
-	s.Settings.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Desired.Edge})
+	s.RestartFiles.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Desired.Edge})
 	var sums []string
-	for _, file := range s.Settings.Files {
+	for _, file := range s.RestartFiles.Files {
 		sums = append(sums, file.SHA256)
 	}
 	digestVar := "YURTADM_SETTINGS=" + host.Sum([]byte(strings.Join(sums, "")))[:16]
-	s.Settings.AddTemplate(unit+".d/10-yurtadm.conf", templates.Environment{Variable: digestVar})
+	s.RestartFiles.AddTemplate(unit+".d/10-yurtadm.conf", templates.Environment{Variable: digestVar})
 
-	all := &FileSet{Files: slices.Concat(s.Watched.Files, s.Settings.Files), err: s.Settings.err}
+	all := &FileSet{Files: slices.Concat(s.NoRestartFiles.Files, s.RestartFiles.Files), err: s.RestartFiles.err}
 	if all.err == nil {
-		all.err = s.Watched.err
+		all.err = s.NoRestartFiles.err
 	}
 	return all, digestVar
 }
@@ -76,7 +76,7 @@ func RunService(id stepid.ID, hosts []*session.Host, unit templates.UnitName, co
 		return s.files(h)
 	}
 	return &Step{
-		Name: id.Named("start " + name), On: hosts,
+		Name: id.Named("start " + name), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, digestVar := files(h)
 			if upToDate, err := set.IsUpToDate(ctx, h); !upToDate || err != nil {

@@ -29,5 +29,5 @@ func After(earlier, step *Step) *Step {
 
 // Always returns a step that has no check, and runs every time.
 func Always(name stepid.Name, hosts []*session.Host, do func(context.Context, *session.Host) error) *Step {
-	return &Step{Name: name, On: hosts, Do: do, Done: func(context.Context, *session.Host) (bool, error) { return false, nil }}
+	return &Step{Name: name, Targets: hosts, Do: do, Done: func(context.Context, *session.Host) (bool, error) { return false, nil }}
 }

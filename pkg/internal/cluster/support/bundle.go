@@ -43,7 +43,7 @@ func WriteBundle(ctx context.Context, s *session.Session, name string) error {
 	}
 	w := bundle.NewWriter(file, secretValues(s, spec)...)
 	w.Add("version.txt", []byte("support bundle, format 1\nyurtadm "+version.String()+"\n"), nil)
-	view, err := clusterfile.View(withoutFileData(*spec))
+	view, err := clusterfile.RedactedYAML(withoutFileData(*spec))
 	w.Add("Clusterfile", view, err)
 
 	hosts := s.LogIn(ctx, spec.Hosts)
@@ -86,7 +86,7 @@ func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 	}
 	add("state.txt", `uptime; df -hl; systemctl --no-pager --failed; ls -l "$1" "$1/releases"; ip address; ip route; ctr -n k8s.io tasks ls`, release.Dir)
 	add("settings.txt", `tail -v -n +1 "$1" "$2"/*.yaml "$3" "$4"/* /etc/containerd/config.toml /etc/cni/net.d/*`,
-		nodeconfig.File, state.ManifestsDir, state.KubeletConfigFile, state.KubeletDropIns)
+		nodeconfig.SettingsFile, state.ManifestsDir, state.KubeletConfigFile, state.KubeletDropIns)
 	for _, unit := range []string{"yurt-node", "yurt-switch", "containerd", "kubelet", "yurthub", "konnectivity-agent", "konnectivity-server"} {
 		add(unit+".log", `journalctl -q --no-pager -o short-iso -n 3000 -u "$1" | cut -c1-2000`, unit)
 	}
@@ -96,7 +96,7 @@ func addHost(ctx context.Context, w *bundle.Writer, h *session.Host) {
 // addObjects omits Secrets, ConfigMaps and the specs of pods and daemons, in which users keep passwords.
 func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 	found, err := status.Check(ctx, s)
-	addValue(w, "status", found, err)
+	addYAML(w, "status", found, err)
 
 	var (
 		nodes   corev1.NodeList
@@ -106,7 +106,7 @@ func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 		daemons apps.UnitedDaemonSetList
 	)
 	for name, list := range map[string]client.ObjectList{"nodes": &nodes, "nodepools": &pools, "events": &events} {
-		addValue(w, name, list, s.API.List(ctx, list))
+		addYAML(w, name, list, s.API.List(ctx, list))
 	}
 	basicMetadata := func(m metav1.ObjectMeta) metav1.ObjectMeta {
 		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, Labels: m.Labels, CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp}
@@ -115,15 +115,15 @@ func addObjects(ctx context.Context, s *session.Session, w *bundle.Writer) {
 	for i, pod := range pods.Items {
 		pods.Items[i] = corev1.Pod{ObjectMeta: basicMetadata(pod.ObjectMeta), Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: pod.Status}
 	}
-	addValue(w, "pods", pods, err)
+	addYAML(w, "pods", pods, err)
 	err = s.API.List(ctx, &daemons)
 	for i, d := range daemons.Items {
 		daemons.Items[i] = apps.UnitedDaemonSet{ObjectMeta: basicMetadata(d.ObjectMeta), Status: d.Status}
 	}
-	addValue(w, "uniteddaemonsets", daemons, err)
+	addYAML(w, "uniteddaemonsets", daemons, err)
 }
 
-func addValue[T any](w *bundle.Writer, name string, value T, readErr error) {
+func addYAML[T any](w *bundle.Writer, name string, value T, readErr error) {
 	text, err := yaml.Marshal(value)
 	w.Add("cluster/"+name+".yaml", text, errors.Join(readErr, err))
 }

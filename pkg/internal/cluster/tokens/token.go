@@ -103,7 +103,7 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 		return nil, err
 	}
 	token := &bootstraptoken.BootstrapToken{
-		Description: "Made by yurtadm for pool " + pool.Name + ".", Usages: tokenapi.KnownTokenUsages, Groups: nodeconfig.NewGrant(pool.Name, replaces),
+		Description: "Made by yurtadm for pool " + pool.Name + ".", Usages: tokenapi.KnownTokenUsages, Groups: nodeconfig.NewTokenScope(pool.Name, replaces),
 	}
 	if token.Token, err = bootstraptoken.NewBootstrapTokenString(text); err != nil {
 		return nil, err
@@ -142,8 +142,8 @@ func pruneUsedTokenAnnotations(ctx context.Context, s *session.Session) error {
 }
 
 func describeToken(token *bootstraptoken.BootstrapToken) Token {
-	grant := nodeconfig.Grant(token.Groups)
-	return Token{ID: token.Token.ID, Pool: grant.Pool(), Replaces: grant.Replaces(), Expires: token.Expires}
+	grant := nodeconfig.TokenScope(token.Groups)
+	return Token{ID: token.Token.ID, Pool: grant.Pool(), Replaces: grant.NodeToReplace(), Expires: token.Expires}
 }
 
 // List lists the join tokens. It omits kubeadm's own bootstrap tokens.

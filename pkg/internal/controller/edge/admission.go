@@ -27,8 +27,8 @@ const (
 // joinRequest is a machine's request to join. Its key is identified by the SHA-256 digest of the public key.
 // The errors in this file are shown to the user who runs the join.
 type joinRequest struct {
-	name, key, arch, nodeType string
-	grant                     nodeconfig.Grant
+	name, keyDigest, arch, nodeType string
+	tokenScope                      nodeconfig.TokenScope
 	// tokenAnnotation is the name of the annotation that records which key has used the join token.
 	tokenAnnotation string
 }
@@ -40,18 +40,18 @@ func parseJoinRequest(csr *signingRequest) (joinRequest, error) {
 		return joinRequest{}, fmt.Errorf(malformed, err)
 	}
 	a := joinRequest{
-		name: name, key: fmt.Sprintf("%x", sha256.Sum256(x509Request.RawSubjectPublicKeyInfo)), grant: csr.Spec.Groups,
+		name: name, keyDigest: fmt.Sprintf("%x", sha256.Sum256(x509Request.RawSubjectPublicKeyInfo)), tokenScope: csr.Spec.Groups,
 		arch: csr.Annotations[nodeconfig.ArchAnnotation], nodeType: csr.Annotations[nodeconfig.NodeTypeAnnotation],
 		tokenAnnotation: usedTokenAnnotation(csr),
 	}
-	switch replaces := a.grant.Replaces(); {
+	switch replaces := a.tokenScope.NodeToReplace(); {
 	case len(x509Request.DNSNames)+len(x509Request.IPAddresses) > 0:
 		return a, fmt.Errorf(malformed, errors.New("it contains DNS names or IP addresses"))
 	case len(validation.IsDNS1123Label(a.arch)) > 0:
 		return a, fmt.Errorf(malformed, fmt.Errorf("its annotation %s is %.70q, not an architecture such as amd64", nodeconfig.ArchAnnotation, a.arch))
 	case !slices.Contains([]string{"", edgeType, cloudType}, a.nodeType):
 		return a, fmt.Errorf("%.70q is not a valid node type; pass --node-type edge or cloud", a.nodeType)
-	case a.grant.Pool() == "":
+	case a.tokenScope.Pool() == "":
 		return a, errors.New("the token is not bound to a pool; create one with `yurtadm token create --pool POOL`")
 	// The name is also the value of the hostname label.
 	case len(validation.IsDNS1123Subdomain(name))+len(validation.IsValidLabelValue(name)) > 0:
@@ -68,9 +68,9 @@ type clusterState struct {
 	// pool is the token's pool, and existingNode is the Node that has the requested name. Either may be nil.
 	pool         *openyurt.NodePool
 	existingNode *corev1.Node
-	nodes        int
-	// tokenKey is the key of the machine that already used this token, if it is from `token create --replace`.
-	tokenKey string
+	nodeCount    int
+	// tokenUsedByKey is the key of the machine that already used this token, if it is from `token create --replace`.
+	tokenUsedByKey string
 }
 
 // joinKind is how a machine gets its node name.
@@ -94,20 +94,20 @@ func (a joinRequest) admit(s clusterState) (joinKind, error) {
 		return 0, fmt.Errorf("the name %s is in use by a control plane, which no token can replace; pass another --node-name", a.name)
 	case s.cluster.IsAPIServerName(a.name):
 		return 0, fmt.Errorf("the name %s is reserved for the API server; pass another --node-name", a.name)
-	case a.grant.Replaces() != "" && s.tokenKey != "" && s.tokenKey != a.key:
+	case a.tokenScope.NodeToReplace() != "" && s.tokenUsedByKey != "" && s.tokenUsedByKey != a.keyDigest:
 		return 0, fmt.Errorf("the token has already replaced the node %s with another machine; create a new one with `yurtadm token create --replace %[1]s`", a.name)
 	case s.pool == nil:
-		return 0, fmt.Errorf("the token's pool %s does not exist; create the pool, or use a token of one that `kubectl get nodepools` lists", a.grant.Pool())
+		return 0, fmt.Errorf("the token's pool %s does not exist; create the pool, or use a token of one that `kubectl get nodepools` lists", a.tokenScope.Pool())
 	case a.nodeType == edgeType && s.pool.Spec.Type == openyurt.Cloud:
 		return 0, fmt.Errorf("the pool %s is of type Cloud and does not accept edge nodes; omit --node-type, or use the token of an Edge pool", s.pool.Name)
-	case s.existingNode == nil && s.nodes >= s.cluster.NodeCapacity:
+	case s.existingNode == nil && s.nodeCount >= s.cluster.NodeCapacity:
 		return 0, fmt.Errorf("the pod CIDR %s is full, as it has room for %d nodes; remove a node with `yurtadm node remove NAME`", s.cluster.PodSubnet, s.cluster.NodeCapacity)
 	}
-	sameKey := s.existingNode != nil && s.existingNode.Annotations[nodeconfig.KeyAnnotation] == a.key
+	sameKey := s.existingNode != nil && s.existingNode.Annotations[nodeconfig.JoinKeyAnnotation] == a.keyDigest
 	switch {
 	case sameKey && s.existingNode.Labels[openyurt.NodePoolLabel] == s.pool.Name && isEdge(s.existingNode) == a.isEdge(s.pool):
 		return joinResumed, nil
-	case a.grant.Replaces() == a.name:
+	case a.tokenScope.NodeToReplace() == a.name:
 		return joinAsReplacement, nil
 	case s.existingNode == nil:
 		return joinAsNew, nil
@@ -135,6 +135,6 @@ func (a joinRequest) applyTo(node *corev1.Node, p *openyurt.NodePool) error {
 	node.Labels[corev1.LabelOSStable] = string(corev1.Linux)
 	node.Labels[corev1.LabelArchStable] = a.arch
 	node.Labels[nodeconfig.ProgramsLabel] = "managed"
-	node.Annotations[nodeconfig.KeyAnnotation] = a.key
+	node.Annotations[nodeconfig.JoinKeyAnnotation] = a.keyDigest
 	return nil
 }

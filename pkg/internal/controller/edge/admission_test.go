@@ -28,7 +28,7 @@ func requestFor(t *testing.T, name string, use certificatesv1.KeyUsage, hosts ..
 	return &signingRequest{
 		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{nodeconfig.ArchAnnotation: "arm64"}},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
-			Request: text, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use}, Groups: nodeconfig.NewGrant("shops", ""),
+			Request: text, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, use}, Groups: nodeconfig.NewTokenScope("shops", ""),
 		},
 	}
 }
@@ -38,10 +38,10 @@ func TestJoinRequestsAreAdmittedOrDenied(t *testing.T) {
 	require.NoError(t, err)
 	newNode := func(key, pool string) *corev1.Node {
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-			Labels: map[string]string{openyurt.NodePoolLabel: pool, openyurt.EdgeWorkerLabel: "true"}, Annotations: map[string]string{nodeconfig.KeyAnnotation: key},
+			Labels: map[string]string{openyurt.NodePoolLabel: pool, openyurt.EdgeWorkerLabel: "true"}, Annotations: map[string]string{nodeconfig.JoinKeyAnnotation: key},
 		}}
 	}
-	controlPlane := newNode(ours.key, "shops")
+	controlPlane := newNode(ours.keyDigest, "shops")
 	controlPlane.Labels[controlPlaneLabel] = ""
 
 	for title, c := range map[string]struct {
@@ -52,28 +52,28 @@ func TestJoinRequestsAreAdmittedOrDenied(t *testing.T) {
 		denial                   string
 	}{
 		"a free name":                 {want: joinAsNew},
-		"an interrupted join":         {existingNode: newNode(ours.key, "shops"), want: joinResumed},
+		"an interrupted join":         {existingNode: newNode(ours.keyDigest, "shops"), want: joinResumed},
 		"new hardware":                {replaces: "till", existingNode: newNode("old", "depot"), want: joinAsReplacement},
 		"new hardware, node gone":     {replaces: "till", want: joinAsReplacement},
-		"new hardware, second try":    {replaces: "till", existingNode: newNode(ours.key, "shops"), want: joinResumed},
-		"new hardware, pod CIDR full": {replaces: "till", existingNode: newNode("old", "shops"), change: func(_ *signingRequest, s *clusterState) { s.nodes = 2 }, want: joinAsReplacement},
-		"a used token":                {replaces: "till", existingNode: newNode("new", "shops"), change: func(_ *signingRequest, s *clusterState) { s.tokenKey = "new" }, denial: "already replaced"},
-		"a used token, node gone":     {replaces: "till", change: func(_ *signingRequest, s *clusterState) { s.tokenKey = "new" }, denial: "already replaced"},
-		"a used token, its own key":   {replaces: "till", existingNode: newNode("old", "shops"), change: func(_ *signingRequest, s *clusterState) { s.tokenKey = ours.key }, want: joinAsReplacement},
+		"new hardware, second try":    {replaces: "till", existingNode: newNode(ours.keyDigest, "shops"), want: joinResumed},
+		"new hardware, pod CIDR full": {replaces: "till", existingNode: newNode("old", "shops"), change: func(_ *signingRequest, s *clusterState) { s.nodeCount = 2 }, want: joinAsReplacement},
+		"a used token":                {replaces: "till", existingNode: newNode("new", "shops"), change: func(_ *signingRequest, s *clusterState) { s.tokenUsedByKey = "new" }, denial: "already replaced"},
+		"a used token, node gone":     {replaces: "till", change: func(_ *signingRequest, s *clusterState) { s.tokenUsedByKey = "new" }, denial: "already replaced"},
+		"a used token, its own key":   {replaces: "till", existingNode: newNode("old", "shops"), change: func(_ *signingRequest, s *clusterState) { s.tokenUsedByKey = ours.keyDigest }, want: joinAsReplacement},
 		"a name in use":               {existingNode: newNode("old", "shops"), denial: "yurtadm token create --replace till"},
-		"the same key, another pool":  {existingNode: newNode(ours.key, "depot"), denial: "cannot change its pool"},
-		"the same key, another type":  {existingNode: newNode(ours.key, "shops"), nodeType: cloudType, denial: "cannot change its pool or type"},
+		"the same key, another pool":  {existingNode: newNode(ours.keyDigest, "depot"), denial: "cannot change its pool"},
+		"the same key, another type":  {existingNode: newNode(ours.keyDigest, "shops"), nodeType: cloudType, denial: "cannot change its pool or type"},
 		"another name's token":        {replaces: "scale.1", denial: "only replaces the node scale.1"},
 		"a control plane":             {replaces: "till", existingNode: controlPlane, denial: "in use by a control plane"},
 		"the external endpoint":       {name: "api.example.com", denial: "in use by a control plane"},
 		"the API's Service":           {name: "kubernetes.default.svc", denial: "mistaken for a pod or a Service"},
-		"the API's own name":          {name: nodeconfig.ServerName, denial: "reserved"},
+		"the API's own name":          {name: nodeconfig.ControlPlaneServerName, denial: "reserved"},
 		"upper case":                  {name: "Till", denial: "not a valid node name"},
 		"too long for a label":        {name: strings.Repeat("a", 64), denial: "not a valid node name"},
 		"an unknown type":             {nodeType: "fog", denial: "is not a valid node type"},
 		"no such pool":                {change: func(_ *signingRequest, s *clusterState) { s.pool = nil }, denial: "pool shops does not exist"},
 		"edge in a Cloud pool":        {nodeType: edgeType, change: func(_ *signingRequest, s *clusterState) { s.pool.Spec.Type = openyurt.Cloud }, denial: "of type Cloud"},
-		"a full pod CIDR":             {change: func(_ *signingRequest, s *clusterState) { s.nodes = 2 }, denial: "is full"},
+		"a full pod CIDR":             {change: func(_ *signingRequest, s *clusterState) { s.nodeCount = 2 }, denial: "is full"},
 		"a token without a pool":      {change: func(r *signingRequest, _ *clusterState) { r.Spec.Groups = r.Spec.Groups[:1] }, denial: "not bound to a pool"},
 		"no architecture":             {change: func(r *signingRequest, _ *clusterState) { r.Annotations = nil }, denial: "malformed"},
 		"no PEM":                      {change: func(r *signingRequest, _ *clusterState) { r.Spec.Request = nil }, denial: "malformed"},
@@ -86,10 +86,10 @@ func TestJoinRequestsAreAdmittedOrDenied(t *testing.T) {
 	} {
 		t.Run(title, func(t *testing.T) {
 			csr := requestFor(t, cmp.Or(c.name, "till"), certificatesv1.UsageClientAuth)
-			csr.Spec.Groups, csr.Annotations[nodeconfig.NodeTypeAnnotation] = nodeconfig.NewGrant("shops", c.replaces), c.nodeType
+			csr.Spec.Groups, csr.Annotations[nodeconfig.NodeTypeAnnotation] = nodeconfig.NewTokenScope("shops", c.replaces), c.nodeType
 			s := clusterState{
 				cluster: nodeconfig.Cluster{NodeCapacity: 2, ControlPlanes: []nodeconfig.Endpoint{{Host: "api.example.com"}}},
-				pool:    &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "shops"}}, existingNode: c.existingNode, nodes: 1,
+				pool:    &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "shops"}}, existingNode: c.existingNode, nodeCount: 1,
 			}
 			if c.change != nil {
 				c.change(csr, &s)
@@ -112,16 +112,16 @@ func TestReplacedNodeLosesTheLabelsAndTaintsOfItsOldPool(t *testing.T) {
 		Labels: map[string]string{nodeconfig.SiteLabel: "north"}, Taints: []corev1.Taint{{Key: "cold", Effect: corev1.TaintEffectNoSchedule}},
 	}}
 	var node corev1.Node
-	require.NoError(t, joinRequest{name: "till", key: "old", arch: "amd64"}.applyTo(&node, north))
+	require.NoError(t, joinRequest{name: "till", keyDigest: "old", arch: "amd64"}.applyTo(&node, north))
 	require.Subset(t, node.Labels, map[string]string{nodeconfig.SiteLabel: "north", openyurt.EdgeWorkerLabel: "true"})
 	require.Equal(t, north.Spec.Taints, node.Spec.Taints)
 
 	depot := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "depot"}, Spec: openyurt.NodePoolSpec{Type: openyurt.Cloud}}
-	require.NoError(t, joinRequest{name: "till", key: "new", arch: "arm64"}.applyTo(&node, depot))
+	require.NoError(t, joinRequest{name: "till", keyDigest: "new", arch: "arm64"}.applyTo(&node, depot))
 	require.Equal(t, map[string]string{
 		openyurt.NodePoolLabel: "depot", openyurt.EdgeWorkerLabel: "false", nodeconfig.ProgramsLabel: "managed",
 		corev1.LabelHostname: "till", corev1.LabelOSStable: "linux", corev1.LabelArchStable: "arm64",
 	}, node.Labels)
-	require.Equal(t, map[string]string{nodeconfig.KeyAnnotation: "new"}, node.Annotations)
+	require.Equal(t, map[string]string{nodeconfig.JoinKeyAnnotation: "new"}, node.Annotations)
 	require.Empty(t, node.Spec.Taints)
 }

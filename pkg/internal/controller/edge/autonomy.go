@@ -18,9 +18,9 @@ const (
 	// autonomyAnnotation on a node limits how long its pods stay after it becomes NotReady or unreachable. The key
 	// is OpenYurt's.
 	autonomyAnnotation = "node.openyurt.io/autonomy-duration"
-	// keptSinceAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes it from a
+	// tolerationUnsetAtAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes it from a
 	// pod that never had any.
-	keptSinceAnnotation = "yurtadm.io/kept-since"
+	tolerationUnsetAtAnnotation = "yurtadm.io/kept-since"
 
 	// Kubernetes cancels a running eviction timer when tolerationSeconds is removed, but does not update the timer
 	// when the value changes. So the field stays unset for this long, to let Kubernetes observe that.
@@ -90,10 +90,10 @@ func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, se
 		}
 	}
 	if changed {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, keptSinceAnnotation, now.UTC().Format(time.RFC3339Nano))
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, tolerationUnsetAtAnnotation, now.UTC().Format(time.RFC3339Nano))
 		return true, limit == 0
 	}
-	since, err := time.Parse(time.RFC3339Nano, pod.Annotations[keptSinceAnnotation])
+	since, err := time.Parse(time.RFC3339Nano, pod.Annotations[tolerationUnsetAtAnnotation])
 	if limit == 0 || len(unlimited) == 0 || err != nil {
 		return false, true
 	}

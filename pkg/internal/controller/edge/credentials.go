@@ -16,24 +16,24 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// pendingID is the placeholder for a join's certificate in the list of revoked nodes, from approval until
+// pendingCredentialID is the placeholder for a join's certificate in the list of revoked nodes, from approval until
 // it is issued. Removing the node clears it with the rest of the entry, and it is used only once. The Node's
 // key would not work: it still exists after a removal has started, and a machine may join again with the same
 // key.
-func pendingID(csr *signingRequest) string { return "CSR=" + string(csr.UID) }
+func pendingCredentialID(csr *signingRequest) string { return "CSR=" + string(csr.UID) }
 
 func isIssuedNodeCert(csr *signingRequest) bool {
 	return csr.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName && len(csr.Status.Certificate) > 0
 }
 
 func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconcile.Result, error) {
-	return reconcile.Result{}, a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) { allowIssued(list.Data, csr) })
+	return reconcile.Result{}, a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) { allowIssuedCertificate(list.Data, csr) })
 }
 
-// allowIssued allows a certificate that a new node with a revoked node's name got by joining or by renewal.
+// allowIssuedCertificate allows a certificate that a new node with a revoked node's name got by joining or by renewal.
 // Processing a request again changes nothing: a renewed credential is newer than the one that requested it, so
 // it is dropped from the entry later.
-func allowIssued(removed nodeconfig.RevokedNodes, csr *signingRequest) {
+func allowIssuedCertificate(removed nodeconfig.RevokedNodes, csr *signingRequest) {
 	chain, err := cert.ParseCertsPEM(csr.Status.Certificate)
 	if err != nil {
 		return
@@ -44,7 +44,7 @@ func allowIssued(removed nodeconfig.RevokedNodes, csr *signingRequest) {
 		return
 	}
 	allowed := strings.Fields(removed[name])
-	if i := slices.Index(allowed, pendingID(csr)); i >= 0 {
+	if i := slices.Index(allowed, pendingCredentialID(csr)); i >= 0 {
 		removed[name] = strings.Join(slices.Delete(allowed, i, i+1), " ")
 	} else if requester := csr.Spec.Extra[nodeconfig.CredentialIDKey]; csr.Spec.Username != user || len(requester) != 1 || !slices.Contains(allowed, requester[0]) {
 		return
@@ -54,7 +54,7 @@ func allowIssued(removed nodeconfig.RevokedNodes, csr *signingRequest) {
 
 func (a api) updateRevokedNodes(ctx context.Context, edit func(list *corev1.ConfigMap)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		configMap, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
+		configMap, err := a.configMap(ctx, nodeconfig.RevokedNodesConfigMap)
 		if err != nil {
 			return err
 		}

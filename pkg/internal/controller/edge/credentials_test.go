@@ -31,8 +31,8 @@ func issue(t *testing.T, name, requesterID string) (*signingRequest, string) {
 func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 	removed := nodeconfig.RevokedNodes{"till": ""}
 	join, id := issue(t, "till", "")
-	removed.Allow("till", pendingID(join))
-	allowIssued(removed, join)
+	removed.Allow("till", pendingCredentialID(join))
+	allowIssuedCertificate(removed, join)
 	require.Equal(t, id, removed["till"])
 
 	history := []*signingRequest{join}
@@ -40,21 +40,21 @@ func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 		t.Helper()
 		before := maps.Clone(removed)
 		for _, csr := range history {
-			allowIssued(removed, csr)
+			allowIssuedCertificate(removed, csr)
 			require.Equal(t, before, removed)
 		}
 	}
 	for range 6 {
 		var renewal *signingRequest
 		renewal, id = issue(t, "till", id)
-		allowIssued(removed, renewal)
+		allowIssuedCertificate(removed, renewal)
 		require.False(t, removed.IsRevoked("till", id))
 		history = append(history, renewal)
 		replayChangesNothing()
 	}
 
 	approved, _ := issue(t, "till", "")
-	removed.Allow("till", pendingID(approved))
+	removed.Allow("till", pendingCredentialID(approved))
 	renewing, _ := issue(t, "till", id)
 	unlisted, _ := issue(t, "scale", id)
 	history = append(history, approved, renewing, unlisted)
@@ -62,8 +62,8 @@ func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
 	replayChangesNothing()
 
 	rejoin, id := issue(t, "till", "")
-	removed.Allow("till", pendingID(rejoin))
+	removed.Allow("till", pendingCredentialID(rejoin))
 	replayChangesNothing()
-	allowIssued(removed, rejoin)
+	allowIssuedCertificate(removed, rejoin)
 	require.Equal(t, nodeconfig.RevokedNodes{"till": id}, removed)
 }

@@ -43,7 +43,7 @@ func (a api) join(ctx context.Context, csr *signingRequest) (done reconcile.Resu
 	}
 	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
 		req.bindToken(list)
-		nodeconfig.RevokedNodes(list.Data).Allow(req.name, pendingID(csr))
+		nodeconfig.RevokedNodes(list.Data).Allow(req.name, pendingCredentialID(csr))
 	}); err != nil {
 		return done, err
 	}
@@ -54,21 +54,21 @@ func (a api) readClusterState(ctx context.Context, req joinRequest) (s clusterSt
 	if s.cluster, err = a.cluster(ctx); err != nil {
 		return s, err
 	}
-	if s.pool, err = getOrNil[openyurt.NodePool](ctx, a, req.grant.Pool()); err != nil {
+	if s.pool, err = getOrNil[openyurt.NodePool](ctx, a, req.tokenScope.Pool()); err != nil {
 		return s, err
 	}
 	if s.existingNode, err = getOrNil[corev1.Node](ctx, a, req.name); err != nil {
 		return s, err
 	}
-	removed, err := a.configMap(ctx, nodeconfig.RemovedConfigMap)
+	removed, err := a.configMap(ctx, nodeconfig.RevokedNodesConfigMap)
 	if err != nil {
 		return s, err
 	}
-	s.tokenKey = removed.Annotations[req.tokenAnnotation]
+	s.tokenUsedByKey = removed.Annotations[req.tokenAnnotation]
 	var nodes metav1.PartialObjectMetadataList
 	nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 	err = a.List(ctx, &nodes, client.Limit(1))
-	s.nodes = len(nodes.Items) + int(ptr.Deref(nodes.RemainingItemCount, 0))
+	s.nodeCount = len(nodes.Items) + int(ptr.Deref(nodes.RemainingItemCount, 0))
 	return s, err
 }
 

@@ -67,7 +67,7 @@ func TestServingCertificateNamesAreValidated(t *testing.T) {
 		yes:   {"till 192.168.1.5 fd00::5"},
 		later: {"10.0.0.2"},
 		no: {
-			"scale", nodeconfig.ServerName, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "10.96.0.1", "169.254.2.1", "127.0.0.1",
+			"scale", nodeconfig.ControlPlaneServerName, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "10.96.0.1", "169.254.2.1", "127.0.0.1",
 			"10.0.0.1", "::ffff:10.0.0.1", "203.0.113.1", "10.244.3.4", "192.168.1.7 10.96.0.10", "127.0.0.2", "::1", "0.0.0.0",
 		},
 	} {

@@ -20,7 +20,7 @@ func usedTokenAnnotation(csr *signingRequest) string {
 
 // bindToken binds a replacement token to the joining machine's key.
 func (a joinRequest) bindToken(list *corev1.ConfigMap) {
-	if a.grant.Replaces() != "" {
-		metav1.SetMetaDataAnnotation(&list.ObjectMeta, a.tokenAnnotation, a.key)
+	if a.tokenScope.NodeToReplace() != "" {
+		metav1.SetMetaDataAnnotation(&list.ObjectMeta, a.tokenAnnotation, a.keyDigest)
 	}
 }

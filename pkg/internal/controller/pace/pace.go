@@ -72,7 +72,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	// The status holds the ramp, so a cached copy that is older than the last write cannot be used.
 	policy := &v1alpha1.PacePolicy{}
 	if err := r.apiReader.Get(ctx, request.NamespacedName, policy); apierrors.IsNotFound(err) || policy.DeletionTimestamp != nil {
-		return reconcile.Result{}, r.pods.release(ctx, pods)
+		return reconcile.Result{}, r.pods.stopPacing(ctx, pods)
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -80,21 +80,21 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	target, err := r.resolveTarget(ctx, policy)
 	if policyErr, ok := errors.AsType[*policyError](err); ok {
 		status := v1alpha1.PacePolicyStatus{Message: policyErr.message}
-		return reconcile.Result{RequeueAfter: idleResyncPeriod}, errors.Join(r.pods.release(ctx, pods), r.writeStatus(ctx, policy, status, policyErr))
+		return reconcile.Result{RequeueAfter: idleResyncPeriod}, errors.Join(r.pods.stopPacing(ctx, pods), r.writeStatus(ctx, policy, status, policyErr))
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
 
 	// Pods that are older than the policy also count, so label them before the count is used.
 	if policy.Status.Ramp == nil && (len(pods) < target.workload.Desired || anyGated(pods)) {
-		if err := r.pods.adopt(ctx, policy, target); err != nil {
+		if err := r.pods.labelExistingPods(ctx, policy, target); err != nil {
 			return reconcile.Result{}, err
 		}
 		if pods, err = r.pods.list(ctx, request.NamespacedName); err != nil {
 			return reconcile.Result{}, err
 		}
 	}
-	workload, unowned := target.observe(pods, func(node string) bool { return r.isOffline(ctx, node) })
+	workload, unowned := target.workloadWithPods(pods, func(node string) bool { return r.isOffline(ctx, node) })
 	plan := rollout.Pace(policy, workload, time.Now())
 	if err := r.writeStatus(ctx, policy, plan.Status, nil); err != nil {
 		return reconcile.Result{}, err
@@ -107,7 +107,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if plan.Requeue > 0 {
 		next = min(next, plan.Requeue)
 	}
-	return reconcile.Result{RequeueAfter: next}, errors.Join(r.pods.ungate(ctx, pods, plan), r.pods.release(ctx, unowned))
+	return reconcile.Result{RequeueAfter: next}, errors.Join(r.pods.ungate(ctx, pods, plan), r.pods.stopPacing(ctx, unowned))
 }
 
 // resolveTarget reads the policy's workload, or returns a [policyError].

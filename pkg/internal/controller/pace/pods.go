@@ -85,8 +85,8 @@ type pacedPods struct {
 	informer cache.SharedIndexInformer
 
 	mu sync.Mutex
-	// written is the resource version of the latest patch.
-	written string
+	// lastPatchVersion is the resource version of the latest patch.
+	lastPatchVersion string
 }
 
 func newPacedPods(mgr manager.Manager) (*pacedPods, error) {
@@ -135,7 +135,7 @@ func (c *pacedPods) String() string { return "paced pods" }
 // would ungate too many pods.
 func (c *pacedPods) list(ctx context.Context, policy types.NamespacedName) ([]*pod, error) {
 	c.mu.Lock()
-	written := c.written
+	written := c.lastPatchVersion
 	c.mu.Unlock()
 	store := c.informer.GetIndexer()
 	if err := wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, 30*time.Second, true, func(context.Context) (bool, error) {
@@ -156,8 +156,8 @@ func isNewer(a, b string) bool {
 	return a != "" && (err != nil || order > 0)
 }
 
-// adopt labels the workload's pods that were not labelled at admission.
-func (c *pacedPods) adopt(ctx context.Context, policy *v1alpha1.PacePolicy, t *target) error {
+// labelExistingPods labels the workload's pods that were not labelled at admission.
+func (c *pacedPods) labelExistingPods(ctx context.Context, policy *v1alpha1.PacePolicy, t *target) error {
 	selector, err := metav1.LabelSelectorAsSelector(t.selector)
 	if err != nil {
 		return err
@@ -200,8 +200,8 @@ func (c *pacedPods) ungate(ctx context.Context, pods []*pod, plan rollout.PacePl
 	return c.patch(ctx, named(plan.Start), change)
 }
 
-// release removes the scheduling gate, the label and the annotation of pacing from pods.
-func (c *pacedPods) release(ctx context.Context, pods []*pod) error {
+// stopPacing removes the scheduling gate, the label and the annotation of pacing from pods.
+func (c *pacedPods) stopPacing(ctx context.Context, pods []*pod) error {
 	change := newUngatePatch()
 	change.Metadata.Labels = map[string]*string{v1alpha1.PacedByLabel: nil}
 	change.Metadata.Annotations = map[string]*string{v1alpha1.RampAnnotation: nil}
@@ -244,8 +244,8 @@ func (c *pacedPods) patch(ctx context.Context, pods []*pod, change podPatch) err
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			// The watch may never deliver the resource version of a pod without the label.
-			if patched.Labels[v1alpha1.PacedByLabel] != "" && isNewer(patched.ResourceVersion, c.written) {
-				c.written = patched.ResourceVersion
+			if patched.Labels[v1alpha1.PacedByLabel] != "" && isNewer(patched.ResourceVersion, c.lastPatchVersion) {
+				c.lastPatchVersion = patched.ResourceVersion
 			}
 			return nil
 		})

@@ -120,9 +120,9 @@ func (t *target) owns(pod metav1.Object) bool {
 	return owner.Kind == "ReplicaSet" && owner.Name == t.ref.Name+"-"+pod.GetLabels()[appsv1.DefaultDeploymentUniqueLabelKey]
 }
 
-// observe adds the pods to the workload. unowned are the pods that have the policy's label but do not
+// workloadWithPods adds the pods to the workload. unowned are the pods that have the policy's label but do not
 // belong to the workload, such as one that was removed from its ReplicaSet.
-func (t *target) observe(pods []*pod, isOffline func(node string) bool) (workload rollout.Workload, unowned []*pod) {
+func (t *target) workloadWithPods(pods []*pod, isOffline func(node string) bool) (workload rollout.Workload, unowned []*pod) {
 	workload = t.workload
 	for _, p := range pods {
 		if !t.owns(p) {

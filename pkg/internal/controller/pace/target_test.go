@@ -55,7 +55,7 @@ func TestOnlyOwnedActivePodsCount(t *testing.T) {
 		newPod("similar-name", "web-other-abc", corev1.PodRunning), newPod("orphan", "", corev1.PodRunning),
 	}
 	web := &target{ref: v1alpha1.WorkloadReference{Kind: v1alpha1.WorkloadDeployment, Name: "web"}}
-	workload, unowned := web.observe(pods, func(node string) bool { return node == "offline" })
+	workload, unowned := web.workloadWithPods(pods, func(node string) bool { return node == "offline" })
 	require.Len(t, workload.Pods, 1)
 	require.Equal(t, "own", workload.Pods[0].Name)
 	require.True(t, workload.Pods[0].Offline)

@@ -53,7 +53,7 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 			}
 			names = append(names, strings.TrimSuffix(inputs[i].name, launch.TemplateSuffix))
 		}
-		if err := b.addFiles(ctx, l.arch, inputs, target{path: app.Dir(), isDirectory: true}); err != nil {
+		if err := b.addFiles(ctx, l.arch, inputs, copyDestination{path: app.Dir(), isDirectory: true}); err != nil {
 			return err
 		}
 		sources = append(sources, names)
@@ -67,7 +67,7 @@ func (b *build) addApplication(ctx context.Context, l expandedInstruction) error
 		return nil
 	}
 	b.image.Applications = append(slices.DeleteFunc(b.image.Applications, func(old image.Application) bool { return old.Name == app.Name }), app)
-	b.origins[app.Name] = b.file.Origin(l.Instruction)
+	b.applicationLocations[app.Name] = b.file.Location(l.Instruction)
 	if prefix, labeled := map[kubefile.Keyword]string{kubefile.CNI: cniLabel, kubefile.CSI: csiLabel}[l.Keyword]; labeled {
 		b.image.Labels[prefix+app.Name] = "true"
 	}
@@ -147,7 +147,7 @@ func (b *build) setLaunch(l expandedInstruction) error {
 			}
 		}
 		b.image.Launch = l.args
-	case l.Keyword == kubefile.Cmd && l.List:
+	case l.Keyword == kubefile.Cmd && l.IsJSONList:
 		words := make([]string, len(l.args))
 		for i, arg := range l.args {
 			words[i] = launch.ShellQuote(arg)
@@ -174,8 +174,8 @@ func (b *build) removePodNetwork() error {
 	}
 	for _, item := range containers {
 		fields, _ := item.(map[string]any)
-		if command, _, _ := unstructured.NestedStringSlice(fields, "command"); slices.Equal(command, []string{nodeconfig.Program, "install"}) {
-			fields["command"] = []any{nodeconfig.Program, "install", "--plugins-only"}
+		if command, _, _ := unstructured.NestedStringSlice(fields, "command"); slices.Equal(command, []string{nodeconfig.YurtNodePath, "install"}) {
+			fields["command"] = []any{nodeconfig.YurtNodePath, "install", "--plugins-only"}
 		}
 	}
 	return unstructured.SetNestedSlice(daemon, containers, field...)
@@ -186,7 +186,7 @@ var helmCallPattern = regexp.MustCompile(`(^|[\s;&|(])helm\s`)
 func (b *build) finalizeApplications(context.Context) error {
 	commands := slices.Clone(b.image.Commands)
 	for _, app := range b.image.Applications {
-		origin, definedHere := b.origins[app.Name]
+		origin, definedHere := b.applicationLocations[app.Name]
 		launched := slices.Contains(b.image.Launch, app.Name)
 		switch {
 		case app.Kind == "" && len(app.Commands) == 0:

@@ -63,13 +63,13 @@ func (o Options) LoadKubefile() (*kubefile.File, error) {
 
 // build holds the state of one Build.
 type build struct {
-	opts   Options
-	file   *kubefile.File
-	cache  layout.Directory
-	blobs  image.UnionBlobs
-	client *registry.Client
-	lock   *lock
-	base   *source.ClusterImage
+	opts     Options
+	file     *kubefile.File
+	cache    layout.Directory
+	blobs    image.UnionBlobs
+	client   *registry.Client
+	lockFile *lock
+	base     *source.ClusterImage
 
 	arches []string
 	// args holds the values of ARG by architecture, and under "" those from before FROM.
@@ -79,10 +79,10 @@ type build struct {
 	files map[string]map[string]image.File
 	// inheritedContainers holds the base image's containers that are kept, and replacedContainers those that were
 	// replaced by one from the same repository.
-	inherited, replaced []image.Container
-	manifests, daemons  []document
-	// origins holds the Kubefile line that defines each application, as "Kubefile:3".
-	origins map[string]string
+	inheritedContainers, replacedContainers []image.Container
+	manifests, daemons                      []document
+	// applicationLocations holds the Kubefile line that defines each application, as "Kubefile:3".
+	applicationLocations map[string]string
 	// launchOverridden is set once CMD, CMDS or LAUNCH has cleared the base image's commands and launch list.
 	launchOverridden bool
 }
@@ -116,13 +116,13 @@ func newBuild(opts Options) (*build, error) {
 	}
 	b := &build{
 		opts: opts, file: file, cache: layout.NewDirectory(opts.Cache), blobs: image.UnionBlobs{image.DirBlobs(opts.Cache)},
-		args: map[string]map[string]string{"": {}}, files: map[string]map[string]image.File{}, origins: map[string]string{},
+		args: map[string]map[string]string{"": {}}, files: map[string]map[string]image.File{}, applicationLocations: map[string]string{},
 		image: image.Image{Labels: map[string]string{}, Env: map[string]string{}},
 	}
 	if b.client, err = registry.New(opts.Sources.Registry); err != nil {
 		return nil, err
 	}
-	b.lock, err = loadLock(opts.KubefilePath()+".lock", opts.Pinning)
+	b.lockFile, err = loadLock(opts.KubefilePath()+".lock", opts.Pinning)
 	return b, err
 }
 
@@ -140,7 +140,7 @@ func (b *build) run(ctx context.Context) (*source.ClusterImage, error) {
 			return nil, b.file.WrapError(i, err)
 		}
 	}
-	for _, finish := range []func(context.Context) error{b.splitFiles, b.finalizeApplications, b.pinDocuments, b.bundleRequiredImages} {
+	for _, finish := range []func(context.Context) error{b.splitHostAndWorkspaceFiles, b.finalizeApplications, b.pinDocuments, b.bundleRequiredImages} {
 		if err := finish(ctx); err != nil {
 			return nil, err
 		}
@@ -161,7 +161,7 @@ func (b *build) run(ctx context.Context) (*source.ClusterImage, error) {
 	if b.base != nil {
 		built.Closer = b.base
 	}
-	return built, b.lock.save(b.opts.Log)
+	return built, b.lockFile.save(b.opts.Log)
 }
 
 func (b *build) execute(ctx context.Context, i kubefile.Instruction) error {
@@ -179,7 +179,7 @@ func (b *build) execute(ctx context.Context, i kubefile.Instruction) error {
 	case kubefile.Container:
 		return b.addContainer(ctx, i)
 	}
-	l, err := b.expandShared(i)
+	l, err := b.expandSameForAllArches(i)
 	if err != nil {
 		return err
 	}

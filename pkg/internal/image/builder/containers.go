@@ -23,7 +23,7 @@ import (
 const localRegistry = "yurtadm.local/"
 
 func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error {
-	l, err := b.expandShared(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
+	l, err := b.expandSameForAllArches(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
 	if err != nil {
 		return err
 	}
@@ -53,9 +53,9 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 		return err
 	}
 	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.Container) bool {
-		at := slices.IndexFunc(b.inherited, func(base image.Container) bool { return base.PinnedName() == old.PinnedName() })
+		at := slices.IndexFunc(b.inheritedContainers, func(base image.Container) bool { return base.PinnedName() == old.PinnedName() })
 		if at >= 0 && container.Repository(old) == name.Repository {
-			b.replaced, b.inherited = append(b.replaced, old), slices.Delete(b.inherited, at, at+1)
+			b.replacedContainers, b.inheritedContainers = append(b.replacedContainers, old), slices.Delete(b.inheritedContainers, at, at+1)
 			return true
 		}
 		return old.Name == c.Name
@@ -66,7 +66,7 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 
 // pullAs pulls the image that --pull names, or else name, and stores it under name.
 func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
-	l, err := b.expandShared(i)
+	l, err := b.expandSameForAllArches(i)
 	if err != nil {
 		return image.Container{}, err
 	}
@@ -86,7 +86,7 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 		return c, fmt.Errorf("%s does not exist in any registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
 	}
 	byDigest := name.Digest != ""
-	name, err := b.pin(name, func() (string, error) { return b.resolve(ctx, name) })
+	name, err := b.pinToDigest(name, func() (string, error) { return b.resolveTag(ctx, name) })
 	if err != nil {
 		return c, err
 	}
@@ -113,7 +113,7 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 // importContainer copies an image into the cache, with only the architectures of the build. If that changes its
 // digest, an annotation records the original one.
 func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs, verbatim bool) (image.Container, error) {
-	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, Verbatim: verbatim})
+	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, KeepUncompressed: verbatim})
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", c.Name, err)
 	}
@@ -126,7 +126,7 @@ func (b *build) importContainer(ctx context.Context, c image.Container, from ima
 // loadContainer loads an image from an archive, or from one archive for each architecture.
 func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
 	c := image.Container{Name: name.Tagged()}
-	if l, err := b.expandShared(i); err == nil {
+	if l, err := b.expandSameForAllArches(i); err == nil {
 		c.Root, err = b.loadArchive(ctx, l, name, b.arches)
 		return c, err
 	}
@@ -187,7 +187,7 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 		}
 		defer from.Close()
 		from.keepLinks = true
-		recipe, err := newRecipe(l, from)
+		recipe, err := newPackSpec(l, from)
 		if err != nil {
 			return err
 		}
@@ -201,9 +201,9 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 	return c, err
 }
 
-// newRecipe describes the container image to build. It puts each program and each directory in its own layer, so
+// newPackSpec describes the container image to build. It puts each program and each directory in its own layer, so
 // that images can share the layers.
-func newRecipe(l expandedInstruction, from *buildContext) (container.PackSpec, error) {
+func newPackSpec(l expandedInstruction, from *buildContext) (container.PackSpec, error) {
 	recipe := container.PackSpec{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
 	needsLibraries, hasDirectory := "", false
 	for _, arg := range l.args[1:] {

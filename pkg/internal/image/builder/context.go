@@ -17,8 +17,8 @@ import (
 
 const ignoreFile = ".dockerignore"
 
-// input is one file that an instruction reads.
-type input struct {
+// inputFile is one file that an instruction reads.
+type inputFile struct {
 	// displayName is the file's name in errors.
 	displayName string
 	// name is its base name, or its path relative to the directory that the instruction names.
@@ -33,7 +33,7 @@ type input struct {
 	link string
 }
 
-func (in input) write(w io.Writer) error {
+func (in inputFile) write(w io.Writer) error {
 	file, err := in.open()
 	if err != nil {
 		return err
@@ -49,9 +49,9 @@ type buildContext struct {
 	ignored *patternmatcher.PatternMatcher
 	// keepLinks keeps the symbolic links under a directory as links, instead of following them.
 	keepLinks bool
-	// lock is the lock file. Globs and directories skip it, or the build that writes it would differ from the
+	// lockFileInfo is the lock file. Globs and directories skip it, or the build that writes it would differ from the
 	// next.
-	lock fs.FileInfo
+	lockFileInfo fs.FileInfo
 }
 
 func isFile(name string) bool {
@@ -72,7 +72,7 @@ func (b *build) openContext(l expandedInstruction) (*buildContext, error) {
 		return nil, err
 	}
 	f := &buildContext{root: root}
-	f.lock, _ = os.Stat(b.lock.path) // it may not exist
+	f.lockFileInfo, _ = os.Stat(b.lockFile.path) // it may not exist
 	data, err := root.ReadFile(ignoreFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return f, nil
@@ -105,7 +105,7 @@ func parseIgnoreFile(data []byte) (matcher *patternmatcher.PatternMatcher, err e
 func (f *buildContext) Close() error { return f.root.Close() }
 
 // match returns the files of each path that a glob matches, sorted. At least one path has a file.
-func (f *buildContext) match(pattern string) ([][]input, error) {
+func (f *buildContext) match(pattern string) ([][]inputFile, error) {
 	clean := path.Clean(strings.TrimLeft(pattern, "/"))
 	if pattern == "" || !fs.ValidPath(clean) {
 		return nil, fmt.Errorf("the source %q is outside the build context %s: add another directory with --build-context", pattern, f.root.Name())
@@ -116,7 +116,7 @@ func (f *buildContext) match(pattern string) ([][]input, error) {
 			return nil, fmt.Errorf("%s: %w", pattern, err)
 		}
 	}
-	var matches [][]input
+	var matches [][]inputFile
 	for _, name := range names {
 		inputs, err := f.walk(name, "")
 		if err != nil {
@@ -132,9 +132,9 @@ func (f *buildContext) match(pattern string) ([][]input, error) {
 	return matches, nil
 }
 
-func (f *buildContext) walk(top, relative string) ([]input, error) {
+func (f *buildContext) walk(top, relative string) ([]inputFile, error) {
 	name := path.Join(top, relative)
-	in := input{displayName: path.Join(f.root.Name(), name), name: relative, fromDirectory: relative != ""}
+	in := inputFile{displayName: path.Join(f.root.Name(), name), name: relative, fromDirectory: relative != ""}
 	if !in.fromDirectory {
 		in.name = path.Base(name)
 	}
@@ -151,7 +151,7 @@ func (f *buildContext) walk(top, relative string) ([]input, error) {
 	}
 	info, err := stat(name)
 	switch {
-	case ignored && (err != nil || !info.IsDir()), err == nil && os.SameFile(info, f.lock):
+	case ignored && (err != nil || !info.IsDir()), err == nil && os.SameFile(info, f.lockFileInfo):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("%s cannot be read, or is a link that points outside the build context: %w", in.displayName, err)
@@ -159,7 +159,7 @@ func (f *buildContext) walk(top, relative string) ([]input, error) {
 		return f.walkDirectory(top, relative)
 	case info.Mode()&fs.ModeSymlink != 0:
 		in.link, err = f.root.Readlink(name)
-		return []input{in}, err
+		return []inputFile{in}, err
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is neither a file nor a directory", in.displayName)
 	}
@@ -167,15 +167,15 @@ func (f *buildContext) walk(top, relative string) ([]input, error) {
 	if info.Mode()&0o100 != 0 {
 		in.mode = 0o755
 	}
-	return []input{in}, nil
+	return []inputFile{in}, nil
 }
 
-func (f *buildContext) walkDirectory(top, relative string) ([]input, error) {
+func (f *buildContext) walkDirectory(top, relative string) ([]inputFile, error) {
 	entries, err := fs.ReadDir(f.root.FS(), path.Join(top, relative))
 	if err != nil {
 		return nil, err
 	}
-	var inputs []input
+	var inputs []inputFile
 	for _, entry := range entries {
 		more, err := f.walk(top, path.Join(relative, entry.Name()))
 		if err != nil {

@@ -20,8 +20,8 @@ import (
 type document struct {
 	name    string
 	objects []manifest.Object
-	// origin is the file that it came from, and empty if it is inherited.
-	origin string
+	// sourceFile is the file that it came from, and empty if it is inherited.
+	sourceFile string
 }
 
 func inheritDocuments(base *image.Image, manifests []image.Manifest) ([]document, error) {
@@ -58,7 +58,7 @@ func (b *build) addDocuments(l expandedInstruction) error {
 }
 
 // addDocument adds a file. In a DAEMON file, the objects that are not daemons become a manifest.
-func (b *build) addDocument(in input, isDaemonFile bool) error {
+func (b *build) addDocument(in inputFile, isDaemonFile bool) error {
 	if in.size > image.MaxDocumentSize {
 		return fmt.Errorf("%s has %d bytes, and the limit for a manifest is %d", in.displayName, in.size, image.MaxDocumentSize)
 	}
@@ -75,7 +75,7 @@ func (b *build) addDocument(in input, isDaemonFile bool) error {
 	case len(objects) == 0:
 		return fmt.Errorf("%s contains no Kubernetes object", in.displayName)
 	}
-	rest := document{name: strings.TrimSuffix(in.name, path.Ext(in.name)), origin: in.displayName}
+	rest := document{name: strings.TrimSuffix(in.name, path.Ext(in.name)), sourceFile: in.displayName}
 	if isDaemonFile {
 		rest.name = "daemons/" + rest.name
 	}
@@ -88,7 +88,7 @@ func (b *build) addDocument(in input, isDaemonFile bool) error {
 		if err != nil {
 			return err
 		}
-		if b.daemons, err = addOrReplace(b.daemons, document{name: daemon.GetName(), objects: []manifest.Object{daemon}, origin: object.Origin()}); err != nil {
+		if b.daemons, err = addOrReplace(b.daemons, document{name: daemon.GetName(), objects: []manifest.Object{daemon}, sourceFile: object.Location()}); err != nil {
 			return err
 		}
 	}
@@ -104,8 +104,8 @@ func addOrReplace(documents []document, d document) ([]document, error) {
 	switch {
 	case at < 0:
 		return append(documents, d), nil
-	case documents[at].origin != "":
-		return nil, fmt.Errorf("%s and %s are both named %q: rename one", documents[at].origin, d.origin, d.name)
+	case documents[at].sourceFile != "":
+		return nil, fmt.Errorf("%s and %s are both named %q: rename one", documents[at].sourceFile, d.sourceFile, d.name)
 	}
 	documents[at] = d
 	return documents, nil
@@ -129,12 +129,12 @@ func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manif
 		}
 		for _, ref := range refs {
 			name := ref.Name
-			if _, err := container.Find(b.replaced, name); err == nil && d.origin == "" && name.Digest != "" {
+			if _, err := container.Find(b.replacedContainers, name); err == nil && d.sourceFile == "" && name.Digest != "" {
 				name = container.Name{Repository: name.Repository}
 			}
 			c, err := b.bundleContainer(ctx, name)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", ref.Origin(), err)
+				return nil, fmt.Errorf("%s: %w", ref.Location(), err)
 			}
 			ref.Pin(c.PinnedName())
 		}
@@ -155,7 +155,7 @@ func (b *build) bundleRequiredImages(ctx context.Context) error {
 		}
 		for _, required := range images {
 			if _, err := b.bundleContainer(ctx, required.Name); err != nil {
-				return fmt.Errorf("%s: %w", required.Origin, err)
+				return fmt.Errorf("%s: %w", required.Location, err)
 			}
 		}
 	}
@@ -168,7 +168,7 @@ func (b *build) bundleContainer(ctx context.Context, name container.Name) (image
 	if !errors.Is(err, container.ErrNotBundled) {
 		return c, err
 	}
-	if c, err = container.Find(b.replaced, name); err != nil {
+	if c, err = container.Find(b.replacedContainers, name); err != nil {
 		if c, err = b.pullContainer(ctx, name); err != nil {
 			return c, fmt.Errorf("no CONTAINER provides the image, and %w", err)
 		}

@@ -16,19 +16,19 @@ import (
 )
 
 // download fetches a URL into the cache, unless it is already cached. checksum may be empty.
-func (b *build) download(ctx context.Context, address, checksum string) (input, error) {
+func (b *build) download(ctx context.Context, address, checksum string) (inputFile, error) {
 	parsed, err := url.Parse(address)
 	if err != nil || parsed.User != nil {
-		return input{}, errors.New("the URL is invalid, or contains credentials, which would be written to the lock file")
+		return inputFile{}, errors.New("the URL is invalid, or contains credentials, which would be written to the lock file")
 	}
-	pinned := cmp.Or(checksum, b.lock.current.Downloads[address])
+	pinned := cmp.Or(checksum, b.lockFile.current.Downloads[address])
 	if pinned == "" && b.opts.Pinning < PinAll {
-		return input{}, b.notPinnedError(address)
+		return inputFile{}, b.notPinnedError(address)
 	}
 	var want v1.Hash
 	if pinned != "" {
 		if want, err = v1.NewHash(pinned); err != nil {
-			return input{}, fmt.Errorf("the checksum %q is not sha256: and 64 hex digits", pinned)
+			return inputFile{}, fmt.Errorf("the checksum %q is not sha256: and 64 hex digits", pinned)
 		}
 	}
 	blob := v1.Descriptor{Digest: want}
@@ -38,14 +38,14 @@ func (b *build) download(ctx context.Context, address, checksum string) (input, 
 	if pinned == "" || !b.cache.Has(blob) {
 		b.logf("Downloading %s", address)
 		if blob, err = b.cache.Add(func(w io.Writer) error { return b.httpGet(ctx, w, address, want) }); err != nil {
-			return input{}, fmt.Errorf("%s: %w", address, err)
+			return inputFile{}, fmt.Errorf("%s: %w", address, err)
 		}
 	}
 	if checksum == "" {
-		b.lock.current.Downloads[address] = blob.Digest.String()
+		b.lockFile.current.Downloads[address] = blob.Digest.String()
 	}
 	name := b.cache.Path(image.BlobPath(blob.Digest))
-	return input{
+	return inputFile{
 		displayName: address, name: path.Base("/" + parsed.Path), mode: 0o644, size: blob.Size,
 		open: func() (*os.File, error) { return os.Open(name) },
 	}, nil

@@ -20,8 +20,8 @@ import (
 // parallelFiles limits the number of concurrent zstd encoders, and so the memory of a build.
 const parallelFiles = 2
 
-// target is the destination of inputs in the image.
-type target struct {
+// copyDestination is the destination of inputs in the image.
+type copyDestination struct {
 	path        string
 	isDirectory bool
 	// mode is zero if each file keeps its own mode.
@@ -54,7 +54,7 @@ func (b *build) copyFiles(ctx context.Context, l expandedInstruction) error {
 			return err
 		}
 		to.isDirectory = to.isDirectory || len(sources) > 1 || len(matches) > 1
-		var regular []input
+		var regular []inputFile
 		for _, in := range slices.Concat(matches...) {
 			if unpack, err := shouldUnpack(l, source, in); err != nil {
 				return err
@@ -72,17 +72,17 @@ func (b *build) copyFiles(ctx context.Context, l expandedInstruction) error {
 }
 
 // fetch returns the files of a URL or of each path that a glob matches.
-func (b *build) fetch(ctx context.Context, from *buildContext, source, checksum string) ([][]input, error) {
+func (b *build) fetch(ctx context.Context, from *buildContext, source, checksum string) ([][]inputFile, error) {
 	if !kubefile.IsURL(source) {
 		return from.match(source)
 	}
 	in, err := b.download(ctx, source, checksum)
-	return [][]input{{in}}, err
+	return [][]inputFile{{in}}, err
 }
 
-func (b *build) parseTarget(l expandedInstruction) (target, error) {
+func (b *build) parseTarget(l expandedInstruction) (copyDestination, error) {
 	written := l.args[len(l.args)-1]
-	to := target{path: path.Clean(written), role: image.Role(l.flags["role"])}
+	to := copyDestination{path: path.Clean(written), role: image.Role(l.flags["role"])}
 	if relative := path.Clean(strings.TrimLeft(written, "/")); written == "" || !fs.ValidPath(relative) {
 		return to, fmt.Errorf("the target %q is outside its base directory", written)
 	}
@@ -111,7 +111,7 @@ func (b *build) removeUnder(arch, dir string) {
 }
 
 // addFiles compresses inputs and adds them to the files of one architecture.
-func (b *build) addFiles(ctx context.Context, arch string, inputs []input, to target) error {
+func (b *build) addFiles(ctx context.Context, arch string, inputs []inputFile, to copyDestination) error {
 	files := make([]image.File, len(inputs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFiles)
@@ -132,7 +132,7 @@ func (b *build) addFiles(ctx context.Context, arch string, inputs []input, to ta
 	return nil
 }
 
-func (b *build) compressFile(arch string, in input, to target) (image.File, error) {
+func (b *build) compressFile(arch string, in inputFile, to copyDestination) (image.File, error) {
 	file := image.File{Path: to.path, Mode: in.mode, Role: to.role}
 	if to.isDirectory || in.fromDirectory {
 		if in.name == "/" {
@@ -163,14 +163,14 @@ func (b *build) compressFile(arch string, in input, to target) (image.File, erro
 		return file, err
 	}
 	packed, err := b.cache.Compress(in.write)
-	file.Size, file.Digest, file.Blob = packed.Plain.Size, packed.Plain.Digest, packed.Blob
+	file.Size, file.Digest, file.Blob = packed.Uncompressed.Size, packed.Uncompressed.Digest, packed.Blob
 	file.Blob.MediaType = image.FileType
 	return file, err
 }
 
-// splitFiles separates the files that are installed on hosts from the workspace: the files under image.WorkDir,
+// splitHostAndWorkspaceFiles separates the files that are installed on hosts from the workspace: the files under image.WorkDir,
 // which the image's applications and commands use.
-func (b *build) splitFiles(context.Context) error {
+func (b *build) splitHostAndWorkspaceFiles(context.Context) error {
 	b.image.Files, b.image.Workspace = map[string][]image.File{}, map[string][]image.File{}
 	for _, arch := range b.arches {
 		b.image.Files[arch] = []image.File{}

@@ -82,11 +82,11 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.ClusterImage,
 // pinBase resolves a tag that is not locked yet from the local store first, so that an image which was pulled or
 // built under a registry name can be used as a base offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
-	return b.pin(name, func() (string, error) {
+	return b.pinToDigest(name, func() (string, error) {
 		if local, err := b.opts.Sources.LocalStore.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
 			return local.Image.Root.Digest.String(), nil
 		}
-		return b.resolve(ctx, name)
+		return b.resolveTag(ctx, name)
 	})
 }
 
@@ -134,9 +134,9 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 				return err
 			}
 		}
-		b.inherited = append(b.inherited, c)
+		b.inheritedContainers = append(b.inheritedContainers, c)
 	}
-	b.image.Containers = slices.Clone(b.inherited)
+	b.image.Containers = slices.Clone(b.inheritedContainers)
 	var err error
 	if b.manifests, err = inheritDocuments(base, base.Manifests); err != nil {
 		return err

@@ -107,13 +107,13 @@ func (b *build) notPinnedError(what string) error {
 	return fmt.Errorf("%s is not pinned: run `yurtadm image lock %s`", what, arguments)
 }
 
-// pin returns the name with a digest: its own, the one in the lock file, or, if Pinning allows it, the one from
+// pinToDigest returns the name with a digest: its own, the one in the lock file, or, if Pinning allows it, the one from
 // resolve.
-func (b *build) pin(name container.Name, resolve func() (string, error)) (container.Name, error) {
+func (b *build) pinToDigest(name container.Name, resolve func() (string, error)) (container.Name, error) {
 	if name.Digest != "" {
 		return name, nil
 	}
-	digest, locked := b.lock.current.Images[name.Tagged()]
+	digest, locked := b.lockFile.current.Images[name.Tagged()]
 	if !locked {
 		if floating := name.Tag == "" || name.Tag == "latest"; b.opts.Pinning == PinNothing || b.opts.Pinning == PinTags && floating {
 			return name, b.notPinnedError(name.Tagged())
@@ -122,13 +122,13 @@ func (b *build) pin(name container.Name, resolve func() (string, error)) (contai
 		if digest, err = resolve(); err != nil {
 			return name, fmt.Errorf("%s: %w", name, err)
 		}
-		b.lock.current.Images[name.Tagged()] = digest
+		b.lockFile.current.Images[name.Tagged()] = digest
 	}
 	name.Digest = digest
 	return name, nil
 }
 
-func (b *build) resolve(ctx context.Context, name container.Name) (string, error) {
+func (b *build) resolveTag(ctx context.Context, name container.Name) (string, error) {
 	repository, err := b.client.Repository(name.Repository)
 	if err != nil {
 		return "", err

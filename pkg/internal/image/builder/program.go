@@ -22,7 +22,7 @@ type program struct {
 }
 
 // inspectProgram returns nil for an input that is not a Linux executable.
-func inspectProgram(in input) (*program, error) {
+func inspectProgram(in inputFile) (*program, error) {
 	if in.link != "" {
 		return nil, nil
 	}

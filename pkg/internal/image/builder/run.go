@@ -31,7 +31,7 @@ func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 		}
 	}
 	argv := l.args
-	if !l.List {
+	if !l.IsJSONList {
 		argv = []string{"sh", "-c", l.args[0]}
 	}
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
@@ -50,7 +50,7 @@ func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 		return err
 	}
 	b.removeUnder(l.arch, image.WorkDir)
-	if err := b.addFiles(ctx, l.arch, inputs, target{path: image.WorkDir}); err != nil {
+	if err := b.addFiles(ctx, l.arch, inputs, copyDestination{path: image.WorkDir}); err != nil {
 		return err
 	}
 	for _, old := range before { // the copy had only the owner's bits, so --chmod would be lost

@@ -23,7 +23,7 @@ var (
 )
 
 // shouldUnpack reports whether an input is extracted. As in Docker, ADD extracts a local tar file by default.
-func shouldUnpack(l expandedInstruction, source string, in input) (bool, error) {
+func shouldUnpack(l expandedInstruction, source string, in inputFile) (bool, error) {
 	if text, given := l.flags["unpack"]; given {
 		unpack, err := strconv.ParseBool(text)
 		if err != nil {
@@ -35,7 +35,7 @@ func shouldUnpack(l expandedInstruction, source string, in input) (bool, error) 
 }
 
 // unpack adds the files of a tar archive. A link within it becomes a copy of its target.
-func (b *build) unpack(ctx context.Context, arch string, in input, to target) error {
+func (b *build) unpack(ctx context.Context, arch string, in inputFile, to copyDestination) error {
 	if xzNamePattern.MatchString(in.name) {
 		return errors.New("xz cannot be unpacked: use gzip, zstd or bzip2")
 	}

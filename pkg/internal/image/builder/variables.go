@@ -59,8 +59,8 @@ func (b *build) forEachArch(i kubefile.Instruction, do func(expandedInstruction)
 	return nil
 }
 
-// expandShared expands an instruction that must be the same for every architecture.
-func (b *build) expandShared(i kubefile.Instruction) (expandedInstruction, error) {
+// expandSameForAllArches expands an instruction that must be the same for every architecture.
+func (b *build) expandSameForAllArches(i kubefile.Instruction) (expandedInstruction, error) {
 	var first expandedInstruction
 	err := b.forEachArch(i, func(l expandedInstruction) error {
 		if first.arch == "" {

@@ -39,7 +39,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		if !strings.ContainsAny(name, ":/") { // a tag alone does not identify the repository
 			name = ""
 		}
-		if name, err = normalize(cmp.Or(root.Annotations[containerdName], name)); err != nil {
+		if name, err = normalizeName(cmp.Or(root.Annotations[containerdName], name)); err != nil {
 			return nil, nil, err
 		}
 		found = append(found, image.Container{Name: name, Root: image.StripDescriptor(root)})
@@ -47,7 +47,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 	return found, archive, nil
 }
 
-func normalize(text string) (string, error) {
+func normalizeName(text string) (string, error) {
 	if text == "" {
 		return "", nil
 	}
@@ -91,7 +91,7 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 			found = append(found, image.Container{Root: root})
 		}
 		for _, tag := range saved.RepoTags {
-			name, err := normalize(tag)
+			name, err := normalizeName(tag)
 			if err != nil {
 				return nil, nil, err
 			}

@@ -15,8 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// maxWindow is the largest window that the zstd command decompresses by default.
-const maxWindow = 128 << 20
+// maxZstdWindow is the largest window that the zstd command decompresses by default.
+const maxZstdWindow = 128 << 20
 
 // Decompress detects gzip or zstd from the first bytes and decompresses it. Other data is passed through. It
 // returns the compression as the matching layer media type.
@@ -27,14 +27,14 @@ func Decompress(r io.Reader) (io.ReadCloser, types.MediaType, error) {
 	case strings.HasPrefix(string(start), "\x1f\x8b"):
 		plain, err := gzip.NewReader(buffered)
 		if err != nil {
-			return nil, "", explainDecoder(err)
+			return nil, "", explainDecompressionError(err)
 		}
 		return errorExplainingReader{plain}, types.OCILayer, nil
 	case strings.HasPrefix(string(start), "\x28\xb5\x2f\xfd"):
 		if err := checkWindow(start); err != nil {
 			return nil, "", err
 		}
-		plain, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow))
+		plain, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 		if err != nil {
 			return nil, "", err
 		}
@@ -47,15 +47,15 @@ func Decompress(r io.Reader) (io.ReadCloser, types.MediaType, error) {
 func checkWindow(start []byte) error {
 	var header zstd.Header
 	if err := header.Decode(start); err != nil {
-		return explainDecoder(err)
+		return explainDecompressionError(err)
 	}
 	window := header.WindowSize
 	if header.SingleSegment {
 		window = header.FrameContentSize
 	}
-	if window > maxWindow {
+	if window > maxZstdWindow {
 		return fmt.Errorf("it is compressed with a zstd window of %d MiB, and the limit is %d MiB: "+
-			"decompress it with `zstd -d --long=31`, or compress it with --long=27 or less", (window+1<<20-1)>>20, maxWindow>>20)
+			"decompress it with `zstd -d --long=31`, or compress it with --long=27 or less", (window+1<<20-1)>>20, maxZstdWindow>>20)
 	}
 	return nil
 }
@@ -65,10 +65,10 @@ type errorExplainingReader struct{ io.ReadCloser }
 
 func (d errorExplainingReader) Read(p []byte) (int, error) {
 	n, err := d.ReadCloser.Read(p)
-	return n, explainDecoder(err)
+	return n, explainDecompressionError(err)
 }
 
-func explainDecoder(err error) error {
+func explainDecompressionError(err error) error {
 	_, isFileErr := errors.AsType[*fs.PathError](err)
 	switch {
 	case err == nil || errors.Is(err, io.EOF) || isFileErr:

@@ -19,8 +19,8 @@ import (
 type ImportOptions struct {
 	// Arches must all exist. If it is empty, every available Linux variant is kept.
 	Arches []string
-	// Verbatim leaves uncompressed layers as they are, for an image that is referenced by digest.
-	Verbatim bool
+	// KeepUncompressed leaves uncompressed layers as they are, for an image that is referenced by digest.
+	KeepUncompressed bool
 }
 
 // Import copies the Linux variants (one for each platform) of a container image into a directory, and returns the
@@ -37,7 +37,7 @@ func Import(ctx context.Context, into layout.Directory, from image.Blobs, c imag
 		if p := variant.Platform; p.OS != "linux" || len(o.Arches) > 0 && !slices.Contains(o.Arches, p.Architecture) {
 			continue
 		}
-		imported, err := importVariant(ctx, into, from, variant, o.Verbatim)
+		imported, err := importVariant(ctx, into, from, variant, o.KeepUncompressed)
 		if errors.Is(err, errVariantMissing) && len(o.Arches) == 0 {
 			continue
 		} else if err != nil {

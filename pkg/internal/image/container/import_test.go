@@ -104,7 +104,7 @@ func TestUncompressedLayersAreCompressedUnlessVerbatim(t *testing.T) {
 		require.Equal(t, "linux/amd64", text)
 		require.Equal(t, []types.MediaType{types.OCILayerZStd, types.OCILayerZStd}, []types.MediaType{layer.MediaType, mediaType})
 
-		c, _, err = importImage(t, blobs, root, container.ImportOptions{Verbatim: true})
+		c, _, err = importImage(t, blobs, root, container.ImportOptions{KeepUncompressed: true})
 		require.NoError(t, err)
 		require.Equal(t, root, c.Root)
 	}

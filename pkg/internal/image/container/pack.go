@@ -65,7 +65,7 @@ func Pack(ctx context.Context, into layout.Directory, spec PackSpec) (v1.Descrip
 		if err != nil {
 			return v1.Descriptor{}, err
 		}
-		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Plain.Digest)
+		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, layer.Uncompressed.Digest)
 		layers = append(layers, withMediaType(layer.Blob, types.OCILayerZStd))
 	}
 	generated := image.MemoryBlobs{}

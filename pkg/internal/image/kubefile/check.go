@@ -36,9 +36,9 @@ func (i *Instruction) checkArgs() error {
 			}
 			i.Args = []Word{joined}
 		}
-		return checkSettings(Texts(i.Args))
+		return checkAssignments(Texts(i.Args))
 	case AppEnv:
-		return checkSettings(args[1:])
+		return checkAssignments(args[1:])
 	case App, CNI, CSI:
 		if !applicationNamePattern.MatchString(args[0]) {
 			return fmt.Errorf("%q is not a valid application name: use letters, digits, dots, dashes and underscores", args[0])
@@ -53,14 +53,14 @@ func (i *Instruction) checkArgs() error {
 			return errors.New("here-documents are not supported: put the text in a file")
 		}
 	case Launch, Cmds:
-		if len(args) == 0 && !i.List {
+		if len(args) == 0 && !i.IsJSONList {
 			return fmt.Errorf("%s has no arguments: write %[1]s [] for an empty list", i.Keyword)
 		}
 	}
 	return nil
 }
 
-func checkSettings(settings []string) error {
+func checkAssignments(settings []string) error {
 	seen := map[string]bool{}
 	for _, setting := range settings {
 		name, _, ok := strings.Cut(setting, "=")

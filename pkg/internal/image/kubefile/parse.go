@@ -34,8 +34,8 @@ type Instruction struct {
 	// Flags holds "--name=value" by name.
 	Flags map[string]Word
 	Args  []Word
-	// List is set if the arguments were written as a JSON list.
-	List bool
+	// IsJSONList is set if the arguments were written as a JSON list.
+	IsJSONList bool
 }
 
 // Load reads the Kubefile at a path.
@@ -88,12 +88,12 @@ func Parse(name string, data []byte) (*File, error) {
 	return file, nil
 }
 
-// Origin returns the location of an instruction, as "Kubefile:3".
-func (f *File) Origin(i Instruction) string { return fmt.Sprintf("%s:%d", f.Name, i.Line) }
+// Location returns the location of an instruction, as "Kubefile:3".
+func (f *File) Location(i Instruction) string { return fmt.Sprintf("%s:%d", f.Name, i.Line) }
 
 // WrapError prefixes an error with the location of an instruction.
 func (f *File) WrapError(i Instruction, err error) error {
-	return fmt.Errorf("%s: %w", f.Origin(i), err)
+	return fmt.Errorf("%s: %w", f.Location(i), err)
 }
 
 type logicalLine struct {
@@ -210,7 +210,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 				}
 				i.Args = append(i.Args, word)
 			}
-			i.List = true
+			i.IsJSONList = true
 			return nil
 		}
 		if rule.argStyle == styleQuoted || listStartPattern.MatchString(text) && !shellTestPattern.MatchString(text) {
@@ -255,7 +255,7 @@ func (i Instruction) String() string {
 	if rule.hasAppName && rule.argStyle == styleVerbatim {
 		parts, args = append(parts, args[0].Text()), args[1:]
 	}
-	if rule.argStyle == styleVerbatim && i.List {
+	if rule.argStyle == styleVerbatim && i.IsJSONList {
 		var list strings.Builder
 		encoder := json.NewEncoder(&list)
 		encoder.SetEscapeHTML(false)

@@ -28,7 +28,7 @@ func (w *workspace) commandSteps(list []string) []Step {
 	for i, command := range list {
 		earlier := slices.DeleteFunc(slices.Clone(list[:i]), func(other string) bool { return other != command })
 		step := w.scriptStep(fmt.Sprintf("command/%x/%d", sha256.Sum256([]byte(command)), len(earlier)+1), image.WorkDir, w.env, command)
-		step.Position = i + 1
+		step.CommandNumber = i + 1
 		steps = append(steps, step)
 	}
 	return steps
@@ -36,8 +36,8 @@ func (w *workspace) commandSteps(list []string) []Step {
 
 // String names the step for users. It omits a command's text and digest, because the text may contain a password.
 func (s Step) String() string {
-	if s.Position > 0 {
-		return fmt.Sprint("command ", s.Position)
+	if s.CommandNumber > 0 {
+		return fmt.Sprint("command ", s.CommandNumber)
 	}
 	return "application " + s.Name
 }

@@ -16,8 +16,8 @@ import (
 // RequiredImage is a container image that a cluster image's file under image.WorkDir refers to.
 type RequiredImage struct {
 	Name container.Name
-	// Origin is where the reference is, as "file:line".
-	Origin string
+	// Location is where the reference is, as "file:line".
+	Location string
 }
 
 // IsYAML reports whether a file name has a YAML extension.
@@ -64,7 +64,7 @@ func (s *imageFinder) add(objects []manifest.Object, err error) error {
 	}
 	refs, err := manifest.FindImages(objects)
 	for _, ref := range refs {
-		s.images = append(s.images, RequiredImage{Name: ref.Name, Origin: ref.Origin()})
+		s.images = append(s.images, RequiredImage{Name: ref.Name, Location: ref.Location()})
 	}
 	return err
 }
@@ -119,9 +119,9 @@ func (s *imageFinder) addImageList(ctx context.Context, list string) error {
 		if line = strings.TrimSpace(line); line == "" {
 			continue
 		}
-		required := RequiredImage{Origin: fmt.Sprintf("%s:%d", displayPath(list), i+1)}
+		required := RequiredImage{Location: fmt.Sprintf("%s:%d", displayPath(list), i+1)}
 		if required.Name, err = container.ParseName(line); err != nil {
-			return fmt.Errorf("%s: %w", required.Origin, err)
+			return fmt.Errorf("%s: %w", required.Location, err)
 		}
 		s.images = append(s.images, required)
 	}

@@ -59,13 +59,13 @@ type Plan struct {
 type Step struct {
 	// Name identifies the step from one plan to the next: an application's name, or a command's digest.
 	Name string
-	// Position is a command's position in the list, from 1. It is 0 for an application.
-	Position int
-	// Inputs is a digest of everything that the step depends on. Charts generate random passwords and scripts need
+	// CommandNumber is a command's position in the list, from 1. It is 0 for an application.
+	CommandNumber int
+	// InputsDigest is a digest of everything that the step depends on. Charts generate random passwords and scripts need
 	// not be idempotent, so a step that has succeeded must not run again until this changes.
-	Inputs string
-	// Network is set for a step without which no node becomes Ready.
-	Network bool
+	InputsDigest string
+	// IsPodNetwork is set for a step without which no node becomes Ready.
+	IsPodNetwork bool
 	// Manifest is YAML to apply in order, with its images pinned. An object of a namespaced kind that
 	// has no namespace belongs in "default".
 	Manifest string
@@ -94,7 +94,7 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 		if err != nil {
 			return nil, fmt.Errorf("application %s: %w", name, err)
 		}
-		step.Network = app.Network
+		step.IsPodNetwork = app.Network
 		plan.Steps = append(plan.Steps, step)
 	}
 	if slices.ContainsFunc(plan.Steps, func(step Step) bool { return step.Script != "" }) {
@@ -128,11 +128,11 @@ func (w *workspace) applicationStep(ctx context.Context, app image.Application) 
 			ref.Pin(found.PinnedName())
 			pins = append(pins, found.PinnedName())
 		} else if !errors.Is(err, container.ErrNotBundled) {
-			return Step{}, fmt.Errorf("%s: %w", ref.Origin(), err)
+			return Step{}, fmt.Errorf("%s: %w", ref.Location(), err)
 		}
 	}
 	text, err := manifest.Encode(objects)
-	return Step{Name: app.Name, Inputs: w.digestInputs(app.Dir(), pins...), Manifest: text}, err
+	return Step{Name: app.Name, InputsDigest: w.digestInputs(app.Dir(), pins...), Manifest: text}, err
 }
 
 var shellNamePattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)
@@ -157,7 +157,7 @@ func (w *workspace) scriptStep(name, dir string, env map[string]string, commands
 	script := strings.Join(lines, "\n") + "\n"
 	// Existing cluster records store the digest of the script without the non-shell variables, and it must still
 	// match.
-	return Step{Name: name, Inputs: w.digestInputs(dir, script), Script: exportNonShellVariables(env) + script}
+	return Step{Name: name, InputsDigest: w.digestInputs(dir, script), Script: exportNonShellVariables(env) + script}
 }
 
 // exportNonShellVariables returns lines that set the variables whose names are invalid in bash, such as my.var-1.

@@ -68,12 +68,12 @@ func TestChartRendersToPinnedObjectsInHelmOrder(t *testing.T) {
 
 	again := plan(t, built, launch.Overrides{})
 	require.NotEqual(t, first.Steps[0].Manifest, again.Steps[0].Manifest, "the chart generates a random password")
-	require.Equal(t, first.Steps[0].Inputs, again.Steps[0].Inputs)
+	require.Equal(t, first.Steps[0].InputsDigest, again.Steps[0].InputsDigest)
 
 	enableDB := func(old []byte) ([]byte, error) { return bytes.ReplaceAll(old, []byte("false"), []byte("true")), nil }
 	edited := plan(t, built, launch.Overrides{Edits: []launch.Edit{{Application: "web", Path: "values.yaml", Change: enableDB}}})
 	require.Equal(t, "crd first pdb v1.36.8 db web-red after", names(t, edited.Steps[0]))
-	require.NotEqual(t, first.Steps[0].Inputs, edited.Steps[0].Inputs)
+	require.NotEqual(t, first.Steps[0].InputsDigest, edited.Steps[0].InputsDigest)
 }
 
 func TestPackagedChartUsesAdjacentValuesFile(t *testing.T) {
@@ -108,7 +108,7 @@ func TestApplicationsLaunchInOrderAndOverridesChooseOthers(t *testing.T) {
 		"APP one local://z.yaml local://dir\nCNI two local://z.yaml\nLAUNCH two one")
 	steps := plan(t, built, launch.Overrides{}).Steps
 	require.Equal(t, []string{"z", "z a b"}, []string{names(t, steps[0]), names(t, steps[1])})
-	require.Equal(t, []bool{true, false}, []bool{steps[0].Network, steps[1].Network})
+	require.Equal(t, []bool{true, false}, []bool{steps[0].IsPodNetwork, steps[1].IsPodNetwork})
 	require.Equal(t, steps[1:], plan(t, built, launch.Overrides{Launch: []string{"one"}}).Steps)
 	require.Empty(t, plan(t, built, launch.Overrides{Launch: []string{""}}).Steps)
 
@@ -172,7 +172,7 @@ func TestNonShellVariableReachesCommandsAndTemplates(t *testing.T) {
 func TestNonShellVariableDoesNotChangeInputsDigest(t *testing.T) {
 	built := build(t, imagetest.Files{}, "CMD exit 4")
 	with := plan(t, built, launch.Overrides{Env: map[string]string{"my.var-1": "x"}})
-	require.Equal(t, plan(t, built, launch.Overrides{}).Steps[0].Inputs, with.Steps[0].Inputs)
+	require.Equal(t, plan(t, built, launch.Overrides{}).Steps[0].InputsDigest, with.Steps[0].InputsDigest)
 	_, err := run(t, with)
 	require.EqualError(t, err, "exit status 4")
 }

@@ -21,7 +21,7 @@ const (
 
 // Compressed describes bytes before and after zstd. Neither descriptor has a media type.
 type Compressed struct {
-	Plain, Blob v1.Descriptor
+	Uncompressed, Blob v1.Descriptor
 }
 
 // Compress stores the output of write as a zstd blob. It calls write once to compute the digest, and again
@@ -34,14 +34,14 @@ func (f Directory) Compress(write func(io.Writer) error) (Compressed, error) {
 	cacheFile := f.Path(compressCacheDir + plain.Digest.Hex)
 	var blob v1.Descriptor
 	if data, err := os.ReadFile(cacheFile); err == nil && json.Unmarshal(data, &blob) == nil && f.Has(blob) {
-		return Compressed{Plain: plain, Blob: blob}, nil
+		return Compressed{Uncompressed: plain, Blob: blob}, nil
 	}
 	blob, err = f.Add(func(w io.Writer) error { return compress(w, write, plain.Digest) })
 	if err != nil {
 		return Compressed{}, err
 	}
 	err = WriteFile(cacheFile, func(w io.Writer) error { return json.NewEncoder(w).Encode(blob) })
-	return Compressed{Plain: plain, Blob: blob}, err
+	return Compressed{Uncompressed: plain, Blob: blob}, err
 }
 
 func compress(w io.Writer, write func(io.Writer) error, want v1.Hash) error {

@@ -40,7 +40,7 @@ func (o Object) ToUnitedDaemonSet() (Object, error) {
 			return o, nil
 		}
 	}
-	return o, fmt.Errorf("%s: %s %s: %w", o.Origin(), o.GetKind(), o.GetName(), err)
+	return o, fmt.Errorf("%s: %s %s: %w", o.Location(), o.GetKind(), o.GetName(), err)
 }
 
 func (o Object) decodeDaemon() (*v1alpha1.UnitedDaemonSet, error) {

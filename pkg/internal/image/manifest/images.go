@@ -19,8 +19,8 @@ type ImageRef struct {
 	key    string
 }
 
-// Origin returns the location as "file:line".
-func (u ImageRef) Origin() string { return u.object.originOf(u.text) }
+// Location returns the location as "file:line".
+func (u ImageRef) Location() string { return u.object.locationOf(u.text) }
 
 // Pin replaces the name in the object. In a custom resource's own field it does nothing, since
 // operators read the tag there.
@@ -81,7 +81,7 @@ func (f *imageFinder) checkField(parentKey string, parent map[string]any, key, t
 	ref := ImageRef{Name: name, object: f.object, text: text, key: key}
 	switch {
 	case inPod && err != nil:
-		f.err = fmt.Errorf("%s: %w", ref.Origin(), err)
+		f.err = fmt.Errorf("%s: %w", ref.Location(), err)
 	case inPod:
 		ref.parent = parent
 		f.refs = append(f.refs, ref)

@@ -45,7 +45,7 @@ func Parse(file string, data []byte) ([]Object, error) {
 			continue
 		}
 		if json.Unmarshal(asJSON, &object.Object) != nil || object.GetKind() == "" || object.GetAPIVersion() == "" {
-			return nil, fmt.Errorf("%s: this is not a Kubernetes object: it needs apiVersion and kind", object.Origin())
+			return nil, fmt.Errorf("%s: this is not a Kubernetes object: it needs apiVersion and kind", object.Location())
 		}
 		items, isList := object.Object["items"].([]any)
 		if !isList || !strings.HasSuffix(object.GetKind(), "List") {
@@ -54,7 +54,7 @@ func Parse(file string, data []byte) ([]Object, error) {
 		}
 		for _, item := range items {
 			if object.Object, _ = item.(map[string]any); object.GetKind() == "" {
-				return nil, fmt.Errorf("%s: an item of the list has no kind", object.Origin())
+				return nil, fmt.Errorf("%s: an item of the list has no kind", object.Location())
 			}
 			objects = append(objects, object)
 		}
@@ -62,11 +62,11 @@ func Parse(file string, data []byte) ([]Object, error) {
 	return objects, nil
 }
 
-// Origin returns where the object starts, as "file:line".
-func (o Object) Origin() string { return o.originOf("") }
+// Location returns where the object starts, as "file:line".
+func (o Object) Location() string { return o.locationOf("") }
 
-// originOf returns the location of the object's first line that mentions text.
-func (o Object) originOf(text string) string {
+// locationOf returns the location of the object's first line that mentions text.
+func (o Object) locationOf(text string) string {
 	for i, line := range strings.Split(o.text, "\n") {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && strings.Contains(line, text) {
 			return fmt.Sprintf("%s:%d", o.file, o.line+i)
@@ -81,7 +81,7 @@ func Encode(objects []Object) (string, error) {
 	for i, object := range objects {
 		document, err := yaml.Marshal(object.Object)
 		if err != nil {
-			return "", fmt.Errorf("%s: %w", object.Origin(), err)
+			return "", fmt.Errorf("%s: %w", object.Location(), err)
 		}
 		documents[i] = string(document)
 	}

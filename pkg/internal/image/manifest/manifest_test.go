@@ -39,7 +39,7 @@ func TestImagesAreFoundWithTheirLinesAndOnlyThoseOfPodsArePinned(t *testing.T) {
 	require.NoError(t, err)
 	var found []string
 	for _, ref := range refs {
-		found = append(found, ref.Origin()+" "+ref.Name.String())
+		found = append(found, ref.Location()+" "+ref.Name.String())
 		ref.Pin("pinned")
 	}
 	require.Equal(t, []string{

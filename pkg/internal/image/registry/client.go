@@ -39,11 +39,11 @@ type Options struct {
 // Client is a client for registries and file servers. It connects only when it is used.
 type Client struct {
 	// HTTP is used by Download. It has the client's CAs and proxy settings, and no credentials.
-	HTTP    *http.Client
-	puller  *remote.Puller
-	pusher  *remote.Pusher
-	mirrors []mirror
-	plain   plainHosts
+	HTTP             *http.Client
+	puller           *remote.Puller
+	pusher           *remote.Pusher
+	mirrors          []mirror
+	plainHTTPAllowed plainHTTPHosts
 }
 
 // New returns a client.
@@ -61,7 +61,7 @@ func New(opts Options) (*Client, error) {
 		ForceAttemptHTTP2:     true,
 		DisableCompression:    true, // otherwise a .tar.gz may be decompressed, which changes its digest
 	}
-	c := &Client{plain: plainHosts{}}
+	c := &Client{plainHTTPAllowed: plainHTTPHosts{}}
 	c.HTTP = &http.Client{Transport: transport, CheckRedirect: c.checkRedirect}
 	for _, host := range valuesOrEnv(opts.PlainHTTP, PlainHTTPVariable) {
 		host = strings.TrimSpace(host)
@@ -69,14 +69,14 @@ func New(opts Options) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--plain-http and %s take HOST[:PORT], such as registry.lan:5000, with no scheme or path", PlainHTTPVariable)
 		}
-		c.plain.add(registry.Name())
+		c.plainHTTPAllowed.add(registry.Name())
 	}
 	for _, mirror := range valuesOrEnv(opts.Mirrors, MirrorsVariable) {
 		if err := c.addMirror(mirror); err != nil {
 			return nil, err
 		}
 	}
-	shared := []remote.Option{remote.WithTransport(requireTLS{transport, c.plain}), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("yurtadm")}
+	shared := []remote.Option{remote.WithTransport(requireTLS{transport, c.plainHTTPAllowed}), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithUserAgent("yurtadm")}
 	if c.puller, err = remote.NewPuller(shared...); err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func (c *Client) Repository(fullName string) (*Repository, error) {
 		return nil, err
 	}
 	r := &Repository{client: c}
-	if r.origin, err = c.repositoryAt(origin.RegistryStr(), origin.RepositoryStr()); err != nil {
+	if r.upstream, err = c.repositoryAt(origin.RegistryStr(), origin.RepositoryStr()); err != nil {
 		return nil, err
 	}
 	for _, mirror := range c.mirrors {
@@ -134,7 +134,7 @@ func (c *Client) Repository(fullName string) (*Repository, error) {
 // repositoryAt passes host and path separately, because the library treats a host without a dot as a Docker Hub name.
 func (c *Client) repositoryAt(host, repository string) (name.Repository, error) {
 	var options []name.Option
-	if c.plain.allows(host) {
+	if c.plainHTTPAllowed.allows(host) {
 		options = append(options, name.Insecure)
 	}
 	registry, err := name.NewRegistry(host, options...)

@@ -20,7 +20,7 @@ func (c *Client) checkRedirect(request *http.Request, via []*http.Request) error
 	case via[0].URL.Scheme == "http":
 		return nil
 	}
-	return c.plain.check(request)
+	return c.plainHTTPAllowed.check(request)
 }
 
 // Download returns the body of a URL.

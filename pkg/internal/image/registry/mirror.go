@@ -29,7 +29,7 @@ func (c *Client) addMirror(text string) error {
 		return fmt.Errorf("invalid mirror for %s: use %s, such as docker.io=mirror.example.com", from, MirrorSyntax)
 	}
 	if address.Scheme == "http" {
-		c.plain.add(address.Host)
+		c.plainHTTPAllowed.add(address.Host)
 	}
 	c.mirrors = append(c.mirrors, mirror{upstream: upstream.Name(), host: address.Host, prefix: strings.Trim(address.Path, "/")})
 	return nil

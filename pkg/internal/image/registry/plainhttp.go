@@ -8,21 +8,21 @@ import (
 	"strings"
 )
 
-// plainHosts are the hosts for which the user allows plain HTTP.
-type plainHosts map[string]bool
+// plainHTTPHosts are the hosts for which the user allows plain HTTP.
+type plainHTTPHosts map[string]bool
 
 func hostKey(host string) string { return strings.TrimSuffix(strings.ToLower(host), ":80") }
 
-func (p plainHosts) add(host string) { p[hostKey(host)] = true }
+func (p plainHTTPHosts) add(host string) { p[hostKey(host)] = true }
 
 // allows is always true for loopback. Names under .localhost do not count, because DNS may resolve them to any address.
-func (p plainHosts) allows(host string) bool {
+func (p plainHTTPHosts) allows(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
 	address, err := netip.ParseAddr(name)
 	return p[hostKey(host)] || strings.EqualFold(name, "localhost") || err == nil && address.IsLoopback()
 }
 
-func (p plainHosts) check(request *http.Request) error {
+func (p plainHTTPHosts) check(request *http.Request) error {
 	if request.URL.Scheme == "https" || p.allows(request.URL.Host) {
 		return nil
 	}
@@ -46,7 +46,7 @@ func plainHTTPHint(host string) string {
 // addresses, and follows token realms, upload locations and redirects to any host.
 type requireTLS struct {
 	next   http.RoundTripper
-	except plainHosts
+	except plainHTTPHosts
 }
 
 func (t requireTLS) RoundTrip(request *http.Request) (*http.Response, error) {

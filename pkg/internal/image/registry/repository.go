@@ -22,19 +22,19 @@ const parallelUploads = 4
 
 // Repository is one repository of a registry. It implements image.Blobs.
 type Repository struct {
-	client  *Client
-	origin  name.Repository
-	mirrors []name.Repository
+	client   *Client
+	upstream name.Repository
+	mirrors  []name.Repository
 }
 
 // WithoutMirrors returns the repository without its mirrors.
 func (r *Repository) WithoutMirrors() *Repository {
-	return &Repository{client: r.client, origin: r.origin}
+	return &Repository{client: r.client, upstream: r.upstream}
 }
 
 // Resolve returns the descriptor for a tag. The error for an unknown tag matches fs.ErrNotExist.
 func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, error) {
-	return tryMirrorsThenOrigin(r, func(repo name.Repository) (v1.Descriptor, error) {
+	return tryMirrorsThenUpstream(r, func(repo name.Repository) (v1.Descriptor, error) {
 		found, err := r.client.puller.Get(ctx, repo.Tag(tag))
 		if err != nil {
 			return v1.Descriptor{}, err
@@ -47,7 +47,7 @@ func (r *Repository) Resolve(ctx context.Context, tag string) (v1.Descriptor, er
 // found". Callers report that error as a missing blob, which would hide any other failure of the registry.
 func (r *Repository) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	var last error
-	blob, err := tryMirrorsThenOrigin(r, func(repo name.Repository) (_ io.ReadCloser, err error) {
+	blob, err := tryMirrorsThenUpstream(r, func(repo name.Repository) (_ io.ReadCloser, err error) {
 		defer func() { last = err }()
 		ref := repo.Digest(digest.String())
 		layer, err := r.client.puller.Layer(ctx, ref)
@@ -73,8 +73,8 @@ func (r *Repository) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 	return blob, err
 }
 
-// tryMirrorsThenOrigin returns the first successful result from the mirrors or, last, from the registry.
-func tryMirrorsThenOrigin[T any](r *Repository, request func(name.Repository) (T, error)) (T, error) {
+// tryMirrorsThenUpstream returns the first successful result from the mirrors or, last, from the registry.
+func tryMirrorsThenUpstream[T any](r *Repository, request func(name.Repository) (T, error)) (T, error) {
 	var mirrorErrs error
 	for _, mirror := range r.mirrors {
 		result, err := request(mirror)
@@ -83,9 +83,9 @@ func tryMirrorsThenOrigin[T any](r *Repository, request func(name.Repository) (T
 		}
 		mirrorErrs = errors.Join(mirrorErrs, explainError(mirror, err))
 	}
-	result, err := request(r.origin)
+	result, err := request(r.upstream)
 	if err != nil {
-		return result, errors.Join(mirrorErrs, explainError(r.origin, err))
+		return result, errors.Join(mirrorErrs, explainError(r.upstream, err))
 	}
 	return result, nil
 }
@@ -109,7 +109,7 @@ func (r *Repository) Push(ctx context.Context, blobs image.Blobs, root v1.Descri
 			if err != nil {
 				return err
 			}
-			return explainError(r.origin, r.client.pusher.Upload(uploadCtx, r.origin, layer))
+			return explainError(r.upstream, r.client.pusher.Upload(uploadCtx, r.upstream, layer))
 		})
 	}
 	if err := uploads.Wait(); err != nil {
@@ -120,12 +120,12 @@ func (r *Repository) Push(ctx context.Context, blobs image.Blobs, root v1.Descri
 		if err != nil {
 			return err
 		}
-		var ref name.Reference = r.origin.Digest(desc.Digest.String())
+		var ref name.Reference = r.upstream.Digest(desc.Digest.String())
 		if desc.Digest == root.Digest {
-			ref = r.origin.Tag(tag)
+			ref = r.upstream.Tag(tag)
 		}
 		if err := r.client.pusher.Put(ctx, ref, &remote.Descriptor{Descriptor: desc, Manifest: data}); err != nil {
-			return explainError(r.origin, err)
+			return explainError(r.upstream, err)
 		}
 	}
 	return nil

@@ -58,7 +58,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		}
 		// An image that was referenced only by digest has that digest in its tag.
 		byDigest := strings.HasSuffix(ref, "@"+c.Root.Digest.String()) || strings.HasSuffix(c.Name, "-"+c.Root.Digest.Hex)
-		if opened.Containers[i], err = container.Import(ctx, layout.NewDirectory(dir), blobs, c, container.ImportOptions{Arches: arches, Verbatim: byDigest}); err != nil {
+		if opened.Containers[i], err = container.Import(ctx, layout.NewDirectory(dir), blobs, c, container.ImportOptions{Arches: arches, KeepUncompressed: byDigest}); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Name, err)
 		}
 	}

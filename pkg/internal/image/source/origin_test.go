@@ -54,7 +54,7 @@ func serveStore(t *testing.T, index store.Index, blobs image.Blobs) (host string
 	require.NoError(t, err)
 	dir := t.TempDir()
 	require.NoError(t, layout.NewDirectory(dir).Copy(t.Context(), blobs, reached...))
-	server := httptest.NewServer(registry.Handler(slog.New(slog.DiscardHandler), registry.Layout(dir)))
+	server := httptest.NewServer(registry.Handler(slog.New(slog.DiscardHandler), registry.OCILayout(dir)))
 	t.Cleanup(server.Close)
 	return strings.TrimPrefix(server.URL, "http://")
 }
@@ -91,7 +91,7 @@ func TestAddedImageIsServedByItsOriginalDigest(t *testing.T) {
 	digest := pushIndex(t, host+"/shop", []string{"linux/amd64", "linux/arm64", "windows/amd64", "unknown/unknown"})
 	for _, suffix := range []string{"@" + digest, ":1@" + digest, ":1"} {
 		found := openAddedImage(t, host+"/shop"+suffix, "amd64")
-		served := serveStore(t, store.Index{Added: found.Containers}, found.Blobs)
+		served := serveStore(t, store.Index{UserContainers: found.Containers}, found.Blobs)
 		require.NoError(t, pullFrom(t, served, digest, "amd64"))
 		require.NoError(t, pullFrom(t, served, found.Containers[0].Root.Digest.String(), "amd64"))
 		require.ErrorContains(t, pullFrom(t, served, digest, "arm64"), "MANIFEST_UNKNOWN", "other architectures must not be stored")
@@ -102,7 +102,7 @@ func TestImageReferencedByDigestKeepsUncompressedLayers(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	digest := pushIndex(t, host+"/shop", []string{"linux/amd64"}, static.NewLayer([]byte("plain"), types.OCIUncompressedLayer))
 	found := openAddedImage(t, host+"/shop@"+digest, "amd64")
-	require.NoError(t, pullFrom(t, serveStore(t, store.Index{Added: found.Containers}, found.Blobs), digest, "amd64"))
+	require.NoError(t, pullFrom(t, serveStore(t, store.Index{UserContainers: found.Containers}, found.Blobs), digest, "amd64"))
 }
 
 func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
@@ -112,11 +112,11 @@ func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
 	derived := imagetest.Build(t, imagetest.Files{"Kubefile": "FROM " + imagetest.Save(t, base)}.Options(t))
 	require.NoError(t, derived.Push(t.Context(), host+"/site:1", source.Options{}))
 	c := open(t, host+"/site:1", newOptions(t))
-	index := store.Index{Clusters: []store.ClusterImage{{Name: "site", Root: c.Image.Root, Containers: c.Image.Containers}}}
+	index := store.Index{ClusterImages: []store.ClusterImage{{Name: "site", Root: c.Image.Root, Containers: c.Image.Containers}}}
 	require.NoError(t, pullFrom(t, serveStore(t, index, c.Blobs), digest, "amd64"))
 
 	// The cluster image has the original index without all its manifests. That must not hide the manifests of a complete copy.
 	whole := openAddedImage(t, host+"/shop@"+digest, "amd64", "arm64")
-	index.Added = whole.Containers
+	index.UserContainers = whole.Containers
 	require.NoError(t, pullFrom(t, serveStore(t, index, image.UnionBlobs{c.Blobs, whole.Blobs}), digest, "arm64"))
 }

@@ -26,7 +26,7 @@ func (x *Index) DropIncomplete(ctx context.Context, from image.Blobs, has func(v
 		dropped = append(dropped, name)
 		return true
 	}
-	x.Clusters = slices.DeleteFunc(slices.Clone(x.Clusters), func(c ClusterImage) bool { return incomplete(c.Name, Index{Clusters: []ClusterImage{c}}) })
-	x.Added = slices.DeleteFunc(slices.Clone(x.Added), func(c image.Container) bool { return incomplete(c.Name, Index{Added: []image.Container{c}}) })
+	x.ClusterImages = slices.DeleteFunc(slices.Clone(x.ClusterImages), func(c ClusterImage) bool { return incomplete(c.Name, Index{ClusterImages: []ClusterImage{c}}) })
+	x.UserContainers = slices.DeleteFunc(slices.Clone(x.UserContainers), func(c image.Container) bool { return incomplete(c.Name, Index{UserContainers: []image.Container{c}}) })
 	return dropped, blobs, err
 }

@@ -21,9 +21,9 @@ const (
 	// On each entry.
 	kindKey = "io.yurtadm.store.kind"
 
-	kindCluster = "cluster-image"
-	kindBundled = "bundled-container" // belongs to the cluster image before it
-	kindAdded   = "added-container"
+	kindClusterImage = "cluster-image"
+	kindBundled      = "bundled-container" // belongs to the cluster image before it
+	kindAdded        = "added-container"
 )
 
 // Marshal returns the index as an OCI index.json.
@@ -46,11 +46,11 @@ func (x *Index) Marshal() ([]byte, error) {
 			}
 		}
 	}
-	for _, cluster := range x.Clusters {
-		add(kindCluster, cluster.Name, cluster.Root)
+	for _, cluster := range x.ClusterImages {
+		add(kindClusterImage, cluster.Name, cluster.Root)
 		addContainers(kindBundled, cluster.Containers)
 	}
-	addContainers(kindAdded, x.Added)
+	addContainers(kindAdded, x.UserContainers)
 	data, err := json.Marshal(v1.IndexManifest{
 		SchemaVersion: 2,
 		MediaType:     types.OCIImageIndex,
@@ -85,13 +85,13 @@ func ParseIndex(data []byte) (Index, error) {
 		switch {
 		case entry.Digest.Hex == "":
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has no digest", i+1, name)
-		case kind == kindCluster:
-			index.Clusters = append(index.Clusters, ClusterImage{Name: name, Root: image.StripDescriptor(entry)})
-		case kind == kindBundled && len(index.Clusters) > 0:
-			owner := &index.Clusters[len(index.Clusters)-1]
+		case kind == kindClusterImage:
+			index.ClusterImages = append(index.ClusterImages, ClusterImage{Name: name, Root: image.StripDescriptor(entry)})
+		case kind == kindBundled && len(index.ClusterImages) > 0:
+			owner := &index.ClusterImages[len(index.ClusterImages)-1]
 			owner.Containers = appendEntry(owner.Containers, name, entry)
 		case kind == kindAdded:
-			index.Added = appendEntry(index.Added, name, entry)
+			index.UserContainers = appendEntry(index.UserContainers, name, entry)
 		default:
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
 		}

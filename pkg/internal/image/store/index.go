@@ -12,10 +12,10 @@ import (
 type Index struct {
 	// Generation orders the copies on different control planes. Every writer must increment it.
 	Generation int64
-	// Clusters are in the order they were added. Two may share a name, but not a digest.
-	Clusters []ClusterImage
-	// Added are the container images that users added separately from any cluster image, one for each name.
-	Added []image.Container
+	// ClusterImages are in the order they were added. Two may share a name, but not a digest.
+	ClusterImages []ClusterImage
+	// UserContainers are the container images that users added separately from any cluster image, one for each name.
+	UserContainers []image.Container
 }
 
 // ClusterImage is a cluster image and the container images bundled with it.
@@ -37,11 +37,11 @@ func Newest(indexes ...Index) Index {
 		if index.Generation > newest.Generation {
 			newest = Index{Generation: index.Generation}
 		}
-		for _, cluster := range index.Clusters {
-			newest.AddCluster(cluster)
+		for _, cluster := range index.ClusterImages {
+			newest.AddClusterImage(cluster)
 		}
-		for _, container := range index.Added {
-			if newest.findAdded(container.Name) < 0 {
+		for _, container := range index.UserContainers {
+			if newest.findUserContainer(container.Name) < 0 {
 				newest.AddContainer(container)
 			}
 		}
@@ -49,47 +49,47 @@ func Newest(indexes ...Index) Index {
 	return newest
 }
 
-// AddCluster adds a cluster image with its containers, and reports whether it was new.
-func (x *Index) AddCluster(cluster ClusterImage) bool {
-	if x.findCluster(cluster.Root.Digest) >= 0 {
+// AddClusterImage adds a cluster image with its containers, and reports whether it was new.
+func (x *Index) AddClusterImage(cluster ClusterImage) bool {
+	if x.findClusterImage(cluster.Root.Digest) >= 0 {
 		return false
 	}
-	x.Clusters = append(x.Clusters, cluster)
+	x.ClusterImages = append(x.ClusterImages, cluster)
 	return true
 }
 
-// RemoveCluster removes a cluster image with its containers, and reports whether it was there.
-func (x *Index) RemoveCluster(digest v1.Hash) bool {
-	i := x.findCluster(digest)
+// RemoveClusterImage removes a cluster image with its containers, and reports whether it was there.
+func (x *Index) RemoveClusterImage(digest v1.Hash) bool {
+	i := x.findClusterImage(digest)
 	if i < 0 {
 		return false
 	}
-	x.Clusters = slices.Delete(x.Clusters, i, i+1)
+	x.ClusterImages = slices.Delete(x.ClusterImages, i, i+1)
 	return true
 }
 
 // AddContainer adds a user's container image, or points its name to a new digest, and reports
 // whether that changed anything.
 func (x *Index) AddContainer(container image.Container) bool {
-	i := x.findAdded(container.Name)
+	i := x.findUserContainer(container.Name)
 	switch {
 	case i < 0:
-		x.Added = append(x.Added, container)
-	case x.Added[i].Root.Digest == container.Root.Digest && x.Added[i].HasDigest(container.Digest().String()):
+		x.UserContainers = append(x.UserContainers, container)
+	case x.UserContainers[i].Root.Digest == container.Root.Digest && x.UserContainers[i].HasDigest(container.Digest().String()):
 		return false
 	default:
-		x.Added[i] = container
+		x.UserContainers[i] = container
 	}
 	return true
 }
 
 // RemoveContainer removes a user's container image, and reports whether it was there.
 func (x *Index) RemoveContainer(name string) bool {
-	i := x.findAdded(name)
+	i := x.findUserContainer(name)
 	if i < 0 {
 		return false
 	}
-	x.Added = slices.Delete(x.Added, i, i+1)
+	x.UserContainers = slices.Delete(x.UserContainers, i, i+1)
 	return true
 }
 
@@ -106,8 +106,8 @@ func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
 
 // Containers returns every container image: the added ones, then each cluster image's.
 func (x *Index) Containers() []image.Container {
-	all := slices.Clone(x.Added)
-	for _, cluster := range x.Clusters {
+	all := slices.Clone(x.UserContainers)
+	for _, cluster := range x.ClusterImages {
 		all = append(all, cluster.Containers...)
 	}
 	return all
@@ -123,7 +123,7 @@ func (x *Index) Roots() []v1.Descriptor {
 			roots = append(roots, root)
 		}
 	}
-	for _, cluster := range x.Clusters {
+	for _, cluster := range x.ClusterImages {
 		add(cluster.Root)
 	}
 	for _, container := range x.Containers() {
@@ -139,10 +139,10 @@ func (x *Index) Roots() []v1.Descriptor {
 	return roots
 }
 
-func (x *Index) findCluster(digest v1.Hash) int {
-	return slices.IndexFunc(x.Clusters, func(c ClusterImage) bool { return c.Root.Digest == digest })
+func (x *Index) findClusterImage(digest v1.Hash) int {
+	return slices.IndexFunc(x.ClusterImages, func(c ClusterImage) bool { return c.Root.Digest == digest })
 }
 
-func (x *Index) findAdded(name string) int {
-	return slices.IndexFunc(x.Added, func(c image.Container) bool { return c.Name == name })
+func (x *Index) findUserContainer(name string) int {
+	return slices.IndexFunc(x.UserContainers, func(c image.Container) bool { return c.Name == name })
 }

@@ -20,11 +20,11 @@ func root(digit string) v1.Descriptor {
 func sample() Index {
 	return Index{
 		Generation: 3,
-		Clusters: []ClusterImage{
+		ClusterImages: []ClusterImage{
 			{"site", root("1"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("b")}}},
 			{"site", root("2"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("c")}}},
 		},
-		Added: []image.Container{{Name: "a.test/app:1", Root: root("d")}},
+		UserContainers: []image.Container{{Name: "a.test/app:1", Root: root("d")}},
 	}
 }
 
@@ -53,7 +53,7 @@ func TestParseIndexReportsCause(t *testing.T) {
 		"damaged":             {"]", ""},
 		`format "2"`:          {`version":"1"`, `version":"2"`},
 		"no valid generation": {`generation":"3"`, `generation":"-3"`},
-		"unexpected kind":     {kindCluster, kindBundled},
+		"unexpected kind":     {kindClusterImage, kindBundled},
 		"no digest":           {`"digest"`, `"x"`},
 	} {
 		_, err := ParseIndex([]byte(strings.Replace(string(data), edit[0], edit[1], 1)))
@@ -63,17 +63,17 @@ func TestParseIndexReportsCause(t *testing.T) {
 
 func TestEditsReportWhetherTheyChangedAnything(t *testing.T) {
 	index := sample()
-	require.False(t, index.AddCluster(index.Clusters[0]))
-	require.False(t, index.AddContainer(index.Added[0]))
-	require.False(t, index.RemoveCluster(root("9").Digest))
+	require.False(t, index.AddClusterImage(index.ClusterImages[0]))
+	require.False(t, index.AddContainer(index.UserContainers[0]))
+	require.False(t, index.RemoveClusterImage(root("9").Digest))
 	require.False(t, index.RemoveContainer("a.test/pause:1"))
 	require.Equal(t, sample(), index)
 
 	require.True(t, index.AddContainer(image.Container{Name: "a.test/app:1", Root: root("e")}))
-	require.True(t, index.RemoveCluster(root("1").Digest))
+	require.True(t, index.RemoveClusterImage(root("1").Digest))
 	require.Equal(t, []v1.Descriptor{root("2"), root("e"), root("a"), root("c")}, index.Roots())
 	require.True(t, index.RemoveContainer("a.test/app:1"))
-	require.Empty(t, index.Added)
+	require.Empty(t, index.UserContainers)
 }
 
 func TestOnlyAddedImageOverridesTag(t *testing.T) {
@@ -88,12 +88,12 @@ func TestOnlyAddedImageOverridesTag(t *testing.T) {
 }
 
 func TestNewestTakesHighestGenerationAndMergesTies(t *testing.T) {
-	old := Index{Generation: 2, Added: []image.Container{{Name: "a.test/removed:1", Root: root("8")}}}
+	old := Index{Generation: 2, UserContainers: []image.Container{{Name: "a.test/removed:1", Root: root("8")}}}
 	require.Equal(t, sample(), Newest(old, sample(), old, sample()))
 
-	sameGeneration := Index{Generation: 3, Added: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
+	sameGeneration := Index{Generation: 3, UserContainers: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
 	want := sample()
-	want.Added = append(want.Added, sameGeneration.Added...)
+	want.UserContainers = append(want.UserContainers, sameGeneration.UserContainers...)
 	require.Equal(t, want, Newest(sample(), sameGeneration))
 }
 
@@ -102,7 +102,7 @@ func TestContainerOriginIsStoredAndRemovedWithContainer(t *testing.T) {
 	origin.MediaType = image.OriginType
 	plain := image.Container{Name: "a.test/shop:1", Root: root("f")}
 	withOrigin := image.Container{Name: plain.Name, Root: plain.Root, Origin: &origin}
-	index := Index{Added: []image.Container{plain}, Clusters: []ClusterImage{{"site", root("1"), []image.Container{withOrigin}}}}
+	index := Index{UserContainers: []image.Container{plain}, ClusterImages: []ClusterImage{{"site", root("1"), []image.Container{withOrigin}}}}
 	require.True(t, index.AddContainer(withOrigin), "adding an image again stores the missing origin")
 	require.False(t, index.AddContainer(withOrigin))
 	require.False(t, index.AddContainer(plain))
@@ -113,7 +113,7 @@ func TestContainerOriginIsStoredAndRemovedWithContainer(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, index, Newest(parsed, parsed))
 	require.Contains(t, parsed.Roots(), origin)
-	parsed.RemoveCluster(root("1").Digest)
+	parsed.RemoveClusterImage(root("1").Digest)
 	parsed.RemoveContainer(withOrigin.Name)
 	require.Empty(t, parsed.Roots())
 }

@@ -24,8 +24,8 @@ type Report struct {
 type IncompleteImage struct {
 	Name string        `json:"name"`
 	Root v1.Descriptor `json:"root"`
-	// Cluster is set for a cluster image, which includes its container images.
-	Cluster bool `json:"cluster,omitempty"`
+	// IsClusterImage is set for a cluster image, which includes its container images.
+	IsClusterImage bool `json:"cluster,omitempty"`
 	// MissingBlobs lists the missing or damaged blobs. If the manifest is one of them, only it is listed, because
 	// the rest is then unknown.
 	MissingBlobs []v1.Hash `json:"lacks"`

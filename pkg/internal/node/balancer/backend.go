@@ -41,11 +41,11 @@ type backend struct {
 	lastProbe     time.Time // when the last probe finished
 	notReadySince time.Time // when the first of the failed probes finished
 	failures      int       // consecutive failed probes
-	sessions      map[*session]struct{}
+	conns         map[*proxiedConn]struct{}
 }
 
 func newBackend(addr nodeconfig.Endpoint, stop context.CancelFunc) *backend {
-	be := &backend{addr: addr, stop: stop, probeNow: make(chan struct{}, 1), health: failing, sessions: map[*session]struct{}{}}
+	be := &backend{addr: addr, stop: stop, probeNow: make(chan struct{}, 1), health: failing, conns: map[*proxiedConn]struct{}{}}
 	be.responseTimer = time.AfterFunc(0, func() {
 		if be.awaitingResponse.Swap(false) {
 			be.triggerProbe()
@@ -75,9 +75,9 @@ func (be *backend) recordResponse() {
 	be.awaitingResponse.Store(false)
 }
 
-func (be *backend) closeSessions() {
-	for s := range be.sessions {
+func (be *backend) closeConns() {
+	for s := range be.conns {
 		s.close()
 	}
-	clear(be.sessions)
+	clear(be.conns)
 }

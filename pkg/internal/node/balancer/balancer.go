@@ -42,7 +42,7 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint,
 			return false
 		}
 		be.stop()
-		be.closeSessions()
+		be.closeConns()
 		return true
 	})
 	for _, addr := range addrs {

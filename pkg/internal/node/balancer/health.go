@@ -105,7 +105,7 @@ func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraff
 	be.health, be.lastProbe = result, now
 	if result == ready {
 		be.failures, b.lastReady = 0, now
-		if len(be.sessions) > 0 {
+		if len(be.conns) > 0 {
 			return b.timing.ActiveInterval
 		}
 		return b.timing.StandbyInterval
@@ -127,9 +127,9 @@ func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraff
 	hasAlternative := slices.ContainsFunc(b.backends, func(other *backend) bool {
 		return other.health == ready && other.lastProbe.After(be.notReadySince)
 	})
-	if failed && (hasAlternative || b.isExcluded(be)) && len(be.sessions) > 0 {
-		b.log.Warn("closing connections so that clients fail over to another API server", "server", be.addr, "connections", len(be.sessions))
-		be.closeSessions()
+	if failed && (hasAlternative || b.isExcluded(be)) && len(be.conns) > 0 {
+		b.log.Warn("closing connections so that clients fail over to another API server", "server", be.addr, "connections", len(be.conns))
+		be.closeConns()
 	}
 
 	anyReady := slices.ContainsFunc(b.backends, func(other *backend) bool { return other.health == ready })
@@ -137,7 +137,7 @@ func (b *Balancer) recordProbe(be *backend, result health, cause error, hadTraff
 		return b.timing.MinRetryDelay
 	}
 	limit := b.timing.MaxRetryDelay
-	if be.local || hasAlternative && len(be.sessions) > 0 {
+	if be.local || hasAlternative && len(be.conns) > 0 {
 		limit = b.timing.ResponseTimeout
 	}
 	return min(b.timing.MinRetryDelay<<min(be.failures-1, 16), limit)

@@ -14,10 +14,10 @@ func (b *Balancer) Serve(ctx context.Context, listener *net.TCPListener) {
 	relay.Accept(ctx, listener, b.log, func(client net.Conn) { b.proxy(ctx, client.(*net.TCPConn)) })
 }
 
-// session is a client connection and its connection to a backend.
-type session struct{ client, server *net.TCPConn }
+// proxiedConn is a client connection and its connection to a backend.
+type proxiedConn struct{ client, server *net.TCPConn }
 
-func (s *session) close() {
+func (s *proxiedConn) close() {
 	_ = s.client.Close()
 	_ = s.server.Close()
 }
@@ -27,14 +27,14 @@ func (b *Balancer) proxy(ctx context.Context, client *net.TCPConn) {
 	if be == nil {
 		return
 	}
-	s := &session{client: client, server: server}
+	s := &proxiedConn{client: client, server: server}
 	defer s.close()
 	defer context.AfterFunc(ctx, s.close)()
 
 	b.mu.Lock()
-	be.sessions[s] = struct{}{}
+	be.conns[s] = struct{}{}
 	// The last probe of a standby server may be old, and the next one is not due soon.
-	if len(be.sessions) == 1 && time.Since(be.lastProbe) > b.timing.ResponseTimeout {
+	if len(be.conns) == 1 && time.Since(be.lastProbe) > b.timing.ResponseTimeout {
 		be.triggerProbe()
 	}
 	b.mu.Unlock()
@@ -47,12 +47,12 @@ func (b *Balancer) proxy(ctx context.Context, client *net.TCPConn) {
 	wg.Wait()
 
 	b.mu.Lock()
-	delete(be.sessions, s)
+	delete(be.conns, s)
 	b.mu.Unlock()
 }
 
 // relay copies one direction, and calls onData after each read.
-func (s *session) relay(to, from *net.TCPConn, onData func()) {
+func (s *proxiedConn) relay(to, from *net.TCPConn, onData func()) {
 	buffer := make([]byte, 16<<10)
 	for {
 		n, err := from.Read(buffer)

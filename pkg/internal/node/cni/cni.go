@@ -30,8 +30,8 @@ const networkPollInterval = 50 * time.Millisecond
 type Installer struct {
 	// Source is the directory to copy the plugins from. The other directories are on the host.
 	Source, BinDir, ConfDir, StateDir string
-	// IPAM is the program to install as the IPAM plugin.
-	IPAM string
+	// IPAMProgram is the program to install as the IPAM plugin.
+	IPAMProgram string
 	// PluginsOnly skips the configuration, for clusters that use another pod network.
 	PluginsOnly bool
 	// Resync is how often changed or missing files are repaired.
@@ -125,7 +125,7 @@ func (in Installer) listBinaries() ([]binary, error) {
 	}
 	keep := err == nil
 	target := func(name string) durable.File { return durable.File{Path: filepath.Join(in.BinDir, name), Mode: 0o755} }
-	binaries := []binary{{File: target(ipam.Name), source: in.IPAM}}
+	binaries := []binary{{File: target(ipam.Name), source: in.IPAMProgram}}
 	for _, entry := range entries {
 		binaries = append(binaries, binary{File: target(entry.Name()), source: filepath.Join(in.Source, entry.Name()), keepExisting: keep})
 	}

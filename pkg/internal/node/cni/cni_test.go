@@ -19,8 +19,8 @@ import (
 func newInstaller(t *testing.T) Installer {
 	t.Helper()
 	in := Installer{Source: t.TempDir(), BinDir: t.TempDir(), ConfDir: t.TempDir(), StateDir: t.TempDir(), Resync: 5 * time.Millisecond, Log: nodetest.Log()}
-	in.IPAM = filepath.Join(t.TempDir(), "yurt-node")
-	require.NoError(t, os.WriteFile(in.IPAM, []byte("yurt-node"), 0o755))
+	in.IPAMProgram = filepath.Join(t.TempDir(), "yurt-node")
+	require.NoError(t, os.WriteFile(in.IPAMProgram, []byte("yurt-node"), 0o755))
 	for _, name := range []string{"bridge", "host-local", "loopback", "portmap"} {
 		require.NoError(t, os.WriteFile(filepath.Join(in.Source, name), []byte(name), 0o755))
 	}

@@ -21,7 +21,7 @@ func TestFileOfAnotherReleaseIsLinkedOrCopied(t *testing.T) {
 	f := newFixture(t)
 	install := func(release string, mode os.FileMode) os.FileInfo {
 		file := f.file("kubelet")
-		file.Path, file.Mode = filepath.Join(f.Dir, "releases", release, "kubelet"), mode
+		file.Path, file.Mode = filepath.Join(f.ReleaseRootDir, "releases", release, "kubelet"), mode
 		changed, err := f.Install(t.Context(), []image.File{file})
 		require.NoError(t, err)
 		require.Equal(t, []string{file.Path}, changed)
@@ -68,7 +68,7 @@ func TestDownloadResumesFromPartialFileOfEarlierProcess(t *testing.T) {
 			_, err = f.Install(t.Context(), []image.File{file})
 			require.ErrorContains(t, err, "interrupted at byte 10")
 			require.NoFileExists(t, file.Path)
-			partial := filepath.Join(f.Dir, downloadsDir, file.Blob.Digest.Hex)
+			partial := filepath.Join(f.ReleaseRootDir, downloadsDir, file.Blob.Digest.Hex)
 			require.NoError(t, test.corrupt(partial))
 
 			_, err = f.Install(t.Context(), []image.File{file})

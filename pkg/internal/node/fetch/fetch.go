@@ -71,9 +71,9 @@ type Mirror struct {
 	URL string
 	// RetryTimeout is how long a download that makes no progress waits for the mirror or an image store.
 	RetryTimeout time.Duration
-	// Dir contains partial downloads and the host's releases, whose files are reused without a download.
-	Dir string
-	Log *slog.Logger
+	// ReleaseRootDir contains partial downloads and the host's releases, whose files are reused without a download.
+	ReleaseRootDir string
+	Log            *slog.Logger
 }
 
 // Install installs the files that are missing or differ, and returns the paths that it changed. If one
@@ -111,7 +111,7 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 	}
 	var blob *download
 	changed, err := target.Ensure(func() (content io.ReadCloser, err error) {
-		if blob, err = openDownload(ctx, filepath.Join(m.Dir, downloadsDir), file.Blob); err != nil {
+		if blob, err = openDownload(ctx, filepath.Join(m.ReleaseRootDir, downloadsDir), file.Blob); err != nil {
 			return nil, err
 		}
 		if err := blob.fetchAndVerify(ctx, m, transport); err != nil {
@@ -127,7 +127,7 @@ func (m Mirror) install(ctx context.Context, transport http.RoundTripper, file i
 
 // findIdenticalFile searches the host's releases for another file with the target's content.
 func (m Mirror) findIdenticalFile(target durable.File) (source string, found bool) {
-	_ = filepath.Walk(filepath.Join(m.Dir, "releases"), func(path string, info fs.FileInfo, err error) error {
+	_ = filepath.Walk(filepath.Join(m.ReleaseRootDir, "releases"), func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == target.Path || strings.HasPrefix(info.Name(), ".") {
 			return nil //nolint:nilerr // skip a release that is being deleted
 		}

@@ -37,10 +37,10 @@ func newFixture(t *testing.T) *fixture {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
-		registry.Handler(nodetest.Log(), registry.Layout(f.store)).ServeHTTP(w, r)
+		registry.Handler(nodetest.Log(), registry.OCILayout(f.store)).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	f.Mirror = Mirror{URL: server.URL, RetryTimeout: time.Minute, Dir: t.TempDir(), Log: nodetest.Log()}
+	f.Mirror = Mirror{URL: server.URL, RetryTimeout: time.Minute, ReleaseRootDir: t.TempDir(), Log: nodetest.Log()}
 	return f
 }
 

@@ -25,7 +25,7 @@ const (
 
 // Forwarder is the HTTP handler that sends a Proxy's queries to the host's current resolvers.
 type Forwarder struct {
-	Kubelet Kubelet
+	KubeletConfig KubeletConfigPaths
 	// Port is the resolvers' port.
 	Port uint16
 
@@ -56,7 +56,7 @@ func (f *Forwarder) currentResolvers() ([]netip.Addr, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Since(f.loadedAt) >= reloadInterval {
-		f.resolvers, f.loadErr = f.Kubelet.resolvers()
+		f.resolvers, f.loadErr = f.KubeletConfig.resolvers()
 		f.loadedAt = time.Now()
 	}
 	return slices.Clone(f.resolvers), f.loadErr

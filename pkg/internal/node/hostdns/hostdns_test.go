@@ -19,14 +19,14 @@ import (
 const testQuery = "id\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x01a\x00\x00\x01\x00\x01"
 
 // newKubelet writes files, in whose text DIR stands for their directory.
-func newKubelet(t *testing.T, files map[string]string) Kubelet {
+func newKubelet(t *testing.T, files map[string]string) KubeletConfigPaths {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(dir+"/conf.d", 0o755))
 	for name, text := range files {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.ReplaceAll(text, "DIR", dir)), 0o644))
 	}
-	return Kubelet{ConfigFile: dir + "/config.yaml", DropInDir: dir + "/conf.d", DefaultResolvConf: dir + "/resolv.conf"}
+	return KubeletConfigPaths{ConfigFile: dir + "/config.yaml", DropInDir: dir + "/conf.d", DefaultResolvConf: dir + "/resolv.conf"}
 }
 
 func TestResolversComeFromTheFileThatTheKubeletUses(t *testing.T) {
@@ -78,7 +78,7 @@ func listenUDP(t *testing.T, address string, replies ...string) uint16 {
 func TestAnUnresponsiveResolverAndAResponseWithAnotherIDAreIgnored(t *testing.T) {
 	port := listenUDP(t, "127.0.0.2:0")
 	listenUDP(t, fmt.Sprint("127.0.0.3:", port), "xx of another query", "id response")
-	f := &Forwarder{Port: port, Kubelet: newKubelet(t, map[string]string{"resolv.conf": "nameserver 127.0.0.2\nnameserver 127.0.0.3"})}
+	f := &Forwarder{Port: port, KubeletConfig: newKubelet(t, map[string]string{"resolv.conf": "nameserver 127.0.0.2\nnameserver 127.0.0.3"})}
 	response, err := f.forward(t.Context(), "udp", []byte(testQuery), nil)
 	require.NoError(t, err)
 	require.Equal(t, "id response", string(response))
@@ -86,7 +86,7 @@ func TestAnUnresponsiveResolverAndAResponseWithAnotherIDAreIgnored(t *testing.T)
 
 func TestAResolverThatCoreDNSHasTriedIsSkipped(t *testing.T) {
 	port := listenUDP(t, "127.0.0.2:0", "id response")
-	f := &Forwarder{Port: port, Kubelet: newKubelet(t, map[string]string{"resolv.conf": "nameserver 127.0.0.2"})}
+	f := &Forwarder{Port: port, KubeletConfig: newKubelet(t, map[string]string{"resolv.conf": "nameserver 127.0.0.2"})}
 	_, err := f.forward(t.Context(), "udp", []byte(testQuery), []string{"127.0.0.2"})
 	require.ErrorContains(t, err, "the host has no others")
 }

@@ -33,15 +33,15 @@ func ReadResolvers(path string) ([]netip.Addr, error) {
 	return resolvers, nil
 }
 
-// Kubelet has the paths of the kubelet's configuration, which selects the resolv.conf for pods.
-type Kubelet struct {
+// KubeletConfigPaths has the paths of the kubelet's configuration, which selects the resolv.conf for pods.
+type KubeletConfigPaths struct {
 	ConfigFile, DropInDir string
 	// DefaultResolvConf is /etc/resolv.conf.
 	DefaultResolvConf string
 }
 
 // resolvers returns the name servers that the kubelet would give to a new CoreDNS pod.
-func (k Kubelet) resolvers() ([]netip.Addr, error) {
+func (k KubeletConfigPaths) resolvers() ([]netip.Addr, error) {
 	dropIns, err := filepath.Glob(filepath.Join(k.DropInDir, "*.conf"))
 	if err != nil {
 		return nil, err

@@ -19,8 +19,8 @@ type owner struct {
 	Pod string `json:"pod,omitempty"`
 }
 
-// lease returns the owner to record in a lease: the fields that stay the same when the pod gets a new sandbox.
-func (o owner) lease() owner { return owner{Interface: o.Interface, Pod: o.Pod} }
+// withoutSandbox returns the owner to record in a lease: the fields that stay the same when the pod gets a new sandbox.
+func (o owner) withoutSandbox() owner { return owner{Interface: o.Interface, Pod: o.Pod} }
 
 func gateway(subnet netip.Prefix) netip.Addr { return subnet.Masked().Addr().Next() }
 
@@ -51,7 +51,7 @@ func (s *store) acquire(subnet netip.Prefix, o owner) (netip.Addr, error) {
 		return addr, err
 	}
 	for other, leasedTo := range s.leases {
-		isOwnLease := leasedTo == o.lease()
+		isOwnLease := leasedTo == o.withoutSandbox()
 		if other == addr && !isOwnLease || other != addr && isOwnLease || !isUsable(subnet, other) {
 			if err := s.leases.remove(s.dirs.leases, other); err != nil {
 				return addr, err
@@ -59,7 +59,7 @@ func (s *store) acquire(subnet netip.Prefix, o owner) (netip.Addr, error) {
 		}
 	}
 	if o.Pod != "" {
-		if err := s.leases.put(s.dirs.leases, addr, o.lease()); err != nil {
+		if err := s.leases.put(s.dirs.leases, addr, o.withoutSandbox()); err != nil {
 			return addr, err
 		}
 	}
@@ -70,18 +70,18 @@ func (s *store) chooseAddress(subnet netip.Prefix, o owner) (netip.Addr, error) 
 	// A pod whose last sandbox was never torn down gets another address: the old one may still be on an
 	// interface.
 	for addr, leasedTo := range s.leases {
-		if leasedTo == o.lease() && isUsable(subnet, addr) && !s.allocations.has(addr) {
+		if leasedTo == o.withoutSandbox() && isUsable(subnet, addr) && !s.allocations.has(addr) {
 			return addr, nil
 		}
 	}
-	last := s.readCursor()
+	last := s.readLastAssigned()
 	if !last.IsValid() && len(s.leases) > 0 {
 		last = slices.MaxFunc(slices.Collect(maps.Keys(s.leases)), netip.Addr.Compare)
 	}
 	if !isUsable(subnet, last) {
 		last = gateway(subnet).Next()
 		if !s.allocations.has(last) && !s.leases.has(last) {
-			return last, s.writeCursor(last)
+			return last, s.writeLastAssigned(last)
 		}
 	}
 	// Terminated pods keep their leases until they are deleted, but must not block new pods.
@@ -93,7 +93,7 @@ func (s *store) chooseAddress(subnet netip.Prefix, o owner) (netip.Addr, error) 
 		switch {
 		case s.allocations.has(addr):
 		case !s.leases.has(addr):
-			return addr, s.writeCursor(addr)
+			return addr, s.writeLastAssigned(addr)
 		case !reclaimable.IsValid():
 			reclaimable = addr
 		}
@@ -104,7 +104,7 @@ func (s *store) chooseAddress(subnet netip.Prefix, o owner) (netip.Addr, error) 
 	if !reclaimable.IsValid() {
 		return reclaimable, fmt.Errorf("every address of %s is in use: run fewer pods on this node", subnet)
 	}
-	return reclaimable, s.writeCursor(reclaimable)
+	return reclaimable, s.writeLastAssigned(reclaimable)
 }
 
 // release removes a sandbox's allocation, if it has one, and the leases of all deleted pods.
@@ -119,7 +119,7 @@ func (s *store) release(o owner) error {
 		allocatedTo, allocated := s.allocations[addr]
 		switch {
 		case allocated && leasedTo.Pod == "" && allocatedTo.Pod != "": // The lease file was damaged.
-			err = s.leases.put(s.dirs.leases, addr, allocatedTo.lease())
+			err = s.leases.put(s.dirs.leases, addr, allocatedTo.withoutSandbox())
 		case !allocated && s.isPodDeleted(leasedTo.Pod):
 			err = s.leases.remove(s.dirs.leases, addr)
 		}

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	format     = 1
-	cursorFile = "last"
+	format           = 1
+	lastAssignedFile = "last"
 )
 
 // dirs are the directories that the plugin uses.
@@ -129,13 +129,13 @@ func (s *store) isPodDeleted(pod string) bool {
 	return pod == "" || errors.Is(err, fs.ErrNotExist)
 }
 
-// readCursor returns the last address that was newly assigned since boot, if any.
-func (s *store) readCursor() netip.Addr {
-	data, _ := os.ReadFile(filepath.Join(s.dirs.allocations, cursorFile))
+// readLastAssigned returns the last address that was newly assigned since boot, if any.
+func (s *store) readLastAssigned() netip.Addr {
+	data, _ := os.ReadFile(filepath.Join(s.dirs.allocations, lastAssignedFile))
 	addr, _ := netip.ParseAddr(string(data))
 	return addr
 }
 
-func (s *store) writeCursor(addr netip.Addr) error {
-	return os.WriteFile(filepath.Join(s.dirs.allocations, cursorFile), []byte(addr.String()), 0o644)
+func (s *store) writeLastAssigned(addr netip.Addr) error {
+	return os.WriteFile(filepath.Join(s.dirs.allocations, lastAssignedFile), []byte(addr.String()), 0o644)
 }

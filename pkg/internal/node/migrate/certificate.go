@@ -18,39 +18,39 @@ import (
 )
 
 const (
-	hubCertPrefix = "yurthub-server-"
-	hubCertLink   = hubDir + "/pki/" + hubCertPrefix + "current.pem"
-	hubCertFile   = hubDir + "/pki/" + hubCertPrefix + "untrusted.pem"
+	yurthubCertPrefix = "yurthub-server-"
+	yurthubCertLink   = yurthubDir + "/pki/" + yurthubCertPrefix + "current.pem"
+	yurthubCertFile   = yurthubDir + "/pki/" + yurthubCertPrefix + "untrusted.pem"
 )
 
-// replaceHubCertificate removes yurthub's certificates that the cluster's CA signed, and their keys. It issues
+// replaceYurthubCertificate removes yurthub's certificates that the cluster's CA signed, and their keys. It issues
 // the new one itself, because yurthub cannot start without one while the node is offline.
-func (h Host) replaceHubCertificate() error {
-	text, err := h.read(hubCertLink)
+func (h Host) replaceYurthubCertificate() error {
+	text, err := h.read(yurthubCertLink)
 	if err != nil || text == "" {
 		return err
 	}
 	// yurthub itself replaces a corrupt one.
 	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
-		if err := h.installHubCertificate(pair.Leaf); err != nil {
-			return fmt.Errorf("replace %s: %w", hubCertLink, err)
+		if err := h.installYurthubCertificate(pair.Leaf); err != nil {
+			return fmt.Errorf("replace %s: %w", yurthubCertLink, err)
 		}
 	}
-	link := h.path(hubCertLink)
+	link := h.path(yurthubCertLink)
 	current, err := os.Readlink(link)
 	if err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(filepath.Dir(link))
 	for _, entry := range entries {
-		if name := entry.Name(); strings.HasPrefix(name, hubCertPrefix) && name != filepath.Base(link) && name != filepath.Base(current) {
+		if name := entry.Name(); strings.HasPrefix(name, yurthubCertPrefix) && name != filepath.Base(link) && name != filepath.Base(current) {
 			err = errors.Join(err, atomicfile.Remove(filepath.Join(filepath.Dir(link), name)))
 		}
 	}
 	return err
 }
 
-func (h Host) installHubCertificate(template *x509.Certificate) error {
+func (h Host) installYurthubCertificate(template *x509.Certificate) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -64,8 +64,8 @@ func (h Host) installHubCertificate(template *x509.Certificate) error {
 		return err
 	}
 	pair := string(cert) + string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
-	if err := h.write(hubCertFile, 0o600, pair, hubUnit); err != nil {
+	if err := h.write(yurthubCertFile, 0o600, pair, yurthubUnit); err != nil {
 		return err
 	}
-	return atomicfile.Symlink(filepath.Base(hubCertFile), h.path(hubCertLink))
+	return atomicfile.Symlink(filepath.Base(yurthubCertFile), h.path(yurthubCertLink))
 }

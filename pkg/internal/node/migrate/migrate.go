@@ -22,9 +22,9 @@ const (
 	runDir = "/run/yurtadm"
 	// restartDir has a marker file for each unit that needs a restart. A reboot restarts them all and empties it.
 	restartDir = runDir + "/restart"
-	hubDir     = "/var/lib/yurthub"
+	yurthubDir = "/var/lib/yurthub"
 
-	hubUnit, agentUnit, kubeletUnit = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
+	yurthubUnit, konnectivityAgentUnit, kubeletUnit = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
 )
 
 // Host is the machine to update.
@@ -43,7 +43,7 @@ func (h Host) Run(ctx context.Context) error {
 	if err := os.MkdirAll(h.path(runDir), 0o700); err != nil {
 		return err
 	}
-	err := errors.Join(h.restrictDirs(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceHubCertificate())
+	err := errors.Join(h.restrictDirs(), h.updateUnits(), h.updateKubeletKubeconfig(), h.replaceYurthubCertificate())
 	return errors.Join(err, h.restartPending(ctx))
 }
 
@@ -51,7 +51,7 @@ func (h Host) Run(ctx context.Context) error {
 // socket's own directory, so they do not need access to runDir.
 func (h Host) restrictDirs() error {
 	var failures []error
-	for _, dir := range []string{runDir, hubDir + "/cache", hubDir + "/pki"} {
+	for _, dir := range []string{runDir, yurthubDir + "/cache", yurthubDir + "/pki"} {
 		info, err := os.Stat(h.path(dir))
 		if err == nil && info.Mode().Perm() != 0o700 {
 			err = os.Chmod(h.path(dir), 0o700)
@@ -66,15 +66,15 @@ func (h Host) updateUnits() error {
 	const restartLine, unsetProxyLine = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
 	var failures []error
 	for _, unit := range []struct{ name, hosts, flag, settings string }{
-		{hubUnit, nodeconfig.HubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
-			"BindReadOnlyPaths=" + nodeconfig.HubHostsFile + ":/etc/hosts\n" + unsetProxyLine},
-		{agentUnit, nodeconfig.TunnelHostsFile, "--proxy-server-host=", unsetProxyLine},
+		{yurthubUnit, nodeconfig.YurthubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
+			"BindReadOnlyPaths=" + nodeconfig.YurthubHostsFile + ":/etc/hosts\n" + unsetProxyLine},
+		{konnectivityAgentUnit, nodeconfig.TunnelHostsFile, "--proxy-server-host=", unsetProxyLine},
 	} {
 		file := "/etc/systemd/system/" + unit.name
 		text, err := h.read(file)
 		if err == nil && strings.Contains(text, unit.flag+"127.0.0.1") {
 			if err = h.addServerName(unit.hosts); err == nil {
-				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ServerName, restartLine, unit.settings+restartLine)
+				edits := strings.NewReplacer(unit.flag+"127.0.0.1", unit.flag+nodeconfig.ControlPlaneServerName, restartLine, unit.settings+restartLine)
 				err = h.write(file, 0o644, edits.Replace(text), unit.name)
 			}
 		}
@@ -85,14 +85,14 @@ func (h Host) updateUnits() error {
 
 func (h Host) addServerName(hostsFile string) error {
 	text, err := h.read(hostsFile)
-	if err != nil || strings.Contains(text, nodeconfig.ServerHostsLine) {
+	if err != nil || strings.Contains(text, nodeconfig.ControlPlaneHostsLine) {
 		return err
 	}
-	return h.write(hostsFile, 0o644, text+nodeconfig.ServerHostsLine+"\n")
+	return h.write(hostsFile, 0o644, text+nodeconfig.ControlPlaneHostsLine+"\n")
 }
 
 func (h Host) updateKubeletKubeconfig() error {
-	if _, err := os.Stat(h.path("/etc/systemd/system", hubUnit)); err == nil {
+	if _, err := os.Stat(h.path("/etc/systemd/system", yurthubUnit)); err == nil {
 		return h.updateKubeconfig(nodeconfig.KubeletKubeconfig) // This kubelet uses another kubeconfig, which points to yurthub.
 	}
 	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, kubeletUnit)
@@ -112,7 +112,7 @@ func (h Host) updateKubeconfig(file string, readers ...string) error {
 	if err != nil || !strings.Contains(text, server) || strings.Contains(text, key) {
 		return err
 	}
-	return h.write(file, 0o600, strings.ReplaceAll(text, server, server+indent+key+nodeconfig.ServerName+"\n"), readers...)
+	return h.write(file, 0o600, strings.ReplaceAll(text, server, server+indent+key+nodeconfig.ControlPlaneServerName+"\n"), readers...)
 }
 
 func (h Host) path(names ...string) string { return filepath.Join(h.Root, filepath.Join(names...)) }
@@ -137,7 +137,7 @@ func (h Host) write(file string, mode fs.FileMode, text string, readers ...strin
 // restartPending restarts the units that have a marker file in restartDir.
 func (h Host) restartPending(ctx context.Context) error {
 	var units []string
-	for _, unit := range []string{hubUnit, agentUnit, kubeletUnit} {
+	for _, unit := range []string{yurthubUnit, konnectivityAgentUnit, kubeletUnit} {
 		if _, err := os.Stat(h.path(restartDir, unit)); err == nil {
 			units = append(units, unit)
 		}

@@ -37,7 +37,7 @@ func ListNetworkLeftovers(keep []string) ([]Leftover, error) {
 
 // listLinks omits routes and pod interfaces, which the kernel deletes with these links and the pods' namespaces.
 func listLinks() (found []Leftover, err error) {
-	for _, name := range []string{network.Device, nodeconfig.PodBridge} {
+	for _, name := range []string{network.VXLANDevice, nodeconfig.PodBridge} {
 		link, err := netlink.LinkByName(name)
 		if _, notFound := errors.AsType[netlink.LinkNotFoundError](err); notFound {
 			continue
@@ -64,7 +64,7 @@ func listTables(keep []string) (found []Leftover, err error) {
 		}
 		name, owned := family+" "+table.Name, false
 		switch table.Name {
-		case network.Table, "kube-proxy":
+		case network.NftablesTable, "kube-proxy":
 			owned = true
 		case "cni_hostport":
 			owned = !slices.Contains(keep, name)

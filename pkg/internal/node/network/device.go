@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// Device is the name of the VXLAN link.
-	Device = nodeconfig.PodTunnel
+	// VXLANDevice is the name of the VXLAN link.
+	VXLANDevice = nodeconfig.VXLANInterface
 	// vni differs from flannel's 1, so that it does not conflict with an interface that flannel left behind.
 	vni = 7445
-	// overhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.
-	overhead = 14 + 8 + 8 + 20
+	// vxlanOverhead is the inner Ethernet header and the VXLAN, UDP and IPv4 headers.
+	vxlanOverhead = 14 + 8 + 8 + 20
 )
 
 // gateway is the address of the node's VXLAN link: the first of its podCIDR, which no pod gets.
@@ -36,9 +36,9 @@ func ensureDevice(self Node) (netlink.Link, error) {
 	}
 	// The link is not bound to a NIC, so it reaches each peer through the host's routes.
 	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: nodeconfig.VXLANPort, SrcAddr: self.Address.AsSlice()}
-	want.Name, want.MTU, want.HardwareAddr = Device, underlay-overhead, self.mac()
+	want.Name, want.MTU, want.HardwareAddr = VXLANDevice, underlay-vxlanOverhead, self.mac()
 
-	link, err := netlink.LinkByName(Device)
+	link, err := netlink.LinkByName(VXLANDevice)
 	if _, notFound := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !notFound {
 		return nil, err
 	}

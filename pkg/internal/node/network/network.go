@@ -35,7 +35,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	if !d.PodSubnet.Addr().Is4() || !d.ServiceSubnet.Addr().Is4() {
 		return fmt.Errorf("the pod subnet %s and the service subnet %s must both be IPv4", d.PodSubnet, d.ServiceSubnet)
 	}
-	nft, err := knftables.New(knftables.IPv4Family, Table)
+	nft, err := knftables.New(knftables.IPv4Family, NftablesTable)
 	if err != nil {
 		return fmt.Errorf("the pod network needs nftables: %w", err)
 	}
@@ -70,7 +70,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		err := d.withLock(func() error {
 			if site := append([]Node{self}, peers...); !slices.Equal(site, rulesNodes) {
 				if err := d.ensureRules(ctx, nft, self, peers); err != nil {
-					return fmt.Errorf("write the nftables table %s: %w", Table, err)
+					return fmt.Errorf("write the nftables table %s: %w", NftablesTable, err)
 				}
 				if err := deleteNonPeerFlows(site); err != nil {
 					d.Log.Warn("cannot delete the VXLAN conntrack entries of hosts that are not peers", "cause", err)
@@ -110,10 +110,10 @@ func (d Daemon) apply(self Node, peers []Node) error {
 	}
 	link, err := ensureDevice(self)
 	if err != nil {
-		return fmt.Errorf("link %s: %w", Device, err)
+		return fmt.Errorf("link %s: %w", VXLANDevice, err)
 	}
 	if err := d.ensurePeers(link, self, peers); err != nil {
-		return fmt.Errorf("link %s: %w", Device, err)
+		return fmt.Errorf("link %s: %w", VXLANDevice, err)
 	}
 	return WriteState(d.StateDir, self.PodCIDR, link.Attrs().MTU)
 }

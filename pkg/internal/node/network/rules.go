@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Table is the nftables table, of the family ip, that the pod network owns.
-const Table = "yurtadm"
+// NftablesTable is the nftables table, of the family ip, that the pod network owns.
+const NftablesTable = "yurtadm"
 
 // ensureRules replaces the rules in one transaction. Open connections keep their NAT mapping.
 // peers are the other nodes of this node's site.
@@ -41,13 +41,13 @@ func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self N
 	replaceChain(&knftables.Chain{Name: "raw-prerouting", Type: new(knftables.FilterType), Hook: new(knftables.PreroutingHook), Priority: new(knftables.RawPriority)},
 		// portmap sets route_localnet for a hostPort, which would open the host's loopback to pods (CVE-2020-8558).
 		`iifname != "lo" ip daddr 127.0.0.0/8 drop`,
-		fmt.Sprintf("iifname %q ip saddr != %s drop", Device, pods),
+		fmt.Sprintf("iifname %q ip saddr != %s drop", VXLANDevice, pods),
 	)
 	replaceNATChain(knftables.PostroutingHook, knftables.SNATPriority,
 		fmt.Sprintf("ip saddr %s ip daddr != %[1]s ip daddr != 224.0.0.0/4 masquerade fully-random", pods),
 		// Without this, the reply to an address outside the pod subnet would leave the pod's node by
 		// another route.
-		fmt.Sprintf("ip saddr != %s oifname %q masquerade fully-random", pods, Device),
+		fmt.Sprintf("ip saddr != %s oifname %q masquerade fully-random", pods, VXLANDevice),
 	)
 	// kube-proxy would send traffic for the Service "kubernetes" to the control planes' own addresses,
 	// which a site behind NAT cannot reach. The first chain that translates a connection wins.

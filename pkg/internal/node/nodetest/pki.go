@@ -60,15 +60,15 @@ func NewCA(t *testing.T) *CA {
 	return ca
 }
 
-// Pool returns a certificate pool that contains the CA.
-func (ca *CA) Pool() *x509.CertPool {
+// CertPool returns a certificate pool that contains the CA.
+func (ca *CA) CertPool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(ca.pair.Leaf)
 	return pool
 }
 
-// Client returns a file with a client certificate and its key. A negative validity gives an expired one.
-func (ca *CA) Client(validity time.Duration, name string, groups ...string) string {
+// ClientCertFile returns a file with a client certificate and its key. A negative validity gives an expired one.
+func (ca *CA) ClientCertFile(validity time.Duration, name string, groups ...string) string {
 	return ca.sign(&x509.Certificate{
 		Subject:     pkix.Name{CommonName: name, Organization: groups},
 		NotAfter:    time.Now().Add(validity),
@@ -76,12 +76,12 @@ func (ca *CA) Client(validity time.Duration, name string, groups ...string) stri
 	})
 }
 
-// Server returns a file with a control plane's serving certificate and key, also valid for 127.0.0.1 to
+// ServingCertFile returns a file with a control plane's serving certificate and key, also valid for 127.0.0.1 to
 // 127.0.0.9.
-func (ca *CA) Server() string {
+func (ca *CA) ServingCertFile() string {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "kube-apiserver"},
-		DNSNames:    []string{nodeconfig.ServerName},
+		DNSNames:    []string{nodeconfig.ControlPlaneServerName},
 		NotAfter:    time.Now().Add(time.Hour),
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
@@ -91,15 +91,15 @@ func (ca *CA) Server() string {
 	return ca.sign(template)
 }
 
-// Kubelet returns a transport with a kubelet's certificate.
-func (ca *CA) Kubelet() *trust.Transport {
-	return &trust.Transport{CAFile: ca.File, Identity: trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")}}
+// KubeletTransport returns a transport with a kubelet's certificate.
+func (ca *CA) KubeletTransport() *trust.Transport {
+	return &trust.Transport{CAFile: ca.File, Identity: trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")}}
 }
 
 // Serve runs a TLS server on a loopback address, whose port may be 0, until stop is called or the test finishes.
 func (ca *CA) Serve(address string, handler http.Handler) (addr nodeconfig.Endpoint, stop func()) {
 	ca.t.Helper()
-	file := ca.Server()
+	file := ca.ServingCertFile()
 	listener, err := tls.Listen("tcp", address, trust.ServerConfig(ca.File, file, file))
 	require.NoError(ca.t, err)
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
@@ -141,9 +141,9 @@ func Endpoint(addr net.Addr) nodeconfig.Endpoint {
 	return nodeconfig.Endpoint{Host: parsed.Addr().String(), Port: parsed.Port()}
 }
 
-// APIEndpointForStore returns the API server endpoint of a control plane that serves its image store
+// APIEndpointForStoreAndTunnel returns the API server endpoint of a control plane that serves its image store
 // and accepts tunnels at the given endpoint. The two ports differ by a fixed offset.
-func APIEndpointForStore(store nodeconfig.Endpoint) nodeconfig.Endpoint {
+func APIEndpointForStoreAndTunnel(store nodeconfig.Endpoint) nodeconfig.Endpoint {
 	store.Port -= nodeconfig.StorePort - nodeconfig.APIServerPort
 	return store
 }

@@ -30,7 +30,7 @@ const (
 // rootOnlyProgram drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
 // A SYN cookie has no socket, and is dropped too: any listener can trigger one by filling its backlog.
 // With scopeClients, packets from the ports pass.
-func rootOnlyProgram(ports []uint16, s scope) asm.Instructions {
+func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 	const packet, headerLength = asm.R6, asm.R7
 	matchPort := func(offset int32) asm.Instructions {
 		match := asm.Instructions{asm.LoadInd(asm.R0, headerLength, offset, asm.Half)}
@@ -40,7 +40,7 @@ func rootOnlyProgram(ports []uint16, s scope) asm.Instructions {
 		return match
 	}
 	var replies asm.Instructions
-	if s == clientsAndServers {
+	if s == scopeClientsAndServers {
 		replies = matchPort(sourcePort)
 	}
 	return ipv4Classifier(slices.Concat(

@@ -21,43 +21,43 @@ type Problem struct {
 // Guard keeps the unauthenticated loopback ports reserved for root, as far as the host allows.
 type Guard struct {
 	// installFilters and installRules install the tc filters and the nftables rules. Without replace they keep existing ones.
-	filters, rules   func(s scope, replace bool) error
-	removeRules      func() error
-	alwaysSYNCookies func() bool
-	now              func() time.Time
+	installFilters, installRules func(s rootOnlyScope, replace bool) error
+	removeRules                  func() error
+	alwaysSYNCookies             func() bool
+	now                          func() time.Time
 
 	// filterScope and rulesScope are what this process has installed. triedScope is its last attempt for the filters.
-	filterScope, rulesScope, triedScope scope
+	filterScope, rulesScope, triedScope rootOnlyScope
 	triedAt                             time.Time
 	filterErr                           error
 	rulesRemoved                        bool
 }
 
-// scope is which ends of a connection must belong to root.
-type scope int
+// rootOnlyScope is which ends of a connection must belong to root.
+type rootOnlyScope int
 
 const (
-	clients scope = iota + 1
-	clientsAndServers
+	scopeClients rootOnlyScope = iota + 1
+	scopeClientsAndServers
 )
 
 // New returns the guard of the calling thread's network namespace.
 func New() *Guard {
-	return &Guard{filters: ensureFilters, rules: ensureRules, removeRules: removeRules, alwaysSYNCookies: alwaysSYNCookies, now: time.Now}
+	return &Guard{installFilters: ensureFilters, installRules: ensureRules, removeRules: removeRules, alwaysSYNCookies: alwaysSYNCookies, now: time.Now}
 }
 
 // Ensure installs the filters or rules that are missing. Call it periodically. It never breaks root's connections.
 func (g *Guard) Ensure() Problem {
-	wanted := clientsAndServers
+	wanted := scopeClientsAndServers
 	if g.alwaysSYNCookies() {
-		wanted = clients // A SYN cookie has no socket, so its owner is unknown.
+		wanted = scopeClients // A SYN cookie has no socket, so its owner is unknown.
 	}
 	if g.filterErr == nil || g.triedScope != wanted || g.now().Sub(g.triedAt) >= retryInterval {
-		g.filterErr, g.triedScope, g.triedAt = g.filters(wanted, g.filterScope != wanted), wanted, g.now()
+		g.filterErr, g.triedScope, g.triedAt = g.installFilters(wanted, g.filterScope != wanted), wanted, g.now()
 	}
 	if g.filterErr != nil {
 		g.filterScope, g.rulesRemoved = 0, false
-		if err := g.rules(wanted, g.rulesScope != wanted); err != nil {
+		if err := g.installRules(wanted, g.rulesScope != wanted); err != nil {
 			return Problem{nodeconfig.FilterMissing, fmt.Sprintf("%v; write nftables rules: %v", g.filterErr, err)}
 		}
 		g.rulesScope = wanted
@@ -66,7 +66,7 @@ func (g *Guard) Ensure() Problem {
 	if g.filterScope = wanted; !g.rulesRemoved {
 		g.rulesScope, g.rulesRemoved = 0, g.removeRules() == nil
 	}
-	if wanted == clients {
+	if wanted == scopeClients {
 		return Problem{nodeconfig.FilterClientsOnly, "net.ipv4.tcp_syncookies is 2"}
 	}
 	return Problem{}

@@ -12,13 +12,13 @@ import (
 
 func TestGuardFallsBackToNftablesAndReturnsToTCFilters(t *testing.T) {
 	var (
-		filterScope, rulesScope scope
+		filterScope, rulesScope rootOnlyScope
 		filterErr, rulesErr     error
 		cookies                 bool
 		now                     time.Time
 	)
-	install := func(has *scope, fault *error) func(scope, bool) error {
-		return func(s scope, replace bool) error {
+	install := func(has *rootOnlyScope, fault *error) func(rootOnlyScope, bool) error {
+		return func(s rootOnlyScope, replace bool) error {
 			if *fault != nil {
 				*has = 0
 			} else if replace || *has == 0 {
@@ -28,26 +28,26 @@ func TestGuardFallsBackToNftablesAndReturnsToTCFilters(t *testing.T) {
 		}
 	}
 	g := &Guard{
-		filters: install(&filterScope, &filterErr), rules: install(&rulesScope, &rulesErr), removeRules: func() error { rulesScope = 0; return nil },
+		installFilters: install(&filterScope, &filterErr), installRules: install(&rulesScope, &rulesErr), removeRules: func() error { rulesScope = 0; return nil },
 		alwaysSYNCookies: func() bool { return cookies }, now: func() time.Time { return now },
 	}
-	expect := func(reason string, filters, rules scope) {
+	expect := func(reason string, filters, rules rootOnlyScope) {
 		t.Helper()
 		require.Equal(t, reason, g.Ensure().Reason)
-		require.Equal(t, []scope{filters, rules}, []scope{filterScope, rulesScope})
+		require.Equal(t, []rootOnlyScope{filters, rules}, []rootOnlyScope{filterScope, rulesScope})
 	}
-	rulesScope = clients // of an earlier process
-	expect("", clientsAndServers, 0)
+	rulesScope = scopeClients // of an earlier process
+	expect("", scopeClientsAndServers, 0)
 	cookies = true
-	expect(nodeconfig.FilterClientsOnly, clients, 0)
+	expect(nodeconfig.FilterClientsOnly, scopeClients, 0)
 	filterErr = errors.New("no tc")
-	expect(nodeconfig.FilterByNftables, 0, clients)
+	expect(nodeconfig.FilterByNftables, 0, scopeClients)
 	cookies = false
-	expect(nodeconfig.FilterByNftables, 0, clientsAndServers)
+	expect(nodeconfig.FilterByNftables, 0, scopeClientsAndServers)
 	rulesErr = errors.New("no nft")
 	require.Equal(t, Problem{nodeconfig.FilterMissing, "no tc; write nftables rules: no nft"}, g.Ensure())
 	filterErr, rulesErr = nil, nil
-	expect(nodeconfig.FilterByNftables, 0, clientsAndServers)
+	expect(nodeconfig.FilterByNftables, 0, scopeClientsAndServers)
 	now = now.Add(retryInterval)
-	expect("", clientsAndServers, 0)
+	expect("", scopeClientsAndServers, 0)
 }

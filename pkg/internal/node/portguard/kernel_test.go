@@ -64,8 +64,8 @@ func TestOnlyRootCanConnectWithEveryFallback(t *testing.T) {
 			check := func() {
 				problem := g.Ensure()
 				require.Equal(t, test.reason, problem.Reason, problem.Cause)
-				require.True(t, canConnect(t, root, root, nodeconfig.HubPort))
-				require.False(t, canConnect(t, otherUser, root, nodeconfig.ViewPort))
+				require.True(t, canConnect(t, root, root, nodeconfig.YurthubPort))
+				require.False(t, canConnect(t, otherUser, root, nodeconfig.APIViewPort))
 				require.Equal(t, test.cookies, canConnect(t, root, otherUser, nodeconfig.MirrorPort))
 				require.True(t, canConnect(t, otherUser, otherUser, nodeconfig.BalancerPort))
 			}

@@ -15,14 +15,14 @@ import (
 // They are in the pod network's table, which
 // every release removes on reset, and whose daemon does not change other chains.
 func fallbackChains() (output, prerouting *nftables.Chain) {
-	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: network.Table}
+	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: network.NftablesTable}
 	chain := func(name string, hook *nftables.ChainHook) *nftables.Chain {
 		return &nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw}
 	}
 	return chain("loopback-output", nftables.ChainHookOutput), chain("loopback-prerouting", nftables.ChainHookPrerouting)
 }
 
-func ensureRules(s scope, replace bool) error {
+func ensureRules(s rootOnlyScope, replace bool) error {
 	conn := &nftables.Conn{}
 	output, prerouting := fallbackChains()
 	hasRules := func(chain *nftables.Chain) bool {
@@ -49,7 +49,7 @@ func ensureRules(s scope, replace bool) error {
 }
 
 // rootOnlyRules is the nftables equivalent of rootOnlyProgram. A packet that has no socket does not match "meta skuid 0".
-func rootOnlyRules(ports []uint16, s scope) [][]expr.Any {
+func rootOnlyRules(ports []uint16, s rootOnlyScope) [][]expr.Any {
 	matchSYN := slices.Concat(
 		compare(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, expr.CmpOpEq, []byte{unix.IPPROTO_TCP}),
 		[]expr.Any{&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: tcpFlags - ipHeader, Len: 1}},
@@ -64,7 +64,7 @@ func rootOnlyRules(ports []uint16, s scope) [][]expr.Any {
 			))
 		}
 	}
-	if drop(destination, destinationPort); s == clientsAndServers {
+	if drop(destination, destinationPort); s == scopeClientsAndServers {
 		drop(source, sourcePort)
 	}
 	return rules

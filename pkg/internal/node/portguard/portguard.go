@@ -26,15 +26,15 @@ const (
 // Ports returns the TCP ports of 127.0.0.1 that are reserved.
 func Ports() []uint16 {
 	return []uint16{
-		nodeconfig.ViewPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort,
-		nodeconfig.HubPort, nodeconfig.HubHealthPort, nodeconfig.HubSecurePort, nodeconfig.HubMultiplexerPort,
+		nodeconfig.APIViewPort, nodeconfig.MirrorPort, nodeconfig.TunnelPort,
+		nodeconfig.YurthubPort, nodeconfig.YurthubHealthPort, nodeconfig.YurthubSecurePort, nodeconfig.YurthubMultiplexerPort,
 	}
 }
 
 // ensureFilters replaces a filter atomically. The pod bridge may not exist yet.
-func ensureFilters(s scope, replace bool) error {
+func ensureFilters(s rootOnlyScope, replace bool) error {
 	if err := ensureFilter(loopback, rootOnlyProgram(Ports(), s), replace); err != nil {
-		if attached, _ := IsAttached(); attached && s == clients {
+		if attached, _ := IsAttached(); attached && s == scopeClients {
 			_ = Detach() // The old filter would drop every reply.
 		}
 		return err

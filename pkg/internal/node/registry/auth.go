@@ -21,16 +21,16 @@ type Authenticator struct {
 	// API is the URL of the Kubernetes API. Transport must be allowed to create TokenReviews there.
 	API       string
 	Transport http.RoundTripper
-	// Check returns an error for a revoked certificate.
-	Check func(*x509.Certificate) error
-	Log   *slog.Logger
+	// CheckRevoked returns an error for a revoked certificate.
+	CheckRevoked func(*x509.Certificate) error
+	Log          *slog.Logger
 }
 
 func (a *Authenticator) wrap(next http.Handler) http.Handler {
 	bootstrapToken := regexp.MustCompile(`^Bearer ([a-z0-9]{6}\.[a-z0-9]{16})$`)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if peer := trust.Peer(r); peer != nil {
-			if err := a.Check(peer); err != nil {
+		if peer := trust.PeerCertificate(r); peer != nil {
+			if err := a.CheckRevoked(peer); err != nil {
 				writeError(w, http.StatusForbidden, "DENIED", err.Error())
 				return
 			}

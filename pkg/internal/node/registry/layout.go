@@ -21,11 +21,11 @@ const maxManifestSize = 4 << 20
 // indexPath is where an image store serves its index to its peers.
 const indexPath = "/yurtadm/v1/index.json"
 
-// Layout is a Source in an OCI image layout on this host. A directory that does not exist counts as empty.
-type Layout string
+// OCILayout is a Source in an OCI image layout on this host. A directory that does not exist counts as empty.
+type OCILayout string
 
 // Index returns the layout's index.
-func (l Layout) Index() (store.Index, error) {
+func (l OCILayout) Index() (store.Index, error) {
 	data, err := os.ReadFile(store.IndexPath(string(l)))
 	if errors.Is(err, fs.ErrNotExist) {
 		return store.Index{}, nil
@@ -37,7 +37,7 @@ func (l Layout) Index() (store.Index, error) {
 }
 
 // Open implements Source.
-func (l Layout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
+func (l OCILayout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 	desc := v1.Descriptor{Digest: ref.Digest, MediaType: "application/octet-stream"}
 	if ref.Tag != "" {
 		index, err := l.Index()
@@ -102,7 +102,7 @@ func (o observedSource) Open(ctx context.Context, ref Ref, fromStart bool) (Cont
 }
 
 // StoreHandler serves a layout and its index to the clients that auth accepts, and calls onServed for each blob.
-func StoreHandler(layout Layout, auth *Authenticator, onServed func(v1.Hash)) http.Handler {
+func StoreHandler(layout OCILayout, auth *Authenticator, onServed func(v1.Hash)) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", Handler(auth.Log, observedSource{layout, onServed}))
 	mux.Handle(indexPath, readOnly(func(w http.ResponseWriter, _ *http.Request) {

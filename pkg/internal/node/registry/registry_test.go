@@ -65,11 +65,11 @@ func newCluster(t *testing.T) cluster {
 	t.Helper()
 	ca := nodetest.NewCA(t)
 	api, stop := ca.Serve("127.0.0.1:0", http.HandlerFunc(reviewTokens))
-	return cluster{t, ca, &registry.Authenticator{API: "https://" + api.String(), Transport: ca.Kubelet(), Check: new(revocation.List).Check, Log: nodetest.Log()}, stop}
+	return cluster{t, ca, &registry.Authenticator{API: "https://" + api.String(), Transport: ca.KubeletTransport(), CheckRevoked: new(revocation.List).Check, Log: nodetest.Log()}, stop}
 }
 
 func (c cluster) store(dir string) nodeconfig.Endpoint {
-	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), c.auth, func(v1.Hash) {}))
+	addr, _ := c.ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.OCILayout(dir), c.auth, func(v1.Hash) {}))
 	return addr
 }
 
@@ -80,8 +80,8 @@ func (c cluster) stoppedStore() nodeconfig.Endpoint {
 }
 
 func (c cluster) mirror(local string, stores ...nodeconfig.Endpoint) string {
-	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(local), &registry.Remote{
-		Stores: func() []nodeconfig.Endpoint { return stores }, Transport: c.ca.Kubelet(),
+	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.OCILayout(local), &registry.Remote{
+		Stores: func() []nodeconfig.Endpoint { return stores }, Transport: c.ca.KubeletTransport(),
 		StallTimeout: 500 * time.Millisecond, RetryTimeout: 10 * time.Second,
 	}))
 	c.t.Cleanup(server.Close)
@@ -121,10 +121,10 @@ func TestStoreAcceptsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 	base := "https://" + c.store(dir).String()
 	blob := blobPath(t, "content", dir)
 	withToken := func(token string) *trust.Transport {
-		return &trust.Transport{CAFile: c.ca.File, Identity: trust.Kubelet{BootstrapKubeconfig: nodetest.BootstrapKubeconfig(t, token)}}
+		return &trust.Transport{CAFile: c.ca.File, Identity: trust.KubeletIdentity{BootstrapKubeconfig: nodetest.BootstrapKubeconfig(t, token)}}
 	}
 	for _, path := range []string{blob, "/v2/", "/yurtadm/v1/index.json"} {
-		require.Equal(t, http.StatusOK, call(t, c.ca.Kubelet(), http.MethodGet, base+path, "").status)
+		require.Equal(t, http.StatusOK, call(t, c.ca.KubeletTransport(), http.MethodGet, base+path, "").status)
 		require.Equal(t, http.StatusOK, call(t, withToken(goodToken), http.MethodGet, base+path, "").status)
 		require.Equal(t, http.StatusUnauthorized, call(t, &trust.Transport{CAFile: c.ca.File}, http.MethodGet, base+path, "").status)
 		for _, token := range []string{expiredToken, staticToken, accountToken} {
@@ -134,7 +134,7 @@ func TestStoreAcceptsOnlyCertificatesAndBootstrapTokens(t *testing.T) {
 
 	c.stopAPI()
 	require.Equal(t, http.StatusServiceUnavailable, call(t, withToken(goodToken), http.MethodGet, base+blob, "").status)
-	require.Equal(t, "content", call(t, c.ca.Kubelet(), http.MethodGet, base+blob, "").body)
+	require.Equal(t, "content", call(t, c.ca.KubeletTransport(), http.MethodGet, base+blob, "").body)
 }
 
 func TestStoreRejectsExpiredForeignAndServerCertificates(t *testing.T) {
@@ -144,7 +144,7 @@ func TestStoreRejectsExpiredForeignAndServerCertificates(t *testing.T) {
 	require.NoError(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(pem)
-	for _, file := range []string{c.ca.Client(-time.Hour, "expired"), nodetest.NewCA(t).Client(time.Hour, "foreign"), c.ca.Server()} {
+	for _, file := range []string{c.ca.ClientCertFile(-time.Hour, "expired"), nodetest.NewCA(t).ClientCertFile(time.Hour, "foreign"), c.ca.ServingCertFile()} {
 		pair, err := tls.LoadX509KeyPair(file, file)
 		require.NoError(t, err)
 		client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}}}
@@ -159,10 +159,10 @@ func TestEveryWriteIsRejected(t *testing.T) {
 	for _, base := range []string{"https://" + c.store(dir).String(), c.mirror(dir)} {
 		for _, method := range []string{http.MethodPut, http.MethodPost, http.MethodPatch, http.MethodDelete} {
 			for _, path := range []string{blob, "/v2/a/blobs/uploads/", "/v2/a/manifests/1", "/yurtadm/v1/index.json"} {
-				require.Equal(t, http.StatusMethodNotAllowed, call(t, c.ca.Kubelet(), method, base+path, "").status)
+				require.Equal(t, http.StatusMethodNotAllowed, call(t, c.ca.KubeletTransport(), method, base+path, "").status)
 			}
 		}
-		require.Equal(t, "content", call(t, c.ca.Kubelet(), http.MethodGet, base+blob, "").body)
+		require.Equal(t, "content", call(t, c.ca.KubeletTransport(), http.MethodGet, base+blob, "").body)
 	}
 }
 
@@ -255,7 +255,7 @@ func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 	var total atomic.Int64
 	flaky := func(fail func(*http.Request)) nodeconfig.Endpoint {
 		addr, _ := c.ca.Serve("127.0.0.1:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			registry.StoreHandler(registry.Layout(dir), c.auth, func(v1.Hash) {}).ServeHTTP(&failingWriter{w, 200_000, &total, func() { fail(r) }}, r)
+			registry.StoreHandler(registry.OCILayout(dir), c.auth, func(v1.Hash) {}).ServeHTTP(&failingWriter{w, 200_000, &total, func() { fail(r) }}, r)
 		}))
 		return addr
 	}
@@ -264,7 +264,7 @@ func TestInterruptedDownloadResumesAndFetchesNoByteTwice(t *testing.T) {
 
 	var log bytes.Buffer
 	mirror := httptest.NewServer(registry.Handler(nodetest.Log(), &registry.Remote{
-		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{stalls, disconnects} }, Transport: c.ca.Kubelet(),
+		Stores: func() []nodeconfig.Endpoint { return []nodeconfig.Endpoint{stalls, disconnects} }, Transport: c.ca.KubeletTransport(),
 		StallTimeout: 500 * time.Millisecond, RetryTimeout: 10 * time.Second, Log: slog.New(slog.NewTextHandler(&log, nil)),
 	}))
 	require.True(t, get(t, mirror.URL+path).body == string(data))

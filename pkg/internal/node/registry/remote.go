@@ -99,7 +99,7 @@ func (r *storeResponse) close() {
 
 func (r *Remote) requestFromAny(ctx context.Context, method string, ref Ref, offset int64) (*storeResponse, error) {
 	var errs []error
-	for _, stores := range r.groupStores() {
+	for _, stores := range r.storesByReachability() {
 		missing := false
 		for _, addr := range stores {
 			got, err := r.request(ctx, addr, method, ref.Path(), offset)
@@ -166,8 +166,8 @@ func (r *Remote) markUnreachable(addr nodeconfig.Endpoint) {
 	r.unreachableAt[addr] = time.Now()
 }
 
-// groupStores returns the reachable stores, then the ones that were recently unreachable.
-func (r *Remote) groupStores() [2][]nodeconfig.Endpoint {
+// storesByReachability returns the reachable stores, then the ones that were recently unreachable.
+func (r *Remote) storesByReachability() [2][]nodeconfig.Endpoint {
 	stores := r.Stores()
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -29,8 +29,8 @@ func Accept(ctx context.Context, listener net.Listener, log *slog.Logger, handle
 	}
 }
 
-// Join copies in both directions until either side closes or ctx is done, and then closes both.
-func Join(ctx context.Context, a, b net.Conn) {
+// CopyBothWays copies in both directions until either side closes or ctx is done, and then closes both.
+func CopyBothWays(ctx context.Context, a, b net.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	forward := func(to, from net.Conn) {
@@ -53,6 +53,6 @@ func ToSocket(ctx context.Context, listener net.Listener, socket string, log *sl
 			log.Warn("cannot reach the host's yurt-node: see systemctl status yurt-node there", "cause", err)
 			return
 		}
-		Join(ctx, client, server)
+		CopyBothWays(ctx, client, server)
 	})
 }

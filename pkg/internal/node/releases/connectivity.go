@@ -28,8 +28,8 @@ type Connectivity struct {
 	LocalAPIServer bool `json:"ownAPIServer"`
 }
 
-// checkAgainst returns an error for the first check that passed before and fails now.
-func (c Connectivity) checkAgainst(before Connectivity) error {
+// checkNotWorseThan returns an error for the first check that passed before and fails now.
+func (c Connectivity) checkNotWorseThan(before Connectivity) error {
 	switch {
 	case before.API && !c.API:
 		return errors.New("the Kubernetes API is unreachable")
@@ -41,15 +41,15 @@ func (c Connectivity) checkAgainst(before Connectivity) error {
 	return nil
 }
 
-// Cluster checks the host's connectivity to its cluster.
-type Cluster interface {
+// ConnectivityChecker checks the host's connectivity to its cluster.
+type ConnectivityChecker interface {
 	// CheckConnectivity counts only a heartbeat that is later than since. The error explains a failed API check.
 	CheckConnectivity(ctx context.Context, since time.Time) (Connectivity, error)
 }
 
-// API implements ConnectivityChecker through the host's balancer. It does not use yurthub, which responds from its
+// APIChecker implements ConnectivityChecker through the host's balancer. It does not use yurthub, which responds from its
 // cache while the network is down.
-type API struct {
+type APIChecker struct {
 	// URL is the balancer's URL. LocalURL is that of this host's API server, if it has one.
 	URL, LocalURL string
 	Node          string
@@ -57,7 +57,7 @@ type API struct {
 }
 
 // CheckConnectivity implements ConnectivityChecker.
-func (a API) CheckConnectivity(ctx context.Context, since time.Time) (connectivity Connectivity, err error) {
+func (a APIChecker) CheckConnectivity(ctx context.Context, since time.Time) (connectivity Connectivity, err error) {
 	if a.LocalURL != "" {
 		// etcd's health depends on the other control planes.
 		status, _, _ := a.get(ctx, a.LocalURL+"/livez?exclude=etcd")
@@ -84,7 +84,7 @@ func (a API) CheckConnectivity(ctx context.Context, since time.Time) (connectivi
 	return connectivity, nil
 }
 
-func (a API) get(ctx context.Context, address string) (status int, body []byte, err error) {
+func (a APIChecker) get(ctx context.Context, address string) (status int, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)

@@ -22,7 +22,7 @@ func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) e
 	first, last := map[string]int{}, map[string]int{}
 	start := time.Now()
 	for healthySince := start; len(units) > 0; {
-		if st, err := s.state(); err == nil && st.wanted != id {
+		if st, err := s.readLinkTargets(); err == nil && st.wanted != id {
 			return errSuperseded
 		}
 		for _, u := range units {
@@ -55,14 +55,14 @@ func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) e
 	return nil
 }
 
-func (s Switcher) checkUnit(ctx context.Context, u unit, status Status, restarts int) error {
+func (s Switcher) checkUnit(ctx context.Context, u unit, status UnitStatus, restarts int) error {
 	switch {
 	case status.State != "active":
 		return fmt.Errorf("it is %s", status.State)
 	case status.Restarts != restarts:
 		return errors.New("it has just restarted")
-	case u.health != "":
-		return s.Host.Probe(ctx, u.health)
+	case u.healthURL != "":
+		return s.Host.Probe(ctx, u.healthURL)
 	}
 	return nil
 }

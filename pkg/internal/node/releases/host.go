@@ -14,7 +14,7 @@ import (
 
 // Host provides the operations on the running host that a Switcher needs.
 type Host interface {
-	Status(ctx context.Context, unit string) (Status, error)
+	Status(ctx context.Context, unit string) (UnitStatus, error)
 	// Restart returns once the unit has started.
 	Restart(ctx context.Context, unit string) error
 	// Journal returns the unit's last lines, or "".
@@ -27,8 +27,8 @@ type Host interface {
 	Exec(ctx context.Context, program string, args ...string) error
 }
 
-// Status is the state of a systemd unit.
-type Status struct {
+// UnitStatus is the state of a systemd unit.
+type UnitStatus struct {
 	Enabled bool
 	// State is systemd's ActiveState, such as "active" or "failed".
 	State string
@@ -42,7 +42,7 @@ const commandTimeout = 30 * time.Second
 type Systemd struct{}
 
 // Status implements Host.
-func (Systemd) Status(ctx context.Context, unit string) (status Status, err error) {
+func (Systemd) Status(ctx context.Context, unit string) (status UnitStatus, err error) {
 	out, err := run(ctx, commandTimeout, "systemctl", "show", "--property=UnitFileState,ActiveState,NRestarts", unit+".service")
 	for line := range strings.Lines(out) {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {

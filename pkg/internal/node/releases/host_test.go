@@ -72,13 +72,13 @@ func newFakeHost(t *testing.T, nodeYAML string) (*fakeHost, release.Release) {
 			return errors.Join(h.step("remove "+filepath.Base(path)), atomicfile.Remove(path))
 		},
 	}
-	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.Layout(h.store)))
+	server := httptest.NewServer(registry.Handler(nodetest.Log(), registry.OCILayout(h.store)))
 	t.Cleanup(server.Close)
-	h.mirror = fetch.Mirror{URL: server.URL, Dir: h.path(release.Dir), Log: nodetest.Log()}
-	_, err := durable.Write(h.path(nodeconfig.File), 0o644, []byte(nodeYAML))
+	h.mirror = fetch.Mirror{URL: server.URL, ReleaseRootDir: h.path(release.Dir), Log: nodetest.Log()}
+	_, err := durable.Write(h.path(nodeconfig.SettingsFile), 0o644, []byte(nodeYAML))
 	require.NoError(t, err)
 
-	first := h.release(nil, release.Setting{Path: "/etc/kubernetes/kubelet.conf.d/old.conf", Text: "old"})
+	first := h.release(nil, release.ConfigFile{Path: "/etc/kubernetes/kubelet.conf.d/old.conf", Text: "old"})
 	require.NoError(t, h.Link(first))
 	require.NoError(t, h.download(t.Context(), h.mirror, first))
 	h.boot()
@@ -89,7 +89,7 @@ func newFakeHost(t *testing.T, nodeYAML string) (*fakeHost, release.Release) {
 type programs map[string]string
 
 // release puts a release in the image store. Programs that are not in changes have the version "1".
-func (h *fakeHost) release(changes programs, settings ...release.Setting) release.Release {
+func (h *fakeHost) release(changes programs, settings ...release.ConfigFile) release.Release {
 	all := programs{"yurt-node": "1", "containerd": "1", "runc": "1", "kubelet": "1"}
 	maps.Copy(all, changes)
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest))
@@ -111,7 +111,7 @@ func (h *fakeHost) requestRelease(r release.Release, attemptID string) {
 	h.t.Helper()
 	s := New(h.root, h.log)
 	require.NoError(h.t, s.download(h.t.Context(), h.mirror, r))
-	require.NoError(h.t, s.withLock(func(st state) error { return s.request(st, r.ID(), attemptID) }))
+	require.NoError(h.t, s.withLock(func(st linkTargets) error { return s.requestSwitch(st, r.ID(), attemptID) }))
 }
 
 // stage runs Stage, and runs the Switcher whenever a release is wanted, as yurt-switch.path does.
@@ -153,9 +153,9 @@ func (h *fakeHost) killAt(n int) (killed bool) {
 // requireRunning checks that no switch is in progress, and that every unit runs the release.
 func (h *fakeHost) requireRunning(r release.Release) {
 	h.t.Helper()
-	st, err := h.state()
+	st, err := h.readLinkTargets()
 	require.NoError(h.t, err)
-	require.Equal(h.t, state{current: r.ID(), good: r.ID(), previous: st.previous}, st)
+	require.Equal(h.t, linkTargets{current: r.ID(), lastGood: r.ID(), previous: st.previous}, st)
 	require.NoError(h.t, h.CheckLink(r))
 	for unit, running := range h.running {
 		require.Equal(h.t, h.load(unit), running)
@@ -198,13 +198,13 @@ func (h *fakeHost) load(unit string) (content string) {
 	return content
 }
 
-func (h *fakeHost) Status(_ context.Context, unit string) (Status, error) {
+func (h *fakeHost) Status(_ context.Context, unit string) (UnitStatus, error) {
 	program, enabled := h.running[unit]
 	if strings.Contains(program, "exits") {
 		h.exits++
-		return Status{Enabled: true, State: "activating", Restarts: h.exits}, nil
+		return UnitStatus{Enabled: true, State: "activating", Restarts: h.exits}, nil
 	}
-	return Status{Enabled: enabled, State: "active"}, nil
+	return UnitStatus{Enabled: enabled, State: "active"}, nil
 }
 
 func (h *fakeHost) Restart(_ context.Context, unit string) error {

@@ -51,22 +51,22 @@ func (s *Store) CheckLink(r release.Release) error {
 }
 
 func (s *Store) link(r release.Release) error {
-	return s.withLock(func(st state) error {
+	return s.withLock(func(st linkTargets) error {
 		if err := s.writeMetadata(r); err != nil {
 			return err
 		}
 		// If only one of the two links exists, the other gets the same target. Different targets would
 		// look like a switch in progress.
-		if st.good == "" {
-			if st.good = st.current; st.good == "" {
-				st.good = r.ID()
+		if st.lastGood == "" {
+			if st.lastGood = st.current; st.lastGood == "" {
+				st.lastGood = r.ID()
 			}
-			if err := s.setLink(release.GoodLink, st.good); err != nil {
+			if err := s.setLink(release.LastGoodLink, st.lastGood); err != nil {
 				return err
 			}
 		}
 		if st.current == "" {
-			return s.setCurrent(st.good)
+			return s.setCurrent(st.lastGood)
 		}
 		return s.reconcileLinks(st.current)
 	})
@@ -91,7 +91,7 @@ func (s *Store) reconcileLinks(current string) error {
 		return err
 	}
 	files := filesByPath(r)
-	maps.DeleteFunc(files, func(file string, _ durable.File) bool { return externalRuntime && release.IsRuntime(file) })
+	maps.DeleteFunc(files, func(file string, _ durable.File) bool { return externalRuntime && release.IsContainerRuntimeFile(file) })
 	var errs []error
 	for _, file := range slices.Sorted(maps.Keys(files)) {
 		errs = append(errs, s.fileOps.symlink(s.path(release.CurrentLink, file), s.path(file)))

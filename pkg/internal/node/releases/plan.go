@@ -20,54 +20,56 @@ const (
 // unit is a systemd service that runs the release's program of the same name.
 type unit struct {
 	name string
-	// settings are the other files and directories that it reads when it starts.
-	settings []string
-	// health is the URL of a health check that also works while the host is offline, or "".
-	health string
+	// configPaths are the other files and directories that it reads when it starts.
+	configPaths []string
+	// healthURL is the URL of a health check that also works while the host is offline, or "".
+	healthURL string
 }
 
 // units returns the units in dependency order.
 func units() []unit {
 	local := func(port int, path string) string { return fmt.Sprintf("http://127.0.0.1:%d%s", port, path) }
 	return []unit{
-		{name: "yurt-node", health: local(nodeconfig.MirrorPort, "/v2/")},
-		{name: containerd, settings: []string{"/etc/containerd"}},
-		{name: "yurthub", health: local(nodeconfig.HubHealthPort, "/v1/healthz")},
-		{name: kubelet, settings: []string{"/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet.conf.d"}, health: local(10248, "/healthz")},
+		{name: "yurt-node", healthURL: local(nodeconfig.MirrorPort, "/v2/")},
+		{name: containerd, configPaths: []string{"/etc/containerd"}},
+		{name: "yurthub", healthURL: local(nodeconfig.YurthubHealthPort, "/v1/healthz")},
+		{name: kubelet, configPaths: []string{"/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet.conf.d"}, healthURL: local(10248, "/healthz")},
 		{name: "konnectivity-agent"},
 		{name: "konnectivity-server"},
 	}
 }
 
 func (u unit) readsFile(file string) bool {
-	return file == binDir+u.name || slices.ContainsFunc(u.settings, func(setting string) bool { return strings.HasPrefix(file+"/", setting+"/") })
+	return file == binDir+u.name || slices.ContainsFunc(u.configPaths, func(setting string) bool { return strings.HasPrefix(file+"/", setting+"/") })
 }
 
-// tool is a program that containerd starts for each container, and a flag that makes it exit immediately.
-type tool struct{ path, flag string }
+// runtimeTool is a program that containerd starts for each container, and a flag that makes it exit immediately.
+type runtimeTool struct{ path, flag string }
 
 // plan lists the actions to switch between two releases, in either direction.
 type plan struct {
 	// The units to restart, and those whose health is checked afterwards.
-	restart, watch []unit
+	restart, healthCheck []unit
 	// The changed programs that are run once before the switch, to check that they can start.
-	tools []tool
+	tools []runtimeTool
 }
 
 // plan compares the last healthy release with the one on trial, which is the new release being checked.
-func (s Switcher) plan(ctx context.Context, st state) (p plan, err error) {
+func (s Switcher) plan(ctx context.Context, st linkTargets) (p plan, err error) {
 	externalRuntime, err := s.hasExternalRuntime()
 	if err != nil {
 		return p, err
 	}
 	// An unreadable manifest counts as empty, so all files of the other release count as changed.
-	good, _ := s.readManifest(st.good)
+	good, _ := s.readManifest(st.lastGood)
 	trial, _ := s.readManifest(st.trial)
 	from, to := filesByPath(good), filesByPath(trial)
 	changed := slices.Concat(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to)))
-	changed = slices.DeleteFunc(changed, func(file string) bool { return from[file] == to[file] || externalRuntime && release.IsRuntime(file) })
+	changed = slices.DeleteFunc(changed, func(file string) bool {
+		return from[file] == to[file] || externalRuntime && release.IsContainerRuntimeFile(file)
+	})
 
-	for _, t := range []tool{{binDir + "runc", "--version"}, {binDir + "containerd-shim-runc-v2", "-v"}} {
+	for _, t := range []runtimeTool{{binDir + "runc", "--version"}, {binDir + "containerd-shim-runc-v2", "-v"}} {
 		if _, included := to[t.path]; included && slices.Contains(changed, t.path) {
 			p.tools = append(p.tools, t)
 		}
@@ -87,7 +89,7 @@ func (s Switcher) plan(ctx context.Context, st state) (p plan, err error) {
 		if !status.Enabled {
 			continue
 		}
-		p.watch = append(p.watch, u)
+		p.healthCheck = append(p.healthCheck, u)
 		if restart {
 			p.restart = append(p.restart, u)
 		}

@@ -125,7 +125,7 @@ func (s Switcher) waitForConnectivity(ctx context.Context, id string) (Connectiv
 func (s Switcher) waitForReconnect(ctx context.Context, id string, before Connectivity, since time.Time, limit time.Duration) error {
 	for start := time.Now(); before != (Connectivity{}); {
 		connectivity, cause := s.Cluster.CheckConnectivity(ctx, since)
-		lostErr := connectivity.checkAgainst(before)
+		lostErr := connectivity.checkNotWorseThan(before)
 		if lostErr == nil {
 			break
 		}
@@ -145,7 +145,7 @@ func (s Switcher) waitForReconnect(ctx context.Context, id string, before Connec
 // sleep returns errSuperseded as soon as the release is no longer wanted.
 func (s Switcher) sleep(ctx context.Context, id string, delay time.Duration) error {
 	for start := time.Now(); time.Since(start) < delay; {
-		if st, err := s.state(); err == nil && st.wanted != id {
+		if st, err := s.readLinkTargets(); err == nil && st.wanted != id {
 			return errSuperseded
 		}
 		if err := s.waitPollInterval(ctx); err != nil {

@@ -120,7 +120,7 @@ func TestConnectivityIsReadFromNodeLease(t *testing.T) {
 			fmt.Fprint(w, test.body)
 		})
 		server := httptest.NewServer(mux)
-		connectivity, err := API{URL: server.URL, LocalURL: server.URL, Node: "till", Transport: server.Client().Transport}.CheckConnectivity(t.Context(), since)
+		connectivity, err := APIChecker{URL: server.URL, LocalURL: server.URL, Node: "till", Transport: server.Client().Transport}.CheckConnectivity(t.Context(), since)
 		server.Close()
 		require.Equal(t, test.want, connectivity)
 		require.Equal(t, test.want.API, err == nil)

@@ -21,14 +21,14 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	id := r.ID()
 	var finished, inUse bool
 	var dir *os.File
-	err := s.withLock(func(st state) (err error) {
-		if st.good == "" {
-			return fmt.Errorf("%s is missing, so this host cannot switch releases: run yurtadm apply, or join it again", release.GoodLink)
+	err := s.withLock(func(st linkTargets) (err error) {
+		if st.lastGood == "" {
+			return fmt.Errorf("%s is missing, so this host cannot switch releases: run yurtadm apply, or join it again", release.LastGoodLink)
 		}
 		if finished, err = s.outcome(st, id, attemptID); finished {
 			return err
 		}
-		inUse = st.good == id
+		inUse = st.lastGood == id
 		if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 			return err
 		}
 	}
-	if err := s.withLock(func(st state) error { return s.request(st, id, attemptID) }); err != nil {
+	if err := s.withLock(func(st linkTargets) error { return s.requestSwitch(st, id, attemptID) }); err != nil {
 		return err
 	}
 	s.log.Info("waiting for the host to switch to the release: see journalctl -u yurt-switch", "release", id)
@@ -62,10 +62,10 @@ func (s *Store) download(ctx context.Context, mirror fetch.Mirror, r release.Rel
 	if _, err := mirror.Install(ctx, files); err != nil {
 		return err
 	}
-	return s.withLock(func(state) error { return s.writeMetadata(r) })
+	return s.withLock(func(linkTargets) error { return s.writeMetadata(r) })
 }
 
-func (s *Store) request(st state, id, attemptID string) error {
+func (s *Store) requestSwitch(st linkTargets, id, attemptID string) error {
 	rec := s.readAttempts(id)
 	requested, known := rec.find(attemptID)
 	if !known {
@@ -74,7 +74,7 @@ func (s *Store) request(st state, id, attemptID string) error {
 			return err
 		}
 	}
-	if requested.RejectReason != "" && st.good != id {
+	if requested.RejectReason != "" && st.lastGood != id {
 		return nil
 	}
 	return s.setLink(release.WantedLink, id)
@@ -88,7 +88,7 @@ func (s *Store) waitForOutcome(ctx context.Context, id, attemptID string) error 
 			}
 		}
 		var finished bool
-		err := s.withLock(func(st state) (err error) {
+		err := s.withLock(func(st linkTargets) (err error) {
 			if finished, err = s.outcome(st, id, attemptID); finished || st.wanted == id {
 				return err
 			}
@@ -107,12 +107,12 @@ func (s *Store) waitForOutcome(ctx context.Context, id, attemptID string) error 
 }
 
 // outcome reports whether an attempt has finished and no switch to it is in progress, and if so why it failed.
-func (s *Store) outcome(st state, id, attemptID string) (bool, error) {
-	if st.good == id {
+func (s *Store) outcome(st linkTargets, id, attemptID string) (bool, error) {
+	if st.lastGood == id {
 		return st.current == id && st.wanted == "", nil
 	}
 	if requested, _ := s.readAttempts(id).find(attemptID); requested.RejectReason != "" && st.wanted != id {
-		return true, fmt.Errorf("the host rejected release %s and runs %s: %s", id, st.good, requested.RejectReason)
+		return true, fmt.Errorf("the host rejected release %s and runs %s: %s", id, st.lastGood, requested.RejectReason)
 	}
 	return false, nil
 }

@@ -63,12 +63,12 @@ func New(root string, log *slog.Logger) *Store {
 
 func (s *Store) path(elems ...string) string { return filepath.Join(s.root, filepath.Join(elems...)) }
 
-// state holds the release ID that each link points to, or "" if the link does not exist.
-type state struct{ current, good, wanted, trial, previous string }
+// linkTargets holds the release ID that each link points to, or "" if the link does not exist.
+type linkTargets struct{ current, lastGood, wanted, trial, previous string }
 
-func (s *Store) state() (st state, err error) {
+func (s *Store) readLinkTargets() (st linkTargets, err error) {
 	for link, id := range map[string]*string{
-		release.CurrentLink: &st.current, release.GoodLink: &st.good, release.WantedLink: &st.wanted, trialLink: &st.trial, previousLink: &st.previous,
+		release.CurrentLink: &st.current, release.LastGoodLink: &st.lastGood, release.WantedLink: &st.wanted, trialLink: &st.trial, previousLink: &st.previous,
 	} {
 		target, err := os.Readlink(s.path(link))
 		if err == nil {
@@ -85,13 +85,13 @@ func (s *Store) setLink(link, id string) error {
 }
 
 // withLock reads the state and runs a short change, with other processes locked out.
-func (s *Store) withLock(change func(state) error) error {
+func (s *Store) withLock(change func(linkTargets) error) error {
 	lock, err := lockDir(s.path(release.Dir), syscall.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	st, err := s.state()
+	st, err := s.readLinkTargets()
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (s *Store) waitPollInterval(ctx context.Context) error {
 }
 
 func (s *Store) readManifest(id string) (release.Release, error) {
-	name := s.path(releasesDir, id, release.Manifest)
+	name := s.path(releasesDir, id, release.ManifestFile)
 	data, err := os.ReadFile(name)
 	if err != nil {
 		return release.Release{}, err
@@ -147,7 +147,7 @@ func (s *Store) writeMetadata(r release.Release) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.fileOps.write(s.path(r.Dir(), release.Manifest), 0o644, append(data, '\n'))
+	_, err = s.fileOps.write(s.path(r.Dir(), release.ManifestFile), 0o644, append(data, '\n'))
 	return err
 }
 
@@ -171,8 +171,8 @@ func validate(r release.Release) error {
 	for _, file := range r.Files {
 		paths = append(paths, file.Path)
 	}
-	if !slices.Contains(paths, nodeconfig.Program) {
-		return fmt.Errorf("the release is missing %s, which the host needs to switch to another release", nodeconfig.Program)
+	if !slices.Contains(paths, nodeconfig.YurtNodePath) {
+		return fmt.Errorf("the release is missing %s, which the host needs to switch to another release", nodeconfig.YurtNodePath)
 	}
 	for _, setting := range r.Settings {
 		if !path.IsAbs(setting.Path) || path.Clean(setting.Path) != setting.Path || slices.Contains(paths, setting.Path) {
@@ -199,12 +199,12 @@ type Settings struct {
 // Settings reads the host's settings. It does not use nodeconfig.Parse, which is strict: the file may
 // be written for a newer yurt-node than this one.
 func (s *Store) Settings() (settings Settings, err error) {
-	data, err := os.ReadFile(s.path(nodeconfig.File))
+	data, err := os.ReadFile(s.path(nodeconfig.SettingsFile))
 	if err != nil {
 		return settings, err
 	}
 	if err := yaml.Unmarshal(data, &settings); err != nil {
-		return settings, fmt.Errorf("%s: %w", nodeconfig.File, err)
+		return settings, fmt.Errorf("%s: %w", nodeconfig.SettingsFile, err)
 	}
 	return settings, nil
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-func dropIn() release.Setting {
-	return release.Setting{Path: "/etc/kubernetes/kubelet.conf.d/new.conf", Text: "new"}
+func dropIn() release.ConfigFile {
+	return release.ConfigFile{Path: "/etc/kubernetes/kubelet.conf.d/new.conf", Text: "new"}
 }
 
 func TestSwitchChangesDiskInFixedOrder(t *testing.T) {
@@ -29,7 +29,7 @@ func TestSwitchChangesDiskInFixedOrder(t *testing.T) {
 		"write attempts.json", "link previous", "link good", "remove contact.json", "remove trial", "remove wanted",
 	}, h.steps)
 	h.requireRunning(next)
-	require.True(t, isLinkTo(h.path(release.GoodLink), "releases/"+next.ID()))
+	require.True(t, isLinkTo(h.path(release.LastGoodLink), "releases/"+next.ID()))
 
 	h.mirror.URL = "offline"
 	require.NoError(t, h.stage(next, "after a reboot"))
@@ -51,7 +51,7 @@ func TestSwitchKilledAtAnyStepIsFinishedOrRolledBack(t *testing.T) {
 					h.requestRelease(next, "a")
 					if killed = h.killAt(n); killed {
 						require.FileExists(t, h.path(release.WantedLink), "nothing would start the switch again")
-						require.FileExists(t, h.path(release.GoodLink, binDir, "yurt-node"))
+						require.FileExists(t, h.path(release.LastGoodLink, binDir, "yurt-node"))
 					} else {
 						require.Greater(t, n, 10)
 					}
@@ -186,7 +186,7 @@ func TestLinkRepairsWhatCheckLinkFindsAndNeverSwitches(t *testing.T) {
 	empty := New(t.TempDir(), h.log)
 	require.Error(t, empty.CheckLink(first))
 	require.NoDirExists(t, empty.path("/opt"))
-	for _, path := range []string{binDir + "kubelet", release.GoodLink, release.CurrentLink, first.Dir() + first.Settings[0].Path} {
+	for _, path := range []string{binDir + "kubelet", release.LastGoodLink, release.CurrentLink, first.Dir() + first.Settings[0].Path} {
 		require.NoError(t, os.Remove(h.path(path)))
 		require.ErrorContains(t, h.CheckLink(first), path)
 		require.NoFileExists(t, h.path(path))
@@ -200,9 +200,9 @@ func TestLinkRepairsWhatCheckLinkFindsAndNeverSwitches(t *testing.T) {
 func TestInvalidReleaseIsRejected(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	for path, want := range map[string]string{
-		"/etc/../x": "clean", binDir + "kubelet": "listed once", release.GoodLink: "under /opt/yurtadm", "/release.json": "directly in /",
+		"/etc/../x": "clean", binDir + "kubelet": "listed once", release.LastGoodLink: "under /opt/yurtadm", "/release.json": "directly in /",
 	} {
-		require.ErrorContains(t, h.Link(h.release(nil, release.Setting{Path: path})), want)
+		require.ErrorContains(t, h.Link(h.release(nil, release.ConfigFile{Path: path})), want)
 	}
 	first.Files = slices.Delete(first.Files, len(first.Files)-1, len(first.Files))
 	require.ErrorContains(t, h.stage(first, "a"), "is missing /usr/local/bin/yurt-node")

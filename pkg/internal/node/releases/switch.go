@@ -25,7 +25,7 @@ var errSuperseded = errors.New("another release was requested")
 type Switcher struct {
 	*Store
 	Host    Host
-	Cluster Cluster
+	Cluster ConnectivityChecker
 	// MinHealthyDuration is how long the units must stay healthy, and HealthTimeout how long they have to become healthy.
 	MinHealthyDuration, HealthTimeout time.Duration
 	// ReconnectTimeout is how long a node has to reconnect to its cluster. A control plane, whose API server
@@ -49,22 +49,22 @@ func (s Switcher) Run(ctx context.Context) error {
 		// Slow work runs outside the lock, so that a new request can supersede it.
 		var slowStep func() error
 		var done bool
-		err := s.withLock(func(st state) error {
+		err := s.withLock(func(st linkTargets) error {
 			switch {
-			case st.good == "":
-				return fmt.Errorf("%s is missing, so there is no release to roll back to: run yurtadm apply", release.GoodLink)
-			case st.trial == st.good:
+			case st.lastGood == "":
+				return fmt.Errorf("%s is missing, so there is no release to roll back to: run yurtadm apply", release.LastGoodLink)
+			case st.trial == st.lastGood:
 				s.removeUnusedReleases(st)
 				return s.fileOps.remove(s.path(trialLink))
 			case st.trial != "" && st.trial == st.wanted && !s.readAttempts(st.trial).isRejected() && s.readConnectivityRecord(st.trial).LastError == "":
 				slowStep = func() error { return s.runTrial(ctx, st, true) }
 			case st.trial != "":
 				slowStep = func() error { return s.rollBack(ctx, st) }
-			case st.current != st.good && st.current != "":
+			case st.current != st.lastGood && st.current != "":
 				return s.setLink(trialLink, st.current)
 			case st.wanted == "":
 				done = true
-			case st.wanted == st.good || s.readAttempts(st.wanted).isRejected():
+			case st.wanted == st.lastGood || s.readAttempts(st.wanted).isRejected():
 				return s.fileOps.remove(s.path(release.WantedLink))
 			default:
 				st.trial = st.wanted
@@ -83,19 +83,19 @@ func (s Switcher) Run(ctx context.Context) error {
 }
 
 // runTrial runs the trial of a release, and records the result. If resumed, the host may run the release already.
-func (s Switcher) runTrial(ctx context.Context, st state, resumed bool) error {
+func (s Switcher) runTrial(ctx context.Context, st linkTargets, resumed bool) error {
 	settings, trialErr := s.Settings()
 	if trialErr == nil && !resumed {
 		trialErr = s.prepareTrial(ctx, st.trial, settings.ControlPlane)
 	}
 	if trialErr == nil {
-		s.log.Info("switching to the release", "release", st.trial, "good", st.good)
+		s.log.Info("switching to the release", "release", st.trial, "good", st.lastGood)
 		trialErr = s.switchAndVerify(ctx, st, settings.ControlPlane)
 	}
 	if ctx.Err() != nil || trialErr != nil && s.Host.IsShuttingDown(ctx) {
 		return fmt.Errorf("the switch to release %s was interrupted, and continues at the next start", st.trial)
 	}
-	return s.withLock(func(latest state) error {
+	return s.withLock(func(latest linkTargets) error {
 		if latest.wanted != st.trial || errors.Is(trialErr, errSuperseded) {
 			return nil
 		}
@@ -110,27 +110,27 @@ func (s Switcher) runTrial(ctx context.Context, st state, resumed bool) error {
 		defer func() { _ = s.fileOps.remove(s.path(releasesDir, st.trial, connectivityFile)) }()
 		if trialErr == nil {
 			s.log.Info("the release is healthy", "release", st.trial)
-			if err := errors.Join(s.writeAttempts(st.trial, rec), s.setLink(previousLink, st.good)); err != nil {
+			if err := errors.Join(s.writeAttempts(st.trial, rec), s.setLink(previousLink, st.lastGood)); err != nil {
 				s.log.Warn("cannot record the result of the switch", "cause", err)
 			}
-			return s.setLink(release.GoodLink, st.trial)
+			return s.setLink(release.LastGoodLink, st.trial)
 		}
 		s.log.Error("rejected the release", "release", st.trial, "cause", trialErr)
 		rec.reject(trialErr.Error())
 		if err := s.writeAttempts(st.trial, rec); err != nil {
 			// A full disk must not keep the host on a bad release. A short symbolic link needs no disk block.
 			s.log.Error("cannot record the rejection", "cause", err)
-			return s.setLink(release.WantedLink, st.good)
+			return s.setLink(release.WantedLink, st.lastGood)
 		}
 		return nil
 	})
 }
 
 // switchAndVerify switches to the release under trial, and returns an error if it fails a check.
-func (s Switcher) switchAndVerify(ctx context.Context, st state, controlPlane bool) error {
+func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPlane bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*s.HealthTimeout)
 	defer cancel()
-	if err := s.withLock(func(state) error { return s.countTrial(st.trial) }); err != nil {
+	if err := s.withLock(func(linkTargets) error { return s.countTrial(st.trial) }); err != nil {
 		return err
 	}
 	r, err := s.readManifest(st.trial)
@@ -153,7 +153,7 @@ func (s Switcher) switchAndVerify(ctx context.Context, st state, controlPlane bo
 			return fmt.Errorf("%s failed to run: %w", tool.path, err)
 		}
 	}
-	err = s.withLock(func(latest state) error {
+	err = s.withLock(func(latest linkTargets) error {
 		if latest.wanted != st.trial {
 			return errSuperseded
 		}
@@ -171,7 +171,7 @@ func (s Switcher) switchAndVerify(ctx context.Context, st state, controlPlane bo
 		}
 	}
 	restarted, limit := time.Now(), s.ReconnectTimeout
-	if err := s.waitForHealthy(ctx, st.trial, plan.watch); err != nil || len(plan.restart) == 0 {
+	if err := s.waitForHealthy(ctx, st.trial, plan.healthCheck); err != nil || len(plan.restart) == 0 {
 		return err
 	}
 	if controlPlane {
@@ -190,13 +190,13 @@ func (s Switcher) countTrial(id string) error {
 }
 
 // rollBack switches back to the good release. It does not check its health, as there is no other release to run.
-func (s Switcher) rollBack(ctx context.Context, st state) error {
-	s.log.Info("rolling back", "release", st.good, "from", st.trial)
-	err := s.withLock(func(state) error {
-		if err := s.setLink(release.CurrentLink, st.good); err != nil {
+func (s Switcher) rollBack(ctx context.Context, st linkTargets) error {
+	s.log.Info("rolling back", "release", st.lastGood, "from", st.trial)
+	err := s.withLock(func(linkTargets) error {
+		if err := s.setLink(release.CurrentLink, st.lastGood); err != nil {
 			return err
 		}
-		if err := s.reconcileLinks(st.good); err != nil {
+		if err := s.reconcileLinks(st.lastGood); err != nil {
 			s.log.Error("cannot repair the links", "cause", err)
 		}
 		return nil
@@ -220,10 +220,10 @@ func (s Switcher) rollBack(ctx context.Context, st state) error {
 }
 
 // removeUnusedReleases removes the releases that no link points to and that no process is staging.
-func (s Switcher) removeUnusedReleases(st state) {
+func (s Switcher) removeUnusedReleases(st linkTargets) {
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	for _, entry := range entries {
-		if slices.Contains([]string{st.current, st.good, st.wanted, st.previous}, entry.Name()) {
+		if slices.Contains([]string{st.current, st.lastGood, st.wanted, st.previous}, entry.Name()) {
 			continue
 		}
 		dir, err := lockDir(s.path(releasesDir, entry.Name()), syscall.LOCK_EX|syscall.LOCK_NB)

@@ -32,7 +32,7 @@ func (r *Replica) collectGarbage(referenced []v1.Descriptor, now time.Time) erro
 		if used[entry.Name()] {
 			continue
 		}
-		since, known := r.unused[entry.Name()]
+		since, known := r.unusedSince[entry.Name()]
 		if !known {
 			since = now
 		}
@@ -43,6 +43,6 @@ func (r *Replica) collectGarbage(referenced []v1.Descriptor, now time.Time) erro
 		r.Log.Info("deleting an unused blob", "name", entry.Name())
 		errs = append(errs, os.Remove(filepath.Join(store.BlobDir(r.Dir), entry.Name())))
 	}
-	r.unused = unused
+	r.unusedSince = unused
 	return errors.Join(errs...)
 }

@@ -40,8 +40,8 @@ type Replica struct {
 	Transport http.RoundTripper
 	Log       *slog.Logger
 
-	// unused maps a blob's file name to the time since which the index has not referenced it.
-	unused map[string]time.Time
+	// unusedSince maps a blob's file name to the time since which the index has not referenced it.
+	unusedSince map[string]time.Time
 }
 
 // Run calls Sync every few seconds until ctx is done.
@@ -111,7 +111,7 @@ func (r *Replica) readLocalIndex() (store.Index, error) {
 	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexDamaged(data) {
 		return store.Index{}, nil
 	}
-	return registry.Layout(r.Dir).Index()
+	return registry.OCILayout(r.Dir).Index()
 }
 
 func (r *Replica) newRemote(stores ...nodeconfig.Endpoint) *registry.Remote {

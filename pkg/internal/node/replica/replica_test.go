@@ -26,11 +26,11 @@ func newReplica(t *testing.T, peerDirs ...string) *Replica {
 	stop()
 	peers := []nodeconfig.Endpoint{stopped}
 	for _, dir := range peerDirs {
-		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.Layout(dir), &registry.Authenticator{Check: new(revocation.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
+		addr, _ := ca.Serve("127.0.0.1:0", registry.StoreHandler(registry.OCILayout(dir), &registry.Authenticator{CheckRevoked: new(revocation.List).Check, Log: nodetest.Log()}, func(v1.Hash) {}))
 		peers = append(peers, addr)
 	}
 	dir := t.TempDir()
-	return &Replica{Dir: dir, Scrubber: &scrub.Scrubber{Dir: dir, Log: nodetest.Log()}, Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.Kubelet(), Log: nodetest.Log()}
+	return &Replica{Dir: dir, Scrubber: &scrub.Scrubber{Dir: dir, Log: nodetest.Log()}, Peers: func() []nodeconfig.Endpoint { return peers }, Transport: ca.KubeletTransport(), Log: nodetest.Log()}
 }
 
 // readStore returns a store's index and blobs by file name.

@@ -19,9 +19,9 @@ import (
 const (
 	// SavedFile is where a control plane saves its List.
 	SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
-	// RestoreFile exists during a restore, and contains the list from before it. Its nodes stay revoked
+	// PreRestoreFile exists during a restore, and contains the list from before it. Its nodes stay revoked
 	// while the API still has the older list from the backup.
-	RestoreFile = SavedFile + restoreSuffix
+	PreRestoreFile = SavedFile + restoreSuffix
 
 	restoreSuffix = ".restore"
 )

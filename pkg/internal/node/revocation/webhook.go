@@ -33,7 +33,7 @@ type review struct {
 // Authorize is the API server's authorization webhook. It denies revoked nodes, and has no opinion on
 // other users.
 func (l *List) Authorize(w http.ResponseWriter, r *http.Request) {
-	if peer := trust.Peer(r); peer == nil || peer.Subject.CommonName != apiServerUser {
+	if peer := trust.PeerCertificate(r); peer == nil || peer.Subject.CommonName != apiServerUser {
 		http.Error(w, "only the API server may call this webhook, as the user "+apiServerUser, http.StatusForbidden)
 		return
 	}

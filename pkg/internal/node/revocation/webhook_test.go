@@ -42,7 +42,7 @@ func listFile(t *testing.T) string { return filepath.Join(t.TempDir(), "removed.
 
 // post sends a body with the client certificate in certFile, or without one if certFile is "".
 func (w webhook) post(certFile string, body []byte) (int, []byte) {
-	config := &tls.Config{RootCAs: w.ca.Pool()}
+	config := &tls.Config{RootCAs: w.ca.CertPool()}
 	if certFile != "" {
 		pair, err := tls.LoadX509KeyPair(certFile, certFile)
 		require.NoError(w.t, err)
@@ -71,7 +71,7 @@ func (w webhook) reviewRequest(name string, credentialIDs ...string) []byte {
 
 // isDenied calls the webhook as the API server does.
 func (w webhook) isDenied(name string, credentialIDs ...string) bool {
-	code, body := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), w.reviewRequest(name, credentialIDs...))
+	code, body := w.post(w.ca.ClientCertFile(time.Hour, "kube-apiserver-kubelet-client"), w.reviewRequest(name, credentialIDs...))
 	require.Equal(w.t, http.StatusOK, code)
 	var response authorization.SubjectAccessReview
 	require.NoError(w.t, json.Unmarshal(body, &response))
@@ -106,7 +106,7 @@ func TestReusedNodeNameAllowsOnlyNewCertificates(t *testing.T) {
 
 func TestOnlyAPIServerMayCallWebhook(t *testing.T) {
 	w := newWebhook(t, listFile(t))
-	for _, certFile := range []string{"", w.ca.Client(time.Hour, "system:node:till-1", "system:nodes"), w.ca.Client(time.Hour, "kubernetes-admin", "system:masters")} {
+	for _, certFile := range []string{"", w.ca.ClientCertFile(time.Hour, "system:node:till-1", "system:nodes"), w.ca.ClientCertFile(time.Hour, "kubernetes-admin", "system:masters")} {
 		code, body := w.post(certFile, w.reviewRequest("system:node:till-1"))
 		require.Equal(t, http.StatusForbidden, code)
 		require.Contains(t, string(body), "only the API server may call this webhook")
@@ -117,7 +117,7 @@ func TestInvalidRequestIsRejected(t *testing.T) {
 	w := newWebhook(t, listFile(t))
 	good := string(w.reviewRequest("system:node:till-1"))
 	for _, body := range []string{"", "{}", good[:len(good)/2], strings.Replace(good, "/v1", "/v1beta1", 1), strings.Replace(good, "SubjectAccess", "Token", 1)} {
-		code, _ := w.post(w.ca.Client(time.Hour, "kube-apiserver-kubelet-client"), []byte(body))
+		code, _ := w.post(w.ca.ClientCertFile(time.Hour, "kube-apiserver-kubelet-client"), []byte(body))
 		require.Equal(t, http.StatusBadRequest, code, body)
 	}
 }
@@ -151,7 +151,7 @@ func TestListThatCannotBeSavedIsStillEnforced(t *testing.T) {
 func TestCertificateIsCheckedByItsDigest(t *testing.T) {
 	ca, list := nodetest.NewCA(t), &List{File: listFile(t)}
 	issue := func(name string, groups ...string) *x509.Certificate {
-		file := ca.Client(time.Hour, name, groups...)
+		file := ca.ClientCertFile(time.Hour, name, groups...)
 		pair, err := tls.LoadX509KeyPair(file, file)
 		require.NoError(t, err)
 		return pair.Leaf

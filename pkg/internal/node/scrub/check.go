@@ -40,11 +40,11 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	report.Intact = slices.Collect(maps.Keys(intact))
 
 	var images []store.IncompleteImage
-	for _, cluster := range index.Clusters {
-		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, Cluster: true})
+	for _, cluster := range index.ClusterImages {
+		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, IsClusterImage: true})
 	}
-	for _, added := range index.Added {
-		single := store.Index{Added: []image.Container{added}}
+	for _, added := range index.UserContainers {
+		single := store.Index{UserContainers: []image.Container{added}}
 		for _, root := range single.Roots() {
 			images = append(images, store.IncompleteImage{Name: added.Name, Root: root})
 		}

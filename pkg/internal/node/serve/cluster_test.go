@@ -66,10 +66,10 @@ func TestANodeSavesTheClustersControlPlanes(t *testing.T) {
 
 func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	ca := nodetest.NewCA(t)
-	api, changes, stopAPI := serveConfigMap(ca, "127.0.0.2:0", nodeconfig.RemovedConfigMap)
+	api, changes, stopAPI := serveConfigMap(ca, "127.0.0.2:0", nodeconfig.RevokedNodesConfigMap)
 	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
 	start(t, host)
-	old, replacement := ca.Client(time.Hour, "system:node:b", "system:nodes"), ca.Client(time.Hour, "system:node:b", "system:nodes")
+	old, replacement := ca.ClientCertFile(time.Hour, "system:node:b", "system:nodes"), ca.ClientCertFile(time.Hour, "system:node:b", "system:nodes")
 	id := func(file string) string {
 		pair, err := tls.LoadX509KeyPair(file, file)
 		require.NoError(t, err)
@@ -78,7 +78,7 @@ func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	request := func(as, method, path, body string) string {
 		req, err := http.NewRequest(method, fmt.Sprintf("https://127.0.0.2:%d%s", host.StorePort, path), strings.NewReader(body))
 		require.NoError(t, err)
-		resp, err := (&trust.Transport{CAFile: ca.File, Identity: trust.Kubelet{CertFile: as}}).RoundTrip(req)
+		resp, err := (&trust.Transport{CAFile: ca.File, Identity: trust.KubeletIdentity{CertFile: as}}).RoundTrip(req)
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		answer, err := io.ReadAll(resp.Body)
@@ -91,7 +91,7 @@ func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	}
 	check := func() {
 		const noOpinion = `"status":{"allowed":false}`
-		apiServer := ca.Client(time.Hour, "kube-apiserver-kubelet-client")
+		apiServer := ca.ClientCertFile(time.Hour, "kube-apiserver-kubelet-client")
 		require.Regexp(t, "^403 .*b was removed", request(old, http.MethodGet, "/v2/", ""))
 		require.Equal(t, "200 ", request(replacement, http.MethodGet, "/v2/", ""))
 		require.Contains(t, review(apiServer, "system:node:b", old), `"allowed":false,"denied":true,"reason":"the node b was removed`)
@@ -101,13 +101,13 @@ func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 	}
 	require.Equal(t, "200 ", request(old, http.MethodGet, "/v2/", ""))
 	changes <- map[string]string{"b": id(replacement)}
-	require.Eventually(t, func() bool { _, err := os.Stat(host.RemovedFile); return err == nil }, 20*time.Second, 20*time.Millisecond)
+	require.Eventually(t, func() bool { _, err := os.Stat(host.RevokedNodesFile); return err == nil }, 20*time.Second, 20*time.Millisecond)
 	check()
 
 	stopAPI()
-	saved := host.RemovedFile
+	saved := host.RevokedNodesFile
 	host = newHost(t, ca, host.ConfigFile)
-	host.RemovedFile = saved
+	host.RevokedNodesFile = saved
 	start(t, host)
 	check()
 }
@@ -115,14 +115,14 @@ func TestRevokedNodeIsDeniedEvenAfterARestartWithoutTheAPI(t *testing.T) {
 func TestDaemonsAndPodsReachTheAPI(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	api, _ := ca.Serve("127.0.0.2:0", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if name, isNode := trust.NodeName(trust.Peer(r)); isNode {
+		if name, isNode := trust.NodeName(trust.PeerCertificate(r)); isNode {
 			fmt.Fprint(w, "API for ", name)
 		}
 	}))
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "yurthub") }))
 	t.Cleanup(hub.Close)
 	host := newHost(t, ca, settings(t, "127.0.0.9", api, ""))
-	host.HubPort = nodetest.Endpoint(hub.Listener.Addr()).Port
+	host.YurthubPort = nodetest.Endpoint(hub.Listener.Addr()).Port
 	start(t, host)
 
 	view := fmt.Sprintf("http://127.0.0.1:%d/api/v1/nodes", host.ViewPort)
@@ -145,7 +145,7 @@ func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
 			fmt.Fprint(w, `{"metadata": {"resourceVersion": "1"}}`)
 			return
 		}
-		if trust.Peer(r).Subject.CommonName != "kubernetes-admin" {
+		if trust.PeerCertificate(r).Subject.CommonName != "kubernetes-admin" {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
@@ -160,14 +160,14 @@ func TestAControlPlaneKeepsACopyOfTheRecordAfterItIsDeleted(t *testing.T) {
 		}
 	}))
 	host := newHost(t, ca, settings(t, "127.0.0.2", api, "serveStore: true"))
-	host.Admin = trust.Kubeconfig(t.TempDir() + "/admin.conf")
+	host.AdminKubeconfig = trust.KubeconfigIdentity(t.TempDir() + "/admin.conf")
 	start(t, host)
 
 	// kubeadm writes admin.conf after yurt-node has started.
-	pem, err := os.ReadFile(ca.Client(time.Hour, "kubernetes-admin", "kubeadm:cluster-admins"))
+	pem, err := os.ReadFile(ca.ClientCertFile(time.Hour, "kubernetes-admin", "kubeadm:cluster-admins"))
 	require.NoError(t, err)
 	kubeconfig := fmt.Appendf(nil, "users: [{user: {client-certificate-data: %s, client-key-data: %[1]s}}]", base64.StdEncoding.EncodeToString(pem))
-	require.NoError(t, os.WriteFile(string(host.Admin), kubeconfig, 0o600))
+	require.NoError(t, os.WriteFile(string(host.AdminKubeconfig), kubeconfig, 0o600))
 
 	send := func(event, data string) {
 		events <- fmt.Sprintf(`{"type": %q, "object": {"metadata": {"name": "yurtadm-cluster", "resourceVersion": "2"}, "data": %s}}`, event, data)

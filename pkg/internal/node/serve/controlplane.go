@@ -27,36 +27,36 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	if err != nil {
 		return nil, fmt.Errorf("start the image store: %w", err)
 	}
-	if err := s.removed.Load(); err != nil {
+	if err := s.revokedNodes.Load(); err != nil {
 		s.log.Error("cannot load the revoked nodes, so they are not denied until the list is read from the API again", "cause", err)
 	}
-	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, Check: s.removed.Check, Log: s.log}
+	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
 	mux := http.NewServeMux()
-	mux.Handle("/", registry.StoreHandler(registry.Layout(s.host.StoreDir), guard, scrubber.MarkServed))
-	mux.Handle("POST "+tunnel.Path, s.serverProxy)
-	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.removed.Authorize)
+	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), guard, scrubber.MarkServed))
+	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
+	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
 
 	ctx, cancel := context.WithCancel(ctx)
-	go s.api.WatchConfigMap(ctx, nodeconfig.RemovedConfigMap, func(source watch.ConfigMap) error {
-		defer s.serverProxy.Recheck()
-		return s.removed.Apply(source)
+	go s.api.WatchConfigMap(ctx, nodeconfig.RevokedNodesConfigMap, func(source watch.ConfigMap) error {
+		defer s.serverProxy.CloseRevokedTunnels()
+		return s.revokedNodes.Apply(source)
 	})
-	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.Admin}, Log: s.log}
-	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveRecord)
+	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
+	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
 	peers := func() []nodeconfig.Endpoint {
-		return slices.DeleteFunc(s.stores(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
+		return slices.DeleteFunc(s.imageStoreEndpoints(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
 	}
 	go (&replica.Replica{Dir: s.host.StoreDir, Scrubber: scrubber, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
 	return func() { cancel(); stopServing() }, nil
 }
 
-// saveRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm writes the same
+// saveClusterRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm writes the same
 // bytes, so neither overwrites the other's changes.
-func (s *services) saveRecord(secret watch.Secret) error {
+func (s *services) saveClusterRecord(secret watch.Secret) error {
 	if len(secret.Data) == 0 {
 		return errors.New("it has no data, so the saved copy is kept")
 	}

@@ -11,11 +11,11 @@ import (
 
 // Host contains the paths and ports that the services use on a host.
 type Host struct {
-	ConfigFile, StoreDir, NetworkDir, RemovedFile, ViewSocket string
-	CACert, ServingCert, ServingKey                           string
-	Kubelet                                                   trust.Kubelet
-	// Admin is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
-	Admin trust.Kubeconfig
+	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
+	CACert, ServingCert, ServingKey                                string
+	KubeletIdentity                                                trust.KubeletIdentity
+	// AdminKubeconfig is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
+	AdminKubeconfig trust.KubeconfigIdentity
 	// RecordFile is a control plane's copy of the cluster record.
 	RecordFile string
 	// CNIConfig is the pod network's configuration, and IPAMDir has the addresses that pod sandboxes use.
@@ -23,45 +23,45 @@ type Host struct {
 	// CRISocket is the container runtime's, unless the settings specify another.
 	CRISocket string
 	// KubeletConfig selects the resolvers for pods.
-	KubeletConfig hostdns.Kubelet
+	KubeletConfig hostdns.KubeletConfigPaths
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
-	HubPort, TunnelServerPort uint16
+	YurthubPort, TunnelServerPort uint16
 }
 
 // DefaultHost returns a host as yurtadm sets it up.
 func DefaultHost() Host {
 	return Host{
-		ConfigFile:  nodeconfig.File,
-		StoreDir:    nodeconfig.StoreDir,
-		NetworkDir:  nodeconfig.NetworkDir,
-		RemovedFile: revocation.SavedFile,
-		RecordFile:  nodeconfig.RecordCopyFile,
-		CNIConfig:   "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
-		IPAMDir:     ipam.AllocationsDir,
-		CRISocket:   "/run/containerd/containerd.sock",
-		ViewSocket:  view.Socket,
-		CACert:      nodeconfig.CACert,
-		ServingCert: nodeconfig.APIServerCert,
-		ServingKey:  nodeconfig.APIServerKey,
-		Kubelet: trust.Kubelet{
+		ConfigFile:       nodeconfig.SettingsFile,
+		StoreDir:         nodeconfig.StoreDir,
+		NetworkDir:       nodeconfig.NetworkDir,
+		RevokedNodesFile: revocation.SavedFile,
+		RecordFile:       nodeconfig.RecordCopyFile,
+		CNIConfig:        "/etc/cni/net.d/" + nodeconfig.CNIConfigName,
+		IPAMDir:          ipam.AllocationsDir,
+		CRISocket:        "/run/containerd/containerd.sock",
+		ViewSocket:       view.Socket,
+		CACert:           nodeconfig.CACert,
+		ServingCert:      nodeconfig.APIServerCert,
+		ServingKey:       nodeconfig.APIServerKey,
+		KubeletIdentity: trust.KubeletIdentity{
 			CertFile:            nodeconfig.KubeletCert,
 			Kubeconfig:          nodeconfig.KubeletKubeconfig,
 			BootstrapKubeconfig: nodeconfig.BootstrapKubeconfig,
 		},
-		KubeletConfig: hostdns.Kubelet{
+		KubeletConfig: hostdns.KubeletConfigPaths{
 			ConfigFile:        "/var/lib/kubelet/config.yaml",
 			DropInDir:         "/etc/kubernetes/kubelet.conf.d",
 			DefaultResolvConf: "/etc/resolv.conf",
 		},
-		Admin:            "/etc/kubernetes/admin.conf",
-		ViewPort:         nodeconfig.ViewPort,
+		AdminKubeconfig:  "/etc/kubernetes/admin.conf",
+		ViewPort:         nodeconfig.APIViewPort,
 		BalancerPort:     nodeconfig.BalancerPort,
 		MirrorPort:       nodeconfig.MirrorPort,
 		StorePort:        nodeconfig.StorePort,
 		TunnelPort:       nodeconfig.TunnelPort,
-		HubPort:          nodeconfig.HubPort,
+		YurthubPort:      nodeconfig.YurthubPort,
 		TunnelServerPort: nodeconfig.TunnelServerPort,
 	}
 }

@@ -27,14 +27,14 @@ import (
 )
 
 type services struct {
-	host        Host
-	log         *slog.Logger
-	balancer    *balancer.Balancer
-	transport   *trust.Transport // as the kubelet
-	api         watch.Client
-	agentProxy  *tunnel.AgentProxy
-	serverProxy *tunnel.ServerProxy
-	removed     *revocation.List
+	host         Host
+	log          *slog.Logger
+	balancer     *balancer.Balancer
+	transport    *trust.Transport // as the kubelet
+	api          watch.Client
+	agentProxy   *tunnel.AgentProxy
+	serverProxy  *tunnel.ServerProxy
+	revokedNodes *revocation.List
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
@@ -42,7 +42,7 @@ type services struct {
 	pendingControlPlanes atomic.Pointer[[]nodeconfig.Endpoint]
 
 	name             string // the node's
-	applied          []byte // the current settings
+	appliedSettings  []byte // the current settings
 	stopClusterWatch func() // nil unless the cluster's list is watched
 	// controlPlane serves the image store, the tunnels and the webhook. podBalancer is the API load balancer for pods.
 	controlPlane, podBalancer rebindableService
@@ -50,20 +50,20 @@ type services struct {
 
 func newServices(host Host, log *slog.Logger) *services {
 	s := &services{
-		host:      host,
-		log:       log,
-		balancer:  balancer.New(host.CACert, balancer.DefaultTiming(), log),
-		transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet},
-		removed:   &revocation.List{File: host.RemovedFile},
+		host:         host,
+		log:          log,
+		balancer:     balancer.New(host.CACert, balancer.DefaultTiming(), log),
+		transport:    &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity},
+		revokedNodes: &revocation.List{File: host.RevokedNodesFile},
 	}
 	s.api = watch.Client{URL: "https://" + loopback(host.BalancerPort).String(), Transport: s.transport, Log: log}
 	s.agentProxy = &tunnel.AgentProxy{IsUnreachable: s.balancer.IsUnreachable, Log: log}
 	s.serverProxy = &tunnel.ServerProxy{
-		Server:    "https://" + loopback(host.TunnelServerPort).String(),
-		Transport: &trust.Transport{CAFile: host.CACert, Identity: host.Kubelet, HTTP2: true},
-		Check:     s.removed.Check,
-		Grace:     3 * time.Second,
-		Log:       log,
+		Server:          "https://" + loopback(host.TunnelServerPort).String(),
+		Transport:       &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity, HTTP2: true},
+		CheckRevoked:    s.revokedNodes.Check,
+		CloseOlderAfter: 3 * time.Second,
+		Log:             log,
 	}
 	s.controlPlane.start, s.podBalancer.start = s.startControlPlane, s.startPodBalancer
 	return s
@@ -92,8 +92,8 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 		return fmt.Errorf("start the image mirror: %w", err)
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
-	remote := &registry.Remote{Stores: s.stores, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
-	defer s.serveHTTP(mirror, s.httpServer(registry.Handler(log, registry.Layout(host.StoreDir), remote)))()
+	remote := &registry.Remote{Stores: s.imageStoreEndpoints, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
+	defer s.serveHTTP(mirror, s.httpServer(registry.Handler(log, registry.OCILayout(host.StoreDir), remote)))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
 	if err != nil {
@@ -110,7 +110,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	if socket, err := view.Listen(hostdns.Socket(host.ViewSocket)); err != nil {
 		log.Error("cannot forward DNS queries to the host's resolvers", "cause", err) // Most hosts do not need it.
 	} else {
-		defer s.serveHTTP(socket, s.httpServer(&hostdns.Forwarder{Kubelet: host.KubeletConfig, Port: hostdns.Port}))()
+		defer s.serveHTTP(socket, s.httpServer(&hostdns.Forwarder{KubeletConfig: host.KubeletConfig, Port: hostdns.Port}))()
 	}
 
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
@@ -126,7 +126,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 }
 
 func (s *services) startView(ctx context.Context) (stop func(), err error) {
-	hub := view.Upstream{Scheme: "http", Host: loopback(s.host.HubPort).String(), Transport: &http.Transport{IdleConnTimeout: time.Minute}}
+	hub := view.Upstream{Scheme: "http", Host: loopback(s.host.YurthubPort).String(), Transport: &http.Transport{IdleConnTimeout: time.Minute}}
 	direct := view.Upstream{Scheme: "https", Host: loopback(s.host.BalancerPort).String(), Transport: s.transport}
 	handler := view.Handler(func() view.Upstream {
 		if s.edge.Load() {
@@ -168,10 +168,10 @@ func (s *services) startPodBalancer(ctx context.Context, addr netip.Addr) (stop 
 	return stop, nil
 }
 
-func (s *services) stores() []nodeconfig.Endpoint {
+func (s *services) imageStoreEndpoints() []nodeconfig.Endpoint {
 	stores := s.balancer.RankedEndpoints()
 	for i, api := range stores {
-		stores[i] = api.Store()
+		stores[i] = api.ImageStoreEndpoint()
 	}
 	return stores
 }

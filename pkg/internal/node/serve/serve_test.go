@@ -20,20 +20,20 @@ import (
 func settings(t *testing.T, address string, controlPlane nodeconfig.Endpoint, more string) string {
 	t.Helper()
 	return nodetest.WriteFile(t, fmt.Sprintf("apiVersion: %s\nkind: %s\naddress: %s\ncontrolPlanes: [%q]\n%s\n",
-		nodeconfig.APIVersion, nodeconfig.Kind, address, controlPlane, more))
+		nodeconfig.APIVersion, nodeconfig.SettingsKind, address, controlPlane, more))
 }
 
 func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 	t.Helper()
-	serving := ca.Server()
+	serving := ca.ServingCertFile()
 	// The path of t.TempDir can be too long for a socket.
 	dir, err := os.MkdirTemp("", "serve") //nolint:usetesting // The path of a socket must be short.
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return Host{
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
-		Kubelet:    trust.Kubelet{CertFile: ca.Client(time.Hour, "system:node:a", "system:nodes")},
-		NetworkDir: dir, RemovedFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
+		KubeletIdentity: trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")},
+		NetworkDir:      dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
 		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
 		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
 	}
@@ -53,7 +53,7 @@ func start(t *testing.T, host Host) {
 
 // get returns the body or the error, and the connection's state.
 func get(ca *nodetest.CA, url string) (string, *tls.ConnectionState) {
-	client := http.Client{Transport: ca.Kubelet()}
+	client := http.Client{Transport: ca.KubeletTransport()}
 	defer client.CloseIdleConnections()
 	resp, err := client.Get(url)
 	if err != nil {
@@ -73,7 +73,7 @@ func await(t *testing.T, ca *nodetest.CA, url, want string) {
 func TestEdgeHostReachesTheAPIAndTheStoreAndReloadsItsSettings(t *testing.T) {
 	ca := nodetest.NewCA(t)
 	controlPlane := newHost(t, ca, "")
-	first := nodetest.APIEndpointForStore(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
+	first := nodetest.APIEndpointForStoreAndTunnel(nodeconfig.Endpoint{Host: "127.0.0.2", Port: controlPlane.StorePort})
 	second := nodeconfig.Endpoint{Host: "127.0.0.3", Port: first.Port}
 	for _, api := range []nodeconfig.Endpoint{first, second} {
 		ca.Serve(api.String(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "API on ", api.Host) }))
@@ -107,7 +107,7 @@ func TestStoreStartsWithoutItsCertificateAndReloadsIt(t *testing.T) {
 	start(t, host)
 	serials := map[string]bool{}
 	for range 2 {
-		require.NoError(t, os.Rename(ca.Server(), host.ServingCert))
+		require.NoError(t, os.Rename(ca.ServingCertFile(), host.ServingCert))
 		body, state := get(ca, fmt.Sprintf("https://127.0.0.2:%d/v2/", host.StorePort))
 		require.NotNil(t, state, body)
 		serials[state.PeerCertificates[0].SerialNumber.String()] = true

@@ -44,7 +44,7 @@ func (s *services) reload(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the settings that yurtadm writes: %w", err)
 	}
-	if s.applied != nil && bytes.Equal(data, s.applied) {
+	if s.appliedSettings != nil && bytes.Equal(data, s.appliedSettings) {
 		return nil
 	}
 	config, err := nodeconfig.Parse(data)
@@ -65,7 +65,7 @@ func (s *services) reload(ctx context.Context) error {
 	if err := s.controlPlane.rebind(ctx, storeAddr); err != nil {
 		return err
 	}
-	s.applied = data
+	s.appliedSettings = data
 	s.log.Info("applied the settings", "controlPlanes", config.ControlPlanes, "serveStore", config.ServeStore, "edge", config.Edge)
 	return nil
 }

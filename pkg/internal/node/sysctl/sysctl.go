@@ -26,7 +26,7 @@ func required() []string {
 		"net/bridge/bridge-nf-call-iptables",
 		// A new interface takes its value from conf/default, and a pattern in sysctl.d can match it.
 		"net/ipv4/conf/" + nodeconfig.PodBridge + "/forwarding",
-		"net/ipv4/conf/" + nodeconfig.PodTunnel + "/forwarding",
+		"net/ipv4/conf/" + nodeconfig.VXLANInterface + "/forwarding",
 	}
 }
 

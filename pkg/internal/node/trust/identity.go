@@ -20,8 +20,8 @@ type Identity interface {
 	Credentials(roots *x509.CertPool) (Credentials, error)
 }
 
-// Kubelet is the Identity of the host's kubelet. The first file with usable credentials is used.
-type Kubelet struct {
+// KubeletIdentity is the Identity of the host's kubelet. The first file with usable credentials is used.
+type KubeletIdentity struct {
 	CertFile            string
 	Kubeconfig          string
 	BootstrapKubeconfig string
@@ -29,7 +29,7 @@ type Kubelet struct {
 
 // Credentials implements Identity. It skips a certificate that has expired or is from another cluster,
 // so that a host can join again with a token.
-func (k Kubelet) Credentials(roots *x509.CertPool) (Credentials, error) {
+func (k KubeletIdentity) Credentials(roots *x509.CertPool) (Credentials, error) {
 	certificate, err := tls.LoadX509KeyPair(k.CertFile, k.CertFile)
 	if err == nil {
 		if err = verify(certificate, roots); err == nil {
@@ -48,11 +48,11 @@ func (k Kubelet) Credentials(roots *x509.CertPool) (Credentials, error) {
 	return Credentials{}, fmt.Errorf("this host has neither a token in %s nor a valid certificate in %s: %w", k.BootstrapKubeconfig, k.CertFile, err)
 }
 
-// Kubeconfig is the Identity of the client certificate in the kubeconfig at that path.
-type Kubeconfig string
+// KubeconfigIdentity is the Identity of the client certificate in the kubeconfig at that path.
+type KubeconfigIdentity string
 
 // Credentials implements Identity.
-func (path Kubeconfig) Credentials(roots *x509.CertPool) (Credentials, error) {
+func (path KubeconfigIdentity) Credentials(roots *x509.CertPool) (Credentials, error) {
 	user := readUser(string(path))
 	certificate, err := tls.X509KeyPair(user.Cert, user.Key)
 	if err == nil {

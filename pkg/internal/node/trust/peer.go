@@ -10,8 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// Peer returns the client certificate that TLS verified, or nil if there is none.
-func Peer(r *http.Request) *x509.Certificate {
+// PeerCertificate returns the client certificate that TLS verified, or nil if there is none.
+func PeerCertificate(r *http.Request) *x509.Certificate {
 	// A connection can stay open after its certificate has expired.
 	if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 || time.Now().After(r.TLS.VerifiedChains[0][0].NotAfter) {
 		return nil

@@ -66,7 +66,7 @@ func (t *Transport) CloseIdleConnections() {
 // transport creates a new transport when a certificate has changed, as open connections keep the old one.
 func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls.Certificate) *http.Transport {
 	// A post-quantum key share would add 2 kB to each handshake, which matters on a slow link.
-	config := &tls.Config{RootCAs: roots, ServerName: nodeconfig.ServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
+	config := &tls.Config{RootCAs: roots, ServerName: nodeconfig.ControlPlaneServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
 	if certificate != nil {
 		config.Certificates = []tls.Certificate{*certificate}
 		pem = append(pem, certificate.Certificate[0]...)

@@ -73,7 +73,7 @@ func (p *AgentProxy) Serve(ctx context.Context, listener net.Listener) {
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
 	relay.Accept(ctx, listener, p.Log, func(agent net.Conn) {
 		for _, r := range p.candidates(time.Now()) {
-			if server, err := dialer.DialContext(ctx, "tcp", r.api.Store().String()); err == nil {
+			if server, err := dialer.DialContext(ctx, "tcp", r.api.ImageStoreEndpoint().String()); err == nil {
 				p.proxy(ctx, r, agent, server)
 				return
 			}
@@ -117,7 +117,7 @@ func (p *AgentProxy) proxy(ctx context.Context, r *route, agent, server net.Conn
 		defer p.mu.Unlock()
 		r.failures, r.backoffUntil = 0, time.Time{}
 	})
-	relay.Join(ctx, agent, server)
+	relay.CopyBothWays(ctx, agent, server)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -31,7 +31,7 @@ func startControlPlane(t *testing.T, name string) nodeconfig.Endpoint {
 			_, _ = io.Copy(io.Discard, conn)
 		})
 	}
-	return nodetest.APIEndpointForStore(nodetest.Endpoint(listener.Addr()))
+	return nodetest.APIEndpointForStoreAndTunnel(nodetest.Endpoint(listener.Addr()))
 }
 
 // startAgentProxy also returns a dial function, which returns the name of the control plane that it

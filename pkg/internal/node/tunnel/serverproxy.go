@@ -18,8 +18,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 )
 
-// Path is the gRPC method that konnectivity's agent calls.
-const Path = "/AgentService/Connect"
+// ConnectPath is the gRPC method that konnectivity's agent calls.
+const ConnectPath = "/AgentService/Connect"
 
 // Konnectivity's gRPC metadata.
 const (
@@ -34,17 +34,17 @@ type ServerProxy struct {
 	// Server is the URL of konnectivity-server's port for agents. Transport must use HTTP/2.
 	Server    string
 	Transport http.RoundTripper
-	// Check returns an error for a node that is not allowed to have a tunnel.
-	Check func(*x509.Certificate) error
-	// Grace is how long a tunnel must last before its node's older tunnels are closed. An agent that
+	// CheckRevoked returns an error for a node that is not allowed to have a tunnel.
+	CheckRevoked func(*x509.Certificate) error
+	// CloseOlderAfter is how long a tunnel must last before its node's older tunnels are closed. An agent that
 	// already has a tunnel to this server closes the new one well within that time.
-	Grace time.Duration
-	Log   *slog.Logger
+	CloseOlderAfter time.Duration
+	Log             *slog.Logger
 
-	mu      sync.Mutex
-	self    string
-	servers int
-	open    map[string][]*stream // by node, oldest first
+	mu          sync.Mutex
+	self        string
+	serverCount int
+	open        map[string][]*stream // by node, oldest first
 }
 
 type stream struct {
@@ -72,17 +72,17 @@ func ConfigureServer(server *http.Server) {
 func (p *ServerProxy) SetCluster(self string, servers int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if self != p.self || servers != p.servers {
-		p.self, p.servers = self, servers
+	if self != p.self || servers != p.serverCount {
+		p.self, p.serverCount = self, servers
 		p.closeStreams(func(*stream) bool { return true })
 	}
 }
 
-// Recheck closes the tunnels that CheckRevoked now rejects.
-func (p *ServerProxy) Recheck() {
+// CloseRevokedTunnels closes the tunnels that CheckRevoked now rejects.
+func (p *ServerProxy) CloseRevokedTunnels() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closeStreams(func(s *stream) bool { return p.Check(s.certificate) != nil })
+	p.closeStreams(func(s *stream) bool { return p.CheckRevoked(s.certificate) != nil })
 }
 
 func (p *ServerProxy) closeStreams(shouldClose func(*stream) bool) {
@@ -96,7 +96,7 @@ func (p *ServerProxy) closeStreams(shouldClose func(*stream) bool) {
 }
 
 func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s := &stream{certificate: trust.Peer(r)}
+	s := &stream{certificate: trust.PeerCertificate(r)}
 	node, isNode := trust.NodeName(s.certificate)
 	if !isNode {
 		http.Error(w, "a tunnel requires a kubelet's client certificate", http.StatusForbidden)
@@ -120,7 +120,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer resp.Body.Close()
-	defer time.AfterFunc(p.Grace, func() { p.closeOlderStreams(node, s) }).Stop()
+	defer time.AfterFunc(p.CloseOlderAfter, func() { p.closeOlderStreams(node, s) }).Stop()
 
 	maps.Copy(w.Header(), resp.Header)
 	w.Header().Set(serverCountHeader, strconv.Itoa(servers))
@@ -137,7 +137,7 @@ func (p *ServerProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // connect forwards the agent's stream, but none of its headers.
 func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+Path, r.Body)
+	req, err := http.NewRequestWithContext(r.Context(), http.MethodPost, p.Server+ConnectPath, r.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -156,14 +156,14 @@ func (p *ServerProxy) connect(r *http.Request, node string, defaultRoute bool) (
 func (p *ServerProxy) addStream(node string, s *stream) (self string, servers int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.Check(s.certificate); err != nil {
+	if err := p.CheckRevoked(s.certificate); err != nil {
 		return "", 0, err
 	}
 	if p.open == nil {
 		p.open = map[string][]*stream{}
 	}
 	p.open[node] = append(p.open[node], s)
-	return p.self, p.servers, nil
+	return p.self, p.serverCount, nil
 }
 
 // closeOlderStreams closes the node's older tunnels. Konnectivity uses the oldest one, which is dead if

@@ -35,7 +35,7 @@ type serverProxyFixture struct {
 func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	t.Helper()
 	f := &serverProxyFixture{t: t, ca: nodetest.NewCA(t)}
-	file := f.ca.Server()
+	file := f.ca.ServingCertFile()
 	config := trust.ServerConfig(f.ca.File, file, file)
 	f.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		f.streams.Add(1)
@@ -56,9 +56,9 @@ func startServerProxy(t *testing.T, grace time.Duration) *serverProxyFixture {
 	go func() { _ = f.server.Serve(inner) }()
 	t.Cleanup(f.server.Stop)
 
-	transport := f.ca.Kubelet()
+	transport := f.ca.KubeletTransport()
 	transport.HTTP2 = true
-	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, Grace: grace, Log: nodetest.Log(), Check: func(*x509.Certificate) error {
+	f.ServerProxy = &ServerProxy{Server: "https://" + inner.Addr().String(), Transport: transport, CloseOlderAfter: grace, Log: nodetest.Log(), CheckRevoked: func(*x509.Certificate) error {
 		if f.revoked.Load() {
 			return errors.New("removed")
 		}
@@ -84,14 +84,14 @@ type agent struct {
 // dial sends metadata with another node's name and the default route, which the proxy must ignore.
 func (f *serverProxyFixture) dial(user, group string) agent {
 	f.t.Helper()
-	file := f.ca.Client(time.Hour, user, group)
+	file := f.ca.ClientCertFile(time.Hour, user, group)
 	pair, err := tls.LoadX509KeyPair(file, file)
 	require.NoError(f.t, err)
-	conn, err := grpc.NewClient(f.address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: f.ca.Pool(), Certificates: []tls.Certificate{pair}})))
+	conn, err := grpc.NewClient(f.address, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{RootCAs: f.ca.CertPool(), Certificates: []tls.Certificate{pair}})))
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = conn.Close() })
 	ctx := metadata.AppendToOutgoingContext(f.t.Context(), agentIDHeader, "other", identifiersHeader, "host=other&default-route=true")
-	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, Path)
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, ConnectPath)
 	require.NoError(f.t, err)
 	header, _ := stream.Header()
 	return agent{stream, conn, header}
@@ -145,7 +145,7 @@ func TestEventsThatCloseTunnel(t *testing.T) {
 	for name, event := range map[string]func(*serverProxyFixture){
 		"node is revoked": func(f *serverProxyFixture) {
 			f.revoked.Store(true)
-			f.Recheck()
+			f.CloseRevokedTunnels()
 			require.False(f.t, f.node("edge").isWorking())
 		},
 		"control plane is added": func(f *serverProxyFixture) { f.SetCluster("cp", 4) },
@@ -154,7 +154,7 @@ func TestEventsThatCloseTunnel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := startServerProxy(t, time.Hour)
 			a := f.node("edge")
-			f.Recheck()
+			f.CloseRevokedTunnels()
 			f.SetCluster("cp", 3)
 			require.True(t, a.isWorking())
 			event(f)

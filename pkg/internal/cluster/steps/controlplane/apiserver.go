@@ -24,11 +24,11 @@ import (
 )
 
 const (
-	apiServerDir      = "/etc/kubernetes/yurtadm"
-	egressFile        = apiServerDir + "/egress.yaml"
-	authorizationFile = apiServerDir + "/authorization.yaml"
-	webhookFile       = apiServerDir + "/removed-nodes.conf"
-	tunnelDir         = "/run/yurtadm/tunnel"
+	apiServerDir          = "/etc/kubernetes/yurtadm"
+	egressFile            = apiServerDir + "/egress.yaml"
+	authorizationFile     = apiServerDir + "/authorization.yaml"
+	webhookKubeconfigFile = apiServerDir + "/removed-nodes.conf"
+	tunnelDir             = "/run/yurtadm/tunnel"
 )
 
 // addAPIServerDefaults configures the API server to encrypt Secrets, to reach nodes by name through their tunnels,
@@ -66,9 +66,9 @@ func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
 		})
 		webhook, err := render.KubeconfigFor(clientcmdapi.Cluster{
 			Server:               "https://" + netip.AddrPortFrom(h.Observed.IP, nodeconfig.StorePort).String() + nodeconfig.AuthorizePath,
-			CertificateAuthority: nodeconfig.CACert, TLSServerName: nodeconfig.ServerName,
+			CertificateAuthority: nodeconfig.CACert, TLSServerName: nodeconfig.ControlPlaneServerName,
 		}, clientcmdapi.AuthInfo{ClientCertificate: pki.Dir + "/apiserver-kubelet-client.crt", ClientKey: pki.Dir + "/apiserver-kubelet-client.key"})
-		set.Add(webhookFile, 0o644, webhook, err)
+		set.Add(webhookKubeconfigFile, 0o644, webhook, err)
 		steps.AddYAML(&set, authorizationFile, authorizationConfig())
 		return &set
 	})
@@ -86,7 +86,7 @@ func authorizationConfig() apiserver.AuthorizationConfiguration {
 				Timeout: metav1.Duration{Duration: 3 * time.Second}, FailurePolicy: apiserver.FailurePolicyNoOpinion,
 				SubjectAccessReviewVersion: "v1", MatchConditionSubjectAccessReviewVersion: "v1",
 				ConnectionInfo: apiserver.WebhookConnectionInfo{
-					Type: apiserver.AuthorizationWebhookConnectionInfoTypeKubeConfigFile, KubeConfigFile: new(webhookFile),
+					Type: apiserver.AuthorizationWebhookConnectionInfoTypeKubeConfigFile, KubeConfigFile: new(webhookKubeconfigFile),
 				},
 				MatchConditions: []apiserver.WebhookMatchCondition{{Expression: "'system:nodes' in request.groups"}},
 			}},

@@ -56,14 +56,14 @@ func (b Builder) StartSteps(controlPlanes []*session.Host, staticPods ...*steps.
 		provisioner.InstallPrograms(controlPlanes),
 		b.configureAPIServer(controlPlanes),
 		b.pinImages(controlPlanes),
-		b.recordDataDir(controlPlanes),
+		b.recordEtcdDataDir(controlPlanes),
 	}, staticPods, []*steps.Step{
 		provisioner.StartContainerd(controlPlanes),
 		provisioner.PullImages(controlPlanes),
 		provisioner.StartKubelet(controlPlanes),
 		provisioner.StartTunnelServer(controlPlanes),
 		provisioner.StartTunnelAgent(controlPlanes),
-		provisioner.EnableSwitchUnit(controlPlanes),
+		provisioner.EnableReleaseSwitchUnits(controlPlanes),
 	})
 }
 
@@ -76,17 +76,17 @@ func (b Builder) Steps(controlPlanes []*session.Host, staticPods ...*steps.Step)
 // wait until they are ready.
 func (b Builder) FinishSteps(controlPlanes []*session.Host) []*steps.Step {
 	provisioner := b.provision()
-	return []*steps.Step{provisioner.SwitchPrograms(controlPlanes), b.AwaitAPIServer(controlPlanes), provisioner.RegisterNodes(controlPlanes), b.awaitStore(controlPlanes), b.StartMaintenance(controlPlanes)}
+	return []*steps.Step{provisioner.SwitchPrograms(controlPlanes), b.AwaitAPIServer(controlPlanes), provisioner.RegisterNodes(controlPlanes), b.awaitImageStore(controlPlanes), b.StartMaintenance(controlPlanes)}
 }
 
-// recordDataDir saves a non-default etcd data directory on the host, so that a later reset removes it.
-func (b Builder) recordDataDir(controlPlanes []*session.Host) *steps.Step {
+// recordEtcdDataDir saves a non-default etcd data directory on the host, so that a later reset removes it.
+func (b Builder) recordEtcdDataDir(controlPlanes []*session.Host) *steps.Step {
 	dir := state.EtcdDataDir(b.Desired.Record.Spec)
 	if dir == kubeadm.DefaultEtcdDataDir {
 		controlPlanes = nil
 	}
 	return &steps.Step{
-		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), On: controlPlanes,
+		Name: stepid.RecordEtcdDataDir.Named("record etcd data directory"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			return wipe.AreEtcdDataDirsRecorded(ctx, h.Conn, dir)
 		},
@@ -103,7 +103,7 @@ func FindEtcdData(ctx context.Context, spec *clusterfile.Cluster, hosts []*sessi
 			if err != nil {
 				return fmt.Errorf("%s: %w", h.Address, err)
 			}
-			h.Observed.EtcdData = found
+			h.Observed.HasEtcdData = found
 		}
 	}
 	return nil

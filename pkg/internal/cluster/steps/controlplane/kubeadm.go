@@ -45,7 +45,7 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 
 	// kubeadm already adds each host's own address and the endpoint to that host's certificate.
 	config.ControlPlaneEndpoint = render.LoopbackAddress(nodeconfig.BalancerPort)
-	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ServerName)
+	config.APIServer.CertSANs = append(config.APIServer.CertSANs, nodeconfig.ControlPlaneServerName)
 	if endpoint, err := nodeconfig.ParseEndpoint(spec.ControlPlaneEndpoint); err == nil {
 		config.APIServer.CertSANs = append(config.APIServer.CertSANs, endpoint.Host)
 	}
@@ -80,7 +80,7 @@ func (b Builder) kubeadmFile(h *session.Host, config *kubeadm.ClusterConfigurati
 // administrators and joining nodes.
 func (b Builder) StoreKubeadmConfig(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), On: steps.OnceIfAny(controlPlanes),
+		Name: stepid.UploadKubeadmConfig.Named("upload kubeadm configuration"), Targets: steps.OnceIfAny(controlPlanes),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			// kubeadm creates this RoleBinding last. It creates the admin's permissions first, so Forbidden also means not done.
 			last := client.ObjectKey{Namespace: metav1.NamespacePublic, Name: "kubeadm:bootstrap-signer-clusterinfo"}

@@ -21,7 +21,7 @@ func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
 	controlPlanes = lists.Filter(controlPlanes, func(h *session.Host) bool { return program(h) != nil })
 	return steps.RunService(stepid.StartYurtMaintenance, controlPlanes, templates.MaintenanceService, func(h *session.Host, service *steps.Service) {
 		spec := b.Desired.Record.Spec
-		steps.AddYAML(&service.Settings, maintenance.SettingsFile, maintenance.Settings{
+		steps.AddYAML(&service.RestartFiles, maintenance.SettingsFile, maintenance.Settings{
 			TypeMeta: maintenance.SettingsType(), Cluster: spec.Name, Kubernetes: b.Desired.Image.Kubernetes,
 			Node: h.Name(), Address: h.Observed.IP, EtcdDataDir: state.EtcdDataDir(spec),
 			Backup: spec.Backup.WithDefaults(), Certificates: staticpod.CertificatePolicyOf(spec.Kubeadm),

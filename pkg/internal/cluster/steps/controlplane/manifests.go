@@ -79,7 +79,7 @@ find . "$4" -name '.?*' -prune -o -exec sync {} +
 echo "$2" >"$1"
 sync "$1" "${1%/*}"`
 	return &steps.Step{
-		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), On: controlPlanes,
+		Name: stepid.WriteStaticPods.Named("write certificates and static pod manifests"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -104,7 +104,7 @@ for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do [ -s "
 // ReplaceStaticPods updates a running control plane one pod at a time, and rolls back if a pod fails to start.
 func (b Builder) ReplaceStaticPods(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UpdateStaticPods.Named("update static pods"), On: controlPlanes,
+		Name: stepid.UpdateStaticPods.Named("update static pods"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, digest, err := b.staticPodSettings(h)
 			if err != nil {
@@ -188,11 +188,11 @@ func (b Builder) stopAndMoveEtcdData(ctx context.Context, h *session.Host) error
 	const stop = `rm -f "$1"
 for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f "` + state.ManifestsDir + `/$pod.yaml"; done
 ! systemctl -q is-active kubelet || systemctl stop kubelet`
-	expected := state.Fingerprint{MachineID: h.Observed.Facts.MachineID, ID: b.Desired.Record.Member(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
+	expected := state.Fingerprint{MachineID: h.Observed.Facts.MachineID, ID: b.Desired.Record.HostEntry(h.Address).ID, CACertHash: b.Session.Cluster.CACertHash}
 	if err := cmp.Or(b.Session.CheckLock(ctx), h.CheckIdentity(ctx, expected)); err != nil {
 		return err
 	}
-	h.Observed.EtcdData = false
+	h.Observed.HasEtcdData = false
 	if err := h.Conn.Run(ctx, host.Script(stop, generatedMarker)); err != nil {
 		return err
 	}

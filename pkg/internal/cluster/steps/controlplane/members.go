@@ -56,7 +56,7 @@ func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
 		return voter, member, nil
 	}
 	return &steps.Step{
-		Name: stepid.PromoteEtcdLearner.Named("promote etcd learner"), On: controlPlanes,
+		Name: stepid.PromoteEtcdLearner.Named("promote etcd learner"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			_, member, err := findMember(ctx, h)
 			return !member.Learner, err
@@ -71,8 +71,8 @@ func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
 	}
 }
 
-// awaitStore waits until a new control plane has copied the image store, whose index is copied last.
-func (b Builder) awaitStore(controlPlanes []*session.Host) *steps.Step {
+// awaitImageStore waits until a new control plane has copied the image store, whose index is copied last.
+func (b Builder) awaitImageStore(controlPlanes []*session.Host) *steps.Step {
 	checkReplicated := func(ctx context.Context, h *session.Host) error {
 		return h.Conn.Run(ctx, host.Script(`[ -e "$1" ] || { echo "replication is still in progress" >&2; exit 1; }`, store.IndexPath(nodeconfig.StoreDir)))
 	}
@@ -81,7 +81,7 @@ func (b Builder) awaitStore(controlPlanes []*session.Host) *steps.Step {
 
 // PrepareEtcdStop moves clients and etcd's leadership off a control plane whose etcd is about to stop.
 func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) error {
-	if h.Observed.Err != nil || !h.Observed.EtcdData {
+	if h.Observed.Err != nil || !h.Observed.HasEtcdData {
 		return nil
 	}
 	if err := staticPodsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
@@ -103,15 +103,15 @@ func (b Builder) JoinSteps(h *session.Host) []*steps.Step {
 		[]*steps.Step{b.provision().AwaitNodes(target)})
 }
 
-// RemoveMember removes an etcd member, if etcd keeps its quorum without it and this run still holds the lock.
-func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) error {
+// RemoveEtcdMember removes an etcd member, if etcd keeps its quorum without it and this run still holds the lock.
+func RemoveEtcdMember(ctx context.Context, s *session.Session, member etcd.Member) error {
 	name := stepid.RemoveEtcdMember.Named("remove etcd member " + member.String())
 	defer s.Out.StartTask(ui.ClusterTarget, name).End()
 	voter, err := s.FindEtcdVoter(ctx, member.ID)
 	if err != nil {
 		return err
 	}
-	if err := CheckRemovable(ctx, s, member); err != nil {
+	if err := CheckEtcdMemberRemovable(ctx, s, member); err != nil {
 		return err
 	}
 	if err := etcd.Remove(ctx, voter.Conn, member); err != nil {
@@ -121,9 +121,9 @@ func RemoveMember(ctx context.Context, s *session.Session, member etcd.Member) e
 	return nil
 }
 
-// CheckRemovable repeats the plan's quorum check against etcd's current state, and checks the lock. It retries
+// CheckEtcdMemberRemovable repeats the plan's quorum check against etcd's current state, and checks the lock. It retries
 // during a leader election.
-func CheckRemovable(ctx context.Context, s *session.Session, member etcd.Member) error {
+func CheckEtcdMemberRemovable(ctx context.Context, s *session.Session, member etcd.Member) error {
 	err := await.Until(ctx, "etcd to have quorum without "+member.String(), etcdElectionTimeout, func(ctx context.Context) error {
 		return session.EtcdHealth(ctx, s.EtcdHosts()).CheckRemove(member.ID)
 	})

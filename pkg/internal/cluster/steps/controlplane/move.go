@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// MoveSteps move a control plane to its host's new IP address. Its etcd member keeps its data.
-func (b Builder) MoveSteps(h *session.Host, member etcd.Member) []*steps.Step {
+// ChangeAddressSteps move a control plane to its host's new IP address. Its etcd member keeps its data.
+func (b Builder) ChangeAddressSteps(h *session.Host, member etcd.Member) []*steps.Step {
 	target := []*session.Host{h}
 	update := steps.Always(stepid.UpdateEtcdPeerURL.Named("update etcd peer URL"), target, func(ctx context.Context, h *session.Host) error {
 		voter, err := b.Session.FindEtcdVoter(ctx, 0)
@@ -34,7 +34,7 @@ func (b Builder) ReissueSteps(h *session.Host) []*steps.Step {
 	target := []*session.Host{h}
 	h.Desired.EtcdBootstrap = state.EtcdBootstrap{InitialCluster: etcd.InitialCluster(b.Desired.Record.EtcdMembers()), JoinExisting: true}
 	invalidate := &steps.Step{
-		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), On: target,
+		Name: stepid.InvalidateCertificates.Named("mark certificates of old address for reissue"), Targets: target,
 		Done: usesCurrentAddress,
 		Do: func(ctx context.Context, h *session.Host) error {
 			if err := h.CheckIdentity(ctx, h.Observed.Fingerprint()); err != nil {

@@ -28,7 +28,7 @@ import (
 func (b Builder) PlanEtcdSpace(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host, noSpace bool) {
 	s, quota := b.Session, etcdQuota(b.Desired.Record.Spec)
 	var members []*session.Host
-	for i, view := range session.EtcdViews(ctx, controlPlanes) {
+	for i, view := range session.EtcdMemberStatuses(ctx, controlPlanes) {
 		if view == nil || !noSpace && !view.Database.IsNearQuotaFromFragmentation() {
 			continue
 		}
@@ -131,7 +131,7 @@ func withQuota(manifest []byte, quota int64) ([]byte, error) {
 
 // disarmNoSpaceAlarm clears the alarm. It fails if the next writes would raise the alarm again.
 func disarmNoSpaceAlarm(ctx context.Context, s *session.Session, members []*session.Host) error {
-	for i, view := range session.EtcdViews(ctx, members) {
+	for i, view := range session.EtcdMemberStatuses(ctx, members) {
 		if view == nil {
 			continue
 		}

@@ -37,7 +37,7 @@ func Recover(controlPlanes []*session.Host) *steps.Step {
 		return host.Output(ctx, h.Conn, host.Script(recoverScript, state.LastGoodManifestsDir, state.ManifestsDir, strconv.FormatBool(repair), skipped))
 	}
 	return &steps.Step{
-		Name: stepid.RecoverControlPlane.Named("start control plane from last working manifests"), On: controlPlanes,
+		Name: stepid.RecoverControlPlane.Named("start control plane from last working manifests"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			problems, err := run(ctx, h, false)
 			return len(problems) == 0, err

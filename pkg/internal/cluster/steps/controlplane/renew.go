@@ -21,16 +21,16 @@ func RenewCertificates(controlPlanes []*session.Host, policy staticpod.Certifica
 		if err := h.Conn.Run(ctx, host.Cmd("systemctl", "start", "kubelet", "konnectivity-agent")); err != nil {
 			return err
 		}
-		return staticPodsOn(h).RestartStale(ctx, waitReady)
+		return staticPodsOn(h).RestartWithNewCertificates(ctx, waitReady)
 	})
 }
 
-// RenewForUpgrade renews the certificates once for the desired image. It restarts nothing, as the
+// RenewCertificatesForUpgrade renews the certificates once for the desired image. It restarts nothing, as the
 // upgrade may replace the pods anyway. Run RestartPodsWithOldCertificates afterwards.
-func (b Builder) RenewForUpgrade(controlPlanes []*session.Host) *steps.Step {
+func (b Builder) RenewCertificatesForUpgrade(controlPlanes []*session.Host) *steps.Step {
 	marker := host.NewFile(state.ConfigDir+"/certificates-renewed-for", 0o644, []byte(b.Desired.Record.Image.Root.Digest.String()+"\n"))
 	return &steps.Step{
-		Name: stepid.RenewCertificates.Named("renew certificates"), On: controlPlanes,
+		Name: stepid.RenewCertificates.Named("renew certificates"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			differing, err := host.DiffFiles(ctx, h.Conn, []host.File{marker})
 			return len(differing) == 0, err
@@ -44,15 +44,17 @@ func (b Builder) RenewForUpgrade(controlPlanes []*session.Host) *steps.Step {
 	}
 }
 
-// RestartStalePods restarts the static pods that still run with certificates from before a renewal.
-func RestartStalePods(controlPlanes []*session.Host) *steps.Step {
+// RestartPodsWithOldCertificates restarts the static pods that still run with certificates from before a renewal.
+func RestartPodsWithOldCertificates(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), On: controlPlanes,
+		Name: stepid.RestartStaticPods.Named("restart static pods to load new certificates"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			pending, err := staticPodsOn(h).IsRestartPending(ctx)
 			return !pending, err
 		},
-		Do: func(ctx context.Context, h *session.Host) error { return staticPodsOn(h).RestartStale(ctx, true) },
+		Do: func(ctx context.Context, h *session.Host) error {
+			return staticPodsOn(h).RestartWithNewCertificates(ctx, true)
+		},
 	}
 }
 

@@ -26,29 +26,29 @@ import (
 func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 	return func(ctx context.Context, u *Update) error {
 		// If the new index did not list the cluster's own image, the control planes would delete it.
-		if !u.hasClusterImage(s.Stored.Image.Root.Digest) {
+		if !u.hasClusterImage(s.StoredRecord.Image.Root.Digest) {
 			return errors.New("the image store's index is damaged or missing. Nothing was changed.\nrun yurtadm apply first")
 		}
 		unusedImages := func(reasons map[v1.Hash]string) []store.ClusterImage {
-			return lists.Filter(u.index.Clusters, func(cluster store.ClusterImage) bool {
+			return lists.Filter(u.index.ClusterImages, func(cluster store.ClusterImage) bool {
 				return reasons[cluster.Root.Digest] == "" && !slices.Contains(keep, cluster.Root.Digest)
 			})
 		}
-		if len(unusedImages(retentionReasons(s.Stored, u.index.Clusters, nil))) == 0 {
+		if len(unusedImages(retentionReasons(s.StoredRecord, u.index.ClusterImages, nil))) == 0 {
 			return nil // Avoid listing every workload.
 		}
 		uses, err := s.API.ListImageUses(ctx)
 		if err != nil {
 			return err
 		}
-		reasons := retentionReasons(s.Stored, u.index.Clusters, uses)
-		if err := retainForPrograms(ctx, session.LazyStore{Session: s}, lists.Filter(u.index.Clusters, func(cluster store.ClusterImage) bool {
+		reasons := retentionReasons(s.StoredRecord, u.index.ClusterImages, uses)
+		if err := retainForPrograms(ctx, session.LazyStoreBlobs{Session: s}, lists.Filter(u.index.ClusterImages, func(cluster store.ClusterImage) bool {
 			return !slices.Contains(keep, cluster.Root.Digest) // Those may not be in the store yet.
 		}), uses, reasons); err != nil {
 			return err
 		}
 		for _, unused := range unusedImages(reasons) {
-			u.index.RemoveCluster(unused.Root.Digest)
+			u.index.RemoveClusterImage(unused.Root.Digest)
 			s.Out.Print(fmt.Sprintf("Removing %s from the image store: it is not in use and not needed for a rollback.", state.ImageRef{Name: unused.Name, Root: unused.Root}))
 		}
 		return nil
@@ -59,14 +59,14 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 // references a container image that no other retained image contains.
 func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kube.ImageUse) map[v1.Hash]string {
 	reasons := map[v1.Hash]string{}
-	for _, pool := range r.Pools {
+	for _, pool := range r.PinnedPools {
 		if pool.Image != nil {
 			reasons[pool.Image.Root.Digest] = "pool " + pool.Name
 		}
 	}
 	reasons[r.Image.Root.Digest] = "the cluster"
-	if r.Upgrading != nil {
-		reasons[r.Upgrading.Root.Digest] = "the cluster's upgrade"
+	if r.UpgradeTarget != nil {
+		reasons[r.UpgradeTarget.Root.Digest] = "the cluster's upgrade"
 	}
 
 	type containerKey struct {
@@ -86,7 +86,7 @@ func retentionReasons(r *state.Record, clusters []store.ClusterImage, uses []kub
 	}
 	for _, cluster := range clusters {
 		for _, c := range cluster.Containers {
-			if user := findUser(uses, c); user != "" && !retained.Has(containerKey{c.Name, c.Root.Digest}) {
+			if user := findReferencingObject(uses, c); user != "" && !retained.Has(containerKey{c.Name, c.Root.Digest}) {
 				reasons[cluster.Root.Digest] = user
 				retain(cluster)
 			}
@@ -114,7 +114,7 @@ func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.
 		for _, file := range img.AllFiles() {
 			use := lists.Find(uses, func(use *kube.ImageUse) bool { return use.Image == file.Blob.Digest.String() })
 			if use != nil && !retained.Has(file.Blob.Digest) {
-				reasons[cluster.Root.Digest] = cmp.Or(reasons[cluster.Root.Digest], use.By)
+				reasons[cluster.Root.Digest] = cmp.Or(reasons[cluster.Root.Digest], use.UsedBy)
 				retained.Insert(file.Blob.Digest)
 			}
 		}
@@ -123,19 +123,19 @@ func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.
 	for _, use := range uses {
 		if hex, isProgram := strings.CutPrefix(use.Image, "sha256:"); isProgram && !retained.Has(v1.Hash{Algorithm: "sha256", Hex: hex}) {
 			for _, digest := range unreadable {
-				reasons[digest] = cmp.Or(reasons[digest], use.By)
+				reasons[digest] = cmp.Or(reasons[digest], use.UsedBy)
 			}
 		}
 	}
 	return nil
 }
 
-// findUser returns an object that references a container image, by digest or else by tag.
-func findUser(uses []kube.ImageUse, c image.Container) string {
+// findReferencingObject returns an object that references a container image, by digest or else by tag.
+func findReferencingObject(uses []kube.ImageUse, c image.Container) string {
 	for _, use := range uses {
 		name, err := container.ParseName(use.Image)
 		if err == nil && (c.HasDigest(name.Digest) || name.Digest == "" && name.Tagged() == c.Name) {
-			return use.By
+			return use.UsedBy
 		}
 	}
 	return ""

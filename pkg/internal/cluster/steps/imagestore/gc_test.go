@@ -20,7 +20,7 @@ func root(digit string) v1.Descriptor {
 }
 
 func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
-	r := &state.Record{Image: state.ImageRef{Root: root("1")}, Pools: []state.Pins{{Name: "one", Image: &state.ImageRef{Root: root("2")}}}}
+	r := &state.Record{Image: state.ImageRef{Root: root("1")}, PinnedPools: []state.PinnedVersions{{Name: "one", Image: &state.ImageRef{Root: root("2")}}}}
 	shared := image.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
 	clusterImage := func(digit, name, containerDigit string) store.ClusterImage {
 		return store.ClusterImage{Root: root(digit), Containers: []image.Container{shared, {Name: name, Root: root(containerDigit)}}}
@@ -32,9 +32,9 @@ func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
 	require.Equal(t, map[v1.Hash]string{
 		root("1").Digest: "the cluster", root("2").Digest: "pool one", root("4").Digest: "a revision", root("5").Digest: "a Deployment",
 	}, retentionReasons(r, clusters, []kube.ImageUse{
-		{Image: shared.Name, By: "every pod"},
-		{Image: "a.test/agent:3@" + root("c").Digest.String(), By: "a revision"},
-		{Image: "web:1", By: "a Deployment"},
+		{Image: shared.Name, UsedBy: "every pod"},
+		{Image: "a.test/agent:3@" + root("c").Digest.String(), UsedBy: "a revision"},
+		{Image: "web:1", UsedBy: "a Deployment"},
 	}))
 }
 
@@ -43,12 +43,12 @@ func TestUnreadableImageIsRetainedOnlyForProgramFoundNowhereElse(t *testing.T) {
 	unreadable[0].Root.MediaType = types.OCIImageIndex
 	for used, want := range map[string]string{"a.test/app:1": "", root("2").Digest.String(): "pod"} {
 		reasons := map[v1.Hash]string{}
-		require.NoError(t, retainForPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, By: "pod"}}, reasons))
+		require.NoError(t, retainForPrograms(t.Context(), image.MemoryBlobs{}, unreadable, []kube.ImageUse{{Image: used, UsedBy: "pod"}}, reasons))
 		require.Equal(t, want, reasons[unreadable[0].Root.Digest])
 	}
 }
 
 func TestGarbageCollectionFailsIfIndexOmitsClusterImage(t *testing.T) {
-	s := &session.Session{Stored: &state.Record{Image: state.ImageRef{Root: root("1")}}}
+	s := &session.Session{StoredRecord: &state.Record{Image: state.ImageRef{Root: root("1")}}}
 	require.ErrorContains(t, GarbageCollect(s)(t.Context(), &Update{}), "run yurtadm apply first")
 }

@@ -93,11 +93,11 @@ func Remove(ctx context.Context, s *session.Session, refs []string, force bool) 
 			if err != nil {
 				return err
 			}
-			added := lists.Find(u.index.Added, func(c *image.Container) bool { return c.Name == name.Tagged() })
+			added := lists.Find(u.index.UserContainers, func(c *image.Container) bool { return c.Name == name.Tagged() })
 			if added == nil {
 				return fmt.Errorf("%s was not added to the image store\nlist the added images with yurtadm image list --store; unused cluster images are removed automatically", name.Tagged())
 			}
-			if user := findUser(uses, *added); user != "" && !force {
+			if user := findReferencingObject(uses, *added); user != "" && !force {
 				return fmt.Errorf("%s is used by %s, and nodes could no longer pull it. Nothing was changed.\nremove that object first, or add --force", added.Name, user)
 			}
 			lines = append(lines, fmt.Sprintf("Removed %s from the image store.", added.Name))
@@ -126,14 +126,14 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	if err := s.RequireRecord(); err != nil {
 		return nil, err
 	}
-	controlPlanes, err := s.LogInControlPlanes(ctx, s.Stored.Spec)
+	controlPlanes, err := s.LogInControlPlanes(ctx, s.StoredRecord.Spec)
 	if err != nil {
 		return nil, err
 	}
 	if len(session.Reachable(controlPlanes)) == 0 {
 		return nil, session.NewNoControlPlaneError(controlPlanes)
 	}
-	indexes, err := ReadIndexes(ctx, s.FilterInstalled(controlPlanes))
+	indexes, err := ReadIndexes(ctx, s.FilterInstalledControlPlanes(controlPlanes))
 	if err != nil {
 		return nil, err
 	}
@@ -142,15 +142,15 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 		return nil, err
 	}
 	index, all := store.Newest(indexes...), []StoredImage{}
-	reasons := retentionReasons(s.Stored, index.Clusters, uses)
-	if err := retainForPrograms(ctx, session.StoreBlobs(s.FilterInstalled(controlPlanes)), index.Clusters, uses, reasons); err != nil {
+	reasons := retentionReasons(s.StoredRecord, index.ClusterImages, uses)
+	if err := retainForPrograms(ctx, session.StoreBlobs(s.FilterInstalledControlPlanes(controlPlanes)), index.ClusterImages, uses, reasons); err != nil {
 		return nil, err
 	}
-	for _, cluster := range index.Clusters {
+	for _, cluster := range index.ClusterImages {
 		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, reasons[cluster.Root.Digest]})
 	}
-	for _, added := range index.Added {
-		all = append(all, StoredImage{added.Name, "container", added.Digest(), findUser(uses, added)})
+	for _, added := range index.UserContainers {
+		all = append(all, StoredImage{added.Name, "container", added.Digest(), findReferencingObject(uses, added)})
 	}
 	return all, nil
 }

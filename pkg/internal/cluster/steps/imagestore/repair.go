@@ -29,7 +29,7 @@ type Health struct {
 
 // checkStore returns no report for a host where yurt-node fails to run, because a later step may install it.
 func checkStore(ctx context.Context, h *session.Host) (*store.Report, error) {
-	report, err := h.CheckStore(ctx)
+	report, err := h.CheckImageStore(ctx)
 	if _, failed := errors.AsType[*host.ExitError](err); failed {
 		return nil, nil
 	}
@@ -136,7 +136,7 @@ func AddMissingClusterImages(images ...*source.ClusterImage) Edit {
 
 // reuploadClusterImage restores the blobs of a cluster image that the store lists. It reports false if ref is not such an image.
 func reuploadClusterImage(ctx context.Context, s *session.Session, ref string, options source.Options) (listed bool, err error) {
-	options.BaseImageBlobs = session.LazyStore{Session: s}
+	options.BaseImageBlobs = session.LazyStoreBlobs{Session: s}
 	img, err := source.OpenMetadata(ctx, ref, options)
 	if err != nil {
 		return false, nil

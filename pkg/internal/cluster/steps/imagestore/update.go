@@ -41,7 +41,7 @@ func AddClusterImages(images ...*source.ClusterImage) Edit {
 	return func(ctx context.Context, u *Update) error {
 		for _, img := range images {
 			entry := store.ClusterImage{Name: img.Image.Name, Root: state.NewImageRef(img.Image).Root, Containers: slices.Clone(img.Image.Containers)}
-			u.index.AddCluster(entry)
+			u.index.AddClusterImage(entry)
 			if err := u.addImageBlobs(ctx, img.Blobs, entry.Root); err != nil {
 				return err
 			}
@@ -53,10 +53,10 @@ func AddClusterImages(images ...*source.ClusterImage) Edit {
 // AddFromIndex adds all images that a saved index lists.
 func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
 	return func(ctx context.Context, u *Update) (err error) {
-		for _, cluster := range index.Clusters {
-			u.index.AddCluster(cluster)
+		for _, cluster := range index.ClusterImages {
+			u.index.AddClusterImage(cluster)
 		}
-		for _, added := range index.Added {
+		for _, added := range index.UserContainers {
 			u.index.AddContainer(added)
 		}
 		for _, root := range index.Roots() {
@@ -73,7 +73,7 @@ func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.De
 }
 
 func (u *Update) hasClusterImage(cluster v1.Hash) bool {
-	return slices.ContainsFunc(u.index.Clusters, func(c store.ClusterImage) bool { return c.Root.Digest == cluster })
+	return slices.ContainsFunc(u.index.ClusterImages, func(c store.ClusterImage) bool { return c.Root.Digest == cluster })
 }
 
 func (u *Update) addBlobs(ctx context.Context, from image.Blobs, blobs []v1.Descriptor) {
@@ -175,7 +175,7 @@ func (u *Update) Upload(controlPlanes []*session.Host) *steps.Step {
 		return &set
 	}
 	return &steps.Step{
-		Name: stepid.UploadImages.Named("upload images to image store"), On: controlPlanes,
+		Name: stepid.UploadImages.Named("upload images to image store"), Targets: controlPlanes,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			if upToDate, err := indexFiles().IsUpToDate(ctx, h); !upToDate || err != nil {
 				return false, err

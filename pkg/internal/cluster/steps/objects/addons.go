@@ -23,7 +23,7 @@ type Builder struct {
 
 // PublishNodeConfig applies the ConfigMap with what nodes need to reach and join the cluster.
 func (b Builder) PublishNodeConfig() *steps.Step {
-	return steps.ApplyConfigMap(b.Session, stepid.PublishNodeConfig.Named("publish node configuration"), func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.Shared) })
+	return steps.ApplyConfigMap(b.Session, stepid.PublishNodeConfig.Named("publish node configuration"), func() (*corev1.ConfigMap, error) { return render.NodesConfig(b.Desired.SharedNodeConfig) })
 }
 
 // InstallAddons creates the image's addons and daemons that are missing from the cluster.

@@ -27,8 +27,8 @@ type Applications struct {
 	// commandHost is the control plane that runs their commands.
 	commandHost *session.Host
 	// reinstall allows changed applications to be installed again.
-	reinstall bool
-	migration commandMigration
+	reinstall     bool
+	nameMigration commandNameMigration
 }
 
 // LoadApplications renders the image's applications now, so that an invalid one stops the run before any host is
@@ -36,18 +36,18 @@ type Applications struct {
 func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host, reinstall bool) (a *Applications, warnings []string, err error) {
 	record := b.Desired.Record
 	a = &Applications{session: b.Session, desired: b.Desired, commandHost: commandHost, reinstall: reinstall}
-	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, render.Overrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)); err != nil {
+	if a.plan, err = launch.New(ctx, b.Desired.Image, b.Desired.Blobs, commandHost.Observed.Facts.Arch, render.ApplicationOverrides(record.Spec, commandHost.Host.Host, commandHost.Observed.IP)); err != nil {
 		return nil, nil, err
 	}
-	a.migration.desired = a.plan.Steps
-	if a.migration.stored, err = a.storedSteps(ctx); err != nil {
+	a.nameMigration.desiredSteps = a.plan.Steps
+	if a.nameMigration.storedSteps, err = a.storedSteps(ctx); err != nil {
 		return nil, nil, err
 	}
 	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != commandHost.Address && len(h.Env) > 0 }); other != nil {
 		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), commandHost.Address))
 	}
 	for _, step := range a.plan.Steps {
-		if done := a.findLaunched(record, step); done != nil && done.Inputs != step.Inputs && !a.canReinstall(step) {
+		if done := a.findLaunched(record, step); done != nil && done.InputsDigest != step.InputsDigest && !a.canReinstall(step) {
 			warnings = append(warnings, fmt.Sprintf("%s was installed with different settings; only apply reinstalls an application, and a script or command never runs twice", step))
 		}
 	}
@@ -61,24 +61,24 @@ func (a *Applications) canReinstall(step launch.Step) bool { return a.reinstall 
 // findLaunched returns the cluster record's entry for an application or command that has already run, even if
 // the entry still has its old, position-based name.
 func (a *Applications) findLaunched(record *state.Record, step launch.Step) *state.Launched {
-	migrated := state.Record{Launched: a.migration.migrate(record.Launched)}
+	migrated := state.Record{Launched: a.nameMigration.migrate(record.Launched)}
 	return migrated.FindLaunched(step.Name)
 }
 
 func (a *Applications) pending() []launch.Step {
 	return lists.Filter(a.plan.Steps, func(step launch.Step) bool {
-		done := a.findLaunched(a.session.Stored, step)
-		return done == nil || done.Inputs != step.Inputs && a.canReinstall(step)
+		done := a.findLaunched(a.session.StoredRecord, step)
+		return done == nil || done.InputsDigest != step.InputsDigest && a.canReinstall(step)
 	})
 }
 
 // expectedObjects returns the objects that must exist, excluding applications that are not installed yet.
 func (a *Applications) expectedObjects() ([]render.ExpectedObject, error) {
-	return render.ExpectedObjectsWithApplications(a.desired, render.InstalledSteps(a.session.Stored, a.plan))
+	return render.ExpectedObjectsWithApplications(a.desired, render.InstalledSteps(a.session.StoredRecord, a.plan))
 }
 
-func (a *Applications) isNetwork(name string) bool {
-	return slices.ContainsFunc(a.plan.Steps, func(step launch.Step) bool { return step.Name == name && step.Network })
+func (a *Applications) isPodNetwork(name string) bool {
+	return slices.ContainsFunc(a.plan.Steps, func(step launch.Step) bool { return step.Name == name && step.IsPodNetwork })
 }
 
 // Plan installs new and changed applications, and repairs drift in the others. It keeps their launch order,
@@ -88,13 +88,13 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	if err != nil {
 		return err
 	}
-	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.Network })
-	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.Network })
+	network := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return step.IsPodNetwork })
+	others := lists.Filter(a.plan.Steps, func(step launch.Step) bool { return !step.IsPodNetwork })
 	for _, step := range slices.Concat(network, others) {
 		same := func(other launch.Step) bool { return other.Name == step.Name }
 		if slices.ContainsFunc(a.pending(), same) {
 			name := stepid.InstallApplication.Named("install " + step.String())
-			if step.Position > 0 {
+			if step.CommandNumber > 0 {
 				name = stepid.RunCommand.Named("run " + step.String())
 			}
 			install := a.install(name, same)
@@ -102,7 +102,7 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 			p.AddStage(install.Name, func(ctx context.Context) error { return steps.Do(ctx, a.session, install) })
 			continue
 		}
-		appObjects := lists.Filter(expectedObjects, func(e render.ExpectedObject) bool { return e.Application == step.Name && !step.Network })
+		appObjects := lists.Filter(expectedObjects, func(e render.ExpectedObject) bool { return e.Application == step.Name && !step.IsPodNetwork })
 		repairs, err := findDrift(ctx, a.session.API, p.Summary, appObjects, o.ForceConflicts)
 		if err != nil {
 			return err
@@ -112,14 +112,14 @@ func (a *Applications) Plan(ctx context.Context, p *steps.Plan, o ApplyOptions) 
 	return nil
 }
 
-// InstallNetwork installs the applications that provide the pod network.
-func (a *Applications) InstallNetwork() *steps.Step {
-	return a.install(stepid.InstallPodNetwork.Named("install pod network"), func(step launch.Step) bool { return step.Network })
+// InstallPodNetwork installs the applications that provide the pod network.
+func (a *Applications) InstallPodNetwork() *steps.Step {
+	return a.install(stepid.InstallPodNetwork.Named("install pod network"), func(step launch.Step) bool { return step.IsPodNetwork })
 }
 
-// InstallOthers installs the remaining applications.
-func (a *Applications) InstallOthers() *steps.Step {
-	return a.install(stepid.InstallApplications.Named("install applications"), func(step launch.Step) bool { return !step.Network })
+// InstallExceptPodNetwork installs the remaining applications.
+func (a *Applications) InstallExceptPodNetwork() *steps.Step {
+	return a.install(stepid.InstallApplications.Named("install applications"), func(step launch.Step) bool { return !step.IsPodNetwork })
 }
 
 // install returns a step that installs the selected applications, and adds each to the cluster record when it
@@ -127,7 +127,7 @@ func (a *Applications) InstallOthers() *steps.Step {
 func (a *Applications) install(name stepid.Name, selected func(launch.Step) bool) *steps.Step {
 	pending := func() []launch.Step { return lists.Filter(a.pending(), selected) }
 	return &steps.Step{
-		Name: name, On: steps.WholeCluster(),
+		Name: name, Targets: steps.WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) { return len(pending()) == 0, nil },
 		Do: func(ctx context.Context, _ *session.Host) error {
 			for _, step := range pending() {
@@ -135,8 +135,8 @@ func (a *Applications) install(name stepid.Name, selected func(launch.Step) bool
 					return fmt.Errorf("%s: %w", step, err)
 				}
 				err := a.session.EditRecord(ctx, func(stored *state.Record) {
-					stored.Launched = lists.Filter(a.migration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
-					stored.Launched = append(stored.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
+					stored.Launched = lists.Filter(a.nameMigration.migrate(stored.Launched), func(l state.Launched) bool { return l.Name != step.Name })
+					stored.Launched = append(stored.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
 				})
 				if err != nil {
 					return err
@@ -158,7 +158,7 @@ func (a *Applications) launch(ctx context.Context, step launch.Step) error {
 	}
 	var workspace []host.File
 	for _, file := range a.plan.Files {
-		workspace = append(workspace, steps.HostFile(ctx, a.plan.Blobs, file))
+		workspace = append(workspace, steps.HostFileFromImage(ctx, a.plan.Blobs, file))
 	}
 	err := host.Sync(ctx, h.Conn, workspace...)
 	if err == nil {

@@ -59,7 +59,7 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 		return err
 	}
 	unchanged := lists.Filter(expected, func(e render.ExpectedObject) bool {
-		return e.DriftPolicy != render.ManagedSeparately && !daemonSettings.isProtected(SettingsRefOf(e.Object)) && (e.Application == "" || applications.isNetwork(e.Application)) &&
+		return e.DriftPolicy != render.ManagedSeparately && !daemonSettings.isProtected(SettingsRefOf(e.Object)) && (e.Application == "" || applications.isPodNetwork(e.Application)) &&
 			!slices.ContainsFunc(changed, func(object *unstructured.Unstructured) bool {
 				return render.DisplayName(object) == render.DisplayName(e.Object)
 			})

@@ -23,16 +23,16 @@ var positionalName = regexp.MustCompile(`^command-\d+$`)
 // unidentifiedPrefix is the name prefix of a migrated entry whose inputs match no listed command.
 const unidentifiedPrefix = "command/unidentified/"
 
-// commandMigration renames the image's commands in the cluster record's list of what has already run. The old
+// commandNameMigration renames the image's commands in the cluster record's list of what has already run. The old
 // name is the command's position, such as command-2. The new name has a digest of the command.
-type commandMigration struct {
+type commandNameMigration struct {
 	// storedSteps and desiredSteps are the steps of the stored spec, and of the one that is being applied.
-	stored, desired []launch.Step
+	storedSteps, desiredSteps []launch.Step
 }
 
 // storedSteps renders the stored spec's steps, if the record needs them for its migration.
 func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
-	stored := a.session.Stored
+	stored := a.session.StoredRecord
 	if stored == nil || !slices.ContainsFunc(stored.Launched, func(l state.Launched) bool { return positionalName.MatchString(l.Name) }) {
 		return nil, nil
 	}
@@ -45,7 +45,7 @@ func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 		commandHost = *listed
 	}
 	// Only the commands matter here, and an invalid application in the stored spec must not block its own fix.
-	overrides := render.Overrides(stored.Spec, commandHost, a.commandHost.Observed.IP)
+	overrides := render.ApplicationOverrides(stored.Spec, commandHost, a.commandHost.Observed.IP)
 	commands, err := launch.Commands(ctx, img, a.desired.Blobs, a.commandHost.Observed.Facts.Arch, overrides)
 	if err != nil {
 		return nil, fmt.Errorf("find the commands that have run: %w", err)
@@ -56,11 +56,11 @@ func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 // migrate identifies each command by the digest of its inputs, which covers its text. It also covers the variables
 // and files, so an entry may match nothing. Then it is unknown what ran, and every command of the stored spec
 // whose position has an entry counts as run.
-func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
+func (m commandNameMigration) migrate(launched []state.Launched) []state.Launched {
 	var migrated state.Record
 	var old []state.Launched
 	for _, entry := range launched {
-		isApplication := slices.ContainsFunc(m.desired, func(step launch.Step) bool { return step.Name == entry.Name })
+		isApplication := slices.ContainsFunc(m.desiredSteps, func(step launch.Step) bool { return step.Name == entry.Name })
 		if positionalName.MatchString(entry.Name) && !isApplication || strings.HasPrefix(entry.Name, unidentifiedPrefix) {
 			old = append(old, entry)
 		} else {
@@ -70,47 +70,47 @@ func (m commandMigration) migrate(launched []state.Launched) []state.Launched {
 	add := func(name, inputs string) bool {
 		isNew := migrated.FindLaunched(name) == nil
 		if isNew {
-			migrated.Launched = append(migrated.Launched, state.Launched{Name: name, Inputs: inputs})
+			migrated.Launched = append(migrated.Launched, state.Launched{Name: name, InputsDigest: inputs})
 		}
 		return isNew
 	}
 	var unknown []state.Launched
 	for _, entry := range old {
-		same := lists.Filter(slices.Concat(m.stored, m.desired), func(step launch.Step) bool { return step.Position > 0 && step.Inputs == entry.Inputs })
+		same := lists.Filter(slices.Concat(m.storedSteps, m.desiredSteps), func(step launch.Step) bool { return step.CommandNumber > 0 && step.InputsDigest == entry.InputsDigest })
 		if len(same) == 0 {
 			unknown = append(unknown, entry)
 		}
 		for _, step := range same {
-			if add(step.Name, entry.Inputs) {
+			if add(step.Name, entry.InputsDigest) {
 				break
 			}
 		}
 	}
 	if slices.ContainsFunc(unknown, func(l state.Launched) bool { return positionalName.MatchString(l.Name) }) {
-		for _, step := range m.stored {
-			if entry := lists.Find(old, func(l *state.Launched) bool { return l.Name == fmt.Sprint("command-", step.Position) }); entry != nil {
-				add(step.Name, entry.Inputs)
+		for _, step := range m.storedSteps {
+			if entry := lists.Find(old, func(l *state.Launched) bool { return l.Name == fmt.Sprint("command-", step.CommandNumber) }); entry != nil {
+				add(step.Name, entry.InputsDigest)
 			}
 		}
 	}
 	for _, entry := range unknown {
-		add(unidentifiedPrefix+strings.TrimPrefix(entry.Name, unidentifiedPrefix), entry.Inputs)
+		add(unidentifiedPrefix+strings.TrimPrefix(entry.Name, unidentifiedPrefix), entry.InputsDigest)
 	}
 	return migrated.Launched
 }
 
-// MigrateRecord stores the commands that have run by their content. It must come before the stored image
+// MigrateCommandNames stores the commands that have run by their content. It must come before the stored image
 // or spec changes, because those define what the positions mean.
-func (a *Applications) MigrateRecord() *steps.Step {
+func (a *Applications) MigrateCommandNames() *steps.Step {
 	return &steps.Step{
-		Name: stepid.MigrateCommandHistory.Named("migrate command history in cluster record"), On: steps.WholeCluster(),
+		Name: stepid.MigrateCommandHistory.Named("migrate command history in cluster record"), Targets: steps.WholeCluster(),
 		Done: func(context.Context, *session.Host) (bool, error) {
-			launched := a.session.Stored.Launched
-			migrated := a.migration.migrate(launched)
+			launched := a.session.StoredRecord.Launched
+			migrated := a.nameMigration.migrate(launched)
 			return !slices.ContainsFunc(launched, func(l state.Launched) bool { return !slices.Contains(migrated, l) }), nil
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			return a.session.EditRecord(ctx, func(stored *state.Record) { stored.Launched = a.migration.migrate(stored.Launched) })
+			return a.session.EditRecord(ctx, func(stored *state.Record) { stored.Launched = a.nameMigration.migrate(stored.Launched) })
 		},
 	}
 }

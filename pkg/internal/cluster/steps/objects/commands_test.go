@@ -52,11 +52,11 @@ func (s *commandFixture) recordOf(spec string) *state.Record {
 func (s *commandFixture) applyByPosition(spec string) {
 	next := s.recordOf(spec)
 	next.Launched = s.record.Launched
-	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.Overrides(next.Spec, s.commandHost.Host.Host, s.commandHost.Observed.IP))
+	plan, err := launch.New(s.t.Context(), s.image.Image, s.image.Blobs, "amd64", render.ApplicationOverrides(next.Spec, s.commandHost.Host.Host, s.commandHost.Observed.IP))
 	require.NoError(s.t, err)
 	for i, step := range plan.Steps {
 		if name := fmt.Sprint("command-", i+1); next.FindLaunched(name) == nil {
-			next.Launched = append(next.Launched, state.Launched{Name: name, Inputs: step.Inputs})
+			next.Launched = append(next.Launched, state.Launched{Name: name, InputsDigest: step.InputsDigest})
 		}
 	}
 	s.record = next
@@ -68,13 +68,13 @@ func (s *commandFixture) store(spec string, others ...*source.ClusterImage) []la
 	for _, other := range others {
 		desired.Blobs = session.BlobsWithFallback(desired.Blobs, other.Blobs)
 	}
-	a, _, err := Builder{Session: &session.Session{Stored: s.record}, Desired: desired}.LoadApplications(s.t.Context(), s.commandHost, true)
+	a, _, err := Builder{Session: &session.Session{StoredRecord: s.record}, Desired: desired}.LoadApplications(s.t.Context(), s.commandHost, true)
 	require.NoError(s.t, err)
 	planned := a.pending()
-	desired.Record.Launched = a.migration.migrate(s.record.Launched)
-	s.record, a.session.Stored = desired.Record, desired.Record
+	desired.Record.Launched = a.nameMigration.migrate(s.record.Launched)
+	s.record, a.session.StoredRecord = desired.Record, desired.Record
 	require.Equal(s.t, planned, a.pending(), "the commands that run match the plan")
-	done, err := a.MigrateRecord().Done(s.t.Context(), nil)
+	done, err := a.MigrateCommandNames().Done(s.t.Context(), nil)
 	require.NoError(s.t, err)
 	require.True(s.t, done)
 	return planned
@@ -84,8 +84,8 @@ func (s *commandFixture) store(spec string, others ...*source.ClusterImage) []la
 func (s *commandFixture) apply(spec string) string {
 	var ran []string
 	for _, step := range s.store(spec) {
-		ran = append(ran, s.record.Spec.Application.Commands[step.Position-1])
-		s.record.Launched = append(s.record.Launched, state.Launched{Name: step.Name, Inputs: step.Inputs})
+		ran = append(ran, s.record.Spec.Application.Commands[step.CommandNumber-1])
+		s.record.Launched = append(s.record.Launched, state.Launched{Name: step.Name, InputsDigest: step.InputsDigest})
 	}
 	return strings.Join(ran, " ")
 }

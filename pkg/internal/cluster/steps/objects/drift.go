@@ -29,13 +29,13 @@ func findDrift(ctx context.Context, api *kube.Client, summary *plan.Summary, exp
 // force is set.
 func reportDrift(summary *plan.Summary, expected []render.ExpectedObject, drifts []kube.Drift, force bool) (repairs kube.Objects) {
 	for i, drift := range drifts {
-		name := render.DisplayName(expected[i].Object) + " of " + expected[i].Origin
+		name := render.DisplayName(expected[i].Object) + " of " + expected[i].DefinedBy
 		switch {
 		case drift.Missing:
 			summary.Add("", stepid.CreateMissingObject.Named("drift: create missing "+name))
 			repairs = append(repairs, drift.Repair)
-		case len(drift.Edited) > 0:
-			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.JoinTruncated(drift.Edited))}
+		case len(drift.EditedFields) > 0:
+			change := plan.Change{ID: stepid.RevertEdit, Action: fmt.Sprintf("drift: revert edit of %s, at %s", name, ui.JoinTruncated(drift.EditedFields))}
 			if force {
 				repairs = append(repairs, drift.Repair)
 			} else {

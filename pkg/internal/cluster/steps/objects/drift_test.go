@@ -21,9 +21,9 @@ func TestManualEditIsOnlyReportedUnlessForced(t *testing.T) {
 	require.NoError(t, err)
 	var expected []render.ExpectedObject
 	for _, object := range objects {
-		expected = append(expected, render.ExpectedObject{Object: object, Origin: "the image"})
+		expected = append(expected, render.ExpectedObject{Object: object, DefinedBy: "the image"})
 	}
-	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {Edited: []string{".data.key"}, Repair: objects[1]}, {CheckErr: errors.New("denied")}}
+	drifts := []kube.Drift{{Missing: true, Repair: objects[0]}, {EditedFields: []string{".data.key"}, Repair: objects[1]}, {CheckErr: errors.New("denied")}}
 
 	summary := plan.NewSummary("shops")
 	require.Equal(t, objects[:1], reportDrift(summary, expected, drifts, false))

@@ -53,7 +53,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 		return updated
 	}
 	return &steps.Step{
-		Name: stepid.ReconcileNodePool.Named("reconcile NodePool " + pool.Name), On: steps.WholeCluster(),
+		Name: stepid.ReconcileNodePool.Named("reconcile NodePool " + pool.Name), Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			existing = &openyurt.NodePool{}
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: pool.Name}, existing)
@@ -66,7 +66,7 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 			if existing.Name != "" {
 				return b.Session.API.Patch(ctx, edited(), client.MergeFrom(existing))
 			}
-			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.RequireRecord()); err != nil || previous.Name != "" && b.Session.Stored.Pool(pool.Name) == nil {
+			if err := cmp.Or(b.Session.ReadRecord(ctx), b.Session.RequireRecord()); err != nil || previous.Name != "" && b.Session.StoredRecord.Pool(pool.Name) == nil {
 				return err
 			}
 			return b.createPool(ctx, pool)

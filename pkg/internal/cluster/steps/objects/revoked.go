@@ -23,12 +23,12 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RestoreRevoked recreates the list of revoked nodes if it is missing. It uses the entries that the control
+// RestoreRevokedNodes recreates the list of revoked nodes if it is missing. It uses the entries that the control
 // planes have saved, because an empty list would give every revoked node access again.
-func RestoreRevoked(s *session.Session) *steps.Step {
+func RestoreRevokedNodes(s *session.Session) *steps.Step {
 	return &steps.Step{
-		Name: stepid.RestoreRevokedNodes.Named("restore revoked nodes (ConfigMap kube-system/" + nodeconfig.RemovedConfigMap + ") from the control planes' copies"),
-		On:   steps.WholeCluster(),
+		Name:    stepid.RestoreRevokedNodes.Named("restore revoked nodes (ConfigMap kube-system/" + nodeconfig.RevokedNodesConfigMap + ") from the control planes' copies"),
+		Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
 			list := render.RevokedNodes()
 			err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list)
@@ -48,8 +48,8 @@ func createRevokedList(ctx context.Context, s *session.Session) error {
 	return client.IgnoreAlreadyExists(s.API.Create(ctx, list))
 }
 
-// RevokedCopy is the list of revoked nodes as control planes have saved it.
-type RevokedCopy struct {
+// RevokedNodesCopy is the list of revoked nodes as control planes have saved it.
+type RevokedNodesCopy struct {
 	// Modified is the time of its last change. It is zero if no host has a copy.
 	Modified time.Time
 	Nodes    nodeconfig.RevokedNodes
@@ -57,18 +57,18 @@ type RevokedCopy struct {
 
 // ReadRevokedCopies merges the control planes' copies. After an interrupted restore, the copy that the restore
 // saved counts as the newest, because the regular copy may have been overwritten with the backup's list.
-func ReadRevokedCopies(ctx context.Context, controlPlanes []*session.Host) (RevokedCopy, error) {
+func ReadRevokedCopies(ctx context.Context, controlPlanes []*session.Host) (RevokedNodesCopy, error) {
 	regular, regularErr := readRevokedFiles(ctx, controlPlanes, revocation.SavedFile)
-	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
+	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, revocation.PreRestoreFile)
 	return mergeRevoked(slices.Concat(regular, beforeRestore)), cmp.Or(regularErr, err)
 }
 
 // readRevokedFiles returns a copy for each host that has the file, oldest first.
-func readRevokedFiles(ctx context.Context, controlPlanes []*session.Host, path string) (copies []RevokedCopy, err error) {
+func readRevokedFiles(ctx context.Context, controlPlanes []*session.Host, path string) (copies []RevokedNodesCopy, err error) {
 	for _, h := range controlPlanes {
 		out, err := host.Output(ctx, h.Conn, host.Script(`[ ! -e "$1" ] || { stat -c %Y "$1" && cat "$1"; }`, path))
 		if err == nil && len(out) > 0 {
-			var saved RevokedCopy
+			var saved RevokedNodesCopy
 			saved, err = parseRevokedCopy(out)
 			copies = append(copies, saved)
 		}
@@ -76,21 +76,21 @@ func readRevokedFiles(ctx context.Context, controlPlanes []*session.Host, path s
 			return nil, fmt.Errorf("%s: read %s: %w", h.Address, path, err)
 		}
 	}
-	slices.SortStableFunc(copies, func(a, b RevokedCopy) int { return a.Modified.Compare(b.Modified) })
+	slices.SortStableFunc(copies, func(a, b RevokedNodesCopy) int { return a.Modified.Compare(b.Modified) })
 	return copies, nil
 }
 
-func parseRevokedCopy(out []byte) (RevokedCopy, error) {
+func parseRevokedCopy(out []byte) (RevokedNodesCopy, error) {
 	first, content, _ := bytes.Cut(out, []byte("\n"))
 	modified, timeErr := strconv.ParseInt(string(first), 10, 64)
 	nodes, err := revocation.Parse(content)
-	return RevokedCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
+	return RevokedNodesCopy{time.Unix(modified, 0), nodes}, cmp.Or(timeErr, err)
 }
 
 // mergeRevoked merges copies, ordered from oldest to newest. It keeps the names from all of them, because a
 // control plane that was down has an outdated list.
-func mergeRevoked(copies []RevokedCopy) RevokedCopy {
-	merged := RevokedCopy{Nodes: nodeconfig.RevokedNodes{}}
+func mergeRevoked(copies []RevokedNodesCopy) RevokedNodesCopy {
+	merged := RevokedNodesCopy{Nodes: nodeconfig.RevokedNodes{}}
 	for _, saved := range copies {
 		saved.mergeAsNewer(merged.Nodes)
 		merged.Modified = saved.Modified
@@ -98,7 +98,7 @@ func mergeRevoked(copies []RevokedCopy) RevokedCopy {
 	return merged
 }
 
-func (c RevokedCopy) mergeAsNewer(list nodeconfig.RevokedNodes) {
+func (c RevokedNodesCopy) mergeAsNewer(list nodeconfig.RevokedNodes) {
 	for name, entry := range c.Nodes {
 		if older, known := list[name]; known {
 			entry = mergeEntries(older, entry)
@@ -130,7 +130,7 @@ func mergeEntries(older, newer string) string {
 
 // Save writes the copy to a file on a control plane, with its modification time. It writes nothing if no host
 // had a copy.
-func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) error {
+func (c RevokedNodesCopy) Save(ctx context.Context, h *session.Host, path string) error {
 	data, err := revocation.Marshal(c.Nodes)
 	if err != nil || c.Modified.IsZero() {
 		return err
@@ -142,7 +142,7 @@ func (c RevokedCopy) Save(ctx context.Context, h *session.Host, path string) err
 }
 
 // MergeInto brings a backup's list up to date. backupTime is when the backup was taken.
-func (c RevokedCopy) MergeInto(list nodeconfig.RevokedNodes, backupTime time.Time) {
+func (c RevokedNodesCopy) MergeInto(list nodeconfig.RevokedNodes, backupTime time.Time) {
 	copyIsOlder := c.Modified.Before(backupTime.Truncate(time.Second))
 	for name, entry := range c.Nodes {
 		switch inBackup, known := list[name]; {

@@ -13,14 +13,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RemoveRestoreFile removes the list of revoked nodes that was saved before a backup was restored. It would deny
+// RemovePreRestoreFile removes the list of revoked nodes that was saved before a backup was restored. It would deny
 // new hosts that reuse those names. The ConfigMap must already have its entries.
-func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
-	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, revocation.RestoreFile)
+func RemovePreRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
+	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, revocation.PreRestoreFile)
 	remove := step.Do
 	step.Do = func(ctx context.Context, h *session.Host) error {
 		// Until it has synced, yurt-node may still use the backup's list.
-		err := await.Until(ctx, "yurt-node to read the list of revoked nodes", 2*time.Minute, func(ctx context.Context) error { return checkListSynced(ctx, s, h) })
+		err := await.Until(ctx, "yurt-node to read the list of revoked nodes", 2*time.Minute, func(ctx context.Context) error { return checkRevokedNodesSynced(ctx, s, h) })
 		if err != nil {
 			return steps.WithUnitLog(ctx, h, "yurt-node", err)
 		}
@@ -29,10 +29,10 @@ func RemoveRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps
 	return step
 }
 
-// checkListSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its PreRestoreFile.
-func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) error {
+// checkRevokedNodesSynced returns nil if a control plane's saved list matches the ConfigMap for the names in its PreRestoreFile.
+func checkRevokedNodesSynced(ctx context.Context, s *session.Session, h *session.Host) error {
 	one := []*session.Host{h}
-	beforeRestore, restoreErr := readRevokedFiles(ctx, one, revocation.RestoreFile)
+	beforeRestore, restoreErr := readRevokedFiles(ctx, one, revocation.PreRestoreFile)
 	regular, regularErr := readRevokedFiles(ctx, one, revocation.SavedFile)
 	wanted, err := s.ReadRevoked(ctx)
 	if err := cmp.Or(restoreErr, regularErr, err); err != nil {
@@ -47,17 +47,17 @@ func checkListSynced(ctx context.Context, s *session.Session, h *session.Host) e
 	return nil
 }
 
-// MergeRestoreFiles merges the lists that an interrupted restore left on the hosts into the ConfigMap, and
+// MergePreRestoreFiles merges the lists that an interrupted restore left on the hosts into the ConfigMap, and
 // removes them.
-func MergeRestoreFiles(s *session.Session, controlPlanes []*session.Host) *steps.Step {
+func MergePreRestoreFiles(s *session.Session, controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.MergeSavedRevocations.Named("merge list of revoked nodes from an interrupted restore"), On: steps.WholeCluster(),
+		Name: stepid.MergeSavedRevocations.Named("merge list of revoked nodes from an interrupted restore"), Targets: steps.WholeCluster(),
 		Done: func(ctx context.Context, _ *session.Host) (bool, error) {
-			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
+			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.PreRestoreFile)
 			return len(leftover) == 0, err
 		},
 		Do: func(ctx context.Context, _ *session.Host) error {
-			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.RestoreFile)
+			leftover, err := readRevokedFiles(ctx, controlPlanes, revocation.PreRestoreFile)
 			if err == nil {
 				err = createRevokedList(ctx, s)
 			}
@@ -67,7 +67,7 @@ func MergeRestoreFiles(s *session.Session, controlPlanes []*session.Host) *steps
 			if err != nil {
 				return err
 			}
-			return steps.Do(ctx, s, RemoveRestoreFile(s, controlPlanes))
+			return steps.Do(ctx, s, RemovePreRestoreFile(s, controlPlanes))
 		},
 	}
 }

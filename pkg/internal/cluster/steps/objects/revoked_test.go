@@ -24,7 +24,7 @@ import (
 // fakeHost is a control plane that has only saved lists of revoked nodes, by path.
 type fakeHost struct {
 	host.Host
-	files map[string]RevokedCopy
+	files map[string]RevokedNodesCopy
 }
 
 func (l fakeHost) Run(ctx context.Context, cmd host.Command) error {
@@ -44,7 +44,7 @@ func (l fakeHost) Run(ctx context.Context, cmd host.Command) error {
 	return nil
 }
 
-func controlPlaneWith(files map[string]RevokedCopy) *session.Host {
+func controlPlaneWith(files map[string]RevokedNodesCopy) *session.Host {
 	return &session.Host{Conn: fakeHost{files: files}}
 }
 
@@ -70,15 +70,15 @@ func (a *fakeAPI) Update(_ context.Context, from client.Object, _ ...client.Upda
 
 func TestRestoredListHasRevokedNodesOfAllCopies(t *testing.T) {
 	merged, err := ReadRevokedCopies(t.Context(), []*session.Host{
-		controlPlaneWith(map[string]RevokedCopy{
-			revocation.SavedFile:   {time.Unix(30, 0), nodeconfig.RevokedNodes{"later": "", "replaced": "first", "renewed": "b c", "stolen": ""}},
-			revocation.RestoreFile: {time.Unix(20, 0), nodeconfig.RevokedNodes{"replaced": "second", "renewed": "a b", "stolen": "id"}},
+		controlPlaneWith(map[string]RevokedNodesCopy{
+			revocation.SavedFile:      {time.Unix(30, 0), nodeconfig.RevokedNodes{"later": "", "replaced": "first", "renewed": "b c", "stolen": ""}},
+			revocation.PreRestoreFile: {time.Unix(20, 0), nodeconfig.RevokedNodes{"replaced": "second", "renewed": "a b", "stolen": "id"}},
 		}),
-		controlPlaneWith(map[string]RevokedCopy{revocation.SavedFile: {time.Unix(25, 0), nodeconfig.RevokedNodes{"moved": "new"}}}),
-		controlPlaneWith(map[string]RevokedCopy{revocation.SavedFile: {time.Unix(10, 0), nodeconfig.RevokedNodes{"moved": "old", "earlier": ""}}}),
+		controlPlaneWith(map[string]RevokedNodesCopy{revocation.SavedFile: {time.Unix(25, 0), nodeconfig.RevokedNodes{"moved": "new"}}}),
+		controlPlaneWith(map[string]RevokedNodesCopy{revocation.SavedFile: {time.Unix(10, 0), nodeconfig.RevokedNodes{"moved": "old", "earlier": ""}}}),
 	})
 	require.NoError(t, err)
-	require.Equal(t, RevokedCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{
+	require.Equal(t, RevokedNodesCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{
 		"later": "", "replaced": "second", "renewed": "a b c", "stolen": "", "moved": "new", "earlier": "",
 	}}, merged)
 	_, err = parseRevokedCopy([]byte("20\n{"))
@@ -86,7 +86,7 @@ func TestRestoredListHasRevokedNodesOfAllCopies(t *testing.T) {
 }
 
 func TestBackupListGetsLaterRevocationsAndRenewals(t *testing.T) {
-	hostCopy := RevokedCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id"}}
+	hostCopy := RevokedNodesCopy{time.Unix(20, 0), nodeconfig.RevokedNodes{"stolen": "", "stolen again": "", "renewed": "a b", "replaced": "id"}}
 	mergedWithBackupOf := func(second int64) nodeconfig.RevokedNodes {
 		list := nodeconfig.RevokedNodes{"stolen again": "id", "renewed": "a", "replaced": "", "earlier": ""}
 		hostCopy.MergeInto(list, time.Unix(second, 0))
@@ -101,16 +101,16 @@ func TestBackupListGetsLaterRevocationsAndRenewals(t *testing.T) {
 }
 
 func TestRestoreFileIsRemovedOnlyAfterItIsMergedAndSynced(t *testing.T) {
-	files := map[string]RevokedCopy{
-		revocation.SavedFile:   {Nodes: nodeconfig.RevokedNodes{"later": ""}},
-		revocation.RestoreFile: {Nodes: nodeconfig.RevokedNodes{"stolen": "", "later": "id"}},
+	files := map[string]RevokedNodesCopy{
+		revocation.SavedFile:      {Nodes: nodeconfig.RevokedNodes{"later": ""}},
+		revocation.PreRestoreFile: {Nodes: nodeconfig.RevokedNodes{"stolen": "", "later": "id"}},
 	}
 	api, controlPlane := &fakeAPI{list: nodeconfig.RevokedNodes{"later": ""}}, controlPlaneWith(files)
 	s := &session.Session{API: &kube.Client{Client: api}, Out: ui.NewProgress(io.Discard, ui.Options{})}
-	api.updated = func() { files[revocation.SavedFile] = RevokedCopy{Nodes: api.list} }
-	require.ErrorContains(t, checkListSynced(t.Context(), s, controlPlane), "stolen")
+	api.updated = func() { files[revocation.SavedFile] = RevokedNodesCopy{Nodes: api.list} }
+	require.ErrorContains(t, checkRevokedNodesSynced(t.Context(), s, controlPlane), "stolen")
 
-	require.NoError(t, steps.Do(t.Context(), s, MergeRestoreFiles(s, []*session.Host{controlPlane})))
+	require.NoError(t, steps.Do(t.Context(), s, MergePreRestoreFiles(s, []*session.Host{controlPlane})))
 	require.Equal(t, nodeconfig.RevokedNodes{"stolen": "", "later": ""}, api.list)
-	require.NotContains(t, files, revocation.RestoreFile)
+	require.NotContains(t, files, revocation.PreRestoreFile)
 }

@@ -19,7 +19,7 @@ const (
 )
 
 func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
-	aliases := b.Desired.Shared.HostAliases
+	aliases := b.Desired.SharedNodeConfig.HostAliases
 	if len(aliases) == 0 {
 		hosts = lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Managed }) // Only managed hosts can have old aliases.
 	}
@@ -31,7 +31,7 @@ func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
 		return string(data), withAliases(string(data), aliases), err
 	}
 	return &steps.Step{
-		Name: stepid.AddHostAliases.Named("add host aliases"), On: hosts,
+		Name: stepid.AddHostAliases.Named("add host aliases"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			old, edited, err := readAndEdit(ctx, h)
 			return old == edited, err

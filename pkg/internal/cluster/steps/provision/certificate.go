@@ -20,7 +20,7 @@ import (
 func (b Builder) IssueKubeletCertificate(hosts []*session.Host) *steps.Step {
 	revoked := b.revokedNodes()
 	return &steps.Step{
-		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), On: hosts,
+		Name: stepid.IssueKubeletCertificate.Named("issue kubelet certificate"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			list, err := revoked(ctx)
 			cert := h.Observed.KubeletCert
@@ -59,7 +59,7 @@ func (b Builder) revokedNodes() func(context.Context) (nodeconfig.RevokedNodes, 
 	var (
 		mu   sync.Mutex
 		list nodeconfig.RevokedNodes
-		read = b.Session.Stored == nil
+		read = b.Session.StoredRecord == nil
 	)
 	return func(ctx context.Context) (_ nodeconfig.RevokedNodes, err error) {
 		mu.Lock()

@@ -22,7 +22,7 @@ import (
 // that it needs to reach the cluster.
 func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.WriteHostConfig.Named("write host configuration"), On: hosts,
+		Name: stepid.WriteHostConfig.Named("write host configuration"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			set, err := b.hostFiles(ctx, h)
 			if err != nil {
@@ -44,29 +44,29 @@ func (b Builder) WriteHostConfig(hosts []*session.Host) *steps.Step {
 // may change its list of control planes at any time.
 func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileSet, err error) {
 	config := nodeconfig.Config{
-		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.Kind, Name: h.Name(), Address: h.Observed.IP,
-		ControlPlanes: b.Desired.Shared.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Desired.Edge, CRISocket: h.Desired.CRISocket,
+		APIVersion: nodeconfig.APIVersion, Kind: nodeconfig.SettingsKind, Name: h.Name(), Address: h.Observed.IP,
+		ControlPlanes: b.Desired.SharedNodeConfig.ControlPlanes, ServeStore: h.ControlPlane, Edge: h.Desired.Edge, CRISocket: h.Desired.CRISocket,
 	}
 	var current []byte
 	if h.ControlPlane {
-		config.ControlPlanes = b.Desired.Record.Endpoints()
-	} else if config.Forwarded = h.Desired.Forwarded != nil; config.Forwarded {
-		config.ControlPlanes = h.Desired.Forwarded
+		config.ControlPlanes = b.Desired.Record.DirectAPIEndpoints()
+	} else if config.Forwarded = h.Desired.ForwardedEndpoints != nil; config.Forwarded {
+		config.ControlPlanes = h.Desired.ForwardedEndpoints
 	} else if h.Observed.Config != nil && h.Observed.KubeletCert != nil {
-		if current, err = host.ReadFile(ctx, h.Conn, nodeconfig.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if current, err = host.ReadFile(ctx, h.Conn, nodeconfig.SettingsFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if parsed, err := nodeconfig.Parse(current); err == nil && slices.ContainsFunc(parsed.ControlPlanes, b.Desired.Shared.HasEndpoint) {
+		if parsed, err := nodeconfig.Parse(current); err == nil && slices.ContainsFunc(parsed.ControlPlanes, b.Desired.SharedNodeConfig.HasEndpoint) {
 			config.ControlPlanes = parsed.ControlPlanes
 		}
 	}
 	var set steps.FileSet
 	steps.AddYAML(&set, state.IdentityFile, b.identity(h))
 	if desired, err := yaml.Marshal(config); err != nil || !bytes.Equal(current, desired) {
-		set.Add(nodeconfig.File, 0o644, desired, err)
+		set.Add(nodeconfig.SettingsFile, 0o644, desired, err)
 	}
 	set.Add(nodeconfig.CACert, 0o644, b.Desired.CACert, nil)
-	if h.Desired.KeepPlugins {
+	if h.Desired.KeepCNIPlugins {
 		set.AddMarker(nodeconfig.KeepPluginsFile)
 	}
 	return &set, nil
@@ -75,7 +75,7 @@ func (b Builder) hostFiles(ctx context.Context, h *session.Host) (_ *steps.FileS
 func (b Builder) identity(h *session.Host) state.Identity {
 	id, cluster := h.Desired.ID, b.Session.Cluster
 	if record := b.Desired.Record; record != nil {
-		id = cmp.Or(record.Member(h.Address).ID, id)
+		id = cmp.Or(record.HostEntry(h.Address).ID, id)
 	}
 	cluster.Name = cmp.Or(cluster.Name, h.Observed.Identity.Cluster)
 	return state.NewIdentity(id, h.Name(), cluster)

@@ -18,7 +18,7 @@ import (
 	"github.com/yurtadm/yurtadm/templates"
 )
 
-func addMirror(set *steps.FileSet) {
+func addImageMirror(set *steps.FileSet) {
 	set.AddTemplate(state.ContainerdDefaultHosts, templates.ContainerdHosts{MirrorPort: nodeconfig.MirrorPort})
 }
 
@@ -29,8 +29,8 @@ func withManagedContainerd(hosts []*session.Host) []*session.Host {
 // StartContainerd runs the image's containerd on the hosts that have no runtime of their own.
 func (b Builder) StartContainerd(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartContainerd, withManagedContainerd(hosts), templates.ContainerdService, func(h *session.Host, s *steps.Service) {
-		s.Settings.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.Shared.Sandbox, CanRaiseLimits: h.Observed.Facts.CanRaiseLimits})
-		addMirror(&s.Watched)
+		s.RestartFiles.AddTemplate("/etc/containerd/config.toml", templates.Containerd{Sandbox: b.Desired.SharedNodeConfig.Sandbox, CanRaiseLimits: h.Observed.Facts.CanRaiseLimits})
+		addImageMirror(&s.NoRestartFiles)
 	})
 }
 
@@ -60,7 +60,7 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
 	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(hosts, func(h *session.Host) bool { return h.Desired.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
-		addMirror(&set)
+		addImageMirror(&set)
 		return &set
 	})
 	step.Done = func(ctx context.Context, h *session.Host) (bool, error) {
@@ -78,7 +78,7 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 	}
 	missing := func(ctx context.Context, h *session.Host) ([]string, error) {
 		out, err := host.Output(ctx, h.Conn, ctrImages("check", "--quiet", `labels."`+pinned+`"==pinned`))
-		names := []string{b.Desired.Shared.Sandbox}
+		names := []string{b.Desired.SharedNodeConfig.Sandbox}
 		if h.ControlPlane {
 			for _, pod := range state.StaticPods(b.Desired.Image) {
 				names = append(names, pod.ByDigest)
@@ -87,7 +87,7 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &steps.Step{
-		Name: stepid.PullImages.Named("pull images"), On: withManagedContainerd(hosts),
+		Name: stepid.PullImages.Named("pull images"), Targets: withManagedContainerd(hosts),
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			names, err := missing(ctx, h)
 			return len(names) == 0, err

@@ -27,7 +27,7 @@ func ApplyNodeOptions(ctx context.Context, o state.NodeOptions, h *session.Host,
 	if err := inspectRuntime(ctx, h, o.CRISocket); err != nil {
 		return err
 	}
-	if h.Desired.KeepPlugins = o.KeepPlugins; h.Observed.Config != nil {
+	if h.Desired.KeepCNIPlugins = o.KeepCNIPlugins; h.Observed.Config != nil {
 		if o.Name != "" && o.Name != h.Name() || o.Type != "" && o.Type != h.Type() {
 			return failure.Refuse(fmt.Sprintf("%s is already set up as %s node %s", h.Address, h.Type(), h.Name()), "to change its name or type, run yurtadm reset first")
 		}
@@ -87,11 +87,11 @@ func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterf
 	img := b.Desired.Image
 	if poolImage != nil && poolImage.Image.Kubernetes != "" {
 		img = poolImage.Image
-	} else if role == image.Nodes && b.Session.Stored != nil {
+	} else if role == image.Nodes && b.Session.StoredRecord != nil {
 		offer, err := b.Session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return offer, err
 		}
 	}
-	return render.ReleaseOffer(img, b.Desired.Record.Spec, role)
+	return render.MultiArchRelease(img, b.Desired.Record.Spec, role)
 }

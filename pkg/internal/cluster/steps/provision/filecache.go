@@ -21,7 +21,7 @@ type fileCache struct {
 }
 
 func (c *fileCache) hostFile(ctx context.Context, file image.File) host.File {
-	result := steps.HostFile(ctx, c.from, file)
+	result := steps.HostFileFromImage(ctx, c.from, file)
 	result.Open = func() (io.ReadCloser, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -40,7 +40,7 @@ func (h emptyHost) Write(_ context.Context, files ...host.File) error {
 func TestUnitsAndSettingsChangeOnlyOnPurpose(t *testing.T) {
 	const golden = "testdata/files.sum"
 	var written strings.Builder
-	b := Builder{Desired: &state.Desired{Shared: state.SharedConfig{Sandbox: "yurtadm.local/pause:1"}}}
+	b := Builder{Desired: &state.Desired{SharedNodeConfig: state.SharedNodeConfig{Sandbox: "yurtadm.local/pause:1"}}}
 	for _, c := range []struct {
 		listed clusterfile.Host
 		facts  host.Facts
@@ -56,10 +56,10 @@ func TestUnitsAndSettingsChangeOnlyOnPurpose(t *testing.T) {
 		}
 		one := []*session.Host{h}
 		for _, step := range []*steps.Step{
-			b.configureKernel(one), openFirewall(one), excludeFromNetworkManager(one), b.StartYurtNode(one), b.EnableSwitchUnit(one), b.startYurthub(one),
+			b.configureKernel(one), openFirewall(one), excludeFromNetworkManager(one), b.StartYurtNode(one), b.EnableReleaseSwitchUnits(one), b.startYurthub(one),
 			b.StartTunnelServer(session.ControlPlanes(one)), b.StartTunnelAgent(one), b.configureMirror(one), b.StartContainerd(one), b.StartKubelet(one),
 		} {
-			for _, target := range step.On {
+			for _, target := range step.Targets {
 				require.NoError(t, step.Do(t.Context(), target))
 			}
 		}

@@ -18,8 +18,8 @@ import (
 // reset can distinguish them from the user's. Both scripts get the host's network interface, and then the pod
 // network's interfaces.
 type firewall struct {
-	files       *steps.FileSet
-	check, open string
+	files                   *steps.FileSet
+	checkScript, openScript string
 }
 
 // firewallFor allows the required ports, and all traffic on the pod network's interfaces.
@@ -34,19 +34,19 @@ func firewallFor(h *session.Host) firewall {
 		const rules = `shift; rules() { echo "allow yurtadm"; for link; do echo "allow in on $link"; echo "route allow in on $link"; done; }
 `
 		return firewall{
-			files: files,
-			check: rules + `added=$(ufw show added); rules "$@" | while read -r rule; do echo "$added" | grep -qxF "ufw $rule"; done`,
-			open:  rules + `rules "$@" | while read -r rule; do ufw $rule; done; ufw app update yurtadm; sync /etc/ufw /etc/ufw/*.rules`,
+			files:       files,
+			checkScript: rules + `added=$(ufw show added); rules "$@" | while read -r rule; do echo "$added" | grep -qxF "ufw $rule"; done`,
+			openScript:  rules + `rules "$@" | while read -r rule; do ufw $rule; done; ufw app update yurtadm; sync /etc/ufw /etc/ufw/*.rules`,
 		}
 	}
 	files.AddTemplate("/etc/firewalld/services/yurtadm.xml", templates.FirewalldService(ports))
-	files.AddTemplate("/etc/firewalld/zones/yurtadm.xml", templates.FirewalldZone{Links: []string{nodeconfig.PodBridge, nodeconfig.PodTunnel}})
+	files.AddTemplate("/etc/firewalld/zones/yurtadm.xml", templates.FirewalldZone{Links: []string{nodeconfig.PodBridge, nodeconfig.VXLANInterface}})
 	const zone = `zone=$(firewall-cmd --get-zone-of-interface="$1" 2>/dev/null) || zone=$(firewall-cmd --get-default-zone)
 `
 	return firewall{
-		files: files,
-		check: zone + `firewall-cmd -q --zone="$zone" --query-service=yurtadm`,
-		open: zone + `firewall-cmd -q --reload; firewall-cmd -q --permanent --zone="$zone" --add-service=yurtadm
+		files:       files,
+		checkScript: zone + `firewall-cmd -q --zone="$zone" --query-service=yurtadm`,
+		openScript: zone + `firewall-cmd -q --reload; firewall-cmd -q --permanent --zone="$zone" --add-service=yurtadm
 sync /etc/firewalld/zones /etc/firewalld/zones/*; firewall-cmd -q --reload`,
 	}
 }
@@ -58,11 +58,11 @@ func openFirewall(hosts []*session.Host) *steps.Step {
 		if i := slices.IndexFunc(h.Observed.Facts.Routes, func(route host.Route) bool { return route.To.Bits() > 0 && route.To.Contains(h.Observed.IP) }); i >= 0 {
 			hostInterface = h.Observed.Facts.Routes[i].Interface
 		}
-		return []string{hostInterface, nodeconfig.PodBridge, nodeconfig.PodTunnel}
+		return []string{hostInterface, nodeconfig.PodBridge, nodeconfig.VXLANInterface}
 	}
 	return steps.ThenRun(steps.WriteFiles(stepid.OpenFirewallPorts.Named("open firewall ports"), lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Facts.Firewall != "" }), files),
-		func(h *session.Host) host.Command { return host.Script(firewallFor(h).check, interfaces(h)...) },
-		func(h *session.Host) host.Command { return host.Script(firewallFor(h).open, interfaces(h)...) })
+		func(h *session.Host) host.Command { return host.Script(firewallFor(h).checkScript, interfaces(h)...) },
+		func(h *session.Host) host.Command { return host.Script(firewallFor(h).openScript, interfaces(h)...) })
 }
 
 // excludeFromNetworkManager prevents NetworkManager from managing the pod network's interfaces, whose
@@ -70,7 +70,7 @@ func openFirewall(hosts []*session.Host) *steps.Step {
 func excludeFromNetworkManager(hosts []*session.Host) *steps.Step {
 	step := steps.WriteFiles(stepid.ConfigureNetworkManager.Named("exclude pod network from NetworkManager"), lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Facts.NetworkManager }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet
-		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.PodTunnel})
+		set.AddTemplate("/etc/NetworkManager/conf.d/90-yurtadm.conf", templates.NetworkManager{Bridge: nodeconfig.PodBridge, Tunnel: nodeconfig.VXLANInterface})
 		return &set
 	})
 	return steps.ThenRun(step, nil, func(*session.Host) host.Command {

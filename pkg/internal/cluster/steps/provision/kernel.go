@@ -13,8 +13,8 @@ const (
 	sysctlFile  = "/etc/sysctl.d/99-yurtadm.conf"
 )
 
-// eachSysctl calls the function "setting" with the file, the value and, as in sysctl.d, a dash if it may fail.
-const eachSysctl = `
+// forEachSysctlScript calls the function "setting" with the file, the value and, as in sysctl.d, a dash if it may fail.
+const forEachSysctlScript = `
 while IFS='=' read -r key value; do
 	name=${key#-}
 	setting "/proc/sys/$name" "$value" "${key%"$name"}"
@@ -27,10 +27,10 @@ func (b Builder) configureKernel(hosts []*session.Host) *steps.Step {
 		set.AddTemplate(sysctlFile, templates.Sysctl{ConntrackMax: 32768 * max(8, h.Observed.Facts.CPUs)})
 		return &set
 	}
-	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + eachSysctl
+	const check = `setting() { [ -n "$3" ] || [ "$(cat "$1")" = "$2" ]; }` + forEachSysctlScript
 	// Preflight has verified that a module which does not load is built in.
 	const load = `while read -r module; do modprobe -q "$module" 2>/dev/null || true; done <"$2"
-setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + eachSysctl
+setting() { [ "$(cat "$1")" = "$2" ] || echo "$2" >"$1" || [ -n "$3" ]; }` + forEachSysctlScript
 	return steps.ThenRun(steps.WriteFiles(stepid.ConfigureKernel.Named("configure kernel modules and sysctls"), hosts, files),
 		func(*session.Host) host.Command { return host.Script(check, sysctlFile) },
 		func(*session.Host) host.Command { return host.Script(load, sysctlFile, modulesFile) })

@@ -34,7 +34,7 @@ type hostKubeletConfig struct {
 // setsResolvConf reports whether the user's settings specify which resolv.conf pods get.
 func setsResolvConf(programs release.Release) bool {
 	var shared hostKubeletConfig
-	settings := lists.Find(programs.Settings, func(s *release.Setting) bool { return s.Path == state.KubeletConfigFile })
+	settings := lists.Find(programs.Settings, func(s *release.ConfigFile) bool { return s.Path == state.KubeletConfigFile })
 	return settings != nil && yaml.Unmarshal([]byte(settings.Text), &shared) == nil && shared.ResolverConfig != nil
 }
 
@@ -51,24 +51,24 @@ func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 		}
 		if h.Desired.Edge {
 			dropIn.FeatureGates = map[string]bool{"WatchListClient": false} // yurthub does not cache streamed lists.
-			kubeconfig, err := render.LocalKubeconfig(nodeconfig.HubPort)
-			s.Settings.Add("/etc/kubernetes/kubelet-hub.conf", 0o600, kubeconfig, err)
+			kubeconfig, err := render.LocalProxyKubeconfig(nodeconfig.YurthubPort)
+			s.RestartFiles.Add("/etc/kubernetes/kubelet-hub.conf", 0o600, kubeconfig, err)
 		}
 		if h.ControlPlane {
 			dropIn.RegisterWithTaints = []corev1.Taint{constants.ControlPlaneTaint}
 		} else {
 			// The kubelet logs an error every second while this directory is missing.
-			s.Watched.AddMarker(state.ManifestsDir + "/.keep")
+			s.NoRestartFiles.AddMarker(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
 		if h.Desired.Edge { // Only yurthub reads it there.
-			s.Watched.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+			s.NoRestartFiles.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		} else {
-			s.Settings.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
+			s.RestartFiles.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		}
-		steps.AddYAML(&s.Watched, "/var/lib/kubelet/instance-config.yaml", runtime)
-		steps.AddYAML(&s.Settings, state.KubeletDropIns+"/10-yurtadm.conf", dropIn)
+		steps.AddYAML(&s.NoRestartFiles, "/var/lib/kubelet/instance-config.yaml", runtime)
+		steps.AddYAML(&s.RestartFiles, state.KubeletDropIns+"/10-yurtadm.conf", dropIn)
 		// Preflight has verified that the name is a DNS name.
-		s.Settings.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Observed.IP})
+		s.RestartFiles.AddTemplate("/var/lib/kubelet/kubeadm-flags.env", templates.KubeletFlags{Name: h.Name(), IP: h.Observed.IP})
 	})
 }

@@ -61,10 +61,10 @@ func TestTokenNodeMigratesToSameFilesAsSSHInstall(t *testing.T) {
 			for _, unit := range c.units {
 				want := must(templates.Unit{File: templates.UnitName(unit), Name: "{{.Name}}", Pool: "{{.Pool}}"}.Render())
 				require.Equal(t, comments.ReplaceAllString(want, ""), comments.ReplaceAllString(read(steps.UnitDir+unit), ""))
-				require.Contains(t, read(regexp.MustCompile(`BindReadOnlyPaths=(.*):`).FindStringSubmatch(want)[1]), "127.0.0.1 "+nodeconfig.ServerName+"\n")
+				require.Contains(t, read(regexp.MustCompile(`BindReadOnlyPaths=(.*):`).FindStringSubmatch(want)[1]), "127.0.0.1 "+nodeconfig.ControlPlaneServerName+"\n")
 			}
 			want := must(render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser()))
-			require.Contains(t, want, "tls-server-name: "+nodeconfig.ServerName)
+			require.Contains(t, want, "tls-server-name: "+nodeconfig.ControlPlaneServerName)
 			require.Equal(t, []string{want, want}, []string{read(nodeconfig.KubeletKubeconfig), read(admin)})
 		})
 	}

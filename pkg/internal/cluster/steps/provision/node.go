@@ -40,7 +40,7 @@ import (
 // afterwards. The labels are set only once, and the user may change them later.
 func (b Builder) RegisterNodes(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.RegisterNode.Named("register node"), On: hosts,
+		Name: stepid.RegisterNode.Named("register node"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			var node corev1.Node
 			err := b.Session.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &node)
@@ -131,7 +131,7 @@ func (b Builder) setLabelsAndTaints(h *session.Host, node *corev1.Node) {
 func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record) *steps.Step {
 	getNodes := func(ctx context.Context, h *session.Host) (current, desired *corev1.Node, err error) {
 		current = &corev1.Node{}
-		if err := b.Session.API.Get(ctx, client.ObjectKey{Name: b.Desired.Record.Member(h.Address).Node}, current); err != nil {
+		if err := b.Session.API.Get(ctx, client.ObjectKey{Name: b.Desired.Record.HostEntry(h.Address).Node}, current); err != nil {
 			return current, current, client.IgnoreNotFound(err)
 		}
 		desired = current.DeepCopy()
@@ -146,7 +146,7 @@ func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record)
 		return current, desired, nil
 	}
 	return &steps.Step{
-		Name: stepid.LabelNode.Named("set labels and taints"), On: hosts,
+		Name: stepid.LabelNode.Named("set labels and taints"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			current, desired, err := getNodes(ctx, h)
 			return equality.Semantic.DeepEqual(current, desired), err

@@ -24,7 +24,7 @@ import (
 func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 	files := &fileCache{from: b.Desired.Blobs, cached: map[v1.Hash][]byte{}}
 	program := func(ctx context.Context, h *session.Host) host.File {
-		path := h.CurrentRelease().Dir() + nodeconfig.Program
+		path := h.CurrentRelease().Dir() + nodeconfig.YurtNodePath
 		return files.hostFile(ctx, *lists.Find(h.CurrentRelease().StoredFiles(), func(file *image.File) bool { return file.Path == path }))
 	}
 	link := func(ctx context.Context, h *session.Host, flags ...string) error {
@@ -35,7 +35,7 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 		return h.Conn.Run(ctx, cmd)
 	}
 	return &steps.Step{
-		Name: stepid.UploadYurtNode.Named("upload yurt-node"), On: hosts,
+		Name: stepid.UploadYurtNode.Named("upload yurt-node"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			differing, err := host.DiffFiles(ctx, h.Conn, []host.File{program(ctx, h)})
 			return h.Observed.Release != nil && len(differing) == 0 && err == nil && link(ctx, h, "--check") == nil, err
@@ -46,7 +46,7 @@ func (b Builder) UploadYurtNode(hosts []*session.Host) *steps.Step {
 				return err
 			}
 			if h.Observed.Release == nil { // An interrupted run may have begun with another release.
-				if err := h.Conn.Run(ctx, host.Cmd("rm", "-f", release.CurrentLink, release.GoodLink)); err != nil {
+				if err := h.Conn.Run(ctx, host.Cmd("rm", "-f", release.CurrentLink, release.LastGoodLink)); err != nil {
 					return err
 				}
 			}
@@ -69,17 +69,17 @@ func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 		return slices.Concat(h.CurrentRelease().StoredFiles(), h.Desired.Release.StoredFiles(), h.Desired.Files)
 	}
 	return &steps.Step{
-		Name: stepid.InstallPrograms.Named("install programs"), On: hosts,
+		Name: stepid.InstallPrograms.Named("install programs"), Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) {
 			// On many hosts, yurt-node hashes several times faster than sha256sum.
-			check, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--check"), files(h))
+			check, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "fetch", "--check"), files(h))
 			if err != nil {
 				return false, err
 			}
 			return host.Succeeds(ctx, h.Conn, check)
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "fetch", "--wait", steps.StartTimeout.String()), files(h))
+			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "fetch", "--wait", steps.StartTimeout.String()), files(h))
 			if err != nil {
 				return err
 			}
@@ -88,8 +88,8 @@ func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	}
 }
 
-// EnableSwitchUnit installs the units that switch a host to a new release, and roll back automatically if it fails.
-func (b Builder) EnableSwitchUnit(hosts []*session.Host) *steps.Step {
+// EnableReleaseSwitchUnits installs the units that switch a host to a new release, and roll back automatically if it fails.
+func (b Builder) EnableReleaseSwitchUnits(hosts []*session.Host) *steps.Step {
 	const watcher = string(templates.SwitchPath)
 	var set steps.FileSet
 	for _, unit := range []templates.UnitName{templates.SwitchService, templates.SwitchPath} {
@@ -107,13 +107,13 @@ func (b Builder) EnableSwitchUnit(hosts []*session.Host) *steps.Step {
 // SwitchPrograms switches control planes to the desired release, as the daemon "programs" does for nodes.
 func (b Builder) SwitchPrograms(controlPlanes []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.UpgradePrograms.Named("upgrade programs"), On: controlPlanes,
+		Name: stepid.UpgradePrograms.Named("upgrade programs"), Targets: controlPlanes,
 		Done: func(_ context.Context, h *session.Host) (bool, error) {
 			return h.CurrentRelease().ID() == h.Desired.Release.ID(), nil
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			offer := release.MultiArch{Format: release.Format, Files: map[string][]image.File{h.Observed.Facts.Arch: h.Desired.Release.Files}, Settings: h.Desired.Release.Settings}
-			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.Program, "stage", "--attempt", rand.Text()), offer)
+			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "stage", "--attempt", rand.Text()), offer)
 			if err == nil {
 				err = h.Conn.Run(ctx, stage)
 			}

@@ -21,7 +21,7 @@ type Builder struct {
 // SaveHostState must run before any change to a host, so that reset can restore the host's original state.
 func SaveHostState(hosts []*session.Host) *steps.Step {
 	return &steps.Step{
-		Name: stepid.SaveHostState.Named("save host state"), On: hosts,
+		Name: stepid.SaveHostState.Named("save host state"), Targets: hosts,
 		Done: func(_ context.Context, h *session.Host) (bool, error) { return h.Observed.Managed, nil },
 		Do:   func(ctx context.Context, h *session.Host) error { return wipe.SaveHostState(ctx, h.Conn) },
 	}
@@ -39,7 +39,7 @@ func (b Builder) NodeSteps(nodes []*session.Host, issueCertificate, register *st
 		b.UploadYurtNode(nodes),
 		b.StartYurtNode(nodes),
 		install,
-		b.EnableSwitchUnit(nodes),
+		b.EnableReleaseSwitchUnits(nodes),
 		register,
 		b.startYurthub(nodes),
 		b.StartTunnelAgent(nodes),

@@ -16,6 +16,6 @@ func (b Builder) StartTunnelServer(controlPlanes []*session.Host) *steps.Step {
 // StartTunnelAgent runs the agent that opens the tunnel.
 func (b Builder) StartTunnelAgent(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartKonnectivityAgent, hosts, templates.KonnectivityAgentService, func(h *session.Host, s *steps.Service) {
-		s.Settings.AddTemplate(nodeconfig.TunnelHostsFile, templates.KonnectivityAgentHosts{Name: h.Name(), IP: h.Observed.IP, ServerName: nodeconfig.ServerName})
+		s.RestartFiles.AddTemplate(nodeconfig.TunnelHostsFile, templates.KonnectivityAgentHosts{Name: h.Name(), IP: h.Observed.IP, ServerName: nodeconfig.ControlPlaneServerName})
 	})
 }

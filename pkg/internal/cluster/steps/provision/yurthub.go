@@ -21,14 +21,14 @@ func edgeNodes(hosts []*session.Host) []*session.Host {
 
 func (b Builder) startYurthub(nodes []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartYurthub, edgeNodes(nodes), templates.YurthubService, func(_ *session.Host, s *steps.Service) {
-		s.Settings.AddTemplate(nodeconfig.HubHostsFile, templates.YurthubHosts{ServerName: nodeconfig.ServerName})
+		s.RestartFiles.AddTemplate(nodeconfig.YurthubHostsFile, templates.YurthubHosts{ServerName: nodeconfig.ControlPlaneServerName})
 	})
 }
 
 // awaitYurthub prevents a kubelet back-off while yurthub waits for its first certificate.
 func (b Builder) awaitYurthub(nodes []*session.Host) *steps.Step {
 	checkListening := func(ctx context.Context, h *session.Host) error {
-		listening, err := host.CheckCondition(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.HubPort))
+		listening, err := host.CheckCondition(ctx, h.Conn, `grep -q "$1" /proc/net/tcp`, fmt.Sprintf(":%04X 00000000:0000 0A", nodeconfig.YurthubPort))
 		if listening {
 			return nil
 		}

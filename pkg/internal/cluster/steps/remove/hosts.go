@@ -29,13 +29,13 @@ type Options struct {
 // PlanHostRemovals adds a stage for each removal to a plan. Both reset and apply use it.
 func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
-		p.Summary.AddDestructive(removal.Member.Address, removal.Name())
+		p.Summary.AddDestructive(removal.HostEntry.Address, removal.Name())
 		if !removal.Reinstalled {
-			losses, err := podDataLossWarnings(ctx, s, removal.Member.Node)
+			losses, err := podDataLossWarnings(ctx, s, removal.HostEntry.Node)
 			if err != nil {
 				return err
 			}
-			p.Summary.AddDestructive(removal.Member.Address, losses...)
+			p.Summary.AddDestructive(removal.HostEntry.Address, losses...)
 		}
 		p.AddStage(removal.Name(), func(ctx context.Context) error { return removeHost(ctx, s, removal, o) })
 	}
@@ -44,8 +44,8 @@ func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, re
 
 // removeHost removes the host from the cluster record last, so that an interrupted run finds it again.
 func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Options) error {
-	node, h := r.Member.Node, o.Hosts[r.Member.Address]
-	if err := checkTarget(ctx, s, r, h); err != nil {
+	node, h := r.HostEntry.Node, o.Hosts[r.HostEntry.Address]
+	if err := checkLockAndHostIdentity(ctx, s, r, h); err != nil {
 		return err
 	}
 	if !r.Reinstalled {
@@ -75,8 +75,8 @@ func removeHost(ctx context.Context, s *session.Session, r plan.Removal, o Optio
 	return s.EditRecord(ctx, func(stored *state.Record) { stored.RemoveNode(node) })
 }
 
-// checkTarget verifies that this run still holds the lock, and that the host to reset is still the planned one.
-func checkTarget(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host) error {
+// checkLockAndHostIdentity verifies that this run still holds the lock, and that the host to reset is still the planned one.
+func checkLockAndHostIdentity(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host) error {
 	if err := s.CheckLock(ctx); err != nil || r.Wipe == nil {
 		return err
 	}
@@ -85,11 +85,11 @@ func checkTarget(ctx context.Context, s *session.Session, r plan.Removal, h *ses
 
 func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *session.Host, o Options) error {
 	// The API client must switch to another API server before this host's etcd member is removed.
-	if err := s.FetchKubeconfig(ctx, o.Spec, o.RemainingControlPlanes); err != nil || r.Etcd.ID == 0 {
+	if err := s.FetchKubeconfig(ctx, o.Spec, o.RemainingControlPlanes); err != nil || r.EtcdMember.ID == 0 {
 		return err
 	}
 	if r.Wipe != nil {
-		if err := controlplane.CheckRemovable(ctx, s, r.Etcd); err != nil {
+		if err := controlplane.CheckEtcdMemberRemovable(ctx, s, r.EtcdMember); err != nil {
 			return err
 		}
 		if err := h.CheckIdentity(ctx, *r.Wipe); err != nil {
@@ -99,7 +99,7 @@ func removeFromEtcd(ctx context.Context, s *session.Session, r plan.Removal, h *
 			return err
 		}
 	}
-	return controlplane.RemoveMember(ctx, s, r.Etcd)
+	return controlplane.RemoveEtcdMember(ctx, s, r.EtcdMember)
 }
 
 // Wipe resets hosts in parallel: it removes what yurtadm installed. Before each step it
@@ -115,7 +115,7 @@ func Wipe(ctx context.Context, s *session.Session, hosts map[string]*session.Hos
 	})
 	err := steps.Do(ctx, s, lists.Map(wipe.Steps(), func(part wipe.Step) *steps.Step {
 		return &steps.Step{
-			Name: part.Name, On: targets,
+			Name: part.Name, Targets: targets,
 			Done: func(ctx context.Context, h *session.Host) (bool, error) { return part.Done(ctx, h.Conn) },
 			Do: func(ctx context.Context, h *session.Host) error {
 				if err := h.CheckIdentity(ctx, expected[h]); err != nil {

@@ -42,7 +42,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node)
 		pools.Insert(node.Labels[openyurt.NodePoolLabel])
 		_, alreadyRevoked := revoked[name]
-		listed := s.Stored.HostOf(name)
+		listed := s.StoredRecord.HostOf(name)
 		switch {
 		case client.IgnoreNotFound(err) != nil:
 			return err
