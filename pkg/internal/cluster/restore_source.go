@@ -134,7 +134,13 @@ func (r *restorer) findImages(ctx context.Context) error {
 	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
 		return err
 	}
-	return r.planImageUpload(ctx, hasBlob)
+	if err := r.planImageUpload(ctx, hasBlob); err != nil {
+		return err
+	}
+	if len(intact) > 0 {
+		r.imageStoreUpdate.UploadOneAtATime()
+	}
+	return nil
 }
 
 // planImageUpload skips images that are not available from any source, because they must not block the restore of etcd.

@@ -131,15 +131,15 @@ func (p *Preflight) checkSystem(h *state.Host, found *findings) {
 	if missing := h.Observed.Facts.MissingModules; len(missing) > 0 {
 		found.addIgnorable("SystemVerification", "is missing the kernel modules "+strings.Join(missing, ", "), "install the kernel's extra modules")
 	}
-	if missing := h.Observed.Facts.MissingCgroups; len(missing) > 0 {
-		found.addIgnorable("SystemVerification", "is missing the cgroup controllers "+strings.Join(missing, ", "), adviseOnCgroups(missing))
-	}
 	if h.Observed.Facts.FirewalldUnsaved {
 		found.addIgnorable("Firewalld", "firewalld's runtime rules differ from its permanent ones, and opening the cluster's ports reloads it",
 			"keep them with firewall-cmd --runtime-to-permanent, or drop them with firewall-cmd --reload")
 	}
 	if h.Observed.Managed {
 		return
+	}
+	if missing := h.Observed.Facts.MissingCgroups; len(missing) > 0 {
+		found.addIgnorable("SystemVerification", "is missing the cgroup controllers "+strings.Join(missing, ", "), adviseOnCgroups(missing))
 	}
 	if need := int64(constants.ControlPlaneMem) << 20; h.ControlPlane && h.Observed.Facts.Memory < need {
 		found.addIgnorable("Mem", fmt.Sprintf("has %s of memory, but a control plane needs %s", ui.Bytes(h.Observed.Facts.Memory), ui.Bytes(need)), "use a larger machine")

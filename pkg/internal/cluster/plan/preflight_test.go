@@ -110,6 +110,9 @@ func TestMissingCgroupControllerIsRejectedWithTheKernelArgument(t *testing.T) {
 	require.Regexp(t, `192.168.0.3  is missing the cgroup controllers memory\n.*add cgroup_enable=memory`, p.Check(hosts))
 	hosts[2].Observed.Facts.MissingCgroups = []string{"cpuset", "pids"}
 	require.Regexp(t, `controllers cpuset, pids\n +remove cgroup_disable=`, p.Check(hosts))
+	hosts[2].Observed.Managed = true
+	require.NotContains(t, fmt.Sprint(p.Check(hosts)), "cgroup", "a node that has joined must not block apply")
+	hosts[2].Observed.Managed = false
 	p.IgnoredChecks = []string{"SystemVerification"}
 	require.NoError(t, p.Check(hosts))
 }

@@ -151,6 +151,14 @@ func TestScriptsRunInTheirDirectoryAndGetValuesVerbatim(t *testing.T) {
 	require.Equal(t, "image|app|"+tricky+"\nhelper\naW1hZ2U=", out)
 }
 
+func TestUTF16TemplateIsConvertedAndUTF8TemplateKeepsItsBytes(t *testing.T) {
+	built := build(t, imagetest.Files{"a.tmpl": "\xff\xfe{\x00{\x00.\x00B\x00}\x00}\x00", "b.tmpl": "\ufeff{{.B}}"},
+		"ENV B=x\nAPP one local://a.tmpl local://b.tmpl\nAPPCMDS one [\"cat\", \"a\", \"b\"]\nLAUNCH one")
+	out, err := run(t, plan(t, built, launch.Overrides{}))
+	require.NoError(t, err)
+	require.Equal(t, "x\ufeffx", out)
+}
+
 func TestCommandsRunInTheWorkspaceUntilOneFails(t *testing.T) {
 	built := build(t, imagetest.Files{"a": "a"}, "COPY a data/\nCMD cd data && cat a\nCMD [\"echo\", \"$b c\"]\nCMDS [\"cat data/a\", \"exit 4\", \"echo never\"]")
 	out, err := run(t, plan(t, built, launch.Overrides{}))

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -137,7 +138,8 @@ func (w *workspace) renderTemplates(ctx context.Context, dir string, env map[str
 			continue
 		}
 		text, err := w.read(ctx, file.Path)
-		if err == nil {
+		// A UTF-8 byte order mark stays in the result. It is part of the digest of an application that is installed.
+		if err == nil && !utf8.Valid(text) {
 			text, err = textfile.Convert(text)
 		}
 		if err != nil {

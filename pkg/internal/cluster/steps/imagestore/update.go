@@ -31,6 +31,8 @@ import (
 type Update struct {
 	index store.Index
 	blobs []host.File
+	// oneAtATime turns parallel uploads off.
+	oneAtATime bool
 }
 
 // Edit changes an update's index, and adds the blobs that the change needs.
@@ -65,6 +67,10 @@ func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
 		return err
 	}
 }
+
+// UploadOneAtATime is for blobs that are read from a control plane. Parallel uploads could take all of its SSH
+// sessions, and then wait forever for another to read from.
+func (u *Update) UploadOneAtATime() { u.oneAtATime = true }
 
 func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
 	blobs, err := image.Walk(ctx, from, root)
@@ -156,13 +162,21 @@ func (u *Update) missingBlobs(ctx context.Context, h *session.Host) ([]host.File
 	return u.blobsExcept(lists.Map(report.Intact, func(digest v1.Hash) string { return digest.Hex })), nil
 }
 
-func uploadBlobs(ctx context.Context, h *session.Host, missingBlobs []host.File) error {
+func (u *Update) uploadBlobs(ctx context.Context, h *session.Host, missingBlobs []host.File) error {
 	var size int64
 	for _, blob := range missingBlobs {
 		size += blob.Size
 	}
 	ui.TaskFromContext(ctx).ExpectBytes(size)
-	return host.WriteAll(ctx, h.Conn, missingBlobs)
+	if !u.oneAtATime {
+		return host.WriteAll(ctx, h.Conn, missingBlobs)
+	}
+	for _, blob := range missingBlobs {
+		if err := host.WriteAll(ctx, h.Conn, []host.File{blob}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Upload returns the step that uploads the blobs and the index to the control planes.
@@ -188,7 +202,7 @@ func (u *Update) Upload(controlPlanes []*session.Host) *steps.Step {
 			if err != nil {
 				return err
 			}
-			if err := uploadBlobs(ctx, h, missingBlobs); err != nil {
+			if err := u.uploadBlobs(ctx, h, missingBlobs); err != nil {
 				return err
 			}
 			if err := host.Sync(ctx, h.Conn, indexFiles().Files...); err != nil {
@@ -199,7 +213,7 @@ func (u *Update) Upload(controlPlanes []*session.Host) *steps.Step {
 			if err != nil {
 				return err
 			}
-			return uploadBlobs(ctx, h, u.blobsExcept(names))
+			return u.uploadBlobs(ctx, h, u.blobsExcept(names))
 		},
 	}
 }
