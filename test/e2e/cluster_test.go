@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// chapter is a named subtest. In runChapters it depends on the earlier ones, so the first failure ends the test.
+// chapter is a named subtest. In runChapters each chapter depends on the earlier ones, so the first failure ends the test.
 type chapter struct {
 	name string
 	run  func(*testing.T)
@@ -34,15 +34,15 @@ func runChapters(t *testing.T, chapters ...chapter) {
 	}
 }
 
-// chaptersToRun returns the chapters from the one that -resume selects.
+// chaptersToRun returns the chapters from the first one whose name starts with the value of the test flag -resume.
 func chaptersToRun(t *testing.T, chapters []chapter) []chapter {
 	first := slices.IndexFunc(chapters, func(c chapter) bool { return strings.HasPrefix(c.name, *resume) })
 	require.NotEqual(t, -1, first, "-resume matches no chapter")
 	return chapters[first:]
 }
 
-// runIndependently runs chapters that each need only the cluster from create, and must leave it
-// healthy. After a failure the next one gets a new cluster, unless -keep is set.
+// runIndependently runs chapters that each need only the cluster from create, and must leave that cluster
+// healthy. After a failure the next chapter gets a new cluster. With the test flag -keep, the test stops instead.
 func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chapters ...chapter) {
 	if *resume == "" {
 		create(t)
@@ -64,7 +64,7 @@ func (s *testSetup) runIndependently(t *testing.T, create func(*testing.T), chap
 	}
 }
 
-// TestSharedCluster is the part of make test that runs on a lab cluster.
+// TestSharedCluster is the part of make test that runs on a cluster in the lab, a set of simulated hosts on this machine.
 func TestSharedCluster(t *testing.T) {
 	s := newTestSetup(t, "cp1", "cp2", "cp3", "edge1", "edge2", "edge3", "edge4")
 	runChapters(t,
@@ -151,6 +151,7 @@ func (s *testSetup) initAndJoin(t *testing.T) {
 	require.Equal(t, "true", created.Labels["openyurt.io/is-edge-worker"])
 
 	s.awaitHealthy(t)
+	// __complete is the hidden command for shell completion. ":4" tells the shell not to complete file names.
 	require.Equal(t, "one,one\none,two\n:4\n", s.yurtadmOutput(t, "__complete", "upgrade", "--pool", "one,"))
 	require.Contains(t, s.yurtadmOutput(t, "__complete", "rollout", "undo", "--daemon", ""), "hello\n")
 	merging := &testSetup{lab: s.lab, home: s.home}
@@ -232,7 +233,7 @@ func (s *testSetup) kubeadmWorks(t *testing.T) {
 	})
 }
 
-// snapshot changes when anything that yurtadm created is written or restarted.
+// snapshot returns a value that changes when anything that yurtadm created is written or restarted.
 func (s *testSetup) snapshot(t *testing.T) []string {
 	all := podInstances(s.pods(t))
 	for _, host := range []string{"cp1", "cp2", "cp3", "edge1", "edge2", "edge3"} {
@@ -279,7 +280,7 @@ func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
 	require.Equal(t, before, s.snapshot(t))
 }
 
-// requireCNI checks that a host has exactly the plugins that were built from a release.
+// requireCNI checks that a host has exactly the CNI plugins of one upstream version, such as "1.8".
 func (s *testSetup) requireCNI(t *testing.T, host, release string) {
 	t.Helper()
 	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
@@ -287,6 +288,7 @@ func (s *testSetup) requireCNI(t *testing.T, host, release string) {
 	}
 }
 
+// builtChecksum returns the sha256sum output for a program of an upstream component (part), such as "cni-plugins-1.8".
 func builtChecksum(t *testing.T, part, program string) string {
 	data, err := os.ReadFile(filepath.Join(runRepoScript(t, "build-upstream.sh", part), program))
 	require.NoError(t, err)

@@ -23,7 +23,8 @@ import (
 // has only an empty home directory, the file and an SSH key.
 type clusterfileSetup struct{ *testSetup }
 
-// layout is the content of a Clusterfile. Each of nodes is a lab host, a space, and more fields in YAML.
+// layout is the content of a Clusterfile. controlPlanes has names of lab hosts, separated by spaces. Each item
+// of nodes is a host name followed by YAML fields, such as "edge1 pool: one". extraYAML is appended to the file.
 type layout struct {
 	image, controlPlanes string
 	nodes                []string
@@ -64,7 +65,7 @@ type plan struct {
 	exitStatus int
 }
 
-// plan also checks the exit status of --exit-code.
+// plan returns the output of apply --dry-run. It also checks that with --exit-code, the exit status is 2 if there are changes.
 func (s clusterfileSetup) plan(t *testing.T, file string, flags ...string) (p plan) {
 	t.Helper()
 	cmd := s.newOperator(t).command(t.Context(), repoPath(t, "bin", "yurtadm"), append([]string{"apply", "-f", file, "--dry-run", "--exit-code", "-o", "json"}, flags...)...)
@@ -132,6 +133,7 @@ func (s clusterfileSetup) applyAndVerify(t *testing.T, l layout, hosts string, f
 	return out
 }
 
+// trafficHost is the node that sends the requests of startTraffic.
 const trafficHost = "edge1"
 
 // startTraffic makes trafficHost write to the API through its load balancer and call a Service, each a few times a second.

@@ -28,6 +28,7 @@ func (d defaultsSuite) deletionNeedsConfirmation(t *testing.T) {
 	require.Zero(t, d.plan(t, d.writeClusterfile(t, d.layout(t))).exitStatus)
 
 	exported := d.yurtadmOutput(t, "config", "export")
+	// Two operators export the Clusterfile. After one has applied a change, the other's file is outdated.
 	theirs, ours := d.writeFile(t, "Theirs", strings.Replace(exported, `ring: "1"`, `ring: "2"`, 1)), d.writeFile(t, "Ours", exported)
 	d.dryRun(t, "apply", "-f", theirs).find(t, "change-setting", "two", "ring=1", "ring=2")
 	d.yurtadm(t, "apply", "-f", theirs)
@@ -39,7 +40,7 @@ func (d defaultsSuite) upgradesKeepTheirBackups(t *testing.T) {
 	key, err := age.GenerateX25519Identity()
 	require.NoError(t, err)
 	next := d.layout(t)
-	// The scheduler is rebuilt with the same tag.
+	// Change the scheduler's binary, but keep the tag of its container image.
 	program, err := os.ReadFile(repoPath(t, "dist", "parts", "amd64", "kubernetes-1.36", "kube-scheduler"))
 	require.NoError(t, err)
 	program = append(program, 0)
@@ -54,7 +55,7 @@ func (d defaultsSuite) upgradesKeepTheirBackups(t *testing.T) {
 	require.Len(t, backups, 2)
 	require.NoDirExists(t, filepath.Join(d.home, ".yurtadm", "backups"))
 
-	// The backup contains its image, even if the image store has lost it.
+	// The backup contains the cluster image, so restore works even if the image store has lost that image.
 	d.runOn(t, "cp1", "rm /var/lib/yurtadm/store/blobs/sha256/"+strings.TrimPrefix(d.status(t).Image.Digest, "sha256:"))
 	restore := []string{"restore", backups[0].Name, "--yes"}
 	d.requireFailure(t, restore, "is encrypted")

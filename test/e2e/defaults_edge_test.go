@@ -16,6 +16,7 @@ import (
 
 // loopbackProbeFunctions defines two shell functions. "answers WRAPPER" runs curl through WRAPPER, and prints
 // each unauthenticated loopback URL that responds. "kiosk" is a wrapper that runs as an unprivileged user.
+// The ports are those of yurthub (10261 and 10267), the API view (7444) and the image mirror (7446).
 const loopbackProbeFunctions = `answers() {
 	for url in 10261/api/v1/nodes 10267/pods 7444/api/v1/nodes 7446/v2/; do
 		{ [ "$("$@" curl -s -m 2 -o /dev/null -w '%{http_code}' "http://127.0.0.1:$url")" = 000 ] || echo "$url"; } &
@@ -25,8 +26,8 @@ const loopbackProbeFunctions = `answers() {
 kiosk() { setpriv --reuid=1000 --regid=1000 --clear-groups "$@"; }
 `
 
-// intruderPod has a hostPort, which makes its node accept what pods send to 127.0.0.1. It is not privileged,
-// since it could then change the kernel that the lab shares with the test machine.
+// intruderPod has a hostPort, which makes its node accept packets that pods send to 127.0.0.1. The pod is not
+// privileged, because a privileged pod could change the kernel that the lab hosts share with the test machine.
 const intruderPod = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
   containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}]}]}}`
 
@@ -46,6 +47,7 @@ func (d defaultsSuite) onlyRootReachesYurthub(t *testing.T) {
 	}
 	requireRootOnly("in normal operation")
 
+	// yurt0 is the node's bridge for pods. Remove the pod's own loopback address, so that 127.0.0.1 is routed to the node.
 	require.Equal(t, "1", d.runOn(t, host, "cat /proc/sys/net/ipv4/conf/yurt0/route_localnet"))
 	execInPod := func(script string) string {
 		return strings.TrimSpace(d.kubectl(t, "exec", "intruder", "--", "sh", "-c", script))
@@ -54,7 +56,7 @@ func (d defaultsSuite) onlyRootReachesYurthub(t *testing.T) {
 		nsenter --net=$ns ip -4 -o address | grep -qF " `+address+`/" || continue
 		nsenter --net=$ns sh -ec 'ip address flush dev lo; echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet; echo rerouted'
 	done`))
-	// It must time out: "connection refused" would come from the pod's own loopback.
+	// The request must time out: "connection refused" would come from the pod's own loopback.
 	const request, timedOut = "busybox timeout 2 wget -q -O - http://127.0.0.1:10267/v1/healthz; echo $?", "143"
 	require.Equal(t, timedOut, execInPod(request))
 	d.runOn(t, host, "nft flush ruleset")
@@ -87,7 +89,8 @@ func (d defaultsSuite) noNodeImpersonatesAPIServer(t *testing.T) {
 		_, err := cert.Verify(x509.VerifyOptions{Roots: roots, DNSName: name})
 		return err == nil
 	}
-	// The names that yurtadm and a kubelet check, and those that pods and other clients check.
+	// yurtadm and the kubelets expect serverName in the API server's certificate. Pods and other clients expect
+	// the other names below. No node's certificate may be valid for any of them.
 	const serverName = "control-plane.yurtadm.internal"
 	nodeCerts := certificates("edge1", "/var/lib/kubelet/pki/kubelet-*-current.pem /var/lib/yurthub/pki/*.pem")
 	require.GreaterOrEqual(t, len(nodeCerts), 3)

@@ -30,7 +30,7 @@ func (d defaultsSuite) commandsRunOnce(t *testing.T) {
 	}
 	d.yurtadm(t, apply(seed)...)
 
-	// Earlier record formats identify a command by its position.
+	// Convert the cluster record to an earlier format, which identifies an image command by its position in the list.
 	var record corev1.Secret
 	require.NoError(t, d.api.Get(t.Context(), client.ObjectKey{Namespace: "kube-system", Name: "yurtadm-cluster"}, &record))
 	record.Data["resolved.yaml"] = regexp.MustCompile(`command/\w{64}/1`).ReplaceAll(record.Data["resolved.yaml"], []byte("command-1"))

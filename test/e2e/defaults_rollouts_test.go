@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// crashStopsAtOneNode uses a sample daemon named "till" (a shop's cash register).
 func (d defaultsSuite) crashStopsAtOneNode(t *testing.T) {
 	d.kubectlApply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: till}, spec: {template: {
 		metadata: {labels: {app.kubernetes.io/name: till}},
@@ -35,8 +36,8 @@ func (d defaultsSuite) crashStopsAtOneNode(t *testing.T) {
 	d.kubectl(t, "delete", "uniteddaemonset", "till")
 }
 
-// buildImageWithPrice builds demo-v1 with a daemon hello that has no probe. It serves the price from its
-// ConfigMap over HTTP, and exits if that is "bad".
+// buildImageWithPrice builds the cluster image demo-v1 with a daemon "hello" that has no probe. The daemon serves
+// the price from its ConfigMap over HTTP, and exits if the price is "bad".
 func (d defaultsSuite) buildImageWithPrice(t *testing.T, price string) string {
 	container, err := os.ReadFile(writeShellImage(t, "example.com/prices:1", serveVersion))
 	require.NoError(t, err)
@@ -64,7 +65,7 @@ func (d defaultsSuite) configMapIsVersioned(t *testing.T) {
 	d.yurtadm(t, "upgrade", "--pool", "two", "--image", d.buildImageWithPrice(t, "20"), "--soak", "0")
 	require.Equal(t, []string{"10", "10", "20"}, prices())
 
-	// An upgrade restarts the API server, which ends any watch. A failed rollout leaves the pods as they are, so compare them instead.
+	// An upgrade restarts the API server, which ends any watch. A failed rollout leaves the pods as they are, so compare the pods before and after instead.
 	before, good := podInstances(d.pods(t, withAppName("hello"))), configMapOf(d.pods(t, withAppName("hello"), onNode("edge1"))[0])
 	pinned := podInstances(d.pods(t, withAppName("hello"), onNode("edge3")))
 	d.requireFailure(t, []string{"upgrade", "--all", "--yes", "--image", d.buildImageWithPrice(t, "bad")}, `ConfigMap kube-system/prices changes price (-"10", +"bad")`, "in pool one (Failed)")

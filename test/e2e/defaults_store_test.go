@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// programFile is a file in a host's release.json.
+// programFile is the entry for one file in release.json.
 type programFile struct {
 	Path   string `json:"path"`
 	Mode   int    `json:"mode"`
@@ -26,12 +26,14 @@ type programFile struct {
 	} `json:"blob"`
 }
 
-// hostRelease is a host's release.json.
+// hostRelease is the content of release.json, which lists the files and settings of one release on a host.
 type hostRelease struct {
 	Files    []programFile
 	Settings json.RawMessage
 }
 
+// lastGoodRelease returns the last release that passed its health checks on a host. The symbolic link
+// /opt/yurtadm/good points to that release.
 func (d defaultsSuite) release(t *testing.T, host string) (r hostRelease) {
 	require.NoError(t, json.Unmarshal([]byte(d.runOn(t, host, "cat /opt/yurtadm/good/release.json")), &r))
 	return r
@@ -47,7 +49,8 @@ func (r hostRelease) program(t *testing.T, name string) *programFile {
 	return nil
 }
 
-// writeStageInputScript returns the shell command that saves the release in the input format of yurt-node stage.
+// writeStageInputScript returns the shell command that saves the release in the input format of
+// "yurt-node stage". That command downloads a release, and requests that the host switches to it.
 func (r hostRelease) writeStageInputScript(t *testing.T, path string) string {
 	files, err := json.Marshal(r.Files)
 	require.NoError(t, err)
@@ -56,6 +59,7 @@ func (r hostRelease) writeStageInputScript(t *testing.T, path string) string {
 
 func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 	const blobs = "/var/lib/yurtadm/store/blobs/sha256/"
+	// No pod uses the image "spare". It only adds blobs that are not part of the cluster image.
 	file, archive := d.writeClusterfile(t, d.layout(t)), writeShellImage(t, "example.com/spare:1", "echo spare")
 	before := d.runOn(t, "cp1", "ls "+blobs)
 	d.yurtadm(t, "image", "add", archive)
@@ -89,7 +93,8 @@ func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 	d.yurtadm(t, "image", "rm", "--store", "example.com/spare:1")
 }
 
-// disconnectedNodeRollsBack stages a yurthub that is healthy on loopback and never reaches the API.
+// disconnectedNodeRollsBack switches a node to a release whose yurthub passes the local health checks but
+// never reaches the API server. The node must roll back automatically.
 func (d defaultsSuite) disconnectedNodeRollsBack(t *testing.T) {
 	const hub = "#!/bin/sh\nexec /opt/yurtadm/good/usr/local/bin/yurthub \"$@\" --server-addr=https://127.0.0.1:9\n"
 	good, bad := d.release(t, "edge3"), d.release(t, "edge3")
@@ -97,12 +102,17 @@ func (d defaultsSuite) disconnectedNodeRollsBack(t *testing.T) {
 	file.Size, file.Digest = len(hub), fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(hub)))
 	running := d.runOn(t, "edge3", runningProgramsScript)
 
-	// stage does not download a file that is already in the releases directory.
+	// yurt-node stage does not download a file that is already under /opt/yurtadm/releases, so write the bad
+	// yurthub there. The value of --attempt is only an ID for the request.
 	d.runOn(t, "edge3", good.writeStageInputScript(t, "/run/good.json")+bad.writeStageInputScript(t, "/run/bad.json")+
 		"mkdir /opt/yurtadm/releases/spare; cat >/opt/yurtadm/releases/spare/yurthub <<'END'\n"+hub+"END\n"+
 		"systemd-run -q --collect --unit stage-bad sh -c 'exec /usr/local/bin/yurt-node stage --attempt bad </run/bad.json'")
+	// The symbolic link "trial" exists while the host runs a new release and checks its health.
 	d.awaitScript(t, "edge3", "[ -L /opt/yurtadm/trial ]")
+	// The link "wanted" points to the requested release. In its file contact.json, "cutOffs" counts the rollbacks
+	// that happened because this release disconnected the host from the cluster.
 	d.awaitScript(t, "edge3", `grep -q '"cutOffs":1' /opt/yurtadm/wanted/contact.json`)
+	// yurt-switch is the systemd unit that switches releases and rolls back.
 	require.Contains(t, d.runOn(t, "edge3", "journalctl -u yurt-switch"), "Lease is not renewed")
 	require.Equal(t, running, d.runOn(t, "edge3", runningProgramsScript))
 

@@ -47,6 +47,7 @@ func testEdge(t *testing.T) {
 	)
 }
 
+// initAsOpenYurt runs init with the flag names of OpenYurt's own yurtadm.
 func (e *edgeSuite) initAsOpenYurt(t *testing.T) {
 	e.yurtadm(t, append(e.sshFlags(), "init", "--image", repoPath(t, "dist", "demo-v1.tar"),
 		"--apiserver-advertise-address", e.addresses("cp1"), "--pod-network-cidr", "10.244.0.0/16", "--service-cidr", "10.100.0.0/16")...)
@@ -130,6 +131,7 @@ func (e *edgeSuite) twoSites(t *testing.T) {
 	t.Log(e.runOn(t, "north2", e.north.joinCommand(north)))
 	require.Contains(t, e.runOn(t, "north2", e.north.joinCommand(north)), "Nothing was changed")
 
+	// south1 joined with the node name "till". It has the same IP address as north1, behind a different NAT.
 	till := e.node(t, "till")
 	require.Equal(t, e.node(t, "north1").Status.Addresses[0], till.Status.Addresses[0])
 	require.Subset(t, till.Labels, map[string]string{"camera": "true", "openyurt.io/is-edge-worker": "false", "apps.openyurt.io/nodepool": "south"})
@@ -217,11 +219,12 @@ func (e *edgeSuite) outageAndPowerFailure(t *testing.T) {
 
 func (e *edgeSuite) cniUpgrade(t *testing.T) {
 	far := e.awaitPods(t, 1, withAppName("far"))[0].Status.PodIP
-	// Keep a TCP connection open, and ping continuously, until the upgrade has finished.
+	// Keep a TCP connection open, and ping continuously, until the upgrade has finished and the test creates /over in the pod.
 	e.runOn(t, "north1", "cat >/root/hold <<'END'\n"+podExecScript("first", fmt.Sprintf(
 		`sh -c 'while [ ! -e /over ]; do busybox ping -q -c 20 -i 0.1 %s; done; echo over'`, far))+"\nEND\n"+
 		"systemd-run -q --unit pings --remain-after-exit sh /root/hold")
 	e.runOn(t, "north2", "cat >/root/listen <<'END'\n"+podExecScript("far", "nc -l -p 9000 -e /bin/busybox cat")+"\nEND\nsystemd-run -q --unit echo sh /root/listen")
+	// 2328 is port 9000 in hexadecimal.
 	e.awaitScript(t, "north2", podExecScript("far", "grep -q :2328 /proc/net/tcp /proc/net/tcp6"))
 	e.runOn(t, "north1", "cat >/root/talk <<'END'\n"+podExecScript("first", fmt.Sprintf(
 		`sh -c '(echo before; while [ ! -e /over ]; do sleep 0.2; done; echo after; sleep 1) | busybox nc %s 9000'`, far))+"\nEND\n"+
@@ -256,7 +259,8 @@ func (e *edgeSuite) cniUpgrade(t *testing.T) {
 }
 
 func (e *edgeSuite) powerFailureDuringInstall(t *testing.T) {
-	// Suspend the installer while it writes a temporary file, and then power off the host.
+	// Suspend the CNI installer while it writes a temporary file, and then power off the host.
+	// The marker file /root/sprung shows that the installer is suspended.
 	e.runOn(t, "north1", `cat >/root/trap <<'END'
 until set -- /opt/cni/bin/.*.partial-*; [ -e "$1" ]; do :; done
 kill -STOP $(grep -lz '^install$' /proc/[0-9]*/cmdline | cut -d/ -f3) 2>/dev/null
@@ -319,9 +323,11 @@ func (e *edgeSuite) badKubelet(t *testing.T) {
 	e.yurtadm(t, "upgrade", "--pool", "north", "--image", bad, "--no-wait")
 
 	// Power off the host before the bad release is verified, and boot it without a network.
+	// The symbolic link "current" points to the release in use, and "good" to the last one that passed its health checks.
 	e.runOn(t, "north1", `timeout 120 sh -c 'while [ "$(readlink /opt/yurtadm/current)" = "$(readlink /opt/yurtadm/good)" ]; do sleep 0.05; done'`)
 	north1 := e.lab.Host("north1")
 	require.NoError(t, errors.Join(north1.PowerOff(), north1.Disconnect(), north1.PowerOn(t.Context())))
+	// The link "wanted" points to the requested release. The host removes the link when it rejects that release.
 	e.awaitScript(t, "north1", "[ ! -L /opt/yurtadm/wanted ] && curl -sf http://127.0.0.1:10248/healthz")
 	require.Equal(t, good, e.runOn(t, "north1", runningProgramsScript))
 	require.NoError(t, north1.Reconnect())
@@ -344,6 +350,7 @@ func (e *edgeSuite) removedNode(t *testing.T) {
 	host, port, err := net.SplitHostPort(e.south.controlPlanes)
 	require.NoError(t, err)
 	apiPort, _ := strconv.Atoi(port)
+	// The image store's port, 7447, is 1004 above the API server's. The forwarded ports have the same offset.
 	api, store := e.south.controlPlanes, net.JoinHostPort(host, strconv.Itoa(apiPort+1004))
 	const secret = "/api/v1/namespaces/default/secrets/prices"
 	requireDenied := func(host string) {

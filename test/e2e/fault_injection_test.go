@@ -28,6 +28,7 @@ import (
 var seed = flag.Uint64("seed", 1, "selects the hosts at which faults are injected, and in make test also the steps")
 
 // fault is a way in which a command is interrupted.
+// killFault kills yurtadm, linkFault interrupts a host's network, and powerFault powers a host off and on.
 type fault string
 
 const (
@@ -37,12 +38,12 @@ const (
 	powerFault fault = "power"
 )
 
-// faultInjector interrupts a command as each step begins, and runs it again until it succeeds. The steps are
+// faultInjector interrupts a command as each step begins, and runs the command again until it succeeds. The steps are
 // the ids that yurtadm -v prints, so the test has no list of them.
 type faultInjector struct {
 	*testSetup
 	args []string
-	// hosts are the possible targets during a cluster-wide step.
+	// hosts are the hosts that can get the fault when a step does not run on one specific host.
 	hosts []string
 	// faultAt returns the fault for the nth step.
 	faultAt func(n int) fault
@@ -124,8 +125,8 @@ func suspend(t *testing.T, process *os.Process) bool {
 	}
 }
 
-// injectAtStep injects a fault the first time that a step begins at a location. All control planes
-// count as one location, and so do all nodes.
+// injectAtStep injects a fault the first time that a step begins at a location, which is where
+// yurtadm -v says that the step runs. All control planes are treated as one location, and all nodes as another.
 func (fi *faultInjector) injectAtStep(t *testing.T, yurtadm *os.Process, location, step string) (killed bool) {
 	target := fi.lab.Host(fi.hosts[fi.random.IntN(len(fi.hosts))])
 	if i := slices.IndexFunc(fi.lab.Hosts(), func(h *lab.Host) bool { return h.Address == location }); i >= 0 {

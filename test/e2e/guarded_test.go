@@ -26,6 +26,7 @@ const (
 	// specialCharsDir contains the Clusterfile, and the image that it refers to by a relative path.
 	specialCharsDir = "it's \"$(id)\"\nfür alle"
 
+	// Both secrets start with "planted-". The test searches for that prefix to find leaks.
 	secretPassword = "planted-pw $(id) 'ü'"
 	secretVariable = "planted-var \"$(id)\"\n`ü`"
 )
@@ -89,7 +90,7 @@ func (g guardedSuite) prepare(t *testing.T) {
 
 	image := g.deriveImage(t, repoPath(t, "dist", "edge-v1.36.tar"), `CMDS ["printenv NOTE >/root/note"]`, nil)
 	require.NoError(t, os.Rename(image, g.writeFile(t, specialCharsDir+"/image.tar", "")))
-	// Every disk is over these thresholds, so the kubelets garbage-collect every image that they can.
+	// Every disk's usage is above the imageGC thresholds below, so the kubelets garbage-collect every image that they can.
 	g.writeFile(t, specialCharsDir+"/Clusterfile", fmt.Sprintf(`apiVersion: yurtadm.io/v1alpha1
 kind: Cluster
 metadata: {name: shops}
@@ -213,7 +214,7 @@ func (g guardedSuite) allHostsLosePower(t *testing.T) {
 }
 
 func (g guardedSuite) fullDisk(t *testing.T) {
-	g.runOn(t, "edge4", "ip address add 10.77.0.199/24 dev eth0") // See the ssh configuration.
+	g.runOn(t, "edge4", "ip address add 10.77.0.199/24 dev eth0") // The SSH configuration from prepare uses this address for edge4.
 	g.runOn(t, "edge2", "mkdir /opt/yurtadm; mount -t tmpfs -o size=100m none /opt/yurtadm")
 	env := g.env
 	g.env = nil // For these joins, the password for cp3 comes from a file.

@@ -18,6 +18,7 @@ import (
 
 const password = `0123 $(it's) "x"`
 
+// testAwkwardHosts tests hosts with unusual SSH, sudo, shell and hostname settings.
 func testAwkwardHosts(t *testing.T) {
 	s := newTestSetup(t, "cp1", "edge1", "edge2", "edge3")
 	// A user who needs a password for sudo, and whose shell prints a greeting.
@@ -46,7 +47,7 @@ spec:
 		chapter{"a second run reports who holds the lock", func(t *testing.T) {
 			text, err := os.ReadFile(file)
 			require.NoError(t, err)
-			// The API server fails to start with this flag, so the next chapter also shows that it can be corrected.
+			// The API server fails to start with this flag, so the next chapter also shows that the Clusterfile can be corrected.
 			invalidFile := s.writeFile(t, "Mistaken", string(text)+"---\nkind: ClusterConfiguration\napiServer: {extraArgs: [{name: no-such-flag, value: x}]}\n")
 			s.killAndAwaitUnlock(t, stepEnd{id: "start-kubelet"}, []string{"init", "-f", invalidFile}, func() { s.requireFailure(t, init, "another run is changing this cluster: root on") })
 		}},
@@ -121,7 +122,7 @@ func (s *testSetup) requireStep(t *testing.T, id string, args ...string) {
 	require.True(t, stepEnd{id: id}.matches(s.yurtadm(t, append(args, "-v")...)), "yurtadm did not run the step %s", id)
 }
 
-// killAndAwaitUnlock calls killAfterStep, and then waits until the lock on cp1 is released.
+// killAndAwaitUnlock calls killAfterStep, and then waits until the cluster lock on cp1 is released.
 func (s *testSetup) killAndAwaitUnlock(t *testing.T, step stepEnd, args []string, beforeSignal func()) {
 	s.killAfterStep(t, step, args, beforeSignal)
 	s.awaitScript(t, "cp1", "flock -n /run/yurtadm.lock true")

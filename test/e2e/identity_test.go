@@ -16,7 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// identitySuite checks that no edit, stale file or lost lock destroys anything.
+// identitySuite checks that yurtadm recognizes its hosts and its cluster, so that no edit, outdated Clusterfile
+// or lost cluster lock destroys anything.
 type identitySuite struct{ clusterfileSetup }
 
 const (
@@ -89,7 +90,7 @@ func (i identitySuite) etcdMembers(t *testing.T, host string) (members []etcdMem
 	return members
 }
 
-// membership changes if a Node or an etcd member is removed or replaced, or a host is reset.
+// membership returns a value that changes if a Node or an etcd member is removed or replaced, or a host is reset.
 func (i identitySuite) membership(t *testing.T) []string {
 	all := []string{i.kubectl(t, "get", "nodes", "-o", "custom-columns=:.metadata.name,:.metadata.uid"), fmt.Sprint(i.etcdMembers(t, "cp1"))}
 	for _, host := range i.lab.Hosts() {
@@ -170,7 +171,7 @@ func deploymentYAML(name, image, podSpec, container string) string {
 		spec: {%[3]s terminationGracePeriodSeconds: 1, containers: [{%[4]s name: main, image: %[2]q}]}}}}`, name, image, podSpec, container)
 }
 
-// nodeSelectorFor is a field for deployment. Unlike nodeName, it respects cordons and taints.
+// nodeSelectorFor returns a podSpec field for deploymentYAML. Unlike nodeName, it respects cordons and taints.
 func nodeSelectorFor(node string) string {
 	return "nodeSelector: {kubernetes.io/hostname: " + node + "},"
 }
@@ -234,7 +235,7 @@ func (i identitySuite) lostLockStopsDrain(t *testing.T) {
 	unblock := i.blockDrain(t, "edge2")
 	members, with := i.membership(t), i.export(t)
 	prune := i.startPrune(t, "edge2")
-	// Otherwise it would release the other locks as soon as it has lost the first.
+	// Suspend yurtadm, or it would release its locks on the other control planes as soon as it has lost the first.
 	require.True(t, suspend(t, prune.Process))
 	i.loseLock(t)
 	require.NoError(t, prune.Process.Signal(syscall.SIGCONT))
@@ -285,7 +286,8 @@ func (i identitySuite) failedStage(t *testing.T) {
 	i.kubectlApply(t, keepFloorLabel)
 	awaitPolicy("! ")
 
-	// Only the stored spec shows that yurtadm manages the label, so a stage that is recorded too early would never be retried.
+	// Only the stored spec shows that yurtadm manages the label, so if apply stored the new spec
+	// before the label was removed, the failed removal would never be retried.
 	unlabelled := i.export(t)
 	unlabelled.hostEntry(t, i.addresses("cp1")).Labels = nil
 	i.requireFailure(t, []string{"apply", "-f", i.saveClusterfile(t, unlabelled)}, "the label floor must stay")
@@ -301,7 +303,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 func (i identitySuite) deletedRecord(t *testing.T) {
 	members, pods, before := i.membership(t), podInstances(i.pods(t)), i.export(t)
 	i.kubectl(t, "-n", "kube-system", "delete", "secret", "yurtadm-cluster")
-	// An operator with an empty home directory has no copy, so it must come from the control planes.
+	// An operator with an empty home directory has no copy of the cluster record, so the record must come from the control planes.
 	i.newOperator(t).yurtadm(t, "apply", "-f", i.saveClusterfile(t, before))
 
 	i.kubectl(t, "-n", "kube-system", "get", "secret", "yurtadm-cluster")
@@ -401,6 +403,7 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 	}
 	i.runOn(t, "edge1", "curl -sSf -m 10 --cacert /etc/kubernetes/pki/ca.crt https://"+freeAddress+":6443/readyz")
 	i.kubectl(t, "wait", "node/cp3", "--for=jsonpath={.status.addresses[0].address}="+freeAddress)
+	// node.yaml is the configuration of yurt-node. It lists the API servers for the node's load balancer.
 	i.awaitScript(t, "edge1", fmt.Sprintf("grep -qF %s:6443 /etc/yurtadm/node.yaml && ! grep -qF %s:6443 /etc/yurtadm/node.yaml", freeAddress, old))
 	eventually(t, time.Minute, func() error {
 		return i.status(t).checkHealthy(map[string]string{"cp1": "", "cp2": "", "cp3": "", "edge1": "one", "edge2": "one"})

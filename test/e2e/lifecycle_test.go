@@ -55,6 +55,7 @@ func (l lifecycleSuite) create(t *testing.T) {
 	l.startTraffic(t, file, "token1")
 }
 
+// requireAPIEndpoints waits until node.yaml, the configuration of yurt-node, lists exactly these API servers.
 func (l lifecycleSuite) requireAPIEndpoints(t *testing.T, node string, controlPlanes ...string) {
 	var want []string
 	for _, controlPlane := range controlPlanes {
@@ -201,6 +202,7 @@ func (l lifecycleSuite) replaceFailed(t *testing.T) {
 
 	// The first attempt is killed, and leaves an etcd learner.
 	l.newOperator(t).killAfterStep(t, stepEnd{id: "add-etcd-learner"}, []string{"apply", "--prune", "--yes", "-f", l.writeClusterfile(t, next)}, func() {})
+	// Wait until the cluster lock is released.
 	l.awaitScript(t, "cp2", "flock -n /run/yurtadm.lock true")
 	l.applyAndVerify(t, next, "cp4", "--prune")
 	l.requireEtcd(t, "cp2", "cp3", "cp4")
@@ -228,7 +230,7 @@ func (l lifecycleSuite) renew(t *testing.T) {
 		require.NotContains(t, l.newOperator(t).yurtadmOutput(t, "status", "-f", file), "Warning")
 	}
 	for _, controlPlane := range controlPlanes {
-		l.runOn(t, controlPlane, "systemctl stop yurt-maintenance") // It would renew them first.
+		l.runOn(t, controlPlane, "systemctl stop yurt-maintenance") // This service would renew the certificates before the test does.
 	}
 	reissue("cp3", "480h")
 	require.Regexp(t, `Warning: \S+ on `+l.addresses("cp3")+` expires on`, l.newOperator(t).yurtadmOutput(t, "status", "-f", file))

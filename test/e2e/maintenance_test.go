@@ -74,6 +74,7 @@ func (s *testSetup) leafCertificates(t *testing.T, host string) []string {
 }
 
 // requireRenewed checks that all leaf certificates changed, and that the pods which read them only at startup have restarted.
+// The marker file containers-to-restart lists the containers that still use the old certificates.
 func (s *testSetup) requireRenewed(t *testing.T, host string, before []string) {
 	t.Helper()
 	for _, line := range s.leafCertificates(t, host) {
@@ -114,6 +115,8 @@ touch /root/let-in; systemd-run -q --unit read sh /root/read `+m.addresses("cp1"
 	require.NotContains(t, m.export(t).addresses(), m.addresses("edge2"))
 	require.Contains(t, m.requestAsNode(t, "edge2", "GET", m.addresses("cp1")+":6443", "/api/v1/nodes/edge2", ""), "403")
 	require.Empty(t, m.runOn(t, "edge2", "cat /root/let-in"))
+	// restore must remove its temporary files: "in-use" protects a backup from deletion, and "*.restore" is
+	// the list of revoked nodes from before the restore.
 	require.Empty(t, m.runOn(t, "cp1", "find /var/lib/yurtadm -name in-use -o -name '*.restore'"))
 	require.NoError(t, m.lab.Host("edge2").PowerOff())
 	m.awaitHealthy(t)
@@ -160,11 +163,12 @@ func (m maintenanceSuite) etcdFullOfRevisions(t *testing.T) {
 	m.requireRepaired(t, stored)
 }
 
-// fastCompaction lets etcd's history be compacted although API servers restart often: each compacts only after two intervals.
+// fastCompaction lets etcd's history be compacted although API servers restart often.
+// An API server compacts for the first time two intervals after its start.
 const fastCompaction = "apiServer: {extraArgs: [{name: etcd-compaction-interval, value: 20s}]}\n"
 
 func (m maintenanceSuite) etcdFullOfObjects(t *testing.T) {
-	// Large values leave gaps in the database, so apply may succeed until they are filled too.
+	// Large values leave gaps in the database, so apply may succeed until the gaps are filled too.
 	var stored []string
 	for round := 1; ; round++ {
 		stored = append(stored, m.fillEtcd(t, func(n int) string { return fmt.Sprint("object-", round, "-", n) })...)
@@ -181,7 +185,7 @@ func (m maintenanceSuite) etcdFullOfObjects(t *testing.T) {
 }
 
 func (m maintenanceSuite) automaticRenewal(t *testing.T) {
-	// kubectl uses only one API server, so run everything that needs it before the restarts begin.
+	// kubectl uses only one API server, so run everything that needs kubectl before the restarts begin.
 	m.startTraffic(t, m.writeQuotaClusterfile(t, 4*smallQuota, fastCompaction), trafficHost)
 	before := map[string][]string{}
 	for _, controlPlane := range controlPlanes() {
@@ -205,7 +209,8 @@ func (m maintenanceSuite) automaticRenewal(t *testing.T) {
 			require.NotContains(t, before[controlPlane], line)
 		}
 	}
-	// For a while after its renewal, cp1's API server stays up and its credentials are valid.
+	// Wait until cp1 has just finished a renewal. Then its API server stays up and its credentials are valid for a while.
+	// The marker files reissuing-certificates and containers-to-restart exist only during a renewal.
 	m.awaitScript(t, "cp1", fmt.Sprintf(`cd /etc/yurtadm; [ ! -e reissuing-certificates ] && [ ! -e containers-to-restart ] &&
 		[ $(( $(date +%%s) - $(stat -c %%Y /etc/kubernetes/admin.conf) )) -lt %.0f ]`, (shortValidity/2-25*time.Second).Seconds()))
 	m.reconnect(t, file)

@@ -102,7 +102,7 @@ func (s *testSetup) awaitScript(t *testing.T, host, script string) {
 	})
 }
 
-// deriveImage builds a cluster image from another, some lines of a Kubefile, and files by name.
+// deriveImage builds a cluster image from the image "from", more Kubefile lines, and the files that those lines use.
 func (s *testSetup) deriveImage(t *testing.T, from, lines string, files map[string][]byte) string {
 	dir := t.TempDir()
 	for name, content := range files {

@@ -18,10 +18,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// fromReleaseSuite creates a cluster with the released yurtadm, and manages it with the current build and the same home directory.
+// fromReleaseSuite creates a cluster with the released yurtadm, and then manages that cluster with the current
+// build and the same home directory. The host token1 joins by token, into the pool "far".
 type fromReleaseSuite struct {
 	clusterfileSetup
-	// releaseDir contains the bin and dist directories of the release.
+	// releaseDir contains the bin and dist directories of the released yurtadm.
 	releaseDir string
 }
 
@@ -74,6 +75,7 @@ func (r fromReleaseSuite) create(t *testing.T) {
 
 	r.kubectl(t, "create", "secret", "generic", "prices", "--from-literal=key=value")
 	t.Log(r.runReleased(t, "backup", "-o", r.backupFile()))
+	// Later chapters compare the state with this file.
 	r.writeFile(t, "undisturbed", r.protectedState(t))
 }
 
@@ -84,7 +86,7 @@ func webPodYAML(name, app, node string) string {
 		containers: [{name: web, image: "example.com/web:7", command: [sh, -c, %[4]q, %[1]s]}]}}`, name, app, node, serveVersion)
 }
 
-// protectedState changes if a user's pod restarts, or the pinned pool is updated.
+// protectedState returns a value that changes if a user's pod restarts, or the pinned pool is updated.
 func (r fromReleaseSuite) protectedState(t *testing.T) string {
 	return strings.Join(slices.Concat(r.workloads(t), podInstances(r.pods(t, withAppName("hello"), onNode("edge3"))), []string{r.runOn(t, "edge3", runningProgramsScript)}), "\n")
 }
@@ -159,7 +161,7 @@ func (r fromReleaseSuite) restore(t *testing.T) {
 	require.Equal(t, "dmFsdWU=", r.kubectl(t, "get", "secret", "prices", "-o", "jsonpath={.data.key}"))
 	require.Empty(t, r.kubectl(t, "get", "configmap", "too-late", "--ignore-not-found", "-o", "name"))
 
-	// The Nodes in the backup are Ready in any case. A new pod shows that a kubelet has reconnected.
+	// The restored Node objects show Ready even if their kubelets are not connected. A new pod shows that a kubelet has reconnected.
 	for _, node := range []string{"edge1", "edge2", "edge3"} {
 		r.kubectlApply(t, webPodYAML("after-"+node, "after", node))
 	}
@@ -191,8 +193,10 @@ func (r fromReleaseSuite) upgradeAll(t *testing.T) {
 	r.requireProtectedStateUnchanged(t)
 
 	for _, host := range []string{"cp1", "edge1", "edge2", "edge3"} {
+		// identity.yaml identifies the host and its cluster.
 		r.runOn(t, host, "test -s /etc/yurtadm/identity.yaml")
 	}
+	// record.json is the control plane's copy of the cluster record.
 	r.runOn(t, "cp1", "test -s /var/lib/yurtadm/record.json")
 	r.requireRenewed(t, "cp1", before)
 	r.awaitBackups(t, "pre-upgrade", 1)
@@ -211,7 +215,7 @@ func (r fromReleaseSuite) finishRollout(t *testing.T) {
 func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 	require.NoError(t, r.lab.Host("token1").Reconnect())
 	r.awaitNode(t, "token1", corev1.ConditionTrue)
-	// Until the controller has seen the node return, the rollout counts as complete without it.
+	// Until the controller has seen the node return, rollout status skips that node and reports a complete rollout.
 	eventually(t, 3*time.Minute, func() error {
 		if out := r.yurtadm(t, "rollout", "status", "--pool", "far", "--wait"); !strings.Contains(out, "Pool far is up to date.") {
 			return errors.New(out)
@@ -221,7 +225,7 @@ func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 	require.Equal(t, "2", r.servedVersion(t, "hello", "token1"))
 	r.requireCNI(t, "token1", "1.9")
 	r.requireCurrentYurtNode(t, "token1")
-	// Only the pinned pool is left on the released programs.
+	// Only the pinned pool still runs the released programs, so it lacks the fixes of the current build (FixMissing).
 	eventually(t, 3*time.Minute, func() error {
 		if found := r.status(t).Findings; len(found) != 1 || found[0].Code != "FixMissing" || found[0].Pool != "pinned" {
 			time.Sleep(2 * time.Second)
@@ -230,6 +234,7 @@ func (r fromReleaseSuite) updateOfflineNode(t *testing.T) {
 		return nil
 	})
 	require.Contains(t, r.runOn(t, "token1", "cat /proc/$(systemctl show -p MainPID --value yurthub)/cmdline"), "control-plane.yurtadm.internal")
+	// An unprivileged user ("kiosk") must get no response from the unauthenticated loopback ports.
 	require.Empty(t, r.runOn(t, "token1", loopbackProbeFunctions+"answers kiosk"))
 	r.requireProtectedStateUnchanged(t)
 	require.Empty(t, r.plan(t, r.saveClusterfile(t, r.export(t)), "--prune").Changes)

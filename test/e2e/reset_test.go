@@ -32,6 +32,7 @@ func testReset(t *testing.T) {
 	s.newOperator(t).yurtadm(t, "join", "-f", file, "--pool", "one", "--hosts", s.addresses("cp3"))
 	s.awaitNode(t, "cp3", corev1.ConditionTrue)
 
+	// The units "write" and "call" send the requests of startTraffic.
 	s.runOn(t, trafficHost, "systemctl stop write call")
 	resetAll := func(protection string, flags ...string) []string {
 		spec.extraYAML = protection

@@ -33,7 +33,7 @@ var (
 	resume = flag.String("resume", "", "continue in the lab kept by -keep, at the first chapter whose name has this prefix")
 )
 
-// testSetup is a lab and one operator, whose home directory is empty at first.
+// testSetup is a lab (a set of simulated hosts on this machine) and one operator, whose home directory is empty at first.
 type testSetup struct {
 	lab  *lab.Lab
 	home string

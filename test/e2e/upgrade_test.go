@@ -78,7 +78,7 @@ func (u upgradeSuite) requireRestored(t *testing.T, file, objects string, contro
 }
 
 func (u upgradeSuite) restoreInPlace(t *testing.T) {
-	u.runOn(t, "edge1", "systemctl stop write || true")
+	u.runOn(t, "edge1", "systemctl stop write || true") // The unit "write" sends the API writes of startTraffic.
 	u.kubectlApply(t, `{apiVersion: v1, kind: Secret, metadata: {name: prices}, stringData: {key: value}}`)
 	file, saved := u.writeClusterfile(t, u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")), filepath.Join(u.home, "shops.backup")
 	passphrase := []string{"--passphrase-file", u.writeFile(t, "passphrase", "open sesame\n")}

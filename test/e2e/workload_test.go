@@ -28,7 +28,7 @@ import (
 // serveVersion is a shell script that serves its argument over HTTP on port 8080.
 const serveVersion = `trap exit TERM; mkdir /www; echo -n "$0" >/www/index.html; echo "serving $0"; httpd -p 8080 -h /www; sleep infinity & wait`
 
-// writeShellImage writes an image of busybox running a script with its tag as argument.
+// writeShellImage writes an image of busybox that runs a script. The script gets the image's tag as $0.
 func writeShellImage(t *testing.T, ref, shell string) string {
 	busybox, err := os.ReadFile(runRepoScript(t, "tool.sh", "busybox"))
 	require.NoError(t, err)
@@ -120,7 +120,7 @@ func podInstances(pods []corev1.Pod) []string {
 	return all
 }
 
-// fingerprint changes when a file that yurtadm manages on a host is written, even with the same content, or a
+// fingerprint returns a value that changes when a file that yurtadm manages on a host is written, even with the same content, or a
 // service restarts. Programs are compared by inode, size and time, because hashing them takes minutes.
 func (s *testSetup) fingerprint(t *testing.T, host string) string {
 	return s.runOn(t, host, `
