@@ -60,6 +60,7 @@ type file struct {
 	Blob       v1.Descriptor
 }
 
+// files returns the files that the cluster image installs on hosts of one architecture.
 func (a archive) files(arch string) []file {
 	img, err := a.root.Image(a.entries[0].Digest)
 	require.NoError(a.t, err)

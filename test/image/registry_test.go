@@ -76,6 +76,7 @@ func (u *user) logIn(r *registry) {
 	u.write(".docker/config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.host, base64.StdEncoding.EncodeToString([]byte("operator:hunter2"))))
 }
 
+// tool returns the path of a third-party program that scripts/tool.sh provides.
 func tool(t *testing.T, name string) string {
 	cmd := exec.Command(repositoryPath(t, "scripts/tool.sh"), name)
 	cmd.Stderr = os.Stderr
@@ -121,7 +122,8 @@ func TestASignedImageIsPushedToAPrivateRegistryAndVerifiedByCosign(t *testing.T)
 	operator.image("pull", ref, "--key", "mine.pub")
 }
 
-// The compiled programs replace the official ones, and are served in the same layout.
+// The test does not download the official binaries and images. Local servers offer the ones that were compiled
+// into dist/parts, under the official paths.
 func TestKubernetesCanComeFromItsOfficialBinariesAndImages(t *testing.T) {
 	r, u := startRegistry(t, false), newUser(t)
 	compiled := repositoryPath(t, "dist/edge-v1.36.tar")

@@ -28,7 +28,8 @@ func TestAColdCacheGivesTheSameDigest(t *testing.T) {
 	require.Equal(t, u.inspect(repositoryPath(t, "dist/demo-v2.tar")).Digest, u.inspect("again.tar").Digest)
 }
 
-// requirePinned compares the versions in the Kubefiles with the modules that were compiled.
+// requirePinned checks that the versions in an image equal those in the go.mod files from which its programs were
+// compiled. kubernetes, etcd and cni are directories in cluster-images/upstream.
 func requirePinned(t *testing.T, image, kubernetes, etcd, cni string) {
 	inv := newUser(t).inspect(repositoryPath(t, image))
 	pins := map[string][2]string{

@@ -81,6 +81,7 @@ type component struct {
 	Size                                            int64
 }
 
+// inventory is the output of `yurtadm image inspect -o json`.
 type inventory struct {
 	Digest, Kubernetes string
 	Architectures      []string

@@ -71,7 +71,7 @@ type Options struct {
 	// Lease is the duration of a node's Lease, and so the time until a disconnected node becomes Unknown. It is
 	// renewed four times per duration. The default is 12 s.
 	Lease time.Duration
-	// WithoutAddon skips installing the addon and starting the daemon controller.
+	// WithoutAddon skips installing the daemon controller's manifest (the addon) and starting that controller.
 	WithoutAddon bool
 	// ControllerArgs are additional flags for the daemon controller.
 	ControllerArgs []string
@@ -250,7 +250,8 @@ func (c *Cluster) startAPI(ctx context.Context) error {
 	})
 }
 
-// startClients starts the API's clients, with rate limits that are too high to have an effect.
+// startClients starts the controller manager, the scheduler and kwok, with rate limits that are too high to have
+// an effect.
 func (c *Cluster) startClients(ctx context.Context) error {
 	if err := c.Create(ctx, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: adminGroup},

@@ -35,6 +35,7 @@ func (c *Cluster) Yurtadm(ctx context.Context, args ...string) ([]byte, error) {
 
 // installAddon creates what `yurtadm addon manifest` prints, and gets a token for its ServiceAccount.
 func (c *Cluster) installAddon(ctx context.Context) error {
+	// --node-local-api selects the variant of the manifest for clusters that run yurt-node.
 	manifest, err := c.Yurtadm(ctx, "addon", "manifest", "--node-local-api")
 	if err != nil {
 		return err
@@ -76,6 +77,8 @@ func (c *Cluster) leaderLease() *coordinationv1.Lease {
 
 // StartController starts the daemon controller under its ServiceAccount, and waits until it is the leader.
 func (c *Cluster) StartController(ctx context.Context) error {
+	// --node-pools applies each NodePool's labels, annotations and taints to its nodes. --edge admits nodes that
+	// join by token, approves serving certificates and prevents eviction from unreachable edge nodes.
 	args := append([]string{"--kubeconfig=" + Controller + ".conf", "--node-pools", "--edge"}, c.options.ControllerArgs...)
 	if err := c.run(filepath.Join(c.programs.yurtadm, Controller), args...); err != nil {
 		return err

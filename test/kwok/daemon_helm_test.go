@@ -36,8 +36,8 @@ func adoptionSpec(subsets ...v1alpha1.Subset) v1alpha1.UnitedDaemonSetSpec {
 	return v1alpha1.UnitedDaemonSetSpec{TargetRef: &v1alpha1.DaemonSetReference{Name: "agent"}, Subsets: subsets}
 }
 
-// awaitReleased waits until a DaemonSet has its spec from before adoption, and reports all its pods as up to
-// date.
+// awaitReleased waits until the adoption of a DaemonSet is undone: it has the spec of before, the copy from before
+// the adoption, and reports all its pods as up to date.
 func (s *scenario) awaitReleased(before *appsv1.DaemonSet) {
 	s.Helper()
 	set := &appsv1.DaemonSet{ObjectMeta: s.meta(before.Name)}

@@ -51,6 +51,7 @@ func (d daemon) imagesIn(subset string) []string {
 	return images
 }
 
+// children returns the DaemonSets that the controller created for the daemon.
 func (d daemon) children() []appsv1.DaemonSet {
 	d.Helper()
 	var list appsv1.DaemonSetList

@@ -39,6 +39,7 @@ func TestTheDaemonsOfASequenceAreUpdatedOnEachNodeOneAtATimeAndInOrder(t *testin
 		for name, node := range now.nodes {
 			var updating []string
 			for _, d := range daemons {
+				// A node has the ".move" label of a daemon while that daemon's pod is being updated on it.
 				if node.Labels[v1alpha1.NodeLabelPrefix+d.ID()+".move"] != "" {
 					updating = append(updating, d.Name)
 				}

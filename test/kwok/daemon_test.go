@@ -23,7 +23,8 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
-// These pods take a moment to start and stop, so that a violation lasts long enough to be observed.
+// Keywords in an image's name tell kwok how its pods behave: see the package comment. These pods take 300 ms to
+// start ("slow") and 200 ms to stop ("linger"), so that a violation lasts long enough to be observed.
 const (
 	v1 = "agent:v1-slow-300ms-linger-200ms"
 	v2 = "agent:v2-slow-300ms-linger-200ms"
@@ -180,7 +181,7 @@ func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	disconnected, online := s.join(3, "a"), s.join(2, "a")
 	d := s.createRunningDaemon(v1alpha1.Strategy{MaxUnavailable: count(5), PrePull: new(false)})
 	s.must(cluster.Disconnect(t.Context(), disconnected...))
-	// Past two periods of the Lease, and before the nodes are Unknown.
+	// Wait until the nodes have missed two Lease renewals, but are not Unknown yet.
 	time.Sleep(lease * 7 / 12)
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
@@ -296,7 +297,7 @@ func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
 
 func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 	t.Parallel()
-	// The second is ready at first, and crashes during the soak.
+	// "agent:flaky" is ready at first, and crashes during the soak.
 	for name, image := range map[string]string{"crash": "agent:crash", "soak": "agent:flaky"} {
 		t.Run(name, func(t *testing.T) {
 			s := newScenario(t, name)

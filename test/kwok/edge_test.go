@@ -33,6 +33,7 @@ const joinScenario = "join"
 
 type csr = certificatesv1.CertificateSigningRequest
 
+// as returns a client that impersonates the user.
 func (s *scenario) as(user string, groups ...string) client.Client {
 	config := rest.CopyConfig(cluster.Config)
 	config.Impersonate = rest.ImpersonationConfig{UserName: user, Groups: groups}
@@ -92,12 +93,15 @@ func (s *scenario) createBoundPod(node string) *corev1.Pod {
 func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	s, ctx := newScenario(t, joinScenario), t.Context()
 	const name, issued = "join-a", "X509SHA256="
+	// The groups of a join token say which pool it may join and, with ":replace:", which node it may replace.
 	const joiners = "system:bootstrappers:yurtadm"
 	const ofPool = joiners + ":pool:join-pool"
+	// settings holds the cluster's settings for nodes. removed lists the revoked nodes: each key is a node name,
+	// and its value has the IDs of the certificates that are still accepted for that name.
 	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-nodes"}}
 	removed := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "yurtadm-removed-nodes"}}
 	pool := &openyurt.NodePool{ObjectMeta: metav1.ObjectMeta{Name: "join-pool"}, Spec: openyurt.NodePoolSpec{Labels: map[string]string{"yurtadm.io/site": "north"}}}
-	// This replaces the Node authorizer.
+	// This binding replaces the Node authorizer, which the test cluster does not enable.
 	kubelets := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "join-kubelets"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:node"},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.GroupKind, Name: "system:nodes"}},
@@ -150,6 +154,7 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 		require.ErrorContains(t, kubelet.Status().Patch(ctx, node, patch), "a node may not set", change)
 	}
 
+	// This request is made before the node reports the address, so it is approved only later.
 	early := s.requestCertificate(kubelet, name, key, net.ParseIP("192.0.2.7"))
 	require.Contains(t, s.awaitDecision(s.requestCertificate(kubelet, name, key, net.ParseIP("10.96.0.10"))), "may not have a serving certificate for 10.96.0.10: loopback")
 	s.must(kubelet.Status().Patch(ctx, node, client.RawPatch(types.MergePatchType, []byte(`{"status":{"addresses":[{"type":"InternalIP","address":"192.0.2.7"}]}}`))))
@@ -165,6 +170,8 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 	require.Equal(t, certificatesv1.CertificateApproved, hub.Status.Conditions[0].Type)
 	chain, err := cert.ParseCertsPEM(hub.Status.Certificate)
 	s.must(err)
+	// yurthub's certificate is signed with a key that is then discarded, not by the cluster's CA, so no client
+	// trusts it.
 	require.Equal(t, "untrusted.yurtadm.internal", chain[0].Issuer.CommonName)
 	require.True(t, key.PublicKey.Equal(chain[0].PublicKey))
 
@@ -209,6 +216,8 @@ func TestANodeJoinsByTokenServesAndIsReplacedAndRemoved(t *testing.T) {
 
 func TestThePodsOfAnUnreachableEdgeNodeAreNotEvicted(t *testing.T) {
 	s := newScenario(t, "autonomy")
+	// duration is the value of OpenYurt's autonomy-duration annotation: how long pods stay on an unreachable edge
+	// node before they are evicted. "0" means no limit.
 	createUnreachableNodeWithPod := func(name, atEdge, duration string) *corev1.Pod {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{openyurt.EdgeWorkerLabel: atEdge}, Annotations: map[string]string{"node.openyurt.io/autonomy-duration": duration},

@@ -26,7 +26,8 @@ import (
 type change struct {
 	object  client.Object
 	deleted bool
-	// revision is etcd's, and so orders the changes of all kinds exactly.
+	// revision is the etcd revision of the write, not a daemon's revision. It orders changes across all object
+	// kinds.
 	revision int
 	seen     time.Time
 }

@@ -37,7 +37,8 @@ type invariantChecker struct {
 type nodeRecord struct {
 	// working is the node's pod that has been ready, has not crashed, is not terminating and still matches the node.
 	working *corev1.Pod
-	// unavailableIn is the subset whose budget the node uses.
+	// unavailableIn is the subset whose budget the node uses, or empty. images are those that ready pods have used
+	// on the node, and so have been pulled.
 	unavailableIn     string
 	images            sets.Set[string]
 	pool              string
@@ -155,7 +156,8 @@ func (j *invariantChecker) checkNode(c change, s state, name string) {
 	if !anyAllows(func(r rules) bool { return !r.prePull || r.rollsBack || r.image == "" || record.images.Has(r.image) }) {
 		violation("%s was stopped when the node had only the images %v; the rules are %+v", was.Name, sets.List(record.images), allowed)
 	}
-	// Two periods of the Lease are half its duration. A third allows for the watch's delay.
+	// A Lease is renewed four times per duration. No update may start after two missed renewals. The time of a
+	// third renewal is added for the delay of the watch.
 	if kwok.NodeReady(node) == corev1.ConditionUnknown || (!record.disconnectedSince.IsZero() && c.seen.Sub(record.disconnectedSince) > lease*3/4) {
 		violation("%s was stopped while the node was disconnected", was.Name)
 	}

@@ -23,13 +23,14 @@ var (
 	joiningNodes  = flag.Int("flood", 60, "how many nodes join at once in the pacing tests")
 )
 
+// lease is the duration of each node's Lease.
 const lease = 12 * time.Second
 
 // cluster is shared by all tests. Each test has its own nodes and namespace.
 var cluster *kwok.Cluster
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so the number of cores is the wrong default.
+	// The tests mostly wait, so run more of them in parallel than there are cores.
 	_ = flag.Set("test.parallel", "32")
 	flag.Parse()
 	if err := run(m); err != nil {

@@ -21,7 +21,7 @@ const (
 	// kwok simulates only the nodes whose link is up. The Leases and pods of the others are not updated.
 	linkLabel = "kwok.yurtadm.io/link"
 	linkUp    = "up"
-	// kwok.yaml reads this from nodes and pods.
+	// brokenLabel makes a node NotReady, or puts a pod into a crash loop. The rules for that are in kwok.yaml.
 	brokenLabel = "kwok.yurtadm.io/broken"
 )
 

@@ -36,7 +36,8 @@ func (s *scenario) scale(deployment *appsv1.Deployment, replicas int32) {
 	s.must(cluster.SubResource("scale").Update(s.Context(), deployment, client.WithSubResourceBody(scale)))
 }
 
-// createPacePolicy creates a PacePolicy, and waits until admission enforces it.
+// createPacePolicy creates a PacePolicy. In the scenario's own namespace, it waits until admission adds the
+// policy's scheduling gate to new pods.
 func (s *scenario) createPacePolicy(namespace string, kind v1alpha1.WorkloadKind, name string, spec v1alpha1.PacePolicySpec) *v1alpha1.PacePolicy {
 	s.Helper()
 	spec.TargetRef = v1alpha1.WorkloadReference{Kind: kind, Name: name}
@@ -53,7 +54,7 @@ func (s *scenario) createPacePolicy(namespace string, kind v1alpha1.WorkloadKind
 	return policy
 }
 
-// wouldGate reports whether admission gates a pod of the policy's workload, using a dry run.
+// wouldGate reports whether admission adds a scheduling gate to a pod of the policy's workload. It uses a dry run.
 func (s *scenario) wouldGate(policy *v1alpha1.PacePolicy, template corev1.PodTemplateSpec) bool {
 	s.Helper()
 	pod := &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
@@ -80,7 +81,8 @@ func (s *scenario) awaitPolicy(policy *v1alpha1.PacePolicy, reason string) {
 	})
 }
 
-// awaitBaseline waits until the policy has observed the workload stable with n pods.
+// awaitBaseline waits until no ramp is in progress, n pods are available and the policy's baseline is n. Up to the
+// baseline, a new pod replaces an earlier one and starts without delay.
 func (s *scenario) awaitBaseline(policy *v1alpha1.PacePolicy, n int32) {
 	s.Helper()
 	s.await(fmt.Sprintf("a baseline of %d", n), func() error {

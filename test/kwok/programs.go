@@ -14,11 +14,12 @@ import (
 // programs holds the paths of what a cluster runs.
 type programs struct {
 	etcd, kwok string
-	// These two are directories.
+	// These are the directories of the Kubernetes binaries, and of yurtadm and the daemon controller.
 	kubernetes, yurtadm string
 }
 
-// buildPrograms builds whatever is not in a cache yet. It must run inside the checkout.
+// buildPrograms builds the programs that are not cached yet. withAddon includes yurtadm and the daemon controller.
+// It must run inside the Git repository.
 func buildPrograms(ctx context.Context, withAddon bool) (programs, error) {
 	var root string
 	var failed error

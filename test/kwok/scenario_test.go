@@ -21,6 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/test/kwok"
 )
 
+// scenarioLabel on a node is the name of the scenario that owns the node. It is not related to yurtadm's sites.
 const scenarioLabel = "kwok.yurtadm.io/site"
 
 // scenario is one test's part of the shared cluster: a namespace, and nodes that only its pods select.
@@ -39,7 +40,7 @@ func newScenario(t *testing.T, name string) *scenario {
 		return cluster.Get(t.Context(), client.ObjectKey{Namespace: name, Name: "default"}, &corev1.ServiceAccount{})
 	})
 	s.history = recordHistory(s)
-	// Their heartbeats would slow the tests that still run.
+	// Delete the nodes, because their heartbeats would slow down the tests that still run.
 	t.Cleanup(func() { require.NoError(t, cluster.DeleteNodes(context.WithoutCancel(t.Context()), s.nodes...)) })
 	return s
 }
@@ -148,8 +149,8 @@ func (s *scenario) template(image string) *corev1.PodTemplateSpec {
 	}
 }
 
-// requireNoWrites fails if the controller keeps writing to the scenario's objects. It watches for longer than the
-// interval between kills, so that a restart is included.
+// requireNoWrites fails if the controller keeps writing to the scenario's objects. TestMain kills and restarts the
+// controller every few seconds, and this waits long enough to include one restart.
 func (s *scenario) requireNoWrites() {
 	s.Helper()
 	time.Sleep(3 * time.Second)

@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	// The Debian release of the hosts, and the packages that are installed in addition.
 	suite    = "bookworm"
 	packages = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,kmod,procps,curl,nftables"
 )

@@ -20,7 +20,8 @@ const (
 	maxTasks     = 16384
 )
 
-// cgroup is a host's cgroup in one hierarchy: Owner/Lab/Host. Limits are set on Lab, which no host can see.
+// cgroup is a host's cgroup in one hierarchy: Owner/Lab/Host. Limits are set on the lab's cgroup, which no host
+// can see.
 type cgroup struct {
 	// Controllers lists the controllers of a v1 hierarchy. It is empty for v2.
 	Controllers []string `json:"controllers,omitempty"`
@@ -41,6 +42,7 @@ func (g cgroup) hostDir() string { return filepath.Join(g.labDir(), g.Host+".hos
 
 func (groups cgroups) isV2Only() bool { return len(groups) == 1 && groups[0].isV2() }
 
+// planCgroups returns the cgroups that a host will get, below those of this process. It creates nothing.
 func planCgroups(lab, host string) (cgroups, error) {
 	membership, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {

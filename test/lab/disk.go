@@ -26,8 +26,9 @@ var maskedUnits = []string{
 	"fstrim.timer", "e2scrub_all.timer", "e2scrub_reap.service", "apt-daily.timer", "apt-daily-upgrade.timer",
 }
 
-// createDisk creates the host's directory. upper and work form an overlay on the base, which is mounted at
-// root. var is a plain directory, because containerd cannot mount its overlay on another overlay.
+// createDisk creates the host's directory. Its subdirectories "upper" and "work" belong to an overlay on the
+// shared Debian file system, "base". The overlay is mounted at "root". "var" is outside the overlay, because
+// containerd cannot mount its own overlays on another one.
 func (h *Host) createDisk() error {
 	if err := removeTree(h.path()); err != nil {
 		return err
@@ -71,7 +72,8 @@ func (h *Host) createDisk() error {
 	return nil
 }
 
-// replaceDisk keeps the host's SSH key, and the state of its link.
+// replaceDisk creates a fresh disk. It keeps the host's SSH key, and the marker file "cut", which exists while the
+// host is disconnected.
 func (h *Host) replaceDisk() error {
 	kept := map[string][]byte{}
 	for _, path := range []string{h.path("upper", hostKeyFile), h.path("upper", hostKeyFile+".pub"), h.path("cut")} {
@@ -93,7 +95,7 @@ func (h *Host) replaceDisk() error {
 	return nil
 }
 
-// makeDirs and writePublic set modes explicitly, so that the caller's umask does not affect a host.
+// makeDirs and writeWorldReadable set modes explicitly, so that the caller's umask does not affect a host.
 func makeDirs(root, dir string) error {
 	if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
 		return err

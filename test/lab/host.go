@@ -22,13 +22,14 @@ type Host struct {
 	Name    string
 	Address string
 
-	lab    *Lab
-	lan    lan
+	lab *Lab
+	lan lan
+	// number is the last byte of the host's initial IP address, and of its MAC address.
 	number int
 }
 
-// bootState is the content of boot.json. The file is written before its cgroups are created, and removed after
-// them.
+// bootState is the content of boot.json. The file is written before the host's cgroups are created, and is removed
+// after they are removed.
 type bootState struct {
 	// Machine is the real kernel's boot id. If that has changed, the other fields are stale.
 	Machine string  `json:"machine"`
@@ -93,6 +94,7 @@ func (h *Host) Reconnect() error { return h.setLink("reconnect", os.RemoveAll) }
 
 func (h *Host) setLink(verb string, updateMarker func(marker string) error) error {
 	return h.wrapError(verb, h.lab.withLock(func() error {
+		// The marker file "cut" exists while the host is disconnected.
 		if err := updateMarker(h.path("cut")); err != nil {
 			return err
 		}

@@ -44,6 +44,7 @@ func readKey(path string) (ssh.Signer, error) {
 func writeKnownHosts(path string, hosts []*Host) error {
 	var text strings.Builder
 	for _, h := range hosts {
+		// "upper" is the writable layer of the host's overlay file system.
 		key, err := readKey(h.path("upper", hostKeyFile))
 		if err != nil {
 			return err

@@ -38,7 +38,7 @@ type Lab struct {
 type labState struct {
 	// ID makes the names of the lab's cgroups unique.
 	ID string `json:"id"`
-	// Hosts are in the order of their first addresses.
+	// Hosts are in the order in which they were added, which decides their initial addresses.
 	Hosts []string `json:"hosts"`
 	// Addresses maps a host's name to the address that SetAddress assigned.
 	Addresses map[string]string `json:"addresses,omitempty"`
@@ -92,6 +92,7 @@ func Create(ctx context.Context, name string) (*Lab, error) {
 	return l, nil
 }
 
+// create sets up the lab's directory and network. base is the root file system that all hosts share.
 func (l *Lab) create(base string) error {
 	if err := os.MkdirAll(l.path("hosts"), 0o700); err != nil {
 		return err
@@ -178,6 +179,7 @@ func (l *Lab) addHosts(ctx context.Context, site *Site, names []string) error {
 	return group.Wait()
 }
 
+// register adds hosts to lab.json and creates their disks. A nil site means the lab's own network.
 func (l *Lab) register(site *Site, names []string) error {
 	state, err := l.state()
 	if err != nil {

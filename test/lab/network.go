@@ -15,12 +15,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The network is one bridge in the operator's namespace. Each site is another such namespace, attached to that
-// bridge like a host.
+// The lab's network is one bridge in the operator's network namespace, in which tests run yurtadm. Each site has
+// its own namespace and bridge, and is attached to the lab's bridge like a host.
 const (
 	bridgeName = "br0"
-	gateway    = 1
-	firstHost  = 11
+	// gateway and firstHost are the last bytes of the router's and the first host's IP addresses.
+	gateway   = 1
+	firstHost = 11
 
 	threadNetwork = "/proc/thread-self/ns/net"
 )
@@ -157,6 +158,7 @@ func bringUp(name, address string) error {
 	return netlink.LinkSetUp(link)
 }
 
+// port is the name of the bridge's end of the host's veth pair. The other end is the host's eth0.
 func (h *Host) port() string { return fmt.Sprintf("port%d", h.number) }
 
 // createInterface creates the host's eth0 in the new network namespace of the process pid.
@@ -201,6 +203,7 @@ func networkNamespaceOf(pid int) namespace { return namespace(fmt.Sprintf("/proc
 
 // syncBridgePort attaches the host's port to the bridge, or detaches it if the host is disconnected.
 func (h *Host) syncBridgePort() error {
+	// The marker file "cut" exists while the host is disconnected.
 	_, err := os.Stat(h.path("cut"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

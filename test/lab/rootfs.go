@@ -19,8 +19,8 @@ var kubeletSysctls = []string{
 	"kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 
-// enterRoot makes the host's disk the root. It unmounts the real machine's files before it mounts anything
-// else, so that no symlink on the host's disk can point to them.
+// enterRoot makes the host's disk the root file system. It unmounts the real machine's files before it mounts
+// /run, /proc, /sys and /dev, so that no symlink on the host's disk can point to those files.
 func enterRoot(config bootConfig) error {
 	// Relative paths keep commas and colons in the directory's name out of the overlay's options.
 	if err := os.Chdir(config.Dir); err != nil {

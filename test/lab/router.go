@@ -20,13 +20,17 @@ import (
 )
 
 const (
+	// uplink is the name of the interface that connects a site's router to the lab's network.
 	uplink = "wan"
-	// forwardedAddress is reserved for documentation. It exists only in the routers' rules.
+	// forwardedAddress is the IP address at which a site reaches hosts outside it. It is from a range that is
+	// reserved for documentation, and exists only in the routers' DNAT rules.
 	forwardedAddress = "203.0.113.1"
 
 	apiServerPort, storePort = 6443, 7447
 )
 
+// forwardedPort returns the port of forwardedAddress that leads to a host's API server. number is the last byte of
+// the host's initial IP address.
 func forwardedPort(number int) int { return 10000 + apiServerPort + number - firstHost }
 
 // ruleset is a format string. Its arguments are the DNAT rules, the rule for a disconnected uplink and the rule
@@ -101,7 +105,8 @@ func (s *Site) createRouter() error {
 	return s.router().do(func() error { return bringUp(uplink, s.lab.lan(nil).address(number)) })
 }
 
-// disableGSO stops a link from sending 64 KiB as one packet, which would be dropped and counted as one.
+// disableGSO turns off generic segmentation offload. With it, a link sends up to 64 KiB as one packet, which would
+// distort the simulated packet loss and the traffic counters.
 func disableGSO(name string) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// firstRouter is the first site's number on the lab's network. Sites use the numbers below firstHost.
+	// firstRouter is the last byte of the first site router's address on the lab's network. The last bytes from
+	// firstHost on belong to hosts.
 	firstRouter = gateway + 1
 	maxSites    = firstHost - firstRouter
 )
@@ -41,7 +42,8 @@ type siteState struct {
 	SiteOptions
 	// Hosts are in the order of their addresses.
 	Hosts []string `json:"hosts"`
-	// Forwards are the numbers of the lab's hosts that the site reaches.
+	// Forwards identifies the hosts outside the site that it can reach, by the last byte of their initial
+	// addresses.
 	Forwards     []int `json:"forwards"`
 	Disconnected bool  `json:"cut"`
 }
@@ -99,8 +101,8 @@ func (s *Site) AddHosts(ctx context.Context, names ...string) error {
 	return s.lab.addHosts(ctx, s, names)
 }
 
-// Forward lets the site reach a host of the lab, and returns the address that is forwarded to its API server.
-// That port plus 1004 is forwarded to its image store.
+// Forward lets the site reach a host on the lab's own network. It returns the IP:port at which the site reaches
+// that host's API server. The host's image store is at the same IP, with a port that is 1004 higher.
 func (s *Site) Forward(h *Host) (string, error) {
 	err := s.change("forward to "+h.Name+" from", func(site *siteState) error {
 		if h.lan.behindNAT {

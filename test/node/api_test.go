@@ -33,11 +33,13 @@ import (
 // each client's certificate.
 type api struct {
 	*kwok.Cluster
-	t                *testing.T
+	t *testing.T
+	// program is the path of the yurt-node binary, and address is where the proxy listens.
 	program, address string
 	ca               *x509.Certificate
 	key              *ecdsa.PrivateKey
-	serving          []byte
+	// serving is the proxy's certificate and key, as PEM.
+	serving []byte
 }
 
 func newAPI(t *testing.T, cluster *kwok.Cluster) *api {
@@ -105,6 +107,7 @@ func (a *api) serve(ns namespace, name, settings string) (stop func()) {
 	ns.write(kubeletCert, string(a.issue(&x509.Certificate{Subject: pkix.Name{CommonName: "system:node:" + name, Organization: []string{"system:nodes"}}})))
 	ns.write("/etc/yurtadm/node.yaml", fmt.Sprintf("apiVersion: yurtadm.io/v1alpha1\nkind: NodeConfig\nname: %s\n%s\n", name, settings))
 	stop = ns.start("+net_admin,+bpf", a.program, "serve")
+	// 7444 is the port of the API view.
 	ns.awaitPort("127.0.0.1:7444")
 	return stop
 }

@@ -53,7 +53,8 @@ func testDNS(t *testing.T, cluster *api) {
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: "coredns"}, &config))
 	const podDNS, onLAN, onLoopback = "10.0.1.2:53", "nameserver 10.0.0.1\n", "nameserver 127.0.0.1\n"
 	for name, test := range map[string]struct {
-		// The host's resolv.conf when the pod starts, and later. Without an answer, external names fail.
+		// atStart is the host's resolv.conf when the pod starts, and later replaces it afterwards. answer and
+		// laterAnswer are the expected addresses of an external name. If empty, the lookup must fail.
 		atStart, answer, later, laterAnswer string
 	}{
 		"reachable":      {atStart: onLAN, answer: "10.9.0.1"},
@@ -83,13 +84,14 @@ func testDNS(t *testing.T, cluster *api) {
 			pod.write("/run/Corefile", config.Data["Corefile"])
 			pod.run("sysctl -w net.ipv4.ip_unprivileged_port_start=53")
 			pod.start("+net_bind_service", "env", "DNS_DOMAIN=shops.test", program, "-conf", "/run/Corefile")
-			// With this capability it reaches the sockets through /proc, which replaces the pod's volume mount.
+			// "yurt-node relay" connects CoreDNS to the host's API view. A real pod mounts the socket as a volume.
+			// Here the relay reaches it through /proc, which needs this capability.
 			pod.start("+sys_ptrace", cluster.program, "relay", "--socket", node.path("/run/yurtadm/view/api.sock"))
 			require.Eventually(t, func() bool {
 				resp, err := pod.client().Get("http://127.0.0.1:8181/ready")
 				return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 			}, waitTimeout, pollInterval)
-			// It reports ready a moment before it listens.
+			// CoreDNS reports ready a moment before it listens.
 			pod.awaitPort(podDNS)
 
 			queries := 0

@@ -71,6 +71,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 	stop := cluster.connect(ns, name)
 
 	t.Log("A user who listens on the port of a stopped service gets no connections, even with SYN cookies.")
+	// 10261 is the port of yurthub's HTTP proxy. yurthub also listens on 10267 to 10269.
 	userListener, err := openAsUser(ns, regularUser, func() (net.Listener, error) { return net.Listen("tcp", ":10261") })
 	require.NoError(t, err)
 	socket, err := userListener.(*net.TCPListener).SyscallConn()
@@ -90,6 +91,8 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	}, waitTimeout, 10*pollInterval)
 	ns.awaitPort("127.0.0.1:10269")
+	// yurthub must have deleted its old certificate, which the cluster's CA signed, and must use one that no
+	// client trusts.
 	conn, err := ns.dial("tcp", "127.0.0.1:10268")
 	require.NoError(t, err)
 	defer conn.Close()
@@ -98,6 +101,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 
 	t.Log("Only root reaches a port that has no authentication, regardless of the nftables rules.")
 	ns.run("nft flush ruleset")
+	// The ports of the API view, the image mirror, the tunnel's agent proxy and, from 10261 on, yurthub.
 	for _, port := range []string{"7444", "7446", "7449", "10261", "10267", "10268", "10269"} {
 		require.True(t, ns.canConnect(rootUser, "127.0.0.1:"+port), port)
 		for _, address := range []string{"127.0.0.1:", "0.0.0.0:"} {
@@ -107,6 +111,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 		}
 	}
 	group.Wait()
+	// 7445 is the port of the API load balancer.
 	require.True(t, ns.canConnect(regularUser, "127.0.0.1:7445"), "the API has its own authentication")
 	asRegularUser := ns.command("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "test", "-w", "/run/yurtadm/view/api.sock")
 	assert.Error(t, asRegularUser.Run(), "a user may dial the API view's socket")
@@ -116,6 +121,7 @@ func testLoopbackPorts(t *testing.T, cluster *api) {
 	require.Eventually(t, func() bool { return !ns.canConnect(regularUser, "127.0.0.1:10261") }, waitTimeout, pollInterval)
 	stop()
 	require.False(t, ns.canConnect(regularUser, "127.0.0.1:10261"))
+	// "yurt-node unplumb" is the network cleanup of a reset. It prints what it removes.
 	require.Equal(t, "tc filter on lo\n", ns.run(cluster.program+" unplumb"))
 	require.Empty(t, ns.run(cluster.program+" unplumb --dry-run"))
 	require.NotContains(t, ns.run("tc qdisc show dev lo"), "clsact")

@@ -28,7 +28,8 @@ import (
 // host is a node on a subnet of its own, with an MTU of 1400 and no default route.
 type host struct {
 	namespace
-	node                   *corev1.Node
+	node *corev1.Node
+	// program is the path of yurt-node. dir holds the CNI plugins and their configuration.
 	program, dir           string
 	stopServe, stopNetwork func()
 }
@@ -68,8 +69,8 @@ func (h *host) startDaemon(capabilities string, args ...string) (stop func()) {
 	return stop
 }
 
-// newPod calls the installed plugins as a runtime does, on a host that has neither iptables nor nft.
-// For a pod with port mappings it has nft.
+// newPod creates a pod's namespace and calls the installed CNI plugins as a container runtime does. The plugins
+// have no iptables in their PATH, and have nft only for a pod with port mappings.
 func (h *host) newPod(portMappings ...string) namespace {
 	h.t.Helper()
 	tools := h.t.TempDir()

@@ -19,7 +19,8 @@ func testSysctls(t *testing.T, cluster *api) {
 		}
 	})
 	client, local, remote := a.newPod(), a.newPod(), b.newPod()
-	// Each Service has one pod. A reply from the pod on the client's node only crosses the bridge.
+	// These DNAT rules simulate two Services with one pod each. A reply from the pod on the client's node is
+	// bridged, not routed.
 	a.run("nft add table ip proxy ; add chain ip proxy in { type nat hook prerouting priority 0 ; } ; " +
 		"add rule ip proxy in ip daddr 10.96.0.5 dnat to 10.244.5.3 ; add rule ip proxy in ip daddr 10.96.0.6 dnat to 10.244.6.2")
 	local.serve(":7", echo)

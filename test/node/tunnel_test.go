@@ -22,6 +22,8 @@ import (
 func testTunnel(t *testing.T, cluster *api) {
 	programs := runInRepository(t, "scripts/build-upstream.sh", "konnectivity")
 	const list = "controlPlanes: [10.0.0.1, 10.0.0.2]"
+	// agent starts konnectivity-agent. It connects to yurt-node's local port 7449, which forwards to the control
+	// planes.
 	agent := func(ns namespace) *os.Process {
 		return ns.spawn(programs+"/agent", "--proxy-server-host=control-plane.yurtadm.internal", "--proxy-server-port=7449", "--ca-cert="+caFile, "--agent-cert="+kubeletCert, "--agent-key="+kubeletCert,
 			"--keepalive-time=60s", "--sync-interval=200ms", "--sync-interval-cap=1s")
@@ -101,6 +103,7 @@ func testTunnel(t *testing.T, cluster *api) {
 	open := await(controlPlanes[1], "edge", "edge2")
 
 	t.Log("Removing the node closes its tunnels.")
+	// This ConfigMap lists the revoked nodes. An empty value rejects all certificates of the node.
 	require.NoError(t, cluster.Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "yurtadm-removed-nodes", Namespace: metav1.NamespaceSystem},
 		Data:       map[string]string{"edge": ""},

@@ -16,6 +16,7 @@ import (
 	"time"
 )
 
+// settings holds the values of the flags, which run describes.
 type settings struct {
 	pools        int
 	lease, start time.Duration

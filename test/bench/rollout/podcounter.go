@@ -23,7 +23,8 @@ const appLabel = "app"
 // podCounter counts ready pods from a watch, so that the result does not depend on either daemon's own status.
 type podCounter struct {
 	mu sync.Mutex
-	// counts has an entry without an image for all of a daemon's pods.
+	// counts is the number of ready pods per daemon and image. The entry with an empty image is the daemon's
+	// total.
 	counts   map[version]int
 	pods     map[types.UID]version
 	minReady map[string]int

@@ -46,6 +46,8 @@ func (r *row) print(out io.Writer, nodes int, name string) {
 		r.seconds(kwok.Controller), r.seconds(kwok.APIServer, kwok.Etcd), r.seconds(kwok.ControllerManager), r.seconds(kwok.Scheduler), r.seconds(kwok.Kwok), r.otherLoad)
 }
 
+// printTargets prints whether each performance goal was met. CPU time is compared with first, the result of the
+// first node count.
 func (r *result) printTargets(out io.Writer, first *result) {
 	target := func(name string, met bool, format string, args ...any) {
 		verdict := "yes"

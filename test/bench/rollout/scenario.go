@@ -22,13 +22,15 @@ import (
 )
 
 const (
+	// budget is the maxUnavailable of both daemons.
 	budget = "10%"
 	// stallTimeout is how long a rollout may go without a new ready pod before it counts as stuck.
 	stallTimeout = time.Minute
 	idle         = 30 * time.Second
 )
 
-// result has the measurements for one node count. A row that was not measured is nil.
+// result has the measurements for one node count. "standard" is the DaemonSet, and "united" the UnitedDaemonSet. A
+// rollout that was not measured is nil.
 type result struct {
 	nodes                                                     int
 	standard, united, prePull, standardOffline, unitedOffline *row
@@ -36,7 +38,7 @@ type result struct {
 	peakMemory                                                int64
 }
 
-// row is one rollout.
+// row has the measurements of one rollout, which are one row of the report.
 type row struct {
 	cost
 	updated, online, peakUnavailable int
@@ -170,6 +172,7 @@ func (b *bench) awaitOnline(ctx context.Context) error {
 
 func (b *bench) nextImage() string {
 	b.version++
+	// "slow-DURATION" in the name tells kwok how long the pod takes to become ready.
 	return fmt.Sprintf("example.com/agent:v%d-slow-%dms", b.version, b.start.Milliseconds())
 }
 
@@ -180,7 +183,7 @@ func (b *bench) install(ctx context.Context) error {
 			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{appLabel: name}},
 			Spec: corev1.PodSpec{
 				Containers: []corev1.Container{{Name: "agent", Image: image}},
-				// As most node agents do. Without it a DaemonSet leaves offline nodes out of its count.
+				// Tolerate all taints, as most node agents do. Otherwise a DaemonSet does not count offline nodes.
 				Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			},
 		}
