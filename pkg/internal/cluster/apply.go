@@ -32,7 +32,7 @@ type ApplyOptions struct {
 	IgnoredChecks []string
 	// DrainTimeout is the timeout for draining a node.
 	DrainTimeout time.Duration
-	// Pace overrides the speed of the daemon rollouts.
+	// Pace overrides how fast the daemon rollouts update nodes.
 	Pace    daemons.Pace
 	DryRun  bool
 	Confirm plan.ConfirmFunc

@@ -189,7 +189,7 @@ func (u *updater) planPreparation(ctx context.Context) error {
 	}
 	if merge := objects.MergePreRestoreFiles(s, u.controlPlanes); len(steps.FindPending(ctx, []*steps.Step{merge})[nil]) > 0 {
 		summary.Add("", merge.Name)
-		// This needs yurt-node, which may be broken until a later stage repairs it.
+		// The merge of the saved lists of revoked nodes needs yurt-node, which may be broken until a later stage repairs it.
 		u.plan.AddStage(merge.Name, func(ctx context.Context) error { return u.plan.DeferFailure(steps.Do(ctx, s, merge)) })
 	}
 	return nil
@@ -254,7 +254,7 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 // planObjects updates the addons and the NodePools, and repairs what was deleted or edited in the API.
 func (u *updater) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: u.session, Desired: u.desired}
-	// The applications' shell commands run on the first control plane of the spec that is kept.
+	// The applications' shell commands run on the spec's first control plane that stays in the cluster.
 	first := u.hosts[lists.Filter(addresses(u.desired.Record.Spec.Hosts), func(address string) bool { return slices.Contains(u.keptControlPlanes, u.hosts[address]) })[0]]
 	applications, warnings, err := api.LoadApplications(ctx, first, true)
 	if err != nil {

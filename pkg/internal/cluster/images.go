@@ -31,7 +31,7 @@ type clusterfileImages struct {
 	pools        map[string]*source.ClusterImage
 }
 
-// openImages opens every image of the Clusterfile. init needs them all.
+// openImages opens every image of the Clusterfile. The command init needs them all.
 func openImages(ctx context.Context, s *session.Session) (images *clusterfileImages, err error) {
 	images = &clusterfileImages{pools: map[string]*source.ClusterImage{}}
 	if images.imageKey, err = session.ReadImageKey(s.LocalClusterfile.ImageKey); err != nil {

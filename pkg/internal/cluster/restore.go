@@ -48,7 +48,8 @@ type RestoreOptions struct {
 	Clusterfile   *clusterfile.Cluster
 	ControlPlanes []string
 	SSH           clusterfile.SSH
-	// StrandNodes allows control plane addresses that no existing node connects to. The nodes must then join again.
+	// StrandNodes (--strand-nodes) allows control plane addresses that no existing node connects to. The nodes must then
+	// join again.
 	StrandNodes bool
 	// IgnoredChecks lists the preflight checks whose errors are shown as warnings.
 	IgnoredChecks []string

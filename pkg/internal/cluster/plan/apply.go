@@ -40,7 +40,7 @@ type HostChanges struct {
 	// Uncordon are the nodes that were cordoned by an unfinished removal, and that the Clusterfile lists again.
 	Uncordon []state.HostEntry
 
-	// Skipped are the recorded hosts that are unreachable or were replaced.
+	// Skipped are the recorded hosts that are unreachable or were replaced by another machine.
 	Skipped []failure.Problem
 	// Unpruned are the hosts that are missing from the Clusterfile, and are kept because Prune is not set.
 	Unpruned []state.HostEntry
@@ -134,7 +134,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	spec.PodSubnet, spec.ServiceSubnet, spec.DNSDomain = current.Spec.PodSubnet, current.Spec.ServiceSubnet, current.Spec.DNSDomain
 
 	spec.DeletionProtection = cmp.Or(spec.DeletionProtection, current.Spec.DeletionProtection)
-	// A pool that the file names only in its hosts keeps all its settings.
+	// A pool keeps all its settings if the Clusterfile assigns hosts to it, but omits it from the list of pools.
 	for i, pool := range spec.Pools {
 		if existing := current.Pool(pool.Name); existing != nil && state.FindPool(request.RawClusterfile, pool.Name) == nil {
 			spec.Pools[i] = *existing
@@ -144,7 +144,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 
 	inFile := desired.SpecItemValues()
 	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
-		return !kept.IsPool() || inFile[kept] != "" // A file does not have to list pools that only nodes with a token join.
+		return !kept.IsPool() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.
 	})
 	if err := checkClusterfileNotOutdated(p.Observed.Record, desired, request); err != nil {
 		return err

@@ -206,7 +206,8 @@ func (p *planner) planVoters(sim *etcdSimulation, voters []*state.Host) error {
 			down = append(down, h)
 		}
 	}
-	// The repair may fail, so only the restarts rely on it. Each restart checks etcd again.
+	// The repair of an unhealthy member may fail. So only the restarts of the other members are planned as if it had
+	// succeeded, and each restart checks etcd again before it runs.
 	repaired := newEtcdSimulation(sim.health)
 	for _, h := range down {
 		repaired.health.HealthyIDs = append(repaired.health.HealthyIDs, p.etcdMember(sim, h).ID)

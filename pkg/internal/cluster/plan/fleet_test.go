@@ -54,7 +54,7 @@ type fleet struct {
 	record   *state.Record
 	nodes    map[string]state.Node
 	members  []etcd.Member
-	// serials makes names, addresses and ids unique.
+	// serials is a counter that makes names, addresses and IDs unique.
 	serials int
 }
 

@@ -30,8 +30,8 @@ func describeOtherMachine(observed *state.Observed, h *state.Host, member *state
 	return ""
 }
 
-// chooseHostID returns the ID for a host's entry in the record. A host that was set up without an ID gets the recorded one, so that a
-// run that was interrupted before it wrote the ID resumes with the same ID.
+// chooseHostID returns the ID for a host's entry in the record. A host that was set up without an ID gets the recorded
+// ID, so that a run that was interrupted before it wrote the ID resumes with the same ID.
 func chooseHostID(h *state.Host, recorded *state.HostEntry) string {
 	if recorded != nil && h.Observed.Managed {
 		return cmp.Or(h.Observed.Identity.ID, recorded.ID, h.Desired.ID)

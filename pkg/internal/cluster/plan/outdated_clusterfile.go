@@ -7,8 +7,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 )
 
-// checkClusterfileNotOutdated rejects an exported Clusterfile that would revert a later apply of another one. It also rejects
-// a file whose generation is newer than the cluster's, because such a file cannot be checked.
+// checkClusterfileNotOutdated rejects an exported Clusterfile that would revert what another Clusterfile changed after
+// the export. It also rejects a file whose generation is newer than the cluster's, because such a file cannot be
+// checked.
 func checkClusterfileNotOutdated(stored, desired *state.Record, request Request) error {
 	fileGeneration := request.RawClusterfile.Generation
 	if fileGeneration == 0 {

@@ -162,7 +162,7 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 		found.add(fmt.Sprintf("cannot determine the node IP from its IPv4 addresses %v", h.Observed.Facts.Addresses), "list the host by the address that other nodes can reach")
 	}
 	if h.Observed.Managed {
-		return // Its routes now include the pod network's.
+		return // A managed host already has the pod network's routes, which would look like conflicts.
 	}
 	for _, reserved := range []struct {
 		name, flag string

@@ -54,7 +54,7 @@ func (p *Preflight) LeftoverWarnings(hosts []*state.Host) (warnings []string) {
 				warnings = append(warnings, fmt.Sprintf("%s: %s: %s; delete any that an earlier cluster left", h.Address, effect, strings.Join(paths, ", ")))
 			}
 		}
-		if p.CustomPodNetwork { // The name of its file is unknown.
+		if p.CustomPodNetwork { // The name of that network's CNI configuration file is unknown.
 			warn(left.CNIConfigs, "the container runtime may use these CNI configurations instead of the image's")
 		}
 		warn(lists.Filter(left.StaticPods, func(file string) bool { return !isSystemStaticPod(file) }), "the kubelet will run these static pods")
@@ -71,7 +71,8 @@ func withoutImageFiles(h *state.Host, paths []string) []string {
 	return lists.Filter(paths, func(file string) bool { return !slices.Contains(installed, file) })
 }
 
-// isSystemStaticPod reports whether a manifest is a cluster's own. The kubelet also runs a copy such as etcd.yaml.bak.
+// isSystemStaticPod reports whether a manifest is that of a control plane component or yurthub. The kubelet also runs a copy
+// such as etcd.yaml.bak.
 func isSystemStaticPod(file string) bool {
 	name, _, _ := strings.Cut(path.Base(file), ".")
 	return slices.Contains([]string{constants.Etcd, constants.KubeAPIServer, constants.KubeControllerManager, constants.KubeScheduler, "yurthub", "yurt-hub"}, name)

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
+// seeds is the number of random clusters that each test checks.
 const seeds = 3000
 
 // newFleetWithEvents returns a random cluster after some random events, and a file that was exported before them.

@@ -21,8 +21,8 @@ type Removal struct {
 	SkipWipeReason string
 }
 
-// newRemoval plans the removal of a recorded host. It resets only that host, and never one in protected. problem is
-// set if the recorded address now belongs to a machine that the user has not listed.
+// newRemoval plans the removal of a recorded host. The plan resets only that host, and never a host in protected.
+// problem is set if the recorded address now belongs to a machine that the user has not listed.
 func newRemoval(observed *state.Observed, member state.HostEntry, protected []*state.Host) (r Removal, problem string) {
 	r = Removal{HostEntry: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
 	h := observed.Hosts[member.Address]

@@ -38,7 +38,7 @@ type Change struct {
 	// ID is stable. Action is for people, and may be reworded.
 	ID     stepid.ID `json:"id"`
 	Action string    `json:"action"`
-	// Needs is a flag or command without which the change is skipped.
+	// Needs is the flag or command that the user must use to get this change. This run skips the change.
 	Needs string `json:"needs,omitempty"`
 	// Destructive is true if the change removes, wipes or restores something.
 	Destructive bool `json:"destructive,omitempty"`

@@ -41,8 +41,8 @@ type Applier struct {
 
 // PlanTemplates plans the update of the daemons' base templates, with every pool frozen: pinned to its
 // current template until PlanPools updates it. The stages must run before the image and the settings are
-// stored, and do not wait for a rollout: a failed rollout is rolled back by applying the previous image, which an
-// unfinished upgrade would reject.
+// stored. They do not wait for a rollout, because the user rolls back a failed rollout by applying the previous
+// image, and apply rejects that image while the upgrade is unfinished.
 func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) {
 	if a.settings, err = objects.ReadDaemonSettings(ctx, a.Session.API, a.Current, a.Desired); err != nil {
 		return err
@@ -82,7 +82,8 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 // baseTemplateUpdate is a new base template for a daemon.
 type baseTemplateUpdate struct {
 	wanted daemons.Daemon
-	// replaceTemplate is true if more than the settings differ. Otherwise the user's edits of the base template are kept.
+	// replaceTemplate is true if the old and new image's templates differ in more than their ConfigMaps and Secrets.
+	// Otherwise the user's edits of the base template are kept.
 	replaceTemplate bool
 	// adoptedOriginals are the ConfigMaps and Secrets that the daemon still reads by their original names.
 	adoptedOriginals []settings.Ref
@@ -208,13 +209,14 @@ func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, i
 	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool, a.Pace)
 	for _, u := range updates {
 		previous, notFound := daemons.FindByName(before, u.daemonKey())
+		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
 		frozen := notFound == nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
 		if shared := u.daemon.Subset(u.pool); frozen && !previous.HasOwnSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
 				pool, shared.Name, u.daemon.Name, previous.Subset(u.pool).Name))
 		}
 		switch {
-		case u.replacesPods && frozen && u.unpins: // The plan's line for the base template covers all such pools.
+		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
 			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
 		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasOwnSubset(u.pool):
@@ -287,7 +289,8 @@ func planPoolUpdates(ctx context.Context, inv poolsAndDaemons, desired *state.De
 	}), err
 }
 
-// rollOutPool also waits for rollouts that an earlier run left unfinished, so that a failed pool stops the next.
+// rollOutPool also waits for rollouts that an earlier run left unfinished, so that a failure in this pool prevents the
+// rollout in the next pool.
 func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error {
 	pins, previous := a.Desired.Record.PinnedVersions(pool.Name), a.Current.Record.Pool(pool.Name)
 	// Only what the Clusterfile changes is stored, so that a command which ran meanwhile is not reverted.

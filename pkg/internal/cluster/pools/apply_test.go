@@ -32,7 +32,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// agentImage has a daemon that reads a ConfigMap, a Secret and kube-proxy's settings.
+// agentImage has a daemon that reads a ConfigMap, a Secret and kube-proxy's settings. price is a sample value in the
+// daemon's settings.
 func agentImage(tag, price string) *image.Image {
 	return &image.Image{
 		Files: map[string][]image.File{"amd64": nil},

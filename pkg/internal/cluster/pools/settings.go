@@ -26,7 +26,7 @@ var errStillReferenced = errors.New("the daemon references the original again")
 
 // planSettings stores the adoptions, and creates the settings (ConfigMaps and Secrets) that daemons reference but
 // that do not exist. An adoption notes that revisions read an object by its original name, and not as an immutable
-// copy. It is protected while that original must keep its previous content.
+// copy. An adoption is protected while its original must keep its previous content.
 func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 	for _, d := range a.settings.Daemons {
 		for _, adoption := range a.settings.UnsavedAdoptions[d.Key()] {
@@ -126,7 +126,8 @@ func (a *Applier) finishSettings(ctx context.Context) error {
 	return pruneSettings(ctx, a.Session)
 }
 
-// updateAdoptedOriginal saves an adopted original's content in a copy, for rollback, and then writes the desired content to it.
+// updateAdoptedOriginal saves an adopted original's content in a copy, for rollback, and then writes the desired
+// content to the original.
 func (a *Applier) updateAdoptedOriginal(ctx context.Context, original settings.Ref) error {
 	api, wanted := a.Session.API, a.settings.Wanted.Find(original)
 	live, err := settings.Read(ctx, api, original)
@@ -186,7 +187,8 @@ func (a *Applier) endAdoption(ctx context.Context, adopters []daemons.Daemon, ad
 	return nil
 }
 
-// withSettings runs an edit that makes a daemon reference settings copies, and stores the copies before and after.
+// withSettings runs an edit that makes a daemon reference settings copies, and stores the copies both before and after
+// the edit.
 func withSettings(ctx context.Context, s *session.Session, known settings.Set, referenced []settings.Ref, edit func() error) error {
 	if err := known.Store(ctx, s.API, referenced...); err != nil {
 		return err

@@ -118,7 +118,8 @@ func (s *testCluster) uids() []types.UID {
 	return []types.UID{pods["plane"].UID, pods["one"].UID, pods["two"].UID}
 }
 
-// prices returns what the pods on plane, one and two read now, and checks that their Secrets match.
+// prices returns the sample setting that the pods on the nodes "plane", "one" and "two" read now, and checks that
+// their Secrets match.
 func (s *testCluster) prices() (prices []string) {
 	s.Helper()
 	pods := s.pods()
@@ -192,6 +193,7 @@ func noChange(*state.Desired) {}
 
 func toImage(img *image.Image) func(*state.Desired) { return func(d *state.Desired) { d.Image = img } }
 
+// pinTwo returns an edit that pins the pool "two" to an image.
 func pinTwo(img *image.Image) func(*state.Desired) {
 	return func(d *state.Desired) { d.PinnedImages = map[string]*source.ClusterImage{"two": {Image: img}} }
 }

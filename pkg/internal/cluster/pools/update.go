@@ -148,7 +148,7 @@ func (inv poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opt
 		}
 		updates = append(updates, u)
 	}
-	// Start the updates in sequence order: a node must see each one before those that have to wait for it.
+	// Start the updates in sequence order: a daemon's update must exist before the updates that have to wait for it.
 	slices.SortStableFunc(updates, func(a, b *daemonUpdate) int { return cmp.Compare(a.sequencePosition(), b.sequencePosition()) })
 	return updates, nil
 }
@@ -302,7 +302,7 @@ func (u *daemonUpdate) start(ctx context.Context, s *session.Session, now time.T
 		_, err := u.edit(d)
 		updated := u.replacesPods
 		if wasSaved && !d.HasSavedPatch(u.pool) {
-			updated = d.IsPinned(u.pool) // A restored patch still counts as user-written.
+			updated = d.IsPinned(u.pool) // If the edit restored the user's own patch, the pool is not pinned and no update is recorded.
 		}
 		if updated {
 			d.SetLastUpdate(u.pool, daemons.Update{At: now, Undo: u.isUndo})

@@ -32,8 +32,8 @@ type UpgradeOptions struct {
 	PoolSelector string
 
 	Image string
-	// ImageKey is the path of a public key for the cluster to trust from now on. Unless ReplaceImageKey is
-	// set, it must be the one that the cluster already trusts, if any.
+	// ImageKey is the path of a public key for the cluster to trust from now on. If the cluster already trusts
+	// another key, ReplaceImageKey must be set.
 	ImageKey        string
 	ReplaceImageKey bool
 	// Unpin makes the pools follow the daemons' base templates again.

@@ -80,12 +80,14 @@ func SystemObjects(desired *state.Desired) ([]ExpectedObject, error) {
 	spec := desired.Record.Spec
 	proxy, proxyErr := KubeProxyConfig(spec)
 	nodes, nodesErr := NodesConfig(desired.SharedNodeConfig)
+	// fixed are the objects that depend only on the subnets and the DNS domain, which never change after init.
 	fixed, fixedErr := kube.ToUnstructured(NetworkConfig(spec), dnsService(spec))
+	// managed are the ConfigMaps that change later. Other steps keep them up to date.
 	managed, managedErr := kube.ToUnstructured(proxy, nodes, RevokedNodes())
 	daemonObjects, daemonsErr := daemonsWithPinnedVersions(desired)
 	copies, copiesErr := settingsCopies(desired)
 
-	// A pool's image only adds missing objects, so their content may come from any earlier image.
+	// A pool's image only adds missing objects, so an existing one may have the content of any earlier image.
 	var poolManifests []image.Manifest
 	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
 		poolManifests = append(poolManifests, desired.PinnedImages[pool].Image.Manifests...)
@@ -154,7 +156,7 @@ func applicationObjects(steps []launch.Step) (all []ExpectedObject, err error) {
 }
 
 // dropTransientAndDuplicates filters the objects. An object that is defined twice keeps its first position and
-// gets its last content. It only has to exist, because either definition may have been applied last.
+// gets its last content. Its policy becomes MustExist, because either definition may have been applied last.
 func dropTransientAndDuplicates(all []ExpectedObject) (kept []ExpectedObject) {
 	positions := map[string]int{}
 	for _, e := range lists.Filter(all, func(e ExpectedObject) bool { return !isTransient(e.Object) }) {

@@ -42,8 +42,8 @@ import (
 // a key, so an interrupted join can request the name again, and no other host can.
 const joinKeyFile = "/etc/yurtadm-join.key"
 
-// tokenIDFile stores the ID of the token that the host joined with. A join that is run at every boot must not
-// undo the node's removal.
+// tokenIDFile stores the ID of the token that the host joined with. A removed node is then not joined again with
+// that token, even if the host runs the join command at every boot.
 const tokenIDFile = state.ConfigDir + "/token-id"
 
 func (o Options) tokenID() string {

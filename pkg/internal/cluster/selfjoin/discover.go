@@ -124,7 +124,7 @@ func (o Options) verifyCA(info corev1.ConfigMap, canRetry bool) ([]byte, error) 
 		}
 		return ca, nil
 	}
-	// Every certificate is checked, because an attacker could add its own to the real one.
+	// Every certificate is checked, because an attacker could add another CA certificate next to the real one.
 	for _, cert := range certs {
 		if hash := pubkeypin.Hash(cert); !slices.Contains(o.CACertHashes, hash) {
 			return nil, failure.Refuse("its CA has the hash "+hash+", which does not match --discovery-token-ca-cert-hash",

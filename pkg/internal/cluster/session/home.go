@@ -104,8 +104,8 @@ func (h Home) SavedKubeconfig(name string) (string, error) {
 	return h.kubeconfig(spec.Name), nil
 }
 
-// CheckNameAvailable prevents a cluster from overwriting the directory of another cluster with the same name. That is
-// allowed if it runs on the other's control planes, because it has then replaced the other.
+// CheckNameAvailable prevents a cluster from overwriting the directory of another cluster with the same name. Overwriting
+// is allowed if the new cluster runs on the saved cluster's control planes, because it has then replaced that cluster.
 func (h Home) CheckNameAvailable(spec *clusterfile.Cluster, cluster state.ClusterID) error {
 	saved, err := h.Load(spec.Name)
 	if err != nil {

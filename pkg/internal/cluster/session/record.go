@@ -127,7 +127,7 @@ func (s *Session) StoreRecord(ctx context.Context, record *state.Record) error {
 	return nil
 }
 
-// EditRecord changes the latest record, if the cluster has one. It needs no lock.
+// EditRecord changes the latest record, if the cluster has one. The caller does not need the cluster lock.
 func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		hadRecord := s.StoredRecord != nil
@@ -157,7 +157,7 @@ func (s *Session) EditRecord(ctx context.Context, edit func(*state.Record)) erro
 func (s *Session) copyRecord(ctx context.Context) {
 	text, _ := json.Marshal(s.recordSecret.Data)
 	var wg sync.WaitGroup
-	// A node may now have a control plane's address.
+	// Skip a worker node that has taken over a control plane's address.
 	for _, h := range lists.Filter(s.lock.hosts(), func(h *Host) bool { return !h.Observed.IsWorkerNode() }) {
 		wg.Go(func() {
 			// Write nothing to a host before its state has been saved for a later reset.

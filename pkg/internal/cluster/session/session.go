@@ -195,7 +195,7 @@ func (s *Session) UseKubeconfig(kubeconfig *clientcmdapi.Config) (err error) {
 	return err
 }
 
-// Close releases the lock and closes all connections. It returns err, the command's result. If the command
+// Close releases the lock and closes all connections. It returns err, which is the command's result. If the command
 // failed and the lock was lost, it returns the lock error instead.
 func (s *Session) Close(err error) error {
 	s.Unlock()

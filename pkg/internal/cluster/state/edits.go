@@ -100,8 +100,8 @@ func (r *Record) editsAfter(item SpecItem, after int64) []CommandEdit {
 }
 
 // KeepLaterEdits copies from the stored record the items that a command changed after fileGeneration, and returns
-// them. The file's value still applies if the item has not had that value since then, or if the commands have
-// reverted each other.
+// them. The Clusterfile's value still applies in two cases: the item has not had that value since fileGeneration, so
+// the user has edited the file, or the later commands have reverted each other.
 func (r *Record) KeepLaterEdits(stored *Record, fileGeneration int64) (kept []SpecItem) {
 	fileItems, storedItems := r.SpecItemValues(), stored.SpecItemValues()
 	for _, e := range stored.CommandEdits {
@@ -143,7 +143,7 @@ func (r *Record) copyItem(stored *Record, item SpecItem) {
 }
 
 // DropMatchedEdits drops the edits of items that now have the same value in the Clusterfile. Without this, a file that
-// has no generation could never revert them.
+// has no generation could never change those items back.
 func (r *Record) DropMatchedEdits(file map[SpecItem]string) {
 	storedItems := r.SpecItemValues()
 	r.CommandEdits = lists.Filter(r.CommandEdits, func(e CommandEdit) bool { return file[e.Item] != storedItems[e.Item] })

@@ -39,12 +39,13 @@ type ObservedHost struct {
 	Managed bool
 	// Leftovers is what an earlier cluster left on the host. It is empty on a managed host.
 	Leftovers host.Leftovers
-	// Identity is zero on a host that was set up with the record format v1alpha1.
+	// Identity is the content of the host's identity.yaml: the ID that yurtadm gave the host, its node name and its
+	// cluster. It is zero if the file is missing, as on a host that was set up with the record format v1alpha1.
 	Identity Identity
-	// CACertHash is the hash of the CA that the host trusts. ClusterName comes from its admin.conf.
+	// CACertHash is the hash of the CA that the host trusts. ClusterName comes from the host's admin.conf.
 	CACertHash, ClusterName string
 	HasEtcdData             bool
-	// Config is the content of the host's node.yaml.
+	// Config is the content of the host's node.yaml, the settings file of the service yurt-node.
 	Config      *nodeconfig.Config
 	KubeletCert *x509.Certificate
 	// Release is the running release. It is nil until the kubelet has been set up.
@@ -53,7 +54,7 @@ type ObservedHost struct {
 
 // DesiredHost is the target state of a host. It is initialized from the observed state.
 type DesiredHost struct {
-	// ID is assigned to the host if it has none.
+	// ID is the host ID to write to identity.yaml, if the host has no ID yet.
 	ID string
 	// Name is the node name. If it is empty, the host name is used.
 	Name           string
@@ -64,7 +65,8 @@ type DesiredHost struct {
 	// It is nil if the host uses the addresses that the cluster publishes.
 	ForwardedEndpoints []nodeconfig.Endpoint
 	EtcdBootstrap      EtcdBootstrap
-	// Release is empty unless Architectures includes the host's CPU architecture.
+	// Architectures are the CPU architectures for which programs are available. Release is empty if the host's
+	// architecture is not one of them.
 	Release       release.Release
 	Architectures []string
 	// Files are the image's files for this host, other than programs.
@@ -116,7 +118,7 @@ func (s EtcdBootstrap) Args() []kubeadm.Arg {
 }
 
 // SelectRelease selects the desired release for the host's CPU architecture. A node whose kubelet has been set up
-// keeps its release, because from then on the controller upgrades it.
+// keeps its release, because from then on the daemon controller upgrades it.
 func (h *Host) SelectRelease(offer release.MultiArch) {
 	h.Desired.Architectures = slices.Sorted(maps.Keys(offer.Files))
 	if h.Desired.Release = offer.ForArch(h.Observed.Facts.Arch); h.Observed.Release != nil && !h.ControlPlane {
@@ -124,8 +126,8 @@ func (h *Host) SelectRelease(offer release.MultiArch) {
 	}
 }
 
-// CurrentRelease returns the host's current release, or the desired one if it has none. SwitchPrograms moves a host to
-// the desired release.
+// CurrentRelease returns the host's current release, or the desired one if it has none. The step SwitchPrograms
+// switches a host to the desired release.
 func (h *Host) CurrentRelease() release.Release {
 	if h.Observed.Release != nil {
 		return *h.Observed.Release

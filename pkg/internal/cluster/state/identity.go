@@ -17,7 +17,7 @@ const (
 	identityKind    = "HostIdentity"
 )
 
-// Identity is the content of a host's IdentityFile.
+// Identity is the content of a host's IdentityFile: the ID that yurtadm gave the host, its node name and its cluster.
 type Identity struct {
 	metav1.TypeMeta `json:",inline"`
 	ID              string `json:"id"`
@@ -102,7 +102,8 @@ func (o ObservedHost) IsSameMachine(other ObservedHost) bool {
 		o.Facts.MachineID == other.Facts.MachineID && o.Facts.Hostname == other.Facts.Hostname && o.IP == other.IP
 }
 
-// Fingerprint is the host identity that a destructive action verifies before it runs.
+// Fingerprint identifies a machine by the ID in its IdentityFile, its /etc/machine-id and its CA. A destructive action
+// verifies these before it runs.
 type Fingerprint struct{ ID, MachineID, CACertHash string }
 
 // Fingerprint returns the values that distinguish this host from all others.

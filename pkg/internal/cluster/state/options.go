@@ -22,7 +22,8 @@ func (h *Host) Type() NodeType {
 // NodeOptions are the options for a node that joins over SSH or by token.
 type NodeOptions struct {
 	Pool string
-	// Name defaults to the host name, and Type to the pool's type.
+	// Name defaults to the host name. Type defaults to Cloud if the host has no pool or its pool is for cloud nodes, and
+	// otherwise to Edge.
 	Name   string
 	Type   NodeType
 	Labels labels.Set

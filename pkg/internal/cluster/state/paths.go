@@ -7,8 +7,8 @@ const (
 	ConfigDir = nodeconfig.ConfigDir
 	// IdentityFile identifies the host and its cluster.
 	IdentityFile = ConfigDir + "/identity.yaml"
-	// BootstrapRecordFile holds the record until the API server is up, so that an interrupted init resumes with its
-	// original settings.
+	// BootstrapRecordFile is the bootstrap record. It holds the cluster record until the API server is up, so that an
+	// interrupted init resumes with its original settings.
 	BootstrapRecordFile = ConfigDir + "/founding.json"
 	// LastGoodManifestsDir holds the last static pod manifests that worked.
 	LastGoodManifestsDir = ConfigDir + "/manifests"

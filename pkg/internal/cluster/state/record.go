@@ -52,7 +52,7 @@ type HostEntry struct {
 type PinnedVersions struct {
 	Name  string    `json:"name"`
 	Image *ImageRef `json:"image,omitempty"`
-	// Daemons lists the daemons that were upgraded individually. Their subsets hold the versions.
+	// Daemons lists the daemons that were upgraded individually. Their versions are stored in the daemons' subsets, not here.
 	Daemons []string `json:"daemons,omitempty"`
 }
 

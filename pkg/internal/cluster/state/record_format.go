@@ -24,8 +24,8 @@ import (
 const (
 	recordVersion = "yurtadm.io/v1alpha3"
 	recordKind    = "ClusterRecord"
-	// resolvedKey is the Secret key for everything but the spec. It holds the version in every format, so that an older
-	// yurtadm rejects a newer record.
+	// resolvedKey is the Secret key for everything but the spec. Every record format stores its version under this key, so
+	// that an older yurtadm rejects a newer record.
 	resolvedKey = "resolved.yaml"
 	specKey     = "spec.yaml"
 

@@ -20,8 +20,8 @@ type setting struct {
 	value string
 	// secret is true if the value may contain a password. Such a value is never printed.
 	secret bool
-	// owner is the host or pool that the setting belongs to, if any. The entry for a host, a pool or an image is its
-	// own owner.
+	// owner is the host or pool that the setting belongs to, if any. If the setting is itself a host, a pool or an
+	// image, owner is that same item.
 	owner SpecItem
 }
 

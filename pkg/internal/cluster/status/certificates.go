@@ -65,7 +65,7 @@ func (o *observed) checkCertificates() (findings []Finding) {
 	reported := map[string]bool{}
 	for _, cert := range certs {
 		period := certWarningPeriod
-		if !cert.CA && cert.File != nodeconfig.KubeletCert { // Control planes renew these at half of their validity.
+		if !cert.CA && cert.File != nodeconfig.KubeletCert { // A control plane renews such a certificate after half of its validity period.
 			period = min(period, staticpod.CertificatePolicyOf(o.record.Spec.Kubeadm).Validity.Duration/4)
 		}
 		if cert.Expires.Sub(o.now) > period || reported[cert.Host] {

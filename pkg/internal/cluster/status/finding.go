@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// Code identifies the kind of a finding. Programs rely on the values; docs/troubleshooting.md lists them.
+// Code identifies the kind of a finding. Users' scripts rely on the values; docs/troubleshooting.md lists them.
 type Code string
 
 // The codes of findings.

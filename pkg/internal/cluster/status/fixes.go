@@ -16,7 +16,7 @@ import (
 const podNetworkKey = "kube-system/pod-network"
 
 // checkSafetyFixes returns one finding for each node whose programs or pod network are missing a safety fix: a
-// correction in a later yurtadm that a node gets only when those are upgraded.
+// correction in a later yurtadm that a node gets only when its programs or pod network are upgraded.
 func (o *observed) checkSafetyFixes() (findings []Finding) {
 	missingByNode := map[string][]release.Fix{}
 	for _, d := range o.daemons {

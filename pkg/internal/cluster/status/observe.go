@@ -120,7 +120,7 @@ func (o *observed) observePods(ctx context.Context, s *session.Session) {
 	err = s.API.List(ctx, &list)
 	o.pods = list.Items
 	if o.addCheckFailure("the pods", err); apierrors.IsForbidden(err) {
-		_ = o.listDaemonPods(ctx, s) // The user may have permissions in those namespaces. If not, that is reported above.
+		_ = o.listDaemonPods(ctx, s) // The user may be allowed to list pods in the daemons' namespaces. The failure is already reported above.
 	}
 }
 

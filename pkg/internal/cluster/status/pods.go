@@ -27,7 +27,7 @@ const crashLoopRestarts = 2
 type podFault struct {
 	code           Code
 	reason, detail string
-	// container is set if its log has the cause.
+	// container names the container whose log has the cause, if any.
 	container    string
 	crashLooping bool
 }

@@ -56,7 +56,7 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFi
 		if !isReady(node) || pod.DeletionTimestamp != nil || !o.isPastGrace(kube.NodeReadyCondition(node).LastTransitionTime.Time) {
 			continue
 		}
-		subset, _ := d.Spec.SubsetOf(node, poolLabels) // An invalid subset is a stalled rollout.
+		subset, _ := d.Spec.SubsetOf(node, poolLabels) // An invalid subset is reported elsewhere, as a stalled rollout.
 		progress := d.Status.Subset(subset)
 		if progress == nil || progress.Phase == apps.PhaseProgressing || progress.Phase == apps.PhaseSoaking || !o.isPastGrace(progress.StartedAt.Time) {
 			continue
@@ -69,7 +69,7 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFi
 			f := newNodeFinding(KubeletConfigStale, node, progress.StartedAt.Time,
 				fmt.Sprintf("its programs or kubelet configuration differ from %s, because the rollout is %s", progress.TargetVersion, progress.Phase), rolloutNextStep(poolOf(node)))
 			if progress.Phase != apps.PhasePaused && !progress.Phase.Stalled() {
-				f.Severity = Warning // The rollout's strategy makes it wait.
+				f.Severity = Warning // The node only waits for its turn in the rollout.
 			}
 			findings = append(findings, f)
 		case !hasSettings[revision]:

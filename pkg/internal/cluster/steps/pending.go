@@ -11,7 +11,7 @@ import (
 )
 
 // FindPending runs only the checks, and returns the names of the pending steps for each host. A check that fails with
-// an error usually depends on an earlier step, so its step counts as pending.
+// an error usually depends on an earlier step, so the step with that check is reported as pending.
 func FindPending(ctx context.Context, list []*Step) map[*session.Host][]stepid.Name {
 	stepsByHost := map[*session.Host][]*Step{}
 	for _, step := range list {

@@ -17,7 +17,7 @@ import (
 const UnitDir = "/etc/systemd/system/"
 
 // Service is a systemd unit from the templates, with the files that it reads. The binary is not one of them:
-// yurt-switch, which activates a new release, restarts the service when that changes.
+// yurt-switch, which activates a new release, restarts the service when the binary changes.
 type Service struct {
 	unit templates.UnitName
 	// RestartFiles are read at start, so a change requires a restart.

@@ -24,6 +24,7 @@ import (
 )
 
 const (
+	// Paths on a control plane. removed-nodes.conf is the kubeconfig for the webhook that denies revoked nodes.
 	apiServerDir          = "/etc/kubernetes/yurtadm"
 	egressFile            = apiServerDir + "/egress.yaml"
 	authorizationFile     = apiServerDir + "/authorization.yaml"
@@ -75,7 +76,8 @@ func (b Builder) configureAPIServer(controlPlanes []*session.Host) *steps.Step {
 }
 
 // authorizationConfig sends every request from a node to this host's yurt-node webhook, before the Node and RBAC
-// authorizers. If the webhook is unreachable, those decide: otherwise one stopped unit would deny all nodes.
+// authorizers. If the webhook is unreachable, those two authorizers decide: otherwise one stopped unit would deny all
+// nodes.
 func authorizationConfig() apiserver.AuthorizationConfiguration {
 	ttl := metav1.Duration{Duration: time.Second}
 	return apiserver.AuthorizationConfiguration{

@@ -40,7 +40,7 @@ func (b Builder) clusterConfig() *kubeadm.ClusterConfiguration {
 	config.ImageRepository = state.Registry
 	config.CertificatesDir = pki.Dir
 	config.Networking = kubeadm.Networking{PodSubnet: spec.PodSubnet.String(), ServiceSubnet: spec.ServiceSubnet.String(), DNSDomain: spec.DNSDomain}
-	// The daemon controller runs these two.
+	// The daemon controller runs CoreDNS and kube-proxy, so kubeadm must not install them.
 	config.DNS.Disabled, config.Proxy.Disabled = true, true
 
 	// kubeadm already adds each host's own address and the endpoint to that host's certificate.

@@ -13,7 +13,7 @@ import (
 )
 
 // StartMaintenance runs yurt-maintenance, the service for backups and certificate renewal, on the control planes
-// whose release includes it. It must run after SwitchPrograms, which does not restart it.
+// whose release includes it. It must run after SwitchPrograms, which does not restart the service.
 func (b Builder) StartMaintenance(controlPlanes []*session.Host) *steps.Step {
 	program := func(h *session.Host) *image.File {
 		return lists.Find(h.Desired.Release.Files, func(file *image.File) bool { return file.Path == maintenance.Program })

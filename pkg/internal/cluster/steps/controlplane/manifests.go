@@ -19,7 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// generatedMarker is the marker file that kubeadm's certificates, kubeconfigs and manifests are completely
+// generatedMarker is a marker file. It shows that kubeadm's certificates, kubeconfigs and manifests are completely
 // written. It contains the digest of the configuration that they were generated from.
 const generatedMarker = state.ConfigDir + "/control-plane-generated"
 
@@ -120,7 +120,8 @@ cd /etc/kubernetes; for file in ` + staticpod.LeafFiles + `; do [ -s "$file" ]; 
 			if err != nil {
 				return err
 			}
-			// With an empty marker file the host counts as incomplete, whichever Clusterfile is applied next.
+			// An empty marker file matches no digest. So after an interruption, the next apply repeats this step with any
+			// Clusterfile.
 			if err := h.Conn.Run(ctx, host.Script(`echo >"$1"; sync "$1"`, generatedMarker)); err != nil {
 				return err
 			}

@@ -87,7 +87,7 @@ func PrepareEtcdStop(ctx context.Context, s *session.Session, h *session.Host) e
 	if err := staticPodsOn(h).Stop(ctx, staticpod.APIServer); err != nil {
 		return fmt.Errorf("%s: %w", h.Address, err)
 	}
-	// If that fails, an election does the same a second later.
+	// If the transfer fails, etcd elects a new leader a second after this member stops.
 	_ = etcd.TransferLeadership(ctx, h.Conn, session.EtcdHealth(ctx, s.EtcdHosts()))
 	return nil
 }

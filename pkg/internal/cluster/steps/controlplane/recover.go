@@ -31,7 +31,7 @@ func Recover(controlPlanes []*session.Host) *steps.Step {
 			skipped = path.Base(staticpod.Etcd.ManifestPath(state.ManifestsDir))
 		}
 		if skipped != "" && repair {
-			// The control plane must start even if this copy cannot be saved.
+			// The control plane must start even if etcd's manifest cannot be saved as the last working one.
 			_ = h.Conn.Run(ctx, host.Script(staticpod.PlaceFileScript+`place "$1" "$2"`, staticpod.Etcd.ManifestPath(state.ManifestsDir), staticpod.Etcd.ManifestPath(state.LastGoodManifestsDir)))
 		}
 		return host.Output(ctx, h.Conn, host.Script(recoverScript, state.LastGoodManifestsDir, state.ManifestsDir, strconv.FormatBool(repair), skipped))

@@ -43,7 +43,7 @@ func GarbageCollect(s *session.Session, keep ...v1.Hash) Edit {
 		}
 		reasons := retentionReasons(s.StoredRecord, u.index.ClusterImages, uses)
 		if err := retainForPrograms(ctx, session.LazyStoreBlobs{Session: s}, lists.Filter(u.index.ClusterImages, func(cluster store.ClusterImage) bool {
-			return !slices.Contains(keep, cluster.Root.Digest) // Those may not be in the store yet.
+			return !slices.Contains(keep, cluster.Root.Digest) // The images in keep may not be in the store yet.
 		}), uses, reasons); err != nil {
 			return err
 		}

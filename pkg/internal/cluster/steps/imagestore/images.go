@@ -117,7 +117,7 @@ type StoredImage struct {
 	// Kind is "cluster" or "container".
 	Kind   string  `json:"kind"`
 	Digest v1.Hash `json:"digest"`
-	// UsedBy is one user of the image.
+	// UsedBy names one thing that uses the image, such as a pool or a workload.
 	UsedBy string `json:"usedBy,omitempty"`
 }
 

@@ -99,7 +99,7 @@ func (h *Health) Repair(from image.Blobs, onUnrepaired func(store.IncompleteImag
 	return func(ctx context.Context, u *Update) error {
 		for _, img := range h.incompleteImages() {
 			if !slices.ContainsFunc(u.index.Roots(), func(root v1.Descriptor) bool { return root.Digest == img.Root.Digest }) {
-				continue // Only a control plane that is catching up still lists it.
+				continue // The image was removed. Only a control plane with an outdated index still lists it.
 			}
 			blobs, err := image.Walk(ctx, from, img.Root)
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -69,7 +69,7 @@ func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
 }
 
 // UploadOneAtATime is for blobs that are read from a control plane. Parallel uploads could take all of its SSH
-// sessions, and then wait forever for another to read from.
+// sessions, and then wait forever for one more SSH session to read the blobs.
 func (u *Update) UploadOneAtATime() { u.oneAtATime = true }
 
 func (u *Update) addImageBlobs(ctx context.Context, from image.Blobs, root v1.Descriptor) error {
@@ -111,7 +111,8 @@ func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.In
 	return indexes, nil
 }
 
-// PlanUpdate applies edits to the newest index. Control planes that were down later copy the higher generation.
+// PlanUpdate applies edits to the newest index. A control plane that is down now copies the new index when it is back,
+// because that index has a higher generation.
 func PlanUpdate(ctx context.Context, controlPlanes []*session.Host, edits ...Edit) (*Update, error) {
 	indexes, err := ReadIndexes(ctx, controlPlanes)
 	if err != nil {

@@ -54,8 +54,8 @@ func (a *Applications) storedSteps(ctx context.Context) ([]launch.Step, error) {
 }
 
 // migrate identifies each command by the digest of its inputs, which covers its text. It also covers the variables
-// and files, so an entry may match nothing. Then it is unknown what ran, and every command of the stored spec
-// whose position has an entry counts as run.
+// and files, so an entry may match nothing. Then it is unknown what ran, and each command of the stored spec
+// is recorded as already run if the record has an entry for its position.
 func (m commandNameMigration) migrate(launched []state.Launched) []state.Launched {
 	var migrated state.Record
 	var old []state.Launched
@@ -99,8 +99,8 @@ func (m commandNameMigration) migrate(launched []state.Launched) []state.Launche
 	return migrated.Launched
 }
 
-// MigrateCommandNames stores the commands that have run by their content. It must come before the stored image
-// or spec changes, because those define what the positions mean.
+// MigrateCommandNames renames the record's entries for commands that have run, from position to digest. It must come
+// before the stored image or spec changes, because the positions refer to that image and spec.
 func (a *Applications) MigrateCommandNames() *steps.Step {
 	return &steps.Step{
 		Name: stepid.MigrateCommandHistory.Named("migrate command history in cluster record"), Targets: steps.WholeCluster(),

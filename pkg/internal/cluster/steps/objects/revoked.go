@@ -56,7 +56,8 @@ type RevokedNodesCopy struct {
 }
 
 // ReadRevokedCopies merges the control planes' copies. After an interrupted restore, the copy that the restore
-// saved counts as the newest, because the regular copy may have been overwritten with the backup's list.
+// saved (PreRestoreFile) is treated as the newest, because the regular copy may have been overwritten with the
+// backup's list.
 func ReadRevokedCopies(ctx context.Context, controlPlanes []*session.Host) (RevokedNodesCopy, error) {
 	regular, regularErr := readRevokedFiles(ctx, controlPlanes, revocation.SavedFile)
 	beforeRestore, err := readRevokedFiles(ctx, controlPlanes, revocation.PreRestoreFile)
@@ -110,9 +111,9 @@ func (c RevokedNodesCopy) mergeAsNewer(list nodeconfig.RevokedNodes) {
 // mergeEntries merges two entries for one node name. An entry lists the IDs of the certificates that are
 // allowed for that name, and is empty if all are revoked.
 //
-// The entries' order comes from clocks, which may be wrong, so it decides only between different hosts. A name
-// that either entry revokes stays revoked. Entries that share a certificate belong to the same host, which keeps
-// all their certificates.
+// The entries' order comes from clocks, which may be wrong, so the order matters only if they are for different hosts.
+// A name that either entry revokes stays revoked. Entries that share a certificate belong to the same host, which
+// keeps all their certificates.
 func mergeEntries(older, newer string) string {
 	if older == "" || newer == "" {
 		return ""

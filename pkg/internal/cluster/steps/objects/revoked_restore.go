@@ -13,8 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-// RemovePreRestoreFile removes the list of revoked nodes that was saved before a backup was restored. It would deny
-// new hosts that reuse those names. The ConfigMap must already have its entries.
+// RemovePreRestoreFile removes the list of revoked nodes that was saved before a backup was restored. That file would
+// deny new hosts that reuse the revoked names. The ConfigMap must already contain the file's entries.
 func RemovePreRestoreFile(s *session.Session, controlPlanes []*session.Host) *steps.Step {
 	step := steps.RemoveFile(stepid.RemoveSavedRevocations.Named("remove saved list of revoked nodes"), controlPlanes, revocation.PreRestoreFile)
 	remove := step.Do

@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	// aliasSuffix marks the lines that yurtadm has added to hostsFile.
 	hostsFile   = "/etc/hosts"
 	aliasSuffix = " # yurtadm"
 )

@@ -56,7 +56,8 @@ func inspectRuntime(ctx context.Context, h *session.Host, socket string) error {
 	return nil
 }
 
-// configureMirror adds the image store as a mirror to a host's own containerd, unless that has a default mirror.
+// configureMirror adds the image store as a mirror to a host's own containerd, unless that containerd already has a
+// default mirror.
 func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
 	step := steps.WriteFiles(stepid.ConfigureRegistryMirror.Named("configure image store as registry mirror"), lists.Filter(hosts, func(h *session.Host) bool { return h.Desired.CRISocket != "" }), func(*session.Host) *steps.FileSet {
 		var set steps.FileSet

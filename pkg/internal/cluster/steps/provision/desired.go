@@ -21,8 +21,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// ApplyNodeOptions sets a host's desired node name, type and container runtime. A host that is already set up
-// keeps its own.
+// ApplyNodeOptions sets a host's desired node name, type (edge or cloud) and container runtime. A host that is already
+// set up keeps its current values.
 func ApplyNodeOptions(ctx context.Context, o state.NodeOptions, h *session.Host, cloudPool bool) error {
 	if err := inspectRuntime(ctx, h, o.CRISocket); err != nil {
 		return err

@@ -13,7 +13,8 @@ const (
 	sysctlFile  = "/etc/sysctl.d/99-yurtadm.conf"
 )
 
-// forEachSysctlScript calls the function "setting" with the file, the value and, as in sysctl.d, a dash if it may fail.
+// forEachSysctlScript calls the shell function "setting" for each line of a sysctl.d file. The arguments are the path
+// under /proc/sys, the value, and a dash if a failure to set that value is ignored.
 const forEachSysctlScript = `
 while IFS='=' read -r key value; do
 	name=${key#-}

@@ -61,7 +61,7 @@ func (b Builder) StartKubelet(hosts []*session.Host) *steps.Step {
 			s.NoRestartFiles.AddMarker(state.ManifestsDir + "/.keep")
 		}
 		direct, err := render.NodeKubeconfig(nodeconfig.CACert, render.KubeletUser())
-		if h.Desired.Edge { // Only yurthub reads it there.
+		if h.Desired.Edge { // On an edge node only yurthub reads this kubeconfig, so the kubelet needs no restart.
 			s.NoRestartFiles.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)
 		} else {
 			s.RestartFiles.Add(nodeconfig.KubeletKubeconfig, 0o600, direct, err)

@@ -204,7 +204,7 @@ func (b Builder) checkNodeReady(ctx context.Context, h *session.Host) error {
 
 	var daemonSets appsv1.DaemonSetList
 	if err := b.Session.API.List(ctx, &daemonSets, system, client.HasLabels{apps.RevisionLabel}); apierrors.IsForbidden(err) {
-		return nil // A node that joins by token may not list DaemonSets.
+		return nil // A node that joins by token is not allowed to list DaemonSets.
 	} else if err != nil {
 		return err
 	}

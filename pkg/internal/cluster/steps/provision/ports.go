@@ -38,7 +38,7 @@ func FindBlockedPorts(ctx context.Context, hosts, controlPlanes []*session.Host,
 	group.SetLimit(8 * session.ParallelHosts)
 	for _, from := range session.Reachable(hosts) {
 		for _, to := range controlPlanes {
-			// This run opens the firewall of each of its hosts.
+			// Skip a control plane whose firewall this run will open later.
 			firewallPending := to.Observed.Facts.Firewall != "" && slices.Contains(hosts, to)
 			isNew := !from.Observed.Managed || from.ControlPlane && !to.Observed.Managed
 			if from == to || firewallPending || !isNew || hasEndpoint && !from.ControlPlane {
