@@ -27,9 +27,10 @@ type Options struct {
 	Image string
 	// PauseImage is the image of the pods that pre-pull a revision's images. The default is [DefaultPauseImage].
 	PauseImage string
-	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the node-local
-	// balancer, so that it works without a pod network or kube-proxy. Only clusters created by yurtadm have that
-	// balancer, so it also enables token joins and edge autonomy.
+	// NodeLocalAPI runs the controller on the control planes' host network and connects it to the node-local balancer,
+	// so that it works without a pod network or kube-proxy. Only clusters created by yurtadm have that balancer. So
+	// this option also enables the two features of such clusters: the controller admits nodes that join by token, and
+	// prevents pod eviction from offline edge nodes.
 	NodeLocalAPI bool
 	// NodePools makes the controller reconcile NodePools, which is yurt-manager's job where OpenYurt
 	// is installed. NodeLocalAPI implies it.

@@ -111,7 +111,7 @@ func (s *subset) countBegunMove(c *subsetCounts, n *node) {
 	move := n.nextState.Move
 	available := s.isAvailable(n, n.pod(n.activeDaemonSet()))
 	c.begunMoves++
-	// While a revision is not yet stable, a pod of it that stops working counts against the budget.
+	// While a revision is not yet stable, a pod of that revision that stops working counts against the budget.
 	c.usedBudget += countIf(s.isRolling() && !move.InProgress() && !n.Offline && !available)
 
 	if reason := s.failureReason(n); reason != "" {
@@ -134,14 +134,15 @@ func (s *subset) countBegunMove(c *subsetCounts, n *node) {
 	}
 }
 
+// addOfflineBehind counts a node that is offline and still has to move to the destination revision.
 func (c *subsetCounts) addOfflineBehind(n *node) {
 	c.OfflineBehind++
 	c.offlineNodes = appendLimited(c.offlineNodes, n.Name)
 }
 
-// startsFirstPod reports whether a node counts against maxStarting. A recreated pod cannot be
-// distinguished from a first one, so it also counts. A pod that never starts stops counting at the
-// deadline.
+// startsFirstPod reports whether a node counts against maxStarting, the limit on nodes that start their first pod
+// at the same time. A recreated pod cannot be distinguished from a first one, so it also counts. A pod that never
+// starts stops counting at the deadline.
 func (s *subset) startsFirstPod(n *node) bool {
 	if n.Offline || n.usesBudget() {
 		return false

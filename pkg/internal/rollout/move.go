@@ -52,8 +52,8 @@ func (s *subset) continueMove(n *node) {
 	s.continueSoak(n)
 }
 
-// dropUnusedDaemonSets clears a node that no longer matches its revision, so that it counts as a new
-// node when it matches again.
+// dropUnusedDaemonSets removes the DaemonSets from a node's state that have no pod there and would start none. If
+// the node matches their selectors again later, it is treated as a new node.
 func (s *subset) dropUnusedDaemonSets(n *node) {
 	unused := func(daemonSet string) bool { return daemonSet != AdoptedDaemonSet && !s.isInUse(n, daemonSet) }
 	if slices.ContainsFunc(n.nextState.DaemonSets, unused) {
@@ -83,7 +83,7 @@ func (s *subset) startNewPod(n *node) {
 	n.nextState = State{DaemonSets: []string{move.To}, Move: Move{Stage: Moving, To: move.To, Since: s.now.Unix(), SkipsBudget: move.SkipsBudget}}
 }
 
-// endSurge removes one of the two DaemonSets from a node.
+// endSurge removes one of the two DaemonSets from a node that runs the old and the new pod together (maxSurge).
 func (s *subset) endSurge(n *node) {
 	to := n.nextState.Move.To
 	if n.Offline || (to == s.target && s.status.TargetFailed() && !s.rollBack) {

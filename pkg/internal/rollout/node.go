@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// AdoptedDaemonSet identifies the existing DaemonSet that a daemon has adopted with spec.targetRef. In
-// this package every other DaemonSet is identified by the name of the revision that it runs.
-// The value is stored in node labels.
+// AdoptedDaemonSet identifies the existing DaemonSet that a daemon has adopted with spec.targetRef. In this
+// package every other DaemonSet is identified by the name of the revision that it runs. The value "origin", for
+// the original DaemonSet, is stored in node labels.
 const AdoptedDaemonSet = "origin"
 
 // Node is the observed state of one node, for one daemon.
@@ -58,7 +58,8 @@ const (
 	Settling Stage = "settling"
 	// Removing lasts until the pod is gone from a node that must have none.
 	Removing Stage = "leaving"
-	// Soaking follows Moving until the new pod has stayed up for minUptime, or the wave's own soak is over.
+	// Soaking follows Moving until the new pod has stayed up for the default soak time (minUptime), or the soak that
+	// the wave sets is over. The pod is "watched" for failures meanwhile.
 	Soaking Stage = "watched"
 )
 

@@ -33,7 +33,8 @@ type Workload struct {
 type PacedPod struct {
 	Name    string
 	Created time.Time
-	// Gated is whether the pod still has the scheduling gate. To ungate it lets it start.
+	// Gated is whether the pod still has the scheduling gate. To ungate a pod is to remove that gate, so that the pod
+	// can start.
 	Gated bool
 	// Ramp is the ID of the ramp (one pass through the waves) that ungated the pod, if any.
 	Ramp string
@@ -58,6 +59,7 @@ type PacePlan struct {
 // Pace decides which gated pods of a workload may start.
 func Pace(policy *v1alpha1.PacePolicy, workload Workload, now time.Time) PacePlan {
 	p := &pacer{spec: policy.Spec, workload: workload, now: now}
+	// The baseline is how many pods the workload had before the ramp. Pods up to that number are replacements.
 	p.Status.Baseline = min(policy.Status.Baseline, int32(workload.Desired))
 	if ramp := policy.Status.Ramp; ramp != nil && ramp.Template == workload.Template {
 		p.Status.Ramp = ramp.DeepCopy()

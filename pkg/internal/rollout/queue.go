@@ -9,8 +9,8 @@ import (
 // more pulls are started. A wrong tag must not make every node send requests to the registry.
 const maxFailedPulls = 10
 
-// startFirstPods assigns the stable revision to new nodes. Only maxStarting limits them, because they
-// may need the daemon to become ready.
+// startFirstPods assigns the stable revision to new nodes. Only maxStarting limits how many start at once, because
+// a new node may need the daemon to become ready.
 func (s *subset) startFirstPods(c *subsetCounts) {
 	limit := resolveIntOrPercent(s.maxStarting, c.Desired)
 	for _, n := range c.newNodes {
@@ -41,8 +41,8 @@ func (s *subset) isStopped(c *subsetCounts) bool {
 	return s.invalidReason != "" || s.paused || s.failsOnStable(c)
 }
 
-// failsOnStable reports whether too many of the nodes that are moving to the stable revision have
-// failed. There is nothing to roll back to, so this lasts only while they fail.
+// failsOnStable reports whether too many of the nodes that are moving to the stable revision have failed. There is
+// nothing to roll back to, so the subset is stopped only as long as those nodes fail.
 func (s *subset) failsOnStable(c *subsetCounts) bool {
 	return s.target == s.stable && !s.UndoAdoption && c.failedMoves > resolveIntOrPercent(s.maxFailed, c.Desired)
 }
@@ -84,8 +84,8 @@ func (s *subset) beginMoves(c *subsetCounts) queueCounts {
 			}
 			pulls -= countIf(needsBudget)
 			q.pulling++
-			// Reserve the canary for this node. If a healthy node pulled sooner and moved first, two bad versions
-			// would break two nodes.
+			// Make this node the canary, although it is still pulling. If a healthy node pulled sooner and moved first, two
+			// bad versions would break two nodes.
 			hasCanary = hasCanary || (canBeCanary && (skipsBudget || s.runsFailedRevision(n)))
 		case canBeCanary && hasCanary && (noPod || needsBudget):
 			pulls -= countIf(needsBudget)

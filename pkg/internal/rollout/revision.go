@@ -79,10 +79,10 @@ func describeHostPort(pod *corev1.PodSpec) string {
 
 // nodeFit is whether a DaemonSet would start a revision's pod on a node.
 type nodeFit struct {
-	// excluded is whether the cause is permanent, unlike a taint that reflects the node's health.
+	// excluded is whether the pod cannot start for a permanent reason, unlike a taint that reflects the node's health.
 	excluded bool
-	// selectorMismatch is whether the cause is not a taint. A taint that is added during a move does not end the
-	// move, since the missing pod may have caused it.
+	// selectorMismatch is whether the pod's node selector or affinity rejects the node, and not a taint. A taint that
+	// is added during a move does not end the move, since the missing pod may have caused it.
 	selectorMismatch bool
 	// reason is empty if the pod would start.
 	reason string

@@ -24,8 +24,8 @@ type MoveStatus int8
 const (
 	// NoMove blocks no other daemon.
 	NoMove MoveStatus = iota
-	// MovePending means that a move will begin without user action. It blocks only later positions, so two
-	// daemons never wait for each other.
+	// MovePending means that a move will begin without user action. It blocks only the daemons with a higher position,
+	// so two daemons never wait for each other.
 	MovePending
 	// MoveStuck means that a move has begun and will not finish until someone fixes the cause.
 	MoveStuck

@@ -28,6 +28,9 @@ type strategy struct {
 	waves  []v1alpha1.Wave
 	window *v1alpha1.Window
 
+	// onRequest: a node moves only after a user has requested it. prePull: images are pulled before the old pod stops.
+	// rollBack: a failed rollout returns to the stable revision. removeExcluded: the old pod is removed from a node
+	// that the new revision does not select.
 	onRequest, prePull, rollBack, removeExcluded bool
 }
 
@@ -77,7 +80,8 @@ func newStrategy(base, override *v1alpha1.Strategy) strategy {
 	return s
 }
 
-// maySurge reports whether any move would surge. A rollback uses the budget even if every wave overrides it.
+// maySurge reports whether any move would surge. Surging starts the new pod before the old one stops. A rollback
+// uses the strategy's own budget, even if every wave overrides that budget.
 func (s strategy) maySurge() bool {
 	return s.budget.surge || slices.ContainsFunc(s.waves, func(wave v1alpha1.Wave) bool { return wave.MaxSurge != nil })
 }

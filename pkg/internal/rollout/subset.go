@@ -134,6 +134,8 @@ func (s *subset) lastStatus() v1alpha1.SubsetStatus {
 	return v1alpha1.SubsetStatus{Name: s.name}
 }
 
+// beginAttempt resets the status for a new rollout, or for the retry of a failed one. Each gets a new attempt
+// number, which approvals and retries in the spec refer to.
 func (s *subset) beginAttempt() {
 	// The spec may still contain approvals and retries of an earlier subset with this name.
 	attempt := s.status.Attempt
@@ -156,8 +158,8 @@ func (s *subset) beginAttempt() {
 	}
 }
 
-// unprovenRevisions returns the revisions that were replaced before they had worked. It adds the target
-// of the ending attempt, if that is one.
+// unprovenRevisions returns the revisions that were replaced before they had worked. It adds the previous target
+// revision, if that is being replaced now and has not worked.
 func (s *subset) unprovenRevisions() []string {
 	unproven, previous := s.status.UnprovenRevisions, s.status.TargetRevision
 	if previous == "" || previous == s.target || (previous == s.status.StableRevision && !s.crashesEverywhere(previous)) {

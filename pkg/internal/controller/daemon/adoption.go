@@ -23,8 +23,9 @@ import (
 // The annotations of an adopted DaemonSet: an existing one that a daemon names in spec.targetRef, and
 // whose template the subsets patch. The admission policy in the controller's manifest reads them.
 const (
-	// adoptedByAnnotation holds the daemon's ID. While it does, the policy keeps the DaemonSet OnDelete
-	// and excludes the nodes with the excludeAdoptedField label. Only setting it to "" ends that.
+	// adoptedByAnnotation holds the daemon's ID. While it is set, the policy forces the update strategy OnDelete, and
+	// keeps the DaemonSet off the nodes that have the excludeAdoptedField label. The policy stops only when the
+	// annotation is set to "".
 	adoptedByAnnotation = "apps.yurtadm.io/adopted-by"
 	// strategyAnnotation holds the type of update strategy to restore.
 	strategyAnnotation = "apps.yurtadm.io/update-strategy"

@@ -31,7 +31,8 @@ type cachedNode struct {
 	states         map[string]rollout.State
 	offline        bool
 	readyChangedAt time.Time
-	// changeNumber increases with each change of the node that requeues every daemon.
+	// changeNumber increases with each change of the node that can affect a rollout. Such a change requeues every
+	// daemon.
 	changeNumber uint64
 }
 

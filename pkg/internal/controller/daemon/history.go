@@ -81,7 +81,8 @@ func (objs *daemonObjects) syncHistory(ctx context.Context, plan *rollout.Result
 	for _, target := range objs.targetRevisions {
 		keep.Insert(target.Revision)
 	}
-	// The target revisions change only when the daemon's objects are reloaded, so only these can have changed.
+	// The target revisions change only when the daemon's objects are reloaded, so only the set of revisions in use can
+	// have changed since the last sync.
 	inUse := strings.Join(sets.List(keep), ",")
 	if inUse == objs.historySyncedFor {
 		return nil
@@ -98,7 +99,8 @@ func (objs *daemonObjects) syncHistory(ctx context.Context, plan *rollout.Result
 		keep.Insert(slices.Collect(maps.Keys(h[subset.Name]))...)
 	}
 
-	// Removed subsets share one additional limit, so that a subset that is added again has its history.
+	// Keep up to limit more revisions in total for the subsets that were removed from the spec, so that a subset that
+	// is added again still has its history.
 	remaining := limit
 	newestFirst := slices.SortedFunc(maps.Values(objs.revisions), func(a, b *revision) int { return cmp.Compare(b.stored.Revision, a.stored.Revision) })
 	for _, revision := range newestFirst {

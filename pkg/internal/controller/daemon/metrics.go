@@ -64,6 +64,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			}
 			gauge(m.phase, 1, string(s.Phase), s.StableVersion, s.TargetVersion)
 			gauge(m.wave, s.Wave)
+			// The states overlap. "moving" nodes are being updated. "offline_behind" nodes are offline and still need the
+			// update. "blocked" nodes cannot start it, for example because an image pull fails.
 			for state, count := range map[string]int32{
 				"desired": s.Desired, "updated": s.Updated, "available": s.Available, "moving": s.Moving,
 				"offline": s.Offline, "offline_behind": s.OfflineBehind, "blocked": s.Blocked, "failed": s.Failed,

@@ -12,11 +12,13 @@ import (
 
 // A daemon's node labels are named NodeLabelPrefix, its ID, a dot, and one of these or a revision.
 const (
+	// The move label holds the progress of the node's update, in moveFormat. The pull labels hold the revision whose
+	// images the node is pre-pulling, and the Unix time at which that began.
 	moveField      = "move"
 	pullField      = "pull"
 	pullSinceField = "pull-since"
-	// excludeAdoptedField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy
-	// also uses this name.
+	// excludeAdoptedField excludes the node from the adopted DaemonSet (spec.targetRef). The admission policy also
+	// uses this name. "taken" means that the daemon has taken the node over from that DaemonSet.
 	excludeAdoptedField = "taken"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// failingLimit is how long a daemon whose every reconcile fails keeps its position in its sequence.
+// failingLimit is how long the later daemons of a sequence wait for a daemon whose every reconcile fails.
 const failingLimit = time.Minute
 
 // planSummary is the immutable part of a daemon's last plan that the other daemons of its sequence read.
@@ -47,7 +47,7 @@ func (d *daemonCache) shareSummaryWithSequence(summary planSummary, cachedNodes 
 // otherDaemon is another daemon of a sequence.
 type otherDaemon struct {
 	id string
-	// earlier is whether its position is the lower one.
+	// earlier is whether the other daemon has a lower position than the daemon that is being planned.
 	earlier bool
 	// planSummary is empty if the daemon's current spec has not been planned yet.
 	planSummary
@@ -78,7 +78,8 @@ func (r *reconciler) addOtherDaemonMoves(ctx context.Context, daemon *v1alpha1.U
 	if err := r.client.List(ctx, &daemons, client.InNamespace(daemon.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("list UnitedDaemonSets: %w", err)
 	}
-	// If this daemon's spec is missing from the cache, those that were written just before it may be too.
+	// If this daemon's spec is missing from the cache, other daemons' specs that were written just before it may also
+	// be missing.
 	if !slices.ContainsFunc(daemons.Items, func(d v1alpha1.UnitedDaemonSet) bool { return d.UID == daemon.UID && d.Generation >= daemon.Generation }) {
 		// Decoding into the cache's items would change them.
 		daemons.Items = nil

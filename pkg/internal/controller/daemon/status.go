@@ -16,8 +16,8 @@ import (
 // progressInterval is the minimum time between two status writes that differ only in progress.
 const progressInterval = time.Second
 
-// writeStatus stores a status immediately if it contains a decision or a new phase, and otherwise
-// after progressInterval. The write fails if the spec has changed since it was read.
+// writeStatus stores a status immediately if it has a new phase or changes a field that the next plan reads, and
+// otherwise after progressInterval. The write fails if the spec has changed since it was read.
 func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1alpha1.UnitedDaemonSetStatus) error {
 	old := d.daemon.Status
 	if equality.Semantic.DeepEqual(old, status) {

@@ -37,9 +37,9 @@ func applyPatch(base *corev1.PodTemplateSpec, patch *runtime.RawExtension) (patc
 	return patched, errors.Join(append(unknown, err)...)
 }
 
-// canonicalize returns a normalized copy of a template, so that equivalent templates are equal. Stored
-// templates are normalized again whenever they are read, so a release with more defaults still matches
-// them, and restarts no pod.
+// canonicalize returns a normalized copy of a template, so that equivalent templates are equal. Stored templates
+// are normalized again whenever they are read, so they still match after a newer controller adds more default
+// values, and no pod restarts.
 func canonicalize(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	wrapper := corev1.PodTemplate{Template: *template.DeepCopy()}
 	coredefaults.SetObjectDefaults_PodTemplate(&wrapper)

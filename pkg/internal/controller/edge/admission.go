@@ -83,6 +83,7 @@ const (
 	joinResumed
 )
 
+// admit returns how the machine gets its node name, or the reason to deny the join.
 func (a joinRequest) admit(s clusterState) (joinKind, error) {
 	// When the API server dials a name or an address, it uses the tunnel of the node that has that name.
 	address, _ := netip.ParseAddr(a.name)
@@ -119,6 +120,8 @@ func (a joinRequest) admit(s clusterState) (joinKind, error) {
 		"use a token from `yurtadm token create --replace %[1]s`", a.name)
 }
 
+// isEdge reports whether the machine becomes an edge node. A pool's spec.type is Edge or Cloud. A Cloud pool has
+// only cloud nodes. In an Edge pool, --node-type cloud makes the machine a cloud node.
 func (a joinRequest) isEdge(p *openyurt.NodePool) bool {
 	return p.Spec.Type != openyurt.Cloud && a.nodeType != cloudType
 }
@@ -134,6 +137,7 @@ func (a joinRequest) applyTo(node *corev1.Node, p *openyurt.NodePool) error {
 	node.Labels[corev1.LabelHostname] = a.name
 	node.Labels[corev1.LabelOSStable] = string(corev1.Linux)
 	node.Labels[corev1.LabelArchStable] = a.arch
+	// This label lets the daemon "programs" upgrade the binaries on the node.
 	node.Labels[nodeconfig.ProgramsLabel] = "managed"
 	node.Annotations[nodeconfig.JoinKeyAnnotation] = a.keyDigest
 	return nil

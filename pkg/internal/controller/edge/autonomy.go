@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	// autonomyAnnotation on a node limits how long its pods stay after it becomes NotReady or unreachable. The key
-	// is OpenYurt's.
+	// autonomyAnnotation on a node limits how long its pods stay after it becomes NotReady or unreachable. The key is
+	// OpenYurt's, where autonomy means that a node keeps its pods while it is offline.
 	autonomyAnnotation = "node.openyurt.io/autonomy-duration"
-	// tolerationUnsetAtAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes it from a
-	// pod that never had any.
+	// tolerationUnsetAtAnnotation on a pod records when its tolerationSeconds were removed. That distinguishes the pod
+	// from one that never had any. "kept-since" means: kept on its node since this time.
 	tolerationUnsetAtAnnotation = "yurtadm.io/kept-since"
 
 	// Kubernetes cancels a running eviction timer when tolerationSeconds is removed, but does not update the timer
 	// when the value changes. So the field stays unset for this long, to let Kubernetes observe that.
 	cancelDelay = 5 * time.Second
-	// recheckPeriod finds pods that were bound to a NotReady node later, before the default toleration of five
-	// minutes expires.
+	// recheckPeriod is how often to look for pods that were bound to a node after it became NotReady. They must be
+	// found before the default toleration of five minutes expires.
 	recheckPeriod = 4 * time.Minute
 )
 
@@ -66,7 +66,7 @@ func (a api) preventEviction(ctx context.Context, node *corev1.Node) (reconcile.
 	return reconcile.Result{RequeueAfter: next}, nil
 }
 
-// autonomySeconds is 0 for no limit.
+// autonomySeconds returns how long pods may stay on the node while it is offline, or 0 for no limit.
 func autonomySeconds(node *corev1.Node) (int64, error) {
 	text := node.Annotations[autonomyAnnotation]
 	if text == "" {

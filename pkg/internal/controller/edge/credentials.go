@@ -16,10 +16,11 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// pendingCredentialID is the placeholder for a join's certificate in the list of revoked nodes, from approval until
-// it is issued. Removing the node clears it with the rest of the entry, and it is used only once. The Node's
-// key would not work: it still exists after a removal has started, and a machine may join again with the same
-// key.
+// pendingCredentialID is the placeholder for a join's certificate in the list of revoked nodes, from approval
+// until it is issued. Each entry of that list has a node name and the IDs of the certificates that are still
+// allowed for the name. Removing the node clears the placeholder with the rest of the entry, and a placeholder is
+// used only once. The public key that is recorded on the Node would not work as a placeholder: the Node still
+// exists after a removal has started, and a machine may join again with the same key.
 func pendingCredentialID(csr *signingRequest) string { return "CSR=" + string(csr.UID) }
 
 func isIssuedNodeCert(csr *signingRequest) bool {

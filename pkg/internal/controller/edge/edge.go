@@ -52,6 +52,7 @@ func Setup(mgr manager.Manager) error {
 		addCSRController("join", 1, isPendingJoin, api.join),
 		addCSRController("credentials", 1, isIssuedNodeCert, api.recordCredential),
 		addCSRController("serving", 4, isPendingServingCert, api.approveServing),
+		// "autonomy" is OpenYurt's term for keeping the pods on an edge node while it is offline.
 		builder.ControllerManagedBy(mgr).Named("autonomy").WithOptions(options(8)).
 			For(&corev1.Node{}, builder.WithPredicates(becameNotReady)).
 			Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {

@@ -73,8 +73,8 @@ func (a api) readClusterState(ctx context.Context, req joinRequest) (s clusterSt
 }
 
 // assignNodeName revokes the previous node of a name, if any, and assigns the name to the joining machine. The
-// key is written last, so a retry either repeats steps that are harmless to that machine, or is admitted as
-// joinResumed.
+// Node, which records the digest of that machine's public key, is written last. So a retry either repeats steps
+// that are harmless to the machine, or finds the digest and resumes the join (joinResumed).
 func (a api) assignNodeName(ctx context.Context, req joinRequest, kind joinKind, s clusterState) error {
 	node := &corev1.Node{}
 	write := func(c client.Client) error { return c.Create(ctx, node.DeepCopy()) }
@@ -95,6 +95,7 @@ func (a api) assignNodeName(ctx context.Context, req joinRequest, kind joinKind,
 	}
 	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
 		req.bindToken(list)
+		// An entry lists the certificates that are allowed for a node name, so an empty one revokes them all.
 		if _, listed := list.Data[req.name]; listed || kind == joinAsReplacement {
 			list.Data[req.name] = ""
 		}

@@ -61,8 +61,8 @@ func (a api) approveServing(ctx context.Context, csr *signingRequest) (done reco
 	return done, a.approve(ctx, csr, "the names and addresses belong to "+name)
 }
 
-// issueYurthubCert issues the certificate before it approves the request. Kubernetes' signer, which would
-// use the cluster's CA, skips a request that already has one.
+// issueYurthubCert issues the certificate before it approves the request. Kubernetes' signer, which would use the
+// cluster's CA, skips a request that already has a certificate.
 func (a api) issueYurthubCert(ctx context.Context, csr *signingRequest, x509Request *x509.CertificateRequest) (err error) {
 	if len(csr.Status.Certificate) == 0 {
 		names := hubcert.Names{Subject: x509Request.Subject, DNSNames: x509Request.DNSNames, IPAddresses: x509Request.IPAddresses}
@@ -97,8 +97,8 @@ func validateServingCert(node *corev1.Node, x509Request *x509.CertificateRequest
 	if node == nil {
 		return fmt.Errorf("%w this node; check why its kubelet has not registered", errNotReported)
 	}
-	// A control plane has the CA's key, so restricting it protects nothing. Other nodes must not be able to block
-	// its request.
+	// A control plane has the CA's key, so restricting its certificate protects nothing. Other nodes must not be able
+	// to block a control plane's request.
 	trusted := metav1.HasLabel(node.ObjectMeta, controlPlaneLabel)
 	reservedError := func(host string) error {
 		if !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) { // yurtadm labels a control plane after its kubelet has registered.

@@ -55,8 +55,8 @@ func readTarget(ctx context.Context, reader client.Reader, policy *v1alpha1.Pace
 	return t, err
 }
 
-// exemptionReason returns why admission does not gate such pods, or "". The rules themselves are in
-// the addon's pace.yaml, as they must apply while this controller is down.
+// exemptionReason returns why admission does not gate such pods, or "". The rules themselves are in the addon's
+// pace.yaml, as admission must enforce them while this controller is down.
 func exemptionReason(namespace string, template *corev1.PodTemplateSpec) string {
 	switch pod := template.Spec; {
 	case namespace == metav1.NamespaceSystem:

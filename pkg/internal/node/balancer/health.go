@@ -80,8 +80,8 @@ func probe(ctx context.Context, transport http.RoundTripper, be *backend, timeou
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, 64<<10)
 	switch resp.StatusCode {
-	// With anonymous access disabled, Unauthorized is the only sign that the server is up. Forbidden
-	// does not count: a starting server returns it to everyone until it has loaded the RBAC roles.
+	// With anonymous access disabled, Unauthorized is the only sign that the server is up. Forbidden is not treated as
+	// ready: a starting server returns it to everyone until it has loaded the RBAC roles.
 	case http.StatusOK, http.StatusUnauthorized:
 		return ready, nil
 	default:

@@ -55,9 +55,8 @@ type fingerprint struct {
 	changed syscall.Timespec
 }
 
-// Run installs the plugins and then the configuration that refers to them, calls ready, and repairs
-// both until ctx is done. On failure it returns an error, which makes its pod unready. It removes no
-// plugin.
+// Run installs the plugins and then the configuration that refers to them, calls ready, and repairs both until ctx
+// is done. On failure it returns an error, which makes the installer's pod unready. It removes no plugin.
 func (in Installer) Run(ctx context.Context, ready func() error) error {
 	binaries, err := in.listBinaries()
 	if err != nil {
@@ -119,6 +118,7 @@ func (in Installer) listBinaries() ([]binary, error) {
 			return nil, fmt.Errorf("%s is missing the required CNI plugin %s: add it to this container's image", in.Source, name)
 		}
 	}
+	// If this marker file exists, the plugins that the host already has are not replaced.
 	_, err = os.Stat(filepath.Join(in.StateDir, filepath.Base(nodeconfig.KeepPluginsFile)))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

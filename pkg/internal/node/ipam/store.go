@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	// format is the version of an address file. lastAssignedFile holds the address that was assigned last.
 	format           = 1
 	lastAssignedFile = "last"
 )

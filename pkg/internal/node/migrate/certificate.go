@@ -18,6 +18,8 @@ import (
 )
 
 const (
+	// yurthub reads its serving certificate and key through the link "current.pem". "untrusted.pem" is the replacement
+	// that this file writes. The cluster's CA does not sign it, so it cannot be used to impersonate the API server.
 	yurthubCertPrefix = "yurthub-server-"
 	yurthubCertLink   = yurthubDir + "/pki/" + yurthubCertPrefix + "current.pem"
 	yurthubCertFile   = yurthubDir + "/pki/" + yurthubCertPrefix + "untrusted.pem"
@@ -30,7 +32,7 @@ func (h Host) replaceYurthubCertificate() error {
 	if err != nil || text == "" {
 		return err
 	}
-	// yurthub itself replaces a corrupt one.
+	// yurthub itself replaces a corrupt certificate.
 	if pair, err := tls.X509KeyPair([]byte(text), []byte(text)); err == nil && pair.Leaf.Issuer.CommonName != hubcert.Issuer {
 		if err := h.installYurthubCertificate(pair.Leaf); err != nil {
 			return fmt.Errorf("replace %s: %w", yurthubCertLink, err)

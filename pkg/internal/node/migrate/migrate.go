@@ -20,7 +20,8 @@ import (
 
 const (
 	runDir = "/run/yurtadm"
-	// restartDir has a marker file for each unit that needs a restart. A reboot restarts them all and empties it.
+	// restartDir has a marker file for each unit that needs a restart. A reboot restarts all units and empties the
+	// directory.
 	restartDir = runDir + "/restart"
 	yurthubDir = "/var/lib/yurthub"
 
@@ -104,7 +105,8 @@ func (h Host) UpdateAdminKubeconfigs() error {
 	return errors.Join(h.updateKubeconfig("/etc/kubernetes/admin.conf"), h.updateKubeconfig("/etc/kubernetes/super-admin.conf"))
 }
 
-// updateKubeconfig adds the line where client-go would write it, so that apply finds no drift.
+// updateKubeconfig adds tls-server-name to a kubeconfig, at the position where client-go would write it, so that
+// `yurtadm apply` finds no drift. readers are the systemd units to restart after a change.
 func (h Host) updateKubeconfig(file string, readers ...string) error {
 	const indent, key = "    ", "tls-server-name: "
 	server := fmt.Sprintf("\n%sserver: https://127.0.0.1:%d\n", indent, nodeconfig.BalancerPort)

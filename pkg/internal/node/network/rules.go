@@ -54,8 +54,8 @@ func (d Daemon) ensureRules(ctx context.Context, nft knftables.Interface, self N
 	const beforeKubeProxy = knftables.DNATPriority + "-5"
 	toBalancer := fmt.Sprintf("ip daddr %s tcp dport 443 dnat to %s",
 		d.ServiceSubnet.Masked().Addr().Next(), netip.AddrPortFrom(self.PodCIDR.Addr(), nodeconfig.BalancerPort))
-	// Every version of this daemon rewrites this chain. In a separate chain, the VXLAN rules would
-	// remain after a rollback, and block the peers that join later.
+	// The next rules go in the prerouting chain, which every version of this daemon rewrites. In a separate chain, the
+	// VXLAN rules would remain after a rollback, and block the peers that join later.
 	vxlan := fmt.Sprint("udp dport ", nodeconfig.VXLANPort)
 	replaceNATChain(knftables.PreroutingHook, beforeKubeProxy,
 		fmt.Sprintf("%s iifname != %q ip saddr @peers ip daddr %s accept", vxlan, nodeconfig.PodBridge, self.Address),

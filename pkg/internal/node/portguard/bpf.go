@@ -27,9 +27,9 @@ const (
 	syn            = 0x02
 )
 
-// rootOnlyProgram drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's.
-// A SYN cookie has no socket, and is dropped too: any listener can trigger one by filling its backlog.
-// With scopeClients, packets from the ports pass.
+// rootOnlyProgram drops a SYN or SYN-ACK to or from one of the ports of 127.0.0.1, unless its socket is root's. A
+// SYN cookie has no socket, and is dropped too: any listener can trigger one by filling its backlog. With
+// scopeClients only the client must be root, so packets from the ports pass.
 func rootOnlyProgram(ports []uint16, s rootOnlyScope) asm.Instructions {
 	const packet, headerLength = asm.R6, asm.R7
 	matchPort := func(offset int32) asm.Instructions {

@@ -9,7 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// retryInterval stops a kernel without tc filters from searching for their modules every second.
+// retryInterval is the delay after tc filters failed to install. Each attempt makes a kernel without them search
+// for their modules.
 const retryInterval = time.Minute
 
 // Problem describes why the protection is incomplete. It is the zero value if the protection is complete.
@@ -20,13 +21,15 @@ type Problem struct {
 
 // Guard keeps the unauthenticated loopback ports reserved for root, as far as the host allows.
 type Guard struct {
-	// installFilters and installRules install the tc filters and the nftables rules. Without replace they keep existing ones.
+	// installFilters and installRules install the tc filters and the nftables rules. If replace is false, filters and
+	// rules that already exist are not changed.
 	installFilters, installRules func(s rootOnlyScope, replace bool) error
 	removeRules                  func() error
 	alwaysSYNCookies             func() bool
 	now                          func() time.Time
 
-	// filterScope and rulesScope are what this process has installed. triedScope is its last attempt for the filters.
+	// filterScope and rulesScope are what this process has installed. triedScope, triedAt and filterErr describe the
+	// last attempt to install the filters.
 	filterScope, rulesScope, triedScope rootOnlyScope
 	triedAt                             time.Time
 	filterErr                           error

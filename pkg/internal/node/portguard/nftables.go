@@ -11,9 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 )
 
-// fallbackChains returns the chains that reserve ports for root on a kernel without tc filters.
-// They are in the pod network's table, which
-// every release removes on reset, and whose daemon does not change other chains.
+// fallbackChains returns the chains that reserve ports for root on a kernel without tc filters. They are in the
+// pod network's table, because every version of yurtadm removes that table on reset. The pod network daemon
+// changes only its own chains there.
 func fallbackChains() (output, prerouting *nftables.Chain) {
 	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: network.NftablesTable}
 	chain := func(name string, hook *nftables.ChainHook) *nftables.Chain {

@@ -115,6 +115,7 @@ func parseRef(match []string, query url.Values) (Ref, bool) {
 // which a missing certificate file also causes.
 var ErrNotFound = errors.New("not found in the image store")
 
+// openFirst opens the content in the first source that has it. See Source for fromStart.
 func openFirst(ctx context.Context, sources []Source, ref Ref, fromStart bool) (Content, error) {
 	lastErr := ErrNotFound
 	for _, source := range sources {

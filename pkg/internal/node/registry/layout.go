@@ -36,7 +36,7 @@ func (l OCILayout) Index() (store.Index, error) {
 	return store.ParseIndex(data)
 }
 
-// Open implements Source.
+// Open implements Source. A local file can be read from any offset, so the last argument is unused.
 func (l OCILayout) Open(_ context.Context, ref Ref, _ bool) (Content, error) {
 	desc := v1.Descriptor{Digest: ref.Digest, MediaType: "application/octet-stream"}
 	if ref.Tag != "" {
@@ -92,7 +92,7 @@ type observedSource struct {
 	onServed func(v1.Hash)
 }
 
-// Open implements Source.
+// Open implements Source. fromStart means that the caller will read from the first byte.
 func (o observedSource) Open(ctx context.Context, ref Ref, fromStart bool) (Content, error) {
 	content, err := o.Source.Open(ctx, ref, fromStart)
 	if err == nil {

@@ -19,8 +19,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// unreachableTTL is how long an unreachable image store is tried only if no other one responds. Without
-// it, a dead control plane would delay every pull of an image that the stores do not have.
+// unreachableTTL is how long an unreachable image store stays a last resort, which is tried only if no other store
+// responds. Without this rule, a dead control plane would delay every pull of an image that the stores do not
+// have.
 const unreachableTTL = 30 * time.Second
 
 // Remote is a Source backed by the control planes' image stores. It tries the next store after an
@@ -40,7 +41,8 @@ type Remote struct {
 	unreachableAt map[nodeconfig.Endpoint]time.Time
 }
 
-// Open implements Source.
+// Open implements Source. fromStart means that the caller will read from the first byte. Open then sends a GET and
+// keeps its body for that read. Otherwise it sends a HEAD, which returns only the digest and size.
 func (r *Remote) Open(ctx context.Context, ref Ref, fromStart bool) (Content, error) {
 	method := http.MethodHead
 	if fromStart {

@@ -20,9 +20,11 @@ type attemptRecord struct {
 	Trials int `json:"trials"`
 }
 
-// attempt is one request for a release, identified by the --attempt flag of yurt-node stage.
+// attempt is one request for a release, identified by the --attempt flag of `yurt-node stage`, the command that
+// downloads a release and requests the switch.
 type attempt struct {
-	ID           string `json:"id"`
+	ID string `json:"id"`
+	// RejectReason is why the host rejected the release, or "". Its JSON name is stored on hosts.
 	RejectReason string `json:"refusal,omitempty"`
 }
 

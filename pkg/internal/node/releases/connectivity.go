@@ -13,8 +13,8 @@ import (
 
 const (
 	requestTimeout = 10 * time.Second
-	// maxLeaseDuration is the longest duration of a Lease that is still renewed every minute: the
-	// kubelet renews after a quarter of it.
+	// maxLeaseDuration is the longest duration of a Lease that is still renewed every minute: the kubelet renews after
+	// a quarter of the duration. With a longer Lease, the heartbeat check always passes.
 	maxLeaseDuration = 3 * time.Minute
 )
 
@@ -43,7 +43,8 @@ func (c Connectivity) checkNotWorseThan(before Connectivity) error {
 
 // ConnectivityChecker checks the host's connectivity to its cluster.
 type ConnectivityChecker interface {
-	// CheckConnectivity counts only a heartbeat that is later than since. The error explains a failed API check.
+	// CheckConnectivity sets Heartbeat only if the Lease was renewed after the time since. The error explains a failed
+	// API check.
 	CheckConnectivity(ctx context.Context, since time.Time) (Connectivity, error)
 }
 

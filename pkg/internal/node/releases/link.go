@@ -13,9 +13,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Link records a release, and links the host's paths to the current release. On a host that has no release
-// yet, it becomes the current one and the good one, which a failed switch rolls back to. The release's
-// programs need not be downloaded yet.
+// Link records a release, and links the host's paths to the current release. On a host that has no release yet, r
+// becomes both the current release and the last good release. A failed switch rolls back to the last good one. The
+// release's programs need not be downloaded yet.
 func (s *Store) Link(r release.Release) error {
 	if err := validate(r); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 // A trial is a switch to a release followed by health checks, and is rolled back if they fail.
 // The good release is the last one that passed its trial.
 const (
+	// connectivityFile holds a connectivityRecord: whether the host had contact with its cluster.
 	connectivityFile   = "contact.json"
 	connectivityFormat = 1
 	// maxDisconnects is how often connectivity must be lost with a release, and return after the
@@ -19,7 +20,7 @@ const (
 	maxDisconnects = 3
 	// maxBackoffDoublings limits the exponential backoff between trials.
 	maxBackoffDoublings = 5
-	// maxHeartbeatAge is the age up to which a heartbeat counts before a trial.
+	// maxHeartbeatAge is how recently the node's Lease must have been renewed to pass the check before a trial.
 	maxHeartbeatAge = time.Minute
 	// The number of poll intervals between API requests, during and before a trial. The API is polled
 	// less often than the host's units, as the link may be metered.
@@ -36,10 +37,11 @@ type connectivityRecord struct {
 	// Before is the connectivity with the good release. It is saved because it cannot be measured again
 	// after a power failure during the trial.
 	Before Connectivity `json:"before"`
-	// LastError is why the last trial was rolled back. It is cleared once connectivity has been checked
-	// with the good release.
+	// LastError is why the last trial was rolled back. It says which connectivity was lost. It is cleared once
+	// connectivity has been checked with the good release.
 	LastError string `json:"lost,omitempty"`
 	// Postponed counts the trials that were rolled back, and Disconnects those where the release was the cause.
+	// "cutOffs" is the name under which hosts store that count.
 	Postponed   int `json:"postponed"`
 	Disconnects int `json:"cutOffs"`
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
-// Stage downloads a release, requests a switch to it, and waits for the outcome. An attempt, the request with
-// one ID, stays rejected once the host has rejected it. Stage changes nothing outside release.Dir.
+// Stage downloads a release, requests a switch to it, and waits for the outcome. attemptID identifies the request.
+// Once the host has rejected a request, only a new ID makes it try the release again. Stage changes nothing
+// outside release.Dir.
 func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Release, attemptID string) error {
 	if err := validate(r); err != nil {
 		return err
@@ -49,6 +50,7 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 	if err := s.withLock(func(st linkTargets) error { return s.requestSwitch(st, id, attemptID) }); err != nil {
 		return err
 	}
+	// The systemd unit yurt-switch performs the switch. It starts when release.WantedLink exists.
 	s.log.Info("waiting for the host to switch to the release: see journalctl -u yurt-switch", "release", id)
 	return s.waitForOutcome(ctx, id, attemptID)
 }

@@ -34,7 +34,8 @@ import (
 
 const (
 	releasesDir = release.Dir + "/releases"
-	// trialLink exists while some unit may be running that release although it is not the good one.
+	// trialLink points to the release under trial. It exists as long as a systemd unit may be running that release,
+	// and is removed after the release has become the good one or was rolled back.
 	trialLink = release.Dir + "/trial"
 	// previousLink protects the previous good release from deletion.
 	previousLink = release.Dir + "/previous"

@@ -105,8 +105,8 @@ func (s Switcher) runTrial(ctx context.Context, st linkTargets, resumed bool) er
 		if errors.Is(trialErr, errDisconnected) && !settings.ControlPlane && s.postpone(st.trial, rec, trialErr) == nil {
 			return nil
 		}
-		// Deferred until the result is saved, so that a power failure cannot leave an unfinished trial
-		// without this file.
+		// Deferred until the result is saved, so that a power failure cannot leave an unfinished trial without its
+		// connectivity record.
 		defer func() { _ = s.fileOps.remove(s.path(releasesDir, st.trial, connectivityFile)) }()
 		if trialErr == nil {
 			s.log.Info("the release is healthy", "release", st.trial)

@@ -86,7 +86,8 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 	if len(errs) > 0 {
 		incomplete = fmt.Errorf("generation %d: %w", newest.Generation, errors.Join(errs...))
 	}
-	// Waiting does not bring back a blob that every peer has lost, and would block all other images.
+	// Waiting does not bring back a blob that every peer has lost, and would block all other images. So only other
+	// errors delay the new index.
 	if slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, registry.ErrNotFound) }) {
 		return incomplete
 	}

@@ -19,8 +19,8 @@ import (
 const (
 	// SavedFile is where a control plane saves its List.
 	SavedFile = nodeconfig.StateDir + "/removed-nodes.json"
-	// PreRestoreFile exists during a restore, and contains the list from before it. Its nodes stay revoked
-	// while the API still has the older list from the backup.
+	// PreRestoreFile exists during a restore, and contains the list from before the restore. The nodes in that list
+	// stay revoked while the API still has the older list from the backup.
 	PreRestoreFile = SavedFile + restoreSuffix
 
 	restoreSuffix = ".restore"

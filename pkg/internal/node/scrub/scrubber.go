@@ -21,7 +21,8 @@ const (
 	// that is being pulled.
 	scrubInterval       = 24 * time.Hour
 	servedScrubInterval = 10 * time.Minute
-	// initialDelay avoids disk load during boot, and is short enough for a host that is turned off each night.
+	// initialDelay is the time from startup until unchanged blobs are read. It avoids disk load during boot, and is
+	// short enough for a host that is turned off each night.
 	initialDelay = time.Hour
 	// quarantineSuffix hides a damaged blob from readers, which then try another control plane.
 	quarantineSuffix = ".damaged"
@@ -51,7 +52,8 @@ func (s *Scrubber) MarkServed(digest v1.Hash) {
 	s.served[digest] = true
 }
 
-// RunOnce verifies every blob that is new or has changed, and at most one other.
+// RunOnce verifies every blob that is new or has changed, and at most one unchanged blob that is due to be read
+// again.
 func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 	if s.started.IsZero() {
 		s.started, s.lastRead = now, map[v1.Hash]time.Time{}

@@ -12,10 +12,10 @@ import (
 )
 
 // Harden reserves this host's unauthenticated loopback ports for root, with a port filter, and updates the
-// configuration files that an earlier yurtadm wrote. It repeats both until ctx ends. Call it
-// before Run, because yurthub, the kubelet and containerd wait for yurt-node at boot. A failure must not
-// disconnect the node from its cluster, since nobody may be on site to repair it. The returned function
-// reports the current problem with the port filter.
+// configuration files that an earlier yurtadm wrote. It repeats both until ctx ends. Call Harden before Run,
+// because yurthub, the kubelet and containerd wait for yurt-node at boot. A failure must not disconnect the node
+// from its cluster, since nobody may be on site to repair it. The returned function reports the current problem
+// with the port filter.
 func Harden(ctx context.Context, log *slog.Logger) func() portguard.Problem {
 	guard, host, migrated, last := portguard.New(), migrate.Local(), false, ""
 	var problem atomic.Pointer[portguard.Problem]

@@ -13,7 +13,8 @@ import (
 type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
 	CACert, ServingCert, ServingKey                                string
-	KubeletIdentity                                                trust.KubeletIdentity
+	// KubeletIdentity has the paths of the kubelet's credentials, with which yurt-node authenticates.
+	KubeletIdentity trust.KubeletIdentity
 	// AdminKubeconfig is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
 	AdminKubeconfig trust.KubeconfigIdentity
 	// RecordFile is a control plane's copy of the cluster record.

@@ -69,7 +69,8 @@ func newServices(host Host, log *slog.Logger) *services {
 	return s
 }
 
-// Run serves until ctx ends, and calls listening once every port is open. ports is the result of Harden, or nil.
+// Run serves until ctx ends, and calls listening once every port is open. ports is the function that Harden
+// returned, or nil. It reports any problem with the filter that reserves loopback ports for root.
 func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguard.Problem, listening func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -70,8 +70,9 @@ func (s *services) reload(ctx context.Context) error {
 	return nil
 }
 
-// shouldWatchCluster is false if yurtadm manages the list of control planes, or if the list has
-// port-forwarded (NAT) addresses that are unknown to the cluster.
+// shouldWatchCluster is false on a control plane (ServeStore), where yurtadm writes the list of control planes. It
+// is also false if the list has port-forwarded (NAT) addresses that are unknown to the cluster. Other hosts read
+// the list from a ConfigMap.
 func shouldWatchCluster(config nodeconfig.Config) bool {
 	return !config.ServeStore && !config.Forwarded
 }

@@ -17,8 +17,8 @@ import (
 
 const reconcileInterval = 2 * time.Second
 
-// required returns the sysctls that must be 1. All belong to the network namespace. A reset restores the first
-// two, and removes the interfaces of the others.
+// required returns the sysctls that must be 1. All belong to the network namespace. `yurtadm reset` restores the
+// earlier values of the first two, and removes the interfaces that the others belong to.
 func required() []string {
 	return []string{
 		"net/ipv4/ip_forward",

@@ -15,7 +15,8 @@ type Credentials struct {
 	Token       string
 }
 
-// Identity provides the current credentials for the cluster whose CA is roots.
+// Identity is who a client authenticates as. It provides the current credentials for the cluster whose CA is
+// roots.
 type Identity interface {
 	Credentials(roots *x509.CertPool) (Credentials, error)
 }

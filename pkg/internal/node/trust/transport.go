@@ -22,7 +22,7 @@ import (
 type Transport struct {
 	// CAFile holds the cluster's CA.
 	CAFile string
-	// Identity is nil for anonymous requests.
+	// Identity provides the client certificate or token to send. It is nil for anonymous requests.
 	Identity Identity
 	// HTTP2 is needed for gRPC. Without it, cancelling a stalled request also closes its connection.
 	HTTP2 bool

@@ -27,7 +27,8 @@ const (
 	maxBackoff            = 5 * time.Minute
 )
 
-// AgentProxy runs on every host. konnectivity-agent dials it until the agent has a stream to each server.
+// AgentProxy runs on every host. konnectivity-agent dials this proxy repeatedly, until the agent has a stream to
+// each server.
 type AgentProxy struct {
 	// IsUnreachable reports whether a control plane is known to be unreachable.
 	IsUnreachable func(nodeconfig.Endpoint) bool
@@ -91,8 +92,8 @@ func (p *AgentProxy) candidates(now time.Time) []*route {
 		if len(r.open) > 0 {
 			inUse++
 		}
-		// An external endpoint is last in the list. If it is the only reachable one, several servers
-		// may be behind it.
+		// An external endpoint, such as the user's own load balancer, is last in the list. If it is the only reachable
+		// one, several servers may be behind it.
 		mayHaveMoreServers := i == len(p.routes)-1 && inUse == 1
 		if (len(r.open) == 0 || mayHaveMoreServers) && !now.Before(r.backoffUntil) && !p.IsUnreachable(r.api) {
 			eligible = append(eligible, r)
