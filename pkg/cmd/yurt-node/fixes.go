@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+// newFixes returns the command that lists safety fixes: those that a node gets only by upgrading its own programs.
 func newFixes() *cobra.Command {
 	return &cobra.Command{
 		Use:   "fixes",
@@ -25,8 +26,8 @@ func newFixes() *cobra.Command {
 	}
 }
 
-// reportFixes writes the list of a release's safety fixes as the container's termination message, if it runs in
-// a container. It runs the release's own yurt-node, which a cluster image may have replaced.
+// reportFixes writes the list of a release's safety fixes as the container's termination message, if it runs in a
+// container. To get the list, it runs the release's own yurt-node, which a cluster image may have replaced.
 func reportFixes(ctx context.Context, r release.Release) error {
 	message, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0)
 	if errors.Is(err, fs.ErrNotExist) {

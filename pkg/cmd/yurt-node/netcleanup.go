@@ -9,7 +9,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/netcleanup"
 )
 
-// newNetCleanup keeps the command name "unplumb", because yurtadm reset also runs it on nodes of earlier releases.
+// newNetCleanup returns the command "unplumb", which removes a host's cluster networking. That name must stay, because
+// yurtadm reset also runs the command on nodes of earlier releases.
 func newNetCleanup() *cobra.Command {
 	var (
 		dryRun bool

@@ -24,7 +24,7 @@ func newRelay() *cobra.Command {
 				return err
 			}
 			log := logger(cmd)
-			// Cluster names must work even if this fails.
+			// The DNS names of Services must still resolve if this proxy fails, so the error is only logged.
 			if err := hostdns.NewProxy(hostdns.Socket(socket), log).Start(cmd.Context(), "/etc/resolv.conf"); err != nil {
 				log.Error("cannot forward DNS queries to the host's resolvers", "cause", err)
 			}

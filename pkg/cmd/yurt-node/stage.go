@@ -14,6 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
+// newStage returns the command that stages a release: it downloads the release, which "yurt-node switch" then
+// activates.
 func newStage() *cobra.Command {
 	var attempt string
 	cmd := &cobra.Command{

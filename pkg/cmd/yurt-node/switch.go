@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
+// newSwitch returns the command that activates the staged release, which "yurt-node stage" has downloaded.
 func newSwitch() *cobra.Command {
 	return &cobra.Command{
 		Use:   "switch",

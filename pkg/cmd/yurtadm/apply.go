@@ -81,6 +81,7 @@ func printPlan(out io.Writer, summary *plan.Summary) error {
 	return err
 }
 
+// overrideSSH gives the SSH flags priority over the Clusterfile's SSH settings, for every host.
 func overrideSSH(spec *clusterfile.Cluster, flags clusterfile.SSH) {
 	spec.SSH = flags.WithDefaults(spec.SSH)
 	for i, h := range spec.Hosts {

@@ -41,7 +41,7 @@ func newExtraArgumentError(cmd *cobra.Command, argument string) error {
 		if name := spelling.Nearest(argument, names); name != "" {
 			return fmt.Errorf("unknown command %q for %q\ndid you mean %q?", argument, cmd.CommandPath(), name)
 		}
-		// If Use has more than the name, the command also runs without a subcommand.
+		// If the usage line (Use) has arguments after the command's name, the command also runs without a subcommand.
 		if cmd.Use == cmd.Name() {
 			return fmt.Errorf("unknown command %q for %q\nuse one of: %s", argument, cmd.CommandPath(), strings.Join(names, ", "))
 		}

@@ -15,7 +15,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// addCompletions registers shell completion for flags and arguments. Each name has the same meaning in every command.
+// addCompletions registers shell completion for flags and arguments. It selects them by name, because a flag or
+// argument name has the same meaning in every command.
 func addCompletions(cmd *cobra.Command) {
 	pools, nodes := completeFromCluster(status.PoolNames), completeFromCluster(status.NodeNames)
 	for flag, complete := range map[string]cobra.CompletionFunc{

@@ -13,7 +13,7 @@ import (
 // connectionFlags holds the flags that select a running cluster, and that set how to connect to it.
 type connectionFlags struct {
 	session.ClusterSelection
-	// file is read into the field Clusterfile when the command runs.
+	// file is the path of a Clusterfile. It is parsed into the field Clusterfile when the command runs.
 	file string
 }
 

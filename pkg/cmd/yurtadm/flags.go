@@ -150,7 +150,8 @@ func readSecret(file string) (string, error) {
 	return trimSecret(file, data)
 }
 
-// readStoredPassphrase is readSecret without its checks: a backup may have been encrypted with any bytes.
+// readStoredPassphrase reads the passphrase of an existing backup. It omits the checks of readSecret: a backup may have
+// been encrypted with any bytes.
 func readStoredPassphrase(file string) (string, error) {
 	data, err := os.ReadFile(file)
 	if err == nil {

@@ -20,7 +20,8 @@ func withRegistryFlags(cmd *cobra.Command) *cobra.Command {
 	bindRegistry(cmd.Flags(), &o)
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// Validate now: if apply cannot read an image, it uses the recorded one, which would hide an invalid flag.
+		// Validate now: if apply cannot read an image, it uses the image in the cluster record, which would hide an
+		// invalid flag.
 		if _, err := registry.New(o); err != nil {
 			return err
 		}

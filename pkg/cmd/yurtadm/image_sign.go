@@ -13,7 +13,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// passwordVariable is the same as cosign's, so that one setting works for both programs.
+// passwordVariable is the environment variable with the private key's password. It is the same as cosign's, so that one
+// setting works for both programs.
 const passwordVariable = "COSIGN_PASSWORD"
 
 func newImageSignCommand(sources *source.Options) *cobra.Command {

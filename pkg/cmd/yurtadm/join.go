@@ -23,6 +23,7 @@ import (
 
 type joinOptions struct {
 	selfjoin.Options
+	// nodeType is "edge" or "cloud". If it is empty, the node gets the type that its pool sets for its nodes.
 	nodeType, labels string
 	// Flags for joining over SSH.
 	connection connectionFlags
@@ -141,7 +142,8 @@ func (o *joinOptions) joinHosts(cmd *cobra.Command) error {
 	if err != nil {
 		return fmt.Errorf("--hosts: %w", err)
 	}
-	// Only a cluster that is saved locally is known to have working SSH settings for its control planes.
+	// Only a cluster whose settings are saved on the operator's machine is known to have working SSH settings for its
+	// control planes.
 	if conn := &o.connection; conn.file != "" || conn.Kubeconfig != "" {
 		conn.SSH = clusterfile.SSH{Key: o.login.Key, KnownHosts: o.login.KnownHosts}
 	}

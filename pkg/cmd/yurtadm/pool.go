@@ -48,7 +48,8 @@ func newPoolListCommand() *cobra.Command {
 	return cmd
 }
 
-// poolRows adds the last column only if a pool runs a daemon at a different version than its image has.
+// poolRows returns the table of pools. It has the column OWN VERSIONS only if a pool has a version override: it runs a
+// daemon at another version than the one in its cluster image.
 func poolRows(all []status.PoolStatus) [][]string {
 	rows := [][]string{{"POOL", "READY", "IMAGE", "LABELS", "OWN VERSIONS"}}
 	columns := len(rows[0]) - 1

@@ -42,9 +42,8 @@ func runWithHome(cmd *cobra.Command, work func(session.Home, *ui.Progress) error
 	})
 }
 
-// runWithProgress runs work with the progress output, log and trace that the flags select. Without a home
-// directory, only --log-file creates a log, so that no files remain on a node after a rejected join or a
-// reset.
+// runWithProgress runs work with the progress output, log and trace that the flags select. If no home directory for
+// yurtadm is passed, only --log-file creates a log, so that no files remain on a node after a rejected join or a reset.
 func runWithProgress(cmd *cobra.Command, home session.Home, work func(*ui.Progress) error) (err error) {
 	value := func(flag string) string { return cmd.Flag(flag).Value.String() }
 	options := ui.Options{Quiet: value("quiet") == "true", Verbose: value("verbose") == "true" || value("v") != "0"}

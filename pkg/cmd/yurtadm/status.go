@@ -54,7 +54,7 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-// watchStatus keeps running while the API is unreachable, because that is when users watch.
+// watchStatus keeps running while the API is unreachable, because users often watch the status during an outage.
 func watchStatus(cmd *cobra.Command, f outputFormat, s *session.Session) error {
 	ctx := cmd.Context()
 	for shown, inspected := "", time.Now(); ; {

@@ -17,7 +17,7 @@ const ageHeader = "age-encryption.org/"
 
 // Encryption selects who can decrypt a backup. The zero value leaves it unencrypted.
 type Encryption struct {
-	// Recipients are age's public keys, such as "age1…".
+	// Recipients are public keys of the encryption tool age, such as "age1…".
 	Recipients []string
 	Passphrase string
 }
@@ -67,7 +67,7 @@ func (unencrypted) Close() error { return nil }
 type Keys struct {
 	// IdentityFiles are paths of files as age-keygen writes them.
 	IdentityFiles []string
-	// Passphrase is called only for a backup that has one. It may be nil.
+	// Passphrase is called only for a backup that is encrypted with a passphrase. It may be nil.
 	Passphrase func() (string, error)
 }
 

@@ -20,9 +20,9 @@ const (
 type Policy struct {
 	// Schedule is an interval such as "6h", or a cron expression in UTC.
 	Schedule string `json:"schedule,omitempty"`
-	// Keep is the number of backups of each kind to keep.
+	// Keep is the number of backups to keep of each kind. A kind is the reason for a backup, such as the schedule.
 	Keep int `json:"keep,omitempty"`
-	// Recipients are age's public keys. With none, backups are not encrypted.
+	// Recipients are public keys of the encryption tool age. With none, backups are not encrypted.
 	Recipients []string `json:"recipients,omitempty"`
 }
 

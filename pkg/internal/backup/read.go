@@ -21,7 +21,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/pki"
 )
 
-// bufferSize spans several of age's chunks, each of which is decrypted again for every read.
+// bufferSize spans several chunks of the encryption format (age), because every read decrypts whole chunks again.
 const bufferSize = 256 << 10
 
 // Errors for a file that cannot be opened. Each message is printed after the file's name.

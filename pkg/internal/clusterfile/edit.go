@@ -13,7 +13,7 @@ import (
 // cluster image.
 type Processor string
 
-// The processors. Their names are sealer's.
+// The processors. Their names come from sealer, the cluster installer whose Clusterfiles yurtadm also reads.
 const (
 	// EachValue makes the later steps work on each value of a mapping, not on the whole text.
 	EachValue Processor = "value"

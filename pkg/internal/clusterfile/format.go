@@ -27,7 +27,8 @@ type document[Spec any] struct {
 	Status     ignoredField `json:"status" doc:"the state is stored in the cluster"`
 }
 
-// ignoredField is the type of a sealer field that is accepted with a warning. Its doc tag gives the reason.
+// ignoredField is the type of a field that is accepted with a warning, because sealer has it. sealer is the cluster
+// installer whose Clusterfiles yurtadm also reads. Its doc tag gives the reason.
 type ignoredField struct{}
 
 // envSpec is written as a mapping or as a list of NAME=value.

@@ -60,8 +60,8 @@ func (r *reader) readApplication(root *yaml.Node) {
 	}
 }
 
-// removeEmptyNames preserves the difference between nil and empty. sealer writes "none" as a list with one empty
-// name.
+// removeEmptyNames preserves the difference between nil and empty. sealer, the cluster installer whose Clusterfiles
+// yurtadm also reads, writes "none" as a list with one empty name.
 func removeEmptyNames(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }

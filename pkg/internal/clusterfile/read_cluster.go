@@ -110,7 +110,8 @@ func (r *reader) readNetwork(spec *clusterSpec) {
 	if c.Kubeadm != nil {
 		fromKubeadm = &c.Kubeadm.Networking
 	}
-	// sealer's images render their kubeadm configuration from these two variables.
+	// yurtadm also reads the Clusterfiles of the cluster installer sealer. sealer's images render their kubeadm
+	// configuration from these two variables.
 	var envPods, envServices string
 	if r.isSealer {
 		envPods, envServices = spec.Env["PodCIDR"], spec.Env["SvcCIDR"]

@@ -89,7 +89,8 @@ func (r *reader) isControlPlane(items []string) bool {
 			}
 		}
 	}
-	// sealer allows custom roles, which its plugins select hosts by.
+	// sealer, the cluster installer whose Clusterfiles yurtadm also reads, allows custom roles. Its plugins select
+	// hosts by them.
 	for _, role := range others {
 		if (master || node) && spelling.Nearest(role, choices) == "" {
 			r.warnf(line, "the role %q has no effect: use a label or a pool", role)
@@ -124,7 +125,8 @@ func (r *reader) readTaints(items []string) (taints []corev1.Taint) {
 	return taints
 }
 
-// readSSH reads SSH settings. A host's password is treated as encrypted if the cluster's does, as in sealer.
+// readSSH reads SSH settings. A host's password is treated as encrypted if the cluster's password is, as in the cluster
+// installer sealer.
 func (r *reader) readSSH(spec *sshSpec, encrypted bool) SSH {
 	s := SSH{
 		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,

@@ -10,7 +10,8 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 )
 
-// sealerEndpoint is a name that only sealer's own entries in /etc/hosts resolve.
+// sealerEndpoint is the API server's name in sealer, the cluster installer whose Clusterfiles yurtadm also reads. Only
+// sealer's own entries in /etc/hosts resolve it.
 const sealerEndpoint = "apiserver.cluster.local"
 
 func typeMeta(version, kind string) metav1.TypeMeta {

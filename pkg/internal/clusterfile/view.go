@@ -61,7 +61,7 @@ func hideLikelySecrets(n *yaml.Node) {
 		}
 		return
 	}
-	// A name comes before its value, and process before data.
+	// In a mapping, the key "name" comes before "value", and "process" before "data". So one pass is enough.
 	var name, process string
 	for i := 0; i < len(n.Content); i += 2 {
 		switch key, value := n.Content[i].Value, n.Content[i+1]; key {

@@ -17,11 +17,11 @@ import (
 // adoptionsAnnotation holds a daemon's [SettingsAdoption] list, as JSON. The key ends in the format's version.
 const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
 
-// SettingsAdoption is a ConfigMap or Secret that revisions reference by its original name, as all did before immutable
-// copies were introduced. Switching them to the copy would restart their pods. So the original is treated as
+// SettingsAdoption is a ConfigMap or Secret that revisions reference by its original name, as all revisions did before
+// immutable copies were introduced. Switching them to the copy would restart their pods. So the original is treated as
 // one of the copies, and is not changed while such a revision is in use. This is unrelated to adopting a DaemonSet.
 type SettingsAdoption struct {
-	// Original is the object, and CopyRef is the copy that it stands for.
+	// Original is the object, and CopyRef is the immutable copy that the original is used in place of.
 	Original, CopyRef settings.Ref
 	// Ended is true if the original follows the cluster's image again. CopyRef then has its previous content.
 	Ended bool
@@ -102,10 +102,10 @@ func (d Daemon) AdoptedSettingsInUse(ctx context.Context, api client.Reader) ([]
 	return lists.Filter(adopted, func(original settings.Ref) bool { return slices.Contains(inUse, original) }), err
 }
 
-// KeepAdoptedSettings returns want, with each copy replaced by the adopted original that stands for it. That
-// applies to the originals that current references, and to those in inUse (see AdoptedSettingsInUse) unless current
-// references the copy. So unchanged content restarts no pod, and neither does reverting a change that has not
-// reached the pod.
+// KeepAdoptedSettings returns want, with each copy replaced by the adopted original that stands for it. want is the new
+// pod template, and current is the present one. A copy is replaced in two cases: current references the original, or
+// the original is in inUse (see AdoptedSettingsInUse) and current does not reference the copy. So no pod restarts if
+// the content is unchanged, or if a change is reverted before it has reached that pod.
 func (d Daemon) KeepAdoptedSettings(want, current *corev1.PodTemplateSpec, inUse []settings.Ref) *corev1.PodTemplateSpec {
 	if want == nil || current == nil {
 		return want

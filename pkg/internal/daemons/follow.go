@@ -36,7 +36,8 @@ type Rollout struct {
 	expected *corev1.PodTemplateSpec
 }
 
-// PoolRollout returns the rollout of d's current template for a pool. A different template supersedes it.
+// PoolRollout returns the rollout of d's current template for a pool. The rollout is superseded if the pool later gets
+// a different template.
 func (d Daemon) PoolRollout(pool Pool) Rollout {
 	return Rollout{daemon: d, pool: pool}.withExpectedTemplate()
 }

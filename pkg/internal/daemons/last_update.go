@@ -7,7 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// updatedAtPrefix plus a pool's name is the key of an annotation on a daemon.
+// updatedAtPrefix plus a pool's name is the key of an annotation on a daemon. Its value is the time at which yurtadm
+// last updated ("moved") the daemon in that pool.
 const updatedAtPrefix = "moved-at.apps.yurtadm.io/"
 
 // undoSuffix follows the time in that annotation if the update was a rollback.

@@ -14,7 +14,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// Pace is the part of a pool's strategy that flags can set. Nil fields are left unchanged.
+// Pace is the part of a pool's rollout strategy that flags can set. Nil fields are left unchanged.
 type Pace struct {
 	Waves  []intstr.IntOrString
 	Soak   *time.Duration
@@ -84,7 +84,7 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 		}
 	}
 	if pace.Budget != nil {
-		// Keep a daemon on maxSurge: it uses that because a node must never be without its pod.
+		// A daemon that uses maxSurge keeps using it, because its nodes must never be without the daemon's pod.
 		if own.MaxSurge != nil || own.MaxUnavailable == nil && shared.MaxSurge != nil {
 			own.MaxSurge = pace.Budget
 		} else {

@@ -13,7 +13,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// controllerTimeout is long enough for a leader election.
+// controllerTimeout is how long to wait for the daemon controller. It is long enough for a leader election.
 const controllerTimeout = 2 * time.Minute
 
 // AwaitObserved waits until the controller has observed the daemon's spec.

@@ -62,7 +62,8 @@ func revisionSettings(ctx context.Context, api client.Reader, which ...client.Li
 // to, and returns them.
 func PruneSettings(ctx context.Context, api client.Client) ([]settings.Ref, error) {
 	return settings.Prune(ctx, api, func(ctx context.Context) ([]settings.Ref, error) {
-		// A template is first in a spec and later in the history, so reading in this order misses none.
+		// A new template appears first in the spec and later in the revision history. Reading the spec first therefore
+		// misses no template.
 		all, err := List(ctx, api)
 		if err != nil {
 			return nil, err

@@ -189,7 +189,8 @@ func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error)
 	return err
 }
 
-// UpdatesOnRequest reports whether a node's subset has the strategy OnRequest.
+// UpdatesOnRequest reports whether a node's subset has the strategy OnRequest, which updates a node only when that is
+// requested for the node.
 func (d Daemon) UpdatesOnRequest(node *corev1.Node, pools apps.PoolLabels) bool {
 	kind := d.Spec.Strategy.Type
 	name, _ := d.Spec.SubsetOf(node, pools)

@@ -85,8 +85,8 @@ func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]ap
 	return apps.History(d.Subset(pool).Name, stored.Items)
 }
 
-// InferUneditedTemplate finds a pool's unedited template in the revision history, because earlier releases of
-// yurtadm did not store it. It returns nil if that is not needed, or if there is no history.
+// InferUneditedTemplate finds a pool's unedited template in the revision history, because earlier releases of yurtadm
+// did not store it. It returns nil if the template does not need to be inferred, or if there is no history.
 func (d Daemon) InferUneditedTemplate(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
 	if d.uneditedTemplate(pool) != nil || !d.WasUpdated(pool) {
 		return nil, nil

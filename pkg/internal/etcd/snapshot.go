@@ -83,10 +83,11 @@ type Restore struct {
 
 // NewRestore plans a cluster of members, which need only Name and PeerURLs, from a snapshot of the given age.
 func NewRestore(members []Member, age time.Duration) Restore {
-	// The revision must exceed every revision that clients have seen since the snapshot, even after an earlier
-	// restore of it. So the bump grows faster with age than etcd can write, and has a margin for clock skew.
+	// The revision must exceed every revision that clients have seen since the snapshot, even after an earlier restore
+	// of it. So revisionBump grows with the snapshot's age, faster than etcd can create revisions, and has a margin for
+	// clock skew.
 	const margin, perMillisecond = 1_000_000_000, 100
-	// A new token makes a new cluster ID, which keeps surviving members of the old cluster out.
+	// A new --initial-cluster-token makes a new cluster ID, which keeps surviving members of the old cluster out.
 	return Restore{members: members, token: rand.Text(), revisionBump: margin + perMillisecond*max(0, age.Milliseconds())}
 }
 

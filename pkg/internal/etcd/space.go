@@ -23,7 +23,8 @@ func Compact(ctx context.Context, h host.Host) error {
 		if err == nil {
 			_, err = client.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical())
 		}
-		// etcd returns this error too only after the member has finished an earlier compaction.
+		// The error "already compacted" counts as success: etcd returns it only after the member has finished the
+		// earlier compaction.
 		if errors.Is(err, rpctypes.ErrCompacted) {
 			return nil
 		}

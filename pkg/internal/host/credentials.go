@@ -17,8 +17,8 @@ import (
 // oneTimeCodePrompt matches a keyboard-interactive prompt that is not for the password.
 var oneTimeCodePrompt = regexp.MustCompile(`(?i)code|token|\b[th]?otp\b|one-time|yubikey`)
 
-// credentials are the keys and passwords to try for one login. The position is kept across connections,
-// because sshd disconnects after six failed attempts.
+// credentials are the keys and passwords to try for one login. A new connection continues with the next untried
+// credential, because sshd disconnects after six failed attempts.
 type credentials struct {
 	hop    *hop
 	stream *timeoutConn

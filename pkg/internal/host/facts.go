@@ -40,7 +40,7 @@ type Facts struct {
 	Swap     bool
 	// MissingCgroups are the cgroup controllers that a node needs and that are not enabled.
 	MissingCgroups []string
-	// Firewall is the active one, if any.
+	// Firewall is the host's active firewall, if any.
 	Firewall                        Firewall
 	NetworkManager, SELinuxEnforces bool
 	// FirewalldUnsaved is true if yurtadm's ports are not yet open in firewalld, and the reload that opens them
@@ -187,7 +187,8 @@ func (f *Facts) set(key, value string, requestedAt time.Time) (err error) {
 	return err
 }
 
-// setCgroups requires the same controllers as kubeadm. In cgroup v2, the other three are built in.
+// setCgroups requires the same controllers as kubeadm. cpuacct, devices and freezer are required only with cgroup v1,
+// because v2 has them built in.
 func (f *Facts) setCgroups(row string) {
 	fields, required := strings.Fields(row), []string{"cpu", "cpuset", "memory", "pids"}
 	if f.CgroupV1 = !slices.Contains(fields, "cgroup2fs"); f.CgroupV1 {

@@ -194,7 +194,8 @@ func (h *hop) open(ctx context.Context) (net.Conn, error) {
 	return newStreamConn(channel, channel, func() { channel.Close() }), nil
 }
 
-// newStreamConn joins two streams into a net.Conn. Unlike theirs, its Close never waits for the peer.
+// newStreamConn joins two streams into a net.Conn. Unlike the Close of those streams, its Close never waits for the
+// peer.
 func newStreamConn(from io.Reader, to io.Writer, cleanup func()) net.Conn {
 	local, remote := net.Pipe()
 	go func() {

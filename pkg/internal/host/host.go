@@ -64,7 +64,8 @@ func Output(ctx context.Context, h Host, cmd Command) ([]byte, error) {
 // any other is an error: a tool failed, is missing or was killed. So if a missing file means false, the script
 // must test for that file first. It must not negate a tool with "!", which hides the tool's errors.
 func CheckCondition(ctx context.Context, h Host, script string, args ...string) (bool, error) {
-	// sudo and the login shell also fail with status 1, so the script confirms that this one is its own.
+	// sudo and the login shell also fail with status 1, so the script confirms that the status comes from the script
+	// itself.
 	const confirm = `trap '[ $? != 1 ] || printf no' EXIT` + "\n"
 	out, err := Output(ctx, h, Script(confirm+script, args...))
 	switch status := exitStatus(err); {

@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// shellHost simulates sshd, with a login shell that prints text at startup. The lab's tests use a real sshd.
+// shellHost simulates sshd, with a login shell that prints text at startup. The end-to-end tests use a real sshd.
 type shellHost struct{ Host }
 
 func (shellHost) Run(ctx context.Context, cmd Command) error {

@@ -11,8 +11,8 @@ import (
 )
 
 // lockScript holds a lock while heartbeat lines arrive, so the lock is released when its holder is killed or
-// disconnected. Every holder writes its name, so one that reconnects ($3) can detect another holder in
-// between. It may have to wait for its own previous session to end.
+// disconnected. Every holder writes its name, so a holder that reconnects (argument $3 says so) can detect that another
+// had the lock in between. Such a holder may have to wait for its own previous session to end.
 const lockScript = `exec 9>>"$1"
 fail_locked() { cat "$1" >&2; exit 75; }
 is_ours() { [ ! -s "$1" ] || [ "$(cat "$1")" = "$2" ]; }

@@ -24,17 +24,17 @@ const (
 
 	// windowBytes is what sshd lets one session send in a round trip.
 	windowBytes = 2 << 20
-	// A chunk is sent, and compared after an interruption, as a whole. A session has one more in flight than fit
-	// in its window, or it would be idle while it waits for the end of one to be confirmed.
+	// A chunk is sent, and compared after an interruption, as a whole. An SSH session has one more chunk in flight than
+	// fits in windowBytes. Otherwise it would be idle while it waits for the host to confirm a chunk.
 	chunkBytes       = 1 << 20
 	chunksPerSession = windowBytes/chunkBytes + 1
 	sessionsPerFile  = 4
-	// A file gets extra sessions only while a host's uploads use fewer than uploadSessions, which leaves
-	// room for the lock and a command.
+	// A file gets extra sessions only while a host's uploads use fewer than uploadSessions, which leaves one SSH
+	// session for the cluster lock and one for a command.
 	uploadSessions = maxSessions - 2
-	// An extra session needs four round trips to start, in which the first one sends this much.
+	// An extra session needs four round trips to start, during which the first session sends this many bytes.
 	extraSessionBytes = 4 * windowBytes
-	// extraSessionWait is the timeout for starting one on a host whose MaxSessions allows no more.
+	// extraSessionWait is the timeout for starting an extra session on a host whose MaxSessions allows no more.
 	extraSessionWait = 10 * time.Second
 )
 
@@ -107,7 +107,7 @@ func (h sshHost) upload(ctx context.Context, file File) error {
 	t := &transfer{host: h, file: file, partialPath: tempPath(file.Path, file.SHA256), chunks: make(chan chunk)}
 	sending, fail := context.WithCancelCause(ctx)
 	t.fail = fail
-	// The servers exit while the file is checked, so that costs no round trip.
+	// The SFTP servers exit while the file is checked, so that costs no round trip.
 	defer t.sessions.Wait()
 	defer fail(nil)
 
@@ -183,7 +183,8 @@ func (t *transfer) readChunks(ctx context.Context, remoteDigests string) error {
 			}
 			continue
 		}
-		// The source may need a session of this host too. By now it has one.
+		// Reading the source may need an SSH session on this host too. The source has it by now, so extra sessions
+		// cannot block it.
 		for ; sessions < sessionsPerFile && t.file.Size-offset > extraSessionBytes && t.host.uploads.takeExtraSession(); sessions++ {
 			t.sessions.Go(func() { t.runExtraSession(ctx, reading) })
 		}

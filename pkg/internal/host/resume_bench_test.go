@@ -35,7 +35,7 @@ func BenchmarkResume(b *testing.B) {
 // BenchmarkUpload compares a command's input with SFTP, from 100 ms away. The proxy hides the delay
 // from TCP, so a rate limit simulates its effect: Linux's 4 MiB send buffer allows about 40 MB/s.
 func BenchmarkUpload(b *testing.B) {
-	// These are the blobs of edge-v1.36 from 1 MiB up.
+	// These are the sizes of the blobs of 1 MiB or more in the cluster image edge-v1.36.
 	image := []int{22, 18, 18, 17, 16, 15, 14, 13, 13, 12, 12, 12, 10, 9, 9, 8, 6, 5, 5, 5, 4, 2, 2, 1, 1, 1}
 	for _, test := range []struct {
 		name string

@@ -32,7 +32,8 @@ func (c *connection) reserveSessions(ctx context.Context) (_ []*ssh.Session, rel
 	}
 	count := 1
 	if c.sudo.terminal {
-		// Commands that each hold one of their two sessions would wait for each other.
+		// With sudo's requiretty, a command needs two SSH sessions. Only one command at a time opens them, because
+		// commands that each got one session would deadlock.
 		count = 2
 		select {
 		case c.openLock <- struct{}{}:
@@ -93,7 +94,8 @@ func (c *connection) newSession(ctx context.Context) (*ssh.Session, error) {
 			c.stream.fail(err)
 			return nil, c.markLost(errNotSent)
 		}
-		// The cluster's lock is one command that never exits.
+		// Keep waiting while another command may free its session. One command does not count: it holds the cluster
+		// lock, and never exits.
 		if c.runningCommands.Load() > 1 {
 			waited = 0
 		} else if waited > timeout {

@@ -27,7 +27,7 @@ type settings struct {
 	alias, hostName, user string
 	port                  int
 
-	// key is Login.Key. Unlike the identities, it must exist.
+	// key is Login.Key. Unlike the key files in identities (ssh's IdentityFile), it must exist.
 	key                         string
 	identities, certificates    []string
 	identitiesOnly, agentSocket string

@@ -12,9 +12,9 @@ import (
 	"github.com/pkg/sftp"
 )
 
-// The SFTP server is started as a command, not as sshd's subsystem. The subsystem runs as the login user, who
-// cannot write to root's directories, and output from a shell startup file or a chroot breaks it. A command
-// uses sudo and the output marker.
+// The SFTP server is started as a command, not as sshd's subsystem. The subsystem runs as the login user, who cannot
+// write to root's directories, and output from a shell startup file or a chroot breaks it. A command can use sudo, and
+// prints a marker that separates its output from that of startup files.
 const (
 	findSFTPServer = `for server in /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server \
 	/usr/libexec/ssh/sftp-server /usr/libexec/sftp-server; do
@@ -35,7 +35,7 @@ var errSFTPFailed = errors.New("the SFTP server failed")
 // sftpSession is one SFTP server that runs as root, in an SSH session of its own.
 type sftpSession struct {
 	client *sftp.Client
-	// firstLineWriter is the line that the script printed before it started the server.
+	// firstLine is the line that the script printed before it started the server.
 	firstLine string
 
 	sessionCtx context.Context

@@ -168,8 +168,8 @@ func (s *settings) configure(ctx context.Context, files [][]directive) error {
 	return r.walk(ctx, files, "")
 }
 
-// walk applies the blocks that match. outerUnsupported is an unsupported Match criterion around the Include of
-// files, if any.
+// walk applies the blocks that match. outerUnsupported is set if files were included from a Match block with a
+// criterion that yurtadm does not support. It is that criterion.
 func (r *evaluator) walk(ctx context.Context, files [][]directive, outerUnsupported string) error {
 	for _, file := range files {
 		active, unsupported := true, ""

@@ -23,9 +23,9 @@ const (
 
 // sudoConfig is how a login becomes root.
 type sudoConfig struct {
-	// prefix goes before a command, and reads input.
+	// prefix is the sudo command line that goes before a command. input is what sudo reads first from standard input.
 	prefix, input string
-	// terminal is for sudo's requiretty.
+	// terminal is set if sudo needs a terminal (its option requiretty).
 	terminal bool
 }
 

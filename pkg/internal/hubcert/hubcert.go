@@ -1,5 +1,6 @@
-// Package hubcert issues yurthub's serving certificate. yurthub does not start without one that has the API
-// server's names. None of its clients uses TLS, so the certificate is signed by an untrusted issuer.
+// Package hubcert issues yurthub's serving certificate. yurthub does not start without one that has the API server's
+// names. None of its clients uses TLS, so the certificate is signed with a temporary key that no client trusts, and not
+// by the cluster's CA.
 package hubcert
 
 import (

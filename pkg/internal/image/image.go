@@ -37,7 +37,7 @@ type Image struct {
 
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// Package launch turns the remaining fields into steps.
+	// The remaining fields describe the applications and commands. Package launch turns them into steps.
 
 	// Workspace holds the files under WorkDir, which the image's applications and commands use, by architecture.
 	Workspace    map[string][]File `json:"workspace,omitempty"`
@@ -145,7 +145,8 @@ type Application struct {
 	Network bool `json:"network,omitempty"`
 }
 
-// Dir returns the directory of the application's files. Relative to WorkDir, it is the same as in sealer.
+// Dir returns the directory of the application's files. Relative to WorkDir, it is the same as in sealer, the cluster
+// installer whose Kubefiles yurtadm also builds.
 func (a Application) Dir() string { return WorkDir + "/application/apps/" + a.Name }
 
 // ApplicationKind determines how an application is installed. Without a kind it needs Commands.

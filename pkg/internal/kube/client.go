@@ -36,8 +36,9 @@ type Client struct {
 	core      rest.Interface
 }
 
-// ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control
-// plane. Only among those does one CA mean one cluster: a company may use its CA for many.
+// ControlPlaneExtension marks the entries of a kubeconfig that yurtadm wrote, one for each control plane. Two marked
+// entries with the same CA belong to the same cluster. That is not true of other entries, because a company may use one
+// CA for many clusters.
 const ControlPlaneExtension = "yurtadm.io/control-plane"
 
 // NewClient returns a client for a kubeconfig's current context, and for the other control planes

@@ -64,9 +64,9 @@ func (l *failureLog) save() {
 
 // Report is the state of maintenance on a control plane. Its times come from that host's clock.
 type Report struct {
-	// Installed is true if the host's release includes the program.
+	// Installed is true if the host's release includes yurt-maintenance.
 	Installed, Running bool
-	// SettingsWrittenAt is when SettingsFile was written, and LastBackup is zero until a scheduled one is taken.
+	// SettingsWrittenAt is when SettingsFile was written, and LastBackup is zero until a scheduled backup is taken.
 	Now, SettingsWrittenAt, LastBackup time.Time
 	Failures                           []Failure
 }

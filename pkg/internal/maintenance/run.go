@@ -91,7 +91,8 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 	}
 }
 
-// withHostLock runs work under the host lock. A yurtadm run waits for this lock holder instead of failing.
+// withHostLock runs work under the host lock. That is the lock file that yurtadm also takes on a control plane. If
+// yurt-maintenance holds it, yurtadm waits instead of failing.
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

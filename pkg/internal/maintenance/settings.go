@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// Name is the name of the program and its unit, and the prefix of its name as holder of the host lock.
+	// Name is the name of the program and its unit, and the prefix of its name as holder of the host lock
+	// (nodeconfig.LockFile).
 	Name = "yurt-maintenance"
 	// Program is the path of the program on a control plane.
 	Program = nodeconfig.ProgramDir + Name

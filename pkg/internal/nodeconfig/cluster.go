@@ -62,9 +62,9 @@ func (c Cluster) IsAPIServerName(host string) bool {
 }
 
 // RevokedNodes has an entry for each node name that was ever removed or replaced. Kubernetes cannot revoke a
-// certificate, so such a name is accepted only with the space-separated credential ids in its entry: none
-// after a removal, and later those of the new node with that name. Until the new node's certificate is issued,
-// the controller keeps a placeholder for its request there.
+// certificate, so such a name is accepted only with the credential ids in its entry, which are separated by spaces. The
+// entry is empty after a removal. If a new node takes the name, the entry lists that node's credential ids. Until the
+// new node's certificate is issued, the controller keeps a placeholder for its request there.
 type RevokedNodes map[string]string
 
 // IsRevoked reports whether a node's credential is revoked.
@@ -73,8 +73,8 @@ func (r RevokedNodes) IsRevoked(node, credentialID string) bool {
 	return listed && !slices.Contains(strings.Fields(allowed), credentialID)
 }
 
-// Allow adds a credential to a name that is listed, and keeps the few before it, which programs may
-// still be using.
+// Allow accepts a new credential for a node name that has an entry. It also keeps the last few credentials of that
+// name, which programs may still be using.
 func (r RevokedNodes) Allow(node, credentialID string) {
 	const kept = 3
 	if r.IsRevoked(node, credentialID) {
@@ -88,7 +88,8 @@ func CredentialID(der []byte) string { return fmt.Sprintf("X509SHA256=%x", sha25
 
 // Labels and annotations of nodes. A kubelet cannot change them.
 const (
-	// SiteLabel groups the nodes that reach one another directly. The control planes' site has none.
+	// SiteLabel groups the nodes that reach one another directly. Nodes in the control planes' site do not have this
+	// label.
 	SiteLabel = "yurtadm.io/site"
 	// ProgramsLabel is "managed" on nodes whose programs ProgramsDaemon upgrades.
 	ProgramsLabel = "yurtadm.io/programs"
@@ -102,7 +103,7 @@ const PortFilterCondition = "LoopbackPortFilterProblem"
 
 // The reasons of PortFilterCondition, from least to most severe.
 const (
-	// FilterClientsOnly means that only root can connect, but any user can listen.
+	// FilterClientsOnly means that only root can connect to those ports, but any user can listen on them.
 	FilterClientsOnly = "ClientsOnly"
 	// FilterByNftables means that nftables rules replace the tc filter.
 	FilterByNftables = "NftablesFallback"
@@ -115,13 +116,14 @@ const ProgramsDaemon = "programs"
 
 // Annotations of the certificate request with which a node joins.
 const (
-	// NodeTypeAnnotation is "edge" or "cloud". Without it the pool's type is used.
+	// NodeTypeAnnotation is "edge" for an edge node, or "cloud" for a cloud node. Without it, the node gets the type
+	// that its pool sets for its nodes.
 	NodeTypeAnnotation = "yurtadm.io/node-type"
 	// ArchAnnotation is the node's architecture, as GOARCH.
 	ArchAnnotation = "yurtadm.io/arch"
 )
 
-// JoinGroup is a group of every join token.
+// JoinGroup is a Kubernetes user group that every join token belongs to.
 const JoinGroup = "system:bootstrappers:yurtadm"
 
 const poolGroup, replaceGroup = JoinGroup + ":pool:", JoinGroup + ":replace:"

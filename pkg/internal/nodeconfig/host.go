@@ -4,7 +4,7 @@ package nodeconfig
 const (
 	// ConfigDir is the first thing that yurtadm creates on a host, and the last that reset removes.
 	ConfigDir = "/etc/yurtadm"
-	// SavedStateDir contains the saved host state from before the installation.
+	// SavedStateDir records the host's state from before the installation, so that reset can restore it.
 	SavedStateDir = ConfigDir + "/before"
 	// IsInstalledShellTest is a shell condition that is true once yurtadm has started to set up the host. ConfigDir alone
 	// does not prove that: users keep a Clusterfile or a token in it.
@@ -12,7 +12,8 @@ const (
 	ProgramDir           = "/usr/local/bin/"
 	ManifestsDir         = "/etc/kubernetes/manifests"
 	CRISocket            = "unix:///run/containerd/containerd.sock"
-	// LockFile is on each control plane, and on a node while it joins by token.
+	// LockFile is locked by the process that is changing the host. It is used on each control plane, and on a node
+	// while it joins by token.
 	LockFile = "/run/yurtadm.lock"
 
 	// DiskReservePercent is the percentage of a disk that the kubelet keeps free.

@@ -19,7 +19,7 @@ const (
 	YurthubHealthPort = 10267 // edge nodes, loopback
 
 	YurthubSecurePort      = 10268 // edge nodes, loopback: unused, but yurthub cannot turn it off
-	YurthubMultiplexerPort = 10269 // the same
+	YurthubMultiplexerPort = 10269 // edge nodes, loopback: also unused
 )
 
 // Network interfaces on a host.
@@ -46,7 +46,7 @@ const (
 	TunnelHostsFile  = "/etc/yurtadm/tunnel-hosts"
 
 	CACert        = "/etc/kubernetes/pki/ca.crt"
-	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store serves with it too
+	APIServerCert = "/etc/kubernetes/pki/apiserver.crt" // the image store uses it for TLS too
 	APIServerKey  = "/etc/kubernetes/pki/apiserver.key"
 
 	// KubeletCert holds the kubelet's client certificate and key, once it has them.
@@ -83,7 +83,7 @@ const (
 type Config struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Name and Address are this host's in the cluster.
+	// Name and Address are this host's node name and node IP address.
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
 	// ControlPlanes are where this host reaches the API. On a node, yurt-node keeps them in sync

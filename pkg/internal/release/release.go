@@ -17,7 +17,8 @@ const (
 	// CurrentLink links to the directory of the release in use, and LastGoodLink to the last healthy one.
 	CurrentLink  = Dir + "/current"
 	LastGoodLink = Dir + "/good"
-	// WantedLink links to a completely downloaded release to switch to. It is removed once that is accepted or rejected.
+	// WantedLink links to a completely downloaded release to switch to. The link is removed once the host has accepted
+	// or rejected that release.
 	WantedLink = Dir + "/wanted"
 	// ManifestFile, in a release's directory, holds the Release as JSON.
 	ManifestFile = "release.json"
@@ -80,8 +81,8 @@ func (r Release) StoredFiles() []image.File {
 	return files
 }
 
-// IsContainerRuntimeFile reports whether a path belongs to the container runtime. A host that has its own gets no
-// link for it.
+// IsContainerRuntimeFile reports whether a path belongs to the container runtime. A host with its own container runtime
+// gets no symlink at such a path.
 func IsContainerRuntimeFile(file string) bool {
 	switch path.Base(file) {
 	case "containerd", "containerd-shim-runc-v2", "ctr", "runc":

@@ -86,7 +86,7 @@ type RenewalUrgency int
 const (
 	NotDue RenewalUrgency = iota
 	Due
-	// Urgent cannot wait for the other control planes.
+	// Urgent means that the renewal cannot wait until other control planes have finished their maintenance.
 	Urgent
 )
 

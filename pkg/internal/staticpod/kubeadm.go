@@ -102,7 +102,7 @@ func backdateKubeconfig(keys *pki.ClusterKeys, text []byte) ([]byte, error) {
 	if err != nil {
 		return nil, errors.New("it is not a kubeconfig") // The cause could quote the key.
 	}
-	// kubeadm issues a certificate only for this user.
+	// kubeadm issues a certificate only for the user of the current context.
 	current := kubeconfig.Contexts[kubeconfig.CurrentContext]
 	if current == nil || kubeconfig.AuthInfos[current.AuthInfo] == nil {
 		return nil, errors.New("it has no current context")

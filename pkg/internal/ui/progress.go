@@ -65,7 +65,7 @@ func (p *Progress) Warn(line string) {
 	p.print(p.screen.colorize(yellow, "Warning: ") + line)
 }
 
-// StartDetail records work only in the log and the trace. Call end with its result.
+// StartDetail records work that is not shown on the screen, only in the log and the trace. Call end with its result.
 func (p *Progress) StartDetail(target, name string) (end func(error)) {
 	return p.startDetailSpan(span{target: target, name: name}, name)
 }

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// installedFile is in the directory that a reset removes last, so an interrupted reset still has it.
+	// installedFile holds the installRecord as JSON. It is in the directory that a reset removes last, so an
+	// interrupted reset still has it.
 	installedFile    = "/etc/yurtadm/installed.json"
 	installedVersion = 1
 )

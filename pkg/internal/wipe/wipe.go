@@ -42,11 +42,12 @@ func SaveHostState(ctx context.Context, h host.Host) error {
 // Step is one step of a reset. It can be interrupted and repeated.
 type Step struct {
 	Name stepid.Name
-	// function is the action in steps.sh. The function with the suffix "_remaining" is the check.
+	// function names the shell function in steps.sh that does the step. A second function, with the suffix
+	// "_remaining", lists what is left to do.
 	function string
 }
 
-// dataStep takes etcd's data directories as its arguments.
+// dataStep is the function in steps.sh that removes data. It takes etcd's data directories as its arguments.
 const dataStep = "remove_data"
 
 // Steps returns the steps, in order. A step may run only when all earlier ones are done. On a host that is not
@@ -109,7 +110,7 @@ func (p Step) run(ctx context.Context, h host.Host, function string) ([]byte, er
 
 // inventory is what the scripts need from files that a shell cannot parse.
 type inventory struct {
-	// criSocket is that of the host's own runtime, if it has one.
+	// criSocket is the socket of the host's own container runtime, if it has one.
 	criSocket string
 	// releasePaths are the paths of the programs and settings of every release on the host.
 	releasePaths []string
@@ -123,8 +124,8 @@ func (i inventory) call(ctx context.Context, h host.Host, function string, args 
 	return host.Output(ctx, h, host.Script(host.FirewalldFunctions+pathsScript+helpersScript+stepsScript, args...))
 }
 
-// readInventory is lenient with the settings and the releases, since a host with other versions of these
-// files must still be reset.
+// readInventory accepts unknown fields in the settings file and invalid release manifests, since a host with other
+// versions of these files must still be reset.
 func readInventory(ctx context.Context, h host.Host) (inventory, error) {
 	const script = `[ ! -e "$1" ] || tr -d '\0' <"$1"
 printf '\0'

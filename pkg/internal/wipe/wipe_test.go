@@ -233,7 +233,8 @@ func testUserFilesInConfigDir(t *testing.T) {
 	requireInterruptedResetTo(t, want)
 }
 
-// testNoSavedList uses a host that had /etc/yurtadm, and so counted as installed before its state was saved.
+// testNoSavedList resets a host that has no saved host state (the file /etc/yurtadm/before/list). /etc/yurtadm existed
+// before the installation, so the host was mistaken for a managed one and its state was not saved.
 func testNoSavedList(t *testing.T) {
 	sh(t, "mkdir /etc/yurtadm; . /test/install.sh", "")
 	require.NoError(t, reset(t, host.Local()))

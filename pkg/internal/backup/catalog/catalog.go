@@ -27,7 +27,7 @@ const (
 
 	backupFile = "cluster.backup"
 	entryFile  = "backup.json"
-	// inUseFile keeps a backup from being deleted until a restore has succeeded.
+	// inUseFile is a marker file that keeps a backup from being deleted until a restore has succeeded.
 	inUseFile = "in-use"
 	blobsDir  = "blobs"
 )

@@ -32,8 +32,8 @@ func NewEntry(kind Kind, info backup.Info, policy backup.Policy) Entry {
 	return Entry{Name: name, Kind: kind, Info: info, Encrypted: len(policy.Recipients) > 0}
 }
 
-// Save adds a backup, and then deletes the oldest ones of its kind that exceed the policy's limit. The caller
-// must hold the host lock. write is called again if older backups had to be deleted to free space.
+// Save adds a backup, and then deletes the oldest ones of its kind that exceed the policy's limit. The caller must hold
+// the host's lock file (nodeconfig.LockFile). write is called again if older backups had to be deleted to free space.
 func (c Catalog) Save(ctx context.Context, entry Entry, policy backup.Policy, write func(io.Writer) error) error {
 	if err := c.Host.Run(ctx, host.Script(`mkdir -p "$1"; chmod 700 "$1"; cd "$1"; rm -rf .deleted `+partialDir, c.Dir)); err != nil {
 		return err
@@ -158,8 +158,8 @@ func (w *limitedWriter) Write(p []byte) (int, error) {
 	return w.to.Write(p)
 }
 
-// upload streams a backup to the host, and checks that all of it arrived. It also returns the size of
-// one that does not fit.
+// upload streams a backup to the host, and checks that all of it arrived. It also returns the backup's size if the disk
+// has too little space for it.
 func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size int64, err error) {
 	available, err := host.UsableBytes(ctx, c.Host, c.Dir)
 	if err != nil {

@@ -73,9 +73,9 @@ func Apply(ctx context.Context, api *kube.Client, typed ...client.Object) error 
 	return api.ApplyAll(ctx, objects)
 }
 
-// Prune deletes the copies that needed does not return, and returns them. It lists the copies first, and skips
-// any that has been written since. So a copy that gets referenced in the meantime is either kept, or created
-// again by the second call of Store.
+// Prune deletes the copies that are not in the result of the function needed, and returns the deleted ones. It lists
+// the copies first, and skips any that has been written since. So a copy that gets referenced in the meantime is either
+// kept, or created again by the second call of Store.
 func Prune(ctx context.Context, api client.Client, needed func(context.Context) ([]Ref, error)) (deleted []Ref, err error) {
 	copies := map[Ref]*metav1.PartialObjectMetadata{}
 	for _, kind := range []Kind{ConfigMap, Secret} {

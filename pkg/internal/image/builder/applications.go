@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// sealer identifies a CNI or CSI application by a label that ends in its name.
+	// sealer, the cluster installer whose Kubefiles yurtadm also builds, identifies a CNI or CSI application by a label
+	// that ends in the application's name.
 	cniLabel         = "cluster.alpha.sealer.io/kube-cni-"
 	csiLabel         = "cluster.alpha.sealer.io/kube-csi-"
 	cniPluginsDaemon = "cni"
@@ -159,8 +160,8 @@ func (b *build) setLaunch(l expandedInstruction) error {
 	return nil
 }
 
-// removePodNetwork removes the built-in pod network, and configures the daemon that installs the CNI plugins not
-// to wait for it.
+// removePodNetwork removes the built-in pod network, and configures the daemon that installs the CNI plugins not to
+// wait for that network.
 func (b *build) removePodNetwork() error {
 	b.daemons = slices.DeleteFunc(b.daemons, func(d document) bool { return d.name == podNetworkDaemon })
 	at := slices.IndexFunc(b.daemons, func(d document) bool { return d.name == cniPluginsDaemon })

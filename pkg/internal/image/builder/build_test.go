@@ -26,7 +26,7 @@ type files = imagetest.Files
 func amd64(text string) string { return imagetest.Program(elf.EM_X86_64, text) }
 func arm64(text string) string { return imagetest.Program(elf.EM_AARCH64, text) }
 
-// listFiles returns "PATH MODE CONTENT" for each file of an architecture. Workspace paths are relative.
+// listFiles returns "PATH MODE CONTENT" for each file of an architecture. Paths under image.WorkDir are relative to it.
 func listFiles(t *testing.T, c *source.ClusterImage, arch string) []string {
 	var lines []string
 	for _, file := range c.Image.FilesFor(arch) {

@@ -151,7 +151,7 @@ func (b *build) compressFile(arch string, in inputFile, to copyDestination) (ima
 	if program != nil {
 		// Downloads, and checkouts on Windows, have no executable bit.
 		file.Mode, file.Module = 0o755, program.module
-		// A workspace may contain a program for each architecture, and a script that selects one.
+		// The files under image.WorkDir may include a program for each architecture, and a script that selects one.
 		if err := program.checkArch(arch); err != nil && onHosts {
 			return file, err
 		}

@@ -79,8 +79,8 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.ClusterImage,
 	return source.Open(ctx, ref, b.opts.Sources)
 }
 
-// pinBase resolves a tag that is not locked yet from the local store first, so that an image which was pulled or
-// built under a registry name can be used as a base offline.
+// pinBase resolves a tag that is not in the lock file yet from the local store first, so that an image which was pulled
+// or built under a registry name can be used as a base offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
 	return b.pinToDigest(name, func() (string, error) {
 		if local, err := b.opts.Sources.LocalStore.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
@@ -154,7 +154,8 @@ func (b *build) setKubernetesVersion(release string) error {
 	return nil
 }
 
-// checkKubeVersion only warns, because sealer accepts any text as the range and does not enforce it.
+// checkKubeVersion only warns about the Kubefile's range of Kubernetes versions. sealer, the cluster installer whose
+// Kubefiles yurtadm also builds, accepts any text as the range and does not enforce it.
 func (b *build) checkKubeVersion() {
 	wanted := b.image.Labels[kubeVersionLabel]
 	if wanted != "" && b.image.Kubernetes != "" && !chartutil.IsCompatibleRange(wanted, b.image.Kubernetes) {

@@ -11,7 +11,7 @@ import (
 // Keyword is the first word of an instruction, in upper case.
 type Keyword string
 
-// sealer's instructions.
+// The instructions of sealer, the cluster installer whose Kubefiles yurtadm also builds.
 const (
 	Add         Keyword = "ADD"
 	App         Keyword = "APP"
@@ -43,7 +43,7 @@ const (
 // Scratch is the empty image.
 const Scratch = "scratch"
 
-// LocalScheme marks a source of an application as a path in the context.
+// LocalScheme marks a source of an application as a path in the build context.
 const LocalScheme = "local://"
 
 type argStyle int

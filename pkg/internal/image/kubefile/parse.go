@@ -238,7 +238,7 @@ func (i *Instruction) cutArgs(text string, rule rule) error {
 	return nil
 }
 
-// A glob and a shell's test start with a bracket too.
+// A leading bracket does not always start a JSON list: a glob and the shell's [ command have one too.
 var (
 	listStartPattern = regexp.MustCompile(`^\[\s*["'“‘]`)
 	shellTestPattern = regexp.MustCompile(`^\[ .* (!?=|-[a-z]{2}) .* \]\s*(&&|\|\||;|$)`)

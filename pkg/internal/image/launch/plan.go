@@ -83,7 +83,7 @@ func New(ctx context.Context, img *image.Image, blobs image.Blobs, arch string, 
 	names, commands := overrides.selectLaunch(img)
 	plan := &Plan{Blobs: w.blobs, Steps: w.commandSteps(commands)}
 	for i, name := range names {
-		if name == "" || slices.Contains(names[:i], name) { // sealer writes "launch nothing" as one empty name
+		if name == "" || slices.Contains(names[:i], name) { // the cluster installer sealer writes "launch nothing" as one empty name
 			continue
 		}
 		app, err := w.findApplication(name)
@@ -155,8 +155,8 @@ func (w *workspace) scriptStep(name, dir string, env map[string]string, commands
 		lines = append(lines, "(eval "+ShellQuote(command)+") </dev/null || exit")
 	}
 	script := strings.Join(lines, "\n") + "\n"
-	// Existing cluster records store the digest of the script without the non-shell variables, and it must still
-	// match.
+	// Existing cluster records store the digest of the script without the variables whose names are invalid in bash,
+	// and that digest must still match.
 	return Step{Name: name, InputsDigest: w.digestInputs(dir, script), Script: exportNonShellVariables(env) + script}
 }
 

@@ -71,7 +71,8 @@ func strategyOf(spec appsv1.DaemonSetSpec) v1alpha1.Strategy {
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
 		strategy.Type = v1alpha1.StrategyOnRequest
 	case rolling == nil:
-	// A DaemonSet sets both limits, with one at zero. A UnitedDaemonSet sets only the non-zero one.
+	// A DaemonSet sets both maxSurge and maxUnavailable, with one at zero. A UnitedDaemonSet sets only the non-zero
+	// one.
 	case rolling.MaxSurge != nil && rolling.MaxSurge.String() != "0" && rolling.MaxSurge.String() != "0%":
 		strategy.MaxSurge = rolling.MaxSurge
 	default:

@@ -14,11 +14,11 @@ import (
 const (
 	formatVersion = "1"
 
-	// On the index.
+	// Annotations on the index.
 	versionKey    = "io.yurtadm.store.version"
 	generationKey = "io.yurtadm.store.generation"
 
-	// On each entry.
+	// The annotation on each entry of the index, and its values.
 	kindKey = "io.yurtadm.store.kind"
 
 	kindClusterImage = "cluster-image"
