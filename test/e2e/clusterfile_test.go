@@ -23,9 +23,9 @@ import (
 // has only an empty home directory, the file and an SSH key.
 type clusterfileSetup struct{ *testSetup }
 
-// layout is the content of a Clusterfile. controlPlanes has names of lab hosts, separated by spaces. Each item
+// clusterfileContent is the content of a Clusterfile. controlPlanes has names of lab hosts, separated by spaces. Each item
 // of nodes is a host name followed by YAML fields, such as "edge1 pool: one". extraYAML is appended to the file.
-type layout struct {
+type clusterfileContent struct {
 	image, controlPlanes string
 	nodes                []string
 	extraYAML            string
@@ -33,7 +33,7 @@ type layout struct {
 	name, sshConfig string
 }
 
-func (s clusterfileSetup) writeClusterfile(t *testing.T, l layout) string {
+func (s clusterfileSetup) writeClusterfile(t *testing.T, l clusterfileContent) string {
 	ssh := fmt.Sprintf("pk: %s, knownHosts: %s", s.lab.Key(), s.lab.KnownHosts())
 	if l.sshConfig != "" {
 		ssh += ", config: " + l.sshConfig
@@ -105,7 +105,7 @@ func (p plan) updatesDaemon(name string) bool {
 
 // applyAndVerify applies a file. It checks that the plan changes exactly these hosts, that no pod on
 // another host restarts unless the plan updates its daemon, and that nothing is left to do.
-func (s clusterfileSetup) applyAndVerify(t *testing.T, l layout, hosts string, flags ...string) string {
+func (s clusterfileSetup) applyAndVerify(t *testing.T, l clusterfileContent, hosts string, flags ...string) string {
 	t.Helper()
 	file := s.writeClusterfile(t, l)
 	planned, plannedHosts := s.plan(t, file, flags...), []string{}

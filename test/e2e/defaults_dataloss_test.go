@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func (d defaultsSuite) deletionNeedsConfirmation(t *testing.T) {
+func (d defaultSettingsSuite) deletionNeedsConfirmation(t *testing.T) {
 	reset := d.command(t.Context(), repoPath(t, "bin", "yurtadm"), "reset", "--all")
 	reset.Stdin = strings.NewReader("n\n")
 	out, err := reset.CombinedOutput()
@@ -25,7 +25,7 @@ func (d defaultsSuite) deletionNeedsConfirmation(t *testing.T) {
 
 	// A file that names the pool only in spec.hosts does not change the pool's settings.
 	d.yurtadm(t, "pool", "create", "two", "--labels", "ring=1")
-	require.Zero(t, d.plan(t, d.writeClusterfile(t, d.layout(t))).exitStatus)
+	require.Zero(t, d.plan(t, d.writeClusterfile(t, d.baseClusterfile(t))).exitStatus)
 
 	exported := d.yurtadmOutput(t, "config", "export")
 	// Two operators export the Clusterfile. After one has applied a change, the other's file is outdated.
@@ -36,10 +36,10 @@ func (d defaultsSuite) deletionNeedsConfirmation(t *testing.T) {
 	require.Contains(t, d.yurtadm(t, "apply", "-f", theirs), "nothing to do")
 }
 
-func (d defaultsSuite) upgradesKeepTheirBackups(t *testing.T) {
+func (d defaultSettingsSuite) upgradesKeepTheirBackups(t *testing.T) {
 	key, err := age.GenerateX25519Identity()
 	require.NoError(t, err)
-	next := d.layout(t)
+	next := d.baseClusterfile(t)
 	// Change the scheduler's binary, but keep the tag of its container image.
 	program, err := os.ReadFile(repoPath(t, "dist", "parts", "amd64", "kubernetes-1.36", "kube-scheduler"))
 	require.NoError(t, err)
@@ -50,7 +50,7 @@ func (d defaultsSuite) upgradesKeepTheirBackups(t *testing.T) {
 	d.yurtadm(t, "apply", "-f", d.writeClusterfile(t, next))
 	d.requireRenewed(t, "cp1", before)
 	require.Equal(t, sha256sumOutput(program), d.runOn(t, "cp1", "sha256sum </proc/$(pidof kube-scheduler)/exe"))
-	d.yurtadm(t, "upgrade", "--all", "--image", d.layout(t).image)
+	d.yurtadm(t, "upgrade", "--all", "--image", d.baseClusterfile(t).image)
 	backups := d.awaitBackups(t, "pre-upgrade", 2)
 	require.Len(t, backups, 2)
 	require.NoDirExists(t, filepath.Join(d.home, ".yurtadm", "backups"))

@@ -31,7 +31,7 @@ kiosk() { setpriv --reuid=1000 --regid=1000 --clear-groups "$@"; }
 const intruderPod = `{apiVersion: v1, kind: Pod, metadata: {name: intruder, labels: {app.kubernetes.io/name: intruder}}, spec: {nodeName: edge3, terminationGracePeriodSeconds: 1,
   containers: [{name: web, image: "example.com/web:7", ports: [{containerPort: 8080, hostPort: 8089}]}]}}`
 
-func (d defaultsSuite) onlyRootReachesYurthub(t *testing.T) {
+func (d defaultSettingsSuite) onlyRootReachesYurthub(t *testing.T) {
 	const host = "edge3"
 	d.kubectlApply(t, intruderPod)
 	address := d.awaitPods(t, 1, withAppName("intruder"))[0].Status.PodIP
@@ -77,7 +77,7 @@ func (d defaultsSuite) onlyRootReachesYurthub(t *testing.T) {
 	require.Equal(t, "asking", d.runOn(t, host, "systemctl -q disable --now kiosk && rm /etc/systemd/system/kiosk.service && systemctl daemon-reload && cat /run/kiosk.log"))
 }
 
-func (d defaultsSuite) noNodeImpersonatesAPIServer(t *testing.T) {
+func (d defaultSettingsSuite) noNodeImpersonatesAPIServer(t *testing.T) {
 	roots := x509.NewCertPool()
 	require.True(t, roots.AppendCertsFromPEM([]byte(d.runOn(t, "edge1", "cat /etc/kubernetes/pki/ca.crt"))))
 	certificates := func(host, files string) []*x509.Certificate {

@@ -21,10 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-func (d defaultsSuite) commandsRunOnce(t *testing.T) {
+func (d defaultSettingsSuite) commandsRunOnce(t *testing.T) {
 	const seed, prepare = `"echo seed >>/run/commands"`, `"echo prepare >>/run/commands"`
 	apply := func(commands string) []string {
-		l := d.layout(t)
+		l := d.baseClusterfile(t)
 		l.extraYAML += "  cmd: [" + commands + "]\n"
 		return []string{"apply", "--yes", "-f", d.writeClusterfile(t, l)}
 	}
@@ -38,10 +38,10 @@ func (d defaultsSuite) commandsRunOnce(t *testing.T) {
 
 	d.requireStep(t, "migrate-command-history", apply(prepare+", "+seed)...)
 	require.Equal(t, "seed\nprepare", d.runOn(t, "cp1", "cat /run/commands"))
-	d.yurtadm(t, "apply", "--yes", "-f", d.writeClusterfile(t, d.layout(t)))
+	d.yurtadm(t, "apply", "--yes", "-f", d.writeClusterfile(t, d.baseClusterfile(t)))
 }
 
-func (d defaultsSuite) indexIsPulledByDigest(t *testing.T) {
+func (d defaultSettingsSuite) indexIsPulledByDigest(t *testing.T) {
 	ownImageSuite{testSetup: d.testSetup, author: d.testSetup}.startRegistry(t)
 	native, err := tarball.ImageFromPath(writeShellImage(t, "example.com/multi:9", serveVersion), nil)
 	require.NoError(t, err)

@@ -13,7 +13,7 @@ import (
 )
 
 // crashStopsAtOneNode uses a sample daemon named "till" (a shop's cash register).
-func (d defaultsSuite) crashStopsAtOneNode(t *testing.T) {
+func (d defaultSettingsSuite) crashStopsAtOneNode(t *testing.T) {
 	d.kubectlApply(t, `{apiVersion: apps.yurtadm.io/v1alpha1, kind: UnitedDaemonSet, metadata: {name: till}, spec: {template: {
 		metadata: {labels: {app.kubernetes.io/name: till}},
 		spec: {nodeSelector: {apps.openyurt.io/nodepool: one}, terminationGracePeriodSeconds: 1, containers: [{name: till, image: "example.com/web:7"}]}}}}`)
@@ -38,7 +38,7 @@ func (d defaultsSuite) crashStopsAtOneNode(t *testing.T) {
 
 // buildImageWithPrice builds the cluster image demo-v1 with a daemon "hello" that has no probe. The daemon serves
 // the price from its ConfigMap over HTTP, and exits if the price is "bad".
-func (d defaultsSuite) buildImageWithPrice(t *testing.T, price string) string {
+func (d defaultSettingsSuite) buildImageWithPrice(t *testing.T, price string) string {
 	container, err := os.ReadFile(writeShellImage(t, "example.com/prices:1", serveVersion))
 	require.NoError(t, err)
 	return d.deriveImage(t, repoPath(t, "dist", "demo-v1.tar"),
@@ -55,7 +55,7 @@ func (d defaultsSuite) buildImageWithPrice(t *testing.T, price string) string {
 `, price, `[ "$0" != bad ] || exit 1; `+serveVersion)})
 }
 
-func (d defaultsSuite) configMapIsVersioned(t *testing.T) {
+func (d defaultSettingsSuite) configMapIsVersioned(t *testing.T) {
 	prices := func() []string { return d.servedVersions(t, "hello", "edge1", "edge2", "edge3") }
 	configMapOf := func(pod corev1.Pod) string { return pod.Spec.Containers[0].Env[0].ValueFrom.ConfigMapKeyRef.Name }
 	d.yurtadm(t, "upgrade", "--all", "--yes", "--image", d.buildImageWithPrice(t, "10"), "--soak", "0")

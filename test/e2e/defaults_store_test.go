@@ -34,7 +34,7 @@ type hostRelease struct {
 
 // lastGoodRelease returns the last release that passed its health checks on a host. The symbolic link
 // /opt/yurtadm/good points to that release.
-func (d defaultsSuite) release(t *testing.T, host string) (r hostRelease) {
+func (d defaultSettingsSuite) lastGoodRelease(t *testing.T, host string) (r hostRelease) {
 	require.NoError(t, json.Unmarshal([]byte(d.runOn(t, host, "cat /opt/yurtadm/good/release.json")), &r))
 	return r
 }
@@ -57,10 +57,10 @@ func (r hostRelease) writeStageInputScript(t *testing.T, path string) string {
 	return fmt.Sprintf("cat >%s <<'END'\n{\"format\":1,\"files\":{%q:%s},\"settings\":%s}\nEND\n", path, runtime.GOARCH, files, r.Settings)
 }
 
-func (d defaultsSuite) storeIsRepaired(t *testing.T) {
+func (d defaultSettingsSuite) storeIsRepaired(t *testing.T) {
 	const blobs = "/var/lib/yurtadm/store/blobs/sha256/"
 	// No pod uses the image "spare". It only adds blobs that are not part of the cluster image.
-	file, archive := d.writeClusterfile(t, d.layout(t)), writeShellImage(t, "example.com/spare:1", "echo spare")
+	file, archive := d.writeClusterfile(t, d.baseClusterfile(t)), writeShellImage(t, "example.com/spare:1", "echo spare")
 	before := d.runOn(t, "cp1", "ls "+blobs)
 	d.yurtadm(t, "image", "add", archive)
 	var added string
@@ -70,7 +70,7 @@ func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 		}
 	}
 	require.NotEmpty(t, added)
-	kubelet := strings.TrimPrefix(d.release(t, "cp1").program(t, "kubelet").Blob.Digest, "sha256:")
+	kubelet := strings.TrimPrefix(d.lastGoodRelease(t, "cp1").program(t, "kubelet").Blob.Digest, "sha256:")
 
 	const damage, remove = "printf XXXX | dd bs=1 seek=20 conv=notrunc status=none of=", "rm "
 	for _, fault := range []struct {
@@ -79,7 +79,7 @@ func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 	}{
 		{damage, kubelet, []string{"apply", "-f", file}},
 		{remove, kubelet, []string{"apply", "-f", file}},
-		{damage, kubelet, []string{"image", "add", d.layout(t).image}},
+		{damage, kubelet, []string{"image", "add", d.baseClusterfile(t).image}},
 		{damage, added, []string{"image", "add", archive}},
 		{remove, added, []string{"image", "add", archive}},
 	} {
@@ -95,9 +95,9 @@ func (d defaultsSuite) storeIsRepaired(t *testing.T) {
 
 // disconnectedNodeRollsBack switches a node to a release whose yurthub passes the local health checks but
 // never reaches the API server. The node must roll back automatically.
-func (d defaultsSuite) disconnectedNodeRollsBack(t *testing.T) {
+func (d defaultSettingsSuite) disconnectedNodeRollsBack(t *testing.T) {
 	const hub = "#!/bin/sh\nexec /opt/yurtadm/good/usr/local/bin/yurthub \"$@\" --server-addr=https://127.0.0.1:9\n"
-	good, bad := d.release(t, "edge3"), d.release(t, "edge3")
+	good, bad := d.lastGoodRelease(t, "edge3"), d.lastGoodRelease(t, "edge3")
 	file := bad.program(t, "yurthub")
 	file.Size, file.Digest = len(hub), fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(hub)))
 	running := d.runOn(t, "edge3", runningProgramsScript)

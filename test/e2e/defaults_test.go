@@ -4,11 +4,11 @@ package e2e
 
 import "testing"
 
-// defaultsSuite checks that a cluster with default settings loses no data and allows no unauthorized access.
-type defaultsSuite struct{ clusterfileSetup }
+// defaultSettingsSuite checks that a cluster with default settings loses no data and allows no unauthorized access.
+type defaultSettingsSuite struct{ clusterfileSetup }
 
 func testDefaults(t *testing.T) {
-	d := defaultsSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3")}}
+	d := defaultSettingsSuite{clusterfileSetup{newTestSetup(t, "cp1", "edge1", "edge2", "edge3")}}
 	d.runIndependently(t, d.create,
 		chapter{"a version that crashes stops at one node", d.crashStopsAtOneNode},
 		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
@@ -23,12 +23,12 @@ func testDefaults(t *testing.T) {
 	)
 }
 
-func (d defaultsSuite) layout(t *testing.T) layout {
-	return layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
+func (d defaultSettingsSuite) baseClusterfile(t *testing.T) clusterfileContent {
+	return clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
 }
 
-func (d defaultsSuite) create(t *testing.T) {
-	d.yurtadm(t, "init", "-f", d.writeClusterfile(t, d.layout(t)))
+func (d defaultSettingsSuite) create(t *testing.T) {
+	d.yurtadm(t, "init", "-f", d.writeClusterfile(t, d.baseClusterfile(t)))
 	d.connect(t)
 	d.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	d.awaitHealthy(t)

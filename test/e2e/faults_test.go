@@ -37,7 +37,7 @@ func (f faultsSuite) runAndVerify(t *testing.T, hosts string, args ...string) {
 }
 
 func (f faultsSuite) init(t *testing.T) {
-	file := f.writeClusterfile(t, layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
+	file := f.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}})
 	f.runAndVerify(t, "cp1 cp2 cp3", "init", "-f", file)
 	f.requireEtcd(t, "cp1", "cp2", "cp3")
 	require.Equal(t, "1", f.servedVersion(t, "hello", "edge1"))
@@ -58,7 +58,7 @@ func (f faultsSuite) upgradePool(t *testing.T) {
 func (f faultsSuite) replace(t *testing.T) {
 	cp1 := f.lab.Host("cp1")
 	require.NoError(t, errors.Join(cp1.Disconnect(), cp1.PowerOff()))
-	file := f.writeClusterfile(t, layout{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp2 cp3 cp4", nodes: []string{"edge1 pool: one", "edge2 pool: two"}})
+	file := f.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp2 cp3 cp4", nodes: []string{"edge1 pool: one", "edge2 pool: two"}})
 	f.runAndVerify(t, "cp2 cp3", "apply", "--prune", "--yes", "-f", file)
 	f.requireEtcd(t, "cp2", "cp3", "cp4")
 }

@@ -46,10 +46,10 @@ func testIdentity(t *testing.T) {
 	)
 }
 
-func (i identitySuite) layout(t *testing.T) layout {
+func (i identitySuite) baseClusterfile(t *testing.T) clusterfileContent {
 	sshConfig := fmt.Sprintf("Host office\nHostName %s\nHostKeyAlias %[1]s\nHost till\nHostName %s\nHostKeyAlias %[2]s\nHost %s\nHostKeyAlias %s\n",
 		i.addresses("cp2"), i.addresses("edge1"), secondAddress, i.addresses("edge2"))
-	return layout{
+	return clusterfileContent{
 		image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one"},
 		sshConfig: i.writeFile(t, "ssh_config", sshConfig),
 		extraYAML: "---\nkind: ClusterConfiguration\netcd: {local: {dataDir: " + etcdDataDir + "}}\n",
@@ -57,7 +57,7 @@ func (i identitySuite) layout(t *testing.T) layout {
 }
 
 func (i identitySuite) create(t *testing.T) {
-	i.yurtadm(t, "init", "-f", i.writeClusterfile(t, i.layout(t)))
+	i.yurtadm(t, "init", "-f", i.writeClusterfile(t, i.baseClusterfile(t)))
 	i.connect(t)
 	i.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	i.kubectlApply(t, webPodYAML("server", "server", "edge1"))
@@ -66,8 +66,8 @@ func (i identitySuite) create(t *testing.T) {
 	i.awaitHealthy(t)
 }
 
-// converge applies a file, after which nothing may be left to do.
-func (s clusterfileSetup) converge(t *testing.T, e *exportedClusterfile, flags ...string) {
+// applyAndRequireEmptyPlan applies a file, after which nothing may be left to do.
+func (s clusterfileSetup) applyAndRequireEmptyPlan(t *testing.T, e *exportedClusterfile, flags ...string) {
 	t.Helper()
 	file := s.saveClusterfile(t, e)
 	s.yurtadm(t, append([]string{"apply", "--yes", "-f", file}, flags...)...)
@@ -122,7 +122,7 @@ func (i identitySuite) aliasIsAnUpdate(t *testing.T) {
 			file.replaceAddress(t, from[n], to[n])
 		}
 		i.requireAddressUpdate(t, file, nodes...)
-		i.converge(t, file, "--prune")
+		i.applyAndRequireEmptyPlan(t, file, "--prune")
 		require.ElementsMatch(t, file.addresses(), i.export(t).addresses())
 		require.Equal(t, members, i.membership(t))
 		require.Equal(t, pods, podInstances(i.pods(t)))
@@ -192,7 +192,7 @@ func (i identitySuite) blockedDrain(t *testing.T) {
 	require.True(t, i.node(t, "edge2").Spec.Unschedulable)
 
 	i.plan(t, i.saveClusterfile(t, with)).find(t, "uncordon-node", "edge2")
-	i.converge(t, with)
+	i.applyAndRequireEmptyPlan(t, with)
 	require.False(t, i.node(t, "edge2").Spec.Unschedulable)
 	require.Equal(t, members, i.membership(t))
 	i.awaitPods(t, 1, withAppName("scratch"))
@@ -243,7 +243,7 @@ func (i identitySuite) lostLockStopsDrain(t *testing.T) {
 	require.Equal(t, members, i.membership(t))
 
 	unblock()
-	i.converge(t, with)
+	i.applyAndRequireEmptyPlan(t, with)
 	require.False(t, i.node(t, "edge2").Spec.Unschedulable)
 }
 
@@ -260,7 +260,7 @@ func (i identitySuite) lostLockKeepsMember(t *testing.T) {
 	requireLostLock(t, prune)
 	require.Equal(t, members, i.membership(t))
 
-	i.converge(t, with)
+	i.applyAndRequireEmptyPlan(t, with)
 	require.False(t, i.node(t, "cp3").Spec.Unschedulable)
 }
 
@@ -281,7 +281,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 	}
 	labelled := i.export(t)
 	labelled.hostEntry(t, i.addresses("cp1")).Labels = map[string]string{"floor": "1"}
-	i.converge(t, labelled)
+	i.applyAndRequireEmptyPlan(t, labelled)
 	require.Contains(t, i.node(t, "cp1").Labels, "floor")
 	i.kubectlApply(t, keepFloorLabel)
 	awaitPolicy("! ")
@@ -294,7 +294,7 @@ func (i identitySuite) failedStage(t *testing.T) {
 
 	i.kubectl(t, "delete", "validatingadmissionpolicybinding/floor", "validatingadmissionpolicy/floor")
 	awaitPolicy("")
-	i.converge(t, unlabelled)
+	i.applyAndRequireEmptyPlan(t, unlabelled)
 	for _, node := range controlPlanes() {
 		require.NotContains(t, i.node(t, node).Labels, "floor", node)
 	}
@@ -330,7 +330,7 @@ func (i identitySuite) deletedNode(t *testing.T) {
 	i.awaitPods(t, 1, withAppName("resident"))
 	file := i.export(t)
 	i.kubectl(t, "delete", "node", "edge2")
-	i.converge(t, file)
+	i.applyAndRequireEmptyPlan(t, file)
 
 	require.Equal(t, "one", i.node(t, "edge2").Labels["apps.openyurt.io/nodepool"])
 	podCIDR, err := netip.ParsePrefix(i.node(t, "edge2").Spec.PodCIDR)
@@ -353,7 +353,7 @@ func (i identitySuite) deletedCRD(t *testing.T) {
 	file, workloads := i.export(t), i.workloads(t)
 	daemons := i.kubectl(t, "get", "uniteddaemonsets", "-A", "-o", listDaemons)
 	i.kubectl(t, "delete", "crd", "uniteddaemonsets.apps.yurtadm.io", "--timeout=2m")
-	i.converge(t, file)
+	i.applyAndRequireEmptyPlan(t, file)
 
 	require.Equal(t, daemons, i.kubectl(t, "get", "uniteddaemonsets", "-A", "-o", listDaemons))
 	i.kubectl(t, "wait", "uniteddaemonsets", "-A", "--all", "--for=condition=Ready", "--timeout=3m")
@@ -386,7 +386,7 @@ func (i identitySuite) declinedWhileAPIDown(t *testing.T) {
 	require.Contains(t, out, "Nothing was changed")
 	require.Equal(t, before, hosts())
 
-	i.converge(t, file)
+	i.applyAndRequireEmptyPlan(t, file)
 }
 
 func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
@@ -394,7 +394,7 @@ func (i identitySuite) controlPlaneChangesIP(t *testing.T) {
 	i.setAddress(t, "cp3", freeAddress)
 	file.replaceAddress(t, old, freeAddress)
 	i.plan(t, i.saveClusterfile(t, file), "--prune").find(t, "update-address", "cp3")
-	i.converge(t, file, "--prune")
+	i.applyAndRequireEmptyPlan(t, file, "--prune")
 
 	for _, host := range []string{"cp1", "cp3"} {
 		members := i.etcdMembers(t, host)
@@ -419,7 +419,7 @@ func (i identitySuite) replacedCluster(t *testing.T) {
 	i.runOn(t, "cp1", "cp -a "+etcdDataDir+" /root/leftover || test -d /root/leftover/member")
 	i.yurtadm(t, "reset", "--all", "--yes")
 	i.kubeconfig = ""
-	next := i.layout(t)
+	next := i.baseClusterfile(t)
 	next.name, next.controlPlanes, next.nodes = "masts", "cp1", nil
 	file := i.writeClusterfile(t, next)
 

@@ -39,13 +39,13 @@ func testLifecycle(t *testing.T) {
 	)
 }
 
-func (l lifecycleSuite) layout(t *testing.T, controlPlanes string, nodes ...string) layout {
-	return layout{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: controlPlanes, nodes: append([]string{"edge1 pool: one"}, nodes...)}
+func (l lifecycleSuite) clusterfileWith(t *testing.T, controlPlanes string, nodes ...string) clusterfileContent {
+	return clusterfileContent{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: controlPlanes, nodes: append([]string{"edge1 pool: one"}, nodes...)}
 }
 
 func (l lifecycleSuite) create(t *testing.T) {
 	l.saveHostState(t, "edge3")
-	file := l.writeClusterfile(t, l.layout(t, "cp1", "edge2 pool: one, labels: {floor: '1'}"))
+	file := l.writeClusterfile(t, l.clusterfileWith(t, "cp1", "edge2 pool: one, labels: {floor: '1'}"))
 	require.Len(t, l.plan(t, file).Changes, 4)
 	l.runOn(t, "cp1", "test ! -e /etc/yurtadm")
 	l.newOperator(t).yurtadm(t, "apply", "-f", file, "--yes")
@@ -67,7 +67,7 @@ func (l lifecycleSuite) requireAPIEndpoints(t *testing.T, node string, controlPl
 func (l lifecycleSuite) scaleControlPlane(t *testing.T) {
 	edge2 := l.lab.Host("edge2")
 	require.NoError(t, edge2.Disconnect())
-	require.Contains(t, l.applyAndVerify(t, l.layout(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp1 cp2 cp3"), edge2.Address+" is skipped")
+	require.Contains(t, l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp1 cp2 cp3"), edge2.Address+" is skipped")
 	require.NoError(t, edge2.Reconnect())
 	for _, node := range []string{"edge1", "edge2", "token1"} {
 		l.requireAPIEndpoints(t, node, "cp1", "cp2", "cp3")
@@ -90,7 +90,7 @@ func (l lifecycleSuite) drift(t *testing.T) {
 	l.runOn(t, "edge2", `rm "$(readlink -f /usr/local/bin/runc)" /usr/local/bin/ctr
 		sed -i 's|bin/containerd$|& --log-level=debug|' /etc/systemd/system/containerd.service; systemctl daemon-reload; systemctl restart containerd`)
 	l.runOn(t, "cp2", "systemctl stop konnectivity-server; rm /etc/kubernetes/manifests/kube-scheduler.yaml")
-	l.applyAndVerify(t, l.layout(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp2 edge2")
+	l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", "edge2 pool: one, labels: {floor: '1'}"), "cp2 edge2")
 	l.runOn(t, "edge2", "runc --version; ctr version; ! grep -q debug /proc/$(systemctl show -p MainPID --value containerd)/cmdline")
 	l.runOn(t, "cp2", "systemctl is-active konnectivity-server; curl -skf https://127.0.0.1:10259/healthz")
 	l.requireTraffic(t)
@@ -100,7 +100,7 @@ const movedEdge2 = "edge2 pool: two, labels: {till: 'yes'}, taints: ['shop=a:Pre
 
 func (l lifecycleSuite) addAndMove(t *testing.T) {
 	l.kubectl(t, "label", "node", "edge2", "theirs=kept", "--overwrite")
-	l.applyAndVerify(t, l.layout(t, "cp1 cp2 cp3", movedEdge2, "edge3 pool: two"), "edge2 edge3")
+	l.applyAndVerify(t, l.clusterfileWith(t, "cp1 cp2 cp3", movedEdge2, "edge3 pool: two"), "edge2 edge3")
 	edge2 := l.node(t, "edge2")
 	require.Subset(t, edge2.Labels, map[string]string{"apps.openyurt.io/nodepool": "two", "till": "yes", "theirs": "kept"})
 	require.NotContains(t, edge2.Labels, "floor")
@@ -112,7 +112,7 @@ func (l lifecycleSuite) addAndMove(t *testing.T) {
 func (l lifecycleSuite) removeNode(t *testing.T) {
 	l.runPod(t, "guarded", "edge3")
 	l.kubectlApply(t, `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: guard}, spec: {minAvailable: 1, selector: {matchLabels: {app.kubernetes.io/name: guarded}}}}`)
-	without := l.layout(t, "cp1 cp2 cp3", movedEdge2)
+	without := l.clusterfileWith(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.writeClusterfile(t, without)
 	require.Equal(t, "--prune", l.plan(t, file).find(t, "remove-node", "edge3").Needs)
 	require.Contains(t, l.newOperator(t).yurtadm(t, "apply", "-f", file), "(skipped: needs --prune)")
@@ -127,7 +127,7 @@ func (l lifecycleSuite) removeNode(t *testing.T) {
 }
 
 func (l lifecycleSuite) outdatedFile(t *testing.T) {
-	old := l.layout(t, "cp1 cp2 cp3", movedEdge2)
+	old := l.clusterfileWith(t, "cp1 cp2 cp3", movedEdge2)
 	file := l.writeClusterfile(t, old)
 	l.newOperator(t).yurtadm(t, "join", "-f", file, "--pool", "three", "--hosts", l.addresses("edge3"))
 	l.newOperator(t).yurtadm(t, "upgrade", "-f", file, "--pool", "two", "--image", repoPath(t, "dist", "demo-v2.tar"), "--soak", "0")
@@ -157,8 +157,8 @@ func (l lifecycleSuite) outdatedFile(t *testing.T) {
 	l.requireTraffic(t)
 }
 
-func (l lifecycleSuite) withSettings(t *testing.T, controlPlanes string) layout {
-	changed := l.layout(t, controlPlanes, movedEdge2)
+func (l lifecycleSuite) withSettings(t *testing.T, controlPlanes string) clusterfileContent {
+	changed := l.clusterfileWith(t, controlPlanes, movedEdge2)
 	changed.extraYAML = kubeadmSettings
 	return changed
 }

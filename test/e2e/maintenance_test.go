@@ -39,7 +39,7 @@ func testMaintenance(t *testing.T) {
 
 // writeQuotaClusterfile writes a Clusterfile with an etcd quota and extra kubeadm settings.
 func (m maintenanceSuite) writeQuotaClusterfile(t *testing.T, quota int, extraYAML string, nodes ...string) string {
-	return m.writeClusterfile(t, layout{
+	return m.writeClusterfile(t, clusterfileContent{
 		image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: append([]string{"edge1 pool: one"}, nodes...),
 		extraYAML: fmt.Sprintf("---\nkind: ClusterConfiguration\netcd: {local: {extraArgs: [{name: quota-backend-bytes, value: '%d'}]}}\n%s", quota, extraYAML),
 	})

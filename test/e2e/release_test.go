@@ -49,7 +49,7 @@ func (r fromReleaseSuite) backupFile() string { return filepath.Join(r.home, "re
 
 func (r fromReleaseSuite) create(t *testing.T) {
 	v1, v2 := filepath.Join(r.releaseDir, "dist", "demo-v1.tar"), filepath.Join(r.releaseDir, "dist", "demo-v2.tar")
-	t.Log(r.runReleased(t, "init", "-f", r.writeClusterfile(t, layout{
+	t.Log(r.runReleased(t, "init", "-f", r.writeClusterfile(t, clusterfileContent{
 		image: v1, controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: pinned"},
 		extraYAML: "  pools:\n  - {name: pinned, image: " + v2 + "}\n",
 	})))

@@ -63,14 +63,14 @@ func (r reportingSuite) buildImage(t *testing.T, edition string) string {
 
 func (r reportingSuite) image() string { return filepath.Join(r.home, "first.tar") }
 
-// layout is the file as a user wrote it, with no generation.
-func (r reportingSuite) layout() layout {
-	return layout{image: r.image(), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
+// baseClusterfile is the file as a user wrote it, with no generation.
+func (r reportingSuite) baseClusterfile() clusterfileContent {
+	return clusterfileContent{image: r.image(), controlPlanes: "cp1", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: two"}}
 }
 
 func (r reportingSuite) create(t *testing.T) {
 	require.NoError(t, os.Rename(r.buildImage(t, "first"), r.image()))
-	r.yurtadm(t, "init", "-f", r.writeClusterfile(t, r.layout()))
+	r.yurtadm(t, "init", "-f", r.writeClusterfile(t, r.baseClusterfile()))
 	r.connect(t)
 	r.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
 	r.awaitPods(t, 1, withAppName("catalog"))
@@ -174,7 +174,7 @@ func (r reportingSuite) poolDeleteDuringApply(t *testing.T) {
 	}
 	file = r.export(t)
 	file.hostEntry(t, r.addresses("edge3")).Labels = nil
-	r.converge(t, file)
+	r.applyAndRequireEmptyPlan(t, file)
 }
 
 func (r reportingSuite) upgradeListsSkipped(t *testing.T) {
@@ -211,13 +211,13 @@ func (r reportingSuite) supersededUpgrade(t *testing.T) {
 func (r reportingSuite) fileAfterUnpin(t *testing.T) {
 	v2 := repoPath(t, "dist", "demo-v2.tar")
 	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2, "--soak", "0")
-	status, out := r.exitStatus(t, "apply", "-f", r.writeClusterfile(t, r.layout()), "--dry-run", "--exit-code")
+	status, out := r.exitStatus(t, "apply", "-f", r.writeClusterfile(t, r.baseClusterfile()), "--dry-run", "--exit-code")
 	assert.Equal(t, 2, status, "the file has no image for the pool, and apply skips that difference")
 	assert.Contains(t, out, "the image of pool two is left unchanged")
 
 	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")
 	require.Equal(t, "1", r.servedVersion(t, "hello", "edge3"))
-	pinned := r.layout()
+	pinned := r.baseClusterfile()
 	pinned.extraYAML = "  pools:\n  - {name: two, image: " + v2 + "}\n"
 	file := r.writeClusterfile(t, pinned)
 	r.yurtadm(t, "apply", "-f", file)
@@ -321,7 +321,7 @@ func (r reportingSuite) unfinishedApply(t *testing.T) {
 	r.requireFindings(t, expectedFinding{code: "ApplyUnfinished"}, expectedFinding{code: "KubeletConfigStale"})
 
 	r.yurtadm(t, append([]string{"rollout", "resume"}, programs...)...)
-	r.converge(t, file)
+	r.applyAndRequireEmptyPlan(t, file)
 	r.kubectl(t, "wait", "nodes", "--all", "--for=jsonpath={.status.capacity.pods}=77")
 }
 
@@ -395,7 +395,7 @@ func (r reportingSuite) faults(t *testing.T) {
 
 	file.replaceAddress(t, oldAddress, freeAddress)
 	r.requireAddressUpdate(t, file, "edge1")
-	r.converge(t, file, "--prune")
+	r.applyAndRequireEmptyPlan(t, file, "--prune")
 	r.kubectl(t, "wait", "node/edge1", "--for=jsonpath={.status.addresses[0].address}="+freeAddress)
 }
 
@@ -416,7 +416,7 @@ func (r reportingSuite) deletedObjects(t *testing.T) {
 	r.kubectl(t, "-n", "kube-system", "delete", "secret", "yurtadm-cluster")
 	r.requireFindings(t, expectedFinding{code: "RecordMissing"})
 
-	r.converge(t, file)
+	r.applyAndRequireEmptyPlan(t, file)
 	r.kubectl(t, "wait", "uniteddaemonsets", "-A", "--all", "--for=condition=Ready", "--timeout=3m")
 	require.Equal(t, "1", r.servedVersion(t, "hello", "edge3"))
 	r.awaitPods(t, 4, withAppName("coredns"))

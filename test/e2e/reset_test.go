@@ -15,7 +15,7 @@ func testReset(t *testing.T) {
 	hosts := []string{"cp1", "cp2", "cp3", "edge1", "token1"}
 	s := clusterfileSetup{newTestSetup(t, hosts...)}
 	s.saveHostState(t, hosts...)
-	spec := layout{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}, extraYAML: "  deletionProtection: true\n"}
+	spec := clusterfileContent{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one"}, extraYAML: "  deletionProtection: true\n"}
 	file := s.writeClusterfile(t, spec)
 	s.newOperator(t).yurtadm(t, "apply", "-f", file)
 	s.reconnect(t, file)

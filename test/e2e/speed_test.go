@@ -67,7 +67,7 @@ func (b benchmark) init(t *testing.T) {
 	controlPlanes, nodes, p := []string{"cp1", "cp2", "cp3"}, []string{"edge1", "edge2", "edge3"}, packPayloads(t)
 	const allReady = adminKubectl + "wait --for=condition=Ready nodes --all --timeout=5m; " + adminKubectl + "wait --for=condition=Ready pods --all -n kube-system --timeout=5m"
 	create := func(t *testing.T, s clusterfileSetup, trace string, times *[]float64) string {
-		file := s.writeClusterfile(t, layout{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
+		file := s.writeClusterfile(t, clusterfileContent{image: repoPath(t, "dist", "edge-v1.36.tar"), controlPlanes: "cp1 cp2 cp3", nodes: []string{"edge1 pool: one", "edge2 pool: one", "edge3 pool: one"}})
 		*times = append(*times, measureSeconds(func() {
 			s.yurtadm(t, withTraceFlag(trace, "init", "-f", file)...)
 			s.runOn(t, "cp1", allReady)

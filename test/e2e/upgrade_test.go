@@ -25,22 +25,22 @@ func testUpgradeAndRestore(t *testing.T) {
 	)
 }
 
-func (u upgradeSuite) layout(t *testing.T, image, controlPlanes string) layout {
-	return layout{
+func (u upgradeSuite) clusterfileWith(t *testing.T, image, controlPlanes string) clusterfileContent {
+	return clusterfileContent{
 		image: repoPath(t, "dist", image), controlPlanes: controlPlanes, nodes: []string{"edge1 pool: one", "edge2 pool: pinned"},
 		extraYAML: "  pools:\n  - {name: pinned, image: " + repoPath(t, "dist", "edge-v1.36.tar") + "}\n",
 	}
 }
 
 func (u upgradeSuite) create(t *testing.T) {
-	file := u.writeClusterfile(t, u.layout(t, "edge-v1.36.tar", "cp1 cp2 cp3"))
+	file := u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.36.tar", "cp1 cp2 cp3"))
 	u.newOperator(t).yurtadm(t, "apply", "-f", file)
 	u.reconnect(t, file)
 	u.startTraffic(t, file, "edge2")
 }
 
 func (u upgradeSuite) upgrade(t *testing.T) {
-	old, next := u.layout(t, "edge-v1.36.tar", "cp1 cp2 cp3"), u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")
+	old, next := u.clusterfileWith(t, "edge-v1.36.tar", "cp1 cp2 cp3"), u.clusterfileWith(t, "edge-v1.37.tar", "cp1 cp2 cp3")
 	all := []string{"upgrade", "--all", "-f", u.writeClusterfile(t, old), "--image"}
 	u.newOperator(t).requireFailure(t, append(all, u.deriveImage(t, next.image, "KUBERNETES v1.38.0", nil)), "skip a minor version")
 	require.Contains(t, u.newOperator(t).yurtadm(t, append(all, next.image, "--dry-run")...), "v1.37.3")
@@ -80,7 +80,7 @@ func (u upgradeSuite) requireRestored(t *testing.T, file, objects string, contro
 func (u upgradeSuite) restoreInPlace(t *testing.T) {
 	u.runOn(t, "edge1", "systemctl stop write || true") // The unit "write" sends the API writes of startTraffic.
 	u.kubectlApply(t, `{apiVersion: v1, kind: Secret, metadata: {name: prices}, stringData: {key: value}}`)
-	file, saved := u.writeClusterfile(t, u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")), filepath.Join(u.home, "shops.backup")
+	file, saved := u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.37.tar", "cp1 cp2 cp3")), filepath.Join(u.home, "shops.backup")
 	passphrase := []string{"--passphrase-file", u.writeFile(t, "passphrase", "open sesame\n")}
 	objects := u.objects(t)
 	u.newOperator(t).yurtadm(t, append([]string{"backup", "-f", file, "-o", saved}, passphrase...)...)
@@ -102,7 +102,7 @@ func (u upgradeSuite) restoreInPlace(t *testing.T) {
 func (u upgradeSuite) restoreOnNewHosts(t *testing.T) {
 	saved := filepath.Join(u.home, "shops.backup")
 	objects, workloads := u.objects(t), u.workloads(t)
-	u.newOperator(t).yurtadm(t, "backup", "-f", u.writeClusterfile(t, u.layout(t, "edge-v1.37.tar", "cp1 cp2 cp3")), "-o", saved, "--overwrite")
+	u.newOperator(t).yurtadm(t, "backup", "-f", u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.37.tar", "cp1 cp2 cp3")), "-o", saved, "--overwrite")
 	require.NoError(t, errors.Join(u.lab.Host("cp1").PowerOff(), u.lab.Host("cp2").PowerOff(), u.lab.Host("cp3").Reinstall(t.Context())))
 	// After this, only the backup contains the workload's image.
 	u.runOn(t, "edge1", "ctr -n k8s.io images ls -q | grep example.com/web | xargs -r ctr -n k8s.io images rm --sync")
@@ -112,7 +112,7 @@ func (u upgradeSuite) restoreOnNewHosts(t *testing.T) {
 	u.newOperator(t).requireFailure(t, append(restore, "--control-plane", u.addresses("cp3", "cp4", "cp5")), "provide it with --image")
 	u.newOperator(t).requireFailure(t, append(append(restore, image...), "--control-plane", u.addresses("cp4")), "none of the new hosts has one of these addresses")
 	u.newOperator(t).yurtadm(t, append(append(restore, image...), "--control-plane", u.addresses("cp3", "cp4", "cp5"))...)
-	file := u.writeClusterfile(t, u.layout(t, "edge-v1.37.tar", "cp3 cp4 cp5"))
+	file := u.writeClusterfile(t, u.clusterfileWith(t, "edge-v1.37.tar", "cp3 cp4 cp5"))
 	u.requireRestored(t, file, objects, "cp3", "cp4", "cp5")
 	require.Equal(t, workloads, u.workloads(t))
 	require.Empty(t, u.plan(t, file).Changes)

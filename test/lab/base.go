@@ -17,8 +17,8 @@ import (
 
 const (
 	// The Debian release of the hosts, and the packages that are installed in addition.
-	suite    = "bookworm"
-	packages = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,kmod,procps,curl,nftables"
+	debianRelease = "bookworm"
+	packages      = "systemd,systemd-sysv,dbus,openssh-server,sudo,iproute2,kmod,procps,curl,nftables"
 )
 
 // buildBase returns the directory of the Debian root file system that all hosts share, and builds it if
@@ -40,7 +40,7 @@ func buildBase(ctx context.Context) (string, error) {
 		return "", err
 	}
 	key := sha256.Sum256([]byte(packages))
-	base := filepath.Join(cache, fmt.Sprintf("%s-%x", suite, key[:8]))
+	base := filepath.Join(cache, fmt.Sprintf("%s-%x", debianRelease, key[:8]))
 	return base, withLock(cache, func() error {
 		if _, err := os.Stat(base); err == nil {
 			return nil
@@ -60,7 +60,7 @@ func bootstrap(ctx context.Context, dir string) error {
 	// The mirror is explicit, because this machine's apt sources may be for another distribution.
 	mirror := cmp.Or(os.Getenv("YURTADM_DEBIAN_MIRROR"), "http://deb.debian.org/debian")
 	cmd := exec.CommandContext(ctx, "mmdebstrap", "--mode=root", "--variant=apt", "--format=directory", "--include="+packages,
-		`--customize-hook=rm "$1"/etc/ssh/ssh_host_*`, suite, dir, mirror)
+		`--customize-hook=rm "$1"/etc/ssh/ssh_host_*`, debianRelease, dir, mirror)
 	// mmdebstrap mounts /dev, /proc and /sys in dir. In separate namespaces, those mounts and its child
 	// processes are removed when it exits.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}

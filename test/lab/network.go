@@ -158,19 +158,19 @@ func bringUp(name, address string) error {
 	return netlink.LinkSetUp(link)
 }
 
-// port is the name of the bridge's end of the host's veth pair. The other end is the host's eth0.
-func (h *Host) port() string { return fmt.Sprintf("port%d", h.number) }
+// bridgePort is the name of the bridge's end of the host's veth pair. The other end is the host's eth0.
+func (h *Host) bridgePort() string { return fmt.Sprintf("port%d", h.number) }
 
 // createInterface creates the host's eth0 in the new network namespace of the process pid.
 func (h *Host) createInterface(pid int) error {
 	err := h.lan.router.do(func() error {
 		// The kernel removes an unused namespace asynchronously, so the previous boot's port may still exist.
-		if old, err := netlink.LinkByName(h.port()); err == nil {
+		if old, err := netlink.LinkByName(h.bridgePort()); err == nil {
 			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
 				return err
 			}
 		}
-		veth := netlink.NewVeth(linkAttrs(h.port()))
+		veth := netlink.NewVeth(linkAttrs(h.bridgePort()))
 		veth.Flags = net.FlagUp
 		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = "eth0", hardwareAddress(h.number), netlink.NsPid(pid)
 		return netlink.LinkAdd(veth)
@@ -210,7 +210,7 @@ func (h *Host) syncBridgePort() error {
 	}
 	disconnected := err == nil
 	return h.lan.router.do(func() error {
-		port, err := netlink.LinkByName(h.port())
+		port, err := netlink.LinkByName(h.bridgePort())
 		if errors.As(err, &netlink.LinkNotFoundError{}) {
 			return nil // The host is off, and createInterface calls this again at boot.
 		}

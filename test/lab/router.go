@@ -68,8 +68,8 @@ table ip site {
 
 func (s *Site) router() namespace { return namespace(s.lab.path("sites", s.Name, "netns")) }
 
-// port is the uplink's other end, on the lab's bridge.
-func (s *Site) port() string { return fmt.Sprintf("site%d", s.index) }
+// bridgePort is the uplink's other end, on the lab's bridge.
+func (s *Site) bridgePort() string { return fmt.Sprintf("site%d", s.index) }
 
 func (s *Site) createRouter() error {
 	// An attempt that failed may have left its namespace and its port.
@@ -86,18 +86,18 @@ func (s *Site) createRouter() error {
 	defer router.Close()
 	number := firstRouter + s.index
 	err = s.lab.operatorNamespace().do(func() error {
-		if old, err := netlink.LinkByName(s.port()); err == nil {
+		if old, err := netlink.LinkByName(s.bridgePort()); err == nil {
 			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
 				return err
 			}
 		}
-		veth := netlink.NewVeth(linkAttrs(s.port()))
+		veth := netlink.NewVeth(linkAttrs(s.bridgePort()))
 		veth.Flags = net.FlagUp
 		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = uplink, hardwareAddress(number), netlink.NsFd(router.Fd())
 		if err := netlink.LinkAdd(veth); err != nil {
 			return err
 		}
-		return errors.Join(disableGSO(s.port()), netlink.LinkSetMaster(veth, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}))
+		return errors.Join(disableGSO(s.bridgePort()), netlink.LinkSetMaster(veth, &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName)}))
 	})
 	if err != nil {
 		return fmt.Errorf("add the uplink: %w", err)
@@ -155,7 +155,7 @@ func (s *Site) setRateLimit(ctx context.Context, rate int64) error {
 		burst := max(rate/8/50, 3200)
 		queue = []string{"tbf", "rate", fmt.Sprintf("%dbit", rate), "burst", strconv.FormatInt(burst, 10), "latency", "200ms"}
 	}
-	for link, n := range map[string]namespace{uplink: s.router(), s.port(): s.lab.operatorNamespace()} {
+	for link, n := range map[string]namespace{uplink: s.router(), s.bridgePort(): s.lab.operatorNamespace()} {
 		if _, err := n.output(ctx, "", "tc", append([]string{"qdisc", "replace", "dev", link, "root"}, queue...)...); err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func newImageBuildCommand(sources *source.Options) *cobra.Command {
   yurtadm image build --check site`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			completeBuild(cmd, &opts, args[0], *sources)
+			fillBuildOptions(cmd, &opts, args[0], *sources)
 			if check {
 				return printKubefile(cmd.OutOrStdout(), opts)
 			}
@@ -72,7 +72,7 @@ func addBuildFlags(cmd *cobra.Command, opts *builder.Options) {
 	flags.BoolVar(&opts.AllowRun, "allow-run", false, "allow RUN to execute commands on this machine")
 }
 
-func completeBuild(cmd *cobra.Command, opts *builder.Options, dir string, sources source.Options) {
+func fillBuildOptions(cmd *cobra.Command, opts *builder.Options, dir string, sources source.Options) {
 	opts.Dir, opts.Sources, opts.Log = dir, sources, cmd.ErrOrStderr()
 	if opts.Kubefile == stdinArgument {
 		opts.Kubefile, opts.Stdin = "", stdin(cmd)

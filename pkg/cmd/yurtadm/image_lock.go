@@ -20,7 +20,7 @@ Existing pins are not changed. Afterwards the image builds on this machine witho
 		Example: "  yurtadm image lock site\n  yurtadm image lock site --update",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			completeBuild(cmd, &opts, args[0], *sources)
+			fillBuildOptions(cmd, &opts, args[0], *sources)
 			if update {
 				opts.Pinning = builder.PinUpdate
 			}

@@ -31,8 +31,8 @@ type joinOptions struct {
 	site       string
 	login      clusterfile.SSH
 	// Flags for joining by token.
-	tokenFile string
-	skipCA    bool
+	tokenFile          string
+	skipCAVerification bool
 }
 
 func newJoinCommand() *cobra.Command {
@@ -54,7 +54,7 @@ That needs no inbound connection to the machine, and works through NAT.`,
   yurtadm join 10.0.0.11:6443,10.0.0.12:6443 --token-file token --discovery-token-ca-cert-hash sha256:1f…9c --wait`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.completeNode(); err != nil {
+			if err := o.parseNodeFlags(); err != nil {
 				return err
 			}
 			if len(args) == 0 {
@@ -99,7 +99,7 @@ func (o *joinOptions) tokenFlags() *pflag.FlagSet {
 	flags.StringVar(&o.Token, "token", "", "a `token` from yurtadm token create")
 	flags.Var(pathFlag{&o.tokenFile}, "token-file", "read the token from this `file`, which keeps it out of the process list")
 	flags.StringSliceVar(&o.CACertHashes, "discovery-token-ca-cert-hash", nil, "join only the cluster whose CA has this `hash`")
-	flags.BoolVar(&o.skipCA, "discovery-token-unsafe-skip-ca-verification", false, "join without verifying the CA's hash; anyone who knows the token can then impersonate the cluster")
+	flags.BoolVar(&o.skipCAVerification, "discovery-token-unsafe-skip-ca-verification", false, "join without verifying the CA's hash; anyone who knows the token can then impersonate the cluster")
 	flags.TextVar(&o.Address, "node-ip", netip.Addr{}, "the node's `address` (default: the one that reaches the control planes)")
 	flags.BoolVar(&o.Wait, "wait", false, "retry until the network is up and the node is Ready")
 	return flags
@@ -114,7 +114,7 @@ func firstChangedFlag(flags *pflag.FlagSet) (name string) {
 	return name
 }
 
-func (o *joinOptions) completeNode() (err error) {
+func (o *joinOptions) parseNodeFlags() (err error) {
 	o.Name, o.Type = strings.ToLower(o.Name), state.NodeType(strings.ToLower(o.nodeType))
 	if o.Name != "" && !state.IsNodeName(o.Name) {
 		return fmt.Errorf("--node-name %q is not a valid node name\nuse %s", o.Name, state.NodeNameRule)
@@ -170,7 +170,7 @@ func (o *joinOptions) joinSelf(cmd *cobra.Command, controlPlanes string) error {
 	if o.Token = strings.TrimSpace(o.Token); !tokenutil.IsValidBootstrapToken(o.Token) {
 		return errors.New("--token or --token-file must provide a bootstrap token: 6 lowercase letters or digits, a dot, and 16 more\ncreate one with yurtadm token create --pool POOL")
 	}
-	if len(o.CACertHashes) == 0 && !o.skipCA {
+	if len(o.CACertHashes) == 0 && !o.skipCAVerification {
 		return errors.New("--discovery-token-ca-cert-hash is required, so that nobody can impersonate the cluster\nyurtadm token create --print-join-command prints it")
 	}
 	isHash := regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)

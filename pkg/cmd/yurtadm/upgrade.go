@@ -118,10 +118,10 @@ func (o *upgradeOptions) complete(cmd *cobra.Command) error {
 		}
 		o.ContainerImages[name] = ref
 	}
-	return o.completePace(cmd)
+	return o.parsePaceFlags(cmd)
 }
 
-func (o *upgradeOptions) completePace(cmd *cobra.Command) (err error) {
+func (o *upgradeOptions) parsePaceFlags(cmd *cobra.Command) (err error) {
 	if o.waves != "" {
 		if o.Pace.Waves, err = daemons.ParseWaves(strings.Split(o.waves, ",")); err != nil {
 			return fmt.Errorf("--waves: %w", err)

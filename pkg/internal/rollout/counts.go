@@ -29,8 +29,8 @@ type subsetCounts struct {
 	canaries int32
 	// soakingUnavailable nodes are soaking and have no available pod.
 	soakingUnavailable int32
-	// movingElsewhere nodes are online and must first finish a move to another revision.
-	movingElsewhere int32
+	// movingToOtherRevision nodes are online and must first finish a move to another revision.
+	movingToOtherRevision int32
 	// usedBudget is how many nodes count against the budget.
 	usedBudget int32
 	// starting is how many nodes count against maxStarting.
@@ -91,7 +91,7 @@ func (s *subset) countNodeWithPod(c *subsetCounts, n *node) {
 	case n.Offline:
 		c.addOfflineBehind(n)
 	case len(n.nextState.DaemonSets) != 1:
-		c.movingElsewhere++
+		c.movingToOtherRevision++
 	default:
 		reason, pulling := s.blockedReason(n)
 		if reason == "" && n.OtherDaemonMove.Status == MoveStuck && s.blockingMove(n) == MoveStuck {

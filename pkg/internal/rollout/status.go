@@ -116,8 +116,8 @@ func (s *subset) describeProgress(c *subsetCounts, q queueCounts) string {
 	switch {
 	case c.inProgress > 0:
 		return fmt.Sprintf("waiting for an available pod on %s, such as %s", formatNodeCount(c.inProgress), describeMovingNode(c.firstInProgress))
-	case q.begun+c.movingElsewhere > 0:
-		return "stopping the old pod on " + formatNodeCount(q.begun+c.movingElsewhere)
+	case q.begun+c.movingToOtherRevision > 0:
+		return "stopping the old pod on " + formatNodeCount(q.begun+c.movingToOtherRevision)
 	case q.pulling > 0 && q.awaitingBudget == 0:
 		return "pulling images on " + formatNodeCount(q.pulling)
 	case len(c.newNodes) > 0 || q.awaitingStart > 0:

@@ -47,8 +47,8 @@ type Step struct {
 	function string
 }
 
-// dataStep is the function in steps.sh that removes data. It takes etcd's data directories as its arguments.
-const dataStep = "remove_data"
+// removeDataFunction is the function in steps.sh that removes data. It takes etcd's data directories as its arguments.
+const removeDataFunction = "remove_data"
 
 // Steps returns the steps, in order. A step may run only when all earlier ones are done. On a host that is not
 // managed by yurtadm, only the last one can have work to do.
@@ -61,7 +61,7 @@ func Steps() []Step {
 		{stepid.CloseFirewallPorts.Named("close firewall ports"), "close_ports"},
 		{stepid.RestoreKernelSettings.Named("restore kernel settings"), "restore_sysctls"},
 		{stepid.RemovePrograms.Named("remove programs and configuration"), "remove_files"},
-		{stepid.RemoveData.Named("remove data"), dataStep},
+		{stepid.RemoveData.Named("remove data"), removeDataFunction},
 		{stepid.RemoveHostState.Named("remove saved host state"), "remove_host_state"},
 	}
 }
@@ -100,7 +100,7 @@ func (p Step) run(ctx context.Context, h host.Host, function string) ([]byte, er
 		return nil, err
 	}
 	var args []string
-	if p.function == dataStep {
+	if p.function == removeDataFunction {
 		if args, err = etcdDataDirs(ctx, h, found); err != nil {
 			return nil, err
 		}

@@ -175,7 +175,7 @@ func testBusyVolume(t *testing.T) {
 	user, err := os.Open("/var/lib/kubelet/pods/1/a volume/file")
 	require.NoError(t, err)
 	require.ErrorContains(t, reset(t, host.Local()), "still present: /var/lib/kubelet/pods/1/a volume")
-	require.ErrorContains(t, Step{function: dataStep}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
+	require.ErrorContains(t, Step{function: removeDataFunction}.Do(t.Context(), host.Local()), "/var/lib/kubelet/pods/1/a volume is still mounted")
 	require.NoError(t, user.Close())
 	requireResetTo(t, want)
 }

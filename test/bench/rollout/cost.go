@@ -23,8 +23,8 @@ type cost struct {
 	otherLoad float64
 }
 
-// seconds adds up the CPU time of some programs.
-func (c *cost) seconds(programs ...string) (sum float64) {
+// cpuSeconds adds up the CPU time of some programs.
+func (c *cost) cpuSeconds(programs ...string) (sum float64) {
 	for _, program := range programs {
 		sum += c.cpu[program].Seconds()
 	}

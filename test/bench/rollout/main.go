@@ -18,9 +18,9 @@ import (
 
 // settings holds the values of the flags, which run describes.
 type settings struct {
-	pools        int
-	lease, start time.Duration
-	prePullUpTo  int
+	pools               int
+	lease, podStartTime time.Duration
+	prePullUpTo         int
 }
 
 func main() {
@@ -36,7 +36,7 @@ func run() error {
 	limit := flag.Duration("limit", 30*time.Minute, "timeout, after which the results so far are printed")
 	flag.IntVar(&s.pools, "pools", 50, "how many pools, each of which is a subset")
 	flag.DurationVar(&s.lease, "lease", 2*time.Minute, "duration of a node's Lease")
-	flag.DurationVar(&s.start, "pod-start", 0, "how long a pod takes to become ready")
+	flag.DurationVar(&s.podStartTime, "pod-start", 0, "how long a pod takes to become ready")
 	flag.IntVar(&s.prePullUpTo, "pre-pull-up-to", 500, "the largest size at which a rollout with prePull is timed too")
 	flag.Parse()
 

@@ -25,13 +25,13 @@ type podCounter struct {
 	mu sync.Mutex
 	// counts is the number of ready pods per daemon and image. The entry with an empty image is the daemon's
 	// total.
-	counts   map[version]int
-	pods     map[types.UID]version
+	counts   map[daemonImage]int
+	pods     map[types.UID]daemonImage
 	minReady map[string]int
 	failed   error
 }
 
-type version struct{ daemon, image string }
+type daemonImage struct{ daemon, image string }
 
 func watchPods(ctx context.Context, cluster *kwok.Cluster) (*podCounter, error) {
 	var none corev1.PodList
@@ -46,7 +46,7 @@ func watchPods(ctx context.Context, cluster *kwok.Cluster) (*podCounter, error) 
 	if err != nil {
 		return nil, err
 	}
-	t := &podCounter{counts: map[version]int{}, pods: map[types.UID]version{}, minReady: map[string]int{}}
+	t := &podCounter{counts: map[daemonImage]int{}, pods: map[types.UID]daemonImage{}, minReady: map[string]int{}}
 	go func() {
 		for event := range watcher.ResultChan() {
 			t.handleEvent(event)
@@ -63,7 +63,7 @@ func (t *podCounter) handleEvent(event watch.Event) {
 		t.failed = fmt.Errorf("the pod watch failed: %v", event.Object)
 		return
 	}
-	v, change := version{pod.Labels[appLabel], pod.Spec.Containers[0].Image}, 0
+	v, change := daemonImage{pod.Labels[appLabel], pod.Spec.Containers[0].Image}, 0
 	switch _, was := t.pods[pod.UID]; {
 	case event.Type != watch.Deleted && kwok.PodReady(pod) && !was:
 		t.pods[pod.UID], change = v, 1
@@ -71,7 +71,7 @@ func (t *podCounter) handleEvent(event watch.Event) {
 		delete(t.pods, pod.UID)
 		change = -1
 	}
-	all := version{daemon: v.daemon}
+	all := daemonImage{daemon: v.daemon}
 	t.counts[v] += change
 	t.counts[all] += change
 	t.minReady[v.daemon] = min(t.minReady[v.daemon], t.counts[all])
@@ -81,7 +81,7 @@ func (t *podCounter) handleEvent(event watch.Event) {
 func (t *podCounter) ready(daemon, image string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.counts[version{daemon, image}]
+	return t.counts[daemonImage{daemon, image}]
 }
 
 // lowest returns the fewest ready pods that a daemon has had since resetLowest.
@@ -94,7 +94,7 @@ func (t *podCounter) lowest(daemon string) int {
 func (t *podCounter) resetLowest(daemon string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.minReady[daemon] = t.counts[version{daemon: daemon}]
+	t.minReady[daemon] = t.counts[daemonImage{daemon: daemon}]
 }
 
 func (t *podCounter) err() error {

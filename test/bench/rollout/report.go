@@ -14,7 +14,7 @@ import (
 const mebibyte = 1 << 20
 
 func report(out io.Writer, s settings, results []*result) {
-	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.start, s.lease, runtime.NumCPU())
+	fmt.Fprintf(out, "\n%d pools, maxUnavailable %s, pods ready after %s, Leases of %s, %d cores\n\n", s.pools, budget, s.podStartTime, s.lease, runtime.NumCPU())
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODES\tROLLOUT\tTIME\tPEAK UNAVAILABLE\tWRITES/NODE\tBY CONTROLLER\tCPU: CONTROLLER\tAPI+ETCD\tMANAGER\tSCHEDULER\tKWOK\tOTHER LOAD")
 	for _, r := range results {
@@ -43,7 +43,7 @@ func (r *row) print(out io.Writer, nodes int, name string) {
 	}
 	fmt.Fprintf(out, "%d\t%s\t%s\t%d\t%.1f\t%.1f\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f s\t%.1f cores\n", nodes, name, took, r.peakUnavailable,
 		float64(r.writes)/float64(r.online), float64(r.controllerWrites)/float64(r.online),
-		r.seconds(kwok.Controller), r.seconds(kwok.APIServer, kwok.Etcd), r.seconds(kwok.ControllerManager), r.seconds(kwok.Scheduler), r.seconds(kwok.Kwok), r.otherLoad)
+		r.cpuSeconds(kwok.Controller), r.cpuSeconds(kwok.APIServer, kwok.Etcd), r.cpuSeconds(kwok.ControllerManager), r.cpuSeconds(kwok.Scheduler), r.cpuSeconds(kwok.Kwok), r.otherLoad)
 }
 
 // printTargets prints whether each performance goal was met. CPU time is compared with first, the result of the
@@ -64,13 +64,13 @@ func (r *result) printTargets(out io.Writer, first *result) {
 		target("finishes with 20% offline", r.unitedOffline.isFinished(), "%d of %d", r.unitedOffline.updated, r.unitedOffline.online)
 	}
 	if r != first && r.united.isFinished() && first.united.isFinished() {
-		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.seconds(kwok.Controller)/first.united.seconds(kwok.Controller)
+		allowed, ratio := 1.2*float64(r.nodes)/float64(first.nodes), r.united.cpuSeconds(kwok.Controller)/first.united.cpuSeconds(kwok.Controller)
 		target(fmt.Sprintf("at most %.3g times the CPU of %d nodes", allowed, first.nodes), ratio <= allowed, "%.1f times", ratio)
 	}
 	if r.peakMemory > 0 && r.united.isFinished() {
 		target("under 200 MiB", r.peakMemory < 200*mebibyte, "%d MiB", r.peakMemory/mebibyte)
 	}
 	if r.idle != nil {
-		target("no writes when idle", r.idle.controllerWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.controllerWrites, r.idle.seconds(kwok.Controller), idle)
+		target("no writes when idle", r.idle.controllerWrites == 0, "%d writes and %.2f s of CPU in %s", r.idle.controllerWrites, r.idle.cpuSeconds(kwok.Controller), idlePeriod)
 	}
 }

@@ -26,7 +26,7 @@ const (
 	budget = "10%"
 	// stallTimeout is how long a rollout may go without a new ready pod before it counts as stuck.
 	stallTimeout = time.Minute
-	idle         = 30 * time.Second
+	idlePeriod   = 30 * time.Second
 )
 
 // result has the measurements for one node count. "standard" is the DaemonSet, and "united" the UnitedDaemonSet. A
@@ -92,7 +92,10 @@ func (r *result) measure(ctx context.Context, s settings) (err error) {
 			}
 			return
 		}},
-		{"idle", func() (err error) { r.idle, err = measure(b.Cluster, func() error { return sleep(ctx, idle) }); return }},
+		{"idle", func() (err error) {
+			r.idle, err = measure(b.Cluster, func() error { return sleep(ctx, idlePeriod) })
+			return
+		}},
 		{"disconnect 20%", func() error { return b.disconnectNodes(ctx) }},
 		{"UnitedDaemonSet rollout, 20% offline", func() (err error) { r.unitedOffline, err = b.rollOutUnited(ctx, false); return }},
 		{"DaemonSet rollout, 20% offline", func() (err error) { r.standardOffline, err = b.rollOutStandard(ctx); return }},
@@ -173,7 +176,7 @@ func (b *bench) awaitOnline(ctx context.Context) error {
 func (b *bench) nextImage() string {
 	b.version++
 	// "slow-DURATION" in the name tells kwok how long the pod takes to become ready.
-	return fmt.Sprintf("example.com/agent:v%d-slow-%dms", b.version, b.start.Milliseconds())
+	return fmt.Sprintf("example.com/agent:v%d-slow-%dms", b.version, b.podStartTime.Milliseconds())
 }
 
 func (b *bench) install(ctx context.Context) error {

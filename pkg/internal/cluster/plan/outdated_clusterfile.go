@@ -25,9 +25,9 @@ func checkClusterfileNotOutdated(stored, desired *state.Record, request Request)
 		switch {
 		case d.From == "":
 			text = "differs"
-		case d.From == state.Listed:
+		case d.From == state.HostOrPoolPresent:
 			text = "the cluster has it, and this file does not"
-		case d.To == state.Listed:
+		case d.To == state.HostOrPoolPresent:
 			text = "was removed, and this file still lists it"
 		}
 		problems = append(problems, failure.Problem{Where: string(d.Item), Text: text})

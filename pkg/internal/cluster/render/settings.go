@@ -78,8 +78,8 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	}, errors.Join(configErr, kubeconfigErr)
 }
 
-// Relabel returns the current labels without the keys of previous, merged with desired.
-func Relabel(current, previous, desired labels.Set) labels.Set {
+// MergeLabels returns the current labels without the keys of previous, merged with desired.
+func MergeLabels(current, previous, desired labels.Set) labels.Set {
 	current = maps.Clone(current)
 	maps.DeleteFunc(current, func(key, _ string) bool { return previous.Has(key) })
 	return labels.Merge(current, desired)

@@ -25,8 +25,8 @@ type setting struct {
 	owner SpecItem
 }
 
-// Listed is the setting value that means that a host or pool is in the record.
-const Listed = "listed"
+// HostOrPoolPresent is the setting value that means that a host or pool is in the record.
+const HostOrPoolPresent = "listed"
 
 // PoolOfHost returns the item for the pool of the host at an address.
 func PoolOfHost(address string) SpecItem { return "the pool of " + HostItem(address) }
@@ -62,7 +62,7 @@ func (r *Record) settings() settings {
 	s.put(string(imageItem), setting{value: r.Image.String(), owner: imageItem})
 	for _, h := range spec.Hosts {
 		item := HostItem(h.Address)
-		s.put(string(item), setting{value: Listed, owner: item})
+		s.put(string(item), setting{value: HostOrPoolPresent, owner: item})
 		s.put(string(PoolOfHost(h.Address)), setting{value: h.Pool, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(h.Labels).String(), owner: item})
 		s.put("the taints of "+string(item), setting{value: strings.Join(lists.Map(h.Taints, func(t corev1.Taint) string { return t.ToString() }), ","), owner: item})
@@ -70,7 +70,7 @@ func (r *Record) settings() settings {
 	}
 	for _, pool := range spec.Pools {
 		item := SpecItem(poolItem + pool.Name)
-		s.put(string(item), setting{value: Listed, owner: item})
+		s.put(string(item), setting{value: HostOrPoolPresent, owner: item})
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
 		if pinned := r.PinnedVersions(pool.Name).Image; pinned != nil {

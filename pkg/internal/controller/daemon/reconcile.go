@@ -33,13 +33,13 @@ const (
 
 type reconciler struct {
 	// client reads from the manager's cache, and apiReader from the API server.
-	client       client.Client
-	apiReader    client.Reader
-	events       events.EventRecorder
-	metrics      *metrics
-	watcher      *watcher
-	pauseImage   string
-	nodesCurrent atomic.Bool
+	client          client.Client
+	apiReader       client.Reader
+	events          events.EventRecorder
+	metrics         *metrics
+	watcher         *watcher
+	pauseImage      string
+	nodeStoreSynced atomic.Bool
 
 	mu           sync.Mutex
 	daemonCaches map[types.NamespacedName]*daemonCache
@@ -101,11 +101,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 }
 
 func (r *reconciler) reconcile(ctx context.Context, d *daemonCache, name types.NamespacedName) error {
-	if !r.nodesCurrent.Load() {
+	if !r.nodeStoreSynced.Load() {
 		if err := r.watcher.nodes.waitUntilCurrent(ctx); err != nil {
 			return err
 		}
-		r.nodesCurrent.Store(true)
+		r.nodeStoreSynced.Store(true)
 	}
 	if err := r.refresh(ctx, d, name); err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// failingLimit is how long the later daemons of a sequence wait for a daemon whose every reconcile fails.
-const failingLimit = time.Minute
+// failingDaemonTimeout is how long the later daemons of a sequence wait for a daemon whose every reconcile fails.
+const failingDaemonTimeout = time.Minute
 
 // planSummary is the immutable part of a daemon's last plan that the other daemons of its sequence read.
 // A sequence is a group of daemons that update each node one at a time, lowest position first.
@@ -111,7 +111,7 @@ func (r *reconciler) summaryOf(daemon *v1alpha1.UnitedDaemonSet) planSummary {
 	if d == nil {
 		return planSummary{}
 	}
-	if since := d.failingSince.Load(); since != nil && time.Since(*since) > failingLimit {
+	if since := d.failingSince.Load(); since != nil && time.Since(*since) > failingDaemonTimeout {
 		return planSummary{cannotPlan: true}
 	}
 	if n := d.summary.Load(); n != nil && n.uid == daemon.UID && n.generation >= daemon.Generation {

@@ -24,7 +24,7 @@ const (
 
 	// Kubernetes cancels a running eviction timer when tolerationSeconds is removed, but does not update the timer
 	// when the value changes. So the field stays unset for this long, to let Kubernetes observe that.
-	cancelDelay = 5 * time.Second
+	evictionCancelDelay = 5 * time.Second
 	// recheckPeriod is how often to look for pods that were bound to a node after it became NotReady. They must be
 	// found before the default toleration of five minutes expires.
 	recheckPeriod = 4 * time.Minute
@@ -54,7 +54,7 @@ func (a api) preventEviction(ctx context.Context, node *corev1.Node) (reconcile.
 		pod := pods[i].DeepCopy()
 		changed, settled := updateTolerations(pod, limit, time.Now())
 		if !settled {
-			next = cancelDelay
+			next = evictionCancelDelay
 		}
 		if changed {
 			errs = append(errs, client.IgnoreNotFound(a.Patch(ctx, pod, client.MergeFromWithOptions(&pods[i], client.MergeFromWithOptimisticLock{}))))
@@ -97,7 +97,7 @@ func updateTolerations(pod *corev1.Pod, limit int64, now time.Time) (changed, se
 	if limit == 0 || len(unlimited) == 0 || err != nil {
 		return false, true
 	}
-	if now.Sub(since) < cancelDelay {
+	if now.Sub(since) < evictionCancelDelay {
 		return false, false
 	}
 	for _, t := range unlimited {

@@ -27,7 +27,7 @@ func TestTolerationSecondsAreUnsetBeforeTheyChange(t *testing.T) {
 	}{
 		{0, 3600, nil, true, false},
 		{time.Second, 3600, nil, false, false},
-		{cancelDelay, 3600, new(int64(3600)), true, true},
+		{evictionCancelDelay, 3600, new(int64(3600)), true, true},
 		{time.Minute, 3600, new(int64(3600)), false, true},
 		{0, 0, nil, true, true},
 		{time.Minute, 0, nil, false, true},

@@ -20,8 +20,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
-// statusTimeout is how long a request waits for its node's status to match it. A kubelet retries after a denial.
-const statusTimeout = 5 * time.Minute
+// nodeStatusTimeout is how long a request waits for its node's status to match it. A kubelet retries after a denial.
+const nodeStatusTimeout = 5 * time.Minute
 
 // errNotReported marks a failed check that may pass after the node's next status update.
 var errNotReported = errors.New("the cluster does not report")
@@ -52,7 +52,7 @@ func (a api) approveServing(ctx context.Context, csr *signingRequest) (done reco
 		return done, err
 	}
 	err = validateServingCert(node, x509Request, cluster, controlPlanes.Items)
-	if age := time.Since(csr.CreationTimestamp.Time); errors.Is(err, errNotReported) && age < statusTimeout {
+	if age := time.Since(csr.CreationTimestamp.Time); errors.Is(err, errNotReported) && age < nodeStatusTimeout {
 		return reconcile.Result{RequeueAfter: max(200*time.Millisecond, age/10)}, nil
 	}
 	if err != nil {

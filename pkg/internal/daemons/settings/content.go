@@ -23,8 +23,8 @@ const (
 	copyFormat = "v1"
 	// maxName leaves room in an object's name for the suffix of a copy.
 	maxName = 238
-	// shownLines is how many removed lines, and how many added lines, are quoted for one key.
-	shownLines = 3
+	// maxQuotedLines is how many removed lines, and how many added lines, are quoted for one key.
+	maxQuotedLines = 3
 )
 
 // Content is what a pod can read of a ConfigMap or a Secret.
@@ -121,8 +121,8 @@ func quoteLinesNotIn(text, other, sign string) (quoted []string) {
 			quoted = append(quoted, fmt.Sprintf("%s%.80q", sign, strings.TrimSpace(line)))
 		}
 	}
-	if len(quoted) > shownLines {
-		quoted = append(quoted[:shownLines], fmt.Sprintf("%s%d more lines", sign, len(quoted)-shownLines))
+	if len(quoted) > maxQuotedLines {
+		quoted = append(quoted[:maxQuotedLines], fmt.Sprintf("%s%d more lines", sign, len(quoted)-maxQuotedLines))
 	}
 	return quoted
 }

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// maxExits is how often a unit may exit during a trial (the health checks after a switch to a new
+	// maxUnitExits is how often a unit may exit during a trial (the health checks after a switch to a new
 	// release) before the trial fails early.
-	maxExits = 5
+	maxUnitExits = 5
 	// maxJournalBytes leaves room for the error itself in the 2 KiB of a container's log that the
 	// kubelet reports.
 	maxJournalBytes = 1400
@@ -33,7 +33,7 @@ func (s Switcher) waitForHealthy(ctx context.Context, id string, units []unit) e
 			if _, seen := first[u.name]; !seen {
 				first[u.name], last[u.name] = status.Restarts, status.Restarts
 			}
-			if status.State == "failed" || status.Restarts-first[u.name] >= maxExits {
+			if status.State == "failed" || status.Restarts-first[u.name] >= maxUnitExits {
 				return s.wrapUnitError(ctx, u, errors.New("keeps exiting"))
 			}
 			healthErr := s.checkUnit(ctx, u, status, last[u.name])

@@ -48,8 +48,8 @@ func (b Builder) syncPool(pool clusterfile.Pool, current *state.Record) *steps.S
 	existing := &openyurt.NodePool{}
 	edited := func() *openyurt.NodePool {
 		updated := existing.DeepCopy()
-		updated.Labels = render.Relabel(updated.Labels, previous.Labels, pool.Labels)
-		updated.Spec.Labels = render.Relabel(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
+		updated.Labels = render.MergeLabels(updated.Labels, previous.Labels, pool.Labels)
+		updated.Spec.Labels = render.MergeLabels(updated.Spec.Labels, labels.Set{nodeconfig.SiteLabel: ""}, render.NodePool(pool).Spec.Labels)
 		return updated
 	}
 	return &steps.Step{

@@ -136,7 +136,7 @@ func (b Builder) LabelNodes(hosts []*session.Host, previousRecord *state.Record)
 		}
 		desired = current.DeepCopy()
 		previous, listed := cmp.Or(state.FindHost(previousRecord.Spec, h.Address), &clusterfile.Host{}), state.FindHost(b.Desired.Record.Spec, h.Address)
-		desired.Labels = render.Relabel(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, listed))
+		desired.Labels = render.MergeLabels(desired.Labels, render.NodeLabels(previousRecord, previous), render.NodeLabels(b.Desired.Record, listed))
 		desired.Spec.Taints = lists.Filter(desired.Spec.Taints, func(taint corev1.Taint) bool {
 			matches := func(other corev1.Taint) bool { return other.MatchTaint(&taint) }
 			i := slices.IndexFunc(listed.Taints, matches)
