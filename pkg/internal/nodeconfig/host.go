@@ -1,6 +1,6 @@
 package nodeconfig
 
-// Values that yurtadm and yurt-maintenance share.
+// Values that yurtadm and the programs on a host share.
 const (
 	// ConfigDir is the first thing that yurtadm creates on a host, and the last that reset removes.
 	ConfigDir = "/etc/yurtadm"
@@ -12,6 +12,9 @@ const (
 	ProgramDir           = "/usr/local/bin/"
 	ManifestsDir         = "/etc/kubernetes/manifests"
 	CRISocket            = "unix:///run/containerd/containerd.sock"
+	// KubeletConfigFile is the kubelet's configuration. The files in KubeletDropIns override it.
+	KubeletConfigFile = "/var/lib/kubelet/config.yaml"
+	KubeletDropIns    = "/etc/kubernetes/kubelet.conf.d"
 	// LockFile is locked by the process that is changing the host. It is used on each control plane, and on a node
 	// while it joins by token.
 	LockFile = "/run/yurtadm.lock"

@@ -16,7 +16,7 @@ const (
 	ProgramDir        = nodeconfig.ProgramDir
 	ManifestsDir      = nodeconfig.ManifestsDir
 	AdminKubeconfig   = "/etc/kubernetes/admin.conf"
-	KubeletConfigFile = "/var/lib/kubelet/config.yaml"
-	KubeletDropIns    = "/etc/kubernetes/kubelet.conf.d"
+	KubeletConfigFile = nodeconfig.KubeletConfigFile
+	KubeletDropIns    = nodeconfig.KubeletDropIns
 	CRISocket         = nodeconfig.CRISocket
 )

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 	"github.com/yurtadm/yurtadm/pkg/internal/image/container"
+	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
 // OpenArchive opens a tar file, which may be compressed with gzip or zstd. It returns the compression as the
@@ -110,10 +111,7 @@ func (t tempFile) Close() error {
 
 // tempDirError omits the temporary file's name.
 func tempDirError(err error) error {
-	if failed, is := errors.AsType[*os.PathError](err); is {
-		err = failed.Err
-	}
-	return fmt.Errorf("cannot decompress it into %s: %w\nset TMPDIR to a directory with enough space, or decompress it first", os.TempDir(), err)
+	return fmt.Errorf("cannot decompress it into %s: %w\nset TMPDIR to a directory with enough space, or decompress it first", os.TempDir(), tempfile.Cause(err))
 }
 
 // compressionFor returns the compression that matches a file's extension.

@@ -33,7 +33,7 @@ func units() []unit {
 		{name: "yurt-node", healthURL: local(nodeconfig.MirrorPort, "/v2/")},
 		{name: containerd, configPaths: []string{"/etc/containerd"}},
 		{name: "yurthub", healthURL: local(nodeconfig.YurthubHealthPort, "/v1/healthz")},
-		{name: kubelet, configPaths: []string{"/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet.conf.d"}, healthURL: local(10248, "/healthz")},
+		{name: kubelet, configPaths: []string{nodeconfig.KubeletConfigFile, nodeconfig.KubeletDropIns}, healthURL: local(10248, "/healthz")},
 		{name: "konnectivity-agent"},
 		{name: "konnectivity-server"},
 	}

@@ -52,8 +52,8 @@ func DefaultHost() Host {
 			BootstrapKubeconfig: nodeconfig.BootstrapKubeconfig,
 		},
 		KubeletConfig: hostdns.KubeletConfigPaths{
-			ConfigFile:        "/var/lib/kubelet/config.yaml",
-			DropInDir:         "/etc/kubernetes/kubelet.conf.d",
+			ConfigFile:        nodeconfig.KubeletConfigFile,
+			DropInDir:         nodeconfig.KubeletDropIns,
 			DefaultResolvConf: "/etc/resolv.conf",
 		},
 		AdminKubeconfig:  "/etc/kubernetes/admin.conf",

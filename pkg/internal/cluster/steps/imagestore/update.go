@@ -169,15 +169,10 @@ func (u *Update) uploadBlobs(ctx context.Context, h *session.Host, missingBlobs 
 		size += blob.Size
 	}
 	ui.TaskFromContext(ctx).ExpectBytes(size)
-	if !u.oneAtATime {
-		return host.WriteAll(ctx, h.Conn, missingBlobs)
+	if u.oneAtATime {
+		return h.Conn.Write(ctx, missingBlobs...)
 	}
-	for _, blob := range missingBlobs {
-		if err := host.WriteAll(ctx, h.Conn, []host.File{blob}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return host.WriteAll(ctx, h.Conn, missingBlobs)
 }
 
 // Upload returns the step that uploads the blobs and the index to the control planes.
