@@ -23,6 +23,7 @@ func TestFull(t *testing.T) {
 	t.Run("reporting", testReporting)
 	t.Run("defaults", testDefaults)
 	t.Run("maintenance", testMaintenance)
+	t.Run("field", testField)
 	t.Run("own-image", testOwnImage)
 	t.Run("awkward-hosts", testAwkwardHosts)
 	t.Run("guarded-hosts", testGuardedHosts)

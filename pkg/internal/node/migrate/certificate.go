@@ -15,6 +15,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/hubcert"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 )
 
 const (
@@ -66,7 +67,7 @@ func (h Host) installYurthubCertificate(template *x509.Certificate) error {
 		return err
 	}
 	pair := string(cert) + string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
-	if err := h.write(yurthubCertFile, 0o600, pair, yurthubUnit); err != nil {
+	if err := h.write(yurthubCertFile, 0o600, pair, systemd.Yurthub); err != nil {
 		return err
 	}
 	return atomicfile.Symlink(filepath.Base(yurthubCertFile), h.path(yurthubCertLink))

@@ -9,12 +9,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
@@ -24,8 +23,6 @@ const (
 	// directory.
 	restartDir = runDir + "/restart"
 	yurthubDir = "/var/lib/yurthub"
-
-	yurthubUnit, konnectivityAgentUnit, kubeletUnit = "yurthub.service", "konnectivity-agent.service", "kubelet.service"
 )
 
 // Host is the machine to update.
@@ -37,7 +34,7 @@ type Host struct {
 }
 
 // Local returns the machine that this process runs on.
-func Local() Host { return Host{Root: "/", Restart: restart} }
+func Local() Host { return Host{Root: "/", Restart: systemd.TryRestart} }
 
 // Run applies the pending migrations. It changes nothing on a host that is up to date.
 func (h Host) Run(ctx context.Context) error {
@@ -67,9 +64,9 @@ func (h Host) updateUnits() error {
 	const restartLine, unsetProxyLine = "Restart=always\n", "UnsetEnvironment=HTTPS_PROXY https_proxy\n"
 	var failures []error
 	for _, unit := range []struct{ name, hosts, flag, settings string }{
-		{yurthubUnit, nodeconfig.YurthubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
+		{systemd.Yurthub, nodeconfig.YurthubHostsFile, "--server-addr=https://", "ExecStartPre=systemctl --quiet is-active yurt-node\nUMask=0077\n" +
 			"BindReadOnlyPaths=" + nodeconfig.YurthubHostsFile + ":/etc/hosts\n" + unsetProxyLine},
-		{konnectivityAgentUnit, nodeconfig.TunnelHostsFile, "--proxy-server-host=", unsetProxyLine},
+		{systemd.KonnectivityAgent, nodeconfig.TunnelHostsFile, "--proxy-server-host=", unsetProxyLine},
 	} {
 		file := "/etc/systemd/system/" + unit.name
 		text, err := h.read(file)
@@ -93,10 +90,10 @@ func (h Host) addServerName(hostsFile string) error {
 }
 
 func (h Host) updateKubeletKubeconfig() error {
-	if _, err := os.Stat(h.path("/etc/systemd/system", yurthubUnit)); err == nil {
+	if _, err := os.Stat(h.path("/etc/systemd/system", systemd.Yurthub)); err == nil {
 		return h.updateKubeconfig(nodeconfig.KubeletKubeconfig) // This kubelet uses another kubeconfig, which points to yurthub.
 	}
-	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, kubeletUnit)
+	return h.updateKubeconfig(nodeconfig.KubeletKubeconfig, systemd.Kubelet)
 }
 
 // UpdateAdminKubeconfigs sets the TLS server name in the admin kubeconfigs. Call it periodically: kubeadm may
@@ -139,7 +136,7 @@ func (h Host) write(file string, mode fs.FileMode, text string, readers ...strin
 // restartPending restarts the units that have a marker file in restartDir.
 func (h Host) restartPending(ctx context.Context) error {
 	var units []string
-	for _, unit := range []string{yurthubUnit, konnectivityAgentUnit, kubeletUnit} {
+	for _, unit := range []string{systemd.Yurthub, systemd.KonnectivityAgent, systemd.Kubelet} {
 		if _, err := os.Stat(h.path(restartDir, unit)); err == nil {
 			units = append(units, unit)
 		}
@@ -151,19 +148,6 @@ func (h Host) restartPending(ctx context.Context) error {
 		return err
 	}
 	return os.RemoveAll(h.path(restartDir))
-}
-
-func restart(ctx context.Context, units []string) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	// These units start after yurt-node, which must therefore not wait for them.
-	for _, args := range [][]string{{"daemon-reload"}, append([]string{"try-restart", "--no-block"}, units...)} {
-		cmd := exec.CommandContext(ctx, "systemctl", args...)
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(out)))
-		}
-	}
-	return nil
 }
 
 func ignoreMissing(err error) error {

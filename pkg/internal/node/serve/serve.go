@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/balancer"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
@@ -118,7 +119,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	go sandboxes.Run(ctx)
 
 	if ports != nil {
-		go reportPortFilter(ctx, s.api, s.name, ports)
+		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(ports()) })
 	}
 
 	listening()

@@ -1,4 +1,5 @@
-package serve
+// Package condition reports the problems that yurt-node finds on its host, as conditions of the Node.
+package condition
 
 import (
 	"context"
@@ -6,13 +7,15 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
-	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 // recheckPeriod is how soon a Node that was created again, or restored, gets its condition back.
 const recheckPeriod = 5 * time.Minute
+
+// Problem is the reason and the message of a condition. The zero value means that there is no problem, and
+// then the Node does not have the condition.
+type Problem struct{ Reason, Cause string }
 
 type nodeCondition struct {
 	Type               string    `json:"type"`
@@ -32,14 +35,13 @@ type nodeObject struct {
 	Status nodeStatus `json:"status"`
 }
 
-// reportPortFilter reports, as a Node condition, any problem with the filter that reserves the host's
-// loopback ports for root, until ctx ends. While there is no problem it
+// Report keeps a Node's condition of one type equal to problem, until ctx ends. While there is no problem it
 // reads the Node once, and writes nothing.
-func reportPortFilter(ctx context.Context, api watch.Client, node string, problem func() portguard.Problem) {
-	api.RunWithBackoff(ctx, "the Node's condition "+nodeconfig.PortFilterCondition, func() error {
+func Report(ctx context.Context, api watch.Client, node, conditionType string, problem func() Problem) {
+	api.RunWithBackoff(ctx, "the Node's condition "+conditionType, func() error {
 		for ticks := time.Tick(time.Second); ; {
 			reported, at := problem(), time.Now()
-			if err := setCondition(ctx, api, node, reported); err != nil {
+			if err := set(ctx, api, node, conditionType, reported); err != nil {
 				return err
 			}
 			for problem() == reported && (reported.Reason == "" || time.Since(at) < recheckPeriod) {
@@ -53,22 +55,22 @@ func reportPortFilter(ctx context.Context, api watch.Client, node string, proble
 	})
 }
 
-func setCondition(ctx context.Context, api watch.Client, name string, problem portguard.Problem) error {
+func set(ctx context.Context, api watch.Client, name, conditionType string, problem Problem) error {
 	path := "/api/v1/nodes/" + url.PathEscape(name)
 	node, err := watch.Get[nodeObject](ctx, api, path)
 	if err != nil && (problem.Reason != "" || !errors.Is(err, watch.ErrNotFound)) {
 		return err
 	}
-	var current portguard.Problem
+	var current Problem
 	for _, c := range node.Status.Conditions {
-		if c.Type == nodeconfig.PortFilterCondition {
-			current = portguard.Problem{Reason: c.Reason, Cause: c.Message}
+		if c.Type == conditionType {
+			current = Problem{Reason: c.Reason, Cause: c.Message}
 		}
 	}
 	if current == problem {
 		return nil
 	}
-	condition := nodeCondition{Type: nodeconfig.PortFilterCondition, Directive: "delete"}
+	condition := nodeCondition{Type: conditionType, Directive: "delete"}
 	if problem.Reason != "" {
 		condition = nodeCondition{
 			Type: condition.Type, Status: "True", Reason: problem.Reason, Message: problem.Cause, LastTransitionTime: time.Now().UTC().Truncate(time.Second),

@@ -1,4 +1,4 @@
-package serve
+package condition
 
 import (
 	"fmt"
@@ -9,17 +9,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
 
 func TestTheNodesConditionIsWrittenOnlyIfItDiffers(t *testing.T) {
 	const ready, reported = `{"type": "Ready"}`, `{"type": "LoopbackPortFilterProblem", "reason": "NoFilter", "message": "no tc"}`
-	var none portguard.Problem
-	open := portguard.Problem{Reason: nodeconfig.FilterMissing, Cause: "no tc"}
+	var none Problem
+	open := Problem{Reason: nodeconfig.FilterMissing, Cause: "no tc"}
 	// report returns the patch that a Node with a condition gets. Without one there is no Node.
-	report := func(condition string, problem portguard.Problem) (string, error) {
+	report := func(condition string, problem Problem) (string, error) {
 		patches := make(chan string, 1)
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			switch request := r.Method + " " + r.URL.Path + " " + r.Header.Get("Content-Type"); {
@@ -32,14 +31,14 @@ func TestTheNodesConditionIsWrittenOnlyIfItDiffers(t *testing.T) {
 				http.NotFound(w, r)
 			}
 		}))
-		err := setCondition(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport}, "till", problem)
+		err := set(t.Context(), watch.Client{URL: server.URL, Transport: server.Client().Transport}, "till", nodeconfig.PortFilterCondition, problem)
 		server.Close()
 		close(patches)
 		return <-patches, err
 	}
 	for _, test := range []struct {
 		condition string
-		problem   portguard.Problem
+		problem   Problem
 		want      string
 	}{
 		{ready, none, `^$`},

@@ -1,0 +1,36 @@
+// Package systemd restarts the host's units for yurt-node.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+// The units that yurt-node restarts.
+const (
+	Kubelet           = "kubelet.service"
+	Yurthub           = "yurthub.service"
+	KonnectivityAgent = "konnectivity-agent.service"
+)
+
+// TryRestart reloads systemd, and restarts those of the units that are running. It does not wait for them,
+// because at boot they start after yurt-node. It ignores a unit that the host does not have.
+func TryRestart(ctx context.Context, units []string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	// systemctl fails for the name of a missing unit, but not for a pattern that matches nothing.
+	restart := []string{"try-restart", "--no-block"}
+	for _, unit := range units {
+		restart = append(restart, "["+unit[:1]+"]"+unit[1:])
+	}
+	for _, args := range [][]string{{"daemon-reload"}, restart} {
+		cmd := exec.CommandContext(ctx, "systemctl", args...)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(out)))
+		}
+	}
+	return nil
+}

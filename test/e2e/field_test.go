@@ -1,0 +1,45 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+// fieldSuite checks what nodes meet outside a data center, as far as namespace hosts can show it. The cluster has
+// the control plane cp1, the SSH node edge1 in the pool "one", and the token nodes shop1 and shop2. Those two are
+// behind NAT, in the pool and site "shop".
+type fieldSuite struct {
+	clusterfileSetup
+	shop natSite
+}
+
+func testField(t *testing.T) {
+	f := &fieldSuite{clusterfileSetup: clusterfileSetup{newTestSetup(t, "cp1", "edge1")}}
+	if *resume != "" {
+		f.addShop(t)
+	}
+	f.runIndependently(t, f.create)
+}
+
+func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {
+	return clusterfileContent{image: repoPath(t, "dist", "demo-v1.tar"), controlPlanes: "cp1", nodes: []string{"edge1 pool: one"}}
+}
+
+func (f *fieldSuite) addShop(t *testing.T) {
+	f.shop = f.addNATSite(t, lab.SiteOptions{Name: "shop"}, []string{"cp1"}, "shop1", "shop2")
+}
+
+func (f *fieldSuite) create(t *testing.T) {
+	f.addShop(t)
+	f.yurtadm(t, "init", "-f", f.writeClusterfile(t, f.baseClusterfile(t)))
+	f.connect(t)
+	f.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
+	token := f.createToken(t, "--pool", "shop", "--site", "shop")
+	for _, host := range []string{"shop1", "shop2"} {
+		f.runOn(t, host, f.shop.joinCommand(token))
+	}
+	f.awaitHealthy(t)
+}
