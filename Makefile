@@ -27,7 +27,7 @@ demo-shell: root lab
 demo-down: root lab
 	@scripts/demo.sh down
 
-test: root packages test-unit test-images test-kwok test-lab test-node test-e2e
+test: root packages test-unit test-images test-kwok test-lab test-node test-e2e test-guest
 
 test-unit: packages
 	sshd=$$(scripts/fetch-sshd.sh) && YURTADM_TEST_SSH_PACKAGES=$$sshd go test ./...

@@ -34,7 +34,7 @@ func (s *testSetup) addNATSite(t *testing.T, options lab.SiteOptions, controlPla
 		require.NoError(t, behindNAT.AddHosts(t.Context(), hosts...))
 	}
 	for _, host := range hosts {
-		require.NoError(t, s.lab.Host(host).Put(repoPath(t, "bin", "yurtadm"), "/root/yurtadm"))
+		s.putYurtadm(t, host)
 	}
 	var forwarded []string
 	for _, controlPlane := range controlPlanes {
@@ -43,6 +43,10 @@ func (s *testSetup) addNATSite(t *testing.T, options lab.SiteOptions, controlPla
 		forwarded = append(forwarded, address)
 	}
 	return natSite{behindNAT, strings.Join(forwarded, ",")}
+}
+
+func (s *testSetup) putYurtadm(t *testing.T, host string) {
+	require.NoError(t, s.lab.Host(host).Put(repoPath(t, "bin", "yurtadm"), "/root/yurtadm"))
 }
 
 // joinToken is the JSON of yurtadm token create.
@@ -83,7 +87,7 @@ func (s *testSetup) node(t *testing.T, name string) *corev1.Node {
 // awaitNode waits until a node's Ready condition has a status.
 func (s *testSetup) awaitNode(t *testing.T, name string, want corev1.ConditionStatus) {
 	t.Helper()
-	eventually(t, 3*time.Minute, func() error {
+	eventually(t, s.timeout(3*time.Minute), func() error {
 		for _, condition := range s.node(t, name).Status.Conditions {
 			if condition.Type == corev1.NodeReady && condition.Status == want {
 				return nil
@@ -96,7 +100,7 @@ func (s *testSetup) awaitNode(t *testing.T, name string, want corev1.ConditionSt
 // awaitScript waits until a script succeeds on a host.
 func (s *testSetup) awaitScript(t *testing.T, host, script string) {
 	t.Helper()
-	eventually(t, 3*time.Minute, func() error {
+	eventually(t, s.timeout(3*time.Minute), func() error {
 		_, err := s.lab.Host(host).Run(t.Context(), script)
 		return err
 	})

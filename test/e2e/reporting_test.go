@@ -211,8 +211,10 @@ func (r reportingSuite) supersededUpgrade(t *testing.T) {
 func (r reportingSuite) fileAfterUnpin(t *testing.T) {
 	v2 := repoPath(t, "dist", "demo-v2.tar")
 	r.yurtadm(t, "upgrade", "--pool", "two", "--image", v2, "--soak", "0")
-	status, out := r.exitStatus(t, "apply", "-f", r.writeClusterfile(t, r.baseClusterfile()), "--dry-run", "--exit-code")
-	assert.Equal(t, 2, status, "the file has no image for the pool, and apply skips that difference")
+	unpinned := r.baseClusterfile()
+	unpinned.extraYAML = "  pools:\n  - {name: two}\n"
+	status, out := r.exitStatus(t, "apply", "-f", r.writeClusterfile(t, unpinned), "--dry-run", "--exit-code")
+	assert.Equal(t, 2, status, "the file lists the pool without an image, and apply skips that difference")
 	assert.Contains(t, out, "the image of pool two is left unchanged")
 
 	r.yurtadm(t, "upgrade", "--pool", "two", "--unpin")

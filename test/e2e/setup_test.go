@@ -42,6 +42,16 @@ type testSetup struct {
 	// api and kubeconfig are set by connect.
 	api        client.WithWatch
 	kubeconfig string
+	// hasGuests makes waits longer.
+	hasGuests bool
+}
+
+// timeout returns how long to wait for what takes at most limit on namespace hosts. Emulated guests are slower.
+func (s *testSetup) timeout(limit time.Duration) time.Duration {
+	if s.hasGuests {
+		return 2 * limit
+	}
+	return limit
 }
 
 func newTestSetup(t *testing.T, hosts ...string) *testSetup {
@@ -121,7 +131,7 @@ func (s *testSetup) command(ctx context.Context, program string, args ...string)
 // run returns a program's standard output, and fails the test unless it succeeds.
 func (s *testSetup) run(t *testing.T, input, program string, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), s.timeout(8*time.Minute))
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := s.command(ctx, program, args...)
@@ -140,7 +150,7 @@ func (s *testSetup) yurtadmOutput(t *testing.T, args ...string) string {
 func (s *testSetup) tryYurtadm(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	t.Log("$ yurtadm", strings.Join(args, " "))
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), s.timeout(8*time.Minute))
 	defer cancel()
 	var out bytes.Buffer
 	cmd := s.command(ctx, repoPath(t, "bin", "yurtadm"), args...)
@@ -258,7 +268,7 @@ func (s *testSetup) status(t *testing.T, flags ...string) status {
 // awaitHealthy waits until yurtadm status succeeds and reports no problem.
 func (s *testSetup) awaitHealthy(t *testing.T) {
 	t.Helper()
-	eventually(t, 5*time.Minute, func() error {
+	eventually(t, s.timeout(5*time.Minute), func() error {
 		out, err := s.command(t.Context(), repoPath(t, "bin", "yurtadm"), "status").CombinedOutput()
 		if err != nil || !bytes.Contains(out, []byte("Nothing is wrong.")) {
 			time.Sleep(2 * time.Second)

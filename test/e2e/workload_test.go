@@ -85,7 +85,7 @@ func isReady(pod *corev1.Pod) bool {
 // awaitPods waits for exactly n pods, all of them Ready.
 func (s *testSetup) awaitPods(t *testing.T, n int, options ...client.ListOption) (pods []corev1.Pod) {
 	t.Helper()
-	eventually(t, 3*time.Minute, func() error {
+	eventually(t, s.timeout(3*time.Minute), func() error {
 		if pods = s.pods(t, options...); len(pods) != n {
 			return fmt.Errorf("found %d pods, want %d", len(pods), n)
 		}

@@ -21,7 +21,11 @@ func (h *Host) SetAddress(ctx context.Context, address string) error {
 	if err := h.lab.withLock(func() error { return h.setAddress(address) }); err != nil {
 		return h.wrapError("change the address of", err)
 	}
-	_, err := h.Run(ctx, fmt.Sprintf("sed -i 's/^[0-9.]* %s$/%s %[1]s/' /etc/hosts", h.Name, address))
+	script := fmt.Sprintf("sed -i 's/^[0-9.]* %s$/%s %[1]s/' /etc/hosts", h.Name, address)
+	if h.guest != nil {
+		script += fmt.Sprintf("\ncat >/%s <<END\n%sEND\nsync; networkctl reload", lanNetworkFile, h.lanNetwork())
+	}
+	_, err := h.Run(ctx, script)
 	return err
 }
 
@@ -43,8 +47,10 @@ func (h *Host) setAddress(address string) error {
 	if other := hostAt(others, address); other != nil {
 		return fmt.Errorf("%s has the address %s: change its address first", other.Name, address)
 	}
-	if err := networkNamespaceOf(pid).do(func() error { return h.lan.replaceAddresses(address) }); err != nil {
-		return err
+	if h.guest == nil {
+		if err := networkNamespaceOf(pid).do(func() error { return h.lan.replaceAddresses(address) }); err != nil {
+			return err
+		}
 	}
 	if state.Addresses == nil {
 		state.Addresses = map[string]string{}
@@ -55,7 +61,7 @@ func (h *Host) setAddress(address string) error {
 	// Otherwise ARP caches would point to the address's previous owner for up to a minute.
 	errs = append(errs, h.lan.router.deleteNeighbor(bridgeName, address))
 	for _, other := range others {
-		if pid, err := other.pid(); err == nil {
+		if pid, err := other.pid(); err == nil && other.guest == nil {
 			errs = append(errs, networkNamespaceOf(pid).deleteNeighbor("eth0", address))
 		}
 	}

@@ -41,7 +41,7 @@ type bootConfig struct {
 	Cgroups cgroups
 }
 
-// bootProcess is PID 1 of new namespaces. It waits for its bootConfig on stdin and exits at EOF, so a crash of
+// bootProcess is a host's first process. It waits for a line on stdin and exits at EOF, so a crash of
 // the parent cannot leave a host running outside its cgroups.
 type bootProcess struct {
 	pid   int
@@ -49,18 +49,18 @@ type bootProcess struct {
 }
 
 func (h *Host) spawn() (bootProcess, error) {
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{bootProgram}, Env: []string{}}
+	return h.startProcess(cmd, unix.CLONE_NEWPID|unix.CLONE_NEWNS|unix.CLONE_NEWNET|unix.CLONE_NEWUTS|unix.CLONE_NEWIPC)
+}
+
+// startProcess starts a host's first process in new namespaces. Its output goes to the file "console".
+func (h *Host) startProcess(cmd *exec.Cmd, namespaces uintptr) (bootProcess, error) {
 	console, err := os.Create(h.path("console"))
 	if err != nil {
 		return bootProcess{}, err
 	}
 	defer console.Close()
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{bootProgram}, Env: []string{}, Stdout: console, Stderr: console,
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid:     true,
-			Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
-		},
-	}
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = console, console, &syscall.SysProcAttr{Setsid: true, Cloneflags: namespaces}
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return bootProcess{}, err

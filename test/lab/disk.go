@@ -33,18 +33,40 @@ func (h *Host) createDisk() error {
 	if err := removeTree(h.path()); err != nil {
 		return err
 	}
-	for _, dir := range []string{"work", "root", "upper/etc/ssh", "upper/etc/systemd/system"} {
+	if err := errors.Join(makeDirs(h.path(), "upper/etc/ssh"), generateKey(h.path("upper", hostKeyFile))); err != nil {
+		return err
+	}
+	return h.installSystem()
+}
+
+// installSystem creates the disk of a host that has only its SSH key. A guest's disk is one file, into which the
+// files in "upper" are copied.
+func (h *Host) installSystem() error {
+	if err := h.writeIdentity(); err != nil {
+		return err
+	}
+	if h.guest != nil {
+		return h.createGuestDisk()
+	}
+	for _, dir := range []string{"work", "root", "upper/etc/systemd/system"} {
 		if err := makeDirs(h.path(), dir); err != nil {
 			return err
 		}
 	}
-	if err := os.MkdirAll(h.path("upper/root/.ssh"), 0o700); err != nil {
-		return err
-	}
 	if out, err := exec.Command("cp", "-a", h.lab.path("base/var"), h.path("var")).CombinedOutput(); err != nil {
 		return fmt.Errorf("copy /var: %w: %s", err, out)
 	}
-	if err := generateKey(h.path("upper", hostKeyFile)); err != nil {
+	for _, unit := range maskedUnits {
+		if err := os.Symlink("/dev/null", h.path("upper/etc/systemd/system", unit)); err != nil {
+			return err
+		}
+	}
+	return writeWorldReadable(h.path("upper/etc/resolv.conf"), fmt.Sprintf("nameserver %s\n", h.lan.address(gateway)))
+}
+
+// writeIdentity writes the host's name, its machine id and the operator's key to "upper".
+func (h *Host) writeIdentity() error {
+	if err := os.MkdirAll(h.path("upper/root/.ssh"), 0o700); err != nil {
 		return err
 	}
 	operatorKey, err := readKey(h.lab.Key())
@@ -56,16 +78,10 @@ func (h *Host) createDisk() error {
 	for name, text := range map[string]string{
 		"etc/hostname":              h.Name + "\n",
 		"etc/hosts":                 fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", h.Address, h.Name),
-		"etc/resolv.conf":           fmt.Sprintf("nameserver %s\n", h.lan.address(gateway)),
 		"etc/machine-id":            fmt.Sprintf("%x\n", machineID),
 		"root/.ssh/authorized_keys": string(ssh.MarshalAuthorizedKey(operatorKey.PublicKey())),
 	} {
 		if err := writeWorldReadable(h.path("upper", name), text); err != nil {
-			return err
-		}
-	}
-	for _, unit := range maskedUnits {
-		if err := os.Symlink("/dev/null", h.path("upper/etc/systemd/system", unit)); err != nil {
 			return err
 		}
 	}
@@ -84,7 +100,7 @@ func (h *Host) replaceDisk() error {
 			return err
 		}
 	}
-	if err := h.createDisk(); err != nil {
+	if err := errors.Join(removeTree(h.path()), makeDirs(h.path(), "upper/etc/ssh")); err != nil {
 		return err
 	}
 	for path, data := range kept {
@@ -92,7 +108,7 @@ func (h *Host) replaceDisk() error {
 			return err
 		}
 	}
-	return nil
+	return h.installSystem()
 }
 
 // makeDirs and writeWorldReadable set modes explicitly, so that the caller's umask does not affect a host.

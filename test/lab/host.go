@@ -13,7 +13,8 @@ import (
 	"time"
 )
 
-const bootTimeout = 90 * time.Second
+// bootTimeout is long enough for an emulated guest on a busy machine.
+const bootTimeout = 5 * time.Minute
 
 var errPoweredOff = errors.New("the host is powered off")
 
@@ -26,6 +27,8 @@ type Host struct {
 	lan lan
 	// number is the last byte of the host's initial IP address, and of its MAC address.
 	number int
+	// guest is nil for a namespace host.
+	guest *Guest
 }
 
 // bootState is the content of boot.json. The file is written before the host's cgroups are created, and is removed
@@ -34,20 +37,26 @@ type bootState struct {
 	// Machine is the real kernel's boot id. If that has changed, the other fields are stale.
 	Machine string  `json:"machine"`
 	Cgroups cgroups `json:"cgroups"`
-	// PID is that of the host's systemd. It is valid only while the process is in Cgroups.
+	// PID is that of the host's systemd, or of a guest's QEMU. It is valid only while the process is in Cgroups.
 	PID int `json:"pid"`
 }
 
 // PowerOn boots the host from its disk, unless it is on, and returns once it accepts SSH logins.
-func (h *Host) PowerOn(ctx context.Context) error {
+func (h *Host) PowerOn(ctx context.Context) error { return h.Boot(ctx, BootOptions{}) }
+
+// Boot is PowerOn with options, which only a guest supports.
+func (h *Host) Boot(ctx context.Context, options BootOptions) error {
 	err := h.lab.withLock(func() error {
+		if h.guest == nil && options != (BootOptions{}) {
+			return errors.New("it shares this machine's kernel and clock: only a guest has boot options")
+		}
 		if _, err := h.pid(); !errors.Is(err, errPoweredOff) {
 			return err
 		}
 		if err := h.stop(); err != nil {
 			return err
 		}
-		if err := h.start(); err != nil {
+		if err := h.start(options); err != nil {
 			return errors.Join(err, h.stop())
 		}
 		return nil
@@ -58,7 +67,8 @@ func (h *Host) PowerOn(ctx context.Context) error {
 	return h.wrapError("power on", err)
 }
 
-// PowerOff kills all the host's processes at once. That also removes its mounts, links and firewall rules.
+// PowerOff kills all the host's processes at once. That also removes its mounts, links and firewall rules. A guest
+// loses what it had not written to its disk.
 func (h *Host) PowerOff() error { return h.wrapError("power off", h.lab.withLock(h.stop)) }
 
 // Reinstall powers the host off and boots it from a fresh disk. It keeps its name, address and SSH key.
@@ -102,7 +112,7 @@ func (h *Host) setLink(verb string, updateMarker func(marker string) error) erro
 	}))
 }
 
-func (h *Host) start() error {
+func (h *Host) start(options BootOptions) error {
 	lab, err := h.lab.state()
 	if err != nil {
 		return err
@@ -114,22 +124,30 @@ func (h *Host) start() error {
 	if state.Cgroups, err = planCgroups(h.lab.Name+"-"+lab.ID, h.Name); err != nil {
 		return err
 	}
+	if h.guest != nil {
+		return h.startGuest(state, options)
+	}
 	process, err := h.spawn()
 	if err != nil {
 		return err
 	}
 	defer process.stdin.Close()
-	state.PID = process.pid
-	if err := writeState(h.path("boot.json"), state); err != nil {
-		return err
-	}
-	if err := state.Cgroups.create(process.pid); err != nil {
+	if err := h.adopt(state, process.pid); err != nil {
 		return err
 	}
 	if err := h.createInterface(process.pid); err != nil {
 		return err
 	}
 	return process.sendConfig(bootConfig{Name: h.Name, Dir: h.path(), Cgroups: state.Cgroups})
+}
+
+// adopt records the host's first process, and moves it into the host's cgroups.
+func (h *Host) adopt(state bootState, pid int) error {
+	state.PID = pid
+	if err := writeState(h.path("boot.json"), state); err != nil {
+		return err
+	}
+	return state.Cgroups.create(pid)
 }
 
 func (h *Host) stop() error {
@@ -164,7 +182,7 @@ func (h *Host) bootState() (bootState, error) {
 	return state, state.Cgroups.validate()
 }
 
-// pid returns the PID of the host's systemd.
+// pid returns the PID of the host's systemd, or of a guest's QEMU.
 func (h *Host) pid() (int, error) {
 	state, err := h.bootState()
 	if err != nil {
@@ -183,13 +201,15 @@ func (h *Host) awaitLogin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	for {
-		_, err := h.run(ctx, "true", nil)
+		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
+		_, err := h.run(attempt, "true", nil)
+		cancel()
 		if err == nil {
 			return nil
 		}
 		if errors.Is(err, errPoweredOff) || ctx.Err() != nil {
 			console, _ := os.ReadFile(h.path("console"))
-			return fmt.Errorf("wait for SSH login: %w\n%s", err, console)
+			return fmt.Errorf("wait for SSH login: %w\n%s", err, console[max(0, len(console)-4000):])
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

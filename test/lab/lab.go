@@ -1,8 +1,8 @@
 //go:build linux
 
-// Package lab simulates Linux hosts with namespaces on this machine, for tests and the demo. Each host has its
-// own systemd, sshd, disk and network interface, and no route to other networks. It needs root. See
-// docs/lab.md.
+// Package lab simulates Linux hosts on this machine, for tests and the demo. A host consists of namespaces, or is
+// a guest: a virtual machine with its own kernel. Each host has its own systemd, sshd, disk and network interface,
+// and no route to other networks. It needs root. See docs/lab.md.
 package lab
 
 import (
@@ -42,6 +42,8 @@ type labState struct {
 	Hosts []string `json:"hosts"`
 	// Addresses maps a host's name to the address that SetAddress assigned.
 	Addresses map[string]string `json:"addresses,omitempty"`
+	// Guests has the hosts that are virtual machines, by name.
+	Guests map[string]Guest `json:"guests,omitempty"`
 	// Sites are in the order of their routers' addresses.
 	Sites []siteState `json:"sites,omitempty"`
 }
@@ -165,22 +167,35 @@ func (l *Lab) destroy() error {
 // AddHosts creates and boots hosts, and returns once they accept SSH logins. The Nth host of a lab has the
 // address 10.77.0.(10+N).
 func (l *Lab) AddHosts(ctx context.Context, names ...string) error {
-	return l.addHosts(ctx, nil, names)
+	return l.addHosts(ctx, nil, nil, names)
 }
 
-func (l *Lab) addHosts(ctx context.Context, site *Site, names []string) error {
-	if err := l.withLock(func() error { return l.register(site, names) }); err != nil {
+// AddGuests is AddHosts for virtual machines.
+func (l *Lab) AddGuests(ctx context.Context, guest Guest, names ...string) error {
+	return l.addHosts(ctx, nil, &guest, names)
+}
+
+func (l *Lab) addHosts(ctx context.Context, site *Site, guest *Guest, names []string) error {
+	var firstBoot BootOptions
+	if guest != nil {
+		firstBoot = guest.FirstBoot
+		if err := guest.prepare(ctx); err != nil {
+			return fmt.Errorf("lab %s: %w", l.Name, err)
+		}
+	}
+	if err := l.withLock(func() error { return l.register(site, guest, names) }); err != nil {
 		return fmt.Errorf("lab %s: %w", l.Name, err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, name := range names {
-		group.Go(func() error { return l.Host(name).PowerOn(ctx) })
+		group.Go(func() error { return l.Host(name).Boot(ctx, firstBoot) })
 	}
 	return group.Wait()
 }
 
-// register adds hosts to lab.json and creates their disks. A nil site means the lab's own network.
-func (l *Lab) register(site *Site, names []string) error {
+// register adds hosts to lab.json and creates their disks. A nil site means the lab's own network, and a nil
+// guest means namespace hosts.
+func (l *Lab) register(site *Site, guest *Guest, names []string) error {
 	state, err := l.state()
 	if err != nil {
 		return err
@@ -200,6 +215,12 @@ func (l *Lab) register(site *Site, names []string) error {
 			return fmt.Errorf("a network can have at most %d hosts", maxHosts)
 		}
 		*members = append(*members, name)
+		if guest != nil {
+			if state.Guests == nil {
+				state.Guests = map[string]Guest{}
+			}
+			state.Guests[name] = *guest
+		}
 	}
 	hosts := l.hosts(state, site, *members)
 	for _, h := range hosts[first:] {
@@ -239,6 +260,9 @@ func (l *Lab) hosts(state labState, site *Site, names []string) []*Host {
 	for i, name := range names {
 		address := cmp.Or(state.Addresses[name], lan.address(firstHost+i))
 		hosts[i] = &Host{Name: name, Address: address, lab: l, lan: lan, number: firstHost + i}
+		if guest, isGuest := state.Guests[name]; isGuest {
+			hosts[i].guest = &guest
+		}
 	}
 	return hosts
 }

@@ -138,6 +138,16 @@ func linkAttrs(name string) netlink.LinkAttrs {
 	return attrs
 }
 
+// deleteLink deletes a link of the current thread's namespace, if it exists.
+func deleteLink(name string) error {
+	if old, err := netlink.LinkByName(name); err == nil {
+		if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
+			return err
+		}
+	}
+	return nil
+}
+
 func setForwarding(value string) error {
 	return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte(value), 0)
 }
@@ -158,17 +168,16 @@ func bringUp(name, address string) error {
 	return netlink.LinkSetUp(link)
 }
 
-// bridgePort is the name of the bridge's end of the host's veth pair. The other end is the host's eth0.
+// bridgePort is the name of the bridge's end of the host's veth pair. The other end is the host's eth0. For a
+// guest, it is a tap device.
 func (h *Host) bridgePort() string { return fmt.Sprintf("port%d", h.number) }
 
 // createInterface creates the host's eth0 in the new network namespace of the process pid.
 func (h *Host) createInterface(pid int) error {
 	err := h.lan.router.do(func() error {
 		// The kernel removes an unused namespace asynchronously, so the previous boot's port may still exist.
-		if old, err := netlink.LinkByName(h.bridgePort()); err == nil {
-			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
-				return err
-			}
+		if err := deleteLink(h.bridgePort()); err != nil {
+			return err
 		}
 		veth := netlink.NewVeth(linkAttrs(h.bridgePort()))
 		veth.Flags = net.FlagUp

@@ -16,7 +16,6 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -86,10 +85,8 @@ func (s *Site) createRouter() error {
 	defer router.Close()
 	number := firstRouter + s.index
 	err = s.lab.operatorNamespace().do(func() error {
-		if old, err := netlink.LinkByName(s.bridgePort()); err == nil {
-			if err := netlink.LinkDel(old); err != nil && !errors.Is(err, unix.ENODEV) {
-				return err
-			}
+		if err := deleteLink(s.bridgePort()); err != nil {
+			return err
 		}
 		veth := netlink.NewVeth(linkAttrs(s.bridgePort()))
 		veth.Flags = net.FlagUp

@@ -98,7 +98,12 @@ func (l *Lab) Site(name string) *Site {
 // AddHosts creates and boots hosts, and returns once they accept SSH logins. The Nth host of a site has the
 // address 192.168.7.(10+N). Names must be unique in the whole lab, because Lab.Host finds these hosts too.
 func (s *Site) AddHosts(ctx context.Context, names ...string) error {
-	return s.lab.addHosts(ctx, s, names)
+	return s.lab.addHosts(ctx, s, nil, names)
+}
+
+// AddGuests is AddHosts for virtual machines.
+func (s *Site) AddGuests(ctx context.Context, guest Guest, names ...string) error {
+	return s.lab.addHosts(ctx, s, &guest, names)
 }
 
 // Forward lets the site reach a host on the lab's own network. It returns the IP:port at which the site reaches

@@ -18,7 +18,7 @@ import (
 )
 
 // Run runs a bash script as root, with set -e, and returns its standard output. An error includes its standard
-// error. It connects from the host's own network namespace, so it works while the host is disconnected.
+// error. It does not use the lab's network, so it works while the host is disconnected.
 func (h *Host) Run(ctx context.Context, script string) (string, error) {
 	out, err := h.run(ctx, "set -e\n"+script, nil)
 	return out, h.wrapError(fmt.Sprintf("run %q on", script), err)
@@ -62,9 +62,17 @@ func (h *Host) Shell(ctx context.Context, remoteArgs ...string) (*exec.Cmd, erro
 	}
 	args := []string{
 		"-F", "none", "-i", h.lab.Key(), "-o", "IdentitiesOnly=yes",
-		"-o", `UserKnownHostsFile="` + h.lan.knownHosts + `"`, "--", "root@" + h.Address,
+		"-o", `UserKnownHostsFile="` + h.lan.knownHosts + `"`, "-o", "HostKeyAlias=" + h.Address, "--", "root@" + h.loginAddress(),
 	}
 	return networkNamespaceOf(pid).command(ctx, "ssh", append(args, remoteArgs...)...), nil
+}
+
+// loginAddress is the host's address in the network namespace of its first process.
+func (h *Host) loginAddress() string {
+	if h.guest != nil {
+		return managementGuest
+	}
+	return h.Address
 }
 
 func (h *Host) run(ctx context.Context, command string, stdin io.Reader) (string, error) {
@@ -81,7 +89,7 @@ func (h *Host) run(ctx context.Context, command string, stdin io.Reader) (string
 		return "", err
 	}
 	target := net.JoinHostPort(h.Address, "22")
-	conn, err := networkNamespaceOf(pid).dial(ctx, "tcp", target)
+	conn, err := networkNamespaceOf(pid).dial(ctx, "tcp", net.JoinHostPort(h.loginAddress(), "22"))
 	if err != nil {
 		return "", err
 	}

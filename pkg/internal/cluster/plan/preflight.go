@@ -20,9 +20,6 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
 )
 
-// maxClockSkew is well below the five minutes by which certificates are backdated.
-const maxClockSkew = 2 * time.Minute
-
 // Preflight checks whether hosts can be part of a cluster. It uses only facts that were already collected.
 type Preflight struct {
 	Record *state.Record
@@ -66,7 +63,7 @@ func IsCheckIgnored(names []string, check string) bool {
 // DescribeClockSkew describes a clock that is too far ahead of or behind a reference clock. It returns "" if the skew
 // is acceptable.
 func DescribeClockSkew(ahead time.Duration, reference string) string {
-	if ahead.Abs() <= maxClockSkew {
+	if ahead.Abs() <= nodeconfig.MaxClockSkew {
 		return ""
 	}
 	direction := "ahead of"

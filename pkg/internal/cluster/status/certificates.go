@@ -102,7 +102,7 @@ func (o *observed) checkOfflineCertificates() (findings []Finding) {
 		}
 		f := newNodeFinding(CertificateExpiring, &node, ready.LastTransitionTime.Time,
 			"an offline node cannot renew its certificate, which may expire as early as "+expires.UTC().Format(time.DateOnly),
-			"bring it online, and join it again if the certificate has expired")
+			"bring it online: it then renews the certificate, unless that has expired and its programs lack the fix renews-expired-certificate")
 		f.Severity, f.groupKey = Warning, "offline"
 		findings = append(findings, f)
 	}

@@ -167,6 +167,9 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		}},
 		{"address of another node", none, func(o *observed) { o.nodes[0].Labels[openyurt.EdgeWorkerLabel] = "true" }},
 		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
+		{"wrong clock", ClockSkew, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.ClockCondition, Status: corev1.ConditionTrue, Message: "behind"})
+		}},
 		{"unreachable address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed = unreachable }},
 		{"address reused by another host", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Identity.Node = "edge2" }},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Facts.Addresses = nil }},

@@ -24,6 +24,7 @@ const (
 	CertificateExpiring    Code = "CertificateExpiring"
 	CheckFailed            Code = "CheckFailed"
 	ClaimPending           Code = "ClaimPending"
+	ClockSkew              Code = "ClockSkew"
 	ContainerCreateFailing Code = "ContainerCreateFailing"
 	EtcdMemberUnhealthy    Code = "EtcdMemberUnhealthy"
 	EtcdNearQuota          Code = "EtcdNearQuota"

@@ -32,6 +32,9 @@ const (
 	valueField   = 2
 )
 
+// podUIDLabel is on everything that a kubelet creates.
+const podUIDLabel = "io.kubernetes.pod.uid"
+
 // Runtime is a client of a container runtime.
 type Runtime struct{ client *http.Client }
 
@@ -63,11 +66,7 @@ func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 	}
 	var found []Sandbox
 	for _, sandbox := range decodeFields(list, itemsField) {
-		labels := map[string]string{}
-		for _, entry := range decodeFields(sandbox, labelsField) {
-			labels[decodeString(entry, keyField)] = decodeString(entry, valueField)
-		}
-		if labels["io.kubernetes.pod.uid"] != "" {
+		if labels := decodeMap(sandbox, labelsField); labels[podUIDLabel] != "" {
 			found = append(found, Sandbox{ID: decodeString(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
 		}
 	}
@@ -146,6 +145,14 @@ func decodeFields(message []byte, wanted protowire.Number) (values [][]byte) {
 
 func decodeString(message []byte, number protowire.Number) string {
 	return string(slices.Concat(decodeFields(message, number)...))
+}
+
+func decodeMap(message []byte, number protowire.Number) map[string]string {
+	values := map[string]string{}
+	for _, entry := range decodeFields(message, number) {
+		values[decodeString(entry, keyField)] = decodeString(entry, valueField)
+	}
+	return values
 }
 
 // encodeField encodes a protobuf field of type string or message.

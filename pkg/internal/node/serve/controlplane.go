@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"slices"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/renewal"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -32,7 +32,9 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	}
 	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
+	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	mux := http.NewServeMux()
+	mux.Handle("POST "+renewal.Path, renewal.Server{Admin: admin, CAFile: s.host.CACert, CheckRevoked: s.revokedNodes.Check, Log: s.log})
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), guard, scrubber.MarkServed))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
@@ -45,13 +47,14 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		defer s.serverProxy.CloseRevokedTunnels()
 		return s.revokedNodes.Apply(source)
 	})
-	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
+	s.ownImageStore.Store(&self)
 	peers := func() []nodeconfig.Endpoint {
-		return slices.DeleteFunc(s.imageStoreEndpoints(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })
+		others, _ := s.otherImageStores()
+		return others
 	}
 	go (&replica.Replica{Dir: s.host.StoreDir, Scrubber: scrubber, Peers: peers, Transport: s.transport, Log: s.log}).Run(ctx)
-	return func() { cancel(); stopServing() }, nil
+	return func() { cancel(); stopServing(); s.ownImageStore.Store(nil) }, nil
 }
 
 // saveClusterRecord keeps the copy from which yurtadm restores a deleted cluster record. yurtadm writes the same

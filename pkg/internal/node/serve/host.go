@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"github.com/yurtadm/yurtadm/pkg/internal/node/clock"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ipam"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
@@ -25,6 +26,9 @@ type Host struct {
 	CRISocket string
 	// KubeletConfig selects the resolvers for pods.
 	KubeletConfig hostdns.KubeletConfigPaths
+	// Clock is the host's clock, or nil to leave it and the kubelet's certificate alone. ClockFile has the last trusted time.
+	Clock     clock.System
+	ClockFile string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -35,6 +39,8 @@ type Host struct {
 func DefaultHost() Host {
 	return Host{
 		ConfigFile:       nodeconfig.SettingsFile,
+		Clock:            clock.Kernel{},
+		ClockFile:        clock.SavedFile,
 		StoreDir:         nodeconfig.StoreDir,
 		NetworkDir:       nodeconfig.NetworkDir,
 		RevokedNodesFile: revocation.SavedFile,

@@ -39,6 +39,8 @@ type services struct {
 
 	edge      atomic.Bool
 	criSocket atomic.Pointer[string]
+	// ownImageStore is the address of this host's image store, or nil.
+	ownImageStore atomic.Pointer[netip.AddrPort]
 	// pendingControlPlanes is the cluster's list of control planes, until it is saved in the settings file.
 	pendingControlPlanes atomic.Pointer[[]nodeconfig.Endpoint]
 
@@ -121,6 +123,9 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	if ports != nil {
 		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(ports()) })
 	}
+
+	awaitSavedTime := s.keepTime(ctx)
+	defer awaitSavedTime()
 
 	listening()
 	s.reloadLoop(ctx)

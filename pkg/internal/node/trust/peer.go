@@ -27,3 +27,13 @@ func NodeName(certificate *x509.Certificate) (name string, isNode bool) {
 	name, isNode = strings.CutPrefix(certificate.Subject.CommonName, nodeconfig.NodeUserPrefix)
 	return name, isNode && name != ""
 }
+
+// VerifyClientAtAnyTime checks that the cluster's CA has issued a client certificate, which may have expired.
+func VerifyClientAtAnyTime(certificate *x509.Certificate, caFile string) error {
+	roots, _, err := readCA(caFile)
+	if err == nil {
+		// A certificate can start before its CA does, because both are backdated. It does not end before the CA starts.
+		_, err = certificate.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, CurrentTime: certificate.NotAfter})
+	}
+	return err
+}

@@ -65,8 +65,7 @@ func (t *Transport) CloseIdleConnections() {
 
 // transport creates a new transport when a certificate has changed, as open connections keep the old one.
 func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls.Certificate) *http.Transport {
-	// A post-quantum key share would add 2 kB to each handshake, which matters on a slow link.
-	config := &tls.Config{RootCAs: roots, ServerName: nodeconfig.ControlPlaneServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
+	config := clientConfig(roots)
 	if certificate != nil {
 		config.Certificates = []tls.Certificate{*certificate}
 		pem = append(pem, certificate.Certificate[0]...)
@@ -81,7 +80,7 @@ func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls
 	}
 	t.pem = pem
 	t.base = &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: -1}).DialContext,
+		DialContext:           dialer().DialContext,
 		TLSClientConfig:       config,
 		TLSHandshakeTimeout:   15 * time.Second,
 		ResponseHeaderTimeout: 15 * time.Second,
@@ -93,6 +92,13 @@ func (t *Transport) transport(roots *x509.CertPool, pem []byte, certificate *tls
 	}
 	return t.base
 }
+
+func clientConfig(roots *x509.CertPool) *tls.Config {
+	// A post-quantum key share would add 2 kB to each handshake, which matters on a slow link.
+	return &tls.Config{RootCAs: roots, ServerName: nodeconfig.ControlPlaneServerName, MinVersion: tls.VersionTLS12, CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256}}
+}
+
+func dialer() *net.Dialer { return &net.Dialer{Timeout: 5 * time.Second, KeepAlive: -1} }
 
 // ServerConfig returns the TLS configuration of a server that verifies client certificates if they are sent.
 func ServerConfig(caFile, certFile, keyFile string) *tls.Config {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
 	"time"
@@ -78,6 +79,24 @@ func (c Client) Patch(ctx context.Context, path string, patch any) error {
 	return c.send(req, func(*json.Decoder) error { return nil })
 }
 
+// Create creates an object in the collection at path, and returns it as stored. header is added to the request.
+func Create[T Object, N any](ctx context.Context, c Client, path string, header http.Header, object N) (created T, err error) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return created, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+path, bytes.NewReader(body))
+	if err != nil {
+		return created, err
+	}
+	maps.Copy(req.Header, header)
+	req.Header.Set("Content-Type", "application/json")
+	err = c.send(req, func(body *json.Decoder) error { return body.Decode(&created) })
+	return created, err
+}
+
 func (c Client) send(req *http.Request, read func(*json.Decoder) error) error {
 	req.Header.Set("Accept", "application/json")
 	resp, err := c.Transport.RoundTrip(req)
@@ -85,7 +104,7 @@ func (c Client) send(req *http.Request, read func(*json.Decoder) error) error {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusCreated {
 		body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10))
 		if resp.StatusCode == http.StatusNotFound {
 			return fmt.Errorf("%w: %w", ErrNotFound, newStatusError(resp.StatusCode, body))

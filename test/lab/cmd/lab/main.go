@@ -18,22 +18,28 @@ import (
 
 const usage = `Usage: lab [--name LAB] COMMAND
 
-  up HOST...          start the lab if necessary, and add hosts
-  down                remove the lab
-  off|on HOST...      power off, or boot again from the same disk
-  cut|mend HOST...    drop all traffic, or restore it
-  reinstall HOST...   boot from a fresh disk
-  address HOST IP     give a running host another address
-  put HOST FILE PATH  copy a file onto a host
-  ssh HOST [CMD...]   log in as root
-  run CMD...          run a command on this machine, with the lab's network
-  env                 print the key, the known_hosts file and the addresses, for eval
+  up [--guest] HOST...  start the lab if necessary, and add hosts
+  down                  remove the lab
+  off|on HOST...        power off, or boot again from the same disk
+  cut|mend HOST...      drop all traffic, or restore it
+  reinstall HOST...     boot from a fresh disk
+  address HOST IP       give a running host another address
+  put HOST FILE PATH    copy a file onto a host
+  ssh HOST [CMD...]     log in as root
+  run CMD...            run a command on this machine, with the lab's network
+  env                   print the key, the known_hosts file and the addresses, for eval
 
   site up SITE HOST...      create the site behind NAT if necessary, and add hosts
   site forward SITE HOST    let the site reach a host, and print the address
   site link SITE RATE LOSS  set the uplink's bits per second (0: no limit) and packet loss in percent
   site cut|mend SITE        drop the uplink's traffic, or restore it
   site traffic SITE         print the bytes received and sent on the uplink
+
+With --guest, up and site up add virtual machines, and accept:
+  --debian 12|13, --arch amd64|arm64, --memory MIB, --cpus N
+
+up --guest and on accept these for one boot of a guest:
+  --clock 2020-01-01[T12:00:00Z], --kernel-args 'ARG...'
 `
 
 var errUsage = errors.New("bad usage")
@@ -72,9 +78,9 @@ func run(ctx context.Context, name, verb string, args []string) error {
 	}
 	switch verb {
 	case "up":
-		return l.AddHosts(ctx, args...)
+		return addHosts(ctx, l, args)
 	case "on":
-		return forEachHost(l, args, func(h *lab.Host) error { return h.PowerOn(ctx) })
+		return powerOn(ctx, l, args)
 	case "off":
 		return forEachHost(l, args, (*lab.Host).PowerOff)
 	case "cut":

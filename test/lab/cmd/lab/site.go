@@ -22,7 +22,7 @@ func runSite(ctx context.Context, l *lab.Lab, verb, name string, args []string) 
 	case site == nil:
 		return fmt.Errorf("lab %s has no site %q: `lab --name %[1]s site up %[2]s` creates it", l.Name, name)
 	case verb == "up":
-		return site.AddHosts(ctx, args...)
+		return addHosts(ctx, site, args)
 	case verb == "cut" && len(args) == 0:
 		return site.Disconnect()
 	case verb == "mend" && len(args) == 0:

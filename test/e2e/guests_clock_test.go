@@ -1,0 +1,119 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/yurtadm/yurtadm/test/lab"
+)
+
+const year = 365 * 24 * time.Hour
+
+func testClock(t *testing.T) {
+	g := newGuestSuite(t)
+	runChapters(t,
+		chapter{"Debian 12 joins by token behind NAT", func(t *testing.T) {
+			g.createCluster(t, "")
+			site := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 12})
+			t.Log(g.runOn(t, "box", site.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
+			g.runTill(t, "box")
+		}},
+		chapter{"offline boots with the clock years ahead and behind", g.bootsWithWrongClocks},
+		chapter{"the clock is stepped while running", g.clockIsStepped},
+	)
+}
+
+// bootsWithWrongClocks begins in the future, so that every later container seems older than those of that boot.
+func (g guestSuite) bootsWithWrongClocks(t *testing.T) {
+	site, lastOnline := g.siteOf(t, "box"), time.Now()
+	require.NoError(t, site.Disconnect())
+	g.powerCycle(t, "box", yearsFromNow(5))
+	g.awaitTill(t, "box")
+	require.Greater(t, g.clockError(t, "box"), 4*year)
+	for range 2 {
+		g.powerCycle(t, "box", yearsFromNow(-7))
+		g.awaitTill(t, "box")
+		ahead := g.clockError(t, "box")
+		require.Negative(t, ahead)
+		require.Less(t, -ahead, time.Since(lastOnline)+10*time.Minute, "the time is saved every ten minutes")
+	}
+	require.NoError(t, site.Reconnect())
+	g.awaitReconnected(t, "box")
+}
+
+func (g guestSuite) clockIsStepped(t *testing.T) {
+	step := func(years int) { g.runOn(t, "box", fmt.Sprint("date -s @", yearsFromNow(years).Unix())) }
+	// A container that starts in the future must start again after the clock has gone back.
+	restartTill := func() {
+		g.runOn(t, "box", "pkill -f '^sleep infinity'; sleep 2")
+		g.awaitTill(t, "box")
+	}
+	site := g.siteOf(t, "box")
+	require.NoError(t, site.Disconnect())
+	step(-3)
+	g.awaitOnGuest(t, "box", fmt.Sprintf("[ $(date +%%s) -gt %d ]", time.Now().Add(-time.Minute).Unix()), 2*time.Second)
+	step(5)
+	restartTill()
+	require.Greater(t, g.clockError(t, "box"), 4*year)
+	require.NoError(t, site.Reconnect())
+	g.awaitReconnected(t, "box")
+	restartTill()
+
+	step(-3)
+	g.awaitReconnected(t, "box")
+	g.awaitHealthy(t)
+}
+
+// testLongOutage has kubelet certificates that are valid for five minutes instead of a year. The hosts "reused" and
+// "removed" need no kernel of their own.
+func testLongOutage(t *testing.T) {
+	g := newGuestSuite(t)
+	others := func(t *testing.T) natSite {
+		return g.addNATSite(t, lab.SiteOptions{Name: "others"}, []string{"cp1"}, "reused", "removed")
+	}
+	const isExpired = `! openssl x509 -checkend 0 -noout -in /var/lib/kubelet/pki/kubelet-client-current.pem`
+	runChapters(t,
+		chapter{"nodes join with short certificates", func(t *testing.T) {
+			g.createCluster(t, "---\nkind: ClusterConfiguration\ncontrollerManager: {extraArgs: [{name: cluster-signing-duration, value: 5m}]}\n")
+			// A name that was once removed is accepted only with the certificates that the cluster lists for it.
+			site, token := others(t), g.createToken(t, "--pool", "others", "--site", "others")
+			g.runOn(t, "removed", site.joinCommand(token))
+			g.runOn(t, "reused", site.joinCommand(g.createToken(t, "--pool", "others")))
+			g.yurtadm(t, "node", "remove", "reused")
+			require.NoError(t, g.lab.Host("reused").Reinstall(t.Context()))
+			g.putYurtadm(t, "reused")
+			g.runOn(t, "reused", site.joinCommand(g.createToken(t, "--pool", "others")))
+			require.NoError(t, site.Disconnect())
+			g.yurtadm(t, "node", "remove", "removed")
+
+			box := g.addGuestBehindNAT(t, "box", lab.Guest{Debian: 13})
+			t.Log(g.runOn(t, "box", box.joinCommand(g.createToken(t, "--pool", "box", "--site", "box"))))
+			g.runTill(t, "box")
+		}},
+		chapter{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {
+			require.NoError(t, g.siteOf(t, "box").Disconnect())
+			for _, host := range []string{"box", "reused", "removed"} {
+				g.awaitOnGuest(t, host, isExpired, 5*time.Second)
+			}
+			g.powerCycle(t, "box", time.Time{})
+			g.awaitTill(t, "box")
+		}},
+		chapter{"the nodes come back, except the removed one", func(t *testing.T) {
+			require.NoError(t, errors.Join(g.siteOf(t, "box").Reconnect(), others(t).Reconnect()))
+			for _, node := range []string{"reused", "box"} {
+				g.awaitNode(t, node, corev1.ConditionTrue)
+				g.awaitReconnected(t, node)
+			}
+			g.awaitScript(t, "removed", "journalctl -u yurt-node | grep -q 'cannot renew.*was removed'")
+			g.runOn(t, "removed", isExpired)
+			require.Equal(t, "box cp1 reused", g.nodeNames(t))
+		}},
+	)
+}
