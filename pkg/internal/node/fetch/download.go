@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -183,11 +184,15 @@ func (d *download) close(installed bool) {
 	_ = d.file.Close()
 }
 
-// RemovePartialDownloads removes the partial downloads under a Mirror's ReleaseRootDir that no process has locked.
-func RemovePartialDownloads(parent string) {
+// RemovePartialDownloads removes the partial downloads under a Mirror's ReleaseRootDir that no process has locked,
+// except those of the files to keep.
+func RemovePartialDownloads(parent string, keep ...image.File) {
 	dir := filepath.Join(parent, downloadsDir)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
+		if slices.ContainsFunc(keep, func(f image.File) bool { return f.Blob.Digest.Hex == entry.Name() }) {
+			continue
+		}
 		if file, err := os.Open(filepath.Join(dir, entry.Name())); err == nil {
 			if tryLock(file) == nil {
 				_ = os.Remove(file.Name())

@@ -29,7 +29,9 @@ func (s *Store) Stage(ctx context.Context, mirror fetch.Mirror, r release.Releas
 		if finished, err = s.outcome(st, id, attemptID); finished {
 			return err
 		}
-		inUse = st.lastGood == id
+		if inUse = st.lastGood == id; !inUse {
+			s.pruneBeforeDownload(st, r)
+		}
 		if err := atomicfile.MkdirAll(s.path(r.Dir()), 0o755); err != nil {
 			return err
 		}

@@ -223,15 +223,8 @@ func (s Switcher) rollBack(ctx context.Context, st linkTargets) error {
 func (s Switcher) removeUnusedReleases(st linkTargets) {
 	entries, _ := os.ReadDir(s.path(releasesDir))
 	for _, entry := range entries {
-		if slices.Contains([]string{st.current, st.lastGood, st.wanted, st.previous}, entry.Name()) {
-			continue
-		}
-		dir, err := lockDir(s.path(releasesDir, entry.Name()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err != nil {
-			continue
-		}
-		if err := errors.Join(os.RemoveAll(dir.Name()), dir.Close()); err != nil {
-			s.log.Warn("cannot remove an old release", "cause", err)
+		if !slices.Contains([]string{st.current, st.lastGood, st.wanted, st.previous}, entry.Name()) {
+			s.removeUnlessStaging(entry.Name())
 		}
 	}
 	fetch.RemovePartialDownloads(s.path(release.Dir))

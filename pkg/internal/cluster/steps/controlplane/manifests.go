@@ -205,6 +205,5 @@ for pod in kube-apiserver kube-controller-manager kube-scheduler etcd; do rm -f 
 	if err != nil {
 		return err
 	}
-	const moveData = `[ ! -d "$1/member" ] || mv "$1/member" "$1/member.$2"`
-	return h.Conn.Run(ctx, host.Script(moveData, state.EtcdDataDir(b.Desired.Record.Spec), time.Now().UTC().Format("20060102T150405")))
+	return h.Conn.Run(ctx, moveEtcdData(state.EtcdDataDir(b.Desired.Record.Spec), time.Now()))
 }

@@ -71,21 +71,20 @@ func (b Builder) configureMirror(hosts []*session.Host) *steps.Step {
 }
 
 // PullImages pulls and pins the images that a host needs to boot, so that the kubelet does not garbage-collect
-// them when the disk is full.
+// them when the disk is full. It unpins those of earlier versions.
 func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
-	const pinned = "io.cri-containerd.pinned"
-	ctrImages := func(args ...string) host.Command {
-		return host.Cmd(append([]string{state.ProgramDir + "ctr", "--namespace", "k8s.io", "images"}, args...)...)
-	}
-	missing := func(ctx context.Context, h *session.Host) ([]string, error) {
-		out, err := host.Output(ctx, h.Conn, ctrImages("check", "--quiet", `labels."`+pinned+`"==pinned`))
+	wanted := func(h *session.Host) []string {
 		names := []string{b.Desired.SharedNodeConfig.Sandbox}
 		if h.ControlPlane {
 			for _, pod := range state.StaticPods(b.Desired.Image) {
 				names = append(names, pod.ByDigest)
 			}
 		}
-		return lists.Filter(names, func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
+		return names
+	}
+	missing := func(ctx context.Context, h *session.Host) ([]string, error) {
+		out, err := host.Output(ctx, h.Conn, ctrImages("check", "--quiet", `labels."`+pinnedLabel+`"==pinned`))
+		return lists.Filter(wanted(h), func(name string) bool { return !slices.Contains(strings.Fields(string(out)), name) }), err
 	}
 	return &steps.Step{
 		Name: stepid.PullImages.Named("pull images"), Targets: withManagedContainerd(hosts),
@@ -98,10 +97,13 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 			if err != nil {
 				return err
 			}
+			if err := unpinOldImages(ctx, h, wanted(h)); err != nil {
+				return err
+			}
 			var group errgroup.Group
 			for _, name := range names {
 				group.Go(func() error {
-					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
+					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinnedLabel+"=pinned", name))
 				})
 			}
 			return steps.WithUnitLog(ctx, h, "yurt-node", group.Wait())
