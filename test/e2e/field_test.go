@@ -21,7 +21,7 @@ func testField(t *testing.T) {
 	if *resume != "" {
 		f.addShop(t)
 	}
-	f.runIndependently(t, f.create)
+	f.runIndependently(t, f.create, f.cacheKeepsOnlyWhatPodsNeed, f.oldImagesAreUnpinned, f.pullPolicyAlwaysStartsOffline)
 }
 
 func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {

@@ -36,12 +36,15 @@ const (
 type Runtime struct{ client *http.Client }
 
 // New returns a client for a socket's path, which may start with unix://.
-func New(socket string) Runtime {
+func New(socket string) Runtime { return NewDynamic(func() string { return socket }) }
+
+// NewDynamic is like New, but calls socket for each new connection.
+func NewDynamic(socket func() string) Runtime {
 	transport := &http.Transport{
 		Protocols:       &http.Protocols{},
 		IdleConnTimeout: time.Minute,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(socket, "unix://"))
+			return (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(socket(), "unix://"))
 		},
 	}
 	transport.Protocols.SetUnencryptedHTTP2(true)

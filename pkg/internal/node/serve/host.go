@@ -25,6 +25,8 @@ type Host struct {
 	CRISocket string
 	// KubeletConfig selects the resolvers for pods.
 	KubeletConfig hostdns.KubeletConfigPaths
+	// Offline has the paths of the image proxy and of the cleanup.
+	Offline OfflinePaths
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -56,6 +58,7 @@ func DefaultHost() Host {
 			DropInDir:         nodeconfig.KubeletDropIns,
 			DefaultResolvConf: "/etc/resolv.conf",
 		},
+		Offline:          defaultOfflinePaths(),
 		AdminKubeconfig:  "/etc/kubernetes/admin.conf",
 		ViewPort:         nodeconfig.APIViewPort,
 		BalancerPort:     nodeconfig.BalancerPort,

@@ -34,6 +34,7 @@ func newHost(t *testing.T, ca *nodetest.CA, config string) Host {
 		ConfigFile: config, StoreDir: t.TempDir(), CACert: ca.File, ServingCert: serving, ServingKey: serving,
 		KubeletIdentity: trust.KubeletIdentity{CertFile: ca.ClientCertFile(time.Hour, "system:node:a", "system:nodes")},
 		NetworkDir:      dir, RevokedNodesFile: dir + "/removed", RecordFile: dir + "/record", ViewSocket: dir + "/view",
+		Offline:  OfflinePaths{ImageProxySocket: dir + "/images", YurthubCache: dir + "/cache"},
 		ViewPort: nodetest.FreePort(t), TunnelPort: nodetest.FreePort(t),
 		BalancerPort: nodetest.FreePort(t), MirrorPort: nodetest.FreePort(t), StorePort: nodetest.FreePort(t),
 	}

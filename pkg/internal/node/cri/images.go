@@ -1,0 +1,166 @@
+package cri
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// ImageServicePath starts the URL path of each method of the image service.
+const ImageServicePath = "/runtime.v1.ImageService/"
+
+// Field numbers, from k8s.io/cri-api.
+const (
+	imageField           = 1  // of PullImageRequest, ImageStatusRequest, ImageStatusResponse and ImageSpec
+	sandboxConfigField   = 3  // of PullImageRequest
+	metadataField        = 1  // of PodSandboxConfig
+	uidField             = 2  // of PodSandboxMetadata
+	pulledField          = 1  // of PullImageResponse
+	repoDigestsField     = 3  // of Image
+	containerSpecField   = 4  // of Container
+	containerImageField  = 5  // of Container
+	createdAtField       = 7  // of Container
+	containerLabelsField = 8  // of Container
+	specifiedImageField  = 18 // of ImageSpec
+)
+
+// framePrefixSize is the size of the "not compressed" flag and the length, which precede a gRPC message.
+const framePrefixSize = 5
+
+// PodImage is an image as one pod names it.
+type PodImage struct{ PodUID, Name string }
+
+// ListContainerImages returns the image ID of the newest container for each image of each pod, running or not.
+func (r Runtime) ListContainerImages(ctx context.Context) (map[PodImage]string, error) {
+	list, err := r.call(ctx, "ListContainers", nil)
+	if err != nil {
+		return nil, err
+	}
+	found := map[PodImage]string{}
+	containers := decodeFields(list, itemsField)
+	slices.SortFunc(containers, func(a, b []byte) int {
+		return cmp.Compare(decodeVarint(a, createdAtField), decodeVarint(b, createdAtField))
+	})
+	for _, container := range containers {
+		name := decodeString([]byte(decodeString(container, containerSpecField)), specifiedImageField)
+		for _, entry := range decodeFields(container, containerLabelsField) {
+			if decodeString(entry, keyField) == "io.kubernetes.pod.uid" && name != "" {
+				found[PodImage{decodeString(entry, valueField), name}] = decodeString(container, containerImageField)
+			}
+		}
+	}
+	return found, nil
+}
+
+// RepoDigest returns a name of the form REPOSITORY@DIGEST for an image ID, or "" if the runtime has none.
+func (r Runtime) RepoDigest(ctx context.Context, id string) (string, error) {
+	result, err := r.CallImageService(ctx, "ImageStatus", frame(encodeField(imageField, encodeField(imageField, []byte(id)))))
+	if err != nil {
+		return "", err
+	}
+	if result.Code != "0" {
+		return "", errors.New("ImageStatus: " + result.ErrorText())
+	}
+	digests := decodeFields([]byte(decodeString(unframe(result.Body), imageField)), repoDigestsField)
+	if len(digests) == 0 {
+		return "", nil
+	}
+	return string(digests[0]), nil
+}
+
+// Result is the outcome of a gRPC call, as it is on the wire.
+type Result struct {
+	Body []byte
+	// Code is the gRPC status code, "0" for success. Message is percent-encoded.
+	Code, Message string
+}
+
+// ErrorText returns the decoded Message.
+func (r Result) ErrorText() string {
+	text, _ := url.PathUnescape(r.Message)
+	return cmp.Or(text, r.Message)
+}
+
+// CallImageService makes a call with a request body as a gRPC client sent it. It has no timeout but that of ctx.
+func (r Runtime) CallImageService(ctx context.Context, method string, body []byte) (Result, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost"+ImageServicePath+method, bytes.NewReader(body))
+	if err != nil {
+		return Result{}, err
+	}
+	request.Header = http.Header{"Content-Type": {"application/grpc"}, "Te": {"trailers"}}
+	response, err := r.client.Transport.RoundTrip(request)
+	if err != nil {
+		return Result{}, err
+	}
+	defer response.Body.Close()
+	if body, err = io.ReadAll(response.Body); err != nil {
+		return Result{}, err
+	}
+	metadata := func(key string) string { return cmp.Or(response.Trailer.Get(key), response.Header.Get(key)) }
+	result := Result{Body: body, Code: metadata("Grpc-Status"), Message: metadata("Grpc-Message")}
+	if result.Code == "" {
+		return Result{}, errors.New(method + ": invalid gRPC response")
+	}
+	return result, nil
+}
+
+// Send sends the result to a gRPC client.
+func (r Result) Send(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/grpc")
+	w.Header().Set("Trailer", "Grpc-Status, Grpc-Message")
+	w.WriteHeader(http.StatusOK)
+	_, _ = w.Write(r.Body)
+	w.Header().Set("Grpc-Status", r.Code)
+	w.Header().Set("Grpc-Message", r.Message)
+}
+
+// Unavailable returns the result for a call that did not reach the runtime.
+func Unavailable(err error) Result { return Result{Code: "14", Message: url.PathEscape(err.Error())} }
+
+// ParsePullRequest decodes the request body of PullImage.
+func ParsePullRequest(body []byte) PodImage {
+	request := unframe(body)
+	metadata := decodeString([]byte(decodeString(request, sandboxConfigField)), metadataField)
+	return PodImage{PodUID: decodeString([]byte(metadata), uidField), Name: decodeString([]byte(decodeString(request, imageField)), imageField)}
+}
+
+// PullResult returns the result of a successful PullImage.
+func PullResult(imageRef string) Result {
+	return Result{Body: frame(encodeField(pulledField, []byte(imageRef))), Code: "0"}
+}
+
+// PulledImage returns the image ID in the result of PullImage, or "" if the pull failed.
+func (r Result) PulledImage() string {
+	if r.Code != "0" {
+		return ""
+	}
+	return decodeString(unframe(r.Body), pulledField)
+}
+
+func decodeVarint(message []byte, wanted protowire.Number) uint64 {
+	for {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return 0
+		}
+		if number == wanted && kind == protowire.VarintType {
+			value, _ := protowire.ConsumeVarint(message[protowire.SizeTag(number):])
+			return value
+		}
+		message = message[size:]
+	}
+}
+
+func frame(message []byte) []byte {
+	return slices.Concat(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message)
+}
+
+func unframe(body []byte) []byte { return body[min(framePrefixSize, len(body)):] }
