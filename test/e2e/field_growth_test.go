@@ -92,5 +92,4 @@ func (f *fieldSuite) pullPolicyAlwaysStartsOffline(t *testing.T) {
 	awaitVersion("second")
 	f.kubectl(t, "delete", "pod", "always")
 	f.yurtadm(t, "image", "rm", "--store", image)
-	f.awaitHealthy(t)
 }

@@ -21,7 +21,11 @@ func testField(t *testing.T) {
 	if *resume != "" {
 		f.addShop(t)
 	}
-	f.runIndependently(t, f.create, f.cacheKeepsOnlyWhatPodsNeed, f.oldImagesAreUnpinned, f.pullPolicyAlwaysStartsOffline)
+	f.runIndependently(t, f.create,
+		chapter{"the cache of yurthub keeps only what pods need", f.cacheKeepsOnlyWhatPodsNeed},
+		chapter{"old images are unpinned", f.oldImagesAreUnpinned},
+		chapter{"a pod with pull policy Always starts offline", f.pullPolicyAlwaysStartsOffline},
+	)
 }
 
 func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {
