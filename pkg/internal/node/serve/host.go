@@ -29,6 +29,8 @@ type Host struct {
 	// Clock is the host's clock, or nil to leave it and the kubelet's certificate alone. ClockFile has the last trusted time.
 	Clock     clock.System
 	ClockFile string
+	// Offline has the paths of the image proxy and of the cleanup.
+	Offline OfflinePaths
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -62,6 +64,7 @@ func DefaultHost() Host {
 			DropInDir:         nodeconfig.KubeletDropIns,
 			DefaultResolvConf: "/etc/resolv.conf",
 		},
+		Offline:          defaultOfflinePaths(),
 		AdminKubeconfig:  "/etc/kubernetes/admin.conf",
 		ViewPort:         nodeconfig.APIViewPort,
 		BalancerPort:     nodeconfig.BalancerPort,
