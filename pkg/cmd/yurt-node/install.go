@@ -10,7 +10,7 @@ import (
 )
 
 func newInstall() *cobra.Command {
-	installer := cni.Installer{IPAMProgram: "/proc/self/exe", Resync: 2 * time.Second}
+	installer := cni.Installer{IPAMProgram: "/proc/self/exe", NFTRoot: "/", Resync: 2 * time.Second}
 	var readiness readyFile
 	cmd := &cobra.Command{
 		Use:   "install",

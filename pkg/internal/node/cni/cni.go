@@ -32,6 +32,8 @@ type Installer struct {
 	Source, BinDir, ConfDir, StateDir string
 	// IPAMProgram is the program to install as the IPAM plugin.
 	IPAMProgram string
+	// NFTRoot is the root file system that may have an nft for hosts without one.
+	NFTRoot string
 	// PluginsOnly skips the configuration, for clusters that use another pod network.
 	PluginsOnly bool
 	// Resync is how often changed or missing files are repaired.
@@ -58,18 +60,23 @@ type fingerprint struct {
 // Run installs the plugins and then the configuration that refers to them, calls ready, and repairs both until ctx
 // is done. On failure it returns an error, which makes the installer's pod unready. It removes no plugin.
 func (in Installer) Run(ctx context.Context, ready func() error) error {
-	binaries, err := in.listBinaries()
+	nftFiles := listNFTFiles(in.NFTRoot)
+	binaries, err := in.listBinaries(nftFiles)
 	if err != nil {
 		return err
 	}
-	tempfile.RemoveAbandoned(in.BinDir)
-	tempfile.RemoveAbandoned(in.ConfDir)
+	for _, dir := range []string{in.BinDir, in.ConfDir, filepath.Join(in.BinDir, nftDir), filepath.Join(in.BinDir, nftDir, "lib")} {
+		tempfile.RemoveAbandoned(dir)
+	}
 	in.Log.Info("installing the CNI plugins; the CNI configuration is written when the pod network is up")
 	for isReady := false; ; {
 		for i := range binaries {
 			if err := in.ensureBinary(&binaries[i]); err != nil {
 				return err
 			}
+		}
+		if err := in.ensureScripts(len(nftFiles) > 0); err != nil {
+			return err
 		}
 		configured, err := in.configure()
 		if err != nil {
@@ -108,7 +115,7 @@ func (in Installer) configure() (bool, error) {
 	return err == nil, err
 }
 
-func (in Installer) listBinaries() ([]binary, error) {
+func (in Installer) listBinaries(nftFiles []string) ([]binary, error) {
 	entries, err := os.ReadDir(in.Source)
 	if err != nil {
 		return nil, fmt.Errorf("list the CNI plugins: %w", err)
@@ -128,6 +135,9 @@ func (in Installer) listBinaries() ([]binary, error) {
 	binaries := []binary{{File: target(ipam.Name), source: in.IPAMProgram}}
 	for _, entry := range entries {
 		binaries = append(binaries, binary{File: target(entry.Name()), source: filepath.Join(in.Source, entry.Name()), keepExisting: keep})
+	}
+	for _, file := range nftFiles {
+		binaries = append(binaries, binary{File: target(filepath.Join(nftDir, "lib", filepath.Base(file))), source: file})
 	}
 	for i := range binaries {
 		b := &binaries[i]

@@ -35,7 +35,7 @@ type capabilities struct {
 func renderConflist(state network.State) ([]byte, error) {
 	data, err := json.MarshalIndent(conflist{
 		CNIVersion: "1.0.0",
-		Name:       "yurtadm",
+		Name:       NetworkName,
 		Plugins: []plugin{
 			{
 				Type: "bridge", Bridge: nodeconfig.PodBridge, MTU: state.MTU, IsDefaultGateway: true, HairpinMode: true,
@@ -44,10 +44,24 @@ func renderConflist(state network.State) ([]byte, error) {
 				IPAM:         ipam.Config{Type: ipam.Name, Subnet: state.PodCIDR},
 			},
 			// portmap runs iptables or nft only for a pod with a hostPort.
-			{Type: "portmap", Capabilities: capabilities{PortMappings: true}},
+			{Type: portmapWrapper, Capabilities: capabilities{PortMappings: true}},
 		},
 	}, "", "  ")
 	return append(data, '\n'), err
+}
+
+// PortmapPlugin returns the name of the plugin that maps hostPorts in a CNI configuration.
+func PortmapPlugin(data []byte) (string, error) {
+	var config conflist
+	if err := json.Unmarshal(data, &config); err != nil {
+		return "", err
+	}
+	for _, p := range config.Plugins {
+		if p.Capabilities.PortMappings {
+			return p.Type, nil
+		}
+	}
+	return "", fmt.Errorf("the CNI configuration %s has no plugin for hostPorts", config.Name)
 }
 
 // ReadSubnet returns the subnet of new pods' addresses, from the CNI configuration at path.
