@@ -101,3 +101,6 @@ func explainError(path string, err error) error {
 	}
 	return err
 }
+
+// Chown sets the owner that the file will have. -1 leaves an id unchanged.
+func (f *File) Chown(uid, gid int) error { return f.temp.Chown(uid, gid) }

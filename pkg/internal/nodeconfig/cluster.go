@@ -97,6 +97,10 @@ const (
 	JoinKeyAnnotation = "yurtadm.io/joined-with-key"
 )
 
+// HostNetworkCondition is a condition that yurt-node sets on its Node only while it cannot update the host's
+// network configuration.
+const HostNetworkCondition = "HostNetworkConfigProblem"
+
 // PortFilterCondition is a condition that yurt-node sets on its Node only while the loopback port filter,
 // which reserves unauthenticated ports for root, is incomplete. Its reasons are listed below.
 const PortFilterCondition = "LoopbackPortFilterProblem"

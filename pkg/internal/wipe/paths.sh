@@ -20,6 +20,7 @@ units=$(lines yurt-maintenance.service yurt-switch.path yurt-switch.service kube
 	konnectivity-server.service containerd.service yurt-node.service)
 unit_dir=/etc/systemd/system
 plugins=$(lines /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /opt/cni/bin/yurt-ipam)
+nft_dir=/opt/cni/bin/yurt-nft
 runtime_config=/etc/containerd/config.toml
 mirror_config=/etc/containerd/certs.d/_default/hosts.toml
 

@@ -184,16 +184,26 @@ managed_symlinks() {
 # A unit's drop-in marks it as managed, so it comes after the unit.
 managed_files() {
 	lines /etc/modules-load.d/yurtadm.conf /etc/sysctl.d/99-yurtadm.conf /etc/cni/net.d/10-yurtadm.conflist $mirror_config
-	lines /etc/NetworkManager/conf.d/90-yurtadm.conf
+	lines /etc/NetworkManager/conf.d/90-yurtadm.conf /etc/systemd/network/00-00-yurtadm.network /etc/systemd/network/00-00-yurtadm.link
 	[ -n "$host_cri_socket" ] || lines $runtime_config
-	lines "$plugins"
+	lines "$plugins" /opt/cni/bin/yurt-portmap
 	for result in /var/lib/cni/results/yurtadm-*; do lines "$result"; done
 	for unit in $(managed_units); do lines "$unit_dir/$unit" "$unit_dir/multi-user.target.wants/$unit"; done
 	for unit in $units; do drop_in_path "$unit"; done
 	lines /usr/local/bin/yurt-node
 }
 has_host_aliases() { grep -qs ' # yurtadm$' /etc/hosts; }
+# yurt-node adds a block of lines to these files of the user.
+edited_files() { grep -lsx '# END yurtadm' /etc/dhcpcd.conf /etc/connman/main.conf || true; }
+# remove_block keeps the lines after a BEGIN that has no END, because they may be the user's.
+remove_block() {
+	sed -i --follow-symlinks -z -E 's/# BEGIN yurtadm\n([^#\n][^\n]*\n)*# END yurtadm\n//g; s/(^|\n)# END yurtadm\n/\1/g' "$1"
+	case $(cat "$1") in '' | "# Created by yurtadm${nl}[General]") [ -L "$1" ] || rm "$1" ;; esac
+	[ ! -e "$1" ] || sync "$1"
+}
 remove_files_remaining() {
+	for file in $(edited_files); do lines "lines in $file"; done
+	! exists $nft_dir || lines $nft_dir
 	managed_symlinks
 	for file in $(managed_files); do ! is_changed "$file" || lines "$file"; done
 	for file in $(managed_files) $release_files /etc/hosts; do list_temp_files "$file"; done
@@ -211,6 +221,8 @@ remove_files() {
 		restore_file "$link"
 	done
 	for file in $managed; do restore_file "$file"; done
+	remove $nft_dir
+	for file in $(edited_files); do remove_block "$file"; done
 	if has_host_aliases; then
 		sed -i --follow-symlinks '/ # yurtadm$/d' /etc/hosts
 		[ -s /etc/hosts ] || existed_before path /etc/hosts || rm /etc/hosts
@@ -276,7 +288,7 @@ remove_host_state_remaining() {
 remove_host_state() {
 	if is_installed; then
 		# The kubelet creates /etc/ssl/certs for the static pods, if it is missing.
-		for file in $(managed_files) $(managed_dirs) /etc/containerd/conf.d/- /etc/ssl/certs/- $unit_dir/multi-user.target.wants/-; do remove_empty_parents "$file"; done
+		for file in $(managed_files) $(managed_dirs) /etc/containerd/conf.d/- /etc/connman/- /etc/ssl/certs/- $unit_dir/multi-user.target.wants/-; do remove_empty_parents "$file"; done
 		for directory in /run/netns /var/lib/cni/results /var/lib/cni; do existed_before path "$(resolve_path "$directory")" || rmdir "$directory" 2>/dev/null || true; done
 		systemctl daemon-reload
 		for unit in $units; do exists "$unit_dir/$unit" || systemctl reset-failed "$unit" 2>/dev/null || true; done

@@ -23,6 +23,7 @@ const sandboxMarker = "/test/sandbox.sh"
 const setUpHost = `mkdir -p /data/disk; echo precious >/data/file
 mount -t tmpfs disk /data/disk; echo precious >/data/disk/file
 echo '127.0.0.1 localhost' >/etc/hosts
+printf '# theirs\nhostname\n' >/etc/dhcpcd.conf
 echo 0 >/proc/sys/net/ipv4/ip_forward
 echo theirs >/usr/local/bin/kubectl
 mkdir /sys/fs/cgroup/system.slice

@@ -34,6 +34,7 @@ const (
 	KubeletConfigStale     Code = "KubeletConfigStale"
 	KubeletCrashing        Code = "KubeletCrashing"
 	LoopbackPortsExposed   Code = "LoopbackPortsExposed"
+	HostNetworkConflict    Code = "HostNetworkConflict"
 	MaintenanceFailing     Code = "MaintenanceFailing"
 	MaintenanceNotRunning  Code = "MaintenanceNotRunning"
 	NodeAddressConflict    Code = "NodeAddressConflict"

@@ -53,6 +53,8 @@ type Sandbox struct {
 	ID string
 	// Pod is NAMESPACE/NAME.
 	Pod string
+	// SystemApp is the label k8s-app of a pod in kube-system.
+	SystemApp string
 }
 
 // ListSandboxes lists the sandboxes that a kubelet created.
@@ -69,6 +71,9 @@ func (r Runtime) ListSandboxes(ctx context.Context) ([]Sandbox, error) {
 		}
 		if labels["io.kubernetes.pod.uid"] != "" {
 			found = append(found, Sandbox{ID: decodeString(sandbox, idField), Pod: labels["io.kubernetes.pod.namespace"] + "/" + labels["io.kubernetes.pod.name"]})
+			if labels["io.kubernetes.pod.namespace"] == "kube-system" {
+				found[len(found)-1].SystemApp = labels["k8s-app"]
+			}
 		}
 	}
 	return found, nil

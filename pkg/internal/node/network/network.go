@@ -51,6 +51,7 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 	if _, known := nodes[d.NodeName]; known {
 		retry = time.After(0)
 	}
+	flushCheck := time.Tick(FlushCheckInterval)
 	for resync := time.Tick(d.Resync); ; {
 		select {
 		case <-ctx.Done():
@@ -58,6 +59,11 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		case nodes = <-updates:
 			fromAPI = true
 		case <-retry:
+		case <-flushCheck:
+			if rulesNodes == nil || !IsFlushed(NftablesTable, string(knftables.OutputHook)) {
+				continue
+			}
+			rulesNodes = nil
 		case <-resync:
 			rulesNodes = nil
 		}

@@ -17,6 +17,9 @@ put /etc/yurtadm-join.key
 put /etc/yurtadm/node.yaml "criSocket: '$socket'"
 put /etc/kubernetes/pki/ca.crt
 put /etc/systemd/system/yurt-node.service
+for file in /etc/systemd/network/00-00-yurtadm.network /etc/systemd/network/00-00-yurtadm.link /opt/cni/bin/yurt-portmap /opt/cni/bin/yurt-nft/lib/nft; do put $file; done
+sed -i '1i # BEGIN yurtadm\ndenyinterfaces yurt0\n# END yurtadm' /etc/dhcpcd.conf
+put /etc/connman/main.conf "$(printf '%s\n' '# Created by yurtadm' '[General]' '# BEGIN yurtadm' '[General]' NetworkInterfaceBlacklist=yurt0 '# END yurtadm')"
 
 put /opt/yurtadm/releases/1/release.json '{"files": [{"path": "/opt/acme/bin/a tool"}]}'
 link releases/1 /opt/yurtadm/current

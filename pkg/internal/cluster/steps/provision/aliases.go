@@ -9,21 +9,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
-	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 )
 
-const (
-	// aliasSuffix marks the lines that yurtadm has added to hostsFile.
-	hostsFile   = "/etc/hosts"
-	aliasSuffix = " # yurtadm"
-)
+const hostsFile = "/etc/hosts"
 
 func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
 	aliases := b.Desired.SharedNodeConfig.HostAliases
-	if len(aliases) == 0 {
-		hosts = lists.Filter(hosts, func(h *session.Host) bool { return h.Observed.Managed }) // Only managed hosts can have old aliases.
-	}
 	readAndEdit := func(ctx context.Context, h *session.Host) (old, edited string, err error) {
 		data, err := host.ReadFile(ctx, h.Conn, hostsFile)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -51,15 +44,17 @@ func (b Builder) addHostAliases(hosts []*session.Host) *steps.Step {
 func withAliases(hosts string, aliases []string) string {
 	var otherLines, oldAliases, newAliases strings.Builder
 	for line := range strings.Lines(hosts) {
-		if line = strings.TrimSuffix(line, "\n"); strings.HasSuffix(line, aliasSuffix) {
+		if line = strings.TrimSuffix(line, "\n"); strings.HasSuffix(line, nodeconfig.HostsLineSuffix) {
 			oldAliases.WriteString(line + "\n")
 		} else {
 			otherLines.WriteString(line + "\n")
 		}
 	}
 	for _, alias := range aliases {
-		newAliases.WriteString(alias + aliasSuffix + "\n")
+		newAliases.WriteString(alias + nodeconfig.HostsLineSuffix + "\n")
 	}
+	// This line comes last, where yurt-node would add it.
+	newAliases.WriteString(nodeconfig.MissingLocalhostLine(otherLines.String() + newAliases.String()))
 	if oldAliases.String() == newAliases.String() {
 		return hosts
 	}

@@ -38,3 +38,11 @@ func TestHostAliasesPreserveOtherLines(t *testing.T) {
 	require.Equal(t, "127.0.0.1 localhost\n::1 six\n10.0.0.1 office hq # yurtadm\n", added)
 	require.Equal(t, added+"1.2.3.4 theirs", withAliases(added+"1.2.3.4 theirs", office))
 }
+
+func TestLocalhostIsAddedOnlyWhileTheHostLacksIt(t *testing.T) {
+	const six, four = "::1 localhost\n", "127.0.0.1 localhost"
+	added := withAliases(six, []string{"10.9.9.9 db"})
+	require.Equal(t, six+"10.9.9.9 db # yurtadm\n"+four+" # yurtadm\n", added)
+	require.Equal(t, added, withAliases(added, []string{"10.9.9.9 db"}))
+	require.Equal(t, six+four+"\n", withAliases(added+four, nil))
+}
