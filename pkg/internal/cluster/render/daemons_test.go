@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
+	kubeproxy "k8s.io/kube-proxy/config/v1alpha1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
 
@@ -53,5 +54,17 @@ func TestDaemonIsCreatedWithPinnedVersionsOfPools(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, version, apps.Version(template), pool)
 		require.False(t, d.HasUserPatch(daemons.Pool{Name: pool}), pool)
+	}
+}
+
+func TestNodePortsAreOnEveryAddressUnlessTheUserChooses(t *testing.T) {
+	for want, set := range map[string][]string{"0.0.0.0/0": nil, "primary": {"primary"}} {
+		spec := &clusterfile.Cluster{KubeProxy: &kubeproxy.KubeProxyConfiguration{NodePortAddresses: set}}
+		spec.Default()
+		stored, err := KubeProxyConfig(spec)
+		require.NoError(t, err)
+		var config kubeproxy.KubeProxyConfiguration
+		require.NoError(t, yaml.Unmarshal([]byte(stored.Data["config.conf"]), &config))
+		require.Equal(t, []string{want}, config.NodePortAddresses)
 	}
 }

@@ -67,6 +67,10 @@ func KubeProxyConfig(spec *clusterfile.Cluster) (*corev1.ConfigMap, error) {
 	if config.HealthzBindAddress == "" {
 		config.HealthzBindAddress = "127.0.0.1:10256"
 	}
+	// kube-proxy's default is only the Node's address, as it was when kube-proxy started.
+	if len(config.NodePortAddresses) == 0 {
+		config.NodePortAddresses = []string{"0.0.0.0/0"}
+	}
 	if config.Conntrack.MaxPerCore == nil {
 		config.Conntrack.MaxPerCore = new(int32(0)) // yurtadm sets the limit on each host.
 	}
