@@ -1,7 +1,6 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -31,7 +30,7 @@ type Service struct {
 func (s *Service) files(h *session.Host) (*FileSet, string) {
 	unit := UnitDir + string(s.unit)
 	// Preflight has verified that both names are DNS names.
-	s.RestartFiles.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: cmp.Or(h.Pool, "none"), Edge: h.Desired.Edge})
+	s.RestartFiles.AddTemplate(unit, templates.Unit{File: s.unit, Name: h.Name(), Pool: yurthubPoolName(h.Pool), Edge: h.Desired.Edge})
 	var sums []string
 	for _, file := range s.RestartFiles.Files {
 		sums = append(sums, file.SHA256)

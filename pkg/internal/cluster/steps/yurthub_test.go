@@ -1,0 +1,21 @@
+package steps
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+func TestEveryPoolNameGivesYurthubAValidLabel(t *testing.T) {
+	names := map[string]bool{}
+	for length := range 64 {
+		pool := strings.Repeat("a", length)
+		name := yurthubPoolName(pool)
+		require.Empty(t, validation.IsValidLabelValue("leader-hub-"+name), pool)
+		require.Equal(t, length >= 1 && length <= 52, name == pool, pool)
+		names[name] = true
+	}
+	require.Len(t, names, 64)
+}
