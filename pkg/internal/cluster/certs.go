@@ -40,6 +40,7 @@ func RenewCertificates(ctx context.Context, s *session.Session) (err error) {
 			return err
 		}
 	}
+	defer steps.WarnOfCrashLoopsOn(ctx, s.Out, controlPlanes...)()
 	err = await.Until(ctx, "the API server", steps.StartTimeout, func(ctx context.Context) error {
 		if err := s.FetchKubeconfig(ctx, spec, controlPlanes); err != nil {
 			return err

@@ -271,6 +271,7 @@ func reregisterNode(ctx context.Context, s *session.Session, h *session.Host) er
 	if err := h.Conn.Run(ctx, host.Cmd("systemctl", "restart", "kubelet")); err != nil {
 		return err
 	}
+	defer steps.WarnOfCrashLoopsOn(ctx, s.Out, h)()
 	return await.Until(ctx, "the kubelet to register node "+h.Name(), 2*time.Minute, func(ctx context.Context) error {
 		return s.API.Get(ctx, client.ObjectKey{Name: h.Name()}, &corev1.Node{})
 	})

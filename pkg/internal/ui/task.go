@@ -51,6 +51,13 @@ func (t *Task) End() {
 	p.update(func() { p.tasks = slices.DeleteFunc(p.tasks, func(other *Task) bool { return other == t }) })
 }
 
+// Warn prints a warning about the task's target. It may be called on nil.
+func (t *Task) Warn(line string) {
+	if t != nil {
+		t.progress.Warn(t.target + ": " + line)
+	}
+}
+
 type taskKey struct{}
 
 // AddToContext returns a context that carries the task, for TaskFromContext.

@@ -19,8 +19,8 @@ const StartTimeout = 5 * time.Minute
 
 const checksPerSecond = 8
 
-// Await returns a step that only waits for something that earlier steps started. On failure, the error
-// includes the log of unit.
+// Await returns a step that only waits for something that earlier steps started. It warns of crash loops on
+// the host. On failure, the error includes the log of unit.
 func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*session.Host) string, ready func(context.Context, *session.Host) error) *Step {
 	// Limit the polling of all hosts together, so that it does not slow down the work that they wait for.
 	limiter := rate.NewLimiter(checksPerSecond, checksPerSecond)
@@ -28,6 +28,7 @@ func Await(name stepid.Name, hosts []*session.Host, unit string, describe func(*
 		Name: name, Targets: hosts,
 		Done: func(ctx context.Context, h *session.Host) (bool, error) { return ready(ctx, h) == nil, nil },
 		Do: func(ctx context.Context, h *session.Host) error {
+			defer WarnOfCrashLoops(ctx, h)()
 			err := await.Until(ctx, describe(h), StartTimeout, func(ctx context.Context) error {
 				if err := limiter.Wait(ctx); err != nil {
 					return err

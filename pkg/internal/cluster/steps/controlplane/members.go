@@ -62,6 +62,7 @@ func (b Builder) promoteLearner(controlPlanes []*session.Host) *steps.Step {
 			return !member.Learner, err
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
+			defer steps.WarnOfCrashLoops(ctx, h)()
 			voter, member, err := findMember(ctx, h)
 			if err == nil {
 				err = etcd.Promote(ctx, voter.Conn, member)

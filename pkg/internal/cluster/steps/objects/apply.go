@@ -86,7 +86,14 @@ func (b Builder) PlanAddons(ctx context.Context, p *steps.Plan, applications *Ap
 	wait := stepid.WaitDaemonController.Named("wait for daemon controller")
 	p.AddStage(wait, func(ctx context.Context) error {
 		defer b.Session.Out.StartTask(ui.ClusterTarget, wait).End()
-		return await.Until(ctx, "the daemon controller's new pods", steps.StartTimeout, b.checkControllerRollout)
+		warned := false
+		return await.Until(ctx, "the daemon controller's new pods", steps.StartTimeout, func(ctx context.Context) error {
+			err := b.checkControllerRollout(ctx)
+			if err != nil && !warned {
+				warned = b.warnOfControllerCrashLoop(ctx)
+			}
+			return err
+		})
 	})
 	return nil
 }
@@ -117,4 +124,20 @@ func (b Builder) checkControllerRollout(ctx context.Context) error {
 		return fmt.Errorf("%d of %d replicas are updated, and %d available", s.UpdatedReplicas, s.Replicas, s.AvailableReplicas)
 	}
 	return nil
+}
+
+// warnOfControllerCrashLoop reports whether it has warned. It ignores errors, which the wait itself reports.
+func (b Builder) warnOfControllerCrashLoop(ctx context.Context) bool {
+	var pods corev1.PodList
+	_ = b.Session.API.List(ctx, &pods, client.InNamespace(addon.Namespace), client.MatchingLabels{"app.kubernetes.io/name": addon.Name})
+	for _, pod := range pods.Items {
+		for _, container := range pod.Status.ContainerStatuses {
+			if last := container.LastTerminationState.Terminated; last != nil && container.State.Waiting != nil && container.State.Waiting.Reason == "CrashLoopBackOff" {
+				b.Session.Out.Warn(fmt.Sprintf("pod %s/%s is in a crash loop (%s, exit code %d). Still waiting. See kubectl logs --previous -n %[1]s %[2]s\n%[5]s",
+					pod.Namespace, pod.Name, last.Reason, last.ExitCode, last.Message))
+				return true
+			}
+		}
+	}
+	return false
 }
