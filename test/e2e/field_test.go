@@ -21,7 +21,15 @@ func testField(t *testing.T) {
 	if *resume != "" {
 		f.addShop(t)
 	}
-	f.runIndependently(t, f.create)
+	f.runIndependently(t, f.create,
+		chapter{"a control plane works without IPv6", f.controlPlaneWorksWithoutIPv6},
+		chapter{"a wait shows the cause of a crash loop", f.waitShowsCrashLoop},
+		chapter{"Services and hostPorts return after an nftables flush", f.rulesReturnAfterFlush},
+		chapter{"forwarding returns after sysctl --system", f.forwardingReturnsAfterSysctl},
+		chapter{"pods use a loopback resolver", f.podsUseLoopbackResolver},
+		chapter{"systemd-networkd leaves the pod network alone", f.networkdLeavesOurLinks},
+		chapter{"the longest names work", f.longestNamesWork},
+	)
 }
 
 func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {
@@ -34,6 +42,7 @@ func (f *fieldSuite) addShop(t *testing.T) {
 
 func (f *fieldSuite) create(t *testing.T) {
 	f.addShop(t)
+	f.runOn(t, "cp1", disableIPv6)
 	f.yurtadm(t, "init", "-f", f.writeClusterfile(t, f.baseClusterfile(t)))
 	f.connect(t)
 	f.yurtadm(t, "image", "add", writeShellImage(t, "example.com/web:7", serveVersion))
