@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/yurtadm/yurtadm/test/lab"
 )
@@ -78,7 +79,6 @@ func testLongOutage(t *testing.T) {
 	others := func(t *testing.T) natSite {
 		return g.addNATSite(t, lab.SiteOptions{Name: "others"}, []string{"cp1"}, "reused", "removed")
 	}
-	const isExpired = `! openssl x509 -checkend 0 -noout -in /var/lib/kubelet/pki/kubelet-client-current.pem`
 	runChapters(t,
 		chapter{"nodes join with short certificates", func(t *testing.T) {
 			g.createCluster(t, "---\nkind: ClusterConfiguration\ncontrollerManager: {extraArgs: [{name: cluster-signing-duration, value: 5m}]}\n")
@@ -100,7 +100,7 @@ func testLongOutage(t *testing.T) {
 		chapter{"an offline reboot with expired certificates starts the pods", func(t *testing.T) {
 			require.NoError(t, g.siteOf(t, "box").Disconnect())
 			for _, host := range []string{"box", "reused", "removed"} {
-				g.awaitOnGuest(t, host, isExpired, 5*time.Second)
+				time.Sleep(time.Until(g.kubeletCertificateExpiry(t, host)))
 			}
 			g.powerCycle(t, "box", time.Time{})
 			g.awaitTill(t, "box")
@@ -112,8 +112,14 @@ func testLongOutage(t *testing.T) {
 				g.awaitReconnected(t, node)
 			}
 			g.awaitScript(t, "removed", "journalctl -u yurt-node | grep -q 'cannot renew.*was removed'")
-			g.runOn(t, "removed", isExpired)
+			require.Negative(t, time.Until(g.kubeletCertificateExpiry(t, "removed")))
 			require.Equal(t, "box cp1 reused", g.nodeNames(t))
 		}},
 	)
+}
+
+func (s *testSetup) kubeletCertificateExpiry(t *testing.T, host string) time.Time {
+	certificates, err := cert.ParseCertsPEM([]byte(s.runOn(t, host, "sed '/END CERTIFICATE/q' /var/lib/kubelet/pki/kubelet-client-current.pem")))
+	require.NoError(t, err)
+	return certificates[0].NotAfter
 }
