@@ -14,18 +14,13 @@ import (
 
 const period = 10 * time.Second
 
-// Run removes the containers that hide a later attempt, until ctx ends. socket returns the container runtime's.
-func Run(ctx context.Context, socket func() string, log *slog.Logger) {
-	var connectedTo string
-	var runtime cri.Runtime
+// Run removes the containers that hide a later attempt, until ctx ends.
+func Run(ctx context.Context, runtime cri.Runtime, log *slog.Logger) {
 	for ticks := time.Tick(period); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
-		}
-		if path := socket(); path != connectedTo {
-			connectedTo, runtime = path, cri.New(path)
 		}
 		containers, _ := runtime.ListContainers(ctx) // The kubelet reports a runtime that is down.
 		for _, container := range outOfOrder(containers) {

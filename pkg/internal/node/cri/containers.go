@@ -3,8 +3,6 @@ package cri
 import (
 	"context"
 	"time"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Field numbers and values of Container, from k8s.io/cri-api.
@@ -12,7 +10,6 @@ const (
 	containerMetadataField  = 3
 	containerStateField     = 6
 	containerCreatedAtField = 7
-	containerLabelsField    = 8
 	nameField, attemptField = 1, 2 // of ContainerMetadata
 
 	containerRunning = 1
@@ -38,9 +35,9 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 		metadata := []byte(decodeString(container, containerMetadataField))
 		if pod := decodeMap(container, containerLabelsField)[podUIDLabel]; pod != "" {
 			found = append(found, Container{
-				ID: decodeString(container, idField), PodUID: pod, Name: decodeString(metadata, nameField), Attempt: decodeNumber(metadata, attemptField),
-				Created: time.Unix(0, int64(decodeNumber(container, containerCreatedAtField))),
-				Running: decodeNumber(container, containerStateField) == containerRunning,
+				ID: decodeString(container, idField), PodUID: pod, Name: decodeString(metadata, nameField), Attempt: decodeVarint(metadata, attemptField),
+				Created: time.Unix(0, int64(decodeVarint(container, containerCreatedAtField))),
+				Running: decodeVarint(container, containerStateField) == containerRunning,
 			})
 		}
 	}
@@ -51,19 +48,4 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 func (r Runtime) RemoveContainer(ctx context.Context, id string) error {
 	_, err := r.call(ctx, "RemoveContainer", encodeField(idField, []byte(id)))
 	return err
-}
-
-// decodeNumber returns the value of a protobuf field of an integer or enum type.
-func decodeNumber(message []byte, wanted protowire.Number) uint64 {
-	for {
-		number, kind, size := protowire.ConsumeField(message)
-		if size < 0 {
-			return 0
-		}
-		if number == wanted && kind == protowire.VarintType {
-			value, _ := protowire.ConsumeVarint(message[protowire.SizeTag(number):])
-			return value
-		}
-		message = message[size:]
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/clock"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/containerorder"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/renewal"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -30,7 +31,7 @@ func (s *services) keepTime(ctx context.Context) (wait func()) {
 		keeper.Run(ctx, clock.ControlPlanes{Stores: s.otherImageStores, CAFile: s.host.CACert, System: s.host.Clock}.Read)
 	}()
 	go condition.Report(ctx, s.api, s.name, nodeconfig.ClockCondition, keeper.Problem)
-	go containerorder.Run(ctx, func() string { return *s.criSocket.Load() }, s.log)
+	go containerorder.Run(ctx, cri.NewDynamic(func() string { return *s.criSocket.Load() }), s.log)
 	go (&renewal.Node{
 		CertFile: s.host.KubeletIdentity.CertFile, Stores: s.imageStoreEndpoints, Transport: &trust.Transport{CAFile: s.host.CACert},
 		Restart: systemd.TryRestart, Log: s.log,
