@@ -27,7 +27,7 @@ const tillObjects = `{apiVersion: v1, kind: List, items: [
 
 // runTill creates tillObjects. It returns the pod's address, and a script that succeeds on
 // the node if the pod's hostPort, NodePort and Service name work. The script does not need the API.
-func (f *fieldSuite) runTill(t *testing.T, node string) (podIP, reachable string) {
+func (f *fieldSuite) runExposedTill(t *testing.T, node string) (podIP, reachable string) {
 	f.kubectlApply(t, fmt.Sprintf(tillObjects, node))
 	podIP = f.awaitPods(t, 1, withAppName("till"))[0].Status.PodIP
 	reachable = fmt.Sprintf(`for port in 8091 30091; do [ "$(curl -sSf -m 2 http://%s:$port/)" = 7 ] || exit 1; done
@@ -73,10 +73,11 @@ func (f *fieldSuite) waitShowsCrashLoop(t *testing.T) {
 func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	const host = "shop1"
 	f.runOn(t, host, "mv /usr/sbin/nft /root/nft-program; if command -v nft || command -v iptables; then exit 1; fi")
-	_, reachable := f.runTill(t, host)
+	_, reachable := f.runExposedTill(t, host)
 	before := podInstances(f.pods(t, withAppName("till")))
 
 	require.NoError(t, f.shop.Disconnect())
+	f.awaitScript(t, host, "curl -sf -m 2 -A kubelet http://127.0.0.1:10261/api/v1/nodes/"+host) // yurthub has noticed the outage.
 	// yurt-node restores only the rules that it has seen.
 	f.awaitScript(t, host, "ls /run/yurtadm/nftables/kube-proxy /run/yurtadm/nftables/cni_hostport")
 	f.runOn(t, host, "/root/nft-program flush ruleset")
@@ -95,7 +96,7 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 }
 
 func (f *fieldSuite) forwardingReturnsAfterSysctl(t *testing.T) {
-	podIP, _ := f.runTill(t, "shop2")
+	podIP, _ := f.runExposedTill(t, "shop2")
 	fromPeer := fmt.Sprintf(`[ "$(curl -sSf -m 2 http://%s:8080/)" = 7 ]`, podIP)
 	f.awaitScript(t, "shop1", fromPeer)
 	// The pattern leaves out the sysctls that the lab's hosts share with the test machine.
@@ -108,7 +109,7 @@ func (f *fieldSuite) forwardingReturnsAfterSysctl(t *testing.T) {
 
 func (f *fieldSuite) podsUseLoopbackResolver(t *testing.T) {
 	const host, useLoopback = "edge1", "echo nameserver 127.0.0.2 >/etc/resolv.conf"
-	podIP, _ := f.runTill(t, host)
+	podIP, _ := f.runExposedTill(t, host)
 	require.NoError(t, f.lab.Host(host).Put(repoPath(t, "dist", "parts", runtime.GOARCH, "coredns", "coredns"), "/root/coredns"))
 	// This CoreDNS has no plugin "bind", so it listens on every address. Only 127.0.0.2 is in resolv.conf.
 	f.runOn(t, host, fmt.Sprintf(`chmod +x /root/coredns; cp /etc/resolv.conf /root/resolv.conf
@@ -146,7 +147,7 @@ func (f *fieldSuite) networkdLeavesOurLinks(t *testing.T) {
 	f.runOn(t, host, `printf '%s\n' '[Match]' 'Name=!lo eth0' '[Network]' Address=192.0.2.78/32 ConfigureWithoutCarrier=yes >/etc/systemd/network/00-all.network
 		ip link add control type bridge; systemctl start systemd-networkd`)
 	f.awaitScript(t, host, "ip address show dev control | grep -q 192.0.2.78")
-	podIP, reachable := f.runTill(t, host)
+	podIP, reachable := f.runExposedTill(t, host)
 	f.runOn(t, host, "systemctl restart systemd-networkd")
 	f.awaitScript(t, host, `networkctl --no-legend list 'yurt*' 'veth*' | { ! grep -v unmanaged; }`)
 	require.Equal(t, "1", f.runOn(t, host, "ip -o address | grep -c 192.0.2.78"))

@@ -8,8 +8,11 @@ import (
 // Field numbers and values of Container, from k8s.io/cri-api.
 const (
 	containerMetadataField  = 3
+	containerSpecField      = 4
+	containerImageField     = 5
 	containerStateField     = 6
 	containerCreatedAtField = 7
+	containerLabelsField    = 8
 	nameField, attemptField = 1, 2 // of ContainerMetadata
 
 	containerRunning = 1
@@ -18,6 +21,8 @@ const (
 // Container is one run of a pod's container.
 type Container struct {
 	ID, PodUID, Name string
+	// ImageName is as in the pod.
+	ImageName, ImageID string
 	// Attempt is the number of earlier runs.
 	Attempt uint64
 	Created time.Time
@@ -36,6 +41,7 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 		if pod := decodeMap(container, containerLabelsField)[podUIDLabel]; pod != "" {
 			found = append(found, Container{
 				ID: decodeString(container, idField), PodUID: pod, Name: decodeString(metadata, nameField), Attempt: decodeVarint(metadata, attemptField),
+				ImageName: decodeString([]byte(decodeString(container, containerSpecField)), specifiedImageField), ImageID: decodeString(container, containerImageField),
 				Created: time.Unix(0, int64(decodeVarint(container, containerCreatedAtField))),
 				Running: decodeVarint(container, containerStateField) == containerRunning,
 			})

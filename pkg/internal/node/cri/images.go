@@ -19,17 +19,13 @@ const ImageServicePath = "/runtime.v1.ImageService/"
 
 // Field numbers, from k8s.io/cri-api.
 const (
-	imageField           = 1  // of PullImageRequest, ImageStatusRequest, ImageStatusResponse and ImageSpec
-	sandboxConfigField   = 3  // of PullImageRequest
-	metadataField        = 1  // of PodSandboxConfig
-	uidField             = 2  // of PodSandboxMetadata
-	pulledField          = 1  // of PullImageResponse
-	repoDigestsField     = 3  // of Image
-	containerSpecField   = 4  // of Container
-	containerImageField  = 5  // of Container
-	createdAtField       = 7  // of Container
-	containerLabelsField = 8  // of Container
-	specifiedImageField  = 18 // of ImageSpec
+	imageField          = 1  // of PullImageRequest, ImageStatusRequest, ImageStatusResponse and ImageSpec
+	sandboxConfigField  = 3  // of PullImageRequest
+	metadataField       = 1  // of PodSandboxConfig
+	uidField            = 2  // of PodSandboxMetadata
+	pulledField         = 1  // of PullImageResponse
+	repoDigestsField    = 3  // of Image
+	specifiedImageField = 18 // of ImageSpec
 )
 
 // framePrefixSize is the size of the "not compressed" flag and the length, which precede a gRPC message.
@@ -40,21 +36,15 @@ type PodImage struct{ PodUID, Name string }
 
 // ListContainerImages returns the image ID of the newest container for each image of each pod, running or not.
 func (r Runtime) ListContainerImages(ctx context.Context) (map[PodImage]string, error) {
-	list, err := r.call(ctx, "ListContainers", nil)
+	containers, err := r.ListContainers(ctx)
 	if err != nil {
 		return nil, err
 	}
+	slices.SortFunc(containers, func(a, b Container) int { return cmp.Compare(a.Attempt, b.Attempt) })
 	found := map[PodImage]string{}
-	containers := decodeFields(list, itemsField)
-	slices.SortFunc(containers, func(a, b []byte) int {
-		return cmp.Compare(decodeVarint(a, createdAtField), decodeVarint(b, createdAtField))
-	})
 	for _, container := range containers {
-		name := decodeString([]byte(decodeString(container, containerSpecField)), specifiedImageField)
-		for _, entry := range decodeFields(container, containerLabelsField) {
-			if decodeString(entry, keyField) == "io.kubernetes.pod.uid" && name != "" {
-				found[PodImage{decodeString(entry, valueField), name}] = decodeString(container, containerImageField)
-			}
+		if container.ImageName != "" {
+			found[PodImage{container.PodUID, container.ImageName}] = container.ImageID
 		}
 	}
 	return found, nil

@@ -2,7 +2,9 @@ package watch
 
 import (
 	"context"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/cenkalti/backoff/v5"
 )
@@ -20,8 +22,8 @@ func (c Client) RunWithBackoff(ctx context.Context, subject string, try func() e
 		}
 		if err == nil {
 			last = ""
-		} else if err.Error() != last {
-			last = err.Error()
+		} else if cause := strings.Map(dropDigit, err.Error()); cause != last {
+			last = cause
 			c.Log.Warn("cannot sync "+subject+", so the last known state stays in effect", "cause", err)
 		}
 		if time.Since(started) > time.Minute {
@@ -33,4 +35,12 @@ func (c Client) RunWithBackoff(ctx context.Context, subject string, try func() e
 		case <-time.After(delays.NextBackOff()):
 		}
 	}
+}
+
+// dropDigit makes errors equal that differ only in a number, such as a connection's port.
+func dropDigit(r rune) rune {
+	if unicode.IsDigit(r) {
+		return -1
+	}
+	return r
 }
