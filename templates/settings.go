@@ -19,6 +19,14 @@ type ContainerdHosts struct{ MirrorPort uint16 }
 // Render returns the file.
 func (c ContainerdHosts) Render() ([]byte, error) { return render("settings/containerd-hosts.toml", c) }
 
+// ContainerdRegistries is the drop-in that sets containerd's certs.d directories, which are separated by colons.
+type ContainerdRegistries struct{ ConfigPath string }
+
+// Render returns the file.
+func (c ContainerdRegistries) Render() ([]byte, error) {
+	return render("settings/containerd-registries.toml", c)
+}
+
 // KubeletFlags is the kubelet's environment file, as kubeadm would write it.
 type KubeletFlags struct {
 	// Name is the node name. It is not quoted, so it must be a DNS name.

@@ -21,7 +21,10 @@ func testField(t *testing.T) {
 	if *resume != "" {
 		f.addShop(t)
 	}
-	f.runIndependently(t, f.create)
+	f.runIndependently(t, f.create,
+		chapter{"pods on nodes with different MTUs exchange large datagrams", f.differentMTUs},
+		chapter{"registries, the MTU and plain files reach token nodes", f.settingsReachTokenNodes},
+	)
 }
 
 func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsettings"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/releases"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/serve"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
@@ -30,7 +31,7 @@ func newSwitch() *cobra.Command {
 				api.LocalURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)
 			}
 			switcher := releases.Switcher{
-				Store: store, Host: releases.Systemd{}, Cluster: api,
+				Store: store, Host: releases.Systemd{}, Cluster: api, ApplySettings: hostsettings.Host{Root: "/"}.Apply,
 				MinHealthyDuration: 10 * time.Second, HealthTimeout: 3 * time.Minute, ReconnectTimeout: time.Minute, RetryDelay: time.Minute,
 			}
 			return switcher.Run(cmd.Context())

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/failure"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/plan"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/pools"
+	"github.com/yurtadm/yurtadm/pkg/internal/cluster/render"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/session"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/state"
 	"github.com/yurtadm/yurtadm/pkg/internal/cluster/steps"
@@ -107,6 +108,7 @@ func (u *updater) observe(ctx context.Context, requested *clusterfile.Cluster) (
 		return nil, err
 	}
 	u.images = images
+	u.warnings = append(u.warnings, render.AllHostSettingsWarnings(u.desired)...)
 	return file, u.runPreflight(ctx, observed)
 }
 
@@ -291,6 +293,12 @@ func (u *updater) planSettings(context.Context) error {
 		spec := stored.Spec
 		spec.Kubeadm, spec.Kubelet, spec.KubeProxy = to.Kubeadm, to.Kubelet, to.KubeProxy
 		spec.HostAliases, spec.ControlPlaneEndpoint = to.HostAliases, to.ControlPlaneEndpoint
+		spec.Registries, spec.MTU = to.Registries, to.MTU
+		for _, pool := range to.Pools {
+			if listed := stored.Pool(pool.Name); listed != nil {
+				listed.MTU = pool.MTU
+			}
+		}
 		if u.isUpgrade() {
 			stored.Image, stored.UpgradeTarget, spec.Image = u.desired.Record.Image, nil, to.Image
 		}

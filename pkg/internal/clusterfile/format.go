@@ -56,6 +56,9 @@ type clusterSpec struct {
 
 	Endpoint string `json:"controlPlaneEndpoint" doc:"An external DNS name, load balancer or forwarded address of the control planes, as HOST[:PORT]."`
 
+	MTU        int            `json:"mtu" doc:"The MTU of pods. The default, and the upper limit, is 50 less than the MTU of each node's interface."`
+	Registries []registrySpec `json:"registries" doc:"How hosts pull the images that are not in the cluster's image store."`
+
 	DeletionProtection *bool      `json:"deletionProtection" doc:"Refuse yurtadm reset --all. If unset, the cluster keeps its current setting."`
 	Backup             backupSpec `json:"backup" doc:"The backups that control planes store on their local disks."`
 
@@ -70,8 +73,15 @@ type clusterSpec struct {
 	Provider    ignoredField `json:"provider" doc:"yurtadm only uses existing hosts"`
 	CommandArgs ignoredField `json:"cmd_args" doc:"use env"`
 	Runtime     ignoredField `json:"containerRuntime" doc:"hosts run the containerd from the cluster image"`
-	Registry    ignoredField `json:"registry" doc:"the control planes serve images from the built-in image store"`
+	Registry    ignoredField `json:"registry" doc:"the control planes serve images from the built-in image store; for other registries, use registries"`
 	DataRoot    ignoredField `json:"dataRoot" doc:"programs and data are stored in their default directories"`
+}
+
+type registrySpec struct {
+	Name      string   `json:"name" doc:"The HOST[:PORT] that image names start with, such as docker.io."`
+	CA        string   `json:"ca" doc:"The CA certificates of the registry and its mirrors: a file's path, or PEM text."`
+	Mirrors   []string `json:"mirrors" doc:"URLs to try in order, after the image store and before the registry."`
+	PlainHTTP bool     `json:"plainHTTP" doc:"Connect to the registry without TLS."`
 }
 
 type backupSpec struct {
@@ -117,6 +127,7 @@ type poolSpec struct {
 	Image  string            `json:"image" doc:"The cluster image for this pool. The default is spec.image."`
 	Type   string            `json:"type" doc:"edge, the default, or cloud."`
 	Site   string            `json:"site" doc:"The name of a group of nodes that can reach each other directly."`
+	MTU    int               `json:"mtu" doc:"The MTU of this pool's pods. The default is spec.mtu."`
 	Labels map[string]string `json:"labels"`
 }
 

@@ -69,6 +69,10 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		Networking:         networkingSpec{formatSubnet(c.PodSubnet), formatSubnet(c.ServiceSubnet), c.DNSDomain},
 		DeletionProtection: c.DeletionProtection, Backup: backupSpec{Schedule: c.Backup.Schedule, Recipients: c.Backup.Recipients},
 	}
+	spec.MTU = c.MTU
+	for _, registry := range c.Registries {
+		spec.Registries = append(spec.Registries, registrySpec(registry))
+	}
 	if c.Backup.Keep != 0 {
 		spec.Backup.Keep = &c.Backup.Keep
 	}
@@ -92,7 +96,7 @@ func (c *Cluster) toSpec(filter func(Secret) Secret) clusterSpec {
 		last.IPs = append(last.IPs, h.Address)
 	}
 	for _, p := range c.Pools {
-		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, Labels: nilIfEmpty(p.Labels)}
+		entry := poolSpec{Name: p.Name, Image: p.Image, Site: p.Site, MTU: p.MTU, Labels: nilIfEmpty(p.Labels)}
 		if p.Cloud {
 			entry.Type = typeCloud
 		}

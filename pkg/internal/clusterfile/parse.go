@@ -46,7 +46,7 @@ func load(name string, in io.Reader, dir string) (*Cluster, []Warning, error) {
 }
 
 // Parse parses a Clusterfile. name is used in errors, and paths are relative to dir. It returns only the values in
-// the file: apply flags, then call Default and Validate. It does not access the disk.
+// the file: apply flags, then call Default and Validate. It reads only the CA files of registries from the disk.
 func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
 	r := &reader{name: name, dir: dir, valueLines: map[any]int{}, kindLines: map[string]int{}}
 	r.read(data)

@@ -39,6 +39,7 @@ func (r *reader) readCluster(root *yaml.Node) {
 		c.SSH.User = cmp.Or(c.SSH.User, "root")
 	}
 	r.readNetwork(spec)
+	c.MTU, c.Registries = r.readMTU(&spec.MTU), r.readRegistries(spec)
 	r.readEndpoint(spec)
 	r.readHosts(spec)
 	for i := range spec.Pools {
@@ -84,7 +85,7 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
-		Site: spec.Site, Cloud: kind == typeCloud, Origin: r.origin(r.valueLines[spec]),
+		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Origin: r.origin(r.valueLines[spec]),
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app/apis/kubeadm/v1beta4"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
 // Cluster is a desired state, from a Clusterfile or from flags. It has one entry for each host, and
@@ -39,6 +40,10 @@ type Cluster struct {
 	PodSubnet     netip.Prefix
 	ServiceSubnet netip.Prefix
 	DNSDomain     string
+	// MTU is the largest MTU of pods, or zero.
+	MTU int
+	// Registries are sorted by name. Their CAs are PEM text.
+	Registries []release.Registry
 
 	// The other documents of the file, as the user wrote them, except that kubeadm's networking
 	// section and controlPlaneEndpoint have moved to the fields above. Each may be nil.
@@ -107,6 +112,8 @@ type Pool struct {
 	Site string
 	// Cloud is set if the nodes have a stable connection to the control planes. Otherwise they are edge nodes.
 	Cloud bool
+	// MTU overrides the cluster's, unless it is zero.
+	MTU int
 	// Origin is where the pool was defined, for errors.
 	Origin string
 }

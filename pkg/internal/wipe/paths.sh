@@ -7,6 +7,9 @@ config_dir=/etc/yurtadm
 # backup copies.
 saved_state=$config_dir/before
 format='format 1'
+# The image's plain files, and the host's own files that they replaced.
+plain_list=$saved_state/plain-files
+plain_backups=$saved_state/plain-backups
 # A join by token creates this before the host is managed.
 join_key=/etc/yurtadm-join.key
 # It contains secrets, so it is removed even if its directory is kept.

@@ -193,13 +193,33 @@ managed_files() {
 	lines /usr/local/bin/yurt-node
 }
 has_host_aliases() { grep -qs ' # yurtadm$' /etc/hosts; }
+# The backups stay until the list is gone, so this can be repeated.
+restore_plain_files() {
+	[ -e "$plain_list" ] || return 0
+	[ "$(head -n 1 "$plain_list")" = "$format" ] ||
+		fail "$plain_list does not start with \"$format\"" "reset this host with the yurtadm that installed it, or a later one"
+	sed 1d "$plain_list" | while read -r file; do
+		list_temp_files "$file" | remove_each
+		if exists "$plain_backups$file"; then
+			mkdir -p "${file%/*}/"
+			cp -aT --remove-destination "$plain_backups$file" "$file"
+		elif [ -L "$file" ] || [ ! -d "$file" ]; then
+			rm -f "$file"
+			remove_empty_parents "$file"
+		fi
+		[ ! -d "${file%/*}/" ] || sync -f "${file%/*}/"
+	done
+	remove_durably "$plain_list"
+}
 remove_files_remaining() {
+	[ ! -e "$plain_list" ] || sed '1s/.*/plain files/' "$plain_list"
 	managed_symlinks
 	for file in $(managed_files); do ! is_changed "$file" || lines "$file"; done
 	for file in $(managed_files) $release_files /etc/hosts; do list_temp_files "$file"; done
 	! has_host_aliases || lines "lines in /etc/hosts"
 }
 remove_files() {
+	restore_plain_files
 	if [ -e /var/lib/yurtadm/network/keep-plugins ]; then
 		# yurtadm did not replace the host's plugins, so they may be newer than the backup copies.
 		for plugin in $plugins; do rm -f "$saved_state/files$plugin"; done

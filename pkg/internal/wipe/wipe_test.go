@@ -41,6 +41,7 @@ func TestReset(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"restores a host at any stage of its installation":              testEveryStage,
 		"restores the host's own files in yurtadm's paths":              testExistingFiles,
+		"restores the files that plain files replaced":                  testPlainFiles,
 		"leaves the host's own runtime":                                 testOwnRuntime,
 		"never deletes across a mount":                                  testBusyVolume,
 		"continues after an interruption":                               testInterruptedReset,
@@ -124,6 +125,19 @@ func requireResetTo(t *testing.T, want string) {
 	require.NoError(t, reset(t, host.Local()))
 	require.Equal(t, want, state(t))
 	require.Equal(t, "precious\nprecious\n", sh(t, "cat /data/file /data/disk/file"))
+}
+
+func testPlainFiles(t *testing.T) {
+	sh(t, `echo theirs >'/etc/their *.conf'; chmod 640 '/etc/their *.conf'; ln -s nowhere /etc/their.link`)
+	want := state(t)
+	install(t, "")
+	paths := []string{"/etc/their *.conf", "/etc/their.link", "/etc/site/new.conf"}
+	for range 2 {
+		require.NoError(t, RecordPlainFiles(t.Context(), host.Local(), paths))
+		sh(t, `mkdir -p /etc/site; for file; do rm -f "$file"; echo ours >"$file"; done`, paths...)
+	}
+	requireResetTo(t, want)
+	require.Equal(t, "theirs\n640\nnowhere\n", sh(t, `cat "$1"; stat -c %a "$1"; readlink "$2"; [ ! -e /etc/site ]`, paths...))
 }
 
 func testEveryStage(t *testing.T) {

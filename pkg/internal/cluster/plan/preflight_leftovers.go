@@ -65,7 +65,7 @@ func (p *Preflight) LeftoverWarnings(hosts []*state.Host) (warnings []string) {
 
 // withoutImageFiles omits the paths that the install replaces with the image's files.
 func withoutImageFiles(h *state.Host, paths []string) []string {
-	files := slices.Concat(h.Desired.Files, h.Desired.Release.Files)
+	files := slices.Concat(h.Desired.Files, h.Desired.Release.Files, h.Desired.Release.PlainFiles())
 	installed := slices.Concat(lists.Map(files, func(file image.File) string { return file.Path }),
 		lists.Map(h.Desired.Release.Settings, func(setting release.ConfigFile) string { return setting.Path }))
 	return lists.Filter(paths, func(file string) bool { return !slices.Contains(installed, file) })

@@ -31,7 +31,11 @@ func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) (
 	if len(img.Commands) > 0 && !slices.Equal(cluster.Commands, img.Commands) {
 		names = append(names, "the image's commands")
 	}
-	for _, path := range changedFiles(cluster.Files, img.Files, func(file image.File) bool { return !state.IsProgram(file) }) {
+	rolledOut := img.Kubernetes != "" && render.RollsOutPlainFiles(img)
+	isClusterWide := func(file image.File) bool {
+		return !state.IsProgram(file) && (!rolledOut || file.Role == image.ControlPlanes)
+	}
+	for _, path := range changedFiles(cluster.Files, img.Files, isClusterWide) {
 		names = append(names, "the file "+path)
 	}
 

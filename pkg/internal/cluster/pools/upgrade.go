@@ -78,6 +78,9 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 	}
 	if img != nil && opts.Daemon == "" {
+		for _, warning := range render.HostSettingsWarnings(img, s.StoredRecord.Spec) {
+			s.Out.Warn(warning)
+		}
 		if err := warnClusterWideChanges(ctx, s, img); err != nil {
 			return err
 		}

@@ -101,13 +101,16 @@ func daemonsWithPinnedVersions(desired *state.Desired) (kube.Objects, error) {
 	return objects, nil
 }
 
-// MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration.
+// MultiArchRelease returns an image's programs for a role, with the cluster's kubelet configuration and host settings.
 func MultiArchRelease(img *image.Image, spec *clusterfile.Cluster, role image.Role) (release.MultiArch, error) {
 	settings, err := yaml.Marshal(KubeletConfig(spec))
-	return release.MultiArch{
+	if err != nil {
+		return release.MultiArch{}, err
+	}
+	return withHostSettings(release.MultiArch{
 		Format: release.Format, Files: state.FilesFor(img, role, state.IsProgram),
 		Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}},
-	}, err
+	}, img, spec, role)
 }
 
 // programsDaemon returns the daemon that upgrades nodes to an image's programs.

@@ -19,6 +19,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/backup"
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
 const (
@@ -128,6 +129,8 @@ type storedSpec struct {
 	PodSubnet            netip.Prefix                      `json:"podSubnet"`
 	ServiceSubnet        netip.Prefix                      `json:"serviceSubnet"`
 	DNSDomain            string                            `json:"dnsDomain"`
+	MTU                  int                               `json:"mtu,omitempty"`
+	Registries           []release.Registry                `json:"registries,omitempty"`
 	Kubeadm              *kubeadm.ClusterConfiguration     `json:"kubeadm,omitempty"`
 	Kubelet              *kubelet.KubeletConfiguration     `json:"kubelet,omitempty"`
 	KubeProxy            *kubeproxy.KubeProxyConfiguration `json:"kubeProxy,omitempty"`
@@ -161,6 +164,7 @@ type storedPool struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Site   string            `json:"site,omitempty"`
 	Cloud  bool              `json:"cloud,omitempty"`
+	MTU    int               `json:"mtu,omitempty"`
 	Origin string            `json:"-"`
 }
 
@@ -190,7 +194,7 @@ func storeSpec(c *clusterfile.Cluster) storedSpec {
 		}),
 		Pools:              lists.Map(c.Pools, func(p clusterfile.Pool) storedPool { return storedPool(p) }),
 		DeletionProtection: c.HasDeletionProtection(), Backup: c.Backup,
-		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain,
+		PodSubnet: c.PodSubnet, ServiceSubnet: c.ServiceSubnet, DNSDomain: c.DNSDomain, MTU: c.MTU, Registries: c.Registries,
 		Kubeadm: c.Kubeadm, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy,
 		Env: c.Env, HostAliases: c.HostAliases, Configs: lists.Map(c.Configs, edit),
 		Commands: c.Application.Commands, Launch: c.Application.Launch,
@@ -214,7 +218,7 @@ func (s storedSpec) load() *clusterfile.Cluster {
 		}),
 		Pools:              lists.Map(s.Pools, func(p storedPool) clusterfile.Pool { return clusterfile.Pool(p) }),
 		DeletionProtection: protection, Backup: s.Backup,
-		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain,
+		PodSubnet: s.PodSubnet, ServiceSubnet: s.ServiceSubnet, DNSDomain: s.DNSDomain, MTU: s.MTU, Registries: s.Registries,
 		Kubeadm: s.Kubeadm, Kubelet: s.Kubelet, KubeProxy: s.KubeProxy,
 		Env: s.Env, HostAliases: s.HostAliases, Configs: lists.Map(s.Configs, edit),
 		Application: clusterfile.Application{Commands: s.Commands, Launch: s.Launch, Apps: lists.Map(s.Apps, func(a storedApp) clusterfile.App {

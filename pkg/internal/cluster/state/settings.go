@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 )
 
 // setting is one value from a Clusterfile.
@@ -37,6 +39,26 @@ func (s settings) put(name string, value setting) {
 	if value.value != "" {
 		s[SpecItem(name)] = value
 	}
+}
+
+func (s settings) putMTU(name string, mtu int, owner SpecItem) {
+	if mtu != 0 {
+		s.put(name, setting{value: strconv.Itoa(mtu), owner: owner})
+	}
+}
+
+func describeRegistry(r release.Registry) string {
+	parts := []string{"HTTPS"}
+	if r.PlainHTTP {
+		parts[0] = "plain HTTP"
+	}
+	if r.CA != "" {
+		parts = append(parts, fmt.Sprintf("CA %.6x", sha256.Sum256([]byte(r.CA))))
+	}
+	for _, mirror := range r.Mirrors {
+		parts = append(parts, "mirror "+mirror)
+	}
+	return "(" + strings.Join(parts, ", ") + ")"
 }
 
 // putFields adds each field of a document under its path. A list is one field.
@@ -73,6 +95,7 @@ func (r *Record) settings() settings {
 		s.put(string(item), setting{value: HostOrPoolPresent, owner: item})
 		s.put("the site of "+string(item), setting{value: pool.Site, owner: item})
 		s.put("the labels of "+string(item), setting{value: labels.Set(pool.Labels).String(), owner: item})
+		s.putMTU("the mtu of "+string(item), pool.MTU, item)
 		if pinned := r.PinnedVersions(pool.Name).Image; pinned != nil {
 			s.put(poolImagePrefix+pool.Name, setting{value: pinned.String(), owner: SpecItem(poolImagePrefix + pool.Name)})
 		}
@@ -83,6 +106,10 @@ func (r *Record) settings() settings {
 	s.put("spec.backup.recipients", setting{value: strings.Join(policy.Recipients, ",")})
 	s.put("spec.deletionProtection", setting{value: strconv.FormatBool(spec.HasDeletionProtection())})
 	s.put("spec.controlPlaneEndpoint", setting{value: spec.ControlPlaneEndpoint})
+	s.putMTU("spec.mtu", spec.MTU, "")
+	for _, registry := range spec.Registries {
+		s.put("registry "+registry.Name, setting{value: describeRegistry(registry)})
+	}
 	for name, value := range spec.Env {
 		s.put("spec.env."+name, setting{value: strconv.Quote(value), secret: true})
 	}

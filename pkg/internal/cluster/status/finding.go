@@ -29,6 +29,7 @@ const (
 	EtcdNearQuota          Code = "EtcdNearQuota"
 	EtcdNoSpace            Code = "EtcdNoSpace"
 	FixMissing             Code = "FixMissing"
+	HostSettingsFailing    Code = "HostSettingsFailing"
 	ImagePullFailing       Code = "ImagePullFailing"
 	ImageStoreDamaged      Code = "ImageStoreDamaged"
 	KubeletConfigStale     Code = "KubeletConfigStale"

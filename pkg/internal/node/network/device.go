@@ -29,14 +29,14 @@ func (n Node) gateway() net.IP { return n.PodCIDR.Addr().AsSlice() }
 func (n Node) mac() net.HardwareAddr { return append(net.HardwareAddr{0x02, 0x79}, n.gateway()...) }
 
 // ensureDevice repairs the link in place if it can, because recreating it deletes its routes.
-func ensureDevice(self Node) (netlink.Link, error) {
+func ensureDevice(self Node, maxMTU int) (netlink.Link, error) {
 	underlay, err := underlayMTU(self.Address)
 	if err != nil {
 		return nil, err
 	}
 	// The link is not bound to a NIC, so it reaches each peer through the host's routes.
 	want := &netlink.Vxlan{LinkAttrs: netlink.NewLinkAttrs(), VxlanId: vni, Port: nodeconfig.VXLANPort, SrcAddr: self.Address.AsSlice()}
-	want.Name, want.MTU, want.HardwareAddr = VXLANDevice, underlay-vxlanOverhead, self.mac()
+	want.Name, want.MTU, want.HardwareAddr = VXLANDevice, min(underlay-vxlanOverhead, maxMTU), self.mac()
 
 	link, err := netlink.LinkByName(VXLANDevice)
 	if _, notFound := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !notFound {

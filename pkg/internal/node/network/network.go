@@ -108,7 +108,7 @@ func (d Daemon) apply(self Node, peers []Node) error {
 	if !d.inPodSubnet(self) {
 		return fmt.Errorf("the node's podCIDR %s is outside the pod subnet %s: check the ConfigMap yurtadm-network", self.PodCIDR, d.PodSubnet)
 	}
-	link, err := ensureDevice(self)
+	link, err := ensureDevice(self, d.maxMTU(self))
 	if err != nil {
 		return fmt.Errorf("link %s: %w", VXLANDevice, err)
 	}

@@ -16,6 +16,9 @@ const nodesPath = "/api/v1/nodes"
 type Node struct {
 	Address netip.Addr   `json:"address"`
 	PodCIDR netip.Prefix `json:"podCIDR"`
+	// Pool selects the configured MTU. MTU is the one that the node has published, or 0.
+	Pool string `json:"pool,omitempty"`
+	MTU  int    `json:"mtu,omitempty"`
 }
 
 func (n Node) isComplete() bool { return n.Address.IsValid() && n.PodCIDR.IsValid() }
@@ -37,7 +40,7 @@ type nodeObject struct {
 }
 
 func (o nodeObject) node() Node {
-	var node Node
+	node := Node{Pool: o.Metadata.Labels[poolLabel], MTU: parseMTU(o.Metadata.Annotations[nodeconfig.PodMTUAnnotation])}
 	for _, text := range o.Spec.PodCIDRs {
 		if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().Is4() {
 			node.PodCIDR = prefix.Masked()

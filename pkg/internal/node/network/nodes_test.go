@@ -22,7 +22,7 @@ func nodeJSON(n, version int) string {
 func nodes(numbers ...byte) Nodes {
 	all := Nodes{}
 	for _, n := range numbers {
-		all[fmt.Sprint("n", n)] = Node{netip.AddrFrom4([4]byte{192, 0, 2, n}), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 244, n, 0}), 24)}
+		all[fmt.Sprint("n", n)] = Node{Address: netip.AddrFrom4([4]byte{192, 0, 2, n}), PodCIDR: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 244, n, 0}), 24)}
 	}
 	return all
 }

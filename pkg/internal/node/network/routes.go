@@ -35,7 +35,7 @@ func (d Daemon) ensurePeers(link netlink.Link, self Node, peers []Node) error {
 			LinkIndex: index, Family: netlink.FAMILY_V4, State: netlink.NUD_PERMANENT,
 			IP: peer.gateway(), HardwareAddr: peer.mac(),
 		})
-		routes = append(routes, netlink.Route{LinkIndex: index, Dst: ipNet(peer.PodCIDR), Gw: peer.gateway(), Flags: int(netlink.FLAG_ONLINK)})
+		routes = append(routes, netlink.Route{LinkIndex: index, Dst: ipNet(peer.PodCIDR), Gw: peer.gateway(), Flags: int(netlink.FLAG_ONLINK), MTU: routeMTU(link.Attrs().MTU, peer)})
 	}
 	return errors.Join(
 		ensureNeighbours(index, syscall.AF_BRIDGE, forwarding),
@@ -60,7 +60,7 @@ func ensureRoutes(link netlink.Link, want []netlink.Route) error {
 		return fmt.Errorf("list routes: %w", err)
 	}
 	key := func(r netlink.Route) string {
-		return fmt.Sprintf("route %s via %s from %s metric %d", r.Dst, r.Gw, r.Src, r.Priority)
+		return fmt.Sprintf("route %s via %s from %s metric %d mtu %d", r.Dst, r.Gw, r.Src, r.Priority, r.MTU)
 	}
 	return reconcile(have, want, key, netlink.RouteReplace, netlink.RouteDel)
 }

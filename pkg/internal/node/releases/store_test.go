@@ -1,6 +1,8 @@
 package releases
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -99,6 +101,22 @@ func TestBadReleaseIsRejectedOncePerAttempt(t *testing.T) {
 		require.ErrorContains(t, h.stage(bad, "b"), reason)
 		require.Equal(t, test.restarts, h.restarts())
 	}
+}
+
+func TestReleaseWhoseSettingsCannotBeAppliedIsRolledBack(t *testing.T) {
+	h, first := newFakeHost(t, "")
+	bad := h.release(programs{"kubelet": "2"}, first.Settings...)
+	var applied []bool
+	h.ApplySettings = func(context.Context) error {
+		isBad := isLinkTo(h.path(release.CurrentLink), "releases/"+bad.ID())
+		if applied = append(applied, isBad); isBad {
+			return errors.New("read-only file system")
+		}
+		return nil
+	}
+	require.ErrorContains(t, h.stage(bad, "a"), "read-only file system")
+	require.Equal(t, []bool{true, false}, applied)
+	h.requireRunning(first)
 }
 
 func TestNewRequestSupersedesTrial(t *testing.T) {

@@ -26,6 +26,8 @@ type Switcher struct {
 	*Store
 	Host    Host
 	Cluster ConnectivityChecker
+	// ApplySettings, if set, applies the settings and plain files of the current release. It runs before units restart.
+	ApplySettings func(context.Context) error
 	// MinHealthyDuration is how long the units must stay healthy, and HealthTimeout how long they have to become healthy.
 	MinHealthyDuration, HealthTimeout time.Duration
 	// ReconnectTimeout is how long a node has to reconnect to its cluster. A control plane, whose API server
@@ -165,6 +167,9 @@ func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPl
 	if err != nil {
 		return err
 	}
+	if err := s.applySettings(ctx); err != nil {
+		return err
+	}
 	for _, u := range plan.restart {
 		if err := s.Host.Restart(ctx, u.name); err != nil {
 			return s.wrapUnitError(ctx, u, fmt.Errorf("failed to start: %w", err))
@@ -178,6 +183,13 @@ func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPl
 		limit = s.HealthTimeout
 	}
 	return s.waitForReconnect(ctx, st.trial, s.readConnectivityRecord(st.trial).Before, restarted, limit)
+}
+
+func (s Switcher) applySettings(ctx context.Context) error {
+	if s.ApplySettings == nil {
+		return nil
+	}
+	return s.ApplySettings(ctx)
 }
 
 func (s Switcher) countTrial(id string) error {
@@ -203,6 +215,9 @@ func (s Switcher) rollBack(ctx context.Context, st linkTargets) error {
 	})
 	if err != nil {
 		return err
+	}
+	if err := s.applySettings(ctx); err != nil {
+		s.log.Error("cannot restore the settings and plain files", "cause", err)
 	}
 	plan, err := s.plan(ctx, st)
 	if err != nil {

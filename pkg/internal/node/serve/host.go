@@ -25,6 +25,8 @@ type Host struct {
 	CRISocket string
 	// KubeletConfig selects the resolvers for pods.
 	KubeletConfig hostdns.KubeletConfigPaths
+	// Root is the directory under which the release's settings and plain files are applied. If it is empty, they are not.
+	Root string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -34,6 +36,7 @@ type Host struct {
 // DefaultHost returns a host as yurtadm sets it up.
 func DefaultHost() Host {
 	return Host{
+		Root:             "/",
 		ConfigFile:       nodeconfig.SettingsFile,
 		StoreDir:         nodeconfig.StoreDir,
 		NetworkDir:       nodeconfig.NetworkDir,

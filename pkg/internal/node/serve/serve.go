@@ -89,13 +89,15 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 	}
 	go s.balancer.Serve(ctx, api)
 
+	s.startHostSettings(ctx)
+
 	mirror, err := listen(ctx, loopback(host.MirrorPort))
 	if err != nil {
 		return fmt.Errorf("start the image mirror: %w", err)
 	}
 	// containerd gives up on a pull that makes no progress for five minutes.
 	remote := &registry.Remote{Stores: s.imageStoreEndpoints, Transport: s.transport, StallTimeout: 15 * time.Second, RetryTimeout: 5 * time.Minute, Log: log}
-	defer s.serveHTTP(mirror, s.httpServer(registry.Handler(log, registry.OCILayout(host.StoreDir), remote)))()
+	defer s.serveHTTP(s.withMirrorTLS(mirror), s.httpServer(registry.Handler(log, registry.OCILayout(host.StoreDir), remote)))()
 
 	agents, err := listen(ctx, loopback(host.TunnelPort))
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/host"
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/templates"
 )
@@ -98,10 +99,14 @@ func (b Builder) PullImages(hosts []*session.Host) *steps.Step {
 			if err != nil {
 				return err
 			}
+			hostsDir := state.ContainerdHostsDir
+			if h.CurrentRelease().HasHostSettings() {
+				hostsDir = release.RegistryConfigDir
+			}
 			var group errgroup.Group
 			for _, name := range names {
 				group.Go(func() error {
-					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", state.ContainerdHostsDir, "--label", pinned+"=pinned", name))
+					return h.Conn.Run(ctx, ctrImages("pull", "--local", "--sync-fs", "--skip-metadata", "--hosts-dir", hostsDir, "--label", pinned+"=pinned", name))
 				})
 			}
 			return steps.WithUnitLog(ctx, h, "yurt-node", group.Wait())

@@ -16,6 +16,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/release"
 	"github.com/yurtadm/yurtadm/pkg/internal/stepid"
 	"github.com/yurtadm/yurtadm/pkg/internal/ui"
+	"github.com/yurtadm/yurtadm/pkg/internal/wipe"
 	"github.com/yurtadm/yurtadm/templates"
 )
 
@@ -60,13 +61,14 @@ func (b Builder) StartYurtNode(hosts []*session.Host) *steps.Step {
 	return steps.RunService(stepid.StartYurtNode, hosts, templates.YurtNodeService, nil)
 }
 
-// InstallPrograms runs yurt-node to download the host's other programs from the image store.
+// InstallPrograms runs yurt-node to download the host's other programs and its plain files from the image store, and to
+// apply the settings of its release.
 func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 	files := func(h *session.Host) []image.File {
 		if h.CurrentRelease().ID() == h.Desired.Release.ID() {
-			return slices.Concat(h.Desired.Release.StoredFiles(), h.Desired.Files)
+			return slices.Concat(h.Desired.Release.StoredFiles(), plainFilesOutsideRelease(h))
 		}
-		return slices.Concat(h.CurrentRelease().StoredFiles(), h.Desired.Release.StoredFiles(), h.Desired.Files)
+		return slices.Concat(h.CurrentRelease().StoredFiles(), h.Desired.Release.StoredFiles(), plainFilesOutsideRelease(h))
 	}
 	return &steps.Step{
 		Name: stepid.InstallPrograms.Named("install programs"), Targets: hosts,
@@ -76,16 +78,34 @@ func (b Builder) InstallPrograms(hosts []*session.Host) *steps.Step {
 			if err != nil {
 				return false, err
 			}
-			return host.Succeeds(ctx, h.Conn, check)
+			if done, err := host.Succeeds(ctx, h.Conn, check); !done || err != nil || !h.CurrentRelease().HasHostSettings() {
+				return done, err
+			}
+			return host.Succeeds(ctx, h.Conn, host.Cmd(nodeconfig.YurtNodePath, "settings", "--check"))
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
 			fetch, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "fetch", "--wait", steps.StartTimeout.String()), files(h))
 			if err != nil {
 				return err
 			}
-			return steps.WithUnitLog(ctx, h, "yurt-node", h.Conn.Run(ctx, fetch))
+			if err := wipe.RecordPlainFiles(ctx, h.Conn, lists.Map(plainFilesOutsideRelease(h), func(file image.File) string { return file.Path })); err != nil {
+				return err
+			}
+			if err := h.Conn.Run(ctx, fetch); err != nil || !h.CurrentRelease().HasHostSettings() {
+				return steps.WithUnitLog(ctx, h, "yurt-node", err)
+			}
+			return h.Conn.Run(ctx, host.Cmd(nodeconfig.YurtNodePath, "settings"))
 		},
 	}
+}
+
+// plainFilesOutsideRelease returns nothing for a node whose release has its plain files: it gets new ones in its pool's rollout.
+func plainFilesOutsideRelease(h *session.Host) []image.File {
+	// yurt-node reports invalid settings.
+	if settings, _ := h.CurrentRelease().HostSettings(); settings.PlainFiles {
+		return nil
+	}
+	return h.Desired.Files
 }
 
 // EnableReleaseSwitchUnits installs the units that switch a host to a new release, and roll back automatically if it fails.

@@ -1,0 +1,180 @@
+// Package hostsettings applies the registry settings, the MTU and the plain files of a host's current release.
+package hostsettings
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/certsd"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/plainfiles"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+	"github.com/yurtadm/yurtadm/pkg/internal/release"
+)
+
+const (
+	// MirrorCert is the file with the image mirror's key and certificate.
+	MirrorCert = "/var/lib/yurtadm/image-mirror.pem"
+	// installedFile names the release whose plain files were installed last.
+	installedFile = "/var/lib/yurtadm/plain-files.json"
+
+	syncPeriod = 2 * time.Second
+	// retryPeriod is longer, because a failed attempt may have written a large file.
+	retryPeriod = time.Minute
+)
+
+type installedRelease struct {
+	Format  int    `json:"format"`
+	Release string `json:"release"`
+}
+
+// Host is the host whose files are under Root.
+type Host struct{ Root string }
+
+func (h Host) path(elems ...string) string { return filepath.Join(h.Root, filepath.Join(elems...)) }
+
+// desired is what the current release asks for.
+type desired struct {
+	release    release.Release
+	settings   release.HostSettings
+	registries certsd.Config
+}
+
+// withCurrent calls use with other processes locked out: serve, switch and yurtadm all apply the settings.
+func (h Host) withCurrent(use func(desired) error) error {
+	lock := flock.New(h.path(nodeconfig.ConfigDir), flock.SetFlag(os.O_RDONLY))
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("lock %s: %w", lock.Path(), err)
+	}
+	defer lock.Close()
+	data, err := os.ReadFile(h.path(release.CurrentLink, release.ManifestFile))
+	if err != nil {
+		return err
+	}
+	var d desired
+	if d.release, err = release.Parse[release.Release](data); err != nil {
+		return err
+	}
+	if d.settings, err = d.release.HostSettings(); err != nil {
+		return err
+	}
+	generator := certsd.Generator{
+		HostDir: h.path("/etc/containerd/certs.d"), Dir: h.path(release.RegistryConfigDir),
+		MirrorAddress: fmt.Sprint("127.0.0.1:", nodeconfig.MirrorPort), MirrorCert: h.path(MirrorCert),
+	}
+	if d.registries, err = generator.Generate(d.settings.Registries); err != nil {
+		return err
+	}
+	return use(d)
+}
+
+// Check changes nothing, and returns an error if Apply would change the host.
+func (h Host) Check() error {
+	return h.withCurrent(func(d desired) error {
+		if d.settings.PlainFiles {
+			if err := (plainfiles.Host{Root: h.Root}).Check(d.release); err != nil {
+				return err
+			}
+		}
+		return errors.Join(d.registries.Check(), network.CheckMTUSettings(h.path(nodeconfig.NetworkDir), d.settings.MTU))
+	})
+}
+
+// Apply makes the host match its current release. It also repairs plain files that were edited.
+func (h Host) Apply(ctx context.Context) error {
+	if err := h.withCurrent(func(d desired) error { return h.installFiles(ctx, d) }); err != nil {
+		return err
+	}
+	// The settings are read again, because a plain file may be in the host's certs.d.
+	return h.withCurrent(h.writeSettings)
+}
+
+func (h Host) writeSettings(d desired) error {
+	return errors.Join(certsd.EnsureMirrorCert(h.path(MirrorCert)), d.registries.Write(), network.WriteMTUSettings(h.path(nodeconfig.NetworkDir), d.settings.MTU))
+}
+
+func (h Host) installFiles(ctx context.Context, d desired) error {
+	if h.installedID() != d.release.ID() {
+		// After an interruption the files are a mix of two releases, so neither may count as installed.
+		if err := durable.WriteJSON(h.path(installedFile), installedRelease{Format: 1}); err != nil {
+			return err
+		}
+	}
+	if d.settings.PlainFiles {
+		if err := (plainfiles.Host{Root: h.Root}).Install(ctx, d.release); err != nil {
+			return err
+		}
+	}
+	return durable.WriteJSON(h.path(installedFile), installedRelease{Format: 1, Release: d.release.ID()})
+}
+
+// installedID returns "" if the file is missing or invalid.
+func (h Host) installedID() string {
+	var installed installedRelease
+	data, _ := os.ReadFile(h.path(installedFile))
+	_ = json.Unmarshal(data, &installed)
+	return installed.Release
+}
+
+// Start applies the settings, and keeps the registry configuration up to date until ctx ends. It installs plain files
+// only once for each release, which covers a switch by an earlier yurt-node. The returned function reports the current problem.
+func (h Host) Start(ctx context.Context, log *slog.Logger) func() condition.Problem {
+	s := &syncer{host: h, log: log}
+	s.problem.Store(&condition.Problem{})
+	s.sync(ctx)
+	go func() {
+		for ticks := time.Tick(syncPeriod); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+				s.sync(ctx)
+			}
+		}
+	}()
+	return func() condition.Problem { return *s.problem.Load() }
+}
+
+type syncer struct {
+	host    Host
+	log     *slog.Logger
+	problem atomic.Pointer[condition.Problem]
+	// filesErr is why the plain files could not be installed, at the time triedAt.
+	filesErr error
+	triedAt  time.Time
+}
+
+func (s *syncer) sync(ctx context.Context) {
+	if _, err := os.Lstat(s.host.path(release.CurrentLink)); errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	err := s.host.withCurrent(func(d desired) error {
+		if s.host.installedID() == d.release.ID() {
+			s.filesErr = nil
+		} else if s.triedAt.IsZero() || time.Since(s.triedAt) >= retryPeriod {
+			if s.filesErr, s.triedAt = s.host.installFiles(ctx, d), time.Now(); errors.Is(s.filesErr, plainfiles.ErrNotDownloaded) {
+				s.filesErr = nil // The host is joining, and yurtadm applies the settings after the download.
+			}
+		}
+		return errors.Join(s.filesErr, s.host.writeSettings(d), d.registries.Ignored)
+	})
+	var problem condition.Problem
+	if err != nil {
+		problem = condition.Problem{Reason: "NotApplied", Cause: err.Error()}
+	}
+	if *s.problem.Swap(&problem) != problem && err != nil {
+		s.log.Error("cannot apply the host's settings", "cause", err)
+	}
+}
