@@ -104,7 +104,7 @@ func parseHostsFile(dir, text string) (file hostsFile, err error) {
 		return host{url, config}
 	}
 	for _, key := range metadata.Keys() {
-		if len(key) >= 2 && key[0] == "host" {
+		if len(key) >= 2 && key[0] == "host" && !slices.ContainsFunc(file.mirrors, func(h host) bool { return h.url == key[1] }) {
 			file.mirrors = append(file.mirrors, resolve(key[1], parsed.Hosts[key[1]]))
 		}
 	}

@@ -62,7 +62,7 @@ func (l optionalTLSListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return optionalTLSConn{conn, sync.OnceValue(func() net.Conn {
+	return &optionalTLSConn{conn, sync.OnceValue(func() net.Conn {
 		const handshakeRecord = 22
 		buffered := bufferedConn{conn, bufio.NewReader(conn)}
 		if first, err := buffered.reader.Peek(1); err == nil && first[0] == handshakeRecord {
@@ -77,8 +77,8 @@ type optionalTLSConn struct {
 	detect func() net.Conn
 }
 
-func (c optionalTLSConn) Read(p []byte) (int, error)  { return c.detect().Read(p) }
-func (c optionalTLSConn) Write(p []byte) (int, error) { return c.detect().Write(p) }
+func (c *optionalTLSConn) Read(p []byte) (int, error)  { return c.detect().Read(p) }
+func (c *optionalTLSConn) Write(p []byte) (int, error) { return c.detect().Write(p) }
 
 type bufferedConn struct {
 	net.Conn
