@@ -32,6 +32,8 @@ func testField(t *testing.T) {
 		chapter{"pods use a loopback resolver", f.podsUseLoopbackResolver},
 		chapter{"systemd-networkd leaves the pod network alone", f.networkdLeavesOurLinks},
 		chapter{"the longest names work", f.longestNamesWork},
+		chapter{"pods on nodes with different MTUs exchange large datagrams", f.differentMTUs},
+		chapter{"registries, the MTU and plain files reach token nodes", f.settingsReachTokenNodes},
 	)
 }
 

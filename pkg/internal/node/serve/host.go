@@ -31,6 +31,8 @@ type Host struct {
 	ClockFile string
 	// Offline has the paths of the image proxy and of the cleanup.
 	Offline OfflinePaths
+	// Root is the directory under which the release's settings and plain files are applied. If it is empty, they are not.
+	Root string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -40,6 +42,7 @@ type Host struct {
 // DefaultHost returns a host as yurtadm sets it up.
 func DefaultHost() Host {
 	return Host{
+		Root:             "/",
 		ConfigFile:       nodeconfig.SettingsFile,
 		Clock:            clock.Kernel{},
 		ClockFile:        clock.SavedFile,
