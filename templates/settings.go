@@ -69,8 +69,7 @@ func (n NetworkManager) Render() ([]byte, error) { return render("settings/netwo
 
 // Ports are those that a host's firewall must allow.
 type Ports struct {
-	TCP []uint16
-	UDP uint16
+	TCP, UDP []uint16
 }
 
 // UFWProfile is ufw's application profile.

@@ -5,5 +5,7 @@
 {{- range .TCP}}
   <port protocol="tcp" port="{{.}}"/>
 {{- end}}
-  <port protocol="udp" port="{{.UDP}}"/>
+{{- range .UDP}}
+  <port protocol="udp" port="{{.}}"/>
+{{- end}}
 </service>

@@ -35,6 +35,27 @@ func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 	})
 }
 
+func TestNodeThatMovedIsSkippedWhateverHasItsOldAddress(t *testing.T) {
+	for _, reused := range []bool{false, true} {
+		f := newFleet(1, 3, 2, true)
+		file, moved := f.export(), f.machines[4]
+		old := moved.ip
+		if moved.ip = f.freeIP(); reused {
+			f.addMachine().ip = old
+		}
+		observed := f.observe(file.Hosts)
+		node := observed.Nodes[moved.node]
+		node.ReadyAt = moved.ip
+		observed.Nodes[moved.node] = node
+		m, err := Apply(Request{Clusterfile: &state.Record{Spec: file}, RawClusterfile: file, Prune: true}, observed)
+		require.NoError(t, err)
+		require.Empty(t, m.NewNodes)
+		require.Empty(t, m.RemovedNodes)
+		require.Len(t, m.Skipped, 1)
+		require.Contains(t, m.Skipped[0].Text, "has moved to "+moved.ip.String())
+	}
+}
+
 func TestUnreachableNewAddressRemovesNothing(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		file.Hosts[4].Address = "typo.example"

@@ -228,6 +228,11 @@ func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	if h.ControlPlane {
 		ports = append(ports, nodeconfig.APIServerPort, nodeconfig.StorePort, nodeconfig.TunnelServerPort, constants.EtcdListenClientPort, constants.EtcdListenPeerPort,
 			constants.EtcdMetricsPort, constants.KubeControllerManagerPort, constants.KubeSchedulerPort)
+	} else {
+		ports = append(ports, nodeconfig.GossipPort)
+		if slices.Contains(h.Observed.Facts.UDPPorts, nodeconfig.GossipPort) {
+			found.addIgnorable(fmt.Sprint("Port-", nodeconfig.GossipPort), fmt.Sprintf("UDP port %d is in use", nodeconfig.GossipPort), "stop that service (ss -ulpn shows which), "+orOmit)
+		}
 	}
 	for _, port := range ports {
 		if process, used := h.Observed.Facts.Listeners[port]; used {

@@ -2,6 +2,8 @@ package state
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +49,8 @@ type Node struct {
 	Joined bool
 	// CordonedForRemoval is true if yurtadm has cordoned the node in order to remove it.
 	CordonedForRemoval bool
+	// ReadyAt is the InternalIP of a node that is Ready.
+	ReadyAt netip.Addr
 }
 
 // CordonedForRemovalAnnotation marks a Node that yurtadm has cordoned, so that yurtadm uncordons only those Nodes.
@@ -57,7 +61,23 @@ func NewNode(node *corev1.Node) Node {
 	return Node{
 		Pool: node.Labels[openyurt.NodePoolLabel], MachineID: node.Status.NodeInfo.MachineID,
 		Joined: node.Status.NodeInfo.KubeletVersion != "", CordonedForRemoval: metav1.HasAnnotation(node.ObjectMeta, CordonedForRemovalAnnotation),
+		ReadyAt: readyAt(node),
 	}
+}
+
+func readyAt(node *corev1.Node) (ip netip.Addr) {
+	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+	if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); ready && i >= 0 {
+		ip, _ = netip.ParseAddr(node.Status.Addresses[i].Address)
+	}
+	return ip
+}
+
+// HasMovedTo reports whether the host is listed by its recorded IP address, while its Node reports another one.
+func (e HostEntry) HasMovedTo(internalIP netip.Addr) bool {
+	return internalIP.IsValid() && internalIP != e.IP && e.Address == e.IP.String()
 }
 
 // IsRevoked reports whether the cluster has revoked the host's kubelet certificate.

@@ -48,7 +48,7 @@ func (o *observed) status() *Status {
 func (o *observed) findings() []Finding {
 	all := slices.Concat(
 		o.checkEtcd(), o.checkAPIServers(), o.checkRecord(), o.checkImageStores(), o.checkMissing(),
-		o.checkNodes(), o.checkAddressConflicts(), o.checkPortFilters(), o.checkKubelets(), o.checkHosts(),
+		o.checkNodes(), o.checkAddressConflicts(), o.checkAddressConditions(), o.checkPortFilters(), o.checkKubelets(), o.checkHosts(),
 		o.checkRollouts(), o.checkPrograms(), o.checkSafetyFixes(), o.checkPods(), o.checkClaims(),
 		o.checkMaintenance(), o.checkCertificates(), o.checkOfflineCertificates(), o.failedChecks,
 	)

@@ -169,6 +169,16 @@ func TestEachFaultHasItsCodeAndNoOther(t *testing.T) {
 		{"open loopback ports", LoopbackPortsExposed, func(o *observed) { o.reportPorts(nodeconfig.FilterMissing) }},
 		{"unreachable address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed = unreachable }},
 		{"address reused by another host", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Identity.Node = "edge2" }},
+		{"node that has moved", NodeAddressStale, func(o *observed) {
+			o.record.HostEntries[0].Address, o.record.HostEntries[0].IP, o.record.Spec.Hosts[0].Address = "192.0.2.9", netip.MustParseAddr("192.0.2.9"), "192.0.2.9"
+			o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true
+		}},
+		{"no new address", NodeAddressLost, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.AddressCondition, Status: corev1.ConditionTrue})
+		}},
+		{"gossip port in use", SiteGossipFailing, func(o *observed) {
+			o.nodes[0].Status.Conditions = append(o.nodes[0].Status.Conditions, corev1.NodeCondition{Type: nodeconfig.GossipCondition, Status: corev1.ConditionTrue})
+		}},
 		{"lost address", NodeAddressStale, func(o *observed) { o.hosts[0].Observed.Facts.Addresses = nil }},
 		{"host that has just gone down", none, func(o *observed) { o.hosts[0].Observed, o.hosts[0].noHeartbeat = unreachable, true }},
 		{"host that only the cluster reaches", CheckFailed, func(o *observed) { o.hosts[0].Observed, o.hosts[0].reachableInCluster = unreachable, true }},

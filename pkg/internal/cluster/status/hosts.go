@@ -127,6 +127,15 @@ func awaitHeartbeats(ctx context.Context, s *session.Session, hosts []*observedH
 	return nil
 }
 
+// hasMoved reports whether a host is listed by the IP address that its node had before it moved to ip, and is not found there.
+func (o *observed) hasMoved(h observedHost, ip netip.Addr) bool {
+	if o.record == nil {
+		return false
+	}
+	recorded := o.record.HostEntryByNodeName(h.node)
+	return recorded != nil && recorded.HasMovedTo(ip) && (h.Observed.Err != nil || h.Observed.Node() != h.node)
+}
+
 // checkHosts finds nodes that are Ready at an address which is no longer theirs.
 func (o *observed) checkHosts() (findings []Finding) {
 	nodes := o.nodesByName()
@@ -151,6 +160,9 @@ func (o *observed) checkHosts() (findings []Finding) {
 		switch {
 		case h.noHeartbeat:
 			add(NodeNotReady, "it is unreachable, and has stopped renewing its Lease", "check the host's power and network").Severity = transient
+		case o.hasMoved(h, ip):
+			add(NodeAddressStale, "it has moved to the address "+ip.String()+", but the Clusterfile has "+h.Address+", so yurtadm cannot log in to it",
+				"replace "+h.Address+" with "+ip.String()+" in the Clusterfile, and run yurtadm apply")
 		case h.IsUnreachable() && !h.reachableInCluster && sitesReached[node.Labels[nodeconfig.SiteLabel]]:
 			add(NodeAddressStale, "its kubelet is posting status, but the host is unreachable at "+h.Address, update+"; if the address is right, check sshd")
 		case h.Observed.Err != nil && h.ControlPlane: // checkEtcd reports it.

@@ -60,6 +60,17 @@ func (b *Balancer) SetBackends(ctx context.Context, addrs []nodeconfig.Endpoint,
 	}
 }
 
+// CloseConnections makes all clients connect again. A connection from an address that the host has lost gets no
+// error for many minutes.
+func (b *Balancer) CloseConnections() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, be := range b.backends {
+		be.closeConns()
+		be.triggerProbe()
+	}
+}
+
 // RankedEndpoints returns the control planes, the healthiest first.
 func (b *Balancer) RankedEndpoints() []nodeconfig.Endpoint {
 	var addrs []nodeconfig.Endpoint

@@ -47,26 +47,37 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 		isReady, fromAPI bool   // fromAPI is false while the nodes are the saved ones
 		rulesNodes       []Node // the nodes that the rules were last written for: this node, then its peers
 		retry            <-chan time.Time
+		local            localAddresses
 	)
 	if _, known := nodes[d.NodeName]; known {
 		retry = time.After(0)
 	}
-	for resync := time.Tick(d.Resync); ; {
+	if local, err = readLocalAddresses(d.StateDir); err != nil {
+		d.Log.Warn("cannot read the addresses that yurt-node has learned", "cause", err)
+	}
+	for resync, poll := time.Tick(d.Resync), time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case nodes = <-updates:
 			fromAPI = true
 		case <-retry:
+		case <-poll:
+			latest, _ := readLocalAddresses(d.StateDir) // The API's addresses replace those of an invalid file.
+			if latest.equal(local) {
+				continue
+			}
+			local = latest
 		case <-resync:
 			rulesNodes = nil
 		}
-		self, known := nodes[d.NodeName]
+		current := local.override(nodes, d.NodeName, isOnHost)
+		self, known := current[d.NodeName]
 		if !known {
 			d.Log.Info("waiting for this Node to have an IPv4 InternalIP and podCIDR", "node", d.NodeName)
 			continue
 		}
-		peers := d.selectPeers(self, nodes)
+		peers := d.selectPeers(self, current)
 		err := d.withLock(func() error {
 			if site := append([]Node{self}, peers...); !slices.Equal(site, rulesNodes) {
 				if err := d.ensureRules(ctx, nft, self, peers); err != nil {
@@ -89,9 +100,10 @@ func (d Daemon) Run(ctx context.Context, updates <-chan Nodes, ready func() erro
 			// The host may not have its address yet, or the saved node list may be outdated.
 			d.Log.Warn("cannot start from the saved node list", "cause", err)
 			retry = time.After(2 * time.Second)
-		case isReady && errors.Is(err, errNoAddress):
-			// An interface that is temporarily down is no reason to restart.
+		case errors.Is(err, errNoAddress):
+			// An interface that is temporarily down, or waits for DHCP, is no reason to restart.
 			d.Log.Warn("skipping the pod network update", "cause", err)
+			retry = time.After(5 * time.Second)
 		case err != nil:
 			return err
 		case !isReady:

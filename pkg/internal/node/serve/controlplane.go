@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/site"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
@@ -32,10 +33,12 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	}
 	guard := &registry.Authenticator{API: s.api.URL, Transport: s.transport, CheckRevoked: s.revokedNodes.Check, Log: s.log}
 	scrubber := &scrub.Scrubber{Dir: s.host.StoreDir, Log: s.log}
+	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	mux := http.NewServeMux()
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), guard, scrubber.MarkServed))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
+	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: admin, CheckRevoked: s.revokedNodes.Check})
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
@@ -45,7 +48,6 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 		defer s.serverProxy.CloseRevokedTunnels()
 		return s.revokedNodes.Apply(source)
 	})
-	admin := watch.Client{URL: s.api.URL, Transport: &trust.Transport{CAFile: s.host.CACert, Identity: s.host.AdminKubeconfig}, Log: s.log}
 	go admin.WatchSecret(ctx, nodeconfig.RecordSecret, s.saveClusterRecord)
 	peers := func() []nodeconfig.Endpoint {
 		return slices.DeleteFunc(s.imageStoreEndpoints(), func(store nodeconfig.Endpoint) bool { return store.String() == self.String() })

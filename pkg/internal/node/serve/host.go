@@ -13,6 +13,11 @@ import (
 type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
 	CACert, ServingCert, ServingKey                                string
+	// Root is the directory that is used as / for the files that follow the node's address. If it is empty, the address
+	// is not followed, and the node does not gossip.
+	Root string
+	// SiteSecret is the private key from which a control plane derives the keys of sites.
+	SiteSecret string
 	// KubeletIdentity has the paths of the kubelet's credentials, with which yurt-node authenticates.
 	KubeletIdentity trust.KubeletIdentity
 	// AdminKubeconfig is a credential that only control planes have. It can read the cluster record, which a kubelet may not.
@@ -35,6 +40,8 @@ type Host struct {
 func DefaultHost() Host {
 	return Host{
 		ConfigFile:       nodeconfig.SettingsFile,
+		Root:             "/",
+		SiteSecret:       "/etc/kubernetes/pki/sa.key",
 		StoreDir:         nodeconfig.StoreDir,
 		NetworkDir:       nodeconfig.NetworkDir,
 		RevokedNodesFile: revocation.SavedFile,

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,10 @@ type services struct {
 	criSocket atomic.Pointer[string]
 	// pendingControlPlanes is the cluster's list of control planes, until it is saved in the settings file.
 	pendingControlPlanes atomic.Pointer[[]nodeconfig.Endpoint]
+
+	// settingsLock is held while the settings file is edited.
+	settingsLock sync.Mutex
+	address      netip.Addr // the node's
 
 	name             string // the node's
 	appliedSettings  []byte // the current settings
@@ -117,6 +122,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 
 	sandboxes := &sandbox.Reconciler{CNIConfig: host.CNIConfig, IPAMDir: host.IPAMDir, Socket: func() string { return *s.criSocket.Load() }, Log: log}
 	go sandboxes.Run(ctx)
+	s.startSite(ctx)
 
 	if ports != nil {
 		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(ports()) })

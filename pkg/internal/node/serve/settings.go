@@ -52,6 +52,11 @@ func (s *services) reload(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", s.host.ConfigFile, err)
 	}
 	s.balancer.SetBackends(ctx, config.ControlPlanes, config.Address)
+	if s.address.IsValid() && s.address != config.Address {
+		s.balancer.CloseConnections()
+		s.transport.CloseIdleConnections()
+	}
+	s.address = config.Address
 	s.agentProxy.SetControlPlanes(config.ControlPlanes)
 	s.serverProxy.SetCluster(config.Name, len(config.ControlPlanes))
 	s.name = config.Name
@@ -109,6 +114,8 @@ func (s *services) savePendingControlPlanes() error {
 	if pending == nil {
 		return nil
 	}
+	s.settingsLock.Lock()
+	defer s.settingsLock.Unlock()
 	data, err := os.ReadFile(s.host.ConfigFile)
 	if err != nil {
 		return fmt.Errorf("save the control planes: %w", err)

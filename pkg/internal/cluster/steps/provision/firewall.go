@@ -24,9 +24,11 @@ type firewall struct {
 
 // firewallFor allows the required ports, and all traffic on the pod network's interfaces.
 func firewallFor(h *session.Host) firewall {
-	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: nodeconfig.VXLANPort}
+	ports := templates.Ports{TCP: []uint16{constants.KubeletPort}, UDP: []uint16{nodeconfig.VXLANPort}}
 	if h.ControlPlane {
 		ports.TCP = append(ports.TCP, controlPlanePorts(true)...)
+	} else { // Any node may get a site later.
+		ports.TCP, ports.UDP = append(ports.TCP, nodeconfig.GossipPort), slices.Insert(ports.UDP, 0, nodeconfig.GossipPort)
 	}
 	files := &steps.FileSet{}
 	if h.Observed.Facts.Firewall == host.UFW {

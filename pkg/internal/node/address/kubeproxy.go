@@ -1,0 +1,103 @@
+package address
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// kubeProxyMarker exists from a change of address until kube-proxy has the new one. It outlasts an offline reboot,
+// after which kube-proxy reads the old address from yurthub's cache again.
+const kubeProxyMarker = nodeconfig.StateDir + "/address-changed"
+
+type nodeAddress struct {
+	Type    string `json:"type"`
+	Address string `json:"address"`
+}
+
+type nodeObject struct {
+	watch.Meta
+	Status struct {
+		Addresses []nodeAddress `json:"addresses"`
+	} `json:"status"`
+}
+
+// UpdateKubeProxy calls restart after each change of address, as soon as the Node has the new one, until ctx ends.
+// kube-proxy reads its Node's address only when it starts.
+func (f *Follower) UpdateKubeProxy(ctx context.Context, api watch.Client, node string, restart func(context.Context) error) {
+	for delay := checkPeriod; ; {
+		switch waiting, err := f.updateKubeProxy(ctx, api, node, restart); {
+		case err != nil && !waiting:
+			delay = 5 * checkPeriod // The node is offline, so a request costs nothing.
+		case waiting:
+			delay = min(2*delay, 5*time.Minute)
+			if err != nil {
+				f.Log.Error("cannot restart kube-proxy, so NodePorts may not work on the new address", "cause", err)
+			}
+		default:
+			delay = checkPeriod
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delay):
+		}
+	}
+}
+
+// updateKubeProxy returns waiting if the API answered, but kube-proxy does not have the address yet.
+func (f *Follower) updateKubeProxy(ctx context.Context, api watch.Client, name string, restart func(context.Context) error) (waiting bool, err error) {
+	address := f.Current().Prefix.Addr()
+	if _, err := os.Stat(f.path(kubeProxyMarker)); err != nil || !address.IsValid() {
+		return false, nil
+	}
+	node, err := watch.Get[nodeObject](ctx, api, "/api/v1/nodes/"+url.PathEscape(name))
+	if err != nil {
+		return errors.Is(err, watch.ErrNotFound), err
+	}
+	if !slices.Contains(node.Status.Addresses, nodeAddress{"InternalIP", address.String()}) {
+		return true, nil
+	}
+	if err := restart(ctx); err != nil || f.Current().Prefix.Addr() != address {
+		return true, err
+	}
+	return false, atomicfile.Remove(f.path(kubeProxyMarker))
+}
+
+// RestartKubeProxy stops kube-proxy's container, which the kubelet starts again. Its rules stay in effect meanwhile.
+// It does nothing if kube-proxy serves NodePorts on every address.
+func RestartKubeProxy(ctx context.Context, runtime cri.Runtime) error {
+	if servesEveryAddress() {
+		return nil
+	}
+	sandboxes, err := runtime.ListSandboxes(ctx)
+	for _, sandbox := range sandboxes {
+		if strings.HasPrefix(sandbox.Pod, "kube-system/kube-proxy-") {
+			err = errors.Join(err, runtime.StopContainers(ctx, sandbox.ID, 10*time.Second))
+		}
+	}
+	return err
+}
+
+// servesEveryAddress looks for kube-proxy's set of NodePort addresses, which it omits if they are not restricted.
+func servesEveryAddress() bool {
+	var conn nftables.Conn
+	table, err := conn.ListTableOfFamily("kube-proxy", nftables.TableFamilyIPv4)
+	if err != nil {
+		return false
+	}
+	_, err = conn.GetSetByName(table, "nodeport-ips")
+	return errors.Is(err, unix.ENOENT)
+}

@@ -1,0 +1,58 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// OpenGossipPort adds the gossip port to the firewall rules that an earlier yurtadm wrote on a node. It is not part
+// of Run, because reloading a firewall is slow, and would delay the boot. run runs a shell script.
+func (h Host) OpenGossipPort(ctx context.Context, run func(ctx context.Context, script string) error) error {
+	const firewalldPort = "  <port protocol=%q port=\"%d\"/>\n"
+	kubelet, vxlan := fmt.Sprintf(firewalldPort, "tcp", 10250), fmt.Sprintf(firewalldPort, "udp", nodeconfig.VXLANPort)
+	var failures []error
+	for _, firewall := range []struct{ name, file, before, added, after, reload string }{
+		{
+			"ufw", "/etc/ufw/applications.d/yurtadm",
+			"ports=10250/tcp|", fmt.Sprintf("%d/tcp|%[1]d/udp|", nodeconfig.GossipPort), fmt.Sprintf("%d/udp\n", nodeconfig.VXLANPort),
+			"! command -v ufw >/dev/null || { ufw app update yurtadm && sync /etc/ufw /etc/ufw/*.rules; }",
+		},
+		{
+			"firewalld", "/etc/firewalld/services/yurtadm.xml",
+			kubelet, fmt.Sprintf(firewalldPort+firewalldPort, "tcp", nodeconfig.GossipPort, "udp", nodeconfig.GossipPort), vxlan,
+			"! systemctl -q is-active firewalld || firewall-cmd -q --reload",
+		},
+	} {
+		// ufw does not read the profile again at boot, so the marker must outlast a power failure.
+		marker := h.path(nodeconfig.StateDir, "reload-"+firewall.name)
+		text, err := h.read(firewall.file)
+		if old := firewall.before + firewall.after; err == nil && strings.Contains(text, old) {
+			if _, err = durable.Write(marker, 0o600, nil); err == nil {
+				err = h.write(firewall.file, 0o644, strings.Replace(text, old, firewall.before+firewall.added+firewall.after, 1))
+			}
+		}
+		if _, missing := os.Stat(marker); err == nil && missing == nil {
+			if err = run(ctx, firewall.reload); err == nil {
+				err = atomicfile.Remove(marker)
+			}
+		}
+		failures = append(failures, err)
+	}
+	return errors.Join(failures...)
+}
+
+// RunScript runs a shell script on this host.
+func RunScript(ctx context.Context, script string) error {
+	if out, err := exec.CommandContext(ctx, "sh", "-c", script).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", script, err, strings.TrimSpace(string(out)))
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package serve
+
+import (
+	"context"
+	"net/netip"
+	"path/filepath"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/yurtadm/yurtadm/pkg/internal/node/address"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/migrate"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/site"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
+	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
+)
+
+// startSite follows the host's address, and gossips with the other nodes of its site. Neither can stop the other
+// services. A control plane does neither: yurtadm apply changes its address, and it has no site label.
+func (s *services) startSite(ctx context.Context) {
+	if s.host.Root == "" || s.controlPlane.addr.IsValid() {
+		return
+	}
+	follower := &address.Follower{
+		Root: s.host.Root, SettingsFile: s.host.ConfigFile, NetworkDir: s.host.NetworkDir, SettingsLock: &s.settingsLock,
+		List: address.ListAssigned, Restart: systemd.TryRestart, Log: s.log,
+	}
+	go follower.Run(ctx)
+	go follower.UpdateKubeProxy(ctx, s.api, s.name, func(ctx context.Context) error {
+		return address.RestartKubeProxy(ctx, cri.New(*s.criSocket.Load()))
+	})
+	go condition.Report(ctx, s.api, s.name, nodeconfig.AddressCondition, follower.Problem)
+
+	membership := &site.Membership{
+		Name: s.name, Port: nodeconfig.GossipPort, Period: time.Second, Log: s.log,
+		CredentialsFile: filepath.Join(s.host.Root, nodeconfig.StateDir, "site.json"), NetworkDir: s.host.NetworkDir,
+		LAN: func() netip.Prefix {
+			// Without its link, the subnet's packets could take a default route over a metered link.
+			if own := follower.Current(); own.Up && own.Broadcast {
+				return own.Prefix
+			}
+			return netip.Prefix{}
+		},
+		Fetch: func(ctx context.Context) (site.Credentials, error) {
+			return site.FetchCredentials(ctx, s.transport, s.imageStoreEndpoints())
+		},
+	}
+	go membership.Run(ctx)
+	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
+	go func() {
+		open := func() (struct{}, error) {
+			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenGossipPort(ctx, migrate.RunScript)
+		}
+		if _, err := backoff.Retry(ctx, open); err != nil && ctx.Err() == nil {
+			s.log.Error("cannot open the gossip port in the host's firewall", "port", nodeconfig.GossipPort, "cause", err)
+		}
+	}()
+}

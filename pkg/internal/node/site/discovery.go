@@ -1,0 +1,74 @@
+package site
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/ed25519"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+)
+
+// message is a query for the addresses of peers or, with a signature, the reply of one. A reply signs the query's
+// random nonce. So only the node itself can state its address, a recorded reply is useless later, and no clock is
+// needed.
+type message struct {
+	Node      string     `json:"node"`
+	Address   netip.Addr `json:"address"`
+	Nonce     string     `json:"nonce"`
+	Signature []byte     `json:"signature,omitempty"`
+}
+
+func (m message) signedText() []byte {
+	return fmt.Appendf(nil, "yurtadm.io/gossip/v1/address %q %s %q", m.Node, m.Address, m.Nonce)
+}
+
+func (m message) signed(key ed25519.PrivateKey) message {
+	m.Signature = ed25519.Sign(key, m.signedText())
+	return m
+}
+
+// codec encrypts and authenticates messages, because a broadcast does not pass through memberlist.
+type codec struct{ aead cipher.AEAD }
+
+func newCodec(siteKey []byte) (codec, error) {
+	block, err := aes.NewCipher(deriveKey(siteKey, "discovery"))
+	if err != nil {
+		return codec{}, err
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	return codec{aead}, err
+}
+
+func (c codec) seal(m message) []byte {
+	text, _ := json.Marshal(m) // Every value of the type can be encoded.
+	return c.aead.Seal(nil, nil, text, nil)
+}
+
+func (c codec) open(packet []byte) (m message, ok bool) {
+	text, err := c.aead.Open(nil, nil, packet, nil)
+	ok = err == nil && json.Unmarshal(text, &m) == nil
+	return m, ok
+}
+
+// broadcastAddress returns the last address of an IPv4 subnet.
+func broadcastAddress(subnet netip.Prefix) netip.Addr {
+	ip := subnet.Addr().As4()
+	binary.BigEndian.PutUint32(ip[:], binary.BigEndian.Uint32(ip[:])|^uint32(0)>>subnet.Bits())
+	return netip.AddrFrom4(ip)
+}
+
+// listenBroadcast binds to the broadcast address, so that memberlist can have the same port on the node's address.
+// It shares the port with any other program that receives broadcasts there.
+func listenBroadcast(ctx context.Context, address netip.AddrPort) (net.PacketConn, error) {
+	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
+		controlErr := conn.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
+		return errors.Join(controlErr, err)
+	}}
+	return config.ListenPacket(ctx, "udp4", address.String())
+}
