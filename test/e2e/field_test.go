@@ -21,7 +21,10 @@ func testField(t *testing.T) {
 	if *resume != "" {
 		f.addShop(t)
 	}
-	f.runIndependently(t, f.create)
+	f.runIndependently(t, f.create,
+		chapter{"a node follows its new address", f.onlineAddressChange},
+		chapter{"an offline site follows its new addresses", f.offlineAddressChange},
+	)
 }
 
 func (f *fieldSuite) baseClusterfile(t *testing.T) clusterfileContent {
