@@ -34,6 +34,8 @@ func testField(t *testing.T) {
 		chapter{"the longest names work", f.longestNamesWork},
 		chapter{"pods on nodes with different MTUs exchange large datagrams", f.differentMTUs},
 		chapter{"registries, the MTU and plain files reach token nodes", f.settingsReachTokenNodes},
+		chapter{"a node follows its new address", f.onlineAddressChange},
+		chapter{"an offline site follows its new addresses", f.offlineAddressChange},
 	)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/renewal"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/replica"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/scrub"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/site"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
@@ -38,6 +39,7 @@ func (s *services) startControlPlane(ctx context.Context, addr netip.Addr) (stop
 	mux.Handle("/", registry.StoreHandler(registry.OCILayout(s.host.StoreDir), guard, scrubber.MarkServed))
 	mux.Handle("POST "+tunnel.ConnectPath, s.serverProxy)
 	mux.HandleFunc("POST "+nodeconfig.AuthorizePath, s.revokedNodes.Authorize)
+	mux.Handle("GET "+site.CredentialsPath, site.Issuer{SecretFile: s.host.SiteSecret, API: admin, CheckRevoked: s.revokedNodes.Check})
 	server := s.httpServer(mux)
 	tunnel.ConfigureServer(server)
 	stopServing := s.serveHTTP(tls.NewListener(listener, trust.ServerConfig(s.host.CACert, s.host.ServingCert, s.host.ServingKey)), server)
