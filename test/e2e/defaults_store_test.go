@@ -72,15 +72,15 @@ func (d defaultSettingsSuite) storeIsRepaired(t *testing.T) {
 	require.NotEmpty(t, added)
 	kubelet := strings.TrimPrefix(d.lastGoodRelease(t, "cp1").program(t, "kubelet").Blob.Digest, "sha256:")
 
-	const damage, remove = "printf XXXX | dd bs=1 seek=20 conv=notrunc status=none of=", "rm "
+	const corrupt, remove = "printf XXXX | dd bs=1 seek=20 conv=notrunc status=none of=", "rm "
 	for _, fault := range []struct {
 		command, blob string
 		repair        []string
 	}{
-		{damage, kubelet, []string{"apply", "-f", file}},
+		{corrupt, kubelet, []string{"apply", "-f", file}},
 		{remove, kubelet, []string{"apply", "-f", file}},
-		{damage, kubelet, []string{"image", "add", d.baseClusterfile(t).image}},
-		{damage, added, []string{"image", "add", archive}},
+		{corrupt, kubelet, []string{"image", "add", d.baseClusterfile(t).image}},
+		{corrupt, added, []string{"image", "add", archive}},
 		{remove, added, []string{"image", "add", archive}},
 	} {
 		d.runOn(t, "cp1", fault.command+blobs+fault.blob)

@@ -13,7 +13,7 @@ func testDefaults(t *testing.T) {
 		chapter{"a version that crashes stops at one node", d.crashStopsAtOneNode},
 		chapter{"only root reaches yurthub", d.onlyRootReachesYurthub},
 		chapter{"no node can impersonate the API server", d.noNodeImpersonatesAPIServer},
-		chapter{"a damaged image store is reported and repaired", d.storeIsRepaired},
+		chapter{"a corrupt image store is reported and repaired", d.storeIsRepaired},
 		chapter{"a node rolls back a release that disconnects it", d.disconnectedNodeRollsBack},
 		chapter{"a command runs once, wherever it is listed", d.commandsRunOnce},
 		chapter{"an index is pulled by its own digest", d.indexIsPulledByDigest},

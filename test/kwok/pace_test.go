@@ -224,7 +224,7 @@ func TestADaemonSetOnNodesThatMatchAtOnceStartsAtTheSetPace(t *testing.T) {
 }
 
 func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
-	s := newScenario(t, "lift")
+	s := newScenario(t, "ungate")
 	s.join(1, "a")
 	policy := s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak())
 	web, otherGate := s.deployment("web", v1, 6), corev1.PodSchedulingGate{Name: "example.com/theirs"}

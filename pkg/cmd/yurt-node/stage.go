@@ -33,11 +33,11 @@ func newStage() *cobra.Command {
 					return err
 				}
 			}
-			offer, err := release.Parse[release.MultiArch](data)
+			multiArch, err := release.Parse[release.MultiArch](data)
 			if err != nil {
 				return err
 			}
-			r := offer.ForArch(runtime.GOARCH)
+			r := multiArch.ForArch(runtime.GOARCH)
 			if len(r.Files) == 0 {
 				return fmt.Errorf("the release has no programs for %s: use a cluster image that was built for this architecture", runtime.GOARCH)
 			}

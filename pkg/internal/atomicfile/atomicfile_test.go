@@ -70,7 +70,7 @@ func TestFullDiskKeepsOldFileAndErrorNamesTargetPath(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	require.NoError(t, err)
 	defer full.Close()
-	for _, reworded := range []error{nil, errors.New("the archive is damaged")} {
+	for _, reworded := range []error{nil, errors.New("the archive is corrupt")} {
 		err := Write(path, 0o644, func(f *File) error {
 			f.temp = full
 			require.ErrorIs(t, writeNew(f), syscall.ENOSPC)

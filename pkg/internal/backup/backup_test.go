@@ -122,7 +122,7 @@ func TestFlippedByteOrTruncationIsDetectedAnywhere(t *testing.T) {
 			flipped := slices.Clone(data)
 			flipped[i] ^= 2
 			flip, truncated := openError(t, path, flipped, keys), openError(t, path, data[:i], keys)
-			// Damage near the start or end may instead be reported as "not a backup" or "wrong key".
+			// Corruption near the start or end may instead be reported as "not a backup" or "wrong key".
 			if i > 200 && i < len(data)-int(trailerSize) {
 				require.ErrorIs(t, flip, ErrDamaged, i)
 				require.ErrorIs(t, truncated, ErrTruncated, i)
@@ -149,7 +149,7 @@ func TestFailedWriteKeepsOldBackupAndLeavesNoTemporaryFile(t *testing.T) {
 	for want, corrupt := range map[string]func(*Source, *Encryption){
 		"link lost":             func(s *Source, _ *Encryption) { s.Snapshot = func(io.Writer) error { return errors.New("link lost") } },
 		"is missing":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{} },
-		"is damaged":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
+		"is corrupt":            func(s *Source, _ *Encryption) { s.BlobSource = image.MemoryBlobs{s.Blobs[0].Digest: []byte("other")} },
 		"ca.key is empty":       func(s *Source, _ *Encryption) { s.PKI.CA.Key = nil },
 		"not an age public key": func(_ *Source, e *Encryption) { e.Recipients = []string{""} },
 		"not both":              func(_ *Source, e *Encryption) { *e = Encryption{[]string{"age1"}, "word"} },

@@ -148,7 +148,7 @@ func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
 	case ring.err != nil:
 		return nil, ring.err
 	case err != nil:
-		// Authenticated encryption cannot distinguish truncation from other damage.
+		// Authenticated encryption cannot distinguish truncation from other corruption.
 		return nil, fmt.Errorf("%w or %w (%w)", ErrTruncated, ErrDamaged, err)
 	}
 	return io.NewSectionReader(plain, 0, size), nil

@@ -29,7 +29,7 @@ var (
 	ErrNotABackup  = errors.New("is not a yurtadm backup")
 	ErrNewerFormat = errors.New("has a newer format")
 	ErrTruncated   = errors.New("is truncated")
-	ErrDamaged     = errors.New("is damaged")
+	ErrDamaged     = errors.New("is corrupt")
 	ErrEncrypted   = errors.New("is encrypted")
 	ErrWrongKey    = errors.New("cannot be decrypted with the given key or passphrase")
 )
@@ -157,7 +157,7 @@ func openArchive(plain *io.SectionReader) (*zip.Reader, error) {
 	return archive, nil
 }
 
-// verify checks the trailer before the header, so that a damaged header is not mistaken for another format.
+// verify checks the trailer before the header, so that a corrupt header is not mistaken for another format.
 func verify(ctx context.Context, plain *io.SectionReader) error {
 	bodySize := max(0, plain.Size()-trailerSize)
 	tail, err := io.ReadAll(io.NewSectionReader(plain, bodySize, trailerSize))

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Marshal returns a Clusterfile that parses to the same cluster, except for source locations (Origin) and Secret
+// Marshal returns a Clusterfile that parses to the same cluster, except for source locations (DefinedAt) and Secret
 // fields. Variables and the data of file edits are kept, so protect the result like the original file.
 func Marshal(c *Cluster) ([]byte, error) {
 	documents, err := c.encodeDocuments(func(Secret) Secret { return "" })

@@ -50,7 +50,7 @@ func load(name string, in io.Reader, dir string) (*Cluster, []Warning, error) {
 func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
 	r := &reader{name: name, dir: dir, valueLines: map[any]int{}, kindLines: map[string]int{}}
 	r.read(data)
-	// Origins (such as "Clusterfile:14") differ only in their line number, so a shorter string is an earlier line.
+	// Locations (such as "Clusterfile:14") differ only in their line number, so a shorter string is an earlier line.
 	slices.SortStableFunc(r.warnings, func(a, b Warning) int {
 		return cmp.Or(len(a.Origin)-len(b.Origin), cmp.Compare(a.Origin, b.Origin))
 	})

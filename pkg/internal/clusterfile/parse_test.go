@@ -52,8 +52,8 @@ func check(text string) error {
 
 func requireSame(t testing.TB, want, got *Cluster, options ...cmp.Option) {
 	t.Helper()
-	noOrigin := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".Origin" }, cmp.Ignore())
-	require.Empty(t, cmp.Diff(want, got, append(options, noOrigin, cmpopts.EquateComparable(netip.Prefix{}))...))
+	noLocation := cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == ".DefinedAt" }, cmp.Ignore())
+	require.Empty(t, cmp.Diff(want, got, append(options, noLocation, cmpopts.EquateComparable(netip.Prefix{}))...))
 }
 
 func TestFileIsParsedAndDefaulted(t *testing.T) {

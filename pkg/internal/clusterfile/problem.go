@@ -24,8 +24,8 @@ type problems struct {
 	seen map[string]bool
 }
 
-func (p *problems) addf(origin, format string, args ...any) {
-	message := withOrigin(origin, fmt.Sprintf(format, args...))
+func (p *problems) addf(location, format string, args ...any) {
+	message := withOrigin(location, fmt.Sprintf(format, args...))
 	if p.seen[message] || p.isFull() {
 		return
 	}
@@ -41,9 +41,9 @@ func (p *problems) addf(origin, format string, args ...any) {
 
 func (p *problems) isFull() bool { return len(p.list) >= maxProblems }
 
-func (p *problems) add(origin string, err error) {
+func (p *problems) add(location string, err error) {
 	if err != nil {
-		p.addf(origin, "%v", err)
+		p.addf(location, "%v", err)
 	}
 }
 
@@ -51,9 +51,9 @@ func (p *problems) err() error {
 	return errors.Join(p.list...)
 }
 
-func withOrigin(origin, message string) string {
-	if origin == "" {
+func withOrigin(location, message string) string {
+	if location == "" {
 		return message
 	}
-	return origin + ": " + message
+	return location + ": " + message
 }

@@ -32,7 +32,7 @@ func ValidateName(kind, name string) error {
 	return nil
 }
 
-// Validate reports every problem of a defaulted cluster, one per line, each after its Origin: the file and line, or
+// Validate reports every problem of a defaulted cluster, one per line, each after its location: the file and line, or
 // the flag. It does not require an image, which may come from a flag or from the running cluster.
 func (c *Cluster) Validate() error {
 	var p problems
@@ -157,26 +157,26 @@ func (s SSH) validate() error {
 	return nil
 }
 
-func validateLabels(p *problems, origin string, labels map[string]string) {
+func validateLabels(p *problems, location string, labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		p.add(origin, validateKeyValue("label", key, labels[key]))
+		p.add(location, validateKeyValue("label", key, labels[key]))
 		if key == openyurt.NodePoolLabel {
-			p.addf(origin, "the label %s is set from the host's pool: set pool instead", key)
+			p.addf(location, "the label %s is set from the host's pool: set pool instead", key)
 		}
 	}
 }
 
-func validateTaints(p *problems, origin string, taints []corev1.Taint) {
+func validateTaints(p *problems, location string, taints []corev1.Taint) {
 	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
 	seen := map[corev1.Taint]bool{}
 	for _, taint := range taints {
 		identity := corev1.Taint{Key: taint.Key, Effect: taint.Effect}
-		p.add(origin, validateKeyValue("taint", taint.Key, taint.Value))
+		p.add(location, validateKeyValue("taint", taint.Key, taint.Value))
 		if !slices.Contains(effects, taint.Effect) {
-			p.addf(origin, "taint %q has the invalid effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
+			p.addf(location, "taint %q has the invalid effect %q: use NoSchedule, PreferNoSchedule or NoExecute", taint.Key, taint.Effect)
 		}
 		if seen[identity] {
-			p.addf(origin, "taint %q is listed twice with the effect %s: remove one", taint.Key, taint.Effect)
+			p.addf(location, "taint %q is listed twice with the effect %s: remove one", taint.Key, taint.Effect)
 		}
 		seen[identity] = true
 	}

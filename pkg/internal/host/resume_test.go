@@ -255,20 +255,20 @@ func TestAFileWithTheWrongDigestIsSentAgainOnce(t *testing.T) {
 	partial := tempPath(file.Path, file.SHA256)
 	var attempts, faults atomic.Int32
 	// An extra byte at the end cannot be overwritten by a write that is still in progress.
-	damaging := withReadHook(file, file.Size, func() {
+	corrupting := withReadHook(file, file.Size, func() {
 		if attempts.Add(1); faults.Add(-1) >= 0 {
 			require.NoError(t, os.Truncate(partial, file.Size+1))
 		}
 	})
 
 	faults.Store(9)
-	require.ErrorContains(t, r.Write(t.Context(), damaging), "write "+file.Path+": checksum mismatch after upload")
+	require.ErrorContains(t, r.Write(t.Context(), corrupting), "write "+file.Path+": checksum mismatch after upload")
 	require.EqualValues(t, 2, attempts.Swap(0))
 	require.NoFileExists(t, partial)
 	require.NoFileExists(t, file.Path)
 
 	faults.Store(1)
-	require.NoError(t, r.Write(t.Context(), damaging))
+	require.NoError(t, r.Write(t.Context(), corrupting))
 	require.EqualValues(t, 2, attempts.Load())
 	requireWritten(t, file)
 }
@@ -286,13 +286,13 @@ func TestFileCommittedByALostConnectionIsNotSentAgain(t *testing.T) {
 
 func TestASourceThatFailsIsReported(t *testing.T) {
 	r := newRemoteHost(t, newDialer(t), sshdOptions{})
-	file, damaged := newBlob(t, r.dir+"/blob", resumableBytes), errors.New("damaged")
+	file, corrupt := newBlob(t, r.dir+"/blob", resumableBytes), errors.New("corrupt")
 	open := file.Open
 	file.Open = func() (io.ReadCloser, error) {
 		content, err := open()
-		return io.NopCloser(iotest.DataErrReader(io.MultiReader(content, iotest.ErrReader(damaged)))), err
+		return io.NopCloser(iotest.DataErrReader(io.MultiReader(content, iotest.ErrReader(corrupt)))), err
 	}
-	require.ErrorIs(t, r.Write(t.Context(), file), damaged)
+	require.ErrorIs(t, r.Write(t.Context(), file), corrupt)
 	require.NoFileExists(t, file.Path)
 }
 

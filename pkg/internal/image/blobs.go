@@ -23,7 +23,7 @@ import (
 const MaxDocumentSize = 16 << 20
 
 // ErrDamaged is the error for data that does not match its expected size or digest.
-var ErrDamaged = errors.New("damaged")
+var ErrDamaged = errors.New("corrupt")
 
 // BlobPath returns the slash-separated path of a blob in an OCI layout.
 func BlobPath(digest v1.Hash) string {

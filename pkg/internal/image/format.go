@@ -15,7 +15,7 @@ import (
 
 // The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
 // a manifest for each architecture whose layers are the files, every container image, and a manifest
-// whose layers are their original indexes (Container.Origin), if any has one.
+// whose layers are their original indexes (ContainerImage.Origin), if any has one.
 // So any OCI tool can copy the image.
 const (
 	// FileType is the media type of a file's blob.

@@ -93,7 +93,7 @@ type Container struct {
 	Origin *v1.Descriptor `json:"origin,omitempty"`
 }
 
-// Roots returns the descriptors that reference, directly or indirectly, all of the container's blobs.
+// Roots returns the descriptors that reference, directly or indirectly, all of the image's blobs.
 func (c Container) Roots() []v1.Descriptor {
 	if c.Origin == nil {
 		return []v1.Descriptor{c.Root}

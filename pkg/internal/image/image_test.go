@@ -98,9 +98,9 @@ func TestFlippedBitInAnyBlobIsReportedWithItsDigest(t *testing.T) {
 	for _, desc := range all {
 		start := bytes.Index(archive, []byte(image.BlobPath(desc.Digest))) + 512
 		for _, offset := range []int{0, int(desc.Size) - 1} {
-			damaged := slices.Clone(archive)
-			damaged[start+offset] ^= 1
-			err := verify(t, damaged)
+			corrupt := slices.Clone(archive)
+			corrupt[start+offset] ^= 1
+			err := verify(t, corrupt)
 			require.ErrorIs(t, err, image.ErrDamaged)
 			require.ErrorContains(t, err, "site.tar")
 			require.ErrorContains(t, err, desc.Digest.String())
@@ -165,7 +165,7 @@ func TestUnpackStopsAtExpectedSize(t *testing.T) {
 	expected := blobs.Add("", []byte(strings.Repeat("a", 100)))
 	file := image.File{Path: "/big", Size: expected.Size, Digest: expected.Digest, Blob: blobs.Add(image.FileType, encoder.EncodeAll(bytes.Repeat([]byte("a"), 8<<20), nil))}
 	var out bytes.Buffer
-	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is damaged: it is larger than the expected 100 bytes")
+	require.ErrorContains(t, file.Unpack(t.Context(), &out, blobs), "file /big is corrupt: it is larger than the expected 100 bytes")
 	require.LessOrEqual(t, out.Len(), 100)
 }
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Verify reads every blob of the image. The error names the file or container whose blob is missing or damaged.
+// Verify reads every blob of the image. The error names the file or container whose blob is missing or corrupt.
 func (i *Image) Verify(ctx context.Context, blobs Blobs) error {
 	owners := map[v1.Hash]string{}
 	for _, file := range i.AllFiles() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
+	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
@@ -22,7 +23,7 @@ func (sim *simulator) peak(match func(*simNode) bool) (most int) {
 	sim.Helper()
 	for range 1000 {
 		sim.run(tick)
-		most = max(most, rules{members: sim.nodes}.count(match))
+		most = max(most, len(lists.Filter(sim.nodes, match)))
 		if sim.daemon.Status.Phase == v1alpha1.PhaseDone {
 			return most
 		}
@@ -45,7 +46,7 @@ func TestFirstPodsDoNotWaitForLeasePullOrWindow(t *testing.T) {
 	sim.daemon.Spec.Paused = true
 	sim.daemon.Spec.Strategy.Window = &v1alpha1.Window{Start: "0 2 * * *", Duration: *minutes(1)}
 	sim.join(3, "")[0].renewed = time.Time{}
-	changes := sim.reconcile(0).Changes
+	changes := sim.reconcile(noPatchLoss).Changes
 	require.Len(t, changes, 3)
 	for _, change := range changes {
 		require.Equal(t, rollout.State{DaemonSets: []string{v1}}, change.State)
@@ -98,7 +99,7 @@ func TestWavesSoakAndWaitForApproval(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseSoaking)
 	began := sim.now
 	sim.run(time.Minute)
-	require.Equal(t, 4*time.Minute, sim.reconcile(0).RequeueAfter)
+	require.Equal(t, 4*time.Minute, sim.reconcile(noPatchLoss).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseWaitingForApproval)
 	require.Equal(t, 5*time.Minute, sim.now.Sub(began))
 	require.Equal(t, counts{v1: 19, v2: 1}, sim.versions())
@@ -222,7 +223,7 @@ func TestOfflineNodesAreSkippedAndCatchUpWithinTheBudget(t *testing.T) {
 	sim.template = v2
 	sim.runUntil(v1alpha1.PhaseOnlyOfflineLeft)
 	require.Equal(t, counts{v1: 12, v2: 8}, sim.versions())
-	require.EqualValues(t, 12, sim.status(defaultSubset).OfflineBehind)
+	require.EqualValues(t, 12, sim.status(defaultSubset).OfflineBehind, "the offline nodes that still need the update")
 	require.Len(t, sim.status(defaultSubset).OfflineNodes, v1alpha1.MaxListedNodes)
 	require.True(t, meta.IsStatusConditionTrue(sim.daemon.Status.Conditions, v1alpha1.ConditionReady))
 
@@ -266,7 +267,7 @@ func TestAWrongTagStopsNoPodAndIsTriedOnFewNodes(t *testing.T) {
 
 	sim.template = v1
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Empty(t, sim.reconcile(0).RevisionsToPull)
+	require.Empty(t, sim.reconcile(noPatchLoss).RevisionsToPull)
 }
 
 func TestChangeWithoutNewImageSkipsThePull(t *testing.T) {
@@ -320,7 +321,7 @@ func TestMovesBeginOnlyInTheWindowOfItsTimeZoneAndRollbacksAtAnyTime(t *testing.
 	sim.template = stuck
 	sim.runUntil(v1alpha1.PhaseWaitingForWindow)
 	opens := time.Date(2030, 1, 1, 13, 0, 0, 0, time.UTC)
-	require.Equal(t, opens.Sub(sim.now), sim.reconcile(0).RequeueAfter)
+	require.Equal(t, opens.Sub(sim.now), sim.reconcile(noPatchLoss).RequeueAfter)
 	sim.runUntil(v1alpha1.PhaseProgressing)
 	require.Equal(t, opens, sim.now)
 	sim.runUntil(v1alpha1.PhaseRolledBack)
@@ -359,7 +360,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	sim.rename("a", "c")
 	spec := &sim.daemon.Spec
 	spec.Subsets[0], spec.Subsets[1], spec.Strategy.MaxSurge = spec.Subsets[1], spec.Subsets[0], intOrPercent("3")
-	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(0).Renamed)
+	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(noPatchLoss).Renamed)
 	sim.run(time.Hour)
 	require.Equal(t, v1alpha1.PhaseRolledBack, sim.status("c").Phase)
 	require.Equal(t, pods, sim.pods)

@@ -184,7 +184,7 @@ func (sim *simulator) checkRecovery() {
 	sim.now = sim.now.Add(time.Hour)
 	sim.advance()
 	status := sim.daemon.Status
-	result := sim.reconcile(0)
+	result := sim.reconcile(noPatchLoss)
 	require.Equal(sim, status, result.Status)
 	require.Empty(sim, result.Changes)
 	require.Zero(sim, result.RequeueAfter)

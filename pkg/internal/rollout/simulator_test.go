@@ -180,15 +180,18 @@ func (sim *simulator) input() rollout.Input {
 
 func (sim *simulator) plan() rollout.Result { return rollout.Plan(sim.input(), sim.now) }
 
+// noPatchLoss makes reconcile apply every node's patch.
+const noPatchLoss = 0
+
 // reconcile plans once. Each node's patch is lost with the given probability, as when the controller crashes.
-func (sim *simulator) reconcile(loss float64) rollout.Result {
+func (sim *simulator) reconcile(lossProbability float64) rollout.Result {
 	result := sim.plan()
 	sim.checker.checkPlan(result)
 	sim.daemon.Status = result.Status
 	// The checker sees the moves that end before those that reuse their budget.
 	inProgress := func(c rollout.Change) bool { return sim.nodes[c.Node].State.Move.InProgress() }
 	for _, change := range slices.Concat(lists.Filter(result.Changes, inProgress), lists.Filter(result.Changes, func(c rollout.Change) bool { return !inProgress(c) })) {
-		if node := sim.nodes[change.Node]; !sim.chance(loss) {
+		if node := sim.nodes[change.Node]; !sim.chance(lossProbability) {
 			sim.checker.checkChange(node, change.State)
 			node.State = change.State
 		}
@@ -214,7 +217,7 @@ func (sim *simulator) advance() {
 func (sim *simulator) run(d time.Duration) {
 	for end := sim.now.Add(d); sim.now.Before(end); {
 		sim.advance()
-		sim.reconcile(0)
+		sim.reconcile(noPatchLoss)
 	}
 }
 

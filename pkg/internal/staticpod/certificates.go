@@ -47,7 +47,7 @@ for file in *.conf; do sed -n "s|^ *client-certificate-data: |$PWD/$file |p" "$f
 		text, _ := base64.StdEncoding.DecodeString(encoded)
 		certs, err := certutil.ParseCertsPEM(text)
 		if err != nil {
-			return nil, fmt.Errorf("%s is damaged: %w", file, err)
+			return nil, fmt.Errorf("%s is corrupt: %w", file, err)
 		}
 		all = append(all, Certificate{certs[0], file})
 	}

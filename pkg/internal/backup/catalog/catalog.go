@@ -87,7 +87,7 @@ func (c Catalog) List(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
-// list skips a directory that is damaged or has another format, so rotation never deletes it.
+// list skips a directory that is corrupt or has another format, so rotation never deletes it.
 func (c Catalog) list(ctx context.Context) ([]storedEntry, error) {
 	const script = `for dir in "$1"/*; do
 	[ -s "$dir/` + backupFile + `" ] && entry=$(cat "$dir/` + entryFile + `" 2>/dev/null) || continue

@@ -184,7 +184,7 @@ func (c Catalog) upload(ctx context.Context, write func(io.Writer) error) (size 
 	case writeErr != nil:
 		return 0, writeErr
 	case !strings.HasPrefix(string(checksum), hex.EncodeToString(sum.Sum(nil))):
-		return 0, fmt.Errorf("the backup was damaged during the transfer to %s: checksum mismatch", c.Dir)
+		return 0, fmt.Errorf("the backup was corrupted during the transfer to %s: checksum mismatch", c.Dir)
 	}
 	return limited.total, nil
 }

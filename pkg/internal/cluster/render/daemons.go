@@ -112,11 +112,11 @@ func MultiArchRelease(img *image.Image, spec *clusterfile.Cluster, role image.Ro
 
 // programsDaemon returns the daemon that upgrades nodes to an image's programs.
 func programsDaemon(img *image.Image, spec *clusterfile.Cluster) (image.Manifest, error) {
-	offer, err := MultiArchRelease(img, spec, image.Nodes)
+	multiArch, err := MultiArchRelease(img, spec, image.Nodes)
 	if err != nil {
 		return image.Manifest{}, err
 	}
-	text, err := json.Marshal(offer)
+	text, err := json.Marshal(multiArch)
 	if err != nil {
 		return image.Manifest{}, err
 	}

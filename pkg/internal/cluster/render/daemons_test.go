@@ -27,10 +27,10 @@ func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
 	require.NoError(t, yaml.UnmarshalStrict([]byte(manifest.YAML), &daemon))
 	variable := daemon.Spec.Template.Spec.InitContainers[0].Env[1]
 	require.NotContains(t, variable.Value, "$")
-	offer, err := release.Parse[release.MultiArch]([]byte(variable.Value))
+	multiArch, err := release.Parse[release.MultiArch]([]byte(variable.Value))
 	require.NoError(t, err)
 	var received kubelet.KubeletConfiguration
-	require.NoError(t, yaml.Unmarshal([]byte(offer.Settings[0].Text), &received))
+	require.NoError(t, yaml.Unmarshal([]byte(multiArch.Settings[0].Text), &received))
 	require.Equal(t, spec.Kubelet.ProviderID, received.ProviderID)
 }
 

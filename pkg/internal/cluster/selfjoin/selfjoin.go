@@ -131,11 +131,11 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	} else if err != nil {
 		return err
 	}
-	offer, err := j.session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+	multiArch, err := j.session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 	if err != nil {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}
-	h.SelectRelease(offer)
+	h.SelectRelease(multiArch)
 	h.Desired.Files = j.desired.SharedNodeConfig.Files[h.Observed.Facts.Arch]
 	for key := range j.options.Labels {
 		if !isAllowedKubeletLabel(key) {

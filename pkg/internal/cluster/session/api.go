@@ -95,8 +95,8 @@ func (s *Session) FindNode(ctx context.Context, name string) (*corev1.Node, erro
 	return node, err
 }
 
-// StablePrograms returns the programs of a pool's last stable revision. A node that joins during a rollout starts
-// with those, and is upgraded with the other nodes.
+// StablePrograms returns the release (kubelet, containerd and so on) in the pool's stable revision of the daemon
+// "programs". A node that joins during a rollout starts with that release, and is upgraded with the other nodes.
 func (s *Session) StablePrograms(ctx context.Context, pool daemons.Pool) (release.MultiArch, error) {
 	d := daemons.NewUnloaded(metav1.NamespaceSystem, nodeconfig.ProgramsDaemon)
 	if err := d.Refresh(ctx, s.API); err != nil {

@@ -119,9 +119,9 @@ func (s EtcdBootstrap) Args() []kubeadm.Arg {
 
 // SelectRelease selects the desired release for the host's CPU architecture. A node whose kubelet has been set up
 // keeps its release, because from then on the daemon controller upgrades it.
-func (h *Host) SelectRelease(offer release.MultiArch) {
-	h.Desired.Architectures = slices.Sorted(maps.Keys(offer.Files))
-	if h.Desired.Release = offer.ForArch(h.Observed.Facts.Arch); h.Observed.Release != nil && !h.ControlPlane {
+func (h *Host) SelectRelease(multiArch release.MultiArch) {
+	h.Desired.Architectures = slices.Sorted(maps.Keys(multiArch.Files))
+	if h.Desired.Release = multiArch.ForArch(h.Observed.Facts.Arch); h.Observed.Release != nil && !h.ControlPlane {
 		h.Desired.Release = *h.Observed.Release
 	}
 }

@@ -161,7 +161,8 @@ type storedPool struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Site   string            `json:"site,omitempty"`
 	Cloud  bool              `json:"cloud,omitempty"`
-	Origin string            `json:"-"`
+	// Origin is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
+	Origin string `json:"-"`
 }
 
 type storedApp struct {

@@ -76,7 +76,7 @@ func TestEverySpecSettingSurvivesEncodeAndDecode(t *testing.T) {
 	require.Equal(t, string(want), string(got))
 	require.True(t, equality.Semantic.DeepEqual(before.Spec.Kubelet, after.Spec.Kubelet))
 
-	// Generation, CACertHash, ImageKey and Origin are not part of the spec, and Application is stored as three fields.
+	// Generation, CACertHash, ImageKey and DefinedAt are not part of the spec, and Application is stored as three fields.
 	require.Equal(t, reflect.TypeFor[clusterfile.Cluster]().NumField()-4+2, reflect.TypeFor[storedSpec]().NumField(), "a new setting must be stored too")
 }
 

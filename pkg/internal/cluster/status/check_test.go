@@ -53,11 +53,11 @@ func reachableHost(node string) observedHost {
 func programsPod(t *testing.T, d daemons.Daemon, spec *clusterfile.Cluster) corev1.Pod {
 	settings, err := yaml.Marshal(render.KubeletConfig(spec))
 	require.NoError(t, err)
-	offer, err := json.Marshal(release.MultiArch{Format: release.Format, Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}}})
+	multiArch, err := json.Marshal(release.MultiArch{Format: release.Format, Settings: []release.ConfigFile{{Path: state.KubeletConfigFile, Text: string(settings)}}})
 	require.NoError(t, err)
 	return corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: d.Namespace, Name: "programs-a", Labels: labels.Set{apps.DaemonLabel: d.ID(), apps.RevisionLabel: "r1"}},
-		Spec:       corev1.PodSpec{NodeName: "edge1", InitContainers: []corev1.Container{{Env: []corev1.EnvVar{{Name: release.EnvVar, Value: string(offer)}}}}},
+		Spec:       corev1.PodSpec{NodeName: "edge1", InitContainers: []corev1.Container{{Env: []corev1.EnvVar{{Name: release.EnvVar, Value: string(multiArch)}}}}},
 		Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
 	}
 }

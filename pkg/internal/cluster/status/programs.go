@@ -82,8 +82,8 @@ func (o *observed) checkProgramsDaemon(d daemons.Daemon, wanted release.ConfigFi
 func releaseSettingsOf(pod *corev1.Pod) []release.ConfigFile {
 	for _, container := range pod.Spec.InitContainers {
 		if variable := lists.Find(container.Env, func(v *corev1.EnvVar) bool { return v.Name == release.EnvVar }); variable != nil {
-			offer, _ := release.Parse[release.MultiArch]([]byte(variable.Value)) // An invalid one has no settings.
-			return offer.Settings
+			multiArch, _ := release.Parse[release.MultiArch]([]byte(variable.Value)) // An invalid one has no settings.
+			return multiArch.Settings
 		}
 	}
 	return nil

@@ -112,7 +112,7 @@ func TestPathTraversalIsRejectedAndLeavesNoFiles(t *testing.T) {
 		"ADD absolute.tar /x":               "it is outside the target directory",
 		"ADD link.tar /x":                   `link.tar: the entry "out": it is a link to`,
 		"ADD device.tar /x":                 `device.tar: the entry "null": it is not a file`,
-		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is damaged: it is truncated",
+		"ADD cut.tgz /x":                    "cut.tgz: the compressed data is corrupt: it is truncated",
 	} {
 		inputs["Kubefile"] = "FROM scratch\n" + instruction
 		opts := inputs.Options(t)

@@ -94,7 +94,7 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 	if err != nil {
 		return c, err
 	}
-	// Blobs that are missing or damaged in the cache are pulled from the registry.
+	// Blobs that are missing or corrupt in the cache are pulled from the registry.
 	if c.Root, err = registry.Describe(ctx, b.cache, name.Digest); err == nil {
 		if cached, err := b.importContainer(ctx, c, b.cache, byDigest); err == nil {
 			return cached, nil

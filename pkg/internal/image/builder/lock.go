@@ -58,7 +58,7 @@ func loadLock(path string, pinning Pinning) (*lock, error) {
 	}
 	err = l.saved.decode(data)
 	if pinning == PinUpdate {
-		l.saved.Version = -1 // forces a write, so that even a damaged file is replaced
+		l.saved.Version = -1 // forces a write, so that even a corrupt file is replaced
 		return l, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w: fix it, or regenerate it with `yurtadm image lock --update`", path, err)

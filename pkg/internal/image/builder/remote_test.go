@@ -214,7 +214,7 @@ func TestDownloadMustBePinnedAndMatchChecksum(t *testing.T) {
 	}
 }
 
-func TestDamagedLockFileIsReportedAndCanBeRegenerated(t *testing.T) {
+func TestCorruptLockFileIsReportedAndCanBeRegenerated(t *testing.T) {
 	for _, text := range []string{"<<<<<<< HEAD", "version: 2", "version: 1\nimages: {a: b}"} {
 		opts := files{"Kubefile": "FROM scratch", "Kubefile.lock": text}.Options(t)
 		require.Regexp(t, "^Kubefile.lock: .*image lock --update", buildError(t, opts))

@@ -135,7 +135,7 @@ func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, 
 	if mediaType == types.OCIUncompressedLayer {
 		return layer, nil
 	}
-	// The archive has no digest of the compressed data, so damage is detected only by decompressing it.
+	// The archive has no digest of the compressed data, so corruption is detected only by decompressing it.
 	if got, _, err := v1.SHA256(plain); err != nil || got != diffID {
 		return layer, fmt.Errorf("layer %s is %w: it does not decompress to %s", name, image.ErrDamaged, diffID)
 	}

@@ -49,10 +49,10 @@ func TestDockerArchiveLayersAreDescribedAsStored(t *testing.T) {
 func TestUnreadableArchiveReportsCause(t *testing.T) {
 	tooLarge := strings.Repeat(" ", image.MaxDocumentSize) + "{}"
 	for want, change := range map[string][2]string{
-		"layer layer.tar is damaged: it does not decompress to": {"layer.tar", gzipCompress(t, "other")},
+		"layer layer.tar is corrupt: it does not decompress to": {"layer.tar", gzipCompress(t, "other")},
 		"layer layer.tar: it is compressed with a zstd window":  {"layer.tar", withWindow(28)},
 		"c.json lists 0 layers, but manifest.json lists 1":      {"c.json", "{}"},
-		"c.json is damaged":                                     {"c.json", "{"},
+		"c.json is corrupt":                                     {"c.json", "{"},
 		"manifest.json lists no image":                          {"manifest.json", "[]"},
 		"read gone.tar":                                         {"manifest.json", `[{"Config": "c.json", "Layers": ["gone.tar"]}]`},
 		`"Shop" is not an image name`:                           {"manifest.json", `[{"Config": "c.json", "RepoTags": ["Shop"], "Layers": ["layer.tar"]}]`},

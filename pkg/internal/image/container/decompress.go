@@ -43,7 +43,7 @@ func Decompress(r io.Reader) (io.ReadCloser, types.MediaType, error) {
 	return io.NopCloser(buffered), types.OCIUncompressedLayer, nil
 }
 
-// checkWindow parses the header, because the decoder returns the same error for a large window and for some damaged data.
+// checkWindow parses the header, because the decoder returns the same error for a large window and for some corrupt data.
 func checkWindow(start []byte) error {
 	var header zstd.Header
 	if err := header.Decode(start); err != nil {

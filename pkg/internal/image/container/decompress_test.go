@@ -57,7 +57,7 @@ func TestCompressionIsDetectedFromFirstBytes(t *testing.T) {
 	}
 }
 
-func TestTruncatedOrModifiedStreamIsReportedAsDamaged(t *testing.T) {
+func TestTruncatedOrModifiedStreamIsReportedAsCorrupt(t *testing.T) {
 	for _, packed := range []string{gzipCompress(t, "some text"), zstdCompress(t, "some text")} {
 		for length := 4; length < len(packed); length++ {
 			_, _, err := decompress(packed[:length])
@@ -71,7 +71,7 @@ func TestTruncatedOrModifiedStreamIsReportedAsDamaged(t *testing.T) {
 	}
 }
 
-func TestOversizedZstdWindowIsNotReportedAsDamaged(t *testing.T) {
+func TestOversizedZstdWindowIsNotReportedAsCorrupt(t *testing.T) {
 	// For a file that fits in the window, zstd records only the file's size.
 	const oneSegment = "\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x10"
 	for _, packed := range []string{withWindow(28), oneSegment} {

@@ -136,7 +136,7 @@ func TestImageThatNodesCannotRunIsRejected(t *testing.T) {
 	require.ErrorContains(t, err, "no variant for linux/arm64")
 }
 
-func TestDamagedOrMissingLayerFailsImport(t *testing.T) {
+func TestCorruptOrMissingLayerFailsImport(t *testing.T) {
 	for _, layerType := range []types.MediaType{types.OCILayer, types.OCIUncompressedLayer} {
 		blobs, root := index(t, layerType, "linux/amd64", "linux/arm64")
 		blobs[describe("linux/arm64").Digest] = []byte("linux/arm65")

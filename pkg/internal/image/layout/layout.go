@@ -36,7 +36,7 @@ func (f Directory) Path(name string) string {
 }
 
 // Has reports whether the directory has an intact copy of a blob. It verifies the content, so that the next
-// Copy repairs a damaged blob.
+// Copy repairs a corrupt blob.
 func (f Directory) Has(desc v1.Descriptor) bool {
 	return image.CopyBlob(context.Background(), io.Discard, f, desc) == nil
 }

@@ -27,7 +27,7 @@ func TestEncoderOutputMatchesCacheVersion(t *testing.T) {
 		"the encoder has changed: change the version in compressCacheDir, and update this value")
 }
 
-func TestCompressUsesCacheUnlessBlobIsDamaged(t *testing.T) {
+func TestCompressUsesCacheUnlessBlobIsCorrupt(t *testing.T) {
 	directory, reads := NewDirectory(t.TempDir()), 0
 	compress := func() (Compressed, int) {
 		reads = 0

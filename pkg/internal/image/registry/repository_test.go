@@ -156,7 +156,7 @@ func TestDescribeDetectsMediaTypeFromContent(t *testing.T) {
 	}
 	blobs[describe("{}").Digest] = []byte("{ }")
 	for want, digest := range map[string]v1.Hash{
-		"is damaged":           describe("{}").Digest,
+		"is corrupt":           describe("{}").Digest,
 		"is not a manifest":    blobs.Add("", []byte("layer")).Digest,
 		"size limit of 16 MiB": blobs.Add("", bytes.Repeat([]byte(" "), image.MaxDocumentSize+1)).Digest,
 		"does not exist":       describe("other").Digest,

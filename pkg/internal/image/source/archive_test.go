@@ -60,8 +60,8 @@ func TestArchiveIsCompressedByExtensionAndSigningKeepsCompression(t *testing.T) 
 func TestUnreadableCompressedArchiveReportsCause(t *testing.T) {
 	whole := readFile(t, saveGzipped(t, buildSiteImage(t, "1")))
 	for data, want := range map[string]string{
-		whole[:len(whole)/2]:       "app.tar: the compressed data is damaged: it is truncated",
-		whole[:len(whole)-1]:       "app.tar: the compressed data is damaged: it is truncated",
+		whole[:len(whole)/2]:       "app.tar: the compressed data is corrupt: it is truncated",
+		whole[:len(whole)-1]:       "app.tar: the compressed data is corrupt: it is truncated",
 		"\x28\xb5\x2f\xfd\x00\x90": "app.tar: it is compressed with a zstd window of 256 MiB",
 		"\xfd7zXZ\x00":             "app.tar is compressed with xz",
 		"BZh91AY":                  "app.tar is compressed with bzip2",

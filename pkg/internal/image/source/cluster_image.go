@@ -84,7 +84,7 @@ func (c *ClusterImage) entries(name string) ([]v1.Descriptor, image.Blobs, error
 	return append(entries, image.WithName(signatures, sign.Tag(c.Image.Root.Digest))), image.UnionBlobs{generated, c.Blobs}, err
 }
 
-// IsSavedIn reports whether an archive already holds the whole image, undamaged and under its name.
+// IsSavedIn reports whether an archive already holds the whole image, intact and under its name.
 func (c *ClusterImage) IsSavedIn(ctx context.Context, path string) bool {
 	saved, err := Options{}.openArchive(ctx, path)
 	if err != nil {

@@ -171,7 +171,7 @@ func TestStoreKeepsOnlyReferencedBlobs(t *testing.T) {
 	require.Zero(t, blobCount(t, store))
 }
 
-func TestStoreRejectsDamagedBlobsAndReloadRepairsIt(t *testing.T) {
+func TestStoreRejectsCorruptBlobsAndReloadRepairsIt(t *testing.T) {
 	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
 	bad.Blobs = image.UnionBlobs{image.MemoryBlobs{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
@@ -185,7 +185,7 @@ func TestStoreRejectsDamagedBlobsAndReloadRepairsIt(t *testing.T) {
 
 	require.NoError(t, opts.LocalStore.Add(t.Context(), "site", good))
 	require.NoError(t, os.Truncate(filepath.Join(string(opts.LocalStore), image.BlobPath(blob.Digest)), 1))
-	require.Contains(t, openErrorText(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is damaged")
+	require.Contains(t, openErrorText(t, "site", opts), "site: file /opt/own: blob "+blob.Digest.String()+" is corrupt")
 	require.NoError(t, opts.LocalStore.Add(t.Context(), "site", good))
 	open(t, "site", opts)
 }

@@ -93,7 +93,7 @@ func (s LocalStore) Add(ctx context.Context, name string, c *ClusterImage) error
 	return s.update(ctx, func(directory layout.Directory, entries []v1.Descriptor) ([]v1.Descriptor, error) {
 		merged := *c
 		if at := indexOf(entries, sign.Tag(c.Image.Root.Digest)); at >= 0 {
-			if existing, err := sign.Read(ctx, directory, entries[at]); err == nil { // damaged signatures are replaced
+			if existing, err := sign.Read(ctx, directory, entries[at]); err == nil { // corrupt signatures are replaced
 				merged.Signatures = existing.Merge(c.Signatures)
 			}
 		}
@@ -164,7 +164,7 @@ func (s LocalStore) update(ctx context.Context, change func(layout.Directory, []
 func removeUnusedBlobs(ctx context.Context, directory layout.Directory, entries []v1.Descriptor) error {
 	needed, err := image.Walk(ctx, directory, entries...)
 	if err != nil {
-		return fmt.Errorf("cannot remove unused blobs from %s, because an image there is damaged: %w", directory.DirBlobs, err)
+		return fmt.Errorf("cannot remove unused blobs from %s, because an image there is corrupt: %w", directory.DirBlobs, err)
 	}
 	return directory.RemoveAllExcept(needed)
 }

@@ -70,7 +70,7 @@ func (x *Index) Marshal() ([]byte, error) {
 func ParseIndex(data []byte) (Index, error) {
 	var manifest v1.IndexManifest
 	if err := json.Unmarshal(data, &manifest); err != nil {
-		return Index{}, fmt.Errorf("the image store's index is damaged: %w", err)
+		return Index{}, fmt.Errorf("the image store's index is corrupt: %w", err)
 	}
 	if version := manifest.Annotations[versionKey]; version != formatVersion {
 		return Index{}, fmt.Errorf("the image store's index has format %q but this program supports %q: use the release that wrote it", version, formatVersion)

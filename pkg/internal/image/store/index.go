@@ -104,7 +104,7 @@ func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
 	return v1.Descriptor{}, false
 }
 
-// Containers returns every container image: UserContainers, then each cluster image's.
+// Containers returns every container image: UserContainerImages, then each cluster image's.
 func (x *Index) Containers() []image.Container {
 	all := slices.Clone(x.UserContainers)
 	for _, cluster := range x.ClusterImages {

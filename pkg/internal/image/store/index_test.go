@@ -50,7 +50,7 @@ func TestParseIndexReportsCause(t *testing.T) {
 	data, err := index.Marshal()
 	require.NoError(t, err)
 	for want, edit := range map[string][2]string{
-		"damaged":             {"]", ""},
+		"corrupt":             {"]", ""},
 		`format "2"`:          {`version":"1"`, `version":"2"`},
 		"no valid generation": {`generation":"3"`, `generation":"-3"`},
 		"unexpected kind":     {kindClusterImage, kindBundled},

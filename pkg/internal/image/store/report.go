@@ -15,18 +15,18 @@ type Report struct {
 	Format int `json:"format"`
 	// Intact are the blobs that match their digests.
 	Intact []v1.Hash `json:"intact"`
-	// IndexFault is "missing" or "damaged" if the index cannot be used. Incomplete is then empty.
+	// IndexFault is "missing" or "corrupt" if the index cannot be used. Incomplete is then empty.
 	IndexFault string            `json:"indexFault,omitempty"`
 	Incomplete []IncompleteImage `json:"incomplete,omitempty"`
 }
 
-// IncompleteImage is an image of the index with blobs that are damaged or missing.
+// IncompleteImage is an image of the index with blobs that are corrupt or missing.
 type IncompleteImage struct {
 	Name string        `json:"name"`
 	Root v1.Descriptor `json:"root"`
 	// IsClusterImage is set for a cluster image, which includes its container images.
 	IsClusterImage bool `json:"cluster,omitempty"`
-	// MissingBlobs lists the missing or damaged blobs. If the manifest is one of them, only it is listed, because
+	// MissingBlobs lists the missing or corrupt blobs. If the manifest is one of them, only it is listed, because
 	// the rest is then unknown.
 	MissingBlobs []v1.Hash `json:"lacks"`
 }

@@ -84,9 +84,9 @@ func (d *download) fetchAndVerify(ctx context.Context, m Mirror, transport http.
 			return err
 		}
 		if !resumed {
-			return fmt.Errorf("blob %s is damaged in the image store: retry in a minute, and if it is still damaged, run yurtadm status", d.blob.Digest)
+			return fmt.Errorf("blob %s is corrupt in the image store: retry in a minute, and if it is still corrupt, run yurtadm status", d.blob.Digest)
 		}
-		m.Log.Warn("partial download is damaged, restarting it", "blob", d.blob.Digest)
+		m.Log.Warn("partial download is corrupt, restarting it", "blob", d.blob.Digest)
 	}
 }
 

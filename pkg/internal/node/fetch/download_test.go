@@ -42,7 +42,7 @@ func TestDownloadResumesFromPartialFileOfEarlierProcess(t *testing.T) {
 		ranges  []string
 	}{
 		"intact":   {func(string) error { return nil }, []string{"", "bytes=10-"}},
-		"damaged":  {func(partial string) error { return os.WriteFile(partial, make([]byte, 10), 0o600) }, []string{"", "bytes=10-", ""}},
+		"corrupt":  {func(partial string) error { return os.WriteFile(partial, make([]byte, 10), 0o600) }, []string{"", "bytes=10-", ""}},
 		"too long": {func(partial string) error { return os.Truncate(partial, 1000) }, []string{"", ""}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -79,15 +79,15 @@ func TestOnlyFilesThatDifferAreFetched(t *testing.T) {
 
 func TestEachErrorNamesItsFileAndOtherFilesAreInstalled(t *testing.T) {
 	f := newFixture(t)
-	good, missing, damaged, oversized := f.file("good"), f.file("missing"), f.file("damaged"), f.file("oversized")
+	good, missing, corrupt, oversized := f.file("good"), f.file("missing"), f.file("corrupt"), f.file("oversized")
 	require.NoError(t, os.Remove(store.BlobPath(f.store, missing.Blob.Digest)))
-	require.NoError(t, os.Truncate(store.BlobPath(f.store, damaged.Blob.Digest), 12))
+	require.NoError(t, os.Truncate(store.BlobPath(f.store, corrupt.Blob.Digest), 12))
 	oversized.Size = 2
 
-	changed, err := f.Install(t.Context(), []image.File{missing, damaged, oversized, good})
+	changed, err := f.Install(t.Context(), []image.File{missing, corrupt, oversized, good})
 	require.Equal(t, []string{good.Path}, changed)
 	require.ErrorContains(t, err, missing.Path+": 404 Not Found: the cluster's image store does not have "+missing.Blob.Digest.String())
-	require.ErrorContains(t, err, damaged.Path+": blob "+damaged.Blob.Digest.String()+" is damaged")
+	require.ErrorContains(t, err, corrupt.Path+": blob "+corrupt.Blob.Digest.String()+" is corrupt")
 	require.ErrorContains(t, err, oversized.Path+": the content is longer than the expected 2 bytes")
 	entries, err := os.ReadDir(f.host)
 	require.NoError(t, err)

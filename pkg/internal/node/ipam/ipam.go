@@ -118,7 +118,7 @@ func (s *store) release(o owner) error {
 		var err error
 		allocatedTo, allocated := s.allocations[addr]
 		switch {
-		case allocated && leasedTo.Pod == "" && allocatedTo.Pod != "": // The lease file was damaged.
+		case allocated && leasedTo.Pod == "" && allocatedTo.Pod != "": // The lease file was corrupted.
 			err = s.leases.put(s.dirs.leases, addr, allocatedTo.withoutSandbox())
 		case !allocated && s.isPodDeleted(leasedTo.Pod):
 			err = s.leases.remove(s.dirs.leases, addr)

@@ -114,7 +114,7 @@ func TestSubnetChangeRemovesOldLeases(t *testing.T) {
 	}
 }
 
-func TestDamagedLeaseIsRepairedIfAllocatedAndRemovedOtherwise(t *testing.T) {
+func TestCorruptLeaseIsRepairedIfAllocatedAndRemovedOtherwise(t *testing.T) {
 	n := newNode(t, "10.244.1.0/24")
 	n.start("a1", "a")
 	n.start("b1", "b")

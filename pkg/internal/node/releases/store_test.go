@@ -144,13 +144,13 @@ func TestShutdownRejectsReleaseOnlyIfItInterruptsEveryTrial(t *testing.T) {
 	h.requireRunning(first)
 }
 
-func TestDamagedReleaseIsNeverRun(t *testing.T) {
+func TestCorruptReleaseIsNeverRun(t *testing.T) {
 	h, first := newFakeHost(t, "")
 	next := h.release(programs{"kubelet": "2"})
 	h.requestRelease(next, "a")
 	require.NoError(t, os.WriteFile(h.path(next.Dir(), binDir, "kubelet"), []byte("kubelet 3"), 0o755))
 	require.NoError(t, h.Run(t.Context()))
-	require.ErrorContains(t, h.stage(next, "a"), "kubelet is missing or damaged")
+	require.ErrorContains(t, h.stage(next, "a"), "kubelet is missing or corrupt")
 	require.Empty(t, h.restarts())
 	h.requireRunning(first)
 	require.NoError(t, h.stage(next, "b"))

@@ -141,7 +141,7 @@ func (s Switcher) switchAndVerify(ctx context.Context, st linkTargets, controlPl
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		file := files[name]
 		if file.Path = s.path(releasesDir, st.trial, name); !file.Matches() {
-			return fmt.Errorf("%s is missing or damaged", file.Path)
+			return fmt.Errorf("%s is missing or corrupt", file.Path)
 		}
 	}
 	plan, err := s.plan(ctx, st)

@@ -63,7 +63,7 @@ func (r *Replica) Run(ctx context.Context) {
 	}
 }
 
-// Sync quarantines damaged blobs, fetches the blobs that the newest index among the peers references,
+// Sync quarantines corrupt blobs, fetches the blobs that the newest index among the peers references,
 // and only then writes that index. If the store is complete, it then deletes the blobs that have been
 // unused for the grace period.
 func (r *Replica) Sync(ctx context.Context, now time.Time) error {
@@ -106,7 +106,7 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 	return r.collectGarbage(referenced, now)
 }
 
-// readLocalIndex treats a damaged index as empty, so that a peer's index replaces it. An index in a
+// readLocalIndex treats a corrupt index as empty, so that a peer's index replaces it. An index in a
 // newer format is an error.
 func (r *Replica) readLocalIndex() (store.Index, error) {
 	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexDamaged(data) {
@@ -161,7 +161,7 @@ func (r *Replica) fetchMissingBlobs(ctx context.Context, index store.Index, peer
 	return referenced, errs
 }
 
-// fetch tries one peer at a time, since a peer's copy may be damaged. It returns registry.ErrNotFound
+// fetch tries one peer at a time, since a peer's copy may be corrupt. It returns registry.ErrNotFound
 // only if no peer has the blob.
 func (r *Replica) fetch(ctx context.Context, blob v1.Descriptor, peers []nodeconfig.Endpoint) error {
 	if len(peers) == 0 {

@@ -87,7 +87,7 @@ func TestIndexIsNotWrittenBeforeAllItsBlobsAreIntact(t *testing.T) {
 	require.NoFileExists(t, store.BlobPath(r.Dir, bad.Digest))
 }
 
-func TestMissingAndDamagedFilesAreRepaired(t *testing.T) {
+func TestMissingAndCorruptFilesAreRepaired(t *testing.T) {
 	peer := t.TempDir()
 	r := newReplica(t, peer)
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))

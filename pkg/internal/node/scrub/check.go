@@ -26,7 +26,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		report.IndexFault, err = "missing", nil
 	case isDiskError(err), err == nil && store.IsIndexDamaged(data):
-		report.IndexFault, err = "damaged", nil
+		report.IndexFault, err = "corrupt", nil
 	case err == nil:
 		index, err = store.ParseIndex(data)
 	}
@@ -73,7 +73,7 @@ func findMissingBlobs(ctx context.Context, blobs intactBlobs, root v1.Descriptor
 	return missing, err
 }
 
-// intactBlobs is an image store without its damaged blobs.
+// intactBlobs is an image store without its corrupt blobs.
 type intactBlobs struct {
 	dir    image.DirBlobs
 	intact fingerprints
@@ -89,4 +89,4 @@ func (b intactBlobs) Open(ctx context.Context, digest v1.Hash) (io.ReadCloser, e
 
 type notIntactError struct{ digest v1.Hash }
 
-func (notIntactError) Error() string { return "damaged or missing" }
+func (notIntactError) Error() string { return "corrupt or missing" }

@@ -33,7 +33,7 @@ func missingBlobs(t *testing.T, s *Scrubber) (all []v1.Hash) {
 	return all
 }
 
-// simulateBitRot damages a blob like a failing disk does, without a change that its fingerprint would show.
+// simulateBitRot corrupts a blob like a failing disk does, without a change that its file metadata would show.
 func simulateBitRot(t *testing.T, s *Scrubber, digest v1.Hash) {
 	path, saved := store.BlobPath(s.Dir, digest), loadFingerprints(s.Dir)
 	require.NoError(t, nodetest.DamageFile(path))
@@ -43,7 +43,7 @@ func simulateBitRot(t *testing.T, s *Scrubber, digest v1.Hash) {
 	require.NoError(t, durable.WriteJSON(fingerprintsPath(s.Dir), savedFingerprints{Format: fingerprintsFormat, Blobs: saved}))
 }
 
-func TestCheckDetectsRecentDamageToAnyBlob(t *testing.T) {
+func TestCheckDetectsRecentCorruptionOfAnyBlob(t *testing.T) {
 	s, _, _ := newVerifiedStore(t)
 	require.Empty(t, missingBlobs(t, s))
 	for digest, verified := range loadFingerprints(s.Dir) {
@@ -91,12 +91,12 @@ func TestRecentlyWrittenBlobIsNotSavedAsVerified(t *testing.T) {
 	require.Empty(t, loadFingerprints(s.Dir))
 }
 
-func TestCheckReportsDamagedOrMissingIndex(t *testing.T) {
+func TestCheckReportsCorruptOrMissingIndex(t *testing.T) {
 	s, _, _ := newVerifiedStore(t)
 	for _, test := range []struct {
 		want string
 		do   func(string) error
-	}{{"damaged", nodetest.DamageFile}, {"missing", os.Remove}} {
+	}{{"corrupt", nodetest.DamageFile}, {"missing", os.Remove}} {
 		require.NoError(t, test.do(store.IndexPath(s.Dir)))
 		report, err := Check(t.Context(), s.Dir)
 		require.NoError(t, err)

@@ -24,12 +24,12 @@ const (
 	// initialDelay is the time from startup until unchanged blobs are read. It avoids disk load during boot, and is
 	// short enough for a host that is turned off each night.
 	initialDelay = time.Hour
-	// quarantineSuffix hides a damaged blob from readers, which then try another control plane.
+	// quarantineSuffix hides a corrupt blob from readers, which then try another control plane.
 	quarantineSuffix = ".damaged"
 )
 
 // Scrubber scrubs an image store: it reads the blobs periodically and compares them with their digests. It
-// quarantines (renames) the damaged ones, which then count as missing.
+// quarantines (renames) the corrupt ones, which then count as missing.
 type Scrubber struct {
 	Dir string
 	Log *slog.Logger
@@ -64,12 +64,12 @@ func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 		delete(verified, digest)
 		dropFromPageCache(store.BlobPath(s.Dir, digest))
 	}
-	intact, damaged, err := verifyBlobs(ctx, s.Dir, verified)
+	intact, corrupt, err := verifyBlobs(ctx, s.Dir, verified)
 	if err != nil {
 		return err
 	}
 	var errs []error
-	for digest, seen := range damaged {
+	for digest, seen := range corrupt {
 		errs = append(errs, s.quarantine(digest, seen))
 	}
 	for digest, seen := range intact {
@@ -113,12 +113,12 @@ func dropFromPageCache(path string) {
 	}
 }
 
-// quarantine renames a damaged blob, unless yurtadm has replaced the file since it was read.
+// quarantine renames a corrupt blob, unless yurtadm has replaced the file since it was read.
 func (s *Scrubber) quarantine(digest v1.Hash, seen fingerprint) error {
 	path := store.BlobPath(s.Dir, digest)
 	if current, _ := readFingerprint(path); current != seen {
 		return nil
 	}
-	s.Log.Error("quarantining a damaged blob, which is no longer served", "digest", digest.String())
+	s.Log.Error("quarantining a corrupt blob, which is no longer served", "digest", digest.String())
 	return os.Rename(path, path+quarantineSuffix)
 }

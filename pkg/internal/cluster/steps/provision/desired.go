@@ -58,7 +58,7 @@ func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host,
 		role image.Role
 		pool string
 	}
-	offers := map[group]release.MultiArch{}
+	releaseByGroup := map[group]release.MultiArch{}
 	for _, h := range session.Reachable(hosts) {
 		role, pool := image.Nodes, clusterfile.Pool{}
 		if h.ControlPlane {
@@ -66,15 +66,15 @@ func (b Builder) ResolveDesiredHosts(ctx context.Context, hosts []*session.Host,
 		} else if h.Pool != "" {
 			pool = *b.Desired.Record.Pool(h.Pool)
 		}
-		offer, known := offers[group{role, pool.Name}]
+		multiArch, known := releaseByGroup[group{role, pool.Name}]
 		if !known {
 			var err error
-			if offer, err = b.programsFor(ctx, role, pool, poolImages[pool.Name]); err != nil {
+			if multiArch, err = b.programsFor(ctx, role, pool, poolImages[pool.Name]); err != nil {
 				return err
 			}
-			offers[group{role, pool.Name}] = offer
+			releaseByGroup[group{role, pool.Name}] = multiArch
 		}
-		h.SelectRelease(offer)
+		h.SelectRelease(multiArch)
 		h.Desired.Files = state.PlainFiles(b.Desired.Image, role)[h.Observed.Facts.Arch]
 		if err := ApplyNodeOptions(ctx, options, h, pool.Cloud); err != nil {
 			return err
@@ -88,9 +88,9 @@ func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterf
 	if poolImage != nil && poolImage.Image.Kubernetes != "" {
 		img = poolImage.Image
 	} else if role == image.Nodes && b.Session.StoredRecord != nil {
-		offer, err := b.Session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+		multiArch, err := b.Session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
-			return offer, err
+			return multiArch, err
 		}
 	}
 	return render.MultiArchRelease(img, b.Desired.Record.Spec, role)

@@ -112,8 +112,8 @@ func (b Builder) SwitchPrograms(controlPlanes []*session.Host) *steps.Step {
 			return h.CurrentRelease().ID() == h.Desired.Release.ID(), nil
 		},
 		Do: func(ctx context.Context, h *session.Host) error {
-			offer := release.MultiArch{Format: release.Format, Files: map[string][]image.File{h.Observed.Facts.Arch: h.Desired.Release.Files}, Settings: h.Desired.Release.Settings}
-			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "stage", "--attempt", rand.Text()), offer)
+			multiArch := release.MultiArch{Format: release.Format, Files: map[string][]image.File{h.Observed.Facts.Arch: h.Desired.Release.Files}, Settings: h.Desired.Release.Settings}
+			stage, err := steps.WithJSONInput(host.Cmd(nodeconfig.YurtNodePath, "stage", "--attempt", rand.Text()), multiArch)
 			if err == nil {
 				err = h.Conn.Run(ctx, stage)
 			}

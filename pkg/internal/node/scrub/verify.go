@@ -1,7 +1,7 @@
-// Package scrub finds the damaged blobs in a control plane's image store, with few disk reads.
+// Package scrub finds the corrupt blobs in a control plane's image store, with few disk reads.
 //
 // A blob that matched its digest is not read again while its inode, size and change time stay the same.
-// Every write through the file system changes one of them. A slow background scrub finds the damage
+// Every write through the file system changes one of them. A slow background scrub finds the corruption
 // that the disk itself causes.
 package scrub
 
@@ -23,7 +23,7 @@ import (
 
 const fingerprintsFormat = 1
 
-// fingerprint changes whenever a file is written.
+// fileStat is the file metadata that changes whenever the file is written.
 type fingerprint struct {
 	Inode uint64 `json:"inode"`
 	Size  int64  `json:"size"`
@@ -44,19 +44,20 @@ func (f fingerprint) isStable(now time.Time) bool {
 	return now.Sub(time.Unix(0, f.Changed)).Abs() > time.Second
 }
 
-// fingerprints holds the fingerprints of blobs by digest.
+// blobStats holds the file metadata of blobs by digest.
 type fingerprints map[v1.Hash]fingerprint
 
-// savedFingerprints is the file that lists the blobs which matched their digests.
+// verifiedBlobsFile is the file that lists the blobs which matched their digests.
 type savedFingerprints struct {
 	Format int          `json:"format"`
 	Blobs  fingerprints `json:"blobs"`
 }
 
-// fingerprintsPath is next to the image store, so that the store remains a plain OCI layout.
+// verifiedBlobsPath is next to the image store, so that the store remains a plain OCI layout.
 func fingerprintsPath(dir string) string { return filepath.Clean(dir) + "-verified.json" }
 
-// loadFingerprints treats an unreadable file as empty, so all blobs are verified once more.
+// loadVerifiedBlobs returns the metadata that each blob had when it last matched its digest. It treats an
+// unreadable file as empty, so all blobs are verified once more.
 func loadFingerprints(dir string) fingerprints {
 	var saved savedFingerprints
 	data, err := os.ReadFile(fingerprintsPath(dir))
@@ -66,14 +67,14 @@ func loadFingerprints(dir string) fingerprints {
 	return saved.Blobs
 }
 
-// verifyBlobs splits the store's blobs into intact and damaged. It reads only those whose fingerprint
-// differs from the verified one.
-func verifyBlobs(ctx context.Context, dir string, verified fingerprints) (intact, damaged fingerprints, err error) {
+// verifyBlobs splits the store's blobs into intact and corrupt. It reads only those whose file metadata
+// has changed since they were verified.
+func verifyBlobs(ctx context.Context, dir string, verified fingerprints) (intact, corrupt fingerprints, err error) {
 	entries, err := os.ReadDir(store.BlobDir(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
-	intact, damaged = fingerprints{}, fingerprints{}
+	intact, corrupt = fingerprints{}, fingerprints{}
 	for _, entry := range entries {
 		digest, err := v1.NewHash("sha256:" + entry.Name())
 		if err != nil {
@@ -94,10 +95,10 @@ func verifyBlobs(ctx context.Context, dir string, verified fingerprints) (intact
 		case err == nil && matches:
 			intact[digest] = current
 		default:
-			damaged[digest] = current
+			corrupt[digest] = current
 		}
 	}
-	return intact, damaged, nil
+	return intact, corrupt, nil
 }
 
 func verify(path string, want v1.Hash) (bool, error) {
