@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/nftables"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/kubeproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/watch"
 	"github.com/yurtadm/yurtadm/pkg/internal/nodeconfig"
 )
@@ -76,25 +76,18 @@ func (f *Follower) updateKubeProxy(ctx context.Context, api watch.Client, name s
 	return false, atomicfile.Remove(f.path(kubeProxyMarker))
 }
 
-// RestartKubeProxy stops kube-proxy's container, which the kubelet starts again. Its rules stay in effect meanwhile.
-// It does nothing if kube-proxy serves NodePorts on every address.
+// RestartKubeProxy restarts kube-proxy, unless it serves NodePorts on every address.
 func RestartKubeProxy(ctx context.Context, runtime cri.Runtime) error {
 	if servesEveryAddress() {
 		return nil
 	}
-	sandboxes, err := runtime.ListSandboxes(ctx)
-	for _, sandbox := range sandboxes {
-		if strings.HasPrefix(sandbox.Pod, "kube-system/kube-proxy-") {
-			err = errors.Join(err, runtime.StopContainers(ctx, sandbox.ID, 10*time.Second))
-		}
-	}
-	return err
+	return kubeproxy.Restart(ctx, runtime)
 }
 
 // servesEveryAddress looks for kube-proxy's set of NodePort addresses, which it omits if they are not restricted.
 func servesEveryAddress() bool {
 	var conn nftables.Conn
-	table, err := conn.ListTableOfFamily("kube-proxy", nftables.TableFamilyIPv4)
+	table, err := conn.ListTableOfFamily(kubeproxy.Table, nftables.TableFamilyIPv4)
 	if err != nil {
 		return false
 	}

@@ -7,6 +7,7 @@ import (
 
 // Field numbers and values of Container, from k8s.io/cri-api.
 const (
+	containerSandboxField   = 2
 	containerMetadataField  = 3
 	containerSpecField      = 4
 	containerImageField     = 5
@@ -20,7 +21,7 @@ const (
 
 // Container is one run of a pod's container.
 type Container struct {
-	ID, PodUID, Name string
+	ID, SandboxID, PodUID, Name string
 	// ImageName is as in the pod.
 	ImageName, ImageID string
 	// Attempt is the number of earlier runs.
@@ -40,7 +41,8 @@ func (r Runtime) ListContainers(ctx context.Context) ([]Container, error) {
 		metadata := []byte(decodeString(container, containerMetadataField))
 		if pod := decodeMap(container, containerLabelsField)[podUIDLabel]; pod != "" {
 			found = append(found, Container{
-				ID: decodeString(container, idField), PodUID: pod, Name: decodeString(metadata, nameField), Attempt: decodeVarint(metadata, attemptField),
+				ID: decodeString(container, idField), SandboxID: decodeString(container, containerSandboxField), PodUID: pod,
+				Name: decodeString(metadata, nameField), Attempt: decodeVarint(metadata, attemptField),
 				ImageName: decodeString([]byte(decodeString(container, containerSpecField)), specifiedImageField), ImageID: decodeString(container, containerImageField),
 				Created: time.Unix(0, int64(decodeVarint(container, containerCreatedAtField))),
 				Running: decodeVarint(container, containerStateField) == containerRunning,

@@ -14,6 +14,7 @@ import (
 
 	"github.com/yurtadm/yurtadm/pkg/internal/node/cri"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/durable"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/kubeproxy"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 )
 
@@ -40,7 +41,7 @@ type Watcher struct {
 func New(socket func() string, log *slog.Logger) *Watcher {
 	ports := &hostPorts{cacheDir: "/var/lib/cni/results", binDir: "/opt/cni/bin"}
 	return &Watcher{seenDir: "/run/yurtadm/nftables", isFlushed: network.IsFlushed, hostPorts: ports, log: log, chains: []chain{
-		{"kube-proxy", "nat-prerouting", func(ctx context.Context) error { return restartKubeProxy(ctx, cri.New(socket())) }},
+		{kubeproxy.Table, "nat-prerouting", func(ctx context.Context) error { return kubeproxy.Restart(ctx, cri.New(socket())) }},
 		{"cni_hostport", "prerouting", ports.restore},
 		{"nat", "CNI-HOSTPORT-DNAT", ports.restore}, // portmap's chain on a host with iptables-nft
 	}}
@@ -94,16 +95,5 @@ func (w *Watcher) reconcileChain(ctx context.Context, c chain) error {
 		return nil
 	}
 	_, err := durable.Write(marker, 0o600, nil)
-	return err
-}
-
-// restartKubeProxy stops kube-proxy's container. The kubelet starts a new one, also while it is offline.
-func restartKubeProxy(ctx context.Context, runtime cri.Runtime) error {
-	sandboxes, err := runtime.ListSandboxes(ctx)
-	for _, s := range sandboxes {
-		if s.SystemApp == "kube-proxy" {
-			err = errors.Join(err, runtime.StopContainers(ctx, s.ID, 2*time.Second))
-		}
-	}
 	return err
 }

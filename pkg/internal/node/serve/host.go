@@ -14,8 +14,8 @@ import (
 type Host struct {
 	ConfigFile, StoreDir, NetworkDir, RevokedNodesFile, ViewSocket string
 	CACert, ServingCert, ServingKey                                string
-	// Root is the directory that is used as / for the files that follow the node's address. If it is empty, the address
-	// is not followed, and the node does not gossip.
+	// Root is the directory that is used as / for the host's other files: those that follow its address, and a
+	// release's settings and plain files. If it is empty, they are left alone.
 	Root string
 	// SiteSecret is the private key from which a control plane derives the keys of sites.
 	SiteSecret string
@@ -36,8 +36,6 @@ type Host struct {
 	ClockFile string
 	// Offline has the paths of the image proxy and of the cleanup.
 	Offline OfflinePaths
-	// Root is the directory under which the release's settings and plain files are applied. If it is empty, they are not.
-	Root string
 	// The ports to listen on.
 	ViewPort, BalancerPort, MirrorPort, StorePort, TunnelPort uint16
 	// The ports of yurthub and konnectivity-server.
@@ -51,7 +49,6 @@ func DefaultHost() Host {
 		ConfigFile:       nodeconfig.SettingsFile,
 		Clock:            clock.Kernel{},
 		ClockFile:        clock.SavedFile,
-		Root:             "/",
 		SiteSecret:       "/etc/kubernetes/pki/sa.key",
 		StoreDir:         nodeconfig.StoreDir,
 		NetworkDir:       nodeconfig.NetworkDir,
