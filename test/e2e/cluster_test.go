@@ -93,8 +93,8 @@ func (s *testSetup) initArgs(t *testing.T, extra ...string) []string {
 	return slices.Concat(args, s.sshFlags(), extra)
 }
 
-// writeDamagedImage writes a copy of an image with one bit flipped.
-func writeDamagedImage(t *testing.T, name string) string {
+// writeCorruptImage writes a copy of an image with one bit flipped.
+func writeCorruptImage(t *testing.T, name string) string {
 	data, err := os.ReadFile(repoPath(t, "dist", name))
 	require.NoError(t, err)
 	data[len(data)/2] ^= 1
@@ -116,7 +116,7 @@ func (s *testSetup) badInputChangesNoHost(t *testing.T) {
 	require.NoError(t, err)
 	s.requireFailure(t, s.initArgs(t, "--known-hosts", s.writeFile(t, "wrong_hosts", "10.77.0.* "+string(public))), "differs from the one in")
 
-	s.requireFailure(t, s.initArgs(t, "--image", writeDamagedImage(t, "demo-v1.tar")), "corrupt.tar", "sha256:")
+	s.requireFailure(t, s.initArgs(t, "--image", writeCorruptImage(t, "demo-v1.tar")), "corrupt.tar", "sha256:")
 	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.76.0.0/14"), "10.77.0.0/24 on eth0 overlaps the pod subnet 10.76.0.0/14")
 	s.requireFailure(t, s.initArgs(t, "--pod-subnet", "10.208.0.0/23"), "has capacity for 2 nodes, but the cluster would have 3")
 	file := s.writeFile(t, "Clusterfile", "apiVersion: yurtadm.io/v1alpha1\nkind: Cluster\nmetadata: {name: shops}\nspec:\n  imgae: x.tar\n")
@@ -260,7 +260,7 @@ func (s *testSetup) badInputChangesNoCluster(t *testing.T) {
 	s.requireFailure(t, []string{"upgrade", "--pool", "one,tow", "--image", v2}, `pool "tow" not found`, "one, two")
 	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--image", v2, "--daemon", "helo"}, `daemon "helo" not found`, "kube-system/hello")
 	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--daemon", "hello", "--set", "nope=example.com/web:7"}, `no container "nope"`)
-	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--image", writeDamagedImage(t, "demo-v2.tar")}, "corrupt.tar")
+	s.requireFailure(t, []string{"upgrade", "--pool", "one", "--image", writeCorruptImage(t, "demo-v2.tar")}, "corrupt.tar")
 	require.Contains(t, s.yurtadm(t, "upgrade", "--pool", "one", "--image", v2, "--dry-run"), "Pool one: update hello from 1 to 2")
 	s.requireFailure(t, []string{"join", "--pool", "three", "--hosts", s.addresses("edge4") + ",10.77.0.200"}, "10.77.0.200", "Nothing was changed")
 	s.requireFailure(t, []string{"join", "--pool", "two", "--hosts", s.addresses("edge1")}, `is in pool "one"`)

@@ -89,7 +89,7 @@ func (o *initOptions) spec(cmd *cobra.Command, out *ui.Progress) (spec *clusterf
 			return nil, fmt.Errorf("--control-plane: %w", err)
 		}
 		for _, address := range addresses {
-			spec.Hosts = append(spec.Hosts, clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"})
+			spec.Hosts = append(spec.Hosts, clusterfile.Host{Address: address, ControlPlane: true, DefinedAt: "--control-plane"})
 		}
 	}
 	spec.Name = cmp.Or(o.flags.Name, spec.Name)

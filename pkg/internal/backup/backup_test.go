@@ -124,7 +124,7 @@ func TestFlippedByteOrTruncationIsDetectedAnywhere(t *testing.T) {
 			flip, truncated := openError(t, path, flipped, keys), openError(t, path, data[:i], keys)
 			// Corruption near the start or end may instead be reported as "not a backup" or "wrong key".
 			if i > 200 && i < len(data)-int(trailerSize) {
-				require.ErrorIs(t, flip, ErrDamaged, i)
+				require.ErrorIs(t, flip, ErrCorrupt, i)
 				require.ErrorIs(t, truncated, ErrTruncated, i)
 			}
 		}
@@ -134,7 +134,7 @@ func TestFlippedByteOrTruncationIsDetectedAnywhere(t *testing.T) {
 func TestOpenErrorNamesCause(t *testing.T) {
 	path, data := writeBackup(t, sample(nil), Encryption{})
 	require.ErrorContains(t, openError(t, path, bytes.Replace(data, []byte(layer), bytes.ToUpper([]byte(layer)), 1), Keys{}), `its part "blobs/sha256/`)
-	require.ErrorIs(t, openError(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrDamaged)
+	require.ErrorIs(t, openError(t, path, bytes.Replace(data, []byte("format 1"), []byte("format 3"), 1), Keys{}), ErrCorrupt)
 	require.ErrorIs(t, openError(t, path, []byte("yurtadm backup, format 2\nanything"), Keys{}), ErrNewerFormat)
 	require.ErrorIs(t, openError(t, path, []byte("kind: Cluster"), Keys{}), ErrNotABackup)
 

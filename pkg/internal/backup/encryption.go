@@ -93,7 +93,7 @@ func (k *keyring) Unwrap(stanzas []*age.Stanza) (fileKey []byte, err error) {
 		if fileKey, err := identity.Unwrap(stanzas); err == nil {
 			return fileKey, nil
 		} else if !errors.Is(err, age.ErrIncorrectIdentity) {
-			return nil, fmt.Errorf("%w at its start (%w)", ErrDamaged, err)
+			return nil, fmt.Errorf("%w at its start (%w)", ErrCorrupt, err)
 		}
 	}
 	return nil, ErrWrongKey
@@ -149,7 +149,7 @@ func (k Keys) decrypt(file *io.SectionReader) (*io.SectionReader, error) {
 		return nil, ring.err
 	case err != nil:
 		// Authenticated encryption cannot distinguish truncation from other corruption.
-		return nil, fmt.Errorf("%w or %w (%w)", ErrTruncated, ErrDamaged, err)
+		return nil, fmt.Errorf("%w or %w (%w)", ErrTruncated, ErrCorrupt, err)
 	}
 	return io.NewSectionReader(plain, 0, size), nil
 }

@@ -29,7 +29,7 @@ var (
 	ErrNotABackup  = errors.New("is not a yurtadm backup")
 	ErrNewerFormat = errors.New("has a newer format")
 	ErrTruncated   = errors.New("is truncated")
-	ErrDamaged     = errors.New("is corrupt")
+	ErrCorrupt     = errors.New("is corrupt")
 	ErrEncrypted   = errors.New("is encrypted")
 	ErrWrongKey    = errors.New("cannot be decrypted with the given key or passphrase")
 )
@@ -77,7 +77,7 @@ func Decode(ctx context.Context, name string, data *io.SectionReader, keys Keys)
 		return b, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case errors.Is(err, ErrDamaged), errors.Is(err, ErrTruncated):
+	case errors.Is(err, ErrCorrupt), errors.Is(err, ErrTruncated):
 		return nil, fmt.Errorf("%s %w\ncopy it again, or use another backup", name, err)
 	}
 	return nil, fmt.Errorf("%s %w", name, err)
@@ -113,7 +113,7 @@ func (b *Backup) load(ctx context.Context, plain *io.SectionReader) error {
 		err = b.readParts(archive)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
 	return nil
 }
@@ -162,14 +162,14 @@ func verify(ctx context.Context, plain *io.SectionReader) error {
 	bodySize := max(0, plain.Size()-trailerSize)
 	tail, err := io.ReadAll(io.NewSectionReader(plain, bodySize, trailerSize))
 	if err != nil {
-		return fmt.Errorf("%w at its end (%w)", ErrDamaged, err)
+		return fmt.Errorf("%w at its end (%w)", ErrCorrupt, err)
 	}
 	hasTrailer := strings.HasPrefix(string(tail), trailerPrefix)
 	if hasTrailer {
 		sum := sha256.New()
 		err := copyWithContext(ctx, sum, io.NewSectionReader(plain, 0, bodySize))
 		if err != nil || string(tail) != trailer(image.HashDigest(sum)) {
-			return fmt.Errorf("%w: %s does not match its checksum", ErrDamaged, findDamagedPart(ctx, plain))
+			return fmt.Errorf("%w: %s does not match its checksum", ErrCorrupt, findCorruptPart(ctx, plain))
 		}
 	}
 	var found int
@@ -184,8 +184,8 @@ func verify(ctx context.Context, plain *io.SectionReader) error {
 	return nil
 }
 
-// findDamagedPart names the first part that fails the archive's own checksum.
-func findDamagedPart(ctx context.Context, plain *io.SectionReader) string {
+// findCorruptPart names the first part that fails the archive's own checksum.
+func findCorruptPart(ctx context.Context, plain *io.SectionReader) string {
 	if archive, err := openArchive(plain); err == nil {
 		for _, part := range archive.File {
 			r, err := part.Open()

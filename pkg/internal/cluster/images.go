@@ -74,7 +74,7 @@ func (l *imageLoader) checkStore(ctx context.Context) (err error) {
 	if l.health, err = imagestore.CheckHealth(ctx, l.controlPlanes); err != nil {
 		return err
 	}
-	if l.blobs = l.health; !l.health.IsDamaged() {
+	if l.blobs = l.health; !l.health.IsCorrupt() {
 		return nil
 	}
 	spec := l.session.LocalClusterfile
@@ -198,7 +198,7 @@ func (l *imageLoader) fromStore(ctx context.Context, ref state.ImageRef) (*sourc
 
 // planStore uploads new images to the control planes, and repairs missing or corrupt blobs.
 func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlanes []*session.Host) error {
-	if len(l.external) == 0 && !l.health.IsDamaged() {
+	if len(l.external) == 0 && !l.health.IsCorrupt() {
 		return nil
 	}
 	if l.health.IsIndexLost() {

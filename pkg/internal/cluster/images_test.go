@@ -121,7 +121,7 @@ func TestApplyRepairsAnyStoreFileFromTheImage(t *testing.T) {
 	s := newStoreFixture(t, "cp1")
 	dir := s.hosts[0].dir
 	for _, path := range append(lists.Map(s.blobs, func(blob v1.Descriptor) string { return store.BlobPath(dir, blob.Digest) }), store.IndexPath(dir)) {
-		for _, breakFile := range []func(string) error{nodetest.DamageFile, os.Remove} {
+		for _, breakFile := range []func(string) error{nodetest.CorruptFile, os.Remove} {
 			require.NoError(t, breakFile(path))
 			require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 			s.requireIntact(t)
@@ -133,14 +133,14 @@ func TestApplyWithoutImageRepairsFromPeerAndReportsTheRest(t *testing.T) {
 	s := newStoreFixture(t, "cp1", "cp2")
 	require.NoError(t, os.Remove(s.session.LocalClusterfile.Image))
 	for _, blob := range s.blobs {
-		require.NoError(t, nodetest.DamageFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+		require.NoError(t, nodetest.CorruptFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 	}
 	require.Equal(t, []plan.Change{{Host: "cp1", ID: stepid.UploadImages}}, s.apply(t))
 	s.requireIntact(t)
 
 	file := s.image.Image.AllFiles()[0].Blob.Digest
 	for _, h := range s.hosts {
-		require.NoError(t, nodetest.DamageFile(store.BlobPath(h.dir, file)))
+		require.NoError(t, nodetest.CorruptFile(store.BlobPath(h.dir, file)))
 	}
 	require.Equal(t, []plan.Change{{ID: stepid.RepairImage, Needs: "yurtadm image add"}}, s.apply(t))
 }
@@ -151,7 +151,7 @@ func TestCorruptBlobIsUploadedAgain(t *testing.T) {
 		s.hosts[0].old = old
 		require.False(t, s.upload(t))
 		for _, blob := range s.blobs {
-			require.NoError(t, nodetest.DamageFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
+			require.NoError(t, nodetest.CorruptFile(store.BlobPath(s.hosts[0].dir, blob.Digest)))
 		}
 		require.True(t, s.upload(t))
 		s.requireIntact(t)

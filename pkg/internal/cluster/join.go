@@ -62,7 +62,7 @@ func joiningHosts(s *session.Session, addresses []string, site string, options s
 		return nil, errors.New("--node-name can be used with only one host\njoin the hosts one at a time")
 	}
 	hosts := lists.Map(addresses, func(address string) clusterfile.Host {
-		h := clusterfile.Host{Address: address, Pool: options.Pool, Labels: options.Labels, Origin: "--hosts"}
+		h := clusterfile.Host{Address: address, Pool: options.Pool, Labels: options.Labels, DefinedAt: "--hosts"}
 		if existing := state.FindHost(s.StoredRecord.Spec, address); existing != nil {
 			h.SSH = existing.SSH
 		}
@@ -70,7 +70,7 @@ func joiningHosts(s *session.Session, addresses []string, site string, options s
 		s.SetSSHSettings(address, h.SSH)
 		return h
 	})
-	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.StoredRecord.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, Origin: "--site"}}}
+	requested := clusterfile.Cluster{Hosts: append(state.ControlPlanes(s.StoredRecord.Spec), hosts...), Pools: []clusterfile.Pool{{Name: options.Pool, Site: site, DefinedAt: "--site"}}}
 	requested.Default()
 	return hosts, requested.Validate()
 }

@@ -79,7 +79,7 @@ func (r *restorer) namedControlPlanes(spec *clusterfile.Cluster) []clusterfile.H
 				return *specHost
 			}
 		}
-		return clusterfile.Host{Address: address, ControlPlane: true, Origin: "--control-plane"}
+		return clusterfile.Host{Address: address, ControlPlane: true, DefinedAt: "--control-plane"}
 	})
 }
 

@@ -35,7 +35,7 @@ func (c *Cluster) Default() {
 		host.SSH = host.SSH.WithDefaults(c.SSH)
 		if host.Pool != "" && !listed[host.Pool] {
 			listed[host.Pool] = true
-			c.Pools = append(c.Pools, Pool{Name: host.Pool, Origin: host.Origin})
+			c.Pools = append(c.Pools, Pool{Name: host.Pool, DefinedAt: host.DefinedAt})
 		}
 	}
 }

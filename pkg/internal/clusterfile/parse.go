@@ -52,7 +52,7 @@ func Parse(name string, data []byte, dir string) (*Cluster, []Warning, error) {
 	r.read(data)
 	// Locations (such as "Clusterfile:14") differ only in their line number, so a shorter string is an earlier line.
 	slices.SortStableFunc(r.warnings, func(a, b Warning) int {
-		return cmp.Or(len(a.Origin)-len(b.Origin), cmp.Compare(a.Origin, b.Origin))
+		return cmp.Or(len(a.Location)-len(b.Location), cmp.Compare(a.Location, b.Location))
 	})
 	if err := r.problems.err(); err != nil {
 		return nil, r.warnings, err
@@ -201,13 +201,13 @@ func ignoreDocument(reason string) func(*reader, *yaml.Node) {
 	}
 }
 
-// origin returns the location of a line, as "Clusterfile:14".
-func (r *reader) origin(line int) string { return fmt.Sprintf("%s:%d", r.name, line) }
+// location returns the location of a line, as "Clusterfile:14".
+func (r *reader) location(line int) string { return fmt.Sprintf("%s:%d", r.name, line) }
 
 func (r *reader) failf(line int, format string, args ...any) {
-	r.problems.addf(r.origin(line), format, args...)
+	r.problems.addf(r.location(line), format, args...)
 }
 
 func (r *reader) warnf(line int, format string, args ...any) {
-	r.warnings = append(r.warnings, Warning{r.origin(line), fmt.Sprintf(format, args...)})
+	r.warnings = append(r.warnings, Warning{r.location(line), fmt.Sprintf(format, args...)})
 }

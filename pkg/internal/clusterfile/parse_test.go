@@ -92,7 +92,7 @@ func TestFileIsParsedAndDefaulted(t *testing.T) {
 			MaxPods:  60, FailSwapOn: new(false), SyncFrequency: metav1.Duration{Duration: 30 * time.Second},
 		},
 	}, c)
-	require.Equal(t, "testdata/shops.yaml:15", c.Hosts[4].Origin)
+	require.Equal(t, "testdata/shops.yaml:15", c.Hosts[4].DefinedAt)
 }
 
 func asUTF16(text string, order binary.AppendByteOrder) string {
@@ -217,7 +217,7 @@ func TestErrorReportsLineAndSuggestsFix(t *testing.T) {
 }
 
 func TestEveryProblemIsReportedAtOnce(t *testing.T) {
-	c := &Cluster{Name: "A", Hosts: []Host{{Address: "Edge", Origin: "--hosts"}, {Address: "edge.", Origin: "--hosts"}}}
+	c := &Cluster{Name: "A", Hosts: []Host{{Address: "Edge", DefinedAt: "--hosts"}, {Address: "edge.", DefinedAt: "--hosts"}}}
 	c.Default()
 	err := c.Validate()
 	for _, problem := range []string{"not a valid cluster name", "no control plane", "--hosts: host edge. is listed twice"} {

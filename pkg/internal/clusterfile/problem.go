@@ -10,12 +10,12 @@ const maxProblems = 50
 
 // Warning describes a setting in a Clusterfile that is accepted but has no effect.
 type Warning struct {
-	// Origin is where the setting is, as "Clusterfile:14".
-	Origin  string
-	Message string
+	// Location is where the setting is, as "Clusterfile:14".
+	Location string
+	Message  string
 }
 
-func (w Warning) String() string { return withOrigin(w.Origin, w.Message) }
+func (w Warning) String() string { return withLocation(w.Location, w.Message) }
 
 // problems collects errors, so that the user sees all of them at once.
 type problems struct {
@@ -25,7 +25,7 @@ type problems struct {
 }
 
 func (p *problems) addf(location, format string, args ...any) {
-	message := withOrigin(location, fmt.Sprintf(format, args...))
+	message := withLocation(location, fmt.Sprintf(format, args...))
 	if p.seen[message] || p.isFull() {
 		return
 	}
@@ -51,7 +51,7 @@ func (p *problems) err() error {
 	return errors.Join(p.list...)
 }
 
-func withOrigin(location, message string) string {
+func withLocation(location, message string) string {
 	if location == "" {
 		return message
 	}

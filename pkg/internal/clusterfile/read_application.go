@@ -99,6 +99,6 @@ func (r *reader) checkData(line int, edit FileEdit) {
 	inner.parseDocuments(edit.Data)
 	if r.addSize(line, inner.valueCount-r.valueCount, inner.textSize-r.textSize) {
 		_, err := edit.Apply([]byte("{}"))
-		r.problems.add(r.origin(line), err)
+		r.problems.add(r.location(line), err)
 	}
 }

@@ -22,16 +22,16 @@ func (r *reader) readCluster(root *yaml.Node) {
 	var d document[clusterSpec]
 	r.decode(root, &d)
 	c, spec := &r.cluster, &d.Spec
-	c.Name, c.Origin, c.Env = d.Metadata.Name, r.origin(root.Line), nilIfEmpty(spec.Env)
+	c.Name, c.DefinedAt, c.Env = d.Metadata.Name, r.location(root.Line), nilIfEmpty(spec.Env)
 	// A name that is present but empty is probably a templating error, and must not select the default cluster.
 	if line, named := r.valueLines[&d.Metadata.Name]; named {
-		r.problems.add(r.origin(line), ValidateName("cluster", c.Name))
+		r.problems.add(r.location(line), ValidateName("cluster", c.Name))
 	}
 	if c.Generation = d.Metadata.Generation; c.Generation < 0 {
 		r.failf(r.valueLines[&d.Metadata.Generation], "metadata.generation is negative: remove it, or export the file again")
 	}
 	c.CACertHash = strings.ToLower(strings.TrimSpace(d.Metadata.CACertHash))
-	r.problems.add(r.origin(r.valueLines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
+	r.problems.add(r.location(r.valueLines[&d.Metadata.CACertHash]), validateCACertHash(c.CACertHash))
 	c.Image, c.ImageKey = r.readPath(&spec.Image, resolveImage), r.readPath(&spec.ImageKey, resolveImageKey)
 	c.DeletionProtection, c.Backup = spec.DeletionProtection, r.readBackup(&spec.Backup)
 	c.SSH = r.readSSH(&spec.SSH, false)
@@ -65,7 +65,7 @@ func (r *reader) readCluster(root *yaml.Node) {
 func (r *reader) readBackup(spec *backupSpec) backup.Policy {
 	policy := backup.Policy{Schedule: strings.TrimSpace(spec.Schedule)}
 	_, err := policy.ParseSchedule()
-	r.problems.add(r.origin(r.valueLines[&spec.Schedule]), err)
+	r.problems.add(r.location(r.valueLines[&spec.Schedule]), err)
 	if spec.Keep != nil {
 		if policy.Keep = *spec.Keep; policy.Keep < 1 || policy.Keep > backup.MaxKeep {
 			r.failf(r.valueLines[&spec.Keep], "spec.backup.keep is %d: use a number from 1 to %d", policy.Keep, backup.MaxKeep)
@@ -74,7 +74,7 @@ func (r *reader) readBackup(spec *backupSpec) backup.Policy {
 	for _, recipient := range spec.Recipients {
 		policy.Recipients = append(policy.Recipients, strings.TrimSpace(recipient))
 	}
-	r.problems.add(r.origin(r.valueLines[&spec.Recipients]), policy.Encryption().Check())
+	r.problems.add(r.location(r.valueLines[&spec.Recipients]), policy.Encryption().Check())
 	return policy
 }
 
@@ -85,7 +85,7 @@ func (r *reader) readPool(spec *poolSpec) Pool {
 	}
 	return Pool{
 		Name: spec.Name, Image: r.readPath(&spec.Image, resolveImage), Labels: nilIfEmpty(spec.Labels),
-		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), Origin: r.origin(r.valueLines[spec]),
+		Site: spec.Site, Cloud: kind == typeCloud, MTU: r.readMTU(&spec.MTU), DefinedAt: r.location(r.valueLines[spec]),
 	}
 }
 
@@ -95,13 +95,13 @@ func (r *reader) readEndpoint(spec *clusterSpec) {
 		fromKubeadm = &c.Kubeadm.ControlPlaneEndpoint
 	}
 	endpoint := r.chooseSetting("control-plane endpoint", &spec.Endpoint, fromKubeadm)
-	r.problems.add(r.origin(r.valueLines[endpoint]), validateEndpoint(*endpoint))
+	r.problems.add(r.location(r.valueLines[endpoint]), validateEndpoint(*endpoint))
 	c.ControlPlaneEndpoint, *fromKubeadm = *endpoint, ""
 }
 
 func (r *reader) readPath(value *string, resolver func(path, dir string) (string, error)) string {
 	path, err := resolver(*value, r.dir)
-	r.problems.add(r.origin(r.valueLines[value]), err)
+	r.problems.add(r.location(r.valueLines[value]), err)
 	return path
 }
 
@@ -140,7 +140,7 @@ func (r *reader) chooseSetting(what string, values ...*string) *string {
 func (r *reader) readSubnet(validate func(netip.Prefix) error, text *string) netip.Prefix {
 	prefix, err := netip.ParsePrefix(strings.TrimSpace(*text))
 	if err == nil {
-		r.problems.add(r.origin(r.valueLines[text]), validate(prefix))
+		r.problems.add(r.location(r.valueLines[text]), validate(prefix))
 	} else if *text != "" {
 		r.failf(r.valueLines[text], "%q is not a valid CIDR: write one IPv4 CIDR, such as 10.32.0.0/16", *text)
 	}

@@ -52,9 +52,9 @@ func (r *reader) addHosts(items []string, template Host) bool {
 			continue
 		}
 		addresses, err := ParseAddresses([]string{item})
-		r.problems.add(r.origin(line), err)
+		r.problems.add(r.location(line), err)
 		if len(r.cluster.Hosts)+len(addresses) > maxHosts {
-			r.problems.add(r.origin(line), errTooManyHosts)
+			r.problems.add(r.location(line), errTooManyHosts)
 			return false
 		}
 		if r.problems.isFull() || !r.addSize(line, len(addresses)*(len(template.Labels)+len(template.Env)+len(template.Taints)), 0) {
@@ -62,7 +62,7 @@ func (r *reader) addHosts(items []string, template Host) bool {
 		}
 		for _, address := range addresses {
 			h := template
-			h.Address, h.Origin = address, r.origin(line)
+			h.Address, h.DefinedAt = address, r.location(line)
 			h.Labels, h.Env, h.Taints = maps.Clone(template.Labels), maps.Clone(template.Env), slices.Clone(template.Taints)
 			r.cluster.Hosts = append(r.cluster.Hosts, h)
 		}
@@ -117,7 +117,7 @@ func (r *reader) readTaints(items []string) (taints []corev1.Taint) {
 			r.warnf(line, "the taint %q has no effect: to remove a taint, use kubectl taint", text)
 		case hasEffect:
 			taints = append(taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
-			validateTaints(&r.problems, r.origin(line), taints[len(taints)-1:])
+			validateTaints(&r.problems, r.location(line), taints[len(taints)-1:])
 		case text != "":
 			r.failf(line, "the taint %q is missing an effect: write key=value:NoSchedule", text)
 		}
@@ -132,7 +132,7 @@ func (r *reader) readSSH(spec *sshSpec, encrypted bool) SSH {
 		User: spec.User, Port: spec.Port, Password: spec.Password, Passphrase: spec.Passphrase,
 		Key: r.readPath(&spec.Key, resolvePath), KnownHosts: r.readPath(&spec.KnownHosts, resolvePath), Config: r.readPath(&spec.Config, resolveSSHConfigPath),
 	}
-	r.problems.add(r.origin(r.valueLines[&spec.Port]), SSH{Port: s.Port}.validate())
+	r.problems.add(r.location(r.valueLines[&spec.Port]), SSH{Port: s.Port}.validate())
 	if (encrypted || spec.Encrypted) && s.Password != "" {
 		var ok bool
 		if s.Password, ok = decryptPassword(s.Password); !ok {

@@ -37,7 +37,7 @@ func (r *reader) readRegistries(spec *clusterSpec) (all []release.Registry) {
 		entry := &spec.Registries[i]
 		line := max(r.valueLines[entry], r.valueLines[&entry.Name])
 		name, err := parseRegistryName(entry.Name)
-		r.problems.add(r.origin(line), err)
+		r.problems.add(r.location(line), err)
 		if first, duplicate := lines[name]; duplicate && err == nil {
 			r.failf(line, "registry %s is listed twice, first on line %d: merge the two entries", name, first)
 		}
@@ -45,7 +45,7 @@ func (r *reader) readRegistries(spec *clusterSpec) (all []release.Registry) {
 		registry := release.Registry{Name: name, PlainHTTP: entry.PlainHTTP}
 		for j, text := range entry.Mirrors {
 			mirror, err := parseMirror(text)
-			r.problems.add(r.origin(max(line, r.valueLines[&entry.Mirrors[j]])), err)
+			r.problems.add(r.location(max(line, r.valueLines[&entry.Mirrors[j]])), err)
 			registry.Mirrors = append(registry.Mirrors, mirror)
 		}
 		if registry.CA, err = r.readCA(entry.CA); err != nil {

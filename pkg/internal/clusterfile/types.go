@@ -60,8 +60,8 @@ type Cluster struct {
 	Configs     []FileEdit
 	Application Application
 
-	// Origin is where the cluster was defined, for errors: "Clusterfile:1", or empty for flags.
-	Origin string
+	// DefinedAt is where the cluster was defined, for errors: "Clusterfile:1", or empty for flags.
+	DefinedAt string
 }
 
 // HasDeletionProtection reports whether the cluster has deletion protection.
@@ -98,8 +98,8 @@ type Host struct {
 	SSH          SSH
 	// Env holds only this host's own variables, which override the cluster's.
 	Env map[string]string
-	// Origin is where the host was defined, for errors: "Clusterfile:14" or "--hosts".
-	Origin string
+	// DefinedAt is where the host was defined, for errors: "Clusterfile:14" or "--hosts".
+	DefinedAt string
 }
 
 // Pool is a group of nodes that are upgraded together.
@@ -114,8 +114,8 @@ type Pool struct {
 	Cloud bool
 	// MTU overrides the cluster's, unless it is zero.
 	MTU int
-	// Origin is where the pool was defined, for errors.
-	Origin string
+	// DefinedAt is where the pool was defined, for errors.
+	DefinedAt string
 }
 
 // Application chooses which of the image's applications are installed, and how.

@@ -36,10 +36,10 @@ func ValidateName(kind, name string) error {
 // the flag. It does not require an image, which may come from a flag or from the running cluster.
 func (c *Cluster) Validate() error {
 	var p problems
-	p.add(c.Origin, ValidateName("cluster", c.Name))
-	p.add(c.Origin, validateCACertHash(c.CACertHash))
-	p.add(c.Origin, c.SSH.validate())
-	p.add(c.Origin, validateEndpoint(c.ControlPlaneEndpoint))
+	p.add(c.DefinedAt, ValidateName("cluster", c.Name))
+	p.add(c.DefinedAt, validateCACertHash(c.CACertHash))
+	p.add(c.DefinedAt, c.SSH.validate())
+	p.add(c.DefinedAt, validateEndpoint(c.ControlPlaneEndpoint))
 	c.validateNetwork(&p)
 	c.validateHosts(&p)
 	c.validatePools(&p)
@@ -65,19 +65,19 @@ func validateEndpoint(text string) error {
 }
 
 func (c *Cluster) validateNetwork(p *problems) {
-	p.add(c.Origin, validatePodSubnet(c.PodSubnet))
-	p.add(c.Origin, validateServiceSubnet(c.ServiceSubnet))
+	p.add(c.DefinedAt, validatePodSubnet(c.PodSubnet))
+	p.add(c.DefinedAt, validateServiceSubnet(c.ServiceSubnet))
 	if c.PodSubnet.Overlaps(c.ServiceSubnet) {
-		p.addf(c.Origin, "the pod subnet %s overlaps the service subnet %s: change one of them", c.PodSubnet, c.ServiceSubnet)
+		p.addf(c.DefinedAt, "the pod subnet %s overlaps the service subnet %s: change one of them", c.PodSubnet, c.ServiceSubnet)
 	}
 	if len(validation.IsDNS1123Subdomain(c.DNSDomain)) > 0 {
-		p.addf(c.Origin, "%q is not a valid DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
+		p.addf(c.DefinedAt, "%q is not a valid DNS domain: use a lower-case name such as %s", c.DNSDomain, defaultDNSDomain)
 	}
 	if k := c.Kubelet; k != nil && k.ClusterDomain != "" && k.ClusterDomain != c.DNSDomain {
-		p.addf(c.Origin, "the kubelet's clusterDomain %q is not the cluster's DNS domain %q: remove it", k.ClusterDomain, c.DNSDomain)
+		p.addf(c.DefinedAt, "the kubelet's clusterDomain %q is not the cluster's DNS domain %q: remove it", k.ClusterDomain, c.DNSDomain)
 	}
 	if k := c.KubeProxy; k != nil && k.ClusterCIDR != "" && k.ClusterCIDR != c.PodSubnet.String() {
-		p.addf(c.Origin, "kube-proxy's clusterCIDR %q is not the pod subnet %s: set spec.networking.podSubnet instead", k.ClusterCIDR, c.PodSubnet)
+		p.addf(c.DefinedAt, "kube-proxy's clusterCIDR %q is not the pod subnet %s: set spec.networking.podSubnet instead", k.ClusterCIDR, c.PodSubnet)
 	}
 }
 
@@ -101,49 +101,49 @@ func validateSubnet(kind string, r netip.Prefix, minBits, maxBits int) error {
 
 func (c *Cluster) validateHosts(p *problems) {
 	if len(c.Hosts) > maxHosts {
-		p.add(c.Origin, errTooManyHosts)
+		p.add(c.DefinedAt, errTooManyHosts)
 		return
 	}
 	if !slices.ContainsFunc(c.Hosts, func(h Host) bool { return h.ControlPlane }) {
-		p.addf(c.Origin, "the cluster has no control plane: give one or three hosts the role master")
+		p.addf(c.DefinedAt, "the cluster has no control plane: give one or three hosts the role master")
 	}
 	// The SSH port is ignored here, because all other code distinguishes hosts by address only.
 	seen := map[string]string{}
 	for _, h := range c.Hosts {
 		address, err := parseAddress(h.Address)
 		if err != nil {
-			p.add(h.Origin, err)
+			p.add(h.DefinedAt, err)
 			continue
 		}
 		key := strings.ToLower(strings.TrimSuffix(address, "."))
 		if first, duplicate := seen[key]; duplicate {
-			p.addf(h.Origin, "host %s is listed twice, first at %s: remove one", h.Address, cmp.Or(first, "an earlier place"))
+			p.addf(h.DefinedAt, "host %s is listed twice, first at %s: remove one", h.Address, cmp.Or(first, "an earlier place"))
 			continue
 		}
-		seen[key] = h.Origin
+		seen[key] = h.DefinedAt
 		if h.ControlPlane && h.Pool != "" {
-			p.addf(h.Origin, "host %s is a control plane, which cannot be in a pool: remove it from %q", h.Address, h.Pool)
+			p.addf(h.DefinedAt, "host %s is a control plane, which cannot be in a pool: remove it from %q", h.Address, h.Pool)
 		}
 		if h.SSH.User != c.SSH.User || h.SSH.Port != c.SSH.Port {
-			p.add(h.Origin, h.SSH.validate())
+			p.add(h.DefinedAt, h.SSH.validate())
 		}
-		validateLabels(p, h.Origin, h.Labels)
-		validateTaints(p, h.Origin, h.Taints)
+		validateLabels(p, h.DefinedAt, h.Labels)
+		validateTaints(p, h.DefinedAt, h.Taints)
 	}
 }
 
 func (c *Cluster) validatePools(p *problems) {
 	seen := map[string]bool{}
 	for _, pool := range c.Pools {
-		p.add(pool.Origin, ValidateName("pool", pool.Name))
+		p.add(pool.DefinedAt, ValidateName("pool", pool.Name))
 		if seen[pool.Name] {
-			p.addf(pool.Origin, "pool %q is listed twice: merge the two entries", pool.Name)
+			p.addf(pool.DefinedAt, "pool %q is listed twice: merge the two entries", pool.Name)
 		}
 		seen[pool.Name] = true
 		if pool.Site != "" {
-			p.add(pool.Origin, ValidateName("site", pool.Site))
+			p.add(pool.DefinedAt, ValidateName("site", pool.Site))
 		}
-		validateLabels(p, pool.Origin, pool.Labels)
+		validateLabels(p, pool.DefinedAt, pool.Labels)
 	}
 }
 

@@ -67,7 +67,7 @@ func scanEntries(file ArchiveFile) (map[string]byteRange, error) {
 			}
 			return entries, nil
 		case err != nil:
-			return nil, fmt.Errorf("the archive is %w after %s: %w", ErrDamaged, last, err)
+			return nil, fmt.Errorf("the archive is %w after %s: %w", ErrCorrupt, last, err)
 		}
 		last = path.Clean(header.Name)
 		if !fs.ValidPath(last) {
@@ -128,7 +128,7 @@ func (a *Archive) ReadJSON(name string, into any) ([]byte, error) {
 		return nil, err
 	}
 	if err := json.Unmarshal(data, into); err != nil {
-		return nil, fmt.Errorf("%s is %w: %w", name, ErrDamaged, err)
+		return nil, fmt.Errorf("%s is %w: %w", name, ErrCorrupt, err)
 	}
 	return data, nil
 }

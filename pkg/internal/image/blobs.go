@@ -22,8 +22,8 @@ import (
 // MaxDocumentSize is the size in bytes of the largest blob that is read into memory.
 const MaxDocumentSize = 16 << 20
 
-// ErrDamaged is the error for data that does not match its expected size or digest.
-var ErrDamaged = errors.New("corrupt")
+// ErrCorrupt is the error for data that does not match its expected size or digest.
+var ErrCorrupt = errors.New("corrupt")
 
 // BlobPath returns the slash-separated path of a blob in an OCI layout.
 func BlobPath(digest v1.Hash) string {
@@ -156,14 +156,14 @@ func (c *verifyingReader) Read(p []byte) (int, error) {
 	c.read += int64(n)
 	switch {
 	case c.read > c.size:
-		return 0, fmt.Errorf("%s is %w: it is larger than the expected %d bytes", c.name, ErrDamaged, c.size)
+		return 0, fmt.Errorf("%s is %w: it is larger than the expected %d bytes", c.name, ErrCorrupt, c.size)
 	case err != nil && !errors.Is(err, io.EOF):
 		return n, fmt.Errorf("%s: %w", c.name, err)
 	case err != nil && c.read < c.size:
-		return 0, fmt.Errorf("%s is %w: it is truncated after %d of %d bytes", c.name, ErrDamaged, c.read, c.size)
+		return 0, fmt.Errorf("%s is %w: it is truncated after %d of %d bytes", c.name, ErrCorrupt, c.read, c.size)
 	// On a mismatch the last bytes are not returned, because a caller that knows the size may never read to EOF.
 	case c.read == c.size && HashDigest(c.sum) != c.want:
-		return 0, fmt.Errorf("%s is %w: its content has the digest %s", c.name, ErrDamaged, HashDigest(c.sum))
+		return 0, fmt.Errorf("%s is %w: its content has the digest %s", c.name, ErrCorrupt, HashDigest(c.sum))
 	}
 	return n, err
 }

@@ -112,7 +112,7 @@ func (i *Image) Encode() (MemoryBlobs, error) {
 func (i *Image) originalIndexes() []v1.Descriptor {
 	var origins []v1.Descriptor
 	for _, c := range i.Containers {
-		if c.Origin != nil && !slices.ContainsFunc(i.Containers, func(other Container) bool { return other.Root.Digest == c.Origin.Digest }) {
+		if c.Origin != nil && !slices.ContainsFunc(i.Containers, func(other ContainerImage) bool { return other.Root.Digest == c.Origin.Digest }) {
 			origins = append(origins, *c.Origin)
 		}
 	}

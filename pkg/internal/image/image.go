@@ -29,7 +29,7 @@ type Image struct {
 	// Files holds the files that are installed on hosts, by CPU architecture (GOARCH).
 	Files map[string][]File `json:"files"`
 	// Containers are the container images.
-	Containers []Container `json:"containers,omitempty"`
+	Containers []ContainerImage `json:"containers,omitempty"`
 	// Manifests are Kubernetes objects that are applied before any daemon, in order.
 	Manifests []Manifest `json:"manifests,omitempty"`
 	// Daemons are the UnitedDaemonSets, which are rolled out by pool.
@@ -82,8 +82,8 @@ type File struct {
 	Module string `json:"module,omitempty"`
 }
 
-// Container is one container image.
-type Container struct {
+// ContainerImage is one container image.
+type ContainerImage struct {
 	// Name is the full reference with a tag, such as "registry.k8s.io/pause:3.10.2".
 	Name string `json:"name"`
 	// Root points at the image's index or manifest.
@@ -94,7 +94,7 @@ type Container struct {
 }
 
 // Roots returns the descriptors that reference, directly or indirectly, all of the image's blobs.
-func (c Container) Roots() []v1.Descriptor {
+func (c ContainerImage) Roots() []v1.Descriptor {
 	if c.Origin == nil {
 		return []v1.Descriptor{c.Root}
 	}
@@ -102,12 +102,12 @@ func (c Container) Roots() []v1.Descriptor {
 }
 
 // HasDigest reports whether the container can be pulled by a digest.
-func (c Container) HasDigest(digest string) bool {
+func (c ContainerImage) HasDigest(digest string) bool {
 	return digest == c.Root.Digest.String() || c.Origin != nil && digest == c.Origin.Digest.String()
 }
 
 // Digest returns the container's original digest, which is the one that users refer to.
-func (c Container) Digest() v1.Hash {
+func (c ContainerImage) Digest() v1.Hash {
 	if c.Origin != nil {
 		return c.Origin.Digest
 	}
@@ -119,7 +119,7 @@ func (c Container) Digest() v1.Hash {
 const OriginAnnotation = "io.yurtadm.container.origin"
 
 // PinnedName returns the name with the digest, which is how manifests refer to the image.
-func (c Container) PinnedName() string { return c.Name + "@" + c.Root.Digest.String() }
+func (c ContainerImage) PinnedName() string { return c.Name + "@" + c.Root.Digest.String() }
 
 // Manifest is Kubernetes YAML. Every container image in it that is in the cluster image is pinned,
 // as "name:tag@sha256:…". A daemon's manifest is exactly one UnitedDaemonSet with a namespace and a

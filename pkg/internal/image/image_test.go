@@ -101,7 +101,7 @@ func TestFlippedBitInAnyBlobIsReportedWithItsDigest(t *testing.T) {
 			corrupt := slices.Clone(archive)
 			corrupt[start+offset] ^= 1
 			err := verify(t, corrupt)
-			require.ErrorIs(t, err, image.ErrDamaged)
+			require.ErrorIs(t, err, image.ErrCorrupt)
 			require.ErrorContains(t, err, "site.tar")
 			require.ErrorContains(t, err, desc.Digest.String())
 			switch {
@@ -176,5 +176,5 @@ func TestDigestMismatchIsReportedWithoutReadingToEOF(t *testing.T) {
 	blob, err := image.OpenBlob(t.Context(), blobs, desc)
 	require.NoError(t, err)
 	_, err = io.CopyN(io.Discard, blob, desc.Size)
-	require.ErrorIs(t, err, image.ErrDamaged)
+	require.ErrorIs(t, err, image.ErrCorrupt)
 }

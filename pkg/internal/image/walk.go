@@ -21,7 +21,7 @@ func Walk(ctx context.Context, blobs Blobs, roots ...v1.Descriptor) ([]v1.Descri
 		for _, desc := range descs {
 			if first, ok := seen[desc.Digest]; ok {
 				if first.Size != desc.Size {
-					return fmt.Errorf("blob %s is %w: it is listed with %d bytes and with %d", desc.Digest, ErrDamaged, first.Size, desc.Size)
+					return fmt.Errorf("blob %s is %w: it is listed with %d bytes and with %d", desc.Digest, ErrCorrupt, first.Size, desc.Size)
 				}
 				if first.MediaType != OriginType || !desc.MediaType.IsIndex() {
 					continue

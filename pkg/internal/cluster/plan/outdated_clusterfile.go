@@ -16,7 +16,7 @@ func checkClusterfileNotOutdated(stored, desired *state.Record, request Request)
 		return nil
 	}
 	if fileGeneration > stored.Generation {
-		return failure.Refuse(fmt.Sprintf("%s: this file has generation %d, but the cluster is only at %d, for example because an older backup was restored", request.RawClusterfile.Origin, fileGeneration, stored.Generation),
+		return failure.Refuse(fmt.Sprintf("%s: this file has generation %d, but the cluster is only at %d, for example because an older backup was restored", request.RawClusterfile.DefinedAt, fileGeneration, stored.Generation),
 			fmt.Sprintf("to apply it, set metadata.generation to %d, and check the plan with --dry-run; or make your edits in a new file from yurtadm config export", stored.Generation))
 	}
 	var problems []failure.Problem
@@ -38,7 +38,7 @@ func checkClusterfileNotOutdated(stored, desired *state.Record, request Request)
 	return failure.Permanent(&failure.List{Problems: problems, Headline: fmt.Sprintf(
 		"%s: this file has generation %d, and another file has been applied since. Nothing was changed.\n"+
 			"Make your edits in a new file from yurtadm config export. To overwrite these differences, set metadata.generation to %d.",
-		request.RawClusterfile.Origin, fileGeneration, stored.Generation)})
+		request.RawClusterfile.DefinedAt, fileGeneration, stored.Generation)})
 }
 
 // CheckDeletable rejects the deletion of a cluster that has deletion protection. record is nil if it cannot be

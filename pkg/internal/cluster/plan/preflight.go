@@ -187,8 +187,8 @@ func (p *Preflight) checkNetwork(h *state.Host, found *findings) {
 // checkConflicts checks that the install would not overwrite or conflict with another cluster or other software.
 func (p *Preflight) checkConflicts(h *state.Host, found *findings) {
 	orOmit := "or omit the host"
-	if h.Origin != "" {
-		orOmit += " (" + h.Origin + ")"
+	if h.DefinedAt != "" {
+		orOmit += " (" + h.DefinedAt + ")"
 	}
 	if h.Observed.BelongsToOtherCluster(p.CACertHash) {
 		switch dataDir := state.EtcdDataDir(p.Record.Spec); {

@@ -42,7 +42,7 @@ func newPreflightFixture() (*Preflight, []*state.Host) {
 	var hosts []*state.Host
 	for i := range 3 {
 		ip := netip.AddrFrom4([4]byte{192, 168, 0, byte(i + 1)})
-		spec.Hosts = append(spec.Hosts, clusterfile.Host{Address: ip.String(), ControlPlane: i < 2, Origin: "Clusterfile:14"})
+		spec.Hosts = append(spec.Hosts, clusterfile.Host{Address: ip.String(), ControlPlane: i < 2, DefinedAt: "Clusterfile:14"})
 		hosts = append(hosts, newValidHost(spec.Hosts[i], ip, fmt.Sprint("host", i+1), fmt.Sprint(i)))
 	}
 	spec.Default()

@@ -26,12 +26,12 @@ func checkImmutable(r *state.Record, requested, spec *clusterfile.Cluster) error
 	}
 	for _, h := range spec.Hosts {
 		if current := state.FindHost(r.Spec, h.Address); current != nil && current.ControlPlane != h.ControlPlane {
-			problems = append(problems, failure.Problem{Where: h.Address, Text: fmt.Sprintf("cannot change its role (%s)\nremove it with one apply, and add it with the next", h.Origin)})
+			problems = append(problems, failure.Problem{Where: h.Address, Text: fmt.Sprintf("cannot change its role (%s)\nremove it with one apply, and add it with the next", h.DefinedAt)})
 		}
 	}
 	for _, pool := range requested.Pools {
 		if current := r.Pool(pool.Name); current != nil && current.Cloud != pool.Cloud {
-			problems = append(problems, failure.Problem{Where: "pool " + pool.Name, Text: fmt.Sprintf("cannot change its type (%s)", pool.Origin)})
+			problems = append(problems, failure.Problem{Where: "pool " + pool.Name, Text: fmt.Sprintf("cannot change its type (%s)", pool.DefinedAt)})
 		}
 	}
 	if len(problems) > 0 {
@@ -95,7 +95,7 @@ func compareNetworking(r *state.Record, requested *clusterfile.Cluster) (problem
 // copied only while bootstrapping. Application settings are always copied, because applications are installed only
 // once.
 func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, bootstrapping bool) {
-	if requested.Origin == "" {
+	if requested.DefinedAt == "" {
 		return // These settings have no flags.
 	}
 	if bootstrapping {

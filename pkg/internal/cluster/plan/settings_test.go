@@ -51,7 +51,7 @@ func TestInitKeepsOmittedSettingsAndRejectsDifferentOnes(t *testing.T) {
 	r.Image = state.NewImageRef(img)
 	require.NoError(t, CheckInitMatches(r, &clusterfile.Cluster{}, r.Spec, img, false))
 
-	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, Origin: "Clusterfile:1"}
+	requested := &clusterfile.Cluster{PodSubnet: netip.MustParsePrefix("10.0.0.0/8"), Kubelet: &kubelet.KubeletConfiguration{MaxPods: 7}, DefinedAt: "Clusterfile:1"}
 	err := CheckInitMatches(r, requested, r.Spec, &image.Image{Name: "other", Root: v1.Descriptor{Digest: v1.Hash{Hex: "9"}}}, false)
 	require.Regexp(t, `(?s)image +is site-v1 .*, not other .*pod subnet +is 10.208.0.0/12, not 10.0.0.0/8.*KubeletConfiguration +differs`, err.Error())
 

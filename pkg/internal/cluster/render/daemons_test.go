@@ -19,7 +19,7 @@ import (
 )
 
 func TestKubeletSettingsReachNodesUnchanged(t *testing.T) {
-	img := &image.Image{Kubernetes: "v1.36.8", Containers: []image.Container{{Name: state.YurtNodeImage + ":1"}, {Name: state.SandboxImage + ":1"}}}
+	img := &image.Image{Kubernetes: "v1.36.8", Containers: []image.ContainerImage{{Name: state.YurtNodeImage + ":1"}, {Name: state.SandboxImage + ":1"}}}
 	spec := &clusterfile.Cluster{Kubelet: &kubelet.KubeletConfiguration{ProviderID: "$(POD_UID) $$ \"'\n{{.}} 杭州"}}
 	spec.Default()
 	manifest, err := programsDaemon(img, spec)

@@ -131,7 +131,7 @@ func (j *joiner) plan(ctx context.Context) (err error) {
 	} else if err != nil {
 		return err
 	}
-	multiArch, err := j.session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+	multiArch, err := j.session.StableReleaseOfPool(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 	if err != nil {
 		return fmt.Errorf("read the programs of pool %s: %w", pool.Name, err)
 	}

@@ -87,7 +87,7 @@ func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progres
 	spec := state.CloneSpec(userSpec)
 	spec.Default()
 	s := New(home, spec, clusterfile.SSH{}, out)
-	if userSpec.Origin != "" {
+	if userSpec.DefinedAt != "" {
 		hostname, _ := os.Hostname()
 		s.ClusterfileID = host.Sum(fmt.Appendf(nil, "%q %q %q", hostname, home, clusterfileIdentity(userSpec)))[:12]
 	}
@@ -97,7 +97,7 @@ func NewForClusterfile(home Home, userSpec *clusterfile.Cluster, out *ui.Progres
 // clusterfileIdentity returns the absolute path of the file that a spec was read from. Standard input has no path, so
 // it is identified by its content.
 func clusterfileIdentity(spec *clusterfile.Cluster) string {
-	name := spec.Origin[:max(strings.LastIndex(spec.Origin, ":"), 0)]
+	name := spec.DefinedAt[:max(strings.LastIndex(spec.DefinedAt, ":"), 0)]
 	if name == clusterfile.StdinName {
 		content, _ := clusterfile.Marshal(spec) // A spec that cannot be marshalled fails later, when it is stored.
 		return string(content)

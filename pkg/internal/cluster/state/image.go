@@ -99,8 +99,8 @@ func StaticPods(img *image.Image) []StaticPod {
 }
 
 // FindContainer returns the cluster image's container image from a repository, or nil.
-func FindContainer(img *image.Image, repository string) *image.Container {
-	return lists.Find(img.Containers, func(c *image.Container) bool { return strings.HasPrefix(c.Name, repository+":") })
+func FindContainer(img *image.Image, repository string) *image.ContainerImage {
+	return lists.Find(img.Containers, func(c *image.ContainerImage) bool { return strings.HasPrefix(c.Name, repository+":") })
 }
 
 // ContainerName returns the name and tag of the container image from a repository, or "".

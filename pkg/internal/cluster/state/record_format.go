@@ -165,8 +165,8 @@ type storedPool struct {
 	Site   string            `json:"site,omitempty"`
 	Cloud  bool              `json:"cloud,omitempty"`
 	MTU    int               `json:"mtu,omitempty"`
-	// Origin is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
-	Origin string `json:"-"`
+	// DefinedAt is not stored. It exists so that the type can be converted to and from clusterfile.Pool.
+	DefinedAt string `json:"-"`
 }
 
 type storedApp struct {

@@ -79,7 +79,7 @@ type build struct {
 	files map[string]map[string]image.File
 	// inheritedContainers holds the base image's containers that are kept, and replacedContainers those that were
 	// replaced by one from the same repository.
-	inheritedContainers, replacedContainers []image.Container
+	inheritedContainers, replacedContainers []image.ContainerImage
 	manifests, daemons                      []document
 	// applicationLocations holds the Kubefile line that defines each application, as "Kubefile:3".
 	applicationLocations map[string]string
@@ -145,7 +145,7 @@ func (b *build) run(ctx context.Context) (*source.ClusterImage, error) {
 			return nil, err
 		}
 	}
-	slices.SortFunc(b.image.Containers, func(a, b image.Container) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(b.image.Containers, func(a, b image.ContainerImage) int { return strings.Compare(a.Name, b.Name) })
 	b.checkKubeVersion()
 
 	// A directory's name differs from machine to machine, so it must not affect the digest.

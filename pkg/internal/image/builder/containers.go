@@ -34,7 +34,7 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 	_, pulled := i.Flags["pull"]
 	_, archived := i.Flags["archive"]
 	packed := len(i.Args) > 1
-	var c image.Container
+	var c image.ContainerImage
 	switch {
 	case pulled && archived, packed && (pulled || archived):
 		return errors.New("a container can have only one source: --pull, --archive or files")
@@ -52,8 +52,8 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 	if err != nil {
 		return err
 	}
-	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.Container) bool {
-		at := slices.IndexFunc(b.inheritedContainers, func(base image.Container) bool { return base.PinnedName() == old.PinnedName() })
+	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.ContainerImage) bool {
+		at := slices.IndexFunc(b.inheritedContainers, func(base image.ContainerImage) bool { return base.PinnedName() == old.PinnedName() })
 		if at >= 0 && container.Repository(old) == name.Repository {
 			b.replacedContainers, b.inheritedContainers = append(b.replacedContainers, old), slices.Delete(b.inheritedContainers, at, at+1)
 			return true
@@ -65,14 +65,14 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 }
 
 // pullAs pulls the image that --pull names, or else name, and stores it under name.
-func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
+func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name container.Name) (image.ContainerImage, error) {
 	l, err := b.expandSameForAllArches(i)
 	if err != nil {
-		return image.Container{}, err
+		return image.ContainerImage{}, err
 	}
 	from, err := container.ParseName(cmp.Or(l.flags["pull"], l.args[0]))
 	if err != nil {
-		return image.Container{}, err
+		return image.ContainerImage{}, err
 	}
 	c, err := b.pullContainer(ctx, from)
 	c.Name = name.Tagged()
@@ -80,8 +80,8 @@ func (b *build) pullAs(ctx context.Context, i kubefile.Instruction, name contain
 }
 
 // pullContainer pulls an image from a registry, or uses the cache if the image is pinned and cached.
-func (b *build) pullContainer(ctx context.Context, name container.Name) (image.Container, error) {
-	c := image.Container{Name: name.Tagged()}
+func (b *build) pullContainer(ctx context.Context, name container.Name) (image.ContainerImage, error) {
+	c := image.ContainerImage{Name: name.Tagged()}
 	if strings.HasPrefix(name.Repository, localRegistry) {
 		return c, fmt.Errorf("%s does not exist in any registry: add it with CONTAINER NAME:TAG FILE, or --archive", name)
 	}
@@ -112,7 +112,7 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 
 // importContainer copies an image into the cache, with only the architectures of the build. If that changes its
 // digest, an annotation records the original one.
-func (b *build) importContainer(ctx context.Context, c image.Container, from image.Blobs, verbatim bool) (image.Container, error) {
+func (b *build) importContainer(ctx context.Context, c image.ContainerImage, from image.Blobs, verbatim bool) (image.ContainerImage, error) {
 	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, KeepUncompressed: verbatim})
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", c.Name, err)
@@ -124,8 +124,8 @@ func (b *build) importContainer(ctx context.Context, c image.Container, from ima
 }
 
 // loadContainer loads an image from an archive, or from one archive for each architecture.
-func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
-	c := image.Container{Name: name.Tagged()}
+func (b *build) loadContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.ContainerImage, error) {
+	c := image.ContainerImage{Name: name.Tagged()}
 	if l, err := b.expandSameForAllArches(i); err == nil {
 		c.Root, err = b.loadArchive(ctx, l, name, b.arches)
 		return c, err
@@ -165,7 +165,7 @@ func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name con
 	if err != nil {
 		return root, fmt.Errorf("%s: %w", in.displayName, err)
 	}
-	at := slices.IndexFunc(found, func(c image.Container) bool { return c.Name == name.Tagged() })
+	at := slices.IndexFunc(found, func(c image.ContainerImage) bool { return c.Name == name.Tagged() })
 	if at < 0 && len(found) != 1 {
 		return root, fmt.Errorf("%s contains %d images, and none is named %s", in.displayName, len(found), name)
 	}
@@ -177,8 +177,8 @@ func (b *build) loadArchive(ctx context.Context, l expandedInstruction, name con
 }
 
 // packContainer builds a container image from the files that a CONTAINER instruction lists.
-func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.Container, error) {
-	c := image.Container{Name: name.Tagged()}
+func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name container.Name) (image.ContainerImage, error) {
+	c := image.ContainerImage{Name: name.Tagged()}
 	var variants []v1.Descriptor
 	err := b.forEachArch(i, func(l expandedInstruction) error {
 		from, err := b.openContext(l)

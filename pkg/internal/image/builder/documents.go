@@ -163,7 +163,7 @@ func (b *build) bundleRequiredImages(ctx context.Context) error {
 }
 
 // bundleContainer returns the container for a name, and adds it to the image if it is missing.
-func (b *build) bundleContainer(ctx context.Context, name container.Name) (image.Container, error) {
+func (b *build) bundleContainer(ctx context.Context, name container.Name) (image.ContainerImage, error) {
 	c, err := container.Find(b.image.Containers, name)
 	if !errors.Is(err, container.ErrNotBundled) {
 		return c, err

@@ -23,7 +23,7 @@ const (
 
 // ListArchive returns the images of an OCI or Docker archive, and their blobs. An image that the
 // archive does not name has an empty Name.
-func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container, image.Blobs, error) {
+func ListArchive(ctx context.Context, archive *image.Archive) ([]image.ContainerImage, image.Blobs, error) {
 	index, err := archive.Index()
 	if errors.Is(err, fs.ErrNotExist) {
 		return listDocker(archive)
@@ -33,7 +33,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 	if _, err := image.Load(ctx, archive, index.Manifests[0]); err == nil {
 		return nil, nil, errors.New("it contains a cluster image, not a container image: use it with --image or FROM")
 	}
-	var found []image.Container
+	var found []image.ContainerImage
 	for _, root := range index.Manifests {
 		name := root.Annotations[image.NameAnnotation]
 		if !strings.ContainsAny(name, ":/") { // a tag alone does not identify the repository
@@ -42,7 +42,7 @@ func ListArchive(ctx context.Context, archive *image.Archive) ([]image.Container
 		if name, err = normalizeName(cmp.Or(root.Annotations[containerdName], name)); err != nil {
 			return nil, nil, err
 		}
-		found = append(found, image.Container{Name: name, Root: image.StripDescriptor(root)})
+		found = append(found, image.ContainerImage{Name: name, Root: image.StripDescriptor(root)})
 	}
 	return found, archive, nil
 }
@@ -70,7 +70,7 @@ func (d dockerBlobs) Open(_ context.Context, digest v1.Hash) (io.ReadCloser, err
 	return io.NopCloser(entry), err
 }
 
-func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) {
+func listDocker(archive *image.Archive) ([]image.ContainerImage, image.Blobs, error) {
 	var listed tarball.Manifest
 	if _, err := archive.ReadJSON(dockerManifest, &listed); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, errors.New("it is neither an OCI nor a Docker archive: create one with `docker save` or `podman save`")
@@ -81,21 +81,21 @@ func listDocker(archive *image.Archive) ([]image.Container, image.Blobs, error) 
 		return nil, nil, fmt.Errorf("%s lists no image", dockerManifest)
 	}
 	generated, blobs := image.MemoryBlobs{}, dockerBlobs{archive, map[v1.Hash]string{}}
-	var found []image.Container
+	var found []image.ContainerImage
 	for _, saved := range listed {
 		root, err := blobs.describe(generated, saved)
 		if err != nil {
 			return nil, nil, err
 		}
 		if len(saved.RepoTags) == 0 {
-			found = append(found, image.Container{Root: root})
+			found = append(found, image.ContainerImage{Root: root})
 		}
 		for _, tag := range saved.RepoTags {
 			name, err := normalizeName(tag)
 			if err != nil {
 				return nil, nil, err
 			}
-			found = append(found, image.Container{Name: name, Root: root})
+			found = append(found, image.ContainerImage{Name: name, Root: root})
 		}
 	}
 	return found, image.UnionBlobs{generated, blobs}, nil
@@ -137,7 +137,7 @@ func (d dockerBlobs) describeLayer(name string, diffID v1.Hash) (v1.Descriptor, 
 	}
 	// The archive has no digest of the compressed data, so corruption is detected only by decompressing it.
 	if got, _, err := v1.SHA256(plain); err != nil || got != diffID {
-		return layer, fmt.Errorf("layer %s is %w: it does not decompress to %s", name, image.ErrDamaged, diffID)
+		return layer, fmt.Errorf("layer %s is %w: it does not decompress to %s", name, image.ErrCorrupt, diffID)
 	}
 	layer.Digest, _, err = v1.SHA256(io.NewSectionReader(entry, 0, entry.Size()))
 	return layer, err

@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-func list(t *testing.T, data string) ([]image.Container, image.Blobs, error) {
+func list(t *testing.T, data string) ([]image.ContainerImage, image.Blobs, error) {
 	file, err := os.Open(filepath.Join(imagetest.Files{"app.tar": data}.Write(t), "app.tar"))
 	require.NoError(t, err)
 	archive, err := image.NewArchive(file)
@@ -82,6 +82,6 @@ func TestOCIArchiveImageIsNamedOnlyIfRepositoryIsGiven(t *testing.T) {
 		require.NoError(t, layout.WriteArchive(t.Context(), &archive, blobs, []v1.Descriptor{root}, all))
 		found, _, err := list(t, archive.String())
 		require.NoError(t, err)
-		require.Equal(t, []image.Container{{Name: want, Root: image.StripDescriptor(root)}}, found)
+		require.Equal(t, []image.ContainerImage{{Name: want, Root: image.StripDescriptor(root)}}, found)
 	}
 }

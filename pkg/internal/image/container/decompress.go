@@ -74,7 +74,7 @@ func explainDecompressionError(err error) error {
 	case err == nil || errors.Is(err, io.EOF) || isFileErr:
 		return err
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("the compressed data is %w: it is truncated, so copy it again", image.ErrDamaged)
+		return fmt.Errorf("the compressed data is %w: it is truncated, so copy it again", image.ErrCorrupt)
 	}
-	return fmt.Errorf("the compressed data is %w (%w): copy it again", image.ErrDamaged, err)
+	return fmt.Errorf("the compressed data is %w (%w): copy it again", image.ErrCorrupt, err)
 }

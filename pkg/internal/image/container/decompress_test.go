@@ -61,13 +61,13 @@ func TestTruncatedOrModifiedStreamIsReportedAsCorrupt(t *testing.T) {
 	for _, packed := range []string{gzipCompress(t, "some text"), zstdCompress(t, "some text")} {
 		for length := 4; length < len(packed); length++ {
 			_, _, err := decompress(packed[:length])
-			require.ErrorIs(t, err, image.ErrDamaged, "%q", packed[:length])
+			require.ErrorIs(t, err, image.ErrCorrupt, "%q", packed[:length])
 			require.ErrorContains(t, err, "truncated")
 		}
 		altered := []byte(packed)
 		altered[len(altered)-1] ^= 1
 		_, _, err := decompress(string(altered))
-		require.ErrorIs(t, err, image.ErrDamaged)
+		require.ErrorIs(t, err, image.ErrCorrupt)
 	}
 }
 
@@ -77,6 +77,6 @@ func TestOversizedZstdWindowIsNotReportedAsCorrupt(t *testing.T) {
 	for _, packed := range []string{withWindow(28), oneSegment} {
 		_, _, err := decompress(packed)
 		require.ErrorContains(t, err, "a zstd window of 256 MiB, and the limit is 128 MiB")
-		require.NotErrorIs(t, err, image.ErrDamaged)
+		require.NotErrorIs(t, err, image.ErrCorrupt)
 	}
 }

@@ -12,14 +12,14 @@ import (
 var ErrNotBundled = errors.New("not in the cluster image")
 
 // Repository returns a container's name without its tag.
-func Repository(c image.Container) string {
+func Repository(c image.ContainerImage) string {
 	return c.Name[:max(strings.LastIndex(c.Name, ":"), 0)]
 }
 
 // Find returns the container that matches a name. A name with neither tag nor digest matches the tag "latest",
 // or else the only container of its repository.
-func Find(containers []image.Container, name Name) (image.Container, error) {
-	var sameRepository []image.Container
+func Find(containers []image.ContainerImage, name Name) (image.ContainerImage, error) {
+	var sameRepository []image.ContainerImage
 	for _, c := range containers {
 		if Repository(c) != name.Repository {
 			continue
@@ -35,9 +35,9 @@ func Find(containers []image.Container, name Name) (image.Container, error) {
 	}
 	switch {
 	case name.Tag != "" || name.Digest != "" || len(sameRepository) == 0:
-		return image.Container{}, fmt.Errorf("%s is %w", name, ErrNotBundled)
+		return image.ContainerImage{}, fmt.Errorf("%s is %w", name, ErrNotBundled)
 	case len(sameRepository) > 1:
-		return image.Container{}, fmt.Errorf("%s is ambiguous, it could be %s or %s: add a tag", name.Repository, sameRepository[0].Name, sameRepository[1].Name)
+		return image.ContainerImage{}, fmt.Errorf("%s is ambiguous, it could be %s or %s: add a tag", name.Repository, sameRepository[0].Name, sameRepository[1].Name)
 	}
 	return sameRepository[0], nil
 }

@@ -26,7 +26,7 @@ type ImportOptions struct {
 // Import copies the Linux variants (one for each platform) of a container image into a directory, and returns the
 // imported image. It can still be pulled by its original digest, unless a layer was compressed: if variants are
 // dropped, the original index is kept as the container's Origin.
-func Import(ctx context.Context, into layout.Directory, from image.Blobs, c image.Container, o ImportOptions) (image.Container, error) {
+func Import(ctx context.Context, into layout.Directory, from image.Blobs, c image.ContainerImage, o ImportOptions) (image.ContainerImage, error) {
 	listed, err := listVariants(ctx, from, c.Root)
 	if err != nil {
 		return c, err

@@ -50,9 +50,9 @@ func platforms(t *testing.T, blobs image.Blobs, root v1.Descriptor) (all []strin
 }
 
 // importImage checks that the directory contains every blob of the result.
-func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container.ImportOptions) (image.Container, layout.Directory, error) {
+func importImage(t *testing.T, from image.Blobs, root v1.Descriptor, o container.ImportOptions) (image.ContainerImage, layout.Directory, error) {
 	into := layout.NewDirectory(t.TempDir())
-	c, err := container.Import(t.Context(), into, from, image.Container{Name: "a.lan/shop:1", Root: root}, o)
+	c, err := container.Import(t.Context(), into, from, image.ContainerImage{Name: "a.lan/shop:1", Root: root}, o)
 	if err == nil {
 		for _, root := range c.Roots() {
 			imagetest.RequireComplete(t, into, root)
@@ -70,7 +70,7 @@ func TestCompleteImageKeepsItsDigest(t *testing.T) {
 	for _, root := range []v1.Descriptor{root, image.StripDescriptor(variant(t, blobs, "linux/amd64", types.DockerLayer))} {
 		c, _, err := importImage(t, blobs, root, withArches())
 		require.NoError(t, err)
-		require.Equal(t, image.Container{Name: "a.lan/shop:1", Root: root}, c)
+		require.Equal(t, image.ContainerImage{Name: "a.lan/shop:1", Root: root}, c)
 	}
 }
 
@@ -141,7 +141,7 @@ func TestCorruptOrMissingLayerFailsImport(t *testing.T) {
 		blobs, root := index(t, layerType, "linux/amd64", "linux/arm64")
 		blobs[describe("linux/arm64").Digest] = []byte("linux/arm65")
 		_, _, err := importImage(t, blobs, root, withArches())
-		require.ErrorIs(t, err, image.ErrDamaged)
+		require.ErrorIs(t, err, image.ErrCorrupt)
 		delete(blobs, describe("linux/arm64").Digest)
 		_, _, err = importImage(t, blobs, root, withArches())
 		require.ErrorContains(t, err, "is missing")

@@ -25,7 +25,7 @@ func TestNameIsNormalizedLikeContainerd(t *testing.T) {
 		name, err := container.ParseName(text)
 		require.NoError(t, err)
 		require.Equal(t, want, [2]string{name.String(), name.Tagged()})
-		require.Equal(t, name.Repository, container.Repository(image.Container{Name: name.Tagged()}))
+		require.Equal(t, name.Repository, container.Repository(image.ContainerImage{Name: name.Tagged()}))
 	}
 	for _, text := range []string{"", "Shop:1", "shop:", "shop :1", "shop@sha256:abc", "shop:" + strings.Repeat("1", 129)} {
 		_, err := container.ParseName(text)
@@ -37,12 +37,12 @@ func TestNameIsNormalizedLikeContainerd(t *testing.T) {
 
 func TestFindResolvesNameToContainer(t *testing.T) {
 	at := func(text string) string { return "@" + describe(text).Digest.String() }
-	all := []image.Container{
+	all := []image.ContainerImage{
 		{Name: "a.lan/only:1", Root: describe("only"), Origin: new(describe("origin"))},
 		{Name: "a.lan/two:1", Root: describe("two 1")}, {Name: "a.lan/two:2", Root: describe("two 2")},
 		{Name: "a.lan/web:1", Root: describe("web 1")}, {Name: "a.lan/web:latest", Root: describe("web")},
 	}
-	find := func(text string) (image.Container, error) {
+	find := func(text string) (image.ContainerImage, error) {
 		name, err := container.ParseName("a.lan/" + text)
 		require.NoError(t, err)
 		return container.Find(all, name)

@@ -131,7 +131,7 @@ func newInventory(ctx context.Context, c *source.ClusterImage) (*Inventory, erro
 	return inv, nil
 }
 
-func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, containers []image.Container) {
+func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, containers []image.ContainerImage) {
 	for _, m := range manifests {
 		var tags []string
 		for _, c := range containers {
@@ -144,7 +144,9 @@ func (inv *Inventory) addManifests(kind Kind, manifests []image.Manifest, contai
 	}
 }
 
-func tag(c image.Container) string { return strings.TrimPrefix(c.Name, container.Repository(c)+":") }
+func tag(c image.ContainerImage) string {
+	return strings.TrimPrefix(c.Name, container.Repository(c)+":")
+}
 
 func textDescriptor(text string) v1.Descriptor { return image.MemoryBlobs{}.Add("", []byte(text)) }
 

@@ -100,7 +100,7 @@ func (f Directory) Index() ([]v1.Descriptor, error) {
 	}
 	var index v1.IndexManifest
 	if err := json.Unmarshal(data, &index); err != nil {
-		return nil, fmt.Errorf("%s is %w: %w", f.Path(image.IndexFile), image.ErrDamaged, err)
+		return nil, fmt.Errorf("%s is %w: %w", f.Path(image.IndexFile), image.ErrCorrupt, err)
 	}
 	return index.Manifests, nil
 }

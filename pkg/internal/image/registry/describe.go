@@ -35,7 +35,7 @@ func Describe(ctx context.Context, blobs image.Blobs, digest string) (v1.Descrip
 	desc := image.MemoryBlobs{}.Add(document.MediaType, data)
 	switch {
 	case err != nil || desc.Digest != want:
-		return desc, fmt.Errorf("blob %s is %w, or is not a manifest", digest, image.ErrDamaged)
+		return desc, fmt.Errorf("blob %s is %w, or is not a manifest", digest, image.ErrCorrupt)
 	case desc.MediaType == "" && document.Manifests != nil: // mediaType is optional in OCI documents
 		desc.MediaType = types.OCIImageIndex
 	case desc.MediaType == "":

@@ -82,7 +82,7 @@ func TestFailedPushLeavesTagUnchanged(t *testing.T) {
 
 	blobs, root := sample(t, "new")
 	blobs[describe("new").Digest] = []byte("bad")
-	require.ErrorIs(t, repository.Push(t.Context(), blobs, root, "1"), image.ErrDamaged)
+	require.ErrorIs(t, repository.Push(t.Context(), blobs, root, "1"), image.ErrCorrupt)
 	found, err := repository.Resolve(t.Context(), "1")
 	require.NoError(t, err)
 	require.Equal(t, old, found)

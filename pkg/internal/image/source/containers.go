@@ -14,7 +14,7 @@ import (
 
 // Containers are a user's container images, verified and compressed.
 type Containers struct {
-	Containers []image.Container
+	Containers []image.ContainerImage
 	Blobs      image.Blobs
 	dir        *tempfile.Name
 }
@@ -65,7 +65,7 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 	return opened, nil
 }
 
-func (o Options) listRemote(ctx context.Context, ref string) ([]image.Container, image.Blobs, error) {
+func (o Options) listRemote(ctx context.Context, ref string) ([]image.ContainerImage, image.Blobs, error) {
 	name, err := container.ParseName(ref)
 	if err != nil {
 		return nil, nil, err
@@ -78,5 +78,5 @@ func (o Options) listRemote(ctx context.Context, ref string) ([]image.Container,
 		return nil, nil, err
 	}
 	root, err := resolve(ctx, repository, name)
-	return []image.Container{{Name: name.Tagged(), Root: root}}, repository, err
+	return []image.ContainerImage{{Name: name.Tagged(), Root: root}}, repository, err
 }

@@ -91,7 +91,7 @@ func TestAddedImageIsServedByItsOriginalDigest(t *testing.T) {
 	digest := pushIndex(t, host+"/shop", []string{"linux/amd64", "linux/arm64", "windows/amd64", "unknown/unknown"})
 	for _, suffix := range []string{"@" + digest, ":1@" + digest, ":1"} {
 		found := openAddedImage(t, host+"/shop"+suffix, "amd64")
-		served := serveStore(t, store.Index{UserContainers: found.Containers}, found.Blobs)
+		served := serveStore(t, store.Index{UserContainerImages: found.Containers}, found.Blobs)
 		require.NoError(t, pullFrom(t, served, digest, "amd64"))
 		require.NoError(t, pullFrom(t, served, found.Containers[0].Root.Digest.String(), "amd64"))
 		require.ErrorContains(t, pullFrom(t, served, digest, "arm64"), "MANIFEST_UNKNOWN", "other architectures must not be stored")
@@ -102,7 +102,7 @@ func TestImageReferencedByDigestKeepsUncompressedLayers(t *testing.T) {
 	_, host := imagetest.Registry(t)
 	digest := pushIndex(t, host+"/shop", []string{"linux/amd64"}, static.NewLayer([]byte("plain"), types.OCIUncompressedLayer))
 	found := openAddedImage(t, host+"/shop@"+digest, "amd64")
-	require.NoError(t, pullFrom(t, serveStore(t, store.Index{UserContainers: found.Containers}, found.Blobs), digest, "amd64"))
+	require.NoError(t, pullFrom(t, serveStore(t, store.Index{UserContainerImages: found.Containers}, found.Blobs), digest, "amd64"))
 }
 
 func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
@@ -117,6 +117,6 @@ func TestBundledImageIsServedByItsOriginalDigest(t *testing.T) {
 
 	// The cluster image has the original index without all its manifests. That must not hide the manifests of a complete copy.
 	whole := openAddedImage(t, host+"/shop@"+digest, "amd64", "arm64")
-	index.UserContainers = whole.Containers
+	index.UserContainerImages = whole.Containers
 	require.NoError(t, pullFrom(t, serveStore(t, index, image.UnionBlobs{c.Blobs, whole.Blobs}), digest, "arm64"))
 }

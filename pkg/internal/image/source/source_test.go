@@ -175,10 +175,10 @@ func TestStoreRejectsCorruptBlobsAndReloadRepairsIt(t *testing.T) {
 	opts, good, bad := newOptions(t), buildSiteImage(t, "1"), buildSiteImage(t, "1")
 	blob := good.Image.Files["amd64"][0].Blob
 	bad.Blobs = image.UnionBlobs{image.MemoryBlobs{blob.Digest: make([]byte, blob.Size)}, bad.Blobs}
-	require.ErrorIs(t, opts.LocalStore.Add(t.Context(), "site", bad), image.ErrDamaged)
+	require.ErrorIs(t, opts.LocalStore.Add(t.Context(), "site", bad), image.ErrCorrupt)
 	require.Zero(t, blobCount(t, opts.LocalStore))
 	dir := t.TempDir()
-	require.ErrorIs(t, bad.Save(t.Context(), filepath.Join(dir, "site.tar"), nil), image.ErrDamaged)
+	require.ErrorIs(t, bad.Save(t.Context(), filepath.Join(dir, "site.tar"), nil), image.ErrCorrupt)
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	require.Empty(t, left)
@@ -281,7 +281,7 @@ func TestDockerArchiveGetsFullNamesAndCompressedLayers(t *testing.T) {
 	require.Equal(t, types.OCILayerZStd, manifest.Layers[1].MediaType)
 
 	_, err = openContainers(t, saved(`["shop:3"]`, strings.Replace(layer, "app", "bad", 1)))
-	require.ErrorIs(t, err, image.ErrDamaged)
+	require.ErrorIs(t, err, image.ErrCorrupt)
 	_, err = openContainers(t, saved("null", layer))
 	require.ErrorContains(t, err, "has no name")
 	_, err = openContainers(t, layer)
@@ -322,7 +322,7 @@ func TestContainerImageIsPulledByReference(t *testing.T) {
 	found, err := source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "amd64")
 	require.NoError(t, err)
 	defer found.Close()
-	require.Equal(t, []image.Container{{Name: host + "/agent:1", Root: only.Image.Root}}, found.Containers)
+	require.Equal(t, []image.ContainerImage{{Name: host + "/agent:1", Root: only.Image.Root}}, found.Containers)
 	_, err = source.OpenContainers(t.Context(), host+"/agent:1", source.Options{}, "arm64")
 	require.ErrorContains(t, err, "has no variant for linux/arm64")
 }

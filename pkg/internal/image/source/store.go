@@ -144,7 +144,7 @@ func (s LocalStore) update(ctx context.Context, change func(layout.Directory, []
 	}
 	after, err := change(directory, slices.Clone(before))
 	if err != nil {
-		if !errors.Is(err, image.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
+		if !errors.Is(err, image.ErrCorrupt) && !errors.Is(err, fs.ErrNotExist) {
 			return err // keep the verified blobs, so that a retry need not download them again
 		}
 		return errors.Join(err, removeUnusedBlobs(ctx, directory, before))

@@ -27,6 +27,8 @@ func (x *Index) DropIncomplete(ctx context.Context, from image.Blobs, has func(v
 		return true
 	}
 	x.ClusterImages = slices.DeleteFunc(slices.Clone(x.ClusterImages), func(c ClusterImage) bool { return incomplete(c.Name, Index{ClusterImages: []ClusterImage{c}}) })
-	x.UserContainers = slices.DeleteFunc(slices.Clone(x.UserContainers), func(c image.Container) bool { return incomplete(c.Name, Index{UserContainers: []image.Container{c}}) })
+	x.UserContainerImages = slices.DeleteFunc(slices.Clone(x.UserContainerImages), func(c image.ContainerImage) bool {
+		return incomplete(c.Name, Index{UserContainerImages: []image.ContainerImage{c}})
+	})
 	return dropped, blobs, err
 }

@@ -36,7 +36,7 @@ func (x *Index) Marshal() ([]byte, error) {
 	}
 	// A container's origin is its original OCI index, from before other platforms were removed. It is an entry of
 	// the same kind, which is named after the container and its digest.
-	addContainers := func(kind string, containers []image.Container) {
+	addContainers := func(kind string, containers []image.ContainerImage) {
 		for _, container := range containers {
 			add(kind, container.Name, container.Root)
 		}
@@ -50,7 +50,7 @@ func (x *Index) Marshal() ([]byte, error) {
 		add(kindClusterImage, cluster.Name, cluster.Root)
 		addContainers(kindBundled, cluster.Containers)
 	}
-	addContainers(kindAdded, x.UserContainers)
+	addContainers(kindAdded, x.UserContainerImages)
 	data, err := json.Marshal(v1.IndexManifest{
 		SchemaVersion: 2,
 		MediaType:     types.OCIImageIndex,
@@ -91,7 +91,7 @@ func ParseIndex(data []byte) (Index, error) {
 			owner := &index.ClusterImages[len(index.ClusterImages)-1]
 			owner.Containers = appendEntry(owner.Containers, name, entry)
 		case kind == kindAdded:
-			index.UserContainers = appendEntry(index.UserContainers, name, entry)
+			index.UserContainerImages = appendEntry(index.UserContainerImages, name, entry)
 		default:
 			return Index{}, fmt.Errorf("entry %d (%q) of the image store's index has the unexpected kind %q", i+1, name, kind)
 		}
@@ -100,9 +100,9 @@ func ParseIndex(data []byte) (Index, error) {
 }
 
 // appendEntry adds a container, or sets the origin of one. An origin without a container is ignored.
-func appendEntry(containers []image.Container, name string, entry v1.Descriptor) []image.Container {
+func appendEntry(containers []image.ContainerImage, name string, entry v1.Descriptor) []image.ContainerImage {
 	if entry.MediaType != image.OriginType {
-		return append(containers, image.Container{Name: name, Root: image.StripDescriptor(entry)})
+		return append(containers, image.ContainerImage{Name: name, Root: image.StripDescriptor(entry)})
 	}
 	for i, container := range containers {
 		if container.PinnedName() == name {

@@ -14,8 +14,8 @@ type Index struct {
 	Generation int64
 	// ClusterImages are in the order they were added. Two may share a name, but not a digest.
 	ClusterImages []ClusterImage
-	// UserContainers are the container images that users added separately from any cluster image, one for each name.
-	UserContainers []image.Container
+	// UserContainerImages are the container images that users added separately from any cluster image, one for each name.
+	UserContainerImages []image.ContainerImage
 }
 
 // ClusterImage is a cluster image and the container images bundled with it.
@@ -23,7 +23,7 @@ type ClusterImage struct {
 	Name string
 	// Root points at the OCI index of the cluster image.
 	Root       v1.Descriptor
-	Containers []image.Container
+	Containers []image.ContainerImage
 }
 
 // Newest returns a copy of the index with the highest generation. Interrupted writers can leave
@@ -40,7 +40,7 @@ func Newest(indexes ...Index) Index {
 		for _, cluster := range index.ClusterImages {
 			newest.AddClusterImage(cluster)
 		}
-		for _, container := range index.UserContainers {
+		for _, container := range index.UserContainerImages {
 			if newest.findUserContainer(container.Name) < 0 {
 				newest.AddContainer(container)
 			}
@@ -70,15 +70,15 @@ func (x *Index) RemoveClusterImage(digest v1.Hash) bool {
 
 // AddContainer adds a user's container image, or points its name to a new digest, and reports
 // whether that changed anything.
-func (x *Index) AddContainer(container image.Container) bool {
+func (x *Index) AddContainer(container image.ContainerImage) bool {
 	i := x.findUserContainer(container.Name)
 	switch {
 	case i < 0:
-		x.UserContainers = append(x.UserContainers, container)
-	case x.UserContainers[i].Root.Digest == container.Root.Digest && x.UserContainers[i].HasDigest(container.Digest().String()):
+		x.UserContainerImages = append(x.UserContainerImages, container)
+	case x.UserContainerImages[i].Root.Digest == container.Root.Digest && x.UserContainerImages[i].HasDigest(container.Digest().String()):
 		return false
 	default:
-		x.UserContainers[i] = container
+		x.UserContainerImages[i] = container
 	}
 	return true
 }
@@ -89,7 +89,7 @@ func (x *Index) RemoveContainer(name string) bool {
 	if i < 0 {
 		return false
 	}
-	x.UserContainers = slices.Delete(x.UserContainers, i, i+1)
+	x.UserContainerImages = slices.Delete(x.UserContainerImages, i, i+1)
 	return true
 }
 
@@ -105,8 +105,8 @@ func (x *Index) Resolve(name string) (v1.Descriptor, bool) {
 }
 
 // Containers returns every container image: UserContainerImages, then each cluster image's.
-func (x *Index) Containers() []image.Container {
-	all := slices.Clone(x.UserContainers)
+func (x *Index) Containers() []image.ContainerImage {
+	all := slices.Clone(x.UserContainerImages)
 	for _, cluster := range x.ClusterImages {
 		all = append(all, cluster.Containers...)
 	}
@@ -144,5 +144,5 @@ func (x *Index) findClusterImage(digest v1.Hash) int {
 }
 
 func (x *Index) findUserContainer(name string) int {
-	return slices.IndexFunc(x.UserContainers, func(c image.Container) bool { return c.Name == name })
+	return slices.IndexFunc(x.UserContainerImages, func(c image.ContainerImage) bool { return c.Name == name })
 }

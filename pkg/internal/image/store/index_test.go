@@ -21,10 +21,10 @@ func sample() Index {
 	return Index{
 		Generation: 3,
 		ClusterImages: []ClusterImage{
-			{"site", root("1"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("b")}}},
-			{"site", root("2"), []image.Container{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("c")}}},
+			{"site", root("1"), []image.ContainerImage{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("b")}}},
+			{"site", root("2"), []image.ContainerImage{{Name: "a.test/pause:1", Root: root("a")}, {Name: "a.test/agent:1", Root: root("c")}}},
 		},
-		UserContainers: []image.Container{{Name: "a.test/app:1", Root: root("d")}},
+		UserContainerImages: []image.ContainerImage{{Name: "a.test/app:1", Root: root("d")}},
 	}
 }
 
@@ -64,23 +64,23 @@ func TestParseIndexReportsCause(t *testing.T) {
 func TestEditsReportWhetherTheyChangedAnything(t *testing.T) {
 	index := sample()
 	require.False(t, index.AddClusterImage(index.ClusterImages[0]))
-	require.False(t, index.AddContainer(index.UserContainers[0]))
+	require.False(t, index.AddContainer(index.UserContainerImages[0]))
 	require.False(t, index.RemoveClusterImage(root("9").Digest))
 	require.False(t, index.RemoveContainer("a.test/pause:1"))
 	require.Equal(t, sample(), index)
 
-	require.True(t, index.AddContainer(image.Container{Name: "a.test/app:1", Root: root("e")}))
+	require.True(t, index.AddContainer(image.ContainerImage{Name: "a.test/app:1", Root: root("e")}))
 	require.True(t, index.RemoveClusterImage(root("1").Digest))
 	require.Equal(t, []v1.Descriptor{root("2"), root("e"), root("a"), root("c")}, index.Roots())
 	require.True(t, index.RemoveContainer("a.test/app:1"))
-	require.Empty(t, index.UserContainers)
+	require.Empty(t, index.UserContainerImages)
 }
 
 func TestOnlyAddedImageOverridesTag(t *testing.T) {
 	index := sample()
 	got, _ := index.Resolve("a.test/agent:1")
 	require.Equal(t, root("b"), got)
-	index.AddContainer(image.Container{Name: "a.test/agent:1", Root: root("f")})
+	index.AddContainer(image.ContainerImage{Name: "a.test/agent:1", Root: root("f")})
 	got, _ = index.Resolve("a.test/agent:1")
 	require.Equal(t, root("f"), got)
 	_, found := index.Resolve("a.test/agent:2")
@@ -88,21 +88,21 @@ func TestOnlyAddedImageOverridesTag(t *testing.T) {
 }
 
 func TestNewestTakesHighestGenerationAndMergesTies(t *testing.T) {
-	old := Index{Generation: 2, UserContainers: []image.Container{{Name: "a.test/removed:1", Root: root("8")}}}
+	old := Index{Generation: 2, UserContainerImages: []image.ContainerImage{{Name: "a.test/removed:1", Root: root("8")}}}
 	require.Equal(t, sample(), Newest(old, sample(), old, sample()))
 
-	sameGeneration := Index{Generation: 3, UserContainers: []image.Container{{Name: "a.test/other:1", Root: root("9")}}}
+	sameGeneration := Index{Generation: 3, UserContainerImages: []image.ContainerImage{{Name: "a.test/other:1", Root: root("9")}}}
 	want := sample()
-	want.UserContainers = append(want.UserContainers, sameGeneration.UserContainers...)
+	want.UserContainerImages = append(want.UserContainerImages, sameGeneration.UserContainerImages...)
 	require.Equal(t, want, Newest(sample(), sameGeneration))
 }
 
 func TestContainerOriginIsStoredAndRemovedWithContainer(t *testing.T) {
 	origin := root("e")
 	origin.MediaType = image.OriginType
-	plain := image.Container{Name: "a.test/shop:1", Root: root("f")}
-	withOrigin := image.Container{Name: plain.Name, Root: plain.Root, Origin: &origin}
-	index := Index{UserContainers: []image.Container{plain}, ClusterImages: []ClusterImage{{"site", root("1"), []image.Container{withOrigin}}}}
+	plain := image.ContainerImage{Name: "a.test/shop:1", Root: root("f")}
+	withOrigin := image.ContainerImage{Name: plain.Name, Root: plain.Root, Origin: &origin}
+	index := Index{UserContainerImages: []image.ContainerImage{plain}, ClusterImages: []ClusterImage{{"site", root("1"), []image.ContainerImage{withOrigin}}}}
 	require.True(t, index.AddContainer(withOrigin), "adding an image again stores the missing origin")
 	require.False(t, index.AddContainer(withOrigin))
 	require.False(t, index.AddContainer(plain))

@@ -34,8 +34,8 @@ type IncompleteImage struct {
 // Has reports whether the store has an intact copy of a blob.
 func (r *Report) Has(digest v1.Hash) bool { return slices.Contains(r.Intact, digest) }
 
-// IsIndexDamaged reports whether ParseIndex fails for a reason other than a newer format.
-func IsIndexDamaged(data []byte) bool {
+// IsIndexCorrupt reports whether ParseIndex fails for a reason other than a newer format.
+func IsIndexCorrupt(data []byte) bool {
 	var header struct {
 		Annotations map[string]string `json:"annotations"`
 	}

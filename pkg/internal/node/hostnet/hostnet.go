@@ -10,15 +10,14 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 )
 
 const reconcileInterval = 10 * time.Second
@@ -35,7 +34,7 @@ type reconciler struct {
 // Start updates the files, and then keeps them up to date until ctx ends. Call it before the pod network's
 // interfaces are created. The returned function reports the current problem.
 func Start(ctx context.Context, log *slog.Logger) func() condition.Problem {
-	r := &reconciler{root: "/", run: runScript, log: log, needsReload: map[string]bool{}}
+	r := &reconciler{root: "/", run: systemd.RunScript, log: log, needsReload: map[string]bool{}}
 	var problem atomic.Pointer[condition.Problem]
 	problem.Store(&condition.Problem{})
 	reconcile := func() {
@@ -119,15 +118,4 @@ func replace(path, text string) error {
 		_, err := temp.Write([]byte(text))
 		return errors.Join(err, temp.Chown(uid, gid))
 	})
-}
-
-func runScript(ctx context.Context, script string) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, "sh", "-c", script)
-	cmd.WaitDelay = time.Second
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", script, err, strings.TrimSpace(string(out)))
-	}
-	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 
 	"github.com/yurtadm/yurtadm/pkg/internal/atomicfile"
@@ -28,7 +27,11 @@ func (h Host) OpenGossipPort(ctx context.Context, run func(ctx context.Context, 
 		{
 			"firewalld", "/etc/firewalld/services/yurtadm.xml",
 			kubelet, fmt.Sprintf(firewalldPort+firewalldPort, "tcp", nodeconfig.GossipPort, "udp", nodeconfig.GossipPort), vxlan,
-			"! systemctl -q is-active firewalld || firewall-cmd -q --reload",
+			// A reload would discard the user's runtime rules. The file takes effect at the next one.
+			fmt.Sprintf(`systemctl -q is-active firewalld || exit 0
+for zone in $(firewall-cmd --get-default-zone; firewall-cmd --get-active-zones | sed -n 's/^\([^ ][^ ]*\).*/\1/p'); do
+	! firewall-cmd -q --zone="$zone" --query-service=yurtadm || firewall-cmd -q --zone="$zone" --add-port=%d/tcp --add-port=%[1]d/udp || exit
+done`, nodeconfig.GossipPort),
 		},
 	} {
 		// ufw does not read the profile again at boot, so the marker must outlast a power failure.
@@ -47,12 +50,4 @@ func (h Host) OpenGossipPort(ctx context.Context, run func(ctx context.Context, 
 		failures = append(failures, err)
 	}
 	return errors.Join(failures...)
-}
-
-// RunScript runs a shell script on this host.
-func RunScript(ctx context.Context, script string) error {
-	if out, err := exec.CommandContext(ctx, "sh", "-c", script).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", script, err, strings.TrimSpace(string(out)))
-	}
-	return nil
 }

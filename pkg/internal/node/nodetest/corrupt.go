@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// DamageFile changes the first four bytes of a file, and keeps its size and modification time.
-func DamageFile(path string) error {
+// CorruptFile changes the first four bytes of a file, and keeps its size and modification time.
+func CorruptFile(path string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ func PutImage(t *testing.T, name string, dirs ...string) v1.Image {
 	require.NoError(t, err)
 	for _, dir := range dirs {
 		require.NoError(t, layout.Path(dir).WriteImage(img))
-		EditIndex(t, dir, func(index *store.Index) { index.AddContainer(image.Container{Name: name, Root: *root}) })
+		EditIndex(t, dir, func(index *store.Index) { index.AddContainer(image.ContainerImage{Name: name, Root: *root}) })
 	}
 	return img
 }

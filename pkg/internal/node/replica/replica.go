@@ -109,7 +109,7 @@ func (r *Replica) replicate(ctx context.Context, now time.Time) error {
 // readLocalIndex treats a corrupt index as empty, so that a peer's index replaces it. An index in a
 // newer format is an error.
 func (r *Replica) readLocalIndex() (store.Index, error) {
-	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexDamaged(data) {
+	if data, err := os.ReadFile(store.IndexPath(r.Dir)); err == nil && store.IsIndexCorrupt(data) {
 		return store.Index{}, nil
 	}
 	return registry.OCILayout(r.Dir).Index()

@@ -92,7 +92,7 @@ func TestMissingAndCorruptFilesAreRepaired(t *testing.T) {
 	r := newReplica(t, peer)
 	manifest, layers := blobsOf(t, nodetest.PutImage(t, "a.test/app:1", peer, r.Dir))
 	for _, path := range []string{store.BlobPath(r.Dir, layers[0].Digest), store.BlobPath(r.Dir, manifest), store.IndexPath(r.Dir)} {
-		for _, corrupt := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.DamageFile} {
+		for _, corrupt := range []func(string) error{os.Remove, func(path string) error { return os.Truncate(path, 9) }, nodetest.CorruptFile} {
 			require.NoError(t, corrupt(path))
 			require.NoError(t, r.Sync(t.Context(), time.Now()))
 			require.Equal(t, readStore(t, peer), readStore(t, r.Dir))

@@ -25,7 +25,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		report.IndexFault, err = "missing", nil
-	case isDiskError(err), err == nil && store.IsIndexDamaged(data):
+	case isDiskError(err), err == nil && store.IsIndexCorrupt(data):
 		report.IndexFault, err = "corrupt", nil
 	case err == nil:
 		index, err = store.ParseIndex(data)
@@ -33,7 +33,7 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	if err != nil {
 		return report, err
 	}
-	intact, _, err := verifyBlobs(ctx, dir, loadFingerprints(dir))
+	intact, _, err := verifyBlobs(ctx, dir, loadVerifiedBlobs(dir))
 	if err != nil {
 		return report, err
 	}
@@ -43,8 +43,8 @@ func Check(ctx context.Context, dir string) (store.Report, error) {
 	for _, cluster := range index.ClusterImages {
 		images = append(images, store.IncompleteImage{Name: cluster.Name, Root: cluster.Root, IsClusterImage: true})
 	}
-	for _, added := range index.UserContainers {
-		single := store.Index{UserContainers: []image.Container{added}}
+	for _, added := range index.UserContainerImages {
+		single := store.Index{UserContainerImages: []image.ContainerImage{added}}
 		for _, root := range single.Roots() {
 			images = append(images, store.IncompleteImage{Name: added.Name, Root: root})
 		}
@@ -76,7 +76,7 @@ func findMissingBlobs(ctx context.Context, blobs intactBlobs, root v1.Descriptor
 // intactBlobs is an image store without its corrupt blobs.
 type intactBlobs struct {
 	dir    image.DirBlobs
-	intact fingerprints
+	intact blobStats
 }
 
 // Open implements image.Blobs.

@@ -19,7 +19,7 @@ func newVerifiedStore(t *testing.T) (s *Scrubber, layer v1.Hash, now time.Time) 
 	manifest, err := nodetest.PutImage(t, "a.test/app:1", s.Dir).Manifest()
 	require.NoError(t, err)
 	require.NoError(t, s.RunOnce(t.Context(), now))
-	require.Len(t, loadFingerprints(s.Dir), 4)
+	require.Len(t, loadVerifiedBlobs(s.Dir), 4)
 	return s, manifest.Layers[0].Digest, now
 }
 
@@ -35,26 +35,26 @@ func missingBlobs(t *testing.T, s *Scrubber) (all []v1.Hash) {
 
 // simulateBitRot corrupts a blob like a failing disk does, without a change that its file metadata would show.
 func simulateBitRot(t *testing.T, s *Scrubber, digest v1.Hash) {
-	path, saved := store.BlobPath(s.Dir, digest), loadFingerprints(s.Dir)
-	require.NoError(t, nodetest.DamageFile(path))
-	current, err := readFingerprint(path)
+	path, saved := store.BlobPath(s.Dir, digest), loadVerifiedBlobs(s.Dir)
+	require.NoError(t, nodetest.CorruptFile(path))
+	current, err := readFileStat(path)
 	require.NoError(t, err)
 	saved[digest] = current
-	require.NoError(t, durable.WriteJSON(fingerprintsPath(s.Dir), savedFingerprints{Format: fingerprintsFormat, Blobs: saved}))
+	require.NoError(t, durable.WriteJSON(verifiedBlobsPath(s.Dir), verifiedBlobsFile{Format: verifiedBlobsFormat, Blobs: saved}))
 }
 
 func TestCheckDetectsRecentCorruptionOfAnyBlob(t *testing.T) {
 	s, _, _ := newVerifiedStore(t)
 	require.Empty(t, missingBlobs(t, s))
-	for digest, verified := range loadFingerprints(s.Dir) {
+	for digest, verified := range loadVerifiedBlobs(s.Dir) {
 		path := store.BlobPath(s.Dir, digest)
 		// RunOnce was given a time one minute ahead, so make sure that the ctime has changed too.
-		for current := verified; current == verified; current, _ = readFingerprint(path) {
+		for current := verified; current == verified; current, _ = readFileStat(path) {
 			require.NoError(t, os.Chmod(path, 0o600))
 		}
-		require.NoError(t, nodetest.DamageFile(path))
+		require.NoError(t, nodetest.CorruptFile(path))
 		require.Equal(t, []v1.Hash{digest}, missingBlobs(t, s))
-		require.NoError(t, nodetest.DamageFile(path), "the second time undoes the first")
+		require.NoError(t, nodetest.CorruptFile(path), "the second time undoes the first")
 		require.Empty(t, missingBlobs(t, s))
 	}
 }
@@ -85,10 +85,10 @@ func TestServedBlobIsScrubbedEarlier(t *testing.T) {
 
 func TestRecentlyWrittenBlobIsNotSavedAsVerified(t *testing.T) {
 	s := &Scrubber{Dir: t.TempDir(), Log: nodetest.Log()}
-	written, err := readFingerprint(store.BlobPath(s.Dir, nodetest.PutBlob(t, []byte("new"), s.Dir).Digest))
+	written, err := readFileStat(store.BlobPath(s.Dir, nodetest.PutBlob(t, []byte("new"), s.Dir).Digest))
 	require.NoError(t, err)
 	require.NoError(t, s.RunOnce(t.Context(), time.Unix(0, written.Changed)))
-	require.Empty(t, loadFingerprints(s.Dir))
+	require.Empty(t, loadVerifiedBlobs(s.Dir))
 }
 
 func TestCheckReportsCorruptOrMissingIndex(t *testing.T) {
@@ -96,7 +96,7 @@ func TestCheckReportsCorruptOrMissingIndex(t *testing.T) {
 	for _, test := range []struct {
 		want string
 		do   func(string) error
-	}{{"corrupt", nodetest.DamageFile}, {"missing", os.Remove}} {
+	}{{"corrupt", nodetest.CorruptFile}, {"missing", os.Remove}} {
 		require.NoError(t, test.do(store.IndexPath(s.Dir)))
 		report, err := Check(t.Context(), s.Dir)
 		require.NoError(t, err)

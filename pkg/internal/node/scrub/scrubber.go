@@ -58,7 +58,7 @@ func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 	if s.started.IsZero() {
 		s.started, s.lastRead = now, map[v1.Hash]time.Time{}
 	}
-	saved := loadFingerprints(s.Dir)
+	saved := loadVerifiedBlobs(s.Dir)
 	verified := maps.Clone(saved)
 	if digest, due := s.nextDue(saved, now); due {
 		delete(verified, digest)
@@ -77,16 +77,16 @@ func (s *Scrubber) RunOnce(ctx context.Context, now time.Time) error {
 			s.lastRead[digest] = now
 		}
 	}
-	maps.DeleteFunc(s.lastRead, func(digest v1.Hash, _ time.Time) bool { return intact[digest] == fingerprint{} })
-	maps.DeleteFunc(intact, func(digest v1.Hash, seen fingerprint) bool { return seen != saved[digest] && !seen.isStable(now) })
+	maps.DeleteFunc(s.lastRead, func(digest v1.Hash, _ time.Time) bool { return intact[digest] == fileStat{} })
+	maps.DeleteFunc(intact, func(digest v1.Hash, seen fileStat) bool { return seen != saved[digest] && !seen.isStable(now) })
 	if !maps.Equal(intact, saved) {
-		errs = append(errs, durable.WriteJSON(fingerprintsPath(s.Dir), savedFingerprints{Format: fingerprintsFormat, Blobs: intact}))
+		errs = append(errs, durable.WriteJSON(verifiedBlobsPath(s.Dir), verifiedBlobsFile{Format: verifiedBlobsFormat, Blobs: intact}))
 	}
 	return errors.Join(errs...)
 }
 
 // nextDue prefers a blob that was served, as a pull may just have failed on it.
-func (s *Scrubber) nextDue(blobs fingerprints, now time.Time) (next v1.Hash, due bool) {
+func (s *Scrubber) nextDue(blobs blobStats, now time.Time) (next v1.Hash, due bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for digest := range blobs {
@@ -114,9 +114,9 @@ func dropFromPageCache(path string) {
 }
 
 // quarantine renames a corrupt blob, unless yurtadm has replaced the file since it was read.
-func (s *Scrubber) quarantine(digest v1.Hash, seen fingerprint) error {
+func (s *Scrubber) quarantine(digest v1.Hash, seen fileStat) error {
 	path := store.BlobPath(s.Dir, digest)
-	if current, _ := readFingerprint(path); current != seen {
+	if current, _ := readFileStat(path); current != seen {
 		return nil
 	}
 	s.Log.Error("quarantining a corrupt blob, which is no longer served", "digest", digest.String())

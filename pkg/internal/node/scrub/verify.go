@@ -21,47 +21,47 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/store"
 )
 
-const fingerprintsFormat = 1
+const verifiedBlobsFormat = 1
 
 // fileStat is the file metadata that changes whenever the file is written.
-type fingerprint struct {
+type fileStat struct {
 	Inode uint64 `json:"inode"`
 	Size  int64  `json:"size"`
 	// Changed is the ctime in nanoseconds. It is only compared for equality, so the clock may be wrong.
 	Changed int64 `json:"changed"`
 }
 
-func readFingerprint(path string) (fingerprint, error) {
+func readFileStat(path string) (fileStat, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
-		return fingerprint{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+		return fileStat{}, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return fingerprint{Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}, nil
+	return fileStat{Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}, nil
 }
 
 // isStable is false while a second write could still get the same ctime.
-func (f fingerprint) isStable(now time.Time) bool {
+func (f fileStat) isStable(now time.Time) bool {
 	return now.Sub(time.Unix(0, f.Changed)).Abs() > time.Second
 }
 
 // blobStats holds the file metadata of blobs by digest.
-type fingerprints map[v1.Hash]fingerprint
+type blobStats map[v1.Hash]fileStat
 
 // verifiedBlobsFile is the file that lists the blobs which matched their digests.
-type savedFingerprints struct {
-	Format int          `json:"format"`
-	Blobs  fingerprints `json:"blobs"`
+type verifiedBlobsFile struct {
+	Format int       `json:"format"`
+	Blobs  blobStats `json:"blobs"`
 }
 
 // verifiedBlobsPath is next to the image store, so that the store remains a plain OCI layout.
-func fingerprintsPath(dir string) string { return filepath.Clean(dir) + "-verified.json" }
+func verifiedBlobsPath(dir string) string { return filepath.Clean(dir) + "-verified.json" }
 
 // loadVerifiedBlobs returns the metadata that each blob had when it last matched its digest. It treats an
 // unreadable file as empty, so all blobs are verified once more.
-func loadFingerprints(dir string) fingerprints {
-	var saved savedFingerprints
-	data, err := os.ReadFile(fingerprintsPath(dir))
-	if err != nil || json.Unmarshal(data, &saved) != nil || saved.Format != fingerprintsFormat {
+func loadVerifiedBlobs(dir string) blobStats {
+	var saved verifiedBlobsFile
+	data, err := os.ReadFile(verifiedBlobsPath(dir))
+	if err != nil || json.Unmarshal(data, &saved) != nil || saved.Format != verifiedBlobsFormat {
 		return nil
 	}
 	return saved.Blobs
@@ -69,19 +69,19 @@ func loadFingerprints(dir string) fingerprints {
 
 // verifyBlobs splits the store's blobs into intact and corrupt. It reads only those whose file metadata
 // has changed since they were verified.
-func verifyBlobs(ctx context.Context, dir string, verified fingerprints) (intact, corrupt fingerprints, err error) {
+func verifyBlobs(ctx context.Context, dir string, verified blobStats) (intact, corrupt blobStats, err error) {
 	entries, err := os.ReadDir(store.BlobDir(dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, err
 	}
-	intact, corrupt = fingerprints{}, fingerprints{}
+	intact, corrupt = blobStats{}, blobStats{}
 	for _, entry := range entries {
 		digest, err := v1.NewHash("sha256:" + entry.Name())
 		if err != nil {
 			continue // It is still being written, or is quarantined.
 		}
 		path := store.BlobPath(dir, digest)
-		current, err := readFingerprint(path)
+		current, err := readFileStat(path)
 		matches := true
 		if err == nil && current != verified[digest] {
 			matches, err = verify(path, digest)

@@ -51,7 +51,7 @@ func (s *services) startSite(ctx context.Context) {
 	go condition.Report(ctx, s.api, s.name, nodeconfig.GossipCondition, membership.Problem)
 	go func() {
 		open := func() (struct{}, error) {
-			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenGossipPort(ctx, migrate.RunScript)
+			return struct{}{}, migrate.Host{Root: s.host.Root}.OpenGossipPort(ctx, systemd.RunScript)
 		}
 		if _, err := backoff.Retry(ctx, open); err != nil && ctx.Err() == nil {
 			s.log.Error("cannot open the gossip port in the host's firewall", "port", nodeconfig.GossipPort, "cause", err)

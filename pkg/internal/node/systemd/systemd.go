@@ -1,4 +1,4 @@
-// Package systemd restarts the host's units for yurt-node.
+// Package systemd restarts and reloads the host's services for yurt-node.
 package systemd
 
 import (
@@ -19,18 +19,27 @@ const (
 // TryRestart reloads systemd, and restarts those of the units that are running. It does not wait for them,
 // because at boot they start after yurt-node. It ignores a unit that the host does not have.
 func TryRestart(ctx context.Context, units []string) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
 	// systemctl fails for the name of a missing unit, but not for a pattern that matches nothing.
 	restart := []string{"try-restart", "--no-block"}
 	for _, unit := range units {
 		restart = append(restart, "["+unit[:1]+"]"+unit[1:])
 	}
-	for _, args := range [][]string{{"daemon-reload"}, restart} {
-		cmd := exec.CommandContext(ctx, "systemctl", args...)
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(out)))
-		}
+	if err := run(ctx, "systemctl", "daemon-reload"); err != nil {
+		return err
+	}
+	return run(ctx, "systemctl", restart...)
+}
+
+// RunScript runs a shell script that makes a service use its new settings.
+func RunScript(ctx context.Context, script string) error { return run(ctx, "sh", "-c", script) }
+
+func run(ctx context.Context, program string, args ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.WaitDelay = time.Second
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(out)))
 	}
 	return nil
 }

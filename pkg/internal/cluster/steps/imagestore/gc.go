@@ -104,7 +104,7 @@ func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.
 	var unreadable []v1.Hash
 	for _, cluster := range append(kept, others...) {
 		img, err := image.Load(ctx, blobs, cluster.Root)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, image.ErrDamaged) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, image.ErrCorrupt) {
 			unreadable = append(unreadable, cluster.Root.Digest)
 			continue
 		}
@@ -131,7 +131,7 @@ func retainForPrograms(ctx context.Context, blobs image.Blobs, clusters []store.
 }
 
 // findReferencingObject returns an object that references a container image, by digest or else by tag.
-func findReferencingObject(uses []kube.ImageUse, c image.Container) string {
+func findReferencingObject(uses []kube.ImageUse, c image.ContainerImage) string {
 	for _, use := range uses {
 		name, err := container.ParseName(use.Image)
 		if err == nil && (c.HasDigest(name.Digest) || name.Digest == "" && name.Tagged() == c.Name) {

@@ -21,9 +21,9 @@ func root(digit string) v1.Descriptor {
 
 func TestImagesInUseOrNeededForRollbackAreRetained(t *testing.T) {
 	r := &state.Record{Image: state.ImageRef{Root: root("1")}, PinnedPools: []state.PinnedVersions{{Name: "one", Image: &state.ImageRef{Root: root("2")}}}}
-	shared := image.Container{Name: "registry.k8s.io/pause:3", Root: root("a")}
+	shared := image.ContainerImage{Name: "registry.k8s.io/pause:3", Root: root("a")}
 	clusterImage := func(digit, name, containerDigit string) store.ClusterImage {
-		return store.ClusterImage{Root: root(digit), Containers: []image.Container{shared, {Name: name, Root: root(containerDigit)}}}
+		return store.ClusterImage{Root: root(digit), Containers: []image.ContainerImage{shared, {Name: name, Root: root(containerDigit)}}}
 	}
 	clusters := []store.ClusterImage{
 		clusterImage("3", "a.test/agent:3", "b"), clusterImage("4", "a.test/agent:3", "c"), clusterImage("5", "docker.io/library/web:1", "d"),

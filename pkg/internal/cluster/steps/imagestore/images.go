@@ -74,7 +74,7 @@ func Add(ctx context.Context, s *session.Session, ref string, options source.Opt
 		return nil
 	}, GarbageCollect(s))
 	if err == nil {
-		s.Out.Print(lists.Map(found.Containers, func(added image.Container) string { return addedMessage(added.Name, added.Digest(), changed) })...)
+		s.Out.Print(lists.Map(found.Containers, func(added image.ContainerImage) string { return addedMessage(added.Name, added.Digest(), changed) })...)
 	}
 	return err
 }
@@ -93,7 +93,7 @@ func Remove(ctx context.Context, s *session.Session, refs []string, force bool) 
 			if err != nil {
 				return err
 			}
-			added := lists.Find(u.index.UserContainers, func(c *image.Container) bool { return c.Name == name.Tagged() })
+			added := lists.Find(u.index.UserContainerImages, func(c *image.ContainerImage) bool { return c.Name == name.Tagged() })
 			if added == nil {
 				return fmt.Errorf("%s was not added to the image store\nlist the added images with yurtadm image list --store; unused cluster images are removed automatically", name.Tagged())
 			}
@@ -149,7 +149,7 @@ func List(ctx context.Context, s *session.Session) ([]StoredImage, error) {
 	for _, cluster := range index.ClusterImages {
 		all = append(all, StoredImage{cluster.Name, "cluster", cluster.Root.Digest, reasons[cluster.Root.Digest]})
 	}
-	for _, added := range index.UserContainers {
+	for _, added := range index.UserContainerImages {
 		all = append(all, StoredImage{added.Name, "container", added.Digest(), findReferencingObject(uses, added)})
 	}
 	return all, nil

@@ -55,8 +55,8 @@ func CheckHealth(ctx context.Context, controlPlanes []*session.Host) (*Health, e
 	return health, group.Wait()
 }
 
-// IsDamaged reports whether an image is incomplete on any control plane, or the index is lost.
-func (h *Health) IsDamaged() bool { return len(h.incompleteImages()) > 0 || h.IsIndexLost() }
+// IsCorrupt reports whether an image is incomplete on any control plane, or the index is lost.
+func (h *Health) IsCorrupt() bool { return len(h.incompleteImages()) > 0 || h.IsIndexLost() }
 
 // IsIndexLost reports whether no control plane has an index that the others could copy.
 func (h *Health) IsIndexLost() bool {

@@ -58,7 +58,7 @@ func AddFromIndex(index store.Index, blobs image.Blobs) Edit {
 		for _, cluster := range index.ClusterImages {
 			u.index.AddClusterImage(cluster)
 		}
-		for _, added := range index.UserContainers {
+		for _, added := range index.UserContainerImages {
 			u.index.AddContainer(added)
 		}
 		for _, root := range index.Roots() {
@@ -96,7 +96,7 @@ func ReadIndexes(ctx context.Context, controlPlanes []*session.Host) ([]store.In
 	var indexes []store.Index
 	for _, h := range controlPlanes {
 		data, err := host.ReadFile(ctx, h.Conn, store.IndexPath(nodeconfig.StoreDir))
-		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IsIndexDamaged(data) {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && store.IsIndexCorrupt(data) {
 			continue
 		}
 		var index store.Index

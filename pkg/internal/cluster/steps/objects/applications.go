@@ -44,7 +44,7 @@ func (b Builder) LoadApplications(ctx context.Context, commandHost *session.Host
 		return nil, nil, err
 	}
 	if other := lists.Find(record.Spec.Hosts, func(h *clusterfile.Host) bool { return h.Address != commandHost.Address && len(h.Env) > 0 }); other != nil {
-		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.Origin, other.Address), commandHost.Address))
+		warnings = append(warnings, fmt.Sprintf("%s: a host's env has an effect only on %s, where the image's commands run", cmp.Or(other.DefinedAt, other.Address), commandHost.Address))
 	}
 	for _, step := range a.plan.Steps {
 		if done := a.findLaunched(record, step); done != nil && done.InputsDigest != step.InputsDigest && !a.canReinstall(step) {

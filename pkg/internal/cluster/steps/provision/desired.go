@@ -88,7 +88,7 @@ func (b Builder) programsFor(ctx context.Context, role image.Role, pool clusterf
 	if poolImage != nil && poolImage.Image.Kubernetes != "" {
 		img = poolImage.Image
 	} else if role == image.Nodes && b.Session.StoredRecord != nil {
-		multiArch, err := b.Session.StablePrograms(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
+		multiArch, err := b.Session.StableReleaseOfPool(ctx, daemons.Pool{Name: pool.Name, Labels: pool.Labels})
 		if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return multiArch, err
 		}
