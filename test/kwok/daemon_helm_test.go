@@ -80,12 +80,12 @@ func TestHelmKeepsWorkingOnAnAdoptedDaemonSetAndAfterIt(t *testing.T) {
 			s.helm(v3, mode...)
 			s.awaitImage(v3, a...)
 			d.awaitPhase(v1alpha1.PhaseDone)
-			require.Len(t, s.startedOn(v2), len(b))
+			require.Len(t, s.nodesOfPodsCreatedWith(v2), len(b))
 
 			s.must(cluster.Delete(t.Context(), d.UnitedDaemonSet))
 			before.Spec.Template.Spec.Containers[0].Image = v3
 			s.awaitReleased(before)
-			require.Len(t, s.startedOn(v3), len(a)+len(s.nodes), "releasing the DaemonSet restarts each node's pod once")
+			require.Len(t, s.nodesOfPodsCreatedWith(v3), len(a)+len(s.nodes), "releasing the DaemonSet restarts each node's pod once")
 			require.Empty(t, checkInvariants(s.history).violations)
 
 			// The controller owns no field that the chart could conflict with.

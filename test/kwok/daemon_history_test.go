@@ -145,7 +145,7 @@ func TestARevisionWhoseNameIsTakenGetsAnother(t *testing.T) {
 func imagesStarted(s *scenario) []string {
 	var images []string
 	for _, image := range []string{v1, v2, v3} {
-		images = append(images, slices.Repeat([]string{image}, len(s.startedOn(image)))...)
+		images = append(images, slices.Repeat([]string{image}, len(s.nodesOfPodsCreatedWith(image)))...)
 	}
 	return images
 }

@@ -104,7 +104,7 @@ func TestAPatchEnablesADaemonOnlyWhileAPoolMatchesTheSelector(t *testing.T) {
 	s.awaitImage(v1, canary...)
 	edit(s, pool, func() { pool.Labels = nil })
 	s.awaitUnlabelledNodes()
-	require.ElementsMatch(t, canary, s.startedOn(v1))
+	require.ElementsMatch(t, canary, s.nodesOfPodsCreatedWith(v1))
 }
 
 func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
@@ -121,7 +121,7 @@ func TestARequestUpdatesOneNodeAndARolloutEmitsAnEvent(t *testing.T) {
 	})
 	s.awaitImage(v2, nodes[1])
 	d.awaitPhase(v1alpha1.PhaseWaitingForRequest)
-	require.Equal(t, nodes[1:], s.startedOn(v2))
+	require.Equal(t, nodes[1:], s.nodesOfPodsCreatedWith(v2))
 
 	// An Event can be lost when the controller is killed, so retry until one arrives.
 	attempt := 0

@@ -110,8 +110,8 @@ func (s *scenario) awaitImage(image string, nodes ...string) {
 	})
 }
 
-// startedOn returns the node of every pod that was ever created with an image, in order of creation.
-func (s *scenario) startedOn(image string) []string {
+// nodesOfPodsCreatedWith returns the node of every pod that was ever created with an image, in order of creation.
+func (s *scenario) nodesOfPodsCreatedWith(image string) []string {
 	var nodes []string
 	seen := sets.New[types.UID]()
 	s.history.replay(func(c change, _ state) {
@@ -147,8 +147,8 @@ func TestEachArchitectureRunsItsOwnVersion(t *testing.T) {
 	})
 	d.awaitPhase(v1alpha1.PhaseDone)
 	s.requireNoWrites()
-	require.ElementsMatch(t, s.nodes, s.startedOn(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
-	require.ElementsMatch(t, arm, s.startedOn(v2))
+	require.ElementsMatch(t, s.nodes, s.nodesOfPodsCreatedWith(v1), "no pod is restarted by another subset's change, or by one of names, order or strategy")
+	require.ElementsMatch(t, arm, s.nodesOfPodsCreatedWith(v2))
 	require.Equal(t, len(arm), checkInvariants(s.history).updates)
 }
 
@@ -185,7 +185,7 @@ func TestNoUpdateStartsOnANodeWhoseLeaseIsNotRenewed(t *testing.T) {
 	time.Sleep(lease * 7 / 12)
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseOnlyOfflineLeft)
-	require.ElementsMatch(t, online, s.startedOn(v2))
+	require.ElementsMatch(t, online, s.nodesOfPodsCreatedWith(v2))
 	require.Equal(t, len(online), checkInvariants(s.history).updates)
 }
 
@@ -195,14 +195,14 @@ func TestANodeThatDisconnectsDuringItsUpdateKeepsItsSlotAndThenFails(t *testing.
 	d := s.createRunningDaemon(v1alpha1.Strategy{ProgressDeadline: seconds(25)})
 	const neverReady = "agent:v2-stuck"
 	d.setImage(neverReady)
-	s.await("the first update", func() error { return atLeast(1, len(s.startedOn(neverReady))) })
-	first := s.startedOn(neverReady)
+	s.await("the first update", func() error { return atLeast(1, len(s.nodesOfPodsCreatedWith(neverReady))) })
+	first := s.nodesOfPodsCreatedWith(neverReady)
 	s.must(cluster.Disconnect(t.Context(), first...))
 	s.awaitNodes(corev1.ConditionUnknown, first...)
 
 	d.awaitPhase(v1alpha1.PhaseFailed)
 	require.Equal(t, first[0], d.Status.Subset(v1alpha1.DefaultSubset).FailedNodes[0].Name)
-	require.Equal(t, first, s.startedOn(neverReady))
+	require.Equal(t, first, s.nodesOfPodsCreatedWith(neverReady))
 }
 
 func TestNodesThatChangePoolAreUpdatedWithinTheBudget(t *testing.T) {
@@ -267,11 +267,11 @@ func TestBrokenPodsAreUpdatedFirstAndOutsideTheBudgetButNotWhilePaused(t *testin
 	d.edit(func() { d.Spec.Paused, d.Spec.Template.Spec.Containers[0].Image = true, fix })
 	d.awaitPhase(v1alpha1.PhasePaused)
 	s.waitForUnwantedActions()
-	require.Empty(t, s.startedOn(fix))
+	require.Empty(t, s.nodesOfPodsCreatedWith(fix))
 
 	d.edit(func() { d.Spec.Paused = false })
 	s.awaitImage(fix, s.nodes...)
-	require.Subset(t, s.startedOn(fix)[:len(broken)+1], broken, "one healthy node may be updated at the same time")
+	require.Subset(t, s.nodesOfPodsCreatedWith(fix)[:len(broken)+1], broken, "one healthy node may be updated at the same time")
 	require.Greater(t, s.history.peak(func(pod *corev1.Pod) bool { return imageOf(pod) == fix && !kwok.PodReady(pod) }), 1)
 }
 
@@ -285,14 +285,14 @@ func TestANewNodeGetsTheStableVersionUntilTheLastWaveHasPassed(t *testing.T) {
 	d.setImage(v2)
 	d.awaitPhase(v1alpha1.PhaseWaitingForApproval)
 	s.awaitImage(v1, s.join(1, "a")...)
-	require.Len(t, s.startedOn(v2), 1)
+	require.Len(t, s.nodesOfPodsCreatedWith(v2), 1)
 
 	d.edit(func() { s.must(d.Approve(v1alpha1.DefaultSubset)) })
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseDone)
 	late := s.join(1, "a")
 	s.awaitImage(v2, late...)
-	require.NotContains(t, s.startedOn(v1), late[0])
+	require.NotContains(t, s.nodesOfPodsCreatedWith(v1), late[0])
 }
 
 func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
@@ -310,11 +310,11 @@ func TestAVersionThatCrashesIsRolledBackAndRetriedOnlyOnRequest(t *testing.T) {
 			d.awaitPhase(v1alpha1.PhaseRolledBack)
 			s.awaitImage(v1, s.nodes...)
 			s.requireNoWrites()
-			tried := len(s.startedOn(image))
+			tried := len(s.nodesOfPodsCreatedWith(image))
 			require.Contains(t, []int{1, 2}, tried, "only the first wave gets it")
 
 			d.edit(func() { s.must(d.Retry(v1alpha1.DefaultSubset)) })
-			s.await("the retry", func() error { return atLeast(tried+1, len(s.startedOn(image))) })
+			s.await("the retry", func() error { return atLeast(tried+1, len(s.nodesOfPodsCreatedWith(image))) })
 		})
 	}
 }
@@ -326,12 +326,12 @@ func TestByDefaultAVersionThatCrashesOnceItIsReadyStopsAtOneNode(t *testing.T) {
 	d.edit(func() { d.Spec.Strategy.Waves = nil })
 	d.setImage("agent:flaky")
 	d.awaitPhase(v1alpha1.PhaseFailed)
-	require.Len(t, s.startedOn("agent:flaky"), 1)
+	require.Len(t, s.nodesOfPodsCreatedWith("agent:flaky"), 1)
 
 	d.setImage(v2)
 	s.awaitImage(v2, s.nodes...)
 	d.awaitPhase(v1alpha1.PhaseSoaking)
-	require.Equal(t, s.startedOn("agent:flaky")[0], s.startedOn(v2)[0])
+	require.Equal(t, s.nodesOfPodsCreatedWith("agent:flaky")[0], s.nodesOfPodsCreatedWith(v2)[0])
 	status := d.Status.Subsets[0]
 	require.True(t, status.CanaryPassed)
 	require.Equal(t, status.FailedRevisions, status.UnprovenRevisions)

@@ -207,7 +207,7 @@ func TestPodsThatReplaceEvictedOnesAreNotDelayed(t *testing.T) {
 	s.awaitPods(8, "ready", kwok.PodReady)
 	s.awaitBaseline(s.createPacePolicy(s.name, v1alpha1.WorkloadDeployment, "web", firstWaveThenSoak()), 8)
 	s.must(cluster.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(s.name)))
-	s.await("new pods", func() error { return atLeast(16, len(s.startedOn(v1))) })
+	s.await("new pods", func() error { return atLeast(16, len(s.nodesOfPodsCreatedWith(v1))) })
 	s.awaitPods(8, "ready", kwok.PodReady)
 }
 
@@ -232,7 +232,7 @@ func TestDeletingAPolicyRemovesOnlyItsOwnGates(t *testing.T) {
 	s.create(web)
 	s.create(s.deployment("web-other", v2, 5))
 	s.awaitPods(5, "ready", isReadyWith(v2))
-	s.await("all pods", func() error { return atLeast(6, len(s.startedOn(v1))) })
+	s.await("all pods", func() error { return atLeast(6, len(s.nodesOfPodsCreatedWith(v1))) })
 	s.awaitPods(4, "gated", isGated)
 
 	s.must(cluster.Delete(t.Context(), policy))

@@ -156,7 +156,7 @@ func normalizeCertificates(data []byte) (string, error) {
 	for i := range count {
 		var block *pem.Block
 		if block, rest = pem.Decode(rest); block == nil {
-			return "", errors.New("a PEM block is incomplete or damaged: copy the certificate again with its line breaks, and in YAML start it with ca: |")
+			return "", errors.New("a PEM block is incomplete or corrupt: copy the certificate again with its line breaks, and in YAML start it with ca: |")
 		}
 		if block.Type != "CERTIFICATE" {
 			return "", fmt.Errorf("it contains a %s: keep only the certificates", block.Type)

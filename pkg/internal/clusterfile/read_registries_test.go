@@ -97,7 +97,7 @@ func TestInvalidRegistriesAndMTUsNameTheLine(t *testing.T) {
 		{withCA + "ca.crt", "", "6", "no PEM certificate"},
 		{withCA + "ca.crt", ca + key, "6", "private key"},
 		{withCA + "|\n      " + strings.ReplaceAll(key, "\n", "\n      "), "", "6", "private key"},
-		{withCA + "ca.crt", ca[:100] + "\n" + ca, "6", "incomplete or damaged"},
+		{withCA + "ca.crt", ca[:100] + "\n" + ca, "6", "incomplete or corrupt"},
 		{withCA + "ca.crt\n    plainHTTP: true", ca, "7", "remove one"},
 		{withCA + "ca.crt", strings.Repeat(ca, 200), "5", "the limit is 32 KiB"},
 	} {

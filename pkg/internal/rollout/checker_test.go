@@ -33,7 +33,7 @@ func (r *checker) expect(ok bool, invariant int, format string, args ...any) {
 type rules struct {
 	v1alpha1.Strategy
 	status                               *v1alpha1.SubsetStatus
-	members                              []*simNode
+	subsetNodes                          []*simNode
 	paused, rolling, surge, awaitsCanary bool
 	budget, quota                        int
 }
@@ -54,7 +54,7 @@ func (r *checker) rulesOf(status *v1alpha1.SubsetStatus) rules {
 	out := rules{Strategy: spec.Strategy, status: status, paused: (spec.Paused || subset.Paused) && !r.undoAdoption}
 	out.Type = cmp.Or(own.Type, out.Type)
 	out.rolling = status.StableRevision != status.TargetRevision && !status.TargetFailed() && status.Phase != v1alpha1.PhaseInvalid
-	out.members = slices.DeleteFunc(slices.Clone(r.nodes), func(node *simNode) bool { return r.subsetOf(node) != status.Name })
+	out.subsetNodes = slices.DeleteFunc(slices.Clone(r.nodes), func(node *simNode) bool { return r.subsetOf(node) != status.Name })
 
 	wave := v1alpha1.Wave{UpTo: *intOrPercent("100%")}
 	if out.rolling && out.Type != v1alpha1.StrategyOnRequest && int(status.Wave) <= len(out.Waves) {
@@ -75,12 +75,12 @@ func (r *checker) rulesOf(status *v1alpha1.SubsetStatus) rules {
 }
 
 func (r rules) scale(size *intstr.IntOrString) int {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(size, len(r.members), true)
+	n, _ := intstr.GetScaledValueFromIntOrPercent(size, len(r.subsetNodes), true)
 	return n
 }
 
 func (r rules) count(match func(*simNode) bool) (n int) {
-	for _, node := range r.members {
+	for _, node := range r.subsetNodes {
 		if match(node) {
 			n++
 		}

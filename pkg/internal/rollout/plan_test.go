@@ -355,7 +355,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	sim.runUntil(v1alpha1.PhaseDone)
 	sim.patches["a"] = crash
 	sim.runUntil(v1alpha1.PhaseRolledBack)
-	pods := sim.pods
+	pods := sim.podsCreated
 
 	sim.rename("a", "c")
 	spec := &sim.daemon.Spec
@@ -363,7 +363,7 @@ func TestChangesOfNameOrderAndStrategyKeepTheRolloutAndItsPods(t *testing.T) {
 	require.Equal(t, map[string]string{"c": "a"}, sim.reconcile(noPatchLoss).Renamed)
 	sim.run(time.Hour)
 	require.Equal(t, v1alpha1.PhaseRolledBack, sim.status("c").Phase)
-	require.Equal(t, pods, sim.pods)
+	require.Equal(t, pods, sim.podsCreated)
 }
 
 func TestInvalidSpecStopsOnlyTheSubsetsThatItCouldAffect(t *testing.T) {
@@ -404,7 +404,7 @@ func TestAdoptionKeepsPodsAndCanBeUndone(t *testing.T) {
 	sim.join(3, "")
 	sim.join(6, "a")
 	sim.runUntil(v1alpha1.PhaseDone)
-	require.Equal(t, 9, sim.pods)
+	require.Equal(t, 9, sim.podsCreated)
 
 	sim.patches["a"] = v2
 	sim.run(time.Minute)

@@ -105,9 +105,9 @@ type simulator struct {
 	patches               map[string]string
 	adopted, undoAdoption bool
 
-	nodes        []*simNode
-	joined, pods int
-	checker      checker
+	nodes               []*simNode
+	joined, podsCreated int
+	checker             checker
 }
 
 // newSimulator returns a cluster whose n nodes have run v1 for a while.
@@ -270,8 +270,8 @@ func (sim *simulator) syncDaemonSets(node *simNode) {
 		for _, daemonSet := range daemonSets {
 			exists := slices.ContainsFunc(pods, func(pod rollout.Pod) bool { return pod.DaemonSet == daemonSet })
 			if revision := sim.revisionOf(daemonSet); !exists && !node.Offline && node.accepts(revision) {
-				sim.pods++
-				pods = append(pods, rollout.Pod{Name: fmt.Sprint("pod-", sim.pods), DaemonSet: daemonSet, Revision: revision, Created: sim.now, ReadyChangedAt: sim.now})
+				sim.podsCreated++
+				pods = append(pods, rollout.Pod{Name: fmt.Sprint("pod-", sim.podsCreated), DaemonSet: daemonSet, Revision: revision, Created: sim.now, ReadyChangedAt: sim.now})
 			}
 		}
 		return pods
