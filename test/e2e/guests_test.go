@@ -118,7 +118,7 @@ func (s *testSetup) awaitTill(t *testing.T, guest string) {
 	t.Helper()
 	name, started := "till-"+guest, time.Now()
 	s.awaitOnGuest(t, guest, fmt.Sprintf(`[ "$(curl -sf -m 3 http://%s:8080/)" = %s ]`, s.lab.Host(guest).Address, name), 3*time.Second)
-	s.awaitOnGuest(t, guest, "("+podExecScript(name, "timeout 5 wget -qO- http://"+name)+")", 3*time.Second)
+	s.awaitOnGuest(t, guest, "("+podExecScript(name, "timeout 5 wget -qO- http://"+name+".default")+")", 3*time.Second)
 	t.Logf("%s responds after %s", name, time.Since(started).Round(time.Second))
 }
 
