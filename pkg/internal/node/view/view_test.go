@@ -82,19 +82,20 @@ func TestClientCannotImpersonateAnother(t *testing.T) {
 	}
 }
 
-func TestPodRelayStreamsWatchesAcrossRestarts(t *testing.T) {
+// CoreDNS's pod has a sidecar, the relay, that forwards a TCP port in the pod to the API view's socket on the host.
+func TestASidecarRelaysWatchesAcrossRestartsOfTheView(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	require.NoError(t, os.WriteFile(socket, nil, 0o600), "a stale file from a killed yurt-node")
-	pod, err := net.Listen("tcp", "127.0.0.1:0")
+	portInPod, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	go relay.ToSocket(t.Context(), pod, socket, nodetest.Log())
+	go relay.ToSocket(t.Context(), portInPod, socket, nodetest.Log())
 	for range 2 {
 		listener, err := Listen(socket)
 		require.NoError(t, err)
 		server := &http.Server{Handler: newTestView(t)}
 		go func() { _ = server.Serve(listener) }()
 
-		resp, err := http.Get("http://" + pod.Addr().String() + "/api/v1/services?watch=true")
+		resp, err := http.Get("http://" + portInPod.Addr().String() + "/api/v1/services?watch=true")
 		require.NoError(t, err)
 		line, err := bufio.NewReader(resp.Body).ReadString('\n')
 		require.NoError(t, err)

@@ -37,7 +37,7 @@ func (c Client) RunWithBackoff(ctx context.Context, subject string, try func() e
 	}
 }
 
-// dropDigit makes errors equal that differ only in a number, such as a connection's port.
+// dropDigit is for comparing errors without their numbers, such as a connection's port.
 func dropDigit(r rune) rune {
 	if unicode.IsDigit(r) {
 		return -1
