@@ -11,7 +11,10 @@ const (
 
 	// PlainFilesList has a line for each plain file that yurtadm installed, after the line PlainFilesFormat. If the host
 	// had its own file at such a path, that is under PlainFileBackups. A reset restores it, and removes the others.
-	PlainFilesList   = SavedStateDir + "/plain-files"
+	PlainFilesList   = plainFilesState + "/list"
 	PlainFilesFormat = "format 1"
-	PlainFileBackups = SavedStateDir + "/plain-backups"
+	PlainFileBackups = plainFilesState + "/backups"
+	// plainFilesState is outside the directories that an earlier yurtadm's reset deletes. A node that joined by token
+	// may still have that yurtadm, which would not restore the backups.
+	plainFilesState = "/var/lib/yurtadm-plain-files"
 )

@@ -8,8 +8,9 @@ config_dir=/etc/yurtadm
 saved_state=$config_dir/before
 format='format 1'
 # The image's plain files, and the host's own files that they replaced.
-plain_list=$saved_state/plain-files
-plain_backups=$saved_state/plain-backups
+plain_state=/var/lib/yurtadm-plain-files
+plain_list=$plain_state/list
+plain_backups=$plain_state/backups
 # A join by token creates this before the host is managed.
 join_key=/etc/yurtadm-join.key
 # It contains secrets, so it is removed even if its directory is kept.

@@ -138,12 +138,17 @@ remove_network() {
 
 ufw_rules() { ufw show added 2>/dev/null | sed -n 's/^ufw \(allow yurtadm\|\(route \)\?allow in on yurt\(0\|-vxlan\)\)$/\1/p'; }
 firewalld_zones() { grep -ls '<service name="yurtadm"/>' /etc/firewalld/zones/*.xml || true; }
+firewalld_running_zones() {
+	for zone in $({ firewall-cmd --get-active-zones && firewall-cmd --get-default-zone; } | sed -n 's/^\([^ ][^ ]*\).*/\1/p' | sort -u); do
+		! firewall-cmd -q --zone="$zone" --query-service=yurtadm || lines "$zone"
+	done
+}
 # Only a reload removes yurtadm's zone, but it would also drop the administrator's runtime rules.
 close_firewalld() {
+	# On an upgraded node, yurt-node has opened the gossip port with runtime rules.
+	for zone in $(firewalld_running_zones); do firewall-cmd -q --zone="$zone" --remove-port=7450/tcp --remove-port=7450/udp || true; done
 	if firewalld_has_runtime_rules; then
-		for zone in $(firewall-cmd --get-active-zones | sed -n 's/^\([^ ][^ ]*\).*/\1/p') $(firewall-cmd --get-default-zone); do
-			! firewall-cmd -q --zone="$zone" --query-service=yurtadm || firewall-cmd -q --zone="$zone" --remove-service=yurtadm
-		done
+		for zone in $(firewalld_running_zones); do firewall-cmd -q --zone="$zone" --remove-service=yurtadm; done
 	else
 		firewall-cmd -q --reload
 	fi
@@ -203,7 +208,7 @@ remove_block() {
 }
 # The backups stay until the list is gone, so this can be repeated.
 restore_plain_files() {
-	[ -e "$plain_list" ] || return 0
+	[ -e "$plain_list" ] || { rm -rf "$plain_state" && return; }
 	[ "$(head -n 1 "$plain_list")" = "$format" ] ||
 		fail "$plain_list does not start with \"$format\"" "reset this host with the yurtadm that installed it, or a later one"
 	sed 1d "$plain_list" | while read -r file; do
@@ -218,11 +223,13 @@ restore_plain_files() {
 		[ ! -d "${file%/*}/" ] || sync -f "${file%/*}/"
 	done
 	remove_durably "$plain_list"
+	rm -rf "$plain_state"
 }
 remove_files_remaining() {
 	for file in $(edited_files); do lines "lines in $file"; done
 	! exists $nft_dir || lines $nft_dir
-	[ ! -e "$plain_list" ] || sed '1s/.*/plain files/' "$plain_list"
+	[ ! -e "$plain_state" ] || lines "$plain_state"
+	[ ! -e "$plain_list" ] || sed 1d "$plain_list"
 	managed_symlinks
 	for file in $(managed_files); do ! is_changed "$file" || lines "$file"; done
 	for file in $(managed_files) $release_files /etc/hosts; do list_temp_files "$file"; done

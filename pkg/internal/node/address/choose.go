@@ -14,12 +14,18 @@ type location struct {
 	// Static are the static addresses that the interface had beside the node's leased one. They serve something else,
 	// and must not take its place while the DHCP server is down.
 	Static []netip.Addr `json:"static,omitempty"`
+	// HadLease is set if the interface had a leased address beside the node's static one, which no lease replaces then.
+	HadLease bool `json:"hadLease,omitempty"`
 }
 
 func locate(own Assigned, all []Assigned) location {
 	found := location{Interface: own.Interface, MAC: own.MAC}
 	for _, other := range all {
-		if own.Leased && !other.Leased && other.Interface == own.Interface {
+		switch {
+		case other.Interface != own.Interface || other.Leased == own.Leased:
+		case other.Leased:
+			found.HadLease = true
+		default:
 			found.Static = append(found.Static, other.Prefix.Addr())
 		}
 	}
@@ -41,7 +47,8 @@ func (l location) chooseReplacement(lost netip.Addr, all []Assigned) netip.Addr 
 		default: // A kernel upgrade can rename an interface. A VLAN shares its parent's MAC, so the subnet must match too.
 			sameInterface = l.MAC != "" && a.MAC == l.MAC && a.Prefix.Contains(lost)
 		}
-		if sameInterface && isUsable(a) && !slices.Contains(l.Static, a.Prefix.Addr()) && (!chosen.Prefix.IsValid() || a.Leased && !chosen.Leased) {
+		servesOtherUse := slices.Contains(l.Static, a.Prefix.Addr()) || l.HadLease && a.Leased
+		if sameInterface && isUsable(a) && !servesOtherUse && (!chosen.Prefix.IsValid() || a.Leased && !chosen.Leased) {
 			chosen = a
 		}
 	}

@@ -85,6 +85,9 @@ func (k *Keeper) tick(ctx context.Context, read func(context.Context) (Reading, 
 	}
 	if k.System.IsSynchronized() {
 		k.trust(k.wallClock())
+	} else if k.isAlone && k.earliest.offset(k.System) > tolerance {
+		k.trust(k.wallClock())
+		k.nextSave = 0
 	}
 	if k.System.Uptime() >= k.nextRead {
 		k.follow(read(ctx))
@@ -107,9 +110,6 @@ func (k *Keeper) noticeJump() bool {
 	}
 	k.Log.Warn("the clock has jumped", "by", jump.Round(time.Second))
 	k.observed, k.jumpPending = k.wallClock(), true
-	if k.isAlone && k.earliest.offset(k.System) > 0 {
-		k.trust(k.observed)
-	}
 	return true
 }
 

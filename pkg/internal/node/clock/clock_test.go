@@ -163,11 +163,13 @@ func TestTheOnlyControlPlaneKeepsItsTimeAndAcceptsACorrection(t *testing.T) {
 	h.requireAhead(year, time.Minute)
 	h.run(time.Minute)
 
-	h.ahead = 0
-	h.run(time.Minute)
-	h.requireAhead(0, 0)
-	h.boot(0, 0)
-	h.requireAhead(0, 0)
+	for _, corrected := range []time.Duration{30 * time.Second, 0} {
+		h.ahead = corrected
+		h.run(tickPeriod)
+		h.boot(0, corrected)
+		h.run(tickPeriod)
+		h.requireAhead(corrected, 0)
+	}
 }
 
 func TestAnUnreadableFileIsReplaced(t *testing.T) {

@@ -38,12 +38,21 @@ type nodeObject struct {
 // Report keeps a Node's condition of one type equal to problem, until ctx ends. While there is no problem it
 // reads the Node once, and writes nothing.
 func Report(ctx context.Context, api watch.Client, node, conditionType string, problem func() Problem) {
+	deniedDelay := time.Second
 	api.RunWithBackoff(ctx, "the Node's condition "+conditionType, func() error {
 		for ticks := time.Tick(time.Second); ; {
 			reported, at := problem(), time.Now()
 			if err := set(ctx, api, node, conditionType, reported); err != nil {
+				if watch.IsDenied(err) { // A removed node must not use up a metered link.
+					select {
+					case <-ctx.Done():
+					case <-time.After(deniedDelay):
+					}
+					deniedDelay = min(2*deniedDelay, recheckPeriod)
+				}
 				return err
 			}
+			deniedDelay = time.Second
 			for problem() == reported && (reported.Reason == "" || time.Since(at) < recheckPeriod) {
 				select {
 				case <-ctx.Done():

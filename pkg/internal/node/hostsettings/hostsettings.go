@@ -29,6 +29,8 @@ const (
 	MirrorCert = "/var/lib/yurtadm/image-mirror.pem"
 	// installedFile names the release whose plain files were installed last.
 	installedFile = "/var/lib/yurtadm/plain-files.json"
+	// lockFile is where only root can open it, because any user who holds the lock would block yurt-node.
+	lockFile = "/run/yurtadm/settings.lock"
 
 	syncPeriod = 2 * time.Second
 	// retryPeriod is longer, because a failed attempt may have written a large file.
@@ -54,7 +56,10 @@ type desired struct {
 
 // withCurrent calls use with other processes locked out: serve, switch and yurtadm all apply the settings.
 func (h Host) withCurrent(use func(desired) error) error {
-	lock := flock.New(h.path(nodeconfig.ConfigDir), flock.SetFlag(os.O_RDONLY))
+	lock := flock.New(h.path(lockFile))
+	if err := os.MkdirAll(filepath.Dir(lock.Path()), 0o700); err != nil {
+		return err
+	}
 	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("lock %s: %w", lock.Path(), err)
 	}
@@ -120,6 +125,14 @@ func (h Host) installFiles(ctx context.Context, d desired) error {
 	return durable.WriteJSON(h.path(installedFile), installedRelease{Format: 1, Release: d.release.ID()})
 }
 
+// isOnTrial reports whether the current release may still be rolled back. An earlier yurt-node would not roll back
+// its plain files.
+func (h Host) isOnTrial() bool {
+	current, _ := os.Readlink(h.path(release.CurrentLink))
+	good, err := os.Readlink(h.path(release.LastGoodLink))
+	return err == nil && good != current
+}
+
 // installedID returns "" if the file is missing or invalid.
 func (h Host) installedID() string {
 	var installed installedRelease
@@ -163,7 +176,7 @@ func (s *syncer) sync(ctx context.Context) {
 	err := s.host.withCurrent(func(d desired) error {
 		if s.host.installedID() == d.release.ID() {
 			s.filesErr = nil
-		} else if s.triedAt.IsZero() || time.Since(s.triedAt) >= retryPeriod {
+		} else if !s.host.isOnTrial() && (s.triedAt.IsZero() || time.Since(s.triedAt) >= retryPeriod) {
 			if s.filesErr, s.triedAt = s.host.installFiles(ctx, d), time.Now(); errors.Is(s.filesErr, plainfiles.ErrNotDownloaded) {
 				s.filesErr = nil // The host is joining, and yurtadm applies the settings after the download.
 			}

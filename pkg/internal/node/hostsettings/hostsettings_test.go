@@ -105,6 +105,10 @@ func TestServeAppliesEachReleaseOnceAndReportsFailures(t *testing.T) {
 	require.JSONEq(t, `{"version": 1, "default": 1300}`, h.read(nodeconfig.NetworkDir+"/mtu.json"))
 
 	require.NoError(t, os.Remove(h.path("/etc/site.conf")))
+	require.NoError(t, os.Symlink("releases/earlier", h.path(release.LastGoodLink)))
+	require.Zero(t, restart())
+	require.NoFileExists(t, h.path("/etc/site.conf"), "the release is still on trial")
+	require.NoError(t, os.Remove(h.path(release.LastGoodLink)))
 	require.Zero(t, restart())
 	require.NoError(t, h.Check())
 	h.write("/etc/site.conf", "edited")

@@ -78,7 +78,7 @@ func (c *fakeCluster) node(t *testing.T, certFile string) *Node {
 	link := filepath.Join(t.TempDir(), "kubelet-client-current.pem")
 	require.NoError(t, os.Symlink(certFile, link))
 	return &Node{
-		CertFile: link, Transport: &trust.Transport{CAFile: c.ca.File}, Log: nodetest.Log(),
+		CertFile: link, RestartMarker: link + ".renewed", Transport: &trust.Transport{CAFile: c.ca.File}, Log: nodetest.Log(),
 		Stores: func() []nodeconfig.Endpoint {
 			return []nodeconfig.Endpoint{{Host: "127.0.0.1", Port: nodetest.FreePort(t)}, store}
 		},
@@ -100,6 +100,9 @@ func TestAnExpiredCertificateIsRenewedAsItsNode(t *testing.T) {
 	c := newFakeCluster(t)
 	n := c.node(t, c.certificate(-time.Hour, "till"))
 	old := loadPair(t, n.CertFile)
+	failing := *n
+	failing.Restart = func(context.Context, []string) error { return errors.New("timeout") }
+	require.ErrorContains(t, failing.check(t.Context()), "timeout")
 	for range 2 {
 		require.NoError(t, n.check(t.Context()))
 		require.True(t, isValidNow(loadPair(t, n.CertFile).Leaf))

@@ -138,3 +138,9 @@ func isExpired(err error) bool {
 	status, is := errors.AsType[*statusError](err)
 	return is && (status.Code == http.StatusGone || status.Code == http.StatusGatewayTimeout)
 }
+
+// IsDenied reports whether the API server has rejected the client's credentials, or denied it the request.
+func IsDenied(err error) bool {
+	status, is := errors.AsType[*statusError](err)
+	return is && (status.Code == http.StatusUnauthorized || status.Code == http.StatusForbidden)
+}
