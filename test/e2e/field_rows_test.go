@@ -76,12 +76,18 @@ func (f *fieldSuite) rulesReturnAfterFlush(t *testing.T) {
 	_, reachable := f.runExposedTill(t, host)
 	before := podInstances(f.pods(t, withAppName("till")))
 
+	flush := func(limit time.Duration) {
+		// yurt-node restores only the rules that it has seen.
+		f.awaitScript(t, host, "ls /run/yurtadm/nftables/kube-proxy /run/yurtadm/nftables/cni_hostport")
+		f.runOn(t, host, "/root/nft-program flush ruleset")
+		f.requireWithin(t, limit, host, reachable+"\n/root/nft-program list chain ip yurtadm postrouting | grep -q masquerade")
+	}
+	for range 3 { // The kubelet's restart back-off must not apply.
+		flush(30 * time.Second)
+	}
 	require.NoError(t, f.shop.Disconnect())
-	f.awaitScript(t, host, "curl -sf -m 2 -A kubelet http://127.0.0.1:10261/api/v1/nodes/"+host) // yurthub has noticed the outage.
-	// yurt-node restores only the rules that it has seen.
-	f.awaitScript(t, host, "ls /run/yurtadm/nftables/kube-proxy /run/yurtadm/nftables/cni_hostport")
-	f.runOn(t, host, "/root/nft-program flush ruleset")
-	f.requireWithin(t, 30*time.Second, host, reachable+"\n/root/nft-program list chain ip yurtadm postrouting | grep -q masquerade")
+	flush(2 * time.Minute) // yurthub needs a minute to notice the outage.
+	flush(30 * time.Second)
 
 	// 192.0.2.0/24 is reserved for documentation.
 	f.runOn(t, host, "ip address add 192.0.2.77/32 dev eth0")
