@@ -32,7 +32,7 @@ func (f *fieldSuite) runExposedTill(t *testing.T, node string) (podIP, reachable
 	podIP = f.awaitPods(t, 1, withAppName("till"))[0].Status.PodIP
 	reachable = fmt.Sprintf(`for port in 8091 30091; do [ "$(curl -sSf -m 2 http://%s:$port/)" = 7 ] || exit 1; done
 		id=$(ctr -n k8s.io containers list -q 'labels."io.kubernetes.pod.name"==till,labels."io.kubernetes.container.name"==web')
-		[ "$(ctr -n k8s.io tasks exec --exec-id check$$ "$id" busybox timeout 3 wget -q -O - http://till:8080/ </dev/null)" = 7 ]`, f.lab.Host(node).Address)
+		[ "$(ctr -n k8s.io tasks exec --exec-id check$$ "$id" busybox timeout 3 wget -q -O - http://till.default:8080/ </dev/null)" = 7 ]`, f.lab.Host(node).Address)
 	f.awaitScript(t, node, reachable)
 	return podIP, reachable
 }
@@ -105,8 +105,8 @@ func (f *fieldSuite) forwardingReturnsAfterSysctl(t *testing.T) {
 	podIP, _ := f.runExposedTill(t, "shop2")
 	fromPeer := fmt.Sprintf(`[ "$(curl -sSf -m 2 http://%s:8080/)" = 7 ]`, podIP)
 	f.awaitScript(t, "shop1", fromPeer)
-	// The pattern leaves out the sysctls that the lab's hosts share with the test machine.
-	applied := f.runOn(t, "shop2", `echo net.ipv4.ip_forward=0 >>/etc/sysctl.conf; sysctl --system --pattern '^net.ipv4.ip_forward$'; sed -i '$d' /etc/sysctl.conf`)
+	// sysctl --system would also try the sysctls that the lab's hosts share with the test machine.
+	applied := f.runOn(t, "shop2", `echo net.ipv4.ip_forward=0 >>/etc/sysctl.conf; sysctl --load; sed -i '$d' /etc/sysctl.conf`)
 	require.True(t, strings.HasSuffix(applied, "net.ipv4.ip_forward = 0"), applied)
 	f.requireWithin(t, 30*time.Second, "shop1", fromPeer)
 	require.Equal(t, "1", f.runOn(t, "shop2", "cat /proc/sys/net/ipv4/ip_forward"))

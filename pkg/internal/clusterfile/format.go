@@ -54,7 +54,7 @@ type clusterSpec struct {
 	Hosts       []hostSpec      `json:"hosts"`
 	Pools       []poolSpec      `json:"pools" doc:"Groups of nodes that are upgraded together."`
 
-	Endpoint string `json:"controlPlaneEndpoint" doc:"An external DNS name, load balancer or forwarded address of the control planes, as HOST[:PORT]."`
+	Endpoint string `json:"controlPlaneEndpoint" doc:"An external DNS name, load balancer or NAT address of the control planes, as HOST[:PORT]."`
 
 	MTU        int            `json:"mtu" doc:"The MTU of pods. The default, and the upper limit, is 50 less than the MTU of each node's interface."`
 	Registries []registrySpec `json:"registries" doc:"How hosts pull the images that are not in the cluster's image store."`

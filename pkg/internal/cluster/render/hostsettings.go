@@ -84,7 +84,7 @@ func HostSettingsWarnings(img *image.Image, spec *clusterfile.Cluster) []string 
 	case appliesHostSettings(img) && !RollsOutPlainFiles(img):
 		return []string{fmt.Sprintf("image %s has too many plain files for a rollout, so nodes get them only when they join, or over SSH; put them in a container image", img.Name)}
 	case !appliesHostSettings(img) && (len(spec.Registries) > 0 || spec.MTU != 0 || poolMTUs(spec) != nil):
-		return []string{fmt.Sprintf("the hosts that run image %s ignore spec.registries and mtu; rebuild it on an image of this release", img.Name)}
+		return []string{fmt.Sprintf("the hosts that run image %s ignore spec.registries and mtu; rebuild it on an image from this yurtadm version", img.Name)}
 	}
 	return nil
 }

@@ -42,9 +42,9 @@ func (o *observed) checkSafetyFixes() (findings []Finding) {
 		if len(missing) == 0 {
 			continue
 		}
-		cause, next := "running programs without the safety fixes "+strings.Join(missing, ", "), "run yurtadm upgrade --all with an image of this release"
+		cause, next := "running programs without the safety fixes "+strings.Join(missing, ", "), "run yurtadm upgrade --all with an image from this yurtadm version"
 		if pool := poolOf(node); o.isPinned(pool) {
-			cause, next = cause+", because pool "+pool+" is pinned", "run yurtadm upgrade --pool "+pool+" with an image of this release"
+			cause, next = cause+", because pool "+pool+" is pinned", "run yurtadm upgrade --pool "+pool+" with an image from this yurtadm version"
 		}
 		f := newNodeFinding(FixMissing, node, time.Time{}, cause, next)
 		f.Severity = Warning

@@ -33,7 +33,7 @@ func TestPinnedPoolWithoutSafetyFixIsReported(t *testing.T) {
 
 	o.record.SetPinnedVersions(state.PinnedVersions{Name: "one", Image: &state.ImageRef{Name: "old"}})
 	require.Equal(t, []string{"node edge1 (pool one): running programs without the safety fixes root-only-ports, because pool one is pinned; " +
-		"run yurtadm upgrade --pool one with an image of this release"}, stage(0, release.Fixes()[1:]))
+		"run yurtadm upgrade --pool one with an image from this yurtadm version"}, stage(0, release.Fixes()[1:]))
 	require.Contains(t, o.findings(), o.checkSafetyFixes()[0])
 }
 

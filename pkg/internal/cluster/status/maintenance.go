@@ -25,7 +25,7 @@ func (o *observed) checkMaintenance() (findings []Finding) {
 		}
 		const consequence, seeLog = "so it takes no backups and does not renew its certificates", "run journalctl -u " + maintenance.Name + " on the host"
 		if !report.Installed {
-			add(MaintenanceNotRunning, Warning, time.Time{}, "its cluster image does not contain "+maintenance.Name+", "+consequence, "run yurtadm upgrade --all with an image of this release")
+			add(MaintenanceNotRunning, Warning, time.Time{}, "its cluster image does not contain "+maintenance.Name+", "+consequence, "run yurtadm upgrade --all with an image from this yurtadm version")
 			continue
 		}
 		if !report.Running {
