@@ -108,7 +108,7 @@ func (f *fieldSuite) applyEdited(t *testing.T, edit func(spec, shop otherFields)
 	file := f.export(t)
 	shop := &file.Spec.Pools[slices.IndexFunc(file.Spec.Pools, func(pool exportedPool) bool { return pool.Name == "shop" })]
 	edit(file.Spec.Other, shop.Other)
-	return f.yurtadm(t, "apply", "-f", f.saveClusterfile(t, file), "--soak", "0")
+	return f.yurtadm(t, "apply", "-f", f.saveClusterfile(t, file))
 }
 
 func (f *fieldSuite) settingsReachTokenNodes(t *testing.T) {
