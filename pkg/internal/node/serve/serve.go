@@ -17,12 +17,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/node/condition"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostdns"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/hostnet"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/hostsmount"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/network"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/portguard"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/registry"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/revocation"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/ruleset"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/sandbox"
+	"github.com/yurtadm/yurtadm/pkg/internal/node/systemd"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/trust"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/tunnel"
 	"github.com/yurtadm/yurtadm/pkg/internal/node/view"
@@ -140,6 +142,7 @@ func Run(ctx context.Context, host Host, log *slog.Logger, ports func() portguar
 		go condition.Report(ctx, s.api, s.name, nodeconfig.PortFilterCondition, func() condition.Problem { return condition.Problem(ports()) })
 		// Like Harden, these change the host itself.
 		go condition.Report(ctx, s.api, s.name, nodeconfig.HostNetworkCondition, hostnet.Start(ctx, log))
+		go (&hostsmount.Watcher{Root: host.Root, MainPID: systemd.MainPID, Restart: systemd.TryRestart, Log: log}).Run(ctx)
 		go ruleset.New(sandboxes.Socket, log).Run(ctx)
 	}
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -28,6 +29,15 @@ func TryRestart(ctx context.Context, units []string) error {
 		return err
 	}
 	return run(ctx, "systemctl", restart...)
+}
+
+// MainPID returns the id of a unit's process, or 0 if it is not running.
+func MainPID(ctx context.Context, unit string) (int, error) {
+	out, err := exec.CommandContext(ctx, "systemctl", "show", "--property=MainPID", "--value", unit).Output()
+	if err != nil {
+		return 0, fmt.Errorf("systemctl show %s: %w", unit, err)
+	}
+	return strconv.Atoi(strings.TrimSpace(string(out)))
 }
 
 // RunScript runs a shell script that makes a service use its new settings.
