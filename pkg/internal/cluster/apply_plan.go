@@ -131,7 +131,7 @@ func (u *updater) runPreflight(ctx context.Context, observed *state.Observed) (e
 		u.warnings = append(u.warnings, host.Where+" is skipped: "+host.Text)
 	}
 	hosts := u.hostsAt(lists.Filter(addresses(m.Desired.Spec.Hosts), func(address string) bool { return !skipped.Has(address) }))
-	preflight := hostPreflight{session: u.session, desired: u.desired, observed: observed, options: state.NodeOptions{IgnoredChecks: u.options.IgnoredChecks}, replacesControlPlanes: true, freedNodeNames: m.FreedNodeNames()}
+	preflight := hostPreflight{session: u.session, desired: u.desired, observed: observed, options: state.NodeOptions{IgnoredChecks: u.options.IgnoredChecks}, allowMissingEtcdData: true, freedNodeNames: m.FreedNodeNames()}
 	warnings, err := preflight.run(ctx, hosts, session.ControlPlanes(hosts))
 	u.warnings = append(u.warnings, warnings...)
 	return err

@@ -24,8 +24,8 @@ type hostPreflight struct {
 	options  state.NodeOptions
 	// newPinnedImages holds the images that this run pins pools to before nodes join them.
 	newPinnedImages map[string]*source.ClusterImage
-	// replacesControlPlanes allows control planes without etcd data, because the run will provide the data.
-	replacesControlPlanes bool
+	// allowMissingEtcdData is set by apply and restore, which give a control plane new etcd data if it has none.
+	allowMissingEtcdData bool
 	// freedNodeNames are the names of nodes that the run removes first.
 	freedNodeNames []string
 }
@@ -42,7 +42,7 @@ func (p hostPreflight) run(ctx context.Context, hosts, controlPlanes []*session.
 	}
 	check := plan.Preflight{
 		Record: record, CACertHash: s.Cluster.CACertHash, IgnoredChecks: p.options.IgnoredChecks, CustomPodNetwork: state.HasCustomPodNetwork(p.desired.Image),
-		Bootstrapping: p.observed.Record == nil && !p.replacesControlPlanes, ReplacesControlPlanes: p.replacesControlPlanes,
+		Bootstrapping: p.observed.Record == nil && !p.allowMissingEtcdData, AllowMissingEtcdData: p.allowMissingEtcdData,
 		Nodes:        sets.KeySet(p.observed.Nodes).Delete(p.freedNodeNames...),
 		BlockedPorts: provision.FindBlockedPorts(ctx, hosts, controlPlanes, record.Spec.ControlPlaneEndpoint != ""),
 	}

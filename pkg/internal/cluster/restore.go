@@ -161,7 +161,7 @@ func (r *restorer) lockHosts(ctx context.Context) (context.Context, error) {
 }
 
 func (r *restorer) checkHosts(ctx context.Context) error {
-	preflight := hostPreflight{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{IgnoredChecks: r.options.IgnoredChecks}, replacesControlPlanes: true}
+	preflight := hostPreflight{session: r.session, desired: r.desired, observed: &state.Observed{}, options: state.NodeOptions{IgnoredChecks: r.options.IgnoredChecks}, allowMissingEtcdData: true}
 	warnings, err := preflight.run(ctx, r.controlPlanes, r.controlPlanes)
 	if err != nil {
 		return err

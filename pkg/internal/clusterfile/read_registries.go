@@ -20,7 +20,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// maxRegistriesSize is their share of a release, which must fit in one environment variable of 128 KiB.
+// maxRegistriesSize limits spec.registries as JSON. Nodes receive it, with their other settings, in one environment
+// variable of a pod, and Linux limits that to 128 KiB.
 const maxRegistriesSize = 32 << 10
 
 func (r *reader) readMTU(mtu *int) int {

@@ -123,8 +123,8 @@ func (d Daemon) KeepAdoptedSettings(want, current *corev1.PodTemplateSpec, inUse
 	})
 }
 
-// replaceChangedOriginals returns an earlier template, with each original that has changed since replaced by its copy.
-func (d Daemon) replaceChangedOriginals(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+// useCopiesOfChangedSettings returns an earlier template, with each original that has changed since replaced by its copy.
+func (d Daemon) useCopiesOfChangedSettings(earlier *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
 	return settings.Rename(d.Namespace, earlier, func(r settings.Ref) settings.Ref {
 		if a := d.SettingsAdoption(r); a != nil && a.Ended {
 			return a.CopyRef

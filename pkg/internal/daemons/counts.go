@@ -22,7 +22,7 @@ const maxListedNodes = 10
 // PoolStatus is like SubsetStatus, but counts only the pool's nodes. If the pool shares its subset, it lists the nodes
 // and the daemon's pods to count them. The phase and its causes remain those of the subset.
 func (d Daemon) PoolStatus(ctx context.Context, api client.Reader, pool Pool) (*apps.SubsetStatus, error) {
-	if d.HasOwnSubset(pool) || d.SubsetStatus(pool) == nil {
+	if d.HasPoolSubset(pool) || d.SubsetStatus(pool) == nil {
 		return d.SubsetStatus(pool), nil
 	}
 	var nodes corev1.NodeList

@@ -41,10 +41,10 @@ func TestAPoolsOwnSubsetInheritsTheSharedOneAndSkipsNodesSelectedByName(t *testi
 	before := template(t, d, one)
 	require.True(t, before.Spec.HostPID)
 
-	own := d.EnsureOwnSubset(one)
+	own := d.EnsurePoolSubset(one)
 	require.Equal(t, []string{"one-2", "one"}, []string{own.Name, own.Pool})
 	require.True(t, own.Paused)
-	require.Same(t, &d.Spec.Subsets[1], d.EnsureOwnSubset(one))
+	require.Same(t, &d.Spec.Subsets[1], d.EnsurePoolSubset(one))
 	require.Equal(t, before, template(t, d, one))
 
 	require.NoError(t, d.SetImage(one, "side", "side:2"))

@@ -33,7 +33,7 @@ func (d Daemon) Freeze(pool Pool) error {
 	if d.HasUserPatch(pool) {
 		userPatch = d.Subset(pool).Patch
 	}
-	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(current)
+	d.EnsurePoolSubset(pool).Patch, err = apps.ReplacePatch(current)
 	d.setUneditedTemplate(pool, d.BaseTemplate)
 	d.setSavedPatch(pool, userPatch)
 	return err
@@ -61,7 +61,7 @@ func (d Daemon) restoreUserPatch(pool Pool, current *corev1.PodTemplateSpec) boo
 			return false
 		}
 	}
-	d.EnsureOwnSubset(pool).Patch = userPatch
+	d.EnsurePoolSubset(pool).Patch = userPatch
 	d.setUneditedTemplate(pool, nil)
 	return true
 }

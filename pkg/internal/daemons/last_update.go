@@ -29,12 +29,12 @@ func (d Daemon) LastUpdate(pool Pool) Update {
 	return Update{At: at, Undo: undo}
 }
 
-// WasUpdated reports whether yurtadm has ever updated the daemon in a pool.
-func (d Daemon) WasUpdated(pool Pool) bool { return !d.LastUpdate(pool).At.IsZero() }
+// WasUpdatedByYurtadm reports whether yurtadm has ever updated the daemon in a pool.
+func (d Daemon) WasUpdatedByYurtadm(pool Pool) bool { return !d.LastUpdate(pool).At.IsZero() }
 
 // HasUserPatch reports whether the pool uses a patch that yurtadm did not write.
 func (d Daemon) HasUserPatch(pool Pool) bool {
-	return d.Subset(pool).Patch != nil && !d.WasUpdated(pool) && !d.HasSavedPatch(pool)
+	return d.Subset(pool).Patch != nil && !d.WasUpdatedByYurtadm(pool) && !d.HasSavedPatch(pool)
 }
 
 // SetLastUpdate records an update in the daemon's annotations.

@@ -61,7 +61,7 @@ func (d Daemon) SetPace(pool Pool, pace Pace) {
 	if pace.IsZero() {
 		return
 	}
-	subset := d.EnsureOwnSubset(pool)
+	subset := d.EnsurePoolSubset(pool)
 	own, shared := cmp.Or(subset.Strategy, &apps.Strategy{}), d.Spec.Strategy.DeepCopy()
 	subset.Strategy = own
 

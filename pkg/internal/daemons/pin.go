@@ -52,7 +52,7 @@ func (d Daemon) Unpin(pool Pool, inferredUnedited *corev1.PodTemplateSpec) (drop
 	case SameTemplate(merged, d.BaseTemplate):
 		d.RemovePatch(pool)
 	case d.IsPinned(pool) || !SameTemplate(merged, current):
-		d.EnsureOwnSubset(pool).Patch, err = createPatch(normalize(d.BaseTemplate), merged)
+		d.EnsurePoolSubset(pool).Patch, err = createPatch(normalize(d.BaseTemplate), merged)
 		d.setUneditedTemplate(pool, nil)
 	}
 	return dropped, err
@@ -60,7 +60,7 @@ func (d Daemon) Unpin(pool Pool, inferredUnedited *corev1.PodTemplateSpec) (drop
 
 // Revert makes the pool run exactly an earlier template. Edits in it still count as the user's.
 func (d Daemon) Revert(pool Pool, earlier, inferredUnedited *corev1.PodTemplateSpec) error {
-	earlier = d.replaceChangedOriginals(earlier)
+	earlier = d.useCopiesOfChangedSettings(earlier)
 	unedited := earlier
 	if current, err := d.Template(pool); err == nil {
 		if unedited, _, err = mergeTemplates(current, cmp.Or(d.uneditedTemplate(pool), inferredUnedited, current), earlier); err != nil {
@@ -77,7 +77,7 @@ func (d Daemon) Revert(pool Pool, earlier, inferredUnedited *corev1.PodTemplateS
 // RemovePatch makes the pool run the base template, without any edit.
 func (d Daemon) RemovePatch(pool Pool) {
 	if d.Subset(pool).Patch != nil {
-		d.EnsureOwnSubset(pool).Patch = nil
+		d.EnsurePoolSubset(pool).Patch = nil
 	}
 	d.setUneditedTemplate(pool, nil)
 }
@@ -97,7 +97,7 @@ func (d Daemon) mergeUserEdits(pool Pool, want, inferredUnedited *corev1.PodTemp
 	unedited := cmp.Or(d.uneditedTemplate(pool), inferredUnedited)
 	merged, dropped, err := mergeTemplates(cmp.Or(unedited, current), current, want)
 	switch {
-	case d.WasUpdated(pool):
+	case d.WasUpdatedByYurtadm(pool): // The template is not one that the user wrote, so only the edits can be lost.
 	case unedited == nil:
 		dropped = []string{"the whole template"}
 	case slices.ContainsFunc(images(unedited), func(image string) bool { return !slices.Contains(images(current), image) }):

@@ -33,7 +33,7 @@ func editByHand(t *testing.T, d Daemon, pool Pool, edit func(*corev1.PodSpec)) {
 	edit(&edited.Spec)
 	patch, err := apps.ReplacePatch(edited)
 	require.NoError(t, err)
-	d.EnsureOwnSubset(pool).Patch = patch
+	d.EnsurePoolSubset(pool).Patch = patch
 }
 
 func addVolume(spec *corev1.PodSpec) {
@@ -143,7 +143,7 @@ func TestAnotherTemplateSupersedesARollout(t *testing.T) {
 	pin(t, d, pool, newVersion(d, "2"))
 	rollout := d.PoolRollout(pool)
 	pin(t, d, Pool{Name: "two"}, newVersion(d, "3"))
-	d.EnsureOwnSubset(pool).Paused = true
+	d.EnsurePoolSubset(pool).Paused = true
 	require.NoError(t, rollout.checkTarget())
 	d.RemovePatch(pool)
 	require.ErrorContains(t, rollout.checkTarget(), "2 in pool one was superseded: a later change set the target to 1")

@@ -51,14 +51,14 @@ func (d Daemon) Subset(pool Pool) apps.Subset {
 	return apps.Subset{Name: apps.DefaultSubset}
 }
 
-// HasOwnSubset reports whether the pool has a subset that it does not share.
-func (d Daemon) HasOwnSubset(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
+// HasPoolSubset reports whether the pool has a subset that it does not share.
+func (d Daemon) HasPoolSubset(pool Pool) bool { return d.Subset(pool).Pool == pool.Name }
 
-// EnsureOwnSubset returns the pool's own subset, for editing. A new one starts as a copy of the subset that
+// EnsurePoolSubset returns the pool's own subset, for editing. A new one starts as a copy of the subset that
 // the pool used before, so creating it restarts no pod.
-func (d Daemon) EnsureOwnSubset(pool Pool) *apps.Subset {
+func (d Daemon) EnsurePoolSubset(pool Pool) *apps.Subset {
 	at := d.subsetIndex(pool)
-	if !d.HasOwnSubset(pool) {
+	if !d.HasPoolSubset(pool) {
 		own := d.Subset(pool)
 		own.Name, own.Pool, own.PoolSelector = pool.Name, pool.Name, nil
 		for n := 2; d.Spec.Subset(own.Name) != nil || own.Name == apps.DefaultSubset; n++ {
@@ -161,7 +161,7 @@ func (d Daemon) SetImage(pool Pool, container, image string) error {
 	if err != nil {
 		return err
 	}
-	own := d.EnsureOwnSubset(pool)
+	own := d.EnsurePoolSubset(pool)
 	if own.Patch != nil {
 		if patch, err = mergePatches(own.Patch.Raw, patch); err != nil {
 			return fmt.Errorf("the patch of subset %s of %s: %w", own.Name, d.Key(), err)
@@ -185,7 +185,7 @@ func (d Daemon) setTemplate(pool Pool, want *corev1.PodTemplateSpec) (err error)
 	if current, err := d.Template(pool); err == nil && SameTemplate(current, want) {
 		return nil
 	}
-	d.EnsureOwnSubset(pool).Patch, err = apps.ReplacePatch(withRestartAnnotation(want, d.restartAnnotationValue()))
+	d.EnsurePoolSubset(pool).Patch, err = apps.ReplacePatch(withRestartAnnotation(want, d.restartAnnotationValue()))
 	return err
 }
 

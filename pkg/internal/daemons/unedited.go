@@ -88,7 +88,7 @@ func (d Daemon) History(ctx context.Context, api client.Reader, pool Pool) ([]ap
 // InferUneditedTemplate finds a pool's unedited template in the revision history, because earlier releases of yurtadm
 // did not store it. It returns nil if the template does not need to be inferred, or if there is no history.
 func (d Daemon) InferUneditedTemplate(ctx context.Context, api client.Reader, pool Pool) (*corev1.PodTemplateSpec, error) {
-	if d.uneditedTemplate(pool) != nil || !d.WasUpdated(pool) {
+	if d.uneditedTemplate(pool) != nil || !d.WasUpdatedByYurtadm(pool) {
 		return nil, nil
 	}
 	history, err := d.History(ctx, api, pool)

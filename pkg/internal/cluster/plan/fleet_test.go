@@ -244,7 +244,7 @@ func (f *fleet) apply(file *clusterfile.Cluster, prune bool) (*HostChanges, erro
 	hosts := lists.Filter(hostsOf(m.Desired.Spec, observed), func(h *state.Host) bool {
 		return !slices.ContainsFunc(m.Skipped, func(p failure.Problem) bool { return p.Where == h.Address })
 	})
-	check := Preflight{Record: m.Desired, CACertHash: ourCA, ReplacesControlPlanes: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNodeNames()...)}
+	check := Preflight{Record: m.Desired, CACertHash: ourCA, AllowMissingEtcdData: true, Nodes: sets.KeySet(f.nodes).Delete(m.FreedNodeNames()...)}
 	RemoveReplacedHosts(m.Desired, lists.Filter(hosts, func(h *state.Host) bool { return h.Observed.Err == nil }), check.Nodes)
 	if err := check.Check(hosts); err != nil {
 		return nil, err

@@ -25,8 +25,8 @@ type Preflight struct {
 	Record *state.Record
 	// Bootstrapping is true while init creates the cluster.
 	Bootstrapping bool
-	// ReplacesControlPlanes allows control planes without etcd data, because the run will provide the data.
-	ReplacesControlPlanes bool
+	// AllowMissingEtcdData is set by apply and restore, which give a control plane new etcd data if it has none.
+	AllowMissingEtcdData bool
 	// CustomPodNetwork is true if the image replaces the built-in pod network.
 	CustomPodNetwork bool
 	// CACertHash and Nodes describe the existing cluster, if any.
@@ -263,7 +263,7 @@ func (p *Preflight) checkAgainstRecord(h *state.Host, hosts []*state.Host, found
 	case recorded != nil && recorded.Node != h.Name():
 		found.add(fmt.Sprintf("joined as %s, but is now named %s", recorded.Node, h.Name()), "restore its name: "+renameCommand(h, recorded.Node))
 	}
-	if !h.ControlPlane || p.ReplacesControlPlanes {
+	if !h.ControlPlane || p.AllowMissingEtcdData {
 		return
 	}
 	// An etcd that starts without data and with bootstrap flags could create a second cluster.

@@ -211,7 +211,7 @@ func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, i
 		previous, notFound := daemons.FindByName(before, u.daemonKey())
 		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
 		frozen := notFound == nil && !previous.IsPinned(u.pool) && u.daemon.IsPinned(u.pool)
-		if shared := u.daemon.Subset(u.pool); frozen && !previous.HasOwnSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
+		if shared := u.daemon.Subset(u.pool); frozen && !previous.HasPoolSubset(u.pool) && previous.Subset(u.pool).Patch != nil {
 			summary.Notes = append(summary.Notes, fmt.Sprintf("pool %s gets its own subset %s of %s, with a copy of the patch of the subset %s. Later edits of the shared subset will not affect the pool.",
 				pool, shared.Name, u.daemon.Name, previous.Subset(u.pool).Name))
 		}
@@ -219,7 +219,7 @@ func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, i
 		case u.replacesPods && frozen && u.unpins: // The plan already has one line for all pools that get the new base template.
 		case u.replacesPods:
 			summary.Add("", stepid.UpdateDaemonInPool.Named(fmt.Sprintf("update %s from %s to %s in pool %s%s", u.daemon.Name, u.fromVersion, u.toVersion, pool, formatChanges(u.settingsChanges))))
-		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasOwnSubset(u.pool):
+		case a.Current.Record.ApplyStartTime != nil && u.isSubsetIncomplete() && u.daemon.HasPoolSubset(u.pool):
 			summary.Add("", stepid.FinishRolloutInPool.Named(fmt.Sprintf("finish rollout of %s %s in pool %s", u.daemon.Name, u.toVersion, pool)))
 		default:
 			continue

@@ -138,7 +138,7 @@ func (r *Rollouts) history(ctx context.Context, d daemons.Daemon) ([]Revision, e
 func (r *Rollouts) Pause(ctx context.Context) error {
 	for _, d := range r.daemons {
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
-			d.EnsureOwnSubset(r.pool).Paused = true
+			d.EnsurePoolSubset(r.pool).Paused = true
 			return nil
 		}); err != nil {
 			return err
@@ -155,7 +155,7 @@ func (r *Rollouts) Resume(ctx context.Context) error {
 		paused := false
 		if err := d.Edit(ctx, r.session.API, func(d daemons.Daemon) error {
 			if paused = d.Subset(r.pool).Paused; paused {
-				d.EnsureOwnSubset(r.pool).Paused = false
+				d.EnsurePoolSubset(r.pool).Paused = false
 			}
 			return nil
 		}); err != nil {

@@ -34,7 +34,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if number == 0 && u.isUndoInProgress() {
 			target = lists.Find(history, func(r *Revision) bool { return r.Target }) // A second rollback would undo the first.
 		}
-		if target == nil || len(r.daemons) > 1 && !d.HasOwnSubset(r.pool) {
+		if target == nil || len(r.daemons) > 1 && !d.HasPoolSubset(r.pool) {
 			continue
 		}
 		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, r.pool)
@@ -43,7 +43,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		}
 		u.edit = func(d daemons.Daemon) ([]string, error) {
 			if d.Subset(r.pool).Paused {
-				d.EnsureOwnSubset(r.pool).Paused = false
+				d.EnsurePoolSubset(r.pool).Paused = false
 			}
 			return nil, d.Revert(r.pool, target.template, inferred)
 		}
@@ -90,7 +90,7 @@ func selectForUndo(updates []*daemonUpdate) []*daemonUpdate {
 // pool runs.
 func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, updates []*daemonUpdate) {
 	isFromImage := func(d daemons.Daemon) bool {
-		return d.WasUpdated(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
+		return d.WasUpdatedByYurtadm(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
 	}
 	undone := lists.Filter(updates, func(u *daemonUpdate) bool { return u.replacesPods && isFromImage(u.daemon) })
 	recordVersionOverrides(r, pool.Name, updates, true)

@@ -202,7 +202,7 @@ func (opts UpgradeOptions) editSubset(d daemons.Daemon, pool daemons.Pool, want,
 			return nil, err
 		}
 	}
-	if d.HasOwnSubset(pool) {
+	if d.HasPoolSubset(pool) {
 		d.SetPace(pool, opts.Pace)
 	}
 	return dropped, nil
@@ -250,7 +250,7 @@ func (u *daemonUpdate) isPending() bool { return u.replacesPods || u.unpins || u
 // hasOutdatedNodes reports whether an earlier rollout has not updated every node of the pool yet.
 func (u *daemonUpdate) hasOutdatedNodes(ctx context.Context, s *session.Session) bool {
 	status := u.daemon.SubsetStatus(u.pool)
-	if u.daemon.HasOwnSubset(u.pool) {
+	if u.daemon.HasPoolSubset(u.pool) {
 		return !u.daemon.IsObserved() || status == nil || status.Phase != apps.PhaseDone
 	}
 	if status == nil || status.Phase == apps.PhaseDone {

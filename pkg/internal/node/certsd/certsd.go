@@ -123,7 +123,7 @@ func parseURL(text string) *url.URL {
 // registry.NextHostHeader), if containerd's request would then be the same as its own request to that host.
 func (g Generator) imageMirror(next host) host {
 	mirror := host{"http://" + g.MirrorAddress, hostConfig{Capabilities: []string{"pull", "resolve"}}}
-	target, endpoint := registry.OwnRegistry, parseURL(next.url)
+	target, endpoint := registry.UpstreamRegistry, parseURL(next.url)
 	if next.url != "" {
 		if endpoint.Path = path.Clean("/" + endpoint.Path); !next.OverridePath && !strings.HasSuffix(endpoint.Path, "/v2") {
 			endpoint.Path = path.Join(endpoint.Path, "v2")

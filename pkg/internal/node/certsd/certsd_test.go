@@ -73,7 +73,7 @@ func TestImageStoreIsFirstAndRemovedEntriesDisappear(t *testing.T) {
 	require.NoDirExists(t, filepath.Join(g.Dir, "docker.io"))
 	hosts, urls = g.hosts(t, defaultDir)
 	require.Equal(t, []string{plainMirror, ""}, urls)
-	require.Equal(t, registry.OwnRegistry, hosts[0].Header[registry.NextHostHeader])
+	require.Equal(t, registry.UpstreamRegistry, hosts[0].Header[registry.NextHostHeader])
 }
 
 func TestHostsOwnDirectoriesAreMergedAndNeverChanged(t *testing.T) {

@@ -8,12 +8,12 @@ import (
 )
 
 // NextHostHeader in a request is the URL of the registry API that the client would try after the mirror, or
-// OwnRegistry. If the image store does not have an image, the mirror redirects there. It must not answer 404: among
+// UpstreamRegistry. If the image store does not have an image, the mirror redirects there. It must not answer 404: among
 // the errors of several hosts, containerd prefers a 404 to a TLS, DNS or login error, and would report only "not found".
 const NextHostHeader = "Yurtadm-Next-Host"
 
-// OwnRegistry is the value of NextHostHeader for the registry that the image's name starts with.
-const OwnRegistry = "registry"
+// UpstreamRegistry is the value of NextHostHeader for the registry that the image's name starts with.
+const UpstreamRegistry = "registry"
 
 // redirectToNextHost reports whether it has answered the request. It redirects only the requests that containerd
 // makes to resolve a name.
@@ -27,7 +27,7 @@ func redirectToNextHost(w http.ResponseWriter, r *http.Request, ref Ref) bool {
 		own.Host = "registry-1.docker.io"
 	}
 	target, err := url.Parse(next)
-	if next == OwnRegistry {
+	if next == UpstreamRegistry {
 		// containerd has other defaults for a registry on the host itself.
 		if ip, _ := netip.ParseAddr(own.Hostname()); ip.IsLoopback() || own.Hostname() == "localhost" {
 			return false
