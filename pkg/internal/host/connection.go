@@ -23,11 +23,11 @@ type connection struct {
 	remoteAddr netip.Addr
 	sudo       sudoConfig
 
-	// sessionSlots limits how many commands run at once. openLock lets one command at a time open its sessions.
+	// sessionSlots limits how many commands run at once. openLock lets one command at a time open its SSH sessions.
 	sessionSlots, openLock chan struct{}
 	runningCommands        atomic.Int32
 
-	// spareSession is a session that was opened during the last command, which saves the next a round trip.
+	// spareSession is an SSH session that was opened during the last command, which saves the next a round trip.
 	spareSession   atomic.Pointer[ssh.Session]
 	preparingSpare atomic.Bool
 }
@@ -79,11 +79,11 @@ func (c *connection) run(ctx context.Context, cmd Command) error {
 	if err != nil {
 		return err
 	}
-	return c.launch(ctx, launcher, line, cmd)
+	return c.runAsRoot(ctx, launcher, line, cmd)
 }
 
-// launch runs a constant command as root through the login shell. It sends line before cmd's input.
-func (c *connection) launch(ctx context.Context, command, line string, cmd Command) error {
+// runAsRoot runs a constant command as root through the login shell. It sends line before cmd's input.
+func (c *connection) runAsRoot(ctx context.Context, command, line string, cmd Command) error {
 	sessions, release, err := c.reserveSessions(ctx)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (c *connection) launch(ctx context.Context, command, line string, cmd Comma
 	inputErr := func() error { return nil }
 	started := func() { inputErr = copyInput(stdin, strings.NewReader(c.sudo.input+line), cmd.Stdin) }
 	go func() {
-		if c.sudo.terminal {
+		if c.sudo.terminal { // sudo's requiretty needs a second SSH session, which has the terminal.
 			done <- runOnTerminal(session, sessions[1], c.sudo.prefix+command, started)
 		} else if err := session.Start(c.sudo.prefix + command); err != nil {
 			// The spare session is invalid if the connection broke or sshd timed it out.

@@ -102,6 +102,7 @@ func (c *credentials) authCallback(ctx context.Context, stream *timeoutConn) ssh
 func (c *credentials) allows(method string) bool { return slices.Contains(c.allowedMethods, method) }
 
 func (c *credentials) nextPassword(ctx context.Context) (string, error) {
+	// Unless a known password is next, the user may be prompted, so the read timeout must not run.
 	if c.hop.password == "" || len(c.passwords.tried) > 0 {
 		defer c.stream.pause()()
 	}

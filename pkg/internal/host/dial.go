@@ -116,6 +116,7 @@ func (d *Dialer) Close() {
 	}
 }
 
+// route returns the last hop of a login, the host itself. Its field via leads to the jump hosts.
 func (d *Dialer) route(ctx context.Context, login Login) (*hop, error) {
 	alias := strings.TrimSuffix(strings.TrimPrefix(login.Address, "["), "]")
 	target, err := d.hop(ctx, login, settings{alias: alias, port: login.Port, user: login.User, key: login.Key}, 0)

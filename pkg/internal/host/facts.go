@@ -16,8 +16,8 @@ import (
 //go:embed facts.sh
 var factsScript string
 
-// FirewalldFunctions is a prefix for scripts that check whether reloading firewalld would change rules that
-// are not yurtadm's.
+// FirewalldFunctions is a prefix for scripts. It defines firewalld_has_runtime_rules, which checks whether reloading
+// firewalld would change rules that are not yurtadm's.
 //
 //go:embed firewalld.sh
 var FirewalldFunctions string
@@ -26,7 +26,7 @@ var FirewalldFunctions string
 type Facts struct {
 	Hostname  string // in lower case
 	MachineID string
-	Arch      string // as GOARCH, if there is one
+	Arch      string // as GOARCH for amd64 and arm64, and otherwise as uname prints it
 	Kernel    string
 	CPUs      int
 	Memory    int64 // bytes
@@ -60,7 +60,7 @@ type Facts struct {
 	// CgroupfsContainerd is true for a containerd that uses the cgroupfs driver, and is too old to report that to
 	// the kubelet.
 	CgroupfsContainerd bool
-	// Containerd is set only by commands that were told to use the host's existing containerd.
+	// Containerd is set only for `join --cri-socket`, which uses the host's existing container runtime.
 	Containerd *Containerd
 
 	Addresses []netip.Addr // IPv4, without loopback

@@ -27,7 +27,7 @@ type Containerd struct {
 	HostsDirs  []string
 	// HasMirrors is true if the deprecated table registry.mirrors is set, which conflicts with config_path.
 	HasMirrors bool
-	// OwnDefaultHosts is true if the host has a _default/hosts.toml without the cluster's mirror.
+	// OwnDefaultHosts is true if the host has a _default/hosts.toml that does not list yurtadm's image mirror.
 	OwnDefaultHosts bool
 }
 
@@ -46,6 +46,7 @@ func (c *Containerd) RegistryTable() string {
 type containerdDump struct {
 	Disabled []string `toml:"disabled_plugins"`
 	Plugins  struct {
+		// V1 has the settings of containerd 1.x, and V2 those of 2.x.
 		V1 containerdImages `toml:"io.containerd.grpc.v1.cri"`
 		V2 containerdImages `toml:"io.containerd.cri.v1.images"`
 	} `toml:"plugins"`
@@ -67,7 +68,8 @@ type containerdImages struct {
 	} `toml:"registry"`
 }
 
-// usesTransferService follows containerd's CheckLocalImagePullConfigs.
+// usesTransferService follows containerd's CheckLocalImagePullConfigs: the CRI plugin pulls images itself if any of
+// these settings differs from its default.
 func (i containerdImages) usesTransferService() bool {
 	return i.LocalPull != nil && !*i.LocalPull && i.DisableAnnotations && !i.DiscardLayers && i.Downloads == 3 && !i.SyncFS &&
 		len(i.Registry.Mirrors)+len(i.Registry.Configs)+len(i.Registry.Auths) == 0
@@ -76,6 +78,7 @@ func (i containerdImages) usesTransferService() bool {
 // InspectContainerd returns nil if no containerd that can print its settings listens on the socket.
 func InspectContainerd(ctx context.Context, h Host, socket string) (*Containerd, error) {
 	out, err := Output(ctx, h, Script(containerdScript, socket))
+	// The fields are the config file's path, containerd's version, the file's format version, and the config dump.
 	fields := strings.Split(string(out), "\x00")
 	if err != nil || len(fields) != 4 {
 		return nil, err
@@ -84,15 +87,15 @@ func InspectContainerd(ctx context.Context, h Host, socket string) (*Containerd,
 	if _, err := toml.Decode(fields[3], &dump); err != nil {
 		return nil, fmt.Errorf("parse the output of containerd config dump: %w", err)
 	}
-	release := version.MajorMinor(2, 0)
+	containerdVersion := version.MajorMinor(2, 0)
 	for word := range strings.FieldsSeq(fields[1]) {
 		if parsed, err := version.ParseGeneric(word); err == nil {
-			release = parsed
+			containerdVersion = parsed
 			break
 		}
 	}
 	images, newestFormat := dump.Plugins.V2, 3
-	if release.Major() < 2 {
+	if containerdVersion.Major() < 2 {
 		images, newestFormat = dump.Plugins.V1, 2
 	}
 	c := &Containerd{
@@ -102,7 +105,7 @@ func InspectContainerd(ctx context.Context, h Host, socket string) (*Containerd,
 	if format, err := strconv.Atoi(fields[2]); err == nil {
 		c.ConfigVersion, c.HasConfigFile = format, true
 	}
-	if c.ConfigPath == "" && !c.HasMirrors && release.AtLeast(version.MajorMinor(2, 3)) {
+	if c.ConfigPath == "" && !c.HasMirrors && containerdVersion.AtLeast(version.MajorMinor(2, 3)) {
 		c.ConfigPath = "/etc/containerd/certs.d:/etc/docker/certs.d" // The plugin sets this default, so it is missing from the dump.
 	}
 	// The transfer service treats a list as the name of one directory: containerd#12808.

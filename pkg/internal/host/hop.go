@@ -23,7 +23,7 @@ type hop struct {
 	login      Login
 	isJumpHost bool
 	via        *reconnector // the jump host before this one, if any
-	// password is the one that was given, or else the last that worked.
+	// password starts as Login.Password, except on a jump host. It is then the last one that worked on this server.
 	password string
 }
 
@@ -103,7 +103,7 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 			return nil, cmp.Or(ctx.Err(), err)
 		}
 		w := newTimeoutConn(conn, cmp.Or(h.dialer.ReadTimeout, 30*time.Second))
-		before := creds.attempts
+		attemptsBefore := creds.attempts
 		client, err := h.handshake(ctx, w, creds)
 		if err == nil {
 			h.password = cmp.Or(creds.password, h.password)
@@ -122,10 +122,10 @@ func (h *hop) connect(ctx context.Context) (*connection, error) {
 			return nil, fmt.Errorf("%w\nenable a modern algorithm in the host's sshd_config", err)
 		// The SSH package has no type for this error.
 		case strings.Contains(err.Error(), "authentication failures"):
-			if creds.attempts == before || !creds.hasMore() {
+			if creds.attempts == attemptsBefore || !creds.hasMore() {
 				return nil, creds.authError()
 			}
-		case w.wasPaused.Load() && restarts < 2:
+		case w.wasPaused.Load() && restarts < 2: // A prompt for the user may have exceeded sshd's LoginGraceTime.
 			restarts++
 			creds.reset()
 		case creds.attempts == 0 && isClosedByPeer(cause) && h.proxyCommand == "" && restarts < 3:

@@ -57,19 +57,20 @@ func (h *hop) knownKeys(name string) ([]knownKey, error) {
 
 // verifyHostKey returns false and no error for an unknown host.
 func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
-	own, err := h.knownKeys(h.knownHostsName())
+	exactMatches, err := h.knownKeys(h.knownHostsName())
 	if err != nil {
 		return false, err
 	}
-	old := slices.IndexFunc(own, func(k knownKey) bool { return k.marker == "" })
-	known, principal := own, cmp.Or(h.hostKeyAlias, h.host())
+	// A known_hosts line without a marker (@cert-authority or @revoked) holds a host's key.
+	old := slices.IndexFunc(exactMatches, func(k knownKey) bool { return k.marker == "" })
+	known, principal := exactMatches, cmp.Or(h.hostKeyAlias, h.host())
 	if old < 0 && principal != h.knownHostsName() {
 		// As in ssh, a line without a port can match a host on any port, but never causes a mismatch.
 		portless, err := h.knownKeys(principal)
 		if err != nil {
 			return false, err
 		}
-		known = slices.Concat(own, portless)
+		known = slices.Concat(exactMatches, portless)
 	}
 	find := func(marker string, key ssh.PublicKey) int {
 		return slices.IndexFunc(known, func(k knownKey) bool { return k.marker == marker && sameKey(k.key, key) })
@@ -94,7 +95,7 @@ func (h *hop) verifyHostKey(key ssh.PublicKey) (trusted bool, err error) {
 	case old >= 0:
 		return false, permanentErrorf("its host key (%s) differs from the one in %s\n"+
 			"this may be a man-in-the-middle attack; if the host was reinstalled, remove the old key with ssh-keygen -R '%s'",
-			fingerprint(key), own[old].location, h.knownHostsName())
+			fingerprint(key), exactMatches[old].location, h.knownHostsName())
 	}
 	return false, nil
 }

@@ -119,7 +119,7 @@ func (c *credentials) readKey(ctx context.Context, path string, agentKeys []ssh.
 	}}, nil
 }
 
-// decryptedKeyCache caches the result of decrypting each private key. The promptQueue guards it.
+// decryptedKeyCache caches the result of decrypting each private key. Use it only inside promptQueue.run.
 type decryptedKeyCache map[keyID]func() (ssh.Signer, error)
 
 type keyID struct{ path, passphrase string }

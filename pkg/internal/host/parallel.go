@@ -17,8 +17,8 @@ func WriteAll(ctx context.Context, h Host, files []File) error {
 	return group.Wait()
 }
 
-// splitIntoQueues returns lists that take about equally long to write. Each is sorted by size, so that small
-// files share a command.
+// splitIntoQueues returns one list for each SSH session, so that all take about equally long to write. Each is sorted
+// by size, so that small files share a command.
 func splitIntoQueues(files []File) [][]File {
 	queues, costs := make([][]File, min(len(files), uploadSessions)), make([]int64, min(len(files), uploadSessions))
 	for _, file := range slices.SortedFunc(slices.Values(files), func(a, b File) int { return cmp.Compare(b.Size, a.Size) }) {
@@ -34,7 +34,8 @@ func splitIntoQueues(files []File) [][]File {
 	return queues
 }
 
-// cost is a file's size, plus what its session could have sent during the round trips that the file takes.
+// cost is a file's size, plus what its SSH session could have sent during the round trips that the file takes.
+// windowBytes is what one SSH session can send in a round trip.
 func (f File) cost() int64 {
 	switch {
 	case f.usesSFTP():

@@ -102,7 +102,7 @@ func (r *reconnector) connectWithRetry(timeout time.Duration) (*connection, erro
 	}
 }
 
-// close waits for an attempt to end, because it may have to restore the terminal.
+// close waits for the current attempt to end, because an attempt that is prompting must restore the terminal's echo.
 func (r *reconnector) close() {
 	r.mu.Lock()
 	r.cancel()

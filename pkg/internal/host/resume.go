@@ -22,7 +22,7 @@ const (
 	// resumableBytes is the size from which resuming is worth the extra round trips of SFTP.
 	resumableBytes = 16 << 20
 
-	// windowBytes is what sshd lets one session send in a round trip.
+	// windowBytes is what sshd lets one SSH session send in a round trip.
 	windowBytes = 2 << 20
 	// A chunk is sent, and compared after an interruption, as a whole. An SSH session has one more chunk in flight than
 	// fits in windowBytes. Otherwise it would be idle while it waits for the host to confirm a chunk.
@@ -183,8 +183,8 @@ func (t *transfer) readChunks(ctx context.Context, remoteDigests string) error {
 			}
 			continue
 		}
-		// Reading the source may need an SSH session on this host too. The source has it by now, so extra sessions
-		// cannot block it.
+		// Extra sessions start only after the first read. File.Open may read from this same host, and they must not
+		// take the SSH session that it needs.
 		for ; sessions < sessionsPerFile && t.file.Size-offset > extraSessionBytes && t.host.uploads.takeExtraSession(); sessions++ {
 			t.sessions.Go(func() { t.runExtraSession(ctx, reading) })
 		}
@@ -205,10 +205,10 @@ func (t *transfer) runExtraSession(ctx, reading context.Context) {
 	defer cancel()
 	starting, release := context.WithTimeout(reading, extraSessionWait)
 	defer release()
-	keep := context.AfterFunc(starting, cancel)
+	startedInTime := context.AfterFunc(starting, cancel)
 	switch s, err := t.host.startSFTP(ctx, Script(findSFTPServer+runSFTPServer)); {
 	case err != nil:
-	case keep():
+	case startedInTime():
 		t.writeChunks(s)
 	default:
 		s.close()

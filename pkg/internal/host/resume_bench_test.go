@@ -32,8 +32,8 @@ func BenchmarkResume(b *testing.B) {
 	}
 }
 
-// BenchmarkUpload compares a command's input with SFTP, from 100 ms away. The proxy hides the delay
-// from TCP, so a rate limit simulates its effect: Linux's 4 MiB send buffer allows about 40 MB/s.
+// BenchmarkUpload compares uploads on a command's standard input with SFTP, at a round-trip time of 100 ms. The proxy
+// hides that delay from TCP, so a rate limit simulates its effect: Linux's 4 MiB send buffer allows about 40 MB/s.
 func BenchmarkUpload(b *testing.B) {
 	// These are the sizes of the blobs of 1 MiB or more in the cluster image edge-v1.36.
 	image := []int{22, 18, 18, 17, 16, 15, 14, 13, 13, 12, 12, 12, 10, 9, 9, 8, 6, 5, 5, 5, 4, 2, 2, 1, 1, 1}

@@ -127,7 +127,7 @@ func (r remoteHost) interrupt(t testing.TB, file File) {
 }
 
 func TestInterruptedUploadResumes(t *testing.T) {
-	// At most 12 MiB are unconfirmed at any moment, which is under 15% of this.
+	// At most 12 MiB (4 SSH sessions with 3 chunks each) are sent but unconfirmed, which is under 15% of this size.
 	blob := newBlob(t, "", 84<<20+123)
 	const withPassword = "ops ALL=(ALL) ALL"
 	for name, test := range map[string]struct {

@@ -13,7 +13,8 @@ import (
 // advance to save the next command a round trip.
 const maxSessions = 8
 
-// reserveSessions opens the sessions for one command. If ctx is done when release is called, release terminates the command.
+// reserveSessions opens the SSH sessions for one command. If ctx is done when release is called, release terminates
+// the command.
 func (c *connection) reserveSessions(ctx context.Context) (_ []*ssh.Session, release func(), _ error) {
 	select {
 	case c.sessionSlots <- struct{}{}:

@@ -25,7 +25,7 @@ done
 	exitNoSFTPServer = 69
 	runSFTPServer    = `umask 077; echo; exec "$server"`
 
-	// sftpPacketBytes is half of what OpenSSH's server accepts.
+	// sftpPacketBytes is half of the largest packet that OpenSSH's server accepts.
 	sftpPacketBytes = 128 << 10
 )
 

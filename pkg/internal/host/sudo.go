@@ -63,8 +63,8 @@ func (h *hop) setUpRoot(ctx context.Context, c *connection) error {
 }
 
 func (h *hop) detectSudo(ctx context.Context, c *connection) error {
-	// No line follows the password, or sudo would count that as a second wrong one.
-	try := func() error { return c.launch(ctx, "sh -c true", "", Cmd("sudo")) }
+	// Only the password is sent as input. After a wrong one, sudo would read any further line as a second attempt.
+	try := func() error { return c.runAsRoot(ctx, "sh -c true", "", Cmd("sudo")) }
 	c.sudo.prefix = sudoNoPassword
 	err := try()
 	if stderrContains(err, "have a tty") {
@@ -94,9 +94,9 @@ func stderrContains(err error, phrases ...string) bool {
 	})
 }
 
-// A terminal would echo the password, mix errors into the output and have no end of input. So one session only
-// keeps its three pipes open and prints its process id. The command runs in a second session, which has the
-// terminal, and uses those pipes.
+// These scripts are for a sudo that requires a terminal. A terminal would echo the password, mix errors into the output
+// and have no end of input. So one SSH session only keeps its stdin, stdout and stderr open, and prints its process id.
+// The command runs in a second SSH session, which has the terminal, and uses those three pipes.
 const (
 	holdPipesScript = `exec sh -c 'printf "\001yurtadm\002%s\n" $$; exec tail --pid=$PPID -f /dev/null'`
 	usePipesScript  = `exec sh -c 'trap "kill $0" EXIT; "$@" </proc/$0/fd/0 >/proc/$0/fd/1 2>/proc/$0/fd/2' %d %s`

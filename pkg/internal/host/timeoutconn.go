@@ -13,7 +13,7 @@ type timeoutConn struct {
 	timeout time.Duration
 	timer   *time.Timer
 	failed  atomic.Pointer[error]
-	// activePrompts counts the prompts that wait for the user. paused is true if there ever was one.
+	// activePrompts counts the prompts that wait for the user. wasPaused is true if there ever was one.
 	activePrompts atomic.Int32
 	wasPaused     atomic.Bool
 }

@@ -64,7 +64,7 @@ func writeBatch(ctx context.Context, h Host, files []File) (failed int, _ error)
 		}
 		defer content.Close()
 		input = append(input, content)
-		// The name is new each time, as the command of a lost connection may still be cleaning up.
+		// The name is random, because this script from a lost connection may still be deleting its temporary file.
 		temp := tempPath(file.Path, rand.Text())
 		commit.Args = append(commit.Args, file.Path, temp, fmt.Sprintf("%o", file.Mode.Perm()), file.SHA256, fmt.Sprint(file.Size))
 	}
@@ -73,13 +73,14 @@ func writeBatch(ctx context.Context, h Host, files []File) (failed int, _ error)
 	return min(len(dots), len(files)-1), err
 }
 
-// tempPath returns where a file is written before it is renamed. The scripts here and those of reset
+// tempPath returns where a file is written before it is renamed. The upload scripts and the scripts that reset a host
 // find such files by this pattern, and the image store never mistakes one for a blob.
 func tempPath(file, id string) string {
 	return path.Join(path.Dir(file), fmt.Sprintf(".%s.%.8s.part", path.Base(file), id))
 }
 
-// content reads a small file at once. Its source may be an SSH session to another host, and sessions are limited.
+// content opens a file. It reads a small one into memory and closes it, because each open file of a batch may
+// otherwise hold one of the few SSH sessions to another host.
 func (f File) content() (io.ReadCloser, error) {
 	content, err := f.Open()
 	if err != nil || f.Size >= batchBytes {

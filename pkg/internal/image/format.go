@@ -15,8 +15,8 @@ import (
 
 // The index of a cluster image lists, in this order: a manifest whose config is the Image as JSON,
 // a manifest for each architecture whose layers are the files, every container image, and a manifest
-// whose layers are their original indexes (ContainerImage.Origin), if any has one.
-// So any OCI tool can copy the image.
+// whose layers are the container images' original indexes (ContainerImage.Origin), if any has one. An original index
+// is the one from before other platforms were removed. So any OCI tool can copy the image.
 const (
 	// FileType is the media type of a file's blob.
 	FileType types.MediaType = "application/vnd.yurtadm.file.v1+zstd"
@@ -33,8 +33,8 @@ const (
 	emptyType          types.MediaType = "application/vnd.oci.empty.v1+json"
 )
 
-// Load reads the image whose index is root. It reads three blobs. An image that was built without a name gets the
-// name from root's annotation.
+// Load reads the image whose index is root. It reads only the index, its first manifest and that manifest's config.
+// An image that was built without a name gets the name from root's annotation.
 func Load(ctx context.Context, blobs Blobs, root v1.Descriptor) (*Image, error) {
 	index, err := ReadJSON[v1.IndexManifest](ctx, blobs, root)
 	if err != nil {

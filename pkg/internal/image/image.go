@@ -45,7 +45,7 @@ type Image struct {
 	Applications []Application     `json:"applications,omitempty"`
 	// Launch names the applications to install, in order.
 	Launch []string `json:"launch,omitempty"`
-	// Commands are shell commands that run instead of Launch.
+	// Commands are the image commands, from CMD or CMDS. They run instead of the applications in Launch.
 	Commands []string `json:"commands,omitempty"`
 }
 

@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// pollInterval is how often a task that is due tries to take the locks.
+	// pollInterval is how often a task that is due tries to take the host lock and the maintenance lock in etcd.
 	pollInterval = 5 * time.Second
-	// startDelay gives a yurtadm run that was disconnected by a reboot time to take its lock again first.
+	// startDelay gives a yurtadm run that was disconnected by a reboot time to take the cluster lock again first.
 	startDelay = 20 * time.Second
 	// A failed task is retried with exponential backoff between these delays.
 	initialRetryDelay, maxRetryDelay = 15 * time.Second, 15 * time.Minute
 	taskTimeout                      = 30 * time.Minute
 )
 
-// errLocked means that yurtadm or another control plane holds the lock.
+// errLocked means that yurtadm holds the host lock, or another control plane holds the maintenance lock in etcd.
 var errLocked = errors.New("the cluster is locked")
 
 // agent runs the tasks on one control plane.
@@ -91,7 +91,7 @@ func Run(ctx context.Context, settings Settings, log *slog.Logger) {
 	}
 }
 
-// withHostLock runs work under the host lock. That is the lock file that yurtadm also takes on a control plane. If
+// withHostLock runs work under the host lock. That is this control plane's part of the cluster lock. If
 // yurt-maintenance holds it, yurtadm waits instead of failing.
 func (a agent) withHostLock(ctx context.Context, task Task, work func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -33,8 +33,9 @@ func SettingsType() metav1.TypeMeta {
 // Settings are the configuration that yurtadm writes. The program is restarted when they change.
 type Settings struct {
 	metav1.TypeMeta `json:",inline"`
-	Cluster         string `json:"cluster"`
-	Kubernetes      string `json:"kubernetes"`
+	// Cluster and Kubernetes are the cluster's name and Kubernetes version, which each backup records.
+	Cluster    string `json:"cluster"`
+	Kubernetes string `json:"kubernetes"`
 	// Node and Address are this host's node name and IP address.
 	Node        string     `json:"node"`
 	Address     netip.Addr `json:"address"`

@@ -55,11 +55,12 @@ func (a agent) backUp(ctx context.Context) error {
 	})
 }
 
-// backupSource rejects an unhealthy or partitioned member, whose stale data would be mistaken for the newest backup.
+// backupSource rejects an unhealthy or partitioned etcd member, whose stale data would be mistaken for the newest
+// backup.
 func (a agent) backupSource(ctx context.Context) (backup.Source, error) {
-	view, err := etcd.GetStatus(ctx, a.host)
-	if err == nil && view.Problem != "" {
-		err = errors.New(view.Problem)
+	member, err := etcd.GetStatus(ctx, a.host)
+	if err == nil && member.Problem != "" {
+		err = errors.New(member.Problem)
 	}
 	if err != nil {
 		return backup.Source{}, fmt.Errorf("etcd: %w", err)
@@ -102,10 +103,11 @@ func (a agent) renewCertificates(ctx context.Context) error {
 		return err
 	}
 	return a.withHostLock(ctx, RenewCertificates, func(ctx context.Context) error {
-		// If etcd is down, there is no API server to keep available, and expired certificates may be the cause.
+		// The lock in etcd lets one control plane restart at a time. If etcd is down, an urgent renewal or a pending
+		// restart goes ahead without it: no API server is available anyway, and expired certificates may be the cause.
 		unlock, err := a.lockMaintenanceInEtcd(ctx)
-		coordinated := err == nil
-		if coordinated {
+		hasEtcdLock := err == nil
+		if hasEtcdLock {
 			defer unlock()
 		} else if errors.Is(err, errLocked) || renewal == staticpod.Due {
 			return err
@@ -115,7 +117,8 @@ func (a agent) renewCertificates(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := a.staticPods().RestartWithNewCertificates(ctx, coordinated); err != nil {
+		// The restart waits for each pod to become healthy only if etcd is up.
+		if err := a.staticPods().RestartWithNewCertificates(ctx, hasEtcdLock); err != nil {
 			return err
 		}
 		if after, err := a.checkRenewal(ctx); err != nil || after != staticpod.NotDue {
@@ -126,14 +129,14 @@ func (a agent) renewCertificates(ctx context.Context) error {
 	})
 }
 
-// defragment skips a member that is down or has an alarm: yurtadm status and apply handle those.
+// defragment skips an etcd member that is down or has a NOSPACE alarm: yurtadm status and apply handle those.
 func (a agent) defragment(ctx context.Context) error {
-	view, err := etcd.GetStatus(ctx, a.host)
-	if err != nil || view.NoSpace || !view.Database.IsFragmented() {
+	member, err := etcd.GetStatus(ctx, a.host)
+	if err != nil || member.NoSpace || !member.Database.IsFragmented() {
 		return nil
 	}
 	return a.withHostLock(ctx, DefragmentEtcd, func(ctx context.Context) error {
-		if available, err := host.UsableBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < view.Database.InUse {
+		if available, err := host.UsableBytes(ctx, a.host, a.EtcdDataDir); err != nil || available < member.Database.InUse {
 			return cmp.Or(err, fmt.Errorf("not enough disk space for a copy of the database: free some space in %s", a.EtcdDataDir))
 		}
 		unlock, err := a.lockMaintenanceInEtcd(ctx)
@@ -146,7 +149,7 @@ func (a agent) defragment(ctx context.Context) error {
 			err = etcd.Defragment(ctx, a.host, health)
 		}
 		if err == nil {
-			a.log.Info("defragmented etcd", "bytesBefore", view.Database.Size, "bytesInUse", view.Database.InUse)
+			a.log.Info("defragmented etcd", "bytesBefore", member.Database.Size, "bytesInUse", member.Database.InUse)
 		}
 		return err
 	})

@@ -31,12 +31,15 @@ type Options struct {
 	// Contexts are additional build contexts, by the name that --from uses.
 	Contexts map[string]string
 	Args     map[string]string
-	// Arches default to those of the base image, or to amd64.
-	Arches   []string
+	// Arches are the CPU architectures to build for. They default to those of the image in FROM, or to amd64.
+	Arches []string
+	// AllowRun permits RUN instructions, which run on this machine without a sandbox.
 	AllowRun bool
-	Pinning  Pinning
+	// Pinning selects which tags and URLs the build may add to the lock file.
+	Pinning Pinning
 	// Cache is the directory for compressed and downloaded blobs. It defaults to one in the user's cache.
-	Cache   string
+	Cache string
+	// Sources configures how the image in FROM is opened, and the access to registries.
 	Sources source.Options
 	// Log receives progress, warnings and the output of RUN.
 	Log io.Writer
@@ -69,7 +72,8 @@ type build struct {
 	blobs    image.UnionBlobs
 	client   *registry.Client
 	lockFile *lock
-	base     *source.ClusterImage
+	// base is the image in FROM, or nil for scratch.
+	base *source.ClusterImage
 
 	arches []string
 	// args holds the values of ARG by architecture, and under "" those from before FROM.
@@ -80,7 +84,8 @@ type build struct {
 	// inheritedContainers holds the base image's containers that are kept, and replacedContainers those that were
 	// replaced by one from the same repository.
 	inheritedContainers, replacedContainers []image.ContainerImage
-	manifests, daemons                      []document
+	// manifests and daemons hold Kubernetes objects, whose images pinDocuments fixes to digests at the end.
+	manifests, daemons []document
 	// applicationLocations holds the Kubefile line that defines each application, as "Kubefile:3".
 	applicationLocations map[string]string
 	// launchOverridden is set once CMD, CMDS or LAUNCH has cleared the base image's commands and launch list.

@@ -164,6 +164,7 @@ func TestInvalidInstructionIsReportedWithItsLine(t *testing.T) {
 	}
 }
 
+// siteFiles returns the build context of a sample cluster image, named "site".
 func siteFiles() files {
 	return files{
 		"Kubefile": `FROM scratch

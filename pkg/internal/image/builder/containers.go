@@ -22,6 +22,7 @@ import (
 // localRegistry is the prefix of container images that exist only inside cluster images.
 const localRegistry = "yurtadm.local/"
 
+// addContainer implements CONTAINER: it pulls an image, loads it from an archive, or packs files into a new one.
 func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error {
 	l, err := b.expandSameForAllArches(kubefile.Instruction{Keyword: i.Keyword, Args: i.Args[:1]})
 	if err != nil {
@@ -52,6 +53,7 @@ func (b *build) addContainer(ctx context.Context, i kubefile.Instruction) error 
 	if err != nil {
 		return err
 	}
+	// The new image replaces one with the same name, and any of its repository that is inherited through FROM.
 	b.image.Containers = slices.DeleteFunc(b.image.Containers, func(old image.ContainerImage) bool {
 		at := slices.IndexFunc(b.inheritedContainers, func(base image.ContainerImage) bool { return base.PinnedName() == old.PinnedName() })
 		if at >= 0 && container.Repository(old) == name.Repository {
@@ -112,8 +114,8 @@ func (b *build) pullContainer(ctx context.Context, name container.Name) (image.C
 
 // importContainer copies an image into the cache, with only the architectures of the build. If that changes its
 // digest, an annotation records the original one.
-func (b *build) importContainer(ctx context.Context, c image.ContainerImage, from image.Blobs, verbatim bool) (image.ContainerImage, error) {
-	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, KeepUncompressed: verbatim})
+func (b *build) importContainer(ctx context.Context, c image.ContainerImage, from image.Blobs, keepUncompressed bool) (image.ContainerImage, error) {
+	imported, err := container.Import(ctx, b.cache, from, c, container.ImportOptions{Arches: b.arches, KeepUncompressed: keepUncompressed})
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", c.Name, err)
 	}
@@ -187,11 +189,11 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 		}
 		defer from.Close()
 		from.keepLinks = true
-		recipe, err := newPackSpec(l, from)
+		spec, err := newPackSpec(l, from)
 		if err != nil {
 			return err
 		}
-		variant, err := container.Pack(ctx, b.cache, recipe)
+		variant, err := container.Pack(ctx, b.cache, spec)
 		variants = append(variants, variant)
 		return err
 	})
@@ -204,16 +206,16 @@ func (b *build) packContainer(ctx context.Context, i kubefile.Instruction, name 
 // newPackSpec describes the container image to build. It puts each program and each directory in its own layer, so
 // that images can share the layers.
 func newPackSpec(l expandedInstruction, from *buildContext) (container.PackSpec, error) {
-	recipe := container.PackSpec{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
+	spec := container.PackSpec{Arch: l.arch, Entrypoint: l.flags["entrypoint"], User: l.flags["user"]}
 	needsLibraries, hasDirectory := "", false
 	for _, arg := range l.args[1:] {
 		pattern, dir, _ := strings.Cut(arg, ":")
 		if dir != "" && (!path.IsAbs(dir) || slices.Contains(strings.Split(dir, "/"), "..")) {
-			return recipe, fmt.Errorf("the directory in %q must be an absolute path with no \"..\" in it", arg)
+			return spec, fmt.Errorf("the directory in %q must be an absolute path with no \"..\" in it", arg)
 		}
 		matches, err := from.match(pattern)
 		if err != nil {
-			return recipe, err
+			return spec, err
 		}
 		for _, inputs := range matches {
 			var layer []container.Entry
@@ -224,12 +226,12 @@ func newPackSpec(l expandedInstruction, from *buildContext) (container.PackSpec,
 					entry.Mode, err = 0o755, program.checkArch(l.arch)
 				}
 				if err != nil {
-					return recipe, err
+					return spec, err
 				}
 				if hasDirectory = hasDirectory || in.fromDirectory; !in.fromDirectory {
 					entry.Path = path.Join(cmp.Or(dir, container.ProgramDir), in.name)
 					if entry.Mode == 0o755 {
-						recipe.Entrypoint = cmp.Or(recipe.Entrypoint, entry.Path)
+						spec.Entrypoint = cmp.Or(spec.Entrypoint, entry.Path)
 					}
 					if program != nil && program.dynamic {
 						needsLibraries = in.displayName
@@ -237,11 +239,11 @@ func newPackSpec(l expandedInstruction, from *buildContext) (container.PackSpec,
 				}
 				layer = append(layer, entry)
 			}
-			recipe.Layers = append(recipe.Layers, layer)
+			spec.Layers = append(spec.Layers, layer)
 		}
 	}
 	if needsLibraries != "" && !hasDirectory {
-		return recipe, fmt.Errorf("%s needs shared libraries: link it statically, or add a directory that contains them", needsLibraries)
+		return spec, fmt.Errorf("%s needs shared libraries: link it statically, or add a directory that contains them", needsLibraries)
 	}
-	return recipe, nil
+	return spec, nil
 }

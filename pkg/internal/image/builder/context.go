@@ -49,8 +49,8 @@ type buildContext struct {
 	ignored *patternmatcher.PatternMatcher
 	// keepLinks keeps the symbolic links under a directory as links, instead of following them.
 	keepLinks bool
-	// lockFileInfo is the lock file. Globs and directories skip it, or the build that writes it would differ from the
-	// next.
+	// lockFileInfo identifies Kubefile.lock. Globs and directories skip it, or the build that writes it would differ
+	// from the next.
 	lockFileInfo fs.FileInfo
 }
 

@@ -20,7 +20,7 @@ import (
 type document struct {
 	name    string
 	objects []manifest.Object
-	// sourceFile is the file that it came from, and empty if it is inherited.
+	// sourceFile is the file that it came from, and empty if it is inherited from the image in FROM.
 	sourceFile string
 }
 
@@ -129,6 +129,8 @@ func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manif
 		}
 		for _, ref := range refs {
 			name := ref.Name
+			// An inherited document may be pinned to an image that a CONTAINER instruction has replaced. Without the
+			// tag and digest, the name matches the replacement.
 			if _, err := container.Find(b.replacedContainers, name); err == nil && d.sourceFile == "" && name.Digest != "" {
 				name = container.Name{Repository: name.Repository}
 			}
@@ -147,6 +149,7 @@ func (b *build) pinAll(ctx context.Context, documents []document) ([]image.Manif
 	return pinned, nil
 }
 
+// bundleRequiredImages adds the container images that the applications and the image commands use.
 func (b *build) bundleRequiredImages(ctx context.Context) error {
 	for _, arch := range b.arches {
 		images, err := launch.RequiredImages(ctx, &b.image, b.blobs, arch, b.warn)

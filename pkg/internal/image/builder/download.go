@@ -22,7 +22,7 @@ func (b *build) download(ctx context.Context, address, checksum string) (inputFi
 		return inputFile{}, errors.New("the URL is invalid, or contains credentials, which would be written to the lock file")
 	}
 	pinned := cmp.Or(checksum, b.lockFile.current.Downloads[address])
-	if pinned == "" && b.opts.Pinning < PinAll {
+	if pinned == "" && b.opts.Pinning < PinAll { // Only PinAll and PinUpdate may add a URL to the lock file.
 		return inputFile{}, b.notPinnedError(address)
 	}
 	var want v1.Hash

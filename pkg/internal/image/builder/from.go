@@ -79,8 +79,8 @@ func (b *build) openBase(ctx context.Context, ref string) (*source.ClusterImage,
 	return source.Open(ctx, ref, b.opts.Sources)
 }
 
-// pinBase resolves a tag that is not in the lock file yet from the local store first, so that an image which was pulled
-// or built under a registry name can be used as a base offline.
+// pinBase fixes the image in FROM to a digest. A tag that is not in the lock file yet is looked up in the local store
+// first, so that an image which was pulled or built under a registry name can be used offline.
 func (b *build) pinBase(ctx context.Context, ref string, name container.Name) (container.Name, error) {
 	return b.pinToDigest(name, func() (string, error) {
 		if local, err := b.opts.Sources.LocalStore.Open(ctx, ref); err == nil && b.opts.Pinning != PinUpdate {
@@ -128,7 +128,7 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 		}
 	}
 	for _, c := range base.Containers {
-		if len(b.arches) < len(base.Files) {
+		if len(b.arches) < len(base.Files) { // Files is keyed by architecture. Drop those that this build omits.
 			var err error
 			if c, err = b.importContainer(ctx, c, b.blobs, true); err != nil {
 				return err
@@ -145,10 +145,10 @@ func (b *build) inherit(ctx context.Context, base *image.Image) error {
 	return err
 }
 
-func (b *build) setKubernetesVersion(release string) error {
-	parsed, err := version.ParseSemantic(release)
+func (b *build) setKubernetesVersion(text string) error {
+	parsed, err := version.ParseSemantic(text)
 	if err != nil {
-		return fmt.Errorf("%q is not a valid Kubernetes version: write it like v1.36.8", release)
+		return fmt.Errorf("%q is not a valid Kubernetes version: write it like v1.36.8", text)
 	}
 	b.image.Kubernetes = "v" + parsed.String()
 	return nil

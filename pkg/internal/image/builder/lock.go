@@ -17,7 +17,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/textfile"
 )
 
-// Pinning controls what a build may add to the lock file.
+// Pinning controls what a build may add to the lock file, Kubefile.lock, which pins tags and URLs to digests.
 type Pinning int
 
 const (

@@ -53,7 +53,7 @@ func (b *build) runCommand(ctx context.Context, l expandedInstruction) error {
 	if err := b.addFiles(ctx, l.arch, inputs, copyDestination{path: image.WorkDir}); err != nil {
 		return err
 	}
-	for _, old := range before { // the copy had only the owner's bits, so --chmod would be lost
+	for _, old := range before { // the copy had only the owner's permission bits, so COPY --chmod would be lost
 		if current, kept := b.files[l.arch][old.Path]; kept && current.Mode&0o100 == old.Mode&0o100 {
 			current.Mode = old.Mode
 			b.files[l.arch][old.Path] = current

@@ -86,7 +86,7 @@ func (b *build) declareArgs(i kubefile.Instruction) error {
 		}
 		return nil
 	}
-	if b.arches != nil {
+	if b.arches != nil { // It is nil before FROM, where an ARG is stored under the architecture "".
 		return b.forEachArch(i, declare)
 	}
 	l, err := b.expand(i, "")

@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// ErrNotBundled is returned by Find if no container matches the name.
+// ErrNotBundled is returned by Find if no container image matches the name.
 var ErrNotBundled = errors.New("not in the cluster image")
 
 // Repository returns a container's name without its tag.
@@ -24,6 +24,7 @@ func Find(containers []image.ContainerImage, name Name) (image.ContainerImage, e
 		if Repository(c) != name.Repository {
 			continue
 		}
+		// A digest also matches if the image had it in its registry, before other platforms were removed.
 		sameDigest := name.Digest != "" && (c.HasDigest(name.Digest) || name.Digest == c.Root.Annotations[image.OriginAnnotation])
 		switch {
 		case c.Name == name.Tagged() && (name.Digest == "" || sameDigest), name.Tag == "" && sameDigest:

@@ -105,7 +105,7 @@ func listVariants(ctx context.Context, blobs image.Blobs, root v1.Descriptor) ([
 	return variants, nil
 }
 
-func importVariant(ctx context.Context, into layout.Directory, from image.Blobs, variant v1.Descriptor, verbatim bool) (v1.Descriptor, error) {
+func importVariant(ctx context.Context, into layout.Directory, from image.Blobs, variant v1.Descriptor, keepUncompressed bool) (v1.Descriptor, error) {
 	manifest, err := image.ReadJSON[v1.Manifest](ctx, from, variant)
 	if errors.Is(err, fs.ErrNotExist) {
 		return variant, fmt.Errorf("the variant for %s %w", variant.Platform, errVariantMissing)
@@ -114,7 +114,7 @@ func importVariant(ctx context.Context, into layout.Directory, from image.Blobs,
 	}
 	unchanged, compressed := []v1.Descriptor{manifest.Config}, false
 	for i, layer := range manifest.Layers {
-		if verbatim || layer.MediaType != types.OCIUncompressedLayer && layer.MediaType != types.DockerUncompressedLayer {
+		if keepUncompressed || layer.MediaType != types.OCIUncompressedLayer && layer.MediaType != types.DockerUncompressedLayer {
 			unchanged = append(unchanged, layer)
 			continue
 		}

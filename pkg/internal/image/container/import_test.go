@@ -90,7 +90,7 @@ func TestDroppedVariantsAreNotCopiedAndOriginalDigestStillMatches(t *testing.T) 
 	require.True(t, into.Has(root))
 }
 
-func TestUncompressedLayersAreCompressedUnlessVerbatim(t *testing.T) {
+func TestUncompressedLayersAreCompressedUnlessKeepUncompressedIsSet(t *testing.T) {
 	for _, layerType := range []types.MediaType{types.OCIUncompressedLayer, types.DockerUncompressedLayer} {
 		blobs, root := index(t, layerType, "linux/amd64")
 		c, directory, err := importImage(t, blobs, root, withArches())

@@ -15,10 +15,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/layout"
 )
 
-// ProgramDir is the default directory for programs. It is on the PATH of a packed image.
+// ProgramDir is the default directory for programs. It is on the PATH of an image that Pack builds.
 const ProgramDir = "/usr/local/bin"
 
-// PackSpec describes one architecture of an image to pack.
+// PackSpec describes one architecture of a container image that Pack builds from files.
 type PackSpec struct {
 	Arch             string
 	Entrypoint, User string

@@ -89,7 +89,7 @@ func Program(machine elf.Machine, text string) string {
 	return string(data) + text
 }
 
-// Daemon returns a DaemonSet that runs an image, whose name is on line 8.
+// Daemon returns a DaemonSet that runs an image. The image's name is on line 8, which tests expect in errors.
 func Daemon(name, image string) string {
 	return `apiVersion: apps/v1
 kind: DaemonSet

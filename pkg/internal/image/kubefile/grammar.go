@@ -63,7 +63,7 @@ type rule struct {
 	usage            string
 	flags            []string
 	argStyle         argStyle
-	minArgs, maxArgs int
+	minArgs, maxArgs int // A maxArgs of 0 means no limit.
 	// hasAppName is set if the first argument is an application's name, even before a JSON list.
 	hasAppName bool
 }

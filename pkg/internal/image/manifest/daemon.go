@@ -27,7 +27,7 @@ func (o Object) IsDaemon() bool {
 func (o Object) ToUnitedDaemonSet() (Object, error) {
 	daemon, err := o.decodeDaemon()
 	switch {
-	case err != nil:
+	case err != nil: // It is wrapped below.
 	case daemon.Name == "":
 		err = errors.New("it has no name")
 	case daemon.Spec.Template == nil || len(daemon.Spec.Template.Spec.Containers) == 0:
@@ -70,7 +70,7 @@ func strategyOf(spec appsv1.DaemonSetSpec) v1alpha1.Strategy {
 	switch rolling := spec.UpdateStrategy.RollingUpdate; {
 	case spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType:
 		strategy.Type = v1alpha1.StrategyOnRequest
-	case rolling == nil:
+	case rolling == nil: // The UnitedDaemonSet's defaults apply.
 	// A DaemonSet sets both maxSurge and maxUnavailable, with one at zero. A UnitedDaemonSet sets only the non-zero
 	// one.
 	case rolling.MaxSurge != nil && rolling.MaxSurge.String() != "0" && rolling.MaxSurge.String() != "0%":

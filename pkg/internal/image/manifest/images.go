@@ -22,8 +22,8 @@ type ImageRef struct {
 // Location returns the location as "file:line".
 func (u ImageRef) Location() string { return u.object.locationOf(u.text) }
 
-// Pin replaces the name in the object. In a custom resource's own field it does nothing, since Kubernetes operators
-// (controllers) read the tag there.
+// Pin replaces the name in the object. In a custom resource's own field it does nothing, since the resource's
+// controller reads the tag there.
 func (u ImageRef) Pin(pinned string) {
 	if u.parent != nil {
 		u.parent[u.key] = pinned

@@ -44,7 +44,7 @@ func explainError(repo name.Repository, err error) error {
 		return unknownCAError(host, err)
 	case isInvalid:
 		return fmt.Errorf("%s: %w", repo, invalid)
-	case isPlain && !plain.fallback:
+	case isPlain && !plain.fallback: // The registry named that URL. It was not the library's retry after HTTPS failed.
 		return fmt.Errorf("%s refers to http://%s, which has no TLS\n%s", host, plain.host, plainHTTPHint(plain.host))
 	case errors.Is(err, http.ErrSchemeMismatch) && !triedPlainHTTP(repo, isPlain):
 		return fmt.Errorf("%s uses plain HTTP, not HTTPS\n%s", host, plainHTTPHint(host))

@@ -12,7 +12,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/tempfile"
 )
 
-// Containers are a user's container images, verified and compressed.
+// Containers are container images that a user adds to the image store, separately from any cluster image. They are
+// verified and compressed in a temporary directory.
 type Containers struct {
 	Containers []image.ContainerImage
 	Blobs      image.Blobs
@@ -56,7 +57,8 @@ func OpenContainers(ctx context.Context, ref string, opts Options, arches ...str
 		if c.Name == "" {
 			return nil, fmt.Errorf("image %s has no name: save it by its name and tag", c.Root.Digest)
 		}
-		// An image that was referenced only by digest has that digest in its tag.
+		// An image that was referenced only by digest has the tag sha256-HEX. Compressing its layers would change
+		// that digest.
 		byDigest := strings.HasSuffix(ref, "@"+c.Root.Digest.String()) || strings.HasSuffix(c.Name, "-"+c.Root.Digest.Hex)
 		if opened.Containers[i], err = container.Import(ctx, layout.NewDirectory(dir), blobs, c, container.ImportOptions{Arches: arches, KeepUncompressed: byDigest}); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Name, err)

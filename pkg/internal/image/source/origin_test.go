@@ -79,6 +79,7 @@ func pullFrom(t *testing.T, host, digest, arch string) error {
 	return nil
 }
 
+// openAddedImage opens a container image that a user adds to the image store, separately from any cluster image.
 func openAddedImage(t *testing.T, ref string, arches ...string) *source.Containers {
 	found, err := source.OpenContainers(t.Context(), ref, source.Options{}, arches...)
 	require.NoError(t, err)

@@ -29,6 +29,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image/source"
 )
 
+// buildSiteImage builds a sample cluster image. Its file "shared" is the same in all versions, and "own" differs.
 func buildSiteImage(t *testing.T, version string) *source.ClusterImage {
 	return imagetest.Build(t, imagetest.Files{
 		"Kubefile": "FROM scratch\nLABEL org.opencontainers.image.title=site-" + version + "\nCOPY shared own /opt/\nCONTAINER example.com/agent:" + version + " shared own",

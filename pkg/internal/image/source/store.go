@@ -48,6 +48,8 @@ func (s LocalStore) list() (layout.Directory, []v1.Descriptor, error) {
 	return directory, entries, err
 }
 
+// isSignature relies on the store having only two kinds of entries: a cluster image is an OCI index, and its
+// signatures are a manifest.
 func isSignature(entry v1.Descriptor) bool { return !entry.MediaType.IsIndex() }
 
 // Names returns the names in the store, sorted.

@@ -23,7 +23,7 @@ const (
 
 	kindClusterImage = "cluster-image"
 	kindBundled      = "bundled-container" // belongs to the cluster image before it
-	kindAdded        = "added-container"
+	kindAdded        = "added-container"   // added by a user, separately from any cluster image
 )
 
 // Marshal returns the index as an OCI index.json.

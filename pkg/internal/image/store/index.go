@@ -8,9 +8,10 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/image"
 )
 
-// Index lists the images in a store. The zero value is an empty store.
+// Index lists the images in the image store. The zero value is an empty store.
 type Index struct {
-	// Generation orders the copies on different control planes. Every writer must increment it.
+	// Generation orders the copies of the index on different control planes. Every writer must increment it. It is
+	// unrelated to the cluster record's generation.
 	Generation int64
 	// ClusterImages are in the order they were added. Two may share a name, but not a digest.
 	ClusterImages []ClusterImage

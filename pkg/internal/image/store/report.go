@@ -10,7 +10,7 @@ import (
 // ReportFormat is the version of Report.
 const ReportFormat = 1
 
-// Report is the result of checking one control plane's store.
+// Report is the result of checking one control plane's image store.
 type Report struct {
 	Format int `json:"format"`
 	// Intact are the blobs that match their digests.
