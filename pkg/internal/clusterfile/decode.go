@@ -67,6 +67,7 @@ func (r *reader) decodeNull(n *yaml.Node, v reflect.Value, path string) {
 // format yurtadm reads.
 func (r *reader) decodeStruct(n *yaml.Node, v reflect.Value, path string) {
 	fields := fieldsOf(v.Type())
+	// In {passwd: a,b}, YAML reads b as a key without a value. The error for that key must not quote it.
 	afterSecret := false
 	for _, p := range r.pairs(n) {
 		if path == "" && strings.HasPrefix(p.key, "x-") {
@@ -202,7 +203,7 @@ func (r *reader) decodeEnv(n *yaml.Node, path string) envSpec {
 		if name, value, ok := strings.Cut(item, "="); ok {
 			set(r.valueLines[&items[i]], name, value)
 		} else if item != "" {
-			set(r.valueLines[&items[i]], "", "")
+			set(r.valueLines[&items[i]], "", "") // The empty name makes set report the missing NAME=.
 		}
 	}
 	return env

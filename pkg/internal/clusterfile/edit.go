@@ -61,6 +61,7 @@ func (e FileEdit) processData() (string, error) {
 		case step == EachValue:
 			eachValue = true
 		case step == ToSecret:
+			// Apply does this step, because it needs the file's old content.
 		case eachValue:
 			data, err = e.processValues(step, data)
 		default:

@@ -39,7 +39,7 @@ func encode(v reflect.Value) (*yaml.Node, error) {
 		}
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: string(text)}, nil
 	case v.Kind() == reflect.String:
-		return textNode(fmt.Sprint(v.Interface())), nil // Sprint hides a Secret.
+		return textNode(fmt.Sprint(v.Interface())), nil // Sprint hides a password, which has the type Secret.
 	case v.Kind() == reflect.Struct, v.Kind() == reflect.Map, v.Kind() == reflect.Slice:
 		return encodeCollection(v)
 	}

@@ -9,8 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Marshal returns a Clusterfile that parses to the same cluster, except for source locations (DefinedAt) and Secret
-// fields. Variables and the data of file edits are kept, so protect the result like the original file.
+// Marshal returns a Clusterfile that parses to the same cluster, except for source locations (DefinedAt) and SSH
+// passwords and passphrases. Variables and the data of file edits are kept, so protect the result like the original.
 func Marshal(c *Cluster) ([]byte, error) {
 	documents, err := c.encodeDocuments(func(Secret) Secret { return "" })
 	if err != nil {
@@ -23,7 +23,8 @@ func Marshal(c *Cluster) ([]byte, error) {
 	return data, err
 }
 
-// encodeDocuments returns the YAML documents, starting with the Cluster. Each Secret is passed through filter.
+// encodeDocuments returns the YAML documents, starting with the Cluster. Each SSH password and passphrase (the type
+// Secret) is passed through filter.
 func (c *Cluster) encodeDocuments(filter func(Secret) Secret) ([]*yaml.Node, error) {
 	cluster := newDocument(kindCluster, c.Name, c.toSpec(filter))
 	cluster.Metadata.Generation, cluster.Metadata.CACertHash = c.Generation, c.CACertHash

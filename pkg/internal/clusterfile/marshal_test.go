@@ -52,6 +52,7 @@ func TestEmptyStaysDistinctFromUnset(t *testing.T) {
 }
 
 func TestSecretsAreNeverPrinted(t *testing.T) {
+	// The secrets in this sample are "planted-N". Numbers 2 and 3 are an SSH password and an SSH passphrase.
 	c := parse(t, sample(t, "sealer-v2.yaml"))
 	c.Default()
 	for _, write := range []func(*Cluster) ([]byte, error){RedactedYAML, RedactedJSON} {

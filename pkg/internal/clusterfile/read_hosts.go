@@ -49,7 +49,7 @@ func (r *reader) addHosts(items []string, template Host) bool {
 	for i, item := range items {
 		line, ok := r.valueLines[&items[i]]
 		if !ok {
-			continue
+			continue // The item is empty, which decoding has reported.
 		}
 		addresses, err := ParseAddresses([]string{item})
 		r.problems.add(r.location(line), err)

@@ -50,6 +50,7 @@ func (r *reader) readJoin(root *yaml.Node) { r.readPerNodeConfig(root, &kubeadm.
 
 // readPerNodeConfig validates the field names of a per-node kubeadm document, and warns that each field is ignored.
 func (r *reader) readPerNodeConfig(root *yaml.Node, target any) {
+	// The warnings from decoding are dropped, because every field gets its own below.
 	earlier := len(r.warnings)
 	r.decode(root, target)
 	r.warnings = r.warnings[:earlier]

@@ -31,7 +31,7 @@ func (r *reader) readMTU(mtu *int) int {
 	return *mtu
 }
 
-// readRegistries sorts them by name, so that another order in the file causes no rollout.
+// readRegistries sorts the registries by name, so that another order in the file causes no rollout to the nodes.
 func (r *reader) readRegistries(spec *clusterSpec) (all []release.Registry) {
 	lines := map[string]int{}
 	for i := range spec.Registries {

@@ -12,8 +12,8 @@ import (
 // secretPattern matches common names for secrets, and URLs that contain a password.
 var secretPattern = regexp.MustCompile(`(?i)passw|passphrase|pwd|secret|token|credential|(api|access|private)[-_ ]?key|(\b|_)(pass|key)$|://[^/@\s]+:[^/@\s]+@`)
 
-// RedactedYAML returns the cluster as a Clusterfile for display. It hides every Secret, and also the variables, arguments,
-// commands and file data that look like they contain a secret.
+// RedactedYAML returns the cluster as a Clusterfile for display. It hides SSH passwords and passphrases, and also the
+// variables, arguments, commands and file data that look like they contain a secret.
 func RedactedYAML(c *Cluster) ([]byte, error) {
 	documents, err := c.redactedDocuments()
 	if err != nil {

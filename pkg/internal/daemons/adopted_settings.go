@@ -23,10 +23,11 @@ const adoptionsAnnotation = "apps.yurtadm.io/adopted-settings-v1"
 type SettingsAdoption struct {
 	// Original is the object, and CopyRef is the immutable copy that the original is used in place of.
 	Original, CopyRef settings.Ref
-	// Ended is true if the original follows the cluster's image again. CopyRef then has its previous content.
+	// Ended is true if the original is updated from the cluster image again. CopyRef then has its previous content.
 	Ended bool
 }
 
+// storedAdoption is a SettingsAdoption in the annotation. Version is the name of the copy, and Released is Ended.
 type storedAdoption struct {
 	Kind     settings.Kind `json:"kind"`
 	Name     string        `json:"name"`
@@ -72,7 +73,8 @@ func (d Daemon) AdoptSettings(ctx context.Context, api client.Reader, referenced
 		if err != nil {
 			return nil, err
 		}
-		// A manual edit gets no copy of its own. It is kept until an image changes the edited content.
+		// An original that a user has edited stands for the copy of what yurtadm last wrote to it. So the edit is kept
+		// until a cluster image changes that content.
 		var contents settings.Set
 		if live == nil || live.Edited {
 			if contents, err = applied(); err != nil {

@@ -60,7 +60,8 @@ func (d Daemon) countPool(pool Pool, nodes []corev1.Node, pods []corev1.Pod) *ap
 		if revision, labeled := pod.Labels[apps.RevisionLabel]; labeled {
 			return revision == subsetStatus.TargetRevision
 		}
-		// The pod of an adopted DaemonSet has no revision label.
+		// The pod of an adopted DaemonSet has no revision label. It counts as updated if the whole subset is, or if the
+		// subset has neither a rollout in progress nor a patch.
 		return subsetStatus.Updated == subsetStatus.Desired || subsetStatus.StableRevision == subsetStatus.TargetRevision && d.Subset(pool).Patch == nil
 	}
 	for _, node := range nodes {
@@ -78,6 +79,7 @@ func (d Daemon) countPool(pool Pool, nodes []corev1.Node, pods []corev1.Pod) *ap
 		status.Offline += oneIf(offline)
 		status.Blocked += oneIf(slices.ContainsFunc(subsetStatus.BlockedNodes, isNode))
 		status.Failed += oneIf(subsetStatus.Failed > 0 && slices.ContainsFunc(subsetStatus.FailedNodes, isNode))
+		// OfflineBehind counts the offline nodes that still need the update.
 		if offline && !updated {
 			if status.OfflineBehind++; len(status.OfflineNodes) < maxListedNodes {
 				status.OfflineNodes = append(status.OfflineNodes, node.Name)

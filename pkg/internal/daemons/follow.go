@@ -173,6 +173,7 @@ func (t *tracker) refresh(ctx context.Context, api client.Reader) error {
 	} else if status != nil && r.pool.Name != "" {
 		switch own, err := r.daemon.PoolStatus(ctx, api, r.pool); {
 		case apierrors.IsForbidden(err):
+			// Counting only the pool's nodes needs permission to list nodes and pods.
 			t.countScope = "the whole subset " + status.Name
 		case err != nil:
 			return err

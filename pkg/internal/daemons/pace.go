@@ -14,7 +14,8 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// Pace is the part of a pool's rollout strategy that flags can set. Nil fields are left unchanged.
+// Pace is the part of a pool's rollout strategy that flags can set. Nil fields are left unchanged. It is not
+// related to a PacePolicy.
 type Pace struct {
 	Waves  []intstr.IntOrString
 	Soak   *time.Duration

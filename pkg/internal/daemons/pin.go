@@ -23,7 +23,8 @@ func (d Daemon) IsPinned(pool Pool) bool {
 }
 
 // Pin sets the pool's template, and keeps the user's edits of the previous one. It returns the fields whose
-// edits were overwritten. inferredUnedited is the result of InferUneditedTemplate, or nil.
+// edits were overwritten. inferredUnedited is the pool's unedited template from the revision history, or nil. It is
+// used only if the daemon does not store that template.
 func (d Daemon) Pin(pool Pool, want, inferredUnedited *corev1.PodTemplateSpec) (dropped []string, err error) {
 	merged, dropped, err := d.mergeUserEdits(pool, want, inferredUnedited)
 	if err == nil {
@@ -42,6 +43,7 @@ func (d Daemon) Unpin(pool Pool, inferredUnedited *corev1.PodTemplateSpec) (drop
 		d.RemovePatch(pool)
 		return nil, nil //nolint:nilerr // Removing an invalid patch repairs the subset.
 	}
+	// If the pool had a user-written patch when yurtadm pinned it, that patch may have been saved.
 	if d.restoreUserPatch(pool, current) {
 		return nil, nil
 	}
@@ -63,6 +65,7 @@ func (d Daemon) Revert(pool Pool, earlier, inferredUnedited *corev1.PodTemplateS
 	earlier = d.useCopiesOfChangedSettings(earlier)
 	unedited := earlier
 	if current, err := d.Template(pool); err == nil {
+		// With the first two arguments swapped, the merge takes the user's edits out of earlier.
 		if unedited, _, err = mergeTemplates(current, cmp.Or(d.uneditedTemplate(pool), inferredUnedited, current), earlier); err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	apps "github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
-// newVersion returns the base as a different image would ship it.
+// newVersion returns the base template as another cluster image would have it.
 func newVersion(d Daemon, tag string) *corev1.PodTemplateSpec {
 	next := d.BaseTemplate.DeepCopy()
 	next.Labels[apps.VersionLabel], next.Spec.Containers[0].Image = tag, "agent:"+tag
@@ -70,6 +70,7 @@ func TestEditsOfAPinnedTemplateSurviveEveryUpdate(t *testing.T) {
 		requireRuns(t, d, pool, d.BaseTemplate, addVolume)
 	}
 
+	// Freeze pins the pool to its current template, so a new base template does not affect it.
 	require.NoError(t, d.Freeze(pool))
 	frozen := d.BaseTemplate
 	d.SetBaseTemplate(newVersion(d, "4"))
@@ -114,7 +115,7 @@ func TestUnpinAndRemovePoolLeaveNothingBehind(t *testing.T) {
 	require.Empty(t, d.Annotations)
 }
 
-func TestTheOriginOfAPinByAnEarlierReleaseIsTheRevisionOfItsUpdate(t *testing.T) {
+func TestUneditedTemplateIsInferredFromTheRevisionThatYurtadmWrote(t *testing.T) {
 	d, updatedAt := newDaemon(t, ""), time.Unix(1000, 0)
 	edited := newVersion(d, "2")
 	addVolume(&edited.Spec)

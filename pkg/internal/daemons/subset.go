@@ -19,7 +19,7 @@ import (
 	openyurt "github.com/yurtadm/yurtadm/pkg/apis/openyurt/v1beta2"
 )
 
-// Pool is a pool's name and its own labels, by which a subset may select it.
+// Pool is a pool's name and the labels of its NodePool object, by which a subset may select it.
 type Pool struct {
 	Name   string
 	Labels labels.Set
@@ -100,7 +100,8 @@ func (d Daemon) templateOf(subset apps.Subset) (*corev1.PodTemplateSpec, error) 
 	return &patched, nil
 }
 
-// SameTemplate reports whether two templates produce the same pods, ignoring the restart annotation.
+// SameTemplate reports whether two templates produce the same pods, ignoring the restart annotation, which earlier
+// releases set to restart the pods when a ConfigMap or Secret changed.
 func SameTemplate(a, b *corev1.PodTemplateSpec) bool {
 	return equality.Semantic.DeepEqual(normalize(a), normalize(b))
 }

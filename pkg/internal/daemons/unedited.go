@@ -21,7 +21,7 @@ const (
 	uneditedTemplatesAnnotation = "apps.yurtadm.io/pinned-templates"
 	// uneditedTemplatesLimit is half of what the API allows for all of an object's annotations.
 	uneditedTemplatesLimit = 128 << 10
-	// revisionDelay is how long after an update the controller may have stored its revision.
+	// revisionDelay is how long the controller may take to store a revision after yurtadm has updated a daemon.
 	revisionDelay = 5 * time.Second
 )
 
@@ -51,8 +51,8 @@ func (d Daemon) uneditedTemplate(pool Pool) *corev1.PodTemplateSpec {
 }
 
 // setUneditedTemplate stores a pool's unedited template, or deletes it if template is nil. The oldest entries are
-// dropped if the annotation gets too large. A patch that Freeze saved belongs to the previous template, so it is
-// deleted.
+// dropped if the annotation gets too large. A user-written patch that was saved when the pool was pinned belongs to the
+// previous template, so it is deleted.
 func (d Daemon) setUneditedTemplate(pool Pool, template *corev1.PodTemplateSpec) {
 	d.setSavedPatch(pool, nil)
 	all, placed := d.uneditedEntries(), template == nil
@@ -95,7 +95,8 @@ func (d Daemon) InferUneditedTemplate(ctx context.Context, api client.Reader, po
 	return findRevisionOfUpdate(history, d.LastUpdate(pool).At), err
 }
 
-// findRevisionOfUpdate returns the template that an update set. It skips later revisions with the same version.
+// findRevisionOfUpdate returns the template that yurtadm wrote at updatedAt. It skips later revisions with the same
+// version label or image tag, which are the user's edits.
 func findRevisionOfUpdate(history []apps.HistoryEntry, updatedAt time.Time) *corev1.PodTemplateSpec {
 	for i, entry := range slices.Backward(history) {
 		if i == 0 || entry.Created.Sub(updatedAt) < revisionDelay || apps.Version(history[i-1].Template) != apps.Version(entry.Template) {

@@ -29,6 +29,7 @@ import (
 type testControlPlane struct {
 	host.Host
 	Member
+	// programs, keys and data are the directories of etcd's binaries, certificates and database.
 	programs, keys, data, address string
 }
 

@@ -11,7 +11,7 @@ type Health struct {
 	Members []Member
 	// HealthyIDs holds members' IDs.
 	HealthyIDs []uint64
-	// NoSpace is true if the cluster accepts only reads and deletes: see MemberStatus.
+	// NoSpace is true if the cluster accepts only reads and deletes, because a member has reached its quota.
 	NoSpace bool
 }
 

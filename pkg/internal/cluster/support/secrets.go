@@ -8,7 +8,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/clusterfile"
 )
 
-// secretValues returns the values from the user that may be secret.
+// secretValues returns the values from the user that may be secret, for the support bundle to redact.
 func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	values := slices.Collect(maps.Values(spec.Env))
 	for _, h := range spec.Hosts {
@@ -18,7 +18,8 @@ func secretValues(s *session.Session, spec *clusterfile.Cluster) []string {
 	for _, app := range spec.Application.Apps {
 		values = slices.AppendSeq(values, maps.Values(app.Env))
 	}
-	// These are in the static pods' manifests, where a name and its value are on separate lines.
+	// The bundle cannot recognize these variables by name: in the static pods' manifests, a name and its value are on
+	// separate lines.
 	if k := spec.Kubeadm; k != nil {
 		variables := slices.Concat(k.APIServer.ExtraEnvs, k.ControllerManager.ExtraEnvs, k.Scheduler.ExtraEnvs)
 		if k.Etcd.Local != nil {

@@ -14,6 +14,7 @@ import (
 )
 
 // DeleteAll deletes every bootstrap token, kubeadm's too, and the certificate requests made with them.
+// A restore calls it, because the backup may contain tokens that were deleted since.
 func DeleteAll(ctx context.Context, s *session.Session) error {
 	err := s.API.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(metav1.NamespaceSystem), client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)})
 	if err != nil {

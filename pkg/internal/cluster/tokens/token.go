@@ -117,33 +117,33 @@ func Create(ctx context.Context, s *session.Session, pool clusterfile.Pool, repl
 	return &JoinInfo{Token: describeToken(token), Secret: text, ControlPlanes: cluster.ControlPlanes, CACertHash: hash}, nil
 }
 
-// pruneUsedTokenAnnotations removes the annotations in which the controller records the key that used each token, for
-// tokens that no longer exist.
+// pruneUsedTokenAnnotations removes the annotations of tokens that no longer exist from the ConfigMap of revoked nodes.
+// A token from --replace works for one machine only, so the daemon controller records that machine's public key there.
 func pruneUsedTokenAnnotations(ctx context.Context, s *session.Session) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		list := render.RevokedNodes()
-		if err := s.API.Get(ctx, client.ObjectKeyFromObject(list), list); err != nil {
+		configMap := render.RevokedNodes()
+		if err := s.API.Get(ctx, client.ObjectKeyFromObject(configMap), configMap); err != nil {
 			return client.IgnoreNotFound(err)
 		}
 		tokens, err := List(ctx, s)
 		if err != nil {
 			return err
 		}
-		count := len(list.Annotations)
-		maps.DeleteFunc(list.Annotations, func(key, _ string) bool {
+		count := len(configMap.Annotations)
+		maps.DeleteFunc(configMap.Annotations, func(key, _ string) bool {
 			id, isUsedToken := strings.CutPrefix(key, nodeconfig.UsedTokenPrefix)
 			return isUsedToken && !slices.ContainsFunc(tokens, func(token Token) bool { return token.ID == id })
 		})
-		if len(list.Annotations) == count {
+		if len(configMap.Annotations) == count {
 			return nil
 		}
-		return s.API.Update(ctx, list)
+		return s.API.Update(ctx, configMap)
 	})
 }
 
 func describeToken(token *bootstraptoken.BootstrapToken) Token {
-	grant := nodeconfig.TokenScope(token.Groups)
-	return Token{ID: token.Token.ID, Pool: grant.Pool(), Replaces: grant.NodeToReplace(), Expires: token.Expires}
+	scope := nodeconfig.TokenScope(token.Groups)
+	return Token{ID: token.Token.ID, Pool: scope.Pool(), Replaces: scope.NodeToReplace(), Expires: token.Expires}
 }
 
 // List lists the join tokens. It omits kubeadm's own bootstrap tokens.

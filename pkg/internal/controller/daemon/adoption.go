@@ -23,9 +23,9 @@ import (
 // The annotations of an adopted DaemonSet: an existing one that a daemon names in spec.targetRef, and
 // whose template the subsets patch. The admission policy in the controller's manifest reads them.
 const (
-	// adoptedByAnnotation holds the daemon's ID. While it is set, the policy forces the update strategy OnDelete, and
-	// keeps the DaemonSet off the nodes that have the excludeAdoptedField label. The policy stops only when the
-	// annotation is set to "".
+	// adoptedByAnnotation holds the daemon's ID, which stands for its namespace and name. While it is set, the policy
+	// forces the update strategy OnDelete, and adds a node affinity that keeps the DaemonSet off the nodes that the
+	// daemon has taken over (label excludeAdoptedField). The policy stops only when the annotation is set to "".
 	adoptedByAnnotation = "apps.yurtadm.io/adopted-by"
 	// strategyAnnotation holds the type of update strategy to restore.
 	strategyAnnotation = "apps.yurtadm.io/update-strategy"
@@ -144,7 +144,8 @@ func (objs *daemonObjects) addAdoptedPods(ctx context.Context, pods *podStore, n
 	return running, nil
 }
 
-// adoptedRevision returns "" for a hash whose template is missing or is no longer accepted.
+// adoptedRevision returns the daemon's revision for a controller-revision-hash of the adopted DaemonSet. It returns ""
+// if that hash's template is missing, or if the API server now rejects it.
 func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (string, error) {
 	if name, known := objs.adoptedRevisions[hash]; known {
 		return name, nil
@@ -164,8 +165,8 @@ func (objs *daemonObjects) adoptedRevision(ctx context.Context, hash string) (st
 	return name, nil
 }
 
-// releaseDaemonSet undoes the adoption one step at a time, and reports whether it is done.
-func (objs *daemonObjects) releaseDaemonSet(ctx context.Context) (bool, error) {
+// undoAdoption restores the adopted DaemonSet's own spec one step at a time, and reports whether it is done.
+func (objs *daemonObjects) undoAdoption(ctx context.Context) (bool, error) {
 	ds := objs.adoptedDaemonSet
 	if ds.Annotations[adoptedByAnnotation] != "" {
 		return false, objs.edit(ctx, ds, func() {

@@ -27,7 +27,7 @@ func StripNode(node *corev1.Node) *corev1.Node {
 // cachedNode is one immutable version of a Node object, and the values derived from it.
 type cachedNode struct {
 	*corev1.Node
-	// states are decoded from the node's labels, by daemon ID.
+	// states hold each daemon's rollout state on this node, by daemon ID. They are decoded from the node's labels.
 	states         map[string]rollout.State
 	offline        bool
 	readyChangedAt time.Time
@@ -57,12 +57,16 @@ func newCachedNode(node *corev1.Node, old *cachedNode) *cachedNode {
 }
 
 // state returns a daemon's state on the node. adopted is whether the daemon has adopted a DaemonSet.
+//
+// The state lists the DaemonSets that may run a pod here. Decoding cannot know whether a daemon has adopted one, so it
+// lists rollout.AdoptedDaemonSet unless a label excludes it. For a daemon without one, that entry is removed here.
 func (n *cachedNode) state(id string, adopted bool) rollout.State {
 	state, labelled := n.states[id]
 	switch {
 	case adopted && !labelled:
 		state.DaemonSets = []string{rollout.AdoptedDaemonSet}
 	case adopted || !slices.Contains(state.DaemonSets, rollout.AdoptedDaemonSet):
+		// The decoded list is already right.
 	case state.DaemonSets[0] == rollout.AdoptedDaemonSet:
 		state.DaemonSets = state.DaemonSets[1:]
 	default:
@@ -71,6 +75,8 @@ func (n *cachedNode) state(id string, adopted bool) rollout.State {
 	return state
 }
 
+// hasStateOf reports whether the node has a daemon's labels, or the annotation that requests an update of that daemon
+// under the strategy OnRequest.
 func (n *cachedNode) hasStateOf(id string) bool {
 	_, labelled := n.states[id]
 	return labelled || n.Annotations[v1alpha1.RequestAnnotationPrefix+id] != ""

@@ -21,7 +21,8 @@ import (
 // pauseUser is the user that the pause image runs as.
 const pauseUser = 65535
 
-// childName truncates the name, to leave space for the suffix that Kubernetes adds to pod names.
+// childName names a child: a DaemonSet or ControllerRevision that the daemon owns. It truncates the daemon's name, to
+// leave space for the suffix that Kubernetes adds to pod names.
 func (objs *daemonObjects) childName(suffix string) string {
 	return strings.TrimRight(fmt.Sprintf("%.40s", objs.daemon.Name), ".-") + "-" + suffix
 }

@@ -17,9 +17,9 @@ import (
 // finalizer keeps a deleted daemon until its labels are removed from the nodes.
 const finalizer = "apps.yurtadm.io/node-labels"
 
-// releasePollInterval is how often to check whether Kubernetes has observed a DaemonSet that is being
-// released.
-const releasePollInterval = 250 * time.Millisecond
+// undoAdoptionPollInterval is how often to check whether Kubernetes has observed the restored spec of an adopted
+// DaemonSet.
+const undoAdoptionPollInterval = 250 * time.Millisecond
 
 // finalize performs the next step of a daemon's deletion.
 func (r *reconciler) finalize(ctx context.Context, d *daemonCache) error {
@@ -50,11 +50,12 @@ func (r *reconciler) cleanUp(ctx context.Context, d *daemonCache) (bool, error) 
 	if err := r.unlabelNodes(ctx, d); err != nil {
 		return false, err
 	}
+	// An empty annotation means that an earlier call has begun to undo the adoption.
 	if !adopted || (adoptedBy != d.id && adoptedBy != "") {
 		return true, nil
 	}
-	d.requeueAfter(releasePollInterval)
-	done, err := d.releaseDaemonSet(ctx)
+	d.requeueAfter(undoAdoptionPollInterval)
+	done, err := d.undoAdoption(ctx)
 	if err != nil {
 		return false, fmt.Errorf("release DaemonSet %s: %w", d.adoptedDaemonSet.Name, err)
 	}
@@ -71,6 +72,7 @@ func (r *reconciler) returnNodesToAdopted(ctx context.Context, d *daemonCache) (
 		return false, err
 	}
 	isNotAdopted := func(daemonSet string) bool { return daemonSet != rollout.AdoptedDaemonSet }
+	// A Settling node has no old pod, but is still waiting in case one is being created.
 	if !slices.ContainsFunc(observed.Nodes, func(node rollout.Node) bool {
 		return node.State.Move.Stage == rollout.Settling || slices.ContainsFunc(node.State.DaemonSets, isNotAdopted) ||
 			slices.ContainsFunc(node.Pods, func(pod rollout.Pod) bool { return isNotAdopted(pod.DaemonSet) })

@@ -49,6 +49,7 @@ func (h histories) record(subset *v1alpha1.SubsetStatus, limit int) {
 	}
 }
 
+// rename moves the history of a subset that was renamed in the spec.
 func (h histories) rename(former, name string) {
 	maps.Copy(h.forSubset(name), h[former])
 	delete(h, former)

@@ -10,7 +10,8 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-// A daemon's node labels are named NodeLabelPrefix, its ID, a dot, and one of these or a revision.
+// A daemon's node labels are named NodeLabelPrefix, its ID (which stands for its namespace and name), a dot, and one of
+// these fields or a revision. Each revision has a DaemonSet, which selects the nodes that have the revision's label.
 const (
 	// The move label holds the progress of the node's update, in moveFormat. The pull labels hold the revision whose
 	// images the node is pre-pulling, and the Unix time at which that began.
@@ -22,8 +23,9 @@ const (
 	excludeAdoptedField = "taken"
 )
 
-// moveFormat is the value of the move label: format version, then Stage, To, Since, Restarts and
-// SkipsBudget. NewRestarts follows, unless it is 0.
+// moveFormat is the value of the move label: the format's version, then the move's stage, its destination, the Unix
+// time of its last step, the new pod's restart count, and whether it is exempt from the budget. The number of restarts
+// during this stage follows, unless it is 0. In the label, dots replace the spaces.
 const moveFormat = "v1 %s %s %d %d %t"
 
 func nodeLabel(id, field string) string { return v1alpha1.NodeLabelPrefix + id + "." + field }
@@ -44,6 +46,7 @@ func decodeStates(labels map[string]string) map[string]rollout.State {
 		state := states[id]
 		switch field {
 		case excludeAdoptedField:
+			// The next loop handles this label.
 		case moveField:
 			state.Move = decodeMove(value)
 		case pullField:

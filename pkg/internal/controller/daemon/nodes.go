@@ -26,7 +26,8 @@ import (
 )
 
 // nodeStore caches the cluster's nodes. Unlike an informer's cache it includes the controller's own
-// writes immediately, so a plan never reuses budget that the previous plan has spent.
+// writes immediately, so a plan (the next step of a daemon's rollouts) never reuses budget that the previous plan has
+// spent.
 type nodeStore struct {
 	client    client.Client
 	apiReader client.Reader
@@ -34,10 +35,12 @@ type nodeStore struct {
 	mu    sync.Mutex
 	nodes map[string]*cachedNode
 	// names are the sorted keys of nodes, or nil after a node was added or removed.
-	names           []string
+	names []string
+	// leaseFreshUntil is, for each node, until when its last Lease renewal shows that it is online.
 	leaseFreshUntil map[string]time.Time
 	// unconfirmed are the nodes whose last patch may or may not have been applied.
-	unconfirmed      sets.Set[string]
+	unconfirmed sets.Set[string]
+	// lastChangeNumber counts the changes of nodes that can affect a rollout.
 	lastChangeNumber uint64
 }
 

@@ -26,7 +26,8 @@ type daemonObjects struct {
 	apiReader client.Reader
 
 	daemon *v1alpha1.UnitedDaemonSet
-	id     string
+	// id stands for the daemon's namespace and name in labels.
+	id string
 	// adoptedDaemonSet is the existing DaemonSet that spec.targetRef names, or nil if there is none.
 	adoptedDaemonSet *appsv1.DaemonSet
 	// childDaemonSets are the DaemonSets that the controller created, by name. revisions are by revision name.

@@ -63,7 +63,8 @@ func (r *reconciler) observe(ctx context.Context, d *daemonCache) (observed obse
 	return observed, r.addOtherDaemonMoves(ctx, d.daemon, observed)
 }
 
-// planAndApply makes one plan and applies it.
+// planAndApply makes one plan and applies it. A plan is the next step of a daemon's rollouts: the DaemonSets that must
+// exist, the node labels that decide which of them runs on each node, and the new status.
 func (r *reconciler) planAndApply(ctx context.Context, d *daemonCache, observed observation) error {
 	now := time.Now()
 	plan := rollout.Plan(observed.Input, now)

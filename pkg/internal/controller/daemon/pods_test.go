@@ -63,6 +63,7 @@ func TestTimesFromASkewedNodeClockAreClampedToThePodLifetime(t *testing.T) {
 
 func TestAMoveLabelIsReadWithAndWithoutNewRestarts(t *testing.T) {
 	move := rollout.Move{Stage: rollout.Soaking, To: "r123456789", Since: 1798592451, Restarts: 3}
+	// In a node label, the stage Soaking is written "watched".
 	require.Equal(t, move, decodeMove("v1.watched.r123456789.1798592451.3.false"))
 	move.NewRestarts = 2
 	require.Equal(t, move, decodeStates(encodeState("id", false, rollout.State{Move: move}))["id"].Move)

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// planDelayPerNode rate-limits a daemon's plans. The cost of a plan and the delay after it both grow
-	// with the number of nodes, so planning uses the same small part of a CPU in a cluster of any size.
+	// planDelayPerNode rate-limits a daemon's plans, each of which computes the next step of its rollouts. The cost of
+	// a plan and the delay after it both grow with the number of nodes, so planning uses the same small part of a CPU
+	// in a cluster of any size.
 	planDelayPerNode = 50 * time.Microsecond
 	// planTTL is how long a plan's changes may still be started. The rest wait for the next plan.
 	planTTL = 2 * time.Second

@@ -28,7 +28,8 @@ type planSummary struct {
 	// cannotPlan is whether the daemon is invalid or keeps failing to reconcile.
 	cannotPlan   bool
 	moveStatuses map[string]rollout.MoveStatus
-	// nodeChangeNumbers hold each cachedNode's changeNumber as the plan saw it, by node name.
+	// nodeChangeNumbers hold each node's changeNumber as the plan saw it, by node name. That number increases with each
+	// change of the node that can affect a rollout.
 	nodeChangeNumbers map[string]uint64
 }
 

@@ -10,14 +10,14 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/rollout"
 )
 
-func TestPeerMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
+func TestOtherDaemonMoveStatusFollowsNodeLabelsAndLastPlan(t *testing.T) {
 	store := newNodeStore(nil, nil)
 	observe := func(labels map[string]string) *cachedNode {
 		store.observe(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: labels}})
 		return store.nodes["n"]
 	}
-	planned := func(view *cachedNode, status rollout.MoveStatus) planSummary {
-		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, nodeChangeNumbers: map[string]uint64{"n": view.changeNumber}}
+	planned := func(node *cachedNode, status rollout.MoveStatus) planSummary {
+		return planSummary{moveStatuses: map[string]rollout.MoveStatus{"n": status}, nodeChangeNumbers: map[string]uint64{"n": node.changeNumber}}
 	}
 	idle, heartbeat, relabelled := observe(nil), observe(nil), observe(map[string]string{"pool": "other"})
 	moving := observe(encodeState("cni", false, rollout.State{Move: rollout.Move{Stage: rollout.Moving, To: "r1"}}))

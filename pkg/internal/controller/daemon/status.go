@@ -24,7 +24,7 @@ func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1a
 		return nil
 	}
 	urgent := old.ObservedGeneration != status.ObservedGeneration || old.Phase != status.Phase ||
-		!slices.EqualFunc(old.Subsets, status.Subsets, haveSameDecisions)
+		!slices.EqualFunc(old.Subsets, status.Subsets, haveSamePlannerInput)
 	if wait := time.Until(d.statusWritten.Add(progressInterval)); !urgent && wait > 0 {
 		d.requeueAfter(wait)
 		return nil
@@ -43,8 +43,8 @@ func (r *reconciler) writeStatus(ctx context.Context, d *daemonCache, status v1a
 	return nil
 }
 
-// haveSameDecisions reports whether two statuses are equal in all fields that the next plan reads.
-func haveSameDecisions(a, b v1alpha1.SubsetStatus) bool {
+// haveSamePlannerInput reports whether two statuses are equal in all fields that the next plan reads.
+func haveSamePlannerInput(a, b v1alpha1.SubsetStatus) bool {
 	return a.Rollout() == b.Rollout() && a.StableRevision == b.StableRevision && a.Wave == b.Wave && a.ApprovedWave == b.ApprovedWave &&
 		a.CanaryPassed == b.CanaryPassed && a.SoakingSince.Equal(b.SoakingSince) &&
 		slices.Equal(a.FailedRevisions, b.FailedRevisions) && slices.Equal(a.UnprovenRevisions, b.UnprovenRevisions)
@@ -65,6 +65,7 @@ func (r *reconciler) recordEvents(ctx context.Context, daemon *v1alpha1.UnitedDa
 	case current.StableRevision != old.StableRevision && old.StableRevision != "":
 		record(corev1.EventTypeNormal, "RolloutFinished", fmt.Sprintf("%s (%s) is stable", current.StableVersion, current.StableRevision))
 	case current.Wave == 0 || current.TargetFailed():
+		// No rollout is in progress.
 	case current.Attempt != old.Attempt:
 		record(corev1.EventTypeNormal, "RolloutStarted", fmt.Sprintf("moving from %s to %s", current.StableVersion, target))
 	case current.Wave != old.Wave:

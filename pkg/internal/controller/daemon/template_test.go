@@ -74,8 +74,8 @@ func TestPullPodMountsEveryImageWithTheDaemonsCredentialsAndRunsNone(t *testing.
 		initContainers: [{name: init, image: "agent:1"}],
 		containers: [{name: agent, image: "agent:1"}, {name: helper, image: helper}],
 		volumes: [{name: data, image: {reference: "data:1"}}, {name: host, hostPath: {path: /}}]}}`))
-	inv := &daemonObjects{daemon: &v1alpha1.UnitedDaemonSet{}, id: testID}
-	pullTemplate := inv.newPullDaemonSet(&revision{Revision: rollout.NewRevision("r1", template), template: template}, "pause:3").Spec.Template
+	objs := &daemonObjects{daemon: &v1alpha1.UnitedDaemonSet{}, id: testID}
+	pullTemplate := objs.newPullDaemonSet(&revision{Revision: rollout.NewRevision("r1", template), template: template}, "pause:3").Spec.Template
 
 	var images []corev1.ImageVolumeSource
 	for _, volume := range pullTemplate.Spec.Volumes {

@@ -32,9 +32,9 @@ func (a api) recordCredential(ctx context.Context, csr *signingRequest) (reconci
 }
 
 // allowIssuedCertificate allows a certificate that a new node with a revoked node's name got by joining or by renewal.
-// Processing a request again changes nothing: a renewed credential is newer than the one that requested it, so
-// it is dropped from the entry later.
-func allowIssuedCertificate(removed nodeconfig.RevokedNodes, csr *signingRequest) {
+// An entry keeps only its newest IDs, but processing an old request again cannot bring one back: a renewal is allowed
+// only while the certificate that requested it is listed, and that older certificate is dropped first.
+func allowIssuedCertificate(revoked nodeconfig.RevokedNodes, csr *signingRequest) {
 	chain, err := cert.ParseCertsPEM(csr.Status.Certificate)
 	if err != nil {
 		return
@@ -44,13 +44,13 @@ func allowIssuedCertificate(removed nodeconfig.RevokedNodes, csr *signingRequest
 	if !isNode {
 		return
 	}
-	allowed := strings.Fields(removed[name])
+	allowed := strings.Fields(revoked[name])
 	if i := slices.Index(allowed, pendingCredentialID(csr)); i >= 0 {
-		removed[name] = strings.Join(slices.Delete(allowed, i, i+1), " ")
+		revoked[name] = strings.Join(slices.Delete(allowed, i, i+1), " ")
 	} else if requester := csr.Spec.Extra[nodeconfig.CredentialIDKey]; csr.Spec.Username != user || len(requester) != 1 || !slices.Contains(allowed, requester[0]) {
 		return
 	}
-	removed.Allow(name, nodeconfig.CredentialID(chain[0].Raw))
+	revoked.Allow(name, nodeconfig.CredentialID(chain[0].Raw))
 }
 
 func (a api) updateRevokedNodes(ctx context.Context, edit func(list *corev1.ConfigMap)) error {

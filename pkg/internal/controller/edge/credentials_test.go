@@ -29,41 +29,42 @@ func issue(t *testing.T, name, requesterID string) (*signingRequest, string) {
 }
 
 func TestOnlyCertificatesOfTheCurrentNodeAreAllowed(t *testing.T) {
-	removed := nodeconfig.RevokedNodes{"till": ""}
+	// An entry lists the certificates that are allowed for a node name, so an empty one revokes them all.
+	revoked := nodeconfig.RevokedNodes{"till": ""}
 	join, id := issue(t, "till", "")
-	removed.Allow("till", pendingCredentialID(join))
-	allowIssuedCertificate(removed, join)
-	require.Equal(t, id, removed["till"])
+	revoked.Allow("till", pendingCredentialID(join))
+	allowIssuedCertificate(revoked, join)
+	require.Equal(t, id, revoked["till"])
 
 	history := []*signingRequest{join}
 	replayChangesNothing := func() {
 		t.Helper()
-		before := maps.Clone(removed)
+		before := maps.Clone(revoked)
 		for _, csr := range history {
-			allowIssuedCertificate(removed, csr)
-			require.Equal(t, before, removed)
+			allowIssuedCertificate(revoked, csr)
+			require.Equal(t, before, revoked)
 		}
 	}
 	for range 6 {
 		var renewal *signingRequest
 		renewal, id = issue(t, "till", id)
-		allowIssuedCertificate(removed, renewal)
-		require.False(t, removed.IsRevoked("till", id))
+		allowIssuedCertificate(revoked, renewal)
+		require.False(t, revoked.IsRevoked("till", id))
 		history = append(history, renewal)
 		replayChangesNothing()
 	}
 
 	approved, _ := issue(t, "till", "")
-	removed.Allow("till", pendingCredentialID(approved))
+	revoked.Allow("till", pendingCredentialID(approved))
 	renewing, _ := issue(t, "till", id)
 	unlisted, _ := issue(t, "scale", id)
 	history = append(history, approved, renewing, unlisted)
-	removed["till"] = ""
+	revoked["till"] = ""
 	replayChangesNothing()
 
 	rejoin, id := issue(t, "till", "")
-	removed.Allow("till", pendingCredentialID(rejoin))
+	revoked.Allow("till", pendingCredentialID(rejoin))
 	replayChangesNothing()
-	allowIssuedCertificate(removed, rejoin)
-	require.Equal(t, nodeconfig.RevokedNodes{"till": id}, removed)
+	allowIssuedCertificate(revoked, rejoin)
+	require.Equal(t, nodeconfig.RevokedNodes{"till": id}, revoked)
 }

@@ -43,6 +43,7 @@ func (a api) join(ctx context.Context, csr *signingRequest) (done reconcile.Resu
 	}
 	if err := a.updateRevokedNodes(ctx, func(list *corev1.ConfigMap) {
 		req.bindToken(list)
+		// If the name was revoked before, this placeholder allows the certificate once it is issued.
 		nodeconfig.RevokedNodes(list.Data).Allow(req.name, pendingCredentialID(csr))
 	}); err != nil {
 		return done, err
@@ -60,11 +61,12 @@ func (a api) readClusterState(ctx context.Context, req joinRequest) (s clusterSt
 	if s.existingNode, err = getOrNil[corev1.Node](ctx, a, req.name); err != nil {
 		return s, err
 	}
-	removed, err := a.configMap(ctx, nodeconfig.RevokedNodesConfigMap)
+	revoked, err := a.configMap(ctx, nodeconfig.RevokedNodesConfigMap)
 	if err != nil {
 		return s, err
 	}
-	s.tokenUsedByKey = removed.Annotations[req.tokenAnnotation]
+	// A token from `token create --replace` works for one machine only. bindToken records that machine's key.
+	s.tokenUsedByKey = revoked.Annotations[req.tokenAnnotation]
 	var nodes metav1.PartialObjectMetadataList
 	nodes.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 	err = a.List(ctx, &nodes, client.Limit(1))

@@ -44,6 +44,7 @@ func (a api) approveServing(ctx context.Context, csr *signingRequest) (done reco
 	if err != nil {
 		return done, err
 	}
+	// yurthub stands in for the API server on an edge node, so its request has the API server's names.
 	if node != nil && isEdge(node) && slices.Contains(x509Request.DNSNames, "kubernetes.default") {
 		return done, a.issueYurthubCert(ctx, csr, x509Request)
 	}
@@ -101,7 +102,9 @@ func validateServingCert(node *corev1.Node, x509Request *x509.CertificateRequest
 	// to block a control plane's request.
 	trusted := metav1.HasLabel(node.ObjectMeta, controlPlaneLabel)
 	reservedError := func(host string) error {
-		if !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) { // yurtadm labels a control plane after its kubelet has registered.
+		// A node that joined by token has this label from the start. One without it may be a control plane, which
+		// yurtadm labels only after its kubelet has registered.
+		if !metav1.HasLabel(node.ObjectMeta, openyurt.EdgeWorkerLabel) {
 			return fmt.Errorf("%w the node %s as a control plane, and %s is reserved for the API server; run `yurtadm apply`", errNotReported, node.Name, host)
 		}
 		return fmt.Errorf("the node %s may not have a serving certificate for %s, which is reserved for the API server; give the node another name or address", node.Name, host)

@@ -186,7 +186,8 @@ func (c *pacedPods) labelExistingPods(ctx context.Context, policy *v1alpha1.Pace
 	}
 }
 
-// ungate removes the scheduling gate from the pods that a plan lists.
+// ungate removes the scheduling gate from the pods that a plan lists. Those in plan.Replace take the place of lost
+// pods. Those in plan.Start count towards the ramp, so they are annotated with its ID.
 func (c *pacedPods) ungate(ctx context.Context, pods []*pod, plan rollout.PacePlan) error {
 	named := func(names []string) []*pod {
 		wanted := sets.New(names...)

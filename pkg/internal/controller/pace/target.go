@@ -24,7 +24,8 @@ const reasonNoTarget = "NoTarget"
 type target struct {
 	ref      v1alpha1.WorkloadReference
 	selector *metav1.LabelSelector
-	// workload does not include the pods.
+	// workload does not include the pods. Its StopsFirst is whether an update stops old pods before their replacements
+	// are available.
 	workload rollout.Workload
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/apis/apps/v1alpha1"
 )
 
+// StopsFirst is whether an update stops old pods before their replacements are available.
 func TestStopsFirstRoundsLikeTheDeploymentController(t *testing.T) {
 	for _, c := range []struct {
 		replicas           int32

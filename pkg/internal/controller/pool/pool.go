@@ -96,8 +96,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	if pool.Name == "" {
-		// Nodes keep their site and taints if their pool is deleted, which also happens when its CRD is
-		// deleted. Only the attributes from another pool are removed.
+		// The pool does not exist. Nodes keep their site and taints if their pool is deleted, which also happens when
+		// its CRD is deleted. Only the attributes from another pool are removed.
 		nodes.Items = slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return appliedAttributes(&node).Pool == request.Name })
 	}
 	return reconcile.Result{}, errors.Join(r.applyToNodes(ctx, &pool, nodes.Items), r.updateStatus(ctx, &pool, nodes.Items))

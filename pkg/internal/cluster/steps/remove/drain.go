@@ -25,8 +25,8 @@ import (
 
 // drain evicts a node's pods, respecting PodDisruptionBudgets. A timeout of zero skips the drain.
 //
-// kubectl's drain.Helper is not used: it does not report which budget blocks, fails at the first server error,
-// waits for each pod's full grace period on a dead node, and can exceed its timeout by 100 seconds.
+// kubectl's drain.Helper is not used: it does not report which PodDisruptionBudget blocks, fails at the first server
+// error, waits for each pod's full grace period on a dead node, and can exceed its timeout by 100 seconds.
 func drain(ctx context.Context, s *session.Session, name string, timeout time.Duration) error {
 	var node corev1.Node
 	if err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil || timeout == 0 {

@@ -27,6 +27,9 @@ type Options struct {
 }
 
 // PlanHostRemovals adds a stage for each removal to a plan. Both reset and apply use it.
+//
+// A Reinstalled host has already lost its data. It stays in the spec and joins again, so it is neither drained nor
+// reset. A removal's Wipe holds the IDs that the host must have to be reset, or nil if it is not to be reset.
 func PlanHostRemovals(ctx context.Context, s *session.Session, p *steps.Plan, removals []plan.Removal, o Options) error {
 	for _, removal := range removals {
 		p.Summary.AddDestructive(removal.HostEntry.Address, removal.Name())

@@ -29,6 +29,7 @@ import (
 // Nodes removes nodes from the cluster and revokes their credentials, without contacting their hosts. With
 // force, it also accepts unknown node names.
 func Nodes(ctx context.Context, s *session.Session, names []string, force bool) error {
+	// This read fails unless a compatible yurtadm created the cluster.
 	if _, err := s.ReadSharedConfig(ctx); err != nil {
 		return err
 	}
@@ -42,13 +43,13 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		err := s.API.Get(ctx, client.ObjectKey{Name: name}, &node)
 		pools.Insert(node.Labels[openyurt.NodePoolLabel])
 		_, alreadyRevoked := revoked[name]
-		listed := s.StoredRecord.HostOf(name)
+		specHost := s.StoredRecord.HostOf(name)
 		switch {
 		case client.IgnoreNotFound(err) != nil:
 			return err
-		case metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) || listed != nil && listed.ControlPlane:
+		case metav1.HasLabel(node.ObjectMeta, constants.LabelNodeRoleControlPlane) || specHost != nil && specHost.ControlPlane:
 			return fmt.Errorf("%s is a control plane. Nothing was changed.\nremove it from the Clusterfile, and run yurtadm apply --prune", name)
-		case err != nil && !alreadyRevoked && listed == nil && !force:
+		case err != nil && !alreadyRevoked && specHost == nil && !force:
 			return fmt.Errorf("node %q not found. Nothing was changed.\nlist the nodes with yurtadm status; if its Node was deleted manually, add --force to revoke its credentials", name)
 		}
 	}
@@ -57,6 +58,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 		return err
 	}
 	for _, token := range joinTokens {
+		// A token from `token create --replace NAME` would let its holder join under the removed node's name.
 		if slices.Contains(names, token.Replaces) {
 			err = errors.Join(err, tokens.Delete(ctx, s, token.ID))
 		} else if pools.Has(token.Pool) {
@@ -85,6 +87,7 @@ func Nodes(ctx context.Context, s *session.Session, names []string, force bool) 
 // pods' service account tokens.
 func RevokeNode(ctx context.Context, s *session.Session, name string) error {
 	defer s.Out.StartTask(ui.ClusterTarget, stepid.DeleteNode.Named("revoke and delete node "+name)).End()
+	// An entry lists the certificates that are allowed for a node name, so an empty one revokes them all.
 	if err := s.EditRevoked(ctx, func(revoked nodeconfig.RevokedNodes) { revoked[name] = "" }); err != nil {
 		return err
 	}
