@@ -1,4 +1,4 @@
-// Command yurt-maintenance runs on every control plane of a cluster.
+// Command yurt-maintenance runs on every control plane. It takes backups, renews certificates and defragments etcd.
 package main
 
 import (

@@ -10,6 +10,7 @@ import (
 )
 
 func newInstall() *cobra.Command {
+	// This program is also the IPAM plugin. NFTRoot is the file system that provides nft to a host without one.
 	installer := cni.Installer{IPAMProgram: "/proc/self/exe", NFTRoot: "/", Resync: 2 * time.Second}
 	var readiness readyFile
 	cmd := &cobra.Command{

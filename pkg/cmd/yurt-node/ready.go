@@ -17,6 +17,7 @@ func (f *readyFile) addFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar((*string)(f), "ready-file", "/run/pod/ready", "the file that exists while the daemon is ready")
 }
 
+// wrap calls run with a function that creates the file, and removes the file when run returns.
 func (f *readyFile) wrap(run func(ready func() error) error) error {
 	// The pod's volume outlives a container that was killed.
 	if err := os.Remove(string(*f)); err != nil && !errors.Is(err, fs.ErrNotExist) {

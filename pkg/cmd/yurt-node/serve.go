@@ -17,8 +17,9 @@ func newServe() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log := logger(cmd)
 			go (&sysctl.Reconciler{Dir: "/proc/sys", Log: log}).Run(cmd.Context())
-			ports := serve.Harden(cmd.Context(), log)
-			return serve.Run(cmd.Context(), host, log, ports, func() {
+			// Harden reserves the unauthenticated loopback ports for root, and updates the files of an earlier yurtadm.
+			portFilterProblem := serve.Harden(cmd.Context(), log)
+			return serve.Run(cmd.Context(), host, log, portFilterProblem, func() {
 				if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
 					log.Warn("cannot notify systemd that yurt-node is ready", "cause", err)
 				}

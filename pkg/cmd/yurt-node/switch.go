@@ -20,9 +20,9 @@ func newSwitch() *cobra.Command {
 		Short: "Switch this host to the staged release, and roll back if it is unhealthy or disconnects the host from the cluster",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			store, host := releases.New("/", logger(cmd)), serve.DefaultHost()
+			releaseStore, host := releases.New("/", logger(cmd)), serve.DefaultHost()
 			// Unreadable settings fail the health check, and must not prevent a rollback.
-			settings, _ := store.Settings()
+			settings, _ := releaseStore.Settings()
 			api := releases.APIChecker{
 				URL: fmt.Sprintf("https://127.0.0.1:%d", host.BalancerPort), Node: settings.Name,
 				Transport: &trust.Transport{CAFile: host.CACert, Identity: host.KubeletIdentity},
@@ -31,7 +31,7 @@ func newSwitch() *cobra.Command {
 				api.LocalURL = fmt.Sprintf("https://%s:%d", settings.Address, nodeconfig.APIServerPort)
 			}
 			switcher := releases.Switcher{
-				Store: store, Host: releases.Systemd{}, Cluster: api, ApplySettings: hostsettings.Host{Root: "/"}.Apply,
+				Store: releaseStore, Host: releases.Systemd{}, Cluster: api, ApplySettings: hostsettings.Host{Root: "/"}.Apply,
 				MinHealthyDuration: 10 * time.Second, HealthTimeout: 3 * time.Minute, ReconnectTimeout: time.Minute, RetryDelay: time.Minute,
 			}
 			return switcher.Run(cmd.Context())

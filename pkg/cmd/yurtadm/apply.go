@@ -45,6 +45,7 @@ a plan that removes anything requires --yes. Run it again to resume an interrupt
 			if o.Confirm = y.confirm(cmd); o.DryRun {
 				o.Confirm = func(summary *plan.Summary) error { return printResult(cmd, f, summary, printPlan) }
 			} else {
+				// Only a dry run reserves standard output for the plan. A real run prints its progress there.
 				delete(cmd.Annotations, dataOutputAnnotation)
 			}
 			return runWithHome(cmd, func(home session.Home, out *ui.Progress) error {

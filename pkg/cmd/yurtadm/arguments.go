@@ -21,7 +21,7 @@ func improveArgumentErrors(parent *cobra.Command) {
 		child.Args = func(cmd *cobra.Command, args []string) error {
 			for count := len(args); count >= 0; count-- {
 				switch {
-				case validate(cmd, args[:count]) != nil:
+				case validate(cmd, args[:count]) != nil: // Try again without the last argument.
 				case count < len(args):
 					return newExtraArgumentError(cmd, args[count])
 				case slices.Contains(args, ""):

@@ -83,6 +83,7 @@ func completeFromCluster(list func(context.Context, *session.Session) ([]string,
 		defer c.Close(nil)
 		names, _ := list(ctx, c)
 		for i := range names {
+			// In a comma-separated list, keep the names before the last comma.
 			names[i] = typed[:strings.LastIndex(typed, ",")+1] + names[i]
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp

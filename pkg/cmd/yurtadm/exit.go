@@ -15,8 +15,8 @@ import (
 
 // The exit statuses besides 0 and 1. docs/output.md lists them.
 const (
-	exitDrift       = 2
-	exitUnfinished  = 3
+	exitDrift       = 2 // With --exit-code: apply found a difference, or status found a problem.
+	exitUnfinished  = 3 // Steps failed on some hosts, and the other hosts continued.
 	exitInterrupted = 130
 )
 

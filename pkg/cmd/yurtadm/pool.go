@@ -58,13 +58,13 @@ func poolRows(all []status.PoolStatus) [][]string {
 		if pool.Image != nil {
 			image = pool.Image.Name
 		}
-		var own []string
+		var overrides []string
 		for _, d := range pool.Daemons {
 			if d.OwnVersion {
-				own, columns = append(own, d.Name+" "+d.Version), len(rows[0])
+				overrides, columns = append(overrides, d.Name+" "+d.Version), len(rows[0])
 			}
 		}
-		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String(), strings.Join(own, ", ")})
+		rows = append(rows, []string{pool.Name, fmt.Sprintf("%d/%d", pool.Ready, pool.Nodes), image, pool.Labels.String(), strings.Join(overrides, ", ")})
 	}
 	return lists.Map(rows, func(row []string) []string { return row[:columns] })
 }

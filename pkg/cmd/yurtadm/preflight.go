@@ -26,6 +26,7 @@ func newPreflightCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				// A dry run of apply calls this with its plan, and only after the preflight checks have passed.
 				passed := func(summary *plan.Summary) error {
 					if summary.APIDown {
 						return errors.New("the Kubernetes API is unreachable, so no host was checked\nrun yurtadm apply to start it")

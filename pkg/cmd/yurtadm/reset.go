@@ -40,10 +40,11 @@ cluster, it resets the local machine.`,
 				if err != nil {
 					return fmt.Errorf("--hosts: %w", err)
 				}
-			case o.Pool != "" || o.All:
+			case o.Pool != "" || o.All: // These flags need no parsing.
 			case conn.isSet() || cmd.Flags().Changed("all"):
 				return errors.New("no hosts were selected, and there is no default\nselect them with --hosts, --pool or --all")
 			default:
+				// --yes also allows resetting the local machine if it is a control plane.
 				return runWithProgress(cmd, "", func(out *ui.Progress) error { return cluster.ResetSelf(cmd.Context(), o.Confirm, bool(y), out) })
 			}
 			return conn.withSession(func(cmd *cobra.Command, c *session.Session, _ []string) error {

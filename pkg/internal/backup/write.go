@@ -52,7 +52,7 @@ type OutputFile struct {
 // Check returns an error if the backup must not be written to the path.
 func (f OutputFile) Check() error {
 	switch existing, err := os.Lstat(f.Path); {
-	case err != nil:
+	case err != nil: // The file does not exist, or writing it will report the error.
 	case !existing.Mode().IsRegular():
 		return fmt.Errorf("%s is a directory, a link or a device: specify a regular file", f.Path)
 	case !f.Overwrite:

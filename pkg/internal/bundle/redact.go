@@ -27,9 +27,9 @@ func newRedactor(known []string) redactor {
 	}
 	return append(all,
 		regexp.MustCompile(`()-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)`),
-		regexp.MustCompile(`(\b[a-z0-9]{6}\.)[a-z0-9]{16}\b`),
-		regexp.MustCompile(`()\beyJ[\w-]+\.[\w-]*\.[\w-]+`),
-		regexp.MustCompile(`(://[^/\s:@]*:)[^/\s@]+@`),
+		regexp.MustCompile(`(\b[a-z0-9]{6}\.)[a-z0-9]{16}\b`), // a bootstrap token
+		regexp.MustCompile(`()\beyJ[\w-]+\.[\w-]*\.[\w-]+`),   // a JSON Web Token
+		regexp.MustCompile(`(://[^/\s:@]*:)[^/\s@]+@`),        // a password in a URL
 		regexp.MustCompile(`(?i)((?:passw(?:or)?d|passphrase|secret|token|key-data)\\?"?(?:=|: ?)\\?"?)[^\s"\\]+`),
 	)
 }

@@ -32,15 +32,16 @@ func (u *updater) storeHosts(ctx context.Context, hosts ...*session.Host) error 
 	return u.session.EditRecord(ctx, func(stored *state.Record) {
 		for _, h := range hosts {
 			// An unchanged host entry is not stored again, so that its removal by a concurrent command is not reverted.
-			member, old := *u.desired.Record.HostEntry(h.Address), u.current.Record.HostEntry(h.Address)
-			if stored.HostEntry(h.Address) == nil && old != nil && *old == member {
+			entry, old := *u.desired.Record.HostEntry(h.Address), u.current.Record.HostEntry(h.Address)
+			if stored.HostEntry(h.Address) == nil && old != nil && *old == entry {
 				continue
 			}
 			specHost := h.Host.Host
+			// Unless this apply changes the pool, keep the stored one, which a concurrent "pool move" may have set.
 			if storedHost, before := state.FindHost(stored.Spec, h.Address), state.FindHost(u.current.Record.Spec, h.Address); storedHost != nil && before != nil && before.Pool == specHost.Pool {
 				specHost.Pool = storedHost.Pool
 			}
-			stored.PutHost(specHost, member)
+			stored.PutHost(specHost, entry)
 		}
 	})
 }
@@ -62,9 +63,9 @@ func (u *updater) planAddresses(ctx context.Context) error {
 	if len(m.AddressUpdates) > 0 {
 		u.addRecordStage(stepid.StoreAddresses.Named("store addresses"), func(stored *state.Record) { stored.UpdateAddresses(m.AddressUpdates) })
 	}
-	for _, member := range m.Uncordon {
-		u.plan.Summary.Add(member.Address, stepid.UncordonNode.Named("uncordon node "+member.Node+", whose removal did not finish"))
-		u.plan.AddStage(stepid.UncordonNode.Named("uncordon node "+member.Node), func(ctx context.Context) error { return remove.Uncordon(ctx, u.session, member.Node) })
+	for _, entry := range m.Uncordon {
+		u.plan.Summary.Add(entry.Address, stepid.UncordonNode.Named("uncordon node "+entry.Node+", whose removal did not finish"))
+		u.plan.AddStage(stepid.UncordonNode.Named("uncordon node "+entry.Node), func(ctx context.Context) error { return remove.Uncordon(ctx, u.session, entry.Node) })
 	}
 	return nil
 }
@@ -120,6 +121,7 @@ func (u *updater) planKeptControlPlanes(ctx context.Context) error {
 	}
 	controlPlanes := u.hostsAt(lists.Map(kept, func(s plan.KeptControlPlane) string { return s.Address }))
 	pendingStaticPods, pendingPrograms := steps.FindPending(ctx, staticPodSteps(controlPlanes...)), steps.FindPending(ctx, programSteps(controlPlanes...))
+	// etcd is the first of the static pods.
 	restartsEtcd := state.StaticPods(u.current.Image)[0] != state.StaticPods(u.desired.Image)[0]
 	for i, h := range controlPlanes {
 		u.plan.Summary.Add(h.Address, slices.Concat(pendingStaticPods[h], pendingPrograms[h])...)

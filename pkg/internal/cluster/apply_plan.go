@@ -165,6 +165,7 @@ func (u *updater) summarizeSettings() {
 		address, ownedByHost := d.Owner.Host()
 		switch {
 		case d.OwnerChanged, d.Item == state.PoolOfHost(address):
+			// Another stage lists a host or pool that is added or removed, a new image, and a host's new pool.
 		case !ownedByHost:
 			u.plan.Summary.Add("", stepid.ChangeSetting.Named(d.String()))
 		case !u.hosts[address].ControlPlane || !slices.Contains(u.plan.Summary.Skipped, address):
@@ -182,13 +183,14 @@ func (u *updater) planPreparation(ctx context.Context) error {
 		summary.Overridden = append(summary.Overridden, item)
 		summary.Notes = append(summary.Notes, fmt.Sprintf("%s is left unchanged: a command changed it after this file was written. Run yurtadm config export to get the current Clusterfile.", item))
 	}
-	for _, member := range u.hostChanges.Unpruned {
-		summary.Changes = append(summary.Changes, plan.Change{Host: member.Address, ID: stepid.RemoveNode, Action: "remove node " + member.Node, Needs: "--prune"})
+	for _, entry := range u.hostChanges.Unpruned {
+		summary.Changes = append(summary.Changes, plan.Change{Host: entry.Address, ID: stepid.RemoveNode, Action: "remove node " + entry.Node, Needs: "--prune"})
 	}
 	if s.RecordDeleted() {
 		summary.Add("", stepid.RestoreRecord.Named("restore cluster record (Secret kube-system/"+nodeconfig.RecordSecret+") from a control plane's copy"))
 		u.plan.AddStage(stepid.RestoreRecord.Named("restore cluster record"), func(ctx context.Context) error { return steps.Do(ctx, s, steps.StoreRecord(s, s.StoredRecord)) })
 	}
+	// An interrupted restore leaves lists of revoked nodes on the hosts. The key nil stands for the whole cluster.
 	if merge := objects.MergePreRestoreFiles(s, u.controlPlanes); len(steps.FindPending(ctx, []*steps.Step{merge})[nil]) > 0 {
 		summary.Add("", merge.Name)
 		// The merge of the saved lists of revoked nodes needs yurt-node, which may be broken until a later stage repairs it.
@@ -245,6 +247,7 @@ func (u *updater) checkUpgrade(ctx context.Context) error {
 	}
 	for _, pool := range u.desired.Record.Spec.Pools {
 		if u.desired.PinnedImages[pool.Name] == nil {
+			// true allows a kubelet downgrade: plan.CheckUpgrade has already rejected an older Kubernetes version.
 			if err := pools.CheckImage(ctx, u.session, pool.Name, u.desired.Image, true); err != nil {
 				return err
 			}
@@ -258,12 +261,14 @@ func (u *updater) planObjects(ctx context.Context) error {
 	api := objects.Builder{Session: u.session, Desired: u.desired}
 	// The applications' shell commands run on the spec's first control plane that stays in the cluster.
 	first := u.hosts[lists.Filter(addresses(u.desired.Record.Spec.Hosts), func(address string) bool { return slices.Contains(u.keptControlPlanes, u.hosts[address]) })[0]]
+	// true allows changed applications to be installed again.
 	applications, warnings, err := api.LoadApplications(ctx, first, true)
 	if err != nil {
 		return err
 	}
 	u.applications, u.warnings = applications, append(u.warnings, warnings...)
 	u.plan.AddSteps(ctx, u.session, objects.RestoreRevokedNodes(u.session))
+	// An earlier yurtadm recorded the image commands that have run by their position, and not by their digest.
 	u.plan.AddSteps(ctx, u.session, applications.MigrateCommandNames())
 	if err := api.PlanKubeadmObjects(ctx, u.plan, func(ctx context.Context) error { return u.controlPlaneBuilder().UploadKubeadmConfig(ctx, first) }); err != nil {
 		return err
@@ -317,6 +322,8 @@ func (u *updater) planApplicationsAndFinish(ctx context.Context, file *state.Rec
 		return err
 	}
 	u.addRecordStage(stepid.MarkApplyFinished.Named("mark apply as finished"), func(stored *state.Record) {
+		// The record protects edits by other commands, such as join, from older Clusterfiles. A file without a
+		// generation is always treated as older, so the protection ends for each value that the file has too.
 		if s.LocalClusterfile.Generation == 0 {
 			stored.DropMatchedEdits(file.SpecItemValues())
 		}

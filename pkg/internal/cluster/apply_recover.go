@@ -84,12 +84,12 @@ func singleControlPlaneSteps(ctx context.Context, s *session.Session, h *session
 	if record == nil || len(state.ControlPlanes(record.Spec)) > 1 || !h.Observed.IP.IsValid() {
 		return nil, err
 	}
-	member := record.HostEntryByNodeName(h.Observed.Node())
-	if member == nil || member.IP == h.Observed.IP {
+	entry := record.HostEntryByNodeName(h.Observed.Node())
+	if entry == nil || entry.IP == h.Observed.IP {
 		return nil, nil
 	}
-	member.IP = h.Observed.IP
-	record.UpdateAddresses([]state.AddressUpdate{{Node: member.Node, From: member.Address, To: h.Address}})
+	entry.IP = h.Observed.IP
+	record.UpdateAddresses([]state.AddressUpdate{{Node: entry.Node, From: entry.Address, To: h.Address}})
 	img, err := session.LoadImage(ctx, targets, record.Image)
 	if err != nil {
 		return nil, err

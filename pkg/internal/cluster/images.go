@@ -150,17 +150,17 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 		return nil, nil, failure.Refuse("the upgrade to image "+target.String()+" has not finished",
 			"finish the upgrade with that image, or roll back with yurtadm restore and the pre-upgrade backup")
 	}
-	base, err := l.fromStore(ctx, from.Image)
+	clusterImg, err := l.fromStore(ctx, from.Image)
 	if err != nil {
 		return nil, nil, err
 	}
-	current = &state.Desired{Record: from, Image: base.Image, Blobs: base.Blobs}
+	current = &state.Desired{Record: from, Image: clusterImg.Image, Blobs: clusterImg.Blobs}
 	if !to.Image.HasSameDigest(&from.Image) {
-		if base, err = l.open(ctx, to.Spec.Image, to); err != nil {
+		if clusterImg, err = l.open(ctx, to.Spec.Image, to); err != nil {
 			return nil, nil, err
 		}
 	}
-	desired = &state.Desired{Record: to, Image: base.Image, Blobs: session.BlobsWithFallback(base.Blobs, current.Blobs), PinnedImages: map[string]*source.ClusterImage{}}
+	desired = &state.Desired{Record: to, Image: clusterImg.Image, Blobs: session.BlobsWithFallback(clusterImg.Blobs, current.Blobs), PinnedImages: map[string]*source.ClusterImage{}}
 	for _, pins := range lists.Filter(to.PinnedPools, func(pins state.PinnedVersions) bool { return pins.Image != nil }) {
 		var img *source.ClusterImage
 		if pins.Image.HasSameDigest(from.PinnedVersions(pins.Name).Image) {
@@ -169,14 +169,14 @@ func (l *imageLoader) load(ctx context.Context, from, to *state.Record) (current
 			img, err = l.open(ctx, to.Pool(pins.Name).Image, to)
 		}
 		if err == nil {
-			err = plan.CheckSkew(base.Image.Kubernetes, img.Image)
+			err = plan.CheckSkew(clusterImg.Image.Kubernetes, img.Image)
 		}
 		if err != nil {
 			return nil, nil, fmt.Errorf("pool %s: %w", pins.Name, err)
 		}
 		desired.PinnedImages[pins.Name] = img
 	}
-	return current, desired, render.CheckInstallable(base.Image)
+	return current, desired, render.CheckInstallable(clusterImg.Image)
 }
 
 func (l *imageLoader) open(ctx context.Context, name string, record *state.Record) (*source.ClusterImage, error) {
@@ -207,15 +207,15 @@ func (l *imageLoader) planStore(ctx context.Context, p *steps.Plan, controlPlane
 	repair := l.health.Repair(l.blobs, func(img store.IncompleteImage) {
 		p.Summary.Changes = append(p.Summary.Changes, plan.Change{ID: stepid.RepairImage, Action: "repair " + img.Name + " in the image store", Needs: "yurtadm image add"})
 	})
-	delivery, err := imagestore.PlanUpdate(ctx, controlPlanes, repair, imagestore.AddMissingClusterImages(l.stored...), imagestore.AddClusterImages(l.external...))
+	update, err := imagestore.PlanUpdate(ctx, controlPlanes, repair, imagestore.AddMissingClusterImages(l.stored...), imagestore.AddClusterImages(l.external...))
 	if err != nil {
 		return err
 	}
-	fill := delivery.Upload(controlPlanes)
-	pending := steps.FindPending(ctx, []*steps.Step{fill})
+	upload := update.Upload(controlPlanes)
+	pending := steps.FindPending(ctx, []*steps.Step{upload})
 	for _, h := range controlPlanes {
 		p.Summary.Add(h.Address, pending[h]...)
 	}
-	p.AddStage(fill.Name, func(ctx context.Context) error { return steps.Do(ctx, l.session, fill) })
+	p.AddStage(upload.Name, func(ctx context.Context) error { return steps.Do(ctx, l.session, upload) })
 	return nil
 }

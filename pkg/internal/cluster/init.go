@@ -91,6 +91,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
 		used = append(used, desired.PinnedImages[pool])
 	}
+	// false: init never replaces an image key that the cluster already trusts.
 	if err := cmp.Or(record.TrustKeyAndVerify(images.imageKey, false, used...), readOrCreatePKI(ctx, s, desired, controlPlanes)); err != nil {
 		return nil, err
 	}
@@ -99,6 +100,7 @@ func planInstall(ctx context.Context, s *session.Session, images *clusterfileIma
 	}
 	i := &installer{session: s, desired: desired, controlPlanes: session.ControlPlanes(hosts), nodes: lists.Filter(hosts, func(h *session.Host) bool { return !h.ControlPlane })}
 	var warnings []string
+	// false: unlike apply, init does not install a changed application again.
 	if i.applications, warnings, err = (objects.Builder{Session: s, Desired: desired}).LoadApplications(ctx, i.controlPlanes[0], false); err != nil {
 		return nil, err
 	}
@@ -223,7 +225,7 @@ func (i *installer) steps() []*steps.Step {
 		pinPools,
 		steps.After(storeRecord, provisioner.RegisterNodes(controlPlanes)),
 		steps.RemoveFile(stepid.RemoveBootstrapRecord.Named("remove bootstrap record"), controlPlanes, state.BootstrapRecordFile),
-		cpBuilder.StartMaintenance(controlPlanes),
+		cpBuilder.StartMaintenance(controlPlanes), // the service for backups, certificate renewal and etcd defragmentation
 	}, nodeSteps, []*steps.Step{
 		steps.After(pinPools, controlPlanesReady),
 		nodesReady,

@@ -71,8 +71,8 @@ func preflightNewHosts(ctx context.Context, s *session.Session, desired *state.D
 		return nil, err
 	}
 	hosts = lists.Filter(hosts, func(h *session.Host) bool {
-		member := desired.Record.HostEntry(h.Address)
-		offline := h.IsUnreachable() && member != nil && observed.Nodes[member.Node].Joined && desired.Record.HostOf(member.Node).Pool == h.Pool
+		entry := desired.Record.HostEntry(h.Address)
+		offline := h.IsUnreachable() && entry != nil && observed.Nodes[entry.Node].Joined && desired.Record.HostOf(entry.Node).Pool == h.Pool
 		if offline {
 			s.WarnSkipped(h)
 		}

@@ -216,6 +216,8 @@ func (r *restorer) steps() []*steps.Step {
 	finalWait := cpBuilder.AwaitAPIServer(controlPlanes)
 	resumeRotation := steps.Always(stepid.ResumeBackupRotation.Named("resume backup rotation"), slices.Concat(controlPlanes, lists.Filter(r.backupHosts, func(h *session.Host) bool { return !slices.Contains(controlPlanes, h) })),
 		func(ctx context.Context, h *session.Host) error { return catalog.New(h.Conn).UnprotectAll(ctx) })
+	// The "pre-restore file" is the list of revoked nodes that saveRevocations writes to the control planes.
+	// "Maintenance" is their service for backups, certificate renewal and etcd defragmentation.
 	return slices.Concat(
 		[]*steps.Step{provision.SaveHostState(controlPlanes), cpBuilder.CopySharedKeys(controlPlanes), r.saveRevocations(), r.imageStoreUpdate.Upload(controlPlanes)},
 		cpBuilder.RestoreSteps(controlPlanes, r.backup),
@@ -241,6 +243,7 @@ func (r *restorer) reconcileObjects(ctx context.Context) error {
 			return err
 		}
 	}
+	// A restored control plane may have the name of a revoked node.
 	if err := s.AllowCertificates(ctx, r.controlPlanes); err != nil {
 		return err
 	}

@@ -45,6 +45,7 @@ func (r *restorer) saveRevocations() *steps.Step {
 func (r *restorer) reapplyRevocations(ctx context.Context) (revoked []string, err error) {
 	if err := r.session.EditRevoked(ctx, func(list nodeconfig.RevokedNodes) {
 		r.revocations.MergeInto(list, r.backup.Time)
+		// A name with a non-empty entry now belongs to a new node, whose credentials the entry lists.
 		revoked = slices.DeleteFunc(slices.Sorted(maps.Keys(r.revocations.Nodes)), func(name string) bool { return list[name] != "" })
 	}); err != nil {
 		return nil, err

@@ -44,9 +44,9 @@ func (r *restorer) openBackup(ctx context.Context) (err error) {
 	err = failure.Refuse("backup "+name+" was not found on any reachable control plane", "run yurtadm backup list to see the available backups")
 	// Rotation may have deleted the backup from a host since it was listed.
 	r.backupHosts = lists.Filter(r.backupHosts, func(h *session.Host) bool {
-		undo, holdErr := catalog.New(h.Conn).Protect(ctx, name)
-		if holdErr != nil {
-			err = fmt.Errorf("%s: %w", h.Address, holdErr)
+		undo, protectErr := catalog.New(h.Conn).Protect(ctx, name)
+		if protectErr != nil {
+			err = fmt.Errorf("%s: %w", h.Address, protectErr)
 			return false
 		}
 		r.resumeRotationFuncs = append(r.resumeRotationFuncs, undo)
@@ -102,8 +102,10 @@ func (r *restorer) findImages(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ref, name, given := r.backupRecord.Image, r.options.Image, sets.New[v1.Hash]()
-	hasBlob := func(digest v1.Hash) bool { return r.backup.Has(digest) || given.Has(digest) || intact.Has(digest) }
+	ref, name, inOpenedImage := r.backupRecord.Image, r.options.Image, sets.New[v1.Hash]()
+	hasBlob := func(digest v1.Hash) bool {
+		return r.backup.Has(digest) || inOpenedImage.Has(digest) || intact.Has(digest)
+	}
 	r.desired.Blobs = session.BlobsWithFallback(r.backup, intact)
 	clusterImage := store.Index{ClusterImages: []store.ClusterImage{{Name: ref.Name, Root: ref.Root}}}
 	missing, _, err := clusterImage.DropIncomplete(ctx, r.desired.Blobs, hasBlob)
@@ -128,7 +130,7 @@ func (r *restorer) findImages(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		given.Insert(lists.Map(blobs, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
+		inOpenedImage.Insert(lists.Map(blobs, func(blob v1.Descriptor) v1.Hash { return blob.Digest })...)
 		r.desired.Blobs = session.BlobsWithFallback(opened.Blobs, r.desired.Blobs)
 	}
 	if r.desired.Image, err = image.Load(ctx, r.desired.Blobs, ref.Root); err != nil {
@@ -137,6 +139,7 @@ func (r *restorer) findImages(ctx context.Context) error {
 	if err := r.planImageUpload(ctx, hasBlob); err != nil {
 		return err
 	}
+	// Blobs may be read from a control plane, and parallel uploads could use up all of its SSH sessions.
 	if len(intact) > 0 {
 		r.imageStoreUpdate.UploadOneAtATime()
 	}

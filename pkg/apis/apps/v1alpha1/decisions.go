@@ -73,7 +73,7 @@ func (u *UnitedDaemonSet) currentStatus(subset string) (*SubsetStatus, error) {
 	return status, nil
 }
 
-// Rollout returns a reference to the subset's current attempt.
+// Rollout returns a reference to the subset's current attempt. Each new target revision and each retry is one attempt.
 func (s *SubsetStatus) Rollout() RolloutReference {
 	return RolloutReference{Subset: s.Name, Revision: s.TargetRevision, Attempt: s.Attempt}
 }

@@ -78,7 +78,7 @@ func RevisionTemplate(revision *appsv1.ControllerRevision) (*corev1.PodTemplateS
 	return &stored.Template, nil
 }
 
-// ReplacePatch returns the subset patch that results in exactly this template, for any base.
+// ReplacePatch returns the subset patch that results in exactly this template, for any base template.
 func ReplacePatch(template *corev1.PodTemplateSpec) (*runtime.RawExtension, error) {
 	raw, err := json.Marshal(struct {
 		Directive string `json:"$patch"`

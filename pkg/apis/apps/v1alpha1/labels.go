@@ -9,14 +9,14 @@ import (
 const (
 	// DaemonLabel is on a UnitedDaemonSet's pods and DaemonSets. Its value is [UnitedDaemonSet.ID].
 	DaemonLabel = "apps.yurtadm.io/daemon"
-	// RevisionLabel is on its pods, DaemonSets and ControllerRevisions. Its value is the revision, as
+	// RevisionLabel is on a UnitedDaemonSet's pods, DaemonSets and ControllerRevisions. Its value is the revision, as
 	// shown in status.
 	RevisionLabel = "apps.yurtadm.io/revision"
 	// PullLabel is on the pods and DaemonSets that only pull a revision's images. They also have
 	// DaemonLabel, but no RevisionLabel. Its value is the revision.
 	PullLabel = "apps.yurtadm.io/pull"
-	// HistoryLabel is on its ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel cannot be
-	// used, because Kubernetes copies it to the ControllerRevisions of each DaemonSet.
+	// HistoryLabel is on a UnitedDaemonSet's ControllerRevisions. Its value is [UnitedDaemonSet.ID]. DaemonLabel
+	// cannot be used, because Kubernetes copies it to the ControllerRevisions of each DaemonSet.
 	HistoryLabel = "apps.yurtadm.io/history-of"
 	// VersionLabel is the label or annotation of a pod template that holds its human-readable version.
 	VersionLabel = "app.kubernetes.io/version"

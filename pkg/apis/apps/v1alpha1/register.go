@@ -1,5 +1,5 @@
 // Package v1alpha1 is the API of the daemon controller: UnitedDaemonSet, which runs one daemon in
-// many versions, and PacePolicy, which paces the new pods of a plain workload.
+// many versions, and PacePolicy, which paces the new pods of a Deployment or DaemonSet.
 //
 // +kubebuilder:object:generate=true
 // +groupName=apps.yurtadm.io

@@ -143,6 +143,7 @@ func (p *planner) mergeClusterfile(request Request) error {
 	}
 
 	inFile := desired.SpecItemValues()
+	// KeepLaterEdits keeps the values that a command, such as join or upgrade, changed after the file was exported.
 	p.result.Overridden = lists.Filter(desired.KeepLaterEdits(current, request.RawClusterfile.Generation), func(kept state.SpecItem) bool {
 		return !kept.IsPool() || inFile[kept] != "" // A Clusterfile may omit a pool whose nodes all joined by token.
 	})
@@ -192,28 +193,28 @@ func (p *planner) classifyHosts(request Request) error {
 		if recorded != nil && inFile && p.Observed.Nodes[recorded.Node].CordonedForRemoval {
 			result.Uncordon = append(result.Uncordon, *recorded)
 		}
-		isMember := recorded != nil && matchesHostEntry(p.Observed, h, *recorded)
+		isRecordedHost := recorded != nil && matchesHostEntry(p.Observed, h, *recorded)
 		switch other := describeOtherMachine(p.Observed, h, recorded); {
 		// A machine that has taken over the old address must not be set up in place of the running node.
-		case recorded != nil && !isMember && other == "" && !specHost.ControlPlane && recorded.HasMovedTo(p.Observed.Nodes[recorded.Node].ReadyAt):
+		case recorded != nil && !isRecordedHost && other == "" && !specHost.ControlPlane && recorded.HasMovedTo(p.Observed.Nodes[recorded.Node].ReadyAt):
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address,
 				Text: fmt.Sprintf("node %s has moved to %s; put that address in the Clusterfile", recorded.Node, p.Observed.Nodes[recorded.Node].ReadyAt)})
 			continue
 		case recorded != nil && h.IsUnreachable() && p.Observed.Nodes[recorded.Node].Joined, !inFile && h.Observed.Err != nil:
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: failure.FirstLine(h.Observed.Err)})
 			continue
-		case !inFile && !isMember:
+		case !inFile && !isRecordedHost:
 			result.Skipped = append(result.Skipped, failure.Problem{Where: h.Address, Text: "it is no longer node " + recorded.Node})
 			continue
 		case other != "" && h.Observed.BelongsTo(p.Observed.CACertHash):
 			problems = append(problems, failure.Problem{Where: h.Address, Text: other + "\nlist " + recorded.Node + " at its new address, or remove it with yurtadm node remove"})
-		case isMember:
+		case isRecordedHost:
 			recorded.IP, recorded.ID = h.Observed.IP, chooseHostID(h, recorded)
 		}
 		switch {
 		case specHost.ControlPlane:
 			p.controlPlanes = append(p.controlPlanes, h)
-		case isMember && h.Observed.Release != nil:
+		case isRecordedHost && h.Observed.Release != nil:
 			result.Nodes = append(result.Nodes, h.Address)
 		default:
 			result.NewNodes = append(result.NewNodes, h.Address)
@@ -227,14 +228,14 @@ func (p *planner) planRemovals(Request) error {
 	result := p.result
 	removed := lists.Filter(result.Current.HostEntries, func(m state.HostEntry) bool { return state.FindHost(result.Desired.Spec, m.Address) == nil })
 	var problems []failure.Problem
-	for _, member := range slices.Concat(p.displaced, removed) {
-		removal, problem := newRemoval(p.Observed, member, p.clusterfileHosts)
+	for _, entry := range slices.Concat(p.displaced, removed) {
+		removal, problem := newRemoval(p.Observed, entry, p.clusterfileHosts)
 		switch {
 		case problem != "":
-			problems = append(problems, failure.Problem{Where: member.Address, Text: problem})
+			problems = append(problems, failure.Problem{Where: entry.Address, Text: problem})
 		case removal.ControlPlane:
 			p.removedControlPlanes = append(p.removedControlPlanes, removal)
-		case slices.Contains(p.displaced, member):
+		case slices.Contains(p.displaced, entry):
 			result.Displaced = append(result.Displaced, removal)
 		default:
 			result.RemovedNodes = append(result.RemovedNodes, removal)

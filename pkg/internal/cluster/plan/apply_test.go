@@ -13,7 +13,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// forEachRecordFormat runs a test on three control planes and two nodes, with and without host IDs.
+// forEachRecordFormat runs a test on three control planes and two nodes, with and without host IDs. A fleet is an
+// in-memory model of machines and of the cluster on them. newFleet takes a random seed, the numbers of control planes
+// and of nodes, and whether hosts have IDs.
 func forEachRecordFormat(t *testing.T, test func(t *testing.T, f *fleet, file *clusterfile.Cluster)) {
 	for _, ids := range []bool{true, false} {
 		f := newFleet(1, 3, 2, ids)
@@ -24,14 +26,14 @@ func forEachRecordFormat(t *testing.T, test func(t *testing.T, f *fleet, file *c
 func TestNewAddressOfSameHostOnlyUpdatesRecord(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		controlPlane, node := f.machines[0], f.machines[4]
-		file.Hosts[0].Address, file.Hosts[4].Address = controlPlane.alias(), node.alias()
+		file.Hosts[0].Address, file.Hosts[4].Address = controlPlane.dnsName(), node.dnsName()
 		m, err := f.apply(file, true)
 		require.NoError(t, err)
 		require.Equal(t, []string{"update an address"}, actions(m))
 		require.Equal(t, []state.AddressUpdate{
-			{Node: controlPlane.node, From: controlPlane.ip.String(), To: controlPlane.alias()}, {Node: node.node, From: node.ip.String(), To: node.alias()},
+			{Node: controlPlane.node, From: controlPlane.ip.String(), To: controlPlane.dnsName()}, {Node: node.node, From: node.ip.String(), To: node.dnsName()},
 		}, m.AddressUpdates)
-		require.NotEmpty(t, m.Desired.HostEntry(node.alias()).ID)
+		require.NotEmpty(t, m.Desired.HostEntry(node.dnsName()).ID)
 	})
 }
 
@@ -66,7 +68,7 @@ func TestUnreachableNewAddressRemovesNothing(t *testing.T) {
 
 func TestHostListedUnderTwoAddressesIsRejected(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
-		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.machines[4].alias()})
+		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.machines[4].dnsName()})
 		_, err := f.apply(file, true)
 		require.ErrorContains(t, err, "list it only once")
 	})
@@ -123,10 +125,10 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 		m, err := f.apply(file, true)
 		require.NoError(t, err)
 		require.Equal(t, []string{"move a member", "update an address"}, actions(m))
-		require.Equal(t, []AddressChange{{controlPlane.ip.String(), f.members[1], old, controlPlane.ip}}, m.ControlPlanes.AddressChanges)
+		require.Equal(t, []AddressChange{{controlPlane.ip.String(), f.etcdMembers[1], old, controlPlane.ip}}, m.ControlPlanes.AddressChanges)
 
 		// If a run is interrupted after it updated etcd, the change is repeated, because the record has the old IP address.
-		f.members[1].PeerURLs = []string{etcd.PeerURL(controlPlane.ip)}
+		f.etcdMembers[1].PeerURLs = []string{etcd.PeerURL(controlPlane.ip)}
 		f.record.UpdateAddresses(m.AddressUpdates)
 		m, err = f.apply(file, true)
 		require.NoError(t, err)
@@ -137,7 +139,7 @@ func TestControlPlaneWithNewIPKeepsEtcdMember(t *testing.T) {
 func TestNodeIsUncordonedOnlyIfListedAgain(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
 		node := f.machines[4]
-		f.nodes[node.node] = state.Node{MachineID: node.serial, Joined: true, CordonedForRemoval: true}
+		f.nodes[node.node] = state.Node{MachineID: node.machineID, Joined: true, CordonedForRemoval: true}
 		m, err := f.apply(file, false)
 		require.NoError(t, err)
 		require.Equal(t, node.node, m.Uncordon[0].Node)
@@ -166,12 +168,12 @@ func TestDeadEtcdMemberIsRemovedBeforeReplacementJoins(t *testing.T) {
 
 func TestInterruptedJoinKeepsOnlyItsOwnLearner(t *testing.T) {
 	forEachRecordFormat(t, func(t *testing.T, f *fleet, file *clusterfile.Cluster) {
-		f.members[2].Learner = true
-		f.members = append(f.members, etcd.Member{ID: 99, Learner: true, PeerURLs: []string{etcd.PeerURL(f.freeIP())}})
+		f.etcdMembers[2].Learner = true
+		f.etcdMembers = append(f.etcdMembers, etcd.Member{ID: 99, Learner: true, PeerURLs: []string{etcd.PeerURL(f.freeIP())}})
 		m, err := f.apply(file, false)
 		require.NoError(t, err)
 		require.Equal(t, []string{"add a control plane", "remove a learner"}, actions(m))
-		require.Equal(t, f.members[3:], m.ControlPlanes.Learners)
+		require.Equal(t, f.etcdMembers[3:], m.ControlPlanes.Learners)
 	})
 }
 

@@ -162,7 +162,7 @@ func (p *planner) planDeadMemberRemoval(sim *etcdSimulation, joining []*state.Ho
 		recorded, member := p.result.Current.HostEntry(h.Address), p.etcdMember(sim, h)
 		isResumableLearner := member.Learner && (h.Observed.HasEtcdData || member.Name == "") && slices.Contains(member.PeerURLs, etcd.PeerURL(h.Observed.IP))
 		switch {
-		case recorded == nil:
+		case recorded == nil: // A new host has no etcd member to remove.
 		case h.Observed.Managed && (member.ID == 0 || isResumableLearner): // Resume an earlier join.
 			resumed.Insert(member.ID)
 		default:
@@ -227,6 +227,7 @@ func (p *planner) planJoins(sim *etcdSimulation, joining []*state.Host) error {
 			err = sim.health.CheckAdd()
 		}
 		if err == nil {
+			// etcd has not assigned an ID to a new member yet, so the simulation makes one up.
 			err = sim.addVoter(cmp.Or(learner.ID, math.MaxUint64-uint64(i)), h)
 		}
 		if err != nil {

@@ -30,9 +30,9 @@ const (
 
 // machine is the real state of one host. The planner sees only what observe returns.
 type machine struct {
-	serial, hostname string
-	ip               netip.Addr
-	down             bool
+	machineID, hostname string
+	ip                  netip.Addr
+	down                bool
 
 	// ca is empty on a machine that is not set up. id is empty on one that was set up without an ID.
 	ca, node, id string
@@ -40,8 +40,8 @@ type machine struct {
 	etcdID       uint64
 }
 
-// alias returns a DNS name that resolves to the machine at any IP address.
-func (m *machine) alias() string { return m.serial + ".example" }
+// dnsName returns a DNS name that resolves to the machine at any IP address.
+func (m *machine) dnsName() string { return m.machineID + ".example" }
 
 func (m *machine) erase() {
 	m.ca, m.node, m.id, m.controlPlane, m.etcdID = "", "", "", false, 0
@@ -49,25 +49,25 @@ func (m *machine) erase() {
 
 // fleet is a model of some machines and of the cluster on them.
 type fleet struct {
-	random   *rand.Rand
-	machines []*machine
-	record   *state.Record
-	nodes    map[string]state.Node
-	members  []etcd.Member
-	// serials is a counter that makes names, addresses and IDs unique.
-	serials int
+	random      *rand.Rand
+	machines    []*machine
+	record      *state.Record
+	nodes       map[string]state.Node
+	etcdMembers []etcd.Member
+	// counter makes names, addresses and IDs unique.
+	counter int
 }
 
 func (f *fleet) next() int {
-	f.serials++
-	return f.serials
+	f.counter++
+	return f.counter
 }
 
 func (f *fleet) freeIP() netip.Addr { return netip.AddrFrom4([4]byte{192, 168, 0, byte(f.next())}) }
 
 func (f *fleet) addMachine() *machine {
-	serial := fmt.Sprint("m", f.next())
-	m := &machine{serial: serial, hostname: "host-" + serial, ip: f.freeIP()}
+	machineID := fmt.Sprint("m", f.next())
+	m := &machine{machineID: machineID, hostname: "host-" + machineID, ip: f.freeIP()}
 	f.machines = append(f.machines, m)
 	return m
 }
@@ -80,7 +80,7 @@ func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 		m := f.addMachine()
 		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip}
 		if ids {
-			member.ID = "id-" + m.serial
+			member.ID = "id-" + m.machineID
 		}
 		f.install(m, member, i < controlPlanes)
 		f.record.PutHost(clusterfile.Host{Address: member.Address, ControlPlane: i < controlPlanes}, member)
@@ -91,17 +91,17 @@ func newFleet(seed uint64, controlPlanes, nodes int, ids bool) *fleet {
 
 func (f *fleet) install(m *machine, member state.HostEntry, controlPlane bool) {
 	m.ca, m.node, m.id, m.controlPlane = ourCA, member.Node, member.ID, controlPlane
-	f.nodes[m.node] = state.Node{MachineID: m.serial, Joined: true}
+	f.nodes[m.node] = state.Node{MachineID: m.machineID, Joined: true}
 	if controlPlane {
 		m.etcdID = uint64(f.next())
-		f.members = append(f.members, etcd.Member{ID: m.etcdID, Name: m.node, PeerURLs: []string{etcd.PeerURL(m.ip)}})
+		f.etcdMembers = append(f.etcdMembers, etcd.Member{ID: m.etcdID, Name: m.node, PeerURLs: []string{etcd.PeerURL(m.ip)}})
 	}
 }
 
 // at returns the machine that is reachable at an address, or nil.
 func (f *fleet) at(address string) *machine {
 	for _, m := range f.machines {
-		if !m.down && (address == m.ip.String() || address == m.alias()) {
+		if !m.down && (address == m.ip.String() || address == m.dnsName()) {
 			return m
 		}
 	}
@@ -109,8 +109,8 @@ func (f *fleet) at(address string) *machine {
 }
 
 func (f *fleet) health() etcd.Health {
-	health := etcd.Health{Members: slices.Clone(f.members)}
-	for _, member := range f.members {
+	health := etcd.Health{Members: slices.Clone(f.etcdMembers)}
+	for _, member := range f.etcdMembers {
 		if slices.ContainsFunc(f.machines, func(m *machine) bool {
 			return !m.down && m.etcdID == member.ID && etcd.PeerURL(m.ip) == member.PeerURLs[0]
 		}) {
@@ -120,7 +120,7 @@ func (f *fleet) health() etcd.Health {
 	return health
 }
 
-func (f *fleet) hasQuorum() bool { return 2*len(f.health().HealthyIDs) > len(f.members) }
+func (f *fleet) hasQuorum() bool { return 2*len(f.health().HealthyIDs) > len(f.etcdMembers) }
 
 func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 	m, h := f.at(specHost.Address), &state.Host{Host: specHost}
@@ -128,7 +128,7 @@ func (f *fleet) observeHost(specHost clusterfile.Host) *state.Host {
 		h.Observed.Err = &host.UnreachableError{Cause: errors.New("connection timed out")}
 		return h
 	}
-	*h = *newValidHost(specHost, m.ip, m.hostname, m.serial)
+	*h = *newValidHost(specHost, m.ip, m.hostname, m.machineID)
 	if h.Desired.ID = cmp.Or(m.id, fmt.Sprint("id-", f.next())); m.ca == "" {
 		return h
 	}
@@ -158,8 +158,8 @@ func (f *fleet) injectRandomEvent() {
 		m.down = true
 	case 1: // It is reinstalled, maybe under another name.
 		m.erase()
-		if m.serial = fmt.Sprint("m", f.next()); f.random.IntN(2) == 0 {
-			m.hostname = "host-" + m.serial
+		if m.machineID = fmt.Sprint("m", f.next()); f.random.IntN(2) == 0 {
+			m.hostname = "host-" + m.machineID
 		}
 	case 2: // It joins another cluster.
 		m.erase()
@@ -172,7 +172,7 @@ func (f *fleet) injectRandomEvent() {
 		}
 	case 5: // A node that joined by token gets its address.
 		token := f.addMachine()
-		f.install(token, state.HostEntry{Node: token.hostname, ID: "id-" + token.serial}, false)
+		f.install(token, state.HostEntry{Node: token.hostname, ID: "id-" + token.machineID}, false)
 		m.down, token.ip, m.ip = true, m.ip, f.freeIP()
 	case 6:
 		m.ip = f.freeIP()
@@ -194,7 +194,7 @@ func (f *fleet) joinOrRemoveNode(m *machine) {
 		m.erase()
 	} else {
 		m = f.addMachine()
-		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.serial}
+		member := state.HostEntry{Address: m.ip.String(), Node: m.hostname, IP: m.ip, ID: "id-" + m.machineID}
 		f.install(m, member, false)
 		next.PutHost(clusterfile.Host{Address: member.Address}, member)
 	}
@@ -221,11 +221,11 @@ func (f *fleet) edit(file *clusterfile.Cluster) {
 	case choice < 2 && len(file.Hosts) > 1:
 		file.Hosts = slices.Delete(file.Hosts, i, i+1)
 	case choice == 2 && target != nil:
-		address = target.alias()
+		address = target.dnsName()
 	case choice == 3 && target != nil:
 		address = target.ip.String()
 	case choice == 4:
-		address = f.pick().alias()
+		address = f.pick().dnsName()
 	default:
 		file.Hosts = append(file.Hosts, clusterfile.Host{Address: f.addMachine().ip.String(), ControlPlane: f.random.IntN(2) == 0})
 	}
@@ -259,7 +259,7 @@ func (f *fleet) remove(t *testing.T, r Removal, protected []clusterfile.Host) {
 	if r.EtcdMember.ID != 0 {
 		require.Equal(t, r.HostEntry.Node, r.EtcdMember.Name, "another node's etcd member is removed")
 		require.True(t, f.hasQuorum(), "etcd has no quorum for the removal")
-		f.members = lists.Filter(f.members, func(m etcd.Member) bool { return m.ID != r.EtcdMember.ID })
+		f.etcdMembers = lists.Filter(f.etcdMembers, func(m etcd.Member) bool { return m.ID != r.EtcdMember.ID })
 		require.True(t, f.hasQuorum(), "etcd loses its quorum with %s", r.HostEntry.Node)
 	}
 	delete(f.nodes, r.HostEntry.Node)
@@ -269,7 +269,7 @@ func (f *fleet) remove(t *testing.T, r Removal, protected []clusterfile.Host) {
 	m := f.at(r.HostEntry.Address)
 	require.Equal(t, ourCA, m.ca, "a machine of another cluster is wiped")
 	require.Equal(t, r.HostEntry.Node, m.node, "another node is wiped")
-	require.Equal(t, m.serial, r.Wipe.MachineID)
+	require.Equal(t, m.machineID, r.Wipe.MachineID)
 	for _, specHost := range protected {
 		require.NotSame(t, m, f.at(specHost.Address), "%s is wiped, and the file lists it", specHost.Address)
 	}
@@ -286,14 +286,14 @@ func (f *fleet) execute(t *testing.T, m *HostChanges, file *clusterfile.Cluster)
 	for _, move := range controlPlanes.AddressChanges {
 		require.True(t, f.hasQuorum(), "etcd has no quorum for the move")
 		require.Equal(t, move.EtcdMember.ID, f.at(move.Address).etcdID, "another machine gets the member")
-		lists.Find(f.members, func(m *etcd.Member) bool { return m.ID == move.EtcdMember.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
+		lists.Find(f.etcdMembers, func(m *etcd.Member) bool { return m.ID == move.EtcdMember.ID }).PeerURLs = []string{etcd.PeerURL(move.To)}
 	}
 	setUp := func(address string, controlPlane bool) {
 		require.Contains(t, []string{"", ourCA}, f.at(address).ca, "a machine of another cluster is set up")
 		f.install(f.at(address), *m.Desired.HostEntry(address), controlPlane)
 	}
 	for _, address := range controlPlanes.Joining {
-		healthy, size := len(f.health().HealthyIDs), len(f.members)
+		healthy, size := len(f.health().HealthyIDs), len(f.etcdMembers)
 		require.True(t, size == 1 || 2*healthy > size+1, "etcd loses its quorum if the new member fails")
 		setUp(address, true)
 	}

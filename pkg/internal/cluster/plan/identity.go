@@ -12,20 +12,20 @@ import (
 
 // matchesHostEntry reports whether the host at the address of a record's entry is the recorded one. This includes a
 // host whose install or reset was interrupted, which has the entry's node name or none.
-func matchesHostEntry(observed *state.Observed, h *state.Host, member state.HostEntry) bool {
-	return h.Observed.BelongsTo(observed.CACertHash) && cmp.Or(h.Observed.Node(), member.Node) == member.Node
+func matchesHostEntry(observed *state.Observed, h *state.Host, entry state.HostEntry) bool {
+	return h.Observed.BelongsTo(observed.CACertHash) && cmp.Or(h.Observed.Node(), entry.Node) == entry.Node
 }
 
 // describeOtherMachine describes the machine at an entry's address if it is not the recorded host. It returns ""
 // for the recorded host, for a host that is not set up and for an unreachable host.
-func describeOtherMachine(observed *state.Observed, h *state.Host, member *state.HostEntry) string {
+func describeOtherMachine(observed *state.Observed, h *state.Host, entry *state.HostEntry) string {
 	switch {
-	case member == nil || matchesHostEntry(observed, h, *member):
+	case entry == nil || matchesHostEntry(observed, h, *entry):
 		return ""
 	case h.Observed.BelongsToOtherCluster(observed.CACertHash):
-		return fmt.Sprintf("was node %s, but now belongs to cluster %s", member.Node, h.Observed.Cluster())
+		return fmt.Sprintf("was node %s, but now belongs to cluster %s", entry.Node, h.Observed.Cluster())
 	case h.Observed.Managed:
-		return fmt.Sprintf("was node %s, but is now node %s", member.Node, h.Observed.Node())
+		return fmt.Sprintf("was node %s, but is now node %s", entry.Node, h.Observed.Node())
 	}
 	return ""
 }

@@ -12,7 +12,7 @@ import (
 // checked.
 func checkClusterfileNotOutdated(stored, desired *state.Record, request Request) error {
 	fileGeneration := request.RawClusterfile.Generation
-	if fileGeneration == 0 {
+	if fileGeneration == 0 { // The file was not exported from a cluster.
 		return nil
 	}
 	if fileGeneration > stored.Generation {
@@ -23,7 +23,7 @@ func checkClusterfileNotOutdated(stored, desired *state.Record, request Request)
 	for _, d := range stored.ChangedByOtherClusterfiles(desired, request.ClusterfileID, fileGeneration) {
 		text := fmt.Sprintf("the cluster has %s, and this file has %s", d.From, d.To)
 		switch {
-		case d.From == "":
+		case d.From == "": // The values are omitted, because they may be secrets.
 			text = "differs"
 		case d.From == state.HostOrPoolPresent:
 			text = "the cluster has it, and this file does not"
@@ -44,10 +44,10 @@ func checkClusterfileNotOutdated(stored, desired *state.Record, request Request)
 // CheckDeletable rejects the deletion of a cluster that has deletion protection. record is nil if it cannot be
 // read. Only an explicit false in the Clusterfile turns off the record's protection: this works without the API
 // server, and an exported file never contains false.
-func CheckDeletable(cluster string, record *state.Record, file *bool) error {
+func CheckDeletable(cluster string, record *state.Record, protectedInFile *bool) error {
 	protected := record != nil && record.Spec.HasDeletionProtection()
-	if file != nil {
-		protected = *file
+	if protectedInFile != nil {
+		protected = *protectedInFile
 	}
 	if !protected {
 		return nil

@@ -11,7 +11,9 @@ import (
 	"github.com/yurtadm/yurtadm/pkg/internal/lists"
 )
 
-// applyAs plans an operator's file with --prune, and stores the result.
+// applyAs plans an operator's file with --prune, and stores the result. A fleet is an in-memory model of machines and
+// of the cluster on them. newFleet takes a random seed, the numbers of control planes and of nodes, and whether hosts
+// have IDs.
 func (f *fleet) applyAs(operator string, file *clusterfile.Cluster) ([]string, error) {
 	defaulted := state.CloneSpec(file)
 	defaulted.Default()

@@ -32,7 +32,7 @@ type Preflight struct {
 	// CACertHash and Nodes describe the existing cluster, if any.
 	CACertHash string
 	Nodes      sets.Set[string]
-	// BlockedPorts has the ports that each host needs and cannot reach.
+	// BlockedPorts has the ports that each host needs and cannot reach, by the host's address.
 	BlockedPorts map[string][]netip.AddrPort
 	// IgnoredChecks lists the checks whose findings are not errors.
 	IgnoredChecks []string

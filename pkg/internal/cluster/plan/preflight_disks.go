@@ -21,6 +21,7 @@ func checkDisks(h *state.Host, found *findings) {
 	var requirements []requirement
 	for _, dir := range state.RequiredDirs() {
 		disk, known := h.Observed.Facts.Disks[dir.Path]
+		// dir.Node and dir.ControlPlane are the bytes that a host with that role needs in the directory.
 		need := dir.Node
 		if h.ControlPlane {
 			need = dir.ControlPlane

@@ -30,8 +30,8 @@ func (d *duplicateHostFinder) siteAddressOf(specHost *clusterfile.Host, ip netip
 
 func newDuplicateHostFinder(r *state.Record) *duplicateHostFinder {
 	d := &duplicateHostFinder{byName: map[string]string{}, byID: map[string]string{}, byIP: map[siteAddress]string{}, record: r}
-	for _, member := range r.HostEntries {
-		d.byName[member.Node], d.byIP[d.siteAddressOf(state.FindHost(r.Spec, member.Address), member.IP)] = member.Address, member.Address
+	for _, entry := range r.HostEntries {
+		d.byName[entry.Node], d.byIP[d.siteAddressOf(state.FindHost(r.Spec, entry.Address), entry.IP)] = entry.Address, entry.Address
 	}
 	return d
 }

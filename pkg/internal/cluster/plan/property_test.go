@@ -16,6 +16,8 @@ import (
 const seeds = 3000
 
 // newFleetWithEvents returns a random cluster after some random events, and a file that was exported before them.
+// A fleet is an in-memory model of machines and of the cluster on them. An event is, for example, a host going down,
+// being reinstalled or getting another address.
 func newFleetWithEvents(seed uint64) (*fleet, *clusterfile.Cluster) {
 	f := newFleet(seed, []int{1, 2, 3, 3, 3, 5}[seed%6], int(seed/6%6), seed%7 != 0)
 	file := f.export()
@@ -81,7 +83,7 @@ func TestResetWipesOnlyTheNamedNodesAndKeepsQuorum(t *testing.T) {
 			for _, leftover := range reset.Leftovers {
 				m := f.at(leftover.Address)
 				require.Equal(t, ourCA, m.ca)
-				require.NotEqual(t, m.serial, f.nodes[m.node].MachineID, "a node is wiped without being removed")
+				require.NotEqual(t, m.machineID, f.nodes[m.node].MachineID, "a node is wiped without being removed")
 			}
 		})
 	}

@@ -23,18 +23,18 @@ type Removal struct {
 
 // newRemoval plans the removal of a recorded host. The plan resets only that host, and never a host in protected.
 // problem is set if the recorded address now belongs to a machine that the user has not listed.
-func newRemoval(observed *state.Observed, member state.HostEntry, protected []*state.Host) (r Removal, problem string) {
-	r = Removal{HostEntry: member, ControlPlane: observed.Record.HostOf(member.Node).ControlPlane}
-	h := observed.Hosts[member.Address]
-	other := describeOtherMachine(observed, h, &member)
+func newRemoval(observed *state.Observed, entry state.HostEntry, protected []*state.Host) (r Removal, problem string) {
+	r = Removal{HostEntry: entry, ControlPlane: observed.Record.HostOf(entry.Node).ControlPlane}
+	h := observed.Hosts[entry.Address]
+	other := describeOtherMachine(observed, h, &entry)
 	switch {
 	case h.Observed.Err != nil:
 		r.SkipWipeReason = "is unreachable"
 	case slices.ContainsFunc(protected, func(specHost *state.Host) bool { return specHost.Observed.IsSameMachine(h.Observed) }):
 		r.SkipWipeReason = "was not found: " + h.Address + " is another host in the file"
 	case other != "" && !r.ControlPlane:
-		return r, other + "\nto remove " + member.Node + " without changing this machine, run yurtadm node remove " + member.Node
-	case !matchesHostEntry(observed, h, member):
+		return r, other + "\nto remove " + entry.Node + " without changing this machine, run yurtadm node remove " + entry.Node
+	case !matchesHostEntry(observed, h, entry):
 		r.SkipWipeReason = "was not found: " + h.Address + " was reinstalled, or is another machine"
 	default:
 		r.Wipe = new(h.Observed.Fingerprint())

@@ -102,6 +102,7 @@ func ResetCluster(cluster state.ClusterID, hosts []*state.Host) (*ClusterReset, 
 		case h.Observed.Err != nil:
 			reset.Unreachable = append(reset.Unreachable, h)
 		case !h.Observed.Managed || slices.ContainsFunc(ours, func(other *state.Host) bool { return other.Observed.IsSameMachine(h.Observed) }):
+			// There is nothing to reset, or the machine is already in the plan under another address.
 		case h.Observed.BelongsToOtherCluster(cluster.CACertHash):
 			reset.OtherCluster = append(reset.OtherCluster, h)
 		default:

@@ -14,6 +14,7 @@ import (
 // Restore returns a backup's record with its control planes replaced. AddHostEntries adds their entries later.
 func Restore(saved *state.Record, controlPlanes []clusterfile.Host) (*state.Record, error) {
 	desired := saved.Clone()
+	// An upgrade or apply that was unfinished when the backup was taken is not resumed.
 	desired.UpgradeTarget, desired.ApplyStartTime = nil, nil
 	desired.RemoveHosts(func(h clusterfile.Host) bool { return h.ControlPlane })
 	desired.Spec.Hosts = slices.Concat(controlPlanes, desired.Spec.Hosts)
@@ -27,7 +28,7 @@ func CheckRestoreHosts(cluster state.ClusterID, hosts []*state.Host) error {
 		switch {
 		case h.Observed.Managed && h.Observed.BelongsToOtherCluster(cluster.CACertHash):
 			return &state.WrongClusterError{Host: h.Address, Expected: cluster, Found: h.Observed.Cluster()}
-		case h.Observed.Config != nil && !h.Observed.Config.ServeStore:
+		case h.Observed.Config != nil && !h.Observed.Config.ServeStore: // Only control planes serve the image store.
 			return failure.Refuse(fmt.Sprintf("%s is now node %s", h.Address, h.Observed.Node()), "use another host, or run yurtadm reset on this one first")
 		}
 	}

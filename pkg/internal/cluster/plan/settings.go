@@ -41,7 +41,8 @@ func checkImmutable(r *state.Record, requested, spec *clusterfile.Cluster) error
 }
 
 // CheckInitMatches rejects an init whose settings differ from the cluster record. requested is the user's input,
-// in which an omitted setting means the cluster's current value. spec has defaults applied.
+// in which an omitted setting means the cluster's current value. spec has defaults applied. bootstrapping is true if r
+// is the bootstrap record of an interrupted init.
 func CheckInitMatches(r *state.Record, requested, spec *clusterfile.Cluster, img *image.Image, bootstrapping bool) error {
 	if spec.Name != r.Spec.Name {
 		return &state.WrongClusterError{Host: state.ControlPlanes(spec)[0].Address, Expected: state.ClusterID{Name: spec.Name}, Found: state.ClusterID{Name: r.Spec.Name}}
@@ -92,11 +93,11 @@ func compareNetworking(r *state.Record, requested *clusterfile.Cluster) (problem
 }
 
 // CopySettingsForRetry copies the settings that may have caused an earlier init to fail. Control plane settings are
-// copied only while bootstrapping. Application settings are always copied, because applications are installed only
-// once.
+// copied only while bootstrapping, before the API server has the record. Application settings are always copied,
+// because applications are installed only once.
 func CopySettingsForRetry(r *state.Record, requested *clusterfile.Cluster, bootstrapping bool) {
 	if requested.DefinedAt == "" {
-		return // These settings have no flags.
+		return // There is no Clusterfile, and these settings have no flags.
 	}
 	if bootstrapping {
 		r.Spec.Kubeadm, r.Spec.Kubelet, r.Spec.KubeProxy, r.Spec.HostAliases = requested.Kubeadm, requested.Kubelet, requested.KubeProxy, requested.HostAliases

@@ -32,6 +32,7 @@ func TestVersionRules(t *testing.T) {
 }
 
 func TestImmutableSettingsAreRejectedByName(t *testing.T) {
+	// The record of a cluster with one control plane and one node.
 	stored := newFleet(1, 1, 1, true).record
 	stored.EnsurePool("one")
 	file := state.CloneSpec(stored.Spec)

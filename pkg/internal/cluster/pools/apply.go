@@ -55,7 +55,7 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 	if err := errors.Join(beforeErr, afterErr); err != nil {
 		return err
 	}
-	inv := newPoolsAndDaemons(a.Session)
+	snapshot := newPoolsAndDaemons(a.Session)
 	for _, wanted := range after {
 		r := baseTemplateUpdate{wanted: wanted}
 		old, err := daemons.FindByName(before, wanted.Key())
@@ -65,7 +65,7 @@ func (a *Applier) PlanTemplates(ctx context.Context, p *steps.Plan) (err error) 
 			if r.adoptedOriginals, err = live.AdoptedSettingsInUse(ctx, a.Session.API); err != nil {
 				return err
 			}
-			changes = inv.describeSettingsChanges(ctx, live.Namespace, live.BaseTemplate, r.template(live), a.settings.Known)
+			changes = snapshot.describeSettingsChanges(ctx, live.Namespace, live.BaseTemplate, r.template(live), a.settings.Known)
 			changed = changed || !daemons.SameTemplate(live.BaseTemplate, r.template(live))
 		}
 		if changed {
@@ -105,6 +105,7 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 	})
 	for _, d := range a.settings.Daemons {
 		status := d.Status.Subset(apps.DefaultSubset)
+		// ApplyStartTime is set if the last apply did not finish.
 		unfinished := a.Current.Record.ApplyStartTime != nil && status != nil && (!d.IsObserved() || status.TargetRevision != status.StableRevision && !status.Phase.Complete())
 		if _, err := daemons.FindByName(toWatch, d.Key()); err != nil && unfinished {
 			p.Summary.Add("", stepid.FinishRollout.Named(fmt.Sprintf("finish rollout of %s %s outside the pools", d.Name, status.TargetVersion)))
@@ -129,28 +130,29 @@ func (a *Applier) planDefaultSubsets(p *steps.Plan) {
 
 // readPoolsAndDaemons returns the pools and daemons with the desired spec's settings, whether or not they are stored yet.
 func (a *Applier) readPoolsAndDaemons(ctx context.Context) (poolsAndDaemons, error) {
-	inv, err := readPoolsAndDaemons(ctx, a.Session)
-	inv.spec, inv.appliedSettings = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
-	inv.knownSettings = a.settings.Known
-	return inv, err
+	snapshot, err := readPoolsAndDaemons(ctx, a.Session)
+	snapshot.spec, snapshot.appliedSettings = a.Desired.Record.Spec, func() (settings.Set, error) { return a.settings.Applied, nil }
+	snapshot.knownSettings = a.settings.Known
+	return snapshot, err
 }
 
-// simulateBaseUpdates returns inv with copies of the daemons as they will be after PlanTemplates' stages.
-func (a *Applier) simulateBaseUpdates(inv poolsAndDaemons) (poolsAndDaemons, error) {
-	inv.clusterDaemons = lists.Map(inv.clusterDaemons, daemons.Daemon.Copy)
-	for i := range inv.clusterDaemons {
-		d := &inv.clusterDaemons[i]
+// simulateBaseUpdates returns snapshot with copies of the daemons as they will be after PlanTemplates' stages.
+func (a *Applier) simulateBaseUpdates(snapshot poolsAndDaemons) (poolsAndDaemons, error) {
+	snapshot.clusterDaemons = lists.Map(snapshot.clusterDaemons, daemons.Daemon.Copy)
+	for i := range snapshot.clusterDaemons {
+		d := &snapshot.clusterDaemons[i]
+		// An adoption notes that revisions read a ConfigMap or Secret by its original name. planSettings stores it.
 		if err := errors.Join(lists.Map(a.settings.UnsavedAdoptions[d.Key()], d.SetSettingsAdoption)...); err != nil {
-			return inv, err
+			return snapshot, err
 		}
 		if r := a.baseUpdateOf(*d); r != nil && d.Spec.Template != nil {
-			if err := a.setBaseTemplate(*d, *r, inv.pools, time.Now()); err != nil {
-				return inv, fmt.Errorf("daemon %s: %w", d.Key(), err)
+			if err := a.setBaseTemplate(*d, *r, snapshot.pools, time.Now()); err != nil {
+				return snapshot, fmt.Errorf("daemon %s: %w", d.Key(), err)
 			}
 			d.BaseTemplate = d.Spec.Template
 		}
 	}
-	return inv, nil
+	return snapshot, nil
 }
 
 func (a *Applier) baseUpdateOf(d daemons.Daemon) *baseTemplateUpdate {
@@ -159,12 +161,12 @@ func (a *Applier) baseUpdateOf(d daemons.Daemon) *baseTemplateUpdate {
 
 // PlanPools plans the rollouts in the pools, one pool at a time. Call it after PlanTemplates.
 func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
-	inv, err := a.readPoolsAndDaemons(ctx)
+	snapshot, err := a.readPoolsAndDaemons(ctx)
 	if err != nil && !errors.Is(err, daemons.ErrNoController) { // An earlier stage reinstalls it.
 		return err
 	}
-	before := inv.clusterDaemons
-	if inv, err = a.simulateBaseUpdates(inv); err != nil {
+	before := snapshot.clusterDaemons
+	if snapshot, err = a.simulateBaseUpdates(snapshot); err != nil {
 		return err
 	}
 	a.planDefaultSubsets(p)
@@ -174,14 +176,14 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 			return err
 		}
 		for _, key := range pins.Daemons {
-			if _, err := daemons.FindByName(inv.clusterDaemons, key); err != nil {
+			if _, err := daemons.FindByName(snapshot.clusterDaemons, key); err != nil {
 				p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("the daemon %s was deleted, so its version override in pool %s is lost. Set it again with yurtadm upgrade --daemon.", key, pool.Name))
 			}
 		}
 		// The updates of a new pool are known only after it is created.
-		if _, err := session.FindPoolIn(inv.pools, pool.Name); err != nil {
+		if _, err := session.FindPoolIn(snapshot.pools, pool.Name); err != nil {
 			a.hasRollouts = a.hasRollouts || pins.Image != nil
-		} else if err := a.summarizeUpdates(ctx, p.Summary, inv, before, pool.Name); err != nil {
+		} else if err := a.summarizeUpdates(ctx, p.Summary, snapshot, before, pool.Name); err != nil {
 			return err
 		}
 		p.AddStage(stepid.RollOutPool.Named("roll out daemons in pool "+pool.Name), func(ctx context.Context) error { return a.rollOutPool(ctx, pool) })
@@ -193,7 +195,7 @@ func (a *Applier) PlanPools(ctx context.Context, p *steps.Plan) error {
 // planPin adds a change of the image that a pool is pinned to, if any, to the summary.
 func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state.PinnedVersions) error {
 	switch {
-	case pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pins.Name).Image):
+	case pins.Image.HasSameDigest(a.Current.Record.PinnedVersions(pins.Name).Image): // The pin is unchanged.
 	case pins.Image == nil:
 		summary.Add("", stepid.UnpinPool.Named("unpin pool "+pins.Name+", so that it follows the cluster's image"))
 	default:
@@ -203,10 +205,10 @@ func (a *Applier) planPin(ctx context.Context, summary *plan.Summary, pins state
 	return nil
 }
 
-// summarizeUpdates adds a pool's updates to the summary. inv is the result of simulateBaseUpdates, and before
-// has the unchanged daemons.
-func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, inv poolsAndDaemons, before []daemons.Daemon, pool string) error {
-	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool, a.Pace)
+// summarizeUpdates adds a pool's updates to the summary. snapshot is the result of simulateBaseUpdates, and
+// before has the unchanged daemons.
+func (a *Applier) summarizeUpdates(ctx context.Context, summary *plan.Summary, snapshot poolsAndDaemons, before []daemons.Daemon, pool string) error {
+	updates, err := planPoolUpdates(ctx, snapshot, a.Desired, pool, a.Pace)
 	for _, u := range updates {
 		previous, notFound := daemons.FindByName(before, u.daemonKey())
 		// frozen is true if this apply pins the pool only temporarily, while it updates the base template.
@@ -262,12 +264,14 @@ func (a *Applier) setBaseTemplate(d daemons.Daemon, r baseTemplateUpdate, pools 
 		if a.Desired.Record.Pool(pool.Name) == nil || d.IsPinned(pool) {
 			continue
 		}
-		ownVersion := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.PinnedVersions(pool.Name).Daemons, d.Key())
+		hasOverride := d.Subset(pool).Patch != nil && slices.Contains(a.Desired.Record.PinnedVersions(pool.Name).Daemons, d.Key())
 		userPatch := d.HasUserPatch(pool)
+		// Freeze pins the pool to its current template, and saves a user-written patch until the pool is unpinned.
 		if err := d.Freeze(pool); err != nil {
 			return err
 		}
-		if !ownVersion && !userPatch {
+		if !hasOverride && !userPatch {
+			// Without this, the patch that Freeze wrote would later be mistaken for the user's.
 			d.SetLastUpdate(pool, daemons.Update{At: now})
 		}
 	}
@@ -278,12 +282,12 @@ func (a *Applier) setBaseTemplate(d daemons.Daemon, r baseTemplateUpdate, pools 
 
 // planPoolUpdates returns the updates that bring a pool to its pinned image, or else to the cluster's. It
 // skips daemons with a version override.
-func planPoolUpdates(ctx context.Context, inv poolsAndDaemons, desired *state.Desired, pool string, pace daemons.Pace) ([]*daemonUpdate, error) {
+func planPoolUpdates(ctx context.Context, snapshot poolsAndDaemons, desired *state.Desired, pool string, pace daemons.Pace) ([]*daemonUpdate, error) {
 	var img *image.Image
-	if own := desired.PinnedImages[pool]; own != nil {
-		img = own.Image
+	if pinned := desired.PinnedImages[pool]; pinned != nil {
+		img = pinned.Image
 	}
-	updates, err := inv.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
+	updates, err := snapshot.planUpdates(ctx, pool, UpgradeOptions{Unpin: img == nil, Pace: pace}, img)
 	return lists.Filter(updates, func(u *daemonUpdate) bool {
 		return !slices.Contains(desired.Record.PinnedVersions(pool).Daemons, u.daemonKey())
 	}), err
@@ -308,11 +312,11 @@ func (a *Applier) rollOutPool(ctx context.Context, pool clusterfile.Pool) error 
 	if !a.hasRollouts {
 		return nil
 	}
-	inv, err := a.readPoolsAndDaemons(ctx)
-	if _, deleted := session.FindPoolIn(inv.pools, pool.Name); err != nil || deleted != nil {
+	snapshot, err := a.readPoolsAndDaemons(ctx)
+	if _, deleted := session.FindPoolIn(snapshot.pools, pool.Name); err != nil || deleted != nil {
 		return err
 	}
-	updates, err := planPoolUpdates(ctx, inv, a.Desired, pool.Name, a.Pace)
+	updates, err := planPoolUpdates(ctx, snapshot, a.Desired, pool.Name, a.Pace)
 	if err != nil {
 		return err
 	}
@@ -334,13 +338,13 @@ func PinPools(s *session.Session, desired *state.Desired) *steps.Step {
 			if updates = nil; len(desired.PinnedImages) == 0 {
 				return true, nil
 			}
-			inv, err := readPoolsAndDaemons(ctx, s)
+			snapshot, err := readPoolsAndDaemons(ctx, s)
 			if err != nil {
 				return false, err
 			}
-			inv.spec, inv.appliedSettings = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
+			snapshot.spec, snapshot.appliedSettings = desired.Record.Spec, func() (settings.Set, error) { return render.ImageSettings(desired.Image, desired.Record.Spec) }
 			for _, pool := range slices.Sorted(maps.Keys(desired.PinnedImages)) {
-				planned, err := planPoolUpdates(ctx, inv, desired, pool, daemons.Pace{})
+				planned, err := planPoolUpdates(ctx, snapshot, desired, pool, daemons.Pace{})
 				if err != nil {
 					return false, err
 				}

@@ -57,20 +57,21 @@ type fakeCluster struct {
 	applier *Applier
 }
 
-// newFakeCluster has agentImage("1", "10") with these subsets, as installed by releases without settings copies.
+// newFakeCluster has agentImage("1", "10") with these subsets, as an earlier yurtadm installed it: its pods read the
+// original ConfigMap and Secret, and not immutable copies.
 func newFakeCluster(t *testing.T, subsets string, pools ...string) *fakeCluster {
 	spec := &clusterfile.Cluster{Pools: lists.Map(pools, func(name string) clusterfile.Pool { return clusterfile.Pool{Name: name} })}
 	spec.Default()
 	img, types := agentImage("1", "10"), runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(scheme.AddToScheme, apps.AddToScheme, openyurt.AddToScheme)
 	require.NoError(t, builder.AddToScheme(types))
-	shipment, err := render.DecodeDaemonResources(img, spec)
+	resources, err := render.DecodeDaemonResources(img, spec)
 	require.NoError(t, err)
-	agent := shipment.Daemons[0].UnitedDaemonSet
+	agent := resources.Daemons[0].UnitedDaemonSet
 	agent.Spec.Template = settings.WithOriginalNames(agent.Spec.Template)
 	require.NoError(t, yaml.UnmarshalStrict([]byte(subsets), &agent.Spec.Subsets))
 	api := fake.NewClientBuilder().WithScheme(types).WithObjects(agent)
-	for _, content := range shipment.Settings {
+	for _, content := range resources.Settings {
 		api.WithObjects(content.AsOriginal())
 	}
 	for _, pool := range spec.Pools {
@@ -94,7 +95,7 @@ func (s *fakeCluster) template(pool string) *corev1.PodTemplateSpec {
 	return template
 }
 
-// updateBase plans an upgrade and applies only the new base, as if the rollout outside the pools had failed.
+// updateBase plans an upgrade and applies only the new base template, as if the rollout outside the pools had failed.
 // It returns the plan.
 func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 	desired, p, d := *s.current, steps.NewPlan("shops"), s.agent()
@@ -118,9 +119,9 @@ func (s *fakeCluster) updateBase(img *image.Image) *plan.Summary {
 // rollOut updates the pools, and returns those whose pods are replaced.
 func (s *fakeCluster) rollOut(pools ...string) (replaced []string) {
 	for _, pool := range pools {
-		inv, err := s.applier.readPoolsAndDaemons(s.Context())
+		snapshot, err := s.applier.readPoolsAndDaemons(s.Context())
 		require.NoError(s, err)
-		updates, err := planPoolUpdates(s.Context(), inv, s.current, pool, daemons.Pace{})
+		updates, err := planPoolUpdates(s.Context(), snapshot, s.current, pool, daemons.Pace{})
 		require.NoError(s, err)
 		for _, u := range lists.Filter(updates, (*daemonUpdate).isPending) {
 			require.NoError(s, u.start(s.Context(), s.session, time.Now()))
@@ -140,12 +141,12 @@ func linesAbout(summary *plan.Summary, pool string) []plan.Change {
 	return lists.Filter(summary.Changes, func(c plan.Change) bool { return strings.Contains(c.Action, "in pool "+pool) })
 }
 
-const ownImage = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
+const userImagePatch = `{spec: {containers: [{name: agent, image: "agent:mine"}]}}`
 
 func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
 	all := []string{"patched", "pinned", "plain", "set", "shared"}
-	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}, {name: pinned, pool: pinned, patch: `+ownImage+`},
-		{name: set, pool: set, patch: `+ownImage+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
+	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+userImagePatch+`}, {name: pinned, pool: pinned, patch: `+userImagePatch+`},
+		{name: set, pool: set, patch: `+userImagePatch+`}, {name: plain, pool: plain}, {name: rest, poolSelector: {}, patch: {spec: {hostPID: true}}}]`, all...)
 	s.current.PinnedImages["pinned"] = &source.ClusterImage{Image: s.current.Image}
 	s.current.Record.SetPinnedVersions(state.PinnedVersions{Name: "set", Daemons: []string{"kube-system/agent"}})
 	written, before := s.agent(), lists.Map(all, s.template)
@@ -178,7 +179,7 @@ func TestPatchedPoolGetsNewSettingsOnlyInItsOwnRollout(t *testing.T) {
 
 func TestRollingBackSettingsUpdatesOnlyThePoolsThatGotThem(t *testing.T) {
 	all := []string{"first", "patched", "waiting"}
-	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+ownImage+`}]`, all...)
+	s := newFakeCluster(t, `[{name: patched, pool: patched, patch: `+userImagePatch+`}]`, all...)
 	good, base, before := s.current.Image, s.agent().BaseTemplate, lists.Map(all, s.template)
 	require.Empty(t, linesAbout(s.updateBase(agentImage("1", "bad")), ""), "one line covers all pools that follow the base")
 	s.rollOut("first")

@@ -17,7 +17,7 @@ import (
 )
 
 // listClusterWideChanges lists the parts of an image that differ from the cluster's image and do not belong to
-// a pool. versioned are the settings that are updated together with its daemons.
+// a pool. versioned are the ConfigMaps and Secrets that are updated together with the image's daemons.
 func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) ([]string, error) {
 	var names []string
 	for _, app := range img.Applications {
@@ -31,6 +31,7 @@ func listClusterWideChanges(cluster, img *image.Image, versioned settings.Set) (
 	if len(img.Commands) > 0 && !slices.Equal(cluster.Commands, img.Commands) {
 		names = append(names, "the image's commands")
 	}
+	// If rolledOut is true, the daemon "programs" installs the image's plain files on nodes, pool by pool.
 	rolledOut := img.Kubernetes != "" && render.RollsOutPlainFiles(img)
 	isClusterWide := func(file image.File) bool {
 		return !state.IsProgram(file) && (!rolledOut || file.Role == image.ControlPlanes)

@@ -171,8 +171,8 @@ func MoveNodes(ctx context.Context, s *session.Session, pool string, names []str
 	warnIfRecordForbidden(s)
 	if err := s.EditRecord(ctx, func(r *state.Record) {
 		r.EnsurePool(pool)
-		for _, member := range r.HostEntries {
-			if listed := state.FindHost(r.Spec, member.Address); listed != nil && slices.Contains(names, member.Node) {
+		for _, entry := range r.HostEntries {
+			if listed := state.FindHost(r.Spec, entry.Address); listed != nil && slices.Contains(names, entry.Node) {
 				listed.Pool = pool
 			}
 		}

@@ -45,9 +45,9 @@ func (a *Applier) planSettings(ctx context.Context, p *steps.Plan) error {
 				"Upgrade the pools that reference it to an image with yurtadm upgrade --pool.", r))
 		}
 	}
-	for _, held := range a.settings.ProtectedAdoptions() {
-		if a.settings.Wanted.Find(held.Original) != nil {
-			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its previous content while a pool or a node runs a daemon that reads it directly.", held.Original))
+	for _, protected := range a.settings.ProtectedAdoptions() {
+		if a.settings.Wanted.Find(protected.Original) != nil {
+			p.Summary.Notes = append(p.Summary.Notes, fmt.Sprintf("%s keeps its previous content while a pool or a node runs a daemon that reads it directly.", protected.Original))
 		}
 	}
 	p.AddStage(stepid.StoreDaemonSettings.Named("store daemon settings"), a.storeSettings)
@@ -65,18 +65,18 @@ func (a *Applier) missingSettings(ctx context.Context, all []daemons.Daemon) ([]
 		}
 		referenced = append(referenced, lists.Filter(inUse, settings.Ref.IsCopy)...)
 	}
-	referenced = append(referenced, lists.Map(a.settings.ProtectedAdoptions(), func(held daemons.SettingsAdoption) settings.Ref { return held.Original })...)
+	referenced = append(referenced, lists.Map(a.settings.ProtectedAdoptions(), func(protected daemons.SettingsAdoption) settings.Ref { return protected.Original })...)
 	return settings.FindMissing(ctx, a.Session.API, settings.SortUnique(referenced))
 }
 
 func (a *Applier) findProtectedAdoption(original settings.Ref) *daemons.SettingsAdoption {
-	return lists.Find(a.settings.ProtectedAdoptions(), func(held *daemons.SettingsAdoption) bool { return held.Original == original })
+	return lists.Find(a.settings.ProtectedAdoptions(), func(protected *daemons.SettingsAdoption) bool { return protected.Original == original })
 }
 
 // contentOf returns the desired content of a copy or of an adopted original, or nil if no available image has it.
 func (a *Applier) contentOf(r settings.Ref) *settings.Content {
-	if held := a.findProtectedAdoption(r); held != nil {
-		r = held.CopyRef
+	if protected := a.findProtectedAdoption(r); protected != nil {
+		r = protected.CopyRef
 	}
 	return a.settings.Known.Find(r)
 }
@@ -101,7 +101,7 @@ func (a *Applier) storeSettings(ctx context.Context) error {
 	var repairs []client.Object
 	for _, r := range missing {
 		switch content := a.contentOf(r); {
-		case content == nil:
+		case content == nil: // No image has it. The plan has a note about that.
 		case r.IsCopy():
 			repairs = append(repairs, content.Copy())
 		default:
@@ -135,16 +135,17 @@ func (a *Applier) updateAdoptedOriginal(ctx context.Context, original settings.R
 		return err
 	}
 	adopters := lists.Filter(a.settings.Daemons, func(d daemons.Daemon) bool { return d.SettingsAdoption(original) != nil })
-	if held := a.findProtectedAdoption(original); held != nil {
+	if protected := a.findProtectedAdoption(original); protected != nil {
 		previous := a.settings.Known
 		if live != nil {
-			previous, held.CopyRef = settings.Set{live.Content}, live.CopyRef
+			previous, protected.CopyRef = settings.Set{live.Content}, live.CopyRef
 		}
-		if err := a.endAdoption(ctx, adopters, *held, previous); err != nil {
+		if err := a.endAdoption(ctx, adopters, *protected, previous); err != nil {
 			return err
 		}
 	} else if recorded := adopters[0].SettingsAdoption(original); live == nil || !recorded.Ended || recorded.CopyRef != live.CopyRef || live.CopyRef == wanted.CopyRef {
-		return nil // Otherwise an earlier run stopped between the two steps.
+		// Only continue if an earlier run ended the adoption, and then stopped before it updated the original.
+		return nil
 	}
 	shipped, err := render.DecodeManifests(a.Desired.Image.Manifests)
 	if err != nil {
@@ -188,7 +189,7 @@ func (a *Applier) endAdoption(ctx context.Context, adopters []daemons.Daemon, ad
 }
 
 // withSettings runs an edit that makes a daemon reference settings copies, and stores the copies both before and after
-// the edit.
+// the edit: before, so that no pod waits for them, and after, in case a concurrent run has deleted them as unused.
 func withSettings(ctx context.Context, s *session.Session, known settings.Set, referenced []settings.Ref, edit func() error) error {
 	if err := known.Store(ctx, s.API, referenced...); err != nil {
 		return err
@@ -212,17 +213,17 @@ func pruneSettings(ctx context.Context, s *session.Session) error {
 
 // describeSettingsChanges describes how the settings of two templates differ. For an object that it cannot
 // read, it gives only the name.
-func (inv poolsAndDaemons) describeSettingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
+func (snapshot poolsAndDaemons) describeSettingsChanges(ctx context.Context, namespace string, from, to *corev1.PodTemplateSpec, known settings.Set) (changes []string) {
 	content := func(r settings.Ref) *settings.Content {
 		if shipped := known.Find(r); shipped != nil && r.IsCopy() {
 			return shipped
 		}
-		if _, read := inv.settingsContents[r]; !read {
-			if live, _ := settings.Read(ctx, inv.session.API, r); live != nil {
-				inv.settingsContents[r] = live.Content
+		if _, read := snapshot.settingsContents[r]; !read {
+			if live, _ := settings.Read(ctx, snapshot.session.API, r); live != nil {
+				snapshot.settingsContents[r] = live.Content
 			}
 		}
-		return inv.settingsContents[r]
+		return snapshot.settingsContents[r]
 	}
 	previous := settings.ReferencedBy(namespace, from)
 	for _, r := range settings.ReferencedBy(namespace, to) {

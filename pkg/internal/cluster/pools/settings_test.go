@@ -52,7 +52,8 @@ type testCluster struct {
 	current *state.Desired
 }
 
-// newTestCluster installs an image as releases without settings copies did, and pins the pool two to it.
+// newTestCluster installs an image as an earlier yurtadm did, with pods that read the original ConfigMaps and Secrets,
+// and pins the pool two to it. agentImage(tag, price) is an image with one daemon, whose settings contain the price.
 func newTestCluster(t *testing.T, img *image.Image) *testCluster {
 	cluster, err := kwok.Start(t.Context(), kwok.Options{})
 	require.NoError(t, err)
@@ -135,7 +136,7 @@ func (s *testCluster) prices() (prices []string) {
 	return prices
 }
 
-func (s *testCluster) original() string {
+func (s *testCluster) originalPrice() string {
 	config := &corev1.ConfigMap{ObjectMeta: render.KubeSystemMeta("agent")}
 	require.NoError(s, s.cluster.Get(s.Context(), client.ObjectKeyFromObject(config), config))
 	return config.Data["price"]
@@ -215,7 +216,7 @@ func TestSettingsBelongToARevision(t *testing.T) {
 	s.apply(pinTwo(agentImage("2", "30")))
 	require.Equal(t, []string{"20", "20", "30"}, s.prices())
 	s.apply(noChange)
-	require.Equal(t, "20", s.original())
+	require.Equal(t, "20", s.originalPrice())
 
 	t.Log("Undo restores the original's previous content.")
 	s.undo("two")

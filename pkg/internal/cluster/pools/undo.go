@@ -16,7 +16,7 @@ import (
 // Undo rolls the pool back to the revision with that number, or to the last good one if number is 0. With
 // several daemons, it selects those whose rollout is unfinished, or else those that were updated last.
 func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
-	inv, err := readPoolsAndDaemons(ctx, r.session)
+	snapshot, err := readPoolsAndDaemons(ctx, r.session)
 	if err != nil {
 		return err
 	}
@@ -37,6 +37,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		if target == nil || len(r.daemons) > 1 && !d.HasPoolSubset(r.pool) {
 			continue
 		}
+		// inferred is the pool's unedited template, if it had to be found in the revision history.
 		inferred, err := d.InferUneditedTemplate(ctx, r.session.API, r.pool)
 		if err != nil {
 			return err
@@ -47,7 +48,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 			}
 			return nil, d.Revert(r.pool, target.template, inferred)
 		}
-		if err := u.simulate(ctx, inv); err != nil {
+		if err := u.simulate(ctx, snapshot); err != nil {
 			return err
 		}
 		updates = append(updates, u)
@@ -67,7 +68,7 @@ func (r *Rollouts) Undo(ctx context.Context, number int64, noWait bool) error {
 		r.session.Out.Print(fmt.Sprintf("Pool %s: roll back %s from %s to %s%s.", r.pool.Name, u.daemon.Name, u.fromVersion, u.toVersion, formatChanges(u.settingsChanges)))
 	}
 	warnIfRecordForbidden(r.session)
-	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, inv.clusterDaemons, updates) }); err != nil {
+	if err := r.session.EditRecord(ctx, func(record *state.Record) { recordUndo(record, r.pool, snapshot.clusterDaemons, updates) }); err != nil {
 		return err
 	}
 	if err := startUpdates(ctx, r.session, updates); err != nil {
@@ -86,8 +87,8 @@ func selectForUndo(updates []*daemonUpdate) []*daemonUpdate {
 }
 
 // recordUndo records that the rolled-back daemons now have version overrides. If the whole upgrade that pinned
-// the pool has been rolled back, it removes the pool's image from the record, and keeps every version that the
-// pool runs.
+// the pool has been rolled back, it removes the pool's image from the record, and records the daemons that are still
+// pinned as version overrides.
 func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, updates []*daemonUpdate) {
 	isFromImage := func(d daemons.Daemon) bool {
 		return d.WasUpdatedByYurtadm(pool) && !slices.Contains(r.PinnedVersions(pool.Name).Daemons, d.Key())
@@ -98,8 +99,8 @@ func recordUndo(r *state.Record, pool daemons.Pool, all []daemons.Daemon, update
 	if pins.Image == nil || len(undone) == 0 || slices.ContainsFunc(remaining, func(d daemons.Daemon) bool { return !d.LastUpdate(pool).At.Before(undone[0].lastUpdate().At) }) {
 		return
 	}
-	own := lists.Map(lists.Filter(remaining, func(d daemons.Daemon) bool { return d.IsPinned(pool) }), daemons.Daemon.Key)
-	r.SetPinnedVersions(state.PinnedVersions{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, own)))})
+	pinnedDaemons := lists.Map(lists.Filter(remaining, func(d daemons.Daemon) bool { return d.IsPinned(pool) }), daemons.Daemon.Key)
+	r.SetPinnedVersions(state.PinnedVersions{Name: pool.Name, Daemons: slices.Sorted(slices.Values(slices.Concat(pins.Daemons, pinnedDaemons)))})
 	r.EnsurePool(pool.Name).Image = ""
 }
 

@@ -28,7 +28,8 @@ import (
 type daemonUpdate struct {
 	pool   daemons.Pool
 	daemon daemons.Daemon
-	isNew  bool
+	// isNew is true if the daemon is in the image, but not yet in the cluster.
+	isNew bool
 	// edit makes the update in the daemon's spec. It returns the user's edits that it overwrites.
 	edit func(daemons.Daemon) (dropped []string, err error)
 
@@ -80,11 +81,11 @@ func newPoolsAndDaemons(s *session.Session) poolsAndDaemons {
 	}
 }
 
-func readPoolsAndDaemons(ctx context.Context, s *session.Session) (inv poolsAndDaemons, err error) {
-	inv = newPoolsAndDaemons(s)
+func readPoolsAndDaemons(ctx context.Context, s *session.Session) (snapshot poolsAndDaemons, err error) {
+	snapshot = newPoolsAndDaemons(s)
 	if stored := s.StoredRecord; stored != nil {
-		inv.spec = stored.Spec
-		inv.appliedSettings = sync.OnceValues(func() (settings.Set, error) {
+		snapshot.spec = stored.Spec
+		snapshot.appliedSettings = sync.OnceValues(func() (settings.Set, error) {
 			img, err := loadClusterImage(ctx, s)
 			if err != nil {
 				return nil, err
@@ -92,34 +93,35 @@ func readPoolsAndDaemons(ctx context.Context, s *session.Session) (inv poolsAndD
 			return render.ImageSettings(img, stored.Spec)
 		})
 	}
-	if inv.pools, err = s.ListPools(ctx); err == nil {
-		inv.clusterDaemons, err = daemons.List(ctx, s.API)
+	if snapshot.pools, err = s.ListPools(ctx); err == nil {
+		snapshot.clusterDaemons, err = daemons.List(ctx, s.API)
 	}
-	return inv, err
+	return snapshot, err
 }
 
 // planUpdates returns an update for each daemon that the upgrade selects. It changes nothing.
-func (inv poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
-	pool, err := session.FindPoolIn(inv.pools, poolName)
+func (snapshot poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+	pool, err := session.FindPoolIn(snapshot.pools, poolName)
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := inv.selectDaemons(opts.Daemon, img)
+	candidates, err := snapshot.selectDaemons(opts.Daemon, img)
 	if err != nil {
 		return nil, err
 	}
 	var updates []*daemonUpdate
 	for _, candidate := range candidates {
-		u := &daemonUpdate{pool: pool, imageSettings: inv.resourcesByImage[img].Settings}
+		u := &daemonUpdate{pool: pool, imageSettings: snapshot.resourcesByImage[img].Settings}
 		var want *corev1.PodTemplateSpec
 		if img != nil {
 			want = candidate.BaseTemplate
 		}
-		if u.daemon, err = daemons.FindByName(inv.clusterDaemons, candidate.Key()); err != nil {
+		if u.daemon, err = daemons.FindByName(snapshot.clusterDaemons, candidate.Key()); err != nil {
 			u.daemon, u.isNew = newDisabledDaemon(candidate), true
 		}
 		current, _ := u.daemon.Template(pool) // The upgrade may be meant to repair an invalid patch.
-		if _, err := u.daemon.AdoptSettings(ctx, inv.session.API, referencedSettings(u.daemon, current), u.imageSettings, inv.appliedSettings); err != nil {
+		// Note which ConfigMaps and Secrets the daemon still reads by their original names.
+		if _, err := u.daemon.AdoptSettings(ctx, snapshot.session.API, referencedSettings(u.daemon, current), u.imageSettings, snapshot.appliedSettings); err != nil {
 			return nil, err
 		}
 		// A user-written patch is not a pin. It changes only if --daemon selects its daemon, or for a new version.
@@ -127,23 +129,24 @@ func (inv poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opt
 		if u.daemon.HasUserPatch(pool) && opts.Daemon == "" && (opts.Unpin || sameVersion) {
 			continue
 		}
-		if want, err = inv.keepAdoptedSettings(ctx, u.daemon, want, current); err != nil {
+		if want, err = snapshot.keepAdoptedSettings(ctx, u.daemon, want, current); err != nil {
 			return nil, err
 		}
 		daemonOpts := opts
+		// A pool has a saved patch if apply froze it (pinned it temporarily) while it had a user-written patch.
 		switch {
-		case opts.Daemon != "" || !u.daemon.HasSavedPatch(pool):
-		case sameVersion:
+		case opts.Daemon != "" || !u.daemon.HasSavedPatch(pool): // The options apply unchanged.
+		case sameVersion: // Unpinning gives the same version, and restores the user's patch.
 			want, daemonOpts.Unpin = nil, true
-		case u.daemon.IsFrozenAt(pool, want):
+		case u.daemon.IsFrozenAt(pool, want): // The pool already runs that template with the saved patch.
 			continue
 		}
-		inferred, err := u.daemon.InferUneditedTemplate(ctx, inv.session.API, pool)
+		inferred, err := u.daemon.InferUneditedTemplate(ctx, snapshot.session.API, pool)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
 		u.edit = func(d daemons.Daemon) ([]string, error) { return daemonOpts.editSubset(d, pool, want, inferred) }
-		if err := u.simulate(ctx, inv); err != nil {
+		if err := u.simulate(ctx, snapshot); err != nil {
 			return nil, err
 		}
 		updates = append(updates, u)
@@ -153,12 +156,13 @@ func (inv poolsAndDaemons) planUpdates(ctx context.Context, poolName string, opt
 	return updates, nil
 }
 
-// keepAdoptedSettings is Daemon.KeepAdoptedSettings, but reads the adopted originals only once for each daemon.
-func (inv poolsAndDaemons) keepAdoptedSettings(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
-	if _, read := inv.adoptedOriginals[d.Key()]; !read && want != nil {
-		inv.adoptedOriginals[d.Key()], err = d.AdoptedSettingsInUse(ctx, inv.session.API)
+// keepAdoptedSettings returns want, with each settings copy replaced by the adopted original that has the same
+// content, so that no pod restarts only for a new name. It reads the adopted originals only once for each daemon.
+func (snapshot poolsAndDaemons) keepAdoptedSettings(ctx context.Context, d daemons.Daemon, want, current *corev1.PodTemplateSpec) (_ *corev1.PodTemplateSpec, err error) {
+	if _, read := snapshot.adoptedOriginals[d.Key()]; !read && want != nil {
+		snapshot.adoptedOriginals[d.Key()], err = d.AdoptedSettingsInUse(ctx, snapshot.session.API)
 	}
-	return d.KeepAdoptedSettings(want, current, inv.adoptedOriginals[d.Key()]), err
+	return d.KeepAdoptedSettings(want, current, snapshot.adoptedOriginals[d.Key()]), err
 }
 
 // referencedSettings returns the settings that a daemon's base template and another template reference. Either may be nil.
@@ -167,14 +171,14 @@ func referencedSettings(d daemons.Daemon, template *corev1.PodTemplateSpec) []se
 }
 
 // selectDaemons returns the daemons of an image or else of the cluster, or only the one with that name.
-func (inv poolsAndDaemons) selectDaemons(name string, img *image.Image) (all []daemons.Daemon, err error) {
-	if all = inv.clusterDaemons; img != nil {
-		if _, decoded := inv.resourcesByImage[img]; !decoded {
-			if inv.resourcesByImage[img], err = render.DecodeDaemonResources(img, inv.spec); err != nil {
+func (snapshot poolsAndDaemons) selectDaemons(name string, img *image.Image) (all []daemons.Daemon, err error) {
+	if all = snapshot.clusterDaemons; img != nil {
+		if _, decoded := snapshot.resourcesByImage[img]; !decoded {
+			if snapshot.resourcesByImage[img], err = render.DecodeDaemonResources(img, snapshot.spec); err != nil {
 				return nil, err
 			}
 		}
-		all = inv.resourcesByImage[img].Daemons
+		all = snapshot.resourcesByImage[img].Daemons
 	}
 	if name == "" {
 		return all, nil
@@ -209,7 +213,7 @@ func (opts UpgradeOptions) editSubset(d daemons.Daemon, pool daemons.Pool, want,
 }
 
 // simulate runs the edit on a copy of the daemon, and records the result.
-func (u *daemonUpdate) simulate(ctx context.Context, inv poolsAndDaemons) (err error) {
+func (u *daemonUpdate) simulate(ctx context.Context, snapshot poolsAndDaemons) (err error) {
 	edited := u.daemon.Copy()
 	if u.overwrittenEdits, err = u.edit(edited); err != nil {
 		return err
@@ -220,10 +224,11 @@ func (u *daemonUpdate) simulate(ctx context.Context, inv poolsAndDaemons) (err e
 	}
 	u.fromVersion, u.toVersion, u.replacesPods, u.newTemplate = "none", apps.Version(to), true, to
 	u.unpins = u.daemon.IsPinned(u.pool) && !edited.IsPinned(u.pool)
-	// The upgrade may be meant to repair an invalid patch.
+	// An error is ignored: the upgrade may be meant to repair an invalid patch. A template that selects NoNodeLabel
+	// runs on no node, so its version is "none".
 	if from, err := u.daemon.Template(u.pool); err == nil && from.Spec.NodeSelector[render.NoNodeLabel] == "" {
 		u.fromVersion, u.replacesPods = apps.Version(from), !daemons.SameTemplate(from, to)
-		u.settingsChanges = inv.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.imageSettings, inv.knownSettings))
+		u.settingsChanges = snapshot.describeSettingsChanges(ctx, u.daemon.Namespace, from, to, slices.Concat(u.imageSettings, snapshot.knownSettings))
 	}
 	if to.Spec.NodeSelector[render.NoNodeLabel] != "" {
 		u.toVersion, u.replacesPods = "none", u.fromVersion != "none"

@@ -65,7 +65,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 		}
 		img = from.Image
 	}
-	inv, err := readPoolsAndDaemons(ctx, s)
+	snapshot, err := readPoolsAndDaemons(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func Upgrade(ctx context.Context, s *session.Session, opts UpgradeOptions) error
 	// Every pool is planned, and so checked, before the first is changed.
 	plans := make([][]*daemonUpdate, len(pools))
 	for i, pool := range pools {
-		if plans[i], err = inv.planPool(ctx, pool, opts, img); err != nil {
+		if plans[i], err = snapshot.planPool(ctx, pool, opts, img); err != nil {
 			return err
 		}
 	}
@@ -135,9 +135,9 @@ func openPoolImage(ctx context.Context, s *session.Session, opts UpgradeOptions)
 }
 
 // planPool prints and returns the updates for a pool.
-func (inv poolsAndDaemons) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
-	s := inv.session
-	updates, err := inv.planUpdates(ctx, pool, opts, img)
+func (snapshot poolsAndDaemons) planPool(ctx context.Context, pool string, opts UpgradeOptions, img *image.Image) ([]*daemonUpdate, error) {
+	s := snapshot.session
+	updates, err := snapshot.planUpdates(ctx, pool, opts, img)
 	if err != nil {
 		return nil, err
 	}
@@ -178,11 +178,11 @@ func warnClusterWideChanges(ctx context.Context, s *session.Session, img *image.
 	if err != nil {
 		return err
 	}
-	shipment, err := render.DecodeDaemonResources(img, s.StoredRecord.Spec)
+	resources, err := render.DecodeDaemonResources(img, s.StoredRecord.Spec)
 	if err != nil {
 		return err
 	}
-	names, err := listClusterWideChanges(cluster, img, shipment.ReferencedSettings())
+	names, err := listClusterWideChanges(cluster, img, resources.ReferencedSettings())
 	if len(names) > 0 {
 		s.Out.Warn(fmt.Sprintf("upgrade --pool does not install these parts of %s, which differ from the cluster's image; upgrade --all does: %s", img.Name, strings.Join(names, ", ")))
 	}
@@ -247,7 +247,7 @@ func (opts UpgradeOptions) recordUpgrade(r *state.Record, pool string, img *imag
 	recordVersionOverrides(r, pool, updates, opts.Daemon != "" && (!opts.Unpin || r.PinnedVersions(pool).Image != nil))
 	pins, listed := r.PinnedVersions(pool), r.EnsurePool(pool)
 	switch {
-	case opts.Daemon != "":
+	case opts.Daemon != "": // An upgrade of one daemon does not change the pool's image.
 	case img != nil:
 		pins.Image, listed.Image = new(state.NewImageRef(img)), opts.Image
 	case opts.Unpin:
